@@ -1,0 +1,94 @@
+"""The interface that each provider's adapter implements."""
+
+from collections.abc import Mapping
+from typing import Literal, Protocol
+
+from msgspec import Struct
+
+from adapters.vocabulary import Call, Notice, Rail, Result, Step
+
+FRESHNESS_S = 300  # how old a signed time may be
+
+
+class Capabilities(Struct, frozen=True):
+    rail: Rail
+    steps: frozenset[Step]  # any other is refused. With PREPARE here, it precedes every authorization
+    inquiry: bool
+    finality_s: int  # how long after a call "not found", or silence from a buyer, comes to mean unpaid
+    currencies: frozenset[str]
+    credentials: tuple[str, ...]  # the names of the secrets that an account needs
+    options: tuple[str, ...] = ()  # the names of the settings that an account needs
+
+
+class Secretive(Struct, frozen=True, gc=False):
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__}>"
+
+
+class Card(Secretive):
+    number: str
+    exp_month: int
+    exp_year: int
+    cvc: str | None = None
+
+
+class Account(Secretive):
+    credentials: Mapping[str, str]
+    options: Mapping[str, str]
+
+
+class HttpRequest(Secretive):
+    """It has no host: the CDE sends it to the provider's configured base URL and nowhere else."""
+
+    method: Literal["GET", "POST"]
+    path: str  # with any query, percent-encoded
+    headers: Mapping[str, str]
+    body: bytes = b""
+
+
+class HttpReply(Secretive):
+    status: int
+    body: bytes
+
+
+class Verified(Struct, frozen=True):
+    """What a genuine callback's headers add to its body."""
+
+    nonce: str | None = None  # where the provider signs a time: refused if it is seen again
+    event_id: str | None = None  # where the id travels in a header
+
+
+class Forged(Exception):
+    """A callback's signature is missing, wrong or stale. The message says which."""
+
+
+class Unreadable(Exception):
+    """A callback's body is not what the provider documents."""
+
+
+class Unsupported(Exception):
+    """The provider cannot do this step, or cannot do it for this amount or currency."""
+
+
+class Adapter(Protocol):
+    """`read_reply` and `read_inquiry` never raise: what they cannot make out is an unknown outcome."""
+
+    capabilities: Capabilities
+
+    def request(self, call: Call, card: Card | None, account: Account) -> HttpRequest: ...
+
+    def read_reply(self, call: Call, reply: HttpReply) -> Result: ...
+
+    def inquiry(self, call: Call, account: Account) -> HttpRequest:
+        """Asks what became of the operation that `call` describes. It must change nothing."""
+
+    def read_inquiry(self, call: Call, reply: HttpReply) -> Result:
+        """A decline here means that the operation failed, never that the inquiry did."""
+
+    def verify_callback(
+        self, headers: Mapping[str, str], body: bytes, account: Account, now_s: int
+    ) -> Verified:
+        """Header names are in lower case."""
+
+    def read_callback(self, body: bytes, event_id: str | None) -> list[Notice]:
+        """Reads a stored body, so it needs no secret. Events of no interest give no notice."""

@@ -1,0 +1,102 @@
+"""The messages between the gateway and the CDE. None of them can hold a card number."""
+
+from msgspec import Struct
+
+from adapters.vocabulary import Call, Result
+
+
+class CardFacts(Struct, frozen=True, omit_defaults=True, gc=False):
+    """All that the gateway may know of a card."""
+
+    token: str
+    brand: str
+    bin: str  # the first six digits
+    last4: str
+    exp_month: int
+    exp_year: int
+    fingerprint: str  # keyed; the same for the same number at the same merchant
+
+
+class Message(Struct, frozen=True, array_like=True, tag=True):
+    pass
+
+
+# The gateway asks, over the multiplexed link:
+
+
+class Operate(Message):
+    call: Call
+
+
+class Inquire(Message):
+    call: Call
+
+
+class VerifyCallback(Message):
+    provider: str
+    headers: dict[str, str]  # names in lower case
+    body: bytes
+
+
+class DescribeTestCards(Message):
+    """Sandbox only. The test cards are in the vault once, and every merchant may use them."""
+
+
+Question = Operate | Inquire | VerifyCallback | DescribeTestCards
+
+
+class Operated(Message):
+    """Answers Operate and Inquire. An inquiry or a resume that could not be made is `unknown`, never a decline."""
+
+    result: Result
+
+
+class GenuineCallback(Message):
+    body: bytes  # with any card number masked
+    nonce: str | None
+    event_id: str | None
+
+
+class RefusedCallback(Message):
+    cause: str
+
+
+class DescribedTestCards(Message):
+    cards: dict[str, CardFacts]  # by their `pm_card_…` ids
+
+
+class CannotAnswer(Message):
+    """The CDE lacks something, such as its vault, that it needs for a question other than Operate or Inquire."""
+
+    cause: str
+
+
+Answer = Operated | GenuineCallback | RefusedCallback | DescribedTestCards | CannotAnswer
+
+
+# The CDE asks, as JSON over HTTP on the api's internal listener, with `Authorization: Bearer` the link's secret.
+# A refusal comes in the public error envelope, for the CDE to pass on.
+
+CHECK_CARD_ENTRY_PATH = "/internal/card_entries"
+REGISTER_CARD_PATH = "/internal/payment_methods"
+
+
+class CheckCardEntry(Struct, frozen=True):
+    publishable_key: str
+    client_secret: str
+
+
+class CardEntryAllowed(Struct, frozen=True):
+    merchant: str
+    intent: str
+    now_ms: int  # business time, against which the expiry date is checked
+
+
+class RegisterCard(Struct, frozen=True):
+    """Answered with the `payment_method` object that the buyer's browser gets."""
+
+    merchant: str
+    card: CardFacts
+    fields: dict[
+        str, object
+    ]  # `billing_details`, `metadata` and `allow_redisplay` as sent, for the api to parse

@@ -1,0 +1,57 @@
+"""The adapters by name, and what a configured provider can do."""
+
+from collections.abc import Mapping
+
+from msgspec import Struct, structs
+
+from adapters.interface import Adapter, Capabilities
+from adapters.sandbox import SandboxCard, SandboxUpi
+from gateway.core.settings import Provider, Settings, SettingsError
+
+ADAPTERS: Mapping[str, Adapter] = {
+    "sandbox_card": SandboxCard(),
+    "sandbox_upi": SandboxUpi(),
+}
+
+
+class Connected(Struct, frozen=True):
+    """A provider from the settings, with its adapter's capabilities narrowed to this account's."""
+
+    name: str
+    adapter: Adapter
+    capabilities: Capabilities
+    settings: Provider
+
+
+def connected_providers(settings: Settings) -> dict[str, Connected]:
+    return {name: _connect(name, provider, settings) for name, provider in settings.providers.items()}
+
+
+def _connect(name: str, provider: Provider, settings: Settings) -> Connected:
+    place = f"[providers.{name}]"
+    if provider.adapter not in ADAPTERS:
+        raise SettingsError(
+            f"{place}: no adapter is called {provider.adapter}. Use one of {', '.join(ADAPTERS)}."
+        )
+    if settings.mode == "live" and provider.adapter.startswith("sandbox_"):
+        raise SettingsError(f"{place}: a simulated provider cannot be used in live mode.")
+    if settings.mode == "live" and not provider.base_url.startswith("https://"):
+        raise SettingsError(f"{place}: base_url must be https in live mode.")
+    adapter = ADAPTERS[provider.adapter]
+    declared = adapter.capabilities
+    currencies = declared.currencies
+    if provider.currencies is not None:
+        currencies = frozenset(currency.lower() for currency in provider.currencies)
+    if beyond := currencies - declared.currencies:
+        raise SettingsError(
+            f"{place}: the {provider.adapter} adapter does not take {', '.join(sorted(beyond))}."
+        )
+    if lacking := set(declared.options) - provider.options.keys():
+        raise SettingsError(f"{place}: options needs {', '.join(sorted(lacking))}.")
+    capabilities = structs.replace(
+        declared,
+        currencies=currencies,
+        inquiry=declared.inquiry and provider.inquiry,
+        finality_s=provider.finality_s or declared.finality_s,
+    )
+    return Connected(name, adapter, capabilities, provider)

@@ -1,0 +1,1 @@
+"""Everything outside the cardholder data environment, and the foundation that the CDE shares."""

@@ -1,0 +1,76 @@
+"""The one batcher. It takes whatever queued while the last batch was in flight, so an idle system adds no wait."""
+
+import asyncio
+from collections import deque
+from collections.abc import Awaitable, Callable, Sequence
+from typing import Generic, TypeVar
+
+from gateway.core.errors import Unavailable
+
+Item = TypeVar("Item")
+Answer = TypeVar("Answer")
+
+MAX_BATCH_ITEMS = 500  # beyond this a batch saves nothing more, and holds up those behind it
+MAX_WAITING_ITEMS = 20_000  # five seconds at peak; admission control refuses work long before
+
+
+class Batcher(Generic[Item, Answer]):
+    """Calls `run` with a list of items, for which it returns one answer each, in order.
+
+    `item_faults` are the errors that a single item can cause. `run` must then have had no effect: the batch is
+    halved and run again until the bad item fails alone. Any other error is raised to everyone in the batch.
+    An item that was submitted is run even if its caller stops waiting.
+    """
+
+    def __init__(
+        self,
+        run: Callable[[list[Item]], Awaitable[Sequence[Answer]]],
+        *,
+        item_faults: tuple[type[Exception], ...] = (),
+        max_batch: int = MAX_BATCH_ITEMS,
+        max_waiting: int = MAX_WAITING_ITEMS,
+    ) -> None:
+        self._run = run
+        self._item_faults = item_faults
+        self._max_batch = max_batch
+        self._max_waiting = max_waiting
+        self._waiting: deque[tuple[Item, asyncio.Future[Answer]]] = deque()
+        self._worker: asyncio.Task[None] | None = None
+        self._loop = asyncio.get_running_loop()
+
+    def submit(self, item: Item) -> asyncio.Future[Answer]:
+        if len(self._waiting) >= self._max_waiting:
+            raise Unavailable(f"more than {self._max_waiting} items are waiting for one store")
+        future = self._loop.create_future()
+        self._waiting.append((item, future))
+        if self._worker is None:
+            self._worker = self._loop.create_task(self._work())
+        return future
+
+    async def drain(self) -> None:
+        if self._worker is not None:
+            await asyncio.shield(self._worker)
+
+    async def _work(self) -> None:
+        waiting = self._waiting
+        try:
+            while waiting:
+                await self._settle([waiting.popleft() for _ in range(min(len(waiting), self._max_batch))])
+        finally:
+            self._worker = None
+
+    async def _settle(self, batch: list[tuple[Item, asyncio.Future[Answer]]]) -> None:
+        try:
+            answers = await self._run([item for item, _ in batch])
+            for (_, future), answer in zip(batch, answers, strict=True):
+                if not future.done():
+                    future.set_result(answer)
+        except Exception as error:  # noqa: BLE001 - raised again in each caller
+            if len(batch) > 1 and isinstance(error, self._item_faults):
+                middle = len(batch) // 2
+                await self._settle(batch[:middle])
+                await self._settle(batch[middle:])
+                return
+            for _, future in batch:
+                if not future.done():
+                    future.set_exception(error)

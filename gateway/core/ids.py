@@ -1,0 +1,30 @@
+"""Object ids: a prefix, the business time of creation, the shard, and 64 random bits.
+
+Ids sort by age, so one index serves look-up, paging and `created` filters. They are not secrets.
+"""
+
+from random import getrandbits
+
+from gateway.core.clock import Clock
+from hotpath import pack_id, unpack_id
+
+
+def new_id(prefix: str, clock: Clock, shard: int = 0) -> str:
+    return pack_id(prefix, clock.now_us(), shard, getrandbits(64))
+
+
+def first_id_at(prefix: str, at_s: int) -> str:
+    """Sorts before every id made in that second or later, and after every earlier one."""
+    return pack_id(prefix, at_s * 1_000_000, 0, 0)
+
+
+def created_ms(object_id: str) -> int:
+    parts = unpack_id(object_id)
+    if parts is None:
+        raise ValueError("not an id")
+    return parts[0] // 1_000
+
+
+def shard_of(text: str) -> int | None:
+    parts = unpack_id(text) if text.isascii() and text.replace("_", "").isalnum() else None
+    return None if parts is None else parts[1]

@@ -1,0 +1,149 @@
+"""The role runner: logs, liveness, readiness, metrics, background tasks and a draining shutdown."""
+
+import asyncio
+import contextlib
+import gc
+import os
+import resource
+import signal
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
+from contextlib import AbstractAsyncContextManager
+from typing import Any
+
+import prometheus_client
+import uvloop
+from prometheus_client.multiprocess import MultiProcessCollector
+
+from gateway.core.errors import Unavailable
+from gateway.core.http import Request, Response, json_response, listen
+from gateway.core.logs import log, start_logging
+from gateway.core.routes import dispatch
+from gateway.core.settings import Settings
+
+METRICS_DIRECTORY_VARIABLE = "PROMETHEUS_MULTIPROC_DIR"  # set by whoever starts several workers of a role
+CHECK_TIMEOUT_S = 0.8  # under the one second that Kubernetes gives a probe
+GC_THRESHOLD_OBJECTS = 50_000  # requests in flight hold more than the default, and make few cycles
+MAX_OPEN_FILES = 65_536
+
+Check = Callable[[], Awaitable[object]]
+
+
+class Role:
+    """What a running service is given: a place for its health checks and its background tasks."""
+
+    def __init__(self, name: str, shares_ports: bool = False) -> None:
+        self.name = name
+        self.shares_ports = shares_ports
+        self.started = False
+        self.stopping = asyncio.Event()
+        self.failed = False
+        self._checks: dict[str, tuple[Check, str | None]] = {}
+
+    def watch(self, name: str, check: Check, *, need: str | None = None) -> None:
+        """`check` raises Unavailable when unwell. Of the checks that share a `need`, one must pass to be ready."""
+        self._checks[name] = check, need
+
+    @contextlib.asynccontextmanager
+    async def background(self, work: Coroutine[Any, Any, object]) -> AsyncIterator[None]:
+        """Runs `work` until the block ends. If it crashes, the process drains and exits to be restarted."""
+        task = asyncio.create_task(self._guard(work))
+        try:
+            yield
+        finally:
+            task.cancel()
+            await asyncio.wait([task])
+
+    @contextlib.asynccontextmanager
+    async def repeating(self, step: Callable[[], Awaitable[object]], pause_s: float) -> AsyncIterator[None]:
+        """Calls `step` again and again, at once if it returns something true. The last call is let finish."""
+        ended = asyncio.Event()
+
+        async def repeat() -> None:
+            well = True
+            while not ended.is_set():
+                try:
+                    more, well = await step(), True
+                except Unavailable as fault:
+                    if well:
+                        log.warning("unavailable", cause=fault)
+                    more, well = None, False
+                with contextlib.suppress(TimeoutError):
+                    await asyncio.wait_for(ended.wait(), 0 if more else pause_s)
+
+        task = asyncio.create_task(self._guard(repeat()))
+        try:
+            yield
+        finally:
+            ended.set()
+            await task
+
+    async def _guard(self, work: Coroutine[Any, Any, object]) -> None:
+        try:
+            await work
+        except Exception:  # noqa: BLE001 - a bug: it is logged and ends the process
+            log.exception("background task failed")
+            self.failed = True
+            self.stopping.set()
+
+    async def liveness(self, _request: Request, _id: str = "") -> Response:
+        return json_response({"role": self.name, "pid": os.getpid()})
+
+    async def readiness(self, _request: Request, _id: str = "") -> Response:
+        checks = dict(self._checks)
+        passed = dict(
+            zip(checks, await asyncio.gather(*(_passes(c) for c, _ in checks.values())), strict=True)
+        )
+        needs = {need for _, need in checks.values() if need}
+        met = {need for name, (_, need) in checks.items() if passed[name]}
+        ready = self.started and not self.stopping.is_set() and needs <= met
+        return json_response({"ready": ready, "pid": os.getpid(), "checks": passed}, 200 if ready else 503)
+
+
+Service = Callable[[Settings, Role], AbstractAsyncContextManager[object]]
+
+
+async def _passes(check: Check) -> bool:
+    try:
+        await asyncio.wait_for(check(), CHECK_TIMEOUT_S)
+    except (Unavailable, TimeoutError):
+        return False
+    return True
+
+
+async def _metrics(_request: Request, _id: str) -> Response:
+    registry = prometheus_client.REGISTRY
+    if METRICS_DIRECTORY_VARIABLE in os.environ:
+        registry = prometheus_client.CollectorRegistry()
+        MultiProcessCollector(registry)  # type: ignore[no-untyped-call]
+    headers = {"Content-Type": prometheus_client.CONTENT_TYPE_PLAIN_0_0_4}
+    return Response(body=prometheus_client.generate_latest(registry), headers=headers)
+
+
+def run_role(name: str, service: Service, settings: Settings, ops_listen: str, *, workers: int = 1) -> int:
+    """Runs one worker of a role until SIGTERM or SIGINT, and returns its exit status."""
+    start_logging(name)
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, MAX_OPEN_FILES)), hard))
+
+    async def main() -> int:
+        role = Role(name, shares_ports=workers > 1)
+        for number in (signal.SIGTERM, signal.SIGINT):
+            asyncio.get_running_loop().add_signal_handler(number, role.stopping.set)
+        ops = dispatch(
+            [
+                ("GET", "/healthz", role.liveness),
+                ("GET", "/readyz", role.readiness),
+                ("GET", "/metrics", _metrics),
+            ]
+        )
+        async with listen(ops_listen, ops, shared=role.shares_ports), service(settings, role):
+            gc.freeze()
+            gc.set_threshold(GC_THRESHOLD_OBJECTS)
+            role.started = True
+            log.info("ready", pid=os.getpid())
+            await role.stopping.wait()
+            log.info("draining")
+        log.info("stopped")
+        return int(role.failed)
+
+    return uvloop.run(main())

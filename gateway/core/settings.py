@@ -1,0 +1,166 @@
+"""The settings file. A role needs only its own sections, so no host has to hold another's secrets."""
+
+from pathlib import Path
+from typing import Annotated, Literal, TypeVar
+
+import msgspec
+from msgspec import Meta, Struct
+
+Mode = Literal["sandbox", "live"]
+Address = Annotated[str, Meta(pattern=r"^[^\s/]+:\d{1,5}$")]
+HttpUrl = Annotated[str, Meta(pattern=r"^https?://\S+[^/\s]$")]
+PostgresUrl = Annotated[str, Meta(pattern=r"^postgres(ql)?://")]
+RedisUrl = Annotated[str, Meta(pattern=r"^(rediss?|unix)://")]
+Secret = Annotated[str, Meta(min_length=32)]
+Count = Annotated[int, Meta(ge=1)]
+Seconds = Annotated[float, Meta(gt=0)]
+ProviderName = Annotated[str, Meta(pattern=r"^[a-z][a-z0-9_]{0,39}$")]
+
+T = TypeVar("T")
+
+
+class SettingsError(Exception):
+    """The settings cannot be used. The message names the place and never quotes a secret."""
+
+
+class Section(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__}>"  # most sections hold a password
+
+
+class Store(Section):
+    """One PostgreSQL database. Processes use `url`; only `init` and `migrate` need `owner_url`."""
+
+    url: PostgresUrl
+    owner_url: PostgresUrl | None = None
+
+
+class KeyFile(Section, tag="file", tag_field="type"):
+    path: str
+
+
+class Pkcs11(Section, tag="pkcs11", tag_field="type"):
+    module: str
+    token: str
+    pin: str
+
+
+Keys = KeyFile | Pkcs11
+
+
+class Tls(Section):
+    certificate: str
+    key: str
+
+
+class Link(Section):
+    """What the gateway and the CDE need in order to reach and trust each other."""
+
+    secret: Secret
+    cde: tuple[Address, ...] = ("127.0.0.1:8711",)
+    cde_ca: str | None = None  # set to reach the CDE over TLS
+    api: HttpUrl = "http://127.0.0.1:8710"
+
+
+class Provider(Section):
+    """One account at a provider. These are the only hosts to which the CDE sends anything."""
+
+    adapter: str
+    base_url: HttpUrl
+    currencies: tuple[str, ...] | None = None  # those that it settles unconverted; None is all it knows
+    inquiry: bool = True  # False where the account is not allowed the adapter's status inquiry
+    finality_s: Count | None = None  # overrides the adapter's finality window
+    options: dict[str, str] = {}  # the adapter's own, none of them secret
+
+
+class Payments(Section):
+    public_url: HttpUrl = "http://127.0.0.1:8700"  # where buyers and providers reach the api
+    first_inquiry_s: Seconds = 60
+    authorization_lifetime_s: Count = 7 * 86_400
+    action_lifetime_s: Count = 3_600
+    max_failed_confirms: Count = 10
+
+
+class Api(Section):
+    redis: RedisUrl
+    keys: Keys
+    listen: Address = "127.0.0.1:8700"
+    internal_listen: Address = "127.0.0.1:8710"
+    ops_listen: Address = "127.0.0.1:8720"
+    workers: Count = 1
+    merchant_concurrency: Count = 2_000
+
+
+class Cde(Section):
+    redis: RedisUrl
+    keys: Keys
+    listen: Address = "127.0.0.1:8701"
+    link_listen: Address = "127.0.0.1:8711"
+    link_tls: Tls | None = None
+    ops_listen: Address = "127.0.0.1:8721"
+    egress_proxy: HttpUrl | None = None
+    egress_ca: str | None = None  # trusted in place of the system's certificate authorities
+
+
+class Sandbox(Section):
+    secret: Secret  # the simulated providers' API key, which also signs their callbacks
+    directory: str
+    listen: Address = "127.0.0.1:8702"
+    public_url: HttpUrl = "http://127.0.0.1:8702"
+    ops_listen: Address = "127.0.0.1:8722"
+
+
+class Resolver(Section):
+    ops_listen: Address = "127.0.0.1:8723"
+
+
+class Scheduler(Section):
+    ops_listen: Address = "127.0.0.1:8724"
+
+
+class Dev(Section):
+    """Existing servers for `tillgate dev` to use in place of those that it installs and starts."""
+
+    programs: str | None = None  # a folder holding initdb, postgres and redis-server
+    postgres_admin_url: PostgresUrl | None = None
+    redis: RedisUrl | None = None
+    cde_redis: RedisUrl | None = None
+
+
+class Settings(Section):
+    mode: Mode
+    control: Store | None = None
+    shards: tuple[Store, ...] = ()  # a shard's number is its place here, so only ever append
+    vault: Store | None = None
+    link: Link | None = None
+    providers: dict[ProviderName, Provider] = {}
+    payments: Payments = Payments()
+    api: Api | None = None
+    cde: Cde | None = None
+    resolver: Resolver = Resolver()
+    scheduler: Scheduler = Scheduler()
+    sandbox: Sandbox | None = None
+    dev: Dev = Dev()
+
+
+def load_settings(path: Path) -> Settings:
+    try:
+        return msgspec.toml.decode(path.read_text("utf-8-sig"), type=Settings)
+    except OSError as error:
+        raise SettingsError(
+            f"Cannot read the settings file {path}: {error.strerror}. "
+            "Run `tillgate dev` to make one, or name another with --config."
+        ) from None
+    except (msgspec.DecodeError, UnicodeDecodeError) as error:
+        raise SettingsError(f"{path}: {error}") from None
+
+
+def required(section: T | None, name: str) -> T:
+    if not section:
+        raise SettingsError(f"This needs the [{name}] section, which the settings file does not have.")
+    return section
+
+
+def host_and_port(address: str) -> tuple[str, int]:
+    host, _, port = address.rpartition(":")
+    return host.strip("[]"), int(port)

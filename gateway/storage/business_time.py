@@ -1,0 +1,89 @@
+"""Keeps every process of a sandbox on the same business time.
+
+Each process holds a shared advisory lock named after the clock's generation that it has. Whoever advances the
+clock waits until no lock on an older generation is left. A process that dies drops its lock by itself.
+"""
+
+import asyncio
+import contextlib
+from collections.abc import AsyncIterator
+
+from gateway.core.clock import Clock
+from gateway.core.errors import Refusal, Unavailable
+from gateway.core.runner import Role
+from gateway.core.settings import Settings
+from gateway.storage.database import STATEMENT_TIMEOUT_S, Database
+from gateway.storage.schema import Connection
+
+POLL_S = 0.2
+ADVANCE_TIMEOUT_S = 10
+MAX_OFFSET_DAYS = 36_500  # ids hold times for about three centuries more
+
+_LOCK_CLASS = 7_411_002
+_BEHIND = f"""
+SELECT count(*) FROM pg_locks
+WHERE locktype = 'advisory' AND classid = {_LOCK_CLASS} AND objid::bigint < $1
+  AND database = (SELECT oid FROM pg_database WHERE datname = current_database())
+"""
+
+
+async def read_clock(control: Database) -> Clock:
+    return Clock(await control.value("SELECT offset_ms FROM business_clock"))
+
+
+@contextlib.asynccontextmanager
+async def business_clock(settings: Settings, role: Role, control: Database) -> AsyncIterator[Clock]:
+    clock = Clock()
+    if settings.mode == "live":
+        yield clock
+        return
+    has_time = asyncio.Event()
+
+    async def follow() -> None:
+        while True:
+            with contextlib.suppress(Unavailable):  # the last known time serves through an outage
+                async with control.connection() as connection:
+                    await _follow(connection, clock, has_time)
+            await asyncio.sleep(POLL_S)
+
+    async with role.background(follow()):
+        while not has_time.is_set() and not role.stopping.is_set():  # noqa: ASYNC110 - waits for either
+            await asyncio.sleep(0.01)
+        yield clock
+
+
+async def _follow(connection: Connection, clock: Clock, has_time: asyncio.Event) -> None:
+    held = 0  # locked before the first read, so that an advance in between still waits for us
+    await connection.execute("SELECT pg_advisory_lock_shared($1, 0)", _LOCK_CLASS)
+    while True:
+        async with asyncio.timeout(STATEMENT_TIMEOUT_S):
+            [(generation, offset_ms)] = await connection.fetch(
+                "SELECT generation, offset_ms FROM business_clock"
+            )
+            clock.offset_ms = offset_ms
+            has_time.set()
+            if generation != held:
+                await connection.execute("SELECT pg_advisory_lock_shared($1, $2)", _LOCK_CLASS, generation)
+                await connection.execute("SELECT pg_advisory_unlock_shared($1, $2)", _LOCK_CLASS, held)
+                held = generation
+        await asyncio.sleep(POLL_S)
+
+
+async def advance(settings: Settings, control: Database, duration_ms: int) -> Clock:
+    """Moves business time on, and returns once every running process has it."""
+    if settings.mode != "sandbox":
+        raise Refusal(None, "Business time can be advanced only in sandbox mode.")
+    rows = await control.fetch(
+        """UPDATE business_clock SET generation = generation + 1, offset_ms = offset_ms + $1
+           WHERE offset_ms + $1 <= $2 RETURNING generation, offset_ms""",
+        duration_ms,
+        MAX_OFFSET_DAYS * 86_400_000,
+    )
+    if not rows:
+        raise Refusal(None, f"Business time can be at most {MAX_OFFSET_DAYS} days ahead of real time.")
+    generation, offset_ms = rows[0]
+    for _ in range(int(ADVANCE_TIMEOUT_S / 0.02)):
+        if not (behind := await control.value(_BEHIND, generation)):
+            return Clock(offset_ms)
+        await asyncio.sleep(0.02)
+    raise Refusal(None, f"The clock has moved, but {behind} processes are stuck and have not taken it up.")

@@ -1,0 +1,109 @@
+"""Forward-only migrations, and the stamp that says which store and mode a database belongs to.
+
+A package that owns tables keeps `migrations/NNNN_name.sql` beside its code. `:runtime` in a file stands for the
+role that processes connect as, which gets only what the files grant it.
+"""
+
+import hashlib
+from importlib import resources
+from typing import TYPE_CHECKING, Any
+from urllib.parse import unquote, urlsplit
+
+import asyncpg
+from msgspec import Struct
+
+from gateway.core.settings import Mode, SettingsError, Store
+
+if TYPE_CHECKING:
+    Connection = asyncpg.Connection[Any]
+else:
+    Connection = asyncpg.Connection
+
+_MIGRATION_LOCK = 7_411_001
+
+_BOOKKEEPING = """
+CREATE TABLE IF NOT EXISTS installation (
+    singleton boolean PRIMARY KEY DEFAULT true CHECK (singleton),
+    store text NOT NULL,
+    mode text NOT NULL
+);
+CREATE TABLE IF NOT EXISTS migrations (
+    name text PRIMARY KEY,
+    sha256 bytea NOT NULL,
+    applied_at timestamptz NOT NULL DEFAULT now()
+);
+GRANT SELECT ON installation, migrations TO :runtime;
+"""
+
+
+class Schema(Struct, frozen=True):
+    """What one database must be."""
+
+    store: str  # "control", "vault", "shard 0"
+    mode: Mode
+    packages: tuple[str, ...]  # whose migrations it has, in the order of applying them
+
+    def migrations(self) -> dict[str, str]:
+        return {
+            f"{package}/{file.name}": file.read_text("utf-8")
+            for package in self.packages
+            for file in sorted((resources.files(package) / "migrations").iterdir(), key=lambda f: f.name)
+            if file.name.endswith(".sql")
+        }
+
+
+def quote_identifier(name: str) -> str:
+    return '"' + name.replace('"', '""') + '"'
+
+
+async def migrate(store: Store, schema: Schema) -> list[str]:
+    """Applies what is missing, all or nothing, and returns the names. Safe to run twice at once."""
+    if store.owner_url is None:
+        raise SettingsError(f"The {schema.store} store has no owner_url, which migrating needs.")
+    runtime = quote_identifier(unquote(urlsplit(store.url).username or ""))
+    connection = await asyncpg.connect(store.owner_url)
+    try:
+        async with connection.transaction():
+            await connection.execute("SELECT pg_advisory_xact_lock($1)", _MIGRATION_LOCK)
+            await connection.execute(_BOOKKEEPING.replace(":runtime", runtime))
+            await connection.execute(
+                "INSERT INTO installation (store, mode) VALUES ($1, $2) ON CONFLICT DO NOTHING",
+                schema.store,
+                schema.mode,
+            )
+            pending = await _pending(connection, schema)
+            for name, sql in pending.items():
+                await connection.execute(sql.replace(":runtime", runtime))
+                await connection.execute("INSERT INTO migrations VALUES ($1, $2)", name, _digest(sql))
+            return list(pending)
+    finally:
+        await connection.close()
+
+
+async def check_schema(connection: Connection, schema: Schema) -> None:
+    """Refuses a database that is another store's, another mode's, or behind this code. One ahead is fine."""
+    try:
+        behind = bool(await _pending(connection, schema))
+    except asyncpg.UndefinedTableError:
+        behind = True
+    if behind:
+        raise SettingsError(f"The {schema.store} database is behind this version. Run `tillgate migrate`.")
+
+
+async def _pending(connection: Connection, schema: Schema) -> dict[str, str]:
+    [(store, mode)] = await connection.fetch("SELECT store, mode FROM installation")
+    if (store, mode) != (schema.store, schema.mode):
+        raise SettingsError(
+            f"The settings name a database as {schema.store} in {schema.mode} mode, "
+            f"but it is stamped as {store} in {mode} mode. Correct the address or the mode."
+        )
+    applied = {name: digest for name, digest in await connection.fetch("SELECT name, sha256 FROM migrations")}
+    known = schema.migrations()
+    for name, sql in known.items():
+        if applied.get(name, _digest(sql)) != _digest(sql):
+            raise SettingsError(f"Migration {name} differs from the one that was applied to {schema.store}.")
+    return {name: sql for name, sql in known.items() if name not in applied}
+
+
+def _digest(sql: str) -> bytes:
+    return hashlib.sha256(sql.encode()).digest()

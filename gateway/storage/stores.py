@@ -1,0 +1,46 @@
+"""Which packages' migrations make up each store."""
+
+from gateway.core.settings import Settings, Store, required
+from gateway.storage.database import Database
+from gateway.storage.schema import Schema
+
+_CONTROL = ("gateway.storage", "gateway.merchants", "gateway.payments.resolution")
+_SHARD = ("gateway.events", "gateway.payments")
+_VAULT = ("cde_proxy",)
+
+
+def control_schema(settings: Settings) -> Schema:
+    return Schema("control", settings.mode, _CONTROL)
+
+
+def shard_schema(settings: Settings, number: int) -> Schema:
+    return Schema(f"shard {number}", settings.mode, _SHARD)
+
+
+def vault_schema(settings: Settings) -> Schema:
+    return Schema("vault", settings.mode, _VAULT)
+
+
+def configured_stores(settings: Settings) -> list[tuple[Store, Schema]]:
+    """Every store that this settings file names."""
+    stores = [
+        (settings.control, control_schema(settings)),
+        *((shard, shard_schema(settings, number)) for number, shard in enumerate(settings.shards)),
+        (settings.vault, vault_schema(settings)),
+    ]
+    return [(store, schema) for store, schema in stores if store is not None]
+
+
+def control_database(settings: Settings, *, bulk: bool = False) -> Database:
+    return Database(required(settings.control, "control"), control_schema(settings), bulk=bulk)
+
+
+def shard_databases(settings: Settings, *, bulk: bool = False) -> list[Database]:
+    return [
+        Database(shard, shard_schema(settings, number), bulk=bulk)
+        for number, shard in enumerate(required(settings.shards, "shards"))
+    ]
+
+
+def vault_database(settings: Settings, *, bulk: bool = False) -> Database:
+    return Database(required(settings.vault, "vault"), vault_schema(settings), bulk=bulk)
