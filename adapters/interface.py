@@ -25,19 +25,19 @@ class Secretive(Struct, frozen=True, gc=False):
         return f"<{type(self).__name__}>"
 
 
-class Card(Secretive):
+class Card(Secretive, frozen=True):
     number: str
     exp_month: int
     exp_year: int
     cvc: str | None = None
 
 
-class Account(Secretive):
+class Account(Secretive, frozen=True):
     credentials: Mapping[str, str]
     options: Mapping[str, str]
 
 
-class HttpRequest(Secretive):
+class HttpRequest(Secretive, frozen=True):
     """It has no host: the CDE sends it to the provider's configured base URL and nowhere else."""
 
     method: Literal["GET", "POST"]
@@ -46,7 +46,7 @@ class HttpRequest(Secretive):
     body: bytes = b""
 
 
-class HttpReply(Secretive):
+class HttpReply(Secretive, frozen=True):
     status: int
     body: bytes
 
@@ -85,9 +85,7 @@ class Adapter(Protocol):
     def read_inquiry(self, call: Call, reply: HttpReply) -> Result:
         """A decline here means that the operation failed, never that the inquiry did."""
 
-    def verify_callback(
-        self, headers: Mapping[str, str], body: bytes, account: Account, now_s: int
-    ) -> Verified:
+    def verify_callback(self, headers: Mapping[str, str], body: bytes, account: Account, now_s: int) -> Verified:
         """Header names are in lower case."""
 
     def read_callback(self, body: bytes, event_id: str | None) -> list[Notice]:

@@ -24,48 +24,48 @@ class Message(Struct, frozen=True, array_like=True, tag=True):
 # The gateway asks, over the multiplexed link:
 
 
-class Operate(Message):
+class Operate(Message, frozen=True):
     call: Call
 
 
-class Inquire(Message):
+class Inquire(Message, frozen=True):
     call: Call
 
 
-class VerifyCallback(Message):
+class VerifyCallback(Message, frozen=True):
     provider: str
     headers: dict[str, str]  # names in lower case
     body: bytes
 
 
-class DescribeTestCards(Message):
+class DescribeTestCards(Message, frozen=True):
     """Sandbox only. The test cards are in the vault once, and every merchant may use them."""
 
 
 Question = Operate | Inquire | VerifyCallback | DescribeTestCards
 
 
-class Operated(Message):
+class Operated(Message, frozen=True):
     """Answers Operate and Inquire. An inquiry or a resume that could not be made is `unknown`, never a decline."""
 
     result: Result
 
 
-class GenuineCallback(Message):
+class GenuineCallback(Message, frozen=True):
     body: bytes  # with any card number masked
     nonce: str | None
     event_id: str | None
 
 
-class RefusedCallback(Message):
+class RefusedCallback(Message, frozen=True):
     cause: str
 
 
-class DescribedTestCards(Message):
+class DescribedTestCards(Message, frozen=True):
     cards: dict[str, CardFacts]  # by their `pm_card_…` ids
 
 
-class CannotAnswer(Message):
+class CannotAnswer(Message, frozen=True):
     """The CDE lacks something, such as its vault, that it needs for a question other than Operate or Inquire."""
 
     cause: str
@@ -97,6 +97,4 @@ class RegisterCard(Struct, frozen=True):
 
     merchant: str
     card: CardFacts
-    fields: dict[
-        str, object
-    ]  # `billing_details`, `metadata` and `allow_redisplay` as sent, for the api to parse
+    fields: dict[str, object]  # `billing_details`, `metadata` and `allow_redisplay` as sent, for the api to parse

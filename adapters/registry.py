@@ -30,9 +30,7 @@ def connected_providers(settings: Settings) -> dict[str, Connected]:
 def _connect(name: str, provider: Provider, settings: Settings) -> Connected:
     place = f"[providers.{name}]"
     if provider.adapter not in ADAPTERS:
-        raise SettingsError(
-            f"{place}: no adapter is called {provider.adapter}. Use one of {', '.join(ADAPTERS)}."
-        )
+        raise SettingsError(f"{place}: no adapter is called {provider.adapter}. Use one of {', '.join(ADAPTERS)}.")
     if settings.mode == "live" and provider.adapter.startswith("sandbox_"):
         raise SettingsError(f"{place}: a simulated provider cannot be used in live mode.")
     if settings.mode == "live" and not provider.base_url.startswith("https://"):
@@ -43,9 +41,7 @@ def _connect(name: str, provider: Provider, settings: Settings) -> Connected:
     if provider.currencies is not None:
         currencies = frozenset(currency.lower() for currency in provider.currencies)
     if beyond := currencies - declared.currencies:
-        raise SettingsError(
-            f"{place}: the {provider.adapter} adapter does not take {', '.join(sorted(beyond))}."
-        )
+        raise SettingsError(f"{place}: the {provider.adapter} adapter does not take {', '.join(sorted(beyond))}.")
     if lacking := set(declared.options) - provider.options.keys():
         raise SettingsError(f"{place}: options needs {', '.join(sorted(lacking))}.")
     capabilities = structs.replace(

@@ -97,10 +97,7 @@ def test_state_hash_is_8_times_the_package_and_hashlib(speedup):
 @pytest.mark.parametrize("amounts", [10**7, 10], ids=["spread", "tied"])
 def test_a_million_priority_keys_sort_faster_than_tuples(speedup, amounts):
     rng = random.Random(1)
-    tuples = [
-        (-rng.randrange(amounts), -rng.randrange(12), f"ACC-{rng.randrange(10**10):010}")
-        for _ in range(10**6)
-    ]
+    tuples = [(-rng.randrange(amounts), -rng.randrange(12), f"ACC-{rng.randrange(10**10):010}") for _ in range(10**6)]
     keys = [hotpath.PriorityKey(-minor, -months, account) for minor, months, account in tuples]
     assert speedup(lambda: sorted(keys), lambda: sorted(tuples), rounds=2) > 1
 

@@ -162,7 +162,7 @@ class _Server(web.Server):
         self.draining = False
 
     def __call__(self) -> web.RequestHandler:
-        return _Connection(self, loop=asyncio.get_running_loop(), access_log=None, auto_decompress=False)
+        return _Connection(self, loop=asyncio.get_running_loop(), access_log=None, auto_decompress=False)  # type: ignore[arg-type]
 
     async def _answer(self, request: Request) -> Response:
         request_id = new_id("req_", _REAL_TIME)
@@ -174,9 +174,7 @@ class _Server(web.Server):
             response = refusal_response(refusal)
         except Unavailable as fault:
             log.warning("unavailable", cause=fault)
-            cause = (
-                "A service behind this one is unavailable. Repeat the request with the same idempotency key."
-            )
+            cause = "A service behind this one is unavailable. Repeat the request with the same idempotency key."
             response = refusal_response(Refusal(None, cause, status=503, type="api_error", retry=True))
         except Exception:  # noqa: BLE001 - the last boundary: the bug is logged and the caller is told
             log.exception("request failed", method=request.method)

@@ -90,9 +90,7 @@ class Role:
 
     async def readiness(self, _request: Request, _id: str = "") -> Response:
         checks = dict(self._checks)
-        passed = dict(
-            zip(checks, await asyncio.gather(*(_passes(c) for c, _ in checks.values())), strict=True)
-        )
+        passed = dict(zip(checks, await asyncio.gather(*(_passes(c) for c, _ in checks.values())), strict=True))
         needs = {need for _, need in checks.values() if need}
         met = {need for name, (_, need) in checks.items() if passed[name]}
         ready = self.started and not self.stopping.is_set() and needs <= met

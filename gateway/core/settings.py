@@ -28,18 +28,18 @@ class Section(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=Tru
         return f"<{type(self).__name__}>"  # most sections hold a password
 
 
-class Store(Section):
+class Store(Section, frozen=True):
     """One PostgreSQL database. Processes use `url`; only `init` and `migrate` need `owner_url`."""
 
     url: PostgresUrl
     owner_url: PostgresUrl | None = None
 
 
-class KeyFile(Section, tag="file", tag_field="type"):
+class KeyFile(Section, frozen=True, tag="file", tag_field="type"):
     path: str
 
 
-class Pkcs11(Section, tag="pkcs11", tag_field="type"):
+class Pkcs11(Section, frozen=True, tag="pkcs11", tag_field="type"):
     module: str
     token: str
     pin: str
@@ -48,12 +48,12 @@ class Pkcs11(Section, tag="pkcs11", tag_field="type"):
 Keys = KeyFile | Pkcs11
 
 
-class Tls(Section):
+class Tls(Section, frozen=True):
     certificate: str
     key: str
 
 
-class Link(Section):
+class Link(Section, frozen=True):
     """What the gateway and the CDE need in order to reach and trust each other."""
 
     secret: Secret
@@ -62,7 +62,7 @@ class Link(Section):
     api: HttpUrl = "http://127.0.0.1:8710"
 
 
-class Provider(Section):
+class Provider(Section, frozen=True):
     """One account at a provider. These are the only hosts to which the CDE sends anything."""
 
     adapter: str
@@ -73,7 +73,7 @@ class Provider(Section):
     options: dict[str, str] = {}  # the adapter's own, none of them secret
 
 
-class Payments(Section):
+class Payments(Section, frozen=True):
     public_url: HttpUrl = "http://127.0.0.1:8700"  # where buyers and providers reach the api
     first_inquiry_s: Seconds = 60
     authorization_lifetime_s: Count = 7 * 86_400
@@ -81,7 +81,7 @@ class Payments(Section):
     max_failed_confirms: Count = 10
 
 
-class Api(Section):
+class Api(Section, frozen=True):
     redis: RedisUrl
     keys: Keys
     listen: Address = "127.0.0.1:8700"
@@ -91,7 +91,7 @@ class Api(Section):
     merchant_concurrency: Count = 2_000
 
 
-class Cde(Section):
+class Cde(Section, frozen=True):
     redis: RedisUrl
     keys: Keys
     listen: Address = "127.0.0.1:8701"
@@ -102,7 +102,7 @@ class Cde(Section):
     egress_ca: str | None = None  # trusted in place of the system's certificate authorities
 
 
-class Sandbox(Section):
+class Sandbox(Section, frozen=True):
     secret: Secret  # the simulated providers' API key, which also signs their callbacks
     directory: str
     listen: Address = "127.0.0.1:8702"
@@ -110,15 +110,15 @@ class Sandbox(Section):
     ops_listen: Address = "127.0.0.1:8722"
 
 
-class Resolver(Section):
+class Resolver(Section, frozen=True):
     ops_listen: Address = "127.0.0.1:8723"
 
 
-class Scheduler(Section):
+class Scheduler(Section, frozen=True):
     ops_listen: Address = "127.0.0.1:8724"
 
 
-class Dev(Section):
+class Dev(Section, frozen=True):
     """Existing servers for `tillgate dev` to use in place of those that it installs and starts."""
 
     programs: str | None = None  # a folder holding initdb, postgres and redis-server
@@ -127,7 +127,7 @@ class Dev(Section):
     cde_redis: RedisUrl | None = None
 
 
-class Settings(Section):
+class Settings(Section, frozen=True):
     mode: Mode
     control: Store | None = None
     shards: tuple[Store, ...] = ()  # a shard's number is its place here, so only ever append

@@ -57,9 +57,7 @@ async def _follow(connection: Connection, clock: Clock, has_time: asyncio.Event)
     await connection.execute("SELECT pg_advisory_lock_shared($1, 0)", _LOCK_CLASS)
     while True:
         async with asyncio.timeout(STATEMENT_TIMEOUT_S):
-            [(generation, offset_ms)] = await connection.fetch(
-                "SELECT generation, offset_ms FROM business_clock"
-            )
+            [(generation, offset_ms)] = await connection.fetch("SELECT generation, offset_ms FROM business_clock")
             clock.offset_ms = offset_ms
             has_time.set()
             if generation != held:

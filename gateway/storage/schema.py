@@ -97,7 +97,7 @@ async def _pending(connection: Connection, schema: Schema) -> dict[str, str]:
             f"The settings name a database as {schema.store} in {schema.mode} mode, "
             f"but it is stamped as {store} in {mode} mode. Correct the address or the mode."
         )
-    applied = {name: digest for name, digest in await connection.fetch("SELECT name, sha256 FROM migrations")}
+    applied = {row["name"]: row["sha256"] for row in await connection.fetch("SELECT name, sha256 FROM migrations")}
     known = schema.migrations()
     for name, sql in known.items():
         if applied.get(name, _digest(sql)) != _digest(sql):
