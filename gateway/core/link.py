@@ -1,0 +1,190 @@
+"""The gateway's end of the multiplexed link to the CDE. It never sends a question twice."""
+
+import asyncio
+import contextlib
+import hmac
+import os
+import ssl
+from time import monotonic
+from typing import Any, Generic, TypeVar
+
+import msgspec
+
+from gateway.core.errors import Unavailable, Uncertain
+from gateway.core.link_frames import (
+    HANDSHAKE_TIMEOUT_S,
+    MAX_CALLS_IN_FLIGHT,
+    NONCE_BYTES,
+    Kind,
+    LinkFault,
+    Peer,
+    proof,
+)
+from gateway.core.logs import log
+from gateway.core.settings import Link, SettingsError, host_and_port
+from gateway.core.link_tls import client_tls
+
+Answer = TypeVar("Answer")
+
+RECONNECT_PAUSE_S = 0.1
+# Silence is counted in sweeps. The loop reads its sockets between any two, so our own stall cannot look like one.
+SWEEP_S = 0.05
+HEARTBEAT_SWEEPS = 5
+UNUSABLE_SWEEPS = 45  # over two seconds; calls in flight still wait, in case the CDE was only slow
+ABANDON_SWEEPS = 300  # fifteen seconds, which is past any call's time-out
+
+
+class _Connection(Peer):
+    def __init__(self, secret: str, answer_type: Any) -> None:
+        super().__init__(answer_type)
+        self.opened = asyncio.Event()  # the handshake has ended, well or not
+        self.retired = asyncio.Event()  # it is draining or closed
+        self.calls: dict[int, tuple[asyncio.Future[Any], float]] = {}
+        self._secret = secret
+        self._challenges = b""
+        self._last_id = 0
+        self._silent_sweeps = 0
+
+    def usable(self) -> bool:
+        return self._silent_sweeps < UNUSABLE_SWEEPS and not self.retired.is_set() and not self.transport.is_closing()
+
+    def ask(self, question: object, timeout_s: float) -> asyncio.Future[Any]:
+        self._last_id += 1
+        try:
+            self.queue(self._last_id, question)
+        except ValueError as error:
+            raise Unavailable(f"the question cannot be sent: {error}") from None
+        future = self.loop.create_future()
+        self.calls[self._last_id] = future, monotonic() + timeout_s
+        return future
+
+    def sweep(self, expired_by: float) -> None:
+        for call_id in [call_id for call_id, (_, deadline) in self.calls.items() if deadline <= expired_by]:
+            self._fail(call_id, Uncertain("the CDE did not answer in time"))
+        self._silent_sweeps += 1
+        if self._silent_sweeps >= ABANDON_SWEEPS:
+            self.fault = "it has gone silent"
+            self.transport.abort()
+        elif self._silent_sweeps % HEARTBEAT_SWEEPS == 0:
+            self.write(Kind.HEARTBEAT)
+
+    def handshake_received(self, payload: bytes) -> None:
+        if not self._challenges:
+            ours = os.urandom(NONCE_BYTES)
+            self._challenges = payload + ours
+            self.write(Kind.HANDSHAKE, ours + proof(self._secret, "client", self._challenges))
+        elif hmac.compare_digest(payload, proof(self._secret, "server", self._challenges)):
+            self.trusted = True
+            self.opened.set()
+        else:
+            raise LinkFault("it does not know link.secret")
+
+    def frame_received(self, kind: int, payload: bytearray) -> None:
+        self._silent_sweeps = 0
+        if kind == Kind.BATCH:
+            answers, unreadable = self.read_batch(payload)
+            for call_id, answer in answers:
+                call = self.calls.pop(call_id, None)
+                if call is not None and not call[0].done():
+                    call[0].set_result(answer)
+            for call_id in unreadable:
+                self._fail(call_id, Uncertain("the CDE's answer cannot be read"))
+        elif kind == Kind.REFUSED:
+            for call_id in msgspec.msgpack.decode(payload, type=list[int]):
+                self._fail(call_id, Unavailable("the CDE is full, or does not know the question"))
+        elif kind == Kind.DRAINING:
+            self.retired.set()
+            self.flush()
+            self.write(Kind.DRAINING)
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self.opened.set()
+        self.retired.set()
+        for call_id in list(self.calls):
+            fault = Uncertain if call_id <= self.written_id else Unavailable
+            self._fail(call_id, fault("the connection to the CDE was lost"))
+
+    def _fail(self, call_id: int, fault: Unavailable) -> None:
+        call = self.calls.pop(call_id, None)
+        if call is not None and not call[0].done():
+            call[0].set_exception(fault)
+
+
+class LinkClient(Generic[Answer]):
+    """Spreads questions over the CDEs in `link.cde`. It works while `run` does."""
+
+    def __init__(self, link: Link, answer_type: Any) -> None:
+        if not link.cde:
+            raise SettingsError("[link]: cde needs at least one address.")
+        self._link = link
+        self._answer_type = answer_type
+        self._tls: ssl.SSLContext | None = client_tls(link.cde_ca) if link.cde_ca else None
+        self._connections: list[_Connection] = []
+
+    def ask(self, question: object, timeout_s: float) -> asyncio.Future[Answer]:
+        """Raises Unavailable, at once or when awaited, if no CDE acted on the question. Uncertain if one may have."""
+        return self._choose().ask(question, timeout_s)
+
+    async def ping(self) -> None:
+        self._choose()
+
+    async def wait_connected(self) -> None:
+        while not any(connection.usable() for connection in self._connections):  # noqa: ASYNC110 - start-up only
+            await asyncio.sleep(0.01)
+
+    async def run(self) -> None:
+        try:
+            async with asyncio.TaskGroup() as tasks:
+                for address in self._link.cde:
+                    tasks.create_task(self._keep_connected(address))
+                await self._sweep()
+        finally:
+            for connection in self._connections:
+                connection.transport.abort()
+
+    def _choose(self) -> _Connection:
+        chosen, fewest = None, MAX_CALLS_IN_FLIGHT
+        for connection in self._connections:
+            if len(connection.calls) < fewest and connection.usable():
+                chosen, fewest = connection, len(connection.calls)
+        if chosen is None:
+            raise Unavailable("no CDE can be reached, or each is full")
+        return chosen
+
+    async def _sweep(self) -> None:
+        previous = monotonic()
+        while True:
+            await asyncio.sleep(SWEEP_S)
+            self._connections = [each for each in self._connections if not each.transport.is_closing()]
+            for connection in self._connections:
+                connection.sweep(previous)  # not now: after a stall of ours, the answers are waiting to be read
+            previous = monotonic()
+
+    async def _keep_connected(self, address: str) -> None:
+        reported = None
+        while True:
+            try:
+                connection = await self._connect(address)
+            except (OSError, LinkFault) as error:
+                if (cause := str(error) or "no answer in time") != reported:
+                    log.warning("cannot reach the CDE", address=address, cause=cause)
+                    reported = cause
+            else:
+                reported = None
+                self._connections.append(connection)
+                await connection.retired.wait()
+                log.info("a CDE has left", address=address, cause=connection.fault)
+            await asyncio.sleep(RECONNECT_PAUSE_S)
+
+    async def _connect(self, address: str) -> _Connection:
+        with contextlib.ExitStack() as on_failure:
+            async with asyncio.timeout(HANDSHAKE_TIMEOUT_S):
+                transport, connection = await asyncio.get_running_loop().create_connection(
+                    lambda: _Connection(self._link.secret, self._answer_type), *host_and_port(address), ssl=self._tls
+                )
+                on_failure.callback(transport.abort)
+                await connection.opened.wait()
+            if not connection.trusted:
+                raise LinkFault(connection.fault or "it hung up in the handshake; is link.secret the same on both?")
+            on_failure.pop_all()
+        return connection

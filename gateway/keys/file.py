@@ -1,0 +1,90 @@
+"""Keys in a JSON file that only its owner can read. For sandbox mode."""
+
+import fcntl
+import hmac
+import os
+import tempfile
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated
+
+import msgspec
+from cryptography.exceptions import InvalidTag
+from cryptography.hazmat.primitives.ciphers.aead import AESGCM
+from msgspec import Meta, Struct
+
+from gateway.core.settings import SettingsError
+from gateway.keys.holder import KEY_BITS, BrokenSeal, Purpose, missing_key
+
+
+class _Key(Struct, frozen=True):
+    purpose: Purpose
+    secret: Annotated[bytes, Meta(min_length=KEY_BITS // 8, max_length=KEY_BITS // 8)]
+
+
+class FileHolder:
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._keys = self._read()
+        self._ciphers: dict[str, AESGCM] = {}
+
+    def create(self, purposes: Mapping[str, Purpose]) -> list[str]:
+        try:
+            self._path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+            folder = os.open(self._path.parent, os.O_RDONLY)
+            try:
+                fcntl.flock(folder, fcntl.LOCK_EX)  # or the second of two writers would drop the first one's keys
+                keys = self._read()
+                made = {
+                    name: _Key(use, os.urandom(KEY_BITS // 8)) for name, use in purposes.items() if name not in keys
+                }
+                if made:
+                    self._replace(keys | made)
+                    os.fsync(folder)
+            finally:
+                os.close(folder)
+        except OSError as error:
+            raise SettingsError(f"Cannot write the key file {self._path}: {error.strerror}.") from None
+        return list(made)
+
+    def encrypt(self, name: str, nonce: bytes, plaintext: bytes, context: bytes) -> bytes:
+        return self._cipher(name).encrypt(nonce, plaintext, context)
+
+    def decrypt(self, name: str, nonce: bytes, ciphertext: bytes, context: bytes) -> bytes:
+        try:
+            return self._cipher(name).decrypt(nonce, ciphertext, context)
+        except InvalidTag:
+            raise BrokenSeal(f"{name} does not open the value") from None
+
+    def sign(self, name: str, data: bytes) -> bytes:
+        return hmac.digest(self._secret(name, "mac"), data, "sha256")
+
+    def _cipher(self, name: str) -> AESGCM:
+        if name not in self._ciphers:
+            self._ciphers[name] = AESGCM(self._secret(name, "seal"))
+        return self._ciphers[name]
+
+    def _secret(self, name: str, purpose: Purpose) -> bytes:
+        if name not in self._keys:
+            self._keys = self._read()
+        key = self._keys.get(name)
+        if key is None or key.purpose != purpose:
+            raise missing_key(name, purpose, str(self._path))
+        return key.secret
+
+    def _read(self) -> dict[str, _Key]:
+        try:
+            return msgspec.json.decode(self._path.read_bytes(), type=dict[str, _Key])
+        except FileNotFoundError:
+            return {}
+        except OSError as error:
+            raise SettingsError(f"Cannot read the key file {self._path}: {error.strerror}.") from None
+        except (msgspec.DecodeError, UnicodeDecodeError):
+            raise SettingsError(f"{self._path} is damaged or is not a key file. Restore it from a backup.") from None
+
+    def _replace(self, keys: dict[str, _Key]) -> None:
+        with tempfile.NamedTemporaryFile(dir=self._path.parent, delete=False) as draft:  # its mode is 0600
+            draft.write(msgspec.json.format(msgspec.json.encode(keys)))
+            draft.flush()
+            os.fsync(draft.fileno())
+        Path(draft.name).replace(self._path)

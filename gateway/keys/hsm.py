@@ -1,0 +1,159 @@
+"""Keys that are made and used inside an HSM, through PKCS#11. Each call blocks until the HSM answers."""
+
+import os
+import time
+from collections.abc import Callable, Mapping
+from functools import cache
+from typing import Any, TypeVar
+
+import pkcs11
+from pkcs11 import Attribute, GCMParams, KeyType, Mechanism, MechanismFlag, ObjectClass, PKCS11Error
+
+from gateway.core.errors import Unavailable
+from gateway.core.settings import Pkcs11, SettingsError
+from gateway.keys.holder import KEY_BITS, NONCE_BYTES, BrokenSeal, Purpose, missing_key
+
+T = TypeVar("T")
+
+LABEL_PREFIX = "tillgate."  # a token may hold other programs' keys too
+REST_AFTER_FAULT_S = 1.0  # logging in again is slow, and it blocks the process
+
+_KEY_TYPES = {"seal": KeyType.AES, "mac": KeyType.GENERIC_SECRET}
+_ABILITIES = {"seal": MechanismFlag.ENCRYPT | MechanismFlag.DECRYPT, "mac": MechanismFlag.SIGN}
+_GENERATORS = {"seal": Mechanism.AES_KEY_GEN, "mac": Mechanism.GENERIC_SECRET_KEY_GEN}
+_KEPT_INSIDE = {Attribute.PRIVATE: True, Attribute.SENSITIVE: True, Attribute.EXTRACTABLE: False}
+_PIN_FAULTS = (pkcs11.PinIncorrect, pkcs11.PinInvalid, pkcs11.PinLenRange, pkcs11.PinExpired, pkcs11.PinLocked)
+
+
+class _Module:
+    """A vendor's library. Its logins and handles belong to the whole process, so every holder shares them."""
+
+    def __init__(self, path: str) -> None:
+        self._path = path
+        self._sessions: dict[str, Any] = {}
+        self._refused: set[Pkcs11] = set()
+        self._stale = False
+        self.epoch = 0  # a handle from an earlier one may now stand for another key
+
+    def session(self, settings: Pkcs11) -> Any:
+        if settings in self._refused:  # each further try would bring the token nearer to locking itself
+            raise SettingsError(f"The HSM token {settings.token} refused the PIN. Correct `pin` and restart.")
+        if settings.token not in self._sessions:
+            library = pkcs11.lib(self._path)
+            if self._stale:
+                library.reinitialize()
+                self._stale = False
+            token = library.get_token(token_label=settings.token)
+            try:
+                self._sessions[settings.token] = token.open(rw=True, user_pin=settings.pin)
+            except _PIN_FAULTS:
+                self._refused.add(settings)
+                return self.session(settings)
+        return self._sessions[settings.token]
+
+    def start_again(self) -> None:
+        self._sessions.clear()
+        self._stale = True
+        self.epoch += 1
+
+
+_module = cache(_Module)
+
+
+class HsmHolder:
+    def __init__(self, settings: Pkcs11, *, refuse_extractable: bool) -> None:
+        self._settings = settings
+        self._refuse_extractable = refuse_extractable
+        self._module = _module(settings.module)
+        self._keys: dict[tuple[str, KeyType], Any] = {}
+        self._epoch = -1
+        self._resting_until = 0.0
+        try:
+            self._persist(self._find_keys)
+        except Unavailable as fault:
+            if isinstance(fault.__cause__, pkcs11.NoSuchToken) or type(fault.__cause__) is PKCS11Error:
+                raise SettingsError(f"Cannot open {fault}. Check `module` and `token`.") from None
+            raise
+
+    def create(self, purposes: Mapping[str, Purpose]) -> list[str]:
+        made = []
+
+        def generate() -> None:
+            self._find_keys()
+            for name, purpose in purposes.items():
+                if (name, _KEY_TYPES[purpose]) not in self._keys:
+                    self._module.session(self._settings).generate_key(
+                        _KEY_TYPES[purpose],
+                        KEY_BITS,
+                        label=LABEL_PREFIX + name,
+                        store=True,
+                        capabilities=_ABILITIES[purpose],
+                        mechanism=_GENERATORS[purpose],
+                        template=_KEPT_INSIDE,
+                    )
+                    made.append(name)
+
+        self._persist(generate)
+        return made
+
+    def encrypt(self, name: str, nonce: bytes, plaintext: bytes, context: bytes) -> bytes:
+        gcm = GCMParams(nonce, context)
+        return self._persist(
+            lambda: bytes(self._key(name, "seal").encrypt(plaintext, mechanism=Mechanism.AES_GCM, mechanism_param=gcm))
+        )
+
+    def decrypt(self, name: str, nonce: bytes, ciphertext: bytes, context: bytes) -> bytes:
+        def attempt() -> bytes:
+            key = self._key(name, "seal")
+            try:
+                gcm = GCMParams(nonce, context)
+                return bytes(key.decrypt(ciphertext, mechanism=Mechanism.AES_GCM, mechanism_param=gcm))
+            except (pkcs11.EncryptedDataInvalid, pkcs11.EncryptedDataLenRange, pkcs11.GeneralError):
+                # SoftHSM reports a wrong tag as a general error. If the key still works, the value was at fault.
+                key.encrypt(b"check", mechanism=Mechanism.AES_GCM, mechanism_param=GCMParams(os.urandom(NONCE_BYTES)))
+                raise BrokenSeal(f"{name} does not open the value") from None
+
+        return self._persist(attempt)
+
+    def sign(self, name: str, data: bytes) -> bytes:
+        return self._persist(lambda: bytes(self._key(name, "mac").sign(data, mechanism=Mechanism.SHA256_HMAC)))
+
+    def _persist(self, work: Callable[[], T]) -> T:
+        """Tries a second time on a new session, since an HSM that has restarted has forgotten the old one."""
+        if time.monotonic() < self._resting_until:
+            raise Unavailable("the HSM failed a moment ago")
+        try:
+            return work()
+        except PKCS11Error:
+            self._module.start_again()
+        try:
+            return work()
+        except PKCS11Error as error:
+            self._module.start_again()
+            self._resting_until = time.monotonic() + REST_AFTER_FAULT_S
+            raise Unavailable(f"the HSM token {self._settings.token}: {error!r}") from error
+
+    def _key(self, name: str, purpose: Purpose) -> Any:
+        wanted = name, _KEY_TYPES[purpose]
+        if self._epoch != self._module.epoch or wanted not in self._keys:
+            self._find_keys()
+            if wanted not in self._keys:
+                raise missing_key(name, purpose, f"the HSM token {self._settings.token}")
+        return self._keys[wanted]
+
+    def _find_keys(self) -> None:
+        session = self._module.session(self._settings)
+        found = {}
+        for key in list(session.get_objects({Attribute.CLASS: ObjectClass.SECRET_KEY})):
+            if not key.label.startswith(LABEL_PREFIX):
+                continue
+            if self._refuse_extractable and (key[Attribute.EXTRACTABLE] or not key[Attribute.SENSITIVE]):
+                raise SettingsError(
+                    f"Live mode refuses the key {key.label}, which can be extracted from the HSM. "
+                    "Use a token whose keys were made by `tillgate keys init`."
+                )
+            identity = key.label.removeprefix(LABEL_PREFIX), key.key_type
+            if identity in found:  # two processes could each pick a different one
+                raise SettingsError(f"The HSM has two keys labelled {key.label}. Remove the one that is not in use.")
+            found[identity] = key
+        self._keys, self._epoch = found, self._module.epoch

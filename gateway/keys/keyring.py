@@ -1,0 +1,64 @@
+"""Sealing with AES-256-GCM and signing with HMAC-SHA256, by label.
+
+A sealed value is the key's name, a colon, a random nonce, the ciphertext and its tag. It names its key's
+generation so that it stays readable when a newer one takes over.
+"""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+
+from gateway.core.settings import KeyFile, Keys, Mode, SettingsError
+from gateway.keys.file import FileHolder
+from gateway.keys.holder import NONCE_BYTES, TAG_BYTES, BrokenSeal, KeyHolder, Purpose
+from gateway.keys.hsm import HsmHolder
+
+GENERATION = 1  # of the keys that are made, and that seal and sign
+
+
+class Keyring:
+    """A missing key raises SettingsError, and an HSM that cannot be used raises Unavailable."""
+
+    def __init__(self, holder: KeyHolder) -> None:
+        self._holder = holder
+
+    def seal(self, label: str, plaintext: bytes, context: bytes) -> bytes:
+        """`context` says what the value is for. It is not stored, and unsealing needs the same."""
+        name, nonce = f"{label}.{GENERATION}", os.urandom(NONCE_BYTES)
+        return b"%b:%b%b" % (name.encode(), nonce, self._holder.encrypt(name, nonce, plaintext, context))
+
+    def unseal(self, label: str, sealed: bytes, context: bytes) -> bytes:
+        name, _, rest = sealed.partition(b":")
+        sealed_under, _, generation = name.rpartition(b".")
+        if sealed_under != label.encode() or not generation.isdigit() or len(rest) < NONCE_BYTES + TAG_BYTES:
+            raise BrokenSeal(f"the value was not sealed under {label}")
+        return self._holder.decrypt(name.decode(), rest[:NONCE_BYTES], rest[NONCE_BYTES:], context)
+
+    def mac(self, label: str, data: bytes) -> bytes:
+        return self._holder.sign(f"{label}.{GENERATION}", data)
+
+    def check(self, labels: Mapping[str, Purpose]) -> None:
+        """Uses each key once, for start-up and readiness."""
+        for label, purpose in labels.items():
+            if purpose == "seal":
+                self.seal(label, b"check", b"check")
+            else:
+                self.mac(label, b"check")
+
+
+def open_keyring(keys: Keys, mode: Mode) -> Keyring:
+    return Keyring(_holder(keys, mode))
+
+
+def create_keys(keys: Keys, mode: Mode, labels: Mapping[str, Purpose]) -> list[str]:
+    """Makes the keys that are missing and returns their labels. It never replaces one."""
+    made = _holder(keys, mode).create({f"{label}.{GENERATION}": purpose for label, purpose in labels.items()})
+    return [name.rpartition(".")[0] for name in made]
+
+
+def _holder(keys: Keys, mode: Mode) -> KeyHolder:
+    if not isinstance(keys, KeyFile):
+        return HsmHolder(keys, refuse_extractable=mode == "live")
+    if mode == "live":
+        raise SettingsError('Live mode refuses a key file. Keep the keys in an HSM, with type = "pkcs11".')
+    return FileHolder(Path(keys.path))
