@@ -9,8 +9,6 @@ from typing import Any
 import msgspec
 from aiohttp import web
 from aiohttp.http import HttpProcessingError
-from aiohttp.web import BaseRequest as Request
-from aiohttp.web import Response
 
 from gateway.core import logs
 from gateway.core.clock import Clock
@@ -20,8 +18,8 @@ from gateway.core.logs import log
 from gateway.core.settings import SettingsError, host_and_port
 from hotpath import FormError, decode_form
 
-__all__ = ["Handler", "Request", "Response", "api_key", "json_response", "listen", "read_body", "read_fields"]
-
+Request = web.BaseRequest
+Response = web.Response
 Handler = Callable[[Request], Awaitable[Response]]
 
 MAX_BODY_BYTES = 256 * 1024  # full metadata is 27 kB, and dispute evidence 150,000 characters
@@ -82,9 +80,13 @@ async def read_body(request: Request, max_bytes: int = MAX_BODY_BYTES) -> bytes:
 
 
 async def read_fields(request: Request) -> dict[str, Any]:
+    return decode_fields(request, await read_body(request))
+
+
+def decode_fields(request: Request, body: bytes) -> dict[str, Any]:
     """The query string and the form or JSON body, as one nested dict."""
     fields: dict[str, Any] = {}
-    if body := await read_body(request):
+    if body:
         media_type = request.headers.get("Content-Type", "").partition(";")[0].strip().lower()
         if "Content-Encoding" in request.headers:
             raise Refusal(None, "Send the body uncompressed.", status=415)

@@ -1,16 +1,21 @@
 """Object ids: a prefix, the business time of creation, the shard, and 64 random bits.
 
-Ids sort by age, so one index serves look-up, paging and `created` filters. They are not secrets.
+Ids sort by age, so one index serves look-up, paging and `created` filters. Whoever knows a payment
+method's id can offer it in a checkout, so the random bits come from the operating system.
 """
 
-from random import getrandbits
+from os import urandom
 
 from gateway.core.clock import Clock
 from hotpath import pack_id, unpack_id
 
 
 def new_id(prefix: str, clock: Clock, shard: int = 0) -> str:
-    return pack_id(prefix, clock.now_us(), shard, getrandbits(64))
+    return id_at(prefix, clock.now_us(), shard)
+
+
+def id_at(prefix: str, at_us: int, shard: int) -> str:
+    return pack_id(prefix, at_us, shard, int.from_bytes(urandom(8)))
 
 
 def first_id_at(prefix: str, at_s: int) -> str:

@@ -1,0 +1,184 @@
+"""One version of each object, as the shard stores it and the log carries it.
+
+These are a stored format: a field is only ever added, with a default. Amounts are ISO 4217 minor units, times are
+business time unless they say otherwise, and an object's time of creation is in its id.
+"""
+
+from enum import StrEnum
+from typing import Any, Literal
+
+from msgspec import Struct
+
+from adapters.link import CardFacts
+from adapters.vocabulary import DisputeNews, Outcome, Rail, Reason, Step, Usage
+
+
+class Stored(Struct, frozen=True, omit_defaults=True, gc=False):
+    pass
+
+
+class Status(StrEnum):
+    REQUIRES_PAYMENT_METHOD = "requires_payment_method"
+    REQUIRES_CONFIRMATION = "requires_confirmation"
+    PROCESSING = "processing"
+    REQUIRES_ACTION = "requires_action"
+    REQUIRES_CAPTURE = "requires_capture"
+    SUCCEEDED = "succeeded"
+    CANCELED = "canceled"
+
+
+class State(StrEnum):
+    """An operation's. The first three are open."""
+
+    SENDING = "sending"  # committed, and the request that made it is calling the provider
+    UNKNOWN = "unknown"
+    WAITING = "waiting"  # the provider has it, and will decide later
+    SUCCEEDED = "succeeded"
+    FAILED = "failed"
+
+
+OPEN_STATES = frozenset({State.SENDING, State.UNKNOWN, State.WAITING})
+
+
+class FeeTerms(Stored, frozen=True, array_like=True):
+    """The merchant's terms when an attempt was made. They govern its capture and refunds too."""
+
+    rate_bps: int
+    fixed: int
+    tax_bps: int
+    refund_returns_fee: bool
+    hold_days: int
+
+
+class Operation(Stored, frozen=True):
+    """One thing asked of a provider. An `authorize` operation is an attempt, and the others belong to one."""
+
+    id: str
+    kind: Step
+    state: State
+    amount: int
+    currency: str
+    provider: str
+    deadline_real_ms: int  # the CDE sends nothing after it
+    since_ms: int  # when it became, or will become, worth asking the provider about
+    request: str | None = None  # the API request that made it, and alone may send it
+    outcome: Outcome | None = None
+    reason: Reason | None = None
+    raw_code: str | None = None
+    provider_ref: str | None = None
+    doubted: bool = False  # it has been unknown
+    # An attempt's:
+    method: str | None = None
+    customer: str | None = None
+    card: CardFacts | None = None
+    billing_details: dict[str, Any] | None = None
+    usage: Usage = Usage.ONCE
+    unattended: bool = False  # nobody is there to take an action
+    terms: FeeTerms | None = None
+    prepared: str | None = None
+    network_ref: str | None = None
+    captured: int = 0
+    refunded: int = 0  # pending refunds count
+    disputed: bool = False
+    # A later operation's:
+    attempt: str | None = None
+    dispute: str | None = None
+    motive: str | None = None  # the reason given for a refund or a cancellation
+    metadata: dict[str, str] = {}
+
+
+class NextAction(Stored, frozen=True):
+    kind: Literal["redirect", "upi"]
+    url: str
+    page: str | None = None  # ours, showing a UPI link as a QR code
+
+
+class Failure(Stored, frozen=True):
+    attempt: str
+    reason: Reason
+    soft: bool = False
+
+
+class Intent(Stored, frozen=True):
+    """A payment intent or, with an id in `seti_` and no amount, a setup intent."""
+
+    id: str
+    merchant: str
+    seq: int
+    status: Status
+    amount: int
+    currency: str
+    capture_method: str = "automatic"
+    method_types: tuple[Rail, ...] | None = None  # None is every type that suits the currency
+    payment_method: str | None = None
+    customer: str | None = None
+    setup_future_usage: str | None = None
+    order_reference: str | None = None
+    return_url: str | None = None
+    description: str | None = None
+    metadata: dict[str, str] = {}
+    receipt_email: str | None = None
+    shipping: dict[str, Any] | None = None
+    statement_descriptor: str | None = None
+    statement_descriptor_suffix: str | None = None
+    attempt: str | None = None  # the latest
+    failure: Failure | None = None
+    failed_confirms: int = 0
+    action: NextAction | None = None
+    amount_received: int = 0
+    canceled_ms: int | None = None
+    cancellation_reason: str | None = None
+    pending_since_ms: int | None = None  # the earliest `since_ms` among its open operations
+    expires_ms: int | None = None  # of the action or the authorization
+    failed_expiries: int = 0
+    parked: tuple[DisputeNews, ...] = ()  # news that came before the money did
+
+    @property
+    def is_setup(self) -> bool:
+        return self.id.startswith("seti_")
+
+
+class Dispute(Stored, frozen=True):
+    id: str
+    attempt: str
+    provider_ref: str
+    status: Literal["needs_response", "under_review", "won", "lost"]
+    amount: int
+    reason: str
+    due_by_s: int | None = None
+    evidence: dict[str, str] = {}
+    submissions: int = 0
+    metadata: dict[str, str] = {}
+
+    def is_past_due(self, now_ms: int) -> bool:
+        return self.due_by_s is not None and now_ms > self.due_by_s * 1_000
+
+
+class Customer(Stored, frozen=True):
+    id: str
+    merchant: str
+    seq: int
+    email: str | None = None
+    name: str | None = None
+    phone: str | None = None
+    description: str | None = None
+    address: dict[str, Any] | None = None
+    shipping: dict[str, Any] | None = None
+    preferred_locales: tuple[str, ...] | None = None
+    default_payment_method: str | None = None
+    metadata: dict[str, str] = {}
+    deleted: bool = False
+
+
+class PaymentMethod(Stored, frozen=True):
+    id: str
+    merchant: str
+    seq: int
+    type: Rail
+    card: CardFacts | None = None
+    customer: str | None = None
+    detached: bool = False
+    network_ref: str | None = None  # of the payment that saved it
+    billing_details: dict[str, Any] | None = None
+    allow_redisplay: str = "unspecified"
+    metadata: dict[str, str] = {}

@@ -1,0 +1,146 @@
+"""The log's records. Each says what happened and why, and holds the new version of all that it changed.
+
+So a consumer needs no earlier record and no look-up, and an object's records alone rebuild its every version.
+"""
+
+from collections.abc import Callable, Iterable, Iterator
+from enum import StrEnum
+from typing import Literal, TypeVar
+
+import msgspec
+from msgspec import Struct
+
+from gateway.events.objects import Customer, Dispute, Intent, Operation, PaymentMethod, Stored
+
+
+class Source(StrEnum):
+    """Who said so."""
+
+    REQUEST = "request"  # the merchant, or the buyer's browser
+    RESPONSE = "response"  # the provider's reply to our call, or the lack of one
+    CALLBACK = "callback"
+    INQUIRY = "inquiry"
+    RECONCILIATION = "reconciliation"
+    EXPIRY = "expiry"
+
+
+class Signal(StrEnum):
+    """What happened to a payment. The lifecycle table says when each may."""
+
+    CREATED = "created"
+    DESCRIBED = "described"
+    REVISED = "revised"
+    METHOD_SET = "method_set"
+    METHOD_CLEARED = "method_cleared"
+    CANCELED = "canceled"
+    CONFIRMED = "confirmed"
+    PREPARED = "prepared"
+    FAILED_OVER = "failed_over"
+    ACCEPTED = "accepted"
+    UNKNOWN = "unknown"
+    ACTION_REQUIRED = "action_required"
+    AUTHORIZED = "authorized"
+    AUTHORIZED_DURING_VOID = "authorized_during_void"
+    PAID = "paid"
+    DECLINED = "declined"
+    UNPAID = "unpaid"
+    LAPSED = "lapsed"
+    CAPTURE_STARTED = "capture_started"
+    CAPTURED = "captured"
+    CAPTURE_FAILED = "capture_failed"
+    VOID_STARTED = "void_started"
+    VOIDED = "voided"
+    VOID_FAILED = "void_failed"
+    CALL_OFF_FAILED = "call_off_failed"
+    REFUND_STARTED = "refund_started"
+    REFUND_DESCRIBED = "refund_described"
+    REFUNDED = "refunded"
+    REFUND_FAILED = "refund_failed"
+    REFUND_REVERSED = "refund_reversed"
+    DISPUTE_OPENED = "dispute_opened"
+    DISPUTE_DESCRIBED = "dispute_described"
+    DISPUTE_ANSWER_STARTED = "dispute_answer_started"
+    DISPUTE_ANSWERED = "dispute_answered"
+    DISPUTE_ANSWER_FAILED = "dispute_answer_failed"
+    DISPUTE_WON = "dispute_won"
+    DISPUTE_LOST = "dispute_lost"
+    PARKED = "parked"
+    AGREED = "agreed"
+    IGNORED_TRANSITION = "ignored_transition"
+
+
+class Caused(Stored, frozen=True, kw_only=True, tag_field="type"):
+    source: Source
+    at_ms: int
+    request: str | None = None
+    idempotency_key: str | None = None
+    evidence: str | None = None  # the callback's hash, or the settlement line
+
+
+class PaymentRecord(Caused, frozen=True, tag="payment"):
+    signals: tuple[Signal, ...]
+    intent: Intent
+    operations: tuple[Operation, ...] = ()
+    disputes: tuple[Dispute, ...] = ()
+    note: str | None = None  # what was ignored, and why
+
+    @property
+    def subject(self) -> Intent:
+        return self.intent
+
+
+class CustomerRecord(Caused, frozen=True, tag="customer"):
+    change: Literal["created", "updated", "deleted"]
+    subject: Customer
+
+
+class MethodRecord(Caused, frozen=True, tag="payment_method"):
+    change: Literal["created", "updated", "attached", "detached"]
+    subject: PaymentMethod
+
+
+Record = PaymentRecord | CustomerRecord | MethodRecord
+decode_record: Callable[[bytes], Record] = msgspec.json.Decoder(Record).decode
+
+Part = TypeVar("Part", Operation, Dispute)
+
+
+class Payment(Struct, frozen=True, gc=False):
+    """An intent with all that belongs to it, oldest first. It changes as a whole, under the intent's `seq`."""
+
+    intent: Intent
+    operations: tuple[Operation, ...] = ()
+    disputes: tuple[Dispute, ...] = ()
+    signals: tuple[Signal, ...] = ()  # those not committed yet
+    note: str | None = None
+
+    def operation(self, operation_id: str | None) -> Operation:
+        for operation in self.operations:
+            if operation.id == operation_id:
+                return operation
+        raise KeyError(operation_id)
+
+    def dispute(self, dispute_id: str | None) -> Dispute:
+        return {dispute.id: dispute for dispute in self.disputes}[dispute_id or ""]
+
+
+def with_part(parts: tuple[Part, ...], new: Part) -> tuple[Part, ...]:
+    """`parts` with `new` in place of its earlier version, or else at the end."""
+    for place, part in enumerate(parts):
+        if part.id == new.id:
+            return (*parts[:place], new, *parts[place + 1 :])
+    return (*parts, new)
+
+
+def versions(records: Iterable[PaymentRecord]) -> Iterator[Payment]:
+    """Every version of a payment, from its records in `seq` order."""
+    operations: dict[str, Operation] = {}
+    disputes: dict[str, Dispute] = {}
+    for record in records:
+        operations |= {operation.id: operation for operation in record.operations}
+        disputes |= {dispute.id: dispute for dispute in record.disputes}
+        yield Payment(
+            record.intent,
+            tuple(operations[key] for key in sorted(operations)),
+            tuple(disputes[key] for key in sorted(disputes)),
+        )

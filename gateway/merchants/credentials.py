@@ -1,0 +1,67 @@
+"""API keys: their form, their scopes, and when one stops working. Only a key's hash is ever stored."""
+
+import hashlib
+import secrets
+import string
+from collections.abc import Iterable
+from typing import Literal
+
+from msgspec import Struct
+
+from gateway.core.errors import Refusal
+from gateway.core.settings import Mode
+
+Kind = Literal["secret", "publishable"]
+
+RESOURCES = ("payment_intents", "setup_intents", "charges", "refunds", "disputes", "customers", "payment_methods")
+KEY_CHARS = 40  # 238 random bits, which is why a fast hash is enough
+
+_MODE_WORDS: dict[Mode, str] = {"sandbox": "test", "live": "live"}
+
+
+class Credential(Struct, frozen=True):
+    id: str
+    merchant: str
+    kind: Kind
+    digest: str
+    last4: str
+    scopes: frozenset[str] | None = None  # None allows all that its kind can do
+    expires_ms: int | None = None
+    revoked: bool = False
+
+    def works_at(self, now_ms: int) -> bool:
+        return not self.revoked and (self.expires_ms is None or now_ms < self.expires_ms)
+
+    def require(self, resource: str, *, write: bool) -> None:
+        scopes = self.scopes
+        if scopes is None or f"{resource}:write" in scopes or (not write and f"{resource}:read" in scopes):
+            return
+        needed = f"{resource}:{'write' if write else 'read'}"
+        raise Refusal("permission_denied", f"This key does not have the {needed} scope.", status=403)
+
+
+def new_key(kind: Kind, mode: Mode) -> str:
+    body = "".join(secrets.choice(string.ascii_letters + string.digits) for _ in range(KEY_CHARS))
+    return f"{kind[0]}k_{_MODE_WORDS[mode]}_{body}"
+
+
+def digest_of(key: str) -> str:
+    return hashlib.sha256(key.encode()).hexdigest()
+
+
+def check_mode(key: str, mode: Mode) -> None:
+    for other, word in _MODE_WORDS.items():
+        if other != mode and key.startswith((f"sk_{word}_", f"pk_{word}_")):
+            raise Refusal(None, f"This is a {other} key, and this installation is in {mode} mode.", status=401)
+
+
+def parse_scopes(given: Iterable[str]) -> list[str]:
+    scopes = sorted({scope.strip().lower() for text in given for scope in text.split(",")})
+    for scope in scopes:
+        resource, _, access = scope.partition(":")
+        if resource not in RESOURCES or access not in ("read", "write"):
+            raise ValueError(
+                f"{scope!r} is not a scope. Give RESOURCE:read or RESOURCE:write, "
+                f"where RESOURCE is one of {', '.join(RESOURCES)}."
+            )
+    return scopes

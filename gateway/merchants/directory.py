@@ -1,0 +1,67 @@
+"""Each process's copy of the merchants and their keys, so that payments outlive an outage of the control store."""
+
+import msgspec
+
+from gateway.core.batcher import Batcher
+from gateway.core.clock import Clock
+from gateway.core.errors import Refusal
+from gateway.core.settings import Mode
+from gateway.merchants.credentials import Credential, check_mode, digest_of
+from gateway.merchants.merchant import Merchant
+from gateway.storage.database import Database
+
+REFRESH_S = 1.0  # a revoked key must stop working within five seconds
+PAGE_ROWS = 10_000
+
+_CHANGES = """
+(SELECT revision, true AS is_merchant, row_to_json(m) FROM merchants m WHERE revision > $1 ORDER BY 1 LIMIT $2)
+UNION ALL
+(SELECT revision, false, row_to_json(c) FROM credentials c WHERE revision > $1 ORDER BY 1 LIMIT $2)
+ORDER BY 1 LIMIT $2
+"""
+
+
+class Directory:
+    def __init__(self, control: Database, mode: Mode, clock: Clock) -> None:
+        self._control = control
+        self._mode: Mode = mode
+        self._clock = clock
+        self._merchants: dict[str, Merchant] = {}
+        self._credentials: dict[str, Credential] = {}
+        self._revision = 0
+        self._refreshes = Batcher(self._catch_up)  # a flood of unknown keys shares one query at a time
+
+    async def refresh(self) -> None:
+        await self._refreshes.submit(None)
+
+    async def authenticate(self, key: str) -> tuple[Merchant, Credential]:
+        digest = digest_of(key)
+        credential = self._credentials.get(digest)
+        if credential is None or credential.merchant not in self._merchants:
+            check_mode(key, self._mode)
+            await self.refresh()  # so that a new key works at once
+            credential = self._credentials.get(digest)
+        if credential is None:
+            raise Refusal(None, "Invalid API key. Check that it was copied whole.", status=401)
+        if not credential.works_at(self._clock.now_ms()):
+            raise Refusal("api_key_expired", "This API key has expired or was revoked.", status=401)
+        return self._merchants[credential.merchant], credential
+
+    async def merchant(self, merchant_id: str) -> Merchant:
+        if merchant_id not in self._merchants:
+            await self.refresh()
+        return self._merchants[merchant_id]
+
+    async def _catch_up(self, askers: list[None]) -> list[None]:
+        while True:
+            rows = await self._control.fetch(_CHANGES, self._revision, PAGE_ROWS)
+            for revision, is_merchant, body in rows:
+                if is_merchant:
+                    merchant = msgspec.json.decode(body, type=Merchant)
+                    self._merchants[merchant.id] = merchant
+                else:
+                    credential = msgspec.json.decode(body, type=Credential)
+                    self._credentials[credential.digest] = credential
+                self._revision = revision
+            if len(rows) < PAGE_ROWS:
+                return askers

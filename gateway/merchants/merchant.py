@@ -1,0 +1,37 @@
+"""A merchant and its terms."""
+
+from typing import Annotated, Literal
+
+from msgspec import Meta, Struct
+
+from gateway.events.objects import FeeTerms
+
+RiskTier = Literal["low", "standard", "high"]
+BasisPoints = Annotated[int, Meta(ge=0, le=10_000)]
+
+HOLD_DAYS_BY_TIER: dict[RiskTier, int] = {"low": 1, "standard": 2, "high": 14}
+
+
+class Terms(Struct, frozen=True):
+    fee_bps: BasisPoints = 200
+    fixed_fees: dict[str, Annotated[int, Meta(ge=0, le=10**9)]] = {}  # minor units, by currency
+    tax_bps: BasisPoints = 1_800  # on the fee
+    refund_returns_fee: bool = False
+    risk_tier: RiskTier = "standard"
+    hold_days: Annotated[int, Meta(ge=0, le=365)] | None = None  # None is the tier's
+    concurrency: Annotated[int, Meta(ge=1)] | None = None  # requests in flight per worker; None is the api's
+
+    @property
+    def effective_hold_days(self) -> int:
+        return HOLD_DAYS_BY_TIER[self.risk_tier] if self.hold_days is None else self.hold_days
+
+    def for_payment(self, currency: str) -> FeeTerms:
+        fixed = self.fixed_fees.get(currency, 0)
+        return FeeTerms(self.fee_bps, fixed, self.tax_bps, self.refund_returns_fee, self.effective_hold_days)
+
+
+class Merchant(Struct, frozen=True):
+    id: str
+    shard: int
+    name: str
+    terms: Terms

@@ -1,0 +1,156 @@
+"""Creates merchants, sets their terms, and issues, rotates and revokes their keys."""
+
+from collections.abc import Callable
+
+import msgspec
+from msgspec import Struct
+
+from gateway.core.errors import Refusal, no_such
+from gateway.core.ids import new_id
+from gateway.core.settings import Settings, required
+from gateway.merchants.credentials import Credential, Kind, digest_of, new_key
+from gateway.merchants.merchant import Merchant, Terms
+from gateway.storage.business_time import read_clock
+from gateway.storage.database import Database
+from gateway.storage.schema import Connection
+from hotpath import holds_card_number
+
+MAX_NAME_CHARS = 200
+
+_EMPTIEST_SHARD = """
+SELECT number FROM generate_series(0, $1 - 1) AS number
+ORDER BY (SELECT count(*) FROM merchants WHERE shard = number), number LIMIT 1
+"""
+
+
+class Onboarded(Struct, frozen=True):
+    id: str
+    secret_key: str
+    publishable_key: str
+
+
+class IssuedKey(Struct, frozen=True):
+    """The only time that a key can be seen."""
+
+    id: str
+    merchant: str
+    key: str
+
+
+async def create_merchant(control: Database, settings: Settings, name: str) -> Onboarded:
+    name = name.strip()
+    if not name.isprintable() or not 0 < len(name) <= MAX_NAME_CHARS or holds_card_number(name):
+        raise Refusal(None, f"A merchant's name is 1 to {MAX_NAME_CHARS} printable characters, with no card number.")
+    clock = await read_clock(control)
+    async with control.transaction() as connection:
+        await _take_turn(connection)
+        shard = await connection.fetchval(_EMPTIEST_SHARD, len(required(settings.shards, "shards")))
+        merchant = new_id("acct_", clock, shard)
+        await connection.execute("INSERT INTO merchants VALUES ($1, $2, $3, $4)", merchant, shard, name, Terms())
+        secret = await _issue(connection, settings, new_id("key_", clock), merchant, "secret", None)
+        publishable = await _issue(connection, settings, new_id("key_", clock), merchant, "publishable", None)
+    return Onboarded(merchant, secret.key, publishable.key)
+
+
+async def list_merchants(control: Database) -> list[Merchant]:
+    rows = await control.fetch("SELECT row_to_json(m) FROM merchants m ORDER BY id")
+    return [msgspec.json.decode(body, type=Merchant) for (body,) in rows]
+
+
+async def find_merchant(control: Database, merchant_id: str) -> Merchant:
+    async with control.connection() as connection:
+        return await _merchant(connection, merchant_id)
+
+
+async def change_terms(control: Database, merchant_id: str, change: Callable[[Terms], Terms]) -> Merchant:
+    """New terms govern attempts made from now on."""
+    async with control.transaction() as connection:
+        await _take_turn(connection)
+        terms = change((await _merchant(connection, merchant_id)).terms)
+        try:
+            msgspec.convert(msgspec.to_builtins(terms), Terms)
+        except msgspec.ValidationError as error:
+            raise Refusal(None, f"These terms are out of range: {error}.") from None
+        await connection.execute("UPDATE merchants SET terms = $2 WHERE id = $1", merchant_id, terms)
+        return await _merchant(connection, merchant_id)
+
+
+async def list_keys(control: Database, merchant_id: str) -> list[Credential]:
+    await find_merchant(control, merchant_id)
+    rows = await control.fetch("SELECT row_to_json(c) FROM credentials c WHERE merchant = $1 ORDER BY id", merchant_id)
+    return [msgspec.json.decode(body, type=Credential) for (body,) in rows]
+
+
+async def issue_key(
+    control: Database, settings: Settings, merchant_id: str, kind: Kind, scopes: list[str] | None
+) -> IssuedKey:
+    if kind == "publishable" and scopes is not None:
+        raise Refusal(None, "A publishable key can only confirm, so it takes no scopes.")
+    key_id = new_id("key_", await read_clock(control))
+    async with control.transaction() as connection:
+        await _merchant(connection, merchant_id)
+        return await _issue(connection, settings, key_id, merchant_id, kind, scopes)
+
+
+async def rotate_key(control: Database, settings: Settings, key_id: str, overlap_ms: int) -> IssuedKey:
+    """Issues a key like this one, which itself goes on working for the overlap."""
+    clock = await read_clock(control)
+    async with control.transaction() as connection:
+        await _take_turn(connection)
+        old = await _credential(connection, key_id)
+        if not old.works_at(clock.now_ms()):
+            raise Refusal(None, f"{old.id} no longer works, so there is nothing to rotate. Issue a new key.")
+        await connection.execute(
+            "UPDATE credentials SET expires_ms = least(expires_ms, $2) WHERE id = $1",
+            old.id,
+            clock.now_ms() + overlap_ms,
+        )
+        scopes = None if old.scopes is None else sorted(old.scopes)
+        return await _issue(connection, settings, new_id("key_", clock), old.merchant, old.kind, scopes)
+
+
+async def revoke_key(control: Database, key_id: str) -> Credential:
+    async with control.transaction() as connection:
+        await _take_turn(connection)
+        credential = await _credential(connection, key_id)
+        await connection.execute("UPDATE credentials SET revoked = true WHERE id = $1", credential.id)
+        return await _credential(connection, credential.id)
+
+
+async def _take_turn(connection: Connection) -> None:
+    await connection.execute("SELECT FROM directory_revision FOR UPDATE")
+
+
+async def _merchant(connection: Connection, merchant_id: str) -> Merchant:
+    body = await connection.fetchval("SELECT row_to_json(m) FROM merchants m WHERE id = $1", merchant_id)
+    if body is None:
+        raise no_such("merchant", merchant_id)
+    return msgspec.json.decode(body, type=Merchant)
+
+
+async def _credential(connection: Connection, id_or_key: str) -> Credential:
+    """A leaked key is usually found as the key itself, so that names it too."""
+    body = await connection.fetchval(
+        "SELECT row_to_json(c) FROM credentials c WHERE id = $1 OR digest = $2",
+        id_or_key if id_or_key.startswith("key_") else "",
+        digest_of(id_or_key),
+    )
+    if body is None:
+        raise no_such("key", id_or_key)
+    return msgspec.json.decode(body, type=Credential)
+
+
+async def _issue(
+    connection: Connection, settings: Settings, key_id: str, merchant: str, kind: Kind, scopes: list[str] | None
+) -> IssuedKey:
+    key = new_key(kind, settings.mode)
+    await connection.execute(
+        "INSERT INTO credentials VALUES ($1, $2, $3, $4, $5, $6)",
+        key_id,
+        merchant,
+        kind,
+        digest_of(key),
+        key[-4:],
+        scopes,
+    )
+    return IssuedKey(key_id, merchant, key)

@@ -1,0 +1,297 @@
+"""Renders stored objects in Stripe's shapes."""
+
+from adapters.link import CardFacts
+from adapters.vocabulary import Outcome, Rail, Reason
+from gateway.core.ids import created_ms
+from gateway.events.objects import Customer, Dispute, Intent, Operation, PaymentMethod, State, Status
+from gateway.wire import shapes
+from gateway.wire.amounts import show_amount
+from gateway.wire.declines import code_and_message, last_error
+from gateway.wire.params import EVIDENCE_FIELDS, Address, BillingDetails, Shipping
+from gateway.wire.shapes import Object
+
+_PROCESSING_MESSAGE = "The outcome is not known yet. Do not retry or take payment another way: it will be reported."
+_EVIDENCE_FILES = (
+    *("cancellation_policy", "customer_communication", "customer_signature", "duplicate_charge_documentation"),
+    *("receipt", "refund_policy", "service_documentation", "shipping_documentation", "uncategorized_file"),
+)
+_NO_CHECKS = {"address_line1_check": None, "address_postal_code_check": None, "cvc_check": None}
+
+
+def method_types(intent: Intent) -> tuple[Rail, ...]:
+    if intent.method_types is not None:
+        return intent.method_types
+    one_off = intent.capture_method != "manual" and intent.setup_future_usage is None
+    return ("card", "upi") if intent.currency == "inr" and one_off else ("card",)
+
+
+class Renderer:
+    def __init__(self, livemode: bool) -> None:
+        self._livemode = livemode
+
+    def intent(self, intent: Intent, client_secret: str | None) -> shapes.PaymentIntent | shapes.SetupIntent:
+        return self._setup(intent, client_secret) if intent.is_setup else self._payment(intent, client_secret)
+
+    def intent_for_browser(self, intent: Intent) -> Object:
+        kind = "setup_intent" if intent.is_setup else "payment_intent"
+        return {
+            "id": intent.id,
+            "object": kind,
+            "status": intent.status,
+            "next_action": _next_action(intent),
+            "last_setup_error" if intent.is_setup else "last_payment_error": last_error(intent.failure, kind),
+        }
+
+    def _payment(self, intent: Intent, client_secret: str | None) -> shapes.PaymentIntent:
+        amount = show_amount(intent.amount, intent.currency)
+        return shapes.PaymentIntent(
+            id=intent.id,
+            created=created_ms(intent.id) // 1_000,
+            livemode=self._livemode,
+            metadata=intent.metadata,
+            status=intent.status,
+            client_secret=client_secret,
+            customer=intent.customer,
+            description=intent.description,
+            payment_method=intent.payment_method,
+            payment_method_types=method_types(intent),
+            automatic_payment_methods=_automatic(intent),
+            next_action=_next_action(intent),
+            cancellation_reason=intent.cancellation_reason,
+            amount=amount,
+            amount_capturable=amount if intent.status is Status.REQUIRES_CAPTURE else 0,
+            amount_received=show_amount(intent.amount_received, intent.currency),
+            currency=intent.currency,
+            capture_method=intent.capture_method,
+            canceled_at=intent.canceled_ms and intent.canceled_ms // 1_000,
+            last_payment_error=last_error(intent.failure, "payment_intent"),
+            latest_charge=intent.attempt,
+            order_reference=intent.order_reference,
+            processing={"type": "card", "message": _PROCESSING_MESSAGE} if intent.status is Status.PROCESSING else None,
+            receipt_email=intent.receipt_email,
+            setup_future_usage=intent.setup_future_usage,
+            shipping=_shipping(intent.shipping),
+            statement_descriptor=intent.statement_descriptor,
+            statement_descriptor_suffix=intent.statement_descriptor_suffix,
+        )
+
+    def _setup(self, intent: Intent, client_secret: str | None) -> shapes.SetupIntent:
+        return shapes.SetupIntent(
+            id=intent.id,
+            created=created_ms(intent.id) // 1_000,
+            livemode=self._livemode,
+            metadata=intent.metadata,
+            status=intent.status,
+            client_secret=client_secret,
+            customer=intent.customer,
+            description=intent.description,
+            payment_method=intent.payment_method,
+            payment_method_types=method_types(intent),
+            automatic_payment_methods=_automatic(intent),
+            next_action=_next_action(intent),
+            cancellation_reason=intent.cancellation_reason,
+            last_setup_error=last_error(intent.failure, "setup_intent"),
+            latest_attempt=intent.attempt,
+            usage=intent.setup_future_usage,
+        )
+
+    def charge(self, intent: Intent, attempt: Operation) -> shapes.Charge:
+        code, message = code_and_message(attempt.reason) if attempt.state is State.FAILED else (None, None)
+        return shapes.Charge(
+            id=attempt.id,
+            created=created_ms(attempt.id) // 1_000,
+            livemode=self._livemode,
+            metadata=intent.metadata,
+            status=_public_state(attempt),
+            amount=show_amount(attempt.amount, attempt.currency),
+            amount_captured=show_amount(attempt.captured, attempt.currency),
+            amount_refunded=show_amount(attempt.refunded, attempt.currency),
+            currency=attempt.currency,
+            paid=attempt.state is State.SUCCEEDED,
+            captured=attempt.captured > 0,
+            refunded=0 < attempt.captured == attempt.refunded,
+            disputed=attempt.disputed,
+            billing_details=_billing_details(attempt.billing_details),
+            customer=attempt.customer,
+            description=intent.description,
+            failure_code=code,
+            failure_message=message,
+            outcome=_outcome(attempt),
+            payment_intent=intent.id,
+            payment_method=attempt.method,
+            payment_method_details=_method_details(attempt),
+            receipt_email=intent.receipt_email,
+            shipping=_shipping(intent.shipping),
+            statement_descriptor=intent.statement_descriptor,
+            statement_descriptor_suffix=intent.statement_descriptor_suffix,
+        )
+
+    def refund(self, intent: Intent, attempt: Operation, refund: Operation) -> shapes.Refund:
+        failure_reason = "unknown" if refund.reason in (Reason.NOT_SENT, None) else "declined"
+        return shapes.Refund(
+            id=refund.id,
+            created=created_ms(refund.id) // 1_000,
+            livemode=self._livemode,
+            metadata=refund.metadata,
+            status=_public_state(refund),
+            amount=show_amount(refund.amount, intent.currency),
+            currency=intent.currency,
+            charge=attempt.id,
+            payment_intent=intent.id,
+            customer=attempt.customer,
+            payment_method=attempt.method,
+            reason=refund.motive,
+            failure_reason=failure_reason if refund.state is State.FAILED else None,
+            destination_details={"type": "card", "card": {"type": "refund"}} if attempt.card else {"type": "upi"},
+        )
+
+    def dispute(self, intent: Intent, attempt: Operation, dispute: Dispute, now_ms: int) -> shapes.Dispute:
+        brand = attempt.card and attempt.card.brand
+        card = {"brand": brand, "network": brand, "case_type": "chargeback", "network_reason_code": None}
+        return shapes.Dispute(
+            id=dispute.id,
+            created=created_ms(dispute.id) // 1_000,
+            livemode=self._livemode,
+            metadata=dispute.metadata,
+            status=dispute.status,
+            amount=show_amount(dispute.amount, intent.currency),
+            currency=intent.currency,
+            charge=attempt.id,
+            payment_intent=intent.id,
+            reason=dispute.reason,
+            evidence=dict.fromkeys(EVIDENCE_FIELDS + _EVIDENCE_FILES) | dispute.evidence | {"enhanced_evidence": {}},
+            evidence_details={
+                "due_by": dispute.due_by_s,
+                "has_evidence": bool(dispute.evidence),
+                "past_due": dispute.status == "needs_response" and dispute.is_past_due(now_ms),
+                "submission_count": dispute.submissions,
+                "enhanced_eligibility": {},
+            },
+            is_charge_refundable=dispute.status == "won" and attempt.refunded < attempt.captured,
+            payment_method_details={"type": "card", "card": card} if attempt.card else {"type": "upi"},
+        )
+
+    def customer(self, customer: Customer) -> shapes.Customer | shapes.DeletedCustomer:
+        if customer.deleted:
+            return shapes.DeletedCustomer(customer.id)
+        return shapes.Customer(
+            id=customer.id,
+            created=created_ms(customer.id) // 1_000,
+            livemode=self._livemode,
+            metadata=customer.metadata,
+            email=customer.email,
+            name=customer.name,
+            phone=customer.phone,
+            description=customer.description,
+            address=customer.address and _address(customer.address),
+            shipping=_shipping(customer.shipping),
+            preferred_locales=customer.preferred_locales or (),
+            invoice_settings=dict.fromkeys(("custom_fields", "footer", "rendering_options"))
+            | {"default_payment_method": customer.default_payment_method},
+        )
+
+    def payment_method(self, method: PaymentMethod) -> shapes.PaymentMethod:
+        card = None
+        if method.card is not None:
+            card = _card(method.card) | {
+                "display_brand": method.card.brand,
+                "generated_from": None,
+                "networks": {"available": [method.card.brand], "preferred": None},
+                "three_d_secure_usage": {"supported": True},
+            }
+        return shapes.PaymentMethod(
+            id=method.id,
+            created=created_ms(method.id) // 1_000,
+            livemode=self._livemode,
+            metadata=method.metadata,
+            type=method.type,
+            card=card,
+            upi={"vpa": None} if method.type == "upi" else None,
+            customer=method.customer,
+            billing_details=_billing_details(method.billing_details),
+            allow_redisplay=method.allow_redisplay,
+        )
+
+
+def _automatic(intent: Intent) -> Object | None:
+    return {"enabled": True, "allow_redirects": "always"} if intent.method_types is None else None
+
+
+def _next_action(intent: Intent) -> Object | None:
+    action = intent.action
+    if action is None or intent.status is not Status.REQUIRES_ACTION:
+        return None
+    if action.kind == "redirect":
+        return {"type": "redirect_to_url", "redirect_to_url": {"url": action.url, "return_url": intent.return_url}}
+    qr_code = {
+        "data": action.url,
+        "expires_at": intent.expires_ms and intent.expires_ms // 1_000,
+        "image_url_png": f"{action.page}/qr.png",
+        "image_url_svg": f"{action.page}/qr.svg",
+    }
+    kind = "upi_handle_redirect_or_display_qr_code"
+    return {"type": kind, kind: {"hosted_instructions_url": action.page, "link": action.url, "qr_code": qr_code}}
+
+
+def _public_state(operation: Operation) -> shapes.Progress:
+    if operation.state is State.SUCCEEDED:
+        return "succeeded"
+    return "failed" if operation.state is State.FAILED else "pending"
+
+
+def _outcome(attempt: Operation) -> Object | None:
+    if attempt.state is State.SUCCEEDED:
+        kind, network_status, message = "authorized", "approved_by_network", "Payment complete."
+    elif attempt.state is not State.FAILED:
+        return None
+    elif attempt.reason is Reason.NOT_SENT:
+        kind, network_status, message = "invalid", "not_sent_to_network", "The payment was never sent."
+    else:
+        kind, network_status, message = "issuer_declined", "declined_by_network", "The payment was declined."
+    return {
+        "type": kind,
+        "network_status": network_status,
+        "reason": attempt.reason,
+        "seller_message": message,
+        "advice_code": "try_again_later" if attempt.outcome is Outcome.SOFT_DECLINE else None,
+        "network_advice_code": None,
+        "network_decline_code": attempt.raw_code if kind == "issuer_declined" else None,
+    }
+
+
+def _card(card: CardFacts) -> Object:
+    return {
+        "brand": card.brand,
+        "last4": card.last4,
+        "exp_month": card.exp_month,
+        "exp_year": card.exp_year,
+        "fingerprint": card.fingerprint,
+        "funding": "unknown",
+        "checks": _NO_CHECKS,
+        "country": None,
+        "regulated_status": None,
+        "wallet": None,
+    }
+
+
+def _method_details(attempt: Operation) -> Object:
+    if attempt.card is None:
+        return {"type": "upi", "upi": {"vpa": None}}
+    unused = ("amount_authorized", "authorization_code", "installments", "mandate", "three_d_secure")
+    network = {"network": attempt.card.brand, "network_transaction_id": attempt.network_ref}
+    return {"type": "card", "card": _card(attempt.card) | dict.fromkeys(unused) | network}
+
+
+def _address(address: Object | None) -> Object:
+    return dict.fromkeys(Address.__struct_fields__) | (address or {})
+
+
+def _shipping(shipping: Object | None) -> Object | None:
+    if shipping is None:
+        return None
+    return dict.fromkeys(Shipping.__struct_fields__) | shipping | {"address": _address(shipping["address"])}
+
+
+def _billing_details(details: Object | None) -> Object:
+    details = details or {}
+    return dict.fromkeys(BillingDetails.__struct_fields__) | details | {"address": _address(details.get("address"))}

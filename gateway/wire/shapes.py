@@ -1,0 +1,190 @@
+"""The objects as Stripe's SDKs expect them. The Python SDK raises on a missing field, so unused ones are null."""
+
+from typing import Any, Literal
+
+from msgspec import Struct
+
+from gateway.events.objects import Status
+
+Object = dict[str, Any]
+Progress = Literal["pending", "succeeded", "failed"]
+
+
+class Shape(Struct, kw_only=True, tag_field="object", gc=False):
+    id: str
+    created: int
+    livemode: bool
+    metadata: dict[str, str]
+
+
+class IntentShape(Shape, kw_only=True):
+    status: Status
+    client_secret: str | None
+    customer: str | None
+    description: str | None
+    payment_method: str | None
+    payment_method_types: tuple[str, ...]
+    automatic_payment_methods: Object | None
+    next_action: Object | None
+    cancellation_reason: str | None
+    payment_method_options: Object = {}
+    allowed_payment_method_types: None = None
+    application: None = None
+    customer_account: None = None
+    excluded_payment_method_types: None = None
+    managed_payments: None = None
+    on_behalf_of: None = None
+    payment_method_configuration_details: None = None
+
+
+class PaymentIntent(IntentShape, kw_only=True, tag="payment_intent"):
+    amount: int
+    amount_capturable: int
+    amount_received: int
+    currency: str
+    capture_method: str
+    canceled_at: int | None
+    last_payment_error: Object | None
+    latest_charge: str | None
+    order_reference: str | None
+    processing: Object | None
+    receipt_email: str | None
+    setup_future_usage: str | None
+    shipping: Object | None
+    statement_descriptor: str | None
+    statement_descriptor_suffix: str | None
+    confirmation_method: Literal["automatic"] = "automatic"
+    amount_details: Object = {}
+    application_fee_amount: None = None
+    payment_record: None = None
+    review: None = None
+    source: None = None
+    transfer_data: None = None
+    transfer_group: None = None
+
+
+class SetupIntent(IntentShape, kw_only=True, tag="setup_intent"):
+    last_setup_error: Object | None
+    latest_attempt: str | None
+    usage: str | None
+    flow_directions: None = None
+    mandate: None = None
+    single_use_mandate: None = None
+
+
+class Charge(Shape, kw_only=True, tag="charge"):
+    status: Progress
+    amount: int
+    amount_captured: int
+    amount_refunded: int
+    currency: str
+    paid: bool
+    captured: bool
+    refunded: bool
+    disputed: bool
+    billing_details: Object
+    customer: str | None
+    description: str | None
+    failure_code: str | None
+    failure_message: str | None
+    outcome: Object | None
+    payment_intent: str
+    payment_method: str | None
+    payment_method_details: Object
+    receipt_email: str | None
+    shipping: Object | None
+    statement_descriptor: str | None
+    statement_descriptor_suffix: str | None
+    balance_transaction: str | None = None
+    refunds: Object | None = None  # only when expanded
+    fraud_details: Object = {}
+    application: None = None
+    application_fee: None = None
+    application_fee_amount: None = None
+    calculated_statement_descriptor: None = None
+    failure_balance_transaction: None = None
+    on_behalf_of: None = None
+    receipt_number: None = None
+    receipt_url: None = None
+    review: None = None
+    source: None = None
+    source_transfer: None = None
+    transfer_data: None = None
+    transfer_group: None = None
+
+
+class Refund(Shape, kw_only=True, tag="refund"):
+    status: Progress
+    amount: int
+    currency: str
+    charge: str | None
+    payment_intent: str
+    customer: str | None
+    payment_method: str | None
+    reason: str | None
+    failure_reason: str | None
+    destination_details: Object
+    balance_transaction: str | None = None
+    application: None = None
+    customer_account: None = None
+    receipt_number: None = None
+    source_transfer_reversal: None = None
+    transfer_reversal: None = None
+
+
+class Dispute(Shape, kw_only=True, tag="dispute"):
+    status: Literal["needs_response", "under_review", "won", "lost"]
+    amount: int
+    currency: str
+    charge: str
+    payment_intent: str
+    reason: str
+    evidence: Object
+    evidence_details: Object
+    is_charge_refundable: bool
+    payment_method_details: Object
+    balance_transactions: tuple[Object, ...] = ()
+    enhanced_eligibility_types: tuple[str, ...] = ()
+    intended_submission_method: None = None
+
+
+class Customer(Shape, kw_only=True, tag="customer"):
+    email: str | None
+    name: str | None
+    phone: str | None
+    description: str | None
+    address: Object | None
+    shipping: Object | None
+    preferred_locales: tuple[str, ...]
+    invoice_settings: Object
+    balance: int = 0
+    delinquent: bool = False
+    tax_exempt: Literal["none"] = "none"
+    next_invoice_sequence: int = 1
+    currency: None = None
+    customer_account: None = None
+    default_source: None = None
+    discount: None = None
+    invoice_prefix: None = None
+    test_clock: None = None
+
+
+class DeletedCustomer(Struct, tag_field="object", tag="customer"):
+    id: str
+    deleted: Literal[True] = True
+
+
+class PaymentMethod(Shape, kw_only=True, tag="payment_method"):
+    type: Literal["card", "upi"]
+    card: Object | None
+    upi: Object | None
+    customer: str | None
+    billing_details: Object
+    allow_redisplay: str
+    customer_account: None = None
+
+
+class List(Struct, tag_field="object", tag="list"):
+    data: list[Any]
+    has_more: bool
+    url: str
