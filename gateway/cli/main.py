@@ -1,0 +1,22 @@
+"""The table of commands, and the program's entry point."""
+
+import sys
+from importlib import import_module
+
+from gateway.cli.shell import group
+
+# Each module has an `app`, made by shell.group(), that holds the first words listed beside it.
+COMMANDS = {
+    "gateway.cli.dev": ("dev",),
+    "gateway.cli.serve": ("serve",),
+    "gateway.cli.setup": ("init", "migrate", "keys", "config", "providers"),
+}
+
+
+def main() -> None:
+    app = group("Tillgate, a self-hosted payment gateway. Start with `tillgate dev`.")
+    # Importing only the module that is asked for keeps every command's start short.
+    asked = [module for module, words in COMMANDS.items() if set(words) & set(sys.argv[1:])]
+    for module in asked or COMMANDS:
+        app.add_typer(import_module(module).app)
+    app(prog_name="tillgate")

@@ -1,0 +1,101 @@
+"""What every command shares: finding the settings, printing, async bodies and exit statuses."""
+
+import asyncio
+import functools
+import inspect
+import os
+import sys
+from collections.abc import Callable
+from contextvars import ContextVar
+from pathlib import Path
+from typing import Annotated, Any, NoReturn, TypeVar
+
+import msgspec
+import typer
+from rich.console import Console
+
+from gateway.core.errors import Refusal, Unavailable
+from gateway.core.logs import scrub
+from gateway.core.settings import SettingsError, load_settings
+
+CONFIG_VARIABLE = "TILLGATE_CONFIG"
+DEFAULT_CONFIG = Path(".tillgate/tillgate.toml")
+REFUSED = 1
+UNUSABLE = 2
+
+AsJson = Annotated[bool, typer.Option("--json", help="Print JSON alone on standard output.")]
+Body = TypeVar("Body", bound=Callable[..., Any])
+
+# Users' text is printed as it is: no markup, emoji codes or line breaks are read into it.
+console = Console(markup=False, emoji=False, highlight=False, soft_wrap=True)
+config_option: ContextVar[Path | None] = ContextVar("config_option", default=None)
+
+_CONFIG_HELP = f"The settings file. Otherwise ${CONFIG_VARIABLE}, or {DEFAULT_CONFIG}."
+_Config = Annotated[Path | None, typer.Option("--config", metavar="FILE", help=_CONFIG_HELP)]
+
+
+def _note_config(config: _Config = None) -> None:
+    if config is not None:
+        config_option.set(config)
+
+
+def config_path() -> Path:
+    return config_option.get() or Path(os.environ.get(CONFIG_VARIABLE) or DEFAULT_CONFIG)
+
+
+def group(summary: str | None = None, *, under: typer.Typer | None = None, name: str | None = None) -> typer.Typer:
+    """`group()` is a module's `app`. `group("Summary.", under=app, name="keys")` is a word with commands below it."""
+    app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
+    if summary is not None:
+        app.callback(help=summary)(_note_config)
+    if under is not None:
+        under.add_typer(app, name=name)
+    return app
+
+
+def command(app: typer.Typer, name: str) -> Callable[[Body], Body]:
+    """Registers a function, async or not. If it has a parameter called `settings`, it is given the loaded file."""
+
+    def register(body: Body) -> Body:
+        parameters = dict(inspect.signature(body).parameters)
+        takes_settings = parameters.pop("settings", None) is not None
+        option = inspect.Parameter("config", inspect.Parameter.KEYWORD_ONLY, default=None, annotation=_Config)
+
+        @functools.wraps(body, assigned=("__module__", "__name__", "__doc__"))
+        def invoke(config: Path | None = None, **arguments: Any) -> None:
+            _note_config(config)
+            try:
+                if takes_settings:
+                    arguments["settings"] = load_settings(config_path())
+                if inspect.iscoroutine(result := body(**arguments)):
+                    asyncio.run(result)
+            except (Refusal, Unavailable) as error:
+                # A database that is another store's, or behind, surfaces when a connection is first made.
+                fail(str(error), UNUSABLE if isinstance(error.__cause__, SettingsError) else REFUSED)
+            except SettingsError as error:
+                fail(str(error), UNUSABLE)
+            except OSError as error:
+                if error.filename is None:
+                    raise
+                fail(f"Cannot use {error.filename}: {error.strerror}.", UNUSABLE)
+
+        shown = [*parameters.values(), option]
+        invoke.__dict__["__signature__"] = inspect.Signature(shown)
+        invoke.__annotations__ = {parameter.name: parameter.annotation for parameter in shown}
+        app.command(name)(invoke)
+        return body
+
+    return register
+
+
+def report(value: object, as_json: bool, text: object) -> None:
+    """Prints `value` as JSON if that was asked for, or else `text`: a string or anything that rich can draw."""
+    if as_json:
+        sys.stdout.buffer.write(msgspec.json.encode(value) + b"\n")
+    else:
+        console.print(text)
+
+
+def fail(message: str, status: int = REFUSED) -> NoReturn:
+    print(f"tillgate: {scrub(message)}", file=sys.stderr)
+    raise typer.Exit(status)

@@ -1,0 +1,1 @@
+"""The embedded stack: the servers, settings and processes of `tillgate dev`."""

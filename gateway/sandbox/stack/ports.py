@@ -1,0 +1,48 @@
+"""Which port each listener of a stack has, and how to find a free block of them."""
+
+import contextlib
+import random
+import socket
+from collections.abc import Iterator
+
+from gateway.core.errors import Refusal
+
+HOST = "127.0.0.1"
+DEFAULT_PORT = 8700
+BLOCK_PORTS = 100
+
+# Counted from the stack's first port. Each further shard's cluster follows "postgres".
+OFFSETS = {
+    "api": 0,
+    "cde": 1,
+    "sandbox": 2,
+    "api.internal": 10,
+    "cde.link": 11,
+    "api.ops": 20,
+    "cde.ops": 21,
+    "sandbox.ops": 22,
+    "resolver.ops": 23,
+    "scheduler.ops": 24,
+    "redis": 40,
+    "cde_redis": 41,
+    "postgres": 50,
+}
+
+# Below the ports that systems hand to outgoing connections, one of which could take a port during a restart.
+_BLOCKS = range(10_000, 32_000, BLOCK_PORTS)
+
+
+@contextlib.contextmanager
+def free_block() -> Iterator[int]:
+    """The first port of a free block. Listening on its last port keeps other stacks from choosing it."""
+    for first in random.SystemRandom().sample(_BLOCKS, len(_BLOCKS)):
+        with contextlib.ExitStack() as held:
+            try:
+                held.enter_context(socket.create_server((HOST, first + BLOCK_PORTS - 1)))
+                for port in range(first, first + BLOCK_PORTS - 1):
+                    socket.create_server((HOST, port)).close()
+            except OSError:
+                continue
+            yield first
+            return
+    raise Refusal(None, f"No {BLOCK_PORTS} ports in a row are free between {_BLOCKS.start} and {_BLOCKS.stop}.")

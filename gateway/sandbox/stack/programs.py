@@ -1,0 +1,54 @@
+"""Installs PostgreSQL and Redis from conda-forge into the user's cache, once."""
+
+import asyncio
+import fcntl
+import os
+import shutil
+import sys
+from pathlib import Path
+
+from gateway.core.errors import Unavailable
+from gateway.core.settings import SettingsError
+
+PACKAGES = ("postgresql 18.*", "redis-server >=8,<9")
+PREFIX_NAME = "postgresql-18-redis-8"  # other major versions would be installed beside these
+
+
+def server_programs(named: str | None = None) -> Path:
+    """The folder that holds initdb, postgres and redis-server: the one named, or else our own."""
+    if named is not None:
+        return Path(named).expanduser().absolute()
+    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache").absolute() / "tillgate"
+    prefix = cache / PREFIX_NAME
+    # The programs have their folder's path written into them, so they cannot be moved in when complete.
+    complete = prefix / "complete"
+    if not complete.exists():
+        cache.mkdir(parents=True, exist_ok=True)
+        with (cache / "install.lock").open("w") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            if not complete.exists():
+                print(f"Installing PostgreSQL and Redis into {prefix}. This happens once.", file=sys.stderr)
+                shutil.rmtree(prefix, ignore_errors=True)
+                asyncio.run(_install(prefix))
+                complete.touch()
+    return prefix / "bin"
+
+
+def program_path(programs: Path, name: str) -> str:
+    if shutil.which(name, path=programs) is None:
+        raise SettingsError(f"{programs} has no {name}. Correct `programs` in [dev], or leave it out.")
+    return str(programs / name)
+
+
+async def _install(prefix: Path) -> None:
+    import rattler  # a large library that only the first start needs
+    from rattler import exceptions
+
+    try:
+        records = await rattler.solve(["conda-forge"], PACKAGES, virtual_packages=rattler.VirtualPackage.detect())
+        await rattler.install(records, prefix, show_progress=True)
+    except (exceptions.GatewayError, exceptions.SolverError, exceptions.InstallerError) as error:
+        raise Unavailable(
+            f"Cannot install PostgreSQL and Redis from conda-forge: {error}. "
+            "Try again, or name existing servers or programs in the [dev] section of the settings."
+        ) from None

@@ -1,0 +1,154 @@
+"""Creates each store's roles and database. What exists already is checked, and never altered to fit."""
+
+import base64
+import contextlib
+import hashlib
+import hmac
+import secrets
+import unicodedata
+from collections.abc import Iterator, Sequence
+from urllib.parse import unquote, urlsplit
+
+import asyncpg
+from msgspec import Struct
+
+from gateway.core.errors import Refusal, Unavailable
+from gateway.core.settings import SettingsError, Store
+from gateway.storage.schema import Connection, Schema, migrate, quote_identifier
+
+CONNECT_TIMEOUT_S = 5
+MAX_NAME_BYTES = 63  # PostgreSQL silently cuts a longer one
+SCRAM_ITERATIONS = 4_096  # PostgreSQL's own default
+
+_PROVISION_LOCK = 7_411_003
+
+Stores = Sequence[tuple[Store, Schema]]
+
+
+class Login(Struct, frozen=True):
+    server: str
+    database: str
+    role: str
+    password: str | None
+
+    def __repr__(self) -> str:
+        return f"<{self.role} at {self.server}/{self.database}>"
+
+
+def read_login(url: str, place: str) -> Login:
+    try:
+        parts = urlsplit(url)
+        server = f"{parts.hostname or ''}:{parts.port or 5432}"
+    except ValueError:
+        raise SettingsError(f"{place} is not a valid address. Percent-encode any / ? # or [ in its password.") from None
+    password = unquote(parts.password) if parts.password else None
+    return Login(server, unquote(parts.path[1:]), unquote(parts.username or ""), password)
+
+
+def store_problems(stores: Stores) -> list[str]:
+    """What would stop the stores from being kept apart, found without connecting to any."""
+    problems = []
+    claimed: dict[tuple[str, str, str], str] = {}
+    for store, schema in stores:
+        for key, url in (("url", store.url), ("owner_url", store.owner_url)):
+            if url is None:
+                continue
+            place = f"The {key} of {schema.store}"
+            try:
+                login = read_login(url, place)
+            except SettingsError as error:
+                problems.append(str(error))
+                continue
+            for kind, name in (("role", login.role), ("database", login.database)):
+                if not 0 < len(name.encode()) <= MAX_NAME_BYTES:
+                    problems.append(f"{place} must name a {kind}, in at most {MAX_NAME_BYTES} bytes.")
+                    continue
+                user = f"the {key} of {schema.store}" if kind == "role" else schema.store
+                if (first := claimed.setdefault((login.server, kind, name), user)) != user:
+                    problems.append(f"{place} names the same {kind} as {first}. Give each its own.")
+    return list(dict.fromkeys(problems))
+
+
+async def initialise(stores: Stores, admin_urls: Sequence[str]) -> dict[str, list[str]]:
+    """Provisions and migrates each store, and returns the migrations applied to each."""
+    if problems := store_problems(stores):
+        raise SettingsError(" ".join(problems))
+    admins = {read_login(url, "An admin URL").server: url for url in admin_urls}
+    logins = [(schema.store, *_logins(store, schema)) for store, schema in stores]
+    servers = {owner.server for _, owner, _ in logins}
+    if len(admins) == len(servers) == 1:  # the administrator may come another way, such as a Unix socket
+        admins = dict(zip(servers, admins.values(), strict=True))
+    if lacking := servers - admins.keys():
+        raise SettingsError(f"Give an admin URL for the PostgreSQL server at {' and at '.join(sorted(lacking))}.")
+    for name, owner, runtime in logins:
+        with _translated(f"Cannot set up {name} at {owner.server}"):
+            admin = await asyncpg.connect(admins[owner.server], timeout=CONNECT_TIMEOUT_S)
+            try:
+                await _provision(admin, owner, runtime)
+            finally:
+                await admin.close()
+    return await migrate_all(stores)
+
+
+async def migrate_all(stores: Stores) -> dict[str, list[str]]:
+    if problems := store_problems(stores):
+        raise SettingsError(" ".join(problems))
+    applied = {}
+    for store, schema in stores:
+        with _translated(f"Cannot migrate {schema.store}"):
+            applied[schema.store] = await migrate(store, schema)
+    return applied
+
+
+@contextlib.contextmanager
+def _translated(failure: str) -> Iterator[None]:
+    try:
+        yield
+    except asyncpg.ClientConfigurationError as error:
+        raise SettingsError(f"{failure}: {error}") from None
+    except (OSError, asyncpg.PostgresError) as error:
+        raise Unavailable(f"{failure}: {str(error) or 'no answer in time'}") from None
+
+
+def _logins(store: Store, schema: Schema) -> tuple[Login, Login]:
+    if store.owner_url is None:
+        raise SettingsError(f"The {schema.store} store has no owner_url, which setting it up needs.")
+    owner, runtime = read_login(store.owner_url, "owner_url"), read_login(store.url, "url")
+    if owner.database != runtime.database:
+        raise SettingsError(f"The url and owner_url of {schema.store} name different databases.")
+    return owner, runtime
+
+
+async def _provision(admin: Connection, owner: Login, runtime: Login) -> None:
+    await admin.execute("SELECT pg_advisory_lock($1)", _PROVISION_LOCK)
+    database, owner_role = quote_identifier(owner.database), quote_identifier(owner.role)
+    present_owner = await admin.fetchval(
+        "SELECT pg_get_userbyid(datdba) FROM pg_database WHERE datname = $1", owner.database
+    )
+    if present_owner not in (None, owner.role):
+        raise Refusal(None, f"The database {owner.database} exists and belongs to {present_owner}. Name another.")
+    for login in (runtime, owner):
+        is_superuser = await admin.fetchval("SELECT rolsuper FROM pg_roles WHERE rolname = $1", login.role)
+        if is_superuser is None:
+            password = f"'{_scram_verifier(login.password)}'" if login.password else "NULL"
+            await admin.execute(f"CREATE ROLE {quote_identifier(login.role)} LOGIN PASSWORD {password}")
+        elif is_superuser and login is runtime:
+            raise Refusal(None, f"{login.role} is a superuser, so processes must not connect as it. Name another.")
+    if not await admin.fetchval("SELECT pg_has_role($1, 'USAGE')", owner.role):
+        await admin.execute(f"GRANT {owner_role} TO CURRENT_USER")  # a hosted server's admin is no superuser
+    if present_owner is None:
+        await admin.execute(f"CREATE DATABASE {database} OWNER {owner_role} TEMPLATE template0 ENCODING 'UTF8'")
+    await admin.execute(
+        f"REVOKE ALL ON DATABASE {database} FROM PUBLIC;"
+        f"GRANT CONNECT ON DATABASE {database} TO {quote_identifier(runtime.role)}"
+    )
+
+
+def _scram_verifier(password: str) -> str:
+    """Hashed here (RFC 5802), so that the password itself cannot reach the server's statement log."""
+    salt = secrets.token_bytes(16)
+    salted = hashlib.pbkdf2_hmac("sha256", unicodedata.normalize("NFKC", password).encode(), salt, SCRAM_ITERATIONS)
+    stored_key = hashlib.sha256(hmac.digest(salted, b"Client Key", "sha256")).digest()
+    server_key = hmac.digest(salted, b"Server Key", "sha256")
+    encoded = [base64.b64encode(part).decode() for part in (salt, stored_key, server_key)]
+    return f"SCRAM-SHA-256${SCRAM_ITERATIONS}:{encoded[0]}${encoded[1]}:{encoded[2]}"

@@ -1,0 +1,59 @@
+"""Real PostgreSQL and Redis servers for tests, started as `tillgate dev` starts them."""
+
+import contextlib
+import secrets
+import shutil
+import tempfile
+from pathlib import Path
+
+import pytest
+
+from gateway.core.settings import Store
+from gateway.core.supervisor import Supervisor
+from gateway.sandbox.stack.ports import HOST, free_block
+from gateway.sandbox.stack.programs import server_programs
+from gateway.sandbox.stack.servers import Postgres, Redis, start_postgres, start_redis
+from gateway.storage.provision import initialise
+
+
+@contextlib.contextmanager
+def _place(name):
+    with tempfile.TemporaryDirectory(prefix="tillgate-") as folder, free_block() as port, Supervisor() as supervisor:
+        yield supervisor, (name, Path(folder, name), Path(folder, f"{name}.log"), port, secrets.token_hex(16))
+
+
+@contextlib.contextmanager
+def running_postgres():
+    """A cluster of the caller's own, with `.admin_url`, `.port` and `.log`. Enter it outside any event loop."""
+    with _place("postgres") as (supervisor, place):
+        start_postgres(supervisor, server_programs(), [cluster := Postgres(*place)])
+        yield cluster
+
+
+@contextlib.contextmanager
+def running_redis():
+    """A server of the caller's own, with `.url` and `.port`."""
+    with _place("redis") as (supervisor, place):
+        start_redis(supervisor, server_programs(), server := Redis(*place))
+        yield server
+
+
+def unused_store(cluster):
+    """Addresses of a database and roles that do not exist yet."""
+    name = f"test_{secrets.token_hex(6)}"
+    url, owner_url = (
+        f"postgresql://{role}:{secrets.token_hex(16)}@{HOST}:{cluster.port}/{name}" for role in (name, f"{name}_owner")
+    )
+    return Store(url, owner_url)
+
+
+async def fresh_store(cluster, schema):
+    """A new database with its own roles, provisioned and migrated."""
+    store = unused_store(cluster)
+    await initialise([(store, schema)], [cluster.admin_url])
+    return store
+
+
+def system_program(name, debian_package):
+    """The program's path. Without it the test skips, which fails the run in CI."""
+    return shutil.which(name) or pytest.skip(f"needs {name}: sudo apt-get install {debian_package}")
