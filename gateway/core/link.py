@@ -20,9 +20,9 @@ from gateway.core.link_frames import (
     Peer,
     proof,
 )
+from gateway.core.link_tls import client_tls
 from gateway.core.logs import log
 from gateway.core.settings import Link, SettingsError, host_and_port
-from gateway.core.link_tls import client_tls
 
 Answer = TypeVar("Answer")
 

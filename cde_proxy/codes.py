@@ -1,0 +1,44 @@
+"""Sealed security codes, which live in the CDE's own Redis and nowhere else."""
+
+import contextlib
+
+from gateway.core.batcher import Batcher
+from gateway.core.errors import Unavailable
+from gateway.storage.cache import Cache
+
+CODE_LIFETIME_MS = 15 * 60_000  # time enough to finish a checkout
+
+_KEEP = "for i, key in ipairs(KEYS) do redis.call('SET', key, ARGV[i + 1], 'PX', ARGV[1]) end"
+
+
+class Codes:
+    def __init__(self, cache: Cache) -> None:
+        self._cache = cache
+        self._deletions = Batcher(self._delete)
+
+    async def keep(self, sealed: dict[str, bytes]) -> None:
+        if sealed:
+            await self._cache.call("EVAL", _KEEP, len(sealed), *map(_key, sealed), CODE_LIFETIME_MS, *sealed.values())
+
+    async def read(self, tokens: list[str]) -> dict[str, bytes | None]:
+        """Gives none while Redis is down, since a card can pay without its code."""
+        if tokens:
+            with contextlib.suppress(Unavailable):
+                return dict(zip(tokens, await self._cache.call("MGET", *map(_key, tokens)), strict=True))
+        return {}
+
+    def forget(self, token: str) -> None:
+        with contextlib.suppress(Unavailable):  # then the code's lifetime ends it
+            self._deletions.submit(token)
+
+    async def drain(self) -> None:
+        await self._deletions.drain()
+
+    async def _delete(self, tokens: list[str]) -> list[None]:
+        with contextlib.suppress(Unavailable):
+            await self._cache.call("DEL", *map(_key, tokens))
+        return [None] * len(tokens)
+
+
+def _key(token: str) -> str:
+    return f"code:{token}"

@@ -1,0 +1,99 @@
+"""Takes card numbers out of what a provider says, before it leaves the CDE. A provider may echo one anywhere.
+
+Some providers' own references are all digits, and one in ten of those passes for a card number. Their adapters
+have a `reference_fields` attribute: the JSON names under which such references come. Those are left whole.
+"""
+
+import json
+import re
+
+from msgspec import structs
+
+from adapters.interface import Adapter
+from adapters.vocabulary import Action, Reason, Result, unknown
+from hotpath import mask_card_numbers
+
+MAX_CODE_CHARS = 200
+MAX_REFERENCE_CHARS = 255  # Stripe's limit for its ids, which is the widest
+MAX_URL_CHARS = 16_384  # a challenge's URL can carry its whole state
+
+_DIGIT_RUN = re.compile(r"[0-9](?:(?:%20|[ +._-])*[0-9]){11,}")
+_NOT_DIGITS = re.compile(r"%20|[^0-9]")
+_STRING = r'"(?:[^"\\]|\\.)*+"'
+_JSON_SCALAR = re.compile(rf"(?:(?P<name>{_STRING})(?P<colon>\s*:\s*))?(?P<value>{_STRING}|-?[0-9][0-9.eE+-]*)")
+
+
+def reference_fields(adapter: Adapter) -> frozenset[str]:
+    return getattr(adapter, "reference_fields", frozenset())
+
+
+def mask_text(text: str, sent: str | None = None) -> str:
+    """`sent` is the number that the provider was given, which need not be of a scheme that we know."""
+    if not _DIGIT_RUN.search(text):
+        return text
+    masked = mask_card_numbers(text.encode(errors="surrogatepass")).decode(errors="surrogatepass")
+    return _mask_sent(masked, sent)
+
+
+def _mask_sent(text: str, sent: str | None) -> str:
+    if sent is None:
+        return text
+    return _DIGIT_RUN.sub(lambda run: "*" * len(run[0]) if sent in _NOT_DIGITS.sub("", run[0]) else run[0], text)
+
+
+def mask_result(result: Result, sent: str | None, *, numeric_references: bool = False) -> Result:
+    """A reference or URL that is too long or unprintable cannot be cut to fit, so the outcome is unknown."""
+    code, action = result.raw_code, result.action
+    if code:
+        code = "".join(char if char.isprintable() else " " for char in mask_text(code, sent)[:MAX_CODE_CHARS])
+    if not (
+        _fits(result.provider_ref, MAX_REFERENCE_CHARS)
+        and _fits(result.network_ref, MAX_REFERENCE_CHARS)
+        and (action is None or _fits(action.url, MAX_URL_CHARS))
+    ):
+        return unknown(Reason.UNCLEAR_REPLY, code)
+    return structs.replace(
+        result,
+        raw_code=code,
+        provider_ref=_mask_reference(result.provider_ref, sent, numeric_references),
+        network_ref=_mask_reference(result.network_ref, sent, numeric_references),
+        action=action and Action(action.kind, mask_text(action.url, sent)),
+    )
+
+
+def _fits(text: str | None, max_chars: int) -> bool:
+    return text is None or (len(text) <= max_chars and text.isprintable())
+
+
+def _mask_reference(reference: str | None, sent: str | None, numeric: bool) -> str | None:
+    if reference is None:
+        return None
+    return _mask_sent(reference, sent) if numeric and reference.isdigit() else mask_text(reference, sent)
+
+
+def mask_body(body: bytes, references: frozenset[str]) -> bytes:
+    """JSON stays valid, and keeps every byte outside the strings and numbers that are masked."""
+    try:
+        text = body.decode()
+        json.loads(text)
+    except (ValueError, RecursionError):
+        return mask_card_numbers(body)
+
+    def mask_member(match: re.Match[str]) -> str:
+        name, value = match["name"], match["value"]
+        if name is None:
+            return _mask_scalar(value)
+        if name[1:-1] in references and value.strip('"').isdigit():
+            return match[0]
+        return _mask_scalar(name) + match["colon"] + _mask_scalar(value)
+
+    return _JSON_SCALAR.sub(mask_member, text).encode()
+
+
+def _mask_scalar(source: str) -> str:
+    if source.startswith('"'):
+        text = json.loads(source) if "\\" in source else source[1:-1]
+    else:
+        text = source.partition(".")[0]  # the digits of a fraction are no card
+    masked = mask_text(text)
+    return source if masked == text else json.dumps(masked)

@@ -1,0 +1,78 @@
+"""The `cde` role: card entry on the public listener, and the link on its own."""
+
+import contextlib
+from collections.abc import AsyncIterator
+
+from adapters.link import Question
+from adapters.registry import connected_providers
+from cde_proxy.calls import Caller
+from cde_proxy.codes import Codes
+from cde_proxy.credentials import REFRESH_S, Accounts
+from cde_proxy.egress import Pool
+from cde_proxy.entry import CardEntry
+from cde_proxy.entry_limits import EntryLimits
+from cde_proxy.labels import KEY_LABELS
+from cde_proxy.questions import Questions
+from cde_proxy.vault import Vault
+from gateway.core.errors import Unavailable
+from gateway.core.http import listen
+from gateway.core.link_server import serve_link
+from gateway.core.link_tls import client_tls
+from gateway.core.routes import dispatch
+from gateway.core.runner import Role
+from gateway.core.settings import Settings, required
+from gateway.keys import open_keyring
+from gateway.storage.cache import Cache
+from gateway.storage.stores import vault_database
+
+__all__ = ["KEY_LABELS", "serve"]
+
+MAX_API_CONNECTIONS = 256  # the api answers in a few milliseconds
+
+
+@contextlib.asynccontextmanager
+async def serve(settings: Settings, role: Role) -> AsyncIterator[None]:
+    cde, link = required(settings.cde, "cde"), required(settings.link, "link")
+    providers = connected_providers(settings)
+    keyring = open_keyring(cde.keys, settings.mode)
+    keyring.check(KEY_LABELS)
+
+    async def check_keys() -> None:
+        keyring.check(KEY_LABELS)
+
+    async with contextlib.AsyncExitStack() as stack:
+        database = await stack.enter_async_context(vault_database(settings))
+        await database.verify()
+        cache = await stack.enter_async_context(Cache(cde.redis))
+        role.watch("vault", database.ping, need="vault")
+        role.watch("keys", check_keys, need="keys")
+        role.watch("redis", cache.ping)  # saved cards pay without it
+
+        codes = Codes(cache)
+        stack.push_async_callback(codes.drain)
+        vault = Vault(database, codes, keyring)
+        accounts = Accounts(providers, database, keyring)
+        with contextlib.suppress(Unavailable):  # which readiness reports
+            await accounts.refresh()
+        await stack.enter_async_context(role.repeating(accounts.refresh, REFRESH_S))
+
+        egress_tls = client_tls(cde.egress_ca)
+        pools = {name: Pool(each.settings.base_url, egress_tls, cde.egress_proxy) for name, each in providers.items()}
+        api = Pool(link.api, client_tls(link.cde_ca), max_connections=MAX_API_CONNECTIONS)
+        for pool in (*pools.values(), api):
+            stack.callback(pool.close)
+
+        entry = CardEntry(api, link.secret, EntryLimits(cache), vault)
+        routes = dispatch(
+            [
+                ("POST", "/v1/payment_methods", entry.create_payment_method),
+                ("GET", "/healthz", role.liveness),
+                ("GET", "/readyz", role.readiness),
+            ]
+        )
+        await stack.enter_async_context(listen(cde.listen, routes))
+        questions = Questions(Caller(providers, pools, accounts, vault, codes), settings.mode)
+        await stack.enter_async_context(
+            serve_link(cde.link_listen, link.secret, Question, questions.answer, tls=cde.link_tls)
+        )
+        yield

@@ -1,0 +1,71 @@
+"""Reads a card as a buyer types it, and refuses it in Stripe's terms. No refusal quotes what was typed."""
+
+import re
+import unicodedata
+from datetime import UTC, datetime
+
+from msgspec import Struct
+from stdnum import luhn
+
+from adapters.interface import Card
+from gateway.core.errors import Refusal
+from hotpath import card_brand
+
+MAX_YEARS_AHEAD = 50  # further than any issuer dates a card
+
+_SEPARATORS = re.compile(r"[\s\-\u2010-\u2015\u200b-\u200f\u202a-\u202e\ufeff]")  # with what pasting brings along
+_NUMBER = re.compile(r"[1-9][0-9]{11,18}")
+_MONTH = re.compile(r"0?[1-9]|1[0-2]")
+_YEAR = re.compile(r"(?:20)?([0-9]{2})")
+_CODE = re.compile(r"[0-9]{3,4}")
+_LENGTHS = {"amex": (15,), "mastercard": (16,), "visa": (13, 16, 19)}
+
+
+class TypedCard(Struct, frozen=True):
+    number: str | None
+    exp_month: str | None
+    exp_year: str | None
+    cvc: str | None = None
+
+    def __repr__(self) -> str:
+        return "<TypedCard>"
+
+
+def read_card(typed: TypedCard, now_ms: int) -> Card:
+    number = _SEPARATORS.sub("", _plain(typed.number))
+    if not _NUMBER.fullmatch(number):
+        raise _card_error("invalid_number", "number", "The card number must be 12 to 19 digits.")
+    brand = card_brand(number)
+    if brand in _LENGTHS and len(number) not in _LENGTHS[brand]:
+        raise _card_error("invalid_number", "number", "The card number has too few or too many digits.")
+    if not luhn.is_valid(number):
+        raise _card_error("incorrect_number", "number", "The card number is incorrect. Check each digit.")
+    month, year = _expiry(typed, datetime.fromtimestamp(now_ms // 1000, UTC))
+    code = _plain(typed.cvc)
+    digits = 4 if brand == "amex" else 3
+    if code and not (len(code) == digits and _CODE.fullmatch(code)):
+        raise _card_error("invalid_cvc", "cvc", f"The card's security code must be {digits} digits.")
+    return Card(number, month, year, code or None)
+
+
+def _expiry(typed: TypedCard, now: datetime) -> tuple[int, int]:
+    if not (typed_month := _MONTH.fullmatch(_plain(typed.exp_month))):
+        raise _card_error("invalid_expiry_month", "exp_month", "The card's expiry month must be from 1 to 12.")
+    if not (typed_year := _YEAR.fullmatch(_plain(typed.exp_year))):
+        raise _card_error("invalid_expiry_year", "exp_year", "The card's expiry year must be written as 30 or 2030.")
+    month, year = int(typed_month[0]), 2000 + int(typed_year[1])
+    if year < now.year:
+        raise _card_error("invalid_expiry_year", "exp_year", "The card's expiry year is in the past.")
+    if year > now.year + MAX_YEARS_AHEAD:
+        raise _card_error("invalid_expiry_year", "exp_year", "The card's expiry year is too far ahead.")
+    if (year, month) < (now.year, now.month):
+        raise _card_error("invalid_expiry_month", "exp_month", "The card's expiry month is in the past.")
+    return month, year
+
+
+def _plain(text: str | None) -> str:
+    return unicodedata.normalize("NFKC", text or "").strip()  # a Japanese keyboard types full-width digits
+
+
+def _card_error(code: str, param: str, message: str) -> Refusal:
+    return Refusal(code, message, param=param, status=402, type="card_error")

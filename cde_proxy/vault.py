@@ -1,0 +1,109 @@
+"""Cards by token: sealed on the way in, and unsealed for one provider call at a time."""
+
+import asyncio
+import base64
+from collections.abc import Mapping
+
+from msgspec import Struct
+
+from adapters.interface import Card
+from adapters.link import CardFacts
+from cde_proxy import labels
+from cde_proxy.codes import CODE_LIFETIME_MS, Codes
+from gateway.core.batcher import Batcher
+from gateway.core.clock import Clock, real_ms
+from gateway.core.ids import new_id
+from gateway.keys import Keyring
+from gateway.storage.database import Database
+from hotpath import card_brand
+
+TEST_CARD_EXPIRY = 12, 2070
+FINGERPRINT_BYTES = 10  # sixteen characters, as long as Stripe's
+
+_INSERT = """
+INSERT INTO cards (token, sealed, code_until_ms)
+SELECT * FROM unnest($1::text[], $2::bytea[], $3::bigint[])
+ON CONFLICT DO NOTHING
+"""
+_SELECT = "SELECT token, sealed, code_until_ms FROM cards WHERE token = ANY($1::text[])"
+_REAL_TIME = Clock()
+
+
+class SealedCard(Struct, frozen=True, gc=False):
+    token: str
+    card: bytes
+    code: bytes | None
+    code_expected: bool  # a code may be in Redis, whether or not it could be read
+
+
+class Vault:
+    def __init__(self, database: Database, codes: Codes, keyring: Keyring) -> None:
+        self._database = database
+        self._codes = codes
+        self._keyring = keyring
+        self._writes = Batcher(self._write)
+        self._reads = Batcher(self._read)
+
+    async def store(self, card: Card, merchant: str) -> CardFacts:
+        facts = _facts(new_id("tok_", _REAL_TIME), card, self._fingerprint(card.number, merchant))
+        await self._writes.submit(self._seal(facts.token, card))
+        return facts
+
+    async def seed(self, numbers: Mapping[str, str]) -> dict[str, CardFacts]:
+        """Stores test cards. A token follows from its number, so doing it again adds nothing."""
+        described, sealed = {}, []
+        for name, number in numbers.items():
+            card, fingerprint = Card(number, *TEST_CARD_EXPIRY), self._fingerprint(number, "")
+            described[name] = _facts(f"tok_test_{fingerprint}", card, fingerprint)
+            sealed.append(self._seal(described[name].token, card))
+        await self._write(sealed)
+        return described
+
+    async def discard(self, token: str) -> None:
+        self._codes.forget(token)
+        await self._database.fetch("DELETE FROM cards WHERE token = $1", token)
+
+    def fetch(self, token: str) -> asyncio.Future[SealedCard | None]:
+        return self._reads.submit(token)
+
+    def unseal(self, sealed: SealedCard) -> Card:
+        context = sealed.token.encode()
+        number, month, year = self._keyring.unseal(labels.CARDS, sealed.card, context).decode().split()
+        code = self._keyring.unseal(labels.CODES, sealed.code, context).decode() if sealed.code else None
+        return Card(number, int(month), int(year), code)
+
+    def _seal(self, token: str, card: Card) -> SealedCard:
+        context, plaintext = token.encode(), f"{card.number} {card.exp_month} {card.exp_year}".encode()
+        code = self._keyring.seal(labels.CODES, card.cvc.encode(), context) if card.cvc else None
+        return SealedCard(token, self._keyring.seal(labels.CARDS, plaintext, context), code, code is not None)
+
+    def _fingerprint(self, number: str, merchant: str) -> str:
+        digest = self._keyring.mac(labels.FINGERPRINTS, f"{merchant} {number}".encode())
+        return base64.b32encode(digest[:FINGERPRINT_BYTES]).decode()
+
+    async def _write(self, cards: list[SealedCard]) -> list[None]:
+        await self._codes.keep({card.token: card.code for card in cards if card.code})
+        until_ms = real_ms() + CODE_LIFETIME_MS
+        await self._database.fetch(
+            _INSERT,
+            [card.token for card in cards],
+            [card.card for card in cards],
+            [until_ms if card.code else 0 for card in cards],
+        )
+        return [None] * len(cards)
+
+    async def _read(self, tokens: list[str]) -> list[SealedCard | None]:
+        rows = await self._database.fetch(_SELECT, tokens)
+        now_ms = real_ms()
+        # Redis is asked only about cards entered a moment ago, so its outage does not even slow a saved card.
+        codes = await self._codes.read([token for token, _, until_ms in rows if until_ms > now_ms])
+        found = {}
+        for token, card, until_ms in rows:
+            code = codes.get(token)
+            found[token] = SealedCard(token, card, code, until_ms > now_ms and (code is not None or not codes))
+        return [found.get(token) for token in tokens]
+
+
+def _facts(token: str, card: Card, fingerprint: str) -> CardFacts:
+    number = card.number
+    return CardFacts(token, card_brand(number), number[:6], number[-4:], card.exp_month, card.exp_year, fingerprint)
