@@ -179,7 +179,7 @@ def _result(answer: Answer) -> Result:
         return Result(Outcome.APPROVED, provider_ref=answer.id, network_ref=answer.network_id)
     if answer.status == "pending":
         return Result(Outcome.PENDING, provider_ref=answer.id, action=_action(answer))
-    if answer.status == "declined" and answer.code in _DECLINES:
+    if answer.status == "declined" and answer.code and answer.code in _DECLINES:
         outcome, reason = _DECLINES[answer.code]
         return Result(outcome, reason, answer.code, answer.id, blames_provider=answer.code == Code.SWITCH_DOWN)
     return unknown(Reason.UNCLEAR_REPLY, answer.code)

@@ -1,0 +1,1 @@
+"""Four simulated providers, which keep their own record of all that they were asked."""

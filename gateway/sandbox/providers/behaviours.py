@@ -1,0 +1,99 @@
+"""How a simulator can be told to behave: by a one-off script, or by a provider's standing behaviour."""
+
+from random import Random
+from typing import Annotated, Literal
+
+from msgspec import Meta, Struct
+
+from adapters.sandbox import PROVIDERS
+from adapters.sandbox.protocol import Id
+from gateway.sandbox.providers.operations import CallbackMode
+
+MAX_DELAY_MS = 30_000  # well past the gateway's deadline
+MAX_PENDING_MS = 86_400_000  # a day outlasts any test
+MAX_SCRIPT_TIMES = 1_000_000  # as good as for ever
+MAX_SCRIPTS = 10_000  # waiting at once; the oldest are forgotten, since a test may never use what it queued
+PENDING_MS = 1_000  # long enough for the gateway to have stored the reply
+
+Decision = Literal["approve", "decline", "soft_decline", "pending_then_approve", "pending_then_decline", "ignore"]
+Reply = Literal["normal", "hang", "reset", "html_502", "truncated", "unknown_code", "unavailable", "not_found"]
+RequestKind = Literal["prepare", "authorize", "resume", "capture", "void", "refund", "evidence", "concede", "inquiry"]
+DelayMs = Annotated[int, Meta(ge=0, le=MAX_DELAY_MS)]
+
+
+class Behaviour(Struct, frozen=True, forbid_unknown_fields=True, kw_only=True):
+    """What the provider does, how it replies and how it calls back. What is left out goes as it would have."""
+
+    decision: Decision | None = None
+    pending_ms: Annotated[int, Meta(ge=0, le=MAX_PENDING_MS)] = PENDING_MS
+    reply: Reply | None = None
+    delay_ms: DelayMs | None = None
+    callbacks: CallbackMode | None = None
+
+
+class Script(Behaviour, frozen=True, kw_only=True):
+    payment_intent: Id
+    operation: RequestKind
+    times: Annotated[int, Meta(ge=1, le=MAX_SCRIPT_TIMES)] = 1
+
+    def __post_init__(self) -> None:
+        if self.operation in ("inquiry", "resume") and (self.decision or self.callbacks):
+            raise ValueError(f"{self.operation} changes nothing, so its script takes only `reply` and `delay_ms`")
+        if self.reply == "not_found" and self.operation != "inquiry":
+            raise ValueError("only an inquiry can reply `not_found`. For a lost request, use the decision `ignore`")
+
+
+class Standing(Struct, frozen=True, forbid_unknown_fields=True):
+    latency_ms: DelayMs = 0
+    callbacks: CallbackMode = "prompt"
+    fault: Behaviour | None = None
+    probability: Annotated[float, Meta(ge=0, le=1)] = 1.0
+    operations: frozenset[RequestKind] | None = None  # those that the fault strikes; None is all
+    seed: int | None = None
+
+
+ORDINARY = Behaviour()
+
+
+class Behaviours:
+    """The scripts and standing behaviours in force. They last until the process ends."""
+
+    def __init__(self) -> None:
+        self.standing = dict.fromkeys(PROVIDERS, Standing())
+        self.struck = dict.fromkeys(PROVIDERS, 0)
+        self._dice = {provider: Random() for provider in PROVIDERS}
+        self._scripts: dict[tuple[str, str], list[tuple[Script, int]]] = {}  # each with the uses that it has left
+        self._waiting = 0
+
+    def stand(self, provider: str, standing: Standing) -> None:
+        self.standing[provider] = standing
+        self.struck[provider] = 0
+        self._dice[provider].seed(standing.seed)
+
+    def queue(self, script: Script) -> None:
+        if self._waiting >= MAX_SCRIPTS:
+            self._waiting -= len(self._scripts.pop(next(iter(self._scripts))))
+        self._scripts.setdefault((script.payment_intent, script.operation), []).append((script, script.times))
+        self._waiting += 1
+
+    def take(self, provider: str, kind: str, payment_intent: str) -> Behaviour:
+        """The behaviour for one request: its intent's next script, or else the provider's fault if it strikes."""
+        if scripts := self._scripts.get((payment_intent, kind)):
+            script, uses = scripts[0]
+            if uses > 1:
+                scripts[0] = script, uses - 1
+            else:
+                self._waiting -= 1
+                del scripts[0]
+                if not scripts:
+                    del self._scripts[payment_intent, kind]
+            return script
+        standing = self.standing[provider]
+        if (
+            standing.fault
+            and (standing.operations is None or kind in standing.operations)
+            and self._dice[provider].random() < standing.probability
+        ):
+            self.struck[provider] += 1
+            return standing.fault
+        return ORDINARY

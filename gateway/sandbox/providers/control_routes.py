@@ -1,0 +1,114 @@
+"""The routes by which a test or a person reads the journal and tells the simulators what to do."""
+
+import asyncio
+from collections.abc import AsyncIterator, Awaitable, Callable
+from typing import Annotated, Literal, TypeVar
+
+import msgspec
+from msgspec import Meta, Struct
+
+from adapters.sandbox import PROVIDERS
+from adapters.sandbox.protocol import MAX_AMOUNT_MINOR, DisputeStatus, Id
+from gateway.core.errors import Refusal
+from gateway.core.http import Request, Response, json_response, read_body, read_fields
+from gateway.sandbox.providers.behaviours import Behaviours, Script, Standing
+from gateway.sandbox.providers.courier import Courier
+from gateway.sandbox.providers.operations import JOURNALLED, CallbackMode, journal_entry
+from gateway.sandbox.providers.simulator import Simulator
+from gateway.sandbox.providers.store import Store
+
+T = TypeVar("T")
+
+JOURNAL_PAGE_ENTRIES = 500  # held in memory, and holding up the providers, at a time
+MAX_RELEASE_TIMES = 100  # twice shows deduplication; more only lengthens the request
+
+
+class _JournalQuery(Struct, frozen=True, forbid_unknown_fields=True):
+    payment_intent: Id | None = None
+
+
+class _Release(Struct, frozen=True, forbid_unknown_fields=True):
+    payment_intent: Id
+    order: Literal["forward", "reversed"] = "forward"
+    times: Annotated[int, Meta(ge=1, le=MAX_RELEASE_TIMES)] = 1
+
+
+class _DisputeOrder(Struct, frozen=True, forbid_unknown_fields=True):
+    payment_intent: Id
+    status: DisputeStatus = "open"
+    amount: Annotated[int, Meta(ge=1, le=MAX_AMOUNT_MINOR)] | None = None
+    callbacks: CallbackMode | None = None
+
+
+class ControlRoutes:
+    def __init__(self, simulator: Simulator, behaviours: Behaviours, store: Store, courier: Courier) -> None:
+        self._simulator = simulator
+        self._behaviours = behaviours
+        self._store = store
+        self._courier = courier
+
+    def table(self) -> list[tuple[str, str, Callable[[Request, str], Awaitable[Response]]]]:
+        return [
+            ("GET", "/journal", self._journal),
+            ("GET", "/journal/summary", self._summary),
+            ("GET", "/providers/{id}/behaviour", self._behaviour),
+            ("PUT", "/providers/{id}/behaviour", self._behaviour),
+            ("POST", "/scripts", self._script),
+            ("POST", "/callbacks/release", self._release),
+            ("POST", "/disputes", self._dispute),
+        ]
+
+    async def _journal(self, request: Request, _id: str) -> Response:
+        try:
+            query = msgspec.convert(await read_fields(request), _JournalQuery)
+        except msgspec.ValidationError as error:
+            raise Refusal("parameter_invalid", f"{error}. The one filter is payment_intent=ID.") from None
+        if query.payment_intent is None:
+            return Response(body=self._whole_journal(), content_type="application/json")
+        history = await self._simulator.history(query.payment_intent)
+        return json_response({"data": [journal_entry(past) for past in history.values() if past.step in JOURNALLED]})
+
+    async def _whole_journal(self) -> AsyncIterator[bytes]:
+        yield b'{"data":['
+        separator = b""
+        for page in self._store.journal(JOURNAL_PAGE_ENTRIES):
+            yield separator + b",".join(msgspec.json.encode(journal_entry(operation)) for operation in page)
+            separator = b","
+            await asyncio.sleep(0)
+        yield b"]}"
+
+    async def _summary(self, _request: Request, _id: str) -> Response:
+        return json_response(await asyncio.to_thread(self._store.summary))
+
+    async def _behaviour(self, request: Request, provider: str) -> Response:
+        if provider not in PROVIDERS:
+            raise Refusal(None, f"No simulator is called {provider}. Use one of {', '.join(PROVIDERS)}.", status=404)
+        if request.method == "PUT":
+            self._behaviours.stand(provider, await _read(request, Standing))
+        standing, struck = self._behaviours.standing[provider], self._behaviours.struck[provider]
+        return json_response({"behaviour": standing, "struck": struck})
+
+    async def _script(self, request: Request, _id: str) -> Response:
+        script = await _read(request, Script)
+        self._behaviours.queue(script)
+        return json_response(script)
+
+    async def _release(self, request: Request, _id: str) -> Response:
+        release = await _read(request, _Release)
+        reverse = release.order == "reversed"
+        deliveries = await self._courier.release(release.payment_intent, reverse=reverse, times=release.times)
+        return json_response({"deliveries": deliveries})
+
+    async def _dispute(self, request: Request, _id: str) -> Response:
+        order = await _read(request, _DisputeOrder)
+        attempt, deliveries = await self._simulator.dispute(
+            order.payment_intent, order.status, order.amount, order.callbacks
+        )
+        return json_response({"dispute": attempt.dispute, "deliveries": deliveries})
+
+
+async def _read(request: Request, shape: type[T]) -> T:
+    try:
+        return msgspec.json.decode(await read_body(request), type=shape)
+    except (msgspec.DecodeError, UnicodeDecodeError) as error:
+        raise Refusal("parameter_invalid", f"The body is not the JSON that {request.path} takes: {error}.") from None

@@ -1,0 +1,118 @@
+"""What a simulator remembers of a request, and how it tells it: as an answer, as news, and in the journal."""
+
+from typing import Literal
+from urllib.parse import quote, urlencode
+
+from msgspec import Struct
+
+from adapters.sandbox.protocol import Answer, Code, Dispute, DisputeStatus, Event
+from adapters.vocabulary import Step
+from gateway.core.money import format_money
+
+Status = Literal["approved", "pending", "declined"]
+CallbackMode = Literal["prompt", "early", "late", "twice", "reversed", "held", "none", "never"]
+Quirk = Literal["disputed", "slow_refunds", "failing_refunds", "secret"]
+Fate = Literal["approve", "decline", "dispute"]
+
+JOURNALLED = frozenset({Step.AUTHORIZE, Step.CAPTURE, Step.VOID, Step.REFUND})
+
+
+class Moment(Struct, frozen=True, gc=False):
+    real_ms: int
+    business_ms: int
+
+
+class Operation(Struct, frozen=True, omit_defaults=True, gc=False):
+    """One request as it stands now. An authorization is also called an attempt."""
+
+    id: str
+    provider: str
+    step: Step
+    reference: str
+    payment_intent: str
+    amount: int
+    currency: str
+    created_ms: int  # business time
+    status: Status = "pending"
+    code: Code | None = None
+    parent: str | None = None  # a UPI attempt's order; for a later step, its attempt
+    callbacks: CallbackMode | None = None  # a script's, which outranks the provider's for the rest of its life
+    fate: Fate | None = None  # what happens by itself at `due_ms`
+    due_ms: int | None = None  # real time
+    verdict: DisputeStatus | None = None  # what evidence or a concession does to the dispute
+    # An attempt's:
+    capture: bool = True
+    captured: int = 0
+    voided: bool = False
+    quirk: Quirk | None = None
+    visit: Literal["challenge", "upi"] | None = None  # where the buyer decides it
+    return_url: str | None = None
+    expires_ms: int | None = None  # business time
+    dispute: Dispute | None = None
+
+    @property
+    def live(self) -> bool:
+        """Holds or has taken the buyer's money."""
+        return self.step is Step.AUTHORIZE and self.status == "approved" and self.amount > 0 and not self.voided
+
+
+def upi_link(attempt: Operation) -> str:
+    # `tr` comes first, so that the link still names its payment when pasted unescaped into another URL.
+    fields = {
+        "tr": attempt.id,
+        "pa": f"sandbox@{attempt.provider.replace('_', '')}",
+        "pn": "Tillgate Sandbox",
+        "am": format_money(attempt.amount, attempt.currency).split()[0],
+        "cu": attempt.currency.upper(),
+    }
+    return f"upi://pay?{urlencode(fields, safe='@', quote_via=quote)}"
+
+
+def answer(operation: Operation, public_url: str) -> Answer:
+    reference, operation_id = operation.reference, operation.id
+    if operation.voided:
+        return Answer("declined", reference, operation_id, Code.VOIDED)
+    if operation.status == "approved" and operation.step is Step.AUTHORIZE:
+        return Answer("approved", reference, operation_id, network_id=f"net_{operation_id}")
+    if operation.status == "pending" and operation.visit == "challenge":
+        return Answer("pending", reference, operation_id, challenge_url=f"{public_url}/challenges/{operation_id}")
+    if operation.status == "pending" and operation.visit == "upi":
+        return Answer("pending", reference, operation_id, upi_link=upi_link(operation))
+    return Answer(operation.status, reference, operation_id, operation.code)
+
+
+def news(before: Operation | None, after: Operation, public_url: str) -> list[Event]:
+    """The callbacks that a change is worth. Each id names one fact, so it is the same whenever that fact is told."""
+    if after.step not in JOURNALLED:
+        return []
+    about = after.reference, after.amount, after.currency, after.parent if after.step is Step.AUTHORIZE else None
+    events = []
+    if after.status != (before.status if before else "pending") and not after.voided:  # a void speaks for itself
+        events.append(Event(f"evt_{after.id}_{after.status}", *about, answer=answer(after, public_url)))
+    if after.dispute and after.dispute != (before and before.dispute):
+        events.append(Event(f"evt_{after.dispute.id}_{after.dispute.status}", *about, dispute=after.dispute))
+    return events
+
+
+def journal_entry(operation: Operation) -> dict[str, object]:
+    entry: dict[str, object] = {
+        "provider": operation.provider,
+        "operation": operation.step,
+        "payment_intent": operation.payment_intent,
+        "amount": operation.amount,
+        "currency": operation.currency,
+        "approved": operation.status == "approved",
+        "status": operation.status,
+        "code": operation.code,
+        "reference": operation.reference,
+        "provider_ref": operation.id,
+        "created": operation.created_ms // 1_000,
+    }
+    if operation.step is not Step.AUTHORIZE:
+        return entry | {"attempt_ref": operation.parent}
+    return entry | {
+        "captured": operation.captured,
+        "voided": operation.voided,
+        "live": operation.live,
+        "dispute": operation.dispute,
+    }

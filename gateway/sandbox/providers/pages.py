@@ -1,0 +1,78 @@
+"""The pages that stand for a buyer's bank: the 3-D Secure challenge and the UPI app."""
+
+from collections.abc import Awaitable, Callable
+from typing import Any
+from urllib.parse import parse_qs, quote
+
+import jinja2
+
+from adapters.sandbox.protocol import Code
+from gateway.core.http import Request, Response, read_fields
+from gateway.core.money import format_money
+from gateway.sandbox.providers.operations import Operation, upi_link
+from gateway.sandbox.providers.simulator import Simulator
+from gateway.sandbox.providers.store import Store
+
+MAX_LISTED_LINKS = 100  # the newest, which is the one that a person has come to pay
+
+_HEADERS = {"Content-Security-Policy": "default-src 'none'; style-src 'unsafe-inline'", "Cache-Control": "no-store"}
+_URL_PUNCTUATION = "%/:?#[]@!$&'()*+,;="
+
+
+class Pages:
+    def __init__(self, simulator: Simulator, store: Store) -> None:
+        self._simulator = simulator
+        self._store = store
+        self._templates = jinja2.Environment(
+            loader=jinja2.PackageLoader(__package__), autoescape=True, undefined=jinja2.StrictUndefined
+        )
+        self._templates.filters |= {"money": _money, "upi_link": upi_link}
+
+    def table(self) -> list[tuple[str, str, Callable[[Request, str], Awaitable[Response]]]]:
+        return [
+            ("GET", "/challenges/{id}", self._challenge),
+            ("POST", "/challenges/{id}", self._challenge),
+            ("GET", "/upi", self._unpaid),
+            ("GET", "/upi/pay", self._pay),
+            ("POST", "/upi/pay", self._pay),
+        ]
+
+    async def _challenge(self, request: Request, attempt_id: str) -> Response:
+        attempt = self._store.visited(attempt_id)
+        if attempt is None or attempt.visit != "challenge":
+            return self._page("notice.html", 404, text="No challenge has this address. Start the payment again.")
+        return await self._visit(request, attempt, await read_fields(request))
+
+    async def _pay(self, request: Request, _id: str) -> Response:
+        fields = await read_fields(request)
+        [attempt_id, *_] = parse_qs(str(fields.get("link")).strip().partition("?")[2]).get("tr", [""])
+        attempt = self._store.visited(attempt_id)
+        if attempt is None or attempt.visit != "upi":
+            text = "No payment has this link. Give the whole upi://pay link as the parameter “link”."
+            return self._page("notice.html", 404, text=text)
+        return await self._visit(request, attempt, fields)
+
+    async def _unpaid(self, _request: Request, _id: str) -> Response:
+        attempts = self._store.unpaid_links(self._simulator.now(), MAX_LISTED_LINKS)
+        return self._page("unpaid.html", 200, attempts=attempts)
+
+    async def _visit(self, request: Request, attempt: Operation, fields: dict[str, Any]) -> Response:
+        if request.method == "GET":
+            history = await self._simulator.history(attempt.payment_intent)
+            return self._page("attempt.html", 200, attempt=history[attempt.id])
+        if fields.get("result") not in ("complete", "fail"):
+            return self._page("notice.html", 400, text="Send result=complete or result=fail.")
+        attempt = await self._simulator.buyer_decides(attempt, fields["result"] == "complete")
+        if attempt.voided or attempt.code is Code.EXPIRED:
+            return self._page("attempt.html", 409, attempt=attempt)
+        if attempt.return_url:
+            return Response(status=303, headers={"Location": quote(attempt.return_url, safe=_URL_PUNCTUATION)})
+        return self._page("attempt.html", 200, attempt=attempt)
+
+    def _page(self, template: str, status: int, **values: object) -> Response:
+        html = self._templates.get_template(template).render(values)
+        return Response(text=html, status=status, content_type="text/html", headers=_HEADERS)
+
+
+def _money(attempt: Operation) -> str:
+    return format_money(attempt.amount, attempt.currency)

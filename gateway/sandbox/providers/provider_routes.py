@@ -1,0 +1,129 @@
+"""The providers' own API, as the CDE calls it, with every way in which a reply can go wrong."""
+
+import asyncio
+import hmac
+import socket
+import struct
+import time
+from collections.abc import Awaitable, Callable, Iterator
+from functools import partial
+
+import msgspec
+from msgspec import Struct
+
+from adapters.registry import ADAPTERS
+from adapters.sandbox import PROVIDERS
+from adapters.sandbox.protocol import Answer, Code, Id, Instruction
+from adapters.vocabulary import Step
+from gateway.core.http import Request, Response, json_response, read_body, read_fields
+from gateway.sandbox.providers import rules
+from gateway.sandbox.providers.behaviours import Behaviour, Behaviours
+from gateway.sandbox.providers.issuer import habits_of
+from gateway.sandbox.providers.operations import Operation, answer
+from gateway.sandbox.providers.simulator import Simulator
+
+HANG_MS = 30_000  # well past the gateway's deadline
+WATCH_S = 0.25  # how soon a waiting reply notices that its peer has gone, or that the process is stopping
+MAX_INSTRUCTION_BYTES = 1024 * 1024  # 150,000 characters of evidence, escaped
+
+_BAD_GATEWAY = b"<html><head><title>502 Bad Gateway</title></head><body><h1>502 Bad Gateway</h1></body></html>"
+_NO_LINGER = struct.pack("ii", 1, 0)  # makes a close send RST
+
+_decode = msgspec.json.Decoder(Instruction).decode
+
+
+class _Inquiry(Struct, frozen=True):
+    step: Step
+    reference: Id
+    payment_intent: Id
+
+
+class ProviderRoutes:
+    def __init__(self, simulator: Simulator, behaviours: Behaviours, secret: str, stopping: asyncio.Event) -> None:
+        self._simulator = simulator
+        self._behaviours = behaviours
+        self._authorization = f"Bearer {secret}".encode()
+        self._stopping = stopping
+
+    def table(self) -> Iterator[tuple[str, str, Callable[[Request, str], Awaitable[Response]]]]:
+        for provider, adapter in PROVIDERS.items():
+            yield "GET", f"/providers/{provider}/inquiry", partial(self._inquire, provider)
+            for step in ADAPTERS[adapter].capabilities.steps:
+                yield "POST", f"/providers/{provider}/{step}", partial(self._operate, provider, step)
+
+    def _has_key(self, request: Request) -> bool:
+        given = request.headers.get("Authorization", "").encode(errors="replace")
+        return hmac.compare_digest(given, self._authorization)
+
+    async def _operate(self, provider: str, step: Step, request: Request, _id: str) -> Response:
+        if not self._has_key(request):
+            return json_response(Answer("refused", code=Code.BAD_KEY), 401)
+        try:
+            instruction = _decode(await read_body(request, MAX_INSTRUCTION_BYTES))
+        except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
+            return json_response(Answer("refused", code=Code.BAD_REQUEST), 400)
+        behaviour = self._behaviours.take(provider, step, instruction.payment_intent)
+        behaviour = habits_of(instruction.card_number).under(behaviour)
+        if step is Step.RESUME:
+            history = await self._simulator.history(instruction.payment_intent)
+            told = self._tell(rules.named_attempt(history, provider, instruction), instruction.reference)
+        elif behaviour.decision == "ignore":
+            told = None
+        else:
+            operation = await self._simulator.operate(provider, step, instruction, behaviour)
+            told = answer(operation, self._simulator.public_url)
+        return await self._reply(request, provider, behaviour, told)
+
+    async def _inquire(self, provider: str, request: Request, _id: str) -> Response:
+        if not self._has_key(request):
+            return json_response(Answer("refused", code=Code.BAD_KEY), 401)
+        try:
+            inquiry = msgspec.convert(await read_fields(request), _Inquiry)
+        except msgspec.ValidationError:
+            return json_response(Answer("refused", code=Code.BAD_REQUEST), 400)
+        behaviour = self._behaviours.take(provider, "inquiry", inquiry.payment_intent)
+        history = await self._simulator.history(inquiry.payment_intent)
+        found = rules.latest(history, provider, inquiry.step, inquiry.reference)
+        told = self._tell(None if behaviour.reply == "not_found" else found, inquiry.reference)
+        return await self._reply(request, provider, behaviour, told)
+
+    def _tell(self, operation: Operation | None, reference: str) -> Answer | None:
+        if operation is None:
+            return Answer("not_found", reference)
+        if operation.quirk == "secret":
+            return None
+        return msgspec.structs.replace(answer(operation, self._simulator.public_url), reference=reference)
+
+    async def _reply(self, request: Request, provider: str, behaviour: Behaviour, told: Answer | None) -> Response:
+        """`told` is None where the provider has nothing that it will say."""
+        wait_ms = self._behaviours.standing[provider].latency_ms + (behaviour.delay_ms or 0)
+        if behaviour.reply == "hang":
+            wait_ms = HANG_MS
+        if wait_ms:
+            await self._wait(request, wait_ms)
+        match behaviour.reply:
+            case "hang" | "reset":
+                _reset(request)
+                return Response()
+            case "html_502":
+                return Response(body=_BAD_GATEWAY, status=502, content_type="text/html")
+            case "truncated":
+                body = msgspec.json.encode(told or Answer("pending"))
+                return json_response(body[: len(body) // 2])
+            case "unknown_code":
+                return json_response(Answer("declined", told.reference if told else None, code="Z9"))
+        if told is None or behaviour.reply == "unavailable":
+            return json_response({"message": "The service is unavailable."}, 503)
+        return json_response(told, 404 if told.status == "not_found" else 200)
+
+    async def _wait(self, request: Request, wait_ms: int) -> None:
+        until = time.monotonic() + wait_ms / 1_000
+        while request.transport and not self._stopping.is_set() and (left_s := until - time.monotonic()) > 0:  # noqa: ASYNC110 - aiohttp has no event for a peer's leaving
+            await asyncio.sleep(min(left_s, WATCH_S))
+
+
+def _reset(request: Request) -> None:
+    transport = request.transport
+    if transport and not transport.is_closing():
+        transport.get_extra_info("socket").setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, _NO_LINGER)
+        transport.abort()

@@ -1,0 +1,209 @@
+"""What a provider does with a request, with a buyer's choice, and as time passes.
+
+A history is one intent's operations at all the simulators, by id, oldest first. Each rule returns the operations
+that it made or changed, in the order in which that happened.
+"""
+
+from collections.abc import Mapping
+
+from msgspec.structs import replace
+
+from adapters.sandbox import PROVIDERS
+from adapters.sandbox.protocol import Code, Dispute, DisputeStatus, Instruction
+from adapters.vocabulary import Step
+from gateway.sandbox.providers.behaviours import PENDING_MS, Behaviour
+from gateway.sandbox.providers.issuer import habits_of
+from gateway.sandbox.providers.operations import Moment, Operation
+
+UPI_LIFETIME_MS = 30 * 60_000  # inside the finality window that the adapter declares
+DISPUTE_AFTER_MS = 500  # after the gateway has stored the payment, and before a test tires of waiting
+EVIDENCE_WINDOW_S = 7 * 86_400  # the short end of what card schemes allow
+
+History = Mapping[str, Operation]
+
+
+def latest(history: History, provider: str, step: Step, reference: str | None = None) -> Operation | None:
+    for operation in reversed(list(history.values())):
+        if operation.provider == provider and operation.step is step and reference in (None, operation.reference):
+            return operation
+    return None
+
+
+def named_attempt(history: History, provider: str, instruction: Instruction) -> Operation | None:
+    if instruction.payment:
+        attempt = history.get(instruction.payment)
+    elif instruction.dispute:
+        attempt = next((a for a in history.values() if a.dispute and a.dispute.id == instruction.dispute), None)
+    else:
+        attempt = latest(history, provider, Step.AUTHORIZE)
+    return attempt if attempt and attempt.provider == provider and attempt.step is Step.AUTHORIZE else None
+
+
+def receive(
+    history: History,
+    operation_id: str,
+    provider: str,
+    step: Step,
+    instruction: Instruction,
+    behaviour: Behaviour,
+    now: Moment,
+) -> list[Operation]:
+    """The new operation comes first. No behaviour can get an approval for what the provider must refuse."""
+    if step in (Step.PREPARE, Step.AUTHORIZE):
+        parent = instruction.order
+    else:
+        attempt = named_attempt(history, provider, instruction)
+        parent = attempt.id if attempt else None
+    operation = Operation(
+        operation_id,
+        provider,
+        step,
+        instruction.reference,
+        instruction.payment_intent,
+        instruction.amount,
+        instruction.currency,
+        now.business_ms,
+        parent=parent,
+        callbacks=behaviour.callbacks,
+        verdict=_verdict(step, instruction.evidence),
+        capture=instruction.capture,
+        quirk=habits_of(instruction.card_number).quirk,
+    )
+    if objection := _objection(history, operation):
+        return [_decline(operation, objection)]
+    match behaviour.decision:
+        case "approve":
+            return _approve(history, operation, now)
+        case "decline":
+            return [_decline(operation, Code.DECLINED)]
+        case "soft_decline":
+            return [_decline(operation, Code.SWITCH_DOWN)]
+        case "pending_then_approve":
+            return [replace(operation, fate="approve", due_ms=now.real_ms + behaviour.pending_ms)]
+        case "pending_then_decline":
+            return [replace(operation, fate="decline", due_ms=now.real_ms + behaviour.pending_ms)]
+    if step is Step.AUTHORIZE:
+        return _authorize(history, operation, instruction, now)
+    if step is Step.REFUND:
+        return _refund(history, operation, now)
+    return _approve(history, operation, now)
+
+
+def _verdict(step: Step, evidence: Mapping[str, str] | None) -> DisputeStatus | None:
+    if step is Step.CONCEDE:
+        return "lost"
+    text = " ".join(evidence.values()) if evidence else ""
+    if "losing_evidence" in text:
+        return "lost"
+    return "won" if "winning_evidence" in text else None
+
+
+def _is_upi(operation: Operation) -> bool:
+    return PROVIDERS[operation.provider] == "sandbox_upi"
+
+
+def _objection(history: History, operation: Operation) -> Code | None:
+    step = operation.step
+    if step is Step.PREPARE or (step is Step.AUTHORIZE and not _is_upi(operation)):
+        return None
+    parent = history.get(operation.parent or "")
+    if parent is None or parent.provider != operation.provider:
+        return Code.NO_SUCH_OBJECT
+    if step is Step.VOID:
+        return Code.WRONG_STATE if parent.captured else None
+    if step in (Step.EVIDENCE, Step.CONCEDE):
+        return None if parent.dispute and parent.dispute.status == "open" else Code.WRONG_STATE
+    if step is Step.AUTHORIZE:
+        possible = parent.step is Step.PREPARE and parent.status == "approved"
+        fits = operation.amount == parent.amount
+    elif step is Step.CAPTURE:
+        possible = parent.live and not parent.captured
+        fits = 0 < operation.amount <= parent.amount
+    else:  # A refund's sum is not guarded, so that the journal shows a gateway that refunds too much.
+        possible = parent.captured > 0
+        fits = operation.amount > 0
+    if not possible:
+        return Code.WRONG_STATE
+    return None if fits and operation.currency == parent.currency else Code.WRONG_AMOUNT
+
+
+def _authorize(history: History, attempt: Operation, instruction: Instruction, now: Moment) -> list[Operation]:
+    if _is_upi(attempt):
+        return [replace(attempt, visit="upi", expires_ms=now.business_ms + UPI_LIFETIME_MS)]
+    card = habits_of(instruction.card_number)
+    if card.decline and not (card.declines_once and any(past.step is Step.AUTHORIZE for past in history.values())):
+        return [_decline(attempt, card.decline)]
+    if card.challenge and not instruction.off_session:
+        return [replace(attempt, visit="challenge", return_url=instruction.return_url)]
+    if card.challenge == "always":
+        return [_decline(attempt, Code.AUTHENTICATION_REQUIRED)]
+    return _approve(history, attempt, now)
+
+
+def _refund(history: History, refund: Operation, now: Moment) -> list[Operation]:
+    quirk = history[refund.parent or ""].quirk
+    if quirk == "slow_refunds":
+        return [replace(refund, fate="approve", due_ms=now.real_ms + PENDING_MS)]
+    if quirk == "failing_refunds":
+        return [replace(refund, status="approved", fate="decline", due_ms=now.real_ms + PENDING_MS)]
+    return _approve(history, refund, now)
+
+
+def _decline(operation: Operation, code: Code) -> Operation:
+    return replace(operation, status="declined", code=code, fate=None, due_ms=None, expires_ms=None)
+
+
+def _approve(history: History, operation: Operation, now: Moment) -> list[Operation]:
+    approved = replace(operation, status="approved", fate=None, due_ms=None, expires_ms=None)
+    if approved.step is Step.AUTHORIZE:
+        return [_take_money(approved, approved.amount, now) if approved.capture else approved]
+    if approved.step in (Step.PREPARE, Step.REFUND):
+        return [approved]
+    attempt = history[approved.parent or ""]
+    if approved.step is Step.CAPTURE:
+        return [approved, _take_money(attempt, approved.amount, now)]
+    if approved.step is Step.VOID and attempt.status != "declined":
+        ended = _decline(attempt, Code.VOIDED) if attempt.status == "pending" else attempt
+        return [approved, replace(ended, voided=True)]
+    return [approved, dispute(attempt, approved.verdict, None, now)] if approved.verdict else [approved]
+
+
+def _take_money(attempt: Operation, amount: int, now: Moment) -> Operation:
+    if attempt.quirk == "disputed" and amount:
+        return replace(attempt, captured=amount, fate="dispute", due_ms=now.real_ms + DISPUTE_AFTER_MS)
+    return replace(attempt, captured=amount)
+
+
+def dispute(attempt: Operation, status: DisputeStatus, amount: int | None, now: Moment) -> Operation:
+    """Opens a paid attempt's one dispute or ends it, or both at once."""
+    due_by_s = now.business_ms // 1_000 + EVIDENCE_WINDOW_S
+    opened = attempt.dispute or Dispute(f"dsp_{attempt.id}", "open", amount or attempt.captured, "fraudulent", due_by_s)
+    return replace(attempt, dispute=replace(opened, status=status), fate=None, due_ms=None)
+
+
+def buyer_decides(history: History, attempt: Operation, completes: bool, now: Moment) -> list[Operation]:
+    if attempt.status != "pending":
+        return []
+    if completes:
+        return _approve(history, attempt, now)
+    return [_decline(attempt, Code.CHALLENGE_FAILED if attempt.visit == "challenge" else Code.DECLINED)]
+
+
+def pass_time(history: History, operation: Operation, now: Moment) -> list[Operation]:
+    if operation.expires_ms is not None and operation.expires_ms <= now.business_ms:
+        return [_decline(operation, Code.EXPIRED)]
+    if operation.due_ms is not None and operation.due_ms <= now.real_ms:
+        return meet_fate(history, operation, now)
+    return []
+
+
+def meet_fate(history: History, operation: Operation, now: Moment) -> list[Operation]:
+    match operation.fate:
+        case "dispute":
+            return [dispute(operation, "open", None, now)]
+        case "decline":
+            return [_decline(operation, Code.DECLINED)]
+        case "approve":
+            objection = _objection(history, operation)  # its attempt may have moved on while it waited
+            return [_decline(operation, objection)] if objection else _approve(history, operation, now)
+    return []

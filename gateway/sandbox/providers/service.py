@@ -1,0 +1,57 @@
+"""The `sandbox` role."""
+
+import contextlib
+from collections.abc import AsyncIterator
+from pathlib import Path
+
+import aiohttp
+
+from gateway.core.clock import Clock
+from gateway.core.http import listen
+from gateway.core.routes import dispatch
+from gateway.core.runner import Role
+from gateway.core.settings import Settings, SettingsError, required
+from gateway.sandbox.providers.behaviours import Behaviours
+from gateway.sandbox.providers.control_routes import ControlRoutes
+from gateway.sandbox.providers.courier import Courier
+from gateway.sandbox.providers.pages import Pages
+from gateway.sandbox.providers.provider_routes import ProviderRoutes
+from gateway.sandbox.providers.simulator import Simulator
+from gateway.sandbox.providers.store import Store
+from gateway.storage.business_time import business_clock
+from gateway.storage.stores import control_database
+
+POLL_S = 0.05  # how late a callback or an expiry can be
+
+
+@contextlib.asynccontextmanager
+async def serve(settings: Settings, role: Role) -> AsyncIterator[None]:
+    if settings.mode != "sandbox":
+        raise SettingsError("The simulated providers run only in sandbox mode.")
+    async with control_database(settings) as control:
+        await control.verify()
+        role.watch("control", control.ping)
+        async with business_clock(settings, role, control) as clock, simulate(settings, role, clock):
+            yield
+
+
+@contextlib.asynccontextmanager
+async def simulate(settings: Settings, role: Role, clock: Clock) -> AsyncIterator[None]:
+    """Serves the providers, their pages and the control routes, on the given business time."""
+    sandbox = required(settings.sandbox, "sandbox")
+    async with contextlib.AsyncExitStack() as stack:
+        store = Store(Path(sandbox.directory))
+        stack.push_async_callback(store.close)
+        session = await stack.enter_async_context(aiohttp.ClientSession(cookie_jar=aiohttp.DummyCookieJar()))
+        courier = Courier(store, session, settings.payments.public_url, sandbox.secret)
+        behaviours = Behaviours()
+        simulator = Simulator(store, courier, behaviours, clock, sandbox.public_url)
+        routes = [
+            *ProviderRoutes(simulator, behaviours, sandbox.secret, role.stopping).table(),
+            *ControlRoutes(simulator, behaviours, store, courier).table(),
+            *Pages(simulator, store).table(),
+        ]
+        await stack.enter_async_context(role.repeating(simulator.sweep, POLL_S))
+        await stack.enter_async_context(role.repeating(courier.make_round, POLL_S))
+        await stack.enter_async_context(listen(sandbox.listen, dispatch(routes)))
+        yield

@@ -1,0 +1,141 @@
+"""Joins the rules to the store and the courier. A change and the callbacks that it owes commit together."""
+
+from collections.abc import Callable
+from functools import partial
+
+from adapters.sandbox.protocol import DisputeStatus, Instruction
+from adapters.vocabulary import Step
+from gateway.core.clock import Clock, real_ms
+from gateway.core.errors import Refusal
+from gateway.core.ids import new_id
+from gateway.sandbox.providers import rules
+from gateway.sandbox.providers.behaviours import Behaviour, Behaviours
+from gateway.sandbox.providers.courier import Courier, Delivery
+from gateway.sandbox.providers.operations import CallbackMode, Moment, Operation, news
+from gateway.sandbox.providers.store import Callback, Store
+
+MAX_SWEEP_INTENTS = 200  # at a time, so that a jump of the clock does not stall the requests
+
+_PREFIXES = {
+    Step.PREPARE: "ord_",
+    Step.AUTHORIZE: "pay_",
+    Step.CAPTURE: "cap_",
+    Step.VOID: "void_",
+    Step.REFUND: "rfd_",
+    Step.EVIDENCE: "evd_",
+    Step.CONCEDE: "con_",
+}
+
+History = dict[str, Operation]
+
+
+class Simulator:
+    """All four providers. They share a store, so that the journal can tell one intent's whole story."""
+
+    def __init__(self, store: Store, courier: Courier, behaviours: Behaviours, clock: Clock, public_url: str) -> None:
+        self.public_url = public_url
+        self._store = store
+        self._courier = courier
+        self._behaviours = behaviours
+        self._clock = clock
+
+    def now(self) -> Moment:
+        now_ms = real_ms()
+        return Moment(now_ms, now_ms + self._clock.offset_ms)
+
+    async def operate(self, provider: str, step: Step, instruction: Instruction, behaviour: Behaviour) -> Operation:
+        """The operation as its reply is to tell it, which an early callback may already have overtaken."""
+
+        def work() -> tuple[Operation, list[Callback]]:
+            now = self.now()
+            history = self._catch_up(instruction.payment_intent, now)
+            operation_id = new_id(_PREFIXES[step], self._clock)
+            operation, *others = rules.receive(history, operation_id, provider, step, instruction, behaviour, now)
+            mode = behaviour.callbacks or self._standing_mode(operation)
+            reply_settles = behaviour.reply in (None, "normal") and behaviour.callbacks is None
+            early = self._record(history, [operation], "none" if reply_settles else mode)
+            early += self._record(history, others, mode)
+            if behaviour.callbacks == "early":
+                early += self._record(history, rules.meet_fate(history, operation, now), mode)
+            return operation, early
+
+        operation, early = await self._store.commit(work)
+        if early:
+            await self._courier.deliver(early)
+        return operation
+
+    async def history(self, payment_intent: str) -> History:
+        return await self._store.commit(lambda: self._catch_up(payment_intent, self.now()))
+
+    async def buyer_decides(self, attempt: Operation, completes: bool) -> Operation:
+        def decide(history: History, now: Moment) -> list[Operation]:
+            return rules.buyer_decides(history, history[attempt.id], completes, now)
+
+        history, _ = await self._intervene(attempt, decide, attempt.callbacks)
+        return history[attempt.id]
+
+    async def dispute(
+        self, payment_intent: str, status: DisputeStatus, amount: int | None, mode: CallbackMode | None
+    ) -> tuple[Operation, list[Delivery]]:
+        paid = [attempt for attempt in (await self.history(payment_intent)).values() if attempt.captured]
+        if not paid:
+            raise Refusal(None, f"No provider has taken money for {payment_intent}. Pay or capture it first.")
+        attempt = paid[-1]
+
+        def decide(history: History, now: Moment) -> list[Operation]:
+            present = history[attempt.id].dispute
+            if present and (present.status != "open" or status == "open"):
+                raise Refusal(None, f"The dispute on {payment_intent} is already {present.status}.")
+            if present and amount not in (None, present.amount):
+                raise Refusal(None, f"The dispute was opened for {present.amount}. Leave amount out.", param="amount")
+            return [rules.dispute(history[attempt.id], status, amount, now)]
+
+        history, deliveries = await self._intervene(attempt, decide, mode)
+        return history[attempt.id], deliveries
+
+    async def sweep(self) -> bool:
+        """Lets time pass for intents that nobody is asking about."""
+        ripe = self._store.ripe_intents(self.now(), MAX_SWEEP_INTENTS)
+        if ripe:
+            await self._store.commit(partial(self._catch_up_all, ripe))
+        return bool(ripe)
+
+    async def _intervene(
+        self, attempt: Operation, decide: Callable[[History, Moment], list[Operation]], mode: CallbackMode | None
+    ) -> tuple[History, list[Delivery]]:
+        """A person's doing. Its prompt callbacks are tried before they are answered, so a test need not wait."""
+        mode = mode or self._standing_mode(attempt)
+
+        def work() -> tuple[History, list[Callback]]:
+            now = self.now()
+            history = self._catch_up(attempt.payment_intent, now)
+            return history, self._record(history, decide(history, now), "early" if mode == "prompt" else mode)
+
+        history, early = await self._store.commit(work)
+        return history, await self._courier.deliver(early)
+
+    def _catch_up_all(self, payment_intents: list[str]) -> None:
+        for payment_intent in payment_intents:
+            self._catch_up(payment_intent, self.now())
+
+    def _catch_up(self, payment_intent: str, now: Moment) -> History:
+        history = self._store.history(payment_intent)
+        for operation_id in history:
+            operation = history[operation_id]
+            if changed := rules.pass_time(history, operation, now):
+                mode = operation.callbacks or self._standing_mode(operation)
+                self._record(history, changed, "prompt" if mode == "early" else mode)  # there is no reply to precede
+        return history
+
+    def _standing_mode(self, operation: Operation) -> CallbackMode:
+        return self._behaviours.standing[operation.provider].callbacks
+
+    def _record(self, history: History, changed: list[Operation], mode: CallbackMode) -> list[Callback]:
+        early = []
+        for operation in changed:
+            self._store.save(operation)
+            if mode != "none":
+                for event in news(history.get(operation.id), operation, self.public_url):
+                    early += self._courier.owe(operation, event, mode)
+            history[operation.id] = operation
+        return early
