@@ -5,6 +5,7 @@ import os
 import pytest
 
 from tests.support.servers import running_postgres, running_redis
+from tests.support.stack import Stack
 
 
 @pytest.fixture(scope="session")
@@ -18,6 +19,13 @@ def postgres():
 def redis_url():
     with running_redis() as server:
         yield server.url
+
+
+@pytest.fixture(scope="session")
+def stack():
+    """A shared `tillgate dev`. Never harm it or advance its clock: start a Stack of your own for that."""
+    with Stack(shards=2, workers=2) as running:
+        yield running
 
 
 def _fail_if_skipped_in_ci(report):

@@ -11,8 +11,8 @@ HOST = "127.0.0.1"
 DEFAULT_PORT = 8700
 BLOCK_PORTS = 100
 
-# Counted from the stack's first port. Each further shard's cluster follows "postgres".
-OFFSETS = {
+# Counted from the stack's first port. "api.ops" is the setting `ops_listen` of [api].
+ROLE_OFFSETS = {
     "api": 0,
     "cde": 1,
     "sandbox": 2,
@@ -23,10 +23,8 @@ OFFSETS = {
     "sandbox.ops": 22,
     "resolver.ops": 23,
     "scheduler.ops": 24,
-    "redis": 40,
-    "cde_redis": 41,
-    "postgres": 50,
 }
+SERVER_OFFSETS = {"redis": 40, "cde_redis": 41, "postgres": 50}  # each further shard's cluster follows the last
 
 # Below the ports that systems hand to outgoing connections, one of which could take a port during a restart.
 _BLOCKS = range(10_000, 32_000, BLOCK_PORTS)

@@ -1,0 +1,198 @@
+"""`tillgate dev`: the whole stack on loopback, in the foreground."""
+
+import asyncio
+import contextlib
+import functools
+import os
+import shlex
+import sys
+from pathlib import Path
+from typing import Annotated, Any, TextIO
+
+import typer
+from msgspec import structs
+
+from adapters.registry import connected_providers
+from adapters.sandbox import PROVIDERS
+from gateway.cli.problems import redis_problems
+from gateway.cli.roles import ROLES, listeners, worker_programs
+from gateway.cli.setup import create_role_keys
+from gateway.cli.shell import DEFAULT_CONFIG, UNUSABLE, command, config_option, fail, group
+from gateway.core.errors import Unavailable
+from gateway.core.settings import Settings, required
+from gateway.core.supervisor import Child, Interrupted, Supervisor, describe_exit, require_free
+from gateway.sandbox.stack.folder import (
+    SETTINGS_FILE,
+    STACK_FILE,
+    STATE_FILE,
+    DevMerchant,
+    State,
+    occupy,
+    read_state,
+    write_json,
+)
+from gateway.sandbox.stack.plan import Plan, make_plan, read_own_settings, write_settings
+from gateway.sandbox.stack.ports import BLOCK_PORTS, DEFAULT_PORT, HOST, free_block
+from gateway.sandbox.stack.programs import server_programs
+from gateway.sandbox.stack.readiness import Readiness
+from gateway.sandbox.stack.servers import start_postgres, start_redis
+from gateway.storage.provision import initialise
+from gateway.storage.stores import configured_stores, control_database
+
+MAX_WORKERS = 16  # each keeps a pool to every store, and a cluster takes 300 connections
+MAX_SHARDS = 16  # each is a PostgreSQL cluster of its own on this one machine
+MAX_FIRST_PORT = 65_536 - BLOCK_PORTS
+
+app = group()
+
+
+@command(app, "dev")
+def dev(
+    folder: Annotated[
+        Path | None, typer.Option("--dir", metavar="DIR", help="Where data, keys and logs stay. [default: .tillgate]")
+    ] = None,
+    port: Annotated[
+        int, typer.Option(min=0, max=MAX_FIRST_PORT, metavar="N", help="The api's port; others follow. 0 picks.")
+    ] = DEFAULT_PORT,
+    workers: Annotated[
+        int | None, typer.Option(min=1, max=MAX_WORKERS, metavar="N", help="Processes for the api. At first, 2.")
+    ] = None,
+    shards: Annotated[
+        int | None, typer.Option(min=1, max=MAX_SHARDS, metavar="N", help="Payment shards. At first, 1.")
+    ] = None,
+) -> None:
+    """Run the whole stack in sandbox mode, until SIGINT or SIGTERM."""
+    folder = _choose_folder(folder)
+    with occupy(folder) as lock, contextlib.nullcontext(port) if port else free_block() as first_port:
+        own, state = read_own_settings(folder), read_state(folder)
+        if shards is not None and shards < state.shards:
+            fail(f"{folder} has {state.shards} shards, and merchants cannot leave one. Leave out --shards.")
+        state = structs.replace(state, shards=shards or state.shards)
+        plan = make_plan(folder, state, own, first_port, workers)
+        connected_providers(plan.settings)
+        _require_ports(plan)
+        programs = server_programs(plan.settings.dev.programs) if plan.clusters or plan.caches else None
+        write_json(folder / STATE_FILE, state)
+        write_settings(folder, plan, own)
+        with contextlib.suppress(Interrupted), Supervisor(lock) as supervisor:
+            supervisor.stop_on_signals()
+            if programs is not None:
+                for cache in plan.caches:
+                    start_redis(supervisor, programs, cache)
+                start_postgres(supervisor, programs, plan.clusters)
+            merchant = asyncio.run(_set_up(folder, plan, state))
+            _start_roles(supervisor, folder, plan.settings)
+            _keep_running(supervisor, folder, plan, merchant)
+
+
+def _choose_folder(folder: Path | None) -> Path:
+    config = config_option.get()
+    chosen = (folder or (config or DEFAULT_CONFIG).parent).expanduser().resolve()
+    if config is not None and config.resolve() != chosen / SETTINGS_FILE:
+        fail(f"dev keeps its settings in DIR/{SETTINGS_FILE}. Give --dir in place of --config.", UNUSABLE)
+    return chosen
+
+
+def _require_ports(plan: Plan) -> None:
+    addresses = [address for role in ROLES for address in listeners(plan.settings, role).values()]
+    for address in addresses + [f"{HOST}:{server.port}" for server in (*plan.clusters, *plan.caches)]:
+        require_free(address, "Stop what is there, or give another --port (0 picks free ones).")
+
+
+async def _set_up(folder: Path, plan: Plan, state: State) -> DevMerchant:
+    from cde_proxy.credentials import set_credentials
+    from gateway.merchants.onboarding import create_merchant
+
+    settings = plan.settings
+    if problems := await redis_problems(settings):
+        raise Unavailable(" ".join(problems))
+    await initialise(configured_stores(settings), plan.admin_urls)
+    create_role_keys(settings)
+    for name in PROVIDERS:
+        await set_credentials(settings, name, {"secret": required(settings.sandbox, "sandbox").secret})
+    async with control_database(settings) as control:
+        # The databases may be newer than the folder: deleted, or on another server that [dev] now names.
+        if state.merchant and await control.value("SELECT true FROM merchants WHERE id = $1", state.merchant.id):
+            return state.merchant
+        created = await create_merchant(control, settings, "Sandbox merchant")
+    merchant = DevMerchant(created.id, created.secret_key, created.publishable_key)
+    write_json(folder / STATE_FILE, structs.replace(state, merchant=merchant))
+    return merchant
+
+
+def _start_roles(supervisor: Supervisor, folder: Path, settings: Settings) -> None:
+    pids = {}
+    for role in ROLES:
+        metrics, log = folder / "run/metrics" / role, folder / f"logs/{role}.log"
+        programs = worker_programs(role, settings, folder / SETTINGS_FILE, metrics, log)
+        pids[role] = [supervisor.start(program).process.pid for program in programs]
+    readiness = Readiness()
+    for role in ROLES:
+        ops = listeners(settings, role)["ops_listen"]
+        what = f"The {role} role (see http://{ops}/readyz and {folder}/logs/{role}.log)"
+        supervisor.wait_until(functools.partial(readiness.all_well, ops, pids[role]), what)
+
+
+def _keep_running(supervisor: Supervisor, folder: Path, plan: Plan, merchant: DevMerchant) -> None:
+    def publish(_restarted: Child | None = None) -> None:
+        write_json(folder / STACK_FILE, _describe(plan, merchant, supervisor.children))
+
+    def died(child: Child) -> None:
+        _say(f"{describe_exit(child)} and is being restarted. Its log is {child.program.log}.", sys.stderr)
+
+    try:
+        _say(_welcome(folder, _describe(plan, merchant, supervisor.children), merchant), sys.stdout)
+        publish()
+        supervisor.supervise(died, publish)
+        _say("Finishing the calls in flight, then stopping.", sys.stderr)
+    finally:
+        (folder / STACK_FILE).unlink(missing_ok=True)
+
+
+def _say(text: str, stream: TextIO) -> None:
+    with contextlib.suppress(OSError):  # a closed terminal or pipe is no reason to end the stack
+        os.write(stream.fileno(), os.fsencode(f"{text}\n"))
+
+
+def _describe(plan: Plan, merchant: DevMerchant, children: list[Child]) -> dict[str, Any]:
+    settings = plan.settings
+    api, cde = required(settings.api, "api"), required(settings.cde, "cde")
+    clusters = {cluster.name for cluster in plan.clusters}
+    pids: dict[str, list[int]] = {name: [] for name in (*ROLES, "redis", "cde_redis", "postgres")}
+    for child in children:
+        pids["postgres" if child.program.name in clusters else child.program.name].append(child.process.pid)
+    addresses = {role: listeners(settings, role) for role in ROLES}
+    return {
+        **{role: f"http://{named['listen']}" for role, named in addresses.items() if "listen" in named},
+        "internal": f"http://{api.internal_listen}",
+        "ops": {role: f"http://{named['ops_listen']}" for role, named in addresses.items()},
+        "merchant": merchant,
+        "postgres": {
+            "control": required(settings.control, "control").url,
+            "shards": [shard.url for shard in settings.shards],
+            "vault": required(settings.vault, "vault").url,
+        },
+        "redis": api.redis,
+        "cde_redis": cde.redis,
+        "pids": pids,
+    }
+
+
+def _welcome(folder: Path, stack: dict[str, Any], merchant: DevMerchant) -> str:
+    is_default = folder == DEFAULT_CONFIG.parent.resolve()
+    config = "" if is_default else f"\n  Other commands   --config {shlex.quote(str(folder / SETTINGS_FILE))}"
+    return f"""
+Tillgate is ready, in sandbox mode. Ctrl-C stops it.
+
+  API              {stack["api"]}
+  Card entry       {stack["cde"]}
+  Providers' view  {stack["sandbox"]}/journal
+  Secret key       {merchant.secret_key}
+  Publishable key  {merchant.publishable_key}
+  Logs             {folder / "logs"}{config}
+
+Charge a test card:
+
+  curl {stack["api"]}/v1/payment_intents -u {merchant.secret_key}: \
+-d amount=1099 -d currency=usd -d payment_method=pm_card_visa -d confirm=true
+"""

@@ -1,0 +1,50 @@
+"""The table of process roles, and the workers that a supervisor starts for one."""
+
+import os
+import shutil
+import sys
+from collections.abc import Callable
+from pathlib import Path
+
+from msgspec import Struct
+
+import gateway
+from gateway.core.settings import Settings, required
+from gateway.core.supervisor import METRICS_DIRECTORY_VARIABLE, Program
+
+
+class RoleEntry(Struct, frozen=True):
+    """A role's settings are the section that has its name."""
+
+    module: str  # has the Service `serve`, and KEY_LABELS if the role's section has `keys`
+    stage: int  # callers drain before those whom they call
+    workers: Callable[[Settings], int] = lambda _: 1
+
+
+ROLES = {
+    "api": RoleEntry("gateway.api.service", 0, lambda settings: required(settings.api, "api").workers),
+    "resolver": RoleEntry("gateway.payments.resolution.service", 0),
+    "scheduler": RoleEntry("gateway.cli.jobs", 0),
+    "cde": RoleEntry("cde_proxy.service", 1),
+    "sandbox": RoleEntry("gateway.sandbox.providers.service", 2),
+}
+
+
+def listeners(settings: Settings, role: str) -> dict[str, str]:
+    """Each address on which the role listens, by the name of its setting."""
+    section = required(getattr(settings, role), role)
+    return {name: getattr(section, name) for name in section.__struct_fields__ if name.endswith("listen")}
+
+
+def worker_programs(role: str, settings: Settings, config: Path, metrics: Path, log: Path | None) -> list[Program]:
+    """Empties `metrics`, the folder through which several workers add up their figures."""
+    workers = ROLES[role].workers(settings)
+    env = {name: value for name, value in os.environ.items() if name != METRICS_DIRECTORY_VARIABLE}
+    if workers > 1:
+        shutil.rmtree(metrics, ignore_errors=True)
+        metrics.mkdir(0o700, parents=True)
+        env[METRICS_DIRECTORY_VARIABLE] = str(metrics)
+    # The working folder is searched for modules only if this very code is what it holds.
+    flags = () if Path(gateway.__file__).parents[1] == Path.cwd() else ("-P",)
+    argv = (sys.executable, *flags, "-m", "gateway.cli", "serve", role, "--worker", "--config", str(config))
+    return [Program(role, argv, env, log, stage=ROLES[role].stage)] * workers

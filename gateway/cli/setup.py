@@ -1,0 +1,122 @@
+"""Commands that set up an installation on the operator's own servers."""
+
+import sys
+from importlib import import_module
+from typing import Annotated
+
+import msgspec
+import typer
+
+from adapters.registry import connected_providers
+from gateway.cli.problems import reachability_problems, static_problems
+from gateway.cli.roles import ROLES
+from gateway.cli.shell import REFUSED, UNUSABLE, AsJson, command, config_path, fail, group, report
+from gateway.core.settings import Settings, SettingsError
+from gateway.storage.provision import Stores, initialise, migrate_all
+from gateway.storage.stores import configured_stores
+
+MAX_CREDENTIALS_BYTES = 64 * 1024  # a private key in PEM is under 4 kB
+
+app = group()
+keys_app = group("Encryption keys.", under=app, name="keys")
+config_app = group("The settings file.", under=app, name="config")
+providers_app = group("Accounts at providers.", under=app, name="providers")
+credentials_app = group("Providers' secrets, which only the CDE holds.", under=providers_app, name="credentials")
+
+_ADMIN_HELP = "A PostgreSQL login that can create roles and databases. Give one for each server."
+
+
+@command(app, "init")
+async def init(
+    settings: Settings,
+    admin_url: Annotated[list[str], typer.Option(envvar="TILLGATE_ADMIN_URL", metavar="URL", help=_ADMIN_HELP)],
+    as_json: AsJson = False,
+) -> None:
+    """Create the roles, databases, tables and keys that are missing."""
+    applied = await initialise(_stores(settings), admin_url)
+    keys = create_role_keys(settings)
+    report({"migrations": applied, "keys": keys}, as_json, "\n".join([*_migration_lines(applied), *_key_lines(keys)]))
+
+
+@command(app, "migrate")
+async def migrate(settings: Settings, as_json: AsJson = False) -> None:
+    """Bring every store's tables up to this version."""
+    applied = await migrate_all(_stores(settings))
+    report({"migrations": applied}, as_json, "\n".join(_migration_lines(applied)))
+
+
+@command(keys_app, "init")
+def keys_init(settings: Settings, as_json: AsJson = False) -> None:
+    """Create the keys that are missing. No key is ever replaced."""
+    if not (keys := create_role_keys(settings)):
+        raise SettingsError("The settings file has no section with keys, such as [api] or [cde].")
+    report({"keys": keys}, as_json, "\n".join(_key_lines(keys)))
+
+
+@command(config_app, "check")
+async def config_check(settings: Settings, as_json: AsJson = False) -> None:
+    """List every problem with the settings and with the servers that they name."""
+    problems = static_problems(settings) + await reachability_problems(settings)
+    report({"problems": problems}, as_json, "\n".join(problems) or f"{config_path()} has no problems.")
+    if problems:
+        raise typer.Exit(REFUSED)
+
+
+@command(credentials_app, "set")
+async def credentials_set(
+    settings: Settings,
+    name: Annotated[str, typer.Argument(metavar="NAME", help="A provider in the settings file.")],
+    as_json: AsJson = False,
+) -> None:
+    """Store a provider's secrets in the vault. It asks for them, or reads a JSON object from standard input."""
+    from cde_proxy.credentials import set_credentials
+
+    providers = connected_providers(settings)
+    if name not in providers:
+        raise SettingsError(f"The settings have no [providers.{name}]. They have: {', '.join(providers) or 'none'}.")
+    fields = providers[name].capabilities.credentials
+    await set_credentials(settings, name, _ask_secrets(fields) if sys.stdin.isatty() else _read_secrets(fields))
+    report({"provider": name, "credentials": fields}, as_json, f"Stored {', '.join(fields)} for {name}.")
+
+
+def create_role_keys(settings: Settings) -> dict[str, list[str]]:
+    """Makes sure of the keys of each role in the settings, and returns their labels."""
+    from gateway.keys import create_keys
+
+    labels = {}
+    for role, entry in ROLES.items():
+        if keys := getattr(getattr(settings, role), "keys", None):
+            labels[role] = list(wanted := import_module(entry.module).KEY_LABELS)
+            create_keys(keys, settings.mode, wanted)
+    return labels
+
+
+def _stores(settings: Settings) -> Stores:
+    if not (stores := configured_stores(settings)):
+        raise SettingsError("The settings file names no store. Add [control], [[shards]] or [vault].")
+    return stores
+
+
+def _migration_lines(applied: dict[str, list[str]]) -> list[str]:
+    return [f"{store}: " + (f"applied {', '.join(new)}" if new else "up to date") for store, new in applied.items()]
+
+
+def _key_lines(keys: dict[str, list[str]]) -> list[str]:
+    return [f"{role}: has the keys {', '.join(labels)}" for role, labels in keys.items()]
+
+
+def _ask_secrets(fields: tuple[str, ...]) -> dict[str, str]:
+    return {field: typer.prompt(field, hide_input=True, err=True).strip() for field in fields}
+
+
+def _read_secrets(fields: tuple[str, ...]) -> dict[str, str]:
+    shape = msgspec.json.encode(dict.fromkeys(fields, "...")).decode()
+    if len(given := sys.stdin.buffer.read(MAX_CREDENTIALS_BYTES + 1)) > MAX_CREDENTIALS_BYTES:
+        fail(f"Standard input is longer than {MAX_CREDENTIALS_BYTES} bytes. It should be {shape}.", UNUSABLE)
+    try:
+        secrets = msgspec.json.decode(given.decode("utf-8-sig"), type=dict[str, str])
+    except (msgspec.DecodeError, UnicodeDecodeError):
+        secrets = {}
+    if secrets.keys() != set(fields) or not all(value.strip() for value in secrets.values()):
+        fail(f"Standard input must be a JSON object with just these fields, none empty: {shape}", UNUSABLE)
+    return {field: value.strip() for field, value in secrets.items()}
