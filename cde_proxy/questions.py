@@ -21,7 +21,7 @@ from cde_proxy.masking import MAX_CODE_CHARS, MAX_REFERENCE_CHARS, mask_body, ma
 from gateway.core.clock import real_ms
 from gateway.core.errors import Unavailable
 from gateway.core.link_server import Reply
-from gateway.core.settings import Mode
+from gateway.core.settings import Mode, SettingsError
 
 
 class Questions:
@@ -66,5 +66,5 @@ class Questions:
     async def _describe_test_cards(self, reply: Reply) -> None:
         try:
             reply(DescribedTestCards(await self._caller.vault.seed(TEST_CARDS)))
-        except Unavailable as fault:
+        except (Unavailable, SettingsError) as fault:
             reply(CannotAnswer(str(fault)))

@@ -14,7 +14,7 @@ from gateway.core.batcher import Batcher
 from gateway.core.clock import Clock, real_ms
 from gateway.core.ids import new_id
 from gateway.keys import Keyring
-from gateway.storage.database import Database
+from gateway.storage.database import ITEM_FAULTS, Database
 from hotpath import card_brand
 
 TEST_CARD_EXPIRY = 12, 2070
@@ -42,7 +42,7 @@ class Vault:
         self._codes = codes
         self._keyring = keyring
         self._writes = Batcher(self._write)
-        self._reads = Batcher(self._read)
+        self._reads = Batcher(self._read, item_faults=ITEM_FAULTS)
 
     async def store(self, card: Card, merchant: str) -> CardFacts:
         facts = _facts(new_id("tok_", _REAL_TIME), card, self._fingerprint(card.number, merchant))

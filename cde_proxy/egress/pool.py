@@ -93,7 +93,7 @@ class Pool:
             self._open.add(connection)
             self._idle[connection] = real_ms()
         finally:
-            self._connecting.discard(asyncio.current_task())  # type: ignore[arg-type]
+            self._connecting.discard(asyncio.current_task())
         self._dispatch()
 
     def _connect_failed(self, error: OSError) -> None:
