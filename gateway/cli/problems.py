@@ -8,9 +8,9 @@ from pathlib import Path
 from msgspec import structs
 
 from adapters.registry import connected_providers
-from gateway.cli.roles import ROLES, listeners
+from gateway.cli.roles import ROLES, listeners, role_keys
 from gateway.core.errors import Unavailable
-from gateway.core.settings import KeyFile, Pkcs11, Settings, SettingsError, Store, host_and_port
+from gateway.core.settings import KeyFile, Settings, SettingsError, Store, host_and_port
 from gateway.storage.database import Database
 from gateway.storage.provision import store_problems
 from gateway.storage.schema import Schema
@@ -93,9 +93,6 @@ def _file_problems(settings: Settings) -> list[str]:
         files["[cde] egress_ca"] = settings.cde.egress_ca
         if tls := settings.cde.link_tls:
             files |= {"[cde] link_tls.certificate": tls.certificate, "[cde] link_tls.key": tls.key}
-    for role in ROLES:
-        if isinstance(keys := getattr(getattr(settings, role), "keys", None), Pkcs11):
-            files[f"[{role}] keys.module"] = keys.module
     return [
         f"{place}: cannot read the file {path}."
         for place, path in files.items()
@@ -106,7 +103,21 @@ def _file_problems(settings: Settings) -> list[str]:
 async def reachability_problems(settings: Settings) -> list[str]:
     """Tries each store, Redis and set of keys as its role would. Providers are not called."""
     stores = await asyncio.gather(*(_store_problem(store, schema) for store, schema in configured_stores(settings)))
-    return [*filter(None, stores), *await redis_problems(settings)]
+    return [*filter(None, stores), *await redis_problems(settings), *_key_problems(settings)]
+
+
+def _key_problems(settings: Settings) -> list[str]:
+    from gateway.keys import open_keyring
+
+    problems = []
+    for role, keys, labels in role_keys(settings):
+        if settings.mode == "live" and isinstance(keys, KeyFile):
+            continue  # listed already
+        try:
+            open_keyring(keys, settings.mode).check(labels)
+        except (SettingsError, Unavailable) as error:
+            problems.append(f"[{role}] keys: {error}")
+    return problems
 
 
 async def redis_problems(settings: Settings) -> list[str]:

@@ -3,13 +3,15 @@
 import os
 import shutil
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from importlib import import_module
 from pathlib import Path
+from typing import Any
 
 from msgspec import Struct
 
 import gateway
-from gateway.core.settings import Settings, required
+from gateway.core.settings import Keys, Settings, required
 from gateway.core.supervisor import METRICS_DIRECTORY_VARIABLE, Program
 
 
@@ -34,6 +36,15 @@ def listeners(settings: Settings, role: str) -> dict[str, str]:
     """Each address on which the role listens, by the name of its setting."""
     section = required(getattr(settings, role), role)
     return {name: getattr(section, name) for name in section.__struct_fields__ if name.endswith("listen")}
+
+
+def role_keys(settings: Settings) -> list[tuple[str, Keys, Mapping[str, Any]]]:
+    """Each role in the settings that has keys, with their place and their labels."""
+    return [
+        (role, keys, import_module(entry.module).KEY_LABELS)
+        for role, entry in ROLES.items()
+        if (keys := getattr(getattr(settings, role), "keys", None))
+    ]
 
 
 def worker_programs(role: str, settings: Settings, config: Path, metrics: Path, log: Path | None) -> list[Program]:

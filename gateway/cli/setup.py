@@ -1,7 +1,6 @@
 """Commands that set up an installation on the operator's own servers."""
 
 import sys
-from importlib import import_module
 from typing import Annotated
 
 import msgspec
@@ -9,9 +8,10 @@ import typer
 
 from adapters.registry import connected_providers
 from gateway.cli.problems import reachability_problems, static_problems
-from gateway.cli.roles import ROLES
+from gateway.cli.roles import role_keys
 from gateway.cli.shell import REFUSED, UNUSABLE, AsJson, command, config_path, fail, group, report
 from gateway.core.settings import Settings, SettingsError
+from gateway.keys import create_keys
 from gateway.storage.provision import Stores, initialise, migrate_all
 from gateway.storage.stores import configured_stores
 
@@ -80,15 +80,8 @@ async def credentials_set(
 
 
 def create_role_keys(settings: Settings) -> dict[str, list[str]]:
-    """Makes sure of the keys of each role in the settings, and returns their labels."""
-    from gateway.keys import create_keys
-
-    labels = {}
-    for role, entry in ROLES.items():
-        if keys := getattr(getattr(settings, role), "keys", None):
-            labels[role] = list(wanted := import_module(entry.module).KEY_LABELS)
-            create_keys(keys, settings.mode, wanted)
-    return labels
+    """Makes each role's missing keys, and returns the labels of those made."""
+    return {role: create_keys(keys, settings.mode, labels) for role, keys, labels in role_keys(settings)}
 
 
 def _stores(settings: Settings) -> Stores:
@@ -102,7 +95,7 @@ def _migration_lines(applied: dict[str, list[str]]) -> list[str]:
 
 
 def _key_lines(keys: dict[str, list[str]]) -> list[str]:
-    return [f"{role}: has the keys {', '.join(labels)}" for role, labels in keys.items()]
+    return [f"{role} keys: " + (f"made {', '.join(new)}" if new else "all present") for role, new in keys.items()]
 
 
 def _ask_secrets(fields: tuple[str, ...]) -> dict[str, str]:
