@@ -1,7 +1,7 @@
 """The simulators' record, in SQLite: operations, and the callbacks that are still owed.
 
-A commit reaches the operating system before anyone is answered, so it outlives `kill -9`. It does not wait for the
-disk: the gateway under test needs that for itself.
+A commit reaches the operating system before anyone is answered, so it outlives `kill -9`. Nothing waits for the
+disk, since a checkpoint that did would stall every provider's replies under load.
 """
 
 import asyncio
@@ -26,8 +26,7 @@ MAX_CALLBACKS = 200_000  # an unsent one is dropped once so many newer ones exis
 
 _SCHEMA = """
 PRAGMA journal_mode = WAL;
-PRAGMA synchronous = NORMAL;
-PRAGMA wal_autocheckpoint = 8000;
+PRAGMA synchronous = OFF;
 CREATE TABLE IF NOT EXISTS operations (
     seq INTEGER PRIMARY KEY,
     payment_intent TEXT NOT NULL,
@@ -114,7 +113,8 @@ class Store:
             self._db = sqlite3.connect(self._path, isolation_level=None)
             self._db.executescript(_SCHEMA)
         except (OSError, sqlite3.DatabaseError) as error:
-            raise SettingsError(f"[sandbox]: cannot keep the journal in {self._path}: {error}.") from None
+            advice = "Check the [sandbox] directory or, if the file is damaged, remove it to start an empty journal."
+            raise SettingsError(f"Cannot keep the journal in {self._path}: {error}. {advice}") from None
         self._batcher = Batcher[Callable[[], Any], Any](self._run, item_faults=(Refusal,))
 
     async def close(self) -> None:
