@@ -28,6 +28,8 @@ from gateway.keys import BrokenSeal
 CALLS = Counter("tillgate_provider_calls", "Calls to providers that have ended", ["provider", "step", "outcome"])
 IN_FLIGHT = Gauge("tillgate_provider_calls_in_flight", "Calls to providers under way", multiprocess_mode="livesum")
 
+PUBLISH_IN_FLIGHT_S = 0.2  # far oftener than a scrape, and far cheaper than twice for each call
+
 _CARD_STEPS = frozenset({Step.PREPARE, Step.AUTHORIZE})
 _UNKNOWN_REASONS = {"timeout": Reason.TIMEOUT, "connection_lost": Reason.CONNECTION_LOST}
 _counter = cache(CALLS.labels)
@@ -61,6 +63,10 @@ class Caller:
         self.accounts = accounts
         self.vault = vault
         self.codes = codes
+        self.in_flight = 0
+
+    async def publish_in_flight(self) -> None:
+        IN_FLIGHT.set(self.in_flight)
 
     def start(self, call: Call, reply: Reply, *, inquiry: bool) -> None:
         _CallInFlight(self, call, reply, inquiry).begin()
@@ -81,8 +87,8 @@ class _CallInFlight:
         self._code_token = call.token if not inquiry and call.step in _CARD_STEPS else None
 
     def begin(self) -> None:
-        IN_FLIGHT.inc()
         call, caller = self._call, self._caller
+        caller.in_flight += 1
         provider = caller.providers.get(call.provider)
         if provider is None:
             return self._not_sent("unknown_provider")
@@ -160,7 +166,7 @@ class _CallInFlight:
         call = self._call
         if self._code_token is not None and not keeps_code(call, result):
             self._caller.codes.forget(self._code_token)
-        IN_FLIGHT.dec()
+        self._caller.in_flight -= 1
         outcome = Reason.NOT_SENT if result.reason is Reason.NOT_SENT else result.outcome
         _counter(call.provider, "inquiry" if self._inquiry else call.step, outcome).inc()
         self._reply(Operated(result))

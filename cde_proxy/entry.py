@@ -9,6 +9,7 @@ from adapters.interface import HttpReply, HttpRequest
 from adapters.link import CHECK_CARD_ENTRY_PATH, REGISTER_CARD_PATH, CardEntryAllowed, CheckCardEntry, RegisterCard
 from cde_proxy.egress import Failure, Pool
 from cde_proxy.entry_limits import EntryLimits
+from cde_proxy.masking import MIN_CARD_DIGITS
 from cde_proxy.validation import TypedCard, read_card
 from cde_proxy.vault import Vault
 from gateway.core.clock import real_ms
@@ -74,7 +75,7 @@ def _refuse_stray_numbers(leaving: dict[str, Any], card: TypedCard) -> None:
     """These values go on to the api, which must never see a card number."""
     entered = "".join(filter(str.isdigit, card.number or "")).encode()
     for name, value in leaving.items():
-        if holds_card_number(value) or (len(entered) >= 12 and entered in msgspec.json.encode(value)):
+        if holds_card_number(value) or (len(entered) >= MIN_CARD_DIGITS and entered in msgspec.json.encode(value)):
             message = f"{name} holds what looks like a card number. Send it only as card[number]."
             raise Refusal("parameter_invalid", message, param=name)
 

@@ -13,6 +13,7 @@ from adapters.interface import Adapter
 from adapters.vocabulary import Action, Reason, Result, unknown
 from hotpath import mask_card_numbers
 
+MIN_CARD_DIGITS = 12
 MAX_CODE_CHARS = 200
 MAX_REFERENCE_CHARS = 255  # Stripe's limit for its ids, which is the widest
 MAX_URL_CHARS = 16_384  # a challenge's URL can carry its whole state
@@ -29,10 +30,10 @@ def reference_fields(adapter: Adapter) -> frozenset[str]:
 
 def mask_text(text: str, sent: str | None = None) -> str:
     """`sent` is the number that the provider was given, which need not be of a scheme that we know."""
-    if not _DIGIT_RUN.search(text):
+    encoded = text.encode(errors="surrogatepass")
+    if len(encoded) - len(encoded.translate(None, b"0123456789")) < MIN_CARD_DIGITS:  # nearly every text
         return text
-    masked = mask_card_numbers(text.encode(errors="surrogatepass")).decode(errors="surrogatepass")
-    return _mask_sent(masked, sent)
+    return _mask_sent(mask_card_numbers(encoded).decode(errors="surrogatepass"), sent)
 
 
 def _mask_sent(text: str, sent: str | None) -> str:

@@ -5,7 +5,7 @@ from collections.abc import AsyncIterator
 
 from adapters.link import Question
 from adapters.registry import connected_providers
-from cde_proxy.calls import Caller
+from cde_proxy.calls import PUBLISH_IN_FLIGHT_S, Caller
 from cde_proxy.codes import Codes
 from cde_proxy.credentials import REFRESH_S, Accounts
 from cde_proxy.egress import Pool
@@ -71,7 +71,9 @@ async def serve(settings: Settings, role: Role) -> AsyncIterator[None]:
             ]
         )
         await stack.enter_async_context(listen(cde.listen, routes))
-        questions = Questions(Caller(providers, pools, accounts, vault, codes), settings.mode)
+        caller = Caller(providers, pools, accounts, vault, codes)
+        await stack.enter_async_context(role.repeating(caller.publish_in_flight, PUBLISH_IN_FLIGHT_S))
+        questions = Questions(caller, settings.mode)
         await stack.enter_async_context(
             serve_link(cde.link_listen, link.secret, Question, questions.answer, tls=cde.link_tls)
         )

@@ -7,8 +7,11 @@ import logging
 import time
 from types import SimpleNamespace
 
+import aiohttp
+import msgspec
 import pytest
 from msgspec import structs
+from prometheus_client import REGISTRY
 
 from adapters import link, registry
 from adapters.interface import Card, HttpRequest
@@ -226,6 +229,27 @@ async def test_shutdown_lets_a_call_in_flight_finish(cde):
     await says()(b"", *cde.provider.open)
     assert await call == APPROVED
     await stopping
+
+
+async def test_metrics_count_a_call_while_it_is_in_flight_and_by_its_outcome(cde):
+    labels = {"provider": "card", "step": "authorize", "outcome": "approved"}
+    before = REGISTRY.get_sample_value("tillgate_provider_calls_total", labels) or 0
+    cde.provider.answer = always(b"")
+    call = asyncio.create_task(cde.ask())
+    await until(lambda: cde.provider.requests and REGISTRY.get_sample_value("tillgate_provider_calls_in_flight") == 1)
+    await says()(b"", *cde.provider.open)
+    await call
+    assert REGISTRY.get_sample_value("tillgate_provider_calls_total", labels) == before + 1
+    await until(lambda: REGISTRY.get_sample_value("tillgate_provider_calls_in_flight") == 0)
+
+
+async def test_card_entry_fails_closed_and_stores_nothing_while_the_api_is_down(cde):
+    count = await cde.database.value("SELECT count(*) FROM cards")
+    body = {"client_secret": "pi_1_secret_1", "type": "card", "card": msgspec.to_builtins(CARD)}
+    async with aiohttp.ClientSession(f"http://{cde.public}", headers={"Authorization": "Bearer pk_test_1"}) as session:
+        assert (await session.post("/v1/payment_methods", json=body)).status == 503
+        assert (await session.get("/healthz")).status == 200
+    assert await cde.database.value("SELECT count(*) FROM cards") == count
 
 
 async def test_new_credentials_are_sealed_and_reach_a_running_cde(cde):
