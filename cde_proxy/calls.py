@@ -41,10 +41,10 @@ def keeps_code(call: Call, result: Result) -> bool:
         return True
     if call.step is not Step.PREPARE:
         return False
-    # A prepare step moves no money, so another provider may be tried even after an unknown one.
-    return result.outcome in (Outcome.APPROVED, Outcome.PENDING) or (
-        call.may_fail_over and result.outcome is Outcome.UNKNOWN
-    )
+    if result.outcome is Outcome.APPROVED and result.provider_ref:
+        return True
+    # A prepare step moves no money, so another provider may be tried after anything but a decline.
+    return call.may_fail_over and result.outcome not in (Outcome.SOFT_DECLINE, Outcome.HARD_DECLINE)
 
 
 class Caller:

@@ -138,6 +138,8 @@ async def test_the_provider_gets_the_card_and_its_code_only_once(cde):
         (says(), {"provider": "down", "may_fail_over": True}, True),
         (says(), {"provider": "unset"}, False),
         (says(), {"step": Step.PREPARE}, True),
+        (says("pending"), {"step": Step.PREPARE}, False),
+        (says("nonsense"), {"step": Step.PREPARE, "may_fail_over": True}, True),
         (says("declined", code="05"), {"step": Step.PREPARE, "may_fail_over": True}, False),
         (says(), {"kind": link.Inquire}, True),
     ],
