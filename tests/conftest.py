@@ -28,6 +28,14 @@ def stack():
         yield running
 
 
+@pytest.fixture(scope="session")
+def shop(stack):
+    """The shared stack's own merchant."""
+    from tests.support.shop import Shop  # imports the Stripe SDK, which is slow
+
+    return Shop(stack)
+
+
 def _fail_if_skipped_in_ci(report):
     if os.environ.get("CI") == "true" and report.skipped and not hasattr(report, "wasxfail"):
         reason = report.longrepr[2]

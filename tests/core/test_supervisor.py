@@ -4,9 +4,11 @@ import subprocess
 import sys
 
 import pytest
+from prometheus_client import CollectorRegistry
+from prometheus_client.multiprocess import MultiProcessCollector
 
 from gateway.core.errors import Unavailable
-from gateway.core.supervisor import Program, Supervisor
+from gateway.core.supervisor import METRICS_DIRECTORY_VARIABLE, Program, Supervisor
 from tests.support.processes import family, survivors
 from tests.support.stack import ROOT, wait_for
 
@@ -42,6 +44,28 @@ def test_a_death_during_start_up_is_reported_with_the_end_of_the_log(tmp_path):
     with Supervisor() as supervisor, pytest.raises(Unavailable, match=r"(?s)exited with status 3.*no room"):
         supervisor.start(shell("echo no room; exit 3", tmp_path / "log"))
         supervisor.wait_until(lambda: False, "the child")
+
+
+MEASURED = """
+import time
+from prometheus_client import Counter, Gauge
+Counter("done", "").inc()
+Gauge("busy", "", multiprocess_mode="livesum").inc()
+time.sleep(60)
+"""
+
+
+def test_a_dead_workers_gauges_are_dropped_and_its_counts_kept(tmp_path):
+    MultiProcessCollector(registry := CollectorRegistry(), str(tmp_path))
+    program = Program("worker", (sys.executable, "-c", MEASURED), {METRICS_DIRECTORY_VARIABLE: str(tmp_path)})
+    with Supervisor() as supervisor:
+        victim, _ = supervisor.start(program), supervisor.start(program)
+        # A file that a worker has only begun cannot be read yet.
+        wait_for(lambda: sum(b"busy" in file.read_bytes() for file in tmp_path.iterdir()) == 2)
+        wait_for(lambda: registry.get_sample_value("busy") == 2)
+        victim.process.kill()
+        supervisor.supervise(lambda _: setattr(supervisor, "stop_requests", 1), lambda _: None)
+        assert (registry.get_sample_value("busy"), registry.get_sample_value("done_total")) == (1, 2)
 
 
 WITH_POSTGRES = """

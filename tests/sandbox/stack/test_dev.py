@@ -102,21 +102,22 @@ def test_a_busy_port_is_refused_even_if_its_holder_would_share_it(tmp_path):
 
 
 def test_metrics_add_up_over_workers(own):
-    def counters():
+    def requests():
         families = text_string_to_metric_families(get(f"{own.info['ops']['api']}/metrics"))
-        return {f.name: sum(s.value for s in f.samples) for f in families if f.type == "counter"}
+        return sum(s.value for each in families for s in each.samples if s.name == "tillgate_api_request_seconds_count")
 
-    before = counters()
+    before = requests()
     for _ in range(12):
         pay(own)  # each on a new connection, so they fall to both workers
-    wait_for(lambda: 12 in {value - before.get(name, 0) for name, value in counters().items()}, 10)
+    assert {requests() - before for _ in range(6)} == {12}
 
 
 def test_every_child_that_dies_is_restarted(own):
-    killed = {own.kill(name) for name in own.info["pids"]}
-    own.wait_ready()
-    assert len(all_pids(own) - killed) == 9
-    assert pay(own).status == "succeeded"
+    for names in (("postgres", "redis", "cde_redis"), own.info["ops"]):
+        killed = {own.kill(name) for name in names}
+        own.wait_ready()
+        assert len(all_pids(own) - killed) == 9
+        assert pay(own).status == "succeeded"
 
 
 def test_sigterm_lets_a_call_in_flight_finish_and_the_data_stays(own):
