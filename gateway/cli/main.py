@@ -8,6 +8,9 @@ from gateway.cli.shell import group
 # Each module has an `app`, made by shell.group(), that holds the first words listed beside it.
 COMMANDS = {
     "gateway.cli.dev": ("dev",),
+    "gateway.cli.merchants": ("merchants",),
+    "gateway.cli.callbacks": ("callbacks",),
+    "gateway.cli.sandbox": ("sandbox",),
     "gateway.cli.serve": ("serve",),
     "gateway.cli.setup": ("init", "migrate", "keys", "config", "providers"),
 }

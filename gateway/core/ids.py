@@ -18,18 +18,28 @@ def id_at(prefix: str, at_us: int, shard: int) -> str:
     return pack_id(prefix, at_us, shard, int.from_bytes(urandom(8)))
 
 
+def child_id(prefix: str, parent_id: str, at_us: int) -> str:
+    """An id on the same shard as its parent."""
+    return id_at(prefix, at_us, _parts(parent_id)[1])
+
+
 def first_id_at(prefix: str, at_s: int) -> str:
     """Sorts before every id made in that second or later, and after every earlier one."""
     return pack_id(prefix, at_s * 1_000_000, 0, 0)
 
 
 def created_ms(object_id: str) -> int:
+    return _parts(object_id)[0] // 1_000
+
+
+def _parts(object_id: str) -> tuple[int, int]:
     parts = unpack_id(object_id)
     if parts is None:
         raise ValueError("not an id")
-    return parts[0] // 1_000
+    return parts
 
 
 def shard_of(text: str) -> int | None:
+    """None for any text that is not one of our ids."""
     parts = unpack_id(text) if text.isascii() and text.replace("_", "").isalnum() else None
     return None if parts is None else parts[1]

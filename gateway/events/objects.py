@@ -96,7 +96,9 @@ class NextAction(Stored, frozen=True):
 class Failure(Stored, frozen=True):
     attempt: str
     reason: Reason
-    soft: bool = False
+    soft: bool
+    method: str
+    card: CardFacts | None = None
 
 
 class Intent(Stored, frozen=True):
@@ -136,6 +138,10 @@ class Intent(Stored, frozen=True):
     @property
     def is_setup(self) -> bool:
         return self.id.startswith("seti_")
+
+    @property
+    def kind(self) -> str:
+        return "setup_intent" if self.is_setup else "payment_intent"
 
 
 class Dispute(Stored, frozen=True):

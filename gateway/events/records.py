@@ -102,11 +102,11 @@ class MethodRecord(Caused, frozen=True, tag="payment_method"):
 Record = PaymentRecord | CustomerRecord | MethodRecord
 decode_record: Callable[[bytes], Record] = msgspec.json.Decoder(Record).decode
 
-Part = TypeVar("Part", Operation, Dispute)
+Part = TypeVar("Part", bound=Operation | Dispute)
 
 
 class Payment(Struct, frozen=True, gc=False):
-    """An intent with all that belongs to it, oldest first. It changes as a whole, under the intent's `seq`."""
+    """An intent with all that belongs to it. It changes as a whole, under the intent's `seq`."""
 
     intent: Intent
     operations: tuple[Operation, ...] = ()

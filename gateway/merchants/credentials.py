@@ -32,12 +32,14 @@ class Credential(Struct, frozen=True):
     def works_at(self, now_ms: int) -> bool:
         return not self.revoked and (self.expires_ms is None or now_ms < self.expires_ms)
 
-    def require(self, resource: str, *, write: bool) -> None:
+    def allows(self, resource: str, *, write: bool) -> bool:
         scopes = self.scopes
-        if scopes is None or f"{resource}:write" in scopes or (not write and f"{resource}:read" in scopes):
-            return
-        needed = f"{resource}:{'write' if write else 'read'}"
-        raise Refusal("permission_denied", f"This key does not have the {needed} scope.", status=403)
+        return scopes is None or f"{resource}:write" in scopes or (not write and f"{resource}:read" in scopes)
+
+    def require(self, resource: str, *, write: bool) -> None:
+        if not self.allows(resource, write=write):
+            needed = f"{resource}:{'write' if write else 'read'}"
+            raise Refusal("permission_denied", f"This key does not have the {needed} scope.", status=403)
 
 
 def new_key(kind: Kind, mode: Mode) -> str:

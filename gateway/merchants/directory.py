@@ -29,10 +29,15 @@ class Directory:
         self._merchants: dict[str, Merchant] = {}
         self._credentials: dict[str, Credential] = {}
         self._revision = 0
+        self._loaded = False
         self._refreshes = Batcher(self._catch_up)  # a flood of unknown keys shares one query at a time
 
     async def refresh(self) -> None:
         await self._refreshes.submit(None)
+
+    async def check_loaded(self) -> None:
+        if not self._loaded:
+            await self.refresh()
 
     async def authenticate(self, key: str) -> tuple[Merchant, Credential]:
         digest = digest_of(key)
@@ -64,4 +69,5 @@ class Directory:
                     self._credentials[credential.digest] = credential
                 self._revision = revision
             if len(rows) < PAGE_ROWS:
+                self._loaded = True
                 return askers

@@ -28,9 +28,7 @@ def code_and_message(reason: Reason | None, intent_kind: str = "payment_intent")
     return code.format(intent=intent_kind), message
 
 
-def last_error(failure: Failure | None, intent_kind: str) -> Object | None:
-    if failure is None:
-        return None
+def describe_failure(failure: Failure, intent_kind: str) -> Object:
     code, message = code_and_message(failure.reason, intent_kind)
     return {
         "type": "card_error",

@@ -268,7 +268,7 @@ class RefundCreate(Annotating, frozen=True, kw_only=True):
 
 class DisputeUpdate(Annotating, frozen=True, kw_only=True):
     evidence: dict[Line, Evidence] = {}
-    submit: bool = True
+    submit: bool | None = None
 
 
 def plain(value: Any) -> Any:

@@ -6,7 +6,7 @@ from gateway.core.ids import created_ms
 from gateway.events.objects import Customer, Dispute, Intent, Operation, PaymentMethod, State, Status
 from gateway.wire import shapes
 from gateway.wire.amounts import show_amount
-from gateway.wire.declines import code_and_message, last_error
+from gateway.wire.declines import code_and_message, describe_failure
 from gateway.wire.params import EVIDENCE_FIELDS, Address, BillingDetails, Shipping
 from gateway.wire.shapes import Object
 
@@ -33,14 +33,21 @@ class Renderer:
         return self._setup(intent, client_secret) if intent.is_setup else self._payment(intent, client_secret)
 
     def intent_for_browser(self, intent: Intent) -> Object:
-        kind = "setup_intent" if intent.is_setup else "payment_intent"
+        error = intent.failure and describe_failure(intent.failure, intent.kind)
         return {
             "id": intent.id,
-            "object": kind,
+            "object": intent.kind,
             "status": intent.status,
             "next_action": _next_action(intent),
-            "last_setup_error" if intent.is_setup else "last_payment_error": last_error(intent.failure, kind),
+            "last_setup_error" if intent.is_setup else "last_payment_error": error,
         }
+
+    def last_error(self, intent: Intent) -> Object | None:
+        failure = intent.failure
+        if failure is None:
+            return None
+        tried = PaymentMethod(failure.method, intent.merchant, 0, "card" if failure.card else "upi", failure.card)
+        return describe_failure(failure, intent.kind) | {"payment_method": self.payment_method(tried)}
 
     def _payment(self, intent: Intent, client_secret: str | None) -> shapes.PaymentIntent:
         amount = show_amount(intent.amount, intent.currency)
@@ -64,7 +71,7 @@ class Renderer:
             currency=intent.currency,
             capture_method=intent.capture_method,
             canceled_at=intent.canceled_ms and intent.canceled_ms // 1_000,
-            last_payment_error=last_error(intent.failure, "payment_intent"),
+            last_payment_error=self.last_error(intent),
             latest_charge=intent.attempt,
             order_reference=intent.order_reference,
             processing={"type": "card", "message": _PROCESSING_MESSAGE} if intent.status is Status.PROCESSING else None,
@@ -90,7 +97,7 @@ class Renderer:
             automatic_payment_methods=_automatic(intent),
             next_action=_next_action(intent),
             cancellation_reason=intent.cancellation_reason,
-            last_setup_error=last_error(intent.failure, "setup_intent"),
+            last_setup_error=self.last_error(intent),
             latest_attempt=intent.attempt,
             usage=intent.setup_future_usage,
         )

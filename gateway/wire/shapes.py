@@ -9,6 +9,16 @@ from gateway.events.objects import Status
 Object = dict[str, Any]
 Progress = Literal["pending", "succeeded", "failed"]
 
+PREFIXES = {
+    "payment_intent": "pi_",
+    "setup_intent": "seti_",
+    "charge": "ch_",
+    "refund": "re_",
+    "dispute": "du_",
+    "customer": "cus_",
+    "payment_method": "pm_",
+}
+
 
 class Shape(Struct, kw_only=True, tag_field="object", gc=False):
     id: str

@@ -1,0 +1,91 @@
+"""The listener that merchants cannot reach: for the CDE's card entry, and for the settlement matcher."""
+
+import asyncio
+import hmac
+from typing import Annotated, TypeVar
+
+import msgspec
+from msgspec import Meta
+
+from adapters import link
+from gateway.api.merchant_api import refuse_card_numbers
+from gateway.api.presenter import Presenter
+from gateway.core import logs
+from gateway.core.errors import Refusal
+from gateway.core.http import Request, Response, api_key, json_response, read_body
+from gateway.core.params import parse_params
+from gateway.core.routes import dispatch
+from gateway.core.settings import required
+from gateway.merchants.directory import Directory
+from gateway.payments.client_secrets import ClientSecrets
+from gateway.payments.customers import Customers
+from gateway.payments.plane import Caller, Plane
+from gateway.payments.resolution.reconciliation import MAX_TRANSITIONS, Transition, apply_transition
+from gateway.payments.rules.attempts import check_confirmable
+from gateway.wire.params import MethodUpdate
+
+T = TypeVar("T")
+
+TRANSITIONS_PATH = "/internal/transitions"
+MAX_BODY_BYTES = 2 * 1024 * 1024  # a full batch of transitions
+
+
+class _Transitions(msgspec.Struct, frozen=True):
+    transitions: Annotated[list[Transition], Meta(max_length=MAX_TRANSITIONS)]
+
+
+class InternalApi:
+    def __init__(
+        self, plane: Plane, directory: Directory, customers: Customers, presenter: Presenter, secrets: ClientSecrets
+    ) -> None:
+        self._plane = plane
+        self._directory = directory
+        self._customers = customers
+        self._presenter = presenter
+        self._secrets = secrets
+        self._link_secret = required(plane.settings.link, "link").secret.encode()
+        self._dispatch = dispatch(
+            [
+                ("POST", link.CHECK_CARD_ENTRY_PATH, self._check_card_entry),
+                ("POST", link.REGISTER_CARD_PATH, self._register_card),
+                ("POST", TRANSITIONS_PATH, self._transitions),
+            ]
+        )
+
+    async def handle(self, request: Request) -> Response:
+        if not hmac.compare_digest(api_key(request).encode(), self._link_secret):
+            raise Refusal(None, "This listener takes only the link's secret.", status=401)
+        return await self._dispatch(request)
+
+    async def _check_card_entry(self, request: Request, _id: str) -> Response:
+        entry = await _read(request, link.CheckCardEntry)
+        merchant, credential = await self._directory.authenticate(entry.publishable_key)
+        if credential.kind != "publishable":
+            raise Refusal(None, "Card entry takes the publishable key. Keep the secret key on your server.", status=401)
+        intent_id = self._secrets.owner_of(entry.client_secret)
+        payment = intent_id and await self._plane.shard(merchant.shard).payment(merchant.id, intent_id)
+        if not payment:
+            message = "The client_secret is not that of one of this merchant's intents."
+            raise Refusal("payment_intent_invalid_parameter", message, param="client_secret")
+        check_confirmable(payment, self._plane.limits)
+        return json_response(link.CardEntryAllowed(merchant.id, payment.intent.id, self._plane.clock.now_ms()))
+
+    async def _register_card(self, request: Request, _id: str) -> Response:
+        entry = await _read(request, link.RegisterCard)
+        refuse_card_numbers(entry.fields)
+        merchant = await self._directory.merchant(entry.merchant)
+        caller = Caller(merchant, self._plane.shard(merchant.shard), logs.request_id.get() or "")
+        method = await self._customers.register_card(caller, entry.card, parse_params(entry.fields, MethodUpdate))
+        return json_response(self._presenter.shape("payment_method", method))
+
+    async def _transitions(self, request: Request, _id: str) -> Response:
+        batch = await _read(request, _Transitions)
+        verdicts = await asyncio.gather(*(apply_transition(self._plane, each) for each in batch.transitions))
+        return json_response({"verdicts": verdicts})
+
+
+async def _read(request: Request, kind: type[T]) -> T:
+    try:
+        return msgspec.json.decode(await read_body(request, MAX_BODY_BYTES), type=kind)
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+        raise Refusal("parameter_invalid", f"The body cannot be read: {error}.") from None

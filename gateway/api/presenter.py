@@ -1,0 +1,150 @@
+"""Turns what the plane returned into an answer: the object, its expansions, or the decline that it amounts to."""
+
+import asyncio
+from typing import Any
+
+import msgspec
+
+from adapters.vocabulary import Step
+from gateway.core.clock import Clock
+from gateway.core.errors import Refusal
+from gateway.core.params import invalid
+from gateway.events.objects import Customer, Intent, PaymentMethod, State, Status
+from gateway.events.records import Payment
+from gateway.merchants.credentials import Credential
+from gateway.payments import reading
+from gateway.payments.client_secrets import ClientSecrets
+from gateway.payments.lifecycle import IntentRefusal
+from gateway.payments.plane import Caller
+from gateway.payments.reading import Subject
+from gateway.wire import shapes
+from gateway.wire.declines import code_and_message, describe_failure
+from gateway.wire.render import Renderer
+
+Expansion = dict[str, "Expansion"]
+
+MAX_EXPAND_DEPTH = 4  # Stripe's own limit
+REFUNDS_SHOWN = 10
+
+# What each field can be expanded to. None is a field that Stripe can expand and that is always null here.
+_EXPANDABLE: dict[str, dict[str, str | None]] = {
+    "payment_intent": {"customer": "customer", "payment_method": "payment_method", "latest_charge": "charge"}
+    | dict.fromkeys(("review", "application", "on_behalf_of")),
+    "setup_intent": {"customer": "customer", "payment_method": "payment_method", "mandate": None},
+    "charge": {"customer": "customer", "payment_intent": "payment_intent", "refunds": "refund"}
+    | dict.fromkeys(("balance_transaction", "review")),
+    "refund": {"charge": "charge", "payment_intent": "payment_intent", "balance_transaction": None},
+    "dispute": {"charge": "charge", "payment_intent": "payment_intent"},
+    "customer": {"default_source": None, "invoice_settings": "invoice_settings"},
+    "invoice_settings": {"default_payment_method": "payment_method"},
+    "payment_method": {"customer": "customer"},
+}
+
+
+def plan_expansion(kind: str, paths: tuple[str, ...], is_list: bool, credential: Credential) -> Expansion:
+    """Checked before the request is carried out, so that no payment is followed by a 400."""
+    plan: Expansion = {}
+    for path in paths:
+        if is_list and not path.startswith("data."):
+            raise invalid("expand", f"a path that starts with `data.` on a list, as in data.{path}")
+        fields = (path.removeprefix("data.") if is_list else path).replace("refunds.data.", "refunds.").split(".")
+        if len(fields) > MAX_EXPAND_DEPTH:
+            raise invalid("expand", f"at most {MAX_EXPAND_DEPTH} levels deep")
+        branch, owner = plan, _EXPANDABLE[kind]
+        for field in fields:
+            if field not in owner:
+                raise Refusal("parameter_invalid", f"This property cannot be expanded ({path}).", param="expand")
+            target = owner[field]
+            if target in shapes.PREFIXES:
+                credential.require(f"{target}s", write=False)
+            branch, owner = branch.setdefault(field, {}), _EXPANDABLE[target] if target else {}
+    return plan
+
+
+class Presenter:
+    def __init__(self, renderer: Renderer, secrets: ClientSecrets, clock: Clock) -> None:
+        self._render = renderer
+        self._secrets = secrets
+        self._clock = clock
+
+    def intent(self, intent: Intent, for_browser: bool = False) -> Any:
+        if for_browser:
+            return self._render.intent_for_browser(intent)
+        return self._render.intent(intent, self._secrets.secret_for(intent.id))
+
+    def shape(self, kind: str, subject: Subject, part_id: str = "") -> Any:
+        if isinstance(subject, Customer):
+            return self._render.customer(subject)
+        if isinstance(subject, PaymentMethod):
+            return self._render.payment_method(subject)
+        if kind == "charge":
+            return self._render.charge(subject.intent, subject.operation(part_id))
+        if kind == "refund":
+            refund = subject.operation(part_id)
+            return self._render.refund(subject.intent, subject.operation(refund.attempt), refund)
+        if kind == "dispute":
+            dispute = subject.dispute(part_id)
+            attempt = subject.operation(dispute.attempt)
+            return self._render.dispute(subject.intent, attempt, dispute, self._clock.now_ms())
+        return self.intent(subject.intent)
+
+    async def expanded(self, caller: Caller, kind: str, subject: Subject, part_id: str, plan: Expansion) -> Any:
+        shape = self.shape(kind, subject, part_id)
+        if not plan:
+            return shape
+        shown = msgspec.to_builtins(shape)
+        for field, inner in plan.items():
+            target, target_id = _EXPANDABLE[kind][field], shown.get(field)
+            if field == "refunds" and isinstance(subject, Payment):
+                refunds = [o.id for o in subject.operations if o.kind is Step.REFUND and o.attempt == part_id]
+                newest = [(each, subject) for each in sorted(refunds, reverse=True)[:REFUNDS_SHOWN]]
+                page = reading.Page(list(newest), len(refunds) > REFUNDS_SHOWN)
+                shown[field] = await self.listed(caller, "refund", page, f"/v1/refunds?charge={part_id}", inner)
+            elif field == "invoice_settings" and inner and (settings := shown.get(field)):
+                if method_id := settings["default_payment_method"]:
+                    method = await reading.find(caller, "payment_method", method_id)
+                    deeper = inner["default_payment_method"]
+                    settings["default_payment_method"] = await self.expanded(
+                        caller, "payment_method", method, "", deeper
+                    )
+            elif target and isinstance(target_id, str):
+                apart = target in ("customer", "payment_method")
+                owner = await reading.find(caller, target, target_id) if apart else subject
+                shown[field] = await self.expanded(caller, target, owner, target_id, inner)
+        return shown
+
+    async def listed(self, caller: Caller, kind: str, page: reading.Page, url: str, plan: Expansion) -> shapes.List:
+        if plan:
+            showing = (self.expanded(caller, kind, subject, each, plan) for each, subject in page.items)
+            return shapes.List(await asyncio.gather(*showing), page.has_more, url)
+        return shapes.List([self.shape(kind, subject, each) for each, subject in page.items], page.has_more, url)
+
+    def decline(self, payment: Payment, request: str, for_browser: bool) -> Refusal | None:
+        """The error to answer with, if the provider turned down what this request asked of it.
+
+        A failed refund is an object like any other, and so is an outcome that was first answered as unknown.
+        """
+        intent = payment.intent
+        asked = [each for each in payment.operations if each.request == request]
+        if not asked or any(each.state is not State.FAILED or each.doubted for each in asked):
+            return None
+        operation = max(asked, key=lambda each: each.id)
+        if operation.kind is Step.REFUND:
+            return None
+        if operation.kind is Step.VOID and intent.status is Status.SUCCEEDED:
+            return self.with_intent(IntentRefusal(intent, "The buyer paid before it could be canceled."), for_browser)
+        if operation.kind is Step.AUTHORIZE and intent.failure is not None:
+            error = describe_failure(intent.failure, intent.kind) if for_browser else self._render.last_error(intent)
+        else:
+            code, _ = code_and_message(operation.reason)
+            message = f"The {operation.kind} did not go through ({operation.reason}). Nothing has changed."
+            error = {"code": code, "decline_code": operation.reason, "message": message, "charge": intent.attempt}
+        refusal = Refusal(None, "Declined.", status=402, type="card_error")
+        refusal.details = error or {}
+        if operation.dispute is None:
+            refusal.details[intent.kind] = self.intent(intent, for_browser)
+        return refusal
+
+    def with_intent(self, refusal: IntentRefusal, for_browser: bool) -> Refusal:
+        refusal.details[refusal.intent.kind] = self.intent(refusal.intent, for_browser)
+        return refusal

@@ -1,0 +1,90 @@
+"""The api role: puts the payments plane behind its public and its internal listener."""
+
+import asyncio
+import contextlib
+from collections.abc import AsyncIterator, Mapping
+from functools import partial
+from typing import Literal
+
+from gateway.api.admission import Admission
+from gateway.api.buyer_pages import BuyerPages
+from gateway.api.endpoints import endpoints
+from gateway.api.internal import InternalApi
+from gateway.api.merchant_api import MerchantApi
+from gateway.api.presenter import Presenter
+from gateway.core.errors import Unavailable
+from gateway.core.http import Request, Response, json_response, listen, read_body
+from gateway.core.routes import dispatch
+from gateway.core.runner import Role
+from gateway.core.settings import Settings, required
+from gateway.keys import open_keyring
+from gateway.merchants.directory import REFRESH_S, Directory
+from gateway.payments.aftercare import Aftercare
+from gateway.payments.checkout import Checkout
+from gateway.payments.client_secrets import ClientSecrets
+from gateway.payments.customers import Customers
+from gateway.payments.idempotency import Idempotency
+from gateway.payments.opening import open_plane
+from gateway.payments.plane import Plane
+from gateway.payments.resolution.callbacks import Callbacks
+from gateway.payments.routing.router import Router
+from gateway.storage.cache import Cache
+from gateway.wire.render import Renderer
+
+KEY_LABELS: Mapping[str, Literal["seal", "mac"]] = {"client-secrets": "mac"}
+MAX_CALLBACK_BYTES = 1024 * 1024  # a provider's batch of events
+WAIT_FOR_CDE_S = 2.0  # so that the first payments after a start are not declined for want of the link
+
+
+@contextlib.asynccontextmanager
+async def serve(settings: Settings, role: Role) -> AsyncIterator[None]:
+    api = required(settings.api, "api")
+    # Derived once, because a call to the HSM for each answer would cost more than the rest of rendering it.
+    working_key = open_keyring(api.keys, settings.mode).mac("client-secrets", b"working key")
+    secrets = ClientSecrets(working_key, settings.payments.public_url)
+    async with open_plane(settings, role) as plane, Cache(api.redis) as cache, contextlib.AsyncExitStack() as stack:
+        role.watch("redis", cache.ping)
+        directory = Directory(plane.control, settings.mode, plane.clock)
+        role.watch("merchants", directory.check_loaded, need="merchants")
+        await stack.enter_async_context(role.repeating(directory.refresh, REFRESH_S))
+        await _warm_up(plane, role)
+        customers = Customers(plane)
+        presenter = Presenter(Renderer(livemode=settings.mode == "live"), secrets, plane.clock)
+        idempotency = Idempotency(cache)
+        stack.push_async_callback(idempotency.drain)
+        merchants = MerchantApi(plane, directory, Admission(api.merchant_concurrency), idempotency, presenter, secrets)
+        table = endpoints(Checkout(plane, customers, Router(plane.providers), secrets), Aftercare(plane), customers)
+        pages = BuyerPages(plane, secrets)
+        public = dispatch(
+            [
+                *((each.method, each.path, partial(merchants.handle, each)) for each in table),
+                ("POST", "/callbacks/{id}", partial(_receive_callback, Callbacks(plane))),
+                ("GET", "/return/{id}", pages.come_back),
+                ("POST", "/return/{id}", pages.come_back),
+                ("GET", "/pay/{id}", pages.upi),
+                ("GET", "/pay/{id}/qr.png", partial(pages.qr_code, "png")),
+                ("GET", "/pay/{id}/qr.svg", partial(pages.qr_code, "svg")),
+                ("GET", "/healthz", role.liveness),
+                ("GET", "/readyz", role.readiness),
+            ]
+        )
+        internal = InternalApi(plane, directory, customers, presenter, secrets)
+        await stack.enter_async_context(listen(api.internal_listen, internal.handle, shared=role.shares_ports))
+        await stack.enter_async_context(listen(api.listen, public, shared=role.shares_ports))
+        yield
+
+
+async def _warm_up(plane: Plane, role: Role) -> None:
+    with contextlib.suppress(TimeoutError):
+        await asyncio.wait_for(plane.cde.wait_connected(), WAIT_FOR_CDE_S)
+    if plane.settings.mode == "sandbox":
+        # Known ahead of need, a test card fails as any card does while the CDE is down.
+        role.watch("test cards", plane.cde.test_cards)
+        with contextlib.suppress(Unavailable):
+            await plane.cde.test_cards()
+
+
+async def _receive_callback(callbacks: Callbacks, request: Request, provider: str) -> Response:
+    headers = {name.lower(): value for name, value in request.headers.items() if value.isascii()}
+    await callbacks.receive(provider, headers, await read_body(request, MAX_CALLBACK_BYTES))
+    return json_response({"received": True})

@@ -1,0 +1,77 @@
+"""Commands for the providers' stored callbacks."""
+
+import re
+from collections import Counter
+from typing import Annotated
+
+import typer
+from rich.table import Table
+
+from gateway.cli.shell import REFUSED, UNUSABLE, AsJson, command, fail, group, report
+from gateway.core.clock import iso, parse_duration_ms
+from gateway.core.logs import start_logging
+from gateway.core.settings import Settings
+from gateway.payments.opening import command_plane
+from gateway.payments.plane import Plane
+from gateway.payments.resolution.callbacks import Callbacks
+
+app = group()
+callbacks = group("See and reprocess the callbacks that providers have sent.", under=app, name="callbacks")
+
+Hash = Annotated[str, typer.Argument(metavar="[HASH]", help="One body's SHA-256, or the start of it.")]
+Everything = Annotated[bool, typer.Option("--all", help="Those that were applied, too.")]
+Since = Annotated[str | None, typer.Option(metavar="DURATION", help="Only those of the last 90m, 49h or 3d.")]
+
+_UNAPPLIED = ["received", "unmatched", "unreadable"]
+
+
+def _selection(plane: Plane, body_hash: str, everything: bool, since: str | None) -> tuple[list[str], int, str]:
+    if not re.fullmatch("[0-9a-f]{0,64}", body_hash.lower()):
+        fail("HASH is up to 64 hexadecimal digits.", UNUSABLE)
+    try:
+        since_ms = plane.clock.now_ms() - parse_duration_ms(since) if since else 0
+    except ValueError as error:
+        fail(str(error), UNUSABLE)
+    return [*_UNAPPLIED, "applied"] if everything or body_hash else _UNAPPLIED, since_ms, body_hash.lower()
+
+
+@command(callbacks, "list")
+async def list_callbacks(
+    settings: Settings,
+    body_hash: Hash = "",
+    everything: Everything = False,
+    since: Since = None,
+    as_json: AsJson = False,
+) -> None:
+    """List those that are not applied: for an unknown payment, unreadable, or waiting for a shard."""
+    async with command_plane(settings) as plane:
+        found = [each async for each in Callbacks(plane).stored(*_selection(plane, body_hash, everything, since))]
+    rows = [
+        {"hash": each.hash, "provider": each.provider, "received": iso(each.received_ms), "state": each.state}
+        | {"body": each.body.decode(errors="replace")}
+        for each in found
+    ]
+    table = Table("hash", "provider", "received", "state", box=None)
+    for row in rows:
+        table.add_row(row["hash"][:16], row["provider"], row["received"], row["state"])
+    report({"callbacks": rows}, as_json, table if rows else "None.")
+
+
+@command(callbacks, "reprocess")
+async def reprocess(
+    settings: Settings,
+    body_hash: Hash = "",
+    everything: Everything = False,
+    since: Since = None,
+    as_json: AsJson = False,
+) -> None:
+    """Read stored bodies again, as after mending an adapter. An event that was applied is not applied twice."""
+    start_logging("callbacks")
+    counts: Counter[str] = Counter(dict.fromkeys(("applied", "unmatched", "unreadable"), 0))
+    async with command_plane(settings) as plane:
+        stored = Callbacks(plane)
+        async for callback in stored.stored(*_selection(plane, body_hash, everything, since)):
+            counts[await stored.process(callback)] += 1
+    if body_hash and not counts.total():
+        fail(f"No stored callback has a hash that starts with {body_hash}.", REFUSED)
+    report(dict(counts), as_json, ", ".join(f"{count} {state}" for state, count in counts.items()))

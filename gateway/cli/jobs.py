@@ -1,0 +1,24 @@
+"""The scheduler role: every plane's timed jobs. Each claims its work in its own store, so several can run at once."""
+
+import contextlib
+from collections.abc import AsyncIterator
+
+from gateway.core.runner import Role
+from gateway.core.settings import Settings
+from gateway.payments.opening import open_plane
+from gateway.payments.resolution.callbacks import Callbacks
+from gateway.payments.resolution.expiry import Expiry
+from gateway.payments.resolution.sweep import sweeping
+
+TIDY_EVERY_S = 10
+
+
+@contextlib.asynccontextmanager
+async def serve(settings: Settings, role: Role) -> AsyncIterator[None]:
+    async with open_plane(settings, role) as plane, contextlib.AsyncExitStack() as jobs:
+        await jobs.enter_async_context(role.repeating(Callbacks(plane).forget_nonces, TIDY_EVERY_S))
+        for shard in plane.shards:
+            expiry = Expiry(plane, shard)
+            await jobs.enter_async_context(sweeping(role, expiry.claim_due, expiry.expire))
+            await jobs.enter_async_context(role.repeating(expiry.forget_keys, TIDY_EVERY_S))
+        yield

@@ -1,0 +1,173 @@
+"""Commands for merchants, their terms and their API keys."""
+
+from typing import Annotated, Any
+
+import typer
+from msgspec.structs import replace
+from rich.table import Table
+
+from gateway.cli.shell import UNUSABLE, AsJson, command, fail, group, report
+from gateway.core.clock import iso, parse_duration_ms
+from gateway.core.money import EXPONENTS, format_money
+from gateway.core.settings import Settings
+from gateway.merchants import onboarding
+from gateway.merchants.credentials import parse_scopes
+from gateway.merchants.merchant import Merchant, RiskTier, Terms
+from gateway.storage.business_time import read_clock
+from gateway.storage.stores import control_database
+
+app = group()
+merchants = group("Create merchants, set their terms, and manage their API keys.", under=app, name="merchants")
+keys = group("Issue, list, rotate and revoke a merchant's API keys.", under=merchants, name="keys")
+
+MerchantId = Annotated[str, typer.Argument(metavar="MERCHANT", help="The merchant's id.")]
+KeyId = Annotated[str, typer.Argument(metavar="KEY", help="The key's id, or the key itself.")]
+
+_SHOWN_ONCE = "Only a hash is kept, so a key cannot be shown again."
+
+
+@command(merchants, "create")
+async def create(settings: Settings, name: str, as_json: AsJson = False) -> None:
+    """Create a merchant, on the shard that has the fewest, with a secret and a publishable key."""
+    async with control_database(settings) as control:
+        new = await onboarding.create_merchant(control, settings, name)
+    text = f"Merchant         {new.id}\nSecret key       {new.secret_key}\nPublishable key  {new.publishable_key}"
+    report(new, as_json, f"{text}\n{_SHOWN_ONCE}")
+
+
+@command(merchants, "list")
+async def list_merchants(settings: Settings, as_json: AsJson = False) -> None:
+    """List the merchants, with their shards and terms."""
+    async with control_database(settings, bulk=True) as control:
+        found = await onboarding.list_merchants(control)
+    report({"merchants": found}, as_json, _merchant_table(found))
+
+
+@command(merchants, "set")
+async def set_terms(
+    settings: Settings,
+    merchant: MerchantId,
+    fee_bps: Annotated[int | None, typer.Option(min=0, max=10_000, help="The fee, in hundredths of 1%.")] = None,
+    fixed_fee: Annotated[
+        list[str] | None, typer.Option(metavar="CUR=MINOR", help="A fee per payment, as in usd=30. Repeatable.")
+    ] = None,
+    tax_bps: Annotated[int | None, typer.Option(min=0, max=10_000, help="Tax on the fee, likewise.")] = None,
+    refund_returns_fee: Annotated[bool | None, typer.Option(help="Whether a refund gives the fee back.")] = None,
+    risk_tier: Annotated[RiskTier | None, typer.Option(case_sensitive=False, help="Sets the hold too.")] = None,
+    hold_days: Annotated[int | None, typer.Option(min=0, max=365, help="In place of the tier's hold.")] = None,
+    concurrency: Annotated[int | None, typer.Option(min=1, help="Requests in flight, per api worker.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Change a merchant's terms. They govern attempts made from then on."""
+    given: dict[str, Any] = {
+        "fee_bps": fee_bps,
+        "tax_bps": tax_bps,
+        "refund_returns_fee": refund_returns_fee,
+        "risk_tier": risk_tier,
+        "hold_days": hold_days,
+        "concurrency": concurrency,
+    }
+    changes = {name: value for name, value in given.items() if value is not None or (name == "hold_days" and risk_tier)}
+    fixed_fees = dict(map(_fixed_fee, fixed_fee or ()))
+
+    def change(terms: Terms) -> Terms:
+        kept = {currency: fee for currency, fee in (terms.fixed_fees | fixed_fees).items() if fee}
+        return replace(terms, fixed_fees=kept, **changes)
+
+    async with control_database(settings) as control:
+        changed = await onboarding.change_terms(control, merchant, change)
+    report(changed, as_json, _merchant_table([changed]))
+
+
+@command(keys, "issue")
+async def issue(
+    settings: Settings,
+    merchant: MerchantId,
+    publishable: Annotated[bool, typer.Option("--publishable", help="A key for browsers.")] = False,
+    scope: Annotated[
+        list[str] | None, typer.Option(metavar="RESOURCE:read|write", help="Allow only this. Repeatable.")
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Issue another key."""
+    try:
+        scopes = parse_scopes(scope) if scope else None
+    except ValueError as error:
+        fail(str(error), UNUSABLE)
+    async with control_database(settings) as control:
+        new = await onboarding.issue_key(
+            control, settings, merchant, "publishable" if publishable else "secret", scopes
+        )
+    report(new, as_json, f"{new.id}  {new.key}\n{_SHOWN_ONCE}")
+
+
+@command(keys, "list")
+async def list_keys(settings: Settings, merchant: MerchantId, as_json: AsJson = False) -> None:
+    """List a merchant's keys, by id and last four characters."""
+    async with control_database(settings) as control:
+        now_ms = (await read_clock(control)).now_ms()
+        found = await onboarding.list_keys(control, merchant)
+    rows = [
+        {
+            "id": each.id,
+            "kind": each.kind,
+            "last4": each.last4,
+            "scopes": None if each.scopes is None else sorted(each.scopes),
+            "status": "revoked" if each.revoked else "active" if each.works_at(now_ms) else "expired",
+            "expires": each.expires_ms and iso(each.expires_ms),
+        }
+        for each in found
+    ]
+    table = Table("id", "kind", "ends in", "scopes", "status", "expires", box=None)
+    for each, row in zip(found, rows, strict=True):
+        scopes = ", ".join(sorted(each.scopes or ["all"]))
+        table.add_row(each.id, each.kind, each.last4, scopes, str(row["status"]), str(row["expires"] or ""))
+    report({"keys": rows}, as_json, table)
+
+
+@command(keys, "rotate")
+async def rotate(
+    settings: Settings,
+    key: KeyId,
+    overlap: Annotated[str, typer.Option(metavar="DURATION", help="How long the old key goes on working.")] = "24h",
+    as_json: AsJson = False,
+) -> None:
+    """Issue a key of the same kind and scopes, and let the old one expire."""
+    try:
+        overlap_ms = parse_duration_ms(overlap)
+    except ValueError as error:
+        fail(str(error), UNUSABLE)
+    async with control_database(settings) as control:
+        new = await onboarding.rotate_key(control, settings, key, overlap_ms)
+    report(new, as_json, f"{new.id}  {new.key}\nThe old key works for {overlap} more. {_SHOWN_ONCE}")
+
+
+@command(keys, "revoke")
+async def revoke(settings: Settings, key: KeyId, as_json: AsJson = False) -> None:
+    """Stop a key from working, on every worker within five seconds."""
+    async with control_database(settings) as control:
+        revoked = await onboarding.revoke_key(control, key)
+    report({"id": revoked.id, "merchant": revoked.merchant, "revoked": True}, as_json, f"Revoked {revoked.id}.")
+
+
+def _fixed_fee(given: str) -> tuple[str, int]:
+    currency, _, minor = (part.strip() for part in given.lower().partition("="))
+    if currency not in EXPONENTS or not (minor.isascii() and minor.isdigit() and len(minor) < 10):
+        fail(f"{given!r} is not a fixed fee. Give a currency and whole minor units, as in usd=30.", UNUSABLE)
+    return currency, int(minor)
+
+
+def _merchant_table(found: list[Merchant]) -> Table:
+    table = Table("id", "name", "shard", "fee", "tax on it", "risk", "hold", box=None)
+    table.columns[0].no_wrap = True
+    for each in found:
+        terms = each.terms
+        fee = [_percent(terms.fee_bps), *(format_money(fixed, name) for name, fixed in terms.fixed_fees.items())]
+        fee_text = " + ".join(fee) + (", returned on refund" if terms.refund_returns_fee else "")
+        hold = f"{terms.effective_hold_days} d"
+        table.add_row(each.id, each.name, str(each.shard), fee_text, _percent(terms.tax_bps), terms.risk_tier, hold)
+    return table
+
+
+def _percent(bps: int) -> str:
+    return f"{bps // 100}.{bps % 100:02}%"

@@ -1,0 +1,89 @@
+"""Calls providers, by way of the CDE. Whatever goes wrong on the way becomes a result, and nothing is sent twice."""
+
+from adapters import link
+from adapters.interface import Capabilities
+from adapters.vocabulary import Call, Outcome, Reason, Result, Step, unknown
+from gateway.core.clock import real_ms
+from gateway.core.errors import Unavailable, Uncertain
+from gateway.core.link import LinkClient
+from gateway.events.objects import Operation
+from gateway.events.records import Payment
+
+PREPARE_DEADLINE_MS = 3_000  # it moves no money, so giving up early is safe and leaves time for another provider
+LINK_MARGIN_S = 0.3  # for the CDE's own report of a time-out to arrive
+QUESTION_TIMEOUT_S = 3.0
+
+# Not the provider's fault: every other provider is behind the same link.
+_CDE_DOWN = Result(Outcome.SOFT_DECLINE, Reason.NOT_SENT, raw_code="cde_unavailable")
+
+
+def call_for(payment: Payment, operation: Operation, capabilities: Capabilities) -> Call:
+    """Describes an operation well enough to make it, unless it needs a card, or to ask about it."""
+    intent = payment.intent
+    attempt = payment.operation(operation.attempt) if operation.attempt else operation
+    dispute = payment.dispute(operation.dispute) if operation.dispute else None
+    return Call(
+        operation.provider,
+        operation.kind,
+        operation.id,
+        intent.id,
+        operation.amount,
+        _currency_for_card_check(capabilities) if intent.is_setup else operation.currency,
+        operation.deadline_real_ms,
+        capture=intent.capture_method != "manual",
+        usage=attempt.usage,
+        prepared=attempt.prepared,
+        attempt_ref=attempt.provider_ref,
+        provider_ref=operation.provider_ref,
+        dispute_ref=dispute.provider_ref if dispute else None,
+        descriptor=intent.statement_descriptor_suffix or intent.statement_descriptor,
+        fields=dispute.evidence if dispute and operation.kind is Step.EVIDENCE else None,
+    )
+
+
+def _currency_for_card_check(capabilities: Capabilities) -> str:
+    """A setup intent has no currency, but providers want one even for an amount of nothing."""
+    return "usd" if "usd" in capabilities.currencies else min(capabilities.currencies)
+
+
+class Cde:
+    def __init__(self, client: LinkClient[link.Answer]) -> None:
+        self._client = client
+        self._test_cards: dict[str, link.CardFacts] = {}
+
+    async def wait_connected(self) -> None:
+        await self._client.wait_connected()
+
+    async def operate(self, call: Call) -> Result:
+        try:
+            return await self._result(link.Operate(call))
+        except Uncertain:
+            late = real_ms() >= call.deadline_ms
+            return unknown(Reason.TIMEOUT if late else Reason.CONNECTION_LOST, "cde_silent")
+        except Unavailable:
+            return unknown(Reason.CONNECTION_LOST) if call.step is Step.RESUME else _CDE_DOWN
+
+    async def inquire(self, call: Call) -> Result:
+        try:
+            return await self._result(link.Inquire(call))
+        except Unavailable:
+            return unknown(Reason.CONNECTION_LOST)
+
+    async def verify_callback(self, question: link.VerifyCallback) -> link.GenuineCallback | link.RefusedCallback:
+        answer = await self._client.ask(question, QUESTION_TIMEOUT_S)
+        if not isinstance(answer, link.GenuineCallback | link.RefusedCallback):
+            raise Unavailable(f"the CDE cannot verify callbacks: {answer}")
+        return answer
+
+    async def test_cards(self) -> dict[str, link.CardFacts]:
+        if not self._test_cards:
+            answer = await self._client.ask(link.DescribeTestCards(), QUESTION_TIMEOUT_S)
+            if not isinstance(answer, link.DescribedTestCards):
+                raise Unavailable(f"the CDE cannot describe the test cards: {answer}")
+            self._test_cards = answer.cards
+        return self._test_cards
+
+    async def _result(self, question: link.Operate | link.Inquire) -> Result:
+        timeout_s = max(question.call.deadline_ms - real_ms(), 0) / 1_000 + LINK_MARGIN_S
+        answer = await self._client.ask(question, timeout_s)
+        return answer.result if isinstance(answer, link.Operated) else unknown(Reason.UNCLEAR_REPLY)

@@ -1,0 +1,184 @@
+"""The buyer's path: create or edit an intent, route it, commit the attempt, send it, and commit the outcome."""
+
+from msgspec import UNSET, Struct
+from msgspec.structs import replace
+
+from adapters.vocabulary import Call, Outcome, Result, Step, not_sent
+from gateway.core.clock import real_ms
+from gateway.core.errors import Refusal
+from gateway.core.ids import id_at
+from gateway.core.params import invalid
+from gateway.events.objects import Operation, PaymentMethod, State
+from gateway.events.records import MethodRecord, Payment, Signal, Source
+from gateway.payments.cde import PREPARE_DEADLINE_MS, call_for
+from gateway.payments.client_secrets import ClientSecrets
+from gateway.payments.customers import Customers
+from gateway.payments.lifecycle import Cause, IntentRefusal
+from gateway.payments.plane import Caller, Decide, Plane
+from gateway.payments.routing.router import Router
+from gateway.payments.rules import attempts, intents
+from gateway.payments.rules.attempts import Confirmation
+from gateway.payments.rules.operations import latest_attempt
+from gateway.wire import params as wire
+
+
+class Started(Struct, frozen=True, gc=False):
+    """A committed version and, if it began an attempt, what the sender needs."""
+
+    payment: Payment
+    method: PaymentMethod | None = None
+    fallback: str | None = None
+
+
+class Checkout:
+    def __init__(self, plane: Plane, customers: Customers, router: Router, secrets: ClientSecrets) -> None:
+        self._plane = plane
+        self._customers = customers
+        self._router = router
+        self._secrets = secrets
+
+    async def create(self, caller: Caller, params: wire.PaymentCreate | wire.SetupCreate) -> Payment:
+        cause = self._plane.cause(Source.REQUEST, caller)
+        intent_id = id_at(
+            "pi_" if isinstance(params, wire.PaymentCreate) else "seti_", cause.at_us, caller.shard.number
+        )
+        new = intents.create(intent_id, caller.merchant.id, params, cause)
+        how = _confirmation(params) if params.confirm else None
+        return await self._send(caller, await self._start(caller, new, new, params, how, cause))
+
+    async def update(self, caller: Caller, intent_id: str, params: wire.IntentFields) -> Payment:
+        async def once() -> Started:
+            before, cause = await self._read(caller, intent_id)
+            return await self._start(caller, before, intents.edit(before, params, cause), params, None, cause)
+
+        return (await caller.shard.exclusively(intent_id, once)).payment
+
+    async def confirm(self, caller: Caller, intent_id: str, params: wire.PaymentConfirm | wire.SetupConfirm) -> Payment:
+        async def once() -> Started:
+            before, cause = await self._read(caller, intent_id)
+            attempts.check_confirmable(before, self._plane.limits)
+            edited = intents.edit(before, params, cause)
+            return await self._start(caller, before, edited, params, _confirmation(params), cause)
+
+        return await self._send(caller, await caller.shard.exclusively(intent_id, once))
+
+    async def confirm_from_browser(self, caller: Caller, intent_id: str, params: wire.BrowserConfirm) -> Payment:
+        """Where there is nothing to start this starts nothing, which is how a page learns a later outcome."""
+
+        async def once() -> Started:
+            before, cause = await self._read(caller, intent_id)
+            fixed = before.intent.payment_method
+            offered = params.payment_method or params.payment_method_data
+            if not attempts.is_startable(before.intent) or not (fixed or offered):
+                return Started(before)
+            if fixed and offered and offered != fixed:
+                raise invalid("payment_method", "left out, because the merchant has already chosen it")
+            attempts.check_confirmable(before, self._plane.limits)
+            return await self._start(caller, before, before, params, Confirmation(params.return_url), cause)
+
+        return await self._send(caller, await caller.shard.exclusively(intent_id, once))
+
+    async def _read(self, caller: Caller, intent_id: str) -> tuple[Payment, Cause]:
+        payment = await self._plane.read(caller.shard, caller.merchant.id, intent_id)
+        return payment, self._plane.cause(Source.REQUEST, caller)
+
+    async def _start(
+        self,
+        caller: Caller,
+        before: Payment,
+        payment: Payment,
+        params: wire.ChoosingMethod,
+        how: Confirmation | None,
+        cause: Cause,
+    ) -> Started:
+        """Commits the key, the intent and any attempt together. From then on a crash reads as `unknown`."""
+        intent = payment.intent
+        if intent.customer and (how or getattr(params, "customer", None)):
+            await self._customers.customer(caller, intent.customer, "customer")
+        method, made = await self._method(caller, params, intent.payment_method if how else None)
+        if method is not None:
+            payment = intents.set_method(payment, method, cause)
+        fallback = None
+        if how is not None:
+            if method is None:
+                raise _no_method(payment)
+            provider, fallback = self._router.route(intent, method)
+            terms = caller.merchant.terms.for_payment(intent.currency)
+            payment = attempts.start(payment, method, how, provider, terms, cause)
+        key = caller.key_row(intent.id)
+        payment = await self._plane.commit(caller.shard, before, payment, cause, key=key, also=made)
+        return Started(payment, method if how else None, fallback)
+
+    async def _method(
+        self, caller: Caller, params: wire.ChoosingMethod, otherwise: str | None
+    ) -> tuple[PaymentMethod | None, tuple[MethodRecord, ...]]:
+        if params.payment_method_data is not None:
+            if params.payment_method is not UNSET:
+                raise invalid("payment_method_data", "left out when payment_method is given")
+            record = self._customers.cardless_method(caller, params.payment_method_data)
+            return record.subject, (record,)
+        method_id = params.payment_method or otherwise
+        return await self._customers.method(caller, method_id, "payment_method") if method_id else (None, ())
+
+    async def _send(self, caller: Caller, started: Started) -> Payment:
+        """One call and one commit a turn. There is another turn only after a prepare step or a failover."""
+        payment, method, fallback = started.payment, started.method, started.fallback
+        if method is None:
+            return payment
+        caller.step_aside()
+        while (attempt := latest_attempt(payment)).state is State.SENDING and attempt.request == caller.request:
+            if attempt.provider == fallback:
+                fallback = None
+            call = self._call(payment, attempt, method, fallback)
+            result = await self._plane.cde.operate(call)
+            cause = self._plane.cause(Source.RESPONSE, caller)
+            settled = await self._plane.settle(
+                caller.shard, payment, cause, self._next(call, attempt, result, fallback)
+            )
+            if settled is None:
+                break
+            payment = settled
+        return payment
+
+    def _call(self, payment: Payment, attempt: Operation, method: PaymentMethod, fallback: str | None) -> Call:
+        capabilities = self._plane.capabilities(payment)
+        call = replace(
+            call_for(payment, attempt, capabilities),
+            token=method.card and method.card.token,
+            network_ref=method.network_ref,
+            may_fail_over=fallback is not None,
+            return_url=self._secrets.return_url(attempt.id),
+        )
+        if attempt.prepared is None and Step.PREPARE in capabilities.steps:
+            return replace(call, step=Step.PREPARE, deadline_ms=min(call.deadline_ms, real_ms() + PREPARE_DEADLINE_MS))
+        return call
+
+    def _next(self, call: Call, sent: Operation, result: Result, fallback: str | None) -> Decide:
+        handle = None
+        if call.step is Step.PREPARE and result.outcome not in (Outcome.SOFT_DECLINE, Outcome.HARD_DECLINE):
+            # Preparing moves no money. So unless it gave a handle, whatever became of it, the payment was not sent.
+            handle = result.provider_ref if result.outcome is Outcome.APPROVED else None
+            result = not_sent(f"prepare_{result.reason or result.outcome}")
+
+        def decide(payment: Payment, cause: Cause) -> Payment:
+            attempt = payment.operation(sent.id)
+            if handle is not None and attempt.state is State.SENDING:
+                return attempts.prepared(payment, attempt, handle, cause)
+            if fallback is not None and attempts.may_fail_over(attempt, result):
+                return attempts.fail_over(payment, attempt, result, fallback, cause)
+            return self._plane.hearing(sent, result)(payment, cause)
+
+        return decide
+
+
+def _confirmation(params: wire.PaymentConfirm | wire.SetupConfirm) -> Confirmation:
+    if isinstance(params, wire.SetupConfirm):
+        return Confirmation(params.return_url)
+    return Confirmation(params.return_url, bool(params.off_session), params.error_on_requires_action)
+
+
+def _no_method(payment: Payment) -> Refusal:
+    message = "There is no payment method to confirm with. Send payment_method."
+    if Signal.CREATED in payment.signals:
+        return Refusal("parameter_missing", message, param="payment_method")
+    return IntentRefusal(payment.intent, message)

@@ -1,0 +1,26 @@
+"""Client secrets and return addresses, derived from an id with the api's key so that neither is ever stored."""
+
+import hmac
+from hashlib import blake2b
+
+_LETTERS = str.maketrans("0123456789", "GHIJKLMNOP")  # no run of digits, which could pass for a card number
+
+
+class ClientSecrets:
+    def __init__(self, key: bytes, public_url: str) -> None:
+        self._keyed = blake2b(key=key, digest_size=16)
+        self._public_url = public_url
+
+    def secret_for(self, object_id: str) -> str:
+        mac = self._keyed.copy()
+        mac.update(object_id.encode())
+        return f"{object_id}_secret_{mac.hexdigest().translate(_LETTERS)}"
+
+    def owner_of(self, secret: str) -> str | None:
+        """The id to which this is the secret, if it is one."""
+        object_id = secret.partition("_secret_")[0]
+        return object_id if secret.isascii() and hmac.compare_digest(secret, self.secret_for(object_id)) else None
+
+    def return_url(self, attempt_id: str) -> str:
+        """Where the provider sends the buyer after a challenge. It leads on to the client secret, so it is signed."""
+        return f"{self._public_url}/return/{self.secret_for(attempt_id)}"

@@ -1,0 +1,128 @@
+"""Reads and changes customers and payment methods."""
+
+from msgspec import UNSET
+
+from adapters.link import CardFacts
+from gateway.core.errors import Refusal, no_such
+from gateway.core.ids import new_id
+from gateway.events.objects import Customer, PaymentMethod
+from gateway.events.records import CustomerRecord, MethodRecord, Source
+from gateway.payments.plane import Caller, Plane
+from gateway.payments.rules import wallet
+from gateway.payments.store.tables import Commit
+from gateway.wire import params as wire
+
+CARDS_GO_TO_THE_CDE = "Card details cannot be sent here. Send them to the CDE's /v1/payment_methods, and use its id."
+
+_TEST_CARD_PREFIX = "pm_card_"
+
+
+class Customers:
+    def __init__(self, plane: Plane) -> None:
+        self._plane = plane
+
+    async def customer(self, caller: Caller, customer_id: str, param: str | None = None) -> Customer:
+        customer = await caller.shard.customers.find(caller.merchant.id, customer_id)
+        if customer is None or customer.deleted:
+            raise no_such("customer", customer_id, param)
+        return customer
+
+    async def method(
+        self, caller: Caller, method_id: str, param: str | None = None
+    ) -> tuple[PaymentMethod, tuple[MethodRecord, ...]]:
+        """Also gives the records that must be committed with any use of it: a test card's id makes a new method."""
+        if method_id.startswith(_TEST_CARD_PREFIX) and self._plane.settings.mode == "sandbox":
+            if card := (await self._plane.cde.test_cards()).get(method_id):
+                record = self._new_method(caller, card, wire.MethodUpdate())
+                return record.subject, (record,)
+        elif method := await caller.shard.methods.find(caller.merchant.id, method_id):
+            return method, ()
+        raise no_such("payment_method", method_id, param)
+
+    def cardless_method(self, caller: Caller, params: wire.MethodCreate) -> MethodRecord:
+        if params.type == "card":
+            raise Refusal("parameter_invalid", CARDS_GO_TO_THE_CDE, param="type")
+        return self._new_method(caller, None, params)
+
+    async def create_method(self, caller: Caller, params: wire.MethodCreate) -> PaymentMethod:
+        return await self._commit_method(caller, self.cardless_method(caller, params))
+
+    async def register_card(self, caller: Caller, card: CardFacts, params: wire.MethodUpdate) -> PaymentMethod:
+        return await self._commit_method(caller, self._new_method(caller, card, params))
+
+    async def update_method(self, caller: Caller, method_id: str, params: wire.MethodUpdate) -> PaymentMethod:
+        async def once() -> PaymentMethod:
+            method, made = await self.method(caller, method_id)
+            cause = self._plane.cause(Source.REQUEST, caller)
+            return await self._commit_method(caller, wallet.edit_method(method, params, cause), *made)
+
+        return await caller.shard.exclusively(method_id, once)
+
+    async def attach(self, caller: Caller, method_id: str, customer_id: str) -> PaymentMethod:
+        async def once() -> PaymentMethod:
+            method, made = await self.method(caller, method_id)
+            await self.customer(caller, customer_id, "customer")
+            cause = self._plane.cause(Source.REQUEST, caller)
+            return await self._commit_method(caller, wallet.attach(method, customer_id, cause), *made)
+
+        return await caller.shard.exclusively(method_id, once)
+
+    async def detach(self, caller: Caller, method_id: str) -> PaymentMethod:
+        async def once() -> PaymentMethod:
+            method, _ = await self.method(caller, method_id)
+            customer = await caller.shard.customers.find(caller.merchant.id, method.customer or "")
+            *others, detached = wallet.detach(method, customer, self._plane.cause(Source.REQUEST, caller))
+            return await self._commit_method(caller, detached, *others)
+
+        return await caller.shard.exclusively(method_id, once)
+
+    async def create_customer(self, caller: Caller, params: wire.CustomerCreate) -> Customer:
+        customer = Customer(new_id("cus_", self._plane.clock, caller.shard.number), caller.merchant.id, 0)
+
+        async def once() -> Customer:
+            if params.payment_method is None:
+                return await self._edit_customer(caller, customer, params)
+            method, made = await self.method(caller, params.payment_method, "payment_method")
+            attached = wallet.attach(method, customer.id, self._plane.cause(Source.REQUEST, caller))
+            return await self._edit_customer(caller, customer, params, (*made, attached))
+
+        return await caller.shard.exclusively(customer.id, once)
+
+    async def update_customer(self, caller: Caller, customer_id: str, params: wire.CustomerUpdate) -> Customer:
+        async def once() -> Customer:
+            return await self._edit_customer(caller, await self.customer(caller, customer_id), params)
+
+        return await caller.shard.exclusively(customer_id, once)
+
+    async def delete(self, caller: Caller, customer_id: str) -> Customer:
+        async def once() -> Customer:
+            customer = await self.customer(caller, customer_id)
+            record = wallet.delete_customer(customer, self._plane.cause(Source.REQUEST, caller))
+            await caller.shard.commit(Commit((record,), caller.key_row(customer_id)))
+            return record.subject
+
+        return await caller.shard.exclusively(customer_id, once)
+
+    async def _edit_customer(
+        self, caller: Caller, customer: Customer, params: wire.CustomerUpdate, attaching: tuple[MethodRecord, ...] = ()
+    ) -> Customer:
+        default = None
+        if params.invoice_settings is not UNSET and (named := params.invoice_settings.default_payment_method):
+            if named == getattr(params, "payment_method", None):
+                default = attaching[-1].subject
+            else:
+                default, _ = await self.method(caller, named, "invoice_settings[default_payment_method]")
+        record = wallet.edit_customer(customer, params, default, self._plane.cause(Source.REQUEST, caller))
+        await caller.shard.commit(Commit((*attaching, record), caller.key_row(customer.id)))
+        return record.subject
+
+    def _new_method(self, caller: Caller, card: CardFacts | None, params: wire.MethodUpdate) -> MethodRecord:
+        method_id = new_id("pm_", self._plane.clock, caller.shard.number)
+        cause = self._plane.cause(Source.REQUEST, caller)
+        return wallet.create_method(method_id, caller.merchant.id, "card" if card else "upi", card, params, cause)
+
+    async def _commit_method(
+        self, caller: Caller, record: MethodRecord, *earlier: MethodRecord | CustomerRecord
+    ) -> PaymentMethod:
+        await caller.shard.commit(Commit((*earlier, record), caller.key_row(record.subject.id)))
+        return record.subject

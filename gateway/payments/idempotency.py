@@ -1,0 +1,144 @@
+"""Runs a request once per idempotency key, and gives every repeat the first answer.
+
+Redis is the fast guard: it holds repeats back while the first request runs. The shard is the sure one: the key is
+unique there, in the commit that precedes any provider call. The answer itself is read back from the log, so Redis
+holds nothing that is missed when it is flushed.
+"""
+
+import asyncio
+import contextlib
+import time
+from collections.abc import Awaitable, Callable
+from hashlib import blake2b
+from importlib import resources
+
+import msgspec
+from msgspec import Struct
+
+from gateway.core.batcher import Batcher
+from gateway.core.clock import real_ms
+from gateway.core.errors import Refusal, Unavailable
+from gateway.events.objects import State
+from gateway.events.records import PaymentRecord, versions
+from gateway.payments.plane import Caller
+from gateway.payments.reading import Subject
+from gateway.payments.rules.outcomes import is_in_flight
+from gateway.payments.store.shard import KeyTaken
+from gateway.payments.store.tables import KeyRow
+from gateway.storage.cache import Cache
+
+MAX_KEY_CHARS = 255
+KEY_LIFETIME_MS = 24 * 3_600_000
+LEASE_MS = 10_000  # outlasts one provider call; if the first request runs longer, repeats wait on the shard
+MAX_WAIT_S = 25.0  # outlasts a confirm that prepares and fails over
+WAITS_S = (0.005, 0.01, 0.02, 0.05, 0.1)  # between looks at a request that is still running
+
+_SCRIPT = (resources.files(__package__) / "leases.lua").read_bytes()
+_RUNNING, _ANSWERED, _RELEASED = b"r", b"a", b"x"
+_NO_REDIS = b"?"
+_encode = msgspec.json.Encoder(order="deterministic").encode
+
+
+class Answered(Struct, frozen=True, gc=False):
+    subject: Subject
+    request: str  # the one that did the work
+
+
+def digest_of(merchant: str, namespace: str, key: str) -> bytes:
+    return blake2b(f"{merchant} {namespace} {key}".encode(errors="surrogateescape"), digest_size=16).digest()
+
+
+def fingerprint_of(path: str, params: Struct) -> bytes:
+    """Over parsed parameters, because the SDKs order and escape the same request differently."""
+    return blake2b(_encode((path, params)), digest_size=16).digest()
+
+
+class Idempotency:
+    def __init__(self, cache: Cache) -> None:
+        self._cache = cache
+        self._leases = Batcher(self._run_script)
+
+    async def once(self, caller: Caller, work: Callable[[], Awaitable[Subject]]) -> Answered:
+        if caller.digest is None:
+            return Answered(await work(), caller.request)
+        mine = caller.fingerprint + caller.request.encode()
+        waiter = _Waiter(caller)
+        while (held := await self._leases.submit((caller.digest, _RUNNING + mine))) not in (None, _RUNNING + mine):
+            if held and held.startswith(_RUNNING):
+                if not held.startswith(caller.fingerprint, 1):
+                    raise _other_request()
+                await waiter.wait()
+            elif stored := await caller.shard.key(caller.digest):
+                return await _replay(caller, stored, waiter)
+            else:
+                break
+        state = _RELEASED
+        try:
+            subject = await work()
+        except (KeyTaken, Refusal):
+            # A repeat that got past Redis is usually refused by the state that its own first run left.
+            stored = await caller.shard.key(caller.digest)
+            if stored is None:
+                raise
+            return await _replay(caller, stored, waiter)
+        else:
+            state = _ANSWERED
+            return Answered(subject, caller.request)
+        finally:
+            with contextlib.suppress(Unavailable):
+                self._leases.submit((caller.digest, state + mine))
+
+    async def drain(self) -> None:
+        await self._leases.drain()
+
+    async def _run_script(self, leases: list[tuple[bytes, bytes]]) -> list[bytes | None]:
+        keys, values = zip(*leases, strict=True)
+        try:
+            held: list[bytes | None] = await self._cache.call(
+                "EVAL", _SCRIPT, len(keys), *keys, *values, LEASE_MS, KEY_LIFETIME_MS
+            )
+        except Unavailable:
+            return [_NO_REDIS] * len(leases)
+        return held
+
+
+class _Waiter:
+    __slots__ = ("_caller", "_give_up_at", "_turns")
+
+    def __init__(self, caller: Caller) -> None:
+        self._caller = caller
+        self._give_up_at = time.monotonic() + MAX_WAIT_S
+        self._turns = 0
+
+    async def wait(self) -> None:
+        if time.monotonic() > self._give_up_at:
+            message = "The first request with this Idempotency-Key is still running. Send this one again later."
+            raise Refusal("idempotency_key_in_use", message, status=409, retry=True)
+        self._caller.step_aside()
+        await asyncio.sleep(WAITS_S[min(self._turns, len(WAITS_S) - 1)])
+        self._turns += 1
+
+
+def _other_request() -> Refusal:
+    message = "This Idempotency-Key was first used with other parameters or another URL. Use a new key."
+    return Refusal(None, message, type="idempotency_error")
+
+
+async def _replay(caller: Caller, stored: KeyRow, waiter: _Waiter) -> Answered:
+    if stored.fingerprint != caller.fingerprint:
+        raise _other_request()
+    while True:
+        history = await caller.shard.log.history(stored.object_id)
+        last = max(place for place, record in enumerate(history) if record.request == stored.request)
+        record = history[last]
+        if not isinstance(record, PaymentRecord):
+            return Answered(record.subject, stored.request)
+        payments = list(versions(each for each in history if isinstance(each, PaymentRecord)))
+        unfinished = [
+            each for each in payments[last].operations if each.request == stored.request and each.state is State.SENDING
+        ]
+        if not unfinished:
+            return Answered(payments[last], stored.request)
+        if not is_in_flight(payments[-1].operation(unfinished[0].id), real_ms()):
+            return Answered(payments[-1], stored.request)  # the first never answered, so: as it stands
+        await waiter.wait()

@@ -1,0 +1,193 @@
+"""The shell around the rules: read a payment, decide, commit, and carry an operation to its provider and back."""
+
+from collections.abc import Callable
+
+from msgspec import Struct
+from msgspec.structs import replace
+from prometheus_client import Counter
+
+from adapters.interface import Capabilities
+from adapters.registry import connected_providers
+from adapters.vocabulary import Result
+from gateway.core.clock import Clock, real_ms
+from gateway.core.errors import Refusal, Unavailable, no_such
+from gateway.core.ids import shard_of
+from gateway.core.logs import log
+from gateway.core.settings import Settings
+from gateway.events.objects import OPEN_STATES, Operation
+from gateway.events.records import MethodRecord, Payment, PaymentRecord, Record, Signal, Source
+from gateway.merchants.merchant import Merchant
+from gateway.payments.cde import Cde, call_for
+from gateway.payments.lifecycle import Cause
+from gateway.payments.rules import outcomes, wallet
+from gateway.payments.rules.operations import latest_attempt
+from gateway.payments.store.shard import Shard, Stale
+from gateway.payments.store.tables import Commit, KeyRow
+from gateway.storage.database import Database
+
+Decide = Callable[[Payment, Cause], Payment]
+
+_APPROVALS = frozenset({Signal.PAID, Signal.AUTHORIZED})
+_IGNORED = Counter("tillgate_ignored_transitions", "Word that contradicted a payment's state", ["source"])
+
+
+class Caller(Struct, gc=False):
+    """One API request, as the plane sees it."""
+
+    merchant: Merchant
+    shard: Shard
+    request: str
+    step_aside: Callable[[], None] = lambda: None  # to call before a wait that uses none of our own capacity
+    idempotency_key: str | None = None
+    digest: bytes | None = None
+    fingerprint: bytes = b""
+
+    def key_row(self, object_id: str) -> KeyRow | None:
+        return None if self.digest is None else KeyRow(self.digest, self.fingerprint, object_id, self.request)
+
+
+class Plane:
+    def __init__(self, settings: Settings, clock: Clock, control: Database, shards: list[Shard], cde: Cde) -> None:
+        self.settings = settings
+        self.limits = settings.payments
+        self.clock = clock
+        self.control = control
+        self.shards = shards
+        self.cde = cde
+        self.providers = connected_providers(settings)
+
+    def cause(self, source: Source, caller: Caller | None = None, evidence: str | None = None) -> Cause:
+        at_us = self.clock.now_us()
+        if caller is None:
+            return Cause(source, at_us, at_us // 1_000, real_ms(), evidence=evidence)
+        return Cause(source, at_us, at_us // 1_000, real_ms(), caller.request, caller.idempotency_key)
+
+    def shard(self, number: int) -> Shard:
+        if number >= len(self.shards):
+            raise Unavailable(f"shard {number} is not in this process's settings")
+        return self.shards[number]
+
+    def capabilities(self, payment: Payment) -> Capabilities:
+        """Of the provider that has the payment's latest attempt."""
+        provider = latest_attempt(payment).provider
+        if provider not in self.providers:
+            raise Unavailable(f"provider {provider} is no longer in the settings")
+        return self.providers[provider].capabilities
+
+    async def locate(self, part_id: str) -> tuple[Shard, str, str] | None:
+        """The shard, merchant and intent of an operation, from nothing but the reference that a provider echoes."""
+        number = shard_of(part_id)
+        if number is None or number >= len(self.shards):
+            return None
+        owner = await self.shards[number].owner_of(part_id)
+        return owner and (self.shards[number], *owner)
+
+    async def read(self, shard: Shard, merchant: str, intent_id: str) -> Payment:
+        payment = await shard.payment(merchant, intent_id)
+        if payment is None:
+            raise no_such("setup_intent" if intent_id.startswith("seti_") else "payment_intent", intent_id)
+        return payment
+
+    async def commit(
+        self,
+        shard: Shard,
+        before: Payment,
+        after: Payment,
+        cause: Cause,
+        *,
+        key: KeyRow | None = None,
+        callback_event: str | None = None,
+        also: tuple[Record, ...] = (),
+    ) -> Payment:
+        """Commits the next version with its record, or raises Stale if `before` is no longer the latest."""
+        open_since = [each.since_ms for each in after.operations if each.state in OPEN_STATES]
+        intent = replace(after.intent, seq=before.intent.seq + 1, pending_since_ms=min(open_since, default=None))
+        record = PaymentRecord(
+            after.signals,
+            intent,
+            tuple([each for each in after.operations if each not in before.operations]),
+            tuple([each for each in after.disputes if each not in before.disputes]),
+            after.note,
+            source=cause.source,
+            at_ms=cause.at_ms,
+            request=cause.request,
+            idempotency_key=cause.idempotency_key,
+            evidence=cause.evidence,
+        )
+        if intent.setup_future_usage and not _APPROVALS.isdisjoint(after.signals):
+            also = (*also, *await self._save_card(shard, after, cause))
+        await shard.commit(Commit((*also, record), key, callback_event), patient=cause.source is Source.RESPONSE)
+        if after.note is not None:
+            _IGNORED.labels(cause.source).inc()
+            log.warning("ignored_transition", intent=intent.id, source=cause.source, note=after.note)
+        return Payment(intent, after.operations, after.disputes)
+
+    async def _save_card(self, shard: Shard, payment: Payment, cause: Cause) -> tuple[MethodRecord, ...]:
+        attempt = latest_attempt(payment)
+        method = await shard.methods.find(payment.intent.merchant, attempt.method or "")
+        return () if method is None else wallet.saved_by(method, attempt, cause)
+
+    async def change(
+        self,
+        shard: Shard,
+        merchant: str,
+        intent_id: str,
+        cause: Cause,
+        decide: Decide,
+        *,
+        key: KeyRow | None = None,
+        callback_event: str | None = None,
+    ) -> Payment:
+        """Applies a rule to the latest version. A rule that gives no signal commits nothing."""
+
+        async def once() -> Payment:
+            before = await self.read(shard, merchant, intent_id)
+            after = decide(before, cause)
+            if not after.signals:
+                return before
+            return await self.commit(shard, before, after, cause, key=key, callback_event=callback_event)
+
+        return await shard.exclusively(intent_id, once)
+
+    async def settle(self, shard: Shard, payment: Payment, cause: Cause, decide: Decide) -> Payment | None:
+        """Commits what the provider replied. None if that could not be done: the operation then stays open."""
+        intent = payment.intent
+        try:
+            try:
+                return await self.commit(shard, payment, decide(payment, cause), cause)
+            except Stale:
+                return await self.change(shard, intent.merchant, intent.id, cause, decide)
+        except (Unavailable, Refusal) as fault:
+            log.error("reply not stored, so it is left to resolution", intent=intent.id, cause=fault)
+            return None
+
+    def hearing(self, operation: Operation, result: Result) -> Decide:
+        def decide(payment: Payment, cause: Cause) -> Payment:
+            return outcomes.note_agreement(outcomes.hear(payment, operation.id, result, cause, self.limits), cause)
+
+        return decide
+
+    async def start_and_send(
+        self, shard: Shard, merchant: str, intent_id: str, start: Decide, caller: Caller | None = None
+    ) -> Payment:
+        """Commits what `start` decides and, if that began an operation, sends it and commits the reply.
+
+        With no caller, it is time that starts it.
+        """
+        begun: list[Operation] = []
+
+        def decide(payment: Payment, cause: Cause) -> Payment:
+            after = start(payment, cause)
+            begun[:] = after.operations[len(payment.operations) :]
+            return after
+
+        cause = self.cause(Source.REQUEST if caller else Source.EXPIRY, caller)
+        key = caller.key_row(intent_id) if caller else None
+        payment = await self.change(shard, merchant, intent_id, cause, decide, key=key)
+        for operation in begun:
+            if caller is not None:
+                caller.step_aside()
+            result = await self.cde.operate(call_for(payment, operation, self.capabilities(payment)))
+            heard = self.cause(Source.RESPONSE, caller)
+            payment = await self.settle(shard, payment, heard, self.hearing(operation, result)) or payment
+        return payment

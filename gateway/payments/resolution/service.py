@@ -1,0 +1,44 @@
+"""The resolver role: polls providers about what is pending, and finishes callbacks that were left half done."""
+
+import contextlib
+from collections.abc import AsyncIterator
+from functools import partial
+
+from prometheus_client import Gauge
+
+from gateway.core.runner import Role
+from gateway.core.settings import Settings
+from gateway.payments.opening import open_plane
+from gateway.payments.plane import Plane
+from gateway.payments.resolution.callbacks import Callbacks
+from gateway.payments.resolution.inquiries import Inquiries
+from gateway.payments.resolution.sweep import sweeping
+from gateway.payments.store.shard import Shard
+
+MEASURE_EVERY_S = 5
+
+_PENDING = Gauge("tillgate_pending_payments", "Payments with an operation that outlived its call", ["shard"])
+_OLDEST = Gauge("tillgate_oldest_pending_seconds", "How long the oldest of them has been so", ["shard"])
+
+
+@contextlib.asynccontextmanager
+async def serve(settings: Settings, role: Role) -> AsyncIterator[None]:
+    async with open_plane(settings, role) as plane, contextlib.AsyncExitStack() as stack:
+        callbacks = Callbacks(plane)
+        await stack.enter_async_context(sweeping(role, callbacks.claim_due, callbacks.process))
+        for shard in plane.shards:
+            inquiries = Inquiries(plane, shard)
+            await stack.enter_async_context(sweeping(role, inquiries.claim_due, inquiries.follow_up))
+            await stack.enter_async_context(role.repeating(partial(_measure, plane, shard), MEASURE_EVERY_S))
+        yield
+
+
+async def _measure(plane: Plane, shard: Shard) -> None:
+    now_ms = plane.clock.now_ms()
+    [(count, oldest_ms)] = await shard.database.fetch(
+        "SELECT count(*), min(pending_since_ms) FROM intents "
+        "WHERE inquire_at_ms IS NOT NULL AND pending_since_ms <= $1",
+        now_ms,
+    )
+    _PENDING.labels(shard.number).set(count)
+    _OLDEST.labels(shard.number).set((now_ms - (oldest_ms or now_ms)) / 1_000)

@@ -1,0 +1,1 @@
+"""Chooses the provider for each attempt."""

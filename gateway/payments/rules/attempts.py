@@ -1,0 +1,125 @@
+"""Attempts: starting one, preparing it, failing over, and what its outcome does to the intent."""
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from adapters.vocabulary import DEADLINE_MS, Action, Outcome, Reason, Result, Step, Usage
+from gateway.core.settings import Payments as Limits
+from gateway.events.objects import Failure, FeeTerms, Intent, NextAction, Operation, PaymentMethod, State, Status
+from gateway.events.records import Payment, Signal
+from gateway.payments.lifecycle import Cause, IntentRefusal, allows, move, require
+from gateway.payments.rules.operations import begin, open_operations, with_result
+
+
+class Confirmation(Struct, frozen=True, gc=False):
+    """How one confirm asks to be carried out."""
+
+    return_url: str | None = None
+    off_session: bool = False
+    refuse_action: bool = False
+
+
+def check_confirmable(payment: Payment, limits: Limits) -> None:
+    require(payment, Signal.METHOD_SET, "confirm")
+    if payment.intent.failed_confirms >= limits.max_failed_confirms:
+        message = f"{payment.intent.id} has been declined {limits.max_failed_confirms} times and takes no more cards."
+        raise IntentRefusal(payment.intent, message, "card_decline_rate_limit_exceeded")
+
+
+def start(
+    payment: Payment, method: PaymentMethod, how: Confirmation, provider: str, terms: FeeTerms, cause: Cause
+) -> Payment:
+    intent = payment.intent
+    attempt = begin(
+        payment,
+        Step.AUTHORIZE,
+        intent.amount,
+        provider,
+        cause,
+        method=method.id,
+        customer=intent.customer,
+        card=method.card,
+        billing_details=method.billing_details,
+        usage=_usage(intent, method, how),
+        unattended=how.off_session or how.refuse_action,
+        terms=terms,
+    )
+    return move(payment, Signal.CONFIRMED, cause, attempt, attempt=attempt.id, failure=None, return_url=how.return_url)
+
+
+def _usage(intent: Intent, method: PaymentMethod, how: Confirmation) -> Usage:
+    if how.off_session:
+        return Usage.OFF_SESSION
+    if intent.setup_future_usage:
+        return Usage.SAVING
+    return Usage.SAVED if method.customer else Usage.ONCE
+
+
+def prepared(payment: Payment, attempt: Operation, handle: str, cause: Cause) -> Payment:
+    """The call that moves money comes next, and gets a whole deadline of its own."""
+    deadlines = {"deadline_real_ms": cause.real_ms + DEADLINE_MS, "since_ms": cause.at_ms + DEADLINE_MS}
+    return move(payment, Signal.PREPARED, cause, replace(attempt, prepared=handle, **deadlines))
+
+
+def may_fail_over(attempt: Operation, result: Result) -> bool:
+    return attempt.state is State.SENDING and result.outcome is Outcome.SOFT_DECLINE and result.blames_provider
+
+
+def fail_over(payment: Payment, attempt: Operation, result: Result, provider: str, cause: Cause) -> Payment:
+    kept = ("method", "customer", "card", "billing_details", "usage", "unattended", "terms")
+    second = begin(payment, Step.AUTHORIZE, attempt.amount, provider, cause, **{f: getattr(attempt, f) for f in kept})
+    failed = with_result(attempt, State.FAILED, result)
+    return move(payment, Signal.FAILED_OVER, cause, failed, second, attempt=second.id)
+
+
+def approved(payment: Payment, attempt: Operation, result: Result, cause: Cause, limits: Limits) -> Payment:
+    voids = open_operations(payment, Step.VOID)
+    if payment.intent.capture_method != "manual":
+        paid = with_result(attempt, State.SUCCEEDED, result, network_ref=result.network_ref, captured=attempt.amount)
+        too_late = [replace(void, state=State.FAILED) for void in voids]
+        changes = {"amount_received": attempt.amount, "action": None, "expires_ms": None}
+        return move(payment, Signal.PAID, cause, paid, *too_late, **changes)
+    held = with_result(attempt, State.SUCCEEDED, result, network_ref=result.network_ref)
+    expires_ms = cause.at_ms + limits.authorization_lifetime_s * 1_000
+    signal = Signal.AUTHORIZED_DURING_VOID if voids else Signal.AUTHORIZED
+    return move(payment, signal, cause, held, action=None, expires_ms=expires_ms, failed_expiries=0)
+
+
+def declined(payment: Payment, attempt: Operation, result: Result, cause: Cause, _limits: Limits) -> Payment:
+    failed = with_result(attempt, State.FAILED, result)
+    soft = result.outcome is Outcome.SOFT_DECLINE
+    failure = Failure(attempt.id, result.reason or Reason.GENERIC_DECLINE, soft, attempt.method or "", attempt.card)
+    changes: dict[str, object] = {"failure": failure, "payment_method": None, "action": None, "expires_ms": None}
+    voids = [replace(void, state=State.SUCCEEDED) for void in open_operations(payment, Step.VOID)]
+    if attempt.doubted or voids:
+        # The merchant was told not to retry and may have acted on that, so this intent takes no second attempt.
+        changes |= {"canceled_ms": cause.at_ms, "cancellation_reason": voids[0].motive if voids else "automatic"}
+        return move(payment, Signal.UNPAID, cause, failed, *voids, **changes)
+    ours = result.blames_provider or result.reason is Reason.NOT_SENT
+    failed_confirms = payment.intent.failed_confirms + (not ours)
+    return move(payment, Signal.DECLINED, cause, failed, failed_confirms=failed_confirms, **changes)
+
+
+def action_required(
+    payment: Payment, attempt: Operation, result: Result, action: Action, cause: Cause, limits: Limits
+) -> Payment:
+    if payment.intent.action is not None or not allows(payment, Signal.ACTION_REQUIRED, cause.source):
+        return payment
+    if attempt.unattended:
+        # Nobody is ever shown the link, so the attempt cannot come to be paid.
+        refused = replace(result, outcome=Outcome.HARD_DECLINE, reason=Reason.AUTHENTICATION_REQUIRED)
+        return declined(payment, attempt, refused, cause, limits)
+    page = f"{limits.public_url}/pay/{attempt.id}" if action.kind == "upi" else None
+    return move(
+        payment,
+        Signal.ACTION_REQUIRED,
+        cause,
+        with_result(attempt, State.WAITING, result, since_ms=cause.at_ms),
+        action=NextAction(action.kind, action.url, page),
+        expires_ms=cause.at_ms + limits.action_lifetime_s * 1_000,
+        failed_expiries=0,
+    )
+
+
+def is_startable(intent: Intent) -> bool:
+    return intent.status in (Status.REQUIRES_PAYMENT_METHOD, Status.REQUIRES_CONFIRMATION)

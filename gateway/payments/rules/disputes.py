@@ -1,0 +1,121 @@
+"""Disputes: the provider's news of them, and the merchant's answer."""
+
+from msgspec.structs import replace
+
+from adapters.interface import Capabilities
+from adapters.vocabulary import DisputeNews, Result, Step
+from gateway.core.errors import Refusal
+from gateway.core.ids import child_id
+from gateway.core.params import invalid, missing
+from gateway.core.settings import Payments as Limits
+from gateway.events.objects import Dispute, Operation, State, Status
+from gateway.events.records import Payment, Signal
+from gateway.payments.lifecycle import Cause, allows, ignore, move
+from gateway.payments.rules.operations import follow, latest_attempt, open_operations, with_result
+from gateway.wire import params as wire
+
+_ENDS = {"won": Signal.DISPUTE_WON, "lost": Signal.DISPUTE_LOST}
+_ANSWERS = (Step.EVIDENCE, Step.CONCEDE)
+
+
+def hear_news(payment: Payment, attempt: Operation, news: DisputeNews, cause: Cause) -> Payment:
+    intent = payment.intent
+    about = f"dispute {news.provider_ref} ({news.status})"
+    if news.currency != attempt.currency or news.amount < 1:
+        return ignore(payment, cause, f"{about} is for {news.amount} {news.currency}, not {attempt.currency}")
+    if attempt.state is State.FAILED or attempt.id != intent.attempt or intent.is_setup:
+        return ignore(payment, cause, f"{about} is on {attempt.id}, which took no money")
+    if allows(payment, Signal.PARKED, cause.source):
+        parked = intent.parked if news in intent.parked else (*intent.parked, news)
+        return move(payment, Signal.PARKED, cause, parked=parked)
+    if not allows(payment, Signal.DISPUTE_OPENED, cause.source):
+        return ignore(payment, cause, f"{about} is on a payment that is {intent.status}")
+    dispute = next((each for each in payment.disputes if each.provider_ref == news.provider_ref), None)
+    if dispute is None:
+        dispute_id = child_id("du_", intent.id, cause.at_us)
+        dispute = Dispute(
+            dispute_id, attempt.id, news.provider_ref, "needs_response", news.amount, news.reason, news.due_by_s
+        )
+        payment = move(payment, Signal.DISPUTE_OPENED, cause, replace(attempt, disputed=True), dispute)
+    if news.status == "open" or news.status == dispute.status:
+        return payment
+    if dispute.status in _ENDS:
+        return ignore(payment, cause, f"{about} was already {dispute.status}")
+    overtaken = [replace(answer, state=State.SUCCEEDED) for answer in _open_answers(payment, dispute)]
+    return move(payment, _ENDS[news.status], cause, replace(dispute, status=news.status), *overtaken)
+
+
+def unpark(payment: Payment, cause: Cause) -> Payment:
+    """Applies news that came early, as soon as the payment has settled one way or the other."""
+    parked, status = payment.intent.parked, payment.intent.status
+    if not parked or status in (Status.PROCESSING, Status.REQUIRES_ACTION, Status.REQUIRES_CAPTURE):
+        return payment
+    if status is not Status.SUCCEEDED:
+        refs = ", ".join(news.provider_ref for news in parked)
+        return ignore(payment, cause, f"dispute {refs} was parked on a payment that is now {status}", parked=())
+    payment = replace(payment, intent=replace(payment.intent, parked=()))
+    for news in parked:
+        payment = hear_news(payment, latest_attempt(payment), news, cause)
+    return payment
+
+
+def update(
+    payment: Payment, dispute_id: str, params: wire.DisputeUpdate, capabilities: Capabilities, cause: Cause
+) -> Payment:
+    """As at Stripe, evidence is submitted at once unless `submit=false`."""
+    dispute = payment.dispute(dispute_id)
+    dispute = replace(dispute, metadata=wire.merge_metadata(dispute.metadata, params.metadata))
+    submit = bool(params.evidence) if params.submit is None else params.submit
+    if params.evidence or submit:
+        _check_answerable(dispute)
+        dispute = replace(dispute, evidence=_merged_evidence(dispute, params))
+    if not submit:
+        return move(payment, Signal.DISPUTE_DESCRIBED, cause, dispute)
+    if not dispute.evidence:
+        raise missing("evidence")
+    if dispute.is_past_due(cause.at_ms):
+        raise Refusal("dispute_past_due", "The time for submitting evidence on this dispute is over.")
+    operation = follow(payment, Step.EVIDENCE, 0, capabilities, cause, dispute=dispute.id)
+    submitted = replace(dispute, status="under_review", submissions=dispute.submissions + 1)
+    return move(payment, Signal.DISPUTE_ANSWER_STARTED, cause, submitted, operation)
+
+
+def concede(payment: Payment, dispute_id: str, capabilities: Capabilities, cause: Cause) -> Payment:
+    dispute = payment.dispute(dispute_id)
+    _check_answerable(dispute)
+    operation = follow(payment, Step.CONCEDE, 0, capabilities, cause, dispute=dispute.id)
+    return move(payment, Signal.DISPUTE_ANSWER_STARTED, cause, replace(dispute, status="under_review"), operation)
+
+
+def answered(payment: Payment, operation: Operation, result: Result, cause: Cause, _limits: Limits) -> Payment:
+    done = with_result(operation, State.SUCCEEDED, result)
+    if operation.kind is Step.CONCEDE:
+        lost = replace(payment.dispute(operation.dispute), status="lost")
+        return move(payment, Signal.DISPUTE_LOST, cause, done, lost)
+    return move(payment, Signal.DISPUTE_ANSWERED, cause, done)
+
+
+def answer_failed(payment: Payment, operation: Operation, result: Result, cause: Cause, _limits: Limits) -> Payment:
+    dispute = payment.dispute(operation.dispute)
+    submissions = dispute.submissions - (operation.kind is Step.EVIDENCE)
+    reopened = replace(dispute, status="needs_response", submissions=submissions)
+    return move(payment, Signal.DISPUTE_ANSWER_FAILED, cause, with_result(operation, State.FAILED, result), reopened)
+
+
+def _open_answers(payment: Payment, dispute: Dispute) -> list[Operation]:
+    return [answer for answer in open_operations(payment, *_ANSWERS) if answer.dispute == dispute.id]
+
+
+def _check_answerable(dispute: Dispute) -> None:
+    if dispute.status != "needs_response":
+        raise Refusal("dispute_unexpected_state", f"This dispute is {dispute.status}, and takes no further answer.")
+
+
+def _merged_evidence(dispute: Dispute, params: wire.DisputeUpdate) -> dict[str, str]:
+    if unknown := params.evidence.keys() - wire.EVIDENCE_FIELDS:
+        param = f"evidence[{min(unknown)}]"
+        raise Refusal("parameter_unknown", f"Received unknown parameter: {param}. Evidence is text only.", param=param)
+    evidence = {name: text for name, text in (dispute.evidence | params.evidence).items() if text is not None}
+    if sum(map(len, evidence.values())) > wire.MAX_EVIDENCE_CHARS:
+        raise invalid("evidence", f"at most {wire.MAX_EVIDENCE_CHARS} characters in all")
+    return evidence

@@ -1,0 +1,124 @@
+"""What becomes of an authorization or of an attempt that waits for the buyer: capture, void or expiry."""
+
+from msgspec import UNSET
+from msgspec.structs import replace
+
+from adapters.interface import Capabilities
+from adapters.vocabulary import Outcome, Reason, Result, Step
+from gateway.core.errors import Refusal
+from gateway.core.params import invalid
+from gateway.core.settings import Payments as Limits
+from gateway.events.objects import Intent, Operation, State, Status
+from gateway.events.records import Payment, Signal, Source
+from gateway.payments.lifecycle import Cause, IntentRefusal, allows, move, require
+from gateway.payments.rules.disputes import unpark
+from gateway.payments.rules.operations import follow, latest_attempt, with_result
+from gateway.wire import params as wire
+from gateway.wire.amounts import read_amount
+
+MAX_EXPIRY_VOIDS = 3  # after these, an authorization is left to lapse at the issuer; it has moved no money
+EXPIRY_RETRY_MS = 3_600_000
+
+_CALLED_OFF = Result(Outcome.HARD_DECLINE, Reason.ATTEMPT_EXPIRED)
+
+
+def check_capturable(payment: Payment) -> None:
+    require(payment, Signal.CAPTURE_STARTED, "capture")
+
+
+def capture(payment: Payment, params: wire.Capture, capabilities: Capabilities, cause: Cause) -> Payment:
+    intent = payment.intent
+    if not params.final_capture:
+        raise invalid("final_capture", "true, because an authorization is captured once and the rest is released")
+    if intent.expires_ms is not None and cause.at_ms >= intent.expires_ms:
+        raise IntentRefusal(intent, "This authorization has expired.", "charge_expired_for_capture")
+    amount = intent.amount
+    if params.amount_to_capture is not UNSET:
+        amount = read_amount(params.amount_to_capture, intent.currency, "amount_to_capture")
+    if amount > intent.amount:
+        raise Refusal("amount_too_large", "amount_to_capture is more than was authorized.", param="amount_to_capture")
+    operation = follow(payment, Step.CAPTURE, amount, capabilities, cause)
+    metadata = wire.merge_metadata(intent.metadata, params.metadata)
+    return move(payment, Signal.CAPTURE_STARTED, cause, operation, metadata=metadata)
+
+
+def captured(payment: Payment, operation: Operation, result: Result, cause: Cause, _limits: Limits) -> Payment:
+    attempt = replace(latest_attempt(payment), captured=operation.amount)
+    done = with_result(operation, State.SUCCEEDED, result)
+    return move(payment, Signal.CAPTURED, cause, attempt, done, amount_received=operation.amount, expires_ms=None)
+
+
+def capture_failed(payment: Payment, operation: Operation, result: Result, cause: Cause, _limits: Limits) -> Payment:
+    return move(payment, Signal.CAPTURE_FAILED, cause, with_result(operation, State.FAILED, result))
+
+
+def needs_void(payment: Payment) -> bool:
+    return allows(payment, Signal.VOID_STARTED, Source.REQUEST)
+
+
+def cancel(payment: Payment, motive: str | None, cause: Cause) -> Payment:
+    """For an intent with nothing at a provider."""
+    require(payment, Signal.CANCELED, "cancel")
+    return move(payment, Signal.CANCELED, cause, canceled_ms=cause.at_ms, cancellation_reason=motive)
+
+
+def void(payment: Payment, motive: str | None, capabilities: Capabilities, cause: Cause) -> Payment:
+    if Step.VOID not in capabilities.steps:
+        message = "The buyer could still pay this, and its provider cannot call it off. It will expire if unpaid."
+        raise IntentRefusal(payment.intent, message)
+    operation = follow(payment, Step.VOID, payment.intent.amount, capabilities, cause, motive=motive)
+    return move(payment, Signal.VOID_STARTED, cause, operation)
+
+
+def voided(payment: Payment, operation: Operation, result: Result, cause: Cause, _limits: Limits) -> Payment:
+    return _end(payment, Signal.VOIDED, operation.motive, cause, with_result(operation, State.SUCCEEDED, result))
+
+
+def void_failed(payment: Payment, operation: Operation, result: Result, cause: Cause, _limits: Limits) -> Payment:
+    authorized = latest_attempt(payment).state is State.SUCCEEDED
+    return move(
+        payment,
+        Signal.VOID_FAILED if authorized else Signal.CALL_OFF_FAILED,
+        cause,
+        with_result(operation, State.FAILED, result),
+        failed_expiries=payment.intent.failed_expiries + (operation.request is None),
+    )
+
+
+def expiry_due_ms(intent: Intent) -> int | None:
+    if intent.expires_ms is None or intent.status not in (Status.REQUIRES_ACTION, Status.REQUIRES_CAPTURE):
+        return None
+    return intent.expires_ms + intent.failed_expiries * EXPIRY_RETRY_MS
+
+
+def expire(payment: Payment, capabilities: Capabilities, cause: Cause) -> Payment:
+    intent = payment.intent
+    due_ms = expiry_due_ms(intent)
+    if due_ms is None or cause.at_ms < due_ms:
+        return payment
+    held = intent.status is Status.REQUIRES_CAPTURE
+    if _will_void(intent, capabilities):
+        return void(payment, "automatic" if held else "abandoned", capabilities, cause)
+    return _end(payment, Signal.LAPSED, "automatic", cause) if held else payment
+
+
+def abandon_if_final(payment: Payment, capabilities: Capabilities, unpaid_at_ms: int, cause: Cause) -> Payment:
+    """Ends an action that could not be called off, once it is too late for the buyer to have taken it."""
+    intent = payment.intent
+    if intent.status is not Status.REQUIRES_ACTION or intent.expires_ms is None or _will_void(intent, capabilities):
+        return payment
+    if unpaid_at_ms < intent.expires_ms + capabilities.finality_s * 1_000:
+        return payment
+    return _end(payment, Signal.LAPSED, "abandoned", cause)
+
+
+def _will_void(intent: Intent, capabilities: Capabilities) -> bool:
+    return Step.VOID in capabilities.steps and intent.failed_expiries < MAX_EXPIRY_VOIDS
+
+
+def _end(payment: Payment, signal: Signal, motive: str | None, cause: Cause, *parts: Operation) -> Payment:
+    attempt = latest_attempt(payment)
+    if attempt.state is not State.SUCCEEDED:
+        attempt = with_result(attempt, State.FAILED, _CALLED_OFF)
+    changes = {"canceled_ms": cause.at_ms, "cancellation_reason": motive, "action": None, "expires_ms": None}
+    return unpark(move(payment, signal, cause, attempt, *parts, **changes), cause)

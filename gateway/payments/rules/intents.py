@@ -1,0 +1,98 @@
+"""Creating and editing an intent, and choosing how it will be paid."""
+
+from typing import Any
+
+from msgspec import UNSET
+
+from gateway.core.errors import Refusal
+from gateway.core.params import invalid, missing
+from gateway.events.objects import Intent, PaymentMethod, Status
+from gateway.events.records import Payment, Signal
+from gateway.payments.lifecycle import Cause, move, require
+from gateway.wire import params as wire
+from gateway.wire.amounts import read_amount, read_currency, show_amount
+from gateway.wire.render import method_types
+
+NO_CURRENCY = "xxx"  # ISO 4217's code for none, which is what a setup intent has
+
+_DESCRIPTIVE = ("description", "receipt_email", "shipping")  # may change in any status
+_TERMS = (
+    *("capture_method", "customer", "order_reference", "setup_future_usage"),
+    *("statement_descriptor", "statement_descriptor_suffix"),
+)
+
+
+def create(intent_id: str, merchant: str, params: wire.PaymentCreate | wire.SetupCreate, cause: Cause) -> Payment:
+    fields = wire.given(params, _DESCRIPTIVE + _TERMS) | _method_types(params)
+    if isinstance(params, wire.PaymentCreate):
+        currency = read_currency(params.currency)
+        amount = read_amount(params.amount, currency)
+    else:
+        currency, amount, fields["setup_future_usage"] = NO_CURRENCY, 0, params.usage
+    if not params.confirm:
+        for name in ("return_url", "off_session", "error_on_requires_action"):
+            if getattr(params, name, None):
+                raise invalid(name, "sent with confirm=true, or when confirming")
+    if (automatic := params.automatic_payment_methods) is not None:
+        if automatic.enabled and params.payment_method_types is not UNSET:
+            raise invalid("payment_method_types", "left out when automatic_payment_methods is enabled")
+        if not automatic.enabled or automatic.allow_redirects == "never":
+            fields.setdefault("method_types", ("card",))
+    metadata = wire.merge_metadata({}, params.metadata)
+    intent = Intent(
+        intent_id, merchant, 0, Status.REQUIRES_PAYMENT_METHOD, amount, currency, metadata=metadata, **fields
+    )
+    return move(Payment(intent), Signal.CREATED, cause)
+
+
+def edit(payment: Payment, params: wire.IntentFields, cause: Cause) -> Payment:
+    """Always gives a signal, so that even an edit of nothing has a version to be answered with."""
+    intent = payment.intent
+    terms = wire.given(params, _TERMS) | _method_types(params) | _money(intent, params)
+    if changed := {name: value for name, value in terms.items() if getattr(intent, name) != value}:
+        require(payment, Signal.REVISED, f"change the {min(changed)} of")
+        payment = move(payment, Signal.REVISED, cause, **changed)
+    if params.payment_method is None:
+        require(payment, Signal.METHOD_CLEARED, "change the payment_method of")
+        payment = move(payment, Signal.METHOD_CLEARED, cause, payment_method=None)
+    metadata = wire.merge_metadata(intent.metadata, params.metadata)
+    return move(payment, Signal.DESCRIBED, cause, metadata=metadata, **wire.given(params, _DESCRIPTIVE))
+
+
+def set_method(payment: Payment, method: PaymentMethod, cause: Cause) -> Payment:
+    require(payment, Signal.METHOD_SET, "change the payment_method of")
+    intent = payment.intent
+    problem = None
+    if method.detached:
+        problem = "was detached from its customer, and cannot be used again"
+    elif method.customer not in (None, intent.customer):
+        problem = "is saved for a customer, who must be this intent's `customer`"
+    elif method.type == "upi" and (intent.capture_method == "manual" or intent.setup_future_usage):
+        problem = "is UPI, which is captured at once and cannot be saved"
+    elif method.type not in method_types(intent):
+        problem = f"is of type {method.type}, and this intent takes only {', '.join(method_types(intent))}"
+    if problem:
+        raise Refusal("payment_method_unexpected_state", f"The payment method {problem}.", param="payment_method")
+    return move(payment, Signal.METHOD_SET, cause, payment_method=method.id)
+
+
+def _money(intent: Intent, params: wire.IntentFields) -> dict[str, Any]:
+    if not isinstance(params, wire.PaymentUpdate) or params.amount is params.currency is UNSET:
+        return {}
+    currency = intent.currency if params.currency is UNSET else read_currency(params.currency)
+    amount = show_amount(intent.amount, intent.currency) if params.amount is UNSET else params.amount
+    return {"amount": read_amount(amount, currency), "currency": currency}
+
+
+def _method_types(params: wire.IntentFields) -> dict[str, Any]:
+    if params.payment_method_types is not UNSET:
+        if not params.payment_method_types:
+            raise missing("payment_method_types[0]")
+        return {"method_types": tuple(dict.fromkeys(params.payment_method_types))}
+    if params.allowed_payment_method_types is UNSET:
+        return {}
+    # This list says what the merchant would accept, so it may name types that are not offered here.
+    offered = tuple(rail for rail in ("card", "upi") if rail in params.allowed_payment_method_types)
+    if not offered:
+        raise invalid("allowed_payment_method_types", "a list that includes card or upi")
+    return {"method_types": offered}

@@ -1,0 +1,97 @@
+"""Customers and their payment methods. Each rule gives the record of its change."""
+
+from typing import Any, Literal
+
+from msgspec import UNSET
+from msgspec.structs import replace
+
+from adapters.link import CardFacts
+from adapters.vocabulary import Rail
+from gateway.core.errors import Refusal
+from gateway.events.objects import Customer, Operation, PaymentMethod
+from gateway.events.records import CustomerRecord, MethodRecord
+from gateway.payments.lifecycle import Cause
+from gateway.wire import params as wire
+
+_CUSTOMER_FIELDS = ("email", "name", "phone", "description", "address", "shipping", "preferred_locales")
+
+
+def _caused(cause: Cause) -> dict[str, Any]:
+    return {name: getattr(cause, name) for name in ("source", "at_ms", "request", "idempotency_key", "evidence")}
+
+
+def _customer_record(
+    change: Literal["created", "updated", "deleted"], customer: Customer, cause: Cause, **changes: Any
+) -> CustomerRecord:
+    return CustomerRecord(change, replace(customer, seq=customer.seq + 1, **changes), **_caused(cause))
+
+
+def _method_record(
+    change: Literal["created", "updated", "attached", "detached"], method: PaymentMethod, cause: Cause, **changes: Any
+) -> MethodRecord:
+    return MethodRecord(change, replace(method, seq=method.seq + 1, **changes), **_caused(cause))
+
+
+def edit_customer(
+    customer: Customer, params: wire.CustomerUpdate, default: PaymentMethod | None, cause: Cause
+) -> CustomerRecord:
+    """`default` is the method that `invoice_settings` names. A customer with no version yet is created."""
+    changes = wire.given(params, _CUSTOMER_FIELDS)
+    if params.invoice_settings is not UNSET:
+        if default is not None and default.customer != customer.id:
+            param = "invoice_settings[default_payment_method]"
+            raise Refusal("payment_method_unexpected_state", "Attach it to this customer first.", param=param)
+        changes["default_payment_method"] = default and default.id
+    metadata = wire.merge_metadata(customer.metadata, params.metadata)
+    return _customer_record("updated" if customer.seq else "created", customer, cause, metadata=metadata, **changes)
+
+
+def delete_customer(customer: Customer, cause: Cause) -> CustomerRecord:
+    return _customer_record("deleted", Customer(customer.id, customer.merchant, customer.seq), cause, deleted=True)
+
+
+def create_method(
+    method_id: str, merchant: str, rail: Rail, card: CardFacts | None, params: wire.MethodUpdate, cause: Cause
+) -> MethodRecord:
+    return edit_method(PaymentMethod(method_id, merchant, 0, rail, card), params, cause)
+
+
+def edit_method(method: PaymentMethod, params: wire.MethodUpdate, cause: Cause) -> MethodRecord:
+    changes = wire.given(params, ("billing_details", "allow_redisplay"))
+    if changes.get("billing_details"):
+        changes["billing_details"] = (method.billing_details or {}) | changes["billing_details"]
+    metadata = wire.merge_metadata(method.metadata, params.metadata)
+    return _method_record("updated" if method.seq else "created", method, cause, metadata=metadata, **changes)
+
+
+def attach(method: PaymentMethod, customer_id: str, cause: Cause) -> MethodRecord:
+    problem = None
+    if method.type != "card":
+        problem = "Only a card can be saved."
+    elif method.detached:
+        problem = "This payment method was detached, and cannot be used again."
+    elif method.customer not in (None, customer_id):
+        problem = "This payment method is already attached to another customer."
+    if problem:
+        raise Refusal("payment_method_unexpected_state", problem)
+    return _method_record("updated" if method.customer else "attached", method, cause, customer=customer_id)
+
+
+def detach(
+    method: PaymentMethod, customer: Customer | None, cause: Cause
+) -> tuple[*tuple[CustomerRecord, ...], MethodRecord]:
+    if customer is None:
+        raise Refusal("payment_method_unexpected_state", "This payment method is not attached to a customer.")
+    detached = _method_record("detached", method, cause, customer=None, detached=True)
+    if customer.default_payment_method != method.id:
+        return (detached,)
+    return _customer_record("updated", customer, cause, default_payment_method=None), detached
+
+
+def saved_by(method: PaymentMethod, attempt: Operation, cause: Cause) -> tuple[MethodRecord, ...]:
+    """What an approved attempt with `setup_future_usage` does to its card, unless that was taken meanwhile."""
+    if method.detached or method.customer not in (None, attempt.customer):
+        return ()
+    change: Literal["attached", "updated"] = "updated" if method.customer == attempt.customer else "attached"
+    network_ref = attempt.network_ref or method.network_ref
+    return (_method_record(change, method, cause, customer=attempt.customer, network_ref=network_ref),)

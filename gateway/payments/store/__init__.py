@@ -1,0 +1,1 @@
+"""The payment shards: how records become rows, how they are committed, and how they are read back."""

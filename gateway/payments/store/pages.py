@@ -1,0 +1,68 @@
+"""Pages of a merchant's objects, newest first. Each page is one bounded walk of one index, however deep it lies."""
+
+from collections.abc import Iterable
+from typing import Literal
+
+from msgspec import Struct
+
+from gateway.core.errors import no_such
+from gateway.core.ids import first_id_at, shard_of
+from gateway.core.params import invalid
+from gateway.payments.store.shard import Shard
+from gateway.wire.params import MAX_TIME_S, Paging, Span
+
+Table = Literal["intents", "operations", "disputes", "customers", "payment_methods"]
+Index = Literal["merchant", "customer", "order_key", "email_key"]
+
+
+class Window(Struct, frozen=True):
+    """The ids that a page may hold, both ends excluded, and the end from which it is filled."""
+
+    above: str
+    below: str
+    limit: int
+    from_oldest: bool
+
+    def cut(self, nearest_first: list[str]) -> tuple[list[str], bool]:
+        """The page's ids, newest first, and whether more lie beyond it."""
+        return sorted(nearest_first[: self.limit], reverse=True), len(nearest_first) > self.limit
+
+    def select(self, ids: Iterable[str]) -> tuple[list[str], bool]:
+        inside = [each for each in ids if self.above < each < self.below]
+        return self.cut(sorted(inside, reverse=not self.from_oldest))
+
+
+def window_for(prefix: str, paging: Paging) -> Window:
+    if paging.starting_after and paging.ending_before:
+        raise invalid("ending_before", "left out when starting_after is given")
+    for name in ("starting_after", "ending_before"):
+        cursor = getattr(paging, name)
+        if cursor is not None and (not cursor.startswith(prefix) or shard_of(cursor) is None):
+            raise no_such("object", cursor, name)
+    span = paging.created if isinstance(paging.created, Span) else Span(gte=paging.created, lte=paging.created)
+    first_s = max(span.gte or 0, 0 if span.gt is None else span.gt + 1)
+    end_s = min(MAX_TIME_S if span.lte is None else span.lte + 1, MAX_TIME_S if span.lt is None else span.lt)
+    above = max(first_id_at(prefix, first_s)[:-1], paging.ending_before or "")
+    below = min(first_id_at(prefix, end_s), paging.starting_after or "~")
+    return Window(above, below, paging.limit, paging.ending_before is not None)
+
+
+async def read_page(
+    shard: Shard, table: Table, index: Index, value: str | None, window: Window
+) -> tuple[dict[str, str], bool]:
+    """Maps each id on the page to that of the object that it is read through: its intent's, or its own."""
+    owner = "intent" if table in ("operations", "disputes") else "id"
+    direction = "ASC" if window.from_oldest else "DESC"
+    # Row comparisons can use no index but the one that is meant, whatever the table's size was at planning time.
+    rows = await shard.database.fetch(
+        f"""SELECT id, {owner} FROM {table}
+            WHERE {index} IS NOT NULL AND ({index}, id) > ($1, $2) AND ({index}, id) < ($1, $3)
+            ORDER BY {index} {direction}, id {direction} LIMIT $4""",
+        value,
+        window.above,
+        window.below,
+        window.limit + 1,
+    )
+    owners = {row[0]: row[1] for row in rows}
+    ids, has_more = window.cut(list(owners))
+    return {each: owners[each] for each in ids}, has_more

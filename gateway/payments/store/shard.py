@@ -1,0 +1,171 @@
+"""One shard: batched commits and batched reads. No transaction here outlives its one statement."""
+
+import asyncio
+import time
+from collections.abc import Awaitable, Callable
+from typing import Generic, TypeVar
+from weakref import WeakValueDictionary
+
+import asyncpg
+import msgspec
+
+from gateway.core.batcher import Batcher
+from gateway.core.errors import Refusal, Unavailable, Uncertain
+from gateway.core.ids import shard_of
+from gateway.events.log import ShardLog
+from gateway.events.objects import Customer, Dispute, Intent, Operation, PaymentMethod
+from gateway.events.records import Payment
+from gateway.payments.store.tables import Commit, KeyRow, statement_for
+from gateway.storage.database import ITEM_FAULTS, Database
+
+T = TypeVar("T")
+Owned = TypeVar("Owned", Customer, PaymentMethod)
+
+COMMIT_PATIENCE_S = 4.0  # long enough for PostgreSQL to restart
+COMMIT_RETRY_S = 0.3
+MAX_CONFLICTS = 50  # each one means that another worker got its change in
+
+_PAYMENTS = """
+SELECT (SELECT body FROM intents WHERE merchant = wanted.merchant AND id = wanted.id),
+       ARRAY(SELECT body FROM operations WHERE intent = wanted.id ORDER BY id || ''),
+       ARRAY(SELECT body FROM disputes WHERE intent = wanted.id ORDER BY id || '')
+FROM unnest($1::text[], $2::text[]) WITH ORDINALITY AS wanted (merchant, id, place) ORDER BY place
+"""
+_decode_intent = msgspec.json.Decoder(Intent).decode
+_decode_operation = msgspec.json.Decoder(Operation).decode
+_decode_dispute = msgspec.json.Decoder(Dispute).decode
+
+
+class Stale(Exception):
+    """Somebody else changed the object first. Read it again and decide again."""
+
+
+class KeyTaken(Exception):
+    """Another request committed with this idempotency key."""
+
+
+class EventSeen(Exception):
+    """This event of the provider's has been applied before."""
+
+
+def _order_held() -> Refusal:
+    message = "Another payment intent with this order_reference is paid or may yet be. Look it up; do not pay again."
+    return Refusal("order_already_has_payment", message, param="order_reference")
+
+
+_CONFLICTS: dict[str | None, Callable[[], Exception]] = {
+    "log_pkey": Stale,
+    "idempotency_keys_pkey": KeyTaken,
+    "callback_events_pkey": EventSeen,
+    "intents_one_per_order": _order_held,
+}
+
+
+class Lookup(Generic[Owned]):
+    """Reads objects of one table by id. Another merchant's object is as good as absent."""
+
+    def __init__(self, database: Database, table: str, kind: type[Owned]) -> None:
+        self._database = database
+        self._sql = f"SELECT id, body FROM {table} WHERE id = ANY($1::text[])"
+        self._decode: Callable[[bytes], Owned] = msgspec.json.Decoder(kind).decode
+        self._reads: Batcher[str, Owned | None] = Batcher(self._read, item_faults=ITEM_FAULTS)
+
+    async def find(self, merchant: str, object_id: str) -> Owned | None:
+        found = await self._reads.submit(object_id)
+        return found if found is not None and found.merchant == merchant else None
+
+    async def _read(self, ids: list[str]) -> list[Owned | None]:
+        found = {row[0]: self._decode(row[1]) for row in await self._database.fetch(self._sql, ids)}
+        return [found.get(object_id) for object_id in ids]
+
+
+class Shard:
+    def __init__(self, number: int, database: Database, first_inquiry_s: float) -> None:
+        self.number = number
+        self.database = database
+        self.log = ShardLog(database)
+        self.customers = Lookup(database, "customers", Customer)
+        self.methods = Lookup(database, "payment_methods", PaymentMethod)
+        self._first_inquiry_ms = int(first_inquiry_s * 1_000)
+        self._commits = Batcher(self._write, item_faults=ITEM_FAULTS)
+        self._payments = Batcher(self._read_payments, item_faults=ITEM_FAULTS)
+        self._keys = Batcher(self._read_keys)
+        self._locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
+
+    async def commit(self, commit: Commit, *, patient: bool = False) -> None:
+        """Returns only once the commit is known to be durable.
+
+        One that may or may not have happened is sent again as it was. `patient` also waits out a shard that is
+        plainly down, for a provider's word that would otherwise be lost.
+        """
+        doubt: Uncertain | None = None
+        give_up_at = time.monotonic() + COMMIT_PATIENCE_S
+        while True:
+            try:
+                try:
+                    await self._commits.submit(commit)
+                except asyncpg.UniqueViolationError as error:
+                    if error.constraint_name not in _CONFLICTS:
+                        raise
+                    if doubt is None or not await self._has(commit):
+                        raise _CONFLICTS[error.constraint_name]() from None
+                return
+            except Unavailable as fault:
+                doubt = fault if isinstance(fault, Uncertain) else doubt
+                if not (doubt or patient) or time.monotonic() > give_up_at:
+                    raise doubt or fault from None
+            await asyncio.sleep(COMMIT_RETRY_S)
+
+    async def exclusively(self, object_id: str, change: Callable[[], Awaitable[T]]) -> T:
+        """Runs a read-decide-commit until it is not stale. Changes from this process queue and so do not collide."""
+        lock = self._locks.setdefault(object_id, asyncio.Lock())
+        async with lock:
+            for _ in range(MAX_CONFLICTS):
+                try:
+                    return await change()
+                except Stale:
+                    continue
+        message = f"Too many other requests are changing {object_id}. Send this one again after a pause."
+        raise Refusal("lock_timeout", message, status=429, retry=True)
+
+    def payment(self, merchant: str, intent_id: str) -> Awaitable[Payment | None]:
+        return self._payments.submit((merchant, intent_id))
+
+    def key(self, digest: bytes) -> Awaitable[KeyRow | None]:
+        return self._keys.submit(digest)
+
+    async def owner_of(self, part_id: str) -> tuple[str, str] | None:
+        """The merchant and intent of an operation or a dispute."""
+        if shard_of(part_id) != self.number:
+            return None
+        table = "disputes" if part_id.startswith("du_") else "operations"
+        rows = await self.database.fetch(f"SELECT merchant, intent FROM {table} WHERE id = $1", part_id)
+        return (rows[0][0], rows[0][1]) if rows else None
+
+    async def _write(self, commits: list[Commit]) -> list[Commit]:
+        sql, columns = statement_for(commits, self._first_inquiry_ms)
+        await self.database.fetch(sql, *columns)
+        return commits
+
+    async def _has(self, commit: Commit) -> bool:
+        record = commit.records[-1]
+        stored = await self.database.value(
+            "SELECT record FROM log WHERE object_id = $1 AND seq = $2", record.subject.id, record.subject.seq
+        )
+        return bool(stored == msgspec.json.encode(record))
+
+    async def _read_payments(self, wanted: list[tuple[str, str]]) -> list[Payment | None]:
+        return [
+            intent
+            and Payment(
+                _decode_intent(intent),
+                tuple(map(_decode_operation, operations)),
+                tuple(map(_decode_dispute, disputes)),
+            )
+            for intent, operations, disputes in await self.database.fetch(_PAYMENTS, *zip(*wanted, strict=True))
+        ]
+
+    async def _read_keys(self, digests: list[bytes]) -> list[KeyRow | None]:
+        sql = "SELECT digest, fingerprint, object_id, request FROM idempotency_keys WHERE digest = ANY($1::bytea[])"
+        found = {row[0]: KeyRow(*row) for row in await self.database.fetch(sql, digests)}
+        return [found.get(digest) for digest in digests]

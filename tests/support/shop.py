@@ -1,0 +1,99 @@
+"""A merchant's view of a running stack: the unmodified Stripe SDK, a buyer's browser, and the sandbox's controls."""
+
+import requests
+import stripe
+
+from tests.support.stack import wait_for
+
+VISA = "4242424242424242"
+
+
+class Shop:
+    """With `fresh`, a merchant of its own, so that lists start empty."""
+
+    def __init__(self, stack, fresh=False):
+        self.stack = stack
+        self.merchant = stack.cli_json("merchants", "create", "A shop") if fresh else stack.info["merchant"]
+        self.v1 = stack.client(self.merchant["secret_key"]).v1
+        self.intents = self.v1.payment_intents
+        self.api, self.cde, self.sandbox = stack.api, stack.cde, stack.sandbox
+
+    def create(self, **params):
+        return self.intents.create({"amount": 1099, "currency": "usd"} | params)
+
+    def pay(self, method="pm_card_visa", **params):
+        return self.create(payment_method=method, confirm=True, **params)
+
+    def pay_by_upi(self, **params):
+        return self.create(currency="inr", payment_method_data={"type": "upi"}, confirm=True, **params)
+
+    def scripted(self, method="pm_card_visa", params=None, **behaviour):
+        """Pays, with the provider treating the authorization as `behaviour` says. No callback unless it asks."""
+        intent = self.create(**(params or {}))
+        self.script(intent.id, "authorize", **behaviour)
+        return self.intents.confirm(intent.id, {"payment_method": method})
+
+    def request(self, method, path, key=None, idempotency_key=None, headers=None, **options):
+        """Plain HTTP, for what the SDK would not send or would hide."""
+        headers = {"Authorization": f"Bearer {key or self.merchant['secret_key']}"} | (headers or {})
+        if idempotency_key:
+            headers["Idempotency-Key"] = idempotency_key
+        return requests.request(method, self.api + path, headers=headers, **({"timeout": 60} | options))
+
+    def post(self, path, data=None, **options):
+        return self.request("POST", path, data=data, **options)
+
+    def enter_card(self, intent=None, number=VISA, **card):
+        """What a buyer's browser gets from the CDE."""
+        card = {"number": number, "exp_month": 12, "exp_year": 2044, "cvc": "737"} | card
+        form = {f"card[{name}]": value for name, value in card.items()}
+        form |= {"type": "card", "client_secret": (intent or self.create()).client_secret}
+        auth = (self.merchant["publishable_key"], "")
+        return requests.post(f"{self.cde}/v1/payment_methods", form, auth=auth, timeout=30)
+
+    def card(self, number=VISA):
+        entered = self.enter_card(number=number)
+        assert entered.status_code == 200, entered.text
+        return entered.json()["id"]
+
+    def confirm_in_browser(self, intent, **form):
+        path = f"/v1/{intent.object}s/{intent.id}/confirm"
+        return self.post(path, {"client_secret": intent.client_secret} | form, key=self.merchant["publishable_key"])
+
+    def control(self, path, method="POST", **body):
+        answer = requests.request(method, self.sandbox + path, json=body, timeout=30)
+        assert answer.status_code == 200, answer.text
+        return answer.json()
+
+    def script(self, intent_id, operation, **behaviour):
+        quiet = {} if operation == "inquiry" else {"callbacks": "none"}
+        self.control("/scripts", payment_intent=intent_id, operation=operation, **(quiet | behaviour))
+
+    def answer_challenge(self, intent, result="complete"):
+        """Presses a button on the 3-D Secure page, and gives the api's answer to the browser's return."""
+        url = intent.next_action.redirect_to_url.url
+        pressed = requests.post(url, {"result": result}, allow_redirects=False, timeout=30)
+        assert pressed.status_code == 303, pressed.text
+        return requests.get(pressed.headers["Location"], allow_redirects=False, timeout=30)
+
+    def answer_upi(self, intent, result="complete"):
+        link = intent.next_action.upi_handle_redirect_or_display_qr_code.link
+        return requests.post(f"{self.sandbox}/upi/pay", {"link": link, "result": result}, timeout=30)
+
+    def journal(self, intent_id, operation=None):
+        return [entry for entry in self.stack.journal(intent_id) if operation in (None, entry["operation"])]
+
+    def becomes(self, thing, status, timeout_s=40):
+        """Waits for an intent, refund or dispute to reach a status, and returns it."""
+        service = getattr(self.v1, f"{thing.object}s")
+        return wait_for(lambda: (now := service.retrieve(thing.id)).status == status and now, timeout_s)
+
+
+def refused(call, *args, status=400, **kwargs):
+    """The error object with which the api turns down an SDK call."""
+    try:
+        answer = call(*args, **kwargs)
+    except stripe.StripeError as error:
+        assert error.http_status == status, error.json_body
+        return error.error
+    raise AssertionError(f"was not refused: {answer}")
