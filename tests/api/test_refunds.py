@@ -1,12 +1,11 @@
 """Refunds, whose sum stays within what was captured."""
 
-from concurrent.futures import ThreadPoolExecutor
 
 import asyncpg
 import pytest
 
 from gateway.core.ids import shard_of
-from tests.support.shop import refused
+from tests.support.shop import at_once, refused
 
 
 def refund(shop, intent, **params):
@@ -50,10 +49,7 @@ def test_a_declined_charge_cannot_be_refunded_in_place_of_the_paid_one(shop):
 def test_concurrent_refunds_take_exactly_what_there_is(shop, amount, tries, expected):
     intent = shop.pay(amount=10_000)
     form = {"payment_intent": intent.id, "amount": amount}
-    with ThreadPoolExecutor(tries) as pool:
-        answers = list(
-            pool.map(lambda n: shop.post("/v1/refunds", form, idempotency_key=f"{intent.id}{n}"), range(tries))
-        )
+    answers = at_once(tries, lambda n: shop.post("/v1/refunds", form, idempotency_key=f"{intent.id}{n}"))
     assert sorted(answer.status_code for answer in answers) == [200] * expected + [400] * (tries - expected)
     assert len(shop.journal(intent.id, "refund")) == expected
 

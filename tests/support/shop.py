@@ -1,5 +1,8 @@
 """A merchant's view of a running stack: the unmodified Stripe SDK, a buyer's browser, and the sandbox's controls."""
 
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
 import requests
 import stripe
 
@@ -87,6 +90,18 @@ class Shop:
         """Waits for an intent, refund or dispute to reach a status, and returns it."""
         service = getattr(self.v1, f"{thing.object}s")
         return wait_for(lambda: (now := service.retrieve(thing.id)).status == status and now, timeout_s)
+
+
+def at_once(count, call):
+    """Runs `call(0)`, `call(1)` and so on in threads that all start together."""
+    barrier = threading.Barrier(count)
+
+    def run(number):
+        barrier.wait()
+        return call(number)
+
+    with ThreadPoolExecutor(count) as pool:
+        return list(pool.map(run, range(count)))
 
 
 def refused(call, *args, status=400, **kwargs):

@@ -1,0 +1,58 @@
+"""The batcher groups what queued behind the last batch, is bounded, and lets one bad item fail alone."""
+
+import asyncio
+
+import pytest
+
+from gateway.core.batcher import Batcher
+from gateway.core.errors import Unavailable
+
+
+def doubling(batches):
+    async def run(items):
+        batches.append(items)
+        await asyncio.sleep(0)
+        if 13 in items:
+            raise ValueError("unlucky")
+        return [item * 2 for item in items]
+
+    return run
+
+
+async def test_what_queues_during_a_batch_goes_in_the_next():
+    batches = []
+    batcher = Batcher(doubling(batches), max_batch=3)
+    first = batcher.submit(0)
+    await asyncio.sleep(0)
+    assert await asyncio.gather(first, *map(batcher.submit, range(1, 6))) == [0, 2, 4, 6, 8, 10]
+    assert batches == [[0], [1, 2, 3], [4, 5]]
+
+
+async def test_one_bad_item_fails_alone():
+    batcher = Batcher(doubling([]), item_faults=(ValueError,))
+    answers = await asyncio.gather(*map(batcher.submit, range(40)), return_exceptions=True)
+    assert isinstance(answers.pop(13), ValueError)
+    assert answers == [item * 2 for item in range(40) if item != 13]
+
+
+async def test_any_other_fault_fails_the_batch_without_running_it_again():
+    batches = []
+    batcher = Batcher(doubling(batches))
+    answers = await asyncio.gather(batcher.submit(12), batcher.submit(13), return_exceptions=True)
+    assert ([type(answer) for answer in answers], batches) == ([ValueError] * 2, [[12, 13]])
+    assert await batcher.submit(1) == 2
+
+
+async def test_an_item_is_run_even_if_its_caller_stops_waiting():
+    batches = []
+    batcher = Batcher(doubling(batches))
+    batcher.submit(1).cancel()
+    assert (await batcher.submit(2), batches) == (4, [[1, 2]])
+
+
+async def test_the_queue_is_bounded():
+    batcher = Batcher(doubling([]), max_waiting=2)
+    accepted = [batcher.submit(1), batcher.submit(2)]
+    with pytest.raises(Unavailable):
+        batcher.submit(3)
+    assert await asyncio.gather(*accepted) == [2, 4]

@@ -1,0 +1,37 @@
+"""A database is stamped with its store and mode, and is used only by settings that agree."""
+
+import asyncio
+
+import pytest
+from msgspec.structs import replace
+
+from gateway.core.settings import SettingsError
+from gateway.storage.database import Database
+from gateway.storage.schema import Schema, migrate
+from tests.support.servers import fresh_store
+
+SCHEMA = Schema("shard 0", "sandbox", ("gateway.events",))
+NEWER = replace(SCHEMA, packages=("gateway.events", "gateway.payments"))
+
+
+async def verify(store, schema):
+    async with Database(store, schema) as database:
+        await database.verify()
+        return await database.value("SELECT count(*) FROM log")
+
+
+@pytest.mark.parametrize("other", [{"mode": "live"}, {"store": "shard 1"}])
+async def test_another_store_or_mode_is_refused(postgres, other):
+    store = await fresh_store(postgres, SCHEMA)
+    for use in (verify, migrate):
+        with pytest.raises(SettingsError, match="stamped as shard 0 in sandbox mode"):
+            await use(store, replace(SCHEMA, **other))
+
+
+async def test_newer_code_needs_a_migration_after_which_older_code_still_runs(postgres):
+    store = await fresh_store(postgres, SCHEMA)
+    with pytest.raises(SettingsError, match="tillgate migrate"):
+        await verify(store, NEWER)
+    applied = await asyncio.gather(migrate(store, NEWER), migrate(store, NEWER))
+    assert sorted(map(bool, applied)) == [False, True]
+    assert await verify(store, NEWER) == await verify(store, SCHEMA) == 0
