@@ -10,6 +10,7 @@ COMMANDS = {
     "gateway.cli.dev": ("dev",),
     "gateway.cli.merchants": ("merchants",),
     "gateway.cli.callbacks": ("callbacks",),
+    "gateway.cli.inspect": ("audit", "explain"),
     "gateway.cli.sandbox": ("sandbox",),
     "gateway.cli.serve": ("serve",),
     "gateway.cli.setup": ("init", "migrate", "keys", "config", "providers"),

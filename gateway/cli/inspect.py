@@ -1,0 +1,68 @@
+"""`audit` and `explain`."""
+
+import json
+import sys
+from typing import Annotated
+
+import msgspec
+import typer
+
+from gateway.cli.shell import REFUSED, UNUSABLE, AsJson, command, fail, group
+from gateway.core.ids import shard_of
+from gateway.core.settings import Settings
+from gateway.inspection.audit import checks, omissions, violations
+from gateway.inspection.case import open_case
+from gateway.inspection.explain import tell
+from gateway.inspection.stores import open_stores
+
+app = group()
+
+AnyId = Annotated[str, typer.Argument(metavar="ID", help="An intent, charge, refund, dispute or operation.")]
+
+
+def _shown(line: str) -> str:
+    """Spells out whatever a terminal would act on: escapes, line breaks and changes of direction."""
+    return "".join(each if each.isprintable() else each.encode("unicode_escape").decode() for each in line)
+
+
+def _json(value: object) -> str:
+    """In ASCII, since JSON allows some of those characters raw."""
+    return json.dumps(msgspec.to_builtins(value))
+
+
+@command(app, "audit")
+async def audit(settings: Settings, as_json: AsJson = False) -> None:
+    """Check every invariant across the stores, and list each violation. Safe while payments run."""
+    count = 0
+    async with open_stores(settings, bulk=True) as stores:
+        wanted = list(checks(stores))
+        # Each is printed as it is found, so that no number of them fills memory.
+        print('{"violations": [' if as_json else "", end="")
+        async for found in violations(wanted):
+            if as_json:
+                print(", " if count else "", _json(found), sep="", end="")
+            else:
+                print(_shown(f"{found.rule}  {found.store}  {found.subject}: {found.detail}"), flush=True)
+            count += 1
+        verdict = f"{count or 'No'} violation{'' if count == 1 else 's'} in {len(wanted)} checks."
+        print("]}" if as_json else verdict)
+        for omission in omissions(stores):
+            print(f"tillgate: {omission}", file=sys.stderr)
+    if count:
+        raise typer.Exit(REFUSED)
+
+
+@command(app, "explain")
+async def explain(settings: Settings, any_id: AnyId, as_json: AsJson = False) -> None:
+    """Tell the whole story of one payment, from any of its ids."""
+    if shard_of(any_id := any_id.strip()) is None:
+        fail("That is not an id. Give a whole one that begins pi_, seti_, ch_, setatt_, re_, du_ or op_.", UNUSABLE)
+    async with open_stores(settings, bulk=False) as stores:
+        story = await tell(await open_case(stores, any_id))
+    if as_json:
+        print(_json({name: section.data for name, section in story.sections.items()}))
+    else:
+        told = {name.replace("_", " ").capitalize(): section.lines for name, section in story.sections.items()}
+        print("\n\n".join("\n  ".join([title, *map(_shown, lines)]) for title, lines in told.items() if lines))
+    if story.unavailable:
+        fail("; ".join(f"Could not read {name}: {cause}" for name, cause in story.unavailable.items()))

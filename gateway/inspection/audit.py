@@ -1,0 +1,71 @@
+"""The list of checks, and the loop that runs them. One that cannot finish is itself a violation."""
+
+from collections.abc import AsyncIterator, Iterable, Iterator
+from typing import Protocol
+
+import asyncpg
+from msgspec import Struct
+
+from gateway.core.errors import Unavailable
+from gateway.core.logs import scrub
+from gateway.inspection.card_numbers import no_card_numbers
+from gateway.inspection.journal import journals
+from gateway.inspection.stores import Stores
+from gateway.payments import checks_stored as payments
+
+
+class Finding(Protocol):
+    """What a check yields. The planes share no module, so each may have its own struct of this shape."""
+
+    @property
+    def rule(self) -> str: ...
+    @property
+    def subject(self) -> str: ...
+    @property
+    def detail(self) -> str: ...
+
+
+class Check(Struct, frozen=True):
+    name: str
+    store: str
+    findings: AsyncIterator[Finding]  # does nothing until it is read
+
+
+class Violation(Struct, frozen=True):
+    rule: str
+    store: str
+    subject: str
+    detail: str
+
+
+def checks(stores: Stores) -> Iterator[Check]:
+    control = stores.control
+    yield Check("callbacks", control.name, payments.callbacks_match_their_hashes(control))
+    yield Check("card numbers", control.name, no_card_numbers(control))
+    for number, shard in enumerate(stores.shards):
+        yield Check("objects", shard.name, payments.objects_follow_their_records(shard, number))
+        yield Check("stray rows", shard.name, payments.rows_have_records(shard))
+        yield Check("orders", shard.name, payments.orders_are_paid_once(shard))
+        yield Check("idempotency keys", shard.name, payments.keys_have_answers(shard))
+        yield Check("shard map", shard.name, payments.merchants_are_at_home(shard, number, control))
+        yield Check("evidence", shard.name, payments.evidence_is_stored(shard, control))
+        yield Check("card numbers", shard.name, no_card_numbers(shard))
+        if stores.vault:
+            yield Check("tokens", shard.name, payments.cards_are_in_the_vault(shard, stores.vault))
+    for journal in journals(stores):
+        yield Check("journal", "sandbox", journal.compare())
+
+
+def omissions(stores: Stores) -> list[str]:
+    """What these settings give no way to check."""
+    return [] if stores.vault else ["Cards' tokens were not checked, because the settings do not name the vault."]
+
+
+async def violations(wanted: Iterable[Check]) -> AsyncIterator[Violation]:
+    for check in wanted:
+        try:
+            async for found in check.findings:
+                # What is wrong in a store may be that it holds a card number.
+                yield Violation(found.rule, check.store, scrub(found.subject), scrub(found.detail))
+        except (Unavailable, asyncpg.PostgresError) as fault:
+            yield Violation("unchecked", check.store, check.name, scrub(f"this check could not finish: {fault}"))

@@ -1,0 +1,46 @@
+"""One payment as `explain` finds it from any of its ids, and the shape of what is then said about it."""
+
+from msgspec import Struct
+
+from gateway.core.errors import Refusal, Unavailable, no_such
+from gateway.core.ids import shard_of
+from gateway.events.records import Payment, PaymentRecord
+from gateway.inspection.stores import Stores
+from gateway.payments.checks import latest
+from gateway.payments.checks_stored import read_histories
+from gateway.payments.store.shard import Shard
+from gateway.storage.database import Database
+
+
+class Case(Struct, frozen=True):
+    stores: Stores
+    shard: Database
+    payment: Payment
+    records: list[PaymentRecord]
+    inquire_at_ms: int | None
+    expire_at_ms: int | None
+
+
+class Section(Struct, frozen=True):
+    """`data` is for JSON and `lines` for people. Lines may hold users' text as it is: the command escapes them."""
+
+    data: object
+    lines: list[str]
+
+
+async def open_case(stores: Stores, any_id: str) -> Case:
+    number = shard_of(any_id)
+    if number is None or number >= len(stores.shards):
+        raise no_such("payment", any_id)
+    shard = stores.shards[number]
+    owner = await Shard(number, shard, stores.settings.payments.first_inquiry_s).owner_of(any_id)
+    found = await read_histories(shard, [owner[1] if owner else any_id])
+    if not found:
+        raise no_such("payment", any_id)
+    [history] = found
+    if None in history.records:
+        raise Unavailable(f"{history.id} has a record that cannot be read. Run `tillgate audit`.")
+    if not (records := history.payment_records()):
+        raise Refusal(None, f"{any_id} is not part of a payment. Give the id of an intent, charge, refund or dispute.")
+    row = history.rows.get(("intents", history.id), {})
+    return Case(stores, shard, latest(records), records, row.get("inquire_at_ms"), row.get("expire_at_ms"))

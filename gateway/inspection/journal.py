@@ -1,0 +1,130 @@
+"""Compares every payment with the simulators' journal.
+
+The journal is copied to a temporary file, to be looked up by payment. Neither side stands still meanwhile, so a
+difference only makes a suspect, which is then read again on both sides.
+"""
+
+import asyncio
+import contextlib
+import sqlite3
+from collections.abc import AsyncIterator, Iterator
+
+import aiohttp
+import ijson  # type: ignore[import-untyped]
+import msgspec
+
+from gateway.core.errors import Unavailable
+from gateway.core.ids import shard_of
+from gateway.inspection.stores import Stores
+from gateway.payments.checks import Breach, latest
+from gateway.payments.checks_journal import REFUND_REVERSED, Entry, agrees_with_journal
+from gateway.payments.checks_rows import History
+from gateway.payments.checks_scans import PAGE_ROWS
+from gateway.payments.checks_stored import histories, log_end, read_histories
+from gateway.storage.database import Database
+
+SILENCE_S = 30  # the sandbox answers in milliseconds, even under load
+CALLBACK_WAITS_S = (0.5, 1, 2, 4)  # in all, longer than the five seconds of a callback that is scripted to be late
+
+_SCRATCH = """
+CREATE TABLE entries (intent TEXT, entry BLOB);
+CREATE INDEX entries_intent ON entries (intent);
+CREATE TABLE suspects (intent TEXT PRIMARY KEY);
+"""
+_decode = msgspec.json.Decoder(Entry).decode
+
+
+def journals(stores: Stores) -> list["Journal"]:
+    """One for each sandbox that has a provider in the settings. Live mode can have none."""
+    found: dict[str, dict[str, str]] = {}
+    for name, provider in stores.settings.providers.items():
+        if stores.settings.mode == "sandbox" and provider.adapter.startswith("sandbox_"):
+            sandbox, _, simulator = provider.base_url.rpartition("/providers/")
+            found.setdefault(sandbox, {})[name] = simulator
+    return [Journal(f"{sandbox}/journal", simulators, stores.shards) for sandbox, simulators in found.items()]
+
+
+class Journal:
+    def __init__(self, url: str, simulators: dict[str, str], shards: list[Database]) -> None:
+        self._url = url
+        self._simulators = simulators
+        self._shards = shards
+
+    async def compare(self) -> AsyncIterator[Breach]:
+        timeout = aiohttp.ClientTimeout(sock_connect=SILENCE_S, sock_read=SILENCE_S)
+        async with aiohttp.ClientSession(timeout=timeout, raise_for_status=True) as self._http:
+            with contextlib.closing(sqlite3.connect("")) as self._scratch:
+                try:
+                    await self._find_suspects()
+                    async for breach in self._strangers():
+                        yield breach
+                    async for breach in self._confirm_suspects():
+                        yield breach
+                except (aiohttp.ClientError, TimeoutError, ijson.JSONError, msgspec.ValidationError) as error:
+                    raise Unavailable(f"the journal at {self._url}: {str(error) or 'no answer in time'}") from error
+                except sqlite3.OperationalError as error:
+                    raise Unavailable(f"the journal's temporary copy: {error}") from error
+
+    async def _entries(self, **query: str) -> AsyncIterator[Entry]:
+        async with self._http.get(self._url, params=query) as response:
+            async for item in ijson.items(response.content, "data.item"):
+                yield msgspec.convert(item, Entry)
+
+    async def _find_suspects(self) -> None:
+        """Leaves in `entries` those of no payment that it met."""
+        ends = [await log_end(shard) for shard in self._shards]
+        self._scratch.executescript(_SCRATCH)
+        async for entry in self._entries():
+            self._scratch.execute(
+                "INSERT INTO entries VALUES (?, ?)", (entry.payment_intent, msgspec.json.encode(entry))
+            )
+        for shard, end in zip(self._shards, ends, strict=True):
+            async for page in histories(shard, end):
+                for history in page:
+                    rows = self._scratch.execute("DELETE FROM entries WHERE intent = ? RETURNING entry", (history.id,))
+                    if self._breaches([history], [_decode(entry) for (entry,) in rows]):
+                        self._scratch.execute("INSERT OR IGNORE INTO suspects VALUES (?)", (history.id,))
+
+    async def _strangers(self) -> AsyncIterator[Breach]:
+        """A payment is committed before a provider hears of it, so one that is merely new is in the log by now."""
+        for ids in self._pages_of("entries"):
+            known = {history.id for shard in self._shards for history in await read_histories(shard, ids)}
+            for intent_id in sorted(set(ids) - known):
+                yield Breach("unrecorded_operation", intent_id, "the providers know this payment, and no shard does")
+
+    async def _confirm_suspects(self) -> AsyncIterator[Breach]:
+        for wait_s in (*CALLBACK_WAITS_S, None):
+            waiting = False
+            for ids in self._pages_of("suspects"):
+                for intent_id in ids:
+                    breaches = await self._look_again(intent_id)
+                    if wait_s and any(breach.rule == REFUND_REVERSED for breach in breaches):
+                        waiting = True
+                        continue
+                    self._scratch.execute("DELETE FROM suspects WHERE intent = ?", (intent_id,))
+                    for breach in breaches:
+                        yield breach
+            if not (waiting and wait_s):
+                return
+            await asyncio.sleep(wait_s)
+
+    async def _look_again(self, intent_id: str) -> list[Breach]:
+        """What is wrong by the payment as it was both before and after the journal was read is no race."""
+        number = shard_of(intent_id)
+        if number is None or number >= len(self._shards):
+            return []  # reported as being on the wrong shard
+        before = await read_histories(self._shards[number], [intent_id])
+        entries = [entry async for entry in self._entries(payment_intent=intent_id)]
+        still = self._breaches(await read_histories(self._shards[number], [intent_id]), entries)
+        return [breach for breach in self._breaches(before, entries) if breach in still]
+
+    def _breaches(self, found: list[History], entries: list[Entry]) -> list[Breach]:
+        records = [record for history in found for record in history.payment_records()]
+        return list(agrees_with_journal(latest(records), entries, self._simulators)) if records else []
+
+    def _pages_of(self, table: str) -> Iterator[list[str]]:
+        sql = f"SELECT DISTINCT intent FROM {table} WHERE intent > ? ORDER BY intent LIMIT {PAGE_ROWS}"
+        after = ""
+        while ids := [intent_id for (intent_id,) in self._scratch.execute(sql, (after,))]:
+            yield ids
+            after = ids[-1]

@@ -1,0 +1,142 @@
+"""A payment's invariants, as pure functions of its records. Each reports every breach that it finds.
+
+They restate the rules and do not call them, so that a fault in a rule cannot hide itself.
+"""
+
+from collections.abc import Iterator, Sequence
+
+from msgspec import Struct
+
+from adapters.vocabulary import Step
+from gateway.events.objects import OPEN_STATES, Operation, State, Status
+from gateway.events.records import Payment, PaymentRecord, Signal, versions
+from gateway.payments.lifecycle import TRANSITIONS
+
+_DECIDING = (Step.AUTHORIZE, Step.CAPTURE, Step.VOID)  # the operations on which a status waits
+_FIXED = ("kind", "amount", "currency", "provider", "attempt")
+
+
+class Breach(Struct, frozen=True):
+    rule: str
+    subject: str
+    detail: str
+
+
+def latest(records: Sequence[PaymentRecord]) -> Payment:
+    for payment in versions(records):  # noqa: B007 - only the last is wanted, and the others must not pile up
+        pass
+    return payment
+
+
+def check_payment(records: Sequence[PaymentRecord], payment: Payment) -> Iterator[Breach]:
+    """`payment` is the version that `records` end with."""
+    yield from legal_walk(records)
+    yield from one_live_attempt(records)
+    yield from closed_stays_closed(records)
+    yield from sums_agree(payment)
+    yield from status_agrees(payment)
+
+
+def legal_walk(records: Sequence[PaymentRecord]) -> Iterator[Breach]:
+    status = Status.REQUIRES_PAYMENT_METHOD
+    for record in records:
+        if problem := _misstep(status, record):
+            yield Breach("lifecycle", record.intent.id, f"record {record.intent.seq}: {problem}")
+        status = record.intent.status
+
+
+def _misstep(status: Status, record: PaymentRecord) -> str | None:
+    if not record.signals:
+        return "it has no signal"
+    for place, signal in enumerate(record.signals):
+        if (signal is Signal.CREATED) != (record.intent.seq == 1 and place == 0):
+            return "created must be a payment's first signal, and no other"
+        if (status, signal, record.source) not in TRANSITIONS:
+            return f"{signal} from {record.source} is not allowed while {status}"
+        status = TRANSITIONS[status, signal, record.source]
+    return None if status is record.intent.status else f"its signals lead to {status}, not {record.intent.status}"
+
+
+def one_live_attempt(records: Sequence[PaymentRecord]) -> Iterator[Breach]:
+    seen: set[str] = set()
+    live: set[str] = set()
+    doubted: set[str] = set()
+    for record in records:
+        attempts = [each for each in record.operations if each.kind is Step.AUTHORIZE]
+        live -= {each.id for each in attempts if each.state is State.FAILED}
+        doubted |= {each.id for each in attempts if each.doubted or each.state is State.UNKNOWN}
+        for attempt in attempts:
+            if attempt.id not in seen:
+                if live:
+                    yield Breach("one_live_attempt", record.intent.id, f"{attempt.id} began while {min(live)} was live")
+                if earlier := doubted - {attempt.id}:
+                    detail = f"{attempt.id} began after {min(earlier)} had been unknown"
+                    yield Breach("attempt_after_doubt", record.intent.id, detail)
+            seen.add(attempt.id)
+            if attempt.state is not State.FAILED:
+                live.add(attempt.id)
+
+
+def closed_stays_closed(records: Sequence[PaymentRecord]) -> Iterator[Breach]:
+    known: dict[str, Operation] = {}
+    for record in records:
+        for now in record.operations:
+            before, known[now.id] = known.get(now.id, now), now
+            reversal = now.kind is Step.REFUND and now.state is State.FAILED
+            reversal = reversal and Signal.REFUND_REVERSED in record.signals
+            if before.state not in OPEN_STATES and now.state is not before.state and not reversal:
+                detail = f"record {record.intent.seq}: {now.id} went from {before.state} to {now.state}"
+                yield Breach("operation_reopened", record.intent.id, detail)
+            if changed := [name for name in _FIXED if getattr(before, name) != getattr(now, name)]:
+                detail = f"record {record.intent.seq}: {now.id} changed its {', '.join(changed)}"
+                yield Breach("operation_altered", record.intent.id, detail)
+
+
+def sums_agree(payment: Payment) -> Iterator[Breach]:
+    intent = payment.intent
+    attempts = [each for each in payment.operations if each.kind is Step.AUTHORIZE]
+    later = [each for each in payment.operations if each.kind is not Step.AUTHORIZE]
+    problems = [f"{each.id} belongs to no attempt" for each in later if all(a.id != each.attempt for a in attempts)]
+    for attempt in attempts:
+        own = [each for each in later if each.attempt == attempt.id]
+        captured = sum(each.amount for each in own if each.kind is Step.CAPTURE and each.state is State.SUCCEEDED)
+        refunded = sum(each.amount for each in own if each.kind is Step.REFUND and each.state is not State.FAILED)
+        if attempt.state is State.SUCCEEDED and intent.capture_method != "manual":
+            captured += attempt.amount
+        if attempt.captured != captured:
+            problems.append(f"{attempt.id} says {attempt.captured} was captured, and its operations make {captured}")
+        if attempt.refunded != refunded:
+            problems.append(f"{attempt.id} says {attempt.refunded} was refunded, and its refunds make {refunded}")
+        if not refunded <= captured <= attempt.amount:
+            problems.append(f"{attempt.id} is for {attempt.amount}, with {captured} captured and {refunded} refunded")
+        if attempt.state is not State.FAILED and (attempt.amount, attempt.currency) != (intent.amount, intent.currency):
+            problems.append(f"{attempt.id} is for {attempt.amount} {attempt.currency}, which the intent is not")
+    received = sum(attempt.captured for attempt in attempts)
+    if intent.amount_received != received:
+        problems.append(f"amount_received is {intent.amount_received}, and its attempts captured {received}")
+    return (Breach("sums", intent.id, problem) for problem in problems)
+
+
+def status_agrees(payment: Payment) -> Iterator[Breach]:
+    intent = payment.intent
+    live = [each for each in payment.operations if each.kind is Step.AUTHORIZE and each.state is not State.FAILED]
+    possible = _possible_statuses(payment, live)
+    if intent.status not in possible:
+        yield Breach("status", intent.id, f"it is {intent.status}, and its operations make it {' or '.join(possible)}")
+    if live and all(each.id != intent.attempt for each in live):
+        yield Breach("status", intent.id, f"{live[0].id} is live, and is not the intent's latest attempt")
+
+
+def _possible_statuses(payment: Payment, live: list[Operation]) -> tuple[Status, ...]:
+    awaited = [each for each in payment.operations if each.kind in _DECIDING and each.state in OPEN_STATES]
+    if awaited == live and [each.state for each in live] == [State.WAITING]:
+        return Status.PROCESSING, Status.REQUIRES_ACTION
+    if awaited:
+        return (Status.PROCESSING,)
+    if not live:
+        return Status.REQUIRES_PAYMENT_METHOD, Status.REQUIRES_CONFIRMATION, Status.CANCELED
+    if live[0].captured or payment.intent.is_setup:
+        return (Status.SUCCEEDED,)
+    if any(each.kind is Step.VOID and each.state is State.SUCCEEDED for each in payment.operations):
+        return (Status.CANCELED,)
+    return Status.REQUIRES_CAPTURE, Status.CANCELED  # a hold that cannot be voided is left to lapse

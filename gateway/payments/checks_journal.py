@@ -1,0 +1,85 @@
+"""A payment against the simulated providers' own record of it. Pure. An open operation may be anything there."""
+
+from collections.abc import Iterator, Mapping, Sequence
+
+from msgspec import Struct
+
+from adapters.vocabulary import Step
+from gateway.events.objects import OPEN_STATES, Operation, State
+from gateway.events.records import Payment
+from gateway.payments.checks import Breach
+
+# The one way in which a provider may rightly be ahead of a closed operation, until its callback arrives.
+REFUND_REVERSED = "refund_reversed"
+
+
+class Entry(Struct, frozen=True, gc=False):
+    provider: str
+    operation: Step
+    payment_intent: str
+    amount: int
+    currency: str
+    approved: bool
+    reference: str
+    captured: int = 0
+    voided: bool = False
+    live: bool = False
+
+
+def agrees_with_journal(payment: Payment, entries: Sequence[Entry], simulators: Mapping[str, str]) -> Iterator[Breach]:
+    """`simulators` maps each provider that writes this journal to the name under which it does."""
+    intent_id = payment.intent.id
+    if len(live := [entry.reference for entry in entries if entry.live]) > 1:
+        yield Breach("double_charge", intent_id, f"the providers hold {len(live)} live charges: {', '.join(live)}")
+    captured = sum(entry.captured for entry in entries)
+    refunded = sum(entry.amount for entry in entries if entry.operation is Step.REFUND and entry.approved)
+    if refunded > captured:
+        yield Breach("over_refunded", intent_id, f"the providers captured {captured} and refunded {refunded}")
+    by_reference: dict[str, list[Entry]] = {}
+    for entry in entries:
+        by_reference.setdefault(entry.reference, []).append(entry)
+    for operation in payment.operations:
+        own = by_reference.pop(operation.id, [])
+        if len(own) > 1:
+            yield Breach("sent_twice", intent_id, f"{operation.id} reached its provider {len(own)} times")
+        if operation.provider in simulators:
+            best = max(own, key=lambda each: each.approved, default=None)
+            yield from _compare(payment, operation, best, simulators[operation.provider])
+    for reference, (stray, *_) in by_reference.items():
+        detail = f"{stray.provider} received {stray.operation} {reference}, which the gateway never recorded"
+        yield Breach("unrecorded_operation", intent_id, detail)
+
+
+def _compare(payment: Payment, operation: Operation, entry: Entry | None, simulator: str) -> Iterator[Breach]:
+    intent_id, named = payment.intent.id, f"{operation.kind} {operation.id}"
+    if entry is not None:
+        theirs = entry.operation, entry.amount, entry.currency, entry.provider
+        if theirs != (operation.kind, operation.amount, operation.currency, simulator):
+            detail = f"{named} is in the journal as {entry.operation} of {entry.amount} {entry.currency}"
+            yield Breach("journal_differs", intent_id, f"{detail} at {entry.provider}")
+    # A void is judged by what became of its attempt, since a decline ends one whether or not it ever arrived.
+    if operation.state in OPEN_STATES or operation.kind not in (Step.AUTHORIZE, Step.CAPTURE, Step.REFUND):
+        return
+    if operation.state is State.FAILED:
+        if entry and (entry.live if operation.kind is Step.AUTHORIZE else entry.approved):
+            detail = f"{named} failed, yet {entry.provider} approved it for {entry.amount} {entry.currency}"
+            yield Breach("money_after_the_end", intent_id, detail)
+    elif entry is None or not entry.approved:
+        rule = REFUND_REVERSED if entry and operation.kind is Step.REFUND else "not_approved"
+        yield Breach(rule, intent_id, f"{named} succeeded, and the journal has no approval of it")
+    elif operation.kind is Step.AUTHORIZE:
+        yield from _compare_hold(payment, operation, entry)
+
+
+def _compare_hold(payment: Payment, attempt: Operation, entry: Entry) -> Iterator[Breach]:
+    later = [each for each in payment.operations if each.kind in (Step.CAPTURE, Step.VOID)]
+    if any(each.state in OPEN_STATES for each in later):
+        return
+    voided = any(each.kind is Step.VOID and each.state is State.SUCCEEDED for each in later)
+    if (entry.captured, entry.voided) != (attempt.captured, voided):
+        ours, theirs = _hold(attempt.captured, voided), _hold(entry.captured, entry.voided)
+        yield Breach("journal_differs", payment.intent.id, f"{attempt.id} is {ours} here, and {theirs} in the journal")
+
+
+def _hold(captured: int, voided: bool) -> str:
+    return f"{'voided' if voided else 'standing'} with {captured} captured"

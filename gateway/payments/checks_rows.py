@@ -1,0 +1,149 @@
+"""Whether an object's rows are exactly what its records make them. Pure: the caller reads both in one snapshot."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+
+from adapters.vocabulary import Step
+from gateway.core.ids import shard_of
+from gateway.events.objects import OPEN_STATES, Customer, PaymentMethod, State, Status
+from gateway.events.records import Payment, PaymentRecord, Record, decode_record
+from gateway.payments.checks import Breach, check_payment, latest
+from gateway.payments.store.tables import scoped
+
+Row = Mapping[str, Any]
+Rows = dict[tuple[str, str], Row]  # by table and id
+
+_EXPIRING = (Status.REQUIRES_ACTION, Status.REQUIRES_CAPTURE)
+
+
+class History(Struct, frozen=True):
+    """All that a shard holds of one object."""
+
+    id: str
+    seqs: list[int]
+    records: list[Record | None]  # None where one cannot be read
+    rows: Rows
+
+    def payment_records(self) -> list[PaymentRecord]:
+        return [record for record in self.records if isinstance(record, PaymentRecord)]
+
+
+def readable(record: bytes) -> Record | None:
+    try:
+        return decode_record(record)
+    except msgspec.DecodeError:
+        return None
+
+
+def check_history(history: History, shard: int) -> Iterator[Breach]:
+    yield from _log_is_whole(history)
+    last = history.records[-1]
+    if last is None:
+        return
+    expected: Rows = {}
+    if isinstance(last, PaymentRecord):
+        records = history.payment_records()
+        payment = latest(records)
+        yield from check_payment(records, payment)
+        yield from _timers_are_set(payment, history.rows.get(("intents", history.id)))
+        expected = _payment_rows(payment)
+    elif isinstance(last.subject, Customer):
+        expected = {("customers", history.id): _customer_row(last.subject)}
+    elif isinstance(method := last.subject, PaymentMethod):
+        row = {"merchant": method.merchant, "customer": method.customer, "body": method}
+        expected = {("payment_methods", history.id): row}
+    yield from _rows_agree(history.id, expected, history.rows)
+    for _, part_id in expected:
+        if shard_of(part_id) != shard:
+            yield Breach("wrong_shard", history.id, f"{part_id} is not an id of shard {shard}, where it is stored")
+
+
+def _log_is_whole(history: History) -> Iterator[Breach]:
+    previous = 0
+    for seq, record in zip(history.seqs, history.records, strict=True):
+        if seq != previous + 1:
+            yield Breach("log_gap", history.id, f"record {previous + 1} is missing, and the next is {seq}")
+        if record is None:
+            yield Breach("log_record", history.id, f"record {seq} cannot be read")
+        elif (record.subject.id, record.subject.seq) != (history.id, seq):
+            yield Breach("log_record", history.id, f"record {seq} holds {record.subject.id} at {record.subject.seq}")
+        previous = seq
+    if len({record.subject.merchant for record in history.records if record}) > 1:
+        yield Breach("log_record", history.id, "its records name more than one merchant")
+
+
+def _timers_are_set(payment: Payment, row: Row | None) -> Iterator[Breach]:
+    intent = payment.intent
+    if row is None:
+        return
+    pending = [each for each in payment.operations if each.state in OPEN_STATES]
+    if pending and None in (row["inquire_at_ms"], row["pending_since_ms"]):
+        yield Breach("timer", intent.id, f"{pending[0].id} is {pending[0].state}, and nothing will ask about it")
+    if not pending and row["inquire_at_ms"] is not None:
+        yield Breach("timer", intent.id, "it has an inquiry timer and no open operation")
+    if intent.status in _EXPIRING and None in (row["expire_at_ms"], intent.expires_ms):
+        yield Breach("timer", intent.id, f"it is {intent.status}, and nothing will expire it")
+    if intent.status not in _EXPIRING and row["expire_at_ms"] is not None:
+        yield Breach("timer", intent.id, f"it has an expiry timer while {intent.status}")
+
+
+def _payment_rows(payment: Payment) -> Rows:
+    intent = payment.intent
+    owned = {"merchant": intent.merchant, "intent": intent.id}
+    rows: Rows = {("disputes", each.id): owned | {"body": each} for each in payment.disputes}
+    rows["intents", intent.id] = {
+        "status": intent.status,
+        "amount": intent.amount,
+        "amount_received": intent.amount_received,
+        "customer": intent.customer,
+        "order_key": scoped(intent.merchant, intent.order_reference),
+        "pending_since_ms": intent.pending_since_ms,
+        "body": intent,
+    }
+    for each in payment.operations:
+        rows["operations", each.id] = owned | {
+            "kind": each.kind,
+            "state": each.state,
+            "amount": each.amount,
+            "captured": each.captured,
+            "live_attempt": True if each.kind is Step.AUTHORIZE and each.state is not State.FAILED else None,
+            "attempt": each.attempt,
+            "customer": each.customer,
+            "prepared": scoped(each.provider, each.prepared),
+            "body": each,
+        }
+    return rows
+
+
+def _customer_row(customer: Customer) -> Row:
+    if customer.deleted:
+        return {"merchant": None, "email_key": None, "body": customer}
+    return {"merchant": customer.merchant, "email_key": scoped(customer.merchant, customer.email), "body": customer}
+
+
+def _rows_agree(object_id: str, expected: Rows, stored: Rows) -> Iterator[Breach]:
+    for table, row_id in sorted(stored.keys() - expected.keys()):
+        yield Breach("row_without_records", object_id, f"{table} holds {row_id}, which no record made")
+    for (table, row_id), wanted in expected.items():
+        row = stored.get((table, row_id))
+        if row is None:
+            yield Breach("records_without_row", object_id, f"{table} does not hold {row_id}")
+            continue
+        # Names only: the values may be users' text.
+        differing = [name for name, value in wanted.items() if name != "body" and row[name] != value]
+        if differing := differing + _differing_fields(wanted["body"], row["body"]):
+            detail = f"{row_id} in {table} differs from its records in {', '.join(differing)}"
+            yield Breach("row_differs", object_id, detail)
+
+
+def _differing_fields(wanted: Struct, body: bytes) -> list[str]:
+    try:
+        stored = msgspec.json.decode(body, type=type(wanted))
+    except msgspec.DecodeError:
+        return ["body, which cannot be read"]
+    if stored == wanted:
+        return []
+    return [f"body.{name}" for name in wanted.__struct_fields__ if getattr(stored, name) != getattr(wanted, name)]

@@ -1,0 +1,156 @@
+"""Reads the plane's tables for its checks, a page at a time, while payments go on.
+
+What is compared within a store is read in one snapshot. What a shard points at elsewhere (a merchant, a card, a
+callback) was committed before the pointer was, and is looked up after it, so it is never missing by a race.
+"""
+
+from collections.abc import AsyncIterator, Iterable
+
+import msgspec
+
+from gateway.events.objects import PaymentMethod
+from gateway.events.records import PaymentRecord, Source
+from gateway.payments.checks import Breach
+from gateway.payments.checks_rows import History, check_history, readable
+from gateway.payments.checks_scans import PAGE_ROWS, pages, snapshot
+from gateway.storage.database import Database
+
+# `+ 0` keeps the planner off the index of positions, which would sort the whole log for each page.
+_OBJECTS = "SELECT object_id FROM log WHERE object_id > $1 AND position + 0 <= $2 ORDER BY object_id LIMIT $3"
+_RECORDS = "SELECT object_id, seq, record FROM log WHERE object_id = ANY($1::text[]) ORDER BY object_id, seq"
+_INTENTS = """
+SELECT found.* FROM unnest($1::text[], $2::text[]) AS wanted (merchant, id),
+    LATERAL (SELECT * FROM intents WHERE merchant = wanted.merchant AND id = wanted.id LIMIT 1) AS found
+"""
+_OWNERS = {"operations": "intent", "disputes": "intent", "customers": "id", "payment_methods": "id"}
+_ORDERS_PAID_TWICE = """
+SELECT array_agg(id ORDER BY id) FROM intents
+WHERE order_key IS NOT NULL AND status IN ('processing', 'requires_action', 'requires_capture', 'succeeded')
+GROUP BY order_key HAVING count(*) > 1
+"""
+_MERCHANTS = """
+SELECT merchant FROM intents UNION SELECT merchant FROM payment_methods
+UNION SELECT merchant FROM customers WHERE merchant IS NOT NULL
+"""
+_MISHASHED = "SELECT hash, provider FROM callbacks WHERE hash <> encode(sha256(body), 'hex')"
+
+
+async def log_end(shard: Database) -> int:
+    async with snapshot(shard) as fetch:
+        return int((await fetch("SELECT coalesce(max(position), 0) FROM log"))[0][0])
+
+
+async def histories(shard: Database, end: int) -> AsyncIterator[list[History]]:
+    """Every object that had a record by position `end`, as it is now. Without an end, traffic could outrun this."""
+    after = ""
+    while True:
+        async with snapshot(shard) as fetch:
+            ids = [row[0] for row in await fetch(_OBJECTS, after, end, PAGE_ROWS)]
+        if not ids:
+            return
+        yield await read_histories(shard, ids)
+        after = ids[-1]
+
+
+async def read_histories(shard: Database, ids: Iterable[str]) -> list[History]:
+    found: dict[str, History] = {}
+    async with snapshot(shard) as fetch:
+        for object_id, seq, record in await fetch(_RECORDS, list(set(ids))):
+            history = found.get(object_id) or found.setdefault(object_id, History(object_id, [], [], {}))
+            history.seqs.append(seq)
+            history.records.append(readable(record))
+        merchants = {each.id: last.subject.merchant for each in found.values() if (last := each.records[-1])}
+        for row in await fetch(_INTENTS, list(merchants.values()), list(merchants)):
+            found[row["id"]].rows["intents", row["id"]] = dict(row)
+        for table, owner in _OWNERS.items():
+            for row in await fetch(f"SELECT * FROM {table} WHERE {owner} = ANY($1::text[])", list(found)):
+                found[row[owner]].rows[table, row["id"]] = dict(row)
+    return list(found.values())
+
+
+async def objects_follow_their_records(shard: Database, number: int) -> AsyncIterator[Breach]:
+    async for page in histories(shard, await log_end(shard)):
+        for history in page:
+            for breach in check_history(history, number):
+                yield breach
+
+
+async def rows_have_records(shard: Database) -> AsyncIterator[Breach]:
+    for table, owner in ({"intents": "id", "callback_events": "intent"} | _OWNERS).items():
+        sql = f"SELECT {owner} FROM {table} WHERE NOT EXISTS (SELECT FROM log WHERE object_id = {table}.{owner})"
+        async for rows in pages(shard, sql):
+            for (object_id,) in rows:
+                yield Breach("row_without_records", object_id, f"{table} has a row for it, and the log has nothing")
+    async for rows in pages(shard, "SELECT id FROM intents GROUP BY id HAVING count(*) > 1"):
+        for (object_id,) in rows:
+            yield Breach("row_without_records", object_id, "intents holds it for more than one merchant")
+
+
+async def orders_are_paid_once(shard: Database) -> AsyncIterator[Breach]:
+    async for rows in pages(shard, _ORDERS_PAID_TWICE):
+        for ((first, *others),) in rows:
+            yield Breach("order_paid_twice", first, f"its order is also paid, or may yet be, by {', '.join(others)}")
+
+
+async def keys_have_answers(shard: Database) -> AsyncIterator[Breach]:
+    async for keys in pages(shard, "SELECT object_id, request FROM idempotency_keys ORDER BY object_id"):
+        async with snapshot(shard) as fetch:
+            rows = await fetch(_RECORDS, list({object_id for object_id, _ in keys}))
+        answered = {(object_id, record.request) for object_id, _, stored in rows if (record := readable(stored))}
+        for object_id, request in keys:
+            if (object_id, request) not in answered:
+                yield Breach("idempotency_key", object_id, f"a key names {request}, which wrote none of its records")
+
+
+async def merchants_are_at_home(shard: Database, number: int, control: Database) -> AsyncIterator[Breach]:
+    async for rows in pages(shard, _MERCHANTS):
+        merchants = [row[0] for row in rows]
+        async with snapshot(control) as fetch:
+            mapped = await fetch("SELECT id, shard FROM merchants WHERE id = ANY($1::text[])", merchants)
+        homes = {merchant: home for merchant, home in mapped}  # noqa: C416 - a row is not typed as a pair
+        for merchant in merchants:
+            if (home := homes.get(merchant)) != number:
+                where = "is not in the shard map" if home is None else f"belongs on shard {home}"
+                yield Breach("wrong_shard", merchant, f"it has objects on shard {number}, and {where}")
+
+
+async def cards_are_in_the_vault(shard: Database, vault: Database) -> AsyncIterator[Breach]:
+    async for rows in pages(shard, "SELECT id, body FROM payment_methods"):
+        tokens = {method_id: token for method_id, body in rows if (token := _token(body))}
+        for method_id in await _lacking(vault, "cards", "token", tokens):
+            yield Breach("card_not_in_vault", method_id, "the vault has no card for its token")
+
+
+def _token(body: bytes) -> str | None:
+    try:
+        card = msgspec.json.decode(body, type=PaymentMethod).card
+    except msgspec.DecodeError:
+        return None  # reported where rows are compared with records
+    return card.token if card else None
+
+
+async def evidence_is_stored(shard: Database, control: Database) -> AsyncIterator[Breach]:
+    async for rows in pages(shard, """SELECT record FROM log WHERE record::text LIKE '%"callback"%'"""):
+        records = [readable(stored) for (stored,) in rows]
+        cited = {
+            f"{record.intent.id} {record.intent.seq}": record.evidence or ""
+            for record in records
+            if isinstance(record, PaymentRecord) and record.source is Source.CALLBACK
+        }
+        for place in await _lacking(control, "callbacks", "hash", cited):
+            intent_id, _, seq = place.rpartition(" ")
+            yield Breach("evidence_missing", intent_id, f"record {seq} came from a callback that is not stored")
+
+
+async def callbacks_match_their_hashes(control: Database) -> AsyncIterator[Breach]:
+    async for rows in pages(control, _MISHASHED):
+        for body_hash, provider in rows:
+            yield Breach("callback_altered", body_hash, f"the body stored for {provider} does not have this hash")
+
+
+async def _lacking(store: Database, table: str, column: str, needs: dict[str, str]) -> list[str]:
+    """The keys of `needs` whose values are not in the column."""
+    async with snapshot(store) as fetch:
+        rows = await fetch(f"SELECT {column} FROM {table} WHERE {column} = ANY($1::text[])", list(set(needs.values())))
+    present = {row[0] for row in rows}
+    return [needer for needer, needed in needs.items() if needed not in present]
