@@ -44,7 +44,6 @@ async def serve(settings: Settings, role: Role) -> AsyncIterator[None]:
         database = await stack.enter_async_context(vault_database(settings))
         await database.verify()
         cache = await stack.enter_async_context(Cache(cde.redis))
-        role.watch("vault", database.ping, need="vault")
         role.watch("keys", check_keys, need="keys")
         role.watch("redis", cache.ping)  # saved cards pay without it
 
@@ -55,6 +54,7 @@ async def serve(settings: Settings, role: Role) -> AsyncIterator[None]:
         with contextlib.suppress(Unavailable):  # which readiness reports
             await accounts.refresh()
         await stack.enter_async_context(role.repeating(accounts.refresh, REFRESH_S))
+        role.watch("vault", accounts.refresh, need="vault")  # not a ping: being ready includes having the credentials
 
         egress_tls = client_tls(cde.egress_ca)
         pools = {name: Pool(each.settings.base_url, egress_tls, cde.egress_proxy) for name, each in providers.items()}

@@ -11,8 +11,8 @@ from typing import Any
 from msgspec import Struct
 
 import gateway
-from gateway.core.settings import Keys, Settings, required
-from gateway.core.supervisor import METRICS_DIRECTORY_VARIABLE, Program
+from gateway.core.settings import METRICS_DIRECTORY_VARIABLE, Keys, Settings, required
+from gateway.core.supervisor import Program
 
 
 class RoleEntry(Struct, frozen=True):

@@ -18,9 +18,8 @@ from gateway.core.errors import Unavailable
 from gateway.core.http import Request, Response, json_response, listen
 from gateway.core.logs import log, start_logging
 from gateway.core.routes import dispatch
-from gateway.core.settings import Settings
+from gateway.core.settings import METRICS_DIRECTORY_VARIABLE, Settings
 
-METRICS_DIRECTORY_VARIABLE = "PROMETHEUS_MULTIPROC_DIR"  # set by whoever starts several workers of a role
 CHECK_TIMEOUT_S = 0.8  # under the one second that Kubernetes gives a probe
 GC_THRESHOLD_OBJECTS = 50_000  # requests in flight hold more than the default, and make few cycles
 MAX_OPEN_FILES = 65_536

@@ -16,9 +16,8 @@ from prometheus_client.multiprocess import mark_process_dead
 
 from gateway.core import reaper
 from gateway.core.errors import Refusal, Unavailable
-from gateway.core.settings import host_and_port
+from gateway.core.settings import METRICS_DIRECTORY_VARIABLE, host_and_port
 
-METRICS_DIRECTORY_VARIABLE = "PROMETHEUS_MULTIPROC_DIR"
 POLL_S = 0.05
 START_TIMEOUT_S = 120  # PostgreSQL may have a few gigabytes of log to replay
 STOP_TIMEOUT_S = 28  # a role drains for 25 s, and Kubernetes kills at 30

@@ -113,11 +113,11 @@ def test_metrics_add_up_over_workers(own):
 
 
 def test_every_child_that_dies_is_restarted(own):
-    for names in (("postgres", "redis", "cde_redis"), own.info["ops"]):
-        killed = {own.kill(name) for name in names}
-        own.wait_ready()
-        assert len(all_pids(own) - killed) == 9
-        assert pay(own).status == "succeeded"
+    count = len(all_pids(own))
+    killed = {own.kill(name) for name in own.info["pids"]}
+    own.wait_ready()
+    assert len(all_pids(own) - killed) == count
+    assert pay(own).status == "succeeded"
 
 
 def test_sigterm_lets_a_call_in_flight_finish_and_the_data_stays(own):
