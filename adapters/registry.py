@@ -4,11 +4,17 @@ from collections.abc import Mapping
 
 from msgspec import Struct, structs
 
+from adapters.adyen import Adyen
 from adapters.interface import Adapter, Capabilities
+from adapters.razorpay import Razorpay
 from adapters.sandbox import SandboxCard, SandboxUpi
+from adapters.stripe import Stripe
 from gateway.core.settings import Provider, Settings, SettingsError
 
 ADAPTERS: Mapping[str, Adapter] = {
+    "stripe": Stripe(),
+    "adyen": Adyen(),
+    "razorpay": Razorpay(),
     "sandbox_card": SandboxCard(),
     "sandbox_upi": SandboxUpi(),
 }

@@ -89,6 +89,7 @@ class Call(Struct, frozen=True, array_like=True, gc=False):
     network_ref: str | None = None  # the scheme's id of the payment that saved the card
     descriptor: str | None = None
     fields: dict[str, str] | None = None  # evidence, or the parameters of the buyer's return
+    attempt: str | None = None  # for a later step: our own reference for the attempt
 
 
 class Action(Struct, frozen=True, gc=False):

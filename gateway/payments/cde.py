@@ -38,6 +38,7 @@ def call_for(payment: Payment, operation: Operation, capabilities: Capabilities)
         dispute_ref=dispute.provider_ref if dispute else None,
         descriptor=intent.statement_descriptor_suffix or intent.statement_descriptor,
         fields=dispute.evidence if dispute and operation.kind is Step.EVIDENCE else None,
+        attempt=operation.attempt,
     )
 
 
@@ -50,6 +51,9 @@ class Cde:
     def __init__(self, client: LinkClient[link.Answer]) -> None:
         self._client = client
         self._test_cards: dict[str, link.CardFacts] = {}
+
+    def is_stalled(self) -> bool:
+        return self._client.is_stalled()
 
     async def wait_connected(self) -> None:
         await self._client.wait_connected()

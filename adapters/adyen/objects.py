@@ -1,0 +1,106 @@
+"""What Adyen can do, its units, and the parts of its messages that we read."""
+
+from msgspec import Struct, field
+
+from adapters.interface import Capabilities
+from adapters.units import Units
+from adapters.vocabulary import Call, Step
+from gateway.core.money import EXPONENTS
+
+FINALITY_S = 86_400  # Adyen closes an unfinished card payment after 12 hours, and its callback may be late
+
+UNITS = Units(
+    {currency: exponent for currency, exponent in EXPONENTS.items() if exponent <= 3}
+    | {"clp": 2, "cve": 0, "idr": 0, "isk": 2}
+)
+
+CAPABILITIES = Capabilities(
+    rail="card",
+    # Disputes are answered through an API on another host.
+    steps=frozenset({Step.AUTHORIZE, Step.RESUME, Step.CAPTURE, Step.VOID, Step.REFUND}),
+    inquiry=False,
+    finality_s=FINALITY_S,
+    currencies=UNITS.currencies,
+    credentials=("api_key", "hmac_key"),
+    options=("merchant_account",),
+)
+
+
+def merchant_reference(call: Call) -> str:
+    """A modification's reference names its step.
+
+    One made in Adyen's own console is reported under the payment's reference, and must not pass for its outcome.
+    """
+    return call.reference if call.step in (Step.AUTHORIZE, Step.RESUME) else f"{call.reference}-{call.step}"
+
+
+def split_reference(text: str) -> tuple[str, str]:
+    """Our operation's id, and its step."""
+    reference, _, step = text.partition("-")
+    return reference, step or Step.AUTHORIZE
+
+
+class Message(Struct, frozen=True, rename="camel"):
+    pass
+
+
+class Amount(Message, frozen=True):
+    value: int
+    currency: str
+
+    @property
+    def ours(self) -> tuple[int, str] | None:
+        return UNITS.ours(self.value, self.currency)
+
+
+class ShopperAction(Message, frozen=True):
+    type: str
+    method: str = "GET"
+    url: str | None = None
+
+
+class AdditionalData(Message, frozen=True):
+    network_tx_reference: str | None = None
+    hmac_signature: str = ""
+
+
+class Payment(Message, frozen=True):
+    result_code: str
+    psp_reference: str | None = None
+    merchant_reference: str | None = None
+    amount: Amount | None = None
+    refusal_reason_code: str | None = None
+    action: ShopperAction | None = None
+    additional_data: AdditionalData = AdditionalData()
+
+
+class Modification(Message, frozen=True):
+    status: str
+    psp_reference: str
+    reference: str | None = None
+    amount: Amount | None = None
+
+
+class ServiceError(Message, frozen=True):
+    error_code: str
+
+
+class Item(Message, frozen=True):
+    """Beside the signature, it has only the fields that the signature covers. No other is to be believed."""
+
+    psp_reference: str
+    merchant_account_code: str
+    amount: Amount
+    event_code: str
+    success: str
+    original_reference: str | None = None
+    merchant_reference: str | None = None
+    additional_data: AdditionalData = AdditionalData()
+
+
+class Wrapper(Struct, frozen=True):
+    item: Item = field(name="NotificationRequestItem")
+
+
+class Batch(Message, frozen=True):
+    notification_items: list[Wrapper]

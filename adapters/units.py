@@ -1,0 +1,32 @@
+"""Converts amounts between ISO 4217's minor units and a provider's own. Nothing is ever rounded."""
+
+from collections.abc import Mapping
+
+from adapters.interface import Unsupported
+from gateway.core.money import EXPONENTS, Inexact, format_money, rescale
+
+
+class Units:
+    """`exponents` has every currency that the provider takes, with the decimals that it writes."""
+
+    def __init__(self, exponents: Mapping[str, int]) -> None:
+        self._exponents = exponents
+        self.currencies = frozenset(exponents)
+
+    def theirs(self, amount: int, currency: str) -> int:
+        if currency not in self._exponents:
+            raise Unsupported(f"the provider does not take {currency}")
+        try:
+            return rescale(amount, EXPONENTS[currency], self._exponents[currency])
+        except Inexact:
+            raise Unsupported(f"the provider has too few decimals for {format_money(amount, currency)}") from None
+
+    def ours(self, amount: int | None, currency: str | None) -> tuple[int, str] | None:
+        """None where the provider names no money, or money that we cannot hold."""
+        code = (currency or "").lower()
+        if amount is None or code not in self._exponents:
+            return None
+        try:
+            return rescale(amount, self._exponents[code], EXPONENTS[code]), code
+        except Inexact:
+            return None
