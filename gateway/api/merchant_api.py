@@ -9,9 +9,19 @@ from prometheus_client import Histogram
 from gateway.api.admission import Admission
 from gateway.api.endpoints import Endpoint
 from gateway.api.presenter import Expansion, Presenter, plan_expansion
+from gateway.api.webhook_calls import Shown
 from gateway.core import logs
 from gateway.core.errors import Refusal, Unavailable, no_such
-from gateway.core.http import Request, Response, api_key, decode_fields, json_response, read_body, refusal_response
+from gateway.core.http import (
+    Request,
+    Response,
+    api_key,
+    decode_fields,
+    json_response,
+    most_body_bytes,
+    read_body,
+    refusal_response,
+)
 from gateway.core.params import parse_params
 from gateway.events.records import Payment
 from gateway.merchants.credentials import Credential
@@ -68,7 +78,7 @@ class MerchantApi:
         merchant, credential = await self._directory.authenticate(api_key(request))
         browser = credential.kind == "publishable"
         _authorize(endpoint, request, credential)
-        with self._admission.admit(merchant) as ticket:
+        with await self._admission.admit(merchant, most_body_bytes(request)) as ticket:
             body = await read_body(request)
             await ticket.take_turn()
             params = _parse(decode_fields(request, body), wire.BrowserConfirm if browser else endpoint.params)
@@ -78,6 +88,8 @@ class MerchantApi:
                 self._check_browser(params, path_id)
             plan = plan_expansion(endpoint.kind, params.expand, endpoint.is_list, credential) if params.expand else {}
             caller = Caller(merchant, self._plane.shard(merchant.shard), logs.request_id.get() or "", ticket.step_aside)
+            if endpoint.shape is not None:
+                return await _answer_shown(endpoint, request, caller, path_id, params)
             if endpoint.is_list:
                 page = await endpoint.run(caller, path_id, params)
                 return json_response(await self._presenter.listed(caller, endpoint.kind, page, request.path, plan))
@@ -122,6 +134,18 @@ class MerchantApi:
             response.headers["Idempotent-Replayed"] = "true"
             response.headers["Original-Request"] = answered.request
         return response
+
+
+async def _answer_shown(
+    endpoint: Endpoint, request: Request, caller: Caller, path_id: str, params: wire.Expanding
+) -> Response:
+    if endpoint.method != "GET" and (key := request.headers.get("Idempotency-Key")):
+        _attach_key(caller, key, "", f"{endpoint.method} {request.path}", params)
+    shown: Shown = await endpoint.run(caller, path_id, params)
+    response = json_response(shown.shape)
+    if shown.replay_of is not None:
+        response.headers.update({"Idempotent-Replayed": "true", "Original-Request": shown.replay_of})
+    return response
 
 
 def _authorize(endpoint: Endpoint, request: Request, credential: Credential) -> None:

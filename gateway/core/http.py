@@ -46,6 +46,18 @@ def refusal_response(refusal: Refusal) -> Response:
     return response
 
 
+def failure_response(error: Exception, request: Request) -> Response:
+    if isinstance(error, Refusal):
+        return refusal_response(error)
+    if isinstance(error, Unavailable):
+        log.warning("unavailable", cause=error)
+        cause = "A service behind this one is unavailable. Repeat the request with the same idempotency key."
+        return refusal_response(Refusal(None, cause, status=503, type="api_error", retry=True))
+    log.error("request failed", method=request.method, exc_info=error)
+    cause = f"Tillgate failed on this request. Its operator can look up {logs.request_id.get()} in the log."
+    return refusal_response(Refusal(None, cause, status=500, type="api_error"))
+
+
 def api_key(request: Request) -> str:
     """The key from `Authorization`, as a bearer token or as the user name of `curl -u KEY:`."""
     scheme, _, key = request.headers.get("Authorization", "").partition(" ")
@@ -58,6 +70,13 @@ def api_key(request: Request) -> str:
     if scheme not in ("bearer", "basic") or not key or not key.isascii():
         raise Refusal(None, "No API key was given. Send `Authorization: Bearer KEY`.", status=401)
     return key
+
+
+def most_body_bytes(request: Request) -> int:
+    """How much `read_body` may come to hold, known before any of it is read."""
+    if request.content.is_eof():
+        return request.content.total_bytes
+    return min(request.content_length or MAX_BODY_BYTES, MAX_BODY_BYTES)
 
 
 async def read_body(request: Request, max_bytes: int = MAX_BODY_BYTES) -> bytes:
@@ -172,16 +191,8 @@ class _Server(web.Server):
         self.in_flight += 1
         try:
             response = await self._handler(request)
-        except Refusal as refusal:
-            response = refusal_response(refusal)
-        except Unavailable as fault:
-            log.warning("unavailable", cause=fault)
-            cause = "A service behind this one is unavailable. Repeat the request with the same idempotency key."
-            response = refusal_response(Refusal(None, cause, status=503, type="api_error", retry=True))
-        except Exception:  # noqa: BLE001 - the last boundary: the bug is logged and the caller is told
-            log.exception("request failed", method=request.method)
-            cause = f"Tillgate failed on this request. Its operator can look up {request_id} in the log."
-            response = refusal_response(Refusal(None, cause, status=500, type="api_error"))
+        except Exception as error:  # noqa: BLE001 - the last boundary: a bug is logged and the caller is told
+            response = failure_response(error, request)
         finally:
             self.in_flight -= 1
         response.headers["Request-Id"] = request_id
