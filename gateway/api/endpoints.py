@@ -5,12 +5,15 @@ from typing import Any
 
 from msgspec import Struct
 
+from gateway.api.webhook_calls import WebhookCalls
 from gateway.payments import reading
 from gateway.payments.aftercare import Aftercare
 from gateway.payments.checkout import Checkout
 from gateway.payments.customers import Customers
 from gateway.payments.plane import Caller
 from gateway.wire import params as wire
+from gateway.wire import webhook_params as hooks
+from gateway.wire.webhook_shapes import DeletedWebhookEndpoint, Event, WebhookAttempt, WebhookEndpoint
 
 Run = Callable[[Caller, str, Any], Awaitable[Any]]  # given the path's id and the parsed parameters
 
@@ -22,6 +25,7 @@ class Endpoint(Struct, frozen=True):
     params: type[wire.Expanding]
     run: Run
     browser: Run | None = None  # what a publishable key gets, with wire.BrowserConfirm
+    shape: type[Struct] | None = None  # set where `run` renders this itself, or a list of it, and gives a Shown
 
     @property
     def is_list(self) -> bool:
@@ -75,4 +79,23 @@ def endpoints(checkout: Checkout, aftercare: Aftercare, customers: Customers) ->
         *post("payment_method", "/{id}", wire.MethodUpdate, customers.update_method),
         *post("payment_method", "/{id}/attach", wire.MethodAttach, lambda c, i, p: customers.attach(c, i, p.customer)),
         *post("payment_method", "/{id}/detach", wire.Expanding, lambda c, i, _: customers.detach(c, i)),
+    ]
+
+
+def webhook_routes(calls: WebhookCalls) -> list[Endpoint]:
+    def route(method: str, shape: type[Struct], suffix: str, params: type[wire.Expanding], run: Run) -> Endpoint:
+        kind = str(shape.__struct_config__.tag)
+        return Endpoint(method, f"/v1/{kind}s{suffix}", kind, params, run, shape=shape)
+
+    return [
+        route("GET", Event, "", hooks.EventList, calls.events),
+        route("GET", Event, "/{id}", wire.Expanding, calls.event),
+        route("POST", Event, "/{id}/resend", hooks.EventResend, calls.resend),
+        route("GET", WebhookEndpoint, "", wire.Paging, calls.endpoints),
+        route("GET", WebhookEndpoint, "/{id}", wire.Expanding, calls.endpoint),
+        route("POST", WebhookEndpoint, "", hooks.EndpointCreate, calls.create),
+        route("POST", WebhookEndpoint, "/{id}", hooks.EndpointUpdate, calls.update),
+        route("POST", WebhookEndpoint, "/{id}/rotate_secret", hooks.SecretRotation, calls.rotate),
+        route("DELETE", DeletedWebhookEndpoint, "/{id}", wire.Expanding, calls.delete),
+        route("GET", WebhookAttempt, "", hooks.AttemptList, calls.attempts),
     ]

@@ -38,6 +38,9 @@ _EXPANDABLE: dict[str, dict[str, str | None]] = {
     "customer": {"default_source": None, "invoice_settings": "invoice_settings"},
     "invoice_settings": {"default_payment_method": "payment_method"},
     "payment_method": {"customer": "customer"},
+    "event": {},
+    "webhook_endpoint": {},
+    "webhook_attempt": {},
 }
 
 

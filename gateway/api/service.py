@@ -8,10 +8,12 @@ from typing import Literal
 
 from gateway.api.admission import Admission
 from gateway.api.buyer_pages import BuyerPages
-from gateway.api.endpoints import endpoints
+from gateway.api.cors import merchant_routes
+from gateway.api.endpoints import endpoints, webhook_routes
 from gateway.api.internal import InternalApi
 from gateway.api.merchant_api import MerchantApi
 from gateway.api.presenter import Presenter
+from gateway.api.webhook_calls import WebhookCalls
 from gateway.core.errors import Unavailable
 from gateway.core.http import Request, Response, json_response, listen, read_body
 from gateway.core.routes import dispatch
@@ -27,11 +29,12 @@ from gateway.payments.idempotency import Idempotency
 from gateway.payments.opening import open_plane
 from gateway.payments.plane import Plane
 from gateway.payments.resolution.callbacks import Callbacks
-from gateway.payments.routing.router import Router
+from gateway.payments.routing.router import REVIEW_S, Router
 from gateway.storage.cache import Cache
+from gateway.webhooks import signing
 from gateway.wire.render import Renderer
 
-KEY_LABELS: Mapping[str, Literal["seal", "mac"]] = {"client-secrets": "mac"}
+KEY_LABELS: Mapping[str, Literal["seal", "mac"]] = {"client-secrets": "mac", **signing.KEY_LABELS}
 MAX_CALLBACK_BYTES = 1024 * 1024  # a provider's batch of events
 WAIT_FOR_CDE_S = 2.0  # so that the first payments after a start are not declined for want of the link
 
@@ -40,24 +43,30 @@ WAIT_FOR_CDE_S = 2.0  # so that the first payments after a start are not decline
 async def serve(settings: Settings, role: Role) -> AsyncIterator[None]:
     api = required(settings.api, "api")
     # Derived once, because a call to the HSM for each answer would cost more than the rest of rendering it.
-    working_key = open_keyring(api.keys, settings.mode).mac("client-secrets", b"working key")
+    keyring = open_keyring(api.keys, settings.mode)
+    working_key = keyring.mac("client-secrets", b"working key")
     secrets = ClientSecrets(working_key, settings.payments.public_url)
     async with open_plane(settings, role) as plane, Cache(api.redis) as cache, contextlib.AsyncExitStack() as stack:
         role.watch("redis", cache.ping)
         directory = Directory(plane.control, settings.mode, plane.clock)
         role.watch("merchants", directory.check_loaded, need="merchants")
         await stack.enter_async_context(role.repeating(directory.refresh, REFRESH_S))
+        router = Router(plane.providers, settings.mode, plane.control, plane.cde.is_stalled)
+        role.watch("routing", router.check_loaded, need="a routing policy")
+        await stack.enter_async_context(role.repeating(router.refresh, REFRESH_S))
+        await stack.enter_async_context(role.repeating(router.review, REVIEW_S))
         await _warm_up(plane, role)
         customers = Customers(plane)
         presenter = Presenter(Renderer(livemode=settings.mode == "live"), secrets, plane.clock)
         idempotency = Idempotency(cache)
         stack.push_async_callback(idempotency.drain)
         merchants = MerchantApi(plane, directory, Admission(api.merchant_concurrency), idempotency, presenter, secrets)
-        table = endpoints(Checkout(plane, customers, Router(plane.providers), secrets), Aftercare(plane), customers)
+        table = endpoints(Checkout(plane, customers, router, secrets), Aftercare(plane), customers)
+        table += webhook_routes(WebhookCalls(signing.SigningSecrets(keyring), plane.clock, settings.mode))
         pages = BuyerPages(plane, secrets)
         public = dispatch(
             [
-                *((each.method, each.path, partial(merchants.handle, each)) for each in table),
+                *merchant_routes(table, merchants.handle),
                 ("POST", "/callbacks/{id}", partial(_receive_callback, Callbacks(plane))),
                 ("GET", "/return/{id}", pages.come_back),
                 ("POST", "/return/{id}", pages.come_back),

@@ -13,7 +13,10 @@ from gateway.core.settings import Mode
 
 Kind = Literal["secret", "publishable"]
 
-RESOURCES = ("payment_intents", "setup_intents", "charges", "refunds", "disputes", "customers", "payment_methods")
+RESOURCES = (
+    *("payment_intents", "setup_intents", "charges", "refunds", "disputes", "customers", "payment_methods"),
+    *("events", "webhook_endpoints", "webhook_attempts"),
+)
 KEY_CHARS = 40  # 238 random bits, which is why a fast hash is enough
 
 _MODE_WORDS: dict[Mode, str] = {"sandbox": "test", "live": "live"}

@@ -26,6 +26,7 @@ from gateway.payments.rules.outcomes import is_in_flight
 from gateway.payments.store.shard import KeyTaken
 from gateway.payments.store.tables import KeyRow
 from gateway.storage.cache import Cache
+from gateway.storage.schema import Connection
 
 MAX_KEY_CHARS = 255
 KEY_LIFETIME_MS = 24 * 3_600_000
@@ -100,6 +101,23 @@ class Idempotency:
         except Unavailable:
             return [_NO_REDIS] * len(leases)
         return held
+
+
+async def claim_key(connection: Connection, caller: Caller, object_id: str, now_ms: int) -> KeyRow | None:
+    """For work that is all in the caller's transaction. A repeat waits here for the first, and gets its row."""
+    if caller.digest is None:
+        return None
+    while not await connection.fetchval(
+        "INSERT INTO idempotency_keys (digest, fingerprint, object_id, request, created_ms) "
+        "VALUES ($1, $2, $3, $4, $5) ON CONFLICT DO NOTHING RETURNING true",
+        *(caller.digest, caller.fingerprint, object_id, caller.request, now_ms),
+    ):
+        sql = "SELECT digest, fingerprint, object_id, request FROM idempotency_keys WHERE digest = $1"
+        if row := await connection.fetchrow(sql, caller.digest):  # or else it expired just now
+            if row["fingerprint"] != caller.fingerprint:
+                raise _other_request()
+            return KeyRow(*row)
+    return None
 
 
 class _Waiter:

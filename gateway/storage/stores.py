@@ -4,8 +4,14 @@ from gateway.core.settings import Settings, Store, required
 from gateway.storage.database import Database
 from gateway.storage.schema import Schema
 
-_CONTROL = ("gateway.storage", "gateway.merchants", "gateway.payments.resolution")
-_SHARD = ("gateway.events", "gateway.payments")
+_CONTROL = (
+    "gateway.storage",
+    "gateway.merchants",
+    "gateway.operators",
+    "gateway.payments.resolution",
+    "gateway.payments.routing",
+)
+_SHARD = ("gateway.events", "gateway.payments", "gateway.webhooks")
 _VAULT = ("cde_proxy",)
 
 

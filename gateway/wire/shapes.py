@@ -17,6 +17,9 @@ PREFIXES = {
     "dispute": "du_",
     "customer": "cus_",
     "payment_method": "pm_",
+    "event": "evt_",
+    "webhook_endpoint": "we_",
+    "webhook_attempt": "wa_",
 }
 
 

@@ -1,0 +1,1 @@
+"""The webhooks plane: turns the log into events, and delivers them to merchants' endpoints."""

@@ -1,0 +1,44 @@
+"""The event types, and the patterns that choose among them."""
+
+from collections.abc import Iterable
+from fnmatch import fnmatchcase
+from functools import lru_cache
+
+
+def _family(prefix: str, names: str) -> tuple[str, ...]:
+    return tuple(f"{prefix}.{name}" for name in names.split())
+
+
+ENDPOINT_DISABLED = "webhook_endpoint.disabled"
+
+# Stripe has no event for an edited intent or a disabled endpoint.
+BEYOND_STRIPE = ("payment_intent.updated", "setup_intent.updated", ENDPOINT_DISABLED)
+TYPES = (
+    *_family("payment_intent", "created processing requires_action amount_capturable_updated"),
+    *_family("payment_intent", "succeeded payment_failed canceled"),
+    *_family("setup_intent", "created requires_action succeeded setup_failed canceled"),
+    *_family("charge", "pending succeeded failed captured expired refunded updated"),
+    *_family("refund", "created updated failed"),
+    *_family("charge.dispute", "created updated closed"),
+    *_family("customer", "created updated deleted"),
+    *_family("payment_method", "attached updated detached"),
+    *BEYOND_STRIPE,
+)
+# An integration that was written for Stripe may ask for these, and is not refused.
+NEVER_SENT = (
+    *("payment_intent.partially_funded", "payment_method.automatically_updated", "charge.refund.updated"),
+    *_family("charge.dispute", "funds_withdrawn funds_reinstated"),
+    *_family("payout", "created updated paid failed canceled reconciliation_completed"),
+    "balance.available",
+)
+
+
+def matching(patterns: Iterable[str], among: Iterable[str] = TYPES) -> frozenset[str]:
+    """Only `*` is special in a pattern."""
+    globs = [pattern.replace("[", "[[]").replace("?", "[?]") for pattern in patterns]
+    return frozenset(name for name in among if any(fnmatchcase(name, glob) for glob in globs))
+
+
+@lru_cache(maxsize=1_024)
+def subscribed(enabled_events: tuple[str, ...]) -> frozenset[str]:
+    return matching(enabled_events)

@@ -1,0 +1,53 @@
+"""What this plane stores. As with the log's objects, a field is only ever added, with a default."""
+
+from typing import Any
+
+from gateway.events.objects import Dispute, Operation, Stored
+from gateway.wire.webhook_shapes import DisabledReason, Fault
+
+
+class OldSecret(Stored, frozen=True):
+    generation: int
+    until_ms: int
+
+
+class Endpoint(Stored, frozen=True):
+    id: str
+    merchant: str
+    url: str
+    enabled_events: tuple[str, ...]
+    key_id: str  # of the key from which its secret was derived
+    generation: int = 1
+    old_secrets: tuple[OldSecret, ...] = ()
+    description: str | None = None
+    api_version: str | None = None
+    metadata: dict[str, str] = {}
+    disabled: DisabledReason | None = None
+    notices: int = 0  # the `seq` of its latest event
+    deleted: bool = False
+
+
+class Extra(Stored, frozen=True):
+    """What an event needs beside its log record. These parts take the place of the record's own."""
+
+    operations: tuple[Operation, ...] = ()
+    dispute: Dispute | None = None
+    previous: dict[str, Any] | None = None
+    shown: dict[str, Any] | None = None  # the whole object, for an event that has no record in this shard's log
+
+
+class Reply(Stored, frozen=True):
+    """How one POST to an endpoint ended. No fault means that it was delivered."""
+
+    duration_ms: int
+    fault: Fault | None = None
+    status: int | None = None
+    text: str | None = None
+
+
+class Attempt(Stored, frozen=True):
+    url: str
+    number: int
+    reply: Reply
+    resent: bool = False
+    next_ms: int | None = None

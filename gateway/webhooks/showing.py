@@ -1,0 +1,122 @@
+"""Renders events, endpoints and attempts. An event depends on nothing that changes, so it reads the same each time."""
+
+from typing import Any
+
+from msgspec import UNSET, Struct, UnsetType
+from msgspec.structs import replace
+
+from gateway.core.ids import created_ms
+from gateway.events.objects import Dispute, Intent, Operation, Status
+from gateway.events.records import CustomerRecord, MethodRecord, PaymentRecord, Record
+from gateway.webhooks.objects import Attempt, Endpoint, Extra
+from gateway.wire import webhook_shapes as shapes
+from gateway.wire.render import Renderer
+
+
+class View(Struct, frozen=True, gc=False):
+    """One object at one moment: the record of that moment and, for a part of a payment, what it is rendered from."""
+
+    record: Record
+    attempt: Operation | None = None
+    part: Operation | Dispute | None = None  # a refund or a dispute of that attempt
+    as_created: bool = False
+
+    def shape(self, render: Renderer) -> Any:
+        record, attempt, part = self.record, self.attempt, self.part
+        if isinstance(record, CustomerRecord):
+            return render.customer(record.subject)
+        if isinstance(record, MethodRecord):
+            return render.payment_method(record.subject)
+        if attempt is None:
+            return render.intent(_before_any_attempt(record.intent) if self.as_created else record.intent, None)
+        if part is None:
+            return render.charge(record.intent, attempt)
+        if isinstance(part, Operation):
+            return render.refund(record.intent, attempt, part)
+        return render.dispute(record.intent, attempt, part, record.at_ms)
+
+    def extra(self, previous: dict[str, Any] | None) -> Extra | None:
+        """What must be stored for `view_of` to make this view again from the record."""
+        record, part = self.record, self.part
+        if self.attempt is None or not isinstance(record, PaymentRecord):
+            return Extra(previous=previous) if previous else None
+        lacking = tuple(o for o in (self.attempt, part) if isinstance(o, Operation) and o not in record.operations)
+        dispute = part if isinstance(part, Dispute) and part not in record.disputes else None
+        return Extra(lacking, dispute, previous) if lacking or dispute or previous else None
+
+
+def view_of(record: Record, event_type: str, object_id: str, extra: Extra) -> View:
+    if not isinstance(record, PaymentRecord) or object_id == record.intent.id:
+        return View(record, as_created=event_type.endswith(".created"))
+    operations = {each.id: each for each in (*record.operations, *extra.operations)}
+    part = operations.get(object_id) or extra.dispute or next(d for d in record.disputes if d.id == object_id)
+    if isinstance(part, Operation) and part.attempt is None:
+        return View(record, part)
+    return View(record, operations[part.attempt or ""], part)
+
+
+def _before_any_attempt(intent: Intent) -> Intent:
+    """An intent that is confirmed as it is created has one record for both."""
+    if intent.attempt is None:
+        return intent
+    return replace(intent, status=Status.REQUIRES_CONFIRMATION, attempt=None)
+
+
+class Showing:
+    def __init__(self, livemode: bool) -> None:
+        self._livemode = livemode
+        self._render = Renderer(livemode)
+
+    def event(
+        self, event_id: str, type: str, object_id: str, seq: int, endpoints: int, extra: Extra, record: Record | None
+    ) -> shapes.Event:
+        shown = extra.shown if record is None else view_of(record, type, object_id, extra).shape(self._render)
+        return shapes.Event(
+            id=event_id,
+            type=type,
+            created=created_ms(event_id) // 1_000,
+            livemode=self._livemode,
+            object_id=object_id,
+            seq=seq,
+            data=shapes.EventData(shown, extra.previous or UNSET),
+            request=shapes.EventRequest(record and record.request, record and record.idempotency_key),
+            pending_webhooks=endpoints,
+        )
+
+    def endpoint(
+        self, endpoint: Endpoint, secret: str | UnsetType = UNSET
+    ) -> shapes.WebhookEndpoint | shapes.DeletedWebhookEndpoint:
+        if endpoint.deleted:
+            return shapes.DeletedWebhookEndpoint(endpoint.id)
+        return shapes.WebhookEndpoint(
+            id=endpoint.id,
+            created=created_ms(endpoint.id) // 1_000,
+            livemode=self._livemode,
+            metadata=endpoint.metadata,
+            url=endpoint.url,
+            enabled_events=endpoint.enabled_events,
+            status="disabled" if endpoint.disabled else "enabled",
+            disabled_reason=endpoint.disabled,
+            description=endpoint.description,
+            api_version=endpoint.api_version,
+            previous_secrets_expire_at=max((old.until_ms // 1_000 for old in endpoint.old_secrets), default=None),
+            secret=secret,
+        )
+
+    def attempt(self, attempt_id: str, endpoint_id: str, event_id: str, attempt: Attempt) -> shapes.WebhookAttempt:
+        return shapes.WebhookAttempt(
+            id=attempt_id,
+            created=created_ms(attempt_id) // 1_000,
+            livemode=self._livemode,
+            event=event_id,
+            webhook_endpoint=endpoint_id,
+            url=attempt.url,
+            number=attempt.number,
+            resent=attempt.resent,
+            status="failed" if attempt.reply.fault else "succeeded",
+            failure_reason=attempt.reply.fault,
+            response_status=attempt.reply.status,
+            response_body=attempt.reply.text,
+            duration_ms=attempt.reply.duration_ms,
+            next_attempt_at=attempt.next_ms and attempt.next_ms // 1_000,
+        )
