@@ -57,13 +57,13 @@ def test_a_challenge_holds_its_intent_until_the_provider_calls_it_off(shop):
     shop.script(intent.id, "void", decision="decline")
     assert refused(shop.intents.cancel, intent.id, status=402).payment_intent.status == "requires_action"
     assert shop.intents.cancel(intent.id).status == "canceled"
-    late = requests.post(intent.next_action.redirect_to_url.url, {"result": "complete"}, timeout=30)
+    late = shop.press(intent)
     assert (late.status_code, shop.journal(intent.id, "authorize")[0]["approved"]) == (409, False)
 
 
 def test_a_cancel_loses_to_a_buyer_who_has_already_paid(shop):
     intent = shop.scripted(CARD, callbacks="held")
-    requests.post(intent.next_action.redirect_to_url.url, {"result": "complete"}, allow_redirects=False, timeout=30)
+    shop.press(intent)
     assert shop.post(f"/v1/payment_intents/{intent.id}/cancel").status_code in (400, 402)
     shop.becomes(intent, "succeeded")
 

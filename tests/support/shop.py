@@ -1,11 +1,14 @@
 """A merchant's view of a running stack: the unmodified Stripe SDK, a buyer's browser, and the sandbox's controls."""
 
 import threading
+import time
+import uuid
 from concurrent.futures import ThreadPoolExecutor
 
 import requests
 import stripe
 
+from adapters.sandbox.protocol import signed_headers
 from tests.support.stack import wait_for
 
 VISA = "4242424242424242"
@@ -72,16 +75,30 @@ class Shop:
         quiet = {} if operation == "inquiry" else {"callbacks": "none"}
         self.control("/scripts", payment_intent=intent_id, operation=operation, **(quiet | behaviour))
 
-    def answer_challenge(self, intent, result="complete"):
-        """Presses a button on the 3-D Secure page, and gives the api's answer to the browser's return."""
+    def press(self, intent, result="complete"):
+        """Presses a button on the 3-D Secure page, and goes no further."""
         url = intent.next_action.redirect_to_url.url
-        pressed = requests.post(url, {"result": result}, allow_redirects=False, timeout=30)
-        assert pressed.status_code == 303, pressed.text
-        return requests.get(pressed.headers["Location"], allow_redirects=False, timeout=30)
+        return requests.post(url, {"result": result}, allow_redirects=False, timeout=30)
+
+    def answer_challenge(self, intent, result="complete"):
+        """Also follows the redirect, and gives the api's answer to the browser's return."""
+        return requests.get(self.press(intent, result).headers["Location"], allow_redirects=False, timeout=30)
 
     def answer_upi(self, intent, result="complete"):
         link = intent.next_action.upi_handle_redirect_or_display_qr_code.link
         return requests.post(f"{self.sandbox}/upi/pay", {"link": link, "result": result}, timeout=30)
+
+    def call_back(self, body, provider="card_a", age_s=0, nonce=None, secret=None):
+        """Delivers a callback, signed as a simulated provider would sign it."""
+        secret = secret or self.stack.settings.sandbox.secret
+        headers = signed_headers(secret, int(time.time()) - age_s, nonce or uuid.uuid4().hex, body)
+        return requests.post(f"{self.api}/callbacks/{provider}", body, headers=headers, timeout=30)
+
+    def reconcile(self, lines):
+        """Hands the api settlement lines as the matcher would, and gives its verdict on each."""
+        body = {"transitions": [{"evidence": "a settlement line"} | line for line in lines]}
+        url, secret = self.stack.info["internal"] + "/internal/transitions", self.stack.settings.link.secret
+        return requests.post(url, json=body, auth=(secret, ""), timeout=60).json()["verdicts"]
 
     def journal(self, intent_id, operation=None):
         return [entry for entry in self.stack.journal(intent_id) if operation in (None, entry["operation"])]

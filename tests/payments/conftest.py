@@ -1,0 +1,19 @@
+"""A stack that tests may harm, and whose clock they may move."""
+
+import pytest
+
+from tests.support.shop import Shop
+from tests.support.stack import Stack
+
+
+@pytest.fixture(scope="session")
+def expendable():
+    with Stack(shards=2, workers=2, settings={"payments": {"first_inquiry_s": 0.3}}) as stack:
+        yield stack
+
+
+@pytest.fixture
+def own(expendable):
+    """Its merchant, with everything well again after whatever the last test did."""
+    expendable.wait_ready()
+    return Shop(expendable)

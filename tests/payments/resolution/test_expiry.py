@@ -1,0 +1,94 @@
+"""Business time ends what nobody finished, however many schedulers and pollers are running."""
+
+import contextlib
+import subprocess
+
+import msgspec
+
+from gateway.sandbox.stack.ports import free_block
+from tests.support.shop import refused
+from tests.support.stack import ROOT, TILLGATE, wait_for
+
+
+@contextlib.contextmanager
+def another(stack, role, tmp_path):
+    """A second process of a role, beside dev's own."""
+    with free_block() as port:
+        settings = msgspec.toml.decode(stack.config.read_bytes())
+        settings[role] = {"ops_listen": f"127.0.0.1:{port}"}
+        config, log = tmp_path / f"{role}.toml", tmp_path / f"{role}.log"
+        config.write_bytes(msgspec.toml.encode(settings))
+        with log.open("w") as output:
+            process = subprocess.Popen([*TILLGATE, "--config", config, "serve", role], cwd=ROOT, stderr=output)
+        try:
+            wait_for(lambda: '"ready"' in log.read_text())
+            yield
+        finally:
+            process.terminate()
+            assert process.wait(60) == 0, log.read_text()
+
+
+def test_advance_moves_every_workers_clock_before_it_returns(own):
+    before = own.create().created
+    own.stack.cli("sandbox", "advance", "3d")
+    later = [own.post("/v1/payment_intents", {"amount": 1, "currency": "usd"}).json()["created"] for _ in range(10)]
+    assert all(3 * 86_400 <= each - before < 3 * 86_400 + 600 for each in later)
+
+
+def test_each_stale_authorization_is_voided_once_by_two_schedulers(own, tmp_path):
+    held = [own.pay(capture_method="manual") for _ in range(12)]
+    own.stack.cli("sandbox", "advance", "6d")
+    assert own.intents.capture(held.pop().id).status == "succeeded"
+    own.script(held[0].id, "void", decision="approve", reply="reset")
+    with another(own.stack, "scheduler", tmp_path), another(own.stack, "resolver", tmp_path):
+        own.stack.cli("sandbox", "advance", "25h")
+        assert refused(own.intents.capture, held[1].id)
+        assert {own.becomes(each, "canceled").cancellation_reason for each in held} == {"automatic"}
+    assert [len(own.journal(each.id, "void")) for each in held] == [1] * len(held)
+
+
+def test_an_authorization_whose_void_is_always_refused_lapses(own):
+    held = own.pay(capture_method="manual")
+    own.script(held.id, "void", decision="decline", times=10)
+    own.stack.cli("sandbox", "advance", "8d")
+    own.becomes(held, "canceled")
+    assert [entry["approved"] for entry in own.journal(held.id, "void")] == [False] * 3
+
+
+def test_an_abandoned_challenge_is_called_off_at_the_provider_and_frees_its_order(own):
+    order = {"order_reference": f"order of {own.create().id}"}
+    intent = own.pay("pm_card_authenticationRequired", **order)
+    assert refused(own.pay, **order).code == "order_already_has_payment"
+    own.stack.cli("sandbox", "advance", "61m")
+    assert own.becomes(intent, "canceled").cancellation_reason == "abandoned"
+    assert own.press(intent).status_code == 409
+    assert own.pay(**order).status == "succeeded"
+
+
+def test_a_payment_made_without_a_callback_is_found_and_not_expired(own):
+    challenged = own.scripted("pm_card_authenticationRequired")
+    own.script(challenged.id, "inquiry", reply="unavailable", times=3)
+    own.press(challenged)
+    paid, unpaid = own.create(currency="inr"), own.pay_by_upi()
+    own.script(paid.id, "authorize")
+    own.answer_upi(own.intents.confirm(paid.id, {"payment_method_data": {"type": "upi"}}))
+    own.stack.cli("sandbox", "advance", "30d")
+    own.becomes(paid, "succeeded")
+    assert (
+        own.becomes(unpaid, "requires_payment_method").last_payment_error.code
+        == "payment_intent_payment_attempt_expired"
+    )
+    for _ in range(3):
+        own.stack.cli("sandbox", "advance", "2h")
+    own.becomes(challenged, "succeeded")
+
+
+def test_a_key_lasts_a_day_at_least_and_is_then_forgotten(own):
+    def create():
+        return own.post("/v1/customers", idempotency_key="the daily customer").json()["id"]
+
+    first = create()
+    own.stack.cli("sandbox", "advance", "25h")
+    assert create() == first
+    own.stack.cli("sandbox", "advance", "24h")
+    wait_for(lambda: create() != first)

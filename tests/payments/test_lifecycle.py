@@ -1,0 +1,155 @@
+"""The lifecycle table, and the pure rules under any order of requests and of providers' words."""
+
+import contextlib
+import itertools
+import random
+
+import pytest
+from msgspec.structs import replace
+
+from adapters.sandbox import SandboxCard
+from adapters.vocabulary import Action, DisputeNews, Notice, Outcome, Reason, Result, Step
+from gateway.core.errors import Refusal
+from gateway.core.ids import id_at
+from gateway.core.settings import Payments
+from gateway.events.objects import OPEN_STATES, FeeTerms, Intent, PaymentMethod, State, Status
+from gateway.events.records import Payment, Signal, Source
+from gateway.payments.lifecycle import TRANSITIONS, Cause, IllegalTransition, move
+from gateway.payments.rules import attempts, disputes, holds, intents, outcomes, refunds
+from gateway.wire import params as wire
+
+LIMITS, CAPABILITIES = Payments(), SandboxCard.capabilities
+NO_VOID = replace(CAPABILITIES, steps=CAPABILITIES.steps - {Step.VOID})
+METHOD = PaymentMethod("pm_1", "acct_1", 1, "card")
+RESULTS = [
+    *(Result(outcome, provider_ref="theirs") for outcome in Outcome),
+    Result(Outcome.APPROVED),
+    Result(Outcome.SOFT_DECLINE, Reason.ISSUER_NOT_AVAILABLE, blames_provider=True),
+    Result(Outcome.PENDING, action=Action("redirect", "https://bank.example/")),
+]
+
+
+def ends_from(status, sources=tuple(Source)):
+    return {end for (start, _, source), end in TRANSITIONS.items() if start is status and source in sources}
+
+
+@pytest.mark.parametrize("status", [Status.SUCCEEDED, Status.CANCELED])
+def test_an_end_never_reopens(status):
+    assert ends_from(status) == {status}
+
+
+def test_neither_a_request_nor_time_leads_out_of_processing():
+    assert ends_from(Status.PROCESSING, (Source.REQUEST, Source.EXPIRY)) == {Status.PROCESSING}
+
+
+def test_only_a_provider_can_say_that_money_was_taken():
+    taken = {source for (start, _, source), end in TRANSITIONS.items() if end is Status.SUCCEEDED and start is not end}
+    assert taken == {Source.RESPONSE, Source.CALLBACK, Source.INQUIRY, Source.RECONCILIATION}
+
+
+def test_every_signal_has_a_row_and_what_has_none_cannot_happen():
+    assert {signal for _, signal, _ in TRANSITIONS} == set(Signal)
+    for status, signal, source in itertools.product(Status, Signal, Source):
+        payment, cause = Payment(Intent("pi_1", "acct_1", 1, status, 100, "usd")), Cause(source, 0, 0, 0)
+        if (status, signal, source) in TRANSITIONS:
+            assert move(payment, signal, cause).intent.status is TRANSITIONS[status, signal, source]
+        else:
+            with pytest.raises(IllegalTransition):
+                move(payment, signal, cause)
+
+
+def request(draw, payment, cause):
+    kind = draw.choice(["confirm", "confirm", "capture", "cancel", "refund", "refund", "evidence", "concede"])
+    if kind == "confirm":
+        attempts.check_confirmable(payment, LIMITS)
+        how = attempts.Confirmation(off_session=draw.random() < 0.2)
+        ready = intents.set_method(payment, METHOD, cause)
+        return attempts.start(ready, METHOD, how, "card_a", FeeTerms(0, 0, 0, False, 0), cause)
+    if kind == "capture":
+        holds.check_capturable(payment)
+        return holds.capture(payment, wire.Capture(amount_to_capture=draw.choice([60, 100, 101])), CAPABILITIES, cause)
+    if kind == "cancel":
+        return (
+            holds.void(payment, None, CAPABILITIES, cause)
+            if holds.needs_void(payment)
+            else holds.cancel(payment, None, cause)
+        )
+    if kind == "refund":
+        refunds.check_refundable(payment)
+        return refunds.start(payment, wire.RefundCreate(amount=draw.choice([30, 60])), CAPABILITIES, cause)
+    if not payment.disputes:
+        return payment
+    dispute_id = draw.choice(payment.disputes).id
+    if kind == "concede":
+        return disputes.concede(payment, dispute_id, CAPABILITIES, cause)
+    params = wire.DisputeUpdate(evidence={"customer_name": "x"}, submit=draw.random() < 0.8)
+    return disputes.update(payment, dispute_id, params, CAPABILITIES, cause)
+
+
+def word(draw, payment, cause):
+    """Anything at all about any operation, honest or not."""
+    operation, result = draw.choice(payment.operations[-3:]), draw.choice(RESULTS)
+    if cause.source is Source.INQUIRY:
+        payment = outcomes.sender_died(payment, operation.id, CAPABILITIES, cause, LIMITS)
+        return outcomes.hear_inquiry(payment, operation.id, result, CAPABILITIES, cause.at_ms, cause, LIMITS)
+    if cause.source is Source.RESPONSE:
+        if operation.kind is Step.AUTHORIZE and attempts.may_fail_over(operation, result):
+            return attempts.fail_over(payment, operation, result, "card_b", cause)
+        return outcomes.hear(payment, operation.id, result, cause, LIMITS)
+    news = DisputeNews(draw.choice("ab"), draw.choice(["open", "open", "won", "lost"]), 100, "usd")
+    notice = Notice("evt", dispute=news) if draw.random() < 0.25 else Notice("evt", result=result)
+    return outcomes.hear_notice(payment, operation.id, notice, cause, LIMITS)
+
+
+def check_step(before, after):
+    intent, was = after.intent, {each.id: each for each in before.operations}
+    tries = [each for each in after.operations if each.kind is Step.AUTHORIZE]
+    live = [each for each in tries if each.state is not State.FAILED]
+    refunded = sum(
+        each.amount for each in after.operations if each.kind is Step.REFUND and each.state is not State.FAILED
+    )
+    assert [each.id for each in live] in ([], [intent.attempt])
+    assert not any(each.doubted for each in tries[:-1])
+    assert (
+        refunded
+        == sum(each.refunded for each in tries)
+        <= sum(each.captured for each in tries)
+        == intent.amount_received
+    )
+    assert (intent.amount_received > 0) == (intent.status is Status.SUCCEEDED)
+    pending = {each.kind for each in after.operations if each.state in OPEN_STATES}
+    waits = intent.status in (Status.PROCESSING, Status.REQUIRES_ACTION)
+    assert waits == bool(pending & {Step.AUTHORIZE, Step.CAPTURE, Step.VOID})
+    assert (holds.expiry_due_ms(intent) is not None) == (
+        intent.status in (Status.REQUIRES_ACTION, Status.REQUIRES_CAPTURE)
+    )
+    assert not intent.parked or waits or intent.status is Status.REQUIRES_CAPTURE
+    for each in after.operations:
+        if each.id in was and was[each.id].state not in OPEN_STATES and each.state is not was[each.id].state:
+            assert (each.kind, each.state) == (Step.REFUND, State.FAILED)
+
+
+def test_no_order_of_requests_and_words_breaks_a_payment():
+    seen = set()
+    for seed in range(1_500):
+        draw, now_ms = random.Random(seed), 10**12
+        params = wire.PaymentCreate(amount=100, currency="usd", capture_method=draw.choice(["automatic", "manual"]))
+        payment = intents.create(id_at("pi_", now_ms * 1_000, 0), "acct_1", params, Cause(Source.REQUEST, 0, 0, 0))
+        for _ in range(30):
+            now_ms += draw.choice([1, 1, 1, 1, 1, 20_000, 4_000_000, 700_000_000])
+            source = draw.choice([Source.REQUEST, Source.RESPONSE, *Source]) if payment.operations else Source.REQUEST
+            cause = Cause(source, now_ms * 1_000, now_ms, now_ms, "req_1" if source is Source.REQUEST else None)
+            before = payment = replace(payment, signals=(), note=None)
+            if source is Source.REQUEST:
+                with contextlib.suppress(Refusal):
+                    payment = request(draw, payment, cause)
+            else:
+                payment = (
+                    holds.expire(payment, draw.choice([CAPABILITIES, NO_VOID]), cause)
+                    if source is Source.EXPIRY
+                    else word(draw, payment, cause)
+                )
+            check_step(before, payment)
+            seen.update(payment.signals)
+    edits = {Signal.CREATED, Signal.DESCRIBED, Signal.REVISED, Signal.METHOD_CLEARED, Signal.REFUND_DESCRIBED}
+    assert set(Signal) - seen <= edits | {Signal.PREPARED}

@@ -1,0 +1,103 @@
+"""A commit whose acknowledgement is lost, through a proxy that cuts real connections."""
+
+import asyncio
+import contextlib
+from urllib.parse import urlsplit
+
+import pytest
+
+from gateway.core.clock import Clock
+from gateway.core.errors import Unavailable, Uncertain
+from gateway.core.ids import new_id
+from gateway.core.settings import Store
+from gateway.events.objects import Customer
+from gateway.events.records import CustomerRecord, Source
+from gateway.payments.store import shard as shard_module
+from gateway.payments.store.shard import KeyTaken, Shard, Stale
+from gateway.payments.store.tables import Commit, KeyRow
+from gateway.storage.database import Database
+from gateway.storage.schema import Schema
+from tests.support.servers import fresh_store
+
+SCHEMA = Schema("shard 0", "sandbox", ("gateway.events", "gateway.payments"))
+
+
+class Cutter:
+    """Cuts the connection that carries `marker`: before the server gets it, or before the client gets its answer."""
+
+    def __init__(self, port):
+        self.port, self.marker, self.when, self.cuts = port, b"cut here", None, 0
+        self.stay_down = False
+
+    async def serve(self, client_in, client_out):
+        if self.cuts and self.stay_down:
+            return client_out.close()
+        server_in, server_out = await asyncio.open_connection("127.0.0.1", self.port)
+        doomed = []
+
+        async def pump(source, sink):
+            with contextlib.suppress(ConnectionError):
+                while data := await source.read(65_536):
+                    if source is client_in and self.when and self.marker in data:
+                        doomed.append(self.when)
+                        self.when, self.cuts = None, self.cuts + 1
+                    if doomed == ["before" if source is client_in else "after"]:
+                        break
+                    sink.write(data)
+            client_out.close()
+            server_out.close()
+
+        return await asyncio.gather(pump(client_in, server_out), pump(server_in, client_out))
+
+
+@pytest.fixture
+async def cut_shard(postgres):
+    url = (await fresh_store(postgres, SCHEMA)).url
+    cutter = Cutter(urlsplit(url).port)
+    server = await asyncio.start_server(cutter.serve, "127.0.0.1", 0)
+    proxied = url.replace(f":{cutter.port}/", f":{server.sockets[0].getsockname()[1]}/")
+    async with Database(Store(proxied), SCHEMA) as database:
+        yield cutter, Shard(0, database, 60)
+    server.close()
+
+
+def commit_of(name, customer_id=None, key=None):
+    customer = Customer(customer_id or new_id("cus_", Clock()), "acct_1", 1, name=name)
+    record = CustomerRecord("created", customer, source=Source.REQUEST, at_ms=1)
+    return Commit((record,), key and KeyRow(key, b"fingerprint", customer.id, "req_1"))
+
+
+@pytest.mark.parametrize("when", ["before", "after"])
+async def test_an_uncertain_commit_is_retried_and_lands_once(cut_shard, when):
+    cutter, shard = cut_shard
+    cutter.when = when
+    await asyncio.gather(shard.commit(commit_of("cut here", key=b"1")), shard.commit(commit_of("beside it")))
+    assert (cutter.cuts, await shard.database.value("SELECT count(*) FROM log")) == (1, 2)
+
+
+async def test_a_retry_does_not_take_anothers_commit_for_its_own(cut_shard):
+    cutter, shard = cut_shard
+    first = commit_of("first")
+    await shard.commit(first)
+    cutter.when = "after"
+    with pytest.raises(Stale):
+        await shard.commit(commit_of("cut here", first.records[0].subject.id))
+
+
+async def test_a_commit_that_stays_in_doubt_is_not_reported_as_undone(cut_shard, monkeypatch):
+    cutter, shard = cut_shard
+    monkeypatch.setattr(shard_module, "COMMIT_PATIENCE_S", 0.5)
+    cutter.when, cutter.stay_down = "after", True
+    with pytest.raises(Uncertain):
+        await shard.commit(commit_of("cut here"))
+    with pytest.raises(Unavailable) as never_sent:
+        await shard.commit(commit_of("while it is down"))
+    assert not isinstance(never_sent.value, Uncertain)
+
+
+async def test_a_conflict_fails_alone_and_leaves_nothing_behind(cut_shard):
+    _, shard = cut_shard
+    commits = [commit_of(str(number), key=bytes([min(number, 8)])) for number in range(10)]
+    answers = await asyncio.gather(*map(shard.commit, commits), return_exceptions=True)
+    assert (answers[:9], type(answers[9])) == ([None] * 9, KeyTaken)
+    assert [await shard.database.value(f"SELECT count(*) FROM {table}") for table in ("log", "customers")] == [9, 9]
