@@ -1,0 +1,120 @@
+"""A stack under test, with its merchants and their vaulted cards, and the requests that pay with them."""
+
+import asyncio
+import contextlib
+import itertools
+import random
+import resource
+import signal
+import sys
+import uuid
+from collections import Counter
+from collections.abc import AsyncIterator, Iterator, Sequence
+from typing import Any
+
+import aiohttp
+from msgspec import Struct
+from stdnum import luhn
+
+from adapters.sandbox import PROVIDERS
+from cde_proxy.entry_limits import MAX_ENTRIES
+from gateway.merchants.onboarding import Onboarded, create_merchant
+from gateway.storage.stores import control_database
+from loadtests.generator import Client, connected
+from tests.support.stack import Stack
+
+MERCHANTS = 100
+CARDS = 10_000
+ENTRIES_AT_ONCE = 64
+MAX_SECONDS = 900  # of one measurement: the longest that anyone wants is ten minutes
+MAX_RUN_S = 3_600  # whatever has gone wrong, a load test ends by then
+
+
+class Seller(Struct, frozen=True):
+    secret_key: str
+    cards: list[str]  # payment method ids
+
+
+class Market:
+    def __init__(self, stack: Stack, sellers: list[Seller]) -> None:
+        self.stack = stack
+        self.sellers = sellers
+        self.outcomes: Counter[str] = Counter()  # of every payment sent, warm-up included
+
+    def client(
+        self, connections: int, sellers: Sequence[Seller] = ()
+    ) -> contextlib.AbstractAsyncContextManager[Client]:
+        return connected(self.stack.api, payments(sellers or self.sellers), connections, self.outcomes)
+
+
+def payments(sellers: Sequence[Seller]) -> Iterator[bytes]:
+    """Endless create-and-confirms, over the cards in a shuffled order, each with a fresh idempotency key."""
+    draw = random.Random(0)
+    halves = []
+    for seller in sellers:
+        for card in seller.cards:
+            body = f"amount={draw.randrange(100, 50_000)}&currency=usd&payment_method={card}&confirm=true"
+            head = (
+                f"POST /v1/payment_intents HTTP/1.1\r\nHost: 127.0.0.1\r\nAuthorization: Bearer {seller.secret_key}\r\n"
+                f"Content-Type: application/x-www-form-urlencoded\r\nContent-Length: {len(body)}\r\n"
+                f"Idempotency-Key: {str(uuid.uuid4())[:24]}"
+            )
+            halves.append((head.encode(), f"\r\n\r\n{body}".encode()))
+    draw.shuffle(halves)
+    return (b"%b%012x%b" % (head, number, tail) for number, (head, tail) in enumerate(itertools.cycle(halves)))
+
+
+def own_stack(workers: int | None = None, shards: int | None = None) -> Stack:
+    """For a load test's main function. A signal or the time limit unwinds it, which stops the stack."""
+    for number in (signal.SIGTERM, signal.SIGHUP, signal.SIGALRM):
+        signal.signal(number, lambda caught, _: sys.exit(f"Stopped by {signal.Signals(caught).name}."))
+    signal.alarm(MAX_RUN_S)
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, 65_536)), hard))
+    return Stack(shards=shards, workers=workers)
+
+
+async def open_market(stack: Stack, merchants: int, cards: int) -> Market:
+    """Creates the merchants, and enters each card at the CDE as a buyer's browser would."""
+    settings = stack.settings
+    async with control_database(settings) as control:
+        accounts = [await create_merchant(control, settings, f"Shop {number}") for number in range(merchants)]
+    each = max(cards // merchants, 1)
+    async with _session() as session:
+        entering = (_enter_cards(session, stack, account, place * each, each) for place, account in enumerate(accounts))
+        return Market(stack, await asyncio.gather(*entering))
+
+
+async def slow_providers(stack: Stack, latency_ms: int) -> None:
+    async with _session() as session:
+        for name in PROVIDERS:
+            await _call(session, "PUT", f"{stack.sandbox}/providers/{name}/behaviour", json={"latency_ms": latency_ms})
+
+
+async def _enter_cards(
+    session: aiohttp.ClientSession, stack: Stack, account: Onboarded, first: int, count: int
+) -> Seller:
+    api, cde, cards = stack.api, stack.cde, []
+    for place in range(count):
+        if place % MAX_ENTRIES == 0:
+            form = {"amount": "100", "currency": "usd"}
+            intent = await _call(session, "POST", f"{api}/v1/payment_intents", account.secret_key, data=form)
+        digits = f"411122{first + place:09}"
+        card = {"number": digits + luhn.calc_check_digit(digits), "exp_month": "12", "exp_year": "2044", "cvc": "737"}
+        form = {"type": "card", "client_secret": intent["client_secret"]} | {f"card[{k}]": v for k, v in card.items()}
+        method = await _call(session, "POST", f"{cde}/v1/payment_methods", account.publishable_key, data=form)
+        cards.append(method["id"])
+    return Seller(account.secret_key, cards)
+
+
+@contextlib.asynccontextmanager
+async def _session() -> AsyncIterator[aiohttp.ClientSession]:
+    async with aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=ENTRIES_AT_ONCE)) as session:
+        yield session
+
+
+async def _call(session: aiohttp.ClientSession, method: str, url: str, key: str = "", **body: Any) -> Any:
+    async with session.request(method, url, headers={"Authorization": f"Bearer {key}"} if key else {}, **body) as reply:
+        if reply.status != 200:
+            raise RuntimeError(f"{method} {url} answered {reply.status}: {await reply.text()}")
+        return await reply.json()

@@ -1,0 +1,26 @@
+"""The options that the load tests share, and how they end."""
+
+import sys
+from typing import Annotated, NoReturn
+
+import msgspec
+import typer
+
+from gateway.cli.dev import MAX_SHARDS, MAX_WORKERS
+from loadtests.market import MAX_SECONDS
+
+Seconds = Annotated[float, typer.Option(min=0.5, max=MAX_SECONDS, help="The length of a measured run.")]
+Workers = Annotated[int | None, typer.Option(min=1, max=MAX_WORKERS, help="Processes for the api, if not dev's own.")]
+Shards = Annotated[int | None, typer.Option(min=1, max=MAX_SHARDS, help="Payment shards, if not dev's own.")]
+Merchants = Annotated[int, typer.Option(min=2, max=10_000)]
+Cards = Annotated[int, typer.Option(min=1, max=1_000_000, help="Vaulted cards, shared evenly among the merchants.")]
+JsonFile = Annotated[
+    typer.FileBinaryWrite | None, typer.Option("--json", lazy=False, help="Also write the figures to this file.")
+]
+
+
+def finish(figures: msgspec.Struct, text: str, json_file: typer.FileBinaryWrite | None, *, passed: bool) -> NoReturn:
+    print(text)
+    if json_file is not None:
+        json_file.write(msgspec.json.encode(figures))
+    sys.exit(0 if passed else 1)

@@ -1,0 +1,43 @@
+"""The CPU time and memory of a stack's processes, and of the generator."""
+
+import contextlib
+import time
+from collections import Counter
+from collections.abc import Iterator
+
+import psutil
+
+from tests.support.stack import Stack
+
+
+def cpu_s(pid: int, *, children: bool = False) -> float:
+    """`children` adds those living and ended, as each PostgreSQL backend is one."""
+    process = psutil.Process(pid)
+    times = process.cpu_times()
+    total = times.user + times.system
+    if children:
+        total += times.children_user + times.children_system
+        for child in process.children():
+            with contextlib.suppress(psutil.NoSuchProcess):
+                total += cpu_s(child.pid)
+    return total
+
+
+@contextlib.contextmanager
+def cpu_used(stack: Stack) -> Iterator[dict[str, float]]:
+    """Seconds for each kind of process, filled in when the block ends."""
+
+    def so_far() -> Counter[str]:
+        roles = stack.info["pids"]
+        by_role = {role: sum(cpu_s(pid, children=role == "postgres") for pid in roles[role]) for role in roles}
+        return Counter(by_role | {"dev": cpu_s(stack.process.pid)})
+
+    used: dict[str, float] = {}
+    before, own_before = so_far(), time.process_time()
+    yield used
+    used["generator"] = time.process_time() - own_before
+    used.update({role: seconds - before[role] for role, seconds in so_far().items()})
+
+
+def largest_worker_mb(stack: Stack) -> float:
+    return max(psutil.Process(pid).memory_info().rss for pid in stack.info["pids"]["api"]) / 1e6

@@ -1,0 +1,63 @@
+"""Each load test, for a moment, on one small stack. These check counts, never speed."""
+
+import asyncio
+from collections import Counter
+
+import pytest
+
+from loadtests.counts import mismatches
+from loadtests.generator import REFUSED, SUCCEEDED, UNANSWERED, connected
+from loadtests.isolation import describe as describe_isolation
+from loadtests.isolation import measure_isolation
+from loadtests.market import open_market
+from loadtests.mix import run_mix
+from loadtests.peak import describe, measure_peak
+from tests.support.stack import Stack
+
+REQUEST = b"GET / HTTP/1.1\r\n\r\n"
+
+
+@pytest.fixture(scope="module")
+def market():
+    with Stack(settings={"api": {"merchant_concurrency": 60}}) as stack:
+        yield asyncio.run(open_market(stack, merchants=3, cards=12))
+
+
+async def test_the_peak_test_counts_every_attempt_that_it_offered(market):
+    peak = await measure_peak(market, seconds=0.5, rate=40)
+    assert (peak.run.outcomes, peak.mismatches) == ({SUCCEEDED: 20}, [])
+    assert {"api", "cde", "sandbox", "postgres", "redis", "cde_redis", "generator"} <= peak.run.cpu_us.keys()
+    assert "agree" in describe(peak)
+
+
+async def test_a_spike_is_refused_and_leaves_nothing_behind(market):
+    found = await measure_isolation(market, seconds=0.5, capacity=40, connections=200, spike=500)
+    assert (found.others_sent, found.others_lost, found.spiker.other_answers, found.mismatches) == (11, 0, 0, [])
+    assert market.outcomes[REFUSED] > 0
+    assert "agree" in describe_isolation(found)
+
+
+def test_the_locust_mix_agrees_with_the_journal_and_a_wrong_count_would_not(market):
+    mix = run_mix(market, users=10, seconds=2)
+    assert (mix.failures, mix.mismatches) == (0, [])
+    assert mix.told["approved authorize"] > 0
+    one_too_many = Counter({"approved authorize": market.outcomes[SUCCEEDED], "approved refund": 1})
+    [complaint] = mismatches(market.stack, Counter(mix.told) + one_too_many)
+    assert complaint.startswith("approved refund: the journal has")
+
+
+async def test_a_wait_for_a_connection_counts_as_latency_and_a_hang_up_as_an_error():
+    async def answer_twice_slowly(reader, writer):
+        for _ in range(2):
+            await reader.readuntil(b"\r\n\r\n")
+            await asyncio.sleep(0.1)
+            writer.write(b'HTTP/1.1 200 OK\r\nContent-Length: 20\r\n\r\n"status":"succeeded"')
+        await reader.readuntil(b"\r\n\r\n")
+        writer.close()
+
+    async with await asyncio.start_server(answer_twice_slowly, "127.0.0.1", 0) as server:
+        url = f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}"
+        async with connected(url, iter([REQUEST] * 3), 1, Counter()) as client:
+            tally = await client.at_rate(1_000, 0.003)
+    assert (tally.counts, tally.errors) == ({SUCCEEDED: 2, UNANSWERED: 1}, 1)
+    assert tally.percentile_ms(99) > 150  # the second waited for the first; load can only add to it
