@@ -86,6 +86,8 @@ def mask_body(body: bytes, references: frozenset[str]) -> bytes:
             return _mask_scalar(value)
         if name[1:-1] in references and value.strip('"').isdigit():
             return match[0]
+        if name == '"client_secret"':  # Stripe's, with which the intent there could be confirmed again
+            return f'{name}{match["colon"]}"***"'
         return _mask_scalar(name) + match["colon"] + _mask_scalar(value)
 
     return _JSON_SCALAR.sub(mask_member, text).encode()

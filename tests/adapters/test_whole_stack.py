@@ -1,0 +1,221 @@
+"""A merchant's payments through the whole stack: to localstripe, and to stand-ins for Adyen and Razorpay."""
+
+import contextlib
+import json
+import socket
+import subprocess
+import sys
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+import requests
+
+from tests.adapters import canned
+from tests.adapters.stand_in import stand_in
+from tests.support.shop import VISA, Shop, refused
+from tests.support.stack import Stack, wait_for
+
+PSP = "4111111111111111"  # Adyen's references can be all digits, and this one passes for a card number
+ACCOUNTS = {"stripe": canned.STRIPE, "adyen": canned.ADYEN, "razorpay": canned.RAZORPAY}
+
+
+@contextlib.contextmanager
+def running_localstripe(folder):
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        script, fd = Path(__file__).with_name("localstripe_server.py"), listener.fileno()
+        url = f"http://127.0.0.1:{listener.getsockname()[1]}"
+        process = subprocess.Popen([sys.executable, script, folder, str(fd)], pass_fds=[fd])
+    try:
+        yield SimpleNamespace(url=url, folder=folder)
+    finally:
+        process.kill()
+        process.wait()
+
+
+def answer_as_adyen(request):
+    if request.path == "/v72/payments":
+        action = {"type": "redirect", "method": "GET", "url": request.body["returnUrl"] + "?redirectResult=passed"}
+        return 200, {"resultCode": "RedirectShopper", "pspReference": PSP, "action": action}
+    if request.path == "/v72/payments/details":
+        return 200, {"resultCode": "Authorised", "pspReference": PSP, "amount": {"value": 109_900, "currency": "CLP"}}
+    return 201, canned.adyen_received(request.body, request.path.rpartition("/")[2].upper(), PSP)
+
+
+def answer_as_razorpay(request):
+    if request.path == "/v1/orders":
+        return 200, canned.razorpay_entity("order_1", "created", receipt=request.body["receipt"])
+    if request.path == "/v1/payments/create/upi":
+        return 200, {"razorpay_payment_id": "pay_1", "link": canned.UPI_LINK}
+    if request.path == "/v1/orders/order_1/payments":
+        return 200, {"items": [canned.razorpay_payment("failed")]}
+    return 504, {}
+
+
+@pytest.fixture(scope="module")
+def world(tmp_path_factory):
+    with (
+        running_localstripe(tmp_path_factory.mktemp("localstripe")) as stripe,
+        stand_in(answer_as_adyen) as adyen,
+        stand_in(answer_as_razorpay) as razorpay,
+    ):
+        places = {
+            "stripe": (stripe.url, "eur"),
+            "adyen": (f"{adyen.url}/v72", "clp"),
+            "razorpay": (razorpay.url, "inr"),
+        }
+        providers = {
+            name: {"adapter": name, "base_url": url, "currencies": [currency], "options": ACCOUNTS[name].options}
+            for name, (url, currency) in places.items()
+        }
+        with Stack(shards=1, settings={"providers": providers, "payments": {"first_inquiry_s": 0.3}}) as stack:
+            for name, account in ACCOUNTS.items():
+                stack.cli("providers", "credentials", "set", name, input=json.dumps(account.credentials))
+            # An unsigned callback is refused once the CDE has the credentials with which to tell.
+            wait_for(lambda: requests.post(f"{stack.api}/callbacks/razorpay", b"{}", timeout=30).status_code < 500)
+            hook = {"url": f"{stack.api}/callbacks/stripe", "secret": canned.STRIPE.credentials["webhook_secret"]}
+            requests.post(f"{stripe.url}/_config/webhooks/tillgate", hook, timeout=60).raise_for_status()
+            yield SimpleNamespace(stack=stack, shop=Shop(stack), stripe=stripe, adyen=adyen, razorpay=razorpay)
+            secrets = [VISA, *(secret for account in ACCOUNTS.values() for secret in account.credentials.values())]
+            assert not [secret for secret in secrets if secret in stack.logs()]
+
+
+def pay_by_stripe(world, number=VISA, **params):
+    return world.shop.pay(world.shop.card(number), currency="eur", **params)
+
+
+def at_stripe(world, kind, reference):
+    """The one object that localstripe has for an operation of ours."""
+    auth = (canned.STRIPE.credentials["secret_key"], "")
+    listed = requests.get(f"{world.stripe.url}/v1/{kind}?limit=100", auth=auth, timeout=30).json()["data"]
+    [found] = [each for each in listed if each["metadata"].get("tillgate_reference") == reference]
+    return found
+
+
+def call_back(world, provider, body, headers=None):
+    return requests.post(f"{world.stack.api}/callbacks/{provider}", body, headers=headers, timeout=30).status_code
+
+
+def test_stripe_takes_a_payment_and_a_refund_and_its_signed_event_is_applied(world):
+    intent = pay_by_stripe(world)
+    theirs = at_stripe(world, "payment_intents", intent.latest_charge)
+    assert (intent.status, theirs["status"], theirs["amount"], theirs["currency"]) == (
+        "succeeded",
+        "succeeded",
+        1099,
+        "eur",
+    )
+    refund = world.shop.v1.refunds.create({"payment_intent": intent.id, "amount": 300})
+    assert (refund.status, at_stripe(world, "refunds", refund.id)["amount"]) == ("succeeded", 300)
+    sql = "SELECT body FROM callbacks WHERE state = 'applied' AND position($1::bytea IN body) > 0"
+    [stored] = wait_for(lambda: world.stack.sql("control", sql, theirs["id"].encode()))
+    assert theirs["client_secret"].encode() not in stored["body"]
+    assert set((world.stripe.folder / "reached").read_text().split()) == {world.stack.api}
+    assert (world.stripe.folder / "state").exists()
+
+
+def test_stripe_declines_a_card(world):
+    error = refused(pay_by_stripe, world, "4000000000000341", status=402)
+    assert (error.code, error.payment_intent.status) == ("card_declined", "requires_payment_method")
+    assert at_stripe(world, "payment_intents", error.charge)["latest_charge"]["status"] == "failed"
+
+
+def test_stripe_holds_money_for_a_partial_capture_or_a_void(world):
+    first, second = (pay_by_stripe(world, capture_method="manual") for _ in range(2))
+    assert at_stripe(world, "payment_intents", first.latest_charge)["status"] == first.status == "requires_capture"
+    assert world.shop.intents.capture(first.id, {"amount_to_capture": 700}).amount_received == 700
+    assert at_stripe(world, "payment_intents", first.latest_charge)["latest_charge"]["amount_refunded"] == 399
+    assert world.shop.intents.cancel(second.id).status == "canceled"
+    assert at_stripe(world, "payment_intents", second.latest_charge)["status"] == "canceled"
+
+
+@pytest.mark.parametrize(("passed", "status"), [("true", "succeeded"), ("false", "requires_payment_method")])
+def test_stripes_challenge_decides_the_payment(world, passed, status):
+    intent = pay_by_stripe(world, "4000002760003184", return_url="http://127.0.0.1/thanks")
+    assert intent.status == "requires_action"
+    page = intent.next_action.redirect_to_url.url
+    requests.post(page, {"key": "pk_test_buyer", "success": passed}, timeout=30).raise_for_status()
+    assert world.shop.becomes(intent, status).amount_received == (1099 if passed == "true" else 0)
+
+
+def test_stripe_is_asked_after_each_lost_reply_and_does_nothing_twice(world):
+    shop = world.shop
+    intent = shop.becomes(pay_by_stripe(world, amount=3502, capture_method="manual"), "requires_capture")
+    shop.intents.capture(intent.id, {"amount_to_capture": 2502})
+    assert shop.becomes(intent, "succeeded").amount_received == 2502
+    refund = shop.becomes(shop.v1.refunds.create({"payment_intent": intent.id, "amount": 1502}), "succeeded")
+    assert at_stripe(world, "refunds", refund.id)["amount"] == 1502
+    rows = world.stack.sql(0, "SELECT body::text FROM operations WHERE intent = $1", intent.id)
+    doubted = {each["kind"] for each in (json.loads(row[0]) for row in rows) if each.get("doubted")}
+    assert doubted >= {"authorize", "refund"}  # the capture's event may outrun its reply
+
+
+def test_stripe_checks_a_card_that_is_being_saved(world):
+    def save(number):
+        return world.shop.v1.setup_intents.create({"payment_method": world.shop.card(number), "confirm": True})
+
+    saved = save(VISA)
+    assert saved.status == at_stripe(world, "setup_intents", saved.latest_attempt)["status"] == "succeeded"
+    assert refused(save, "4000000000000002", status=402).code == "card_declined"
+
+
+def test_adyen_takes_a_challenge_and_tells_the_rest_by_signed_batches(world):
+    shop = world.shop
+
+    def tell(*events):
+        items = [canned.adyen_item(code, ref, "true", value, "CLP", psp, PSP) for code, ref, value, psp in events]
+        assert call_back(world, "adyen", canned.encoded(canned.adyen_batch(*items))) == 200
+
+    intent = shop.pay(currency="clp", capture_method="manual")
+    assert requests.get(intent.next_action.redirect_to_url.url, timeout=30).status_code == 200
+    assert shop.intents.capture(intent.id, {"amount_to_capture": 1000}).status == "processing"
+    capture = world.adyen.requests[-1]
+    assert (capture.path, capture.body["amount"]["value"]) == (f"/v72/payments/{PSP}/captures", 100_000)
+
+    forged = canned.adyen_item("CAPTURE", capture.body["reference"], "false", 100_000, "CLP") | {"success": "true"}
+    assert 400 <= call_back(world, "adyen", canned.encoded(canned.adyen_batch(forged))) < 500
+    assert shop.intents.retrieve(intent.id).status == "processing"
+    tell(
+        ("AUTHORISATION", intent.latest_charge, 109_900, PSP),
+        ("CAPTURE", capture.body["reference"], 100_000, "CAPTURES"),
+    )
+    assert shop.becomes(intent, "succeeded").amount_received == 1000
+
+    refund = shop.v1.refunds.create({"payment_intent": intent.id, "amount": 300})
+    assert refund.status == "pending"
+    for code, status in (("REFUND", "succeeded"), ("REFUND_FAILED", "failed")):
+        tell((code, world.adyen.requests[-1].body["reference"], 30_000, "REFUNDS"))
+        shop.becomes(refund, status)
+
+    tell(("CHARGEBACK", intent.latest_charge, 100_000, "DISPUTE"))
+    [dispute] = shop.v1.disputes.list({"payment_intent": intent.id}).data
+    assert dispute.amount == 1000
+    assert refused(shop.v1.disputes.close, dispute.id).code == "operation_unsupported"
+    tell(("SECOND_CHARGEBACK", intent.latest_charge, 100_000, "DISPUTE"))
+    shop.becomes(dispute, "lost")
+
+
+def test_razorpay_can_capture_a_payment_that_it_called_failed(world):
+    shop = world.shop
+
+    def tell(name, **entities):
+        body = canned.razorpay_event(name, **entities)
+        assert (
+            call_back(world, "razorpay", body, canned.razorpay_signature(body) | {"x-razorpay-event-id": name}) == 200
+        )
+
+    intent = shop.pay_by_upi()
+    assert intent.next_action.upi_handle_redirect_or_display_qr_code.link == canned.UPI_LINK
+    tell("payment.failed", payment=canned.razorpay_payment("failed"))
+    wait_for(lambda: sum(request.method == "GET" for request in world.razorpay.requests) > 1)
+    tell("payment.authorized", payment=canned.razorpay_payment("authorized"))
+    assert shop.intents.retrieve(intent.id).status == "requires_action"
+    tell("payment.captured", payment=canned.razorpay_payment())
+    assert shop.becomes(intent, "succeeded").amount_received == 1099
+
+    refund = shop.v1.refunds.create({"payment_intent": intent.id, "amount": 300})  # which is answered 504
+    assert refund.status == "pending"
+    tell("refund.processed", refund=canned.razorpay_entity("rfnd_1", "processed", 300, receipt=refund.id))
+    shop.becomes(refund, "succeeded")
+    posted = [request.path for request in world.razorpay.requests if request.method == "POST"]
+    assert posted == ["/v1/orders", "/v1/payments/create/upi", "/v1/payments/pay_1/refund"]
