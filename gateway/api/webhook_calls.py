@@ -128,4 +128,4 @@ class WebhookCalls:
             else:
                 endpoint = await work(connection, now_ms)
         secret = self._secrets.secret(endpoint.id, endpoint.generation) if with_secret else UNSET
-        return Shown(self._show.endpoint(endpoint, secret), first and first.request)
+        return Shown(self._show.endpoint(endpoint, secret), first.request if first else None)

@@ -27,6 +27,7 @@ ROLES = {
     "api": RoleEntry("gateway.api.service", 0, lambda settings: required(settings.api, "api").workers),
     "resolver": RoleEntry("gateway.payments.resolution.service", 0),
     "scheduler": RoleEntry("gateway.cli.jobs", 0),
+    "dispatcher": RoleEntry("gateway.webhooks.service", 0),
     "cde": RoleEntry("cde_proxy.service", 1),
     "sandbox": RoleEntry("gateway.sandbox.providers.service", 2),
 }

@@ -110,6 +110,8 @@ class Sandbox(Section, frozen=True):
     listen: Address = "127.0.0.1:8702"
     public_url: HttpUrl = "http://127.0.0.1:8702"
     ops_listen: Address = "127.0.0.1:8722"
+    shop_listen: Address = "127.0.0.1:8709"
+    shop_stack_file: str | None = None  # a stack.json, whose merchant the demo shop is; without it there is no shop
 
 
 class Resolver(Section, frozen=True):
@@ -118,6 +120,12 @@ class Resolver(Section, frozen=True):
 
 class Scheduler(Section, frozen=True):
     ops_listen: Address = "127.0.0.1:8724"
+
+
+class Dispatcher(Section, frozen=True):
+    keys: Keys | None = None  # where the api's webhook-secrets key is; None is wherever [api] says
+    ops_listen: Address = "127.0.0.1:8725"
+    nice: Annotated[int, Meta(ge=0, le=19)] = 10  # how far its CPU priority is lowered
 
 
 class Dev(Section, frozen=True):
@@ -141,6 +149,7 @@ class Settings(Section, frozen=True):
     cde: Cde | None = None
     resolver: Resolver = Resolver()
     scheduler: Scheduler = Scheduler()
+    dispatcher: Dispatcher = Dispatcher()
     sandbox: Sandbox | None = None
     dev: Dev = Dev()
 

@@ -9,9 +9,11 @@ from msgspec import Struct
 from gateway.core.errors import Unavailable
 from gateway.core.logs import scrub
 from gateway.inspection.card_numbers import no_card_numbers
+from gateway.inspection.control_checks import changes_had_two_operators, decisions_are_reproduced
 from gateway.inspection.journal import journals
 from gateway.inspection.stores import Stores
 from gateway.payments import checks_stored as payments
+from gateway.webhooks import checks as webhooks
 
 
 class Finding(Protocol):
@@ -42,6 +44,7 @@ def checks(stores: Stores) -> Iterator[Check]:
     control = stores.control
     yield Check("callbacks", control.name, payments.callbacks_match_their_hashes(control))
     yield Check("card numbers", control.name, no_card_numbers(control))
+    yield Check("dual control", control.name, changes_had_two_operators(control))
     for number, shard in enumerate(stores.shards):
         yield Check("objects", shard.name, payments.objects_follow_their_records(shard, number))
         yield Check("stray rows", shard.name, payments.rows_have_records(shard))
@@ -49,6 +52,9 @@ def checks(stores: Stores) -> Iterator[Check]:
         yield Check("idempotency keys", shard.name, payments.keys_have_answers(shard))
         yield Check("shard map", shard.name, payments.merchants_are_at_home(shard, number, control))
         yield Check("evidence", shard.name, payments.evidence_is_stored(shard, control))
+        yield Check("routing", shard.name, decisions_are_reproduced(shard, control))
+        yield Check("events", shard.name, webhooks.events_follow_the_log(shard))
+        yield Check("deliveries", shard.name, webhooks.deliveries_are_accounted_for(shard))
         yield Check("card numbers", shard.name, no_card_numbers(shard))
         if stores.vault:
             yield Check("tokens", shard.name, payments.cards_are_in_the_vault(shard, stores.vault))

@@ -5,16 +5,18 @@ from collections.abc import Awaitable, Callable, Mapping
 from msgspec import Struct
 
 from gateway.core.errors import Unavailable
-from gateway.inspection import payment_story
+from gateway.inspection import payment_story, routing_story, webhook_story
 from gateway.inspection.case import Case, Section
 
 # Each name is a heading, and a key in the JSON.
 SECTIONS: Mapping[str, Callable[[Case], Awaitable[Section]]] = {
     "payment": payment_story.summary,
     "operations": payment_story.operations,
+    "routing": routing_story.decisions,
     "disputes": payment_story.disputes,
     "timeline": payment_story.timeline,
     "callbacks": payment_story.callbacks,
+    "webhooks": webhook_story.webhooks,
     "pending": payment_story.pending,
 }
 

@@ -2,6 +2,8 @@
 
 from typing import Any
 
+from msgspec import field
+
 from gateway.events.objects import Dispute, Operation, Stored
 from gateway.wire.webhook_shapes import DisabledReason, Fault
 
@@ -21,7 +23,7 @@ class Endpoint(Stored, frozen=True):
     old_secrets: tuple[OldSecret, ...] = ()
     description: str | None = None
     api_version: str | None = None
-    metadata: dict[str, str] = {}
+    metadata: dict[str, str] = field(default_factory=dict)
     disabled: DisabledReason | None = None
     notices: int = 0  # the `seq` of its latest event
     deleted: bool = False

@@ -39,9 +39,15 @@ async def events(database: Database, show: Showing, ids: Iterable[str], merchant
     """Given a merchant, another's events are as good as absent."""
     return {
         event_id: show.event(
-            event_id, *columns, _decode_extra(extra) if extra else _NO_EXTRA, record and decode_record(record)
+            event_id,
+            type,
+            object_id,
+            seq,
+            endpoints,
+            _decode_extra(extra) if extra else _NO_EXTRA,
+            record and decode_record(record),
         )
-        for whose, event_id, *columns, extra, record in await database.fetch(_EVENTS, list(ids))
+        for whose, event_id, type, object_id, seq, endpoints, extra, record in await database.fetch(_EVENTS, list(ids))
         if merchant in (None, whose)
     }
 

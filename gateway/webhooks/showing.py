@@ -79,7 +79,7 @@ class Showing:
             object_id=object_id,
             seq=seq,
             data=shapes.EventData(shown, extra.previous or UNSET),
-            request=shapes.EventRequest(record and record.request, record and record.idempotency_key),
+            request=shapes.EventRequest(*((record.request, record.idempotency_key) if record else (None, None))),
             pending_webhooks=endpoints,
         )
 

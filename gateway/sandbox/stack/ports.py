@@ -16,6 +16,7 @@ ROLE_OFFSETS = {
     "api": 0,
     "cde": 1,
     "sandbox": 2,
+    "sandbox.shop": 9,
     "api.internal": 10,
     "cde.link": 11,
     "api.ops": 20,
@@ -23,6 +24,7 @@ ROLE_OFFSETS = {
     "sandbox.ops": 22,
     "resolver.ops": 23,
     "scheduler.ops": 24,
+    "dispatcher.ops": 25,
 }
 SERVER_OFFSETS = {"redis": 40, "cde_redis": 41, "postgres": 50}  # each further shard's cluster follows the last
 

@@ -1,0 +1,21 @@
+"""What the merchant was told about a payment, and when."""
+
+from gateway.inspection.case import Case, Section
+from gateway.webhooks.tracing import trace
+
+
+async def webhooks(case: Case) -> Section:
+    payment = case.payment
+    objects = [payment.intent.id, *(each.id for each in payment.operations), *(each.id for each in payment.disputes)]
+    events = await trace(case.shard, payment.intent.merchant, objects)
+    lines = []
+    for event in events:
+        lines.append(f"{event.id}  {event.type}, seq {event.seq} of {event.object_id}")
+        for attempt in event.attempts:
+            result = f"failed ({attempt.failure_reason})" if attempt.failure_reason else "delivered"
+            status = f", HTTP {attempt.response_status}" if attempt.response_status else ""
+            lines.append(f"  {attempt.at}  {'resent' if attempt.resent else 'sent'} to {attempt.url}: {result}{status}")
+        for waiting in event.waiting:
+            when = "until it is enabled" if waiting.endpoint_disabled else f"and due at {waiting.due_at}"
+            lines.append(f"  waiting for {waiting.endpoint} {when}")
+    return Section(events, lines)

@@ -1,0 +1,198 @@
+"""Decides which events a log record amounts to.
+
+A record's signals name the events that have a type of their own. Any other object that no longer looks as it did
+in its last event gets an `.updated`, so an object's highest `seq` shows its final state. An object with an ordinary
+call in flight is left alone until that call has ended or turned into a real wait.
+"""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+from msgspec.structs import replace
+
+from adapters.vocabulary import Step
+from gateway.events.objects import Dispute, Operation, State, Status
+from gateway.events.records import CustomerRecord, PaymentRecord, Record, Signal
+from gateway.webhooks.showing import View
+from gateway.wire.render import Renderer
+
+_WAIT = ("charge.pending", "refund.created", "intent.processing")
+_REFUND_LOST = ("refund.created", "refund.failed")
+
+# In the order of announcing. A name applies only to those objects that it is true of. `intent` is either kind.
+NAMED: Mapping[Signal, tuple[str, ...]] = {
+    Signal.CREATED: ("intent.created",),
+    Signal.CANCELED: ("intent.canceled",),
+    Signal.FAILED_OVER: ("charge.failed",),
+    Signal.ACCEPTED: _WAIT,
+    Signal.UNKNOWN: _WAIT,
+    Signal.ACTION_REQUIRED: ("charge.pending", "intent.requires_action"),
+    Signal.AUTHORIZED: ("charge.succeeded", "intent.amount_capturable_updated"),
+    Signal.AUTHORIZED_DURING_VOID: ("charge.succeeded",),
+    Signal.PAID: ("charge.succeeded", "intent.succeeded"),
+    Signal.DECLINED: ("charge.failed", "intent.payment_failed"),
+    Signal.UNPAID: ("charge.failed", "intent.canceled"),
+    Signal.LAPSED: ("charge.failed", "charge.expired", "intent.canceled"),
+    Signal.CAPTURED: ("charge.captured", "intent.succeeded"),
+    Signal.CAPTURE_FAILED: ("intent.amount_capturable_updated",),
+    Signal.VOIDED: ("charge.failed", "charge.expired", "intent.canceled"),
+    Signal.VOID_FAILED: ("intent.amount_capturable_updated",),
+    Signal.CALL_OFF_FAILED: ("intent.requires_action",),
+    Signal.REFUNDED: ("refund.created", "charge.refunded"),
+    Signal.REFUND_FAILED: _REFUND_LOST,
+    Signal.REFUND_REVERSED: _REFUND_LOST,
+    Signal.DISPUTE_OPENED: ("charge.dispute.created",),
+    Signal.DISPUTE_WON: ("charge.dispute.closed",),
+    Signal.DISPUTE_LOST: ("charge.dispute.closed",),
+    # Edits, which `.updated` covers
+    **dict.fromkeys((Signal.DESCRIBED, Signal.REVISED, Signal.METHOD_SET, Signal.METHOD_CLEARED), ()),
+    **dict.fromkeys((Signal.REFUND_DESCRIBED, Signal.DISPUTE_DESCRIBED), ()),
+    **dict.fromkeys((Signal.DISPUTE_ANSWERED, Signal.DISPUTE_ANSWER_FAILED), ()),
+    # Calls in flight
+    **dict.fromkeys((Signal.CONFIRMED, Signal.PREPARED, Signal.CAPTURE_STARTED, Signal.VOID_STARTED), ()),
+    **dict.fromkeys((Signal.REFUND_STARTED, Signal.DISPUTE_ANSWER_STARTED), ()),
+    # Word that changes nothing that a merchant sees
+    **dict.fromkeys((Signal.PARKED, Signal.AGREED, Signal.IGNORED_TRANSITION), ()),
+}
+
+_SETUP_NAMES = {"payment_failed": "setup_failed", "processing": "updated"}
+_RECURRING = frozenset({"processing", "requires_action", "amount_capturable_updated"})  # news only after a change
+_RENDER = Renderer(livemode=False)  # only for comparing
+
+
+class Announcement(Struct, frozen=True, gc=False):
+    type: str
+    object_id: str
+    view: View
+    previous: dict[str, Any] | None = None
+
+
+class Story:
+    """One payment, customer or payment method, as its records have told it so far. Give it every one, in order."""
+
+    __slots__ = ("_disputes", "_news", "_operations", "_shown", "seq")
+
+    def __init__(self) -> None:
+        self.seq = 0
+        self._operations: dict[str, Operation] = {}
+        self._disputes: dict[str, Dispute] = {}
+        self._shown: dict[str, View] = {}  # each object as its last event had it
+        self._news: list[Announcement] = []
+
+    def hear(self, record: Record) -> list[Announcement]:
+        subject = record.subject
+        self.seq, self._news = subject.seq, []
+        if isinstance(record, PaymentRecord):
+            self._hear_payment(record)
+        elif record.change == "updated":
+            self._if_changed(f"{record.__struct_config__.tag}.updated", subject.id, View(record))
+        elif isinstance(record, CustomerRecord) or record.change != "created":
+            self._say(f"{record.__struct_config__.tag}.{record.change}", subject.id, View(record))
+        else:
+            self._shown[subject.id] = View(record)  # as at Stripe, entering a card is no event
+        return self._news
+
+    def _hear_payment(self, record: PaymentRecord) -> None:
+        for operation in record.operations:
+            self._operations[operation.id] = operation
+        for dispute in record.disputes:
+            self._disputes[dispute.id] = dispute
+        for signal in record.signals:
+            for name in NAMED[signal]:
+                if name.startswith("intent."):
+                    self._name_intent(name.removeprefix("intent."), record)
+                elif not record.intent.is_setup:
+                    for object_id, view in self._parts_for(name, record):
+                        self._say(name, object_id, view)
+        self._announce_the_rest(record)
+
+    def _name_intent(self, name: str, record: PaymentRecord) -> None:
+        intent = record.intent
+        if name == "processing" and (intent.status is not Status.PROCESSING or self._in_flight()):
+            return
+        event_type = f"{intent.kind}.{_SETUP_NAMES.get(name, name) if intent.is_setup else name}"
+        announce = self._if_changed if name in _RECURRING else self._say
+        announce(event_type, intent.id, View(record, as_created=name == "created"))
+
+    def _parts_for(self, name: str, record: PaymentRecord) -> Iterator[tuple[str, View]]:
+        if name.startswith("charge.dispute."):
+            for dispute in record.disputes:
+                shown, attempt = self._shown.get(dispute.id), self._operations[dispute.attempt]
+                if name == "charge.dispute.created" and shown is None:
+                    # Its opening and its end may come in one record.
+                    yield dispute.id, View(record, attempt, replace(dispute, status="needs_response"))
+                elif name == "charge.dispute.closed" and _is_closed(dispute) and not _is_closed(shown and shown.part):
+                    yield dispute.id, View(record, attempt, dispute)
+        elif name.startswith("refund."):
+            for refund in record.operations:
+                if refund.kind is Step.REFUND and (name == "refund.failed" or refund.id not in self._shown):
+                    yield refund.id, View(record, self._operations[refund.attempt or ""], refund)
+        elif name in ("charge.captured", "charge.refunded", "charge.expired"):
+            attempt = self._operations[record.intent.attempt or ""]
+            ran_out = attempt.state is State.SUCCEEDED and record.intent.cancellation_reason == "automatic"
+            if ran_out or name != "charge.expired":
+                yield attempt.id, View(record, attempt)
+        else:
+            for attempt in record.operations:
+                shown = self._shown.get(attempt.id)
+                is_news = shown is None or _charge_event(shown.attempt) != name
+                if is_news and _charge_event(attempt) == name:
+                    yield attempt.id, View(record, attempt)
+
+    def _announce_the_rest(self, record: PaymentRecord) -> None:
+        intent, in_flight = record.intent, self._in_flight()
+        for refund in record.operations:
+            if refund.kind is Step.REFUND and refund.id in self._shown:
+                attempt = self._operations[refund.attempt or ""]
+                self._if_changed("refund.updated", refund.id, View(record, attempt, refund))
+        answering = {each.dispute for each in in_flight}
+        for dispute in self._disputes.values():
+            if dispute.id not in answering:
+                attempt = self._operations[dispute.attempt]
+                self._if_changed("charge.dispute.updated", dispute.id, View(record, attempt, dispute))
+        if intent.status is Status.PROCESSING and in_flight:
+            return
+        busy = {each.attempt for each in in_flight if each.dispute is None}
+        for attempt in self._operations.values():
+            if attempt.kind is Step.AUTHORIZE and attempt.id in self._shown and attempt.id not in busy:
+                self._if_changed("charge.updated", attempt.id, View(record, attempt))
+        self._if_changed(f"{intent.kind}.updated", intent.id, View(record))
+
+    def _in_flight(self) -> list[Operation]:
+        return [each for each in self._operations.values() if each.state is State.SENDING]
+
+    def _say(self, event_type: str, object_id: str, view: View, previous: dict[str, Any] | None = None) -> None:
+        self._shown[object_id] = view
+        self._news.append(Announcement(event_type, object_id, view, previous))
+
+    def _if_changed(self, event_type: str, object_id: str, view: View) -> None:
+        shown = self._shown[object_id]
+        if shown.record is view.record and shown.part == view.part:
+            return
+        before, after = shown.shape(_RENDER), view.shape(_RENDER)
+        if before != after:
+            is_edit = event_type.endswith(".updated")
+            previous = _former(msgspec.to_builtins(before), msgspec.to_builtins(after)) if is_edit else None
+            self._say(event_type, object_id, view, previous)
+
+
+def _charge_event(attempt: Operation | None) -> str | None:
+    if attempt is None or attempt.kind is not Step.AUTHORIZE or attempt.state is State.SENDING:
+        return None
+    return {State.SUCCEEDED: "charge.succeeded", State.FAILED: "charge.failed"}.get(attempt.state, "charge.pending")
+
+
+def _is_closed(dispute: object) -> bool:
+    return isinstance(dispute, Dispute) and dispute.status in ("won", "lost")
+
+
+def _former(before: dict[str, Any], after: dict[str, Any]) -> dict[str, Any]:
+    """Stripe's `previous_attributes`: what each changed field held, and null for a key that is new."""
+    pairs = {name: (before.get(name), after.get(name)) for name in before | after}
+    return {
+        name: _former(old, new) if isinstance(old, dict) and isinstance(new, dict) else old
+        for name, (old, new) in pairs.items()
+        if old != new
+    }

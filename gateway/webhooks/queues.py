@@ -1,0 +1,139 @@
+"""One shard's delivery queues: what is waiting for each endpoint, and what became of each try."""
+
+import msgspec
+from msgspec import Struct
+from msgspec.structs import replace
+
+from gateway.core.clock import Clock
+from gateway.core.ids import created_ms
+from gateway.core.logs import log
+from gateway.storage.database import Database
+from gateway.webhooks import reading, stream
+from gateway.webhooks.catalogue import ENDPOINT_DISABLED
+from gateway.webhooks.endpoint_store import decode_endpoint
+from gateway.webhooks.objects import Attempt, Endpoint, Extra
+from gateway.webhooks.showing import Showing
+
+PAGE_ROWS = 5_000
+
+# One probe of the index for each endpoint that has a delivery waiting, and none for any other.
+_WAITING = """
+WITH RECURSIVE heads AS (
+    (SELECT endpoint, due_ms FROM deliveries WHERE endpoint > $1 ORDER BY endpoint, due_ms LIMIT 1)
+    UNION ALL
+    SELECT next.* FROM heads, LATERAL (
+        SELECT endpoint, due_ms FROM deliveries WHERE endpoint > heads.endpoint ORDER BY endpoint, due_ms LIMIT 1) next
+)
+SELECT * FROM heads LIMIT $2
+"""
+_FRONTS = """
+SELECT (SELECT body FROM webhook_endpoints WHERE id = wanted.endpoint),
+       ARRAY(SELECT json_build_array(id, due_ms, event, tries, first_tried_ms, resent) FROM deliveries
+             WHERE endpoint = wanted.endpoint ORDER BY due_ms, id LIMIT wanted.count)
+FROM unnest($1::text[], $2::integer[]) AS wanted (endpoint, count)
+"""
+# Safe to run twice: the first run moves or removes the row, whose key includes when it was due.
+_SETTLE = """
+WITH tried AS (
+    SELECT * FROM unnest($1::text[], $2::text[], $3::text[], $4::text[], $5::json[], $6::bigint[], $7::bigint[],
+                         $8::bigint[], $9::bigint[], $10::bigint[])
+        AS tried (id, merchant, endpoint, event, body, delivery, due_ms, first_tried_ms, next_ms, succeeded_ms)
+), found AS MATERIALIZED (
+    SELECT next_ms, first_tried_ms, (
+        SELECT ctid FROM deliveries WHERE (endpoint, due_ms, id) = (tried.endpoint, tried.due_ms, tried.delivery)
+    ) AS place FROM tried
+), kept AS (
+    INSERT INTO delivery_attempts SELECT id, merchant, endpoint, event, body FROM tried ON CONFLICT DO NOTHING
+), ended AS (
+    DELETE FROM deliveries WHERE ctid = ANY(ARRAY(SELECT place FROM found WHERE next_ms IS NULL))
+), put_off AS (
+    UPDATE deliveries SET due_ms = next_ms, first_tried_ms = found.first_tried_ms, tries = tries + 1
+    FROM found WHERE deliveries.ctid = place AND next_ms IS NOT NULL
+)
+UPDATE webhook_endpoints SET well_ms = greatest(well_ms, (SELECT max(succeeded_ms) FROM tried))
+WHERE id = ANY(ARRAY(SELECT DISTINCT endpoint FROM tried WHERE succeeded_ms IS NOT NULL))
+"""
+_DISCARD = """
+DELETE FROM deliveries WHERE ctid = ANY(ARRAY(SELECT ctid FROM deliveries WHERE endpoint = $1 LIMIT $2))
+"""
+
+
+class Delivery(Struct, frozen=True, array_like=True, gc=False):
+    id: int
+    due_ms: int
+    event: str
+    tries: int
+    first_tried_ms: int | None
+    resent: bool
+
+
+class Tried(Struct, frozen=True, gc=False):
+    id: str
+    endpoint: Endpoint
+    delivery: Delivery
+    first_tried_ms: int
+    attempt: Attempt
+
+
+_decode_delivery = msgspec.json.Decoder(Delivery).decode
+
+
+class Queues:
+    def __init__(self, shard: int, database: Database, show: Showing, clock: Clock) -> None:
+        self.shard = shard
+        self._database = database
+        self._show = show
+        self._clock = clock
+
+    async def waiting(self) -> dict[str, int]:
+        """Each endpoint with a delivery waiting, and when its first is due."""
+        found: dict[str, int] = {}
+        while rows := await self._database.fetch(_WAITING, next(reversed(found), ""), PAGE_ROWS):
+            found.update((endpoint, due_ms) for endpoint, due_ms in rows)
+        return found
+
+    async def fronts(self, counts: dict[str, int]) -> list[tuple[Endpoint, list[Delivery]]]:
+        """The first so many of each endpoint's deliveries, due or not."""
+        rows = await self._database.fetch(_FRONTS, list(counts), list(counts.values()))
+        return [(decode_endpoint(body), [_decode_delivery(each) for each in front]) for body, front in rows if body]
+
+    async def bodies(self, event_ids: set[str]) -> dict[str, bytes]:
+        events = await reading.events(self._database, self._show, event_ids, None) if event_ids else {}
+        return {event_id: msgspec.json.encode(event) for event_id, event in events.items()}
+
+    async def discard_some(self, endpoint_id: str) -> None:
+        await self._database.fetch(_DISCARD, endpoint_id, PAGE_ROWS)
+
+    async def settle(self, batch: list[Tried]) -> None:
+        # First, so that no crash can come between an endpoint's last delivery going and its being disabled.
+        for each in {e.endpoint.id: e for e in batch if e.attempt.reply.fault and e.attempt.next_ms is None}.values():
+            await self._disable_if_unwell(each.endpoint.id, each.first_tried_ms)
+        rows = [
+            (
+                *(each.id, each.endpoint.merchant, each.endpoint.id, each.delivery.event, each.attempt),
+                *(each.delivery.id, each.delivery.due_ms, each.first_tried_ms, each.attempt.next_ms),
+                None if each.attempt.reply.fault else created_ms(each.id),
+            )
+            for each in batch
+        ]
+        await self._database.fetch(_SETTLE, *zip(*rows, strict=True))
+
+    async def _disable_if_unwell(self, endpoint_id: str, since_ms: int) -> None:
+        """If nothing has reached it in all the time that one delivery was tried for."""
+        now_ms = self._clock.now_ms()
+        async with self._database.transaction() as connection:
+            # Should this process freeze, the one that takes over must not wait for these locks.
+            await connection.execute("SET LOCAL idle_in_transaction_session_timeout = '5s'")
+            sql = "SELECT body FROM webhook_endpoints WHERE id = $1 AND well_ms <= $2 FOR UPDATE"
+            body = await connection.fetchval(sql, endpoint_id, since_ms)
+            if body is None or (endpoint := decode_endpoint(body)).disabled or endpoint.deleted:
+                return
+            endpoint = replace(endpoint, disabled="deliveries_failing", notices=endpoint.notices + 1)
+            await connection.execute("UPDATE webhook_endpoints SET body = $2 WHERE id = $1", endpoint_id, endpoint)
+            shown = Extra(shown=msgspec.to_builtins(self._show.endpoint(endpoint)))
+            notice = stream.NewEvent(
+                now_ms, endpoint.merchant, ENDPOINT_DISABLED, endpoint_id, endpoint.notices, endpoint_id, 0, shown
+            )
+            head = await stream.read_head(connection, lock=True)
+            await stream.append(connection, self.shard, head, [notice], {}, now_ms)
+        log.warning("webhook endpoint disabled", endpoint=endpoint_id, merchant=endpoint.merchant)

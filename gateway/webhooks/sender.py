@@ -1,0 +1,287 @@
+"""Works through one shard's delivery queues. Each endpoint has a lane of its own, so none waits for another.
+
+Nothing is claimed: a delivery stays in its queue until its attempt is stored, and what is held here is only a copy.
+An endpoint with nothing waiting has no lane, and costs nothing.
+"""
+
+import asyncio
+import contextlib
+import heapq
+import random
+import time
+from collections import deque
+from collections.abc import Callable
+
+from prometheus_client import Counter, Gauge
+
+from gateway.core.clock import Clock, real_ms
+from gateway.core.errors import Unavailable
+from gateway.core.ids import new_id
+from gateway.core.logs import log
+from gateway.webhooks.courier import Courier
+from gateway.webhooks.objects import Attempt, Endpoint
+from gateway.webhooks.queues import Delivery, Queues, Tried
+from gateway.webhooks.retries import next_try_ms
+from gateway.webhooks.signing import SigningSecrets
+from gateway.wire.shapes import PREFIXES
+
+# Posts in flight to one endpoint. Each success allows one more and each failure halves them.
+MIN_WINDOW = 4
+MAX_WINDOW = 32
+WINDOWS_AHEAD = 4  # how much is read at once for an endpoint that is answering
+READ_DELIVERIES = 256  # in one turn of reading, for all its lanes; short turns keep a newcomer's wait short
+SETTLE_ATTEMPTS = 1_000
+TICK_S = 0.1  # business time can jump, so timers are looked at and not slept on
+WRONG_KEY_WAIT_MS = 60_000
+DRAIN_S = 2.0  # a post that is cut off after this is sent again by the next dispatcher
+
+_ATTEMPTS = Counter("tillgate_webhook_attempts", "Posts to webhook endpoints", ["result"])
+_LANES = Gauge("tillgate_webhook_queues", "Enabled endpoints with a delivery waiting", ["shard"])
+
+
+class Sockets:
+    """The process's posts in flight. Half are kept for endpoints that have none, whatever the others hold."""
+
+    def __init__(self, limit: int) -> None:
+        self.limit = limit
+        self.used = 0
+
+    def has_room_for(self, lane: "_Lane") -> bool:
+        return self.used < (self.limit // 2 if lane.posting else self.limit)
+
+
+class _Lane:
+    __slots__ = ("changed", "due_ms", "held", "id", "posting", "reading", "ready", "window")
+
+    def __init__(self, endpoint_id: str) -> None:
+        self.id = endpoint_id
+        self.ready: deque[tuple[Endpoint, Delivery, bytes]] = deque()
+        self.held: set[int] = set()  # deliveries that are ready, being posted, or waiting to be settled
+        self.posting = 0
+        self.window = MIN_WINDOW
+        self.due_ms: int | None = None  # of the first delivery that is not held
+        self.reading = False
+        self.changed = False  # its endpoint has, since the reading began
+
+    def drop_ready(self) -> None:
+        self.held.difference_update(delivery.id for _, delivery, _ in self.ready)
+        self.ready.clear()
+
+
+class Sender:
+    def __init__(
+        self,
+        queues: Queues,
+        courier: Courier,
+        sockets: Sockets,
+        secrets: SigningSecrets,
+        clock: Clock,
+        is_on_duty: Callable[[], bool],
+    ) -> None:
+        self._queues = queues
+        self._courier = courier
+        self._sockets = sockets
+        self._secrets = secrets
+        self._clock = clock
+        self._is_on_duty = is_on_duty
+        self._lanes: dict[str, _Lane] = {}
+        self._timers: list[tuple[int, str]] = []
+        self._hungry: dict[str, _Lane] = {}  # to be read for, in the order of their turns
+        self._short_of_sockets: dict[str, None] = {}
+        self._sockets_checked_at = 0.0
+        self._tried: list[Tried] = []
+        self._must_scan = False
+        self._draining = False
+        self._to_read = asyncio.Event()
+        self._to_settle = asyncio.Event()
+        self._tasks = asyncio.TaskGroup()
+
+    async def run(self) -> None:
+        async with self._tasks:
+            self._tasks.create_task(self._keep_settling())
+            await self._keep_reading()
+
+    async def drain(self) -> None:
+        self._draining = True
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(DRAIN_S):
+                while self._tried or any(lane.posting for lane in self._lanes.values()):  # noqa: ASYNC110
+                    await asyncio.sleep(0.02)
+
+    def start_afresh(self) -> None:
+        """For when announcements may have been missed."""
+        for endpoint_id in list(self._lanes):
+            self.endpoint_changed(endpoint_id)
+        self._must_scan = True
+        self._to_read.set()
+
+    def endpoint_changed(self, endpoint_id: str) -> None:
+        if lane := self._lanes.get(endpoint_id):
+            lane.changed = True
+            lane.drop_ready()
+        self.wake(endpoint_id)
+
+    def wake(self, endpoint_id: str, due_ms: int = 0) -> None:
+        lane = self._lanes.get(endpoint_id) or self._lanes.setdefault(endpoint_id, _Lane(endpoint_id))
+        if lane.due_ms is None or due_ms < lane.due_ms:
+            lane.due_ms = due_ms
+            if due_ms > self._clock.now_ms():
+                heapq.heappush(self._timers, (due_ms, endpoint_id))
+        self._advance(lane)
+
+    def _advance(self, lane: _Lane) -> None:
+        """Starts what the lane has room for, and asks for more or lets the lane go."""
+        if lane.reading:
+            return
+        working = self._is_on_duty() and not self._draining
+        while working and lane.ready and lane.posting < lane.window:
+            if not self._sockets.has_room_for(lane):
+                self._short_of_sockets[lane.id] = None
+                break
+            lane.posting += 1
+            self._sockets.used += 1
+            self._tasks.create_task(self._post(lane, *lane.ready.popleft()))
+        if lane.due_ms is None:
+            if not lane.held:
+                del self._lanes[lane.id]
+        elif not lane.ready and lane.posting < lane.window and lane.due_ms <= self._clock.now_ms():
+            self._hungry[lane.id] = lane
+            self._to_read.set()
+
+    async def _keep_reading(self) -> None:
+        while True:
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(TICK_S):
+                    await self._to_read.wait()
+            self._to_read.clear()
+            _LANES.labels(self._queues.shard).set(len(self._lanes))
+            if not self._is_on_duty():
+                continue
+            self._ring_timers()
+            if self._must_scan:
+                await self._scan()
+            if self._hungry:
+                await self._read()
+            if self._hungry:
+                self._to_read.set()
+
+    def _ring_timers(self) -> None:
+        look_again = time.monotonic() > self._sockets_checked_at + TICK_S
+        if look_again:
+            self._sockets_checked_at = time.monotonic()
+        due = list(self._short_of_sockets) if look_again else []
+        while self._timers and self._timers[0][0] <= self._clock.now_ms():
+            due.append(heapq.heappop(self._timers)[1])
+        for endpoint_id in due:
+            self._short_of_sockets.pop(endpoint_id, None)
+            if lane := self._lanes.get(endpoint_id):
+                self._advance(lane)
+
+    async def _scan(self) -> None:
+        self._must_scan = False
+        try:
+            waiting = await self._queues.waiting()
+        except Unavailable:
+            self._must_scan = True
+            return
+        for endpoint_id, due_ms in waiting.items():
+            self.wake(endpoint_id, due_ms)
+
+    def _next_turn(self) -> dict[str, int]:
+        """How many deliveries to read for each lane. Half a turn is first for endpoints that are answering."""
+        wanted: dict[str, int] = {}
+        total = 0
+        answering = (lane for lane in self._hungry.values() if lane.window > MIN_WINDOW)
+        for lanes, limit in ((answering, READ_DELIVERIES // 2), (self._hungry.values(), READ_DELIVERIES)):
+            for lane in lanes:
+                if total >= limit:
+                    break
+                if lane.id not in wanted:
+                    wanted[lane.id] = lane.window * (WINDOWS_AHEAD if lane.window > MIN_WINDOW else 1)
+                    total += wanted[lane.id]
+        return wanted
+
+    async def _read(self) -> None:
+        wanted = self._next_turn()
+        lanes = [self._hungry.pop(endpoint_id) for endpoint_id in wanted]
+        for lane in lanes:
+            lane.due_ms, lane.reading, lane.changed = None, True, False
+        try:
+            later = await self._fill(wanted)
+        except Unavailable:
+            later = dict.fromkeys(wanted, 0)
+            await asyncio.sleep(TICK_S)
+        for lane in lanes:
+            lane.reading = False
+            if lane.id in later:
+                self.wake(lane.id, later[lane.id])
+            else:
+                self._advance(lane)
+
+    async def _fill(self, wanted: dict[str, int]) -> dict[str, int]:
+        """Returns when each lane that has more waiting is next due."""
+        # As they are before the query, because one that is settled while it runs may still be in its answer.
+        held = {each: frozenset(self._lanes[each].held) for each in wanted}
+        fronts = await self._queues.fronts({each: wanted[each] + len(held[each]) + 1 for each in wanted})
+        now_ms = self._clock.now_ms()
+        taken: list[tuple[Endpoint, Delivery]] = []
+        later = {}
+        for endpoint, front in fronts:
+            free = [each for each in front if each.id not in held[endpoint.id]]
+            if free and endpoint.deleted:
+                await self._queues.discard_some(endpoint.id)
+                later[endpoint.id] = 0
+            elif not free or endpoint.disabled:
+                continue
+            elif endpoint.key_id != self._secrets.key_id:
+                log.error("deliveries held: give the dispatcher the api's webhook-secrets key", endpoint=endpoint.id)
+                later[endpoint.id] = now_ms + WRONG_KEY_WAIT_MS
+            else:
+                due = [each for each in free if each.due_ms <= now_ms][: wanted[endpoint.id]]
+                taken += [(endpoint, each) for each in due]
+                if len(free) > len(due):
+                    later[endpoint.id] = free[len(due)].due_ms
+        bodies = await self._queues.bodies({delivery.event for _, delivery in taken})
+        for endpoint, delivery in taken:
+            if not (lane := self._lanes[endpoint.id]).changed:
+                lane.held.add(delivery.id)
+                lane.ready.append((endpoint, delivery, bodies[delivery.event]))
+        return later
+
+    async def _post(self, lane: _Lane, endpoint: Endpoint, delivery: Delivery, body: bytes) -> None:
+        attempt_id = new_id(PREFIXES["webhook_attempt"], self._clock, self._queues.shard)
+        started_ms = self._clock.now_ms()
+        signature = self._secrets.header(endpoint, body, real_ms() // 1_000, started_ms)
+        reply = await self._courier.post(endpoint.url, body, signature)
+        _ATTEMPTS.labels(reply.fault or "succeeded").inc()
+        number, first_ms = delivery.tries + 1, delivery.first_tried_ms or started_ms
+        next_ms = next_try_ms(number, first_ms, started_ms, random.random()) if reply.fault else None
+        if next_ms is not None:
+            next_ms += reply.duration_ms
+        attempt = Attempt(endpoint.url, number, reply, delivery.resent, next_ms)
+        self._tried.append(Tried(attempt_id, endpoint, delivery, first_ms, attempt))
+        self._to_settle.set()
+        lane.window = max(lane.window // 2, MIN_WINDOW) if reply.fault else min(lane.window + 1, MAX_WINDOW)
+        lane.posting -= 1
+        self._sockets.used -= 1
+        self._advance(lane)
+
+    async def _keep_settling(self) -> None:
+        """Attempts wait here through an outage of the shard. They are few, because nothing can be read meanwhile."""
+        while await self._to_settle.wait():
+            batch = self._tried[:SETTLE_ATTEMPTS]
+            try:
+                await self._queues.settle(batch)
+            except Unavailable:
+                await asyncio.sleep(TICK_S)
+                continue
+            del self._tried[: len(batch)]
+            if not self._tried:
+                self._to_settle.clear()
+            for each in batch:
+                lane = self._lanes[each.endpoint.id]
+                lane.held.remove(each.delivery.id)
+                if each.attempt.next_ms is None:
+                    self._advance(lane)
+                else:
+                    self.wake(lane.id, each.attempt.next_ms)

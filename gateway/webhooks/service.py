@@ -1,0 +1,77 @@
+"""The dispatcher role: for each shard, records events from its log and delivers them."""
+
+import contextlib
+import os
+import resource
+from collections.abc import AsyncIterator
+from pathlib import Path
+
+from gateway.core.clock import Clock
+from gateway.core.runner import Role
+from gateway.core.settings import Settings, SettingsError
+from gateway.events.log import ShardLog
+from gateway.keys import open_keyring
+from gateway.storage.business_time import business_clock
+from gateway.storage.database import Database
+from gateway.storage.stores import control_database, shard_databases
+from gateway.webhooks.courier import Courier
+from gateway.webhooks.duty import Duty
+from gateway.webhooks.queues import Queues
+from gateway.webhooks.recorder import Recorder
+from gateway.webhooks.sender import Sender, Sockets
+from gateway.webhooks.showing import Showing
+from gateway.webhooks.signing import SigningSecrets
+
+KEY_LABELS: dict[str, str] = {}  # it uses one of the api's keys, and must never make its own
+POLL_S = 0.04
+MAX_POSTS = 20_000  # in flight; about 25 kB each without TLS
+SHARE_OF_FILES = 0.75  # the rest is for idle connections and the stores
+
+
+@contextlib.asynccontextmanager
+async def serve(settings: Settings, role: Role) -> AsyncIterator[None]:
+    keys = settings.dispatcher.keys or (settings.api and settings.api.keys)
+    if not keys:
+        raise SettingsError("[dispatcher] needs keys: those of [api], which hold the key that signs webhooks.")
+    secrets = SigningSecrets(open_keyring(keys, settings.mode))
+    sockets = Sockets(min(MAX_POSTS, int(resource.getrlimit(resource.RLIMIT_NOFILE)[0] * SHARE_OF_FILES)))
+    show = Showing(livemode=settings.mode == "live")
+    async with contextlib.AsyncExitStack() as stack:
+        control, shards = control_database(settings), shard_databases(settings)
+        for database in (control, *shards):
+            await stack.enter_async_context(database)
+            await database.verify()
+        clock = await stack.enter_async_context(business_clock(settings, role, control))
+        courier = await stack.enter_async_context(Courier(settings.mode))
+        for number, database in enumerate(shards):
+            role.watch(database.name, database.ping, need="a shard")
+            duty = Duty(database)
+            sender = Sender(Queues(number, database, show, clock), courier, sockets, secrets, clock, duty.is_held)
+            await stack.enter_async_context(_dispatching(role, number, database, clock, duty, sender))
+        _give_way(settings.dispatcher.nice)
+        yield
+
+
+@contextlib.asynccontextmanager
+async def _dispatching(
+    role: Role, shard: int, database: Database, clock: Clock, duty: Duty, sender: Sender
+) -> AsyncIterator[None]:
+    recorder = Recorder(shard, database, ShardLog(database), clock)
+
+    async def record() -> bool:
+        return duty.is_held() and await recorder.step()
+
+    channels = {"delivery_queued": sender.wake, "endpoint_changed": sender.endpoint_changed}
+    async with role.background(sender.run()), role.background(duty.keep(sender.start_afresh, channels)):
+        async with role.repeating(record, POLL_S):
+            yield
+        await sender.drain()
+
+
+def _give_way(nice: int) -> None:
+    """On a busy machine payments come first, and events catch up."""
+    os.nice(nice)
+    if os.getsid(0) == os.getpid():
+        # Linux may share the CPU between sessions before it looks at a process, and this session is ours alone.
+        with contextlib.suppress(OSError):
+            Path("/proc/self/autogroup").write_text(str(nice))
