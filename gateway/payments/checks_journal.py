@@ -53,8 +53,10 @@ def agrees_with_journal(payment: Payment, entries: Sequence[Entry], simulators: 
 def _compare(payment: Payment, operation: Operation, entry: Entry | None, simulator: str) -> Iterator[Breach]:
     intent_id, named = payment.intent.id, f"{operation.kind} {operation.id}"
     if entry is not None:
+        # Saving a card has no currency here, though a provider must be given one.
+        currency = entry.currency if payment.intent.is_setup else operation.currency
         theirs = entry.operation, entry.amount, entry.currency, entry.provider
-        if theirs != (operation.kind, operation.amount, operation.currency, simulator):
+        if theirs != (operation.kind, operation.amount, currency, simulator):
             detail = f"{named} is in the journal as {entry.operation} of {entry.amount} {entry.currency}"
             yield Breach("journal_differs", intent_id, f"{detail} at {entry.provider}")
     # A void is judged by what became of its attempt, since a decline ends one whether or not it ever arrived.

@@ -1,0 +1,177 @@
+"""A reader of the log misses nothing and repeats nothing, however its writers' commits fall."""
+
+import asyncio
+import contextlib
+import random
+
+import asyncpg
+import msgspec
+import pytest
+
+from gateway.core.settings import Settings
+from gateway.events.log import Entry, ShardLog
+from gateway.events.objects import Customer
+from gateway.events.records import CustomerRecord, Source, decode_record
+from gateway.storage.database import Database
+from gateway.storage.stores import shard_schema
+from tests.support.servers import fresh_store
+
+SCHEMA = shard_schema(Settings("sandbox"), 0)
+
+
+class NaiveLog:
+    """The obvious reader, which these tests must be able to tell from a right one."""
+
+    def __init__(self, database):
+        self._database = database
+
+    async def read(self, after, limit):
+        sql = "SELECT position, record FROM log WHERE position > $1 ORDER BY position LIMIT $2"
+        return [Entry(row[0], decode_record(row[1])) for row in await self._database.fetch(sql, after, limit)]
+
+
+class Consumer:
+    def __init__(self, log, limit=1_000):
+        self.log, self.limit, self.position, self.seen = log, limit, 0, []
+
+    async def catch_up(self):
+        while entries := await self.log.read(self.position, self.limit):
+            self.position = entries[-1].position
+            self.seen += [(entry.record.subject.id, entry.record.subject.seq) for entry in entries]
+        return self.seen
+
+
+@pytest.fixture
+async def store(postgres):
+    return await fresh_store(postgres, SCHEMA)
+
+
+@pytest.fixture
+async def database(store):
+    async with Database(store, SCHEMA) as opened:
+        yield opened
+
+
+@pytest.fixture
+async def connect(store):
+    async with contextlib.AsyncExitStack() as stack:
+
+        async def connected(url=store.url):
+            connection = await asyncpg.connect(url)
+            stack.callback(connection.terminate)
+            return connection
+
+        yield connected
+
+
+async def append(writer, object_id, seq=1):
+    record = CustomerRecord("updated", Customer(object_id, "acct_1", seq), source=Source.REQUEST, at_ms=0)
+    sql = "INSERT INTO log (object_id, seq, record) VALUES ($1, $2, $3)"
+    await writer.execute(sql, object_id, seq, msgspec.json.encode(record).decode())
+
+
+async def held_open(connect, object_id):
+    writer = await connect()
+    await writer.execute("BEGIN")
+    await append(writer, object_id)
+    return writer
+
+
+@pytest.mark.parametrize(("reader", "expected"), [(ShardLog, ["a", "b", "c"]), (NaiveLog, ["a", "c"])])
+async def test_a_commit_that_is_overtaken_is_not_skipped(database, connect, reader, expected):
+    consumer, quick = Consumer(reader(database)), await connect()
+    await append(quick, "a")
+    slow = await held_open(connect, "b")
+    await append(quick, "c")
+    await consumer.catch_up()
+    await slow.execute("COMMIT")
+    assert [object_id for object_id, _ in await consumer.catch_up()] == expected
+
+
+async def test_a_writer_held_open_holds_back_only_what_follows_it_and_blocks_no_writer(database, connect):
+    consumer, quick = Consumer(ShardLog(database)), await connect()
+    await append(quick, "a")
+    slow = await held_open(connect, "b")
+    await append(quick, "c")
+    assert await consumer.catch_up() == [("a", 1)]
+    await append(quick, "c", 2)
+    await slow.execute("ROLLBACK")
+    assert await consumer.catch_up() == [("a", 1), ("c", 1), ("c", 2)]
+
+
+async def test_a_long_transaction_that_does_not_write_this_log_holds_nothing_back(postgres, database, connect):
+    unrelated = await connect()
+    await unrelated.execute("BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT count(*) FROM log")
+    await unrelated.execute("INSERT INTO callback_events VALUES ('card_a 1', 'pi_1')")
+    elsewhere = await connect((await fresh_store(postgres, SCHEMA)).url)
+    await elsewhere.execute("BEGIN")
+    await append(elsewhere, "x")
+    writer = await held_open(connect, "a")
+    await writer.execute("ROLLBACK")
+    await append(writer, "b")
+    assert await Consumer(ShardLog(database)).catch_up() == [("b", 1)]
+
+
+async def test_a_writer_that_draws_a_position_while_the_reader_waits_is_not_passed(database, connect):
+    log, quick = ShardLog(database), await connect()
+    first = await held_open(connect, "a")
+    await append(quick, "b")
+    writers, late = log._writers, []
+
+    async def meanwhile():
+        found = await writers()
+        if not late:
+            late.append(await held_open(connect, "c"))
+            await append(quick, "d")
+            await first.execute("COMMIT")
+        return found
+
+    log._writers = meanwhile
+    consumer = Consumer(log)
+    assert await consumer.catch_up() == [("a", 1), ("b", 1)]
+    await late[0].execute("COMMIT")
+    assert await consumer.catch_up() == [("a", 1), ("b", 1), ("c", 1), ("d", 1)]
+
+
+async def test_under_racing_writers_every_record_is_read_once_and_in_order(database, connect):
+    committed = []
+
+    async def write(seed, writer):
+        chance = random.Random(seed)
+        for _ in range(60):
+            object_id = f"cus_{chance.randrange(12)}"
+            seq = await writer.fetchval("SELECT coalesce(max(seq), 0) + 1 FROM log WHERE object_id = $1", object_id)
+            await writer.execute("BEGIN")
+            with contextlib.suppress(asyncpg.UniqueViolationError):  # another writer had this version first
+                await append(writer, object_id, seq)
+                await asyncio.sleep(chance.choice((0, 0, 0.002, 0.02)))
+                if chance.random() < 0.8:
+                    await writer.execute("COMMIT")
+                    committed.append((object_id, seq))
+                    continue
+            await writer.execute("ROLLBACK")
+
+    async def follow(consumer, restarts=False):
+        while not writing.done():
+            await consumer.catch_up()
+            consumer.log = ShardLog(database) if restarts else consumer.log
+        return await consumer.catch_up()
+
+    writing = asyncio.gather(*[write(seed, await connect()) for seed in range(6)])
+    naive, *right = await asyncio.gather(
+        follow(Consumer(NaiveLog(database))),
+        follow(Consumer(ShardLog(database))),
+        follow(Consumer(ShardLog(database), limit=3), restarts=True),
+    )
+    await writing
+    for seen in right:
+        # The sort is stable, so it leaves each object's records in the order in which they were read.
+        assert sorted(seen, key=lambda record: record[0]) == sorted(committed)
+    assert set(naive) < set(committed)
+
+
+@pytest.mark.parametrize("statement", ["UPDATE log SET seq = 2", "DELETE FROM log", "TRUNCATE log", "DROP TABLE log"])
+async def test_the_runtime_role_can_only_add_to_the_log(connect, statement):
+    await append(runtime := await connect(), "a")
+    with pytest.raises(asyncpg.InsufficientPrivilegeError):
+        await runtime.execute(statement)

@@ -1,0 +1,348 @@
+"""Each function damages one object as the database's owner, and gives the subject that `audit` should name."""
+
+import json
+
+import requests
+
+from gateway.core.ids import child_id, created_ms, id_at
+from tests.support.shop import VISA, Shop, refused
+
+PLANTINGS = {}
+
+
+def plants(rule, saying):
+    def register(plant):
+        PLANTINGS[plant.__name__] = (plant, rule, saying)
+        return plant
+
+    return register
+
+
+def sql(shop, statement, *arguments, store=0):
+    return shop.stack.sql(store, statement, *arguments, owner=True)
+
+
+def damage(shop, thing, statement):
+    sql(shop, statement, thing.id)
+    return thing.id
+
+
+def forge(shop, intent, edit):
+    """Rewrites a payment's records with `edit(records)`."""
+    stored = sql(shop, "SELECT record FROM log WHERE object_id = $1 ORDER BY seq", intent.id)
+    records = [json.loads(record) for (record,) in stored]
+    edit(records)
+    for seq, record in enumerate(records, 1):
+        sql(shop, "UPDATE log SET record = $3 WHERE object_id = $1 AND seq = $2", intent.id, seq, json.dumps(record))
+    return intent.id
+
+
+def part(record, kind):
+    return next(each for each in record["operations"] if each["kind"] == kind)
+
+
+def sibling(some_id):
+    return child_id(some_id.partition("_")[0] + "_", some_id, created_ms(some_id) * 1_000)
+
+
+def refunded(shop):
+    intent = shop.pay()
+    shop.v1.refunds.create({"payment_intent": intent.id, "amount": 100})
+    return intent
+
+
+def disputed(shop):
+    intent = shop.pay()
+    shop.control("/disputes", payment_intent=intent.id)
+    return intent
+
+
+def declined_then_paid(shop):
+    intent = shop.create()
+    refused(shop.intents.confirm, intent.id, {"payment_method": "pm_card_chargeDeclined"}, status=402)
+    return shop.intents.confirm(intent.id, {"payment_method": "pm_card_visa"})
+
+
+def behind_our_back(shop, intent_id, step, reference, amount=1099, **fields):
+    """Calls a simulator directly, as a faulty gateway would have."""
+    settings = shop.stack.settings
+    provider = next((entry["provider"] for entry in shop.journal(intent_id)), "card_a")
+    answer = requests.post(
+        f"{settings.providers[provider].base_url}/{step}",
+        json={"reference": reference, "payment_intent": intent_id, "amount": amount, "currency": "usd"} | fields,
+        headers={"Authorization": f"Bearer {settings.sandbox.secret}"},
+        timeout=30,
+    )
+    assert answer.json()["status"] == "approved", answer.text
+    return intent_id
+
+
+def charge_again(shop, intent_id, reference):
+    return behind_our_back(shop, intent_id, "authorize", reference, card_number=VISA)
+
+
+@plants("log_gap", "record 2 is missing")
+def a_record_from_the_middle(shop):
+    return damage(shop, refunded(shop), "DELETE FROM log WHERE object_id = $1 AND seq = 2")
+
+
+@plants("log_gap", "record 1 is missing")
+def a_customers_first_record(shop):
+    customer = shop.v1.customers.update(shop.v1.customers.create().id, {"name": "A buyer"})
+    return damage(shop, customer, "DELETE FROM log WHERE object_id = $1 AND seq = 1")
+
+
+@plants("row_differs", "body.seq")
+def the_last_record(shop):
+    return damage(shop, shop.pay(), "DELETE FROM log WHERE object_id = $1 AND seq = 2")
+
+
+@plants("log_record", "cannot be read")
+def an_unreadable_record(shop):
+    return damage(shop, shop.pay(), "UPDATE log SET record = '[]' WHERE object_id = $1 AND seq = 2")
+
+
+@plants("log_record", "at 7")
+def a_record_in_the_wrong_place(shop):
+    return forge(shop, shop.pay(), lambda records: records[0]["intent"].update(seq=7))
+
+
+@plants("log_record", "more than one merchant")
+def a_change_of_merchant(shop):
+    return forge(shop, shop.pay(), lambda records: records[0]["intent"].update(merchant="acct_other"))
+
+
+@plants("row_without_records", "intents has a row")
+def every_record(shop):
+    return damage(shop, shop.create(), "DELETE FROM log WHERE object_id = $1")
+
+
+@plants("row_without_records", "customers has a row")
+def every_record_of_a_customer(shop):
+    return damage(shop, shop.v1.customers.create(), "DELETE FROM log WHERE object_id = $1")
+
+
+@plants("row_without_records", "disputes holds du_1")
+def a_dispute_from_nowhere(shop):
+    return damage(shop, shop.pay(), "INSERT INTO disputes VALUES ('du_1', 'acct_other', $1, '{}')")
+
+
+@plants("row_without_records", "more than one merchant")
+def an_intent_copied_to_another_merchant(shop):
+    copy = """INSERT INTO intents (amount, amount_received, merchant, id, status, body)
+              SELECT amount, 0, $2, id, status, body FROM intents WHERE id = $1"""
+    other = shop.stack.sql("control", "SELECT id FROM merchants WHERE shard = 1")[0][0]
+    sql(shop, copy, intent_id := shop.create().id, other)
+    return intent_id
+
+
+@plants("records_without_row", "intents does not hold")
+def an_intents_row(shop):
+    return damage(shop, shop.pay(), "DELETE FROM intents WHERE id = $1")
+
+
+@plants("records_without_row", "operations does not hold re_")
+def a_refunds_row(shop):
+    return damage(shop, refunded(shop), "DELETE FROM operations WHERE intent = $1 AND kind = 'refund'")
+
+
+@plants("records_without_row", "disputes does not hold")
+def a_disputes_row(shop):
+    return damage(shop, disputed(shop), "DELETE FROM disputes WHERE intent = $1")
+
+
+@plants("row_differs", "in status")
+def an_intents_column(shop):
+    return damage(shop, shop.pay(), "UPDATE intents SET status = 'canceled' WHERE id = $1")
+
+
+@plants("row_differs", "in body.amount")
+def an_operations_body(shop):
+    statement = """UPDATE operations SET body = (body::jsonb || '{"amount": 1}')::json WHERE intent = $1"""
+    return damage(shop, shop.pay(), statement)
+
+
+@plants("row_differs", "in email_key")
+def a_customers_column(shop):
+    customer = shop.v1.customers.create({"email": "buyer@example.com"})
+    return damage(shop, customer, "UPDATE customers SET email_key = NULL WHERE id = $1")
+
+
+@plants("row_differs", "body, which cannot be read")
+def a_methods_body(shop):
+    sql(shop, "UPDATE payment_methods SET body = '{}' WHERE id = $1", card := shop.card())
+    return card
+
+
+@plants("lifecycle", "paid from request is not allowed while processing")
+def paid_on_the_merchants_word(shop):
+    return forge(shop, shop.pay(), lambda records: records[1].update(source="request"))
+
+
+@plants("lifecycle", "lead to processing, not succeeded")
+def a_status_that_no_signal_gives(shop):
+    return forge(shop, shop.pay(), lambda records: records[1].update(signals=["agreed"]))
+
+
+@plants("one_live_attempt", "was live")
+def an_attempt_beside_a_live_one(shop):
+    return forge(shop, declined_then_paid(shop), lambda records: records[2].update(operations=[]))
+
+
+@plants("attempt_after_doubt", "had been unknown")
+def an_attempt_after_an_unknown_one(shop):
+    return forge(shop, declined_then_paid(shop), lambda records: part(records[2], "authorize").update(doubted=True))
+
+
+@plants("operation_reopened", "from succeeded to waiting")
+def a_reopened_attempt(shop):
+    return forge(shop, refunded(shop), lambda records: part(records[2], "authorize").update(state="waiting"))
+
+
+@plants("operation_altered", "changed its amount")
+def a_refund_whose_amount_moved(shop):
+    return forge(shop, refunded(shop), lambda records: part(records[2], "refund").update(amount=5))
+
+
+@plants("sums", "its refunds make 100")
+def a_refund_left_uncounted(shop):
+    return forge(shop, refunded(shop), lambda records: part(records[2], "authorize").update(refunded=0))
+
+
+@plants("sums", "its operations make 0")
+def money_that_no_capture_took(shop):
+    held = shop.pay(capture_method="manual")
+    return forge(shop, held, lambda records: part(records[1], "authorize").update(captured=5))
+
+
+@plants("sums", "amount_received is 1")
+def a_wrong_amount_received(shop):
+    return forge(shop, shop.pay(), lambda records: records[1]["intent"].update(amount_received=1))
+
+
+@plants("status", "its operations make it processing")
+def success_with_an_open_attempt(shop):
+    return forge(shop, shop.pay(), lambda records: part(records[1], "authorize").update(state="unknown"))
+
+
+@plants("timer", "nothing will ask")
+def an_unknown_without_a_timer(shop):
+    return damage(shop, shop.pay("pm_card_resetApproved"), "UPDATE intents SET inquire_at_ms = NULL WHERE id = $1")
+
+
+@plants("timer", "nothing will expire")
+def a_hold_without_a_timer(shop):
+    return damage(shop, shop.pay(capture_method="manual"), "UPDATE intents SET expire_at_ms = NULL WHERE id = $1")
+
+
+@plants("order_paid_twice", "also paid")
+def an_order_paid_twice(shop):
+    sql(shop, "DROP INDEX intents_one_per_order")
+    first = shop.pay(order_reference="order 1")
+    shop.pay(order_reference="order 1")
+    return first.id
+
+
+@plants("wrong_shard", "belongs on shard")
+def a_merchant_moved_without_its_objects(shop):
+    other = Shop(shop.stack, fresh=True)
+    other.create()
+    sql(shop, "UPDATE merchants SET shard = 1 - shard WHERE id = $1", other.merchant["id"], store="control")
+    return other.merchant["id"]
+
+
+@plants("wrong_shard", "is not an id of shard 0")
+def an_id_of_another_shard(shop):
+    ours, foreign = shop.v1.customers.create().id, id_at("cus_", 1, 1)
+    move = "UPDATE {} SET {} = $2, {body} = replace({body}::text, $1, $2)::json WHERE {} = $1"
+    sql(shop, move.format("log", "object_id", "object_id", body="record"), ours, foreign)
+    sql(shop, move.format("customers", "id", "id", body="body"), ours, foreign)
+    sql(shop, "UPDATE idempotency_keys SET object_id = $2 WHERE object_id = $1", ours, foreign)
+    return foreign
+
+
+@plants("idempotency_key", "req_other")
+def a_key_with_no_answer(shop):
+    return damage(shop, shop.pay(), "UPDATE idempotency_keys SET request = 'req_other' WHERE object_id = $1")
+
+
+@plants("card_not_in_vault", "no card")
+def a_card_gone_from_the_vault(shop):
+    [(token,)] = sql(shop, "SELECT body->'card'->>'token' FROM payment_methods WHERE id = $1", card := shop.card())
+    sql(shop, "DELETE FROM cards WHERE token = $1", token, store="vault")
+    return card
+
+
+def _evidence(shop, intent):
+    return sql(shop, "SELECT record->>'evidence' FROM log WHERE object_id = $1 AND seq = 3", intent.id)[0][0]
+
+
+@plants("callback_altered", "does not have this hash")
+def an_edited_callback(shop):
+    evidence = _evidence(shop, disputed(shop))
+    sql(shop, "UPDATE callbacks SET body = body || ' ' WHERE hash = $1", evidence, store="control")
+    return evidence
+
+
+@plants("evidence_missing", "record 3")
+def a_lost_callback(shop):
+    sql(shop, "DELETE FROM callbacks WHERE hash = $1", _evidence(shop, intent := disputed(shop)), store="control")
+    return intent.id
+
+
+@plants("card_number", "log.record")
+def a_card_number_behind_an_escape(shop):
+    return forge(shop, shop.pay(), lambda records: records[0].update(note=f"card:\n{VISA}"))
+
+
+@plants("card_number", "notes.said")
+def a_card_number_in_a_table_that_is_new(shop):
+    sql(shop, "CREATE TABLE notes AS SELECT 'note_1' AS id, '4242 4242 4242 4242' AS said", store="control")
+    sql(shop, "GRANT SELECT ON notes TO PUBLIC", store="control")
+    return "note_1"
+
+
+@plants("card_number", "callback_events.intent")
+def a_card_number_where_an_id_should_be(shop):
+    [(place,)] = sql(shop, "INSERT INTO callback_events VALUES ('card_a 1', $1) RETURNING ctid::text", VISA)
+    return place
+
+
+@plants("double_charge", "2 live charges")
+def a_second_charge(shop):
+    intent = shop.pay()
+    return charge_again(shop, intent.id, sibling(intent.latest_charge))
+
+
+@plants("sent_twice", "2 times")
+def an_open_attempt_sent_again(shop):
+    intent = shop.pay("pm_card_resetApproved")
+    return charge_again(shop, intent.id, intent.latest_charge)
+
+
+@plants("money_after_the_end", "failed, yet")
+def money_on_a_declined_attempt(shop):
+    intent = refused(shop.pay, "pm_card_chargeDeclined", status=402).payment_intent
+    return charge_again(shop, intent.id, intent.latest_charge)
+
+
+@plants("unrecorded_operation", "no shard does")
+def a_charge_for_no_payment(shop):
+    intent = shop.pay()
+    return charge_again(shop, sibling(intent.id), sibling(intent.latest_charge))
+
+
+@plants("over_refunded", "refunded 2000")
+def a_refund_beyond_the_capture(shop):
+    return behind_our_back(shop, shop.pay().id, "refund", "re_1", amount=2_000)
+
+
+@plants("journal_differs", "voided with 0 captured in the journal")
+def a_hold_that_the_provider_released(shop):
+    return behind_our_back(shop, shop.pay(capture_method="manual").id, "void", "op_1")
+
+
+@plants("not_approved", "no approval")
+def success_that_the_provider_never_gave(shop):
+    intent = shop.scripted(decision="ignore")
+    return forge(shop, intent, lambda records: part(records[-1], "authorize").update(state="succeeded"))

@@ -1,0 +1,181 @@
+"""`tillgate audit` on a stack of its own: silent while all is well, under traffic too, and then damaged."""
+
+import json
+import socket
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import msgspec
+import pytest
+from msgspec.structs import replace
+
+from gateway.core.settings import Store
+from gateway.inspection import journal
+from gateway.inspection.stores import open_stores
+from tests.inspection import plantings
+from tests.inspection.plantings import PLANTINGS
+from tests.support.shop import VISA, Shop, refused
+from tests.support.stack import Stack, tillgate, wait_for
+
+
+@pytest.fixture(scope="module")
+def shop():
+    # No inquiry comes unasked, so nothing mends the damage before it is seen.
+    with Stack(shards=2, settings={"payments": {"first_inquiry_s": 3_600}}) as stack:
+        yield Shop(stack)
+
+
+def audit(config):
+    done = tillgate("audit", "--json", "--config", config, check=False)
+    assert done.stdout, done.stderr
+    violations = json.loads(done.stdout)["violations"]
+    assert done.returncode == (1 if violations else 0), done.stderr
+    return violations
+
+
+def trade(shop):
+    """Most of what can rightly happen to a payment, with some of it left open."""
+    plantings.declined_then_paid(shop)
+    plantings.refunded(shop)
+    shop.pay("pm_card_softDeclineOnce", metadata={"note": "é\n\x1b"})
+    shop.pay("pm_card_resetApproved")
+    shop.scripted(decision="ignore")
+    shop.scripted(decision="decline", reply="reset", callbacks="twice")
+    shop.intents.cancel(shop.create().id)
+    shop.intents.capture(shop.pay(capture_method="manual").id, {"amount_to_capture": 500})
+    shop.intents.cancel(shop.pay(capture_method="manual").id)
+    for step, call in (("capture", shop.intents.capture), ("void", shop.intents.cancel)):
+        held = shop.pay(capture_method="manual")
+        shop.script(held.id, step, decision="decline")
+        refused(call, held.id, status=402)
+        shop.script(held.id, step, reply="reset")
+        call(held.id)
+    shop.v1.refunds.create({"payment_intent": shop.pay("pm_card_pendingRefund").id})
+    challenged = {"method": "pm_card_authenticationRequired", "return_url": "https://shop.example/back"}
+    shop.answer_challenge(shop.pay(**challenged))
+    shop.intents.cancel(shop.pay(**challenged).id)
+    shop.answer_upi(shop.pay_by_upi())
+    shop.pay_by_upi()
+    shop.v1.disputes.close(shop.v1.disputes.list({"payment_intent": plantings.disputed(shop).id}).data[0].id)
+    customer = shop.v1.customers.create({"email": "buyer@example.com"})
+    saved = shop.v1.setup_intents.create({"customer": customer.id, "payment_method": shop.card(), "confirm": True})
+    shop.v1.payment_methods.detach(saved.payment_method)
+    shop.v1.customers.delete(customer.id)
+
+
+@pytest.fixture(scope="module")
+def while_sound(shop):
+    """What is found before any damage: at rest, and then while two merchants trade."""
+    shops = [shop, Shop(shop.stack, fresh=True)]
+    trade(shop)
+    found = {"at rest": audit(shop.stack.config)}
+    done = threading.Event()
+
+    def keep_trading(each):
+        while not done.is_set():
+            trade(each)
+
+    with ThreadPoolExecutor() as threads:
+        trading = [threads.submit(keep_trading, each) for each in shops]
+        try:
+            found["under traffic"] = audit(shop.stack.config)
+        finally:
+            done.set()
+    for each in trading:
+        each.result()
+    return found
+
+
+@pytest.fixture(scope="module")
+def damaged(shop, while_sound):
+    subjects = {name: plant(shop) for name, (plant, _, _) in PLANTINGS.items()}
+    return subjects, audit(shop.stack.config)
+
+
+@pytest.mark.parametrize("when", ["at rest", "under traffic"])
+def test_a_sound_installation_has_no_violation(while_sound, when):
+    assert while_sound[when] == []
+
+
+@pytest.mark.parametrize("name", PLANTINGS)
+def test_planted_damage_is_listed_under_its_rule(damaged, name):
+    subjects, violations = damaged
+    _, rule, saying = PLANTINGS[name]
+    own = [each for each in violations if each["subject"] == subjects[name]]
+    assert any(each["rule"] == rule and saying in each["detail"] for each in own), own
+
+
+def test_damage_stops_no_check_and_blames_no_other_payment(damaged):
+    subjects, violations = damaged
+    others = [each for each in violations if each["subject"] not in subjects.values()]
+    # What was made from a damaged payment, such as its events, may rightly be listed too.
+    payments = ("pi_", "seti_", "cus_", "pm_")
+    assert [each for each in others if each["rule"] == "unchecked" or each["subject"].startswith(payments)] == []
+
+
+def test_the_report_has_a_line_for_each_violation_and_says_what_it_left_out(shop, damaged, tmp_path):
+    (config := tmp_path / "outside.toml").write_bytes(msgspec.toml.encode(replace(shop.stack.settings, vault=None)))
+    done = tillgate("audit", "--config", config, check=False)
+    *lines, verdict = done.stdout.splitlines()
+    assert (done.returncode, verdict.split()[:2]) == (1, [str(len(lines)), "violations"])
+    assert {line.split()[0] for line in lines} == {each["rule"] for each in damaged[1]} - {"card_not_in_vault"}
+    assert "do not name the vault" in done.stderr
+    assert VISA not in done.stdout.replace(" ", "")
+
+
+def test_what_cannot_be_reached_is_reported_and_the_rest_is_still_checked(shop, damaged, tmp_path):
+    settings = shop.stack.settings
+    with socket.create_server(("127.0.0.1", 0)) as deaf:
+        deaf.shutdown(socket.SHUT_RD)  # the port stays ours, and refuses
+        place = f"127.0.0.1:{deaf.getsockname()[1]}"
+        down = Store(f"postgresql://nobody@{place}/nothing")
+        providers = {"card_a": replace(settings.providers["card_a"], base_url=f"http://{place}/providers/card_a")}
+        for changes, unchecked in (
+            ({"shards": (settings.shards[0], down)}, {("shard 1", "objects"), ("sandbox", "journal")}),
+            ({"vault": down, "providers": providers}, {("shard 0", "tokens"), ("sandbox", "journal")}),
+        ):
+            (config := tmp_path / "down.toml").write_bytes(msgspec.toml.encode(replace(settings, **changes)))
+            violations = audit(config)
+            assert unchecked <= {(each["store"], each["subject"]) for each in violations if each["rule"] == "unchecked"}
+            assert "log_gap" in {each["rule"] for each in violations}
+
+
+async def test_a_reversed_refund_is_a_violation_only_if_its_callback_does_not_come(shop, monkeypatch):
+    told, untold = shop.pay("pm_card_refundFail"), shop.pay("pm_card_refundFail")
+    for intent in (told, untold):
+        shop.script(intent.id, "refund", callbacks="held")
+        assert shop.v1.refunds.create({"payment_intent": intent.id}).status == "succeeded"
+    wait_for(lambda: not any(shop.journal(each.id, "refund")[0]["approved"] for each in (told, untold)))
+    look_again = journal.Journal._look_again
+
+    async def look_and_then_deliver(self, intent_id):
+        found = await look_again(self, intent_id)
+        if intent_id == told.id and found:
+            shop.control("/callbacks/release", payment_intent=told.id)
+        return found
+
+    monkeypatch.setattr(journal.Journal, "_look_again", look_and_then_deliver)
+    monkeypatch.setattr(journal, "CALLBACK_WAITS_S", (0.01,))
+    async with open_stores(shop.stack.settings, bulk=True) as stores:
+        [sandbox] = journal.journals(stores)
+        found = [(each.subject, each.rule) async for each in sandbox.compare() if each.subject in (told.id, untold.id)]
+    assert found == [(untold.id, "refund_reversed")]
+
+
+async def test_what_happens_after_the_journal_was_copied_is_no_violation(shop, monkeypatch):
+    held, unpaid = shop.pay(capture_method="manual"), shop.create()
+    histories, new = journal.histories, []
+
+    def trade_first(shard, end):
+        if not new:
+            shop.intents.capture(held.id)
+            shop.intents.confirm(unpaid.id, {"payment_method": "pm_card_visa"})
+            new.append(shop.pay())
+        return histories(shard, end)
+
+    monkeypatch.setattr(journal, "histories", trade_first)
+    monkeypatch.setattr(journal, "CALLBACK_WAITS_S", ())
+    async with open_stores(shop.stack.settings, bulk=True) as stores:
+        [sandbox] = journal.journals(stores)
+        blamed = {each.subject async for each in sandbox.compare()}
+    assert blamed.isdisjoint({held.id, unpaid.id, new[0].id})
