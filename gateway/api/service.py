@@ -12,6 +12,7 @@ from gateway.api.cors import merchant_routes
 from gateway.api.endpoints import endpoints, webhook_routes
 from gateway.api.internal import InternalApi
 from gateway.api.merchant_api import MerchantApi
+from gateway.api.openapi import serving_document
 from gateway.api.presenter import Presenter
 from gateway.api.webhook_calls import WebhookCalls
 from gateway.core.errors import Unavailable
@@ -73,6 +74,7 @@ async def serve(settings: Settings, role: Role) -> AsyncIterator[None]:
                 ("GET", "/pay/{id}", pages.upi),
                 ("GET", "/pay/{id}/qr.png", partial(pages.qr_code, "png")),
                 ("GET", "/pay/{id}/qr.svg", partial(pages.qr_code, "svg")),
+                ("GET", "/openapi.json", serving_document(table)),
                 ("GET", "/healthz", role.liveness),
                 ("GET", "/readyz", role.readiness),
             ]

@@ -7,10 +7,13 @@ from typing import Annotated
 import typer
 from rich.table import Table
 
+from gateway.cli import acting
+from gateway.cli.acting import As
 from gateway.cli.shell import REFUSED, UNUSABLE, AsJson, command, fail, group, report
 from gateway.core.clock import iso, parse_duration_ms
 from gateway.core.logs import start_logging
 from gateway.core.settings import Settings
+from gateway.operators.operator import Role
 from gateway.payments.opening import command_plane
 from gateway.payments.plane import Plane
 from gateway.payments.resolution.callbacks import Callbacks
@@ -63,6 +66,7 @@ async def reprocess(
     body_hash: Hash = "",
     everything: Everything = False,
     since: Since = None,
+    actor: As = None,
     as_json: AsJson = False,
 ) -> None:
     """Read stored bodies again, as after mending an adapter. An event that was applied is not applied twice."""
@@ -70,7 +74,10 @@ async def reprocess(
     counts: Counter[str] = Counter(dict.fromkeys(("applied", "unmatched", "unreadable"), 0))
     async with command_plane(settings) as plane:
         stored = Callbacks(plane)
-        async for callback in stored.stored(*_selection(plane, body_hash, everything, since)):
+        selection = _selection(plane, body_hash, everything, since)
+        detail = {"all": everything, "since": since}
+        await acting.announce(settings, actor, Role.SUPPORT, "callbacks.reprocess", body_hash.lower() or "*", detail)
+        async for callback in stored.stored(*selection):
             counts[await stored.process(callback)] += 1
     if body_hash and not counts.total():
         fail(f"No stored callback has a hash that starts with {body_hash}.", REFUSED)

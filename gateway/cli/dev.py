@@ -21,6 +21,8 @@ from gateway.cli.shell import DEFAULT_CONFIG, UNUSABLE, command, config_option, 
 from gateway.core.errors import Unavailable
 from gateway.core.settings import Settings, required
 from gateway.core.supervisor import Child, Interrupted, Supervisor, describe_exit, require_free
+from gateway.operators import trail
+from gateway.sandbox.stack import operators
 from gateway.sandbox.stack.folder import (
     SETTINGS_FILE,
     STACK_FILE,
@@ -111,10 +113,11 @@ async def _set_up(folder: Path, plan: Plan, state: State) -> DevMerchant:
     for name in PROVIDERS:
         await set_credentials(settings, name, {"secret": required(settings.sandbox, "sandbox").secret})
     async with control_database(settings) as control:
+        await operators.found_operators(control, folder)
         # The databases may be newer than the folder: deleted, or on another server that [dev] now names.
         if state.merchant and await control.value("SELECT true FROM merchants WHERE id = $1", state.merchant.id):
             return state.merchant
-        created = await create_merchant(control, settings, "Sandbox merchant")
+        created = await create_merchant(control, settings, "Sandbox merchant", functools.partial(trail.record, None))
     merchant = DevMerchant(created.id, created.secret_key, created.publishable_key)
     write_json(folder / STATE_FILE, structs.replace(state, merchant=merchant))
     return merchant
@@ -135,13 +138,13 @@ def _start_roles(supervisor: Supervisor, folder: Path, settings: Settings) -> No
 
 def _keep_running(supervisor: Supervisor, folder: Path, plan: Plan, merchant: DevMerchant) -> None:
     def publish(_restarted: Child | None = None) -> None:
-        write_json(folder / STACK_FILE, _describe(plan, merchant, supervisor.children))
+        write_json(folder / STACK_FILE, _describe(folder, plan, merchant, supervisor.children))
 
     def died(child: Child) -> None:
         _say(f"{describe_exit(child)} and is being restarted. Its log is {child.program.log}.", sys.stderr)
 
     try:
-        _say(_welcome(folder, _describe(plan, merchant, supervisor.children), merchant), sys.stdout)
+        _say(_welcome(folder, _describe(folder, plan, merchant, supervisor.children), merchant), sys.stdout)
         publish()
         supervisor.supervise(died, publish)
         _say("Finishing the calls in flight, then stopping.", sys.stderr)
@@ -154,7 +157,7 @@ def _say(text: str, stream: TextIO) -> None:
         os.write(stream.fileno(), os.fsencode(f"{text}\n"))
 
 
-def _describe(plan: Plan, merchant: DevMerchant, children: list[Child]) -> dict[str, Any]:
+def _describe(folder: Path, plan: Plan, merchant: DevMerchant, children: list[Child]) -> dict[str, Any]:
     settings = plan.settings
     api, cde = required(settings.api, "api"), required(settings.cde, "cde")
     clusters = {cluster.name for cluster in plan.clusters}
@@ -164,9 +167,11 @@ def _describe(plan: Plan, merchant: DevMerchant, children: list[Child]) -> dict[
     addresses = {role: listeners(settings, role) for role in ROLES}
     return {
         **{role: f"http://{named['listen']}" for role, named in addresses.items() if "listen" in named},
+        "shop": f"http://{addresses['sandbox']['shop_listen']}",
         "internal": f"http://{api.internal_listen}",
         "ops": {role: f"http://{named['ops_listen']}" for role, named in addresses.items()},
         "merchant": merchant,
+        "operators": [{"name": name, "file": str(operators.credential_file(folder, name))} for name in operators.NAMES],
         "postgres": {
             "control": required(settings.control, "control").url,
             "shards": [shard.url for shard in settings.shards],
@@ -181,14 +186,18 @@ def _describe(plan: Plan, merchant: DevMerchant, children: list[Child]) -> dict[
 def _welcome(folder: Path, stack: dict[str, Any], merchant: DevMerchant) -> str:
     is_default = folder == DEFAULT_CONFIG.parent.resolve()
     config = "" if is_default else f"\n  Other commands   --config {shlex.quote(str(folder / SETTINGS_FILE))}"
+    first, second = (shlex.quote(each["file"]) for each in stack["operators"])
     return f"""
 Tillgate is ready, in sandbox mode. Ctrl-C stops it.
 
+  Demo shop        {stack["shop"]}
   API              {stack["api"]}
   Card entry       {stack["cde"]}
   Providers' view  {stack["sandbox"]}/journal
   Secret key       {merchant.secret_key}
   Publishable key  {merchant.publishable_key}
+  To propose       --as {first}
+  To approve       --as {second}
   Logs             {folder / "logs"}{config}
 
 Charge a test card:

@@ -1,19 +1,27 @@
 """Commands for merchants, their terms and their API keys."""
 
+from collections.abc import Mapping
 from typing import Annotated, Any
 
 import typer
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 from rich.table import Table
 
+from adapters.registry import connected_providers
+from gateway.cli import acting
+from gateway.cli.acting import As
 from gateway.cli.shell import UNUSABLE, AsJson, command, fail, group, report
 from gateway.core.clock import iso, parse_duration_ms
+from gateway.core.errors import Refusal
 from gateway.core.money import EXPONENTS, format_money
 from gateway.core.settings import Settings
 from gateway.merchants import onboarding
 from gateway.merchants.credentials import parse_scopes
-from gateway.merchants.merchant import Merchant, RiskTier, Terms
+from gateway.merchants.merchant import Merchant, ProviderTerms, RiskTier, Terms
+from gateway.operators.operator import Role
+from gateway.payments.routing import registry
 from gateway.storage.business_time import read_clock
+from gateway.storage.schema import Connection
 from gateway.storage.stores import control_database
 
 app = group()
@@ -23,14 +31,16 @@ keys = group("Issue, list, rotate and revoke a merchant's API keys.", under=merc
 MerchantId = Annotated[str, typer.Argument(metavar="MERCHANT", help="The merchant's id.")]
 KeyId = Annotated[str, typer.Argument(metavar="KEY", help="The key's id, or the key itself.")]
 
+_PROVIDERS = "PROVIDER,..."
 _SHOWN_ONCE = "Only a hash is kept, so a key cannot be shown again."
 
 
 @command(merchants, "create")
-async def create(settings: Settings, name: str, as_json: AsJson = False) -> None:
+async def create(settings: Settings, name: str, actor: As = None, as_json: AsJson = False) -> None:
     """Create a merchant, on the shard that has the fewest, with a secret and a publishable key."""
     async with control_database(settings) as control:
-        new = await onboarding.create_merchant(control, settings, name)
+        witness = await acting.witness(settings, control, actor, Role.MERCHANTS)
+        new = await onboarding.create_merchant(control, settings, name, witness)
     text = f"Merchant         {new.id}\nSecret key       {new.secret_key}\nPublishable key  {new.publishable_key}"
     report(new, as_json, f"{text}\n{_SHOWN_ONCE}")
 
@@ -56,6 +66,10 @@ async def set_terms(
     risk_tier: Annotated[RiskTier | None, typer.Option(case_sensitive=False, help="Sets the hold too.")] = None,
     hold_days: Annotated[int | None, typer.Option(min=0, max=365, help="In place of the tier's hold.")] = None,
     concurrency: Annotated[int | None, typer.Option(min=1, help="Requests in flight, per api worker.")] = None,
+    prefer: Annotated[list[str] | None, typer.Option(metavar=_PROVIDERS, help="Best first. '' clears.")] = None,
+    only: Annotated[list[str] | None, typer.Option(metavar=_PROVIDERS, help="Use no others. '' clears.")] = None,
+    never: Annotated[list[str] | None, typer.Option(metavar=_PROVIDERS, help="Never use these. '' clears.")] = None,
+    actor: As = None,
     as_json: AsJson = False,
 ) -> None:
     """Change a merchant's terms. They govern attempts made from then on."""
@@ -69,13 +83,22 @@ async def set_terms(
     }
     changes = {name: value for name, value in given.items() if value is not None or (name == "hold_days" and risk_tier)}
     fixed_fees = dict(map(_fixed_fee, fixed_fee or ()))
+    lists = {"prefer": prefer, "only": only, "never": never}
+    named = {name: _providers(settings, words) for name, words in lists.items() if words is not None}
 
     def change(terms: Terms) -> Terms:
         kept = {currency: fee for currency, fee in (terms.fixed_fees | fixed_fees).items() if fee}
-        return replace(terms, fixed_fees=kept, **changes)
+        return replace(terms, fixed_fees=kept, providers=_consistent(replace(terms.providers, **named)), **changes)
 
     async with control_database(settings) as control:
-        changed = await onboarding.change_terms(control, merchant, change)
+        witness = await acting.witness(settings, control, actor, Role.MERCHANTS)
+
+        async def checking(connection: Connection, action: str, subject: str, detail: Mapping[str, object]) -> None:
+            if only or never:
+                await registry.check_merchant(connection, subject, connected_providers(settings))
+            await witness(connection, action, subject, detail)
+
+        changed = await onboarding.change_terms(control, merchant, change, checking)
     report(changed, as_json, _merchant_table([changed]))
 
 
@@ -87,6 +110,7 @@ async def issue(
     scope: Annotated[
         list[str] | None, typer.Option(metavar="RESOURCE:read|write", help="Allow only this. Repeatable.")
     ] = None,
+    actor: As = None,
     as_json: AsJson = False,
 ) -> None:
     """Issue another key."""
@@ -95,8 +119,9 @@ async def issue(
     except ValueError as error:
         fail(str(error), UNUSABLE)
     async with control_database(settings) as control:
+        witness = await acting.witness(settings, control, actor, Role.MERCHANTS)
         new = await onboarding.issue_key(
-            control, settings, merchant, "publishable" if publishable else "secret", scopes
+            control, settings, merchant, "publishable" if publishable else "secret", scopes, witness
         )
     report(new, as_json, f"{new.id}  {new.key}\n{_SHOWN_ONCE}")
 
@@ -130,6 +155,7 @@ async def rotate(
     settings: Settings,
     key: KeyId,
     overlap: Annotated[str, typer.Option(metavar="DURATION", help="How long the old key goes on working.")] = "24h",
+    actor: As = None,
     as_json: AsJson = False,
 ) -> None:
     """Issue a key of the same kind and scopes, and let the old one expire."""
@@ -138,15 +164,17 @@ async def rotate(
     except ValueError as error:
         fail(str(error), UNUSABLE)
     async with control_database(settings) as control:
-        new = await onboarding.rotate_key(control, settings, key, overlap_ms)
+        witness = await acting.witness(settings, control, actor, Role.MERCHANTS)
+        new = await onboarding.rotate_key(control, settings, key, overlap_ms, witness)
     report(new, as_json, f"{new.id}  {new.key}\nThe old key works for {overlap} more. {_SHOWN_ONCE}")
 
 
 @command(keys, "revoke")
-async def revoke(settings: Settings, key: KeyId, as_json: AsJson = False) -> None:
+async def revoke(settings: Settings, key: KeyId, actor: As = None, as_json: AsJson = False) -> None:
     """Stop a key from working, on every worker within five seconds."""
     async with control_database(settings) as control:
-        revoked = await onboarding.revoke_key(control, key)
+        witness = await acting.witness(settings, control, actor, Role.MERCHANTS)
+        revoked = await onboarding.revoke_key(control, key, witness)
     report({"id": revoked.id, "merchant": revoked.merchant, "revoked": True}, as_json, f"Revoked {revoked.id}.")
 
 
@@ -157,15 +185,32 @@ def _fixed_fee(given: str) -> tuple[str, int]:
     return currency, int(minor)
 
 
+def _providers(settings: Settings, given: list[str]) -> tuple[str, ...]:
+    names = tuple(dict.fromkeys(" ".join(given).lower().replace(",", " ").split()))
+    for name in names:
+        if name not in settings.providers:
+            fail(f"{name!r} is not a provider. The settings have: {', '.join(settings.providers)}.", UNUSABLE)
+    return names
+
+
+def _consistent(terms: ProviderTerms) -> ProviderTerms:
+    for name in (*terms.prefer, *terms.only):
+        if not terms.allows(name):
+            raise Refusal(None, f"{name} would be both wanted and barred. Change --prefer, --only or --never.")
+    return terms
+
+
 def _merchant_table(found: list[Merchant]) -> Table:
-    table = Table("id", "name", "shard", "fee", "tax on it", "risk", "hold", box=None)
+    table = Table("id", "name", "shard", "fee", "tax on it", "risk", "hold", "providers", box=None)
     table.columns[0].no_wrap = True
     for each in found:
         terms = each.terms
         fee = [_percent(terms.fee_bps), *(format_money(fixed, name) for name, fixed in terms.fixed_fees.items())]
         fee_text = " + ".join(fee) + (", returned on refund" if terms.refund_returns_fee else "")
         hold = f"{terms.effective_hold_days} d"
-        table.add_row(each.id, each.name, str(each.shard), fee_text, _percent(terms.tax_bps), terms.risk_tier, hold)
+        routing = "; ".join(f"{how} {', '.join(names)}" for how, names in asdict(terms.providers).items() if names)
+        tax = _percent(terms.tax_bps)
+        table.add_row(each.id, each.name, str(each.shard), fee_text, tax, terms.risk_tier, hold, routing or "any")
     return table
 
 

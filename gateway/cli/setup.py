@@ -7,11 +7,14 @@ import msgspec
 import typer
 
 from adapters.registry import connected_providers
+from gateway.cli import acting
+from gateway.cli.acting import As
 from gateway.cli.problems import reachability_problems, static_problems
 from gateway.cli.roles import role_keys
 from gateway.cli.shell import REFUSED, UNUSABLE, AsJson, command, config_path, fail, group, report
 from gateway.core.settings import Settings, SettingsError
 from gateway.keys import create_keys
+from gateway.operators.operator import Role
 from gateway.storage.provision import Stores, initialise, migrate_all
 from gateway.storage.stores import configured_stores
 
@@ -66,6 +69,7 @@ async def config_check(settings: Settings, as_json: AsJson = False) -> None:
 async def credentials_set(
     settings: Settings,
     name: Annotated[str, typer.Argument(metavar="NAME", help="A provider in the settings file.")],
+    actor: As = None,
     as_json: AsJson = False,
 ) -> None:
     """Store a provider's secrets in the vault. It asks for them, or reads a JSON object from standard input."""
@@ -75,7 +79,10 @@ async def credentials_set(
     if name not in providers:
         raise SettingsError(f"The settings have no [providers.{name}]. They have: {', '.join(providers) or 'none'}.")
     fields = providers[name].capabilities.credentials
-    await set_credentials(settings, name, _ask_secrets(fields) if sys.stdin.isatty() else _read_secrets(fields))
+    secrets = _ask_secrets(fields) if sys.stdin.isatty() else _read_secrets(fields)
+    if settings.control or settings.mode == "live":
+        await acting.announce(settings, actor, Role.ADMIN, "provider.credentials", name, {"fields": fields})
+    await set_credentials(settings, name, secrets)
     report({"provider": name, "credentials": fields}, as_json, f"Stored {', '.join(fields)} for {name}.")
 
 

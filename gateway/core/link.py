@@ -30,6 +30,7 @@ RECONNECT_PAUSE_S = 0.1
 # Silence is counted in sweeps. The loop reads its sockets between any two, so our own stall cannot look like one.
 SWEEP_S = 0.05
 HEARTBEAT_SWEEPS = 5
+STALLED_SWEEPS = 15  # three heartbeats
 UNUSABLE_SWEEPS = 45  # over two seconds; calls in flight still wait, in case the CDE was only slow
 ABANDON_SWEEPS = 300  # fifteen seconds, which is past any call's time-out
 
@@ -47,6 +48,9 @@ class _Connection(Peer):
 
     def usable(self) -> bool:
         return self._silent_sweeps < UNUSABLE_SWEEPS and not self.retired.is_set() and not self.transport.is_closing()
+
+    def stalled(self) -> bool:
+        return self._silent_sweeps >= STALLED_SWEEPS and bool(self.calls)
 
     def ask(self, question: object, timeout_s: float) -> asyncio.Future[Any]:
         self._last_id += 1
@@ -127,6 +131,10 @@ class LinkClient(Generic[Answer]):
 
     async def ping(self) -> None:
         self._choose()
+
+    def is_stalled(self) -> bool:
+        """Whether calls are waiting on a CDE that has stopped answering heartbeats."""
+        return any(connection.stalled() for connection in self._connections)
 
     async def wait_connected(self) -> None:
         while not any(connection.usable() for connection in self._connections):  # noqa: ASYNC110 - start-up only

@@ -50,6 +50,50 @@ class FeeTerms(Stored, frozen=True, array_like=True):
     hold_days: int
 
 
+class Standing(StrEnum):
+    """Whether a provider could be given an attempt. The first two can."""
+
+    OK = "ok"
+    PROBE = "probe"  # its breaker is half open
+    OPEN = "open"  # its breaker is
+    DRAINED = "drained"
+    BARRED = "barred"  # by the merchant's constraints
+    TRIED = "tried"  # this attempt is the failover from it
+
+
+class Basis(StrEnum):
+    """What settled the choice among a rule's providers."""
+
+    WEIGHT = "weight"
+    FALLBACK = "fallback"
+    PREFERENCE = "preference"
+    APPROVAL = "approval"
+    COST = "cost"
+    NONE = "none"  # none was available, so nothing was sent
+
+
+class Candidate(Stored, frozen=True, array_like=True):
+    """A provider that is able to take the payment, as the worker saw it. A figure of None was not yet measured."""
+
+    provider: str
+    standing: Standing = Standing.OK
+    approval_bps: int | None = None
+    latency_ms: int | None = None
+
+
+class Routing(Stored, frozen=True, array_like=True):
+    """A routing decision, with those of its inputs that are not the attempt's own amount, currency and card."""
+
+    evaluator: int
+    policy: str
+    rule: int  # counted from 0
+    basis: Basis
+    method: Rail
+    draw: int
+    candidates: tuple[Candidate, ...]
+    preferred: tuple[str, ...] = ()  # by the merchant
+
+
 class Operation(Stored, frozen=True):
     """One thing asked of a provider. An `authorize` operation is an attempt, and the others belong to one."""
 
@@ -75,6 +119,7 @@ class Operation(Stored, frozen=True):
     usage: Usage = Usage.ONCE
     unattended: bool = False  # nobody is there to take an action
     terms: FeeTerms | None = None
+    routing: Routing | None = None
     prepared: str | None = None
     network_ref: str | None = None
     captured: int = 0

@@ -12,6 +12,17 @@ BasisPoints = Annotated[int, Meta(ge=0, le=10_000)]
 HOLD_DAYS_BY_TIER: dict[RiskTier, int] = {"low": 1, "standard": 2, "high": 14}
 
 
+class ProviderTerms(Struct, frozen=True, omit_defaults=True):
+    """A preference gives way to a provider's ill health. `only` and `never` give way to nothing."""
+
+    prefer: tuple[str, ...] = ()  # best first
+    only: tuple[str, ...] = ()  # empty allows all
+    never: tuple[str, ...] = ()
+
+    def allows(self, provider: str) -> bool:
+        return provider not in self.never and (not self.only or provider in self.only)
+
+
 class Terms(Struct, frozen=True):
     fee_bps: BasisPoints = 200
     fixed_fees: dict[str, Annotated[int, Meta(ge=0, le=10**9)]] = {}  # minor units, by currency
@@ -20,6 +31,7 @@ class Terms(Struct, frozen=True):
     risk_tier: RiskTier = "standard"
     hold_days: Annotated[int, Meta(ge=0, le=365)] | None = None  # None is the tier's
     concurrency: Annotated[int, Meta(ge=1)] | None = None  # requests in flight per worker; None is the api's
+    providers: ProviderTerms = ProviderTerms()
 
     @property
     def effective_hold_days(self) -> int:

@@ -1,6 +1,6 @@
 """Creates merchants, sets their terms, and issues, rotates and revokes their keys."""
 
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable, Mapping
 
 import msgspec
 from msgspec import Struct
@@ -23,6 +23,14 @@ ORDER BY (SELECT count(*) FROM merchants WHERE shard = number), number LIMIT 1
 """
 
 
+# Told of each change inside its transaction: the action, its subject and its details. It may refuse by raising.
+Witness = Callable[[Connection, str, str, Mapping[str, object]], Awaitable[None]]
+
+
+async def _unwitnessed(*_change: object) -> None:
+    pass
+
+
 class Onboarded(Struct, frozen=True):
     id: str
     secret_key: str
@@ -37,7 +45,9 @@ class IssuedKey(Struct, frozen=True):
     key: str
 
 
-async def create_merchant(control: Database, settings: Settings, name: str) -> Onboarded:
+async def create_merchant(
+    control: Database, settings: Settings, name: str, witness: Witness = _unwitnessed
+) -> Onboarded:
     name = name.strip()
     if not name.isprintable() or not 0 < len(name) <= MAX_NAME_CHARS or holds_card_number(name):
         raise Refusal(None, f"A merchant's name is 1 to {MAX_NAME_CHARS} printable characters, with no card number.")
@@ -49,6 +59,7 @@ async def create_merchant(control: Database, settings: Settings, name: str) -> O
         await connection.execute("INSERT INTO merchants VALUES ($1, $2, $3, $4)", merchant, shard, name, Terms())
         secret = await _issue(connection, settings, new_id("key_", clock), merchant, "secret", None)
         publishable = await _issue(connection, settings, new_id("key_", clock), merchant, "publishable", None)
+        await witness(connection, "merchant.create", merchant, {"name": name, "keys": [secret.id, publishable.id]})
     return Onboarded(merchant, secret.key, publishable.key)
 
 
@@ -62,16 +73,20 @@ async def find_merchant(control: Database, merchant_id: str) -> Merchant:
         return await _merchant(connection, merchant_id)
 
 
-async def change_terms(control: Database, merchant_id: str, change: Callable[[Terms], Terms]) -> Merchant:
+async def change_terms(
+    control: Database, merchant_id: str, change: Callable[[Terms], Terms], witness: Witness
+) -> Merchant:
     """New terms govern attempts made from now on."""
     async with control.transaction() as connection:
         await _take_turn(connection)
-        terms = change((await _merchant(connection, merchant_id)).terms)
+        before = (await _merchant(connection, merchant_id)).terms
+        terms = change(before)
         try:
             msgspec.convert(msgspec.to_builtins(terms), Terms)
         except msgspec.ValidationError as error:
             raise Refusal(None, f"These terms are out of range: {error}.") from None
         await connection.execute("UPDATE merchants SET terms = $2 WHERE id = $1", merchant_id, terms)
+        await witness(connection, "merchant.set", merchant_id, {"before": before, "after": terms})
         return await _merchant(connection, merchant_id)
 
 
@@ -82,17 +97,20 @@ async def list_keys(control: Database, merchant_id: str) -> list[Credential]:
 
 
 async def issue_key(
-    control: Database, settings: Settings, merchant_id: str, kind: Kind, scopes: list[str] | None
+    control: Database, settings: Settings, merchant_id: str, kind: Kind, scopes: list[str] | None, witness: Witness
 ) -> IssuedKey:
     if kind == "publishable" and scopes is not None:
         raise Refusal(None, "A publishable key can only confirm, so it takes no scopes.")
     key_id = new_id("key_", await read_clock(control))
     async with control.transaction() as connection:
         await _merchant(connection, merchant_id)
+        await witness(connection, "key.issue", merchant_id, {"key": key_id, "kind": kind, "scopes": scopes})
         return await _issue(connection, settings, key_id, merchant_id, kind, scopes)
 
 
-async def rotate_key(control: Database, settings: Settings, key_id: str, overlap_ms: int) -> IssuedKey:
+async def rotate_key(
+    control: Database, settings: Settings, key_id: str, overlap_ms: int, witness: Witness
+) -> IssuedKey:
     """Issues a key like this one, which itself goes on working for the overlap."""
     clock = await read_clock(control)
     async with control.transaction() as connection:
@@ -106,14 +124,17 @@ async def rotate_key(control: Database, settings: Settings, key_id: str, overlap
             clock.now_ms() + overlap_ms,
         )
         scopes = None if old.scopes is None else sorted(old.scopes)
-        return await _issue(connection, settings, new_id("key_", clock), old.merchant, old.kind, scopes)
+        new = await _issue(connection, settings, new_id("key_", clock), old.merchant, old.kind, scopes)
+        await witness(connection, "key.rotate", old.merchant, {"key": old.id, "new": new.id, "overlap_ms": overlap_ms})
+        return new
 
 
-async def revoke_key(control: Database, key_id: str) -> Credential:
+async def revoke_key(control: Database, key_id: str, witness: Witness) -> Credential:
     async with control.transaction() as connection:
         await _take_turn(connection)
         credential = await _credential(connection, key_id)
         await connection.execute("UPDATE credentials SET revoked = true WHERE id = $1", credential.id)
+        await witness(connection, "key.revoke", credential.merchant, {"key": credential.id})
         return await _credential(connection, credential.id)
 
 

@@ -8,7 +8,7 @@ from gateway.core.clock import real_ms
 from gateway.core.errors import Refusal
 from gateway.core.ids import id_at
 from gateway.core.params import invalid
-from gateway.events.objects import Operation, PaymentMethod, State
+from gateway.events.objects import Basis, Operation, PaymentMethod, State
 from gateway.events.records import MethodRecord, Payment, Signal, Source
 from gateway.payments.cde import PREPARE_DEADLINE_MS, call_for
 from gateway.payments.client_secrets import ClientSecrets
@@ -17,9 +17,11 @@ from gateway.payments.lifecycle import Cause, IntentRefusal
 from gateway.payments.plane import Caller, Decide, Plane
 from gateway.payments.routing.router import Router
 from gateway.payments.rules import attempts, intents
-from gateway.payments.rules.attempts import Confirmation
+from gateway.payments.rules.attempts import Confirmation, Route
 from gateway.payments.rules.operations import latest_attempt
 from gateway.wire import params as wire
+
+_NO_PROVIDER = not_sent("no_provider_available")
 
 
 class Started(Struct, frozen=True, gc=False):
@@ -27,7 +29,7 @@ class Started(Struct, frozen=True, gc=False):
 
     payment: Payment
     method: PaymentMethod | None = None
-    fallback: str | None = None
+    route: Route | None = None
 
 
 class Checkout:
@@ -98,16 +100,18 @@ class Checkout:
         method, made = await self._method(caller, params, intent.payment_method if how else None)
         if method is not None:
             payment = intents.set_method(payment, method, cause)
-        fallback = None
+        route = None
         if how is not None:
             if method is None:
                 raise _no_method(payment)
-            provider, fallback = self._router.route(intent, method)
+            if self._router.steering is None:
+                await self._router.refresh()
+            route = self._router.route(caller.merchant, intent, method)
             terms = caller.merchant.terms.for_payment(intent.currency)
-            payment = attempts.start(payment, method, how, provider, terms, cause)
+            payment = attempts.start(payment, method, how, route, terms, cause)
         key = caller.key_row(intent.id)
         payment = await self._plane.commit(caller.shard, before, payment, cause, key=key, also=made)
-        return Started(payment, method if how else None, fallback)
+        return Started(payment, method if how else None, route)
 
     async def _method(
         self, caller: Caller, params: wire.ChoosingMethod, otherwise: str | None
@@ -122,38 +126,41 @@ class Checkout:
 
     async def _send(self, caller: Caller, started: Started) -> Payment:
         """One call and one commit a turn. There is another turn only after a prepare step or a failover."""
-        payment, method, fallback = started.payment, started.method, started.fallback
-        if method is None:
+        payment, method, route = started.payment, started.method, started.route
+        if method is None or route is None:
             return payment
         caller.step_aside()
         while (attempt := latest_attempt(payment)).state is State.SENDING and attempt.request == caller.request:
-            if attempt.provider == fallback:
-                fallback = None
-            call = self._call(payment, attempt, method, fallback)
-            result = await self._plane.cde.operate(call)
+            call = self._call(payment, attempt, method, route.has_reserve and attempt.provider == route.provider)
+            if route.routing.basis is Basis.NONE:
+                result = _NO_PROVIDER
+            else:
+                watch = self._router.begin(call, caller.merchant.id, method)
+                result = await self._plane.cde.operate(call)
+                self._router.end(call, watch, result)
             cause = self._plane.cause(Source.RESPONSE, caller)
             settled = await self._plane.settle(
-                caller.shard, payment, cause, self._next(call, attempt, result, fallback)
+                caller.shard, payment, cause, self._next(caller, call, attempt, method, result)
             )
             if settled is None:
                 break
             payment = settled
         return payment
 
-    def _call(self, payment: Payment, attempt: Operation, method: PaymentMethod, fallback: str | None) -> Call:
+    def _call(self, payment: Payment, attempt: Operation, method: PaymentMethod, may_fail_over: bool) -> Call:
         capabilities = self._plane.capabilities(payment)
         call = replace(
             call_for(payment, attempt, capabilities),
             token=method.card and method.card.token,
             network_ref=method.network_ref,
-            may_fail_over=fallback is not None,
+            may_fail_over=may_fail_over,
             return_url=self._secrets.return_url(attempt.id),
         )
         if attempt.prepared is None and Step.PREPARE in capabilities.steps:
             return replace(call, step=Step.PREPARE, deadline_ms=min(call.deadline_ms, real_ms() + PREPARE_DEADLINE_MS))
         return call
 
-    def _next(self, call: Call, sent: Operation, result: Result, fallback: str | None) -> Decide:
+    def _next(self, caller: Caller, call: Call, sent: Operation, method: PaymentMethod, result: Result) -> Decide:
         handle = None
         if call.step is Step.PREPARE and result.outcome not in (Outcome.SOFT_DECLINE, Outcome.HARD_DECLINE):
             # Preparing moves no money. So unless it gave a handle, whatever became of it, the payment was not sent.
@@ -164,8 +171,10 @@ class Checkout:
             attempt = payment.operation(sent.id)
             if handle is not None and attempt.state is State.SENDING:
                 return attempts.prepared(payment, attempt, handle, cause)
-            if fallback is not None and attempts.may_fail_over(attempt, result):
-                return attempts.fail_over(payment, attempt, result, fallback, cause)
+            if call.may_fail_over and attempts.may_fail_over(attempt, result):
+                route = self._router.fail_over(caller.merchant, payment.intent, method, attempt.provider)
+                if route is not None:
+                    return attempts.fail_over(payment, attempt, result, route, cause)
             return self._plane.hearing(sent, result)(payment, cause)
 
         return decide

@@ -12,7 +12,7 @@ from adapters.vocabulary import Action, DisputeNews, Notice, Outcome, Reason, Re
 from gateway.core.errors import Refusal
 from gateway.core.ids import id_at
 from gateway.core.settings import Payments
-from gateway.events.objects import OPEN_STATES, FeeTerms, Intent, PaymentMethod, State, Status
+from gateway.events.objects import OPEN_STATES, Basis, FeeTerms, Intent, PaymentMethod, Routing, State, Status
 from gateway.events.records import Payment, Signal, Source
 from gateway.payments.lifecycle import TRANSITIONS, Cause, IllegalTransition, move
 from gateway.payments.rules import attempts, disputes, holds, intents, outcomes, refunds
@@ -27,6 +27,10 @@ RESULTS = [
     Result(Outcome.SOFT_DECLINE, Reason.ISSUER_NOT_AVAILABLE, blames_provider=True),
     Result(Outcome.PENDING, action=Action("redirect", "https://bank.example/")),
 ]
+
+
+def route_to(provider):
+    return attempts.Route(provider, Routing(1, "pol_1", 0, Basis.WEIGHT, "card", 0, ()), True)
 
 
 def ends_from(status, sources=tuple(Source)):
@@ -64,7 +68,7 @@ def request(draw, payment, cause):
         attempts.check_confirmable(payment, LIMITS)
         how = attempts.Confirmation(off_session=draw.random() < 0.2)
         ready = intents.set_method(payment, METHOD, cause)
-        return attempts.start(ready, METHOD, how, "card_a", FeeTerms(0, 0, 0, False, 0), cause)
+        return attempts.start(ready, METHOD, how, route_to("card_a"), FeeTerms(0, 0, 0, False, 0), cause)
     if kind == "capture":
         holds.check_capturable(payment)
         return holds.capture(payment, wire.Capture(amount_to_capture=draw.choice([60, 100, 101])), CAPABILITIES, cause)
@@ -94,7 +98,7 @@ def word(draw, payment, cause):
         return outcomes.hear_inquiry(payment, operation.id, result, CAPABILITIES, cause.at_ms, cause, LIMITS)
     if cause.source is Source.RESPONSE:
         if operation.kind is Step.AUTHORIZE and attempts.may_fail_over(operation, result):
-            return attempts.fail_over(payment, operation, result, "card_b", cause)
+            return attempts.fail_over(payment, operation, result, route_to("card_b"), cause)
         return outcomes.hear(payment, operation.id, result, cause, LIMITS)
     news = DisputeNews(draw.choice("ab"), draw.choice(["open", "open", "won", "lost"]), 100, "usd")
     notice = Notice("evt", dispute=news) if draw.random() < 0.25 else Notice("evt", result=result)

@@ -1,1 +1,1 @@
-"""Chooses the provider for each attempt."""
+"""Chooses the provider for each attempt, and keeps all that is needed to make the same choice again."""

@@ -1,26 +1,139 @@
-"""Routes to the first provider in the settings that takes the method and the currency, with the next in reserve."""
+"""The shell around the decision: gathers an attempt's inputs, and watches the call that follows."""
 
-from collections.abc import Mapping
+import asyncio
+from collections.abc import Callable, Mapping
+from functools import cache
+from random import getrandbits
+from time import monotonic
 
 from adapters.registry import Connected
-from adapters.vocabulary import Step
-from gateway.core.errors import Refusal
-from gateway.events.objects import Intent, PaymentMethod
+from adapters.sandbox import TEST_CARDS
+from adapters.vocabulary import Call, Outcome, Result, Step
+from gateway.core.errors import Refusal, Unavailable
+from gateway.core.logs import log
+from gateway.core.settings import Mode
+from gateway.events.objects import Basis, Candidate, Intent, PaymentMethod, Routing, Standing
+from gateway.merchants.merchant import Merchant
+from gateway.payments.routing import metrics, registry
+from gateway.payments.routing.decision import DRAW_BITS, EVALUATOR, Inputs, decide
+from gateway.payments.routing.health import EVERYBODY, Health, Watch
+from gateway.payments.routing.policy import can_take
+from gateway.payments.rules.attempts import Route
+from gateway.storage.database import Database
+
+REVIEW_S = 0.2  # well under the time after which a call is overdue
+
+_TEST_CARDS = frozenset(number[:6] + number[-4:] for number in TEST_CARDS.values())
+# These ask a simulator to stall or fail, so what becomes of them says nothing of its health.
+_FAULT_CARDS = frozenset(number[:6] + number[-4:] for number in TEST_CARDS.values() if number.startswith("40000099"))
 
 
 class Router:
-    def __init__(self, providers: Mapping[str, Connected]) -> None:
+    def __init__(
+        self, providers: Mapping[str, Connected], mode: Mode, control: Database, cde_is_stalled: Callable[[], bool]
+    ) -> None:
+        self.steering: registry.Steering | None = None
         self._providers = providers
+        self._control = control
+        self._cde_is_stalled = cde_is_stalled
+        self._refused_cards = _TEST_CARDS if mode == "live" else frozenset()
+        self._health = {name: Health(name) for name in providers}
+        self._able = cache(self._find_able)
+        self._refreshing = asyncio.Lock()  # so that an older reading never lands after a newer
 
-    def route(self, intent: Intent, method: PaymentMethod) -> tuple[str, str | None]:
-        able = [
-            name
-            for name, provider in self._providers.items()
-            if provider.capabilities.rail == method.type
-            and (intent.is_setup or intent.currency in provider.capabilities.currencies)
-            and (intent.capture_method != "manual" or Step.CAPTURE in provider.capabilities.steps)
-        ]
-        if not able:
-            message = f"No provider is set up to take this {method.type} payment in {intent.currency}."
-            raise Refusal("payment_method_not_available", message, param="currency")
-        return able[0], able[1] if len(able) > 1 else None
+    async def refresh(self) -> None:
+        """If it fails, what was last read stays in force."""
+        known = self.steering
+        async with self._refreshing:
+            if self.steering is not known:
+                return
+            async with self._control.transaction() as connection:
+                found = await registry.steering(connection, self._providers, known.version if known else None)
+            if found != known:
+                log.info("routing", policy=found.version.id, drained=",".join(sorted(found.drained)))
+            self.steering = found
+
+    async def check_loaded(self) -> None:
+        if self.steering is None:
+            await self.refresh()
+
+    def route(self, merchant: Merchant, intent: Intent, method: PaymentMethod) -> Route:
+        if self._refused_cards and method.card and method.card.bin + method.card.last4 in self._refused_cards:
+            message = "This is a test card, and this installation is in live mode."
+            raise Refusal("card_declined", message, param="payment_method", status=402, type="card_error")
+        route = self._route(merchant, intent, method, None)
+        if route is None:
+            what = (
+                f"this {method.type} setup" if intent.is_setup else f"this {method.type} payment in {intent.currency}"
+            )
+            raise Refusal("payment_method_not_available", f"No provider is set up to take {what}.", param="currency")
+        if route.routing.basis is Basis.NONE:
+            metrics.UNROUTED.labels(method.type).inc()
+        return route
+
+    def fail_over(self, merchant: Merchant, intent: Intent, method: PaymentMethod, tried: str) -> Route | None:
+        """A decision of its own, from the inputs as they are now."""
+        route = self._route(merchant, intent, method, tried)
+        if route is None or route.routing.basis is Basis.NONE:
+            return None
+        metrics.FAILOVERS.labels(tried, method.type).inc()
+        return route
+
+    def begin(self, call: Call, merchant: str, method: PaymentMethod) -> Watch | None:
+        """For each call of an attempt, with `end` when its result comes."""
+        card = method.card.bin + method.card.last4 if method.card else ""
+        return None if card in _FAULT_CARDS else self._health[call.provider].begin(merchant, card, monotonic())
+
+    def end(self, call: Call, watch: Watch | None, result: Result) -> None:
+        if watch is not None:
+            # Were a prepare step's answer counted, it would cancel out the hang of each authorization after it.
+            prepared = call.step is Step.PREPARE and result.outcome is Outcome.APPROVED
+            self._health[call.provider].end(watch, None if prepared else result, monotonic())
+
+    async def review(self) -> None:
+        now_s = monotonic()
+        if self._cde_is_stalled():
+            for health in self._health.values():
+                health.excuse()
+        for name, health in self._health.items():
+            rail = self._providers[name].capabilities.rail
+            for scope in health.review(now_s):
+                log.warning("breaker opened", provider=name, merchant=scope)
+                metrics.TRIPS.labels(name, rail, "all" if scope == EVERYBODY else "merchant").inc()
+            metrics.publish(health, rail, self.steering is not None and name in self.steering.drained)
+
+    def _find_able(self, method: str, currency: str, manual_capture: bool) -> tuple[Health, ...]:
+        able = (
+            name for name, p in self._providers.items() if can_take(p.capabilities, method, currency, manual_capture)
+        )
+        return tuple(self._health[name] for name in able)
+
+    def _route(self, merchant: Merchant, intent: Intent, method: PaymentMethod, tried: str | None) -> Route | None:
+        steering, terms, now_s = self.steering, merchant.terms.providers, monotonic()
+        if steering is None:
+            raise Unavailable("the routing policy has not been read yet")
+        seen = []
+        for health in self._able(method.type, intent.currency, intent.capture_method == "manual"):
+            name = health.provider
+            if not terms.allows(name):
+                seen.append(Candidate(name, Standing.BARRED))
+            elif name == tried:
+                seen.append(Candidate(name, Standing.TRIED))
+            elif name in steering.drained:
+                seen.append(Candidate(name, Standing.DRAINED))
+            else:
+                seen.append(health.as_seen_by(merchant.id, now_s))
+        candidates, draw, card = tuple(seen), getrandbits(DRAW_BITS), method.card
+        brand, bin_ = (card.brand, card.bin) if card else ("", "")
+        inputs = Inputs(
+            merchant.id, method.type, intent.amount, intent.currency, brand, bin_, candidates, terms.prefer, draw
+        )
+        choice = decide(steering.version.policy, inputs)
+        if choice is None:
+            return None
+        if (chosen := self._health[choice.provider]).breakers and choice.basis is not Basis.NONE:
+            chosen.take_probe(merchant.id, now_s)
+        routing = Routing(
+            EVALUATOR, steering.version.id, choice.rule, choice.basis, method.type, draw, candidates, terms.prefer
+        )
+        return Route(choice.provider, routing, choice.has_reserve)

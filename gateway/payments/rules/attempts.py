@@ -5,7 +5,17 @@ from msgspec.structs import replace
 
 from adapters.vocabulary import DEADLINE_MS, Action, Outcome, Reason, Result, Step, Usage
 from gateway.core.settings import Payments as Limits
-from gateway.events.objects import Failure, FeeTerms, Intent, NextAction, Operation, PaymentMethod, State, Status
+from gateway.events.objects import (
+    Failure,
+    FeeTerms,
+    Intent,
+    NextAction,
+    Operation,
+    PaymentMethod,
+    Routing,
+    State,
+    Status,
+)
 from gateway.events.records import Payment, Signal
 from gateway.payments.lifecycle import Cause, IntentRefusal, allows, move, require
 from gateway.payments.rules.operations import begin, open_operations, with_result
@@ -19,6 +29,12 @@ class Confirmation(Struct, frozen=True, gc=False):
     refuse_action: bool = False
 
 
+class Route(Struct, frozen=True, gc=False):
+    provider: str
+    routing: Routing
+    has_reserve: bool  # there is another provider to fail over to
+
+
 def check_confirmable(payment: Payment, limits: Limits) -> None:
     require(payment, Signal.METHOD_SET, "confirm")
     if payment.intent.failed_confirms >= limits.max_failed_confirms:
@@ -27,14 +43,14 @@ def check_confirmable(payment: Payment, limits: Limits) -> None:
 
 
 def start(
-    payment: Payment, method: PaymentMethod, how: Confirmation, provider: str, terms: FeeTerms, cause: Cause
+    payment: Payment, method: PaymentMethod, how: Confirmation, route: Route, terms: FeeTerms, cause: Cause
 ) -> Payment:
     intent = payment.intent
     attempt = begin(
         payment,
         Step.AUTHORIZE,
         intent.amount,
-        provider,
+        route.provider,
         cause,
         method=method.id,
         customer=intent.customer,
@@ -43,6 +59,7 @@ def start(
         usage=_usage(intent, method, how),
         unattended=how.off_session or how.refuse_action,
         terms=terms,
+        routing=route.routing,
     )
     return move(payment, Signal.CONFIRMED, cause, attempt, attempt=attempt.id, failure=None, return_url=how.return_url)
 
@@ -65,9 +82,10 @@ def may_fail_over(attempt: Operation, result: Result) -> bool:
     return attempt.state is State.SENDING and result.outcome is Outcome.SOFT_DECLINE and result.blames_provider
 
 
-def fail_over(payment: Payment, attempt: Operation, result: Result, provider: str, cause: Cause) -> Payment:
+def fail_over(payment: Payment, attempt: Operation, result: Result, route: Route, cause: Cause) -> Payment:
     kept = ("method", "customer", "card", "billing_details", "usage", "unattended", "terms")
-    second = begin(payment, Step.AUTHORIZE, attempt.amount, provider, cause, **{f: getattr(attempt, f) for f in kept})
+    same = {name: getattr(attempt, name) for name in kept}
+    second = begin(payment, Step.AUTHORIZE, attempt.amount, route.provider, cause, routing=route.routing, **same)
     failed = with_result(attempt, State.FAILED, result)
     return move(payment, Signal.FAILED_OVER, cause, failed, second, attempt=second.id)
 

@@ -1,0 +1,68 @@
+"""Who is running a command, and the entry that its change leaves in the audit trail."""
+
+import os
+from collections.abc import Mapping
+from functools import partial
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from gateway.cli.shell import UNUSABLE, fail
+from gateway.core.settings import Settings
+from gateway.merchants.onboarding import Witness
+from gateway.operators import trail
+from gateway.operators.operator import Operator, Role, authenticate
+from gateway.storage.database import Database
+from gateway.storage.stores import control_database
+
+CREDENTIAL_VARIABLE = "TILLGATE_OPERATOR"
+FILE_VARIABLE = "TILLGATE_OPERATOR_FILE"
+MAX_CREDENTIAL_BYTES = 1_024
+
+_AS_HELP = f"A file with your operator credential. Otherwise ${CREDENTIAL_VARIABLE}, or the file at ${FILE_VARIABLE}."
+As = Annotated[Path | None, typer.Option("--as", metavar="FILE", help=_AS_HELP)]
+Reason = Annotated[str, typer.Option(metavar="TEXT", help="Why, for the audit trail.")]
+
+
+def given_credential(file: Path | None) -> str | None:
+    if file is None:
+        credential, named = os.environ.get(CREDENTIAL_VARIABLE, "").strip(), os.environ.get(FILE_VARIABLE)
+        if credential and named:
+            fail(f"Both ${CREDENTIAL_VARIABLE} and ${FILE_VARIABLE} are set. Unset one.", UNUSABLE)
+        if not named:
+            return credential or None
+        file = Path(named)
+    if file.name.startswith("operator_secret_"):
+        fail(f"That is a credential where a file's name belongs. Put it in ${CREDENTIAL_VARIABLE}.", UNUSABLE)
+    with file.expanduser().open("rb") as stream:
+        return stream.read(MAX_CREDENTIAL_BYTES).decode("utf-8-sig", "replace").strip()
+
+
+def required_credential(file: Path | None) -> str:
+    if (credential := given_credential(file)) is None:
+        fail(f"This needs an operator's credential. Give --as FILE, or set ${CREDENTIAL_VARIABLE}.")
+    return credential
+
+
+async def operator(control: Database, file: Path | None) -> Operator:
+    return await authenticate(control, required_credential(file))
+
+
+async def witness(settings: Settings, control: Database, file: Path | None, role: Role) -> Witness:
+    """For a change that a sandbox allows with no credential. One that is given must still be good."""
+    credential = given_credential(file) if settings.mode == "sandbox" else required_credential(file)
+    actor = None if credential is None else await authenticate(control, credential)
+    if actor is not None:
+        actor.require(role)
+    return partial(trail.record, actor)
+
+
+async def announce(
+    settings: Settings, file: Path | None, role: Role, action: str, subject: str, detail: Mapping[str, object]
+) -> None:
+    """For a change to another store, which cannot commit with its entry. The entry comes first, so none is missing."""
+    async with control_database(settings) as control:
+        note = await witness(settings, control, file, role)
+        async with control.connection() as connection:
+            await note(connection, action, subject, detail)

@@ -1,0 +1,223 @@
+"""Commands for operators and for the audit trail."""
+
+import contextlib
+import os
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Annotated
+
+import msgspec
+import typer
+from rich.table import Table
+
+from gateway.cli import acting
+from gateway.cli.acting import As, Reason
+from gateway.cli.shell import UNUSABLE, AsJson, command, fail, group, report
+from gateway.core.clock import iso, parse_duration_ms
+from gateway.core.errors import Refusal, Unavailable, Uncertain
+from gateway.core.settings import Settings
+from gateway.operators import roster, trail
+from gateway.operators.operator import Role, authenticate, new_secret, parse_name, parse_roles
+from gateway.operators.proposals import Proposal
+from gateway.storage.business_time import read_clock
+from gateway.storage.stores import control_database
+
+MAX_CODES_BYTES = 1_024
+
+app = group()
+operators = group("The people who run this installation, and what they have done.", under=app, name="operators")
+
+Name = Annotated[str, typer.Argument(metavar="NAME")]
+Roles = Annotated[list[str], typer.Option("--role", metavar="ROLE", help=f"Repeatable: {', '.join(Role)}.")]
+Out = Annotated[Path, typer.Option("--out", metavar="FILE", help="A new file for the credential.")]
+
+
+@contextlib.contextmanager
+def _usage() -> Iterator[None]:
+    try:
+        yield
+    except ValueError as error:
+        fail(str(error), UNUSABLE)
+
+
+def _name(given: str) -> str:
+    with _usage():
+        return parse_name(given)
+
+
+def _roles(given: list[str]) -> tuple[str, ...]:
+    with _usage():
+        return parse_roles(given)
+
+
+@contextlib.contextmanager
+def _new_credential(out: Path) -> Iterator[str]:
+    """It is on disk before it works, so that no failure leaves an operator whose credential nobody has."""
+    credential = new_secret("operator")
+    with open(out, "x", opener=lambda path, flags: os.open(path, flags, 0o600)) as file:
+        file.write(f"{credential}\n")
+    try:
+        yield credential
+    except (Refusal, Unavailable) as error:
+        if not isinstance(error, Uncertain):
+            out.unlink()
+        raise
+
+
+def _report_credential(name: str, out: Path, as_json: bool) -> None:
+    text = f"The credential of {name} is in {out}. Only its hash is kept here. Use it with --as {out}"
+    report({"name": name, "file": str(out)}, as_json, text)
+
+
+def _report_proposal(proposal: Proposal, name: str, code: str, as_json: bool) -> None:
+    text = (
+        f"Proposed as {proposal.id}. Another admin runs: tillgate proposals approve {proposal.id}\n"
+        f"Give this code to {name} yourself, and never by way of the approver:\n  {code}\n"
+        f"With it and the approver's, {name} runs: tillgate operators enrol --out FILE"
+    )
+    report({"proposal": proposal.id, "code": code}, as_json, text)
+
+
+@command(operators, "init")
+async def init(settings: Settings, name: Name, out: Out, as_json: AsJson = False) -> None:
+    """Become one of the first two operators, with every role. It works twice in an installation's life."""
+    name = _name(name)
+    async with control_database(settings) as control:
+        with _new_credential(out) as credential:
+            await roster.found(control, name, credential)
+    _report_credential(name, out, as_json)
+
+
+@command(operators, "add")
+async def add(
+    settings: Settings, name: Name, roles: Roles, reason: Reason = "", actor: As = None, as_json: AsJson = False
+) -> None:
+    """Propose a new operator."""
+    name, held = _name(name), _roles(roles)
+    async with control_database(settings) as control:
+        proposal, code = await roster.propose_adding(control, await acting.operator(control, actor), name, held, reason)
+    _report_proposal(proposal, name, code, as_json)
+
+
+@command(operators, "reset")
+async def reset(settings: Settings, name: Name, reason: Reason = "", actor: As = None, as_json: AsJson = False) -> None:
+    """Propose a new credential for an operator whose own is lost or revoked."""
+    name = _name(name)
+    async with control_database(settings) as control:
+        proposal, code = await roster.propose_reset(control, await acting.operator(control, actor), name, reason)
+    _report_proposal(proposal, name, code, as_json)
+
+
+@command(operators, "set-roles")
+async def set_roles(
+    settings: Settings, name: Name, roles: Roles, reason: Reason = "", actor: As = None, as_json: AsJson = False
+) -> None:
+    """Propose that an operator have just these roles."""
+    name, held = _name(name), _roles(roles)
+    async with control_database(settings) as control:
+        proposal = await roster.propose_roles(control, await acting.operator(control, actor), name, held, reason)
+    text = f"Proposed as {proposal.id}. Another admin runs: tillgate proposals approve {proposal.id}"
+    report({"proposal": proposal.id}, as_json, text)
+
+
+@command(operators, "enrol")
+async def enrol(settings: Settings, out: Out, as_json: AsJson = False) -> None:
+    """Trade the proposer's and the approver's codes for a credential. It asks for them, or reads standard input."""
+    if sys.stdin.isatty():
+        codes = [
+            typer.prompt(f"The {who}'s code", hide_input=True, err=True).strip() for who in ("proposer", "approver")
+        ]
+    else:
+        codes = sys.stdin.buffer.read(MAX_CODES_BYTES).decode("utf-8-sig", "replace").split()
+    if len(codes) != 2:
+        fail("Standard input must hold two codes, the proposer's and the approver's.", UNUSABLE)
+    async with control_database(settings) as control:
+        with _new_credential(out) as credential:
+            name = await roster.enrol(control, codes, credential)
+    _report_credential(name, out, as_json)
+
+
+@command(operators, "rotate")
+async def rotate(settings: Settings, out: Out, actor: As = None, as_json: AsJson = False) -> None:
+    """Replace your own credential. The old one stops working at once."""
+    old = acting.required_credential(actor)
+    async with control_database(settings) as control:
+        operator = await authenticate(control, old)
+        with _new_credential(out) as credential:
+            await roster.rotate(control, operator, old, credential)
+    _report_credential(operator.name, out, as_json)
+
+
+@command(operators, "revoke")
+async def revoke(
+    settings: Settings, name: Name, reason: Reason = "", actor: As = None, as_json: AsJson = False
+) -> None:
+    """Stop an operator's credential at once, and reject their pending proposals. Giving another takes two admins."""
+    name = _name(name)
+    async with control_database(settings) as control:
+        await roster.revoke(control, await acting.operator(control, actor), name, reason)
+    report({"name": name, "status": "locked"}, as_json, f"{name} has no credential now. See `operators reset`.")
+
+
+@command(operators, "remove")
+async def remove(
+    settings: Settings, name: Name, reason: Reason = "", actor: As = None, as_json: AsJson = False
+) -> None:
+    """Remove an operator for good."""
+    name = _name(name)
+    async with control_database(settings) as control:
+        await roster.remove(control, await acting.operator(control, actor), name, reason)
+    report({"name": name, "status": "removed"}, as_json, f"Removed {name}.")
+
+
+@command(operators, "list")
+async def list_operators(settings: Settings, as_json: AsJson = False) -> None:
+    """List the operators, past and present."""
+    async with control_database(settings) as control, control.connection() as connection:
+        members = await roster.list_members(connection)
+    table = Table("name", "status", "roles", box=None)
+    for member in members:
+        table.add_row(member.name, member.status, ", ".join(member.roles))
+    report({"operators": members}, as_json, table if members else "None yet. See `tillgate operators init`.")
+
+
+@command(operators, "whoami")
+async def whoami(settings: Settings, actor: As = None, as_json: AsJson = False) -> None:
+    """Say whose credential this is."""
+    async with control_database(settings) as control:
+        operator = await acting.operator(control, actor)
+    report(operator, as_json, f"{operator.name}: {', '.join(operator.roles)}")
+
+
+@command(operators, "trail")
+async def show_trail(
+    settings: Settings,
+    since: Annotated[str | None, typer.Option(metavar="DURATION", help="Only the last 90m, 49h or 3d.")] = None,
+    operator: Annotated[str | None, typer.Option(metavar="NAME", help="Only this operator's.")] = None,
+    subject: Annotated[str | None, typer.Option(metavar="ID", help="Only those about this.")] = None,
+    action: Annotated[str, typer.Option(metavar="START", help="Only actions that start so, as in routing.")] = "",
+    as_json: AsJson = False,
+) -> None:
+    """List the audit trail, oldest first."""
+    with _usage():
+        span_ms = parse_duration_ms(since) if since else None
+    async with control_database(settings, bulk=True) as control:
+        now_ms = (await read_clock(control)).now_ms()
+        since_ms = 0 if span_ms is None else max(now_ms - span_ms, 0)
+        found = trail.entries(
+            control, since_ms=since_ms, operator=operator and _name(operator), subject=subject, action=action.lower()
+        )
+        # Each is printed as it is read, so that seven years of them fit in memory.
+        print('{"entries": [' if as_json else "", end="")
+        separator = ""
+        async for entry in found:
+            if as_json:
+                row = msgspec.structs.asdict(entry) | {"at": iso(entry.at_ms)}
+                print(separator, msgspec.json.encode(row).decode(), sep="", end="")
+                separator = ", "
+            else:
+                detail = {name: value for name, value in entry.detail.items() if value not in ("", None)}
+                said = msgspec.json.encode(detail).decode() if detail else ""
+                print(iso(entry.at_ms), entry.operator or "-", entry.action, entry.subject, said, sep="  ")
+        print("]}\n" if as_json else "", end="")

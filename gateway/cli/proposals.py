@@ -1,0 +1,85 @@
+"""Commands for proposals, and the table of their kinds."""
+
+from typing import Annotated
+
+import msgspec
+import typer
+from rich.table import Table
+
+from adapters.registry import connected_providers
+from gateway.cli import acting
+from gateway.cli.acting import As, Reason
+from gateway.cli.shell import AsJson, command, group, report
+from gateway.core.clock import iso
+from gateway.core.ids import created_ms
+from gateway.core.settings import Settings
+from gateway.operators import proposals, roster
+from gateway.operators.proposals import Kind, Proposal
+from gateway.payments.routing.registry import activation_kind
+from gateway.storage.stores import control_database
+
+app = group()
+commands = group("Changes that one operator has proposed and another must approve.", under=app, name="proposals")
+
+ProposalId = Annotated[str, typer.Argument(metavar="PROPOSAL", help="The proposal's id.")]
+
+
+def kinds(settings: Settings) -> list[Kind]:
+    return [*roster.KINDS, activation_kind(connected_providers(settings))]
+
+
+def _described(proposal: Proposal) -> dict[str, object]:
+    return {
+        **{name: getattr(proposal, name) for name in ("id", "kind", "status", "role", "proposer", "reason", "digest")},
+        "content": msgspec.Raw(proposal.content),
+        "proposed": iso(created_ms(proposal.id)),
+        "expires": iso(proposal.expires_ms),
+        "decided_by": proposal.decided_by,
+        "decided": proposal.decided_ms and iso(proposal.decided_ms),
+    }
+
+
+@command(commands, "list")
+async def list_proposals(
+    settings: Settings,
+    everything: Annotated[bool, typer.Option("--all", help="Those that are decided or expired, too.")] = False,
+    as_json: AsJson = False,
+) -> None:
+    """List those that wait for an approver."""
+    async with control_database(settings, bulk=True) as control:
+        found = await proposals.list_proposals(control, pending_only=not everything)
+    table = Table("id", "kind", "status", "proposer", "reason", box=None)
+    table.columns[0].no_wrap = True
+    for each in found:
+        table.add_row(each.id, each.kind, each.status, each.proposer, each.reason)
+    report({"proposals": [_described(each) for each in found]}, as_json, table if found else "None.")
+
+
+@command(commands, "show")
+async def show(settings: Settings, proposal_id: ProposalId, as_json: AsJson = False) -> None:
+    """Show exactly what an approval would cover."""
+    async with control_database(settings) as control, control.connection() as connection:
+        proposal = await proposals.find(connection, proposal_id.strip())
+    described = _described(proposal)
+    lines = [f"{name:<11} {value}" for name, value in described.items() if value and name != "content"]
+    report(described, as_json, "\n".join([*lines, msgspec.json.format(proposal.content)]))
+
+
+@command(commands, "approve")
+async def approve(settings: Settings, proposal_id: ProposalId, actor: As = None, as_json: AsJson = False) -> None:
+    """Approve another operator's proposal, which carries it out."""
+    async with control_database(settings) as control:
+        approver = await acting.operator(control, actor)
+        proposal, effect = await proposals.approve(control, approver, proposal_id.strip(), kinds(settings))
+    text = "\n  ".join([f"Approved. {effect.message}", *effect.values.values()])
+    report({**_described(proposal), **effect.values}, as_json, text)
+
+
+@command(commands, "reject")
+async def reject(
+    settings: Settings, proposal_id: ProposalId, reason: Reason = "", actor: As = None, as_json: AsJson = False
+) -> None:
+    """Reject a proposal, or withdraw your own."""
+    async with control_database(settings) as control:
+        proposal = await proposals.reject(control, await acting.operator(control, actor), proposal_id.strip(), reason)
+    report(_described(proposal), as_json, f"Rejected {proposal.id}.")

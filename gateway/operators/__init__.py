@@ -1,0 +1,1 @@
+"""Operators and their credentials, proposals under dual control, and the audit trail."""

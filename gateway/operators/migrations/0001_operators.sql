@@ -1,0 +1,113 @@
+CREATE FUNCTION business_now_ms() RETURNS bigint LANGUAGE sql AS $$
+    SELECT (extract(epoch FROM clock_timestamp()) * 1000)::bigint + offset_ms FROM business_clock
+$$;
+
+-- As a trigger, this stops the tables' owner too, whom a missing grant would not.
+CREATE FUNCTION refuse_change() RETURNS trigger LANGUAGE plpgsql AS $$
+BEGIN
+    RAISE restrict_violation USING MESSAGE = format('%s is append-only: %s is refused', TG_TABLE_NAME, TG_OP);
+END $$;
+
+-- No row is ever deleted. So a name means one person for good, and the two founders' places never come free.
+CREATE TABLE operators (
+    name text COLLATE "C" PRIMARY KEY,
+    roles text[] NOT NULL,
+    founder smallint UNIQUE CHECK (founder IN (1, 2)),
+    proposal text COLLATE "C" UNIQUE,
+    removed boolean NOT NULL DEFAULT false,
+    CONSTRAINT founded_or_proposed CHECK ((founder IS NULL) <> (proposal IS NULL))
+);
+
+CREATE TABLE operator_credentials (
+    digest text PRIMARY KEY,
+    operator text COLLATE "C" NOT NULL REFERENCES operators,
+    revoked boolean NOT NULL DEFAULT false
+);
+
+-- `content` is canonical JSON, kept as text so that its bytes are those that were approved.
+CREATE TABLE proposals (
+    id text COLLATE "C" PRIMARY KEY,
+    kind text NOT NULL,
+    role text NOT NULL,
+    content text NOT NULL,
+    reason text NOT NULL,
+    proposer text COLLATE "C" NOT NULL REFERENCES operators,
+    expires_ms bigint NOT NULL,
+    UNIQUE (id, proposer)
+);
+
+CREATE TABLE verdicts (
+    proposal text COLLATE "C" PRIMARY KEY,
+    proposer text COLLATE "C" NOT NULL,
+    operator text COLLATE "C" NOT NULL REFERENCES operators,
+    approved boolean NOT NULL,
+    at_ms bigint NOT NULL DEFAULT business_now_ms(),
+    FOREIGN KEY (proposal, proposer) REFERENCES proposals (id, proposer),
+    CONSTRAINT no_self_approval CHECK (NOT approved OR operator <> proposer)
+);
+
+CREATE FUNCTION check_approval() RETURNS trigger LANGUAGE plpgsql AS $$
+DECLARE
+    proposed proposals;
+BEGIN
+    SELECT * INTO proposed FROM proposals WHERE id = NEW.proposal;
+    IF business_now_ms() >= proposed.expires_ms THEN
+        RAISE check_violation USING MESSAGE = 'the proposal has expired';
+    END IF;
+    IF EXISTS (SELECT FROM operators
+               WHERE name IN (NEW.operator, proposed.proposer) AND (removed OR proposed.role <> ALL (roles))) THEN
+        RAISE check_violation USING MESSAGE = format('proposer and approver must both have the %s role', proposed.role);
+    END IF;
+    RETURN NEW;
+END $$;
+CREATE TRIGGER approval BEFORE INSERT ON verdicts FOR EACH ROW WHEN (NEW.approved) EXECUTE FUNCTION check_approval();
+
+-- For the triggers of tables whose rows need a proposal. Null unless it is of this kind and role, and approved.
+CREATE FUNCTION approved_content(proposal_id text, of_kind text, of_role text) RETURNS jsonb LANGUAGE sql AS $$
+    SELECT content::jsonb FROM proposals JOIN verdicts ON proposal = id
+    WHERE id = proposal_id AND kind = of_kind AND role = of_role AND approved
+$$;
+
+CREATE FUNCTION check_new_operator() RETURNS trigger LANGUAGE plpgsql AS $$
+DECLARE
+    content jsonb := approved_content(NEW.proposal, 'operator.add', 'admin');
+BEGIN
+    IF content->>'name' IS DISTINCT FROM NEW.name OR content->'roles' IS DISTINCT FROM to_jsonb(NEW.roles) THEN
+        RAISE check_violation USING MESSAGE = 'no approved proposal adds this operator';
+    END IF;
+    RETURN NEW;
+END $$;
+CREATE TRIGGER proposed BEFORE INSERT ON operators
+    FOR EACH ROW WHEN (NEW.founder IS NULL) EXECUTE FUNCTION check_new_operator();
+
+-- The hashes of two codes, the proposer's and the approver's. Only both together get a credential, once.
+CREATE TABLE enrolments (
+    operator text COLLATE "C" PRIMARY KEY REFERENCES operators,
+    proposer_code text NOT NULL,
+    approver_code text NOT NULL,
+    expires_ms bigint NOT NULL
+);
+
+CREATE TABLE audit_trail (
+    position bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
+    at_ms bigint NOT NULL DEFAULT business_now_ms(),
+    operator text COLLATE "C" REFERENCES operators,  -- null where a sandbox was used with no credential
+    action text NOT NULL,
+    subject text COLLATE "C" NOT NULL,
+    detail json NOT NULL
+);
+
+CREATE TRIGGER kept BEFORE DELETE OR TRUNCATE ON operators EXECUTE FUNCTION refuse_change();
+CREATE TRIGGER for_good BEFORE UPDATE ON operators FOR EACH ROW WHEN (OLD.removed) EXECUTE FUNCTION refuse_change();
+CREATE TRIGGER for_good BEFORE UPDATE ON operator_credentials
+    FOR EACH ROW WHEN (OLD.revoked) EXECUTE FUNCTION refuse_change();
+CREATE TRIGGER kept BEFORE UPDATE OR DELETE OR TRUNCATE ON proposals EXECUTE FUNCTION refuse_change();
+CREATE TRIGGER kept BEFORE UPDATE OR DELETE OR TRUNCATE ON verdicts EXECUTE FUNCTION refuse_change();
+CREATE TRIGGER kept BEFORE UPDATE OR DELETE OR TRUNCATE ON audit_trail EXECUTE FUNCTION refuse_change();
+
+GRANT SELECT, INSERT, UPDATE (roles, removed) ON operators TO :runtime;
+GRANT SELECT, INSERT, UPDATE (revoked) ON operator_credentials TO :runtime;
+GRANT SELECT, INSERT ON proposals TO :runtime;
+GRANT SELECT, INSERT (proposal, proposer, operator, approved) ON verdicts TO :runtime;
+GRANT SELECT, INSERT, DELETE ON enrolments TO :runtime;
+GRANT SELECT, INSERT (operator, action, subject, detail) ON audit_trail TO :runtime;

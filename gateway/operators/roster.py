@@ -1,0 +1,209 @@
+"""Who the operators are. Taking access away needs one admin, and giving it needs two.
+
+Whoever is given access gets one code from the proposer and another from the approver, and trades the pair for a
+credential. So neither of those two ever holds enough to act as a second person.
+"""
+
+from collections.abc import Sequence
+
+import msgspec
+from msgspec import Struct
+
+from gateway.core.errors import Refusal, no_such
+from gateway.merchants.credentials import digest_of
+from gateway.operators import proposals, trail
+from gateway.operators.operator import Operator, Role, new_secret, take_turn
+from gateway.operators.proposals import Effect, Kind, Proposal
+from gateway.storage.database import Database
+from gateway.storage.schema import Connection
+
+FOUNDERS = 2  # the fewest who can approve each other's proposals
+ENROLMENT_LIFETIME_MS = 7 * 86_400_000
+
+_MEMBERS = """
+SELECT row_to_json(found) FROM (
+    SELECT name, roles, CASE
+        WHEN removed THEN 'removed'
+        WHEN EXISTS (SELECT FROM operator_credentials WHERE operator = name AND NOT revoked) THEN 'active'
+        WHEN EXISTS (SELECT FROM enrolments WHERE operator = name AND business_now_ms() < expires_ms) THEN 'enrolling'
+        ELSE 'locked' END AS status
+    FROM operators ORDER BY name
+) found
+"""
+_USE_CODES = """
+DELETE FROM enrolments WHERE ARRAY[proposer_code, approver_code] <@ $1 AND business_now_ms() < expires_ms
+RETURNING operator
+"""
+
+
+class Member(Struct, frozen=True):
+    name: str
+    roles: tuple[str, ...]
+    status: str
+
+
+class Access(Struct, frozen=True, omit_defaults=True):
+    """The content of a proposal about an operator."""
+
+    name: str
+    roles: tuple[str, ...] = ()
+    code_digest: str = ""  # of the proposer's code
+
+
+async def list_members(connection: Connection) -> list[Member]:
+    return [msgspec.json.decode(body, type=Member) for (body,) in await connection.fetch(_MEMBERS)]
+
+
+async def founders_wanted(connection: Connection) -> int:
+    return FOUNDERS - int(await connection.fetchval("SELECT count(founder) FROM operators"))
+
+
+async def found(control: Database, name: str, credential: str) -> None:
+    """Adds one of the first two operators. Both have every role, since any proposal needs two who hold one."""
+    async with control.transaction() as connection:
+        await take_turn(connection)
+        if not (wanted := await founders_wanted(connection)):
+            raise Refusal(None, "The first two operators have been made. Propose another with `operators add`.")
+        await _require_unused(connection, name)
+        held = sorted(Role)
+        await connection.execute("INSERT INTO operators VALUES ($1, $2, $3)", name, held, FOUNDERS + 1 - wanted)
+        await _give_credential(connection, name, credential)
+        await trail.record(None, connection, "operator.found", name, {"roles": held})
+
+
+async def propose_adding(
+    control: Database, proposer: Operator, name: str, roles: tuple[str, ...], reason: str
+) -> tuple[Proposal, str]:
+    """Also gives the proposer's code."""
+    code = new_secret("enrolment")
+    async with control.transaction() as connection:
+        await _require_unused(connection, name)
+        return await proposals.propose(connection, proposer, ADD, Access(name, roles, digest_of(code)), reason), code
+
+
+async def propose_reset(control: Database, proposer: Operator, name: str, reason: str) -> tuple[Proposal, str]:
+    code = new_secret("enrolment")
+    async with control.transaction() as connection:
+        await _member(connection, name)
+        return await proposals.propose(connection, proposer, RESET, Access(name, (), digest_of(code)), reason), code
+
+
+async def propose_roles(
+    control: Database, proposer: Operator, name: str, roles: tuple[str, ...], reason: str
+) -> Proposal:
+    async with control.transaction() as connection:
+        await _member(connection, name)
+        return await proposals.propose(connection, proposer, SET_ROLES, Access(name, roles), reason)
+
+
+async def enrol(control: Database, codes: Sequence[str], credential: str) -> str:
+    """Uses up the two codes, given in either order, and returns whose they were."""
+    async with control.transaction() as connection:
+        await take_turn(connection)
+        name: str | None = await connection.fetchval(_USE_CODES, [digest_of(code) for code in codes])
+        if name is None:
+            raise Refusal(None, "These are not the proposer's and the approver's codes, or they are used or expired.")
+        await _give_credential(connection, name, credential)
+        await trail.record(Operator(name, ()), connection, "operator.enrol", name, {})
+        return name
+
+
+async def rotate(control: Database, operator: Operator, old: str, new: str) -> None:
+    async with control.transaction() as connection:
+        await take_turn(connection)
+        revoked = "UPDATE operator_credentials SET revoked = true WHERE digest = $1 AND NOT revoked RETURNING true"
+        if not await connection.fetchval(revoked, digest_of(old)):
+            raise Refusal(None, "This operator credential has just been revoked.", status=401)
+        await _give_credential(connection, operator.name, new)
+        await trail.record(operator, connection, "operator.rotate", operator.name, {})
+
+
+async def revoke(control: Database, actor: Operator, name: str, reason: str) -> None:
+    """Always allowed, even for the last admin, because a leaked credential cannot wait."""
+    if actor.name != name:
+        actor.require(Role.ADMIN)
+    async with control.transaction() as connection:
+        await take_turn(connection)
+        await _member(connection, name)
+        await _lock_out(connection, actor, name)
+        await trail.record(actor, connection, "operator.revoke", name, {"reason": trail.checked_reason(reason)})
+
+
+async def remove(control: Database, actor: Operator, name: str, reason: str) -> None:
+    actor.require(Role.ADMIN)
+    async with control.transaction() as connection:
+        await take_turn(connection)
+        await _require_admins_without(connection, await _member(connection, name))
+        await _lock_out(connection, actor, name)
+        await connection.execute("UPDATE operators SET removed = true WHERE name = $1", name)
+        await trail.record(actor, connection, "operator.remove", name, {"reason": trail.checked_reason(reason)})
+
+
+async def _add(connection: Connection, proposal: Proposal) -> Effect:
+    access = proposal.read(Access)
+    await _require_unused(connection, access.name)
+    await connection.execute("INSERT INTO operators VALUES ($1, $2, NULL, $3)", access.name, access.roles, proposal.id)
+    return await _open_enrolment(connection, proposal, access)
+
+
+async def _reset(connection: Connection, proposal: Proposal) -> Effect:
+    access = proposal.read(Access)
+    await _member(connection, access.name)
+    await _lock_out(connection, Operator(proposal.decided_by or "", ()), access.name)
+    return await _open_enrolment(connection, proposal, access)
+
+
+async def _set_roles(connection: Connection, proposal: Proposal) -> Effect:
+    access = proposal.read(Access)
+    member = await _member(connection, access.name)
+    if Role.ADMIN not in access.roles:
+        await _require_admins_without(connection, member)
+    await connection.execute("UPDATE operators SET roles = $2 WHERE name = $1", access.name, access.roles)
+    return Effect(f"{access.name} now has these roles: {', '.join(access.roles)}.")
+
+
+ADD = Kind("operator.add", Role.ADMIN, _add)
+RESET = Kind("operator.reset", Role.ADMIN, _reset)
+SET_ROLES = Kind("operator.roles", Role.ADMIN, _set_roles)
+KINDS = (ADD, RESET, SET_ROLES)
+
+
+async def _open_enrolment(connection: Connection, proposal: Proposal, access: Access) -> Effect:
+    code = new_secret("enrolment")
+    await connection.execute(
+        "INSERT INTO enrolments VALUES ($1, $2, $3, business_now_ms() + $4)",
+        access.name,
+        access.code_digest,
+        digest_of(code),
+        ENROLMENT_LIFETIME_MS,
+    )
+    return Effect(f"Give this code to {access.name} yourself, and never by way of {proposal.proposer}:", {"code": code})
+
+
+async def _give_credential(connection: Connection, name: str, credential: str) -> None:
+    await connection.execute("INSERT INTO operator_credentials VALUES ($1, $2)", digest_of(credential), name)
+
+
+async def _lock_out(connection: Connection, actor: Operator, name: str) -> None:
+    await connection.execute("UPDATE operator_credentials SET revoked = true WHERE operator = $1 AND NOT revoked", name)
+    await connection.execute("DELETE FROM enrolments WHERE operator = $1", name)
+    await proposals.reject_all_of(connection, actor, name, "The proposer's credential was revoked.")
+
+
+async def _member(connection: Connection, name: str) -> Member:
+    for member in await list_members(connection):
+        if member.name == name and member.status != "removed":
+            return member
+    raise no_such("operator", name)
+
+
+async def _require_unused(connection: Connection, name: str) -> None:
+    if await connection.fetchval("SELECT true FROM operators WHERE name = $1", name):
+        raise Refusal(None, f"There is or was an operator called {name}. A name is never used twice.")
+
+
+async def _require_admins_without(connection: Connection, leaving: Member) -> None:
+    members = await list_members(connection)
+    staying = [each for each in members if each != leaving and each.status == "active" and Role.ADMIN in each.roles]
+    if Role.ADMIN in leaving.roles and len(staying) < FOUNDERS:
+        raise Refusal(None, "That would leave fewer than two admins, who could approve nothing. Add another first.")

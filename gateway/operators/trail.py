@@ -1,0 +1,65 @@
+"""The audit trail: who did what. An entry is written in the transaction of the change that it describes."""
+
+from collections.abc import AsyncIterator, Mapping
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+
+from gateway.core.errors import Refusal
+from gateway.operators.operator import Operator
+from gateway.storage.database import Database
+from gateway.storage.schema import Connection
+from hotpath import holds_card_number
+
+MAX_REASON_CHARS = 500
+PAGE_ENTRIES = 1_000
+
+_PAGE = """
+SELECT row_to_json(t) FROM audit_trail t
+WHERE position > $1 AND at_ms >= $2 AND coalesce(operator, '') = coalesce($3, operator, '')
+  AND subject = coalesce($4, subject) AND starts_with(action, $5)
+ORDER BY position LIMIT $6
+"""
+
+
+class Entry(Struct, frozen=True):
+    position: int
+    at_ms: int
+    operator: str | None
+    action: str
+    subject: str
+    detail: dict[str, Any]
+
+
+def checked_reason(reason: str) -> str:
+    """Nothing can be taken out of the trail again, so free text is checked on its way in."""
+    reason = " ".join(reason.split())
+    if len(reason) > MAX_REASON_CHARS or not reason.isprintable() or holds_card_number(reason) or "_secret_" in reason:
+        message = f"A reason is up to {MAX_REASON_CHARS} printable characters, with no card number or secret."
+        raise Refusal(None, message)
+    return reason
+
+
+async def record(
+    operator: Operator | None, connection: Connection, action: str, subject: str, detail: Mapping[str, object]
+) -> None:
+    await connection.execute(
+        "INSERT INTO audit_trail (operator, action, subject, detail) VALUES ($1, $2, $3, $4)",
+        operator.name if operator else None,
+        action,
+        subject,
+        detail,
+    )
+
+
+async def entries(
+    control: Database, *, since_ms: int = 0, operator: str | None = None, subject: str | None = None, action: str = ""
+) -> AsyncIterator[Entry]:
+    """Oldest first. `action` may be just the start of one, such as `routing`."""
+    after = 0
+    while rows := await control.fetch(_PAGE, after, since_ms, operator, subject, action, PAGE_ENTRIES):
+        for (body,) in rows:
+            entry = msgspec.json.decode(body, type=Entry)
+            after = entry.position
+            yield entry

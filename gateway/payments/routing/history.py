@@ -1,0 +1,151 @@
+"""Decides stored attempts again: under their own policies to prove them, or under a candidate to try it."""
+
+from collections import Counter
+from collections.abc import AsyncIterator, Sequence
+
+import msgspec
+from msgspec import Struct
+
+from gateway.core.errors import Refusal
+from gateway.core.ids import first_id_at
+from gateway.events.objects import Basis, Operation, Standing
+from gateway.payments.routing import registry
+from gateway.payments.routing.decision import EVALUATORS, Choice, cost_of, decide, stored_inputs
+from gateway.payments.routing.policy import Policy, Version
+from gateway.payments.rules.intents import NO_CURRENCY
+from gateway.storage.database import Database
+
+PAGE_ATTEMPTS = 2_000
+MAX_CACHED_POLICIES = 64  # attempts come in the order of time, so few are in use at once
+NOBODY = "(none)"
+
+_ATTEMPT_PREFIXES = ("ch_", "setatt_")
+_PAGE = "SELECT id, merchant, intent, body FROM operations WHERE id > $1 AND id < $2 ORDER BY id LIMIT $3"
+_decode = msgspec.json.Decoder(Operation).decode
+
+
+class Past(Struct, frozen=True, gc=False):
+    id: str
+    merchant: str
+    intent: str
+    attempt: Operation | None  # None if its row cannot be read
+
+
+class Difference(Struct, frozen=True):
+    attempt: str
+    intent: str
+    problem: str
+
+
+class Flow(Struct, frozen=True, order=True):
+    """Attempts in one currency that went to one provider, and would go to another or the same."""
+
+    currency: str
+    went_to: str
+    would_go_to: str
+    attempts: int
+    amount: int
+
+
+class Simulation(Struct, frozen=True):
+    policy: str
+    attempts: int
+    moved: int
+    unrouted: int
+    rules: dict[str, int]
+    flows: list[Flow]
+    cost_before: dict[str, int]  # in minor units by currency, at the candidate's prices, where it prices both ends
+    cost_after: dict[str, int]
+
+
+async def past_attempts(shards: Sequence[Database], since_ms: int = 0) -> AsyncIterator[Past]:
+    for shard in shards:
+        for prefix in _ATTEMPT_PREFIXES:
+            after = first_id_at(prefix, max(since_ms, 0) // 1_000)
+            while rows := await shard.fetch(_PAGE, after, f"{prefix}~", PAGE_ATTEMPTS):
+                for attempt_id, merchant, intent, body in rows:
+                    try:
+                        yield Past(attempt_id, merchant, intent, _decode(body))
+                    except msgspec.DecodeError:
+                        yield Past(attempt_id, merchant, intent, None)
+                after = attempt_id
+
+
+class Replayer:
+    def __init__(self, control: Database) -> None:
+        self._control = control
+        self._versions: dict[str, Version | None] = {}
+
+    async def version(self, policy_id: str) -> Version | None:
+        if policy_id not in self._versions:
+            if len(self._versions) >= MAX_CACHED_POLICIES:
+                self._versions.clear()
+            async with self._control.connection() as connection:
+                try:
+                    self._versions[policy_id] = await registry.find(connection, policy_id)
+                except Refusal:
+                    self._versions[policy_id] = None
+        return self._versions[policy_id]
+
+    async def problem(self, merchant: str, attempt: Operation) -> str | None:
+        """None if the stored decision is reproduced."""
+        routing = attempt.routing
+        if routing is None:
+            return "it has no routing decision"
+        version = await self.version(routing.policy)
+        if version is None or version.id != routing.policy:
+            return f"its policy {routing.policy} is {'altered' if version else 'missing'}"
+        if routing.evaluator not in EVALUATORS:
+            return f"it was decided by evaluator {routing.evaluator}, which this version does not have"
+        choice = EVALUATORS[routing.evaluator](version.policy, stored_inputs(merchant, attempt, routing))
+        stored = _told(attempt.provider, routing.rule, routing.basis)
+        replayed = _told(choice.provider, choice.rule, choice.basis) if choice else "no rule"
+        return None if stored == replayed else f"it has {stored}, but its inputs give {replayed}"
+
+    async def replay(self, shards: Sequence[Database], since_ms: int = 0) -> AsyncIterator[Difference | None]:
+        """One item for each attempt: None if it was reproduced."""
+        async for past in past_attempts(shards, since_ms):
+            problem = await self.problem(past.merchant, past.attempt) if past.attempt else "it cannot be read"
+            yield Difference(past.id, past.intent, problem) if problem else None
+
+
+async def simulate(version: Version, shards: Sequence[Database], since_ms: int = 0) -> Simulation:
+    """With each attempt's own health figures, drains and draw. Failovers are left out: they might not have happened."""
+    policy = version.policy
+    counts: Counter[tuple[str, str, str]] = Counter()
+    amounts: Counter[tuple[str, str, str]] = Counter()
+    rules = dict.fromkeys((rule.name for rule in policy.rules), 0)
+    async for past in past_attempts(shards, since_ms):
+        if (attempt := past.attempt) is None or (routing := attempt.routing) is None:
+            continue
+        if any(each.standing is Standing.TRIED for each in routing.candidates):
+            continue
+        choice = decide(policy, stored_inputs(past.merchant, attempt, routing))
+        if choice is not None:
+            rules[policy.rules[choice.rule].name] += 1
+        key = attempt.currency, NOBODY if routing.basis is Basis.NONE else attempt.provider, _destination(choice)
+        counts[key] += 1
+        amounts[key] += attempt.amount
+    flows = sorted(Flow(*key, count, amounts[key]) for key, count in counts.items())
+    moved = sum(flow.attempts for flow in flows if flow.went_to != flow.would_go_to)
+    unrouted = sum(flow.attempts for flow in flows if flow.would_go_to == NOBODY)
+    return Simulation(version.id, counts.total(), moved, unrouted, rules, flows, *_costs(policy, flows))
+
+
+def _destination(choice: Choice | None) -> str:
+    return NOBODY if choice is None or choice.basis is Basis.NONE else choice.provider
+
+
+def _costs(policy: Policy, flows: list[Flow]) -> tuple[dict[str, int], dict[str, int]]:
+    before: Counter[str] = Counter()
+    after: Counter[str] = Counter()
+    for flow in flows:
+        if flow.currency != NO_CURRENCY and flow.went_to in policy.costs and flow.would_go_to in policy.costs:
+            for sums, provider in ((before, flow.went_to), (after, flow.would_go_to)):
+                cost = policy.costs[provider]
+                sums[flow.currency] += flow.amount * cost.bps + flow.attempts * cost_of(cost, 0, flow.currency)
+    return {key: sum_ // 10_000 for key, sum_ in before.items()}, {key: sum_ // 10_000 for key, sum_ in after.items()}
+
+
+def _told(provider: str, rule: int, basis: Basis) -> str:
+    return f"{provider} by rule {rule + 1} ({basis})"

@@ -1,0 +1,136 @@
+"""The stored policies, which of them is active, and which providers are drained."""
+
+from collections.abc import Mapping
+from functools import partial
+
+import msgspec
+from msgspec import Struct
+
+from adapters.registry import Connected
+from gateway.core.errors import Refusal, no_such
+from gateway.merchants.merchant import Merchant
+from gateway.operators import proposals, trail
+from gateway.operators.operator import Operator, Role, take_turn
+from gateway.operators.proposals import Effect, Kind, Proposal
+from gateway.payments.routing.coverage import require_coverage, require_merchant_coverage
+from gateway.payments.routing.policy import Version, built_in
+from gateway.storage.database import Database
+from gateway.storage.schema import Connection
+
+Providers = Mapping[str, Connected]
+
+_STEERING = """
+SELECT (SELECT policy FROM routing_activations ORDER BY position DESC LIMIT 1),
+       ARRAY(SELECT provider FROM routing_drains)
+"""
+_LISTING = """
+SELECT id, body::json->>'description', stored_ms, (SELECT max(at_ms) FROM routing_activations WHERE policy = id)
+FROM routing_policies ORDER BY stored_ms, id
+"""
+_CONSTRAINED = "SELECT row_to_json(m) FROM merchants m WHERE terms::jsonb->'providers' ?| ARRAY['only', 'never']"
+
+
+class Steering(Struct, frozen=True):
+    version: Version
+    drained: frozenset[str]
+
+
+class Activation(Struct, frozen=True):
+    """The content of a proposal. A policy's id is its hash, so this covers every word of it."""
+
+    policy: str
+    replaces: str
+
+
+class Listed(Struct, frozen=True):
+    id: str
+    description: str | None
+    stored_ms: int
+    activated_ms: int | None
+
+
+async def steering(connection: Connection, providers: Providers, known: Version | None = None) -> Steering:
+    """What is in force. The built-in policy is stored before it is given out, since attempts will name it."""
+    [(active, drained)] = await connection.fetch(_STEERING)
+    if active is None:
+        version = built_in(providers)
+        if known is None or known.id != version.id:
+            await _store(connection, version)
+    else:
+        version = known if known and known.id == active else await find(connection, active)
+    return Steering(version, frozenset(drained))
+
+
+async def find(connection: Connection, policy_id: str) -> Version:
+    body = await connection.fetchval("SELECT body FROM routing_policies WHERE id = $1", policy_id)
+    if body is None:
+        raise no_such("policy", policy_id)
+    return Version.from_body(body)
+
+
+async def list_policies(connection: Connection) -> list[Listed]:
+    return [Listed(*row) for row in await connection.fetch(_LISTING)]
+
+
+async def check(connection: Connection, version: Version, providers: Providers) -> None:
+    merchants = [msgspec.json.decode(body, type=Merchant) for (body,) in await connection.fetch(_CONSTRAINED)]
+    require_coverage(version.policy, providers, merchants)
+
+
+async def check_merchant(connection: Connection, merchant_id: str, providers: Providers) -> None:
+    """For the transaction that has changed a merchant's constraints."""
+    await take_turn(connection)
+    if body := await connection.fetchval(f"{_CONSTRAINED} AND id = $1", merchant_id):
+        active = (await steering(connection, providers)).version
+        require_merchant_coverage(active.policy, providers, msgspec.json.decode(body, type=Merchant))
+
+
+async def propose(
+    control: Database, proposer: Operator, version: Version, providers: Providers, reason: str
+) -> Proposal:
+    async with control.transaction() as connection:
+        await check(connection, version, providers)
+        active = (await steering(connection, providers)).version
+        if active.id == version.id:
+            raise Refusal(None, f"{version.id} is already the active policy.")
+        await _store(connection, version)
+        content = Activation(version.id, active.id)
+        return await proposals.propose(connection, proposer, activation_kind(providers), content, reason)
+
+
+def activation_kind(providers: Providers) -> Kind:
+    return Kind("routing.activate", Role.ROUTING, partial(_activate, providers))
+
+
+async def set_drained(control: Database, operator: Operator, provider: str, reason: str, *, drained: bool) -> bool:
+    """False if it was so already."""
+    operator.require(Role.ROUTING)
+    detail = {"reason": trail.checked_reason(reason)}
+    if drained:
+        action, change = "drain", "INSERT INTO routing_drains VALUES ($1) ON CONFLICT DO NOTHING RETURNING true"
+    else:
+        action, change = "undrain", "DELETE FROM routing_drains WHERE provider = $1 RETURNING true"
+    async with control.transaction() as connection:
+        await take_turn(connection)
+        if changed := bool(await connection.fetchval(change, provider)):
+            await trail.record(operator, connection, f"routing.{action}", provider, detail)
+        return changed
+
+
+async def _activate(providers: Providers, connection: Connection, proposal: Proposal) -> Effect:
+    activation = proposal.read(Activation)
+    active = (await steering(connection, providers)).version
+    if active.id != activation.replaces:
+        message = f"This was to replace {activation.replaces}, but {active.id} is active now. Propose it again."
+        raise Refusal(None, message)
+    await check(connection, await find(connection, activation.policy), providers)
+    insert = "INSERT INTO routing_activations (policy, proposal) VALUES ($1, $2)"
+    await connection.execute(insert, activation.policy, proposal.id)
+    return Effect("This policy is active, on every worker within five seconds:", {"policy": activation.policy})
+
+
+async def _store(connection: Connection, version: Version) -> None:
+    insert = "INSERT INTO routing_policies (id, body) VALUES ($1, $2) ON CONFLICT DO NOTHING"
+    await connection.execute(insert, version.id, version.body)
+    if (await find(connection, version.id)).body != version.body:
+        raise Refusal(None, f"A different policy is stored as {version.id}. Change this one's description.")

@@ -1,0 +1,94 @@
+"""A provider's approval rate and latency over the last minutes, such that no one merchant can spoil them."""
+
+from collections import deque
+
+from msgspec import Struct
+
+SLICE_S = 30.0
+SLICES = 10
+MIN_ATTEMPTS = 50  # with fewer, a rate is mostly chance
+
+
+class Tally(Struct, gc=False):
+    attempts: int = 0
+    approvals: int = 0
+    latency_ms: int = 0  # their sum
+
+    def add(self, other: "Tally", sign: int = 1) -> None:
+        self.attempts += sign * other.attempts
+        self.approvals += sign * other.approvals
+        self.latency_ms += sign * other.latency_ms
+
+
+class Figures(Struct, frozen=True, gc=False):
+    """None while there are too few attempts to tell."""
+
+    approval_bps: int | None = None
+    latency_ms: int | None = None
+
+
+class Summary(Struct, frozen=True):
+    """Each figure leaves out the merchant that drags it down most, except in what that merchant itself sees."""
+
+    overall: Figures = Figures()
+    common: Figures = Figures()
+    own: dict[str, Figures] = {}
+
+
+class Window:
+    def __init__(self) -> None:
+        self._fresh: dict[str, Tally] = {}  # since the last summary
+        self._slices: deque[tuple[float, dict[str, Tally]]] = deque()
+        self._totals: dict[str, Tally] = {}
+
+    def count(self, merchant: str, approved: bool, latency_ms: int) -> None:
+        tally = self._fresh.get(merchant)
+        if tally is None:
+            tally = self._fresh[merchant] = Tally()
+        tally.attempts += 1
+        tally.approvals += approved
+        tally.latency_ms += latency_ms
+
+    def summarise(self, now_s: float) -> Summary:
+        self._roll(now_s)
+        totals, whole = self._totals, Tally()
+        for tally in totals.values():
+            whole.add(tally)
+        overall = _figures(whole)
+        if overall.approval_bps is None:
+            return Summary()
+        # Each is how far a merchant is from the pool's rate, times its attempts.
+        declined = max(
+            totals, key=lambda m: totals[m].attempts * whole.approvals - totals[m].approvals * whole.attempts
+        )
+        slow = max(totals, key=lambda m: totals[m].latency_ms * whole.attempts - totals[m].attempts * whole.latency_ms)
+        common = Figures(_figures(whole, totals[declined]).approval_bps, _figures(whole, totals[slow]).latency_ms)
+        own = {
+            merchant: Figures(
+                (overall if merchant == declined else common).approval_bps,
+                (overall if merchant == slow else common).latency_ms,
+            )
+            for merchant in (declined, slow)
+        }
+        return Summary(overall, common, own)
+
+    def _roll(self, now_s: float) -> None:
+        while self._slices and now_s - self._slices[0][0] >= SLICE_S * SLICES:
+            for merchant, tally in self._slices.popleft()[1].items():
+                self._totals[merchant].add(tally, -1)
+                if not self._totals[merchant].attempts:
+                    del self._totals[merchant]
+        if not self._slices or now_s - self._slices[-1][0] >= SLICE_S:
+            self._slices.append((now_s, {}))
+        for merchant, tally in self._fresh.items():
+            for tallies in (self._slices[-1][1], self._totals):
+                tallies.setdefault(merchant, Tally()).add(tally)
+        self._fresh = {}
+
+
+def _figures(whole: Tally, without: Tally | None = None) -> Figures:
+    rest = Tally(whole.attempts, whole.approvals, whole.latency_ms)
+    rest.add(without or Tally(), -1)
+    if rest.attempts < MIN_ATTEMPTS:
+        return Figures()
+    return Figures(rest.approvals * 10_000 // rest.attempts, rest.latency_ms // rest.attempts)
