@@ -6,6 +6,7 @@ from collections.abc import AsyncIterator
 from adapters.link import Question
 from adapters.registry import connected_providers
 from cde_proxy.calls import PUBLISH_IN_FLIGHT_S, Caller
+from cde_proxy.checkout.routes import checkout_routes
 from cde_proxy.codes import Codes
 from cde_proxy.credentials import REFRESH_S, Accounts
 from cde_proxy.egress import Pool
@@ -66,6 +67,7 @@ async def serve(settings: Settings, role: Role) -> AsyncIterator[None]:
         routes = dispatch(
             [
                 ("POST", "/v1/payment_methods", entry.create_payment_method),
+                *checkout_routes(settings.payments.public_url),
                 ("GET", "/healthz", role.liveness),
                 ("GET", "/readyz", role.readiness),
             ]

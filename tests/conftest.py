@@ -36,6 +36,21 @@ def shop(stack):
     return Shop(stack)
 
 
+@pytest.fixture(scope="session")
+def chromium():
+    from tests.support.browser import Chromium  # imports Playwright, which is slow
+
+    with Chromium() as running:
+        yield running
+
+
+@pytest.fixture
+def page(chromium):
+    """A tab with a profile of its own."""
+    with chromium.tab() as tab:
+        yield tab
+
+
 def _fail_if_skipped_in_ci(report):
     if os.environ.get("CI") == "true" and report.skipped and not hasattr(report, "wasxfail"):
         reason = report.longrepr[2]

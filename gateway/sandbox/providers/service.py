@@ -18,6 +18,7 @@ from gateway.sandbox.providers.pages import Pages
 from gateway.sandbox.providers.provider_routes import ProviderRoutes
 from gateway.sandbox.providers.simulator import Simulator
 from gateway.sandbox.providers.store import Store
+from gateway.sandbox.shop.pages import serve_shop
 from gateway.storage.business_time import business_clock
 from gateway.storage.stores import control_database
 
@@ -32,7 +33,8 @@ async def serve(settings: Settings, role: Role) -> AsyncIterator[None]:
         await control.verify()
         role.watch("control", control.ping)
         async with business_clock(settings, role, control) as clock, simulate(settings, role, clock):
-            yield
+            async with serve_shop(required(settings.sandbox, "sandbox")):
+                yield
 
 
 @contextlib.asynccontextmanager

@@ -11,7 +11,7 @@ from msgspec import Struct
 from adapters.sandbox import PROVIDERS
 from gateway.core.settings import Dev, Settings, SettingsError
 from gateway.sandbox.stack.files import write_private
-from gateway.sandbox.stack.folder import SETTINGS_FILE, STATE_FILE, State
+from gateway.sandbox.stack.folder import SETTINGS_FILE, STACK_FILE, STATE_FILE, State
 from gateway.sandbox.stack.ports import HOST, ROLE_OFFSETS, SERVER_OFFSETS
 from gateway.sandbox.stack.servers import Postgres, Redis
 
@@ -85,7 +85,8 @@ def make_plan(folder: Path, state: State, own: Table, port: int, workers: int | 
         },
         "api": {"redis": dev.redis or cache.url} | ({"workers": workers} if workers else {}),
         "cde": {"redis": dev.cde_redis or cde_cache.url},
-        "sandbox": {"secret": state.secret("sandbox"), "directory": str(folder / "sandbox")},
+        "sandbox": {"secret": state.secret("sandbox"), "directory": str(folder / "sandbox")}
+        | {"shop_stack_file": str(folder / STACK_FILE)},
     }
     table = _merged(_merged(suggested, _without_suggestions(own)), dictated)
     for listener in ROLE_OFFSETS:

@@ -1,0 +1,103 @@
+// The frame's side of the conversation with the merchant's page. Every message that leaves goes through `tell`,
+// and none is built from what was typed: only the brand, completeness, errors, a height and a payment method's id.
+
+import { brand, fields, showAll, typedCard } from "./fields.js";
+import { applyTheme } from "./theme.js";
+
+const ENTRY_TIMEOUT_MS = 15_000; // the CDE asks the api twice, for up to 6 s each
+const ENTRY_PAUSES_MS = [0, 400, 1_200]; // before each try; a repeat costs only an unused payment method
+const UNREACHABLE = {
+  type: "api_connection_error",
+  code: "card_not_sent",
+  message: "We could not send your card details, and nothing was charged. Check your connection and try again.",
+};
+
+let pageOrigin = null;
+let lastState = "";
+
+function tell(type, values = {}) {
+  // A page opened from a file has no origin to name.
+  if (pageOrigin) parent.postMessage({ type, ...values }, pageOrigin === "null" ? "*" : pageOrigin);
+}
+
+function firstError() {
+  const field = fields.find((each) => each.shownProblem);
+  if (!field) return null;
+  const { code, message } = field.shownProblem;
+  return { type: "validation_error", code, message, field: field.name };
+}
+
+// Speaks only of a change, so that the page cannot count or time the keys.
+function refresh() {
+  showAll();
+  const state = { brand: brand().id, complete: fields.every((each) => !each.problem), error: firstError() };
+  if (JSON.stringify(state) !== lastState) tell("change", state);
+  lastState = JSON.stringify(state);
+}
+
+async function tokenise({ key, clientSecret, billingDetails }) {
+  for (const field of fields) field.judge();
+  refresh();
+  const error = firstError();
+  if (error) {
+    document.getElementById(error.field).focus();
+    return { error };
+  }
+  const body = { type: "card", client_secret: clientSecret, card: typedCard(), billing_details: billingDetails };
+  for (const pauseMs of ENTRY_PAUSES_MS) {
+    await new Promise((resume) => setTimeout(resume, pauseMs));
+    const answer = await enter(key, JSON.stringify(body));
+    if (answer) return answer;
+  }
+  return { error: UNREACHABLE };
+}
+
+// Gives null where another try may do better.
+async function enter(key, body) {
+  let response, answer;
+  try {
+    response = await fetch("../payment_methods", {
+      method: "POST",
+      headers: { Authorization: `Bearer ${key}`, "Content-Type": "application/json" },
+      body,
+      credentials: "omit",
+      signal: AbortSignal.timeout(ENTRY_TIMEOUT_MS),
+    });
+    answer = await response.json();
+  } catch {
+    return null;
+  }
+  if (response.ok) return { paymentMethod: answer.id };
+  if (!answer.error || response.headers.get("Stripe-Should-Retry") === "true") return null;
+  const { type, code, message, param } = answer.error;
+  return { error: { type, code, message, param } };
+}
+
+function start(style) {
+  const refused = applyTheme(style);
+  const resize = () => tell("resize", { height: Math.ceil(document.body.getBoundingClientRect().height) });
+  new ResizeObserver(resize).observe(document.body);
+  resize(); // a browser holds an observer's calls back while the frame is out of sight
+  tell("ready", { refused });
+}
+
+addEventListener("message", async ({ source, origin, data }) => {
+  if (source !== parent || parent === window) return;
+  if (pageOrigin === null && data?.type === "start") {
+    pageOrigin = origin;
+    start(data.style);
+  }
+  if (origin !== pageOrigin) return;
+  if (data?.type === "tokenise") tell("tokenised", { id: data.id, ...(await tokenise(data)) });
+  if (data?.type === "focus") (fields.find((each) => each.problem) ?? fields[0]).input.focus();
+  if (data?.type === "clear") {
+    for (const field of fields) field.clear();
+    refresh();
+  }
+});
+
+for (const field of fields) field.listen(refresh);
+document.forms[0].addEventListener("submit", (event) => event.preventDefault());
+document.forms[0].addEventListener("keydown", ({ key, isComposing, repeat }) => {
+  if (key === "Enter" && !isComposing && !repeat) tell("submit");
+});

@@ -1,0 +1,62 @@
+"""Serves the script and the card frame from memory."""
+
+from collections.abc import Awaitable, Callable
+from functools import partial
+from hashlib import blake2b
+from importlib import resources
+
+import msgspec
+
+from gateway.core.http import Request, Response
+
+_SCRIPT_PARTS = ("card.js", "panel.js", "confirm.js", "tillgate.js")
+_JAVASCRIPT = "text/javascript"
+_FRAME_FILES = {
+    "card.html": "text/html",
+    "card.css": "text/css",
+    "card.js": _JAVASCRIPT,
+    "fields.js": _JAVASCRIPT,
+    "rules.js": _JAVASCRIPT,
+    "theme.js": _JAVASCRIPT,
+}
+# Any site may embed the frame, so there is no frame-ancestors.
+_FRAME_POLICY = (
+    "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; "
+    "form-action 'none'; base-uri 'none'; require-trusted-types-for 'script'"
+)
+_HEADERS = {
+    "Cache-Control": "no-cache",  # always revalidated, so that the script and the frame are of one version
+    "Content-Security-Policy": _FRAME_POLICY,
+    "Cross-Origin-Resource-Policy": "cross-origin",
+    "Referrer-Policy": "no-referrer",
+    "X-Content-Type-Options": "nosniff",
+}
+
+
+def checkout_routes(api_url: str) -> list[tuple[str, str, Callable[[Request, str], Awaitable[Response]]]]:
+    files = {"/v1/tillgate.js": (_script(api_url), _JAVASCRIPT)}
+    files |= {f"/v1/frame/{name}": (_read(f"frame/{name}"), kind) for name, kind in _FRAME_FILES.items()}
+    routes: list[tuple[str, str, Callable[[Request, str], Awaitable[Response]]]] = []
+    for path, (text, kind) in files.items():
+        body = text.encode()
+        own = {"Content-Type": f"{kind}; charset=utf-8", "ETag": f'"{blake2b(body, digest_size=12).hexdigest()}"'}
+        routes.append(("GET", path, partial(_serve, body, _HEADERS | own)))
+    return routes
+
+
+def _script(api_url: str) -> str:
+    """The parts share one function's scope, so the page gains no name but `Tillgate`."""
+    constants = {"API": api_url, "PANEL_CSS": _read("script/panel.css")}
+    declared = "".join(f"const {name} = {msgspec.json.encode(value).decode()};\n" for name, value in constants.items())
+    parts = "\n".join(_read(f"script/{name}") for name in _SCRIPT_PARTS)
+    return f'(() => {{\n"use strict";\n{declared}\n{parts}}})();\n'
+
+
+def _read(name: str) -> str:
+    return (resources.files(__package__) / name).read_text("utf-8")
+
+
+async def _serve(body: bytes, headers: dict[str, str], request: Request, _id: str) -> Response:
+    if headers["ETag"] in request.headers.get("If-None-Match", ""):
+        return Response(status=304, headers=headers)
+    return Response(body=body, headers=headers)

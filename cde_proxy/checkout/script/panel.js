@@ -1,0 +1,76 @@
+// What the buyer sees while a payment waits: a dialog, or the same inside an element of the merchant's.
+
+function make(tag, properties, ...children) {
+  const element = Object.assign(document.createElement(tag), properties);
+  element.append(...children);
+  return element;
+}
+
+const heading = (text) => make("h2", { id: "title" }, text);
+
+const VIEWS = {
+  processing: () => [
+    make("div", { className: "spinner" }),
+    heading("Waiting for your bank"),
+    make("strong", {}, "Do not pay again."),
+    make("p", {}, "Your payment may already have gone through. We are finding out, and the shop will be told."),
+  ],
+  challenge: ({ url }) => [
+    heading("Your bank needs to check that it’s you"),
+    make("p", {}, "It opens in a new tab. Come back here when you have finished."),
+    make("a", { href: url, target: "_blank", rel: "noopener noreferrer" }, "Continue to your bank"),
+  ],
+  upi: ({ link, qr_code }) => [
+    heading("Scan with any UPI app"),
+    make("img", { src: qr_code.image_url_svg, alt: "QR code for this payment" }),
+    make("p", {}, "This page moves on once you have paid."),
+    make("a", { href: link }, "Open your UPI app"),
+  ],
+};
+
+class Panel {
+  #container;
+  #host = null;
+  #content = make("div", { id: "content", ariaLive: "polite" });
+  #shown = "";
+  #closing = new AbortController();
+  closed = this.#closing.signal; // aborted when the buyer closes it
+
+  constructor(container) {
+    this.#container = container;
+  }
+
+  show(view, values) {
+    const wanted = JSON.stringify([view, values]);
+    if (wanted === this.#shown) return;
+    this.#shown = wanted;
+    this.#content.replaceChildren(...VIEWS[view](values));
+    if (!this.#host) this.#open();
+  }
+
+  remove() {
+    this.#host?.shadowRoot.firstChild.close(); // gives the focus back
+    this.#host?.remove();
+  }
+
+  #open() {
+    const close = make("button", { type: "button", onclick: () => dialog.close() }, "Close");
+    // The dialog takes the focus itself, so that a second Enter or space presses nothing.
+    const dialog = make("dialog", { tabIndex: -1, onclose: () => this.#closing.abort() }, this.#content, close);
+    dialog.setAttribute("aria-labelledby", "title");
+    dialog.setAttribute("aria-describedby", "content");
+    dialog.style.setProperty("--font", getComputedStyle(this.#container ?? document.body).fontFamily);
+    const sheet = new CSSStyleSheet(); // unlike <style>, this needs nothing of the page's security policy
+    sheet.replaceSync(PANEL_CSS);
+    this.#host = make("tillgate-panel", {});
+    Object.assign(this.#host.attachShadow({ mode: "open" }), { adoptedStyleSheets: [sheet] }).append(dialog);
+    (this.#container ?? document.body).append(this.#host);
+    if (this.#container) {
+      dialog.className = "inline";
+      dialog.show();
+    } else {
+      dialog.showModal();
+    }
+    dialog.focus();
+  }
+}

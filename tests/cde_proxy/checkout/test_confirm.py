@@ -1,0 +1,206 @@
+"""`confirm` in a real browser, judged by the providers' journal."""
+
+import json
+import re
+from urllib.parse import parse_qsl, unquote_plus, urlsplit
+
+import pytest
+from playwright.sync_api import expect
+
+from tests.support.browser import CardForm
+from tests.support.stack import ROOT
+
+CHALLENGED, DECLINED = "4000002760003184", "4000000000009995"
+CONFIRM = "**/confirm"
+
+
+def begin(page, intent, options="{card}"):
+    page.evaluate(f"(secret) => {{ window.result = tillgate.confirm(secret, {options}); }}", intent.client_secret)
+
+
+def confirm(page, intent, options="{card}"):
+    begin(page, intent, options)
+    return page.evaluate("result")
+
+
+def status_of(result):
+    assert "error" not in result, result
+    return result["paymentIntent"]["status"]
+
+
+def approvals(shop, intent):
+    return [entry["approved"] for entry in shop.journal(intent.id, "authorize")]
+
+
+def test_the_number_goes_to_the_cde_alone_and_the_page_cannot_read_it(page, mount, shop):
+    sent = []
+    page.context.on("request", lambda request: sent.append(request))
+    form, intent, number = mount(page), shop.create(), "5555555555554444"
+    form.number.press_sequentially(number)
+    form.fill(number)
+    assert status_of(confirm(page, intent, "{card, billingDetails: {name: 'A buyer'}}")) == "succeeded"
+
+    def carries(request):
+        whole = f"{request.url} {request.all_headers()} {request.post_data}"
+        return number in re.sub(r"[\s-]", "", unquote_plus(whole))
+
+    assert [request.url for request in sent if carries(request)] == [f"{shop.cde}/v1/payment_methods"]
+    assert any(request.url.startswith(shop.api) for request in sent)
+    reading = "() => { try { return frames[0].document.body.innerHTML; } catch (error) { return error.name; } }"
+    assert page.evaluate(reading) == "SecurityError"
+
+    heard = page.evaluate("heard")
+    [token] = [each.pop("paymentMethod") for each in heard if each["type"] == "tokenised"]
+    assert {name for each in heard for name in each} == {
+        "type",
+        "id",
+        "height",
+        "refused",
+        "brand",
+        "complete",
+        "error",
+    }
+    assert not re.search("555|444|737", json.dumps(heard))
+    states = [(each["brand"], each["complete"]) for each in heard if each["type"] == "change"]
+    assert states == [("unknown", False), ("mastercard", False), ("mastercard", True)]  # not one for each key
+    assert shop.v1.payment_methods.retrieve(token).billing_details.name == "A buyer"
+    assert number not in shop.stack.logs()
+
+
+def test_an_unfinished_card_is_not_sent_and_its_field_takes_the_focus(page, form, shop):
+    form.fill(expiry="")
+    error = confirm(page, intent := shop.create())["error"]
+    assert (error["type"], error["field"], approvals(shop, intent)) == ("validation_error", "expiry", [])
+    expect(form.expiry).to_be_focused()
+
+
+def test_overlapping_calls_and_a_later_one_pay_once(page, form, shop):
+    form.fill()
+    intent, entered = shop.create(), []
+    page.on("request", lambda request: request.url.endswith("/payment_methods") and entered.append(request))
+    both = "(secret) => Promise.all([1, 2].map(() => tillgate.confirm(secret, {card})))"
+    results = page.evaluate(both, intent.client_secret)
+    assert len(entered) == 1
+    assert [status_of(each) for each in (*results, confirm(page, intent))] == ["succeeded"] * 3
+    assert approvals(shop, intent) == [True]
+
+
+def test_a_lost_answer_is_asked_for_again_under_its_key_and_a_new_try_has_a_new_one(page, form, shop):
+    keys = []
+
+    def lose_every_other(route):
+        keys.append(route.request.headers["idempotency-key"])
+        answer = route.fetch()
+        route.abort() if len(keys) % 2 else route.fulfill(response=answer)
+
+    page.route(CONFIRM, lose_every_other)
+    form.fill(DECLINED)
+    declined = confirm(page, intent := shop.create())
+    assert declined["error"]["message"] == "Your card has insufficient funds."
+    assert declined["paymentIntent"]["status"] == "requires_payment_method"
+    form.fill()
+    assert status_of(confirm(page, intent)) == "succeeded"
+    assert keys[0] == keys[1] != keys[2] == keys[3]
+    assert approvals(shop, intent) == [False, True]
+
+
+def test_with_every_answer_lost_the_buyer_is_told_not_to_pay_again(page, form, shop):
+    page.route(CONFIRM, lambda route: (route.fetch(), route.abort()))
+    form.fill()
+    begin(page, intent := shop.create())
+    expect(page.get_by_role("dialog")).to_contain_text("Do not pay again")
+    page.keyboard.press("Escape")
+    assert page.evaluate("result")["error"]["code"] == "outcome_unknown"
+    page.unroute(CONFIRM)
+    assert status_of(confirm(page, intent, "{}")) == "succeeded"
+    assert approvals(shop, intent) == [True]
+
+
+@pytest.mark.parametrize(("decision", "status"), [("approve", "succeeded"), ("decline", "canceled")])
+def test_processing_says_not_to_pay_again_and_goes_on_to_the_outcome(page, form, shop, decision, status):
+    intent = shop.create()
+    shop.script(intent.id, "authorize", decision=decision, reply="reset", callbacks="held")
+    shop.script(intent.id, "inquiry", reply="unavailable", times=100)
+    form.fill()
+    begin(page, intent)
+    expect(page.get_by_role("dialog", name="Waiting for your bank")).to_contain_text("Do not pay again")
+    shop.control("/callbacks/release", payment_intent=intent.id)
+    result = page.evaluate("result")
+    assert (result["paymentIntent"]["status"], "error" in result) == (status, decision == "decline")
+    expect(page.get_by_role("dialog")).to_have_count(0)
+    assert approvals(shop, intent) == [decision == "approve"]
+
+
+def test_with_a_return_url_a_challenge_is_a_redirect_and_back(page, form, mount, shop, site):
+    form.fill(CHALLENGED)
+    begin(page, intent := shop.create(), "{card, returnUrl: '/back'}")
+    page.get_by_role("button", name="Complete").click()
+    page.wait_for_url(f"{site.url}/back?*")
+    query = dict(parse_qsl(urlsplit(page.url).query))
+    assert (query["payment_intent_client_secret"], query["redirect_status"]) == (intent.client_secret, "succeeded")
+    mount(page)
+    assert status_of(confirm(page, intent, "undefined")) == "succeeded"
+
+
+def test_without_a_return_url_a_challenge_opens_in_a_tab_and_a_card_can_be_saved(page, form, shop):
+    customer = shop.v1.customers.create({})
+    form.fill(CHALLENGED)
+    begin(page, shop.v1.setup_intents.create({"customer": customer.id}))
+    with page.context.expect_page() as opened:
+        page.get_by_role("link", name="Continue to your bank").click()
+    opened.value.get_by_role("button", name="Complete").click()
+    expect(opened.value.get_by_text("You can close this page")).to_be_visible()
+    assert page.evaluate("result")["setupIntent"]["status"] == "succeeded"
+    assert [each.card.last4 for each in shop.v1.customers.payment_methods.list(customer.id)] == [CHALLENGED[-4:]]
+
+
+def test_upi_shows_its_code_again_after_a_close_and_can_be_retried_after_a_failure(page, form, shop):
+    intent, code = shop.create(currency="inr"), page.get_by_alt_text("QR code")
+    begin(page, intent, "{upi: true}")
+    page.get_by_role("button", name="Close").click()
+    assert page.evaluate("result")["error"]["code"] == "action_unfinished"
+    for answer in ("fail", "complete"):
+        begin(page, intent, "{upi: true}")
+        assert code.evaluate("(image) => image.decode().then(() => image.complete)")
+        waiting = shop.intents.retrieve(intent.id)
+        link = waiting.next_action.upi_handle_redirect_or_display_qr_code.link
+        expect(page.get_by_role("link", name="Open your UPI app")).to_have_attribute("href", link)
+        shop.answer_upi(waiting, answer)
+        result = page.evaluate("result")
+        assert ("error" in result) == (answer == "fail")
+        assert "card" not in result.get("error", {}).get("message", "")
+    assert approvals(shop, intent) == [False, True]
+
+
+def test_a_confirm_with_nothing_to_start_starts_nothing(page, form, shop):
+    intent = shop.create()
+    assert (confirm(page, intent, "{}")["error"]["code"], approvals(shop, intent)) == ("not_started", [])
+
+
+def test_a_developers_mistake_throws_and_names_its_cause(page, form, shop):
+    secret = json.dumps(shop.create().client_secret)
+    for call, cause in {
+        "Tillgate('sk_test_abc')": "publishable key",
+        "tillgate.card().mount('#absent')": "needs an element",
+        "tillgate.confirm('pi_123', {card})": "client_secret",
+        f"tillgate.confirm({secret}, {{card, return_url: '/'}})": "no option return_url",
+        f"tillgate.confirm({secret}, {{card: tillgate.card()}})": "mount the card",
+        f"tillgate.confirm({secret}, {{card, upi: true}})": "not both",
+    }.items():
+        assert cause in page.evaluate(f"async () => {{ try {{ await {call}; }} catch (e) {{ return e.message; }} }}")
+
+
+def test_the_manuals_example_takes_a_payment(page, shop, site):
+    intent = shop.create()
+    html = re.search(r"```html\n(.*?)```", (ROOT / "docs/checkout.md").read_text(), re.DOTALL)[1]
+    values = {
+        "CDE": shop.cde,
+        "PUBLISHABLE_KEY": shop.merchant["publishable_key"],
+        "CLIENT_SECRET": intent.client_secret,
+    }
+    site.pages["/example"] = re.sub("|".join(values), lambda name: values[name[0]], html)
+    page.goto(f"{site.url}/example")
+    CardForm(page).fill()
+    page.get_by_role("button", name="Pay").click()
+    page.wait_for_url(f"{site.url}/order")
+    assert approvals(shop, intent) == [True]
