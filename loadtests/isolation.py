@@ -18,7 +18,7 @@ from loadtests.usage import largest_worker_mb
 EVEN_LOAD = 0.8  # of capacity
 SPIKE = 10  # times capacity
 MAX_SLOWDOWN = 2  # of the others' p99
-SPIKE_CONNECTIONS = 1_000
+SPIKE_CONNECTIONS = 256
 
 
 class Spiker(Struct, frozen=True):

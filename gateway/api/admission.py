@@ -13,10 +13,10 @@ from gateway.core.errors import Refusal, overloaded
 from gateway.merchants.merchant import Merchant
 
 GATE_SLOTS = 192  # enough to fill the batches that make peak speed; more would only add delay
-# Everyone's delay grows with the number of requests being worked on. So while other merchants are about, one gets
-# more than its assured slots only if the gate is not crowded.
-ASSURED_SLOTS = 4
+# Everyone's delay grows with the number of requests being worked on. So once a shared gate is crowded, a merchant
+# gets only a few more slots than the others have on average. Equal merchants can still fill it between them.
 CROWDED_SLOTS = 32
+LEAD_SLOTS = 2
 SHARED_FOR_S = 1.0  # after the last sight of another merchant
 
 MAX_QUEUED_REQUESTS = 4_000  # divided among the gates, so that hung shards cannot use up the places
@@ -28,11 +28,11 @@ BACKLOG_S = 0.25
 PLACES = 10_000  # peak traffic with a provider that takes two seconds
 PLACE_BYTES = 16 * 1024  # a larger body takes several places
 
-# A refusal costs a fifth of a payment, and a client in a hot loop would spend the worker on them. So each is held
-# back, for longer the more that are being held.
-REFUSALS_PER_S = 1_000
+# A refusal costs about as much as any HTTP request, and a client in a hot loop would spend the worker on them.
+# So each is held back, for longer the more that are being held.
+REFUSALS_PER_S = 300
 MIN_HOLD_S = 0.02
-MAX_HOLD_S = 0.25
+MAX_HOLD_S = 1.0
 
 _TOO_FAST = "Requests are arriving faster than they can be served."
 
@@ -96,11 +96,11 @@ class _Gate:
                 turn.set_result(True)
 
     def _within_share(self, merchant: str) -> bool:
-        return (
-            self._taken < CROWDED_SLOTS
-            or self._held.get(merchant, 0) < ASSURED_SLOTS
-            or not self._admission.is_shared()
-        )
+        own = self._held.get(merchant, 0)
+        if self._taken < CROWDED_SLOTS or own < LEAD_SLOTS:
+            return True
+        average_of_others = (self._taken - own) / max(len(self._held) - 1, 1)
+        return own < average_of_others + LEAD_SLOTS or not self._admission.is_shared()
 
     def _take(self, merchant: str) -> None:
         self._taken += 1

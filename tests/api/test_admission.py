@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from gateway.api import admission as limits
-from gateway.api.admission import ASSURED_SLOTS, CROWDED_SLOTS, GATE_SLOTS, Admission
+from gateway.api.admission import CROWDED_SLOTS, GATE_SLOTS, LEAD_SLOTS, Admission
 from gateway.core.errors import Refusal
 from gateway.core.http import MAX_BODY_BYTES
 from gateway.merchants.merchant import Merchant, Terms
@@ -115,7 +115,20 @@ def test_a_merchant_is_alone_again_soon_after_the_others_leave(worker):
 def test_beside_others_a_merchant_fills_only_an_uncrowded_gate_and_they_do_not_wait(worker):
     worker.send("b")
     assert states(worker.send("a", 500))["working"] == CROWDED_SLOTS - 1
-    assert states(worker.send("c", ASSURED_SLOTS)) == {"working": ASSURED_SLOTS}
+    assert states(worker.send("c", LEAD_SLOTS)) == {"working": LEAD_SLOTS}
+
+
+def test_in_a_crowd_a_merchant_gets_only_a_little_more_than_the_others(worker):
+    for number in range(CROWDED_SLOTS):
+        worker.send(str(number))
+    assert states(worker.send("a", 500))["working"] == 1 + LEAD_SLOTS
+
+
+def test_equal_merchants_fill_the_gate_between_them(worker):
+    for _ in range(GATE_SLOTS // 4):
+        for name in "abcd":
+            worker.send(name)
+    assert states(worker.requests) == {"working": GATE_SLOTS}
 
 
 def test_a_newcomer_is_served_before_a_long_queue(worker):
@@ -127,11 +140,11 @@ def test_a_newcomer_is_served_before_a_long_queue(worker):
 
 
 def test_merchants_with_queues_are_served_equally(worker):
-    sent = {"a": worker.send("a", 900), "b": worker.send("b", 300)}
+    sent = {"a": worker.send("a", 900), "b": worker.send("b", 600)}
     worker.go_on(sent["a"][:GATE_SLOTS])
-    for _ in range(10):
+    for _ in range(4):
         worker.go_on([each for each in worker.requests if each.state == "working"])
-    assert states(sent["a"])["aside"] - GATE_SLOTS == pytest.approx(states(sent["b"])["aside"], abs=2 * ASSURED_SLOTS)
+    assert states(sent["a"])["aside"] - GATE_SLOTS == pytest.approx(states(sent["b"])["aside"], abs=2 * LEAD_SLOTS)
     assert states(sent["b"])["aside"] > 100
 
 
@@ -223,7 +236,7 @@ def test_whatever_happens_the_bounds_hold_nobody_waits_needlessly_and_nothing_le
         assert max(by_shard.values(), default=0) <= GATE_SLOTS
         for merchant in [each.merchant for each in admitted if each.state == "queued"]:
             taken = by_shard[merchant.shard]
-            assert taken == GATE_SLOTS or (taken >= CROWDED_SLOTS and by_merchant[merchant.id] >= ASSURED_SLOTS)
+            assert taken == GATE_SLOTS or (taken >= CROWDED_SLOTS and by_merchant[merchant.id] >= LEAD_SLOTS)
 
     worker.cancel_all()
     for shard in (0, 1):
