@@ -24,6 +24,7 @@ class Endpoint(Struct, frozen=True):
     kind: str  # of object; a key's scopes name it in the plural
     params: type[wire.Expanding]
     run: Run
+    summary: str  # for the OpenAPI document
     browser: Run | None = None  # what a publishable key gets, with wire.BrowserConfirm
     shape: type[Struct] | None = None  # set where `run` renders this itself, or a list of it, and gives a Shown
 
@@ -34,68 +35,98 @@ class Endpoint(Struct, frozen=True):
 
 def endpoints(checkout: Checkout, aftercare: Aftercare, customers: Customers) -> list[Endpoint]:
     def post(
-        kind: str, suffix: str, params: type[wire.Expanding], run: Run, browser: Run | None = None
+        kind: str, suffix: str, params: type[wire.Expanding], run: Run, summary: str, browser: Run | None = None
     ) -> list[Endpoint]:
-        return [Endpoint("POST", f"/v1/{kind}s{suffix}", kind, params, run, browser)]
+        return [Endpoint("POST", f"/v1/{kind}s{suffix}", kind, params, run, summary, browser)]
 
     def reads(kind: str, filters: type[wire.Paging]) -> list[Endpoint]:
+        path, noun = f"/v1/{kind}s", kind.replace("_", " ")
         return [
-            Endpoint("GET", f"/v1/{kind}s", kind, filters, lambda c, _, p: reading.page(c, kind, p)),
-            Endpoint("GET", f"/v1/{kind}s/{{id}}", kind, wire.Expanding, lambda c, i, _: reading.find(c, kind, i)),
+            Endpoint("GET", path, kind, filters, lambda c, _, p: reading.page(c, kind, p), f"List {noun}s"),
+            Endpoint(
+                "GET", path + "/{id}", kind, wire.Expanding, lambda c, i, _: reading.find(c, kind, i), f"Get a {noun}"
+            ),
         ]
 
+    in_browser = checkout.confirm_from_browser
     return [
         *reads("payment_intent", wire.PaymentList),
-        *post("payment_intent", "", wire.PaymentCreate, lambda c, _, p: checkout.create(c, p)),
-        *post("payment_intent", "/{id}", wire.PaymentUpdate, checkout.update),
-        *post("payment_intent", "/{id}/confirm", wire.PaymentConfirm, checkout.confirm, checkout.confirm_from_browser),
-        *post("payment_intent", "/{id}/capture", wire.Capture, aftercare.capture),
-        *post("payment_intent", "/{id}/cancel", wire.Cancel, aftercare.cancel),
+        *post("payment_intent", "", wire.PaymentCreate, lambda c, _, p: checkout.create(c, p), "Start a payment"),
+        *post("payment_intent", "/{id}", wire.PaymentUpdate, checkout.update, "Update a payment intent"),
+        *post(
+            "payment_intent", "/{id}/confirm", wire.PaymentConfirm, checkout.confirm, "Attempt the payment", in_browser
+        ),
+        *post("payment_intent", "/{id}/capture", wire.Capture, aftercare.capture, "Capture all or part of a hold"),
+        *post("payment_intent", "/{id}/cancel", wire.Cancel, aftercare.cancel, "Cancel a payment, releasing any hold"),
         *reads("setup_intent", wire.SetupList),
-        *post("setup_intent", "", wire.SetupCreate, lambda c, _, p: checkout.create(c, p)),
-        *post("setup_intent", "/{id}", wire.SetupUpdate, checkout.update),
-        *post("setup_intent", "/{id}/confirm", wire.SetupConfirm, checkout.confirm, checkout.confirm_from_browser),
-        *post("setup_intent", "/{id}/cancel", wire.Cancel, aftercare.cancel),
+        *post("setup_intent", "", wire.SetupCreate, lambda c, _, p: checkout.create(c, p), "Start saving a card"),
+        *post("setup_intent", "/{id}", wire.SetupUpdate, checkout.update, "Update a setup intent"),
+        *post(
+            "setup_intent", "/{id}/confirm", wire.SetupConfirm, checkout.confirm, "Check and save the card", in_browser
+        ),
+        *post("setup_intent", "/{id}/cancel", wire.Cancel, aftercare.cancel, "Cancel a setup intent"),
         *reads("charge", wire.ChargeList),
         *reads("refund", wire.PartList),
-        *post("refund", "", wire.RefundCreate, lambda c, _, p: aftercare.refund(c, p)),
-        *post("refund", "/{id}", wire.Annotating, aftercare.describe_refund),
+        *post(
+            "refund", "", wire.RefundCreate, lambda c, _, p: aftercare.refund(c, p), "Refund all or part of a charge"
+        ),
+        *post("refund", "/{id}", wire.Annotating, aftercare.describe_refund, "Update a refund's metadata"),
         *reads("dispute", wire.PartList),
-        *post("dispute", "/{id}", wire.DisputeUpdate, aftercare.update_dispute),
-        *post("dispute", "/{id}/close", wire.Expanding, lambda c, i, _: aftercare.concede_dispute(c, i)),
+        *post("dispute", "/{id}", wire.DisputeUpdate, aftercare.update_dispute, "Save or submit evidence"),
+        *post("dispute", "/{id}/close", wire.Expanding, lambda c, i, _: aftercare.concede_dispute(c, i), "Concede"),
         *reads("customer", wire.CustomerList),
-        *post("customer", "", wire.CustomerCreate, lambda c, _, p: customers.create_customer(c, p)),
-        *post("customer", "/{id}", wire.CustomerUpdate, customers.update_customer),
-        Endpoint("DELETE", "/v1/customers/{id}", "customer", wire.Expanding, lambda c, i, _: customers.delete(c, i)),
+        *post("customer", "", wire.CustomerCreate, lambda c, _, p: customers.create_customer(c, p), "Add a customer"),
+        *post("customer", "/{id}", wire.CustomerUpdate, customers.update_customer, "Update a customer"),
+        Endpoint(
+            "DELETE",
+            "/v1/customers/{id}",
+            "customer",
+            wire.Expanding,
+            lambda c, i, _: customers.delete(c, i),
+            "Delete a customer and detach its cards",
+        ),
         Endpoint(
             "GET",
             "/v1/customers/{id}/payment_methods",
             "payment_method",
             wire.CustomerMethodList,
             lambda c, i, p: reading.page(c, "payment_method", p, customer=i),
+            "List a customer's saved cards",
         ),
         *reads("payment_method", wire.MethodList),
-        *post("payment_method", "", wire.MethodCreate, lambda c, _, p: customers.create_method(c, p)),
-        *post("payment_method", "/{id}", wire.MethodUpdate, customers.update_method),
-        *post("payment_method", "/{id}/attach", wire.MethodAttach, lambda c, i, p: customers.attach(c, i, p.customer)),
-        *post("payment_method", "/{id}/detach", wire.Expanding, lambda c, i, _: customers.detach(c, i)),
+        *post(
+            "payment_method", "", wire.MethodCreate, lambda c, _, p: customers.create_method(c, p), "Make a UPI method"
+        ),
+        *post("payment_method", "/{id}", wire.MethodUpdate, customers.update_method, "Update a payment method"),
+        *post(
+            "payment_method",
+            "/{id}/attach",
+            wire.MethodAttach,
+            lambda c, i, p: customers.attach(c, i, p.customer),
+            "Save a card for a customer",
+        ),
+        *post(
+            "payment_method", "/{id}/detach", wire.Expanding, lambda c, i, _: customers.detach(c, i), "Retire a card"
+        ),
     ]
 
 
 def webhook_routes(calls: WebhookCalls) -> list[Endpoint]:
-    def route(method: str, shape: type[Struct], suffix: str, params: type[wire.Expanding], run: Run) -> Endpoint:
+    def route(
+        method: str, shape: type[Struct], suffix: str, params: type[wire.Expanding], run: Run, summary: str
+    ) -> Endpoint:
         kind = str(shape.__struct_config__.tag)
-        return Endpoint(method, f"/v1/{kind}s{suffix}", kind, params, run, shape=shape)
+        return Endpoint(method, f"/v1/{kind}s{suffix}", kind, params, run, summary, shape=shape)
 
     return [
-        route("GET", Event, "", hooks.EventList, calls.events),
-        route("GET", Event, "/{id}", wire.Expanding, calls.event),
-        route("POST", Event, "/{id}/resend", hooks.EventResend, calls.resend),
-        route("GET", WebhookEndpoint, "", wire.Paging, calls.endpoints),
-        route("GET", WebhookEndpoint, "/{id}", wire.Expanding, calls.endpoint),
-        route("POST", WebhookEndpoint, "", hooks.EndpointCreate, calls.create),
-        route("POST", WebhookEndpoint, "/{id}", hooks.EndpointUpdate, calls.update),
-        route("POST", WebhookEndpoint, "/{id}/rotate_secret", hooks.SecretRotation, calls.rotate),
-        route("DELETE", DeletedWebhookEndpoint, "/{id}", wire.Expanding, calls.delete),
-        route("GET", WebhookAttempt, "", hooks.AttemptList, calls.attempts),
+        route("GET", Event, "", hooks.EventList, calls.events, "List events"),
+        route("GET", Event, "/{id}", wire.Expanding, calls.event, "Get an event"),
+        route("POST", Event, "/{id}/resend", hooks.EventResend, calls.resend, "Deliver an event again"),
+        route("GET", WebhookEndpoint, "", wire.Paging, calls.endpoints, "List webhook endpoints"),
+        route("GET", WebhookEndpoint, "/{id}", wire.Expanding, calls.endpoint, "Get a webhook endpoint"),
+        route("POST", WebhookEndpoint, "", hooks.EndpointCreate, calls.create, "Add a webhook endpoint"),
+        route("POST", WebhookEndpoint, "/{id}", hooks.EndpointUpdate, calls.update, "Update a webhook endpoint"),
+        route("POST", WebhookEndpoint, "/{id}/rotate_secret", hooks.SecretRotation, calls.rotate, "Issue a new secret"),
+        route("DELETE", DeletedWebhookEndpoint, "/{id}", wire.Expanding, calls.delete, "Delete a webhook endpoint"),
+        route("GET", WebhookAttempt, "", hooks.AttemptList, calls.attempts, "List delivery attempts"),
     ]

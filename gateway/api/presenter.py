@@ -1,6 +1,7 @@
 """Turns what the plane returned into an answer: the object, its expansions, or the decline that it amounts to."""
 
 import asyncio
+from collections.abc import Mapping
 from typing import Any
 
 import msgspec
@@ -27,7 +28,7 @@ MAX_EXPAND_DEPTH = 4  # Stripe's own limit
 REFUNDS_SHOWN = 10
 
 # What each field can be expanded to. None is a field that Stripe can expand and that is always null here.
-_EXPANDABLE: dict[str, dict[str, str | None]] = {
+EXPANDABLE: dict[str, dict[str, str | None]] = {
     "payment_intent": {"customer": "customer", "payment_method": "payment_method", "latest_charge": "charge"}
     | dict.fromkeys(("review", "application", "on_behalf_of")),
     "setup_intent": {"customer": "customer", "payment_method": "payment_method", "mandate": None},
@@ -53,14 +54,14 @@ def plan_expansion(kind: str, paths: tuple[str, ...], is_list: bool, credential:
         fields = (path.removeprefix("data.") if is_list else path).replace("refunds.data.", "refunds.").split(".")
         if len(fields) > MAX_EXPAND_DEPTH:
             raise invalid("expand", f"at most {MAX_EXPAND_DEPTH} levels deep")
-        branch, owner = plan, _EXPANDABLE[kind]
+        branch, owner = plan, EXPANDABLE[kind]
         for field in fields:
             if field not in owner:
                 raise Refusal("parameter_invalid", f"This property cannot be expanded ({path}).", param="expand")
             target = owner[field]
             if target in shapes.PREFIXES:
                 credential.require(f"{target}s", write=False)
-            branch, owner = branch.setdefault(field, {}), _EXPANDABLE[target] if target else {}
+            branch, owner = branch.setdefault(field, {}), EXPANDABLE[target] if target else {}
     return plan
 
 
@@ -97,7 +98,7 @@ class Presenter:
             return shape
         shown = msgspec.to_builtins(shape)
         for field, inner in plan.items():
-            target, target_id = _EXPANDABLE[kind][field], shown.get(field)
+            target, target_id = EXPANDABLE[kind][field], shown.get(field)
             if field == "refunds" and isinstance(subject, Payment):
                 refunds = [o.id for o in subject.operations if o.kind is Step.REFUND and o.attempt == part_id]
                 newest = [(each, subject) for each in sorted(refunds, reverse=True)[:REFUNDS_SHOWN]]
@@ -136,6 +137,7 @@ class Presenter:
             return None
         if operation.kind is Step.VOID and intent.status is Status.SUCCEEDED:
             return self.with_intent(IntentRefusal(intent, "The buyer paid before it could be canceled."), for_browser)
+        error: Mapping[str, Any] | None
         if operation.kind is Step.AUTHORIZE and intent.failure is not None:
             error = describe_failure(intent.failure, intent.kind) if for_browser else self._render.last_error(intent)
         else:
@@ -143,7 +145,7 @@ class Presenter:
             message = f"The {operation.kind} did not go through ({operation.reason}). Nothing has changed."
             error = {"code": code, "decline_code": operation.reason, "message": message, "charge": intent.attempt}
         refusal = Refusal(None, "Declined.", status=402, type="card_error")
-        refusal.details = error or {}
+        refusal.details = dict(error or {})
         if operation.dispute is None:
             refusal.details[intent.kind] = self.intent(intent, for_browser)
         return refusal

@@ -2,7 +2,7 @@
 
 from adapters.vocabulary import Reason
 from gateway.events.objects import Failure
-from gateway.wire.shapes import Object
+from gateway.wire.parts import Decline
 
 _DECLINED = "card_declined", "Your card was declined."  # also for lost and stolen: a thief is told nothing
 _TRY_AGAIN = "processing_error", "An error occurred while processing your payment. Try again in a little while."
@@ -28,7 +28,7 @@ def code_and_message(reason: Reason | None, intent_kind: str = "payment_intent")
     return code.format(intent=intent_kind), message
 
 
-def describe_failure(failure: Failure, intent_kind: str) -> Object:
+def describe_failure(failure: Failure, intent_kind: str) -> Decline:
     code, message = code_and_message(failure.reason, intent_kind)
     return {
         "type": "card_error",

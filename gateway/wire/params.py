@@ -43,7 +43,7 @@ EVIDENCE_FIELDS = (
 )
 
 
-class Params(Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False):
+class Params(Struct, frozen=True, kw_only=True, omit_defaults=True, forbid_unknown_fields=True, gc=False):
     pass
 
 

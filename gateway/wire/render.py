@@ -4,18 +4,21 @@ from adapters.link import CardFacts
 from adapters.vocabulary import Outcome, Rail, Reason
 from gateway.core.ids import created_ms
 from gateway.events.objects import Customer, Dispute, Intent, Operation, PaymentMethod, State, Status
-from gateway.wire import shapes
+from gateway.wire import parts, shapes
 from gateway.wire.amounts import show_amount
 from gateway.wire.declines import code_and_message, describe_failure
-from gateway.wire.params import EVIDENCE_FIELDS, Address, BillingDetails, Shipping
+from gateway.wire.params import EVIDENCE_FIELDS
 from gateway.wire.shapes import Object
 
-_PROCESSING_MESSAGE = "The outcome is not known yet. Do not retry or take payment another way: it will be reported."
-_EVIDENCE_FILES = (
+_PROCESSING: parts.Processing = {
+    "type": "card",
+    "message": "The outcome is not known yet. Do not retry or take payment another way: it will be reported.",
+}
+EVIDENCE_FILES = (
     *("cancellation_policy", "customer_communication", "customer_signature", "duplicate_charge_documentation"),
     *("receipt", "refund_policy", "service_documentation", "shipping_documentation", "uncategorized_file"),
 )
-_NO_CHECKS = {"address_line1_check": None, "address_postal_code_check": None, "cvc_check": None}
+_NO_CHECKS: parts.CardChecks = {"address_line1_check": None, "address_postal_code_check": None, "cvc_check": None}
 
 
 def method_types(intent: Intent) -> tuple[Rail, ...]:
@@ -32,17 +35,12 @@ class Renderer:
     def intent(self, intent: Intent, client_secret: str | None) -> shapes.PaymentIntent | shapes.SetupIntent:
         return self._setup(intent, client_secret) if intent.is_setup else self._payment(intent, client_secret)
 
-    def intent_for_browser(self, intent: Intent) -> Object:
-        error = intent.failure and describe_failure(intent.failure, intent.kind)
-        return {
-            "id": intent.id,
-            "object": intent.kind,
-            "status": intent.status,
-            "next_action": _next_action(intent),
-            "last_setup_error" if intent.is_setup else "last_payment_error": error,
-        }
+    def intent_for_browser(self, intent: Intent) -> shapes.BrowserPaymentIntent | shapes.BrowserSetupIntent:
+        shape = shapes.BrowserSetupIntent if intent.is_setup else shapes.BrowserPaymentIntent
+        error = describe_failure(intent.failure, intent.kind) if intent.failure else None
+        return shape(intent.id, intent.status, _next_action(intent), error)
 
-    def last_error(self, intent: Intent) -> Object | None:
+    def last_error(self, intent: Intent) -> parts.Decline | None:
         failure = intent.failure
         if failure is None:
             return None
@@ -74,7 +72,7 @@ class Renderer:
             last_payment_error=self.last_error(intent),
             latest_charge=intent.attempt,
             order_reference=intent.order_reference,
-            processing={"type": "card", "message": _PROCESSING_MESSAGE} if intent.status is Status.PROCESSING else None,
+            processing=_PROCESSING if intent.status is Status.PROCESSING else None,
             receipt_email=intent.receipt_email,
             setup_future_usage=intent.setup_future_usage,
             shipping=_shipping(intent.shipping),
@@ -153,8 +151,6 @@ class Renderer:
         )
 
     def dispute(self, intent: Intent, attempt: Operation, dispute: Dispute, now_ms: int) -> shapes.Dispute:
-        brand = attempt.card and attempt.card.brand
-        card = {"brand": brand, "network": brand, "case_type": "chargeback", "network_reason_code": None}
         return shapes.Dispute(
             id=dispute.id,
             created=created_ms(dispute.id) // 1_000,
@@ -166,7 +162,7 @@ class Renderer:
             charge=attempt.id,
             payment_intent=intent.id,
             reason=dispute.reason,
-            evidence=dict.fromkeys(EVIDENCE_FIELDS + _EVIDENCE_FILES) | dispute.evidence | {"enhanced_evidence": {}},
+            evidence=dict.fromkeys(EVIDENCE_FIELDS + EVIDENCE_FILES) | dispute.evidence | {"enhanced_evidence": {}},
             evidence_details={
                 "due_by": dispute.due_by_s,
                 "has_evidence": bool(dispute.evidence),
@@ -175,7 +171,7 @@ class Renderer:
                 "enhanced_eligibility": {},
             },
             is_charge_refundable=dispute.status == "won" and attempt.refunded < attempt.captured,
-            payment_method_details={"type": "card", "card": card} if attempt.card else {"type": "upi"},
+            payment_method_details=_disputed_method(attempt.card),
         )
 
     def customer(self, customer: Customer) -> shapes.Customer | shapes.DeletedCustomer:
@@ -190,17 +186,22 @@ class Renderer:
             name=customer.name,
             phone=customer.phone,
             description=customer.description,
-            address=customer.address and _address(customer.address),
+            address=None if customer.address is None else _address(customer.address),
             shipping=_shipping(customer.shipping),
             preferred_locales=customer.preferred_locales or (),
-            invoice_settings=dict.fromkeys(("custom_fields", "footer", "rendering_options"))
-            | {"default_payment_method": customer.default_payment_method},
+            invoice_settings={
+                "default_payment_method": customer.default_payment_method,
+                "custom_fields": None,
+                "footer": None,
+                "rendering_options": None,
+            },
         )
 
     def payment_method(self, method: PaymentMethod) -> shapes.PaymentMethod:
-        card = None
+        card: parts.Card | None = None
         if method.card is not None:
-            card = _card(method.card) | {
+            card = {
+                **_card(method.card),
                 "display_brand": method.card.brand,
                 "generated_from": None,
                 "networks": {"available": [method.card.brand], "preferred": None},
@@ -220,24 +221,24 @@ class Renderer:
         )
 
 
-def _automatic(intent: Intent) -> Object | None:
+def _automatic(intent: Intent) -> parts.AutomaticMethods | None:
     return {"enabled": True, "allow_redirects": "always"} if intent.method_types is None else None
 
 
-def _next_action(intent: Intent) -> Object | None:
+def _next_action(intent: Intent) -> parts.NextAction | None:
     action = intent.action
     if action is None or intent.status is not Status.REQUIRES_ACTION:
         return None
     if action.kind == "redirect":
         return {"type": "redirect_to_url", "redirect_to_url": {"url": action.url, "return_url": intent.return_url}}
-    qr_code = {
+    qr_code: parts.QrCode = {
         "data": action.url,
         "expires_at": intent.expires_ms and intent.expires_ms // 1_000,
         "image_url_png": f"{action.page}/qr.png",
         "image_url_svg": f"{action.page}/qr.svg",
     }
-    kind = "upi_handle_redirect_or_display_qr_code"
-    return {"type": kind, kind: {"hosted_instructions_url": action.page, "link": action.url, "qr_code": qr_code}}
+    upi: parts.UpiInstructions = {"hosted_instructions_url": action.page, "link": action.url, "qr_code": qr_code}
+    return {"type": "upi_handle_redirect_or_display_qr_code", "upi_handle_redirect_or_display_qr_code": upi}
 
 
 def _public_state(operation: Operation) -> shapes.Progress:
@@ -246,7 +247,9 @@ def _public_state(operation: Operation) -> shapes.Progress:
     return "failed" if operation.state is State.FAILED else "pending"
 
 
-def _outcome(attempt: Operation) -> Object | None:
+def _outcome(attempt: Operation) -> parts.ChargeOutcome | None:
+    kind: parts.OutcomeType
+    network_status: parts.NetworkStatus
     if attempt.state is State.SUCCEEDED:
         kind, network_status, message = "authorized", "approved_by_network", "Payment complete."
     elif attempt.state is not State.FAILED:
@@ -266,7 +269,7 @@ def _outcome(attempt: Operation) -> Object | None:
     }
 
 
-def _card(card: CardFacts) -> Object:
+def _card(card: CardFacts) -> parts.CardBasics:
     return {
         "brand": card.brand,
         "last4": card.last4,
@@ -281,24 +284,61 @@ def _card(card: CardFacts) -> Object:
     }
 
 
-def _method_details(attempt: Operation) -> Object:
+def _method_details(attempt: Operation) -> parts.ChargedMethod:
     if attempt.card is None:
         return {"type": "upi", "upi": {"vpa": None}}
-    unused = ("amount_authorized", "authorization_code", "installments", "mandate", "three_d_secure")
-    network = {"network": attempt.card.brand, "network_transaction_id": attempt.network_ref}
-    return {"type": "card", "card": _card(attempt.card) | dict.fromkeys(unused) | network}
+    card: parts.ChargedCard = {
+        **_card(attempt.card),
+        "network": attempt.card.brand,
+        "network_transaction_id": attempt.network_ref,
+        "amount_authorized": None,
+        "authorization_code": None,
+        "installments": None,
+        "mandate": None,
+        "three_d_secure": None,
+    }
+    return {"type": "card", "card": card}
 
 
-def _address(address: Object | None) -> Object:
-    return dict.fromkeys(Address.__struct_fields__) | (address or {})
+def _disputed_method(card: CardFacts | None) -> parts.DisputedMethod:
+    if card is None:
+        return {"type": "upi"}
+    return {
+        "type": "card",
+        "card": {"brand": card.brand, "network": card.brand, "case_type": "chargeback", "network_reason_code": None},
+    }
 
 
-def _shipping(shipping: Object | None) -> Object | None:
+def _address(address: Object | None) -> parts.Address:
+    given = (address or {}).get
+    return {
+        "city": given("city"),
+        "country": given("country"),
+        "line1": given("line1"),
+        "line2": given("line2"),
+        "postal_code": given("postal_code"),
+        "state": given("state"),
+    }
+
+
+def _shipping(shipping: Object | None) -> parts.Shipping | None:
     if shipping is None:
         return None
-    return dict.fromkeys(Shipping.__struct_fields__) | shipping | {"address": _address(shipping["address"])}
+    return {
+        "name": shipping["name"],
+        "address": _address(shipping["address"]),
+        "carrier": shipping.get("carrier"),
+        "phone": shipping.get("phone"),
+        "tracking_number": shipping.get("tracking_number"),
+    }
 
 
-def _billing_details(details: Object | None) -> Object:
-    details = details or {}
-    return dict.fromkeys(BillingDetails.__struct_fields__) | details | {"address": _address(details.get("address"))}
+def _billing_details(details: Object | None) -> parts.BillingDetails:
+    given = (details or {}).get
+    return {
+        "address": _address(given("address")),
+        "email": given("email"),
+        "name": given("name"),
+        "phone": given("phone"),
+        "tax_id": given("tax_id"),
+    }

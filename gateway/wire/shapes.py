@@ -5,6 +5,7 @@ from typing import Any, Literal
 from msgspec import Struct
 
 from gateway.events.objects import Status
+from gateway.wire import parts
 
 Object = dict[str, Any]
 Progress = Literal["pending", "succeeded", "failed"]
@@ -37,8 +38,8 @@ class IntentShape(Shape, kw_only=True):
     description: str | None
     payment_method: str | None
     payment_method_types: tuple[str, ...]
-    automatic_payment_methods: Object | None
-    next_action: Object | None
+    automatic_payment_methods: parts.AutomaticMethods | None
+    next_action: parts.NextAction | None
     cancellation_reason: str | None
     payment_method_options: Object = {}
     allowed_payment_method_types: None = None
@@ -57,13 +58,13 @@ class PaymentIntent(IntentShape, kw_only=True, tag="payment_intent"):
     currency: str
     capture_method: str
     canceled_at: int | None
-    last_payment_error: Object | None
+    last_payment_error: parts.Decline | None
     latest_charge: str | None
     order_reference: str | None
-    processing: Object | None
+    processing: parts.Processing | None
     receipt_email: str | None
     setup_future_usage: str | None
-    shipping: Object | None
+    shipping: parts.Shipping | None
     statement_descriptor: str | None
     statement_descriptor_suffix: str | None
     confirmation_method: Literal["automatic"] = "automatic"
@@ -77,12 +78,30 @@ class PaymentIntent(IntentShape, kw_only=True, tag="payment_intent"):
 
 
 class SetupIntent(IntentShape, kw_only=True, tag="setup_intent"):
-    last_setup_error: Object | None
+    last_setup_error: parts.Decline | None
     latest_attempt: str | None
     usage: str | None
     flow_directions: None = None
     mandate: None = None
     single_use_mandate: None = None
+
+
+class BrowserPaymentIntent(Struct, tag_field="object", tag="payment_intent", gc=False):
+    """All that a publishable key is shown of a payment intent."""
+
+    id: str
+    status: Status
+    next_action: parts.NextAction | None
+    last_payment_error: parts.Decline | None
+
+
+class BrowserSetupIntent(Struct, tag_field="object", tag="setup_intent", gc=False):
+    """All that a publishable key is shown of a setup intent."""
+
+    id: str
+    status: Status
+    next_action: parts.NextAction | None
+    last_setup_error: parts.Decline | None
 
 
 class Charge(Shape, kw_only=True, tag="charge"):
@@ -95,21 +114,21 @@ class Charge(Shape, kw_only=True, tag="charge"):
     captured: bool
     refunded: bool
     disputed: bool
-    billing_details: Object
+    billing_details: parts.BillingDetails
     customer: str | None
     description: str | None
     failure_code: str | None
     failure_message: str | None
-    outcome: Object | None
+    outcome: parts.ChargeOutcome | None
     payment_intent: str
     payment_method: str | None
-    payment_method_details: Object
+    payment_method_details: parts.ChargedMethod
     receipt_email: str | None
-    shipping: Object | None
+    shipping: parts.Shipping | None
     statement_descriptor: str | None
     statement_descriptor_suffix: str | None
     balance_transaction: str | None = None
-    refunds: Object | None = None  # only when expanded
+    refunds: None = None  # a list when expanded
     fraud_details: Object = {}
     application: None = None
     application_fee: None = None
@@ -136,7 +155,7 @@ class Refund(Shape, kw_only=True, tag="refund"):
     payment_method: str | None
     reason: str | None
     failure_reason: str | None
-    destination_details: Object
+    destination_details: parts.RefundDestination
     balance_transaction: str | None = None
     application: None = None
     customer_account: None = None
@@ -153,9 +172,9 @@ class Dispute(Shape, kw_only=True, tag="dispute"):
     payment_intent: str
     reason: str
     evidence: Object
-    evidence_details: Object
+    evidence_details: parts.EvidenceDetails
     is_charge_refundable: bool
-    payment_method_details: Object
+    payment_method_details: parts.DisputedMethod
     balance_transactions: tuple[Object, ...] = ()
     enhanced_eligibility_types: tuple[str, ...] = ()
     intended_submission_method: None = None
@@ -166,10 +185,10 @@ class Customer(Shape, kw_only=True, tag="customer"):
     name: str | None
     phone: str | None
     description: str | None
-    address: Object | None
-    shipping: Object | None
+    address: parts.Address | None
+    shipping: parts.Shipping | None
     preferred_locales: tuple[str, ...]
-    invoice_settings: Object
+    invoice_settings: parts.InvoiceSettings
     balance: int = 0
     delinquent: bool = False
     tax_exempt: Literal["none"] = "none"
@@ -189,10 +208,10 @@ class DeletedCustomer(Struct, tag_field="object", tag="customer"):
 
 class PaymentMethod(Shape, kw_only=True, tag="payment_method"):
     type: Literal["card", "upi"]
-    card: Object | None
-    upi: Object | None
+    card: parts.Card | None
+    upi: parts.Upi | None
     customer: str | None
-    billing_details: Object
+    billing_details: parts.BillingDetails
     allow_redisplay: str
     customer_account: None = None
 

@@ -1,0 +1,136 @@
+"""The OpenAPI document's schemas: what msgspec derives from the wire types, and what those types cannot say."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import msgspec
+from msgspec import UNSET, Struct
+
+from gateway.api.presenter import EXPANDABLE
+from gateway.core.params import MAX_LIST_ITEMS
+from gateway.webhooks.catalogue import TYPES
+from gateway.wire import shapes
+from gateway.wire.params import EVIDENCE_FIELDS, MAX_METADATA_KEYS
+from gateway.wire.render import EVIDENCE_FILES
+
+Schema = dict[str, Any]
+
+_AT = "#/components/schemas/"
+_TEXT: Schema = {"type": "string"}
+_NULL: Schema = {"type": "null"}
+_AMOUNT = "In the currency's smallest unit, as at Stripe: 1099 is $10.99, or ¥1099."
+_ANSWERS: tuple[type[Struct], ...] = (
+    *(shapes.PaymentIntent, shapes.SetupIntent, shapes.BrowserPaymentIntent, shapes.BrowserSetupIntent),
+    *(shapes.Charge, shapes.Refund, shapes.Dispute, shapes.Customer, shapes.DeletedCustomer, shapes.PaymentMethod),
+)
+
+# For the fields whose name does not say enough. A name means the same in every request and object.
+_MEANINGS = {
+    "amount": _AMOUNT,
+    "amount_to_capture": f"{_AMOUNT} The default is all. The rest is released.",
+    "currency": "An ISO 4217 code, such as usd.",
+    "created": "Unix time, in seconds.",
+    "client_secret": "Lets a browser confirm this intent with the publishable key. Null in events.",
+    "order_reference": "Your own id for the order. Only one intent with it can be paid, or waiting, at a time.",
+    "expand": "Fields to answer with as objects instead of ids. On a list, each starts with `data.`.",
+    "starting_after": "The last id of a page, to get the older objects that follow it.",
+    "ending_before": "The first id of a page, to get the newer objects that precede it.",
+    "return_url": "Where the buyer comes back to after 3-D Secure.",
+    "off_session": "The buyer is absent, so a payment that needs them is declined.",
+    "object_id": "The id of `data.object`.",
+    "seq": "Counts the events of one object from 1, without gaps.",
+    "secret": "Verifies deliveries. Shown only on creation and rotation.",
+    "expires_in": "Seconds for which the older secrets go on signing.",
+}
+
+
+def ref(name: str) -> Schema:
+    return {"$ref": _AT + name}
+
+
+def any_of(*options: Schema) -> Schema:
+    return options[0] if len(options) == 1 else {"anyOf": list(options)}
+
+
+def name_of(kind: str) -> str:
+    return kind.title().replace("_", "")
+
+
+def retrieved(kind: str) -> list[Schema]:
+    """What an id of this kind can stand for. Only a customer is still found once it is deleted."""
+    return [ref(name_of(kind)), *([ref("DeletedCustomer")] if kind == "customer" else [])]
+
+
+def list_of(kind: str) -> Schema:
+    fields: dict[str, Schema] = {
+        "object": {"enum": ["list"]},
+        "data": {"type": "array", "items": ref(name_of(kind)), "description": "Newest first."},
+        "has_more": {"type": "boolean"},
+        "url": _TEXT,
+    }
+    return _object(fields, fields)
+
+
+def request_schemas(types: Iterable[type[Struct]]) -> dict[str, Schema]:
+    """Each is named after its type, with `Params` added."""
+    _, schemas = msgspec.json.schema_components(list(types), ref_template=_AT + "{name}Params")
+    for schema in schemas.values():
+        for name, field in schema["properties"].items():
+            if field.get("type") == "string":
+                field["minLength"] = 1  # an empty string unsets, and this field cannot be unset
+            if field.get("type") == "array":
+                field.setdefault("maxItems", MAX_LIST_ITEMS)
+            if name == "return_url":  # the parser's pattern is case-blind, which JSON Schema cannot write
+                field["anyOf"][0]["pattern"] = "^[A-Za-z][A-Za-z0-9+.-]*://[!-~]+$"
+            if name == "metadata":
+                field["description"] = f"Merged into what is there, up to {MAX_METADATA_KEYS} keys. Null removes."
+    schemas["DisputeUpdate"]["properties"]["evidence"]["propertyNames"] = {"enum": list(EVIDENCE_FIELDS)}
+    return {f"{name}Params": _explained(schema) for name, schema in schemas.items()}
+
+
+def answer_schemas(others: Iterable[type[Struct]]) -> dict[str, Schema]:
+    types = [*_ANSWERS, *others]
+    _, schemas = msgspec.json.schema_components(types, ref_template=_AT + "{name}")
+    for shape in types:
+        # A default is what the renderer leaves alone. The field is sent all the same.
+        always = [field.name for field in msgspec.structs.fields(shape) if field.default is not UNSET]
+        schemas[shape.__name__]["required"] = ["object", *always]
+        for field in schemas[shape.__name__]["properties"].values():
+            field.pop("default", None)
+    for kind, targets in EXPANDABLE.items():
+        fields = schemas[name_of(kind)]["properties"]
+        for name, target in targets.items():
+            if target in shapes.PREFIXES:
+                expanded = [list_of(target)] if name == f"{target}s" else retrieved(target)
+                plain = fields[name].get("anyOf", [fields[name]])
+                fields[name] = any_of(*plain, *expanded) | {"description": "An object if `expand` names it."}
+    evidence = {name: any_of(_TEXT, _NULL) for name in EVIDENCE_FIELDS} | dict.fromkeys(EVIDENCE_FILES, _NULL)
+    evidence["enhanced_evidence"] = {"type": "object"}
+    schemas["Dispute"]["properties"]["evidence"] = _object(evidence, evidence)
+    schemas["Decline"]["properties"]["payment_method"] = ref("PaymentMethod")
+    schemas["Event"]["properties"]["type"] = {"type": "string", "enum": sorted(TYPES)}
+    subjects = [kind for kind in shapes.PREFIXES if any(name.split(".")[-2] == kind for name in TYPES)]
+    schemas["EventData"]["properties"]["object"] = any_of(*(each for kind in subjects for each in retrieved(kind)))
+    schemas["Error"] = _error(schemas["Decline"]["properties"])
+    return {name: _explained(schema) for name, schema in schemas.items()}
+
+
+def _error(decline: dict[str, Schema]) -> Schema:
+    fields = decline | {
+        "type": {"enum": ["api_error", "card_error", "idempotency_error", "invalid_request_error"]},
+        "code": any_of(_TEXT, _NULL),
+        "param": any_of(_TEXT, _NULL),
+        "payment_intent": any_of(ref("PaymentIntent"), ref("BrowserPaymentIntent")),
+        "setup_intent": any_of(ref("SetupIntent"), ref("BrowserSetupIntent")),
+    }
+    return _object({"error": _object(fields, ("type", "code", "message", "param"))}, ["error"])
+
+
+def _object(fields: dict[str, Schema], required: Iterable[str]) -> Schema:
+    return {"type": "object", "properties": fields, "required": list(required)}
+
+
+def _explained(schema: Schema) -> Schema:
+    for name in schema.get("properties", {}).keys() & _MEANINGS:
+        schema["properties"][name]["description"] = _MEANINGS[name]
+    return schema
