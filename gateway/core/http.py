@@ -4,11 +4,13 @@ import asyncio
 import base64
 import contextlib
 from collections.abc import AsyncIterator, Awaitable, Callable
-from typing import Any
+from typing import Any, cast
 
 import msgspec
 from aiohttp import web
-from aiohttp.http import HttpProcessingError
+from aiohttp.abc import AbstractStreamWriter
+from aiohttp.helpers import rfc822_formatted_time
+from aiohttp.http import HttpProcessingError, HttpVersion11
 
 from gateway.core import logs
 from gateway.core.clock import Clock
@@ -32,9 +34,24 @@ BACKLOG_CONNECTIONS = 4_096
 _REAL_TIME = Clock()
 
 
+class _JsonResponse(Response):
+    """Is written in one step on a connection that stays open, where aiohttp's general way takes a dozen calls."""
+
+    async def prepare(self, request: Request) -> AbstractStreamWriter | None:
+        stays_open = self.keep_alive is None and request.keep_alive and request.version == HttpVersion11
+        if not stays_open or request.method == "HEAD":
+            return await super().prepare(request)
+        body, headers, writer = cast(bytes, self.body), self.headers, request.writer
+        headers["Content-Length"], headers["Date"] = str(len(body)), rfc822_formatted_time()
+        self._keep_alive = self._eof_sent = True
+        await writer.write_headers(f"HTTP/1.1 {self.status} {self.reason}", headers)
+        await writer.write_eof(body)
+        return writer
+
+
 def json_response(body: Any, status: int = 200) -> Response:
     encoded = body if isinstance(body, bytes) else msgspec.json.encode(body)
-    return Response(body=encoded, status=status, headers={"Content-Type": "application/json"})
+    return _JsonResponse(body=encoded, status=status, headers={"Content-Type": "application/json"})
 
 
 def refusal_response(refusal: Refusal) -> Response:

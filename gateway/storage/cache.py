@@ -1,41 +1,59 @@
 """A Redis client that fails quickly. Nothing in Redis is the only copy of a fact about money."""
 
+import asyncio
 import time
 from typing import Any
 
-from redis.asyncio import Redis
-from redis.asyncio.retry import Retry
-from redis.backoff import NoBackoff
+from redis.asyncio.connection import AbstractConnection, ConnectionPool
+from redis.exceptions import ConnectionError as ConnectionLost
 from redis.exceptions import RedisError
 
 from gateway.core.errors import Unavailable
 
-TIMEOUT_S = 0.5
-REST_AFTER_FAULT_S = 1.0  # a hung Redis then delays one batch a second, not every one
+TIMEOUT_S = 1.0  # for a whole call, with any connecting
+REST_AFTER_FAULT_S = 1.0  # a hung Redis then delays some batches, not every one
 
 
 class Cache:
+    """Uses redis-py's connections without its client, whose bookkeeping costs several times as much as a command."""
+
     def __init__(self, url: str) -> None:
-        # One immediate retry replaces a connection that a restart has closed, so commands must be repeatable.
-        self._redis = Redis.from_url(
-            url, socket_timeout=TIMEOUT_S, socket_connect_timeout=TIMEOUT_S, retry=Retry(NoBackoff(), 1)
-        )
+        self._new_connection = ConnectionPool.from_url(url, socket_timeout=None).make_connection
+        self._idle: list[AbstractConnection] = []  # each connects, or connects again, when it is next used
         self._resting_until = 0.0
 
     async def __aenter__(self) -> "Cache":
         return self
 
     async def __aexit__(self, *_: object) -> None:
-        await self._redis.aclose()
+        for connection in self._idle:
+            await connection.disconnect(nowait=True)
 
     async def call(self, *command: bytes | str | int) -> Any:
+        """Gives the reply as Redis sent it. A command must be repeatable."""
         if time.monotonic() < self._resting_until:
             raise Unavailable("Redis failed a moment ago")
+        connection = self._idle.pop() if self._idle else self._new_connection()  # type: ignore[no-untyped-call]
         try:
-            return await self._redis.execute_command(*command)  # type: ignore[no-untyped-call]
+            async with asyncio.timeout(TIMEOUT_S):
+                try:
+                    return await _exchange(connection, command)
+                except ConnectionLost:  # a restart has closed it
+                    return await _exchange(connection, command)
         except (RedisError, OSError) as error:
             self._resting_until = time.monotonic() + REST_AFTER_FAULT_S
-            raise Unavailable(f"Redis: {error}") from error
+            raise Unavailable(f"Redis: {str(error) or 'no answer in time'}") from error
+        finally:
+            self._idle.append(connection)
 
     async def ping(self) -> None:
         await self.call("PING")
+
+
+async def _exchange(connection: AbstractConnection, command: tuple[bytes | str | int, ...]) -> Any:
+    try:
+        await connection.send_command(*command)
+        return await connection.read_response()
+    except BaseException:
+        await connection.disconnect(nowait=True)  # or a late reply would be taken for the next command's
+        raise

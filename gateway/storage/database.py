@@ -2,9 +2,10 @@
 
 import asyncio
 import contextlib
+import math
 import time
 from collections.abc import AsyncIterator
-from typing import Any, cast
+from typing import Any
 
 import asyncpg
 import msgspec
@@ -17,6 +18,7 @@ CONNECT_TIMEOUT_S = 1.5
 STATEMENT_TIMEOUT_S = 3.0  # above PostgreSQL's one-second deadlock check and a slow fsync
 REST_AFTER_FAULT_S = 0.25  # those queued behind a failure fail at once, and do not each wait for their own
 MAX_CONNECTIONS = 8
+MAX_IDLE_S = 300  # a firewall may have forgotten a connection that has been silent for longer
 
 # Errors that one row's values or locks can cause, after which nothing of the statement remains.
 ITEM_FAULTS = (asyncpg.IntegrityConstraintViolationError, asyncpg.DataError, asyncpg.DeadlockDetectedError)
@@ -46,32 +48,32 @@ class Database:
         self._schema = schema
         self._timeout_s = None if bulk else STATEMENT_TIMEOUT_S
         self._resting_until = 0.0
-        self._pool = asyncpg.create_pool(
-            store.url,
-            min_size=0,
-            max_size=MAX_CONNECTIONS,
-            init=self._prepare,
-            reset=_keep_session,
-            server_settings={"application_name": "tillgate"} | ({} if bulk else _INDEXED_PLANS),
-        )
+        self._url = store.url
+        self._server_settings = {"application_name": "tillgate"} | ({} if bulk else _INDEXED_PLANS)
+        # asyncpg's own pool starts two tasks for each statement, which cost more than the statement.
+        self._room = asyncio.Semaphore(MAX_CONNECTIONS)
+        self._idle: list[tuple[Connection, float]] = []  # with when each became so, oldest first
+        self._lent: set[Connection] = set()
 
     async def __aenter__(self) -> "Database":
-        await self._pool
         return self
 
     async def __aexit__(self, *_: object) -> None:
-        self._pool.terminate()
-
-    async def _prepare(self, connection: Any) -> None:
-        await check_schema(connection, self._schema)
-        await connection.set_type_codec(
-            "json", schema="pg_catalog", encoder=msgspec.json.encode, decoder=bytes, format="binary"
-        )
+        self._resting_until = math.inf
+        for connection in (*self._lent, *(each for each, _ in self._idle)):
+            connection.terminate()
 
     async def fetch(self, sql: str, *arguments: object) -> list[asyncpg.Record]:
         """Runs one statement, which commits by itself."""
-        async with self.connection() as connection, asyncio.timeout(self._timeout_s):
-            return await connection.fetch(sql, *arguments)
+        connection = await self._borrow()
+        try:
+            async with asyncio.timeout(self._timeout_s):
+                return await connection.fetch(sql, *arguments)
+        except BaseException as error:
+            self._judge(connection, error)
+            raise
+        finally:
+            self._give_back(connection)
 
     async def value(self, sql: str, *arguments: object) -> Any:
         rows = await self.fetch(sql, *arguments)
@@ -99,44 +101,71 @@ class Database:
     @contextlib.asynccontextmanager
     async def connection(self) -> AsyncIterator[Connection]:
         """A connection with no time limit. A transaction left open on it is rolled back."""
-        if time.monotonic() < self._resting_until:
-            raise Unavailable(f"{self.name} failed a moment ago")
+        connection = await self._borrow()
         try:
-            pooled = await self._pool.acquire(timeout=CONNECT_TIMEOUT_S)
-        except (OSError, asyncpg.PostgresError, asyncpg.InterfaceError, SettingsError) as error:
-            raise Unavailable(self._rest(error)) from error
-        try:
-            yield cast(Connection, pooled)
-        except (*_OUTAGES, asyncpg.InterfaceError, asyncpg.InternalClientError) as error:
-            if not isinstance(error, _OUTAGES) and not _is_closed(pooled):
-                raise
-            _abandon(pooled)
-            raise Uncertain(self._rest(error)) from error
-        except asyncio.CancelledError:
-            _abandon(pooled)
+            yield connection
+        except BaseException as error:
+            self._judge(connection, error)
             raise
         finally:
-            if not _is_closed(pooled) and pooled.is_in_transaction():
-                _abandon(pooled)
-            await self._pool.release(pooled)
+            self._give_back(connection)
 
-    def _rest(self, error: Exception) -> str:
-        self._resting_until = time.monotonic() + REST_AFTER_FAULT_S
+    async def _borrow(self) -> Connection:
+        if time.monotonic() < self._resting_until:
+            raise Unavailable(f"{self.name} failed a moment ago")
+        if not self._room.locked() and (connection := self._take_idle()):
+            await self._room.acquire()
+        else:
+            try:
+                async with asyncio.timeout(CONNECT_TIMEOUT_S):
+                    connection = await self._wait_for_connection()
+            except (OSError, asyncpg.PostgresError, asyncpg.InterfaceError, SettingsError) as error:
+                raise Unavailable(self._rest(error)) from error
+        self._lent.add(connection)
+        return connection
+
+    def _take_idle(self) -> Connection | None:
+        idle = self._idle
+        while idle and idle[0][1] + MAX_IDLE_S < time.monotonic():
+            idle.pop(0)[0].terminate()
+        while idle:
+            connection, _ = idle.pop()
+            if not connection.is_closed():
+                return connection
+        return None
+
+    async def _wait_for_connection(self) -> Connection:
+        await self._room.acquire()
+        with contextlib.ExitStack() as on_failure:
+            on_failure.callback(self._room.release)
+            connection = self._take_idle()
+            if connection is None:
+                connection = await asyncpg.connect(self._url, server_settings=self._server_settings)
+                on_failure.callback(connection.terminate)
+                await check_schema(connection, self._schema)
+                await connection.set_type_codec(
+                    "json", schema="pg_catalog", encoder=msgspec.json.encode, decoder=bytes, format="binary"
+                )
+            on_failure.pop_all()
+        return connection
+
+    def _judge(self, connection: Connection, error: BaseException) -> None:
+        """Drops a connection that the error has left in doubt. Closing politely would wait for a hung server."""
+        lost = isinstance(error, asyncpg.InterfaceError | asyncpg.InternalClientError) and connection.is_closed()
+        if isinstance(error, asyncio.CancelledError):
+            connection.terminate()
+        elif lost or isinstance(error, _OUTAGES):
+            connection.terminate()
+            raise Uncertain(self._rest(error)) from error
+
+    def _give_back(self, connection: Connection) -> None:
+        self._lent.remove(connection)
+        self._room.release()
+        if connection.is_closed() or connection.is_in_transaction():
+            connection.terminate()
+        else:
+            self._idle.append((connection, time.monotonic()))
+
+    def _rest(self, error: BaseException) -> str:
+        self._resting_until = max(self._resting_until, time.monotonic() + REST_AFTER_FAULT_S)
         return f"{self.name}: {str(error) or 'no answer in time'}"
-
-
-async def _keep_session(_connection: Any) -> None:
-    """In place of asyncpg's reset, which is a round trip after every statement."""
-
-
-def _is_closed(pooled: Any) -> bool:
-    try:
-        return bool(pooled.is_closed())
-    except asyncpg.InterfaceError:  # the pool has already taken it back
-        return True
-
-
-def _abandon(pooled: Any) -> None:
-    # Closing politely would wait for a server that may be hung.
-    if not _is_closed(pooled):
-        pooled.terminate()

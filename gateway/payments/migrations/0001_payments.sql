@@ -98,6 +98,23 @@ CREATE TABLE callback_events (
     intent text NOT NULL
 );
 
+-- A commit sends each table's rows as one array of these, which costs less than an array for each column. They are not
+-- the tables' own types, so that adding a column does not break the processes that are still running.
+CREATE TYPE log_row AS (object_id text, seq integer, record json);
+CREATE TYPE idempotency_keys_row AS (digest bytea, fingerprint bytea, object_id text, request text, created_ms bigint);
+CREATE TYPE callback_events_row AS (event_key text, intent text);
+CREATE TYPE intents_row AS (
+    merchant text, id text, status text, amount bigint, amount_received bigint, customer text, order_key text,
+    pending_since_ms bigint, inquire_at_ms bigint, expire_at_ms bigint, body json
+);
+CREATE TYPE operations_row AS (
+    id text, merchant text, intent text, kind text, state text, amount bigint, captured bigint, live_attempt boolean,
+    attempt text, customer text, prepared text, body json
+);
+CREATE TYPE disputes_row AS (id text, merchant text, intent text, body json);
+CREATE TYPE customers_row AS (id text, merchant text, email_key text, body json);
+CREATE TYPE payment_methods_row AS (id text, merchant text, customer text, body json);
+
 GRANT SELECT, INSERT, UPDATE ON intents, operations, disputes, customers, payment_methods TO :runtime;
 GRANT SELECT, INSERT, DELETE ON idempotency_keys TO :runtime;
 GRANT SELECT, INSERT ON callback_events TO :runtime;

@@ -143,8 +143,8 @@ class Shard:
         return (rows[0][0], rows[0][1]) if rows else None
 
     async def _write(self, commits: list[Commit]) -> list[Commit]:
-        sql, columns = statement_for(commits, self._first_inquiry_ms)
-        await self.database.fetch(sql, *columns)
+        sql, rows = statement_for(commits, self._first_inquiry_ms)
+        await self.database.fetch(sql, *rows)
         return commits
 
     async def _has(self, commit: Commit) -> bool:

@@ -9,7 +9,7 @@ from msgspec import Struct
 from adapters.vocabulary import Step
 from gateway.events.objects import State
 from gateway.events.records import CustomerRecord, PaymentRecord, Record
-from gateway.payments.rules.holds import expiry_due_ms
+from gateway.payments.rules.lapses import expiry_due_ms
 
 Row = tuple[Any, ...]
 
@@ -29,24 +29,24 @@ class Commit(Struct, frozen=True, gc=False):
     callback_event: str | None = None
 
 
-# Each table's key, if its rows are ever changed, and its columns in the order of the rows below.
+# Each table's key, if its rows are ever changed, and its columns in the order of the rows below and of the
+# migration's TABLE_row type.
 _TABLES: dict[str, tuple[str | None, str]] = {
-    "log": (None, "object_id text, seq integer, record json"),
-    "idempotency_keys": (None, "digest bytea, fingerprint bytea, object_id text, request text, created_ms bigint"),
-    "callback_events": (None, "event_key text, intent text"),
+    "log": (None, "object_id, seq, record"),
+    "idempotency_keys": (None, "digest, fingerprint, object_id, request, created_ms"),
+    "callback_events": (None, "event_key, intent"),
     "intents": (
         "merchant, id",
-        "merchant text, id text, status text, amount bigint, amount_received bigint, customer text, order_key text, "
-        "pending_since_ms bigint, inquire_at_ms bigint, expire_at_ms bigint, body json",
+        "merchant, id, status, amount, amount_received, customer, order_key, "
+        "pending_since_ms, inquire_at_ms, expire_at_ms, body",
     ),
     "operations": (
         "id",
-        "id text, merchant text, intent text, kind text, state text, amount bigint, captured bigint, "
-        "live_attempt boolean, attempt text, customer text, prepared text, body json",
+        "id, merchant, intent, kind, state, amount, captured, live_attempt, attempt, customer, prepared, body",
     ),
-    "disputes": ("id", "id text, merchant text, intent text, body json"),
-    "customers": ("id", "id text, merchant text, email_key text, body json"),
-    "payment_methods": ("id", "id text, merchant text, customer text, body json"),
+    "disputes": ("id", "id, merchant, intent, body"),
+    "customers": ("id", "id, merchant, email_key, body"),
+    "payment_methods": ("id", "id, merchant, customer, body"),
 }
 
 
@@ -55,7 +55,7 @@ def scoped(scope: str, value: str | None) -> str | None:
     return value and f"{scope} {value}"
 
 
-def statement_for(commits: Sequence[Commit], first_inquiry_ms: int) -> tuple[str, list[Row]]:
+def statement_for(commits: Sequence[Commit], first_inquiry_ms: int) -> tuple[str, list[list[Row]]]:
     rows: dict[str, list[Row]] = {table: [] for table in _TABLES}
     for commit in commits:
         for record in commit.records:
@@ -68,7 +68,7 @@ def statement_for(commits: Sequence[Commit], first_inquiry_ms: int) -> tuple[str
     rows["log"].sort(key=lambda row: row[0])
     rows["idempotency_keys"].sort()
     used = tuple(table for table in _TABLES if rows[table])
-    return _statement(used), [column for table in used for column in zip(*rows[table], strict=True)]
+    return _statement(used), [rows[table] for table in used]
 
 
 def _add_rows(rows: dict[str, list[Row]], record: Record, first_inquiry_ms: int) -> None:
@@ -110,15 +110,12 @@ def _add_rows(rows: dict[str, list[Row]], record: Record, first_inquiry_ms: int)
 @cache
 def _statement(tables: tuple[str, ...]) -> str:
     inserts = []
-    count = 0
-    for table in tables:
+    for place, table in enumerate(tables, 1):
         key, columns = _TABLES[table]
-        names, types = zip(*(column.split() for column in columns.split(", ")), strict=True)
-        arrays = ", ".join(f"unnest(${count + place}::{kind}[])" for place, kind in enumerate(types, 1))
-        count += len(types)
-        insert = f"INSERT INTO {table} ({', '.join(names)}) SELECT {arrays}"
+        insert = f"INSERT INTO {table} ({columns}) SELECT {columns} FROM unnest(${place}::{table}_row[])"
         if key is not None:
-            changing = ", ".join(f"{name} = excluded.{name}" for name in names if name not in key.split(", "))
+            names = [name for name in columns.split(", ") if name not in key.split(", ")]
+            changing = ", ".join(f"{name} = excluded.{name}" for name in names)
             insert += f" ON CONFLICT ({key}) DO UPDATE SET {changing}"
         inserts.append(insert)
     # PostgreSQL runs the main statement, here the log's, before data-modifying parts that nothing reads.
