@@ -3,7 +3,7 @@
 const FRAME_URL = new URL("frame/card.html", document.currentScript.src);
 const FRAME_START_TIMEOUT_MS = 5_000; // after it has loaded, a working frame answers at once
 const TOKENISE_TIMEOUT_MS = 50_000; // outlasts the frame's own three tries
-const FIRST_HEIGHT_PX = 208; // that of the default style, so that the page does not jump
+const FIRST_HEIGHT_PX = 209; // that of the default style, so that the page does not jump
 const CARD_EVENTS = ["ready", "change", "loaderror"];
 const NO_FRAME = {
   type: "api_connection_error",

@@ -37,7 +37,9 @@ def test_the_keyboard_alone_pays_after_a_failed_challenge(page, shop):
     page.get_by_role("button", name="Fail").click()
     expect(page.get_by_role("alert")).to_have_text("Your bank could not confirm that it was you.")
     CardForm(page).number.focus()
-    page.keyboard.type("5555555555554444\t1244\t737\n")
+    for text, key in (("5555555555554444", "Tab"), ("1244", "Tab"), ("737", "Enter")):
+        page.keyboard.type(text)
+        page.keyboard.press(key)
     expect_paid_once(page, shop, intent, "Mastercard ending 4444")
 
 
