@@ -93,7 +93,9 @@ async def orders_are_paid_once(shard: Database) -> AsyncIterator[Breach]:
 
 
 async def keys_have_answers(shard: Database) -> AsyncIterator[Breach]:
-    async for keys in pages(shard, "SELECT object_id, request FROM idempotency_keys ORDER BY object_id"):
+    # Calls about webhook endpoints and events share the keys, and keep their answers outside the log.
+    sql = "SELECT object_id, request FROM idempotency_keys WHERE object_id !~ '^(we|evt)_' ORDER BY object_id"
+    async for keys in pages(shard, sql):
         async with snapshot(shard) as fetch:
             rows = await fetch(_RECORDS, list({object_id for object_id, _ in keys}))
         answered = {(object_id, record.request) for object_id, _, stored in rows if (record := readable(stored))}

@@ -30,7 +30,6 @@ NAMED: Mapping[Signal, tuple[str, ...]] = {
     Signal.UNKNOWN: _WAIT,
     Signal.ACTION_REQUIRED: ("charge.pending", "intent.requires_action"),
     Signal.AUTHORIZED: ("charge.succeeded", "intent.amount_capturable_updated"),
-    Signal.AUTHORIZED_DURING_VOID: ("charge.succeeded",),
     Signal.PAID: ("charge.succeeded", "intent.succeeded"),
     Signal.DECLINED: ("charge.failed", "intent.payment_failed"),
     Signal.UNPAID: ("charge.failed", "intent.canceled"),
@@ -55,6 +54,7 @@ NAMED: Mapping[Signal, tuple[str, ...]] = {
     **dict.fromkeys((Signal.REFUND_STARTED, Signal.DISPUTE_ANSWER_STARTED), ()),
     # Word that changes nothing that a merchant sees
     **dict.fromkeys((Signal.PARKED, Signal.AGREED, Signal.IGNORED_TRANSITION), ()),
+    **dict.fromkeys((Signal.AUTHORIZED_DURING_VOID, Signal.VOID_FAILED_UNDECIDED), ()),
 }
 
 _SETUP_NAMES = {"payment_failed": "setup_failed", "processing": "updated"}

@@ -32,7 +32,8 @@ SELECT (SELECT body FROM webhook_endpoints WHERE id = wanted.endpoint),
              WHERE endpoint = wanted.endpoint ORDER BY due_ms, id LIMIT wanted.count)
 FROM unnest($1::text[], $2::integer[]) AS wanted (endpoint, count)
 """
-# Safe to run twice: the first run moves or removes the row, whose key includes when it was due.
+# Safe to run twice: the first run moves or removes the row, whose key includes when it was due. Rows are reached by
+# ctid, because a join that was planned while the queues were empty would walk all of them.
 _SETTLE = """
 WITH tried AS (
     SELECT * FROM unnest($1::text[], $2::text[], $3::text[], $4::text[], $5::json[], $6::bigint[], $7::bigint[],
@@ -48,7 +49,7 @@ WITH tried AS (
     DELETE FROM deliveries WHERE ctid = ANY(ARRAY(SELECT place FROM found WHERE next_ms IS NULL))
 ), put_off AS (
     UPDATE deliveries SET due_ms = next_ms, first_tried_ms = found.first_tried_ms, tries = tries + 1
-    FROM found WHERE deliveries.ctid = place AND next_ms IS NOT NULL
+    FROM found WHERE ctid = ANY(ARRAY(SELECT place FROM found WHERE next_ms IS NOT NULL)) AND ctid = place
 )
 UPDATE webhook_endpoints SET well_ms = greatest(well_ms, (SELECT max(succeeded_ms) FROM tried))
 WHERE id = ANY(ARRAY(SELECT DISTINCT endpoint FROM tried WHERE succeeded_ms IS NOT NULL))

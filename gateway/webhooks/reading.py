@@ -1,4 +1,7 @@
-"""Finds and lists events and delivery attempts. Each page is a bounded walk of an index, however deep it lies."""
+"""Finds and lists events and delivery attempts. Each page is a bounded walk of an index, however deep it lies.
+
+`= ANY(ARRAY[...])` keeps a column in the sort order, so that only the index that is meant can give that order.
+"""
 
 from collections.abc import Iterable
 from typing import Protocol
@@ -60,8 +63,7 @@ async def event_page(
     rows = await database.fetch(
         f"""SELECT id FROM unnest($2::text[]) AS wanted (type), LATERAL (
                 SELECT id FROM events
-                WHERE (merchant, type, id) > ($1, wanted.type, $3) AND (merchant, type, id) < ($1, wanted.type, $4)
-                  AND merchant = $1 AND type BETWEEN wanted.type AND wanted.type
+                WHERE merchant = $1 AND type = ANY(ARRAY[wanted.type]) AND id > $3 AND id < $4 AND seq > 0
                 ORDER BY type {way}, id {way} LIMIT $5) AS nearest
             ORDER BY id {way} LIMIT $5""",
         *(merchant, list(types), window.above, window.below, window.limit + 1),
@@ -79,7 +81,7 @@ async def attempt_page(
     way = "ASC" if window.from_oldest else "DESC"
     rows = await database.fetch(
         f"""SELECT id, endpoint, event, body FROM delivery_attempts
-            WHERE ({index}, id) > ($1, $2) AND ({index}, id) < ($1, $3) AND coalesce(endpoint = $5, true)
+            WHERE {index} = ANY(ARRAY[$1::text]) AND id > $2 AND id < $3 AND coalesce(endpoint = $5, true)
             ORDER BY {index} {way}, id {way} LIMIT $4""",
         *(value, window.above, window.below, window.limit + 1, endpoint),
     )

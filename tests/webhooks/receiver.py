@@ -38,6 +38,7 @@ class Receiver(ThreadingHTTPServer):
         self.posts, self.connections = [], 0
         self.url = f"http{'s' if tls else ''}://127.0.0.1:{self.server_port}/hook"
         self.released = threading.Event()
+        self.refuses = None  # the id of an object whose events get a 500, whatever `status` is
         if tls:
             self.socket = tls.wrap_socket(self.socket, server_side=True)
 
@@ -75,6 +76,8 @@ class _Handler(BaseHTTPRequestHandler):
     def do_POST(self):
         server, length = self.server, int(self.headers["Content-Length"])
         status, body = server.status, self.rfile.read(length)
+        if server.refuses and server.refuses.encode() in body:
+            status = 500
         if len(body) == length:
             server.posts.append(Post(body, self.headers["Stripe-Signature"], status))
         if status is None:

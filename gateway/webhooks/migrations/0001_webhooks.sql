@@ -20,7 +20,8 @@ CREATE TABLE events (
     extra json,
     CONSTRAINT events_once UNIQUE (object_id, seq)
 );
-CREATE INDEX events_listed ON events (merchant, type, id);
+-- The condition is always true. It keeps the planner from walking this index for a look-up by id.
+CREATE INDEX events_listed ON events (merchant, type, id) WHERE seq > 0;
 
 -- No secret is here: one is derived from a key, the endpoint's id and a generation.
 CREATE TABLE webhook_endpoints (
