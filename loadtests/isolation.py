@@ -80,7 +80,9 @@ async def measure_isolation(
     spiker = Spiker(
         connections,
         spike * capacity,
-        *(count / seconds for count in (counts.total(), counts[SUCCEEDED], counts[REFUSED])),
+        counts.total() / seconds,
+        counts[SUCCEEDED] / seconds,
+        counts[REFUSED] / seconds,
         Latency(storm.percentile_ms(50, REFUSED), storm.percentile_ms(99, REFUSED)),
         counts.total() - counts[SUCCEEDED] - counts[REFUSED],
     )

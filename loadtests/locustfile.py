@@ -15,13 +15,13 @@ _SELLERS = json.loads((_FOLDER / "sellers.json").read_text())
 _told: Counter[str] = Counter()
 
 
-@events.quitting.add_listener  # type: ignore[no-untyped-call, untyped-decorator]
+@events.quitting.add_listener  # type: ignore[untyped-decorator]
 def _save_what_was_told(**_: object) -> None:
     (_FOLDER / "told.json").write_text(json.dumps(_told))
 
 
 class Shop(FastHttpUser):
-    wait_time = between(0.05, 0.25)  # type: ignore[no-untyped-call]
+    wait_time = between(0.05, 0.25)
 
     def on_start(self) -> None:
         self._seller = random.choice(_SELLERS)

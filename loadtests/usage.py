@@ -2,7 +2,6 @@
 
 import contextlib
 import time
-from collections import Counter
 from collections.abc import Iterator
 
 import psutil
@@ -27,10 +26,10 @@ def cpu_s(pid: int, *, children: bool = False) -> float:
 def cpu_used(stack: Stack) -> Iterator[dict[str, float]]:
     """Seconds for each kind of process, filled in when the block ends."""
 
-    def so_far() -> Counter[str]:
+    def so_far() -> dict[str, float]:
         roles = stack.info["pids"]
         by_role = {role: sum(cpu_s(pid, children=role == "postgres") for pid in roles[role]) for role in roles}
-        return Counter(by_role | {"dev": cpu_s(stack.process.pid)})
+        return by_role | {"dev": cpu_s(stack.process.pid)}
 
     used: dict[str, float] = {}
     before, own_before = so_far(), time.process_time()
