@@ -8,12 +8,13 @@ from collections.abc import Callable, Mapping
 from msgspec import Struct
 
 from gateway.events.objects import Basis, Candidate, Operation, Routing, Standing
-from gateway.payments.routing.policy import BIN_DIGITS, Cost, HealthLimits, Policy, Rule, When
+from gateway.payments.routing.policy import Cost, HealthLimits, Policy, Rule, When
 
 DRAW_BITS = 16  # a share is exact to one part in 65,536
 
 _BARRED = Standing.BARRED
 _USABLE = frozenset({Standing.OK, Standing.PROBE})
+# An enum's member is slow to look up, and this is the buyer's path.
 _BY_WEIGHT, _BY_FALLBACK = Basis.WEIGHT, Basis.FALLBACK
 
 
@@ -78,12 +79,16 @@ def _matches(when: When, policy: Policy, inputs: Inputs) -> bool:
         and (when.brand is None or inputs.brand in when.brand)
         and (when.merchant is None or inputs.merchant in when.merchant)
         and (when.bin is None or _starts_with_any(inputs.bin, when.bin))
-        and (when.issuer is None or any(_starts_with_any(inputs.bin, policy.issuers[name]) for name in when.issuer))
+        and (when.issuer is None or _is_issued_by(inputs.bin, when.issuer, policy))
     )
 
 
+def _is_issued_by(bin_: str, issuers: frozenset[str], policy: Policy) -> bool:
+    return any(_starts_with_any(bin_, policy.issuers[name]) for name in issuers)
+
+
 def _starts_with_any(bin_: str, prefixes: frozenset[str]) -> bool:
-    return not prefixes.isdisjoint([bin_[:digits] for digits in range(1, BIN_DIGITS + 1)])
+    return not prefixes.isdisjoint((bin_[:1], bin_[:2], bin_[:3], bin_[:4], bin_[:5], bin_))
 
 
 def _choose(policy: Policy, number: int, rule: Rule, named: list[Candidate], inputs: Inputs) -> Choice:
@@ -95,7 +100,7 @@ def _choose(policy: Policy, number: int, rule: Rule, named: list[Candidate], inp
     if limits.min_approval_bps or limits.max_latency_ms:
         # A provider that is doing badly is still better than none.
         usable = [each for each in usable if _is_within(limits, each)] or usable
-    if rule.merchant_preference:
+    if inputs.preferred and rule.merchant_preference:
         for name in inputs.preferred:
             if any(each.provider == name for each in usable):
                 return Choice(name, number, Basis.PREFERENCE, has_reserve)

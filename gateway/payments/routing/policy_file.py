@@ -30,6 +30,7 @@ MAX_TEXT_CHARS = 500
 _BRANDS = sorted({card_brand(f"{prefix:04}") for prefix in range(10_000)})
 _CURRENCIES = sorted(EXPONENTS)
 _TRUTHS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
+_EMOJI_JOINER = "\u200d"
 _MINOR_UNITS = "an amount in minor units (1050 for 10.50)"
 _BPS = "a rate in basis points (250 for 2.5%)"
 _PROVIDER = "a provider in the settings"
@@ -57,7 +58,7 @@ def read_policy(data: bytes, providers: Mapping[str, Connected]) -> Version:
     return Version.of(
         Policy(
             tuple(rules.values()),
-            _label(top["description"]) if "description" in top else "",
+            _label(top["description"]) if "description" in top and top["description"].value else "",
             {name: frozenset(map(_bin, node.items())) for name, node in issuers.items()},
             costs,
             _health(top["health"]) if "health" in top else DEFAULT_HEALTH,
@@ -171,6 +172,6 @@ def _health(node: Node) -> HealthLimits:
 
 def _label(node: Node) -> str:
     text = node.text()
-    if len(text) > MAX_TEXT_CHARS or not text.isprintable() or holds_card_number(text):
+    if len(text) > MAX_TEXT_CHARS or not text.replace(_EMOJI_JOINER, "").isprintable() or holds_card_number(text):
         node.refuse(f"this must be up to {MAX_TEXT_CHARS} printable characters, with no card number.")
     return text

@@ -67,7 +67,7 @@ class Router:
                 f"this {method.type} setup" if intent.is_setup else f"this {method.type} payment in {intent.currency}"
             )
             raise Refusal("payment_method_not_available", f"No provider is set up to take {what}.", param="currency")
-        if route.routing.basis is Basis.NONE:
+        if not route.has_reserve and route.routing.basis is Basis.NONE:
             metrics.UNROUTED.labels(method.type).inc()
         return route
 
@@ -115,7 +115,7 @@ class Router:
         seen = []
         for health in self._able(method.type, intent.currency, intent.capture_method == "manual"):
             name = health.provider
-            if not terms.allows(name):
+            if (terms.only or terms.never) and not terms.allows(name):
                 seen.append(Candidate(name, Standing.BARRED))
             elif name == tried:
                 seen.append(Candidate(name, Standing.TRIED))

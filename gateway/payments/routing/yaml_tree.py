@@ -81,6 +81,9 @@ def read_tree(data: bytes) -> Node:
         mark = error.problem_mark
         place = f"line {mark.line + 1}, column {mark.column + 1}: " if mark else ""
         advice = " Indent with spaces." if "'\\t'" in str(error.problem) else ""
+        if (at := data.find("\xa0".encode())) >= 0:
+            line = data.count(b"\n", 0, at) + 1
+            advice += f" Line {line} has a no-break space, which YAML does not take for a space."
         raise PolicyError(f"{place}this is not YAML: {error.problem}.{advice}") from None
     except yaml.reader.ReaderError as error:
         line = data.count(b"\n", 0, error.position) + 1

@@ -39,7 +39,7 @@ REST = "{providers: {card_a: 1, upi_a: 1}}"
         CLEAN.replace("424242, 012345", "'012345', 4242 42"),
         CLEAN.replace("card_b: 30, card_a: 70", "card_a: 70, card_b: '30'").replace("[no]", "NO"),
         CLEAN.replace("card_a: 1, upi_a: 1", "card_a: &one 1, upi_a: *one"),
-        CLEAN + "health: {close_approval_bps: 100}\ncosts: {}\n",
+        CLEAN + "health: {close_approval_bps: 100}\ncosts: {}\ndescription:\n",
     ],
 )
 def test_a_file_as_people_save_it_has_the_id_of_the_clean_one(saved):
@@ -82,6 +82,7 @@ def test_the_id_follows_the_meaning_and_survives_being_shown():
         ("issuer: acme", "issuer: acne", "not listed under `issuers`"),
         ("issuer: acme", "merchant: shop", "not a merchant's id"),
         ("  acme", "\tacme", "line 2, column 1: this is not YAML"),
+        ("issuers:", "issuers:\xa0", "Line 1 has a no-break space"),
         ("[no]", "!!set {no}", "tags have no meaning"),
         ("[no]", "&a [*a]", "no &a is complete"),
         ("[no]", "[" * 5_000, "nested more than"),
@@ -100,6 +101,10 @@ def test_aliases_cannot_multiply_a_small_file():
     lines = ["a0: &a0 [1, 1]", *(f"a{n}: &a{n} [*a{n - 1}, *a{n - 1}]" for n in range(1, 40))]
     with pytest.raises(PolicyError, match="counting all that its aliases"):
         version("\n".join(lines))
+
+
+def test_a_description_may_hold_any_emoji():
+    assert version(f"{CLEAN}description: \U0001f469\u200d\U0001f4bb").policy.description == "\U0001f469\u200d\U0001f4bb"
 
 
 def test_another_encoding_is_named():
