@@ -6,6 +6,7 @@ from typing import Annotated, Any
 import typer
 from msgspec.structs import asdict, replace
 from rich.table import Table
+from rich.text import Text
 
 from adapters.registry import connected_providers
 from gateway.cli import acting
@@ -201,7 +202,7 @@ def _consistent(terms: ProviderTerms) -> ProviderTerms:
 
 
 def _merchant_table(found: list[Merchant]) -> Table:
-    table = Table("id", "name", "shard", "fee", "tax on it", "risk", "hold", "providers", box=None)
+    table = Table("id", "name", "shard", "fee", "tax on it", "risk", "hold", box=None)
     table.columns[0].no_wrap = True
     for each in found:
         terms = each.terms
@@ -209,8 +210,9 @@ def _merchant_table(found: list[Merchant]) -> Table:
         fee_text = " + ".join(fee) + (", returned on refund" if terms.refund_returns_fee else "")
         hold = f"{terms.effective_hold_days} d"
         routing = "; ".join(f"{how} {', '.join(names)}" for how, names in asdict(terms.providers).items() if names)
-        tax = _percent(terms.tax_bps)
-        table.add_row(each.id, each.name, str(each.shard), fee_text, tax, terms.risk_tier, hold, routing or "any")
+        table.add_row(each.id, each.name, str(each.shard), fee_text, _percent(terms.tax_bps), terms.risk_tier, hold)
+        if routing:
+            table.add_row(Text(f"  {routing}", no_wrap=False))
     return table
 
 
