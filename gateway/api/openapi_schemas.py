@@ -11,7 +11,7 @@ from gateway.core.params import MAX_LIST_ITEMS
 from gateway.webhooks.catalogue import TYPES
 from gateway.wire import shapes
 from gateway.wire.params import EVIDENCE_FIELDS, MAX_METADATA_KEYS
-from gateway.wire.render import EVIDENCE_FILES
+from gateway.wire.render import UNUSED_EVIDENCE
 
 Schema = dict[str, Any]
 
@@ -104,7 +104,7 @@ def answer_schemas(others: Iterable[type[Struct]]) -> dict[str, Schema]:
                 expanded = [list_of(target)] if name == f"{target}s" else retrieved(target)
                 plain = fields[name].get("anyOf", [fields[name]])
                 fields[name] = any_of(*plain, *expanded) | {"description": "An object if `expand` names it."}
-    evidence = {name: any_of(_TEXT, _NULL) for name in EVIDENCE_FIELDS} | dict.fromkeys(EVIDENCE_FILES, _NULL)
+    evidence = {name: any_of(_TEXT, _NULL) for name in EVIDENCE_FIELDS} | dict.fromkeys(UNUSED_EVIDENCE, _NULL)
     evidence["enhanced_evidence"] = {"type": "object"}
     schemas["Dispute"]["properties"]["evidence"] = _object(evidence, evidence)
     schemas["Decline"]["properties"]["payment_method"] = ref("PaymentMethod")

@@ -83,9 +83,11 @@ class ChargedCard(CardBasics):
     network_transaction_id: str | None
     amount_authorized: None
     authorization_code: None
+    electronic_commerce_indicator: None
     installments: None
     mandate: None
     three_d_secure: None
+    transaction_link_id: None
 
 
 class Upi(TypedDict):
@@ -112,7 +114,7 @@ class Redirect(TypedDict):
 
 class QrCode(TypedDict):
     data: str
-    expires_at: int | None
+    expires_at: int
     image_url_png: str
     image_url_svg: str
 
@@ -120,7 +122,7 @@ class QrCode(TypedDict):
 class UpiInstructions(TypedDict):
     """Open `link` on the buyer's phone, show the QR code, or send the buyer to the hosted page."""
 
-    hosted_instructions_url: str | None
+    hosted_instructions_url: str
     link: str
     qr_code: QrCode
 
@@ -190,4 +192,5 @@ class EvidenceDetails(TypedDict):
     has_evidence: bool
     past_due: bool
     submission_count: int
+    submission_method: Literal["manual", "not_submitted"]
     enhanced_eligibility: dict[str, Any]

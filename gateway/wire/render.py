@@ -14,9 +14,10 @@ _PROCESSING: parts.Processing = {
     "type": "card",
     "message": "The outcome is not known yet. Do not retry or take payment another way: it will be reported.",
 }
-EVIDENCE_FILES = (
+UNUSED_EVIDENCE = (
     *("cancellation_policy", "customer_communication", "customer_signature", "duplicate_charge_documentation"),
     *("receipt", "refund_policy", "service_documentation", "shipping_documentation", "uncategorized_file"),
+    "appeal",
 )
 _NO_CHECKS: parts.CardChecks = {"address_line1_check": None, "address_postal_code_check": None, "cvc_check": None}
 
@@ -97,7 +98,7 @@ class Renderer:
             cancellation_reason=intent.cancellation_reason,
             last_setup_error=self.last_error(intent),
             latest_attempt=intent.attempt,
-            usage=intent.setup_future_usage,
+            usage=intent.setup_future_usage or "off_session",
         )
 
     def charge(self, intent: Intent, attempt: Operation) -> shapes.Charge:
@@ -162,12 +163,13 @@ class Renderer:
             charge=attempt.id,
             payment_intent=intent.id,
             reason=dispute.reason,
-            evidence=dict.fromkeys(EVIDENCE_FIELDS + EVIDENCE_FILES) | dispute.evidence | {"enhanced_evidence": {}},
+            evidence=dict.fromkeys(EVIDENCE_FIELDS + UNUSED_EVIDENCE) | dispute.evidence | {"enhanced_evidence": {}},
             evidence_details={
                 "due_by": dispute.due_by_s,
                 "has_evidence": bool(dispute.evidence),
                 "past_due": dispute.status == "needs_response" and dispute.is_past_due(now_ms),
                 "submission_count": dispute.submissions,
+                "submission_method": "manual" if dispute.submissions else "not_submitted",
                 "enhanced_eligibility": {},
             },
             is_charge_refundable=dispute.status == "won" and attempt.refunded < attempt.captured,
@@ -231,9 +233,10 @@ def _next_action(intent: Intent) -> parts.NextAction | None:
         return None
     if action.kind == "redirect":
         return {"type": "redirect_to_url", "redirect_to_url": {"url": action.url, "return_url": intent.return_url}}
+    assert action.page is not None  # every UPI action is given one
     qr_code: parts.QrCode = {
         "data": action.url,
-        "expires_at": intent.expires_ms and intent.expires_ms // 1_000,
+        "expires_at": (intent.expires_ms or 0) // 1_000,
         "image_url_png": f"{action.page}/qr.png",
         "image_url_svg": f"{action.page}/qr.svg",
     }
@@ -293,9 +296,11 @@ def _method_details(attempt: Operation) -> parts.ChargedMethod:
         "network_transaction_id": attempt.network_ref,
         "amount_authorized": None,
         "authorization_code": None,
+        "electronic_commerce_indicator": None,
         "installments": None,
         "mandate": None,
         "three_d_secure": None,
+        "transaction_link_id": None,
     }
     return {"type": "card", "card": card}
 

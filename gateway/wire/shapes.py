@@ -80,7 +80,7 @@ class PaymentIntent(IntentShape, kw_only=True, tag="payment_intent"):
 class SetupIntent(IntentShape, kw_only=True, tag="setup_intent"):
     last_setup_error: parts.Decline | None
     latest_attempt: str | None
-    usage: str | None
+    usage: str
     flow_directions: None = None
     mandate: None = None
     single_use_mandate: None = None

@@ -1,0 +1,45 @@
+"""Stripe's Node SDK works unmodified, and its types are true of our objects."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+
+from tests.support.examples import Reader, blocks
+from tests.support.servers import system_program
+from tests.support.shop import Shop
+from tests.support.stack import get
+
+CLIENT = """
+import {{ readFileSync }} from "node:fs";
+import Stripe from "stripe";
+const stack = JSON.parse(readFileSync(".tillgate/stack.json", "utf8"));
+{guide}
+export {{ stack, tillgate }};
+"""
+
+
+@pytest.fixture(scope="module")
+def project(stack, tmp_path_factory):
+    system_program("node", "nodejs npm")
+    npm = system_program("npm", "nodejs npm")
+    project = Reader(Shop(stack, fresh=True), tmp_path_factory.mktemp("node"))
+    for source in Path(__file__).parent.glob("*.js*"):
+        shutil.copy(source, project.directory)
+    project.run(npm, "ci", "--prefer-offline", "--ignore-scripts", "--no-audit", "--no-fund", "--no-update-notifier")
+    return project
+
+
+def test_a_whole_integration_runs_on_the_client_that_the_guide_shows(project):
+    (guide,) = blocks("docs/integration.md", "js")
+    project.write({"client.js": CLIENT.format(guide=guide)})
+    report = project.run("node", "--test-reporter=tap", "integration.js")
+    assert "# pass 7\n# fail 0\n" in report
+
+
+def test_objects_have_every_field_that_the_sdks_types_require(project):
+    project.write({"openapi.json": get(f"{project.shop.api}/openapi.json")})
+    found = json.loads(project.run("node", "shapes.js"))
+    assert {"Charge.payment_method_details.card.checks", "PaymentIntent.shipping.address"} <= set(found["compared"])
+    assert (found["missing"], found["neverNull"]) == ([], [])
