@@ -129,9 +129,12 @@ class Admission:
         self._last_merchant: str | None = None
         self._shared_until = 0.0
 
-    async def admit(self, merchant: Merchant, body_bytes: int = 0) -> "Ticket":
-        """Gives a place for a body of at most this size. The ticket must be used in a `with` block."""
-        name, places = merchant.id, 1 + body_bytes // PLACE_BYTES
+    async def admit(self, merchant: Merchant, body_bytes: int = 0, *, public: bool = False) -> "Ticket":
+        """Gives a place for a body of at most this size. The ticket must be used in a `with` block.
+
+        Anyone can get a publishable key, so `public` requests are counted apart and cannot shut the server's out.
+        """
+        name, places = f"{merchant.id} public" if public else merchant.id, 1 + body_bytes // PLACE_BYTES
         if name != self._last_merchant:
             if self._last_merchant is not None:
                 self._shared_until = self._loop.time() + SHARED_FOR_S

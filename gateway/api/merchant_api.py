@@ -78,7 +78,7 @@ class MerchantApi:
         merchant, credential = await self._directory.authenticate(api_key(request))
         browser = credential.kind == "publishable"
         _authorize(endpoint, request, credential)
-        with await self._admission.admit(merchant, most_body_bytes(request)) as ticket:
+        with await self._admission.admit(merchant, most_body_bytes(request), public=browser) as ticket:
             body = await read_body(request)
             await ticket.take_turn()
             params = _parse(decode_fields(request, body), wire.BrowserConfirm if browser else endpoint.params)

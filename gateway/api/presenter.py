@@ -126,15 +126,13 @@ class Presenter:
     def decline(self, payment: Payment, request: str, for_browser: bool) -> Refusal | None:
         """The error to answer with, if the provider turned down what this request asked of it.
 
-        A failed refund is an object like any other, and so is an outcome that was first answered as unknown.
+        An outcome that was first answered as unknown is no error, however it has ended.
         """
         intent = payment.intent
         asked = [each for each in payment.operations if each.request == request]
         if not asked or any(each.state is not State.FAILED or each.doubted for each in asked):
             return None
         operation = max(asked, key=lambda each: each.id)
-        if operation.kind is Step.REFUND:
-            return None
         if operation.kind is Step.VOID and intent.status is Status.SUCCEEDED:
             return self.with_intent(IntentRefusal(intent, "The buyer paid before it could be canceled."), for_browser)
         error: Mapping[str, Any] | None
@@ -146,7 +144,8 @@ class Presenter:
             error = {"code": code, "decline_code": operation.reason, "message": message, "charge": intent.attempt}
         refusal = Refusal(None, "Declined.", status=402, type="card_error")
         refusal.details = dict(error or {})
-        if operation.dispute is None:
+        # A key that may refund or answer a dispute need not be one that may read the intent.
+        if operation.dispute is None and operation.kind is not Step.REFUND:
             refusal.details[intent.kind] = self.intent(intent, for_browser)
         return refusal
 

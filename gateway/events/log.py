@@ -14,6 +14,7 @@ from gateway.events.records import Record, decode_record
 from gateway.storage.database import Database
 
 PAGE_RECORDS = 1_000
+REQUEST_SPAN_RECORDS = 200  # how many changes by others may come between one request's first record and its last
 WRITER_WAITS_S = (0.001, 0.002, 0.005, 0.01, 0.03, 0.1)  # a commit takes milliseconds; past these, read again later
 
 _PAGE = "SELECT position, record FROM log WHERE position > $1 AND position <= $2 ORDER BY position LIMIT $3"
@@ -21,6 +22,9 @@ _WRITERS = """
 SELECT virtualtransaction FROM pg_locks
 WHERE locktype = 'relation' AND relation = 'log'::regclass AND mode = 'RowExclusiveLock' AND granted
   AND database = (SELECT oid FROM pg_database WHERE datname = current_database())
+"""
+_WRITTEN_BY = """
+SELECT record FROM log WHERE object_id = $1 AND seq >= $2 AND seq < $3 AND strpos(record::text, $4) > 0 ORDER BY seq
 """
 _NO_END = 2**63 - 1
 
@@ -52,6 +56,11 @@ class ShardLog:
     async def history(self, object_id: str) -> list[Record]:
         rows = await self._database.fetch("SELECT record FROM log WHERE object_id = $1 ORDER BY seq", object_id)
         return [decode_record(record) for (record,) in rows]
+
+    async def written_by(self, request: str, object_id: str, first_seq: int) -> list[Record]:
+        """One request's records of an object, without reading the rest of a long history."""
+        rows = await self._database.fetch(_WRITTEN_BY, object_id, first_seq, first_seq + REQUEST_SPAN_RECORDS, request)
+        return [record for (stored,) in rows if (record := decode_record(stored)).request == request]
 
     async def _writers_end(self) -> bool:
         writers = await self._writers()

@@ -157,6 +157,7 @@ class Intent(Stored, frozen=True):
     currency: str
     capture_method: str = "automatic"
     method_types: tuple[Rail, ...] | None = None  # None is every type that suits the currency
+    no_redirects: bool = False
     payment_method: str | None = None
     customer: str | None = None
     setup_future_usage: str | None = None
@@ -177,7 +178,9 @@ class Intent(Stored, frozen=True):
     cancellation_reason: str | None = None
     pending_since_ms: int | None = None  # the earliest `since_ms` among its open operations
     expires_ms: int | None = None  # of the action or the authorization
-    failed_expiries: int = 0
+    refused_voids: int = 0  # of those that expiry began
+    next_void_ms: int | None = None  # before which expiry begins no other
+    contradicted: bool = False  # the provider approved an attempt that it had said was unpaid
     parked: tuple[DisputeNews, ...] = ()  # news that came before the money did
 
     @property

@@ -52,6 +52,7 @@ class Signal(StrEnum):
     VOIDED = "voided"
     VOID_FAILED = "void_failed"
     CALL_OFF_FAILED = "call_off_failed"
+    VOID_FAILED_UNDECIDED = "void_failed_undecided"
     REFUND_STARTED = "refund_started"
     REFUND_DESCRIBED = "refund_described"
     REFUNDED = "refunded"
@@ -132,10 +133,10 @@ def with_part(parts: tuple[Part, ...], new: Part) -> tuple[Part, ...]:
     return (*parts, new)
 
 
-def versions(records: Iterable[PaymentRecord]) -> Iterator[Payment]:
-    """Every version of a payment, from its records in `seq` order."""
-    operations: dict[str, Operation] = {}
-    disputes: dict[str, Dispute] = {}
+def versions(records: Iterable[PaymentRecord], upon: Payment | None = None) -> Iterator[Payment]:
+    """Every version of a payment, from its records in `seq` order. Parts that they never mention come from `upon`."""
+    operations = {each.id: each for each in upon.operations} if upon else {}
+    disputes = {each.id: each for each in upon.disputes} if upon else {}
     for record in records:
         operations |= {operation.id: operation for operation in record.operations}
         disputes |= {dispute.id: dispute for dispute in record.disputes}

@@ -65,7 +65,7 @@ class Cde:
             late = real_ms() >= call.deadline_ms
             return unknown(Reason.TIMEOUT if late else Reason.CONNECTION_LOST, "cde_silent")
         except Unavailable:
-            return unknown(Reason.CONNECTION_LOST) if call.step is Step.RESUME else _CDE_DOWN
+            return unknown(Reason.NOT_SENT) if call.step is Step.RESUME else _CDE_DOWN
 
     async def inquire(self, call: Call) -> Result:
         try:

@@ -19,6 +19,7 @@ from gateway.payments.routing.router import Router
 from gateway.payments.rules import attempts, intents
 from gateway.payments.rules.attempts import Confirmation, Route
 from gateway.payments.rules.operations import latest_attempt
+from gateway.payments.store.tables import scoped
 from gateway.wire import params as wire
 
 _NO_PROVIDER = not_sent("no_provider_available")
@@ -110,7 +111,11 @@ class Checkout:
             terms = caller.merchant.terms.for_payment(intent.currency)
             payment = attempts.start(payment, method, how, route, terms, cause)
         key = caller.key_row(intent.id)
-        payment = await self._plane.commit(caller.shard, before, payment, cause, key=key, also=made)
+        if how is not None and (order_key := scoped(intent.merchant, intent.order_reference)):
+            async with caller.shard.claiming_order(order_key):
+                payment = await self._plane.commit(caller.shard, before, payment, cause, key=key, also=made)
+        else:
+            payment = await self._plane.commit(caller.shard, before, payment, cause, key=key, also=made)
         return Started(payment, method if how else None, route)
 
     async def _method(

@@ -75,7 +75,7 @@ class Idempotency:
                 break
         state = _RELEASED
         try:
-            subject = await work()
+            subject = await (_one_at_a_time(caller, work) if held == _NO_REDIS else work())
         except (KeyTaken, Refusal):
             # A repeat that got past Redis is usually refused by the state that its own first run left.
             stored = await caller.shard.key(caller.digest)
@@ -120,6 +120,20 @@ async def claim_key(connection: Connection, caller: Caller, object_id: str, now_
     return None
 
 
+async def _one_at_a_time(caller: Caller, work: Callable[[], Awaitable[Subject]]) -> Subject:
+    """Stands in for the lease within this process, since each repeat that the shard refuses fails a whole batch."""
+    assert caller.digest is not None
+    lock = caller.shard.lock(caller.digest.hex())
+    if not lock.locked():
+        async with lock:
+            return await work()
+    caller.step_aside()
+    async with lock:
+        if await caller.shard.key(caller.digest):
+            raise KeyTaken
+        return await work()
+
+
 class _Waiter:
     __slots__ = ("_caller", "_give_up_at", "_turns")
 
@@ -146,17 +160,19 @@ async def _replay(caller: Caller, stored: KeyRow, waiter: _Waiter) -> Answered:
     if stored.fingerprint != caller.fingerprint:
         raise _other_request()
     while True:
-        history = await caller.shard.log.history(stored.object_id)
-        last = max(place for place, record in enumerate(history) if record.request == stored.request)
-        record = history[last]
-        if not isinstance(record, PaymentRecord):
-            return Answered(record.subject, stored.request)
-        payments = list(versions(each for each in history if isinstance(each, PaymentRecord)))
-        unfinished = [
-            each for each in payments[last].operations if each.request == stored.request and each.state is State.SENDING
-        ]
-        if not unfinished:
-            return Answered(payments[last], stored.request)
-        if not is_in_flight(payments[-1].operation(unfinished[0].id), real_ms()):
-            return Answered(payments[-1], stored.request)  # the first never answered, so: as it stands
+        # Read before the records, so that an answer committed in between is seen as one.
+        is_payment = stored.object_id.startswith(("pi_", "seti_"))
+        now = await caller.shard.payment(caller.merchant.id, stored.object_id) if is_payment else None
+        records = await caller.shard.log.written_by(stored.request, stored.object_id, stored.seq)
+        if not isinstance(records[-1], PaymentRecord):
+            return Answered(records[-1].subject, stored.request)
+        assert now is not None  # it was committed with the key
+        *_, then = versions((each for each in records if isinstance(each, PaymentRecord)), upon=now)
+        sending = {o.id for o in then.operations if o.request == stored.request and o.state is State.SENDING}
+        if not sending:
+            return Answered(then, stored.request)
+        # While it waits for its provider it is running; a failover since `now` was read shows as an id not in it.
+        over = {each.id for each in now.operations if not is_in_flight(each, real_ms())}
+        if sending <= over:
+            return Answered(now, stored.request)  # the first never answered, so: as it stands
         await waiter.wait()

@@ -1,7 +1,8 @@
 """The lifecycle: one table, through which every change to a payment passes.
 
 A row says that a signal, from one of these sources, takes an intent from one status to another. What has no row
-does not happen. Above all, no request leads out of `processing`: only word from the provider does.
+does not happen. Above all, no request leads out of `processing`: word from the provider
+does, and time does only where no money can have been taken.
 """
 
 from collections.abc import Iterable, Mapping
@@ -47,7 +48,9 @@ _ROWS: Iterable[tuple[Signal, tuple[Status, ...], Status | None, tuple[Source, .
     (Signal.PAID, (PROCESSING, ACTION), SUCCEEDED, _PROVIDER),
     (Signal.DECLINED, (PROCESSING, ACTION), NEW, _PROVIDER),
     (Signal.UNPAID, (PROCESSING, ACTION), CANCELED, _PROVIDER),
-    (Signal.LAPSED, (ACTION, HELD), CANCELED, (Source.EXPIRY, Source.INQUIRY)),
+    (Signal.LAPSED, (ACTION,), CANCELED, (Source.INQUIRY,)),
+    (Signal.LAPSED, (HELD, PROCESSING), CANCELED, (Source.EXPIRY,)),
+    (Signal.UNKNOWN, (ACTION,), PROCESSING, (Source.INQUIRY, Source.EXPIRY)),
     # Any operation
     (Signal.ACCEPTED, (PROCESSING, SUCCEEDED), SAME, _PROVIDER),
     (Signal.UNKNOWN, (PROCESSING, SUCCEEDED), SAME, (Source.RESPONSE, Source.INQUIRY)),
@@ -56,9 +59,11 @@ _ROWS: Iterable[tuple[Signal, tuple[Status, ...], Status | None, tuple[Source, .
     (Signal.CAPTURED, (PROCESSING,), SUCCEEDED, _PROVIDER),
     (Signal.CAPTURE_FAILED, (PROCESSING,), HELD, _PROVIDER),
     (Signal.VOID_STARTED, (ACTION, HELD), PROCESSING, (Source.REQUEST, Source.EXPIRY)),
+    (Signal.VOID_STARTED, (PROCESSING,), SAME, (Source.EXPIRY,)),
     (Signal.VOIDED, (PROCESSING,), CANCELED, _PROVIDER),
     (Signal.VOID_FAILED, (PROCESSING,), HELD, _PROVIDER),
     (Signal.CALL_OFF_FAILED, (PROCESSING,), ACTION, _PROVIDER),
+    (Signal.VOID_FAILED_UNDECIDED, (PROCESSING,), SAME, _PROVIDER),
     # Refunds
     (Signal.REFUND_STARTED, (SUCCEEDED,), SAME, _REQUEST),
     (Signal.REFUND_DESCRIBED, (SUCCEEDED,), SAME, _REQUEST),

@@ -102,10 +102,14 @@ class Plane:
         """Commits the next version with its record, or raises Stale if `before` is no longer the latest."""
         open_since = [each.since_ms for each in after.operations if each.state in OPEN_STATES]
         intent = replace(after.intent, seq=before.intent.seq + 1, pending_since_ms=min(open_since, default=None))
+        operations = [each for each in after.operations if each not in before.operations]
+        if not operations and cause.request:
+            # A callback overtook the reply. The answer is replayed from this request's records, so they must show it.
+            operations = [each for each in after.operations if each.request == cause.request]
         record = PaymentRecord(
             after.signals,
             intent,
-            tuple([each for each in after.operations if each not in before.operations]),
+            tuple(operations),
             tuple([each for each in after.disputes if each not in before.disputes]),
             after.note,
             source=cause.source,

@@ -17,7 +17,7 @@ from gateway.storage.schema import Connection, Schema, check_schema
 CONNECT_TIMEOUT_S = 1.5
 STATEMENT_TIMEOUT_S = 3.0  # above PostgreSQL's one-second deadlock check and a slow fsync
 REST_AFTER_FAULT_S = 0.25  # those queued behind a failure fail at once, and do not each wait for their own
-MAX_CONNECTIONS = 8
+MAX_CONNECTIONS = 10
 MAX_IDLE_S = 300  # a firewall may have forgotten a connection that has been silent for longer
 
 # Errors that one row's values or locks can cause, after which nothing of the statement remains.

@@ -26,7 +26,7 @@ def method_types(intent: Intent) -> tuple[Rail, ...]:
     if intent.method_types is not None:
         return intent.method_types
     one_off = intent.capture_method != "manual" and intent.setup_future_usage is None
-    return ("card", "upi") if intent.currency == "inr" and one_off else ("card",)
+    return ("card", "upi") if intent.currency == "inr" and one_off and not intent.no_redirects else ("card",)
 
 
 class Renderer:
@@ -224,7 +224,9 @@ class Renderer:
 
 
 def _automatic(intent: Intent) -> parts.AutomaticMethods | None:
-    return {"enabled": True, "allow_redirects": "always"} if intent.method_types is None else None
+    if intent.method_types is not None:
+        return None
+    return {"enabled": True, "allow_redirects": "never" if intent.no_redirects else "always"}
 
 
 def _next_action(intent: Intent) -> parts.NextAction | None:

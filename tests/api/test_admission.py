@@ -246,3 +246,9 @@ def test_whatever_happens_the_bounds_hold_nobody_waits_needlessly_and_nothing_le
         assert states(worker.send("0", 300, shard=shard)) == {"working": GATE_SLOTS, "queued": 300 - GATE_SLOTS}
         worker.cancel_all()
     worker.close()
+
+
+async def test_requests_with_the_publishable_key_cannot_use_up_the_servers_concurrency():
+    worker, shop = Admission(1), Merchant("acct_1", 0, "A shop", Terms())
+    with await worker.admit(shop, public=True), await worker.admit(shop), pytest.raises(Refusal, match="in flight"):
+        await worker.admit(shop, public=True)

@@ -37,6 +37,12 @@ def test_an_intent_is_built_up_step_by_step(shop):
     assert [(entry["amount"], entry["currency"]) for entry in shop.journal(intent.id)] == [(2500, "eur")]
 
 
+def test_automatic_payment_methods_are_those_that_suit_the_intent(shop):
+    assert shop.create(currency="inr").payment_method_types == ["card", "upi"]
+    direct = shop.create(currency="inr", automatic_payment_methods={"enabled": True, "allow_redirects": "never"})
+    assert (direct.payment_method_types, direct.automatic_payment_methods.allow_redirects) == (["card"], "never")
+
+
 def test_a_paid_intent_can_be_described_but_its_money_cannot_change(shop):
     intent = shop.pay()
     assert shop.intents.update(intent.id, {"metadata": {"shipped": "yes"}}).metadata["shipped"] == "yes"

@@ -124,7 +124,6 @@ async def test_a_shards_statements_use_their_indexes(postgres, age):
                 assert "Sort" not in [node["Node Type"] for node in database.nodes], index
 
 
-@pytest.mark.xfail(strict=True, reason="once analyzed while small, they search the index on (merchant, id)")
 async def test_an_operation_or_dispute_is_found_by_its_own_key(postgres):
     for age in AGES:
         async with planning(postgres, shard_schema(Settings("sandbox"), 0), age, FEW_SHARD_ROWS) as database:

@@ -120,7 +120,7 @@ def test_no_history_charges_twice_refunds_too_much_or_stays_pending(own):
     for row in still_pending(own, intents):
         if row["id"] in paid:
             line = {"provider": row["provider"], "reference": row["id"], "amount": row["amount"], "currency": "inr"}
-            own.reconcile([line | {"paid": True}])
+            own.reconcile([line | {"type": "settled"}])
 
     def closes():
         own.stack.cli("sandbox", "advance", "2h")

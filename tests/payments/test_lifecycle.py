@@ -15,7 +15,7 @@ from gateway.core.settings import Payments
 from gateway.events.objects import OPEN_STATES, Basis, FeeTerms, Intent, PaymentMethod, Routing, State, Status
 from gateway.events.records import Payment, Signal, Source
 from gateway.payments.lifecycle import TRANSITIONS, Cause, IllegalTransition, move
-from gateway.payments.rules import attempts, disputes, holds, intents, outcomes, refunds
+from gateway.payments.rules import attempts, disputes, holds, intents, lapses, outcomes, refunds
 from gateway.wire import params as wire
 
 LIMITS, CAPABILITIES = Payments(), SandboxCard.capabilities
@@ -42,8 +42,9 @@ def test_an_end_never_reopens(status):
     assert ends_from(status) == {status}
 
 
-def test_neither_a_request_nor_time_leads_out_of_processing():
-    assert ends_from(Status.PROCESSING, (Source.REQUEST, Source.EXPIRY)) == {Status.PROCESSING}
+def test_no_request_leads_out_of_processing_and_time_leads_to_no_second_attempt():
+    assert ends_from(Status.PROCESSING, (Source.REQUEST,)) == {Status.PROCESSING}
+    assert ends_from(Status.PROCESSING, (Source.EXPIRY,)) == {Status.PROCESSING, Status.CANCELED}
 
 
 def test_only_a_provider_can_say_that_money_was_taken():
@@ -62,13 +63,17 @@ def test_every_signal_has_a_row_and_what_has_none_cannot_happen():
                 move(payment, signal, cause)
 
 
+def confirmed(payment, how, cause):
+    ready = intents.set_method(payment, METHOD, cause)
+    return attempts.start(ready, METHOD, how, route_to("card_a"), FeeTerms(0, 0, 0, False, 0), cause)
+
+
 def request(draw, payment, cause):
     kind = draw.choice(["confirm", "confirm", "capture", "cancel", "refund", "refund", "evidence", "concede"])
     if kind == "confirm":
         attempts.check_confirmable(payment, LIMITS)
         how = attempts.Confirmation(off_session=draw.random() < 0.2)
-        ready = intents.set_method(payment, METHOD, cause)
-        return attempts.start(ready, METHOD, how, route_to("card_a"), FeeTerms(0, 0, 0, False, 0), cause)
+        return confirmed(payment, how, cause)
     if kind == "capture":
         holds.check_capturable(payment)
         return holds.capture(payment, wire.Capture(amount_to_capture=draw.choice([60, 100, 101])), CAPABILITIES, cause)
@@ -105,6 +110,16 @@ def word(draw, payment, cause):
     return outcomes.hear_notice(payment, operation.id, notice, cause, LIMITS)
 
 
+def time_passes(draw, payment, cause):
+    capabilities = draw.choice([CAPABILITIES, NO_VOID])
+    if draw.random() < 0.5:
+        return lapses.expire(payment, capabilities, cause)
+    after = lapses.no_word(payment, draw.choice(payment.operations[-2:]).id, capabilities, cause, LIMITS)
+    # Silence never ends what could have taken money.
+    assert after.intent.status is not Status.CANCELED or not after.signals or payment.intent.capture_method == "manual"
+    return after
+
+
 def check_step(before, after):
     intent, was = after.intent, {each.id: each for each in before.operations}
     tries = [each for each in after.operations if each.kind is Step.AUTHORIZE]
@@ -124,13 +139,47 @@ def check_step(before, after):
     pending = {each.kind for each in after.operations if each.state in OPEN_STATES}
     waits = intent.status in (Status.PROCESSING, Status.REQUIRES_ACTION)
     assert waits == bool(pending & {Step.AUTHORIZE, Step.CAPTURE, Step.VOID})
-    assert (holds.expiry_due_ms(intent) is not None) == (
+    assert (lapses.expiry_due_ms(intent) is not None) == (
         intent.status in (Status.REQUIRES_ACTION, Status.REQUIRES_CAPTURE)
     )
     assert not intent.parked or waits or intent.status is Status.REQUIRES_CAPTURE
     for each in after.operations:
         if each.id in was and was[each.id].state not in OPEN_STATES and each.state is not was[each.id].state:
             assert (each.kind, each.state) == (Step.REFUND, State.FAILED)
+
+
+def challenged_and_canceled():
+    """A challenge whose cancel the provider has accepted, and then an approval that crossed it."""
+    asking = Cause(Source.REQUEST, 10**15, 10**12, 10**12, "req_1")
+    told = replace(asking, source=Source.CALLBACK)
+    payment = intents.create(id_at("pi_", 10**15, 0), "acct_1", wire.PaymentCreate(amount=100, currency="usd"), asking)
+    payment = confirmed(payment, attempts.Confirmation(), asking)
+    attempt = payment.intent.attempt
+    payment = holds.void(outcomes.hear(payment, attempt, RESULTS[-1], told, LIMITS), None, CAPABILITIES, asking)
+    void = payment.operations[-1].id
+    for operation, outcome in ((void, Outcome.PENDING), (attempt, Outcome.APPROVED)):
+        payment = outcomes.hear(payment, operation, Result(outcome), told, LIMITS)
+    return payment, void, told
+
+
+@pytest.mark.parametrize(
+    ("outcome", "status", "received"),
+    [(Outcome.APPROVED, Status.CANCELED, 0), (Outcome.HARD_DECLINE, Status.SUCCEEDED, 100)],
+)
+def test_an_approval_that_crosses_a_void_waits_for_it(outcome, status, received):
+    payment, void, told = challenged_and_canceled()
+    assert (payment.intent.status, payment.intent.amount_received) == (Status.PROCESSING, 0)
+    intent = outcomes.hear(payment, void, Result(outcome), told, LIMITS).intent
+    assert (intent.status, intent.amount_received) == (status, received)
+
+
+def test_a_settlement_line_does_not_wait_for_a_void():
+    payment, _, told = challenged_and_canceled()
+    settled = replace(told, source=Source.RECONCILIATION)
+    assert (
+        outcomes.hear(payment, payment.intent.attempt, Result(Outcome.APPROVED), settled, LIMITS).intent.amount_received
+        == 100
+    )
 
 
 def test_no_order_of_requests_and_words_breaks_a_payment():
@@ -148,11 +197,7 @@ def test_no_order_of_requests_and_words_breaks_a_payment():
                 with contextlib.suppress(Refusal):
                     payment = request(draw, payment, cause)
             else:
-                payment = (
-                    holds.expire(payment, draw.choice([CAPABILITIES, NO_VOID]), cause)
-                    if source is Source.EXPIRY
-                    else word(draw, payment, cause)
-                )
+                payment = time_passes(draw, payment, cause) if source is Source.EXPIRY else word(draw, payment, cause)
             check_step(before, payment)
             seen.update(payment.signals)
     edits = {Signal.CREATED, Signal.DESCRIBED, Signal.REVISED, Signal.METHOD_CLEARED, Signal.REFUND_DESCRIBED}

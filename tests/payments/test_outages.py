@@ -124,9 +124,9 @@ def test_with_the_cde_down_payments_fail_closed_and_definitely(own):
     with paused(own.stack, "cde"):
         every_worker_sees_down(own.stack, "cde")
         error = refused(own.pay, status=402)
-        refund = own.v1.refunds.create({"payment_intent": paid.id})
+        refund_error = refused(own.v1.refunds.create, {"payment_intent": paid.id}, status=402)
     assert (error.decline_code, error.payment_intent.status) == ("not_sent", "requires_payment_method")
-    assert refund.status == "failed"
+    assert (refund_error.decline_code, own.v1.charges.retrieve(paid.latest_charge).amount_refunded) == ("not_sent", 0)
     own.stack.wait_ready()
     assert own.journal(error.payment_intent.id) == own.journal(paid.id, "refund") == []
     assert own.intents.confirm(error.payment_intent.id, {"payment_method": "pm_card_visa"}).status == "succeeded"

@@ -72,7 +72,7 @@ class Shop:
         return answer.json()
 
     def script(self, intent_id, operation, **behaviour):
-        quiet = {} if operation == "inquiry" else {"callbacks": "none"}
+        quiet = {} if operation in ("inquiry", "resume") else {"callbacks": "none"}
         self.control("/scripts", payment_intent=intent_id, operation=operation, **(quiet | behaviour))
 
     def press(self, intent, result="complete"):

@@ -47,7 +47,8 @@ DECLARE
     available bigint;
 BEGIN
     -- The lock makes refunds of one attempt take turns, and the next statement then sees all that came before.
-    SELECT captured INTO available FROM operations WHERE id = NEW.attempt AND intent = NEW.intent FOR UPDATE;
+    -- The concatenation keeps the planner on the index of intents.
+    SELECT captured INTO available FROM operations WHERE intent = NEW.intent AND id || '' = NEW.attempt FOR UPDATE;
     IF coalesce(available, 0) < (SELECT sum(amount) FROM operations
                                  WHERE intent = NEW.intent AND kind = 'refund' AND state <> 'failed') THEN
         RAISE check_violation USING MESSAGE = 'refunds exceed the captured amount', CONSTRAINT = 'refund_sum';
@@ -89,7 +90,8 @@ CREATE TABLE idempotency_keys (
     digest bytea PRIMARY KEY,
     fingerprint bytea NOT NULL,
     object_id text NOT NULL,
-    request text NOT NULL
+    request text NOT NULL,
+    seq integer NOT NULL DEFAULT 1  -- of the request's first record
 );
 CREATE INDEX idempotency_keys_age ON idempotency_keys (created_ms);
 
@@ -101,7 +103,9 @@ CREATE TABLE callback_events (
 -- A commit sends each table's rows as one array of these, which costs less than an array for each column. They are not
 -- the tables' own types, so that adding a column does not break the processes that are still running.
 CREATE TYPE log_row AS (object_id text, seq integer, record json);
-CREATE TYPE idempotency_keys_row AS (digest bytea, fingerprint bytea, object_id text, request text, created_ms bigint);
+CREATE TYPE idempotency_keys_row AS (
+    digest bytea, fingerprint bytea, object_id text, request text, created_ms bigint, seq integer
+);
 CREATE TYPE callback_events_row AS (event_key text, intent text);
 CREATE TYPE intents_row AS (
     merchant text, id text, status text, amount bigint, amount_received bigint, customer text, order_key text,

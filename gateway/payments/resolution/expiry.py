@@ -4,7 +4,7 @@ from gateway.events.records import Payment
 from gateway.payments.idempotency import KEY_LIFETIME_MS
 from gateway.payments.lifecycle import Cause
 from gateway.payments.plane import Plane
-from gateway.payments.rules import holds
+from gateway.payments.rules import lapses
 from gateway.payments.store.shard import Shard
 
 CLAIM_MS = 600_000  # if the claimer dies, another takes the intent after this long
@@ -34,7 +34,7 @@ class Expiry:
 
     async def expire(self, due: tuple[str, str]) -> None:
         def start(payment: Payment, cause: Cause) -> Payment:
-            return holds.expire(payment, self._plane.capabilities(payment), cause)
+            return lapses.expire(payment, self._plane.capabilities(payment), cause)
 
         await self._plane.start_and_send(self._shard, *due, start)
 

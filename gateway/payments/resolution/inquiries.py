@@ -4,14 +4,14 @@ import asyncio
 
 from msgspec.structs import replace
 
-from adapters.vocabulary import DEADLINE_MS, Call, Outcome, Step
+from adapters.vocabulary import DEADLINE_MS, Call, Outcome, Reason, Step
 from gateway.core.clock import real_ms
 from gateway.events.objects import Operation, State
 from gateway.events.records import Payment, Source
 from gateway.payments.cde import call_for
 from gateway.payments.lifecycle import Cause
 from gateway.payments.plane import Decide, Plane
-from gateway.payments.rules import holds, outcomes
+from gateway.payments.rules import attempts, lapses, outcomes
 from gateway.payments.rules.operations import open_operations
 from gateway.payments.store.shard import Shard
 
@@ -43,14 +43,24 @@ class Inquiries:
 
     async def buyer_returned(self, payment: Payment, attempt: Operation, fields: dict[str, str]) -> Payment:
         """Nothing that the browser brings is believed: it is handed to the provider, whose answer is."""
-        if attempt.state is not State.WAITING:
+        asking = self._shard.lock(attempt.id)
+        if attempt.state is not State.WAITING or asking.locked():  # reloading the page must not flood the provider
             return payment
+        async with asking:
+            return await self._resume(payment, attempt, fields)
+
+    async def _resume(self, payment: Payment, attempt: Operation, fields: dict[str, str]) -> Payment:
         if Step.RESUME not in self._plane.capabilities(payment).steps:
             return await self._ask(payment, attempt)
         call = replace(self._call(payment, attempt), step=Step.RESUME, fields=fields)
         result = await self._plane.cde.operate(call)
-        limits = self._plane.limits
-        return await self._change(payment, lambda now, cause: outcomes.hear(now, attempt.id, result, cause, limits))
+
+        def decide(now: Payment, cause: Cause) -> Payment:
+            if result.outcome is Outcome.UNKNOWN and result.reason is not Reason.NOT_SENT:
+                return attempts.lose_track(now, now.operation(attempt.id), result, cause)
+            return outcomes.hear(now, attempt.id, result, cause, self._plane.limits)
+
+        return await self._change(payment, decide)
 
     async def _ask(self, payment: Payment, operation: Operation) -> Payment:
         capabilities, limits = self._plane.capabilities(payment), self._plane.limits
@@ -62,13 +72,14 @@ class Inquiries:
             if operation.state not in (State.UNKNOWN, State.WAITING):
                 return payment
         asked_ms = self._plane.clock.now_ms()
-        if not capabilities.inquiry:
-            return await self._change(
-                payment, lambda now, cause: holds.abandon_if_final(now, self._plane.capabilities(now), asked_ms, cause)
+        result = await self._plane.cde.inquire(self._call(payment, operation)) if capabilities.inquiry else None
+        if result is None or result.outcome is Outcome.UNKNOWN:
+            return await self._plane.start_and_send(
+                self._shard,
+                payment.intent.merchant,
+                payment.intent.id,
+                lambda now, cause: lapses.no_word(now, operation.id, capabilities, cause, limits),
             )
-        result = await self._plane.cde.inquire(self._call(payment, operation))
-        if result.outcome is Outcome.UNKNOWN:
-            return payment
 
         def decide(now: Payment, cause: Cause) -> Payment:
             return outcomes.hear_inquiry(now, operation.id, result, capabilities, asked_ms, cause, limits)

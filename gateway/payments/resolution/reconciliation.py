@@ -4,54 +4,77 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
-from adapters.vocabulary import Notice, Outcome, Reason, Result
+from adapters.vocabulary import Notice, Outcome, Result, Step
 from gateway.core.errors import Refusal, Unavailable
+from gateway.events.objects import OPEN_STATES, State
 from gateway.events.records import Payment, Source
 from gateway.payments.lifecycle import Cause
 from gateway.payments.plane import Plane
 from gateway.payments.rules import outcomes
+from gateway.payments.rules.operations import takes_money_at_once
 
-Verdict = Literal["applied", "already_so", "contradicted", "unmatched", "try_again"]
+Verdict = Literal["applied", "already_so", "contradicted", "proves_nothing", "unmatched", "try_again"]
 Text = Annotated[str, Meta(min_length=1, max_length=255, pattern=r"^[ -~]*$")]
 
 MAX_TRANSITIONS = 1_000
 
 
-class Transition(Struct, frozen=True, forbid_unknown_fields=True):
+class Word(Struct, frozen=True, forbid_unknown_fields=True, tag_field="type"):
     provider: Text
     reference: Text  # our operation's id
-    paid: bool
+    evidence: Text  # names the settlement line, or the files
+
+
+class Settled(Word, frozen=True, tag="settled"):
     amount: int
     currency: Text
-    evidence: Text  # names the settlement line, or the files from which it is absent
     provider_ref: Text | None = None
 
 
-async def apply_transition(plane: Plane, transition: Transition) -> Verdict:
+class Absent(Word, frozen=True, tag="absent"):
+    """The provider's files cover, with no gap, from before the operation until this time, and none mentions it."""
+
+    through_s: int
+
+
+Transition = Settled | Absent
+
+
+async def apply_transition(plane: Plane, word: Transition) -> Verdict:
     """Only `applied` changes anything, so running a file again leaves no trace."""
-    result = Result(Outcome.APPROVED, provider_ref=transition.provider_ref)
-    if not transition.paid:
-        result = Result(Outcome.HARD_DECLINE, Reason.PROCESSING_ERROR, raw_code="absent_from_settlement")
-    notice = Notice(transition.evidence, result=result, amount=transition.amount, currency=transition.currency)
     verdict: Verdict = "unmatched"
 
     def decide(payment: Payment, cause: Cause) -> Payment:
         nonlocal verdict
-        if not any(o.id == transition.reference and o.provider == transition.provider for o in payment.operations):
-            return payment
-        if outcomes.is_in_flight(payment.operation(transition.reference), cause.real_ms):
-            verdict = "try_again"
-            return payment
-        heard = outcomes.hear_notice(payment, transition.reference, notice, cause, plane.limits)
-        if heard.operation(transition.reference).state is not payment.operation(transition.reference).state:
-            verdict = "applied"
-            return heard
-        verdict = "contradicted" if heard.note else "already_so"
-        return payment
+        verdict, heard = _weigh(plane, payment, word, cause)
+        return heard if verdict == "applied" else payment
 
     try:
-        if found := await plane.locate(transition.reference):
-            await plane.change(*found, plane.cause(Source.RECONCILIATION, evidence=transition.evidence), decide)
+        if found := await plane.locate(word.reference):
+            await plane.change(*found, plane.cause(Source.RECONCILIATION, evidence=word.evidence), decide)
     except (Unavailable, Refusal):
         return "try_again"
     return verdict
+
+
+def _weigh(plane: Plane, payment: Payment, word: Transition, cause: Cause) -> tuple[Verdict, Payment]:
+    if not any(each.id == word.reference and each.provider == word.provider for each in payment.operations):
+        return "unmatched", payment
+    operation = payment.operation(word.reference)
+    is_payment = operation.kind is Step.AUTHORIZE and takes_money_at_once(payment.intent)
+    if not is_payment and operation.kind not in (Step.CAPTURE, Step.REFUND):
+        return "proves_nothing", payment  # it moves no money, so files have nothing to say of it
+    if outcomes.is_in_flight(operation, cause.real_ms):
+        return "try_again", payment
+    if isinstance(word, Settled):
+        result = Result(Outcome.APPROVED, provider_ref=word.provider_ref)
+        notice = Notice(word.evidence, result=result, amount=word.amount, currency=word.currency)
+        heard = outcomes.hear_notice(payment, operation.id, notice, cause, plane.limits)
+        if heard.operation(operation.id).state is not operation.state:
+            return "applied", heard
+        return "contradicted" if heard.note else "already_so", payment
+    if operation.state not in OPEN_STATES:
+        return "already_so" if operation.state is State.FAILED else "contradicted", payment
+    as_of_ms, capabilities = min(word.through_s * 1_000, cause.at_ms), plane.capabilities(payment)
+    heard = outcomes.hear_absence(payment, operation.id, "not_in_files", capabilities, as_of_ms, cause, plane.limits)
+    return "applied" if heard.signals else "proves_nothing", heard

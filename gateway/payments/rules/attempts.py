@@ -16,9 +16,9 @@ from gateway.events.objects import (
     State,
     Status,
 )
-from gateway.events.records import Payment, Signal
-from gateway.payments.lifecycle import Cause, IntentRefusal, allows, move, require
-from gateway.payments.rules.operations import begin, open_operations, with_result
+from gateway.events.records import Payment, Signal, Source
+from gateway.payments.lifecycle import Cause, IntentRefusal, move, require
+from gateway.payments.rules.operations import begin, is_refusal, open_operations, with_result
 
 
 class Confirmation(Struct, frozen=True, gc=False):
@@ -37,6 +37,11 @@ class Route(Struct, frozen=True, gc=False):
 
 def check_confirmable(payment: Payment, limits: Limits) -> None:
     require(payment, Signal.METHOD_SET, "confirm")
+    if payment.intent.contradicted:
+        message = (
+            f"The provider has approved an attempt on {payment.intent.id} that had failed. It may be paid already."
+        )
+        raise IntentRefusal(payment.intent, message)
     if payment.intent.failed_confirms >= limits.max_failed_confirms:
         message = f"{payment.intent.id} has been declined {limits.max_failed_confirms} times and takes no more cards."
         raise IntentRefusal(payment.intent, message, "card_decline_rate_limit_exceeded")
@@ -92,15 +97,32 @@ def fail_over(payment: Payment, attempt: Operation, result: Result, route: Route
 
 def approved(payment: Payment, attempt: Operation, result: Result, cause: Cause, limits: Limits) -> Payment:
     voids = open_operations(payment, Step.VOID)
-    if payment.intent.capture_method != "manual":
-        paid = with_result(attempt, State.SUCCEEDED, result, network_ref=result.network_ref, captured=attempt.amount)
-        too_late = [replace(void, state=State.FAILED) for void in voids]
-        changes = {"amount_received": attempt.amount, "action": None, "expires_ms": None}
-        return move(payment, Signal.PAID, cause, paid, *too_late, **changes)
-    held = with_result(attempt, State.SUCCEEDED, result, network_ref=result.network_ref)
-    expires_ms = cause.at_ms + limits.authorization_lifetime_s * 1_000
-    signal = Signal.AUTHORIZED_DURING_VOID if voids else Signal.AUTHORIZED
-    return move(payment, signal, cause, held, action=None, expires_ms=expires_ms, failed_expiries=0)
+    if voids and cause.source is not Source.RECONCILIATION:
+        # The void may yet undo it, so the approval is held on the open attempt until the void has failed.
+        if attempt.outcome is Outcome.APPROVED:
+            return payment
+        held = with_result(attempt, State.WAITING, result, network_ref=result.network_ref)
+        return move(payment, Signal.AUTHORIZED_DURING_VOID, cause, held)
+    too_late = [replace(void, state=State.FAILED) for void in voids]
+    done = with_result(attempt, State.SUCCEEDED, result, network_ref=result.network_ref or attempt.network_ref)
+    if payment.intent.capture_method == "manual":
+        expires_ms = cause.at_ms + limits.authorization_lifetime_s * 1_000
+        return move(payment, Signal.AUTHORIZED, cause, done, *too_late, action=None, **_expiring(expires_ms))
+    paid = replace(done, captured=attempt.amount)
+    changes = {"amount_received": attempt.amount, "action": None, "expires_ms": None}
+    return move(payment, Signal.PAID, cause, paid, *too_late, **changes)
+
+
+def _expiring(expires_ms: int) -> dict[str, int | None]:
+    return {"expires_ms": expires_ms, "refused_voids": 0, "next_void_ms": None}
+
+
+def lose_track(payment: Payment, attempt: Operation, result: Result, cause: Cause) -> Payment:
+    """The buyer may have taken the action, and the provider does not say what came of it."""
+    if payment.intent.status is not Status.REQUIRES_ACTION or attempt.state is not State.WAITING:
+        return payment
+    doubted = with_result(attempt, State.UNKNOWN, result, doubted=True, since_ms=cause.at_ms)
+    return move(payment, Signal.UNKNOWN, cause, doubted, action=None, expires_ms=None)
 
 
 def declined(payment: Payment, attempt: Operation, result: Result, cause: Cause, _limits: Limits) -> Payment:
@@ -113,15 +135,14 @@ def declined(payment: Payment, attempt: Operation, result: Result, cause: Cause,
         # The merchant was told not to retry and may have acted on that, so this intent takes no second attempt.
         changes |= {"canceled_ms": cause.at_ms, "cancellation_reason": voids[0].motive if voids else "automatic"}
         return move(payment, Signal.UNPAID, cause, failed, *voids, **changes)
-    ours = result.blames_provider or result.reason is Reason.NOT_SENT
-    failed_confirms = payment.intent.failed_confirms + (not ours)
+    failed_confirms = payment.intent.failed_confirms + is_refusal(result)
     return move(payment, Signal.DECLINED, cause, failed, failed_confirms=failed_confirms, **changes)
 
 
 def action_required(
     payment: Payment, attempt: Operation, result: Result, action: Action, cause: Cause, limits: Limits
 ) -> Payment:
-    if payment.intent.action is not None or not allows(payment, Signal.ACTION_REQUIRED, cause.source):
+    if payment.intent.action is not None or open_operations(payment, Step.VOID):
         return payment
     if attempt.unattended:
         # Nobody is ever shown the link, so the attempt cannot come to be paid.
@@ -134,8 +155,7 @@ def action_required(
         cause,
         with_result(attempt, State.WAITING, result, since_ms=cause.at_ms),
         action=NextAction(action.kind, action.url, page),
-        expires_ms=cause.at_ms + limits.action_lifetime_s * 1_000,
-        failed_expiries=0,
+        **_expiring(cause.at_ms + limits.action_lifetime_s * 1_000),
     )
 
 

@@ -1,4 +1,4 @@
-"""What becomes of an authorization or of an attempt that waits for the buyer: capture, void or expiry."""
+"""What becomes of an authorization or of an attempt that waits for the buyer: a capture or a void."""
 
 from msgspec import UNSET
 from msgspec.structs import replace
@@ -8,16 +8,17 @@ from adapters.vocabulary import Outcome, Reason, Result, Step
 from gateway.core.errors import Refusal
 from gateway.core.params import invalid
 from gateway.core.settings import Payments as Limits
-from gateway.events.objects import Intent, Operation, State, Status
+from gateway.events.objects import Operation, State
 from gateway.events.records import Payment, Signal, Source
 from gateway.payments.lifecycle import Cause, IntentRefusal, allows, move, require
+from gateway.payments.rules import attempts
 from gateway.payments.rules.disputes import unpark
-from gateway.payments.rules.operations import follow, latest_attempt, with_result
+from gateway.payments.rules.operations import follow, is_refusal, latest_attempt, with_result
 from gateway.wire import params as wire
 from gateway.wire.amounts import read_amount
 
-MAX_EXPIRY_VOIDS = 3  # after these, an authorization is left to lapse at the issuer; it has moved no money
-EXPIRY_RETRY_MS = 3_600_000
+FIRST_VOID_RETRY_MS = 3_600_000  # of a void that expiry began
+MAX_VOID_RETRY_DOUBLINGS = 7
 
 _CALLED_OFF = Result(Outcome.HARD_DECLINE, Reason.ATTEMPT_EXPIRED)
 
@@ -71,52 +72,28 @@ def void(payment: Payment, motive: str | None, capabilities: Capabilities, cause
 
 
 def voided(payment: Payment, operation: Operation, result: Result, cause: Cause, _limits: Limits) -> Payment:
-    return _end(payment, Signal.VOIDED, operation.motive, cause, with_result(operation, State.SUCCEEDED, result))
+    return end_unpaid(payment, Signal.VOIDED, operation.motive, cause, with_result(operation, State.SUCCEEDED, result))
 
 
-def void_failed(payment: Payment, operation: Operation, result: Result, cause: Cause, _limits: Limits) -> Payment:
-    authorized = latest_attempt(payment).state is State.SUCCEEDED
-    return move(
-        payment,
-        Signal.VOID_FAILED if authorized else Signal.CALL_OFF_FAILED,
-        cause,
-        with_result(operation, State.FAILED, result),
-        failed_expiries=payment.intent.failed_expiries + (operation.request is None),
-    )
-
-
-def expiry_due_ms(intent: Intent) -> int | None:
-    if intent.expires_ms is None or intent.status not in (Status.REQUIRES_ACTION, Status.REQUIRES_CAPTURE):
-        return None
-    return intent.expires_ms + intent.failed_expiries * EXPIRY_RETRY_MS
-
-
-def expire(payment: Payment, capabilities: Capabilities, cause: Cause) -> Payment:
-    intent = payment.intent
-    due_ms = expiry_due_ms(intent)
-    if due_ms is None or cause.at_ms < due_ms:
+def void_failed(payment: Payment, operation: Operation, result: Result, cause: Cause, limits: Limits) -> Payment:
+    intent, attempt = payment.intent, latest_attempt(payment)
+    failed = with_result(operation, State.FAILED, result)
+    changes = {}
+    if operation.request is None:
+        earlier = sum(each.kind is Step.VOID and each.request is None for each in payment.operations) - 1
+        changes["next_void_ms"] = cause.at_ms + FIRST_VOID_RETRY_MS * 2 ** min(earlier, MAX_VOID_RETRY_DOUBLINGS)
+        changes["refused_voids"] = intent.refused_voids + is_refusal(result)
+    if attempt.state is State.SUCCEEDED:
+        return move(payment, Signal.VOID_FAILED, cause, failed, **changes)
+    if attempt.outcome is not Outcome.APPROVED and intent.action is not None:
+        return move(payment, Signal.CALL_OFF_FAILED, cause, failed, **changes)
+    payment = move(payment, Signal.VOID_FAILED_UNDECIDED, cause, failed, **changes)
+    if attempt.outcome is not Outcome.APPROVED:
         return payment
-    held = intent.status is Status.REQUIRES_CAPTURE
-    if _will_void(intent, capabilities):
-        return void(payment, "automatic" if held else "abandoned", capabilities, cause)
-    return _end(payment, Signal.LAPSED, "automatic", cause) if held else payment
+    return attempts.approved(payment, attempt, Result(Outcome.APPROVED, raw_code=attempt.raw_code), cause, limits)
 
 
-def abandon_if_final(payment: Payment, capabilities: Capabilities, unpaid_at_ms: int, cause: Cause) -> Payment:
-    """Ends an action that could not be called off, once it is too late for the buyer to have taken it."""
-    intent = payment.intent
-    if intent.status is not Status.REQUIRES_ACTION or intent.expires_ms is None or _will_void(intent, capabilities):
-        return payment
-    if unpaid_at_ms < intent.expires_ms + capabilities.finality_s * 1_000:
-        return payment
-    return _end(payment, Signal.LAPSED, "abandoned", cause)
-
-
-def _will_void(intent: Intent, capabilities: Capabilities) -> bool:
-    return Step.VOID in capabilities.steps and intent.failed_expiries < MAX_EXPIRY_VOIDS
-
-
-def _end(payment: Payment, signal: Signal, motive: str | None, cause: Cause, *parts: Operation) -> Payment:
+def end_unpaid(payment: Payment, signal: Signal, motive: str | None, cause: Cause, *parts: Operation) -> Payment:
     attempt = latest_attempt(payment)
     if attempt.state is not State.SUCCEEDED:
         attempt = with_result(attempt, State.FAILED, _CALLED_OFF)

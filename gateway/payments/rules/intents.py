@@ -36,8 +36,9 @@ def create(intent_id: str, merchant: str, params: wire.PaymentCreate | wire.Setu
     if (automatic := params.automatic_payment_methods) is not None:
         if automatic.enabled and params.payment_method_types is not UNSET:
             raise invalid("payment_method_types", "left out when automatic_payment_methods is enabled")
-        if not automatic.enabled or automatic.allow_redirects == "never":
+        if not automatic.enabled:
             fields.setdefault("method_types", ("card",))
+        fields["no_redirects"] = automatic.allow_redirects == "never"
     metadata = wire.merge_metadata({}, params.metadata)
     intent = Intent(
         intent_id, merchant, 0, Status.REQUIRES_PAYMENT_METHOD, amount, currency, metadata=metadata, **fields

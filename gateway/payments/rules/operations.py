@@ -5,9 +5,9 @@ from typing import Any
 from msgspec.structs import replace
 
 from adapters.interface import Capabilities
-from adapters.vocabulary import DEADLINE_MS, Result, Step
+from adapters.vocabulary import DEADLINE_MS, Reason, Result, Step
 from gateway.core.ids import child_id
-from gateway.events.objects import OPEN_STATES, Operation, State
+from gateway.events.objects import OPEN_STATES, Intent, Operation, State
 from gateway.events.records import Payment, Source
 from gateway.payments.lifecycle import Cause, IntentRefusal
 
@@ -57,6 +57,20 @@ def with_result(operation: Operation, state: State, result: Result, **fields: An
         provider_ref=result.provider_ref or operation.provider_ref,
         **fields,
     )
+
+
+def is_refusal(decline: Result) -> bool:
+    """Whether the provider considered the operation and said no, rather than never getting as far as that."""
+    return not decline.blames_provider and decline.reason is not Reason.NOT_SENT
+
+
+def final_at_ms(operation: Operation, capabilities: Capabilities) -> int:
+    """From then on, a provider that has no record of the operation never will have."""
+    return operation.since_ms + DEADLINE_MS + capabilities.finality_s * 1_000
+
+
+def takes_money_at_once(intent: Intent) -> bool:
+    return intent.capture_method != "manual" and not intent.is_setup
 
 
 def latest_attempt(payment: Payment) -> Operation:

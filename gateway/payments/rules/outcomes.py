@@ -9,13 +9,13 @@ from collections.abc import Callable, Mapping
 from msgspec.structs import replace
 
 from adapters.interface import Capabilities
-from adapters.vocabulary import DEADLINE_MS, Notice, Outcome, Reason, Result, Step, not_sent, unknown
+from adapters.vocabulary import Notice, Outcome, Reason, Result, Step, not_sent, unknown
 from gateway.core.settings import Payments as Limits
 from gateway.events.objects import OPEN_STATES, Operation, State
-from gateway.events.records import Payment, Signal
+from gateway.events.records import Payment, Signal, with_part
 from gateway.payments.lifecycle import Cause, allows, ignore, move
-from gateway.payments.rules import attempts, disputes, holds, refunds
-from gateway.payments.rules.operations import with_result
+from gateway.payments.rules import attempts, disputes, holds, lapses, refunds
+from gateway.payments.rules.operations import final_at_ms, with_result
 
 Rule = Callable[[Payment, Operation, Result, Cause, Limits], Payment]
 
@@ -78,7 +78,9 @@ def _hear_after_the_end(
     reversed_refund = operation.kind is Step.REFUND and decided is State.FAILED
     if reversed_refund and allows(payment, Signal.REFUND_REVERSED, cause.source):
         return refunds.failed(payment, operation, result, cause, limits)
-    return ignore(payment, cause, f"{result.outcome} for {operation.id}, which had already {operation.state}")
+    note = f"{result.outcome} for {operation.id}, which had already {operation.state}"
+    paid_after_all = operation.kind is Step.AUTHORIZE and decided is State.SUCCEEDED
+    return ignore(payment, cause, note, contradicted=payment.intent.contradicted or paid_after_all)
 
 
 def hear_notice(payment: Payment, operation_id: str, notice: Notice, cause: Cause, limits: Limits) -> Payment:
@@ -123,12 +125,31 @@ def hear_inquiry(
     limits: Limits,
 ) -> Payment:
     """That nothing was found, or nothing paid, is final only if the question was asked after finality."""
-    operation = payment.operation(operation_id)
-    if result.outcome is Outcome.NOT_FOUND and operation.state in (State.UNKNOWN, State.WAITING):
-        if asked_ms < operation.since_ms + DEADLINE_MS + capabilities.finality_s * 1_000:
-            return payment
-        result = Result(Outcome.HARD_DECLINE, Reason.PROCESSING_ERROR, raw_code="not_found_after_finality")
+    if result.outcome is Outcome.NOT_FOUND:
+        return hear_absence(payment, operation_id, "not_found", capabilities, asked_ms, cause, limits)
     heard = hear(payment, operation_id, result, cause, limits)
-    if heard is payment and result.outcome is Outcome.PENDING and operation.id == payment.intent.attempt:
-        return holds.abandon_if_final(payment, capabilities, asked_ms, cause)
+    if heard is payment and result.outcome is Outcome.PENDING and operation_id == payment.intent.attempt:
+        return lapses.still_unpaid(payment, capabilities, asked_ms, cause)
     return heard
+
+
+def hear_absence(
+    payment: Payment,
+    operation_id: str,
+    raw_code: str,
+    capabilities: Capabilities,
+    as_of_ms: int,
+    cause: Cause,
+    limits: Limits,
+) -> Payment:
+    """The provider had no record of the operation as of a time, which means nothing until finality."""
+    operation = payment.operation(operation_id)
+    if operation.state not in (State.UNKNOWN, State.WAITING) or as_of_ms < final_at_ms(operation, capabilities):
+        return payment
+    buyer_could_act = operation.kind is Step.AUTHORIZE and payment.intent.action is not None
+    if buyer_could_act and as_of_ms < (payment.intent.expires_ms or 0) + capabilities.finality_s * 1_000:
+        return payment
+    # Nobody has declined it, so it ends as an unknown does: with no second attempt.
+    doubted = replace(payment, operations=with_part(payment.operations, replace(operation, doubted=True)))
+    absent = Result(Outcome.SOFT_DECLINE, Reason.PROCESSING_ERROR, raw_code, blames_provider=True)
+    return hear(doubted, operation_id, absent, cause, limits)

@@ -54,7 +54,7 @@ async def read_page(
     owner = "intent" if table in ("operations", "disputes") else "id"
     direction = "ASC" if window.from_oldest else "DESC"
     # Row comparisons can use no index but the one that is meant, whatever the table's size was at planning time.
-    rows = await shard.database.fetch(
+    rows = await shard.browse(
         f"""SELECT id, {owner} FROM {table}
             WHERE {index} IS NOT NULL AND ({index}, id) > ($1, $2) AND ({index}, id) < ($1, $3)
             ORDER BY {index} {direction}, id {direction} LIMIT $4""",

@@ -1,8 +1,9 @@
 """One shard: batched commits and batched reads. No transaction here outlives its one statement."""
 
 import asyncio
+import contextlib
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
 from typing import Generic, TypeVar
 from weakref import WeakValueDictionary
 
@@ -23,6 +24,7 @@ Owned = TypeVar("Owned", Customer, PaymentMethod)
 
 COMMIT_PATIENCE_S = 4.0  # long enough for PostgreSQL to restart
 COMMIT_RETRY_S = 0.3
+MAX_UNBATCHED_READS = 3
 MAX_CONFLICTS = 50  # each one means that another worker got its change in
 
 _PAYMENTS = """
@@ -30,6 +32,10 @@ SELECT (SELECT body FROM intents WHERE merchant = wanted.merchant AND id = wante
        ARRAY(SELECT body FROM operations WHERE intent = wanted.id ORDER BY id || ''),
        ARRAY(SELECT body FROM disputes WHERE intent = wanted.id ORDER BY id || '')
 FROM unnest($1::text[], $2::text[]) WITH ORDINALITY AS wanted (merchant, id, place) ORDER BY place
+"""
+_HELD_ORDERS = """
+SELECT order_key FROM intents
+WHERE order_key = ANY($1::text[]) AND status IN ('processing', 'requires_action', 'requires_capture', 'succeeded')
 """
 _decode_intent = msgspec.json.Decoder(Intent).decode
 _decode_operation = msgspec.json.Decoder(Operation).decode
@@ -90,6 +96,8 @@ class Shard:
         self._commits = Batcher(self._write, item_faults=ITEM_FAULTS)
         self._payments = Batcher(self._read_payments, item_faults=ITEM_FAULTS)
         self._keys = Batcher(self._read_keys)
+        self._orders = Batcher(self._read_held_orders, item_faults=ITEM_FAULTS)
+        self._browsing = asyncio.Semaphore(MAX_UNBATCHED_READS)
         self._locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
 
     async def commit(self, commit: Commit, *, patient: bool = False) -> None:
@@ -118,8 +126,7 @@ class Shard:
 
     async def exclusively(self, object_id: str, change: Callable[[], Awaitable[T]]) -> T:
         """Runs a read-decide-commit until it is not stale. Changes from this process queue and so do not collide."""
-        lock = self._locks.setdefault(object_id, asyncio.Lock())
-        async with lock:
+        async with self.lock(object_id):
             for _ in range(MAX_CONFLICTS):
                 try:
                     return await change()
@@ -134,12 +141,31 @@ class Shard:
     def key(self, digest: bytes) -> Awaitable[KeyRow | None]:
         return self._keys.submit(digest)
 
+    async def browse(self, sql: str, *arguments: object) -> list[asyncpg.Record]:
+        """For reads that are not batched. However many there are, they leave connections free for commits."""
+        async with self._browsing:
+            return await self.database.fetch(sql, *arguments)
+
+    @contextlib.asynccontextmanager
+    async def claiming_order(self, order_key: str) -> AsyncIterator[None]:
+        """Refuses an order that is plainly held. The index would too, but by failing everyone's batch."""
+        async with self.lock(order_key):
+            if await self._orders.submit(order_key):
+                raise _order_held()
+            yield
+
+    def lock(self, name: str) -> asyncio.Lock:
+        """Within this process only."""
+        return self._locks.setdefault(name, asyncio.Lock())
+
     async def owner_of(self, part_id: str) -> tuple[str, str] | None:
         """The merchant and intent of an operation or a dispute."""
         if shard_of(part_id) != self.number:
             return None
         table = "disputes" if part_id.startswith("du_") else "operations"
-        rows = await self.database.fetch(f"SELECT merchant, intent FROM {table} WHERE id = $1", part_id)
+        # Asking for an order keeps the planner on the primary key, however small the table once was.
+        sql = f"SELECT merchant, intent FROM {table} WHERE id BETWEEN $1 AND $1 ORDER BY id LIMIT 1"
+        rows = await self.browse(sql, part_id)
         return (rows[0][0], rows[0][1]) if rows else None
 
     async def _write(self, commits: list[Commit]) -> list[Commit]:
@@ -165,7 +191,11 @@ class Shard:
             for intent, operations, disputes in await self.database.fetch(_PAYMENTS, *zip(*wanted, strict=True))
         ]
 
+    async def _read_held_orders(self, order_keys: list[str]) -> list[bool]:
+        held = {row[0] for row in await self.database.fetch(_HELD_ORDERS, order_keys)}
+        return [each in held for each in order_keys]
+
     async def _read_keys(self, digests: list[bytes]) -> list[KeyRow | None]:
-        sql = "SELECT digest, fingerprint, object_id, request FROM idempotency_keys WHERE digest = ANY($1::bytea[])"
+        sql = "SELECT digest, fingerprint, object_id, request, seq FROM idempotency_keys WHERE digest = ANY($1)"
         found = {row[0]: KeyRow(*row) for row in await self.database.fetch(sql, digests)}
         return [found.get(digest) for digest in digests]

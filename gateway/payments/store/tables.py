@@ -19,6 +19,7 @@ class KeyRow(Struct, frozen=True, gc=False):
     fingerprint: bytes
     object_id: str
     request: str
+    seq: int = 1  # as read back; a commit takes it from its last record
 
 
 class Commit(Struct, frozen=True, gc=False):
@@ -33,7 +34,7 @@ class Commit(Struct, frozen=True, gc=False):
 # migration's TABLE_row type.
 _TABLES: dict[str, tuple[str | None, str]] = {
     "log": (None, "object_id, seq, record"),
-    "idempotency_keys": (None, "digest, fingerprint, object_id, request, created_ms"),
+    "idempotency_keys": (None, "digest, fingerprint, object_id, request, created_ms, seq"),
     "callback_events": (None, "event_key, intent"),
     "intents": (
         "merchant, id",
@@ -61,7 +62,8 @@ def statement_for(commits: Sequence[Commit], first_inquiry_ms: int) -> tuple[str
         for record in commit.records:
             _add_rows(rows, record, first_inquiry_ms)
         if key := commit.key:
-            rows["idempotency_keys"].append((key.digest, key.fingerprint, key.object_id, key.request, record.at_ms))
+            made = record.at_ms, record.subject.seq
+            rows["idempotency_keys"].append((key.digest, key.fingerprint, key.object_id, key.request, *made))
         if commit.callback_event:
             rows["callback_events"].append((commit.callback_event, record.subject.id))
     # Every writer takes its locks in the same order, and on the log first, so writers queue and do not deadlock.

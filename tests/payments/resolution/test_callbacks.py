@@ -7,6 +7,7 @@ import uuid
 import pytest
 
 from gateway.core.ids import shard_of
+from tests.support.shop import refused
 
 
 def event(intent, status="approved", **changes):
@@ -73,6 +74,13 @@ def test_late_word_of_an_old_attempt_cannot_move_the_intent(shop):
         deliver(shop, event(old, status))
     assert shop.intents.retrieve(intent.id).status == "processing"
     assert by_callback(shop, intent) == [["agreed"], ["ignored_transition"]]
+
+
+def test_an_intent_is_not_charged_again_after_a_late_approval_of_a_failed_attempt(shop):
+    intent = refused(shop.pay, "pm_card_chargeDeclined", status=402).payment_intent
+    deliver(shop, event(intent))
+    assert "may be paid already" in refused(shop.intents.confirm, intent.id, {"payment_method": "pm_card_visa"}).message
+    assert len(shop.journal(intent.id)) == 1
 
 
 @pytest.mark.parametrize("difference", [{"amount": 1}, {"currency": "eur"}])

@@ -50,9 +50,61 @@ def test_each_stale_authorization_is_voided_once_by_two_schedulers(own, tmp_path
 def test_an_authorization_whose_void_is_always_refused_lapses(own):
     held = own.pay(capture_method="manual")
     own.script(held.id, "void", decision="decline", times=10)
-    own.stack.cli("sandbox", "advance", "8d")
+    for count, wait in enumerate(("8d", "61m", "121m"), 1):
+        own.stack.cli("sandbox", "advance", wait)
+        wait_for(lambda count=count: len(own.journal(held.id, "void")) == count)
+        own.becomes(held, "requires_capture")
+    own.stack.cli("sandbox", "advance", "5h")
     own.becomes(held, "canceled")
     assert [entry["approved"] for entry in own.journal(held.id, "void")] == [False] * 3
+
+
+def in_time(own, condition):
+    """Lets days go by until it is so."""
+    return wait_for(lambda: condition() or not own.stack.cli("sandbox", "advance", "2d"))
+
+
+def test_a_void_that_the_provider_never_considered_does_not_count_towards_giving_up(own):
+    held = own.pay(capture_method="manual")
+    own.script(held.id, "void", decision="soft_decline", times=4)
+    in_time(own, lambda: own.intents.retrieve(held.id).status == "canceled")
+    assert [entry["approved"] for entry in own.journal(held.id, "void")] == [False] * 4 + [True]
+
+
+def test_an_unknown_that_no_file_will_mention_is_voided_or_ended(own):
+    authorization = own.pay("pm_card_resetApproved", capture_method="manual")
+    setup = own.v1.setup_intents.create({"payment_method": "pm_card_resetApproved", "confirm": True})
+    voiding, payment = own.pay(capture_method="manual"), own.pay("pm_card_resetApproved")
+    own.script(voiding.id, "void", decision="approve", reply="reset")
+    own.script(voiding.id, "inquiry", reply="unavailable", times=10_000)
+    assert {authorization.status, setup.status, own.intents.cancel(voiding.id).status} == {"processing"}
+    own.stack.cli("sandbox", "advance", "8d")
+    for each in (authorization, setup, voiding):
+        own.becomes(each, "canceled")
+    assert own.journal(authorization.id, "authorize")[0]["voided"]
+    assert own.intents.retrieve(payment.id).status == "processing"
+
+
+def test_a_challenge_that_may_have_been_paid_is_not_canceled_on_silence(own):
+    unheard, returned = (own.scripted("pm_card_authenticationRequired") for _ in range(2))
+    for each in (unheard, returned):
+        own.script(each.id, "inquiry", reply="unavailable", times=10_000)
+    own.script(returned.id, "resume", reply="reset")
+    own.press(unheard)
+    assert "Do not pay again" in own.answer_challenge(returned).text
+    assert own.intents.retrieve(returned.id).status == "processing"
+    in_time(own, lambda: own.intents.retrieve(unheard.id).status == "processing" and len(own.journal(unheard.id)) == 4)
+    own.stack.cli("sandbox", "advance", "30d")
+    for each in (unheard, returned):
+        line = {
+            "type": "settled",
+            "provider": "card_a",
+            "reference": each.latest_charge,
+            "amount": 1099,
+            "currency": "usd",
+        }
+        wait_for(lambda line=line: own.reconcile([line]) == ["applied"])
+        assert own.intents.retrieve(each.id).status == "succeeded"
 
 
 def test_an_abandoned_challenge_is_called_off_at_the_provider_and_frees_its_order(own):

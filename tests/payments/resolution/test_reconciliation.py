@@ -3,14 +3,19 @@
 from gateway.core.ids import shard_of
 
 
-def line(intent, **changes):
-    return {
+def settled(intent, **changes):
+    line = {
+        "type": "settled",
         "provider": "card_a",
         "reference": intent.latest_charge,
-        "paid": True,
         "amount": 1099,
         "currency": "usd",
-    } | changes
+    }
+    return line | changes
+
+
+def absent(intent, through_s=10**10, **changes):
+    return {"type": "absent", "provider": "card_a", "reference": intent.latest_charge, "through_s": through_s} | changes
 
 
 def sources(shop, intent):
@@ -19,17 +24,32 @@ def sources(shop, intent):
 
 
 def test_a_line_closes_an_unknown_and_a_second_run_changes_nothing(shop):
-    paid, unpaid = shop.pay("pm_card_resetApproved"), shop.scripted(decision="ignore", reply="reset")
-    lines = [line(paid), line(unpaid, paid=False)]
-    assert [shop.reconcile(lines), shop.reconcile(lines)] == [["applied"] * 2, ["already_so"] * 2]
-    assert [shop.intents.retrieve(each.id).status for each in (paid, unpaid)] == ["succeeded", "canceled"]
+    paid = shop.pay("pm_card_resetApproved")
+    assert shop.reconcile([settled(paid)]) + shop.reconcile([settled(paid)]) == ["applied", "already_so"]
+    assert shop.intents.retrieve(paid.id).status == "succeeded"
     assert sources(shop, paid) == ["request", "response", "reconciliation"]
 
 
 def test_a_line_cannot_reopen_an_end_or_approve_other_money(shop):
     paid, unknown = shop.pay(), shop.pay("pm_card_resetApproved")
     refund = shop.v1.refunds.create({"payment_intent": paid.id})
-    lines = [line(paid, paid=False), line(paid, reference=refund.id, paid=False), line(unknown, amount=1)]
-    lines += [line(unknown, provider="card_b"), line(unknown, reference="ch_nobody")]
+    lines = [absent(paid), absent(paid, reference=refund.id), settled(unknown, amount=1)]
+    lines += [settled(unknown, provider="card_b"), settled(unknown, reference="ch_nobody")]
     assert shop.reconcile(lines) == ["contradicted"] * 3 + ["unmatched"] * 2
     assert "reconciliation" not in sources(shop, paid) + sources(shop, unknown)
+
+
+def test_absence_from_the_files_counts_only_once_they_cover_finality(own):
+    unpaid = own.create()
+    own.script(unpaid.id, "inquiry", reply="unavailable", times=10_000)
+    own.script(unpaid.id, "authorize", decision="ignore", reply="reset")
+    unpaid = own.intents.confirm(unpaid.id, {"payment_method": "pm_card_visa"})
+    challenged, held = (
+        own.pay("pm_card_authenticationRequired"),
+        own.pay("pm_card_resetApproved", capture_method="manual"),
+    )
+    assert own.reconcile([absent(unpaid), absent(challenged), absent(held)]) == ["proves_nothing"] * 3
+    own.stack.cli("sandbox", "advance", "2h")
+    assert own.reconcile([absent(unpaid, unpaid.created + 3_000), absent(held)]) == ["proves_nothing"] * 2
+    assert own.reconcile([absent(unpaid)]) + own.reconcile([absent(unpaid)]) == ["applied", "already_so"]
+    assert own.intents.retrieve(unpaid.id).status == "canceled"
