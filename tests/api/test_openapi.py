@@ -180,7 +180,6 @@ def test_made_up_requests_get_only_documented_answers_and_never_a_fault(document
                 assert hook.url == merchant.hook_url
                 if hook.id != merchant.hook.id:
                     merchant.v1.webhook_endpoints.delete(hook.id)
-    print(statuses)
     assert len(statuses) == sum(map(len, document["paths"].values()))
     assert [label for label, seen in statuses.items() if not (seen[200] and seen[400])] == []
 
