@@ -50,6 +50,8 @@ def _connect(name: str, provider: Provider, settings: Settings) -> Connected:
         raise SettingsError(f"{place}: the {provider.adapter} adapter does not take {', '.join(sorted(beyond))}.")
     if lacking := set(declared.options) - provider.options.keys():
         raise SettingsError(f"{place}: options needs {', '.join(sorted(lacking))}.")
+    if settings.mode == "live" and (provider.finality_s or declared.finality_s) < declared.finality_s:
+        raise SettingsError(f"{place}: finality_s must be at least {declared.finality_s}, or a late payment is lost.")
     capabilities = structs.replace(
         declared,
         currencies=currencies,

@@ -158,9 +158,12 @@ class _CallInFlight:
         self._finish(unknown(Reason.NOT_SENT, cause) if self._asks_about_earlier_call() else not_sent(cause))
 
     def _unsupported(self) -> None:
-        self._finish(
-            Result(Outcome.UNKNOWN if self._asks_about_earlier_call() else Outcome.HARD_DECLINE, Reason.UNSUPPORTED)
-        )
+        if self._asks_about_earlier_call():
+            self._finish(unknown(Reason.UNSUPPORTED))
+        elif self._call.step in (Step.PREPARE, Step.AUTHORIZE):
+            self._finish(not_sent("unsupported"))  # no fault of the card's, and another provider may take it
+        else:
+            self._finish(Result(Outcome.HARD_DECLINE, Reason.UNSUPPORTED))
 
     def _finish(self, result: Result) -> None:
         call = self._call

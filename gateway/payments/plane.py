@@ -15,7 +15,7 @@ from gateway.core.ids import shard_of
 from gateway.core.logs import log
 from gateway.core.settings import Settings
 from gateway.events.objects import OPEN_STATES, Operation
-from gateway.events.records import MethodRecord, Payment, PaymentRecord, Record, Signal, Source
+from gateway.events.records import MethodRecord, Payment, PaymentRecord, Record, Source
 from gateway.merchants.merchant import Merchant
 from gateway.payments.cde import Cde, call_for
 from gateway.payments.lifecycle import Cause
@@ -27,7 +27,6 @@ from gateway.storage.database import Database
 
 Decide = Callable[[Payment, Cause], Payment]
 
-_APPROVALS = frozenset({Signal.PAID, Signal.AUTHORIZED})
 _IGNORED = Counter("tillgate_ignored_transitions", "Word that contradicted a payment's state", ["source"])
 
 
@@ -118,7 +117,7 @@ class Plane:
             idempotency_key=cause.idempotency_key,
             evidence=cause.evidence,
         )
-        if intent.setup_future_usage and not _APPROVALS.isdisjoint(after.signals):
+        if intent.setup_future_usage and wallet.is_news_of_card(before, after):
             also = (*also, *await self._save_card(shard, after, cause))
         await shard.commit(Commit((*also, record), key, callback_event), patient=cause.source is Source.RESPONSE)
         if after.note is not None:

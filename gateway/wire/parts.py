@@ -102,7 +102,7 @@ class ChargedMethod(TypedDict):
 
 class AutomaticMethods(TypedDict):
     enabled: bool
-    allow_redirects: Literal["always"]
+    allow_redirects: Literal["always", "never"]
 
 
 class Redirect(TypedDict):

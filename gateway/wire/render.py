@@ -39,6 +39,8 @@ class Renderer:
     def intent_for_browser(self, intent: Intent) -> shapes.BrowserPaymentIntent | shapes.BrowserSetupIntent:
         shape = shapes.BrowserSetupIntent if intent.is_setup else shapes.BrowserPaymentIntent
         error = describe_failure(intent.failure, intent.kind) if intent.failure else None
+        if error and intent.contradicted:
+            error["code"], error["message"] = "outcome_unknown", "Your payment may have gone through. Do not pay again."
         return shape(intent.id, intent.status, _next_action(intent), error)
 
     def last_error(self, intent: Intent) -> parts.Decline | None:

@@ -248,8 +248,12 @@ async def test_what_is_not_declared_is_refused_and_never_sent(ask, name):
     undeclared = [{"step": step} for step in set(Step) - ADAPTERS[name].capabilities.steps]
     for fields in [*undeclared, {"currency": "xau"}]:
         result = await ask(name, DIALECTS[name].approved, sends=0, **fields)
-        assert result.reason is Reason.UNSUPPORTED
-        assert result.outcome is (Outcome.UNKNOWN if fields.get("step") is Step.RESUME else Outcome.HARD_DECLINE)
+        step = fields.get("step", Step.AUTHORIZE)
+        if step in (Step.PREPARE, Step.AUTHORIZE):
+            assert (result.reason, result.raw_code, result.blames_provider) == (Reason.NOT_SENT, "unsupported", True)
+        else:
+            assert result.reason is Reason.UNSUPPORTED
+            assert result.outcome is (Outcome.UNKNOWN if step is Step.RESUME else Outcome.HARD_DECLINE)
 
 
 async def test_a_numeric_reference_that_passes_for_a_card_number_is_left_whole(ask, cde):

@@ -5,6 +5,7 @@ from urllib.parse import parse_qsl, urlsplit
 import pytest
 import requests
 
+from gateway.core.ids import shard_of
 from tests.support.shop import refused
 
 CARD = "pm_card_authenticationRequired"
@@ -59,6 +60,16 @@ def test_a_challenge_holds_its_intent_until_the_provider_calls_it_off(shop):
     assert shop.intents.cancel(intent.id).status == "canceled"
     late = shop.press(intent)
     assert (late.status_code, shop.journal(intent.id, "authorize")[0]["approved"]) == (409, False)
+
+
+def test_a_return_is_not_handed_to_the_provider_while_the_payment_is_being_called_off(shop):
+    intent = shop.scripted(CARD)
+    shop.script(intent.id, "inquiry", reply="unavailable", times=100)
+    shop.script(intent.id, "void", decision="ignore", reply="reset")
+    assert shop.intents.cancel(intent.id).status == "processing"
+    shop.answer_challenge(intent)
+    sql = "SELECT body->>'outcome' FROM operations WHERE id = $1"
+    assert shop.stack.sql(shard_of(intent.id), sql, intent.latest_charge)[0][0] == "pending"
 
 
 def test_a_cancel_loses_to_a_buyer_who_has_already_paid(shop):

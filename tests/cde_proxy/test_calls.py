@@ -194,7 +194,8 @@ async def test_while_the_vault_hangs_a_payment_is_not_sent_and_a_refund_goes_on(
 
 async def test_what_a_provider_cannot_do_is_refused_and_never_sent(cde):
     declined, unasked = Result(Outcome.HARD_DECLINE, Reason.UNSUPPORTED), unknown(Reason.UNSUPPORTED)
-    assert await cde.ask(step=Step.CONCEDE) == await cde.ask(provider="upi", currency="usd") == declined
+    assert await cde.ask(step=Step.CONCEDE) == declined
+    assert await cde.ask(provider="upi", currency="usd") == not_sent("unsupported")
     assert await cde.ask(link.Inquire, provider="upi") == await cde.ask(provider="upi", step=Step.RESUME) == unasked
     assert cde.provider.requests == []
 

@@ -18,6 +18,9 @@ const UNSTARTED = failure("invalid_request_error", "not_started", "No payment ha
 const BUSY = failure("api_error", "rate_limit", "We are busy, and nothing was charged. Try again in a moment.");
 const UPI_FAILED = "The UPI payment did not go through, and nothing was charged.";
 
+// Intents that this page has sent to be paid and has not seen fail. Of these it must never say "nothing was charged".
+const mayBePaid = new Set();
+
 const grown = (pauseMs) => Math.min(pauseMs * PAUSE_GROWTH, MAX_PAUSE_MS);
 const isOpen = (intent) => intent.status === "processing" || intent.status === "requires_action";
 
@@ -41,7 +44,8 @@ class Confirmation {
   async run() {
     try {
       const { fields, error } = await this.#choose();
-      if (error) return { error };
+      const neverAsked = ["card_not_sent", "card_unavailable", "rate_limit"].includes(error?.code);
+      if (error) return { error: neverAsked && mayBePaid.has(this.#secret) ? { ...UNKNOWN } : error };
       const sent = await this.#send({ ...fields, return_url: this.#options.returnUrl });
       return sent.error ? this.#result(sent.intent, sent.error) : await this.#follow(sent.intent);
     } finally {
@@ -62,7 +66,8 @@ class Confirmation {
   async #send(fields) {
     const idempotencyKey = crypto.getRandomValues(new Uint32Array(4)).join("x");
     const giveUpAt = Date.now() + MAX_UNKNOWN_MS;
-    let mayHaveArrived = false;
+    // A call that offers no way to pay is asking about an earlier one.
+    let mayHaveArrived = !(fields.payment_method || fields.payment_method_data) || mayBePaid.has(this.#secret);
     for (let tries = 1, pauseMs = FIRST_RETRY_MS; ; tries++, pauseMs = grown(pauseMs)) {
       const answer = await this.#post(fields, { "Idempotency-Key": idempotencyKey });
       if (answer.intent || answer.error) return answer;
@@ -107,6 +112,9 @@ class Confirmation {
   }
 
   #result(intent, error) {
+    if (error?.code === UNKNOWN.code) error = UNKNOWN;
+    if (!error || error.type === "pending") mayBePaid.add(this.#secret);
+    else if (intent) mayBePaid.delete(this.#secret);
     if (this.#byUpi && error?.code === "card_declined") error = { ...error, message: UPI_FAILED };
     const name = this.#kind === "setup_intent" ? "setupIntent" : "paymentIntent";
     return { ...(intent && { [name]: intent }), ...(error && { error: { ...error } }) };

@@ -4,7 +4,7 @@ import asyncio
 
 from msgspec.structs import replace
 
-from adapters.vocabulary import DEADLINE_MS, Call, Outcome, Reason, Step
+from adapters.vocabulary import DEADLINE_MS, Call, Outcome, Reason, Step, Usage
 from gateway.core.clock import real_ms
 from gateway.events.objects import Operation, State
 from gateway.events.records import Payment, Source
@@ -44,10 +44,15 @@ class Inquiries:
     async def buyer_returned(self, payment: Payment, attempt: Operation, fields: dict[str, str]) -> Payment:
         """Nothing that the browser brings is believed: it is handed to the provider, whose answer is."""
         asking = self._shard.lock(attempt.id)
-        if attempt.state is not State.WAITING or asking.locked():  # reloading the page must not flood the provider
+        if asking.locked():  # reloading the page must not flood the provider
             return payment
         async with asking:
-            return await self._resume(payment, attempt, fields)
+            if attempt.state is State.SUCCEEDED and attempt.usage is Usage.SAVING and attempt.network_ref is None:
+                return await self._ask(payment, attempt)  # a callback came first, and they lack the scheme's id
+            # Resuming can complete the payment, which must not be done to one that is being called off.
+            if attempt.state in (State.WAITING, State.UNKNOWN) and not open_operations(payment, Step.VOID):
+                return await self._resume(payment, attempt, fields)
+        return payment
 
     async def _resume(self, payment: Payment, attempt: Operation, fields: dict[str, str]) -> Payment:
         if Step.RESUME not in self._plane.capabilities(payment).steps:
@@ -56,7 +61,7 @@ class Inquiries:
         result = await self._plane.cde.operate(call)
 
         def decide(now: Payment, cause: Cause) -> Payment:
-            if result.outcome is Outcome.UNKNOWN and result.reason is not Reason.NOT_SENT:
+            if result.outcome is Outcome.UNKNOWN and result.reason not in (Reason.NOT_SENT, Reason.UNSUPPORTED):
                 return attempts.lose_track(now, now.operation(attempt.id), result, cause)
             return outcomes.hear(now, attempt.id, result, cause, self._plane.limits)
 

@@ -76,5 +76,7 @@ def _weigh(plane: Plane, payment: Payment, word: Transition, cause: Cause) -> tu
     if operation.state not in OPEN_STATES:
         return "already_so" if operation.state is State.FAILED else "contradicted", payment
     as_of_ms, capabilities = min(word.through_s * 1_000, cause.at_ms), plane.capabilities(payment)
+    if operation.state is State.WAITING and capabilities.inquiry:
+        return "proves_nothing", payment  # the provider has it, may be slow to settle it, and will say how it ends
     heard = outcomes.hear_absence(payment, operation.id, "not_in_files", capabilities, as_of_ms, cause, plane.limits)
     return "applied" if heard.signals else "proves_nothing", heard

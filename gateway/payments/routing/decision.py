@@ -15,7 +15,7 @@ DRAW_BITS = 16  # a share is exact to one part in 65,536
 _BARRED = Standing.BARRED
 _USABLE = frozenset({Standing.OK, Standing.PROBE})
 # An enum's member is slow to look up, and this is the buyer's path.
-_BY_WEIGHT, _BY_FALLBACK = Basis.WEIGHT, Basis.FALLBACK
+_BY_WEIGHT, _BY_FALLBACK, _NONE = Basis.WEIGHT, Basis.FALLBACK, Basis.NONE
 
 
 class Inputs(Struct, frozen=True, gc=False):
@@ -52,6 +52,7 @@ def cost_of(cost: Cost, amount: int, currency: str) -> int:
 def decide(policy: Policy, inputs: Inputs) -> Choice | None:
     """By the first matching rule that names a provider which may take the payment. None if there is no such rule."""
     allowed = {each.provider: each for each in inputs.candidates if each.standing is not _BARRED}
+    all_drained = None
     for number, rule in enumerate(policy.rules):
         if rule.when is None or _matches(rule.when, policy, inputs):
             named = []
@@ -62,8 +63,11 @@ def decide(policy: Policy, inputs: Inputs) -> Choice | None:
                 if name in allowed:
                     named.append(allowed[name])
             if named:
-                return _choose(policy, number, rule, named, inputs)
-    return None
+                choice = _choose(policy, number, rule, named, inputs)
+                if choice.basis is not _NONE or any(each.standing is not Standing.DRAINED for each in named):
+                    return choice
+                all_drained = all_drained or choice  # a drain is a weight of 0, so a later rule may take it
+    return all_drained
 
 
 EVALUATOR = 1

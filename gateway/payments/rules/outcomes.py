@@ -72,9 +72,12 @@ def _hear_after_the_end(
     payment: Payment, operation: Operation, decided: State | None, result: Result, cause: Cause, limits: Limits
 ) -> Payment:
     if decided is None or decided is operation.state:
-        if operation.provider_ref is None and result.provider_ref is not None:
-            return move(payment, Signal.AGREED, cause, replace(operation, provider_ref=result.provider_ref))
-        return payment
+        fuller = replace(
+            operation,
+            provider_ref=operation.provider_ref or result.provider_ref,
+            network_ref=operation.network_ref or result.network_ref,
+        )
+        return payment if fuller == operation else move(payment, Signal.AGREED, cause, fuller)
     reversed_refund = operation.kind is Step.REFUND and decided is State.FAILED
     if reversed_refund and allows(payment, Signal.REFUND_REVERSED, cause.source):
         return refunds.failed(payment, operation, result, cause, limits)

@@ -8,8 +8,8 @@ from msgspec.structs import replace
 from adapters.link import CardFacts
 from adapters.vocabulary import Rail
 from gateway.core.errors import Refusal
-from gateway.events.objects import Customer, Operation, PaymentMethod
-from gateway.events.records import CustomerRecord, MethodRecord
+from gateway.events.objects import Customer, Operation, PaymentMethod, State
+from gateway.events.records import CustomerRecord, MethodRecord, Payment
 from gateway.payments.lifecycle import Cause
 from gateway.wire import params as wire
 
@@ -86,6 +86,15 @@ def detach(
     if customer.default_payment_method != method.id:
         return (detached,)
     return _customer_record("updated", customer, cause, default_payment_method=None), detached
+
+
+def is_news_of_card(before: Payment, after: Payment) -> bool:
+    """Whether an attempt has just been approved, or has since been given the scheme's id for it."""
+    was, now = (
+        [each.network_ref for each in payment.operations if each.card and each.state is State.SUCCEEDED]
+        for payment in (before, after)
+    )
+    return was != now
 
 
 def saved_by(method: PaymentMethod, attempt: Operation, cause: Cause) -> tuple[MethodRecord, ...]:

@@ -111,6 +111,8 @@ def test_with_every_answer_lost_the_buyer_is_told_not_to_pay_again(page, form, s
     expect(page.get_by_role("dialog")).to_contain_text("Do not pay again")
     page.keyboard.press("Escape")
     assert page.evaluate("result")["error"]["code"] == "outcome_unknown"
+    page.route("**/v1/payment_methods", lambda route: route.abort())
+    assert confirm(page, intent)["error"]["code"] == "outcome_unknown"  # and not "nothing was charged"
     page.unroute(CONFIRM)
     assert status_of(confirm(page, intent, "{}")) == "succeeded"
     assert approvals(shop, intent) == [True]

@@ -80,7 +80,17 @@ def test_an_intent_is_not_charged_again_after_a_late_approval_of_a_failed_attemp
     intent = refused(shop.pay, "pm_card_chargeDeclined", status=402).payment_intent
     deliver(shop, event(intent))
     assert "may be paid already" in refused(shop.intents.confirm, intent.id, {"payment_method": "pm_card_visa"}).message
+    assert shop.confirm_in_browser(intent).json()["last_payment_error"]["code"] == "outcome_unknown"
     assert len(shop.journal(intent.id)) == 1
+
+
+def test_a_saved_card_gets_the_schemes_id_even_if_a_callback_without_one_came_first(shop):
+    intent = shop.pay("pm_card_resetApproved", setup_future_usage="off_session")
+    answer = {"status": "approved", "reference": intent.latest_charge, "id": "pay_1"}
+    for extra in ({}, {"network_id": "net_1"}):
+        deliver(shop, event(intent, answer=answer | extra))
+    sql = "SELECT body->>'network_ref' FROM payment_methods WHERE id = $1"
+    assert shop.stack.sql(shard_of(intent.id), sql, intent.payment_method)[0][0] == "net_1"
 
 
 @pytest.mark.parametrize("difference", [{"amount": 1}, {"currency": "eur"}])

@@ -49,7 +49,11 @@ def test_absence_from_the_files_counts_only_once_they_cover_finality(own):
         own.pay("pm_card_resetApproved", capture_method="manual"),
     )
     assert own.reconcile([absent(unpaid), absent(challenged), absent(held)]) == ["proves_nothing"] * 3
+    paid = own.pay()
+    own.script(paid.id, "refund", decision="pending_then_approve", pending_ms=30_000)
+    slow_refund = own.v1.refunds.create({"payment_intent": paid.id})
     own.stack.cli("sandbox", "advance", "2h")
     assert own.reconcile([absent(unpaid, unpaid.created + 3_000), absent(held)]) == ["proves_nothing"] * 2
+    assert own.reconcile([absent(paid, reference=slow_refund.id)]) == ["proves_nothing"]
     assert own.reconcile([absent(unpaid)]) + own.reconcile([absent(unpaid)]) == ["applied", "already_so"]
     assert own.intents.retrieve(unpaid.id).status == "canceled"

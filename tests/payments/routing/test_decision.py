@@ -89,9 +89,11 @@ def test_a_provider_doing_badly_is_used_only_when_no_other_is_doing_well():
     assert chosen(BY_COST, rated(A, 10), rated(C, 10)) == ("card_a", Basis.WEIGHT)
 
 
-def test_a_rule_whose_providers_are_down_does_not_hand_its_payments_to_the_next():
+def test_a_rule_hands_its_payments_to_the_next_when_drained_but_not_when_a_breaker_opens():
     policy = version("rules: [{providers: card_a}, {providers: card_b}]").policy
-    assert chosen(policy, replace(A, standing=Standing.DRAINED), B) == ("card_a", Basis.NONE)
+    assert chosen(policy, replace(A, standing=Standing.OPEN), B) == ("card_a", Basis.NONE)
+    assert chosen(policy, replace(A, standing=Standing.DRAINED), B) == ("card_b", Basis.WEIGHT)
+    assert chosen(policy, *(replace(each, standing=Standing.DRAINED) for each in (A, B))) == ("card_a", Basis.NONE)
     assert chosen(policy, replace(A, standing=Standing.BARRED), B) == ("card_b", Basis.WEIGHT)
 
 
