@@ -125,7 +125,7 @@ class Scheduler(Section, frozen=True):
 class Dispatcher(Section, frozen=True):
     keys: Keys | None = None  # where the api's webhook-secrets key is; None is wherever [api] says
     ops_listen: Address = "127.0.0.1:8725"
-    nice: Annotated[int, Meta(ge=0, le=19)] = 10  # how far its CPU priority is lowered
+    nice: Annotated[int, Meta(ge=0, le=19)] = 5  # how far its CPU priority is lowered
 
 
 class Dev(Section, frozen=True):

@@ -9,8 +9,9 @@ import contextlib
 import heapq
 import random
 import time
-from collections import deque
+from collections import OrderedDict, deque
 from collections.abc import Callable
+from typing import Literal
 
 from prometheus_client import Counter, Gauge
 
@@ -26,10 +27,17 @@ from gateway.webhooks.signing import SigningSecrets
 from gateway.wire.shapes import PREFIXES
 
 # Posts in flight to one endpoint. Each success allows one more and each failure halves them.
-MIN_WINDOW = 4
+MIN_WINDOW = 2
 MAX_WINDOW = 32
 WINDOWS_AHEAD = 4  # how much is read at once for an endpoint that is answering
-READ_DELIVERIES = 256  # in one turn of reading, for all its lanes; short turns keep a newcomer's wait short
+Standing = Literal["answering", "new", "silent"]
+# Deliveries read in one turn, for all the lanes of each standing. Opening a connection costs CPU, so a crowd of
+# silent endpoints gets little of each turn, and never stands in the same line as the others.
+TURN: dict[Standing, int] = {"answering": 256, "new": 12, "silent": 8}
+# After a turn, new and silent lanes sit out for this many times its length, so on a busy machine they give way.
+REST_TURNS = 3
+MAX_REST_S = 0.25
+REMEMBERED_ENDPOINTS = 20_000  # whose last post succeeded; one that is forgotten is new again
 SETTLE_ATTEMPTS = 1_000
 TICK_S = 0.1  # business time can jump, so timers are looked at and not slept on
 WRONG_KEY_WAIT_MS = 60_000
@@ -51,7 +59,7 @@ class Sockets:
 
 
 class _Lane:
-    __slots__ = ("changed", "due_ms", "held", "id", "posting", "reading", "ready", "window")
+    __slots__ = ("changed", "due_ms", "failed", "held", "hungry", "id", "posting", "reading", "ready", "window")
 
     def __init__(self, endpoint_id: str) -> None:
         self.id = endpoint_id
@@ -60,6 +68,8 @@ class _Lane:
         self.posting = 0
         self.window = MIN_WINDOW
         self.due_ms: int | None = None  # of the first delivery that is not held
+        self.failed = False  # its last post did
+        self.hungry = False
         self.reading = False
         self.changed = False  # its endpoint has, since the reading began
 
@@ -86,10 +96,12 @@ class Sender:
         self._is_on_duty = is_on_duty
         self._lanes: dict[str, _Lane] = {}
         self._timers: list[tuple[int, str]] = []
-        self._hungry: dict[str, _Lane] = {}  # to be read for, in the order of their turns
+        self._hungry: dict[Standing, deque[_Lane]] = {standing: deque() for standing in TURN}  # to be read for
+        self._answering: OrderedDict[str, None] = OrderedDict()
         self._short_of_sockets: dict[str, None] = {}
         self._sockets_checked_at = 0.0
         self._tried: list[Tried] = []
+        self._resting = False
         self._must_scan = False
         self._draining = False
         self._to_read = asyncio.Event()
@@ -144,9 +156,15 @@ class Sender:
         if lane.due_ms is None:
             if not lane.held:
                 del self._lanes[lane.id]
-        elif not lane.ready and lane.posting < lane.window and lane.due_ms <= self._clock.now_ms():
-            self._hungry[lane.id] = lane
+        elif not (lane.ready or lane.hungry) and lane.posting < lane.window and lane.due_ms <= self._clock.now_ms():
+            lane.hungry = True
+            self._hungry[self._standing(lane)].append(lane)
             self._to_read.set()
+
+    def _standing(self, lane: _Lane) -> Standing:
+        if lane.id in self._answering:
+            return "answering"
+        return "silent" if lane.failed or lane.posting else "new"
 
     async def _keep_reading(self) -> None:
         while True:
@@ -160,10 +178,23 @@ class Sender:
             self._ring_timers()
             if self._must_scan:
                 await self._scan()
-            if self._hungry:
-                await self._read()
-            if self._hungry:
-                self._to_read.set()
+            await self._take_turn()
+
+    async def _take_turn(self) -> None:
+        started = time.monotonic()
+        rest_after = not self._resting and bool(self._hungry["new"] or self._hungry["silent"])
+        if wanted := self._next_turn():
+            await self._read(wanted)
+            self._to_read.set()
+        if rest_after:
+            await asyncio.sleep(0)  # starting the posts is part of the turn
+            self._resting = True
+            rest_s = min(REST_TURNS * (time.monotonic() - started), MAX_REST_S)
+            asyncio.get_running_loop().call_later(rest_s, self._end_rest)
+
+    def _end_rest(self) -> None:
+        self._resting = False
+        self._to_read.set()
 
     def _ring_timers(self) -> None:
         look_again = time.monotonic() > self._sockets_checked_at + TICK_S
@@ -188,24 +219,22 @@ class Sender:
             self.wake(endpoint_id, due_ms)
 
     def _next_turn(self) -> dict[str, int]:
-        """How many deliveries to read for each lane. Half a turn is first for endpoints that are answering."""
-        wanted: dict[str, int] = {}
-        total = 0
-        answering = (lane for lane in self._hungry.values() if lane.window > MIN_WINDOW)
-        for lanes, limit in ((answering, READ_DELIVERIES // 2), (self._hungry.values(), READ_DELIVERIES)):
-            for lane in lanes:
-                if total >= limit:
-                    break
-                if lane.id not in wanted:
-                    wanted[lane.id] = lane.window * (WINDOWS_AHEAD if lane.window > MIN_WINDOW else 1)
-                    total += wanted[lane.id]
+        """How many deliveries to read for each lane whose turn it is."""
+        wanted = {}
+        for standing, line in self._hungry.items():
+            left = 0 if self._resting and standing != "answering" else TURN[standing]
+            share = max(left // (len(line) or 1), 2 * MIN_WINDOW)
+            while line and left > 0:
+                lane = line.popleft()
+                room = lane.window * WINDOWS_AHEAD if standing == "answering" else lane.window - lane.posting
+                wanted[lane.id] = max(min(room, share), 1)
+                left -= wanted[lane.id]
         return wanted
 
-    async def _read(self) -> None:
-        wanted = self._next_turn()
-        lanes = [self._hungry.pop(endpoint_id) for endpoint_id in wanted]
+    async def _read(self, wanted: dict[str, int]) -> None:
+        lanes = [self._lanes[endpoint_id] for endpoint_id in wanted]
         for lane in lanes:
-            lane.due_ms, lane.reading, lane.changed = None, True, False
+            lane.due_ms, lane.hungry, lane.reading, lane.changed = None, False, True, False
         try:
             later = await self._fill(wanted)
         except Unavailable:
@@ -261,10 +290,19 @@ class Sender:
         attempt = Attempt(endpoint.url, number, reply, delivery.resent, next_ms)
         self._tried.append(Tried(attempt_id, endpoint, delivery, first_ms, attempt))
         self._to_settle.set()
-        lane.window = max(lane.window // 2, MIN_WINDOW) if reply.fault else min(lane.window + 1, MAX_WINDOW)
+        self._judge(lane, failed=reply.fault is not None)
         lane.posting -= 1
         self._sockets.used -= 1
         self._advance(lane)
+
+    def _judge(self, lane: _Lane, failed: bool) -> None:
+        lane.failed = failed
+        lane.window = max(lane.window // 2, MIN_WINDOW) if failed else min(lane.window + 1, MAX_WINDOW)
+        self._answering.pop(lane.id, None)
+        if not failed:
+            self._answering[lane.id] = None
+            if len(self._answering) > REMEMBERED_ENDPOINTS:
+                self._answering.popitem(last=False)
 
     async def _keep_settling(self) -> None:
         """Attempts wait here through an outage of the shard. They are few, because nothing can be read meanwhile."""
