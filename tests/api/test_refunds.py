@@ -1,6 +1,5 @@
 """Refunds, whose sum stays within what was captured."""
 
-
 import asyncpg
 import pytest
 

@@ -32,9 +32,12 @@ async def serve(settings: Settings, role: Role) -> AsyncIterator[None]:
     async with control_database(settings) as control:
         await control.verify()
         role.watch("control", control.ping)
-        async with business_clock(settings, role, control) as clock, simulate(settings, role, clock):
-            async with serve_shop(required(settings.sandbox, "sandbox")):
-                yield
+        async with (
+            business_clock(settings, role, control) as clock,
+            simulate(settings, role, clock),
+            serve_shop(required(settings.sandbox, "sandbox")),
+        ):
+            yield
 
 
 @contextlib.asynccontextmanager
