@@ -9,7 +9,6 @@ from msgspec.structs import replace
 
 from adapters.link import CardFacts
 from gateway.core.errors import Refusal
-from gateway.core.ids import id_at
 from gateway.events.objects import Basis, Candidate, Intent, PaymentMethod, Standing, Status
 from gateway.merchants.merchant import Merchant, Terms
 from gateway.payments.routing.decision import DRAW_BITS, EVALUATORS, Inputs, decide
@@ -18,7 +17,7 @@ from gateway.payments.routing.registry import Steering
 from gateway.payments.routing.router import Router
 from tests.payments.routing.providers import PROVIDERS, version
 
-SHOP = id_at("acct_", 1, 0)
+SHOP = "acct_000000001005LQW6dvnZkq"
 A, B, C = Candidate("card_a"), Candidate("card_b"), Candidate("no")
 PAYMENT = Inputs("acct_1", "card", 1_000, "usd", "visa", "424242", (A, B, C), (), 0)
 BY_COST = version("""
