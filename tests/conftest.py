@@ -51,6 +51,17 @@ def page(chromium):
         yield tab
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """A worker gets whole files. Those that share a costly fixture go to one worker, so that it is made only once."""
+    costly = {}
+    for item in items:
+        for name in {"expendable", "chromium"}.intersection(item.fixturenames):
+            costly[item.path] = name
+    for item in items:
+        item.add_marker(pytest.mark.xdist_group(costly.get(item.path, item.nodeid.partition("::")[0])))
+
+
 def _fail_if_skipped_in_ci(report):
     if os.environ.get("CI") == "true" and report.skipped and not hasattr(report, "wasxfail"):
         reason = report.longrepr[2]

@@ -1,3 +1,4 @@
+import os
 import re
 import shutil
 import subprocess
@@ -27,7 +28,9 @@ def test_a_wheel_built_from_the_sdist_is_whole_and_takes_a_payment(tmp_path):
     expected = {path.relative_to(source).as_posix() for path in source.rglob("*") if path.is_file()}
     for name in ("pyproject.toml", "setup.py", "README.md"):
         shutil.copy(ROOT / name, source)
-    subprocess.run([sys.executable, "-m", "build", "--no-isolation", source], check=True)
+    subprocess.run(
+        [sys.executable, "-m", "build", "--no-isolation", source], check=True, env=os.environ | {"CFLAGS": "-O0"}
+    )
     [wheel] = source.glob("dist/*.whl")
     assert expected - set(zipfile.ZipFile(wheel).namelist()) == set()
 

@@ -19,6 +19,8 @@ _SECRET = re.compile(r"(sk_test_|sk_live_|whsec_|_secret_)\w+|(://[^/\s:@]*:)[^\
 
 def scrub(text: str) -> str:
     masked = mask_card_numbers(text.encode(errors="replace")).decode()
+    if "_" not in masked and "@" not in masked:  # most text, such as an idempotency key, has no secret's marks
+        return masked
     return _SECRET.sub(lambda match: f"{match[1] or match[2]}***", masked)
 
 

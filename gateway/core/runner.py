@@ -67,7 +67,8 @@ class Role:
                         log.warning("unavailable", cause=fault)
                     more, well = None, False
                 with contextlib.suppress(TimeoutError):
-                    await asyncio.wait_for(ended.wait(), 0 if more else pause_s)
+                    async with asyncio.timeout(0 if more else pause_s):
+                        await ended.wait()
 
         task = asyncio.create_task(self._guard(repeat()))
         try:

@@ -239,7 +239,10 @@ def a_hold_without_a_timer(shop):
 def an_order_paid_twice(shop):
     sql(shop, "DROP INDEX intents_one_per_order")
     first = shop.pay(order_reference="order 1")
-    shop.pay(order_reference="order 1")
+    second = shop.pay(order_reference="order 2")
+    sql(shop, "UPDATE intents SET order_key = merchant || ' order 1' WHERE id = $1", second.id)
+    forge(shop, second, lambda records: [each["intent"].update(order_reference="order 1") for each in records])
+    damage(shop, second, "UPDATE intents SET body = replace(body::text, 'order 2', 'order 1')::json WHERE id = $1")
     return first.id
 
 

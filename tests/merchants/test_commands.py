@@ -21,6 +21,15 @@ def statuses(shop, key):
     return {shop.request("GET", "/v1/charges", key=key).status_code for _ in range(20)}
 
 
+def test_a_new_merchant_can_be_paid_at_once_and_goes_to_the_emptiest_shard(stack):
+    made = stack.cli_json("merchants", "create", "Corner Books")
+    assert made.keys() == {"id", "secret_key", "publishable_key"}
+    params = {"amount": 5, "currency": "usd", "payment_method": "pm_card_visa", "confirm": True}
+    assert stack.client(made["secret_key"]).v1.payment_intents.create(params).status == "succeeded"
+    counts = [row[0] for row in stack.sql("control", "SELECT count(*) FROM merchants GROUP BY shard")]
+    assert (len(counts), max(counts) - min(counts) <= 1) == (2, True)
+
+
 def test_a_new_key_works_at_once_and_only_its_hash_is_stored(own):
     key = issue(own)["key"]
     assert statuses(own, key) == {200}

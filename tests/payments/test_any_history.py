@@ -123,7 +123,7 @@ def test_no_history_charges_twice_refunds_too_much_or_stays_pending(own):
             own.reconcile([line | {"type": "settled"}])
 
     def closes():
-        own.stack.cli("sandbox", "advance", "2h")
+        own.stack.advance("2h")
         return not still_pending(own, intents)
 
     wait_for(closes)

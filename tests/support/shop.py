@@ -19,7 +19,7 @@ class Shop:
 
     def __init__(self, stack, fresh=False):
         self.stack = stack
-        self.merchant = stack.cli_json("merchants", "create", "A shop") if fresh else stack.info["merchant"]
+        self.merchant = stack.new_merchant() if fresh else stack.info["merchant"]
         self.v1 = stack.client(self.merchant["secret_key"]).v1
         self.intents = self.v1.payment_intents
         self.api, self.cde, self.sandbox = stack.api, stack.cde, stack.sandbox

@@ -17,8 +17,13 @@ from pathlib import Path
 import asyncpg
 import msgspec
 
+from gateway.core.clock import parse_duration_ms
 from gateway.core.settings import load_settings
+from gateway.merchants.onboarding import create_merchant
+from gateway.sandbox.stack.programs import server_programs
 from gateway.sandbox.stack.readiness import Readiness
+from gateway.storage.business_time import advance
+from gateway.storage.stores import control_database
 
 ROOT = Path(__file__).resolve().parents[2]
 TILLGATE = (sys.executable, "-m", "gateway.cli")
@@ -32,7 +37,7 @@ def tillgate(*args, check=True, input=None, env=None):
     done = subprocess.run(
         [*TILLGATE, *map(str, args)],
         cwd=ROOT,
-        env=os.environ | (env or {}),
+        env=_environment(env),
         input=input or "",
         capture_output=True,
         text=True,
@@ -44,11 +49,22 @@ def tillgate(*args, check=True, input=None, env=None):
 
 def wait_for(condition, timeout_s=WAIT_TIMEOUT_S):
     """The first true value that `condition` gives."""
-    deadline = time.monotonic() + timeout_s
+    deadline, pause_s = time.monotonic() + timeout_s, 0.02
     while not (value := condition()):
         assert time.monotonic() < deadline, f"still not so after {timeout_s} s"
-        time.sleep(0.03)
+        time.sleep(pause_s := min(pause_s * 1.5, 0.25))  # asking takes CPU from what is waited for
     return value
+
+
+def _run(coroutine):
+    with ThreadPoolExecutor(1) as thread:  # so that async tests can call it too
+        return thread.submit(asyncio.run, coroutine).result()
+
+
+def _environment(added):
+    # Loading the system's certificates is a fifth of each process's start, and a test reaches only loopback.
+    server_programs()  # the one download that needs them
+    return os.environ | {"SSL_CERT_FILE": os.devnull} | (added or {})
 
 
 def get(url):
@@ -97,7 +113,7 @@ class Stack:
             self.process = subprocess.Popen(
                 [*self._command, "dev", *arguments],
                 cwd=self._cwd,
-                env=os.environ | self.env,
+                env=_environment(self.env),
                 stdin=subprocess.DEVNULL,
                 stdout=output,
                 stderr=output,
@@ -147,6 +163,21 @@ class Stack:
     def cli_json(self, *args):
         return json.loads(self.cli(*args, "--json").stdout)
 
+    def advance(self, duration):
+        """As `tillgate sandbox advance`, without the second that starting a command takes."""
+        self._in_control(lambda control: advance(self.settings, control, parse_duration_ms(duration)))
+
+    def new_merchant(self):
+        """As `tillgate merchants create --json`."""
+        return msgspec.to_builtins(self._in_control(lambda control: create_merchant(control, self.settings, "A shop")))
+
+    def _in_control(self, work):
+        async def run():
+            async with control_database(self.settings) as control:
+                return await work(control)
+
+        return _run(run())
+
     def client(self, secret_key=None, **options):
         import stripe  # slow to import, and most test files never need it
 
@@ -169,8 +200,7 @@ class Stack:
             finally:
                 await connection.close()
 
-        with ThreadPoolExecutor(1) as thread:  # so that async tests can call it too
-            return thread.submit(asyncio.run, fetch()).result()
+        return _run(fetch())
 
     def kill(self, name, signal=signals.SIGKILL, index=0):
         """Signals one of stack.json's pids, and returns it. For "postgres", `index` is the shard's number."""

@@ -95,13 +95,13 @@ def test_an_endpoint_that_fails_for_72_hours_is_disabled_with_a_notice_and_can_b
         watcher.listen(shop, "webhook_endpoint.disabled")
         shop.v1.customers.create()
         old = attempts(shop, 1, webhook_endpoint=endpoint.id)[0]["event"]
-        stack.cli("sandbox", "advance", "71h")
+        stack.advance("71h")
         recent = shop.v1.customers.create()
         wait_for(lambda: attempts(shop, event=old)[-1]["created"] > endpoint.created + 71 * 3_600 - 1)
         wait_for(lambda: any(post.event["object_id"] == recent.id for post in broken.posts))
         assert shop.v1.webhook_endpoints.retrieve(endpoint.id).status == "enabled"
 
-        stack.cli("sandbox", "advance", "2h")
+        stack.advance("2h")
         [notice] = watcher.wait(1)
         shown = shop.request("GET", f"/v1/webhook_endpoints/{endpoint.id}").json()
         assert (shown["status"], shown["disabled_reason"]) == ("disabled", "deliveries_failing")
@@ -113,7 +113,7 @@ def test_an_endpoint_that_fails_for_72_hours_is_disabled_with_a_notice_and_can_b
         caught_up(shop)  # a customer of whom a disabled endpoint is not told
         broken.status = 200
         shop.v1.webhook_endpoints.update(endpoint.id, {"disabled": False})
-        stack.cli("sandbox", "advance", "1h")
+        stack.advance("1h")
         wait_for(broken.accepted)
         assert {post.event["object_id"] for post in broken.posts if post.status == 200} == {recent.id}
 
@@ -127,7 +127,7 @@ def test_one_event_that_is_given_up_does_not_disable_an_endpoint_that_takes_othe
         shop.v1.customers.create()
         wait_for(lambda: "succeeded" in {each["status"] for each in attempts(shop, webhook_endpoint=endpoint.id)})
         rotated = shop.post(f"/v1/webhook_endpoints/{endpoint.id}/rotate_secret").json()
-        stack.cli("sandbox", "advance", "73h")
+        stack.advance("73h")
         wait_for(lambda: attempts(shop, event=event)[-1]["next_attempt_at"] is None)
     assert shop.v1.webhook_endpoints.retrieve(endpoint.id).status == "enabled"
     assert [receiver.posts[-1].verifies_with(each) for each in (endpoint.secret, rotated["secret"])] == [False, True]

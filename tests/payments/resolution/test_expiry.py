@@ -37,11 +37,11 @@ def test_advance_moves_every_workers_clock_before_it_returns(own):
 
 def test_each_stale_authorization_is_voided_once_by_two_schedulers(own, tmp_path):
     held = [own.pay(capture_method="manual") for _ in range(12)]
-    own.stack.cli("sandbox", "advance", "6d")
+    own.stack.advance("6d")
     assert own.intents.capture(held.pop().id).status == "succeeded"
     own.script(held[0].id, "void", decision="approve", reply="reset")
     with another(own.stack, "scheduler", tmp_path), another(own.stack, "resolver", tmp_path):
-        own.stack.cli("sandbox", "advance", "25h")
+        own.stack.advance("25h")
         assert refused(own.intents.capture, held[1].id)
         assert {own.becomes(each, "canceled").cancellation_reason for each in held} == {"automatic"}
     assert [len(own.journal(each.id, "void")) for each in held] == [1] * len(held)
@@ -51,17 +51,17 @@ def test_an_authorization_whose_void_is_always_refused_lapses(own):
     held = own.pay(capture_method="manual")
     own.script(held.id, "void", decision="decline", times=10)
     for count, wait in enumerate(("8d", "61m", "121m"), 1):
-        own.stack.cli("sandbox", "advance", wait)
+        own.stack.advance(wait)
         wait_for(lambda count=count: len(own.journal(held.id, "void")) == count)
         own.becomes(held, "requires_capture")
-    own.stack.cli("sandbox", "advance", "5h")
+    own.stack.advance("5h")
     own.becomes(held, "canceled")
     assert [entry["approved"] for entry in own.journal(held.id, "void")] == [False] * 3
 
 
 def in_time(own, condition):
     """Lets days go by until it is so."""
-    return wait_for(lambda: condition() or not own.stack.cli("sandbox", "advance", "2d"))
+    return wait_for(lambda: condition() or own.stack.advance("2d"))
 
 
 def test_a_void_that_the_provider_never_considered_does_not_count_towards_giving_up(own):
@@ -78,7 +78,7 @@ def test_an_unknown_that_no_file_will_mention_is_voided_or_ended(own):
     own.script(voiding.id, "void", decision="approve", reply="reset")
     own.script(voiding.id, "inquiry", reply="unavailable", times=10_000)
     assert {authorization.status, setup.status, own.intents.cancel(voiding.id).status} == {"processing"}
-    own.stack.cli("sandbox", "advance", "8d")
+    own.stack.advance("8d")
     for each in (authorization, setup, voiding):
         own.becomes(each, "canceled")
     assert own.journal(authorization.id, "authorize")[0]["voided"]
@@ -94,7 +94,7 @@ def test_a_challenge_that_may_have_been_paid_is_not_canceled_on_silence(own):
     assert "Do not pay again" in own.answer_challenge(returned).text
     assert own.intents.retrieve(returned.id).status == "processing"
     in_time(own, lambda: own.intents.retrieve(unheard.id).status == "processing" and len(own.journal(unheard.id)) == 4)
-    own.stack.cli("sandbox", "advance", "30d")
+    own.stack.advance("30d")
     for each in (unheard, returned):
         line = {
             "type": "settled",
@@ -111,7 +111,7 @@ def test_an_abandoned_challenge_is_called_off_at_the_provider_and_frees_its_orde
     order = {"order_reference": f"order of {own.create().id}"}
     intent = own.pay("pm_card_authenticationRequired", **order)
     assert refused(own.pay, **order).code == "order_already_has_payment"
-    own.stack.cli("sandbox", "advance", "61m")
+    own.stack.advance("61m")
     assert own.becomes(intent, "canceled").cancellation_reason == "abandoned"
     assert own.press(intent).status_code == 409
     assert own.pay(**order).status == "succeeded"
@@ -124,14 +124,14 @@ def test_a_payment_made_without_a_callback_is_found_and_not_expired(own):
     paid, unpaid = own.create(currency="inr"), own.pay_by_upi()
     own.script(paid.id, "authorize")
     own.answer_upi(own.intents.confirm(paid.id, {"payment_method_data": {"type": "upi"}}))
-    own.stack.cli("sandbox", "advance", "30d")
+    own.stack.advance("30d")
     own.becomes(paid, "succeeded")
     assert (
         own.becomes(unpaid, "requires_payment_method").last_payment_error.code
         == "payment_intent_payment_attempt_expired"
     )
     for _ in range(3):
-        own.stack.cli("sandbox", "advance", "2h")
+        own.stack.advance("2h")
     own.becomes(challenged, "succeeded")
 
 
@@ -140,7 +140,7 @@ def test_a_key_lasts_a_day_at_least_and_is_then_forgotten(own):
         return own.post("/v1/customers", idempotency_key="the daily customer").json()["id"]
 
     first = create()
-    own.stack.cli("sandbox", "advance", "25h")
+    own.stack.advance("25h")
     assert create() == first
-    own.stack.cli("sandbox", "advance", "24h")
+    own.stack.advance("24h")
     wait_for(lambda: create() != first)

@@ -52,7 +52,7 @@ def test_absence_from_the_files_counts_only_once_they_cover_finality(own):
     paid = own.pay()
     own.script(paid.id, "refund", decision="pending_then_approve", pending_ms=30_000)
     slow_refund = own.v1.refunds.create({"payment_intent": paid.id})
-    own.stack.cli("sandbox", "advance", "2h")
+    own.stack.advance("2h")
     assert own.reconcile([absent(unpaid, unpaid.created + 3_000), absent(held)]) == ["proves_nothing"] * 2
     assert own.reconcile([absent(paid, reference=slow_refund.id)]) == ["proves_nothing"]
     assert own.reconcile([absent(unpaid)]) + own.reconcile([absent(unpaid)]) == ["applied", "already_so"]
