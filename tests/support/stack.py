@@ -1,6 +1,7 @@
 """Runs the real `tillgate dev` for a test, and reaches into it as a user or an operator would."""
 
 import asyncio
+import ctypes
 import json
 import os
 import shutil
@@ -29,6 +30,7 @@ ROOT = Path(__file__).resolve().parents[2]
 TILLGATE = (sys.executable, "-m", "gateway.cli")
 WAIT_TIMEOUT_S = 90
 
+_LIBC, _PR_SET_PDEATHSIG = ctypes.CDLL(None), 1
 _direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
 
@@ -65,6 +67,11 @@ def _environment(added):
     # Loading the system's certificates is a fifth of each process's start, and a test reaches only loopback.
     server_programs()  # the one download that needs them
     return os.environ | {"SSL_CERT_FILE": os.devnull} | (added or {})
+
+
+def _end_with_parent():
+    """So that a test run that is killed leaves no stack behind."""
+    _LIBC.prctl(_PR_SET_PDEATHSIG, signals.SIGTERM.value)
 
 
 def get(url):
@@ -117,6 +124,7 @@ class Stack:
                 stdin=subprocess.DEVNULL,
                 stdout=output,
                 stderr=output,
+                preexec_fn=_end_with_parent if sys.platform == "linux" else None,
             )
         wait_for(lambda: self.process.poll() is not None or self._info_if_any() not in (None, stale))
         assert self.process.poll() is None, f"dev did not start:\n{self.output()}"
