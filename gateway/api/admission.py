@@ -15,7 +15,7 @@ from gateway.merchants.merchant import Merchant
 GATE_SLOTS = 192  # enough to fill the batches that make peak speed; more would only add delay
 # Everyone's delay grows with the number of requests being worked on. So once a shared gate is crowded, a merchant
 # gets only a few more slots than the others have on average. Equal merchants can still fill it between them.
-CROWDED_SLOTS = 32
+CROWDED_SLOTS = 4
 LEAD_SLOTS = 2
 SHARED_FOR_S = 1.0  # after the last sight of another merchant
 
@@ -30,7 +30,7 @@ PLACE_BYTES = 16 * 1024  # a larger body takes several places
 
 # A refusal costs about as much as any HTTP request, and a client in a hot loop would spend the worker on them.
 # So each is held back, for longer the more that are being held.
-REFUSALS_PER_S = 300
+REFUSALS_PER_S = 150
 MIN_HOLD_S = 0.02
 MAX_HOLD_S = 1.0
 
