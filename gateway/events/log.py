@@ -53,10 +53,6 @@ class ShardLog:
         rows = await self._database.fetch(_PAGE, after, self._final_through, limit)
         return [Entry(position, decode_record(record)) for position, record in rows]
 
-    async def history(self, object_id: str) -> list[Record]:
-        rows = await self._database.fetch("SELECT record FROM log WHERE object_id = $1 ORDER BY seq", object_id)
-        return [decode_record(record) for (record,) in rows]
-
     async def written_by(self, request: str, object_id: str, first_seq: int) -> list[Record]:
         """One request's records of an object, without reading the rest of a long history."""
         rows = await self._database.fetch(_WRITTEN_BY, object_id, first_seq, first_seq + REQUEST_SPAN_RECORDS, request)

@@ -108,7 +108,7 @@ async def test_a_shards_statements_use_their_indexes(postgres, age):
             "customer": (shard.customers._read([""]), "customers_pkey"),
             "method": (shard.methods._read([""]), "payment_methods_pkey"),
             "uncertain commit": (shard._has(commit), "log_pkey"),
-            "history": (shard.log.history(""), "log_pkey"),
+            "replay": (shard.log.written_by("", "", 1), "log_pkey"),
             "log": (shard.log.read(0), "log_position"),
             "prepared": (finder._find("upi_a", Notice("evt_1", prepared="1")), "operations_prepared"),
             "inquiries": (database.fetch(inquiries._CLAIM), "intents_inquiry"),
