@@ -16,8 +16,8 @@ from gateway.core import logs
 from gateway.core.clock import Clock
 from gateway.core.errors import Refusal, Unavailable
 from gateway.core.ids import new_id
+from gateway.core.listeners import open_listener
 from gateway.core.logs import log
-from gateway.core.settings import SettingsError, host_and_port
 from hotpath import FormError, decode_form
 
 Request = web.BaseRequest
@@ -222,13 +222,7 @@ class _Server(web.Server):
 async def listen(address: str, handler: Handler, *, shared: bool = False) -> AsyncIterator[None]:
     """Serves until the block ends, then finishes the requests in flight. Workers of one role share a port."""
     server = _Server(handler)
-    host, port = host_and_port(address)
-    try:
-        listener = await asyncio.get_running_loop().create_server(
-            server, host, port, reuse_port=shared, backlog=BACKLOG_CONNECTIONS
-        )
-    except OSError as error:
-        raise SettingsError(f"Cannot listen on {address}: {error.strerror}.") from None
+    listener = await open_listener(address, server, reuse_port=shared, backlog=BACKLOG_CONNECTIONS)
     try:
         yield
     finally:

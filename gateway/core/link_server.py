@@ -21,8 +21,9 @@ from gateway.core.link_frames import (
     proof,
 )
 from gateway.core.link_tls import server_tls
+from gateway.core.listeners import open_listener
 from gateway.core.logs import log
-from gateway.core.settings import SettingsError, Tls, host_and_port
+from gateway.core.settings import Tls
 
 Reply = Callable[[Any], None]
 Handler = Callable[[Any, Reply], None]  # calls `reply` exactly once, then or later, and so needs no task
@@ -117,13 +118,7 @@ async def serve_link(
 ) -> AsyncIterator[None]:
     """Serves until the block ends, then tells the clients to go elsewhere and answers all that they have asked."""
     server = _Server(secret, question_type, handler)
-    host, port = host_and_port(address)
-    try:
-        listener = await asyncio.get_running_loop().create_server(
-            lambda: _Connection(server), host, port, ssl=server_tls(tls) if tls else None
-        )
-    except OSError as error:
-        raise SettingsError(f"Cannot listen on {address}: {error.strerror}.") from None
+    listener = await open_listener(address, lambda: _Connection(server), ssl=server_tls(tls) if tls else None)
     try:
         yield
     finally:
