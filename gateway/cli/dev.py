@@ -176,6 +176,7 @@ def _describe(folder: Path, plan: Plan, merchant: DevMerchant, children: list[Ch
             "control": required(settings.control, "control").url,
             "shards": [shard.url for shard in settings.shards],
             "vault": required(settings.vault, "vault").url,
+            "books": required(settings.books, "books").url,
         },
         "redis": api.redis,
         "cde_redis": cde.redis,

@@ -93,7 +93,7 @@ def create_role_keys(settings: Settings) -> dict[str, list[str]]:
 
 def _stores(settings: Settings) -> Stores:
     if not (stores := configured_stores(settings)):
-        raise SettingsError("The settings file names no store. Add [control], [[shards]] or [vault].")
+        raise SettingsError("The settings file names no store. Add [control], [[shards]], [vault] or [books].")
     return stores
 
 

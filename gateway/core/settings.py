@@ -35,6 +35,7 @@ class Store(Section, frozen=True):
 
     url: PostgresUrl
     owner_url: PostgresUrl | None = None
+    reader_url: PostgresUrl | None = None  # the books' third role, which can read the projections and nothing else
 
 
 class KeyFile(Section, frozen=True, tag="file", tag_field="type"):
@@ -91,6 +92,7 @@ class Api(Section, frozen=True):
     ops_listen: Address = "127.0.0.1:8720"
     workers: Count = 1
     merchant_concurrency: Count = 2_000
+    books_url: PostgresUrl | None = None  # the reader_url of [books], for a host that is not given that section
 
 
 class Cde(Section, frozen=True):
@@ -128,6 +130,11 @@ class Dispatcher(Section, frozen=True):
     nice: Annotated[int, Meta(ge=0, le=19)] = 10  # how far its CPU priority is lowered
 
 
+class Poster(Section, frozen=True):
+    ops_listen: Address = "127.0.0.1:8726"
+    nice: Annotated[int, Meta(ge=0, le=19)] = 10  # how far its CPU priority is lowered
+
+
 class Dev(Section, frozen=True):
     """Existing servers for `tillgate dev` to use in place of those that it installs and starts."""
 
@@ -142,6 +149,7 @@ class Settings(Section, frozen=True):
     control: Store | None = None
     shards: tuple[Store, ...] = ()  # a shard's number is its place here, so only ever append
     vault: Store | None = None
+    books: Store | None = None
     link: Link | None = None
     providers: dict[ProviderName, Provider] = {}
     payments: Payments = Payments()
@@ -150,6 +158,7 @@ class Settings(Section, frozen=True):
     resolver: Resolver = Resolver()
     scheduler: Scheduler = Scheduler()
     dispatcher: Dispatcher = Dispatcher()
+    poster: Poster = Poster()
     sandbox: Sandbox | None = None
     dev: Dev = Dev()
 

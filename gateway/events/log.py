@@ -7,7 +7,11 @@ not write the log hold nothing back, and writers never wait for a reader.
 """
 
 import asyncio
+from collections.abc import Sequence
+from typing import Protocol
 
+import asyncpg
+import msgspec
 from msgspec import Struct
 
 from gateway.events.records import Record, decode_record
@@ -16,7 +20,7 @@ from gateway.storage.database import Database
 PAGE_RECORDS = 1_000
 WRITER_WAITS_S = (0.001, 0.002, 0.005, 0.01, 0.03, 0.1)  # a commit takes milliseconds; past these, read again later
 
-_PAGE = "SELECT position, record FROM log WHERE position > $1 AND position <= $2 ORDER BY position LIMIT $3"
+_PAGE = "SELECT position, record, object_id FROM log WHERE position > $1 AND position <= $2 ORDER BY position LIMIT $3"
 _WRITERS = """
 SELECT virtualtransaction FROM pg_locks
 WHERE locktype = 'relation' AND relation = 'log'::regclass AND mode = 'RowExclusiveLock' AND granted
@@ -30,6 +34,36 @@ class Entry(Struct, frozen=True, gc=False):
     record: Record
 
 
+class Unreadable(Struct, frozen=True):
+    """A record that this version cannot decode."""
+
+    position: int
+    object_id: str
+    body: bytes
+    cause: str
+
+
+class Backlog(Struct, frozen=True):
+    records: int
+    end: int  # the last one's position
+
+
+class Log(Protocol):
+    """What the books need of a log. A record may come again, at a later position."""
+
+    @property
+    def name(self) -> str: ...
+    async def read(self, after: int, limit: int) -> Sequence[Entry | Unreadable]: ...
+    async def backlog(self, after: int) -> Backlog: ...
+
+
+def entry_of(position: int, body: bytes, object_id: str) -> Entry | Unreadable:
+    try:
+        return Entry(position, decode_record(body))
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+        return Unreadable(position, object_id, body, str(error))
+
+
 class ShardLog:
     def __init__(self, database: Database) -> None:
         self.name = database.name
@@ -38,16 +72,17 @@ class ShardLog:
 
     async def read(self, after: int, limit: int = PAGE_RECORDS) -> list[Entry]:
         """The next records, perhaps none yet. Pass the last one's position as `after` to go on."""
+        return [Entry(position, decode_record(record)) for position, record, _ in await self.rows(after, limit)]
+
+    async def rows(self, after: int, limit: int) -> list[asyncpg.Record]:
         if self._final_through <= after:
             rows = await self._database.fetch(_PAGE, after, _NO_END, limit)
             if not rows or rows[-1][0] == after + len(rows):
-                return [Entry(position, decode_record(record)) for position, record in rows]
+                return rows
             if not await self._writers_end():
-                unbroken = [row for count, row in enumerate(rows, 1) if row[0] == after + count]
-                return [Entry(position, decode_record(record)) for position, record in unbroken]
+                return [row for count, row in enumerate(rows, 1) if row[0] == after + count]
             self._final_through = max(self._final_through, rows[-1][0])
-        rows = await self._database.fetch(_PAGE, after, self._final_through, limit)
-        return [Entry(position, decode_record(record)) for position, record in rows]
+        return await self._database.fetch(_PAGE, after, self._final_through, limit)
 
     async def history(self, object_id: str) -> list[Record]:
         rows = await self._database.fetch("SELECT record FROM log WHERE object_id = $1 ORDER BY seq", object_id)
@@ -64,3 +99,19 @@ class ShardLog:
 
     async def _writers(self) -> set[str]:
         return {writer for (writer,) in await self._database.fetch(_WRITERS)}
+
+
+class TolerantLog:
+    """A shard's log, for a reader that must get past a record which it cannot decode."""
+
+    def __init__(self, database: Database) -> None:
+        self.name = database.name
+        self._database = database
+        self._log = ShardLog(database)
+
+    async def read(self, after: int, limit: int = PAGE_RECORDS) -> list[Entry | Unreadable]:
+        return [entry_of(*row) for row in await self._log.rows(after, limit)]
+
+    async def backlog(self, after: int) -> Backlog:
+        sql = "SELECT count(*), coalesce(max(position), $1) FROM log WHERE position > $1"
+        return Backlog(*(await self._database.fetch(sql, after))[0])

@@ -130,6 +130,8 @@ class Operation(Stored, frozen=True):
     dispute: str | None = None
     motive: str | None = None  # the reason given for a refund or a cancellation
     metadata: dict[str, str] = {}
+    fee_returned: int = 0  # to the merchant, by a refund
+    tax_returned: int = 0
 
 
 class NextAction(Stored, frozen=True):
@@ -200,6 +202,7 @@ class Dispute(Stored, frozen=True):
     evidence: dict[str, str] = {}
     submissions: int = 0
     metadata: dict[str, str] = {}
+    provider: str = ""
 
     def is_past_due(self, now_ms: int) -> bool:
         return self.due_by_s is not None and now_ms > self.due_by_s * 1_000

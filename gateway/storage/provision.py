@@ -50,7 +50,7 @@ def store_problems(stores: Stores) -> list[str]:
     problems = []
     claimed: dict[tuple[str, str, str], str] = {}
     for store, schema in stores:
-        for key, url in (("url", store.url), ("owner_url", store.owner_url)):
+        for key, url in (("url", store.url), ("owner_url", store.owner_url), ("reader_url", store.reader_url)):
             if url is None:
                 continue
             place = f"The {key} of {schema.store}"
@@ -80,11 +80,12 @@ async def initialise(stores: Stores, admin_urls: Sequence[str]) -> dict[str, lis
         admins = dict(zip(servers, admins.values(), strict=True))
     if lacking := servers - admins.keys():
         raise SettingsError(f"Give an admin URL for the PostgreSQL server at {' and at '.join(sorted(lacking))}.")
-    for name, owner, runtime in logins:
+    for name, owner, runtimes in logins:
         with _translated(f"Cannot set up {name} at {owner.server}"):
             admin = await asyncpg.connect(admins[owner.server], timeout=CONNECT_TIMEOUT_S)
             try:
-                await _provision(admin, owner, runtime)
+                for runtime in runtimes:
+                    await _provision(admin, owner, runtime)
             finally:
                 await admin.close()
     return await migrate_all(stores)
@@ -110,13 +111,15 @@ def _translated(failure: str) -> Iterator[None]:
         raise Unavailable(f"{failure}: {str(error) or 'no answer in time'}") from None
 
 
-def _logins(store: Store, schema: Schema) -> tuple[Login, Login]:
+def _logins(store: Store, schema: Schema) -> tuple[Login, list[Login]]:
     if store.owner_url is None:
         raise SettingsError(f"The {schema.store} store has no owner_url, which setting it up needs.")
-    owner, runtime = read_login(store.owner_url, "owner_url"), read_login(store.url, "url")
-    if owner.database != runtime.database:
-        raise SettingsError(f"The url and owner_url of {schema.store} name different databases.")
-    return owner, runtime
+    owner = read_login(store.owner_url, "owner_url")
+    runtimes = {key: read_login(url, key) for key, url in (("url", store.url), ("reader_url", store.reader_url)) if url}
+    for key, runtime in runtimes.items():
+        if owner.database != runtime.database:
+            raise SettingsError(f"The {key} and owner_url of {schema.store} name different databases.")
+    return owner, list(runtimes.values())
 
 
 async def _provision(admin: Connection, owner: Login, runtime: Login) -> None:

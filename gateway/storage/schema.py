@@ -1,7 +1,7 @@
 """Forward-only migrations, and the stamp that says which store and mode a database belongs to.
 
 A package that owns tables keeps `migrations/NNNN_name.sql` beside its code. `:runtime` in a file stands for the
-role that processes connect as, which gets only what the files grant it.
+role that processes connect as, which gets only what the files grant it. `:reader` is the role of `reader_url`.
 """
 
 import hashlib
@@ -61,6 +61,9 @@ async def migrate(store: Store, schema: Schema) -> list[str]:
     if store.owner_url is None:
         raise SettingsError(f"The {schema.store} store has no owner_url, which migrating needs.")
     runtime = quote_identifier(unquote(urlsplit(store.url).username or ""))
+    if store.reader_url is None and any(":reader" in sql for sql in schema.migrations().values()):
+        raise SettingsError(f"The {schema.store} store has no reader_url, which names the api's read-only role.")
+    reader = quote_identifier(unquote(urlsplit(store.reader_url or "").username or ""))
     connection = await asyncpg.connect(store.owner_url)
     try:
         async with connection.transaction():
@@ -73,7 +76,7 @@ async def migrate(store: Store, schema: Schema) -> list[str]:
             )
             pending = await _pending(connection, schema)
             for name, sql in pending.items():
-                await connection.execute(sql.replace(":runtime", runtime))
+                await connection.execute(sql.replace(":runtime", runtime).replace(":reader", reader))
                 await connection.execute("INSERT INTO migrations VALUES ($1, $2)", name, _digest(sql))
             return list(pending)
     finally:

@@ -13,6 +13,7 @@ _CONTROL = (
 )
 _SHARD = ("gateway.events", "gateway.payments", "gateway.webhooks")
 _VAULT = ("cde_proxy",)
+_BOOKS = ("gateway.books.ledger",)
 
 
 def control_schema(settings: Settings) -> Schema:
@@ -27,12 +28,17 @@ def vault_schema(settings: Settings) -> Schema:
     return Schema("vault", settings.mode, _VAULT)
 
 
+def books_schema(settings: Settings) -> Schema:
+    return Schema("books", settings.mode, _BOOKS)
+
+
 def configured_stores(settings: Settings) -> list[tuple[Store, Schema]]:
     """Every store that this settings file names."""
     stores = [
         (settings.control, control_schema(settings)),
         *((shard, shard_schema(settings, number)) for number, shard in enumerate(settings.shards)),
         (settings.vault, vault_schema(settings)),
+        (settings.books, books_schema(settings)),
     ]
     return [(store, schema) for store, schema in stores if store is not None]
 
@@ -50,3 +56,13 @@ def shard_databases(settings: Settings, *, bulk: bool = False) -> list[Database]
 
 def vault_database(settings: Settings, *, bulk: bool = False) -> Database:
     return Database(required(settings.vault, "vault"), vault_schema(settings), bulk=bulk)
+
+
+def books_database(settings: Settings, *, bulk: bool = False) -> Database:
+    return Database(required(settings.books, "books"), books_schema(settings), bulk=bulk)
+
+
+def projections_database(settings: Settings) -> Database | None:
+    """The books as the api may see them, or None if the settings give it no way in."""
+    url = (settings.api and settings.api.books_url) or (settings.books and settings.books.reader_url)
+    return Database(Store(url), books_schema(settings)) if url else None

@@ -38,18 +38,16 @@ def running_redis():
         yield server
 
 
-def unused_store(cluster):
+def unused_store(cluster, reader=False):
     """Addresses of a database and roles that do not exist yet."""
     name = f"test_{secrets.token_hex(6)}"
-    url, owner_url = (
-        f"postgresql://{role}:{secrets.token_hex(16)}@{HOST}:{cluster.port}/{name}" for role in (name, f"{name}_owner")
-    )
-    return Store(url, owner_url)
+    roles = (name, f"{name}_owner", *([f"{name}_reader"] if reader else []))
+    return Store(*(f"postgresql://{role}:{secrets.token_hex(16)}@{HOST}:{cluster.port}/{name}" for role in roles))
 
 
 async def fresh_store(cluster, schema):
     """A new database with its own roles, provisioned and migrated."""
-    store = unused_store(cluster)
+    store = unused_store(cluster, reader=schema.store == "books")
     await initialise([(store, schema)], [cluster.admin_url])
     return store
 

@@ -159,7 +159,7 @@ class Stack:
         return json.loads(get(f"{self.sandbox}/journal{query}"))["data"]
 
     def sql(self, store, sql, *args, owner=False):
-        """The rows of one statement. `store` is "control", "vault" or a shard's number."""
+        """The rows of one statement. `store` is "control", "vault", "books" or a shard's number."""
         place = self.settings.shards[store] if isinstance(store, int) else getattr(self.settings, store)
 
         async def fetch():
@@ -191,7 +191,7 @@ class Stack:
 
         wait_for(well)
         # Readiness needs only the stores that a role watches, so ask each one too.
-        for store in ("control", "vault", *range(len(self.settings.shards))):
+        for store in ("control", "vault", "books", *range(len(self.settings.shards))):
             wait_for(lambda store=store: self._answers(store))
         self._killed.clear()
 

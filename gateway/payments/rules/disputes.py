@@ -36,6 +36,7 @@ def hear_news(payment: Payment, attempt: Operation, news: DisputeNews, cause: Ca
         dispute = Dispute(
             dispute_id, attempt.id, news.provider_ref, "needs_response", news.amount, news.reason, news.due_by_s
         )
+        dispute = replace(dispute, provider=attempt.provider)
         payment = move(payment, Signal.DISPUTE_OPENED, cause, replace(attempt, disputed=True), dispute)
     if news.status == "open" or news.status == dispute.status:
         return payment

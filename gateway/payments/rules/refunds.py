@@ -8,6 +8,7 @@ from adapters.vocabulary import Result, Step
 from gateway.core.errors import Refusal
 from gateway.core.money import format_money
 from gateway.core.settings import Payments as Limits
+from gateway.events.fees import fee_and_tax_to_return
 from gateway.events.objects import Operation, State
 from gateway.events.records import Payment, Signal
 from gateway.payments.lifecycle import Cause, move, require
@@ -35,6 +36,8 @@ def start(payment: Payment, params: wire.RefundCreate, capabilities: Capabilitie
         raise Refusal("amount_too_large", f"The refund of {asked} is more than the {rest} left.", param="amount")
     metadata = wire.merge_metadata({}, params.metadata)
     refund = follow(payment, Step.REFUND, amount, capabilities, cause, motive=params.reason, metadata=metadata)
+    fee, tax = fee_and_tax_to_return(attempt, payment.operations, amount)
+    refund = replace(refund, fee_returned=fee, tax_returned=tax)
     return move(payment, Signal.REFUND_STARTED, cause, replace(attempt, refunded=attempt.refunded + amount), refund)
 
 

@@ -40,7 +40,7 @@ def read_own_settings(folder: Path) -> Table:
         own = tomllib.loads(path.read_text("utf-8-sig")) if path.exists() else {}
     except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
         raise SettingsError(f"{path}: {error}") from None
-    names_stores = own.keys() & {"control", "shards", "vault"}
+    names_stores = own.keys() & {"control", "shards", "vault", "books"}
     if own.get("mode") == "live" or (names_stores and not (folder / STATE_FILE).exists()):
         raise SettingsError(f"{path} is another installation's, and dev would overwrite it. Choose another --dir.")
     return own
@@ -78,6 +78,7 @@ def make_plan(folder: Path, state: State, own: Table, port: int, workers: int | 
         "control": _store(state, dev, "control", admin_urls[0]),
         "shards": [_store(state, dev, f"shard_{number}", url) for number, url in enumerate(admin_urls)],
         "vault": _store(state, dev, "vault", admin_urls[0]),
+        "books": _store(state, dev, "books", admin_urls[0], reader=True),
         "link": {"secret": state.secret("link"), "cde": [at("cde.link")], "api": f"http://{at('api.internal')}"},
         "providers": {
             name: {"adapter": adapter, "base_url": f"http://{at('sandbox')}/providers/{name}"}
@@ -96,12 +97,12 @@ def make_plan(folder: Path, state: State, own: Table, port: int, workers: int | 
     return Plan(_convert(folder, table), table, clusters, caches, admin_urls)
 
 
-def _store(state: State, dev: Dev, name: str, admin_url: str) -> Table:
+def _store(state: State, dev: Dev, name: str, admin_url: str, *, reader: bool = False) -> Table:
     if dev.postgres_admin_url:  # several stacks may share that server
         name = f"tillgate_{state.secret('names')[:8]}_{name}"
     admin = urlsplit(admin_url)
     place = admin.netloc.rpartition("@")[2] + f"/{name}" + (f"?{admin.query}" if admin.query else "")
-    roles = {"url": name, "owner_url": f"{name}_owner"}
+    roles = {"url": name, "owner_url": f"{name}_owner"} | ({"reader_url": f"{name}_reader"} if reader else {})
     return {key: f"postgresql://{role}:{state.secret(f'role {role}')}@{place}" for key, role in roles.items()}
 
 

@@ -1,0 +1,130 @@
+"""What money moved, according to one log record. Which accounts it moved between is the posting rules' business."""
+
+from collections.abc import Mapping
+
+from msgspec import Struct
+
+from adapters.vocabulary import Step
+from gateway.core.money import EXPONENTS
+from gateway.events.fees import fee_and_tax
+from gateway.events.objects import Dispute, Operation, State
+from gateway.events.records import PaymentRecord, Record, Signal
+
+MAX_AMOUNT = 10**15  # minor units: far above any payment, and far enough below 2**63 for any rule's sums
+
+# Each kind of fact, with the amounts that its rule may use.
+AMOUNTS: Mapping[str, tuple[str, ...]] = {
+    "payment_captured": ("amount", "fee", "tax"),
+    "refund_created": ("amount", "fee", "tax"),  # the fee and tax that go back to the merchant
+    "refund_failed": ("amount", "fee", "tax"),
+    "dispute_opened": ("amount",),
+    "dispute_won": ("amount",),
+    "dispute_lost": ("amount",),
+}
+
+_CAPTURES = frozenset({Signal.PAID, Signal.CAPTURED})
+_REFUND_FAILURES = frozenset({Signal.REFUND_FAILED, Signal.REFUND_REVERSED})
+_DISPUTES = {Signal.DISPUTE_OPENED: None, Signal.DISPUTE_WON: "won", Signal.DISPUTE_LOST: "lost"}
+_AFTER_CAPTURE = frozenset({Signal.REFUND_STARTED, *_REFUND_FAILURES, *_DISPUTES})
+_MONEY = _CAPTURES | _AFTER_CAPTURE
+
+
+class Unpostable(Exception):
+    """The record says that money moved, and cannot be turned into transactions. The message says why."""
+
+
+class Fact(Struct, frozen=True, gc=False):
+    event_id: str  # names the fact and not the record, so no two records can post one fact. It starts `subject:`
+    kind: str
+    at_ms: int
+    subject: str  # the object whose record this is
+    seq: int
+    source: str  # the charge, refund or dispute
+    merchant: str
+    provider: str
+    currency: str
+    amount: int  # this and the next two are never negative: the kind gives the direction
+    fee: int = 0
+    tax: int = 0
+    hold_days: int = 0
+
+
+def facts_of(record: Record) -> list[Fact]:
+    if not isinstance(record, PaymentRecord) or _MONEY.isdisjoint(record.signals) or record.intent.is_setup:
+        return []
+    facts = [] if _CAPTURES.isdisjoint(record.signals) else [_capture(record)]
+    if not _AFTER_CAPTURE.isdisjoint(record.signals):
+        facts += _refunds(record) + _disputes(record)
+    for fact in facts:
+        if fact.currency not in EXPONENTS:
+            raise Unpostable(f"{fact.source} is in {fact.currency!r}, which is not a currency")
+        if not (0 < fact.amount <= MAX_AMOUNT and 0 <= fact.fee <= MAX_AMOUNT and 0 <= fact.tax <= MAX_AMOUNT):
+            raise Unpostable(f"{fact.source} has an amount, fee or tax that is out of range")
+    return facts
+
+
+def _capture(record: PaymentRecord) -> Fact:
+    intent = record.intent
+    for attempt in record.operations:
+        if attempt.id == intent.attempt and attempt.terms is not None:
+            return Fact(
+                f"{intent.id}:captured",
+                "payment_captured",
+                record.at_ms,
+                intent.id,
+                intent.seq,
+                attempt.id,
+                intent.merchant,
+                attempt.provider,
+                attempt.currency,
+                attempt.captured,
+                *fee_and_tax(attempt.captured, attempt.terms),
+                attempt.terms.hold_days,
+            )
+    raise Unpostable("it reports a capture, and lacks the attempt or its fee terms")
+
+
+def _refunds(record: PaymentRecord) -> list[Fact]:
+    started = record.signals.count(Signal.REFUND_STARTED)
+    failed = sum(signal in _REFUND_FAILURES for signal in record.signals)
+    refunds = [each for each in record.operations if each.kind is Step.REFUND]
+    new = refunds if started else []
+    undone = [each for each in refunds if failed and each.state is State.FAILED]
+    if (len(new), len(undone)) != (started, failed):
+        raise Unpostable("its refunds do not match its signals")
+    return [
+        _part_fact(record, kind, refund, refund.fee_returned, refund.tax_returned)
+        for kind, some in (("refund_created", new), ("refund_failed", undone))
+        for refund in some
+    ]
+
+
+def _disputes(record: PaymentRecord) -> list[Fact]:
+    facts = []
+    for signal, status in _DISPUTES.items():
+        if count := record.signals.count(signal):
+            disputes = [each for each in record.disputes if status in (None, each.status)]
+            if len(disputes) != count:
+                raise Unpostable("its disputes do not match its signals")
+            facts += [_part_fact(record, signal.value, dispute) for dispute in disputes]
+    return facts
+
+
+def _part_fact(record: PaymentRecord, kind: str, part: Operation | Dispute, fee: int = 0, tax: int = 0) -> Fact:
+    intent = record.intent
+    # A dispute ends once, so its two endings share an id.
+    happening = "ended" if kind in ("dispute_won", "dispute_lost") else kind.partition("_")[2]
+    return Fact(
+        f"{intent.id}:{part.id}:{happening}",
+        kind,
+        record.at_ms,
+        intent.id,
+        intent.seq,
+        part.id,
+        intent.merchant,
+        part.provider,
+        intent.currency,
+        part.amount,
+        fee,
+        tax,
+    )

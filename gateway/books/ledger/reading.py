@@ -1,0 +1,75 @@
+"""Reads back what the poster wrote: its journal, its places in the logs, and transactions."""
+
+from collections import defaultdict
+from collections.abc import AsyncIterator
+from datetime import date
+
+import asyncpg
+from msgspec import Struct
+
+from gateway.books.ledger.facts import Fact
+from gateway.books.ledger.transaction import Line, Transaction
+from gateway.storage.database import Database
+from gateway.storage.schema import Connection
+
+PAGE_RUNS = 100
+
+_HEADERS = f"SELECT number, run, position, period, rules, {', '.join(Fact.__struct_fields__)} FROM transactions"
+_LINES = "SELECT number, account, holder, currency, amount FROM all_entries WHERE period = ANY($1::date[]) AND "
+
+
+class Run(Struct, frozen=True):
+    """Records of one log that were posted one after another, in one period, under one version of the rules."""
+
+    run: int
+    log: str
+    positions: list[int]  # in the order of posting, those that moved no money included
+    period: date
+    rules: str
+    posted_ms: int
+    first: int  # the number of its first transaction
+    transactions: int  # how many
+
+
+class Posted(Struct, frozen=True, gc=False):
+    number: int
+    run: int
+    position: int  # of its record, in the run's log
+    transaction: Transaction
+
+
+async def journal(books: Database | Connection, after: int = 0) -> AsyncIterator[Run]:
+    sql = f"SELECT {', '.join(Run.__struct_fields__)} FROM journal WHERE run > $1 ORDER BY run LIMIT $2"
+    while rows := await books.fetch(sql, after, PAGE_RUNS):
+        after = rows[-1][0]
+        for row in rows:
+            yield Run(*row)
+
+
+async def log_positions(books: Database | Connection) -> dict[str, int]:
+    """Every record up to these has been posted or parked."""
+    return {row[0]: row[1] for row in await books.fetch("SELECT log, position FROM log_positions")}
+
+
+async def transactions_between(books: Database | Connection, first: int, last: int) -> list[Posted]:
+    headers = await books.fetch(f"{_HEADERS} WHERE number BETWEEN $1 AND $2 ORDER BY number", first, last)
+    return await _with_lines(books, headers, "number BETWEEN $2 AND $3", first, last)
+
+
+async def transactions_of(books: Database | Connection, subject: str) -> list[Posted]:
+    sql = f"{_HEADERS} WHERE event_id > $1 AND event_id < $2 ORDER BY number + 0"
+    headers = await books.fetch(sql, f"{subject}:", f"{subject};")
+    return await _with_lines(books, headers, "number = ANY($2::bigint[])", [row[0] for row in headers])
+
+
+async def _with_lines(
+    books: Database | Connection, headers: list[asyncpg.Record], condition: str, *arguments: object
+) -> list[Posted]:
+    lines: dict[int, list[Line]] = defaultdict(list)
+    periods = list({row["period"] for row in headers})
+    for number, *line in await books.fetch(f"{_LINES}{condition} ORDER BY number, line", periods, *arguments):
+        lines[number].append(Line(*line))
+    return [
+        Posted(number, run, position, Transaction(Fact(*fact), period, rules, tuple(lines[number])))
+        for number, run, position, period, rules, *fact in headers
+    ]

@@ -1,0 +1,42 @@
+"""The stored versions of the posting rules, and which of them is in force. Neither is ever changed or removed."""
+
+from gateway.books.ledger.rulebook import Rulebook, parse_rulebook, require_complete
+from gateway.core.errors import Refusal
+from gateway.storage.database import Database
+from gateway.storage.schema import Connection
+
+
+async def register(books: Database | Connection, rulebook: Rulebook) -> None:
+    """Stores a version without putting it in force. Storing it again changes nothing."""
+    require_complete(rulebook)
+    await books.fetch(
+        "INSERT INTO posting_rules (version, text) VALUES ($1, $2) ON CONFLICT DO NOTHING",
+        rulebook.version,
+        rulebook.text,
+    )
+
+
+async def load(books: Database | Connection, version: str) -> Rulebook:
+    rows = await books.fetch("SELECT text FROM posting_rules WHERE version = $1", version)
+    if not rows:
+        raise Refusal(None, f"No posting rules have the version {version}.")
+    rulebook = parse_rulebook(rows[0][0])
+    if rulebook.version != version:
+        raise Refusal(None, f"The posting rules stored as {version} are not the ones that this version names.")
+    return rulebook
+
+
+async def version_in_force(books: Database | Connection) -> str | None:
+    """None until the first poster has started."""
+    rows = await books.fetch("SELECT version FROM rule_activations ORDER BY number DESC LIMIT 1")
+    return rows[0][0] if rows else None
+
+
+async def activate(books: Database | Connection, version: str, proposal: str | None) -> None:
+    """The poster uses it from its next batch. The caller has checked the proposal; only the first has none."""
+    await books.fetch(
+        """INSERT INTO rule_activations (number, version, proposal)
+           SELECT coalesce(max(number), 0) + 1, $1, $2 FROM rule_activations""",
+        version,
+        proposal,
+    )
