@@ -1,0 +1,108 @@
+"""The ledger's invariants, for `audit`. Records that the poster has yet to read break none of them."""
+
+from collections.abc import AsyncIterator, Sequence
+
+from msgspec import Struct
+
+from gateway.books.ledger import parking, registry
+from gateway.books.ledger.facts import Unpostable, facts_of
+from gateway.books.ledger.posting import post
+from gateway.books.ledger.reading import log_positions, transactions_for_events
+from gateway.books.ledger.rulebook import Rulebook
+from gateway.core.errors import Refusal
+from gateway.events.log import Entry, Log, Unreadable
+from gateway.storage.database import Database
+
+PAGE_RECORDS = 2_000
+
+_UNBALANCED = """
+SELECT coalesce(event_id, 'transaction ' || number), sums.currency, sum
+FROM (SELECT number, currency, sum(amount) FROM all_entries WHERE period = $1 GROUP BY 1, 2) AS sums
+LEFT JOIN transactions USING (number) WHERE sum <> 0 OR period IS DISTINCT FROM $1
+"""
+_MISTOTALLED = """
+SELECT account, holder, currency
+FROM (SELECT account, holder, currency, sum(amount), count(*) FROM all_entries WHERE period = $1 GROUP BY 1, 2, 3) AS now
+FULL JOIN (SELECT * FROM period_totals WHERE period = $1) AS closed USING (account, holder, currency)
+WHERE (sum, count) IS DISTINCT FROM (amount, entries)
+"""
+
+
+class Breach(Struct, frozen=True):
+    rule: str
+    subject: str
+    detail: str
+
+
+async def entries_balance(books: Database) -> AsyncIterator[Breach]:
+    days = "SELECT period, period IN (SELECT period FROM totalled_periods) FROM periods ORDER BY 1"
+    for day, is_totalled in await books.fetch(days):
+        for subject, currency, excess in await books.fetch(_UNBALANCED, day):
+            if excess:
+                yield Breach("transaction_unbalanced", subject, f"its {currency} entries sum to {excess}")
+            else:
+                yield Breach("entry_stray", subject, f"it has entries in {day}, and is no transaction of that period")
+        for account, holder, currency in await books.fetch(_MISTOTALLED, day) if is_totalled else ():
+            detail = f"the {currency} entries of {account} {holder} differ from their total at the close"
+            yield Breach("closed_period_changed", str(day), detail)
+
+
+async def nothing_is_parked(books: Database) -> AsyncIterator[Breach]:
+    for each in await parking.waiting(books):
+        yield Breach("record_parked", each.subject, f"{each.log}, position {each.position}: {each.cause}")
+
+
+async def ledger_follows_the_logs(books: Database, logs: Sequence[Log]) -> AsyncIterator[Breach]:
+    """Each money fact that the poster has passed has the transaction that its rules give, and there is no other."""
+    async with books.transaction() as connection:
+        await connection.execute("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ READ ONLY")
+        positions = await log_positions(connection)
+        parked = {(each.log, each.position) for each in await parking.waiting(connection)}
+        last = await connection.fetchval("SELECT coalesce(max(number), 0) FROM transactions")
+    comparison = _Comparison(books, last)
+    for source in logs:
+        after, end = 0, positions.get(source.name, 0)
+        while after < end and (page := await source.read(after, PAGE_RECORDS)):
+            after = page[-1].position
+            passed = [each for each in page if each.position <= end and (source.name, each.position) not in parked]
+            async for breach in comparison.compare(passed):
+                yield breach
+    number = 0
+    while (number := comparison.explained.find(0, number + 1)) > 0:
+        if event_id := await books.value("SELECT event_id FROM transactions WHERE number = $1", number):
+            yield Breach("transaction_without_record", event_id, "no record in any log accounts for it")
+        else:
+            yield Breach("transaction_removed", f"transaction {number}", "later ones exist, and this one does not")
+
+
+class _Comparison:
+    def __init__(self, books: Database, last: int) -> None:
+        self.explained = bytearray(last + 1)  # by number
+        self._books = books
+        self._rulebooks: dict[str, Rulebook] = {}
+
+    async def compare(self, page: Sequence[Entry | Unreadable]) -> AsyncIterator[Breach]:
+        wanted = {}
+        for entry in page:
+            if isinstance(entry, Entry):  # the log's own checks report a record that cannot be read
+                try:
+                    wanted |= {fact.event_id: entry.record for fact in facts_of(entry.record)}
+                except Unpostable as fault:
+                    yield Breach("record_unposted", entry.record.subject.id, f"it is not parked, though {fault}")
+        for posted in await transactions_for_events(self._books, list(wanted)):
+            stored, event_id = posted.transaction, posted.transaction.fact.event_id
+            record = wanted.pop(event_id)
+            if posted.number < len(self.explained):
+                self.explained[posted.number] = 1
+            try:
+                if stored not in post(record, await self._rulebook(stored.rules), stored.period):
+                    yield Breach("transaction_differs", event_id, f"it is not what {stored.rules} makes of its record")
+            except (Refusal, Unpostable) as fault:
+                yield Breach("transaction_differs", event_id, str(fault))
+        for event_id in wanted:
+            yield Breach("record_unposted", event_id, "the poster has passed its record, and it has no transaction")
+
+    async def _rulebook(self, version: str) -> Rulebook:
+        if version not in self._rulebooks:
+            self._rulebooks[version] = await registry.load(self._books, version)
+        return self._rulebooks[version]

@@ -1,0 +1,58 @@
+"""Records that could not be posted. Each is kept, and the later ones of its object wait behind it."""
+
+from collections.abc import Sequence
+
+import msgspec
+from msgspec import Struct
+
+from gateway.books.ledger.drafting import Refused
+from gateway.core.logs import scrub
+from gateway.events.log import Entry
+from gateway.storage.database import Database
+from gateway.storage.schema import Connection
+
+MAX_CAUSE_CHARS = 500  # a decoder's message can quote the record
+
+_PARK = """
+INSERT INTO parked (log, position, subject, merchant, record, cause, since_ms) VALUES ($1, $2, $3, $4, $5, $6, $7)
+ON CONFLICT (log, position) DO UPDATE SET cause = excluded.cause, retry = false
+"""
+
+
+class Parked(Struct, frozen=True):
+    log: str
+    position: int
+    subject: str
+    merchant: str | None
+    cause: str
+    since_ms: int
+    retry: bool  # asked for, and not yet made
+
+
+async def park(connection: Connection, log: str, refused: Sequence[Refused], now_ms: int) -> None:
+    rows = []
+    for each in refused:
+        entry, cause = each.entry, scrub(each.cause)[:MAX_CAUSE_CHARS].replace("\0", " ")
+        if isinstance(entry, Entry):
+            merchant, body = entry.record.subject.merchant, msgspec.json.encode(entry.record)
+            rows.append((log, entry.position, each.subject, None if "\0" in merchant else merchant, body, cause, now_ms))
+        else:
+            rows.append((log, entry.position, each.subject, None, entry.body, cause, now_ms))
+    await connection.executemany(_PARK, rows)
+
+
+async def release(connection: Connection, number: int) -> None:
+    await connection.execute("UPDATE parked SET posted = true, retry = false WHERE number = $1", number)
+
+
+async def waiting(books: Database | Connection, subject: str | None = None) -> list[Parked]:
+    sql = f"SELECT {', '.join(Parked.__struct_fields__)} FROM parked WHERE NOT posted"
+    if subject is None:
+        return [Parked(*row) for row in await books.fetch(f"{sql} ORDER BY number")]
+    return [Parked(*row) for row in await books.fetch(f"{sql} AND subject = $1 ORDER BY number", subject)]
+
+
+async def ask_for_retry(books: Database | Connection, subject: str | None = None) -> int:
+    """Has the poster try one object's records again, or every object's. Returns how many."""
+    sql = "UPDATE parked SET retry = true WHERE NOT posted AND subject = coalesce($1, subject) RETURNING true"
+    return len(await books.fetch(sql, subject))

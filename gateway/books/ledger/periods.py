@@ -1,0 +1,87 @@
+"""Closing and archiving days. Each step can be repeated, so one that was cut short is finished by the next."""
+
+import asyncio
+import time
+from collections.abc import Sequence
+from datetime import date, timedelta
+from typing import Literal
+
+import asyncpg
+from msgspec import Struct
+
+from gateway.books.ledger.posting import day_of
+from gateway.books.ledger.reading import log_positions
+from gateway.core.errors import Refusal
+from gateway.events.log import Log
+from gateway.storage.database import Database
+
+BARRIER_WAIT_S = 60  # a poster that is running gets through several hundred thousand payments in this time
+BARRIER_POLL_S = 0.05
+LOCK_TRIES = 5  # each gives up within seconds, so that the poster never queues for long behind one
+
+_PERIODS = """
+SELECT period, CASE WHEN period IN (SELECT period FROM archived_periods) THEN 'archived'
+                    WHEN period <= (SELECT max(through) FROM closings) THEN 'closed' ELSE 'open' END
+FROM periods ORDER BY period
+"""
+_UNTOTALLED = "SELECT period FROM periods WHERE period <= $1 EXCEPT SELECT period FROM totalled_periods ORDER BY 1"
+
+
+class Period(Struct, frozen=True):
+    day: date
+    state: Literal["open", "closed", "archived"]
+
+
+async def list_periods(books: Database) -> list[Period]:
+    return [Period(*row) for row in await books.fetch(_PERIODS)]
+
+
+async def close_periods(
+    books: Database, logs: Sequence[Log], now_ms: int, through: date | None = None, wait_s: float = BARRIER_WAIT_S
+) -> date:
+    """Closes every day up to `through`, or else yesterday, and returns the last closed day. `books` is opened bulk."""
+    today = day_of(now_ms)
+    through = through or today - timedelta(1)
+    if through >= today:
+        raise Refusal(None, f"{through} is not over yet: it is {today} in UTC. Name an earlier day.")
+    await _pass_barrier(books, logs, wait_s)
+    await _locking(books, "SELECT close_through($1)", through)
+    closed: date = await books.value("SELECT max(through) FROM closings")
+    for (day,) in await books.fetch(_UNTOTALLED, closed):
+        await books.fetch("SELECT total_period($1)", day)
+    return closed
+
+
+async def archive_periods(books: Database, through: date, tablespace: str | None = None) -> list[date]:
+    """Archives every day up to `through` that is not archived yet, and returns them."""
+    if not await books.value("SELECT true FROM closings WHERE through >= $1", through):
+        raise Refusal(None, f"{through} is not closed. Close it first.")
+    days = [each.day for each in await list_periods(books) if each.state == "closed" and each.day <= through]
+    try:
+        for day in days:
+            await _locking(books, "SELECT archive_period($1, $2)", day, tablespace)
+    except (asyncpg.UndefinedObjectError, asyncpg.InsufficientPrivilegeError) as error:
+        raise Refusal(None, f"Cannot archive: {error}. The books' owner needs CREATE on the tablespace.") from None
+    return days
+
+
+async def _pass_barrier(books: Database, logs: Sequence[Log], wait_s: float) -> None:
+    """Waits until the poster has dealt with all that each log holds now."""
+    positions, deadline = await log_positions(books), time.monotonic() + wait_s
+    ends = {each.name: (await each.backlog(positions.get(each.name, 0))).end for each in logs}
+    while behind := [name for name, end in ends.items() if positions.get(name, 0) < end]:
+        if time.monotonic() > deadline:
+            raise Refusal(None, f"The poster is behind in {', '.join(behind)}, so nothing was closed. Is it running?")
+        await asyncio.sleep(BARRIER_POLL_S)
+        positions = await log_positions(books)
+
+
+async def _locking(books: Database, sql: str, *arguments: object) -> None:
+    for _ in range(LOCK_TRIES):
+        try:
+            await books.fetch(sql, *arguments)
+        except (asyncpg.LockNotAvailableError, asyncpg.DeadlockDetectedError):
+            await asyncio.sleep(BARRIER_POLL_S)
+        else:
+            return
+    raise Refusal(None, "A long query or a stalled poster is using the ledger. Try again when it has ended.")

@@ -1,0 +1,172 @@
+"""The poster: a reader for each log, feeding the one writer. After any fault it starts again from the store."""
+
+import asyncio
+import contextlib
+import time
+from collections import deque
+from collections.abc import Sequence
+from datetime import timedelta
+
+import asyncpg
+
+from gateway.books.ledger import metrics, parking, registry
+from gateway.books.ledger.posting import day_of
+from gateway.books.ledger.reading import log_positions
+from gateway.books.ledger.rulebook import default_rulebook
+from gateway.books.ledger.term import Replaced, begin_term, may_resume
+from gateway.books.ledger.writer import WRITE_TIMEOUT_S, Hook, Page, Writer
+from gateway.core.clock import Clock
+from gateway.core.errors import Unavailable
+from gateway.core.logs import log
+from gateway.events.log import Entry, Log, Unreadable, entry_of
+from gateway.storage.database import Database
+from gateway.storage.schema import Connection
+
+PAGE_RECORDS = 4_000  # about 2,000 payments and 5 MB; a larger page is no quicker
+POLL_S = 0.1  # after a short page, so that a steady trickle is still posted in batches
+ROUNDS_S = 0.5  # between looks at the term, the parked records and the calendar
+RETRIES_PER_ROUND = 50  # each is a transaction of its own, and new records wait meanwhile
+
+_DUE = "SELECT number, log, position, subject, record FROM parked WHERE retry AND NOT posted ORDER BY number LIMIT $1"
+
+
+class Poster:
+    def __init__(self, books: Database, logs: Sequence[Log], clock: Clock, hooks: Sequence[Hook] = ()) -> None:
+        self._books = books
+        self._logs = {each.name: each for each in logs}
+        self._clock = clock
+        self._hooks = hooks
+        self._term: int | None = None
+        self._positions: dict[str, int] | None = None
+        self._unposted_ms: dict[str, deque[int]] = {name: deque() for name in self._logs}  # a time for each page
+        self._parked_ms: int | None = None
+
+    def oldest_unposted_s(self) -> float:
+        times = [pages[0] for pages in self._unposted_ms.values() if pages]
+        if self._parked_ms is not None:
+            times.append(self._parked_ms)
+        return max(0, self._clock.now_ms() - min(times)) / 1_000 if times else 0
+
+    async def run(self) -> None:
+        """Until it is cancelled, which is safe at any point."""
+        well = True
+        while True:
+            try:
+                if self._term is None or await may_resume(self._books, self._term):
+                    async with self._books.connection() as connection:
+                        well = True
+                        await self._serve_term(connection)
+                else:
+                    self._stand_by()
+            except Replaced:
+                log.warning("another poster has taken over")
+            except (Unavailable, asyncpg.DeadlockDetectedError) as fault:
+                if well:
+                    log.warning("unavailable", cause=fault)
+                well = False
+                await self._watch_logs()
+            await asyncio.sleep(ROUNDS_S)
+
+    async def _serve_term(self, connection: Connection) -> None:
+        try:
+            async with asyncio.timeout(WRITE_TIMEOUT_S):
+                is_first, self._term = self._term is None, await begin_term(connection)
+                if await registry.version_in_force(connection) is None:
+                    await registry.register(connection, default_rulebook())
+                    await registry.activate(connection, default_rulebook().version, None)
+                if is_first:  # this may be the version that can post them
+                    await parking.ask_for_retry(connection)
+                self._positions = await log_positions(connection)
+            metrics.POSTING.set(1)
+            await self._post(connection, Writer(connection, self._term, self._clock, self._hooks), self._positions)
+        finally:
+            metrics.POSTING.set(0)
+            with contextlib.suppress(asyncpg.InterfaceError):  # the pool has already taken back one that broke
+                connection.terminate()  # its locks and settings are the term's
+
+    async def _post(self, connection: Connection, writer: Writer, positions: dict[str, int]) -> None:
+        pages: asyncio.Queue[Page] = asyncio.Queue()  # each reader adds one, and waits until it is under way
+        for times in self._unposted_ms.values():
+            times.clear()
+        readers = [
+            asyncio.create_task(self._read(each, positions.get(name, 0), writer, pages))
+            for name, each in self._logs.items()
+        ]
+        try:
+            while True:
+                await self._make_rounds(connection, writer)
+                until = time.monotonic() + ROUNDS_S
+                while page := await _next(pages, until):
+                    await writer.write(page)
+                    positions[page.log] = page.drafts[-1].entry.position
+                    self._unposted_ms[page.log].popleft()
+                for reader in readers:
+                    if reader.done():
+                        reader.result()
+        finally:
+            for reader in readers:
+                reader.cancel()
+
+    async def _read(self, source: Log, after: int, writer: Writer, pages: asyncio.Queue[Page]) -> None:
+        well = True
+        while True:
+            try:
+                entries, well = await source.read(after, PAGE_RECORDS), True
+            except Unavailable as fault:
+                if well:
+                    log.warning("unavailable", cause=fault)
+                entries, well = [], False
+            if entries:
+                after = entries[-1].position
+                self._unposted_ms[source.name].append(self._time_of(entries[0]))
+                pages.put_nowait(page := writer.page(source.name, entries))
+                await page.under_way.wait()
+            if len(entries) < PAGE_RECORDS // 4:
+                await asyncio.sleep(POLL_S)
+
+    async def _make_rounds(self, connection: Connection, writer: Writer) -> None:
+        async with asyncio.timeout(WRITE_TIMEOUT_S):
+            await connection.execute("SELECT hold_term($1)", self._term)
+            today = day_of(self._clock.now_ms())
+            for day in (today, today + timedelta(1)):
+                await writer.open_period(day)
+            due = await connection.fetch(_DUE, RETRIES_PER_ROUND)
+        down: set[str] = set()
+        for number, name, position, subject, body in due:
+            found: Sequence[Entry | Unreadable] = ()
+            if name in self._logs and name not in down:
+                try:  # the log's copy comes first, since it may have been restored
+                    found = [each for each in await self._logs[name].read(position - 1, 1) if each.position == position]
+                except Unavailable:
+                    down.add(name)
+            await writer.write(writer.page(name, found or [entry_of(position, body, subject)], number))
+        async with asyncio.timeout(WRITE_TIMEOUT_S):
+            [(count, self._parked_ms)] = await connection.fetch(
+                "SELECT count(*), min(since_ms) FROM parked WHERE NOT posted"
+            )
+        metrics.PARKED.set(count)
+
+    async def _watch_logs(self) -> None:
+        """Keeps the age of the oldest unposted record true while the books are down."""
+        for name, source in self._logs.items():
+            if self._positions is not None and not self._unposted_ms[name]:
+                with contextlib.suppress(Unavailable):
+                    self._unposted_ms[name].extend(map(self._time_of, await source.read(self._positions.get(name, 0), 1)))
+
+    def _stand_by(self) -> None:
+        """The poster on duty reports the figures."""
+        self._positions = self._parked_ms = None
+        metrics.PARKED.set(0)
+        for times in self._unposted_ms.values():
+            times.clear()
+
+    def _time_of(self, entry: Entry | Unreadable) -> int:
+        return entry.record.at_ms if isinstance(entry, Entry) else self._clock.now_ms()
+
+
+async def _next(pages: asyncio.Queue[Page], until: float) -> Page | None:
+    if (left_s := until - time.monotonic()) > 0:
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(left_s):
+                return await pages.get()
+    return None

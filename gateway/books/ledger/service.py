@@ -1,0 +1,29 @@
+"""The poster role."""
+
+import contextlib
+from collections.abc import AsyncIterator, Sequence
+
+from gateway.books.ledger import metrics
+from gateway.books.ledger.poster import Poster
+from gateway.books.ledger.sources import open_logs
+from gateway.books.ledger.writer import Hook
+from gateway.core.runner import Role, give_way
+from gateway.core.settings import Settings
+from gateway.storage.business_time import business_clock
+from gateway.storage.stores import books_database, control_database
+
+HOOKS: Sequence[Hook] = ()
+
+
+@contextlib.asynccontextmanager
+async def serve(settings: Settings, role: Role) -> AsyncIterator[None]:
+    async with control_database(settings) as control, books_database(settings) as books, open_logs(settings) as logs:
+        await control.verify()
+        await books.verify()
+        role.watch("books", books.ping, need="the books")
+        async with business_clock(settings, role, control) as clock:
+            poster = Poster(books, logs, clock, HOOKS)
+            metrics.OLDEST.set_function(poster.oldest_unposted_s)
+            async with role.background(poster.run()):
+                give_way(settings.poster.nice)
+                yield

@@ -1,0 +1,46 @@
+"""A poster's term. The store takes writes only from the latest, so there is one writer however many are running.
+
+A poster that starts takes over at once. One that has been replaced stands by, and takes over again only when the
+latest has gone or fallen silent, so two that are both alive do not fight.
+"""
+
+import asyncpg
+
+from gateway.storage.database import Database
+from gateway.storage.schema import Connection
+
+SILENT_AFTER_S = 15  # PostgreSQL then ends a poster's session, which frees its locks and its place
+FINISH_BATCH_MS = 1_000  # how long the poster before is given to commit what it is writing
+
+Replaced = asyncpg.ObjectNotInPrerequisiteStateError  # what hold_term raises
+
+_FENCE, _PRESENCE = 7_411_020, 7_411_021
+_HERE = "locktype = 'advisory' AND granted AND database = (SELECT oid FROM pg_database WHERE datname = current_database())"
+_END_WRITERS = f"""
+SELECT pg_terminate_backend(pid) FROM pg_locks JOIN pg_stat_activity USING (pid)
+WHERE {_HERE} AND classid = {_FENCE} AND objid = 1 AND usename = session_user
+"""
+_VACANT = f"""
+SELECT term = $1 OR NOT EXISTS (SELECT FROM pg_locks WHERE {_HERE} AND classid = {_PRESENCE} AND objid::bigint = term)
+FROM (SELECT coalesce(max(term), 0) AS term FROM poster_terms) AS latest
+"""
+
+
+async def may_resume(books: Database, last_term: int) -> bool:
+    return bool(await books.value(_VACANT, last_term))
+
+
+async def begin_term(connection: Connection) -> int:
+    """When this returns, all that earlier posters wrote is committed or gone, and they can write no more."""
+    await connection.execute(
+        f"SET idle_session_timeout = '{SILENT_AFTER_S}s'; SET idle_in_transaction_session_timeout = '{SILENT_AFTER_S}s'"
+    )
+    while True:
+        try:
+            async with connection.transaction():
+                await connection.execute(f"SET LOCAL lock_timeout = {FINISH_BATCH_MS}")
+                term: int = await connection.fetchval("SELECT begin_term()")
+                await connection.execute("SELECT pg_advisory_lock($1, $2)", _PRESENCE, term)
+            return term
+        except asyncpg.LockNotAvailableError:
+            await connection.execute(_END_WRITERS)

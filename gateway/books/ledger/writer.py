@@ -1,0 +1,172 @@
+"""Writes a page of records in one database transaction: journal, entries, parked records, hooks and the position."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Sequence
+from datetime import date
+from itertools import groupby
+from operator import attrgetter
+
+import asyncpg
+from msgspec import Struct
+from msgspec.structs import astuple, replace
+
+from gateway.books.ledger import metrics, parking, registry
+from gateway.books.ledger.chart import CHART
+from gateway.books.ledger.drafting import Basis, Draft, Refused, decide, draft
+from gateway.books.ledger.facts import Fact
+from gateway.books.ledger.rulebook import default_rulebook
+from gateway.books.ledger.transaction import Batch
+from gateway.core.clock import Clock
+from gateway.core.logs import log
+from gateway.events.log import Entry, Unreadable
+from gateway.storage.schema import Connection
+
+WRITE_TIMEOUT_S = 30  # a full page takes well under a second; beyond this the books are taken to be down
+
+Hook = Callable[[Connection, Batch], Awaitable[None]]
+
+_RECORD_FAULTS = (asyncpg.IntegrityConstraintViolationError, asyncpg.DataError)
+_CLASSES = {name: account.account_class for name, account in CHART.items()}
+_FACT_ARRAYS = ", ".join(
+    f"unnest(${place}::{'bigint' if Fact.__annotations__[name] is int else 'text'}[])"
+    for place, name in enumerate(Fact.__struct_fields__, 18)
+)
+_STANDING = """
+SELECT (SELECT version FROM rule_activations ORDER BY number DESC LIMIT 1), (SELECT max(through) FROM closings),
+       (SELECT coalesce(max(run), 0) FROM journal), (SELECT coalesce(max(number), 0) FROM transactions),
+       ARRAY(SELECT subject FROM parked WHERE NOT posted AND subject = ANY($1::text[]) AND number < $2)
+"""
+_RUN = f"""
+WITH run AS (
+    INSERT INTO journal (run, term, log, positions, period, rules, posted_ms, first, transactions)
+    VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9)
+), lines AS (
+    INSERT INTO entries (period, number, line, class, account, holder, currency, amount)
+    SELECT $5, unnest($10::bigint[]), unnest($11::smallint[]), unnest($12::text[]), unnest($13::text[]),
+           unnest($14::text[]), unnest($15::text[]), unnest($16::bigint[])
+)
+INSERT INTO transactions (run, period, rules, number, position, {", ".join(Fact.__struct_fields__)})
+SELECT $1, $5, $6, generate_series($8::bigint, $8::bigint + $9::integer - 1), unnest($17::bigint[]), {_FACT_ARRAYS}
+"""
+_MOVE = """
+INSERT INTO log_positions VALUES ($1, $2)
+ON CONFLICT (log) DO UPDATE SET position = greatest(log_positions.position, excluded.position)
+"""
+_EVERY_PARKED = 2**63 - 1
+
+
+class Page(Struct, frozen=True):
+    log: str
+    basis: Basis
+    drafts: list[Draft | Refused]
+    under_way: asyncio.Event  # set once the store has the work, which leaves this process free to prepare more
+    parked_as: int | None = None  # for one record that is being tried again
+
+
+class Writer:
+    """Good for one term, on one connection. All that it decides from is read afresh in each transaction."""
+
+    def __init__(self, connection: Connection, term: int, clock: Clock, hooks: Sequence[Hook]) -> None:
+        self._connection = connection
+        self._term = term
+        self._clock = clock
+        self._hooks = hooks
+        self._basis = Basis(default_rulebook(), None)
+        self._opened: set[date] = set()
+
+    def page(self, log_name: str, entries: Sequence[Entry | Unreadable], parked_as: int | None = None) -> Page:
+        basis = self._basis
+        return Page(log_name, basis, [draft(entry, basis) for entry in entries], asyncio.Event(), parked_as)
+
+    async def write(self, page: Page) -> None:
+        """A record that the store refuses is found by halving the page, and parked."""
+        try:
+            async with asyncio.timeout(WRITE_TIMEOUT_S):
+                await self._write(page)
+        except _RECORD_FAULTS as fault:
+            async with asyncio.timeout(WRITE_TIMEOUT_S):
+                await self._connection.execute("ROLLBACK")
+            if middle := len(page.drafts) // 2:
+                await self.write(replace(page, drafts=page.drafts[:middle]))
+                await self.write(replace(page, drafts=page.drafts[middle:]))
+            else:
+                refused = Refused(page.drafts[0].entry, f"the books refused it: {fault.args[0]}")
+                async with asyncio.timeout(WRITE_TIMEOUT_S):
+                    await self._write(replace(page, basis=self._basis, drafts=[refused]))
+        finally:
+            page.under_way.set()
+
+    async def open_period(self, period: date) -> None:
+        if period not in self._opened:
+            await self._connection.execute("SELECT open_period($1)", period)
+            if not self._connection.is_in_transaction():
+                self._opened.add(period)
+
+    async def _write(self, page: Page) -> None:
+        connection, drafts = self._connection, page.drafts
+        await connection.execute(f"BEGIN ISOLATION LEVEL READ COMMITTED; SELECT hold_term({self._term})")
+        subjects = [
+            each.subject if isinstance(each, Refused) else each.transactions[0].fact.subject
+            for each in drafts
+            if isinstance(each, Refused) or each.transactions
+        ]
+        [(version, closed_through, run, number, held)] = await connection.fetch(
+            _STANDING, subjects, page.parked_as or _EVERY_PARKED
+        )
+        if (version, closed_through) != (self._basis.rulebook.version, self._basis.closed_through):
+            self._basis = Basis(await registry.load(connection, version), closed_through)
+        if page.basis is not self._basis:
+            drafts = [draft(each.entry, self._basis) for each in drafts]
+        accepted, refused = decide(drafts, await self._already_posted(drafts), held)
+        batch, periods = Batch(number + 1, []), set()
+        for period, some in groupby(accepted, attrgetter("period")):
+            run += 1
+            periods.add(period)
+            await self.open_period(period)
+            await self._write_run(page, run, period, list(some), batch)
+        if batch.transactions:
+            for hook in self._hooks:
+                await hook(connection, batch)
+        if refused:
+            await parking.park(connection, page.log, refused, self._clock.now_ms())
+        elif page.parked_as is not None:
+            await parking.release(connection, page.parked_as)
+        await connection.execute(_MOVE, page.log, drafts[-1].entry.position)
+        await connection.execute("COMMIT")
+        self._opened |= periods
+        self._tell(page.log, batch, refused)
+
+    async def _already_posted(self, drafts: list[Draft | Refused]) -> dict[str, int]:
+        ids = [new.fact.event_id for each in drafts if isinstance(each, Draft) for new in each.transactions]
+        sql = "SELECT event_id, seq FROM transactions WHERE event_id = ANY($1::text[])"
+        return {row[0]: row[1] for row in await self._connection.fetch(sql, ids)} if ids else {}
+
+    async def _write_run(self, page: Page, run: int, period: date, drafts: list[Draft], batch: Batch) -> None:
+        first = batch.last + 1
+        transactions = [new for each in drafts for new in each.transactions]
+        batch.transactions.extend(transactions)
+        lines = [
+            (number, place, _CLASSES[line.account], line.account, line.holder, line.currency, line.amount)
+            for number, new in enumerate(transactions, first)
+            for place, line in enumerate(new.lines, 1)
+        ]
+        arguments = (
+            *(run, self._term, page.log, [each.entry.position for each in drafts], period),
+            *(self._basis.rulebook.version, self._clock.now_ms(), first, len(transactions)),
+            *_columns(lines, 7),
+            [each.entry.position for each in drafts for _ in each.transactions],
+            *_columns([astuple(new.fact) for new in transactions], len(Fact.__struct_fields__)),
+        )
+        page.under_way.set()
+        await self._connection.execute(_RUN, *arguments)
+
+    def _tell(self, log_name: str, batch: Batch, refused: list[Refused]) -> None:
+        if batch.transactions:
+            metrics.TRANSACTIONS.inc(len(batch.transactions))
+            metrics.LAG.observe(max(0, self._clock.now_ms() - batch.transactions[0].fact.at_ms) / 1_000)
+        for each in refused:
+            log.error("record parked", log=log_name, position=each.entry.position, id=each.subject, cause=each.cause)
+
+
+def _columns(rows: Sequence[tuple[object, ...]], width: int) -> list[tuple[object, ...]]:
+    return list(zip(*rows, strict=True)) or [()] * width

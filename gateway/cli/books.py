@@ -1,0 +1,113 @@
+"""`tillgate books`: the trial balance, parked records and periods."""
+
+from collections import Counter
+from datetime import date, datetime
+from typing import Annotated
+
+import typer
+
+from gateway.books.ledger import parking
+from gateway.books.ledger.periods import archive_periods, close_periods, list_periods
+from gateway.books.ledger.sources import open_logs
+from gateway.books.ledger.trial_balance import TrialBalance, trial_balance
+from gateway.cli import acting
+from gateway.cli.acting import As
+from gateway.cli.shell import AsJson, command, fail, group, report
+from gateway.core.clock import iso
+from gateway.core.money import format_money
+from gateway.core.settings import Settings
+from gateway.operators.operator import Role
+from gateway.storage.business_time import read_clock
+from gateway.storage.stores import books_database, control_database
+
+app = group()
+books_app = group("The ledger, and what is derived from it.", under=app, name="books")
+parked_app = group("Records that could not be posted.", under=books_app, name="parked")
+periods_app = group("The ledger's days.", under=books_app, name="periods")
+
+_DAY = ["%Y-%m-%d"]
+
+
+@command(books_app, "trial-balance")
+async def show_trial_balance(settings: Settings, as_json: AsJson = False) -> None:
+    """Show every account's balance, debits positive, and how many records are not posted yet."""
+    async with books_database(settings, bulk=True) as books, open_logs(settings, bulk=True) as logs:
+        found = await trial_balance(books, logs)
+    report(found, as_json, "" if as_json else _trial_balance_text(found))
+
+
+@command(parked_app, "list")
+async def parked_list(settings: Settings, as_json: AsJson = False) -> None:
+    """List the parked records, oldest first, each with its cause."""
+    async with books_database(settings, bulk=True) as books:
+        parked = await parking.waiting(books)
+    lines = [f"{iso(each.since_ms)}  {each.subject}  {each.log}, position {each.position}: {each.cause}" for each in parked]
+    report({"parked": parked}, as_json, "\n".join(lines) or "No record is parked.")
+
+
+@command(parked_app, "retry")
+async def parked_retry(
+    settings: Settings,
+    subject: Annotated[str | None, typer.Argument(metavar="[ID]", help="An id from the list. Otherwise all.")] = None,
+    actor: As = None,
+    as_json: AsJson = False,
+) -> None:
+    """Have the poster try parked records again, in order."""
+    subject = subject and subject.strip()
+    async with books_database(settings, bulk=True) as books:
+        if subject is not None and not await parking.waiting(books, subject):
+            fail(f"No record of {subject} is parked. `tillgate books parked list` shows those that are.")
+        await acting.announce(settings, actor, Role.FINANCE, "books.retry", subject or "all", {})
+        count = await parking.ask_for_retry(books, subject)
+    report({"retrying": count}, as_json, f"Records that the poster will try again: {count}.")
+
+
+@command(periods_app, "list")
+async def periods_list(settings: Settings, as_json: AsJson = False) -> None:
+    """List the days that have partitions, and whether each is open, closed or archived."""
+    async with books_database(settings, bulk=True) as books:
+        periods = await list_periods(books)
+    report({"periods": periods}, as_json, "\n".join(f"{each.day}  {each.state}" for each in periods) or "None yet.")
+
+
+@command(periods_app, "close")
+async def periods_close(
+    settings: Settings,
+    day: Annotated[datetime | None, typer.Argument(formats=_DAY, metavar="[DAY]", help="Otherwise yesterday.")] = None,
+    actor: As = None,
+    as_json: AsJson = False,
+) -> None:
+    """Close every UTC day up to DAY (as 2031-12-31), once the poster has caught up. It cannot be undone."""
+    through = day.date() if day else None
+    await acting.announce(settings, actor, Role.FINANCE, "books.close", str(through or "yesterday"), {})
+    async with control_database(settings) as control:
+        clock = await read_clock(control)
+    async with books_database(settings, bulk=True) as books, open_logs(settings, bulk=True) as logs:
+        closed = await close_periods(books, logs, clock.now_ms(), through)
+    report({"closed_through": closed}, as_json, f"The books are closed through {closed}.")
+
+
+@command(periods_app, "archive")
+async def periods_archive(
+    settings: Settings,
+    day: Annotated[datetime, typer.Argument(formats=_DAY, metavar="DAY", help="A closed day, as 2031-12-31.")],
+    tablespace: Annotated[str | None, typer.Option(metavar="NAME", help="Where to move their files.")] = None,
+    actor: As = None,
+    as_json: AsJson = False,
+) -> None:
+    """Move the entries of every day up to DAY to the archive, where they can still be queried."""
+    await acting.announce(settings, actor, Role.FINANCE, "books.archive", str(day.date()), {"tablespace": tablespace})
+    async with books_database(settings, bulk=True) as books:
+        days: list[date] = await archive_periods(books, day.date(), tablespace)
+    report({"archived": days}, as_json, f"Archived: {', '.join(map(str, days)) or 'nothing new'}.")
+
+
+def _trial_balance_text(found: TrialBalance) -> str:
+    width = max((len(each.name) for each in found.accounts), default=0)
+    totals: Counter[str] = Counter()
+    lines = []
+    for each in found.accounts:
+        totals[each.currency] += each.balance
+        lines.append(f"{each.name:<{width}}  {format_money(each.balance, each.currency):>22}")
+    lines += [f"{'total':<{width}}  {format_money(total, currency):>22}" for currency, total in totals.items()]
+    return "\n".join([*(lines or ["The ledger is empty."]), f"Records not posted yet: {found.unposted}"])
