@@ -41,7 +41,9 @@ async def parked_list(settings: Settings, as_json: AsJson = False) -> None:
     """List the parked records, oldest first, each with its cause."""
     async with books_database(settings, bulk=True) as books:
         parked = await parking.waiting(books)
-    lines = [f"{iso(each.since_ms)}  {each.subject}  {each.log}, position {each.position}: {each.cause}" for each in parked]
+    lines = [
+        f"{iso(each.since_ms)}  {each.subject}  {each.log}, position {each.position}: {each.cause}" for each in parked
+    ]
     report({"parked": parked}, as_json, "\n".join(lines) or "No record is parked.")
 
 

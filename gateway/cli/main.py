@@ -9,6 +9,7 @@ from gateway.cli.shell import group
 COMMANDS = {
     "gateway.cli.dev": ("dev",),
     "gateway.cli.merchants": ("merchants",),
+    "gateway.cli.books": ("books",),
     "gateway.cli.callbacks": ("callbacks",),
     "gateway.cli.inspect": ("audit", "explain"),
     "gateway.cli.operators": ("operators",),

@@ -6,8 +6,10 @@ from typing import Protocol
 import asyncpg
 from msgspec import Struct
 
+from gateway.books.ledger import checks as ledger
 from gateway.core.errors import Unavailable
 from gateway.core.logs import scrub
+from gateway.events.log import TolerantLog
 from gateway.inspection.card_numbers import no_card_numbers
 from gateway.inspection.control_checks import changes_had_two_operators, decisions_are_reproduced
 from gateway.inspection.journal import journals
@@ -58,13 +60,18 @@ def checks(stores: Stores) -> Iterator[Check]:
         yield Check("card numbers", shard.name, no_card_numbers(shard))
         if stores.vault:
             yield Check("tokens", shard.name, payments.cards_are_in_the_vault(shard, stores.vault))
+    if books := stores.books:
+        yield Check("entries", books.name, ledger.entries_balance(books))
+        yield Check("parked records", books.name, ledger.nothing_is_parked(books))
+        yield Check("postings", books.name, ledger.ledger_follows_the_logs(books, [*map(TolerantLog, stores.shards)]))
     for journal in journals(stores):
         yield Check("journal", "sandbox", journal.compare())
 
 
 def omissions(stores: Stores) -> list[str]:
     """What these settings give no way to check."""
-    return [] if stores.vault else ["Cards' tokens were not checked, because the settings do not name the vault."]
+    needs = (("Cards' tokens were", "vault", stores.vault), ("The ledger was", "books", stores.books))
+    return [f"{what} not checked, because the settings do not name the {name}." for what, name, has in needs if not has]
 
 
 async def violations(wanted: Iterable[Check]) -> AsyncIterator[Violation]:

@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable, Mapping
 from msgspec import Struct
 
 from gateway.core.errors import Unavailable
-from gateway.inspection import payment_story, routing_story, webhook_story
+from gateway.inspection import ledger_story, payment_story, routing_story, webhook_story
 from gateway.inspection.case import Case, Section
 
 # Each name is a heading, and a key in the JSON.
@@ -17,6 +17,7 @@ SECTIONS: Mapping[str, Callable[[Case], Awaitable[Section]]] = {
     "timeline": payment_story.timeline,
     "callbacks": payment_story.callbacks,
     "webhooks": webhook_story.webhooks,
+    "ledger": ledger_story.ledger,
     "pending": payment_story.pending,
 }
 

@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from gateway.core.settings import Settings
 from gateway.storage.database import Database
-from gateway.storage.stores import control_database, shard_databases, vault_database
+from gateway.storage.stores import books_database, control_database, shard_databases, vault_database
 
 
 class Stores(Struct, frozen=True):
@@ -15,6 +15,7 @@ class Stores(Struct, frozen=True):
     control: Database
     shards: list[Database]
     vault: Database | None  # a host outside the CDE is not given its address
+    books: Database | None = None
 
 
 @contextlib.asynccontextmanager
@@ -26,4 +27,5 @@ async def open_stores(settings: Settings, *, bulk: bool) -> AsyncIterator[Stores
             await enter(control_database(settings, bulk=bulk)),
             [await enter(shard) for shard in shard_databases(settings, bulk=bulk)],
             await enter(vault_database(settings, bulk=bulk)) if settings.vault else None,
+            await enter(books_database(settings, bulk=bulk)) if settings.books else None,
         )

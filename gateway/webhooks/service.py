@@ -1,13 +1,11 @@
 """The dispatcher role: for each shard, records events from its log and delivers them."""
 
 import contextlib
-import os
 import resource
 from collections.abc import AsyncIterator
-from pathlib import Path
 
 from gateway.core.clock import Clock
-from gateway.core.runner import Role
+from gateway.core.runner import Role, give_way
 from gateway.core.settings import Settings, SettingsError
 from gateway.events.log import ShardLog
 from gateway.keys import open_keyring
@@ -48,7 +46,7 @@ async def serve(settings: Settings, role: Role) -> AsyncIterator[None]:
             duty = Duty(database)
             sender = Sender(Queues(number, database, show, clock), courier, sockets, secrets, clock, duty.is_held)
             await stack.enter_async_context(_dispatching(role, number, database, clock, duty, sender))
-        _give_way(settings.dispatcher.nice)
+        give_way(settings.dispatcher.nice)
         yield
 
 
@@ -66,12 +64,3 @@ async def _dispatching(
         async with role.repeating(record, POLL_S):
             yield
         await sender.drain()
-
-
-def _give_way(nice: int) -> None:
-    """On a busy machine payments come first, and events catch up."""
-    os.nice(nice)
-    if os.getsid(0) == os.getpid():
-        # Linux may share the CPU between sessions before it looks at a process, and this session is ours alone.
-        with contextlib.suppress(OSError):
-            Path("/proc/self/autogroup").write_text(str(nice))

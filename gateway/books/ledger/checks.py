@@ -11,6 +11,7 @@ from gateway.books.ledger.reading import log_positions, transactions_for_events
 from gateway.books.ledger.rulebook import Rulebook
 from gateway.core.errors import Refusal
 from gateway.events.log import Entry, Log, Unreadable
+from gateway.events.records import Record
 from gateway.storage.database import Database
 
 PAGE_RECORDS = 2_000
@@ -22,7 +23,8 @@ LEFT JOIN transactions USING (number) WHERE sum <> 0 OR period IS DISTINCT FROM 
 """
 _MISTOTALLED = """
 SELECT account, holder, currency
-FROM (SELECT account, holder, currency, sum(amount), count(*) FROM all_entries WHERE period = $1 GROUP BY 1, 2, 3) AS now
+FROM (SELECT account, holder, currency, sum(amount), count(*)
+      FROM all_entries WHERE period = $1 GROUP BY 1, 2, 3) AS present
 FULL JOIN (SELECT * FROM period_totals WHERE period = $1) AS closed USING (account, holder, currency)
 WHERE (sum, count) IS DISTINCT FROM (amount, entries)
 """
@@ -82,7 +84,7 @@ class _Comparison:
         self._rulebooks: dict[str, Rulebook] = {}
 
     async def compare(self, page: Sequence[Entry | Unreadable]) -> AsyncIterator[Breach]:
-        wanted = {}
+        wanted: dict[str, Record] = {}
         for entry in page:
             if isinstance(entry, Entry):  # the log's own checks report a record that cannot be read
                 try:

@@ -35,7 +35,9 @@ async def park(connection: Connection, log: str, refused: Sequence[Refused], now
         entry, cause = each.entry, scrub(each.cause)[:MAX_CAUSE_CHARS].replace("\0", " ")
         if isinstance(entry, Entry):
             merchant, body = entry.record.subject.merchant, msgspec.json.encode(entry.record)
-            rows.append((log, entry.position, each.subject, None if "\0" in merchant else merchant, body, cause, now_ms))
+            rows.append(
+                (log, entry.position, each.subject, None if "\0" in merchant else merchant, body, cause, now_ms)
+            )
         else:
             rows.append((log, entry.position, each.subject, None, entry.body, cause, now_ms))
     await connection.executemany(_PARK, rows)

@@ -151,7 +151,9 @@ class Poster:
         for name, source in self._logs.items():
             if self._positions is not None and not self._unposted_ms[name]:
                 with contextlib.suppress(Unavailable):
-                    self._unposted_ms[name].extend(map(self._time_of, await source.read(self._positions.get(name, 0), 1)))
+                    self._unposted_ms[name].extend(
+                        map(self._time_of, await source.read(self._positions.get(name, 0), 1))
+                    )
 
     def _stand_by(self) -> None:
         """The poster on duty reports the figures."""

@@ -62,6 +62,11 @@ async def transactions_of(books: Database | Connection, subject: str) -> list[Po
     return await _with_lines(books, headers, "number = ANY($2::bigint[])", [row[0] for row in headers])
 
 
+async def transactions_for_events(books: Database | Connection, event_ids: list[str]) -> list[Posted]:
+    headers = await books.fetch(f"{_HEADERS} WHERE event_id = ANY($1::text[]) ORDER BY number + 0", event_ids)
+    return await _with_lines(books, headers, "number = ANY($2::bigint[])", [row[0] for row in headers])
+
+
 async def _with_lines(
     books: Database | Connection, headers: list[asyncpg.Record], condition: str, *arguments: object
 ) -> list[Posted]:

@@ -15,7 +15,9 @@ FINISH_BATCH_MS = 1_000  # how long the poster before is given to commit what it
 Replaced = asyncpg.ObjectNotInPrerequisiteStateError  # what hold_term raises
 
 _FENCE, _PRESENCE = 7_411_020, 7_411_021
-_HERE = "locktype = 'advisory' AND granted AND database = (SELECT oid FROM pg_database WHERE datname = current_database())"
+_HERE = (
+    "locktype = 'advisory' AND granted AND database = (SELECT oid FROM pg_database WHERE datname = current_database())"
+)
 _END_WRITERS = f"""
 SELECT pg_terminate_backend(pid) FROM pg_locks JOIN pg_stat_activity USING (pid)
 WHERE {_HERE} AND classid = {_FENCE} AND objid = 1 AND usename = session_user

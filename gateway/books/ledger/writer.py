@@ -89,10 +89,11 @@ class Writer:
             if middle := len(page.drafts) // 2:
                 await self.write(replace(page, drafts=page.drafts[:middle]))
                 await self.write(replace(page, drafts=page.drafts[middle:]))
-            else:
+            elif isinstance(page.drafts[0], Draft) or page.basis is not self._basis:
                 refused = Refused(page.drafts[0].entry, f"the books refused it: {fault.args[0]}")
-                async with asyncio.timeout(WRITE_TIMEOUT_S):
-                    await self._write(replace(page, basis=self._basis, drafts=[refused]))
+                await self.write(replace(page, basis=self._basis, drafts=[refused]))
+            else:
+                raise
         finally:
             page.under_way.set()
 

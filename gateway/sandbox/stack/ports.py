@@ -25,6 +25,7 @@ ROLE_OFFSETS = {
     "resolver.ops": 23,
     "scheduler.ops": 24,
     "dispatcher.ops": 25,
+    "poster.ops": 26,
 }
 SERVER_OFFSETS = {"redis": 40, "cde_redis": 41, "postgres": 50}  # each further shard's cluster follows the last
 

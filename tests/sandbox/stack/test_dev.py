@@ -47,7 +47,9 @@ def test_stack_json_lists_the_processes_that_serve(own):
     info = own.info
     assert {name: len(pids) for name, pids in info["pids"].items()} == {
         "api": 2,
-        **dict.fromkeys(("cde", "sandbox", "resolver", "scheduler", "dispatcher", "redis", "cde_redis", "postgres"), 1),
+        **dict.fromkeys(
+            ("cde", "sandbox", "resolver", "scheduler", "dispatcher", "poster", "redis", "cde_redis", "postgres"), 1
+        ),
     }
     for role, url in info["ops"].items():
         assert json.loads(get(f"{url}/healthz"))["pid"] in info["pids"][role]
