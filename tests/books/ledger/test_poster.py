@@ -1,0 +1,199 @@
+"""The poster between a real shard and real books: faults, rivals, parked records, periods, and the audit's checks."""
+
+import asyncio
+from datetime import timedelta
+
+import asyncpg
+import msgspec
+import pytest
+from msgspec.structs import replace
+
+from gateway.books.ledger import checks, parking, registry
+from gateway.books.ledger.periods import archive_periods, close_periods, list_periods
+from gateway.books.ledger.posting import DAY_MS, day_of
+from gateway.books.ledger.reading import journal, transactions_of
+from gateway.books.ledger.rulebook import default_rulebook, parse_rulebook
+from gateway.books.ledger.service import HOOKS
+from gateway.books.ledger.term import Replaced
+from gateway.books.ledger.writer import Writer
+from gateway.core.errors import Refusal
+from tests.support.books import payment, refund, until
+
+OWED = "provider_receivable:card_a"
+
+
+async def execute(url, sql, *arguments):
+    connection = await asyncpg.connect(url)
+    try:
+        await connection.execute(sql, *arguments)
+    finally:
+        await connection.close()
+
+
+async def breaches(ledger):
+    found = (
+        checks.entries_balance(ledger.books),
+        checks.nothing_is_parked(ledger.books),
+        checks.ledger_follows_the_logs(ledger.books, ledger.logs),
+    )
+    return {(each.rule, each.subject) for check in found async for each in check}
+
+
+async def test_a_record_that_comes_again_posts_once_and_a_rival_claim_to_its_fact_is_parked(ledger):
+    first, second = payment(100), payment(20)
+    insert = "INSERT INTO log (object_id, seq, record) VALUES ($1, $2, $3)"
+    await ledger.append(*first, *second)
+    await ledger.shard.fetch(insert, first[1].intent.id, 8, first[1])  # in the same batch
+    await ledger.start_poster()
+    assert (await ledger.balances())[OWED] == 120
+    await ledger.shard.fetch(insert, first[1].intent.id, 9, first[1])
+    await ledger.append(replace(second[1], intent=replace(second[1].intent, seq=3)))
+    await until(lambda: parking.waiting(ledger.books))
+    assert (await ledger.balances(unposted=1))[OWED] == 120
+    assert [position async for run in journal(ledger.books) for position in run.positions] == [1, 2, 3, 4, 5, 6]
+    assert await breaches(ledger) == {("record_parked", second[1].intent.id)}
+
+
+async def test_a_poster_paused_inside_its_transaction_neither_writes_nor_blocks_the_next(ledger):
+    paused, resume = asyncio.Event(), asyncio.Event()
+
+    async def pause(_connection, _batch):
+        paused.set()
+        await resume.wait()
+
+    await ledger.append(*payment(100))
+    await ledger.start_poster([*HOOKS, pause])
+    await paused.wait()
+    await ledger.start_poster()
+    assert (await ledger.balances())[OWED] == 100
+    resume.set()
+    await ledger.append(*payment(20))
+    assert (await ledger.balances())[OWED] == 120
+    async with ledger.poster_database() as books, books.connection() as connection:
+        old = Writer(connection, 1, ledger.clock, HOOKS)  # as if paused between two batches
+        with pytest.raises(Replaced):
+            await old.write(old.page("shard 0", await ledger.logs[0].read(0)))
+    assert await ledger.books.value("SELECT array_agg(DISTINCT term) FROM journal") == [2]
+    # The first has been standing by.
+    await ledger.stop_posters(keep=1)
+    await ledger.append(*payment(3))
+    assert (await ledger.balances())[OWED] == 123
+
+
+async def test_while_the_books_are_down_the_backlog_ages_and_afterwards_it_is_posted(ledger, postgres):
+    poster = await ledger.start_poster()
+    await ledger.append(*payment(100))
+    await ledger.balances()
+    name = await ledger.books.value("SELECT current_database()")
+    others = "SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE datname = $1 AND pid <> $2"
+    own = await ledger.books.value("SELECT pg_backend_pid()")
+    await execute(postgres.admin_url, f"ALTER DATABASE {name} ALLOW_CONNECTIONS false")
+    await execute(postgres.admin_url, others, name, own)
+    await ledger.append(*payment(20, at_ms=ledger.clock.now_ms() - 600_000))
+
+    async def aged():
+        return poster.oldest_unposted_s() >= 600
+
+    async def caught_up():
+        return poster.oldest_unposted_s() == 0
+
+    await until(aged)
+    assert (await ledger.balances(unposted=2))[OWED] == 100
+    await execute(postgres.admin_url, f"ALTER DATABASE {name} ALLOW_CONNECTIONS true")
+    assert (await ledger.balances())[OWED] == 120
+    await until(caught_up)
+
+
+async def test_a_parked_record_holds_up_only_its_own_object_until_it_is_retried(ledger):
+    unreadable, refused, sound = payment(1_000), payment(200), payment(30)
+    revise = "INSERT INTO account_revisions VALUES ('merchant_available', $1, 'liability', 'merchant', '', $2)"
+    await execute(ledger.store.owner_url, revise, 2, False)
+    await ledger.append(unreadable[0])
+    await ledger.shard.fetch("INSERT INTO log (object_id, seq, record) VALUES ($1, 2, '[]')", unreadable[0].intent.id)
+    await ledger.append(refund(unreadable[1], 7), *refused, refund(refused[1], 2), *sound)
+    await ledger.start_poster()
+    await until(lambda: transactions_of(ledger.books, sound[0].intent.id))
+    assert (await ledger.balances(unposted=3))[OWED] == 230
+    causes = [each.cause for each in await parking.waiting(ledger.books)]
+    assert [each.split(":")[0].split(" for")[0] for each in causes] == [
+        "it cannot be read",
+        "it waits",
+        "the books refused it",
+    ]
+
+    await execute(ledger.store.owner_url, revise, 3, True)
+    assert await parking.ask_for_retry(ledger.books) == 3
+    assert (await ledger.balances(unposted=2))[OWED] == 228
+    restore = "UPDATE log SET record = $1 WHERE position = 2"
+    await execute(ledger.shard_store.owner_url, restore, msgspec.json.encode(unreadable[1]).decode())
+    assert await parking.ask_for_retry(ledger.books, unreadable[0].intent.id) == 2
+    assert (await ledger.balances())[OWED] == 1_221
+    posted = await transactions_of(ledger.books, unreadable[0].intent.id)
+    assert [each.transaction.fact.kind for each in posted] == ["payment_captured", "refund_created"]
+    assert await breaches(ledger) == set()
+
+
+async def test_days_close_behind_the_poster_take_nothing_more_and_can_be_read_once_archived(ledger):
+    now_ms = ledger.clock.now_ms()
+    today, early, late = day_of(now_ms), payment(100, at_ms=now_ms - 3 * DAY_MS), payment(20, at_ms=now_ms - 3 * DAY_MS)
+    await ledger.append(*early)
+    with pytest.raises(Refusal, match="The poster is behind in shard 0"):
+        await close_periods(ledger.books, ledger.logs, now_ms, wait_s=0)
+    with pytest.raises(Refusal, match="not over yet"):
+        await close_periods(ledger.books, ledger.logs, now_ms, today)
+    with pytest.raises(Refusal, match="not closed"):
+        await archive_periods(ledger.books, today - timedelta(3))
+    await ledger.start_poster()
+    assert await close_periods(ledger.books, ledger.logs, now_ms) == today - timedelta(1)
+    with pytest.raises(Refusal, match="Cannot archive"):
+        await archive_periods(ledger.books, today - timedelta(1), "nowhere")
+    assert await archive_periods(ledger.books, today - timedelta(1)) == [today - timedelta(3)]
+
+    ledger.clock.offset_ms = 30 * DAY_MS
+    future = payment(3, at_ms=now_ms + 30 * DAY_MS)
+    await ledger.append(*late, *future)
+    assert (await ledger.balances())[OWED] == 123
+    found = [(await transactions_of(ledger.books, each[0].intent.id))[0].transaction for each in (early, late, future)]
+    assert [((each.period - today).days, len(each.lines)) for each in found] == [(-3, 3), (0, 2), (30, 2)]
+    assert [each.state for each in await list_periods(ledger.books)][:2] == ["archived", "open"]
+    assert await ledger.books.value("SELECT count(*) FROM entries") == 4
+    assert await breaches(ledger) == set()
+
+
+async def test_each_transaction_keeps_its_rules_and_the_audit_finds_what_an_owner_has_altered(ledger):
+    then_ms = ledger.clock.now_ms() - DAY_MS
+    payments = [payment(10_000, at_ms=then_ms) for _ in range(5)]
+    await ledger.append(*payments[0])
+    await ledger.start_poster()
+    await ledger.balances()
+    candidate = parse_rulebook(default_rulebook().text.replace("credit.deferred_fees", "credit.fee_revenue", 1))
+    await registry.register(ledger.books, candidate)
+    await registry.activate(ledger.books, candidate.version, "prop_1")
+    await ledger.append(*(record for each in payments[1:] for record in each))
+    balances = await ledger.balances()
+    assert (balances["deferred_fees"], balances["fee_revenue"]) == (-200, -800)
+    versions = await ledger.books.value("SELECT array_agg(rules ORDER BY number) FROM transactions")
+    assert versions == [default_rulebook().version, *[candidate.version] * 4]
+    await close_periods(ledger.books, ledger.logs, ledger.clock.now_ms())
+    assert await breaches(ledger) == set()
+
+    await ledger.stop_posters()
+    await execute(
+        ledger.store.owner_url,
+        """ALTER TABLE entries DISABLE TRIGGER append_only; ALTER TABLE transactions DISABLE TRIGGER append_only;
+           UPDATE entries SET amount = amount + 1 WHERE number = 1 AND line = 1;
+           UPDATE entries SET amount = amount * 2 WHERE number = 2;
+           DELETE FROM transactions WHERE number = 3""",
+    )
+    await execute(ledger.shard_store.owner_url, "DELETE FROM log WHERE object_id = $1", payments[3][0].intent.id)
+    ids = [f"{each[0].intent.id}:captured" for each in payments]
+    assert await breaches(ledger) == {
+        ("transaction_unbalanced", ids[0]),
+        ("transaction_differs", ids[0]),
+        ("transaction_differs", ids[1]),
+        ("closed_period_changed", str(day_of(then_ms))),
+        ("record_unposted", ids[2]),
+        ("entry_stray", "transaction 3"),
+        ("transaction_removed", "transaction 3"),
+        ("transaction_without_record", ids[3]),
+    }
