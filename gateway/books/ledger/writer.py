@@ -12,6 +12,7 @@ from msgspec.structs import astuple, replace
 
 from gateway.books.ledger import metrics, parking, registry
 from gateway.books.ledger.chart import CHART
+from gateway.books.ledger.columns import packed, unnested
 from gateway.books.ledger.drafting import Basis, Draft, Refused, decide, draft
 from gateway.books.ledger.facts import Fact
 from gateway.books.ledger.rulebook import default_rulebook
@@ -27,10 +28,8 @@ Hook = Callable[[Connection, Batch], Awaitable[None]]
 
 _RECORD_FAULTS = (asyncpg.IntegrityConstraintViolationError, asyncpg.DataError)
 _CLASSES = {name: account.account_class for name, account in CHART.items()}
-_FACT_ARRAYS = ", ".join(
-    f"unnest(${place}::{'bigint' if Fact.__annotations__[name] is int else 'text'}[])"
-    for place, name in enumerate(Fact.__struct_fields__, 18)
-)
+_LINE = (int, int, str, str, str, str, int)
+_HEADER = (int, int, *Fact.__annotations__.values())
 _STANDING = """
 SELECT (SELECT version FROM rule_activations ORDER BY number DESC LIMIT 1), (SELECT max(through) FROM closings),
        (SELECT coalesce(max(run), 0) FROM journal), (SELECT coalesce(max(number), 0) FROM transactions),
@@ -39,14 +38,13 @@ SELECT (SELECT version FROM rule_activations ORDER BY number DESC LIMIT 1), (SEL
 _RUN = f"""
 WITH run AS (
     INSERT INTO journal (run, term, log, positions, period, rules, posted_ms, first, transactions)
-    VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9)
+    VALUES ($1, $2, $3, $4::text::bigint[], $5, $6, $7, $8, $9)
 ), lines AS (
     INSERT INTO entries (period, number, line, class, account, holder, currency, amount)
-    SELECT $5, unnest($10::bigint[]), unnest($11::smallint[]), unnest($12::text[]), unnest($13::text[]),
-           unnest($14::text[]), unnest($15::text[]), unnest($16::bigint[])
+    SELECT $5, {unnested(_LINE, 10)}
 )
 INSERT INTO transactions (run, period, rules, number, position, {", ".join(Fact.__struct_fields__)})
-SELECT $1, $5, $6, generate_series($8::bigint, $8::bigint + $9::integer - 1), unnest($17::bigint[]), {_FACT_ARRAYS}
+SELECT $1, $5, $6, {unnested(_HEADER, 10 + len(_LINE))}
 """
 _MOVE = """
 INSERT INTO log_positions VALUES ($1, $2)
@@ -145,18 +143,19 @@ class Writer:
     async def _write_run(self, page: Page, run: int, period: date, drafts: list[Draft], batch: Batch) -> None:
         first = batch.last + 1
         transactions = [new for each in drafts for new in each.transactions]
+        positions = [each.entry.position for each in drafts for _ in each.transactions]
         batch.transactions.extend(transactions)
+        headers = [(first + n, positions[n], *astuple(new.fact)) for n, new in enumerate(transactions)]
         lines = [
             (number, place, _CLASSES[line.account], line.account, line.holder, line.currency, line.amount)
             for number, new in enumerate(transactions, first)
             for place, line in enumerate(new.lines, 1)
         ]
         arguments = (
-            *(run, self._term, page.log, [each.entry.position for each in drafts], period),
+            *(run, self._term, page.log, *packed([int], [(each.entry.position,) for each in drafts]), period),
             *(self._basis.rulebook.version, self._clock.now_ms(), first, len(transactions)),
-            *_columns(lines, 7),
-            [each.entry.position for each in drafts for _ in each.transactions],
-            *_columns([astuple(new.fact) for new in transactions], len(Fact.__struct_fields__)),
+            *packed(_LINE, lines),
+            *packed(_HEADER, headers),
         )
         page.under_way.set()
         await self._connection.execute(_RUN, *arguments)
@@ -167,7 +166,3 @@ class Writer:
             metrics.LAG.observe(max(0, self._clock.now_ms() - batch.transactions[0].fact.at_ms) / 1_000)
         for each in refused:
             log.error("record parked", log=log_name, position=each.entry.position, id=each.subject, cause=each.cause)
-
-
-def _columns(rows: Sequence[tuple[object, ...]], width: int) -> list[tuple[object, ...]]:
-    return list(zip(*rows, strict=True)) or [()] * width

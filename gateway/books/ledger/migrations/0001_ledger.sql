@@ -84,7 +84,7 @@ CREATE TABLE journal (
     run bigint PRIMARY KEY,
     term integer NOT NULL,
     log text NOT NULL,
-    positions bigint[] NOT NULL,
+    positions bigint[] STORAGE EXTERNAL NOT NULL,  -- compressing them costs more than it saves
     period date NOT NULL,
     rules text COLLATE "C" NOT NULL REFERENCES posting_rules,
     posted_ms bigint NOT NULL,
@@ -129,8 +129,9 @@ CREATE TABLE entries (
     holder text COLLATE "C" NOT NULL,
     currency text COLLATE "C" NOT NULL
 ) PARTITION BY RANGE (period);
-CREATE INDEX ON entries (number);
-CREATE INDEX ON entries (holder, account, number);
+CREATE INDEX ON entries (number) WITH (deduplicate_items = off);
+-- For merchants' accounts. The others are few and in most transactions, so the index by number serves them.
+CREATE INDEX ON entries (holder, number) WHERE class = 'liability' AND holder <> '';
 
 CREATE SCHEMA partitions;
 CREATE SCHEMA archive;
