@@ -136,7 +136,7 @@ async def test_an_admin_who_is_no_superuser_can_set_up_oddly_named_stores(postgr
 async def test_somebody_elses_database_or_a_superuser_is_not_taken_over(postgres):
     theirs, mine = await fresh_store(postgres, SMALL), unused_store(postgres)
     their_name, my_name = (read_login(store.url, "").database for store in (theirs, mine))
-    taken = Store(*(url.removesuffix(my_name) + their_name for url in structs.astuple(mine)))
+    taken = Store(*(url.removesuffix(my_name) + their_name for url in (mine.url, mine.owner_url)))
     with pytest.raises(Refusal, match="exists and belongs to"):
         await initialise([(taken, SMALL)], [postgres.admin_url])
     as_superuser = Store(postgres.admin_url.removesuffix("postgres") + my_name, mine.owner_url)
