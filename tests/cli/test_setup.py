@@ -4,7 +4,6 @@ import json
 import asyncpg
 import msgspec
 import pytest
-from msgspec import structs
 
 from gateway.core.errors import Refusal
 from gateway.core.settings import Store

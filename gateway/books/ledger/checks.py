@@ -36,14 +36,20 @@ class Breach(Struct, frozen=True):
     detail: str
 
 
+def _about(rule: str, event_id: str, detail: str) -> Breach:
+    """The subject is the payment, which `explain` takes."""
+    subject, _, fact = event_id.partition(":")
+    return Breach(rule, subject, f"{fact}: {detail}" if fact else detail)
+
+
 async def entries_balance(books: Database) -> AsyncIterator[Breach]:
     days = "SELECT period, period IN (SELECT period FROM totalled_periods) FROM periods ORDER BY 1"
     for day, is_totalled in await books.fetch(days):
         for subject, currency, excess in await books.fetch(_UNBALANCED, day):
             if excess:
-                yield Breach("transaction_unbalanced", subject, f"its {currency} entries sum to {excess}")
+                yield _about("transaction_unbalanced", subject, f"its {currency} entries sum to {excess}")
             else:
-                yield Breach("entry_stray", subject, f"it has entries in {day}, and is no transaction of that period")
+                yield _about("entry_stray", subject, f"it has entries in {day}, and is no transaction of that period")
         for account, holder, currency in await books.fetch(_MISTOTALLED, day) if is_totalled else ():
             detail = f"the {currency} entries of {account} {holder} differ from their total at the close"
             yield Breach("closed_period_changed", str(day), detail)
@@ -72,7 +78,7 @@ async def ledger_follows_the_logs(books: Database, logs: Sequence[Log]) -> Async
     number = 0
     while (number := comparison.explained.find(0, number + 1)) > 0:
         if event_id := await books.value("SELECT event_id FROM transactions WHERE number = $1", number):
-            yield Breach("transaction_without_record", event_id, "no record in any log accounts for it")
+            yield _about("transaction_without_record", event_id, "no record in any log accounts for it")
         else:
             yield Breach("transaction_removed", f"transaction {number}", "later ones exist, and this one does not")
 
@@ -98,11 +104,11 @@ class _Comparison:
                 self.explained[posted.number] = 1
             try:
                 if stored not in post(record, await self._rulebook(stored.rules), stored.period):
-                    yield Breach("transaction_differs", event_id, f"it is not what {stored.rules} makes of its record")
+                    yield _about("transaction_differs", event_id, f"it is not what {stored.rules} makes of its record")
             except (Refusal, Unpostable) as fault:
-                yield Breach("transaction_differs", event_id, str(fault))
+                yield _about("transaction_differs", event_id, str(fault))
         for event_id in wanted:
-            yield Breach("record_unposted", event_id, "the poster has passed its record, and it has no transaction")
+            yield _about("record_unposted", event_id, "the poster has passed its record, and it has no transaction")
 
     async def _rulebook(self, version: str) -> Rulebook:
         if version not in self._rulebooks:

@@ -186,7 +186,7 @@ async def test_each_transaction_keeps_its_rules_and_the_audit_finds_what_an_owne
            DELETE FROM transactions WHERE number = 3""",
     )
     await execute(ledger.shard_store.owner_url, "DELETE FROM log WHERE object_id = $1", payments[3][0].intent.id)
-    ids = [f"{each[0].intent.id}:captured" for each in payments]
+    ids = [each[0].intent.id for each in payments]
     assert await breaches(ledger) == {
         ("transaction_unbalanced", ids[0]),
         ("transaction_differs", ids[0]),
