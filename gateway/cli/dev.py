@@ -171,12 +171,14 @@ def _describe(folder: Path, plan: Plan, merchant: DevMerchant, children: list[Ch
         "internal": f"http://{api.internal_listen}",
         "ops": {role: f"http://{named['ops_listen']}" for role, named in addresses.items()},
         "merchant": merchant,
+        "collections_key": required(settings.collections, "collections").key,
         "operators": [{"name": name, "file": str(operators.credential_file(folder, name))} for name in operators.NAMES],
         "postgres": {
             "control": required(settings.control, "control").url,
             "shards": [shard.url for shard in settings.shards],
             "vault": required(settings.vault, "vault").url,
             "books": required(settings.books, "books").url,
+            "collections": required(settings.collections, "collections").store.url,
         },
         "redis": api.redis,
         "cde_redis": cde.redis,
@@ -195,6 +197,7 @@ Tillgate is ready, in sandbox mode. Ctrl-C stops it.
   API              {stack["api"]}
   Card entry       {stack["cde"]}
   Providers' view  {stack["sandbox"]}/journal
+  Collections      {stack["collections"]}
   Secret key       {merchant.secret_key}
   Publishable key  {merchant.publishable_key}
   To propose       --as {first}

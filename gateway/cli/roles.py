@@ -29,6 +29,7 @@ ROLES = {
     "scheduler": RoleEntry("gateway.cli.jobs", 0),
     "dispatcher": RoleEntry("gateway.webhooks.service", 0),
     "poster": RoleEntry("gateway.books.ledger.service", 0),
+    "collections": RoleEntry("gateway.collections.service", 0),
     "cde": RoleEntry("cde_proxy.service", 1),
     "sandbox": RoleEntry("gateway.sandbox.providers.service", 2),
 }

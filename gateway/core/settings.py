@@ -135,6 +135,24 @@ class Poster(Section, frozen=True):
     nice: Annotated[int, Meta(ge=0, le=19)] = 10  # how far its CPU priority is lowered
 
 
+class OpenSearch(Section, frozen=True):
+    url: HttpUrl  # with the user and password, if it asks for them
+    index: Annotated[str, Meta(pattern=r"^[a-z0-9][a-z0-9_-]{0,99}$")] = "tillgate-accounts"
+    ca: str | None = None  # trusted in place of the system's certificate authorities
+
+
+class Collections(Section, frozen=True):
+    store: Store
+    key: Secret  # what callers send as a bearer token
+    listen: Address = "127.0.0.1:8703"
+    ops_listen: Address = "127.0.0.1:8730"
+    host_url: HttpUrl | None = None  # the lender's host system, for reconciliation pulls
+    host_key: str | None = None  # sent to it as a bearer token
+    pull_interval_s: Seconds = 60  # I
+    pull_attempts: Count = 5  # K
+    opensearch: OpenSearch | None = None
+
+
 class Dev(Section, frozen=True):
     """Existing servers for `tillgate dev` to use in place of those that it installs and starts."""
 
@@ -159,6 +177,7 @@ class Settings(Section, frozen=True):
     scheduler: Scheduler = Scheduler()
     dispatcher: Dispatcher = Dispatcher()
     poster: Poster = Poster()
+    collections: Collections | None = None
     sandbox: Sandbox | None = None
     dev: Dev = Dev()
 

@@ -14,6 +14,7 @@ _CONTROL = (
 _SHARD = ("gateway.events", "gateway.payments", "gateway.webhooks")
 _VAULT = ("cde_proxy",)
 _BOOKS = ("gateway.books.ledger",)
+_COLLECTIONS = ("gateway.collections.segmentation",)
 
 
 def control_schema(settings: Settings) -> Schema:
@@ -32,6 +33,10 @@ def books_schema(settings: Settings) -> Schema:
     return Schema("books", settings.mode, _BOOKS)
 
 
+def collections_schema(settings: Settings) -> Schema:
+    return Schema("collections", settings.mode, _COLLECTIONS)
+
+
 def configured_stores(settings: Settings) -> list[tuple[Store, Schema]]:
     """Every store that this settings file names."""
     stores = [
@@ -39,6 +44,7 @@ def configured_stores(settings: Settings) -> list[tuple[Store, Schema]]:
         *((shard, shard_schema(settings, number)) for number, shard in enumerate(settings.shards)),
         (settings.vault, vault_schema(settings)),
         (settings.books, books_schema(settings)),
+        (settings.collections.store if settings.collections else None, collections_schema(settings)),
     ]
     return [(store, schema) for store, schema in stores if store is not None]
 
@@ -60,6 +66,10 @@ def vault_database(settings: Settings, *, bulk: bool = False) -> Database:
 
 def books_database(settings: Settings, *, bulk: bool = False) -> Database:
     return Database(required(settings.books, "books"), books_schema(settings), bulk=bulk)
+
+
+def collections_database(settings: Settings, *, bulk: bool = False) -> Database:
+    return Database(required(settings.collections, "collections").store, collections_schema(settings), bulk=bulk)
 
 
 def projections_database(settings: Settings) -> Database | None:

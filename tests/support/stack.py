@@ -200,6 +200,7 @@ class Stack:
     def sql(self, store, sql, *args, owner=False):
         """The rows of one statement. `store` is "control", "vault", "books" or a shard's number."""
         place = self.settings.shards[store] if isinstance(store, int) else getattr(self.settings, store)
+        place = getattr(place, "store", place)  # [collections] holds its store
 
         async def fetch():
             connection = await asyncpg.connect(place.owner_url if owner else place.url)

@@ -79,6 +79,7 @@ def make_plan(folder: Path, state: State, own: Table, port: int, workers: int | 
         "shards": [_store(state, dev, f"shard_{number}", url) for number, url in enumerate(admin_urls)],
         "vault": _store(state, dev, "vault", admin_urls[0]),
         "books": _store(state, dev, "books", admin_urls[0], reader=True),
+        "collections": {"store": _store(state, dev, "collections", admin_urls[0]), "key": state.secret("collections")},
         "link": {"secret": state.secret("link"), "cde": [at("cde.link")], "api": f"http://{at('api.internal')}"},
         "providers": {
             name: {"adapter": adapter, "base_url": f"http://{at('sandbox')}/providers/{name}"}

@@ -16,6 +16,7 @@ ROLE_OFFSETS = {
     "api": 0,
     "cde": 1,
     "sandbox": 2,
+    "collections": 3,
     "sandbox.shop": 9,
     "api.internal": 10,
     "cde.link": 11,
@@ -26,6 +27,7 @@ ROLE_OFFSETS = {
     "scheduler.ops": 24,
     "dispatcher.ops": 25,
     "poster.ops": 26,
+    "collections.ops": 30,
 }
 SERVER_OFFSETS = {"redis": 40, "cde_redis": 41, "postgres": 50}  # each further shard's cluster follows the last
 

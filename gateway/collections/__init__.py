@@ -1,0 +1,1 @@
+"""Collections: which queue an account is in, and whether its holder may be chased."""

@@ -1,0 +1,1 @@
+"""Resegmentation. `model` is the pure library; the other modules store it and serve it."""

@@ -1,0 +1,39 @@
+"""The collections role."""
+
+import contextlib
+from collections.abc import AsyncIterator
+
+from gateway.collections.app import App, Route
+from gateway.collections.plane import Plane
+from gateway.core.clock import Clock
+from gateway.core.http import listen
+from gateway.core.runner import Role
+from gateway.core.settings import Settings, required
+from gateway.storage.business_time import business_clock
+from gateway.storage.stores import collections_database, control_database
+
+
+@contextlib.asynccontextmanager
+async def serve(settings: Settings, role: Role) -> AsyncIterator[None]:
+    async with contextlib.AsyncExitStack() as stack:
+        clock = Clock()
+        if settings.mode == "sandbox":  # live, it needs no store but its own
+            control = await stack.enter_async_context(control_database(settings))
+            await control.verify()
+            clock = await stack.enter_async_context(business_clock(settings, role, control))
+        await stack.enter_async_context(serve_on(settings, role, clock))
+        yield
+
+
+@contextlib.asynccontextmanager
+async def serve_on(settings: Settings, role: Role, clock: Clock) -> AsyncIterator[Plane]:
+    """Serves both models on the given business time."""
+    section = required(settings.collections, "collections")
+    async with contextlib.AsyncExitStack() as stack:
+        database = await stack.enter_async_context(collections_database(settings))
+        await database.verify()
+        role.watch("collections", database.ping, need="its store")
+        plane = Plane(settings, section, role, database, clock)
+        routes: list[Route] = []
+        await stack.enter_async_context(listen(section.listen, App(section.key, routes), shared=role.shares_ports))
+        yield plane
