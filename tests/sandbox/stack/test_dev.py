@@ -48,7 +48,19 @@ def test_stack_json_lists_the_processes_that_serve(own):
     assert {name: len(pids) for name, pids in info["pids"].items()} == {
         "api": 2,
         **dict.fromkeys(
-            ("cde", "sandbox", "resolver", "scheduler", "dispatcher", "poster", "redis", "cde_redis", "postgres"), 1
+            (
+                "collections",
+                "cde",
+                "sandbox",
+                "resolver",
+                "scheduler",
+                "dispatcher",
+                "poster",
+                "redis",
+                "cde_redis",
+                "postgres",
+            ),
+            1,
         ),
     }
     for role, url in info["ops"].items():
