@@ -65,6 +65,24 @@ class Link(Section, frozen=True):
     api: HttpUrl = "http://127.0.0.1:8710"
 
 
+class Folder(Section, frozen=True, tag="folder", tag_field="type"):
+    path: str
+
+
+class Sftp(Section, frozen=True, tag="sftp", tag_field="type"):
+    host: str
+    username: str
+    host_keys: Annotated[tuple[str, ...], Meta(min_length=1)]  # the server's public keys, as OpenSSH writes them
+    path: str = "."
+    port: Annotated[int, Meta(ge=1, le=65_535)] = 22
+    private_key: str | None = None  # a file
+    passphrase: str | None = None
+    password: str | None = None
+
+
+Place = Folder | Sftp  # where files are exchanged with a provider or a bank
+
+
 class Provider(Section, frozen=True):
     """One account at a provider. These are the only hosts to which the CDE sends anything."""
 

@@ -1,0 +1,94 @@
+"""A folder on an SFTP server. Only the configured host key is trusted, and only the configured login is offered."""
+
+import contextlib
+import posixpath
+import stat
+from collections.abc import AsyncIterator, Iterator
+from pathlib import Path
+
+import asyncssh
+
+from gateway.books.transport import Files, Listed, describe, unfinished_name
+from gateway.core.errors import Unavailable
+from gateway.core.settings import SettingsError, Sftp
+
+CONNECT_TIMEOUT_S = 30  # login included
+KEEPALIVE_S = 15  # a server that misses three of these is given up on
+
+
+@contextlib.contextmanager
+def _trying(verb: str, place: Sftp) -> Iterator[None]:
+    try:
+        yield
+    except asyncssh.HostKeyNotVerifiable as error:
+        advice = "If its owner confirms that the key has changed, put the new one in host_keys."
+        raise Unavailable(f"{describe(place)} did not show a host key that is in host_keys. {advice}") from error
+    except (OSError, asyncssh.Error) as error:
+        raise Unavailable(f"Cannot {verb} {describe(place)}: {str(error) or 'no answer'}.") from error
+
+
+def _keys(place: Sftp) -> tuple[list[asyncssh.SSHKey], list[asyncssh.SSHKey]]:
+    try:
+        trusted = [asyncssh.import_public_key(line) for line in place.host_keys]
+    except asyncssh.KeyImportError:
+        raise SettingsError(f"{describe(place)}: each of host_keys must be like 'ssh-ed25519 AAAAC3Nz…'.") from None
+    try:
+        return trusted, [asyncssh.read_private_key(place.private_key, place.passphrase)] if place.private_key else []
+    except (OSError, asyncssh.KeyImportError, asyncssh.KeyEncryptionError) as error:
+        raise SettingsError(f"{describe(place)}: cannot read the private_key {place.private_key}: {error}.") from None
+
+
+@contextlib.asynccontextmanager
+async def open_sftp(place: Sftp) -> AsyncIterator[Files]:
+    trusted, ours = _keys(place)
+    async with contextlib.AsyncExitStack() as stack:
+        with _trying("log in to", place):
+            connection = await stack.enter_async_context(
+                asyncssh.connect(
+                    place.host,
+                    place.port,
+                    username=place.username,
+                    password=place.password,
+                    client_keys=ours or None,
+                    known_hosts=(trusted, [], []),
+                    config=None,
+                    agent_path=None,
+                    gss_host=None,
+                    x509_trusted_certs=None,
+                    connect_timeout=CONNECT_TIMEOUT_S,
+                    keepalive_interval=KEEPALIVE_S,
+                )
+            )
+            client = await stack.enter_async_context(connection.start_sftp_client(path_errors="replace"))
+        yield _RemoteFiles(client, place)
+
+
+class _RemoteFiles:
+    def __init__(self, client: asyncssh.SFTPClient, place: Sftp) -> None:
+        self._client = client
+        self._place = place
+
+    def _path(self, name: str) -> str:
+        return posixpath.join(self._place.path, name)
+
+    async def list(self) -> list[Listed]:
+        with _trying("list", self._place):
+            entries = await self._client.readdir(self._place.path)
+        return [
+            Listed(name, entry.attrs.size or 0, (entry.attrs.mtime or 0) * 1_000)
+            for entry in sorted(entries, key=lambda each: each.filename)
+            if stat.S_ISREG(entry.attrs.permissions or 0) and not (name := str(entry.filename)).startswith(".")
+        ]
+
+    async def fetch(self, name: str, into: Path) -> None:
+        with _trying(f"fetch {name} from", self._place):
+            await self._client.get(self._path(name), into, follow_symlinks=True)
+
+    async def put(self, name: str, content: bytes) -> None:
+        with _trying(f"put {name} in", self._place):
+            if await self._client.exists(self._path(name)):
+                return
+            unfinished = self._path(unfinished_name(name))
+            async with self._client.open(unfinished, "wb") as file:
+                await file.write(content)
+            await self._client.rename(unfinished, self._path(name))
