@@ -13,7 +13,11 @@ _CONTROL = (
 )
 _SHARD = ("gateway.events", "gateway.payments", "gateway.webhooks")
 _VAULT = ("cde_proxy",)
-_BOOKS = ("gateway.books.ledger",)
+_BOOKS = (
+    "gateway.books.ledger",
+    "gateway.books.approvals",
+    "gateway.books.breaks",
+)
 _COLLECTIONS = ("gateway.collections.segmentation",)
 
 
