@@ -80,14 +80,20 @@ class MerchantApi:
         _authorize(endpoint, request, credential)
         with await self._admission.admit(merchant, most_body_bytes(request), public=browser) as ticket:
             body = await read_body(request)
-            await ticket.take_turn()
+            shard = self._plane.shard(merchant.shard)
+            try:
+                await ticket.take_turn()
+            except Refusal:
+                if shard.database.failing:  # the queue stood still for that reason, and not for overload
+                    raise Unavailable(f"{shard.database.name} is not answering") from None
+                raise
             params = _parse(decode_fields(request, body), wire.BrowserConfirm if browser else endpoint.params)
             if path_id and not endpoint.is_list and not path_id.startswith(PREFIXES[endpoint.kind]):
                 raise no_such(endpoint.kind, path_id)
             if isinstance(params, wire.BrowserConfirm):
                 self._check_browser(params, path_id)
             plan = plan_expansion(endpoint.kind, params.expand, endpoint.is_list, credential) if params.expand else {}
-            caller = Caller(merchant, self._plane.shard(merchant.shard), logs.request_id.get() or "", ticket.step_aside)
+            caller = Caller(merchant, shard, logs.request_id.get() or "", ticket.step_aside)
             if endpoint.shape is not None:
                 return await _answer_shown(endpoint, request, caller, path_id, params)
             if endpoint.is_list:

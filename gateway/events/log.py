@@ -7,13 +7,14 @@ not write the log hold nothing back, and writers never wait for a reader.
 """
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import AsyncIterator, Sequence
 from typing import Protocol
 
 import asyncpg
 import msgspec
 from msgspec import Struct
 
+from gateway.events.movements import AnyRecord, decode_any_record
 from gateway.events.records import Record, decode_record
 from gateway.storage.database import Database
 
@@ -35,7 +36,7 @@ _NO_END = 2**63 - 1
 
 class Entry(Struct, frozen=True, gc=False):
     position: int
-    record: Record
+    record: AnyRecord
 
 
 class Unreadable(Struct, frozen=True):
@@ -59,11 +60,29 @@ class Log(Protocol):
     def name(self) -> str: ...
     async def read(self, after: int, limit: int) -> Sequence[Entry | Unreadable]: ...
     async def backlog(self, after: int) -> Backlog: ...
+    async def still_holds(self, position: int, object_id: str) -> bool:
+        """False if the record that was once read there is gone, as it is after a restore from an older copy."""
+
+
+def subject_of(entry: Entry | Unreadable) -> str:
+    return entry.record.subject.id if isinstance(entry, Entry) else entry.object_id
+
+
+async def pages_through(log: Log, after: int, end: int, limit: int) -> AsyncIterator[list[Entry | Unreadable]]:
+    """Every record up to position `end`. An empty read may mean only that a slow writer is in the way."""
+    while after < end:
+        if page := await log.read(after, limit):
+            after = page[-1].position
+            yield [each for each in page if each.position <= end]
+        elif (await log.backlog(after)).records:
+            await asyncio.sleep(WRITER_WAITS_S[-1])
+        else:
+            return
 
 
 def entry_of(position: int, body: bytes, object_id: str) -> Entry | Unreadable:
     try:
-        return Entry(position, decode_record(body))
+        return Entry(position, decode_any_record(body))
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
         return Unreadable(position, object_id, body, str(error))
 
@@ -120,3 +139,8 @@ class TolerantLog:
     async def backlog(self, after: int) -> Backlog:
         sql = "SELECT count(*), coalesce(max(position), $1) FROM log WHERE position > $1"
         return Backlog(*(await self._database.fetch(sql, after))[0])
+
+    async def still_holds(self, position: int, object_id: str) -> bool:
+        return bool(
+            await self._database.value("SELECT object_id = $2 FROM log WHERE position = $1", position, object_id)
+        )

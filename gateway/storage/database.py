@@ -48,6 +48,7 @@ class Database:
         self._schema = schema
         self._timeout_s = None if bulk else STATEMENT_TIMEOUT_S
         self._resting_until = 0.0
+        self.failing = False  # since its last fault, no statement has ended well
         self._url = store.url
         self._server_settings = {"application_name": "tillgate"} | ({} if bulk else _INDEXED_PLANS)
         # asyncpg's own pool starts two tasks for each statement, which cost more than the statement.
@@ -164,8 +165,10 @@ class Database:
         if connection.is_closed() or connection.is_in_transaction():
             connection.terminate()
         else:
+            self.failing = False
             self._idle.append((connection, time.monotonic()))
 
     def _rest(self, error: BaseException) -> str:
+        self.failing = True
         self._resting_until = max(self._resting_until, time.monotonic() + REST_AFTER_FAULT_S)
         return f"{self.name}: {str(error) or 'no answer in time'}"

@@ -14,6 +14,7 @@ _CONTROL = (
 _SHARD = ("gateway.events", "gateway.payments", "gateway.webhooks")
 _VAULT = ("cde_proxy",)
 _BOOKS = (
+    "gateway.events",
     "gateway.books.ledger",
     "gateway.books.approvals",
     "gateway.books.breaks",

@@ -79,7 +79,7 @@ class Recorder:
         return self._head is None or len(entries) == BATCH_RECORDS
 
     async def _record(self, head: Head, entries: Sequence[Entry], trust_first_records: bool) -> Head | None:
-        records = [entry.record for entry in entries]
+        records = [entry.record for entry in entries if isinstance(entry.record, Record)]
         await self._recall(records, trust_first_records)
         events = []
         for record in records:

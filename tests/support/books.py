@@ -8,8 +8,9 @@ from msgspec.structs import replace
 
 from adapters.link import CardFacts
 from adapters.vocabulary import Outcome, Step
+from gateway.books.ledger import own_log
 from gateway.books.ledger.poster import Poster
-from gateway.books.ledger.service import HOOKS
+from gateway.books.ledger.service import DUTIES, HOOKS
 from gateway.books.ledger.trial_balance import trial_balance
 from gateway.core.clock import Clock
 from gateway.core.ids import id_at
@@ -67,7 +68,7 @@ class Ledger:
     def __init__(self, books_store, shard_store):
         self.store, self.shard_store, self.clock = books_store, shard_store, Clock()
         self.books, self.shard = Database(books_store, BOOKS, bulk=True), Database(shard_store, SHARD)
-        self.logs = [TolerantLog(self.shard)]
+        self.logs = [TolerantLog(self.shard), TolerantLog(self.books)]
         self._posters = []
 
     async def __aenter__(self):
@@ -85,9 +86,9 @@ class Ledger:
     def poster_database(self):
         return Database(self.store, BOOKS)
 
-    async def start_poster(self, hooks=HOOKS, logs=None):
+    async def start_poster(self, hooks=HOOKS, logs=None, duties=DUTIES):
         books = await self._stack.enter_async_context(self.poster_database())
-        poster = Poster(books, logs or self.logs, self.clock, hooks)
+        poster = Poster(books, logs or self.logs, self.clock, hooks, duties)
         self._posters.append(asyncio.create_task(poster.run()))
         return poster
 
@@ -101,6 +102,10 @@ class Ledger:
         rows = [(each.subject.id, each.subject.seq, each) for each in records]
         async with self.shard.connection() as connection:
             await connection.copy_records_to_table("log", records=rows, columns=("object_id", "seq", "record"))
+
+    async def append_own(self, *records):
+        async with self.books.connection() as connection:
+            await own_log.append(connection, records)
 
     async def balances(self, unposted=0):
         """Waits until only this many records are unposted."""

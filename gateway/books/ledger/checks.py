@@ -10,8 +10,8 @@ from gateway.books.ledger.posting import post
 from gateway.books.ledger.reading import log_positions, transactions_for_events
 from gateway.books.ledger.rulebook import Rulebook
 from gateway.core.errors import Refusal
-from gateway.events.log import Entry, Log, Unreadable
-from gateway.events.records import Record
+from gateway.events.log import Entry, Log, Unreadable, pages_through
+from gateway.events.movements import AnyRecord
 from gateway.storage.database import Database
 
 PAGE_RECORDS = 2_000
@@ -69,10 +69,8 @@ async def ledger_follows_the_logs(books: Database, logs: Sequence[Log]) -> Async
         last = await connection.fetchval("SELECT coalesce(max(number), 0) FROM transactions")
     comparison = _Comparison(books, last)
     for source in logs:
-        after, end = 0, positions.get(source.name, 0)
-        while after < end and (page := await source.read(after, PAGE_RECORDS)):
-            after = page[-1].position
-            passed = [each for each in page if each.position <= end and (source.name, each.position) not in parked]
+        async for page in pages_through(source, 0, positions.get(source.name, 0), PAGE_RECORDS):
+            passed = [each for each in page if (source.name, each.position) not in parked]
             async for breach in comparison.compare(passed):
                 yield breach
     number = 0
@@ -90,7 +88,7 @@ class _Comparison:
         self._rulebooks: dict[str, Rulebook] = {}
 
     async def compare(self, page: Sequence[Entry | Unreadable]) -> AsyncIterator[Breach]:
-        wanted: dict[str, Record] = {}
+        wanted: dict[str, AnyRecord] = {}
         for entry in page:
             if isinstance(entry, Entry):  # the log's own checks report a record that cannot be read
                 try:

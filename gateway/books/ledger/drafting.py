@@ -9,7 +9,7 @@ from gateway.books.ledger.facts import Unpostable
 from gateway.books.ledger.posting import period_for, post
 from gateway.books.ledger.rulebook import Rulebook
 from gateway.books.ledger.transaction import Transaction
-from gateway.events.log import Entry, Unreadable
+from gateway.events.log import Entry, Unreadable, subject_of
 
 
 class Basis(Struct, frozen=True):
@@ -31,7 +31,7 @@ class Refused(Struct, frozen=True):
 
     @property
     def subject(self) -> str:
-        return self.entry.record.subject.id if isinstance(self.entry, Entry) else self.entry.object_id
+        return subject_of(self.entry)
 
 
 def draft(entry: Entry | Unreadable, basis: Basis) -> Draft | Refused:

@@ -7,10 +7,24 @@ from msgspec import Struct
 from adapters.vocabulary import Step
 from gateway.core.money import EXPONENTS
 from gateway.events.fees import fee_and_tax
+from gateway.events.movements import AnyRecord, MovementRecord, PayoutRecord
 from gateway.events.objects import Dispute, Operation, State
-from gateway.events.records import PaymentRecord, Record, Signal
+from gateway.events.records import PaymentRecord, Signal
 
 MAX_AMOUNT = 10**15  # minor units: far above any payment, and far enough below 2**63 for any rule's sums
+
+# The kinds that a MovementRecord may name. Their amounts are signed.
+MOVEMENTS: Mapping[str, tuple[str, ...]] = {
+    "payment_settled": ("amount", "fee", "cost"),
+    "refund_settled": ("amount", "fee", "cost"),
+    "dispute_settled": ("amount", "cost"),
+    "provider_charged": ("amount",),
+    "line_unexplained": ("amount",),
+    "deposit_seen": ("amount",),
+    "bank_charged": ("amount",),
+    "bank_line_unexplained": ("amount",),
+    "funds_released": ("amount",),
+}
 
 # Each kind of fact, with the amounts that its rule may use.
 AMOUNTS: Mapping[str, tuple[str, ...]] = {
@@ -20,6 +34,19 @@ AMOUNTS: Mapping[str, tuple[str, ...]] = {
     "dispute_opened": ("amount",),
     "dispute_won": ("amount",),
     "dispute_lost": ("amount",),
+    **MOVEMENTS,
+    "payout_instructed": ("amount",),
+    "payout_paid": ("amount",),
+    "payout_failed": ("amount",),
+    "payout_returned": ("amount",),
+}
+
+# A payout's changes that move money, each with its kind and the end of its event id. It is paid or fails, never both.
+_PAYOUTS = {
+    "created": ("payout_instructed", "instructed"),
+    "paid": ("payout_paid", "ended"),
+    "failed": ("payout_failed", "ended"),
+    "returned": ("payout_returned", "returned"),
 }
 
 _CAPTURES = frozenset({Signal.PAID, Signal.CAPTURED})
@@ -39,28 +66,83 @@ class Fact(Struct, frozen=True, gc=False):
     at_ms: int
     subject: str  # the object whose record this is
     seq: int
-    source: str  # the charge, refund or dispute
+    source: str  # the charge, refund, dispute, batch, break or payout
     merchant: str
     provider: str
     currency: str
-    amount: int  # this and the next two are never negative: the kind gives the direction
+    amount: int  # the kind gives the direction, and only a movement's amounts can be negative
     fee: int = 0
     tax: int = 0
     hold_days: int = 0
+    cost: int = 0
+    covers: str = ""  # the charges that a release makes available, with spaces between
 
 
-def facts_of(record: Record) -> list[Fact]:
-    if not isinstance(record, PaymentRecord) or _MONEY.isdisjoint(record.signals) or record.intent.is_setup:
+def facts_of(record: AnyRecord) -> list[Fact]:
+    if isinstance(record, PaymentRecord):
+        if _MONEY.isdisjoint(record.signals) or record.intent.is_setup:
+            return []
+        facts = [] if _CAPTURES.isdisjoint(record.signals) else [_capture(record)]
+        if not _AFTER_CAPTURE.isdisjoint(record.signals):
+            facts += _refunds(record) + _disputes(record)
+    elif isinstance(record, MovementRecord):
+        return [_movement(record)] if record.amount or record.fee or record.cost else []
+    elif isinstance(record, PayoutRecord) and record.change in _PAYOUTS:
+        facts = [_payout(record)]
+    else:
         return []
-    facts = [] if _CAPTURES.isdisjoint(record.signals) else [_capture(record)]
-    if not _AFTER_CAPTURE.isdisjoint(record.signals):
-        facts += _refunds(record) + _disputes(record)
     for fact in facts:
-        if fact.currency not in EXPONENTS:
-            raise Unpostable(f"{fact.source} is in {fact.currency!r}, which is not a currency")
+        _require_currency(fact.source, fact.currency)
         if not (0 < fact.amount <= MAX_AMOUNT and 0 <= fact.fee <= MAX_AMOUNT and 0 <= fact.tax <= MAX_AMOUNT):
             raise Unpostable(f"{fact.source} has an amount, fee or tax that is out of range")
     return facts
+
+
+def _require_currency(source: str, currency: str) -> None:
+    if currency not in EXPONENTS:
+        raise Unpostable(f"{source} is in {currency!r}, which is not a currency")
+
+
+def _movement(record: MovementRecord) -> Fact:
+    subject, allowed = record.subject, MOVEMENTS.get(record.kind)
+    if allowed is None:
+        raise Unpostable(f"{record.kind!r} is not a kind of movement")
+    _require_currency(subject.id, record.currency)
+    if max(abs(record.amount), abs(record.fee), abs(record.cost)) > MAX_AMOUNT:
+        raise Unpostable(f"{subject.id} has an amount, fee or cost that is out of range")
+    if (record.fee and "fee" not in allowed) or (record.cost and "cost" not in allowed):
+        raise Unpostable(f"{subject.id} has a fee or cost, which {record.kind} would leave unposted")
+    return Fact(
+        f"{subject.id}:{subject.seq}",
+        record.kind,
+        record.at_ms,
+        subject.id,
+        subject.seq,
+        record.about,
+        subject.merchant,
+        record.provider,
+        record.currency,
+        record.amount,
+        record.fee,
+        cost=record.cost,
+        covers=" ".join(record.covers),
+    )
+
+
+def _payout(record: PayoutRecord) -> Fact:
+    payout, (kind, happening) = record.subject, _PAYOUTS[record.change]
+    return Fact(
+        f"{payout.id}:{happening}",
+        kind,
+        record.at_ms,
+        payout.id,
+        payout.seq,
+        payout.id,
+        payout.merchant,
+        "",
+        payout.currency,
+        payout.amount,
+    )
 
 
 def _capture(record: PaymentRecord) -> Fact:

@@ -44,7 +44,7 @@ async def close_periods(
     through = through or today - timedelta(1)
     if through >= today:
         raise Refusal(None, f"{through} is not over yet: it is {today} in UTC. Name an earlier day.")
-    await _pass_barrier(books, logs, wait_s)
+    await pass_barrier(books, logs, wait_s)
     await _locking(books, "SELECT close_through($1)", through)
     closed: date = await books.value("SELECT max(through) FROM closings")
     for (day,) in await books.fetch(_UNTOTALLED, closed):
@@ -65,13 +65,13 @@ async def archive_periods(books: Database, through: date, tablespace: str | None
     return days
 
 
-async def _pass_barrier(books: Database, logs: Sequence[Log], wait_s: float) -> None:
+async def pass_barrier(books: Database, logs: Sequence[Log], wait_s: float = BARRIER_WAIT_S) -> None:
     """Waits until the poster has dealt with all that each log holds now."""
     positions, deadline = await log_positions(books), time.monotonic() + wait_s
     ends = {each.name: (await each.backlog(positions.get(each.name, 0))).end for each in logs}
     while behind := [name for name, end in ends.items() if positions.get(name, 0) < end]:
         if time.monotonic() > deadline:
-            raise Refusal(None, f"The poster is behind in {', '.join(behind)}, so nothing was closed. Is it running?")
+            raise Refusal(None, f"The poster is behind in {', '.join(behind)}. Is it running?")
         await asyncio.sleep(BARRIER_POLL_S)
         positions = await log_positions(books)
 

@@ -14,7 +14,7 @@ from gateway.books.ledger.posting import day_of
 from gateway.books.ledger.reading import log_positions
 from gateway.books.ledger.rulebook import default_rulebook
 from gateway.books.ledger.term import Replaced, begin_term, may_resume
-from gateway.books.ledger.writer import WRITE_TIMEOUT_S, Hook, Page, Writer
+from gateway.books.ledger.writer import WRITE_TIMEOUT_S, Duty, Hook, Page, Writer
 from gateway.core.clock import Clock
 from gateway.core.errors import Unavailable
 from gateway.core.logs import log
@@ -31,11 +31,19 @@ _DUE = "SELECT number, log, position, subject, record FROM parked WHERE retry AN
 
 
 class Poster:
-    def __init__(self, books: Database, logs: Sequence[Log], clock: Clock, hooks: Sequence[Hook] = ()) -> None:
+    def __init__(
+        self,
+        books: Database,
+        logs: Sequence[Log],
+        clock: Clock,
+        hooks: Sequence[Hook] = (),
+        duties: Sequence[Duty] = (),
+    ) -> None:
         self._books = books
         self._logs = {each.name: each for each in logs}
         self._clock = clock
         self._hooks = hooks
+        self._duties = duties
         self._term: int | None = None
         self._positions: dict[str, int] | None = None
         self._unposted_ms: dict[str, deque[int]] = {name: deque() for name in self._logs}  # a time for each page
@@ -140,6 +148,8 @@ class Poster:
                 except Unavailable:
                     down.add(name)
             await writer.write(writer.page(name, found or [entry_of(position, body, subject)], number))
+        for duty in self._duties:
+            await writer.perform(duty)
         async with asyncio.timeout(WRITE_TIMEOUT_S):
             [(count, self._parked_ms)] = await connection.fetch(
                 "SELECT count(*), min(since_ms) FROM parked WHERE NOT posted"

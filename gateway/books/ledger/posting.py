@@ -6,7 +6,7 @@ from datetime import date, timedelta
 from gateway.books.ledger.facts import Fact, Unpostable, facts_of
 from gateway.books.ledger.rulebook import Rulebook
 from gateway.books.ledger.transaction import Line, Transaction
-from gateway.events.records import Record
+from gateway.events.movements import AnyRecord
 
 DAY_MS = 86_400_000
 EPOCH = date(1970, 1, 1)
@@ -24,7 +24,7 @@ def period_for(at_ms: int, closed_through: date | None) -> date:
     return day if closed_through is None or day > closed_through else closed_through + timedelta(1)
 
 
-def post(record: Record, rulebook: Rulebook, period: date) -> list[Transaction]:
+def post(record: AnyRecord, rulebook: Rulebook, period: date) -> list[Transaction]:
     """One transaction for each money fact in the record, which is usually none. Raises Unpostable."""
     return [Transaction(fact, period, rulebook.version, _lines(fact, rulebook)) for fact in facts_of(record)]
 
@@ -38,7 +38,7 @@ def _lines(fact: Fact, rulebook: Rulebook) -> tuple[Line, ...]:
         [
             Line(leg.account, holders[leg.kept_for], fact.currency, amount)
             for leg in legs
-            if (amount := leg.amount * fact.amount + leg.fee * fact.fee + leg.tax * fact.tax)
+            if (amount := leg.amount * fact.amount + leg.fee * fact.fee + leg.tax * fact.tax + leg.cost * fact.cost)
         ]
     )
 

@@ -14,10 +14,10 @@ from gateway.books.ledger.chart import CHART, HolderKind
 from gateway.books.ledger.facts import AMOUNTS
 from gateway.core.errors import Refusal
 
-MAX_FILE_CHARS = 100_000  # the packaged rules are about 1,000
-MAX_TERMS = 9  # in one sum; a fact has three amounts
+MAX_FILE_CHARS = 100_000  # the packaged rules are about 3,000
+MAX_TERMS = 9  # in one sum; a fact has four amounts
 
-_NAMES = ("amount", "fee", "tax")
+_NAMES = ("amount", "fee", "tax", "cost")
 _SUM = re.compile(rf"[a-z_]+(?:[+-][a-z_]+){{0,{MAX_TERMS - 1}}}")
 _TERM = re.compile(r"([+-]?)([a-z_]+)")
 
@@ -40,6 +40,7 @@ class Leg(Struct, frozen=True, gc=False):
     amount: int
     fee: int
     tax: int
+    cost: int
 
 
 class Rulebook(Struct, frozen=True):
@@ -62,7 +63,9 @@ def parse_rulebook(text: str) -> Rulebook:
         raise Refusal(None, " ".join(problems))
     rules = {kind: _legs(rule) for kind, rule in sorted(file.rules.items())}
     changes = tuple(sorted(set(file.changes)))
-    meaning = {kind: [(leg.account, leg.amount, leg.fee, leg.tax) for leg in legs] for kind, legs in rules.items()}
+    meaning = {
+        kind: [(leg.account, leg.amount, leg.fee, leg.tax, leg.cost) for leg in legs] for kind, legs in rules.items()
+    }
     digest = hashlib.sha256(msgspec.json.encode([meaning, changes])).digest()
     return Rulebook("pr_" + base64.b32encode(digest[:15]).decode().lower(), rules, changes, text)
 

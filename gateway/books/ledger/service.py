@@ -6,13 +6,14 @@ from collections.abc import AsyncIterator, Sequence
 from gateway.books.ledger import metrics
 from gateway.books.ledger.poster import Poster
 from gateway.books.ledger.sources import open_logs
-from gateway.books.ledger.writer import Hook
+from gateway.books.ledger.writer import Duty, Hook
 from gateway.core.runner import Role, give_way
 from gateway.core.settings import Settings
 from gateway.storage.business_time import business_clock
 from gateway.storage.stores import books_database, control_database
 
 HOOKS: Sequence[Hook] = ()
+DUTIES: Sequence[Duty] = ()
 
 
 @contextlib.asynccontextmanager
@@ -22,7 +23,7 @@ async def serve(settings: Settings, role: Role) -> AsyncIterator[None]:
         await books.verify()
         role.watch("books", books.ping, need="the books")
         async with business_clock(settings, role, control) as clock:
-            poster = Poster(books, logs, clock, HOOKS)
+            poster = Poster(books, logs, clock, HOOKS, DUTIES)
             metrics.OLDEST.set_function(poster.oldest_unposted_s)
             async with role.background(poster.run()):
                 give_way(settings.poster.nice)

@@ -10,7 +10,7 @@ import asyncpg
 from msgspec import Struct
 from msgspec.structs import astuple, replace
 
-from gateway.books.ledger import metrics, parking, registry
+from gateway.books.ledger import metrics, own_log, parking, registry
 from gateway.books.ledger.chart import CHART
 from gateway.books.ledger.columns import packed, unnested
 from gateway.books.ledger.drafting import Basis, Draft, Refused, decide, draft
@@ -20,11 +20,14 @@ from gateway.books.ledger.transaction import Batch
 from gateway.core.clock import Clock
 from gateway.core.logs import log
 from gateway.events.log import Entry, Unreadable
+from gateway.events.movements import AnyRecord
 from gateway.storage.schema import Connection
 
 WRITE_TIMEOUT_S = 30  # a full page takes well under a second; beyond this the books are taken to be down
 
 Hook = Callable[[Connection, Batch], Awaitable[None]]
+# Runs in the poster's transaction, so what it reads of the ledger holds until its records are posted.
+Duty = Callable[[Connection], Awaitable[Sequence[AnyRecord]]]
 
 _RECORD_FAULTS = (asyncpg.IntegrityConstraintViolationError, asyncpg.DataError)
 _CLASSES = {name: account.account_class for name, account in CHART.items()}
@@ -95,15 +98,49 @@ class Writer:
         finally:
             page.under_way.set()
 
+    async def perform(self, duty: Duty) -> None:
+        """Appends the duty's records to the books' log and posts them, or else leaves nothing of its work."""
+        async with asyncio.timeout(WRITE_TIMEOUT_S):
+            await self._begin()
+            try:
+                records = await duty(self._connection)
+                if not records:
+                    await self._connection.execute("COMMIT")
+                    return
+                page = self.page(own_log.NAME, await own_log.append_placed(self._connection, records))
+                batch, refused = await self._post(page)
+                cause = refused[0].cause if refused else None
+            except _RECORD_FAULTS as fault:
+                cause = fault.args[0]
+            if cause is None:
+                await self._commit(page.log, batch, [])
+            else:
+                await self._connection.execute("ROLLBACK")
+                metrics.DUTY_FAULTS.inc()
+                log.error("the poster's own records were refused", cause=cause)
+
     async def open_period(self, period: date) -> None:
         if period not in self._opened:
             await self._connection.execute("SELECT open_period($1)", period)
             if not self._connection.is_in_transaction():
                 self._opened.add(period)
 
+    async def _begin(self) -> None:
+        await self._connection.execute(f"BEGIN ISOLATION LEVEL READ COMMITTED; SELECT hold_term({self._term})")
+
     async def _write(self, page: Page) -> None:
+        await self._begin()
+        batch, refused = await self._post(page)
+        if refused:
+            await parking.park(self._connection, page.log, refused, self._clock.now_ms())
+        elif page.parked_as is not None:
+            await parking.release(self._connection, page.parked_as)
+        if page.parked_as is None:
+            await self._connection.execute(_MOVE, page.log, page.drafts[-1].entry.position)
+        await self._commit(page.log, batch, refused)
+
+    async def _post(self, page: Page) -> tuple[Batch, list[Refused]]:
         connection, drafts = self._connection, page.drafts
-        await connection.execute(f"BEGIN ISOLATION LEVEL READ COMMITTED; SELECT hold_term({self._term})")
         subjects = [
             each.subject if isinstance(each, Refused) else each.transactions[0].fact.subject
             for each in drafts
@@ -117,23 +154,15 @@ class Writer:
         if page.basis is not self._basis:
             drafts = [draft(each.entry, self._basis) for each in drafts]
         accepted, refused = decide(drafts, await self._already_posted(drafts), held)
-        batch, periods = Batch(number + 1, []), set()
+        batch = Batch(number + 1, [])
         for period, some in groupby(accepted, attrgetter("period")):
             run += 1
-            periods.add(period)
             await self.open_period(period)
             await self._write_run(page, run, period, list(some), batch)
         if batch.transactions:
             for hook in self._hooks:
                 await hook(connection, batch)
-        if refused:
-            await parking.park(connection, page.log, refused, self._clock.now_ms())
-        elif page.parked_as is not None:
-            await parking.release(connection, page.parked_as)
-        await connection.execute(_MOVE, page.log, drafts[-1].entry.position)
-        await connection.execute("COMMIT")
-        self._opened |= periods
-        self._tell(page.log, batch, refused)
+        return batch, refused
 
     async def _already_posted(self, drafts: list[Draft | Refused]) -> dict[str, int]:
         ids = [new.fact.event_id for each in drafts if isinstance(each, Draft) for new in each.transactions]
@@ -160,8 +189,10 @@ class Writer:
         page.under_way.set()
         await self._connection.execute(_RUN, *arguments)
 
-    def _tell(self, log_name: str, batch: Batch, refused: list[Refused]) -> None:
+    async def _commit(self, log_name: str, batch: Batch, refused: list[Refused]) -> None:
+        await self._connection.execute("COMMIT")
         if batch.transactions:
+            self._opened.add(batch.transactions[-1].period)
             metrics.TRANSACTIONS.inc(len(batch.transactions))
             metrics.LAG.observe(max(0, self._clock.now_ms() - batch.transactions[0].fact.at_ms) / 1_000)
         for each in refused:

@@ -136,5 +136,5 @@ def test_a_faulty_rule_file_is_refused_with_the_cause(old, new, cause):
 
 
 def test_new_rules_must_cover_every_kind_of_fact():
-    with pytest.raises(Refusal, match="no rule for dispute_lost"):
+    with pytest.raises(Refusal, match=r"no rule for .*dispute_lost"):
         require_complete(parse_rulebook(RULES.text.partition("[rules.dispute_lost]")[0]))

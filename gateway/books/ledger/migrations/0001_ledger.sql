@@ -105,6 +105,7 @@ CREATE TABLE transactions (
     amount bigint NOT NULL,
     fee bigint NOT NULL,
     tax bigint NOT NULL,
+    cost bigint NOT NULL DEFAULT 0,
     period date NOT NULL,
     seq integer NOT NULL,
     hold_days integer NOT NULL,
@@ -115,7 +116,8 @@ CREATE TABLE transactions (
     source text COLLATE "C" NOT NULL,
     merchant text COLLATE "C" NOT NULL,
     provider text COLLATE "C" NOT NULL,
-    currency text COLLATE "C" NOT NULL
+    currency text COLLATE "C" NOT NULL,
+    covers text COLLATE "C" NOT NULL DEFAULT ''
 );
 
 -- Debits are positive. An account is (account, holder, currency), and its order is (number, line).

@@ -1,0 +1,50 @@
+"""The records of the books' own log. Like the shards' records, each carries all that its posting needs."""
+
+from collections.abc import Callable
+from typing import Literal
+
+import msgspec
+
+from gateway.events.objects import Stored
+from gateway.events.records import Caused, Record, Source
+
+MAX_COVERS = 50_000  # charges in one release, which keeps its record near 1.5 MB
+
+
+class Subject(Stored, frozen=True):
+    id: str  # without a colon
+    seq: int = 1
+    merchant: str = ""
+
+
+class MovementRecord(Caused, frozen=True, kw_only=True, tag="movement"):
+    """Money that a provider's file, the bank or a release moved. A reversal is the next `seq`, with amounts negated."""
+
+    subject: Subject
+    kind: str
+    currency: str
+    amount: int
+    fee: int = 0
+    cost: int = 0  # the provider's
+    provider: str = ""
+    about: str = ""  # the charge, refund, dispute, batch or break
+    covers: tuple[str, ...] = ()  # the charges that a release makes available
+    source: Source = Source.RECONCILIATION
+
+
+class Payout(Stored, frozen=True):
+    id: str
+    merchant: str
+    seq: int
+    amount: int
+    currency: str
+
+
+class PayoutRecord(Caused, frozen=True, kw_only=True, tag="payout"):
+    change: Literal["created", "paid", "failed", "returned"]
+    subject: Payout
+    source: Source = Source.RECONCILIATION
+
+
+AnyRecord = Record | MovementRecord | PayoutRecord
+decode_any_record: Callable[[bytes], AnyRecord] = msgspec.json.Decoder(AnyRecord).decode
