@@ -8,6 +8,7 @@ import typer
 
 from gateway.books.ledger import parking
 from gateway.books.ledger.periods import archive_periods, close_periods, list_periods
+from gateway.books.ledger.places import rewind
 from gateway.books.ledger.sources import open_logs
 from gateway.books.ledger.trial_balance import TrialBalance, trial_balance
 from gateway.cli import acting
@@ -34,6 +35,19 @@ async def show_trial_balance(settings: Settings, as_json: AsJson = False) -> Non
     async with books_database(settings, bulk=True) as books, open_logs(settings, bulk=True) as logs:
         found = await trial_balance(books, logs)
     report(found, as_json, "" if as_json else _trial_balance_text(found))
+
+
+@command(books_app, "rewind")
+async def rewind_logs(settings: Settings, actor: As = None, as_json: AsJson = False) -> None:
+    """After a shard was restored from an older copy, have the poster go on from the last record that both have.
+
+    Nothing is posted twice. The transactions whose records were lost stay in the ledger, and `audit` lists them.
+    """
+    await acting.announce(settings, actor, Role.FINANCE, "books.rewind", "logs", {})
+    async with books_database(settings, bulk=True) as books, open_logs(settings, bulk=True) as logs:
+        moved = await rewind(books, logs)
+    lines = [f"{name} will be read again after position {position}." for name, position in moved.items()]
+    report({"rewound": moved}, as_json, "\n".join(lines) or "No log has gone back.")
 
 
 @command(parked_app, "list")

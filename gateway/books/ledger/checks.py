@@ -6,6 +6,7 @@ from msgspec import Struct
 
 from gateway.books.ledger import parking, registry
 from gateway.books.ledger.facts import Unpostable, facts_of
+from gateway.books.ledger.places import gone_back
 from gateway.books.ledger.posting import post
 from gateway.books.ledger.reading import log_positions, transactions_for_events
 from gateway.books.ledger.rulebook import Rulebook
@@ -67,6 +68,8 @@ async def ledger_follows_the_logs(books: Database, logs: Sequence[Log]) -> Async
         positions = await log_positions(connection)
         parked = {(each.log, each.position) for each in await parking.waiting(connection)}
         last = await connection.fetchval("SELECT coalesce(max(number), 0) FROM transactions")
+    for name in await gone_back(books, logs):
+        yield Breach("log_went_back", name, "it lacks the last record that was posted from it, so posting has stopped")
     comparison = _Comparison(books, last)
     for source in logs:
         async for page in pages_through(source, 0, positions.get(source.name, 0), PAGE_RECORDS):

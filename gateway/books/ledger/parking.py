@@ -15,7 +15,11 @@ MAX_CAUSE_CHARS = 500  # a decoder's message can quote the record
 
 _PARK = """
 INSERT INTO parked (log, position, subject, merchant, record, cause, since_ms) VALUES ($1, $2, $3, $4, $5, $6, $7)
-ON CONFLICT (log, position) DO UPDATE SET cause = excluded.cause, retry = false
+ON CONFLICT (log, position, subject) DO UPDATE SET cause = excluded.cause, retry = false WHERE NOT parked.posted
+"""
+_RELEASE = """
+UPDATE parked SET posted = number = $1, retry = number <> $1
+WHERE NOT posted AND number >= $1 AND subject = (SELECT subject FROM parked WHERE number = $1)
 """
 
 
@@ -44,7 +48,8 @@ async def park(connection: Connection, log: str, refused: Sequence[Refused], now
 
 
 async def release(connection: Connection, number: int) -> None:
-    await connection.execute("UPDATE parked SET posted = true, retry = false WHERE number = $1", number)
+    """Those that waited behind it are tried next."""
+    await connection.execute(_RELEASE, number)
 
 
 async def waiting(books: Database | Connection, subject: str | None = None) -> list[Parked]:

@@ -10,21 +10,22 @@ from datetime import timedelta
 import asyncpg
 
 from gateway.books.ledger import metrics, parking, registry
+from gateway.books.ledger.places import START, Place, is_intact, places
 from gateway.books.ledger.posting import day_of
-from gateway.books.ledger.reading import log_positions
 from gateway.books.ledger.rulebook import default_rulebook
 from gateway.books.ledger.term import Replaced, begin_term, may_resume
 from gateway.books.ledger.writer import WRITE_TIMEOUT_S, Duty, Hook, Page, Writer
 from gateway.core.clock import Clock
 from gateway.core.errors import Unavailable
 from gateway.core.logs import log
-from gateway.events.log import Entry, Log, Unreadable, entry_of
+from gateway.events.log import Entry, Log, Unreadable, entry_of, subject_of
 from gateway.storage.database import Database
 from gateway.storage.schema import Connection
 
 PAGE_RECORDS = 4_000  # about 2,000 payments and 5 MB; a larger page is no quicker
 POLL_S = 0.1  # after a short page, so that a steady trickle is still posted in batches
 ROUNDS_S = 0.5  # between looks at the term, the parked records and the calendar
+CHECK_PLACE_S = 5  # between checks that a log with nothing new has not gone back
 RETRIES_PER_ROUND = 50  # each is a transaction of its own, and new records wait meanwhile
 
 _DUE = "SELECT number, log, position, subject, record FROM parked WHERE retry AND NOT posted ORDER BY number LIMIT $1"
@@ -45,7 +46,7 @@ class Poster:
         self._hooks = hooks
         self._duties = duties
         self._term: int | None = None
-        self._positions: dict[str, int] | None = None
+        self._places: dict[str, Place] | None = None
         self._unposted_ms: dict[str, deque[int]] = {name: deque() for name in self._logs}  # a time for each page
         self._parked_ms: int | None = None
 
@@ -84,20 +85,20 @@ class Poster:
                     await registry.activate(connection, default_rulebook().version, None)
                 if is_first:  # this may be the version that can post them
                     await parking.ask_for_retry(connection)
-                self._positions = await log_positions(connection)
+                self._places = await places(connection)
             metrics.POSTING.set(1)
-            await self._post(connection, Writer(connection, self._term, self._clock, self._hooks), self._positions)
+            await self._post(connection, Writer(connection, self._term, self._clock, self._hooks), self._places)
         finally:
             metrics.POSTING.set(0)
             with contextlib.suppress(asyncpg.InterfaceError):  # the pool has already taken back one that broke
                 connection.terminate()  # its locks and settings are the term's
 
-    async def _post(self, connection: Connection, writer: Writer, positions: dict[str, int]) -> None:
+    async def _post(self, connection: Connection, writer: Writer, written: dict[str, Place]) -> None:
         pages: asyncio.Queue[Page] = asyncio.Queue()  # each reader adds one, and waits until it is under way
         for times in self._unposted_ms.values():
             times.clear()
         readers = [
-            asyncio.create_task(self._read(each, positions.get(name, 0), writer, pages))
+            asyncio.create_task(self._read(each, written.get(name, START), writer, pages))
             for name, each in self._logs.items()
         ]
         try:
@@ -106,7 +107,7 @@ class Poster:
                 until = time.monotonic() + ROUNDS_S
                 while page := await _next(pages, until):
                     await writer.write(page)
-                    positions[page.log] = page.drafts[-1].entry.position
+                    written[page.log] = _place_of(page.drafts[-1].entry)
                     self._unposted_ms[page.log].popleft()
                 for reader in readers:
                     if reader.done():
@@ -115,22 +116,33 @@ class Poster:
             for reader in readers:
                 reader.cancel()
 
-    async def _read(self, source: Log, after: int, writer: Writer, pages: asyncio.Queue[Page]) -> None:
-        well = True
+    async def _read(self, source: Log, place: Place, writer: Writer, pages: asyncio.Queue[Page]) -> None:
+        well, limit, checked_at = True, PAGE_RECORDS, 0.0
         while True:
             try:
-                entries, well = await source.read(after, PAGE_RECORDS), True
+                entries = await source.read(place.position, limit)
+                if entries or time.monotonic() > checked_at + CHECK_PLACE_S:
+                    if not await is_intact(source, place):  # after the read, so that it vouches for what was read
+                        return self._refuse(source)
+                    metrics.WENT_BACK.labels(source.name).set(0)
+                    checked_at = time.monotonic()
+                well, limit = True, min(limit * 2, PAGE_RECORDS)
             except Unavailable as fault:
                 if well:
                     log.warning("unavailable", cause=fault)
-                entries, well = [], False
+                # A page of very large records can be what took too long.
+                entries, well, limit = [], False, max(limit // 4, 1)
             if entries:
-                after = entries[-1].position
+                place = _place_of(entries[-1])
                 self._unposted_ms[source.name].append(self._time_of(entries[0]))
                 pages.put_nowait(page := writer.page(source.name, entries))
                 await page.under_way.wait()
-            if len(entries) < PAGE_RECORDS // 4:
+            if len(entries) <= limit // 4:
                 await asyncio.sleep(POLL_S)
+
+    def _refuse(self, source: Log) -> None:
+        metrics.WENT_BACK.labels(source.name).set(1)
+        log.error("the log has lost records that were posted; see `tillgate books rewind`", log=source.name)
 
     async def _make_rounds(self, connection: Connection, writer: Writer) -> None:
         async with asyncio.timeout(WRITE_TIMEOUT_S):
@@ -144,7 +156,8 @@ class Poster:
             found: Sequence[Entry | Unreadable] = ()
             if name in self._logs and name not in down:
                 try:  # the log's copy comes first, since it may have been restored
-                    found = [each for each in await self._logs[name].read(position - 1, 1) if each.position == position]
+                    found = await self._logs[name].read(position - 1, 1)
+                    found = [each for each in found if _place_of(each) == Place(position, subject)]
                 except Unavailable:
                     down.add(name)
             await writer.write(writer.page(name, found or [entry_of(position, body, subject)], number))
@@ -159,21 +172,25 @@ class Poster:
     async def _watch_logs(self) -> None:
         """Keeps the age of the oldest unposted record true while the books are down."""
         for name, source in self._logs.items():
-            if self._positions is not None and not self._unposted_ms[name]:
+            if self._places is not None and not self._unposted_ms[name]:
                 with contextlib.suppress(Unavailable):
                     self._unposted_ms[name].extend(
-                        map(self._time_of, await source.read(self._positions.get(name, 0), 1))
+                        map(self._time_of, await source.read(self._places.get(name, START).position, 1))
                     )
 
     def _stand_by(self) -> None:
         """The poster on duty reports the figures."""
-        self._positions = self._parked_ms = None
+        self._places = self._parked_ms = None
         metrics.PARKED.set(0)
         for times in self._unposted_ms.values():
             times.clear()
 
     def _time_of(self, entry: Entry | Unreadable) -> int:
         return entry.record.at_ms if isinstance(entry, Entry) else self._clock.now_ms()
+
+
+def _place_of(entry: Entry | Unreadable) -> Place:
+    return Place(entry.position, subject_of(entry))
 
 
 async def _next(pages: asyncio.Queue[Page], until: float) -> Page | None:

@@ -19,7 +19,7 @@ from gateway.books.ledger.rulebook import default_rulebook
 from gateway.books.ledger.transaction import Batch
 from gateway.core.clock import Clock
 from gateway.core.logs import log
-from gateway.events.log import Entry, Unreadable
+from gateway.events.log import Entry, Unreadable, subject_of
 from gateway.events.movements import AnyRecord
 from gateway.storage.schema import Connection
 
@@ -50,8 +50,8 @@ INSERT INTO transactions (run, period, rules, number, position, {", ".join(Fact.
 SELECT $1, $5, $6, {unnested(_HEADER, 10 + len(_LINE))}
 """
 _MOVE = """
-INSERT INTO log_positions VALUES ($1, $2)
-ON CONFLICT (log) DO UPDATE SET position = greatest(log_positions.position, excluded.position)
+INSERT INTO log_positions VALUES ($1, $2, $3)
+ON CONFLICT (log) DO UPDATE SET position = excluded.position, subject = excluded.subject
 """
 _EVERY_PARKED = 2**63 - 1
 
@@ -136,7 +136,8 @@ class Writer:
         elif page.parked_as is not None:
             await parking.release(self._connection, page.parked_as)
         if page.parked_as is None:
-            await self._connection.execute(_MOVE, page.log, page.drafts[-1].entry.position)
+            last = page.drafts[-1].entry
+            await self._connection.execute(_MOVE, page.log, last.position, subject_of(last))
         await self._commit(page.log, batch, refused)
 
     async def _post(self, page: Page) -> tuple[Batch, list[Refused]]:

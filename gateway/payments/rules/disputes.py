@@ -42,6 +42,8 @@ def hear_news(payment: Payment, attempt: Operation, news: DisputeNews, cause: Ca
         return payment
     if dispute.status in _ENDS:
         return ignore(payment, cause, f"{about} was already {dispute.status}")
+    if news.amount != dispute.amount:  # the reserve is what ends; the provider's file will show what really moved
+        payment = ignore(payment, cause, f"{about} ends for {news.amount}, but was opened for {dispute.amount}")
     overtaken = [replace(answer, state=State.SUCCEEDED) for answer in _open_answers(payment, dispute)]
     return move(payment, _ENDS[news.status], cause, replace(dispute, status=news.status), *overtaken)
 

@@ -7,16 +7,20 @@ import asyncpg
 import msgspec
 import pytest
 from msgspec.structs import replace
+from prometheus_client import REGISTRY
 
 from gateway.books.ledger import checks, parking, registry
 from gateway.books.ledger.periods import archive_periods, close_periods, list_periods
+from gateway.books.ledger.places import rewind
 from gateway.books.ledger.posting import DAY_MS, day_of
 from gateway.books.ledger.reading import journal, transactions_of
 from gateway.books.ledger.rulebook import default_rulebook, parse_rulebook
 from gateway.books.ledger.service import HOOKS
 from gateway.books.ledger.term import Replaced
 from gateway.books.ledger.writer import Writer
-from gateway.core.errors import Refusal
+from gateway.core.errors import Refusal, Unavailable
+from gateway.events.log import TolerantLog
+from gateway.events.movements import Payout, PayoutRecord
 from tests.support.books import payment, refund, until
 
 OWED = "provider_receivable:card_a"
@@ -197,3 +201,74 @@ async def test_each_transaction_keeps_its_rules_and_the_audit_finds_what_an_owne
         ("transaction_removed", "transaction 3"),
         ("transaction_without_record", ids[3]),
     }
+
+
+async def test_a_log_restored_from_an_older_copy_stops_the_poster_and_the_close_until_it_is_rewound(ledger):
+    kept, lost, later = payment(100), payment(20), [*payment(3), *payment(4_000)]
+    await ledger.start_poster()
+    for records in (kept, lost):
+        await ledger.append(*records)
+        await ledger.balances()
+    await execute(
+        ledger.shard_store.owner_url, "DELETE FROM log WHERE position > 2; ALTER TABLE log ALTER position RESTART 3"
+    )
+    await ledger.append(*later)
+
+    async def alarmed():
+        return REGISTRY.get_sample_value("tillgate_log_went_back", {"log": "shard 0"})
+
+    await until(alarmed)
+    with pytest.raises(Refusal, match="shard 0 has lost records"):
+        await close_periods(ledger.books, ledger.logs, ledger.clock.now_ms())
+    assert ("log_went_back", "shard 0") in await breaches(ledger)
+    assert (await ledger.balances(unposted=2))[OWED] == 120
+    assert await rewind(ledger.books, ledger.logs) == {"shard 0": 2}
+    assert (await ledger.balances())[OWED] == 4_123
+    assert await breaches(ledger) == {("transaction_without_record", lost[0].intent.id)}
+    assert not await alarmed()
+
+
+async def test_a_page_that_is_too_large_to_read_in_time_is_read_in_smaller_ones(ledger):
+    class Slow(TolerantLog):
+        async def read(self, after, limit):
+            if limit > 100:
+                raise Unavailable("no answer in time")
+            return await super().read(after, limit)
+
+    await ledger.append(*payment(100))
+    await ledger.start_poster(logs=[Slow(ledger.shard)])
+    assert (await ledger.balances())[OWED] == 100
+
+
+async def test_a_record_parked_behind_one_that_is_then_posted_follows_it_unasked(ledger):
+    records = payment(100)
+    await ledger.append(records[0])
+    await ledger.shard.fetch("INSERT INTO log (object_id, seq, record) VALUES ($1, 2, '[]')", records[0].intent.id)
+    await ledger.append(refund(records[1], 7))
+    await ledger.start_poster()
+    await until(lambda: parking.waiting(ledger.books))
+    for forged in ("UPDATE parked SET posted = true", "UPDATE log_positions SET position = 9"):
+        with pytest.raises(asyncpg.CheckViolationError):
+            await ledger.books.fetch(forged)
+    restore = "UPDATE log SET record = $1 WHERE position = 2"
+    await execute(ledger.shard_store.owner_url, restore, msgspec.json.encode(records[1]).decode())
+    await ledger.books.fetch("UPDATE parked SET retry = true WHERE position = 2")
+    assert (await ledger.balances())[OWED] == 93
+
+
+async def test_a_duty_is_posted_with_its_own_rows_once_or_leaves_nothing(ledger):
+    await execute(ledger.store.owner_url, "CREATE TABLE done (currency text); GRANT ALL ON done TO PUBLIC")
+    currencies = ["usd", "none"]
+
+    async def duty(connection):
+        if not currencies:
+            return []
+        await connection.execute("INSERT INTO done VALUES ($1)", currency := currencies.pop())
+        payout = Payout("po_1", "acct_a", 1, 70, currency)
+        return [PayoutRecord(change="created", subject=payout, at_ms=ledger.clock.now_ms())]
+
+    await ledger.start_poster(duties=[duty])
+    await until(lambda: transactions_of(ledger.books, "po_1"))
+    assert await ledger.balances() == {"merchant_receivable:acct_a": 70, "payouts_in_transit:acct_a": -70}
+    assert await ledger.books.value("SELECT array_agg(currency) FROM done") == ["usd"]
+    assert await breaches(ledger) == set()

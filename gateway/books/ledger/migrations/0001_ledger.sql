@@ -105,7 +105,6 @@ CREATE TABLE transactions (
     amount bigint NOT NULL,
     fee bigint NOT NULL,
     tax bigint NOT NULL,
-    cost bigint NOT NULL DEFAULT 0,
     period date NOT NULL,
     seq integer NOT NULL,
     hold_days integer NOT NULL,
@@ -117,6 +116,7 @@ CREATE TABLE transactions (
     merchant text COLLATE "C" NOT NULL,
     provider text COLLATE "C" NOT NULL,
     currency text COLLATE "C" NOT NULL,
+    cost bigint NOT NULL DEFAULT 0,
     covers text COLLATE "C" NOT NULL DEFAULT ''
 );
 
@@ -142,7 +142,15 @@ CREATE VIEW all_entries AS SELECT * FROM entries UNION ALL SELECT * FROM archive
 
 CREATE TABLE log_positions (
     log text PRIMARY KEY,
-    position bigint NOT NULL
+    position bigint NOT NULL,
+    subject text COLLATE "C"  -- of the record there, by which a log that was restored from an older copy is noticed
+);
+-- After such a restore, positions above `position` name other records than they did in runs up to `last_run`.
+CREATE TABLE rewinds (
+    log text NOT NULL,
+    position bigint NOT NULL,
+    last_run bigint NOT NULL,
+    rewound_at timestamptz NOT NULL DEFAULT now()
 );
 
 -- A row stays after its record has been posted.
@@ -157,17 +165,17 @@ CREATE TABLE parked (
     since_ms bigint NOT NULL,
     retry boolean NOT NULL DEFAULT false,
     posted boolean NOT NULL DEFAULT false,
-    UNIQUE (log, position)
+    UNIQUE (log, position, subject)
 );
 CREATE INDEX parked_waiting ON parked (subject) WHERE NOT posted;
 
 GRANT SELECT ON account_revisions, accounts, posting_rules, rule_activations, poster_terms, periods, closings,
-    totalled_periods, period_totals, archived_periods, journal, transactions, entries, all_entries, log_positions, parked
-    TO :runtime;
+    totalled_periods, period_totals, archived_periods, journal, transactions, entries, all_entries, log_positions, parked,
+    rewinds TO :runtime;
 GRANT INSERT ON transactions, entries, log_positions, parked TO :runtime;
 GRANT INSERT (version, text) ON posting_rules TO :runtime;
 GRANT INSERT (number, version, proposal) ON rule_activations TO :runtime;
 GRANT INSERT (run, term, log, positions, period, rules, posted_ms, first, transactions) ON journal TO :runtime;
-GRANT UPDATE (position) ON log_positions TO :runtime;
+GRANT UPDATE (position, subject) ON log_positions TO :runtime;
 GRANT UPDATE (cause, retry, posted) ON parked TO :runtime;
 GRANT SELECT ON installation, migrations TO :reader;

@@ -14,7 +14,7 @@ DECLARE
     name text;
 BEGIN
     FOREACH name IN ARRAY ARRAY['account_revisions', 'posting_rules', 'rule_activations', 'poster_terms', 'periods',
-        'closings', 'totalled_periods', 'period_totals', 'archived_periods', 'journal', 'transactions', 'entries']
+        'closings', 'totalled_periods', 'period_totals', 'archived_periods', 'journal', 'transactions', 'entries', 'rewinds']
     LOOP
         EXECUTE format('CREATE TRIGGER append_only BEFORE UPDATE OR DELETE OR TRUNCATE ON %I
                         EXECUTE FUNCTION refuse_change()', name);
@@ -23,6 +23,7 @@ END $$;
 CREATE TRIGGER append_only BEFORE INSERT OR UPDATE OR DELETE OR TRUNCATE ON archive.entries
     EXECUTE FUNCTION refuse_change();
 CREATE TRIGGER never_dropped BEFORE DELETE OR TRUNCATE ON parked EXECUTE FUNCTION refuse_change();
+CREATE TRIGGER never_dropped BEFORE DELETE OR TRUNCATE ON log_positions EXECUTE FUNCTION refuse_change();
 
 -- Held until commit, so neither a new term nor a closing can come between this check and the writes that follow it.
 CREATE FUNCTION hold_term(claimed integer) RETURNS void LANGUAGE plpgsql SET search_path = public, pg_temp AS $$
@@ -105,5 +106,42 @@ BEGIN
 END $$;
 CREATE TRIGGER checked AFTER INSERT ON entries REFERENCING NEW TABLE AS added EXECUTE FUNCTION check_entries();
 
-REVOKE ALL ON FUNCTION hold_term, begin_term FROM PUBLIC;
-GRANT EXECUTE ON FUNCTION hold_term, begin_term TO :runtime;
+-- No record is skipped: a position is passed, and a parked record let go, only by the transaction that dealt with it.
+CREATE FUNCTION is_journalled_now(its_log text, its_position bigint) RETURNS boolean LANGUAGE sql
+SET search_path = public, pg_temp AS $$
+    SELECT EXISTS (SELECT FROM journal WHERE xid = pg_current_xact_id() AND written_at = now()
+                   AND log = its_log AND its_position = ANY (positions));
+$$;
+
+CREATE FUNCTION check_release() RETURNS trigger LANGUAGE plpgsql SET search_path = public, pg_temp AS $$
+BEGIN
+    IF (TG_OP = 'UPDATE' AND OLD.posted) OR (NEW.posted AND NOT is_journalled_now(NEW.log, NEW.position)) THEN
+        RAISE check_violation USING MESSAGE = 'a parked record is let go once, by the transaction that posts it';
+    END IF;
+    RETURN NEW;
+END $$;
+CREATE TRIGGER checked BEFORE INSERT OR UPDATE ON parked FOR EACH ROW EXECUTE FUNCTION check_release();
+
+CREATE FUNCTION check_position() RETURNS trigger LANGUAGE plpgsql SET search_path = public, pg_temp AS $$
+BEGIN
+    IF NOT (is_journalled_now(NEW.log, NEW.position)
+            OR EXISTS (SELECT FROM parked WHERE log = NEW.log AND position = NEW.position)
+            OR EXISTS (SELECT FROM rewinds WHERE log = NEW.log AND position = NEW.position AND rewound_at = now())) THEN
+        RAISE check_violation USING MESSAGE = 'a position moves only to a record that is posted with it, or is parked';
+    END IF;
+    RETURN NEW;
+END $$;
+CREATE TRIGGER checked AFTER INSERT OR UPDATE ON log_positions FOR EACH ROW EXECUTE FUNCTION check_position();
+
+-- Reading a record again is harmless. The new term makes the poster start afresh.
+CREATE FUNCTION rewind_log(its_log text, its_position bigint, its_subject text) RETURNS void LANGUAGE sql
+SECURITY DEFINER SET search_path = public, pg_temp AS $$
+    SELECT begin_term();
+    INSERT INTO rewinds (log, position, last_run)
+    SELECT log, its_position, (SELECT coalesce(max(run), 0) FROM journal)
+    FROM log_positions WHERE log = its_log AND position > its_position;
+    UPDATE log_positions SET position = its_position, subject = its_subject WHERE log = its_log AND position > its_position;
+$$;
+
+REVOKE ALL ON FUNCTION hold_term, begin_term, rewind_log FROM PUBLIC;
+GRANT EXECUTE ON FUNCTION hold_term, begin_term, rewind_log TO :runtime;

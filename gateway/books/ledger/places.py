@@ -1,0 +1,64 @@
+"""Where the poster stands in each log, and the way on when a log has been restored from an older copy.
+
+Such a log gives its old positions to new records, which a reader that went only by position would never see.
+"""
+
+from collections.abc import Sequence
+
+from msgspec import Struct
+
+from gateway.events.log import Log
+from gateway.storage.database import Database
+from gateway.storage.schema import Connection
+
+# Parked records are posted out of order, so a run is a safe place only if it went further than all before it.
+_RUN_ENDS = """
+SELECT position, subject FROM (
+    SELECT run, first + transactions - 1 AS number, transactions, positions[1] > coalesce(
+        max(positions[cardinality(positions)]) OVER (ORDER BY run ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING), 0
+    ) AS onward
+    FROM journal WHERE log = $1
+) AS runs JOIN transactions USING (number) WHERE onward AND runs.transactions > 0 ORDER BY number DESC
+"""
+
+
+class Place(Struct, frozen=True):
+    position: int
+    subject: str | None  # of the record there
+
+
+START = Place(0, None)
+
+
+async def places(books: Database | Connection) -> dict[str, Place]:
+    return {
+        name: Place(*place) for name, *place in await books.fetch("SELECT log, position, subject FROM log_positions")
+    }
+
+
+async def is_intact(source: Log, place: Place) -> bool:
+    return place.subject is None or await source.still_holds(place.position, place.subject)
+
+
+async def gone_back(books: Database, logs: Sequence[Log]) -> list[str]:
+    stored = await places(books)
+    return [each.name for each in logs if not await is_intact(each, stored.get(each.name, START))]
+
+
+async def rewind(books: Database, logs: Sequence[Log]) -> dict[str, int]:
+    """Moves each log that has gone back to the latest posted record that it still holds. Returns those positions."""
+    lost, moved = await gone_back(books, logs), {}
+    for source in logs:
+        if source.name in lost:
+            place = await _last_shared(books, source)
+            await books.fetch("SELECT rewind_log($1, $2, $3)", source.name, place.position, place.subject)
+            moved[source.name] = place.position
+    return moved
+
+
+async def _last_shared(books: Database, source: Log) -> Place:
+    async with books.transaction() as connection:
+        async for row in connection.cursor(_RUN_ENDS, source.name):
+            if await is_intact(source, place := Place(*row)):
+                return place
+    return START
