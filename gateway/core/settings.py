@@ -6,6 +6,8 @@ from typing import Annotated, Literal, TypeVar
 import msgspec
 from msgspec import Meta, Struct
 
+from gateway.core.money import EXPONENTS
+
 Mode = Literal["sandbox", "live"]
 Address = Annotated[str, Meta(pattern=r"^[^\s/]+:\d{1,5}$")]
 HttpUrl = Annotated[str, Meta(pattern=r"^https?://\S+[^/\s]$")]
@@ -14,6 +16,7 @@ RedisUrl = Annotated[str, Meta(pattern=r"^(rediss?|unix)://")]
 Secret = Annotated[str, Meta(min_length=32)]
 Count = Annotated[int, Meta(ge=1)]
 Seconds = Annotated[float, Meta(gt=0)]
+AccountNumber = Annotated[str, Meta(pattern=r"^[A-Z0-9]{1,34}$")]
 ProviderName = Annotated[str, Meta(pattern=r"^[a-z][a-z0-9_]{0,39}$")]
 
 METRICS_DIRECTORY_VARIABLE = "PROMETHEUS_MULTIPROC_DIR"  # set by whoever starts several workers of a role
@@ -92,6 +95,26 @@ class Provider(Section, frozen=True):
     inquiry: bool = True  # False where the account is not allowed the adapter's status inquiry
     finality_s: Count | None = None  # overrides the adapter's finality window
     options: dict[str, str] = {}  # the adapter's own, none of them secret
+
+
+class Bank(Section, frozen=True):
+    """Our own accounts. Each is an IBAN, or else the number that the bank's statements give."""
+
+    name: Annotated[str, Meta(min_length=1, max_length=70)]  # the accounts' holder
+    client_accounts: dict[str, AccountNumber]  # by currency. Merchants' money, and nothing else
+    outbox: Place  # where instructions go
+    inbox: Place | None = None  # watched for statements and status reports
+    operating_account: AccountNumber | None = None  # where fees and tax are swept to
+    bic: Annotated[str, Meta(pattern=r"^[A-Z]{6}[A-Z2-9][A-NP-Z0-9]([A-Z0-9]{3})?$")] | None = None
+    tolerance: dict[str, Annotated[int, Meta(ge=0)]] = {}  # by currency, in minor units. Otherwise 0
+    charge_codes: tuple[str, ...] = ()  # the bank's own transaction codes for charges and interest
+    encoding: str = "utf-8-sig"  # of its MT940 files
+
+    def __post_init__(self) -> None:
+        if unknown := sorted((self.client_accounts.keys() | self.tolerance.keys()) - EXPONENTS.keys()):
+            raise ValueError(f"{unknown[0]!r} is not a currency's code in lower case")
+        if self.operating_account in self.client_accounts.values():
+            raise ValueError("client money needs accounts of its own, apart from the operating account")
 
 
 class Payments(Section, frozen=True):
@@ -196,6 +219,7 @@ class Settings(Section, frozen=True):
     dispatcher: Dispatcher = Dispatcher()
     poster: Poster = Poster()
     collections: Collections | None = None
+    bank: Bank | None = None
     sandbox: Sandbox | None = None
     dev: Dev = Dev()
 

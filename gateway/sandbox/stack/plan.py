@@ -10,6 +10,7 @@ from msgspec import Struct
 
 from adapters.sandbox import PROVIDERS
 from gateway.core.settings import Dev, Settings, SettingsError
+from gateway.sandbox.bank.accounts import bank_settings
 from gateway.sandbox.stack.files import write_private
 from gateway.sandbox.stack.folder import SETTINGS_FILE, STACK_FILE, STATE_FILE, State
 from gateway.sandbox.stack.ports import HOST, ROLE_OFFSETS, SERVER_OFFSETS
@@ -86,6 +87,7 @@ def make_plan(folder: Path, state: State, own: Table, port: int, workers: int | 
             for name, adapter in PROVIDERS.items()
         },
         "api": {"redis": dev.redis or cache.url} | ({"workers": workers} if workers else {}),
+        "bank": bank_settings(folder / "sandbox"),
         "cde": {"redis": dev.cde_redis or cde_cache.url},
         "sandbox": {"secret": state.secret("sandbox"), "directory": str(folder / "sandbox")}
         | {"shop_stack_file": str(folder / STACK_FILE)},
