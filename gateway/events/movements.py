@@ -10,6 +10,9 @@ from gateway.events.records import Caused, Record, Source
 
 MAX_COVERS = 50_000  # charges in one release, which keeps its record near 1.5 MB
 
+PayoutStatus = Literal["pending", "paid", "failed", "canceled"]
+PayoutChange = Literal["created", "updated", "paid", "failed", "returned", "canceled"]
+
 
 class Subject(Stored, frozen=True):
     id: str  # without a colon
@@ -38,11 +41,19 @@ class Payout(Stored, frozen=True):
     seq: int
     amount: int
     currency: str
+    status: PayoutStatus = "pending"
+    key: str = ""  # its end-to-end id at the bank
+    period: str = ""  # the day on which its schedule's period began
+    destination: str = ""  # the settlement account's id
+    arrival_s: int = 0
+    failure_code: str = ""  # ISO 20022's
+    failure_reason: str = ""  # the bank's own words
 
 
 class PayoutRecord(Caused, frozen=True, kw_only=True, tag="payout"):
-    change: Literal["created", "paid", "failed", "returned"]
+    change: PayoutChange
     subject: Payout
+    before: Payout | None = None  # for an update
     source: Source = Source.RECONCILIATION
 
 

@@ -46,6 +46,7 @@ _PAYOUTS = {
     "created": ("payout_instructed", "instructed"),
     "paid": ("payout_paid", "ended"),
     "failed": ("payout_failed", "ended"),
+    "canceled": ("payout_failed", "ended"),
     "returned": ("payout_returned", "returned"),
 }
 

@@ -1,0 +1,41 @@
+"""What the bank says of payouts, recorded in the transaction that imports its statement or status report."""
+
+from collections.abc import Sequence
+
+from gateway.books.payouts import lifecycle, store
+from gateway.books.payouts.lifecycle import News, Paid, Rejected, Returned, Standing, Step
+from gateway.storage.schema import Connection
+
+__all__ = ["News", "Paid", "Rejected", "Returned", "hear", "keys_in_file"]
+
+_SENT = """
+SELECT key, body, debited, credited, late_rejection FROM payouts JOIN instructions USING (key)
+WHERE key = ANY($1::text[])
+"""
+
+
+async def hear(connection: Connection, news: Sequence[News], now_ms: int) -> list[bool]:
+    """Says of each item whether a payout explains it. One that is not explained changed nothing, and is a break.
+
+    A rejection may be given any number of times. Give each statement line once: a second one is a second movement.
+    """
+    if not news:
+        return []
+    await store.take_turn(connection)
+    rows = await connection.fetch(_SENT, [each.key for each in news])
+    standings = {key: Standing(store.decode_payout(body), *said) for key, body, *said in rows}
+    steps: list[Step] = []
+    recognised = []
+    for each in news:
+        step = lifecycle.hear(standings[each.key], each, now_ms) if each.key in standings else None
+        recognised.append(step is not None)
+        if step is not None:
+            standings[each.key] = step.standing
+            steps.append(step)
+    await store.apply(connection, steps)
+    return recognised
+
+
+async def keys_in_file(connection: Connection, message_id: str) -> list[str]:
+    """For a report that rejects a file as a whole. A file has one payment group, whose id is the message's."""
+    return [key for (key,) in await connection.fetch("SELECT key FROM instructions WHERE file = $1", message_id)]

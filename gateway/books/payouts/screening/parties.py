@@ -1,0 +1,20 @@
+"""A listed party, and a name that resembles one."""
+
+from msgspec import Struct
+
+
+class Party(Struct, frozen=True, gc=False, omit_defaults=True):
+    uid: int
+    name: str  # a person's is `SURNAME, Given names`
+    kind: str  # individual, entity, vessel or aircraft
+    programs: tuple[str, ...] = ()
+    aliases: tuple[str, ...] = ()
+    weak_aliases: tuple[str, ...] = ()  # nicknames and acronyms, which OFAC marks as too broad to rely on
+
+
+class Match(Struct, frozen=True):
+    screened: str
+    party: int
+    listed: str  # the name or alias that it resembles
+    programs: tuple[str, ...]
+    score: int  # how alike the two are, up to 100. It is for the reviewer, and decides nothing

@@ -1,0 +1,71 @@
+"""The payouts' rows. Whoever changes one takes the turn first, and appends its record in the same transaction."""
+
+from collections.abc import Sequence
+from datetime import date
+
+import msgspec
+
+from gateway.books.ledger import own_log
+from gateway.books.payouts.lifecycle import Step
+from gateway.events.movements import Payout
+from gateway.storage.schema import Connection
+
+LOCK_CLASS = 7_411_070
+_TURN = 1
+
+_INSERT = """
+INSERT INTO payouts (run, id, key, merchant, currency, period, amount, arrival_s, status, body)
+SELECT $1, *
+FROM unnest($2::text[], $3::text[], $4::text[], $5::text[], $6::date[], $7::bigint[], $8::bigint[], $9::text[],
+            $10::text[]::json[])
+"""
+_UPDATE = """
+UPDATE payouts SET (status, arrival_s, debited, credited, late_rejection, body) =
+    (new.status, new.arrival_s, new.debited, new.credited, new.late_rejection, new.body)
+FROM unnest($1::text[], $2::text[], $3::bigint[], $4::boolean[], $5::boolean[], $6::text[], $7::text[]::json[])
+    AS new (id, status, arrival_s, debited, credited, late_rejection, body)
+WHERE payouts.id = new.id
+"""
+
+decode_payout = msgspec.json.Decoder(Payout).decode
+
+
+async def take_turn(connection: Connection) -> None:
+    """Held until commit. The dispatcher relies on payout records committing in the order of their positions."""
+    await connection.execute("SELECT pg_advisory_xact_lock($1, $2)", LOCK_CLASS, _TURN)
+
+
+async def try_turn(connection: Connection) -> bool:
+    """For the poster, which waits for nobody."""
+    return bool(await connection.fetchval("SELECT pg_try_advisory_xact_lock($1, $2)", LOCK_CLASS, _TURN))
+
+
+async def insert(connection: Connection, run: int, payouts: Sequence[Payout]) -> None:
+    rows = [
+        (
+            *(each.id, each.key, each.merchant, each.currency, date.fromisoformat(each.period)),
+            *(each.amount, each.arrival_s, each.status, _text(each)),
+        )
+        for each in payouts
+    ]
+    if rows:
+        await connection.execute(_INSERT, run, *zip(*rows, strict=True))
+
+
+async def apply(connection: Connection, steps: Sequence[Step]) -> None:
+    """Where a payout has several steps, its last one stands."""
+    latest = {each.standing.payout.id: each.standing for each in steps}
+    rows = [
+        (
+            *(payout_id, each.payout.status, each.payout.arrival_s),
+            *(each.debited, each.credited, each.late_rejection, _text(each.payout)),
+        )
+        for payout_id, each in latest.items()
+    ]
+    if rows:
+        await connection.execute(_UPDATE, *zip(*rows, strict=True))
+        await own_log.append(connection, [record for each in steps for record in each.records])
+
+
+def _text(payout: Payout) -> str:
+    return msgspec.json.encode(payout).decode()
