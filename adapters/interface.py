@@ -1,10 +1,11 @@
 """The interface that each provider's adapter implements."""
 
 from collections.abc import Mapping
-from typing import Literal, Protocol
+from typing import BinaryIO, Literal, Protocol
 
 from msgspec import Struct
 
+from adapters.settlement import Report
 from adapters.vocabulary import Call, Notice, Rail, Result, Step
 
 FRESHNESS_S = 300  # how old a signed time may be
@@ -90,3 +91,6 @@ class Adapter(Protocol):
 
     def read_callback(self, body: bytes, event_id: str | None) -> list[Notice]:
         """Reads a stored body, so it needs no secret. Events of no interest give no notice."""
+
+    def read_settlement(self, file: BinaryIO) -> Report:
+        """Streams a settlement file, from its start. It must be able to seek."""

@@ -15,7 +15,7 @@ from msgspec import Struct
 from gateway.core.money import format_money
 from hotpath import mask_card_numbers
 
-MAX_AMOUNT_MINOR = 10**15  # far above any line, and far below what a 64-bit column holds
+MAX_AMOUNT_MINOR = 10**13 - 1  # far above any line, and too short to be a card number
 MAX_BATCHES = 10_000  # in one file: a payout every day for 27 years
 
 

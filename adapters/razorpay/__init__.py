@@ -1,7 +1,7 @@
 """UPI through Razorpay. An order is made first, because creating a payment has no idempotency key."""
 
 from adapters.interface import Capabilities
-from adapters.razorpay import callbacks, replies, requests
+from adapters.razorpay import callbacks, replies, requests, settlement
 from adapters.razorpay.objects import CAPABILITIES
 
 
@@ -14,3 +14,4 @@ class Razorpay:
     read_inquiry = staticmethod(replies.read_inquiry)
     verify_callback = staticmethod(callbacks.verify_callback)
     read_callback = staticmethod(callbacks.read_callback)
+    read_settlement = staticmethod(settlement.read_settlement)

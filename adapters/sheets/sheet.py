@@ -1,0 +1,155 @@
+"""Finds a CSV file's header and separator, and streams the columns that a reader asks for."""
+
+import contextlib
+import csv
+import io
+import re
+from collections.abc import Callable, Iterator, Sequence
+from functools import cache
+from operator import itemgetter
+from typing import BinaryIO, TypeVar
+
+from msgspec import Struct
+
+from adapters.settlement import UnreadableFile
+from adapters.sheets.amounts import decimal_mark_in, minor_units
+from adapters.sheets.cells import BadCell, word
+from adapters.sheets.times import moment_ms, order_in
+from gateway.core.money import EXPONENTS
+
+T = TypeVar("T")
+
+MAX_LINE_CHARS = 100_000  # Stripe's widest row, with every column and all metadata, is under 60,000
+MAX_TITLE_LINES = 50  # above the header
+
+_SEPARATORS = ",;\t|"
+_has_cents = re.compile(r"-?[0-9]{1,11}[.,][0-9]{2}").fullmatch
+
+
+class Layout(Struct, frozen=True):
+    """A row has the `required` columns and then the `optional` ones. `a|b` is whichever of two the file has."""
+
+    title: str
+    required: tuple[str, ...]
+    optional: tuple[str, ...]
+    amounts: tuple[str, ...]
+    time: str
+
+
+class Sheet:
+    def __init__(self, file: BinaryIO, layout: Layout) -> None:
+        self._file = file
+        self._layout = layout
+        self._separator = ","
+        self._decimal_mark = cache(self._find_decimal_mark)
+        self._date_order = cache(lambda: self._first(order_in, (layout.time,)))
+
+    def read(self, read_row: Callable[..., T]) -> Iterator[T]:
+        """Calls `read_row` with each row's line number and cells."""
+        for number, cells in self._rows():
+            try:
+                yield read_row(number, *map(str.strip, cells))
+            except BadCell as cause:
+                raise UnreadableFile(str(cause), number) from None
+
+    def amount(self, text: str, currency: str) -> int:
+        """An empty cell is 0."""
+        if not text:
+            return 0
+        if _has_cents(text) and EXPONENTS[currency] == 2:
+            return int(text[:-3] + text[-2:])
+        return minor_units(text, currency, self._decimal_mark)
+
+    def time_ms(self, text: str) -> int:
+        return moment_ms(text, self._date_order)
+
+    def _find_decimal_mark(self) -> str | None:
+        return self._first(decimal_mark_in, self._layout.amounts) or ("." if self._separator == "," else None)
+
+    def _first(self, evidence_in: Callable[[str], T | None], columns: Sequence[str]) -> T | None:
+        """Looks through the whole file for a cell that settles a doubt, then goes back to where it was."""
+        names = self._layout.required + self._layout.optional
+        places = [names.index(column) for column in columns]
+        position = self._file.tell()
+        try:
+            found = (evidence_in(cells[place].strip()) for _, cells in self._rows() for place in places)
+            return next(filter(None, found), None)
+        finally:
+            self._file.seek(position)
+
+    def _rows(self) -> Iterator[tuple[int, tuple[str, ...]]]:
+        with contextlib.closing(_Lines(self._file)) as lines:
+            stream = iter(lines)
+            places, width = self._header(stream)
+            pick = itemgetter(*places)
+            try:
+                for row in csv.reader(stream, delimiter=self._separator, skipinitialspace=True, strict=True):
+                    if len(row) != width:
+                        row = _fitted(row, width, lines)
+                    if row[0].strip() or "".join(row).strip():
+                        row.append("")  # stands for the optional columns that the file lacks
+                        yield lines.number, pick(row)
+            except csv.Error:
+                cause = "A quotation mark is out of place or never closed. The file may have been cut short."
+                raise UnreadableFile(cause, lines.number) from None
+
+    def _header(self, stream: Iterator[str]) -> tuple[list[int], int]:
+        layout = self._layout
+        nearest: tuple[int | None, Sequence[str]] = None, layout.required
+        for number, line in zip(range(1, MAX_TITLE_LINES + 2), stream, strict=False):
+            for separator in _SEPARATORS:
+                names = [word(name) for name in line.split(separator)]
+                places = [_place(column, names) for column in layout.required + layout.optional]
+                missing = [column for column, place in zip(layout.required, places, strict=False) if place < 0]
+                if not missing:
+                    if twice := [names[place] for place in places if place >= 0 and names.count(names[place]) > 1]:
+                        raise UnreadableFile(f"Two columns are called {twice[0]}. Remove one.", number)
+                    self._separator = separator
+                    [header] = csv.reader([line], delimiter=separator, skipinitialspace=True)
+                    names = [word(name) for name in header]
+                    return [_place(column, names) for column in layout.required + layout.optional], len(header)
+                if len(missing) < len(nearest[1]):
+                    nearest = number, missing
+        lacking = ", ".join(column.replace("|", " or ") for column in nearest[1])
+        raise UnreadableFile(
+            f"This is not {layout.title}: it has no header with the columns {lacking}. "
+            "Check the provider, and that the file is CSV in UTF-8.",
+            nearest[0],
+        )
+
+
+def _place(column: str, names: list[str]) -> int:
+    return next((names.index(name) for name in map(word, column.split("|")) if name in names), -1)
+
+
+class _Lines:
+    """The file's lines from its start. Bytes that are not UTF-8 occur only in names and notes, which go unread."""
+
+    def __init__(self, file: BinaryIO) -> None:
+        file.seek(0)
+        self._text = io.TextIOWrapper(file, "utf-8-sig", errors="replace")
+        self.number = 0
+        self.last = ""
+
+    def __iter__(self) -> Iterator[str]:
+        read = self._text.readline
+        while line := read(MAX_LINE_CHARS):
+            self.number += 1
+            if len(line) == MAX_LINE_CHARS:
+                raise UnreadableFile(f"It has {MAX_LINE_CHARS:,} characters or more. This is not CSV.", self.number)
+            self.last = line
+            yield line
+
+    def close(self) -> None:
+        if not self._text.closed:
+            self._text.detach()  # the file is the caller's
+
+
+def _fitted(row: list[str], width: int, lines: _Lines) -> list[str]:
+    """Spreadsheets add and drop empty cells at the end of a row."""
+    if "".join(row[width:]).strip():
+        cause = f"It has {len(row)} cells, and the header has {width}. Quote any cell that holds the separator."
+        raise UnreadableFile(cause, lines.number)
+    if len(row) < width and not lines.last.endswith("\n") and "".join(row).strip(" \x1a"):
+        raise UnreadableFile("The file stops in the middle of this line. Download it again.", lines.number)
+    return (row + [""] * width)[:width]
