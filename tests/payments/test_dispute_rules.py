@@ -9,7 +9,7 @@ from tests.support.books import payment
 
 def test_a_dispute_that_ends_for_another_amount_ends_its_reserve_and_records_the_difference():
     paid = payment(1_000)[1]
-    attempt, cause = paid.operations[0], Cause(Source.CALLBACK, paid.at_ms * 1_000)
+    attempt, cause = paid.operations[0], Cause(Source.CALLBACK, paid.at_ms * 1_000, paid.at_ms, paid.at_ms)
     news = DisputeNews(provider_ref="d1", status="open", amount=1_000, currency="usd", reason="fraudulent")
     opened = hear_news(Payment(paid.intent, paid.operations), attempt, news, cause)
     ended = hear_news(replace(opened, signals=()), attempt, replace(news, status="lost", amount=400), cause)
