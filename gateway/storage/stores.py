@@ -18,6 +18,7 @@ _BOOKS = (
     "gateway.books.ledger",
     "gateway.books.approvals",
     "gateway.books.breaks",
+    "gateway.books.settlement",
     "gateway.books.payouts",
 )
 _COLLECTIONS = ("gateway.collections.segmentation",)
