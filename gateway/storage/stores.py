@@ -20,6 +20,8 @@ _BOOKS = (
     "gateway.books.breaks",
     "gateway.books.settlement",
     "gateway.books.payouts",
+    "gateway.books.bank",
+    "gateway.books.closing",
 )
 _COLLECTIONS = ("gateway.collections.segmentation",)
 

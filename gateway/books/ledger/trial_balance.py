@@ -1,7 +1,7 @@
 """Every account's balance at one instant, and how many records are not in it yet."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from msgspec import Struct
 
@@ -9,6 +9,7 @@ from gateway.books.ledger.chart import full_name, presented
 from gateway.books.ledger.reading import log_positions
 from gateway.events.log import Log
 from gateway.storage.database import Database
+from gateway.storage.schema import Connection
 
 _UNTOTALLED = "SELECT ARRAY(SELECT period FROM periods EXCEPT SELECT period FROM totalled_periods)"
 _BALANCES = """
@@ -36,12 +37,21 @@ async def trial_balance(books: Database, logs: Sequence[Log]) -> TrialBalance:
         await connection.execute("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ READ ONLY")
         positions = await log_positions(connection)
         unposted = await connection.fetchval("SELECT count(*) FROM parked WHERE NOT posted")
-        rows = await connection.fetch(_BALANCES, await connection.fetchval(_UNTOTALLED))
+        rows = await account_balances(connection)
     # Counted afterwards, so that 0 means that these balances hold all that was committed before the call.
     for each in logs:
         unposted += (await each.backlog(positions.get(each.name, 0))).records
+    return TrialBalance(presented_balances(rows), unposted)
+
+
+async def account_balances(connection: Connection) -> list[tuple[str, str, str, int]]:
+    """Each account, holder, currency and balance. The caller's transaction must see one snapshot throughout."""
+    rows = await connection.fetch(_BALANCES, await connection.fetchval(_UNTOTALLED))
+    return [(account, holder, currency, int(balance)) for account, holder, currency, balance in rows]
+
+
+def presented_balances(rows: Iterable[tuple[str, str, str, int]]) -> list[Balance]:
     balances: Counter[tuple[str, str]] = Counter()
     for account, holder, currency, balance in rows:
-        balances[currency, full_name(presented(account, int(balance)), holder)] += int(balance)
-    accounts = [Balance(name, currency, balance) for (currency, name), balance in sorted(balances.items())]
-    return TrialBalance(accounts, unposted)
+        balances[currency, full_name(presented(account, balance), holder)] += balance
+    return [Balance(name, currency, balance) for (currency, name), balance in sorted(balances.items())]

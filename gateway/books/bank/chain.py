@@ -1,0 +1,136 @@
+"""What a statement adds to the chain of those before it: new entries, nothing, a gap or a contradiction."""
+
+from collections import defaultdict, deque
+from collections.abc import Sequence
+from datetime import date
+
+from msgspec import Struct
+
+from gateway.books.bank.documents import Entry, Statement
+from gateway.core.money import format_money
+
+
+class Taken(Struct, frozen=True):
+    """A statement that is in the books."""
+
+    number: int
+    name: str
+    sequence: int | None
+    opening: int
+    closing: int
+    until_ms: int
+    through: date
+
+
+class Known(Struct, frozen=True, gc=False):
+    day: date
+    amount: int
+    reference: str
+    format: str
+
+
+class History(Struct, frozen=True):
+    """What the books have of one account."""
+
+    head: Taken | None = None
+    known: Sequence[Known] = ()  # in order, from the statement's first day to the head
+    twins: Sequence[Taken] = ()  # statements that end at the same moment as this one
+    opening: int | None = None  # of the first statement, if that ends later than this one
+    openings: Sequence[int] = ()  # with no head: the approved sums that could be an opening balance
+
+
+class Adds(Struct, frozen=True):
+    entries: Sequence[Entry]
+    leads: bool  # its closing balance is now the latest
+
+
+class Gap(Struct, frozen=True):
+    cause: str
+
+
+class Contradiction(Struct, frozen=True):
+    cause: str
+
+
+def place(statement: Statement, history: History) -> Adds | Gap | Contradiction:
+    """For a statement whose fingerprint is new."""
+
+    def money(amount: int) -> str:
+        return format_money(amount, statement.currency)
+
+    head, this = history.head, f"Statement {statement.name} of {statement.account}"
+    if head is None:
+        if statement.opening == 0 or statement.opening in history.openings:
+            return Adds(statement.entries, leads=True)
+        return Gap(
+            f"{this} opens at {money(statement.opening)}, and the books have no statement before it. "
+            "Import the earlier ones, or have that sum approved as an opening balance."
+        )
+    identity = statement.name, statement.sequence, statement.opening
+    if any((twin.name, twin.sequence, twin.opening) == identity for twin in history.twins):
+        return Contradiction(f"{this} was imported before, with other entries.")
+    fresh = _unknown(statement, history.known)
+    moved, overlaps = sum(each.amount for each in fresh), len(fresh) < len(statement.entries)
+    is_later = statement.until_ms >= head.until_ms
+    if is_later and head.closing + moved == statement.closing:
+        return Adds(fresh, leads=True)
+    if is_later and statement.opening == head.closing and not _shares_a_reference(statement, history.known):
+        return Adds(statement.entries, leads=True)  # the same amounts again on one day, with nothing to tell them by
+    if not is_later and history.opening and not overlaps:
+        return Adds((), leads=False)  # from before the books began, so the opening balance stands for it
+    if moved == 0 and statement.closing in _balances(statement, history.known, head.closing):
+        return Adds(fresh, leads=False)
+    # Pages of one day's statement end at the same moment, so only their numbers tell which is the later.
+    follows = (statement.until_ms, statement.sequence or 0) >= (head.until_ms, head.sequence or 0)
+    if follows and statement.opening != head.closing and not _shares_a_reference(statement, history.known):
+        return Gap(
+            f"A statement of {statement.account} is missing: {head.name} closed at {money(head.closing)}, "
+            f"and {statement.name} opens at {money(statement.opening)}. Import what lies between them."
+        )
+    return Contradiction(
+        f"{this} contradicts those already imported: with its entries the account would hold "
+        f"{money(head.closing + moved)} after {head.name}, and it closes at {money(statement.closing)}."
+    )
+
+
+def skipped(statement: Statement, head: Taken | None) -> bool:
+    """Whether the bank numbered statements between the two, though the balances follow on."""
+    if head is None or head.sequence is None or statement.sequence is None:
+        return False
+    return statement.opening == head.closing and statement.sequence > head.sequence + 1
+
+
+def _unknown(statement: Statement, known: Sequence[Known]) -> list[Entry]:
+    """Entries are the same if day and amount are, unless references of one format tell them apart."""
+    left: defaultdict[tuple[date, int, str], int] = defaultdict(int)
+    for each in known:
+        left[each.day, each.amount, each.reference if each.format == statement.format else ""] += 1
+    unmatched = []
+    for entry in statement.entries:
+        if left[key := (entry.day, entry.amount, entry.reference)]:
+            left[key] -= 1
+        else:
+            unmatched.append(entry)
+    spare: defaultdict[tuple[date, int, bool], int] = defaultdict(int)
+    for (day, amount, reference), count in left.items():
+        spare[day, amount, bool(reference)] += count
+    fresh = []
+    for entry in unmatched:
+        if spare[alike := (entry.day, entry.amount, not entry.reference)]:
+            spare[alike] -= 1
+        else:
+            fresh.append(entry)
+    return fresh
+
+
+def _shares_a_reference(statement: Statement, known: Sequence[Known]) -> bool:
+    references = {(each.day, each.reference) for each in known if each.reference and each.format == statement.format}
+    return any((each.day, each.reference) in references for each in statement.entries)
+
+
+def _balances(statement: Statement, known: Sequence[Known], latest: int) -> set[int]:
+    """What the account held at each step, working back from the head as far as the statement reaches."""
+    balances = deque([latest])
+    for each in reversed(known):
+        balances.append(balances[-1] - each.amount)
+    return set(balances)

@@ -1,0 +1,123 @@
+"""What the bank's files say, whatever their format. Money in is positive, and in minor units."""
+
+import hashlib
+import re
+from datetime import UTC, date, datetime, time, timedelta
+
+import msgspec
+from msgspec import Struct
+
+from gateway.core.logs import scrub
+from gateway.core.money import EXPONENTS, format_money
+
+MAX_FILE_BYTES = 256 * 2**20  # a day with a quarter of a million payouts, each with its details
+MAX_TEXT_CHARS = 1_000  # of a line's description. The formats allow about 500, and the file itself is kept whole
+MAX_AMOUNT_DIGITS = 15  # before the point, so that any amount fits 64 bits in minor units
+MAX_MINOR = 2**62
+
+_AMOUNT = re.compile(rf"\+?0*([0-9]{{0,{MAX_AMOUNT_DIGITS}}})(?:\.([0-9]*))?")
+_LAST_SECOND = time(23, 59, 59)
+
+
+class UnreadableFile(Exception):
+    """Names the place in the file and the cause. Nothing of such a file is imported."""
+
+
+class Line(Struct, frozen=True, omit_defaults=True, gc=False):
+    amount: int
+    end_to_end: str = ""
+    group: str = ""  # the id of the instruction file that it carries out, where it stands for all of one
+    text: str = ""
+    party: str = ""
+    code: str = ""  # the transaction code: ISO 20022's as PMNT/RCDT/DMCT, SWIFT's as NCHG, or the bank's own
+    reverses: bool = False  # a return, or the reversal of an earlier line
+    return_code: str = ""
+
+
+class Entry(Struct, frozen=True, gc=False):
+    day: date
+    amount: int
+    reference: str  # the bank's own, if it gives one
+    lines: tuple[Line, ...]  # which sum to the amount
+
+
+class Statement(Struct, frozen=True, kw_only=True):
+    format: str
+    account: str
+    currency: str
+    name: str
+    sequence: int | None
+    opening: int
+    closing: int
+    until_ms: int
+    through: date  # the last day that it covers whole
+    entries: tuple[Entry, ...]
+    pending: int = 0  # entries that are not booked yet, and so are left out
+
+    @property
+    def fingerprint(self) -> bytes:
+        """The same however the file was laid out or encoded."""
+        entries = sorted((each.day, each.amount, each.reference) for each in self.entries)
+        facts = (self.account, self.currency, self.name, self.sequence, self.opening, self.closing, self.until_ms)
+        return hashlib.sha256(msgspec.json.encode((facts, entries))).digest()
+
+
+class Rejection(Struct, frozen=True):
+    """Of one payment if it has an end-to-end id, and otherwise of all that the instruction file held."""
+
+    message: str
+    end_to_end: str
+    code: str
+    reason: str
+
+
+class StatusReport(Struct, frozen=True):
+    rejections: tuple[Rejection, ...]
+
+
+def minor_units(text: str, currency: str, where: str) -> int:
+    if currency not in EXPONENTS:
+        raise UnreadableFile(f"{where}: {plain(currency.upper())!r} is not a currency.")
+    parts = _AMOUNT.fullmatch(text)
+    if parts is None or not text.strip("+."):
+        raise UnreadableFile(f"{where}: {plain(text)[:40]!r} is not an amount, which is written as 1234.56.")
+    exponent, fraction = EXPONENTS[currency], (parts[2] or "").rstrip("0")
+    if len(fraction) > exponent:
+        raise UnreadableFile(f"{where}: {text[:40]} has more decimals than {currency.upper()}, which has {exponent}.")
+    if (amount := int(f"0{parts[1]}{fraction:0<{exponent}}")) > MAX_MINOR:
+        raise UnreadableFile(f"{where}: {text[:40]} is larger than any account can hold.")
+    return amount
+
+
+def ending(moment: date | datetime) -> tuple[int, date]:
+    """When a balance was struck, and the last day that it covers whole, by the bank's own calendar."""
+    if not isinstance(moment, datetime):
+        moment = datetime.combine(moment, _LAST_SECOND)
+    through = moment.date() if moment.time() >= _LAST_SECOND else moment.date() - timedelta(1)
+    since_epoch = moment.replace(tzinfo=moment.tzinfo or UTC) - datetime.fromtimestamp(0, UTC)
+    return since_epoch // timedelta(milliseconds=1), through
+
+
+def balanced(statement: Statement, where: str) -> Statement:
+    moved = sum(each.amount for each in statement.entries)
+    if statement.opening + moved != statement.closing:
+        opening, entries, closing = (
+            format_money(each, statement.currency) for each in (statement.opening, moved, statement.closing)
+        )
+        raise UnreadableFile(
+            f"{where}: it opens at {opening} and its entries come to {entries}, but it closes at {closing}. "
+            "Get the file again from the bank."
+        )
+    return statement
+
+
+def account_number(text: str) -> str:
+    return "".join(each for each in text.upper() if each.isascii() and each.isalnum())
+
+
+def plain(text: str) -> str:
+    """One line that is safe to store and to show. A bank's description can hold a card number."""
+    words = " ".join(text.split())
+    if not words.isprintable():
+        words = "".join(each for each in words if each.isprintable())
+    return words and scrub(words)[:MAX_TEXT_CHARS]

@@ -1,0 +1,51 @@
+"""Gathers the books' side and the bank's at one instant, and has them judged."""
+
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+
+from gateway.books.bank import store
+from gateway.books.closing.position import Position, Proof, judge
+from gateway.books.ledger.periods import pass_barrier
+from gateway.books.ledger.posting import day_of
+from gateway.books.ledger.trial_balance import account_balances
+from gateway.core.settings import Bank
+from gateway.events.log import Log
+from gateway.storage.database import Database
+from gateway.storage.schema import Connection
+
+
+async def proof(books: Database, logs: Sequence[Log], bank: Bank, now_ms: int) -> Proof:
+    """Whether the books are proved now, once the poster has caught up. It stores nothing. `books` is opened bulk."""
+    # No statement is taken meanwhile, so the ledger that is read holds every line of those that are compared with it.
+    async with store.turn(books):
+        await pass_barrier(books, logs)
+        async with books.transaction() as connection:
+            await connection.execute("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ READ ONLY")
+            closed = await connection.fetchval("SELECT max(through) FROM closings")
+            positions = await _positions(connection, bank, now_ms)
+            return judge(positions, bank.client_accounts, closed, day_of(now_ms), await store.last_taken(connection))
+
+
+async def _positions(connection: Connection, bank: Bank, now_ms: int) -> list[Position]:
+    sums: defaultdict[str, Counter[str]] = defaultdict(Counter)
+    for account, _holder, currency, balance in await account_balances(connection):
+        sums[currency]["unbalanced"] += balance
+        if account == "client_bank":
+            sums[currency]["ledger"] += balance
+        elif account == "merchant_available":
+            sums[currency]["available"] += max(0, -balance)
+        elif account == "payouts_in_transit":
+            sums[currency]["in_transit"] -= balance
+    heads = await store.heads(connection, bank.client_accounts)
+    waiting = await store.why_waiting(connection, bank.client_accounts)
+    return [
+        Position(
+            currency=currency,
+            bank=heads[currency].closing if currency in heads else None,
+            through=heads[currency].through if currency in heads else None,
+            tolerance=bank.tolerance.get(currency, 0),
+            waiting=waiting.get(currency, ""),
+            **sums[currency],
+        )
+        for currency in sorted(sums.keys() | bank.client_accounts.keys())
+    ]
