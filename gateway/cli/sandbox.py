@@ -1,11 +1,13 @@
 """Commands that only a sandbox has."""
 
+from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from gateway.cli.shell import UNUSABLE, AsJson, command, fail, group, report
 from gateway.core.clock import iso, parse_duration_ms
+from gateway.core.money import format_money
 from gateway.core.settings import Settings
 from gateway.storage import business_time
 from gateway.storage.stores import control_database
@@ -27,3 +29,23 @@ async def advance(
         clock = await business_time.advance(settings, control, duration_ms)
     now = iso(clock.now_ms())
     report({"now": now, "offset_s": clock.offset_ms // 1_000}, as_json, f"Business time is now {now}.")
+
+
+@command(sandbox, "settle")
+async def settle(
+    settings: Settings,
+    out: Annotated[Path, typer.Option(metavar="DIR", help="Where to write PROVIDER.csv, in place of the last one.")],
+    again: Annotated[bool, typer.Option("--again", help="Repeat the earlier batches too, for a lost file.")] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Have the simulated providers settle all that they have not yet, and pay the simulated bank."""
+    from gateway.sandbox.providers import settling
+
+    async with control_database(settings) as control:
+        clock = await business_time.read_clock(control)
+    files = settling.settle(settings, clock, out, again=again)
+    text = []
+    for file in files:
+        paid = ", ".join(format_money(deposit.amount, deposit.currency) for deposit in file.deposits) or "nothing"
+        text.append(f"{file.file}: {file.lines} line{'s' * (file.lines != 1)}, paid {paid}.")
+    report({"files": files}, as_json, "\n".join(text))

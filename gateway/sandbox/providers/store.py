@@ -103,6 +103,13 @@ class Summary(Struct, frozen=True):
     double_charged_intents: int
 
 
+def read_operations(directory: Path) -> Iterator[Operation]:
+    """All of them as of one moment, oldest first, for another process. The simulators do not wait for it."""
+    if (path := directory / FILE_NAME).exists():
+        with contextlib.closing(sqlite3.connect(path)) as db:
+            yield from (_decode(record) for (record,) in db.execute("SELECT record FROM operations ORDER BY seq"))
+
+
 class Store:
     """Read at any time, and write only within `commit`. It runs on the event loop: a thread would cost more."""
 
