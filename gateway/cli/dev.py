@@ -113,7 +113,7 @@ async def _set_up(folder: Path, plan: Plan, state: State) -> DevMerchant:
     for name in PROVIDERS:
         await set_credentials(settings, name, {"secret": required(settings.sandbox, "sandbox").secret})
     async with control_database(settings) as control:
-        await operators.found_operators(control, folder)
+        await operators.found_operators(control, settings, folder)
         # The databases may be newer than the folder: deleted, or on another server that [dev] now names.
         if state.merchant and await control.value("SELECT true FROM merchants WHERE id = $1", state.merchant.id):
             return state.merchant

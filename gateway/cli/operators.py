@@ -16,9 +16,10 @@ from gateway.cli.acting import As, Reason
 from gateway.cli.shell import UNUSABLE, AsJson, command, fail, group, report
 from gateway.core.clock import iso, parse_duration_ms
 from gateway.core.errors import Refusal, Unavailable, Uncertain
-from gateway.core.settings import Settings
+from gateway.core.settings import Settings, SettingsError
 from gateway.operators import roster, trail
-from gateway.operators.operator import Role, authenticate, new_secret, parse_name, parse_roles
+from gateway.operators.notary import Notary
+from gateway.operators.operator import Role, new_secret, parse_name, parse_roles
 from gateway.operators.proposals import Proposal
 from gateway.storage.business_time import read_clock
 from gateway.storage.stores import control_database
@@ -59,7 +60,7 @@ def _new_credential(out: Path) -> Iterator[str]:
         file.write(f"{credential}\n")
     try:
         yield credential
-    except (Refusal, Unavailable) as error:
+    except (Refusal, SettingsError, Unavailable) as error:
         if not isinstance(error, Uncertain):
             out.unlink()
         raise
@@ -85,7 +86,7 @@ async def init(settings: Settings, name: Name, out: Out, as_json: AsJson = False
     name = _name(name)
     async with control_database(settings) as control:
         with _new_credential(out) as credential:
-            await roster.found(control, name, credential)
+            await roster.found(control, Notary(settings), name, credential)
     _report_credential(name, out, as_json)
 
 
@@ -96,7 +97,9 @@ async def add(
     """Propose a new operator."""
     name, held = _name(name), _roles(roles)
     async with control_database(settings) as control:
-        proposal, code = await roster.propose_adding(control, await acting.operator(control, actor), name, held, reason)
+        proposal, code = await roster.propose_adding(
+            control, Notary(settings), await acting.operator(control, actor), name, held, reason
+        )
     _report_proposal(proposal, name, code, as_json)
 
 
@@ -105,7 +108,9 @@ async def reset(settings: Settings, name: Name, reason: Reason = "", actor: As =
     """Propose a new credential for an operator whose own is lost or revoked."""
     name = _name(name)
     async with control_database(settings) as control:
-        proposal, code = await roster.propose_reset(control, await acting.operator(control, actor), name, reason)
+        proposal, code = await roster.propose_reset(
+            control, Notary(settings), await acting.operator(control, actor), name, reason
+        )
     _report_proposal(proposal, name, code, as_json)
 
 
@@ -116,7 +121,9 @@ async def set_roles(
     """Propose that an operator have just these roles."""
     name, held = _name(name), _roles(roles)
     async with control_database(settings) as control:
-        proposal = await roster.propose_roles(control, await acting.operator(control, actor), name, held, reason)
+        proposal = await roster.propose_roles(
+            control, Notary(settings), await acting.operator(control, actor), name, held, reason
+        )
     text = f"Proposed as {proposal.id}. Another admin runs: tillgate proposals approve {proposal.id}"
     report({"proposal": proposal.id}, as_json, text)
 
@@ -134,18 +141,17 @@ async def enrol(settings: Settings, out: Out, as_json: AsJson = False) -> None:
         fail("Standard input must hold two codes, the proposer's and the approver's.", UNUSABLE)
     async with control_database(settings) as control:
         with _new_credential(out) as credential:
-            name = await roster.enrol(control, codes, credential)
+            name = await roster.enrol(control, Notary(settings), codes, credential)
     _report_credential(name, out, as_json)
 
 
 @command(operators, "rotate")
 async def rotate(settings: Settings, out: Out, actor: As = None, as_json: AsJson = False) -> None:
     """Replace your own credential. The old one stops working at once."""
-    old = acting.required_credential(actor)
     async with control_database(settings) as control:
-        operator = await authenticate(control, old)
+        operator = await acting.operator(control, actor)
         with _new_credential(out) as credential:
-            await roster.rotate(control, operator, old, credential)
+            await roster.rotate(control, Notary(settings), operator, credential)
     _report_credential(operator.name, out, as_json)
 
 
@@ -187,7 +193,7 @@ async def whoami(settings: Settings, actor: As = None, as_json: AsJson = False) 
     """Say whose credential this is."""
     async with control_database(settings) as control:
         operator = await acting.operator(control, actor)
-    report(operator, as_json, f"{operator.name}: {', '.join(operator.roles)}")
+    report({"name": operator.name, "roles": operator.roles}, as_json, f"{operator.name}: {', '.join(operator.roles)}")
 
 
 @command(operators, "trail")

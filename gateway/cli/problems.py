@@ -27,7 +27,7 @@ def live_mode_problems(settings: Settings) -> list[str]:
         return []
     problems = [
         f'[{role}]: live mode refuses a key file. Use keys of type "pkcs11".'
-        for role in ROLES
+        for role in (*ROLES, "approvals")
         if isinstance(getattr(getattr(settings, role), "keys", None), KeyFile)
     ]
     if settings.sandbox is not None:
@@ -89,6 +89,7 @@ def _address_problems(settings: Settings) -> list[str]:
 
 def _file_problems(settings: Settings) -> list[str]:
     files = {"[link] cde_ca": settings.link and settings.link.cde_ca}
+    files["[approvals] public_keys"] = settings.approvals and settings.approvals.public_keys
     if settings.cde:
         files["[cde] egress_ca"] = settings.cde.egress_ca
         if tls := settings.cde.link_tls:

@@ -1,4 +1,4 @@
-"""Commands for proposals, and the table of their kinds."""
+"""Commands for proposals."""
 
 from typing import Annotated
 
@@ -6,26 +6,22 @@ import msgspec
 import typer
 from rich.table import Table
 
-from adapters.registry import connected_providers
+from gateway.books.approvals.desk import open_desk, outcome_of
 from gateway.cli import acting
 from gateway.cli.acting import As, Reason
-from gateway.cli.shell import AsJson, command, group, report
+from gateway.cli.kinds import actions, kinds
+from gateway.cli.shell import AsJson, command, fail, group, report
 from gateway.core.clock import iso
 from gateway.core.ids import created_ms
 from gateway.core.settings import Settings
-from gateway.operators import proposals, roster
-from gateway.operators.proposals import Kind, Proposal
-from gateway.payments.routing.registry import activation_kind
-from gateway.storage.stores import control_database
+from gateway.operators import proposals
+from gateway.operators.proposals import Effect, Proposal
+from gateway.storage.stores import books_database, control_database
 
 app = group()
 commands = group("Changes that one operator has proposed and another must approve.", under=app, name="proposals")
 
 ProposalId = Annotated[str, typer.Argument(metavar="PROPOSAL", help="The proposal's id.")]
-
-
-def kinds(settings: Settings) -> list[Kind]:
-    return [*roster.KINDS, activation_kind(connected_providers(settings))]
 
 
 def _described(proposal: Proposal) -> dict[str, object]:
@@ -60,9 +56,14 @@ async def show(settings: Settings, proposal_id: ProposalId, as_json: AsJson = Fa
     """Show exactly what an approval would cover."""
     async with control_database(settings) as control, control.connection() as connection:
         proposal = await proposals.find(connection, proposal_id.strip())
-    described = _described(proposal)
+    kind, described = proposals.kind_for(proposal, kinds(settings)), _described(proposal)
+    if proposal.status == "approved" and kind.carry_out is proposals.await_effect:
+        async with books_database(settings) as books:
+            outcome = await outcome_of(books, proposal.id)
+        described["effect"] = "waiting" if outcome is None else "done" if outcome.done else f"void: {outcome.message}"
     lines = [f"{name:<11} {value}" for name, value in described.items() if value and name != "content"]
-    report(described, as_json, "\n".join([*lines, msgspec.json.format(proposal.content)]))
+    words = kind.describe(proposal) if kind.describe else msgspec.json.format(proposal.content)
+    report(described | {"description": words}, as_json, "\n".join([*lines, "", words]))
 
 
 @command(commands, "approve")
@@ -70,7 +71,16 @@ async def approve(settings: Settings, proposal_id: ProposalId, actor: As = None,
     """Approve another operator's proposal, which carries it out."""
     async with control_database(settings) as control:
         approver = await acting.operator(control, actor)
-        proposal, effect = await proposals.approve(control, approver, proposal_id.strip(), kinds(settings))
+        async with control.connection() as connection:
+            proposal = await proposals.find(connection, proposal_id.strip())
+        if action := next((each for each in actions(settings) if each.name == proposal.kind), None):
+            async with open_desk(settings) as desk:
+                proposal, outcome = await desk.approve(approver, proposal.id, action)
+            if not outcome.done:
+                fail(f"{proposal.id} was approved, but is void and has changed nothing. {outcome.message}")
+            effect = Effect(outcome.message)
+        else:
+            proposal, effect = await proposals.approve(control, approver, proposal.id, kinds(settings))
     text = "\n  ".join([f"Approved. {effect.message}", *effect.values.values()])
     report({**_described(proposal), **effect.values}, as_json, text)
 

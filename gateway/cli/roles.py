@@ -42,12 +42,17 @@ def listeners(settings: Settings, role: str) -> dict[str, str]:
 
 
 def role_keys(settings: Settings) -> list[tuple[str, Keys, Mapping[str, Any]]]:
-    """Each role in the settings that has keys, with their place and their labels."""
-    return [
+    """Each role in the settings that has keys, with their place and their labels. The signer of approvals is one."""
+    found = [
         (role, keys, import_module(entry.module).KEY_LABELS)
         for role, entry in ROLES.items()
         if (keys := getattr(getattr(settings, role), "keys", None))
     ]
+    if settings.approvals and settings.approvals.keys:
+        from gateway.operators.notary import key_labels
+
+        found.append(("approvals", settings.approvals.keys, key_labels(settings.approvals)))
+    return found
 
 
 def worker_programs(role: str, settings: Settings, config: Path, metrics: Path, log: Path | None) -> list[Program]:

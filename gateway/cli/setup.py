@@ -14,6 +14,7 @@ from gateway.cli.roles import role_keys
 from gateway.cli.shell import REFUSED, UNUSABLE, AsJson, command, config_path, fail, group, report
 from gateway.core.settings import Settings, SettingsError
 from gateway.keys import create_keys
+from gateway.operators.notary import Notary
 from gateway.operators.operator import Role
 from gateway.storage.provision import Stores, initialise, migrate_all
 from gateway.storage.stores import configured_stores
@@ -88,7 +89,10 @@ async def credentials_set(
 
 def create_role_keys(settings: Settings) -> dict[str, list[str]]:
     """Makes each role's missing keys, and returns the labels of those made."""
-    return {role: create_keys(keys, settings.mode, labels) for role, keys, labels in role_keys(settings)}
+    made = {role: create_keys(keys, settings.mode, labels) for role, keys, labels in role_keys(settings)}
+    if "approvals" in made:
+        Notary(settings).publish()
+    return made
 
 
 def _stores(settings: Settings) -> Stores:

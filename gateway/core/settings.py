@@ -194,6 +194,12 @@ class Collections(Section, frozen=True):
     opensearch: OpenSearch | None = None
 
 
+class Approvals(Section, frozen=True):
+    public_keys: str  # a file of every public key that has ever signed, which no store's writer may be able to change
+    keys: Keys | None = None  # only on the host where operators propose and approve
+    generation: Count = 1  # of the key that signs; raise it to rotate
+
+
 class Dev(Section, frozen=True):
     """Existing servers for `tillgate dev` to use in place of those that it installs and starts."""
 
@@ -220,6 +226,7 @@ class Settings(Section, frozen=True):
     poster: Poster = Poster()
     collections: Collections | None = None
     bank: Bank | None = None
+    approvals: Approvals | None = None
     sandbox: Sandbox | None = None
     dev: Dev = Dev()
 

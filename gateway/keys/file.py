@@ -10,7 +10,10 @@ from typing import Annotated
 
 import msgspec
 from cryptography.exceptions import InvalidTag
+from cryptography.hazmat.primitives.asymmetric import ec
+from cryptography.hazmat.primitives.asymmetric.utils import decode_dss_signature
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
+from cryptography.hazmat.primitives.hashes import SHA256
 from msgspec import Meta, Struct
 
 from gateway.core.settings import SettingsError
@@ -56,8 +59,18 @@ class FileHolder:
         except InvalidTag:
             raise BrokenSeal(f"{name} does not open the value") from None
 
-    def sign(self, name: str, data: bytes) -> bytes:
+    def mac(self, name: str, data: bytes) -> bytes:
         return hmac.digest(self._secret(name, "mac"), data, "sha256")
+
+    def sign(self, name: str, data: bytes) -> bytes:
+        r, s = decode_dss_signature(self._private_key(name).sign(data, ec.ECDSA(SHA256())))
+        return r.to_bytes(KEY_BITS // 8) + s.to_bytes(KEY_BITS // 8)
+
+    def public_key(self, name: str) -> ec.EllipticCurvePublicKey:
+        return self._private_key(name).public_key()
+
+    def _private_key(self, name: str) -> ec.EllipticCurvePrivateKey:
+        return ec.derive_private_key(int.from_bytes(self._secret(name, "sign")), ec.SECP256R1())
 
     def _cipher(self, name: str) -> AESGCM:
         if name not in self._ciphers:

@@ -3,9 +3,11 @@
 from collections.abc import Mapping
 from typing import Literal, Protocol
 
+from cryptography.hazmat.primitives.asymmetric.ec import EllipticCurvePublicKey
+
 from gateway.core.settings import SettingsError
 
-Purpose = Literal["seal", "mac"]
+Purpose = Literal["seal", "mac", "sign"]
 
 KEY_BITS = 256
 NONCE_BYTES = 12
@@ -24,7 +26,12 @@ class KeyHolder(Protocol):
 
     def decrypt(self, name: str, nonce: bytes, ciphertext: bytes, context: bytes) -> bytes: ...
 
-    def sign(self, name: str, data: bytes) -> bytes: ...
+    def mac(self, name: str, data: bytes) -> bytes: ...
+
+    def sign(self, name: str, data: bytes) -> bytes:
+        """ECDSA's r and s, 32 bytes each."""
+
+    def public_key(self, name: str) -> EllipticCurvePublicKey: ...
 
 
 def missing_key(name: str, purpose: Purpose, place: str) -> SettingsError:

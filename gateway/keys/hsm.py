@@ -1,5 +1,6 @@
 """Keys that are made and used inside an HSM, through PKCS#11. Each call blocks until the HSM answers."""
 
+import hashlib
 import os
 import time
 from collections.abc import Callable, Mapping
@@ -7,6 +8,7 @@ from functools import cache
 from typing import Any, TypeVar
 
 import pkcs11
+from cryptography.hazmat.primitives.asymmetric.ec import SECP256R1, EllipticCurvePublicKey
 from pkcs11 import Attribute, GCMParams, KeyType, Mechanism, MechanismFlag, ObjectClass, PKCS11Error
 
 from gateway.core.errors import Unavailable
@@ -18,10 +20,12 @@ T = TypeVar("T")
 LABEL_PREFIX = "tillgate."  # a token may hold other programs' keys too
 REST_AFTER_FAULT_S = 1.0  # logging in again is slow, and it blocks the process
 
-_KEY_TYPES = {"seal": KeyType.AES, "mac": KeyType.GENERIC_SECRET}
+_KEY_TYPES = {"seal": KeyType.AES, "mac": KeyType.GENERIC_SECRET, "sign": KeyType.EC}
 _ABILITIES = {"seal": MechanismFlag.ENCRYPT | MechanismFlag.DECRYPT, "mac": MechanismFlag.SIGN}
 _GENERATORS = {"seal": Mechanism.AES_KEY_GEN, "mac": Mechanism.GENERIC_SECRET_KEY_GEN}
 _KEPT_INSIDE = {Attribute.PRIVATE: True, Attribute.SENSITIVE: True, Attribute.EXTRACTABLE: False}
+_P256 = bytes.fromhex("06082a8648ce3d030107")  # the curve's identifier, in DER
+_POINT_BYTES = 65  # some tokens wrap the point in DER, and some do not
 _PIN_FAULTS = (pkcs11.PinIncorrect, pkcs11.PinInvalid, pkcs11.PinLenRange, pkcs11.PinExpired, pkcs11.PinLocked)
 
 
@@ -60,6 +64,28 @@ class _Module:
 _module = cache(_Module)
 
 
+def _generate(session: Any, label: str, purpose: Purpose) -> None:
+    if purpose == "sign":
+        session.generate_keypair(
+            KeyType.EC,
+            label=label,
+            store=True,
+            capabilities=MechanismFlag.SIGN | MechanismFlag.VERIFY,
+            public_template={Attribute.EC_PARAMS: _P256, Attribute.PRIVATE: True},  # replacing it takes the PIN
+            private_template=_KEPT_INSIDE,
+        )
+    else:
+        session.generate_key(
+            _KEY_TYPES[purpose],
+            KEY_BITS,
+            label=label,
+            store=True,
+            capabilities=_ABILITIES[purpose],
+            mechanism=_GENERATORS[purpose],
+            template=_KEPT_INSIDE,
+        )
+
+
 class HsmHolder:
     def __init__(self, settings: Pkcs11, *, refuse_extractable: bool) -> None:
         self._settings = settings
@@ -82,15 +108,7 @@ class HsmHolder:
             self._find_keys()
             for name, purpose in purposes.items():
                 if (name, _KEY_TYPES[purpose]) not in self._keys:
-                    self._module.session(self._settings).generate_key(
-                        _KEY_TYPES[purpose],
-                        KEY_BITS,
-                        label=LABEL_PREFIX + name,
-                        store=True,
-                        capabilities=_ABILITIES[purpose],
-                        mechanism=_GENERATORS[purpose],
-                        template=_KEPT_INSIDE,
-                    )
+                    _generate(self._module.session(self._settings), LABEL_PREFIX + name, purpose)
                     made.append(name)
 
         self._persist(generate)
@@ -115,8 +133,20 @@ class HsmHolder:
 
         return self._persist(attempt)
 
-    def sign(self, name: str, data: bytes) -> bytes:
+    def mac(self, name: str, data: bytes) -> bytes:
         return self._persist(lambda: bytes(self._key(name, "mac").sign(data, mechanism=Mechanism.SHA256_HMAC)))
+
+    def sign(self, name: str, data: bytes) -> bytes:
+        digest = hashlib.sha256(data).digest()
+        return self._persist(lambda: bytes(self._key(name, "sign").sign(digest, mechanism=Mechanism.ECDSA)))
+
+    def public_key(self, name: str) -> EllipticCurvePublicKey:
+        def read_point() -> bytes:
+            label = self._key(name, "sign").label
+            public = self._module.session(self._settings).get_key(ObjectClass.PUBLIC_KEY, label=label)
+            return bytes(public[Attribute.EC_POINT][-_POINT_BYTES:])
+
+        return EllipticCurvePublicKey.from_encoded_point(SECP256R1(), self._persist(read_point))
 
     def _persist(self, work: Callable[[], T]) -> T:
         """Tries a second time on a new session, since an HSM that has restarted has forgotten the old one."""
@@ -144,7 +174,8 @@ class HsmHolder:
     def _find_keys(self) -> None:
         session = self._module.session(self._settings)
         found = {}
-        for key in list(session.get_objects({Attribute.CLASS: ObjectClass.SECRET_KEY})):
+        classes = (ObjectClass.SECRET_KEY, ObjectClass.PRIVATE_KEY)
+        for key in [key for each in classes for key in session.get_objects({Attribute.CLASS: each})]:
             if not key.label.startswith(LABEL_PREFIX):
                 continue
             if self._refuse_extractable and (key[Attribute.EXTRACTABLE] or not key[Attribute.SENSITIVE]):

@@ -1,4 +1,4 @@
-"""Sealing with AES-256-GCM and signing with HMAC-SHA256, by label.
+"""Sealing with AES-256-GCM, HMAC-SHA256, and signing with ECDSA on P-256 over SHA-256, by label.
 
 A sealed value is the key's name, a colon, a random nonce, the ciphertext and its tag. It names its key's
 generation so that it stays readable when a newer one takes over.
@@ -7,6 +7,8 @@ generation so that it stays readable when a newer one takes over.
 import os
 from collections.abc import Mapping
 from pathlib import Path
+
+from cryptography.hazmat.primitives.asymmetric.ec import EllipticCurvePublicKey
 
 from gateway.core.settings import KeyFile, Keys, Mode, SettingsError
 from gateway.keys.file import FileHolder
@@ -35,7 +37,13 @@ class Keyring:
         return self._holder.decrypt(name.decode(), rest[:NONCE_BYTES], rest[NONCE_BYTES:], context)
 
     def mac(self, label: str, data: bytes) -> bytes:
+        return self._holder.mac(f"{label}.{GENERATION}", data)
+
+    def sign(self, label: str, data: bytes) -> bytes:
         return self._holder.sign(f"{label}.{GENERATION}", data)
+
+    def public_key(self, label: str) -> EllipticCurvePublicKey:
+        return self._holder.public_key(f"{label}.{GENERATION}")
 
     def check(self, labels: Mapping[str, Purpose]) -> None:
         """Uses each key once, for start-up and readiness."""
@@ -43,7 +51,7 @@ class Keyring:
             if purpose == "seal":
                 self.seal(label, b"check", b"check")
             else:
-                self.mac(label, b"check")
+                (self.mac if purpose == "mac" else self.sign)(label, b"check")
 
 
 def open_keyring(keys: Keys, mode: Mode) -> Keyring:

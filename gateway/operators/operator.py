@@ -35,6 +35,7 @@ class Role(StrEnum):
 class Operator(Struct, frozen=True):
     name: str
     roles: tuple[str, ...]
+    credential: str = ""  # the digest of the one that they presented
 
     def require(self, role: str) -> None:
         if role not in self.roles:
@@ -63,7 +64,7 @@ async def authenticate(control: Database, credential: str) -> Operator:
     rows = await control.fetch(_HOLDER, digest_of(credential))
     if not rows:
         raise Refusal(None, "This operator credential is unknown here, or was revoked.", status=401)
-    return Operator(rows[0]["name"], tuple(rows[0]["roles"]))
+    return Operator(rows[0]["name"], tuple(rows[0]["roles"]), digest_of(credential))
 
 
 async def take_turn(connection: Connection) -> None:

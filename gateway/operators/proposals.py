@@ -1,6 +1,7 @@
 """Dual control. One operator proposes exact content, and a different one approves it, once, before it expires.
 
-The tables enforce the same rules. The checks here come first in order to say what went wrong.
+The tables enforce the same rules. The checks here come first in order to say what went wrong. A kind that has a
+notary does not rest on the tables at all: its proposal and its approval are signed.
 """
 
 import hashlib
@@ -10,25 +11,32 @@ from typing import Literal, TypeVar
 import asyncpg
 import msgspec
 from msgspec import Struct
+from msgspec.structs import replace
 
 from gateway.core.errors import Refusal, no_such
 from gateway.core.ids import id_at
+from gateway.events.approvals import Approval
 from gateway.operators import trail
+from gateway.operators.notary import Notary
 from gateway.operators.operator import Operator, Role, take_turn
+from gateway.operators.signatures import approval_statement, statement
 from gateway.storage.database import Database
 from gateway.storage.schema import Connection
 from hotpath import canonical_json
 
 LIFETIME_MS = 3 * 86_400_000  # outlasts a weekend, but not the proposer's memory of why
+APPROVAL_LIFETIME_MS = 86_400_000  # for its effect to reach another store: outlasts an outage, but is never a surprise
 
 Content = TypeVar("Content", bound=Struct)
 
 _PROPOSALS = """
 SELECT row_to_json(found) FROM (
     SELECT id, kind, role, content, reason, p.proposer, expires_ms, operator AS decided_by, at_ms AS decided_ms,
+           p.signature, coalesce(v.signature, '') AS approval_signature,
+           coalesce(signed_ms, 0) AS signed_ms, coalesce(lapses_ms, 0) AS lapses_ms,
            CASE WHEN approved THEN 'approved' WHEN NOT approved THEN 'rejected'
                 WHEN business_now_ms() >= expires_ms THEN 'expired' ELSE 'pending' END AS status
-    FROM proposals p LEFT JOIN verdicts ON proposal = id
+    FROM proposals p LEFT JOIN verdicts v ON proposal = id
 ) found
 """
 
@@ -44,6 +52,21 @@ class Proposal(Struct, frozen=True):
     status: Literal["pending", "approved", "rejected", "expired"]
     decided_by: str | None
     decided_ms: int | None
+    signature: str = ""
+    approval_signature: str = ""
+    signed_ms: int = 0
+    lapses_ms: int = 0
+
+    @property
+    def statement(self) -> bytes:
+        parts = (self.id, self.kind, self.role, self.content, self.reason, self.proposer, self.expires_ms)
+        return statement("proposal", *parts)
+
+    @property
+    def approval(self) -> Approval:
+        """What the rows say, which is worth nothing until `signatures.verify` accepts it."""
+        parts = (self.id, self.kind, self.content, self.reason, self.proposer, self.decided_by or "")
+        return Approval(*parts, self.signed_ms, self.lapses_ms, self.approval_signature)
 
     @property
     def digest(self) -> str:
@@ -67,46 +90,88 @@ class Kind(Struct, frozen=True):
     role: Role  # which both operators need
     carry_out: Callable[[Connection, Proposal], Awaitable[Effect]]
     lifetime_ms: int = LIFETIME_MS
+    notary: Notary | None = None
+    describe: Callable[[Proposal], str] | None = None  # the content in words, for the approver
 
 
 async def propose(connection: Connection, proposer: Operator, kind: Kind, content: Struct, reason: str) -> Proposal:
     """Call it in a transaction, with whatever else the proposal needs stored."""
     proposer.require(kind.role)
     reason = trail.checked_reason(reason)
-    now_ms = await connection.fetchval("SELECT business_now_ms()")
-    proposal_id = id_at("prop_", now_ms * 1_000, 0)
+    now_ms = await _now_ms(connection, kind)
+    exact = canonical_json(msgspec.json.decode(msgspec.json.encode(content))).decode()
+    row = (id_at("prop_", now_ms * 1_000, 0), kind.name, kind.role.value, exact, reason, proposer.name)
+    proposal = Proposal(*row, now_ms + kind.lifetime_ms, "pending", None, None)
+    if kind.notary:
+        await kind.notary.vouch_for(connection, proposer)
+        await kind.notary.require_role(connection, proposer.name, kind.role)
+        proposal = replace(proposal, signature=kind.notary.sign(proposal.statement))
     await connection.execute(
-        "INSERT INTO proposals VALUES ($1, $2, $3, $4, $5, $6, $7)",
-        proposal_id,
-        kind.name,
-        kind.role,
-        canonical_json(msgspec.json.decode(msgspec.json.encode(content))).decode(),
-        reason,
-        proposer.name,
-        now_ms + kind.lifetime_ms,
+        "INSERT INTO proposals VALUES ($1, $2, $3, $4, $5, $6, $7, $8)", *row, proposal.expires_ms, proposal.signature
     )
-    proposal = await find(connection, proposal_id)
     detail = {"kind": kind.name, "digest": proposal.digest, "reason": reason}
-    await trail.record(proposer, connection, "proposal.make", proposal_id, detail)
+    await trail.record(proposer, connection, "proposal.make", proposal.id, detail)
     return proposal
+
+
+def kind_for(proposal: Proposal, kinds: Iterable[Kind]) -> Kind:
+    """Refuses a forged or edited proposal, so that what an approver is shown is what would be approved."""
+    kind = next((each for each in kinds if (each.name, each.role) == (proposal.kind, proposal.role)), None)
+    if kind is None:
+        raise Refusal(None, f"This version cannot carry out a proposal of the kind {proposal.kind}.")
+    if kind.notary:
+        kind.notary.believe(f"The proposal {proposal.id}", proposal.signature, proposal.statement)
+    return kind
+
+
+async def approvable(
+    connection: Connection, approver: Operator, proposal_id: str, kinds: Iterable[Kind]
+) -> tuple[Proposal, Kind]:
+    proposal = await _pending(connection, proposal_id)
+    kind = kind_for(proposal, kinds)
+    if approver.name == proposal.proposer:
+        raise Refusal(None, f"{approver.name} made this proposal, so a different operator must approve it.")
+    approver.require(kind.role)
+    if kind.notary:
+        if await _now_ms(connection, kind) >= proposal.expires_ms:
+            raise Refusal(None, f"{proposal.id} has expired. Propose it again.")
+        await kind.notary.vouch_for(connection, approver)
+        for name in (approver.name, proposal.proposer):
+            await kind.notary.require_role(connection, name, kind.role)
+    return proposal, kind
 
 
 async def approve(
     control: Database, approver: Operator, proposal_id: str, kinds: Iterable[Kind]
 ) -> tuple[Proposal, Effect]:
     async with control.transaction() as connection:
-        proposal = await _pending(connection, proposal_id)
-        kind = next((each for each in kinds if (each.name, each.role) == (proposal.kind, proposal.role)), None)
-        if kind is None:
-            raise Refusal(None, f"This version cannot carry out a proposal of the kind {proposal.kind}.")
-        if approver.name == proposal.proposer:
-            raise Refusal(None, f"{approver.name} made this proposal, so a different operator must approve it.")
-        approver.require(kind.role)
+        proposal, kind = await approvable(connection, approver, proposal_id, kinds)
+        if kind.notary:
+            now_ms = await _now_ms(connection, kind)
+            proposal = replace(
+                proposal, decided_by=approver.name, signed_ms=now_ms, lapses_ms=now_ms + APPROVAL_LIFETIME_MS
+            )
+            proposal = replace(proposal, approval_signature=kind.notary.sign(approval_statement(proposal.approval)))
         try:
             proposal = await _decide(connection, approver, proposal, "", approved=True)
         except asyncpg.CheckViolationError as error:
             raise Refusal(None, f"{proposal.id} cannot be approved: {error}.") from None
         return proposal, await kind.carry_out(connection, proposal)
+
+
+async def await_effect(connection: Connection, proposal: Proposal) -> Effect:
+    """The `carry_out` of a kind whose effect is in another store, and so must follow the approval's commit."""
+    await connection.execute("INSERT INTO awaiting_effect VALUES ($1)", proposal.id)
+    return Effect("The scheduler will carry it out.")
+
+
+async def awaiting_effect(control: Database) -> list[Proposal]:
+    rows = await control.fetch(f"{_PROPOSALS} WHERE status = 'approved' AND id IN (TABLE awaiting_effect) ORDER BY id")
+    return [msgspec.json.decode(body, type=Proposal) for (body,) in rows]
+
+
+async def note_effect(control: Database, proposal_id: str) -> None:
+    await control.fetch("DELETE FROM awaiting_effect WHERE proposal = $1", proposal_id)
 
 
 async def reject(control: Database, operator: Operator, proposal_id: str, reason: str) -> Proposal:
@@ -135,6 +200,11 @@ async def list_proposals(control: Database, *, pending_only: bool) -> list[Propo
     return [msgspec.json.decode(body, type=Proposal) for (body,) in rows]
 
 
+async def _now_ms(connection: Connection, kind: Kind) -> int:
+    now_ms: int = await connection.fetchval("SELECT business_now_ms()")
+    return kind.notary.now_ms(now_ms) if kind.notary else now_ms
+
+
 async def _pending(connection: Connection, proposal_id: str) -> Proposal:
     await take_turn(connection)
     proposal = await find(connection, proposal_id)
@@ -148,13 +218,19 @@ async def _pending(connection: Connection, proposal_id: str) -> Proposal:
 async def _decide(
     connection: Connection, operator: Operator, proposal: Proposal, reason: str, *, approved: bool
 ) -> Proposal:
-    await connection.execute(
-        "INSERT INTO verdicts (proposal, proposer, operator, approved) VALUES ($1, $2, $3, $4)",
+    decided_ms = await connection.fetchval(
+        """INSERT INTO verdicts (proposal, proposer, operator, approved, signature, signed_ms, lapses_ms)
+           VALUES ($1, $2, $3, $4, $5, $6, $7) RETURNING at_ms""",
         proposal.id,
         proposal.proposer,
         operator.name,
         approved,
+        proposal.approval_signature,
+        proposal.signed_ms,
+        proposal.lapses_ms,
     )
     detail = {"kind": proposal.kind, "digest": proposal.digest, "proposer": proposal.proposer, "reason": reason}
     await trail.record(operator, connection, f"proposal.{'approve' if approved else 'reject'}", proposal.id, detail)
-    return await find(connection, proposal.id)
+    # Not read back, since the effect must follow from the very content that was checked.
+    status: Literal["approved", "rejected"] = "approved" if approved else "rejected"
+    return replace(proposal, status=status, decided_by=operator.name, decided_ms=decided_ms)

@@ -4,7 +4,8 @@ Whoever is given access gets one code from the proposer and another from the app
 credential. So neither of those two ever holds enough to act as a second person.
 """
 
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
+from functools import partial
 
 import msgspec
 from msgspec import Struct
@@ -12,13 +13,16 @@ from msgspec import Struct
 from gateway.core.errors import Refusal, no_such
 from gateway.merchants.credentials import digest_of
 from gateway.operators import proposals, trail
+from gateway.operators.notary import Notary, credential_statement, roles_statement
 from gateway.operators.operator import Operator, Role, new_secret, take_turn
 from gateway.operators.proposals import Effect, Kind, Proposal
+from gateway.operators.signatures import statement
 from gateway.storage.database import Database
 from gateway.storage.schema import Connection
 
 FOUNDERS = 2  # the fewest who can approve each other's proposals
 ENROLMENT_LIFETIME_MS = 7 * 86_400_000
+ADD, RESET, SET_ROLES = "operator.add", "operator.reset", "operator.roles"
 
 _MEMBERS = """
 SELECT row_to_json(found) FROM (
@@ -30,9 +34,10 @@ SELECT row_to_json(found) FROM (
     FROM operators ORDER BY name
 ) found
 """
+_INSERT = "INSERT INTO operators (name, roles, founder, proposal, signature) VALUES ($1, $2, $3, $4, $5)"
 _USE_CODES = """
 DELETE FROM enrolments WHERE ARRAY[proposer_code, approver_code] <@ $1 AND business_now_ms() < expires_ms
-RETURNING operator
+RETURNING operator, proposer_code, approver_code, expires_ms, signature, business_now_ms()
 """
 
 
@@ -58,63 +63,71 @@ async def founders_wanted(connection: Connection) -> int:
     return FOUNDERS - int(await connection.fetchval("SELECT count(founder) FROM operators"))
 
 
-async def found(control: Database, name: str, credential: str) -> None:
+async def found(control: Database, notary: Notary, name: str, credential: str) -> None:
     """Adds one of the first two operators. Both have every role, since any proposal needs two who hold one."""
     async with control.transaction() as connection:
         await take_turn(connection)
         if not (wanted := await founders_wanted(connection)):
             raise Refusal(None, "The first two operators have been made. Propose another with `operators add`.")
         await _require_unused(connection, name)
-        held = sorted(Role)
-        await connection.execute("INSERT INTO operators VALUES ($1, $2, $3)", name, held, FOUNDERS + 1 - wanted)
-        await _give_credential(connection, name, credential)
+        held, place = sorted(role.value for role in Role), FOUNDERS + 1 - wanted
+        await connection.execute(_INSERT, name, held, place, None, notary.sign(roles_statement(name, held)))
+        await _give_credential(connection, notary, name, credential)
         await trail.record(None, connection, "operator.found", name, {"roles": held})
+        notary.take_founders_place(place)
 
 
 async def propose_adding(
-    control: Database, proposer: Operator, name: str, roles: tuple[str, ...], reason: str
+    control: Database, notary: Notary, proposer: Operator, name: str, roles: tuple[str, ...], reason: str
 ) -> tuple[Proposal, str]:
     """Also gives the proposer's code."""
     code = new_secret("enrolment")
     async with control.transaction() as connection:
         await _require_unused(connection, name)
-        return await proposals.propose(connection, proposer, ADD, Access(name, roles, digest_of(code)), reason), code
+        access = Access(name, roles, digest_of(code))
+        return await proposals.propose(connection, proposer, _kind(ADD, notary), access, reason), code
 
 
-async def propose_reset(control: Database, proposer: Operator, name: str, reason: str) -> tuple[Proposal, str]:
+async def propose_reset(
+    control: Database, notary: Notary, proposer: Operator, name: str, reason: str
+) -> tuple[Proposal, str]:
     code = new_secret("enrolment")
     async with control.transaction() as connection:
         await _member(connection, name)
-        return await proposals.propose(connection, proposer, RESET, Access(name, (), digest_of(code)), reason), code
+        access = Access(name, (), digest_of(code))
+        return await proposals.propose(connection, proposer, _kind(RESET, notary), access, reason), code
 
 
 async def propose_roles(
-    control: Database, proposer: Operator, name: str, roles: tuple[str, ...], reason: str
+    control: Database, notary: Notary, proposer: Operator, name: str, roles: tuple[str, ...], reason: str
 ) -> Proposal:
     async with control.transaction() as connection:
         await _member(connection, name)
-        return await proposals.propose(connection, proposer, SET_ROLES, Access(name, roles), reason)
+        return await proposals.propose(connection, proposer, _kind(SET_ROLES, notary), Access(name, roles), reason)
 
 
-async def enrol(control: Database, codes: Sequence[str], credential: str) -> str:
+async def enrol(control: Database, notary: Notary, codes: Sequence[str], credential: str) -> str:
     """Uses up the two codes, given in either order, and returns whose they were."""
     async with control.transaction() as connection:
         await take_turn(connection)
-        name: str | None = await connection.fetchval(_USE_CODES, [digest_of(code) for code in codes])
-        if name is None:
+        row = await connection.fetchrow(_USE_CODES, [digest_of(code) for code in codes])
+        if row is None or notary.now_ms(row["business_now_ms"]) >= row["expires_ms"]:
             raise Refusal(None, "These are not the proposer's and the approver's codes, or they are used or expired.")
-        await _give_credential(connection, name, credential)
+        name: str = row["operator"]
+        notary.believe(f"The enrolment of {name}", row["signature"], statement("enrolment", *row[:4]))
+        await _give_credential(connection, notary, name, credential)
         await trail.record(Operator(name, ()), connection, "operator.enrol", name, {})
         return name
 
 
-async def rotate(control: Database, operator: Operator, old: str, new: str) -> None:
+async def rotate(control: Database, notary: Notary, operator: Operator, new: str) -> None:
     async with control.transaction() as connection:
         await take_turn(connection)
-        revoked = "UPDATE operator_credentials SET revoked = true WHERE digest = $1 AND NOT revoked RETURNING true"
-        if not await connection.fetchval(revoked, digest_of(old)):
-            raise Refusal(None, "This operator credential has just been revoked.", status=401)
-        await _give_credential(connection, operator.name, new)
+        await notary.vouch_for(connection, operator)
+        await connection.execute(
+            "UPDATE operator_credentials SET revoked = true WHERE digest = $1", operator.credential
+        )
+        await _give_credential(connection, notary, operator.name, new)
         await trail.record(operator, connection, "operator.rotate", operator.name, {})
 
 
@@ -139,49 +152,60 @@ async def remove(control: Database, actor: Operator, name: str, reason: str) -> 
         await trail.record(actor, connection, "operator.remove", name, {"reason": trail.checked_reason(reason)})
 
 
-async def _add(connection: Connection, proposal: Proposal) -> Effect:
+async def _add(notary: Notary, connection: Connection, proposal: Proposal) -> Effect:
     access = proposal.read(Access)
     await _require_unused(connection, access.name)
-    await connection.execute("INSERT INTO operators VALUES ($1, $2, NULL, $3)", access.name, access.roles, proposal.id)
-    return await _open_enrolment(connection, proposal, access)
+    signature = notary.sign(roles_statement(access.name, access.roles))
+    await connection.execute(_INSERT, access.name, access.roles, None, proposal.id, signature)
+    return await _open_enrolment(connection, notary, proposal, access)
 
 
-async def _reset(connection: Connection, proposal: Proposal) -> Effect:
+async def _reset(notary: Notary, connection: Connection, proposal: Proposal) -> Effect:
     access = proposal.read(Access)
     await _member(connection, access.name)
     await _lock_out(connection, Operator(proposal.decided_by or "", ()), access.name)
-    return await _open_enrolment(connection, proposal, access)
+    return await _open_enrolment(connection, notary, proposal, access)
 
 
-async def _set_roles(connection: Connection, proposal: Proposal) -> Effect:
+async def _set_roles(notary: Notary, connection: Connection, proposal: Proposal) -> Effect:
     access = proposal.read(Access)
     member = await _member(connection, access.name)
     if Role.ADMIN not in access.roles:
         await _require_admins_without(connection, member)
-    await connection.execute("UPDATE operators SET roles = $2 WHERE name = $1", access.name, access.roles)
+    signature = notary.sign(roles_statement(access.name, access.roles))
+    await connection.execute(
+        "UPDATE operators SET roles = $2, signature = $3 WHERE name = $1", access.name, access.roles, signature
+    )
     return Effect(f"{access.name} now has these roles: {', '.join(access.roles)}.")
 
 
-ADD = Kind("operator.add", Role.ADMIN, _add)
-RESET = Kind("operator.reset", Role.ADMIN, _reset)
-SET_ROLES = Kind("operator.roles", Role.ADMIN, _set_roles)
-KINDS = (ADD, RESET, SET_ROLES)
+_EFFECTS: dict[str, Callable[[Notary, Connection, Proposal], Awaitable[Effect]]] = {
+    ADD: _add,
+    RESET: _reset,
+    SET_ROLES: _set_roles,
+}
 
 
-async def _open_enrolment(connection: Connection, proposal: Proposal, access: Access) -> Effect:
+def kinds(notary: Notary) -> list[Kind]:
+    return [_kind(name, notary) for name in _EFFECTS]
+
+
+def _kind(name: str, notary: Notary) -> Kind:
+    return Kind(name, Role.ADMIN, partial(_EFFECTS[name], notary), notary=notary)
+
+
+async def _open_enrolment(connection: Connection, notary: Notary, proposal: Proposal, access: Access) -> Effect:
     code = new_secret("enrolment")
-    await connection.execute(
-        "INSERT INTO enrolments VALUES ($1, $2, $3, business_now_ms() + $4)",
-        access.name,
-        access.code_digest,
-        digest_of(code),
-        ENROLMENT_LIFETIME_MS,
-    )
+    row = (access.name, access.code_digest, digest_of(code), proposal.signed_ms + ENROLMENT_LIFETIME_MS)
+    signature = notary.sign(statement("enrolment", *row))
+    await connection.execute("INSERT INTO enrolments VALUES ($1, $2, $3, $4, $5)", *row, signature)
     return Effect(f"Give this code to {access.name} yourself, and never by way of {proposal.proposer}:", {"code": code})
 
 
-async def _give_credential(connection: Connection, name: str, credential: str) -> None:
-    await connection.execute("INSERT INTO operator_credentials VALUES ($1, $2)", digest_of(credential), name)
+async def _give_credential(connection: Connection, notary: Notary, name: str, credential: str) -> None:
+    digest = digest_of(credential)
+    signature = notary.sign(credential_statement(name, digest))
+    await connection.execute("INSERT INTO operator_credentials VALUES ($1, $2, false, $3)", digest, name, signature)
 
 
 async def _lock_out(connection: Connection, actor: Operator, name: str) -> None:

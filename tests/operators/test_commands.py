@@ -9,16 +9,19 @@ import pytest
 
 from gateway.core.settings import Settings
 from gateway.storage.stores import control_schema
+from tests.support.approvals import approvals_section
 from tests.support.servers import fresh_store, unused_store
+from tests.support.softhsm import softhsm_token
 from tests.support.stack import tillgate
 
 
 @pytest.fixture
-def install(postgres, tmp_path):
+def install(postgres, tmp_path, monkeypatch):
     def in_mode(mode):
         control = asyncio.run(fresh_store(postgres, control_schema(Settings(mode))))
         config = tmp_path / "tillgate.toml"
-        config.write_bytes(msgspec.toml.encode(Settings(mode, control, (unused_store(postgres),))))
+        approvals = approvals_section(tmp_path, softhsm_token(tmp_path, monkeypatch), mode) if mode == "live" else None
+        config.write_bytes(msgspec.toml.encode(Settings(mode, control, (unused_store(postgres),), approvals=approvals)))
 
         def cli(*words, refused=False, **options):
             done = tillgate(*words, "--json", "--config", config, check=not refused, **options)

@@ -8,14 +8,15 @@ import pytest
 from gateway.core.errors import Refusal
 from gateway.core.settings import Settings
 from gateway.operators import proposals, roster, trail
-from gateway.operators.operator import Operator, Role, authenticate
+from gateway.operators.notary import Notary
+from gateway.operators.operator import Role, authenticate
 from gateway.operators.proposals import Effect, Kind
 from gateway.storage.database import Database
 from gateway.storage.stores import control_schema
+from tests.support.approvals import ONE, TWO, approvals_section, found_operators
 from tests.support.servers import fresh_store
 
 SCHEMA = control_schema(Settings("sandbox"))
-ONE, TWO = (Operator(name, tuple(sorted(Role))) for name in ("one", "two"))
 VERDICT = "INSERT INTO verdicts (proposal, proposer, operator, approved) VALUES ($1, $2, $3, true)"
 
 
@@ -25,47 +26,54 @@ async def store(postgres):
 
 
 @pytest.fixture
-async def control(store):
+def notary(tmp_path):
+    return Notary(Settings("sandbox", approvals=approvals_section(tmp_path)))
+
+
+@pytest.fixture
+async def control(store, notary):
     async with Database(store, SCHEMA, bulk=True) as database:
-        for each in (ONE, TWO):
-            await roster.found(database, each.name, f"credential of {each.name}")
+        await found_operators(database, notary)
         yield database
 
 
-async def approve(control, operator, proposal):
-    return (await proposals.approve(control, operator, proposal.id, roster.KINDS))[1]
+async def approve(control, notary, operator, proposal):
+    return (await proposals.approve(control, operator, proposal.id, roster.kinds(notary)))[1]
 
 
-async def add(control, name, *roles):
-    proposal, code = await roster.propose_adding(control, ONE, name, roles, "")
-    effect = await approve(control, TWO, proposal)
-    await roster.enrol(control, [effect.values["code"], code], f"credential of {name}")
+async def add(control, notary, name, *roles):
+    proposal, code = await roster.propose_adding(control, notary, ONE, name, roles, "")
+    effect = await approve(control, notary, TWO, proposal)
+    await roster.enrol(control, notary, [effect.values["code"], code], f"credential of {name}")
     return await authenticate(control, f"credential of {name}")
 
 
-async def pending(control):
-    return (await roster.propose_adding(control, ONE, "new", ("support",), ""))[0]
+async def pending(control, notary):
+    return (await roster.propose_adding(control, notary, ONE, "new", ("support",), ""))[0]
 
 
-async def test_nobody_approves_their_own_proposal_even_in_sql(control):
-    proposal = await pending(control)
+async def test_nobody_approves_their_own_proposal_even_in_sql(control, notary):
+    proposal = await pending(control, notary)
     with pytest.raises(Refusal, match="different operator"):
-        await approve(control, ONE, proposal)
+        await approve(control, notary, ONE, proposal)
     with pytest.raises(asyncpg.CheckViolationError, match="no_self_approval"):
         await control.fetch(VERDICT, proposal.id, "one", "one")
     with pytest.raises(asyncpg.ForeignKeyViolationError):
         await control.fetch(VERDICT, proposal.id, "two", "one")
 
 
-async def test_both_operators_need_the_role(control):
-    router, proposal = await add(control, "router", "routing"), await pending(control)
-    for attempt in (approve(control, router, proposal), roster.propose_adding(control, router, "x", ("admin",), "")):
+async def test_both_operators_need_the_role(control, notary):
+    router, proposal = await add(control, notary, "router", "routing"), await pending(control, notary)
+    for attempt in (
+        approve(control, notary, router, proposal),
+        roster.propose_adding(control, notary, router, "x", ("admin",), ""),
+    ):
         with pytest.raises(Refusal, match="needs the admin role"):
             await attempt
     with pytest.raises(asyncpg.CheckViolationError, match="admin role"):
         await control.fetch(VERDICT, proposal.id, "one", "router")
-    await approve(control, TWO, await roster.propose_roles(control, ONE, "router", ("admin",), ""))
-    await approve(control, await authenticate(control, "credential of router"), proposal)
+    await approve(control, notary, TWO, await roster.propose_roles(control, notary, ONE, "router", ("admin",), ""))
+    await approve(control, notary, await authenticate(control, "credential of router"), proposal)
 
 
 async def test_an_approval_works_once_and_commits_with_its_effect(control):
@@ -90,56 +98,56 @@ async def test_an_approval_works_once_and_commits_with_its_effect(control):
     assert actions == ["proposal.make", "proposal.approve"]
 
 
-async def test_an_expired_or_rejected_proposal_cannot_be_approved(control):
-    rejected, expired = await pending(control), await pending(control)
+async def test_an_expired_or_rejected_proposal_cannot_be_approved(control, notary):
+    rejected, expired = await pending(control, notary), await pending(control, notary)
     await proposals.reject(control, TWO, rejected.id, "no")
     await control.fetch("UPDATE business_clock SET offset_ms = $1", proposals.LIFETIME_MS)
     for proposal, why in ((rejected, "already rejected"), (expired, "has expired")):
         with pytest.raises(Refusal, match=why):
-            await approve(control, TWO, proposal)
+            await approve(control, notary, TWO, proposal)
     with pytest.raises(asyncpg.CheckViolationError, match="expired"):
         await control.fetch(VERDICT, expired.id, "one", "two")
 
 
-async def test_neither_proposer_nor_approver_alone_gets_the_new_credential(control):
-    proposal, ours = await roster.propose_adding(control, ONE, "new", ("admin",), "")
-    theirs = (await approve(control, TWO, proposal)).values["code"]
+async def test_neither_proposer_nor_approver_alone_gets_the_new_credential(control, notary):
+    proposal, ours = await roster.propose_adding(control, notary, ONE, "new", ("admin",), "")
+    theirs = (await approve(control, notary, TWO, proposal)).values["code"]
     for codes in ([ours, ours], [theirs, theirs]):
         with pytest.raises(Refusal, match="not the proposer's and the approver's"):
-            await roster.enrol(control, codes, "mine")
-    assert await roster.enrol(control, [ours, theirs], "first") == "new"
+            await roster.enrol(control, notary, codes, "mine")
+    assert await roster.enrol(control, notary, [ours, theirs], "first") == "new"
     with pytest.raises(Refusal, match="used or expired"):
-        await roster.enrol(control, [ours, theirs], "second")
+        await roster.enrol(control, notary, [ours, theirs], "second")
 
 
-async def test_removing_operators_never_reopens_the_founding(control):
+async def test_removing_operators_never_reopens_the_founding(control, notary):
     with pytest.raises(Refusal, match="fewer than two admins"):
         await roster.remove(control, ONE, "two", "")
-    await add(control, "three", "admin")
+    await add(control, notary, "three", "admin")
     await roster.remove(control, ONE, "two", "")
     with pytest.raises(Refusal, match="first two operators have been made"):
-        await roster.found(control, "four", "credential")
+        await roster.found(control, notary, "four", "credential")
     with pytest.raises(Refusal, match="never used twice"):
-        await roster.propose_adding(control, ONE, "two", ("admin",), "")
+        await roster.propose_adding(control, notary, ONE, "two", ("admin",), "")
     for place in ("2, NULL", "3, NULL", "NULL, NULL", "NULL, 'prop_1'"):
         with pytest.raises(asyncpg.IntegrityConstraintViolationError):
             await control.fetch(f"INSERT INTO operators VALUES ('four', '{{admin}}', {place})")
 
 
-async def test_a_revocation_ends_the_credential_and_its_proposals_until_two_admins_reset_it(control):
-    three, proposal = await add(control, "three", "admin"), await pending(control)
+async def test_a_revocation_ends_the_credential_and_its_proposals_until_two_admins_reset_it(control, notary):
+    three, proposal = await add(control, notary, "three", "admin"), await pending(control, notary)
     await roster.revoke(control, TWO, "one", "lost laptop")
     with pytest.raises(Refusal, match="revoked"):
         await authenticate(control, "credential of one")
     with pytest.raises(Refusal, match="already rejected"):
-        await approve(control, TWO, proposal)
-    reset, code = await roster.propose_reset(control, TWO, "one", "")
-    await roster.enrol(control, [code, (await approve(control, three, reset)).values["code"]], "fresh")
-    assert await authenticate(control, "fresh") == ONE
+        await approve(control, notary, TWO, proposal)
+    reset, code = await roster.propose_reset(control, notary, TWO, "one", "")
+    await roster.enrol(control, notary, [code, (await approve(control, notary, three, reset)).values["code"]], "fresh")
+    assert (await authenticate(control, "fresh")).name == "one"
 
 
-async def test_even_the_owner_cannot_rewrite_the_record(control, store):
-    await add(control, "three", "admin")
+async def test_even_the_owner_cannot_rewrite_the_record(control, notary, store):
+    await add(control, notary, "three", "admin")
     owner = await asyncpg.connect(store.owner_url)
     for table, column in (("audit_trail", "operator"), ("proposals", "proposer"), ("verdicts", "operator")):
         for statement in (f"UPDATE {table} SET {column} = 'two'", f"DELETE FROM {table}", f"TRUNCATE {table} CASCADE"):

@@ -8,6 +8,8 @@ BEGIN
     RAISE restrict_violation USING MESSAGE = format('%s is append-only: %s is refused', TG_TABLE_NAME, TG_OP);
 END $$;
 
+-- Each `signature` is the approvals key's, over what its row says. A row without a good one leads to no approval.
+
 -- No row is ever deleted. So a name means one person for good, and the two founders' places never come free.
 CREATE TABLE operators (
     name text COLLATE "C" PRIMARY KEY,
@@ -15,13 +17,15 @@ CREATE TABLE operators (
     founder smallint UNIQUE CHECK (founder IN (1, 2)),
     proposal text COLLATE "C" UNIQUE,
     removed boolean NOT NULL DEFAULT false,
+    signature text NOT NULL DEFAULT '',
     CONSTRAINT founded_or_proposed CHECK ((founder IS NULL) <> (proposal IS NULL))
 );
 
 CREATE TABLE operator_credentials (
     digest text PRIMARY KEY,
     operator text COLLATE "C" NOT NULL REFERENCES operators,
-    revoked boolean NOT NULL DEFAULT false
+    revoked boolean NOT NULL DEFAULT false,
+    signature text NOT NULL DEFAULT ''
 );
 
 -- `content` is canonical JSON, kept as text so that its bytes are those that were approved.
@@ -33,6 +37,7 @@ CREATE TABLE proposals (
     reason text NOT NULL,
     proposer text COLLATE "C" NOT NULL REFERENCES operators,
     expires_ms bigint NOT NULL,
+    signature text NOT NULL DEFAULT '',
     UNIQUE (id, proposer)
 );
 
@@ -42,6 +47,9 @@ CREATE TABLE verdicts (
     operator text COLLATE "C" NOT NULL REFERENCES operators,
     approved boolean NOT NULL,
     at_ms bigint NOT NULL DEFAULT business_now_ms(),
+    signature text NOT NULL DEFAULT '',
+    signed_ms bigint NOT NULL DEFAULT 0,
+    lapses_ms bigint NOT NULL DEFAULT 0,
     FOREIGN KEY (proposal, proposer) REFERENCES proposals (id, proposer),
     CONSTRAINT no_self_approval CHECK (NOT approved OR operator <> proposer)
 );
@@ -85,8 +93,12 @@ CREATE TABLE enrolments (
     operator text COLLATE "C" PRIMARY KEY REFERENCES operators,
     proposer_code text NOT NULL,
     approver_code text NOT NULL,
-    expires_ms bigint NOT NULL
+    expires_ms bigint NOT NULL,
+    signature text NOT NULL DEFAULT ''
 );
+
+-- Approvals whose effect is in another store, until that store is known to have dealt with them.
+CREATE TABLE awaiting_effect (proposal text COLLATE "C" PRIMARY KEY REFERENCES proposals);
 
 CREATE TABLE audit_trail (
     position bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
@@ -105,9 +117,9 @@ CREATE TRIGGER kept BEFORE UPDATE OR DELETE OR TRUNCATE ON proposals EXECUTE FUN
 CREATE TRIGGER kept BEFORE UPDATE OR DELETE OR TRUNCATE ON verdicts EXECUTE FUNCTION refuse_change();
 CREATE TRIGGER kept BEFORE UPDATE OR DELETE OR TRUNCATE ON audit_trail EXECUTE FUNCTION refuse_change();
 
-GRANT SELECT, INSERT, UPDATE (roles, removed) ON operators TO :runtime;
+GRANT SELECT, INSERT, UPDATE (roles, removed, signature) ON operators TO :runtime;
 GRANT SELECT, INSERT, UPDATE (revoked) ON operator_credentials TO :runtime;
 GRANT SELECT, INSERT ON proposals TO :runtime;
-GRANT SELECT, INSERT (proposal, proposer, operator, approved) ON verdicts TO :runtime;
-GRANT SELECT, INSERT, DELETE ON enrolments TO :runtime;
+GRANT SELECT, INSERT (proposal, proposer, operator, approved, signature, signed_ms, lapses_ms) ON verdicts TO :runtime;
+GRANT SELECT, INSERT, DELETE ON enrolments, awaiting_effect TO :runtime;
 GRANT SELECT, INSERT (operator, action, subject, detail) ON audit_trail TO :runtime;

@@ -72,6 +72,7 @@ def make_plan(folder: Path, state: State, own: Table, port: int, workers: int | 
         "payments": {"first_inquiry_s": FIRST_INQUIRY_S, "public_url": f"http://{at('api')}"},
         "api": {"workers": DEFAULT_WORKERS, "keys": _key_file(folder, "api")},
         "cde": {"keys": _key_file(folder, "cde")},
+        "approvals": {"keys": _key_file(folder, "approvals")},
         "sandbox": {"public_url": f"http://{at('sandbox')}"},
     }
     dictated = {
@@ -88,6 +89,7 @@ def make_plan(folder: Path, state: State, own: Table, port: int, workers: int | 
         },
         "api": {"redis": dev.redis or cache.url} | ({"workers": workers} if workers else {}),
         "bank": bank_settings(folder / "sandbox"),
+        "approvals": {"public_keys": str(folder / "keys/approvals.pem")},
         "cde": {"redis": dev.cde_redis or cde_cache.url},
         "sandbox": {"secret": state.secret("sandbox"), "directory": str(folder / "sandbox")}
         | {"shop_stack_file": str(folder / STACK_FILE)},

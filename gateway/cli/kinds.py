@@ -1,0 +1,26 @@
+"""The tables of the kinds of proposal."""
+
+from typing import Any
+
+from adapters.registry import connected_providers
+from gateway.books.approvals.action import Action
+from gateway.books.approvals.desk import kind_of
+from gateway.core.settings import Settings
+from gateway.operators import roster
+from gateway.operators.notary import Notary
+from gateway.operators.proposals import Kind
+from gateway.payments.routing.registry import activation_kind
+
+
+def actions(settings: Settings) -> list[Action[Any]]:
+    """Those whose effect is in the books."""
+    return []
+
+
+def kinds(settings: Settings) -> list[Kind]:
+    notary = Notary(settings)
+    return [
+        *roster.kinds(notary),
+        activation_kind(connected_providers(settings)),
+        *(kind_of(action, notary) for action in actions(settings)),
+    ]
