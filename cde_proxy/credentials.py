@@ -7,13 +7,15 @@ import msgspec
 from adapters.interface import Account
 from adapters.registry import Connected, connected_providers
 from cde_proxy import labels
+from cde_proxy.generation import follow_generation
+from gateway.core.errors import Unavailable
 from gateway.core.logs import log
 from gateway.core.settings import Settings, SettingsError, required
 from gateway.keys import BrokenSeal, Keyring, open_keyring
 from gateway.storage.database import Database
 from gateway.storage.stores import vault_database
 
-REFRESH_S = 1.0  # how soon a running CDE uses new credentials
+REFRESH_S = 1.0  # how soon a running CDE uses new credentials, and new keys
 MAX_CREDENTIAL_CHARS = 4_096  # providers' keys are a few hundred at most
 
 _SET = """
@@ -35,9 +37,10 @@ async def set_credentials(settings: Settings, provider: str, credentials: Mappin
         if not 0 < len(value) <= MAX_CREDENTIAL_CHARS or not (value.isascii() and value.isprintable()):
             raise SettingsError(f"{name} must be one line of 1 to {MAX_CREDENTIAL_CHARS} ASCII characters.")
     keyring = open_keyring(required(settings.cde, "cde").keys, settings.mode)
-    sealed = keyring.seal(labels.CREDENTIALS, msgspec.json.encode(values), provider.encode())
     async with vault_database(settings) as vault:
         await vault.verify()
+        await follow_generation(vault, keyring)
+        sealed = keyring.seal(labels.CREDENTIALS, msgspec.json.encode(values), provider.encode())
         await vault.fetch(_SET, provider, sealed)
 
 
@@ -55,9 +58,13 @@ class Accounts:
         return self._accounts.get(provider)
 
     async def refresh(self) -> None:
+        await follow_generation(self._database, self._keyring)
         for provider, sealed in await self._database.fetch("SELECT provider, sealed FROM provider_credentials"):
             if provider in self._providers and sealed != self._sealed.get(provider):
-                self._open(provider, sealed)
+                try:
+                    self._open(provider, sealed)
+                except SettingsError as missing:  # a new key has not reached this site's HSM, so the old values stay
+                    raise Unavailable(str(missing)) from None
                 self._sealed[provider] = sealed
 
     def _open(self, provider: str, sealed: bytes) -> None:

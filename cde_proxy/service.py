@@ -21,7 +21,7 @@ from gateway.core.link_server import serve_link
 from gateway.core.link_tls import client_tls
 from gateway.core.routes import dispatch
 from gateway.core.runner import Role
-from gateway.core.settings import Settings, required
+from gateway.core.settings import Settings, SettingsError, required
 from gateway.keys import open_keyring
 from gateway.storage.cache import Cache
 from gateway.storage.stores import vault_database
@@ -39,7 +39,10 @@ async def serve(settings: Settings, role: Role) -> AsyncIterator[None]:
     keyring.check(KEY_LABELS)
 
     async def check_keys() -> None:
-        keyring.check(KEY_LABELS)
+        try:
+            keyring.check(KEY_LABELS)
+        except SettingsError as missing:  # a new generation, so the others in the pool take this CDE's traffic
+            raise Unavailable(str(missing)) from None
 
     async with contextlib.AsyncExitStack() as stack:
         database = await stack.enter_async_context(vault_database(settings))

@@ -12,5 +12,14 @@ CREATE TABLE provider_credentials (
     set_at timestamptz NOT NULL DEFAULT now()
 );
 
-GRANT SELECT, INSERT, DELETE ON cards TO :runtime;
+-- The latest seals new values. It is complete once the older values have been sealed again under it.
+CREATE TABLE key_generations (
+    generation integer PRIMARY KEY,
+    began_at timestamptz NOT NULL DEFAULT now(),
+    is_complete boolean NOT NULL DEFAULT false
+);
+INSERT INTO key_generations (generation, is_complete) VALUES (1, true);
+
+GRANT SELECT, INSERT, UPDATE (sealed), DELETE ON cards TO :runtime;
+GRANT SELECT, INSERT, UPDATE (is_complete) ON key_generations TO :runtime;
 GRANT SELECT, INSERT, UPDATE ON provider_credentials TO :runtime;

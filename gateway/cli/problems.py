@@ -32,7 +32,16 @@ def live_mode_problems(settings: Settings) -> list[str]:
     ]
     if settings.sandbox is not None:
         problems.append("[sandbox]: live mode refuses the simulated providers. Remove the section.")
-    return problems
+    plaintext = {
+        "[link]: live mode refuses a plaintext link to the CDE. Set cde_ca.": settings.link
+        and not settings.link.cde_ca,
+        "[link]: live mode refuses a plaintext link to the api. Make api an https address.": (
+            settings.link and not settings.link.api.startswith("https:")
+        ),
+        "[cde]: live mode refuses a plaintext link. Set link_tls.": settings.cde and not settings.cde.link_tls,
+        "[api]: live mode refuses a plaintext link. Set internal_tls.": settings.api and not settings.api.internal_tls,
+    }
+    return problems + [problem for problem, found in plaintext.items() if found]
 
 
 def static_problems(settings: Settings) -> list[str]:
@@ -94,6 +103,8 @@ def _file_problems(settings: Settings) -> list[str]:
         files["[cde] egress_ca"] = settings.cde.egress_ca
         if tls := settings.cde.link_tls:
             files |= {"[cde] link_tls.certificate": tls.certificate, "[cde] link_tls.key": tls.key}
+    if settings.api and (tls := settings.api.internal_tls):
+        files |= {"[api] internal_tls.certificate": tls.certificate, "[api] internal_tls.key": tls.key}
     return [
         f"{place}: cannot read the file {path}."
         for place, path in files.items()

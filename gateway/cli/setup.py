@@ -5,6 +5,7 @@ from typing import Annotated
 
 import msgspec
 import typer
+from rich.console import Console
 
 from adapters.registry import connected_providers
 from gateway.cli import acting
@@ -27,6 +28,7 @@ config_app = group("The settings file.", under=app, name="config")
 providers_app = group("Accounts at providers.", under=app, name="providers")
 credentials_app = group("Providers' secrets, which only the CDE holds.", under=providers_app, name="credentials")
 
+_PREPARE_HELP = "Only make the keys, so that they can be copied to the other HSMs first."
 _ADMIN_HELP = "A PostgreSQL login that can create roles and databases. Give one for each server."
 
 
@@ -55,6 +57,30 @@ def keys_init(settings: Settings, as_json: AsJson = False) -> None:
     if not (keys := create_role_keys(settings)):
         raise SettingsError("The settings file has no section with keys, such as [api] or [cde].")
     report({"keys": keys}, as_json, "\n".join(_key_lines(keys)))
+
+
+@command(keys_app, "rotate")
+async def keys_rotate(
+    settings: Settings,
+    only_prepare: Annotated[bool, typer.Option("--prepare", help=_PREPARE_HELP)] = False,
+    actor: As = None,
+    as_json: AsJson = False,
+) -> None:
+    """Seal the vault again under new keys, while payments go on. Run it again to finish one that was cut short."""
+    from cde_proxy.rotation import Rotation, prepare, rotate
+
+    if settings.control or settings.mode == "live":
+        await acting.announce(settings, actor, Role.ADMIN, "keys.rotate", "vault", {"prepare": only_prepare})
+    if only_prepare:
+        generation = await prepare(settings)
+        report(Rotation(generation), as_json, f"The keys of generation {generation} exist, and are not in use.")
+        return
+    with Console(stderr=True).status("Sealing again") as status:
+        done = await rotate(settings, lambda count: status.update(f"Sealed again: {count:,}"))
+    lines = [f"Generation {done.generation} is in use. Values sealed again: {done.resealed:,}."]
+    report(done, as_json, "\n".join(lines + [f"No key opens the value of {name}." for name in done.unreadable]))
+    if done.unreadable:
+        raise typer.Exit(REFUSED)
 
 
 @command(config_app, "check")

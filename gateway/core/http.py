@@ -16,8 +16,10 @@ from gateway.core import logs
 from gateway.core.clock import Clock
 from gateway.core.errors import Refusal, Unavailable
 from gateway.core.ids import new_id
+from gateway.core.link_tls import server_tls
 from gateway.core.listeners import open_listener
 from gateway.core.logs import log
+from gateway.core.settings import Tls
 from hotpath import FormError, decode_form
 
 Request = web.BaseRequest
@@ -219,10 +221,13 @@ class _Server(web.Server):
 
 
 @contextlib.asynccontextmanager
-async def listen(address: str, handler: Handler, *, shared: bool = False) -> AsyncIterator[None]:
+async def listen(
+    address: str, handler: Handler, *, shared: bool = False, tls: Tls | None = None
+) -> AsyncIterator[None]:
     """Serves until the block ends, then finishes the requests in flight. Workers of one role share a port."""
     server = _Server(handler)
-    listener = await open_listener(address, server, reuse_port=shared, backlog=BACKLOG_CONNECTIONS)
+    context = server_tls(tls) if tls else None
+    listener = await open_listener(address, server, reuse_port=shared, backlog=BACKLOG_CONNECTIONS, ssl=context)
     try:
         yield
     finally:

@@ -130,6 +130,7 @@ class Api(Section, frozen=True):
     keys: Keys
     listen: Address = "127.0.0.1:8700"
     internal_listen: Address = "127.0.0.1:8710"
+    internal_tls: Tls | None = None
     ops_listen: Address = "127.0.0.1:8720"
     workers: Count = 1
     merchant_concurrency: Count = 2_000

@@ -15,7 +15,7 @@ from gateway.keys.file import FileHolder
 from gateway.keys.holder import NONCE_BYTES, TAG_BYTES, BrokenSeal, KeyHolder, Purpose
 from gateway.keys.hsm import HsmHolder
 
-GENERATION = 1  # of the keys that are made, and that seal and sign
+GENERATION = 1  # the first, and the only one of a MAC key, whose results are stored and compared
 
 
 class Keyring:
@@ -23,10 +23,15 @@ class Keyring:
 
     def __init__(self, holder: KeyHolder) -> None:
         self._holder = holder
+        self.sealing_generation = GENERATION
+
+    def prefix(self, label: str) -> bytes:
+        """How a value that is sealed now begins."""
+        return f"{label}.{self.sealing_generation}:".encode()
 
     def seal(self, label: str, plaintext: bytes, context: bytes) -> bytes:
         """`context` says what the value is for. It is not stored, and unsealing needs the same."""
-        name, nonce = f"{label}.{GENERATION}", os.urandom(NONCE_BYTES)
+        name, nonce = f"{label}.{self.sealing_generation}", os.urandom(NONCE_BYTES)
         return b"%b:%b%b" % (name.encode(), nonce, self._holder.encrypt(name, nonce, plaintext, context))
 
     def unseal(self, label: str, sealed: bytes, context: bytes) -> bytes:
@@ -58,9 +63,9 @@ def open_keyring(keys: Keys, mode: Mode) -> Keyring:
     return Keyring(_holder(keys, mode))
 
 
-def create_keys(keys: Keys, mode: Mode, labels: Mapping[str, Purpose]) -> list[str]:
+def create_keys(keys: Keys, mode: Mode, labels: Mapping[str, Purpose], generation: int = GENERATION) -> list[str]:
     """Makes the keys that are missing and returns their labels. It never replaces one."""
-    made = _holder(keys, mode).create({f"{label}.{GENERATION}": purpose for label, purpose in labels.items()})
+    made = _holder(keys, mode).create({f"{label}.{generation}": purpose for label, purpose in labels.items()})
     return [name.rpartition(".")[0] for name in made]
 
 

@@ -84,6 +84,7 @@ def test_workers_do_not_share_a_strangers_port(stack, tmp_path, port):
         ("apy", 'mode = "sandbox"', "Use one of api, "),
         ("cde", 'mode = "sandbox"', "needs the [cde] section"),
         ("sandbox", f'mode = "live"\nsandbox = {{secret = "{"s" * 32}", directory = "d"}}', "live mode refuses"),
+        ("resolver", f'mode = "live"\nlink.secret = "{"s" * 32}"', "refuses a plaintext link to the CDE"),
     ],
 )
 def test_a_role_that_cannot_run_says_why(tmp_path, role, text, cause):

@@ -75,6 +75,8 @@ def test_config_check_lists_every_problem_of_a_live_file(settings, tmp_path):
         "[api]: live mode refuses a key file",
         "[cde]: live mode refuses a key file",
         "[sandbox]: live mode refuses",
+        "[cde]: live mode refuses a plaintext link",
+        "[api]: live mode refuses a plaintext link",
         "same database as control",
         "needs the [link] section",
         "[providers.one]: a simulated provider",

@@ -1,0 +1,8 @@
+"""The vault says which generation of keys seals new values, so that every CDE changes over without a restart."""
+
+from gateway.keys import Keyring
+from gateway.storage.database import Database
+
+
+async def follow_generation(vault: Database, keyring: Keyring) -> None:
+    keyring.sealing_generation = await vault.value("SELECT max(generation) FROM key_generations")
