@@ -24,7 +24,11 @@ def rescale(amount: int, from_exponent: int, to_exponent: int) -> int:
 
 
 def format_money(amount: int, currency: str) -> str:
+    return f"{decimal_text(amount, currency)} {currency.upper()}"
+
+
+def decimal_text(amount: int, currency: str) -> str:
     exponent = EXPONENTS[currency]
     whole, fraction = divmod(abs(amount), 10**exponent)
     decimals = f".{fraction:0{exponent}}" if exponent else ""
-    return f"{'-' if amount < 0 else ''}{whole}{decimals} {currency.upper()}"
+    return f"{'-' if amount < 0 else ''}{whole}{decimals}"

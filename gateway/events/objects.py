@@ -111,6 +111,7 @@ class Operation(Stored, frozen=True):
     raw_code: str | None = None
     provider_ref: str | None = None
     doubted: bool = False  # it has been unknown
+    moved_ms: int | None = None  # when an attempt was captured, or a refund failed
     # An attempt's:
     method: str | None = None
     customer: str | None = None
@@ -206,6 +207,7 @@ class Dispute(Stored, frozen=True):
     submissions: int = 0
     metadata: dict[str, str] = {}
     provider: str = ""
+    won_ms: int | None = None
 
     def is_past_due(self, now_ms: int) -> bool:
         return self.due_by_s is not None and now_ms > self.due_by_s * 1_000

@@ -16,6 +16,7 @@ _VAULT = ("cde_proxy",)
 _BOOKS = (
     "gateway.events",
     "gateway.books.ledger",
+    "gateway.books.projections",
     "gateway.books.approvals",
     "gateway.books.breaks",
     "gateway.books.settlement",

@@ -7,12 +7,13 @@ from gateway.books.ledger import metrics
 from gateway.books.ledger.poster import Poster
 from gateway.books.ledger.sources import open_logs
 from gateway.books.ledger.writer import Duty, Hook
+from gateway.books.projections.balances import keep_up
 from gateway.core.runner import Role, give_way
 from gateway.core.settings import Settings
 from gateway.storage.business_time import business_clock
 from gateway.storage.stores import books_database, control_database
 
-HOOKS: Sequence[Hook] = ()
+HOOKS: Sequence[Hook] = (keep_up,)
 DUTIES: Sequence[Duty] = ()
 
 

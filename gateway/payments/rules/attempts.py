@@ -108,7 +108,7 @@ def approved(payment: Payment, attempt: Operation, result: Result, cause: Cause,
     if payment.intent.capture_method == "manual":
         expires_ms = cause.at_ms + limits.authorization_lifetime_s * 1_000
         return move(payment, Signal.AUTHORIZED, cause, done, *too_late, action=None, **_expiring(expires_ms))
-    paid = replace(done, captured=attempt.amount)
+    paid = replace(done, captured=attempt.amount, moved_ms=cause.at_ms)
     changes = {"amount_received": attempt.amount, "action": None, "expires_ms": None}
     return move(payment, Signal.PAID, cause, paid, *too_late, **changes)
 

@@ -45,7 +45,8 @@ def hear_news(payment: Payment, attempt: Operation, news: DisputeNews, cause: Ca
     if news.amount != dispute.amount:  # the reserve is what ends; the provider's file will show what really moved
         payment = ignore(payment, cause, f"{about} ends for {news.amount}, but was opened for {dispute.amount}")
     overtaken = [replace(answer, state=State.SUCCEEDED) for answer in _open_answers(payment, dispute)]
-    return move(payment, _ENDS[news.status], cause, replace(dispute, status=news.status), *overtaken)
+    ended = replace(dispute, status=news.status, won_ms=cause.at_ms if news.status == "won" else None)
+    return move(payment, _ENDS[news.status], cause, ended, *overtaken)
 
 
 def unpark(payment: Payment, cause: Cause) -> Payment:

@@ -44,7 +44,7 @@ def capture(payment: Payment, params: wire.Capture, capabilities: Capabilities, 
 
 
 def captured(payment: Payment, operation: Operation, result: Result, cause: Cause, _limits: Limits) -> Payment:
-    attempt = replace(latest_attempt(payment), captured=operation.amount)
+    attempt = replace(latest_attempt(payment), captured=operation.amount, moved_ms=cause.at_ms)
     done = with_result(operation, State.SUCCEEDED, result)
     return move(payment, Signal.CAPTURED, cause, attempt, done, amount_received=operation.amount, expires_ms=None)
 

@@ -58,5 +58,5 @@ def failed(payment: Payment, refund: Operation, result: Result, cause: Cause, _l
         Signal.REFUND_REVERSED if refund.state is State.SUCCEEDED else Signal.REFUND_FAILED,
         cause,
         replace(attempt, refunded=attempt.refunded - refund.amount),
-        with_result(refund, State.FAILED, result),
+        with_result(refund, State.FAILED, result, moved_ms=cause.at_ms),
     )

@@ -1,0 +1,37 @@
+"""What each merchant is owed, exact as of the poster's latest transaction."""
+
+from collections.abc import Sequence
+
+from msgspec import Struct
+
+from gateway.books.ledger.transaction import Batch
+from gateway.storage.database import Database
+from gateway.storage.schema import Connection
+
+_SELECT = "SELECT merchant, currency, pending, available FROM merchant_balances"
+
+
+class Balance(Struct, frozen=True, gc=False):
+    merchant: str
+    currency: str
+    pending: int
+    available: int  # negative while the merchant owes us
+
+
+async def keep_up(connection: Connection, _batch: Batch) -> None:
+    """The store reads the batch from the ledger, so no row passes through Python."""
+    await connection.execute("SELECT keep_projections()")
+
+
+async def balances_of(books: Database | Connection, merchants: Sequence[str]) -> list[Balance]:
+    """In a duty, they hold until its records are posted."""
+    return await _read(books, "WHERE merchant = ANY($1::text[])", merchants)
+
+
+async def all_balances(books: Database | Connection) -> list[Balance]:
+    return await _read(books, "")
+
+
+async def _read(books: Database | Connection, condition: str, *arguments: object) -> list[Balance]:
+    rows = await books.fetch(f"{_SELECT} {condition} ORDER BY merchant, currency", *arguments)
+    return [Balance(merchant, currency, int(pending), int(available)) for merchant, currency, pending, available in rows]

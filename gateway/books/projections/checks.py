@@ -1,0 +1,35 @@
+"""The projections' invariants, for `audit`."""
+
+from collections.abc import AsyncIterator
+
+from gateway.books.ledger.checks import Breach
+from gateway.books.ledger.trial_balance import account_balances
+from gateway.books.projections.balances import all_balances
+from gateway.books.projections.comparing import latest_comparison
+from gateway.core.clock import iso
+from gateway.storage.database import Database
+
+_RULE = "projection_differs"
+_LINES = "SELECT merchant, currency, sum(net) FROM merchant_lines GROUP BY 1, 2"
+
+
+async def projections_follow_the_ledger(books: Database) -> AsyncIterator[Breach]:
+    """Checks the sums as they are now. Single lines are left to the latest comparison with a rebuild."""
+    async with books.transaction() as connection:
+        await connection.execute(
+            "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ READ ONLY; LOCK merchant_balances IN ACCESS SHARE MODE"
+        )
+        owed = {tuple(key): -int(total) for *key, total in await account_balances(connection)}
+        shown = {(each.merchant, each.currency): (each.pending, each.available) for each in await all_balances(connection)}
+        stated = {(merchant, currency): int(net) for merchant, currency, net in await connection.fetch(_LINES)}
+    in_ledger = {key[1:] for key in owed if key[0] in ("merchant_pending", "merchant_available")}
+    for account in sorted({*in_ledger, *shown, *stated}):
+        merchant, currency = account
+        true = (owed.get(("merchant_pending", *account), 0), owed.get(("merchant_available", *account), 0))
+        if (seen := shown.get(account, (0, 0))) != true:
+            yield Breach(_RULE, merchant, f"its {currency} pending and available are shown as {seen}, and are {true}")
+        if (total := stated.get(account, 0)) != sum(true):
+            yield Breach(_RULE, merchant, f"its {currency} statement sums to {total}, and it is owed {sum(true)}")
+    if (latest := await latest_comparison(books)) and latest.standing:
+        for each in latest.examples:
+            yield Breach(_RULE, each.merchant, f"one of {latest.differences} found at {iso(latest.at_ms)}: {each}")

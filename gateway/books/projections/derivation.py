@@ -1,0 +1,129 @@
+"""Derives the projections from transactions, one at a time. It shares no code with the SQL that the poster runs."""
+
+import hashlib
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+
+from msgspec import Struct
+
+from gateway.books.ledger.posting import DAY_MS
+from gateway.books.ledger.reading import Posted
+from gateway.events.statement import PREFIX, line_id
+
+Account = tuple[str, str]  # a merchant and a currency
+
+_TAKING = frozenset({"refund_created", "dispute_opened", "payout_instructed"})
+_UNDOING = frozenset({"refund_failed", "dispute_won", "payout_failed", "payout_returned"})
+_NAMED = _TAKING | _UNDOING | {"payment_captured"}
+
+
+class Row(Struct, frozen=True, gc=False):
+    """Of the table `lines`."""
+
+    at_ms: int
+    number: int
+    amount: int
+    net: int
+    tax: int
+    available_ms: int
+    cycle: int | None
+    place: int
+    id: str
+    merchant: str
+    currency: str
+    kind: str
+    source: str
+
+
+class Release(Struct, frozen=True):
+    number: int
+    at_ms: int
+    cycle: int
+    merchant: str
+    currency: str
+    lines: list[str]
+
+
+class Changes(Struct, frozen=True):
+    lines: list[Row]
+    payouts: list[tuple[str, str, int, str]]  # rows of `payout_marks`
+    releases: list[Release]
+
+
+class Money(Struct, gc=False):
+    pending: int = 0
+    available: int = 0
+    place: int = 0  # the first of the entries that moved it
+
+
+class Derivation:
+    """Give it every transaction, in order. It keeps a few numbers for each merchant and currency."""
+
+    def __init__(self) -> None:
+        self.balances: dict[Account, Money] = defaultdict(Money)
+        self._last_payout: dict[Account, int] = {}
+
+    def add(self, some: Iterable[Posted]) -> Changes:
+        changes = Changes([], [], [])
+        for posted in some:
+            fact, moved = posted.transaction.fact, _moved(posted)
+            account = (fact.merchant, fact.currency)
+            if fact.kind in _NAMED:
+                changes.lines.append(self._named(posted, moved.setdefault(account, Money())))
+            elif fact.kind == "funds_released":
+                covered = [line_id(charge) for charge in fact.covers.split()]
+                changes.releases.append(Release(posted.number, fact.at_ms, self._cycle(account), *account, covered))
+            else:
+                changes.lines.extend(self._adjustments(posted, moved))
+            if fact.kind == "payout_instructed":
+                changes.payouts.append((*account, posted.number, fact.source))
+                self._last_payout[account] = posted.number
+            for each, money in moved.items():
+                self.balances[each].pending += money.pending
+                self.balances[each].available += money.available
+        return changes
+
+    def _cycle(self, account: Account) -> int:
+        return self._last_payout.get(account, 0)
+
+    def _named(self, posted: Posted, money: Money) -> Row:
+        fact = posted.transaction.fact
+        account, sign = (fact.merchant, fact.currency), -1 if fact.kind in _TAKING else 1
+        return Row(
+            fact.at_ms,
+            posted.number,
+            sign * fact.amount,
+            money.pending + money.available,
+            sign * fact.tax,
+            fact.at_ms + (fact.hold_days * DAY_MS if money.pending else 0),
+            None if money.pending else self._cycle(account),
+            money.place,
+            line_id(fact.source, undoing=fact.kind in _UNDOING),
+            *account,
+            fact.kind,
+            fact.source,
+        )
+
+    def _adjustments(self, posted: Posted, moved: dict[Account, Money]) -> Iterator[Row]:
+        fact = posted.transaction.fact
+        for account, money in moved.items():
+            for side, net, cycle, place in (
+                ("t", money.pending, None, -money.place),
+                ("f", money.available, self._cycle(account), money.place),
+            ):
+                if net:
+                    digits = hashlib.sha256(" ".join((fact.event_id, *account, side)).encode()).hexdigest()[:24]
+                    named = (PREFIX + digits, *account, "adjustment", "")
+                    yield Row(fact.at_ms, posted.number, net, net, 0, fact.at_ms, cycle, place, *named)
+
+
+def _moved(posted: Posted) -> dict[Account, Money]:
+    moved: dict[Account, Money] = {}
+    for place, entry in enumerate(posted.transaction.lines, 1):
+        if entry.account in ("merchant_pending", "merchant_available"):
+            money = moved.setdefault((entry.holder, entry.currency), Money(place=place))
+            if entry.account == "merchant_pending":
+                money.pending -= entry.amount
+            else:
+                money.available -= entry.amount
+    return moved

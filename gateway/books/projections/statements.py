@@ -1,0 +1,102 @@
+"""Reads a merchant's statement lines. A page costs the same however long the history is, and however deep it lies."""
+
+from collections.abc import Sequence
+
+import asyncpg
+from msgspec import Struct
+
+from gateway.events.statement import KINDS, StatementLine, line_id
+from gateway.storage.database import Database
+from gateway.storage.schema import Connection
+
+END_MS = 2**62
+
+Position = tuple[int, int, int]  # a line's time, its transaction's number, and its place in that
+
+_COLUMNS = "at_ms, number, place, id, kind, source, currency, amount, net, tax, available_ms, cycle"
+# The payout that took a line is the first one after its cycle began.
+_SHOWN = f"""
+SELECT {_COLUMNS}, (
+    SELECT payout FROM merchant_payout_marks AS mark
+    WHERE mark.merchant = $1 AND mark.currency = found.currency AND mark.number > found.cycle
+      AND found.kind <> 'payout_instructed'
+    ORDER BY mark.number LIMIT 1)
+"""
+# No index can serve a comparison in this form, which leaves the planner only the one that is meant.
+_BY_IDS = f"{_SHOWN} FROM merchant_lines AS found WHERE id = ANY($2::text[]) AND merchant IS NOT DISTINCT FROM $1"
+_PAGE = f"""
+{_SHOWN} FROM (
+    SELECT line.* FROM merchant_balances AS balance, unnest($3::text[]) AS wanted (kind), LATERAL (
+        SELECT {_COLUMNS} FROM merchant_lines
+        WHERE {{scope}} AND kind = wanted.kind
+          AND (at_ms, number, place) > ($5, $6, $7) AND (at_ms, number, place) < ($8, $9, $10)
+        ORDER BY {{order}} LIMIT $4
+    ) AS line
+    WHERE balance.merchant = $1 AND balance.currency = coalesce($2, balance.currency)
+    ORDER BY {{order}} LIMIT $4
+) AS found ORDER BY {{order}}
+"""
+_OF_MERCHANT = "merchant = $1 AND currency = balance.currency"
+_OF_PAYOUT = "cycle = $11 AND merchant || currency = $1 || balance.currency"
+
+
+class Found(Struct, frozen=True, gc=False):
+    line: StatementLine
+    position: Position
+    cycle: int | None  # shared by the lines of one payout, and by that payout's own
+    payout: str | None  # the one that took it
+
+
+class Selection(Struct, frozen=True):
+    merchant: str
+    currency: str | None = None
+    kinds: Sequence[str] = KINDS
+    above: Position = (0, 0, 0)  # both ends are left out
+    below: Position = (END_MS, 0, 0)
+    source: str | None = None
+    payout: str | None = None
+
+    def admits(self, found: Found) -> bool:
+        return (
+            self.currency in (None, found.line.currency)
+            and self.source in (None, found.line.source)
+            and self.payout in (None, found.payout)
+            and found.line.kind in self.kinds
+            and self.above < found.position < self.below
+        )
+
+
+async def find(books: Database | Connection, merchant: str, ids: Sequence[str]) -> list[Found]:
+    return [_found(row) for row in await books.fetch(_BY_IDS, merchant, ids)]
+
+
+async def page(books: Database | Connection, wanted: Selection, limit: int, *, from_oldest: bool) -> list[Found]:
+    """The lines nearest to one end of the selection, that end's first."""
+    if wanted.source is not None:
+        both = await find(books, wanted.merchant, [line_id(wanted.source), line_id(wanted.source, undoing=True)])
+        return sorted(filter(wanted.admits, both), key=lambda each: each.position, reverse=not from_oldest)[:limit]
+    currency, kinds, cycle = wanted.currency, wanted.kinds, []
+    if wanted.payout is not None:
+        own = await payout_line(books, wanted.merchant, wanted.payout)
+        if own is None or currency not in (None, own.line.currency):
+            return []
+        currency, kinds, cycle = own.line.currency, [each for each in kinds if each != own.line.kind], [own.cycle]
+    sql = page_query(by_payout=bool(cycle), from_oldest=from_oldest)
+    rows = await books.fetch(sql, wanted.merchant, currency, kinds, limit, *wanted.above, *wanted.below, *cycle)
+    return [_found(row) for row in rows]
+
+
+async def payout_line(books: Database | Connection, merchant: str, payout: str) -> Found | None:
+    found = await find(books, merchant, [line_id(payout)])
+    return next((each for each in found if (each.line.kind, each.line.source) == ("payout_instructed", payout)), None)
+
+
+def page_query(*, by_payout: bool, from_oldest: bool) -> str:
+    order = "at_ms, number, place" if from_oldest else "at_ms DESC, number DESC, place DESC"
+    return _PAGE.format(scope=_OF_PAYOUT if by_payout else _OF_MERCHANT, order=order)
+
+
+def _found(row: asyncpg.Record) -> Found:
+    at_ms, number, place, id, kind, source, currency, amount, net, tax, available_ms, cycle, payout = row
+    line = StatementLine(id, kind, source, currency, at_ms, amount, net, tax, available_ms, cycle is None)
+    return Found(line, (at_ms, number, place), cycle, payout)
