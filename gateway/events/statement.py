@@ -49,7 +49,9 @@ def foreseen(part: Operation | Dispute, currency: str) -> list[StatementLine]:
         at_ms, net = part.moved_ms or began_ms, part.captured - fee - tax
         until_ms = at_ms + (part.terms.hold_days * _DAY_MS if net else 0)
         money = (part.captured, net, tax)
-        return [StatementLine(line_id(part.id), "payment_captured", part.id, currency, at_ms, *money, until_ms, net > 0)]
+        return [
+            StatementLine(line_id(part.id), "payment_captured", part.id, currency, at_ms, *money, until_ms, net > 0)
+        ]
     else:
         return []
 

@@ -34,4 +34,6 @@ async def all_balances(books: Database | Connection) -> list[Balance]:
 
 async def _read(books: Database | Connection, condition: str, *arguments: object) -> list[Balance]:
     rows = await books.fetch(f"{_SELECT} {condition} ORDER BY merchant, currency", *arguments)
-    return [Balance(merchant, currency, int(pending), int(available)) for merchant, currency, pending, available in rows]
+    return [
+        Balance(merchant, currency, int(pending), int(available)) for merchant, currency, pending, available in rows
+    ]

@@ -24,7 +24,7 @@ async def write_beancount(books: Database, out: TextIO) -> int:
     async with books.transaction() as connection:
         await connection.execute("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ READ ONLY")
         [(last, first_day, last_day)] = await connection.fetch(_EXTENT)
-        sums = sorted(tuple(row) for row in await account_balances(connection))
+        sums = sorted(await account_balances(connection))
     out.write(_OPTIONS)
     for account, holder in dict.fromkeys(row[:2] for row in sums):
         out.write(f"{first_day} open {account_name(account, holder)}\n")
@@ -34,7 +34,7 @@ async def write_beancount(books: Database, out: TextIO) -> int:
         out.write("".join(map(transaction_text, some)))
     out.write("\n")
     for account, holder, currency, total in sums:
-        out.write(_assertion(last_day + timedelta(1), account_name(account, holder), int(total), currency))
+        out.write(_assertion(last_day + timedelta(1), account_name(account, holder), total, currency))
     return int(last)
 
 

@@ -19,8 +19,10 @@ async def projections_follow_the_ledger(books: Database) -> AsyncIterator[Breach
         await connection.execute(
             "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ READ ONLY; LOCK merchant_balances IN ACCESS SHARE MODE"
         )
-        owed = {tuple(key): -int(total) for *key, total in await account_balances(connection)}
-        shown = {(each.merchant, each.currency): (each.pending, each.available) for each in await all_balances(connection)}
+        owed = {row[:3]: -row[3] for row in await account_balances(connection)}
+        shown = {
+            (each.merchant, each.currency): (each.pending, each.available) for each in await all_balances(connection)
+        }
         stated = {(merchant, currency): int(net) for merchant, currency, net in await connection.fetch(_LINES)}
     in_ledger = {key[1:] for key in owed if key[0] in ("merchant_pending", "merchant_available")}
     for account in sorted({*in_ledger, *shown, *stated}):

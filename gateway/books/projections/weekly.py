@@ -18,7 +18,9 @@ EVERY_MS = 7 * DAY_MS
 LOOK_S = 5  # one small query
 REST_AFTER_FAULT_S = 600  # a rebuild that fails near its end is too much work to repeat at once
 
-DIFFERENCES = Gauge("tillgate_projection_differences", "Rows in which the live projections last differed from a rebuild")
+DIFFERENCES = Gauge(
+    "tillgate_projection_differences", "Rows in which the live projections last differed from a rebuild"
+)
 AGE = Gauge("tillgate_projection_comparison_age_seconds", "Since the projections were last compared with a rebuild")
 
 
