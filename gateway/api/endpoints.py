@@ -5,6 +5,7 @@ from typing import Any
 
 from msgspec import Struct
 
+from gateway.api.balance_calls import BalanceCalls
 from gateway.api.webhook_calls import WebhookCalls
 from gateway.payments import reading
 from gateway.payments.aftercare import Aftercare
@@ -13,6 +14,7 @@ from gateway.payments.customers import Customers
 from gateway.payments.plane import Caller
 from gateway.wire import params as wire
 from gateway.wire import webhook_params as hooks
+from gateway.wire.balance_shapes import Balance, BalanceTransactionList
 from gateway.wire.webhook_shapes import DeletedWebhookEndpoint, Event, WebhookAttempt, WebhookEndpoint
 
 Run = Callable[[Caller, str, Any], Awaitable[Any]]  # given the path's id and the parsed parameters
@@ -21,12 +23,17 @@ Run = Callable[[Caller, str, Any], Awaitable[Any]]  # given the path's id and th
 class Endpoint(Struct, frozen=True):
     method: str
     path: str
-    kind: str  # of object; a key's scopes name it in the plural
+    kind: str  # of object
     params: type[wire.Expanding]
     run: Run
     summary: str  # for the OpenAPI document
     browser: Run | None = None  # what a publishable key gets, with wire.BrowserConfirm
     shape: type[Struct] | None = None  # set where `run` renders this itself, or a list of it, and gives a Shown
+
+    @property
+    def resource(self) -> str:
+        """As a key's scopes name it."""
+        return self.kind if self.kind == "balance" else f"{self.kind}s"
 
     @property
     def is_list(self) -> bool:
@@ -108,6 +115,15 @@ def endpoints(checkout: Checkout, aftercare: Aftercare, customers: Customers) ->
         *post(
             "payment_method", "/{id}/detach", wire.Expanding, lambda c, i, _: customers.detach(c, i), "Retire a card"
         ),
+    ]
+
+
+def balance_routes(calls: BalanceCalls) -> list[Endpoint]:
+    kind, path = "balance_transaction", "/v1/balance_transactions"
+    return [
+        Endpoint("GET", "/v1/balance", "balance", wire.Expanding, calls.balance, "Get the balance", shape=Balance),
+        Endpoint("GET", path, kind, BalanceTransactionList, calls.lines, "List balance transactions"),
+        Endpoint("GET", path + "/{id}", kind, wire.Expanding, calls.line, "Get a balance transaction"),
     ]
 
 

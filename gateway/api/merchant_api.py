@@ -135,7 +135,8 @@ class MerchantApi:
         elif browser and isinstance(subject, Payment):
             response = json_response(self._presenter.intent(subject.intent, for_browser=True))
         else:
-            response = json_response(await self._presenter.expanded(caller, endpoint.kind, subject, shown_id, plan))
+            shown = await self._presenter.expanded(caller, endpoint.kind, subject, shown_id, plan, changing=True)
+            response = json_response(shown)
         if answered.request != caller.request:
             response.headers["Idempotent-Replayed"] = "true"
             response.headers["Original-Request"] = answered.request
@@ -156,7 +157,7 @@ async def _answer_shown(
 
 def _authorize(endpoint: Endpoint, request: Request, credential: Credential) -> None:
     if credential.kind == "secret":
-        credential.require(f"{endpoint.kind}s", write=endpoint.method != "GET")
+        credential.require(endpoint.resource, write=endpoint.method != "GET")
     elif endpoint.browser is None:
         message = "A publishable key can only confirm an intent, with its client_secret. Use a secret key."
         raise Refusal("secret_key_required", message, status=401)
@@ -172,8 +173,8 @@ def _parse(fields: dict[str, Any], schema: type[wire.Expanding]) -> wire.Expandi
         param = "card" if "card" in fields else "payment_method_data[card]"
         raise Refusal("card_data_refused", CARDS_GO_TO_THE_CDE, param=param)
     refuse_card_numbers(fields)
-    if not wire.UNHONOURED.isdisjoint(fields):
-        name = min(wire.UNHONOURED & fields.keys())
+    if not wire.UNHONOURED.isdisjoint(fields) and (names := wire.UNHONOURED & fields.keys() - {*schema.__struct_fields__}):
+        name = min(names)
         message = f"{name} is not supported. It would change where or how money moves, which Tillgate cannot honour."
         raise Refusal("parameter_unsupported", message, param=name)
     return parse_params(fields, schema)

@@ -106,7 +106,7 @@ def _operation(endpoint: Endpoint, schemas: dict[str, Schema]) -> dict[str, Any]
     operation: dict[str, Any] = {
         "operationId": endpoint.method.lower() + name_of(words),
         "summary": endpoint.summary,
-        "tags": [f"{endpoint.kind}s"],
+        "tags": [endpoint.resource],
         "parameters": parameters,
         "responses": {"200": _response("Done.", _answer(endpoint)), **errors},
     }

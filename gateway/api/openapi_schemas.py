@@ -6,10 +6,11 @@ from typing import Any
 import msgspec
 from msgspec import UNSET, Struct
 
-from gateway.api.presenter import EXPANDABLE
+from gateway.api.presenter import EXPANDABLE, SOURCES
 from gateway.core.params import MAX_LIST_ITEMS
 from gateway.webhooks.catalogue import TYPES
 from gateway.wire import shapes
+from gateway.wire.balance_shapes import BalanceTransaction
 from gateway.wire.params import EVIDENCE_FIELDS, MAX_METADATA_KEYS
 from gateway.wire.render import UNUSED_EVIDENCE
 
@@ -21,6 +22,7 @@ _NULL: Schema = {"type": "null"}
 _AMOUNT = "In the currency's smallest unit, as at Stripe: 1099 is $10.99, or ¥1099."
 _ANSWERS: tuple[type[Struct], ...] = (
     *(shapes.PaymentIntent, shapes.SetupIntent, shapes.BrowserPaymentIntent, shapes.BrowserSetupIntent),
+    BalanceTransaction,
     *(shapes.Charge, shapes.Refund, shapes.Dispute, shapes.Customer, shapes.DeletedCustomer, shapes.PaymentMethod),
 )
 
@@ -40,6 +42,8 @@ _MEANINGS = {
     "object_id": "The id of `data.object`.",
     "seq": "Counts the events of one object from 1, without gaps.",
     "secret": "Verifies deliveries. Shown only on creation and rotation.",
+    "available_on": "When it became available or, while it is pending, when its hold ends.",
+    "net": "The amount less the fee: what the balance gained.",
     "expires_in": "Seconds for which the older secrets go on signing.",
 }
 
@@ -58,6 +62,8 @@ def name_of(kind: str) -> str:
 
 def retrieved(kind: str) -> list[Schema]:
     """What an id of this kind can stand for. Only a customer is still found once it is deleted."""
+    if kind == "source":
+        return [ref(name_of(each)) for each in SOURCES]
     return [ref(name_of(kind)), *([ref("DeletedCustomer")] if kind == "customer" else [])]
 
 
@@ -100,7 +106,7 @@ def answer_schemas(others: Iterable[type[Struct]]) -> dict[str, Schema]:
     for kind, targets in EXPANDABLE.items():
         fields = schemas[name_of(kind)]["properties"]
         for name, target in targets.items():
-            if target in shapes.PREFIXES:
+            if target in (*shapes.PREFIXES, "source"):
                 expanded = [list_of(target)] if name == f"{target}s" else retrieved(target)
                 plain = fields[name].get("anyOf", [fields[name]])
                 fields[name] = any_of(*plain, *expanded) | {"description": "An object if `expand` names it."}

@@ -7,11 +7,13 @@ from typing import Any
 import msgspec
 
 from adapters.vocabulary import Step
+from gateway.api.balance_calls import BalanceCalls
 from gateway.core.clock import Clock
 from gateway.core.errors import Refusal
 from gateway.core.params import invalid
 from gateway.events.objects import Customer, Intent, PaymentMethod, State, Status
 from gateway.events.records import Payment
+from gateway.events.statement import StatementLine
 from gateway.merchants.credentials import Credential
 from gateway.payments import reading
 from gateway.payments.client_secrets import ClientSecrets
@@ -19,6 +21,7 @@ from gateway.payments.lifecycle import IntentRefusal
 from gateway.payments.plane import Caller
 from gateway.payments.reading import Subject
 from gateway.wire import shapes
+from gateway.wire.balance_shapes import show_line
 from gateway.wire.declines import code_and_message, describe_failure
 from gateway.wire.render import Renderer
 
@@ -33,8 +36,11 @@ EXPANDABLE: dict[str, dict[str, str | None]] = {
     | dict.fromkeys(("review", "application", "on_behalf_of")),
     "setup_intent": {"customer": "customer", "payment_method": "payment_method", "mandate": None},
     "charge": {"customer": "customer", "payment_intent": "payment_intent", "refunds": "refund"}
-    | dict.fromkeys(("balance_transaction", "review")),
-    "refund": {"charge": "charge", "payment_intent": "payment_intent", "balance_transaction": None},
+    | {"balance_transaction": "balance_transaction", "review": None},
+    "refund": {"charge": "charge", "payment_intent": "payment_intent"}
+    | dict.fromkeys(("balance_transaction", "failure_balance_transaction"), "balance_transaction"),
+    "balance": {},
+    "balance_transaction": {"source": "source"},
     "dispute": {"charge": "charge", "payment_intent": "payment_intent"},
     "customer": {"default_source": None, "invoice_settings": "invoice_settings"},
     "invoice_settings": {"default_payment_method": "payment_method"},
@@ -43,6 +49,9 @@ EXPANDABLE: dict[str, dict[str, str | None]] = {
     "webhook_endpoint": {},
     "webhook_attempt": {},
 }
+# What a balance transaction's source can be. A path through it may name a field of any, which the others pass over.
+SOURCES = ("charge", "refund", "dispute")
+_FIELDS = EXPANDABLE | {"source": {name: to for kind in SOURCES for name, to in EXPANDABLE[kind].items()}}
 
 
 def plan_expansion(kind: str, paths: tuple[str, ...], is_list: bool, credential: Credential) -> Expansion:
@@ -59,17 +68,19 @@ def plan_expansion(kind: str, paths: tuple[str, ...], is_list: bool, credential:
             if field not in owner:
                 raise Refusal("parameter_invalid", f"This property cannot be expanded ({path}).", param="expand")
             target = owner[field]
-            if target in shapes.PREFIXES:
-                credential.require(f"{target}s", write=False)
-            branch, owner = branch.setdefault(field, {}), EXPANDABLE[target] if target else {}
+            for shown in SOURCES if target == "source" else [target]:
+                if shown in shapes.PREFIXES:
+                    credential.require(f"{shown}s", write=False)
+            branch, owner = branch.setdefault(field, {}), _FIELDS[target] if target else {}
     return plan
 
 
 class Presenter:
-    def __init__(self, renderer: Renderer, secrets: ClientSecrets, clock: Clock) -> None:
+    def __init__(self, renderer: Renderer, secrets: ClientSecrets, clock: Clock, balances: BalanceCalls) -> None:
         self._render = renderer
         self._secrets = secrets
         self._clock = clock
+        self._balances = balances
 
     def intent(self, intent: Intent, for_browser: bool = False) -> Any:
         if for_browser:
@@ -77,6 +88,8 @@ class Presenter:
         return self._render.intent(intent, self._secrets.secret_for(intent.id))
 
     def shape(self, kind: str, subject: Subject, part_id: str = "") -> Any:
+        if isinstance(subject, StatementLine):
+            return show_line(subject)
         if isinstance(subject, Customer):
             return self._render.customer(subject)
         if isinstance(subject, PaymentMethod):
@@ -92,18 +105,18 @@ class Presenter:
             return self._render.dispute(subject.intent, attempt, dispute, self._clock.now_ms())
         return self.intent(subject.intent)
 
-    async def expanded(self, caller: Caller, kind: str, subject: Subject, part_id: str, plan: Expansion) -> Any:
+    async def expanded(self, caller: Caller, kind: str, subject: Subject, part_id: str, plan: Expansion, changing: bool = False) -> Any:
         shape = self.shape(kind, subject, part_id)
         if not plan:
             return shape
         shown = msgspec.to_builtins(shape)
         for field, inner in plan.items():
-            target, target_id = EXPANDABLE[kind][field], shown.get(field)
-            if field == "refunds" and isinstance(subject, Payment):
+            target, target_id = EXPANDABLE[kind].get(field), shown.get(field)
+            if target and field == "refunds" and isinstance(subject, Payment):
                 refunds = [o.id for o in subject.operations if o.kind is Step.REFUND and o.attempt == part_id]
                 newest = [(each, subject) for each in sorted(refunds, reverse=True)[:REFUNDS_SHOWN]]
                 page = reading.Page(list(newest), len(refunds) > REFUNDS_SHOWN)
-                shown[field] = await self.listed(caller, "refund", page, f"/v1/refunds?charge={part_id}", inner)
+                shown[field] = await self.listed(caller, "refund", page, f"/v1/refunds?charge={part_id}", inner, changing)
             elif field == "invoice_settings" and inner and (settings := shown.get(field)):
                 if method_id := settings["default_payment_method"]:
                     method = await reading.find(caller, "payment_method", method_id)
@@ -112,14 +125,22 @@ class Presenter:
                         caller, "payment_method", method, "", deeper
                     )
             elif target and isinstance(target_id, str):
-                apart = target in ("customer", "payment_method")
-                owner = await reading.find(caller, target, target_id) if apart else subject
-                shown[field] = await self.expanded(caller, target, owner, target_id, inner)
+                owner = subject
+                if target == "source":
+                    target = next((each for each in SOURCES if target_id.startswith(shapes.PREFIXES[each])), None)
+                    if target is None:
+                        continue
+                    owner = await reading.find(caller, target, target_id)
+                elif target == "balance_transaction" and isinstance(subject, Payment):
+                    owner = await self._balances.line_of(caller, subject, part_id, target_id, changing)
+                elif target in ("customer", "payment_method"):
+                    owner = await reading.find(caller, target, target_id)
+                shown[field] = await self.expanded(caller, target, owner, target_id, inner, changing)
         return shown
 
-    async def listed(self, caller: Caller, kind: str, page: reading.Page, url: str, plan: Expansion) -> shapes.List:
+    async def listed(self, caller: Caller, kind: str, page: reading.Page, url: str, plan: Expansion, changing: bool = False) -> shapes.List:
         if plan:
-            showing = (self.expanded(caller, kind, subject, each, plan) for each, subject in page.items)
+            showing = (self.expanded(caller, kind, subject, each, plan, changing) for each, subject in page.items)
             return shapes.List(await asyncio.gather(*showing), page.has_more, url)
         return shapes.List([self.shape(kind, subject, each) for each, subject in page.items], page.has_more, url)
 

@@ -7,9 +7,10 @@ from functools import partial
 from typing import Literal
 
 from gateway.api.admission import Admission
+from gateway.api.balance_calls import BalanceCalls
 from gateway.api.buyer_pages import BuyerPages
 from gateway.api.cors import merchant_routes
-from gateway.api.endpoints import endpoints, webhook_routes
+from gateway.api.endpoints import balance_routes, endpoints, webhook_routes
 from gateway.api.internal import InternalApi
 from gateway.api.merchant_api import MerchantApi
 from gateway.api.openapi import serving_document
@@ -32,6 +33,7 @@ from gateway.payments.plane import Plane
 from gateway.payments.resolution.callbacks import Callbacks
 from gateway.payments.routing.router import REVIEW_S, Router
 from gateway.storage.cache import Cache
+from gateway.storage.stores import projections_database
 from gateway.webhooks import signing
 from gateway.wire.render import Renderer
 
@@ -58,11 +60,15 @@ async def serve(settings: Settings, role: Role) -> AsyncIterator[None]:
         await stack.enter_async_context(role.repeating(router.review, REVIEW_S))
         await _warm_up(plane, role)
         customers = Customers(plane)
-        presenter = Presenter(Renderer(livemode=settings.mode == "live"), secrets, plane.clock)
+        if books := projections_database(settings):  # it connects on first use, and readiness does not wait for it
+            await stack.enter_async_context(books)
+        balances = BalanceCalls(books, plane.clock, livemode=settings.mode == "live")
+        presenter = Presenter(Renderer(livemode=settings.mode == "live"), secrets, plane.clock, balances)
         idempotency = Idempotency(cache)
         stack.push_async_callback(idempotency.drain)
         merchants = MerchantApi(plane, directory, Admission(api.merchant_concurrency), idempotency, presenter, secrets)
         table = endpoints(Checkout(plane, customers, router, secrets), Aftercare(plane), customers)
+        table += balance_routes(balances)
         table += webhook_routes(WebhookCalls(signing.SigningSecrets(keyring), plane.clock, settings.mode))
         pages = BuyerPages(plane, secrets)
         public = dispatch(

@@ -7,6 +7,7 @@ import asyncpg
 from msgspec import Struct
 
 from gateway.books.ledger import checks as ledger
+from gateway.books.projections.checks import projections_follow_the_ledger
 from gateway.core.errors import Unavailable
 from gateway.core.logs import scrub
 from gateway.events.log import TolerantLog
@@ -64,6 +65,7 @@ def checks(stores: Stores) -> Iterator[Check]:
         yield Check("entries", books.name, ledger.entries_balance(books))
         yield Check("parked records", books.name, ledger.nothing_is_parked(books))
         yield Check("postings", books.name, ledger.ledger_follows_the_logs(books, [*map(TolerantLog, stores.shards)]))
+        yield Check("projections", books.name, projections_follow_the_ledger(books))
     for journal in journals(stores):
         yield Check("journal", "sandbox", journal.compare())
 

@@ -9,6 +9,7 @@ from gateway.core.ids import shard_of
 from gateway.core.params import invalid
 from gateway.events.objects import Customer, Dispute, Operation, PaymentMethod
 from gateway.events.records import Payment
+from gateway.events.statement import StatementLine
 from gateway.payments.aftercare import intent_of
 from gateway.payments.plane import Caller
 from gateway.payments.store.pages import Index, Table, Window, read_page, window_for
@@ -16,7 +17,7 @@ from gateway.payments.store.tables import scoped
 from gateway.wire import params as wire
 from gateway.wire.shapes import PREFIXES
 
-Subject = Payment | Customer | PaymentMethod
+Subject = Payment | Customer | PaymentMethod | StatementLine
 
 _PARTS = ("charge", "refund", "dispute")
 _TABLES: dict[str, Table] = {

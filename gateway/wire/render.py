@@ -4,8 +4,10 @@ from adapters.link import CardFacts
 from adapters.vocabulary import Outcome, Rail, Reason
 from gateway.core.ids import created_ms
 from gateway.events.objects import Customer, Dispute, Intent, Operation, PaymentMethod, State, Status
+from gateway.events.statement import foreseen, line_id
 from gateway.wire import parts, shapes
 from gateway.wire.amounts import show_amount
+from gateway.wire.balance_shapes import show_line
 from gateway.wire.declines import code_and_message, describe_failure
 from gateway.wire.params import EVIDENCE_FIELDS
 from gateway.wire.shapes import Object
@@ -119,6 +121,7 @@ class Renderer:
             captured=attempt.captured > 0,
             refunded=0 < attempt.captured == attempt.refunded,
             disputed=attempt.disputed,
+            balance_transaction=line_id(attempt.id) if attempt.captured else None,
             billing_details=_billing_details(attempt.billing_details),
             customer=attempt.customer,
             description=intent.description,
@@ -150,6 +153,8 @@ class Renderer:
             payment_method=attempt.method,
             reason=refund.motive,
             failure_reason=failure_reason if refund.state is State.FAILED else None,
+            balance_transaction=line_id(refund.id),
+            failure_balance_transaction=line_id(refund.id, undoing=True) if refund.state is State.FAILED else None,
             destination_details={"type": "card", "card": {"type": "refund"}} if attempt.card else {"type": "upi"},
         )
 
@@ -174,6 +179,7 @@ class Renderer:
                 "submission_method": "manual" if dispute.submissions else "not_submitted",
                 "enhanced_eligibility": {},
             },
+            balance_transactions=[show_line(each) for each in foreseen(dispute, intent.currency)],
             is_charge_refundable=dispute.status == "won" and attempt.refunded < attempt.captured,
             payment_method_details=_disputed_method(attempt.card),
         )

@@ -6,6 +6,7 @@ from msgspec import Struct
 
 from gateway.events.objects import Status
 from gateway.wire import parts
+from gateway.wire.balance_shapes import BalanceTransaction
 
 Object = dict[str, Any]
 Progress = Literal["pending", "succeeded", "failed"]
@@ -18,6 +19,7 @@ PREFIXES = {
     "dispute": "du_",
     "customer": "cus_",
     "payment_method": "pm_",
+    "balance_transaction": "txn_",
     "event": "evt_",
     "webhook_endpoint": "we_",
     "webhook_attempt": "wa_",
@@ -127,7 +129,7 @@ class Charge(Shape, kw_only=True, tag="charge"):
     shipping: parts.Shipping | None
     statement_descriptor: str | None
     statement_descriptor_suffix: str | None
-    balance_transaction: str | None = None
+    balance_transaction: str | None
     refunds: None = None  # a list when expanded
     fraud_details: Object = {}
     application: None = None
@@ -156,7 +158,8 @@ class Refund(Shape, kw_only=True, tag="refund"):
     reason: str | None
     failure_reason: str | None
     destination_details: parts.RefundDestination
-    balance_transaction: str | None = None
+    balance_transaction: str
+    failure_balance_transaction: str | None
     application: None = None
     customer_account: None = None
     receipt_number: None = None
@@ -175,7 +178,7 @@ class Dispute(Shape, kw_only=True, tag="dispute"):
     evidence_details: parts.EvidenceDetails
     is_charge_refundable: bool
     payment_method_details: parts.DisputedMethod
-    balance_transactions: tuple[Object, ...] = ()
+    balance_transactions: list[BalanceTransaction]
     enhanced_eligibility_types: tuple[str, ...] = ()
     intended_submission_method: None = None
 

@@ -32,16 +32,21 @@ class Window(Struct, frozen=True):
         return self.cut(sorted(inside, reverse=not self.from_oldest))
 
 
-def window_for(prefix: str, paging: Paging) -> Window:
+def span_of(paging: Paging) -> tuple[int, int]:
+    """The first second that a page may hold, and the one after its last."""
     if paging.starting_after and paging.ending_before:
         raise invalid("ending_before", "left out when starting_after is given")
+    span = paging.created if isinstance(paging.created, Span) else Span(gte=paging.created, lte=paging.created)
+    first_s = max(span.gte or 0, 0 if span.gt is None else span.gt + 1)
+    return first_s, min(MAX_TIME_S if span.lte is None else span.lte + 1, MAX_TIME_S if span.lt is None else span.lt)
+
+
+def window_for(prefix: str, paging: Paging) -> Window:
+    first_s, end_s = span_of(paging)
     for name in ("starting_after", "ending_before"):
         cursor = getattr(paging, name)
         if cursor is not None and (not cursor.startswith(prefix) or shard_of(cursor) is None):
             raise no_such("object", cursor, name)
-    span = paging.created if isinstance(paging.created, Span) else Span(gte=paging.created, lte=paging.created)
-    first_s = max(span.gte or 0, 0 if span.gt is None else span.gt + 1)
-    end_s = min(MAX_TIME_S if span.lte is None else span.lte + 1, MAX_TIME_S if span.lt is None else span.lt)
     above = max(first_id_at(prefix, first_s)[:-1], paging.ending_before or "")
     below = min(first_id_at(prefix, end_s), paging.starting_after or "~")
     return Window(above, below, paging.limit, paging.ending_before is not None)

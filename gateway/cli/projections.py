@@ -1,0 +1,134 @@
+"""`tillgate books`: merchants' balances and statements, their upkeep, and the ledger's export."""
+
+import contextlib
+import sys
+from collections.abc import Iterator
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Annotated, TextIO
+
+import typer
+
+from gateway.books.ledger.posting import DAY_MS
+from gateway.books.projections import statements
+from gateway.books.projections.balances import all_balances, balances_of
+from gateway.books.projections.beancount_export import write_beancount
+from gateway.books.projections.comparing import compare
+from gateway.books.projections.csv_export import write_statement
+from gateway.books.projections.rebuilding import rebuild
+from gateway.cli import acting
+from gateway.cli.acting import As
+from gateway.cli.shell import REFUSED, UNUSABLE, AsJson, command, fail, group, report
+from gateway.core.money import EXPONENTS, format_money
+from gateway.core.settings import Settings
+from gateway.merchants.onboarding import find_merchant
+from gateway.operators.operator import Role
+from gateway.storage.business_time import read_clock
+from gateway.storage.stores import books_database, control_database
+
+app = group()
+projections_app = group("The balances and statements that are derived from the ledger.", under=app, name="projections")
+
+_DAY = ["%Y-%m-%d"]
+Out = Annotated[Path | None, typer.Option(metavar="FILE", help="Where to write it. Otherwise standard output.")]
+
+
+@command(app, "balances")
+async def show_balances(
+    settings: Settings,
+    merchant: Annotated[str | None, typer.Argument(metavar="[MERCHANT]", help="Otherwise every one.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Show what merchants are owed, pending and available."""
+    async with books_database(settings, bulk=True) as books:
+        found = await (balances_of(books, [await _known(settings, merchant)]) if merchant else all_balances(books))
+    lines = [
+        f"{each.merchant}  pending {format_money(each.pending, each.currency):>18}"
+        f"  available {format_money(each.available, each.currency):>18}"
+        for each in found
+    ]
+    report({"balances": found}, as_json, "\n".join(lines) or "No money has moved yet.")
+
+
+@command(app, "statement")
+async def export_statement(
+    settings: Settings,
+    merchant: Annotated[str, typer.Argument(metavar="MERCHANT")],
+    first: Annotated[datetime | None, typer.Option("--from", formats=_DAY, metavar="DAY", help="As 2031-12-01.")] = None,
+    last: Annotated[datetime | None, typer.Option("--to", formats=_DAY, metavar="DAY", help="The last UTC day.")] = None,
+    currency: Annotated[str | None, typer.Option(metavar="CODE", help="Only this currency.")] = None,
+    payout: Annotated[str | None, typer.Option(metavar="ID", help="Only what this payout paid.")] = None,
+    out: Out = None,
+) -> None:
+    """Write a merchant's statement as CSV, oldest line first, with the running balance."""
+    currency, payout = currency and currency.strip().lower(), payout and payout.strip()
+    if currency is not None and currency not in EXPONENTS:
+        fail("--currency is a three-letter ISO 4217 code, such as usd.", UNUSABLE)
+    if first and last and last < first:
+        fail("--to is before --from.", UNUSABLE)
+    above = (_start_ms(first) if first else 0, 0, 0)
+    below = (_start_ms(last) + DAY_MS if last else statements.END_MS, 0, 0)
+    wanted = statements.Selection(await _known(settings, merchant), currency, above=above, below=below, payout=payout)
+    async with books_database(settings, bulk=True) as books:
+        if payout is not None and not await statements.payout_line(books, wanted.merchant, payout):
+            fail(f"{wanted.merchant} has no payout {payout}.")
+        with _writing(out) as stream:
+            count = await write_statement(books, wanted, stream)
+    if out:
+        print(f"Lines written to {out}: {count}.")
+
+
+@command(app, "export")
+async def export_ledger(settings: Settings, out: Out = None) -> None:
+    """Write the whole ledger in Beancount's format, with an assertion of every balance."""
+    async with books_database(settings, bulk=True) as books:
+        with _writing(out) as stream:
+            count = await write_beancount(books, stream)
+    if out:
+        print(f"Transactions written to {out}: {count}.")
+
+
+@command(projections_app, "compare")
+async def compare_projections(settings: Settings, as_json: AsJson = False) -> None:
+    """Compare them with a full rebuild, as the scheduler does weekly. Exit 1 on any difference."""
+    async with control_database(settings) as control, books_database(settings, bulk=True) as books:
+        found = await compare(books, (await read_clock(control)).now_ms())
+    summary = f"Transactions: {found.through}. Rows that differ from a rebuild: {found.differences}."
+    report(found, as_json, "\n".join([*map(str, found.examples), summary]))
+    if found.differences:
+        raise typer.Exit(REFUSED)
+
+
+@command(projections_app, "rebuild")
+async def rebuild_projections(settings: Settings, actor: As = None, as_json: AsJson = False) -> None:
+    """Build them afresh from the ledger, and swap them in. The poster and the api can go on running."""
+    await acting.announce(settings, actor, Role.FINANCE, "books.rebuild", "projections", {})
+    async with books_database(settings, bulk=True) as books:
+        done = await rebuild(books)
+    report(done, as_json, f"Version {done.version} is live. Transactions: {done.transactions}.")
+
+
+async def _known(settings: Settings, merchant: str) -> str:
+    async with control_database(settings) as control:
+        return (await find_merchant(control, merchant.strip())).id
+
+
+def _start_ms(day: datetime) -> int:
+    return int(day.replace(tzinfo=UTC).timestamp()) * 1_000
+
+
+@contextlib.contextmanager
+def _writing(out: Path | None) -> Iterator[TextIO]:
+    """A file gets its name only when it is whole, so an export that is cut short cannot pass for a short one."""
+    if out is None:
+        yield sys.stdout
+        return
+    if out.exists() and not out.is_file():
+        fail(f"{out} is not a plain file. Name one, or leave out --out to write to standard output.", UNUSABLE)
+    unfinished = out.with_name(f"{out.name}.part")
+    try:
+        with unfinished.open("w", encoding="utf-8", newline="") as stream:
+            yield stream
+        unfinished.replace(out)
+    finally:
+        unfinished.unlink(missing_ok=True)
