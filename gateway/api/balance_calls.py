@@ -42,14 +42,18 @@ class BalanceCalls:
         if found := await self._posted(caller, wanted):
             return found.line
         stem = wanted.removeprefix(PREFIX)
-        for part_id in (PREFIXES[kind] + each for kind in ("charge", "refund", "dispute") for each in (stem, stem[:-1])):
+        for part_id in (
+            PREFIXES[kind] + each for kind in ("charge", "refund", "dispute") for each in (stem, stem[:-1])
+        ):
             owner = await caller.shard.owner_of(part_id) if shard_of(part_id) is not None else None
             payment = owner and await caller.shard.payment(caller.merchant.id, owner[1])
             if payment and (line := _foreseen(payment, part_id, wanted)):
                 return line
         raise no_such(_KIND, wanted)
 
-    async def line_of(self, caller: Caller, payment: Payment, part_id: str, wanted: str, changing: bool) -> StatementLine:
+    async def line_of(
+        self, caller: Caller, payment: Payment, part_id: str, wanted: str, changing: bool
+    ) -> StatementLine:
         """For an expansion. A request that is `changing` a payment neither waits for the books nor fails with them."""
         line = _foreseen(payment, part_id, wanted)
         assert line is not None  # the id was rendered from this same payment
@@ -66,7 +70,9 @@ class BalanceCalls:
             raise invalid("source", "left out when payout is given")
         currency = params.currency and read_currency(params.currency)
         books, merchant = self._reach(caller), caller.merchant.id
-        if params.payout and not (_is_id(params.payout) and await statements.payout_line(books, merchant, params.payout)):
+        if params.payout and not (
+            _is_id(params.payout) and await statements.payout_line(books, merchant, params.payout)
+        ):
             raise no_such("payout", params.payout, "payout")
         above, below = (first_s * 1_000, 0, 0), (end_s * 1_000, 0, 0)
         if params.ending_before:

@@ -173,7 +173,9 @@ def _parse(fields: dict[str, Any], schema: type[wire.Expanding]) -> wire.Expandi
         param = "card" if "card" in fields else "payment_method_data[card]"
         raise Refusal("card_data_refused", CARDS_GO_TO_THE_CDE, param=param)
     refuse_card_numbers(fields)
-    if not wire.UNHONOURED.isdisjoint(fields) and (names := wire.UNHONOURED & fields.keys() - {*schema.__struct_fields__}):
+    if not wire.UNHONOURED.isdisjoint(fields) and (
+        names := wire.UNHONOURED & fields.keys() - {*schema.__struct_fields__}
+    ):
         name = min(names)
         message = f"{name} is not supported. It would change where or how money moves, which Tillgate cannot honour."
         raise Refusal("parameter_unsupported", message, param=name)

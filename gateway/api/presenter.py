@@ -105,7 +105,9 @@ class Presenter:
             return self._render.dispute(subject.intent, attempt, dispute, self._clock.now_ms())
         return self.intent(subject.intent)
 
-    async def expanded(self, caller: Caller, kind: str, subject: Subject, part_id: str, plan: Expansion, changing: bool = False) -> Any:
+    async def expanded(
+        self, caller: Caller, kind: str, subject: Subject, part_id: str, plan: Expansion, changing: bool = False
+    ) -> Any:
         shape = self.shape(kind, subject, part_id)
         if not plan:
             return shape
@@ -116,7 +118,9 @@ class Presenter:
                 refunds = [o.id for o in subject.operations if o.kind is Step.REFUND and o.attempt == part_id]
                 newest = [(each, subject) for each in sorted(refunds, reverse=True)[:REFUNDS_SHOWN]]
                 page = reading.Page(list(newest), len(refunds) > REFUNDS_SHOWN)
-                shown[field] = await self.listed(caller, "refund", page, f"/v1/refunds?charge={part_id}", inner, changing)
+                shown[field] = await self.listed(
+                    caller, "refund", page, f"/v1/refunds?charge={part_id}", inner, changing
+                )
             elif field == "invoice_settings" and inner and (settings := shown.get(field)):
                 if method_id := settings["default_payment_method"]:
                     method = await reading.find(caller, "payment_method", method_id)
@@ -138,7 +142,9 @@ class Presenter:
                 shown[field] = await self.expanded(caller, target, owner, target_id, inner, changing)
         return shown
 
-    async def listed(self, caller: Caller, kind: str, page: reading.Page, url: str, plan: Expansion, changing: bool = False) -> shapes.List:
+    async def listed(
+        self, caller: Caller, kind: str, page: reading.Page, url: str, plan: Expansion, changing: bool = False
+    ) -> shapes.List:
         if plan:
             showing = (self.expanded(caller, kind, subject, each, plan, changing) for each, subject in page.items)
             return shapes.List(await asyncio.gather(*showing), page.has_more, url)

@@ -3,12 +3,14 @@
 import contextlib
 from collections.abc import AsyncIterator
 
+from gateway.books.projections.weekly import compare_weekly
 from gateway.core.runner import Role
 from gateway.core.settings import Settings
 from gateway.payments.opening import open_plane
 from gateway.payments.resolution.callbacks import Callbacks
 from gateway.payments.resolution.expiry import Expiry
 from gateway.payments.resolution.sweep import sweeping
+from gateway.storage.stores import books_database
 
 TIDY_EVERY_S = 10
 
@@ -21,4 +23,7 @@ async def serve(settings: Settings, role: Role) -> AsyncIterator[None]:
             expiry = Expiry(plane, shard)
             await jobs.enter_async_context(sweeping(role, expiry.claim_due, expiry.expire))
             await jobs.enter_async_context(role.repeating(expiry.forget_keys, TIDY_EVERY_S))
+        if settings.books:
+            whole_books = await jobs.enter_async_context(books_database(settings, bulk=True))
+            await jobs.enter_async_context(role.background(compare_weekly(whole_books, plane.clock)))
         yield

@@ -54,8 +54,12 @@ async def show_balances(
 async def export_statement(
     settings: Settings,
     merchant: Annotated[str, typer.Argument(metavar="MERCHANT")],
-    first: Annotated[datetime | None, typer.Option("--from", formats=_DAY, metavar="DAY", help="As 2031-12-01.")] = None,
-    last: Annotated[datetime | None, typer.Option("--to", formats=_DAY, metavar="DAY", help="The last UTC day.")] = None,
+    first: Annotated[
+        datetime | None, typer.Option("--from", formats=_DAY, metavar="DAY", help="As 2031-12-01.")
+    ] = None,
+    last: Annotated[
+        datetime | None, typer.Option("--to", formats=_DAY, metavar="DAY", help="The last UTC day.")
+    ] = None,
     currency: Annotated[str | None, typer.Option(metavar="CODE", help="Only this currency.")] = None,
     payout: Annotated[str | None, typer.Option(metavar="ID", help="Only what this payout paid.")] = None,
     out: Out = None,

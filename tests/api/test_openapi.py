@@ -68,6 +68,8 @@ class Merchant(Shop):
                 return self.v1.refunds.create({"payment_intent": self.pay().id}).id
             case "disputes", _:
                 return self.first("disputes", payment_intent=self.pay("pm_card_createDispute").id)
+            case "balance_transactions", _:
+                return self.v1.charges.retrieve(self.pay().latest_charge).balance_transaction
             case "customers", _:
                 return self.v1.customers.create().id
             case "payment_methods", "attach":
@@ -117,7 +119,7 @@ def make_plausible(fields, real):
     for name in list(fields):
         if name in real:
             fields[name] = real[name]
-        elif name.startswith(("expand", "starting_after", "ending_before", "allowed_payment_method_types")):
+        elif name.startswith(("expand", "starting_after", "ending_before", "payout", "allowed_payment_method_types")):
             del fields[name]
 
 
@@ -238,9 +240,12 @@ def test_objects_in_every_state_are_described_with_their_expansions_and_events(m
     assert check(merchant.request("GET", f"/v1/customers/{customer.id}"))["deleted"]
     listed("payment_intents", "customer", "payment_method", "latest_charge.refunds")
     listed("setup_intents", "payment_method")
-    listed("charges", "customer", "payment_intent")
+    listed("charges", "customer", "payment_intent", "balance_transaction")
     listed("refunds", "charge", "payment_intent")
     listed("disputes", "charge")
+    merchant.first("balance_transactions", type="adjustment")
+    listed("balance_transactions", "source.payment_intent")
+    check(merchant.request("GET", "/v1/balance"))
     merchant.first("events", type="customer.deleted")
     listed("events", limit=50)
     merchant.first("webhook_attempts")

@@ -21,6 +21,9 @@ MAKERS = {
     "customer": lambda shop: shop.v1.customers.create({"address": {"city": "Pune"}}),
     "payment_method": lambda shop: shop.v1.payment_methods.retrieve(shop.card()),
     "dispute": a_dispute,
+    "balance_transaction": lambda shop: (
+        shop.pay(expand=["latest_charge.balance_transaction"]).latest_charge.balance_transaction
+    ),
 }
 NESTED = ("billing_details", "address", "card", "outcome", "evidence", "evidence_details", "invoice_settings")
 
