@@ -3,8 +3,9 @@
 import contextlib
 from collections.abc import AsyncIterator
 
-from gateway.collections.app import App, Route
+from gateway.collections.app import App
 from gateway.collections.plane import Plane
+from gateway.collections.segmentation.service import open_segmentation
 from gateway.core.clock import Clock
 from gateway.core.http import listen
 from gateway.core.runner import Role
@@ -34,6 +35,6 @@ async def serve_on(settings: Settings, role: Role, clock: Clock) -> AsyncIterato
         await database.verify()
         role.watch("collections", database.ping, need="its store")
         plane = Plane(settings, section, role, database, clock)
-        routes: list[Route] = []
+        routes = await stack.enter_async_context(open_segmentation(plane))
         await stack.enter_async_context(listen(section.listen, App(section.key, routes), shared=role.shares_ports))
         yield plane

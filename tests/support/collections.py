@@ -1,6 +1,7 @@
 """The real collections service on a store of its own, inside the test's event loop."""
 
 import contextlib
+import json
 import secrets
 
 import aiohttp
@@ -11,9 +12,28 @@ from gateway.core.runner import Role
 from gateway.core.settings import Collections, Settings
 from gateway.sandbox.stack.ports import HOST, free_block
 from gateway.storage.stores import collections_schema
+from tests.support.books import until
 from tests.support.servers import fresh_store
 
 SCHEMA = collections_schema(Settings("sandbox"))
+
+
+def update(account="A000000001", seq=1, minor=45_000, months=2, status="Active", **changed):
+    return {
+        "schemaVersion": "2.0",
+        "accountId": account,
+        "hostSeq": seq,
+        "observedAt": "2026-03-03T09:14:00Z",
+        "currency": "GBP",
+        "pursuableMinor": minor,
+        "monthsInArrears": months,
+        "status": status,
+        "reconciliationRequestId": None,
+    } | changed
+
+
+def as_bytes(body):
+    return body if isinstance(body, bytes) else json.dumps(body).encode()
 
 
 class Service:
@@ -39,6 +59,31 @@ class Service:
 
     async def post(self, path, json=None):
         return await self.ok("POST", path, json)
+
+    async def send(self, body):
+        """One account update, as a dict or as bytes."""
+        return await self.ok("POST", "/v1/account-updates", data=as_bytes(body))
+
+    async def send_many(self, bodies):
+        data, headers = b"\n".join(map(as_bytes, bodies)), {"Content-Type": "application/x-ndjson"}
+        async with self.session.post(f"{self.url}/v1/account-updates", data=data, headers=headers) as response:
+            assert response.status == 200, await response.text()
+            return [json.loads(line) for line in (await response.read()).splitlines()]
+
+    async def queue(self, name, **query):
+        """Every entry, over as many pages as it takes."""
+        page = await self.get(f"/v1/queues/{name}", **query)
+        return page["data"] + (await self.queue(name, **query | {"after": page["next"]}) if page["next"] else [])
+
+    async def activate(self, version, late):
+        await self.post("/v1/rule-versions", {"version": version, "L": late, "acceptedSchemaVersions": ["2.0"]})
+        return await self.post(f"/v1/rule-versions/{version}/activate")
+
+    async def swept(self, version):
+        async def complete():
+            return (await self.get(f"/v1/rule-versions/{version}"))["sweep"] == "complete"
+
+        await until(complete)
 
 
 @contextlib.asynccontextmanager

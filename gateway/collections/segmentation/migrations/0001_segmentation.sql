@@ -1,6 +1,7 @@
 CREATE TABLE rule_versions (
     version text COLLATE "C" PRIMARY KEY,
-    body json NOT NULL
+    body json NOT NULL,
+    published integer GENERATED ALWAYS AS IDENTITY
 );
 INSERT INTO rule_versions VALUES ('1.0', '{"version":"1.0","L":3,"acceptedSchemaVersions":["2.0"]}');
 
@@ -8,9 +9,10 @@ CREATE TABLE rule_activations (
     number integer PRIMARY KEY,
     version text COLLATE "C" NOT NULL REFERENCES rule_versions,
     after_decision bigint NOT NULL,  -- every later decision is under this version, until the next activation
-    activated_at_us bigint NOT NULL
+    activated_at_us bigint NOT NULL,
+    cut_sweep_short boolean NOT NULL  -- whether the activation before it was still sweeping
 );
-INSERT INTO rule_activations VALUES (1, '1.0', 0, 0);
+INSERT INTO rule_activations VALUES (1, '1.0', 0, 0, false);
 
 -- Whoever writes an account, a decision or an activation first locks this one row, and holds it until commit. So
 -- writers take turns, one version is active, and positions and times rise in commit order with no gap: a reader
@@ -58,16 +60,19 @@ CREATE TABLE decisions (
     record json NOT NULL,  -- the whole record after the change, with its allocation at "A"
     UNIQUE (account_id, seq)
 );
-CREATE INDEX decisions_by_key ON decisions (queue, rank_minor, rank_months, account_id) WHERE queue IS NOT NULL;
+CREATE INDEX decisions_by_key ON decisions (queue, rank_minor, rank_months, account_id, decided_at_us)
+    WHERE queue IS NOT NULL;
 
 -- Each account's latest decision. Read it FOR SHARE to keep its segment from changing until you commit.
 CREATE TABLE accounts (
+    position bigint NOT NULL,
     rank_minor bigint NOT NULL,
     rank_months integer NOT NULL,
     seq integer NOT NULL,
     account_id text COLLATE "C" PRIMARY KEY,
     segment text NOT NULL,
     queue text COLLATE "C",
+    schema_version text COLLATE "C",
     rule_version text COLLATE "C" NOT NULL,
     record json NOT NULL
 );
@@ -77,11 +82,18 @@ CREATE INDEX accounts_by_key ON accounts (queue, rank_minor, rank_months, accoun
 CREATE TABLE pulls (
     account_id text COLLATE "C" PRIMARY KEY,
     request_id text NOT NULL,
-    attempts integer NOT NULL DEFAULT 0,
+    attempts integer NOT NULL DEFAULT 0,  -- those that have failed
+    awaited boolean NOT NULL DEFAULT false,  -- whether a request is out that has not been counted
     due_at_ms bigint NOT NULL,
     breached_at_ms bigint
 );
 CREATE INDEX pulls_due ON pulls (due_at_ms) WHERE breached_at_ms IS NULL;
+
+-- How far each OpenSearch index has been filled.
+CREATE TABLE search_indexes (
+    name text PRIMARY KEY,
+    position bigint NOT NULL DEFAULT 0
+);
 
 CREATE FUNCTION refuse_change() RETURNS trigger LANGUAGE plpgsql AS $$
 BEGIN
@@ -95,4 +107,4 @@ CREATE TRIGGER append_only BEFORE UPDATE OR DELETE OR TRUNCATE ON decisions EXEC
 GRANT SELECT, INSERT ON rule_versions, rule_activations, ingestion, decisions TO :runtime;
 GRANT SELECT, UPDATE ON segmentation_head TO :runtime;
 GRANT SELECT, INSERT, UPDATE ON accounts TO :runtime;
-GRANT SELECT, INSERT, UPDATE, DELETE ON pulls TO :runtime;
+GRANT SELECT, INSERT, UPDATE, DELETE ON pulls, search_indexes TO :runtime;

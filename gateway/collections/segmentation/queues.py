@@ -1,0 +1,98 @@
+"""Queues with positions, as they are now or as they stood at an instant.
+
+A cursor holds the instant of its first page. So the pages of one reading are one population: none skips or repeats
+an account, however the queue changes meanwhile.
+"""
+
+import re
+
+import asyncpg
+from msgspec import Struct
+
+from gateway.collections.segmentation.instants import shown
+from gateway.collections.segmentation.model import QUEUES, Record, decode_record
+from gateway.core.errors import Refusal
+from gateway.storage.database import Database
+from hotpath import PriorityKey
+
+HISTORY_TIMEOUT_S = 60  # a page of the past steps over each decision that had been superseded by then
+
+_ORDER = "rank_minor, rank_months, account_id"
+_NOW = f"""
+SELECT {_ORDER}, rule_version, record, (SELECT at_us FROM segmentation_head)
+FROM accounts WHERE queue = $1 ORDER BY {_ORDER} LIMIT $2
+"""
+_THEN = f"""
+SELECT {_ORDER}, rule_version, record FROM decisions d
+WHERE queue = $1 AND decided_at_us <= $3 AND ({_ORDER}) > ($4, $5, $6)
+  AND coalesce((SELECT decided_at_us > $3 FROM decisions WHERE account_id = d.account_id AND seq = d.seq + 1), true)
+ORDER BY {_ORDER} LIMIT $2
+"""
+_AHEAD = f"SELECT count(*) FROM accounts WHERE queue = $1 AND ({_ORDER}) < ($2, $3, $4)"
+_CURSOR = re.compile(r"(\w+)\.(\d{1,18})\.(\d{1,18})\.(\d{1,18})\.(\d{1,3})\.([A-Z0-9]{10})", re.ASCII)
+_BEFORE_ALL = (-(2**63), 0, "")
+
+
+class Entry(Struct, frozen=True, rename="camel"):
+    account_id: str
+    position: int
+    segment: str
+    priority_key: PriorityKey | None
+    pursuable_minor: int | None  # the last state that was applied, which a Held account may lack
+    months_in_arrears: int | None
+    status: str | None
+    host_seq: int
+    rule_version: str
+
+
+class Page(Struct, frozen=True, rename="camel"):
+    data: list[Entry]
+    next: str | None
+    as_of: str | None
+
+
+async def queue_page(
+    database: Database, queue: str, limit: int, after: str | None = None, as_of_us: int | None = None
+) -> Page:
+    """The queues that have no priority key are listed by account id."""
+    if queue not in QUEUES:
+        raise Refusal("resource_missing", f"There is no queue {queue}. Use one of {', '.join(QUEUES)}.", status=404)
+    passed = 0
+    if after is not None:
+        if not (cursor := _CURSOR.fullmatch(after)) or cursor[1] != queue:
+            raise Refusal("parameter_invalid", f"after must be the `next` of a page of {queue}.", param="after")
+        at_us, passed = int(cursor[2]), int(cursor[3])
+        rows = await _then(database, queue, limit + 1, at_us, (-int(cursor[4]), -int(cursor[5]), cursor[6]))
+    elif as_of_us is not None:
+        # This waits for a turn in progress, which may be dated before the instant.
+        at_us = max(0, min(as_of_us, await database.value("SELECT at_us FROM segmentation_head FOR SHARE")))
+        rows = await _then(database, queue, limit + 1, at_us, _BEFORE_ALL)
+    else:
+        rows = await database.fetch(_NOW, queue, limit + 1)
+        at_us = rows[0]["at_us"] if rows else 0
+    entries = [_entry(row, position) for position, row in enumerate(rows[:limit], passed + 1)]
+    following = None
+    if len(rows) > limit:
+        minor, months, account_id = rows[limit - 1][:3]
+        following = f"{queue}.{at_us}.{passed + limit}.{-minor}.{-months}.{account_id}"
+    return Page(entries, following, shown(at_us) if rows else None)
+
+
+async def _then(
+    database: Database, queue: str, limit: int, at_us: int, key: tuple[int, int, str]
+) -> list[asyncpg.Record]:
+    async with database.connection() as connection:
+        return await connection.fetch(_THEN, queue, limit, at_us, *key, timeout=HISTORY_TIMEOUT_S)
+
+
+def _entry(row: asyncpg.Record, position: int) -> Entry:
+    r = decode_record(row["record"])
+    figures = (r.S.pursuable_minor, r.S.months_in_arrears, r.S.status) if r.S else (None, None, None)
+    return Entry(row["account_id"], position, r.A.segment, r.A.priority_key, *figures, r.last, row["rule_version"])
+
+
+async def position_of(database: Database, record: Record) -> int | None:
+    if (key := record.A.priority_key) is None:
+        return None
+    ranks = -key.pursuable_minor, -key.months_in_arrears, key.account_id
+    return 1 + int(await database.value(_AHEAD, record.A.queue, *ranks))

@@ -1,0 +1,180 @@
+"""Resegmentation's routes."""
+
+import re
+from collections.abc import Sequence
+from typing import Annotated, Any
+
+import msgspec
+from msgspec import Meta, Struct, field
+
+from gateway.collections.app import MAX_PAGE_ITEMS, Route, page_limit, read_json, read_query, whole_number
+from gateway.collections.plane import Plane, Standing
+from gateway.collections.segmentation import history, pulls, rule_versions
+from gateway.collections.segmentation.ingestion import Ingestion
+from gateway.collections.segmentation.instants import parse_instant_us
+from gateway.collections.segmentation.model import SCHEMAS, RuleVersion, encode_record
+from gateway.collections.segmentation.queues import queue_page
+from gateway.collections.segmentation.turns import Turns
+from gateway.core.errors import Refusal, no_such, overloaded
+from gateway.core.http import Request, Response, json_response, read_body
+
+NDJSON = "application/x-ndjson"
+MAX_BODY_BYTES = 32 * 1024 * 1024  # about 140,000 updates, which are answered in well under a proxy's minute
+MAX_BODY_UPDATES = 200_000  # more than fit unless they are junk, each line of which costs a row
+MAX_BYTES_IN_FLIGHT = 4 * MAX_BODY_BYTES  # writers take turns, so more would only wait, and take memory
+
+_LINE = re.compile(rb"[^\n]+")
+_BLANK = b" \t\r\xef\xbb\xbf"  # with a byte order mark
+
+
+class _Proposal(Struct, frozen=True, rename="camel", forbid_unknown_fields=True):
+    version: str
+    accepted_schema_versions: Annotated[tuple[str, ...], Meta(max_length=100)]
+    late_months: Any = field(name="L", default=None)  # whatever is wrong with it is for P3 to say
+
+
+class Routes:
+    def __init__(self, plane: Plane, turns: Turns, ingestion: Ingestion, standing: Standing | None) -> None:
+        self._plane = plane
+        self._database = plane.database
+        self._turns = turns
+        self._ingestion = ingestion
+        self._standing = standing
+        self._bytes_in_flight = 0
+
+    def table(self) -> list[Route]:
+        return [
+            ("POST", "/v1/account-updates", self._take_updates),
+            ("GET", "/v1/account-updates/{entry}", self._raw_update),
+            ("GET", "/v1/accounts/{id}", self._account),
+            ("GET", "/v1/accounts/{id}/decisions", self._decisions),
+            ("GET", "/v1/accounts/{id}/updates", self._entries),
+            ("GET", "/v1/accounts/{id}/pull", self._pull),
+            ("GET", "/v1/dead-letters", self._entries),
+            ("GET", "/v1/contract-breaches", self._breaches),
+            ("GET", "/v1/queues/{queue}", self._queue),
+            ("GET", "/v1/rule-versions", self._versions),
+            ("POST", "/v1/rule-versions", self._publish),
+            ("GET", "/v1/rule-versions/{version}", self._version),
+            ("GET", "/v1/rule-versions/{version}/dry-run", self._dry_run),
+            ("POST", "/v1/rule-versions/{version}/activate", self._activate),
+            ("GET", "/v1/schema-versions/{version}", self._schema),
+        ]
+
+    async def _take_updates(self, request: Request) -> Response:
+        if request.headers.get("Content-Encoding", "identity").lower() != "identity":
+            raise Refusal(None, "Send the body uncompressed.", status=415)
+        size = min(MAX_BODY_BYTES if request.content_length is None else request.content_length, MAX_BODY_BYTES)
+        if request.content.is_eof():
+            size = request.content.total_bytes
+        if self._bytes_in_flight + size > MAX_BYTES_IN_FLIGHT:
+            raise overloaded(f"{self._bytes_in_flight} bytes of updates are in progress.")
+        self._bytes_in_flight += size
+        try:
+            if request.headers.get("Expect", "").lower() == "100-continue":  # curl waits for this before a big file
+                await request.writer.write(b"HTTP/1.1 100 Continue\r\n\r\n")
+                request.writer.output_size = 0
+            body = await read_body(request, MAX_BODY_BYTES)
+            if request.content_type != NDJSON:
+                return json_response(await self._ingestion.one(body))
+            results = await self._ingestion.many(_lines(body))
+            return Response(body=msgspec.json.Encoder().encode_lines(results), content_type=NDJSON)
+        finally:
+            self._bytes_in_flight -= size
+
+    async def _raw_update(self, _request: Request, entry: str) -> Response:
+        raw = await history.raw_update(self._database, whole_number({"entry": entry}, "entry", 0))
+        return Response(body=raw, content_type="application/octet-stream")
+
+    async def _account(self, _request: Request, account_id: str) -> Response:
+        return _answer(await history.record_of(self._database, account_id))
+
+    async def _decisions(self, request: Request, account_id: str) -> Response:
+        after, limit = _paging(request)
+        await history.record_of(self._database, account_id)
+        return _page(await history.decisions_of(self._database, account_id, after, limit + 1), limit)
+
+    async def _entries(self, request: Request, account_id: str | None = None) -> Response:
+        after, limit = _paging(request)
+        if account_id is not None:
+            await history.record_of(self._database, account_id)
+        return _page(await history.entries_of(self._database, account_id, after, limit + 1), limit)
+
+    async def _pull(self, _request: Request, account_id: str) -> Response:
+        if (pull := await pulls.pull_of(self._database, account_id)) is None:
+            raise no_such("Held account", account_id)
+        return json_response(pull)
+
+    async def _breaches(self, request: Request) -> Response:
+        query = read_query(request, "limit", "after")
+        limit, after = page_limit(query), query.get("after", "")
+        if after and not (after.isascii() and after.isalnum()):
+            raise Refusal("parameter_invalid", "after must be the `next` of an earlier page.", param="after")
+        found = await pulls.open_pulls(self._database, after, limit + 1, breached=True)
+        return _answer({"data": found[:limit], "next": found[limit - 1].account_id if found[limit:] else None})
+
+    async def _queue(self, request: Request, queue: str) -> Response:
+        query = read_query(request, "limit", "after", "as_of")
+        as_of_us = parse_instant_us(query["as_of"]) if "as_of" in query else None
+        page = await queue_page(self._database, queue, page_limit(query), query.get("after"), as_of_us)
+        body = msgspec.json.decode(encode_record(page))
+        if self._standing is not None and page.data:
+            standing = await self._standing([entry.account_id for entry in page.data])
+            for entry in body["data"]:
+                entry.update(standing[entry["accountId"]])
+        return json_response(body)
+
+    async def _versions(self, _request: Request) -> Response:
+        return _answer({"data": await rule_versions.published(self._database), "mode": self._plane.settings.mode})
+
+    async def _publish(self, request: Request) -> Response:
+        given = await read_json(request, _Proposal)
+        late: Any = given.late_months
+        if isinstance(late, float) and late.is_integer():
+            late = int(late)
+        rules = RuleVersion(given.version, late, tuple(sorted(set(given.accepted_schema_versions))))
+        is_new = await rule_versions.publish(self._database, rules)
+        return json_response(await rule_versions.describe(self._database, rules.version), 201 if is_new else 200)
+
+    async def _version(self, _request: Request, version: str) -> Response:
+        return json_response(await rule_versions.describe(self._database, version))
+
+    async def _dry_run(self, _request: Request, version: str) -> Response:
+        rules = await rule_versions.read_rules(self._database, version)
+        return json_response(await rule_versions.dry_run(self._database, rules))
+
+    async def _activate(self, request: Request, version: str) -> Response:
+        read_query(request)  # so that `?dry_run=true` cannot be taken for the real thing
+        if (await read_body(request)).strip() not in (b"", b"{}", b"null"):
+            raise Refusal("parameter_unknown", "Activation takes no body. To try a version, GET its /dry-run.")
+        await rule_versions.activate(self._turns, version)
+        return await self._version(request, version)
+
+    async def _schema(self, _request: Request, version: str) -> Response:
+        if version not in SCHEMAS:
+            raise no_such("schema version", version)
+        return json_response({"schema": SCHEMAS[version].document, "meanings": SCHEMAS[version].meanings})
+
+
+def _lines(body: bytes) -> list[bytes]:
+    lines = []
+    for match in _LINE.finditer(body):
+        if (line := match[0]).strip(_BLANK):
+            lines.append(line)
+        if len(lines) > MAX_BODY_UPDATES:
+            message = f"The body has more than {MAX_BODY_UPDATES} lines. Nothing was stored. Send it in parts."
+            raise Refusal("body_too_large", message, status=413)
+    return lines
+
+
+def _paging(request: Request) -> tuple[int, int]:
+    query = read_query(request, "limit", "after")
+    return whole_number(query, "after", 0), whole_number(query, "limit", MAX_PAGE_ITEMS, 1, MAX_PAGE_ITEMS)
+
+
+def _page(items: Sequence[history.Decision | history.Entry], limit: int) -> Response:
+    return _answer({"data": items[:limit], "next": str(history.cursor_of(items[limit - 1])) if items[limit:] else None})
+
+
+def _answer(body: object) -> Response:
+    return json_response(encode_record(body))

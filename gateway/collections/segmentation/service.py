@@ -1,0 +1,46 @@
+"""Resegmentation's part of the collections role: its routes, and the work that goes on behind them."""
+
+import contextlib
+import functools
+from collections.abc import AsyncIterator
+
+import aiohttp
+
+from gateway.collections.app import Route
+from gateway.collections.plane import Plane, Standing
+from gateway.collections.segmentation import metrics
+from gateway.collections.segmentation.ingestion import Ingestion
+from gateway.collections.segmentation.pulls import Puller
+from gateway.collections.segmentation.routes import Routes
+from gateway.collections.segmentation.rule_versions import sweep
+from gateway.collections.segmentation.turns import Turns
+from gateway.core.logs import log
+from gateway.storage.database import Database
+
+POLL_S = 0.5  # how late a pull or the start of a sweep can be
+MEASURE_EVERY_S = 5
+
+_FIGURES = "SELECT count(*), count(breached_at_ms), (SELECT count(swept_through) FROM segmentation_head) FROM pulls"
+
+
+@contextlib.asynccontextmanager
+async def open_segmentation(plane: Plane, standing: Standing | None = None) -> AsyncIterator[list[Route]]:
+    role, section = plane.role, plane.section
+    turns = Turns(plane.database, plane.clock)
+    ingestion = Ingestion(turns, section.pull_attempts)
+    async with contextlib.AsyncExitStack() as stack:
+        enter = stack.enter_async_context
+        await enter(role.repeating(functools.partial(sweep, turns), POLL_S))
+        await enter(role.repeating(functools.partial(_measure, plane.database), MEASURE_EVERY_S))
+        if section.host_url is None:
+            log.warning("no host_url in [collections], so a Held account waits for the host to send it again")
+        else:
+            session = await enter(aiohttp.ClientSession(cookie_jar=aiohttp.DummyCookieJar()))
+            await enter(role.repeating(Puller(plane, session, ingestion.one).make_round, POLL_S))
+        yield Routes(plane, turns, ingestion, standing).table()
+
+
+async def _measure(database: Database) -> None:
+    [figures] = await database.fetch(_FIGURES)
+    for gauge, figure in zip((metrics.HELD, metrics.BREACHES, metrics.SWEEPING), figures, strict=True):
+        gauge.set(figure)
