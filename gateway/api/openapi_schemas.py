@@ -34,6 +34,7 @@ _MEANINGS = {
     "created": "Unix time, in seconds.",
     "client_secret": "Lets a browser confirm this intent with the publishable key. Null in events.",
     "order_reference": "Your own id for the order. Only one intent with it can be paid, or waiting, at a time.",
+    "collections": "The instalment that this pays. Only for a merchant that is enabled for collections.",
     "expand": "Fields to answer with as objects instead of ids. On a list, each starts with `data.`.",
     "starting_after": "The last id of a page, to get the older objects that follow it.",
     "ending_before": "The first id of a page, to get the newer objects that precede it.",

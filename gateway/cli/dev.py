@@ -103,6 +103,7 @@ def _require_ports(plan: Plan) -> None:
 
 async def _set_up(folder: Path, plan: Plan, state: State) -> DevMerchant:
     from cde_proxy.credentials import set_credentials
+    from gateway.merchants.merchant import Terms
     from gateway.merchants.onboarding import create_merchant
 
     settings = plan.settings
@@ -117,7 +118,8 @@ async def _set_up(folder: Path, plan: Plan, state: State) -> DevMerchant:
         # The databases may be newer than the folder: deleted, or on another server that [dev] now names.
         if state.merchant and await control.value("SELECT true FROM merchants WHERE id = $1", state.merchant.id):
             return state.merchant
-        created = await create_merchant(control, settings, "Sandbox merchant", functools.partial(trail.record, None))
+        witness = functools.partial(trail.record, None)
+        created = await create_merchant(control, settings, "Sandbox merchant", witness, Terms(collections=True))
     merchant = DevMerchant(created.id, created.secret_key, created.publishable_key)
     write_json(folder / STATE_FILE, structs.replace(state, merchant=merchant))
     return merchant

@@ -67,6 +67,7 @@ async def set_terms(
     risk_tier: Annotated[RiskTier | None, typer.Option(case_sensitive=False, help="Sets the hold too.")] = None,
     hold_days: Annotated[int | None, typer.Option(min=0, max=365, help="In place of the tier's hold.")] = None,
     concurrency: Annotated[int | None, typer.Option(min=1, help="Requests in flight, per api worker.")] = None,
+    collections: Annotated[bool | None, typer.Option(help="Whether intents may name an instalment.")] = None,
     prefer: Annotated[list[str] | None, typer.Option(metavar=_PROVIDERS, help="Best first. '' clears.")] = None,
     only: Annotated[list[str] | None, typer.Option(metavar=_PROVIDERS, help="Use no others. '' clears.")] = None,
     never: Annotated[list[str] | None, typer.Option(metavar=_PROVIDERS, help="Never use these. '' clears.")] = None,
@@ -81,6 +82,7 @@ async def set_terms(
         "risk_tier": risk_tier,
         "hold_days": hold_days,
         "concurrency": concurrency,
+        "collections": collections,
     }
     changes = {name: value for name, value in given.items() if value is not None or (name == "hold_days" and risk_tier)}
     fixed_fees = dict(map(_fixed_fee, fixed_fee or ()))
@@ -213,6 +215,8 @@ def _merchant_table(found: list[Merchant]) -> Table:
         table.add_row(each.id, each.name, str(each.shard), fee_text, _percent(terms.tax_bps), terms.risk_tier, hold)
         if routing:
             table.add_row(Text(f"  {routing}", no_wrap=False))
+        if terms.collections:
+            table.add_row("  enabled for collections")
     return table
 
 

@@ -4,6 +4,7 @@ import contextlib
 from collections.abc import AsyncIterator
 
 from gateway.collections.app import App
+from gateway.collections.convergence.service import serve_convergence
 from gateway.collections.plane import Plane
 from gateway.collections.segmentation.service import open_segmentation
 from gateway.core.clock import Clock
@@ -18,7 +19,7 @@ from gateway.storage.stores import collections_database, control_database
 async def serve(settings: Settings, role: Role) -> AsyncIterator[None]:
     async with contextlib.AsyncExitStack() as stack:
         clock = Clock()
-        if settings.mode == "sandbox":  # live, it needs no store but its own
+        if settings.mode == "sandbox":  # live, it does not need the control store
             control = await stack.enter_async_context(control_database(settings))
             await control.verify()
             clock = await stack.enter_async_context(business_clock(settings, role, control))
@@ -35,6 +36,7 @@ async def serve_on(settings: Settings, role: Role, clock: Clock) -> AsyncIterato
         await database.verify()
         role.watch("collections", database.ping, need="its store")
         plane = Plane(settings, section, role, database, clock)
-        routes = await stack.enter_async_context(open_segmentation(plane))
+        convergence = await stack.enter_async_context(serve_convergence(plane))
+        routes = convergence.table() + await stack.enter_async_context(open_segmentation(plane, convergence.standing))
         await stack.enter_async_context(listen(section.listen, App(section.key, routes), shared=role.shares_ports))
         yield plane

@@ -192,6 +192,10 @@ class Collections(Section, frozen=True):
     host_key: str | None = None  # sent to it as a bearer token
     pull_interval_s: Seconds = 60  # I
     pull_attempts: Count = 5  # K
+    convergence_deadline_s: Seconds = 24 * 3_600  # D
+    reconciliation_window_s: Seconds = 72 * 3_600  # W
+    minimum_grace_s: Seconds = 48 * 3_600
+    notification_interval_s: Seconds = 24 * 3_600
     opensearch: OpenSearch | None = None
 
 

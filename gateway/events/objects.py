@@ -149,6 +149,13 @@ class Failure(Stored, frozen=True):
     card: CardFacts | None = None
 
 
+class Debt(Stored, frozen=True):
+    """The instalment that an intent pays, in the lender's terms."""
+
+    account: str
+    period: str
+
+
 class Intent(Stored, frozen=True):
     """A payment intent or, with an id in `seti_` and no amount, a setup intent."""
 
@@ -165,6 +172,7 @@ class Intent(Stored, frozen=True):
     customer: str | None = None
     setup_future_usage: str | None = None
     order_reference: str | None = None
+    collections: Debt | None = None  # fixed from the first attempt on
     return_url: str | None = None
     description: str | None = None
     metadata: dict[str, str] = {}
@@ -183,7 +191,7 @@ class Intent(Stored, frozen=True):
     expires_ms: int | None = None  # of the action or the authorization
     refused_voids: int = 0  # of those that expiry began
     next_void_ms: int | None = None  # before which expiry begins no other
-    contradicted: bool = False  # the provider approved an attempt that it had said was unpaid
+    contradicted: str | None = None  # an attempt that the provider approved after it had said it was unpaid
     parked: tuple[DisputeNews, ...] = ()  # news that came before the money did
 
     @property

@@ -17,6 +17,8 @@ async def summary(case: Case) -> Section:
     intent = case.payment.intent
     facts = {"merchant": intent.merchant, "store": case.shard.name, "created": iso(created_ms(intent.id))}
     facts |= {name: getattr(intent, name) for name in _SHOWN}
+    if debt := intent.collections:
+        facts["collections"] = f"account {debt.account}, period {debt.period}"
     headline = f"{intent.id}  {intent.status}"
     if not intent.is_setup:
         asked, received = (format_money(each, intent.currency) for each in (intent.amount, intent.amount_received))

@@ -32,6 +32,7 @@ class Terms(Struct, frozen=True):
     hold_days: Annotated[int, Meta(ge=0, le=365)] | None = None  # None is the tier's
     concurrency: Annotated[int, Meta(ge=1)] | None = None  # requests in flight per worker; None is the api's
     providers: ProviderTerms = ProviderTerms()
+    collections: bool = False  # its intents may name a lender's account and period
 
     @property
     def effective_hold_days(self) -> int:

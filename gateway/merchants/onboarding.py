@@ -46,7 +46,7 @@ class IssuedKey(Struct, frozen=True):
 
 
 async def create_merchant(
-    control: Database, settings: Settings, name: str, witness: Witness = _unwitnessed
+    control: Database, settings: Settings, name: str, witness: Witness = _unwitnessed, terms: Terms | None = None
 ) -> Onboarded:
     name = name.strip()
     if not name.isprintable() or not 0 < len(name) <= MAX_NAME_CHARS or holds_card_number(name):
@@ -56,7 +56,9 @@ async def create_merchant(
         await _take_turn(connection)
         shard = await connection.fetchval(_EMPTIEST_SHARD, len(required(settings.shards, "shards")))
         merchant = new_id("acct_", clock, shard)
-        await connection.execute("INSERT INTO merchants VALUES ($1, $2, $3, $4)", merchant, shard, name, Terms())
+        await connection.execute(
+            "INSERT INTO merchants VALUES ($1, $2, $3, $4)", merchant, shard, name, terms or Terms()
+        )
         secret = await _issue(connection, settings, new_id("key_", clock), merchant, "secret", None)
         publishable = await _issue(connection, settings, new_id("key_", clock), merchant, "publishable", None)
         await witness(connection, "merchant.create", merchant, {"name": name, "keys": [secret.id, publishable.id]})

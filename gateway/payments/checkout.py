@@ -96,6 +96,8 @@ class Checkout:
     ) -> Started:
         """Commits the key, the intent and any attempt together. From then on a crash reads as `unknown`."""
         intent = payment.intent
+        if getattr(params, "collections", None) and not caller.merchant.terms.collections:
+            raise invalid("collections", "left out until the operator enables this merchant for collections")
         if intent.customer and (how or getattr(params, "customer", None)):
             await self._customers.customer(caller, intent.customer, "customer")
         method, made = await self._method(caller, params, intent.payment_method if how else None)

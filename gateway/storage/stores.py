@@ -24,7 +24,7 @@ _BOOKS = (
     "gateway.books.bank",
     "gateway.books.closing",
 )
-_COLLECTIONS = ("gateway.collections.segmentation",)
+_COLLECTIONS = ("gateway.collections.segmentation", "gateway.collections.convergence")
 
 
 def control_schema(settings: Settings) -> Schema:

@@ -11,6 +11,8 @@ from gateway.core.errors import Refusal
 MAX_METADATA_KEYS = 50
 MAX_EVIDENCE_CHARS = 150_000
 MAX_TIME_S = 10**10
+ACCOUNT_PATTERN = r"^[A-Z0-9]{10}$"  # a lender's account
+PERIOD_PATTERN = r"^[A-Za-z0-9][A-Za-z0-9._:-]{0,63}$"
 
 Id = Annotated[str, Meta(max_length=255)]
 Line = Annotated[str, Meta(max_length=512)]
@@ -157,6 +159,11 @@ class MethodOptions(Params, frozen=True, kw_only=True):
     card: CardOptions | None = None
 
 
+class Collections(Params, frozen=True, kw_only=True):
+    account: Annotated[str, Meta(pattern=ACCOUNT_PATTERN)]
+    period: Annotated[str, Meta(pattern=PERIOD_PATTERN)]
+
+
 class ChoosingMethod(Expanding, frozen=True, kw_only=True):
     payment_method: Id | UnsetType | None = UNSET
     payment_method_data: MethodCreate | None = None
@@ -182,6 +189,7 @@ class PaymentFields(IntentFields, frozen=True, kw_only=True):
     setup_future_usage: FutureUsage | UnsetType | None = UNSET
     receipt_email: Line | UnsetType | None = UNSET
     shipping: Shipping | UnsetType | None = UNSET
+    collections: Collections | UnsetType | None = UNSET
 
 
 class PaymentConfirm(PaymentFields, frozen=True, kw_only=True):

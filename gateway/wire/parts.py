@@ -135,6 +135,11 @@ class NextAction(TypedDict):
     upi_handle_redirect_or_display_qr_code: NotRequired[UpiInstructions]
 
 
+class Debt(TypedDict):
+    account: str
+    period: str
+
+
 class Processing(TypedDict):
     """Present while the outcome is unknown. The buyer may have been charged."""
 

@@ -77,6 +77,7 @@ class Renderer:
             last_payment_error=self.last_error(intent),
             latest_charge=intent.attempt,
             order_reference=intent.order_reference,
+            collections={"account": debt.account, "period": debt.period} if (debt := intent.collections) else None,
             processing=_PROCESSING if intent.status is Status.PROCESSING else None,
             receipt_email=intent.receipt_email,
             setup_future_usage=intent.setup_future_usage,

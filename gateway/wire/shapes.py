@@ -63,6 +63,7 @@ class PaymentIntent(IntentShape, kw_only=True, tag="payment_intent"):
     last_payment_error: parts.Decline | None
     latest_charge: str | None
     order_reference: str | None
+    collections: parts.Debt | None
     processing: parts.Processing | None
     receipt_email: str | None
     setup_future_usage: str | None

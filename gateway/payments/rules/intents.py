@@ -6,7 +6,7 @@ from msgspec import UNSET
 
 from gateway.core.errors import Refusal
 from gateway.core.params import invalid, missing
-from gateway.events.objects import Intent, PaymentMethod, Status
+from gateway.events.objects import Debt, Intent, PaymentMethod, Status
 from gateway.events.records import Payment, Signal
 from gateway.payments.lifecycle import Cause, move, require
 from gateway.wire import params as wire
@@ -23,7 +23,7 @@ _TERMS = (
 
 
 def create(intent_id: str, merchant: str, params: wire.PaymentCreate | wire.SetupCreate, cause: Cause) -> Payment:
-    fields = wire.given(params, _DESCRIPTIVE + _TERMS) | _method_types(params)
+    fields = wire.given(params, _DESCRIPTIVE + _TERMS) | _method_types(params) | _debt(params)
     if isinstance(params, wire.PaymentCreate):
         currency = read_currency(params.currency)
         amount = read_amount(params.amount, currency)
@@ -49,9 +49,11 @@ def create(intent_id: str, merchant: str, params: wire.PaymentCreate | wire.Setu
 def edit(payment: Payment, params: wire.IntentFields, cause: Cause) -> Payment:
     """Always gives a signal, so that even an edit of nothing has a version to be answered with."""
     intent = payment.intent
-    terms = wire.given(params, _TERMS) | _method_types(params) | _money(intent, params)
+    terms = wire.given(params, _TERMS) | _method_types(params) | _money(intent, params) | _debt(params)
     if changed := {name: value for name, value in terms.items() if getattr(intent, name) != value}:
         require(payment, Signal.REVISED, f"change the {min(changed)} of")
+        if "collections" in changed and intent.attempt is not None:
+            raise invalid("collections", "left as it is once the intent has been confirmed. Create another intent")
         payment = move(payment, Signal.REVISED, cause, **changed)
     if params.payment_method is None:
         require(payment, Signal.METHOD_CLEARED, "change the payment_method of")
@@ -83,6 +85,12 @@ def _money(intent: Intent, params: wire.IntentFields) -> dict[str, Any]:
     currency = intent.currency if params.currency is UNSET else read_currency(params.currency)
     amount = show_amount(intent.amount, intent.currency) if params.amount is UNSET else params.amount
     return {"amount": read_amount(amount, currency), "currency": currency}
+
+
+def _debt(params: wire.IntentFields) -> dict[str, Any]:
+    if not isinstance(params, wire.PaymentFields) or (named := params.collections) is UNSET:
+        return {}
+    return {"collections": named and Debt(named.account, named.period)}
 
 
 def _method_types(params: wire.IntentFields) -> dict[str, Any]:

@@ -83,7 +83,7 @@ def _hear_after_the_end(
         return refunds.failed(payment, operation, result, cause, limits)
     note = f"{result.outcome} for {operation.id}, which had already {operation.state}"
     paid_after_all = operation.kind is Step.AUTHORIZE and decided is State.SUCCEEDED
-    return ignore(payment, cause, note, contradicted=payment.intent.contradicted or paid_after_all)
+    return ignore(payment, cause, note, contradicted=operation.id if paid_after_all else payment.intent.contradicted)
 
 
 def hear_notice(payment: Payment, operation_id: str, notice: Notice, cause: Cause, limits: Limits) -> Payment:

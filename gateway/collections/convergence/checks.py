@@ -1,0 +1,120 @@
+"""Convergence's invariants over the store, for `audit`. They hold while the service is running."""
+
+from collections import defaultdict
+from collections.abc import AsyncIterator, Iterator
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from gateway.collections.convergence import invariants, reading
+from gateway.collections.convergence.follower import MARK, arrivals_of
+from gateway.collections.convergence.invariants import Broken
+from gateway.collections.convergence.knowledge import Attempt, due_ms, know
+from gateway.collections.convergence.permission import Account, may_act, may_signal_inactivity, period_of
+from gateway.collections.convergence.reading import Answer, Tracked
+from gateway.events.log import Entry, entry_of
+from gateway.storage.database import Database
+
+PAGE_ACCOUNTS = 500
+PAGE_RECORDS = 2_000
+CLOCK_SKEW_MS = 1_000  # between two processes' stamps, beyond which their order is believed
+
+_ANNOUNCED = """
+SELECT attempt_id, step, body ->> 'to' FROM knowledge_changes WHERE attempt_id = ANY($1::text[])
+ORDER BY attempt_id, position
+"""
+_ACTED_ON = "SELECT DISTINCT account_id FROM answers WHERE permitted AND account_id > $1 ORDER BY 1 LIMIT $2"
+_MARKED = """
+SELECT position, record, object_id FROM log
+WHERE position > $1 AND position <= $2 AND strpos(record::text, $3) > 0 ORDER BY position LIMIT $4
+"""
+
+
+class Breach(Struct, frozen=True):
+    rule: str
+    subject: str
+    detail: str
+
+
+async def attempts_follow_their_signals(store: Database) -> AsyncIterator[Breach]:
+    async for page in reading.all_attempts(store):
+        announced = defaultdict(list)
+        for attempt_id, step, state in await store.fetch(_ANNOUNCED, [each.attempt.id for each in page]):
+            announced[attempt_id].append((step, state))
+        for each in page:
+            for rule, detail in _check_attempt(each, announced[each.attempt.id]):
+                yield Breach(rule, each.attempt.id, detail)
+    [(count, last)] = await store.fetch("SELECT count(*), coalesce(max(position), 0) FROM knowledge_changes")
+    if count != last:
+        yield Breach("change_missing", "the feed", f"it has {count} changes of state, and the last is number {last}")
+
+
+def _check_attempt(tracked: Tracked, announced: list[tuple[int, str]]) -> Iterator[Broken]:
+    attempt = tracked.attempt
+    known, place = know(attempt, tracked.as_of_ms), attempt.place
+    yield from invariants.of_attempt(known)
+    stored = tracked.state, list(tracked.flags), tracked.due_ms, tracked.account, tracked.period
+    derived = known.state, list(known.flags), due_ms(attempt, known), place and place.account, place and place.period
+    if stored != derived:
+        detail = f"its row ({tracked.state}) differs from what its signals give ({known.state})"
+        yield "one_state_per_attempt", detail
+    elif tracked.converged_ms != known.converged_ms:
+        yield (
+            "convergence_timestamped",
+            f"it converged at {known.converged_ms}, but its row says {tracked.converged_ms}",
+        )
+    # The feed was read after the row, and may have grown since.
+    steps = list(enumerate(step.state for step in known.history)) if place else []
+    if announced[: len(steps)] != steps or tracked.announced != len(steps):
+        yield "change_missing", "the feed does not show each of its changes of state once, in order"
+
+
+async def permissions_were_due(store: Database) -> AsyncIterator[Breach]:
+    after = ""
+    while names := [name for (name,) in await store.fetch(_ACTED_ON, after, PAGE_ACCOUNTS)]:
+        after = names[-1]
+        answers = await reading.permitted_answers(store, names)
+        accounts = await reading.accounts_by_id(store, names)
+        for answer in answers:
+            place = answer.place
+            for rule, detail in _check_answer(answer, accounts[place.account].attempts):
+                yield Breach(rule, f"{place.account} {place.period} {answer.id}", detail)
+
+
+def _check_answer(answer: Answer, attempts: tuple[Attempt, ...]) -> Iterator[Broken]:
+    if answer.seen.keys() - {each.id for each in attempts}:
+        return  # the log has since shown that an attempt was another account's
+    then = [_as_it_stood(each, answer) for each in attempts]
+    name, at_ms = answer.place.period, answer.at_ms
+    account = Account(
+        tuple(each for each in then if each.place and each.place.account == answer.place.account),
+        {name: answer.instalment} if answer.instalment else {},
+        answer.segment,
+    )
+    period, action = period_of(account, name, answer.policy, at_ms), answer.action
+    broken = list(invariants.of_permission(account, period, answer.policy, at_ms, action is None))
+    refused = may_act(account, period, action, at_ms) if action else may_signal_inactivity(account, period, at_ms)
+    yield from broken or ([("action_not_permitted", refused.message)] if refused else [])
+
+
+def _as_it_stood(attempt: Attempt, answer: Answer) -> Attempt:
+    """With the signals that the answer saw, and any that it should have."""
+    earlier = sum(each.received_ms < answer.at_ms - CLOCK_SKEW_MS for each in attempt.signals)
+    return replace(attempt, signals=attempt.signals[: max(earlier, answer.seen.get(attempt.id, 0))])
+
+
+async def signals_follow_the_log(store: Database, shard: Database) -> AsyncIterator[Breach]:
+    """Records that the service has yet to read break nothing."""
+    after, through = 0, (await reading.bookmark(store, shard.name)).position
+    while rows := await shard.fetch(_MARKED, after, through, MARK.decode(), PAGE_RECORDS):
+        after = rows[-1][0]
+        entries = [entry for row in rows if isinstance(entry := entry_of(*row), Entry)]
+        arrivals = [each for entry in entries for each in arrivals_of(entry.record)]
+        expected = dict.fromkeys((each.attempt_id, each.signal.event, each.signal.result) for each in arrivals)
+        found = await reading.attempts_by_id(store, [name for name, _, _ in expected])
+        heard = {(name, signal.event, signal.result) for name, each in found.items() for signal in each.attempt.signals}
+        for name, event, result in expected:
+            if (name, event, result) not in heard:
+                yield Breach(
+                    "signal_missing", name, f"the log of {shard.name} gives it an {event}, which is not stored"
+                )

@@ -1,0 +1,88 @@
+"""One feed of two kinds of change: allocations, and attempts' knowledge states.
+
+Each kind is numbered in commit order, so a cursor that holds the last number of each can never skip one.
+"""
+
+import heapq
+import itertools
+import re
+from typing import Any, Self
+
+import msgspec
+from msgspec import Raw, Struct
+
+from gateway.collections.convergence.reading import Reader
+from gateway.core.clock import iso
+from gateway.core.errors import Refusal
+
+SCAN_DECISIONS = 50_000  # looked through for one query, since a sweep may write a million that move nobody
+
+_ENDS = """
+SELECT (SELECT coalesce(max(position), 0) FROM decisions), (SELECT coalesce(max(position), 0) FROM knowledge_changes)
+"""
+_KNOWLEDGE = "SELECT position, recorded_ms, body FROM knowledge_changes WHERE position > $1 ORDER BY position LIMIT $2"
+_ALLOCATIONS = """
+SELECT position, decided_at_us / 1000, account_id, seq, rule_version, record,
+       (SELECT record FROM decisions earlier WHERE earlier.account_id = d.account_id AND earlier.seq = d.seq - 1)
+FROM decisions d WHERE position > $1 AND position <= $2 AND moved ORDER BY position LIMIT $3
+"""
+
+
+class Cursor(Struct, frozen=True):
+    allocation: int = 0
+    knowledge: int = 0
+
+    def __str__(self) -> str:
+        return f"{self.allocation}-{self.knowledge}"
+
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        if text in ("", "0"):
+            return cls()
+        if match := re.fullmatch(r"([0-9]{1,18})-([0-9]{1,18})", text):
+            return cls(*map(int, match.groups()))
+        raise Refusal("parameter_invalid", "after must be the `next` of a page, or a change's `cursor`.", param="after")
+
+
+class Page(Struct, frozen=True, rename="camel"):
+    data: list[dict[str, Any]]
+    next: str  # where to go on from, now or later
+    has_more: bool
+
+
+class _Record(Struct, frozen=True):
+    A: Raw
+
+
+_Numbered = tuple[int, int, dict[str, Any]]  # time, position, change
+
+
+async def read_changes(reader: Reader, after: Cursor, limit: int) -> Page:
+    [(last_decision, last_change)] = await reader.fetch(_ENDS)
+    if after.allocation > last_decision or after.knowledge > last_change:
+        raise Refusal("parameter_invalid", "after is past the end of this feed, so it is another's.", param="after")
+    allocations: list[_Numbered] = []
+    scanned = after.allocation
+    while scanned < last_decision and len(allocations) <= limit:
+        through = min(scanned + SCAN_DECISIONS, last_decision)
+        allocations += [_allocation(*row) for row in await reader.fetch(_ALLOCATIONS, scanned, through, limit + 1)]
+        scanned = through
+    rows = await reader.fetch(_KNOWLEDGE, after.knowledge, limit + 1)
+    knowledge = [(at_ms, position, msgspec.json.decode(body)) for position, at_ms, body in rows]
+
+    reached, data = {"allocation": after.allocation, "knowledge": after.knowledge}, []
+    for _, position, change in itertools.islice(heapq.merge(allocations, knowledge, key=lambda each: each[0]), limit):
+        reached[change["type"]] = position
+        data.append(change | {"cursor": str(Cursor(**reached))})
+    has_more = len(allocations) + len(knowledge) > limit
+    if not has_more:
+        reached["allocation"] = last_decision
+    return Page(data, str(Cursor(**reached)), has_more)
+
+
+def _allocation(
+    position: int, at_ms: int, account: str, seq: int, rule_version: str, record: bytes, earlier: bytes | None
+) -> _Numbered:
+    before, after = (each and msgspec.json.decode(each, type=_Record).A for each in (earlier, record))
+    change = {"type": "allocation", "accountId": account, "from": before, "to": after, "at": iso(at_ms)}
+    return at_ms, position, change | {"decision": seq, "ruleVersion": rule_version}

@@ -1,0 +1,182 @@
+"""From attempts to a period's state and grace, and from those to what may be done to an account. Pure."""
+
+from collections.abc import Iterable, Mapping
+from enum import StrEnum
+
+from msgspec import Struct
+
+from gateway.collections.convergence.knowledge import UNCONVERGED, Attempt, Knowledge, State, know
+from gateway.core.clock import iso
+
+
+class Action(StrEnum):
+    NO_CONTACT = "NoContact"
+    NEUTRAL = "NeutralNotification"
+    ARREARS = "ArrearsMessaging"
+    ESCALATION = "Escalation"
+    COUNT_FAILURE = "CountFailure"
+
+
+# Indeterminate permits only what is right under either outcome.
+MATRIX: Mapping[State, tuple[Action, ...]] = {
+    State.ATTEMPTED: (),
+    State.RESOLVING: (),
+    State.SETTLED: (Action.NO_CONTACT, Action.NEUTRAL),
+    State.FAILED: (Action.NEUTRAL, Action.ARREARS, Action.ESCALATION, Action.COUNT_FAILURE),
+    State.INDETERMINATE: (Action.NEUTRAL,),
+}
+# A period takes the first of these that any of its attempts is in.
+PRECEDENCE = (State.ATTEMPTED, State.RESOLVING, State.SETTLED, State.INDETERMINATE, State.FAILED)
+
+
+class Reason(StrEnum):
+    NOT_CAUGHT_UP = "NotCaughtUp"
+    HOLD = "AccountInHold"
+    EXCEPTION = "AccountInException"
+    UNCONVERGED = "AttemptUnconverged"
+    NOT_PERMITTED = "NotPermittedInState"
+    NO_DUE_DATE = "NoDueDate"
+    GRACE_RUNNING = "GraceNotExpired"
+    TOO_SOON = "WithinNotificationInterval"
+
+
+class Refused(Struct, frozen=True):
+    reason: Reason
+    message: str
+
+
+class Policy(Struct, frozen=True):
+    deadline_ms: int  # D, for attempts first heard of from now on
+    window_ms: int  # W, likewise
+    min_grace_ms: int
+    notification_interval_ms: int
+
+
+class Instalment(Struct, frozen=True):
+    due_ms: int
+    grace_ms: int
+
+    @property
+    def grace_end_ms(self) -> int:
+        return self.due_ms + self.grace_ms
+
+
+class Period(Struct, frozen=True):
+    """A period at one instant. It is derived from its attempts each time, and never stored."""
+
+    name: str
+    state: State
+    permitted: tuple[Action, ...]
+    converged_ms: int | None  # the latest, once every attempt has converged
+    grace_end_ms: int | None  # the effective grace
+    inactive_from_ms: int | None  # when silence may first count against the customer
+    attempts: dict[str, Knowledge]
+
+    @property
+    def actionable(self) -> bool:
+        return bool(self.permitted)
+
+
+class Account(Struct, frozen=True):
+    """All that a permission depends on, but for the time."""
+
+    attempts: tuple[Attempt, ...] = ()
+    instalments: dict[str, Instalment] = {}  # by period
+    segment: str | None = None  # None if the host has sent no update for it
+    caught_up: bool = True  # with Tillgate's log
+
+    @property
+    def periods(self) -> list[str]:
+        return sorted({place.period for each in self.attempts if (place := each.place)} | set(self.instalments))
+
+
+class Chase(Struct, frozen=True):
+    periods: tuple[str, ...]  # those about which arrears messaging would be permitted
+    refused: Refused | None
+
+
+def effective_grace_ms(instalment: Instalment, converged_ms: int, policy: Policy) -> int:
+    return max(instalment.grace_end_ms, converged_ms + policy.min_grace_ms)
+
+
+def period_state(states: Iterable[State]) -> State:
+    present = set(states)
+    return next((state for state in PRECEDENCE if state in present), State.NO_ATTEMPT)
+
+
+def period_of(account: Account, name: str, policy: Policy, now_ms: int) -> Period:
+    attempts = {
+        each.id: known
+        for each in account.attempts
+        if (place := each.place) and place.period == name and (known := know(each, now_ms)).history
+    }
+    state, instalment = period_state(each.state for each in attempts.values()), account.instalments.get(name)
+    interval_ms = policy.notification_interval_ms
+    if state is State.NO_ATTEMPT and instalment:
+        # The model has nothing to say, so it holds contact back only until the contractual grace ends.
+        end_ms = instalment.grace_end_ms
+        return Period(name, state, tuple(Action) if now_ms >= end_ms else (), None, end_ms, end_ms + interval_ms, {})
+    if state is State.NO_ATTEMPT or state in UNCONVERGED:
+        return Period(name, state, (), None, None, None, attempts)
+    converged_ms = max(each.history[-1].at_ms for each in attempts.values())
+    grace_end_ms = effective_grace_ms(instalment, converged_ms, policy) if instalment else None
+    inactive_from_ms = None if state is State.SETTLED else converged_ms + interval_ms
+    return Period(name, state, MATRIX[state], converged_ms, grace_end_ms, inactive_from_ms, attempts)
+
+
+def may_act(account: Account, period: Period, action: Action, now_ms: int) -> Refused | None:
+    """None is permission."""
+    return _account_refusal(account, now_ms) or _period_refusal(period, action, now_ms)
+
+
+def may_signal_inactivity(account: Account, period: Period, now_ms: int) -> Refused | None:
+    """Whether the customer may be recorded as unresponsive."""
+    if refused := may_act(account, period, Action.NEUTRAL, now_ms):
+        return refused
+    if period.inactive_from_ms is None:
+        return Refused(Reason.NOT_PERMITTED, f"Period {period.name} is {period.state}, so no response is awaited.")
+    if now_ms < period.inactive_from_ms:
+        return Refused(Reason.TOO_SOON, f"The customer has until {iso(period.inactive_from_ms)} to respond.")
+    return None
+
+
+def may_chase(account: Account, policy: Policy, now_ms: int) -> Chase:
+    """Whether arrears messaging would be permitted for any period. If for none, the most telling reason."""
+    if refused := _account_refusal(account, now_ms):
+        return Chase((), refused)
+    periods = [period_of(account, name, policy, now_ms) for name in account.periods]
+    chased = tuple(each.name for each in periods if Action.ARREARS in each.permitted)
+    if chased or not periods:
+        return Chase(chased, None)
+    telling = max(periods, key=lambda each: (each.state is State.INDETERMINATE, each.converged_ms or 0))
+    return Chase((), _period_refusal(telling, Action.ARREARS, now_ms))
+
+
+def _account_refusal(account: Account, now_ms: int) -> Refused | None:
+    if account.segment == "HOLD":
+        return Refused(Reason.HOLD, "The account is in HOLD until the host sends a valid update.")
+    if account.segment == "EXCEPTION":
+        return Refused(Reason.EXCEPTION, "The account is in EXCEPTION: it has a complaint, fraud or dispute.")
+    for attempt in account.attempts:
+        if (state := know(attempt, now_ms).state) in UNCONVERGED and (place := attempt.place):
+            message = f"Attempt {attempt.id}, for period {place.period}, is {state}. The customer may have paid."
+            return Refused(Reason.UNCONVERGED, message)
+    if not account.caught_up:
+        return Refused(
+            Reason.NOT_CAUGHT_UP, "The payment log has not been read to its end, so a payment may be unseen."
+        )
+    return None
+
+
+def _period_refusal(period: Period, action: Action, now_ms: int) -> Refused | None:
+    if period.state is not State.NO_ATTEMPT:
+        if action not in period.permitted:
+            allowed = ", ".join(period.permitted) or "nothing"
+            return Refused(Reason.NOT_PERMITTED, f"Period {period.name} is {period.state}, which permits {allowed}.")
+        if action is not Action.ESCALATION:
+            return None
+    if period.grace_end_ms is None:
+        return Refused(Reason.NO_DUE_DATE, f"Period {period.name} has no due date and grace. Set them first.")
+    if now_ms < period.grace_end_ms:
+        return Refused(Reason.GRACE_RUNNING, f"Period {period.name} has grace until {iso(period.grace_end_ms)}.")
+    return None

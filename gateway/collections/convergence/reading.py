@@ -1,0 +1,151 @@
+"""Reads the store into the model's terms."""
+
+from collections import defaultdict
+from collections.abc import AsyncIterator, Sequence
+
+import msgspec
+from msgspec import Struct
+
+from gateway.collections.convergence.delay import DelayReport, DelayTally
+from gateway.collections.convergence.knowledge import Attempt, Flag, Place, Signal, State, know
+from gateway.collections.convergence.permission import Account, Action, Instalment, Policy, Refused
+from gateway.core.settings import Collections
+from gateway.storage.database import Database
+from gateway.storage.schema import Connection
+
+Reader = Database | Connection
+
+PAGE_ATTEMPTS = 2_000
+
+_ATTEMPTS = """
+SELECT id, deadline_ms, window_ms,
+       (SELECT coalesce(json_agg(body ORDER BY seq), '[]') FROM payment_signals WHERE attempt_id = id),
+       account_id, period, as_of_ms, state, converged_ms, due_ms, flags, announced
+FROM attempts
+"""
+_decode_signals = msgspec.json.Decoder(tuple[Signal, ...]).decode
+
+
+class Tracked(Struct, frozen=True, gc=False):
+    """An attempt, and the rest of its row."""
+
+    attempt: Attempt
+    account: str | None = None
+    period: str | None = None
+    as_of_ms: int = 0
+    state: str = State.NO_ATTEMPT
+    converged_ms: int | None = None
+    due_ms: int | None = None
+    flags: Sequence[str] = ()
+    announced: int = 0
+
+
+class Answer(Struct, frozen=True):
+    """A request to act, as it was answered, with all that is needed to answer it again."""
+
+    id: str
+    place: Place
+    action: Action | None  # None asks to signal inactivity
+    at_ms: int
+    state: State  # the period's
+    refused: Refused | None
+    segment: str | None
+    instalment: Instalment | None
+    policy: Policy
+    seen: dict[str, int]  # how many signals each of the account's attempts had
+    indeterminate: tuple[str, ...]  # those of the period's attempts that could still be corrected
+
+
+class Bookmark(Struct, frozen=True):
+    """The last record of a log that has been dealt with."""
+
+    log: str
+    position: int = 0
+    object_id: str = ""
+
+
+decode_answer = msgspec.json.Decoder(Answer).decode
+
+
+def policy_of(section: Collections) -> Policy:
+    deadline_s, window_s = section.convergence_deadline_s, section.reconciliation_window_s
+    spans_s = deadline_s, window_s, section.minimum_grace_s, section.notification_interval_s
+    return Policy(*(round(each * 1_000) for each in spans_s))
+
+
+async def _tracked(reader: Reader, condition: str, *arguments: object) -> list[Tracked]:
+    return [
+        Tracked(Attempt(attempt_id, deadline_ms, window_ms, _decode_signals(signals)), *rest)
+        for attempt_id, deadline_ms, window_ms, signals, *rest in await reader.fetch(_ATTEMPTS + condition, *arguments)
+    ]
+
+
+async def attempts_by_id(reader: Reader, ids: Sequence[str]) -> dict[str, Tracked]:
+    return {each.attempt.id: each for each in await _tracked(reader, "WHERE id = ANY($1::text[])", ids)}
+
+
+async def overdue_attempts(reader: Reader, now_ms: int, limit: int) -> list[Tracked]:
+    return await _tracked(reader, "WHERE due_ms < $1 ORDER BY due_ms LIMIT $2", now_ms, limit)
+
+
+async def flagged_attempts(reader: Reader, flag: Flag | None, after: str, limit: int) -> list[Tracked]:
+    condition = "WHERE flags <> '{}' AND flags @> $1::text[] AND id > $2 ORDER BY id LIMIT $3"
+    return await _tracked(reader, condition, [flag] if flag else [], after, limit)
+
+
+async def all_attempts(reader: Reader) -> AsyncIterator[list[Tracked]]:
+    after = ""
+    while page := await _tracked(reader, "WHERE id > $1 ORDER BY id LIMIT $2", after, PAGE_ATTEMPTS):
+        after = page[-1].attempt.id
+        yield page
+
+
+async def instalments_of(reader: Reader, accounts: Sequence[str | None]) -> dict[str, dict[str, Instalment]]:
+    found: dict[str, dict[str, Instalment]] = defaultdict(dict)
+    sql = "SELECT account_id, period, due_ms, grace_ms FROM instalments WHERE account_id = ANY($1::text[])"
+    for account, period, due_ms, grace_ms in await reader.fetch(sql, accounts):
+        found[account][period] = Instalment(due_ms, grace_ms)
+    return found
+
+
+async def accounts_by_id(reader: Reader, ids: Sequence[str], caught_up: bool = True) -> dict[str, Account]:
+    attempts = defaultdict(list)
+    for each in await _tracked(reader, "WHERE account_id = ANY($1::text[])", ids):
+        attempts[each.account].append(each.attempt)
+    instalments = await instalments_of(reader, ids)
+    rows = await reader.fetch("SELECT account_id, segment FROM accounts WHERE account_id = ANY($1::text[])", ids)
+    segments = {row[0]: row[1] for row in rows}
+    return {
+        each: Account(tuple(sorted(attempts[each], key=_age)), instalments[each], segments.get(each), caught_up)
+        for each in ids
+    }
+
+
+def _age(attempt: Attempt) -> tuple[list[int], str]:
+    return [signal.received_ms for signal in attempt.signals[:1]], attempt.id
+
+
+def present_ms(attempts: Sequence[Attempt], clock_ms: int) -> int:
+    """Another process's clock may be ahead of this one's, and what it has received must count."""
+    return max([clock_ms, *(signal.received_ms for each in attempts for signal in each.signals)])
+
+
+async def permitted_answers(reader: Reader, accounts: Sequence[str]) -> list[Answer]:
+    rows = await reader.fetch("SELECT body FROM answers WHERE account_id = ANY($1::text[]) AND permitted", accounts)
+    return sorted((decode_answer(body) for (body,) in rows), key=lambda each: (each.at_ms, each.id))
+
+
+async def bookmark(reader: Reader, log: str) -> Bookmark:
+    rows = await reader.fetch("SELECT log, position, object_id FROM followed_logs WHERE log = $1", log)
+    return Bookmark(*rows[0]) if rows else Bookmark(log)
+
+
+async def delay_report(reader: Reader, candidates_ms: Sequence[int], now_ms: int, since_ms: int = 0) -> DelayReport:
+    """Over the attempts made at or after `since_ms`."""
+    tally = DelayTally(candidates_ms, now_ms)
+    async for page in all_attempts(reader):
+        instalments = await instalments_of(reader, [each.account for each in page])
+        for each in page:
+            if (know(each.attempt, now_ms).event_ms or 0) >= since_ms:
+                tally.add(each.attempt, instalments[each.account or ""].get(each.period or ""))
+    return tally.report()

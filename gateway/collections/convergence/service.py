@@ -1,0 +1,36 @@
+"""Starts convergence's part of the collections role."""
+
+import contextlib
+from collections.abc import AsyncIterator
+
+from gateway.collections.convergence.follower import Barrier, LogFollower
+from gateway.collections.convergence.reading import policy_of
+from gateway.collections.convergence.routes import ConvergenceRoutes
+from gateway.collections.convergence.store import ConvergenceStore
+from gateway.collections.plane import Plane
+from gateway.core.logs import log
+from gateway.storage.stores import shard_databases
+
+LOG_POLL_S = 0.25  # a request to act does not wait for this: it has the log read at once
+OVERDUE_POLL_S = 1.0
+
+
+@contextlib.asynccontextmanager
+async def serve_convergence(plane: Plane) -> AsyncIterator[ConvergenceRoutes]:
+    store = ConvergenceStore(plane.database, plane.clock, policy_of(plane.section))
+    async with contextlib.AsyncExitStack() as stack:
+        followers = []
+        for shard in shard_databases(plane.settings) if plane.settings.shards else ():
+            await stack.enter_async_context(shard)
+            await shard.verify()
+            plane.role.watch(shard.name, shard.ping)
+            followers.append(LogFollower(shard, store))
+            await stack.enter_async_context(plane.role.repeating(followers[-1].step, LOG_POLL_S))
+        if not followers:
+            log.warning("the settings name no shards, so payment signals come only over HTTP")
+        await stack.enter_async_context(plane.role.repeating(store.announce_overdue, OVERDUE_POLL_S))
+        barrier = Barrier(followers)
+        routes = ConvergenceRoutes(store, barrier)
+        stack.push_async_callback(barrier.batcher.drain)
+        stack.push_async_callback(routes.signals.drain)
+        yield routes

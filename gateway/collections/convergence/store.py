@@ -1,0 +1,203 @@
+"""Writes signals, changes of state, due dates and answers.
+
+One advisory lock orders it all. Writers of attempts hold it alone, which also numbers the feed in commit order.
+Requests to act share it, so no signal can come between reading an account and recording what was permitted.
+"""
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+from msgspec import Struct
+from msgspec.structs import astuple, replace
+from prometheus_client import Counter
+
+from gateway.collections.convergence import invariants, reading, views
+from gateway.collections.convergence.knowledge import Attempt, Place, Signal, State, due_ms, know, receive
+from gateway.collections.convergence.permission import (
+    Action,
+    Instalment,
+    Policy,
+    may_act,
+    may_signal_inactivity,
+    period_of,
+)
+from gateway.collections.convergence.reading import Answer, Bookmark, Tracked
+from gateway.core.clock import Clock
+from gateway.core.logs import log
+from gateway.storage.database import Database
+from gateway.storage.schema import Connection
+
+OVERDUE_PER_TURN = 500  # so that requests to act wait only briefly behind the timer
+
+_LOCK = 7_411_080
+_FLAGS = Counter("tillgate_convergence_flags", "Attempts flagged for reconciliation", ["flag"])
+_CHANGES = Counter("tillgate_convergence_changes", "Attempts that entered each knowledge state", ["state"])
+_ANSWERS = Counter("tillgate_convergence_answers", "Requests to act, by the reason for refusal", ["reason"])
+
+_SAVE_ATTEMPTS = """
+INSERT INTO attempts SELECT * FROM json_populate_recordset(NULL::attempts, $1)
+ON CONFLICT (id) DO UPDATE SET (account_id, period, as_of_ms, state, converged_ms, due_ms, flags, announced) = (
+    excluded.account_id, excluded.period, excluded.as_of_ms, excluded.state, excluded.converged_ms, excluded.due_ms,
+    excluded.flags, excluded.announced)
+"""
+_SAVE_BOOKMARK = """
+INSERT INTO followed_logs VALUES ($1, $2, $3)
+ON CONFLICT (log) DO UPDATE SET position = excluded.position, object_id = excluded.object_id
+"""
+_SAVE_INSTALMENT = """
+INSERT INTO instalments VALUES ($1, $2, $3, $4)
+ON CONFLICT (account_id, period) DO UPDATE SET due_ms = excluded.due_ms, grace_ms = excluded.grace_ms
+"""
+_FIND_ANSWER = "SELECT body FROM answers WHERE (account_id, period, inactivity, id) = ($1, $2, $3, $4)"
+_SAVE_ANSWER = "INSERT INTO answers VALUES ($1, $2, $3, $4, $5, $6) ON CONFLICT DO NOTHING"
+
+
+class Arrival(Struct, frozen=True, gc=False):
+    """A signal on its way in. The store stamps its time of receipt."""
+
+    attempt_id: str
+    signal: Signal
+
+
+class Misplaced(Struct, frozen=True):
+    """The signal named an account or period other than its attempt's, and was not taken."""
+
+    place: Place
+
+
+class ConvergenceStore:
+    def __init__(self, database: Database, clock: Clock, policy: Policy) -> None:
+        self.database, self.clock, self.policy = database, clock, policy
+
+    async def hear(self, arrivals: Sequence[Arrival], bookmark: Bookmark | None = None) -> list[Attempt | Misplaced]:
+        """Gives each attempt as it stood after its signal. A log's bookmark commits with its signals."""
+        results: list[Attempt | Misplaced] = []
+        async with self.database.transaction() as connection:
+            await connection.execute("SELECT pg_advisory_xact_lock($1)", _LOCK)
+            before = await reading.attempts_by_id(connection, [each.attempt_id for each in arrivals])
+            now_ms = max([self.clock.now_ms(), *(each.as_of_ms for each in before.values())])
+            after: dict[str, Attempt] = {}
+            for arrival in arrivals:
+                name, signal = arrival.attempt_id, arrival.signal
+                if name not in before:
+                    before[name] = Tracked(Attempt(name, self.policy.deadline_ms, self.policy.window_ms))
+                attempt = after.get(name, before[name].attempt)
+                if signal.source == "http" and attempt.place and signal.place not in (None, attempt.place):
+                    results.append(Misplaced(attempt.place))
+                    continue
+                if (fuller := receive(attempt, replace(signal, received_ms=now_ms))) is not attempt:
+                    after[name] = fuller
+                results.append(fuller)
+            written = await _write(connection, [(before[name], each) for name, each in after.items()], now_ms)
+            if bookmark:
+                await connection.execute(_SAVE_BOOKMARK, *astuple(bookmark))
+        written.tell()
+        return results
+
+    async def pass_over(self, bookmark: Bookmark) -> None:
+        """For records that held no signal."""
+        await self.database.fetch(_SAVE_BOOKMARK, *astuple(bookmark))
+
+    async def announce_overdue(self) -> bool:
+        """Puts attempts that have passed D in the feed, and says whether more may wait. No state depends on this."""
+        if not await reading.overdue_attempts(self.database, self.clock.now_ms(), 1):
+            return False
+        async with self.database.transaction() as connection:
+            await connection.execute("SELECT pg_advisory_xact_lock($1)", _LOCK)
+            now_ms = self.clock.now_ms()
+            overdue = await reading.overdue_attempts(connection, now_ms, OVERDUE_PER_TURN)
+            written = await _write(connection, [(each, each.attempt) for each in overdue], now_ms)
+        written.tell()
+        return len(overdue) == OVERDUE_PER_TURN
+
+    async def set_instalment(self, place: Place, instalment: Instalment) -> None:
+        await self.database.fetch(_SAVE_INSTALMENT, place.account, place.period, instalment.due_ms, instalment.grace_ms)
+
+    async def ask(self, place: Place, request_id: str, action: Action | None, caught_up: bool) -> Answer:
+        """Decides and records in one transaction. An id that has been answered gets that answer."""
+        key = place.account, place.period, action is None, request_id
+        async with self.database.transaction() as connection:
+            await connection.execute("SELECT pg_advisory_xact_lock_shared($1)", _LOCK)
+            await connection.execute("SELECT FROM accounts WHERE account_id = $1 FOR SHARE", place.account)
+            answer = await self._decide(connection, place, request_id, action, caught_up)
+            if await connection.execute(_SAVE_ANSWER, *key, answer.refused is None, answer) == "INSERT 0 0":
+                answer = reading.decode_answer(await connection.fetchval(_FIND_ANSWER, *key))
+        _ANSWERS.labels(answer.refused.reason if answer.refused else "none").inc()
+        return answer
+
+    async def _decide(
+        self, connection: Connection, place: Place, request_id: str, action: Action | None, caught_up: bool
+    ) -> Answer:
+        account = (await reading.accounts_by_id(connection, [place.account], caught_up))[place.account]
+        now_ms = reading.present_ms(account.attempts, self.clock.now_ms())
+        period = period_of(account, place.period, self.policy, now_ms)
+        refused = may_act(account, period, action, now_ms) if action else may_signal_inactivity(account, period, now_ms)
+        if refused is None:
+            invariants.require(invariants.of_permission(account, period, self.policy, now_ms, action is None))
+        return Answer(
+            request_id,
+            place,
+            action,
+            now_ms,
+            period.state,
+            refused,
+            account.segment,
+            account.instalments.get(place.period),
+            self.policy,
+            seen={each.id: len(each.signals) for each in account.attempts},
+            indeterminate=tuple(name for name, each in period.attempts.items() if each.state is State.INDETERMINATE),
+        )
+
+
+class _Written(Struct):
+    """What to count and log once the transaction has committed."""
+
+    changes: list[views.KnowledgeChange] = []
+    flags: list[tuple[str, str]] = []
+
+    def tell(self) -> None:
+        for change in self.changes:
+            _CHANGES.labels(change.to).inc()
+        for attempt_id, flag in self.flags:
+            _FLAGS.labels(flag).inc()
+            log.warning("attempt flagged", attempt=attempt_id, flag=flag)
+
+
+async def _write(connection: Connection, versions: list[tuple[Tracked, Attempt]], clock_ms: int) -> _Written:
+    written = _Written()
+    if not versions:
+        return written
+    answers = defaultdict(list)
+    correctable = [before.account for before, _ in versions if before.account and _may_be_corrected(before, clock_ms)]
+    for answer in await reading.permitted_answers(connection, correctable) if correctable else ():
+        answers[answer.place].append(answer)
+    position = await connection.fetchval("SELECT coalesce(max(position), 0) FROM knowledge_changes")
+    rows, signals, changes = [], [], []
+    for before, attempt in versions:
+        now_ms, place = max(clock_ms, before.as_of_ms), attempt.place
+        known = know(attempt, now_ms)
+        invariants.require(invariants.of_attempt(known))
+        old_signals = len(before.attempt.signals)
+        signals += [(attempt.id, seq, each) for seq, each in enumerate(attempt.signals[old_signals:], old_signals + 1)]
+        written.flags += [(attempt.id, flag.value) for flag in known.flags if flag not in before.flags]
+        # Nobody could use a change of an attempt that has no account, so those wait until a signal names one.
+        announced = len(known.history) if place else 0
+        for step in range(before.announced, announced):
+            position += 1
+            written.changes.append(views.knowledge_change(attempt, known, step, answers[place] if place else ()))
+            changes.append((position, attempt.id, step, now_ms, written.changes[-1]))
+        rows.append(
+            {"id": attempt.id, "deadline_ms": attempt.deadline_ms, "window_ms": attempt.window_ms}
+            | {"account_id": place and place.account, "period": place and place.period, "as_of_ms": now_ms}
+            | {"state": known.state, "converged_ms": known.converged_ms, "due_ms": due_ms(attempt, known)}
+            | {"flags": known.flags, "announced": announced}
+        )
+    await connection.execute(_SAVE_ATTEMPTS, rows)
+    for table, records in (("payment_signals", signals), ("knowledge_changes", changes)):
+        if records:
+            await connection.copy_records_to_table(table, records=records)
+    return written
+
+
+def _may_be_corrected(tracked: Tracked, now_ms: int) -> bool:
+    return know(tracked.attempt, max(now_ms, tracked.as_of_ms)).state is State.INDETERMINATE

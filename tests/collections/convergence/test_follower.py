@@ -1,0 +1,116 @@
+import asyncio
+import contextlib
+
+import asyncpg
+import pytest
+from msgspec.structs import replace
+
+from gateway.collections.convergence import checks, follower
+from gateway.collections.convergence.follower import arrivals_of
+from gateway.events.log import PAGE_RECORDS
+from gateway.events.objects import Debt, State, Status
+from gateway.storage.database import Database
+from tests.support.books import SHARD, payment
+from tests.support.collections import collections_service
+from tests.support.servers import fresh_store
+
+DEBT = Debt("AB12345678", "2031-12")
+
+
+def instalment(debt=DEBT):
+    return [replace(each, intent=replace(each.intent, collections=debt)) for each in payment()]
+
+
+def version(record, operation=None, **intent):
+    operations = () if operation is None else (replace(record.operations[0], **operation),)
+    return replace(record, intent=replace(record.intent, **intent), operations=operations)
+
+
+def test_only_captured_money_is_success_and_unknown_is_no_outcome():
+    sent, paid = instalment()
+    charge = sent.intent.attempt
+    for record, said in (
+        (sent, [None]),
+        (paid, [None, "success"]),
+        (version(sent, {"state": State.UNKNOWN}), [None]),
+        (version(sent, {"state": State.WAITING}), [None]),
+        (version(sent, {"state": State.FAILED}), [None, "failure"]),
+        (version(paid, {"captured": 0}, status=Status.REQUIRES_CAPTURE), [None]),
+        (version(paid, status=Status.CANCELED), ["failure"]),
+        (version(sent, contradicted=charge), ["success"]),
+        (version(sent, status=Status.CANCELED, attempt=None), []),
+        (version(paid, {"kind": "refund", "state": State.FAILED}), []),
+        (payment()[1], []),
+    ):
+        assert [(each.attempt_id, each.signal.result) for each in arrivals_of(record)] == [(charge, r) for r in said]
+
+
+@pytest.fixture
+async def shard(postgres):
+    store = await fresh_store(postgres, SHARD)
+    with contextlib.closing(_Shard(store, await asyncpg.connect(store.owner_url))) as opened:
+        async with opened.database:
+            yield opened
+
+
+class _Shard:
+    def __init__(self, store, owner):
+        self.owner, self.database, self.settings = owner, Database(store, SHARD), {"shards": [store]}
+
+    def close(self):
+        self.owner.terminate()
+
+    async def append(self, *records, connection=None):
+        rows = [(each.subject.id, each.subject.seq, each) for each in records]
+        async with contextlib.nullcontext(connection) if connection else self.database.connection() as writer:
+            await writer.copy_records_to_table("log", records=rows, columns=("object_id", "seq", "record"))
+
+
+async def test_a_payment_committed_just_before_a_request_is_seen(postgres, shard, lender_at, monkeypatch):
+    monkeypatch.setattr(follower, "CATCH_UP_S", 60)
+    decoded = []
+    entry_of = follower.entry_of
+    monkeypatch.setattr(follower, "entry_of", lambda *row: decoded.append(row[0]) or entry_of(*row))
+    sent, paid = instalment()
+    async with collections_service(postgres, settings=shard.settings) as service:
+        lender = lender_at(service)
+        await service.ok("PUT", lender.path(), {"dueAt": "2020-01-01T00:00:00Z", "grace": "P3D"})
+        assert await lender.ask("ArrearsMessaging") is None
+        await shard.append(*(each for _ in range(PAGE_RECORDS // 2 + 1) for each in payment()), sent)
+        assert await lender.ask("ArrearsMessaging") == "AttemptUnconverged"
+    await shard.append(paid)
+    async with collections_service(postgres, store=service.store, settings=shard.settings) as service:
+        assert (await service.get(lender.path()))["state"] == "Resolving"
+        assert decoded == [PAGE_RECORDS + 3, PAGE_RECORDS + 4], "others' records were decoded, or ours twice"
+        confirmed = await lender_at(service).signal("EntityUpdateConfirmed", sent.intent.attempt)
+        assert (confirmed["state"], confirmed["flags"]) == ("Settled", [])
+
+        assert [each async for each in checks.signals_follow_the_log(service.database, shard.database)] == []
+        await shard.owner.execute("UPDATE log SET record = replace(record::text, 'ch_', 'ch_0')::json WHERE seq = 2")
+        assert {each.rule async for each in checks.signals_follow_the_log(service.database, shard.database)} == {
+            "signal_missing"
+        }
+
+
+async def test_nothing_is_permitted_while_a_payment_could_be_unseen(postgres, shard, lender_at, monkeypatch):
+    async with collections_service(postgres, settings=shard.settings) as service:
+        lender = lender_at(service)
+        await service.ok("PUT", lender.path(), {"dueAt": "2020-01-01T00:00:00Z", "grace": "P3D"})
+
+        # A record that is still being committed lies below one that has been.
+        with monkeypatch.context() as hurried:
+            hurried.setattr(follower, "CATCH_UP_S", 0)
+            async with shard.database.connection() as slow, slow.transaction():
+                await shard.append(instalment(Debt("ZZ00000000", "1"))[0], connection=slow)
+                await shard.append(*payment())
+                assert await lender.ask("ArrearsMessaging") == "NotCaughtUp"
+        assert (await service.get("/v1/accounts/ZZ00000000/periods/1"))["state"] == "Attempted"
+        assert await lender.ask("ArrearsMessaging") is None
+
+        await shard.owner.execute("""INSERT INTO log (object_id, seq, record) VALUES ('x', 1, '{"collections": 1}')""")
+        assert set(await asyncio.gather(*(lender.ask("NoContact") for _ in range(3)))) == {"NotCaughtUp"}
+
+        # The shard is restored from a backup, and a new payment takes a position that had been read.
+        await shard.owner.execute("TRUNCATE log RESTART IDENTITY")
+        await shard.append(instalment()[0], *payment(), *payment())
+        assert await lender.ask("ArrearsMessaging") == "AttemptUnconverged"
