@@ -18,7 +18,7 @@ from gateway.core.ids import created_ms
 from gateway.core.logs import log
 from gateway.events.log import PAGE_RECORDS, ShardLog, Unreadable, entry_of
 from gateway.events.objects import State, Status
-from gateway.events.records import PaymentRecord, Record
+from gateway.events.records import PaymentRecord
 from gateway.storage.database import Database
 
 CATCH_UP_S = 3.0  # how long a request waits for the log to be read, before it is refused
@@ -37,7 +37,7 @@ class _Progress(Struct, frozen=True):
     end: int  # of the log, before the page was read
 
 
-def arrivals_of(record: Record) -> Iterator[Arrival]:
+def arrivals_of(record: object) -> Iterator[Arrival]:
     """All that a record says of its charges. Much of it repeats earlier records, and is dropped as duplicate.
 
     Only captured money is success. An `unknown` is no outcome, and nor is an authorization that is still held.

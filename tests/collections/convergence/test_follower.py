@@ -86,7 +86,9 @@ async def test_a_payment_committed_just_before_a_request_is_seen(postgres, shard
         assert (confirmed["state"], confirmed["flags"]) == ("Settled", [])
 
         assert [each async for each in checks.signals_follow_the_log(service.database, shard.database)] == []
-        await shard.owner.execute("UPDATE log SET record = replace(record::text, 'ch_', 'ch_0')::json WHERE seq = 2")
+        await shard.owner.execute(
+            "UPDATE log SET record = replace(record::text, 'sending', 'failed')::json WHERE seq = 1"
+        )
         assert {each.rule async for each in checks.signals_follow_the_log(service.database, shard.database)} == {
             "signal_missing"
         }
