@@ -52,11 +52,6 @@ class Lender:
         assert (status, answer["permitted"]) in ((201, True), (409, False)), answer
         return answer["reason"]
 
-    async def update(self, seq, **state):
-        body = {"schemaVersion": "2.0", "accountId": self.account, "hostSeq": seq, "observedAt": self.at(0)}
-        body |= {"currency": "GBP", "status": "Active", "pursuableMinor": 45_000, "monthsInArrears": 1} | state
-        return await self.service.post("/v1/account-updates", body)
-
 
 @pytest.fixture
 def lender_at():
