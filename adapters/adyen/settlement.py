@@ -81,13 +81,13 @@ def _lines(sheet: Sheet) -> Iterator[Line]:
 
     def read_row(number: int, *cells: str) -> Line:
         batch, name, time, psp, change, attempt, gross_code, code, *amounts, operation, zone, account = cells
+        batch, currency, kind = batch_id(batch), currency_code(code), _TYPES.get(word(name), LineType.UNKNOWN)
         if account not in accounts:
             if any(known.lower() != account.lower() for known in accounts):
                 raise BadCell(
                     "A second merchant account starts here. Export a file for each, as a provider of its own."
                 )
             accounts.add(account)
-        batch, currency, kind = batch_id(batch), currency_code(code), _TYPES.get(word(name), LineType.UNKNOWN)
         at_ms = sheet.time_ms(time) - _OFFSETS_MS.get(word(zone), 0)
         gross_debit, gross_credit, net_debit, net_credit = amounts
         net = sheet.amount(net_credit, currency) - sheet.amount(net_debit, currency)
@@ -100,6 +100,8 @@ def _lines(sheet: Sheet) -> Iterator[Line]:
         if kind in _OF_NO_PAYMENT:
             gross, ref = 0 if kind is LineType.FEE else net, their_reference(psp)
             return Line(number, batch, kind, ref, "", currency, gross, gross - net, net, at_ms, label=shown(name))
+        if not gross_credit and not gross_debit:
+            raise BadCell("The gross amount is missing.")
         gross = sheet.amount(gross_credit, currency) - sheet.amount(gross_debit, currency)
         # A modification made in Adyen's own console has no step in its reference, and is no operation of ours.
         modification, step = split_reference(operation)

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable
+from decimal import Decimal
 
 from adapters.settlement import MAX_AMOUNT_MINOR
 from adapters.sheets.cells import BadCell, shown
@@ -10,6 +11,7 @@ from gateway.core.money import EXPONENTS
 _DECORATION = re.compile(r"[\s'\u2019$€£¥₹]")
 _SIGNED = re.compile(r"\((?P<a>[0-9.,]+)\)|[-\u2212](?P<b>[0-9.,]+)|(?P<c>[0-9.,]+)-|\+?(?P<plus>[0-9.,]+)")
 _EITHER = re.compile(r"[1-9][0-9]{0,2}([.,])[0-9]{3}")
+_SCIENTIFIC = re.compile(r"(-?[0-9])[.,]?([0-9]{0,15})E([-+][0-9]{1,2})", re.IGNORECASE)
 _NUMBERS = {
     mark: re.compile(
         rf"([0-9]{{1,18}}|[1-9][0-9]{{0,2}}(?:[{group}][0-9]{{2,3}}){{0,6}}[{group}][0-9]{{3}}|(?=[{mark}][0-9]))"
@@ -35,8 +37,12 @@ def decimal_mark_in(text: str) -> str | None:
 
 def minor_units(text: str, currency: str, decimal_mark: Callable[[], str | None]) -> int:
     """`decimal_mark` is asked only about an amount such as 1,234."""
-    sign, digits = _unsigned(text)
     exponent = EXPONENTS[currency]
+    if scientific := _SCIENTIFIC.fullmatch(text):
+        if len(scientific[2]) - int(scientific[3]) < exponent:
+            raise BadCell(f"A spreadsheet may have rounded the amount {shown(text)}. Save it with all its digits.")
+        return minor_units(f"{Decimal(text.replace(',', '.')):f}", currency, lambda: ".")
+    sign, digits = _unsigned(text)
     if either := _EITHER.fullmatch(digits):
         mark = decimal_mark()
         if mark is None and exponent:

@@ -10,6 +10,7 @@ MAX_SHOWN_CHARS = 80  # of a cell, in a label or an error
 MAX_REMEMBERED = 1_024  # spellings of currencies, types and batches, which repeat on every line
 
 _is_plain = re.compile(r"[A-Za-z0-9_-]{1,255}").fullmatch  # 255 is Stripe's limit, which is the widest
+_NUMBER_FORMAT = re.compile(r"^([0-9]{1,9})[.,]00?$")  # Adyen's batch 42, shown as 42.0
 _is_rounded = re.compile(r"[0-9](?:[.,][0-9]+)?E\+[0-9]+", re.IGNORECASE).fullmatch
 
 
@@ -58,4 +59,4 @@ def our_reference(text: str) -> str:
 def batch_id(text: str) -> str:
     if not text:
         raise BadCell("The line names no batch or payout. Remove it if it was added by hand, as a total is.")
-    return their_reference(text)
+    return their_reference(_NUMBER_FORMAT.sub(r"\1", text))
