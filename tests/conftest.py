@@ -21,6 +21,14 @@ def redis_url():
         yield server.url
 
 
+@pytest.fixture(scope="module")
+def brokers():
+    from tests.support.kafka import running_brokers
+
+    with running_brokers() as addresses:
+        yield addresses
+
+
 @pytest.fixture(scope="session")
 def stack():
     """A shared `tillgate dev`. Never harm it or advance its clock: start a Stack of your own for that."""

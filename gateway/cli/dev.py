@@ -15,7 +15,7 @@ from msgspec import structs
 from adapters.registry import connected_providers
 from adapters.sandbox import PROVIDERS
 from gateway.cli.problems import redis_problems
-from gateway.cli.roles import ROLES, listeners, worker_programs
+from gateway.cli.roles import listeners, needed_roles, worker_programs
 from gateway.cli.setup import create_role_keys
 from gateway.cli.shell import DEFAULT_CONFIG, UNUSABLE, command, config_option, fail, group
 from gateway.core.errors import Unavailable
@@ -96,7 +96,7 @@ def _choose_folder(folder: Path | None) -> Path:
 
 
 def _require_ports(plan: Plan) -> None:
-    addresses = [address for role in ROLES for address in listeners(plan.settings, role).values()]
+    addresses = [address for role in needed_roles(plan.settings) for address in listeners(plan.settings, role).values()]
     for address in addresses + [f"{HOST}:{server.port}" for server in (*plan.clusters, *plan.caches)]:
         require_free(address, "Stop what is there, or give another --port (0 picks free ones).")
 
@@ -127,12 +127,12 @@ async def _set_up(folder: Path, plan: Plan, state: State) -> DevMerchant:
 
 def _start_roles(supervisor: Supervisor, folder: Path, settings: Settings) -> None:
     pids = {}
-    for role in ROLES:
+    for role in needed_roles(settings):
         metrics, log = folder / "run/metrics" / role, folder / f"logs/{role}.log"
         programs = worker_programs(role, settings, folder / SETTINGS_FILE, metrics, log)
         pids[role] = [supervisor.start(program).process.pid for program in programs]
     readiness = Readiness()
-    for role in ROLES:
+    for role in needed_roles(settings):
         ops = listeners(settings, role)["ops_listen"]
         what = f"The {role} role (see http://{ops}/readyz and {folder}/logs/{role}.log)"
         supervisor.wait_until(functools.partial(readiness.all_well, ops, pids[role]), what)
@@ -163,10 +163,10 @@ def _describe(folder: Path, plan: Plan, merchant: DevMerchant, children: list[Ch
     settings = plan.settings
     api, cde = required(settings.api, "api"), required(settings.cde, "cde")
     clusters = {cluster.name for cluster in plan.clusters}
-    pids: dict[str, list[int]] = {name: [] for name in (*ROLES, "redis", "cde_redis", "postgres")}
+    pids: dict[str, list[int]] = {name: [] for name in (*needed_roles(settings), "redis", "cde_redis", "postgres")}
     for child in children:
         pids["postgres" if child.program.name in clusters else child.program.name].append(child.process.pid)
-    addresses = {role: listeners(settings, role) for role in ROLES}
+    addresses = {role: listeners(settings, role) for role in needed_roles(settings)}
     return {
         **{role: f"http://{named['listen']}" for role, named in addresses.items() if "listen" in named},
         "shop": f"http://{addresses['sandbox']['shop_listen']}",

@@ -28,11 +28,16 @@ ROLES = {
     "resolver": RoleEntry("gateway.payments.resolution.service", 0),
     "scheduler": RoleEntry("gateway.cli.jobs", 0),
     "dispatcher": RoleEntry("gateway.webhooks.service", 0),
+    "relay": RoleEntry("gateway.events.kafka.relay", 0, lambda settings: int(settings.kafka is not None)),
     "poster": RoleEntry("gateway.books.ledger.service", 0),
     "collections": RoleEntry("gateway.collections.service", 0),
     "cde": RoleEntry("cde_proxy.service", 1),
     "sandbox": RoleEntry("gateway.sandbox.providers.service", 2),
 }
+
+
+def needed_roles(settings: Settings) -> list[str]:
+    return [role for role, entry in ROLES.items() if entry.workers(settings)]
 
 
 def listeners(settings: Settings, role: str) -> dict[str, str]:

@@ -32,7 +32,7 @@ def serve(
     if problems := live_mode_problems(settings):
         raise SettingsError(" ".join(problems))
     addresses = listeners(settings, role)
-    workers = ROLES[role].workers(settings)
+    workers = max(ROLES[role].workers(settings), 1)  # a role that these settings do not need says why
     if worker or workers == 1:
         service = import_module(ROLES[role].module).serve
         raise typer.Exit(run_role(role, service, settings, addresses["ops_listen"], workers=workers))

@@ -172,6 +172,19 @@ class Dispatcher(Section, frozen=True):
     nice: Annotated[int, Meta(ge=0, le=19)] = 5  # how far its CPU priority is lowered
 
 
+class Kafka(Section, frozen=True):
+    """With this section, the relay publishes the shards' logs, and the roles that follow them read Kafka."""
+
+    brokers: Annotated[tuple[Address, ...], Meta(min_length=1)]
+    topic_prefix: Annotated[str, Meta(pattern=r"^[A-Za-z0-9._-]{1,200}$")] = "tillgate"
+    options: dict[str, str] = {}  # librdkafka's own, such as security.protocol
+
+
+class Relay(Section, frozen=True):
+    ops_listen: Address = "127.0.0.1:8727"
+    nice: Annotated[int, Meta(ge=0, le=19)] = 5  # how far its CPU priority is lowered
+
+
 class Poster(Section, frozen=True):
     ops_listen: Address = "127.0.0.1:8726"
     nice: Annotated[int, Meta(ge=0, le=19)] = 10  # how far its CPU priority is lowered
@@ -229,6 +242,8 @@ class Settings(Section, frozen=True):
     scheduler: Scheduler = Scheduler()
     dispatcher: Dispatcher = Dispatcher()
     poster: Poster = Poster()
+    kafka: Kafka | None = None
+    relay: Relay = Relay()
     collections: Collections | None = None
     bank: Bank | None = None
     approvals: Approvals | None = None

@@ -8,9 +8,8 @@ not write the log hold nothing back, and writers never wait for a reader.
 
 import asyncio
 from collections.abc import AsyncIterator, Sequence
-from typing import Protocol
+from typing import Protocol, cast
 
-import asyncpg
 import msgspec
 from msgspec import Struct
 
@@ -32,6 +31,8 @@ _WRITTEN_BY = """
 SELECT record FROM log WHERE object_id = $1 AND seq >= $2 AND seq < $3 AND strpos(record::text, $4) > 0 ORDER BY seq
 """
 _NO_END = 2**63 - 1
+
+Row = tuple[int, bytes, str]  # a position, the record as it is stored, and its object's id
 
 
 class Entry(Struct, frozen=True, gc=False):
@@ -97,15 +98,22 @@ class ShardLog:
         """The next records, perhaps none yet. Pass the last one's position as `after` to go on."""
         return [Entry(position, decode_record(record)) for position, record, _ in await self.rows(after, limit)]
 
-    async def rows(self, after: int, limit: int) -> list[asyncpg.Record]:
+    async def rows(self, after: int, limit: int) -> Sequence[Row]:
         if self._final_through <= after:
-            rows = await self._database.fetch(_PAGE, after, _NO_END, limit)
+            rows = await self._page(after, _NO_END, limit)
             if not rows or rows[-1][0] == after + len(rows):
                 return rows
             if not await self._writers_end():
                 return [row for count, row in enumerate(rows, 1) if row[0] == after + count]
             self._final_through = max(self._final_through, rows[-1][0])
-        return await self._database.fetch(_PAGE, after, self._final_through, limit)
+        return await self._page(after, self._final_through, limit)
+
+    def held_up_s(self) -> float:
+        """For how long committed records have been waiting on their way to this reader."""
+        return 0
+
+    async def _page(self, after: int, through: int, limit: int) -> Sequence[Row]:
+        return cast(Sequence[Row], await self._database.fetch(_PAGE, after, through, limit))
 
     async def written_by(self, request: str, object_id: str, first_seq: int) -> list[Record]:
         """One request's records of an object, without reading the rest of a long history."""
@@ -126,12 +134,18 @@ class ShardLog:
 
 
 class TolerantLog:
-    """A shard's log, for a reader that must get past a record which it cannot decode."""
+    """A shard's log, for a reader that must get past a record which it cannot decode.
 
-    def __init__(self, database: Database) -> None:
+    Whatever `source` the records come by, the backlog is the shard's: it counts those that are yet to be relayed.
+    """
+
+    def __init__(self, database: Database, source: ShardLog | None = None) -> None:
         self.name = database.name
         self._database = database
-        self._log = ShardLog(database)
+        self._log = source or ShardLog(database)
+
+    def held_up_s(self) -> float:
+        return self._log.held_up_s()
 
     async def read(self, after: int, limit: int = PAGE_RECORDS) -> list[Entry | Unreadable]:
         return [entry_of(*row) for row in await self._log.rows(after, limit)]

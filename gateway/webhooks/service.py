@@ -4,13 +4,11 @@ import contextlib
 import resource
 from collections.abc import AsyncIterator
 
-from gateway.core.clock import Clock
 from gateway.core.runner import Role, give_way
 from gateway.core.settings import Settings, SettingsError
-from gateway.events.log import ShardLog
+from gateway.events.following import follow
 from gateway.keys import open_keyring
 from gateway.storage.business_time import business_clock
-from gateway.storage.database import Database
 from gateway.storage.stores import control_database, shard_databases
 from gateway.webhooks.courier import Courier
 from gateway.webhooks.duty import Duty
@@ -45,17 +43,14 @@ async def serve(settings: Settings, role: Role) -> AsyncIterator[None]:
             role.watch(database.name, database.ping, need="a shard")
             duty = Duty(database)
             sender = Sender(Queues(number, database, show, clock), courier, sockets, secrets, clock, duty.is_held)
-            await stack.enter_async_context(_dispatching(role, number, database, clock, duty, sender))
+            recorder = Recorder(number, database, await stack.enter_async_context(follow(settings, database)), clock)
+            await stack.enter_async_context(_dispatching(role, recorder, duty, sender))
         give_way(settings.dispatcher.nice)
         yield
 
 
 @contextlib.asynccontextmanager
-async def _dispatching(
-    role: Role, shard: int, database: Database, clock: Clock, duty: Duty, sender: Sender
-) -> AsyncIterator[None]:
-    recorder = Recorder(shard, database, ShardLog(database), clock)
-
+async def _dispatching(role: Role, recorder: Recorder, duty: Duty, sender: Sender) -> AsyncIterator[None]:
     async def record() -> bool:
         return duty.is_held() and await recorder.step()
 

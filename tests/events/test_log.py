@@ -1,4 +1,4 @@
-"""A reader of the log misses nothing and repeats nothing, however its writers' commits fall."""
+"""A reader of the log, in the shard or in Kafka, misses and repeats nothing, however its writers' commits fall."""
 
 import asyncio
 import contextlib
@@ -14,6 +14,7 @@ from gateway.events.objects import Customer
 from gateway.events.records import CustomerRecord, Source, decode_record
 from gateway.storage.database import Database
 from gateway.storage.stores import shard_schema
+from tests.support.kafka import Relayed, fresh_topics
 from tests.support.servers import fresh_store
 
 SCHEMA = shard_schema(Settings("sandbox"), 0)
@@ -30,11 +31,26 @@ class NaiveLog:
         return [Entry(row[0], decode_record(row[1])) for row in await self._database.fetch(sql, after, limit)]
 
 
+class Direct:
+    """The back end that has no relay."""
+
+    def __init__(self, database):
+        self.shard = database
+
+    async def publish(self):
+        pass
+
+    async def new_log(self):
+        return ShardLog(self.shard)
+
+
 class Consumer:
-    def __init__(self, log, limit=1_000):
-        self.log, self.limit, self.position, self.seen = log, limit, 0, []
+    def __init__(self, log, back_end=None, limit=1_000):
+        self.log, self.back_end, self.limit, self.position, self.seen = log, back_end, limit, 0, []
 
     async def catch_up(self):
+        if self.back_end:
+            await self.back_end.publish()
         while entries := await self.log.read(self.position, self.limit):
             self.position = entries[-1].position
             self.seen += [(entry.record.subject.id, entry.record.subject.seq) for entry in entries]
@@ -64,6 +80,21 @@ async def connect(store):
         yield connected
 
 
+@pytest.fixture(params=["postgres", "kafka"])
+async def back_end(request, database):
+    if request.param == "postgres":
+        yield Direct(database)
+    else:
+        async with Relayed(fresh_topics(request.getfixturevalue("brokers")), database) as relayed:
+            await relayed.publish()
+            yield relayed
+
+
+@pytest.fixture
+async def consumer(back_end):
+    return Consumer(await back_end.new_log(), back_end)
+
+
 async def append(writer, object_id, seq=1):
     record = CustomerRecord("updated", Customer(object_id, "acct_1", seq), source=Source.REQUEST, at_ms=0)
     sql = "INSERT INTO log (object_id, seq, record) VALUES ($1, $2, $3)"
@@ -77,19 +108,20 @@ async def held_open(connect, object_id):
     return writer
 
 
-@pytest.mark.parametrize(("reader", "expected"), [(ShardLog, ["a", "b", "c"]), (NaiveLog, ["a", "c"])])
-async def test_a_commit_that_is_overtaken_is_not_skipped(database, connect, reader, expected):
-    consumer, quick = Consumer(reader(database)), await connect()
+async def test_a_commit_that_is_overtaken_is_not_skipped(database, connect, consumer):
+    naive, quick = Consumer(NaiveLog(database)), await connect()
     await append(quick, "a")
     slow = await held_open(connect, "b")
     await append(quick, "c")
     await consumer.catch_up()
+    await naive.catch_up()
     await slow.execute("COMMIT")
-    assert [object_id for object_id, _ in await consumer.catch_up()] == expected
+    assert await consumer.catch_up() == [("a", 1), ("b", 1), ("c", 1)]
+    assert await naive.catch_up() == [("a", 1), ("c", 1)]
 
 
-async def test_a_writer_held_open_holds_back_only_what_follows_it_and_blocks_no_writer(database, connect):
-    consumer, quick = Consumer(ShardLog(database)), await connect()
+async def test_a_writer_held_open_holds_back_only_what_follows_it_and_blocks_no_writer(connect, consumer):
+    quick = await connect()
     await append(quick, "a")
     slow = await held_open(connect, "b")
     await append(quick, "c")
@@ -99,7 +131,7 @@ async def test_a_writer_held_open_holds_back_only_what_follows_it_and_blocks_no_
     assert await consumer.catch_up() == [("a", 1), ("c", 1), ("c", 2)]
 
 
-async def test_a_long_transaction_that_does_not_write_this_log_holds_nothing_back(postgres, database, connect):
+async def test_a_long_transaction_that_does_not_write_this_log_holds_nothing_back(postgres, connect, consumer):
     unrelated = await connect()
     await unrelated.execute("BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT count(*) FROM log")
     await unrelated.execute("INSERT INTO callback_events VALUES ('card_a 1', 'pi_1')")
@@ -109,7 +141,7 @@ async def test_a_long_transaction_that_does_not_write_this_log_holds_nothing_bac
     writer = await held_open(connect, "a")
     await writer.execute("ROLLBACK")
     await append(writer, "b")
-    assert await Consumer(ShardLog(database)).catch_up() == [("b", 1)]
+    assert await consumer.catch_up() == [("b", 1)]
 
 
 async def test_a_writer_that_draws_a_position_while_the_reader_waits_is_not_passed(database, connect):
@@ -133,7 +165,7 @@ async def test_a_writer_that_draws_a_position_while_the_reader_waits_is_not_pass
     assert await consumer.catch_up() == [("a", 1), ("b", 1), ("c", 1), ("d", 1)]
 
 
-async def test_under_racing_writers_every_record_is_read_once_and_in_order(database, connect):
+async def test_under_racing_writers_every_record_is_read_once_and_in_order(database, connect, back_end):
     committed = []
 
     async def write(seed, writer):
@@ -154,14 +186,14 @@ async def test_under_racing_writers_every_record_is_read_once_and_in_order(datab
     async def follow(consumer, restarts=False):
         while not writing.done():
             await consumer.catch_up()
-            consumer.log = ShardLog(database) if restarts else consumer.log
+            consumer.log = await back_end.new_log() if restarts else consumer.log
         return await consumer.catch_up()
 
     writing = asyncio.gather(*[write(seed, await connect()) for seed in range(6)])
     naive, *right = await asyncio.gather(
         follow(Consumer(NaiveLog(database))),
-        follow(Consumer(ShardLog(database))),
-        follow(Consumer(ShardLog(database), limit=3), restarts=True),
+        follow(Consumer(await back_end.new_log(), back_end)),
+        follow(Consumer(await back_end.new_log(), back_end, limit=3), restarts=True),
     )
     await writing
     for seen in right:

@@ -5,7 +5,7 @@ from collections.abc import AsyncIterator, Sequence
 
 from gateway.books.ledger import metrics
 from gateway.books.ledger.poster import Poster
-from gateway.books.ledger.sources import open_logs
+from gateway.books.ledger.sources import follow_logs
 from gateway.books.ledger.writer import Duty, Hook
 from gateway.books.projections.balances import keep_up
 from gateway.core.runner import Role, give_way
@@ -19,13 +19,13 @@ DUTIES: Sequence[Duty] = ()
 
 @contextlib.asynccontextmanager
 async def serve(settings: Settings, role: Role) -> AsyncIterator[None]:
-    async with control_database(settings) as control, books_database(settings) as books, open_logs(settings) as logs:
+    async with control_database(settings) as control, books_database(settings) as books, follow_logs(settings) as logs:
         await control.verify()
         await books.verify()
         role.watch("books", books.ping, need="the books")
         async with business_clock(settings, role, control) as clock:
             poster = Poster(books, logs, clock, HOOKS, DUTIES)
-            metrics.OLDEST.set_function(poster.oldest_unposted_s)
+            metrics.OLDEST.set_function(lambda: max(poster.oldest_unposted_s(), *(each.held_up_s() for each in logs)))
             async with role.background(poster.run()):
                 give_way(settings.poster.nice)
                 yield

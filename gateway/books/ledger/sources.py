@@ -4,12 +4,25 @@ import contextlib
 from collections.abc import AsyncIterator
 
 from gateway.core.settings import Settings
+from gateway.events.following import follow
 from gateway.events.log import Log, TolerantLog
 from gateway.storage.stores import books_database, shard_databases
 
 
 @contextlib.asynccontextmanager
 async def open_logs(settings: Settings, *, bulk: bool = False) -> AsyncIterator[list[Log]]:
+    """Straight from the stores, for whoever counts, checks or replays."""
     async with contextlib.AsyncExitStack() as stack:
         databases = (*shard_databases(settings, bulk=bulk), books_database(settings, bulk=bulk))
         yield [TolerantLog(await stack.enter_async_context(each)) for each in databases]
+
+
+@contextlib.asynccontextmanager
+async def follow_logs(settings: Settings) -> AsyncIterator[list[TolerantLog]]:
+    """For a role that keeps up with them. The shards' come through Kafka, if the settings have it."""
+    async with contextlib.AsyncExitStack() as stack:
+        logs = []
+        for shard in shard_databases(settings):
+            await stack.enter_async_context(shard)
+            logs.append(TolerantLog(shard, await stack.enter_async_context(follow(settings, shard))))
+        yield [*logs, TolerantLog(await stack.enter_async_context(books_database(settings)))]

@@ -27,6 +27,7 @@ ROLE_OFFSETS = {
     "scheduler.ops": 24,
     "dispatcher.ops": 25,
     "poster.ops": 26,
+    "relay.ops": 27,
     "collections.ops": 30,
 }
 SERVER_OFFSETS = {"redis": 40, "cde_redis": 41, "postgres": 50}  # each further shard's cluster follows the last

@@ -1,0 +1,21 @@
+"""How a role that follows a shard's log opens it: through Kafka if the settings have it, or else directly."""
+
+import contextlib
+from collections.abc import AsyncIterator
+
+from gateway.core.settings import Settings
+from gateway.events.log import ShardLog
+from gateway.storage.database import Database
+
+
+@contextlib.asynccontextmanager
+async def follow(settings: Settings, shard: Database) -> AsyncIterator[ShardLog]:
+    if settings.kafka is None:
+        yield ShardLog(shard)
+        return
+    from gateway.events.kafka.clients import TopicReader
+    from gateway.events.kafka.log import KafkaLog
+    from gateway.events.kafka.receipts import topic_of
+
+    async with TopicReader(settings.kafka, topic_of(settings.kafka, shard)) as reader:
+        yield KafkaLog(shard, reader)

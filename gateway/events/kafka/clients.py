@@ -1,0 +1,242 @@
+"""Writes and reads one topic. Each client blocks, so it has a thread of its own, which also keeps its calls in turn."""
+
+import asyncio
+import logging
+import threading
+import time
+from collections import deque
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, Self, TypeVar
+
+from gateway.core.errors import Unavailable
+from gateway.core.settings import Kafka, SettingsError
+from gateway.events.kafka.receipts import Receipt, Span
+from gateway.events.log import Row
+
+try:
+    from confluent_kafka import Consumer, KafkaError, KafkaException, Message, Producer, TopicPartition
+except ModuleNotFoundError:
+    raise SettingsError("[kafka] needs confluent-kafka. Install it with: pip install 'tillgate[kafka]'") from None
+
+T = TypeVar("T")
+
+DELIVERY_TIMEOUT_S = 20  # outlasts a broker's election, and ends within a drain
+SILENCE_S = 5  # for which a reader waits for an acknowledged record before it asks why
+POLL_S = 0.05  # how soon a waiting thread notices that it is to stop
+MAX_MESSAGE_BYTES = 4 << 20  # a record with a dispute's longest evidence is under 1 MB
+MAX_AHEAD_MESSAGES = 5_000  # taken from a quick partition while a slow one is awaited: about 7 MB
+POSITION_HEADER = "position"
+
+_PRODUCER = {
+    "enable.idempotence": True,
+    "acks": "all",
+    "partitioner": "murmur2_random",  # as Java's clients place a key
+    "message.timeout.ms": DELIVERY_TIMEOUT_S * 1_000,
+}
+_CONSUMER = {"enable.auto.commit": False, "auto.offset.reset": "error"}
+_DEFAULTS = {"client.id": "tillgate", "message.max.bytes": MAX_MESSAGE_BYTES, "log_level": 3}
+
+
+class Dropped(Exception):
+    """Kafka no longer has records that it acknowledged."""
+
+
+class _Client:
+    def __init__(self, kafka: Kafka, topic: str) -> None:
+        self.topic = topic
+        self._kafka = kafka
+        self._thread = ThreadPoolExecutor(1, f"kafka {topic}")
+        self._closing = threading.Event()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        self._closing.set()
+        await self._in_turn(self._close)
+        self._thread.shutdown()
+
+    def _close(self) -> None:
+        raise NotImplementedError
+
+    def _in_turn(self, work: Callable[..., T], *arguments: object) -> asyncio.Future[T]:
+        return asyncio.get_running_loop().run_in_executor(self._thread, work, *arguments)
+
+    def _connect(self, kind: Callable[[dict[str, Any]], T], defaults: dict[str, Any], fixed: dict[str, Any]) -> T:
+        ours = {"bootstrap.servers": ",".join(self._kafka.brokers), "logger": logging.getLogger("kafka")}
+        try:
+            return kind(_DEFAULTS | defaults | self._kafka.options | fixed | ours)
+        except KafkaException as error:
+            raise SettingsError(f"[kafka] options: {error.args[0].str()}") from None
+
+    def _unavailable(self, cause: str) -> Unavailable:
+        return Unavailable(f"Kafka's topic {self.topic}: {cause}")
+
+
+class TopicWriter(_Client):
+    def __init__(self, kafka: Kafka, topic: str) -> None:
+        super().__init__(kafka, topic)
+        self._producer: Producer | None = self._new_producer()
+
+    def _new_producer(self) -> Producer:
+        return self._connect(Producer, {"compression.type": "lz4"}, _PRODUCER)
+
+    async def publish(self, page: Sequence[Row]) -> list[Span]:
+        """Returns once every in-sync replica has the whole page."""
+        return await self._in_turn(self._publish, page)
+
+    def _publish(self, page: Sequence[Row]) -> list[Span]:
+        if self._producer is None:
+            self._producer = self._new_producer()
+        offsets: dict[int, list[int]] = {}
+        faults: list[str] = []
+
+        def acknowledged(error: KafkaError | None, message: Message) -> None:
+            partition, offset = message.partition(), message.offset()
+            if error or partition is None or offset is None or offset < 0:
+                faults.append(error.str() if error else "the broker did not say where it put a record")
+            else:
+                offsets.setdefault(partition, []).append(offset)
+
+        try:
+            for position, record, object_id in page:
+                headers = {POSITION_HEADER: b"%d" % position}
+                self._producer.produce(self.topic, record, object_id, headers=headers, on_delivery=acknowledged)
+            while self._producer.flush(POLL_S) and not faults:
+                if self._closing.is_set():
+                    faults.append("the relay is stopping")
+        except (KafkaException, BufferError) as error:
+            faults.append(str(error))
+        if faults:
+            self._close()  # some errors are fatal to an idempotent producer
+            raise self._unavailable(faults[0])
+        return [Span(partition, min(each), max(each)) for partition, each in offsets.items()]
+
+    def _close(self) -> None:
+        if self._producer is not None:
+            self._producer.purge()
+            self._producer.poll(0)
+            self._producer = None
+
+
+class _Stream:
+    """One partition's messages from `start`, as far as they have been fetched."""
+
+    def __init__(self, start: int) -> None:
+        self.start = self.end = start
+        self.paused = False
+        self.messages: deque[tuple[int, Message]] = deque()
+
+
+class TopicReader(_Client):
+    def __init__(self, kafka: Kafka, topic: str) -> None:
+        super().__init__(kafka, topic)
+        # No group is joined and no offset committed: a consumer's position is stored with its effects.
+        defaults = {"group.id": kafka.topic_prefix, "fetch.wait.max.ms": 100, "fetch.queue.backoff.ms": 20}
+        self._consumer = self._connect(Consumer, defaults, _CONSUMER)
+        self._streams: dict[int, _Stream] = {}
+
+    async def collect(self, receipts: Sequence[Receipt]) -> list[Row]:
+        """All the records of some consecutive receipts, in the shard's order."""
+        return await self._in_turn(self._collect, receipts)
+
+    def _collect(self, receipts: Sequence[Receipt]) -> list[Row]:
+        try:
+            return [row for receipt in receipts for row in self._rows(receipt)]
+        except KafkaException as error:
+            self._forget(*self._streams)
+            raise self._unavailable(error.args[0].str()) from error
+
+    def _rows(self, receipt: Receipt) -> list[Row]:
+        self._fetch(receipt.spans)
+        found: dict[int, Row] = {}
+        for span in receipt.spans:
+            stream = self._streams[span.partition]
+            stream.start = span.last + 1
+            while stream.messages and stream.messages[0][0] <= span.last:
+                offset, message = stream.messages.popleft()
+                # Another relay's copies of other pages can lie in between.
+                if offset >= span.first and (row := _row_of(message)) and receipt.after < row[0] <= receipt.through:
+                    found[row[0]] = row
+        if len(found) != receipt.records:
+            self._forget(*self._streams)
+            raise Dropped(f"it has {len(found)} of the {receipt.records} records; it may be compacted, or made afresh")
+        return [found[position] for position in sorted(found)]
+
+    def _fetch(self, spans: Sequence[Span]) -> None:
+        for span in spans:
+            stream = self._streams.get(span.partition)
+            if stream is None or not stream.start <= span.first <= stream.end + MAX_AHEAD_MESSAGES:
+                self._seek(span)
+        heard_at = time.monotonic()
+        while awaited := [span for span in spans if self._streams[span.partition].end <= span.last]:
+            if self._closing.is_set():
+                raise self._unavailable("the consumer is stopping")
+            self._pause_leaders(awaited)
+            ends = [self._streams[span.partition].end for span in awaited]
+            wanted = sum(span.last + 1 - end for span, end in zip(awaited, ends, strict=True))
+            out_of_range = self._take(self._consumer.consume(min(wanted, MAX_AHEAD_MESSAGES), POLL_S))
+            if ends != [self._streams[span.partition].end for span in awaited]:
+                heard_at = time.monotonic()
+            for span in spans:
+                if span.partition in out_of_range:
+                    self._require_kept(span)
+                    self._seek(span)  # what was dropped lay before it
+            self._forget(*out_of_range - {span.partition for span in spans})
+            if time.monotonic() > heard_at + SILENCE_S:
+                for span in awaited:
+                    self._require_kept(span)
+                self._forget(*self._streams)
+                raise self._unavailable(f"no record came for {SILENCE_S} s")
+
+    def _take(self, messages: list[Message]) -> set[int]:
+        """Returns the partitions that have stopped, because they lack the next offset. Other errors are retried."""
+        out_of_range = set()
+        for message in messages:
+            partition, offset, error = message.partition(), message.offset(), message.error()
+            if partition is None or (stream := self._streams.get(partition)) is None:
+                continue
+            if error is None and offset is not None and offset >= stream.end:
+                stream.messages.append((offset, message))
+                stream.end = offset + 1
+            elif error is not None and error.code() == KafkaError._AUTO_OFFSET_RESET:
+                out_of_range.add(partition)
+        return out_of_range
+
+    def _pause_leaders(self, awaited: Sequence[Span]) -> None:
+        """A partition that is far ahead of the others waits until a receipt needs more of it."""
+        needed = {span.partition for span in awaited}
+        for partition, stream in self._streams.items():
+            pause = partition not in needed and (stream.paused or len(stream.messages) > MAX_AHEAD_MESSAGES)
+            if pause != stream.paused:
+                stream.paused = pause
+                (self._consumer.pause if pause else self._consumer.resume)([TopicPartition(self.topic, partition)])
+
+    def _require_kept(self, span: Span) -> None:
+        kept = self._consumer.get_watermark_offsets(TopicPartition(self.topic, span.partition), SILENCE_S)
+        if kept is not None and not kept[0] <= span.first <= span.last < kept[1]:
+            self._forget(*self._streams)
+            raise Dropped(f"partition {span.partition} has offsets {kept[0]} to {kept[1] - 1}, and not {span.first}")
+
+    def _seek(self, span: Span) -> None:
+        self._forget(span.partition)
+        self._consumer.incremental_assign([TopicPartition(self.topic, span.partition, span.first)])
+        self._streams[span.partition] = _Stream(span.first)
+
+    def _forget(self, *partitions: int) -> None:
+        for partition in partitions:
+            if stream := self._streams.pop(partition, None):
+                if stream.paused:  # which would outlast the assignment
+                    self._consumer.resume([TopicPartition(self.topic, partition)])
+                self._consumer.incremental_unassign([TopicPartition(self.topic, partition)])
+
+    def _close(self) -> None:
+        self._consumer.close()
+
+
+def _row_of(message: Message) -> Row | None:
+    position, record, key = dict(message.headers() or ()).get(POSITION_HEADER), message.value(), message.key()
+    if isinstance(position, bytes) and position.isdigit() and record and key:
+        return int(position), record, key.decode(errors="replace")
+    return None

@@ -1,0 +1,60 @@
+"""The relay's record of what it has published. It is in the shard, so a restore takes both back together."""
+
+from collections.abc import Sequence
+
+import msgspec
+from msgspec import Struct
+
+from gateway.core.settings import Kafka
+from gateway.events.log import Row
+from gateway.storage.database import Database
+
+MAX_RECEIPTS = 500  # for one read. A trickle of payments makes a receipt for each record
+
+_BEGIN = """
+INSERT INTO relay_receipts SELECT -1, coalesce(max(position), 0), 0, '[]' FROM log ON CONFLICT DO NOTHING
+"""
+# The conditions fail if the shard has been restored since the page was read.
+_ADD = """
+INSERT INTO relay_receipts SELECT $1, $2, $3, $4
+WHERE EXISTS (SELECT FROM relay_receipts WHERE through = $1) AND (SELECT object_id FROM log WHERE position = $2) = $5
+ON CONFLICT DO NOTHING
+"""
+_AFTER = "SELECT after, through, records, spans FROM relay_receipts WHERE through > $1 ORDER BY through LIMIT $2"
+
+
+class Span(Struct, frozen=True, array_like=True, gc=False):
+    partition: int
+    first: int  # offset
+    last: int
+
+
+class Receipt(Struct, frozen=True):
+    after: int
+    through: int
+    records: int
+    spans: tuple[Span, ...]
+
+
+_decode_spans = msgspec.json.Decoder(tuple[Span, ...]).decode
+
+
+def topic_of(kafka: Kafka, shard: Database) -> str:
+    return f"{kafka.topic_prefix}.{shard.name.replace(' ', '-')}"
+
+
+async def published_through(shard: Database) -> int:
+    """The relay starts from where the log stands when it first runs. Consumers read what is older from the shard."""
+    while (through := await shard.value("SELECT max(through) FROM relay_receipts")) is None:
+        await shard.fetch(_BEGIN)
+    return int(through)
+
+
+async def add(shard: Database, after: int, page: Sequence[Row], spans: Sequence[Span]) -> None:
+    through, _, object_id = page[-1]
+    await shard.fetch(_ADD, after, through, len(page), spans, object_id)
+
+
+async def beyond(shard: Database, position: int) -> list[Receipt]:
+    rows = await shard.fetch(_AFTER, position, MAX_RECEIPTS)
+    return [Receipt(after, through, records, _decode_spans(spans)) for after, through, records, spans in rows]

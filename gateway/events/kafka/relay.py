@@ -1,0 +1,62 @@
+"""The relay role: publishes each shard's log. After any fault it starts again from its last receipt."""
+
+import contextlib
+from collections.abc import AsyncIterator
+
+from prometheus_client import Counter
+
+from gateway.core.errors import Unavailable
+from gateway.core.runner import Role, give_way
+from gateway.core.settings import Settings, required
+from gateway.events.kafka import receipts
+from gateway.events.kafka.clients import TopicWriter
+from gateway.events.log import ShardLog
+from gateway.storage.database import Database
+from gateway.storage.stores import shard_databases
+
+PAGE_RECORDS = 2_000  # under 3 MB
+POLL_S = 0.05  # after a short page, so that a trickle is still published in batches
+
+_PUBLISHED = Counter("tillgate_relay_records", "Records that Kafka has acknowledged", ["log"])
+
+
+class Relay:
+    def __init__(self, shard: Database, writer: TopicWriter) -> None:
+        self._shard = shard
+        self._writer = writer
+        self._log = ShardLog(shard)
+        self._limit = PAGE_RECORDS
+        self._fault: Unavailable | None = None
+
+    async def check(self) -> None:
+        if self._fault:
+            raise Unavailable(str(self._fault))
+
+    async def step(self) -> bool:
+        """Publishes one page, and says whether more may be waiting."""
+        try:
+            after = await receipts.published_through(self._shard)
+            if page := await self._log.rows(after, self._limit):
+                await receipts.add(self._shard, after, page, await self._writer.publish(page))
+        except Unavailable as fault:
+            # The shard may come back as a restored copy, and a page of very large records may be what took too long.
+            self._log, self._limit, self._fault = ShardLog(self._shard), max(self._limit // 4, 1), fault
+            raise
+        more = len(page) > self._limit // 4
+        self._limit, self._fault = min(self._limit * 2, PAGE_RECORDS), None
+        _PUBLISHED.labels(self._shard.name).inc(len(page))
+        return more
+
+
+@contextlib.asynccontextmanager
+async def serve(settings: Settings, role: Role) -> AsyncIterator[None]:
+    kafka = required(settings.kafka, "kafka")
+    async with contextlib.AsyncExitStack() as stack:
+        for shard in shard_databases(settings):
+            await stack.enter_async_context(shard)
+            await shard.verify()
+            relay = Relay(shard, await stack.enter_async_context(TopicWriter(kafka, receipts.topic_of(kafka, shard))))
+            role.watch(shard.name, relay.check, need="a shard")
+            await stack.enter_async_context(role.repeating(relay.step, POLL_S))
+        give_way(settings.relay.nice)
+        yield
