@@ -1,6 +1,7 @@
 """From attempts to a period's state and grace, and from those to what may be done to an account. Pure."""
 
-from collections.abc import Iterable, Mapping
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
 from enum import StrEnum
 
 from msgspec import Struct
@@ -90,6 +91,15 @@ class Account(Struct, frozen=True):
         return sorted({place.period for each in self.attempts if (place := each.place)} | set(self.instalments))
 
 
+class Outline(Struct, frozen=True):
+    """An account at one instant, without its signals: enough to judge a whole queue page quickly."""
+
+    attempts: Sequence[tuple[str, str, State]]  # each one's id, period and state
+    instalments: Mapping[str, Instalment]
+    segment: str | None
+    caught_up: bool
+
+
 class Chase(Struct, frozen=True):
     periods: tuple[str, ...]  # those about which arrears messaging would be permitted
     refused: Refused | None
@@ -100,8 +110,13 @@ def effective_grace_ms(instalment: Instalment, converged_ms: int, policy: Policy
 
 
 def period_state(states: Iterable[State]) -> State:
-    present = set(states)
-    return next((state for state in PRECEDENCE if state in present), State.NO_ATTEMPT)
+    return min(states, key=PRECEDENCE.index, default=State.NO_ATTEMPT)
+
+
+def outline_of(account: Account, now_ms: int) -> Outline:
+    known = [(each, state) for each in account.attempts if (state := know(each, now_ms).state) != State.NO_ATTEMPT]
+    attempts = [(each.id, place.period, state) for each, state in known if (place := each.place)]
+    return Outline(attempts, account.instalments, account.segment, account.caught_up)
 
 
 def period_of(account: Account, name: str, policy: Policy, now_ms: int) -> Period:
@@ -126,7 +141,8 @@ def period_of(account: Account, name: str, policy: Policy, now_ms: int) -> Perio
 
 def may_act(account: Account, period: Period, action: Action, now_ms: int) -> Refused | None:
     """None is permission."""
-    return _account_refusal(account, now_ms) or _period_refusal(period, action, now_ms)
+    refused = _account_refusal(outline_of(account, now_ms))
+    return refused or _period_refusal(period.name, period.state, period.grace_end_ms, action, now_ms)
 
 
 def may_signal_inactivity(account: Account, period: Period, now_ms: int) -> Refused | None:
@@ -140,43 +156,48 @@ def may_signal_inactivity(account: Account, period: Period, now_ms: int) -> Refu
     return None
 
 
-def may_chase(account: Account, policy: Policy, now_ms: int) -> Chase:
+def may_chase(account: Outline, now_ms: int) -> Chase:
     """Whether arrears messaging would be permitted for any period. If for none, the most telling reason."""
-    if refused := _account_refusal(account, now_ms):
+    if refused := _account_refusal(account):
         return Chase((), refused)
-    periods = [period_of(account, name, policy, now_ms) for name in account.periods]
-    chased = tuple(each.name for each in periods if Action.ARREARS in each.permitted)
-    if chased or not periods:
-        return Chase(chased, None)
-    telling = max(periods, key=lambda each: (each.state is State.INDETERMINATE, each.converged_ms or 0))
-    return Chase((), _period_refusal(telling, Action.ARREARS, now_ms))
+    attempted = defaultdict(list)
+    for _, name, state in account.attempts:
+        attempted[name].append(state)
+    states = {name: period_state(each) for name, each in attempted.items()}
+    grace_ends_ms = {name: each.grace_end_ms for name, each in account.instalments.items() if name not in states}
+    chased = [name for name, state in states.items() if Action.ARREARS in MATRIX[state]]
+    chased += [name for name, end_ms in grace_ends_ms.items() if now_ms >= end_ms]
+    if chased or not (states or grace_ends_ms):
+        return Chase(tuple(sorted(chased)), None)
+    if states:
+        name = max(states, key=lambda each: (states[each] is State.INDETERMINATE, each))
+        return Chase((), _period_refusal(name, states[name], None, Action.ARREARS, now_ms))
+    name = min(grace_ends_ms, key=grace_ends_ms.__getitem__)
+    return Chase((), _period_refusal(name, State.NO_ATTEMPT, grace_ends_ms[name], Action.ARREARS, now_ms))
 
 
-def _account_refusal(account: Account, now_ms: int) -> Refused | None:
+def _account_refusal(account: Outline) -> Refused | None:
     if account.segment == "HOLD":
         return Refused(Reason.HOLD, "The account is in HOLD until the host sends a valid update.")
     if account.segment == "EXCEPTION":
         return Refused(Reason.EXCEPTION, "The account is in EXCEPTION: it has a complaint, fraud or dispute.")
-    for attempt in account.attempts:
-        if (state := know(attempt, now_ms).state) in UNCONVERGED and (place := attempt.place):
-            message = f"Attempt {attempt.id}, for period {place.period}, is {state}. The customer may have paid."
+    for attempt, period, state in account.attempts:
+        if state in UNCONVERGED:
+            message = f"Attempt {attempt}, for period {period}, is {state}. The customer may have paid."
             return Refused(Reason.UNCONVERGED, message)
     if not account.caught_up:
-        return Refused(
-            Reason.NOT_CAUGHT_UP, "The payment log has not been read to its end, so a payment may be unseen."
-        )
+        return Refused(Reason.NOT_CAUGHT_UP, "The payment log is not read to its end, so a payment may be unseen.")
     return None
 
 
-def _period_refusal(period: Period, action: Action, now_ms: int) -> Refused | None:
-    if period.state is not State.NO_ATTEMPT:
-        if action not in period.permitted:
-            allowed = ", ".join(period.permitted) or "nothing"
-            return Refused(Reason.NOT_PERMITTED, f"Period {period.name} is {period.state}, which permits {allowed}.")
+def _period_refusal(name: str, state: State, grace_end_ms: int | None, action: Action, now_ms: int) -> Refused | None:
+    if state is not State.NO_ATTEMPT:
+        if action not in MATRIX[state]:
+            return Refused(Reason.NOT_PERMITTED, f"Period {name} is {state}, which permits {', '.join(MATRIX[state])}.")
         if action is not Action.ESCALATION:
             return None
-    if period.grace_end_ms is None:
-        return Refused(Reason.NO_DUE_DATE, f"Period {period.name} has no due date and grace. Set them first.")
-    if now_ms < period.grace_end_ms:
-        return Refused(Reason.GRACE_RUNNING, f"Period {period.name} has grace until {iso(period.grace_end_ms)}.")
+    if grace_end_ms is None:
+        return Refused(Reason.NO_DUE_DATE, f"Period {name} has no due date and grace. Set them first.")
+    if now_ms < grace_end_ms:
+        return Refused(Reason.GRACE_RUNNING, f"Period {name} has grace until {iso(grace_end_ms)}.")
     return None

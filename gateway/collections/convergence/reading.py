@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from gateway.collections.convergence.delay import DelayReport, DelayTally
 from gateway.collections.convergence.knowledge import Attempt, Flag, Place, Signal, State, know
-from gateway.collections.convergence.permission import Account, Action, Instalment, Policy, Refused
+from gateway.collections.convergence.permission import Account, Action, Instalment, Outline, Policy, Refused
 from gateway.core.settings import Collections
 from gateway.storage.database import Database
 from gateway.storage.schema import Connection
@@ -23,6 +23,11 @@ SELECT id, deadline_ms, window_ms,
        account_id, period, as_of_ms, state, converged_ms, due_ms, flags, announced
 FROM attempts
 """
+_STATES = """
+SELECT account_id, id, period, CASE WHEN due_ms < $2 THEN 'Indeterminate' ELSE state END
+FROM attempts WHERE account_id = ANY($1::text[])
+"""
+_STATE_NAMED = {state.value: state for state in State}
 _decode_signals = msgspec.json.Decoder(tuple[Signal, ...]).decode
 
 
@@ -112,13 +117,25 @@ async def accounts_by_id(reader: Reader, ids: Sequence[str], caught_up: bool = T
     attempts = defaultdict(list)
     for each in await _tracked(reader, "WHERE account_id = ANY($1::text[])", ids):
         attempts[each.account].append(each.attempt)
-    instalments = await instalments_of(reader, ids)
-    rows = await reader.fetch("SELECT account_id, segment FROM accounts WHERE account_id = ANY($1::text[])", ids)
-    segments = {row[0]: row[1] for row in rows}
+    instalments, segments = await instalments_of(reader, ids), await _segments(reader, ids)
     return {
         each: Account(tuple(sorted(attempts[each], key=_age)), instalments[each], segments.get(each), caught_up)
         for each in ids
     }
+
+
+async def outlines_by_id(reader: Reader, ids: Sequence[str], now_ms: int, caught_up: bool) -> dict[str, Outline]:
+    """From the attempts' rows. Between two signals, all that time can do is to pass `due_ms`."""
+    attempts = defaultdict(list)
+    for account, attempt_id, period, state in await reader.fetch(_STATES, ids, now_ms):
+        attempts[account].append((attempt_id, period, _STATE_NAMED[state]))
+    instalments, segments = await instalments_of(reader, ids), await _segments(reader, ids)
+    return {each: Outline(attempts[each], instalments[each], segments.get(each), caught_up) for each in ids}
+
+
+async def _segments(reader: Reader, ids: Sequence[str]) -> dict[str, str]:
+    rows = await reader.fetch("SELECT account_id, segment FROM accounts WHERE account_id = ANY($1::text[])", ids)
+    return {row[0]: row[1] for row in rows}
 
 
 def _age(attempt: Attempt) -> tuple[list[int], str]:

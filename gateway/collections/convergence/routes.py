@@ -86,9 +86,9 @@ class ConvergenceRoutes:
 
     async def standing(self, account_ids: list[str]) -> dict[str, dict[str, object]]:
         """For a queue's entries: whether each account may be chased now."""
-        accounts = await reading.accounts_by_id(self._database, account_ids, await self._barrier.passed())
-        policy, now_ms = self._store.policy, self._clock.now_ms()
-        return {name: {"chase": views.chase_view(each, policy, now_ms)} for name, each in accounts.items()}
+        caught_up, now_ms = await self._barrier.passed(), self._clock.now_ms()
+        outlines = await reading.outlines_by_id(self._database, account_ids, now_ms, caught_up)
+        return {name: {"chase": views.chase_view(each, now_ms)} for name, each in outlines.items()}
 
     async def _signal(self, request: Request) -> Response:
         body = await read_json(request, _SignalBody)

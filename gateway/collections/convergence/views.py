@@ -10,6 +10,7 @@ from gateway.collections.convergence.knowledge import Attempt, Flag, Knowledge, 
 from gateway.collections.convergence.permission import (
     Account,
     Action,
+    Outline,
     Policy,
     Reason,
     Refused,
@@ -146,8 +147,8 @@ def answer_view(answer: Answer) -> AnswerView:
     return AnswerView(answer.id, action, place.account, place.period, not refused, reason, message, answer.state, at)
 
 
-def chase_view(account: Account, policy: Policy, clock_ms: int) -> ChaseView:
-    chase = may_chase(account, policy, reading.present_ms(account.attempts, clock_ms))
+def chase_view(account: Outline, now_ms: int) -> ChaseView:
+    chase = may_chase(account, now_ms)
     if chase.refused:
         return ChaseView(False, (), chase.refused.reason, chase.refused.message)
     return ChaseView(True, chase.periods, None, None)

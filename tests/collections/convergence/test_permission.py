@@ -15,6 +15,7 @@ from gateway.collections.convergence.permission import (
     may_act,
     may_chase,
     may_signal_inactivity,
+    outline_of,
     period_of,
 )
 from tests.support.convergence import HOUR, PERIOD, POLICY, D, attempt, ended, stories, times
@@ -37,6 +38,10 @@ def in_state(state, **names):
 def reasons(account, now_ms=NOW):
     period = period_of(account, PERIOD, POLICY, now_ms)
     return [(refused := may_act(account, period, action, now_ms)) and refused.reason for action in Action]
+
+
+def chase(account, now_ms):
+    return may_chase(outline_of(account, now_ms), now_ms)
 
 
 NO, WAIT = "NotPermittedInState", "AttemptUnconverged"
@@ -111,7 +116,7 @@ def test_what_waits_for_grace_is_refused_while_the_due_date_is_unknown():
 def test_the_account_can_bar_everything(change, reason):
     account = replace(Account((ended("failure"),), DUE, "LATE"), **change)
     assert reasons(account) == [reason] * 5
-    assert may_chase(account, POLICY, NOW).refused.reason == reason
+    assert chase(account, NOW).refused.reason == reason
     assert may_signal_inactivity(account, period_of(account, PERIOD, POLICY, NOW), NOW).reason == reason
 
 
@@ -131,10 +136,10 @@ def test_silence_counts_only_a_notification_interval_after_the_latest_convergenc
 
 def test_an_account_may_be_chased_about_the_periods_that_permit_arrears_messaging():
     unknown, settled = in_state("Indeterminate"), ended("success", 2 * D, id="s", period="later")
-    assert may_chase(Account(), POLICY, NOW).refused is None
-    assert may_chase(Account((unknown, ended("failure", id="f", period="x"))), POLICY, NOW).periods == ("x",)
-    assert "is Indeterminate" in may_chase(Account((settled, unknown)), POLICY, NOW).refused.message
-    assert may_chase(Account((), DUE), POLICY, D).refused.reason == "GraceNotExpired"
+    assert chase(Account(), NOW).refused is None
+    assert chase(Account((unknown, ended("failure", id="f", period="x"))), NOW).periods == ("x",)
+    assert "is Indeterminate" in chase(Account((settled, unknown)), NOW).refused.message
+    assert chase(Account((), DUE), D).refused.reason == "GraceNotExpired"
 
 
 @settings(max_examples=150, derandomize=True, deadline=None, database=None)
@@ -149,6 +154,7 @@ def test_whatever_is_permitted_keeps_the_invariants(attempts, due_ms, now_ms):
                 assert not list(invariants.of_permission(account, period, POLICY, at_ms, False))
                 if action not in (Action.NEUTRAL, Action.NO_CONTACT):
                     assert all((each.state, each.outcome) == ("Failed", "failure") for each in period.attempts.values())
+        assert (PERIOD in chase(account, at_ms).periods) == (may_act(account, period, Action.ARREARS, at_ms) is None)
         if may_signal_inactivity(account, period, at_ms) is None:
             assert not list(invariants.of_permission(account, period, POLICY, at_ms, True))
 

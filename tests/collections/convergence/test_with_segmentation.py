@@ -17,8 +17,9 @@ async def test_a_queue_entry_says_whether_it_may_be_chased_and_a_payment_never_m
     await service.send(update(lender.account))
     assert await chase() is None
     await lender.notify("a")
+    lender.wait_until(24)
     assert await chase() == "AttemptUnconverged"
-    lender.wait_until(25)
+    lender.wait_until(24, ms=1)
     assert await chase() == "NotPermittedInState"
     await lender.conclude("a", "failure")
     assert await chase() is await lender.ask("ArrearsMessaging") is None
