@@ -16,17 +16,17 @@ from gateway.core.http import Request, Response, api_key, json_response, read_bo
 from gateway.core.params import parse_params
 from gateway.core.routes import dispatch
 from gateway.core.settings import required
+from gateway.events.transitions import MAX_TRANSITIONS, TRANSITIONS_PATH, Transition
 from gateway.merchants.directory import Directory
 from gateway.payments.client_secrets import ClientSecrets
 from gateway.payments.customers import Customers
 from gateway.payments.plane import Caller, Plane
-from gateway.payments.resolution.reconciliation import MAX_TRANSITIONS, Transition, apply_transition
+from gateway.payments.resolution.reconciliation import apply_transition
 from gateway.payments.rules.attempts import check_confirmable
 from gateway.wire.params import MethodUpdate
 
 T = TypeVar("T")
 
-TRANSITIONS_PATH = "/internal/transitions"
 MAX_BODY_BYTES = 2 * 1024 * 1024  # a full batch of transitions
 
 

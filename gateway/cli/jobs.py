@@ -4,6 +4,8 @@ import contextlib
 from collections.abc import AsyncIterator
 
 from gateway.books.projections.weekly import compare_weekly
+from gateway.books.settlement import upkeep
+from gateway.books.settlement.matcher import open_matcher
 from gateway.core.runner import Role
 from gateway.core.settings import Settings
 from gateway.payments.opening import open_plane
@@ -26,4 +28,6 @@ async def serve(settings: Settings, role: Role) -> AsyncIterator[None]:
         if settings.books:
             whole_books = await jobs.enter_async_context(books_database(settings, bulk=True))
             await jobs.enter_async_context(role.background(compare_weekly(whole_books, plane.clock)))
+            matcher = await jobs.enter_async_context(open_matcher(settings, plane.clock))
+            await jobs.enter_async_context(role.repeating(upkeep.Upkeep(matcher).step, upkeep.EVERY_S))
         yield

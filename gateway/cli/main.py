@@ -17,6 +17,7 @@ COMMANDS = {
     "gateway.cli.routing": ("routing",),
     "gateway.cli.sandbox": ("sandbox",),
     "gateway.cli.serve": ("serve",),
+    "gateway.cli.settlement": ("settlement",),
     "gateway.cli.setup": ("init", "migrate", "keys", "config", "providers"),
 }
 

@@ -94,6 +94,7 @@ class Provider(Section, frozen=True):
     currencies: tuple[str, ...] | None = None  # those that it settles unconverted; None is all it knows
     inquiry: bool = True  # False where the account is not allowed the adapter's status inquiry
     finality_s: Count | None = None  # overrides the adapter's finality window
+    settles_within_days: Count = 7  # a payment that no file has mentioned by then raises an alarm
     options: dict[str, str] = {}  # the adapter's own, none of them secret
 
 

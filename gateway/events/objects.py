@@ -192,6 +192,7 @@ class Intent(Stored, frozen=True):
     refused_voids: int = 0  # of those that expiry began
     next_void_ms: int | None = None  # before which expiry begins no other
     contradicted: str | None = None  # an attempt that the provider approved after it had said it was unpaid
+    doubly_answered: tuple[str, ...] = ()  # the operations that the provider has both approved and declined
     parked: tuple[DisputeNews, ...] = ()  # news that came before the money did
 
     @property
@@ -216,6 +217,7 @@ class Dispute(Stored, frozen=True):
     metadata: dict[str, str] = {}
     provider: str = ""
     won_ms: int | None = None
+    from_file: bool = False  # opened by a settlement line, and no callback has described it yet
 
     def is_past_due(self, now_ms: int) -> bool:
         return self.due_by_s is not None and now_ms > self.due_by_s * 1_000

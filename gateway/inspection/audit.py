@@ -8,6 +8,7 @@ from msgspec import Struct
 
 from gateway.books.ledger import checks as ledger
 from gateway.books.projections.checks import projections_follow_the_ledger
+from gateway.books.settlement.checks import settlement_adds_up
 from gateway.core.errors import Unavailable
 from gateway.core.logs import scrub
 from gateway.events.log import TolerantLog
@@ -66,6 +67,7 @@ def checks(stores: Stores) -> Iterator[Check]:
         yield Check("parked records", books.name, ledger.nothing_is_parked(books))
         yield Check("postings", books.name, ledger.ledger_follows_the_logs(books, [*map(TolerantLog, stores.shards)]))
         yield Check("projections", books.name, projections_follow_the_ledger(books))
+        yield Check("settlement", books.name, settlement_adds_up(books))
     for journal in journals(stores):
         yield Check("journal", "sandbox", journal.compare())
 

@@ -23,18 +23,21 @@ FROM expected_deposits e JOIN settlement_batches b ON b.id = e.batch
 """
 _CANDIDATES = f"{_EXPECTED} WHERE currency = $1 AND (strpos($2, spelling) > 0 OR (deposited IS NULL AND amount = $3))"
 _EXPECT = """
-INSERT INTO expected_deposits (batch, currency, amount, carried, reference, spelling, since_ms)
-VALUES ($1, $2, $3, $4, $5, $6, $7)
-ON CONFLICT (batch, currency) DO UPDATE SET amount = $3, carried = $4, reference = $5, spelling = $6, release_at_ms = 0
+INSERT INTO expected_deposits (batch, currency, amount, owed, carried, reference, spelling, since_ms)
+VALUES ($1, $2, $3, $3::bigint - $4, $5, $6, $7, $8)
+ON CONFLICT (batch, currency)
+DO UPDATE SET amount = $3, owed = excluded.owed, carried = $5, reference = $6, spelling = $7, release_at_ms = 0
 """
 _UNPLACED = """
 SELECT d.id, d.currency, d.amount, text FROM breaks JOIN deposits d USING (id)
 WHERE state = 'open' AND withdrawn_ms IS NULL AND expected IS NULL ORDER BY number FOR UPDATE OF breaks
 """
+# Where a batch's lines and its payout disagree, the bank decides between them, unless no deposit is to come.
 _UNSQUARED = """
-SELECT e.id, provider, name, currency, amount, deposited, difference, seq
-FROM expected_deposits e JOIN settlement_batches b ON b.id = e.batch
-WHERE e.id = ANY($1::bigint[]) AND deposited - amount <> difference
+SELECT e.id, provider, name, currency, owed, paid, difference, seq
+FROM expected_deposits e JOIN settlement_batches b ON b.id = e.batch,
+     LATERAL (SELECT coalesce(deposited, CASE amount WHEN 0 THEN 0 ELSE owed END) AS paid) AS so_far
+WHERE batch = ANY($1::bigint[]) AND paid - owed <> difference
 """
 
 
@@ -85,15 +88,24 @@ async def record_deposit(connection: Connection, line: BankLine, now_ms: int) ->
 async def expect(connection: Connection, promised: Mapping[int, Sequence[tuple[Deposit, int]]], now_ms: int) -> None:
     """Sets the deposits of batches that have just been imported, each with the sum of its carry lines."""
     await connection.execute(_LOCK)
-    sql = "UPDATE expected_deposits SET amount = 0, carried = 0 WHERE batch = ANY($1::bigint[]) RETURNING id"
-    restated = [expected for (expected,) in await connection.fetch(sql, list(promised))]
+    sql = "UPDATE expected_deposits SET amount = 0, owed = 0, carried = 0 WHERE batch = ANY($1::bigint[])"
+    await connection.execute(sql, list(promised))
     rows = [
-        (batch, each.currency, each.amount, carried, each.reference, _spelling(each.reference), now_ms)
+        (
+            batch,
+            each.currency,
+            each.amount,
+            each.unexplained,
+            carried,
+            each.reference,
+            _spelling(each.reference),
+            now_ms,
+        )
         for batch, deposits in promised.items()
         for each, carried in deposits
     ]
     await connection.executemany(_EXPECT, rows)
-    await _square(connection, restated, now_ms)
+    await _square(connection, list(promised), now_ms)
     for row in await connection.fetch(_UNPLACED):
         if found := await _batch_of(connection, line := BankLine(*row)):
             await withdraw_breaks(connection, [line.id], now_ms)
@@ -136,8 +148,8 @@ async def _credit(
     connection: Connection, line: BankLine, to: ExpectedDeposit, now_ms: int, *, was_unexplained: bool = False
 ) -> None:
     await connection.execute("UPDATE deposits SET expected = $2 WHERE id = $1", line.id, to.id)
-    sql = "UPDATE expected_deposits SET deposited = coalesce(deposited, 0) + $2 WHERE id = $1"
-    await connection.execute(sql, to.id, line.amount)
+    sql = "UPDATE expected_deposits SET deposited = coalesce(deposited, 0) + $2 WHERE id = $1 RETURNING batch"
+    batch = await connection.fetchval(sql, to.id, line.amount)
     moves = [("bank_line_unexplained", -line.amount, "", line.id)] if was_unexplained else []
     moves.append(("deposit_seen", line.amount, to.provider, to.batch))
     records = [
@@ -154,13 +166,13 @@ async def _credit(
         if amount
     ]
     await own_log.append(connection, records)
-    await _square(connection, [to.id], now_ms)
+    await _square(connection, [batch], now_ms)
 
 
-async def _square(connection: Connection, ids: Sequence[int], now_ms: int) -> None:
-    """Keeps what was deposited beyond or short of each promise in the break account, as one break."""
-    for expected, provider, batch, currency, amount, deposited, old, seq in await connection.fetch(_UNSQUARED, ids):
-        name, new = difference_id(expected), deposited - amount
+async def _square(connection: Connection, batches: Sequence[int], now_ms: int) -> None:
+    """Keeps what was deposited beyond or short of each batch's lines in the break account, as one break."""
+    for expected, provider, batch, currency, owed, paid, old, seq in await connection.fetch(_UNSQUARED, batches):
+        name, new = difference_id(expected), paid - owed
         records = [
             MovementRecord(
                 subject=Subject(name, number),
@@ -179,8 +191,8 @@ async def _square(connection: Connection, ids: Sequence[int], now_ms: int) -> No
         await withdraw_breaks(connection, [name], now_ms)
         if new:
             cause = f"The bank shows {format_money(abs(new), currency)} {'more' if new > 0 else 'less'} than the batch."
-            shown, promised = format_money(deposited, currency), format_money(amount, currency)
-            line = f"{provider} batch {batch}: promised {promised}, deposited {shown}"
+            lines, shown = format_money(owed, currency), format_money(paid, currency)
+            line = f"{provider} batch {batch}: its lines come to {lines}, and {shown} was deposited"
             await open_breaks(
                 connection, [NewBreak(name, "settlement", provider, currency, new, cause, line, batch)], now_ms
             )

@@ -11,11 +11,15 @@ from gateway.events.movements import MAX_COVERS, MovementRecord, Subject
 from gateway.storage.database import Database
 from gateway.storage.schema import Connection
 
-# A short deposit counts as full once its break is resolved. What a provider kept back must have come in later batches.
+# A deposit is full if it is all that was promised, and covers the lines that are no break. A short one counts as full
+# once its own break is resolved. What a provider kept back must have come in later batches.
 _DUE = """
 SELECT e.id, e.batch, name, provider, currency FROM expected_deposits e JOIN settlement_batches b ON b.id = e.batch
 WHERE release_at_ms <= $1 AND (release_at_ms = 0 OR released_ms <= $2) AND importing IS NULL
   AND (coalesce(deposited, 0) >= amount
+       AND (owed <= amount OR coalesce(deposited, 0) >= owed - (
+           SELECT coalesce(sum(greatest(gross - cost, 0)), 0) FROM settlement_lines
+           WHERE state IN ('unmatched', 'disputed') AND batch = e.batch AND currency = e.currency))
        OR EXISTS (SELECT FROM breaks WHERE id = 'deposit_' || e.id AND withdrawn_ms IS NULL AND state = 'resolved'))
   AND (SELECT sum(CASE WHEN other.batch <= e.batch THEN carried ELSE greatest(deposited, 0) END) >= 0
        FROM expected_deposits other JOIN settlement_batches its ON its.id = other.batch

@@ -1,43 +1,14 @@
 """The settlement matcher's door into the lifecycle. It can close what is pending, and can reopen nothing."""
 
-from typing import Annotated, Literal
-
-from msgspec import Meta, Struct
-
-from adapters.vocabulary import Notice, Outcome, Result, Step
+from adapters.vocabulary import DisputeNews, Notice, Outcome, Result, Step
 from gateway.core.errors import Refusal, Unavailable
-from gateway.events.objects import OPEN_STATES, State
+from gateway.events.objects import OPEN_STATES, Operation, State
 from gateway.events.records import Payment, Source
+from gateway.events.transitions import ChargedBack, Settled, Transition, Verdict
 from gateway.payments.lifecycle import Cause
 from gateway.payments.plane import Plane
-from gateway.payments.rules import outcomes
+from gateway.payments.rules import disputes, outcomes
 from gateway.payments.rules.operations import takes_money_at_once
-
-Verdict = Literal["applied", "already_so", "contradicted", "proves_nothing", "unmatched", "try_again"]
-Text = Annotated[str, Meta(min_length=1, max_length=255, pattern=r"^[ -~]*$")]
-
-MAX_TRANSITIONS = 1_000
-
-
-class Word(Struct, frozen=True, forbid_unknown_fields=True, tag_field="type"):
-    provider: Text
-    reference: Text  # our operation's id
-    evidence: Text  # names the settlement line, or the files
-
-
-class Settled(Word, frozen=True, tag="settled"):
-    amount: int
-    currency: Text
-    provider_ref: Text | None = None
-
-
-class Absent(Word, frozen=True, tag="absent"):
-    """The provider's files cover, with no gap, from before the operation until this time, and none mentions it."""
-
-    through_s: int
-
-
-Transition = Settled | Absent
 
 
 async def apply_transition(plane: Plane, word: Transition) -> Verdict:
@@ -61,6 +32,8 @@ def _weigh(plane: Plane, payment: Payment, word: Transition, cause: Cause) -> tu
     if not any(each.id == word.reference and each.provider == word.provider for each in payment.operations):
         return "unmatched", payment
     operation = payment.operation(word.reference)
+    if isinstance(word, ChargedBack):
+        return _weigh_chargeback(payment, operation, word, cause)
     is_payment = operation.kind is Step.AUTHORIZE and takes_money_at_once(payment.intent)
     if not is_payment and operation.kind not in (Step.CAPTURE, Step.REFUND):
         return "proves_nothing", payment  # it moves no money, so files have nothing to say of it
@@ -80,3 +53,17 @@ def _weigh(plane: Plane, payment: Payment, word: Transition, cause: Cause) -> tu
         return "proves_nothing", payment  # the provider has it, may be slow to settle it, and will say how it ends
     heard = outcomes.hear_absence(payment, operation.id, "not_in_files", capabilities, as_of_ms, cause, plane.limits)
     return "applied" if heard.signals else "proves_nothing", heard
+
+
+def _weigh_chargeback(payment: Payment, attempt: Operation, word: ChargedBack, cause: Cause) -> tuple[Verdict, Payment]:
+    dispute = next((each for each in payment.disputes if each.provider_ref == word.dispute_ref), None)
+    if dispute is None:
+        if word.reversed or not attempt.captured:
+            return "proves_nothing", payment
+        if word.amount + sum(each.amount for each in payment.disputes if each.status != "won") > attempt.captured:
+            return "contradicted", payment
+    news = DisputeNews(word.dispute_ref, "won" if word.reversed else "open", word.amount, word.currency)
+    heard = disputes.hear_news(payment, attempt, news, cause, from_file=True)
+    if heard.note:
+        return "contradicted", payment
+    return "applied" if heard.signals else "already_so", heard

@@ -18,7 +18,9 @@ _ENDS = {"won": Signal.DISPUTE_WON, "lost": Signal.DISPUTE_LOST}
 _ANSWERS = (Step.EVIDENCE, Step.CONCEDE)
 
 
-def hear_news(payment: Payment, attempt: Operation, news: DisputeNews, cause: Cause) -> Payment:
+def hear_news(
+    payment: Payment, attempt: Operation, news: DisputeNews, cause: Cause, *, from_file: bool = False
+) -> Payment:
     intent = payment.intent
     about = f"dispute {news.provider_ref} ({news.status})"
     if news.currency != attempt.currency or news.amount < 1:
@@ -31,12 +33,19 @@ def hear_news(payment: Payment, attempt: Operation, news: DisputeNews, cause: Ca
     if not allows(payment, Signal.DISPUTE_OPENED, cause.source):
         return ignore(payment, cause, f"{about} is on a payment that is {intent.status}")
     dispute = next((each for each in payment.disputes if each.provider_ref == news.provider_ref), None)
+    if not from_file:
+        # A file may name a dispute otherwise than its callbacks do, and the merchant must not pay for it twice.
+        dispute = dispute or next((d for d in payment.disputes if d.from_file and d.amount == news.amount), None)
+        if dispute is not None and dispute.from_file:
+            told = {"provider_ref": news.provider_ref, "reason": news.reason, "due_by_s": news.due_by_s}
+            dispute = replace(dispute, from_file=False, **told)
+            payment = move(payment, Signal.AGREED, cause, dispute)
     if dispute is None:
         dispute_id = child_id("du_", intent.id, cause.at_us)
         dispute = Dispute(
             dispute_id, attempt.id, news.provider_ref, "needs_response", news.amount, news.reason, news.due_by_s
         )
-        dispute = replace(dispute, provider=attempt.provider)
+        dispute = replace(dispute, provider=attempt.provider, from_file=from_file)
         payment = move(payment, Signal.DISPUTE_OPENED, cause, replace(attempt, disputed=True), dispute)
     if news.status == "open" or news.status == dispute.status:
         return payment

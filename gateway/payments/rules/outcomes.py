@@ -31,6 +31,7 @@ _ENDINGS: Mapping[Step, tuple[Rule, Rule]] = {
     Step.EVIDENCE: (disputes.answered, disputes.answer_failed),
     Step.CONCEDE: (disputes.answered, disputes.answer_failed),
 }
+_MOVE_MONEY = (Step.AUTHORIZE, Step.CAPTURE, Step.REFUND)
 _DECIDED = {
     Outcome.APPROVED: State.SUCCEEDED,
     Outcome.SOFT_DECLINE: State.FAILED,
@@ -83,7 +84,12 @@ def _hear_after_the_end(
         return refunds.failed(payment, operation, result, cause, limits)
     note = f"{result.outcome} for {operation.id}, which had already {operation.state}"
     paid_after_all = operation.kind is Step.AUTHORIZE and decided is State.SUCCEEDED
-    return ignore(payment, cause, note, contradicted=operation.id if paid_after_all else payment.intent.contradicted)
+    intent = payment.intent
+    twice = intent.doubly_answered
+    if operation.kind in _MOVE_MONEY and operation.id not in twice and not intent.is_setup:
+        twice = (*twice, operation.id)
+    contradicted = operation.id if paid_after_all else intent.contradicted
+    return ignore(payment, cause, note, contradicted=contradicted, doubly_answered=twice)
 
 
 def hear_notice(payment: Payment, operation_id: str, notice: Notice, cause: Cause, limits: Limits) -> Payment:

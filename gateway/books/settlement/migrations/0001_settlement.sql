@@ -49,7 +49,7 @@ CREATE TABLE settlement_batches (
     provider text COLLATE "C" NOT NULL,
     name text COLLATE "C" NOT NULL,
     covers int8range,
-    importing text COLLATE "C" REFERENCES settlement_runs,  -- while its lines are between two revisions
+    importing text COLLATE "C" REFERENCES settlement_runs INITIALLY DEFERRED,  -- while its lines are between two revisions
     UNIQUE (provider, name)
 );
 CREATE INDEX ON settlement_batches (provider) WHERE importing IS NOT NULL;
@@ -57,7 +57,7 @@ CREATE TABLE settlement_revisions (
     batch bigint NOT NULL REFERENCES settlement_batches,
     revision integer NOT NULL,
     digest bytea NOT NULL,  -- of its lines, in any order
-    run text COLLATE "C" NOT NULL REFERENCES settlement_runs,
+    run text COLLATE "C" NOT NULL REFERENCES settlement_runs INITIALLY DEFERRED,
     PRIMARY KEY (batch, revision)
 );
 
@@ -107,13 +107,14 @@ CREATE TABLE expected_deposits (
     id bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
     batch bigint NOT NULL REFERENCES settlement_batches,
     currency text COLLATE "C" NOT NULL,
-    amount bigint NOT NULL,
+    amount bigint NOT NULL,  -- what the provider says that it pays
+    owed bigint NOT NULL,  -- what the lines come to
     carried bigint NOT NULL,  -- negative where the provider keeps money back for a later batch
     reference text NOT NULL,
     spelling text COLLATE "C" NOT NULL,  -- the reference's letters and digits
     since_ms bigint NOT NULL,
     deposited bigint,
-    difference bigint NOT NULL DEFAULT 0,  -- what stands in the break account
+    difference bigint NOT NULL DEFAULT 0,  -- deposited less owed, as it stands in the break account
     seq integer NOT NULL DEFAULT 0,  -- of the difference's last record
     release_at_ms bigint DEFAULT 0,  -- nothing of it can be released before then; null if nothing is left
     released_ms bigint NOT NULL DEFAULT 0,

@@ -1,0 +1,64 @@
+"""What matching works with: the books, the shards' logs, the time, and the api's door into the lifecycle."""
+
+import contextlib
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
+from functools import partial
+
+import msgspec
+from msgspec import Struct
+
+from adapters.registry import Connected, connected_providers
+from gateway.books.ledger import own_log
+from gateway.books.ledger.sources import open_logs
+from gateway.core.clock import Clock
+from gateway.core.errors import Unavailable
+from gateway.core.settings import Link, Settings, required
+from gateway.events.log import Log
+from gateway.events.transitions import TRANSITIONS_PATH, Transition, Verdict
+from gateway.storage.database import Database
+from gateway.storage.stores import books_database
+
+API_TIMEOUT_S = 30  # for a full batch of transitions on a busy api
+
+Lifecycle = Callable[[Sequence[Transition]], Awaitable[list[Verdict]]]
+
+
+class Matcher(Struct, frozen=True):
+    books: Database
+    logs: Sequence[Log]
+    clock: Clock
+    providers: Mapping[str, Connected]
+    tell_api: Lifecycle  # raises Unavailable
+
+
+class _Verdicts(Struct, frozen=True):
+    verdicts: list[Verdict]
+
+
+@contextlib.asynccontextmanager
+async def open_matcher(settings: Settings, clock: Clock, *, bulk: bool = False) -> AsyncIterator[Matcher]:
+    link = required(settings.link, "link")
+    async with books_database(settings, bulk=bulk) as books, open_logs(settings, bulk=bulk) as logs:
+        shards = [each for each in logs if each.name != own_log.NAME]
+        yield Matcher(books, shards, clock, connected_providers(settings), partial(tell_api, link))
+
+
+async def tell_api(link: Link, words: Sequence[Transition]) -> list[Verdict]:
+    import ssl
+
+    import aiohttp  # slow to import, and most files close nothing
+
+    try:
+        async with (
+            aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(API_TIMEOUT_S), raise_for_status=True) as session,
+            session.post(
+                link.api + TRANSITIONS_PATH,
+                data=msgspec.json.encode({"transitions": words}),
+                headers={"Authorization": f"Bearer {link.secret}"},
+                ssl=ssl.create_default_context(cafile=link.cde_ca) if link.cde_ca else True,
+                allow_redirects=False,
+            ) as reply,
+        ):
+            return msgspec.json.decode(await reply.read(), type=_Verdicts).verdicts
+    except (aiohttp.ClientError, TimeoutError, msgspec.DecodeError) as error:
+        raise Unavailable(f"the api at {link.api}: {str(error) or 'no answer in time'}") from None

@@ -1,0 +1,52 @@
+"""What providers' files and the bank have said of one payment."""
+
+from collections.abc import Sequence
+
+from msgspec import Struct
+
+from gateway.books.settlement.matching import LineState, line_name
+from gateway.storage.database import Database
+
+_LINES = """
+SELECT line.id, item, type, state, currency, gross, cost, run, number, name, e.amount, deposited
+FROM (SELECT * FROM settlement_lines WHERE item = ANY($1::text[]) AND state = 'matched'
+      UNION ALL SELECT * FROM settlement_lines WHERE item = ANY($1::text[]) AND state <> 'matched') AS line
+LEFT JOIN expected_deposits e USING (batch, currency) JOIN settlement_batches b ON b.id = batch ORDER BY line.id
+"""
+_BREAKS = "SELECT id, state, cause FROM breaks WHERE about = ANY($1::text[]) AND about <> '' ORDER BY number"
+
+
+class TracedLine(Struct, frozen=True):
+    id: str
+    item: str
+    type: str
+    state: LineState
+    currency: str
+    gross: int
+    cost: int
+    run: str
+    number: int
+    batch: str
+    promised: int | None  # the batch's deposit in this currency
+    deposited: int | None
+
+
+class TracedBreak(Struct, frozen=True):
+    id: str
+    state: str
+    cause: str
+
+
+class Trace(Struct, frozen=True):
+    lines: list[TracedLine]
+    breaks: list[TracedBreak]
+    release: str | None
+
+
+async def trace(books: Database, ids: Sequence[str]) -> Trace:
+    """`ids` are those of the payment's operations and disputes."""
+    return Trace(
+        [TracedLine(line_name(line_id), *rest) for line_id, *rest in await books.fetch(_LINES, ids)],
+        [TracedBreak(*row) for row in await books.fetch(_BREAKS, ids)],
+        await books.value("SELECT release FROM released_charges WHERE charge = ANY($1::text[])", ids),
+    )

@@ -1,0 +1,174 @@
+"""`tillgate settlement`: importing providers' files, and what came of them."""
+
+import contextlib
+import sys
+from collections.abc import Iterator
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Annotated
+
+import msgspec
+import typer
+from rich.console import Console
+from rich.progress import Progress as Bars
+
+from adapters.settlement import UnreadableFile, Window
+from gateway.books.settlement import batches, keeping, runs, unsettled
+from gateway.books.settlement.importing import Progress, import_file
+from gateway.books.settlement.matcher import open_matcher
+from gateway.cli import acting
+from gateway.cli.acting import As
+from gateway.cli.shell import UNUSABLE, AsJson, command, fail, group, report
+from gateway.core.clock import iso
+from gateway.core.money import format_money
+from gateway.core.settings import Settings
+from gateway.operators.operator import Role
+from gateway.storage.business_time import read_clock
+from gateway.storage.stores import books_database, control_database
+
+app = group()
+settlement_app = group("Providers' settlement files.", under=app, name="settlement")
+
+Limit = Annotated[int, typer.Option(min=1, max=100_000, metavar="N", help="The most to list.")]
+_COVERS_HELP = (
+    "For a file that does not say: it has all money that moved from the first UTC day until the second began."
+)
+_Covers = Annotated[tuple[datetime, datetime] | None, typer.Option(metavar="FROM UNTIL", help=_COVERS_HELP)]
+
+
+@command(settlement_app, "import")
+async def import_(
+    settings: Settings,
+    file: Annotated[Path, typer.Argument(metavar="FILE", help="As the provider gave it, or saved again.")],
+    provider: Annotated[str, typer.Option(metavar="NAME", help="Its name in the settings.")],
+    revert: Annotated[bool, typer.Option("--revert", help="Allow going back to an older revision.")] = False,
+    covers: _Covers = None,
+    actor: As = None,
+    as_json: AsJson = False,
+) -> None:
+    """Match a file's lines and post them. Importing again is safe, and finishes a run that was cut short."""
+    if provider not in settings.providers:
+        fail(
+            f"No provider is called {provider}. The settings have {', '.join(settings.providers) or 'none'}.", UNUSABLE
+        )
+    window = covers and Window(*(int(each.replace(tzinfo=UTC).timestamp()) * 1_000 for each in covers))
+    if window and window.from_ms >= window.through_ms:
+        fail("With --covers, give the earlier time first.", UNUSABLE)
+    with file.open("rb") as stream, _progress() as progress:
+        if not stream.seekable():
+            fail(f"{file} is a pipe, and must be read more than once. Save it to a file first.", UNUSABLE)
+        detail = {
+            "file": file.name,
+            "revert": revert,
+            "covers": window and [iso(window.from_ms), iso(window.through_ms)],
+        }
+        await acting.announce(settings, actor, Role.FINANCE, "settlement.import", provider, detail)
+        async with control_database(settings) as control:
+            clock = await read_clock(control)
+        try:
+            async with open_matcher(settings, clock, bulk=True) as matcher:
+                done = await import_file(
+                    matcher, provider, stream, file.name, revert=revert, covers=window, progress=progress
+                )
+        except UnreadableFile as error:
+            fail(f"{file}: {error} Nothing was imported.", UNUSABLE)
+    news = (
+        f"Lines added: {done.added:,}. Removed: {done.removed:,}." if done.added or done.removed else "Nothing is new."
+    )
+    value = msgspec.structs.asdict(done.standing) | {"added": done.added, "removed": done.removed}
+    report(value, as_json, "\n".join([*_standing_text(done.standing), news]))
+    if done.delay:
+        print(
+            f"tillgate: The scheduler will close the pending payments when it can. Now: {done.delay}", file=sys.stderr
+        )
+
+
+@command(settlement_app, "runs")
+async def list_runs(
+    settings: Settings,
+    provider: Annotated[str | None, typer.Option(metavar="NAME", help="Only this provider's.")] = None,
+    before: Annotated[str | None, typer.Option(metavar="RUN", help="Only those before this one.")] = None,
+    limit: Limit = 50,
+    as_json: AsJson = False,
+) -> None:
+    """List the imports, newest first."""
+    async with books_database(settings, bulk=True) as books:
+        found = await runs.list_runs(books, provider, before, limit)
+    lines = [
+        f"{run.id}  {iso(run.started_ms)}  {run.provider}  {run.state}  +{run.added} -{run.removed}  {run.file!r}"
+        for run in found
+    ]
+    report({"runs": found}, as_json, "\n".join(lines) or "No file has been imported.")
+
+
+@command(settlement_app, "show")
+async def show(
+    settings: Settings,
+    run: Annotated[str, typer.Argument(metavar="RUN", help="An id from `settlement runs`.")],
+    save: Annotated[Path | None, typer.Option(metavar="FILE", help="Write the kept file here, as a new file.")] = None,
+    limit: Limit = 100,
+    as_json: AsJson = False,
+) -> None:
+    """Show a run's batches and deposits as they stand now, and the lines that are not matched."""
+    async with books_database(settings, bulk=True) as books:
+        standing = await runs.standing_of(books, run.strip())
+        odd = await runs.oddities(books, standing.batches, limit)
+        if save:
+            with save.open("xb") as stream:
+                async for part in keeping.kept(books, standing.run.sha256):
+                    stream.write(part)
+    lines = [
+        f"  {each.id}  line {each.number}  {each.state}{' (resolved)' * each.resolved}  {each.type}  "
+        f"{format_money(each.net, each.currency)}: {each.cause}"
+        for each in odd
+    ]
+    text = "\n".join([*_standing_text(standing), *lines, f"SHA-256: {standing.run.sha256}"])
+    report(msgspec.structs.asdict(standing) | {"lines": odd}, as_json, text)
+
+
+@command(settlement_app, "awaited")
+async def awaited(settings: Settings, limit: Limit = 100, as_json: AsJson = False) -> None:
+    """List the deposits that the bank has yet to show, and what no file has mentioned in time."""
+    async with books_database(settings, bulk=True) as books:
+        deposits, items = await batches.expected_deposits(books), await unsettled.overdue(books, limit)
+    lines = [f"{each.provider}  {_deposit_text(each)}" for each in deposits]
+    lines += [
+        f"{each.provider}  {each.id}  {format_money(each.amount, each.currency)}  in no file since {iso(each.since_ms)}"
+        for each in items
+    ]
+    report({"deposits": deposits, "unsettled": items}, as_json, "\n".join(lines) or "Nothing is awaited.")
+
+
+@contextlib.contextmanager
+def _progress() -> Iterator[Progress]:
+    with Bars(console=Console(stderr=True), transient=True, disable=not sys.stderr.isatty()) as bars:
+        task = bars.add_task("Waiting for its turn", total=None)
+
+        def show(stage: str, done: int, total: int) -> None:
+            if stage != bars.tasks[0].description:
+                bars.reset(task, description=stage)
+            bars.update(task, completed=done, total=total)
+
+        yield show
+
+
+def _standing_text(standing: runs.Standing) -> list[str]:
+    run = standing.run
+    counts = f"Matched: {standing.matched:,}. Unmatched: {standing.unmatched:,}. Disputed: {standing.disputed:,}."
+    return [
+        f"{run.id} ({run.state}): {run.file!r} from {run.provider}",
+        *(f"  batch {each.name}, revision {each.revision}, {_coverage_text(each)}" for each in standing.batches),
+        *(f"  {_deposit_text(each)}" for each in standing.deposits),
+        counts + (f" Waiting: {standing.waiting:,}." if standing.waiting else ""),
+    ]
+
+
+def _coverage_text(batch: runs.BatchState) -> str:
+    if batch.covers_from_ms is None or batch.covers_through_ms is None:
+        return "covering no stated time"
+    return f"covering {iso(batch.covers_from_ms)} to {iso(batch.covers_through_ms)}"
+
+
+def _deposit_text(deposit: batches.ExpectedDeposit) -> str:
+    seen = "nothing yet" if deposit.deposited is None else format_money(deposit.deposited, deposit.currency)
+    return f"deposit {deposit.reference}: {format_money(deposit.amount, deposit.currency)} expected, {seen} at the bank"

@@ -1,0 +1,188 @@
+"""Importing, repeating and restating files, against real books."""
+
+import asyncio
+import hashlib
+
+import pytest
+from msgspec.structs import replace
+
+from adapters.settlement import UnreadableFile
+from gateway.books.settlement import importing, index, keeping, runs, unsettled
+from gateway.books.settlement.importing import OlderRevision
+from gateway.books.settlement.lock import holding
+from gateway.books.settlement.upkeep import UNFINISHED, UNSETTLED, Upkeep
+from gateway.core.errors import Refusal
+from gateway.events.log import Backlog, Entry
+from gateway.events.objects import State
+from gateway.events.records import Signal
+from tests.support.books import payment
+from tests.support.settlement import DAY_MS, counts, file_of, line, line_for, load
+
+
+async def paid(ledger, *amounts):
+    payments = [payment(amount) for amount in amounts]
+    await ledger.append(*(record for each in payments for record in each))
+    return [line_for(each) for each in payments]
+
+
+async def records(ledger):
+    return await ledger.books.value("SELECT count(*) FROM log")
+
+
+async def open_breaks(ledger):
+    return sorted(row[0] for row in await ledger.books.fetch("SELECT amount FROM breaks WHERE state = 'open'"))
+
+
+async def balances(ledger):
+    return {name: balance for name, balance in (await ledger.balances()).items() if balance}
+
+
+async def test_every_line_is_matched_or_named_even_with_the_poster_stopped(ledger, matcher):
+    good, short, other = await paid(ledger, 10_000, 5_000, 700)
+    lines = [good, replace(short, gross=4_000), line(gross=300, ref="nobody"), replace(other, currency="eur")]
+    assert counts(await load(matcher, [*lines, line("fee", 0, 25)])) == (2, 1, 2)
+    assert await open_breaks(ledger) == [300, 692, 3_940]
+    await ledger.start_poster()
+    found = await balances(ledger)
+    assert (found["provider_receivable:card_a"], found["fee_revenue"]) == (5_700, -200)
+    assert found["provider_cost:card_a"] == 120 + 25
+
+
+async def test_importing_again_changes_nothing_however_the_file_was_saved(ledger, matcher):
+    lines = await paid(ledger, 100, 200, 300)
+    lines += [lines[0], line(ref="nobody"), line("fee", 0, 5), line("fee", 0, 5)]
+    first, again = await asyncio.gather(load(matcher, lines), load(matcher, lines))
+    assert counts(first) == counts(again) == (5, 1, 1)
+    assert first.standing.run.id == again.standing.run.id
+    assert sorted((first.added, again.added)) == [0, 7]
+    saved = b"\xef\xbb\xbf" + file_of(lines[::-1]).replace(b"\n", b"\r\n")
+    resaved = await load(matcher, saved)
+    assert (counts(resaved), resaved.added, resaved.removed, await records(ledger)) == ((5, 1, 1), 0, 0, 7)
+    assert [each.revision for each in resaved.standing.batches] == [1]
+    assert resaved.standing.run.sha256 == hashlib.sha256(saved).hexdigest()
+    assert [part async for part in keeping.kept(ledger.books, resaved.standing.run.sha256)] == [saved]
+
+
+async def test_a_file_that_is_unreadable_or_another_providers_imports_nothing(ledger, matcher):
+    lines = await paid(ledger, 100, 200)
+    with pytest.raises(UnreadableFile, match="Line 4"):
+        await load(matcher, file_of(lines).replace(b",2.00,", b",two,"))
+    with pytest.raises(Refusal, match="went through card_a, not card_b"):
+        await load(matcher, lines, "card_b")
+    assert (await runs.list_runs(ledger.books), await records(ledger)) == ([], 0)
+
+
+async def test_a_restatement_posts_only_its_differences_and_going_back_takes_a_flag(ledger, matcher):
+    same, mended, dropped, late = await paid(ledger, 1_000, 2_000, 3_000, 4_000)
+    original = [same, replace(mended, gross=1_999), dropped, line(gross=70, ref="nobody")]
+    await ledger.start_poster()
+    await load(matcher, original)
+    before = await balances(ledger)
+    restated = await load(matcher, [same, mended, late])
+    assert (counts(restated), restated.added, restated.removed) == ((3, 0, 0), 2, 3)
+    assert (await records(ledger), await open_breaks(ledger)) == (4 + 5, [])
+    found = await balances(ledger)
+    assert (found["provider_receivable:card_a"], found["settlement_clearing:card_a"]) == (3_000, 7_000 - 84)
+    assert "break" not in found
+    with pytest.raises(OlderRevision, match="revision 1 of batch batch-000001, which is now at revision 2"):
+        await load(matcher, original)
+    assert (await load(matcher, original, revert=True)).standing.batches[0].revision == 3
+    assert await balances(ledger) == before
+
+
+async def test_a_payment_in_two_batches_is_a_break_until_one_gives_it_up(ledger, matcher):
+    [twice] = await paid(ledger, 1_000)
+    await load(matcher, [twice])
+    second = await load(matcher, [replace(twice, batch="batch-000002")])
+    assert (counts(second), await open_breaks(ledger)) == ((0, 0, 1), [988])
+    await load(matcher, [])
+    assert (await runs.standing_of(ledger.books, second.standing.run.id)).matched == 1
+    assert await open_breaks(ledger) == []
+
+
+async def test_a_run_that_is_cut_short_raises_the_alarm_and_resumes(ledger, matcher, monkeypatch):
+    monkeypatch.setattr(importing, "CHUNK_LINES", 2)
+    lines = await paid(ledger, *range(100, 107))
+
+    def crash(stage, done, _total):
+        if (stage, done) == ("Matching", 4):
+            raise ZeroDivisionError
+
+    with pytest.raises(ZeroDivisionError):
+        await load(matcher, lines, progress=crash)
+    [run] = await runs.list_runs(ledger.books)
+    assert (run.state, run.added, await records(ledger)) == ("unfinished", 4, 4)
+    async with holding(ledger.books):  # the server has seen the other connection end
+        pass
+    await Upkeep(matcher).step()
+    assert UNFINISHED.labels("card_a")._value.get() == 1
+    resumed = await load(matcher, lines)
+    assert (resumed.standing.run.id, resumed.standing.run.state, resumed.added) == (run.id, "finished", 3)
+    assert (counts(resumed), await records(ledger)) == ((7, 0, 0), 7)
+
+
+async def test_with_the_api_down_a_pending_payments_line_waits_and_is_no_break(ledger, matcher):
+    sent, approved = payment()
+    await ledger.append(sent)
+    done = await load(matcher, [line_for([approved])])
+    assert (counts(done), done.standing.waiting, await records(ledger)) == ((0, 0, 0), 1, 0)
+    assert "the api" in done.delay
+    await ledger.append(approved)
+    await Upkeep(matcher).step()
+    assert (await runs.standing_of(ledger.books, done.standing.run.id)).matched == 1
+
+
+async def test_records_that_come_again_do_not_take_the_index_back(ledger, matcher):
+    sent, approved = payment()
+
+    class Repeating:
+        name, entries = "broker", [Entry(*each) for each in enumerate([sent, approved, sent, sent], 1)]
+
+        async def read(self, after, _limit):
+            return self.entries[after : after + 3]
+
+        async def backlog(self, after):
+            return Backlog(4 - after, 4)
+
+    assert counts(await load(replace(matcher, logs=[Repeating()]), [line_for([approved])])) == (1, 0, 0)
+
+
+async def test_a_contradiction_is_one_break_whose_place_the_money_takes(ledger, matcher):
+    sent, approved = payment()
+    attempt = replace(sent.operations[0], state=State.FAILED)
+    declined = replace(approved, signals=(Signal.DECLINED,), operations=(attempt,))
+    await ledger.append(sent, declined)
+    for seq in (3, 4):
+        intent = replace(approved.intent, seq=seq, doubly_answered=(attempt.id,))
+        await ledger.append(replace(approved, signals=(Signal.IGNORED_TRANSITION,), intent=intent, operations=()))
+        async with holding(ledger.books) as connection:
+            await index.catch_up(connection, matcher.logs, 0)
+        assert await open_breaks(ledger) == [0]
+    assert counts(await load(matcher, [line_for([approved])])) == (0, 0, 1)
+    assert await open_breaks(ledger) == [9_880]
+
+
+async def test_a_payment_that_no_file_mentions_raises_the_alarm_until_one_does(ledger, matcher):
+    mentioned, forgotten = await paid(ledger, 100, 200)
+    await load(matcher, [mentioned])
+    upkeep = Upkeep(matcher)
+
+    async def overdue_after(days):
+        ledger.clock.offset_ms += days * DAY_MS
+        await upkeep.step()
+        found = [each.id for each in await unsettled.overdue(ledger.books, 10)]
+        assert UNSETTLED.labels("card_a")._value.get() == len(found)
+        return found
+
+    assert (await overdue_after(6), await overdue_after(2)) == ([], [forgotten.reference])
+    await load(matcher, [forgotten])
+    assert await overdue_after(1) == [mentioned.reference]
+
+
+async def test_a_card_number_in_a_file_is_not_kept(ledger, matcher, monkeypatch):
+    content = file_of([line(ref="4242424242424242")])
+    monkeypatch.setattr(keeping, "PART_BYTES", content.index(b"42424242") + 8)
+    run = (await load(matcher, content)).standing.run
+    kept = b"".join([part async for part in keeping.kept(ledger.books, run.sha256)])
+    assert kept == content.replace(b"4242424242424242", b"************4242")
+    assert "42424242" not in await ledger.books.value("SELECT l::text FROM settlement_lines l")
