@@ -10,6 +10,8 @@ COMMANDS = {
     "gateway.cli.dev": ("dev",),
     "gateway.cli.merchants": ("merchants",),
     "gateway.cli.books": ("books",),
+    "gateway.cli.breaks": ("breaks",),
+    "gateway.cli.corrections": ("corrections",),
     "gateway.cli.callbacks": ("callbacks",),
     "gateway.cli.inspect": ("audit", "explain"),
     "gateway.cli.operators": ("operators",),

@@ -1,4 +1,4 @@
-"""The signed evidence that two operators agreed, and the record by which it corrects the ledger. A stored format."""
+"""The signed evidence that two operators agreed, and what it says when it corrects the ledger. A stored format."""
 
 from gateway.events.objects import Stored
 
@@ -13,3 +13,27 @@ class Approval(Stored, frozen=True):
     approved_ms: int
     expires_ms: int  # it is void unless it is carried out before this
     signature: str = ""  # over all of the above
+
+
+class CorrectionLine(Stored, frozen=True):
+    account: str
+    holder: str  # the merchant or provider, or "" for the platform's own account
+    amount: int  # debits positive
+
+
+class Cleared(Stored, frozen=True):
+    """A break as the two operators saw it."""
+
+    number: int
+    id: str
+    amount: int
+    cause: str
+    line: str
+
+
+class Correction(Stored, frozen=True):
+    """The content of a proposal to correct the ledger: the very entries that will be posted."""
+
+    currency: str
+    lines: tuple[CorrectionLine, ...]
+    clears: Cleared | None = None

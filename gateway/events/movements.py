@@ -5,6 +5,7 @@ from typing import Literal
 
 import msgspec
 
+from gateway.events.approvals import Approval
 from gateway.events.objects import Stored
 from gateway.events.records import Caused, Record, Source
 
@@ -57,5 +58,13 @@ class PayoutRecord(Caused, frozen=True, kw_only=True, tag="payout"):
     source: Source = Source.RECONCILIATION
 
 
-AnyRecord = Record | MovementRecord | PayoutRecord
+class CorrectionRecord(Caused, frozen=True, kw_only=True, tag="correction"):
+    """Its subject is the proposal, and its entries are in the approval's content, where the signature covers them."""
+
+    subject: Subject
+    approval: Approval
+    source: Source = Source.REQUEST
+
+
+AnyRecord = Record | MovementRecord | PayoutRecord | CorrectionRecord
 decode_any_record: Callable[[bytes], AnyRecord] = msgspec.json.Decoder(AnyRecord).decode

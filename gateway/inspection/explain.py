@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable, Mapping
 from msgspec import Struct
 
 from gateway.core.errors import Unavailable
-from gateway.inspection import ledger_story, payment_story, routing_story, settlement_story, webhook_story
+from gateway.inspection import break_story, ledger_story, payment_story, routing_story, settlement_story, webhook_story
 from gateway.inspection.case import Case, Section
 
 # Each name is a heading, and a key in the JSON.
@@ -19,6 +19,7 @@ SECTIONS: Mapping[str, Callable[[Case], Awaitable[Section]]] = {
     "webhooks": webhook_story.webhooks,
     "ledger": ledger_story.ledger,
     "settlement": settlement_story.settlement,
+    "breaks": break_story.breaks,
     "pending": payment_story.pending,
 }
 

@@ -69,6 +69,7 @@ class Ledger:
         self.store, self.shard_store, self.clock = books_store, shard_store, Clock()
         self.books, self.shard = Database(books_store, BOOKS, bulk=True), Database(shard_store, SHARD)
         self.logs = [TolerantLog(self.shard), TolerantLog(self.books)]
+        self.keys = {}  # the approvals' public keys
         self._posters = []
 
     async def __aenter__(self):
@@ -88,7 +89,7 @@ class Ledger:
 
     async def start_poster(self, hooks=HOOKS, logs=None, duties=DUTIES):
         books = await self._stack.enter_async_context(self.poster_database())
-        poster = Poster(books, logs or self.logs, self.clock, hooks, duties)
+        poster = Poster(books, logs or self.logs, self.clock, hooks, duties, self.keys)
         self._posters.append(asyncio.create_task(poster.run()))
         return poster
 

@@ -4,6 +4,7 @@ Pure:
 - `facts.facts_of(record)` says what money moved. `facts.AMOUNTS` lists the kinds of fact.
 - `rulebook.parse_rulebook(text)` checks a rule file and gives its version. `default_rulebook()` is the packaged one.
 - `posting.post(record, rulebook, period)` is the one posting function, and `posting.period_for` picks the period.
+- `correcting.problems` says what a correction may be. `drafting.draft` verifies its approval, and `post` does not.
 - `transaction.canonical(transaction)` is the byte form that replays compare. It leaves out the rule version.
 - `chart.CHART` is the accounts, and `chart.presented` shows a shortfall as a receivable.
 

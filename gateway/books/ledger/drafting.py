@@ -10,6 +10,8 @@ from gateway.books.ledger.posting import period_for, post
 from gateway.books.ledger.rulebook import Rulebook
 from gateway.books.ledger.transaction import Transaction
 from gateway.events.log import Entry, Unreadable, subject_of
+from gateway.events.movements import CorrectionRecord
+from gateway.operators.signatures import PublicKeys, verify
 
 
 class Basis(Struct, frozen=True):
@@ -17,6 +19,7 @@ class Basis(Struct, frozen=True):
 
     rulebook: Rulebook
     closed_through: date | None
+    keys: PublicKeys = {}  # with none, every correction is parked
 
 
 class Draft(Struct, frozen=True, gc=False):
@@ -37,6 +40,9 @@ class Refused(Struct, frozen=True):
 def draft(entry: Entry | Unreadable, basis: Basis) -> Draft | Refused:
     if isinstance(entry, Unreadable):
         return Refused(entry, f"it cannot be read: {entry.cause}")
+    record = entry.record
+    if isinstance(record, CorrectionRecord) and (flaw := verify(record.approval, basis.keys, record.at_ms)):
+        return Refused(entry, f"its approval is no good: {flaw}")
     try:
         period = period_for(entry.record.at_ms, basis.closed_through)
         return Draft(entry, period, post(entry.record, basis.rulebook, period))

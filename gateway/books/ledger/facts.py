@@ -2,16 +2,18 @@
 
 from collections.abc import Mapping
 
+import msgspec
 from msgspec import Struct
 
 from adapters.vocabulary import Step
+from gateway.books.ledger import correcting
+from gateway.books.ledger.correcting import MAX_AMOUNT
 from gateway.core.money import EXPONENTS
+from gateway.events.approvals import Correction
 from gateway.events.fees import fee_and_tax
-from gateway.events.movements import AnyRecord, MovementRecord, PayoutRecord
+from gateway.events.movements import AnyRecord, CorrectionRecord, MovementRecord, PayoutRecord
 from gateway.events.objects import Dispute, Operation, State
 from gateway.events.records import PaymentRecord, Signal
-
-MAX_AMOUNT = 10**15  # minor units: far above any payment, and far enough below 2**63 for any rule's sums
 
 # The kinds that a MovementRecord may name. Their amounts are signed.
 MOVEMENTS: Mapping[str, tuple[str, ...]] = {
@@ -90,6 +92,8 @@ def facts_of(record: AnyRecord) -> list[Fact]:
         return [_movement(record)] if record.amount or record.fee or record.cost else []
     elif isinstance(record, PayoutRecord) and record.change in _PAYOUTS:
         facts = [_payout(record)]
+    elif isinstance(record, CorrectionRecord):
+        facts = [_correction(record)]
     else:
         return []
     for fact in facts:
@@ -127,6 +131,36 @@ def _movement(record: MovementRecord) -> Fact:
         record.fee,
         cost=record.cost,
         covers=" ".join(record.covers),
+    )
+
+
+def correction_of(record: CorrectionRecord) -> Correction:
+    """What its approval says. The signature is checked where the public keys are: in `drafting`, and by `audit`."""
+    approval = record.approval
+    if (record.subject.id, record.subject.seq) != (approval.proposal, 1):  # so one approval has one event id
+        raise Unpostable("its approval is another proposal's")
+    try:
+        correction = msgspec.json.decode(approval.content, type=Correction)
+    except (msgspec.DecodeError, RecursionError):
+        raise Unpostable("what was approved is not a correction") from None
+    if problems := correcting.problems(approval.kind, correction):
+        raise Unpostable(" ".join(problems))
+    return correction
+
+
+def _correction(record: CorrectionRecord) -> Fact:
+    correction, proposal = correction_of(record), record.subject.id
+    return Fact(
+        f"{proposal}:1",
+        correcting.FACT_KIND,
+        record.at_ms,
+        proposal,
+        1,
+        correction.clears.id if correction.clears else proposal,
+        correcting.merchant_of(correction),
+        "",
+        correction.currency,
+        correcting.total(correction),
     )
 
 

@@ -19,6 +19,7 @@ from gateway.core.clock import Clock
 from gateway.core.errors import Unavailable
 from gateway.core.logs import log
 from gateway.events.log import Entry, Log, Unreadable, entry_of, subject_of
+from gateway.operators.signatures import PublicKeys
 from gateway.storage.database import Database
 from gateway.storage.schema import Connection
 
@@ -39,12 +40,14 @@ class Poster:
         clock: Clock,
         hooks: Sequence[Hook] = (),
         duties: Sequence[Duty] = (),
+        keys: PublicKeys | None = None,
     ) -> None:
         self._books = books
         self._logs = {each.name: each for each in logs}
         self._clock = clock
         self._hooks = hooks
         self._duties = duties
+        self._keys = keys or {}
         self._term: int | None = None
         self._places: dict[str, Place] | None = None
         self._unposted_ms: dict[str, deque[int]] = {name: deque() for name in self._logs}  # a time for each page
@@ -87,7 +90,7 @@ class Poster:
                     await parking.ask_for_retry(connection)
                 self._places = await places(connection)
             metrics.POSTING.set(1)
-            await self._post(connection, Writer(connection, self._term, self._clock, self._hooks), self._places)
+            await self._post(connection, Writer(connection, self._term, self._clock, self._hooks, self._keys), self._places)
         finally:
             metrics.POSTING.set(0)
             with contextlib.suppress(asyncpg.InterfaceError):  # the pool has already taken back one that broke

@@ -3,10 +3,10 @@
 import functools
 from datetime import date, timedelta
 
-from gateway.books.ledger.facts import Fact, Unpostable, facts_of
+from gateway.books.ledger.facts import Fact, Unpostable, correction_of, facts_of
 from gateway.books.ledger.rulebook import Rulebook
 from gateway.books.ledger.transaction import Line, Transaction
-from gateway.events.movements import AnyRecord
+from gateway.events.movements import AnyRecord, CorrectionRecord
 
 DAY_MS = 86_400_000
 EPOCH = date(1970, 1, 1)
@@ -26,6 +26,10 @@ def period_for(at_ms: int, closed_through: date | None) -> date:
 
 def post(record: AnyRecord, rulebook: Rulebook, period: date) -> list[Transaction]:
     """One transaction for each money fact in the record, which is usually none. Raises Unpostable."""
+    if isinstance(record, CorrectionRecord):
+        given = correction_of(record)
+        lines = tuple(Line(each.account, each.holder, given.currency, each.amount) for each in given.lines)
+        return [Transaction(fact, period, rulebook.version, lines) for fact in facts_of(record)]
     return [Transaction(fact, period, rulebook.version, _lines(fact, rulebook)) for fact in facts_of(record)]
 
 

@@ -21,6 +21,7 @@ from gateway.core.clock import Clock
 from gateway.core.logs import log
 from gateway.events.log import Entry, Unreadable, subject_of
 from gateway.events.movements import AnyRecord
+from gateway.operators.signatures import PublicKeys
 from gateway.storage.schema import Connection
 
 WRITE_TIMEOUT_S = 30  # a full page takes well under a second; beyond this the books are taken to be down
@@ -67,12 +68,12 @@ class Page(Struct, frozen=True):
 class Writer:
     """Good for one term, on one connection. All that it decides from is read afresh in each transaction."""
 
-    def __init__(self, connection: Connection, term: int, clock: Clock, hooks: Sequence[Hook]) -> None:
+    def __init__(self, connection: Connection, term: int, clock: Clock, hooks: Sequence[Hook], keys: PublicKeys) -> None:
         self._connection = connection
         self._term = term
         self._clock = clock
         self._hooks = hooks
-        self._basis = Basis(default_rulebook(), None)
+        self._basis = Basis(default_rulebook(), None, keys)
         self._opened: set[date] = set()
 
     def page(self, log_name: str, entries: Sequence[Entry | Unreadable], parked_as: int | None = None) -> Page:
@@ -151,7 +152,7 @@ class Writer:
             _STANDING, subjects, page.parked_as or _EVERY_PARKED
         )
         if (version, closed_through) != (self._basis.rulebook.version, self._basis.closed_through):
-            self._basis = Basis(await registry.load(connection, version), closed_through)
+            self._basis = Basis(await registry.load(connection, version), closed_through, self._basis.keys)
         if page.basis is not self._basis:
             drafts = [draft(each.entry, self._basis) for each in drafts]
         accepted, refused = decide(drafts, await self._already_posted(drafts), held)

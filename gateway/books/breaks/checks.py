@@ -1,0 +1,26 @@
+"""The breaks' invariants, for `audit`. They hold however far behind the poster is."""
+
+from collections.abc import AsyncIterator
+
+from gateway.books.breaks.register import totals
+from gateway.books.ledger.checks import Breach
+from gateway.books.ledger.foreseeing import foreseen_balances
+from gateway.storage.database import Database
+
+_UNAPPROVED = """
+SELECT id FROM breaks LEFT JOIN approvals ON proposal = resolved_by AND done
+WHERE resolved_by IS NOT NULL AND ((evidence->>'content')::json->'clears'->>'number') IS DISTINCT FROM number::text
+"""
+
+
+async def breaks_equal_their_account(books: Database) -> AsyncIterator[Breach]:
+    async with books.transaction() as connection:
+        await connection.execute("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ READ ONLY")
+        balances = await foreseen_balances(connection)
+        listed = {each.currency: each.net for each in await totals(connection, 0)}
+    posted = {currency: -balance for (account, _, currency), balance in balances.items() if account == "break"}
+    for currency in sorted(listed.keys() | posted.keys()):
+        if (ours := listed.get(currency, 0)) != (ledgers := posted.get(currency, 0)):
+            yield Breach("break_account", currency, f"the open breaks sum to {ours}, and their account to {ledgers}")
+    for (break_id,) in await books.fetch(_UNAPPROVED):
+        yield Breach("dual_control", break_id, "this break is marked resolved, and no approval names it")

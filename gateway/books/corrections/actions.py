@@ -1,0 +1,95 @@
+"""The five kinds of correction: what the approver is shown, what must hold, and the record that each appends."""
+
+from functools import partial
+
+from gateway.books.approvals.action import Action
+from gateway.books.breaks import register
+from gateway.books.corrections.history import corrections_made
+from gateway.books.corrections.sweeping import Room, room_to_sweep
+from gateway.books.ledger import correcting, own_log
+from gateway.books.ledger.chart import full_name
+from gateway.books.ledger.sources import open_logs
+from gateway.core.errors import Refusal
+from gateway.core.money import format_money
+from gateway.core.settings import Settings
+from gateway.events.approvals import Approval, Cleared, Correction
+from gateway.events.movements import CorrectionRecord, Subject
+from gateway.storage.schema import Connection
+from gateway.storage.stores import books_database
+
+_HEADINGS = {
+    correcting.ADJUSTMENT: "An adjustment.",
+    correcting.RESOLUTION: "A break's resolution.",
+    correcting.OPENING_BALANCE: "An opening balance: our own money, in the client account before these books began.",
+    correcting.TOP_UP: "A top-up: our own money, paid into the client account.",
+    correcting.SWEEP: "A sweep of fees and tax. The bank will be told to move it to the operating account.",
+}
+
+
+def correction_actions(settings: Settings) -> dict[str, Action[Correction]]:
+    return {
+        kind: Action(kind, Correction, partial(describe, kind), partial(_check, settings, kind), _carry_out)
+        for kind in correcting.KINDS
+    }
+
+
+def describe(kind: str, correction: Correction) -> str:
+    lines = [_HEADINGS[kind]]
+    if clears := correction.clears:
+        lines += [f"It clears {clears.id}, of {format_money(clears.amount, correction.currency)}:"]
+        lines += [f"  {clears.cause}", f"  {clears.line}"]
+    lines.append("It posts:" if correction.lines else "It posts nothing.")
+    for line in correction.lines:
+        side, money = "debit " if line.amount > 0 else "credit", format_money(abs(line.amount), correction.currency)
+        lines.append(f"  {side}  {money:>18}  {full_name(line.account, line.holder)}")
+    return "\n".join(lines)
+
+
+def cleared(found: register.Break) -> Cleared:
+    return Cleared(found.number, found.id, found.amount, found.cause, found.line)
+
+
+async def sweep_room(settings: Settings, currency: str) -> Room:
+    async with books_database(settings, bulk=True) as books, open_logs(settings, bulk=True) as logs:
+        return await room_to_sweep(books, logs, currency)
+
+
+def require_room(room: Room, amount: int, currency: str) -> None:
+    if not 0 < amount <= room.sweepable:
+        most, accrued, spare = (format_money(each, currency) for each in (room.sweepable, room.accrued, room.spare))
+        raise Refusal(
+            None,
+            f"At most {most} can be swept. Fees and tax, less costs and earlier sweeps, come to {accrued}, "
+            f"and the client account has {spare} beyond what it holds for others.",
+        )
+
+
+async def _check(settings: Settings, kind: str, connection: Connection, correction: Correction) -> None:
+    currency = correction.currency
+    if problems := correcting.problems(kind, correction):
+        raise Refusal(None, " ".join(problems))
+    closed = "SELECT min(name) FROM accounts WHERE NOT open AND name = ANY($1::text[])"
+    if account := await connection.fetchval(closed, [line.account for line in correction.lines]):
+        raise Refusal(None, f"The account {account} is closed.")
+    if correction.clears:
+        found = await register.hold_break(connection, correction.clears.number)
+        found.require_open()
+        if (cleared(found), found.currency) != (correction.clears, currency):
+            raise Refusal(None, f"The break {found.id} is not as this proposal describes it.")
+    elif kind == correcting.OPENING_BALANCE:
+        for each in await corrections_made(connection, kind):
+            if each.correction.currency == currency:
+                message = f"{each.approval.proposal} gave {currency.upper()} its opening balance. Adjust it, or top up."
+                raise Refusal(None, message)
+    elif kind == correcting.SWEEP:
+        # No other action is under way, so every earlier sweep is committed and counts.
+        require_room(await sweep_room(settings, currency), correcting.total(correction), currency)
+
+
+async def _carry_out(connection: Connection, correction: Correction, approval: Approval, now_ms: int) -> str:
+    if correction.lines:
+        record = CorrectionRecord(subject=Subject(approval.proposal, 1, correcting.merchant_of(correction)), approval=approval, at_ms=now_ms)
+        await own_log.append(connection, [record])
+    if correction.clears:
+        await register.mark_resolved(connection, correction.clears.number, approval.proposal)
+    return describe(approval.kind, correction)

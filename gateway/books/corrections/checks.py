@@ -1,0 +1,66 @@
+"""`audit` verifies every approval that reached the books, and every correction in the ledger, with the public keys."""
+
+from collections.abc import AsyncIterator
+
+import msgspec
+
+from gateway.books.ledger import correcting
+from gateway.books.ledger.checks import Breach
+from gateway.books.ledger.facts import Unpostable
+from gateway.books.ledger.posting import post
+from gateway.books.ledger.reading import transactions_for_events
+from gateway.books.ledger.rulebook import default_rulebook
+from gateway.books.ledger.transaction import Transaction
+from gateway.events.approvals import Approval
+from gateway.events.log import Entry, entry_of
+from gateway.events.movements import CorrectionRecord
+from gateway.operators.signatures import PublicKeys, verify
+from gateway.storage.database import Database
+
+_POSTED = """
+SELECT event_id, subject, t.position, record, coalesce(done, false) FROM transactions t
+LEFT JOIN log USING (position) LEFT JOIN approvals ON proposal = subject WHERE t.kind = $1
+"""
+_UNRECORDED = """
+SELECT proposal FROM approvals
+WHERE done AND kind = ANY($1::text[]) AND strpos(evidence->>'content', '"lines":[]') = 0
+  AND NOT EXISTS (SELECT FROM log WHERE object_id = proposal)
+"""
+
+
+async def approvals_are_signed(books: Database, keys: PublicKeys) -> AsyncIterator[Breach]:
+    for proposal, kind, evidence, at_ms in await books.fetch("SELECT proposal, kind, evidence, at_ms FROM approvals WHERE done"):
+        try:
+            approval = msgspec.json.decode(evidence, type=Approval)
+            is_its_own = (approval.proposal, approval.kind) == (proposal, kind)
+            flaw = verify(approval, keys, at_ms) if is_its_own else "it is another proposal's"
+        except msgspec.DecodeError:
+            flaw = "it cannot be read"
+        if flaw:
+            yield Breach("approval_signature", proposal, f"it was carried out, and its approval is no good: {flaw}")
+    for (proposal,) in await books.fetch(_UNRECORDED, correcting.KINDS):
+        yield Breach("correction_lost", proposal, "it was carried out, and has no record in the books' log")
+
+
+async def corrections_are_approved(books: Database, keys: PublicKeys) -> AsyncIterator[Breach]:
+    rows = await books.fetch(_POSTED, correcting.FACT_KIND)
+    posted = await transactions_for_events(books, [row["event_id"] for row in rows])
+    transactions = {each.transaction.fact.event_id: each.transaction for each in posted}
+    for event_id, subject, position, body, done in rows:
+        entry = entry_of(position, body or b"", subject)
+        if not (isinstance(entry, Entry) and isinstance(entry.record, CorrectionRecord)):
+            flaw: str | None = "it has no record"
+        else:
+            flaw = _flaw(transactions[event_id], entry.record, keys) or (None if done else "it is void")
+        if flaw:
+            yield Breach("correction_unapproved", subject, f"it is in the ledger without a good approval: {flaw}")
+
+
+def _flaw(stored: Transaction, record: CorrectionRecord, keys: PublicKeys) -> str | None:
+    if flaw := verify(record.approval, keys, record.at_ms):
+        return flaw
+    try:
+        [signed] = post(record, default_rulebook(), stored.period)  # no rule has a say in a correction
+    except Unpostable as fault:
+        return str(fault)
+    return None if (signed.fact, signed.lines) == (stored.fact, stored.lines) else "its entries are not those signed"

@@ -1,0 +1,65 @@
+"""The corrections that have been carried out."""
+
+import msgspec
+from msgspec import Struct
+
+from gateway.books.ledger import correcting
+from gateway.core.logs import log
+from gateway.events.approvals import Approval, Correction
+from gateway.operators.signatures import PublicKeys, verify
+from gateway.storage.database import Database
+from gateway.storage.schema import Connection
+
+_MADE = "SELECT evidence, at_ms FROM approvals WHERE done AND kind = ANY($1::text[]) ORDER BY at_ms, proposal"
+
+
+class Made(Struct, frozen=True):
+    approval: Approval
+    correction: Correction
+    at_ms: int
+
+
+class CashMove(Struct, frozen=True):
+    """The ledger has it from `at_ms`, which may be before the bank does or after."""
+
+    id: str  # the proposal's
+    kind: str  # one of `correcting.CASH_KINDS`
+    currency: str
+    amount: int  # into the client account, so a sweep's is negative
+    at_ms: int
+
+
+async def corrections_made(books: Database | Connection, *kinds: str) -> list[Made]:
+    """Oldest first, of the given kinds or else of all."""
+    made = []
+    for evidence, at_ms in await books.fetch(_MADE, kinds or correcting.KINDS):
+        try:
+            approval = msgspec.json.decode(evidence, type=Approval)
+            made.append(Made(approval, msgspec.json.decode(approval.content, type=Correction), at_ms))
+        except msgspec.DecodeError:
+            continue  # forged, which `audit` reports
+    return made
+
+
+async def cash_moves(books: Database | Connection) -> list[CashMove]:
+    """Every opening balance, top-up and sweep, for matching with statements. Nothing is verified: send none of these."""
+    return [_cash_move(each) for each in await corrections_made(books, *correcting.CASH_KINDS)]
+
+
+async def sweeps_to_send(books: Database | Connection, keys: PublicKeys) -> list[CashMove]:
+    """Every sweep whose signature is good and which the poster has posted. The sender knows which it has sent."""
+    made = {each.approval.proposal: each for each in await corrections_made(books, correcting.SWEEP)}
+    sql = "SELECT subject FROM transactions WHERE event_id = ANY($1::text[]) ORDER BY number + 0"
+    sweeps = []
+    for (proposal,) in await books.fetch(sql, [f"{proposal}:1" for proposal in made]):
+        each = made[proposal]
+        if flaw := verify(each.approval, keys, each.at_ms):
+            log.error("sweep not sent", id=proposal, cause=flaw)
+        elif each.approval.kind == correcting.SWEEP:
+            sweeps.append(_cash_move(each))
+    return sweeps
+
+
+def _cash_move(made: Made) -> CashMove:
+    amount = sum(line.amount for line in made.correction.lines if line.account == "client_bank")
+    return CashMove(made.approval.proposal, made.approval.kind, made.correction.currency, amount, made.at_ms)

@@ -1,0 +1,46 @@
+"""Balances as they will be once the poster has caught up with the books' own log.
+
+Whoever writes to that log commits their own rows with it. So in one snapshot these balances agree with those rows.
+"""
+
+import contextlib
+from collections import Counter
+
+from gateway.books.ledger import own_log, registry
+from gateway.books.ledger.facts import Unpostable
+from gateway.books.ledger.posting import EPOCH, post
+from gateway.books.ledger.reading import log_positions
+from gateway.books.ledger.rulebook import default_rulebook
+from gateway.books.ledger.trial_balance import account_balances
+from gateway.events.log import Entry, entry_of
+from gateway.events.movements import CorrectionRecord
+from gateway.storage.schema import Connection
+
+PAGE_RECORDS = 2_000
+
+_UNPOSTED = """
+SELECT position, record, object_id FROM log
+WHERE position > $1 OR position = ANY (ARRAY(SELECT position FROM parked WHERE log = $2 AND NOT posted))
+"""
+_POSTED = "SELECT ARRAY(SELECT event_id FROM transactions WHERE event_id = ANY($1::text[]))"
+_DONE = "SELECT true FROM approvals WHERE proposal = $1 AND done"
+
+
+async def foreseen_balances(connection: Connection) -> Counter[tuple[str, str, str]]:
+    """By account, holder and currency, debits positive. Call it in a REPEATABLE READ transaction."""
+    balances: Counter[tuple[str, str, str]] = Counter()
+    for account, holder, currency, balance in await account_balances(connection):
+        balances[account, holder, currency] += balance
+    version = await registry.version_in_force(connection)
+    rulebook = await registry.load(connection, version) if version else default_rulebook()
+    cursor = await connection.cursor(_UNPOSTED, (await log_positions(connection)).get(own_log.NAME, 0), own_log.NAME)
+    while rows := await cursor.fetch(PAGE_RECORDS):
+        due = {}
+        for record in [entry.record for row in rows if isinstance(entry := entry_of(*row), Entry)]:
+            if not isinstance(record, CorrectionRecord) or await connection.fetchval(_DONE, record.subject.id):
+                with contextlib.suppress(Unpostable):  # it will be parked, and move nothing
+                    due |= {each.fact.event_id: each for each in post(record, rulebook, EPOCH)}
+        for event_id in due.keys() - await connection.fetchval(_POSTED, list(due)):
+            for line in due[event_id].lines:
+                balances[line.account, line.holder, line.currency] += line.amount
+    return balances

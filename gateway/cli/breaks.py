@@ -1,0 +1,136 @@
+"""`tillgate breaks`: what is unexplained, whose it is to explain, and the proposal that clears one."""
+
+from typing import Annotated
+
+import typer
+from msgspec.structs import asdict
+
+from gateway.books.breaks import register
+from gateway.books.breaks.register import Break
+from gateway.books.corrections.proposing import resolution
+from gateway.books.ledger.correcting import RESOLUTION
+from gateway.cli import acting, corrections
+from gateway.cli.acting import As
+from gateway.cli.corrections import Credits, Debits, Why
+from gateway.cli.shell import UNUSABLE, AsJson, command, fail, group, report
+from gateway.core.clock import iso
+from gateway.core.money import format_money
+from gateway.core.settings import Settings
+from gateway.operators import roster
+from gateway.operators.operator import Role
+from gateway.storage.business_time import read_clock
+from gateway.storage.stores import books_database, control_database
+
+MAX_LIMIT = 100_000  # breaks in one answer, which is held in memory
+
+app = group()
+commands = group("Amounts that a provider or the bank reports, and the books cannot explain.", under=app, name="breaks")
+
+BreakId = Annotated[str, typer.Argument(metavar="BREAK", help="An id from the list.")]
+
+
+async def _now_ms(settings: Settings) -> int:
+    async with control_database(settings) as control:
+        return (await read_clock(control)).now_ms()
+
+
+def _described(found: Break, now_ms: int) -> dict[str, object]:
+    return asdict(found) | {"age_ms": found.age_ms(now_ms), "overdue": found.is_overdue(now_ms)}
+
+
+def _standing(found: Break, now_ms: int) -> str:
+    if (age_ms := found.age_ms(now_ms)) is None:
+        return found.state
+    return f"{'OVERDUE' if found.is_overdue(now_ms) else 'open'} {age_ms // 3_600_000}h"
+
+
+@command(commands, "list")
+async def list_breaks(
+    settings: Settings,
+    everything: Annotated[bool, typer.Option("--all", help="Those that are resolved or withdrawn, too.")] = False,
+    owner: Annotated[str | None, typer.Option(metavar="NAME", help="Only this owner's.")] = None,
+    limit: Annotated[int, typer.Option(min=1, max=MAX_LIMIT, metavar="N")] = register.PAGE_BREAKS,
+    after: Annotated[int, typer.Option(min=0, max=2**62, metavar="N", help="Where the page before ended.")] = 0,
+    as_json: AsJson = False,
+) -> None:
+    """List the open breaks, oldest first, and their totals."""
+    now_ms, owner = await _now_ms(settings), owner and owner.strip().lower()
+    async with books_database(settings, bulk=True) as books:
+        found = await register.list_breaks(books, open_only=not everything, owner=owner, after=after, limit=limit + 1)
+        totals = await register.totals(books, now_ms)
+    page, more = found[:limit], found[limit - 1].number if len(found) > limit else None
+    width = max((len(each.id) for each in page), default=0)
+    lines = [
+        f"{each.id:<{width}}  {format_money(each.amount, each.currency):>16}  {_standing(each, now_ms):<12}  "
+        f"{each.owner:<10}  {each.provider or each.origin}: {each.cause}"
+        for each in page
+    ] or ["None."]
+    lines += [f"There are more. Add --after {more}"] if more else []
+    lines += [
+        f"Open in all: {each.count}, worth {format_money(each.value, each.currency)}. Overdue: {each.overdue}."
+        for each in totals
+    ]
+    described = [_described(each, now_ms) for each in page]
+    report({"breaks": described, "next": more, "totals": totals}, as_json, "\n".join(lines))
+
+
+@command(commands, "show")
+async def show(settings: Settings, break_id: BreakId, as_json: AsJson = False) -> None:
+    """Show one break, with its cause and its line."""
+    now_ms = await _now_ms(settings)
+    async with books_database(settings) as books:
+        found = await register.find_break(books, break_id.strip())
+    direction = "none" if not found.amount else "in" if found.amount > 0 else "out"
+    fields = {
+        "id": found.id,
+        "state": _standing(found, now_ms),
+        "amount": f"{format_money(found.amount, found.currency)} (money moved: {direction})",
+        **{name: getattr(found, name) for name in ("owner", "origin", "provider", "about", "cause", "line")},
+        "opened": iso(found.opened_ms),
+        "resolved by": found.resolved_by,
+        "withdrawn": found.withdrawn_ms and iso(found.withdrawn_ms),
+    }
+    text = "\n".join(f"{name:<12} {value}" for name, value in fields.items() if value)
+    report(_described(found, now_ms), as_json, text)
+
+
+@command(commands, "assign")
+async def assign(
+    settings: Settings,
+    break_id: BreakId,
+    owner: Annotated[str, typer.Argument(metavar="NAME", help="An operator who has the finance role.")],
+    actor: As = None,
+    as_json: AsJson = False,
+) -> None:
+    """Give an open break to an operator."""
+    owner = owner.strip().lower()
+    async with control_database(settings) as control, control.connection() as connection:
+        members = await roster.list_members(connection)
+    if owner not in (able := [each.name for each in members if each.status == "active" and Role.FINANCE in each.roles]):
+        fail(f"A break's owner is an active operator with the finance role. Those are: {', '.join(able) or 'none'}.")
+    async with books_database(settings, bulk=True) as books:
+        (found := await register.find_break(books, break_id.strip())).require_open()
+        await acting.announce(settings, actor, Role.FINANCE, "break.assign", found.id, {"owner": owner})
+        await register.assign(books, found.number, owner)
+    report({"id": found.id, "owner": owner}, as_json, f"{found.id} is now {owner}'s.")
+
+
+@command(commands, "resolve")
+async def resolve(
+    settings: Settings,
+    break_id: BreakId,
+    reason: Why,
+    to: Annotated[str | None, typer.Option(metavar="ACCOUNT", help="Takes all that the other lines leave.")] = None,
+    debits: Debits = None,
+    credited: Credits = None,
+    actor: As = None,
+    as_json: AsJson = False,
+) -> None:
+    """Propose the correcting transaction that clears a break. The break account's own entry is added for you."""
+    async with books_database(settings) as books:
+        (found := await register.find_break(books, break_id.strip())).require_open()
+    lines = corrections.read_lines(debits, credited, found.currency)
+    if found.amount and not (to or lines):
+        fail("Say where the amount belongs, as in --to provider_cost:PROVIDER or --to bank_charges.", UNUSABLE)
+    correction = resolution(found, lines, corrections.read_account(to) if to else None)
+    await corrections.propose(settings, RESOLUTION, correction, reason, actor, as_json)

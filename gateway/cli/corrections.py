@@ -1,0 +1,148 @@
+"""`tillgate corrections`: proposals to change the ledger by hand."""
+
+import re
+from typing import Annotated
+
+import typer
+
+from gateway.books.approvals.desk import open_desk
+from gateway.books.corrections.actions import describe, require_room, sweep_room
+from gateway.books.corrections.history import corrections_made
+from gateway.books.corrections.proposing import cash_correction, propose_correction
+from gateway.books.ledger import correcting
+from gateway.cli import acting
+from gateway.cli.acting import As
+from gateway.cli.shell import UNUSABLE, AsJson, command, fail, group, report
+from gateway.core.clock import iso
+from gateway.core.money import EXPONENTS, format_money
+from gateway.core.settings import Settings
+from gateway.events.approvals import Correction, CorrectionLine
+from gateway.storage.stores import books_database
+
+app = group()
+commands = group("Changes to the ledger by hand. Each is a proposal, for another operator to approve.", under=app, name="corrections")
+
+_LINE_HELP = "Repeatable, as fee_revenue=12.50 or merchant_available:acct_123=12.50."
+_DECIMAL = re.compile(r"([0-9]{1,18})(?:\.([0-9]{1,18}))?")
+
+Amount = Annotated[str, typer.Argument(metavar="AMOUNT", help="In whole units, as 1250.00.")]
+Currency = Annotated[str, typer.Option("--currency", metavar="CODE", help="As usd.")]
+Debits = Annotated[list[str] | None, typer.Option("--debit", metavar="ACCOUNT=AMOUNT", help=_LINE_HELP)]
+Credits = Annotated[list[str] | None, typer.Option("--credit", metavar="ACCOUNT=AMOUNT", help=_LINE_HELP)]
+Why = Annotated[str, typer.Option("--reason", metavar="TEXT", help="Why, for the approver and the auditor.")]
+
+
+def read_currency(given: str) -> str:
+    if (currency := given.strip().lower()) not in EXPONENTS:
+        fail(f"{given!r} is not a currency. Give its ISO 4217 code, as usd.", UNUSABLE)
+    return currency
+
+
+def read_amount(given: str, currency: str) -> int:
+    if not (parts := _DECIMAL.fullmatch(given.strip())):
+        fail(f"{given!r} is not an amount. Write it as 1250.50, with no sign, symbol or comma.", UNUSABLE)
+    exponent, decimals = EXPONENTS[currency], parts[2] or ""
+    if len(decimals) > exponent:  # even zeros, since to some 1.000 is a thousand
+        fail(f"{currency.upper()} has {exponent} decimal places, and {given.strip()} has more.", UNUSABLE)
+    return int(parts[1] + decimals.ljust(exponent, "0"))
+
+
+def read_account(given: str) -> tuple[str, str]:
+    account, _, holder = given.partition(":")
+    return account.strip().lower(), holder.strip()
+
+
+def read_lines(debits: list[str] | None, credited: list[str] | None, currency: str) -> tuple[CorrectionLine, ...]:
+    lines = []
+    for sign, texts in ((1, debits), (-1, credited)):
+        for text in texts or ():
+            name, equals, amount = text.partition("=")
+            if not equals:
+                fail(f"{text!r} has no amount. Write ACCOUNT=AMOUNT, as fee_revenue=12.50.", UNUSABLE)
+            lines.append(CorrectionLine(*read_account(name), sign * read_amount(amount, currency)))
+    return tuple(lines)
+
+
+async def propose(settings: Settings, kind: str, correction: Correction, reason: str, actor: As, as_json: bool) -> None:
+    async with open_desk(settings) as desk:
+        proposer = await acting.operator(desk.control, actor)
+        proposal = await propose_correction(settings, desk, proposer, kind, correction, reason)
+    text = (
+        f"{describe(kind, correction)}\n"
+        f"Proposed as {proposal.id}. Another operator in finance runs: tillgate proposals approve {proposal.id}"
+    )
+    report({"proposal": proposal.id, "content": correction}, as_json, text)
+
+
+@command(commands, "adjust")
+async def adjust(
+    settings: Settings, currency: Currency, reason: Why, debits: Debits = None, credited: Credits = None, actor: As = None, as_json: AsJson = False
+) -> None:
+    """Propose any balanced entries, but for the break account's and a sweep's."""
+    currency = read_currency(currency)
+    correction = Correction(currency, read_lines(debits, credited, currency))
+    await propose(settings, correcting.ADJUSTMENT, correction, reason, actor, as_json)
+
+
+@command(commands, "opening-balance")
+async def opening_balance(
+    settings: Settings, amount: Amount, currency: Currency, reason: Why, actor: As = None, as_json: AsJson = False
+) -> None:
+    """Propose what a client account held before these books began. Once for each currency."""
+    currency = read_currency(currency)
+    correction = cash_correction(correcting.OPENING_BALANCE, currency, read_amount(amount, currency))
+    await propose(settings, correcting.OPENING_BALANCE, correction, reason, actor, as_json)
+
+
+@command(commands, "top-up")
+async def top_up(
+    settings: Settings, amount: Amount, currency: Currency, reason: Why, actor: As = None, as_json: AsJson = False
+) -> None:
+    """Propose to record our own money that is paid into a client account."""
+    currency = read_currency(currency)
+    correction = cash_correction(correcting.TOP_UP, currency, read_amount(amount, currency))
+    await propose(settings, correcting.TOP_UP, correction, reason, actor, as_json)
+
+
+@command(commands, "sweep")
+async def sweep(
+    settings: Settings,
+    currency: Currency,
+    reason: Why,
+    amount: Annotated[str | None, typer.Argument(metavar="[AMOUNT]", help="Otherwise all that can be swept.")] = None,
+    actor: As = None,
+    as_json: AsJson = False,
+) -> None:
+    """Propose to move accrued fees and tax from a client account to the operating account."""
+    currency = read_currency(currency)
+    if amount is None:
+        room = await sweep_room(settings, currency)
+        require_room(room, minor_units := room.sweepable, currency)
+    else:
+        minor_units = read_amount(amount, currency)
+    correction = cash_correction(correcting.SWEEP, currency, minor_units)
+    await propose(settings, correcting.SWEEP, correction, reason, actor, as_json)
+
+
+@command(commands, "sweepable")
+async def sweepable(settings: Settings, currency: Currency, as_json: AsJson = False) -> None:
+    """Show what has accrued, what cash is spare, and so how much a sweep may take."""
+    currency = read_currency(currency)
+    room = await sweep_room(settings, currency)
+    figures = {"accrued": room.accrued, "spare": room.spare, "sweepable": room.sweepable}
+    text = "\n".join(f"{name:<10} {format_money(amount, currency):>20}" for name, amount in figures.items())
+    report({"currency": currency, **figures}, as_json, text)
+
+
+@command(commands, "list")
+async def list_corrections(settings: Settings, as_json: AsJson = False) -> None:
+    """List those that have been carried out, oldest first."""
+    async with books_database(settings, bulk=True) as books:
+        made = await corrections_made(books)
+    lines = [
+        f"{iso(each.at_ms)}  {each.approval.proposal}  {each.approval.kind}  "
+        f"{format_money(correcting.total(each.correction), each.correction.currency)}  "
+        f"{each.approval.proposer} and {each.approval.approver}: {each.approval.reason}"
+        for each in made
+    ]
+    report({"corrections": made}, as_json, "\n".join(lines) or "None.")

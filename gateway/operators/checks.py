@@ -1,0 +1,35 @@
+"""`audit` verifies the signature on each row that could still lead to an approval, and on each approval."""
+
+from collections.abc import AsyncIterator
+
+from msgspec import Struct
+
+from gateway.operators.notary import credential_statement, roles_statement
+from gateway.operators.operator import Role
+from gateway.operators.proposals import list_proposals
+from gateway.operators.signatures import PublicKeys, flaw, verify
+from gateway.storage.database import Database
+
+_SIGNED_ROLES = (Role.ADMIN, Role.FINANCE)  # every proposal that needs one of these is signed
+
+
+class Forgery(Struct, frozen=True):
+    subject: str
+    detail: str
+    rule: str = "forged_row"
+
+
+async def rows_are_signed(control: Database, keys: PublicKeys) -> AsyncIterator[Forgery]:
+    for name, roles, signature in await control.fetch("SELECT name, roles, signature FROM operators WHERE NOT removed"):
+        if found := flaw(signature, roles_statement(name, roles), keys):
+            yield Forgery(name, f"this operator's list of roles: {found}")
+    credentials = "SELECT operator, digest, signature FROM operator_credentials WHERE NOT revoked"
+    for name, digest, signature in await control.fetch(credentials):
+        if found := flaw(signature, credential_statement(name, digest), keys):
+            yield Forgery(name, f"a credential of this operator: {found}")
+    for each in await list_proposals(control, pending_only=False):
+        if each.status in ("pending", "approved") and (each.signature or each.role in _SIGNED_ROLES):
+            if found := flaw(each.signature, each.statement, keys):
+                yield Forgery(each.id, f"this proposal: {found}")
+            elif each.status == "approved" and (found := verify(each.approval, keys, each.signed_ms)):
+                yield Forgery(each.id, f"this proposal's approval: {found}")
