@@ -20,7 +20,9 @@ from gateway.events.approvals import Correction, CorrectionLine
 from gateway.storage.stores import books_database
 
 app = group()
-commands = group("Changes to the ledger by hand. Each is a proposal, for another operator to approve.", under=app, name="corrections")
+commands = group(
+    "Changes to the ledger by hand. Each is a proposal, for another operator to approve.", under=app, name="corrections"
+)
 
 _LINE_HELP = "Repeatable, as fee_revenue=12.50 or merchant_available:acct_123=12.50."
 _DECIMAL = re.compile(r"([0-9]{1,18})(?:\.([0-9]{1,18}))?")
@@ -76,7 +78,13 @@ async def propose(settings: Settings, kind: str, correction: Correction, reason:
 
 @command(commands, "adjust")
 async def adjust(
-    settings: Settings, currency: Currency, reason: Why, debits: Debits = None, credited: Credits = None, actor: As = None, as_json: AsJson = False
+    settings: Settings,
+    currency: Currency,
+    reason: Why,
+    debits: Debits = None,
+    credited: Credits = None,
+    actor: As = None,
+    as_json: AsJson = False,
 ) -> None:
     """Propose any balanced entries, but for the break account's and a sweep's."""
     currency = read_currency(currency)

@@ -3,9 +3,12 @@
 import contextlib
 from collections.abc import AsyncIterator
 
+from gateway.books.approvals.job import carrying_out
+from gateway.books.breaks import alarm as break_alarm
 from gateway.books.projections.weekly import compare_weekly
 from gateway.books.settlement import upkeep
 from gateway.books.settlement.matcher import open_matcher
+from gateway.cli.kinds import actions
 from gateway.core.runner import Role
 from gateway.core.settings import Settings
 from gateway.payments.opening import open_plane
@@ -30,4 +33,8 @@ async def serve(settings: Settings, role: Role) -> AsyncIterator[None]:
             await jobs.enter_async_context(role.background(compare_weekly(whole_books, plane.clock)))
             matcher = await jobs.enter_async_context(open_matcher(settings, plane.clock))
             await jobs.enter_async_context(role.repeating(upkeep.Upkeep(matcher).step, upkeep.EVERY_S))
+            watch = break_alarm.BreakWatch(await jobs.enter_async_context(books_database(settings)), plane.clock)
+            await jobs.enter_async_context(role.repeating(watch.look, break_alarm.EVERY_S))
+            if settings.approvals:
+                await jobs.enter_async_context(carrying_out(settings, role, actions(settings)))
         yield

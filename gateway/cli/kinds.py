@@ -5,6 +5,7 @@ from typing import Any
 from adapters.registry import connected_providers
 from gateway.books.approvals.action import Action
 from gateway.books.approvals.desk import kind_of
+from gateway.books.corrections.actions import correction_actions
 from gateway.core.settings import Settings
 from gateway.operators import roster
 from gateway.operators.notary import Notary
@@ -14,7 +15,7 @@ from gateway.payments.routing.registry import activation_kind
 
 def actions(settings: Settings) -> list[Action[Any]]:
     """Those whose effect is in the books."""
-    return []
+    return [*correction_actions(settings).values()]
 
 
 def kinds(settings: Settings) -> list[Kind]:

@@ -6,6 +6,8 @@ from typing import Protocol
 import asyncpg
 from msgspec import Struct
 
+from gateway.books.breaks.checks import breaks_equal_their_account
+from gateway.books.corrections.checks import approvals_are_signed, corrections_are_approved
 from gateway.books.ledger import checks as ledger
 from gateway.books.projections.checks import projections_follow_the_ledger
 from gateway.books.settlement.checks import settlement_adds_up
@@ -16,6 +18,8 @@ from gateway.inspection.card_numbers import no_card_numbers
 from gateway.inspection.control_checks import changes_had_two_operators, decisions_are_reproduced
 from gateway.inspection.journal import journals
 from gateway.inspection.stores import Stores
+from gateway.operators.checks import rows_are_signed
+from gateway.operators.signatures import public_keys
 from gateway.payments import checks_stored as payments
 from gateway.webhooks import checks as webhooks
 
@@ -45,10 +49,12 @@ class Violation(Struct, frozen=True):
 
 
 def checks(stores: Stores) -> Iterator[Check]:
-    control = stores.control
+    control, keys = stores.control, public_keys(stores.settings)
     yield Check("callbacks", control.name, payments.callbacks_match_their_hashes(control))
     yield Check("card numbers", control.name, no_card_numbers(control))
     yield Check("dual control", control.name, changes_had_two_operators(control))
+    if keys:
+        yield Check("signatures", control.name, rows_are_signed(control, keys))
     for number, shard in enumerate(stores.shards):
         yield Check("objects", shard.name, payments.objects_follow_their_records(shard, number))
         yield Check("stray rows", shard.name, payments.rows_have_records(shard))
@@ -65,7 +71,12 @@ def checks(stores: Stores) -> Iterator[Check]:
     if books := stores.books:
         yield Check("entries", books.name, ledger.entries_balance(books))
         yield Check("parked records", books.name, ledger.nothing_is_parked(books))
-        yield Check("postings", books.name, ledger.ledger_follows_the_logs(books, [*map(TolerantLog, stores.shards)]))
+        yield Check(
+            "postings", books.name, ledger.ledger_follows_the_logs(books, [*map(TolerantLog, (*stores.shards, books))])
+        )
+        yield Check("breaks", books.name, breaks_equal_their_account(books))
+        yield Check("approvals", books.name, approvals_are_signed(books, keys))
+        yield Check("corrections", books.name, corrections_are_approved(books, keys))
         yield Check("projections", books.name, projections_follow_the_ledger(books))
         yield Check("settlement", books.name, settlement_adds_up(books))
     for journal in journals(stores):
@@ -74,7 +85,11 @@ def checks(stores: Stores) -> Iterator[Check]:
 
 def omissions(stores: Stores) -> list[str]:
     """What these settings give no way to check."""
-    needs = (("Cards' tokens were", "vault", stores.vault), ("The ledger was", "books", stores.books))
+    needs = (
+        ("Cards' tokens were", "vault", stores.vault),
+        ("The ledger was", "books", stores.books),
+        ("Operators' signatures were", "approvals' public keys", stores.settings.approvals),
+    )
     return [f"{what} not checked, because the settings do not name the {name}." for what, name, has in needs if not has]
 
 

@@ -88,7 +88,9 @@ async def _check(settings: Settings, kind: str, connection: Connection, correcti
 
 async def _carry_out(connection: Connection, correction: Correction, approval: Approval, now_ms: int) -> str:
     if correction.lines:
-        record = CorrectionRecord(subject=Subject(approval.proposal, 1, correcting.merchant_of(correction)), approval=approval, at_ms=now_ms)
+        record = CorrectionRecord(
+            subject=Subject(approval.proposal, 1, correcting.merchant_of(correction)), approval=approval, at_ms=now_ms
+        )
         await own_log.append(connection, [record])
     if correction.clears:
         await register.mark_resolved(connection, correction.clears.number, approval.proposal)

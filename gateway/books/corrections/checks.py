@@ -29,7 +29,9 @@ WHERE done AND kind = ANY($1::text[]) AND strpos(evidence->>'content', '"lines":
 
 
 async def approvals_are_signed(books: Database, keys: PublicKeys) -> AsyncIterator[Breach]:
-    for proposal, kind, evidence, at_ms in await books.fetch("SELECT proposal, kind, evidence, at_ms FROM approvals WHERE done"):
+    for proposal, kind, evidence, at_ms in await books.fetch(
+        "SELECT proposal, kind, evidence, at_ms FROM approvals WHERE done"
+    ):
         try:
             approval = msgspec.json.decode(evidence, type=Approval)
             is_its_own = (approval.proposal, approval.kind) == (proposal, kind)

@@ -42,7 +42,7 @@ async def corrections_made(books: Database | Connection, *kinds: str) -> list[Ma
 
 
 async def cash_moves(books: Database | Connection) -> list[CashMove]:
-    """Every opening balance, top-up and sweep, for matching with statements. Nothing is verified: send none of these."""
+    """Every opening balance, top-up and sweep, to match with statements. These are not verified, so send none."""
     return [_cash_move(each) for each in await corrections_made(books, *correcting.CASH_KINDS)]
 
 

@@ -21,7 +21,9 @@ def cash_correction(kind: str, currency: str, amount: int) -> Correction:
     return Correction(currency, (CorrectionLine(debited, "", amount), CorrectionLine(credited, "", -amount)))
 
 
-def resolution(found: Break, lines: Sequence[CorrectionLine] = (), rest_to: tuple[str, str] | None = None) -> Correction:
+def resolution(
+    found: Break, lines: Sequence[CorrectionLine] = (), rest_to: tuple[str, str] | None = None
+) -> Correction:
     """Takes the break's amount out of the break account. `rest_to` is the account and holder that make it balance."""
     found.require_open()
     entries = [CorrectionLine("break", "", found.amount), *lines] if found.amount else [*lines]

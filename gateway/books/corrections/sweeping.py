@@ -64,6 +64,8 @@ async def room_to_sweep(books: Database, logs: Sequence[Log], currency: str) -> 
         balances = await foreseen_balances(connection)
         held = int(await connection.fetchval(_DEPOSITED_AND_HELD, currency))
         # Money that came in unexplained may be anyone's. Half of value and net together is the positive part.
-        unexplained = sum((each.value + each.net) // 2 for each in await totals(connection, 0) if each.currency == currency)
+        unexplained = sum(
+            (each.value + each.net) // 2 for each in await totals(connection, 0) if each.currency == currency
+        )
     ours = {(account, holder): balance for (account, holder, its), balance in balances.items() if its == currency}
     return room_of(ours, held, unexplained)

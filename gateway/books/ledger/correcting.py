@@ -56,7 +56,7 @@ def _line_problems(correction: Correction) -> Iterator[str]:
         elif account.kept_for == "platform" and line.holder:
             yield f"{line.account} is the platform's own. Leave out :{line.holder}."
         elif account.kept_for != "platform" and not line.holder:
-            yield f"{line.account} is kept for each {account.kept_for}. Write {line.account}:{account.kept_for.upper()}."
+            yield f"{line.account} is kept for each {account.kept_for}. Say whose, as {line.account}:ID."
         elif not line.amount:
             yield f"The amount for {name} must be above zero."
         elif name in seen:

@@ -47,7 +47,7 @@ class Poster:
         self._clock = clock
         self._hooks = hooks
         self._duties = duties
-        self._keys = keys or {}
+        self._keys = keys
         self._term: int | None = None
         self._places: dict[str, Place] | None = None
         self._unposted_ms: dict[str, deque[int]] = {name: deque() for name in self._logs}  # a time for each page
@@ -90,7 +90,9 @@ class Poster:
                     await parking.ask_for_retry(connection)
                 self._places = await places(connection)
             metrics.POSTING.set(1)
-            await self._post(connection, Writer(connection, self._term, self._clock, self._hooks, self._keys), self._places)
+            await self._post(
+                connection, Writer(connection, self._term, self._clock, self._hooks, self._keys), self._places
+            )
         finally:
             metrics.POSTING.set(0)
             with contextlib.suppress(asyncpg.InterfaceError):  # the pool has already taken back one that broke

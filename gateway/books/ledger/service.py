@@ -3,6 +3,7 @@
 import contextlib
 from collections.abc import AsyncIterator, Sequence
 
+from gateway.books.corrections.guard import require_carried_out
 from gateway.books.ledger import metrics
 from gateway.books.ledger.poster import Poster
 from gateway.books.ledger.sources import follow_logs
@@ -10,10 +11,11 @@ from gateway.books.ledger.writer import Duty, Hook
 from gateway.books.projections.balances import keep_up
 from gateway.core.runner import Role, give_way
 from gateway.core.settings import Settings
+from gateway.operators.signatures import public_keys
 from gateway.storage.business_time import business_clock
 from gateway.storage.stores import books_database, control_database
 
-HOOKS: Sequence[Hook] = (keep_up,)
+HOOKS: Sequence[Hook] = (require_carried_out, keep_up)
 DUTIES: Sequence[Duty] = ()
 
 
@@ -24,7 +26,7 @@ async def serve(settings: Settings, role: Role) -> AsyncIterator[None]:
         await books.verify()
         role.watch("books", books.ping, need="the books")
         async with business_clock(settings, role, control) as clock:
-            poster = Poster(books, logs, clock, HOOKS, DUTIES)
+            poster = Poster(books, logs, clock, HOOKS, DUTIES, keys=public_keys(settings))
             metrics.OLDEST.set_function(lambda: max(poster.oldest_unposted_s(), *(each.held_up_s() for each in logs)))
             async with role.background(poster.run()):
                 give_way(settings.poster.nice)

@@ -68,12 +68,14 @@ class Page(Struct, frozen=True):
 class Writer:
     """Good for one term, on one connection. All that it decides from is read afresh in each transaction."""
 
-    def __init__(self, connection: Connection, term: int, clock: Clock, hooks: Sequence[Hook], keys: PublicKeys) -> None:
+    def __init__(
+        self, connection: Connection, term: int, clock: Clock, hooks: Sequence[Hook], keys: PublicKeys | None = None
+    ) -> None:
         self._connection = connection
         self._term = term
         self._clock = clock
         self._hooks = hooks
-        self._basis = Basis(default_rulebook(), None, keys)
+        self._basis = Basis(default_rulebook(), None, keys or {})
         self._opened: set[date] = set()
 
     def page(self, log_name: str, entries: Sequence[Entry | Unreadable], parked_as: int | None = None) -> Page:

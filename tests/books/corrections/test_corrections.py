@@ -1,0 +1,215 @@
+"""Breaks and corrections, from the proposal to the ledger, with the key in SoftHSM."""
+
+import asyncio
+
+import pytest
+from msgspec.structs import replace
+from prometheus_client import REGISTRY
+from structlog.testing import capture_logs
+
+from gateway.books.approvals.desk import kind_of, outcome_of
+from gateway.books.breaks import register
+from gateway.books.breaks.alarm import BreakWatch
+from gateway.books.corrections.actions import sweep_room
+from gateway.books.corrections.history import cash_moves, sweeps_to_send
+from gateway.books.corrections.proposing import propose_correction, resolution
+from gateway.books.ledger.correcting import ADJUSTMENT, OPENING_BALANCE, RESOLUTION, SWEEP, TOP_UP
+from gateway.cli.setup import create_role_keys
+from gateway.core.clock import Clock
+from gateway.core.errors import Refusal
+from gateway.events.approvals import Correction, CorrectionLine
+from gateway.operators import proposals
+from gateway.operators.checks import rows_are_signed
+from gateway.operators.notary import Notary
+from tests.books.corrections.office import open_office
+from tests.support.approvals import ONE, TWO
+from tests.support.books import payment, until
+
+CHARGES = ("bank_charges", "")
+_WAITING = "SELECT count(*) FROM pg_stat_activity WHERE datname = current_database() AND wait_event_type = 'Lock'"
+
+
+def goodwill(currency, holder="acct_a"):
+    return Correction(currency, (CorrectionLine("equity", "", 500), CorrectionLine("merchant_available", holder, -500)))
+
+
+async def approve_and_crash(office, proposal):
+    kind = kind_of(office.actions[proposal.kind], Notary(office.settings))
+    await proposals.approve(office.control, TWO, proposal.id, [kind])
+
+
+async def test_an_adjustment_posts_what_was_shown_once_and_only_after_a_second_operator_approves(office):
+    proposal = await office.propose(ADJUSTMENT, goodwill("usd"))
+    shown = kind_of(office.actions[ADJUSTMENT], Notary(office.settings)).describe(proposal)
+    assert " ".join(shown.split()).endswith("debit 5.00 USD equity credit 5.00 USD merchant_available:acct_a")
+    with pytest.raises(Refusal, match="different operator"):
+        await office.approve(proposal, ONE)
+    assert await office.balances("usd") == {}
+    ended = await asyncio.gather(*(office.approve(proposal) for _ in range(3)), return_exceptions=True)
+    assert sum("already approved" in str(each) for each in ended) == 2
+    assert await office.balances("usd") == {"equity": 500, "merchant_available:acct_a": -500}
+    assert await office.audit() == set()
+
+
+async def test_a_mistyped_merchant_or_provider_is_refused_at_the_proposal(office):
+    cost = Correction("usd", (CorrectionLine("provider_cost", "nobody", 1), CorrectionLine("equity", "", -1)))
+    for correction, why in ((goodwill("usd", "acct_typo"), "No such merchant"), (cost, "No such provider")):
+        with pytest.raises(Refusal, match=why):
+            await propose_correction(office.settings, office.desk, ONE, ADJUSTMENT, correction, "why")
+
+
+async def test_an_approval_left_by_a_crash_is_carried_out_once_by_any_number_of_schedulers(office):
+    proposal = await office.propose_cash(TOP_UP, "eur", 700)
+    await approve_and_crash(office, proposal)
+    assert await office.balances("eur") == {}
+    await asyncio.gather(*(office.desk.catch_up(office.actions.values()) for _ in range(3)))
+    await office.control.fetch("INSERT INTO awaiting_effect VALUES ($1)", proposal.id)  # died after the books' commit
+    assert await office.desk.catch_up(office.actions.values()) == 0
+    assert await proposals.awaiting_effect(office.control) == []
+    assert await office.balances("eur") == {"client_bank": 700, "equity": -700}
+
+
+async def test_an_approval_that_reaches_the_books_too_late_is_void(office):
+    await approve_and_crash(office, proposal := await office.propose_cash(TOP_UP, "gbp", 700))
+    await office.control.fetch("UPDATE business_clock SET offset_ms = $1", proposals.APPROVAL_LIFETIME_MS)
+    await office.desk.catch_up(office.actions.values())
+    await office.control.fetch("UPDATE business_clock SET offset_ms = 0")
+    assert "expired" in (await outcome_of(office.books, proposal.id)).message
+    assert await office.balances("gbp") == {}
+
+
+async def test_a_currency_has_one_opening_balance(office):
+    first, second = [await office.propose_cash(OPENING_BALANCE, "jpy", amount) for amount in (900, 800)]
+    await office.approve(first)
+    with pytest.raises(Refusal, match=f"{first.id} gave JPY its opening balance"):
+        await office.approve(second)
+    assert [(each.id, each.amount) for each in await cash_moves(office.books) if each.currency == "jpy"] == [
+        (first.id, 900)
+    ]
+
+
+async def test_of_two_resolutions_approved_at_once_one_clears_the_break(office):
+    found = await office.open_break("twice", "chf", -300)
+    both = [await office.propose(RESOLUTION, resolution(found, rest_to=CHARGES)) for _ in range(2)]
+    for proposal in both:
+        await approve_and_crash(office, proposal)
+    await asyncio.gather(*(office.desk.catch_up(office.actions.values()) for _ in both))
+    assert sorted([(await outcome_of(office.books, each.id)).done for each in both]) == [False, True]
+    assert await office.balances("chf") == {"bank_charges": 300, "client_bank": -300}
+    assert await office.audit() == set()
+
+
+async def test_a_resolution_that_meets_a_restatement_under_way_is_void(office):
+    found = await office.open_break("restated", "sek", 300)
+    await approve_and_crash(office, proposal := await office.propose(RESOLUTION, resolution(found, rest_to=CHARGES)))
+    async with office.books.transaction() as importer:
+        await office.withdraw(importer, found)
+        resolving = asyncio.create_task(office.desk.catch_up(office.actions.values()))
+        await until(lambda: office.books.value(_WAITING))
+    await resolving
+    assert "withdrawn" in (await outcome_of(office.books, proposal.id)).message
+    assert await office.balances("sek") == {}
+
+
+async def test_a_restatement_that_meets_a_resolution_under_way_leaves_a_break_for_the_correction(office):
+    found = await office.open_break("overtaken", "nok", 300)
+    proposal, action = await office.propose(RESOLUTION, resolution(found, rest_to=CHARGES)), office.actions[RESOLUTION]
+    restating = []
+
+    async def restate():
+        async with office.books.transaction() as importer:
+            await office.withdraw(importer, found)
+
+    async def slowly(*arguments):
+        restating.append(asyncio.create_task(restate()))
+        await until(lambda: office.books.value(_WAITING))
+        return await action.carry_out(*arguments)
+
+    await office.desk.approve(TWO, proposal.id, replace(action, carry_out=slowly))
+    await restating[0]
+    [left] = [each for each in await register.list_breaks(office.books) if each.currency == "nok"]
+    assert left.amount == -300 and proposal.id in left.cause
+    assert await office.audit() == set()
+    await office.approve(await office.propose(RESOLUTION, resolution(left, rest_to=CHARGES)))
+    assert await office.balances("nok") == {}
+
+
+async def test_a_resolution_does_not_clear_a_later_break_with_the_same_id(office):
+    found = await office.open_break("again", "dkk", 300)
+    proposal = await office.propose(RESOLUTION, resolution(found, rest_to=CHARGES))
+    async with office.books.transaction() as importer:
+        await office.withdraw(importer, found)
+    assert (await office.open_break("again", "dkk", 300, seq=3)).state == "open"
+    with pytest.raises(Refusal, match="withdrawn"):
+        await office.approve(proposal)
+
+
+async def test_a_break_with_no_amount_still_takes_two_operators(office):
+    proposal = await office.propose(RESOLUTION, resolution(await office.open_break("nothing", "pln", 0)))
+    assert "posts nothing" in (await office.approve(proposal)).message
+    assert (await register.find_break(office.books, "nothing")).resolved_by == proposal.id
+    assert await office.audit() == set()
+
+
+async def test_breaks_equal_their_account_while_the_poster_is_down(office):
+    await office.ledger.stop_posters()
+    await office.open_break("unposted", "czk", 300)
+    await office.approve(
+        await office.propose(RESOLUTION, resolution(await office.open_break("gone", "czk", 5), rest_to=CHARGES))
+    )
+    assert await office.audit() == set()
+
+
+async def test_a_break_alarms_once_at_48_hours_and_opposite_breaks_do_not_hide_each_other(office):
+    found = await office.open_break("old", "huf", 300)
+    await office.open_break("opposite", "huf", -300)
+    await register.assign(office.books, found.number, "two")
+    alarms = []
+    for hours in (47, 48, 49):
+        with capture_logs() as logs:
+            await BreakWatch(office.books, Clock(hours * 3_600_000)).look()
+        alarms.append([each["owner"] for each in logs if each.get("currency") == "huf"])
+        assert (REGISTRY.get_sample_value("tillgate_overdue_breaks") >= 2) == (hours >= 48)
+    assert [sorted(each) for each in alarms] == [[], ["finance", "two"], []]
+    figures = [
+        REGISTRY.get_sample_value(f"tillgate_open_{name}", {"currency": "huf"}) for name in ("breaks", "break_value")
+    ]
+    assert figures == [2, 600]
+
+
+async def test_two_sweeps_approved_at_once_take_no_more_than_has_accrued(office):
+    await office.approve(await office.propose_cash(TOP_UP, "cad", 5_000))  # spare, but not accrued
+    await office.ledger.append(*payment(currency="cad"))
+    settled = office.movement("payment_settled", "cad", 10_000, fee=200, cost=120, provider="card_a")
+    await office.ledger.append_own(settled, office.movement("deposit_seen", "cad", 9_880, provider="card_a"))
+    with pytest.raises(Refusal, match=r"At most 1\.16 CAD"):
+        await office.propose_cash(SWEEP, "cad", 117)
+    both = [await office.propose_cash(SWEEP, "cad", 116) for _ in range(2)]
+    ended = await asyncio.gather(*map(office.approve, both), return_exceptions=True)
+    assert sum("At most 0.00 CAD" in str(each) for each in ended) == 1
+    assert (await office.balances("cad"))["operating_bank"] == 116
+    assert [each.amount for each in await sweeps_to_send(office.books, office.ledger.keys)] == [-116]
+    assert await sweeps_to_send(office.books, {}) == []
+
+
+async def test_fees_that_have_not_reached_the_bank_cannot_be_swept(office):
+    await office.ledger.append(*payment(currency="aud"))
+    await office.ledger.append_own(
+        office.movement("payment_settled", "aud", 10_000, fee=200, cost=120, provider="card_a")
+    )
+    room = await sweep_room(office.settings, "aud")
+    assert (room.accrued, room.sweepable) == (116, 0)
+
+
+async def test_all_that_an_old_key_signed_is_good_after_a_rotation(office):
+    await office.approve(await office.propose_cash(TOP_UP, "nzd", 100))
+    pending, old_keys = await office.propose_cash(TOP_UP, "nzd", 20), office.ledger.keys
+    await office.ledger.stop_posters()
+    rotated = replace(office.settings, approvals=replace(office.settings.approvals, generation=2))
+    assert create_role_keys(rotated) == {"approvals": ["approvals-2"]}
+    async with open_office(rotated) as office:
+        await office.approve(pending)
+        assert (await office.balances("nzd"))["client_bank"] == 120
+        assert await office.audit() == set()
+        assert [each async for each in rows_are_signed(office.control, office.ledger.keys)] == []
+        assert {subject for _, subject in await office.audit(old_keys)} == {pending.id}
