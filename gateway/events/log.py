@@ -83,9 +83,12 @@ async def pages_through(log: Log, after: int, end: int, limit: int) -> AsyncIter
 
 def entry_of(position: int, body: bytes, object_id: str) -> Entry | Unreadable:
     try:
-        return Entry(position, decode_any_record(body))
+        record = decode_any_record(body)
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
         return Unreadable(position, object_id, body, str(error))
+    if record.subject.id != object_id:  # a reader that noted the record's id would take the log for a restored one
+        return Unreadable(position, object_id, body, "its row names another object than it does")
+    return Entry(position, record)
 
 
 class ShardLog:

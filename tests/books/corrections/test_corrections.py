@@ -1,7 +1,9 @@
 """Breaks and corrections, from the proposal to the ledger, with the key in SoftHSM."""
 
 import asyncio
+import json
 
+import msgspec
 import pytest
 from msgspec.structs import replace
 from prometheus_client import REGISTRY
@@ -24,6 +26,7 @@ from gateway.operators.notary import Notary
 from tests.books.corrections.office import open_office
 from tests.support.approvals import ONE, TWO
 from tests.support.books import payment, until
+from tests.support.stack import tillgate
 
 CHARGES = ("bank_charges", "")
 _WAITING = "SELECT count(*) FROM pg_stat_activity WHERE datname = current_database() AND wait_event_type = 'Lock'"
@@ -175,6 +178,25 @@ async def test_a_break_alarms_once_at_48_hours_and_opposite_breaks_do_not_hide_e
         REGISTRY.get_sample_value(f"tillgate_open_{name}", {"currency": "huf"}) for name in ("breaks", "break_value")
     ]
     assert figures == [2, 600]
+
+
+async def test_two_operators_clear_a_break_from_the_command_line(office, tmp_path):
+    (config := tmp_path / "tillgate.toml").write_bytes(msgspec.toml.encode(office.settings))
+
+    async def cli(*words, operator="one"):
+        env = {"TILLGATE_OPERATOR": f"credential of {operator}"}
+        return (await asyncio.to_thread(tillgate, *words, "--config", config, env=env)).stdout
+
+    await office.open_break("typed", "mxn", -1_000)
+    await cli("breaks", "assign", "typed", "One")
+    [listed] = json.loads(await cli("breaks", "list", "--owner", "one", "--json"))["breaks"]
+    assert (listed["id"], listed["amount"], listed["overdue"]) == ("typed", -1_000, False)
+    lines = ("--debit", "equity=2.50", "--to", "bank_charges")
+    proposal = json.loads(await cli("breaks", "resolve", "typed", *lines, "--reason", "case 7", "--json"))["proposal"]
+    shown = " ".join((await cli("proposals", "show", proposal)).split())
+    assert shown.endswith("debit 2.50 MXN equity debit 7.50 MXN bank_charges credit 10.00 MXN break")
+    await cli("proposals", "approve", proposal, operator="two")
+    assert await office.balances("mxn") == {"equity": 250, "bank_charges": 750, "client_bank": -1_000}
 
 
 async def test_two_sweeps_approved_at_once_take_no_more_than_has_accrued(office):

@@ -1,0 +1,122 @@
+"""Whoever can write to the books' store, but cannot sign, gets no correction posted and no break cleared unseen."""
+
+import asyncpg
+import msgspec
+import pytest
+from msgspec.structs import replace
+
+from gateway.books.approvals.desk import kind_of
+from gateway.books.corrections.proposing import resolution
+from gateway.books.ledger import parking
+from gateway.books.ledger.correcting import OPENING_BALANCE, RESOLUTION, TOP_UP
+from gateway.core.settings import Settings
+from gateway.events.movements import CorrectionRecord, Subject
+from gateway.operators import proposals
+from gateway.operators.notary import Notary
+from gateway.operators.signatures import approval_statement
+from tests.support.approvals import TWO, approvals_section
+
+LOG = "INSERT INTO log (object_id, seq, record) VALUES ($1, $2, $3)"
+DONE = "INSERT INTO approvals VALUES ($1, $2, $3, true, '', $4)"
+
+
+async def signed(office, kind, currency):
+    """A real approval that has not reached the books."""
+    proposal = await office.propose_cash(kind, currency, 700)
+    kinds = [kind_of(office.actions[kind], Notary(office.settings))]
+    return (await proposals.approve(office.control, TWO, proposal.id, kinds))[0].approval
+
+
+def record_of(approval, **changes):
+    return replace(
+        CorrectionRecord(subject=Subject(approval.proposal), approval=approval, at_ms=approval.approved_ms), **changes
+    )
+
+
+def resigned(approval, notary):
+    return replace(approval, signature=notary.sign(approval_statement(approval)))
+
+
+async def test_a_forged_record_is_parked_with_its_cause_and_posts_nothing(office, tmp_path):
+    real = await signed(office, TOP_UP, "usd")
+    await office.desk.catch_up(office.actions.values())
+    stranger = Notary(Settings("sandbox", approvals=approvals_section(tmp_path)))
+    selfish = resigned(replace(real, proposal="prop_self", approver="one"), Notary(office.settings))
+    forgeries = {
+        "prop_bare": (record_of(replace(real, proposal="prop_bare", signature="")), "not signed"),
+        "prop_new": (record_of(replace(real, proposal="prop_new")), "not what was signed"),
+        "more": (record_of(replace(real, content=real.content.replace("700", "900"))), "not what was signed"),
+        "prop_key": (record_of(resigned(replace(real, proposal="prop_key"), stranger)), "not in the public_keys"),
+        "prop_self": (record_of(selfish), "its own proposer"),
+        "late": (record_of(real, at_ms=real.expires_ms), "expired"),
+        "renamed": (record_of(real, subject=Subject("prop_other")), "another proposal's"),
+        "next": (record_of(real, subject=Subject(real.proposal, 2)), "another proposal's"),
+        "misfiled": (record_of(real), "names another object"),
+        "movement": (office.movement("correction", "usd", 700), "not a kind of movement"),
+    }
+    for seq, (name, (record, _)) in enumerate(forgeries.items(), 2):
+        if name.startswith("prop_"):
+            await office.books.fetch(DONE, name, TOP_UP, record.approval, record.at_ms)
+        await office.books.fetch(LOG, "elsewhere" if name == "misfiled" else record.subject.id, seq, record)
+    await office.books.fetch(LOG, real.proposal, 99, record_of(real))  # the very record again
+    assert await office.balances("usd") == {"client_bank": 700, "equity": -700}
+    for parked, (_, why) in zip(await parking.waiting(office.books), forgeries.values(), strict=True):
+        assert why in parked.cause
+    assert await office.audit() >= {("approval_signature", name) for name in forgeries if name.startswith("prop_")}
+
+
+async def test_a_well_signed_approval_that_is_void_cannot_be_put_in_the_log_by_hand(office):
+    _, void = [await signed(office, OPENING_BALANCE, "eur") for _ in range(2)]
+    await office.desk.catch_up(office.actions.values())
+    with pytest.raises(asyncpg.UniqueViolationError):
+        await office.books.fetch(DONE, void.proposal, void.kind, void, void.approved_ms)
+    with pytest.raises(asyncpg.InsufficientPrivilegeError):
+        await office.books.fetch("UPDATE approvals SET done = true")
+    await office.books.fetch(LOG, void.proposal, 1, record_of(void))
+    assert (await office.balances("eur"))["client_bank"] == 700
+    assert "is void" in (await parking.waiting(office.books, void.proposal))[0].cause
+
+
+async def test_a_forged_verdict_is_never_carried_out(office):
+    proposal = await office.propose_cash(TOP_UP, "gbp", 700)
+    await office.control.fetch(
+        "INSERT INTO verdicts (proposal, proposer, operator, approved) VALUES ($1, 'one', 'two', true)", proposal.id
+    )
+    await office.control.fetch("INSERT INTO awaiting_effect VALUES ($1)", proposal.id)
+    assert await office.desk.catch_up(office.actions.values()) == 1
+    assert await office.balances("gbp") == {}
+
+
+async def test_a_break_is_cleared_by_no_statement_that_audit_would_not_report(office):
+    kept, other = [await office.open_break(name, "chf", 300) for name in ("kept", "other")]
+    await office.approve(proposal := await office.propose(RESOLUTION, resolution(other, rest_to=("equity", ""))))
+    for change in (
+        f"resolved_by = '{proposal.id}' WHERE id = 'kept'",
+        "resolved_by = 'prop_x' WHERE id = 'kept'",
+        "resolved_by = NULL WHERE id = 'other'",
+    ):
+        with pytest.raises(asyncpg.CheckViolationError):
+            await office.books.fetch(f"UPDATE breaks SET {change}")
+    for statement in ("UPDATE breaks SET amount = 0", "UPDATE breaks SET opened_ms = 0", "DELETE FROM breaks"):
+        with pytest.raises(asyncpg.InsufficientPrivilegeError):
+            await office.books.fetch(statement)
+    assert ("break_account", "chf") not in await office.audit()
+    await office.books.fetch("UPDATE breaks SET withdrawn_ms = 1 WHERE number = $1", kept.number)
+    assert ("break_account", "chf") in await office.audit()
+
+
+async def test_audit_reports_a_correction_that_the_owner_rewrote_in_both_the_log_and_the_ledger(office):
+    real = await signed(office, TOP_UP, "sek")
+    await office.desk.catch_up(office.actions.values())
+    await office.balances("sek")
+    edited = record_of(replace(real, content=real.content.replace("700", "900")))
+    owner = await asyncpg.connect(office.settings.books.owner_url)
+    await owner.execute("DROP FUNCTION refuse_change CASCADE")
+    await owner.execute("UPDATE entries SET amount = amount / 7 * 9 WHERE currency = 'sek'")
+    assert ("correction_unapproved", real.proposal) in await office.audit()
+    await owner.execute("UPDATE transactions SET amount = 900, at_ms = $1 WHERE currency = 'sek'", edited.at_ms)
+    await owner.execute(
+        "UPDATE log SET record = $2 WHERE object_id = $1", real.proposal, msgspec.json.encode(edited).decode()
+    )
+    await owner.close()
+    assert {rule for rule, subject in await office.audit() if subject == real.proposal} == {"correction_unapproved"}
