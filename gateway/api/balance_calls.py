@@ -32,7 +32,7 @@ class BalanceCalls:
         self._livemode = livemode
 
     async def balance(self, caller: Caller, _id: str, _params: object) -> Shown:
-        found = await balances_of(self._reach(caller), [caller.merchant.id])
+        found = await balances_of(self.reach(caller), [caller.merchant.id])
         available = [Funds(show_amount(each.available, each.currency), each.currency) for each in found]
         pending = [Funds(show_amount(each.pending, each.currency), each.currency) for each in found]
         return Shown(Balance(available, pending, self._livemode))
@@ -69,7 +69,7 @@ class BalanceCalls:
         if params.payout and params.source:
             raise invalid("source", "left out when payout is given")
         currency = params.currency and read_currency(params.currency)
-        books, merchant = self._reach(caller), caller.merchant.id
+        books, merchant = self.reach(caller), caller.merchant.id
         if params.payout and not (
             _is_id(params.payout) and await statements.payout_line(books, merchant, params.payout)
         ):
@@ -94,10 +94,10 @@ class BalanceCalls:
         raise no_such(_KIND, cursor, param)
 
     async def _posted(self, caller: Caller, wanted: str) -> statements.Found | None:
-        found = await statements.find(self._reach(caller), caller.merchant.id, [wanted]) if _is_id(wanted) else []
+        found = await statements.find(self.reach(caller), caller.merchant.id, [wanted]) if _is_id(wanted) else []
         return found[0] if found else None
 
-    def _reach(self, caller: Caller) -> Database:
+    def reach(self, caller: Caller) -> Database:
         if self._books is None:
             raise Unavailable("the api's settings have neither api.books_url nor books.reader_url")
         caller.step_aside()  # books that hang must not use up the turns that payments need

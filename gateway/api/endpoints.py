@@ -6,6 +6,7 @@ from typing import Any
 from msgspec import Struct
 
 from gateway.api.balance_calls import BalanceCalls
+from gateway.api.payout_calls import PayoutCalls
 from gateway.api.webhook_calls import WebhookCalls
 from gateway.payments import reading
 from gateway.payments.aftercare import Aftercare
@@ -15,6 +16,7 @@ from gateway.payments.plane import Caller
 from gateway.wire import params as wire
 from gateway.wire import webhook_params as hooks
 from gateway.wire.balance_shapes import Balance, BalanceTransactionList
+from gateway.wire.payouts import Payout, PayoutCreate, PayoutList
 from gateway.wire.webhook_shapes import DeletedWebhookEndpoint, Event, WebhookAttempt, WebhookEndpoint
 
 Run = Callable[[Caller, str, Any], Awaitable[Any]]  # given the path's id and the parsed parameters
@@ -29,6 +31,7 @@ class Endpoint(Struct, frozen=True):
     summary: str  # for the OpenAPI document
     browser: Run | None = None  # what a publishable key gets, with wire.BrowserConfirm
     shape: type[Struct] | None = None  # set where `run` renders this itself, or a list of it, and gives a Shown
+    offered: bool = True  # otherwise it is there only to explain its refusal, and is left out of the document
 
     @property
     def resource(self) -> str:
@@ -124,6 +127,15 @@ def balance_routes(calls: BalanceCalls) -> list[Endpoint]:
         Endpoint("GET", "/v1/balance", "balance", wire.Expanding, calls.balance, "Get the balance", shape=Balance),
         Endpoint("GET", path, kind, BalanceTransactionList, calls.lines, "List balance transactions"),
         Endpoint("GET", path + "/{id}", kind, wire.Expanding, calls.line, "Get a balance transaction"),
+    ]
+
+
+def payout_routes(calls: PayoutCalls) -> list[Endpoint]:
+    path = "/v1/payouts"
+    return [
+        Endpoint("GET", path, "payout", PayoutList, calls.payouts, "List payouts"),
+        Endpoint("GET", path + "/{id}", "payout", wire.Expanding, calls.payout, "Get a payout"),
+        Endpoint("POST", path, "payout", PayoutCreate, calls.create, "Say why not", shape=Payout, offered=False),
     ]
 
 

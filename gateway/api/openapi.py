@@ -70,6 +70,7 @@ def serving_document(table: Sequence[Endpoint]) -> Callable[[Request, str], Awai
 
 
 def document(table: Sequence[Endpoint]) -> dict[str, Any]:
+    table = [endpoint for endpoint in table if endpoint.offered]
     schemas = request_schemas([BrowserConfirm, *(endpoint.params for endpoint in table)])
     schemas |= answer_schemas(endpoint.shape for endpoint in table if endpoint.shape)
     schemas |= {f"{name_of(endpoint.kind)}List": list_of(endpoint.kind) for endpoint in table if endpoint.is_list}

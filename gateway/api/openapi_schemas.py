@@ -12,6 +12,7 @@ from gateway.webhooks.catalogue import TYPES
 from gateway.wire import shapes
 from gateway.wire.balance_shapes import BalanceTransaction
 from gateway.wire.params import EVIDENCE_FIELDS, MAX_METADATA_KEYS
+from gateway.wire.payouts import Payout
 from gateway.wire.render import UNUSED_EVIDENCE
 
 Schema = dict[str, Any]
@@ -22,7 +23,7 @@ _NULL: Schema = {"type": "null"}
 _AMOUNT = "In the currency's smallest unit, as at Stripe: 1099 is $10.99, or ¥1099."
 _ANSWERS: tuple[type[Struct], ...] = (
     *(shapes.PaymentIntent, shapes.SetupIntent, shapes.BrowserPaymentIntent, shapes.BrowserSetupIntent),
-    BalanceTransaction,
+    *(BalanceTransaction, Payout),
     *(shapes.Charge, shapes.Refund, shapes.Dispute, shapes.Customer, shapes.DeletedCustomer, shapes.PaymentMethod),
 )
 

@@ -8,9 +8,11 @@ import msgspec
 
 from adapters.vocabulary import Step
 from gateway.api.balance_calls import BalanceCalls
+from gateway.api.payout_calls import PayoutCalls
 from gateway.core.clock import Clock
 from gateway.core.errors import Refusal
 from gateway.core.params import invalid
+from gateway.events.movements import Payout
 from gateway.events.objects import Customer, Intent, PaymentMethod, State, Status
 from gateway.events.records import Payment
 from gateway.events.statement import StatementLine
@@ -23,6 +25,7 @@ from gateway.payments.reading import Subject
 from gateway.wire import shapes
 from gateway.wire.balance_shapes import show_line
 from gateway.wire.declines import code_and_message, describe_failure
+from gateway.wire.payouts import render_payout
 from gateway.wire.render import Renderer
 
 Expansion = dict[str, "Expansion"]
@@ -41,6 +44,7 @@ EXPANDABLE: dict[str, dict[str, str | None]] = {
     | dict.fromkeys(("balance_transaction", "failure_balance_transaction"), "balance_transaction"),
     "balance": {},
     "balance_transaction": {"source": "source"},
+    "payout": dict.fromkeys(("balance_transaction", "failure_balance_transaction"), "balance_transaction"),
     "dispute": {"charge": "charge", "payment_intent": "payment_intent"},
     "customer": {"default_source": None, "invoice_settings": "invoice_settings"},
     "invoice_settings": {"default_payment_method": "payment_method"},
@@ -50,7 +54,7 @@ EXPANDABLE: dict[str, dict[str, str | None]] = {
     "webhook_attempt": {},
 }
 # What a balance transaction's source can be. A path through it may name a field of any, which the others pass over.
-SOURCES = ("charge", "refund", "dispute")
+SOURCES = ("charge", "refund", "dispute", "payout")
 _FIELDS = EXPANDABLE | {"source": {name: to for kind in SOURCES for name, to in EXPANDABLE[kind].items()}}
 
 
@@ -76,11 +80,14 @@ def plan_expansion(kind: str, paths: tuple[str, ...], is_list: bool, credential:
 
 
 class Presenter:
-    def __init__(self, renderer: Renderer, secrets: ClientSecrets, clock: Clock, balances: BalanceCalls) -> None:
+    def __init__(
+        self, renderer: Renderer, secrets: ClientSecrets, clock: Clock, balances: BalanceCalls, payouts: PayoutCalls
+    ) -> None:
         self._render = renderer
         self._secrets = secrets
         self._clock = clock
         self._balances = balances
+        self._payouts = payouts
 
     def intent(self, intent: Intent, for_browser: bool = False) -> Any:
         if for_browser:
@@ -90,6 +97,8 @@ class Presenter:
     def shape(self, kind: str, subject: Subject, part_id: str = "") -> Any:
         if isinstance(subject, StatementLine):
             return show_line(subject)
+        if isinstance(subject, Payout):
+            return render_payout(subject, self._render.livemode)
         if isinstance(subject, Customer):
             return self._render.customer(subject)
         if isinstance(subject, PaymentMethod):
@@ -134,7 +143,12 @@ class Presenter:
                     target = next((each for each in SOURCES if target_id.startswith(shapes.PREFIXES[each])), None)
                     if target is None:
                         continue
-                    owner = await reading.find(caller, target, target_id)
+                    if target == "payout":
+                        owner = await self._payouts.payout(caller, target_id)
+                    else:
+                        owner = await reading.find(caller, target, target_id)
+                elif isinstance(subject, Payout):
+                    owner = await self._balances.line(caller, target_id)
                 elif target == "balance_transaction" and isinstance(subject, Payment):
                     owner = await self._balances.line_of(caller, subject, part_id, target_id, changing)
                 elif target in ("customer", "payment_method"):

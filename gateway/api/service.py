@@ -10,10 +10,11 @@ from gateway.api.admission import Admission
 from gateway.api.balance_calls import BalanceCalls
 from gateway.api.buyer_pages import BuyerPages
 from gateway.api.cors import merchant_routes
-from gateway.api.endpoints import balance_routes, endpoints, webhook_routes
+from gateway.api.endpoints import balance_routes, endpoints, payout_routes, webhook_routes
 from gateway.api.internal import InternalApi
 from gateway.api.merchant_api import MerchantApi
 from gateway.api.openapi import serving_document
+from gateway.api.payout_calls import PayoutCalls
 from gateway.api.presenter import Presenter
 from gateway.api.webhook_calls import WebhookCalls
 from gateway.core.errors import Unavailable
@@ -63,12 +64,13 @@ async def serve(settings: Settings, role: Role) -> AsyncIterator[None]:
         if books := projections_database(settings):  # it connects on first use, and readiness does not wait for it
             await stack.enter_async_context(books)
         balances = BalanceCalls(books, plane.clock, livemode=settings.mode == "live")
-        presenter = Presenter(Renderer(livemode=settings.mode == "live"), secrets, plane.clock, balances)
+        payouts = PayoutCalls(balances.reach)
+        presenter = Presenter(Renderer(livemode=settings.mode == "live"), secrets, plane.clock, balances, payouts)
         idempotency = Idempotency(cache)
         stack.push_async_callback(idempotency.drain)
         merchants = MerchantApi(plane, directory, Admission(api.merchant_concurrency), idempotency, presenter, secrets)
         table = endpoints(Checkout(plane, customers, router, secrets), Aftercare(plane), customers)
-        table += balance_routes(balances)
+        table += balance_routes(balances) + payout_routes(payouts)
         table += webhook_routes(WebhookCalls(signing.SigningSecrets(keyring), plane.clock, settings.mode))
         pages = BuyerPages(plane, secrets)
         public = dispatch(

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import asyncssh
 
-from gateway.books.transport import Files, Listed, describe, unfinished_name
+from gateway.books.transport import Files, Listed, describe, hidden_name, unfinished_name
 from gateway.core.errors import Unavailable
 from gateway.core.settings import SettingsError, Sftp
 
@@ -92,3 +92,25 @@ class _RemoteFiles:
             async with self._client.open(unfinished, "wb") as file:
                 await file.write(content)
             await self._client.rename(unfinished, self._path(name))
+
+    async def put_hidden(self, name: str, content: bytes) -> None:
+        await self.put(hidden_name(name), content)
+
+    async def reveal(self, name: str) -> None:
+        with _trying(f"rename {name} in", self._place):
+            if await self._has_hidden(name):
+                await self._client.rename(self._path(hidden_name(name)), self._path(name))
+
+    async def discard_hidden(self, name: str) -> None:
+        with _trying(f"remove {hidden_name(name)} from", self._place):
+            if await self._has_hidden(name):
+                await self._client.remove(self._path(hidden_name(name)))
+
+    async def _has_hidden(self, name: str) -> bool:
+        """The client's own `exists` would take a refusal for absence."""
+        try:
+            await self._client.stat(self._path(hidden_name(name)))
+        except asyncssh.SFTPNoSuchFile:
+            await self._client.stat(self._place.path)
+            return False
+        return True

@@ -32,6 +32,14 @@ class Files(Protocol):
     async def put(self, name: str, content: bytes) -> None:
         """The file appears whole or not at all. If one of that name is there already, it is left as it is."""
 
+    async def put_hidden(self, name: str, content: bytes) -> None:
+        """The first half of a delivery that must never be repeated, even once the file has been collected."""
+
+    async def reveal(self, name: str) -> None:
+        """Renames the hidden file. If it is gone from a folder that is still there, this has been done before."""
+
+    async def discard_hidden(self, name: str) -> None: ...
+
 
 def describe(place: Place) -> str:
     return place.path if isinstance(place, Folder) else f"sftp://{place.host}:{place.port}/{place.path.lstrip('/')}"
@@ -39,6 +47,10 @@ def describe(place: Place) -> str:
 
 def unfinished_name(name: str) -> str:
     return f".{name}.{os.urandom(4).hex()}.part"
+
+
+def hidden_name(name: str) -> str:
+    return f".{name}.part"
 
 
 @contextlib.asynccontextmanager
@@ -77,6 +89,17 @@ class _LocalFiles:
         async with self._trying(f"put {name} in"):
             await asyncio.to_thread(_write_whole, self._folder / name, content)
 
+    async def put_hidden(self, name: str, content: bytes) -> None:
+        await self.put(hidden_name(name), content)
+
+    async def reveal(self, name: str) -> None:
+        async with self._trying(f"rename {name} in"):
+            await asyncio.to_thread(_reveal, self._folder / name)
+
+    async def discard_hidden(self, name: str) -> None:
+        async with self._trying(f"remove {hidden_name(name)} from"):
+            await asyncio.to_thread((self._folder / hidden_name(name)).unlink, missing_ok=True)
+
 
 def _list_folder(folder: Path) -> list[Listed]:
     listed = []
@@ -98,6 +121,16 @@ def _write_whole(path: Path, content: bytes) -> None:
         file.flush()
         os.fsync(file.fileno())
     unfinished.rename(path)
+    _sync_folder_of(path)
+
+
+def _reveal(path: Path) -> None:
+    with contextlib.suppress(FileNotFoundError):
+        path.with_name(hidden_name(path.name)).rename(path)
+    _sync_folder_of(path)
+
+
+def _sync_folder_of(path: Path) -> None:
     folder = os.open(path.parent, os.O_RDONLY)
     try:
         os.fsync(folder)

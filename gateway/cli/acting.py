@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from gateway.cli.shell import UNUSABLE, fail
+from gateway.cli.shell import UNUSABLE, fail, report
 from gateway.core.settings import Settings
 from gateway.merchants.onboarding import Witness
 from gateway.operators import trail
@@ -66,3 +66,8 @@ async def announce(
         note = await witness(settings, control, file, role)
         async with control.connection() as connection:
             await note(connection, action, subject, detail)
+
+
+def report_proposal(proposal_id: str, as_json: bool, description: str) -> None:
+    text = f"{description}\nProposed. Another operator runs: tillgate proposals approve {proposal_id}"
+    report({"id": proposal_id, "status": "pending", "description": description}, as_json, text)

@@ -37,6 +37,7 @@ from gateway.sandbox.stack.plan import Plan, make_plan, read_own_settings, write
 from gateway.sandbox.stack.ports import BLOCK_PORTS, DEFAULT_PORT, HOST, free_block
 from gateway.sandbox.stack.programs import server_programs
 from gateway.sandbox.stack.readiness import Readiness
+from gateway.sandbox.stack.sanctions import import_made_up_list
 from gateway.sandbox.stack.servers import start_postgres, start_redis
 from gateway.storage.provision import initialise
 from gateway.storage.stores import configured_stores, control_database
@@ -113,6 +114,7 @@ async def _set_up(folder: Path, plan: Plan, state: State) -> DevMerchant:
     create_role_keys(settings)
     for name in PROVIDERS:
         await set_credentials(settings, name, {"secret": required(settings.sandbox, "sandbox").secret})
+    await import_made_up_list(settings)
     async with control_database(settings) as control:
         await operators.found_operators(control, settings, folder)
         # The databases may be newer than the folder: deleted, or on another server that [dev] now names.

@@ -5,6 +5,7 @@ from collections.abc import AsyncIterator
 
 from gateway.books.approvals.job import carrying_out
 from gateway.books.breaks import alarm as break_alarm
+from gateway.books.payouts.watch import watching_payouts
 from gateway.books.projections.weekly import compare_weekly
 from gateway.books.settlement import upkeep
 from gateway.books.settlement.matcher import open_matcher
@@ -29,6 +30,7 @@ async def serve(settings: Settings, role: Role) -> AsyncIterator[None]:
             await jobs.enter_async_context(sweeping(role, expiry.claim_due, expiry.expire))
             await jobs.enter_async_context(role.repeating(expiry.forget_keys, TIDY_EVERY_S))
         if settings.books:
+            await jobs.enter_async_context(watching_payouts(settings, role, plane.clock))
             whole_books = await jobs.enter_async_context(books_database(settings, bulk=True))
             await jobs.enter_async_context(role.background(compare_weekly(whole_books, plane.clock)))
             matcher = await jobs.enter_async_context(open_matcher(settings, plane.clock))

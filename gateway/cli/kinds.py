@@ -6,6 +6,8 @@ from adapters.registry import connected_providers
 from gateway.books.approvals.action import Action
 from gateway.books.approvals.desk import kind_of
 from gateway.books.corrections.actions import correction_actions
+from gateway.books.payouts.accounts import SET_ACCOUNT
+from gateway.books.payouts.review import RELEASE
 from gateway.core.settings import Settings
 from gateway.operators import roster
 from gateway.operators.notary import Notary
@@ -15,7 +17,7 @@ from gateway.payments.routing.registry import activation_kind
 
 def actions(settings: Settings) -> list[Action[Any]]:
     """Those whose effect is in the books."""
-    return [*correction_actions(settings).values()]
+    return [*correction_actions(settings).values(), SET_ACCOUNT, RELEASE]
 
 
 def kinds(settings: Settings) -> list[Kind]:

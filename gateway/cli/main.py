@@ -15,6 +15,8 @@ COMMANDS = {
     "gateway.cli.callbacks": ("callbacks",),
     "gateway.cli.inspect": ("audit", "explain"),
     "gateway.cli.operators": ("operators",),
+    "gateway.cli.payouts": ("payouts",),
+    "gateway.cli.payees": ("settlement-account", "sanctions"),
     "gateway.cli.proposals": ("proposals",),
     "gateway.cli.routing": ("routing",),
     "gateway.cli.sandbox": ("sandbox",),

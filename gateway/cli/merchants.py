@@ -9,6 +9,7 @@ from rich.table import Table
 from rich.text import Text
 
 from adapters.registry import connected_providers
+from gateway.books.payouts.schedule import describe_schedule, parse_schedule
 from gateway.cli import acting
 from gateway.cli.acting import As
 from gateway.cli.shell import UNUSABLE, AsJson, command, fail, group, report
@@ -71,10 +72,17 @@ async def set_terms(
     prefer: Annotated[list[str] | None, typer.Option(metavar=_PROVIDERS, help="Best first. '' clears.")] = None,
     only: Annotated[list[str] | None, typer.Option(metavar=_PROVIDERS, help="Use no others. '' clears.")] = None,
     never: Annotated[list[str] | None, typer.Option(metavar=_PROVIDERS, help="Never use these. '' clears.")] = None,
+    payouts: Annotated[
+        str | None, typer.Option(metavar="SCHEDULE", help="daily, weekly:friday, monthly:15 or paused.")
+    ] = None,
     actor: As = None,
     as_json: AsJson = False,
 ) -> None:
-    """Change a merchant's terms. They govern attempts made from then on."""
+    """Change a merchant's terms. They govern attempts and payouts made from then on."""
+    try:
+        schedule = None if payouts is None else parse_schedule(payouts)
+    except ValueError as error:
+        fail(str(error), UNUSABLE)
     given: dict[str, Any] = {
         "fee_bps": fee_bps,
         "tax_bps": tax_bps,
@@ -83,6 +91,7 @@ async def set_terms(
         "hold_days": hold_days,
         "concurrency": concurrency,
         "collections": collections,
+        "payouts": schedule,
     }
     changes = {name: value for name, value in given.items() if value is not None or (name == "hold_days" and risk_tier)}
     fixed_fees = dict(map(_fixed_fee, fixed_fee or ()))
@@ -213,6 +222,8 @@ def _merchant_table(found: list[Merchant]) -> Table:
         hold = f"{terms.effective_hold_days} d"
         routing = "; ".join(f"{how} {', '.join(names)}" for how, names in asdict(terms.providers).items() if names)
         table.add_row(each.id, each.name, str(each.shard), fee_text, _percent(terms.tax_bps), terms.risk_tier, hold)
+        if terms.payouts.interval != "daily":
+            table.add_row(f"  payouts {describe_schedule(terms.payouts)}")
         if routing:
             table.add_row(Text(f"  {routing}", no_wrap=False))
         if terms.collections:

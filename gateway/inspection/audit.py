@@ -9,6 +9,7 @@ from msgspec import Struct
 from gateway.books.breaks.checks import breaks_equal_their_account
 from gateway.books.corrections.checks import approvals_are_signed, corrections_are_approved
 from gateway.books.ledger import checks as ledger
+from gateway.books.payouts import checks as payouts
 from gateway.books.projections.checks import projections_follow_the_ledger
 from gateway.books.settlement.checks import settlement_adds_up
 from gateway.core.errors import Unavailable
@@ -79,6 +80,8 @@ def checks(stores: Stores) -> Iterator[Check]:
         yield Check("corrections", books.name, corrections_are_approved(books, keys))
         yield Check("projections", books.name, projections_follow_the_ledger(books))
         yield Check("settlement", books.name, settlement_adds_up(books))
+        yield Check("payouts", books.name, payouts.payouts_follow_the_ledger(books))
+        yield Check("payees", books.name, payouts.payees_were_approved(books, stores.settings))
     for journal in journals(stores):
         yield Check("journal", "sandbox", journal.compare())
 

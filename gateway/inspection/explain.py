@@ -5,7 +5,15 @@ from collections.abc import Awaitable, Callable, Mapping
 from msgspec import Struct
 
 from gateway.core.errors import Unavailable
-from gateway.inspection import break_story, ledger_story, payment_story, routing_story, settlement_story, webhook_story
+from gateway.inspection import (
+    break_story,
+    ledger_story,
+    payment_story,
+    payout_story,
+    routing_story,
+    settlement_story,
+    webhook_story,
+)
 from gateway.inspection.case import Case, Section
 
 # Each name is a heading, and a key in the JSON.
@@ -20,6 +28,7 @@ SECTIONS: Mapping[str, Callable[[Case], Awaitable[Section]]] = {
     "ledger": ledger_story.ledger,
     "settlement": settlement_story.settlement,
     "breaks": break_story.breaks,
+    "payout": payout_story.payout,
     "pending": payment_story.pending,
 }
 

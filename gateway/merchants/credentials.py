@@ -15,7 +15,7 @@ Kind = Literal["secret", "publishable"]
 
 RESOURCES = (
     *("payment_intents", "setup_intents", "charges", "refunds", "disputes", "customers", "payment_methods"),
-    *("balance", "balance_transactions"),
+    *("balance", "balance_transactions", "payouts"),
     *("events", "webhook_endpoints", "webhook_attempts"),
 )
 KEY_CHARS = 40  # 238 random bits, which is why a fast hash is enough

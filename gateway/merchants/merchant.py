@@ -23,6 +23,11 @@ class ProviderTerms(Struct, frozen=True, omit_defaults=True):
         return provider not in self.never and (not self.only or provider in self.only)
 
 
+class PayoutSchedule(Struct, frozen=True, omit_defaults=True):
+    interval: Literal["daily", "weekly", "monthly", "paused"] = "daily"
+    day: Annotated[int, Meta(ge=1, le=31)] = 1  # of the week, from Monday, or of the month
+
+
 class Terms(Struct, frozen=True):
     fee_bps: BasisPoints = 200
     fixed_fees: dict[str, Annotated[int, Meta(ge=0, le=10**9)]] = {}  # minor units, by currency
@@ -33,6 +38,7 @@ class Terms(Struct, frozen=True):
     concurrency: Annotated[int, Meta(ge=1)] | None = None  # requests in flight per worker; None is the api's
     providers: ProviderTerms = ProviderTerms()
     collections: bool = False  # its intents may name a lender's account and period
+    payouts: PayoutSchedule = PayoutSchedule()
 
     @property
     def effective_hold_days(self) -> int:

@@ -7,6 +7,7 @@ from msgspec import Struct
 from gateway.core.errors import no_such
 from gateway.core.ids import shard_of
 from gateway.core.params import invalid
+from gateway.events.movements import Payout
 from gateway.events.objects import Customer, Dispute, Operation, PaymentMethod
 from gateway.events.records import Payment
 from gateway.events.statement import StatementLine
@@ -17,7 +18,7 @@ from gateway.payments.store.tables import scoped
 from gateway.wire import params as wire
 from gateway.wire.shapes import PREFIXES
 
-Subject = Payment | Customer | PaymentMethod | StatementLine
+Subject = Payment | Customer | PaymentMethod | StatementLine | Payout
 
 _PARTS = ("charge", "refund", "dispute")
 _TABLES: dict[str, Table] = {

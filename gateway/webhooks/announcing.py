@@ -174,7 +174,7 @@ class Story:
         before, after = shown.shape(_RENDER), view.shape(_RENDER)
         if before != after:
             is_edit = event_type.endswith(".updated")
-            previous = _former(msgspec.to_builtins(before), msgspec.to_builtins(after)) if is_edit else None
+            previous = former(msgspec.to_builtins(before), msgspec.to_builtins(after)) if is_edit else None
             self._say(event_type, object_id, view, previous)
 
 
@@ -188,11 +188,11 @@ def _is_closed(dispute: object) -> bool:
     return isinstance(dispute, Dispute) and dispute.status in ("won", "lost")
 
 
-def _former(before: dict[str, Any], after: dict[str, Any]) -> dict[str, Any]:
+def former(before: dict[str, Any], after: dict[str, Any]) -> dict[str, Any]:
     """Stripe's `previous_attributes`: what each changed field held, and null for a key that is new."""
     pairs = {name: (before.get(name), after.get(name)) for name in before | after}
     return {
-        name: _former(old, new) if isinstance(old, dict) and isinstance(new, dict) else old
+        name: former(old, new) if isinstance(old, dict) and isinstance(new, dict) else old
         for name, (old, new) in pairs.items()
         if old != new
     }

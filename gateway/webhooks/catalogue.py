@@ -22,14 +22,14 @@ TYPES = (
     *_family("charge.dispute", "created updated closed"),
     *_family("customer", "created updated deleted"),
     *_family("payment_method", "attached updated detached"),
+    *_family("payout", "created updated paid failed canceled"),
     *BEYOND_STRIPE,
 )
 # An integration that was written for Stripe may ask for these, and is not refused.
 NEVER_SENT = (
     *("payment_intent.partially_funded", "payment_method.automatically_updated", "charge.refund.updated"),
     *_family("charge.dispute", "funds_withdrawn funds_reinstated"),
-    *_family("payout", "created updated paid failed canceled reconciliation_completed"),
-    "balance.available",
+    *("payout.reconciliation_completed", "balance.available"),
 )
 
 

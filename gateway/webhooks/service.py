@@ -4,14 +4,16 @@ import contextlib
 import resource
 from collections.abc import AsyncIterator
 
+from gateway.core.logs import log
 from gateway.core.runner import Role, give_way
 from gateway.core.settings import Settings, SettingsError
 from gateway.events.following import follow
 from gateway.keys import open_keyring
 from gateway.storage.business_time import business_clock
-from gateway.storage.stores import control_database, shard_databases
+from gateway.storage.stores import control_database, projections_database, shard_databases
 from gateway.webhooks.courier import Courier
 from gateway.webhooks.duty import Duty
+from gateway.webhooks.payout_recorder import PayoutRecorder
 from gateway.webhooks.queues import Queues
 from gateway.webhooks.recorder import Recorder
 from gateway.webhooks.sender import Sender, Sockets
@@ -20,6 +22,7 @@ from gateway.webhooks.signing import SigningSecrets
 
 KEY_LABELS: dict[str, str] = {}  # it uses one of the api's keys, and must never make its own
 POLL_S = 0.04
+PAYOUTS_POLL_S = 0.5
 MAX_POSTS = 20_000  # in flight; about 25 kB each without TLS
 SHARE_OF_FILES = 0.75  # the rest is for idle connections and the stores
 
@@ -39,12 +42,19 @@ async def serve(settings: Settings, role: Role) -> AsyncIterator[None]:
             await database.verify()
         clock = await stack.enter_async_context(business_clock(settings, role, control))
         courier = await stack.enter_async_context(Courier(settings.mode))
+        if books := projections_database(settings):
+            await stack.enter_async_context(books)
+        else:
+            log.warning("payouts get no events: the settings have neither [api] books_url nor [books] reader_url")
         for number, database in enumerate(shards):
             role.watch(database.name, database.ping, need="a shard")
             duty = Duty(database)
             sender = Sender(Queues(number, database, show, clock), courier, sockets, secrets, clock, duty.is_held)
             recorder = Recorder(number, database, await stack.enter_async_context(follow(settings, database)), clock)
             await stack.enter_async_context(_dispatching(role, recorder, duty, sender))
+            if books:  # a task of its own, so that no payment's event waits for the books
+                payouts = PayoutRecorder(number, database, books, clock, settings.mode == "live", duty.is_held)
+                await stack.enter_async_context(role.repeating(payouts.step, PAYOUTS_POLL_S))
         give_way(settings.dispatcher.nice)
         yield
 

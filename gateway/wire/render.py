@@ -33,7 +33,7 @@ def method_types(intent: Intent) -> tuple[Rail, ...]:
 
 class Renderer:
     def __init__(self, livemode: bool) -> None:
-        self._livemode = livemode
+        self.livemode = livemode
 
     def intent(self, intent: Intent, client_secret: str | None) -> shapes.PaymentIntent | shapes.SetupIntent:
         return self._setup(intent, client_secret) if intent.is_setup else self._payment(intent, client_secret)
@@ -57,7 +57,7 @@ class Renderer:
         return shapes.PaymentIntent(
             id=intent.id,
             created=created_ms(intent.id) // 1_000,
-            livemode=self._livemode,
+            livemode=self.livemode,
             metadata=intent.metadata,
             status=intent.status,
             client_secret=client_secret,
@@ -90,7 +90,7 @@ class Renderer:
         return shapes.SetupIntent(
             id=intent.id,
             created=created_ms(intent.id) // 1_000,
-            livemode=self._livemode,
+            livemode=self.livemode,
             metadata=intent.metadata,
             status=intent.status,
             client_secret=client_secret,
@@ -111,7 +111,7 @@ class Renderer:
         return shapes.Charge(
             id=attempt.id,
             created=created_ms(attempt.id) // 1_000,
-            livemode=self._livemode,
+            livemode=self.livemode,
             metadata=intent.metadata,
             status=_public_state(attempt),
             amount=show_amount(attempt.amount, attempt.currency),
@@ -143,7 +143,7 @@ class Renderer:
         return shapes.Refund(
             id=refund.id,
             created=created_ms(refund.id) // 1_000,
-            livemode=self._livemode,
+            livemode=self.livemode,
             metadata=refund.metadata,
             status=_public_state(refund),
             amount=show_amount(refund.amount, intent.currency),
@@ -163,7 +163,7 @@ class Renderer:
         return shapes.Dispute(
             id=dispute.id,
             created=created_ms(dispute.id) // 1_000,
-            livemode=self._livemode,
+            livemode=self.livemode,
             metadata=dispute.metadata,
             status=dispute.status,
             amount=show_amount(dispute.amount, intent.currency),
@@ -191,7 +191,7 @@ class Renderer:
         return shapes.Customer(
             id=customer.id,
             created=created_ms(customer.id) // 1_000,
-            livemode=self._livemode,
+            livemode=self.livemode,
             metadata=customer.metadata,
             email=customer.email,
             name=customer.name,
@@ -221,7 +221,7 @@ class Renderer:
         return shapes.PaymentMethod(
             id=method.id,
             created=created_ms(method.id) // 1_000,
-            livemode=self._livemode,
+            livemode=self.livemode,
             metadata=method.metadata,
             type=method.type,
             card=card,

@@ -20,6 +20,7 @@ PREFIXES = {
     "customer": "cus_",
     "payment_method": "pm_",
     "balance_transaction": "txn_",
+    "payout": "po_",
     "event": "evt_",
     "webhook_endpoint": "we_",
     "webhook_attempt": "wa_",

@@ -14,6 +14,7 @@ from hypothesis import HealthCheck, Phase, assume, given, seed, settings
 from schemathesis.checks import not_a_server_error
 from schemathesis.specs.openapi import checks
 
+from gateway.core.ids import id_at
 from tests.support.shop import Shop
 from tests.support.stack import wait_for
 
@@ -76,6 +77,8 @@ class Merchant(Shop):
                 return self.card()
             case "payment_methods", _:
                 return self.v1.payment_methods.attach(self.card(), {"customer": self.customer.id}).id
+            case "payouts", _:  # one takes a finance day, and so a stack whose clock can be advanced
+                return id_at("po_", 1, 0)
             case "events", _:
                 return self.first("events", type="customer.created")
             case "webhook_endpoints", _:
@@ -119,7 +122,9 @@ def make_plausible(fields, real):
     for name in list(fields):
         if name in real:
             fields[name] = real[name]
-        elif name.startswith(("expand", "starting_after", "ending_before", "payout", "allowed_payment_method_types")):
+        elif name.startswith(
+            ("expand", "starting_after", "ending_before", "payout", "destination", "allowed_payment_method_types")
+        ):
             del fields[name]
 
 
@@ -183,6 +188,7 @@ def test_made_up_requests_get_only_documented_answers_and_never_a_fault(document
                 if hook.id != merchant.hook.id:
                     merchant.v1.webhook_endpoints.delete(hook.id)
     assert len(statuses) == sum(map(len, document["paths"].values()))
+    assert statuses.pop("GET /v1/payouts/{id}").keys() == {400, 404}
     assert [label for label, seen in statuses.items() if not (seen[200] and seen[400])] == []
 
 

@@ -8,6 +8,7 @@ from gateway.books.ledger import metrics
 from gateway.books.ledger.poster import Poster
 from gateway.books.ledger.sources import follow_logs
 from gateway.books.ledger.writer import Duty, Hook
+from gateway.books.payouts.orders import create_ordered
 from gateway.books.projections.balances import keep_up
 from gateway.core.runner import Role, give_way
 from gateway.core.settings import Settings
@@ -16,7 +17,7 @@ from gateway.storage.business_time import business_clock
 from gateway.storage.stores import books_database, control_database
 
 HOOKS: Sequence[Hook] = (require_carried_out, keep_up)
-DUTIES: Sequence[Duty] = ()
+DUTIES: Sequence[Duty] = (create_ordered,)
 
 
 @contextlib.asynccontextmanager

@@ -10,7 +10,7 @@ from gateway.books.payouts.lifecycle import Step
 from gateway.events.movements import Payout
 from gateway.storage.schema import Connection
 
-LOCK_CLASS = 7_411_070
+LOCK_CLASS = 7_411_090
 _TURN = 1
 
 _INSERT = """

@@ -9,6 +9,7 @@ CREATE INDEX settlement_accounts_merchant ON settlement_accounts (merchant);
 CREATE TABLE payout_runs (
     number bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
     day date NOT NULL,
+    offset_ms bigint NOT NULL,  -- of business time, for the poster to date its payouts by
     scheduled boolean NOT NULL,
     allowance json NOT NULL,  -- by currency, the proved cash that it may still pay out
     orders_lapse_at timestamptz NOT NULL,

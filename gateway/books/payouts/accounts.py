@@ -1,0 +1,109 @@
+"""Merchants' settlement accounts. The signed approval is the account: no row is believed without it."""
+
+import asyncio
+from collections import defaultdict
+from collections.abc import Collection, Mapping, Sequence
+from functools import cache
+from typing import TypeVar
+
+import msgspec
+from msgspec import Struct
+
+from gateway.books.approvals.action import Action
+from gateway.books.payouts.bank_account import BankAccount, made_up_account
+from gateway.core.errors import Refusal
+from gateway.core.settings import Mode
+from gateway.events.approvals import Approval
+from gateway.merchants.merchant import Merchant
+from gateway.operators.signatures import PublicKeys, verify
+from gateway.storage.database import Database
+from gateway.storage.schema import Connection
+
+Content = TypeVar("Content", bound=Struct)
+
+
+class AccountChange(Struct, frozen=True, forbid_unknown_fields=True):
+    merchant: str
+    merchant_name: str  # for the approver
+    revision: int  # how many accounts the merchant has had with this one, so that an old approval cannot come back
+    account: BankAccount
+
+
+class Payee(Struct, frozen=True, gc=False):
+    id: str  # a payout's `destination`
+    merchant_name: str
+    account: BankAccount
+    proposal: str | None = None  # None for a sandbox merchant's first account
+
+
+def signed_content(stored: bytes, action: Action[Content], keys: PublicKeys) -> tuple[str, Content] | None:
+    """The proposal's id and content, if this is a true approval of that action."""
+    try:
+        approval = msgspec.json.decode(stored, type=Approval)
+        if approval.kind != action.name or verify(approval, keys, approval.approved_ms):
+            return None
+        return approval.proposal, msgspec.json.decode(approval.content, type=action.shape)
+    except msgspec.DecodeError:
+        return None
+
+
+class Payees:
+    """Finds the account in force. Each signature is checked once in the life of this object."""
+
+    def __init__(self, books: Database, keys: PublicKeys, mode: Mode) -> None:
+        self._books = books
+        self._mode = mode
+        self._signed = cache(lambda stored: signed_content(stored, SET_ACCOUNT, keys))
+
+    async def of(self, merchants: Collection[Merchant]) -> Mapping[str, Payee | None]:
+        """None where there is a row that cannot be trusted. A merchant who has no account is left out."""
+        stored: defaultdict[str, list[bytes]] = defaultdict(list)
+        sql = "SELECT merchant, approval FROM settlement_accounts WHERE merchant = ANY($1::text[])"
+        for merchant, approval in await self._books.fetch(sql, [each.id for each in merchants]):
+            stored[merchant].append(approval)
+        having = [each for each in merchants if each.id in stored or self._mode == "sandbox"]
+        return await asyncio.to_thread(lambda: {each.id: self._payee(each, stored[each.id]) for each in having})
+
+    def _payee(self, merchant: Merchant, stored: Sequence[bytes]) -> Payee | None:
+        if not stored:
+            return Payee(_account_id(merchant.id), merchant.name, made_up_account(merchant.id, merchant.name))
+        # With a forged row among them, no true approval has the last revision, so nothing is paid to any account.
+        for proposal, change in filter(None, map(self._signed, reversed(stored))):
+            if (change.merchant, change.revision) == (merchant.id, len(stored)):
+                return Payee(_account_id(proposal), merchant.name, change.account, proposal)
+        return None
+
+
+async def change_for(books: Database, merchant: Merchant, account: BankAccount) -> AccountChange:
+    return AccountChange(merchant.id, merchant.name, await _revisions(books, merchant.id) + 1, account)
+
+
+def describe_account(account: BankAccount) -> str:
+    bank = " and ".join(filter(None, (account.bic, account.clearing)))
+    return f"{'IBAN' if account.is_iban else 'account'} {account.number}{bank and f' at {bank}'}, of {account.holder}"
+
+
+def _account_id(source: str) -> str:
+    return f"ba_{source.rpartition('_')[2]}"
+
+
+async def _revisions(books: Database | Connection, merchant: str) -> int:
+    return int((await books.fetch("SELECT count(*) FROM settlement_accounts WHERE merchant = $1", merchant))[0][0])
+
+
+def _describe(change: AccountChange) -> str:
+    return f"Pay {change.merchant} ({change.merchant_name}) from now on to {describe_account(change.account)}."
+
+
+async def _check(connection: Connection, change: AccountChange) -> None:
+    if change.revision != await _revisions(connection, change.merchant) + 1:
+        raise Refusal(None, f"The account of {change.merchant} has changed since this was proposed. Propose it again.")
+
+
+async def _carry_out(connection: Connection, change: AccountChange, approval: Approval, _now_ms: int) -> str:
+    sql = "INSERT INTO settlement_accounts VALUES ($1, $2, $3)"
+    await connection.execute(sql, approval.proposal, change.merchant, approval)
+    return f"{change.merchant} is now paid to {_account_id(approval.proposal)}."
+
+
+SET_ACCOUNT = Action("settlement_account.set", AccountChange, _describe, _check, _carry_out)

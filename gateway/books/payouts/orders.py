@@ -1,0 +1,103 @@
+"""The poster's duty: turns a run's orders into payouts, each created and debited in the one transaction."""
+
+from collections.abc import Collection, Mapping, Sequence
+from datetime import date
+from typing import Literal
+
+import msgspec
+from msgspec import Struct
+
+from gateway.books.payouts import lifecycle, store
+from gateway.books.projections.balances import balances_of
+from gateway.events.movements import PayoutRecord
+from gateway.storage.schema import Connection
+
+ORDERS_PER_TURN = 4_000  # about a second, for which other postings wait
+LAPSE_S = 30  # a run that has not been heard from for this long is dead, and its proof may be stale
+
+SkipCause = Literal["parked_record", "no_account", "untrusted_account", "cash"]
+
+_RUN = """
+SELECT number, allowance, offset_ms + (extract(epoch FROM clock_timestamp()) * 1000)::bigint FROM payout_runs
+WHERE number = (SELECT run FROM payout_orders ORDER BY merchant, currency LIMIT 1)
+  AND orders_lapse_at > clock_timestamp()
+"""
+_TAKE = """
+WITH taken AS (
+    DELETE FROM payout_orders WHERE run = $1 AND ctid = ANY(ARRAY(
+        SELECT ctid FROM payout_orders ORDER BY merchant, currency LIMIT $2))
+    RETURNING merchant, currency, period, destination
+)
+SELECT * FROM taken WHERE (
+    SELECT true FROM payouts WHERE (merchant, currency, period) = (taken.merchant, taken.currency, taken.period)
+) IS NULL ORDER BY merchant, currency
+"""
+_SKIP = "INSERT INTO payout_skips SELECT $1, * FROM unnest($2::text[], $3::text[], $4::text[])"
+
+
+class Order(Struct, frozen=True, gc=False):
+    merchant: str
+    currency: str
+    period: date
+    destination: str
+
+
+class Skip(Struct, frozen=True, gc=False):
+    merchant: str
+    currency: str
+    cause: SkipCause
+
+
+class Decision(Struct, frozen=True):
+    records: list[PayoutRecord]
+    skips: list[Skip]
+    allowance: dict[str, int]  # what is left of it
+
+
+def decide(
+    orders: Sequence[Order],
+    available: Mapping[tuple[str, str], int],
+    parked: Collection[str | None],
+    allowance: Mapping[str, int],
+    now_us: int,
+) -> Decision:
+    """The whole balance or nothing. A parked record whose merchant is unknown (None) could be anyone's."""
+    decision = Decision([], [], dict(allowance))
+    for order in orders:
+        merchant, currency = order.merchant, order.currency
+        if (amount := available.get((merchant, currency), 0)) <= 0:
+            continue
+        if merchant in parked or None in parked:
+            decision.skips.append(Skip(merchant, currency, "parked_record"))
+        elif amount > decision.allowance.get(currency, 0):
+            decision.skips.append(Skip(merchant, currency, "cash"))
+        else:
+            decision.allowance[currency] -= amount
+            decision.records.append(
+                lifecycle.create(merchant, currency, order.period, amount, order.destination, now_us)
+            )
+    return decision
+
+
+async def create_ordered(connection: Connection) -> Sequence[PayoutRecord]:
+    if not (runs := await connection.fetch(_RUN)) or not await store.try_turn(connection):
+        return ()
+    [(run, allowance, now_ms)] = runs
+    orders = [Order(*row) for row in await connection.fetch(_TAKE, run, ORDERS_PER_TURN)]
+    balances = await balances_of(connection, list({each.merchant for each in orders}))
+    decision = decide(
+        orders,
+        {(each.merchant, each.currency): each.available for each in balances},
+        {merchant for (merchant,) in await connection.fetch("SELECT DISTINCT merchant FROM parked WHERE NOT posted")},
+        msgspec.json.decode(allowance, type=dict[str, int]),
+        now_ms * 1_000,
+    )
+    await store.insert(connection, run, [each.subject for each in decision.records])
+    await record_skips(connection, run, decision.skips)
+    await connection.execute("UPDATE payout_runs SET allowance = $2 WHERE number = $1", run, decision.allowance)
+    return decision.records
+
+
+async def record_skips(connection: Connection, run: int, skips: Sequence[Skip]) -> None:
+    if skips:
+        await connection.execute(_SKIP, run, *zip(*map(msgspec.structs.astuple, skips), strict=True))

@@ -1,0 +1,154 @@
+"""The payout run. Every step can be repeated, so a run that was cut short is finished by the next."""
+
+import asyncio
+import contextlib
+import time
+from collections.abc import AsyncIterator, Mapping, Sequence
+from datetime import date, timedelta
+
+from msgspec import Struct
+from msgspec.structs import astuple
+
+from gateway.books.closing.position import Proof
+from gateway.books.closing.proving import proof
+from gateway.books.ledger.posting import day_of
+from gateway.books.ledger.sources import open_logs
+from gateway.books.payouts import orders, reading, store
+from gateway.books.payouts.accounts import Payees
+from gateway.books.payouts.orders import Order, Skip
+from gateway.books.payouts.reading import Summary
+from gateway.books.payouts.schedule import due_period
+from gateway.books.payouts.sender import Sender
+from gateway.books.projections.balances import all_balances
+from gateway.books.settlement.release import release_due
+from gateway.core.clock import Clock
+from gateway.core.errors import Refusal
+from gateway.core.ids import created_ms
+from gateway.core.settings import Bank, Settings, required
+from gateway.events.log import Log
+from gateway.merchants.merchant import Merchant
+from gateway.merchants.onboarding import list_merchants
+from gateway.operators.signatures import public_keys
+from gateway.storage.business_time import read_clock
+from gateway.storage.database import Database
+from gateway.storage.stores import books_database, control_database
+
+POSTER_WAIT_S = 60  # with no order taken in this time, the poster is not running
+POLL_S = 0.1
+
+_ONE_RUN = 2
+_LAST_SERVED = "SELECT number, day FROM payout_runs WHERE finished AND day < $1 ORDER BY number DESC LIMIT 1"
+_BEGIN = """
+INSERT INTO payout_runs (day, offset_ms, scheduled, allowance, orders_lapse_at)
+VALUES ($1, $2, $3, $4, clock_timestamp() + $5::interval) RETURNING number
+"""
+_STILL_WANTED = """
+UPDATE payout_runs SET orders_lapse_at = clock_timestamp() + $2::interval WHERE number = $1
+RETURNING (SELECT count(*) FROM payout_orders)
+"""
+_TO_REPORT = """
+SELECT number FROM payout_runs WHERE day = $2 AND number <= $1
+  AND number > (SELECT coalesce(max(number), 0) FROM payout_runs WHERE finished AND NOT scheduled AND number < $1)
+"""
+
+
+class Unproved(Refusal):
+    def __init__(self, found: Proof) -> None:
+        super().__init__("books_unproved", f"The books are not proved, so nothing was paid. {' '.join(found.reasons)}")
+        self.reasons = found.reasons
+
+
+class Run(Struct, frozen=True):
+    payouts: list[Summary]
+    skipped: list[Skip]  # balances that were due, and stay with their merchants
+    sweeps: list[str]
+    files: list[str]
+
+
+async def run_payouts(settings: Settings, *, scheduled: bool = False, clock: Clock | None = None) -> Run:
+    """Raises Unproved, having done nothing, unless the books are proved. Of two runs at once, one waits.
+
+    A run by hand also lists what the scheduler has paid today since the last one, since it may have got there first.
+    """
+    bank, keys = required(settings.bank, "bank"), public_keys(settings)
+    async with (
+        control_database(settings, bulk=True) as control,
+        books_database(settings, bulk=True) as books,
+        open_logs(settings, bulk=True) as logs,
+        _alone(books),
+    ):
+        clock = clock or await read_clock(control)
+        allowance = await _proved_cash(books, logs, bank, clock)
+        if await release_due(books, clock.now_ms()):  # the proof must cover this money too
+            allowance = await _proved_cash(books, logs, bank, clock)
+        merchants = {each.id: each for each in await list_merchants(control)}
+        payees, today = Payees(books, keys, settings.mode), day_of(clock.now_ms())
+        wanted, skips = await _plan(books, merchants, payees, today)
+        number = await _order(books, wanted, skips, (today, clock.offset_ms, scheduled, allowance))
+        await _wait_for_poster(books, number)
+        sent = await Sender(books, bank, keys, payees, clock).send(merchants)
+        runs = [number] if scheduled else [each for (each,) in await books.fetch(_TO_REPORT, number, today)]
+        payouts = await reading.of_runs(books, runs, sent.subjects)
+        sweeps = sorted(set(sent.subjects) - {each.id for each in payouts})
+        return Run(payouts, await reading.skips_of(books, number), sweeps, sent.files)
+
+
+@contextlib.asynccontextmanager
+async def _alone(books: Database) -> AsyncIterator[None]:
+    async with books.transaction() as connection:
+        await connection.execute("SELECT pg_advisory_xact_lock($1, $2)", store.LOCK_CLASS, _ONE_RUN)
+        yield
+
+
+async def _proved_cash(books: Database, logs: Sequence[Log], bank: Bank, clock: Clock) -> dict[str, int]:
+    """The proof passes the poster's barrier, so the balances that are read after it are up to date."""
+    found = await proof(books, logs, bank, clock.now_ms())
+    if not found.proved:
+        raise Unproved(found)
+    return found.payable
+
+
+async def _plan(
+    books: Database, merchants: Mapping[str, Merchant], payees: Payees, today: date
+) -> tuple[list[Order], list[Skip]]:
+    [(last_run, last_day)] = await books.fetch(_LAST_SERVED, today) or [(0, date.min)]
+    passed_over = {(each.merchant, each.currency) for each in await reading.skips_of(books, last_run)}
+    due = {}
+    for balance in await all_balances(books):
+        if balance.available > 0 and (merchant := merchants.get(balance.merchant)):
+            served = date.min if (merchant.id, balance.currency) in passed_over else last_day
+            served = max(served, day_of(created_ms(merchant.id)) - timedelta(1))
+            if period := due_period(merchant.terms.payouts, today, served):
+                due[merchant.id, balance.currency] = period
+    accounts = await payees.of([merchants[each] for each in {merchant_id for merchant_id, _ in due}])
+    wanted, skips = [], []
+    for (merchant_id, currency), period in due.items():
+        if payee := accounts.get(merchant_id):
+            wanted.append(Order(merchant_id, currency, period, payee.id))
+        else:
+            skips.append(Skip(merchant_id, currency, "untrusted_account" if merchant_id in accounts else "no_account"))
+    return wanted, skips
+
+
+async def _order(
+    books: Database, wanted: list[Order], skips: list[Skip], run: tuple[date, int, bool, dict[str, int]]
+) -> int:
+    async with books.transaction() as connection:
+        await store.take_turn(connection)
+        await connection.execute("DELETE FROM payout_orders")  # a dead run's
+        number: int = await connection.fetchval(_BEGIN, *run, timedelta(seconds=orders.LAPSE_S))
+        await connection.copy_records_to_table("payout_orders", records=[(number, *astuple(each)) for each in wanted])
+        await orders.record_skips(connection, number, skips)
+    return number
+
+
+async def _wait_for_poster(books: Database, number: int) -> None:
+    before, deadline = None, 0.0
+    while left := await books.value(_STILL_WANTED, number, timedelta(seconds=orders.LAPSE_S)):
+        if left != before:
+            before, deadline = left, time.monotonic() + POSTER_WAIT_S
+        elif time.monotonic() > deadline:
+            await books.fetch(_STILL_WANTED, number, timedelta(0))
+            raise Refusal(None, f"The poster has not made {left} of the payouts, so none was sent. Is it running?")
+        await asyncio.sleep(POLL_S)
+    await books.fetch("UPDATE payout_runs SET finished = true WHERE number = $1", number)

@@ -1,0 +1,124 @@
+"""Sends every payout that waits, unless it must be held. What is paid comes from the ledger, and to whom from a
+signed approval, so a forged row neither makes a payment nor redirects one.
+"""
+
+import asyncio
+from collections.abc import Iterator, Mapping, Sequence
+from functools import cache, partial
+from itertools import groupby
+
+from msgspec import Struct
+
+from gateway.books.payouts import lifecycle, outbox, review, store
+from gateway.books.payouts.accounts import Payee, Payees
+from gateway.books.payouts.holds import Grounds, grounds_to_hold, never_released
+from gateway.books.payouts.outbox import Outbox
+from gateway.books.payouts.pain001 import Transfer
+from gateway.books.payouts.screening import lists
+from gateway.books.payouts.screening.names import Screen
+from gateway.books.transport import open_place
+from gateway.core.clock import Clock
+from gateway.core.logs import log
+from gateway.core.settings import Bank
+from gateway.events.movements import Payout
+from gateway.merchants.merchant import Merchant
+from gateway.operators.signatures import PublicKeys
+from gateway.storage.database import Database
+from gateway.storage.schema import Connection
+
+_UNSENT = """
+SELECT body, id, key, debit.merchant, debit.amount, debit.currency FROM payouts
+LEFT JOIN LATERAL (SELECT * FROM transactions WHERE event_id = id || ':instructed' OFFSET 0) AS debit ON true
+WHERE status = 'pending' AND (SELECT true FROM instructions WHERE instructions.key = payouts.key) IS NULL
+  AND (SELECT true FROM log WHERE object_id = id AND record ->> 'change' NOT IN ('created', 'updated') LIMIT 1) IS NULL
+ORDER BY id
+"""
+_STILL_PENDING = "SELECT count(*) FROM payouts WHERE id = ANY($1::text[]) AND status || '' = 'pending'"
+
+
+class Sent(Struct, frozen=True):
+    subjects: list[str] = []  # payouts and sweeps
+    files: list[str] = []
+
+
+class Sender:
+    def __init__(self, books: Database, bank: Bank, keys: PublicKeys, payees: Payees, clock: Clock) -> None:
+        self._books = books
+        self._bank = bank
+        self._keys = keys
+        self._payees = payees
+        self._clock = clock
+
+    async def send(self, merchants: Mapping[str, Merchant]) -> Sent:
+        cleared = await self._clear(await self._unsent(), merchants)
+        transfers = [
+            Transfer(each.key, each.id, each.amount, each.currency, to.account, f"{self._bank.name} payout {each.key}")
+            for each, to in cleared.values()
+        ]
+        sent = Sent()
+        if not transfers and not await outbox.has_unfinished(self._books):
+            return sent
+        async with open_place(self._bank.outbox) as files:
+            box = Outbox(self._books, self._bank, files)
+            await box.finish()
+            for batch in self._batches(transfers):
+                now_ms, paying = self._clock.now_ms(), [cleared[t.subject] for t in batch if t.subject in cleared]
+                if file_id := await box.send(batch, now_ms, partial(_confirm, paying, now_ms)):
+                    sent.files.append(outbox.file_name(file_id))
+                    sent.subjects.extend(each.subject for each in batch)
+        return sent
+
+    async def _unsent(self) -> list[Payout]:
+        unsent = []
+        for body, *in_the_ledger in await self._books.fetch(_UNSENT):
+            payout = store.decode_payout(body)
+            if in_the_ledger == [payout.id, payout.key, payout.merchant, payout.amount, payout.currency]:
+                unsent.append(payout)
+            else:
+                log.error("payout not sent, because the ledger did not debit it", id=in_the_ledger[0])
+        return unsent
+
+    async def _clear(self, unsent: list[Payout], merchants: Mapping[str, Merchant]) -> dict[str, tuple[Payout, Payee]]:
+        """Those that may leave, each with its payee. The rest are put in the review queue."""
+        if not unsent:
+            return {}
+        whose = sorted({each.merchant for each in unsent} & merchants.keys())
+        payees = await self._payees.of([merchants[each] for each in whose])
+        parties = await lists.parties_in_force(self._books)
+        releases = await review.verified_releases(self._books, self._keys, whose)
+        past = await review.past_matches(self._books)
+        held = {each.payout.id: each.grounds.matches for each in await review.queue(self._books)}
+
+        def judge_all() -> dict[str, Grounds | None]:
+            matches_of, verdicts = cache(Screen(parties or ()).matches), {}
+            for payout in unsent:
+                payee, merchant = payees.get(payout.merchant), payout.merchant
+                released = releases.get(merchant, ())
+                matches = [*never_released(past.get(merchant, ()), released), *held.get(payout.id, ())]
+                if payee is not None:
+                    matches += matches_of(payee.merchant_name) + matches_of(payee.account.holder)
+                destination = payee.id if payee else None
+                verdicts[payout.id] = grounds_to_hold(payout, destination, bool(parties), matches, released)
+            return verdicts
+
+        verdicts = await asyncio.to_thread(judge_all)  # the scheduler's other jobs go on meanwhile
+        await review.record_verdicts(self._books, verdicts, self._clock.now_ms())
+        return {each.id: (each, payee) for each in unsent if not verdicts[each.id] and (payee := payees[each.merchant])}
+
+    def _batches(self, transfers: list[Transfer]) -> Iterator[list[Transfer]]:
+        for currency, group in groupby(sorted(transfers, key=lambda each: each.currency), lambda each: each.currency):
+            if currency not in self._bank.client_accounts:
+                log.error("payouts not sent, because [bank] has no client account for them", currency=currency)
+                continue
+            some = list(group)
+            for start in range(0, len(some), outbox.MAX_TRANSFERS):
+                yield some[start : start + outbox.MAX_TRANSFERS]
+
+
+async def _confirm(paying: Sequence[tuple[Payout, Payee]], now_ms: int, connection: Connection) -> bool:
+    """One may have been canceled since it was read. The others then leave with the next run."""
+    if await connection.fetchval(_STILL_PENDING, [payout.id for payout, _ in paying]) != len(paying):
+        return False
+    steps = [lifecycle.send(payout, payee.id, now_ms) for payout, payee in paying]
+    await store.apply(connection, [each for each in steps if each.records])
+    return True

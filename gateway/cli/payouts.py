@@ -1,0 +1,186 @@
+"""Commands for payouts: the run, looking at them, and reviewing those that are held."""
+
+from collections.abc import Sequence
+from typing import Annotated
+
+import typer
+from rich.console import Group
+from rich.table import Table
+
+from gateway.books.approvals.desk import open_desk
+from gateway.books.payouts import outbox, reading, review
+from gateway.books.payouts.holds import describe_grounds
+from gateway.books.payouts.reading import Status, Summary
+from gateway.cli import acting
+from gateway.cli.acting import As, Reason
+from gateway.cli.shell import AsJson, command, fail, group, report
+from gateway.core.clock import iso
+from gateway.core.money import format_money
+from gateway.core.settings import Settings
+from gateway.operators import roster, trail
+from gateway.operators.operator import Role
+from gateway.storage.business_time import read_clock
+from gateway.storage.stores import books_database, control_database
+
+MAX_SHOWN = 50  # rows of a run's tables. The JSON has them all
+
+app = group()
+commands = group("Pay merchants, and review the payouts that are held.", under=app, name="payouts")
+
+PayoutId = Annotated[str, typer.Argument(metavar="PAYOUT", help="The payout's id.")]
+
+_SKIPS = {
+    "parked_record": "a parked record may change its balance. See `tillgate books parked list`",
+    "no_account": "it has no settlement account. See `tillgate settlement-account set`",
+    "untrusted_account": "the approval of its settlement account cannot be verified. Run `tillgate audit`",
+    "cash": "its balance grew beyond the cash that was proved. Run this again",
+}
+
+
+@command(commands, "run")
+async def run(settings: Settings, as_json: AsJson = False) -> None:
+    """Pay every balance that is due. Does nothing, and exits with 1, unless the books are proved."""
+    from gateway.books.payouts.run import Unproved, run_payouts  # loads the screening and XML libraries
+
+    try:
+        done = await run_payouts(settings)
+    except Unproved as refusal:
+        if as_json:
+            report({"payouts": [], "reasons": refusal.reasons}, as_json, "")
+        fail(" ".join(["The books are not proved, so nothing was paid.", *refusal.reasons]))
+    held = sum(each.status == "held" for each in done.payouts)
+    lines = [
+        *([f"and {len(done.payouts) - MAX_SHOWN} more"] if len(done.payouts) > MAX_SHOWN else []),
+        *(f"Swept {each}." for each in done.sweeps),
+        *(f"Sent {each} to the bank." for each in done.files),
+        *([f"Held for review: {held}. See `tillgate payouts review`."] if held else []),
+        *(f"Not paid in {s.currency.upper()}: {s.merchant}, as {_SKIPS[s.cause]}." for s in done.skipped[:MAX_SHOWN]),
+        *([f"and {len(done.skipped) - MAX_SHOWN} more"] if len(done.skipped) > MAX_SHOWN else []),
+    ]
+    report(done, as_json, Group(_table(done.payouts[:MAX_SHOWN]) if done.payouts else "No new payouts.", *lines))
+
+
+@command(commands, "list")
+async def list_payouts(
+    settings: Settings,
+    merchant: Annotated[str | None, typer.Option(metavar="ID", help="Only this merchant's.")] = None,
+    status: Annotated[Status | None, typer.Option(case_sensitive=False, help="Only those with this status.")] = None,
+    before: Annotated[str | None, typer.Option(metavar="PAYOUT", help="Only those older than this one.")] = None,
+    limit: Annotated[int, typer.Option(min=1, max=100_000, metavar="N", help="How many.")] = 50,
+    as_json: AsJson = False,
+) -> None:
+    """List payouts, newest first."""
+    async with books_database(settings, bulk=True) as books:
+        found = await reading.page(books, limit, merchant and merchant.strip(), status, before)
+    report({"payouts": found}, as_json, _table(found) if found else "None.")
+
+
+@command(commands, "show")
+async def show(
+    settings: Settings,
+    payout: Annotated[str, typer.Argument(metavar="PAYOUT", help="Its id, or the key by which the bank knows it.")],
+    as_json: AsJson = False,
+) -> None:
+    """Show one payout, and all that has happened to it."""
+    async with books_database(settings, bulk=True) as books:
+        story = await reading.story(books, payout.strip())
+    it, summary = story.payout, story.summary
+    facts = {
+        "id": it.id,
+        "merchant": it.merchant,
+        "amount": format_money(it.amount, it.currency),
+        "status": summary.status,
+        "period": it.period,
+        "to": it.destination,
+        "key": it.key,
+        "file": summary.file and outbox.file_name(summary.file),
+        "reason": f"{it.failure_code} {it.failure_reason}".strip(),
+        "rejected": None if story.late_rejection is None else f"after it was paid. {story.late_rejection}",
+    }
+    events = [(each.at_ms, each.change) for each in story.changes]
+    for hold in story.holds:
+        events.append((hold.since_ms, f"held for {hold.owner}, because {describe_grounds(hold.grounds)}"))
+        events += [(hold.closed_ms, f"hold {hold.outcome}")] if hold.closed_ms else []
+    lines = [f"{name:<9} {value}" for name, value in facts.items() if value]
+    timeline = [f"{iso(at_ms)}  {what}" for at_ms, what in sorted(events, key=lambda each: each[0])]
+    report(story, as_json, "\n".join([*lines, "", *timeline]))
+
+
+@command(commands, "review")
+async def review_queue(settings: Settings, as_json: AsJson = False) -> None:
+    """List the payouts that are held, oldest first, each with its owner, its age and the cause."""
+    async with control_database(settings) as control, books_database(settings, bulk=True) as books:
+        now_ms, holds = (await read_clock(control)).now_ms(), await review.queue(books)
+    rows, lines = [], []
+    for each in holds:
+        it, age_ms = each.payout, max(0, now_ms - each.since_ms)
+        overdue = age_ms >= review.OVERDUE_MS
+        rows.append(
+            {"id": it.id, "merchant": it.merchant, "amount": it.amount, "currency": it.currency, "owner": each.owner}
+            | {"age_s": age_ms // 1_000, "overdue": overdue, "cause": each.grounds.cause}
+            | {"matches": each.grounds.matches}
+        )
+        lines += [
+            f"{it.id}  {it.merchant}  {format_money(it.amount, it.currency)}",
+            f"  with {each.owner}, held for {age_ms // 3_600_000} h{', OVERDUE' if overdue else ''}",
+            f"  {describe_grounds(each.grounds)}",
+        ]
+    report({"held": rows}, as_json, "\n".join(lines) or "No payout is held.")
+
+
+@command(commands, "assign")
+async def assign(settings: Settings, payout: PayoutId, owner: str, actor: As = None, as_json: AsJson = False) -> None:
+    """Make a finance operator the owner of a held payout."""
+    payout, owner = payout.strip(), owner.strip().lower()
+    async with control_database(settings) as control, books_database(settings) as books:
+        async with control.connection() as connection:
+            members = await roster.list_members(connection)
+        owners = [review.FIRST_OWNER, *(m.name for m in members if Role.FINANCE in m.roles and m.status != "removed")]
+        if owner not in owners:
+            fail(f"{owner!r} is not a finance operator. Give one of: {', '.join(owners)}.")
+        await review.open_hold(books, payout)
+        await acting.announce(settings, actor, Role.FINANCE, "payout.assign", payout, {"owner": owner})
+        await review.assign(books, payout, owner)
+    report({"id": payout, "owner": owner}, as_json, f"{payout} is now with {owner}.")
+
+
+@command(commands, "release")
+async def release(
+    settings: Settings,
+    payout: PayoutId,
+    reason: Reason = "",
+    lasting: Annotated[
+        bool, typer.Option("--and-later", help="The matches are false: let later payouts to this account pass them.")
+    ] = False,
+    actor: As = None,
+    as_json: AsJson = False,
+) -> None:
+    """Propose that a held payout be sent. A second finance operator must approve."""
+    async with open_desk(settings) as desk:
+        proposer = await acting.operator(desk.control, actor)
+        content = await review.release_for(desk.books, payout.strip(), lasting=lasting)
+        proposal = await desk.propose(proposer, review.RELEASE, content, reason)
+    acting.report_proposal(proposal.id, as_json, review.RELEASE.describe(content))
+
+
+@command(commands, "cancel")
+async def cancel(
+    settings: Settings, payout: PayoutId, reason: Reason = "", actor: As = None, as_json: AsJson = False
+) -> None:
+    """Cancel a held payout, which puts its amount back in the merchant's balance."""
+    payout, detail = payout.strip(), {"reason": trail.checked_reason(reason)}
+    async with control_database(settings) as control, books_database(settings, bulk=True) as books:
+        await review.open_hold(books, payout)
+        await acting.announce(settings, actor, Role.FINANCE, "payout.cancel", payout, detail)
+        it = await review.cancel(books, payout, (await read_clock(control)).now_ms())
+        summary = (await reading.story(books, payout)).summary
+    report(summary, as_json, f"Canceled {it.id}. {format_money(it.amount, it.currency)} goes back to {it.merchant}.")
+
+
+def _table(payouts: Sequence[Summary]) -> Table:
+    table = Table("id", "merchant", "amount", "status", "period", box=None)
+    table.columns[0].no_wrap = table.columns[1].no_wrap = True
+    table.columns[2].justify = "right"
+    for each in payouts:
+        table.add_row(each.id, each.merchant, format_money(each.amount, each.currency), each.status, each.period)
+    return table

@@ -1,0 +1,95 @@
+"""Held payouts: only a list, two operators or a cancellation ends a hold."""
+
+import pytest
+
+from gateway.books.payouts import reading, review, watch
+from gateway.books.payouts.news import Paid
+from gateway.books.payouts.screening import lists
+from gateway.books.payouts.screening.parties import Party
+from gateway.core.errors import Refusal
+from gateway.sandbox.stack.sanctions import PARTIES
+from tests.support.payouts import DAY_MS, OTHER_IBAN
+
+
+async def release(office, payout_id, **options):
+    await office.approved(review.RELEASE, await review.release_for(office.books, payout_id, **options))
+
+
+async def test_with_no_list_every_payout_is_held_until_it_is_released_or_screened(unlisted_office):
+    office = unlisted_office
+    for name in ("Urgent", "Patient", "Embargo Exports GmbH"):
+        await office.earn(await office.merchant(name))
+    urgent, patient, listed = (await office.run()).payouts
+    assert ({urgent.status, patient.status, listed.status}, office.collect()) == ({"held"}, [])
+    assert await office.tell(Paid(urgent.key, urgent.amount, "usd")) == [False]
+    with pytest.raises(Refusal, match="Only a match"):
+        await release(office, urgent.id, lasting=True)
+    await release(office, urgent.id)
+    await office.run()
+    assert [key for key, _, _ in office.collect()] == [urgent.key]
+
+    before = await review.assign(office.books, listed.id, "two")
+    await office.import_list()
+    await office.run(days_later=1)
+    assert [key for key, _, _ in office.collect()] == [patient.key]
+    [hold] = await review.queue(office.books)
+    assert (hold.grounds.cause, hold.owner, hold.since_ms) == ("match", "two", before.since_ms)
+    figures = await watch.figures(office.books, before.since_ms + DAY_MS)
+    assert (figures.payouts_held, figures.oldest_payout_hold_age_seconds) == (1, 86_400)
+    assert figures.alarms == {"held payouts are overdue for review": 1}
+    assert (await watch.figures(office.books, before.since_ms + DAY_MS - 1)).alarms == {}
+    assert await office.breaches() == []
+
+
+async def test_one_operator_cannot_get_a_match_paid(office):
+    shop = await office.merchant()
+    await office.set_account(shop, holder="Testor Sanctionoff")
+    await office.earn(shop)
+    [held] = (await office.run()).payouts
+    assert (held.status, await office.available(shop)) == ("held", 0)
+
+    await office.import_list(PARTIES[:1])  # without this party
+    await office.run()
+    assert (await review.cancel(office.books, held.id, office.clock.now_ms())).status == "canceled"
+    with pytest.raises(Refusal, match=r"is not held\. It is canceled"):
+        await review.cancel(office.books, held.id, office.clock.now_ms())
+    assert await office.available(shop) == 9_764
+    [again] = (await office.run(days_later=1)).payouts
+    assert (again.status, await office.breaches()) == ("held", [])
+
+    await office.books.fetch("UPDATE payout_holds SET outcome = 'released' WHERE outcome IS NULL")
+    account = await office.books.value("SELECT approval::text FROM settlement_accounts")
+    await office.books.fetch("INSERT INTO payout_releases VALUES ('prop_1', $1, $2::text::json)", shop, account)
+    await office.run()
+    assert (office.collect(), (await reading.story(office.books, again.id)).summary.status) == ([], "held")
+    assert await office.breaches() == ["release_unapproved"] * 2
+
+
+async def test_a_release_covers_one_payout_unless_it_is_lasting_and_never_another_match_or_account(office):
+    shop = await office.merchant("Blocked Trading")
+
+    async def next_payout():
+        await office.earn(shop)
+        return (await office.run(days_later=1)).payouts[-1]
+
+    first = await next_payout()
+    await release(office, first.id)
+    second = await next_payout()
+    assert ([key for key, _, _ in office.collect()], second.status) == ([first.key], "held")
+    with pytest.raises(Refusal, match="is not held"):
+        await review.cancel(office.books, first.id, office.clock.now_ms())
+    await release(office, second.id, lasting=True)
+    assert ((await next_payout()).status, len(office.collect())) == ("pending", 2)
+
+    await office.import_list([*PARTIES, Party(9, "BLOCKED TRADING S.A.", "entity")])
+    fourth = await next_payout()
+    assert [each.party for each in (await review.open_hold(office.books, fourth.id)).grounds.matches] == [9]
+    await release(office, fourth.id, lasting=True)
+    await office.set_account(shop, OTHER_IBAN)
+    await office.run()
+    assert [each.party for each in (await review.open_hold(office.books, fourth.id)).grounds.matches] == [1, 9]
+    assert (office.collect(), await office.breaches()) == ([], [])
+
+    await office.import_list([Party(n, f"PARTY {n}", "entity") for n in range(lists.MAX_DROPPED_PARTIES + 4)])
+    with pytest.raises(Refusal, match="--shorter"):
+        await office.import_list()

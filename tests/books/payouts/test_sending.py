@@ -1,0 +1,149 @@
+"""Money leaves once, to the approved account, whatever crashes and whatever has been written to the tables."""
+
+import asyncio
+import contextlib
+from datetime import date
+
+import asyncpg
+import msgspec
+import pytest
+from msgspec.structs import replace
+
+from gateway.books import transport
+from gateway.books.payouts import accounts, lifecycle, review, store, watch
+from gateway.books.payouts.bank_account import parse_account
+from gateway.books.payouts.orders import Skip
+from gateway.books.payouts.outbox import Outbox
+from gateway.books.payouts.pain001 import Transfer
+from gateway.core.errors import Refusal, Unavailable
+from gateway.core.settings import Folder
+from gateway.events.approvals import Approval
+from gateway.merchants.onboarding import find_merchant
+from tests.support.approvals import ONE, TWO
+from tests.support.payouts import DAY_MS, IBAN, OTHER_IBAN
+
+
+class Crash(Exception):
+    pass
+
+
+class Crashing:
+    """The real folder, for a sender that dies just before or just after one of its calls."""
+
+    def __init__(self, files, call, after):
+        self._files, self._call, self._after = files, call, after
+
+    def __getattr__(self, name):
+        async def call(*arguments):
+            if name != self._call or self._after:
+                await getattr(self._files, name)(*arguments)
+            if name == self._call:
+                raise Crash
+
+        return call
+
+
+async def wanted(_connection):
+    return True
+
+
+async def test_a_crash_at_any_step_pays_once_even_if_the_bank_has_collected_the_file(office):
+    bank, to = office.settings.bank, parse_account("A holder", iban=IBAN)
+    async with transport.open_place(bank.outbox) as files:
+        for call, after in [(call, after) for call in ("put_hidden", "reveal") for after in (False, True)]:
+            transfers = [Transfer(f"{call[0]}{after}", f"{call} {after}", 100, "usd", to, "words")]
+            with pytest.raises(Crash):
+                await Outbox(office.books, bank, Crashing(files, call, after)).send(transfers, 0, wanted)
+            collected = office.collect()
+            for _ in range(2):
+                await (box := Outbox(office.books, bank, files)).finish()
+                await box.send(transfers, 0, wanted)
+                collected += office.collect()
+            assert collected == [(transfers[0].key, "1.00", IBAN)], (call, after)
+            assert list(office.outbox.iterdir()) == []
+
+        async def clear_up_and_send(transfers):
+            await box.finish()
+            await box.send(transfers, 0, wanted)
+
+        for number in range(5):
+            await asyncio.gather(
+                *(clear_up_and_send([Transfer(f"K{number}", f"s{number}", 1, "usd", to, "w")]) for _ in "abc")
+            )
+            await clear_up_and_send([Transfer(f"K{number}", f"s{number}", 1, "usd", to, "w")])
+            assert len(office.collect()) == 1
+    assert [row[0] for row in await office.books.fetch("SELECT state FROM instruction_files")] == ["sent"] * 9
+    for sql in ("DELETE FROM instructions", "DELETE FROM instruction_files"):
+        with pytest.raises((asyncpg.InsufficientPrivilegeError, asyncpg.ForeignKeyViolationError)):
+            await office.books.fetch(sql)
+
+
+@contextlib.contextmanager
+def bank_unreachable(office):
+    settings = office.settings
+    office.settings = replace(settings, bank=replace(settings.bank, outbox=Folder(settings.approvals.public_keys)))
+    with pytest.raises(Unavailable, match="Cannot put"):  # a file is where the folder should be
+        yield
+    office.settings = settings
+
+
+async def test_an_account_takes_two_operators_and_a_payout_that_waits_follows_the_change(office):
+    shop = await office.merchant()
+    merchant = await find_merchant(office.control, shop)
+    assert await accounts.Payees(office.books, {}, "live").of([merchant]) == {}
+    stale = await accounts.change_for(office.books, merchant, parse_account("A thief", iban=OTHER_IBAN))
+    proposal = await office.desk.propose(ONE, accounts.SET_ACCOUNT, stale, "asked for")
+    with pytest.raises(Refusal, match="a different operator"):
+        await office.desk.approve(ONE, proposal.id, accounts.SET_ACCOUNT)
+
+    await office.earn(shop)
+    with bank_unreachable(office):
+        await office.run()
+    assert (await watch.figures(office.books, office.clock.now_ms() + DAY_MS)).payouts_unsent == 1
+    await office.set_account(shop)
+    with pytest.raises(Refusal, match="has changed since this was proposed"):
+        await office.desk.approve(TWO, proposal.id, accounts.SET_ACCOUNT)
+    [payout] = (await office.run()).payouts
+    assert office.collect() == [(payout.key, "97.64", IBAN)]
+    assert await office.books.value("SELECT record ->> 'change' FROM log ORDER BY position DESC LIMIT 1") == "updated"
+    assert await office.breaches() == []
+
+
+async def test_a_forged_row_redirects_nothing_and_pays_nothing(office):
+    edited, replayed, borrowed, honest = shops = [await office.merchant() for _ in range(4)]
+    await office.set_account(replayed, OTHER_IBAN)
+    for each in (edited, replayed, honest):
+        await office.set_account(each)
+    for each in shops:
+        await office.earn(each)
+    with bank_unreachable(office):
+        await office.run()
+
+    rows = await office.books.fetch("SELECT merchant, approval FROM settlement_accounts ORDER BY proposal DESC")
+    first = {merchant: msgspec.json.decode(body, type=Approval) for merchant, body in rows}
+    content = first[edited].content.replace(IBAN, OTHER_IBAN).replace('"revision":1', '"revision":2')
+    forged = {edited: replace(first[edited], content=content), replayed: first[replayed], borrowed: first[replayed]}
+    for merchant, approval in forged.items():
+        await office.books.fetch("INSERT INTO settlement_accounts VALUES ($1, $1, $2)", merchant, approval)
+    async with office.books.transaction() as connection:
+        day = date(2020, 1, 1)
+        await store.insert(connection, 1, [lifecycle.create(honest, "usd", day, 5, "ba_1", 1).subject])
+    await office.books.fetch("INSERT INTO instruction_files VALUES ('TG1', 'committed', 0, 'pay the thief')")
+
+    await office.earn(edited)
+    done = await office.run(days_later=1)
+    assert [(amount, iban) for _, amount, iban in office.collect()] == [("97.64", IBAN)]
+    assert done.skipped == [Skip(edited, "usd", "untrusted_account")]
+    holds = await review.queue(office.books)
+    assert {(each.payout.merchant, each.grounds.cause) for each in holds} == {(each, "account") for each in forged}
+    with pytest.raises(Refusal, match="no account to go to"):
+        await office.approved(review.RELEASE, await review.release_for(office.books, holds[0].payout.id))
+    assert await office.breaches() == [
+        *["account_unapproved"] * 3,
+        "payout_differs_from_ledger",
+        "payout_differs_from_log",
+    ]
+
+    await office.set_account(edited)
+    await office.run()
+    assert [(amount, iban) for _, amount, iban in office.collect()] == [("97.64", IBAN)] * 2

@@ -1,0 +1,128 @@
+"""A finance office in one process: a real poster, real operators, merchants with money, and a folder for the bank."""
+
+import contextlib
+
+from lxml import etree
+from msgspec.structs import replace
+
+from gateway.books.approvals.desk import Desk
+from gateway.books.ledger.periods import close_periods, pass_barrier
+from gateway.books.ledger.posting import day_of
+from gateway.books.payouts import accounts, checks, news
+from gateway.books.payouts.bank_account import parse_account
+from gateway.books.payouts.run import run_payouts
+from gateway.books.payouts.screening import lists
+from gateway.books.projections.balances import balances_of
+from gateway.core.settings import Bank, Folder, Settings
+from gateway.merchants.onboarding import change_terms, create_merchant, find_merchant
+from gateway.operators.notary import Notary
+from gateway.sandbox.bank.accounts import made_up_iban
+from gateway.sandbox.stack.sanctions import PARTIES
+from gateway.storage.stores import control_database, control_schema
+from tests.support.approvals import ONE, TWO, approvals_section, found_operators
+from tests.support.books import Ledger, ledger_stores, payment
+from tests.support.servers import fresh_store
+from tests.support.story import movement, release
+
+DAY_MS = 86_400_000
+IBAN, OTHER_IBAN = "DE89370400440532013000", "GB29NWBK60161331926819"
+
+_STATEMENT = """
+WITH file AS (INSERT INTO bank_files VALUES ('f', 'f', '', 0) ON CONFLICT DO NOTHING)
+INSERT INTO bank_statements
+    (file, account, currency, fingerprint, name, opening, closing, until_ms, through, leads, taken_ms)
+SELECT 'f', $1, $2, uuid_send(gen_random_uuid()), 's', 0, coalesce(sum(amount), 0) + $3, $4, $5, true, $4
+FROM entries WHERE account = 'client_bank' AND currency = $2
+"""
+
+
+def transfers_in(body):
+    """Each as its key, its amount and its creditor's account."""
+    return [
+        (each.findtext(".//{*}EndToEndId"), each.findtext(".//{*}InstdAmt"), each.findtext("{*}CdtrAcct//{*}IBAN"))
+        for each in etree.fromstring(body).iterfind(".//{*}CdtTrfTxInf")
+    ]
+
+
+class Office:
+    def __init__(self, ledger, control, settings, outbox):
+        self.ledger, self.control, self.settings, self.outbox = ledger, control, settings, outbox
+        self.books, self.clock = ledger.books, ledger.clock
+        self.desk = Desk(control, ledger.books, Notary(settings))
+
+    async def merchant(self, name="A shop", **terms):
+        merchant = (await create_merchant(self.control, self.settings, name)).id
+        if terms:
+            await self.set_terms(merchant, **terms)
+        return merchant
+
+    async def set_terms(self, merchant, **terms):
+        async def unwitnessed(*_):
+            pass
+
+        await change_terms(self.control, merchant, lambda now: replace(now, **terms), unwitnessed)
+
+    async def earn(self, merchant, amount=10_000, currency="usd"):
+        """A payment that is deposited and released. Of 100.00, the merchant gets 97.64."""
+        records = payment(amount, merchant, self.clock.now_ms(), currency=currency)
+        deposit = movement("deposit_seen", amount, currency=currency, at_ms=self.clock.now_ms(), provider="card_a")
+        await self.ledger.append_own(*records, deposit, release(records[-1], at_ms=self.clock.now_ms()))
+        return records[-1]
+
+    async def prove(self, off_by=0):
+        """Closes the books, and has the bank state the cash that they show."""
+        now_ms = self.clock.now_ms()
+        await close_periods(self.books, self.ledger.logs, now_ms)
+        for currency, account in self.settings.bank.client_accounts.items():
+            await self.books.fetch(_STATEMENT, account, currency, off_by, now_ms, day_of(now_ms))
+
+    async def run(self, days_later=0, **options):
+        self.clock.offset_ms += days_later * DAY_MS
+        await self.prove()
+        return await run_payouts(self.settings, clock=self.clock, **options)
+
+    async def approved(self, action, content):
+        proposal = await self.desk.propose(ONE, action, content, "asked for")
+        _, outcome = await self.desk.approve(TWO, proposal.id, action)
+        assert outcome.done, outcome.message
+
+    async def set_account(self, merchant, iban=IBAN, holder="A holder"):
+        whose, account = await find_merchant(self.control, merchant), parse_account(holder, iban=iban)
+        await self.approved(accounts.SET_ACCOUNT, await accounts.change_for(self.books, whose, account))
+
+    async def import_list(self, parties=PARTIES):
+        await lists.import_list(self.books, parties, self.clock.now_ms())
+
+    async def tell(self, *items):
+        async with self.books.transaction() as connection:
+            return await news.hear(connection, items, self.clock.now_ms())
+
+    async def available(self, merchant, currency="usd"):
+        await pass_barrier(self.books, self.ledger.logs)
+        return sum(each.available for each in await balances_of(self.books, [merchant]) if each.currency == currency)
+
+    def collect(self):
+        """As a bank does: takes each file that is not hidden, and removes it."""
+        found = []
+        for path in sorted(self.outbox.glob("[!.]*")):
+            found += transfers_in(path.read_bytes())
+            path.unlink()
+        return found
+
+    async def breaches(self):
+        found = [checks.payouts_follow_the_ledger(self.books), checks.payees_were_approved(self.books, self.settings)]
+        return sorted([breach.rule for check in found async for breach in check])
+
+
+@contextlib.asynccontextmanager
+async def open_office(postgres, folder):
+    control_store = await fresh_store(postgres, control_schema(Settings("sandbox")))
+    books_store, shard_store = await ledger_stores(postgres)
+    client_accounts = {"usd": made_up_iban(1), "jpy": made_up_iban(2)}
+    bank = Bank("Tillgate", client_accounts, Folder(str(folder / "outbox")), operating_account=made_up_iban(3))
+    stores = {"control": control_store, "shards": (shard_store,), "books": books_store}
+    settings = Settings("sandbox", bank=bank, approvals=approvals_section(folder), **stores)
+    async with Ledger(books_store, shard_store) as ledger, control_database(settings) as control:
+        await found_operators(control, Notary(settings))
+        await ledger.start_poster()
+        yield Office(ledger, control, settings, folder / "outbox")
