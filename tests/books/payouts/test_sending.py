@@ -130,6 +130,7 @@ async def test_a_forged_row_redirects_nothing_and_pays_nothing(office):
         await store.insert(connection, 1, [lifecycle.create(honest, "usd", day, 5, "ba_1", 1).subject])
     await office.books.fetch("INSERT INTO instruction_files VALUES ('TG1', 'committed', 0, 'pay the thief')")
 
+    office.outbox.mkdir()
     await office.earn(edited)
     done = await office.run(days_later=1)
     assert [(amount, iban) for _, amount, iban in office.collect()] == [("97.64", IBAN)]

@@ -57,7 +57,7 @@ CREATE INDEX payouts_rejected_late ON payouts (id) WHERE late_rejection IS NOT N
 -- A pain.001 file is `stored`, then `committed` once its whole copy waits at the bank under a hidden name, and `sent`
 -- once that copy has been renamed.
 CREATE TABLE instruction_files (
-    id text COLLATE "C" PRIMARY KEY,
+    id text COLLATE "C" PRIMARY KEY CHECK (id ~ '^[0-9A-Z-]+$'),  -- it is also the file's name
     state text NOT NULL DEFAULT 'stored' CHECK (state IN ('stored', 'committed', 'sent')),
     made_ms bigint NOT NULL,
     body bytea NOT NULL
