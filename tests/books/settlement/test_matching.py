@@ -1,0 +1,115 @@
+"""The rule that classes a line."""
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from msgspec.structs import replace
+
+from gateway.books.settlement.matching import NAMES, FiledLine, Item, Known, judge
+from gateway.books.settlement.review import classify
+
+CHARGE = Item("ch_1", "charge", "done", "ch_1", "acct_a", "card_a", "P1", "usd", 100, 2)
+CAPTURE = replace(CHARGE, id="op_1", kind="capture", state="pending", provider_ref="", amount=60)
+REFUND = replace(CHARGE, id="re_1", kind="refund", provider_ref="R1", amount=40)
+DISPUTE = replace(CHARGE, id="du_1", kind="dispute", state="contested", provider_ref="D1")
+
+
+def line(kind="payment", gross=100, ref="P1", ours="", of="", currency="usd", number=1):
+    return FiledLine(None, gross, 0, 0, number, 1, number, 0, kind, ref, ours, of, "", currency, "card_a", "", "", None)
+
+
+def outcome(filed, *items, settled=None):
+    found = judge(filed, Known(items, settled or {}))
+    return (
+        f"ask of {found.ask.reference}" if found.ask else f"{found.state} {found.item.id if found.item else ''}".strip()
+    )
+
+
+def at(item, state, **changes):
+    return replace(item, state=state, **changes)
+
+
+CASES = {
+    "a payment": (line(), [CHARGE], "matched ch_1"),
+    "another amount": (line(gross=99), [CHARGE], "disputed ch_1"),
+    "the other direction": (line(gross=-100), [CHARGE], "disputed ch_1"),
+    "another currency": (line(currency="eur"), [CHARGE], "disputed ch_1"),
+    "another provider": (line(ours="ch_1"), [replace(CHARGE, provider="card_b")], "unmatched"),
+    "our reference alone": (line(ref="", ours="ch_1"), [CHARGE], "matched ch_1"),
+    "our reference with a strange one": (line(ref="P2", ours="ch_1"), [CHARGE], "unmatched"),
+    "references of two payments": (
+        line(ours="ch_2"),
+        [CHARGE, replace(CHARGE, id="ch_2", charge="ch_2", provider_ref="")],
+        "disputed ch_1",
+    ),
+    "a refund's reference on a payment": (line(ref="R1", gross=40), [CHARGE, REFUND], "unmatched"),
+    "a payment that failed": (line(), [at(CHARGE, "failed")], "disputed ch_1"),
+    "a payment that timed out": (line(ours="ch_1"), [at(CHARGE, "pending", provider_ref="")], "ask of ch_1"),
+    "a pending payment for another amount": (line(gross=1), [at(CHARGE, "pending")], "disputed ch_1"),
+    "an authorization": (line(), [at(CHARGE, "held")], "disputed ch_1"),
+    "a pending partial capture": (line(gross=60), [at(CHARGE, "held"), CAPTURE], "ask of op_1"),
+    "a capture by its own reference": (
+        line(ref="C1"),
+        [CHARGE, at(CAPTURE, "done", provider_ref="C1")],
+        "matched ch_1",
+    ),
+    "a refund by the id that its callback brought": (line("refund", -40, "R1"), [CHARGE, REFUND], "matched re_1"),
+    "a refund that timed out": (
+        line("refund", -40, "R1", of="P1"),
+        [CHARGE, at(REFUND, "pending", provider_ref="")],
+        "ask of re_1",
+    ),
+    "a refund made elsewhere": (line("refund", -40, "R2", of="P1"), [CHARGE, REFUND], "unmatched"),
+    "a refund that failed": (line("refund", -40, "R1"), [at(REFUND, "failed")], "disputed re_1"),
+    "a refund that was later reversed": (line("refund", -40, "R1"), [at(REFUND, "undone")], "matched re_1"),
+    "a refund's reversal": (line("refund_reversal", 40, "R1"), [at(REFUND, "undone")], "matched re_1"),
+    "a reversal never reopens a refund": (line("refund_reversal", 40, "R1"), [REFUND], "disputed re_1"),
+    "a chargeback while its dispute is open": (line("chargeback", -100, "D1"), [DISPUTE], "matched du_1"),
+    "a chargeback under another name": (line("chargeback", -100, "D2", of="P1"), [CHARGE, DISPUTE], "matched du_1"),
+    "a chargeback before its callback": (line("chargeback", -100, "D1", of="P1"), [CHARGE], "ask of ch_1"),
+    "a chargeback of nothing known": (line("chargeback", -100, "D1"), [CHARGE], "unmatched"),
+    "a reversal wins an open dispute": (line("chargeback_reversal", 100, "D1"), [DISPUTE], "ask of ch_1"),
+    "a reversal never reopens a lost dispute": (
+        line("chargeback_reversal", 100, "D1"),
+        [at(DISPUTE, "done")],
+        "disputed du_1",
+    ),
+    "a fee": (line("fee", 0, ""), [], "matched"),
+    "a payout": (line("payout", -5, ""), [], "matched"),
+    "a type with no rule": (line("unknown"), [CHARGE], "unmatched"),
+}
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_a_line_is_classed_by_its_references_its_amount_and_the_state(name):
+    filed, items, expected = CASES[name]
+    assert outcome(filed, *items) == expected
+
+
+def test_a_failed_refund_matches_once_its_money_has_come_back():
+    settled = {("re_1", "refund_reversal"): 7}
+    assert outcome(line("refund", -40, "R1"), at(REFUND, "failed"), settled=settled) == "matched re_1"
+
+
+states = st.sampled_from(["pending", "held", "contested", "done", "undone", "failed"])
+said = st.tuples(
+    st.sampled_from(list(NAMES)),
+    st.sampled_from([100, -100, 40, -40, 60]),
+    st.sampled_from(["P1", "R1", "D1", "X", ""]),
+    st.sampled_from(["ch_1", "re_1", "op_1", ""]),
+    st.sampled_from(["P1", ""]),
+)
+
+
+@settings(derandomize=True, max_examples=150, deadline=None)
+@given(st.lists(said, max_size=12), states, states, states)
+def test_nothing_is_settled_twice_or_for_another_amount(rows, charge, refund, dispute):
+    lines = [line(*row, number=number) for number, row in enumerate(rows + rows)]
+    known = Known([at(CHARGE, charge), CAPTURE, at(REFUND, refund), at(DISPUTE, dispute)], {})
+    matched = [
+        (each, found.item)
+        for each, found in zip(lines, classify(lines, known), strict=True)
+        if found.state == "matched"
+    ]
+    assert len({(each.type, item.id) for each, item in matched}) == len(matched)
+    assert all(each.gross == NAMES[each.type][1] * item.amount and item.state != "pending" for each, item in matched)
