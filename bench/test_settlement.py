@@ -7,7 +7,9 @@ running. `SETTLEMENT_LINES` sets the larger size.
 
 import asyncio
 import os
+import random
 import resource
+import string
 import subprocess
 import sys
 import time
@@ -16,6 +18,7 @@ from pathlib import Path
 import msgspec
 import pytest
 from msgspec import Struct
+from msgspec.structs import replace
 
 from adapters.sandbox.settlement import write_settlement
 from adapters.settlement import Window
@@ -52,6 +55,13 @@ class Figures(Struct):
     peak_mb: float
 
 
+def scattered(amount, merchant):
+    """A payment whose provider's reference is random, as real ones are, and so falls anywhere in an index."""
+    sent, paid = payment(amount, merchant)
+    reference = "pay_" + "".join(random.choices(string.ascii_letters, k=24))
+    return sent, replace(paid, operations=(replace(paid.operations[0], provider_ref=reference),))
+
+
 async def prepare(postgres, folder, count):
     """Fills a shard's log, indexes it, and writes the file and the settings."""
     books, shard = await ledger_stores(postgres)
@@ -62,7 +72,7 @@ async def prepare(postgres, folder, count):
         lines = []
         for start in range(0, count, FILL_PAYMENTS):
             numbers = range(start, min(count, start + FILL_PAYMENTS))
-            payments = [payment(1_000 + n % 9_000, f"acct_{n % MERCHANTS:022}") for n in numbers]
+            payments = [scattered(1_000 + n % 9_000, f"acct_{n % MERCHANTS:022}") for n in numbers]
             await ledger.append(*(record for each in payments for record in each))
             lines += [line_for(each, **({} if n % BREAK_EVERY else {"gross": 1})) for n, each in enumerate(payments)]
         with (folder / "card_a.csv").open("w") as file:

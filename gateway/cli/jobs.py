@@ -7,8 +7,8 @@ from gateway.books.approvals.job import carrying_out
 from gateway.books.breaks import alarm as break_alarm
 from gateway.books.payouts.watch import watching_payouts
 from gateway.books.projections.weekly import compare_weekly
-from gateway.books.settlement import upkeep
 from gateway.books.settlement.matcher import open_matcher
+from gateway.books.settlement.upkeep import Upkeep
 from gateway.cli.kinds import actions
 from gateway.core.runner import Role
 from gateway.core.settings import Settings
@@ -34,7 +34,7 @@ async def serve(settings: Settings, role: Role) -> AsyncIterator[None]:
             whole_books = await jobs.enter_async_context(books_database(settings, bulk=True))
             await jobs.enter_async_context(role.background(compare_weekly(whole_books, plane.clock)))
             matcher = await jobs.enter_async_context(open_matcher(settings, plane.clock))
-            await jobs.enter_async_context(role.repeating(upkeep.Upkeep(matcher).step, upkeep.EVERY_S))
+            await jobs.enter_async_context(role.background(Upkeep(matcher).run()))
             watch = break_alarm.BreakWatch(await jobs.enter_async_context(books_database(settings)), plane.clock)
             await jobs.enter_async_context(role.repeating(watch.look, break_alarm.EVERY_S))
             if settings.approvals:

@@ -12,7 +12,7 @@ from typing import BinaryIO
 
 from msgspec import Struct
 
-from adapters.settlement import UnreadableFile, Window
+from adapters.settlement import Batch, UnreadableFile, Window
 from gateway.books.settlement import batches, index, keeping, recording
 from gateway.books.settlement.lock import holding, pages
 from gateway.books.settlement.matcher import Matcher
@@ -70,9 +70,7 @@ LEFT JOIN (SELECT key, count(*) {_LIVE} GROUP BY 1) AS live USING (key)
 WHERE occurrence > coalesce(count, 0) ORDER BY number
 """
 _COVER = """
-UPDATE settlement_batches SET importing = NULL,
-    covers = CASE WHEN $3::bigint <= $4::bigint AND (importing IS NOT NULL OR covers IS NULL)
-                  THEN int8range($3, $4) ELSE covers END
+UPDATE settlement_batches SET importing = NULL, covers = CASE WHEN $3::bigint IS NOT NULL THEN int8range($3, $4) END
 WHERE provider = $1 AND name = $2 AND (importing IS NOT NULL OR covers IS NULL)
 """
 
@@ -236,12 +234,7 @@ async def _finish(
         for batch in staged.batches
         if batch.id in changed
     }
-    windows = [
-        # No file can speak for a time that has yet to come.
-        (provider, batch.id, *((window.from_ms, min(window.through_ms, now_ms)) if window else (None, None)))
-        for batch in staged.batches
-        for window in [batch.covers or covers]
-    ]
+    windows = [(provider, batch.id, *_vouched_for(batch, covers, now_ms)) for batch in staged.batches]
     async with connection.transaction():
         if promised:
             await batches.expect(connection, promised, now_ms)
@@ -249,3 +242,11 @@ async def _finish(
         sql = "UPDATE settlement_runs SET finished_ms = $2 WHERE id = $1 AND finished_ms IS NULL"
         await connection.execute(sql, run, now_ms)
     await connection.execute("TRUNCATE settlement_staged")
+
+
+def _vouched_for(batch: Batch, covers: Window | None, now_ms: int) -> tuple[int | None, int | None]:
+    """No file speaks for a time yet to come. One whose lines do not come to its payout may have lost some."""
+    window = batch.covers or covers
+    if window is None or window.from_ms >= min(window.through_ms, now_ms) or any(d.unexplained for d in batch.deposits):
+        return None, None
+    return window.from_ms, min(window.through_ms, now_ms)

@@ -8,9 +8,14 @@ import asyncpg
 from gateway.storage.database import Database
 from gateway.storage.schema import Connection
 
+SILENT_HOLDER_S = 300  # the server then ends its connection, so a frozen process cannot hold up a close or a payout
+
 _LOCK = 7_411_071
 # These tables grow from nothing to millions of rows within one import, long before they are next analysed.
-_SETTINGS = "SET enable_seqscan = off; SET jit = off; SET plan_cache_mode = force_generic_plan; SET work_mem = '64MB'"
+_SETTINGS = f"""
+SET enable_seqscan = off; SET jit = off; SET plan_cache_mode = force_generic_plan; SET work_mem = '64MB';
+SET idle_session_timeout = '{SILENT_HOLDER_S}s'; SET idle_in_transaction_session_timeout = '{SILENT_HOLDER_S}s'
+"""
 
 
 class Busy(Exception):

@@ -1,9 +1,11 @@
 """The scheduler's share of settlement: the index, lines that wait, releases and the alarms."""
 
+import asyncio
 import contextlib
 from collections import Counter
 from collections.abc import Mapping
 
+import asyncpg
 from prometheus_client import Gauge
 
 from gateway.books.settlement import index, unsettled
@@ -12,12 +14,14 @@ from gateway.books.settlement.lock import Busy, holding
 from gateway.books.settlement.matcher import Matcher
 from gateway.books.settlement.release import release
 from gateway.books.settlement.review import report_absences, review_page
+from gateway.core.errors import Unavailable
 from gateway.core.logs import log
 from gateway.storage.schema import Connection
 
 EVERY_S = 2  # with a page of each log at a time, this bounds what indexing takes from payments at their peak
 RELEASE_SPACING_MS = 3_600_000  # so that holds which end one after another do not each make a transaction
 LOOK_OVER_EVERY_MS = 20_000  # of business time: for absences and the alarms
+STEP_TIMEOUT_S = 900  # ample for releasing a batch of millions, and an end to a connection that has gone silent
 NAMED_IN_LOG = 10
 _DAY_MS = 86_400_000
 
@@ -38,6 +42,20 @@ class Upkeep:
         self._reviewed = 0  # the line from which the next review goes on
         self._looked_ms = 0
         self._alarms: dict[tuple[str, str], int] = {}
+
+    async def run(self) -> None:
+        """Until it is cancelled, which is safe at any point."""
+        well = True
+        while True:
+            try:
+                async with asyncio.timeout(STEP_TIMEOUT_S):
+                    await self.step()
+                well = True
+            except (Unavailable, TimeoutError, asyncpg.DeadlockDetectedError) as fault:
+                if well:
+                    log.warning("settlement's upkeep is held up", cause=fault)
+                well = False
+            await asyncio.sleep(EVERY_S)
 
     async def step(self) -> None:
         """Does nothing while an import or another scheduler is at work. What needs the api comes last."""

@@ -102,6 +102,9 @@ def test_absence_counts_only_with_no_gap_and_money_afterwards_is_a_break(shop):
         return status(shop, lost)
 
     assert covering("first", -HOUR_MS, 60_000) == covering("third", 120_000, 2 * HOUR_MS) == "processing"
+    cut = [line("payout", -500, batch="second")]  # its lines are gone, so it vouches for nothing
+    imported(shop, file_of(cut, (at_ms + 60_000, at_ms + 120_000)))
+    assert status(shop, lost) == "processing"
     assert covering("second", 60_000, 120_000) == "canceled"
     late = line(gross=1_099, ref="late", ours=lost.latest_charge, batch="fourth")
     assert counts(imported(shop, [late])) == (0, 0, 1)
