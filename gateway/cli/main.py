@@ -13,6 +13,7 @@ COMMANDS = {
     "gateway.cli.breaks": ("breaks",),
     "gateway.cli.corrections": ("corrections",),
     "gateway.cli.callbacks": ("callbacks",),
+    "gateway.cli.collections": ("collections",),
     "gateway.cli.inspect": ("audit", "explain"),
     "gateway.cli.operators": ("operators",),
     "gateway.cli.payouts": ("payouts",),

@@ -12,6 +12,7 @@ from gateway.books.ledger import checks as ledger
 from gateway.books.payouts import checks as payouts
 from gateway.books.projections.checks import projections_follow_the_ledger
 from gateway.books.settlement.checks import settlement_adds_up
+from gateway.collections.segmentation import checks as segmentation
 from gateway.core.errors import Unavailable
 from gateway.core.logs import scrub
 from gateway.events.log import TolerantLog
@@ -82,6 +83,9 @@ def checks(stores: Stores) -> Iterator[Check]:
         yield Check("settlement", books.name, settlement_adds_up(books))
         yield Check("payouts", books.name, payouts.payouts_follow_the_ledger(books))
         yield Check("payees", books.name, payouts.payees_were_approved(books, stores.settings))
+    if collections := stores.collections:
+        for name, check in segmentation.CHECKS.items():
+            yield Check(name, collections.name, check(collections))
     for journal in journals(stores):
         yield Check("journal", "sandbox", journal.compare())
 

@@ -7,7 +7,13 @@ from msgspec import Struct
 
 from gateway.core.settings import Settings
 from gateway.storage.database import Database
-from gateway.storage.stores import books_database, control_database, shard_databases, vault_database
+from gateway.storage.stores import (
+    books_database,
+    collections_database,
+    control_database,
+    shard_databases,
+    vault_database,
+)
 
 
 class Stores(Struct, frozen=True):
@@ -16,6 +22,7 @@ class Stores(Struct, frozen=True):
     shards: list[Database]
     vault: Database | None  # a host outside the CDE is not given its address
     books: Database | None = None
+    collections: Database | None = None
 
 
 @contextlib.asynccontextmanager
@@ -28,4 +35,5 @@ async def open_stores(settings: Settings, *, bulk: bool) -> AsyncIterator[Stores
             [await enter(shard) for shard in shard_databases(settings, bulk=bulk)],
             await enter(vault_database(settings, bulk=bulk)) if settings.vault else None,
             await enter(books_database(settings, bulk=bulk)) if settings.books else None,
+            await enter(collections_database(settings, bulk=bulk)) if settings.collections else None,
         )

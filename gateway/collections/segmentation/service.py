@@ -13,6 +13,7 @@ from gateway.collections.segmentation.ingestion import Ingestion
 from gateway.collections.segmentation.pulls import Puller
 from gateway.collections.segmentation.routes import Routes
 from gateway.collections.segmentation.rule_versions import sweep
+from gateway.collections.segmentation.search import open_projector
 from gateway.collections.segmentation.turns import Turns
 from gateway.core.logs import log
 from gateway.storage.database import Database
@@ -37,6 +38,8 @@ async def open_segmentation(plane: Plane, standing: Standing | None = None) -> A
         else:
             session = await enter(aiohttp.ClientSession(cookie_jar=aiohttp.DummyCookieJar()))
             await enter(role.repeating(Puller(plane, session, ingestion.one).make_round, POLL_S))
+        if section.opensearch is not None:
+            await enter(role.background((await enter(open_projector(section.opensearch, plane.database))).run()))
         yield Routes(plane, turns, ingestion, standing).table()
 
 

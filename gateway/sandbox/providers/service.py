@@ -11,6 +11,7 @@ from gateway.core.http import listen
 from gateway.core.routes import dispatch
 from gateway.core.runner import Role
 from gateway.core.settings import Settings, SettingsError, required
+from gateway.sandbox.host.service import open_host
 from gateway.sandbox.providers.behaviours import Behaviours
 from gateway.sandbox.providers.control_routes import ControlRoutes
 from gateway.sandbox.providers.courier import Courier
@@ -55,6 +56,7 @@ async def simulate(settings: Settings, role: Role, clock: Clock) -> AsyncIterato
             *ProviderRoutes(simulator, behaviours, sandbox.secret, role.stopping).table(),
             *ControlRoutes(simulator, behaviours, store, courier).table(),
             *Pages(simulator, store).table(),
+            *await stack.enter_async_context(open_host(settings, role, clock)),
         ]
         await stack.enter_async_context(role.repeating(simulator.sweep, POLL_S))
         await stack.enter_async_context(role.repeating(courier.make_round, POLL_S))

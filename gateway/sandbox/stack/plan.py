@@ -1,5 +1,6 @@
 """Works out a stack's servers and settings from its folder, its first port and the user's own settings."""
 
+import re
 import tomllib
 from pathlib import Path
 from typing import Any
@@ -73,6 +74,7 @@ def make_plan(folder: Path, state: State, own: Table, port: int, workers: int | 
         "api": {"workers": DEFAULT_WORKERS, "keys": _key_file(folder, "api")},
         "cde": {"keys": _key_file(folder, "cde")},
         "approvals": {"keys": _key_file(folder, "approvals")},
+        "collections": {"host_url": f"http://{at('sandbox')}/host"},
         "sandbox": {"public_url": f"http://{at('sandbox')}"},
     }
     dictated = {
@@ -121,6 +123,8 @@ def _without_suggestions(own: Table) -> Table:
     def was_suggested(section: str, name: str, value: object) -> bool:
         if name == "keys" and isinstance(value, dict):
             return str(value.get("path")).endswith(f"/keys/{section}.keys")
+        if name == "host_url":
+            return re.fullmatch(rf"http://{HOST}:\d+/host", str(value)) is not None
         return name == "public_url" and str(value).startswith(f"http://{HOST}:")
 
     return {

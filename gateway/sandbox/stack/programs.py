@@ -18,8 +18,13 @@ def server_programs(named: str | None = None) -> Path:
     """The folder that holds initdb, postgres and redis-server: the one named, or else our own."""
     if named is not None:
         return Path(named).expanduser().absolute()
+    return installed("PostgreSQL and Redis", PREFIX_NAME, PACKAGES) / "bin"
+
+
+def installed(what: str, prefix_name: str, packages: tuple[str, ...]) -> Path:
+    """The folder into which these packages have been installed."""
     cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache").absolute() / "tillgate"
-    prefix = cache / PREFIX_NAME
+    prefix = cache / prefix_name
     # The programs have their folder's path written into them, so they cannot be moved in when complete.
     complete = prefix / "complete"
     if not complete.exists():
@@ -27,11 +32,11 @@ def server_programs(named: str | None = None) -> Path:
         with (cache / "install.lock").open("w") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)
             if not complete.exists():
-                print(f"Installing PostgreSQL and Redis into {prefix}. This happens once.", file=sys.stderr)
+                print(f"Installing {what} into {prefix}. This happens once.", file=sys.stderr)
                 shutil.rmtree(prefix, ignore_errors=True)
-                asyncio.run(_install(prefix))
+                asyncio.run(_install(what, prefix, packages))
                 complete.touch()
-    return prefix / "bin"
+    return prefix
 
 
 def program_path(programs: Path, name: str) -> str:
@@ -40,15 +45,15 @@ def program_path(programs: Path, name: str) -> str:
     return str(programs / name)
 
 
-async def _install(prefix: Path) -> None:
+async def _install(what: str, prefix: Path, packages: tuple[str, ...]) -> None:
     import rattler  # a large library that only the first start needs
     from rattler import exceptions
 
     try:
-        records = await rattler.solve(["conda-forge"], PACKAGES, virtual_packages=rattler.VirtualPackage.detect())
+        records = await rattler.solve(["conda-forge"], packages, virtual_packages=rattler.VirtualPackage.detect())
         await rattler.install(records, prefix, show_progress=True)
     except (exceptions.GatewayError, exceptions.SolverError, exceptions.InstallerError) as error:
         raise Unavailable(
-            f"Cannot install PostgreSQL and Redis from conda-forge: {error}. "
+            f"Cannot install {what} from conda-forge: {error}. "
             "Try again, or name existing servers or programs in the [dev] section of the settings."
         ) from None

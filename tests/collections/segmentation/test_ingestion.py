@@ -10,12 +10,6 @@ from tests.support.collections import as_bytes, collections_service, update
 A = "A000000001"
 
 
-@pytest.fixture
-async def service(postgres):
-    async with collections_service(postgres) as running:
-        yield running
-
-
 async def test_an_update_is_answered_with_its_record_and_kept_as_it_came(service):
     raw = b" " + as_bytes(update()).replace(b"45000", b"45000.0") + b"\n"
     record = {

@@ -1,15 +1,7 @@
 import random
 
-import pytest
-
 from gateway.collections.segmentation import model
-from tests.support.collections import as_bytes, collections_service, update
-
-
-@pytest.fixture
-async def service(postgres):
-    async with collections_service(postgres) as running:
-        yield running
+from tests.support.collections import as_bytes, update
 
 
 def places(entries):

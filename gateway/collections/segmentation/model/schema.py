@@ -10,7 +10,7 @@ from typing import Annotated, Any, Literal
 import msgspec
 from msgspec import Meta, Struct
 
-from gateway.collections.segmentation.model.exact_json import REPEATED, NotJson, read_exactly
+from gateway.collections.segmentation.model.exact_json import MAX_BYTES, REPEATED, NotJson, read_exactly
 
 MAX_HOST_SEQ = 2**63 - 1
 MAX_MONTHS = 600
@@ -96,7 +96,7 @@ _PLAIN_COMMAS = len(_Version2.__struct_fields__) - 1
 
 def read_update(raw: bytes) -> Update | Unreadable:
     """Takes any bytes at all."""
-    if raw.count(b",") == _PLAIN_COMMAS:  # so no field is there twice
+    if len(raw) <= MAX_BYTES and raw.count(b",") == _PLAIN_COMMAS:  # so no field is there twice
         try:
             return _checked(_decode_plain(raw))
         except (msgspec.DecodeError, UnicodeDecodeError):

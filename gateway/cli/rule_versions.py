@@ -1,0 +1,94 @@
+"""`tillgate collections rules`: the rule versions by which accounts are allocated."""
+
+from typing import Annotated
+
+import typer
+
+from gateway.cli import acting
+from gateway.cli.acting import As
+from gateway.cli.shell import UNUSABLE, AsJson, command, fail, group, report
+from gateway.collections.segmentation import rule_versions
+from gateway.collections.segmentation.model import SCHEMAS, RuleVersion
+from gateway.collections.segmentation.rule_versions import Move, Published
+from gateway.collections.segmentation.turns import Turns
+from gateway.core.clock import Clock
+from gateway.core.settings import Settings
+from gateway.operators.operator import Role
+from gateway.storage.business_time import read_clock
+from gateway.storage.stores import collections_database, control_database
+
+app = group()
+rules_app = group("Rule versions.", under=app, name="rules")
+
+Version = Annotated[str, typer.Argument(metavar="VERSION")]
+_LATE_HELP = "L: the months in arrears from which an account is LATE."
+
+
+def move_lines(moves: list[Move]) -> list[str]:
+    return [f"  {move.source} -> {move.target}: {move.count}" for move in moves]
+
+
+def _line(each: Published) -> str:
+    state = f"active, sweep {each.sweep}" if each.active else "retired" if each.sweep else "never activated"
+    return f"{each.version}  L = {each.late_months}  schemas {', '.join(each.accepted_schema_versions)}  {state}"
+
+
+@command(rules_app, "list")
+async def list_versions(settings: Settings, as_json: AsJson = False) -> None:
+    """List the rule versions, and say which is active."""
+    async with collections_database(settings) as database:
+        found = await rule_versions.published(database)
+    report({"versions": found}, as_json, "\n".join(map(_line, found)))
+
+
+@command(rules_app, "publish")
+async def publish(
+    settings: Settings,
+    version: Version,
+    late: Annotated[int, typer.Option("--late", metavar="L", help=_LATE_HELP)],
+    schema: Annotated[
+        list[str] | None, typer.Option(metavar="VERSION", help="A schema version that it accepts. By default, all.")
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Store a rule version, which can never be changed. It has no effect until it is activated."""
+    async with collections_database(settings) as database:
+        await rule_versions.publish(database, RuleVersion(version, late, tuple(sorted(set(schema or SCHEMAS)))))
+        found = await rule_versions.describe(database, version)
+    report(found, as_json, _line(found))
+
+
+@command(rules_app, "dry-run")
+async def dry_run(
+    settings: Settings,
+    version: Annotated[str | None, typer.Argument(metavar="[VERSION]")] = None,
+    late: Annotated[int | None, typer.Option("--late", metavar="L", help="Try this L without publishing it.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Say how many accounts a rule version would move, and where. Nothing is changed."""
+    async with collections_database(settings, bulk=True) as database:
+        if version is not None and late is None:
+            rules = await rule_versions.read_rules(database, version)
+        elif version is None and late is not None:
+            rules = RuleVersion(f"L={late}", late, tuple(SCHEMAS))
+        else:
+            fail("Give either a published VERSION or --late.", UNUSABLE)
+        found = await rule_versions.dry_run(database, rules)
+    total = f"{rules.version} would move {found.moved} of {found.accounts} accounts. {found.held} would stay Held."
+    report(found, as_json, "\n".join([total, *move_lines(found.moves)]))
+
+
+@command(rules_app, "activate")
+async def activate(settings: Settings, version: Version, actor: As = None, as_json: AsJson = False) -> None:
+    """Decide by this version from now on. The collections role then sweeps the accounts."""
+    clock = Clock()
+    if settings.mode == "sandbox" and settings.control:
+        async with control_database(settings) as control:
+            clock = await read_clock(control)
+    async with collections_database(settings) as database:
+        rules = await rule_versions.read_rules(database, version)
+        if settings.control:
+            await acting.announce(settings, actor, Role.ADMIN, "collections.rules", version, {"L": rules.late_months})
+        await rule_versions.activate(Turns(database, clock), version)
+        found = await rule_versions.describe(database, version)
+    report(found, as_json, _line(found))

@@ -1,0 +1,1 @@
+"""A simulated lender host system, for the collections service to talk to."""
