@@ -18,7 +18,6 @@ from gateway.collections.segmentation.model.schema import ACCOUNT_ID
 from gateway.collections.segmentation.rule_versions import read_rules
 from gateway.collections.segmentation.search import open_projector
 from gateway.core.errors import Refusal
-from gateway.core.logs import start_logging
 from gateway.core.money import format_money
 from gateway.core.settings import OpenSearch, Settings, load_settings, required
 from gateway.operators.operator import Role
@@ -224,7 +223,6 @@ def _target(url: str | None) -> tuple[str, str]:
 
 
 def _opensearch(settings: Settings) -> OpenSearch:
-    start_logging("collections")
     return required(required(settings.collections, "collections").opensearch, "collections.opensearch")
 
 

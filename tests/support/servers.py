@@ -28,6 +28,8 @@ def running_postgres():
     with _place("postgres") as (supervisor, place):
         start_postgres(supervisor, server_programs(), [cluster := Postgres(*place)])
         yield cluster
+        for child in supervisor.children:  # an orderly stop would first flush every test's database to disk
+            child.process.send_signal(child.program.abort_signal)
 
 
 @contextlib.contextmanager

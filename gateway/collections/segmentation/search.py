@@ -44,9 +44,9 @@ MAPPING = {
 BY_PRIORITY = [{"pursuableMinor": "desc"}, {"monthsInArrears": "desc"}, {"accountId": "asc"}]
 
 _LOCK = 7_411_080
-_DECISIONS = f"""
+_DECISIONS = """
 SELECT position, account_id, record, schema_version, rule_version, decided_at_us FROM decisions
-WHERE position > $1 AND position <= $2 ORDER BY position LIMIT {PAGE_DOCUMENTS}
+WHERE position > $1 AND position <= $2 ORDER BY position LIMIT $3
 """
 _HEAD = "SELECT last_decision, at_us FROM segmentation_head"
 
@@ -159,7 +159,6 @@ class Projector:
             )
         finally:
             await self._drop_unused()
-        log.info("search index built", index=name, decisions=last)
 
     async def _drop_unused(self) -> None:
         """Only those that this store made."""
@@ -173,7 +172,7 @@ class Projector:
         return [] if answer is None else list(answer)
 
     async def _fill(self, name: str, path: str, after: int, last: int) -> None:
-        while rows := await self._database.fetch(_DECISIONS, after, last):
+        while rows := await self._database.fetch(_DECISIONS, after, last, PAGE_DOCUMENTS):
             latest = {row["account_id"]: row for row in rows}
             lines = msgspec.json.Encoder().encode_lines(line for row in latest.values() for line in _action(row))
             answer = await self._call("POST", path, lines)

@@ -105,7 +105,7 @@ def _initdb(programs: Path, cluster: Postgres) -> Program:
     draft.parent.mkdir(0o700, exist_ok=True)
     draft.mkdir(0o700)
     write_private(draft / "password", cluster.password.encode())
-    if user := _stand_in():
+    if user := stand_in():
         os.chown(draft, user.pw_uid, user.pw_gid)
         os.chown(draft / "password", user.pw_uid, user.pw_gid)
     arguments = [f"--pgdata={draft / 'data'}", f"--pwfile={draft / 'password'}", f"--username={ADMIN_ROLE}"]
@@ -113,16 +113,20 @@ def _initdb(programs: Path, cluster: Postgres) -> Program:
     return _postgres_program(cluster, program_path(programs, "initdb"), arguments)
 
 
-def _stand_in() -> pwd.struct_passwd | None:
+def stand_in() -> pwd.struct_passwd | None:
     return pwd.getpwnam("nobody") if os.geteuid() == 0 else None
 
 
-def _postgres_program(cluster: Postgres, path: str, arguments: list[str]) -> Program:
-    user = _stand_in()
+def not_as_root(*argv: str) -> tuple[str, ...]:
+    user = stand_in()
     launcher = (sys.executable, "-I", "-S", unprivileged.__file__, str(user.pw_uid), str(user.pw_gid)) if user else ()
+    return (*launcher, *argv)
+
+
+def _postgres_program(cluster: Postgres, path: str, arguments: list[str]) -> Program:
     return Program(
         cluster.name,
-        (*launcher, path, *arguments),
+        not_as_root(path, *arguments),
         _ENVIRONMENT,
         cluster.log,
         cwd=Path("/"),
