@@ -1,13 +1,16 @@
 """The tables of the kinds of proposal."""
 
+from functools import partial
 from typing import Any
 
 from adapters.registry import connected_providers
 from gateway.books.approvals.action import Action
 from gateway.books.approvals.desk import kind_of
 from gateway.books.corrections.actions import correction_actions
+from gateway.books.ledger.sources import open_whole
 from gateway.books.payouts.accounts import SET_ACCOUNT
 from gateway.books.payouts.review import RELEASE
+from gateway.books.replay.promotion import promoting
 from gateway.core.settings import Settings
 from gateway.operators import roster
 from gateway.operators.notary import Notary
@@ -17,7 +20,7 @@ from gateway.payments.routing.registry import activation_kind
 
 def actions(settings: Settings) -> list[Action[Any]]:
     """Those whose effect is in the books."""
-    return [*correction_actions(settings).values(), SET_ACCOUNT, RELEASE]
+    return [*correction_actions(settings).values(), SET_ACCOUNT, RELEASE, promoting(partial(open_whole, settings))]
 
 
 def kinds(settings: Settings) -> list[Kind]:

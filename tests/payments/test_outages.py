@@ -175,6 +175,21 @@ def test_payments_outlive_an_outage_of_the_control_store(own):
         own.stack.sql("control", "GRANT {} TO {}".format(*grant), owner=True)
 
 
+async def test_while_the_books_hang_the_balance_is_unavailable_and_checkout_goes_on(own):
+    holder = await asyncpg.connect(own.stack.settings.books.owner_url)
+    try:
+        await holder.execute("BEGIN; LOCK merchant_balances, merchant_lines")
+        charge = own.pay(expand=["latest_charge.balance_transaction"]).latest_charge
+        assert (charge.status, charge.balance_transaction.net) == ("succeeded", 1_073)
+        paths = ("/v1/balance", "/v1/balance_transactions", f"/v1/balance_transactions/{charge.balance_transaction.id}")
+        assert at_once(30, lambda number: own.request("GET", paths[number % 3]).status_code) == [503] * 30
+        assert own.v1.charges.retrieve(charge.id).balance_transaction == charge.balance_transaction.id
+        assert own.pay().status == "succeeded"
+    finally:
+        await holder.close()
+    wait_for(lambda: own.request("GET", f"/v1/balance_transactions?source={charge.id}").json().get("data"))
+
+
 def test_a_refused_connection_is_definite_and_fails_over():
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))

@@ -4,15 +4,32 @@ import itertools
 import random
 from collections import Counter
 
+import asyncpg
+import msgspec
 from msgspec.structs import replace
 
 from gateway.books.ledger.facts import facts_of
+from gateway.books.ledger.rulebook import default_rulebook, parse_rulebook
 from gateway.core.clock import Clock
 from gateway.core.ids import id_at
 from gateway.events.movements import MovementRecord, Payout, PayoutRecord, Subject
 from gateway.events.objects import Dispute, State
 from gateway.events.records import Signal
 from tests.support.books import TERMS, payment, refund
+
+TAX_TO_US = {
+    "debit": {"provider_receivable": "amount"},
+    "credit": {"merchant_pending": "amount - fee - tax", "deferred_fees": "fee + tax"},
+}
+
+
+async def unguarded(postgres, store, sql):
+    """Runs SQL in a test's own store with its triggers off."""
+    connection = await asyncpg.connect(postgres.admin_url, database=store.url.rpartition("/")[2])
+    try:
+        await connection.execute(f"SET session_replication_role = replica; {sql}")
+    finally:
+        await connection.close()
 
 
 def _next(before, signal, **parts):
@@ -53,6 +70,12 @@ def payout(amount, *changes, merchant="acct_a", currency="usd", at_ms=None):
         PayoutRecord(change=change, subject=replace(first, seq=seq), at_ms=at_ms)
         for seq, change in enumerate(("created", *changes), 1)
     ]
+
+
+def rules_with(changes, **rules):
+    """The packaged rules, with some written anew as {"debit": {account: sum}, "credit": {…}}."""
+    file = msgspec.toml.decode(default_rulebook().text)
+    return parse_rulebook(msgspec.toml.encode({"changes": changes, "rules": file["rules"] | rules}).decode())
 
 
 def history(steps, seed=1, merchants=("acct_a", "acct_b"), currencies=("usd", "jpy"), start_ms=None, step_ms=7):

@@ -1,9 +1,32 @@
 """The stored versions of the posting rules, and which of them is in force. Neither is ever changed or removed."""
 
+from typing import Literal
+
+from msgspec import Struct
+
 from gateway.books.ledger.rulebook import Rulebook, parse_rulebook, require_complete
 from gateway.core.errors import Refusal
 from gateway.storage.database import Database
 from gateway.storage.schema import Connection
+
+_VERSIONS = """
+SELECT version, (extract(epoch FROM stored_at) * 1000)::bigint, CASE
+    WHEN number IS NULL THEN 'unused' WHEN number = max(number) OVER () THEN 'in force' ELSE 'replaced' END, proposal
+FROM posting_rules
+LEFT JOIN (SELECT DISTINCT ON (version) * FROM rule_activations ORDER BY version, number DESC) AS latest USING (version)
+ORDER BY stored_at, version
+"""
+
+
+class Version(Struct, frozen=True):
+    version: str
+    stored_ms: int
+    state: Literal["unused", "in force", "replaced"]
+    proposal: str | None  # that last put it in force
+
+
+async def versions(books: Database) -> list[Version]:
+    return [Version(*row) for row in await books.fetch(_VERSIONS)]
 
 
 async def register(books: Database | Connection, rulebook: Rulebook) -> None:

@@ -8,7 +8,6 @@ import pytest
 from msgspec.structs import replace
 
 from gateway.books.ledger import registry
-from gateway.books.ledger.rulebook import default_rulebook, parse_rulebook
 from gateway.books.projections import statements
 from gateway.books.projections.balances import Balance, balances_of
 from gateway.books.projections.comparing import compare
@@ -17,7 +16,7 @@ from gateway.core.settings import Store
 from gateway.events.statement import KINDS, foreseen, line_id
 from gateway.storage.database import Database
 from tests.support.books import BOOKS, TERMS, payment, refund
-from tests.support.story import dispute, failed_refund, history, movement, payout, release
+from tests.support.story import dispute, failed_refund, history, movement, payout, release, rules_with
 
 A = Selection("acct_a")
 
@@ -113,9 +112,8 @@ async def test_over_any_history_the_lines_agree_with_the_ledger_each_payout_and_
 async def test_any_other_fact_that_moves_a_merchants_money_is_an_adjustment_on_each_side(ledger):
     await ledger.start_poster()
     await post(ledger, *payment())
-    text = default_rulebook().text.partition("[rules.provider_charged]")
-    rule = '\ndebit.merchant_available = "amount"\ncredit.merchant_pending = "amount"\n\n['
-    changed = parse_rulebook(text[0] + text[1] + rule + text[2].partition("\n[")[2])
+    rule = {"debit": {"merchant_available": "amount"}, "credit": {"merchant_pending": "amount"}}
+    changed = rules_with(["provider_charged"], provider_charged=rule)
     await registry.register(ledger.books, changed)
     await registry.activate(ledger.books, changed.version, "prop_1")
     await post(ledger, movement("provider_charged", 250, "acct_a", provider="card_a"))

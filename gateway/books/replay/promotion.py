@@ -1,0 +1,134 @@
+"""The proposal that puts a version of the posting rules in force, and the replay that it must pass."""
+
+import asyncio
+from collections.abc import AsyncIterator, Callable, Sequence
+from contextlib import AbstractAsyncContextManager
+
+from msgspec import Struct
+
+from gateway.books.approvals.action import Action
+from gateway.books.approvals.desk import Desk
+from gateway.books.ledger import registry
+from gateway.books.ledger.checks import Breach
+from gateway.books.ledger.posting import DAY_MS
+from gateway.books.ledger.rulebook import Leg, Rulebook, require_complete
+from gateway.books.replay.following import PAGE_RECORDS
+from gateway.books.replay.shadow import Report, changed_kinds, rules_in_force, shadowing
+from gateway.core.errors import Refusal
+from gateway.events.approvals import Approval
+from gateway.events.log import Log
+from gateway.operators.operator import Operator, Role
+from gateway.operators.proposals import Proposal
+from gateway.storage.database import Database
+from gateway.storage.schema import Connection
+
+NAME = "rules.promote"
+GATE_MS = DAY_MS
+CATCH_UP_ROUNDS = 10  # each replays what was posted during the one before
+MAX_HOLD_S = 10  # of the poster, for the last round, which takes a fraction of a second
+
+# The books with no time limit, and every log.
+Opening = Callable[[], AbstractAsyncContextManager[tuple[Database, Sequence[Log]]]]
+
+_HOLD_POSTER = f"""
+SET LOCAL idle_in_transaction_session_timeout = '{MAX_HOLD_S}s';
+SELECT pg_advisory_xact_lock(7411020, 2)
+"""
+_UNAPPROVED = f"""
+SELECT version, number FROM rule_activations AS activation WHERE number > 1 AND NOT EXISTS (
+    SELECT FROM approvals WHERE proposal = activation.proposal AND done AND kind = '{NAME}'
+    AND (evidence->>'content')::jsonb->>'version' = activation.version)
+"""
+
+
+class Change(Struct, frozen=True):
+    kind: str
+    before: str
+    after: str
+
+
+class Promotion(Struct, frozen=True):
+    version: str
+    replaces: str
+    changes: list[Change]
+
+
+def promotion_of(in_force: Rulebook, candidate: Rulebook) -> Promotion:
+    changes = [
+        Change(kind, *(rule_text(each.rules.get(kind, ())) for each in (in_force, candidate)))
+        for kind in changed_kinds(in_force, candidate)
+    ]
+    return Promotion(candidate.version, in_force.version, changes)
+
+
+def rule_text(legs: Sequence[Leg]) -> str:
+    return "; ".join(filter(None, map(_leg_text, legs))) or "no rule"
+
+
+def _leg_text(leg: Leg) -> str:
+    times = {name: count for name in Leg.__struct_fields__[2:] if (count := getattr(leg, name))}
+    side = 1 if next(iter(times.values()), 0) > 0 else -1
+    terms = "".join(f" {'+' if side * count > 0 else '-'} {name}" * abs(count) for name, count in times.items())
+    return terms and f"{'debit' if side > 0 else 'credit'} {leg.account} {terms.removeprefix(' + ')}"
+
+
+def describe(promotion: Promotion) -> str:
+    lines = [f"Put the posting rules {promotion.version} in force, in place of {promotion.replaces}."]
+    for each in promotion.changes:
+        lines += [each.kind, f"  now:  {each.before}", f"  then: {each.after}"]
+    return "\n".join(lines if promotion.changes else [*lines, "No rule changes."])
+
+
+def promoting(opening: Opening) -> Action[Promotion]:
+    async def carry_out(connection: Connection, promotion: Promotion, approval: Approval, now_ms: int) -> str:
+        candidate = await registry.load(connection, promotion.version)
+        async with opening() as (books, logs), shadowing(books, logs, candidate, now_ms - GATE_MS) as shadow:
+            for _ in range(CATCH_UP_ROUNDS):
+                if await shadow.catch_up() < PAGE_RECORDS:
+                    break
+            _require_pass(shadow.report())
+            # Nothing is posted from here to the commit, so the replay covers all that the old version ever posted.
+            async with asyncio.timeout(MAX_HOLD_S):
+                await connection.execute(_HOLD_POSTER)
+                await shadow.catch_up()
+            count = _require_pass(shadow.report())
+        await registry.activate(connection, promotion.version, approval.proposal)
+        return f"The posting rules {promotion.version} are in force. Transactions replayed: {count}."
+
+    return Action(NAME, Promotion, describe, _check, carry_out, Role.FINANCE)
+
+
+async def propose(
+    desk: Desk, opening: Opening, proposer: Operator, candidate: Rulebook, reason: str
+) -> tuple[Proposal, Report]:
+    """Passes the replay now as well, so that nobody is asked to approve what would fail it."""
+    proposer.require(Role.FINANCE)
+    require_complete(candidate)
+    now_ms = await desk.control.value("SELECT business_now_ms()")
+    async with opening() as (books, logs), shadowing(books, logs, candidate, now_ms - GATE_MS) as shadow:
+        await shadow.catch_up()
+    _require_pass(report := shadow.report())
+    await registry.register(desk.books, candidate)
+    content = promotion_of(await registry.load(desk.books, report.in_force), candidate)
+    return await desk.propose(proposer, promoting(opening), content, reason), report
+
+
+async def _check(connection: Connection, promotion: Promotion) -> None:
+    in_force, candidate = await rules_in_force(connection), await registry.load(connection, promotion.version)
+    if in_force.version == candidate.version:
+        raise Refusal(None, f"The posting rules {candidate.version} are in force already.")
+    if promotion != promotion_of(in_force, candidate):
+        raise Refusal(None, f"This is not the change from {in_force.version}, which is in force now. Propose it again.")
+    require_complete(candidate)
+
+
+def _require_pass(report: Report) -> int:
+    if report.faults:
+        see = "See `tillgate books rules shadow`"
+        raise Refusal(None, f"The replay of the last 24 hours has faults: {report.faults}. {see}. {report.examples[0]}")
+    return sum(each.transactions for each in report.kinds.values())
+
+
+async def promotions_were_approved(books: Database) -> AsyncIterator[Breach]:
+    for version, number in await books.fetch(_UNAPPROVED):
+        yield Breach("dual_control", version, f"activation {number} of the posting rules has no approved proposal")

@@ -1,0 +1,39 @@
+"""What a replay must remember of the whole ledger, in a temporary file that goes when the process does."""
+
+import sqlite3
+from collections.abc import Iterable, Iterator
+from itertools import groupby
+
+
+class Scratch:
+    def __init__(self) -> None:
+        self._file = sqlite3.connect("")
+        self._file.executescript(
+            """PRAGMA journal_mode = OFF;
+               CREATE TABLE events (id TEXT PRIMARY KEY) WITHOUT ROWID;
+               CREATE TABLE journalled (log TEXT, first INTEGER, last INTEGER,
+                                        PRIMARY KEY (log, first, last)) WITHOUT ROWID"""
+        )
+
+    def close(self) -> None:
+        self._file.close()
+
+    def is_new(self, event_id: str) -> bool:
+        """True only the first time."""
+        return self._file.execute("INSERT OR IGNORE INTO events VALUES (?)", (event_id,)).rowcount == 1
+
+    def note(self, log: str, positions: Iterable[int]) -> None:
+        for _, unbroken in groupby(enumerate(sorted(positions)), lambda pair: pair[1] - pair[0]):
+            span = [position for _, position in unbroken]
+            self._file.execute("INSERT OR IGNORE INTO journalled VALUES (?, ?, ?)", (log, span[0], span[-1]))
+
+    def gaps(self, log: str, end: int) -> Iterator[tuple[int, int]]:
+        """The first and last of each stretch of positions, up to `end`, that was never noted."""
+        reached = 0
+        sql = "SELECT first, last FROM journalled WHERE log = ? AND first <= ? ORDER BY first"
+        for first, last in self._file.execute(sql, (log, end)):
+            if first > reached + 1:
+                yield reached + 1, first - 1
+            reached = max(reached, last)
+        if reached < end:
+            yield reached + 1, end

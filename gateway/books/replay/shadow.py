@@ -1,0 +1,134 @@
+"""Posts live records under a candidate version of the rules beside the version in force, and books nothing."""
+
+import contextlib
+from collections import Counter
+from collections.abc import AsyncIterator, Sequence
+
+from msgspec import Struct
+
+from gateway.books.ledger import registry
+from gateway.books.ledger.chart import CHART
+from gateway.books.ledger.facts import Unpostable
+from gateway.books.ledger.posting import post
+from gateway.books.ledger.rulebook import Rulebook
+from gateway.books.ledger.transaction import Transaction, canonical
+from gateway.books.replay.following import Difference, Follower, Rebuilt, entries_text
+from gateway.books.replay.scratch import Scratch
+from gateway.core.errors import Refusal
+from gateway.events.log import Log
+from gateway.storage.database import Database
+from gateway.storage.schema import Connection
+
+_RUN_BEFORE = "SELECT run, first + transactions - 1 FROM journal WHERE posted_ms < $1 ORDER BY run DESC LIMIT 1"
+
+
+class KindReport(Struct):
+    declared: bool
+    transactions: int = 0
+    changed: int = 0
+    example: Difference | None = None
+
+
+class Shift(Struct, frozen=True):
+    """How much more the candidate would have debited to an account, all its holders taken together."""
+
+    account: str
+    currency: str
+    amount: int
+
+
+class Report(Struct, frozen=True):
+    candidate: str
+    in_force: str
+    kinds: dict[str, KindReport]
+    shifts: list[Shift]
+    faults: int  # each of which bars a promotion
+    examples: list[Difference]
+
+
+async def rules_in_force(books: Database | Connection) -> Rulebook:
+    version = await registry.version_in_force(books)
+    if version is None:
+        raise Refusal(None, "No posting rules are in force yet. Start the poster, which installs the packaged ones.")
+    return await registry.load(books, version)
+
+
+def changed_kinds(old: Rulebook, new: Rulebook) -> list[str]:
+    return sorted(kind for kind in old.rules.keys() | new.rules.keys() if old.rules.get(kind) != new.rules.get(kind))
+
+
+class Shadow:
+    """The replay must give what was booked. Then the candidate must give what the version in force gives."""
+
+    def __init__(self, books: Database, follower: Follower, in_force: Rulebook, candidate: Rulebook) -> None:
+        self._books = books
+        self._follower = follower
+        self._in_force = in_force
+        self._candidate = candidate
+        self._faults = follower.differences
+        self._kinds = {kind: KindReport(True) for kind in candidate.changes}
+        self._shifts: Counter[tuple[str, str]] = Counter()
+        self._closed: set[str] = set()
+        for kind in changed_kinds(in_force, candidate):  # a rare kind may have no record to show it by
+            if kind not in candidate.changes:
+                self._faults.add(kind, "its rule is not the one in force, and `changes` does not name it")
+
+    async def catch_up(self) -> int:
+        """Takes in all that has been posted, and returns how many records that was."""
+        before = self._follower.records
+        self._closed = {row[0] for row in await self._books.fetch("SELECT name FROM accounts WHERE NOT open")}
+        async for page in self._follower.through(await self._books.value("SELECT coalesce(max(run), 0) FROM journal")):
+            for each in page:
+                self._try(each)
+        return self._follower.records - before
+
+    def report(self) -> Report:
+        shifts = [Shift(*key, amount) for key, amount in sorted(self._shifts.items()) if amount]
+        versions, kinds = (self._candidate.version, self._in_force.version), dict(sorted(self._kinds.items()))
+        return Report(*versions, kinds, shifts, self._faults.count, self._faults.examples)
+
+    def _try(self, rebuilt: Rebuilt) -> None:
+        fact = rebuilt.transaction.fact
+        kind = self._kinds.setdefault(fact.kind, KindReport(False))
+        kind.transactions += 1
+        try:
+            live, new = _under(self._in_force, rebuilt), _under(self._candidate, rebuilt)
+        except Unpostable as fault:
+            return self._faults.add(fact.event_id, str(fault))
+        if canonical(live) == canonical(new):
+            return None
+        change = Difference(fact.event_id, f"{entries_text(live)} would be {entries_text(new) or 'nothing'}")
+        kind.changed += 1
+        kind.example = kind.example or change
+        for sign, transaction in ((-1, live), (1, new)):
+            for line in transaction.lines:
+                self._shifts[line.account, line.currency] += sign * line.amount
+        if cause := self._unbookable(new):
+            self._faults.add(fact.event_id, f"the books would refuse it: {cause}")
+        elif not kind.declared:
+            self._faults.add(change.subject, change.detail)
+        return None
+
+    def _unbookable(self, transaction: Transaction) -> str | None:
+        for line in transaction.lines:
+            if line.account in self._closed:
+                return f"{line.account} is closed"
+            if not line.holder and (kept_for := CHART[line.account].kept_for) != "platform":
+                return f"{line.account} is kept for each {kept_for}, and this fact names none"
+        return None if transaction.lines else "it has no entries"
+
+
+def _under(rulebook: Rulebook, rebuilt: Rebuilt) -> Transaction:
+    own = rebuilt.transaction
+    if own.rules == rulebook.version:
+        return own
+    return next(each for each in post(rebuilt.record, rulebook, own.period) if each.fact.event_id == own.fact.event_id)
+
+
+@contextlib.asynccontextmanager
+async def shadowing(books: Database, logs: Sequence[Log], candidate: Rulebook, since_ms: int) -> AsyncIterator[Shadow]:
+    """It starts with what was posted at `since_ms`."""
+    in_force = await rules_in_force(books)
+    after, number = next(iter(await books.fetch(_RUN_BEFORE, since_ms)), (0, 0))
+    with contextlib.closing(Scratch()) as scratch:
+        yield Shadow(books, Follower(books, logs, scratch, after, number), in_force, candidate)

@@ -1,0 +1,172 @@
+"""`tillgate books rules` and `books replay`: versions of the posting rules, and posting the logs again."""
+
+import asyncio
+import contextlib
+import signal
+import time
+from functools import partial
+from pathlib import Path
+from typing import Annotated
+
+import msgspec
+import typer
+from rich.console import Console
+from rich.progress import Progress
+
+from gateway.books.approvals.desk import open_desk
+from gateway.books.ledger import registry
+from gateway.books.ledger.rulebook import MAX_FILE_CHARS, Rulebook, parse_rulebook, require_complete
+from gateway.books.ledger.sources import open_whole
+from gateway.books.replay import promotion
+from gateway.books.replay.following import Difference
+from gateway.books.replay.shadow import Report, rules_in_force, shadowing
+from gateway.books.replay.whole import replay
+from gateway.cli import acting
+from gateway.cli.acting import As, Reason
+from gateway.cli.shell import REFUSED, UNUSABLE, AsJson, command, fail, group, report
+from gateway.core.clock import iso, parse_duration_ms
+from gateway.core.errors import Refusal
+from gateway.core.money import format_money
+from gateway.core.settings import Settings
+from gateway.operators.operator import Role
+from gateway.storage.business_time import read_clock
+from gateway.storage.stores import books_database, control_database
+
+FOLLOW_POLL_S = 1
+
+app = group()
+rules_app = group("The versions of the posting rules.", under=app, name="rules")
+
+File = Annotated[Path, typer.Argument(metavar="FILE", help="A TOML file of posting rules.")]
+Candidate = Annotated[str, typer.Argument(metavar="RULES", help="A file of posting rules, or a stored version.")]
+
+
+@command(app, "replay")
+async def replay_ledger(settings: Settings, as_json: AsJson = False) -> None:
+    """Rebuild the whole ledger from the logs in scratch space, and compare. Exit 1 on any difference."""
+    errors = Console(stderr=True)
+    async with open_whole(settings) as (books, logs):
+        with Progress(console=errors, transient=True, disable=not errors.is_terminal) as bar:
+            task = bar.add_task("Replaying")
+            found = await replay(books, logs, lambda done, total: bar.update(task, completed=done, total=total))
+    counts = f"Records: {found.records}. Transactions: {found.transactions}. Parked: {found.parked}."
+    report(
+        found,
+        as_json,
+        "\n".join([*_listed(found.examples, found.differences), f"{counts} Differences: {found.differences}."]),
+    )
+    if found.differences:
+        raise typer.Exit(REFUSED)
+
+
+@command(rules_app, "check")
+def check(file: File, as_json: AsJson = False) -> None:
+    """Check that a file has a rule for every kind of fact, and that each balances. It needs no database."""
+    rulebook = _read(file)
+    report({"version": rulebook.version, "changes": rulebook.changes}, as_json, f"{file} balances: {rulebook.version}.")
+
+
+@command(rules_app, "register")
+async def register(settings: Settings, file: File, actor: As = None, as_json: AsJson = False) -> None:
+    """Store a file as a version, without putting it in force."""
+    rulebook = _read(file)
+    await acting.announce(settings, actor, Role.FINANCE, "rules.register", rulebook.version, {})
+    async with books_database(settings) as books:
+        await registry.register(books, rulebook)
+    report({"version": rulebook.version}, as_json, f"Stored {rulebook.version}.")
+
+
+@command(rules_app, "list")
+async def list_versions(settings: Settings, as_json: AsJson = False) -> None:
+    """List the stored versions, oldest first."""
+    async with books_database(settings, bulk=True) as books:
+        found = await registry.versions(books)
+    lines = [f"{each.version}  stored {iso(each.stored_ms)}  {each.state}  {each.proposal or ''}" for each in found]
+    report({"versions": found}, as_json, "\n".join(map(str.rstrip, lines)) or "None yet: the poster has not started.")
+
+
+@command(rules_app, "show")
+async def show(
+    settings: Settings,
+    version: Annotated[str | None, typer.Argument(metavar="[VERSION]", help="Otherwise the one in force.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Print a version's file, from which the next can be made."""
+    async with books_database(settings) as books:
+        rulebook = await (registry.load(books, version.strip()) if version else rules_in_force(books))
+    shown = {"version": rulebook.version, "changes": rulebook.changes, "text": rulebook.text}
+    report(shown, as_json, rulebook.text.rstrip())
+
+
+@command(rules_app, "shadow")
+async def shadow_rules(
+    settings: Settings,
+    rules: Candidate,
+    since: Annotated[str, typer.Option(metavar="DURATION", help="How far back to start.")] = "24h",
+    follow: Annotated[str, typer.Option(metavar="DURATION", help="Go on with new records. Ctrl-C ends it.")] = "0s",
+    as_json: AsJson = False,
+) -> None:
+    """Post live records under a candidate, book nothing, and report what differs. Exit 1 if it bars a promotion."""
+    try:
+        back_ms, until = parse_duration_ms(since), time.monotonic() + parse_duration_ms(follow) / 1_000
+    except ValueError as error:
+        fail(str(error), UNUSABLE)
+    candidate = await _candidate(settings, rules)
+    async with control_database(settings) as control:
+        since_ms = max(0, (await read_clock(control)).now_ms() - back_ms)
+    async with open_whole(settings) as (books, logs), shadowing(books, logs, candidate, since_ms) as shadow:
+        await shadow.catch_up()
+        stopped = asyncio.Event()
+        asyncio.get_running_loop().add_signal_handler(signal.SIGINT, stopped.set)
+        while time.monotonic() < until and not stopped.is_set():
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(stopped.wait(), FOLLOW_POLL_S)
+            await shadow.catch_up()
+    report(found := shadow.report(), as_json, _shadow_text(found))
+    if found.faults:
+        raise typer.Exit(REFUSED)
+
+
+@command(rules_app, "propose")
+async def propose(
+    settings: Settings, rules: Candidate, reason: Reason = "", actor: As = None, as_json: AsJson = False
+) -> None:
+    """Replay the last 24 hours under a candidate and, if it passes, propose that it be put in force."""
+    candidate = await _candidate(settings, rules)
+    async with open_desk(settings) as desk:
+        proposer = await acting.operator(desk.control, actor)
+        proposal, found = await promotion.propose(desk, partial(open_whole, settings), proposer, candidate, reason)
+    text = f"{_shadow_text(found)}\nProposed. Another operator runs: tillgate proposals approve {proposal.id}"
+    report({"version": candidate.version, "proposal": proposal.id, "shadow": found}, as_json, text)
+
+
+def _read(file: Path) -> Rulebook:
+    try:
+        with file.open(encoding="utf-8") as stream:
+            rulebook = parse_rulebook(stream.read(MAX_FILE_CHARS + 1))
+        require_complete(rulebook)
+    except UnicodeDecodeError:
+        fail(f"{file} is not UTF-8 text. Save it as that.", UNUSABLE)
+    except Refusal as refusal:
+        fail(f"{file}: {refusal}", UNUSABLE if isinstance(refusal.__context__, msgspec.DecodeError) else REFUSED)
+    return rulebook
+
+
+async def _candidate(settings: Settings, given: str) -> Rulebook:
+    if not (given.strip().startswith("pr_") and given.strip()[3:].isalnum()):
+        return _read(Path(given))
+    async with books_database(settings) as books:
+        return await registry.load(books, given.strip())
+
+
+def _listed(examples: list[Difference], count: int) -> list[str]:
+    return [*map(str, examples), *([f"… and {count - len(examples)} more"] if count > len(examples) else [])]
+
+
+def _shadow_text(found: Report) -> str:
+    lines = [f"{found.candidate} beside {found.in_force}, which is in force"]
+    for name, kind in found.kinds.items():
+        lines.append(f"  {name:<22} {kind.changed:>9} of {kind.transactions:<9} differ{' (declared)' * kind.declared}")
+        lines += [f"    {kind.example}"] if kind.example else []
+    lines += [f"  {each.account} would move by {format_money(each.amount, each.currency)}" for each in found.shifts]
+    return "\n".join([*lines, *_listed(found.examples, found.faults), f"Faults that bar a promotion: {found.faults}."])

@@ -1,0 +1,170 @@
+"""A candidate runs in shadow, and comes into force only by two finance operators and a replay that passes."""
+
+import contextlib
+
+import pytest
+import typer
+from msgspec.structs import replace
+
+from gateway.books.approvals.desk import Desk
+from gateway.books.ledger import registry
+from gateway.books.ledger.posting import DAY_MS
+from gateway.books.ledger.rulebook import default_rulebook
+from gateway.books.replay import promotion
+from gateway.books.replay.shadow import Shadow, Shift, shadowing
+from gateway.books.replay.whole import replay
+from gateway.cli import rules
+from gateway.core.errors import Refusal
+from gateway.core.settings import Settings
+from gateway.operators.notary import Notary
+from gateway.storage.database import Database
+from gateway.storage.stores import control_schema
+from tests.support.approvals import ONE, TWO, approvals_section, found_operators
+from tests.support.books import payment, until
+from tests.support.servers import fresh_store
+from tests.support.story import TAX_TO_US, movement, rules_with, unguarded
+
+DECLARED = rules_with(["payment_captured"], payment_captured=TAX_TO_US)
+ALTER = "UPDATE transactions SET hold_days = 9 WHERE number = (SELECT max(number) FROM transactions)"
+WAITING = "SELECT count(*) FROM pg_locks WHERE NOT granted AND classid = 7411020"
+
+
+async def paid(ledger, *records):
+    await ledger.append_own(*(records or payment()))
+    await ledger.balances()
+
+
+async def shadow_of(ledger, candidate, since_ms=0):
+    async with shadowing(ledger.books, ledger.logs, candidate, since_ms) as shadow:
+        await shadow.catch_up()
+    return shadow.report()
+
+
+async def test_a_shadow_follows_live_records_reports_what_would_differ_and_books_nothing(ledger):
+    await ledger.start_poster()
+    await paid(ledger, *payment(), movement("bank_charged", 5))
+    async with shadowing(ledger.books, ledger.logs, DECLARED, 0) as shadow:
+        await shadow.catch_up()
+        await paid(ledger)
+        assert await shadow.catch_up() == 2
+    found = shadow.report()
+    counts = {name: (each.changed, each.transactions) for name, each in found.kinds.items()}
+    assert counts == {"bank_charged": (0, 1), "payment_captured": (2, 2)}
+    assert (found.shifts, found.faults) == ([Shift("deferred_fees", "usd", -72), Shift("tax_withheld", "usd", 72)], 0)
+    assert (await ledger.balances())["tax_withheld"] == -72
+
+    undeclared = await shadow_of(ledger, rules_with([], payment_captured=TAX_TO_US))
+    assert undeclared.faults == 3
+    assert "tax_withheld -0.36 USD would be deferred_fees -2.36 USD" in undeclared.examples[1].detail
+    unseen = rules_with([], payout_paid={"debit": {"equity": "amount"}, "credit": {"client_bank": "amount"}})
+    assert [each.subject for each in (await shadow_of(ledger, unseen)).examples] == ["payout_paid"]
+    nobodys = {"debit": {"merchant_available": "amount"}, "credit": {"client_bank": "amount"}}
+    [fault] = (await shadow_of(ledger, rules_with(["bank_charged"], bank_charged=nobodys))).examples
+    assert "kept for each merchant" in fault.detail
+
+
+async def test_a_shadow_starts_at_its_time_and_a_record_that_first_came_earlier_is_no_fault(ledger, postgres):
+    await ledger.start_poster()
+    await paid(ledger, *(old := payment()))
+    await unguarded(postgres, ledger.store, ALTER)
+    ledger.clock.offset_ms = 2 * DAY_MS
+    await ledger.append(*old, *payment())
+    await ledger.balances()
+    recent = await shadow_of(ledger, DECLARED, ledger.clock.now_ms() - DAY_MS)
+    assert (recent.kinds["payment_captured"].transactions, recent.faults) == (1, 0)
+    assert (await shadow_of(ledger, DECLARED)).faults == 1
+
+
+class Finance:
+    def __init__(self, ledger, desk):
+        self.ledger, self.desk = ledger, desk
+
+    def opening(self):
+        return contextlib.nullcontext((self.ledger.books, self.ledger.logs))
+
+    async def propose(self, candidate, proposer=ONE):
+        return (await promotion.propose(self.desk, self.opening, proposer, candidate, "The tax is ours"))[0]
+
+    async def approve(self, proposal, approver=TWO):
+        return (await self.desk.approve(approver, proposal.id, promotion.promoting(self.opening)))[1]
+
+    async def in_force(self):
+        return await registry.version_in_force(self.ledger.books)
+
+
+@pytest.fixture
+async def finance(ledger, postgres, tmp_path):
+    settings = Settings("sandbox", approvals=approvals_section(tmp_path))
+    schema, notary = control_schema(settings), Notary(settings)
+    async with Database(await fresh_store(postgres, schema), schema) as control:
+        await found_operators(control, notary)
+        await ledger.start_poster()
+        await paid(ledger)
+        yield Finance(ledger, Desk(control, ledger.books, notary))
+
+
+async def test_a_promotion_takes_two_finance_operators_and_changes_only_what_is_posted_next(ledger, finance):
+    for candidate, proposer, why in (
+        (DECLARED, replace(ONE, roles=("routing",)), "finance role"),
+        (rules_with([], payment_captured=TAX_TO_US), ONE, "`changes` does not name it"),
+        (default_rulebook(), ONE, "in force already"),
+    ):
+        with pytest.raises(Refusal, match=why):
+            await finance.propose(candidate, proposer)
+    proposal, overtaken = await finance.propose(DECLARED), await finance.propose(rules_with(["dispute_won"]))
+    words = promotion.describe(proposal.read(promotion.Promotion))
+    assert "then: credit deferred_fees fee + tax; credit merchant_pending amount - fee - tax; debit" in words
+    with pytest.raises(Refusal, match="different operator"):
+        await finance.approve(proposal, ONE)
+    assert await finance.in_force() == default_rulebook().version
+    assert (await finance.approve(proposal)).done
+    with pytest.raises(Refusal, match="Propose it again"):
+        await finance.approve(overtaken)
+    await paid(ledger)
+    used = [row[0] for row in await ledger.books.fetch("SELECT rules FROM transactions ORDER BY number")]
+    assert used == [default_rulebook().version, DECLARED.version]
+    assert [each.state for each in await registry.versions(ledger.books)] == ["replaced", "in force", "unused"]
+    assert (await replay(ledger.books, ledger.logs)).differences == 0
+
+    # What an earlier promotion of the same day changed is not the next one's to declare.
+    assert (await finance.approve(await finance.propose(rules_with([], payment_captured=TAX_TO_US)))).done
+    assert [each async for each in promotion.promotions_were_approved(ledger.books)] == []
+    await registry.activate(ledger.books, DECLARED.version, "prop_forged")
+    assert [each.subject async for each in promotion.promotions_were_approved(ledger.books)] == [DECLARED.version]
+
+
+async def test_the_replay_must_pass_for_all_that_is_posted_up_to_the_activation(ledger, finance, postgres, monkeypatch):
+    proposal, catch_up, rounds = await finance.propose(DECLARED), Shadow.catch_up, []
+
+    async def racing(shadow):
+        rounds.append(await catch_up(shadow))
+        if len(rounds) == 1:  # just as the first replay has passed
+            await paid(ledger)
+            await unguarded(postgres, ledger.store, ALTER)
+        else:
+            await ledger.append_own(*payment())
+            await until(lambda: ledger.books.value(WAITING))  # the poster is held
+        return rounds[-1]
+
+    monkeypatch.setattr(Shadow, "catch_up", racing)
+    outcome = await finance.approve(proposal)
+    assert (outcome.done, "hold_days: 9" in outcome.message, rounds) == (False, True, [2, 2])
+    assert await finance.in_force() == default_rulebook().version
+    assert (await ledger.balances())["tax_withheld"] == -108
+
+
+def test_a_file_as_an_editor_saves_it_is_the_same_version_and_a_bad_one_says_why(tmp_path, capsys):
+    file, text = tmp_path / "rules.toml", default_rulebook().text
+    file.write_bytes(b"\xef\xbb\xbf" + text.replace("\n", "\r\n").encode())
+    rules.check(file)
+    assert default_rulebook().version in capsys.readouterr().out
+    for content, status, said in (
+        (text.encode("utf-16"), 2, "not UTF-8"),
+        (b"[rules", 2, "cannot be read"),
+        (text.replace('"amount - fee - tax"', '"amount - fee"', 1).encode(), 1, "does not balance"),
+        (text.partition("[rules.refund_created]")[0].encode(), 1, "no rule for"),
+    ):
+        file.write_bytes(content)
+        with pytest.raises(typer.Exit) as raised:
+            rules.check(file)
+        assert (raised.value.exit_code, said in capsys.readouterr().err) == (status, True)
