@@ -11,7 +11,7 @@ from gateway.books.ledger.periods import archive_periods, close_periods, list_pe
 from gateway.books.ledger.places import rewind
 from gateway.books.ledger.sources import open_logs
 from gateway.books.ledger.trial_balance import TrialBalance, trial_balance
-from gateway.cli import acting, projections, rules
+from gateway.cli import acting, closing, projections, rules
 from gateway.cli.acting import As
 from gateway.cli.shell import AsJson, command, fail, group, report
 from gateway.core.clock import iso
@@ -25,6 +25,7 @@ app = group()
 books_app = group("The ledger, and what is derived from it.", under=app, name="books")
 parked_app = group("Records that could not be posted.", under=books_app, name="parked")
 periods_app = group("The ledger's days.", under=books_app, name="periods")
+books_app.add_typer(closing.app)
 books_app.add_typer(projections.app)
 books_app.add_typer(rules.app)
 

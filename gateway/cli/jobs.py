@@ -5,6 +5,7 @@ from collections.abc import AsyncIterator
 
 from gateway.books.approvals.job import carrying_out
 from gateway.books.breaks import alarm as break_alarm
+from gateway.books.closing.job import daily_jobs
 from gateway.books.payouts.watch import watching_payouts
 from gateway.books.projections.weekly import compare_weekly
 from gateway.books.settlement.matcher import open_matcher
@@ -29,6 +30,7 @@ async def serve(settings: Settings, role: Role) -> AsyncIterator[None]:
             expiry = Expiry(plane, shard)
             await jobs.enter_async_context(sweeping(role, expiry.claim_due, expiry.expire))
             await jobs.enter_async_context(role.repeating(expiry.forget_keys, TIDY_EVERY_S))
+        await jobs.enter_async_context(daily_jobs(settings, role, plane.clock))
         if settings.books:
             await jobs.enter_async_context(watching_payouts(settings, role, plane.clock))
             whole_books = await jobs.enter_async_context(books_database(settings, bulk=True))

@@ -9,6 +9,7 @@ from gateway.cli.shell import group
 COMMANDS = {
     "gateway.cli.dev": ("dev",),
     "gateway.cli.merchants": ("merchants",),
+    "gateway.cli.bank": ("bank",),
     "gateway.cli.books": ("books",),
     "gateway.cli.breaks": ("breaks",),
     "gateway.cli.corrections": ("corrections",),

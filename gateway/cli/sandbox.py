@@ -49,3 +49,22 @@ async def settle(
         paid = ", ".join(format_money(deposit.amount, deposit.currency) for deposit in file.deposits) or "nothing"
         text.append(f"{file.file}: {file.lines} line{'s' * (file.lines != 1)}, paid {paid}.")
     report({"files": files}, as_json, "\n".join(text))
+
+
+@command(sandbox, "statement")
+async def statement(
+    settings: Settings,
+    out: Annotated[Path, typer.Option(metavar="FILE", help="Where to write it.")],
+    whole: Annotated[bool, typer.Option("--all", help="Go back to the accounts' opening, for a lost file.")] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Have the simulated bank carry out its instructions, and write a camt.053 statement from its last one to now."""
+    from gateway.sandbox.bank.teller import write_statement
+
+    async with control_database(settings) as control:
+        clock = await business_time.read_clock(control)
+    done = write_statement(settings, out, clock.now_ms(), from_opening=whole)
+    text = [f"Wrote {done.file}. Entries: {done.entries}. Instructions paid: {done.paid}, rejected: {done.rejected}."]
+    text += [f"The bank's status report is {name}." for name in done.reports]
+    text += [f"The bank could not read {name} as an instruction." for name in done.unreadable]
+    report(done, as_json, "\n".join(text))

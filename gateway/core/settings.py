@@ -109,7 +109,6 @@ class Bank(Section, frozen=True):
     bic: Annotated[str, Meta(pattern=r"^[A-Z]{6}[A-Z2-9][A-NP-Z0-9]([A-Z0-9]{3})?$")] | None = None
     tolerance: dict[str, Annotated[int, Meta(ge=0)]] = {}  # by currency, in minor units. Otherwise 0
     charge_codes: tuple[str, ...] = ()  # the bank's own transaction codes for charges and interest
-    encoding: str = "utf-8-sig"  # of its MT940 files
     instruction_format: Literal["pain.001.001.09", "pain.001.001.03"] = "pain.001.001.09"
 
     def __post_init__(self) -> None:

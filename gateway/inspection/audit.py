@@ -6,6 +6,7 @@ from typing import Protocol
 import asyncpg
 from msgspec import Struct
 
+from gateway.books.bank.checks import statements_are_accounted_for
 from gateway.books.breaks.checks import breaks_equal_their_account
 from gateway.books.corrections.checks import approvals_are_signed, corrections_are_approved
 from gateway.books.ledger import checks as ledger
@@ -81,6 +82,7 @@ def checks(stores: Stores) -> Iterator[Check]:
         yield Check("approvals", books.name, approvals_are_signed(books, keys))
         yield Check("corrections", books.name, corrections_are_approved(books, keys))
         yield Check("posting rules", books.name, promotions_were_approved(books))
+        yield Check("bank statements", books.name, statements_are_accounted_for(books))
         yield Check("projections", books.name, projections_follow_the_ledger(books))
         yield Check("settlement", books.name, settlement_adds_up(books))
         yield Check("payouts", books.name, payouts.payouts_follow_the_ledger(books))

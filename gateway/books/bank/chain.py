@@ -1,8 +1,9 @@
 """What a statement adds to the chain of those before it: new entries, nothing, a gap or a contradiction."""
 
-from collections import defaultdict, deque
+from collections import defaultdict
 from collections.abc import Sequence
 from datetime import date
+from itertools import accumulate
 
 from msgspec import Struct
 
@@ -27,6 +28,8 @@ class Known(Struct, frozen=True, gc=False):
     amount: int
     reference: str
     format: str
+    statement: int
+    place: int
 
 
 class History(Struct, frozen=True):
@@ -42,6 +45,7 @@ class History(Struct, frozen=True):
 class Adds(Struct, frozen=True):
     entries: Sequence[Entry]
     leads: bool  # its closing balance is now the latest
+    withdrawn: Sequence[Known] = ()
 
 
 class Gap(Struct, frozen=True):
@@ -66,10 +70,11 @@ def place(statement: Statement, history: History) -> Adds | Gap | Contradiction:
             f"{this} opens at {money(statement.opening)}, and the books have no statement before it. "
             "Import the earlier ones, or have that sum approved as an opening balance."
         )
-    identity = statement.name, statement.sequence, statement.opening
-    if any((twin.name, twin.sequence, twin.opening) == identity for twin in history.twins):
-        return Contradiction(f"{this} was imported before, with other entries.")
-    fresh = _unknown(statement, history.known)
+    twins = [each for each in history.twins if (each.name, each.sequence) == (statement.name, statement.sequence)]
+    # Some banks give all their statements one name, so one that goes on from its namesake is another statement.
+    if twins and not twins[-1].opening != twins[-1].closing == statement.opening:
+        return Contradiction(f"{this} was imported before, with other entries or balances.")
+    fresh, _ = _compare(statement, history.known)
     moved, overlaps = sum(each.amount for each in fresh), len(fresh) < len(statement.entries)
     is_later = statement.until_ms >= head.until_ms
     if is_later and head.closing + moved == statement.closing:
@@ -78,7 +83,7 @@ def place(statement: Statement, history: History) -> Adds | Gap | Contradiction:
         return Adds(statement.entries, leads=True)  # the same amounts again on one day, with nothing to tell them by
     if not is_later and history.opening and not overlaps:
         return Adds((), leads=False)  # from before the books began, so the opening balance stands for it
-    if moved == 0 and statement.closing in _balances(statement, history.known, head.closing):
+    if moved == 0 and statement.closing in _balances(history.known, head.closing):
         return Adds(fresh, leads=False)
     # Pages of one day's statement end at the same moment, so only their numbers tell which is the later.
     follows = (statement.until_ms, statement.sequence or 0) >= (head.until_ms, head.sequence or 0)
@@ -100,27 +105,45 @@ def skipped(statement: Statement, head: Taken | None) -> bool:
     return statement.opening == head.closing and statement.sequence > head.sequence + 1
 
 
-def _unknown(statement: Statement, known: Sequence[Known]) -> list[Entry]:
-    """Entries are the same if day and amount are, unless references of one format tell them apart."""
-    left: defaultdict[tuple[date, int, str], int] = defaultdict(int)
+def correct(statement: Statement, history: History) -> Adds | Contradiction:
+    """For the bank's new version of the account's latest statement."""
+    head = history.head
+    if head and (head.opening, head.until_ms) == (statement.opening, statement.until_ms):
+        versions = {each.number for each in history.twins if each.opening == head.opening and each.name == head.name}
+        fresh, gone = _compare(statement, [each for each in history.known if each.statement in versions])
+        moved = sum(each.amount for each in fresh) - sum(each.amount for each in gone)
+        if head.closing + moved == statement.closing:
+            return Adds(fresh, leads=True, withdrawn=gone)
+    return Contradiction(
+        f"Statement {statement.name} of {statement.account} cannot replace the latest one, "
+        "which it must match in its opening balance and in when it ends."
+    )
+
+
+def _compare(statement: Statement, known: Sequence[Known]) -> tuple[list[Entry], list[Known]]:
+    """What only the statement has, and what only the books have.
+
+    Entries are the same if their days and amounts are, unless references in one format tell them apart.
+    """
+    left: defaultdict[tuple[date, int, str], list[Known]] = defaultdict(list)
     for each in known:
-        left[each.day, each.amount, each.reference if each.format == statement.format else ""] += 1
+        left[each.day, each.amount, each.reference if each.format == statement.format else ""].append(each)
     unmatched = []
     for entry in statement.entries:
-        if left[key := (entry.day, entry.amount, entry.reference)]:
-            left[key] -= 1
+        if same := left.get((entry.day, entry.amount, entry.reference)):
+            same.pop()
         else:
             unmatched.append(entry)
-    spare: defaultdict[tuple[date, int, bool], int] = defaultdict(int)
-    for (day, amount, reference), count in left.items():
-        spare[day, amount, bool(reference)] += count
+    spare: defaultdict[tuple[date, int, bool], list[Known]] = defaultdict(list)
+    for (day, amount, reference), entries in left.items():
+        spare[day, amount, bool(reference)] += entries
     fresh = []
     for entry in unmatched:
-        if spare[alike := (entry.day, entry.amount, not entry.reference)]:
-            spare[alike] -= 1
+        if alike := spare.get((entry.day, entry.amount, not entry.reference)):
+            alike.pop()
         else:
             fresh.append(entry)
-    return fresh
+    return fresh, [each for entries in spare.values() for each in entries]
 
 
 def _shares_a_reference(statement: Statement, known: Sequence[Known]) -> bool:
@@ -128,9 +151,6 @@ def _shares_a_reference(statement: Statement, known: Sequence[Known]) -> bool:
     return any((each.day, each.reference) in references for each in statement.entries)
 
 
-def _balances(statement: Statement, known: Sequence[Known], latest: int) -> set[int]:
+def _balances(known: Sequence[Known], latest: int) -> set[int]:
     """What the account held at each step, working back from the head as far as the statement reaches."""
-    balances = deque([latest])
-    for each in reversed(known):
-        balances.append(balances[-1] - each.amount)
-    return set(balances)
+    return set(accumulate((-each.amount for each in reversed(known)), initial=latest))

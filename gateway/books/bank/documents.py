@@ -72,6 +72,7 @@ class Rejection(Struct, frozen=True):
 
 
 class StatusReport(Struct, frozen=True):
+    message: str  # the id of the instruction file that it answers
     rejections: tuple[Rejection, ...]
 
 

@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 
-from gateway.books.bank import store
+from gateway.books.bank import awaited, store
 from gateway.books.closing.position import Position, Proof, judge
 from gateway.books.ledger.periods import pass_barrier
 from gateway.books.ledger.posting import day_of
@@ -16,17 +16,18 @@ from gateway.storage.schema import Connection
 
 async def proof(books: Database, logs: Sequence[Log], bank: Bank, now_ms: int) -> Proof:
     """Whether the books are proved now, once the poster has caught up. It stores nothing. `books` is opened bulk."""
+    await pass_barrier(books, logs)  # the long wait, if there is one, holds up no import
     # No statement is taken meanwhile, so the ledger that is read holds every line of those that are compared with it.
     async with store.turn(books):
         await pass_barrier(books, logs)
         async with books.transaction() as connection:
             await connection.execute("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ READ ONLY")
             closed = await connection.fetchval("SELECT max(through) FROM closings")
-            positions = await _positions(connection, bank, now_ms)
+            positions = await _positions(connection, bank)
             return judge(positions, bank.client_accounts, closed, day_of(now_ms), await store.last_taken(connection))
 
 
-async def _positions(connection: Connection, bank: Bank, now_ms: int) -> list[Position]:
+async def _positions(connection: Connection, bank: Bank) -> list[Position]:
     sums: defaultdict[str, Counter[str]] = defaultdict(Counter)
     for account, _holder, currency, balance in await account_balances(connection):
         sums[currency]["unbalanced"] += balance
@@ -37,6 +38,9 @@ async def _positions(connection: Connection, bank: Bank, now_ms: int) -> list[Po
         elif account == "payouts_in_transit":
             sums[currency]["in_transit"] -= balance
     heads = await store.heads(connection, bank.client_accounts)
+    for each in await awaited.unseen(connection):
+        if each.posted and each.is_under_way(heads[each.currency].until_ms if each.currency in heads else 0):
+            sums[each.currency]["arriving" if each.amount > 0 else "leaving"] += abs(each.amount)
     waiting = await store.why_waiting(connection, bank.client_accounts)
     return [
         Position(

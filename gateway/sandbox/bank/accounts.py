@@ -25,3 +25,8 @@ def bank_settings(directory: Path) -> dict[str, Any]:
         "inbox": {"type": "folder", "path": str(directory / "bank/inbox")},
         "client_accounts": {currency: made_up_iban(10_000_000 + int(currency, 36)) for currency in sorted(EXPONENTS)},
     }
+
+
+# Payees' accounts with which something goes wrong, each with ISO 20022's code and the bank's words.
+REJECTING = {made_up_iban(1): ("AC04", "The account is closed")}
+RETURNING = {made_up_iban(2): ("AC01", "The receiving bank has no such account")}

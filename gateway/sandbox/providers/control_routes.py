@@ -84,30 +84,30 @@ class ControlRoutes:
         if provider not in PROVIDERS:
             raise Refusal(None, f"No simulator is called {provider}. Use one of {', '.join(PROVIDERS)}.", status=404)
         if request.method == "PUT":
-            self._behaviours.stand(provider, await _read(request, Standing))
+            self._behaviours.stand(provider, await read_json(request, Standing))
         standing, struck = self._behaviours.standing[provider], self._behaviours.struck[provider]
         return json_response({"behaviour": standing, "struck": struck})
 
     async def _script(self, request: Request, _id: str) -> Response:
-        script = await _read(request, Script)
+        script = await read_json(request, Script)
         self._behaviours.queue(script)
         return json_response(script)
 
     async def _release(self, request: Request, _id: str) -> Response:
-        release = await _read(request, _Release)
+        release = await read_json(request, _Release)
         reverse = release.order == "reversed"
         deliveries = await self._courier.release(release.payment_intent, reverse=reverse, times=release.times)
         return json_response({"deliveries": deliveries})
 
     async def _dispute(self, request: Request, _id: str) -> Response:
-        order = await _read(request, _DisputeOrder)
+        order = await read_json(request, _DisputeOrder)
         attempt, deliveries = await self._simulator.dispute(
             order.payment_intent, order.status, order.amount, order.callbacks
         )
         return json_response({"dispute": attempt.dispute, "deliveries": deliveries})
 
 
-async def _read(request: Request, shape: type[T]) -> T:
+async def read_json(request: Request, shape: type[T]) -> T:
     try:
         return msgspec.json.decode(await read_body(request), type=shape)
     except (msgspec.DecodeError, UnicodeDecodeError) as error:

@@ -11,6 +11,7 @@ from gateway.core.http import listen
 from gateway.core.routes import dispatch
 from gateway.core.runner import Role
 from gateway.core.settings import Settings, SettingsError, required
+from gateway.sandbox.bank.routes import bank_routes
 from gateway.sandbox.host.service import open_host
 from gateway.sandbox.providers.behaviours import Behaviours
 from gateway.sandbox.providers.control_routes import ControlRoutes
@@ -55,6 +56,7 @@ async def simulate(settings: Settings, role: Role, clock: Clock) -> AsyncIterato
         routes = [
             *ProviderRoutes(simulator, behaviours, sandbox.secret, role.stopping).table(),
             *ControlRoutes(simulator, behaviours, store, courier).table(),
+            *bank_routes(settings, clock),
             *Pages(simulator, store).table(),
             *await stack.enter_async_context(open_host(settings, role, clock)),
         ]

@@ -2,10 +2,15 @@
 CREATE TABLE bank_files (
     sha256 text COLLATE "C" PRIMARY KEY,
     name text NOT NULL,
-    content bytea NOT NULL,
+    content bytea NOT NULL,  -- with any card number masked
+    kept_sha256 bytea NOT NULL,
     received_ms bigint NOT NULL,
+    imported boolean NOT NULL DEFAULT false,
     refused text  -- why, for as long as it has not been imported
 );
+CREATE INDEX bank_files_refused ON bank_files (received_ms) WHERE refused IS NOT NULL;
+-- The files in the inbox that have been read.
+CREATE TABLE bank_inbox (name bytea, size bigint, modified_ms bigint, PRIMARY KEY (name, size, modified_ms));
 
 -- An account's statements that `leads` form a chain, and the last of them is the bank's word on its balance.
 CREATE TABLE bank_statements (
@@ -13,7 +18,7 @@ CREATE TABLE bank_statements (
     file text COLLATE "C" NOT NULL REFERENCES bank_files,
     account text COLLATE "C" NOT NULL,
     currency text COLLATE "C" NOT NULL,
-    fingerprint bytea NOT NULL,
+    fingerprint bytea NOT NULL UNIQUE,
     name text NOT NULL,
     sequence bigint,
     opening bigint NOT NULL,
@@ -21,10 +26,8 @@ CREATE TABLE bank_statements (
     until_ms bigint NOT NULL,
     through date NOT NULL,  -- the last day that it covers whole
     leads boolean NOT NULL,
-    taken_ms bigint NOT NULL,
-    replaced boolean NOT NULL DEFAULT false
+    taken_ms bigint NOT NULL
 );
-CREATE UNIQUE INDEX bank_statements_once ON bank_statements (fingerprint) WHERE NOT replaced;
 CREATE INDEX bank_statements_chain ON bank_statements (account, currency, number);
 CREATE INDEX bank_statements_time ON bank_statements (until_ms);
 
@@ -55,28 +58,25 @@ CREATE INDEX bank_entries_day ON bank_entries (account, currency, day);
 
 CREATE TABLE bank_lines (
     id text COLLATE "C" PRIMARY KEY,
-    statement bigint NOT NULL,
-    place integer NOT NULL,  -- its entry's
+    statement bigint NOT NULL REFERENCES bank_statements,
+    place integer NOT NULL,  -- its entry's, or 0 for the account's opening balance
     currency text COLLATE "C" NOT NULL,
     amount bigint NOT NULL,
-    meaning text NOT NULL CHECK (meaning IN ('deposit', 'payout', 'return', 'correction', 'charge', 'break', 'replaced')),
+    meaning text NOT NULL CHECK (meaning IN ('deposit', 'payout', 'return', 'correction', 'charge', 'break', 'withdrawn')),
     about text COLLATE "C" NOT NULL,
     seq integer NOT NULL,  -- of its last record in the log
-    body json NOT NULL,
-    FOREIGN KEY (statement, place) REFERENCES bank_entries
+    body json NOT NULL
 );
-CREATE INDEX bank_lines_statement ON bank_lines (statement);
+CREATE INDEX bank_lines_statement ON bank_lines (statement, place);
 CREATE INDEX bank_lines_about ON bank_lines (about) WHERE about <> '';
-CREATE INDEX bank_lines_breaks ON bank_lines (id) WHERE meaning = 'break';
 CREATE UNIQUE INDEX bank_lines_correction_once ON bank_lines (about, currency) WHERE meaning = 'correction';
 
 CREATE TRIGGER never_dropped BEFORE DELETE OR TRUNCATE ON bank_files EXECUTE FUNCTION refuse_change();
-CREATE TRIGGER never_dropped BEFORE DELETE OR TRUNCATE ON bank_statements EXECUTE FUNCTION refuse_change();
+CREATE TRIGGER append_only BEFORE UPDATE OR DELETE OR TRUNCATE ON bank_statements EXECUTE FUNCTION refuse_change();
 CREATE TRIGGER append_only BEFORE UPDATE OR DELETE OR TRUNCATE ON bank_entries EXECUTE FUNCTION refuse_change();
 CREATE TRIGGER never_dropped BEFORE DELETE OR TRUNCATE ON bank_lines EXECUTE FUNCTION refuse_change();
 
-GRANT SELECT, INSERT, UPDATE (refused) ON bank_files TO :runtime;
-GRANT SELECT, INSERT, UPDATE (replaced) ON bank_statements TO :runtime;
+GRANT SELECT, INSERT, UPDATE (imported, refused) ON bank_files TO :runtime;
 GRANT SELECT, INSERT, UPDATE (cause), DELETE ON waiting_statements TO :runtime;
-GRANT SELECT, INSERT ON bank_entries TO :runtime;
+GRANT SELECT, INSERT ON bank_inbox, bank_statements, bank_entries TO :runtime;
 GRANT SELECT, INSERT, UPDATE (meaning, about, seq) ON bank_lines TO :runtime;

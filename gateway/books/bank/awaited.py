@@ -1,0 +1,52 @@
+"""Opening balances, top-ups and sweeps that the ledger has and that no statement has shown yet."""
+
+from msgspec import Struct
+
+from gateway.books.corrections.history import cash_moves
+from gateway.storage.schema import Connection
+
+SWEEP_WAIT_MS = 4 * 86_400_000  # we instruct it ourselves, and a bank may be shut for a weekend and a holiday
+
+_UNSEEN = """
+SELECT move, coalesce(key, ''), EXISTS (SELECT FROM transactions WHERE event_id = move || ':1'),
+       EXISTS (SELECT FROM breaks WHERE about = key AND about <> '' AND amount = 0)
+FROM unnest($1::text[]) AS move LEFT JOIN instructions ON subject = move
+WHERE NOT EXISTS (SELECT FROM bank_lines WHERE about = move AND meaning = 'correction')
+"""
+
+
+class Awaited(Struct, frozen=True):
+    id: str  # the proposal's
+    currency: str
+    amount: int  # into the client account
+    at_ms: int
+    key: str = ""  # a sweep's end-to-end id, once it has been instructed
+    posted: bool = True
+    rejected: bool = False
+
+    def is_under_way(self, statement_ms: int) -> bool:
+        """Whether a statement that ends then could not be expected to show it."""
+        return not self.rejected and self.at_ms + (SWEEP_WAIT_MS if self.amount < 0 else 0) > statement_ms
+
+
+async def unseen(connection: Connection, currency: str | None = None) -> list[Awaited]:
+    """Oldest first."""
+    moves = [each for each in await cash_moves(connection) if each.amount and currency in (None, each.currency)]
+    facts = {move: rest for move, *rest in await connection.fetch(_UNSEEN, [each.id for each in moves])}
+    return [
+        Awaited(each.id, each.currency, each.amount, each.at_ms, *facts[each.id]) for each in moves if each.id in facts
+    ]
+
+
+def claim(awaited: list[Awaited], currency: str, amount: int, words: str, *, by_amount: bool = False) -> str:
+    """Takes out of the list the one that a line shows, and gives its id, or "" if there is none.
+
+    A top-up is sent by hand, perhaps before its proposal has an id, so its amount can be enough. A sweep's never is.
+    """
+    spelt = words.replace(" ", "").lower()
+    for each in awaited:
+        if (each.currency, each.amount) == (currency, amount):
+            if (by_amount and amount > 0) or any(name and name.lower() in spelt for name in (each.id, each.key)):
+                awaited.remove(each)
+                return each.id
+    return ""

@@ -1,0 +1,50 @@
+"""Imports what the bank leaves in its folder or on its SFTP server. The files stay there, and each is read once."""
+
+import tempfile
+from pathlib import Path
+
+from gateway.books.bank.documents import UnreadableFile
+from gateway.books.bank.files import check_size
+from gateway.books.bank.importing import import_file
+from gateway.books.transport import Files, Listed, open_place
+from gateway.core.clock import Clock
+from gateway.core.errors import Refusal
+from gateway.core.logs import log
+from gateway.core.settings import Bank, Place
+from gateway.storage.database import Database
+
+
+class Inbox:
+    def __init__(self, books: Database, bank: Bank, place: Place, clock: Clock) -> None:
+        self._books, self._bank, self._place, self._clock = books, bank, place, clock
+        self._last_look: set[Listed] = set()
+        self._done: set[Listed] = set()
+
+    async def look(self) -> None:
+        """A file is read once two looks have found it the same, so that one still being written is left alone."""
+        async with open_place(self._place) as files:
+            listed = set(await files.list())
+            steady, self._last_look = listed & self._last_look, listed
+            self._done &= listed
+            for each in sorted(steady - self._done, key=lambda each: (each.modified_ms, each.name)):
+                key = each.name.encode(errors="surrogateescape"), each.size, each.modified_ms
+                sql = "SELECT true FROM bank_inbox WHERE (name, size, modified_ms) = ($1, $2, $3)"
+                if not await self._books.value(sql, *key):
+                    await self._import(files, each)
+                    await self._books.fetch("INSERT INTO bank_inbox VALUES ($1, $2, $3) ON CONFLICT DO NOTHING", *key)
+                self._done.add(each)
+
+    async def _import(self, files: Files, listed: Listed) -> None:
+        try:
+            check_size(listed.size)
+            with tempfile.TemporaryDirectory() as folder:
+                await files.fetch(listed.name, copy := Path(folder, "file"))
+                content = copy.read_bytes()
+            done = await import_file(self._books, self._bank, listed.name, content, self._clock.now_ms())
+        except (UnreadableFile, Refusal) as error:
+            log.error("bank file refused", file=listed.name, cause=error)
+            return
+        log.info("bank file imported", file=listed.name, sha256=done.sha256, breaks=done.breaks)
+        for each in done.statements:
+            if each.state in ("waiting", "set_aside"):
+                log.error("bank statement not taken", file=listed.name, cause=each.note)

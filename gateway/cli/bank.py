@@ -1,0 +1,71 @@
+"""`tillgate bank`: the bank's statements and status reports."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from gateway.books.bank.documents import MAX_FILE_BYTES, UnreadableFile
+from gateway.books.bank.importing import Imported, import_file
+from gateway.cli import acting
+from gateway.cli.acting import As
+from gateway.cli.shell import UNUSABLE, AsJson, command, fail, group, report
+from gateway.core.errors import Refusal
+from gateway.core.money import format_money
+from gateway.core.settings import Settings, required
+from gateway.operators.operator import Role
+from gateway.storage.business_time import read_clock
+from gateway.storage.stores import books_database, control_database
+
+MAX_NOTES_SHOWN = 5  # a missing file leaves the same gap in every account
+
+app = group()
+bank_app = group("What the bank says of our accounts.", under=app, name="bank")
+
+_STATES = {"repeated": "nothing new", "waiting": "waiting", "set_aside": "set aside", "operating": "kept, not posted"}
+
+
+@command(bank_app, "import")
+async def import_bank_file(
+    settings: Settings,
+    file: Annotated[Path, typer.Argument(metavar="FILE", help="camt.053, MT940 or pain.002.")],
+    replace: Annotated[bool, typer.Option("--replace", help="It corrects the bank's latest statement.")] = False,
+    actor: As = None,
+    as_json: AsJson = False,
+) -> None:
+    """Import a statement or a payment status report. Importing it again changes nothing."""
+    bank = required(settings.bank, "bank")
+    with file.open("rb") as stream:
+        content = stream.read(MAX_FILE_BYTES + 1)
+    await acting.announce(settings, actor, Role.FINANCE, "bank.import", file.name, {"replace": replace})
+    async with control_database(settings) as control, books_database(settings, bulk=True) as books:
+        now_ms = (await read_clock(control)).now_ms()
+        try:
+            done = await import_file(books, bank, file.name, content, now_ms, replacing=replace)
+        except UnreadableFile as error:
+            fail(f"Nothing was imported from {file}. {error}", UNUSABLE)
+        except Refusal as refusal:
+            fail(f"Nothing was imported from {file}. {refusal}")
+    report(done, as_json, _text(done))
+
+
+def _text(done: Imported) -> str:
+    shown = [
+        each for each in done.statements if each.entries or each.closing or each.state not in ("taken", "repeated")
+    ]
+    lines = [
+        f"{each.account}  {each.name}  closes at {format_money(each.closing, each.currency)}  "
+        + _STATES.get(each.state, f"new entries: {each.entries}")
+        for each in shown
+    ]
+    if empty := len(done.statements) - len(shown):
+        lines.append(f"Empty accounts: {empty}.")
+    kinds = ("deposits", "payouts", "returns", "rejections", "corrections", "charges", "breaks")
+    counts = ", ".join(f"{kind} {count}" for kind in kinds if (count := getattr(done, kind)))
+    lines.append(f"Recorded: {counts}." if counts else "No money moved in the books.")
+    if done.pending:
+        lines.append(f"Entries left out until the bank books them: {done.pending}.")
+    notes = [each.note for each in sorted(done.statements, key=lambda each: each.state == "taken") if each.note]
+    if len(notes) > MAX_NOTES_SHOWN:
+        notes[MAX_NOTES_SHOWN:] = [f"--json has {len(notes) - MAX_NOTES_SHOWN} more such notes."]
+    return "\n".join([*lines, *notes])

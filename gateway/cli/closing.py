@@ -1,0 +1,80 @@
+"""`tillgate books close` and `books closes`."""
+
+from typing import Annotated
+
+import msgspec
+import typer
+
+from gateway.books.closing.closes import Close, close, closing_balances, recent_closes
+from gateway.books.closing.position import Position
+from gateway.books.ledger.sources import open_logs
+from gateway.cli import acting
+from gateway.cli.acting import As
+from gateway.cli.shell import AsJson, command, fail, group, report
+from gateway.core.clock import iso
+from gateway.core.money import format_money
+from gateway.core.settings import Settings, required
+from gateway.operators.operator import Role
+from gateway.storage.business_time import read_clock
+from gateway.storage.stores import books_database, control_database
+
+app = group()
+
+
+@command(app, "close")
+async def close_books(settings: Settings, actor: As = None, as_json: AsJson = False) -> None:
+    """Close every finished day, and prove the books against the bank. Exits with 1 if they are not proved."""
+    bank = required(settings.bank, "bank")
+    await acting.announce(settings, actor, Role.FINANCE, "books.close", "yesterday", {})
+    async with control_database(settings) as control:
+        clock = await read_clock(control)
+    async with books_database(settings, bulk=True) as books, open_logs(settings, bulk=True) as logs:
+        done = await close(books, logs, bank, clock.now_ms())
+        balances = await closing_balances(books, done.through)
+    lines = [f"Trial balance at the end of {done.through}" + ("" if balances else ": empty")]
+    lines += _columns([(each.name, each.balance, each.currency) for each in balances if each.balance])
+    for position in done.proof.positions:
+        lines += ["", f"Cash position in {position.currency.upper()}", *_columns(_figures(position))]
+    lines += ["", f"Closed through {done.through}, {'and' if done.proof.proved else 'but not'} proved."]
+    report(_as_json(done) | {"trial_balance": balances}, as_json, "\n".join(lines))
+    if not done.proof.proved:
+        fail("\n  ".join(["The books are not proved, so no payout will run.", *done.proof.reasons]))
+
+
+@command(app, "closes")
+async def list_closes(
+    settings: Settings, limit: Annotated[int, typer.Option(min=1, max=10_000)] = 10, as_json: AsJson = False
+) -> None:
+    """List the latest closes, each with its verdict. --json has their cash positions."""
+    async with books_database(settings) as books:
+        closes = await recent_closes(books, limit)
+    lines = [
+        f"{iso(each.at_ms)}  through {each.through}  "
+        + ("proved" if each.proof.proved else f"not proved: {' '.join(each.proof.reasons)}")
+        for each in closes
+    ]
+    report({"closes": [*map(_as_json, closes)]}, as_json, "\n".join(lines) or "The books have not been closed yet.")
+
+
+def _as_json(done: Close) -> dict[str, object]:
+    positions = [msgspec.structs.asdict(each) | {"difference": each.difference} for each in done.proof.positions]
+    verdict = {"closed_through": done.through, "proved": done.proof.proved, "reasons": done.proof.reasons}
+    return verdict | {"at": iso(done.at_ms), "scheduled": done.scheduled, "cash": positions}
+
+
+def _figures(position: Position) -> list[tuple[str, int, str]]:
+    figures = {
+        "client cash in the books": position.ledger,
+        "approved, and still to leave the bank": position.leaving or None,
+        "approved since the statement": position.arriving or None,
+        "client cash at the bank": position.bank,
+        "difference": None if position.bank is None else position.difference,
+        "available to merchants": position.available,
+        "payouts in transit": position.in_transit,
+    }
+    return [(label, amount, position.currency) for label, amount in figures.items() if amount is not None]
+
+
+def _columns(rows: list[tuple[str, int, str]]) -> list[str]:
+    width = max((len(label) for label, _, _ in rows), default=0)
+    return [f"  {label:<{width}}  {format_money(amount, currency):>20}" for label, amount, currency in rows]

@@ -1,0 +1,192 @@
+"""Statements and reports against real books: what each line posts, and what the proof then says."""
+
+import asyncio
+import hashlib
+
+import asyncpg
+import pytest
+
+from gateway.books.bank.documents import UnreadableFile
+from gateway.books.bank.inbox import Inbox
+from gateway.books.ledger.correcting import OPENING_BALANCE, SWEEP, TOP_UP
+from gateway.core.errors import Refusal
+from gateway.core.settings import Folder
+from tests.support.bank import CLIENT, camt, entry, pain002, statement
+
+CHARGE, INTEREST = "ACMT/MDOP/CHRG", "ACMT/MCOP/INTR"
+
+
+async def test_each_line_posts_once_by_what_it_is_however_often_it_comes(finance):
+    await finance.settle(await finance.sell())
+    lines = [
+        finance.line("98.80", "BATCH 000001"),
+        finance.line("-0.30", "for batch-000001", code=CHARGE),
+        finance.line("0.05", code=INTEREST),
+        finance.line("7.00", "card 4242424242424242"),
+    ]
+    content = finance.file("0", "105.55", *lines, finance.line("500", status="PDNG"))
+    both = await asyncio.gather(finance.take(content), finance.take(content))
+    assert sorted((each.deposits, each.charges, each.breaks) for each in both) == [(0, 0, 0), (1, 2, 1)]
+    day = f"{finance.day():%y%m%d}"
+    entries = "".join(f":61:{day}{amount}NTRFNONREF\n" for amount in ("C98,8", "D0,3", "C0,05", "C7,"))
+    as_mt940 = f":20:A\n:25:{CLIENT}\n:60F:C{day}USD0,\n{entries}:62F:C{day}USD105,55\n".encode()
+    for again in (content.replace(b"\n", b"\r\n  "), finance.file("0", "105.55", *lines[::-1]), as_mt940):
+        assert not sum(each.entries for each in (await finance.take(again)).statements)
+    names = ("client_bank", "settlement_clearing", "bank_charges", "break")
+    assert await finance.balances(*names) == [10_555, 0, 25, -700]
+    assert (await finance.close()).proved
+    assert await finance.breaches() == []
+    kept = await finance.books.value(
+        "SELECT content FROM bank_files WHERE sha256 = $1", hashlib.sha256(content).hexdigest()
+    )
+    assert len(kept) == len(content) and b"4242424242424242" not in kept
+
+
+async def test_a_deposit_is_matched_before_or_after_its_file_and_a_wrong_one_leaves_a_break(finance):
+    early, short, over, doubled = [await finance.sell(f"batch-00000{number}") for number in range(1, 5)]
+    await finance.settle(short, over, doubled)
+    amounts = [("98.80", 1), ("98.00", 2), ("99.00", 3), ("98.80", 4), ("98.80", 4)]
+    await finance.state("0", "493.40", *(finance.line(amount, f"batch-00000{number}") for amount, number in amounts))
+    assert await finance.open_breaks() == [-80, 20, 9_880, 9_880]
+    await finance.settle(early)
+    assert await finance.open_breaks() == [-80, 20, 9_880]
+    [position] = (await finance.close()).positions
+    assert (position.ledger, position.bank, position.available) == (49_340, 49_340, 3 * 9_764)
+    assert await finance.breaches() == []
+
+
+async def test_a_file_that_is_refused_is_kept_and_changes_nothing(finance):
+    await finance.state("0", "1", finance.line("1", days_ago=2), days_ago=2, name="ONE")
+    good = statement("1", "3", finance.day(), finance.line("2"))
+    refused = {
+        "neither our client account": camt(good, statement("0", "0", finance.day(), account="NL91ABNA0417164300")),
+        "for EUR": camt(good, statement("0", "0", finance.day(), currency="EUR")),
+        "imported before": finance.file("0", "5", finance.line("5", days_ago=2), days_ago=2, name="ONE"),
+        "today is only": finance.file("1", "1", days_ago=-3),
+        "it closes at 9.00 USD": finance.file("1", "9"),
+        "no instruction that we have sent": pain002("OTHER", "RJCT"),
+    }
+    for cause, content in refused.items():
+        with pytest.raises((Refusal, UnreadableFile), match=cause):
+            await finance.take(content)
+    assert await finance.books.value("SELECT count(*) FROM bank_files WHERE refused IS NOT NULL") == len(refused)
+    operating = await finance.state("7", "9", finance.line("2"), account=finance.bank.operating_account)
+    assert [each.state for each in operating.statements] == ["operating"]
+    assert await finance.balances("client_bank", "operating_bank") == [100, 0]
+    assert "The latest covers" in (await finance.close()).reasons[0]
+
+
+async def test_a_statement_waits_for_the_missing_one_before_it(finance):
+    await finance.state("0", "1", finance.line("1", days_ago=3), days_ago=3, name="ONE")
+    [waiting] = (await finance.state("3", "7", finance.line("4"), name="THREE")).statements
+    assert waiting.state == "waiting" and "ONE closed at 1.00 USD, and THREE opens at 3.00 USD" in waiting.note
+    assert (await finance.close()).reasons == [waiting.note]
+    filled = await finance.state("1", "3", finance.line("2", days_ago=2), days_ago=2, name="TWO")
+    assert [(each.name, each.state) for each in filled.statements] == [("TWO", "taken"), ("THREE", "taken")]
+    assert (await finance.close()).proved
+    assert await finance.balances("client_bank") == [700]
+
+
+async def test_the_banks_corrected_statement_replaces_its_latest(finance):
+    await finance.settle(await finance.sell())
+    stays = finance.line("1.00")
+    goes = [finance.line("2.00"), finance.line("-0.50", code=CHARGE), finance.line("98.80", "batch-000001")]
+    await finance.take(wrong := finance.file("0", "101.30", stays, *goes, name="S"))
+    await finance.take(finance.file("0", "5.00", stays, finance.line("4.00"), name="S"), replacing=True)
+    await finance.take(wrong)
+    assert await finance.balances("client_bank", "bank_charges") == [500, 0]
+    assert await finance.open_breaks() == [-9_880, 100, 400]
+    assert "does not cover 97.64 USD" in (await finance.close()).reasons[0]
+    assert await finance.breaches() == []
+
+
+async def test_payouts_are_confirmed_rejected_and_returned_and_one_paid_twice_is_a_break(finance):
+    await finance.funded(sales=3)
+    file, (kept, returned, rejected) = await finance.pay()
+    report = pain002(file, "PART", "", [(rejected, "RJCT"), (kept, "ACCP")])
+    assert [(await finance.take(report)).rejections for _ in range(2)] == [1, 0]
+    finance.move_to("12:00")
+    as_one = entry("-195.28", finance.day(), f"<Btch><PmtInfId>{file}</PmtInfId></Btch>")
+    lines = [
+        as_one,
+        finance.line("97.64", end_to_end=returned, returned="AC01"),
+        finance.line("-97.64", end_to_end=kept),
+    ]
+    done = await finance.state("296.40", "101.12", *lines)
+    assert (done.payouts, done.returns, done.breaks) == (2, 1, 1)
+    statuses = await finance.books.fetch("SELECT key, status, body->>'failure_code' FROM payouts")
+    assert {key: (status, code or None) for key, status, code in statuses} == {
+        kept: ("paid", None),
+        returned: ("failed", "AC01"),
+        rejected: ("failed", "AC04"),
+    }
+    assert await finance.balances("client_bank", "payouts_in_transit", "merchant_available") == [10_112, 0, -19_528]
+    assert "top-up of 94.16 USD" in (await finance.close()).reasons[0]
+    assert await finance.breaches() == []
+
+
+async def test_an_opening_balance_and_top_ups_are_matched_whichever_comes_first(finance):
+    await finance.state("50.00", "57.00", finance.line("7.00"))
+    assert "approved as an opening balance" in (await finance.close()).reasons[0]
+    await finance.approve(OPENING_BALANCE, 5_000)
+    assert (await finance.close()).proved
+    assert await finance.open_breaks() == [700]
+    for amount in (700, 300):
+        await finance.approve(TOP_UP, amount)
+    proof = await finance.close()
+    assert (proof.proved, proof.payable, await finance.open_breaks()) == (True, {"usd": 5_700}, [])
+    finance.move_to("12:00")
+    await finance.state("57.00", "57.00")
+    assert "They differ by 3.00 USD" in (await finance.close()).reasons[0]
+    finance.move_to("12:00")
+    assert (await finance.state("57.00", "60.00", finance.line("3.00"))).corrections == 1
+    assert (await finance.close()).payable == {"usd": 6_000}
+    assert await finance.balances("client_bank", "equity", "break") == [6_000, -6_000, 0]
+    assert await finance.breaches() == []
+
+
+async def test_a_sweep_may_be_on_its_way_for_some_days_unless_the_bank_rejects_it(finance):
+    await finance.funded()
+    await finance.pay()
+    await finance.approve(SWEEP, 100)
+    _, [key] = await finance.pay()
+    finance.move_to("12:00")
+    await finance.state("98.80", "98.80")
+    assert (await finance.close()).payable == {"usd": 16}
+    finance.move_to("12:00", days_later=4)
+    await finance.state("98.80", "98.80")
+    assert "They differ by 1.00 USD" in (await finance.close()).reasons[0]
+    finance.move_to("12:00")
+    assert (await finance.state("98.80", "97.80", finance.line("-1.00", end_to_end=key))).corrections == 1
+    assert (await finance.close()).proved
+    await finance.approve(SWEEP, 16)
+    file, _ = await finance.pay()
+    assert [(await finance.take(pain002(file, "RJCT"))).breaks for _ in range(2)] == [1, 0]
+    assert "They differ by 0.16 USD" in (await finance.close()).reasons[0]
+
+
+async def test_the_inbox_reads_each_file_once_when_it_has_stopped_growing(finance, tmp_path):
+    (folder := tmp_path / "inbox").mkdir()
+    inbox, content = Inbox(finance.books, finance.bank, Folder(str(folder)), finance.clock), finance.file("0", "0")
+    (folder / "notes.txt").write_text("not a statement")
+    for part in (content[:200], content):
+        (folder / "statement.xml").write_bytes(part)
+        await inbox.look()
+    restarted = Inbox(finance.books, finance.bank, Folder(str(folder)), finance.clock)
+    for each in (inbox, restarted, restarted):
+        await each.look()
+    files = await finance.books.fetch("SELECT name, imported FROM bank_files ORDER BY name")
+    assert [tuple(each) for each in files] == [("notes.txt", False), ("statement.xml", True)]
+
+
+async def test_audit_finds_what_was_changed_behind_the_importers_back(finance):
+    await finance.state("0", "0.70", finance.line("1.00"), finance.line("-0.30", code=CHARGE))
+    owner = await asyncpg.connect(finance.settings.books.owner_url)
+    await owner.execute("UPDATE bank_files SET content = ''; UPDATE bank_lines SET amount = 2 WHERE meaning = 'break'")
+    await owner.close()
+    assert await finance.breaches() == [
+        "bank_file_changed",
+        "bank_lines_differ",
+        "bank_line_unrecorded",
+        "bank_line_unowned",
+    ]

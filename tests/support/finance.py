@@ -1,0 +1,93 @@
+"""An office whose cash comes only as it does in use: from providers' files and the bank's statements."""
+
+import contextlib
+from datetime import timedelta
+
+from msgspec.structs import replace
+
+from gateway.books.bank.checks import statements_are_accounted_for
+from gateway.books.bank.importing import import_file
+from gateway.books.closing.closes import close
+from gateway.books.corrections.actions import correction_actions
+from gateway.books.corrections.proposing import cash_correction
+from gateway.books.ledger.posting import day_of
+from gateway.books.payouts.run import run_payouts
+from tests.support.bank import CLIENT, camt, detail, entry, statement
+from tests.support.books import payment
+from tests.support.payouts import DAY_MS, open_office
+from tests.support.settlement import line_for, load, matcher_beside
+
+
+class Finance:
+    def __init__(self, office, matcher):
+        self.office, self.matcher, self.books, self.clock = office, matcher, office.books, office.clock
+        self.bank = replace(office.settings.bank, client_accounts={"usd": CLIENT})
+        self.settings = office.settings = replace(office.settings, bank=self.bank)
+        self.move_to("12:00")
+
+    def move_to(self, time, days_later=1):
+        hours, minutes = map(int, time.split(":"))
+        now_ms = self.clock.now_ms()
+        self.clock.offset_ms += days_later * DAY_MS - now_ms % DAY_MS + (hours * 60 + minutes) * 60_000
+
+    def day(self, days_ago=1):
+        return day_of(self.clock.now_ms()) - timedelta(days_ago)
+
+    def line(self, amount, text="", end_to_end="NOTPROVIDED", days_ago=1, returned=None, **options):
+        return entry(amount, self.day(days_ago), detail(end_to_end, text, returned=returned), **options)
+
+    def file(self, opening, closing, *entries, days_ago=1, **options):
+        return camt(statement(opening, closing, self.day(days_ago), *entries, **options))
+
+    async def take(self, content, **options):
+        return await import_file(self.books, self.bank, "a file", content, self.clock.now_ms(), **options)
+
+    async def state(self, *arguments, **options):
+        return await self.take(self.file(*arguments, **options))
+
+    async def sell(self, batch="batch-000001"):
+        """A new merchant's sale of 100.00 three days ago, and the line that settles it for 98.80."""
+        records = payment(10_000, await self.office.merchant(), self.clock.now_ms() - 3 * DAY_MS)
+        await self.office.ledger.append(*records)
+        return line_for(records, batch=batch)
+
+    async def settle(self, *lines):
+        await load(self.matcher, list(lines))
+
+    async def funded(self, sales=1):
+        """Proved books, with 97.64 available to each of so many merchants."""
+        await self.office.import_list()
+        await self.settle(*[await self.sell() for _ in range(sales)])
+        total = f"{9_880 * sales // 100}.{9_880 * sales % 100:02}"
+        await self.state("0", total, self.line(total, "batch-000001"))
+        assert (await self.close()).proved
+
+    async def pay(self):
+        """The instruction file's id, and each payout's key."""
+        [file] = (await run_payouts(self.settings, clock=self.clock)).files
+        return file, [key for key, _, _ in self.office.collect()]
+
+    async def approve(self, kind, amount):
+        await self.office.approved(correction_actions(self.settings)[kind], cash_correction(kind, "usd", amount))
+
+    async def close(self):
+        return (await close(self.books, self.office.ledger.logs, self.bank, self.clock.now_ms())).proof
+
+    async def balances(self, *names):
+        found = await self.office.ledger.balances()
+        return [sum(value for key, value in found.items() if key.partition(":")[0] == name) for name in names]
+
+    async def open_breaks(self):
+        return [
+            amount for (amount,) in await self.books.fetch("SELECT amount FROM breaks WHERE state = 'open' ORDER BY 1")
+        ]
+
+    async def breaches(self):
+        return [each.rule async for each in statements_are_accounted_for(self.books)]
+
+
+@contextlib.asynccontextmanager
+async def open_finance(postgres, folder):
+    async with open_office(postgres, folder) as office:
+        with matcher_beside(office.ledger) as matcher:
+            yield Finance(office, matcher)
