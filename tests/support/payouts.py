@@ -28,7 +28,7 @@ DAY_MS = 86_400_000
 IBAN, OTHER_IBAN = "DE89370400440532013000", "GB29NWBK60161331926819"
 
 _STATEMENT = """
-WITH file AS (INSERT INTO bank_files VALUES ('f', 'f', '', 0) ON CONFLICT DO NOTHING)
+WITH file AS (INSERT INTO bank_files VALUES ('f', 'f', '', sha256(''), 0) ON CONFLICT DO NOTHING)
 INSERT INTO bank_statements
     (file, account, currency, fingerprint, name, opening, closing, until_ms, through, leads, taken_ms)
 SELECT 'f', $1, $2, uuid_send(gen_random_uuid()), 's', 0, coalesce(sum(amount), 0) + $3, $4, $5, true, $4

@@ -1,5 +1,6 @@
 """Imports what the bank leaves in its folder or on its SFTP server. The files stay there, and each is read once."""
 
+import asyncio
 import tempfile
 from pathlib import Path
 
@@ -39,7 +40,7 @@ class Inbox:
             check_size(listed.size)
             with tempfile.TemporaryDirectory() as folder:
                 await files.fetch(listed.name, copy := Path(folder, "file"))
-                content = copy.read_bytes()
+                content = await asyncio.to_thread(copy.read_bytes)
             done = await import_file(self._books, self._bank, listed.name, content, self._clock.now_ms())
         except (UnreadableFile, Refusal) as error:
             log.error("bank file refused", file=listed.name, cause=error)

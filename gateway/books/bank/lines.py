@@ -1,4 +1,4 @@
-"""What each new line of a client account's statement is, and the record that posts it. One that is nothing is a break."""
+"""What each new line of a client account's statement is, and the record that posts it. Any other is a break."""
 
 from collections import Counter
 from collections.abc import Sequence

@@ -26,9 +26,9 @@ SELECT day, amount, reference, format, statement, place FROM bank_entries
 WHERE {_OURS} AND (day >= $3 OR statement = $4) ORDER BY statement, place
 """
 _TWINS = f"SELECT {_TAKEN} FROM bank_statements WHERE {_OURS} AND until_ms = $3 ORDER BY number"
-_FIRST_OPENING = (
-    f"SELECT CASE WHEN until_ms > $3 THEN opening END FROM bank_statements WHERE {_OURS} ORDER BY number LIMIT 1"
-)
+_FIRST_OPENING = f"""
+SELECT CASE WHEN until_ms > $3 THEN opening END FROM bank_statements WHERE {_OURS} ORDER BY number LIMIT 1
+"""
 _ADD = """
 INSERT INTO bank_statements
     (file, account, currency, fingerprint, name, sequence, opening, closing, until_ms, through, leads, taken_ms)

@@ -43,7 +43,6 @@ async def keys_in_file(connection: Connection, message_id: str) -> list[str]:
 
 async def pending_in_file(connection: Connection, message_id: str) -> list[Paid]:
     """The debits that a statement's one line for the whole file would stand for."""
-    sql = (
-        "SELECT key, amount, currency FROM instructions JOIN payouts USING (key) WHERE file = $1 AND status = 'pending'"
-    )
+    sql = """SELECT key, amount, currency FROM instructions JOIN payouts USING (key)
+             WHERE file = $1 AND status = 'pending' ORDER BY key"""
     return [Paid(*row) for row in await connection.fetch(sql, message_id)]
