@@ -30,8 +30,8 @@ def entry(amount, day, *details, reference=None, code="PMNT/RCDT/DMCT", status="
 
 def statement(opening, closing, day, *entries, name=None, account=CLIENT, currency="USD"):
     balances = "".join(
-        f"\n<Bal><Tp><CdOrPrtry><Cd>{kind}</Cd></CdOrPrtry></Tp>{_amount(amount, currency)}<Dt><Dt>{day}</Dt></Dt></Bal>"
-        for kind, amount in (("OPBD", opening), ("CLBD", closing))
+        f"\n<Bal><Tp><CdOrPrtry><Cd>{kind}</Cd></CdOrPrtry></Tp>{_amount(total, currency)}<Dt><Dt>{day}</Dt></Dt></Bal>"
+        for kind, total in (("OPBD", opening), ("CLBD", closing))
     )
     return f"""
 <Stmt><Id>{name or f"S{next(_numbers)}"}</Id><CreDtTm>{day}T23:59:59Z</CreDtTm>
@@ -60,5 +60,5 @@ def pain002(message, group="", payment="", transactions=()):
     return f"""<Document xmlns="urn:iso:std:iso:20022:tech:xsd:pain.002.001.10"><CstmrPmtStsRpt>
 <GrpHdr><MsgId>R1</MsgId><CreDtTm>2031-01-01T00:00:00Z</CreDtTm></GrpHdr>
 <OrgnlGrpInfAndSts><OrgnlMsgId>{message}</OrgnlMsgId>{status("GrpSts", group, "FF01")}</OrgnlGrpInfAndSts>
-<OrgnlPmtInfAndSts><OrgnlPmtInfId>{message}</OrgnlPmtInfId>{status("PmtInfSts", payment, "AM04")}{each}</OrgnlPmtInfAndSts>
-</CstmrPmtStsRpt></Document>""".encode()
+<OrgnlPmtInfAndSts><OrgnlPmtInfId>{message}</OrgnlPmtInfId>{status("PmtInfSts", payment, "AM04")}{each}
+</OrgnlPmtInfAndSts></CstmrPmtStsRpt></Document>""".encode()

@@ -65,7 +65,7 @@ class Finance:
     async def pay(self):
         """The instruction file's id, and each payout's key."""
         [file] = (await run_payouts(self.settings, clock=self.clock)).files
-        return file, [key for key, _, _ in self.office.collect()]
+        return file.removesuffix(".xml"), [key for key, _, _ in self.office.collect()]
 
     async def approve(self, kind, amount):
         await self.office.approved(correction_actions(self.settings)[kind], cash_correction(kind, "usd", amount))

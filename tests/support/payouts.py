@@ -16,6 +16,7 @@ from gateway.books.projections.balances import balances_of
 from gateway.core.settings import Bank, Folder, Settings
 from gateway.merchants.onboarding import change_terms, create_merchant, find_merchant
 from gateway.operators.notary import Notary
+from gateway.operators.signatures import public_keys
 from gateway.sandbox.bank.accounts import made_up_iban
 from gateway.sandbox.stack.sanctions import PARTIES
 from gateway.storage.stores import control_database, control_schema
@@ -124,5 +125,6 @@ async def open_office(postgres, folder):
     settings = Settings("sandbox", bank=bank, approvals=approvals_section(folder), **stores)
     async with Ledger(books_store, shard_store) as ledger, control_database(settings) as control:
         await found_operators(control, Notary(settings))
+        ledger.keys = public_keys(settings)
         await ledger.start_poster()
         yield Office(ledger, control, settings, folder / "outbox")

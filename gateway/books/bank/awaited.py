@@ -45,8 +45,8 @@ def claim(awaited: list[Awaited], currency: str, amount: int, words: str, *, by_
     """
     spelt = words.replace(" ", "").lower()
     for each in awaited:
-        if (each.currency, each.amount) == (currency, amount):
-            if (by_amount and amount > 0) or any(name and name.lower() in spelt for name in (each.id, each.key)):
-                awaited.remove(each)
-                return each.id
+        named = any(name and name.lower() in spelt for name in (each.id, each.key))
+        if (each.currency, each.amount) == (currency, amount) and (named or (by_amount and amount > 0)):
+            awaited.remove(each)
+            return each.id
     return ""

@@ -1,4 +1,4 @@
-"""However statements are cut, repeated or reordered, each entry is taken once and the chain ends where the bank does."""
+"""However statements are cut, repeated or reordered, each entry is taken once."""
 
 from datetime import date, timedelta
 
