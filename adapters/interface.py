@@ -1,10 +1,12 @@
 """The interface that each provider's adapter implements."""
 
 from collections.abc import Mapping
-from typing import BinaryIO, Literal, Protocol
+from datetime import date
+from typing import BinaryIO, Literal, Protocol, runtime_checkable
 
 from msgspec import Struct
 
+from adapters.link import ReportPage
 from adapters.settlement import Report
 from adapters.vocabulary import Call, Notice, Rail, Result, Step
 
@@ -94,3 +96,13 @@ class Adapter(Protocol):
 
     def read_settlement(self, file: BinaryIO) -> Report:
         """Streams a settlement file, from its start. It must be able to seek."""
+
+
+@runtime_checkable
+class ReportsByApi(Protocol):
+    """An adapter whose provider sends no files. A day's pages, one to a line, are a file for `read_settlement`."""
+
+    def report_request(self, day: date, page: int, account: Account) -> HttpRequest: ...
+
+    def read_report_page(self, body: bytes) -> ReportPage:
+        """Raises UnreadableFile."""

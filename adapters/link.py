@@ -1,5 +1,7 @@
 """The messages between the gateway and the CDE. None of them can hold a card number."""
 
+from datetime import date
+
 from msgspec import Struct
 
 from adapters.vocabulary import Call, Result
@@ -42,7 +44,17 @@ class DescribeTestCards(Message, frozen=True):
     """Sandbox only. The test cards are in the vault once, and every merchant may use them."""
 
 
-Question = Operate | Inquire | VerifyCallback | DescribeTestCards
+class FetchReport(Message, frozen=True):
+    """One page of a day's settlement report, from a provider that offers it only by API."""
+
+    provider: str
+    day: date
+    page: int  # from 0
+
+
+REPORT_DEADLINE_MS = 10_000  # for a page, and within the CDE's drain
+
+Question = Operate | Inquire | VerifyCallback | DescribeTestCards | FetchReport
 
 
 class Operated(Message, frozen=True):
@@ -65,13 +77,19 @@ class DescribedTestCards(Message, frozen=True):
     cards: dict[str, CardFacts]  # by their `pm_card_…` ids
 
 
+class ReportPage(Message, frozen=True):
+    body: bytes  # only the fields that the adapter's reader uses, with any card number masked
+    items: int
+    is_last: bool
+
+
 class CannotAnswer(Message, frozen=True):
     """The CDE lacks something, such as its vault, that it needs for a question other than Operate or Inquire."""
 
     cause: str
 
 
-Answer = Operated | GenuineCallback | RefusedCallback | DescribedTestCards | CannotAnswer
+Answer = Operated | GenuineCallback | RefusedCallback | DescribedTestCards | ReportPage | CannotAnswer
 
 
 # The CDE asks, as JSON over HTTP on the api's internal listener, with `Authorization: Bearer` the link's secret.

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from msgspec import Struct, structs
 
 from adapters.adyen import Adyen
-from adapters.interface import Adapter, Capabilities
+from adapters.interface import Adapter, Capabilities, ReportsByApi
 from adapters.razorpay import Razorpay
 from adapters.sandbox import SandboxCard, SandboxUpi
 from adapters.stripe import Stripe
@@ -42,6 +42,8 @@ def _connect(name: str, provider: Provider, settings: Settings) -> Connected:
     if settings.mode == "live" and not provider.base_url.startswith("https://"):
         raise SettingsError(f"{place}: base_url must be https in live mode.")
     adapter = ADAPTERS[provider.adapter]
+    if provider.settlement.fetch_since and not isinstance(adapter, ReportsByApi):
+        raise SettingsError(f"{place}: the {provider.adapter} adapter fetches no reports. Give its files a place.")
     declared = adapter.capabilities
     currencies = declared.currencies
     if provider.currencies is not None:

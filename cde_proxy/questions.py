@@ -1,12 +1,14 @@
 """Answers the questions that come over the link."""
 
 import asyncio
+from collections.abc import Coroutine
 
 from adapters.interface import Forged, Unreadable
 from adapters.link import (
     Answer,
     CannotAnswer,
     DescribedTestCards,
+    FetchReport,
     GenuineCallback,
     Inquire,
     Operate,
@@ -18,6 +20,7 @@ from adapters.sandbox import TEST_CARDS
 from cde_proxy.bugs import log_bug
 from cde_proxy.calls import Caller
 from cde_proxy.masking import MAX_CODE_CHARS, MAX_REFERENCE_CHARS, mask_body, mask_text, reference_fields
+from cde_proxy.reports import fetch_report
 from gateway.core.clock import real_ms
 from gateway.core.errors import Unavailable
 from gateway.core.link_server import Reply
@@ -28,7 +31,7 @@ class Questions:
     def __init__(self, caller: Caller, mode: Mode) -> None:
         self._caller = caller
         self._mode = mode
-        self._seeding: set[asyncio.Task[None]] = set()
+        self._working: set[asyncio.Task[None]] = set()
 
     def answer(self, question: Question, reply: Reply) -> None:
         if isinstance(question, Operate):
@@ -37,12 +40,19 @@ class Questions:
             self._caller.start(question.call, reply, inquiry=True)
         elif isinstance(question, VerifyCallback):
             reply(self._verify(question))
+        elif isinstance(question, FetchReport):
+            self._answer_later(fetch_report(self._caller, question), reply)
         elif self._mode == "sandbox":
-            task = asyncio.create_task(self._describe_test_cards(reply))
-            self._seeding.add(task)
-            task.add_done_callback(self._seeding.discard)
+            self._answer_later(self._describe_test_cards(), reply)
         else:
             reply(CannotAnswer("live mode has no test cards"))
+
+    def _answer_later(self, work: Coroutine[None, None, Answer], reply: Reply) -> None:
+        async def answer() -> None:
+            reply(await work)
+
+        self._working.add(task := asyncio.create_task(answer()))
+        task.add_done_callback(self._working.discard)
 
     def _verify(self, callback: VerifyCallback) -> Answer:
         provider = self._caller.providers.get(callback.provider)
@@ -63,8 +73,8 @@ class Questions:
         )
         return GenuineCallback(mask_body(callback.body, reference_fields(provider.adapter)), nonce, event_id)
 
-    async def _describe_test_cards(self, reply: Reply) -> None:
+    async def _describe_test_cards(self) -> Answer:
         try:
-            reply(DescribedTestCards(await self._caller.vault.seed(TEST_CARDS)))
+            return DescribedTestCards(await self._caller.vault.seed(TEST_CARDS))
         except (Unavailable, SettingsError) as fault:
-            reply(CannotAnswer(str(fault)))
+            return CannotAnswer(str(fault))

@@ -15,3 +15,5 @@ class Razorpay:
     verify_callback = staticmethod(callbacks.verify_callback)
     read_callback = staticmethod(callbacks.read_callback)
     read_settlement = staticmethod(settlement.read_settlement)
+    report_request = staticmethod(requests.report_request)
+    read_report_page = staticmethod(settlement.read_report_page)

@@ -12,6 +12,7 @@ from adapters.vocabulary import Outcome, Reason, Result, Step
 T = TypeVar("T")
 
 FINALITY_S = 5 * 86_400  # for how long a bank may authorize a failed payment; Razorpay's pages give 3 days and 5
+PAGE_ITEMS = 1_000  # the most of a settlement report that Razorpay gives at a time
 PAGE_REFUNDS = 100  # the most that Razorpay lists at once
 
 UNITS = Units({"inr": 2})

@@ -1,12 +1,13 @@
 """Builds Razorpay's requests."""
 
 import base64
+from datetime import date
 
 import msgspec
 
 from adapters.conventions import check_declared, segment
 from adapters.interface import Account, Card, HttpRequest, Unsupported
-from adapters.razorpay.objects import CAPABILITIES, FINALITY_S, PAGE_REFUNDS, UNITS
+from adapters.razorpay.objects import CAPABILITIES, FINALITY_S, PAGE_ITEMS, PAGE_REFUNDS, UNITS
 from adapters.vocabulary import Call, Step, Usage
 
 MIN_AMOUNT_PAISE = 100  # Razorpay's, for a payment and for a refund
@@ -61,6 +62,11 @@ def inquiry(call: Call, account: Account) -> HttpRequest:
     else:
         path = f"/v1/payments/{segment(call.attempt_ref)}/refunds?count={PAGE_REFUNDS}"
     return HttpRequest("GET", path, _login(account))
+
+
+def report_request(day: date, page: int, account: Account) -> HttpRequest:
+    query = f"year={day.year}&month={day.month:02}&day={day.day:02}&count={PAGE_ITEMS}&skip={page * PAGE_ITEMS}"
+    return HttpRequest("GET", f"/v1/settlements/recon/combined?{query}", _login(account))
 
 
 def _login(account: Account) -> dict[str, str]:

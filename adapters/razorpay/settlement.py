@@ -11,12 +11,13 @@ from typing import Annotated, BinaryIO
 import msgspec
 from msgspec import Meta, Struct
 
-from adapters.razorpay.objects import UNITS
+from adapters.link import ReportPage
+from adapters.razorpay.objects import PAGE_ITEMS, UNITS
 from adapters.settlement import MAX_AMOUNT_MINOR, BatchNote, Line, LineType, Report, UnreadableFile
 from adapters.sheets import BadCell
 from adapters.sheets.cells import batch_id, currency_code, our_reference, shown, their_reference, word
+from hotpath import mask_card_numbers
 
-PAGE_ITEMS = 1_000  # the most that Razorpay gives at a time
 MAX_PAGE_BYTES = 32 << 20  # a full page is under 1 MB
 READ_BYTES = 1 << 20
 MAX_TIME_S = 2**33  # the year 2242
@@ -57,8 +58,10 @@ def read_settlement(file: BinaryIO) -> Report:
     return Report(_entries(file))
 
 
-def is_last_page(body: bytes) -> bool:
-    return len(_page(body, 1).items) != PAGE_ITEMS
+def read_report_page(body: bytes) -> ReportPage:
+    """Masking leaves the JSON whole, because no number in it is as long as a card's."""
+    page = _page(body, "The reply")
+    return ReportPage(mask_card_numbers(msgspec.json.encode(page)), page.count, page.count < PAGE_ITEMS)
 
 
 def _bodies(file: BinaryIO) -> Iterator[bytes]:
@@ -78,23 +81,22 @@ def _bodies(file: BinaryIO) -> Iterator[bytes]:
         rest += more
 
 
-def _page(body: bytes, number: int) -> _Page:
+def _page(body: bytes, name: str) -> _Page:
     try:
         page = _decode_page(body)
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
         raise UnreadableFile(
-            f"Page {number} is not a whole page of Razorpay's settlement report, as JSON in UTF-8: {error}. "
-            "Fetch it again."
+            f"{name} is not a whole page of Razorpay's settlement report, as JSON in UTF-8: {error}. Fetch it again."
         ) from None
     if page.count != len(page.items):
-        raise UnreadableFile(f"Page {number} counts {page.count} items, but has {len(page.items)}. Fetch it again.")
+        raise UnreadableFile(f"{name} counts {page.count} items, but has {len(page.items)}. Fetch it again.")
     return page
 
 
 def _entries(file: BinaryIO) -> Iterator[Line | BatchNote]:
     number, full, named = 0, False, set[str]()
     for page_number, body in enumerate(_bodies(file), 1):
-        items = _page(body, page_number).items
+        items = _page(body, f"Page {page_number}").items
         full = len(items) == PAGE_ITEMS
         for item in items:
             number += 1

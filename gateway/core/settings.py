@@ -1,5 +1,6 @@
 """The settings file. A role needs only its own sections, so no host has to hold another's secrets."""
 
+from datetime import date
 from pathlib import Path
 from typing import Annotated, Literal, TypeVar
 
@@ -86,6 +87,16 @@ class Sftp(Section, frozen=True, tag="sftp", tag_field="type"):
 Place = Folder | Sftp  # where files are exchanged with a provider or a bank
 
 
+class SettlementSource(Section, frozen=True):
+    """How a provider's settlement files arrive by themselves."""
+
+    place: Place | None = None  # watched
+    pattern: str = "*"  # of the names to take from it, in any letter case
+    quiet_s: Annotated[float, Meta(ge=0)] = 60  # between looks, and for which a file must not have changed
+    fetch_since: date | None = None  # the first day whose report is fetched from the provider's API
+    overdue_days: Count = 5  # from money moving until the next file: two working days, with a long weekend
+
+
 class Provider(Section, frozen=True):
     """One account at a provider. These are the only hosts to which the CDE sends anything."""
 
@@ -96,6 +107,7 @@ class Provider(Section, frozen=True):
     finality_s: Count | None = None  # overrides the adapter's finality window
     settles_within_days: Count = 7  # a payment that no file has mentioned by then raises an alarm
     options: dict[str, str] = {}  # the adapter's own, none of them secret
+    settlement: SettlementSource = SettlementSource()
 
 
 class Bank(Section, frozen=True):

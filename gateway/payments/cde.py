@@ -87,6 +87,12 @@ class Cde:
             self._test_cards = answer.cards
         return self._test_cards
 
+    async def report_page(self, question: link.FetchReport) -> link.ReportPage:
+        answer = await self._client.ask(question, link.REPORT_DEADLINE_MS / 1_000 + LINK_MARGIN_S)
+        if not isinstance(answer, link.ReportPage):
+            raise Unavailable(f"the CDE cannot fetch the report of {question.day}: {answer}")
+        return answer
+
     async def _result(self, question: link.Operate | link.Inquire) -> Result:
         timeout_s = max(question.call.deadline_ms - real_ms(), 0) / 1_000 + LINK_MARGIN_S
         answer = await self._client.ask(question, timeout_s)

@@ -17,7 +17,7 @@ CREATE TABLE settlement_items (
     currency text COLLATE "C" NOT NULL
 );
 CREATE INDEX ON settlement_items (provider_ref);
-CREATE INDEX ON settlement_items (at_ms);
+CREATE INDEX ON settlement_items (provider, at_ms);
 CREATE INDEX ON settlement_items (charge) WHERE kind <> 'charge';
 CREATE INDEX ON settlement_items (provider) WHERE state = 'pending';
 -- The operations on which a provider has contradicted itself. Each has been a break once.

@@ -1,0 +1,65 @@
+import pytest
+from msgspec.structs import replace
+
+from gateway.books.transport import open_place
+from gateway.core.errors import Unavailable
+from gateway.core.settings import Folder, SettingsError
+from tests.support.sftp import new_key, public, sftp_server
+
+
+@pytest.fixture
+def root(tmp_path):
+    (folder := tmp_path / "root").mkdir()
+    return folder
+
+
+@pytest.fixture
+async def sftp(root, tmp_path):
+    async with sftp_server(root, tmp_path / "key") as place:
+        yield place
+
+
+@pytest.fixture(params=["folder", "sftp"])
+def place(request, root, sftp):
+    return sftp if request.param == "sftp" else Folder(str(root))
+
+
+async def test_only_plain_visible_files_are_listed_and_each_comes_whole(place, root, tmp_path):
+    (root / "a.csv").write_bytes(content := bytes(range(256)) * 1_000)
+    (root / ".b.csv.part").write_text("half")
+    (root / "archive").mkdir()
+    async with open_place(place) as files:
+        assert [(each.name, each.size) for each in await files.list()] == [("a.csv", len(content))]
+        await files.fetch("a.csv", tmp_path / "copy")
+        with pytest.raises(Unavailable, match="Cannot fetch gone from"):
+            await files.fetch("gone", tmp_path / "other")
+    assert (tmp_path / "copy").read_bytes() == content
+
+
+async def test_a_file_that_is_put_again_stays_as_it_was(place, root):
+    async with open_place(place) as files:
+        await files.put("order.xml", b"first")
+        await files.put("order.xml", b"second")
+    assert {path.name: path.read_bytes() for path in root.iterdir()} == {"order.xml": b"first"}
+
+
+async def test_a_server_is_trusted_only_with_one_of_the_named_host_keys(sftp):
+    other = public(new_key())
+    with pytest.raises(Unavailable, match="did not show a host key that is in host_keys"):
+        async with open_place(replace(sftp, host_keys=(other,))):
+            pass
+    async with open_place(replace(sftp, host_keys=(other, *sftp.host_keys))) as files:
+        assert await files.list() == []
+
+
+async def test_a_wrong_login_or_setting_is_named(sftp, tmp_path):
+    new_key().write_private_key(stranger := tmp_path / "stranger")
+    for change, fault, message in (
+        ({"private_key": str(stranger)}, Unavailable, "Cannot log in to sftp://127.0.0.1"),
+        ({"private_key": str(tmp_path / "none")}, SettingsError, "cannot read the private_key"),
+        ({"host_keys": ("SHA256:abc",)}, SettingsError, "each of host_keys must be like"),
+        ({"path": "/none"}, Unavailable, "Cannot list sftp://127.0.0.1:[0-9]+/none"),
+    ):
+        with pytest.raises(fault, match=message):
+            async with open_place(replace(sftp, **change)) as files:
+                await files.list()
