@@ -9,6 +9,7 @@ from gateway.books.closing.job import daily_jobs
 from gateway.books.payouts.watch import watching_payouts
 from gateway.books.projections.weekly import compare_weekly
 from gateway.books.settlement.matcher import open_matcher
+from gateway.books.settlement.sources.jobs import receiving_files
 from gateway.books.settlement.upkeep import Upkeep
 from gateway.cli.kinds import actions
 from gateway.core.runner import Role
@@ -35,8 +36,9 @@ async def serve(settings: Settings, role: Role) -> AsyncIterator[None]:
             await jobs.enter_async_context(watching_payouts(settings, role, plane.clock))
             whole_books = await jobs.enter_async_context(books_database(settings, bulk=True))
             await jobs.enter_async_context(role.background(compare_weekly(whole_books, plane.clock)))
-            matcher = await jobs.enter_async_context(open_matcher(settings, plane.clock))
+            matcher = await jobs.enter_async_context(open_matcher(settings, plane.clock, follows=True))
             await jobs.enter_async_context(role.background(Upkeep(matcher).run()))
+            await jobs.enter_async_context(receiving_files(settings, role, plane.clock, plane.cde.report_page))
             watch = break_alarm.BreakWatch(await jobs.enter_async_context(books_database(settings)), plane.clock)
             await jobs.enter_async_context(role.repeating(watch.look, break_alarm.EVERY_S))
             if settings.approvals:

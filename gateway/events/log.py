@@ -111,6 +111,10 @@ class ShardLog:
             self._final_through = max(self._final_through, rows[-1][0])
         return await self._page(after, self._final_through, limit)
 
+    def doubt(self) -> None:
+        """Forgets which positions are final, since the shard may come back as a restored copy."""
+        self._final_through = 0
+
     def held_up_s(self) -> float:
         """For how long committed records have been waiting on their way to this reader."""
         return 0

@@ -1,23 +1,39 @@
-"""A merchant's payments through the whole stack: to localstripe, and to stand-ins for Adyen and Razorpay."""
+"""A merchant's payments through the whole stack: to localstripe, and to stand-ins for Adyen and Razorpay.
 
+This stack has what the shared one lacks: its logs go through Kafka, and it watches a folder for Adyen's files.
+"""
+
+import asyncio
 import contextlib
 import json
 import socket
 import subprocess
 import sys
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
 import requests
 
+from adapters import link
+from gateway.books.settlement.matcher import open_matcher
+from gateway.books.settlement.sources.arrivals import Arrivals
+from gateway.books.settlement.sources.fetching import Fetcher
+from gateway.core.clock import Clock
+from gateway.core.errors import Unavailable
+from gateway.core.link import LinkClient
+from gateway.payments.cde import Cde
 from tests.adapters import canned
 from tests.adapters.stand_in import stand_in
+from tests.support.kafka import fresh_topics
 from tests.support.shop import VISA, Shop, refused
-from tests.support.stack import Stack, wait_for
+from tests.support.stack import Stack, get, wait_for
 
 PSP = "4111111111111111"  # Adyen's references can be all digits, and this one passes for a card number
 ACCOUNTS = {"stripe": canned.STRIPE, "adyen": canned.ADYEN, "razorpay": canned.RAZORPAY}
+RECON_PATH = "/v1/settlements/recon/combined"
+RECON_PAGES = {}  # by query
 
 
 @contextlib.contextmanager
@@ -49,11 +65,13 @@ def answer_as_razorpay(request):
         return 200, {"razorpay_payment_id": "pay_1", "link": canned.UPI_LINK}
     if request.path == "/v1/orders/order_1/payments":
         return 200, {"items": [canned.razorpay_payment("failed")]}
+    if (page := RECON_PAGES.get(request.path.removeprefix(f"{RECON_PATH}?"))) is not None:
+        return 200, {"entity": "collection", "count": len(page), "items": page}
     return 504, {}
 
 
 @pytest.fixture(scope="module")
-def world(tmp_path_factory):
+def world(tmp_path_factory, brokers):
     with (
         running_localstripe(tmp_path_factory.mktemp("localstripe")) as stripe,
         stand_in(answer_as_adyen) as adyen,
@@ -68,14 +86,20 @@ def world(tmp_path_factory):
             name: {"adapter": name, "base_url": url, "currencies": [currency], "options": ACCOUNTS[name].options}
             for name, (url, currency) in places.items()
         }
-        with Stack(shards=1, settings={"providers": providers, "payments": {"first_inquiry_s": 0.3}}) as stack:
+        inbox = tmp_path_factory.mktemp("adyen")
+        providers["adyen"]["settlement"] = {"place": {"type": "folder", "path": str(inbox)}, "quiet_s": 0.5}
+        kafka = {"brokers": brokers, "topic_prefix": fresh_topics(brokers).topic_prefix}
+        settings = {"providers": providers, "payments": {"first_inquiry_s": 0.3}, "kafka": kafka}
+        with Stack(shards=1, settings=settings) as stack:
             for name, account in ACCOUNTS.items():
                 stack.cli("providers", "credentials", "set", name, input=json.dumps(account.credentials))
             # An unsigned callback is refused once the CDE has the credentials with which to tell.
             wait_for(lambda: requests.post(f"{stack.api}/callbacks/razorpay", b"{}", timeout=30).status_code < 500)
             hook = {"url": f"{stack.api}/callbacks/stripe", "secret": canned.STRIPE.credentials["webhook_secret"]}
             requests.post(f"{stripe.url}/_config/webhooks/tillgate", hook, timeout=60).raise_for_status()
-            yield SimpleNamespace(stack=stack, shop=Shop(stack), stripe=stripe, adyen=adyen, razorpay=razorpay)
+            yield SimpleNamespace(
+                stack=stack, shop=Shop(stack), stripe=stripe, adyen=adyen, razorpay=razorpay, inbox=inbox
+            )
             secrets = [VISA, *(secret for account in ACCOUNTS.values() for secret in account.credentials.values())]
             assert not [secret for secret in secrets if secret in stack.logs()]
 
@@ -219,3 +243,72 @@ def test_razorpay_can_capture_a_payment_that_it_called_failed(world):
     shop.becomes(refund, "succeeded")
     posted = [request.path for request in world.razorpay.requests if request.method == "POST"]
     assert posted == ["/v1/orders", "/v1/payments/create/upi", "/v1/payments/pay_1/refund"]
+
+
+def settled(world, batch):
+    sql = """SELECT type, state FROM settlement_lines WHERE type NOT IN ('fee', 'payout')
+             AND batch = (SELECT id FROM settlement_batches WHERE name = $1 AND importing IS NULL) ORDER BY number"""
+    return list(map(tuple, wait_for(lambda: world.stack.sql("books", sql, batch))))
+
+
+def test_stripes_report_matches_by_its_own_references_alone(world, tmp_path):
+    intent = pay_by_stripe(world)
+    refund = world.shop.v1.refunds.create({"payment_intent": intent.id, "amount": 300})
+    paid, repaid = at_stripe(world, "payment_intents", intent.latest_charge), at_stripe(world, "refunds", refund.id)
+    (file := tmp_path / "payout.csv").write_text(
+        "automatic_payout_id,created_utc,currency,gross,fee,net,reporting_category,source_id,payment_intent_id\n"
+        f"po_1,2027-01-12 10:15:00,eur,10.99,0.41,10.58,charge,{paid['latest_charge']['id']},{paid['id']}\n"
+        f"po_1,2027-01-12 10:15:00,eur,-3.00,0.00,-3.00,refund,{repaid['id']},{paid['id']}\n"
+    )
+    world.stack.cli("settlement", "import", str(file), "--provider", "stripe")
+    assert settled(world, "po_1") == [("payment", "matched"), ("refund", "matched")]
+
+
+def test_adyens_report_is_taken_from_its_folder_and_matches_though_its_reference_looks_like_a_card(world):
+    intent = world.shop.pay(currency="clp")
+    requests.get(intent.next_action.redirect_to_url.url, timeout=30).raise_for_status()
+    world.shop.becomes(intent, "succeeded")
+    (world.inbox / "settlement_detail_report_batch_7.csv").write_text(
+        "Psp Reference,Merchant Reference,Creation Date,Type,Modification Reference,Gross Currency,Gross Debit (GC),"
+        "Gross Credit (GC),Net Currency,Net Debit (NC),Net Credit (NC),Batch Number\n"
+        f"{PSP},{intent.latest_charge},2027-01-12 10:15:00,Settled,,CLP,,1099.00,CLP,,1080.00,7\n"
+        ",,2027-01-13 05:00:00,MerchantPayout,TX1XT batch 7,CLP,,,CLP,1080.00,,7\n"
+    )
+    assert settled(world, "7") == [("payment", "matched")]
+
+
+async def test_razorpays_report_is_fetched_page_by_page_through_the_cde(world):
+    day, settings, clock = datetime.now(UTC).date() - timedelta(2), world.stack.settings, Clock()
+    item = {"entity_id": "pay_0", "type": "payment", "debit": 0, "credit": 100, "amount": 100, "currency": "INR"}
+    item |= {"created_at": 0, "settlement_id": None, "settled": False, "notes": "a buyer's name"}
+    last = item | {"settlement_id": "setl_1", "settled": True, "order_receipt": VISA}
+    client = LinkClient(settings.link, link.Answer)
+    linking = asyncio.create_task(client.run())
+    await client.wait_connected()
+    async with open_matcher(settings, clock, bulk=True) as matcher:
+        fetcher = Fetcher(Arrivals(matcher, "razorpay", "api"), "razorpay", day, Cde(client).report_page, clock)
+        for each in (day, day + timedelta(1), day + timedelta(2)):
+            RECON_PAGES[f"{each:year=%Y&month=%m&day=%d}&count=1000&skip=0"] = [item] * 1_000 * (each == day)
+        with pytest.raises(Unavailable, match="razorpay answered with HTTP 504"):
+            await fetcher.look()
+        assert not await matcher.books.value("SELECT true FROM settlement_runs WHERE provider = 'razorpay'")
+        RECON_PAGES[f"{day:year=%Y&month=%m&day=%d}&count=1000&skip=1000"] = [last]
+        await fetcher.look()
+        await fetcher.look()
+    page = await Cde(client).report_page(link.FetchReport("razorpay", day, 1))
+    linking.cancel()
+    assert (VISA.encode() in page.body, b"buyer" in page.body, page.is_last) == (False, False, True)
+    assert sum(request.path.endswith("skip=1000") for request in world.razorpay.requests) == 3
+    assert await asyncio.to_thread(settled, world, "setl_1") == [("payment", "unmatched")]
+
+
+def test_a_payment_is_posted_and_announced_by_way_of_kafka_though_the_relay_is_killed(world):
+    stack = world.stack
+    stack.kill("relay")
+    intent = pay_by_stripe(world)
+    wait_for(lambda: stack.sql("books", "SELECT FROM transactions WHERE event_id LIKE $1", f"{intent.id}:%"))
+    sql = "SELECT FROM events WHERE object_id = $1 AND type = 'payment_intent.succeeded'"
+    assert len(wait_for(lambda: stack.sql(0, sql, intent.id))) == 1
+    assert stack.sql(0, "SELECT sum(records) FROM relay_receipts")[0][0] > 0
+    for role in ("poster", "dispatcher", "scheduler", "collections"):
+        assert 'tillgate_kafka_dropped_pages_total{log="shard 0"} 0.0' in get(f"{stack.info['ops'][role]}/metrics")

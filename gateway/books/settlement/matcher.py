@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from adapters.registry import Connected, connected_providers
 from gateway.books.ledger import own_log
-from gateway.books.ledger.sources import open_logs
+from gateway.books.ledger.sources import follow_logs, open_logs
 from gateway.core.clock import Clock
 from gateway.core.errors import Unavailable
 from gateway.core.settings import Link, Settings, required
@@ -36,9 +36,13 @@ class _Verdicts(Struct, frozen=True):
 
 
 @contextlib.asynccontextmanager
-async def open_matcher(settings: Settings, clock: Clock, *, bulk: bool = False) -> AsyncIterator[Matcher]:
+async def open_matcher(
+    settings: Settings, clock: Clock, *, bulk: bool = False, follows: bool = False
+) -> AsyncIterator[Matcher]:
+    """One that `follows` keeps the index up, through Kafka if there is one. An import reads what is left directly."""
     link = required(settings.link, "link")
-    async with books_database(settings, bulk=bulk) as books, open_logs(settings, bulk=bulk) as logs:
+    opening = follow_logs(settings) if follows else open_logs(settings, bulk=bulk)
+    async with books_database(settings, bulk=bulk) as books, opening as logs:
         shards = [each for each in logs if each.name != own_log.NAME]
         yield Matcher(books, shards, clock, connected_providers(settings), partial(tell_api, link))
 

@@ -64,46 +64,54 @@ def arrivals_of(record: object) -> Iterator[Arrival]:
 class LogFollower:
     """A signal that is heard twice has no effect. So any number of processes may follow a log, or read it again."""
 
-    def __init__(self, shard: Database, store: ConvergenceStore) -> None:
-        self._shard, self._log, self._store = shard, ShardLog(shard), store
+    def __init__(self, shard: Database, store: ConvergenceStore, followed: ShardLog | None = None) -> None:
+        self._shard, self._store = shard, store
+        self._direct = ShardLog(shard)  # a request that waits does not wait for the relay too
+        self._followed = followed or self._direct
         self._turn = asyncio.Lock()
         self._stalled = False
 
     async def step(self) -> bool:
         """Reads one page, and says whether a whole one more is waiting."""
-        progress = await self._advance()
+        progress = await self._advance(self._followed)
         return progress is not None and progress.end - progress.through >= PAGE_RECORDS
 
     async def catch_up(self) -> bool:
         """Whether every record that was committed before this call has been dealt with."""
         deadline = time.monotonic() + CATCH_UP_S
-        progress = first = await self._advance()
+        progress = first = await self._advance(self._direct)
         while first and progress and progress.through < first.end and time.monotonic() < deadline:
-            progress = await self._advance()
+            progress = await self._advance(self._direct)
         return bool(first and progress and progress.through >= first.end)
 
-    async def _advance(self) -> _Progress | None:
+    async def _advance(self, source: ShardLog) -> _Progress | None:
         name = self._shard.name
         async with self._turn:
             try:
-                progress = await self._read_page()
+                progress = await self._read_page(source)
             except Unavailable as fault:
                 if not self._stalled:
                     log.error("a payment log cannot be followed, so no action is permitted", log=name, cause=fault)
-                self._log, progress = ShardLog(self._shard), None  # it may come back as a restored copy
+                self._doubt()
+                progress = None
             self._stalled = progress is None
             _STALLED.labels(name).set(self._stalled)
             return progress
 
-    async def _read_page(self) -> _Progress:
+    def _doubt(self) -> None:
+        self._followed.doubt()
+        self._direct.doubt()
+
+    async def _read_page(self, source: ShardLog) -> _Progress:
         mark = await reading.bookmark(self._store.database, self._shard.name)
         [(end, object_there)] = await self._shard.fetch(_LOOK, mark.position)
         if mark.position and object_there != mark.object_id:
             log.warning("a payment log has gone back, and is being read again from its start", log=mark.log)
-            self._log, mark = ShardLog(self._shard), Bookmark(mark.log)
+            self._doubt()
+            mark = Bookmark(mark.log)
         arrivals: list[Arrival] = []
         last = unreadable = None
-        for row in await self._log.rows(mark.position, PAGE_RECORDS) if mark.position < end else ():
+        for row in await source.rows(mark.position, PAGE_RECORDS) if mark.position < end else ():
             if MARK in row[1]:
                 if isinstance(entry := entry_of(*row), Unreadable):
                     unreadable = entry  # it may be somebody's payment, so it is never passed over
@@ -111,7 +119,7 @@ class LogFollower:
                 arrivals += arrivals_of(entry.record)
             last = row
         if last:
-            mark = Bookmark(mark.log, last["position"], last["object_id"])
+            mark = Bookmark(mark.log, last[0], last[2])
             await (self._store.hear(arrivals, mark) if arrivals else self._store.pass_over(mark))
         if unreadable:
             raise Unavailable(f"the record of {unreadable.object_id} at {unreadable.position}: {unreadable.cause}")

@@ -9,6 +9,7 @@ from gateway.collections.convergence.routes import ConvergenceRoutes
 from gateway.collections.convergence.store import ConvergenceStore
 from gateway.collections.plane import Plane
 from gateway.core.logs import log
+from gateway.events.following import follow
 from gateway.storage.stores import shard_databases
 
 LOG_POLL_S = 0.25  # a request to act does not wait for this: it has the log read at once
@@ -24,7 +25,7 @@ async def serve_convergence(plane: Plane) -> AsyncIterator[ConvergenceRoutes]:
             await stack.enter_async_context(shard)
             await shard.verify()
             plane.role.watch(shard.name, shard.ping)
-            followers.append(LogFollower(shard, store))
+            followers.append(LogFollower(shard, store, await stack.enter_async_context(follow(plane.settings, shard))))
             await stack.enter_async_context(plane.role.repeating(followers[-1].step, LOG_POLL_S))
         if not followers:
             log.warning("the settings name no shards, so payment signals come only over HTTP")

@@ -39,8 +39,8 @@ class Relay:
             if page := await self._log.rows(after, self._limit):
                 await receipts.add(self._shard, after, page, await self._writer.publish(page))
         except Unavailable as fault:
-            # The shard may come back as a restored copy, and a page of very large records may be what took too long.
-            self._log, self._limit, self._fault = ShardLog(self._shard), max(self._limit // 4, 1), fault
+            self._log.doubt()
+            self._limit, self._fault = max(self._limit // 4, 1), fault  # very large records may be what took too long
             raise
         more = len(page) > self._limit // 4
         self._limit, self._fault = min(self._limit * 2, PAGE_RECORDS), None

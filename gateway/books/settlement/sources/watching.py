@@ -1,5 +1,6 @@
 """Watches one provider's folder or SFTP place. Files are left there, and one that changes is imported again."""
 
+import asyncio
 import tempfile
 import time
 from fnmatch import fnmatchcase
@@ -46,7 +47,7 @@ class Watcher:
                     faults.append(fault)
                     continue
                 if each in await self._list(files):  # or else its writer had only paused
-                    with copy.open("rb") as file:
+                    with await asyncio.to_thread(copy.open, "rb") as file:
                         await self._arrivals.take(each, file)
         if faults:
             raise faults[0]
