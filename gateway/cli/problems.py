@@ -98,7 +98,7 @@ def _address_problems(settings: Settings) -> list[str]:
 
 def _file_problems(settings: Settings) -> list[str]:
     files = {"[link] cde_ca": settings.link and settings.link.cde_ca}
-    files["[approvals] public_keys"] = settings.approvals and settings.approvals.public_keys
+    files["[approvals] public_keys"] = settings.approvals.public_keys if settings.approvals else None
     if settings.cde:
         files["[cde] egress_ca"] = settings.cde.egress_ca
         if tls := settings.cde.link_tls:

@@ -5,7 +5,7 @@ approver's own command carries it over. If that dies, the scheduler does. The bo
 """
 
 import contextlib
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Iterable
 from functools import partial
 from typing import Any
 
@@ -41,6 +41,7 @@ class Desk:
         self.control = control
         self.books = books
         self._notary = notary
+        self._stuck: set[str] = set()
 
     async def propose(self, proposer: Operator, action: Action[Content], content: Content, reason: str) -> Proposal:
         proposer.require(action.role)
@@ -59,9 +60,9 @@ class Desk:
         except Unavailable as fault:
             raise Unavailable(f"{proposal.id} is approved, and the scheduler will carry it out. {fault}") from fault
 
-    async def catch_up(self, actions: Sequence[Action[Any]]) -> int:
+    async def catch_up(self, actions: Iterable[Action[Any]]) -> int:
         """Carries out what was approved and then left. Returns how many approvals still wait."""
-        by_name, left = {action.name: action for action in actions}, 0
+        by_name, left = {action.name: action for action in actions}, set()
         for proposal in await proposals.awaiting_effect(self.control):
             try:
                 if proposal.kind not in by_name:
@@ -69,9 +70,11 @@ class Desk:
                 if not (outcome := await self._carry_over(proposal, by_name[proposal.kind])).done:
                     log.error("approval void", id=proposal.id, cause=outcome.message)
             except Refusal as refusal:
-                left += 1
-                log.error("approval not carried out", id=proposal.id, cause=str(refusal))
-        return left
+                left.add(proposal.id)
+                if proposal.id not in self._stuck:
+                    log.error("approval not carried out", id=proposal.id, cause=str(refusal))
+        self._stuck = left
+        return len(left)
 
     async def _check(self, action: Action[Content], content: Content) -> None:
         async with self.books.transaction() as connection:

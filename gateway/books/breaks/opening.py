@@ -18,7 +18,7 @@ WITH withdrawn AS (
 )
 INSERT INTO breaks ({", ".join(_COLUMNS)})
 SELECT id || '_undo' || number, origin, provider, currency, -amount,
-       format('%s went away after %s had resolved it, so that correction is left over', id, resolved_by),
+       format('A later file took away %s, which %s had resolved. That correction must be undone.', id, resolved_by),
        line, about, $2
 FROM withdrawn WHERE resolved_by IS NOT NULL AND amount <> 0
 """

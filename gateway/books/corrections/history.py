@@ -10,7 +10,9 @@ from gateway.operators.signatures import PublicKeys, verify
 from gateway.storage.database import Database
 from gateway.storage.schema import Connection
 
-_MADE = "SELECT evidence, at_ms FROM approvals WHERE done AND kind = ANY($1::text[]) ORDER BY at_ms, proposal"
+_MADE = """
+SELECT proposal, kind, evidence, at_ms FROM approvals WHERE done AND kind = ANY($1::text[]) ORDER BY at_ms, proposal
+"""
 
 
 class Made(Struct, frozen=True):
@@ -32,12 +34,14 @@ class CashMove(Struct, frozen=True):
 async def corrections_made(books: Database | Connection, *kinds: str) -> list[Made]:
     """Oldest first, of the given kinds or else of all."""
     made = []
-    for evidence, at_ms in await books.fetch(_MADE, kinds or correcting.KINDS):
+    for proposal, kind, evidence, at_ms in await books.fetch(_MADE, kinds or correcting.KINDS):
         try:
             approval = msgspec.json.decode(evidence, type=Approval)
-            made.append(Made(approval, msgspec.json.decode(approval.content, type=Correction), at_ms))
+            correction = msgspec.json.decode(approval.content, type=Correction)
         except msgspec.DecodeError:
             continue  # forged, which `audit` reports
+        if (approval.proposal, approval.kind) == (proposal, kind) and not correcting.problems(kind, correction):
+            made.append(Made(approval, correction, at_ms))
     return made
 
 
@@ -55,7 +59,7 @@ async def sweeps_to_send(books: Database | Connection, keys: PublicKeys) -> list
         each = made[proposal]
         if flaw := verify(each.approval, keys, each.at_ms):
             log.error("sweep not sent", id=proposal, cause=flaw)
-        elif each.approval.kind == correcting.SWEEP:
+        else:
             sweeps.append(_cash_move(each))
     return sweeps
 

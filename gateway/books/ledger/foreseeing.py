@@ -11,6 +11,7 @@ from gateway.books.ledger.facts import Unpostable
 from gateway.books.ledger.posting import EPOCH, post
 from gateway.books.ledger.reading import log_positions
 from gateway.books.ledger.rulebook import default_rulebook
+from gateway.books.ledger.transaction import Transaction
 from gateway.books.ledger.trial_balance import account_balances
 from gateway.events.log import Entry, entry_of
 from gateway.events.movements import CorrectionRecord
@@ -35,7 +36,7 @@ async def foreseen_balances(connection: Connection) -> Counter[tuple[str, str, s
     rulebook = await registry.load(connection, version) if version else default_rulebook()
     cursor = await connection.cursor(_UNPOSTED, (await log_positions(connection)).get(own_log.NAME, 0), own_log.NAME)
     while rows := await cursor.fetch(PAGE_RECORDS):
-        due = {}
+        due: dict[str, Transaction] = {}
         for record in [entry.record for row in rows if isinstance(entry := entry_of(*row), Entry)]:
             if not isinstance(record, CorrectionRecord) or await connection.fetchval(_DONE, record.subject.id):
                 with contextlib.suppress(Unpostable):  # it will be parked, and move nothing

@@ -16,6 +16,8 @@ from gateway.books.corrections.actions import sweep_room
 from gateway.books.corrections.history import cash_moves, sweeps_to_send
 from gateway.books.corrections.proposing import propose_correction, resolution
 from gateway.books.ledger.correcting import ADJUSTMENT, OPENING_BALANCE, RESOLUTION, SWEEP, TOP_UP
+from gateway.books.settlement.batches import BankLine, record_deposit
+from gateway.books.settlement.release import release_due
 from gateway.cli.setup import create_role_keys
 from gateway.core.clock import Clock
 from gateway.core.errors import Refusal
@@ -26,6 +28,7 @@ from gateway.operators.notary import Notary
 from tests.books.corrections.office import open_office
 from tests.support.approvals import ONE, TWO
 from tests.support.books import payment, until
+from tests.support.settlement import DAY_MS, line_for, load, matcher_beside
 from tests.support.stack import tillgate
 
 CHARGES = ("bank_charges", "")
@@ -214,13 +217,19 @@ async def test_two_sweeps_approved_at_once_take_no_more_than_has_accrued(office)
     assert await sweeps_to_send(office.books, {}) == []
 
 
-async def test_fees_that_have_not_reached_the_bank_cannot_be_swept(office):
-    await office.ledger.append(*payment(currency="aud"))
-    await office.ledger.append_own(
-        office.movement("payment_settled", "aud", 10_000, fee=200, cost=120, provider="card_a")
-    )
-    room = await sweep_room(office.settings, "aud")
-    assert (room.accrued, room.sweepable) == (116, 0)
+async def test_only_fees_that_have_reached_the_bank_can_be_swept_whatever_is_in_its_hold(office):
+    payments = {batch: payment(currency="aud") for batch in ("batch-000001", "batch-000002")}
+    await office.ledger.append(*(record for each in payments.values() for record in each))
+    await office.balances("aud")
+    with matcher_beside(office.ledger) as matcher:
+        await load(matcher, [line_for(each, batch=batch) for batch, each in payments.items()])
+    rooms = [await sweep_room(office.settings, "aud")]
+    async with office.books.transaction() as connection:
+        await record_deposit(connection, BankLine("bank_1", "aud", 9_880, "batch-000001"), office.ledger.clock.now_ms())
+    rooms.append(await sweep_room(office.settings, "aud"))
+    assert await release_due(office.books, office.ledger.clock.now_ms() + 3 * DAY_MS) == 1
+    rooms.append(await sweep_room(office.settings, "aud"))
+    assert [(each.accrued, each.sweepable) for each in rooms] == [(232, 0), (232, 116), (232, 116)]
 
 
 async def test_all_that_an_old_key_signed_is_good_after_a_rotation(office):
