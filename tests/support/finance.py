@@ -68,6 +68,7 @@ class Finance:
         return file.removesuffix(".xml"), [key for key, _, _ in self.office.collect()]
 
     async def approve(self, kind, amount):
+        await self.office.control.fetch("UPDATE business_clock SET offset_ms = $1", self.clock.offset_ms)
         await self.office.approved(correction_actions(self.settings)[kind], cash_correction(kind, "usd", amount))
 
     async def close(self):
