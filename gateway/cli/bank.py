@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from gateway.books.bank.documents import MAX_FILE_BYTES, UnreadableFile
+from gateway.books.bank.documents import MAX_FILE_BYTES, UnreadableFile, plain
 from gateway.books.bank.importing import Imported, import_file
 from gateway.cli import acting
 from gateway.cli.acting import As
@@ -16,8 +16,6 @@ from gateway.core.settings import Settings, required
 from gateway.operators.operator import Role
 from gateway.storage.business_time import read_clock
 from gateway.storage.stores import books_database, control_database
-
-MAX_NOTES_SHOWN = 5  # a missing file leaves the same gap in every account
 
 app = group()
 bank_app = group("What the bank says of our accounts.", under=app, name="bank")
@@ -37,7 +35,7 @@ async def import_bank_file(
     bank = required(settings.bank, "bank")
     with file.open("rb") as stream:
         content = stream.read(MAX_FILE_BYTES + 1)
-    await acting.announce(settings, actor, Role.FINANCE, "bank.import", file.name, {"replace": replace})
+    await acting.announce(settings, actor, Role.FINANCE, "bank.import", plain(file.name), {"replace": replace})
     async with control_database(settings) as control, books_database(settings, bulk=True) as books:
         now_ms = (await read_clock(control)).now_ms()
         try:
@@ -65,7 +63,6 @@ def _text(done: Imported) -> str:
     lines.append(f"Recorded: {counts}." if counts else "No money moved in the books.")
     if done.pending:
         lines.append(f"Entries left out until the bank books them: {done.pending}.")
-    notes = [each.note for each in sorted(done.statements, key=lambda each: each.state == "taken") if each.note]
-    if len(notes) > MAX_NOTES_SHOWN:
-        notes[MAX_NOTES_SHOWN:] = [f"--json has {len(notes) - MAX_NOTES_SHOWN} more such notes."]
+    # A missing file leaves the same gap in every empty account, and one of those says it all.
+    notes = [each.note for each in shown if each.note] or [each.note for each in done.statements if each.note][:1]
     return "\n".join([*lines, *notes])

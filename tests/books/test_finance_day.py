@@ -95,7 +95,7 @@ def test_a_payment_is_settled_proved_paid_out_and_its_fee_swept_to_the_minor_uni
     assert closed["proved"] and days.balance() == (0, 9_764)
     days.books_become(client_bank=9_880, merchant_available=-9_764, **earned)
 
-    days.approved("corrections", "sweep", "usd")
+    days.approved("corrections", "sweep", "--currency", "usd")
     [payout] = stack.cli_json("payouts", "run")["payouts"]
     assert (payout["amount"], payout["currency"], payout["status"]) == (9_764, "usd", "pending")
     days.books_become(client_bank=9_764, operating_bank=116, payouts_in_transit=-9_764, **earned)

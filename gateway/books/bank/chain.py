@@ -83,11 +83,11 @@ def place(statement: Statement, history: History) -> Adds | Gap | Contradiction:
         return Adds(statement.entries, leads=True)  # the same amounts again on one day, with nothing to tell them by
     if not is_later and history.opening and not overlaps:
         return Adds((), leads=False)  # from before the books began, so the opening balance stands for it
-    if moved == 0 and statement.closing in _balances(history.known, head.closing):
+    # One day's statements may end at the same moment, and then only their numbers tell which is the later.
+    ours, latest = (statement.until_ms, statement.sequence or 0), (head.until_ms, head.sequence or 0)
+    if ours <= latest and moved == 0 and statement.closing in _balances(history.known, head.closing):
         return Adds(fresh, leads=False)
-    # Pages of one day's statement end at the same moment, so only their numbers tell which is the later.
-    follows = (statement.until_ms, statement.sequence or 0) >= (head.until_ms, head.sequence or 0)
-    if follows and statement.opening != head.closing and not _shares_a_reference(statement, history.known):
+    if ours >= latest and statement.opening != head.closing and not _shares_a_reference(statement, history.known):
         return Gap(
             f"A statement of {statement.account} is missing: {head.name} closed at {money(head.closing)}, "
             f"and {statement.name} opens at {money(statement.opening)}. Import what lies between them."

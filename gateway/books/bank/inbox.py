@@ -9,10 +9,12 @@ from gateway.books.bank.files import check_size
 from gateway.books.bank.importing import import_file
 from gateway.books.transport import Files, Listed, open_place
 from gateway.core.clock import Clock
-from gateway.core.errors import Refusal
+from gateway.core.errors import Refusal, Unavailable
 from gateway.core.logs import log
 from gateway.core.settings import Bank, Place
 from gateway.storage.database import Database
+
+_WAS_READ = "SELECT true FROM bank_inbox WHERE (name, size, modified_ms) = ($1, $2, $3)"
 
 
 class Inbox:
@@ -20,6 +22,7 @@ class Inbox:
         self._books, self._bank, self._place, self._clock = books, bank, place, clock
         self._last_look: set[Listed] = set()
         self._done: set[Listed] = set()
+        self._unfetched: set[Listed] = set()
 
     async def look(self) -> None:
         """A file is read once two looks have found it the same, so that one still being written is left alone."""
@@ -29,18 +32,25 @@ class Inbox:
             self._done &= listed
             for each in sorted(steady - self._done, key=lambda each: (each.modified_ms, each.name)):
                 key = each.name.encode(errors="surrogateescape"), each.size, each.modified_ms
-                sql = "SELECT true FROM bank_inbox WHERE (name, size, modified_ms) = ($1, $2, $3)"
-                if not await self._books.value(sql, *key):
-                    await self._import(files, each)
+                if not await self._books.value(_WAS_READ, *key):
+                    try:
+                        content = await _fetch(files, each)
+                    except (Unavailable, UnreadableFile) as fault:  # one such file must not keep the others waiting
+                        if each not in self._unfetched:
+                            log.error("bank file refused", file=each.name, cause=fault)
+                        self._unfetched.add(each)
+                        continue
+                    await self._import(each, content)
                     await self._books.fetch("INSERT INTO bank_inbox VALUES ($1, $2, $3) ON CONFLICT DO NOTHING", *key)
                 self._done.add(each)
+            self._unfetched &= listed - self._done
 
-    async def _import(self, files: Files, listed: Listed) -> None:
+    @property
+    def unfetched(self) -> int:
+        return len(self._unfetched)
+
+    async def _import(self, listed: Listed, content: bytes) -> None:
         try:
-            check_size(listed.size)
-            with tempfile.TemporaryDirectory() as folder:
-                await files.fetch(listed.name, copy := Path(folder, "file"))
-                content = await asyncio.to_thread(copy.read_bytes)
             done = await import_file(self._books, self._bank, listed.name, content, self._clock.now_ms())
         except (UnreadableFile, Refusal) as error:
             log.error("bank file refused", file=listed.name, cause=error)
@@ -49,3 +59,10 @@ class Inbox:
         for each in done.statements:
             if each.state in ("waiting", "set_aside"):
                 log.error("bank statement not taken", file=listed.name, cause=each.note)
+
+
+async def _fetch(files: Files, listed: Listed) -> bytes:
+    check_size(listed.size)
+    with tempfile.TemporaryDirectory() as folder:
+        await files.fetch(listed.name, copy := Path(folder, "file"))
+        return await asyncio.to_thread(copy.read_bytes)

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 
+import asyncpg
 import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
@@ -12,7 +13,7 @@ from gateway.books.bank.documents import Line
 from gateway.books.breaks import NewBreak, open_breaks, withdraw_breaks
 from gateway.books.ledger import own_log
 from gateway.books.payouts import news
-from gateway.books.settlement.batches import BankLine, record_deposit
+from gateway.books.settlement.batches import BankLine, hold_deposits, record_deposit
 from gateway.core.money import format_money
 from gateway.core.settings import Bank
 from gateway.events.movements import MovementRecord, Subject
@@ -96,7 +97,7 @@ async def match_late_corrections(connection: Connection, now_ms: int) -> int:
     if not (corrections := await awaited.unseen(connection)):
         return 0
     matched = 0
-    rows = await connection.fetch(_UNEXPLAINED)
+    rows = await _unexplained(connection)
     for by_amount in (False, True):
         for row in list(rows):
             line = msgspec.json.decode(row["body"], type=Line)
@@ -109,7 +110,7 @@ async def match_late_corrections(connection: Connection, now_ms: int) -> int:
 
 async def withdraw_lines(connection: Connection, statement: int, place: int, now_ms: int) -> list[Line]:
     """Of an entry that the bank takes back. An open break goes with its line. Returns lines that undo the others."""
-    still_open = {row["id"] for row in await connection.fetch(_UNEXPLAINED)}
+    still_open = {row["id"] for row in await _unexplained(connection)}
     sql = "SELECT id, currency, meaning, body FROM bank_lines WHERE statement = $1 AND place = $2"
     undoing = []
     for line_id, currency, meaning, body in await connection.fetch(sql, statement, place):
@@ -121,6 +122,11 @@ async def withdraw_lines(connection: Connection, statement: int, place: int, now
                 Line(-line.amount, text=words_of(line), code=line.code if meaning == "charge" else WITHDRAWN)
             )
     return undoing
+
+
+async def _unexplained(connection: Connection) -> list[asyncpg.Record]:
+    await hold_deposits(connection)
+    return await connection.fetch(_UNEXPLAINED)
 
 
 async def _undo_break(

@@ -38,8 +38,8 @@ VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12) RETURNING number
 
 @contextlib.asynccontextmanager
 async def turn(books: Database) -> AsyncIterator[Connection]:
-    """A transaction beside which no statement is imported and no proof is made."""
-    async with books.connection() as connection, connection.transaction():
+    """A transaction beside which no statement is imported and no proof is made. `books` is opened bulk."""
+    async with books.transaction() as connection:
         await connection.execute("SELECT pg_advisory_xact_lock($1, 1)", LOCK_CLASS)
         yield connection
 

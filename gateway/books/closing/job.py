@@ -35,6 +35,7 @@ DIFFERENCE = Gauge("tillgate_cash_difference_minor", "The books' client cash les
 SHORTFALL = Gauge("tillgate_cash_shortfall_minor", "What client cash lacks to cover merchants' money", ["currency"])
 WAITING = Gauge("tillgate_bank_statements_waiting", "Statements that wait for a missing one or an opening balance")
 REFUSED = Gauge("tillgate_bank_files_refused", "The bank's files of the last two days that could not be imported")
+UNFETCHED = Gauge("tillgate_bank_files_unfetched", "Files in the bank's inbox that are too large or cannot be fetched")
 PROVED.set(1)
 
 _STANDING = """
@@ -105,7 +106,9 @@ async def daily_jobs(settings: Settings, role: Role, clock: Clock) -> AsyncItera
                 if settings.mode == "sandbox" and isinstance(place, Folder):
                     await asyncio.to_thread(Path(place.path).mkdir, parents=True, exist_ok=True)
                 pause_s = LOOK_EVERY_S if isinstance(place, Folder) else SFTP_EVERY_S
-                jobs.append(_again("bank inbox", Inbox(books, bank, place, clock).look, pause_s))
+                inbox = Inbox(books, bank, place, clock)
+                UNFETCHED.set_function(lambda: inbox.unfetched)
+                jobs.append(_again("bank inbox", inbox.look, pause_s))
             for job in jobs:
                 await stack.enter_async_context(role.background(job))
         yield

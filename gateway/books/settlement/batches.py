@@ -70,6 +70,11 @@ async def deposits_of(books: Database | Connection, batches: Sequence[int]) -> l
     return [ExpectedDeposit(*row) for row in rows]
 
 
+async def hold_deposits(connection: Connection) -> None:
+    """Until commit. Take it before locking any of the bank's breaks, which is the order that an import keeps."""
+    await connection.execute(_LOCK)
+
+
 async def record_deposit(connection: Connection, line: BankLine, now_ms: int) -> ExpectedDeposit | None:
     """Call it once, in the statement's transaction, for a line that nothing else explains.
 
@@ -77,7 +82,7 @@ async def record_deposit(connection: Connection, line: BankLine, now_ms: int) ->
     If not, the caller posts `bank_line_unexplained` for its whole amount and opens a break with the line's id.
     Should a file explain it while that break is open, the break is withdrawn and its amount reversed.
     """
-    await connection.execute(_LOCK)
+    await hold_deposits(connection)
     sql = "INSERT INTO deposits (id, currency, amount, text) VALUES ($1, $2, $3, $4)"
     await connection.execute(sql, line.id, line.currency, line.amount, scrub(line.text))
     if found := await _batch_of(connection, line):
@@ -87,7 +92,7 @@ async def record_deposit(connection: Connection, line: BankLine, now_ms: int) ->
 
 async def expect(connection: Connection, promised: Mapping[int, Sequence[tuple[Deposit, int]]], now_ms: int) -> None:
     """Sets the deposits of batches that have just been imported, each with the sum of its carry lines."""
-    await connection.execute(_LOCK)
+    await hold_deposits(connection)
     sql = "UPDATE expected_deposits SET amount = 0, owed = 0, carried = 0 WHERE batch = ANY($1::bigint[])"
     await connection.execute(sql, list(promised))
     rows = [

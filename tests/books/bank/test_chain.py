@@ -83,6 +83,10 @@ def test_a_gap_names_both_of_its_sides():
     )
 
 
+def test_a_later_statement_that_is_back_at_an_earlier_balance_is_still_a_gap():
+    assert isinstance(Account(FIRST).offer(statement("3", 0, sequence=3)), Gap)
+
+
 def test_a_missing_statement_that_left_the_balance_alone_is_named_and_taken_when_it_comes():
     account, third = Account(FIRST), statement("3", 70, until=2, sequence=3)
     assert skipped(third, account.head)
