@@ -54,7 +54,9 @@ def items_of(record: PaymentRecord) -> Iterator[Item]:
             amount, fee = each.amount, each.fee_returned
             if kind == "charge" and each.captured and each.terms:
                 amount, fee = each.captured, fee_and_tax(each.captured, each.terms)[0]
-            named = each.provider, each.provider_ref or "", each.currency
+            # After a time-out there may be only the handle, by which some providers' files know the payment.
+            ref = each.provider_ref or (each.state is not State.SUCCEEDED and each.prepared) or ""
+            named = each.provider, ref, each.currency
             yield Item(
                 each.id, kind, _state(each, record), each.attempt or each.id, intent.merchant, *named, amount, fee
             )

@@ -181,7 +181,9 @@ def _by_likeness(line: FiledLine, kind: Kind, amount: int, known: Known) -> Item
 def _unknown(line: FiledLine, amount: int, known: Known) -> Finding:
     if line.type.startswith("chargeback") and (charge := _charge_of(line, known)):
         cause = f"{charge.id} has no such dispute, and this line cannot open one."
-        if line.currency != charge.currency or amount < 1:
+        # It could be that dispute under another name and amount, and the merchant must not pay for it twice.
+        awaits_its_line = any((d.id, "chargeback") not in known.settled for d in known.parts_of(charge.id, "dispute"))
+        if line.currency != charge.currency or amount < 1 or awaits_its_line:
             return Finding("disputed", charge, cause)
         ref, is_reversal = _sayable(line.provider_ref) or line.name, line.type == "chargeback_reversal"
         word = ChargedBack(line.provider, charge.id, line.name, amount, line.currency, ref, is_reversal)

@@ -33,11 +33,11 @@ _UNMENTIONED = """
 SELECT id FROM settlement_items its WHERE state = 'pending' AND provider = $1 AND asked_through_ms < $2
   AND NOT EXISTS (SELECT FROM settlement_lines WHERE state IN ('waiting', 'disputed') AND type <> 'refund_reversal'
                   AND item = CASE kind WHEN 'capture' THEN charge ELSE its.id END)
-  AND (provider_ref <> '' OR (currency, amount) NOT IN (
+  AND (currency, amount) NOT IN (
       SELECT currency, abs(gross) FROM settlement_lines line
       WHERE state = 'unmatched' AND provider = $1 AND reference = '' AND type IN ('payment', 'refund')
         AND (SELECT state FROM breaks WHERE withdrawn_ms IS NULL
-             AND id = 'line_' || lpad(line.id::text, 12, '0')) = 'open'))
+             AND id = 'line_' || lpad(line.id::text, 12, '0')) = 'open')
 """
 _ASKED = "UPDATE settlement_items SET asked_through_ms = $2 WHERE id = ANY($1::text[])"
 _RELEASABLE = "UPDATE expected_deposits SET release_at_ms = 0 WHERE batch = ANY($1::bigint[])"

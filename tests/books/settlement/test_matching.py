@@ -66,6 +66,7 @@ CASES = {
     "a reversal never reopens a refund": (line("refund_reversal", 40, "R1"), [REFUND], "disputed re_1"),
     "a chargeback while its dispute is open": (line("chargeback", -100, "D1"), [DISPUTE], "matched du_1"),
     "a chargeback under another name": (line("chargeback", -100, "D2", of="P1"), [CHARGE, DISPUTE], "matched du_1"),
+    "a chargeback unlike its dispute": (line("chargeback", -30, "D2", of="P1"), [CHARGE, DISPUTE], "disputed ch_1"),
     "a chargeback before its callback": (line("chargeback", -100, "D1", of="P1"), [CHARGE], "ask of ch_1"),
     "a chargeback of nothing known": (line("chargeback", -100, "D1"), [CHARGE], "unmatched"),
     "a reversal wins an open dispute": (line("chargeback_reversal", 100, "D1"), [DISPUTE], "ask of ch_1"),
