@@ -63,7 +63,8 @@ LEFT JOIN (SELECT key, count(*) FROM settlement_staged GROUP BY 1) AS staged USI
 WHERE occurrence > coalesce(count, 0) ORDER BY id
 """
 _ADDED = f"""
-SELECT key, gross, cost, at_ms, 0, changed.id, number, 0, type, provider_ref, reference, payment_ref, label, currency
+SELECT key, gross, cost, at_ms, 0, changed.id, number, 0, type, provider_ref, reference, payment_ref, label, currency,
+       $3::text, $4::text, 'waiting', NULL
 FROM (SELECT *, row_number() OVER (PARTITION BY key ORDER BY number) AS occurrence FROM settlement_staged) AS staged
 JOIN unnest($1::bigint[], $2::text[]) AS changed (id, name) ON name = batch
 LEFT JOIN (SELECT key, count(*) {_LIVE} GROUP BY 1) AS live USING (key)
@@ -200,8 +201,8 @@ async def _add(
     if not changed:
         return 0
     count, last = 0, await connection.fetchval("SELECT coalesce(max(id), 0) FROM settlement_lines")
-    async for rows in pages(connection, CHUNK_LINES, _ADDED, list(changed.values()), list(changed)):
-        lines = [FiledLine(*(*row, provider, run, "waiting", None)) for row in rows]
+    async for rows in pages(connection, CHUNK_LINES, _ADDED, list(changed.values()), list(changed), provider, run):
+        lines = [FiledLine(*row) for row in rows]
         for line_id, line in enumerate(lines, last + count + 1):
             line.id = line_id
         await _match(connection, matcher, run, lines)

@@ -1,5 +1,6 @@
 """Deposits meet their batches in either order, and only deposited money is released."""
 
+import asyncpg
 import pytest
 from msgspec.structs import replace
 
@@ -67,6 +68,19 @@ async def test_a_short_deposit_is_a_break_and_releases_nothing_until_the_rest_co
     await deposit(ledger, "bank_3", 9_880)
     found = await ledger.balances()
     assert (await open_amounts(ledger), found["break"], found["client_bank"]) == ([9_880], -9_880, 19_760)
+
+
+async def test_a_resolved_shortfall_releases_and_a_resolved_line_is_not_posted_again(ledger, matcher):
+    unknown = payment()
+    lines = [*await posted(ledger, payment()), line_for(unknown)]
+    await load(matcher, lines)
+    await deposit(ledger, "bank_1", 9_000)
+    owner = await asyncpg.connect(ledger.store.owner_url)
+    await owner.execute("ALTER TABLE breaks DISABLE TRIGGER resolved; UPDATE breaks SET resolved_by = 'a proposal'")
+    await owner.close()
+    await ledger.append(*unknown)
+    assert (await load(matcher, lines)).standing.unmatched == 1
+    assert await released(ledger) == 1
 
 
 async def test_a_deposit_before_its_file_is_matched_when_the_file_comes(ledger, matcher):

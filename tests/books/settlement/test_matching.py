@@ -5,8 +5,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
+from gateway.books.settlement.index import items_of
 from gateway.books.settlement.matching import NAMES, FiledLine, Item, Known, judge
 from gateway.books.settlement.review import classify
+from tests.support.books import payment
 
 CHARGE = Item("ch_1", "charge", "done", "ch_1", "acct_a", "card_a", "P1", "usd", 100, 2)
 CAPTURE = replace(CHARGE, id="op_1", kind="capture", state="pending", provider_ref="", amount=60)
@@ -90,6 +92,12 @@ def test_a_line_is_classed_by_its_references_its_amount_and_the_state(name):
 def test_a_failed_refund_matches_once_its_money_has_come_back():
     settled = {("re_1", "refund_reversal"): 7}
     assert outcome(line("refund", -40, "R1"), at(REFUND, "failed"), settled=settled) == "matched re_1"
+
+
+def test_a_payment_that_timed_out_is_known_by_its_handle():
+    sent, _ = payment(100)
+    attempt = replace(sent.operations[0], prepared="pi_theirs")
+    assert outcome(line(ref="pi_theirs"), *items_of(replace(sent, operations=(attempt,)))) == f"ask of {attempt.id}"
 
 
 states = st.sampled_from(["pending", "held", "contested", "done", "undone", "failed"])
