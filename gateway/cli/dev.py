@@ -15,7 +15,7 @@ from msgspec import structs
 from adapters.registry import connected_providers
 from adapters.sandbox import PROVIDERS
 from gateway.cli.problems import redis_problems
-from gateway.cli.roles import listeners, needed_roles, worker_programs
+from gateway.cli.roles import as_forks, listeners, needed_roles, worker_programs
 from gateway.cli.setup import create_role_keys
 from gateway.cli.shell import DEFAULT_CONFIG, UNUSABLE, command, config_option, fail, group
 from gateway.core.errors import Unavailable
@@ -131,7 +131,7 @@ def _start_roles(supervisor: Supervisor, folder: Path, settings: Settings) -> No
     pids = {}
     for role in needed_roles(settings):
         metrics, log = folder / "run/metrics" / role, folder / f"logs/{role}.log"
-        programs = worker_programs(role, settings, folder / SETTINGS_FILE, metrics, log)
+        programs = as_forks(worker_programs(role, settings, folder / SETTINGS_FILE, metrics, log), settings)
         pids[role] = [supervisor.start(program).process.pid for program in programs]
     readiness = Readiness()
     for role in needed_roles(settings):

@@ -1,5 +1,6 @@
 """The table of commands, and the program's entry point."""
 
+import gc
 import sys
 from importlib import import_module
 
@@ -29,9 +30,12 @@ COMMANDS = {
 
 
 def main() -> None:
+    gc.disable()  # importing makes no garbage, and looking for some is a fifth of its time
     app = group("Tillgate, a self-hosted payment gateway. Start with `tillgate dev`.")
     # Importing only the module that is asked for keeps every command's start short.
     asked = [module for module, words in COMMANDS.items() if set(words) & set(sys.argv[1:])]
     for module in asked or COMMANDS:
         app.add_typer(import_module(module).app)
+    gc.freeze()
+    gc.enable()
     app(prog_name="tillgate")

@@ -16,6 +16,7 @@ from prometheus_client.multiprocess import mark_process_dead
 
 from gateway.core import reaper
 from gateway.core.errors import Refusal, Unavailable
+from gateway.core.forking import Fork
 from gateway.core.settings import METRICS_DIRECTORY_VARIABLE, host_and_port
 
 POLL_S = 0.05
@@ -25,7 +26,7 @@ STEADY_AFTER_S = 5  # a child that lived this long is restarted at once
 FIRST_BACKOFF_S = 0.1
 MAX_BACKOFF_S = 5
 
-_PR_SET_PDEATHSIG = 1
+_PR_SET_PDEATHSIG, _PR_SET_NAME = 1, 15
 _prctl = ctypes.CDLL(None).prctl if sys.platform == "linux" else None
 
 
@@ -38,12 +39,13 @@ class Program(Struct, frozen=True):
     stage: int = 0  # lower stages have ended before higher ones are told to stop
     stop_signal: int = signal.SIGTERM
     abort_signal: int = signal.SIGKILL
+    main: Callable[[], object] | None = None  # does what `argv` would, in a fork of the supervisor
 
 
 class Child:
     def __init__(self, program: Program) -> None:
         self.program = program
-        self.process: subprocess.Popen[bytes]
+        self.process: subprocess.Popen[bytes] | Fork
         self.started_at = 0.0
         self.backoff_s = 0.0
         self.restart_at: float | None = None  # set while it is dead
@@ -146,20 +148,11 @@ class Supervisor:
             self._tell_reaper(child, os.getpid())
             if _prctl is not None:  # for when the reaper is killed along with the supervisor
                 _prctl(_PR_SET_PDEATHSIG, ctypes.c_ulong(program.abort_signal))
+                _prctl(_PR_SET_NAME, program.name.encode())  # by which `top` tells forks apart
 
         with program.log.open("ab") if program.log else contextlib.nullcontext() as log:
             try:
-                child.process = subprocess.Popen(
-                    program.argv,
-                    env=program.env,
-                    cwd=program.cwd,
-                    stdin=subprocess.DEVNULL,
-                    stdout=log,
-                    stderr=log,
-                    start_new_session=True,  # or Ctrl-C would reach every child at once
-                    restore_signals=False,  # SIGPIPE must not end a child that finds the reaper gone
-                    preexec_fn=enlist,
-                )
+                child.process = _launch(program, log.fileno() if log else None, enlist)
             except OSError:
                 self._tell_reaper(child, 0)
                 raise
@@ -195,8 +188,24 @@ class Supervisor:
             self._forget(child)
 
 
+def _launch(program: Program, output: int | None, enlist: Callable[[], None]) -> subprocess.Popen[bytes] | Fork:
+    if program.main is not None:
+        return Fork(program.main, program.env, output, enlist)
+    return subprocess.Popen(
+        program.argv,
+        env=program.env,
+        cwd=program.cwd,
+        stdin=subprocess.DEVNULL,
+        stdout=output,
+        stderr=output,
+        start_new_session=True,  # or Ctrl-C would reach every child at once
+        restore_signals=False,  # SIGPIPE must not end a child that finds the reaper gone
+        preexec_fn=enlist,
+    )
+
+
 def describe_exit(child: Child) -> str:
-    status = child.process.returncode
+    status = child.process.returncode or 0
     how = f"was killed by signal {-status}" if status < 0 else f"exited with status {status}"
     return f"{child.program.name} (pid {child.process.pid}) {how}"
 

@@ -81,7 +81,11 @@ class Database:
         return rows[0][0] if rows else None
 
     async def ping(self) -> None:
-        await self.fetch("SELECT 1")
+        try:
+            await self.fetch("SELECT 1")
+        except asyncio.CancelledError:  # whoever asked has given up waiting
+            self.failing = True
+            raise
 
     async def verify(self) -> None:
         """For start-up: wrong settings are raised, while an outage is left for readiness to report."""

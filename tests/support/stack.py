@@ -25,6 +25,7 @@ from gateway.sandbox.stack.programs import server_programs
 from gateway.sandbox.stack.readiness import Readiness
 from gateway.storage.business_time import advance
 from gateway.storage.stores import control_database
+from tests.support.commands import run_command
 
 ROOT = Path(__file__).resolve().parents[2]
 TILLGATE = (sys.executable, "-m", "gateway.cli")
@@ -36,15 +37,7 @@ _direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
 def tillgate(*args, check=True, input=None, env=None):
     """Runs one command to its end."""
-    done = subprocess.run(
-        [*TILLGATE, *map(str, args)],
-        cwd=ROOT,
-        env=_environment(env),
-        input=input or "",
-        capture_output=True,
-        text=True,
-        timeout=WAIT_TIMEOUT_S,
-    )
+    done = run_command(list(map(str, args)), _environment(env), ROOT, input or "", WAIT_TIMEOUT_S)
     assert not check or done.returncode == 0, f"{args} exited with {done.returncode}:\n{done.stdout}{done.stderr}"
     return done
 
