@@ -30,7 +30,7 @@ ACCOUNTS = int(os.environ.get("TILLGATE_BENCH_ACCOUNTS", "1000000"))
 STEP_ACCOUNTS = 10_000
 BODY_UPDATES = 5_000
 SENDERS = 2
-PAGE_READS = 50
+PAGE_READS = 100
 
 MIN_STEPS_PER_S = 100_000
 MIN_UPDATES_PER_S = 10_000
@@ -132,10 +132,11 @@ def test_ingestion_the_sweep_and_a_queues_first_page(server, capsys):
 
         for name, query in (("now", {}), ("before the sweep", {"as_of": then["asOf"]})):
             times_ms = []
-            for _ in range(PAGE_READS):
-                began = time.perf_counter()
-                page = server.call("GET", "/v1/queues/LateQueue", params=query)
-                times_ms.append((time.perf_counter() - began) * 1_000)
+            with server.timed(figures, "Pages", PAGE_READS):
+                for _ in range(PAGE_READS):
+                    began = time.perf_counter()
+                    page = server.call("GET", "/v1/queues/LateQueue", params=query)
+                    times_ms.append((time.perf_counter() - began) * 1_000)
             assert {(len(page["data"]), each["ruleVersion"]) for each in page["data"]} == {
                 (100, "1.0" if query else "1.1")
             }

@@ -1,9 +1,11 @@
 """Takes updates in: each is kept as it came, classified by the model, and answered once that is durable."""
 
+import asyncio
 import secrets
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
+import asyncpg
 from msgspec import Raw, Struct
 from msgspec.structs import replace
 
@@ -18,6 +20,11 @@ TURN_UPDATES = 1_000  # under a tenth of a second, for which other writers wait
 TURN_BYTES = 1024 * 1024  # reading malformed updates is slow, and holds up every other request
 
 _ACCOUNTS = "SELECT account_id, seq, record FROM accounts WHERE account_id = ANY($1::text[])"
+_CHANGED_SINCE = """
+SELECT account_id, seq, record FROM accounts WHERE account_id = ANY(ARRAY(
+    (SELECT account_id FROM decisions WHERE position > $2 ORDER BY position OFFSET 0)
+    INTERSECT SELECT unnest($1::text[])))
+"""
 
 Delivery = tuple[bytes, Update | Unreadable]
 
@@ -28,38 +35,47 @@ class Result(Struct, frozen=True, gc=False, omit_defaults=True):
     reason: str | None = None
 
 
+class _Batch(Struct, frozen=True):
+    """Updates with their accounts, read ahead of the turn so that the turn is short."""
+
+    deliveries: list[Delivery]
+    ids: list[str]
+    accounts: dict[str, Account]
+    seen: int  # the accounts are at least as new as this decision
+
+
 class Ingestion:
     def __init__(self, turns: Turns, max_attempts: int) -> None:
         self._turns = turns
         self._max_attempts = max_attempts
-        self._singles = Batcher(self._store)
+        self._singles = Batcher(self.many)
 
     async def one(self, raw: bytes) -> Result:
-        return await self._singles.submit(_delivery(raw))
+        return await self._singles.submit(raw)
 
     async def many(self, raws: Sequence[bytes]) -> list[Result]:
         """In order, over as many commits as it takes. If it fails part of the way, all can be sent again."""
         results: list[Result] = []
-        batch: list[Delivery] = []
-        size = 0
-        for raw in raws:
-            batch.append(_delivery(raw))
-            size += len(raw)
-            if len(batch) == TURN_UPDATES or size >= TURN_BYTES:
-                results += await self._store(batch)
-                batch, size = [], 0
-        return results + (await self._store(batch) if batch else [])
+        parts = _parts(raws)
+        batch = await self._read(next(parts))
+        for part in parts:
+            stored, batch = await asyncio.gather(self._store(batch), self._read(part))
+            results += stored
+        return results + await self._store(batch)
 
-    async def _store(self, deliveries: list[Delivery]) -> list[Result]:
-        ids = {update.account_id for _, update in deliveries if isinstance(update, Update)}
+    async def _read(self, raws: Sequence[bytes]) -> _Batch:
+        deliveries, database = [_delivery(raw) for raw in raws], self._turns.database
+        ids = sorted({update.account_id for _, update in deliveries if isinstance(update, Update)})
+        seen = await database.value("SELECT last_decision FROM segmentation_head")
+        return _Batch(deliveries, ids, _accounts(await database.fetch(_ACCOUNTS, ids)), seen)
+
+    async def _store(self, batch: _Batch) -> list[Result]:
         results, notes, request_id = [], pulls.Notes(), secrets.token_hex(16)
         async with self._turns.take() as turn:
-            rules = turn.active.rules
-            accounts = {
-                account_id: Account(account_id, seq, decode_record(record), Raw(record))
-                for account_id, seq, record in await turn.connection.fetch(_ACCOUNTS, list(ids))
-            }
-            for raw, update in deliveries:
+            rules, accounts = turn.active.rules, batch.accounts
+            if turn.last_decision != batch.seen:
+                accounts |= _accounts(await turn.connection.fetch(_CHANGED_SINCE, batch.ids, batch.seen))
+            for raw, update in batch.deliveries:
                 if isinstance(update, Unreadable):
                     step = process(None, update, rules, request_id)
                     turn.enter(raw, None, None, step)
@@ -80,6 +96,20 @@ class Ingestion:
         pulls.raise_alarms(breaches)
         _count(results)
         return results
+
+
+def _parts(raws: Sequence[bytes]) -> Iterator[Sequence[bytes]]:
+    first, size = 0, 0
+    for place, raw in enumerate(raws):
+        if place - first == TURN_UPDATES or size >= TURN_BYTES:
+            yield raws[first:place]
+            first, size = place, 0
+        size += len(raw)
+    yield raws[first:]
+
+
+def _accounts(rows: list[asyncpg.Record]) -> dict[str, Account]:
+    return {name: Account(name, seq, decode_record(record), Raw(record)) for name, seq, record in rows}
 
 
 def _count(results: list[Result]) -> None:

@@ -21,31 +21,24 @@ SELECT activation, last_entry, last_decision, at_us, swept_through,
 FROM segmentation_head FOR NO KEY UPDATE
 """
 _ACTIVATION = "SELECT body, after_decision FROM rule_activations JOIN rule_versions USING (version) WHERE number = $1"
-_DECIDED = """position, account_id, seq, entry, classification, schema_version, matched_row, request_id, moved,
-              segment, queue, rank_minor, rank_months, record"""
-_LATEST = ("position", "seq", "segment", "queue", "rank_minor", "rank_months", "schema_version", "record")
-_WRITE = f"""
-WITH head AS (
-    UPDATE segmentation_head
-    SET at_us = $1, last_entry = last_entry + cardinality($3::bytea[]),
-        last_decision = last_decision + cardinality($10::bigint[])
-), entries AS (
-    INSERT INTO ingestion (raw, position, account_id, host_seq, after_seq, classification, reason,
-                           received_at_us, rule_version)
-    SELECT *, $1, $2::text
-    FROM unnest($3::bytea[], $4::bigint[], $5::text[], $6::bigint[], $7::integer[], $8::text[], $9::text[])
-), given ({_DECIDED}, is_latest) AS (
-    SELECT * FROM unnest($10::bigint[], $11::text[], $12::integer[], $13::bigint[], $14::text[], $15::text[],
-                         $16::text[], $17::text[], $18::boolean[], $19::text[], $20::text[], $21::bigint[],
-                         $22::integer[], $23::json[], $24::boolean[])
-), decided AS (
-    INSERT INTO decisions ({_DECIDED}, decided_at_us, rule_version) SELECT {_DECIDED}, $1, $2::text FROM given
+_ENTRY_COLUMNS = (
+    *("position", "received_at_us", "rule_version", "account_id", "after_seq", "host_seq"),
+    *("classification", "reason", "raw"),
 )
-INSERT INTO accounts (account_id, {", ".join(_LATEST)}, rule_version)
-SELECT account_id, {", ".join(_LATEST)}, $2::text FROM given WHERE is_latest
-ON CONFLICT (account_id) DO UPDATE SET {", ".join(f"{name} = excluded.{name}" for name in _LATEST)}, rule_version = $2
+_DECISION_COLUMNS = (
+    *("position", "decided_at_us", "rule_version", "account_id", "seq", "entry"),
+    *("classification", "schema_version", "matched_row", "request_id"),
+    *("moved", "segment", "queue", "rank_minor", "rank_months", "record"),
+)
+_LATEST = "position, seq, segment, queue, rank_minor, rank_months, schema_version, rule_version, record"
+# The inner query stands alone (OFFSET 0), or a plan made for a small table might walk the whole index of accounts.
+_FINISH = f"""
+WITH head AS (UPDATE segmentation_head SET at_us = $1, last_entry = $2, last_decision = $3)
+INSERT INTO accounts (account_id, {_LATEST})
+SELECT DISTINCT ON (account_id) account_id, {_LATEST}
+FROM (SELECT * FROM decisions WHERE position > $4 AND position <= $3 OFFSET 0) fresh ORDER BY account_id, seq DESC
+ON CONFLICT (account_id) DO UPDATE SET ({_LATEST}) = (excluded.{_LATEST.replace(", ", ", excluded.")})
 """
-_ENTRY_COLUMNS, _DECISION_COLUMNS = 7, 14
 
 decode_rules = msgspec.json.Decoder(RuleVersion).decode
 
@@ -73,13 +66,13 @@ class Turn:
         self.at_us: int = max(now_us, last_at_us + 1)  # a time names a turn, even if the clock steps back
         self._entries: list[tuple[object, ...]] = []
         self._decisions: list[tuple[object, ...]] = []
-        self._latest: dict[str, int] = {}  # the position of each account's last decision
 
     def enter(self, raw: bytes, account: Account | None, host_seq: int | None, step: Step) -> int:
         """Adds an ingestion entry, and returns its position."""
         self._last_entry += 1
         account_id, seq = (account.id, account.seq) if account else (None, None)
-        self._entries.append((raw, self._last_entry, account_id, host_seq, seq, step.classification, step.reason))
+        place = self._last_entry, self.at_us, self.active.rules.version, account_id, seq, host_seq
+        self._entries.append((*place, step.classification, step.reason, raw))
         return int(self._last_entry)
 
     def decide(self, account: Account, step: Step, schema_version: str | None, entry: int | None = None) -> None:
@@ -88,12 +81,14 @@ class Turn:
         assert after is not None
         if broken := broken_invariants(after, before):
             raise AssertionError(f"Nothing was stored, because {account.id} would break {broken}")
-        self.last_decision = self._latest[account.id] = position = self.last_decision + 1
+        self.last_decision += 1
         account.seq, account.record, account.encoded = account.seq + 1, after, Raw(encode_record(after))
         allocation, key = after.A, after.A.priority_key
         self._decisions.append(
             (
-                position,
+                self.last_decision,
+                self.at_us,
+                self.active.rules.version,
                 account.id,
                 account.seq,
                 entry,
@@ -111,20 +106,14 @@ class Turn:
         )
 
     async def store(self) -> None:
+        copy = self.connection.copy_records_to_table
+        if self._entries:
+            await copy("ingestion", records=self._entries, columns=_ENTRY_COLUMNS)
+        if self._decisions:
+            await copy("decisions", records=self._decisions, columns=_DECISION_COLUMNS)
         if self._entries or self._decisions:
-            latest = set(self._latest.values())
-            await self.connection.execute(
-                _WRITE,
-                self.at_us,
-                self.active.rules.version,
-                *_columns(self._entries, _ENTRY_COLUMNS),
-                *_columns(self._decisions, _DECISION_COLUMNS),
-                [row[0] in latest for row in self._decisions],
-            )
-
-
-def _columns(rows: list[tuple[object, ...]], count: int) -> list[tuple[object, ...]]:
-    return list(zip(*rows, strict=True)) or [()] * count
+            earlier = self.last_decision - len(self._decisions)
+            await self.connection.execute(_FINISH, self.at_us, self._last_entry, self.last_decision, earlier)
 
 
 class Turns:
