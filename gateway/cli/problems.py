@@ -99,6 +99,8 @@ def _address_problems(settings: Settings) -> list[str]:
 def _file_problems(settings: Settings) -> list[str]:
     files = {"[link] cde_ca": settings.link and settings.link.cde_ca}
     files["[approvals] public_keys"] = settings.approvals.public_keys if settings.approvals else None
+    if settings.collections and settings.collections.opensearch:
+        files["[collections] opensearch.ca"] = settings.collections.opensearch.ca
     if settings.cde:
         files["[cde] egress_ca"] = settings.cde.egress_ca
         if tls := settings.cde.link_tls:

@@ -147,18 +147,15 @@ class Projector:
             await self._build(last)
 
     async def _build(self, last: int) -> None:
+        await self._drop_unused()  # what an interrupted build has left
         name = f"{self._alias}-{secrets.token_hex(6)}"
-        await self._call("PUT", name, {"mappings": MAPPING})
         await self._database.fetch("INSERT INTO search_indexes (name) VALUES ($1)", name)
-        try:
-            await self._fill(name, f"{name}/_bulk", 0, last)
-            await self._call("POST", f"{name}/_refresh")
-            actions = [{"remove": {"index": old, "alias": self._alias}} for old in await self._aliased()]
-            await self._call(
-                "POST", "_aliases", {"actions": [*actions, {"add": {"index": name, "alias": self._alias}}]}
-            )
-        finally:
-            await self._drop_unused()
+        await self._call("PUT", name, {"mappings": MAPPING})
+        await self._fill(name, f"{name}/_bulk", 0, last)
+        await self._call("POST", f"{name}/_refresh")
+        actions = [{"remove": {"index": old, "alias": self._alias}} for old in await self._aliased()]
+        await self._call("POST", "_aliases", {"actions": [*actions, {"add": {"index": name, "alias": self._alias}}]})
+        await self._drop_unused()
 
     async def _drop_unused(self) -> None:
         """Only those that this store made."""

@@ -43,6 +43,8 @@ def read_own_settings(folder: Path) -> Table:
     except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
         raise SettingsError(f"{path}: {error}") from None
     names_stores = own.keys() & {"control", "shards", "vault", "books"}
+    if isinstance(own.get("collections"), dict):
+        names_stores |= own["collections"].keys() & {"store"}
     if own.get("mode") == "live" or (names_stores and not (folder / STATE_FILE).exists()):
         raise SettingsError(f"{path} is another installation's, and dev would overwrite it. Choose another --dir.")
     return own

@@ -8,7 +8,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from gateway.collections.segmentation.conformance.subjects import Json, Mismatch, Subject
+from gateway.collections.segmentation.conformance.subjects import MISSHAPEN, Json, Mismatch, Subject
 from gateway.collections.segmentation.model import RULES_1_0, RuleVersion
 
 L_IS_4 = RuleVersion("1.9004", 4, ("2.0",))  # not 1.1, which the service's owner may want for something else
@@ -97,7 +97,7 @@ async def _failure(attempt: Callable[[], Awaitable[None]]) -> str | None:
         await attempt()
     except Mismatch as mismatch:
         return str(mismatch)
-    except (LookupError, TypeError, ValueError, AttributeError) as error:  # another implementation may send anything
+    except MISSHAPEN as error:
         return f"an answer does not have the shape that it should: {error!r}"
     return None
 

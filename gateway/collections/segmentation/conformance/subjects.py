@@ -20,6 +20,7 @@ SWEEP_TIMEOUT_S = 300  # a sweep of two million accounts
 POLL_S = 0.1
 
 Json = dict[str, Any]
+MISSHAPEN = (LookupError, TypeError, ValueError, AttributeError)  # another implementation may answer with anything
 
 
 class Mismatch(Exception):
@@ -154,5 +155,5 @@ async def remote(url: str, key: str) -> AsyncIterator[Remote]:
             finally:
                 for rules in active:
                     await subject.activate(rules)
-        except Mismatch as mismatch:
+        except (Mismatch, *MISSHAPEN) as mismatch:
             raise Refusal(None, f"{url} does not serve rule versions as the suite needs: {mismatch}") from None

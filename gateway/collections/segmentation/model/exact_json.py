@@ -10,6 +10,7 @@ MAX_BYTES = 1024 * 1024  # an update is about 220 bytes; reading this many can t
 MAX_DEPTH = 100  # an update has one level; Python's parser gives up at a depth that varies with its caller
 _HUGE = 10**30  # stands for any integer that is larger, all of which are out of every field's range
 
+ONE_TO_A_LINE = "Send several updates as application/x-ndjson, one to a line."
 REPEATED = object()  # the value of a key that an object has twice, since parsers differ on which one counts
 
 _STRING = re.compile(rb'"(?:[^"\\]|\\.)*+"?', re.DOTALL)
@@ -32,7 +33,8 @@ def read_exactly(raw: bytes) -> Any:
     except UnicodeDecodeError:
         raise NotJson("It is not UTF-8.") from None
     except json.JSONDecodeError as error:
-        raise NotJson(f"It is not JSON: {error}.") from None
+        advice = f" {ONE_TO_A_LINE}" if error.msg == "Extra data" else ""
+        raise NotJson(f"It is not JSON: {error}.{advice}") from None
 
 
 def _number(text: str) -> int | Decimal:

@@ -10,7 +10,7 @@ from typing import Annotated, Any, Literal
 import msgspec
 from msgspec import Meta, Struct
 
-from gateway.collections.segmentation.model.exact_json import MAX_BYTES, REPEATED, NotJson, read_exactly
+from gateway.collections.segmentation.model.exact_json import MAX_BYTES, ONE_TO_A_LINE, REPEATED, NotJson, read_exactly
 
 MAX_HOST_SEQ = 2**63 - 1
 MAX_MONTHS = 600
@@ -106,7 +106,7 @@ def read_update(raw: bytes) -> Update | Unreadable:
     except NotJson as error:
         return Unreadable(str(error))
     if not isinstance(body, dict):
-        return Unreadable("It is not a JSON object. Send several updates as application/x-ndjson, one to a line.")
+        return Unreadable(f"It is not a JSON object. {ONE_TO_A_LINE}")
     account_id, host_seq = body.get("accountId"), body.get("hostSeq")
     if not (isinstance(account_id, str) and ACCOUNT_ID.match(account_id)):
         return Unreadable("It needs one accountId, of ten capital letters or digits.")

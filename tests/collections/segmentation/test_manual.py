@@ -1,0 +1,30 @@
+"""docs/collections.md, followed on the real stack."""
+
+import re
+import tomllib
+
+import msgspec
+
+from gateway.collections.segmentation.routes import Routes
+from gateway.core.settings import Collections
+from tests.support.examples import Reader, blocks
+from tests.support.servers import system_program
+from tests.support.stack import ROOT
+
+PAGE = "docs/collections.md"
+
+
+def test_the_first_run_queues_an_account_that_the_command_explains(shop, tmp_path):
+    system_program("curl", "curl")
+    reader, info = Reader(shop, tmp_path), shop.stack.info
+    reader.env |= {"COLLECTIONS": info["collections"], "KEY": info["collections_key"]}
+    [first_run] = blocks(PAGE, "sh")
+    assert '"accountId":"A000004821","position":' in reader.shell(first_run)
+    assert "A000004821 is LATE" in shop.stack.cli("collections", "explain", "A000004821").stdout
+
+
+async def test_the_page_has_every_route_and_its_code_and_settings_work(service):
+    listed = set(re.findall(r"^\| `(GET|POST) (\S+)` \|", (ROOT / PAGE).read_text(), re.MULTILINE))
+    assert listed == {route[:2] for route in Routes(service.plane, None, None, None).table()}
+    exec(blocks(PAGE, "python")[0], {})
+    msgspec.convert(tomllib.loads(blocks(PAGE, "toml")[0])["collections"], Collections)
