@@ -107,6 +107,7 @@ class Report:
     def __iter__(self) -> Iterator[Line]:
         tallies: dict[str, dict[str, _Tally]] = {}
         notes: dict[str, BatchNote] = {}
+        payout = LineType.PAYOUT  # looking a member up costs as much as making a line
         for entry in self._entries:
             if (by_currency := tallies.get(entry.batch)) is None:
                 if len(tallies) == MAX_BATCHES:
@@ -117,7 +118,7 @@ class Report:
                 continue
             if (tally := by_currency.get(entry.currency)) is None:
                 tally = by_currency[entry.currency] = _Tally()
-            if entry.type is LineType.PAYOUT:
+            if entry.type is payout:
                 tally.paid = (tally.paid or 0) - entry.net
                 tally.reference = tally.reference or entry.provider_ref
             else:

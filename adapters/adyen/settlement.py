@@ -81,7 +81,7 @@ def _lines(sheet: Sheet) -> Iterator[Line]:
 
     def read_row(number: int, *cells: str) -> Line:
         batch, name, time, psp, change, attempt, gross_code, code, *amounts, operation, zone, account = cells
-        batch, currency, kind = batch_id(batch), currency_code(code), _TYPES.get(word(name), LineType.UNKNOWN)
+        batch, currency, kind = batch_id(batch), currency_code(code), _TYPES.get(word(name)) or LineType.UNKNOWN
         if account not in accounts:
             if any(known.lower() != account.lower() for known in accounts):
                 raise BadCell(

@@ -47,10 +47,10 @@ def _entries(sheet: Sheet) -> Iterator[Line | BatchNote]:
             raise BadCell("The amount is missing.")
         currency = currency_code(code)
         gross, cost = sheet.amount(amount, currency), sheet.amount(fee, currency)
-        line_type, label = _TYPES.get(name, LineType.UNKNOWN), ""
-        if line_type is LineType.UNKNOWN:
-            label = shown(kind)
-        elif line_type is LineType.FEE:
+        line_type, label = _TYPES.get(name), ""
+        if line_type is None:
+            line_type, label = LineType.UNKNOWN, shown(kind)
+        elif name == "fee":
             gross, cost = 0, cost - gross
         ref, ours, of = their_reference(ref), our_reference(ours), their_reference(of)
         return Line(number, batch, line_type, ref, ours, currency, gross, cost, gross - cost, at_ms, of, label)

@@ -38,6 +38,8 @@ def currency_code(text: str) -> str:
 
 
 def their_reference(text: str) -> str:
+    if not text:
+        return ""
     if _is_plain(text):
         return mask_card_numbers(text.encode()).decode()
     if _is_rounded(text):
@@ -45,14 +47,12 @@ def their_reference(text: str) -> str:
             f"A spreadsheet has rounded the reference {shown(text)}, and its digits are lost. "
             "Import the file as the provider sent it."
         )
-    if text:
-        raise BadCell(f"'{shown(text)}' is not a reference: it may have only letters, digits, - and _.")
-    return ""
+    raise BadCell(f"'{shown(text)}' is not a reference: it may have only letters, digits, - and _.")
 
 
 def our_reference(text: str) -> str:
     """Another program that uses the same account may put anything here. That is no reference of ours."""
-    return text if _is_plain(text) and mask_card_numbers(encoded := text.encode()) == encoded else ""
+    return text if text and _is_plain(text) and mask_card_numbers(encoded := text.encode()) == encoded else ""
 
 
 @lru_cache(MAX_REMEMBERED)

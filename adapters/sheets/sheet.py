@@ -3,17 +3,16 @@
 import contextlib
 import csv
 import io
-import re
 from collections.abc import Callable, Iterator, Sequence
-from functools import cache
+from functools import cache, lru_cache, partial
 from operator import itemgetter
 from typing import BinaryIO, TypeVar
 
 from msgspec import Struct
 
-from adapters.settlement import UnreadableFile
+from adapters.settlement import MAX_AMOUNT_MINOR, UnreadableFile
 from adapters.sheets.amounts import decimal_mark_in, minor_units
-from adapters.sheets.cells import BadCell, word
+from adapters.sheets.cells import MAX_REMEMBERED, BadCell, word
 from adapters.sheets.times import moment_ms, order_in
 from gateway.core.money import EXPONENTS
 
@@ -23,7 +22,8 @@ MAX_LINE_CHARS = 100_000  # Stripe's widest row, with every column and all metad
 MAX_TITLE_LINES = 50  # above the header
 
 _SEPARATORS = ",;\t|"
-_has_cents = re.compile(r"-?[0-9]{1,11}[.,][0-9]{2}").fullmatch
+_ZEROS = {currency: "0" * exponent for currency, exponent in EXPONENTS.items()}
+_SURELY_SMALL_DIGITS = len(str(MAX_AMOUNT_MINOR))
 
 
 class Layout(Struct, frozen=True):
@@ -42,7 +42,8 @@ class Sheet:
         self._layout = layout
         self._separator = ","
         self._decimal_mark = cache(self._find_decimal_mark)
-        self._date_order = cache(lambda: self._first(order_in, (layout.time,)))
+        date_order = cache(lambda: self._first(order_in, (layout.time,)))
+        self.time_ms = lru_cache(MAX_REMEMBERED)(partial(moment_ms, order=date_order))  # neighbours often share one
 
     def read(self, read_row: Callable[..., T]) -> Iterator[T]:
         """Calls `read_row` with each row's line number and cells."""
@@ -56,12 +57,12 @@ class Sheet:
         """An empty cell is 0."""
         if not text:
             return 0
-        if _has_cents(text) and EXPONENTS[currency] == 2:
-            return int(text[:-3] + text[-2:])
+        whole, _, fraction = text.partition("," if "," in text else ".")
+        if (places := len(fraction)) < 3 and places <= len(zeros := _ZEROS[currency]):  # nearly every amount
+            digits = whole + fraction + zeros[places:]
+            if whole and digits.isdecimal() and len(digits) <= _SURELY_SMALL_DIGITS:
+                return int(digits)
         return minor_units(text, currency, self._decimal_mark)
-
-    def time_ms(self, text: str) -> int:
-        return moment_ms(text, self._date_order)
 
     def _find_decimal_mark(self) -> str | None:
         return self._first(decimal_mark_in, self._layout.amounts) or ("." if self._separator == "," else None)

@@ -1,6 +1,6 @@
 """Stripe's itemized payout reconciliation report: CSV, in major units. A payout is a batch. It has no totals."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import BinaryIO
 
 from msgspec.structs import replace
@@ -64,16 +64,22 @@ def _entries(file: BinaryIO) -> Iterator[Line | BatchNote]:
     """Stripe shows a partial capture as the whole authorization and a reversal of the rest. That is one payment."""
     traces: dict[str, str] = {}
     reversals = _partial_captures(file) if _mentions_partial_capture(file) else {}
-    if not reversals:
-        yield from _lines(file, traces)
-    else:
-        for line in _lines(file, traces):
-            if line.type is LineType.PAYMENT and (rest := reversals.pop(_charge(line), None)):
-                yield replace(line, gross=line.gross + rest.gross, cost=line.cost + rest.cost, net=line.net + rest.net)
-            elif word(line.label) != _UNCAPTURED:
-                yield line
-        yield from reversals.values()  # their charges are not in the same payout
+    sheet = Sheet(file, LAYOUT)
+    for line in sheet.read(_row_reader(sheet, traces)):
+        if reversals and line.type is LineType.PAYMENT and (rest := reversals.pop(_charge(line), None)):
+            yield _joined(line, rest)
+        elif not _is_uncaptured(line):
+            yield line
+    yield from reversals.values()  # their charges are not in the same payout
     yield from (BatchNote(batch, trace) for batch, trace in traces.items())
+
+
+def _is_uncaptured(line: Line) -> bool:
+    return bool(line.label) and word(line.label) == _UNCAPTURED
+
+
+def _joined(line: Line, other: Line) -> Line:
+    return replace(line, gross=line.gross + other.gross, cost=line.cost + other.cost, net=line.net + other.net)
 
 
 def _charge(line: Line) -> Charge:
@@ -92,20 +98,19 @@ def _mentions_partial_capture(file: BinaryIO) -> bool:
 
 def _partial_captures(file: BinaryIO) -> dict[Charge, Line]:
     reversals: dict[Charge, Line] = {}
-    for line in _lines(file, {}):
-        if line.label and word(line.label) == _UNCAPTURED:
+    sheet = Sheet(file, LAYOUT)
+    read_row = _row_reader(sheet, {})
+    for line in sheet.read(lambda number, *cells: read_row(number, *cells) if word(cells[1]) == _UNCAPTURED else None):
+        if line:
             if len(reversals) == MAX_PARTIAL_CAPTURES:
                 cause = f"The file has more than {MAX_PARTIAL_CAPTURES:,} partial captures. Export fewer payouts."
                 raise UnreadableFile(cause, line.number)
-            if past := reversals.get(_charge(line)):
-                line = replace(past, gross=past.gross + line.gross, cost=past.cost + line.cost, net=past.net + line.net)
-            reversals[_charge(line)] = line
+            past = reversals.get(_charge(line))
+            reversals[_charge(line)] = _joined(past, line) if past else line
     return reversals
 
 
-def _lines(file: BinaryIO, traces: dict[str, str]) -> Iterator[Line]:
-    sheet = Sheet(file, LAYOUT)
-
+def _row_reader(sheet: Sheet, traces: dict[str, str]) -> Callable[..., Line]:
     def read_row(number: int, *cells: str) -> Line:
         payout, category, time, source, intent, code, gross_text, fee, net_text, attempt, capture, refund, trace = cells
         batch, currency = batch_id(payout), currency_code(code)
@@ -117,7 +122,11 @@ def _lines(file: BinaryIO, traces: dict[str, str]) -> Iterator[Line]:
             raise BadCell(f"The gross and the net differ by {between}, which is not the fee. Download the file again.")
         if trace and batch not in traces:
             traces[batch] = shown(trace)
-        kind, at_ms, intent = _TYPES.get(word(category), LineType.UNKNOWN), sheet.time_ms(time), their_reference(intent)
+        kind, at_ms, intent = (
+            _TYPES.get(word(category)) or LineType.UNKNOWN,
+            sheet.time_ms(time),
+            their_reference(intent),
+        )
         if kind is LineType.PAYMENT:
             ref, ours = intent or their_reference(source), our_reference(capture or attempt)
             return Line(number, batch, kind, ref, ours, currency, gross, gross - net, net, at_ms)
@@ -131,4 +140,4 @@ def _lines(file: BinaryIO, traces: dict[str, str]) -> Iterator[Line]:
         ref = their_reference(source)
         return Line(number, batch, kind, ref, ours, currency, gross, gross - net, net, at_ms, intent, label)
 
-    return sheet.read(read_row)
+    return read_row

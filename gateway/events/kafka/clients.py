@@ -101,8 +101,9 @@ class TopicWriter(_Client):
 
         try:
             for position, record, object_id in page:
-                headers = {POSITION_HEADER: b"%d" % position}
-                self._producer.produce(self.topic, record, object_id, headers=headers, on_delivery=acknowledged)
+                self._producer.produce(
+                    self.topic, record, object_id, headers={POSITION_HEADER: str(position)}, on_delivery=acknowledged
+                )
             while self._producer.flush(POLL_S) and not faults:
                 if self._closing.is_set():
                     faults.append("the relay is stopping")
