@@ -73,7 +73,7 @@ def _respelled(text: str, order: Callable[[], Order | None]) -> datetime:
     if match["half"]:
         hour = hour % 12 + (12 if match["half"] == "pm" else 0)
     return datetime(
-        int(year) + (2_000 if len(year) == 2 else 0),
+        _EPOCH.year + (int(year) - _EPOCH.year) % 100 if len(year) == 2 else int(year),
         int(month) if month.isdigit() else _MONTHS.index(month[:3]) + 1,
         int(day),
         hour,

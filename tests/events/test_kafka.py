@@ -147,13 +147,14 @@ async def test_a_topic_that_was_made_afresh_is_an_alarm(way):
 
 
 async def test_with_the_brokers_gone_nothing_is_passed_over(store, monkeypatch):
-    monkeypatch.setitem(clients._PRODUCER, "message.timeout.ms", 2_000)
     monkeypatch.setattr(clients, "SILENCE_S", 0.3)
     cluster = MockCluster()
     async with Database(store, SHARD) as shard, Relayed(fresh_topics(cluster.brokers), shard) as way:
         await way.publish()
         await append(shard, 1)
         await way.publish()
+        monkeypatch.setitem(clients._PRODUCER, "message.timeout.ms", 300)
+        await way.restart_relay()
         cluster.stop()
         await append(shard, 1)
         log = await way.new_log()

@@ -121,3 +121,7 @@ def test_other_spellings_of_a_time_are_read(text):
 def test_a_time_that_is_none_is_refused(text):
     with pytest.raises(BadCell):
         moment_ms(text, lambda: "day first")
+
+
+def test_the_first_batchs_opening_keeps_its_century():
+    assert moment_ms("1/1/70 0:00", lambda: None) == 0
