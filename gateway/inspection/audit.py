@@ -14,6 +14,7 @@ from gateway.books.payouts import checks as payouts
 from gateway.books.projections.checks import projections_follow_the_ledger
 from gateway.books.replay.promotion import promotions_were_approved
 from gateway.books.settlement.checks import settlement_adds_up
+from gateway.collections.convergence import checks as convergence
 from gateway.collections.segmentation import checks as segmentation
 from gateway.core.errors import Unavailable
 from gateway.core.logs import scrub
@@ -90,6 +91,10 @@ def checks(stores: Stores) -> Iterator[Check]:
     if collections := stores.collections:
         for name, check in segmentation.CHECKS.items():
             yield Check(name, collections.name, check(collections))
+        yield Check("attempts", collections.name, convergence.attempts_follow_their_signals(collections))
+        yield Check("permissions", collections.name, convergence.permissions_were_due(collections))
+        for shard in stores.shards:
+            yield Check("payment signals", collections.name, convergence.signals_follow_the_log(collections, shard))
     for journal in journals(stores):
         yield Check("journal", "sandbox", journal.compare())
 

@@ -1,4 +1,7 @@
-"""Turns Tillgate's own log into signals, for the intents that name an account and a period."""
+"""Turns Tillgate's own log into signals, for the intents that name an account and a period.
+
+It reads each shard itself, even where Kafka is configured: a request to act waits for the very end of the log.
+"""
 
 import asyncio
 import time
