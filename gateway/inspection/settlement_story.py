@@ -11,7 +11,6 @@ async def settlement(case: Case) -> Section:
         return Section(None, [])
     found = await trace(books, [each.id for each in payment.operations] + [each.id for each in payment.disputes])
     lines = [text for line in found.lines for text in _line_text(line)]
-    lines += [f"break {each.id} ({each.state}): {each.cause}" for each in found.breaks]
     if payment.intent.amount_received:
         lines += [] if found.lines else ["in no file yet"]
         lines.append(f"released to the merchant by {found.release}" if found.release else "not released yet")

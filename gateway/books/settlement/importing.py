@@ -19,7 +19,7 @@ from gateway.books.settlement.matcher import Matcher
 from gateway.books.settlement.matching import FiledLine, Finding
 from gateway.books.settlement.review import classify, review
 from gateway.books.settlement.runs import Standing, standing_of
-from gateway.books.settlement.staging import CHUNK_LINES, Staged, stage
+from gateway.books.settlement.staging import CHUNK_LINES, Staged, stage, unstage
 from gateway.core.errors import Refusal
 from gateway.core.ids import new_id
 from gateway.core.logs import scrub
@@ -242,7 +242,7 @@ async def _finish(
         await connection.executemany(_COVER, windows)
         sql = "UPDATE settlement_runs SET finished_ms = $2 WHERE id = $1 AND finished_ms IS NULL"
         await connection.execute(sql, run, now_ms)
-    await connection.execute("TRUNCATE settlement_staged")
+    await unstage(connection)
 
 
 def _vouched_for(batch: Batch, covers: Window | None, now_ms: int) -> tuple[int | None, int | None]:

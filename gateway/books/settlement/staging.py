@@ -44,10 +44,14 @@ async def stage(connection: Connection, report: Report, tell: Callable[[], None]
             )
         return rows
 
-    await connection.execute("TRUNCATE settlement_staged")
+    await unstage(connection)
     while rows := await asyncio.to_thread(read_chunk):
         await connection.copy_records_to_table("settlement_staged", records=rows)
         count += len(rows)
         tell()
     digests = {each.id: (sums.get(each.id, 0) % 256**_KEY_BYTES).to_bytes(_KEY_BYTES) for each in report.batches}
     return Staged(count, report.batches, digests, carried)
+
+
+async def unstage(connection: Connection) -> None:
+    await connection.execute("DELETE FROM settlement_staged")  # TRUNCATE would wait for a backup to end

@@ -13,7 +13,6 @@ FROM (SELECT * FROM settlement_lines WHERE item = ANY($1::text[]) AND state = 'm
       UNION ALL SELECT * FROM settlement_lines WHERE item = ANY($1::text[]) AND state <> 'matched') AS line
 LEFT JOIN expected_deposits e USING (batch, currency) JOIN settlement_batches b ON b.id = batch ORDER BY line.id
 """
-_BREAKS = "SELECT id, state, cause FROM breaks WHERE about = ANY($1::text[]) AND about <> '' ORDER BY number"
 
 
 class TracedLine(Struct, frozen=True):
@@ -31,15 +30,8 @@ class TracedLine(Struct, frozen=True):
     deposited: int | None
 
 
-class TracedBreak(Struct, frozen=True):
-    id: str
-    state: str
-    cause: str
-
-
 class Trace(Struct, frozen=True):
     lines: list[TracedLine]
-    breaks: list[TracedBreak]
     release: str | None
 
 
@@ -47,6 +39,5 @@ async def trace(books: Database, ids: Sequence[str]) -> Trace:
     """`ids` are those of the payment's operations and disputes."""
     return Trace(
         [TracedLine(line_name(line_id), *rest) for line_id, *rest in await books.fetch(_LINES, ids)],
-        [TracedBreak(*row) for row in await books.fetch(_BREAKS, ids)],
         await books.value("SELECT release FROM released_charges WHERE charge = ANY($1::text[])", ids),
     )

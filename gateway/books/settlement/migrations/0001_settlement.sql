@@ -153,5 +153,4 @@ GRANT UPDATE (finished_ms, added, removed) ON settlement_runs TO :runtime;
 GRANT UPDATE (covers, importing) ON settlement_batches TO :runtime;
 GRANT UPDATE (state, item, seq) ON settlement_lines TO :runtime;
 GRANT UPDATE (expected) ON deposits TO :runtime;
-GRANT DELETE ON unsettled_items TO :runtime;
-GRANT TRUNCATE ON settlement_staged TO :runtime;
+GRANT DELETE ON unsettled_items, settlement_staged TO :runtime;
