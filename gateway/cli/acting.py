@@ -70,4 +70,4 @@ async def announce(
 
 def report_proposal(proposal_id: str, as_json: bool, description: str) -> None:
     text = f"{description}\nProposed. Another operator runs: tillgate proposals approve {proposal_id}"
-    report({"id": proposal_id, "status": "pending", "description": description}, as_json, text)
+    report({"proposal": proposal_id, "description": description}, as_json, text)

@@ -63,8 +63,11 @@ class Step(Struct, frozen=True, gc=False):
 
 
 def key_of(merchant: str, currency: str, period: date, amount: int) -> str:
-    digest = hashlib.sha256(f"{merchant} {currency} {period} {amount}".encode()).digest()
-    return base64.b32encode(digest).decode()[:KEY_CHARS]
+    return key_from(f"{merchant} {currency} {period} {amount}")
+
+
+def key_from(facts: str) -> str:
+    return base64.b32encode(hashlib.sha256(facts.encode()).digest()).decode()[:KEY_CHARS]
 
 
 def arrival_s(sent_ms: int) -> int:

@@ -16,6 +16,7 @@ from gateway.books.payouts.outbox import Outbox
 from gateway.books.payouts.pain001 import Transfer
 from gateway.books.payouts.screening import lists
 from gateway.books.payouts.screening.names import Screen
+from gateway.books.payouts.sweeps import unsent_sweeps
 from gateway.books.transport import open_place
 from gateway.core.clock import Clock
 from gateway.core.logs import log
@@ -55,6 +56,7 @@ class Sender:
             Transfer(each.key, each.id, each.amount, each.currency, to.account, f"{self._bank.name} payout {each.key}")
             for each, to in cleared.values()
         ]
+        transfers += await unsent_sweeps(self._books, self._bank, self._keys)
         sent = Sent()
         if not transfers and not await outbox.has_unfinished(self._books):
             return sent
@@ -108,7 +110,7 @@ class Sender:
     def _batches(self, transfers: list[Transfer]) -> Iterator[list[Transfer]]:
         for currency, group in groupby(sorted(transfers, key=lambda each: each.currency), lambda each: each.currency):
             if currency not in self._bank.client_accounts:
-                log.error("payouts not sent, because [bank] has no client account for them", currency=currency)
+                log.error("nothing sent in a currency that has no client account in [bank]", currency=currency)
                 continue
             some = list(group)
             for start in range(0, len(some), outbox.MAX_TRANSFERS):

@@ -16,7 +16,7 @@ from gateway.events.statement import line_id
 from gateway.merchants.merchant import PayoutSchedule
 from tests.support.books import refund
 from tests.support.payouts import DAY_MS
-from tests.support.story import dispute, movement
+from tests.support.story import dispute
 
 
 def paid(done):

@@ -10,6 +10,9 @@ import pytest
 from msgspec.structs import replace
 
 from gateway.books import transport
+from gateway.books.corrections.actions import correction_actions
+from gateway.books.corrections.proposing import cash_correction
+from gateway.books.ledger.correcting import SWEEP
 from gateway.books.payouts import accounts, lifecycle, review, store, watch
 from gateway.books.payouts.bank_account import parse_account
 from gateway.books.payouts.orders import Skip
@@ -21,6 +24,7 @@ from gateway.events.approvals import Approval
 from gateway.merchants.onboarding import find_merchant
 from tests.support.approvals import ONE, TWO
 from tests.support.payouts import DAY_MS, IBAN, OTHER_IBAN
+from tests.support.story import movement
 
 
 class Crash(Exception):
@@ -148,3 +152,12 @@ async def test_a_forged_row_redirects_nothing_and_pays_nothing(office):
     await office.set_account(edited)
     await office.run()
     assert [(amount, iban) for _, amount, iban in office.collect()] == [("97.64", IBAN)] * 2
+
+
+async def test_an_approved_sweep_leaves_once_by_the_same_run_to_the_operating_account(office):
+    fee = movement("bank_charged", -700, at_ms=office.clock.now_ms())  # interest, which is ours
+    await office.ledger.append_own(fee)
+    await office.approved(correction_actions(office.settings)[SWEEP], cash_correction(SWEEP, "usd", 700))
+    first, second = await office.run(), await office.run()
+    assert (len(first.sweeps), first.payouts, second.sweeps) == (1, [], [])
+    assert [each[1:] for each in office.collect()] == [("7.00", office.settings.bank.operating_account)]

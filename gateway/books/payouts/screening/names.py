@@ -5,22 +5,24 @@ same when written without spaces, if it holds all of the listed words, or if it 
 """
 
 import re
+from bisect import bisect
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from functools import cache
+from functools import cache, lru_cache
 from itertools import combinations
 
 from anyascii import anyascii
 from msgspec import Struct
-from rapidfuzz import fuzz, process
+from rapidfuzz import fuzz
 from rapidfuzz.distance import OSA
 
 from gateway.books.payouts.screening.parties import Match, Party
 
 # The lengths from which one slip is allowed, and two. Shorter words that differ by a letter are other words.
-WORD_SLIPS = (5, 10)
-WHOLE_SLIPS = (7, 18)
+WORD_SLIPS = (5, 12)
+WHOLE_SLIPS = (7,)
 MIN_LONE_LETTERS = 7  # a one-word name that is shorter turns up inside too many others
+COMMON_FROM_NAMES = 50  # a word that is in so many listed names, as Trading is, tells little
 
 _FILLERS = frozenset(
     {"the", "of", "and", "de", "del", "la", "y", "al", "el", "bin", "ben", "ibn", "van", "von", "mr", "mrs", "ms", "dr"}
@@ -30,6 +32,7 @@ _FILLERS = frozenset(
 )
 _LEGAL_PHRASES = re.compile(r"\b(limited liability|(public |open |closed )?joint[ -]stock)\b")
 _UNSPOKEN = re.compile(r"['`]|(?<=\b[a-z])\.(?=[a-z]\b)")  # O'Neil, S.A.
+_PARTICLE = re.compile(r"\b(al|el|de|del|la|van|von|ben|bin)[ -]+")
 _WORD = re.compile(r"[a-z0-9]+")
 # What romanisations of one name disagree about.
 _DIGRAPHS = {"ph": "f", "kh": "h", "ck": "k", "ou": "u", "ee": "i", "x": "ks", "sch": "sh", "tch": "ch"}
@@ -38,41 +41,50 @@ _LETTERS = str.maketrans("yjwqoez", "iivkuas")
 _DOUBLED = re.compile(r"([a-z])\1+")
 
 
-def words_of(name: str) -> tuple[str, ...]:
-    words = _WORD.findall(_UNSPOKEN.sub("", _LEGAL_PHRASES.sub(" ", anyascii(name).lower())))
-    return tuple(map(_sound, [each for each in words if each not in _FILLERS] or words))
+def _readings(name: str) -> set[str]:
+    """In plain letters. Al-Rashid is read both as Rashid and as Alrashid."""
+    plain = _UNSPOKEN.sub("", _LEGAL_PHRASES.sub(" ", anyascii(name).lower()))
+    return {plain, _PARTICLE.sub(r"\1", plain)}
 
 
+def _words(reading: str) -> list[str]:
+    words = _WORD.findall(reading)
+    return [each for each in words if each not in _FILLERS] or words
+
+
+@lru_cache(maxsize=100_000)
 def _sound(word: str) -> str:
     return _DOUBLED.sub(r"\1", _DIGRAPH.sub(lambda found: _DIGRAPHS[found[0]], word).translate(_LETTERS))
 
 
-def _joined(words: Sequence[str]) -> set[str]:
-    return {_DOUBLED.sub(r"\1", "".join(each)) for each in (words, sorted(words))}
+def _wholes(words: Sequence[str]) -> set[str]:
+    """Also as it is spelled, since one slip of the pen can change two sounds."""
+    sounds = [_sound(each) for each in words]
+    return {"".join(words), *(_DOUBLED.sub(r"\1", "".join(each)) for each in (sounds, sorted(sounds)))}
 
 
 class _Spellings:
-    """Looks up near spellings. One slip leaves a text's first two letters or its last two as they were."""
+    """Looks up near spellings. A slip leaves one end of a text as it was, so each is filed under both its ends."""
 
-    def __init__(self, texts: Iterable[str], slips: tuple[int, int]) -> None:
+    def __init__(self, texts: Iterable[str], slips: tuple[int, ...]) -> None:
         self._slips = slips
-        self._starting: defaultdict[str, list[str]] = defaultdict(list)
-        self._ending: defaultdict[str, list[str]] = defaultdict(list)
+        self._filed: defaultdict[str, list[str]] = defaultdict(list)
         for text in texts:
-            self._starting[text[:2]].append(text)
-            self._ending[text[-2:]].append(text)
+            for end in self._ends(text, len(text)):
+                self._filed[end].append(text)
 
     def near(self, text: str) -> set[str]:
-        most = self._allowed(len(text) + 1)
-        return {
-            other
-            for some in (self._starting.get(text[:2], ()), self._ending.get(text[-2:], ()))
-            for other, slips, _ in process.extract(text, some, scorer=OSA.distance, score_cutoff=most, limit=None)
-            if slips <= self._allowed(max(len(text), len(other)))
-        }
+        found: set[str] = set()
+        for letters in range(max(1, len(text) - len(self._slips)), len(text) + len(self._slips) + 1):
+            most = bisect(self._slips, max(letters, len(text)))
+            for end in self._ends(text, letters):
+                found.update(e for e in self._filed.get(end, ()) if OSA.distance(text, e, score_cutoff=most) <= most)
+        return found
 
-    def _allowed(self, letters: int) -> int:
-        return sum(letters >= each for each in self._slips)
+    def _ends(self, text: str, letters: int) -> tuple[str, str]:
+        """Where the texts of that many letters are that may be near this one."""
+        kept = (letters - 1) // (1 + max(1, bisect(self._slips, letters)))
+        return f"{letters}<{text[:kept]}", f"{letters}>{text[len(text) - kept :]}"
 
 
 class _Listed(Struct, frozen=True, gc=False):
@@ -89,36 +101,42 @@ class Screen:
         self._by_word: defaultdict[str, set[int]] = defaultdict(set)
         self._by_lone_word: defaultdict[str, list[int]] = defaultdict(list)
         for party in parties:
-            for name in (party.name, *party.aliases):
-                # Ships and aircraft are named with everyday words, and hold no accounts.
-                self._add(party, name, whole_only=party.kind in ("vessel", "aircraft"))
-            for name in party.weak_aliases:
-                self._add(party, name, whole_only=True)
-        self._wholes = _Spellings(self._by_whole, WHOLE_SLIPS)
+            for name in (party.name, *party.aliases, *party.weak_aliases):
+                # Ships and aircraft are named with everyday words.
+                is_broad = party.kind in ("vessel", "aircraft") or name not in (party.name, *party.aliases)
+                for reading in _readings(name):
+                    self._add(party, name, reading, whole_only=is_broad)
+        self._near_wholes = _Spellings(self._by_whole, WHOLE_SLIPS).near
         self._near_words = cache(_Spellings(self._by_word, WORD_SLIPS).near)
         self._holding = cache(lambda word: set[int]().union(*(self._by_word[each] for each in self._near_words(word))))
 
     def matches(self, name: str) -> list[Match]:
         """One for each party, the closest first."""
-        words = words_of(name)
-        found = {
-            place for whole in _joined(words) for near in self._wholes.near(whole) for place in self._by_whole[near]
-        }
-        found.update(place for word in words for place in self._by_lone_word.get(word, ()))
-        sharing = set[int]().union(*(self._holding(a) & self._holding(b) for a, b in combinations(set(words), 2)))
-        found.update(place for place in sharing - found if self._resembles(words, self._listed[place]))
         best: dict[int, Match] = {}
-        for match in sorted((self._match(name, words, self._listed[place]) for place in found), key=_closest_first):
+        found = [each for reading in _readings(name) for each in self._matches(name, _words(reading))]
+        for match in sorted(found, key=_closest_first):
             best.setdefault(match.party, match)
         return list(best.values())
 
-    def _add(self, party: Party, name: str, *, whole_only: bool) -> None:
-        surname, _, given = name.partition(",") if party.kind == "individual" else (name, "", "")
-        listed, place = _Listed(party, name, words_of(surname), words_of(given)), len(self._listed)
+    def _matches(self, name: str, spelled: Sequence[str]) -> list[Match]:
+        words = [_sound(each) for each in spelled]
+        near = {each for whole in _wholes(spelled) for each in self._near_wholes(whole)}
+        found = {place for whole in near for place in self._by_whole[whole]}
+        found.update(place for word in words for place in self._by_lone_word.get(word, ()))
+        sharing = set[int]().union(*(self._holding(a) & self._holding(b) for a, b in combinations(set(words), 2)))
+        alike = set[str]().union(*map(self._near_words, words))
+        found.update(place for place in sharing - found if self._resembles(words, alike, self._listed[place]))
+        return [self._match(name, words, self._listed[place]) for place in found]
+
+    def _add(self, party: Party, name: str, reading: str, *, whole_only: bool) -> None:
+        before, _, after = reading.partition(",") if party.kind == "individual" else (reading, "", "")
+        surname, given = _words(before), _words(after)
+        listed = _Listed(party, name, tuple(map(_sound, surname)), tuple(map(_sound, given)))
         if not (words := listed.given + listed.surname):
             return
+        place = len(self._listed)
         self._listed.append(listed)
-        for whole in _joined(words) | _joined(listed.surname + listed.given):
+        for whole in _wholes(given + surname) | _wholes(surname + given):
             self._by_whole[whole].append(place)
         if whole_only:
             return
@@ -128,20 +146,22 @@ class Screen:
         elif len(words[0]) >= MIN_LONE_LETTERS:
             self._by_lone_word[words[0]].append(place)
 
-    def _resembles(self, words: Sequence[str], listed: _Listed) -> bool:
+    def _resembles(self, words: Sequence[str], alike: set[str], listed: _Listed) -> bool:
         theirs = {*listed.surname, *listed.given}
-        answers = [self._near_words(word) & theirs for word in words]
-        shared = set[str]().union(*answers)
-        if len(shared) < 2:
+        if len(shared := theirs.intersection(alike)) < 2:
             return False
-        if shared == theirs:
+        has_more = any(len(word) > 1 and theirs.isdisjoint(self._near_words(word)) for word in words)  # not initials
+        if shared == theirs and (listed.given or not has_more):
             return True
-        if not all(answer or len(word) == 1 for word, answer in zip(words, answers, strict=True)):
-            return False  # each name has a word that the other lacks. An initial is not one
+        if shared != theirs and has_more:
+            return False
         if listed.given:  # people leave out middle names, patronymics and second surnames
             return listed.given[0] in shared and not shared.isdisjoint(listed.surname)
-        rarest = min(len(self._by_word[word]) for word in theirs)
-        return 3 * len(shared) >= 2 * len(theirs) and any(len(self._by_word[word]) == rarest for word in shared)
+        # One firm's name lies within the other. If a single word is all that tells, it must have no slip too.
+        telling = {word for word in theirs if len(self._by_word[word]) < COMMON_FROM_NAMES}
+        if 3 * len(shared) < 2 * len(theirs):
+            return False
+        return len(telling & shared) > 1 or (telling <= set(words) and (bool(telling) or shared == theirs))
 
     def _match(self, name: str, words: Sequence[str], listed: _Listed) -> Match:
         score = fuzz.token_sort_ratio(" ".join(words), " ".join(listed.given + listed.surname))

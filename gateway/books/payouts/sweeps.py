@@ -1,0 +1,28 @@
+"""Approved sweeps of fees and tax, as transfers to our operating account."""
+
+from gateway.books.corrections.history import sweeps_to_send
+from gateway.books.payouts.bank_account import own_account
+from gateway.books.payouts.lifecycle import key_from
+from gateway.books.payouts.pain001 import Transfer
+from gateway.core.logs import log
+from gateway.core.settings import Bank
+from gateway.operators.signatures import PublicKeys
+from gateway.storage.database import Database
+
+# A statement may show one that somebody has already made by hand.
+_DONE = """
+SELECT subject FROM instructions WHERE subject = ANY($1::text[])
+UNION SELECT about FROM bank_lines WHERE about = ANY($1::text[]) AND meaning = 'correction'
+"""
+
+
+async def unsent_sweeps(books: Database, bank: Bank, keys: PublicKeys) -> list[Transfer]:
+    sweeps = await sweeps_to_send(books, keys)
+    done = {proposal for (proposal,) in await books.fetch(_DONE, [each.id for each in sweeps])}
+    sweeps = [each for each in sweeps if each.id not in done]
+    if bank.operating_account is None:
+        if sweeps:
+            log.error("sweeps not sent, because [bank] has no operating_account", count=len(sweeps))
+        return []
+    to = own_account(bank.name, bank.operating_account, bank.bic)
+    return [Transfer(key_from(each.id), each.id, -each.amount, each.currency, to, "Fees and tax") for each in sweeps]

@@ -1,0 +1,102 @@
+"""What a merchant is told of a payout: its events, the api's answers and its balance transactions agree."""
+
+import asyncio
+from types import SimpleNamespace
+
+import asyncpg
+import msgspec
+import pytest
+import stripe
+
+from gateway.api.balance_calls import BalanceCalls
+from gateway.api.payout_calls import PayoutCalls
+from gateway.api.presenter import Presenter
+from gateway.books.payouts import review
+from gateway.books.payouts.news import Paid, Rejected, Returned
+from gateway.core.errors import Refusal
+from gateway.storage.database import Database
+from gateway.storage.stores import projections_database
+from gateway.webhooks import checks, reading
+from gateway.webhooks.payout_recorder import PayoutRecorder
+from gateway.webhooks.showing import Showing
+from gateway.wire.balance_shapes import BalanceTransactionList
+from gateway.wire.payouts import PayoutList
+from gateway.wire.render import Renderer
+from tests.support.books import SHARD, refund
+from tests.support.story import dispute
+
+
+def caller(merchant):
+    return SimpleNamespace(merchant=SimpleNamespace(id=merchant), step_aside=lambda: None)
+
+
+async def test_events_objects_and_lines_agree_to_the_minor_unit(unlisted_office):
+    office = unlisted_office
+    shop, other = await office.merchant(), await office.merchant()
+    await office.ledger.append_own(refund(await office.earn(shop), 10_000))  # leaves a debt
+    await office.run()
+    sale = await office.earn(shop, 20_001)
+    await office.ledger.append_own(dispute(sale, 1_000, "lost")[0])
+    await office.earn(other)
+    canceled, _ = (await office.run(days_later=1)).payouts
+    await review.cancel(office.books, canceled.id, office.clock.now_ms())
+    [late] = (await office.run(days_later=1)).payouts
+    await office.import_list()
+    await office.run(days_later=4)
+    await office.tell(Paid(late.key, late.amount, "usd"), Returned(late.key, late.amount, "usd", "AC04", "Closed"))
+    [rejected] = (await office.run(days_later=1)).payouts
+    await office.tell(Rejected(rejected.key, "ZZ99"))
+    [paid] = (await office.run(days_later=1)).payouts
+    await office.tell(Paid(paid.key, paid.amount, "usd"))
+    await office.available(shop)
+
+    async with projections_database(office.settings) as books, Database(office.ledger.shard_store, SHARD) as shard:
+        with pytest.raises(asyncpg.InsufficientPrivilegeError):
+            await books.fetch("SELECT FROM payout_holds")
+        recorders = [PayoutRecorder(0, shard, books, office.clock, False, lambda: True) for _ in range(2)]
+        for _ in range(2):
+            await asyncio.gather(*(each.step() for each in recorders))
+        ids = [row[0] for row in await shard.fetch("SELECT id FROM events ORDER BY id")]
+        found = await reading.events(shard, Showing(False), ids, shop)
+        events = msgspec.to_builtins([found[each] for each in ids if each in found])
+        assert [each async for each in checks.events_follow_the_log(shard)] == []
+        assert [(each["type"].removeprefix("payout."), each["seq"]) for each in events] == [
+            *(("created", 1), ("canceled", 2)),
+            *(("created", 1), ("updated", 2), ("paid", 3), ("failed", 4)),
+            *(("created", 1), ("failed", 2)),
+            *(("created", 1), ("paid", 2)),
+        ]
+        assert list(events[3]["data"]["previous_attributes"]) == ["arrival_date"]
+        last_told = {each["object_id"]: each["data"]["object"] for each in events}
+
+        balances = BalanceCalls(books, office.clock, False)
+        calls = PayoutCalls(balances.reach)
+        presenter = Presenter(Renderer(False), None, office.clock, balances, calls)
+
+        async def listed(**filters):
+            page = await calls.payouts(caller(shop), "", PayoutList(**filters))
+            return msgspec.to_builtins(await presenter.listed(caller(shop), "payout", page, "", {}))["data"]
+
+        payouts = await listed()
+        assert payouts == list(last_told.values())[::-1]
+        assert payouts[0].keys() == stripe.Payout.__annotations__.keys() - {"OBJECT_NAME"}
+        assert [(each["status"], each["failure_code"]) for each in payouts] == [
+            *(("paid", None), ("failed", "could_not_process"), ("failed", "account_closed"), ("canceled", None))
+        ]
+        assert payouts[2]["failure_message"] == "The bank account has been closed. The bank said: AC04 Closed"
+        assert await listed(status="failed", limit=1, starting_after=rejected.id) == payouts[2:3]
+        assert await listed(ending_before=canceled.id, limit=2) == payouts[1:3]
+        assert await listed(arrival_date=payouts[3]["arrival_date"], status="canceled") == payouts[3:]
+        assert await listed(arrival_date=1) == await listed(destination=late.id) == []
+        with pytest.raises(Refusal, match="No such payout"):
+            await calls.payout(caller(other), paid.id)
+
+        for shown in payouts:
+            lines = await balances.lines(caller(shop), "", BalanceTransactionList(payout=shown["id"]))
+            assert sum(line.net for _, line in lines.items) == shown["amount"] == 19_529 - 236 - 1_000
+            plan = {"balance_transaction": {"source": {}}, "failure_balance_transaction": {}}
+            it = await calls.payout(caller(shop), shown["id"])
+            whole = msgspec.to_builtins(await presenter.expanded(caller(shop), "payout", it, it.id, plan))
+            assert (whole["balance_transaction"]["net"], whole["balance_transaction"]["source"]) == (-it.amount, shown)
+            assert it.status == "paid" or whole["failure_balance_transaction"]["net"] == it.amount
+        assert sorted(line.source[:2] for _, line in lines.items) == ["ch", "ch", "du", "re"]
