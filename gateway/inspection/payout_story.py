@@ -2,6 +2,7 @@
 
 from gateway.books.payouts.reading import payouts_of_lines
 from gateway.core.money import format_money
+from gateway.events.objects import Dispute, Operation
 from gateway.events.statement import foreseen
 from gateway.inspection.case import Case, Section
 
@@ -11,7 +12,8 @@ async def payout(case: Case) -> Section:
     if books is None:
         return Section(None, ["Not read, because the settings do not name the books."])
     currency = payment.intent.currency
-    ids = [line.id for part in (*payment.operations, *payment.disputes) for line in foreseen(part, currency)]
+    parts: list[Operation | Dispute] = [*payment.operations, *payment.disputes]
+    ids = [line.id for part in parts for line in foreseen(part, currency)]
     found, lines = await payouts_of_lines(books, payment.intent.merchant, ids), []
     for each in found:
         what, carrier = f"{format_money(each.net, currency)} of {each.source}", each.payout

@@ -27,7 +27,7 @@ def event_of(record: PayoutRecord, livemode: bool) -> NewEvent:
 
     payout, now = record.subject, shown(record.subject)
     name = "failed" if record.change == "returned" else record.change
-    extra = Extra(shown=now, previous=record.before and former(shown(record.before), now))
+    extra = Extra(shown=now, previous=former(shown(record.before), now) if record.before else None)
     return NewEvent(record.at_ms, payout.merchant, f"payout.{name}", payout.id, payout.seq, payout.id, 0, extra)
 
 

@@ -75,11 +75,11 @@ class Office:
         now_ms = self.clock.now_ms()
         await close_periods(self.books, self.ledger.logs, now_ms)
         for currency, account in self.settings.bank.client_accounts.items():
-            await self.books.fetch(_STATEMENT, account, currency, off_by, now_ms, day_of(now_ms))
+            await self.books.fetch(_STATEMENT, account, currency, off_by * (currency == "usd"), now_ms, day_of(now_ms))
 
-    async def run(self, days_later=0, **options):
+    async def run(self, days_later=0, off_by=0, **options):
         self.clock.offset_ms += days_later * DAY_MS
-        await self.prove()
+        await self.prove(off_by)
         return await run_payouts(self.settings, clock=self.clock, **options)
 
     async def approved(self, action, content):

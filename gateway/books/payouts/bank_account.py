@@ -69,7 +69,7 @@ def _iban(given: str) -> str:
     try:
         return str(ibans.validate(_SPACING.sub("", given).upper().removeprefix("IBAN").lstrip(":")))
     except ValidationError as error:
-        raise ValueError(f"That is not an IBAN. {error.message} Check it against a bank statement.") from None
+        raise ValueError(f"That is not an IBAN. {error} Check it against a bank statement.") from None
 
 
 def _number(given: str, not_a_card: bool) -> str:

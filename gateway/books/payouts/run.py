@@ -111,7 +111,8 @@ async def _proved_cash(books: Database, logs: Sequence[Log], bank: Bank, clock: 
 async def _plan(
     books: Database, merchants: Mapping[str, Merchant], payees: Payees, today: date
 ) -> tuple[list[Order], list[Skip]]:
-    [(last_run, last_day)] = await books.fetch(_LAST_SERVED, today) or [(0, date.min)]
+    rows = await books.fetch(_LAST_SERVED, today)
+    last_run, last_day = rows[0] if rows else (0, date.min)
     passed_over = {(each.merchant, each.currency) for each in await reading.skips_of(books, last_run)}
     due = {}
     for balance in await all_balances(books):

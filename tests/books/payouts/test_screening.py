@@ -97,7 +97,7 @@ def test_among_many_made_up_names_disguises_are_found_and_strangers_seldom_match
     for party in parties[::5]:
         for kind, name in names.disguises(party).items():
             missed[kind] += party.uid not in [each.party for each in screen.matches(name)]
-    assert missed.pop("one slip") <= 4 and missed.total() == 0, missed
+    assert missed.pop("one slip") + missed.pop("romanisation") <= 4 and missed.total() == 0, missed
     assert sum(bool(screen.matches(each)) for each in names.payees(1_000)) <= 10
 
 

@@ -24,6 +24,7 @@ from gateway.events.approvals import Approval
 from gateway.merchants.onboarding import find_merchant
 from tests.support.approvals import ONE, TWO
 from tests.support.payouts import DAY_MS, IBAN, OTHER_IBAN
+from tests.support.sftp import sftp_server
 from tests.support.story import movement
 
 
@@ -51,9 +52,12 @@ async def wanted(_connection):
     return True
 
 
-async def test_a_crash_at_any_step_pays_once_even_if_the_bank_has_collected_the_file(office):
+@pytest.mark.parametrize("by_sftp", [False, True], ids=["folder", "sftp"])
+async def test_a_crash_at_any_step_pays_once_even_if_the_bank_has_collected_the_file(office, tmp_path, by_sftp):
     bank, to = office.settings.bank, parse_account("A holder", iban=IBAN)
-    async with transport.open_place(bank.outbox) as files:
+    office.outbox.mkdir()
+    server = sftp_server(office.outbox, tmp_path / "key") if by_sftp else contextlib.nullcontext(bank.outbox)
+    async with server as place, transport.open_place(place) as files:
         for call, after in [(call, after) for call in ("put_hidden", "reveal") for after in (False, True)]:
             transfers = [Transfer(f"{call[0]}{after}", f"{call} {after}", 100, "usd", to, "words")]
             with pytest.raises(Crash):
@@ -158,6 +162,6 @@ async def test_an_approved_sweep_leaves_once_by_the_same_run_to_the_operating_ac
     fee = movement("bank_charged", -700, at_ms=office.clock.now_ms())  # interest, which is ours
     await office.ledger.append_own(fee)
     await office.approved(correction_actions(office.settings)[SWEEP], cash_correction(SWEEP, "usd", 700))
-    first, second = await office.run(), await office.run()
+    first, second = await office.run(off_by=700), await office.run(off_by=700)  # the bank has yet to move it
     assert (len(first.sweeps), first.payouts, second.sweeps) == (1, [], [])
     assert [each[1:] for each in office.collect()] == [("7.00", office.settings.bank.operating_account)]

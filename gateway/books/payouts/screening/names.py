@@ -21,7 +21,7 @@ from gateway.books.payouts.screening.parties import Match, Party
 # The lengths from which one slip is allowed, and two. Shorter words that differ by a letter are other words.
 WORD_SLIPS = (5, 12)
 WHOLE_SLIPS = (7,)
-MIN_LONE_LETTERS = 7  # a one-word name that is shorter turns up inside too many others
+MIN_BRAND_LETTERS = 7  # a shorter word is too like others to be taken alone, or with a slip, for a firm
 COMMON_FROM_NAMES = 50  # a word that is in so many listed names, as Trading is, tells little
 
 _FILLERS = frozenset(
@@ -57,10 +57,8 @@ def _sound(word: str) -> str:
     return _DOUBLED.sub(r"\1", _DIGRAPH.sub(lambda found: _DIGRAPHS[found[0]], word).translate(_LETTERS))
 
 
-def _wholes(words: Sequence[str]) -> set[str]:
-    """Also as it is spelled, since one slip of the pen can change two sounds."""
-    sounds = [_sound(each) for each in words]
-    return {"".join(words), *(_DOUBLED.sub(r"\1", "".join(each)) for each in (sounds, sorted(sounds)))}
+def _run_together(sounds: Sequence[str]) -> set[str]:
+    return {_DOUBLED.sub(r"\1", "".join(each)) for each in (sounds, sorted(sounds))}
 
 
 class _Spellings:
@@ -97,7 +95,8 @@ class _Listed(Struct, frozen=True, gc=False):
 class Screen:
     def __init__(self, parties: Iterable[Party]) -> None:
         self._listed: list[_Listed] = []
-        self._by_whole: defaultdict[str, list[int]] = defaultdict(list)
+        self._by_spelling: defaultdict[str, list[int]] = defaultdict(list)
+        self._by_sound: defaultdict[str, list[int]] = defaultdict(list)
         self._by_word: defaultdict[str, set[int]] = defaultdict(set)
         self._by_lone_word: defaultdict[str, list[int]] = defaultdict(list)
         for party in parties:
@@ -106,7 +105,7 @@ class Screen:
                 is_broad = party.kind in ("vessel", "aircraft") or name not in (party.name, *party.aliases)
                 for reading in _readings(name):
                     self._add(party, name, reading, whole_only=is_broad)
-        self._near_wholes = _Spellings(self._by_whole, WHOLE_SLIPS).near
+        self._near_wholes = _Spellings(self._by_spelling, WHOLE_SLIPS).near
         self._near_words = cache(_Spellings(self._by_word, WORD_SLIPS).near)
         self._holding = cache(lambda word: set[int]().union(*(self._by_word[each] for each in self._near_words(word))))
 
@@ -120,8 +119,8 @@ class Screen:
 
     def _matches(self, name: str, spelled: Sequence[str]) -> list[Match]:
         words = [_sound(each) for each in spelled]
-        near = {each for whole in _wholes(spelled) for each in self._near_wholes(whole)}
-        found = {place for whole in near for place in self._by_whole[whole]}
+        found = {place for whole in self._near_wholes("".join(spelled)) for place in self._by_spelling[whole]}
+        found.update(place for whole in _run_together(words) for place in self._by_sound.get(whole, ()))
         found.update(place for word in words for place in self._by_lone_word.get(word, ()))
         sharing = set[int]().union(*(self._holding(a) & self._holding(b) for a, b in combinations(set(words), 2)))
         alike = set[str]().union(*map(self._near_words, words))
@@ -136,19 +135,22 @@ class Screen:
             return
         place = len(self._listed)
         self._listed.append(listed)
-        for whole in _wholes(given + surname) | _wholes(surname + given):
-            self._by_whole[whole].append(place)
+        for whole in {"".join(given + surname), "".join(surname + given)}:
+            self._by_spelling[whole].append(place)
+        for whole in _run_together(words) | _run_together(listed.surname + listed.given):
+            self._by_sound[whole].append(place)
         if whole_only:
             return
         if len(words) > 1:
             for word in words:
                 self._by_word[word].add(place)
-        elif len(words[0]) >= MIN_LONE_LETTERS:
+        elif len(words[0]) >= MIN_BRAND_LETTERS:
             self._by_lone_word[words[0]].append(place)
 
     def _resembles(self, words: Sequence[str], alike: set[str], listed: _Listed) -> bool:
         theirs = {*listed.surname, *listed.given}
-        if len(shared := theirs.intersection(alike)) < 2:
+        shared = {each for each in theirs & alike if listed.given or len(each) >= MIN_BRAND_LETTERS or each in words}
+        if len(shared) < 2:
             return False
         has_more = any(len(word) > 1 and theirs.isdisjoint(self._near_words(word)) for word in words)  # not initials
         if shared == theirs and (listed.given or not has_more):
