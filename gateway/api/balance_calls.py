@@ -13,7 +13,7 @@ from gateway.core.params import invalid
 from gateway.events.records import Payment
 from gateway.events.statement import PREFIX, StatementLine, foreseen, line_id
 from gateway.payments.plane import Caller
-from gateway.payments.reading import Page
+from gateway.payments.reading import Page, Subject
 from gateway.payments.store.pages import span_of
 from gateway.storage.database import Database
 from gateway.wire.amounts import read_currency, show_amount
@@ -85,7 +85,7 @@ class BalanceCalls:
         wanted = Selection(merchant, currency, kinds, above, below, params.source, params.payout)
         from_oldest = bool(params.ending_before)
         found = await statements.page(books, wanted, params.limit + 1, from_oldest=from_oldest)
-        nearest = [(each.line.id, each.line) for each in found[: params.limit]]
+        nearest: list[tuple[str, Subject]] = [(each.line.id, each.line) for each in found[: params.limit]]
         return Page(nearest[::-1] if from_oldest else nearest, len(found) > params.limit)
 
     async def _position(self, caller: Caller, cursor: str, param: str) -> Position:
@@ -109,5 +109,5 @@ def _is_id(text: str) -> bool:
 
 
 def _foreseen(payment: Payment, part_id: str, wanted: str) -> StatementLine | None:
-    parts = [each for each in payment.operations if each.id == part_id] or [payment.dispute(part_id)]
-    return next((each for each in foreseen(parts[0], payment.intent.currency) if each.id == wanted), None)
+    part = payment.dispute(part_id) if part_id.startswith(PREFIXES["dispute"]) else payment.operation(part_id)
+    return next((each for each in foreseen(part, payment.intent.currency) if each.id == wanted), None)

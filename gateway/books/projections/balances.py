@@ -23,6 +23,13 @@ async def keep_up(connection: Connection, _batch: Batch) -> None:
     await connection.execute("SELECT keep_projections()")
 
 
+async def take_snapshot(transaction: Connection) -> None:
+    """The lock comes first and keeps a swap away, since a version built after the snapshot would look empty in it."""
+    await transaction.execute(
+        "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ READ ONLY; LOCK merchant_balances IN ACCESS SHARE MODE"
+    )
+
+
 async def balances_of(books: Database | Connection, merchants: Sequence[str]) -> list[Balance]:
     """In a duty, they hold until its records are posted."""
     return await _read(books, "WHERE merchant = ANY($1::text[])", merchants)

@@ -1,11 +1,14 @@
 """A merchant's statement as CSV, oldest line first, with the running balance in each currency."""
 
+import contextlib
 import csv
 from collections import Counter
+from collections.abc import AsyncGenerator
 from typing import TextIO
 
 from msgspec.structs import replace
 
+from gateway.books.projections.balances import take_snapshot
 from gateway.books.projections.statements import Found, Selection, page
 from gateway.core.clock import iso
 from gateway.core.money import decimal_text
@@ -24,20 +27,26 @@ async def write_statement(books: Database, wanted: Selection, out: TextIO) -> in
     """As of one instant. A payout's balance starts from 0, so it ends at what was paid. Returns the count of lines."""
     writer, count = csv.writer(out), 0
     writer.writerow(COLUMNS)
+    # Written outside the transaction, which would take a full disk or a closed pipe for an outage of the books.
+    async with contextlib.aclosing(_pages(books, wanted)) as pages:
+        async for rows in pages:
+            writer.writerows(rows)
+            count += len(rows)
+    return count
+
+
+async def _pages(books: Database, wanted: Selection) -> AsyncGenerator[list[list[str]]]:
     async with books.transaction() as connection:
-        # Locked before the snapshot is taken, which would otherwise be older than a version swapped in meanwhile.
-        await connection.execute(
-            "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ READ ONLY; LOCK merchant_balances IN ACCESS SHARE MODE"
-        )
+        await take_snapshot(connection)
         earlier = [] if wanted.payout else await connection.fetch(_BEFORE, wanted.merchant, wanted.above[0])
         balances = Counter({currency: int(net) for currency, net in earlier})
         while lines := await page(connection, wanted, PAGE_LINES, from_oldest=True):
+            rows = []
             for found in lines:
                 balances[found.line.currency] += found.line.net
-                writer.writerow(cells(found, balances[found.line.currency]))
-            count += len(lines)
+                rows.append(cells(found, balances[found.line.currency]))
+            yield rows
             wanted = replace(wanted, above=lines[-1].position)
-    return count
 
 
 def cells(found: Found, balance: int) -> list[str]:

@@ -52,7 +52,7 @@ class Build:
     async def extend(self) -> int:
         """Takes in all that the ledger holds now, and returns how many transactions that was."""
         connection, began_at = self.connection, self.through
-        last = await connection.fetchval("SELECT coalesce(max(number), 0) FROM transactions")
+        last: int = await connection.fetchval("SELECT coalesce(max(number), 0) FROM transactions")
         while self.through < last:
             first, self.through = self.through + 1, min(last, self.through + PAGE_TRANSACTIONS)
             await self._store(self._derivation.add(await transactions_between(connection, first, self.through)))

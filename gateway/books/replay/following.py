@@ -12,7 +12,7 @@ from gateway.books.ledger.facts import Unpostable
 from gateway.books.ledger.posting import day_of, post
 from gateway.books.ledger.reading import Posted, Run, journal, transactions_between
 from gateway.books.ledger.rulebook import Rulebook
-from gateway.books.ledger.transaction import Transaction, canonical
+from gateway.books.ledger.transaction import Line, Transaction, canonical
 from gateway.books.replay.scratch import Scratch
 from gateway.core.errors import Refusal
 from gateway.core.money import EXPONENTS, format_money
@@ -163,7 +163,7 @@ class Follower:
         for new in rebuilt:
             event_id = new.transaction.fact.event_id
             if (old := left.pop(event_id, None)) is None:
-                self.differences.add(event_id, f"the ledger lacks it: {entries_text(new.transaction)}")
+                self.differences.add(event_id, f"the ledger lacks it: {entries_text(new.transaction.lines)}")
             elif canonical(old.transaction) != canonical(new.transaction) or old.transaction.rules != run.rules:
                 self.differences.add(event_id, "; ".join(contrasts(old.transaction, new.transaction)))
             else:
@@ -184,15 +184,17 @@ class Follower:
 def contrasts(old: Transaction, new: Transaction) -> Iterable[str]:
     pairs = [(name, getattr(old.fact, name), getattr(new.fact, name)) for name in old.fact.__struct_fields__]
     pairs += [("period", old.period, new.period), ("rules", old.rules, new.rules)]
-    pairs += [("entries", entries_text(old), entries_text(new))]
+    pairs += [("entries", entries_text(old.lines), entries_text(new.lines))]
     return [f"{name}: {was!s:.300} in the ledger, {now!s:.300} in the replay" for name, was, now in pairs if was != now]
 
 
-def entries_text(transaction: Transaction) -> str:
+def entries_text(lines: Iterable[Line]) -> str:
     def money(amount: int, currency: str) -> str:
         return format_money(amount, currency) if currency in EXPONENTS else f"{amount} {currency}"
 
-    return ", ".join(
-        f"{each.account}{each.holder and ':'}{each.holder} {money(each.amount, each.currency)}"
-        for each in transaction.lines
+    return (
+        ", ".join(
+            f"{each.account}{each.holder and ':'}{each.holder} {money(each.amount, each.currency)}" for each in lines
+        )
+        or "nothing"
     )

@@ -97,7 +97,10 @@ class Shadow:
             return self._faults.add(fact.event_id, str(fault))
         if canonical(live) == canonical(new):
             return None
-        change = Difference(fact.event_id, f"{entries_text(live)} would be {entries_text(new) or 'nothing'}")
+        lost, gained = (
+            entries_text(each for each in a.lines if each not in b.lines) for a, b in ((live, new), (new, live))
+        )
+        change = Difference(fact.event_id, f"{lost} would be {gained}")
         kind.changed += 1
         kind.example = kind.example or change
         for sign, transaction in ((-1, live), (1, new)):
