@@ -134,3 +134,9 @@ def test_a_late_statement_has_the_scheduler_prove_and_pay_and_a_return_restores_
     assert days.event("payout.failed", payout.id)["failure_code"] == v1.payouts.retrieve(payout.id).failure_code
     wait_for(lambda: days.balance() == (0, 4_882))
     assert stack.cli_json("audit")["violations"] == []
+
+
+def test_all_that_those_days_posted_replays_and_is_projected_as_a_rebuild_projects_it(days):
+    replayed = days.stack.cli_json("books", "replay")
+    assert (replayed["differences"], replayed["transactions"] > 10) == (0, True)
+    assert days.stack.cli_json("books", "projections", "compare")["differences"] == 0

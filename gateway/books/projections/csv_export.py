@@ -9,7 +9,7 @@ from typing import TextIO
 from msgspec.structs import replace
 
 from gateway.books.projections.balances import take_snapshot
-from gateway.books.projections.statements import Found, Selection, page
+from gateway.books.projections.statements import Found, Selection, page, totals_before
 from gateway.core.clock import iso
 from gateway.core.money import decimal_text
 from gateway.storage.database import Database
@@ -19,8 +19,6 @@ COLUMNS = (
     *("id", "created", "available_on", "status", "kind", "source", "payout"),
     *("currency", "amount", "fee", "tax", "net", "balance"),
 )
-
-_BEFORE = "SELECT currency, sum(net) FROM merchant_lines WHERE merchant = $1 AND at_ms < $2 GROUP BY 1"
 
 
 async def write_statement(books: Database, wanted: Selection, out: TextIO) -> int:
@@ -38,8 +36,10 @@ async def write_statement(books: Database, wanted: Selection, out: TextIO) -> in
 async def _pages(books: Database, wanted: Selection) -> AsyncGenerator[list[list[str]]]:
     async with books.transaction() as connection:
         await take_snapshot(connection)
-        earlier = [] if wanted.payout else await connection.fetch(_BEFORE, wanted.merchant, wanted.above[0])
-        balances = Counter({currency: int(net) for currency, net in earlier})
+        await connection.execute(
+            "SET LOCAL enable_seqscan = off; SET LOCAL enable_bitmapscan = off; SET LOCAL jit = off"
+        )
+        balances = Counter({} if wanted.payout else await totals_before(connection, wanted.merchant, wanted.above[0]))
         while lines := await page(connection, wanted, PAGE_LINES, from_oldest=True):
             rows = []
             for found in lines:

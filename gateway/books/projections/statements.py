@@ -24,20 +24,28 @@ SELECT {_COLUMNS}, (
 """
 # No index can serve a comparison in this form, which leaves the planner only the one that is meant.
 _BY_IDS = f"{_SHOWN} FROM merchant_lines AS found WHERE id = ANY($2::text[]) AND merchant IS NOT DISTINCT FROM $1"
+_STREAM = """hashtextextended(merchant || currency || kind, {})
+           = hashtextextended($1 || balance.currency || wanted.kind, {})"""
+_OF_MERCHANT = _STREAM.format(-1, -1)
+_OF_PAYOUT = _STREAM.format("cycle", "$11") + " AND cycle IS NOT NULL"
+# Hashes could collide, so what is found is checked. That comes after the limit, where it cannot mislead the planner.
+_CHECKED = "(line.merchant, line.currency, line.kind) IS NOT DISTINCT FROM ($1, balance.currency, wanted.kind)"
 _PAGE = f"""
 {_SHOWN} FROM (
     SELECT line.* FROM merchant_balances AS balance, unnest($3::text[]) AS wanted (kind), LATERAL (
-        SELECT {_COLUMNS} FROM merchant_lines
-        WHERE {{scope}} AND kind = wanted.kind
-          AND (at_ms, number, place) > ($5, $6, $7) AND (at_ms, number, place) < ($8, $9, $10)
+        SELECT * FROM merchant_lines
+        WHERE {{scope}} AND (at_ms, number, place) > ($5, $6, $7) AND (at_ms, number, place) < ($8, $9, $10)
         ORDER BY {{order}} LIMIT $4
     ) AS line
-    WHERE balance.merchant = $1 AND balance.currency = coalesce($2, balance.currency)
+    WHERE balance.merchant = $1 AND balance.currency = coalesce($2, balance.currency) AND {_CHECKED}
     ORDER BY {{order}} LIMIT $4
 ) AS found ORDER BY {{order}}
 """
-_OF_MERCHANT = "merchant = $1 AND currency = balance.currency"
-_OF_PAYOUT = "cycle = $11 AND merchant || currency = $1 || balance.currency"
+_BEFORE = f"""
+SELECT balance.currency, sum(net) FROM merchant_balances AS balance, unnest($3::text[]) AS wanted (kind), LATERAL (
+    SELECT * FROM merchant_lines WHERE {_OF_MERCHANT} AND at_ms < $2 OFFSET 0
+) AS line WHERE balance.merchant = $1 AND {_CHECKED} GROUP BY 1
+"""
 
 
 class Found(Struct, frozen=True, gc=False):
@@ -84,6 +92,11 @@ async def page(books: Database | Connection, wanted: Selection, limit: int, *, f
     sql = page_query(by_payout=bool(cycle), from_oldest=from_oldest)
     rows = await books.fetch(sql, wanted.merchant, currency, kinds, limit, *wanted.above, *wanted.below, *cycle)
     return [_found(row) for row in rows]
+
+
+async def totals_before(books: Database | Connection, merchant: str, at_ms: int) -> dict[str, int]:
+    """In each currency. Unlike the rest, this reads all the merchant's earlier lines."""
+    return {currency: int(net) for currency, net in await books.fetch(_BEFORE, merchant, at_ms, KINDS)}
 
 
 async def payout_line(books: Database | Connection, merchant: str, payout: str) -> Found | None:

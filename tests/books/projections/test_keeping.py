@@ -185,6 +185,10 @@ async def test_no_read_grows_with_history_even_by_a_plan_made_while_there_was_no
         early = [paid[0], refund(paid[0], 1), release(paid[0]), *payout(9_763)]
         await post(ledger, *early, *paid[1:], release(*paid[1:]))
         everything = await lines(ledger.books)
-        rows, pages = await worst(everything[2_000].position, everything[2_000].cycle, everything[5].line.source)
-        assert 11 <= rows <= 20
-        assert pages <= 40
+        async with Database(Store(ledger.store.owner_url), BOOKS) as owner:
+            for sql in ("SELECT 1", "ANALYZE projections_1.lines, projections_1.balances"):  # which makes a new plan
+                await owner.fetch(sql)
+                middle = everything[2_000]
+                rows, pages = await worst(middle.position, middle.cycle, middle.line.source)
+                assert 11 <= rows <= 20
+                assert pages <= 60  # a few for each kind, where reading one index whole would take 30

@@ -54,10 +54,11 @@ BEGIN
     );
     -- Not unique, so that nothing here can refuse a posting.
     CREATE INDEX lines_by_id ON lines (id) WITH (deduplicate_items = off);
-    -- A page is merged from one walk for each currency and kind, so one index serves every mix of filters.
-    CREATE INDEX lines_by_time ON lines (merchant, currency, kind, at_ms, number, place) WITH (deduplicate_items = off);
-    -- Asked for by this expression, a payout's lines can be found by no other index, whatever the planner believes.
-    CREATE INDEX lines_by_payout ON lines (cycle, (merchant || currency), kind, at_ms, number, place)
+    -- A page is merged from one walk for each currency and kind, so one index serves every mix of filters. Hashed, their
+    -- key is half the size, is as quick when all rows are one merchant's, and leaves the planner no other index to try.
+    CREATE INDEX lines_by_time ON lines (hashtextextended(merchant || currency || kind, -1), at_ms, number, place)
+        WITH (deduplicate_items = off);
+    CREATE INDEX lines_by_payout ON lines (hashtextextended(merchant || currency || kind, cycle), at_ms, number, place)
         WITH (deduplicate_items = off) WHERE cycle IS NOT NULL;
 END $$;
 
