@@ -6,6 +6,7 @@ import requests
 
 from tests.payments.resolution.test_callbacks import deliver, event
 from tests.support.shop import Shop, refused
+from tests.support.stack import wait_for
 
 
 def instalment():
@@ -47,3 +48,6 @@ def test_an_instalment_needs_both_names_and_a_merchant_that_is_enabled(stack, sh
     assert "enables this merchant" in refused(other.pay, collections=instalment()).message
     assert refused(other.intents.update, other.create().id, {"collections": instalment()}).param == "collections"
     assert other.create().collections is None
+    stack.cli("merchants", "set", other.merchant["id"], "--collections")
+    form = {"amount": 1099, "currency": "usd", "collections[account]": "AB12345678", "collections[period]": "1"}
+    assert wait_for(lambda: other.post("/v1/payment_intents", form).json().get("collections"))["period"] == "1"
