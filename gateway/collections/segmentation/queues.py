@@ -87,8 +87,10 @@ async def _then(
 
 def _entry(row: asyncpg.Record, position: int) -> Entry:
     r = decode_record(row["record"])
-    figures = (r.S.pursuable_minor, r.S.months_in_arrears, r.S.status) if r.S else (None, None, None)
-    return Entry(row["account_id"], position, r.A.segment, r.A.priority_key, *figures, r.last, row["rule_version"])
+    minor, months, status = (r.S.pursuable_minor, r.S.months_in_arrears, r.S.status) if r.S else (None, None, None)
+    return Entry(
+        row["account_id"], position, r.A.segment, r.A.priority_key, minor, months, status, r.last, row["rule_version"]
+    )
 
 
 async def position_of(database: Database, record: Record) -> int | None:

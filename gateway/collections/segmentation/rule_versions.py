@@ -5,7 +5,6 @@ from collections import Counter
 from collections.abc import Iterable
 from typing import Literal
 
-import msgspec
 from msgspec import Struct, field
 
 from gateway.collections.segmentation import model
@@ -90,7 +89,8 @@ async def publish(database: Database, rules: RuleVersion) -> bool:
 
 
 async def read_rules(database: Database, version: str) -> RuleVersion:
-    return msgspec.convert(msgspec.to_builtins(await describe(database, version)), RuleVersion)
+    found = await describe(database, version)
+    return RuleVersion(found.version, found.late_months, found.accepted_schema_versions)
 
 
 async def describe(database: Database, version: str) -> Published:
@@ -100,10 +100,11 @@ async def describe(database: Database, version: str) -> Published:
 
 
 async def published(database: Database, version: str | None = None) -> list[Published]:
-    return [
-        Published(*msgspec.structs.astuple(decode_rules(body)), bool(active), shown(at_us) if at_us else None, sweep)
-        for body, active, at_us, sweep in await database.fetch(_LIST, version)
-    ]
+    found = []
+    for body, active, at_us, sweep in await database.fetch(_LIST, version):
+        r, at = decode_rules(body), shown(at_us) if at_us else None
+        found.append(Published(r.version, r.late_months, r.accepted_schema_versions, bool(active), at, sweep))
+    return found
 
 
 async def activate(turns: Turns, version: str) -> None:

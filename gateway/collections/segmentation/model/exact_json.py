@@ -8,7 +8,7 @@ from typing import Any, NoReturn
 
 MAX_BYTES = 1024 * 1024  # an update is about 220 bytes; reading this many can take half a second
 MAX_DEPTH = 100  # an update has one level; Python's parser gives up at a depth that varies with its caller
-_HUGE = 10**30  # stands for any integer that is larger, all of which are out of every field's range
+_HUGE = Decimal(10**30)  # stands for any integer that is larger, all of which are out of every field's range
 
 ONE_TO_A_LINE = "Send several updates as application/x-ndjson, one to a line."
 REPEATED = object()  # the value of a key that an object has twice, since parsers differ on which one counts
@@ -44,7 +44,7 @@ def _number(text: str) -> int | Decimal:
         return _number(text.lower().partition("e")[0] + ("e-" if "e-" in text.lower() else "e") + str(2 * MAX_BYTES))
     if number != number.to_integral_value():
         return number
-    return int(max(-_HUGE, min(number, _HUGE)))
+    return int(number if number.copy_abs() < _HUGE else _HUGE.copy_sign(number))
 
 
 def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
