@@ -115,7 +115,7 @@ def test_a_payment_is_settled_proved_paid_out_and_its_fee_swept_to_the_minor_uni
 def test_a_late_statement_has_the_scheduler_prove_and_pay_and_a_return_restores_the_balance(days):
     stack, v1 = days.stack, days.shop.v1
     earlier = {each.id for each in v1.payouts.list().data}
-    days.approved("payouts", "account", "set", days.shop.merchant["id"], "--holder", "A shop", "--iban", *RETURNING)
+    days.approved("settlement-account", "set", days.shop.merchant["id"], "--holder", "A shop", "--iban", *RETURNING)
     intent = days.shop.pay(amount=5_000)
     days.shop.control("/bank/lines", kind="charge", amount=30, currency="usd")
     days.move_to(hour=7, days_later=3)
