@@ -81,7 +81,7 @@ def test_a_payment_is_settled_proved_paid_out_and_its_fee_swept_to_the_minor_uni
 
     days.move_to(hour=3, days_later=3)  # before the scheduler's own payout run
     settled = days.settle(intent)
-    assert (settled["matched"], settled["unmatched"], settled["disputed"]) == (1, 0, 0)
+    assert (settled["matched"], settled["unmatched"], settled["disputed"]) == (2, 0, 0)  # with the payout row
     earned = {"provider_cost": 120, "fee_revenue": -200, "tax_withheld": -36}
     days.books_become(settlement_clearing=9_880, merchant_pending=-9_764, **earned)
     for command in (("books", "close"), ("payouts", "run")):
