@@ -5,7 +5,6 @@ from typing import Annotated
 
 import typer
 from rich.console import Group
-from rich.table import Table
 
 from gateway.books.approvals.desk import open_desk
 from gateway.books.payouts import outbox, reading, review
@@ -177,10 +176,9 @@ async def cancel(
     report(summary, as_json, f"Canceled {it.id}. {format_money(it.amount, it.currency)} goes back to {it.merchant}.")
 
 
-def _table(payouts: Sequence[Summary]) -> Table:
-    table = Table("id", "merchant", "amount", "status", "period", box=None)
-    table.columns[0].no_wrap = table.columns[1].no_wrap = True
-    table.columns[2].justify = "right"
-    for each in payouts:
-        table.add_row(each.id, each.merchant, format_money(each.amount, each.currency), each.status, each.period)
-    return table
+def _table(payouts: Sequence[Summary]) -> str:
+    """Plain lines, since a drawn table would cut its cells short on a narrow terminal."""
+    return "\n".join(
+        f"{each.id}  {each.merchant}  {format_money(each.amount, each.currency):>16}  {each.status:<8}  {each.period}"
+        for each in payouts
+    )
