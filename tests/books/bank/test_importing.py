@@ -6,12 +6,12 @@ import hashlib
 import asyncpg
 import pytest
 
-from gateway.books.bank.documents import UnreadableFile
+from gateway.books.bank.documents import MAX_FILE_BYTES, UnreadableFile
 from gateway.books.bank.inbox import Inbox
 from gateway.books.ledger.correcting import OPENING_BALANCE, SWEEP, TOP_UP
 from gateway.core.errors import Refusal
-from gateway.core.settings import Folder
 from tests.support.bank import CLIENT, camt, entry, pain002, statement
+from tests.support.sftp import sftp_server
 
 CHARGE, INTEREST = "ACMT/MDOP/CHRG", "ACMT/MCOP/INTR"
 
@@ -167,16 +167,19 @@ async def test_a_sweep_may_be_on_its_way_for_some_days_unless_the_bank_rejects_i
 
 async def test_the_inbox_reads_each_file_once_when_it_has_stopped_growing(finance, tmp_path):
     (folder := tmp_path / "inbox").mkdir()
-    inbox, content = Inbox(finance.books, finance.bank, Folder(str(folder)), finance.clock), finance.file("0", "0")
     (folder / "notes.txt").write_text("not a statement")
-    for part in (content[:200], content):
-        (folder / "statement.xml").write_bytes(part)
+    with (folder / "huge.xml").open("wb") as sparse:
+        sparse.truncate(MAX_FILE_BYTES + 1)
+    content = finance.file("0", "0")
+    async with sftp_server(folder, tmp_path / "key") as place:
+        inbox = Inbox(finance.books, finance.bank, place, finance.clock)
+        for part in (content[:200], content):
+            (folder / "statement.xml").write_bytes(part)
+            await inbox.look()
         await inbox.look()
-    restarted = Inbox(finance.books, finance.bank, Folder(str(folder)), finance.clock)
-    for each in (inbox, restarted, restarted):
-        await each.look()
     files = await finance.books.fetch("SELECT name, imported FROM bank_files ORDER BY name")
     assert [tuple(each) for each in files] == [("notes.txt", False), ("statement.xml", True)]
+    assert inbox.unfetched == 1
 
 
 async def test_audit_finds_what_was_changed_behind_the_importers_back(finance):
