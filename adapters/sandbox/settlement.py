@@ -24,7 +24,7 @@ LAYOUT = Layout(
 )
 HEADER = ",".join(LAYOUT.required + LAYOUT.optional) + "\n"
 
-_TYPES = {word(each): each for each in LineType if each is not LineType.UNKNOWN}
+_TYPES: Mapping[str, LineType] = {word(each): each for each in LineType if each is not LineType.UNKNOWN}
 
 
 def read_settlement(file: BinaryIO) -> Report:
