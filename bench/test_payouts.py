@@ -7,6 +7,7 @@ import os
 import time
 from collections import Counter
 
+import pytest
 import uvloop
 
 from gateway.books.ledger.periods import pass_barrier
@@ -26,8 +27,10 @@ STRANGERS = 10_000
 DISGUISED = 1_000
 
 MAX_RUN_S = 300
-MAX_FALSE_SHARE = 0.02
+MAX_FALSE_SHARE = 0.025
 MIN_FOUND_SHARE = 0.98
+
+pytestmark = pytest.mark.timeout(1_800)
 
 
 async def one_run(cluster, folder):

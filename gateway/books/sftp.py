@@ -99,12 +99,14 @@ class _RemoteFiles:
     async def reveal(self, name: str) -> None:
         with _trying(f"rename {name} in", self._place):
             if await self._has_hidden(name):
-                await self._client.rename(self._path(hidden_name(name)), self._path(name))
+                with contextlib.suppress(asyncssh.SFTPNoSuchFile):  # another sender has just done it
+                    await self._client.rename(self._path(hidden_name(name)), self._path(name))
 
     async def discard_hidden(self, name: str) -> None:
         with _trying(f"remove {hidden_name(name)} from", self._place):
             if await self._has_hidden(name):
-                await self._client.remove(self._path(hidden_name(name)))
+                with contextlib.suppress(asyncssh.SFTPNoSuchFile):  # another sender has just done it
+                    await self._client.remove(self._path(hidden_name(name)))
 
     async def _has_hidden(self, name: str) -> bool:
         """The client's own `exists` would take a refusal for absence."""

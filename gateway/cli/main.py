@@ -5,6 +5,7 @@ import sys
 from importlib import import_module
 
 from gateway.cli.shell import group
+from gateway.core.logs import log_to_stderr
 
 # Each module has an `app`, made by shell.group(), that holds the first words listed beside it.
 COMMANDS = {
@@ -30,6 +31,7 @@ COMMANDS = {
 
 
 def main() -> None:
+    log_to_stderr()
     gc.disable()  # importing makes no garbage, and looking for some is a fifth of its time
     app = group("Tillgate, a self-hosted payment gateway. Start with `tillgate dev`.")
     # Importing only the module that is asked for keeps every command's start short.

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from typing import Annotated
 
 import typer
-from rich.console import Group
 
 from gateway.books.approvals.desk import open_desk
 from gateway.books.payouts import outbox, reading, review
@@ -21,7 +20,7 @@ from gateway.operators.operator import Role
 from gateway.storage.business_time import read_clock
 from gateway.storage.stores import books_database, control_database
 
-MAX_SHOWN = 50  # rows of a run's tables. The JSON has them all
+MAX_SHOWN = 50  # rows of a run's report. The JSON has them all
 
 app = group()
 commands = group("Pay merchants, and review the payouts that are held.", under=app, name="payouts")
@@ -49,6 +48,7 @@ async def run(settings: Settings, as_json: AsJson = False) -> None:
         fail(" ".join(["The books are not proved, so nothing was paid.", *refusal.reasons]))
     held = sum(each.status == "held" for each in done.payouts)
     lines = [
+        *(_rows(done.payouts[:MAX_SHOWN]) or ["No new payouts."]),
         *([f"and {len(done.payouts) - MAX_SHOWN} more"] if len(done.payouts) > MAX_SHOWN else []),
         *(f"Swept {each}." for each in done.sweeps),
         *(f"Sent {each} to the bank." for each in done.files),
@@ -56,7 +56,7 @@ async def run(settings: Settings, as_json: AsJson = False) -> None:
         *(f"Not paid in {s.currency.upper()}: {s.merchant}, as {_SKIPS[s.cause]}." for s in done.skipped[:MAX_SHOWN]),
         *([f"and {len(done.skipped) - MAX_SHOWN} more"] if len(done.skipped) > MAX_SHOWN else []),
     ]
-    report(done, as_json, Group(_table(done.payouts[:MAX_SHOWN]) if done.payouts else "No new payouts.", *lines))
+    report(done, as_json, "\n".join(lines))
 
 
 @command(commands, "list")
@@ -71,7 +71,7 @@ async def list_payouts(
     """List payouts, newest first."""
     async with books_database(settings, bulk=True) as books:
         found = await reading.page(books, limit, merchant and merchant.strip(), status, before)
-    report({"payouts": found}, as_json, _table(found) if found else "None.")
+    report({"payouts": found}, as_json, "\n".join(_rows(found)) or "None.")
 
 
 @command(commands, "show")
@@ -98,7 +98,7 @@ async def show(
     }
     events = [(each.at_ms, each.change) for each in story.changes]
     for hold in story.holds:
-        events.append((hold.since_ms, f"held for {hold.owner}, because {describe_grounds(hold.grounds)}"))
+        events.append((hold.since_ms, f"held (owner {hold.owner}): {describe_grounds(hold.grounds)}"))
         events += [(hold.closed_ms, f"hold {hold.outcome}")] if hold.closed_ms else []
     lines = [f"{name:<9} {value}" for name, value in facts.items() if value]
     timeline = [f"{iso(at_ms)}  {what}" for at_ms, what in sorted(events, key=lambda each: each[0])]
@@ -176,9 +176,9 @@ async def cancel(
     report(summary, as_json, f"Canceled {it.id}. {format_money(it.amount, it.currency)} goes back to {it.merchant}.")
 
 
-def _table(payouts: Sequence[Summary]) -> str:
-    """Plain lines, since a drawn table would cut its cells short on a narrow terminal."""
-    return "\n".join(
-        f"{each.id}  {each.merchant}  {format_money(each.amount, each.currency):>16}  {each.status:<8}  {each.period}"
+def _rows(payouts: Sequence[Summary]) -> list[str]:
+    """Not a table, which would cut the ids or the amounts short on a narrow terminal."""
+    return [
+        f"{each.id}  {each.merchant}  {each.period}  {each.status:<8}  {format_money(each.amount, each.currency):>16}"
         for each in payouts
-    )
+    ]

@@ -34,6 +34,12 @@ def _render(_logger: object, _level: str, event: EventDict) -> str:
     return msgspec.json.encode(line).decode()
 
 
+def log_to_stderr() -> None:
+    """For a command, whose standard output may be JSON that a script reads."""
+    factory = structlog.PrintLoggerFactory(sys.stderr)
+    structlog.configure(processors=[structlog.stdlib.add_log_level, _render], logger_factory=factory)
+
+
 def start_logging(role: str) -> None:
     structlog.configure(
         processors=[structlog.stdlib.ProcessorFormatter.wrap_for_formatter],
