@@ -6,7 +6,7 @@ import io
 import pytest
 
 from tests.support.shop import Shop, refused
-from tests.support.stack import wait_for
+from tests.support.stack import get, wait_for
 
 
 def listed(shop, **filters):
@@ -126,3 +126,8 @@ def test_an_operator_exports_the_same_statement(trader, stack):
     rows = list(csv.DictReader(io.StringIO(text)))
     assert [row["id"] for row in rows] == [each.id for each in listed(trader, currency="usd")][::-1]
     assert rows[-1]["balance"] == "67.38"
+
+
+def test_the_scheduler_has_compared_the_projections_and_reports_it(stack):
+    assert wait_for(lambda: stack.sql("books", "SELECT differences FROM projection_comparisons"))[0][0] == 0
+    assert "tillgate_projection_differences 0.0" in get(stack.info["ops"]["scheduler"] + "/metrics")

@@ -3,7 +3,7 @@
 import msgspec
 from msgspec import Struct
 
-from gateway.books.projections.rebuilding import fresh_build
+from gateway.books.projections.rebuilding import TURN_WAIT_S, fresh_build
 from gateway.core.logs import log
 from gateway.storage.database import Database
 
@@ -51,9 +51,9 @@ class Comparison(Struct, frozen=True):
         return 0 if self.replaced else self.differences
 
 
-async def compare(books: Database, now_ms: int) -> Comparison:
+async def compare(books: Database, now_ms: int, wait_s: float = TURN_WAIT_S) -> Comparison:
     count, examples = 0, []
-    async with fresh_build(books) as build:
+    async with fresh_build(books, wait_s) as build:
         connection = build.connection
         # The poster commits a batch with its projection, so in one snapshot both sides end at the same transaction.
         async with connection.transaction(isolation="repeatable_read"):

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import time
 from collections.abc import AsyncIterator
 
 import asyncpg
@@ -16,6 +17,8 @@ from gateway.storage.schema import Connection
 
 PAGE_TRANSACTIONS = 2_000  # about 50 ms of work, for which the scheduler's other jobs wait
 CATCH_UP_ROUNDS = 10  # each reads what was posted during the one before
+TURN_WAIT_S = 30  # for another build to end, which on a small ledger it soon does
+TURN_POLL_S = 0.2
 SWAP_TRIES = 20  # each gives up within half a second of meeting a reader
 SWAP_PAUSE_S = 0.5  # the poster's turn
 
@@ -71,14 +74,11 @@ class Build:
 
 
 @contextlib.asynccontextmanager
-async def fresh_build(books: Database) -> AsyncIterator[Build]:
+async def fresh_build(books: Database, wait_s: float = 0) -> AsyncIterator[Build]:
     """Nearly up to date. One that is cut short is left in its schema, which the next build drops."""
     async with books.connection() as connection:
         try:
-            try:
-                build = Build(connection, await connection.fetchval("SELECT begin_projection_build()"))
-            except asyncpg.ObjectInUseError:
-                raise Busy from None
+            build = Build(connection, await _begin(connection, wait_s))
             await connection.execute("SET enable_seqscan = off; SET jit = off")  # the tables outgrow any plan
             for _ in range(CATCH_UP_ROUNDS):
                 if await build.extend() < PAGE_TRANSACTIONS:
@@ -89,8 +89,19 @@ async def fresh_build(books: Database) -> AsyncIterator[Build]:
             connection.terminate()  # its lock and settings are the build's
 
 
-async def rebuild(books: Database) -> Rebuilt:
-    async with fresh_build(books) as build:
+async def _begin(connection: Connection, wait_s: float) -> int:
+    deadline = time.monotonic() + wait_s
+    while True:
+        try:
+            return int(await connection.fetchval("SELECT begin_projection_build()"))
+        except asyncpg.ObjectInUseError:
+            if time.monotonic() >= deadline:
+                raise Busy from None
+        await asyncio.sleep(TURN_POLL_S)
+
+
+async def rebuild(books: Database, wait_s: float = TURN_WAIT_S) -> Rebuilt:
+    async with fresh_build(books, wait_s) as build:
         for _ in range(SWAP_TRIES):
             try:
                 return Rebuilt(build.version, await build.connection.fetchval("SELECT swap_projections()"))

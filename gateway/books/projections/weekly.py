@@ -31,7 +31,7 @@ async def compare_if_due(books: Database, now_ms: int) -> None:
         AGE.set(max(0, now_ms - latest.at_ms) / 1_000)
     if latest is None or now_ms - latest.at_ms >= EVERY_MS:
         with contextlib.suppress(Busy):
-            DIFFERENCES.set((await compare(books, now_ms)).differences)
+            DIFFERENCES.set((await compare(books, now_ms, wait_s=0)).differences)
             AGE.set(0)
 
 

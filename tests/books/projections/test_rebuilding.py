@@ -117,7 +117,10 @@ async def test_there_is_one_build_at_a_time_and_one_that_cannot_swap_changes_not
     before = await all_balances(ledger.books)
     async with fresh_build(ledger.books):
         with pytest.raises(Busy):
-            await rebuild(ledger.books)
+            await rebuild(ledger.books, wait_s=0)
+        waiting = asyncio.create_task(compare(ledger.books, 0))
+        await asyncio.sleep(0.05)
+    assert (await waiting).differences == 0
     monkeypatch.setattr(rebuilding, "SWAP_TRIES", 1)
     async with ledger.books.transaction() as reading:
         await all_balances(reading)
