@@ -51,7 +51,7 @@ def test_every_type_is_stripes_unless_it_is_listed_as_ours():
 
 
 def test_the_catalogue_has_just_the_types_that_payments_give(stories):
-    others = catalogue.matching(["customer.*", "payment_method.*", "webhook_endpoint.*"])
+    others = catalogue.matching(["customer.*", "payment_method.*", "payout.*", "webhook_endpoint.*"])
     assert {each.type for _, _, each in announced(stories)} == set(catalogue.TYPES) - others - catalogue.matching(
         ["payout.*"]
     )
