@@ -10,6 +10,7 @@ from gateway.core.logs import log_to_stderr
 # Each module has an `app`, made by shell.group(), that holds the first words listed beside it.
 COMMANDS = {
     "gateway.cli.dev": ("dev",),
+    "gateway.cli.demo": ("demo",),
     "gateway.cli.merchants": ("merchants",),
     "gateway.cli.bank": ("bank",),
     "gateway.cli.books": ("books",),

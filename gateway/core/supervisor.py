@@ -98,15 +98,22 @@ class Supervisor:
 
     def run(self, programs: Iterable[Program]) -> None:
         """Runs one-off programs side by side, each to a successful end."""
+        for child in self._run(programs):
+            if child.process.returncode:
+                raise Unavailable(_obituary(child))
+
+    def outcome(self, program: Program) -> int:
+        """Runs a one-off program that may fail, and gives its exit status."""
+        return self._run([program])[0].process.wait()
+
+    def _run(self, programs: Iterable[Program]) -> list[Child]:
         running = [self.start(program) for program in programs]
         while any(child.process.poll() is None for child in running):
             self._pause()
         for child in running:
             self._forget(child)
             self.children.remove(child)
-        for child in running:
-            if child.process.returncode:
-                raise Unavailable(_obituary(child))
+        return running
 
     def wait_until(self, ready: Callable[[], bool], what: str) -> None:
         """For start-up, when a child that dies is an error and is not restarted."""

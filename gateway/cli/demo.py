@@ -1,0 +1,40 @@
+"""`tillgate demo`."""
+
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+
+from gateway.cli.main import COMMANDS, main
+from gateway.cli.shell import command, fail, group
+from gateway.core.supervisor import Interrupted
+from gateway.sandbox.stack.programs import server_programs
+
+app = group()
+
+
+@command(app, "demo")
+def demo() -> None:
+    """Play a week of payments and bookkeeping on a stack of its own, and tell the story. Leaves nothing behind."""
+    from gateway.sandbox.demo.stage import fresh_stage
+    from gateway.sandbox.demo.telling import heading, say
+    from gateway.sandbox.demo.week import Week
+
+    heading("A week at Tillgate")
+    say(
+        "This starts a whole gateway in a temporary folder, with simulated providers and a simulated bank, and moves"
+        " its clock through one week. Every figure below is read back from it, and every claim is checked."
+    )
+    server_programs()  # here, where a first download can be watched
+    for module in COMMANDS:  # once, for all the commands that are forked from this process
+        import_module(module)
+    try:
+        with fresh_stage(_tillgate) as stage:
+            Week(stage).play()
+    except Interrupted:
+        fail("The demo was stopped, and its stack removed.")
+    say("The stack has been removed. `tillgate dev` starts one that stays, for you to try.")
+
+
+def _tillgate(words: Sequence[str]) -> None:
+    sys.argv[1:] = words
+    main()
