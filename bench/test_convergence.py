@@ -75,7 +75,7 @@ async def test_signals_permissions_queue_pages_and_the_report(cluster):
     accounts = [f"A{number:09}" for number in range(ACCOUNTS)]
     async with Database(await fresh_store(cluster, SCHEMA), SCHEMA) as database:
         store = ConvergenceStore(database, Clock(), POLICY)
-        routes, page = ConvergenceRoutes(store, Barrier([])), accounts[:: max(1, ACCOUNTS // 100)][:100]
+        routes, page = ConvergenceRoutes(store, Barrier([]), None), accounts[:: max(1, ACCOUNTS // 100)][:100]
         with Meter("a signal, in batches", ACCOUNTS * PERIODS * 3):
             for first in range(0, ACCOUNTS, 10):
                 await store.hear([each for account in accounts[first : first + 10] for each in year_of(account)])
@@ -83,7 +83,7 @@ async def test_signals_permissions_queue_pages_and_the_report(cluster):
             places = (Place(account, f"2031-{month:02}") for month in range(1, PERIODS + 1))
             await asyncio.gather(*(store.set_instalment(place, Instalment(0, 72 * HOUR)) for place in places))
         with Meter("a permission", len(page)):
-            answers = [await store.ask(Place(each, "2031-12"), "1", Action.ARREARS, True) for each in page]
+            answers = [await store.ask(Place(each, "2031-12"), "1", Action.ARREARS, reading.Sight()) for each in page]
         with Meter(f"the verdicts on a page of {len(page)} accounts", 20):
             for _ in range(20):
                 verdicts = await routes.standing(page)

@@ -9,7 +9,7 @@ from rich.console import Group
 from rich.table import Column, Table
 
 from gateway.cli.shell import UNUSABLE, AsJson, command, fail, group, report
-from gateway.collections.convergence import reading, views
+from gateway.collections.convergence import breaks, reading, views
 from gateway.collections.convergence.delay import CANDIDATE_HOURS, DelayReport, Spread
 from gateway.collections.convergence.knowledge import Flag
 from gateway.core.clock import Clock, parse_duration_ms
@@ -31,8 +31,9 @@ async def periods(
     if not re.fullmatch(ACCOUNT_PATTERN, account := account.strip().upper()):
         fail("An account's id is ten letters or digits.", UNUSABLE)
     policy, clock = reading.policy_of(required(settings.collections, "collections")), await _clock(settings)
-    async with collections_database(settings, bulk=True) as database:
-        found = await views.period_views(database, policy, clock, account)
+    async with collections_database(settings, bulk=True) as database, breaks.open_books(settings) as books:
+        sight = await breaks.sight_of(database, books, [account])
+        found = await views.period_views(database, policy, clock, sight, account)
     text = "\n\n".join(map(_period_text, found)) or f"{account} has no due date and no payment attempt."
     report({"periods": found}, as_json, text)
 

@@ -8,6 +8,7 @@ import requests
 
 from tests.support.examples import Reader, blocks
 from tests.support.servers import system_program
+from tests.support.settlement import file_of, line
 from tests.support.shop import Shop, refused
 from tests.support.stack import Stack, wait_for
 
@@ -91,6 +92,31 @@ def test_a_decline_is_chased_once_the_host_confirms_it_and_a_retry_stops_that(sh
         ["Attempted", "Resolving", "Settled"],
     ]
     assert json.loads(stack.cli("audit", "--json", check=False).stdout) == {"violations": []}
+
+
+def test_a_decline_that_a_settlement_file_shows_as_paid_is_chased_no_more(shop, tmp_path):
+    stack, debt = shop.stack, {"account": "EF12345678", "period": "2031-12"}
+    scheduler = Scheduler(stack, debt["account"])
+    shop.control(f"/host/accounts/{debt['account']}", "PUT", pursuableMinor=9_000, monthsInArrears=1)
+    refused(shop.pay, "pm_card_chargeDeclined", collections=debt, status=402)
+    [attempt] = scheduler.reaches("Failed")["attempts"]
+    assert scheduler.ask("ArrearsMessaging") is None
+    (file := tmp_path / "late.csv").write_bytes(file_of([line(gross=1_099, ours=attempt["attemptId"], batch="late")]))
+    assert stack.cli_json("settlement", "import", file, "--provider", "card_a")["disputed"] == 1
+    assert (scheduler.period()["state"], scheduler.chasing()) == ("Failed", {"FailureContradicted"})
+    assert scheduler.ask("NeutralNotification") is None
+    assert "permitted now: NeutralNotification\n" in stack.cli("collections", "periods", debt["account"]).stdout
+
+
+def test_activating_a_rule_version_over_http_is_in_the_audit_trail_once(shop):
+    url, auth = f"{shop.stack.info['collections']}/v1/rule-versions", (shop.stack.info["collections_key"], "")
+    requests.post(url, json={"version": "1.1", "L": 4, "acceptedSchemaVersions": ["2.0"]}, auth=auth, timeout=60)
+    for _ in range(2):
+        assert requests.post(f"{url}/1.1/activate", auth=auth, timeout=60).json()["active"]
+    [(version, detail)] = shop.stack.sql(
+        "control", "SELECT subject, detail FROM audit_trail WHERE action = 'collections.rules'"
+    )
+    assert (version, json.loads(detail)) == ("1.1", {"L": 4, "by": "the collections key"})
 
 
 def test_the_manuals_library_example_holds():

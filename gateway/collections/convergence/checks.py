@@ -11,7 +11,7 @@ from gateway.collections.convergence.follower import MARK, arrivals_of
 from gateway.collections.convergence.invariants import Broken
 from gateway.collections.convergence.knowledge import Attempt, due_ms, know
 from gateway.collections.convergence.permission import Account, may_act, may_signal_inactivity, period_of
-from gateway.collections.convergence.reading import Answer, Tracked
+from gateway.collections.convergence.reading import Answer, Sight, Tracked
 from gateway.events.log import Entry, entry_of
 from gateway.storage.database import Database
 
@@ -74,7 +74,7 @@ async def permissions_were_due(store: Database) -> AsyncIterator[Breach]:
     while names := [name for (name,) in await store.fetch(_ACTED_ON, after, PAGE_ACCOUNTS)]:
         after = names[-1]
         answers = await reading.permitted_answers(store, names)
-        accounts = await reading.accounts_by_id(store, names)
+        accounts = await reading.accounts_by_id(store, names, Sight())
         for answer in answers:
             place = answer.place
             for rule, detail in _check_answer(answer, accounts[place.account].attempts):

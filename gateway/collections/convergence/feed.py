@@ -12,7 +12,7 @@ import msgspec
 from msgspec import Raw, Struct
 
 from gateway.collections.convergence.reading import Reader
-from gateway.core.clock import iso
+from gateway.collections.segmentation.instants import shown
 from gateway.core.errors import Refusal
 
 SCAN_DECISIONS = 50_000  # looked through for one query, since a sweep may write a million that move nobody
@@ -22,7 +22,7 @@ SELECT (SELECT coalesce(max(position), 0) FROM decisions), (SELECT coalesce(max(
 """
 _KNOWLEDGE = "SELECT position, recorded_ms, body FROM knowledge_changes WHERE position > $1 ORDER BY position LIMIT $2"
 _ALLOCATIONS = """
-SELECT position, decided_at_us / 1000, account_id, seq, rule_version, record,
+SELECT position, decided_at_us, account_id, seq, rule_version, record,
        (SELECT record FROM decisions earlier WHERE earlier.account_id = d.account_id AND earlier.seq = d.seq - 1)
 FROM decisions d WHERE position > $1 AND position <= $2 AND moved ORDER BY position LIMIT $3
 """
@@ -74,15 +74,14 @@ async def read_changes(reader: Reader, after: Cursor, limit: int) -> Page:
     for _, position, change in itertools.islice(heapq.merge(allocations, knowledge, key=lambda each: each[0]), limit):
         reached[change["type"]] = position
         data.append(change | {"cursor": str(Cursor(**reached))})
-    has_more = len(allocations) + len(knowledge) > limit
-    if not has_more:
-        reached["allocation"] = last_decision
-    return Page(data, str(Cursor(**reached)), has_more)
+    if not allocations or reached["allocation"] == allocations[-1][1]:
+        reached["allocation"] = last_decision  # the rest moved nobody, and need not be looked through again
+    return Page(data, str(Cursor(**reached)), len(allocations) + len(knowledge) > limit)
 
 
 def _allocation(
-    position: int, at_ms: int, account: str, seq: int, rule_version: str, record: bytes, earlier: bytes | None
+    position: int, at_us: int, account: str, seq: int, rule_version: str, record: bytes, earlier: bytes | None
 ) -> _Numbered:
     before, after = (each and msgspec.json.decode(each, type=_Record).A for each in (earlier, record))
-    change = {"type": "allocation", "accountId": account, "from": before, "to": after, "at": iso(at_ms)}
-    return at_ms, position, change | {"decision": seq, "ruleVersion": rule_version}
+    change = {"type": "allocation", "accountId": account, "from": before, "to": after, "at": shown(at_us)}
+    return at_us // 1_000, position, change | {"decision": seq, "ruleVersion": rule_version}

@@ -1,7 +1,4 @@
-"""Turns Tillgate's own log into signals, for the intents that name an account and a period.
-
-It reads each shard itself, even where Kafka is configured: a request to act waits for the very end of the log.
-"""
+"""Turns Tillgate's own log into signals, for the intents that name an account and a period."""
 
 import asyncio
 import time
@@ -67,54 +64,49 @@ def arrivals_of(record: object) -> Iterator[Arrival]:
 class LogFollower:
     """A signal that is heard twice has no effect. So any number of processes may follow a log, or read it again."""
 
-    def __init__(self, shard: Database, store: ConvergenceStore, followed: ShardLog | None = None) -> None:
+    def __init__(self, shard: Database, store: ConvergenceStore, relayed: ShardLog | None = None) -> None:
         self._shard, self._store = shard, store
-        self._direct = ShardLog(shard)  # a request that waits does not wait for the relay too
-        self._followed = followed or self._direct
+        self._source = relayed or ShardLog(shard)
+        self._name = f"{shard.name} through Kafka" if relayed else shard.name
         self._turn = asyncio.Lock()
         self._stalled = False
 
     async def step(self) -> bool:
         """Reads one page, and says whether a whole one more is waiting."""
-        progress = await self._advance(self._followed)
+        progress = await self._advance()
         return progress is not None and progress.end - progress.through >= PAGE_RECORDS
 
     async def catch_up(self) -> bool:
         """Whether every record that was committed before this call has been dealt with."""
         deadline = time.monotonic() + CATCH_UP_S
-        progress = first = await self._advance(self._direct)
+        progress = first = await self._advance()
         while first and progress and progress.through < first.end and time.monotonic() < deadline:
-            progress = await self._advance(self._direct)
+            progress = await self._advance()
         return bool(first and progress and progress.through >= first.end)
 
-    async def _advance(self, source: ShardLog) -> _Progress | None:
-        name = self._shard.name
+    async def _advance(self) -> _Progress | None:
         async with self._turn:
             try:
-                progress = await self._read_page(source)
+                progress = await self._read_page()
             except Unavailable as fault:
                 if not self._stalled:
-                    log.error("a payment log cannot be followed, so no action is permitted", log=name, cause=fault)
-                self._doubt()
+                    log.error("a payment log cannot be followed", log=self._name, cause=fault)
+                self._source.doubt()
                 progress = None
             self._stalled = progress is None
-            _STALLED.labels(name).set(self._stalled)
+            _STALLED.labels(self._name).set(self._stalled)
             return progress
 
-    def _doubt(self) -> None:
-        self._followed.doubt()
-        self._direct.doubt()
-
-    async def _read_page(self, source: ShardLog) -> _Progress:
+    async def _read_page(self) -> _Progress:
         mark = await reading.bookmark(self._store.database, self._shard.name)
         [(end, object_there)] = await self._shard.fetch(_LOOK, mark.position)
         if mark.position and object_there != mark.object_id:
             log.warning("a payment log has gone back, and is being read again from its start", log=mark.log)
-            self._doubt()
+            self._source.doubt()
             mark = Bookmark(mark.log)
         arrivals: list[Arrival] = []
         last = unreadable = None
-        for row in await source.rows(mark.position, PAGE_RECORDS) if mark.position < end else ():
+        for row in await self._source.rows(mark.position, PAGE_RECORDS) if mark.position < end else ():
             if MARK in row[1]:
                 if isinstance(entry := entry_of(*row), Unreadable):
                     unreadable = entry  # it may be somebody's payment, so it is never passed over

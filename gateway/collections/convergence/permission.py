@@ -6,7 +6,7 @@ from enum import StrEnum
 
 from msgspec import Struct
 
-from gateway.collections.convergence.knowledge import UNCONVERGED, Attempt, Knowledge, State, know
+from gateway.collections.convergence.knowledge import UNCONVERGED, Attempt, Flag, Knowledge, State, know
 from gateway.core.clock import iso
 
 
@@ -36,6 +36,7 @@ class Reason(StrEnum):
     EXCEPTION = "AccountInException"
     UNCONVERGED = "AttemptUnconverged"
     NOT_PERMITTED = "NotPermittedInState"
+    CONTRADICTED = "FailureContradicted"
     NO_DUE_DATE = "NoDueDate"
     GRACE_RUNNING = "GraceNotExpired"
     TOO_SOON = "WithinNotificationInterval"
@@ -84,17 +85,27 @@ class Account(Struct, frozen=True):
     attempts: tuple[Attempt, ...] = ()
     instalments: dict[str, Instalment] = {}  # by period
     segment: str | None = None  # None if the host has sent no update for it
-    caught_up: bool = True  # with Tillgate's log
+    caught_up: bool = True  # with Tillgate's log and books
+    in_breaks: frozenset[str] = frozenset()  # the attempts for which the books hold money that nothing explains
 
     @property
     def periods(self) -> list[str]:
         return sorted({place.period for each in self.attempts if (place := each.place)} | set(self.instalments))
 
 
+class Glance(Struct, frozen=True, gc=False):
+    """An attempt at one instant."""
+
+    id: str
+    period: str
+    state: State
+    contradicted: bool  # by a second outcome, or by a break
+
+
 class Outline(Struct, frozen=True):
     """An account at one instant, without its signals: enough to judge a whole queue page quickly."""
 
-    attempts: Sequence[tuple[str, str, State]]  # each one's id, period and state
+    attempts: Sequence[Glance]
     instalments: Mapping[str, Instalment]
     segment: str | None
     caught_up: bool
@@ -114,8 +125,16 @@ def period_state(states: Iterable[State]) -> State:
 
 
 def outline_of(account: Account, now_ms: int) -> Outline:
-    known = [(each, state) for each in account.attempts if (state := know(each, now_ms).state) != State.NO_ATTEMPT]
-    attempts = [(each.id, place.period, state) for each, state in known if (place := each.place)]
+    attempts = [
+        Glance(
+            each.id,
+            place.period,
+            known.state,
+            Flag.CONTRADICTORY_OUTCOME in known.flags or each.id in account.in_breaks,
+        )
+        for each in account.attempts
+        if (place := each.place) and (known := know(each, now_ms)).history
+    ]
     return Outline(attempts, account.instalments, account.segment, account.caught_up)
 
 
@@ -141,7 +160,8 @@ def period_of(account: Account, name: str, policy: Policy, now_ms: int) -> Perio
 
 def may_act(account: Account, period: Period, action: Action, now_ms: int) -> Refused | None:
     """None is permission."""
-    refused = _account_refusal(outline_of(account, now_ms))
+    outline = outline_of(account, now_ms)
+    refused = _account_refusal(outline) or _doubt(outline, period.name, period.state, action)
     return refused or _period_refusal(period.name, period.state, period.grace_end_ms, action, now_ms)
 
 
@@ -161,14 +181,18 @@ def may_chase(account: Outline, now_ms: int) -> Chase:
     if refused := _account_refusal(account):
         return Chase((), refused)
     attempted = defaultdict(list)
-    for _, name, state in account.attempts:
-        attempted[name].append(state)
+    for attempt in account.attempts:
+        attempted[attempt.period].append(attempt.state)
     states = {name: period_state(each) for name, each in attempted.items()}
     grace_ends_ms = {name: each.grace_end_ms for name, each in account.instalments.items() if name not in states}
-    chased = [name for name, state in states.items() if Action.ARREARS in MATRIX[state]]
+    failed = [name for name, state in states.items() if Action.ARREARS in MATRIX[state]]
+    doubts = {name: _doubt(account, name, State.FAILED, Action.ARREARS) for name in failed}
+    chased = [name for name in failed if doubts[name] is None]
     chased += [name for name, end_ms in grace_ends_ms.items() if now_ms >= end_ms]
     if chased or not (states or grace_ends_ms):
         return Chase(tuple(sorted(chased)), None)
+    if doubts:
+        return Chase((), doubts[max(doubts)])
     if states:
         name = max(states, key=lambda each: (states[each] is State.INDETERMINATE, each))
         return Chase((), _period_refusal(name, states[name], None, Action.ARREARS, now_ms))
@@ -181,12 +205,22 @@ def _account_refusal(account: Outline) -> Refused | None:
         return Refused(Reason.HOLD, "The account is in HOLD until the host sends a valid update.")
     if account.segment == "EXCEPTION":
         return Refused(Reason.EXCEPTION, "The account is in EXCEPTION: it has a complaint, fraud or dispute.")
-    for attempt, period, state in account.attempts:
-        if state in UNCONVERGED:
-            message = f"Attempt {attempt}, for period {period}, is {state}. The customer may have paid."
+    for each in account.attempts:
+        if each.state in UNCONVERGED:
+            message = f"Attempt {each.id}, for period {each.period}, is {each.state}. The customer may have paid."
             return Refused(Reason.UNCONVERGED, message)
     if not account.caught_up:
-        return Refused(Reason.NOT_CAUGHT_UP, "The payment log is not read to its end, so a payment may be unseen.")
+        return Refused(Reason.NOT_CAUGHT_UP, "Tillgate's log or books could not be read, so a payment may be unseen.")
+    return None
+
+
+def _doubt(account: Outline, name: str, state: State, action: Action) -> Refused | None:
+    """A failure that has been contradicted keeps its state, but permits no more than Indeterminate does."""
+    if state is State.FAILED and action in MATRIX[state] and action not in MATRIX[State.INDETERMINATE]:
+        for each in account.attempts:
+            if each.period == name and each.contradicted:
+                message = f"Attempt {each.id} failed, but there is later word of its money. The customer may have paid."
+                return Refused(Reason.CONTRADICTED, message)
     return None
 
 

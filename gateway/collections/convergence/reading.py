@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from gateway.collections.convergence.delay import DelayReport, DelayTally
 from gateway.collections.convergence.knowledge import Attempt, Flag, Place, Signal, State, know
-from gateway.collections.convergence.permission import Account, Action, Instalment, Outline, Policy, Refused
+from gateway.collections.convergence.permission import Account, Action, Glance, Instalment, Outline, Policy, Refused
 from gateway.core.settings import Collections
 from gateway.storage.database import Database
 from gateway.storage.schema import Connection
@@ -24,7 +24,7 @@ SELECT id, deadline_ms, window_ms,
 FROM attempts
 """
 _STATES = """
-SELECT account_id, id, period, CASE WHEN due_ms < $2 THEN 'Indeterminate' ELSE state END
+SELECT account_id, id, period, CASE WHEN due_ms < $2 THEN 'Indeterminate' ELSE state END, $3 = ANY(flags)
 FROM attempts WHERE account_id = ANY($1::text[])
 """
 _STATE_NAMED = {state.value: state for state in State}
@@ -59,6 +59,13 @@ class Answer(Struct, frozen=True):
     policy: Policy
     seen: dict[str, int]  # how many signals each of the account's attempts had
     indeterminate: tuple[str, ...]  # those of the period's attempts that could still be corrected
+
+
+class Sight(Struct, frozen=True):
+    """What the rest of Tillgate had to say of some accounts, just before they were read."""
+
+    caught_up: bool = True
+    in_breaks: frozenset[str] = frozenset()
 
 
 class Bookmark(Struct, frozen=True):
@@ -113,24 +120,30 @@ async def instalments_of(reader: Reader, accounts: Sequence[str | None]) -> dict
     return found
 
 
-async def accounts_by_id(reader: Reader, ids: Sequence[str], caught_up: bool = True) -> dict[str, Account]:
+async def accounts_by_id(reader: Reader, ids: Sequence[str], sight: Sight) -> dict[str, Account]:
     attempts = defaultdict(list)
     for each in await _tracked(reader, "WHERE account_id = ANY($1::text[])", ids):
         attempts[each.account].append(each.attempt)
     instalments, segments = await instalments_of(reader, ids), await _segments(reader, ids)
     return {
-        each: Account(tuple(sorted(attempts[each], key=_age)), instalments[each], segments.get(each), caught_up)
+        each: Account(
+            tuple(sorted(attempts[each], key=_age)),
+            instalments[each],
+            segments.get(each),
+            sight.caught_up,
+            sight.in_breaks,
+        )
         for each in ids
     }
 
 
-async def outlines_by_id(reader: Reader, ids: Sequence[str], now_ms: int, caught_up: bool) -> dict[str, Outline]:
+async def outlines_by_id(reader: Reader, ids: Sequence[str], now_ms: int, sight: Sight) -> dict[str, Outline]:
     """From the attempts' rows. Between two signals, all that time can do is to pass `due_ms`."""
     attempts = defaultdict(list)
-    for account, attempt_id, period, state in await reader.fetch(_STATES, ids, now_ms):
-        attempts[account].append((attempt_id, period, _STATE_NAMED[state]))
+    for account, name, period, state, flagged in await reader.fetch(_STATES, ids, now_ms, Flag.CONTRADICTORY_OUTCOME):
+        attempts[account].append(Glance(name, period, _STATE_NAMED[state], flagged or name in sight.in_breaks))
     instalments, segments = await instalments_of(reader, ids), await _segments(reader, ids)
-    return {each: Outline(attempts[each], instalments[each], segments.get(each), caught_up) for each in ids}
+    return {each: Outline(attempts[each], instalments[each], segments.get(each), sight.caught_up) for each in ids}
 
 
 async def _segments(reader: Reader, ids: Sequence[str]) -> dict[str, str]:

@@ -6,9 +6,10 @@ from typing import Annotated
 
 import msgspec
 from msgspec import Meta, Struct
+from msgspec.structs import replace
 
 from gateway.collections.app import Route, page_limit, read_json, read_query
-from gateway.collections.convergence import feed, reading, views
+from gateway.collections.convergence import breaks, feed, reading, views
 from gateway.collections.convergence.follower import Barrier
 from gateway.collections.convergence.knowledge import Attempt, Event, Flag, Place, Result, Signal
 from gateway.collections.convergence.permission import Action, Instalment
@@ -18,6 +19,7 @@ from gateway.core.clock import iso
 from gateway.core.errors import Refusal, no_such
 from gateway.core.http import Request, Response, json_response
 from gateway.core.params import invalid, missing
+from gateway.storage.database import Database
 from gateway.wire.params import ACCOUNT_PATTERN, PERIOD_PATTERN
 from hotpath import holds_card_number
 
@@ -65,8 +67,8 @@ class _ActionBody(_InactivityBody, frozen=True):
 
 
 class ConvergenceRoutes:
-    def __init__(self, store: ConvergenceStore, barrier: Barrier) -> None:
-        self._store, self._barrier = store, barrier
+    def __init__(self, store: ConvergenceStore, barrier: Barrier, books: Database | None) -> None:
+        self._store, self._barrier, self._books = store, barrier, books
         self._database, self._clock = store.database, store.clock
         self.signals: Batcher[Arrival, Attempt | Misplaced] = Batcher(store.hear)
 
@@ -86,9 +88,12 @@ class ConvergenceRoutes:
 
     async def standing(self, account_ids: list[str]) -> dict[str, dict[str, object]]:
         """For a queue's entries: whether each account may be chased now."""
-        caught_up, now_ms = await self._barrier.passed(), self._clock.now_ms()
-        outlines = await reading.outlines_by_id(self._database, account_ids, now_ms, caught_up)
+        sight, now_ms = await self._sight(*account_ids), self._clock.now_ms()
+        outlines = await reading.outlines_by_id(self._database, account_ids, now_ms, sight)
         return {name: {"chase": views.chase_view(each, now_ms)} for name, each in outlines.items()}
+
+    async def _sight(self, *accounts: str) -> reading.Sight:
+        return await breaks.sight_of(self._database, self._books, accounts, await self._barrier.passed())
 
     async def _signal(self, request: Request) -> Response:
         body = await read_json(request, _SignalBody)
@@ -134,6 +139,7 @@ class ConvergenceRoutes:
             raise invalid("flag", f"one of {', '.join(Flag)}")
         flag, limit = Flag(query["flag"]) if "flag" in query else None, page_limit(query)
         after = _name("after", query["after"]) if "after" in query else ""
+        await self._barrier.passed()
         found = await reading.flagged_attempts(self._database, flag, after, limit + 1)
         data = [views.attempt_view(each.attempt, self._clock.now_ms()) for each in found[:limit]]
         return json_response({"data": data, "next": data[-1].attempt_id if len(found) > limit else None})
@@ -148,8 +154,8 @@ class ConvergenceRoutes:
         return json_response((await self._views(place.account, place.period))[0])
 
     async def _views(self, account: str, period: str | None) -> list[views.PeriodView]:
-        caught_up = await self._barrier.passed()
-        return await views.period_views(self._database, self._store.policy, self._clock, account, period, caught_up)
+        sight = await self._sight(account)
+        return await views.period_views(self._database, self._store.policy, self._clock, sight, account, period)
 
     async def _set_instalment(self, request: Request, account: str, period: str) -> Response:
         place, body = _place(account, period), await read_json(request, _InstalmentBody)
@@ -167,7 +173,7 @@ class ConvergenceRoutes:
         return await self._ask(_place(account, period), _name("id", body.id), None)
 
     async def _ask(self, place: Place, request_id: str, action: Action | None) -> Response:
-        answer = await self._store.ask(place, request_id, action, await self._barrier.passed())
+        answer = await self._store.ask(place, request_id, action, await self._sight(place.account))
         if answer.action is not action:
             return _conflict("IdReused", f"{request_id} was a request for {answer.action}. Use a new id.", {})
         shown = views.answer_view(answer)
@@ -178,8 +184,10 @@ class ConvergenceRoutes:
     async def _changes(self, request: Request) -> Response:
         query = read_query(request, "after", "limit")
         after, limit = feed.Cursor.parse(query.get("after", "")), page_limit(query)
-        await self._store.announce_overdue()
-        return json_response(await feed.read_changes(self._database, after, limit))
+        await self._barrier.passed()
+        more_overdue = await self._store.announce_overdue()
+        page = await feed.read_changes(self._database, after, limit)
+        return json_response(replace(page, has_more=True) if more_overdue else page)
 
 
 def _conflict(reason: str, message: str, fields: dict[str, object]) -> Response:

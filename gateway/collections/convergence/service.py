@@ -3,6 +3,7 @@
 import contextlib
 from collections.abc import AsyncIterator
 
+from gateway.collections.convergence.breaks import open_books
 from gateway.collections.convergence.follower import Barrier, LogFollower
 from gateway.collections.convergence.reading import policy_of
 from gateway.collections.convergence.routes import ConvergenceRoutes
@@ -25,13 +26,19 @@ async def serve_convergence(plane: Plane) -> AsyncIterator[ConvergenceRoutes]:
             await stack.enter_async_context(shard)
             await shard.verify()
             plane.role.watch(shard.name, shard.ping)
-            followers.append(LogFollower(shard, store, await stack.enter_async_context(follow(plane.settings, shard))))
-            await stack.enter_async_context(plane.role.repeating(followers[-1].step, LOG_POLL_S))
+            followers.append(polling := LogFollower(shard, store))
+            if plane.settings.kafka:  # a request to act reads the shard itself, and never waits behind this one
+                polling = LogFollower(shard, store, await stack.enter_async_context(follow(plane.settings, shard)))
+            await stack.enter_async_context(plane.role.repeating(polling.step, LOG_POLL_S))
         if not followers:
             log.warning("the settings name no shards, so payment signals come only over HTTP")
+        if books := await stack.enter_async_context(open_books(plane.settings)):
+            await books.verify()
+        elif followers:
+            log.warning("the settings name no books, so a failed charge that a provider has settled may be chased")
         await stack.enter_async_context(plane.role.repeating(store.announce_overdue, OVERDUE_POLL_S))
         barrier = Barrier(followers)
-        routes = ConvergenceRoutes(store, barrier)
+        routes = ConvergenceRoutes(store, barrier, books)
         stack.push_async_callback(barrier.batcher.drain)
         stack.push_async_callback(routes.signals.drain)
         yield routes

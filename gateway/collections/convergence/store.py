@@ -21,7 +21,8 @@ from gateway.collections.convergence.permission import (
     may_signal_inactivity,
     period_of,
 )
-from gateway.collections.convergence.reading import Answer, Bookmark, Tracked
+from gateway.collections.convergence.reading import Answer, Bookmark, Sight, Tracked
+from gateway.collections.segmentation.turns import END_IF_FROZEN
 from gateway.core.clock import Clock
 from gateway.core.logs import log
 from gateway.storage.database import Database
@@ -30,6 +31,8 @@ from gateway.storage.schema import Connection
 OVERDUE_PER_TURN = 500  # so that requests to act wait only briefly behind the timer
 
 _LOCK = 7_411_080
+_ALONE = f"SELECT pg_advisory_xact_lock({_LOCK}), {END_IF_FROZEN}"
+_SHARED = f"SELECT pg_advisory_xact_lock_shared({_LOCK}), {END_IF_FROZEN}"
 _FLAGS = Counter("tillgate_convergence_flags", "Attempts flagged for reconciliation", ["flag"])
 _CHANGES = Counter("tillgate_convergence_changes", "Attempts that entered each knowledge state", ["state"])
 _ANSWERS = Counter("tillgate_convergence_answers", "Requests to act, by the reason for refusal", ["reason"])
@@ -73,7 +76,7 @@ class ConvergenceStore:
         """Gives each attempt as it stood after its signal. A log's bookmark commits with its signals."""
         results: list[Attempt | Misplaced] = []
         async with self.database.transaction() as connection:
-            await connection.execute("SELECT pg_advisory_xact_lock($1)", _LOCK)
+            await connection.execute(_ALONE)
             before = await reading.attempts_by_id(connection, [each.attempt_id for each in arrivals])
             now_ms = max([self.clock.now_ms(), *(each.as_of_ms for each in before.values())])
             after: dict[str, Attempt] = {}
@@ -103,7 +106,7 @@ class ConvergenceStore:
         if not await reading.overdue_attempts(self.database, self.clock.now_ms(), 1):
             return False
         async with self.database.transaction() as connection:
-            await connection.execute("SELECT pg_advisory_xact_lock($1)", _LOCK)
+            await connection.execute(_ALONE)
             now_ms = self.clock.now_ms()
             overdue = await reading.overdue_attempts(connection, now_ms, OVERDUE_PER_TURN)
             written = await _write(connection, [(each, each.attempt) for each in overdue], now_ms)
@@ -113,22 +116,22 @@ class ConvergenceStore:
     async def set_instalment(self, place: Place, instalment: Instalment) -> None:
         await self.database.fetch(_SAVE_INSTALMENT, place.account, place.period, instalment.due_ms, instalment.grace_ms)
 
-    async def ask(self, place: Place, request_id: str, action: Action | None, caught_up: bool) -> Answer:
+    async def ask(self, place: Place, request_id: str, action: Action | None, sight: Sight) -> Answer:
         """Decides and records in one transaction. An id that has been answered gets that answer."""
         key = place.account, place.period, action is None, request_id
         async with self.database.transaction() as connection:
-            await connection.execute("SELECT pg_advisory_xact_lock_shared($1)", _LOCK)
+            await connection.execute(_SHARED)
             await connection.execute("SELECT FROM accounts WHERE account_id = $1 FOR SHARE", place.account)
-            answer = await self._decide(connection, place, request_id, action, caught_up)
+            answer = await self._decide(connection, place, request_id, action, sight)
             if await connection.execute(_SAVE_ANSWER, *key, answer.refused is None, answer) == "INSERT 0 0":
                 answer = reading.decode_answer(await connection.fetchval(_FIND_ANSWER, *key))
         _ANSWERS.labels(answer.refused.reason if answer.refused else "none").inc()
         return answer
 
     async def _decide(
-        self, connection: Connection, place: Place, request_id: str, action: Action | None, caught_up: bool
+        self, connection: Connection, place: Place, request_id: str, action: Action | None, sight: Sight
     ) -> Answer:
-        account = (await reading.accounts_by_id(connection, [place.account], caught_up))[place.account]
+        account = (await reading.accounts_by_id(connection, [place.account], sight))[place.account]
         now_ms = reading.present_ms(account.attempts, self.clock.now_ms())
         period = period_of(account, place.period, self.policy, now_ms)
         refused = may_act(account, period, action, now_ms) if action else may_signal_inactivity(account, period, now_ms)

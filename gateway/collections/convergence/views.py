@@ -18,7 +18,7 @@ from gateway.collections.convergence.permission import (
     may_chase,
     period_of,
 )
-from gateway.collections.convergence.reading import Answer, Reader
+from gateway.collections.convergence.reading import Answer, Reader, Sight
 from gateway.core.clock import Clock, iso
 
 
@@ -155,10 +155,10 @@ def chase_view(account: Outline, now_ms: int) -> ChaseView:
 
 
 async def period_views(
-    reader: Reader, policy: Policy, clock: Clock, account_id: str, name: str | None = None, caught_up: bool = True
+    reader: Reader, policy: Policy, clock: Clock, sight: Sight, account_id: str, name: str | None = None
 ) -> list[PeriodView]:
     """The named period or, with no name, each that the account has."""
-    account = (await reading.accounts_by_id(reader, [account_id], caught_up))[account_id]
+    account = (await reading.accounts_by_id(reader, [account_id], sight))[account_id]
     answers = await reading.permitted_answers(reader, [account_id])
     now_ms = reading.present_ms(account.attempts, clock.now_ms())
     names = [name] if name else account.periods

@@ -29,7 +29,7 @@ WHERE queue = $1 AND decided_at_us <= $3 AND ({_ORDER}) > ($4, $5, $6)
 ORDER BY {_ORDER} LIMIT $2
 """
 _AHEAD = f"SELECT count(*) FROM accounts WHERE queue = $1 AND ({_ORDER}) < ($2, $3, $4)"
-_CURSOR = re.compile(r"(\w+)\.(\d{1,18})\.(\d{1,18})\.(\d{1,18})\.(\d{1,3})\.([A-Z0-9]{10})", re.ASCII)
+_CURSOR = re.compile(r"(\w+)\.(\d{1,17})\.(\d{1,18})\.(\d{1,18})\.(\d{1,3})\.([A-Z0-9]{10})", re.ASCII)
 _BEFORE_ALL = (-(2**63), 0, "")
 
 

@@ -17,6 +17,8 @@ from gateway.collections.segmentation.queues import queue_page
 from gateway.collections.segmentation.turns import Turns
 from gateway.core.errors import Refusal, no_such, overloaded
 from gateway.core.http import Request, Response, json_response, read_body
+from gateway.operators import trail
+from gateway.storage.stores import control_database
 
 NDJSON = "application/x-ndjson"
 MAX_BODY_BYTES = 32 * 1024 * 1024  # about 140,000 updates, which are answered in well under a proxy's minute
@@ -147,6 +149,14 @@ class Routes:
         read_query(request)  # so that `?dry_run=true` cannot be taken for the real thing
         if (await read_body(request)).strip() not in (b"", b"{}", b"null"):
             raise Refusal("parameter_unknown", "Activation takes no body. To try a version, GET its /dry-run.")
+        found, settings = await rule_versions.describe(self._database, version), self._plane.settings
+        if found.active:
+            return json_response(found)
+        if settings.control:
+            # The entry cannot commit with the change. It comes first, so that none is missing.
+            async with control_database(settings) as control, control.transaction() as connection:
+                detail = {"L": found.late_months, "by": "the collections key"}
+                await trail.record(None, connection, "collections.rules", version, detail)
         await rule_versions.activate(self._turns, version)
         return await self._version(request, version)
 

@@ -115,9 +115,11 @@ async def activate(turns: Turns, version: str) -> None:
         # The switch retires the head's activation alone, so it would leave any later one standing.
         later = await turn.connection.fetch("SELECT version FROM rule_activations WHERE number > $1", number)
         require_sound(rules, (name for (name,) in later))
-        if turn.active.rules.version != version:
-            cut_short = turn.swept_through is not None
-            await turn.connection.execute(_SWITCH, number + 1, version, turn.last_decision, turn.at_us, cut_short)
+        if turn.active.rules.version == version:
+            return
+        cut_short = turn.swept_through is not None
+        await turn.connection.execute(_SWITCH, number + 1, version, turn.last_decision, turn.at_us, cut_short)
+    log.info("rule version activated", rule_version=version)
 
 
 async def sweep(turns: Turns) -> bool:

@@ -43,7 +43,7 @@ MAPPING = {
 }
 BY_PRIORITY = [{"pursuableMinor": "desc"}, {"monthsInArrears": "desc"}, {"accountId": "asc"}]
 
-_LOCK = 7_411_080
+_LOCK = 7_411_081  # held while OpenSearch is waited for, so nothing else in this store may use it
 _DECISIONS = """
 SELECT position, account_id, record, schema_version, rule_version, decided_at_us FROM decisions
 WHERE position > $1 AND position <= $2 ORDER BY position LIMIT $3

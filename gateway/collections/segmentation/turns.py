@@ -14,10 +14,10 @@ from gateway.storage.database import Database
 from gateway.storage.schema import Connection
 
 FROZEN_WRITER_TIMEOUT_S = 10  # PostgreSQL then ends its turn, so that other processes can go on
+END_IF_FROZEN = f"set_config('idle_in_transaction_session_timeout', '{FROZEN_WRITER_TIMEOUT_S}s', true)"
 
 _BEGIN = f"""
-SELECT activation, last_entry, last_decision, at_us, swept_through,
-       set_config('idle_in_transaction_session_timeout', '{FROZEN_WRITER_TIMEOUT_S}s', true)
+SELECT activation, last_entry, last_decision, at_us, swept_through, {END_IF_FROZEN}
 FROM segmentation_head FOR NO KEY UPDATE
 """
 _ACTIVATION = "SELECT body, after_decision FROM rule_activations JOIN rule_versions USING (version) WHERE number = $1"

@@ -98,9 +98,9 @@ class Host:
         page = await self._call("GET", f"/v1/changes?limit=1000&after={(cursor := self._accounts.cursor())}")
         for change in page["data"]:
             if _brings_outcome(change) and (account := self._accounts.get(change["accountId"])) and account.confirms:
-                signal = {name: change[name] for name in ("attemptId", "accountId", "period")}
-                signal |= {"type": "EntityUpdateConfirmed", "appliedAt": iso(self._clock.now_ms())}
-                await self._call("POST", "/v1/payment-signals", signal)
+                # It names no account: the log may since have moved the attempt, and a refusal would stop the feed here.
+                signal = {"type": "EntityUpdateConfirmed", "attemptId": change["attemptId"]}
+                await self._call("POST", "/v1/payment-signals", signal | {"appliedAt": iso(self._clock.now_ms())})
         if page["next"] != cursor:
             self._accounts.move_cursor(page["next"])
         return bool(page["hasMore"])

@@ -2,16 +2,19 @@ import asyncio
 import contextlib
 
 import asyncpg
+import msgspec
 import pytest
 from msgspec.structs import replace
 
 from gateway.collections.convergence import checks, follower
 from gateway.collections.convergence.follower import arrivals_of
+from gateway.core.settings import Store
 from gateway.events.log import PAGE_RECORDS
 from gateway.events.objects import Debt, State, Status
+from gateway.sandbox.stack.ports import HOST, free_block
 from gateway.storage.database import Database
-from tests.support.books import SHARD, payment
-from tests.support.collections import collections_service
+from tests.support.books import SHARD, payment, until
+from tests.support.collections import collections_service, update
 from tests.support.servers import fresh_store
 
 DEBT = Debt("AB12345678", "2031-12")
@@ -92,6 +95,49 @@ async def test_a_payment_committed_just_before_a_request_is_seen(postgres, shard
         assert {each.rule async for each in checks.signals_follow_the_log(service.database, shard.database)} == {
             "signal_missing"
         }
+
+
+async def test_nothing_is_permitted_while_a_shard_is_down_and_a_payment_made_meanwhile_is_seen(
+    postgres, shard, lender_at
+):
+    name, admin = shard.settings["shards"][0].url.rpartition("/")[2], await asyncpg.connect(postgres.admin_url)
+    cut = "SELECT pg_terminate_backend(pid, 60000) FROM pg_stat_activity WHERE usename = $1"
+    async with collections_service(postgres, settings=shard.settings) as service, contextlib.AsyncExitStack() as stack:
+        stack.callback(admin.terminate)
+        lender, other = lender_at(service), lender_at(service, "ZZ00000000")
+        await service.send(update(other.account))
+        for each in (lender, other):
+            await service.ok("PUT", each.path(), {"dueAt": "2020-01-01T00:00:00Z", "grace": "P3D"})
+        assert await lender.ask("ArrearsMessaging") is None
+
+        await admin.execute(f"ALTER ROLE {name} NOLOGIN")
+        await admin.execute(cut, name)
+        sent, _ = instalment()
+        insert = "INSERT INTO log (object_id, seq, record) VALUES ($1, 1, $2)"
+        await shard.owner.execute(insert, sent.subject.id, msgspec.json.encode(sent).decode())
+        [entry] = await service.queue("EarlyQueue")
+        assert (
+            entry["chase"]["reason"] == await lender.ask("ArrearsMessaging") == await other.ask(None) == "NotCaughtUp"
+        )
+        assert follower._STALLED.labels(SHARD.store)._value.get() == 1
+
+        async def recovered():
+            return await other.ask("ArrearsMessaging") is None
+
+        await admin.execute(f"ALTER ROLE {name} LOGIN")
+        await until(recovered)
+        assert await lender.ask("ArrearsMessaging") == "AttemptUnconverged"
+
+
+async def test_while_the_books_are_down_only_an_account_with_an_unpaid_charge_is_refused(postgres, lender_at):
+    with free_block() as port:
+        books = Store(f"postgresql://books@{HOST}:{port}/books")
+        async with collections_service(postgres, settings={"books": books}) as service:
+            for account, attempt, reason in (("AB12345678", "ch_1", "NotCaughtUp"), ("CD12345678", "debit_1", None)):
+                lender = lender_at(service, account)
+                await lender.signal("OutcomeReceived", attempt, result="failure", accountId=account, period="2031-12")
+                await lender.signal("EntityUpdateConfirmed", attempt)
+                assert await lender.ask("ArrearsMessaging") == reason
 
 
 async def test_nothing_is_permitted_while_a_payment_could_be_unseen(postgres, shard, lender_at, monkeypatch):

@@ -120,6 +120,17 @@ def test_the_account_can_bar_everything(change, reason):
     assert may_signal_inactivity(account, period_of(account, PERIOD, POLICY, NOW), NOW).reason == reason
 
 
+def test_a_failure_that_is_contradicted_permits_only_the_neutral_notice_and_bars_no_other_period():
+    twice = attempt(("notified", 0, 0), ("failure", 1), ("confirmed", 2), ("success", 3))
+    other, doubt = ended("failure", id="b", period="other"), "FailureContradicted"
+    for account in (Account((twice,), DUE), Account((ended("failure"),), DUE, in_breaks=frozenset("a"))):
+        assert period_of(account, PERIOD, POLICY, NOW).state == "Failed"
+        assert reasons(account) == [NO, None, doubt, doubt, doubt]
+        assert chase(account, NOW).refused.reason == doubt
+        assert chase(replace(account, attempts=(*account.attempts, other)), NOW).periods == ("other",)
+    assert reasons(Account((twice,), DUE), 2)[2] is None
+
+
 def test_silence_counts_only_a_notification_interval_after_the_latest_convergence():
     def reason(attempts, now_ms):
         account = Account(attempts, DUE)
@@ -154,6 +165,8 @@ def test_whatever_is_permitted_keeps_the_invariants(attempts, due_ms, now_ms):
                 assert not list(invariants.of_permission(account, period, POLICY, at_ms, False))
                 if action not in (Action.NEUTRAL, Action.NO_CONTACT):
                     assert all((each.state, each.outcome) == ("Failed", "failure") for each in period.attempts.values())
+                    heard = [s for each in built if each.id in period.attempts for s in each.signals]
+                    assert not any(s.result == "success" and s.received_ms <= at_ms for s in heard)
         assert (PERIOD in chase(account, at_ms).periods) == (may_act(account, period, Action.ARREARS, at_ms) is None)
         if may_signal_inactivity(account, period, at_ms) is None:
             assert not list(invariants.of_permission(account, period, POLICY, at_ms, True))

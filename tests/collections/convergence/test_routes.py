@@ -3,7 +3,7 @@ import asyncio
 import asyncpg
 import pytest
 
-from gateway.collections.convergence import checks
+from gateway.collections.convergence import checks, store
 from tests.support.books import until
 from tests.support.collections import collections_service
 
@@ -159,6 +159,14 @@ async def test_no_signal_can_come_between_a_decision_and_its_record(lender):
         await owner.close()
     assert (await asking, (await retrying)["state"]) == (None, "Attempted")
     assert await lender.ask("ArrearsMessaging") == "AttemptUnconverged"
+
+
+async def test_a_process_that_freezes_in_its_turn_does_not_hold_up_the_rest_for_ever(lender):
+    database = lender.service.database
+    for turn in (store._ALONE, store._SHARED):
+        async with database.transaction() as connection:
+            await connection.execute(turn)
+            assert await connection.fetchval("SHOW idle_in_transaction_session_timeout") == "10s"
 
 
 async def test_audit_finds_each_kind_of_damage(lender):

@@ -2,7 +2,7 @@
 
 import asyncio
 
-from gateway.collections.convergence import feed
+from gateway.collections.convergence import feed, store
 from tests.support.collections import collections_service, update
 
 
@@ -23,6 +23,8 @@ async def test_a_queue_entry_says_whether_it_may_be_chased_and_a_payment_never_m
     assert await chase() == "NotPermittedInState"
     await lender.conclude("a", "failure")
     assert await chase() is await lender.ask("ArrearsMessaging") is None
+    await lender.signal("OutcomeReceived", "a", result="success")
+    assert await chase() == await lender.ask("ArrearsMessaging") == "FailureContradicted"
     assert len((await service.get(f"/v1/accounts/{lender.account}/decisions"))["data"]) == 1
     await service.send(update(lender.account, 2, status="Complaint"))
     assert await chase("ExceptionQueue") == await lender.ask("NeutralNotification") == "AccountInException"
@@ -57,5 +59,18 @@ async def test_a_reader_of_the_feed_misses_nothing_while_two_processes_write(pos
             ("EARLY", "LATE"),
         ]
         assert [each["to"] for each in own if each["type"] == "knowledge"] == ["Attempted", "Resolving", "Settled"]
+    last = [each for each in seen if each["type"] == "allocation"][-1]
+    assert last["accountId"] in [each["accountId"] for each in await service.queue("LateQueue", as_of=last["at"])]
     assert await service.get("/v1/changes", after=after) == {"data": [], "next": after, "hasMore": False}
     assert len((await service.get("/v1/changes", after=seen[19]["cursor"]))["data"]) == len(seen) - 20
+
+
+async def test_the_feed_has_more_while_overdue_attempts_are_yet_to_be_announced(lender, monkeypatch):
+    monkeypatch.setattr(store, "OVERDUE_PER_TURN", 1)
+    await asyncio.gather(*map(lender.notify, "abcdef"))
+    lender.wait_until(25)
+    seen, page = [], {"next": "", "hasMore": True}
+    while page["hasMore"]:
+        page = await lender.service.get("/v1/changes", after=page["next"])
+        seen += [each["to"] for each in page["data"]]
+    assert seen == ["Attempted"] * 6 + ["Indeterminate"] * 6

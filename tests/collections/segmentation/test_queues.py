@@ -44,5 +44,9 @@ async def test_a_bad_query_is_refused_by_name(service):
         status, body = await service.call("GET", f"/v1/queues/EarlyQueue?{query}")
         assert (status, body["error"]["param"]) == (400, query.partition("=")[0])
     assert (await service.call("GET", "/v1/queues/EarlyQueue?as_of=2026-01-01T10:00:00.5+01:00"))[0] == 200
+    await service.send(update())
+    assert (await service.call("GET", f"/v1/queues/EarlyQueue?after=EarlyQueue.{'9' * 18}.1.99999.1.A000000001"))[
+        0
+    ] == 400
     assert (await service.call("GET", "/v1/queues/early"))[0] == 404
     assert (await service.call("DELETE", "/v1/queues/EarlyQueue"))[0] == 405

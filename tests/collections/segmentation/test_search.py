@@ -93,7 +93,7 @@ async def test_a_check_finds_a_difference_and_a_rebuild_mends_it(service, opense
     assert len(await call("GET", "checked-*")) == 1
 
 
-async def test_queues_are_served_while_opensearch_is_down(postgres):
+async def test_queues_and_signals_are_served_while_opensearch_is_down(postgres):
     with free_block() as port:
         section = OpenSearch(f"http://user:password@{HOST}:{port}")
         async with collections_service(postgres, opensearch=section) as service:
@@ -102,4 +102,6 @@ async def test_queues_are_served_while_opensearch_is_down(postgres):
             async with search.open_projector(section, service.database) as projector:
                 with pytest.raises(Unavailable, match="OpenSearch: Cannot connect") as raised:
                     await projector.rebuild()
+                async with projector._alone():  # as while OpenSearch hangs
+                    await service.post("/v1/payment-signals", {"type": "EntityUpdateConfirmed", "attemptId": "a"})
     assert "password" not in str(raised.value)

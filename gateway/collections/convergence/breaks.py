@@ -1,0 +1,40 @@
+"""Asks the books whether a provider has shown money for a charge that the log calls failed.
+
+A settlement line for such a charge reopens nothing, so it is in no payment's log. It is only a break.
+"""
+
+import contextlib
+from collections.abc import AsyncIterator, Sequence
+
+from gateway.collections.convergence.reading import Sight
+from gateway.core.errors import Unavailable
+from gateway.core.logs import log
+from gateway.core.settings import Settings
+from gateway.storage.database import Database
+from gateway.storage.stores import books_database
+
+# Not only the Failed ones, since another may fail before the answer is given.
+_UNPAID_CHARGES = """
+SELECT id FROM attempts WHERE account_id = ANY($1::text[]) AND state <> 'Settled' AND starts_with(id, 'ch_')
+"""
+# To resolve a break is to book its money, which does not make the customer's payment untrue.
+_IN_BREAKS = """
+SELECT about FROM breaks
+WHERE about = ANY($1::text[]) AND about <> '' AND withdrawn_ms IS NULL AND (state = 'open' OR amount > 0)
+"""
+
+
+@contextlib.asynccontextmanager
+async def open_books(settings: Settings) -> AsyncIterator[Database | None]:
+    async with books_database(settings) if settings.books else contextlib.nullcontext() as books:
+        yield books
+
+
+async def sight_of(store: Database, books: Database | None, accounts: Sequence[str], caught_up: bool = True) -> Sight:
+    if books is None or not (charges := [name for (name,) in await store.fetch(_UNPAID_CHARGES, accounts)]):
+        return Sight(caught_up)
+    try:
+        return Sight(caught_up, frozenset(name for (name,) in await books.fetch(_IN_BREAKS, charges)))
+    except Unavailable as fault:
+        log.warning("the books cannot be read, so an account with an unpaid charge is not acted on", cause=fault)
+        return Sight(caught_up=False)
