@@ -12,8 +12,11 @@ from gateway.sandbox.stack.programs import installed
 from gateway.sandbox.stack.servers import not_as_root, stand_in
 from tests.support.stack import get
 
-# It lives for seconds, so an optimising compiler and a parallel collector would cost more than they save.
-JAVA_OPTIONS = ("-Xms192m", "-Xmx192m", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1", "-XX:-UsePerfData")
+# It lives for seconds, so an optimising compiler, a parallel collector and checking bytecode cost more than they save.
+JAVA_OPTIONS = (
+    *("-Xms192m", "-Xmx192m", "-Xmn96m", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1", "-XX:-UsePerfData"),
+    *("-XX:+UnlockDiagnosticVMOptions", "-XX:-BytecodeVerificationRemote"),
+)
 SETTINGS = {
     "network.host": HOST,
     "discovery.type": "single-node",

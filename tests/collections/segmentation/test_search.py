@@ -40,10 +40,16 @@ def book(seq):
     ]
 
 
-async def test_the_service_keeps_an_index_in_the_queues_order_and_makes_it_again_if_lost(postgres, opensearch, call):
+async def test_the_service_keeps_an_index_in_the_queues_order_and_makes_it_again_if_lost(
+    postgres, opensearch, call, monkeypatch
+):
+    monkeypatch.setattr(search, "RETRY_S", 0.1)
     async with collections_service(postgres, opensearch=OpenSearch(opensearch, "live")) as service:
 
         async def agrees():
+            filled = "SELECT bool_and(position = last_decision) FROM search_indexes, segmentation_head"
+            if not await service.database.value(filled):  # to ask OpenSearch all the while would only slow it
+                return False
             await call("POST", "live/_refresh")
             order = [{"pursuableMinor": "desc"}, {"monthsInArrears": "desc"}, {"accountId": "asc"}]
             for queue in ("EarlyQueue", "LateQueue"):
