@@ -91,7 +91,7 @@ async def serve(settings: Settings, role: Role) -> AsyncIterator[None]:
         await stack.enter_async_context(
             listen(api.internal_listen, internal.handle, shared=role.shares_ports, tls=api.internal_tls)
         )
-        await stack.enter_async_context(listen(api.listen, public, shared=role.shares_ports))
+        await stack.enter_async_context(listen(api.listen, public, shared=role.shares_ports, tls=api.tls))
         yield
 
 

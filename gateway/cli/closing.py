@@ -1,15 +1,17 @@
-"""`tillgate books close` and `books closes`."""
+"""`tillgate books close` and `closes`, and the commands that follow a restore."""
 
 from typing import Annotated
 
 import msgspec
 import typer
 
+from gateway.books.approvals.desk import open_desk
+from gateway.books.closing import restores
 from gateway.books.closing.closes import Close, close, closing_balances, recent_closes
 from gateway.books.closing.position import Position
 from gateway.books.ledger.sources import open_logs
 from gateway.cli import acting
-from gateway.cli.acting import As
+from gateway.cli.acting import As, Reason
 from gateway.cli.shell import AsJson, command, fail, group, report
 from gateway.core.clock import iso
 from gateway.core.money import format_money
@@ -54,6 +56,27 @@ async def list_closes(
         for each in closes
     ]
     report({"closes": [*map(_as_json, closes)]}, as_json, "\n".join(lines) or "The books have not been closed yet.")
+
+
+@command(app, "restored")
+async def declare_restore(settings: Settings, actor: As = None, as_json: AsJson = False) -> None:
+    """Say that the books were restored from a backup. Payouts then wait until a newer statement proves them."""
+    await acting.announce(settings, actor, Role.FINANCE, "books.restored", "books", {})
+    async with control_database(settings) as control, books_database(settings) as books:
+        restore = await restores.notice(books, (await read_clock(control)).now_ms(), declared=True)
+    day = restore and restore.paid_by
+    report({"statement_needed_for": day}, as_json, f"No payout will run until a statement covers {day}.")
+
+
+@command(app, "nothing-lost")
+async def nothing_lost(settings: Settings, reason: Reason = "", actor: As = None, as_json: AsJson = False) -> None:
+    """After a synchronous standby was promoted, propose that payouts go on. A second finance operator must approve."""
+    async with open_desk(settings) as desk:
+        proposer = await acting.operator(desk.control, actor)
+        if (restore := await restores.notice(desk.books, (await read_clock(desk.control)).now_ms())) is None:
+            fail("No restore or promotion is holding the payouts.")
+        proposal = await desk.propose(proposer, restores.NOTHING_LOST, restore, reason)
+    acting.report_proposal(proposal.id, as_json, restores.NOTHING_LOST.describe(restore))
 
 
 def _as_json(done: Close) -> dict[str, object]:

@@ -6,6 +6,7 @@ from typing import Any
 from adapters.registry import connected_providers
 from gateway.books.approvals.action import Action
 from gateway.books.approvals.desk import kind_of
+from gateway.books.closing.restores import NOTHING_LOST
 from gateway.books.corrections.actions import correction_actions
 from gateway.books.ledger.sources import open_whole
 from gateway.books.payouts.accounts import SET_ACCOUNT
@@ -20,7 +21,13 @@ from gateway.payments.routing.registry import activation_kind
 
 def actions(settings: Settings) -> list[Action[Any]]:
     """Those whose effect is in the books."""
-    return [*correction_actions(settings).values(), SET_ACCOUNT, RELEASE, promoting(partial(open_whole, settings))]
+    return [
+        *correction_actions(settings).values(),
+        SET_ACCOUNT,
+        RELEASE,
+        NOTHING_LOST,
+        promoting(partial(open_whole, settings)),
+    ]
 
 
 def kinds(settings: Settings) -> list[Kind]:

@@ -10,7 +10,7 @@ from msgspec import structs
 from adapters.registry import connected_providers
 from gateway.cli.roles import ROLES, listeners, role_keys
 from gateway.core.errors import Unavailable
-from gateway.core.settings import KeyFile, Settings, SettingsError, Store, host_and_port
+from gateway.core.settings import KeyFile, Settings, SettingsError, Store, Tls, host_and_port
 from gateway.storage.database import Database
 from gateway.storage.provision import store_problems
 from gateway.storage.schema import Schema
@@ -103,10 +103,11 @@ def _file_problems(settings: Settings) -> list[str]:
         files["[collections] opensearch.ca"] = settings.collections.opensearch.ca
     if settings.cde:
         files["[cde] egress_ca"] = settings.cde.egress_ca
-        if tls := settings.cde.link_tls:
-            files |= {"[cde] link_tls.certificate": tls.certificate, "[cde] link_tls.key": tls.key}
-    if settings.api and (tls := settings.api.internal_tls):
-        files |= {"[api] internal_tls.certificate": tls.certificate, "[api] internal_tls.key": tls.key}
+    for role in ROLES:
+        section = getattr(settings, role)
+        for name, tls in structs.asdict(section).items() if section else ():
+            if isinstance(tls, Tls):
+                files |= {f"[{role}] {name}.certificate": tls.certificate, f"[{role}] {name}.key": tls.key}
     return [
         f"{place}: cannot read the file {path}."
         for place, path in files.items()

@@ -4,11 +4,14 @@ import asyncio
 import contextlib
 import hmac
 import os
+import socket
 import ssl
+from collections.abc import Callable
 from time import monotonic
 from typing import Any, Generic, TypeVar
 
 import msgspec
+from prometheus_client import Gauge
 
 from gateway.core.errors import Unavailable, Uncertain
 from gateway.core.link_frames import (
@@ -27,12 +30,22 @@ from gateway.core.settings import Link, SettingsError, host_and_port
 Answer = TypeVar("Answer")
 
 RECONNECT_PAUSE_S = 0.1
+DISCOVER_EVERY_S = 2.0
 # Silence is counted in sweeps. The loop reads its sockets between any two, so our own stall cannot look like one.
 SWEEP_S = 0.05
 HEARTBEAT_SWEEPS = 5
 STALLED_SWEEPS = 15  # three heartbeats
 UNUSABLE_SWEEPS = 45  # over two seconds; calls in flight still wait, in case the CDE was only slow
 ABANDON_SWEEPS = 300  # fifteen seconds, which is past any call's time-out
+
+_IN_FLIGHT = Gauge(
+    "tillgate_cde_calls_in_flight", "Calls by way of the CDE that are awaited", multiprocess_mode="livesum"
+)
+
+
+async def addresses_of(name: str, port: int) -> set[str]:
+    found = await asyncio.get_running_loop().getaddrinfo(name, port, type=socket.SOCK_STREAM)
+    return {str(address[0]) for *_, address in found}
 
 
 class _Connection(Peer):
@@ -144,7 +157,9 @@ class LinkClient(Generic[Answer]):
         try:
             async with asyncio.TaskGroup() as tasks:
                 for address in self._link.cde:
-                    tasks.create_task(self._keep_connected(address))
+                    host, port = host_and_port(address)
+                    keeping = self._discover(host, port) if self._link.discover else self._keep_connected(host, port)
+                    tasks.create_task(keeping)
                 await self._sweep()
         finally:
             for connection in self._connections:
@@ -167,12 +182,35 @@ class LinkClient(Generic[Answer]):
             for connection in self._connections:
                 connection.sweep(previous)  # not now: after a stall of ours, the answers are waiting to be read
             previous = monotonic()
+            _IN_FLIGHT.set(sum(len(each.calls) for each in self._connections))
 
-    async def _keep_connected(self, address: str) -> None:
-        reported = None
-        while True:
+    async def _discover(self, name: str, port: int) -> None:
+        """A connection outlives its address's place in the DNS, so the calls on it are answered."""
+        keepers: dict[str, asyncio.Task[None]] = {}
+        listed: set[str] = set()
+        reported = False
+        async with asyncio.TaskGroup() as tasks:
+            while True:
+                try:
+                    found = await addresses_of(name, port)
+                except OSError as error:  # those that were last known stay
+                    if not reported:
+                        log.warning("cannot look up the CDEs", name=name, cause=str(error))
+                    reported = True
+                else:
+                    listed, reported = found, False
+                keepers = {at: task for at, task in keepers.items() if not task.done()}
+                for at in listed - keepers.keys():
+                    keepers[at] = tasks.create_task(self._keep_connected(name, port, at, lambda at: at in listed))  # noqa: B023
+                await asyncio.sleep(DISCOVER_EVERY_S)
+
+    async def _keep_connected(
+        self, name: str, port: int, at: str = "", is_listed: Callable[[str], bool] = lambda _: True
+    ) -> None:
+        reported, address = None, f"{at or name}:{port}"
+        while is_listed(at):
             try:
-                connection = await self._connect(address)
+                connection = await self._connect(name, port, at or name)
             except (OSError, LinkFault) as error:
                 if (cause := str(error) or "no answer in time") != reported:
                     log.warning("cannot reach the CDE", address=address, cause=cause)
@@ -184,11 +222,15 @@ class LinkClient(Generic[Answer]):
                 log.info("a CDE has left", address=address, cause=connection.fault)
             await asyncio.sleep(RECONNECT_PAUSE_S)
 
-    async def _connect(self, address: str) -> _Connection:
+    async def _connect(self, name: str, port: int, at: str) -> _Connection:
         with contextlib.ExitStack() as on_failure:
             async with asyncio.timeout(HANDSHAKE_TIMEOUT_S):
                 transport, connection = await asyncio.get_running_loop().create_connection(
-                    lambda: _Connection(self._link.secret, self._answer_type), *host_and_port(address), ssl=self._tls
+                    lambda: _Connection(self._link.secret, self._answer_type),
+                    at,
+                    port,
+                    ssl=self._tls,
+                    server_hostname=name if self._tls else None,
                 )
                 on_failure.callback(transport.abort)
                 await connection.opened.wait()

@@ -8,6 +8,7 @@ import resource
 import signal
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
 from contextlib import AbstractAsyncContextManager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -24,6 +25,10 @@ from gateway.core.settings import METRICS_DIRECTORY_VARIABLE, Settings
 CHECK_TIMEOUT_S = 0.8  # under the one second that Kubernetes gives a probe
 GC_THRESHOLD_OBJECTS = 50_000  # requests in flight hold more than the default, and make few cycles
 MAX_OPEN_FILES = 65_536
+
+_PASSING = prometheus_client.Gauge(
+    "tillgate_check_passing", "0 while one of /readyz's checks fails", ["check"], multiprocess_mode="livemostrecent"
+)
 
 Check = Callable[[], Awaitable[object]]
 
@@ -92,6 +97,8 @@ class Role:
     async def readiness(self, _request: Request, _id: str = "") -> Response:
         checks = dict(self._checks)
         passed = dict(zip(checks, await asyncio.gather(*(_passes(c) for c, _ in checks.values())), strict=True))
+        for name, result in passed.items():
+            _PASSING.labels(name).set(result)
         needs = {need for _, need in checks.values() if need}
         met = {need for name, (_, need) in checks.items() if passed[name]}
         ready = self.started and not self.stopping.is_set() and needs <= met
@@ -118,7 +125,8 @@ async def _passes(check: Check) -> bool:
     return True
 
 
-async def _metrics(_request: Request, _id: str) -> Response:
+async def _metrics(role: Role, request: Request, _id: str) -> Response:
+    await role.readiness(request)
     registry = prometheus_client.REGISTRY
     if METRICS_DIRECTORY_VARIABLE in os.environ:
         registry = prometheus_client.CollectorRegistry()
@@ -141,7 +149,7 @@ def run_role(name: str, service: Service, settings: Settings, ops_listen: str, *
             [
                 ("GET", "/healthz", role.liveness),
                 ("GET", "/readyz", role.readiness),
-                ("GET", "/metrics", _metrics),
+                ("GET", "/metrics", partial(_metrics, role)),
             ]
         )
         async with listen(ops_listen, ops, shared=role.shares_ports), service(settings, role):

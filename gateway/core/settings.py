@@ -1,8 +1,9 @@
 """The settings file. A role needs only its own sections, so no host has to hold another's secrets."""
 
+import re
 from datetime import date
 from pathlib import Path
-from typing import Annotated, Literal, TypeVar
+from typing import Annotated, Any, Literal, TypeVar
 
 import msgspec
 from msgspec import Meta, Struct
@@ -23,6 +24,8 @@ ProviderName = Annotated[str, Meta(pattern=r"^[a-z][a-z0-9_]{0,39}$")]
 METRICS_DIRECTORY_VARIABLE = "PROMETHEUS_MULTIPROC_DIR"  # set by whoever starts several workers of a role
 
 T = TypeVar("T")
+
+_FILE_REFERENCE = re.compile(r"\$\{file:([^}]+)\}")
 
 
 class SettingsError(Exception):
@@ -67,6 +70,7 @@ class Link(Section, frozen=True):
     cde: tuple[Address, ...] = ("127.0.0.1:8711",)
     cde_ca: str | None = None  # set to reach the CDE over TLS
     api: HttpUrl = "http://127.0.0.1:8710"
+    discover: bool = False  # each name in `cde` stands for every CDE at its addresses, which come and go
 
 
 class Folder(Section, frozen=True, tag="folder", tag_field="type"):
@@ -142,6 +146,7 @@ class Api(Section, frozen=True):
     redis: RedisUrl
     keys: Keys
     listen: Address = "127.0.0.1:8700"
+    tls: Tls | None = None
     internal_listen: Address = "127.0.0.1:8710"
     internal_tls: Tls | None = None
     ops_listen: Address = "127.0.0.1:8720"
@@ -154,6 +159,7 @@ class Cde(Section, frozen=True):
     redis: RedisUrl
     keys: Keys
     listen: Address = "127.0.0.1:8701"
+    tls: Tls | None = None
     link_listen: Address = "127.0.0.1:8711"
     link_tls: Tls | None = None
     ops_listen: Address = "127.0.0.1:8721"
@@ -166,6 +172,7 @@ class Sandbox(Section, frozen=True):
     directory: str
     listen: Address = "127.0.0.1:8702"
     public_url: HttpUrl = "http://127.0.0.1:8702"
+    callback_url: HttpUrl | None = None  # where it reaches the api, if not at payments.public_url
     ops_listen: Address = "127.0.0.1:8722"
     shop_listen: Address = "127.0.0.1:8709"
     shop_stack_file: str | None = None  # a stack.json, whose merchant the demo shop is; without it there is no shop
@@ -265,8 +272,22 @@ class Settings(Section, frozen=True):
 
 
 def load_settings(path: Path) -> Settings:
+    """A folder stands for its `.toml` files, so that several roles can share one of them."""
+    table: dict[str, Any] = {}
+    for file in sorted(path.glob("[!.]*.toml")) if path.is_dir() else [path]:
+        part = _read_table(file)
+        if twice := sorted(table.keys() & part.keys()):
+            raise SettingsError(f"{file}: another file in that folder has {twice[0]} too. Keep each section in one.")
+        table |= part
     try:
-        return msgspec.toml.decode(path.read_text("utf-8-sig"), type=Settings)
+        return msgspec.convert(_with_files_read(table), Settings, str_keys=True)
+    except msgspec.ValidationError as error:
+        raise SettingsError(f"{path}: {error}") from None
+
+
+def _read_table(path: Path) -> dict[str, Any]:
+    try:
+        return msgspec.toml.decode(path.read_text("utf-8-sig"), type=dict[str, Any])
     except OSError as error:
         raise SettingsError(
             f"Cannot read the settings file {path}: {error.strerror}. "
@@ -274,6 +295,26 @@ def load_settings(path: Path) -> Settings:
         ) from None
     except (msgspec.DecodeError, UnicodeDecodeError) as error:
         raise SettingsError(f"{path}: {error}") from None
+
+
+def _with_files_read(value: Any) -> Any:
+    """Puts each file's text where a string has `${file:PATH}`, which is how a mounted secret gets in."""
+    if isinstance(value, dict):
+        return {name: _with_files_read(each) for name, each in value.items()}
+    if isinstance(value, list):
+        return [_with_files_read(each) for each in value]
+    return _FILE_REFERENCE.sub(_read_secret, value) if isinstance(value, str) else value
+
+
+def _read_secret(reference: re.Match[str]) -> str:
+    try:
+        text = Path(reference[1]).read_text("utf-8-sig").strip()
+    except (OSError, UnicodeDecodeError) as error:
+        cause = error.strerror if isinstance(error, OSError) else "it is not text"
+        raise SettingsError(f"Cannot read {reference[1]}, which the settings name: {cause}.") from None
+    if not text:
+        raise SettingsError(f"{reference[1]}, which the settings name, is empty.")
+    return text
 
 
 def required(section: T | None, name: str) -> T:

@@ -18,7 +18,7 @@ RESOURCES = (
     *("balance", "balance_transactions", "payouts"),
     *("events", "webhook_endpoints", "webhook_attempts"),
 )
-KEY_CHARS = 40  # 238 random bits, which is why a fast hash is enough
+KEY_CHARS = 38  # after the cohort. 226 random bits, which is why a fast hash is enough
 
 _MODE_WORDS: dict[Mode, str] = {"sandbox": "test", "live": "live"}
 
@@ -46,9 +46,14 @@ class Credential(Struct, frozen=True):
             raise Refusal("permission_denied", f"This key does not have the {needed} scope.", status=403)
 
 
-def new_key(kind: Kind, mode: Mode) -> str:
+def cohort_of(merchant: str) -> str:
+    """From 00 to 99. All of a merchant's keys begin with it, so a proxy can pick 1% of merchants with no look-up."""
+    return f"{int(digest_of(merchant), 16) % 100:02}"
+
+
+def new_key(kind: Kind, mode: Mode, merchant: str) -> str:
     body = "".join(secrets.choice(string.ascii_letters + string.digits) for _ in range(KEY_CHARS))
-    return f"{kind[0]}k_{_MODE_WORDS[mode]}_{body}"
+    return f"{kind[0]}k_{_MODE_WORDS[mode]}_{cohort_of(merchant)}{body}"
 
 
 def digest_of(key: str) -> str:

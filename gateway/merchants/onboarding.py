@@ -166,7 +166,7 @@ async def _credential(connection: Connection, id_or_key: str) -> Credential:
 async def _issue(
     connection: Connection, settings: Settings, key_id: str, merchant: str, kind: Kind, scopes: list[str] | None
 ) -> IssuedKey:
-    key = new_key(kind, settings.mode)
+    key = new_key(kind, settings.mode, merchant)
     await connection.execute(
         "INSERT INTO credentials VALUES ($1, $2, $3, $4, $5, $6)",
         key_id,

@@ -12,6 +12,7 @@ import msgspec
 
 from gateway.core.errors import Unavailable, Uncertain
 from gateway.core.settings import SettingsError, Store
+from gateway.storage.connecting import connect
 from gateway.storage.schema import Connection, Schema, check_schema
 
 CONNECT_TIMEOUT_S = 1.5
@@ -145,7 +146,7 @@ class Database:
             on_failure.callback(self._room.release)
             connection = self._take_idle()
             if connection is None:
-                connection = await asyncpg.connect(self._url, server_settings=self._server_settings)
+                connection = await connect(self._url, server_settings=self._server_settings)
                 on_failure.callback(connection.terminate)
                 await check_schema(connection, self._schema)
                 await connection.set_type_codec(

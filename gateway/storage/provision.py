@@ -14,6 +14,7 @@ from msgspec import Struct
 
 from gateway.core.errors import Refusal, Unavailable
 from gateway.core.settings import SettingsError, Store
+from gateway.storage.connecting import connect, each_server
 from gateway.storage.schema import Connection, Schema, migrate, quote_identifier
 
 CONNECT_TIMEOUT_S = 5
@@ -38,7 +39,7 @@ class Login(Struct, frozen=True):
 def read_login(url: str, place: str) -> Login:
     try:
         parts = urlsplit(url)
-        server = f"{parts.hostname or ''}:{parts.port or 5432}"
+        server = ",".join(f"{each.hostname or ''}:{each.port or 5432}" for each in map(urlsplit, each_server(url)))
     except ValueError:
         raise SettingsError(f"{place} is not a valid address. Percent-encode any / ? # or [ in its password.") from None
     password = unquote(parts.password) if parts.password else None
@@ -82,7 +83,7 @@ async def initialise(stores: Stores, admin_urls: Sequence[str]) -> dict[str, lis
         raise SettingsError(f"Give an admin URL for the PostgreSQL server at {' and at '.join(sorted(lacking))}.")
     for name, owner, runtimes in logins:
         with _translated(f"Cannot set up {name} at {owner.server}"):
-            admin = await asyncpg.connect(admins[owner.server], timeout=CONNECT_TIMEOUT_S)
+            admin = await connect(admins[owner.server], timeout=CONNECT_TIMEOUT_S)
             try:
                 for runtime in runtimes:
                     await _provision(admin, owner, runtime)

@@ -13,6 +13,7 @@ import asyncpg
 from msgspec import Struct
 
 from gateway.core.settings import Mode, SettingsError, Store
+from gateway.storage.connecting import connect
 
 if TYPE_CHECKING:
     Connection = asyncpg.Connection[Any]
@@ -64,7 +65,7 @@ async def migrate(store: Store, schema: Schema) -> list[str]:
     if store.reader_url is None and any(":reader" in sql for sql in schema.migrations().values()):
         raise SettingsError(f"The {schema.store} store has no reader_url, which names the api's read-only role.")
     reader = quote_identifier(unquote(urlsplit(store.reader_url or "").username or ""))
-    connection = await asyncpg.connect(store.owner_url)
+    connection = await connect(store.owner_url)
     try:
         async with connection.transaction():
             await connection.execute("SELECT pg_advisory_xact_lock($1)", _MIGRATION_LOCK)

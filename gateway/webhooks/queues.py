@@ -3,6 +3,7 @@
 import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
+from prometheus_client import Counter
 
 from gateway.core.clock import Clock
 from gateway.core.ids import created_ms
@@ -57,6 +58,7 @@ WHERE id = ANY(ARRAY(SELECT DISTINCT endpoint FROM tried WHERE succeeded_ms IS N
 _DISCARD = """
 DELETE FROM deliveries WHERE ctid = ANY(ARRAY(SELECT ctid FROM deliveries WHERE endpoint = $1 LIMIT $2))
 """
+_DISABLED = Counter("tillgate_webhook_endpoints_disabled", "Endpoints disabled for failing too long")
 
 
 class Delivery(Struct, frozen=True, array_like=True, gc=False):
@@ -137,4 +139,5 @@ class Queues:
             )
             head = await stream.read_head(connection, lock=True)
             await stream.append(connection, self.shard, head, [notice], {}, now_ms)
+        _DISABLED.inc()
         log.warning("webhook endpoint disabled", endpoint=endpoint_id, merchant=endpoint.merchant)

@@ -56,8 +56,8 @@ class Echo:
 
 
 @contextlib.asynccontextmanager
-async def client_of(*addresses, secret=SECRET, ca=None, wait=True):
-    client = LinkClient(Link(secret, addresses, ca), str)
+async def client_of(*addresses, secret=SECRET, ca=None, wait=True, discover=False):
+    client = LinkClient(Link(secret, addresses, ca, discover=discover), str)
     running = asyncio.create_task(client.run())
     try:
         if wait:
@@ -172,6 +172,33 @@ async def test_tls_needs_the_named_authority(address, tmp_path):
             assert await client.ask("x", 5) == "x"
         async with client_of(address, ca=self_signed(tmp_path, "other").certificate, wait=False) as client:
             await assert_never_connects(client)
+
+
+async def test_servers_are_found_by_one_name_and_a_call_outlives_its_servers_listing(address, tmp_path, monkeypatch):
+    tls, port, listed = self_signed(tmp_path), host_and_port(address)[1], {"127.0.0.2"}
+    assert await link.addresses_of("127.0.0.1", port) == {"127.0.0.1"}
+
+    async def look_up(*_):
+        if not listed:
+            raise OSError("the name server is down")
+        return set(listed)
+
+    monkeypatch.setattr(link, "addresses_of", look_up)
+    monkeypatch.setattr(link, "DISCOVER_EVERY_S", 0.02)
+    async with (
+        serve_link(f"127.0.0.2:{port}", SECRET, str, old := Echo(), tls=tls),
+        serve_link(f"127.0.0.3:{port}", SECRET, str, new := Echo(), tls=tls),
+        client_of(address, ca=tls.certificate, discover=True) as client,  # the certificate has only the name
+    ):
+        held = client.ask("hold", 60)
+        listed.clear()
+        await asyncio.sleep(0.05)
+        assert await client.ask("while the name server is down", 20)
+        listed.add("127.0.0.3")
+        while not new.asked:
+            await client.ask("x", 20)
+        old.held[0]("answered")
+        assert await held == "answered"
 
 
 async def test_a_killed_server_leaves_calls_uncertain_and_none_is_sent_to_its_successor(address):

@@ -10,6 +10,7 @@ from prometheus_client import Gauge
 
 from gateway.books.bank import store
 from gateway.books.bank.inbox import Inbox
+from gateway.books.closing import restores
 from gateway.books.closing.closes import close, recent_closes
 from gateway.books.closing.timetable import DAY_MS, Standing, due
 from gateway.books.ledger.posting import day_of
@@ -36,6 +37,7 @@ SHORTFALL = Gauge("tillgate_cash_shortfall_minor", "What client cash lacks to co
 WAITING = Gauge("tillgate_bank_statements_waiting", "Statements that wait for a missing one or an opening balance")
 REFUSED = Gauge("tillgate_bank_files_refused", "The bank's files of the last two days that could not be imported")
 UNFETCHED = Gauge("tillgate_bank_files_unfetched", "Files in the bank's inbox that are too large or cannot be fetched")
+RESTORED = Gauge("tillgate_books_restored", "1 while payouts wait because the books were restored or promoted")
 PROVED.set(1)
 
 _STANDING = """
@@ -63,6 +65,7 @@ class Timetable:
         now_ms = self._clock.now_ms()
         [(first_day, *news, waiting, refused)] = await self._books.fetch(_STANDING, now_ms - REFUSED_ALARM_MS)
         standing = Standing(first_day, next(iter(await recent_closes(self._books, 1)), None), *news)
+        RESTORED.set(await restores.notice(self._books, now_ms) is not None)
         WAITING.set(waiting)
         REFUSED.set(refused)
         if last := standing.last:

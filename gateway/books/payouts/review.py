@@ -87,6 +87,17 @@ async def cancel(books: Database, payout_id: str, now_ms: int) -> Payout:
     return step.standing.payout
 
 
+async def cancel_unsent(books: Database, now_ms: int) -> None:
+    """Every payout that no instruction names, held or not. A match that held one will hold its successor too."""
+    sql = """SELECT body FROM payouts WHERE status = 'pending'
+             AND NOT EXISTS (SELECT FROM instructions WHERE instructions.key = payouts.key) ORDER BY id"""
+    async with books.transaction() as connection:
+        await store.take_turn(connection)
+        unsent = [store.decode_payout(body) for (body,) in await connection.fetch(sql)]
+        await store.apply(connection, [lifecycle.cancel(each, now_ms) for each in unsent])
+        await connection.execute(_CLOSE, [each.id for each in unsent], "canceled", now_ms)
+
+
 async def release_for(books: Database, payout_id: str, *, lasting: bool = False) -> Release:
     hold = await open_hold(books, payout_id)
     if lasting and hold.grounds.cause != "match":

@@ -1,5 +1,7 @@
 """The settlement matcher's door into the lifecycle. It can close what is pending, and can reopen nothing."""
 
+from prometheus_client import Counter
+
 from adapters.vocabulary import DisputeNews, Notice, Outcome, Result, Step
 from gateway.core.errors import Refusal, Unavailable
 from gateway.events.objects import OPEN_STATES, Operation, State
@@ -9,6 +11,10 @@ from gateway.payments.lifecycle import Cause
 from gateway.payments.plane import Plane
 from gateway.payments.rules import disputes, outcomes
 from gateway.payments.rules.operations import takes_money_at_once
+
+_VERDICTS = Counter(
+    "tillgate_reconciliations", "What came of settlement files' word on payments' states", ["provider", "verdict"]
+)
 
 
 async def apply_transition(plane: Plane, word: Transition) -> Verdict:
@@ -25,6 +31,8 @@ async def apply_transition(plane: Plane, word: Transition) -> Verdict:
             await plane.change(*found, plane.cause(Source.RECONCILIATION, evidence=word.evidence), decide)
     except (Unavailable, Refusal):
         return "try_again"
+    if word.provider in plane.providers:
+        _VERDICTS.labels(word.provider, verdict).inc()
     return verdict
 
 

@@ -50,7 +50,7 @@ async def simulate(settings: Settings, role: Role, clock: Clock) -> AsyncIterato
         store = Store(Path(sandbox.directory))
         stack.push_async_callback(store.close)
         session = await stack.enter_async_context(aiohttp.ClientSession(cookie_jar=aiohttp.DummyCookieJar()))
-        courier = Courier(store, session, settings.payments.public_url, sandbox.secret)
+        courier = Courier(store, session, sandbox.callback_url or settings.payments.public_url, sandbox.secret)
         behaviours = Behaviours()
         simulator = Simulator(store, courier, behaviours, clock, sandbox.public_url)
         routes = [

@@ -1,0 +1,42 @@
+"""An address with several servers."""
+
+import socket
+from urllib.parse import urlsplit
+
+import pytest
+
+from gateway.core.errors import Unavailable
+from gateway.core.settings import Settings, Store
+from gateway.storage.connecting import each_server
+from gateway.storage.database import Database
+from gateway.storage.provision import initialise
+from gateway.storage.stores import vault_schema
+from tests.support.servers import unused_store
+
+VAULT = vault_schema(Settings("sandbox"))
+
+
+def test_each_server_gets_the_login_the_database_and_the_options():
+    assert each_server("postgresql://me:a,b@one,[::1]:5433/db?sslmode=require") == [
+        "postgresql://me:a,b@one/db?sslmode=require",
+        "postgresql://me:a,b@[::1]:5433/db?sslmode=require",
+    ]
+
+
+async def test_a_silent_server_that_is_named_first_delays_neither_setting_up_nor_use(postgres):
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        single, first = unused_store(postgres), f"@127.0.0.1:{silent.getsockname()[1]},"
+        store = Store(single.url.replace("@", first), single.owner_url.replace("@", first))
+        await initialise([(store, VAULT)], [postgres.admin_url.replace("@", first)])
+        async with Database(store, VAULT) as database:
+            assert await database.value("SELECT current_user") == urlsplit(single.url).username
+
+
+async def test_with_no_server_up_the_store_is_unavailable():
+    with socket.socket() as one, socket.socket() as other:
+        for closed in (one, other):
+            closed.bind(("127.0.0.1", 0))
+        servers = ",".join(f"127.0.0.1:{each.getsockname()[1]}" for each in (one, other))
+        async with Database(Store(f"postgresql://me:secret@{servers}/db"), VAULT) as database:
+            with pytest.raises(Unavailable, match="none of its servers"):
+                await database.ping()
