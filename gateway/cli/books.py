@@ -6,6 +6,9 @@ from typing import Annotated
 
 import typer
 
+from gateway.books.approvals.desk import open_desk
+from gateway.books.corrections.dismissing import dismissal_of, dismissing
+from gateway.books.corrections.proposing import require_reason
 from gateway.books.ledger import parking
 from gateway.books.ledger.periods import archive_periods, close_periods, list_periods
 from gateway.books.ledger.places import rewind
@@ -13,6 +16,7 @@ from gateway.books.ledger.sources import open_logs
 from gateway.books.ledger.trial_balance import TrialBalance, trial_balance
 from gateway.cli import acting, closing, projections, rules
 from gateway.cli.acting import As
+from gateway.cli.corrections import Why, report_proposed
 from gateway.cli.shell import AsJson, command, fail, group, report
 from gateway.core.clock import iso
 from gateway.core.money import format_money
@@ -79,6 +83,26 @@ async def parked_retry(
         await acting.announce(settings, actor, Role.FINANCE, "books.retry", subject or "all", {})
         count = await parking.ask_for_retry(books, subject)
     report({"retrying": count}, as_json, f"Records that the poster will try again: {count}.")
+
+
+@command(parked_app, "dismiss")
+async def parked_dismiss(
+    settings: Settings,
+    positions: Annotated[
+        list[int], typer.Argument(metavar="POSITION...", min=1, max=2**53, help="In the books' log, from the list.")
+    ],
+    reason: Why,
+    actor: As = None,
+    as_json: AsJson = False,
+) -> None:
+    """Propose that records which can never be posted, such as forged ones, stop holding anything up."""
+    require_reason(reason)
+    action = dismissing(settings)
+    async with open_desk(settings) as desk:
+        proposer = await acting.operator(desk.control, actor)
+        dismissal = await dismissal_of(desk.books, positions)
+        proposal = await desk.propose(proposer, action, dismissal, reason)
+    report_proposed(proposal.id, dismissal, action.describe(dismissal), as_json)
 
 
 @command(periods_app, "list")

@@ -5,10 +5,12 @@ from typing import Annotated
 import typer
 from msgspec.structs import asdict
 
+from gateway.books.approvals.desk import open_desk
 from gateway.books.breaks import register
 from gateway.books.breaks.register import Break
-from gateway.books.corrections.proposing import resolution
+from gateway.books.corrections.proposing import require_reason, resolution
 from gateway.books.ledger.correcting import RESOLUTION
+from gateway.books.settlement.accepting import ACCEPT, acceptance_of
 from gateway.cli import acting, corrections
 from gateway.cli.acting import As
 from gateway.cli.corrections import Credits, Debits, Why
@@ -134,3 +136,15 @@ async def resolve(
         fail("Say where the amount belongs, as in --to provider_cost:PROVIDER or --to bank_charges.", UNUSABLE)
     correction = resolution(found, lines, corrections.read_account(to) if to else None)
     await corrections.propose(settings, RESOLUTION, correction, reason, actor, as_json)
+
+
+@command(commands, "accept")
+async def accept(settings: Settings, break_id: BreakId, reason: Why, actor: As = None, as_json: AsJson = False) -> None:
+    """Propose that a line for another amount settles its item after all. The difference goes to the provider's cost."""
+    require_reason(reason)
+    async with open_desk(settings) as desk:
+        proposer = await acting.operator(desk.control, actor)
+        async with desk.books.connection() as connection:
+            terms = await acceptance_of(connection, break_id.strip())
+        proposal = await desk.propose(proposer, ACCEPT, terms, reason)
+    corrections.report_proposed(proposal.id, terms, ACCEPT.describe(terms), as_json)

@@ -69,11 +69,12 @@ async def propose(settings: Settings, kind: str, correction: Correction, reason:
     async with open_desk(settings) as desk:
         proposer = await acting.operator(desk.control, actor)
         proposal = await propose_correction(settings, desk, proposer, kind, correction, reason)
-    text = (
-        f"{describe(kind, correction)}\n"
-        f"Proposed as {proposal.id}. Another operator in finance runs: tillgate proposals approve {proposal.id}"
-    )
-    report({"proposal": proposal.id, "content": correction}, as_json, text)
+    report_proposed(proposal.id, correction, describe(kind, correction), as_json)
+
+
+def report_proposed(proposal_id: str, content: object, words: str, as_json: bool) -> None:
+    text = f"Proposed as {proposal_id}. Another operator in finance runs: tillgate proposals approve {proposal_id}"
+    report({"proposal": proposal_id, "content": content}, as_json, f"{words}\n{text}")
 
 
 @command(commands, "adjust")

@@ -8,10 +8,12 @@ from gateway.books.approvals.action import Action
 from gateway.books.approvals.desk import kind_of
 from gateway.books.closing.restores import NOTHING_LOST
 from gateway.books.corrections.actions import correction_actions
+from gateway.books.corrections.dismissing import dismissing
 from gateway.books.ledger.sources import open_whole
 from gateway.books.payouts.accounts import SET_ACCOUNT
 from gateway.books.payouts.review import RELEASE
 from gateway.books.replay.promotion import promoting
+from gateway.books.settlement.accepting import ACCEPT
 from gateway.core.settings import Settings
 from gateway.operators import roster
 from gateway.operators.notary import Notary
@@ -26,6 +28,8 @@ def actions(settings: Settings) -> list[Action[Any]]:
         SET_ACCOUNT,
         RELEASE,
         NOTHING_LOST,
+        dismissing(settings),
+        ACCEPT,
         promoting(partial(open_whole, settings)),
     ]
 

@@ -218,8 +218,24 @@ def test_adyen_takes_a_challenge_and_tells_the_rest_by_signed_batches(world):
     tell(("SECOND_CHARGEBACK", intent.latest_charge, 100_000, "DISPUTE"))
     shop.becomes(dispute, "lost")
 
+    capture_ref, refund_ref = capture.body["reference"], f"{refund.id}-refund"
+    rows = [
+        f"Settled,CAPTURES,{capture_ref},,1000.00,,980.00",
+        f"Refunded,REFUNDS,{refund_ref},300.00,,300.00,",
+        f"RefundedReversed,REFUNDS,{refund_ref},,300.00,,300.00",
+        "Chargeback,DISPUTE,,1000.00,,1000.00,",
+        "MerchantPayout,TX2XT,,,,,20.00",
+    ]
+    (world.inbox / "settlement_detail_report_batch_6.csv").write_text(
+        "Psp Reference,Merchant Reference,Creation Date,Batch Number,Gross Currency,Net Currency,Type,"
+        "Modification Reference,Modification Merchant Reference,Gross Debit (GC),Gross Credit (GC),Net Debit (NC),"
+        "Net Credit (NC)\n"
+        + "".join(f"{PSP},{intent.latest_charge},2027-01-12 10:15:00,6,CLP,CLP,{row}\n" for row in rows)
+    )
+    assert settled(world, "6") == [(each, "matched") for each in ("payment", "refund", "refund_reversal", "chargeback")]
 
-def test_razorpay_can_capture_a_payment_that_it_called_failed(world):
+
+def test_razorpay_can_capture_a_payment_that_it_called_failed_and_its_report_matches(world, tmp_path):
     shop = world.shop
 
     def tell(name, **entities):
@@ -244,6 +260,19 @@ def test_razorpay_can_capture_a_payment_that_it_called_failed(world):
     posted = [request.path for request in world.razorpay.requests if request.method == "POST"]
     assert posted == ["/v1/orders", "/v1/payments/create/upi", "/v1/payments/pay_1/refund"]
 
+    unheard = shop.v1.refunds.create({"payment_intent": intent.id, "amount": 200})  # of which only the report tells
+    item = {"currency": "INR", "created_at": 0, "settlement_id": "setl_0", "order_receipt": intent.latest_charge}
+    out = item | {"type": "refund", "credit": 0, "payment_id": "pay_1"}
+    items = [
+        item | {"entity_id": "pay_1", "type": "payment", "amount": 1099, "fee": 26, "debit": 0, "credit": 1073},
+        out | {"entity_id": "rfnd_1", "amount": 300, "debit": 300},
+        out | {"entity_id": "rfnd_2", "amount": 200, "debit": 200},
+        out | {"entity_id": "adj_1", "type": "adjustment", "dispute_id": "disp_1", "amount": 99, "debit": 99},
+    ]
+    (file := tmp_path / "report.json").write_text(json.dumps({"count": 4, "items": items}))
+    assert world.stack.cli_json("settlement", "import", file, "--provider", "razorpay")["matched"] == 4
+    assert shop.v1.refunds.retrieve(unheard.id).status == "succeeded"
+
 
 def settled(world, batch):
     sql = """SELECT type, state FROM settlement_lines WHERE type NOT IN ('fee', 'payout')
@@ -252,12 +281,14 @@ def settled(world, batch):
 
 
 def test_stripes_report_matches_by_its_own_references_alone(world, tmp_path):
-    intent = pay_by_stripe(world)
+    intent = pay_by_stripe(world, capture_method="manual")
+    world.shop.intents.capture(intent.id, {"amount_to_capture": 700})
     refund = world.shop.v1.refunds.create({"payment_intent": intent.id, "amount": 300})
     paid, repaid = at_stripe(world, "payment_intents", intent.latest_charge), at_stripe(world, "refunds", refund.id)
     (file := tmp_path / "payout.csv").write_text(
         "automatic_payout_id,created_utc,currency,gross,fee,net,reporting_category,source_id,payment_intent_id\n"
         f"po_1,2027-01-12 10:15:00,eur,10.99,0.41,10.58,charge,{paid['latest_charge']['id']},{paid['id']}\n"
+        f"po_1,2027-01-12 10:15:00,eur,-3.99,0.00,-3.99,partial_capture_reversal,re_0,{paid['id']}\n"
         f"po_1,2027-01-12 10:15:00,eur,-3.00,0.00,-3.00,refund,{repaid['id']},{paid['id']}\n"
     )
     world.stack.cli("settlement", "import", str(file), "--provider", "stripe")
@@ -291,7 +322,7 @@ async def test_razorpays_report_is_fetched_page_by_page_through_the_cde(world):
             RECON_PAGES[f"{each:year=%Y&month=%m&day=%d}&count=1000&skip=0"] = [item] * 1_000 * (each == day)
         with pytest.raises(Unavailable, match="razorpay answered with HTTP 504"):
             await fetcher.look()
-        assert not await matcher.books.value("SELECT true FROM settlement_runs WHERE provider = 'razorpay'")
+        assert not await matcher.books.value("SELECT true FROM settlement_batches WHERE name = 'setl_1'")
         RECON_PAGES[f"{day:year=%Y&month=%m&day=%d}&count=1000&skip=1000"] = [last]
         await fetcher.look()
         await fetcher.look()

@@ -26,6 +26,10 @@ SELECT proposal FROM approvals
 WHERE done AND kind = ANY($1::text[]) AND strpos(evidence->>'content', '"lines":[]') = 0
   AND NOT EXISTS (SELECT FROM log WHERE object_id = proposal)
 """
+_DISMISSED_ALONE = """
+SELECT subject FROM parked LEFT JOIN approvals ON proposal = dismissed_by AND done
+WHERE dismissed_by IS NOT NULL AND ((evidence->>'content')::jsonb->'dismisses' @> to_jsonb(position)) IS NOT TRUE
+"""
 
 
 async def approvals_are_signed(books: Database, keys: PublicKeys) -> AsyncIterator[Breach]:
@@ -42,6 +46,8 @@ async def approvals_are_signed(books: Database, keys: PublicKeys) -> AsyncIterat
             yield Breach("approval_signature", proposal, f"it was carried out, and its approval is no good: {flaw}")
     for (proposal,) in await books.fetch(_UNRECORDED, correcting.KINDS):
         yield Breach("correction_lost", proposal, "it was carried out, and has no record in the books' log")
+    for (subject,) in await books.fetch(_DISMISSED_ALONE):
+        yield Breach("dual_control", subject, "its parked record is marked dismissed, and no approval names it")
 
 
 async def corrections_are_approved(books: Database, keys: PublicKeys) -> AsyncIterator[Breach]:

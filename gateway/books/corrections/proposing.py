@@ -34,11 +34,15 @@ def resolution(
     return Correction(found.currency, tuple(sorted(entries, key=lambda line: line.amount < 0)), cleared(found))
 
 
+def require_reason(reason: str) -> None:
+    if not reason.strip():
+        raise Refusal(None, "A correction needs a reason, which the approver and the auditor will read.")
+
+
 async def propose_correction(
     settings: Settings, desk: Desk, proposer: Operator, kind: str, correction: Correction, reason: str
 ) -> Proposal:
-    if not reason.strip():
-        raise Refusal(None, "A correction needs a reason, which the approver and the auditor will read.")
+    require_reason(reason)
     holders: dict[str, list[str]] = {"merchant": [], "provider": [], "platform": []}
     for line in correction.lines:
         if line.account in CHART and line.holder:

@@ -59,7 +59,7 @@ async def room_to_sweep(books: Database, logs: Sequence[Log], currency: str) -> 
         raise Unavailable(str(behind)) from None
     async with books.transaction() as connection:
         await connection.execute("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ READ ONLY")
-        if await connection.fetchval("SELECT true FROM parked WHERE NOT posted"):
+        if await connection.fetchval("SELECT true FROM parked WHERE waits"):
             raise Refusal(None, "Nothing can be swept while a record is parked. See `tillgate books parked list`.")
         balances = await foreseen_balances(connection)
         held = int(await connection.fetchval(_DEPOSITED_AND_HELD, currency))

@@ -66,7 +66,7 @@ async def ledger_follows_the_logs(books: Database, logs: Sequence[Log]) -> Async
     async with books.transaction() as connection:
         await connection.execute("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ READ ONLY")
         positions = await log_positions(connection)
-        parked = {(each.log, each.position) for each in await parking.waiting(connection)}
+        parked = await parking.passed_over(connection)
         last = await connection.fetchval("SELECT coalesce(max(number), 0) FROM transactions")
     for name in await gone_back(books, logs):
         yield Breach("log_went_back", name, "it lacks the last record that was posted from it, so posting has stopped")

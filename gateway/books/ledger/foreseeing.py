@@ -21,7 +21,7 @@ PAGE_RECORDS = 2_000
 
 _UNPOSTED = """
 SELECT position, record, object_id FROM log
-WHERE position > $1 OR position = ANY (ARRAY(SELECT position FROM parked WHERE log = $2 AND NOT posted))
+WHERE position > $1 OR position = ANY (ARRAY(SELECT position FROM parked WHERE log = $2 AND waits))
 """
 _POSTED = "SELECT ARRAY(SELECT event_id FROM transactions WHERE event_id = ANY($1::text[]))"
 _DONE = "SELECT true FROM approvals WHERE proposal = $1 AND done"

@@ -15,11 +15,11 @@ MAX_CAUSE_CHARS = 500  # a decoder's message can quote the record
 
 _PARK = """
 INSERT INTO parked (log, position, subject, merchant, record, cause, since_ms) VALUES ($1, $2, $3, $4, $5, $6, $7)
-ON CONFLICT (log, position, subject) DO UPDATE SET cause = excluded.cause, retry = false WHERE NOT parked.posted
+ON CONFLICT (log, position, subject) DO UPDATE SET cause = excluded.cause, retry = false WHERE parked.waits
 """
 _RELEASE = """
 UPDATE parked SET posted = number = $1, retry = number <> $1
-WHERE NOT posted AND number >= $1 AND subject = (SELECT subject FROM parked WHERE number = $1)
+WHERE waits AND number >= $1 AND subject = (SELECT subject FROM parked WHERE number = $1)
 """
 
 
@@ -53,13 +53,18 @@ async def release(connection: Connection, number: int) -> None:
 
 
 async def waiting(books: Database | Connection, subject: str | None = None) -> list[Parked]:
-    sql = f"SELECT {', '.join(Parked.__struct_fields__)} FROM parked WHERE NOT posted"
+    sql = f"SELECT {', '.join(Parked.__struct_fields__)} FROM parked WHERE waits"
     if subject is None:
         return [Parked(*row) for row in await books.fetch(f"{sql} ORDER BY number")]
     return [Parked(*row) for row in await books.fetch(f"{sql} AND subject = $1 ORDER BY number", subject)]
 
 
+async def passed_over(connection: Connection) -> set[tuple[str, int]]:
+    """The log and position of each record that the poster has passed and not posted: waiting, or dismissed."""
+    return {(row[0], row[1]) for row in await connection.fetch("SELECT log, position FROM parked WHERE NOT posted")}
+
+
 async def ask_for_retry(books: Database | Connection, subject: str | None = None) -> int:
     """Has the poster try one object's records again, or every object's. Returns how many."""
-    sql = "UPDATE parked SET retry = true WHERE NOT posted AND subject = coalesce($1, subject) RETURNING true"
+    sql = "UPDATE parked SET retry = true WHERE waits AND subject = coalesce($1, subject) RETURNING true"
     return len(await books.fetch(sql, subject))

@@ -29,7 +29,7 @@ ROUNDS_S = 0.5  # between looks at the term, the parked records and the calendar
 CHECK_PLACE_S = 5  # between checks that a log with nothing new has not gone back
 RETRIES_PER_ROUND = 50  # each is a transaction of its own, and new records wait meanwhile
 
-_DUE = "SELECT number, log, position, subject, record FROM parked WHERE retry AND NOT posted ORDER BY number LIMIT $1"
+_DUE = "SELECT number, log, position, subject, record FROM parked WHERE retry AND waits ORDER BY number LIMIT $1"
 
 
 class Poster:
@@ -170,7 +170,7 @@ class Poster:
             await writer.perform(duty)
         async with asyncio.timeout(WRITE_TIMEOUT_S):
             [(count, self._parked_ms)] = await connection.fetch(
-                "SELECT count(*), min(since_ms) FROM parked WHERE NOT posted"
+                "SELECT count(*), min(since_ms) FROM parked WHERE waits"
             )
         metrics.PARKED.set(count)
 

@@ -36,7 +36,7 @@ async def trial_balance(books: Database, logs: Sequence[Log]) -> TrialBalance:
     async with books.transaction() as connection:
         await connection.execute("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ READ ONLY")
         positions = await log_positions(connection)
-        unposted = await connection.fetchval("SELECT count(*) FROM parked WHERE NOT posted")
+        unposted = await connection.fetchval("SELECT count(*) FROM parked WHERE waits")
         rows = await account_balances(connection)
     # Counted afterwards, so that 0 means that these balances hold all that was committed before the call.
     for each in logs:

@@ -37,7 +37,7 @@ _HEADER = (int, int, *Fact.__annotations__.values())
 _STANDING = """
 SELECT (SELECT version FROM rule_activations ORDER BY number DESC LIMIT 1), (SELECT max(through) FROM closings),
        (SELECT coalesce(max(run), 0) FROM journal), (SELECT coalesce(max(number), 0) FROM transactions),
-       ARRAY(SELECT subject FROM parked WHERE NOT posted AND subject = ANY($1::text[]) AND number < $2)
+       ARRAY(SELECT subject FROM parked WHERE waits AND subject = ANY($1::text[]) AND number < $2)
 """
 _RUN = f"""
 WITH run AS (

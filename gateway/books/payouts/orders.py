@@ -88,7 +88,7 @@ async def create_ordered(connection: Connection) -> Sequence[PayoutRecord]:
     decision = decide(
         orders,
         {(each.merchant, each.currency): each.available for each in balances},
-        {merchant for (merchant,) in await connection.fetch("SELECT DISTINCT merchant FROM parked WHERE NOT posted")},
+        {merchant for (merchant,) in await connection.fetch("SELECT DISTINCT merchant FROM parked WHERE waits")},
         msgspec.json.decode(allowance, type=dict[str, int]),
         now_ms * 1_000,
     )

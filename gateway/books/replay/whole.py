@@ -33,7 +33,7 @@ async def replay(
         await connection.execute("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ READ ONLY")
         [(last_run, last_number)] = await connection.fetch(_ENDS)
         ends = await log_positions(connection)
-        parked = {(each.log, each.position) for each in await parking.waiting(connection)}
+        parked = await parking.passed_over(connection)
         booked = Counter({row[:3]: row[3] for row in await account_balances(connection)})
     sums: Counter[tuple[str, str, str]] = Counter()
     transactions = 0

@@ -6,27 +6,32 @@ from gateway.books.ledger.checks import Breach
 from gateway.storage.database import Database
 
 _NAME = "'line_' || lpad(line.id::text, 12, '0')"
+_RECORDS = "(SELECT * FROM log WHERE position NOT IN (SELECT position FROM parked WHERE dismissed_by IS NOT NULL)) log"
 
 _LINE_POSTING = f"""
 WITH posted AS (
     SELECT object_id AS name,
            sum(CASE WHEN kind IN ('payment_settled', 'line_unexplained') THEN amount ELSE -amount END
                - coalesce(cost, 0)) AS cleared,
-           sum(CASE kind WHEN 'line_unexplained' THEN amount ELSE 0 END) AS broken
-    FROM log, json_to_record(record) AS fields (kind text, amount bigint, cost bigint)
+           sum(CASE kind WHEN 'line_unexplained' THEN amount ELSE 0 END) AS broken,
+           sum(CASE kind WHEN 'refund_settled' THEN -fee ELSE fee END) AS earned
+    FROM {_RECORDS}, json_to_record(record) AS fields (kind text, amount bigint, cost bigint, fee bigint)
     WHERE starts_with(object_id, 'line_') GROUP BY 1
 ), due AS (
     SELECT {_NAME} AS name,
            CASE WHEN state IN ('waiting', 'removed') OR type IN ('payout', 'carry') THEN 0
                 ELSE gross - cost END AS cleared,
-           CASE WHEN state IN ('unmatched', 'disputed') THEN gross - cost ELSE 0 END AS broken
+           CASE WHEN state IN ('unmatched', 'disputed') THEN gross - cost ELSE 0 END AS broken,
+           CASE state WHEN 'matched' THEN (SELECT fee FROM settlement_items WHERE id = item) * sign(gross)::int
+           END AS earned
     FROM settlement_lines line
 )
-SELECT name, format('it should put %s in clearing and %s in the break account, and its records put %s and %s',
-                    coalesce(due.cleared, 0), coalesce(due.broken, 0),
-                    coalesce(posted.cleared, 0), coalesce(posted.broken, 0))
-FROM due FULL JOIN posted USING (name)
-WHERE (coalesce(due.cleared, 0), coalesce(due.broken, 0)) <> (coalesce(posted.cleared, 0), coalesce(posted.broken, 0))
+SELECT name, format('it should put %s in clearing, the break account and revenue, and its records put %s', owed, put)
+FROM due FULL JOIN posted USING (name), LATERAL (
+    SELECT ARRAY[coalesce(due.cleared, 0), coalesce(due.broken, 0), coalesce(due.earned, 0)]::numeric[] AS owed,
+           ARRAY[coalesce(posted.cleared, 0), coalesce(posted.broken, 0), coalesce(posted.earned, 0)] AS put
+) AS sums
+WHERE owed <> put
 """
 _LINE_MATCH = f"""
 SELECT {_NAME}, format('it is matched to %s, whose provider, amount or state is another', coalesce(item, 'nothing'))
@@ -56,11 +61,12 @@ FULL JOIN (SELECT *, (SELECT sum(amount) FROM deposits WHERE expected = e.id) AS
 JOIN settlement_batches b ON b.id = batch
 WHERE importing IS NULL AND (coalesce(net, 0) <> coalesce(owed, 0) OR seen IS DISTINCT FROM deposited)
 """
-_RELEASE = """
+_RELEASE = f"""
 SELECT object_id, format('it releases %s, and is not the sum of that merchant''s settled charges, each once and past '
                          'its hold', released.amount)
-FROM log, json_to_record(record) AS released (kind text, amount bigint, at_ms bigint, covers text[], subject json),
-     unnest(released.covers) AS covered (id)
+FROM {_RECORDS}
+     CROSS JOIN json_to_record(record) AS released (kind text, amount bigint, at_ms bigint, covers text[], subject json)
+     LEFT JOIN unnest(released.covers) AS covered (id) ON true
      LEFT JOIN settlement_items its USING (id)
      LEFT JOIN transactions captured ON event_id = intent || ':captured'
      LEFT JOIN released_charges once ON once.charge = covered.id
@@ -71,6 +77,13 @@ HAVING released.amount IS DISTINCT FROM sum(captured.amount - captured.fee - cap
     AND captured.at_ms + captured.hold_days * 86400000::bigint <= released.at_ms
     AND (EXISTS (SELECT FROM settlement_lines WHERE item = its.id AND state = 'matched')
          OR EXISTS (SELECT FROM settlement_lines WHERE item = its.id AND state = 'removed')), false))
+"""
+# The checks above go by a record's name, so one under another name would escape them.
+_STRAY = """
+SELECT subject, format('it posted %s, and is no record that settlement writes', kind) FROM transactions
+WHERE CASE WHEN kind = 'funds_released' THEN NOT starts_with(subject, 'rel_')
+           WHEN kind IN ('payment_settled', 'refund_settled', 'dispute_settled', 'provider_charged')
+           THEN NOT starts_with(subject, 'line_') END
 """
 _FILE_KEPT = """
 SELECT id, format('its file, with the hash %s, is not kept', sha256) FROM settlement_runs run
@@ -83,6 +96,7 @@ _RULES: Mapping[str, str] = {
     "line_break": _LINE_BREAK,
     "batch_total": _BATCH_TOTAL,
     "release": _RELEASE,
+    "stray_movement": _STRAY,
     "file_missing": _FILE_KEPT,
 }
 

@@ -118,13 +118,26 @@ async def import_file(
             if await asyncio.to_thread(_hash, file) != sha256:
                 raise UnreadableFile("The file changed while it was being read. Import it once it is whole.")
             run, changed = await _begin(connection, matcher, provider, staged, scrub(name), sha256, revert)
-        removed = await _remove(connection, matcher, run, changed)
-        added = await _add(
-            connection, matcher, provider, run, changed, lambda at: progress("Matching", at, staged.lines)
-        )
-        await _finish(connection, matcher, provider, run, changed, staged, covers)
+        added, removed = await bring_up(connection, matcher, provider, run, changed, staged, covers, progress)
         delay = await review(matcher, connection, provider)
         return Imported(await standing_of(connection, run), added, removed, delay)
+
+
+async def bring_up(
+    connection: Connection,
+    matcher: Matcher,
+    provider: str,
+    run: str,
+    changed: Mapping[str, int],
+    staged: Staged,
+    covers: Window | None = None,
+    progress: Progress = lambda *_: None,
+) -> tuple[int, int]:
+    """Makes the `changed` batches, by name and id, as the staged file has them. Returns the lines added and removed."""
+    removed = await _remove(connection, matcher, run, changed)
+    added = await _add(connection, matcher, provider, run, changed, lambda at: progress("Matching", at, staged.lines))
+    await _finish(connection, matcher, provider, run, changed, staged, covers)
+    return added, removed
 
 
 def _hash(file: BinaryIO) -> str:

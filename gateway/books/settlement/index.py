@@ -23,7 +23,7 @@ _KINDS: Mapping[Step, Kind] = {Step.AUTHORIZE: "charge", Step.CAPTURE: "capture"
 _DISPUTES: Mapping[str, ItemState] = {"lost": "done", "won": "undone"}
 
 _FIELDS = ", ".join(Item.__struct_fields__)
-ITEMS = f"SELECT {_FIELDS} FROM settlement_items"
+_ITEMS = f"SELECT {_FIELDS} FROM settlement_items"
 _UPSERT = f"""
 INSERT INTO settlement_items AS old ({_FIELDS}, intent, seq, at_ms)
 SELECT * FROM unnest({", ".join(f"${n}::text[]" for n in range(1, 9))},
@@ -39,7 +39,7 @@ _CONTRADICTED = f"""
 WITH new AS (
     INSERT INTO settlement_contradictions SELECT unnest($1::text[]) ON CONFLICT DO NOTHING RETURNING operation
 )
-{ITEMS} item JOIN new ON id = operation
+{_ITEMS} item JOIN new ON id = operation
 WHERE NOT EXISTS (SELECT FROM settlement_lines WHERE item IN (item.id, item.charge) AND state = 'disputed')
 """
 _SETTLED = "SELECT item, type, id FROM settlement_lines WHERE item = ANY($1::text[]) AND state = 'matched'"
@@ -106,24 +106,28 @@ async def follow(connection: Connection, logs: Sequence[Log], now_ms: int) -> bo
     return is_all
 
 
+async def items(connection: Connection, ids: Sequence[str]) -> dict[str, Item]:
+    return {row[0]: Item(*row) for row in await connection.fetch(f"{_ITEMS} WHERE id = ANY($1::text[])", ids)}
+
+
 async def look_up(connection: Connection, lines: Sequence[FiledLine]) -> Known:
     lines = [line for line in lines if line.type in NAMES]
-    items: dict[str, Item] = {}
+    found: dict[str, Item] = {}
 
     async def add(condition: str, values: set[str]) -> None:
         if values := values - {""}:
-            for row in await connection.fetch(f"{ITEMS} WHERE {condition}", list(values)):
-                items[row[0]] = Item(*row)
+            for row in await connection.fetch(f"{_ITEMS} WHERE {condition}", list(values)):
+                found[row[0]] = Item(*row)
 
     await add(
         "provider_ref = ANY($1::text[])", {ref for line in lines for ref in (line.provider_ref, line.payment_ref)}
     )
-    await add("id = ANY($1::text[])", {line.reference for line in lines} - items.keys())
-    charges = {item.charge for item in items.values()}
-    await add("id = ANY($1::text[])", charges - items.keys())
+    await add("id = ANY($1::text[])", {line.reference for line in lines} - found.keys())
+    charges = {item.charge for item in found.values()}
+    await add("id = ANY($1::text[])", charges - found.keys())
     await add("charge = ANY($1::text[]) AND kind <> 'charge'", charges)
-    settled = await connection.fetch(_SETTLED, list(items))
-    return Known(items.values(), {(item, kind): line for item, kind, line in settled})
+    settled = await connection.fetch(_SETTLED, list(found))
+    return Known(found.values(), {(item, kind): line for item, kind, line in settled})
 
 
 async def _positions(connection: Connection) -> dict[str, int]:

@@ -25,14 +25,12 @@ async def keep(connection: Connection, sha256: str, file: BinaryIO) -> None:
         await connection.execute("INSERT INTO settlement_files VALUES ($1, $2, $3)", sha256, part, content)
 
 
-async def kept(books: Database, sha256: str) -> AsyncIterator[bytes]:
+async def kept(books: Database | Connection, sha256: str) -> AsyncIterator[bytes]:
     for part in count():
-        content = await books.value(
-            "SELECT content FROM settlement_files WHERE sha256 = $1 AND part = $2", sha256, part
-        )
-        if content is None:
+        rows = await books.fetch("SELECT content FROM settlement_files WHERE sha256 = $1 AND part = $2", sha256, part)
+        if not rows:
             return
-        yield zlib.decompress(content)
+        yield zlib.decompress(rows[0][0])
 
 
 def _next_part(file: BinaryIO) -> bytes:

@@ -38,6 +38,10 @@ async def holding(books: Database, *, wait: bool = True) -> AsyncIterator[Connec
             raise
 
 
+async def hold_until_commit(connection: Connection) -> None:
+    await connection.execute(f"SELECT pg_advisory_xact_lock({_LOCK})")
+
+
 async def pages(connection: Connection, rows: int, sql: str, *arguments: object) -> AsyncIterator[list[asyncpg.Record]]:
     """A large join's result, which the server keeps so that the caller can commit after each page."""
     async with connection.transaction():

@@ -72,6 +72,7 @@ class Finding(Struct, frozen=True, gc=False):
     item: Item | None = None
     cause: str = ""
     ask: Transition | None = None  # the lifecycle may make it a match; the state stands only if it will not
+    due: int = 0  # the gross that its item calls for, where the line has another in that currency and direction
 
 
 class Known:
@@ -115,7 +116,8 @@ def judge(line: FiledLine, known: Known) -> Finding:
             item = next((each for each in known.parts_of(item.id, "capture") if each.state == "pending"), item)
     if line.currency != item.currency or line.gross != sign * item.amount:
         theirs, expected = format_money(line.gross, line.currency), format_money(sign * item.amount, item.currency)
-        return Finding("disputed", subject, f"The line is for {theirs}, but {subject.id} is for {expected}.")
+        due = sign * item.amount if line.currency == item.currency and sign * line.gross > 0 else 0
+        return Finding("disputed", subject, f"The line is for {theirs}, but {subject.id} is for {expected}.", due=due)
     if (other := known.settled.get((subject.id, line.type))) is not None:
         return Finding("disputed", subject, f"{subject.id} has had its {line.type} line already: {line_name(other)}.")
     if item.state == "pending" and line.type != "refund_reversal":

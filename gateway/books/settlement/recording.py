@@ -6,7 +6,7 @@ from msgspec.structs import astuple
 
 from gateway.books.breaks import NewBreak, open_breaks, withdraw_breaks
 from gateway.books.ledger import own_log
-from gateway.books.settlement.index import ITEMS, contradiction_id
+from gateway.books.settlement import index
 from gateway.books.settlement.matching import FiledLine, Finding, Item
 from gateway.core.money import format_money
 from gateway.events.movements import MovementRecord, Subject
@@ -69,7 +69,7 @@ class Changes:
 
     async def _write(self, connection: Connection) -> None:
         if self._disputed:  # the line's break, which has the money, takes the place of the provider's contradiction
-            found = await connection.fetch(_OPEN_CONTRADICTIONS, [*map(contradiction_id, self._disputed)])
+            found = await connection.fetch(_OPEN_CONTRADICTIONS, [*map(index.contradiction_id, self._disputed)])
             self._withdrawn += [name for (name,) in found]
         await withdraw_breaks(connection, self._withdrawn, self._now_ms)
         await open_breaks(connection, self._opened, self._now_ms)
@@ -118,7 +118,7 @@ class Changes:
 async def remove(connection: Connection, lines: Sequence[FiledLine], now_ms: int) -> None:
     """Reverses lines that a restatement no longer has. What they had settled is awaited again."""
     ids = [line.item for line in lines if line.item and line.state == "matched"]
-    items = {row[0]: Item(*row) for row in await connection.fetch(f"{ITEMS} WHERE id = ANY($1::text[])", ids)}
+    items = await index.items(connection, ids)
     changes = Changes(now_ms)
     for line in lines:
         changes.move(line, Finding("removed"), items[line.item] if line.item and line.state == "matched" else None)

@@ -26,11 +26,13 @@ WHERE release_at_ms <= $1 AND (release_at_ms = 0 OR released_ms <= $2) AND impor
        WHERE its.provider = b.provider AND other.currency = e.currency)
 ORDER BY e.id
 """
-# From the ledger's own transaction, so that no release is posted before the capture that it releases.
+# From the ledger's own transaction, so that no release is posted before the capture that it releases. A correction
+# that a restatement has left over may have paid the merchant already, so its charge waits until that is undone.
 _UNRELEASED = """
 SELECT captured.*, item FROM settlement_lines line LEFT JOIN LATERAL (
     SELECT t.merchant, t.amount - t.fee - t.tax AS net, t.at_ms + t.hold_days * 86400000::bigint AS free_ms
     FROM transactions t WHERE event_id = (SELECT intent FROM settlement_items WHERE id = line.item) || ':captured'
+      AND line.item NOT IN (SELECT about FROM breaks WHERE state = 'open' AND about <> '' AND strpos(id, '_undo') > 0)
     OFFSET 0
 ) captured ON true
 WHERE batch = $1 AND currency = $2 AND state = 'matched' AND type = 'payment'
@@ -60,7 +62,7 @@ async def release(connection: Connection, now_ms: int, spacing_ms: int = 0) -> i
                 if row["free_ms"] is not None and row["free_ms"] <= now_ms:
                     due.append(row)
                 else:
-                    free_ms = row["free_ms"] or 1  # not posted yet, which it may be at any moment
+                    free_ms = row["free_ms"] or 1  # not posted yet, or held: either may end at any moment
                     next_ms = min(free_ms, next_ms or free_ms)
             # The last merchant's charges may go on in the next page.
             whole = sum(row["merchant"] != due[-1]["merchant"] for row in due) or len(due) // MAX_COVERS * MAX_COVERS

@@ -28,16 +28,26 @@ SELECT lower(span), upper(span)
 FROM unnest((SELECT range_agg(covers) FROM settlement_batches WHERE provider = $1)) AS span
 WHERE NOT EXISTS (SELECT FROM settlement_batches WHERE provider = $1 AND importing IS NOT NULL)
 """
-# Not absent: what a line names, and what an unmatched line of the same amount could be under a name we never learned.
+# Not absent: what a line was judged against, what any line that is still in question has a reference of, and what an
+# unmatched line of the same amount could be under a name we never learned.
 _UNMENTIONED = """
-SELECT id FROM settlement_items its WHERE state = 'pending' AND provider = $1 AND asked_through_ms < $2
-  AND NOT EXISTS (SELECT FROM settlement_lines WHERE state IN ('waiting', 'disputed') AND type <> 'refund_reversal'
-                  AND item = CASE kind WHEN 'capture' THEN charge ELSE its.id END)
+WITH odd AS MATERIALIZED (
+    SELECT * FROM settlement_lines line WHERE state IN ('waiting', 'unmatched', 'disputed') AND provider = $1
+      AND type <> 'refund_reversal'
+      AND (state <> 'unmatched' OR (SELECT state FROM breaks WHERE withdrawn_ms IS NULL
+                                    AND id = 'line_' || lpad(line.id::text, 12, '0')) = 'open')
+), pending AS (
+    SELECT * FROM settlement_items WHERE state = 'pending' AND provider = $1 AND asked_through_ms < $2
+), named AS (
+    SELECT name FROM pending, unnest(ARRAY[id, provider_ref, charge]) AS name WHERE name <> ''
+    INTERSECT SELECT unnest(ARRAY[item, reference, provider_ref, payment_ref]) FROM odd
+)
+SELECT id FROM pending
+WHERE id NOT IN (TABLE named) AND provider_ref NOT IN (TABLE named)
+  AND (kind <> 'capture' OR charge NOT IN (TABLE named))
   AND (currency, amount) NOT IN (
-      SELECT currency, abs(gross) FROM settlement_lines line
-      WHERE state = 'unmatched' AND provider = $1 AND reference = '' AND type IN ('payment', 'refund')
-        AND (SELECT state FROM breaks WHERE withdrawn_ms IS NULL
-             AND id = 'line_' || lpad(line.id::text, 12, '0')) = 'open')
+      SELECT currency, abs(gross) FROM odd
+      WHERE state = 'unmatched' AND reference = '' AND type IN ('payment', 'refund', 'unknown'))
 """
 _ASKED = "UPDATE settlement_items SET asked_through_ms = $2 WHERE id = ANY($1::text[])"
 _RELEASABLE = "UPDATE expected_deposits SET release_at_ms = 0 WHERE batch = ANY($1::bigint[])"

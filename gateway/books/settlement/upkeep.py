@@ -64,8 +64,9 @@ class Upkeep:
             async with holding(matcher.books, wait=False) as connection:
                 now_ms = matcher.clock.now_ms()
                 await release(connection, now_ms, RELEASE_SPACING_MS)
-                is_current = await index.follow(connection, matcher.logs, now_ms)
-                if looks_over := is_current and now_ms >= self._looked_ms + LOOK_OVER_EVERY_MS:
+                if not await index.follow(connection, matcher.logs, now_ms):
+                    return  # a review would index the whole backlog at once
+                if looks_over := now_ms >= self._looked_ms + LOOK_OVER_EVERY_MS:
                     self._looked_ms = now_ms
                     await self._raise_alarms(connection, now_ms)
                 self._reviewed = await review_page(matcher, connection, [*matcher.providers], self._reviewed) or 0
@@ -83,7 +84,7 @@ class Upkeep:
         late = Counter(each.provider for each in expected if each.since_ms < before_ms.get(each.provider, 0))
         self._alarm(UNDEPOSITED, "deposits are overdue", late)
         for gauge, event, sql in (
-            (UNFINISHED, "an import was cut short, so import its file again", _UNFINISHED),
+            (UNFINISHED, "an import was cut short", _UNFINISHED),
             (WAITING, "settlement lines are waiting for the api", _WAITING),
         ):
             self._alarm(gauge, event, {row[0]: row[1] for row in await connection.fetch(sql)})

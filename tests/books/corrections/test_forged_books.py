@@ -6,15 +6,20 @@ import pytest
 from msgspec.structs import replace
 
 from gateway.books.approvals.desk import kind_of
+from gateway.books.corrections.actions import sweep_room
+from gateway.books.corrections.dismissing import dismissal_of, dismissing
 from gateway.books.corrections.proposing import resolution
 from gateway.books.ledger import parking
 from gateway.books.ledger.correcting import OPENING_BALANCE, RESOLUTION, TOP_UP
+from gateway.books.replay.whole import replay
+from gateway.core.errors import Refusal
 from gateway.core.settings import Settings
 from gateway.events.movements import CorrectionRecord, Subject
 from gateway.operators import proposals
 from gateway.operators.notary import Notary
 from gateway.operators.signatures import approval_statement
-from tests.support.approvals import TWO, approvals_section
+from tests.support.approvals import ONE, TWO, approvals_section
+from tests.support.books import until
 
 LOG = "INSERT INTO log (object_id, seq, record) VALUES ($1, $2, $3)"
 DONE = "INSERT INTO approvals VALUES ($1, $2, $3, true, '', $4)"
@@ -75,6 +80,31 @@ async def test_a_well_signed_approval_that_is_void_cannot_be_put_in_the_log_by_h
     await office.books.fetch(LOG, void.proposal, 1, record_of(void))
     assert (await office.balances("eur"))["client_bank"] == 700
     assert "is void" in (await parking.waiting(office.books, void.proposal))[0].cause
+
+
+async def test_two_operators_dismiss_what_can_never_be_posted_and_nothing_else(office):
+    forged, sound = (office.movement(kind, "nok", 5, "both", seq) for seq, kind in ((1, "gift"), (2, "bank_charged")))
+    await office.ledger.append_own(forged, sound)
+    await office.balances("nok")
+    *positions, behind = [each.position for each in await parking.waiting(office.books)]
+    action, before = dismissing(office.settings), await office.audit()
+    with pytest.raises(Refusal, match="while a record is parked"):
+        await sweep_room(office.settings, "nok")
+    with pytest.raises(Refusal, match="is sound"):
+        await office.desk.propose(ONE, action, await dismissal_of(office.books, [behind]), "a test")
+    proposal = await office.desk.propose(ONE, action, await dismissal_of(office.books, positions), "a test")
+    alone = "UPDATE parked SET dismissed_by = $1 WHERE position = $2"
+    with pytest.raises(asyncpg.CheckViolationError):
+        await office.books.fetch(alone, proposal.id, positions[-1])
+    await office.ledger.stop_posters()
+    assert '"gift"' in (await office.desk.approve(TWO, proposal.id, action))[1].message
+    with pytest.raises(asyncpg.CheckViolationError):
+        await office.books.fetch(alone, proposal.id, behind)
+    await office.ledger.start_poster()
+    await until(lambda: office.balances("nok"))
+    assert (await parking.waiting(office.books), (await sweep_room(office.settings, "nok")).accrued) == ([], -5)
+    assert await office.audit() == before
+    assert (await replay(office.books, office.ledger.logs)).differences == 0
 
 
 async def test_a_forged_verdict_is_never_carried_out(office):

@@ -135,11 +135,14 @@ async def test_audit_finds_each_kind_of_damage(ledger):
         await load(matcher, [*await posted(ledger, payment()), line(gross=50, ref="nobody")])
     await deposit(ledger, "bank_1", 9_930)
     assert await released(ledger) == 1
+    bare = '{"kind": "funds_released", "amount": 5}'
     plantings = {
         "UPDATE settlement_items SET amount = 1": {"line_match"},
         "UPDATE expected_deposits SET deposited = 1": {"batch_total"},
         "UPDATE breaks SET withdrawn_ms = 1": {"line_break"},
         "UPDATE settlement_lines SET state = 'waiting' WHERE state = 'matched'": {"line_posting", "release"},
+        "UPDATE settlement_items SET fee = 1": {"line_match", "line_posting"},
+        f"INSERT INTO log (object_id, seq, record) VALUES ('rel_x', 1, '{bare}')": {"release"},
         "INSERT INTO settlement_runs VALUES ('run_x', 'card_a', 'f', 'ab', 0, '{}', 0)": {"file_missing"},
     }
     async with ledger.books.connection() as connection:
@@ -147,3 +150,7 @@ async def test_audit_finds_each_kind_of_damage(ledger):
             await connection.execute(f"BEGIN; {damage}")
             assert {each.rule async for each in settlement_adds_up(connection)} == rules
             await connection.execute("ROLLBACK")
+    fields = {"kind": "funds_released", "currency": "usd", "amount": 5, "at_ms": ledger.clock.now_ms()}
+    await ledger.append_own(MovementRecord(subject=Subject("elsewhere", 1, "acct_a"), **fields))
+    await ledger.balances()
+    assert [each.rule async for each in settlement_adds_up(ledger.books)] == ["stray_movement"]

@@ -10,6 +10,7 @@ from adapters.settlement import UnreadableFile
 from gateway.books.settlement import importing, index, keeping, runs, unsettled
 from gateway.books.settlement.importing import OlderRevision
 from gateway.books.settlement.lock import holding
+from gateway.books.settlement.resuming import Resumer
 from gateway.books.settlement.upkeep import UNFINISHED, UNSETTLED, Upkeep
 from gateway.core.errors import Refusal
 from gateway.events.log import Backlog, Entry
@@ -100,9 +101,9 @@ async def test_a_payment_in_two_batches_is_a_break_until_one_gives_it_up(ledger,
     assert await open_breaks(ledger) == []
 
 
-async def test_a_run_that_is_cut_short_raises_the_alarm_and_resumes(ledger, matcher, monkeypatch):
+async def cut_short(matcher, lines, monkeypatch):
+    """After four lines."""
     monkeypatch.setattr(importing, "CHUNK_LINES", 2)
-    lines = await paid(ledger, *range(100, 107))
 
     def crash(stage, done, _total):
         if (stage, done) == ("Matching", 4):
@@ -110,10 +111,31 @@ async def test_a_run_that_is_cut_short_raises_the_alarm_and_resumes(ledger, matc
 
     with pytest.raises(ZeroDivisionError):
         await load(matcher, lines, progress=crash)
-    [run] = await runs.list_runs(ledger.books)
+    async with holding(matcher.books):  # the server has seen the other connection end
+        return (await runs.list_runs(matcher.books))[0]
+
+
+async def test_the_scheduler_finishes_a_run_but_no_batch_that_a_later_one_took_over(ledger, matcher, monkeypatch):
+    lines = await paid(ledger, *range(100, 108))
+    lines[7] = replace(lines[7], batch="batch-000002")
+    run = await cut_short(matcher, lines, monkeypatch)
+    await load(matcher, [line("fee", 0, 5, batch="batch-000002")])
+    await Resumer(matcher, "card_a").step()
+    standing = await runs.standing_of(ledger.books, run.id)
+    assert (standing.run.state, standing.run.added, await records(ledger)) == ("finished", 7, 8)
+    assert [each.amount for each in standing.deposits] == [-5, sum(each.net for each in lines[:7])]
+
+
+async def test_a_kept_file_that_masking_has_changed_finishes_no_run(ledger, matcher, monkeypatch):
+    run = await cut_short(matcher, [line(ref="4242424242424242")] * 5, monkeypatch)
+    await Resumer(matcher, "card_a").step()
+    assert await runs.list_runs(ledger.books) == [run]
+
+
+async def test_a_run_that_is_cut_short_raises_the_alarm_and_resumes(ledger, matcher, monkeypatch):
+    lines = await paid(ledger, *range(100, 107))
+    run = await cut_short(matcher, lines, monkeypatch)
     assert (run.state, run.added, await records(ledger)) == ("unfinished", 4, 4)
-    async with holding(ledger.books):  # the server has seen the other connection end
-        pass
     await Upkeep(matcher).step()
     assert UNFINISHED.labels("card_a")._value.get() == 1
     resumed = await load(matcher, lines)
@@ -130,6 +152,28 @@ async def test_with_the_api_down_a_pending_payments_line_waits_and_is_no_break(l
     await ledger.append(approved)
     await Upkeep(matcher).step()
     assert (await runs.standing_of(ledger.books, done.standing.run.id)).matched == 1
+
+
+async def test_a_pending_payment_is_not_absent_while_any_line_could_be_about_it(ledger, matcher):
+    sent = [payment(amount)[0] for amount in range(100, 106)]
+    sent[1] = replace(sent[1], operations=(replace(sent[1].operations[0], prepared="handle"),))
+    await ledger.append(*sent)
+    ids, told = [each.intent.attempt for each in sent], []
+
+    async def tell_api(words):
+        told.extend(each.reference for each in words)
+        return ["applied"] * len(words)
+
+    lines = [
+        line("unknown", 1, ours=ids[0]),
+        line("refund", -1, ref="theirs", of="handle"),
+        line(gross=1, ours=ids[2]),
+        line(gross=103, ref="never_learned"),
+        line("unknown", 104),
+    ]
+    ledger.clock.offset_ms += 2 * DAY_MS
+    await load(replace(matcher, tell_api=tell_api), file_of(lines, (0, ledger.clock.now_ms())))
+    assert told == ids[5:]
 
 
 async def test_records_that_come_again_do_not_take_the_index_back(ledger, matcher):

@@ -112,6 +112,18 @@ def test_absence_counts_only_with_no_gap_and_money_afterwards_is_a_break(shop):
     assert f"The provider has settled {lost.latest_charge}, which had ended as failed." in open_causes(shop)
 
 
+def test_a_pending_payment_settled_for_another_amount_succeeds_once_two_operators_accept_it(shop):
+    short = shop.pay("pm_card_resetApproved")
+    assert counts(imported(shop, [line(gross=1_000, ours=short.latest_charge, batch="short")])) == (0, 0, 1)
+    [(name,)] = shop.stack.sql("books", "SELECT id FROM breaks WHERE about = $1", short.latest_charge)
+    one, two = (shop.stack.dir / f"keys/operator{number}.credential" for number in (1, 2))
+    proposal = shop.stack.cli_json("breaks", "accept", name, "--reason", "Case 7", "--as", one)["proposal"]
+    assert status(shop, short) == "processing"
+    told = shop.stack.cli("proposals", "approve", proposal, "--as", two).stdout
+    assert "0.99 USD is debited to provider_cost:card_a" in told
+    shop.becomes(short, "succeeded")
+
+
 def test_a_chargeback_is_one_dispute_whatever_its_file_calls_it(shop):
     paid = shop.pay()
     lines = [line("chargeback", -1_099, ref=ref, ours=paid.latest_charge, batch="fifth") for ref in ("one", "two")]

@@ -153,7 +153,7 @@ CREATE TABLE rewinds (
     rewound_at timestamptz NOT NULL DEFAULT now()
 );
 
--- A row stays after its record has been posted.
+-- A row stays after its record has been posted or dismissed.
 CREATE TABLE parked (
     number bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
     log text NOT NULL,
@@ -165,9 +165,11 @@ CREATE TABLE parked (
     since_ms bigint NOT NULL,
     retry boolean NOT NULL DEFAULT false,
     posted boolean NOT NULL DEFAULT false,
+    dismissed_by text COLLATE "C",  -- a proposal
+    waits boolean NOT NULL GENERATED ALWAYS AS (NOT posted AND dismissed_by IS NULL) STORED,
     UNIQUE (log, position, subject)
 );
-CREATE INDEX parked_waiting ON parked (subject) WHERE NOT posted;
+CREATE INDEX parked_waiting ON parked (subject) WHERE waits;
 
 GRANT SELECT ON account_revisions, accounts, posting_rules, rule_activations, poster_terms, periods, closings,
     totalled_periods, period_totals, archived_periods, journal, transactions, entries, all_entries, log_positions, parked,
@@ -177,5 +179,5 @@ GRANT INSERT (version, text) ON posting_rules TO :runtime;
 GRANT INSERT (number, version, proposal) ON rule_activations TO :runtime;
 GRANT INSERT (run, term, log, positions, period, rules, posted_ms, first, transactions) ON journal TO :runtime;
 GRANT UPDATE (position, subject) ON log_positions TO :runtime;
-GRANT UPDATE (cause, retry, posted) ON parked TO :runtime;
+GRANT UPDATE (cause, retry, posted, dismissed_by) ON parked TO :runtime;
 GRANT SELECT ON installation, migrations TO :reader;

@@ -115,8 +115,14 @@ $$;
 
 CREATE FUNCTION check_release() RETURNS trigger LANGUAGE plpgsql SET search_path = public, pg_temp AS $$
 BEGIN
-    IF (TG_OP = 'UPDATE' AND OLD.posted) OR (NEW.posted AND NOT is_journalled_now(NEW.log, NEW.position)) THEN
+    IF (TG_OP = 'UPDATE' AND NOT OLD.waits) OR (NEW.posted AND NOT is_journalled_now(NEW.log, NEW.position)) THEN
         RAISE check_violation USING MESSAGE = 'a parked record is let go once, by the transaction that posts it';
+    END IF;
+    IF NEW.dismissed_by IS NOT NULL THEN
+        IF NEW.log <> 'books'
+           OR (carried_out_content(NEW.dismissed_by)->'dismisses' @> to_jsonb(NEW.position)) IS NOT TRUE THEN
+            RAISE check_violation USING MESSAGE = format('%s does not dismiss this record', NEW.dismissed_by);
+        END IF;
     END IF;
     RETURN NEW;
 END $$;

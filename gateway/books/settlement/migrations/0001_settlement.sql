@@ -103,6 +103,18 @@ CREATE UNIQUE INDEX settled_once ON settlement_lines (item, type) WHERE state = 
 CREATE INDEX ON settlement_lines (item) WHERE state <> 'matched';
 CREATE INDEX ON settlement_lines (id) WHERE state IN ('waiting', 'unmatched', 'disputed');
 
+CREATE FUNCTION check_acceptance() RETURNS trigger LANGUAGE plpgsql SET search_path = public, pg_temp AS $$
+BEGIN
+    IF NEW.gross - NEW.cost <> OLD.gross - OLD.cost OR NOT EXISTS (
+        SELECT FROM approvals WHERE done AND kind = 'settlement.acceptance'
+          AND (evidence->>'content')::jsonb @> jsonb_build_object('accepts', NEW.id, 'gross', NEW.gross)
+    ) THEN
+        RAISE check_violation USING MESSAGE = 'a line keeps its net, and its gross unless two operators accepted it';
+    END IF;
+    RETURN NEW;
+END $$;
+CREATE TRIGGER accepted BEFORE UPDATE OF gross, cost ON settlement_lines FOR EACH ROW EXECUTE FUNCTION check_acceptance();
+
 CREATE TABLE expected_deposits (
     id bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
     batch bigint NOT NULL REFERENCES settlement_batches,
@@ -151,6 +163,6 @@ GRANT SELECT, INSERT ON settlement_positions, settlement_items, settlement_contr
 GRANT UPDATE ON settlement_positions, settlement_items, expected_deposits, unsettled_items, unsettled_marks TO :runtime;
 GRANT UPDATE (finished_ms, added, removed) ON settlement_runs TO :runtime;
 GRANT UPDATE (covers, importing) ON settlement_batches TO :runtime;
-GRANT UPDATE (state, item, seq) ON settlement_lines TO :runtime;
+GRANT UPDATE (state, item, seq, gross, cost) ON settlement_lines TO :runtime;
 GRANT UPDATE (expected) ON deposits TO :runtime;
 GRANT DELETE ON unsettled_items, settlement_staged TO :runtime;

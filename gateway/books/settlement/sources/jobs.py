@@ -8,6 +8,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from prometheus_client import Gauge
 
 from gateway.books.settlement.matcher import open_matcher
+from gateway.books.settlement.resuming import Resumer
 from gateway.books.settlement.sources.arrivals import Arrivals, refused_files
 from gateway.books.settlement.sources.fetching import Ask, Fetcher
 from gateway.books.settlement.sources.overdue import overdue_files
@@ -34,6 +35,7 @@ async def receiving_files(settings: Settings, role: Role, clock: Clock, ask: Ask
         for name, provider in settings.providers.items():
             # With connections of its own, since a provider's jobs hold some while they wait for their turn to import.
             matcher = await jobs.enter_async_context(open_matcher(settings, clock, bulk=True))
+            await jobs.enter_async_context(role.background(Resumer(matcher, name).run()))
             source, looks = provider.settlement, {}
             if source.place:
                 looks["place"] = Watcher(Arrivals(matcher, name, "place"), source.place, source).look

@@ -1,0 +1,86 @@
+"""A settlement line for another amount: accepted by two operators, or resolved and then restated."""
+
+import asyncpg
+import pytest
+from msgspec.structs import replace
+
+from gateway.books.breaks.register import list_breaks
+from gateway.books.corrections.proposing import resolution
+from gateway.books.ledger.correcting import RESOLUTION
+from gateway.books.settlement.accepting import ACCEPT, acceptance_of
+from gateway.books.settlement.batches import BankLine, record_deposit
+from gateway.books.settlement.checks import settlement_adds_up
+from gateway.books.settlement.release import release_due
+from gateway.core.errors import Refusal
+from tests.support.approvals import ONE, TWO
+from tests.support.books import payment
+from tests.support.settlement import DAY_MS, counts, line_for, load, matcher_beside
+
+
+@pytest.fixture
+async def matcher(office):
+    with matcher_beside(office.ledger) as made:
+        yield made
+    assert ([each async for each in settlement_adds_up(office.books)], await office.audit()) == ([], set())
+
+
+async def deposited_short(office, matcher, currency):
+    """A payment of 100.00, whose line says 99.00 at a cost of 1.20."""
+    await office.ledger.append(*(records := payment(currency=currency)))
+    short = line_for(records, gross=9_900, batch=f"batch-of-{currency}")
+    assert counts(await load(matcher, [short])) == (0, 0, 1)
+    async with office.books.transaction() as connection:
+        assert await record_deposit(connection, BankLine(currency, currency, short.net, short.batch), 1)
+    return short
+
+
+async def lines_break(office, currency):
+    [found] = [each for each in await list_breaks(office.books) if each.currency == currency and "line_" in each.id]
+    return found
+
+
+async def released(office):
+    await office.ledger.balances()
+    return await release_due(office.books, office.ledger.clock.now_ms() + 3 * DAY_MS)
+
+
+async def propose_acceptance(office, break_id):
+    async with office.books.connection() as connection:
+        terms = await acceptance_of(connection, break_id)
+    return await office.desk.propose(ONE, ACCEPT, terms, "a test")
+
+
+async def test_an_accepted_line_settles_its_payment_once_and_leaves_no_residue(office, matcher):
+    short = await deposited_short(office, matcher, "usd")
+    found = await lines_break(office, "usd")
+    first, second = [await propose_acceptance(office, found.id) for _ in range(2)]
+    with pytest.raises(asyncpg.CheckViolationError):
+        await office.books.fetch("UPDATE settlement_lines SET gross = gross + 100, cost = cost + 100")
+    assert (await office.desk.approve(TWO, first.id, ACCEPT))[1].done
+    with pytest.raises(Refusal, match="not a settlement line that has a break"):
+        await office.desk.approve(TWO, second.id, ACCEPT)
+    assert (counts(await load(matcher, [short])), await released(office)) == ((1, 0, 0), 1)
+    assert await office.balances("usd") == {
+        "client_bank": 9_780,
+        "provider_cost:card_a": 220,
+        "fee_revenue": -200,
+        "tax_withheld": -36,
+        "merchant_available:acct_a": -9_764,
+    }
+    assert counts(await load(matcher, [short, replace(short, gross=9_000)])) == (1, 0, 1)
+    with pytest.raises(Refusal, match="has had its payment line already"):
+        await propose_acceptance(office, (await lines_break(office, "usd")).id)
+
+
+async def test_a_merchant_paid_by_a_resolution_is_not_paid_again_by_a_restatement(office, matcher):
+    async def resolve():
+        entries = resolution(await lines_break(office, "eur"), rest_to=("merchant_available", "acct_a"))
+        await office.approve(await office.propose(RESOLUTION, entries))
+
+    short = await deposited_short(office, matcher, "eur")
+    await resolve()
+    assert counts(await load(matcher, [replace(short, gross=10_000, cost=220)])) == (1, 0, 0)
+    assert await released(office) == 0
+    await resolve()
+    assert await released(office) == 1
+    assert (await office.balances("eur"))["merchant_available:acct_a"] == -9_764
