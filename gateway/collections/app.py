@@ -52,7 +52,7 @@ class App:
 
 async def read_json(request: Request, shape: type[T]) -> T:
     try:
-        return msgspec.json.decode(await read_body(request, MAX_JSON_BYTES), type=shape)
+        return msgspec.json.decode((await read_body(request, MAX_JSON_BYTES)).decode("utf-8-sig"), type=shape)
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
         raise Refusal("parameter_invalid", f"The body cannot be used: {error}.") from None
 

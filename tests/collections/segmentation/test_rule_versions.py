@@ -27,6 +27,8 @@ async def test_a_version_is_immutable_and_a_bad_one_is_refused_by_name(service):
     assert (await service.call("POST", "/v1/rule-versions/1.1/activate"))[0] == 404
     attempts = ({"version": "a/b"}, {"l": 4}, {}, {"L": 4.0}, {"L": 5})
     assert [(await publish(**changed))[0] for changed in attempts] == [400, 400, 201, 200, 409]
+    saved_on_windows = b'\xef\xbb\xbf{"version": "1.1", "L": 4, "acceptedSchemaVersions": ["2.0"]}\r\n'
+    assert (await service.call("POST", "/v1/rule-versions", data=saved_on_windows))[0] == 200
     assert (await service.call("POST", "/v1/rule-versions/1.1/activate?dry_run=true"))[0] == 400
     assert (await service.call("POST", "/v1/rule-versions/1.1/activate", {"dryRun": True}))[0] == 400
     listed = (await service.get("/v1/rule-versions"))["data"]
