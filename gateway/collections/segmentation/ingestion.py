@@ -1,6 +1,5 @@
 """Takes updates in: each is kept as it came, classified by the model, and answered once that is durable."""
 
-import asyncio
 import secrets
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -20,11 +19,6 @@ TURN_UPDATES = 1_000  # under a tenth of a second, for which other writers wait
 TURN_BYTES = 1024 * 1024  # reading malformed updates is slow, and holds up every other request
 
 _ACCOUNTS = "SELECT account_id, seq, record FROM accounts WHERE account_id = ANY($1::text[])"
-_CHANGED_SINCE = """
-SELECT account_id, seq, record FROM accounts WHERE account_id = ANY(ARRAY(
-    (SELECT account_id FROM decisions WHERE position > $2 ORDER BY position OFFSET 0)
-    INTERSECT SELECT unnest($1::text[])))
-"""
 
 Delivery = tuple[bytes, Update | Unreadable]
 
@@ -33,15 +27,6 @@ class Result(Struct, frozen=True, gc=False, omit_defaults=True):
     classification: str
     record: Raw
     reason: str | None = None
-
-
-class _Batch(Struct, frozen=True):
-    """Updates with their accounts, read ahead of the turn so that the turn is short."""
-
-    deliveries: list[Delivery]
-    ids: list[str]
-    accounts: dict[str, Account]
-    seen: int  # the accounts are at least as new as this decision
 
 
 class Ingestion:
@@ -56,26 +41,16 @@ class Ingestion:
     async def many(self, raws: Sequence[bytes]) -> list[Result]:
         """In order, over as many commits as it takes. If it fails part of the way, all can be sent again."""
         results: list[Result] = []
-        parts = _parts(raws)
-        batch = await self._read(next(parts))
-        for part in parts:
-            stored, batch = await asyncio.gather(self._store(batch), self._read(part))
-            results += stored
-        return results + await self._store(batch)
+        for part in _parts(raws):
+            results += await self._store([_delivery(raw) for raw in part])
+        return results
 
-    async def _read(self, raws: Sequence[bytes]) -> _Batch:
-        deliveries, database = [_delivery(raw) for raw in raws], self._turns.database
+    async def _store(self, deliveries: list[Delivery]) -> list[Result]:
         ids = sorted({update.account_id for _, update in deliveries if isinstance(update, Update)})
-        seen = await database.value("SELECT last_decision FROM segmentation_head")
-        return _Batch(deliveries, ids, _accounts(await database.fetch(_ACCOUNTS, ids)), seen)
-
-    async def _store(self, batch: _Batch) -> list[Result]:
         results, notes, request_id = [], pulls.Notes(), secrets.token_hex(16)
         async with self._turns.take() as turn:
-            rules, accounts = turn.active.rules, batch.accounts
-            if turn.last_decision != batch.seen:
-                accounts |= _accounts(await turn.connection.fetch(_CHANGED_SINCE, batch.ids, batch.seen))
-            for raw, update in batch.deliveries:
+            rules, accounts = turn.active.rules, _accounts(await turn.connection.fetch(_ACCOUNTS, ids))
+            for raw, update in deliveries:
                 if isinstance(update, Unreadable):
                     step = process(None, update, rules, request_id)
                     turn.enter(raw, None, None, step)
