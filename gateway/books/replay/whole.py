@@ -33,7 +33,7 @@ async def replay(
         await connection.execute("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ READ ONLY")
         [(last_run, last_number)] = await connection.fetch(_ENDS)
         ends = await log_positions(connection)
-        parked = await parking.passed_over(connection)
+        parked, waiting = await parking.passed_over(connection), len(await parking.waiting(connection))
         booked = Counter({row[:3]: row[3] for row in await account_balances(connection)})
     sums: Counter[tuple[str, str, str]] = Counter()
     transactions = 0
@@ -59,4 +59,4 @@ async def replay(
         if booked[key] != sums[key]:
             detail = f"its {key[2]} balance is {booked[key]} in the ledger, and {sums[key]} in the replay"
             found.add(full_name(*key[:2]), detail)
-    return Replay(follower.records, transactions, len(parked), found.count, found.examples)
+    return Replay(follower.records, transactions, waiting, found.count, found.examples)

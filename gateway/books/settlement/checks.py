@@ -19,7 +19,7 @@ WITH posted AS (
     WHERE starts_with(object_id, 'line_') GROUP BY 1
 ), due AS (
     SELECT {_NAME} AS name,
-           CASE WHEN state IN ('waiting', 'removed') OR type IN ('payout', 'carry') THEN 0
+           CASE WHEN state IN ('waiting', 'removed') OR (state = 'matched' AND type IN ('payout', 'carry')) THEN 0
                 ELSE gross - cost END AS cleared,
            CASE WHEN state IN ('unmatched', 'disputed') THEN gross - cost ELSE 0 END AS broken,
            CASE state WHEN 'matched' THEN (SELECT fee FROM settlement_items WHERE id = item) * sign(gross)::int

@@ -102,6 +102,8 @@ def judge(line: FiledLine, known: Known) -> Finding:
     if line.type not in NAMES:
         if line.type == LineType.UNKNOWN:
             return Finding("unmatched", cause=f"There is no rule for this line: {line.label or 'it has no type'}.")
+        if line.type == LineType.CARRY and line.cost:  # which nothing would ever take out of clearing
+            return Finding("unmatched", cause="There is no rule for a fee on money that is carried between batches.")
         return Finding("matched")
     kinds, sign = NAMES[line.type]
     item = _named(line, line.provider_ref, kinds, known) or _by_likeness(line, kinds[0], sign * line.gross, known)

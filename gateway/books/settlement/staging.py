@@ -37,7 +37,7 @@ async def stage(connection: Connection, report: Report, tell: Callable[[], None]
             key = blake2b(_pack((line.batch, line.currency, line.gross, line.cost, says)), digest_size=_KEY_BYTES)
             name = key.hexdigest()
             sums[line.batch] = sums.get(line.batch, 0) + int(name, 16)
-            if line.type is LineType.CARRY:
+            if line.type is LineType.CARRY and not line.cost:
                 carried[line.batch, line.currency] += line.net
             rows.append(
                 (name, line.gross, line.cost, line.at_ms, line.number, *says, line.label, line.currency, line.batch)

@@ -41,8 +41,8 @@ async def balances(ledger):
 async def test_every_line_is_matched_or_named_even_with_the_poster_stopped(ledger, matcher):
     good, short, other = await paid(ledger, 10_000, 5_000, 700)
     lines = [good, replace(short, gross=4_000), line(gross=300, ref="nobody"), replace(other, currency="eur")]
-    assert counts(await load(matcher, [*lines, line("fee", 0, 25)])) == (2, 1, 2)
-    assert await open_breaks(ledger) == [300, 692, 3_940]
+    assert counts(await load(matcher, [*lines, line("fee", 0, 25), line("carry", -50, 1)])) == (2, 2, 2)
+    assert await open_breaks(ledger) == [-51, 300, 692, 3_940]
     await ledger.start_poster()
     found = await balances(ledger)
     assert (found["provider_receivable:card_a"], found["fee_revenue"]) == (5_700, -200)
