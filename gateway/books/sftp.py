@@ -3,12 +3,13 @@
 import contextlib
 import posixpath
 import stat
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from functools import partial
 from pathlib import Path
 
 import asyncssh
 
-from gateway.books.transport import Files, Listed, describe, hidden_name, unfinished_name
+from gateway.books.transport import Files, Listed, describe, hidden_name
 from gateway.core.errors import Unavailable
 from gateway.core.settings import SettingsError, Sftp
 
@@ -39,7 +40,7 @@ def _keys(place: Sftp) -> tuple[list[asyncssh.SSHKey], list[asyncssh.SSHKey]]:
 
 
 @contextlib.asynccontextmanager
-async def open_sftp(place: Sftp) -> AsyncIterator[Files]:
+async def open_sftp(place: Sftp, staging: str) -> AsyncIterator[Files]:
     trusted, ours = _keys(place)
     async with contextlib.AsyncExitStack() as stack:
         with _trying("log in to", place):
@@ -60,16 +61,20 @@ async def open_sftp(place: Sftp) -> AsyncIterator[Files]:
                 )
             )
             client = await stack.enter_async_context(connection.start_sftp_client(path_errors="replace"))
-        yield _RemoteFiles(client, place)
+        yield _RemoteFiles(client, place, staging)
 
 
 class _RemoteFiles:
-    def __init__(self, client: asyncssh.SFTPClient, place: Sftp) -> None:
+    def __init__(self, client: asyncssh.SFTPClient, place: Sftp, staging: str) -> None:
         self._client = client
         self._place = place
+        self._staging = staging
 
     def _path(self, name: str) -> str:
         return posixpath.join(self._place.path, name)
+
+    def _hidden(self, name: str) -> str:
+        return self._path(hidden_name(name, self._staging))
 
     async def list(self) -> list[Listed]:
         with _trying("list", self._place):
@@ -84,35 +89,24 @@ class _RemoteFiles:
         with _trying(f"fetch {name} from", self._place):
             await self._client.get(self._path(name), into, follow_symlinks=True)
 
-    async def put(self, name: str, content: bytes) -> None:
-        with _trying(f"put {name} in", self._place):
-            if await self._client.exists(self._path(name)):
-                return
-            unfinished = self._path(unfinished_name(name))
-            async with self._client.open(unfinished, "wb") as file:
-                await file.write(content)
-            await self._client.rename(unfinished, self._path(name))
-
     async def put_hidden(self, name: str, content: bytes) -> None:
-        await self.put(hidden_name(name), content)
+        with _trying(f"put {name} in", self._place):
+            async with self._client.open(self._hidden(name), "wb") as file:
+                await file.write(content)
 
     async def reveal(self, name: str) -> None:
         with _trying(f"rename {name} in", self._place):
-            if await self._has_hidden(name):
-                with contextlib.suppress(asyncssh.SFTPNoSuchFile):  # another sender has just done it
-                    await self._client.rename(self._path(hidden_name(name)), self._path(name))
+            await self._unless_gone(name, partial(self._client.rename, newpath=self._path(name)))
 
     async def discard_hidden(self, name: str) -> None:
-        with _trying(f"remove {hidden_name(name)} from", self._place):
-            if await self._has_hidden(name):
-                with contextlib.suppress(asyncssh.SFTPNoSuchFile):  # another sender has just done it
-                    await self._client.remove(self._path(hidden_name(name)))
+        with _trying(f"remove the hidden {name} from", self._place):
+            await self._unless_gone(name, self._client.remove)
 
-    async def _has_hidden(self, name: str) -> bool:
+    async def _unless_gone(self, name: str, act: Callable[[str], Awaitable[None]]) -> None:
         """The client's own `exists` would take a refusal for absence."""
         try:
-            await self._client.stat(self._path(hidden_name(name)))
-        except asyncssh.SFTPNoSuchFile:
-            await self._client.stat(self._place.path)
-            return False
-        return True
+            await self._client.stat(self._hidden(name))
+            await act(self._hidden(name))
+        except asyncssh.SFTPNoSuchFile:  # it has been done before, provided that the folders are there
+            for folder in (self._place.path, self._path(self._staging)):
+                await self._client.stat(folder)

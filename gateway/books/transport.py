@@ -6,6 +6,7 @@ A name that starts with a dot is a file still being written. Every failure is Un
 import asyncio
 import contextlib
 import os
+import posixpath
 import shutil
 from collections.abc import AsyncIterator
 from pathlib import Path
@@ -29,9 +30,6 @@ class Files(Protocol):
 
     async def fetch(self, name: str, into: Path) -> None: ...
 
-    async def put(self, name: str, content: bytes) -> None:
-        """The file appears whole or not at all. If one of that name is there already, it is left as it is."""
-
     async def put_hidden(self, name: str, content: bytes) -> None:
         """The first half of a delivery that must never be repeated, even once the file has been collected."""
 
@@ -45,30 +43,32 @@ def describe(place: Place) -> str:
     return place.path if isinstance(place, Folder) else f"sftp://{place.host}:{place.port}/{place.path.lstrip('/')}"
 
 
-def unfinished_name(name: str) -> str:
-    return f".{name}.{os.urandom(4).hex()}.part"
-
-
-def hidden_name(name: str) -> str:
-    return f".{name}.part"
+def hidden_name(name: str, staging: str) -> str:
+    """From the place's folder, unless `staging` is absolute."""
+    return posixpath.join(staging, f".{name}.part")
 
 
 @contextlib.asynccontextmanager
-async def open_place(place: Place) -> AsyncIterator[Files]:
+async def open_place(place: Place, staging: str = "") -> AsyncIterator[Files]:
+    """Hidden files wait in `staging`, on the same file system, or else in the place itself."""
     if isinstance(place, Folder):
-        yield _LocalFiles(Path(place.path))
+        yield _LocalFiles(Path(place.path), staging)
         return
     try:
         from gateway.books.sftp import open_sftp
     except ModuleNotFoundError:
         raise SettingsError("SFTP needs asyncssh. Install it with: pip install 'tillgate[sftp]'") from None
-    async with open_sftp(place) as files:
+    async with open_sftp(place, staging) as files:
         yield files
 
 
 class _LocalFiles:
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, staging: str) -> None:
         self._folder = folder
+        self._staging = staging
+
+    def _hidden(self, name: str) -> Path:
+        return self._folder / hidden_name(name, self._staging)
 
     @contextlib.asynccontextmanager
     async def _trying(self, verb: str) -> AsyncIterator[None]:
@@ -85,20 +85,17 @@ class _LocalFiles:
         async with self._trying(f"fetch {name} from"):
             await asyncio.to_thread(shutil.copyfile, self._folder / name, into)
 
-    async def put(self, name: str, content: bytes) -> None:
-        async with self._trying(f"put {name} in"):
-            await asyncio.to_thread(_write_whole, self._folder / name, content)
-
     async def put_hidden(self, name: str, content: bytes) -> None:
-        await self.put(hidden_name(name), content)
+        async with self._trying(f"put {name} in"):
+            await asyncio.to_thread(_write, self._hidden(name), content)
 
     async def reveal(self, name: str) -> None:
         async with self._trying(f"rename {name} in"):
-            await asyncio.to_thread(_reveal, self._folder / name)
+            await asyncio.to_thread(_reveal, self._hidden(name), self._folder / name)
 
     async def discard_hidden(self, name: str) -> None:
-        async with self._trying(f"remove {hidden_name(name)} from"):
-            await asyncio.to_thread((self._folder / hidden_name(name)).unlink, missing_ok=True)
+        async with self._trying(f"remove the hidden {name} from"):
+            await asyncio.to_thread(self._hidden(name).unlink, missing_ok=True)
 
 
 def _list_folder(folder: Path) -> list[Listed]:
@@ -111,23 +108,20 @@ def _list_folder(folder: Path) -> list[Listed]:
     return listed
 
 
-def _write_whole(path: Path, content: bytes) -> None:
+def _write(path: Path, content: bytes) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
-    if path.exists():
-        return
-    unfinished = path.with_name(unfinished_name(path.name))
-    with unfinished.open("wb") as file:
+    with path.open("wb") as file:
         file.write(content)
         file.flush()
         os.fsync(file.fileno())
-    unfinished.rename(path)
     _sync_folder_of(path)
 
 
-def _reveal(path: Path) -> None:
+def _reveal(hidden: Path, path: Path) -> None:
     with contextlib.suppress(FileNotFoundError):
-        path.with_name(hidden_name(path.name)).rename(path)
-    _sync_folder_of(path)
+        hidden.rename(path)
+    _sync_folder_of(path)  # which fails if it was a folder that was missing
+    _sync_folder_of(hidden)
 
 
 def _sync_folder_of(path: Path) -> None:

@@ -36,11 +36,20 @@ async def test_only_plain_visible_files_are_listed_and_each_comes_whole(place, r
     assert (tmp_path / "copy").read_bytes() == content
 
 
-async def test_a_file_that_is_put_again_stays_as_it_was(place, root):
-    async with open_place(place) as files:
-        await files.put("order.xml", b"first")
-        await files.put("order.xml", b"second")
-    assert {path.name: path.read_bytes() for path in root.iterdir()} == {"order.xml": b"first"}
+async def test_a_staged_file_reaches_the_outbox_only_by_one_rename_and_never_a_missing_outbox(place, root):
+    for name in ("out", "staging"):
+        (root / name).mkdir()
+    async with open_place(replace(place, path=f"{place.path}/out"), "../staging") as files:
+        await files.put_hidden("order.xml", b"pay")
+        (root / "out").rmdir()  # so it was empty
+        with pytest.raises(Unavailable, match="Cannot rename"):
+            await files.reveal("order.xml")
+        (root / "out").mkdir()
+        await files.reveal("order.xml")
+        assert (root / "out/order.xml").read_bytes() == b"pay"
+        (root / "out/order.xml").unlink()
+        await files.reveal("order.xml")
+    assert list(root.glob("*/*")) == []
 
 
 async def test_a_server_is_trusted_only_with_one_of_the_named_host_keys(sftp):

@@ -1,6 +1,6 @@
 """Hands each instruction to the bank exactly once, though the bank may collect and remove a file at any moment.
 
-A file is stored, and copied to the bank's folder under a hidden name. Then one transaction commits to it, taking each
+A file is stored, and copied to the bank under a hidden name. Then one transaction commits to it, taking each
 instruction's unique key. Only then is the copy renamed, and a rename can succeed only once. So after a crash, a file
 that was not committed is thrown away, and one that was is renamed if its hidden copy is still there. No file is ever
 copied twice, and no stored bytes are ever read back and sent.

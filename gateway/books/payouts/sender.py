@@ -60,7 +60,7 @@ class Sender:
         sent = Sent()
         if not transfers and not await outbox.has_unfinished(self._books):
             return sent
-        async with open_place(self._bank.outbox) as files:
+        async with open_place(self._bank.outbox, self._bank.staging) as files:
             box = Outbox(self._books, self._bank, files)
             await box.finish()
             for batch in self._batches(transfers):
