@@ -6,6 +6,7 @@ from msgspec import Struct
 
 from gateway.core.errors import Unavailable
 from gateway.inspection import (
+    bank_story,
     break_story,
     ledger_story,
     payment_story,
@@ -27,6 +28,7 @@ SECTIONS: Mapping[str, Callable[[Case], Awaitable[Section]]] = {
     "webhooks": webhook_story.webhooks,
     "ledger": ledger_story.ledger,
     "settlement": settlement_story.settlement,
+    "bank": bank_story.bank,
     "breaks": break_story.breaks,
     "payout": payout_story.payout,
     "pending": payment_story.pending,
