@@ -61,8 +61,9 @@ def own_account(holder: str, number: str, bic: str | None) -> BankAccount:
 
 def made_up_account(merchant_id: str, name: str) -> BankAccount:
     """A sandbox merchant's first account, at a bank that does not exist."""
-    domestic = f"TILL{int.from_bytes(hashlib.sha256(merchant_id.encode()).digest()[:8]) % 10**14:014}"
-    return BankAccount(name[:MAX_HOLDER_CHARS], f"GB{ibans.calc_check_digits(f'GB00{domestic}')}{domestic}")
+    digits = f"{int.from_bytes(hashlib.sha256(merchant_id.encode()).digest()[:8]) % 10**14:014}"
+    check = 98 - int(f"29182121{digits}161100") % 97  # TILL and GB00 as digits. The library takes ten times as long
+    return BankAccount(name[:MAX_HOLDER_CHARS], f"GB{check:02}TILL{digits}")
 
 
 def _iban(given: str) -> str:

@@ -66,23 +66,26 @@ class _Spellings:
 
     def __init__(self, texts: Iterable[str], slips: tuple[int, ...]) -> None:
         self._slips = slips
-        self._filed: defaultdict[str, list[str]] = defaultdict(list)
+        self._filed: dict[int, tuple[int, defaultdict[str, list[str]], defaultdict[str, list[str]]]] = {}
         for text in texts:
-            for end in self._ends(text, len(text)):
-                self._filed[end].append(text)
+            if (letters := len(text)) not in self._filed:
+                kept = (letters - 1) // (1 + max(1, bisect(slips, letters)))
+                self._filed[letters] = kept, defaultdict(list), defaultdict(list)
+            kept, starts, ends = self._filed[letters]
+            starts[text[:kept]].append(text)
+            ends[text[letters - kept :]].append(text)
 
     def near(self, text: str) -> set[str]:
         found: set[str] = set()
-        for letters in range(max(1, len(text) - len(self._slips)), len(text) + len(self._slips) + 1):
-            most = bisect(self._slips, max(letters, len(text)))
-            for end in self._ends(text, letters):
-                found.update(e for e in self._filed.get(end, ()) if OSA.distance(text, e, score_cutoff=most) <= most)
+        size, reach = len(text), len(self._slips)
+        for letters in range(size - reach, size + reach + 1):
+            most = bisect(self._slips, max(letters, size))
+            if letters in self._filed and abs(letters - size) <= most:
+                kept, starts, ends = self._filed[letters]
+                for each in (*starts.get(text[:kept], ()), *ends.get(text[size - kept :], ())):
+                    if OSA.distance(text, each, score_cutoff=most) <= most:
+                        found.add(each)
         return found
-
-    def _ends(self, text: str, letters: int) -> tuple[str, str]:
-        """Where the texts of that many letters are that may be near this one."""
-        kept = (letters - 1) // (1 + max(1, bisect(self._slips, letters)))
-        return f"{letters}<{text[:kept]}", f"{letters}>{text[len(text) - kept :]}"
 
 
 class _Listed(Struct, frozen=True, gc=False):
@@ -123,8 +126,9 @@ class Screen:
         found.update(place for whole in _run_together(words) for place in self._by_sound.get(whole, ()))
         found.update(place for word in words for place in self._by_lone_word.get(word, ()))
         sharing = set[int]().union(*(self._holding(a) & self._holding(b) for a, b in combinations(set(words), 2)))
-        alike = set[str]().union(*map(self._near_words, words))
-        found.update(place for place in sharing - found if self._resembles(words, alike, self._listed[place]))
+        if sharing := sharing - found:
+            alike = set[str]().union(*map(self._near_words, words))
+            found.update(place for place in sharing if self._resembles(words, alike, self._listed[place]))
         return [self._match(name, words, self._listed[place]) for place in found]
 
     def _add(self, party: Party, name: str, reading: str, *, whole_only: bool) -> None:
