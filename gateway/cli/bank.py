@@ -10,6 +10,7 @@ from gateway.books.bank.importing import Imported, import_file
 from gateway.cli import acting
 from gateway.cli.acting import As
 from gateway.cli.shell import UNUSABLE, AsJson, command, fail, group, report
+from gateway.cli.unproved import sandbox_advice
 from gateway.core.errors import Refusal
 from gateway.core.money import format_money
 from gateway.core.settings import Settings, required
@@ -44,7 +45,8 @@ async def import_bank_file(
             fail(f"Nothing was imported from {file}. {error}", UNUSABLE)
         except Refusal as refusal:
             fail(f"Nothing was imported from {file}. {refusal}")
-    report(done, as_json, _text(done))
+    advice = sandbox_advice(settings) if any(each.state == "waiting" for each in done.statements) else []
+    report(done, as_json, "\n".join([_text(done), *advice]))
 
 
 def _text(done: Imported) -> str:

@@ -13,6 +13,7 @@ from gateway.books.ledger.sources import open_logs
 from gateway.cli import acting
 from gateway.cli.acting import As, Reason
 from gateway.cli.shell import AsJson, command, fail, group, report
+from gateway.cli.unproved import fail_unproved
 from gateway.core.clock import iso
 from gateway.core.money import format_money
 from gateway.core.settings import Settings, required
@@ -40,7 +41,7 @@ async def close_books(settings: Settings, actor: As = None, as_json: AsJson = Fa
     lines += ["", f"Closed through {done.through}, {'and' if done.proof.proved else 'but not'} proved."]
     report(_as_json(done) | {"trial_balance": balances}, as_json, "\n".join(lines))
     if not done.proof.proved:
-        fail("\n  ".join(["The books are not proved, so no payout will run.", *done.proof.reasons]))
+        fail_unproved(settings, "no payout will run", done.proof.reasons)
 
 
 @command(app, "closes")

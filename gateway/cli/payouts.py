@@ -12,6 +12,7 @@ from gateway.books.payouts.reading import Status, Summary
 from gateway.cli import acting
 from gateway.cli.acting import As, Reason
 from gateway.cli.shell import AsJson, command, fail, group, report
+from gateway.cli.unproved import fail_unproved
 from gateway.core.clock import iso
 from gateway.core.money import format_money
 from gateway.core.settings import Settings
@@ -27,10 +28,12 @@ commands = group("Pay merchants, and review the payouts that are held.", under=a
 
 PayoutId = Annotated[str, typer.Argument(metavar="PAYOUT", help="The payout's id.")]
 
+_NONE_DUE = "No new payouts. A balance is paid once in a period, when it has been deposited and its hold is over."
 _SKIPS = {
     "parked_record": "a parked record may change its balance. See `tillgate books parked list`",
     "no_account": "it has no settlement account. See `tillgate settlement-account set`",
     "untrusted_account": "the approval of its settlement account cannot be verified. Run `tillgate audit`",
+    "unexplained_debit": "the bank may have paid it this money already. See `tillgate breaks list`",
     "cash": "its balance grew beyond the cash that was proved. Run this again",
 }
 
@@ -45,10 +48,10 @@ async def run(settings: Settings, as_json: AsJson = False) -> None:
     except Unproved as refusal:
         if as_json:
             report({"payouts": [], "reasons": refusal.reasons}, as_json, "")
-        fail(" ".join(["The books are not proved, so nothing was paid.", *refusal.reasons]))
+        fail_unproved(settings, "nothing was paid", refusal.reasons)
     held = sum(each.status == "held" for each in done.payouts)
     lines = [
-        *(_rows(done.payouts[:MAX_SHOWN]) or ["No new payouts."]),
+        *(_rows(done.payouts[:MAX_SHOWN]) or [_NONE_DUE]),
         *([f"and {len(done.payouts) - MAX_SHOWN} more"] if len(done.payouts) > MAX_SHOWN else []),
         *(f"Swept {each}." for each in done.sweeps),
         *(f"Sent {each} to the bank." for each in done.files),
