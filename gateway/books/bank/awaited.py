@@ -5,12 +5,13 @@ from msgspec import Struct
 from gateway.books.corrections.history import cash_moves
 from gateway.storage.schema import Connection
 
-SWEEP_WAIT_MS = 4 * 86_400_000  # we instruct it ourselves, and a bank may be shut for a weekend and a holiday
+SWEEP_WAIT_MS = 4 * 86_400_000  # from its instruction. A bank may be shut for a weekend and a holiday
 
 _UNSEEN = """
-SELECT move, coalesce(key, ''), EXISTS (SELECT FROM transactions WHERE event_id = move || ':1'),
+SELECT move, coalesce(key, ''), made_ms, EXISTS (SELECT FROM transactions WHERE event_id = move || ':1'),
        EXISTS (SELECT FROM breaks WHERE about = key AND about <> '' AND amount = 0)
 FROM unnest($1::text[]) AS move LEFT JOIN instructions ON subject = move
+LEFT JOIN instruction_files ON id = file
 WHERE NOT EXISTS (SELECT FROM bank_lines WHERE about = move AND meaning = 'correction')
 """
 
@@ -21,12 +22,16 @@ class Awaited(Struct, frozen=True):
     amount: int  # into the client account
     at_ms: int
     key: str = ""  # a sweep's end-to-end id, once it has been instructed
+    sent_ms: int | None = None
     posted: bool = True
     rejected: bool = False
 
     def is_under_way(self, statement_ms: int) -> bool:
         """Whether a statement that ends then could not be expected to show it."""
-        return not self.rejected and self.at_ms + (SWEEP_WAIT_MS if self.amount < 0 else 0) > statement_ms
+        if self.amount > 0:
+            return self.at_ms > statement_ms
+        # Only proved books send a sweep, so one that has not been sent must not fail the proof.
+        return not self.rejected and (self.sent_ms is None or self.sent_ms + SWEEP_WAIT_MS > statement_ms)
 
 
 async def unseen(connection: Connection, currency: str | None = None) -> list[Awaited]:

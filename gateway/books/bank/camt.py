@@ -73,10 +73,13 @@ def _statement(fields: Fields, booked: list[_Booked], pending: int, page: str) -
     if opening is None or closing is None:
         raise UnreadableFile(f"{where}: it needs an opening (OPBD or PRCD) and a closing (CLBD) booked balance.")
     currency = fields.text("Acct/Ccy").lower() or opening.currency
-    parts = [(opening.currency, where), (closing.currency, where), *((each.currency, each.where) for each in booked)]
-    for other, place in parts:
+    parts = [(opening.currency, f"{where}: the opening balance"), (closing.currency, f"{where}: the closing balance")]
+    for other, what in (*parts, *((each.currency, f"{each.where}: the entry") for each in booked)):
         if other != currency:
-            raise UnreadableFile(f"{place}: it has {other.upper()} in an account in {plain(currency).upper()}.")
+            raise UnreadableFile(
+                f"{what} is in {other.upper()}, and the account is in {plain(currency).upper()}. "
+                "Get the file again from the bank."
+            )
     until_ms, through = ending(closing.moment)
     sequence = fields.text("ElctrncSeqNb", "LglSeqNb")
     statement = Statement(

@@ -7,7 +7,8 @@ from itertools import accumulate
 
 from msgspec import Struct
 
-from gateway.books.bank.documents import Entry, Statement
+from gateway.books.bank.documents import Entry, Statement, ending
+from gateway.books.ledger.posting import day_of
 from gateway.core.money import format_money
 
 
@@ -76,7 +77,9 @@ def place(statement: Statement, history: History) -> Adds | Gap | Contradiction:
         return Contradiction(f"{this} was imported before, with other entries or balances.")
     fresh, _ = _compare(statement, history.known)
     moved, overlaps = sum(each.amount for each in fresh), len(fresh) < len(statement.entries)
-    is_later = statement.until_ms >= head.until_ms
+    is_later = statement.until_ms >= head.until_ms or (
+        _may_end_before(head.until_ms, statement.until_ms) and bool(fresh) and statement.opening == head.closing
+    )
     if is_later and head.closing + moved == statement.closing:
         return Adds(fresh, leads=True)
     if is_later and statement.opening == head.closing and not _shares_a_reference(statement, history.known):
@@ -85,7 +88,8 @@ def place(statement: Statement, history: History) -> Adds | Gap | Contradiction:
         return Adds((), leads=False)  # from before the books began, so the opening balance stands for it
     # One day's statements may end at the same moment, and then only their numbers tell which is the later.
     ours, latest = (statement.until_ms, statement.sequence or 0), (head.until_ms, head.sequence or 0)
-    if ours <= latest and moved == 0 and statement.closing in _balances(history.known, head.closing):
+    is_earlier = ours <= latest or (_may_end_before(statement.until_ms, head.until_ms) and overlaps and not fresh)
+    if is_earlier and moved == 0 and statement.closing in _balances(history.known, head.closing):
         return Adds(fresh, leads=False)
     if ours >= latest and statement.opening != head.closing and not _shares_a_reference(statement, history.known):
         return Gap(
@@ -144,6 +148,11 @@ def _compare(statement: Statement, known: Sequence[Known]) -> tuple[list[Entry],
         else:
             fresh.append(entry)
     return fresh, [each for entries in spare.values() for each in entries]
+
+
+def _may_end_before(until_ms: int, other_ms: int) -> bool:
+    """A balance that is dated by the day, as MT940's are, may have been struck at any time in that day."""
+    return until_ms == ending(day_of(other_ms))[0] > other_ms
 
 
 def _shares_a_reference(statement: Statement, known: Sequence[Known]) -> bool:

@@ -139,12 +139,13 @@ async def _undo_break(
 
 
 async def _unbatched(connection: Connection, found: Found, currency: str) -> list[Found]:
-    """A bank may book a whole instruction file as one debit, with no details."""
+    """A bank may book a whole instruction file as one debit, with no details, and with or without what it rejected."""
     line = found.line
     if line.group and not line.end_to_end and line.amount < 0:
-        paid = [each for each in await news.pending_in_file(connection, line.group) if each.currency == currency]
-        if sum(each.amount for each in paid) == -line.amount:
-            return [replace(found, line=replace(line, amount=-each.amount, end_to_end=each.key)) for each in paid]
+        for pending_only in (True, False):
+            paid = await news.debits_in_file(connection, line.group, pending_only=pending_only)
+            if sum(each.amount for each in paid if each.currency == currency) == -line.amount:
+                return [replace(found, line=replace(line, amount=-each.amount, end_to_end=each.key)) for each in paid]
     return [found]
 
 

@@ -56,8 +56,8 @@ async def why_waiting(connection: Connection, accounts: Mapping[str, str]) -> di
     return {currency: cause for currency, account, cause in rows if accounts.get(currency) == account}
 
 
-async def last_taken(connection: Connection) -> int:
-    return int(await connection.fetchval("SELECT coalesce(max(number), 0) FROM bank_statements"))
+async def last_taken(books: Database | Connection) -> int:
+    return int((await books.fetch("SELECT coalesce(max(number), 0) FROM bank_statements"))[0][0])
 
 
 async def keep_file(books: Database, sha256: str, name: str, content: bytes, now_ms: int) -> None:

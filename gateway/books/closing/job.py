@@ -42,7 +42,8 @@ PROVED.set(1)
 
 _STANDING = """
 SELECT (SELECT period FROM transactions ORDER BY number LIMIT 1), coalesce(number, 0), coalesce(taken_ms, 0),
-       (SELECT max(day) FROM payout_days), (SELECT count(*) FROM waiting_statements),
+       (SELECT max(day) FROM payout_days), (SELECT coalesce(max(statement), 0) FROM payout_days),
+       (SELECT count(*) FROM waiting_statements),
        (SELECT count(*) FROM bank_files WHERE refused IS NOT NULL AND received_ms > $1)
 FROM (SELECT) AS one LEFT JOIN (SELECT number, taken_ms FROM bank_statements ORDER BY 1 DESC LIMIT 1) AS last ON true
 """
@@ -87,13 +88,13 @@ class Timetable:
             log.error("books not proved", through=done.through, cause=" ".join(done.proof.reasons))
 
     async def _pay(self) -> None:
-        today = day_of(self._clock.now_ms())
+        today, statement = day_of(self._clock.now_ms()), await store.last_taken(self._books)
         try:
             run = await run_payouts(self._settings, scheduled=True, clock=self._clock)
         except Unproved:  # something has changed since the close
             await self._close()
             raise
-        await self._books.fetch("INSERT INTO payout_days VALUES ($1) ON CONFLICT DO NOTHING", today)
+        await self._books.fetch("INSERT INTO payout_days VALUES ($1, $2) ON CONFLICT DO NOTHING", today, statement)
         log.info("payouts run", day=today, payouts=len(run.payouts), skipped=len(run.skipped))
 
 

@@ -94,7 +94,8 @@ def _cash_faults(position: Position) -> list[str]:
     if position.cash < owed:
         faults.append(
             f"Client cash of {money(position.cash)} does not cover {money(position.available)} available to merchants "
-            f"and {money(position.in_transit)} in transit. It needs a top-up of {money(owed - position.cash)}."
+            f"and {money(position.in_transit)} in transit. It needs a top-up of {money(owed - position.cash)}: "
+            "pay that in, record it with `tillgate corrections top-up`, and import the statement that shows it."
         )
     return faults
 

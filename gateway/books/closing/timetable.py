@@ -21,6 +21,7 @@ class Standing(Struct, frozen=True):
     statement: int = 0  # the number of the last one taken
     statement_ms: int = 0
     paid_day: date | None = None  # of the last scheduled run
+    paid_statement: int = 0  # the last one that had been taken before that run
 
 
 def due(standing: Standing, now_ms: int) -> Literal["close", "payouts"] | None:
@@ -38,6 +39,7 @@ def due(standing: Standing, now_ms: int) -> Literal["close", "payouts"] | None:
     if not last.proof.proved:
         return "close" if now_ms - last.at_ms >= REPROVE_AFTER_MS else None
     stirred_ms = max(standing.statement_ms, 0 if last.scheduled else last.at_ms)
-    if standing.paid_day != today and now_ms % DAY_MS >= PAYOUTS_AT_MS and now_ms - stirred_ms >= QUIET_MS:
+    is_owed = standing.paid_day != today or standing.statement > standing.paid_statement
+    if is_owed and now_ms % DAY_MS >= PAYOUTS_AT_MS and now_ms - stirred_ms >= QUIET_MS:
         return "payouts"
     return None

@@ -6,7 +6,7 @@ from gateway.books.payouts import lifecycle, store
 from gateway.books.payouts.lifecycle import News, Paid, Rejected, Returned, Standing, Step
 from gateway.storage.schema import Connection
 
-__all__ = ["News", "Paid", "Rejected", "Returned", "hear", "keys_in_file", "pending_in_file"]
+__all__ = ["News", "Paid", "Rejected", "Returned", "debits_in_file", "hear", "keys_in_file"]
 
 _SENT = """
 SELECT key, body, debited, credited, late_rejection FROM payouts JOIN instructions USING (key)
@@ -41,8 +41,8 @@ async def keys_in_file(connection: Connection, message_id: str) -> list[str]:
     return [key for (key,) in await connection.fetch("SELECT key FROM instructions WHERE file = $1", message_id)]
 
 
-async def pending_in_file(connection: Connection, message_id: str) -> list[Paid]:
+async def debits_in_file(connection: Connection, message_id: str, *, pending_only: bool) -> list[Paid]:
     """The debits that a statement's one line for the whole file would stand for."""
     sql = """SELECT key, amount, currency FROM instructions JOIN payouts USING (key)
-             WHERE file = $1 AND status = 'pending' ORDER BY key"""
-    return [Paid(*row) for row in await connection.fetch(sql, message_id)]
+             WHERE file = $1 AND (status = 'pending' OR NOT $2) ORDER BY key"""
+    return [Paid(*row) for row in await connection.fetch(sql, message_id, pending_only)]

@@ -13,6 +13,7 @@ from gateway.core.clock import iso
 from gateway.core.money import decimal_text
 
 MAX_NAME_CHARS = 70  # SEPA's and SWIFT's limit, which is half the schema's
+MAX_REMITTANCE_CHARS = 140  # the schema's. A name can grow severalfold in Latin letters
 
 _OLD_FORMAT = "pain.001.001.03"
 _UNSAFE = re.compile(r"[^A-Za-z0-9/?:().,'+ -]")  # outside the characters that every bank takes
@@ -79,7 +80,7 @@ def render(file_format: str, message_id: str, now_ms: int, debtor: BankAccount, 
         if each.to.bic or each.to.clearing:
             add_bank(item, "Cdtr", each.to)
         add_account(item, "Cdtr", each.to)
-        add(item, "RmtInf/Ustrd", _plain(each.remittance))
+        add(item, "RmtInf/Ustrd", _plain(each.remittance)[-MAX_REMITTANCE_CHARS:].strip())  # the key comes last
     return etree.tostring(document, xml_declaration=True, encoding="UTF-8", pretty_print=True)
 
 

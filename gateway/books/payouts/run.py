@@ -46,6 +46,12 @@ _STILL_WANTED = """
 UPDATE payout_runs SET orders_lapse_at = clock_timestamp() + $2::interval WHERE number = $1
 RETURNING (SELECT count(*) FROM payout_orders)
 """
+# The bank has paid under a payout's key what the books did not expect, as after rejecting it, and kept the money.
+_OVERPAID = """
+SELECT merchant, payouts.currency FROM breaks JOIN bank_lines line USING (id)
+JOIN payouts ON key = upper(line.body ->> 'end_to_end')
+WHERE state = 'open' AND meaning = 'break' GROUP BY payouts.id HAVING sum(line.amount) < 0
+"""
 _TO_REPORT = """
 SELECT number FROM payout_runs WHERE day = $2 AND number <= $1
   AND number > (SELECT coalesce(max(number), 0) FROM payout_runs WHERE finished AND NOT scheduled AND number < $1)
@@ -122,9 +128,12 @@ async def _plan(
             if period := due_period(merchant.terms.payouts, today, served):
                 due[merchant.id, balance.currency] = period
     accounts = await payees.of([merchants[each] for each in {merchant_id for merchant_id, _ in due}])
+    overpaid = {tuple(row) for row in await books.fetch(_OVERPAID)}
     wanted, skips = [], []
     for (merchant_id, currency), period in due.items():
-        if payee := accounts.get(merchant_id):
+        if (merchant_id, currency) in overpaid:
+            skips.append(Skip(merchant_id, currency, "unexplained_debit"))
+        elif payee := accounts.get(merchant_id):
             wanted.append(Order(merchant_id, currency, period, payee.id))
         else:
             skips.append(Skip(merchant_id, currency, "untrusted_account" if merchant_id in accounts else "no_account"))

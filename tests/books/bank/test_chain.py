@@ -111,3 +111,14 @@ def test_a_first_statement_opens_at_zero_or_at_an_approved_balance():
     first = statement("1", 500)
     assert "opening balance" in place(first, History(openings=[499])).cause
     assert place(first, History(openings=[500])) == Adds((), leads=True)
+
+
+def test_a_statement_dated_by_the_day_may_come_before_a_timed_one_of_that_day():
+    def at(hour, timed):
+        return replace(timed, until_ms=timed.until_ms - (24 - hour) * 3_600_000, through=day(-1))
+
+    as_mt940 = statement("M", 0, (0, 100, ""), format="MT940")
+    morning, noon = at(9, statement("1", 0, (0, 100, "a"))), at(12, statement("2", 100, (0, -30, "b")))
+    for order in ((as_mt940, noon, morning), (morning, as_mt940, noon), (morning, noon, as_mt940)):
+        account = Account(*order)
+        assert ([each.amount for each in account.known], account.head.closing) == ([100, -30], 70)

@@ -8,7 +8,9 @@ import pytest
 
 from gateway.books.bank.documents import MAX_FILE_BYTES, UnreadableFile
 from gateway.books.bank.inbox import Inbox
+from gateway.books.bank.tracing import deposits_for
 from gateway.books.ledger.correcting import OPENING_BALANCE, SWEEP, TOP_UP
+from gateway.books.payouts.run import run_payouts
 from gateway.core.errors import Refusal
 from tests.support.bank import CLIENT, camt, entry, pain002, statement
 from tests.support.sftp import sftp_server
@@ -52,6 +54,12 @@ async def test_a_deposit_is_matched_before_or_after_its_file_and_a_wrong_one_lea
     assert await finance.open_breaks() == [-80, 20, 9_880]
     [position] = (await finance.close()).positions
     assert (position.ledger, position.bank, position.available) == (49_340, 49_340, 3 * 9_764)
+    charges = [item for (item,) in await finance.books.fetch("SELECT item FROM settlement_lines ORDER BY item")]
+    traced = [[(each.batch, each.amount) for each in await deposits_for(finance.books, [item])] for item in charges]
+    assert sorted(traced) == [
+        *([("batch-000001", 9_880)], [("batch-000002", 9_800)], [("batch-000003", 9_900)]),
+        [("batch-000004", 9_880)] * 2,
+    ]
     assert await finance.breaches() == []
 
 
@@ -125,6 +133,36 @@ async def test_payouts_are_confirmed_rejected_and_returned_and_one_paid_twice_is
     assert await finance.breaches() == []
 
 
+async def test_a_rejection_as_a_duplicate_or_in_another_files_report_restores_no_balance(finance):
+    await finance.funded(sales=2)
+    file, keys = await finance.pay()
+    await finance.approve(SWEEP, 100)
+    other, _ = await finance.pay()
+    for report in (
+        pain002(file, "RJCT", "", [(keys[0], "RJCT")]).replace(b"FF01", b"DU01"),
+        pain002(file, "PART", "", [(keys[0], "RJCT")]).replace(b"AC04", b"AM05"),
+        pain002(other, "PART", "", [(keys[1], "RJCT")]),
+    ):
+        done = [await finance.take(report) for _ in range(2)]
+        assert [(each.rejections, each.breaks) for each in done] == [(0, 1), (0, 0)]
+    assert await finance.balances("payouts_in_transit", "merchant_available") == [-19_528, 0]
+
+
+async def test_a_rejected_payout_that_the_bank_paid_after_all_is_not_paid_again_until_the_money_is_back(finance):
+    await finance.funded(sales=2)
+    file, (rejected, _) = await finance.pay()
+    await finance.take(pain002(file, "PART", "", [(rejected, "RJCT")]))
+    await finance.approve(TOP_UP, 10_000)  # so that the proof does not stop it
+    finance.move_to("12:00")
+    whole_file = entry("-195.28", finance.day(), f"<Btch><PmtInfId>{file}</PmtInfId></Btch>")
+    done = await finance.state("197.60", "102.32", whole_file, finance.line("100.00"))
+    assert (done.payouts, done.breaks, (await finance.close()).proved) == (1, 1, True)
+    run = await run_payouts(finance.settings, clock=finance.clock)
+    assert (run.payouts, [each.cause for each in run.skipped]) == ([], ["unexplained_debit"])
+    await finance.state("102.32", "199.96", finance.line("97.64", end_to_end=rejected, days_ago=0), days_ago=0)
+    assert len((await finance.pay())[1]) == 1
+
+
 async def test_an_opening_balance_and_top_ups_are_matched_whichever_comes_first(finance):
     await finance.state("50.00", "57.00", finance.line("7.00"))
     assert "approved as an opening balance" in (await finance.close()).reasons[0]
@@ -149,6 +187,9 @@ async def test_a_sweep_may_be_on_its_way_for_some_days_unless_the_bank_rejects_i
     await finance.funded()
     await finance.pay()
     await finance.approve(SWEEP, 100)
+    finance.move_to("12:00", days_later=6)  # in which no run could send it
+    await finance.state("98.80", "98.80")
+    assert (await finance.close()).proved
     _, [key] = await finance.pay()
     finance.move_to("12:00")
     await finance.state("98.80", "98.80")

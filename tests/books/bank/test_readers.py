@@ -62,7 +62,7 @@ def test_a_file_may_hold_several_statements():
 @pytest.mark.parametrize("name", ["v2.minimal", "v4", "v8"])
 def test_each_version_is_read_once_its_sample_closes_in_its_own_currency(name):
     content = sample_path(f"iso20022/camt053.{name}.xml").read_bytes()
-    assert "SEK in an account in EUR" in refusal(content)
+    assert "the closing balance is in SEK, and the account is in EUR" in refusal(content)
     [found] = read_file(re.sub(rb'SEK(">27.00</Amt>\s*<CdtDbtInd>)DBIT', rb"EUR\1CRDT", content))
     [line] = found.entries[0].lines
     assert (found.opening, line.amount, found.closing, found.entries[0].day) == (1815, 885, 2700, date(2014, 12, 31))
@@ -131,7 +131,7 @@ def test_a_resaved_statement_is_the_same_statement(how):
         (b">12.50<", b">1.25e1<", "is not an amount"),
         (b">12.50<", b">12.505<", "more decimals than USD"),
         (b">12.50<", b">" + b"9" * 40 + b"<", "is not an amount"),
-        (b'USD">12.50', b'EUR">12.50', "Line 8: it has EUR in an account in USD"),
+        (b'USD">12.50', b'EUR">12.50', "Line 8: the entry is in EUR, and the account is in USD"),
         (b"BOOK", b"MAYBE", "the status 'MAYBE'"),
         (b"CLBD", b"CLAV", "closing (CLBD)"),
         (b"<BookgDt><Dt>2031-03-04", b"<BookgDt><Dt>04/03/2031", "'04/03/2031' is not a date"),

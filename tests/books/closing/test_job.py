@@ -35,3 +35,8 @@ async def test_a_late_statement_is_followed_by_one_more_proof_and_one_payout_run
     await finance.state("98.80", "98.80")
     assert await at("02:00") == ([False, True, True], 1)
     assert await at("06:00") == ([False, True, True], 2)
+
+    await finance.settle(await finance.sell("batch-000002"))
+    await finance.state("98.80", "197.60", finance.line("98.80", "batch-000002", days_ago=0), days_ago=0)
+    assert await at("09:00") == await at("10:00") == ([False, True, True, True], 3)
+    assert [amount for _, amount, _ in finance.office.collect()] == ["97.64"]

@@ -1,4 +1,4 @@
-"""The close comes at 02:00 and payouts at 06:00, once a day each, and both catch up."""
+"""The close comes at 02:00 and payouts at 06:00, and both catch up and follow a late statement."""
 
 from datetime import UTC, date, datetime
 
@@ -34,6 +34,8 @@ CASES = {
     "at six": (after(4), at(5, "06:00"), "payouts"),
     "six was missed": (after(4, paid_day=march(2)), at(5, "23:00"), "payouts"),
     "already paid": (after(4, paid_day=march(5)), at(5, "06:01"), None),
+    "a statement since": (after(4, statement=7, paid_day=march(5), paid_statement=6), at(5, "09:00"), "payouts"),
+    "paid since that": (after(4, statement=7, paid_day=march(5), paid_statement=7), at(5, "09:00"), None),
     "not proved": (after(4, False, "05:55"), at(5, "06:00"), None),
     "still not proved": (after(4, False, "05:55"), at(5, "06:10"), "close"),
     "a late statement": (after(4, False, "08:59", statement=8), at(5, "09:00"), "close"),

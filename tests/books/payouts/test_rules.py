@@ -101,7 +101,7 @@ def test_an_instruction_file_is_valid_against_its_schema_with_every_form_of_acco
         parse_account("A", number="000123456789", clearing="USABA:021000021"),
         parse_account("B", number="12345678", clearing="GBDSC:60-16-13", bic="NWBKGB2L"),
     ]
-    transfers = [Transfer(f"KEY{n}", f"po_{n}", 1_234, currency, to, "Payout") for n, to in enumerate(payees)]
+    transfers = [Transfer(f"KEY{n}", f"po_{n}", 1_234, currency, to, "鑫" * 70 + " KEY") for n, to in enumerate(payees)]
     for debtor in (own_account("Us", IBAN, "COBADEFF"), own_account("Us", "12345678", None)):
         document = etree.fromstring(pain001.render(file_format, "TG1", 1_800_000_000_000, debtor, transfers))
         schema.assertValid(document)

@@ -9,7 +9,7 @@ CREATE TABLE closes (
 );
 CREATE TRIGGER append_only BEFORE UPDATE OR DELETE OR TRUNCATE ON closes EXECUTE FUNCTION refuse_change();
 
--- The days on which the scheduler has made its payout run.
-CREATE TABLE payout_days (day date PRIMARY KEY);
+-- The scheduler's payout runs, each with the number of the last statement that had been taken before it.
+CREATE TABLE payout_days (day date, statement bigint, PRIMARY KEY (day, statement));
 
 GRANT SELECT, INSERT ON closes, payout_days TO :runtime;
