@@ -1,14 +1,7 @@
 import pytest
 
 from gateway.books.settlement.checks import settlement_adds_up
-from tests.support.books import Ledger, ledger_stores
 from tests.support.settlement import matcher_beside
-
-
-@pytest.fixture
-async def ledger(postgres):
-    async with Ledger(*await ledger_stores(postgres)) as made:
-        yield made
 
 
 @pytest.fixture
