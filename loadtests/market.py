@@ -33,6 +33,7 @@ MAX_RUN_S = 3_600  # whatever has gone wrong, a load test ends by then
 class Seller(Struct, frozen=True):
     secret_key: str
     cards: list[str]  # payment method ids
+    merchant: str = ""
 
 
 class Market:
@@ -65,24 +66,35 @@ def payments(sellers: Sequence[Seller]) -> Iterator[bytes]:
 
 
 def own_stack(workers: int | None = None, shards: int | None = None) -> Stack:
-    """For a load test's main function. A signal or the time limit unwinds it, which stops the stack."""
-    for number in (signal.SIGTERM, signal.SIGHUP, signal.SIGALRM):
-        signal.signal(number, lambda caught, _: sys.exit(f"Stopped by {signal.Signals(caught).name}."))
-    signal.alarm(MAX_RUN_S)
-    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, 65_536)), hard))
+    take_over_process()
     return Stack(shards=shards, workers=workers)
 
 
+def take_over_process(max_run_s: int = MAX_RUN_S) -> None:
+    """For a load test's main function. A signal or the time limit unwinds it, which stops the stack."""
+    for number in (signal.SIGTERM, signal.SIGHUP, signal.SIGALRM):
+        signal.signal(number, lambda caught, _: sys.exit(f"Stopped by {signal.Signals(caught).name}."))
+    signal.alarm(max_run_s)
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, 65_536)), hard))
+
+
 async def open_market(stack: Stack, merchants: int, cards: int) -> Market:
-    """Creates the merchants, and enters each card at the CDE as a buyer's browser would."""
+    return Market(stack, await vault_cards(stack, await open_accounts(stack, merchants), cards))
+
+
+async def open_accounts(stack: Stack, merchants: int) -> list[Onboarded]:
     settings = stack.settings
     async with control_database(settings) as control:
-        accounts = [await create_merchant(control, settings, f"Shop {number}") for number in range(merchants)]
-    each = max(cards // merchants, 1)
+        return [await create_merchant(control, settings, f"Shop {number}") for number in range(merchants)]
+
+
+async def vault_cards(stack: Stack, accounts: Sequence[Onboarded], cards: int) -> list[Seller]:
+    """Enters each card at the CDE as a buyer's browser would."""
+    each = max(cards // len(accounts), 1)
     async with _session() as session:
         entering = (_enter_cards(session, stack, account, place * each, each) for place, account in enumerate(accounts))
-        return Market(stack, await asyncio.gather(*entering))
+        return await asyncio.gather(*entering)
 
 
 async def slow_providers(stack: Stack, latency_ms: int) -> None:
@@ -104,7 +116,7 @@ async def _enter_cards(
         form = {"type": "card", "client_secret": intent["client_secret"]} | {f"card[{k}]": v for k, v in card.items()}
         method = await _call(session, "POST", f"{cde}/v1/payment_methods", account.publishable_key, data=form)
         cards.append(method["id"])
-    return Seller(account.secret_key, cards)
+    return Seller(account.secret_key, cards, account.id)
 
 
 @contextlib.asynccontextmanager

@@ -35,9 +35,9 @@ _LIBC, _PR_SET_PDEATHSIG = ctypes.CDLL(None), 1
 _direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
 
-def tillgate(*args, check=True, input=None, env=None):
+def tillgate(*args, check=True, input=None, env=None, timeout_s=WAIT_TIMEOUT_S):
     """Runs one command to its end."""
-    done = run_command(list(map(str, args)), _environment(env), ROOT, input or "", WAIT_TIMEOUT_S)
+    done = run_command(list(map(str, args)), _environment(env), ROOT, input or "", timeout_s)
     assert not check or done.returncode == 0, f"{args} exited with {done.returncode}:\n{done.stdout}{done.stderr}"
     return done
 
@@ -158,8 +158,8 @@ class Stack:
     def sandbox(self):
         return self.info["sandbox"]
 
-    def cli(self, *args, check=True, input=None):
-        return tillgate("--config", self.config, *args, check=check, input=input, env=self.env)
+    def cli(self, *args, check=True, input=None, timeout_s=WAIT_TIMEOUT_S):
+        return tillgate("--config", self.config, *args, check=check, input=input, env=self.env, timeout_s=timeout_s)
 
     def cli_json(self, *args):
         return json.loads(self.cli(*args, "--json").stdout)

@@ -142,7 +142,8 @@ async def _open_for_business(cluster: Postgres) -> bool:
     except (OSError, asyncpg.CannotConnectNowError, asyncpg.PostgresConnectionError):
         return False
     try:
-        await connection.execute("REVOKE CONNECT ON DATABASE postgres, template1 FROM PUBLIC")
+        if not await connection.fetchval("SELECT pg_is_in_recovery()"):
+            await connection.execute("REVOKE CONNECT ON DATABASE postgres, template1 FROM PUBLIC")
     finally:
         await connection.close()
     return True

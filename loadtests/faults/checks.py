@@ -1,0 +1,80 @@
+"""The requirements, and the queries over the evidence that break them. None uses the product's code."""
+
+from loadtests.faults.evidence import Evidence
+
+ONCE = "no double charge"
+KEPT = "no acknowledged payment lost"
+CLOSED = "nothing left processing"
+DELIVERED = "every event delivered"
+BOOKED = "a ledger equal to the journal"
+REPLAYED = "a byte-identical replay"
+ANSWERED = "every request rightly answered"
+AUDITED = "settled, proved and audited"
+REQUIREMENTS = (ONCE, KEPT, CLOSED, DELIVERED, BOOKED, REPLAYED, ANSWERED, AUDITED)
+
+# The money that each intent and each refund has moved, by the providers' account.
+_MOVED = """(
+    SELECT intent AS id, sum(captured) AS amount FROM journal WHERE captured GROUP BY 1
+    UNION ALL SELECT reference, amount FROM journal WHERE operation = 'refund' AND approved)"""
+_SUCCEEDED = "(SELECT id, amount FROM listed WHERE status = 'succeeded')"
+
+# Each order has an amount of its own. So the journal alone shows one that was paid twice, through whatever intents.
+RULES = {
+    ONCE: {
+        "an order has two live charges": """
+            SELECT group_concat(intent) FROM journal WHERE live GROUP BY amount HAVING count(*) > 1""",
+        "an operation reached a provider twice": "SELECT reference FROM journal GROUP BY 1 HAVING count(*) > 1",
+        "more was refunded than captured": """
+            SELECT intent FROM journal GROUP BY 1
+            HAVING sum(iif(operation = 'refund' AND approved, amount, 0)) > sum(captured)""",
+        "money moved that the client never heard of": f"""
+            SELECT id FROM {_MOVED} WHERE id NOT IN (SELECT id FROM told)""",
+        "a buyer who was told of a decline was charged": """
+            SELECT id FROM told JOIN journal ON reference = id WHERE status = 'failed' AND live""",
+    },
+    KEPT: {
+        "the client was shown something that is gone": """
+            SELECT DISTINCT id FROM told WHERE id NOT GLOB 'ch_*' AND id NOT IN (SELECT id FROM listed)""",
+        "an end that the client was told has changed": """
+            SELECT DISTINCT id FROM told JOIN listed USING (id) WHERE told.status IN ('succeeded', 'canceled')
+            AND (told.status, told.amount) <> (listed.status, listed.amount)""",
+        "a hold that the client was told of never existed": """
+            SELECT DISTINCT id FROM told WHERE status = 'requires_capture'
+            AND NOT EXISTS (SELECT 1 FROM journal WHERE intent = id AND operation = 'authorize' AND approved)""",
+        "the gateway shows money that no provider moved": f"SELECT * FROM {_SUCCEEDED} EXCEPT SELECT * FROM {_MOVED}",
+        "a provider moved money that the gateway does not show": f"""
+            SELECT * FROM {_MOVED} EXCEPT SELECT * FROM {_SUCCEEDED}""",
+    },
+    CLOSED: {
+        "an intent or a refund is still open": """
+            SELECT id, status FROM listed
+            WHERE status IN ('processing', 'pending', 'requires_action', 'requires_capture')""",
+    },
+    DELIVERED: {
+        "a stored event never came": "SELECT id FROM stored_events WHERE id NOT IN (SELECT id FROM received)",
+        "an event came that is not stored": "SELECT id FROM received EXCEPT SELECT id FROM stored_events",
+        "an object's events are not numbered 1, 2, 3": """
+            SELECT object FROM received GROUP BY 1
+            HAVING count(DISTINCT seq) <> max(seq) OR count(DISTINCT id) <> max(seq)""",
+        "an object's last event does not show its final state": """
+            SELECT id, status FROM listed
+            WHERE status IS NOT (SELECT status FROM received WHERE object = listed.id ORDER BY seq DESC LIMIT 1)""",
+        "the providers' disputes are not those announced": """
+            SELECT * FROM (SELECT count(*) AS theirs FROM journal WHERE dispute IS NOT NULL),
+                          (SELECT count(DISTINCT object) AS ours FROM received WHERE object GLOB 'du_*')
+            WHERE theirs <> ours""",
+    },
+    BOOKED: {
+        "a payment is not posted just as it was captured": """
+            SELECT intent FROM (SELECT intent, captured AS amount, 1 AS side FROM journal WHERE captured
+                                UNION ALL SELECT intent, amount, -1 FROM posted)
+            GROUP BY intent, amount HAVING sum(side) <> 0""",
+    },
+}
+
+
+def judge(evidence: Evidence) -> None:
+    for requirement, rules in RULES.items():
+        for rule, sql in rules.items():
+            for row in evidence.db.execute(sql):
+                evidence.find(requirement, rule, " ".join(map(str, row)))

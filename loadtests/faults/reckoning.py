@@ -1,0 +1,212 @@
+"""After the traffic: time passes, the finance team does its day, and each party's account is gathered and judged."""
+
+import asyncio
+import contextlib
+import json
+import sqlite3
+import time
+import urllib.request
+from collections import Counter
+from pathlib import Path
+from typing import Any
+
+import asyncpg
+import ijson
+import msgspec
+from msgspec import Struct
+
+from adapters.sandbox import PROVIDERS
+from gateway.core.errors import Refusal
+from gateway.sandbox.providers.store import FILE_NAME
+from loadtests.faults import checks
+from loadtests.faults.checks import AUDITED, BOOKED, REPLAYED
+from loadtests.faults.client import TIMEOUT_S, Shown, money_of, seller_of
+from loadtests.faults.evidence import BATCH_ROWS, Evidence
+from loadtests.faults.ledger import expected_balances
+from loadtests.faults.pool import Pool, request
+from loadtests.faults.second_poster import compare_with_a_second_poster
+from loadtests.faults.waiting import COMMAND_TIMEOUT_S, connected, dwindle
+from loadtests.market import Seller
+from tests.support.stack import Stack
+
+HOUR_S, DAY_S = 3_600, 86_400
+INQUIRIES_PATIENCE_S = 2  # some payments wait for the file, so those that are open never come to none
+LISTS_AT_ONCE = 8
+
+_OPEN = "SELECT count(*) FROM intents WHERE inquire_at_ms IS NOT NULL OR expire_at_ms IS NOT NULL"
+_UNDELIVERED = """
+SELECT (SELECT count(*) FROM deliveries) + (SELECT coalesce(max(position), 0) FROM log)
+       - coalesce((SELECT (positions ->> $1)::bigint FROM event_stream), 0)
+"""
+_END = "SELECT coalesce(max(position), 0) FROM log"
+_BALANCES = "SELECT account, holder, currency, sum(amount) FROM all_entries GROUP BY 1, 2, 3 HAVING sum(amount) <> 0"
+_CAPTURES = """
+SELECT subject, sum(entry.amount)::bigint FROM transactions JOIN all_entries AS entry USING (number)
+WHERE kind = 'payment_captured' AND account = 'provider_receivable' GROUP BY number, subject
+"""
+
+
+class _Page(Struct):
+    data: list[Shown]
+    has_more: bool
+
+
+class Reckoning:
+    _control: asyncpg.Connection
+    _books: asyncpg.Connection
+    _shards: list[asyncpg.Connection]
+
+    def __init__(self, stack: Stack, sellers: list[Seller], api: Pool, evidence: Evidence) -> None:
+        self._stack = stack
+        self._settings = stack.settings
+        self._sellers = sellers
+        self._api = api
+        self._evidence = evidence
+        self._compared: Counter[str] = Counter()
+
+    async def make(self) -> dict[str, int]:
+        """Leaves what it finds in the evidence, and gives how much of each kind it compared."""
+        await asyncio.to_thread(self._stack.wait_ready)
+        async with contextlib.AsyncExitStack() as held:
+            self._control, self._books, *self._shards = [
+                await held.enter_async_context(connected(store.url))
+                for store in (self._settings.control, self._settings.books, *self._settings.shards)
+            ]
+            await self._let_time_pass()
+            await self._close()
+            await self._gather()
+            checks.judge(self._evidence)
+            await self._compare_balances()
+            await self._replay()
+        for found in (await self._command(AUDITED, "audit") or {}).get("violations", ()):
+            self._evidence.find(AUDITED, f"audit: {found['rule']}", f"{found['subject']}: {found['detail']}")
+        return dict(self._compared)
+
+    async def _command(self, requirement: str, *words: object) -> Any:
+        done = await asyncio.to_thread(self._stack.cli, *words, "--json", check=False, timeout_s=COMMAND_TIMEOUT_S)
+        if done.returncode:
+            self._evidence.find(requirement, f"`tillgate {' '.join(map(str, words[:2]))}` failed", done.stderr[-500:])
+        return json.loads(done.stdout or "null")
+
+    async def _advance(self, seconds: int) -> None:
+        try:
+            await asyncio.to_thread(self._stack.advance, f"{seconds}s")
+        except Refusal as refusal:
+            self._evidence.find(AUDITED, "a process did not take up the time", refusal)
+
+    async def _let_time_pass(self) -> None:
+        """Inquiries close what they can, and the files the rest. Then a week goes by, in which holds lapse."""
+
+        async def an_hour() -> None:
+            await self._advance(HOUR_S)
+
+        await dwindle(self._callbacks_owed)
+        for _ in range(2):  # the end of a buyer's time to act, and then the providers' finality
+            await self._advance(HOUR_S + 60)
+            await dwindle(self._open, patience_s=INQUIRIES_PATIENCE_S)
+        files = Path(self._stack.dir, "files")
+        await self._command(AUDITED, "sandbox", "settle", "--out", files)
+        for name in PROVIDERS:
+            words = ("settlement", "import", files / f"{name}.csv", "--provider", name)
+            if counts := await self._command(AUDITED, *words):
+                self._compared["settlement lines"] += counts["matched"]
+                if odd := {each: counts[each] for each in ("unmatched", "disputed") if counts[each]}:
+                    self._evidence.find(AUDITED, "a file has lines that do not match", f"{name}: {odd}")
+        await dwindle(self._undelivered, an_hour)  # before their three days run out
+        await self._advance(8 * DAY_S)
+        await dwindle(self._open, an_hour)
+        await dwindle(self._undelivered, an_hour)
+
+    async def _close(self) -> None:
+        now_s = int(time.time()) + await self._control.fetchval("SELECT offset_ms FROM business_clock") // 1_000
+        await self._advance(DAY_S - now_s % DAY_S + 60)  # hours before the scheduler would pay out
+        statement = Path(self._stack.dir, "files/statement.xml")
+        await self._command(AUDITED, "sandbox", "statement", "--out", statement)
+        await self._command(AUDITED, "bank", "import", statement)
+        await dwindle(self._unposted)
+        await self._command(AUDITED, "books", "close")
+        await dwindle(self._unposted)
+
+    async def _open(self) -> int:
+        return sum([await shard.fetchval(_OPEN) for shard in self._shards])
+
+    async def _undelivered(self) -> int:
+        return sum([await shard.fetchval(_UNDELIVERED, f"shard {n}") for n, shard in enumerate(self._shards)])
+
+    async def _unposted(self) -> int:
+        ends = sum([await store.fetchval(_END) for store in (self._books, *self._shards)])
+        return ends - int(await self._books.fetchval("SELECT coalesce(sum(position), 0) FROM log_positions"))
+
+    async def _callbacks_owed(self) -> int:
+        with contextlib.closing(sqlite3.connect(Path(self._settings.sandbox.directory, FILE_NAME))) as providers:
+            [(unsent,)] = providers.execute("SELECT count(*) FROM callbacks")
+        return unsent + await self._control.fetchval("SELECT count(*) FROM callbacks WHERE retry_at_ms IS NOT NULL")
+
+    async def _gather(self) -> None:
+        self._read_journal()
+        turns = asyncio.Semaphore(LISTS_AT_ONCE)
+        lists = [(seller, path) for seller in self._sellers for path in ("/v1/payment_intents", "/v1/refunds")]
+        await asyncio.gather(*(self._read_list(turns, *each) for each in lists))
+        for shard in self._shards:
+            await self._copy(shard, "SELECT id FROM events", "stored_events")
+        await self._copy(self._books, _CAPTURES, "posted")
+        self._evidence.complete()
+        tables = {"told": "answers", "journal": "journal entries", "listed": "intents and refunds"}
+        for table, name in (tables | {"stored_events": "events", "received": "deliveries"}).items():
+            [(self._compared[name],)] = self._evidence.db.execute(f"SELECT count(*) FROM {table}")
+
+    def _read_journal(self) -> None:
+        direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+        with direct.open(f"{self._stack.sandbox}/journal", timeout=TIMEOUT_S) as journal:
+            for it in ijson.items(journal, "data.item"):
+                dispute = it.get("dispute") or {"status": None, "amount": 0}
+                self._evidence.add(
+                    "journal",
+                    *(it["provider"], it["operation"], it["payment_intent"], it["reference"], it["currency"]),
+                    *(it["amount"], it["approved"], it.get("live", 0), it.get("captured", 0)),
+                    *(dispute["status"], dispute["amount"]),
+                )
+
+    async def _read_list(self, turns: asyncio.Semaphore, seller: Seller, path: str) -> None:
+        after = ""
+        async with turns:
+            while True:
+                message = request(
+                    "GET", f"{path}?limit=100{after}", b"", f"Authorization: Bearer {seller.secret_key}\r\n"
+                )
+                page = msgspec.json.decode((await self._patiently(message)), type=_Page)
+                for shown in page.data:
+                    self._evidence.add("listed", shown.id, shown.status, money_of(shown))
+                if not page.has_more:
+                    return
+                after = f"&starting_after={page.data[-1].id}"
+
+    async def _patiently(self, message: bytes) -> bytes:
+        for _ in range(TIMEOUT_S):
+            if (reply := await self._api.exchange(message, TIMEOUT_S)).status == 200:
+                return reply.body
+            await asyncio.sleep(1)
+        raise RuntimeError(f"A list was answered with {reply.status}: {reply.body!r}")
+
+    async def _copy(self, store: asyncpg.Connection, sql: str, table: str) -> None:
+        async with store.transaction():
+            cursor = await store.cursor(sql)
+            while rows := await cursor.fetch(BATCH_ROWS):
+                for row in rows:
+                    self._evidence.add(table, *row)
+
+    async def _compare_balances(self) -> None:
+        wanted = expected_balances(self._evidence, lambda amount: seller_of(amount, self._sellers).merchant)
+        booked = {tuple(row[:3]): int(row[3]) for row in await self._books.fetch(_BALANCES)}
+        self._compared["balances"] = len(wanted)
+        for account in sorted(wanted.keys() | booked.keys()):
+            if wanted.get(account) != booked.get(account):
+                detail = f"{' '.join(account)} is {booked.get(account, 0)}, and not {wanted.get(account, 0)}"
+                self._evidence.find(BOOKED, "a balance is not what the journal makes it", detail)
+
+    async def _replay(self) -> None:
+        replayed = await self._command(REPLAYED, "books", "replay")
+        self._compared["transactions replayed"] = replayed["transactions"] if replayed else 0
+        self._compared["bytes posted again"], difference = await compare_with_a_second_poster(self._stack)
+        if difference:
+            self._evidence.find(REPLAYED, "a second poster wrote other bytes", difference)

@@ -1,0 +1,82 @@
+"""Restarts each api and each CDE in turn under load, and counts the outcomes that this leaves unknown."""
+
+import asyncio
+import signal
+import time
+from functools import partial
+from typing import Annotated
+
+import typer
+import uvloop
+
+from loadtests import options
+from loadtests.faults import aim
+from loadtests.faults.run import Run, describe, perform
+from loadtests.faults.strikes import RECOVERY_S
+from loadtests.faults.waiting import connected, dwindle
+from loadtests.market import take_over_process
+from loadtests.site import TWINNED, Instance, Site, is_well, own_site
+
+UNNOTICED = "no unknown from a restart"
+PROVIDER_LATENCY_MS = 300  # as a real one's, so that every drain has calls to wait for
+REJOIN_S = 0.5  # from a CDE's being ready until every caller has connected to it, as minReadySeconds allows for
+MAX_CALL_S = 10
+
+# Any of these would be what an operation that was lost, or could not be sent, leaves behind.
+_HARMED = """
+SELECT id, state, body ->> 'reason' FROM operations
+WHERE (body ->> 'doubted')::boolean OR body ->> 'reason' = 'not_sent' OR (state = 'sending' AND id <= $1)
+"""
+_NEWEST = "SELECT max(id) FROM operations WHERE kind = 'authorize'"
+
+
+async def roll(site: Site, run: Run, stop: int = signal.SIGTERM) -> None:
+    await run.providers.behave(PROVIDER_LATENCY_MS)
+    for instance in (each for role in TWINNED for each in site.instances if each.role == role):
+        count = aim.requests_on(run.client.api) if instance.role == "api" else aim.unread(site.sandbox)
+        async with aim.frozen(lambda instance=instance: instance.child.process.pid, count) as victim:
+            run.tallies.add(f"restart {instance.role}", victim.caught)
+            victim.send(stop)
+        await _restart(site, instance)
+        await asyncio.sleep(REJOIN_S)
+        await run.payments_succeed(time.monotonic() + RECOVERY_S)
+    await run.providers.behave()
+    async with connected(site.settings.shards[0].url) as shard:
+        newest = await shard.fetchval(_NEWEST)
+
+        async def harmed() -> int:  # those that are merely in flight end at once
+            return len(await shard.fetch(_HARMED, newest))
+
+        await dwindle(harmed, patience_s=MAX_CALL_S)
+        run.evidence.require(UNNOTICED)
+        for row in await shard.fetch(_HARMED, newest):
+            run.evidence.find(UNNOTICED, "an operation was unknown, or was not sent", " ".join(map(str, row)))
+
+
+async def _restart(site: Site, instance: Instance) -> None:
+    await asyncio.to_thread(instance.child.process.wait, RECOVERY_S)
+    site.start_again(instance)
+    async with asyncio.timeout(RECOVERY_S):
+        while not await asyncio.to_thread(is_well, instance):  # noqa: ASYNC110 - it is another process
+            await asyncio.sleep(0.1)
+
+
+def main(
+    attempts: options.Attempts = 2_000,
+    seed: options.Seed = 1,
+    rate: options.Rate = 100,
+    kill: Annotated[bool, typer.Option("--kill", help="Give no time to drain, so as to fail.")] = False,
+    json_file: options.JsonFile = None,
+) -> None:
+    """Exits with 1 if any operation became unknown or could not be sent, or another requirement is broken."""
+    take_over_process()
+    with own_site(None) as site:
+        disturb = partial(roll, site, stop=signal.SIGKILL if kill else signal.SIGTERM)
+        report = uvloop.run(perform(site, disturb, seed=seed, attempts=attempts, rate=rate, apis=site.apis))
+        if not report.passed and not kill:
+            options.keep_logs(site)
+    options.finish(report, describe(report), json_file, passed=report.passed)
+
+
+if __name__ == "__main__":
+    typer.run(main)
