@@ -5,6 +5,7 @@ statement that would change rows trips a trigger, and any other loss shows in th
 """
 
 import contextlib
+from urllib.parse import urlsplit
 
 import asyncpg
 import pytest
@@ -92,7 +93,7 @@ async def migrated(postgres, made, schema):
     connection = await asyncpg.connect(store.owner_url)
     try:
         await connection.execute(f"BEGIN; {_TRIP}")
-        trial = Trial(connection, store.url.rpartition("/")[2])
+        trial = Trial(connection, urlsplit(store.url).username)
         for name, sql in schema.migrations().items():
             assert await trial.losses(sql) == [], name
             await trial.watch()

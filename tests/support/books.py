@@ -89,7 +89,8 @@ class Ledger:
 
     async def start_poster(self, hooks=HOOKS, logs=None, duties=DUTIES):
         books = await self._stack.enter_async_context(self.poster_database())
-        poster = Poster(books, logs or self.logs, self.clock, hooks, duties, self.keys)
+        logs = logs or [self.logs[0], TolerantLog(books)]  # a fault that it meets must not rest the test's own pool
+        poster = Poster(books, logs, self.clock, hooks, duties, self.keys)
         self._posters.append(asyncio.create_task(poster.run()))
         return poster
 

@@ -6,14 +6,18 @@ import shutil
 import tempfile
 from pathlib import Path
 
+import asyncpg
 import pytest
+from msgspec.structs import astuple
 
 from gateway.core.settings import Store
 from gateway.core.supervisor import Supervisor
 from gateway.sandbox.stack.ports import HOST, free_block
 from gateway.sandbox.stack.programs import server_programs
 from gateway.sandbox.stack.servers import Postgres, Redis, start_postgres, start_redis
-from gateway.storage.provision import initialise
+from gateway.storage.provision import initialise, read_login
+
+_templates = {}  # by cluster and schema
 
 
 @contextlib.contextmanager
@@ -48,7 +52,25 @@ def unused_store(cluster, reader=False):
 
 
 async def fresh_store(cluster, schema):
-    """A new database with its own roles, provisioned and migrated."""
+    """A new database, provisioned and migrated. Books and shards are copies, and share the roles of their original."""
+    if not schema.store.startswith(("books", "shard")):
+        return await _migrated(cluster, schema)
+    if (cluster, schema) not in _templates:
+        _templates[cluster, schema] = await _migrated(cluster, schema)
+    urls = [url for url in astuple(_templates[cluster, schema]) if url]
+    runtime, owner, *readers = (read_login(url, "a template") for url in urls)
+    name = f"test_{secrets.token_hex(6)}"
+    admin = await asyncpg.connect(cluster.admin_url)
+    try:
+        await admin.execute(f"CREATE DATABASE {name} OWNER {owner.role} TEMPLATE {owner.database}")
+        roles = ", ".join(each.role for each in (runtime, *readers))
+        await admin.execute(f"REVOKE ALL ON DATABASE {name} FROM PUBLIC; GRANT CONNECT ON DATABASE {name} TO {roles}")
+    finally:
+        await admin.close()
+    return Store(*(f"{url.rpartition('/')[0]}/{name}" for url in urls))
+
+
+async def _migrated(cluster, schema):
     store = unused_store(cluster, reader=schema.store == "books")
     await initialise([(store, schema)], [cluster.admin_url])
     return store
