@@ -22,6 +22,7 @@ REQUEST_SPAN_RECORDS = 200  # how many changes by others may come between one re
 WRITER_WAITS_S = (0.001, 0.002, 0.005, 0.01, 0.03, 0.1)  # a commit takes milliseconds; past these, read again later
 
 _PAGE = "SELECT position, record, object_id FROM log WHERE position > $1 AND position <= $2 ORDER BY position LIMIT $3"
+_COUNT = "SELECT count(*) FROM log WHERE position > $1 AND position <= $2"
 _WRITERS = """
 SELECT virtualtransaction FROM pg_locks
 WHERE locktype = 'relation' AND relation = 'log'::regclass AND mode = 'RowExclusiveLock' AND granted
@@ -95,25 +96,21 @@ class ShardLog:
     def __init__(self, database: Database) -> None:
         self.name = database.name
         self._database = database
-        self._final_through = 0
 
     async def read(self, after: int, limit: int = PAGE_RECORDS) -> list[Entry]:
         """The next records, perhaps none yet. Pass the last one's position as `after` to go on."""
         return [Entry(position, decode_record(record)) for position, record, _ in await self.rows(after, limit)]
 
     async def rows(self, after: int, limit: int) -> Sequence[Row]:
-        if self._final_through <= after:
-            rows = await self._page(after, _NO_END, limit)
-            if not rows or rows[-1][0] == after + len(rows):
-                return rows
-            if not await self._writers_end():
-                return [row for count, row in enumerate(rows, 1) if row[0] == after + count]
-            self._final_through = max(self._final_through, rows[-1][0])
-        return await self._page(after, self._final_through, limit)
-
-    def doubt(self) -> None:
-        """Forgets which positions are final, since the shard may come back as a restored copy."""
-        self._final_through = 0
+        """Nothing is remembered of which positions are final, since the shard may come back as a restored copy."""
+        rows = await self._page(after, _NO_END, limit)
+        if not rows or rows[-1][0] == after + len(rows):
+            return rows
+        if not await self._writers_end():
+            return [row for count, row in enumerate(rows, 1) if row[0] == after + count]
+        if await self._database.value(_COUNT, after, rows[-1][0]) == len(rows):  # no gap has been filled
+            return rows
+        return await self._page(after, rows[-1][0], limit)
 
     def held_up_s(self) -> float:
         """For how long committed records have been waiting on their way to this reader."""

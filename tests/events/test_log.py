@@ -131,6 +131,17 @@ async def test_a_writer_held_open_holds_back_only_what_follows_it_and_blocks_no_
     assert await consumer.catch_up() == [("a", 1), ("c", 1), ("c", 2)]
 
 
+async def test_a_position_that_was_final_is_not_taken_to_be_so_in_a_restored_copy(store, database, connect):
+    log, quick, owner = ShardLog(database), await connect(), await connect(store.owner_url)
+    await owner.execute("ALTER TABLE log ALTER position RESTART 5")
+    await append(quick, "lost")
+    assert [each.position for each in await log.read(0)] == [5]
+    await owner.execute("DELETE FROM log; ALTER TABLE log ALTER position RESTART 1")
+    await held_open(connect, "a")
+    await append(quick, "b")
+    assert await log.read(0) == []
+
+
 async def test_a_long_transaction_that_does_not_write_this_log_holds_nothing_back(postgres, connect, consumer):
     unrelated = await connect()
     await unrelated.execute("BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT count(*) FROM log")

@@ -91,7 +91,6 @@ class LogFollower:
             except Unavailable as fault:
                 if not self._stalled:
                     log.error("a payment log cannot be followed", log=self._name, cause=fault)
-                self._source.doubt()
                 progress = None
             self._stalled = progress is None
             _STALLED.labels(self._name).set(self._stalled)
@@ -102,7 +101,6 @@ class LogFollower:
         [(end, object_there)] = await self._shard.fetch(_LOOK, mark.position)
         if mark.position and object_there != mark.object_id:
             log.warning("a payment log has gone back, and is being read again from its start", log=mark.log)
-            self._source.doubt()
             mark = Bookmark(mark.log)
         arrivals: list[Arrival] = []
         last = unreadable = None

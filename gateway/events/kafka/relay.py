@@ -39,7 +39,6 @@ class Relay:
             if page := await self._log.rows(after, self._limit):
                 await receipts.add(self._shard, after, page, await self._writer.publish(page))
         except Unavailable as fault:
-            self._log.doubt()
             self._limit, self._fault = max(self._limit // 4, 1), fault  # very large records may be what took too long
             raise
         more = len(page) > self._limit // 4
