@@ -18,6 +18,7 @@ from gateway.books.ledger import registry
 from gateway.books.ledger.rulebook import MAX_FILE_CHARS, Rulebook, parse_rulebook, require_complete
 from gateway.books.ledger.sources import open_whole
 from gateway.books.replay import promotion
+from gateway.books.replay.fitness import misfits
 from gateway.books.replay.following import Difference
 from gateway.books.replay.shadow import Report, rules_in_force, shadowing
 from gateway.books.replay.whole import replay
@@ -61,8 +62,10 @@ async def replay_ledger(settings: Settings, as_json: AsJson = False) -> None:
 
 @command(rules_app, "check")
 def check(file: File, as_json: AsJson = False) -> None:
-    """Check that a file has a rule for every kind of fact, and that each balances. It needs no database."""
+    """Check that a file has a rule for every kind of fact, each balanced and fit to use. It needs no database."""
     rulebook = _read(file)
+    if found := [f"{kind}: {cause}." for kind, cause in misfits(rulebook)]:
+        fail("\n".join([f"{file} cannot be put in force.", *found]))
     report({"version": rulebook.version, "changes": rulebook.changes}, as_json, f"{file} balances: {rulebook.version}.")
 
 

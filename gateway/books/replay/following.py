@@ -121,8 +121,7 @@ class Follower:
         self.records += len(run.positions)
 
     async def _rebuild(self, run: Run, entries: dict[int, Entry | Unreadable], own: list[Posted]) -> list[Rebuilt]:
-        # Above this the log has since been restored, and a position may hold another record than the one posted.
-        sure = min((at for log, at, last in self._rewinds if log == run.log and run.run <= last), default=2**63)
+        sure = self._sure_through(run)
         self._scratch.note(run.log, (each for each in run.positions if each <= sure))
         makers = {(each.position, each.transaction.fact.subject, each.transaction.fact.seq) for each in own}
         rebuilt = []
@@ -141,6 +140,10 @@ class Follower:
             else:
                 rebuilt += [Rebuilt(record, position, new) for new in posted if self._scratch.is_new(new.fact.event_id)]
         return rebuilt
+
+    def _sure_through(self, run: Run) -> int:
+        """Above this the log has since been restored, and a position may hold another record than the one posted."""
+        return min((at for log, at, last in self._rewinds if log == run.log and run.run <= last), default=2**63)
 
     def _check_period(self, run: Run, record: AnyRecord) -> None:
         day = day_of(record.at_ms)
@@ -169,9 +172,10 @@ class Follower:
             else:
                 in_order &= old.number > number and old.position == new.position
                 number = old.number
-        for event_id in left:
+        for event_id, old in left.items():
             self._scratch.is_new(event_id)  # the poster passed over any later coming, so that is no second difference
-            self.differences.add(event_id, "it is in the ledger, and no record of its run gives it")
+            lost = " (it was lost when the log was restored)" if old.position > self._sure_through(run) else ""
+            self.differences.add(event_id, f"it is in the ledger, and no record of its run gives it{lost}")
         if not in_order and self.differences.count == before:
             self.differences.add(f"run {run.run}", "its transactions are not in the order of its records")
 

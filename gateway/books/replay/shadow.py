@@ -2,16 +2,16 @@
 
 import contextlib
 from collections import Counter
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Collection, Sequence
 
 from msgspec import Struct
 
 from gateway.books.ledger import registry
-from gateway.books.ledger.chart import CHART
 from gateway.books.ledger.facts import Unpostable
 from gateway.books.ledger.posting import post
 from gateway.books.ledger.rulebook import Rulebook
 from gateway.books.ledger.transaction import Transaction, canonical
+from gateway.books.replay.fitness import misfits
 from gateway.books.replay.following import Difference, Follower, Rebuilt, entries_text
 from gateway.books.replay.scratch import Scratch
 from gateway.core.errors import Refusal
@@ -19,7 +19,12 @@ from gateway.events.log import Log
 from gateway.storage.database import Database
 from gateway.storage.schema import Connection
 
-_RUN_BEFORE = "SELECT run, first + transactions - 1 FROM journal WHERE posted_ms < $1 ORDER BY run DESC LIMIT 1"
+# The one before the first that was posted since. A clock may have gone back, so a later run can have an earlier time.
+_RUN_BEFORE = """
+SELECT run, first + transactions - 1 FROM journal
+WHERE run < coalesce((SELECT min(run + 0) FROM journal WHERE posted_ms >= $1), (SELECT max(run) + 1 FROM journal))
+ORDER BY run DESC LIMIT 1
+"""
 
 
 class KindReport(Struct):
@@ -60,7 +65,9 @@ def changed_kinds(old: Rulebook, new: Rulebook) -> list[str]:
 class Shadow:
     """The replay must give what was booked. Then the candidate must give what the version in force gives."""
 
-    def __init__(self, books: Database, follower: Follower, in_force: Rulebook, candidate: Rulebook) -> None:
+    def __init__(
+        self, books: Database, follower: Follower, in_force: Rulebook, candidate: Rulebook, closed: Collection[str]
+    ) -> None:
         self._books = books
         self._follower = follower
         self._in_force = in_force
@@ -68,15 +75,15 @@ class Shadow:
         self._faults = follower.differences
         self._kinds = {kind: KindReport(True) for kind in candidate.changes}
         self._shifts: Counter[tuple[str, str]] = Counter()
-        self._closed: set[str] = set()
         for kind in changed_kinds(in_force, candidate):  # a rare kind may have no record to show it by
             if kind not in candidate.changes:
                 self._faults.add(kind, "its rule is not the one in force, and `changes` does not name it")
+        for kind, cause in misfits(candidate, closed):
+            self._faults.add(kind, cause)
 
     async def catch_up(self) -> int:
         """Takes in all that has been posted, and returns how many records that was."""
         before = self._follower.records
-        self._closed = {row[0] for row in await self._books.fetch("SELECT name FROM accounts WHERE NOT open")}
         async for page in self._follower.through(await self._books.value("SELECT coalesce(max(run), 0) FROM journal")):
             for each in page:
                 self._try(each)
@@ -106,19 +113,11 @@ class Shadow:
         for sign, transaction in ((-1, live), (1, new)):
             for line in transaction.lines:
                 self._shifts[line.account, line.currency] += sign * line.amount
-        if cause := self._unbookable(new):
-            self._faults.add(fact.event_id, f"the books would refuse it: {cause}")
+        if not new.lines:
+            self._faults.add(fact.event_id, "the books would refuse it: it has no entries")
         elif not kind.declared:
             self._faults.add(change.subject, change.detail)
         return None
-
-    def _unbookable(self, transaction: Transaction) -> str | None:
-        for line in transaction.lines:
-            if line.account in self._closed:
-                return f"{line.account} is closed"
-            if not line.holder and (kept_for := CHART[line.account].kept_for) != "platform":
-                return f"{line.account} is kept for each {kept_for}, and this fact names none"
-        return None if transaction.lines else "it has no entries"
 
 
 def _under(rulebook: Rulebook, rebuilt: Rebuilt) -> Transaction:
@@ -133,5 +132,6 @@ async def shadowing(books: Database, logs: Sequence[Log], candidate: Rulebook, s
     """It starts with what was posted at `since_ms`."""
     in_force = await rules_in_force(books)
     after, number = next(iter(await books.fetch(_RUN_BEFORE, since_ms)), (0, 0))
+    closed = {row[0] for row in await books.fetch("SELECT name FROM accounts WHERE NOT open")}
     with contextlib.closing(Scratch()) as scratch:
-        yield Shadow(books, Follower(books, logs, scratch, after, number), in_force, candidate)
+        yield Shadow(books, Follower(books, logs, scratch, after, number), in_force, candidate, closed)

@@ -8,9 +8,11 @@ from msgspec.structs import replace
 
 from gateway.books.approvals.desk import Desk
 from gateway.books.ledger import registry
+from gateway.books.ledger.places import rewind
 from gateway.books.ledger.posting import DAY_MS
 from gateway.books.ledger.rulebook import default_rulebook
 from gateway.books.replay import promotion
+from gateway.books.replay.fitness import misfits
 from gateway.books.replay.shadow import Shadow, Shift, shadowing
 from gateway.books.replay.whole import replay
 from gateway.cli import rules
@@ -25,6 +27,7 @@ from tests.support.servers import fresh_store
 from tests.support.story import TAX_TO_US, movement, rules_with, unguarded
 
 DECLARED = rules_with(["payment_captured"], payment_captured=TAX_TO_US)
+NO_FEE = {"debit": {"provider_receivable": "amount"}, "credit": {"merchant_pending": "amount"}}
 ALTER = "UPDATE transactions SET hold_days = 9 WHERE number = (SELECT max(number) FROM transactions)"
 WAITING = "SELECT count(*) FROM pg_locks WHERE NOT granted AND classid = 7411020"
 
@@ -56,23 +59,57 @@ async def test_a_shadow_follows_live_records_reports_what_would_differ_and_books
     undeclared = await shadow_of(ledger, rules_with([], payment_captured=TAX_TO_US))
     assert undeclared.faults == 3
     assert "tax_withheld -0.36 USD would be deferred_fees -2.36 USD" in undeclared.examples[1].detail
-    unseen = rules_with([], payout_paid={"debit": {"equity": "amount"}, "credit": {"client_bank": "amount"}})
-    assert [each.subject for each in (await shadow_of(ledger, unseen)).examples] == ["payout_paid"]
-    nobodys = {"debit": {"merchant_available": "amount"}, "credit": {"client_bank": "amount"}}
-    [fault] = (await shadow_of(ledger, rules_with(["bank_charged"], bank_charged=nobodys))).examples
-    assert "kept for each merchant" in fault.detail
+    interest = {"debit": {"equity": "amount"}, "credit": {"client_bank": "amount"}}
+    unseen = await shadow_of(ledger, rules_with([], bank_charged=interest), ledger.clock.now_ms() + DAY_MS)
+    assert [each.subject for each in unseen.examples] == ["bank_charged"]
+
+
+@pytest.mark.parametrize(
+    ("kind", "debit", "credit", "cause"),
+    [
+        ("payment_captured", "provider_receivable", "merchant_pending", "posts to merchant_pending"),
+        ("payout_paid", "equity", "client_bank", "posts to payouts_in_transit"),
+        ("bank_charged", "merchant_available", "client_bank", "posts to merchant_available"),
+        ("bank_line_unexplained", "client_bank", "fee_revenue", "posts to break"),
+        ("bank_charged", "provider_cost", "client_bank", "need not name one"),
+        ("bank_charged", "equity", "client_bank", "equity is closed"),
+    ],
+)
+def test_a_rule_that_the_rest_of_the_books_cannot_honour_is_unfit_though_declared(kind, debit, credit, cause):
+    candidate = rules_with([kind], **{kind: {"debit": {debit: "amount"}, "credit": {credit: "amount"}}})
+    assert any(its == kind and cause in why for its, why in misfits(candidate, closed={"equity"}))
+    assert list(misfits(DECLARED, closed={"equity"})) == []
 
 
 async def test_a_shadow_starts_at_its_time_and_a_record_that_first_came_earlier_is_no_fault(ledger, postgres):
     await ledger.start_poster()
     await paid(ledger, *(old := payment()))
     await unguarded(postgres, ledger.store, ALTER)
-    ledger.clock.offset_ms = 2 * DAY_MS
+    since_ms, ledger.clock.offset_ms = ledger.clock.now_ms() + DAY_MS, 2 * DAY_MS
     await ledger.append(*old, *payment())
     await ledger.balances()
-    recent = await shadow_of(ledger, DECLARED, ledger.clock.now_ms() - DAY_MS)
-    assert (recent.kinds["payment_captured"].transactions, recent.faults) == (1, 0)
+    ledger.clock.offset_ms = 0  # a clock that goes back hides nothing
+    await paid(ledger)
+    recent = await shadow_of(ledger, DECLARED, since_ms)
+    assert (recent.kinds["payment_captured"].transactions, recent.faults) == (2, 0)
     assert (await shadow_of(ledger, DECLARED)).faults == 1
+
+
+async def test_a_record_lost_in_a_restore_bars_a_promotion_only_while_it_is_recent(ledger, postgres):
+    await ledger.append(*payment())
+    await ledger.start_poster()
+    await ledger.balances()
+    await ledger.stop_posters()
+    await unguarded(postgres, ledger.shard_store, "DELETE FROM log; ALTER TABLE log ALTER position RESTART 1")
+    await ledger.append(*payment())
+    await rewind(ledger.books, ledger.logs)
+    ledger.clock.offset_ms = 2 * DAY_MS
+    await ledger.start_poster()
+    await ledger.balances()
+    [fault] = (await shadow_of(ledger, DECLARED)).examples
+    assert "lost when the log was restored" in fault.detail
+    later = await shadow_of(ledger, DECLARED, ledger.clock.now_ms() - promotion.GATE_MS)
+    assert (later.kinds["payment_captured"].transactions, later.faults) == (1, 0)
 
 
 class Finance:
@@ -107,6 +144,7 @@ async def test_a_promotion_takes_two_finance_operators_and_changes_only_what_is_
     for candidate, proposer, why in (
         (DECLARED, replace(ONE, roles=("routing",)), "finance role"),
         (rules_with([], payment_captured=TAX_TO_US), ONE, "`changes` does not name it"),
+        (rules_with(["payment_captured"], payment_captured=NO_FEE), ONE, "posts to merchant_pending"),
         (default_rulebook(), ONE, "in force already"),
     ):
         with pytest.raises(Refusal, match=why):
@@ -163,6 +201,7 @@ def test_a_file_as_an_editor_saves_it_is_the_same_version_and_a_bad_one_says_why
         (b"[rules", 2, "cannot be read"),
         (text.replace('"amount - fee - tax"', '"amount - fee"', 1).encode(), 1, "does not balance"),
         (text.partition("[rules.refund_created]")[0].encode(), 1, "no rule for"),
+        (rules_with([], payment_captured=NO_FEE).text.encode(), 1, "cannot be put in force"),
     ):
         file.write_bytes(content)
         with pytest.raises(typer.Exit) as raised:

@@ -95,6 +95,7 @@ CREATE TABLE journal (
     written_at timestamptz NOT NULL DEFAULT now()
 );
 CREATE INDEX journal_xid ON journal (xid);
+CREATE INDEX journal_posted ON journal (posted_ms);
 
 -- Not partitioned, so that one index keeps event ids unique over all periods.
 CREATE TABLE transactions (
