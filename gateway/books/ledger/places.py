@@ -6,7 +6,9 @@ Such a log gives its old positions to new records, which a reader that went only
 from collections.abc import Sequence
 
 from msgspec import Struct
+from msgspec.structs import replace
 
+from gateway.books.ledger.facts import Fact
 from gateway.events.log import Log
 from gateway.storage.database import Database
 from gateway.storage.schema import Connection
@@ -19,6 +21,11 @@ SELECT position, subject FROM (
     ) AS onward
     FROM journal WHERE log = $1
 ) AS runs JOIN transactions USING (number) WHERE onward AND runs.transactions > 0 ORDER BY number DESC
+"""
+_LOST = f"""
+SELECT {", ".join(Fact.__struct_fields__)} FROM transactions AS posted WHERE event_id = ANY($1::text[]) AND EXISTS (
+    SELECT FROM journal JOIN rewinds USING (log)
+    WHERE journal.run = posted.run AND posted.run <= last_run AND posted.position > rewinds.position)
 """
 
 
@@ -54,6 +61,16 @@ async def rewind(books: Database, logs: Sequence[Log]) -> dict[str, int]:
             await books.fetch("SELECT rewind_log($1, $2, $3)", source.name, place.position, place.subject)
             moved[source.name] = place.position
     return moved
+
+
+async def told_again(connection: Connection, facts: Sequence[Fact]) -> list[Fact]:
+    """Those that are posted, to the last minor unit, from a record which a restore lost.
+
+    A restored shard learns again from the provider that such a payment was paid, and says so in another record.
+    """
+    rows = await connection.fetch(_LOST, [each.event_id for each in facts]) if facts else ()
+    lost = {replace(Fact(*row), seq=0, at_ms=0) for row in rows}
+    return [each for each in facts if replace(each, seq=0, at_ms=0) in lost]
 
 
 async def _last_shared(books: Database, source: Log) -> Place:

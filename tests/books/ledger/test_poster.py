@@ -1,6 +1,7 @@
 """The poster between a real shard and real books: faults, rivals, parked records, periods, and the audit's checks."""
 
 import asyncio
+import secrets
 from datetime import timedelta
 
 import asyncpg
@@ -9,7 +10,8 @@ import pytest
 from msgspec.structs import replace
 from prometheus_client import REGISTRY
 
-from gateway.books.ledger import checks, parking, registry
+from gateway.books.ledger import checks, parking, poster, registry
+from gateway.books.ledger.pages import fitting
 from gateway.books.ledger.periods import archive_periods, close_periods, list_periods
 from gateway.books.ledger.places import rewind
 from gateway.books.ledger.posting import DAY_MS, day_of
@@ -19,9 +21,10 @@ from gateway.books.ledger.service import HOOKS
 from gateway.books.ledger.term import Replaced
 from gateway.books.ledger.writer import Writer
 from gateway.core.errors import Refusal, Unavailable
-from gateway.events.log import TolerantLog
+from gateway.events.log import Entry, TolerantLog
 from gateway.events.movements import Payout, PayoutRecord
 from tests.support.books import payment, refund, until
+from tests.support.story import movement
 
 OWED = "provider_receivable:card_a"
 
@@ -85,7 +88,7 @@ async def test_a_poster_paused_inside_its_transaction_neither_writes_nor_blocks_
 
 
 async def test_while_the_books_are_down_the_backlog_ages_and_afterwards_it_is_posted(ledger, postgres):
-    poster = await ledger.start_poster()
+    running = await ledger.start_poster()
     await ledger.append(*payment(100))
     await ledger.balances()
     name = await ledger.books.value("SELECT current_database()")
@@ -96,10 +99,10 @@ async def test_while_the_books_are_down_the_backlog_ages_and_afterwards_it_is_po
     await ledger.append(*payment(20, at_ms=ledger.clock.now_ms() - 600_000))
 
     async def aged():
-        return poster.oldest_unposted_s() >= 600
+        return running.oldest_unposted_s() >= 600
 
     async def caught_up():
-        return poster.oldest_unposted_s() == 0
+        return running.oldest_unposted_s() == 0
 
     await until(aged)
     assert (await ledger.balances(unposted=2))[OWED] == 100
@@ -238,6 +241,62 @@ async def test_a_page_that_is_too_large_to_read_in_time_is_read_in_smaller_ones(
     await ledger.append(*payment(100))
     await ledger.start_poster(logs=[Slow(ledger.shard)])
     assert (await ledger.balances())[OWED] == 100
+
+
+async def test_a_log_that_comes_back_whole_is_followed_again_unasked(ledger, monkeypatch):
+    monkeypatch.setattr(poster, "CHECK_PLACE_S", 0.05)
+    answers = [True, False, False]
+
+    class Stale(TolerantLog):
+        async def still_holds(self, position, object_id):
+            return answers.pop() if answers else await super().still_holds(position, object_id)
+
+    await ledger.append(*payment(100))
+    await ledger.start_poster(logs=[Stale(ledger.shard)])
+    await ledger.balances()
+    await ledger.append(*payment(20))
+    assert ((await ledger.balances())[OWED], answers) == (120, [])
+
+
+async def test_a_capture_that_a_restored_shard_learns_again_is_no_rival_unless_its_money_differs(ledger):
+    same, other = payment(100), payment(20)
+    await ledger.append(*same, *other)
+    await ledger.start_poster()
+    await ledger.balances()
+    await ledger.stop_posters()
+    await execute(ledger.shard_store.owner_url, "DELETE FROM log; ALTER TABLE log ALTER position RESTART 1")
+    same, other = (replace(paid, intent=replace(paid.intent, seq=3), at_ms=paid.at_ms + 9) for _, paid in (same, other))
+    await ledger.append(same, refund(same, 7), replace(other, operations=(replace(other.operations[0], captured=19),)))
+    assert await rewind(ledger.books, ledger.logs) == {"shard 0": 0}
+    await ledger.start_poster()
+    assert (await ledger.balances(unposted=1))[OWED] == 113
+    assert [each.subject for each in await parking.waiting(ledger.books)] == [other.intent.id]
+
+
+def test_a_page_holds_no_more_charges_to_release_than_it_would_records():
+    plain, release = Entry(1, payment()[0]), Entry(2, movement("funds_released", 5, covers=("ch_1",) * 9))
+    assert [fitting([release, plain, release], work) for work in (1, 10, 11, 20, 21)] == [1, 1, 2, 2, 3]
+
+
+async def test_neither_a_page_nor_a_duty_that_always_times_out_stops_the_posting(ledger, monkeypatch):
+    monkeypatch.setattr(poster, "ROUNDS_S", 0.05)
+
+    async def slow_for_many(_connection, batch):
+        if len(batch.transactions) > 1:
+            raise TimeoutError
+
+    async def broken(connection):
+        await connection.execute("SELECT FROM nowhere")
+
+    async def endless(_connection):
+        raise TimeoutError
+
+    faults = REGISTRY.get_sample_value("tillgate_poster_duty_faults_total")
+    await ledger.append(*payment(100), *payment(20), *payment(3, merchant=secrets.token_hex(4_000)))
+    await ledger.start_poster([*HOOKS, slow_for_many], ledger.logs[:1], [broken, endless])
+    await until(lambda: parking.waiting(ledger.books))  # the last is too long for an index
+    assert (await ledger.balances(unposted=1))[OWED] == 120
+    assert REGISTRY.get_sample_value("tillgate_poster_duty_faults_total") > faults
 
 
 async def test_a_record_parked_behind_one_that_is_then_posted_follows_it_unasked(ledger):
