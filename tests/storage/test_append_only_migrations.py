@@ -5,7 +5,6 @@ statement that would change rows trips a trigger, and any other loss shows in th
 """
 
 import contextlib
-from urllib.parse import urlsplit
 
 import asyncpg
 import pytest
@@ -93,7 +92,7 @@ async def migrated(postgres, made, schema):
     connection = await asyncpg.connect(store.owner_url)
     try:
         await connection.execute(f"BEGIN; {_TRIP}")
-        trial = Trial(connection, urlsplit(store.url).username)
+        trial = Trial(connection, store.url.rpartition("/")[2])
         for name, sql in schema.migrations().items():
             assert await trial.losses(sql) == [], name
             await trial.watch()

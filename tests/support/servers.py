@@ -8,7 +8,6 @@ from pathlib import Path
 
 import asyncpg
 import pytest
-from msgspec.structs import astuple
 
 from gateway.core.settings import Store
 from gateway.core.supervisor import Supervisor
@@ -52,22 +51,26 @@ def unused_store(cluster, reader=False):
 
 
 async def fresh_store(cluster, schema):
-    """A new database, provisioned and migrated. Books and shards are copies, and share the roles of their original."""
+    """A new database with its own roles, provisioned and migrated. Books and shards are copies, with one owner."""
     if not schema.store.startswith(("books", "shard")):
         return await _migrated(cluster, schema)
     if (cluster, schema) not in _templates:
         _templates[cluster, schema] = await _migrated(cluster, schema)
-    urls = [url for url in astuple(_templates[cluster, schema]) if url]
-    runtime, owner, *readers = (read_login(url, "a template") for url in urls)
-    name = f"test_{secrets.token_hex(6)}"
+    template, store = _templates[cluster, schema], unused_store(cluster, reader=schema.store == "books")
+    owner, name = read_login(template.owner_url, "owner_url"), read_login(store.url, "url").database
+    sql = f"REVOKE ALL ON DATABASE {name} FROM PUBLIC;"
+    for url, like in ((store.url, template.url), (store.reader_url, template.reader_url)):
+        if url:
+            login, granted = read_login(url, "url"), read_login(like, "url").role
+            sql += f"CREATE ROLE {login.role} LOGIN PASSWORD '{login.password}' IN ROLE {granted};"
+            sql += f"GRANT CONNECT ON DATABASE {name} TO {login.role};"
     admin = await asyncpg.connect(cluster.admin_url)
     try:
         await admin.execute(f"CREATE DATABASE {name} OWNER {owner.role} TEMPLATE {owner.database}")
-        roles = ", ".join(each.role for each in (runtime, *readers))
-        await admin.execute(f"REVOKE ALL ON DATABASE {name} FROM PUBLIC; GRANT CONNECT ON DATABASE {name} TO {roles}")
+        await admin.execute(sql)
     finally:
         await admin.close()
-    return Store(*(f"{url.rpartition('/')[0]}/{name}" for url in urls))
+    return Store(store.url, template.owner_url.removesuffix(owner.database) + name, store.reader_url)
 
 
 async def _migrated(cluster, schema):
