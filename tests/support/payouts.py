@@ -45,6 +45,15 @@ def transfers_in(body):
     ]
 
 
+def collect(outbox):
+    """As a bank does: takes each file that is not hidden, and removes it."""
+    found = []
+    for path in sorted(outbox.glob("[!.]*")):
+        found += transfers_in(path.read_bytes())
+        path.unlink()
+    return found
+
+
 class Office:
     def __init__(self, ledger, control, settings, outbox):
         self.ledger, self.control, self.settings, self.outbox = ledger, control, settings, outbox
@@ -103,12 +112,7 @@ class Office:
         return sum(each.available for each in await balances_of(self.books, [merchant]) if each.currency == currency)
 
     def collect(self):
-        """As a bank does: takes each file that is not hidden, and removes it."""
-        found = []
-        for path in sorted(self.outbox.glob("[!.]*")):
-            found += transfers_in(path.read_bytes())
-            path.unlink()
-        return found
+        return collect(self.outbox)
 
     async def breaches(self):
         found = [checks.payouts_follow_the_ledger(self.books), checks.payees_were_approved(self.books, self.settings)]

@@ -1,9 +1,12 @@
 """Delivery on a stack of its own, while endpoints hang, processes die and time jumps."""
 
+import asyncio
+import contextlib
 import os
 import signal
 import subprocess
 
+import asyncpg
 import msgspec
 import pytest
 from msgspec.structs import replace
@@ -149,6 +152,32 @@ def test_a_standby_replaces_a_frozen_dispatcher_but_signs_nothing_with_another_k
             stack.kill("dispatcher", signal.SIGCONT)
         second.kill()
         assert receiver.wait(1)[0].verifies_with(endpoint.secret)
+
+
+@contextlib.contextmanager
+def books_refusing_connections(stack):
+    url = stack.settings.books.owner_url
+    limit = f"ALTER DATABASE {url.rpartition('/')[2]} CONNECTION LIMIT"
+    with contextlib.closing(asyncio.new_event_loop()) as loop:
+        owner = loop.run_until_complete(asyncpg.connect(url))
+        loop.run_until_complete(owner.execute(f"{limit} 0"))
+        try:
+            yield
+        finally:
+            loop.run_until_complete(owner.execute(f"{limit} -1"))
+            loop.run_until_complete(owner.close())
+
+
+def test_a_dispatcher_that_cannot_reach_the_books_starts_and_delivers_other_events(stack, shop):
+    log = stack.dir / "logs/dispatcher.log"
+    with books_refusing_connections(stack), Receiver() as receiver:
+        stack.kill("dispatcher")
+        wait_for(lambda: "too many connections for database" in log.read_text())
+        receiver.listen(shop, "payment_intent.succeeded")
+        intent = shop.pay()
+        assert receiver.wait(1)[0].event["object_id"] == intent.id
+    assert "background task failed" not in log.read_text()
+    stack.wait_ready()
 
 
 def test_audit_finds_nothing_after_all_that_and_then_a_delivery_that_is_lost(stack):

@@ -19,11 +19,14 @@ from gateway.books.payouts.orders import Skip
 from gateway.books.payouts.outbox import Outbox
 from gateway.books.payouts.pain001 import Transfer
 from gateway.core.errors import Refusal, Unavailable
-from gateway.core.settings import Folder
+from gateway.core.settings import Bank, Folder
 from gateway.events.approvals import Approval
 from gateway.merchants.onboarding import find_merchant
+from gateway.storage.database import Database
 from tests.support.approvals import ONE, TWO
-from tests.support.payouts import DAY_MS, IBAN, OTHER_IBAN
+from tests.support.books import BOOKS
+from tests.support.payouts import DAY_MS, IBAN, OTHER_IBAN, collect
+from tests.support.servers import fresh_store
 from tests.support.sftp import sftp_server
 from tests.support.story import movement
 
@@ -52,23 +55,29 @@ async def wanted(_connection):
     return True
 
 
+@pytest.fixture
+async def books(postgres):
+    async with Database(await fresh_store(postgres, BOOKS), BOOKS, bulk=True) as database:
+        yield database
+
+
 @pytest.mark.parametrize("by_sftp", [False, True], ids=["folder", "sftp"])
-async def test_a_crash_at_any_step_pays_once_even_if_the_bank_has_collected_the_file(office, tmp_path, by_sftp):
-    bank, to = office.settings.bank, parse_account("A holder", iban=IBAN)
-    office.outbox.mkdir()
-    server = sftp_server(office.outbox, tmp_path / "key") if by_sftp else contextlib.nullcontext(bank.outbox)
+async def test_a_crash_at_any_step_pays_once_even_if_the_bank_has_collected_the_file(books, tmp_path, by_sftp):
+    (outbox := tmp_path / "outbox").mkdir()
+    bank, to = Bank("Us", {"usd": OTHER_IBAN}, Folder(str(outbox))), parse_account("A holder", iban=IBAN)
+    server = sftp_server(outbox, tmp_path / "key") if by_sftp else contextlib.nullcontext(bank.outbox)
     async with server as place, transport.open_place(place) as files:
         for call, after in [(call, after) for call in ("put_hidden", "reveal") for after in (False, True)]:
             transfers = [Transfer(f"{call[0]}{after}", f"{call} {after}", 100, "usd", to, "words")]
             with pytest.raises(Crash):
-                await Outbox(office.books, bank, Crashing(files, call, after)).send(transfers, 0, wanted)
-            collected = office.collect()
+                await Outbox(books, bank, Crashing(files, call, after)).send(transfers, 0, wanted)
+            collected = collect(outbox)
             for _ in range(2):
-                await (box := Outbox(office.books, bank, files)).finish()
+                await (box := Outbox(books, bank, files)).finish()
                 await box.send(transfers, 0, wanted)
-                collected += office.collect()
+                collected += collect(outbox)
             assert collected == [(transfers[0].key, "1.00", IBAN)], (call, after)
-            assert list(office.outbox.iterdir()) == []
+            assert list(outbox.iterdir()) == []
 
         async def clear_up_and_send(transfers):
             await box.finish()
@@ -79,11 +88,11 @@ async def test_a_crash_at_any_step_pays_once_even_if_the_bank_has_collected_the_
                 *(clear_up_and_send([Transfer(f"K{number}", f"s{number}", 1, "usd", to, "w")]) for _ in "abc")
             )
             await clear_up_and_send([Transfer(f"K{number}", f"s{number}", 1, "usd", to, "w")])
-            assert len(office.collect()) == 1
-    assert [row[0] for row in await office.books.fetch("SELECT state FROM instruction_files")] == ["sent"] * 9
+            assert len(collect(outbox)) == 1
+    assert [row[0] for row in await books.fetch("SELECT state FROM instruction_files")] == ["sent"] * 9
     for sql in ("DELETE FROM instructions", "DELETE FROM instruction_files"):
         with pytest.raises((asyncpg.InsufficientPrivilegeError, asyncpg.ForeignKeyViolationError)):
-            await office.books.fetch(sql)
+            await books.fetch(sql)
 
 
 @contextlib.contextmanager
