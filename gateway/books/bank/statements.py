@@ -55,7 +55,8 @@ class Intake:
     async def take_waiting(self, to_report: set[bytes] | None = None) -> None:
         """Those that now follow on, or that an opening balance now explains."""
         await lines.match_late_corrections(self._connection, self._now_ms)
-        left, gaps = await store.waiting(self._connection), []
+        left = await store.waiting(self._connection)
+        gaps: list[tuple[str, Statement, str]] = []
         while left:
             gaps = []
             for file, statement in left:

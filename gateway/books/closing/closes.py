@@ -48,7 +48,10 @@ async def close(books: Database, logs: Sequence[Log], bank: Bank, now_ms: int, *
 async def recent_closes(books: Database, limit: int) -> list[Close]:
     """Latest first."""
     rows = await books.fetch(_RECENT, limit)
-    return [Close(*row[:4], msgspec.json.decode(row[4], type=Proof)) for row in rows]
+    return [
+        Close(number, through, scheduled, at_ms, msgspec.json.decode(found, type=Proof))
+        for number, through, scheduled, at_ms, found in rows
+    ]
 
 
 async def closing_balances(books: Database, through: date) -> list[Balance]:
