@@ -49,10 +49,14 @@ async def operator(control: Database, file: Path | None) -> Operator:
     return await authenticate(control, required_credential(file))
 
 
-async def witness(settings: Settings, control: Database, file: Path | None, role: Role) -> Witness:
+async def anyone(settings: Settings, control: Database, file: Path | None) -> Operator | None:
     """For a change that a sandbox allows with no credential. One that is given must still be good."""
     credential = given_credential(file) if settings.mode == "sandbox" else required_credential(file)
-    actor = None if credential is None else await authenticate(control, credential)
+    return None if credential is None else await authenticate(control, credential)
+
+
+async def witness(settings: Settings, control: Database, file: Path | None, role: Role) -> Witness:
+    actor = await anyone(settings, control, file)
     if actor is not None:
         actor.require(role)
     return partial(trail.record, actor)

@@ -9,6 +9,7 @@ from gateway.books.approvals.desk import open_desk
 from gateway.books.breaks import register
 from gateway.books.breaks.register import Break
 from gateway.books.corrections.proposing import require_reason, resolution
+from gateway.books.corrections.typed import read_account, read_lines
 from gateway.books.ledger.correcting import RESOLUTION
 from gateway.books.settlement.accepting import ACCEPT, acceptance_of
 from gateway.cli import acting, corrections
@@ -18,8 +19,7 @@ from gateway.cli.shell import UNUSABLE, AsJson, command, fail, group, report
 from gateway.core.clock import iso
 from gateway.core.money import format_money
 from gateway.core.settings import Settings
-from gateway.operators import roster
-from gateway.operators.operator import Role
+from gateway.office import deeds
 from gateway.storage.business_time import read_clock
 from gateway.storage.stores import books_database, control_database
 
@@ -105,16 +105,10 @@ async def assign(
     as_json: AsJson = False,
 ) -> None:
     """Give an open break to an operator."""
-    owner = owner.strip().lower()
-    async with control_database(settings) as control, control.connection() as connection:
-        members = await roster.list_members(connection)
-    if owner not in (able := [each.name for each in members if each.status == "active" and Role.FINANCE in each.roles]):
-        fail(f"A break's owner is an active operator with the finance role. Those are: {', '.join(able) or 'none'}.")
-    async with books_database(settings, bulk=True) as books:
-        (found := await register.find_break(books, break_id.strip())).require_open()
-        await acting.announce(settings, actor, Role.FINANCE, "break.assign", found.id, {"owner": owner})
-        await register.assign(books, found.number, owner)
-    report({"id": found.id, "owner": owner}, as_json, f"{found.id} is now {owner}'s.")
+    break_id, owner = break_id.strip(), owner.strip().lower()
+    async with control_database(settings) as control, books_database(settings, bulk=True) as books:
+        await deeds.assign_break(control, books, await acting.anyone(settings, control, actor), break_id, owner)
+    report({"id": break_id, "owner": owner}, as_json, f"{break_id} is now {owner}'s.")
 
 
 @command(commands, "resolve")
@@ -131,10 +125,10 @@ async def resolve(
     """Propose the correcting transaction that clears a break. The break account's own entry is added for you."""
     async with books_database(settings) as books:
         (found := await register.find_break(books, break_id.strip())).require_open()
-    lines = corrections.read_lines(debits, credited, found.currency)
+    lines = read_lines(debits, credited, found.currency)
     if found.amount and not (to or lines):
         fail("Say where the amount belongs, as in --to provider_cost:PROVIDER or --to bank_charges.", UNUSABLE)
-    correction = resolution(found, lines, corrections.read_account(to) if to else None)
+    correction = resolution(found, lines, read_account(to) if to else None)
     await corrections.propose(settings, RESOLUTION, correction, reason, actor, as_json)
 
 

@@ -1,6 +1,5 @@
 """`tillgate corrections`: proposals to change the ledger by hand."""
 
-import re
 from typing import Annotated
 
 import typer
@@ -9,14 +8,15 @@ from gateway.books.approvals.desk import open_desk
 from gateway.books.corrections.actions import describe, require_room, sweep_room
 from gateway.books.corrections.history import corrections_made
 from gateway.books.corrections.proposing import cash_correction, propose_correction
+from gateway.books.corrections.typed import read_amount, read_currency, read_lines
 from gateway.books.ledger import correcting
 from gateway.cli import acting
 from gateway.cli.acting import As
-from gateway.cli.shell import UNUSABLE, AsJson, command, fail, group, report
+from gateway.cli.shell import AsJson, command, group, report
 from gateway.core.clock import iso
-from gateway.core.money import EXPONENTS, format_money
+from gateway.core.money import format_money
 from gateway.core.settings import Settings
-from gateway.events.approvals import Correction, CorrectionLine
+from gateway.events.approvals import Correction
 from gateway.storage.stores import books_database
 
 app = group()
@@ -25,44 +25,13 @@ commands = group(
 )
 
 _LINE_HELP = "Repeatable, as fee_revenue=12.50 or merchant_available:acct_123=12.50."
-_DECIMAL = re.compile(r"([0-9]{1,18})(?:\.([0-9]{1,18}))?")
+
 
 Amount = Annotated[str, typer.Argument(metavar="AMOUNT", help="In whole units, as 1250.00.")]
 Currency = Annotated[str, typer.Option("--currency", metavar="CODE", help="As usd.")]
 Debits = Annotated[list[str] | None, typer.Option("--debit", metavar="ACCOUNT=AMOUNT", help=_LINE_HELP)]
 Credits = Annotated[list[str] | None, typer.Option("--credit", metavar="ACCOUNT=AMOUNT", help=_LINE_HELP)]
 Why = Annotated[str, typer.Option("--reason", metavar="TEXT", help="Why, for the approver and the auditor.")]
-
-
-def read_currency(given: str) -> str:
-    if (currency := given.strip().lower()) not in EXPONENTS:
-        fail(f"{given!r} is not a currency. Give its ISO 4217 code, as usd.", UNUSABLE)
-    return currency
-
-
-def read_amount(given: str, currency: str) -> int:
-    if not (parts := _DECIMAL.fullmatch(given.strip())):
-        fail(f"{given!r} is not an amount. Write it as 1250.50, with no sign, symbol or comma.", UNUSABLE)
-    exponent, decimals = EXPONENTS[currency], parts[2] or ""
-    if len(decimals) > exponent:  # even zeros, since to some 1.000 is a thousand
-        fail(f"{currency.upper()} has {exponent} decimal places, and {given.strip()} has more.", UNUSABLE)
-    return int(parts[1] + decimals.ljust(exponent, "0"))
-
-
-def read_account(given: str) -> tuple[str, str]:
-    account, _, holder = given.partition(":")
-    return account.strip().lower(), holder.strip()
-
-
-def read_lines(debits: list[str] | None, credited: list[str] | None, currency: str) -> tuple[CorrectionLine, ...]:
-    lines = []
-    for sign, texts in ((1, debits), (-1, credited)):
-        for text in texts or ():
-            name, equals, amount = text.partition("=")
-            if not equals:
-                fail(f"{text!r} has no amount. Write ACCOUNT=AMOUNT, as fee_revenue=12.50.", UNUSABLE)
-            lines.append(CorrectionLine(*read_account(name), sign * read_amount(amount, currency)))
-    return tuple(lines)
 
 
 async def propose(settings: Settings, kind: str, correction: Correction, reason: str, actor: As, as_json: bool) -> None:

@@ -84,8 +84,9 @@ def dev(
                     start_redis(supervisor, programs, cache)
                 start_postgres(supervisor, programs, plan.clusters)
             merchant = asyncio.run(_set_up(folder, plan, state))
+            links = asyncio.run(_enrolment_links(folder, plan.settings))
             _start_roles(supervisor, folder, plan.settings)
-            _keep_running(supervisor, folder, plan, merchant)
+            _keep_running(supervisor, folder, plan, merchant, links)
 
 
 def _choose_folder(folder: Path | None) -> Path:
@@ -127,6 +128,11 @@ async def _set_up(folder: Path, plan: Plan, state: State) -> DevMerchant:
     return merchant
 
 
+async def _enrolment_links(folder: Path, settings: Settings) -> dict[str, str]:
+    async with control_database(settings) as control:
+        return await operators.enrolment_links(control, settings, folder)
+
+
 def _start_roles(supervisor: Supervisor, folder: Path, settings: Settings) -> None:
     pids = {}
     for role in needed_roles(settings):
@@ -140,7 +146,9 @@ def _start_roles(supervisor: Supervisor, folder: Path, settings: Settings) -> No
         supervisor.wait_until(functools.partial(readiness.all_well, ops, pids[role]), what)
 
 
-def _keep_running(supervisor: Supervisor, folder: Path, plan: Plan, merchant: DevMerchant) -> None:
+def _keep_running(
+    supervisor: Supervisor, folder: Path, plan: Plan, merchant: DevMerchant, links: dict[str, str]
+) -> None:
     def publish(_restarted: Child | None = None) -> None:
         write_json(folder / STACK_FILE, _describe(folder, plan, merchant, supervisor.children))
 
@@ -148,7 +156,7 @@ def _keep_running(supervisor: Supervisor, folder: Path, plan: Plan, merchant: De
         _say(f"{describe_exit(child)} and is being restarted. Its log is {child.program.log}.", sys.stderr)
 
     try:
-        _say(_welcome(folder, _describe(folder, plan, merchant, supervisor.children), merchant), sys.stdout)
+        _say(_welcome(folder, _describe(folder, plan, merchant, supervisor.children), merchant, links), sys.stdout)
         publish()
         supervisor.supervise(died, publish)
         _say("Finishing the calls in flight, then stopping.", sys.stderr)
@@ -171,6 +179,7 @@ def _describe(folder: Path, plan: Plan, merchant: DevMerchant, children: list[Ch
     addresses = {role: listeners(settings, role) for role in needed_roles(settings)}
     return {
         **{role: f"http://{named['listen']}" for role, named in addresses.items() if "listen" in named},
+        "console": required(settings.console, "console").public_url,
         "shop": f"http://{addresses['sandbox']['shop_listen']}",
         "internal": f"http://{api.internal_listen}",
         "ops": {role: f"http://{named['ops_listen']}" for role, named in addresses.items()},
@@ -190,14 +199,16 @@ def _describe(folder: Path, plan: Plan, merchant: DevMerchant, children: list[Ch
     }
 
 
-def _welcome(folder: Path, stack: dict[str, Any], merchant: DevMerchant) -> str:
+def _welcome(folder: Path, stack: dict[str, Any], merchant: DevMerchant, links: dict[str, str]) -> str:
     is_default = folder == DEFAULT_CONFIG.parent.resolve()
     config = "" if is_default else f"\n  Other commands   --config {shlex.quote(str(folder / SETTINGS_FILE))}"
     first, second = (shlex.quote(each["file"]) for each in stack["operators"])
+    enrolment = "".join(f"\n    {name:<15}{link}" for name, link in links.items())
     return f"""
 Tillgate is ready, in sandbox mode. Ctrl-C stops it.
 
   Demo shop        {stack["shop"]}
+  Console          {stack["console"]}  Each link below enrols one passkey.{enrolment}
   API              {stack["api"]}
   Card entry       {stack["cde"]}
   Providers' view  {stack["sandbox"]}/journal

@@ -11,9 +11,9 @@ from gateway.books.projections.weekly import compare_weekly
 from gateway.books.settlement.matcher import open_matcher
 from gateway.books.settlement.sources.jobs import receiving_files
 from gateway.books.settlement.upkeep import Upkeep
-from gateway.cli.kinds import actions
 from gateway.core.runner import Role
 from gateway.core.settings import Settings
+from gateway.office.kinds import actions
 from gateway.payments.opening import open_plane
 from gateway.payments.resolution.callbacks import Callbacks
 from gateway.payments.resolution.expiry import Expiry

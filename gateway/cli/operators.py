@@ -14,10 +14,10 @@ from rich.table import Table
 from gateway.cli import acting
 from gateway.cli.acting import As, Reason
 from gateway.cli.shell import UNUSABLE, AsJson, command, fail, group, report
-from gateway.core.clock import iso, parse_duration_ms
+from gateway.core.clock import iso, parse_duration_ms, real_ms
 from gateway.core.errors import Refusal, Unavailable, Uncertain
-from gateway.core.settings import Settings, SettingsError
-from gateway.operators import roster, trail
+from gateway.core.settings import Settings, SettingsError, required
+from gateway.operators import elevation, passkeys, roster, trail
 from gateway.operators.notary import Notary
 from gateway.operators.operator import Role, new_secret, parse_name, parse_roles
 from gateway.operators.proposals import Proposal
@@ -194,6 +194,46 @@ async def whoami(settings: Settings, actor: As = None, as_json: AsJson = False) 
     async with control_database(settings) as control:
         operator = await acting.operator(control, actor)
     report({"name": operator.name, "roles": operator.roles}, as_json, f"{operator.name}: {', '.join(operator.roles)}")
+
+
+@command(operators, "link")
+async def link(settings: Settings, actor: As = None, as_json: AsJson = False) -> None:
+    """Print a link that enrols one passkey for the console, in your own name. It lasts 15 minutes."""
+    public_url, expires_ms = required(settings.console, "console").public_url, real_ms() + passkeys.LINK_LIFETIME_MS
+    async with control_database(settings) as control:
+        operator = await acting.operator(control, actor)
+        url = await passkeys.issue_link(control, Notary(settings), operator, public_url, expires_ms)
+    text = f"Open this yourself. Whoever opens it first can sign in as {operator.name}.\n{url}"
+    report({"name": operator.name, "link": url, "expires": iso(expires_ms)}, as_json, text)
+
+
+@command(operators, "elevate")
+async def elevate(
+    settings: Settings,
+    case: Annotated[str, typer.Argument(metavar="CASE", help="Its reference, for the audit trail.")],
+    span: Annotated[
+        str, typer.Option("--for", metavar="DURATION", help="Up to an hour.")
+    ] = f"{elevation.USUAL_MS // 60_000}m",
+    actor: As = None,
+    as_json: AsJson = False,
+) -> None:
+    """Have your commands show amounts and identifiers for a while. Live mode masks them otherwise."""
+    with _usage():
+        span_ms = parse_duration_ms(span)
+    async with control_database(settings) as control:
+        operator = await acting.operator(control, actor)
+        granted = await elevation.elevate(control, operator, operator.credential, case, span_ms, real_ms())
+    until = iso(granted.expires_ms)
+    report({"case": granted.case, "expires": until}, as_json, f"Unmasked for the case {granted.case}, until {until}.")
+
+
+@command(operators, "mask")
+async def mask(settings: Settings, actor: As = None, as_json: AsJson = False) -> None:
+    """End your elevation now."""
+    async with control_database(settings) as control:
+        operator = await acting.operator(control, actor)
+        await elevation.end(control, operator, operator.credential)
+    report({"masked": True}, as_json, "Your commands are masked again.")
 
 
 @command(operators, "trail")

@@ -11,13 +11,12 @@ from gateway.books.payouts.holds import describe_grounds
 from gateway.books.payouts.reading import Status, Summary
 from gateway.cli import acting
 from gateway.cli.acting import As, Reason
-from gateway.cli.shell import AsJson, command, fail, group, report
+from gateway.cli.shell import AsJson, command, group, report
 from gateway.cli.unproved import fail_unproved
 from gateway.core.clock import iso
 from gateway.core.money import format_money
 from gateway.core.settings import Settings
-from gateway.operators import roster, trail
-from gateway.operators.operator import Role
+from gateway.office import deeds
 from gateway.storage.business_time import read_clock
 from gateway.storage.stores import books_database, control_database
 
@@ -135,14 +134,7 @@ async def assign(settings: Settings, payout: PayoutId, owner: str, actor: As = N
     """Make a finance operator the owner of a held payout."""
     payout, owner = payout.strip(), owner.strip().lower()
     async with control_database(settings) as control, books_database(settings) as books:
-        async with control.connection() as connection:
-            members = await roster.list_members(connection)
-        owners = [review.FIRST_OWNER, *(m.name for m in members if Role.FINANCE in m.roles and m.status != "removed")]
-        if owner not in owners:
-            fail(f"{owner!r} is not a finance operator. Give one of: {', '.join(owners)}.")
-        await review.open_hold(books, payout)
-        await acting.announce(settings, actor, Role.FINANCE, "payout.assign", payout, {"owner": owner})
-        await review.assign(books, payout, owner)
+        await deeds.assign_payout(control, books, await acting.anyone(settings, control, actor), payout, owner)
     report({"id": payout, "owner": owner}, as_json, f"{payout} is now with {owner}.")
 
 
@@ -170,11 +162,9 @@ async def cancel(
     settings: Settings, payout: PayoutId, reason: Reason = "", actor: As = None, as_json: AsJson = False
 ) -> None:
     """Cancel a held payout, which puts its amount back in the merchant's balance."""
-    payout, detail = payout.strip(), {"reason": trail.checked_reason(reason)}
     async with control_database(settings) as control, books_database(settings, bulk=True) as books:
-        await review.open_hold(books, payout)
-        await acting.announce(settings, actor, Role.FINANCE, "payout.cancel", payout, detail)
-        it = await review.cancel(books, payout, (await read_clock(control)).now_ms())
+        who, now_ms = await acting.anyone(settings, control, actor), (await read_clock(control)).now_ms()
+        it = await deeds.cancel_payout(control, books, who, payout := payout.strip(), reason, now_ms)
         summary = (await reading.story(books, payout)).summary
     report(summary, as_json, f"Canceled {it.id}. {format_money(it.amount, it.currency)} goes back to {it.merchant}.")
 

@@ -19,7 +19,11 @@ from gateway.storage.stores import configured_stores
 MAX_PORT = 65_535
 
 # The other sections that a role's own section is of no use without.
-_NEEDS = {"api": ("control", "shards", "link"), "cde": ("vault", "link")}
+_NEEDS = {
+    "api": ("control", "shards", "link"),
+    "cde": ("vault", "link"),
+    "console": ("control", "shards", "books", "approvals"),
+}
 
 
 def live_mode_problems(settings: Settings) -> list[str]:

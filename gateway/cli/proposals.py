@@ -6,16 +6,16 @@ import msgspec
 import typer
 from rich.table import Table
 
-from gateway.books.approvals.desk import open_desk, outcome_of
 from gateway.cli import acting
 from gateway.cli.acting import As, Reason
-from gateway.cli.kinds import actions, kinds
-from gateway.cli.shell import AsJson, command, fail, group, report
+from gateway.cli.shell import AsJson, command, group, report
 from gateway.core.clock import iso
 from gateway.core.ids import created_ms
 from gateway.core.settings import Settings
+from gateway.office import deeds
+from gateway.office.kinds import kinds
 from gateway.operators import proposals
-from gateway.operators.proposals import Effect, Proposal
+from gateway.operators.proposals import Proposal
 from gateway.storage.stores import books_database, control_database
 
 app = group()
@@ -59,8 +59,7 @@ async def show(settings: Settings, proposal_id: ProposalId, as_json: AsJson = Fa
     kind, described = proposals.kind_for(proposal, kinds(settings)), _described(proposal)
     if proposal.status == "approved" and kind.carry_out is proposals.await_effect:
         async with books_database(settings) as books:
-            outcome = await outcome_of(books, proposal.id)
-        described["effect"] = "waiting" if outcome is None else "done" if outcome.done else f"void: {outcome.message}"
+            described["effect"] = await deeds.effect_in(books, proposal)
     lines = [f"{name:<11} {value}" for name, value in described.items() if value and name != "content"]
     words = kind.describe(proposal) if kind.describe else msgspec.json.format(proposal.content)
     report(described | {"description": words}, as_json, "\n".join([*lines, "", words]))
@@ -73,14 +72,7 @@ async def approve(settings: Settings, proposal_id: ProposalId, actor: As = None,
         approver = await acting.operator(control, actor)
         async with control.connection() as connection:
             proposal = await proposals.find(connection, proposal_id.strip())
-        if action := next((each for each in actions(settings) if each.name == proposal.kind), None):
-            async with open_desk(settings) as desk:
-                proposal, outcome = await desk.approve(approver, proposal.id, action)
-            if not outcome.done:
-                fail(f"{proposal.id} was approved, but is void and has changed nothing. {outcome.message}")
-            effect = Effect(outcome.message)
-        else:
-            proposal, effect = await proposals.approve(control, approver, proposal.id, kinds(settings))
+        proposal, effect = await deeds.approve(settings, control, approver, proposal)
     text = "\n  ".join([f"Approved. {effect.message}", *effect.values.values()])
     report({**_described(proposal), **effect.values}, as_json, text)
 

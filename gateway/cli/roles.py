@@ -33,6 +33,7 @@ ROLES = {
     "relay": RoleEntry("gateway.events.kafka.relay", 0, lambda settings: int(settings.kafka is not None)),
     "poster": RoleEntry("gateway.books.ledger.service", 0),
     "collections": RoleEntry("gateway.collections.service", 0),
+    "console": RoleEntry("gateway.console.service", 0),
     "cde": RoleEntry("cde_proxy.service", 1),
     "sandbox": RoleEntry("gateway.sandbox.providers.service", 2),
 }

@@ -14,7 +14,7 @@ import msgspec
 import typer
 from rich.console import Console
 
-from gateway.core.errors import Refusal, Unavailable
+from gateway.core.errors import Mistyped, Refusal, Unavailable
 from gateway.core.logs import scrub
 from gateway.core.settings import SettingsError, load_settings
 
@@ -69,11 +69,11 @@ def command(app: typer.Typer, name: str) -> Callable[[Body], Body]:
                     arguments["settings"] = load_settings(config_path())
                 if inspect.iscoroutine(result := body(**arguments)):
                     asyncio.run(result)
+            except (Mistyped, SettingsError) as error:
+                fail(str(error), UNUSABLE)
             except (Refusal, Unavailable) as error:
                 # A database that is another store's, or behind, surfaces when a connection is first made.
                 fail(str(error), UNUSABLE if isinstance(error.__cause__, SettingsError) else REFUSED)
-            except SettingsError as error:
-                fail(str(error), UNUSABLE)
             except OSError as error:
                 if error.filename is None:
                     raise

@@ -35,6 +35,13 @@ class Refusal(Exception):
         return msgspec.json.encode({"error": error | self.details})
 
 
+class Mistyped(Refusal):
+    """What an operator typed cannot be read. To a command, it is bad usage."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__(None, message)
+
+
 def _printable(text: str) -> str:
     return mask_card_numbers(text.encode(errors="replace")).decode()[:MAX_MESSAGE_CHARS]
 

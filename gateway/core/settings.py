@@ -4,6 +4,7 @@ import re
 from datetime import date
 from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar
+from urllib.parse import urlsplit
 
 import msgspec
 from msgspec import Meta, Struct
@@ -43,6 +44,7 @@ class Store(Section, frozen=True):
     url: PostgresUrl
     owner_url: PostgresUrl | None = None
     reader_url: PostgresUrl | None = None  # the books' third role, which can read the projections and nothing else
+    console_url: PostgresUrl | None = None  # their fourth, which can write neither an entry nor a projection
 
 
 class KeyFile(Section, frozen=True, tag="file", tag_field="type"):
@@ -239,6 +241,32 @@ class Approvals(Section, frozen=True):
     generation: Count = 1  # of the key that signs; raise it to rotate
 
 
+class Replicas(Section, frozen=True):
+    """Where the console's searches and reports are read. A store that is not named here is read itself."""
+
+    shards: tuple[PostgresUrl, ...] = ()  # in the order of [[shards]]
+    books: PostgresUrl | None = None
+    collections: PostgresUrl | None = None
+
+
+class Console(Section, frozen=True):
+    secret: Secret  # seals the identifiers in links, and signs forms and challenges
+    public_url: HttpUrl = "http://localhost:8704"  # passkeys belong to its host name
+    listen: Address = "127.0.0.1:8704"
+    ops_listen: Address = "127.0.0.1:8731"
+    tls: Tls | None = None
+    replicas: Replicas = Replicas()
+
+    def __post_init__(self) -> None:
+        url = urlsplit(self.public_url)
+        host = url.hostname or ""
+        if not host.rpartition(".")[2][:1].isalpha() or ":" in host or (url.scheme == "http" and host != "localhost"):
+            raise ValueError("passkeys need public_url to be https with a host name, or else http://localhost")
+        port = "" if url.port in (None, 443 if url.scheme == "https" else 80) else f":{url.port}"
+        if self.public_url != (origin := f"{url.scheme}://{host}{port}"):
+            raise ValueError(f"write public_url as browsers do, as {origin}")
+
+
 class Dev(Section, frozen=True):
     """Existing servers for `tillgate dev` to use in place of those that it installs and starts."""
 
@@ -268,6 +296,7 @@ class Settings(Section, frozen=True):
     collections: Collections | None = None
     bank: Bank | None = None
     approvals: Approvals | None = None
+    console: Console | None = None
     sandbox: Sandbox | None = None
     dev: Dev = Dev()
 

@@ -4,6 +4,7 @@ from collections.abc import AsyncIterator
 
 from msgspec import Struct
 
+from gateway.operators import passkeys
 from gateway.operators.notary import credential_statement, roles_statement
 from gateway.operators.operator import Role
 from gateway.operators.proposals import list_proposals
@@ -27,6 +28,9 @@ async def rows_are_signed(control: Database, keys: PublicKeys) -> AsyncIterator[
     for name, digest, signature in await control.fetch(credentials):
         if found := flaw(signature, credential_statement(name, digest), keys):
             yield Forgery(name, f"a credential of this operator: {found}")
+    for passkey in await passkeys.in_use(control):
+        if found := flaw(passkey.signature, passkey.statement, keys):
+            yield Forgery(passkey.operator, f"a passkey of this operator: {found}")
     for each in await list_proposals(control, pending_only=False):
         if each.status in ("pending", "approved") and (each.signature or each.role in _SIGNED_ROLES):
             if found := flaw(each.signature, each.statement, keys):

@@ -200,6 +200,15 @@ async def list_proposals(control: Database, *, pending_only: bool) -> list[Propo
     return [msgspec.json.decode(body, type=Proposal) for (body,) in rows]
 
 
+async def newest(control: Database, roles: Iterable[str], pending: bool, before: str, limit: int) -> list[Proposal]:
+    """A page of those that need one of these roles: either the pending ones, or the rest."""
+    sql = (
+        f"{_PROPOSALS} WHERE role = ANY($1::text[]) AND (status = 'pending') = $2 AND id < $3 ORDER BY id DESC LIMIT $4"
+    )
+    rows = await control.fetch(sql, list(roles), pending, before, limit)
+    return [msgspec.json.decode(body, type=Proposal) for (body,) in rows]
+
+
 async def _now_ms(connection: Connection, kind: Kind) -> int:
     now_ms: int = await connection.fetchval("SELECT business_now_ms()")
     return kind.notary.now_ms(now_ms) if kind.notary else now_ms

@@ -63,3 +63,14 @@ async def entries(
             entry = msgspec.json.decode(body, type=Entry)
             after = entry.position
             yield entry
+
+
+async def newest(control: Database, before: int, limit: int, operator: str = "", subject: str = "") -> list[Entry]:
+    """A page of those before a position. Each filter has an index, and the subject's is the narrower."""
+    narrowed = "subject = $4" if subject else "operator = $3" if operator else "true"
+    sql = f"""SELECT row_to_json(t) FROM audit_trail t
+              WHERE position < $1 AND {narrowed} AND $3 IN ('', operator) AND $4 IN ('', subject)
+              ORDER BY position DESC LIMIT $2"""
+    return [
+        msgspec.json.decode(body, type=Entry) for (body,) in await control.fetch(sql, before, limit, operator, subject)
+    ]

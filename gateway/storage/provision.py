@@ -11,6 +11,7 @@ from urllib.parse import unquote, urlsplit
 
 import asyncpg
 from msgspec import Struct
+from msgspec.structs import asdict
 
 from gateway.core.errors import Refusal, Unavailable
 from gateway.core.settings import SettingsError, Store
@@ -51,7 +52,7 @@ def store_problems(stores: Stores) -> list[str]:
     problems = []
     claimed: dict[tuple[str, str, str], str] = {}
     for store, schema in stores:
-        for key, url in (("url", store.url), ("owner_url", store.owner_url), ("reader_url", store.reader_url)):
+        for key, url in asdict(store).items():
             if url is None:
                 continue
             place = f"The {key} of {schema.store}"
@@ -116,7 +117,7 @@ def _logins(store: Store, schema: Schema) -> tuple[Login, list[Login]]:
     if store.owner_url is None:
         raise SettingsError(f"The {schema.store} store has no owner_url, which setting it up needs.")
     owner = read_login(store.owner_url, "owner_url")
-    runtimes = {key: read_login(url, key) for key, url in (("url", store.url), ("reader_url", store.reader_url)) if url}
+    runtimes = {key: read_login(url, key) for key, url in asdict(store).items() if url and key != "owner_url"}
     for key, runtime in runtimes.items():
         if owner.database != runtime.database:
             raise SettingsError(f"The {key} and owner_url of {schema.store} name different databases.")

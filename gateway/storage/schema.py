@@ -43,6 +43,7 @@ class Schema(Struct, frozen=True):
     store: str  # "control", "vault", "shard 0"
     mode: Mode
     packages: tuple[str, ...]  # whose migrations it has, in the order of applying them
+    console_grants: str | None = None  # the package whose grants.sql says what the role of `console_url` may do
 
     def migrations(self) -> dict[str, str]:
         return {
@@ -79,6 +80,10 @@ async def migrate(store: Store, schema: Schema) -> list[str]:
             for name, sql in pending.items():
                 await connection.execute(sql.replace(":runtime", runtime).replace(":reader", reader))
                 await connection.execute("INSERT INTO migrations VALUES ($1, $2)", name, _digest(sql))
+            if store.console_url and schema.console_grants:  # each time, since the role may be newer than the tables
+                grants = (resources.files(schema.console_grants) / "grants.sql").read_text("utf-8")
+                console = quote_identifier(unquote(urlsplit(store.console_url).username or ""))
+                await connection.execute(grants.replace(":console", console))
             return list(pending)
     finally:
         await connection.close()

@@ -41,7 +41,7 @@ def vault_schema(settings: Settings) -> Schema:
 
 
 def books_schema(settings: Settings) -> Schema:
-    return Schema("books", settings.mode, _BOOKS)
+    return Schema("books", settings.mode, _BOOKS, "gateway.console")
 
 
 def collections_schema(settings: Settings) -> Schema:

@@ -77,6 +77,9 @@ def make_plan(folder: Path, state: State, own: Table, port: int, workers: int | 
         "cde": {"keys": _key_file(folder, "cde")},
         "approvals": {"keys": _key_file(folder, "approvals")},
         "collections": {"host_url": f"http://{at('sandbox')}/host"},
+        "console": {
+            "public_url": f"http://localhost:{port + ROLE_OFFSETS['console']}"
+        },  # no passkey works at an address
         "sandbox": {"public_url": f"http://{at('sandbox')}"},
     }
     dictated = {
@@ -86,6 +89,7 @@ def make_plan(folder: Path, state: State, own: Table, port: int, workers: int | 
         "vault": _store(state, dev, "vault", admin_urls[0]),
         "books": _store(state, dev, "books", admin_urls[0], reader=True),
         "collections": {"store": _store(state, dev, "collections", admin_urls[0]), "key": state.secret("collections")},
+        "console": {"secret": state.secret("console")},
         "link": {"secret": state.secret("link"), "cde": [at("cde.link")], "api": f"http://{at('api.internal')}"},
         "providers": {
             name: {"adapter": adapter, "base_url": f"http://{at('sandbox')}/providers/{name}"}
@@ -111,7 +115,9 @@ def _store(state: State, dev: Dev, name: str, admin_url: str, *, reader: bool = 
         name = f"tillgate_{state.secret('names')[:8]}_{name}"
     admin = urlsplit(admin_url)
     place = admin.netloc.rpartition("@")[2] + f"/{name}" + (f"?{admin.query}" if admin.query else "")
-    roles = {"url": name, "owner_url": f"{name}_owner"} | ({"reader_url": f"{name}_reader"} if reader else {})
+    roles = {"url": name, "owner_url": f"{name}_owner"}
+    if reader:
+        roles |= {"reader_url": f"{name}_reader", "console_url": f"{name}_console"}
     return {key: f"postgresql://{role}:{state.secret(f'role {role}')}@{place}" for key, role in roles.items()}
 
 
@@ -127,7 +133,9 @@ def _without_suggestions(own: Table) -> Table:
             return str(value.get("path")).endswith(f"/keys/{section}.keys")
         if name == "host_url":
             return re.fullmatch(rf"http://{HOST}:\d+/host", str(value)) is not None
-        return name == "public_url" and str(value).startswith(f"http://{HOST}:")
+        return name == "public_url" and str(value).startswith(
+            f"http://{'localhost' if section == 'console' else HOST}:"
+        )
 
     return {
         section: {name: value for name, value in table.items() if not was_suggested(section, name, value)}

@@ -17,6 +17,7 @@ ROLE_OFFSETS = {
     "cde": 1,
     "sandbox": 2,
     "collections": 3,
+    "console": 4,
     "sandbox.shop": 9,
     "api.internal": 10,
     "cde.link": 11,
@@ -29,6 +30,7 @@ ROLE_OFFSETS = {
     "poster.ops": 26,
     "relay.ops": 27,
     "collections.ops": 30,
+    "console.ops": 31,
 }
 SERVER_OFFSETS = {"redis": 40, "cde_redis": 41, "postgres": 50}  # each further shard's cluster follows the last
 

@@ -1,13 +1,13 @@
 """What a correction may be, what a sweep may take, and how amounts are typed."""
 
 import pytest
-import typer
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from gateway.books.corrections.sweeping import room_of
+from gateway.books.corrections.typed import read_account, read_amount
 from gateway.books.ledger.correcting import ADJUSTMENT, RESOLUTION, SWEEP, TOP_UP, problems
-from gateway.cli.corrections import read_account, read_amount
+from gateway.core.errors import Mistyped
 from gateway.events.approvals import Cleared, Correction, CorrectionLine
 
 BREAK = Cleared(1, "line_1", 5, "", "")
@@ -88,5 +88,5 @@ def test_an_amount_is_in_whole_units_and_is_never_guessed_at():
     typed = [(" 12.5 ", "usd"), ("12", "usd"), ("1200", "jpy"), ("1.005", "kwd")]
     assert [read_amount(*each) for each in typed] == [1_250, 1_200, 1_200, 1_005]
     for text in ("1,000", "12,50", "1.000", "-5", "1e3", "", "$5", "9" * 5_000):
-        with pytest.raises(typer.Exit):
+        with pytest.raises(Mistyped):
             read_amount(text, "usd")

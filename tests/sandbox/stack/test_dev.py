@@ -50,6 +50,7 @@ def test_stack_json_lists_the_processes_that_serve(own):
         **dict.fromkeys(
             (
                 "collections",
+                "console",
                 "cde",
                 "sandbox",
                 "resolver",

@@ -1,0 +1,80 @@
+"""What the pages read from and act on: the stores, their replicas, and a short memory of costly figures."""
+
+import asyncio
+import contextlib
+import time
+from collections.abc import Awaitable, Callable, Hashable
+from typing import Any, TypeVar
+
+from msgspec.structs import replace
+
+from adapters.registry import connected_providers
+from gateway.books.approvals.desk import Desk
+from gateway.console.seals import Seals
+from gateway.core.errors import Unavailable, no_such
+from gateway.core.ids import shard_of
+from gateway.core.settings import Settings, Store, required
+from gateway.inspection.stores import Stores
+from gateway.operators.notary import Notary
+from gateway.storage.database import Database
+from gateway.storage.stores import books_database, collections_database, shard_databases
+
+FRESH_S = 10  # however many operators are looking, a costly figure is worked out no oftener
+SLOW_REPORT_S = 45  # under a proxy's minute
+
+T = TypeVar("T")
+
+
+class Backend:
+    """`stores` and `books` are for acting, and for the page on which one acts. The replicas are for the rest."""
+
+    def __init__(self, settings: Settings, control: Database, stack: contextlib.AsyncExitStack) -> None:
+        def kept(database: Database) -> Database:
+            stack.push_async_exit(database)
+            return database
+
+        def stores(its: Settings) -> Stores:
+            collections = kept(collections_database(its)) if its.collections else None
+            return Stores(
+                its, control, [*map(kept, shard_databases(its))], None, kept(books_database(its)), collections
+            )
+
+        self.settings, self.section, self.control = settings, required(settings.console, "console"), control
+        self.notary, self.seals = Notary(settings), Seals(self.section.secret)
+        self.providers = connected_providers(settings)
+        self.stores, self.replicas = stores(settings), stores(reading := _on_replicas(settings))
+        self.books, self.books_replica = required(self.stores.books, "books"), required(self.replicas.books, "books")
+        self.whole_books_replica = kept(books_database(reading, bulk=True))
+        self.desk = Desk(control, kept(books_database(settings, bulk=True)), self.notary)
+        self._remembered: dict[Hashable, tuple[float, Any]] = {}
+        self._turns: dict[Hashable, asyncio.Lock] = {}
+
+    async def lately(self, name: Hashable, work: Callable[[], Awaitable[T]]) -> T:
+        try:
+            async with asyncio.timeout(SLOW_REPORT_S), self._turns.setdefault(name, asyncio.Lock()):
+                if name not in self._remembered or self._remembered[name][0] < time.monotonic():
+                    began, value = time.monotonic(), await work()
+                    # What is cheap is hardly kept, so that a quiet installation shows a change at once.
+                    self._remembered[name] = time.monotonic() + min(FRESH_S, 20 * (time.monotonic() - began)), value
+        except TimeoutError:
+            raise Unavailable(f"no answer in {SLOW_REPORT_S} s") from None
+        kept: T = self._remembered[name][1]
+        return kept
+
+
+def shard_for(stores: Stores, object_id: str) -> Database:
+    if (number := shard_of(object_id)) is None or number >= len(stores.shards):
+        raise no_such("object", object_id)
+    return stores.shards[number]
+
+
+def _on_replicas(settings: Settings) -> Settings:
+    replicas, collections = required(settings.console, "console").replicas, settings.collections
+    if collections and replicas.collections:
+        collections = replace(collections, store=Store(replicas.collections))
+    return replace(
+        settings,
+        shards=tuple(map(Store, replicas.shards)) or settings.shards,
+        books=Store(replicas.books) if replicas.books else settings.books,
+        collections=collections,
+    )

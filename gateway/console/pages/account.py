@@ -1,0 +1,57 @@
+"""An operator's own passkeys, elevation and signing out, and the audit trail."""
+
+from gateway.console.visit import ANYONE, PAGE_ROWS, Done, Route, View, Visit, filtering
+from gateway.core.clock import parse_duration_ms, real_ms
+from gateway.core.errors import Mistyped
+from gateway.operators import elevation, passkeys, sessions, trail
+from gateway.operators.operator import Role
+
+_ADMIN = (Role.ADMIN,)
+
+
+async def own(visit: Visit) -> View:
+    return View("account.html", {"passkeys": await passkeys.in_use(visit.backend.control, visit.operator.name)})
+
+
+async def revoke(visit: Visit) -> Done:
+    await passkeys.revoke(visit.backend.control, visit.operator, visit.subject)
+    return Done("That passkey no longer works.")
+
+
+async def elevate(visit: Visit) -> Done:
+    try:
+        span_ms = parse_duration_ms(visit.field("for")) if visit.field("for") else elevation.USUAL_MS
+    except ValueError as error:
+        raise Mistyped(str(error)) from None
+    holder = visit.session.digest
+    await elevation.elevate(visit.backend.control, visit.operator, holder, visit.field("case"), span_ms, real_ms())
+    return Done()
+
+
+async def mask(visit: Visit) -> Done:
+    await elevation.end(visit.backend.control, visit.operator, visit.session.digest)
+    return Done()
+
+
+async def sign_out(visit: Visit) -> Done:
+    await sessions.end(visit.backend.control, visit.session)
+    return Done(location="/sign-in")
+
+
+async def audit_trail(visit: Visit) -> View:
+    query = visit.query
+    before, who = int(query.get("from", 2**63 - 1)), query.get("operator", "").lower()
+    found = await trail.newest(visit.backend.control, before, PAGE_ROWS + 1, who, query.get("subject", ""))
+    rows, more = visit.paged(found, "/trail", lambda each: each.position)
+    return View("trail.html", {"rows": rows, "more": more})
+
+
+ROUTES = [
+    Route("GET", "/account", "own_account", ANYONE, own),
+    Route("POST", "/account/{id}/revoke", "revoke_passkey", ANYONE, revoke),
+    Route("POST", "/elevate", "elevate", ANYONE, elevate),
+    Route("POST", "/mask", "mask", ANYONE, mask),
+    Route("POST", "/sign-out", "sign_out", ANYONE, sign_out),
+    Route("GET", "/trail", "trail", _ADMIN, audit_trail),
+    Route("POST", "/trail", "trail", _ADMIN, filtering("/trail", "operator", "subject")),
+]

@@ -1,0 +1,54 @@
+"""The trial balance and the cash position."""
+
+from collections import Counter, defaultdict
+
+from gateway.books.closing.closes import recent_closes
+from gateway.books.ledger.chart import CHART
+from gateway.books.ledger.trial_balance import Balance, trial_balance
+from gateway.console.visit import FINANCE, PAGE_ROWS, Route, View, Visit, panel
+from gateway.inspection import backlogs
+from gateway.inspection.search import merchant_names
+
+SHOWN_CLOSES = 14
+
+
+async def _balances(visit: Visit) -> list[Balance]:
+    backend = visit.backend
+    found = await backend.lately("trial balance", lambda: trial_balance(backend.whole_books_replica, []))
+    return [each for each in found.accounts if each.balance]
+
+
+async def accounts(visit: Visit) -> View:
+    debits: defaultdict[str, Counter[str]] = defaultdict(Counter)
+    credited: defaultdict[str, Counter[str]] = defaultdict(Counter)
+    for each in await _balances(visit):
+        (debits if each.balance > 0 else credited)[each.currency][each.name.partition(":")[0]] += abs(each.balance)
+    backend = visit.backend
+    unposted = await panel("a payment shard", backlogs.unposted(backend.books_replica, backend.replicas.shards))
+    values = {"currencies": sorted(debits.keys() | credited.keys()), "debits": debits, "credits": credited}
+    return View("trial_balance.html", values | {"chart": CHART, "unposted": unposted})
+
+
+async def holders(visit: Visit) -> View:
+    account, currency = visit.subject, visit.query.get("currency", "")
+    after = f"{account}:{visit.query.get('from', '')}"
+    found = [
+        (each.name.partition(":")[2], each.balance)
+        for each in await _balances(visit)
+        if each.currency == currency and each.name.startswith(f"{account}:") and each.name > after
+    ]
+    rows, more = visit.paged(found[: PAGE_ROWS + 1], "/trial-balance/{id}", lambda each: each[0])
+    names = await merchant_names(visit.backend.control, [holder for holder, _ in rows])
+    values = {"account": account, "currency": currency, "kept_for": CHART[account].kept_for}
+    return View("holders.html", values | {"rows": rows, "more": more, "names": names})
+
+
+async def cash(visit: Visit) -> View:
+    return View("cash.html", {"closes": await recent_closes(visit.backend.books_replica, SHOWN_CLOSES)})
+
+
+ROUTES = [
+    Route("GET", "/trial-balance", "trial_balance", FINANCE, accounts),
+    Route("GET", "/trial-balance/{id}", "balances", FINANCE, holders),
+    Route("GET", "/cash", "cash_position", FINANCE, cash),
+]

@@ -1,0 +1,55 @@
+"""Collections queues, and why an account is where it is."""
+
+from gateway.collections.convergence import reading, views
+from gateway.collections.segmentation import explanation, history, queues
+from gateway.collections.segmentation.model import QUEUES
+from gateway.console.visit import PAGE_ROWS, Done, Route, View, Visit
+from gateway.core.clock import Clock, real_ms
+from gateway.core.errors import Refusal
+from gateway.core.settings import required
+from gateway.operators.operator import Role
+from gateway.storage.database import Database
+
+_ROLES = (Role.SUPPORT,)
+
+
+def _store(visit: Visit) -> Database:
+    if (store := visit.backend.replicas.collections) is None:
+        raise Refusal(None, "The console's settings have no [collections] section.", status=404)
+    return store
+
+
+async def queue(visit: Visit) -> View:
+    store, name = _store(visit), visit.query.get("queue", QUEUES[0])
+    page = await queues.queue_page(store, name, PAGE_ROWS, visit.query.get("from"))
+    outlines = await reading.outlines_by_id(store, [each.account_id for each in page.data], visit.now_ms, True)
+    chase = {account: views.chase_view(outline, visit.now_ms) for account, outline in outlines.items()}
+    more = page.next and visit.url("/collections", queue=name, **{"from": page.next})
+    return View("queue.html", {"queues": QUEUES, "name": name, "page": page, "chase": chase, "more": more})
+
+
+async def look_up(visit: Visit) -> Done:
+    await history.record_of(_store(visit), account := visit.field("account").upper())
+    return Done(location=visit.url("/collections/{id}", account))
+
+
+async def account(visit: Visit) -> View:
+    store, name = _store(visit), visit.subject
+    policy = reading.policy_of(required(visit.backend.settings.collections, "collections"))
+    story = await explanation.explain(store, name)
+    periods = await views.period_views(store, policy, Clock(visit.now_ms - real_ms()), name)
+    chase = views.chase_view((await reading.outlines_by_id(store, [name], visit.now_ms, True))[name], visit.now_ms)
+    deciding = {each.entry for each in story.decisions}
+    moments = [(each.decided_at, each.seq, each, None) for each in story.decisions]
+    idle = [(each.received_at, each.entry, None, each) for each in story.updates if each.entry not in deciding]
+    latest = sorted([*moments, *idle], key=lambda each: each[:2], reverse=True)
+    return View(
+        "debtor.html", {"story": story, "periods": periods, "chase": chase, "moments": latest, "most": 4 * PAGE_ROWS}
+    )
+
+
+ROUTES = [
+    Route("GET", "/collections", "queue", _ROLES, queue),
+    Route("POST", "/collections", "queue", _ROLES, look_up),
+    Route("GET", "/collections/{id}", "collections_account", _ROLES, account),
+]

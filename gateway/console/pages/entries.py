@@ -1,0 +1,26 @@
+"""The rows of a form in which an operator enters a correction."""
+
+from gateway.books.corrections.typed import read_lines
+from gateway.books.ledger.chart import CHART
+from gateway.console.visit import Visit
+from gateway.events.approvals import CorrectionLine
+
+ROWS = 6  # a longer correction is made with the command
+
+
+def account_choices(visit: Visit) -> list[str]:
+    """A merchant's accounts end in a colon, after which its id is typed."""
+    endings = {"platform": [""], "merchant": [":"], "provider": [f":{name}" for name in visit.backend.providers]}
+    usable = (name for name in CHART if name not in ("break", "merchant_receivable"))
+    return [name + ending for name in usable for ending in endings[CHART[name].kept_for]]
+
+
+def typed_lines(visit: Visit, currency: str) -> tuple[CorrectionLine, ...]:
+    sides: dict[str, list[str]] = {"debit": [], "credit": []}
+    for row in range(ROWS):
+        account, amounts = visit.field(f"account{row}"), {side: visit.field(f"{side}{row}") for side in sides}
+        if account and not any(amounts.values()):
+            sides["debit"].append(account)  # which is refused for having no amount
+        for side, amount in amounts.items():
+            sides[side] += [f"{account}={amount}"] if amount else []
+    return read_lines(sides["debit"], sides["credit"], currency)

@@ -1,0 +1,74 @@
+"""Payment search, and one payment's story."""
+
+from datetime import UTC, date, datetime, time
+from typing import Any
+
+from gateway.books.corrections.typed import read_amount, read_currency
+from gateway.console.visit import PAGE_ROWS, Route, View, Visit, filtering
+from gateway.core.clock import iso
+from gateway.core.errors import Mistyped
+from gateway.core.ids import created_ms
+from gateway.events.objects import Status
+from gateway.inspection.case import open_case
+from gateway.inspection.explain import tell
+from gateway.inspection.search import Found, Wanted, merchant_names, search
+from gateway.operators.operator import Role
+
+_ROLES = (Role.SUPPORT, Role.FINANCE)
+_FIRST_DAY, _LAST_DAY = date(2000, 1, 1), date(2300, 1, 1)  # ids hold no later time
+
+
+async def payments(visit: Visit) -> View:
+    query, values = visit.query, {}
+    try:
+        found = await search(visit.backend.replicas, _wanted(visit), query.get("from"), PAGE_ROWS)
+    except Mistyped as refusal:
+        found, values = Found([], None, []), {"problem": str(refusal)}
+    names = await merchant_names(visit.backend.control, [each.intent.merchant for each in found.rows])
+    more = found.next and visit.url("/payments", **{**query, "from": found.next})
+    return View("payments.html", values | {"found": found, "names": names, "more": more, "statuses": list(Status)})
+
+
+def _wanted(visit: Visit) -> Wanted:
+    query, amount, until_s = visit.query, None, None
+    if typed := query.get("amount"):
+        if visit.elevation is None:
+            raise Mistyped("A search by amount shows what a payment's amount is. Elevate first.")
+        number, _, code = typed.rpartition(" ")
+        if not number:
+            raise Mistyped("Give the amount with its currency after it.")
+        amount = read_amount(number, currency := read_currency(code)), currency
+    if typed := query.get("until"):
+        try:
+            day = min(max(date.fromisoformat(typed), _FIRST_DAY), _LAST_DAY)
+        except ValueError:
+            raise Mistyped("Write the day as 2031-12-31.") from None
+        until_s = int(datetime.combine(day, time(), UTC).timestamp()) + 86_400
+    return Wanted(query.get("term", ""), query.get("status", ""), amount, until_s)
+
+
+async def payment(visit: Visit) -> View:
+    case = await open_case(visit.backend.replicas, visit.subject)
+    story = await tell(case)
+    data: dict[str, Any] = {name: section.data for name, section in story.sections.items()}
+    moments: list[tuple[str, str, object]] = [(iso(record.at_ms), "record", record) for record in case.records]
+    moments += [(each["received"], "callback", each) for each in data["callbacks"] or () if each["received"]]
+    moments += [(iso(each.fact.at_ms), "posting", each) for each in (data["ledger"] or {}).get("transactions", ())]
+    moments += [(tried.at, "delivery", (each, tried)) for each in data["webhooks"] or () for tried in each.attempts]
+    moments += [(iso(each.opened_ms), "break", each) for each in data["breaks"] or ()]
+    if settled := data["settlement"]:
+        moments += [(iso(created_ms(line.run)), "line", line) for line in settled.lines]
+    carriers = {each.payout.id: each.payout for each in data["payout"] or () if each.payout}
+    moments += [(iso(created_ms(name)), "payout", each) for name, each in carriers.items()]
+    merchant = case.payment.intent.merchant
+    values = {"payment": case.payment, "story": story, "data": data, "moments": sorted(moments, key=lambda m: m[0])}
+    return View(
+        "payment.html", values | {"merchant": (await merchant_names(visit.backend.control, [merchant])).get(merchant)}
+    )
+
+
+ROUTES = [
+    Route("GET", "/payments", "payments", _ROLES, payments),
+    Route("POST", "/payments", "payments", _ROLES, filtering("/payments", "term", "status", "amount", "until")),
+    Route("GET", "/payments/{id}", "payment", _ROLES, payment),
+]

@@ -1,0 +1,67 @@
+"""Routing policies, and draining a provider."""
+
+import difflib
+from functools import partial
+
+import msgspec
+
+from gateway.console.pages.proposals import proposed
+from gateway.console.visit import PAGE_ROWS, Done, Route, View, Visit
+from gateway.core.errors import Mistyped
+from gateway.operators.operator import Role
+from gateway.payments.routing import registry
+from gateway.payments.routing.policy import Version
+from gateway.payments.routing.policy_file import read_policy
+from gateway.payments.routing.yaml_tree import PolicyError
+
+_ROLES = (Role.ROUTING,)
+
+
+def _text(version: Version) -> str:
+    return msgspec.yaml.encode(msgspec.json.decode(version.body)).decode()
+
+
+async def routing(visit: Visit) -> View:
+    providers = visit.backend.providers
+    async with visit.backend.control.transaction() as connection:
+        now, stored = await registry.steering(connection, providers), await registry.list_policies(connection)
+    rails = {name: each.capabilities.rail for name, each in providers.items()} | dict.fromkeys(
+        now.drained - providers.keys(), ""
+    )
+    return View("routing.html", {"now": now, "rails": rails, "stored": stored[::-1][:PAGE_ROWS]})
+
+
+async def policy(visit: Visit) -> View:
+    async with visit.backend.control.transaction() as connection:
+        active = (await registry.steering(connection, visit.backend.providers)).version
+        version = await registry.find(connection, visit.subject)
+    changes = list(difflib.unified_diff(_text(active).splitlines(), _text(version).splitlines(), lineterm=""))[2:]
+    # Weights and prices are settings. Only a policy that names merchants holds anything to mask.
+    readable = visit.elevation is not None or not any("acct_" in each.body for each in (active, version))
+    values = {"version": version, "is_active": version.id == active.id, "readable": readable}
+    return View("policy.html", values | {"text": _text(version), "changes": changes})
+
+
+async def propose(visit: Visit) -> Done:
+    backend = visit.backend
+    try:
+        version = read_policy(visit.form.get("policy", "").encode(), backend.providers)
+    except PolicyError as error:
+        raise Mistyped(str(error)) from None
+    made = registry.propose(backend.control, visit.operator, version, backend.providers, visit.field("reason"))
+    return proposed(visit, await made)
+
+
+async def set_drained(visit: Visit, *, drained: bool) -> Done:
+    backend, provider = visit.backend, visit.subject
+    await registry.set_drained(backend.control, visit.operator, provider, visit.field("reason"), drained=drained)
+    return Done(f"{provider} is {'drained' if drained else 'in service'}, on every worker within five seconds.")
+
+
+ROUTES = [
+    Route("GET", "/routing", "routing", _ROLES, routing),
+    Route("POST", "/routing", "propose_policy", _ROLES, propose),
+    Route("GET", "/routing/{id}", "policy", _ROLES, policy),
+    Route("POST", "/routing/{id}/drain", "drain", _ROLES, partial(set_drained, drained=True)),
+    Route("POST", "/routing/{id}/undrain", "undrain", _ROLES, partial(set_drained, drained=False)),
+]

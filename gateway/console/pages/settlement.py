@@ -1,0 +1,28 @@
+"""Settlement runs, and what is still awaited."""
+
+from gateway.books.settlement import batches, runs, unsettled
+from gateway.console.visit import FINANCE, PAGE_ROWS, Route, View, Visit
+
+MAX_ODD_LINES = 200  # of one run. The breaks' page has them all
+
+
+async def listed(visit: Visit) -> View:
+    books = visit.backend.books_replica
+    found = await runs.list_runs(books, None, visit.query.get("from"), PAGE_ROWS + 1)
+    rows, more = visit.paged(found, "/settlement", lambda each: each.id)
+    deposits, overdue = await batches.expected_deposits(books), await unsettled.overdue(books, PAGE_ROWS)
+    return View(
+        "settlement.html", {"rows": rows, "more": more, "deposits": deposits, "overdue": overdue, "most": PAGE_ROWS}
+    )
+
+
+async def run(visit: Visit) -> View:
+    books = visit.backend.books_replica
+    standing = await runs.standing_of(books, visit.subject)
+    return View("run.html", {"standing": standing, "odd": await runs.oddities(books, standing.batches, MAX_ODD_LINES)})
+
+
+ROUTES = [
+    Route("GET", "/settlement", "settlement", FINANCE, listed),
+    Route("GET", "/settlement/{id}", "settlement_run", FINANCE, run),
+]

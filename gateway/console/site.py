@@ -1,0 +1,190 @@
+"""Every request's way in: the session, the role, the form's token and the trail, and then the page or the action."""
+
+import contextlib
+import hmac
+from importlib import resources
+from urllib.parse import urlsplit
+
+import msgspec
+from msgspec.structs import replace
+
+from gateway.console.backend import Backend
+from gateway.console.ceremony import Ceremony, Message
+from gateway.console.pages import ROUTES
+from gateway.console.rendering import render
+from gateway.console.visit import OUTAGES, Done, Route, View, Visit
+from gateway.core.clock import real_ms
+from gateway.core.errors import Refusal, Uncertain
+from gateway.core.http import Request, Response, json_response, read_body, read_fields
+from gateway.core.logs import log
+from gateway.core.routes import Routes
+from gateway.core.settings import Settings
+from gateway.operators import elevation, sessions, trail
+from gateway.storage.database import Database
+
+NOTICE_LIFETIME_S = 30  # only to outlive a redirect
+_STATIC = {"/console.css": "text/css", "/console.js": "text/javascript"}
+_DOORS = {"/sign-in": "sign_in.html", "/enrol": "enrol.html"}
+_HEADERS = {
+    "Content-Security-Policy": "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; "
+    "img-src 'self'; form-action 'self'; base-uri 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'",
+    "Cache-Control": "no-store",
+    "Cross-Origin-Opener-Policy": "same-origin",
+    "Cross-Origin-Resource-Policy": "same-origin",
+    "Referrer-Policy": "same-origin",
+    "X-Content-Type-Options": "nosniff",
+}
+_ROUTES = Routes((each.method, each.path, each) for each in ROUTES)
+
+
+class Site:
+    def __init__(self, settings: Settings, control: Database, stack: contextlib.AsyncExitStack) -> None:
+        self._backend = Backend(settings, control, stack)
+        self._ceremony = Ceremony(self._backend)
+        self._origin = self._backend.section.public_url
+        self._is_secure = self._origin.startswith("https:")
+        # Browsers share cookies between a host's ports, where several stacks may be.
+        self._cookie = "__Host-tillgate" if self._is_secure else f"tillgate-{urlsplit(self._origin).port}"
+
+    async def __call__(self, request: Request) -> Response:
+        try:
+            response = await self._answer(request)
+        except (Refusal, *OUTAGES) as error:
+            status, message = _told(error, request)
+            if request.path.startswith("/passkey/"):
+                response = json_response({"message": message}, status)
+            else:
+                response = _html(render("door.html", None, problem=message), status)
+        response.headers.update(_HEADERS)
+        if self._is_secure:
+            response.headers["Strict-Transport-Security"] = "max-age=31536000"
+        return response
+
+    async def _answer(self, request: Request) -> Response:
+        path, backend = request.path, self._backend
+        if request.method != "GET":
+            if request.headers.get("Origin") != self._origin:
+                raise Refusal(None, f"This was not sent from {self._origin}, so nothing was done.", status=403)
+            if request.method == "POST" and path in ("/passkey/offer", "/passkey/finish"):
+                return await self._passkey(request)
+        elif path in _STATIC:
+            body = (resources.files(__package__) / "static" / path[1:]).read_bytes()
+            return Response(body=body, content_type=_STATIC[path], charset="utf-8")
+        elif request.host.startswith("127.0.0.1") and self._origin.startswith("http://localhost"):
+            return _redirect(self._origin + request.raw_path)  # no passkey works at an address
+        elif path in _DOORS:
+            return _html(render(_DOORS[path], None))
+        elif path == "/favicon.ico":
+            return Response(status=204)
+        secret = request.cookies.get(self._cookie, "")
+        session = (
+            secret and secret.isascii() and await sessions.resume(backend.control, backend.notary, secret, real_ms())
+        )
+        if not session:
+            if request.method == "GET":  # in its place, so that a colleague's link opens after signing in
+                return _html(render("sign_in.html", None), 401)
+            raise Refusal(None, "Your session has ended, so nothing was done. Sign in again.", status=401)
+        now_ms = backend.notary.now_ms(await backend.control.value("SELECT business_now_ms()"))
+        visit = Visit(backend, session, await elevation.current(backend.control, session.digest, real_ms()), now_ms)
+        try:
+            if request.method == "GET":
+                return await self._read(request, visit)
+            return await self._act(request, visit)
+        except (Refusal, *OUTAGES) as error:
+            status, message = _told(error, request)
+            return _html(render("problem.html", visit, problem=message), status)
+
+    async def _passkey(self, request: Request) -> Response:
+        try:
+            message = msgspec.json.decode(await read_body(request), type=Message)
+        except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
+            raise Refusal(None, "That is not what the sign-in page sends.") from None
+        if request.path == "/passkey/offer":
+            return json_response(await self._ceremony.offer(message))
+        response = Response(text="{}", content_type="application/json")  # json_response sends no cookies
+        self._set_cookie(response, self._cookie, await self._ceremony.finish(message), sessions.LIFETIME_MS // 1_000)
+        return response
+
+    async def _read(self, request: Request, visit: Visit) -> Response:
+        notice, name = "", f"{self._cookie}-notice"
+        with contextlib.suppress(Refusal):
+            notice = self._backend.seals.unseal("notice", request.cookies.get(name, ""), str)
+        response = _html(await self._page(visit, request.raw_path, notice=notice))
+        if notice:
+            self._set_cookie(response, name, "", 0)
+        return response
+
+    async def _page(self, visit: Visit, address: str, **said: str) -> str:
+        route, visit = await self._admit(visit, "GET", address)
+        case = visit.elevation.case if visit.elevation else None
+        subject = visit.subject or visit.query.get("term") or route.name
+        await elevation.note_read(self._backend.control, visit.operator, route.name, subject, case, visit.query)
+        view = await route.handler(visit)
+        assert isinstance(view, View)
+        return render(view.template, visit, **view.values, **said)
+
+    async def _act(self, request: Request, visit: Visit) -> Response:
+        form = await read_fields(request)
+        if not all(isinstance(value, str) and "\0" not in value for value in form.values()):
+            raise Refusal(None, "That is not what the form sends.")
+        token = self._backend.seals.seal("form", visit.session.digest)
+        if not hmac.compare_digest(form.get("token", "").encode(), token.encode()):
+            raise Refusal(None, "This form is from another session, so nothing was done. Open it again.", status=403)
+        back = self._backend.seals.unseal("back", form["back"], str) if "back" in form else "/"
+        route, visit = await self._admit(replace(visit, form=form), request.method, request.raw_path)
+        try:
+            if route.elevated and visit.elevation is None:
+                raise Refusal(None, "Elevate first, so that you can see what you are acting on.", status=403)
+            result = await route.handler(visit)
+        except (Refusal, *OUTAGES) as error:
+            status, message = _told(error, request)
+            try:  # with the form as it was filled in
+                return _html(await self._page(visit, back, problem=message), status)
+            except (Refusal, *OUTAGES):
+                return _html(render("problem.html", replace(visit, path=back), problem=message), status)
+        if isinstance(result, View):
+            return _html(render(result.template, replace(visit, path=back), **result.values))
+        return self._conclude(result, back)
+
+    def _conclude(self, done: Done, back: str) -> Response:
+        response = _redirect(done.location or back)
+        if done.notice:
+            sealed = self._backend.seals.seal("notice", done.notice)
+            self._set_cookie(response, f"{self._cookie}-notice", sealed, NOTICE_LIFETIME_S)
+        return response
+
+    async def _admit(self, visit: Visit, method: str, address: str) -> tuple[Route, Visit]:
+        (path, _, query), seals, operator = address.partition("?"), self._backend.seals, visit.operator
+        route, sealed = _ROUTES.resolve(method, path)
+        if not set(route.roles) & set(operator.roles):
+            async with self._backend.control.transaction() as connection:
+                await trail.record(operator, connection, "console.refused", route.name, {})
+            message = f"This needs the {' or '.join(route.roles)} role, which {operator.name} lacks."
+            raise Refusal("permission_denied", message, status=403)
+        subject = seals.unseal(route.path, sealed, str) if "{id}" in route.path else ""
+        asked = seals.unseal(f"{route.path}?", query[2:], dict[str, str]) if query.startswith("v=") else {}
+        own = visit.url(route.path, subject, **asked)  # not as it came, with whatever else somebody put in it
+        return route, replace(visit, path=own, subject=subject, query=asked)
+
+    def _set_cookie(self, response: Response, name: str, value: str, lifetime_s: int) -> None:
+        response.set_cookie(name, value, max_age=lifetime_s, secure=self._is_secure, httponly=True, samesite="Lax")
+
+
+def _told(error: Exception, request: Request) -> tuple[int, str]:
+    if isinstance(error, Refusal):
+        return error.status, str(error)
+    log.warning("unavailable", cause=error)
+    if request.method == "GET":
+        return 503, f"A store that this page needs is not answering. Try again in a moment. ({error})"
+    done = (
+        "This may or may not have been done. Look before you repeat it" if isinstance(error, Uncertain) else "Try again"
+    )
+    return 503, f"A store is not answering. {done}. ({error})"
+
+
+def _html(text: str, status: int = 200) -> Response:
+    return Response(text=text, status=status, content_type="text/html")
+
+
+def _redirect(location: str) -> Response:
+    return Response(status=303, headers={"Location": location})

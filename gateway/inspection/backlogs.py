@@ -1,0 +1,100 @@
+"""What is waiting, and for how long: payments in `processing`, records not yet posted, and open breaks."""
+
+from collections.abc import Sequence
+from functools import partial
+
+from msgspec import Struct
+
+from gateway.books.ledger.reading import log_positions
+from gateway.inspection.traffic import Span, first_since, record_time, sample
+from gateway.storage.database import Database
+
+MAX_COUNTED = 100_000  # in one store. Beyond it the exact number changes nothing that an operator would do
+BUDGET_BATCHES = 2_000  # of the poster's, read for one chart
+MINUTE_MS, HOUR_MS = 60_000, 3_600_000
+PROCESSING_BANDS = {
+    "< 1 min": 0,
+    "1-10 min": MINUTE_MS,
+    "10-60 min": 10 * MINUTE_MS,
+    "1-24 h": HOUR_MS,
+    "> 24 h": 24 * HOUR_MS,
+}
+BREAK_BANDS = {"< 1 day": 0, "1-2 days": 24 * HOUR_MS, "2-7 days": 48 * HOUR_MS, "> 7 days": 168 * HOUR_MS}
+
+# An attempt whose call is still within its deadline has `pending_since_ms` in the future, and is left out.
+_PROCESSING = f"""
+SELECT width_bucket($1 - pending_since_ms, $2::bigint[]), count(*), min(pending_since_ms) FROM (
+    SELECT pending_since_ms FROM intents WHERE inquire_at_ms IS NOT NULL AND status = 'processing'
+    AND pending_since_ms <= $1 LIMIT {MAX_COUNTED}
+) AS waiting GROUP BY 1
+"""
+_UNREAD = f"SELECT count(*) FROM (SELECT FROM log WHERE position > $1 ORDER BY position LIMIT {MAX_COUNTED}) AS unread"
+_LAGS = """
+SELECT posted_ms, posted_ms - (SELECT at_ms FROM transactions WHERE number = first) FROM journal
+WHERE run = ANY($1::bigint[]) AND transactions > 0
+"""
+_BREAKS = """
+SELECT width_bucket(greatest($1 - opened_ms, 0), $2::bigint[]), currency, count(*), sum(abs(amount))
+FROM breaks WHERE state = 'open' GROUP BY 1, 2 ORDER BY 1, 2
+"""
+
+
+class Processing(Struct, frozen=True):
+    by_age: dict[str, int]
+    oldest_ms: int | None
+    capped: bool
+
+
+class Unposted(Struct, frozen=True):
+    records: int
+    parked: int
+    oldest_ms: int | None
+    capped: bool
+
+
+class BreakBand(Struct, frozen=True):
+    count: int
+    value: dict[str, int]  # by currency, whatever the breaks' signs
+
+
+async def processing(shards: Sequence[Database], now_ms: int) -> Processing:
+    names, by_age, since, capped = list(PROCESSING_BANDS), dict.fromkeys(PROCESSING_BANDS, 0), [], False
+    for shard in shards:
+        rows = await shard.fetch(_PROCESSING, now_ms, list(PROCESSING_BANDS.values()))
+        capped |= sum(row[1] for row in rows) == MAX_COUNTED
+        for band, count, oldest_ms in rows:
+            by_age[names[band - 1]] += count
+            since.append(oldest_ms)
+    return Processing(by_age, min(since, default=None), capped)
+
+
+async def unposted(books: Database, shards: Sequence[Database]) -> Unposted:
+    positions = await log_positions(books)
+    [(parked, parked_ms)] = await books.fetch("SELECT count(*), min(since_ms) FROM parked WHERE waits")
+    counts, since = [], [parked_ms]
+    for log in (*shards, books):
+        counts.append(count := await log.value(_UNREAD, position := positions.get(log.name, 0)))
+        since.append(count and await record_time(log, position + 1))
+    return Unposted(sum(counts), parked, min(filter(None, since), default=None), MAX_COUNTED in counts)
+
+
+async def posting_lag(books: Database, span: Span) -> list[int | None]:
+    """For each step, the longest that a sampled batch's first record waited for the poster, in milliseconds."""
+    last = await books.value("SELECT coalesce(max(run), 0) FROM journal")
+    posted_at = partial(books.value, "SELECT posted_ms FROM journal WHERE run >= $1 ORDER BY run LIMIT 1")
+    runs = range(await first_since(span.start_ms, last, posted_at), last + 1)
+    worst: list[int | None] = [None] * span.steps
+    for posted_ms, lag_ms in await books.fetch(_LAGS, sample(runs, max(1, -(-len(runs) // BUDGET_BATCHES)))):
+        if (step := span.step_of(posted_ms)) is not None:
+            worst[step] = max(worst[step] or 0, lag_ms)
+    return worst
+
+
+async def breaks_by_age(books: Database, now_ms: int) -> dict[str, BreakBand]:
+    rows = await books.fetch(_BREAKS, now_ms, list(BREAK_BANDS.values()))
+    return {
+        name: BreakBand(
+            sum(row[2] for row in rows if row[0] == band), {row[1]: int(row[3]) for row in rows if row[0] == band}
+        )
+        for band, name in enumerate(BREAK_BANDS, 1)
+    }

@@ -1,0 +1,104 @@
+"""What an operator sees in place of amounts, identifiers and other people's text, until they elevate."""
+
+import re
+from typing import Any
+
+HIDDEN = "••••"
+
+_OUR_ID = re.compile(r"([a-z]+_)[0-9A-Za-z]{18}([0-9A-Za-z]{4})")
+_PIECES = re.compile(
+    r"""
+    (?P<kept> \b(?: \d{4}-\d\d-\d\d (?:T[\d:.]+Z)? | (?:prop|pol|rules)_\w+ | HTTP\ \d{3} ) \b(?![\w-]) )
+  | (?<![\w.,]) -? \d[\d,]{0,30} (?:\.\d{1,18})? \ (?P<currency>[A-Z]{3})\b
+  | (?P<theirs> (?<!\w)'[^'\n]{0,500}'(?!\w) | "[^"\n]{0,500}" | https?://\S+ | (?<=Minor\ )-?\d+ )
+  | (?P<word> \w+ (?:[.,/@+-]\w+)* )
+    """,
+    re.VERBOSE,
+)
+_NAME = re.compile(r"[a-z_]{3,}\d{1,2}")  # as operator1
+_SMALL = re.compile(r"\d{1,3}(?:\.\d\d?(?=%)|h|\b(?![.,/@+-]\w))")
+_COUNT = re.compile(r"(?<=: )\d{1,3}(?:,?\d{3})*(?=[.,]?(?:\s|$))")
+
+# Fields by name. One that is in none of these is masked, so a new field is safe until somebody says otherwise.
+_OPEN = frozenset(
+    """action age_s at attempted attemptedAt attempts basis batches breaks charges classification closed_through code
+    convergedAt corrections count created currency decided decidedAt decided_by decisions deposits different differences
+    digest disputed dueAt entries entry expires flags format from graceExpiresAt hostSeq ing kind lines matched
+    matchedRow method monthsInArrears moved next_inquiry object operator origin outcome overdue owner payouts period
+    permittedActions policy position proposal proposed proposer provider queue received receivedAt records rejections
+    added removed returns revision role rule ruleVersion rules schemaVersion segment seq signals standing state status
+    store to transactions trigger type unmatched unposted unrouted waiting approver asOf went_to would_go_to""".split()  # noqa: SIM905
+)
+_SENTENCES = frozenset(
+    {"cause", "detail", "effect", "message", "name", "note", "problem", "reason", "reasons", "source"}
+)
+_THEIR_TABLES = frozenset({"metadata"})
+
+
+def identifier(text: str) -> str:
+    """Ours keep their kind and their last four characters, so that two can be told apart."""
+    if text.startswith(("prop_", "pol_")):  # they name a decision, not a payment
+        return text
+    found = _OUR_ID.fullmatch(text)
+    return f"{found[1]}{HIDDEN}{found[2]}" if found else text and HIDDEN
+
+
+def without_ids(text: str) -> str:
+    return _OUR_ID.sub(lambda found: identifier(found[0]), text)
+
+
+def sentence(text: str, *, counts: bool = False) -> str:
+    """Hides quotations, addresses and whatever has a digit in it, but for dates.
+
+    `counts` is for our own wording, where money always has its currency and so a bare number is a count.
+    """
+
+    def masked(piece: re.Match[str]) -> str:
+        if piece["currency"]:
+            return f"{HIDDEN} {piece['currency']}"
+        if piece["theirs"]:
+            return HIDDEN
+        if not (word := piece["word"]) or _NAME.fullmatch(word):
+            return piece[0]
+        if counts and any(
+            (n := each.match(text, piece.start())) and n.end() == piece.end() for each in (_SMALL, _COUNT)
+        ):
+            return word
+        return identifier(word) if re.search(r"[\d@]|_[A-Z]", word) else word
+
+    return _PIECES.sub(masked, text)
+
+
+class Veil:
+    """Masks a report's data, and then its text, from which it also takes every string that it hid in the data."""
+
+    def __init__(self) -> None:
+        self._hidden: set[str] = set()
+
+    def data(self, value: Any, field: str = "") -> Any:
+        """JSON keeps its shape. A masked number is null."""
+        if isinstance(value, dict):
+            if field in _THEIR_TABLES:
+                self._hidden.update(map(str, (*value, *value.values())))
+                return {}
+            return {
+                identifier(name) if _OUR_ID.fullmatch(name) else name: self.data(v, name) for name, v in value.items()
+            }
+        if isinstance(value, list):
+            return [self.data(each, field) for each in value]
+        if isinstance(value, str):
+            if field in _OPEN:
+                return without_ids(value)
+            if field in _SENTENCES:
+                return sentence(value)
+            self._hidden.add(value)
+            return identifier(value)
+        return value if isinstance(value, bool) or field in _OPEN or field.endswith("_ms") else None
+
+    def text(self, text: str) -> str:
+        # Ids and quotations are found by their shape, so a long list costs no more than its length.
+        theirs = [each for each in self._hidden if each.strip() and identifier(each) == HIDDEN and each in text]
+        if theirs:
+            longest_first = "|".join(map(re.escape, sorted(theirs, key=len, reverse=True)))
+            text = re.sub(rf"(?<!\w)(?:{longest_first})(?!\w)", HIDDEN, text)
+        return sentence(text, counts=True)

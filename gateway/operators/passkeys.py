@@ -1,0 +1,109 @@
+"""Operators' passkeys, and the one-time links that enrol them.
+
+Only an operator's own credential gets a link, so nobody can come by a passkey in another's name.
+"""
+
+from msgspec import Struct
+
+from gateway.core.errors import Refusal, no_such
+from gateway.merchants.credentials import digest_of
+from gateway.operators import trail
+from gateway.operators.notary import Notary
+from gateway.operators.operator import Operator, new_secret, take_turn
+from gateway.operators.signatures import statement
+from gateway.storage.database import Database
+from gateway.storage.schema import Connection
+
+LINK_LIFETIME_MS = 15 * 60_000  # from one's own terminal to one's own browser
+
+_HOLDER = """
+JOIN operator_credentials c ON c.digest = credential AND NOT c.revoked
+JOIN operators o ON o.name = c.operator AND NOT o.removed
+"""
+_LINK = f"SELECT name, credential, expires_ms, l.signature FROM passkey_links l {_HOLDER} WHERE l.digest = $1"
+_PASSKEYS = f"""
+SELECT id, name, credential, public_key, sign_count, made_ms, used_ms, p.signature FROM passkeys p {_HOLDER}
+WHERE NOT p.revoked
+"""
+_NEW_LINK = """
+INSERT INTO passkey_links VALUES ($1, $2, $3, $4)
+ON CONFLICT (credential) DO UPDATE SET digest = $2, expires_ms = $3, signature = $4
+"""
+_ADD = "INSERT INTO passkeys VALUES ($1, $2, $3, $4, $5, $6) ON CONFLICT DO NOTHING RETURNING true"
+_SPENT = "This link is used or expired. Get another with `tillgate operators link`."
+
+
+class Passkey(Struct, frozen=True):
+    id: str
+    operator: str
+    credential: str
+    public_key: bytes
+    sign_count: int
+    made_ms: int
+    used_ms: int
+    signature: str
+
+    @property
+    def statement(self) -> bytes:
+        return _passkey_statement(self.operator, self.credential, self.id, self.public_key)
+
+
+async def issue_link(control: Database, notary: Notary, operator: Operator, public_url: str, expires_ms: int) -> str:
+    """It takes the place of any earlier one. Its secret is in the fragment, which reaches no proxy's log."""
+    secret = new_secret("link")
+    row = (operator.credential, digest_of(secret), expires_ms)
+    async with control.transaction() as connection:
+        await notary.vouch_for(connection, operator)
+        await connection.execute(_NEW_LINK, *row, notary.sign(statement("passkey link", operator.name, *row)))
+        await trail.record(operator, connection, "passkey.link", operator.name, {})
+    return f"{public_url}/enrol#{secret}"
+
+
+async def invited(connection: Connection, notary: Notary, secret: str, now_ms: int) -> Operator:
+    """Whose link this is."""
+    row = await connection.fetchrow(_LINK, digest := digest_of(secret))
+    if row is None or now_ms >= row["expires_ms"]:
+        raise Refusal(None, _SPENT, status=403)
+    name, credential, expires_ms, signature = row
+    notary.believe("This link", signature, statement("passkey link", name, credential, digest, expires_ms))
+    return Operator(name, (), credential)
+
+
+async def enrol(
+    control: Database, notary: Notary, secret: str, passkey_id: str, public_key: bytes, now_ms: int
+) -> None:
+    async with control.transaction() as connection:
+        await take_turn(connection)
+        operator = await invited(connection, notary, secret, now_ms)
+        signature = notary.sign(_passkey_statement(operator.name, operator.credential, passkey_id, public_key))
+        row = (passkey_id, operator.credential, public_key, digest_of(secret), signature, now_ms)
+        if not await connection.fetchval(_ADD, *row):
+            raise Refusal(None, _SPENT, status=403)
+        await connection.execute("DELETE FROM passkey_links WHERE credential = $1", operator.credential)
+        await trail.record(operator, connection, "passkey.enrol", operator.name, {"passkey": passkey_id})
+
+
+async def trusted(control: Database, notary: Notary, passkey_id: str) -> Passkey:
+    if not (rows := await control.fetch(f"{_PASSKEYS} AND id = $1", passkey_id)):
+        raise Refusal(None, "This passkey is unknown here, or it or its operator's credential was revoked.", status=403)
+    passkey = Passkey(*rows[0])
+    notary.believe("This passkey", passkey.signature, passkey.statement)
+    return passkey
+
+
+async def in_use(control: Database, name: str | None = None) -> list[Passkey]:
+    rows = await control.fetch(f"{_PASSKEYS} AND name = coalesce($1, name) ORDER BY made_ms", name)
+    return [Passkey(*row) for row in rows]
+
+
+async def revoke(control: Database, operator: Operator, passkey_id: str) -> None:
+    """One's own. Its sessions end with it."""
+    sql = "UPDATE passkeys SET revoked = true WHERE id = $1 AND credential = $2 AND NOT revoked RETURNING true"
+    async with control.transaction() as connection:
+        if not await connection.fetchval(sql, passkey_id, operator.credential):
+            raise no_such("passkey", passkey_id)
+        await trail.record(operator, connection, "passkey.revoke", operator.name, {"passkey": passkey_id})
+
+
+def _passkey_statement(name: str, credential: str, passkey_id: str, public_key: bytes) -> bytes:
+    return statement("passkey", name, credential, passkey_id, public_key.hex())
