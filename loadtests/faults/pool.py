@@ -10,6 +10,7 @@ from urllib.parse import urlsplit
 import httptools
 from msgspec import Struct
 
+MAX_TRIES = 10
 MAX_USES = 100  # of one connection, so that a process which has come back gets its share again
 
 
@@ -91,6 +92,14 @@ class Pool:
             timer.cancel()
             self.awaited.pop(connection.port, None)
             self._idle.append(connection)
+
+    async def insist(self, message: bytes, timeout_s: float) -> Reply:
+        """For the run's own requests, so that one hitch does not end an hour's work."""
+        for _ in range(MAX_TRIES):
+            if 0 < (reply := await self.exchange(message, timeout_s)).status < 500 and reply.status != 429:
+                return reply
+            await asyncio.sleep(1)
+        raise RuntimeError(f"{message.partition(b' HTTP')[0]!r} was answered with {reply.status}: {reply.body!r}")
 
     def close(self) -> None:
         for connection in self._idle:

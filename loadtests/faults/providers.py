@@ -53,10 +53,7 @@ class Providers:
         self._lies = {True: itertools.cycle(_OF_OPEN_PAYMENTS), False: itertools.cycle(_OF_ENDED_PAYMENTS)}
 
     async def call(self, method: str, path: str, body: str = "") -> Reply:
-        reply = await self._sandbox.exchange(request(method, path, body.encode()), TIMEOUT_S)
-        if not 200 <= reply.status < 500:
-            raise RuntimeError(f"The sandbox answered {method} {path} with {reply.status}: {reply.body!r}")
-        return reply
+        return await self._sandbox.insist(request(method, path, body.encode()), TIMEOUT_S)
 
     async def control(self, method: str, path: str, body: object = None) -> Any:
         """None if it was refused, as a dispute is on money that the provider never took."""
@@ -89,7 +86,9 @@ class Providers:
 
     async def lie_about(self, order: Order, intent: Shown, currency: str) -> None:
         is_open = intent.status in ("processing", "requires_action")
-        if order.dice.random() > (1 if is_open else self._share / 2) or not (self.unruly and intent.latest_charge):
+        if order.dice.random() > (1 if intent.status == "processing" else self._share) or not (
+            self.unruly and intent.latest_charge
+        ):
             return
         journal = (await self.control("GET", f"/journal?payment_intent={intent.id}"))["data"]
         entry = next((each for each in journal if each["reference"] == intent.latest_charge), None)

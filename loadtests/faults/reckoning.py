@@ -34,9 +34,10 @@ INQUIRIES_PATIENCE_S = 2  # some payments wait for the file, so those that are o
 LISTS_AT_ONCE = 8
 
 _OPEN = "SELECT count(*) FROM intents WHERE inquire_at_ms IS NOT NULL OR expire_at_ms IS NOT NULL"
+# A record that is yet to be read weighs more than the deliveries that it will make, so that this only ever falls.
 _UNDELIVERED = """
-SELECT (SELECT count(*) FROM deliveries) + (SELECT coalesce(max(position), 0) FROM log)
-       - coalesce((SELECT (positions ->> $1)::bigint FROM event_stream), 0)
+SELECT (SELECT count(*) FROM deliveries) + 100 * ((SELECT coalesce(max(position), 0) FROM log)
+       - coalesce((SELECT (positions ->> $1)::bigint FROM event_stream), 0))
 """
 _END = "SELECT coalesce(max(position), 0) FROM log"
 _BALANCES = "SELECT account, holder, currency, sum(amount) FROM all_entries GROUP BY 1, 2, 3 HAVING sum(amount) <> 0"
@@ -168,25 +169,16 @@ class Reckoning:
                 )
 
     async def _read_list(self, turns: asyncio.Semaphore, seller: Seller, path: str) -> None:
-        after = ""
+        after, key = "", f"Authorization: Bearer {seller.secret_key}\r\n"
         async with turns:
             while True:
-                message = request(
-                    "GET", f"{path}?limit=100{after}", b"", f"Authorization: Bearer {seller.secret_key}\r\n"
-                )
-                page = msgspec.json.decode((await self._patiently(message)), type=_Page)
+                reply = await self._api.insist(request("GET", f"{path}?limit=100{after}", b"", key), TIMEOUT_S)
+                page = msgspec.json.decode(reply.body, type=_Page)
                 for shown in page.data:
                     self._evidence.add("listed", shown.id, shown.status, money_of(shown))
                 if not page.has_more:
                     return
                 after = f"&starting_after={page.data[-1].id}"
-
-    async def _patiently(self, message: bytes) -> bytes:
-        for _ in range(TIMEOUT_S):
-            if (reply := await self._api.exchange(message, TIMEOUT_S)).status == 200:
-                return reply.body
-            await asyncio.sleep(1)
-        raise RuntimeError(f"A list was answered with {reply.status}: {reply.body!r}")
 
     async def _copy(self, store: asyncpg.Connection, sql: str, table: str) -> None:
         async with store.transaction():
