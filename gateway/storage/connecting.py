@@ -22,8 +22,7 @@ def each_server(url: str) -> list[str]:
 async def connect(url: str, **options: Any) -> "Connection":
     """All are tried at once. Tried in turn, a site that has gone silent would use up the caller's whole deadline."""
     if len(urls := each_server(url)) == 1:
-        only: Connection = await asyncpg.connect(url, **options)
-        return only
+        return await _connect_to_one(url, options)
     tries = [asyncio.create_task(_connect_if_primary(each, options)) for each in urls]
     chosen, causes = None, []
     try:
@@ -41,8 +40,16 @@ async def connect(url: str, **options: Any) -> "Connection":
                 each.result().terminate()
 
 
+async def _connect_to_one(url: str, options: dict[str, Any]) -> "Connection":
+    try:
+        connection: Connection = await asyncpg.connect(url, **options)
+    except asyncpg.TargetServerAttributeNotMatched as error:  # which asyncpg counts among its own bugs
+        raise ConnectionError(f"{urlsplit(url).hostname} is not what target_session_attrs asks for") from error
+    return connection
+
+
 async def _connect_if_primary(url: str, options: dict[str, Any]) -> "Connection":
-    connection: Connection = await asyncpg.connect(url, **options)
+    connection = await _connect_to_one(url, options)
     if connection.get_settings().in_hot_standby == "on":
         connection.terminate()
         raise ConnectionError(f"{urlsplit(url).hostname} is a standby")

@@ -40,3 +40,13 @@ async def test_with_no_server_up_the_store_is_unavailable():
         async with Database(Store(f"postgresql://me:secret@{servers}/db"), VAULT) as database:
             with pytest.raises(Unavailable, match="none of its servers"):
                 await database.ping()
+
+
+@pytest.mark.parametrize("servers", [1, 2])
+async def test_a_server_of_another_kind_than_the_address_asks_for_is_an_outage(postgres, servers):
+    parts = urlsplit(postgres.admin_url)
+    netloc = parts.netloc + f",{parts.hostname}:{parts.port}" * (servers - 1)
+    url = parts._replace(netloc=netloc, query="target_session_attrs=standby").geturl()
+    async with Database(Store(url), VAULT) as database:
+        with pytest.raises(Unavailable, match="not what target_session_attrs asks for"):
+            await database.ping()
