@@ -2,12 +2,11 @@
 
 from collections.abc import Mapping
 from datetime import date
-from typing import BinaryIO, Literal, Protocol, runtime_checkable
+from typing import Literal, Protocol, runtime_checkable
 
 from msgspec import Struct
 
 from adapters.link import ReportPage
-from adapters.settlement import Report
 from adapters.vocabulary import Call, Notice, Rail, Result, Step
 
 FRESHNESS_S = 300  # how old a signed time may be
@@ -93,9 +92,6 @@ class Adapter(Protocol):
 
     def read_callback(self, body: bytes, event_id: str | None) -> list[Notice]:
         """Reads a stored body, so it needs no secret. Events of no interest give no notice."""
-
-    def read_settlement(self, file: BinaryIO) -> Report:
-        """Streams a settlement file, from its start. It must be able to seek."""
 
 
 @runtime_checkable

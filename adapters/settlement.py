@@ -1,6 +1,6 @@
 """A settlement file, in words that belong to no provider.
 
-    report = ADAPTERS[provider.adapter].read_settlement(file)  # a binary file that can seek
+    report = READERS[provider.adapter](file)  # a binary file that can seek
     for line in report: ...
     report.batches
 

@@ -7,7 +7,7 @@ import tracemalloc
 
 import pytest
 
-from adapters.registry import ADAPTERS
+from adapters.readers import READERS
 
 LINES = int(os.environ.get("SETTLEMENT_LINES", 1_000_000))
 MAX_S_PER_MILLION = 15
@@ -67,7 +67,7 @@ def razorpay(count):
 
 def read(write, path):
     with path.open("rb") as file:
-        return sum(line.type == "payment" for line in ADAPTERS[write.__name__].read_settlement(file))
+        return sum(line.type == "payment" for line in READERS[write.__name__](file))
 
 
 @pytest.mark.parametrize("write", [sandbox_card, stripe, adyen, razorpay])

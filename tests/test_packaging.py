@@ -18,15 +18,29 @@ from tests.support.stack import ROOT, Stack
 
 PACKAGES = ("hotpath", "adapters", "cde_proxy", "gateway")
 GENERATED = ("__pycache__", "*.so", "*.c")
+DOCKERFILE = (ROOT / "Dockerfile").read_text()
+
+
+def copied_by_the_dockerfile():
+    return [name for names in re.findall(r"^COPY (?!--from)(.+) \S+$", DOCKERFILE, re.M) for name in names.split()]
+
+
+def test_the_image_gets_all_the_source_and_nothing_else_and_does_not_run_as_root():
+    let_in = re.findall(r"^!(.+)", (ROOT / ".dockerignore").read_text(), re.M)
+    assert set(PACKAGES) < set(copied_by_the_dockerfile()) == set(let_in)
+    extras = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["optional-dependencies"]
+    assert set(re.findall(r'"\.\[(.+)\]"', DOCKERFILE)[0].split(",")) == extras.keys() - {"test", "lint"}
+    assert re.search(r"^USER [1-9]", DOCKERFILE.rpartition("\nFROM ")[2], re.M)
 
 
 @pytest.mark.timeout(400)
 def test_a_wheel_built_from_the_sdist_is_whole_and_takes_a_payment(tmp_path):
     source, installed = tmp_path / "source", tmp_path / "venv"
-    for package in PACKAGES:
+    copied = copied_by_the_dockerfile()
+    for package in (name for name in copied if (ROOT / name).is_dir()):
         shutil.copytree(ROOT / package, source / package, ignore=shutil.ignore_patterns(*GENERATED))
     expected = {path.relative_to(source).as_posix() for path in source.rglob("*") if path.is_file()}
-    for name in ("pyproject.toml", "setup.py", "README.md"):
+    for name in (name for name in copied if (ROOT / name).is_file()):
         shutil.copy(ROOT / name, source)
     subprocess.run(
         [sys.executable, "-m", "build", "--no-isolation", source], check=True, env=os.environ | {"CFLAGS": "-O0"}

@@ -1,6 +1,6 @@
 """Cards through Adyen's Checkout API. It has no inquiry, and only callbacks tell how a modification ended."""
 
-from adapters.adyen import callbacks, replies, requests, settlement
+from adapters.adyen import callbacks, replies, requests
 from adapters.adyen.objects import CAPABILITIES
 from adapters.conventions import unreadable
 from adapters.interface import Account, Capabilities, HttpReply, HttpRequest, Unsupported
@@ -15,7 +15,6 @@ class Adyen:
     read_reply = staticmethod(replies.read_reply)
     verify_callback = staticmethod(callbacks.verify_callback)
     read_callback = staticmethod(callbacks.read_callback)
-    read_settlement = staticmethod(settlement.read_settlement)
 
     def inquiry(self, call: Call, account: Account) -> HttpRequest:
         raise Unsupported("Adyen has no status inquiry")

@@ -1,7 +1,7 @@
 """UPI through Razorpay. An order is made first, because creating a payment has no idempotency key."""
 
 from adapters.interface import Capabilities
-from adapters.razorpay import callbacks, replies, requests, settlement
+from adapters.razorpay import callbacks, pages, replies, requests
 from adapters.razorpay.objects import CAPABILITIES
 
 
@@ -14,6 +14,5 @@ class Razorpay:
     read_inquiry = staticmethod(replies.read_inquiry)
     verify_callback = staticmethod(callbacks.verify_callback)
     read_callback = staticmethod(callbacks.read_callback)
-    read_settlement = staticmethod(settlement.read_settlement)
     report_request = staticmethod(requests.report_request)
-    read_report_page = staticmethod(settlement.read_report_page)
+    read_report_page = staticmethod(pages.read_report_page)

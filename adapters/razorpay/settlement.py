@@ -6,62 +6,23 @@ A settlement is a batch. A line's number counts items, since JSON's own lines me
 import codecs
 import re
 from collections.abc import Iterator
-from typing import Annotated, BinaryIO
+from typing import BinaryIO
 
-import msgspec
-from msgspec import Meta, Struct
-
-from adapters.link import ReportPage
 from adapters.razorpay.objects import PAGE_ITEMS, UNITS
-from adapters.settlement import MAX_AMOUNT_MINOR, BatchNote, Line, LineType, Report, UnreadableFile
+from adapters.razorpay.pages import Item, read_page
+from adapters.settlement import BatchNote, Line, LineType, Report, UnreadableFile
 from adapters.sheets import BadCell
 from adapters.sheets.cells import batch_id, currency_code, our_reference, shown, their_reference, word
-from hotpath import mask_card_numbers
 
 MAX_PAGE_BYTES = 32 << 20  # a full page is under 1 MB
 READ_BYTES = 1 << 20
-MAX_TIME_S = 2**33  # the year 2242
 
 # This cannot occur inside a JSON value, where no letter follows the quotation mark that ends a string.
 _BETWEEN_PAGES = re.compile(rb'\}(?=\s*\{\s*"[a-z])')
 
-Paise = Annotated[int, Meta(ge=0, le=MAX_AMOUNT_MINOR)]
-
-
-class _Item(Struct, frozen=True, gc=False):
-    entity_id: str
-    type: str
-    debit: Paise
-    credit: Paise
-    amount: Paise
-    currency: str
-    created_at: Annotated[int, Meta(ge=0, le=MAX_TIME_S)]
-    settlement_id: str | None
-    settled: bool = True
-    fee: Paise | None = None
-    tax: Paise | None = None
-    settlement_utr: str | None = None
-    payment_id: str | None = None
-    order_receipt: str | None = None
-    dispute_id: str | None = None
-
-
-class _Page(Struct, frozen=True):
-    count: int
-    items: list[_Item]
-
-
-_decode_page = msgspec.json.Decoder(_Page).decode
-
 
 def read_settlement(file: BinaryIO) -> Report:
     return Report(_entries(file))
-
-
-def read_report_page(body: bytes) -> ReportPage:
-    """Masking leaves the JSON whole, because no number in it is as long as a card's."""
-    page = _page(body, "The reply")
-    return ReportPage(mask_card_numbers(msgspec.json.encode(page)), page.count, page.count < PAGE_ITEMS)
 
 
 def _bodies(file: BinaryIO) -> Iterator[bytes]:
@@ -81,22 +42,10 @@ def _bodies(file: BinaryIO) -> Iterator[bytes]:
         rest += more
 
 
-def _page(body: bytes, name: str) -> _Page:
-    try:
-        page = _decode_page(body)
-    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
-        raise UnreadableFile(
-            f"{name} is not a whole page of Razorpay's settlement report, as JSON in UTF-8: {error}. Fetch it again."
-        ) from None
-    if page.count != len(page.items):
-        raise UnreadableFile(f"{name} counts {page.count} items, but has {len(page.items)}. Fetch it again.")
-    return page
-
-
 def _entries(file: BinaryIO) -> Iterator[Line | BatchNote]:
     number, full, named = 0, False, set[str]()
     for page_number, body in enumerate(_bodies(file), 1):
-        items = _page(body, f"Page {page_number}").items
+        items = read_page(body, f"Page {page_number}").items
         full = len(items) == PAGE_ITEMS
         for item in items:
             number += 1
@@ -114,7 +63,7 @@ def _entries(file: BinaryIO) -> Iterator[Line | BatchNote]:
         raise UnreadableFile("The last page is full, so more may follow. Add the next page, even if it is empty.")
 
 
-def _line(number: int, item: _Item) -> Line:
+def _line(number: int, item: Item) -> Line:
     batch, currency = batch_id(item.settlement_id or ""), currency_code(item.currency)
     if currency not in UNITS.currencies:
         raise BadCell(f"It is in {currency.upper()}, and the adapter takes only INR.")

@@ -19,7 +19,7 @@ from adapters.interface import (
     Unsupported,
     Verified,
 )
-from adapters.sandbox import protocol, settlement
+from adapters.sandbox import protocol
 from adapters.sandbox.protocol import Answer, Code, Event, Instruction
 from adapters.vocabulary import Action, Call, DisputeNews, Notice, Outcome, Reason, Result, Step, Usage, unknown
 from gateway.core.money import EXPONENTS
@@ -54,8 +54,6 @@ _decode_answer = msgspec.json.Decoder(Answer).decode
 
 class _Sandbox:
     capabilities: Capabilities
-
-    read_settlement = staticmethod(settlement.read_settlement)
 
     def request(self, call: Call, card: Card | None, account: Account) -> HttpRequest:
         self._check(call, card)

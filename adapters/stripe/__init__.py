@@ -1,7 +1,7 @@
 """Cards through Stripe's payment intents. An intent is created first, so there is an id before money can move."""
 
 from adapters.interface import Capabilities
-from adapters.stripe import callbacks, replies, requests, settlement
+from adapters.stripe import callbacks, replies, requests
 from adapters.stripe.objects import CAPABILITIES
 
 
@@ -15,4 +15,3 @@ class Stripe:
     read_inquiry = staticmethod(replies.read_inquiry)
     verify_callback = staticmethod(callbacks.verify_callback)
     read_callback = staticmethod(callbacks.read_callback)
-    read_settlement = staticmethod(settlement.read_settlement)

@@ -3,6 +3,7 @@
 GRANT SELECT ON ALL TABLES IN SCHEMA public TO :console;
 GRANT INSERT ON approvals, log, settlement_accounts, payout_releases TO :console;
 GRANT INSERT (number, version, proposal) ON rule_activations TO :console;
+GRANT UPDATE (ended) ON restores TO :console;
 GRANT UPDATE (owner, resolved_by) ON breaks TO :console;
 GRANT UPDATE (owner, outcome, closed_ms) ON payout_holds TO :console;
 GRANT UPDATE (arrival_s, debited, credited, status, late_rejection, body) ON payouts TO :console;

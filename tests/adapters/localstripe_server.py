@@ -1,10 +1,11 @@
-"""Runs localstripe, in a process of its own, on an inherited loopback socket: FOLDER SOCKET_FD.
+"""Runs localstripe, in a process of its own, on an inherited loopback socket: FOLDER SOCKET_FD [CERTIFICATE KEY].
 
 localstripe refuses some of Stripe's parameters and lacks some of its fields. `fill_gaps` has every such difference.
 The states, declines, refunds and signed events are localstripe's own.
 """
 
 import socket
+import ssl
 import sys
 from pathlib import Path
 
@@ -28,6 +29,7 @@ async def fill_gaps(request, remove_auth=True):
         intent = resources.PaymentIntent._api_retrieve(request.match_info["id"])
         intent.metadata |= form.pop("metadata", {})
         if "payment_method_data" in form:
+            form["payment_method_data"]["card"].setdefault("cvc", "000")  # Stripe needs none for a stored card
             intent.payment_method = resources.PaymentMethod(**form.pop("payment_method_data")).id
             request["amount"] = intent.amount
         if "amount_to_capture" in form:
@@ -69,4 +71,7 @@ resources.open = lambda _, mode: (FOLDER / "state").open(mode)  # it has one fix
 resources.PaymentIntent._export = export_with_gaps_filled
 server.get_post_data = fill_gaps
 server.app.middlewares.append(lose_reply)
-web.run_app(server.app, sock=listener, print=None)
+tls = None
+if files := sys.argv[3:]:
+    (tls := ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)).load_cert_chain(*files)
+web.run_app(server.app, sock=listener, ssl_context=tls, print=None)

@@ -1,9 +1,13 @@
-"""A JSON server on loopback, for code that cannot share a test's event loop."""
+"""Providers on loopback, for code that cannot share a test's event loop."""
 
 import contextlib
 import json
+import socket
+import subprocess
+import sys
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
 from types import SimpleNamespace
 
 
@@ -36,3 +40,17 @@ def stand_in(answer):
             yield SimpleNamespace(url=f"http://127.0.0.1:{server.server_port}", requests=requests)
         finally:
             server.shutdown()
+
+
+@contextlib.contextmanager
+def running_localstripe(folder, tls=None):
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        script, fd = Path(__file__).with_name("localstripe_server.py"), listener.fileno()
+        url = f"http{'s' * bool(tls)}://127.0.0.1:{listener.getsockname()[1]}"
+        files = (tls.certificate, tls.key) if tls else ()
+        process = subprocess.Popen([sys.executable, script, folder, str(fd), *files], pass_fds=[fd])
+    try:
+        yield SimpleNamespace(url=url, folder=folder)
+    finally:
+        process.kill()
+        process.wait()

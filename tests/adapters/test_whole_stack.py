@@ -4,13 +4,9 @@ This stack has what the shared one lacks: its logs go through Kafka, and it watc
 """
 
 import asyncio
-import contextlib
 import json
-import socket
-import subprocess
-import sys
+import re
 from datetime import UTC, datetime, timedelta
-from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
@@ -25,7 +21,8 @@ from gateway.core.errors import Unavailable
 from gateway.core.link import LinkClient
 from gateway.payments.cde import Cde
 from tests.adapters import canned
-from tests.adapters.stand_in import stand_in
+from tests.adapters.stand_in import running_localstripe, stand_in
+from tests.support.deployment import metrics_named
 from tests.support.kafka import fresh_topics
 from tests.support.shop import VISA, Shop, refused
 from tests.support.stack import Stack, get, wait_for
@@ -34,19 +31,6 @@ PSP = "4111111111111111"  # Adyen's references can be all digits, and this one p
 ACCOUNTS = {"stripe": canned.STRIPE, "adyen": canned.ADYEN, "razorpay": canned.RAZORPAY}
 RECON_PATH = "/v1/settlements/recon/combined"
 RECON_PAGES = {}  # by query
-
-
-@contextlib.contextmanager
-def running_localstripe(folder):
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        script, fd = Path(__file__).with_name("localstripe_server.py"), listener.fileno()
-        url = f"http://127.0.0.1:{listener.getsockname()[1]}"
-        process = subprocess.Popen([sys.executable, script, folder, str(fd)], pass_fds=[fd])
-    try:
-        yield SimpleNamespace(url=url, folder=folder)
-    finally:
-        process.kill()
-        process.wait()
 
 
 def answer_as_adyen(request):
@@ -343,3 +327,11 @@ def test_a_payment_is_posted_and_announced_by_way_of_kafka_though_the_relay_is_k
     assert stack.sql(0, "SELECT sum(records) FROM relay_receipts")[0][0] > 0
     for role in ("poster", "dispatcher", "scheduler", "collections"):
         assert 'tillgate_kafka_dropped_pages_total{log="shard 0"} 0.0' in get(f"{stack.info['ops'][role]}/metrics")
+
+
+def test_every_metric_that_an_alert_or_an_autoscaler_names_is_exported(world):
+    scraped = "".join(get(f"{url}/metrics") for url in world.stack.info["ops"].values())
+    declared = re.findall(r"^# TYPE (\w+) (\w+)$", scraped, re.MULTILINE)
+    parts = {name + part for name, kind in declared if kind == "histogram" for part in ("_bucket", "_count")}
+    assert metrics_named() - {name for name, _ in declared} - parts == set()
+    assert 'tillgate_check_passing{check="books"} 1.0' in scraped

@@ -12,6 +12,7 @@ from typing import BinaryIO
 
 from msgspec import Struct
 
+from adapters.readers import READERS
 from adapters.settlement import Batch, UnreadableFile, Window
 from gateway.books.settlement import batches, index, keeping, recording
 from gateway.books.settlement.lock import holding, pages
@@ -107,10 +108,10 @@ async def import_file(
 
     `revert` allows an older revision. `covers` is an operator's word for batches that do not say what they cover.
     """
-    adapter, size = matcher.providers[provider].adapter, file.seek(0, os.SEEK_END)
+    read, size = READERS[matcher.providers[provider].settings.adapter], file.seek(0, os.SEEK_END)
     async with holding(matcher.books) as connection:
         sha256 = await asyncio.to_thread(_hash, file)
-        staged = await stage(connection, adapter.read_settlement(file), lambda: progress("Reading", file.tell(), size))
+        staged = await stage(connection, read(file), lambda: progress("Reading", file.tell(), size))
         await index.catch_up(connection, matcher.logs, matcher.clock.now_ms(), lambda *at: progress("Indexing", *at))
         await _check_owner(connection, provider)
         async with connection.transaction():

@@ -7,6 +7,7 @@ import tempfile
 import asyncpg
 from msgspec.structs import replace
 
+from adapters.readers import READERS
 from adapters.settlement import UnreadableFile
 from gateway.books.settlement import index, keeping
 from gateway.books.settlement.importing import bring_up
@@ -61,7 +62,8 @@ class Resumer:
             async for part in keeping.kept(connection, sha256):
                 file.write(part)
             file.seek(0)
-            staged = await stage(connection, matcher.providers[provider].adapter.read_settlement(file), lambda: None)
+            read = READERS[matcher.providers[provider].settings.adapter]
+            staged = await stage(connection, read(file), lambda: None)
         left = await connection.fetch(_BATCHES, run)  # a later run may have taken some over
         if any(staged.digests.get(name) != digest for name, _, digest in left):
             raise UnreadableFile("Masking a card number has changed what it says.")

@@ -8,7 +8,7 @@ import pytest
 from msgspec.structs import astuple
 
 from adapters.razorpay import settlement as razorpay
-from adapters.registry import ADAPTERS
+from adapters.readers import READERS
 from adapters.settlement import Batch, Deposit, UnreadableFile, Window
 
 FILES = {path.stem: path.read_text() for path in Path(__file__).with_name("files").iterdir()}
@@ -16,7 +16,7 @@ CARD = "4242424242424242"
 
 
 def read(name, text=None):
-    report = ADAPTERS[name.replace("sandbox", "sandbox_card")].read_settlement(
+    report = READERS[name.replace("sandbox", "sandbox_card")](
         io.BytesIO((FILES[name] if text is None else text).encode())
     )
     return list(report), report.batches

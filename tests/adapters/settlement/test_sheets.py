@@ -11,7 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
-from adapters.registry import ADAPTERS
+from adapters.readers import READERS
 from adapters.settlement import MAX_AMOUNT_MINOR, UnreadableFile
 from adapters.sheets import BadCell
 from adapters.sheets.amounts import minor_units
@@ -24,7 +24,7 @@ EDGES = "b;opening;2027-01-01;;;;\nb;closing;2027-03-01;;;;\n"
 
 
 def read(name, content):
-    report = ADAPTERS[name.replace("sandbox", "sandbox_card")].read_settlement(io.BytesIO(content))
+    report = READERS[name.replace("sandbox", "sandbox_card")](io.BytesIO(content))
     return [replace(line, number=0, label=line.label.lower()) for line in report], report.batches
 
 

@@ -1,0 +1,59 @@
+"""One page of Razorpay's settlement report, with only the fields that may leave the CDE."""
+
+from typing import Annotated
+
+import msgspec
+from msgspec import Meta, Struct
+
+from adapters.link import ReportPage
+from adapters.razorpay.objects import PAGE_ITEMS
+from adapters.settlement import MAX_AMOUNT_MINOR, UnreadableFile
+from hotpath import mask_card_numbers
+
+MAX_TIME_S = 2**33  # the year 2242
+
+Paise = Annotated[int, Meta(ge=0, le=MAX_AMOUNT_MINOR)]
+
+
+class Item(Struct, frozen=True, gc=False):
+    entity_id: str
+    type: str
+    debit: Paise
+    credit: Paise
+    amount: Paise
+    currency: str
+    created_at: Annotated[int, Meta(ge=0, le=MAX_TIME_S)]
+    settlement_id: str | None
+    settled: bool = True
+    fee: Paise | None = None
+    tax: Paise | None = None
+    settlement_utr: str | None = None
+    payment_id: str | None = None
+    order_receipt: str | None = None
+    dispute_id: str | None = None
+
+
+class Page(Struct, frozen=True):
+    count: int
+    items: list[Item]
+
+
+_decode_page = msgspec.json.Decoder(Page).decode
+
+
+def read_report_page(body: bytes) -> ReportPage:
+    """Masking leaves the JSON whole, because no number in it is as long as a card's."""
+    page = read_page(body, "The reply")
+    return ReportPage(mask_card_numbers(msgspec.json.encode(page)), page.count, page.count < PAGE_ITEMS)
+
+
+def read_page(body: bytes, name: str) -> Page:
+    try:
+        page = _decode_page(body)
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+        raise UnreadableFile(
+            f"{name} is not a whole page of Razorpay's settlement report, as JSON in UTF-8: {error}. Fetch it again."
+        ) from None
+    if page.count != len(page.items):
+        raise UnreadableFile(f"{name} counts {page.count} items, but has {len(page.items)}. Fetch it again.")
+    return page

@@ -1,0 +1,74 @@
+apiVersion: apps/v1
+kind: Deployment
+metadata: {name: api, labels: {app: tillgate, side: front}}
+spec:
+  strategy: {rollingUpdate: {maxUnavailable: 0, maxSurge: 25%}}
+  selector: {matchLabels: {role: api, track: stable}}
+  template:
+    metadata: {labels: {app: tillgate, role: api, track: stable, cost: payment-path}}
+    spec:
+      containers: [{name: main, image: tillgate, args: [serve, api]}]
+---
+apiVersion: v1
+kind: Service
+metadata: {name: api}
+spec: {clusterIP: None, selector: {role: api, track: stable}, ports: [{name: public, port: 8700}, {name: internal, port: 8710}]}
+---
+apiVersion: autoscaling/v2
+kind: HorizontalPodAutoscaler
+metadata: {name: api}
+spec:
+  scaleTargetRef: {apiVersion: apps/v1, kind: Deployment, name: api}
+  minReplicas: 3
+  maxReplicas: 20
+  metrics:
+    - type: Pods
+      pods:
+        metric: {name: tillgate_cde_calls_in_flight}
+        target: {type: AverageValue, averageValue: "200"}
+  behavior: {scaleDown: {stabilizationWindowSeconds: 900}}
+---
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata: {name: api}
+spec: {maxUnavailable: 1, selector: {matchLabels: {role: api, track: stable}}}
+---
+# envoy.yaml sends it the merchants of cohort 00.
+apiVersion: apps/v1
+kind: Deployment
+metadata: {name: api-canary, labels: {app: tillgate, side: front}}
+spec:
+  replicas: 1
+  strategy: {rollingUpdate: {maxUnavailable: 0, maxSurge: 25%}}
+  selector: {matchLabels: {role: api, track: canary}}
+  template:
+    metadata: {labels: {app: tillgate, role: api, track: canary, cost: payment-path}}
+    spec:
+      containers: [{name: main, image: tillgate-canary, args: [serve, api]}]
+---
+apiVersion: v1
+kind: Service
+metadata: {name: api-canary}
+spec: {clusterIP: None, selector: {role: api, track: canary}, ports: [port: 8700]}
+---
+apiVersion: apps/v1
+kind: Deployment
+metadata: {name: resolver, labels: {app: tillgate, side: front}}
+spec:
+  replicas: 1
+  selector: {matchLabels: {role: resolver}}
+  template:
+    metadata: {labels: {app: tillgate, role: resolver, cost: payment-path}}
+    spec:
+      containers: [{name: main, image: tillgate, args: [serve, resolver]}]
+---
+apiVersion: apps/v1
+kind: Deployment
+metadata: {name: dispatcher, labels: {app: tillgate, side: front}}
+spec:
+  replicas: 1
+  selector: {matchLabels: {role: dispatcher}}
+  template:
+    metadata: {labels: {app: tillgate, role: dispatcher, cost: webhooks}}
+    spec:
+      containers: [{name: main, image: tillgate, args: [serve, dispatcher]}]

@@ -1,0 +1,12 @@
+apiVersion: kustomize.config.k8s.io/v1beta1
+kind: Kustomization
+namespace: tillgate-cde
+resources: [../../cde]
+components: [../../parts/hardened]
+configMapGenerator:
+  - {name: site, literals: [COPY_FROM=]}
+patches:
+  - target: {kind: NetworkPolicy, name: other-site}
+    patch: |
+      - {op: replace, path: /spec/ingress/0/from/0/ipBlock/cidr, value: 10.21.0.0/16}
+      - {op: replace, path: /spec/egress/0/to/0/ipBlock/cidr, value: 10.21.0.0/16}
