@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from msgspec import Struct
 
+from gateway.books.ledger.columns import packed
 from gateway.books.ledger.drafting import Basis, Draft, Refused, decide
 from gateway.books.ledger.runs import PackedRun, packed_runs
 from gateway.events.log import Entry, Unreadable
@@ -16,7 +17,7 @@ class Page(Struct, frozen=True):
     drafts: list[Draft | Refused]
     parked_as: int | None  # for one record that is being tried again
     # What to ask the store about: the facts that may have been posted, and the objects that may have a parked record.
-    event_ids: list[str]
+    event_ids: str  # packed
     subjects: list[str]
     # What becomes of the page if there are none such, which is usual.
     runs: list[PackedRun]
@@ -26,7 +27,7 @@ class Page(Struct, frozen=True):
 def page_of(log: str, basis: Basis, drafts: list[Draft | Refused], parked_as: int | None = None) -> Page:
     facts = [new.fact for each in drafts if isinstance(each, Draft) for new in each.transactions]
     accepted, refused = decide(drafts, {}, ())
-    event_ids, subjects = [each.event_id for each in facts], [each.subject for each in facts]
+    [event_ids], subjects = packed([str], [(each.event_id,) for each in facts]), [each.subject for each in facts]
     return Page(log, basis, drafts, parked_as, event_ids, subjects, packed_runs(accepted), refused)
 
 

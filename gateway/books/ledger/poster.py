@@ -26,6 +26,7 @@ from gateway.storage.schema import Connection
 
 PAGE_RECORDS = 4_000  # about 2,000 payments and 5 MB; a larger page is no quicker
 QUICK_PAGE_S = WRITE_TIMEOUT_S / 10  # after one that took less, a page twice the size is safe to try
+FREE_AFTER_S = 0.006  # from handing the store a page, by when the next has been asked for and this process is idle
 POLL_S = 0.1  # after a short page, so that a steady trickle is still posted in batches
 ROUNDS_S = 0.5  # between looks at the term, the parked records and the calendar
 CHECK_PLACE_S = 5  # between checks that a log with nothing new has not gone back
@@ -56,6 +57,7 @@ class Poster:
         self._term: int | None = None
         self._has_retried = False
         self._page_work = PAGE_RECORDS
+        self._spent: list[Page] = []  # freeing a page takes a tenth of its time, for which the store should not wait
         self._resting_until = 0.0
         self._places: dict[str, Place] | None = None
         self._unposted_ms: dict[str, deque[int]] = {name: deque() for name in self._logs}  # a time for each page
@@ -132,13 +134,18 @@ class Poster:
                 reader.cancel()
 
     async def _write(self, writer: Writer, page: Page, under_way: asyncio.Event) -> None:
+        def go_on() -> None:
+            under_way.set()
+            asyncio.get_running_loop().call_later(FREE_AFTER_S, self._spent.clear)
+
         began = time.monotonic()
         try:
-            await writer.write(page, under_way.set)
+            await writer.write(page, go_on)
         except (TimeoutError, asyncpg.QueryCanceledError, asyncpg.OutOfMemoryError):
             self._page_work = max(sum(work_of(each.entry) for each in page.drafts) // 4, 1)
             raise
         under_way.set()
+        self._spent[:] = [page]
         if time.monotonic() < began + QUICK_PAGE_S:
             self._page_work = min(self._page_work * 2, PAGE_RECORDS)
 

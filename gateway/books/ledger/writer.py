@@ -7,6 +7,7 @@ from datetime import date
 import asyncpg
 
 from gateway.books.ledger import metrics, own_log, parking, registry
+from gateway.books.ledger.columns import unnested
 from gateway.books.ledger.drafting import Basis, Draft, Refused, decide, draft
 from gateway.books.ledger.pages import Page, page_of
 from gateway.books.ledger.places import told_again
@@ -30,9 +31,10 @@ _RECORD_FAULTS = (asyncpg.IntegrityConstraintViolationError, asyncpg.DataError, 
 _STANDING = """
 SELECT (SELECT version FROM rule_activations ORDER BY number DESC LIMIT 1), (SELECT max(through) FROM closings),
        (SELECT coalesce(max(run), 0) FROM journal), (SELECT coalesce(max(number), 0) FROM transactions),
-       ARRAY(SELECT subject FROM parked WHERE waits AND subject = ANY($1::text[]) AND number < $2)
+       EXISTS (SELECT FROM parked WHERE waits)
 """
-_POSTED = "SELECT event_id, seq FROM transactions WHERE event_id = ANY($1::text[])"
+_HELD = "SELECT ARRAY(SELECT subject FROM parked WHERE waits AND subject = ANY($1::text[]) AND number < $2)"
+_POSTED = f"SELECT event_id, seq FROM transactions WHERE event_id = ANY(ARRAY(SELECT {unnested([str], 1)}))"
 _MOVE = """
 INSERT INTO log_positions VALUES ($1, $2, $3)
 ON CONFLICT (log) DO UPDATE SET position = excluded.position, subject = excluded.subject
@@ -120,15 +122,14 @@ class Writer:
 
     async def _post(self, page: Page, under_way: Callable[[], object] = lambda: None) -> tuple[Batch, list[Refused]]:
         connection = self._connection
-        [(version, closed_through, last_run, number, held)] = await connection.fetch(
-            _STANDING, page.subjects, page.parked_as or _EVERY_PARKED
-        )
+        [(version, closed_through, last_run, number, any_parked)] = await connection.fetch(_STANDING)
         if (version, closed_through) != (self._basis.rulebook.version, self._basis.closed_through):
             self._basis = Basis(await registry.load(connection, version), closed_through, self._basis.keys)
         if page.basis is not self._basis:
             again = self.page(page.log, [each.entry for each in page.drafts], page.parked_as)
             return await self._post(again, under_way)
         runs, refused = page.runs, page.refused
+        held = await connection.fetchval(_HELD, page.subjects, page.parked_as or _EVERY_PARKED) if any_parked else ()
         if (posted := await self._already_posted(page)) or held:
             accepted, refused = decide(page.drafts, posted, held)
             runs = packed_runs(accepted)
@@ -145,7 +146,7 @@ class Writer:
         return batch, refused
 
     async def _already_posted(self, page: Page) -> dict[str, int]:
-        rows = await self._connection.fetch(_POSTED, page.event_ids) if page.event_ids else ()
+        rows = await self._connection.fetch(_POSTED, page.event_ids) if page.subjects else ()
         if not (posted := {row[0]: row[1] for row in rows}):
             return {}
         facts = (new.fact for each in page.drafts if isinstance(each, Draft) for new in each.transactions)
