@@ -325,3 +325,9 @@ groups:
           / sum(increase(tillgate_convergence_changes_total{state=~"Settled|Failed|Indeterminate"}[1d])) > 0.05
         labels: {severity: ticket}
         annotations: {summary: "Over 5% of attempts pass their deadline unresolved"}
+  - name: Operators
+    rules:
+      - alert: ElevationsMany
+        expr: max(tillgate_elevations_last_day) > 100
+        labels: {severity: ticket}
+        annotations: {summary: "Operators lifted the mask over 100 times in a day"}

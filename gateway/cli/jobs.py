@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import AsyncIterator
+from functools import partial
 
 from gateway.books.approvals.job import carrying_out
 from gateway.books.breaks import alarm as break_alarm
@@ -14,6 +15,7 @@ from gateway.books.settlement.upkeep import Upkeep
 from gateway.core.runner import Role
 from gateway.core.settings import Settings
 from gateway.office.kinds import actions
+from gateway.operators import watch as operators_watch
 from gateway.payments.opening import open_plane
 from gateway.payments.resolution.callbacks import Callbacks
 from gateway.payments.resolution.expiry import Expiry
@@ -27,6 +29,8 @@ TIDY_EVERY_S = 10
 async def serve(settings: Settings, role: Role) -> AsyncIterator[None]:
     async with open_plane(settings, role) as plane, contextlib.AsyncExitStack() as jobs:
         await jobs.enter_async_context(role.repeating(Callbacks(plane).forget_nonces, TIDY_EVERY_S))
+        counting = partial(operators_watch.count_elevations, plane.control)
+        await jobs.enter_async_context(role.repeating(counting, operators_watch.EVERY_S))
         for shard in plane.shards:
             expiry = Expiry(plane, shard)
             await jobs.enter_async_context(sweeping(role, expiry.claim_due, expiry.expire))

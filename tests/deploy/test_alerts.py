@@ -121,6 +121,7 @@ CASES = {
     "AttemptsIndeterminate": share(
         'convergence_changes_total{state="Indeterminate"}', 'convergence_changes_total{state="Settled"}', 60, 10
     ),
+    "ElevationsMany": level("elevations_last_day", 101, 20),
 }
 # When each is looked at, if not after 62 minutes, and the minutes between its samples.
 LATER = {"BooksNotProved": (242, 1), "BooksNotClosed": (29 * 60, 6)}

@@ -22,8 +22,10 @@ BEGIN
         RETURN false;
     END IF;
     INSERT INTO restores (copy, noticed_ms) VALUES (this_copy(), now_ms);
-    -- The dispatcher's place in this log is kept in the shards, and may be among the lost positions. Skip past them all.
-    PERFORM setval(name, nextval(name) + 1000000000000) FROM pg_get_serial_sequence('log', 'position') AS name;
+    -- The dispatcher's place in this log is kept in the shards, and may be among the lost positions. The time in
+    -- microseconds is past them all, even if this backup has been restored before.
+    PERFORM setval(name, greatest(nextval(name), (extract(epoch FROM clock_timestamp()) * 1e6)::bigint))
+    FROM pg_get_serial_sequence('log', 'position') AS name;
     RETURN true;
 END $$;
 REVOKE ALL ON FUNCTION note_restore FROM PUBLIC;
