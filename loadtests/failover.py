@@ -1,13 +1,13 @@
 """Under load, kills the primary of the books and then of the shard, promotes each standby, and counts the loss."""
 
 import asyncio
+import contextlib
 import signal
 import time
 from functools import partial
 from typing import Annotated
 
 import asyncpg
-import psutil
 import typer
 import uvloop
 
@@ -20,6 +20,7 @@ from loadtests.faults.waiting import connected, dwindle
 from loadtests.market import take_over_process
 from loadtests.site import Site, own_site
 
+FOLLOWED = "the promoted server found without a restart"
 WARM_UP_S = 1
 CUT_OFF_S = 4.5  # past a statement's time limit, so that whoever waits gives up and tries again
 _UNCONFIRMED = "SELECT count(*) FROM pg_stat_activity WHERE wait_event = 'SyncRep'"
@@ -34,29 +35,42 @@ _STILL = {
 }
 
 
-async def fail_over(site: Site, run: Run) -> None:
-    """A standby that keeps up would lose nothing by luck. So each is cut off first, as by a failing network."""
+async def fail_over(site: Site, run: Run, *, silently: bool = False) -> None:
+    """With `silently`, a primary's connections stay open and unanswered, as when its machine is lost."""
     for store, pair in site.pairs.items():
         url = site.settings.books.url if store == "books" else site.settings.shards[0].url
         await asyncio.sleep(WARM_UP_S)
-        async with connected(pair.primary.admin_url) as admin, connected(url) as reader:
-            await dwindle(partial(_is_empty, reader, _NEWEST[store]))
-            sender = psutil.Process(await admin.fetchval("SELECT pid FROM pg_stat_replication"))
-            sender.suspend()
-            try:
+        with contextlib.ExitStack() as afterwards:
+            async with connected(pair.primary.admin_url) as admin, connected(url) as reader:
+                await dwindle(partial(_is_empty, reader, _NEWEST[store]))
+                # A standby that keeps up would lose nothing by luck, so it is cut off first, as by a failing network.
+                sender = aim.freeze(await admin.fetchval("SELECT pid FROM pg_stat_replication"), family=False)
+                afterwards.callback(aim.send, sender, signal.SIGKILL)
                 await asyncio.sleep(CUT_OFF_S)
-                newest, unconfirmed = await reader.fetchrow(_NEWEST[store]), await admin.fetchval(_UNCONFIRMED)
-                aim.kill_family(site.pid_of(pair.primary))
-            finally:
-                aim.send([sender], signal.SIGKILL)
-        run.tallies.add(f"kill the primary of the {store}", unconfirmed)
-        async with connected(pair.standby.admin_url) as admin:
-            await admin.execute("SELECT pg_promote(true, $1)", RECOVERY_S)
-        async with connected(url) as reader:
-            if not await reader.fetchval(_STILL[store], *newest):
-                run.evidence.find(KEPT, f"the promoted standby of the {store} lacks what was shown", newest[1])
-        await run.payments_succeed(time.monotonic() + RECOVERY_S)
-        run.redeliver()
+                shown, unconfirmed = await reader.fetchrow(_NEWEST[store]), await admin.fetchval(_UNCONFIRMED)
+            afterwards.callback(aim.send, aim.freeze(site.pid_of(pair.primary), family=True), signal.SIGKILL)
+            answered = run.client.take_latest()
+            if not silently:
+                afterwards.close()
+            run.tallies.add(f"{'silence' if silently else 'kill'} the primary of the {store}", unconfirmed)
+            async with connected(pair.standby.admin_url) as admin:
+                await admin.execute("SELECT pg_promote(true, $1)", RECOVERY_S)
+            async with connected(url) as reader:
+                await _check_promoted(run, store, reader, shown)
+        run.redeliver(answered)
+
+
+async def _check_promoted(run: Run, store: str, reader: asyncpg.Connection, shown: asyncpg.Record) -> None:
+    promoted_at, newest = time.monotonic(), await reader.fetchrow(_NEWEST[store])
+    if not await reader.fetchval(_STILL[store], *shown):
+        run.evidence.find(KEPT, f"the promoted standby of the {store} lacks what was shown", shown[1])
+    while await reader.fetchrow(_NEWEST[store]) == newest:
+        if time.monotonic() > promoted_at + RECOVERY_S:
+            return run.evidence.find(FOLLOWED, "nothing was written to it", store)
+        await asyncio.sleep(0.1)
+    run.figures[f"seconds from promotion to a write to the {store}"] = round(time.monotonic() - promoted_at, 1)
+    run.evidence.require(FOLLOWED)
+    return await run.payments_succeed(promoted_at + RECOVERY_S)
 
 
 async def _is_empty(reader: asyncpg.Connection, sql: str) -> int:
@@ -70,12 +84,13 @@ def main(
     asynchronous: Annotated[
         bool, typer.Option("--asynchronous", help="Do not wait for standbys, so as to fail.")
     ] = False,
+    silently: Annotated[bool, typer.Option("--silently", help="Freeze each primary, in place of killing it.")] = False,
     json_file: options.JsonFile = None,
 ) -> None:
     """No process is restarted. Exits with 1 if anything acknowledged is lost, or another requirement is broken."""
     take_over_process()
     with own_site("asynchronous" if asynchronous else "synchronous") as site:
-        disturb = partial(fail_over, site)
+        disturb = partial(fail_over, site, silently=silently)
         report = uvloop.run(perform(site, disturb, seed=seed, attempts=attempts, rate=rate, apis=site.apis))
         if not report.passed and not asynchronous:
             options.keep_logs(site)

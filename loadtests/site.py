@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import json
+import os
 import shutil
 import tempfile
 from collections.abc import Iterator
@@ -15,7 +16,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from adapters.sandbox import PROVIDERS
-from gateway.cli.roles import as_forks, needed_roles, worker_programs
+from gateway.cli.roles import needed_roles, worker_programs
 from gateway.core.supervisor import Child, Program, Supervisor
 from gateway.sandbox.stack.files import write_private
 from gateway.sandbox.stack.folder import SETTINGS_FILE, STATE_FILE, occupy, read_state, write_json
@@ -110,11 +111,10 @@ class Site(Stack):
     def _program(self, role: str, config: Path) -> Program:
         log = self.dir / f"logs/{role}.log"
         [program] = worker_programs(role, self.settings, config, self.dir / "run/metrics", log)
-        return as_forks([program], self.settings)[0]
+        return replace(program, env=program.env | {"SSL_CERT_FILE": os.devnull})  # as a Stack does, to start sooner
 
     def start_again(self, instance: Instance) -> None:
-        # Not as a fork, since an event loop is running by now.
-        instance.child = self.supervisor.start(replace(instance.child.program, main=None))
+        instance.child = self.supervisor.start(instance.child.program)
 
     def pid_of(self, server: Postgres) -> int:
         return next(each.process.pid for each in self.supervisor.children if each.program.name == server.name)

@@ -44,11 +44,10 @@ def send(processes: Iterable[psutil.Process], number: int) -> None:
             process.send_signal(number)
 
 
-def kill_family(pid: int) -> None:
-    (head := psutil.Process(pid)).suspend()
-    family = [head, *head.children()]
-    send(family, signal.SIGSTOP)  # so that none outlives the others long enough to act on their going
-    send(family, signal.SIGKILL)
+def freeze(pid: int, *, family: bool) -> list[psutil.Process]:
+    (head := psutil.Process(pid)).suspend()  # first, so that it starts no more children
+    send(children := head.children() if family else [], signal.SIGSTOP)
+    return [head, *children]
 
 
 @contextlib.asynccontextmanager
@@ -59,11 +58,8 @@ async def frozen(choose: Callable[[], int], count: Count, *, family: bool = Fals
         stopped = []
         try:
             with contextlib.suppress(psutil.NoSuchProcess):  # an earlier fault's, and not restarted yet
-                (head := psutil.Process(choose())).suspend()
-                stopped = [head]
-                stopped += head.children() if family else []
-                send(stopped, signal.SIGSTOP)
-            if stopped and ((caught := await count(head.pid)) or time.monotonic() > give_up_at):
+                stopped = freeze(choose(), family=family)
+            if stopped and ((caught := await count(stopped[0].pid)) or time.monotonic() > give_up_at):
                 yield Frozen(stopped, caught)
                 return
         finally:

@@ -1,5 +1,7 @@
 """The requirements, and the queries over the evidence that break them. None uses the product's code."""
 
+from collections.abc import Iterable
+
 from loadtests.faults.evidence import Evidence
 
 ONCE = "no double charge"
@@ -73,8 +75,8 @@ RULES = {
 }
 
 
-def judge(evidence: Evidence) -> None:
-    for requirement, rules in RULES.items():
-        for rule, sql in rules.items():
+def judge(evidence: Evidence, requirements: Iterable[str] = RULES) -> None:
+    for requirement in requirements:
+        for rule, sql in RULES[requirement].items():
             for row in evidence.db.execute(sql):
                 evidence.find(requirement, rule, " ".join(map(str, row)))

@@ -23,6 +23,7 @@ DOUBLED_SHARE = 0.03  # these are sent twice at once
 RETRY_PAUSES_S = (0.05, 0.2, 0.5, 1)
 GIVE_UP_AFTER_S = 300  # longer than PostgreSQL takes to recover
 REDELIVERED = 20  # of the latest requests, after each fault
+REDELIVERY_GAP_S = 0.2  # so that some meet a stack that is recovering, and most one that believes itself well
 
 _TRY_AGAIN = (0, 409, 429, 500, 503)
 _FAIR_REFUSALS = ("order_already_has_payment", "payment_intent_unexpected_state", "amount_too_large")
@@ -62,6 +63,9 @@ class Order:
         self.requests = 0
 
 
+Sent = tuple[Order, bytes, bool, str]  # with the request, whether it confirms, and the id in its answer
+
+
 def seller_of(amount: int, sellers: Sequence[Seller]) -> Seller:
     return sellers[amount % len(sellers)]
 
@@ -73,7 +77,7 @@ class Client:
         self.repeats = 0
         self.answers: Counter[str] = Counter()
         self._evidence = evidence
-        self._latest: deque[tuple[Order, bytes, bool, str]] = deque(maxlen=REDELIVERED)
+        self._latest: deque[Sent] = deque(maxlen=REDELIVERED)
 
     async def post(self, order: Order, path: str, form: str = "") -> Shown:
         """For a refusal, the answer has an `error` and is otherwise the intent, if the refusal shows one."""
@@ -94,14 +98,18 @@ class Client:
             self._latest.append((order, message, confirms, shown.id))
         return shown
 
-    async def redeliver(self) -> None:
-        """As a merchant's job queue does after an outage, with requests that have had their answers."""
+    def take_latest(self) -> list[Sent]:
+        return [self._latest.pop() for _ in range(len(self._latest))]
 
-        async def again(order: Order, message: bytes, confirms: bool, first_id: str) -> None:
+    async def redeliver(self, answered: list[Sent]) -> None:
+        """As a merchant's job queue does after an outage, with requests that had their answers before it."""
+
+        async def again(place: int, order: Order, message: bytes, confirms: bool, first_id: str) -> None:
+            await asyncio.sleep(place * REDELIVERY_GAP_S)
             self._compare(first_id, await self._insist(order, message, confirms))
 
-        self.repeats += len(self._latest)
-        await asyncio.gather(*[again(*self._latest.pop()) for _ in range(len(self._latest))])
+        self.repeats += len(answered)
+        await asyncio.gather(*(again(place, *each) for place, each in enumerate(answered)))
 
     def _compare(self, first_id: str, shown: Shown) -> None:
         if first_id and shown.id and first_id != shown.id:

@@ -83,6 +83,13 @@ class Reckoning:
             self._evidence.find(AUDITED, f"audit: {found['rule']}", f"{found['subject']}: {found['detail']}")
         return dict(self._compared)
 
+    def glance(self) -> dict[str, int]:
+        """Only what the journal already shows, which no later step could mend."""
+        self._read_journal()
+        self._evidence.complete()
+        checks.judge(self._evidence, [checks.ONCE])
+        return {}
+
     async def _command(self, requirement: str, *words: object) -> Any:
         done = await asyncio.to_thread(self._stack.cli, *words, "--json", check=False, timeout_s=COMMAND_TIMEOUT_S)
         if done.returncode:

@@ -13,8 +13,8 @@ from random import Random
 import msgspec
 from msgspec import Struct
 
-from loadtests.faults.checks import ANSWERED, REQUIREMENTS
-from loadtests.faults.client import TIMEOUT_S, Client, Order
+from loadtests.faults.checks import ANSWERED, ONCE, REQUIREMENTS
+from loadtests.faults.client import TIMEOUT_S, Client, Order, Sent
 from loadtests.faults.endpoint import Endpoint
 from loadtests.faults.evidence import Broken, Evidence
 from loadtests.faults.orders import Buyers
@@ -42,6 +42,7 @@ class Report(Struct, frozen=True):
     repeats: int
     answers: dict[str, int]
     faults: dict[str, Tally]
+    figures: dict[str, float]  # the disturbance's own
     compared: dict[str, int]
     broken: dict[str, list[Broken]]  # for every requirement
     traffic_s: float
@@ -59,8 +60,8 @@ class Run:
         self.stack, self.seed = stack, seed
         self.sellers: list[Seller] = []
         self.tallies = Tallies()
+        self.figures: dict[str, float] = {}
         self.evidence = Evidence(Path(stack.dir, "evidence.sqlite"))
-        self.evidence.require(*REQUIREMENTS)
         self.client = Client(Pool(apis), self.evidence)
         self.endpoint = Endpoint(self.evidence, seed)
         self.sandbox = Pool([stack.sandbox])
@@ -77,8 +78,8 @@ class Run:
         while not self.has_attempted_all():  # noqa: ASYNC110 - an event would cost every request
             await asyncio.sleep(TICK_S)
 
-    def redeliver(self) -> None:
-        self._tasks.create_task(self.client.redeliver())
+    def redeliver(self, answered: list[Sent]) -> None:
+        self._tasks.create_task(self.client.redeliver(answered))
 
     async def payments_succeed(self, give_up_at: float) -> None:
         before = self.client.answers["succeeded"]
@@ -151,14 +152,17 @@ async def perform(
     rate: float,
     unruly: bool = False,
     apis: Sequence[str] = (),
+    brief: bool = False,
 ) -> Report:
-    """With `unruly`, the providers and the webhook endpoint misbehave too."""
+    """With `unruly`, the providers and the webhook endpoint misbehave too. `brief` judges only double charges."""
     cpu_before = time.process_time()
     async with _opened(stack, apis, seed, attempts) as run:
+        run.evidence.require(*([ONCE] if brief else REQUIREMENTS))
         started = time.monotonic()
         await run.trade(rate, disturb, unruly=unruly)
         traded = time.monotonic()
-        compared = await Reckoning(stack, run.sellers, run.client.api, run.evidence).make()
+        reckoning = Reckoning(stack, run.sellers, run.client.api, run.evidence)
+        compared = reckoning.glance() if brief else await reckoning.make()
     return Report(
         seed,
         run.client.attempts,
@@ -166,6 +170,7 @@ async def perform(
         run.client.repeats,
         dict(run.client.answers.most_common()),
         dict(sorted(run.tallies.items())),
+        run.figures,
         compared,
         {name: list(rules.values()) for name, rules in run.evidence.broken.items()},
         round(traded - started, 1),
@@ -187,6 +192,7 @@ def describe(report: Report) -> str:
         f"{'fault':<52}{'tried':>9}{'struck':>9}{'caught':>9}",
         *(f"{name:<52}{it.tried:>9,}{it.struck:>9,}{it.caught:>9,}" for name, it in report.faults.items()),
         "",
+        *(f"{name.capitalize()}: {figure}." for name, figure in report.figures.items()),
         f"Compared in {report.reckoning_s:,.0f} s: {listed(report.compared)}.",
         f"The run itself used {report.own_cpu_s:,.0f} s of CPU and {report.own_peak_mb} MB.",
         "",

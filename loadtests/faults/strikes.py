@@ -33,13 +33,14 @@ async def strike_in_rounds(run: Run, names: Sequence[str] = STRIKES) -> None:
             place = dice.randrange(len(run.stack.info["pids"][target]))
             async with _aim(run, target, place) as victim:
                 run.tallies.add(name, victim.caught)
+                answered = run.client.take_latest()
                 if verb == "kill":
                     victim.send(signal.SIGKILL)
                 else:
                     await asyncio.sleep(pause_s)
             if rest_s:
                 await _recovery(run, target, place, victim.family[0].pid if verb == "kill" else 0)
-            run.redeliver()
+            run.redeliver(answered)
             await asyncio.sleep(rest_s)
 
 

@@ -8,6 +8,8 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 
 import asyncpg
 
+from gateway.storage.connecting import connect
+
 COMMAND_TIMEOUT_S = 4 * 3_600  # an audit of millions of payments
 PATIENCE_S = 60  # with no progress at all
 NUDGE_EVERY_S = 3
@@ -38,7 +40,7 @@ async def dwindle(
 
 @contextlib.asynccontextmanager
 async def connected(url: str) -> AsyncIterator[asyncpg.Connection]:
-    connection = await asyncpg.connect(url)
+    connection = await connect(url)
     try:
         yield connection
     finally:
