@@ -9,8 +9,9 @@ from gateway.books.bank.documents import MAX_FILE_BYTES, UnreadableFile, plain
 from gateway.books.bank.importing import Imported, import_file
 from gateway.cli import acting
 from gateway.cli.acting import As
-from gateway.cli.shell import UNUSABLE, AsJson, command, fail, group, report
+from gateway.cli.shell import UNUSABLE, AsJson, fail, group, report
 from gateway.cli.unproved import sandbox_advice
+from gateway.cli.viewing import FINANCE, showing
 from gateway.core.errors import Refusal
 from gateway.core.money import format_money
 from gateway.core.settings import Settings, required
@@ -24,7 +25,7 @@ bank_app = group("What the bank says of our accounts.", under=app, name="bank")
 _STATES = {"repeated": "nothing new", "waiting": "waiting", "set_aside": "set aside", "operating": "kept, not posted"}
 
 
-@command(bank_app, "import")
+@showing(bank_app, "import", FINANCE)
 async def import_bank_file(
     settings: Settings,
     file: Annotated[Path, typer.Argument(metavar="FILE", help="camt.053, MT940 or pain.002.")],

@@ -18,6 +18,7 @@ from gateway.cli import acting, closing, projections, rules
 from gateway.cli.acting import As
 from gateway.cli.corrections import Why, report_proposed
 from gateway.cli.shell import AsJson, command, fail, group, report
+from gateway.cli.viewing import FINANCE, showing
 from gateway.core.clock import iso
 from gateway.core.money import format_money
 from gateway.core.settings import Settings
@@ -36,7 +37,7 @@ books_app.add_typer(rules.app)
 _DAY = ["%Y-%m-%d"]
 
 
-@command(books_app, "trial-balance")
+@showing(books_app, "trial-balance", FINANCE)
 async def show_trial_balance(settings: Settings, as_json: AsJson = False) -> None:
     """Show every account's balance, debits positive, and how many records are not posted yet."""
     async with books_database(settings, bulk=True) as books, open_logs(settings, bulk=True) as logs:
@@ -57,7 +58,7 @@ async def rewind_logs(settings: Settings, actor: As = None, as_json: AsJson = Fa
     report({"rewound": moved}, as_json, "\n".join(lines) or "No log has gone back.")
 
 
-@command(parked_app, "list")
+@showing(parked_app, "list", FINANCE)
 async def parked_list(settings: Settings, as_json: AsJson = False) -> None:
     """List the parked records, oldest first, each with its cause."""
     async with books_database(settings, bulk=True) as books:
@@ -85,7 +86,7 @@ async def parked_retry(
     report({"retrying": count}, as_json, f"Records that the poster will try again: {count}.")
 
 
-@command(parked_app, "dismiss")
+@showing(parked_app, "dismiss", FINANCE, raw=True)
 async def parked_dismiss(
     settings: Settings,
     positions: Annotated[

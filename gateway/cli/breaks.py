@@ -16,6 +16,7 @@ from gateway.cli import acting, corrections
 from gateway.cli.acting import As
 from gateway.cli.corrections import Credits, Debits, Why
 from gateway.cli.shell import UNUSABLE, AsJson, command, fail, group, report
+from gateway.cli.viewing import FINANCE, showing
 from gateway.core.clock import iso
 from gateway.core.money import format_money
 from gateway.core.settings import Settings
@@ -46,7 +47,7 @@ def _standing(found: Break, now_ms: int) -> str:
     return f"{'OVERDUE' if found.is_overdue(now_ms) else 'open'} {age_ms // 3_600_000}h"
 
 
-@command(commands, "list")
+@showing(commands, "list", FINANCE)
 async def list_breaks(
     settings: Settings,
     everything: Annotated[bool, typer.Option("--all", help="Those that are resolved or withdrawn, too.")] = False,
@@ -76,7 +77,7 @@ async def list_breaks(
     report({"breaks": described, "next": more, "totals": totals}, as_json, "\n".join(lines))
 
 
-@command(commands, "show")
+@showing(commands, "show", FINANCE)
 async def show(settings: Settings, break_id: BreakId, as_json: AsJson = False) -> None:
     """Show one break, with its cause and its line."""
     now_ms = await _now_ms(settings)
@@ -111,7 +112,7 @@ async def assign(
     report({"id": break_id, "owner": owner}, as_json, f"{break_id} is now {owner}'s.")
 
 
-@command(commands, "resolve")
+@showing(commands, "resolve", FINANCE)
 async def resolve(
     settings: Settings,
     break_id: BreakId,
@@ -132,7 +133,7 @@ async def resolve(
     await corrections.propose(settings, RESOLUTION, correction, reason, actor, as_json)
 
 
-@command(commands, "accept")
+@showing(commands, "accept", FINANCE)
 async def accept(settings: Settings, break_id: BreakId, reason: Why, actor: As = None, as_json: AsJson = False) -> None:
     """Propose that a line for another amount settles its item after all. The difference goes to the provider's cost."""
     require_reason(reason)

@@ -10,6 +10,7 @@ from rich.table import Table
 from gateway.cli import acting
 from gateway.cli.acting import As
 from gateway.cli.shell import REFUSED, UNUSABLE, AsJson, command, fail, group, report
+from gateway.cli.viewing import SUPPORT, showing
 from gateway.core.clock import iso, parse_duration_ms
 from gateway.core.logs import start_logging
 from gateway.core.settings import Settings
@@ -38,7 +39,7 @@ def _selection(plane: Plane, body_hash: str, everything: bool, since: str | None
     return [*_UNAPPLIED, "applied"] if everything or body_hash else _UNAPPLIED, since_ms, body_hash.lower()
 
 
-@command(callbacks, "list")
+@showing(callbacks, "list", SUPPORT)
 async def list_callbacks(
     settings: Settings,
     body_hash: Hash = "",

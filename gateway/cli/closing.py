@@ -14,6 +14,7 @@ from gateway.cli import acting
 from gateway.cli.acting import As, Reason
 from gateway.cli.shell import AsJson, command, fail, group, report
 from gateway.cli.unproved import fail_unproved
+from gateway.cli.viewing import FINANCE, showing
 from gateway.core.clock import iso
 from gateway.core.money import format_money
 from gateway.core.settings import Settings, required
@@ -24,7 +25,7 @@ from gateway.storage.stores import books_database, control_database
 app = group()
 
 
-@command(app, "close")
+@showing(app, "close", FINANCE)
 async def close_books(settings: Settings, actor: As = None, as_json: AsJson = False) -> None:
     """Close every finished day, and prove the books against the bank. Exits with 1 if they are not proved."""
     bank = required(settings.bank, "bank")
@@ -44,7 +45,7 @@ async def close_books(settings: Settings, actor: As = None, as_json: AsJson = Fa
         fail_unproved(settings, "no payout will run", done.proof.reasons)
 
 
-@command(app, "closes")
+@showing(app, "closes", FINANCE)
 async def list_closes(
     settings: Settings, limit: Annotated[int, typer.Option(min=1, max=10_000)] = 10, as_json: AsJson = False
 ) -> None:

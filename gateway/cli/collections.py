@@ -10,6 +10,7 @@ from msgspec import Raw
 from gateway.cli import acting, convergence, rule_versions
 from gateway.cli.acting import As
 from gateway.cli.shell import REFUSED, UNUSABLE, AsJson, command, config_path, fail, group, report
+from gateway.cli.viewing import SUPPORT, showing
 from gateway.collections.segmentation import explanation, history, pulls, queues, replay
 from gateway.collections.segmentation.conformance import fixtures, subjects
 from gateway.collections.segmentation.instants import parse_instant_us
@@ -51,7 +52,7 @@ def _report(value: object, as_json: bool, lines: list[str]) -> None:
     report(Raw(encode_record(value)), as_json, "\n".join(lines))
 
 
-@command(collections_app, "explain")
+@showing(collections_app, "explain", SUPPORT)
 async def explain(
     settings: Settings, account: Annotated[str, typer.Argument(metavar="ACCOUNT")], as_json: AsJson = False
 ) -> None:
@@ -61,7 +62,7 @@ async def explain(
     _report(story, as_json, explanation.tell(story))
 
 
-@command(collections_app, "queue")
+@showing(collections_app, "queue", SUPPORT)
 async def queue(
     settings: Settings,
     name: Annotated[str, typer.Argument(metavar="QUEUE", help=f"One of {', '.join(QUEUES)}.")],
@@ -88,7 +89,7 @@ async def queue(
     _report(page, as_json, lines + (["There are more."] if page.next else []) or [f"{name} is empty."])
 
 
-@command(collections_app, "reproduce")
+@showing(collections_app, "reproduce", SUPPORT)
 async def reproduce(settings: Settings, account: OneAccount = None, as_json: AsJson = False) -> None:
     """Make every stored decision again from its own inputs and rule version. Exit 1 on any difference."""
     async with collections_database(settings, bulk=True) as database:
@@ -99,7 +100,7 @@ async def reproduce(settings: Settings, account: OneAccount = None, as_json: AsJ
         raise typer.Exit(REFUSED)
 
 
-@command(collections_app, "re-evaluate")
+@showing(collections_app, "re-evaluate", SUPPORT)
 async def re_evaluate(
     settings: Settings,
     version: Annotated[str, typer.Argument(metavar="VERSION", help="A published rule version.")],
@@ -126,7 +127,7 @@ def _differences(found: replay.Reproduction | replay.ReEvaluation) -> list[str]:
     return [f"{each.subject}: {each.detail}" for each in found.differences] + ([f"and {more} more"] if more else [])
 
 
-@command(collections_app, "dead-letters")
+@showing(collections_app, "dead-letters", SUPPORT, raw=True)
 async def dead_letters(
     settings: Settings,
     entry: Annotated[
@@ -151,7 +152,7 @@ async def dead_letters(
     _report({"deadLetters": letters, "next": cursor}, as_json, lines + more or ["There are no dead letters."])
 
 
-@command(collections_app, "pulls")
+@showing(collections_app, "pulls", SUPPORT)
 async def list_pulls(
     settings: Settings,
     breached: Annotated[bool, typer.Option("--breached", help="Only those that have been given up.")] = False,

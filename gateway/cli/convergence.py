@@ -9,6 +9,7 @@ from rich.console import Group
 from rich.table import Column, Table
 
 from gateway.cli.shell import UNUSABLE, AsJson, command, fail, group, report
+from gateway.cli.viewing import SUPPORT, showing
 from gateway.collections.convergence import breaks, reading, views
 from gateway.collections.convergence.delay import CANDIDATE_HOURS, DelayReport, Spread
 from gateway.collections.convergence.knowledge import Flag
@@ -23,7 +24,7 @@ app = group()
 _UNITS_MS = (("d", 86_400_000), ("h", 3_600_000), ("m", 60_000), ("s", 1_000))
 
 
-@command(app, "periods")
+@showing(app, "periods", SUPPORT)
 async def periods(
     settings: Settings, account: Annotated[str, typer.Argument(metavar="ACCOUNT")], as_json: AsJson = False
 ) -> None:
@@ -38,7 +39,7 @@ async def periods(
     report({"periods": found}, as_json, text)
 
 
-@command(app, "flagged")
+@showing(app, "flagged", SUPPORT)
 async def flagged(
     settings: Settings,
     flag: Annotated[Flag | None, typer.Option(case_sensitive=False, help="Only those with this flag.")] = None,

@@ -13,6 +13,7 @@ from gateway.books.ledger import correcting
 from gateway.cli import acting
 from gateway.cli.acting import As
 from gateway.cli.shell import AsJson, command, group, report
+from gateway.cli.viewing import FINANCE, showing
 from gateway.core.clock import iso
 from gateway.core.money import format_money
 from gateway.core.settings import Settings
@@ -82,7 +83,7 @@ async def top_up(
     await propose(settings, correcting.TOP_UP, correction, reason, actor, as_json)
 
 
-@command(commands, "sweep")
+@showing(commands, "sweep", FINANCE)
 async def sweep(
     settings: Settings,
     currency: Currency,
@@ -102,7 +103,7 @@ async def sweep(
     await propose(settings, correcting.SWEEP, correction, reason, actor, as_json)
 
 
-@command(commands, "sweepable")
+@showing(commands, "sweepable", FINANCE)
 async def sweepable(settings: Settings, currency: Currency, as_json: AsJson = False) -> None:
     """Show what has accrued, what cash is spare, and so how much a sweep may take."""
     currency = read_currency(currency)
@@ -112,7 +113,7 @@ async def sweepable(settings: Settings, currency: Currency, as_json: AsJson = Fa
     report({"currency": currency, **figures}, as_json, text)
 
 
-@command(commands, "list")
+@showing(commands, "list", FINANCE)
 async def list_corrections(settings: Settings, as_json: AsJson = False) -> None:
     """List those that have been carried out, oldest first."""
     async with books_database(settings, bulk=True) as books:

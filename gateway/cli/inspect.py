@@ -7,13 +7,15 @@ from typing import Annotated
 import msgspec
 import typer
 
-from gateway.cli.shell import REFUSED, UNUSABLE, AsJson, command, fail, group
+from gateway.cli.shell import MASKED, REFUSED, UNUSABLE, AsJson, fail, group, veil, veiled, veiled_data
+from gateway.cli.viewing import PAYMENTS, showing
 from gateway.core.ids import shard_of
 from gateway.core.settings import Settings
 from gateway.inspection.audit import checks, omissions, violations
 from gateway.inspection.case import open_case
 from gateway.inspection.explain import tell
 from gateway.inspection.stores import open_stores
+from gateway.operators.operator import Role
 
 app = group()
 
@@ -30,7 +32,7 @@ def _json(value: object) -> str:
     return json.dumps(msgspec.to_builtins(value))
 
 
-@command(app, "audit")
+@showing(app, "audit", (Role.ADMIN, Role.FINANCE))
 async def audit(settings: Settings, as_json: AsJson = False) -> None:
     """Check every invariant across the stores, and list each violation. Safe while payments run."""
     count = 0
@@ -39,10 +41,11 @@ async def audit(settings: Settings, as_json: AsJson = False) -> None:
         # Each is printed as it is found, so that no number of them fills memory.
         print('{"violations": [' if as_json else "", end="")
         async for found in violations(wanted):
+            shown = veiled_data(msgspec.structs.asdict(found))
             if as_json:
-                print(", " if count else "", _json(found), sep="", end="")
+                print(", " if count else "", _json(shown), sep="", end="")
             else:
-                print(_shown(f"{found.rule}  {found.store}  {found.subject}: {found.detail}"), flush=True)
+                print(_shown("{rule}  {store}  {subject}: {detail}".format_map(shown)), flush=True)
             count += 1
         verdict = f"{count or 'No'} violation{'' if count == 1 else 's'} in {len(wanted)} checks."
         print("]}" if as_json else verdict)
@@ -52,17 +55,23 @@ async def audit(settings: Settings, as_json: AsJson = False) -> None:
         raise typer.Exit(REFUSED)
 
 
-@command(app, "explain")
+@showing(app, "explain", PAYMENTS)
 async def explain(settings: Settings, any_id: AnyId, as_json: AsJson = False) -> None:
     """Tell the whole story of one payment, from any of its ids."""
     if shard_of(any_id := any_id.strip()) is None:
         fail("That is not an id. Give a whole one that begins pi_, seti_, ch_, setatt_, re_, du_ or op_.", UNUSABLE)
     async with open_stores(settings, bulk=False) as stores:
         story = await tell(await open_case(stores, any_id))
+    data = veiled_data({name: section.data for name, section in story.sections.items()})
     if as_json:
-        print(_json({name: section.data for name, section in story.sections.items()}))
+        print(_json(data))
     else:
-        told = {name.replace("_", " ").capitalize(): section.lines for name, section in story.sections.items()}
-        print("\n\n".join("\n  ".join([title, *map(_shown, lines)]) for title, lines in told.items() if lines))
+        told = {
+            name.replace("_", " ").capitalize(): map(veiled, each.lines)
+            for name, each in story.sections.items()
+            if each.lines
+        }
+        parts = ["\n  ".join([title, *map(_shown, lines)]) for title, lines in told.items()]
+        print("\n\n".join([*parts, MASKED] if veil.get() else parts))
     if story.unavailable:
         fail("; ".join(f"Could not read {name}: {cause}" for name, cause in story.unavailable.items()))

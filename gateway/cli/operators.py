@@ -13,11 +13,12 @@ from rich.table import Table
 
 from gateway.cli import acting
 from gateway.cli.acting import As, Reason
-from gateway.cli.shell import UNUSABLE, AsJson, command, fail, group, report
+from gateway.cli.shell import UNUSABLE, AsJson, command, fail, group, report, veil, veiled_data
+from gateway.cli.viewing import showing
 from gateway.core.clock import iso, parse_duration_ms, real_ms
 from gateway.core.errors import Refusal, Unavailable, Uncertain
 from gateway.core.settings import Settings, SettingsError, required
-from gateway.operators import elevation, passkeys, roster, trail
+from gateway.operators import elevation, masking, passkeys, roster, trail
 from gateway.operators.notary import Notary
 from gateway.operators.operator import Role, new_secret, parse_name, parse_roles
 from gateway.operators.proposals import Proposal
@@ -236,7 +237,7 @@ async def mask(settings: Settings, actor: As = None, as_json: AsJson = False) ->
     report({"masked": True}, as_json, "Your commands are masked again.")
 
 
-@command(operators, "trail")
+@showing(operators, "trail", (Role.ADMIN,))
 async def show_trail(
     settings: Settings,
     since: Annotated[str | None, typer.Option(metavar="DURATION", help="Only the last 90m, 49h or 3d.")] = None,
@@ -258,6 +259,10 @@ async def show_trail(
         print('{"entries": [' if as_json else "", end="")
         separator = ""
         async for entry in found:
+            if veil.get():
+                entry = msgspec.structs.replace(
+                    entry, subject=masking.identifier(entry.subject), detail=veiled_data(entry.detail)
+                )
             if as_json:
                 row = msgspec.structs.asdict(entry) | {"at": iso(entry.at_ms)}
                 print(separator, msgspec.json.encode(row).decode(), sep="", end="")

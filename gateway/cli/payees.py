@@ -15,6 +15,7 @@ from gateway.books.payouts.screening.names import Screen
 from gateway.cli import acting
 from gateway.cli.acting import As, Reason
 from gateway.cli.shell import REFUSED, UNUSABLE, AsJson, command, fail, group, report
+from gateway.cli.viewing import FINANCE, showing
 from gateway.core.clock import iso
 from gateway.core.settings import Settings
 from gateway.merchants.onboarding import find_merchant
@@ -58,7 +59,7 @@ async def set_account(
     acting.report_proposal(proposal.id, as_json, accounts.SET_ACCOUNT.describe(change))
 
 
-@command(account, "show")
+@showing(account, "show", FINANCE)
 async def show_account(settings: Settings, merchant: MerchantId, as_json: AsJson = False) -> None:
     """Show the account in force, after verifying its approval."""
     async with control_database(settings) as control, books_database(settings) as books:

@@ -13,6 +13,7 @@ from gateway.cli import acting
 from gateway.cli.acting import As, Reason
 from gateway.cli.shell import AsJson, command, group, report
 from gateway.cli.unproved import fail_unproved
+from gateway.cli.viewing import FINANCE, showing
 from gateway.core.clock import iso
 from gateway.core.money import format_money
 from gateway.core.settings import Settings
@@ -37,7 +38,7 @@ _SKIPS = {
 }
 
 
-@command(commands, "run")
+@showing(commands, "run", FINANCE)
 async def run(settings: Settings, as_json: AsJson = False) -> None:
     """Pay every balance that is due. Does nothing, and exits with 1, unless the books are proved."""
     from gateway.books.payouts.run import Unproved, run_payouts  # loads the screening and XML libraries
@@ -61,7 +62,7 @@ async def run(settings: Settings, as_json: AsJson = False) -> None:
     report(done, as_json, "\n".join(lines))
 
 
-@command(commands, "list")
+@showing(commands, "list", FINANCE)
 async def list_payouts(
     settings: Settings,
     merchant: Annotated[str | None, typer.Option(metavar="ID", help="Only this merchant's.")] = None,
@@ -76,7 +77,7 @@ async def list_payouts(
     report({"payouts": found}, as_json, "\n".join(_rows(found)) or "None.")
 
 
-@command(commands, "show")
+@showing(commands, "show", FINANCE)
 async def show(
     settings: Settings,
     payout: Annotated[str, typer.Argument(metavar="PAYOUT", help="Its id, or the key by which the bank knows it.")],
@@ -107,7 +108,7 @@ async def show(
     report(story, as_json, "\n".join([*lines, "", *timeline]))
 
 
-@command(commands, "review")
+@showing(commands, "review", FINANCE)
 async def review_queue(settings: Settings, as_json: AsJson = False) -> None:
     """List the payouts that are held, oldest first, each with its owner, its age and the cause."""
     async with control_database(settings) as control, books_database(settings, bulk=True) as books:
@@ -138,7 +139,7 @@ async def assign(settings: Settings, payout: PayoutId, owner: str, actor: As = N
     report({"id": payout, "owner": owner}, as_json, f"{payout} is now with {owner}.")
 
 
-@command(commands, "release")
+@showing(commands, "release", FINANCE)
 async def release(
     settings: Settings,
     payout: PayoutId,
@@ -157,7 +158,7 @@ async def release(
     acting.report_proposal(proposal.id, as_json, review.RELEASE.describe(content))
 
 
-@command(commands, "cancel")
+@showing(commands, "cancel", FINANCE)
 async def cancel(
     settings: Settings, payout: PayoutId, reason: Reason = "", actor: As = None, as_json: AsJson = False
 ) -> None:

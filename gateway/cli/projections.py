@@ -19,6 +19,7 @@ from gateway.books.projections.rebuilding import rebuild
 from gateway.cli import acting
 from gateway.cli.acting import As
 from gateway.cli.shell import REFUSED, UNUSABLE, AsJson, command, fail, group, report
+from gateway.cli.viewing import FINANCE, showing
 from gateway.core.money import EXPONENTS, format_money
 from gateway.core.settings import Settings
 from gateway.merchants.onboarding import find_merchant
@@ -33,7 +34,7 @@ _DAY = ["%Y-%m-%d"]
 Out = Annotated[Path | None, typer.Option(metavar="FILE", help="Where to write it. Otherwise standard output.")]
 
 
-@command(app, "balances")
+@showing(app, "balances", FINANCE)
 async def show_balances(
     settings: Settings,
     merchant: Annotated[str | None, typer.Argument(metavar="[MERCHANT]", help="Otherwise every one.")] = None,
@@ -50,7 +51,7 @@ async def show_balances(
     report({"balances": found}, as_json, "\n".join(lines) or "No money has moved yet.")
 
 
-@command(app, "statement")
+@showing(app, "statement", FINANCE, raw=True)
 async def export_statement(
     settings: Settings,
     merchant: Annotated[str, typer.Argument(metavar="MERCHANT")],
@@ -82,7 +83,7 @@ async def export_statement(
         print(f"Lines written to {out}: {count}.")
 
 
-@command(app, "export")
+@showing(app, "export", FINANCE, raw=True)
 async def export_ledger(settings: Settings, out: Out = None) -> None:
     """Write the whole ledger in Beancount's format, with an assertion of every balance."""
     async with books_database(settings, bulk=True) as books:
@@ -92,7 +93,7 @@ async def export_ledger(settings: Settings, out: Out = None) -> None:
         print(f"Transactions written to {out}: {count}.")
 
 
-@command(projections_app, "compare")
+@showing(projections_app, "compare", FINANCE)
 async def compare_projections(settings: Settings, as_json: AsJson = False) -> None:
     """Compare them with a full rebuild, as the scheduler does weekly. Exit 1 on any difference."""
     async with control_database(settings) as control, books_database(settings, bulk=True) as books:

@@ -1,12 +1,13 @@
 """Commands for proposals."""
 
+from pathlib import Path
 from typing import Annotated
 
 import msgspec
 import typer
 from rich.table import Table
 
-from gateway.cli import acting
+from gateway.cli import acting, viewing
 from gateway.cli.acting import As, Reason
 from gateway.cli.shell import AsJson, command, group, report
 from gateway.core.clock import iso
@@ -24,6 +25,11 @@ commands = group("Changes that one operator has proposed and another must approv
 ProposalId = Annotated[str, typer.Argument(metavar="PROPOSAL", help="The proposal's id.")]
 
 
+async def _viewing(settings: Settings, actor: Path | None, case: str | None, proposal: Proposal) -> None:
+    if deeds.concerns_money(proposal):
+        await viewing.begin(settings, actor, case, viewing.FINANCE, "proposal", {"proposal": proposal.id})
+
+
 def _described(proposal: Proposal) -> dict[str, object]:
     return {
         **{name: getattr(proposal, name) for name in ("id", "kind", "status", "role", "proposer", "reason", "digest")},
@@ -35,7 +41,7 @@ def _described(proposal: Proposal) -> dict[str, object]:
     }
 
 
-@command(commands, "list")
+@viewing.showing(commands, "list", viewing.FINANCE)
 async def list_proposals(
     settings: Settings,
     everything: Annotated[bool, typer.Option("--all", help="Those that are decided or expired, too.")] = False,
@@ -52,10 +58,13 @@ async def list_proposals(
 
 
 @command(commands, "show")
-async def show(settings: Settings, proposal_id: ProposalId, as_json: AsJson = False) -> None:
+async def show(
+    settings: Settings, proposal_id: ProposalId, actor: As = None, case: viewing.Case = None, as_json: AsJson = False
+) -> None:
     """Show exactly what an approval would cover."""
     async with control_database(settings) as control, control.connection() as connection:
         proposal = await proposals.find(connection, proposal_id.strip())
+    await _viewing(settings, actor, case, proposal)
     kind, described = proposals.kind_for(proposal, kinds(settings)), _described(proposal)
     if proposal.status == "approved" and kind.carry_out is proposals.await_effect:
         async with books_database(settings) as books:
@@ -66,12 +75,15 @@ async def show(settings: Settings, proposal_id: ProposalId, as_json: AsJson = Fa
 
 
 @command(commands, "approve")
-async def approve(settings: Settings, proposal_id: ProposalId, actor: As = None, as_json: AsJson = False) -> None:
+async def approve(
+    settings: Settings, proposal_id: ProposalId, actor: As = None, case: viewing.Case = None, as_json: AsJson = False
+) -> None:
     """Approve another operator's proposal, which carries it out."""
     async with control_database(settings) as control:
         approver = await acting.operator(control, actor)
         async with control.connection() as connection:
             proposal = await proposals.find(connection, proposal_id.strip())
+        await _viewing(settings, actor, case, proposal)
         proposal, effect = await deeds.approve(settings, control, approver, proposal)
     text = "\n  ".join([f"Approved. {effect.message}", *effect.values.values()])
     report({**_described(proposal), **effect.values}, as_json, text)
@@ -84,4 +96,5 @@ async def reject(
     """Reject a proposal, or withdraw your own."""
     async with control_database(settings) as control:
         proposal = await proposals.reject(control, await acting.operator(control, actor), proposal_id.strip(), reason)
+    await _viewing(settings, actor, None, proposal)
     report(_described(proposal), as_json, f"Rejected {proposal.id}.")

@@ -14,9 +14,11 @@ from adapters.registry import connected_providers
 from gateway.cli import acting
 from gateway.cli.acting import As, Reason
 from gateway.cli.shell import REFUSED, UNUSABLE, AsJson, command, fail, group, report
+from gateway.cli.viewing import showing
 from gateway.core.clock import iso, parse_duration_ms
 from gateway.core.money import format_money
 from gateway.core.settings import Settings
+from gateway.operators.operator import Role
 from gateway.payments.routing import history, registry
 from gateway.payments.routing.history import Difference, Simulation
 from gateway.payments.routing.policy import Version
@@ -147,7 +149,7 @@ async def _set_drained(
     report({"provider": provider, "drained": drained, "changed": changed}, as_json, text)
 
 
-@command(routing, "replay")
+@showing(routing, "replay", (Role.ROUTING,))
 async def replay(settings: Settings, since: Since = None, as_json: AsJson = False) -> None:
     """Make every stored decision again from its stored inputs. Exits with 1 on any difference."""
     attempts = different = 0
@@ -164,7 +166,7 @@ async def replay(settings: Settings, since: Since = None, as_json: AsJson = Fals
         raise typer.Exit(REFUSED)
 
 
-@command(routing, "simulate")
+@showing(routing, "simulate", (Role.ROUTING,))
 async def simulate(
     settings: Settings,
     policy: Annotated[str, typer.Argument(metavar="POLICY", help="A file, or the id of a stored policy.")],

@@ -25,6 +25,7 @@ from gateway.books.replay.whole import replay
 from gateway.cli import acting
 from gateway.cli.acting import As, Reason
 from gateway.cli.shell import REFUSED, UNUSABLE, AsJson, command, fail, group, report
+from gateway.cli.viewing import FINANCE, showing
 from gateway.core.clock import iso, parse_duration_ms
 from gateway.core.errors import Refusal
 from gateway.core.money import format_money
@@ -42,7 +43,7 @@ File = Annotated[Path, typer.Argument(metavar="FILE", help="A TOML file of posti
 Candidate = Annotated[str, typer.Argument(metavar="RULES", help="A file of posting rules, or a stored version.")]
 
 
-@command(app, "replay")
+@showing(app, "replay", FINANCE)
 async def replay_ledger(settings: Settings, as_json: AsJson = False) -> None:
     """Rebuild the whole ledger from the logs in scratch space, and compare. Exit 1 on any difference."""
     errors = Console(stderr=True)
@@ -101,7 +102,7 @@ async def show(
     report(shown, as_json, rulebook.text.rstrip())
 
 
-@command(rules_app, "shadow")
+@showing(rules_app, "shadow", FINANCE)
 async def shadow_rules(
     settings: Settings,
     rules: Candidate,

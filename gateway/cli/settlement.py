@@ -18,7 +18,8 @@ from gateway.books.settlement.importing import Progress, import_file
 from gateway.books.settlement.matcher import open_matcher
 from gateway.cli import acting
 from gateway.cli.acting import As
-from gateway.cli.shell import UNUSABLE, AsJson, command, fail, group, report
+from gateway.cli.shell import UNUSABLE, AsJson, fail, group, report
+from gateway.cli.viewing import FINANCE, require_clear, showing
 from gateway.core.clock import iso
 from gateway.core.money import format_money
 from gateway.core.settings import Settings
@@ -36,7 +37,7 @@ _COVERS_HELP = (
 _Covers = Annotated[tuple[datetime, datetime] | None, typer.Option(metavar="FROM UNTIL", help=_COVERS_HELP)]
 
 
-@command(settlement_app, "import")
+@showing(settlement_app, "import", FINANCE)
 async def import_(
     settings: Settings,
     file: Annotated[Path, typer.Argument(metavar="FILE", help="As the provider gave it, or saved again.")],
@@ -83,7 +84,7 @@ async def import_(
         )
 
 
-@command(settlement_app, "runs")
+@showing(settlement_app, "runs", FINANCE)
 async def list_runs(
     settings: Settings,
     provider: Annotated[str | None, typer.Option(metavar="NAME", help="Only this provider's.")] = None,
@@ -101,7 +102,7 @@ async def list_runs(
     report({"runs": found}, as_json, "\n".join(lines) or "No file has been imported.")
 
 
-@command(settlement_app, "show")
+@showing(settlement_app, "show", FINANCE)
 async def show(
     settings: Settings,
     run: Annotated[str, typer.Argument(metavar="RUN", help="An id from `settlement runs`.")],
@@ -114,6 +115,7 @@ async def show(
         standing = await runs.standing_of(books, run.strip())
         odd = await runs.oddities(books, standing.batches, limit)
         if save:
+            require_clear()
             with save.open("xb") as stream:
                 async for part in keeping.kept(books, standing.run.sha256):
                     stream.write(part)
@@ -126,7 +128,7 @@ async def show(
     report(msgspec.structs.asdict(standing) | {"lines": odd}, as_json, text)
 
 
-@command(settlement_app, "awaited")
+@showing(settlement_app, "awaited", FINANCE)
 async def awaited(settings: Settings, limit: Limit = 100, as_json: AsJson = False) -> None:
     """List the deposits that the bank has yet to show, and what no file has mentioned in time."""
     async with books_database(settings, bulk=True) as books:

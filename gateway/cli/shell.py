@@ -3,6 +3,7 @@
 import asyncio
 import functools
 import inspect
+import io
 import os
 import sys
 from collections.abc import Callable
@@ -17,11 +18,14 @@ from rich.console import Console
 from gateway.core.errors import Mistyped, Refusal, Unavailable
 from gateway.core.logs import scrub
 from gateway.core.settings import SettingsError, load_settings
+from gateway.operators.masking import Veil
 
 CONFIG_VARIABLE = "TILLGATE_CONFIG"
 DEFAULT_CONFIG = Path(".tillgate/tillgate.toml")
 REFUSED = 1
 UNUSABLE = 2
+MASKED = "Amounts and identifiers are masked. Give --case, or run `tillgate operators elevate`."
+_UNWRAPPED_COLUMNS = 10_000  # an amount that was broken over two lines would not be recognised
 
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON alone on standard output.")]
 Body = TypeVar("Body", bound=Callable[..., Any])
@@ -29,6 +33,7 @@ Body = TypeVar("Body", bound=Callable[..., Any])
 # Users' text is printed as it is: no markup, emoji codes or line breaks are read into it.
 console = Console(markup=False, emoji=False, highlight=False, soft_wrap=True)
 config_option: ContextVar[Path | None] = ContextVar("config_option", default=None)
+veil: ContextVar[Veil | None] = ContextVar("veil", default=None)  # set while payment data is to be masked
 
 _CONFIG_HELP = f"The settings file. Otherwise ${CONFIG_VARIABLE}, or {DEFAULT_CONFIG}."
 _Config = Annotated[Path | None, typer.Option("--config", metavar="FILE", help=_CONFIG_HELP)]
@@ -90,12 +95,28 @@ def command(app: typer.Typer, name: str) -> Callable[[Body], Body]:
 
 def report(value: object, as_json: bool, text: object) -> None:
     """Prints `value` as JSON if that was asked for, or else `text`: a string or anything that rich can draw."""
+    if veil.get():
+        value = veiled_data(value)
+        drawn = io.StringIO()
+        Console(file=drawn, width=_UNWRAPPED_COLUMNS, markup=False, emoji=False, color_system=None).print(text)
+        text = f"{veiled(drawn.getvalue()).rstrip()}\n{MASKED}"
     if as_json:
         sys.stdout.buffer.write(msgspec.json.encode(value) + b"\n")
     else:
         console.print(text)
 
 
+def veiled_data(value: object) -> Any:
+    masking = veil.get()
+    return masking.data(msgspec.json.decode(msgspec.json.encode(value))) if masking else value
+
+
+def veiled(text: str) -> str:
+    """Call `veiled_data` first, so that other people's words can be told from ours."""
+    masking = veil.get()
+    return masking.text(text) if masking else text
+
+
 def fail(message: str, status: int = REFUSED) -> NoReturn:
-    print(f"tillgate: {scrub(message)}", file=sys.stderr)
+    print(f"tillgate: {scrub(veiled(message))}", file=sys.stderr)
     raise typer.Exit(status)

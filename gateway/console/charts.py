@@ -9,8 +9,8 @@ from msgspec import Struct
 from gateway.core.clock import iso
 from gateway.inspection.traffic import Span
 
-WIDTH, HEIGHT = 400, 170
-LEFT, RIGHT, TOP, BOTTOM = 48, 392, 8, 148
+WIDTH, HEIGHT = 350, 160
+LEFT, RIGHT, TOP, BOTTOM = 46, 346, 8, 138
 LABELS = 5  # along the time axis
 
 

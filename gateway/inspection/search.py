@@ -123,7 +123,7 @@ async def _intents_named(stores: Stores, term: str) -> tuple[list[str], list[str
 
 
 async def _attempts(shards: Sequence[Database], intents: Sequence[Intent]) -> dict[str, Operation]:
-    found = {}
+    found: dict[str, Operation] = {}
     for number, shard in enumerate(shards):
         if ids := [each.attempt for each in intents if each.attempt and shard_of(each.id) == number]:
             rows = await shard.fetch("SELECT id, body FROM operations WHERE id = ANY($1::text[]) ORDER BY id", ids)

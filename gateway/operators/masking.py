@@ -1,6 +1,7 @@
 """What an operator sees in place of amounts, identifiers and other people's text, until they elevate."""
 
 import re
+from collections.abc import Container
 from typing import Any
 
 HIDDEN = "••••"
@@ -26,8 +27,9 @@ _OPEN = frozenset(
     digest disputed dueAt entries entry expires flags format from graceExpiresAt hostSeq ing kind lines matched
     matchedRow method monthsInArrears moved next_inquiry object operator origin outcome overdue owner payouts period
     permittedActions policy position proposal proposed proposer provider queue received receivedAt records rejections
-    added removed returns revision role rule ruleVersion rules schemaVersion segment seq signals standing state status
-    store to transactions trigger type unmatched unposted unrouted waiting approver asOf went_to would_go_to""".split()  # noqa: SIM905
+    added approver asOf case for_s removed returns revision role roles rule ruleVersion rules schemaVersion segment seq
+    signals standing state status store to transactions trigger type unmatched unposted unrouted waiting went_to
+    would_go_to""".split()  # noqa: SIM905
 )
 _SENTENCES = frozenset(
     {"cause", "detail", "effect", "message", "name", "note", "problem", "reason", "reasons", "source"}
@@ -47,10 +49,11 @@ def without_ids(text: str) -> str:
     return _OUR_ID.sub(lambda found: identifier(found[0]), text)
 
 
-def sentence(text: str, *, counts: bool = False) -> str:
+def sentence(text: str, *, counts: bool = False, but: Container[str] = ()) -> str:
     """Hides quotations, addresses and whatever has a digit in it, but for dates.
 
-    `counts` is for our own wording, where money always has its currency and so a bare number is a count.
+    `counts` is for our own wording, where money always has its currency and so a bare number is a count,
+    unless it is in `but`.
     """
 
     def masked(piece: re.Match[str]) -> str:
@@ -60,8 +63,10 @@ def sentence(text: str, *, counts: bool = False) -> str:
             return HIDDEN
         if not (word := piece["word"]) or _NAME.fullmatch(word):
             return piece[0]
-        if counts and any(
-            (n := each.match(text, piece.start())) and n.end() == piece.end() for each in (_SMALL, _COUNT)
+        if (
+            counts
+            and word not in but
+            and any((n := each.match(text, piece.start())) and n.end() == piece.end() for each in (_SMALL, _COUNT))
         ):
             return word
         return identifier(word) if re.search(r"[\d@]|_[A-Z]", word) else word
@@ -74,6 +79,7 @@ class Veil:
 
     def __init__(self) -> None:
         self._hidden: set[str] = set()
+        self._numbers: set[str] = set()
 
     def data(self, value: Any, field: str = "") -> Any:
         """JSON keeps its shape. A masked number is null."""
@@ -93,7 +99,10 @@ class Veil:
                 return sentence(value)
             self._hidden.add(value)
             return identifier(value)
-        return value if isinstance(value, bool) or field in _OPEN or field.endswith("_ms") else None
+        if value is None or isinstance(value, bool) or field in _OPEN or field.endswith("_ms"):
+            return value
+        self._numbers.add(str(abs(value)))
+        return None
 
     def text(self, text: str) -> str:
         # Ids and quotations are found by their shape, so a long list costs no more than its length.
@@ -101,4 +110,4 @@ class Veil:
         if theirs:
             longest_first = "|".join(map(re.escape, sorted(theirs, key=len, reverse=True)))
             text = re.sub(rf"(?<!\w)(?:{longest_first})(?!\w)", HIDDEN, text)
-        return sentence(text, counts=True)
+        return sentence(text, counts=True, but=self._numbers)

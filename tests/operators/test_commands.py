@@ -54,6 +54,7 @@ def test_a_live_installation_gets_its_third_operator_and_names_who_changed_what(
         ("one", "proposal.make"),
         ("two", "proposal.approve"),
         *(("three", action) for action in ("operator.enrol", "merchant.create", "key.revoke", "operator.rotate")),
+        (None, "read.operators.trail"),
     ]
     assert "_secret_" not in json.dumps(entries) and merchant["secret_key"] not in json.dumps(entries)
 

@@ -70,7 +70,10 @@ class Page:
         return self.seat.post(forms[0].get("action"), dict(forms[0].form_values()) | fields)
 
     def rows(self):
-        return [" ".join(row.text_content().split()) for row in self.tree.xpath("//main//tbody/tr")]
+        return [
+            " ".join(" ".join(cell.text_content() for cell in row).split())
+            for row in self.tree.xpath("//main//tbody/tr")
+        ]
 
 
 class Seat:
@@ -140,7 +143,7 @@ class Business:
             | {"customer": self.customer.id, **free},
             {"idempotency_key": words},
         )
-        self.blocked.pay(amount=64_197)
+        self.blocked.pay(amount=64_197, order_reference="Zanzibar 5531")
         self.shop.control("/bank/lines", kind="credit", amount=4_871, currency="usd", text=words)
         [(offset_ms,)] = stack.sql("control", "SELECT offset_ms FROM business_clock")
         stack.advance(f"{3 * 86_400 - int(time.time() + offset_ms / 1_000) % 86_400 + 3 * 3_600}s")

@@ -1,15 +1,19 @@
 """Breaks: the list, one break, its owner, and the proposal that clears it."""
 
 from gateway.books.breaks import register
-from gateway.books.corrections.proposing import propose_correction, resolution
+from gateway.books.corrections.proposing import propose_correction, require_reason, resolution
 from gateway.books.corrections.typed import read_account
 from gateway.books.ledger.correcting import RESOLUTION
+from gateway.books.settlement.accepting import ACCEPT, Acceptance, acceptance_of
+from gateway.books.settlement.matching import line_name
 from gateway.console.pages import entries
 from gateway.console.pages.proposals import proposed
 from gateway.console.visit import FINANCE, PAGE_ROWS, Done, Route, View, Visit
+from gateway.core.errors import Refusal
 from gateway.events.approvals import Correction
 from gateway.office import deeds
 from gateway.operators import proposals
+from gateway.operators.proposals import Proposal
 
 
 async def listed(visit: Visit) -> View:
@@ -29,12 +33,36 @@ async def listed(visit: Visit) -> View:
 async def one(visit: Visit) -> View:
     control, found = visit.backend.control, await register.find_break(visit.backend.books, visit.subject)
     pending = [
-        each
-        for each in await proposals.newest(control, FINANCE, True, "~", 10 * PAGE_ROWS)
-        if each.kind == RESOLUTION and (clears := each.read(Correction).clears) and clears.number == found.number
+        each for each in await proposals.newest(control, FINANCE, True, "~", 10 * PAGE_ROWS) if _clears(each, found)
     ]
-    values = {"it": found, "pending": pending, "team": await deeds.finance_team(control)}
+    try:
+        acceptance = await _acceptance(visit)
+    except Refusal:
+        acceptance = None
+    values = {
+        "it": found,
+        "pending": pending,
+        "acceptance": acceptance and ACCEPT.describe(acceptance),
+        "team": await deeds.finance_team(control),
+    }
     return View("break.html", values | {"accounts": entries.account_choices(visit), "rows": entries.ROWS})
+
+
+def _clears(proposal: Proposal, found: register.Break) -> bool:
+    if proposal.kind == ACCEPT.name:
+        return line_name(proposal.read(Acceptance).accepts) == found.id
+    clears = proposal.read(Correction).clears if proposal.kind == RESOLUTION else None
+    return clears is not None and clears.number == found.number
+
+
+async def _acceptance(visit: Visit) -> Acceptance:
+    async with visit.backend.books.transaction() as connection:
+        return await acceptance_of(connection, visit.subject)
+
+
+async def accept(visit: Visit) -> Done:
+    require_reason(reason := visit.field("why"))
+    return proposed(visit, await visit.backend.desk.propose(visit.operator, ACCEPT, await _acceptance(visit), reason))
 
 
 async def assign(visit: Visit) -> Done:
@@ -59,5 +87,6 @@ ROUTES = [
     Route("GET", "/breaks", "breaks", FINANCE, listed),
     Route("GET", "/breaks/{id}", "break", FINANCE, one),
     Route("POST", "/breaks/{id}/assign", "assign_break", FINANCE, assign),
+    Route("POST", "/breaks/{id}/accept", "accept_line", FINANCE, accept, elevated=True),
     Route("POST", "/breaks/{id}/resolve", "resolve_break", FINANCE, resolve, elevated=True),
 ]

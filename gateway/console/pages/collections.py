@@ -1,6 +1,6 @@
 """Collections queues, and why an account is where it is."""
 
-from gateway.collections.convergence import reading, views
+from gateway.collections.convergence import breaks, reading, views
 from gateway.collections.segmentation import explanation, history, queues
 from gateway.collections.segmentation.model import QUEUES
 from gateway.console.visit import PAGE_ROWS, Done, Route, View, Visit
@@ -22,7 +22,9 @@ def _store(visit: Visit) -> Database:
 async def queue(visit: Visit) -> View:
     store, name = _store(visit), visit.query.get("queue", QUEUES[0])
     page = await queues.queue_page(store, name, PAGE_ROWS, visit.query.get("from"))
-    outlines = await reading.outlines_by_id(store, [each.account_id for each in page.data], visit.now_ms, True)
+    accounts = [each.account_id for each in page.data]
+    sight = await breaks.sight_of(store, visit.backend.books_replica, accounts)
+    outlines = await reading.outlines_by_id(store, accounts, visit.now_ms, sight)
     chase = {account: views.chase_view(outline, visit.now_ms) for account, outline in outlines.items()}
     more = page.next and visit.url("/collections", queue=name, **{"from": page.next})
     return View("queue.html", {"queues": QUEUES, "name": name, "page": page, "chase": chase, "more": more})
@@ -37,8 +39,9 @@ async def account(visit: Visit) -> View:
     store, name = _store(visit), visit.subject
     policy = reading.policy_of(required(visit.backend.settings.collections, "collections"))
     story = await explanation.explain(store, name)
-    periods = await views.period_views(store, policy, Clock(visit.now_ms - real_ms()), name)
-    chase = views.chase_view((await reading.outlines_by_id(store, [name], visit.now_ms, True))[name], visit.now_ms)
+    sight = await breaks.sight_of(store, visit.backend.books_replica, [name])
+    periods = await views.period_views(store, policy, Clock(visit.now_ms - real_ms()), sight, name)
+    chase = views.chase_view((await reading.outlines_by_id(store, [name], visit.now_ms, sight))[name], visit.now_ms)
     deciding = {each.entry for each in story.decisions}
     moments = [(each.decided_at, each.seq, each, None) for each in story.decisions]
     idle = [(each.received_at, each.entry, None, each) for each in story.updates if each.entry not in deciding]

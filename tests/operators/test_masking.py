@@ -1,0 +1,107 @@
+"""Masking, as rules and in the commands of a live installation."""
+
+import asyncio
+import json
+import re
+
+import msgspec
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from msgspec.structs import replace
+
+from gateway.core.ids import id_at
+from gateway.core.money import EXPONENTS, format_money
+from gateway.core.settings import Console, Settings
+from gateway.merchants.credentials import digest_of
+from gateway.operators.masking import Veil, sentence
+from gateway.storage.stores import control_database, control_schema, shard_databases, shard_schema
+from tests.support.books import payment
+from tests.support.servers import fresh_store
+from tests.support.stack import tillgate
+
+CHARGE = id_at("ch_", 1_700_000_000_000_000, 0)
+
+
+@settings(derandomize=True, max_examples=150, deadline=None)
+@given(
+    st.integers(-(10**15), 10**15), st.sampled_from(sorted(EXPONENTS)), st.sampled_from(["of {}.", "({})", "a: {}, b"])
+)
+def test_no_digit_of_an_amount_is_left_in_a_sentence(amount, currency, wording):
+    assert sentence(wording.format(format_money(amount, currency)), counts=True) == wording.format(
+        f"•••• {currency.upper()}"
+    )
+
+
+@pytest.mark.parametrize(
+    ("said", "shown"),
+    [
+        ("It names CHARGE, which the provider called 8815a.", "It names MASKED, which the provider called ••••."),
+        ("operator1 refunded 500 to ann@example.com on 2031-12-01", "operator1 refunded •••• to •••• on 2031-12-01"),
+        ("'Ann Lee' isn't at https://a.example/x?y", "•••• isn't at ••••"),
+    ],
+)
+def test_a_sentence_keeps_its_sense_and_loses_its_particulars(said, shown):
+    assert sentence(said.replace("CHARGE", CHARGE)) == shown.replace("MASKED", f"ch_••••{CHARGE[-4:]}")
+
+
+def test_a_report_keeps_its_shape_and_counts_and_masks_any_field_that_it_does_not_know():
+    veil = Veil()
+    data = {"matched": 1200, "proved": True, "rows": [{"status": "paid", "novel": 45, "whose": "Ann Lee"}]}
+    assert veil.data(data) == {
+        "matched": 1200,
+        "proved": True,
+        "rows": [{"status": "paid", "novel": None, "whose": "••••"}],
+    }
+    assert veil.text("Matched: 1,200. Ann Lee is out by 45.") == "Matched: 1,200. •••• is out by ••••."
+
+
+@pytest.mark.parametrize("url", ["http://127.0.0.1:1", "https://10.0.0.1", "http://a.example", "https://a.example/x"])
+def test_a_console_address_at_which_no_passkey_would_work_is_refused(url):
+    with pytest.raises(msgspec.ValidationError, match="public_url"):
+        msgspec.convert({"secret": "s" * 32, "public_url": url}, Console)
+
+
+def test_a_live_command_is_masked_until_it_has_a_case_and_each_run_is_in_the_trail(postgres, tmp_path):
+    free = {"description": "tea for Ann", "metadata": {"buyer": "Ann Lee"}}
+    records = [replace(each, intent=replace(each.intent, **free)) for each in payment(87_313)]
+    intent_id = records[0].intent.id
+
+    async def install():
+        live = Settings("live")
+        stores = [await fresh_store(postgres, each) for each in (control_schema(live), shard_schema(live, 0))]
+        made = Settings("live", stores[0], (stores[1],))
+        async with control_database(made) as control, shard_databases(made)[0] as shard:
+            for place, (name, role) in enumerate({"ann": "support", "bob": "routing"}.items(), 1):
+                await control.fetch("INSERT INTO operators VALUES ($1, $2, $3)", name, [role], place)
+                await control.fetch("INSERT INTO operator_credentials VALUES ($1, $2)", digest_of(name), name)
+            for each in records:
+                await shard.fetch(
+                    "INSERT INTO log (object_id, seq, record) VALUES ($1, $2, $3)", intent_id, each.intent.seq, each
+                )
+        (tmp_path / "live.toml").write_bytes(msgspec.toml.encode(made))
+        return made
+
+    async def reads(made):
+        async with control_database(made) as control:
+            sql = "SELECT operator, subject, detail->>'case' FROM audit_trail WHERE action = 'read.inspect.explain' ORDER BY position"
+            return [tuple(row) for row in await control.fetch(sql)]
+
+    def run(who, *words):
+        return tillgate(*words, "--config", tmp_path / "live.toml", env={"TILLGATE_OPERATOR": who}, check=False)
+
+    def amount(who, *words):
+        return json.loads(run(who, "explain", intent_id, "--json", *words).stdout)["payment"]["amount"]
+
+    made = asyncio.run(install())
+    masked = run("ann", "explain", intent_id).stdout
+    assert "succeeded" in masked and not re.search(rf"873|Ann|buyer|{intent_id}|{records[0].intent.attempt}", masked)
+    assert (amount(""), amount("ann", "--case", "CASE-1")) == (None, 87_313)
+    assert "takes the support or finance role" in run("bob", "explain", intent_id, "--case", "CASE-2").stderr
+    assert "cannot be masked" in run("ann", "books", "export").stderr
+    run("ann", "operators", "elevate", "CASE-3")
+    assert amount("ann") == 87_313
+    run("ann", "operators", "mask")
+    assert amount("ann") is None
+    cases = [("ann", None), (None, None), ("ann", "CASE-1"), ("ann", "CASE-3"), ("ann", None)]
+    assert asyncio.run(reads(made)) == [(who, intent_id, case) for who, case in cases]
