@@ -10,13 +10,14 @@ _OUR_ID = re.compile(r"([a-z]+_)[0-9A-Za-z]{18}([0-9A-Za-z]{4})")
 _PIECES = re.compile(
     r"""
     (?P<kept> \b(?: \d{4}-\d\d-\d\d (?:T[\d:.]+Z)? | (?:prop|pol|rules)_\w+ | HTTP\ \d{3} ) \b(?![\w-]) )
-  | (?<![\w.,]) -? \d[\d,]{0,30} (?:\.\d{1,18})? \ (?P<currency>[A-Z]{3})\b
+  | (?: (?<!\ )(?P<padding>\ {2,200}) | (?<![\w.,]) ) -? \d[\d,]{0,30} (?:\.\d{1,18})? \ (?P<currency>[A-Z]{3})\b
   | (?P<theirs> (?<!\w)'[^'\n]{0,500}'(?!\w) | "[^"\n]{0,500}" | https?://\S+ | (?<=Minor\ )-?\d+ )
   | (?P<word> \w+ (?:[.,/@+-]\w+)* )
     """,
     re.VERBOSE,
 )
 _NAME = re.compile(r"[a-z_]{3,}\d{1,2}")  # as operator1
+_LEDGER_ACCOUNT = re.compile(r"[a-z_]+")
 _SMALL = re.compile(r"\d{1,3}(?:\.\d\d?(?=%)|h|\b(?![.,/@+-]\w))")
 _COUNT = re.compile(r"(?<=: )\d{1,3}(?:,?\d{3})*(?=[.,]?(?:\s|$))")
 
@@ -27,9 +28,9 @@ _OPEN = frozenset(
     digest disputed dueAt entries entry expires flags format from graceExpiresAt hostSeq ing kind lines matched
     matchedRow method monthsInArrears moved next_inquiry object operator origin outcome overdue owner payouts period
     permittedActions policy position proposal proposed proposer provider queue received receivedAt records rejections
-    added approver asOf case for_s removed returns revision role roles rule ruleVersion rules schemaVersion segment seq
-    signals standing state status store to transactions trigger type unmatched unposted unrouted waiting went_to
-    would_go_to""".split()  # noqa: SIM905
+    added approver asOf case change for_s lastSrc removed returns revision role roles rule ruleVersion rules schemaVersion segment seq
+    signals standing state status store through to transactions trigger type unmatched unposted unrouted waiting
+    went_to would_go_to""".split()  # noqa: SIM905
 )
 _SENTENCES = frozenset(
     {"cause", "detail", "effect", "message", "name", "note", "problem", "reason", "reasons", "source"}
@@ -58,7 +59,8 @@ def sentence(text: str, *, counts: bool = False, but: Container[str] = ()) -> st
 
     def masked(piece: re.Match[str]) -> str:
         if piece["currency"]:
-            return f"{HIDDEN} {piece['currency']}"
+            # A column keeps its width, or else the padding would tell how long each amount is.
+            return f"{HIDDEN} {piece['currency']}".rjust(len(piece[0]) if piece["padding"] else 0)
         if piece["theirs"]:
             return HIDDEN
         if not (word := piece["word"]) or _NAME.fullmatch(word):
@@ -79,35 +81,37 @@ class Veil:
 
     def __init__(self) -> None:
         self._hidden: set[str] = set()
-        self._numbers: set[str] = set()
+        self._shown: set[str] = set()
+        self._bare_amounts: set[str] = set()
 
     def data(self, value: Any, field: str = "") -> Any:
         """JSON keeps its shape. A masked number is null."""
+        if field == "examples":  # of differences, which are printed as they are stored, in minor units
+            self._bare_amounts.update(re.findall(r"\d+", str(value)))
         if isinstance(value, dict):
             if field in _THEIR_TABLES:
                 self._hidden.update(map(str, (*value, *value.values())))
                 return {}
-            return {
-                identifier(name) if _OUR_ID.fullmatch(name) else name: self.data(v, name) for name, v in value.items()
-            }
-        if isinstance(value, list):
-            return [self.data(each, field) for each in value]
+            return {without_ids(name): self.data(each, name) for name, each in value.items()}
+        if isinstance(value, list):  # a struct that is stored as an array has no names to go by
+            return [self.data(each, field if isinstance(each, str) else "") for each in value]
         if isinstance(value, str):
-            if field in _OPEN:
-                return without_ids(value)
-            if field in _SENTENCES:
-                return sentence(value)
-            self._hidden.add(value)
-            return identifier(value)
-        if value is None or isinstance(value, bool) or field in _OPEN or field.endswith("_ms"):
-            return value
-        self._numbers.add(str(abs(value)))
-        return None
+            return self._string(value, field)
+        return value if isinstance(value, bool) or field in _OPEN or field.endswith("_ms") else None
+
+    def _string(self, value: str, field: str) -> str:
+        if field in _SENTENCES or (field in _OPEN and " " in value):
+            return sentence(value, counts=field in _OPEN)
+        if field in _OPEN or (field == "account" and _LEDGER_ACCOUNT.fullmatch(value)):
+            self._shown.add(value)
+            return without_ids(value)
+        self._hidden.add(value)
+        return identifier(value)
 
     def text(self, text: str) -> str:
-        # Ids and quotations are found by their shape, so a long list costs no more than its length.
-        theirs = [each for each in self._hidden if each.strip() and identifier(each) == HIDDEN and each in text]
-        if theirs:
+        # Our ids are found by their shape, so a long list of them costs no more than its length.
+        theirs = [each for each in self._hidden - self._shown if each.strip() and identifier(each) == HIDDEN]
+        if theirs := [each for each in theirs if each in text]:
             longest_first = "|".join(map(re.escape, sorted(theirs, key=len, reverse=True)))
-            text = re.sub(rf"(?<!\w)(?:{longest_first})(?!\w)", HIDDEN, text)
-        return sentence(text, counts=True, but=self._numbers)
+            text = re.sub(rf"(?<!\w)(?:{longest_first})(?![\w-])", HIDDEN, text)
+        return sentence(text, counts=True, but=self._bare_amounts)

@@ -47,13 +47,17 @@ def test_a_sentence_keeps_its_sense_and_loses_its_particulars(said, shown):
 
 def test_a_report_keeps_its_shape_and_counts_and_masks_any_field_that_it_does_not_know():
     veil = Veil()
-    data = {"matched": 1200, "proved": True, "rows": [{"status": "paid", "novel": 45, "whose": "Ann Lee"}]}
-    assert veil.data(data) == {
-        "matched": 1200,
-        "proved": True,
-        "rows": [{"status": "paid", "novel": None, "whose": "••••"}],
-    }
+    data = {"matched": 1200, "proved": True, "examples": [{"status": "paid", "novel": 45, "whose": "Ann Lee"}]}
+    assert veil.data(data) == data | {"examples": [{"status": "paid", "novel": None, "whose": "••••"}]}
     assert veil.text("Matched: 1,200. Ann Lee is out by 45.") == "Matched: 1,200. •••• is out by ••••."
+    assert veil.data({"lines": [["break", 45]], "waiting": "It opens at 0.45 USD"}) == {
+        "lines": [["••••", None]],
+        "waiting": "It opens at •••• USD",
+    }
+
+
+def test_the_padding_of_a_column_does_not_tell_how_long_an_amount_is():
+    assert len({sentence(f"total  {format_money(amount, 'usd'):>18}") for amount in (5, 5_000_000)}) == 1
 
 
 @pytest.mark.parametrize("url", ["http://127.0.0.1:1", "https://10.0.0.1", "http://a.example", "https://a.example/x"])
@@ -84,8 +88,8 @@ def test_a_live_command_is_masked_until_it_has_a_case_and_each_run_is_in_the_tra
 
     async def reads(made):
         async with control_database(made) as control:
-            sql = "SELECT operator, subject, detail->>'case' FROM audit_trail WHERE action = 'read.inspect.explain' ORDER BY position"
-            return [tuple(row) for row in await control.fetch(sql)]
+            sql = "SELECT operator, subject, detail->>'case' FROM audit_trail WHERE action = $1 ORDER BY position"
+            return [tuple(row) for row in await control.fetch(sql, "read.inspect.explain")]
 
     def run(who, *words):
         return tillgate(*words, "--config", tmp_path / "live.toml", env={"TILLGATE_OPERATOR": who}, check=False)
