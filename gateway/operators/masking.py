@@ -28,9 +28,9 @@ _OPEN = frozenset(
     digest disputed dueAt entries entry expires flags format from graceExpiresAt hostSeq ing kind lines matched
     matchedRow method monthsInArrears moved next_inquiry object operator origin outcome overdue owner payouts period
     permittedActions policy position proposal proposed proposer provider queue received receivedAt records rejections
-    added approver asOf case change for_s lastSrc removed returns revision role roles rule ruleVersion rules schemaVersion segment seq
-    signals standing state status store through to transactions trigger type unmatched unposted unrouted waiting
-    went_to would_go_to""".split()  # noqa: SIM905
+    added approver asOf case change for_s lastSrc removed returns revision role roles rule ruleVersion rules
+    schemaVersion segment seq signals standing state status store through to transactions trigger type unmatched
+    unposted unrouted waiting went_to would_go_to""".split()  # noqa: SIM905
 )
 _SENTENCES = frozenset(
     {"cause", "detail", "effect", "message", "name", "note", "problem", "reason", "reasons", "source"}

@@ -128,6 +128,7 @@ def test_elevation_unmasks_one_session_for_its_time_and_each_read_names_the_case
         HOSTILE,
         "Posted: payment captured",
         "In a settlement file",
+        "1,496.93 USD booked on",
         "In a payout",
     ):
         assert said in story.text
@@ -396,7 +397,11 @@ def test_reports_read_the_replicas_and_one_that_is_down_fails_only_its_own_panel
     assert (one.get("/trial-balance").status, "is not answering" in one.get("/trial-balance").text) == (503, True)
     assert one.get(a_break).status == one.get("/routing").status == 200  # one acts on the store itself
 
-    restart_with(shards=(own.settings.shards[0].url, missing(own.settings.shards[1].url)))
+    stores = own.settings.shards[0].url, own.settings.books.console_url, own.settings.collections.store.url
+    shard, books, collections = (f"{url}?default_transaction_read_only=on" for url in stores)
+    restart_with(shards=(shard, missing(own.settings.shards[1].url)), books=books, collections=collections)
+    assert {one.get(path).status for path in ("/settlement", "/cash", "/payouts", "/screening", "/webhooks")} == {200}
+    assert one.get("/collections").follow("/collections/").status == 200
     found = one.get("/payments")
     assert "not answering: shard 1" in found.text and found.rows()
     assert "a payment shard is not answering" in one.get("/").text and "Total" in one.get("/trial-balance").text
