@@ -3,6 +3,7 @@
 from msgspec import Struct
 
 from gateway.books.corrections.history import cash_moves
+from gateway.books.payouts.lifecycle import key_from
 from gateway.storage.schema import Connection
 
 SWEEP_WAIT_MS = 4 * 86_400_000  # from its instruction. A bank may be shut for a weekend and a holiday
@@ -50,7 +51,8 @@ def claim(awaited: list[Awaited], currency: str, amount: int, words: str, *, by_
     """
     spelt = words.replace(" ", "").lower()
     for each in awaited:
-        named = any(name and name.lower() in spelt for name in (each.id, each.key))
+        # Restored books may have forgotten a sweep's instruction. Unless they know its debit, they send it again.
+        named = any(name.lower() in spelt for name in (each.id, each.key or key_from(each.id)))
         if (each.currency, each.amount) == (currency, amount) and (named or (by_amount and amount > 0)):
             awaited.remove(each)
             return each.id

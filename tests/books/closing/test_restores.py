@@ -13,7 +13,7 @@ from gateway.books.closing import restores
 from gateway.books.closing.closes import close
 from gateway.books.closing.position import Position
 from gateway.books.corrections.actions import correction_actions
-from gateway.books.corrections.proposing import resolution
+from gateway.books.corrections.proposing import cash_correction, resolution
 from gateway.books.ledger import correcting, poster
 from gateway.books.ledger.posting import day_of
 from gateway.books.payouts.run import Unproved, run_payouts
@@ -102,6 +102,24 @@ async def test_a_payout_that_a_restore_lost_is_not_paid_again(office, postgres, 
     newest = await office.books.value("SELECT max(position) FROM payout_log")
     assert newest > last_position + 1_000  # so the dispatcher, which had read that far, misses no event
     assert await office.breaches() == []
+
+
+async def test_a_sweep_that_left_after_the_backup_is_not_sent_again(office, postgres, tmp_path):
+    await office.ledger.append_own(movement("bank_charged", -700, at_ms=office.clock.now_ms()))  # interest
+    await office.prove()
+    sweep = correction_actions(office.settings)[correcting.SWEEP]
+    await office.approved(sweep, cash_correction(correcting.SWEEP, "usd", 700))
+    await back_up(office, tmp_path / "books.dump")
+    await pay(office)
+    [(key, amount, _)] = office.collect()
+
+    await restore(office, postgres, tmp_path / "books.dump")
+    with pytest.raises(Unproved, match="restored or promoted"):
+        await pay(office)
+    paid_by = (await restores.open_restore(office.books)).paid_by
+    await state(office, paid_by, "7.00", "0.00", entry(f"-{amount}", paid_by, detail(key), code="PMNT/ICDT/DMCT"))
+    assert await office.books.value("SELECT count(*) FROM breaks") == 0
+    assert ((await pay(office)).sweeps, office.collect()) == ([], [])
 
 
 async def test_two_operators_can_say_that_nothing_was_lost(office):
