@@ -8,7 +8,6 @@ GRANT UPDATE (owner, resolved_by) ON breaks TO :console;
 GRANT UPDATE (owner, outcome, closed_ms) ON payout_holds TO :console;
 GRANT UPDATE (arrival_s, debited, credited, status, late_rejection, body) ON payouts TO :console;
 GRANT UPDATE (retry, dismissed_by) ON parked TO :console;
-GRANT UPDATE (ended) ON restores TO :console;
 -- For accepting a settlement line, which withdraws its break.
 GRANT UPDATE (state, item, seq, gross, cost) ON settlement_lines TO :console;
 GRANT INSERT (id, origin, provider, currency, amount, cause, line, about, opened_ms), UPDATE (withdrawn_ms) ON breaks TO :console;

@@ -1,5 +1,6 @@
 """The console role."""
 
+import asyncio
 import contextlib
 from collections.abc import AsyncIterator
 from functools import cache
@@ -12,6 +13,8 @@ from gateway.core.runner import Role
 from gateway.core.settings import Settings, SettingsError, Store, required
 from gateway.storage.database import Database
 from gateway.storage.stores import books_database, control_database
+
+RECHECK_S = 0.5  # while the books are down, and the login has yet to be checked
 
 _WRITES_PROJECTIONS = """
 SELECT has_table_privilege('entries', 'INSERT') OR has_function_privilege('keep_projections()', 'EXECUTE')
@@ -29,8 +32,10 @@ async def serve(settings: Settings, role: Role) -> AsyncIterator[None]:
         control = await stack.enter_async_context(control_database(settings))
         await control.verify()
         role.watch("control", control.ping, need="the operators")
-        async with books_database(settings) as books:
-            await _require_own_login(books)
+        books = await stack.enter_async_context(books_database(settings))
+        await books.verify()
+        if not await _login_checked(books):  # the other pages are wanted most when the books are down
+            await stack.enter_async_context(role.background(_check_login_later(books)))
 
         @cache
         def site() -> Handler:
@@ -51,11 +56,22 @@ def as_console(settings: Settings) -> Settings:
     return replace(settings, books=Store(books.console_url or books.url), vault=None)
 
 
-async def _require_own_login(books: Database) -> None:
-    await books.verify()
-    with contextlib.suppress(Unavailable):  # the other pages are wanted most when the books are down
+async def _login_checked(books: Database) -> bool:
+    """False while the books are down. A login that could write a projection is refused."""
+    try:
         if await books.value(_WRITES_PROJECTIONS):
             raise SettingsError(
                 "The console's login to the books could write a projection. "
                 "Set console_url in [books], and run `tillgate init` to create that role."
             )
+    except Unavailable:
+        return False
+    return True
+
+
+async def _check_login_later(books: Database) -> None:
+    """A refusal ends the process."""
+    while True:
+        await asyncio.sleep(RECHECK_S)
+        if await _login_checked(books):
+            return
