@@ -18,6 +18,7 @@ from gateway.core.clock import iso
 from gateway.core.money import format_money
 from gateway.core.settings import Settings
 from gateway.office import deeds
+from gateway.operators.operator import Role
 from gateway.storage.business_time import read_clock
 from gateway.storage.stores import books_database, control_database
 
@@ -39,10 +40,11 @@ _SKIPS = {
 
 
 @showing(commands, "run", FINANCE)
-async def run(settings: Settings, as_json: AsJson = False) -> None:
+async def run(settings: Settings, actor: As = None, as_json: AsJson = False) -> None:
     """Pay every balance that is due. Does nothing, and exits with 1, unless the books are proved."""
     from gateway.books.payouts.run import Unproved, run_payouts  # loads the screening and XML libraries
 
+    await acting.announce(settings, actor, Role.FINANCE, "payouts.run", "payouts", {})
     try:
         done = await run_payouts(settings)
     except Unproved as refusal:

@@ -49,11 +49,15 @@ async def publish(
     schema: Annotated[
         list[str] | None, typer.Option(metavar="VERSION", help="A schema version that it accepts. By default, all.")
     ] = None,
+    actor: As = None,
     as_json: AsJson = False,
 ) -> None:
     """Store a rule version, which can never be changed. It has no effect until it is activated."""
+    rule_versions.require_publishable(rules := RuleVersion(version, late, tuple(sorted(set(schema or SCHEMAS)))))
+    if settings.control:
+        await acting.announce(settings, actor, Role.ADMIN, "collections.publish", version, {"L": late})
     async with collections_database(settings) as database:
-        await rule_versions.publish(database, RuleVersion(version, late, tuple(sorted(set(schema or SCHEMAS)))))
+        await rule_versions.publish(database, rules)
         found = await rule_versions.describe(database, version)
     report(found, as_json, _line(found))
 

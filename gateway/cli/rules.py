@@ -131,7 +131,7 @@ async def shadow_rules(
         raise typer.Exit(REFUSED)
 
 
-@command(rules_app, "propose")
+@showing(rules_app, "propose", FINANCE)
 async def propose(
     settings: Settings, rules: Candidate, reason: Reason = "", actor: As = None, as_json: AsJson = False
 ) -> None:

@@ -108,15 +108,15 @@ def test_a_decline_that_a_settlement_file_shows_as_paid_is_chased_no_more(shop, 
     assert "permitted now: NeutralNotification\n" in stack.cli("collections", "periods", debt["account"]).stdout
 
 
-def test_activating_a_rule_version_over_http_is_in_the_audit_trail_once(shop):
+def test_publishing_and_activating_a_rule_version_over_http_are_in_the_audit_trail_once(shop):
     url, auth = f"{shop.stack.info['collections']}/v1/rule-versions", (shop.stack.info["collections_key"], "")
-    requests.post(url, json={"version": "1.1", "L": 4, "acceptedSchemaVersions": ["2.0"]}, auth=auth, timeout=60)
     for _ in range(2):
+        requests.post(url, json={"version": "1.1", "L": 4, "acceptedSchemaVersions": ["2.0"]}, auth=auth, timeout=60)
         assert requests.post(f"{url}/1.1/activate", auth=auth, timeout=60).json()["active"]
-    [(version, detail)] = shop.stack.sql(
-        "control", "SELECT subject, detail FROM audit_trail WHERE action = 'collections.rules'"
-    )
-    assert (version, json.loads(detail)) == ("1.1", {"L": 4, "by": "the collections key"})
+    for action in ("collections.publish", "collections.rules"):
+        sql = f"SELECT subject, detail FROM audit_trail WHERE action = '{action}'"
+        [(version, detail)] = shop.stack.sql("control", sql)
+        assert (version, json.loads(detail)) == ("1.1", {"L": 4, "by": "the collections key"})
 
 
 def test_the_manuals_library_example_holds():

@@ -12,10 +12,10 @@ from msgspec.structs import replace
 
 from gateway.core.ids import id_at
 from gateway.core.money import EXPONENTS, format_money
-from gateway.core.settings import Console, Settings
+from gateway.core.settings import Collections, Console, Settings
 from gateway.merchants.credentials import digest_of
 from gateway.operators.masking import Veil, sentence
-from gateway.storage.stores import control_database, control_schema, shard_databases, shard_schema
+from gateway.storage.stores import collections_schema, control_database, control_schema, shard_databases, shard_schema
 from tests.support.books import payment
 from tests.support.servers import fresh_store
 from tests.support.stack import tillgate
@@ -109,3 +109,37 @@ def test_a_live_command_is_masked_until_it_has_a_case_and_each_run_is_in_the_tra
     assert amount("ann") is None
     cases = [("ann", None), (None, None), ("ann", "CASE-1"), ("ann", "CASE-3"), ("ann", None)]
     assert asyncio.run(reads(made)) == [(who, intent_id, case) for who, case in cases]
+
+
+def test_a_live_command_that_changes_something_needs_its_role_and_is_in_the_trail(postgres, tmp_path):
+    async def install():
+        live = Settings("live")
+        store, debts = [await fresh_store(postgres, each(live)) for each in (control_schema, collections_schema)]
+        made = Settings("live", store, collections=Collections(store=debts, key="k" * 32))
+        async with control_database(made) as control:
+            for place, (name, role) in enumerate({"ann": "finance", "bob": "admin"}.items(), 1):
+                await control.fetch("INSERT INTO operators VALUES ($1, $2, $3)", name, [role], place)
+                await control.fetch("INSERT INTO operator_credentials VALUES ($1, $2)", digest_of(name), name)
+        (tmp_path / "live.toml").write_bytes(msgspec.toml.encode(made))
+        return made
+
+    async def entries(made):
+        async with control_database(made) as control:
+            sql = "SELECT operator, action FROM audit_trail WHERE action !~ '^read.payouts' ORDER BY position"
+            return [tuple(row) for row in await control.fetch(sql)]
+
+    def run(who, *words):
+        return tillgate(*words, "--config", tmp_path / "live.toml", env={"TILLGATE_OPERATOR": who}, check=False)
+
+    made, publish = asyncio.run(install()), ("collections", "rules", "publish", "1.1", "--late", 4)
+    assert "needs an operator's credential" in run("", "payouts", "run").stderr
+    assert "which bob lacks" in run("bob", "payouts", "run").stderr
+    assert "[bank]" in run("ann", "payouts", "run").stderr  # so it was let in
+    assert "which ann lacks" in run("ann", *publish).stderr
+    assert "never activated" in run("bob", *publish).stdout
+    run("ann", "books", "rules", "propose", tmp_path / "missing")  # what it prints has amounts
+    assert asyncio.run(entries(made)) == [
+        ("ann", "payouts.run"),
+        ("bob", "collections.publish"),
+        ("ann", "read.rules.propose"),
+    ]

@@ -135,6 +135,9 @@ class Routes:
         if isinstance(late, float) and late.is_integer():
             late = int(late)
         rules = RuleVersion(given.version, late, tuple(sorted(set(given.accepted_schema_versions))))
+        rule_versions.require_publishable(rules)
+        if not await rule_versions.published(self._database, rules.version):
+            await self._announce("collections.publish", rules.version, rules.late_months)
         is_new = await rule_versions.publish(self._database, rules)
         return json_response(await rule_versions.describe(self._database, rules.version), 201 if is_new else 200)
 
@@ -149,16 +152,18 @@ class Routes:
         read_query(request)  # so that `?dry_run=true` cannot be taken for the real thing
         if (await read_body(request)).strip() not in (b"", b"{}", b"null"):
             raise Refusal("parameter_unknown", "Activation takes no body. To try a version, GET its /dry-run.")
-        found, settings = await rule_versions.describe(self._database, version), self._plane.settings
+        found = await rule_versions.describe(self._database, version)
         if found.active:
             return json_response(found)
-        if settings.control:
-            # The entry cannot commit with the change. It comes first, so that none is missing.
-            async with control_database(settings) as control, control.transaction() as connection:
-                detail = {"L": found.late_months, "by": "the collections key"}
-                await trail.record(None, connection, "collections.rules", version, detail)
+        await self._announce("collections.rules", version, found.late_months)
         await rule_versions.activate(self._turns, version)
         return await self._version(request, version)
+
+    async def _announce(self, action: str, version: str, late_months: int) -> None:
+        """The trail's entry cannot commit with the change. It comes first, so that none is missing."""
+        if (settings := self._plane.settings).control:
+            async with control_database(settings) as control, control.transaction() as connection:
+                await trail.record(None, connection, action, version, {"L": late_months, "by": "the collections key"})
 
     async def _schema(self, _request: Request, version: str) -> Response:
         if version not in SCHEMAS:

@@ -72,12 +72,17 @@ def require_sound(rules: RuleVersion, also_active: Iterable[str] = ()) -> None:
         raise refusal
 
 
-async def publish(database: Database, rules: RuleVersion) -> bool:
-    """Whether it was new. A version can never be changed, so one that could never be activated is refused now."""
+def require_publishable(rules: RuleVersion) -> None:
+    """A version can never be changed, so one that could never be activated is refused now."""
     if not _NAME.fullmatch(rules.version):
         message = "A version is up to 40 letters, digits and . _ -, such as 1.1."
         raise Refusal("parameter_invalid", message, param="version")
     require_sound(rules)
+
+
+async def publish(database: Database, rules: RuleVersion) -> bool:
+    """Whether it was new."""
+    require_publishable(rules)
     if await database.value(_PUBLISH, rules.version, rules):
         return True
     if await read_rules(database, rules.version) != rules:
