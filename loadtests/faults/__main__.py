@@ -9,7 +9,7 @@ import uvloop
 from loadtests import options
 from loadtests.faults.guards import GUARDS, stack_without
 from loadtests.faults.run import describe, perform
-from loadtests.faults.strikes import STRIKES, strike_in_rounds
+from loadtests.faults.strikes import MEAN_REST_S, STRIKES, strike_in_rounds
 from loadtests.market import MAX_RUN_S, take_over_process
 
 ROUND_S = 40  # about what the first round of faults takes, and so the shortest run
@@ -22,6 +22,7 @@ def main(
     seed: options.Seed = 1,
     rate: Annotated[float | None, typer.Option(min=1, help="Orders a second. Otherwise it suits the attempts.")] = None,
     strike: Annotated[list[str] | None, typer.Option(help="Only these, as in 'kill redis' or 'pause cde'.")] = None,
+    rest: Annotated[float, typer.Option(min=0, help="Seconds from a recovery to the next fault.")] = MEAN_REST_S,
     without: Annotated[str | None, typer.Option(help=f"Remove a guard, so as to fail: {', '.join(GUARDS)}.")] = None,
     workers: options.Workers = 2,
     shards: options.Shards = 2,
@@ -34,7 +35,7 @@ def main(
     take_over_process(MAX_RUN_S + int(attempts / min(SLOWEST_RATE, (rate or MAX_RATE) / 2)))
     rate = rate or min(max(attempts / ROUND_S, MIN_RATE), MAX_RATE)
     with stack_without(without, shards, workers) as stack:
-        disturb = partial(strike_in_rounds, names=strike or STRIKES)
+        disturb = partial(strike_in_rounds, names=strike or STRIKES, rest_s=rest)
         report = uvloop.run(perform(stack, disturb, seed=seed, attempts=attempts, rate=rate, unruly=True))
         if not report.passed and not without:
             options.keep_logs(stack)

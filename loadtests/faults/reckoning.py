@@ -7,6 +7,7 @@ import sqlite3
 import time
 import urllib.request
 from collections import Counter
+from collections.abc import Awaitable, Callable
 from pathlib import Path
 from typing import Any
 
@@ -25,12 +26,12 @@ from loadtests.faults.evidence import BATCH_ROWS, Evidence
 from loadtests.faults.ledger import expected_balances
 from loadtests.faults.pool import Pool, request
 from loadtests.faults.second_poster import compare_with_a_second_poster
-from loadtests.faults.waiting import COMMAND_TIMEOUT_S, connected, dwindle
+from loadtests.faults.waiting import COMMAND_TIMEOUT_S, PATIENCE_S, connected, dwindle
 from loadtests.market import Seller
 from tests.support.stack import Stack
 
 HOUR_S, DAY_S = 3_600, 86_400
-INQUIRIES_PATIENCE_S = 2  # some payments wait for the file, so those that are open never come to none
+SHORT_PATIENCE_S = 2
 LISTS_AT_ONCE = 8
 
 _OPEN = "SELECT count(*) FROM intents WHERE inquire_at_ms IS NOT NULL OR expire_at_ms IS NOT NULL"
@@ -64,6 +65,7 @@ class Reckoning:
         self._api = api
         self._evidence = evidence
         self._compared: Counter[str] = Counter()
+        self._patience_s = PATIENCE_S
 
     async def make(self) -> dict[str, int]:
         """Leaves what it finds in the evidence, and gives how much of each kind it compared."""
@@ -96,6 +98,13 @@ class Reckoning:
             self._evidence.find(requirement, f"`tillgate {' '.join(map(str, words[:2]))}` failed", done.stderr[-500:])
         return json.loads(done.stdout or "null")
 
+    async def _wait_out(
+        self, left: Callable[[], Awaitable[int]], nudge: Callable[[], Awaitable[None]] | None = None
+    ) -> None:
+        if not await dwindle(left, nudge, self._patience_s):
+            self._evidence.find(AUDITED, "work was left undone", f"{left.__name__.strip('_')}: {await left()}")
+            self._patience_s = SHORT_PATIENCE_S  # the run has failed, and what is stuck will stay so
+
     async def _advance(self, seconds: int) -> None:
         try:
             await asyncio.to_thread(self._stack.advance, f"{seconds}s")
@@ -108,10 +117,10 @@ class Reckoning:
         async def an_hour() -> None:
             await self._advance(HOUR_S)
 
-        await dwindle(self._callbacks_owed)
+        await self._wait_out(self._callbacks_owed)
         for _ in range(2):  # the end of a buyer's time to act, and then the providers' finality
             await self._advance(HOUR_S + 60)
-            await dwindle(self._open, patience_s=INQUIRIES_PATIENCE_S)
+            await dwindle(self._open, patience_s=SHORT_PATIENCE_S)  # some will wait for the file
         files = Path(self._stack.dir, "files")
         await self._command(AUDITED, "sandbox", "settle", "--out", files)
         for name in PROVIDERS:
@@ -120,10 +129,10 @@ class Reckoning:
                 self._compared["settlement lines"] += counts["matched"]
                 if odd := {each: counts[each] for each in ("unmatched", "disputed") if counts[each]}:
                     self._evidence.find(AUDITED, "a file has lines that do not match", f"{name}: {odd}")
-        await dwindle(self._undelivered, an_hour)  # before their three days run out
+        await self._wait_out(self._undelivered, an_hour)  # before their three days run out
         await self._advance(8 * DAY_S)
-        await dwindle(self._open, an_hour)
-        await dwindle(self._undelivered, an_hour)
+        await self._wait_out(self._open, an_hour)
+        await self._wait_out(self._undelivered, an_hour)
 
     async def _close(self) -> None:
         now_s = int(time.time()) + await self._control.fetchval("SELECT offset_ms FROM business_clock") // 1_000
@@ -131,9 +140,9 @@ class Reckoning:
         statement = Path(self._stack.dir, "files/statement.xml")
         await self._command(AUDITED, "sandbox", "statement", "--out", statement)
         await self._command(AUDITED, "bank", "import", statement)
-        await dwindle(self._unposted)
+        await self._wait_out(self._unposted)
         await self._command(AUDITED, "books", "close")
-        await dwindle(self._unposted)
+        await self._wait_out(self._unposted)
 
     async def _open(self) -> int:
         return sum([await shard.fetchval(_OPEN) for shard in self._shards])

@@ -16,11 +16,12 @@ STRIKES = tuple(f"{verb} {target}" for target in TARGETS for verb in ("kill", "p
 
 FIRST_PAUSES_S = {"cde": 2.5, "postgres": 3.5}  # past the time for which each is waited for. The others: 1.2
 LATER_PAUSES_S = (0.3, 1.2, 3.5, 3.5, 9, 11, 16)  # the last three: past a call's deadline, a lease, and a poster's term
-LATER_RESTS_S = (0, 2, 5, 10)  # after 0, the next comes while the stack is still recovering
+MEAN_REST_S = 4
+LATER_RESTS = (0, 0.5, 1, 2.5)  # of the mean. After 0, the next comes while the stack is still recovering
 RECOVERY_S = 120
 
 
-async def strike_in_rounds(run: Run, names: Sequence[str] = STRIKES) -> None:
+async def strike_in_rounds(run: Run, names: Sequence[str] = STRIKES, rest_s: float = MEAN_REST_S) -> None:
     """Each once, quickly. Then round after round, until the traffic has made its attempts."""
     dice = Random(f"strikes {run.seed}")
     for number in itertools.count():
@@ -29,7 +30,7 @@ async def strike_in_rounds(run: Run, names: Sequence[str] = STRIKES) -> None:
                 return
             verb, target = name.split()
             pause_s = dice.choice(LATER_PAUSES_S) if number else FIRST_PAUSES_S.get(target, 1.2)
-            rest_s = dice.choice(LATER_RESTS_S) if number else 0.1
+            next_in_s = rest_s * dice.choice(LATER_RESTS) if number else 0.1
             place = dice.randrange(len(run.stack.info["pids"][target]))
             async with _aim(run, target, place) as victim:
                 run.tallies.add(name, victim.caught)
@@ -38,10 +39,10 @@ async def strike_in_rounds(run: Run, names: Sequence[str] = STRIKES) -> None:
                     victim.send(signal.SIGKILL)
                 else:
                     await asyncio.sleep(pause_s)
-            if rest_s:
+            if next_in_s:
                 await _recovery(run, target, place, victim.family[0].pid if verb == "kill" else 0)
             run.redeliver(answered)
-            await asyncio.sleep(rest_s)
+            await asyncio.sleep(next_in_s)
 
 
 def _aim(run: Run, target: str, place: int) -> AbstractAsyncContextManager[aim.Frozen]:

@@ -20,18 +20,18 @@ async def dwindle(
     left: Callable[[], Awaitable[int]],
     nudge: Callable[[], Awaitable[None]] | None = None,
     patience_s: float = PATIENCE_S,
-) -> None:
-    """Returns when nothing is left, or patience has run out. What is left then is for the checks to find."""
+) -> bool:
+    """True once nothing is left, and False if patience runs out first."""
     least, progressed_at, nudged_at = math.inf, 0.0, 0.0
     while True:
         asked_at = time.monotonic()
         if (now_left := await left()) <= 0:
-            return
+            return True
         now = time.monotonic()
         if now_left < least:
             least, progressed_at, nudged_at = now_left, now, now
         elif now > progressed_at + patience_s:
-            return
+            return False
         elif nudge is not None and now > nudged_at + NUDGE_EVERY_S:
             await nudge()
             nudged_at = now
