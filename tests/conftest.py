@@ -1,6 +1,7 @@
 """Fixtures that any test may use, and the rule that nothing skips in CI."""
 
 import os
+from collections import Counter
 
 import pytest
 
@@ -61,13 +62,15 @@ def page(chromium):
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """A worker gets whole files. Those that share a costly fixture go to one worker, so that it is made only once."""
-    costly = {}
+    """A worker gets whole files. All that use the shared stack go to one, since even an idle stack takes CPU.
+
+    That group starts first, and then the files with the fewest tests, which are the slow ones.
+    """
+    sharing = {item.path for item in items if "stack" in item.fixturenames}
+    tests_in = Counter(item.path for item in items)
+    items.sort(key=lambda item: 0 if item.path in sharing else tests_in[item.path])
     for item in items:
-        for name in {"expendable", "chromium"}.intersection(item.fixturenames):
-            costly[item.path] = name
-    for item in items:
-        item.add_marker(pytest.mark.xdist_group(costly.get(item.path, item.nodeid.partition("::")[0])))
+        item.add_marker(pytest.mark.xdist_group("stack" if item.path in sharing else item.nodeid.partition("::")[0]))
 
 
 def _fail_if_skipped_in_ci(report):

@@ -128,7 +128,7 @@ async def cde(postgres, redis_url, tmp_path_factory):
             "sandbox",
             vault=await fresh_store(postgres, vault_schema(Settings("sandbox"))),
             link=Link("s" * 32, (address,), api=f"http://{api}"),
-            cde=Cde(redis_url, keys, public, address),
+            cde=Cde(redis_url, keys, listen=public, link_listen=address),
             providers={n: Provider(n, servers[n].url, options=DIALECTS[n].account.options) for n in ADAPTERS},
         )
         for name, dialect in DIALECTS.items():

@@ -83,7 +83,7 @@ async def cde(vault_store, redis_url, keys, monkeypatch):
             "sandbox",
             vault=vault_store,
             link=Link("s" * 32, (address,), api=f"http://{dead}"),
-            cde=Cde(redis_url, keys, public, address),
+            cde=Cde(redis_url, keys, listen=public, link_listen=address),
             providers={
                 "card": Provider("revealing", provider.url),
                 "upi": Provider("sandbox_upi", provider.url, inquiry=False),

@@ -6,7 +6,7 @@ from tests.support.shop import Shop
 from tests.support.stack import Stack
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="module")
 def expendable():
     with Stack(shards=2, workers=2, settings={"payments": {"first_inquiry_s": 0.3}}) as stack:
         yield stack

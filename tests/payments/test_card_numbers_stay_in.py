@@ -72,7 +72,7 @@ def plant(shop):
 
 
 def tables(stack):
-    for store in ("control", "vault", *range(len(stack.settings.shards))):
+    for store in ("control", "vault", "books", "collections", *range(len(stack.settings.shards))):
         for (table,) in stack.sql(store, "SELECT tablename FROM pg_tables WHERE schemaname = 'public'", owner=True):
             rows = stack.sql(store, f"SELECT each::text FROM {table} each", owner=True)
             yield f"table {table} of {store}", "\n".join(row[0] for row in rows)
@@ -93,8 +93,8 @@ def caches(stack):
 
 
 def files(stack):
-    for path in [*stack.dir.glob("logs/*"), *stack.dir.glob("sandbox/*")]:
-        with contextlib.suppress(FileNotFoundError):
+    for path in [*stack.dir.glob("logs/*"), *stack.dir.glob("sandbox/**/*")]:
+        with contextlib.suppress(FileNotFoundError, IsADirectoryError):
             yield path.name, path.read_bytes().decode("latin-1")
 
 

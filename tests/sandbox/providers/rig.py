@@ -29,7 +29,7 @@ class Rig:
         self.settings = Settings(
             "sandbox",
             payments=Payments(f"http://{HOST}:{port + 1}"),
-            sandbox=Sandbox(SECRET, str(directory), f"{HOST}:{port}", self.url, f"{HOST}:{port + 2}"),
+            sandbox=Sandbox(SECRET, str(directory), f"{HOST}:{port}", self.url, ops_listen=f"{HOST}:{port + 2}"),
         )
         self.intent = "pi_1"
         self.callback_status = 200
