@@ -25,8 +25,10 @@ from adapters.settlement import Window
 from gateway.books.settlement import index
 from gateway.books.settlement.lock import holding
 from gateway.core.settings import Link, Settings
+from gateway.events.log import TolerantLog
+from gateway.storage.database import Database
 from gateway.storage.stores import control_schema
-from tests.support.books import Ledger, ledger_stores, payment
+from tests.support.books import SHARD, Ledger, ledger_stores, payment
 from tests.support.servers import fresh_store, running_postgres
 from tests.support.settlement import PROVIDERS, line_for
 
@@ -78,8 +80,8 @@ async def prepare(postgres, folder, count):
         with (folder / "card_a.csv").open("w") as file:
             file.writelines(write_settlement({lines[0].batch: Window(0, 1)}, lines))
         began = time.perf_counter()
-        async with holding(ledger.books) as connection:
-            await index.catch_up(connection, ledger.logs[:1], ledger.clock.now_ms())
+        async with holding(ledger.books) as connection, Database(shard, SHARD, bulk=True) as as_a_command:
+            await index.catch_up(connection, [TolerantLog(as_a_command)], ledger.clock.now_ms())
         return time.perf_counter() - began
 
 
