@@ -84,6 +84,7 @@ async def approve(
         async with control.connection() as connection:
             proposal = await proposals.find(connection, proposal_id.strip())
         await _viewing(settings, actor, case, proposal)
+        viewing.require_clear()  # nobody approves amounts that they may not see
         proposal, effect = await deeds.approve(settings, control, approver, proposal)
     text = "\n  ".join([f"Approved. {effect.message}", *effect.values.values()])
     report({**_described(proposal), **effect.values}, as_json, text)

@@ -104,6 +104,7 @@ def omissions(stores: Stores) -> list[str]:
     needs = (
         ("Cards' tokens were", "vault", stores.vault),
         ("The ledger was", "books", stores.books),
+        ("Collections were", "collections store", stores.settings.collections),
         ("Operators' signatures were", "approvals' public keys", stores.settings.approvals),
     )
     return [f"{what} not checked, because the settings do not name the {name}." for what, name, has in needs if not has]

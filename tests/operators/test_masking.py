@@ -120,6 +120,8 @@ def test_a_live_command_that_changes_something_needs_its_role_and_is_in_the_trai
             for place, (name, role) in enumerate({"ann": "finance", "bob": "admin"}.items(), 1):
                 await control.fetch("INSERT INTO operators VALUES ($1, $2, $3)", name, [role], place)
                 await control.fetch("INSERT INTO operator_credentials VALUES ($1, $2)", digest_of(name), name)
+            propose = "INSERT INTO proposals VALUES ($1, 'adjustment', 'finance', '{}', 'why', 'ann', 9e12)"
+            await control.fetch(propose, proposal)
         (tmp_path / "live.toml").write_bytes(msgspec.toml.encode(made))
         return made
 
@@ -131,6 +133,7 @@ def test_a_live_command_that_changes_something_needs_its_role_and_is_in_the_trai
     def run(who, *words):
         return tillgate(*words, "--config", tmp_path / "live.toml", env={"TILLGATE_OPERATOR": who}, check=False)
 
+    proposal = id_at("prop_", 1, 0)
     made, publish = asyncio.run(install()), ("collections", "rules", "publish", "1.1", "--late", 4)
     assert "needs an operator's credential" in run("", "payouts", "run").stderr
     assert "which bob lacks" in run("bob", "payouts", "run").stderr
@@ -143,3 +146,5 @@ def test_a_live_command_that_changes_something_needs_its_role_and_is_in_the_trai
         ("bob", "collections.publish"),
         ("ann", "read.rules.propose"),
     ]
+    assert "cannot be masked" in run("ann", "proposals", "approve", proposal).stderr
+    assert "cannot be masked" not in run("ann", "proposals", "approve", proposal, "--case", "CASE-1").stderr
