@@ -105,8 +105,11 @@ class _RemoteFiles:
     async def _unless_gone(self, name: str, act: Callable[[str], Awaitable[None]]) -> None:
         """The client's own `exists` would take a refusal for absence."""
         try:
-            await self._client.stat(self._hidden(name))
-            await act(self._hidden(name))
+            try:
+                await act(self._hidden(name))
+            except asyncssh.SFTPError:  # of any kind: to the slower of two senders a server says that the name is taken
+                await self._client.stat(self._hidden(name))
+                raise
         except asyncssh.SFTPNoSuchFile:  # it has been done before, provided that the folders are there
             for folder in (self._place.path, self._path(self._staging)):
                 await self._client.stat(folder)

@@ -9,7 +9,7 @@ import sys
 from collections.abc import Callable
 from contextvars import ContextVar
 from pathlib import Path
-from typing import Annotated, Any, NoReturn, TypeVar
+from typing import TYPE_CHECKING, Annotated, Any, NoReturn, TypeVar
 
 import msgspec
 import typer
@@ -18,7 +18,9 @@ from rich.console import Console
 from gateway.core.errors import Mistyped, Refusal, Unavailable
 from gateway.core.logs import scrub
 from gateway.core.settings import SettingsError, load_settings
-from gateway.operators.masking import Veil
+
+if TYPE_CHECKING:  # the CDE is started through this module, and all that it loads is in PCI scope
+    from gateway.operators.masking import Veil
 
 CONFIG_VARIABLE = "TILLGATE_CONFIG"
 DEFAULT_CONFIG = Path(".tillgate/tillgate.toml")
@@ -33,7 +35,7 @@ Body = TypeVar("Body", bound=Callable[..., Any])
 # Users' text is printed as it is: no markup, emoji codes or line breaks are read into it.
 console = Console(markup=False, emoji=False, highlight=False, soft_wrap=True)
 config_option: ContextVar[Path | None] = ContextVar("config_option", default=None)
-veil: ContextVar[Veil | None] = ContextVar("veil", default=None)  # set while payment data is to be masked
+veil: ContextVar["Veil | None"] = ContextVar("veil", default=None)  # set while payment data is to be masked
 
 _CONFIG_HELP = f"The settings file. Otherwise ${CONFIG_VARIABLE}, or {DEFAULT_CONFIG}."
 _Config = Annotated[Path | None, typer.Option("--config", metavar="FILE", help=_CONFIG_HELP)]

@@ -30,5 +30,5 @@ def test_the_cde_loads_and_answers_only_what_is_recorded(tmp_path):
         env = os.environ | {"PYTHONPATH": str(ROOT), "SSL_CERT_FILE": os.devnull}
         found = set(subprocess.check_output(probe, env=env, text=True, timeout=90).splitlines())
     recorded = {line for line in (DEPLOY / "pci-scope.txt").read_text().splitlines() if not line.startswith("#")}
-    assert not found - recorded, "PCI scope has widened. Avoid that, or have it reviewed and add to the list."
-    assert not recorded - found, "PCI scope has narrowed. Take these off the list, so that they cannot return unseen."
+    assert sorted(found - recorded) == [], "PCI scope has widened. Avoid that, or have it reviewed and add to the list."
+    assert sorted(recorded - found) == [], "PCI scope has narrowed. Take these off the list, or they can return unseen."
