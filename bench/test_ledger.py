@@ -18,7 +18,7 @@ from gateway.core.runner import GC_THRESHOLD_OBJECTS
 from tests.support.books import Ledger, ledger_stores, payment, until
 from tests.support.servers import running_postgres
 
-ROUND_PAYMENTS = 20_000
+ROUND_PAYMENTS = 50_000  # enough that the poster's start is a small part of a round
 ROUNDS = 2
 SINGLY_PAYMENTS = 300
 MERCHANTS = 1_000
