@@ -9,7 +9,6 @@ from typing import Annotated, TextIO
 
 import typer
 
-from gateway.books.ledger.posting import DAY_MS
 from gateway.books.projections import statements
 from gateway.books.projections.balances import all_balances, balances_of
 from gateway.books.projections.beancount_export import write_beancount
@@ -20,6 +19,7 @@ from gateway.cli import acting
 from gateway.cli.acting import As
 from gateway.cli.shell import REFUSED, UNUSABLE, AsJson, command, fail, group, report
 from gateway.cli.viewing import FINANCE, showing
+from gateway.core.clock import DAY_MS
 from gateway.core.money import EXPONENTS, format_money
 from gateway.core.settings import Settings
 from gateway.merchants.onboarding import find_merchant

@@ -8,6 +8,7 @@ import re
 from datetime import UTC, datetime
 from time import time_ns
 
+DAY_MS = 86_400_000
 _UNIT_MS = {"s": 1_000, "m": 60_000, "h": 3_600_000, "d": 86_400_000, "w": 604_800_000}
 _PART = re.compile(r"([0-9]{1,9})\s*([smhdw])\s*")
 

@@ -2,6 +2,7 @@
 
 from msgspec import Struct
 
+from gateway.core.clock import DAY_MS
 from gateway.core.ids import created_ms
 from gateway.events.fees import fee_and_tax
 from gateway.events.objects import Dispute, Operation, State
@@ -12,8 +13,6 @@ KINDS = (
     *("payment_captured", "refund_created", "refund_failed", "dispute_opened", "dispute_won"),
     *("payout_instructed", "payout_failed", "payout_returned", "adjustment"),
 )
-
-_DAY_MS = 86_400_000
 
 
 class StatementLine(Struct, frozen=True, gc=False):
@@ -47,7 +46,7 @@ def foreseen(part: Operation | Dispute, currency: str) -> list[StatementLine]:
     elif part.captured and part.terms is not None:
         fee, tax = fee_and_tax(part.captured, part.terms)
         at_ms, net = part.moved_ms or began_ms, part.captured - fee - tax
-        until_ms = at_ms + (part.terms.hold_days * _DAY_MS if net else 0)
+        until_ms = at_ms + (part.terms.hold_days * DAY_MS if net else 0)
         money = (part.captured, net, tax)
         return [
             StatementLine(line_id(part.id), "payment_captured", part.id, currency, at_ms, *money, until_ms, net > 0)

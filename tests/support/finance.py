@@ -12,9 +12,10 @@ from gateway.books.corrections.actions import correction_actions
 from gateway.books.corrections.proposing import cash_correction
 from gateway.books.ledger.posting import day_of
 from gateway.books.payouts.run import run_payouts
+from gateway.core.clock import DAY_MS
 from tests.support.bank import CLIENT, camt, detail, entry, statement
 from tests.support.books import payment
-from tests.support.payouts import DAY_MS, open_office
+from tests.support.payouts import open_office
 from tests.support.settlement import line_for, load, matcher_beside
 
 

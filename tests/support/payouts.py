@@ -13,6 +13,7 @@ from gateway.books.payouts.bank_account import parse_account
 from gateway.books.payouts.run import run_payouts
 from gateway.books.payouts.screening import lists
 from gateway.books.projections.balances import balances_of
+from gateway.core.clock import DAY_MS
 from gateway.core.settings import Bank, Folder, Settings
 from gateway.merchants.onboarding import change_terms, create_merchant, find_merchant
 from gateway.operators.notary import Notary
@@ -25,7 +26,6 @@ from tests.support.books import Ledger, ledger_stores, payment
 from tests.support.servers import fresh_store
 from tests.support.story import movement, release
 
-DAY_MS = 86_400_000
 IBAN, OTHER_IBAN = "DE89370400440532013000", "GB29NWBK60161331926819"
 
 _STATEMENT = """

@@ -12,7 +12,6 @@ from gateway.books.settlement.importing import import_file
 from gateway.books.settlement.matcher import Matcher, tell_api
 from gateway.core.settings import Link, Provider, Settings
 
-DAY_MS = 86_400_000
 PROVIDERS = {name: Provider("sandbox_card", "http://127.0.0.1") for name in ("card_a", "card_b")}
 
 

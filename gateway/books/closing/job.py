@@ -12,11 +12,11 @@ from gateway.books.bank import store
 from gateway.books.bank.inbox import Inbox
 from gateway.books.closing import restores
 from gateway.books.closing.closes import close, recent_closes
-from gateway.books.closing.timetable import DAY_MS, Standing, due
+from gateway.books.closing.timetable import Standing, due
 from gateway.books.ledger.posting import day_of
 from gateway.books.ledger.sources import open_logs
 from gateway.books.payouts.run import Unproved, run_payouts
-from gateway.core.clock import Clock
+from gateway.core.clock import DAY_MS, Clock
 from gateway.core.errors import Refusal, Unavailable
 from gateway.core.logs import log
 from gateway.core.runner import Role

@@ -7,8 +7,8 @@ from msgspec import Struct
 
 from gateway.books.closing.closes import Close
 from gateway.books.ledger.posting import day_of
+from gateway.core.clock import DAY_MS
 
-DAY_MS = 86_400_000
 CLOSE_AT_MS = 2 * 3_600_000
 PAYOUTS_AT_MS = 6 * 3_600_000
 REPROVE_AFTER_MS = 15 * 60_000  # unproved books may be mended by a correction, which no statement announces

@@ -6,9 +6,9 @@ from datetime import date, timedelta
 from gateway.books.ledger.facts import Fact, Unpostable, correction_of, facts_of
 from gateway.books.ledger.rulebook import Rulebook
 from gateway.books.ledger.transaction import Line, Transaction
+from gateway.core.clock import DAY_MS
 from gateway.events.movements import AnyRecord, CorrectionRecord
 
-DAY_MS = 86_400_000
 EPOCH = date(1970, 1, 1)
 LAST_DAY = 365 * 400  # counted from the epoch; beyond what an id can hold
 

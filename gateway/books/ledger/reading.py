@@ -8,6 +8,7 @@ import asyncpg
 from msgspec import Struct
 
 from gateway.books.ledger.facts import Fact
+from gateway.books.ledger.places import places
 from gateway.books.ledger.transaction import Line, Transaction
 from gateway.storage.database import Database
 from gateway.storage.schema import Connection
@@ -48,7 +49,7 @@ async def journal(books: Database | Connection, after: int = 0) -> AsyncIterator
 
 async def log_positions(books: Database | Connection) -> dict[str, int]:
     """Every record up to these has been posted or parked."""
-    return {row[0]: row[1] for row in await books.fetch("SELECT log, position FROM log_positions")}
+    return {name: place.position for name, place in (await places(books)).items()}
 
 
 async def transactions_between(books: Database | Connection, first: int, last: int) -> list[Posted]:

@@ -6,8 +6,8 @@ from collections.abc import Iterable, Iterator
 
 from msgspec import Struct
 
-from gateway.books.ledger.posting import DAY_MS
 from gateway.books.ledger.reading import Posted
+from gateway.core.clock import DAY_MS
 from gateway.events.statement import PREFIX, line_id
 
 Account = tuple[str, str]  # a merchant and a currency

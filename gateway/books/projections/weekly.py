@@ -6,10 +6,9 @@ import contextlib
 import asyncpg
 from prometheus_client import Gauge
 
-from gateway.books.ledger.posting import DAY_MS
 from gateway.books.projections.comparing import compare, latest_comparison
 from gateway.books.projections.rebuilding import Busy
-from gateway.core.clock import Clock
+from gateway.core.clock import DAY_MS, Clock
 from gateway.core.errors import Unavailable
 from gateway.core.logs import log
 from gateway.storage.database import Database

@@ -10,10 +10,10 @@ from gateway.books.approvals.action import Action
 from gateway.books.approvals.desk import Desk
 from gateway.books.ledger import registry
 from gateway.books.ledger.checks import Breach
-from gateway.books.ledger.posting import DAY_MS
 from gateway.books.ledger.rulebook import Leg, Rulebook, require_complete
 from gateway.books.replay.following import PAGE_RECORDS
 from gateway.books.replay.shadow import Report, changed_kinds, rules_in_force, shadowing
+from gateway.core.clock import DAY_MS
 from gateway.core.errors import Refusal
 from gateway.events.approvals import Approval
 from gateway.events.log import Log

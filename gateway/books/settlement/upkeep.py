@@ -14,6 +14,7 @@ from gateway.books.settlement.lock import Busy, holding
 from gateway.books.settlement.matcher import Matcher
 from gateway.books.settlement.release import release
 from gateway.books.settlement.review import report_absences, review_page
+from gateway.core.clock import DAY_MS
 from gateway.core.errors import Unavailable
 from gateway.core.logs import log
 from gateway.storage.schema import Connection
@@ -23,7 +24,6 @@ RELEASE_SPACING_MS = 3_600_000  # so that holds which end one after another do n
 LOOK_OVER_EVERY_MS = 20_000  # of business time: for absences and the alarms
 STEP_TIMEOUT_S = 900  # ample for releasing a batch of millions, and an end to a connection that has gone silent
 NAMED_IN_LOG = 10
-_DAY_MS = 86_400_000
 
 UNSETTLED = Gauge(
     "tillgate_unsettled_items", "Payments, refunds and disputes that no file mentioned in time", ["provider"]
@@ -75,7 +75,7 @@ class Upkeep:
 
     async def _raise_alarms(self, connection: Connection, now_ms: int) -> None:
         providers = self._matcher.providers
-        before_ms = {name: now_ms - each.settings.settles_within_days * _DAY_MS for name, each in providers.items()}
+        before_ms = {name: now_ms - each.settings.settles_within_days * DAY_MS for name, each in providers.items()}
         if new := await unsettled.notice(connection, before_ms):
             log.error("no settlement file has mentioned these in time", count=len(new), first=new[:NAMED_IN_LOG])
         for name, count in (dict.fromkeys(providers, 0) | await unsettled.count_by_provider(connection)).items():

@@ -17,9 +17,10 @@ from gateway.books.corrections.proposing import cash_correction, resolution
 from gateway.books.ledger import correcting, poster
 from gateway.books.ledger.posting import day_of
 from gateway.books.payouts.run import Unproved, run_payouts
+from gateway.core.clock import DAY_MS
 from gateway.sandbox.stack.programs import server_programs
 from tests.support.bank import camt, detail, entry, statement
-from tests.support.payouts import DAY_MS, IBAN, open_office
+from tests.support.payouts import IBAN, open_office
 from tests.support.story import movement
 
 FRIDAY_MS = 1_925_164_800_000  # 2031-01-03

@@ -19,7 +19,7 @@ from gateway.books.ledger.correcting import ADJUSTMENT, OPENING_BALANCE, RESOLUT
 from gateway.books.settlement.batches import BankLine, record_deposit
 from gateway.books.settlement.release import release_due
 from gateway.cli.setup import create_role_keys
-from gateway.core.clock import Clock
+from gateway.core.clock import DAY_MS, Clock
 from gateway.core.errors import Refusal
 from gateway.events.approvals import Correction, CorrectionLine
 from gateway.operators import proposals
@@ -28,7 +28,7 @@ from gateway.operators.notary import Notary
 from tests.books.corrections.office import open_office
 from tests.support.approvals import ONE, TWO
 from tests.support.books import payment, until
-from tests.support.settlement import DAY_MS, line_for, load, matcher_beside
+from tests.support.settlement import line_for, load, matcher_beside
 from tests.support.stack import tillgate
 
 CHARGES = ("bank_charges", "")

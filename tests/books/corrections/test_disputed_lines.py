@@ -11,10 +11,11 @@ from gateway.books.settlement.accepting import ACCEPT, acceptance_of
 from gateway.books.settlement.batches import BankLine, record_deposit
 from gateway.books.settlement.checks import settlement_adds_up
 from gateway.books.settlement.release import release_due
+from gateway.core.clock import DAY_MS
 from gateway.core.errors import Refusal
 from tests.support.approvals import ONE, TWO
 from tests.support.books import payment
-from tests.support.settlement import DAY_MS, counts, line_for, load, matcher_beside
+from tests.support.settlement import counts, line_for, load, matcher_beside
 
 
 @pytest.fixture

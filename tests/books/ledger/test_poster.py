@@ -14,12 +14,13 @@ from gateway.books.ledger import checks, parking, poster, registry
 from gateway.books.ledger.pages import fitting
 from gateway.books.ledger.periods import archive_periods, close_periods, list_periods
 from gateway.books.ledger.places import rewind
-from gateway.books.ledger.posting import DAY_MS, day_of
+from gateway.books.ledger.posting import day_of
 from gateway.books.ledger.reading import journal, transactions_of
 from gateway.books.ledger.rulebook import default_rulebook, parse_rulebook
 from gateway.books.ledger.service import HOOKS
 from gateway.books.ledger.term import Replaced
 from gateway.books.ledger.writer import Writer
+from gateway.core.clock import DAY_MS
 from gateway.core.errors import Refusal, Unavailable
 from gateway.events.log import Entry, TolerantLog
 from gateway.events.movements import Payout, PayoutRecord

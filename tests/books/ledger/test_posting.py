@@ -9,9 +9,10 @@ from hypothesis import strategies as st
 from msgspec.structs import replace
 
 from gateway.books.ledger.facts import Unpostable
-from gateway.books.ledger.posting import DAY_MS, period_for, post
+from gateway.books.ledger.posting import period_for, post
 from gateway.books.ledger.rulebook import default_rulebook, parse_rulebook, require_complete
 from gateway.books.ledger.transaction import canonical
+from gateway.core.clock import DAY_MS
 from gateway.core.errors import Refusal
 from gateway.events.fees import fee_and_tax, fee_and_tax_to_return
 from gateway.events.objects import Dispute, FeeTerms, State

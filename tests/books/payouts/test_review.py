@@ -6,9 +6,10 @@ from gateway.books.payouts import reading, review, watch
 from gateway.books.payouts.news import Paid
 from gateway.books.payouts.screening import lists
 from gateway.books.payouts.screening.parties import Party
+from gateway.core.clock import DAY_MS
 from gateway.core.errors import Refusal
 from gateway.sandbox.stack.sanctions import PARTIES
-from tests.support.payouts import DAY_MS, OTHER_IBAN
+from tests.support.payouts import OTHER_IBAN
 
 
 async def release(office, payout_id, **options):

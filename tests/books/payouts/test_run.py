@@ -11,11 +11,11 @@ from gateway.books.payouts import reading, run, watch
 from gateway.books.payouts.news import Paid, Rejected, Returned
 from gateway.books.payouts.orders import Skip
 from gateway.books.payouts.run import Unproved, run_payouts
+from gateway.core.clock import DAY_MS
 from gateway.core.errors import Refusal
 from gateway.events.statement import line_id
 from gateway.merchants.merchant import PayoutSchedule
 from tests.support.books import refund
-from tests.support.payouts import DAY_MS
 from tests.support.story import dispute
 
 

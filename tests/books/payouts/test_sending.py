@@ -18,6 +18,7 @@ from gateway.books.payouts.bank_account import parse_account
 from gateway.books.payouts.orders import Skip
 from gateway.books.payouts.outbox import Outbox
 from gateway.books.payouts.pain001 import Transfer
+from gateway.core.clock import DAY_MS
 from gateway.core.errors import Refusal, Unavailable
 from gateway.core.settings import Bank, Folder
 from gateway.events.approvals import Approval
@@ -25,7 +26,7 @@ from gateway.merchants.onboarding import find_merchant
 from gateway.storage.database import Database
 from tests.support.approvals import ONE, TWO
 from tests.support.books import BOOKS
-from tests.support.payouts import DAY_MS, IBAN, OTHER_IBAN, collect
+from tests.support.payouts import IBAN, OTHER_IBAN, collect
 from tests.support.servers import fresh_store
 from tests.support.sftp import sftp_server
 from tests.support.story import movement

@@ -13,11 +13,12 @@ from hypothesis import strategies as st
 from msgspec.structs import replace
 
 from gateway.books.ledger.periods import archive_periods, close_periods
-from gateway.books.ledger.posting import DAY_MS, day_of
+from gateway.books.ledger.posting import day_of
 from gateway.books.projections import csv_export
 from gateway.books.projections.balances import balances_of
 from gateway.books.projections.beancount_export import account_name, write_beancount
 from gateway.books.projections.statements import Found, Selection
+from gateway.core.clock import DAY_MS
 from gateway.core.money import decimal_text
 from gateway.events.statement import StatementLine
 from tests.support.books import payment

@@ -9,13 +9,13 @@ from msgspec.structs import replace
 from gateway.books.approvals.desk import Desk
 from gateway.books.ledger import registry
 from gateway.books.ledger.places import rewind
-from gateway.books.ledger.posting import DAY_MS
 from gateway.books.ledger.rulebook import default_rulebook
 from gateway.books.replay import promotion
 from gateway.books.replay.fitness import misfits
 from gateway.books.replay.shadow import Shadow, Shift, shadowing
 from gateway.books.replay.whole import replay
 from gateway.cli import rules
+from gateway.core.clock import DAY_MS
 from gateway.core.errors import Refusal
 from gateway.core.settings import Settings
 from gateway.operators.notary import Notary

@@ -7,9 +7,9 @@ from msgspec.structs import replace
 from gateway.books.ledger import parking, registry
 from gateway.books.ledger.periods import archive_periods, close_periods
 from gateway.books.ledger.places import rewind
-from gateway.books.ledger.posting import DAY_MS
 from gateway.books.replay import following
 from gateway.books.replay.whole import replay
+from gateway.core.clock import DAY_MS
 from tests.support.books import payment, until
 from tests.support.story import TAX_TO_US, history, rules_with, unguarded
 

@@ -10,9 +10,10 @@ from gateway.books.settlement import release
 from gateway.books.settlement.batches import BankLine, ExpectedDeposit, choose, expected_deposits, record_deposit
 from gateway.books.settlement.checks import settlement_adds_up
 from gateway.books.settlement.release import release_due
+from gateway.core.clock import DAY_MS
 from gateway.events.movements import MovementRecord, Subject
 from tests.support.books import payment
-from tests.support.settlement import DAY_MS, line, line_for, load, matcher_beside
+from tests.support.settlement import line, line_for, load, matcher_beside
 
 
 async def deposit(ledger, name, amount, batch="batch-000001"):

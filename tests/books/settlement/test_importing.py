@@ -12,12 +12,13 @@ from gateway.books.settlement.importing import OlderRevision
 from gateway.books.settlement.lock import holding
 from gateway.books.settlement.resuming import Resumer
 from gateway.books.settlement.upkeep import UNFINISHED, UNSETTLED, Upkeep
+from gateway.core.clock import DAY_MS
 from gateway.core.errors import Refusal
 from gateway.events.log import Backlog, Entry
 from gateway.events.objects import State
 from gateway.events.records import Signal
 from tests.support.books import payment
-from tests.support.settlement import DAY_MS, counts, file_of, line, line_for, load
+from tests.support.settlement import counts, file_of, line, line_for, load
 
 
 async def paid(ledger, *amounts):

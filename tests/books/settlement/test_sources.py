@@ -14,9 +14,10 @@ from gateway.books.settlement.sources.arrivals import Arrivals, refused_files
 from gateway.books.settlement.sources.fetching import days_due
 from gateway.books.settlement.sources.jobs import Alarms
 from gateway.books.settlement.sources.watching import Watcher
+from gateway.core.clock import DAY_MS
 from gateway.core.settings import Folder, SettlementSource
 from tests.support.books import payment
-from tests.support.settlement import DAY_MS, PROVIDERS, file_of, line, line_for, load
+from tests.support.settlement import PROVIDERS, file_of, line, line_for, load
 from tests.support.sftp import sftp_server
 
 

@@ -7,22 +7,21 @@ from datetime import date, timedelta
 from adapters.link import FetchReport, ReportPage
 from gateway.books.settlement.sources.arrivals import Arrivals
 from gateway.books.transport import Listed
-from gateway.core.clock import Clock
+from gateway.core.clock import DAY_MS, Clock
 
 MAX_PAGES = 10_000  # of one day: ten million lines
-_DAY_MS = 86_400_000
 # After the end of a day in UTC, by when it is over in India too. The second look finds what was added late.
-FETCH_AFTER_MS = (3_600_000, 3 * _DAY_MS)
+FETCH_AFTER_MS = (3_600_000, 3 * DAY_MS)
 
 Ask = Callable[[FetchReport], Awaitable[ReportPage]]  # raises Unavailable
 
 
 def days_due(since: date, fetched_ms: Mapping[str, int], now_ms: int) -> Iterator[date]:
-    day, end_ms = since, ((since - date(1970, 1, 1)).days + 1) * _DAY_MS
+    day, end_ms = since, ((since - date(1970, 1, 1)).days + 1) * DAY_MS
     while end_ms < now_ms:
         if any(fetched_ms.get(day.isoformat(), 0) < end_ms + after_ms <= now_ms for after_ms in FETCH_AFTER_MS):
             yield day
-        day, end_ms = day + timedelta(1), end_ms + _DAY_MS
+        day, end_ms = day + timedelta(1), end_ms + DAY_MS
 
 
 class Fetcher:

@@ -4,10 +4,9 @@ from collections.abc import Mapping
 
 from msgspec import Struct
 
+from gateway.core.clock import DAY_MS
 from gateway.core.settings import Provider
 from gateway.storage.database import Database
-
-_DAY_MS = 86_400_000
 
 # A file that only repeats or restates old batches is not the one that is awaited.
 _OWED_SINCE = """
@@ -28,5 +27,5 @@ async def overdue_files(books: Database, providers: Mapping[str, Provider], now_
     return [
         OverdueFile(name, since_ms)
         for name, provider in providers.items()
-        if (since_ms := await books.value(_OWED_SINCE, name, now_ms - provider.settlement.overdue_days * _DAY_MS))
+        if (since_ms := await books.value(_OWED_SINCE, name, now_ms - provider.settlement.overdue_days * DAY_MS))
     ]
