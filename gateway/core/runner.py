@@ -19,6 +19,7 @@ from prometheus_client.multiprocess import MultiProcessCollector
 from gateway.core.errors import Unavailable
 from gateway.core.http import Request, Response, json_response, listen
 from gateway.core.logs import log, start_logging
+from gateway.core.repeating import Step, repeat
 from gateway.core.routes import dispatch
 from gateway.core.settings import METRICS_DIRECTORY_VARIABLE, Settings
 
@@ -59,24 +60,10 @@ class Role:
             await asyncio.wait([task])
 
     @contextlib.asynccontextmanager
-    async def repeating(self, step: Callable[[], Awaitable[object]], pause_s: float) -> AsyncIterator[None]:
-        """Calls `step` again and again, at once if it returns something true. The last call is let finish."""
+    async def repeating(self, step: Step, pause_s: float) -> AsyncIterator[None]:
+        """Repeats `step` until the block ends, and lets the last call finish. `background` would cut it short."""
         ended = asyncio.Event()
-
-        async def repeat() -> None:
-            well = True
-            while not ended.is_set():
-                try:
-                    more, well = await step(), True
-                except Unavailable as fault:
-                    if well:
-                        log.warning("unavailable", cause=fault)
-                    more, well = None, False
-                with contextlib.suppress(TimeoutError):
-                    async with asyncio.timeout(0 if more else pause_s):
-                        await ended.wait()
-
-        task = asyncio.create_task(self._guard(repeat()))
+        task = asyncio.create_task(self._guard(repeat(step, pause_s, until=ended)))
         try:
             yield
         finally:

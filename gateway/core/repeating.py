@@ -1,0 +1,34 @@
+"""The one loop for work that goes on for as long as a role does, through any outage."""
+
+import asyncio
+import contextlib
+from collections.abc import Awaitable, Callable
+
+from gateway.core.errors import Unavailable
+from gateway.core.logs import log
+
+Step = Callable[[], Awaitable[object]]
+
+
+async def repeat(
+    step: Step,
+    pause_s: float,
+    *,
+    outages: tuple[type[Exception], ...] = (Unavailable,),
+    until: asyncio.Event | None = None,
+) -> None:
+    """Calls `step` again and again, at once if it returns something true, until the event is set or it is cancelled.
+
+    Of a run of calls that end in one of `outages`, the first is logged. Any other exception ends the loop.
+    """
+    until, well = until or asyncio.Event(), True
+    while not until.is_set():
+        try:
+            more, well = await step(), True
+        except outages as fault:
+            if well:
+                log.warning("unavailable", cause=fault)
+            more, well = None, False
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(0 if more else pause_s):
+                await until.wait()
