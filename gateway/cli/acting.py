@@ -1,14 +1,14 @@
 """Who is running a command, and the entry that its change leaves in the audit trail."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import partial
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from gateway.cli.shell import UNUSABLE, fail, report
+from gateway.cli.shell import UNUSABLE, Body, command, fail, report
 from gateway.core.settings import Settings
 from gateway.merchants.onboarding import Witness
 from gateway.operators import trail
@@ -23,6 +23,21 @@ MAX_CREDENTIAL_BYTES = 1_024
 _AS_HELP = f"A file with your operator credential. Otherwise ${CREDENTIAL_VARIABLE}, or the file at ${FILE_VARIABLE}."
 As = Annotated[Path | None, typer.Option("--as", metavar="FILE", help=_AS_HELP)]
 Reason = Annotated[str, typer.Option(metavar="TEXT", help="Why, for the audit trail.")]
+
+RECORDED: set[tuple[str, str]] = set()  # each command that leaves an entry, by its function's module and name
+
+
+def recorded(app: typer.Typer, name: str) -> Callable[[Body], Body]:
+    """In place of `command`, for a change that writes its own entry and prints only what was given or newly made.
+
+    One that prints anything else from a store takes `viewing.showing`.
+    """
+
+    def register(body: Body) -> Body:
+        RECORDED.add((body.__module__, body.__name__))
+        return command(app, name)(body)
+
+    return register
 
 
 def given_credential(file: Path | None) -> str | None:
@@ -66,6 +81,8 @@ async def announce(
     settings: Settings, file: Path | None, role: Role, action: str, subject: str, detail: Mapping[str, object]
 ) -> None:
     """For a change to another store, which cannot commit with its entry. The entry comes first, so none is missing."""
+    if settings.control is None and settings.mode == "sandbox":  # as on a host that runs only collections
+        return
     async with control_database(settings) as control:
         note = await witness(settings, control, file, role)
         async with control.connection() as connection:

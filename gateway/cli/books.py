@@ -15,10 +15,10 @@ from gateway.books.ledger.places import rewind
 from gateway.books.ledger.sources import open_logs
 from gateway.books.ledger.trial_balance import TrialBalance, trial_balance
 from gateway.cli import acting, closing, projections, rules
-from gateway.cli.acting import As
+from gateway.cli.acting import As, recorded
 from gateway.cli.corrections import Why, report_proposed
-from gateway.cli.shell import AsJson, command, fail, group, report
-from gateway.cli.viewing import FINANCE, showing
+from gateway.cli.shell import AsJson, fail, group, report
+from gateway.cli.viewing import FINANCE, PLAIN, showing
 from gateway.core.clock import iso
 from gateway.core.money import format_money
 from gateway.core.settings import Settings
@@ -37,7 +37,7 @@ books_app.add_typer(rules.app)
 _DAY = ["%Y-%m-%d"]
 
 
-@showing(books_app, "trial-balance", FINANCE)
+@showing(books_app, "trial-balance", FINANCE, ours="name")
 async def show_trial_balance(settings: Settings, as_json: AsJson = False) -> None:
     """Show every account's balance, debits positive, and how many records are not posted yet."""
     async with books_database(settings, bulk=True) as books, open_logs(settings, bulk=True) as logs:
@@ -45,7 +45,7 @@ async def show_trial_balance(settings: Settings, as_json: AsJson = False) -> Non
     report(found, as_json, "" if as_json else _trial_balance_text(found))
 
 
-@command(books_app, "rewind")
+@recorded(books_app, "rewind")
 async def rewind_logs(settings: Settings, actor: As = None, as_json: AsJson = False) -> None:
     """After a shard was restored from an older copy, have the poster go on from the last record that both have.
 
@@ -69,7 +69,7 @@ async def parked_list(settings: Settings, as_json: AsJson = False) -> None:
     report({"parked": parked}, as_json, "\n".join(lines) or "No record is parked.")
 
 
-@command(parked_app, "retry")
+@recorded(parked_app, "retry")
 async def parked_retry(
     settings: Settings,
     subject: Annotated[str | None, typer.Argument(metavar="[ID]", help="An id from the list. Otherwise all.")] = None,
@@ -86,7 +86,7 @@ async def parked_retry(
     report({"retrying": count}, as_json, f"Records that the poster will try again: {count}.")
 
 
-@showing(parked_app, "dismiss", FINANCE, raw=True)
+@showing(parked_app, "dismiss", FINANCE, needs_case=True)
 async def parked_dismiss(
     settings: Settings,
     positions: Annotated[
@@ -106,7 +106,7 @@ async def parked_dismiss(
     report_proposed(proposal.id, dismissal, action.describe(dismissal), as_json)
 
 
-@command(periods_app, "list")
+@showing(periods_app, "list", PLAIN)
 async def periods_list(settings: Settings, as_json: AsJson = False) -> None:
     """List the days that have partitions, and whether each is open, closed or archived."""
     async with books_database(settings, bulk=True) as books:
@@ -114,7 +114,7 @@ async def periods_list(settings: Settings, as_json: AsJson = False) -> None:
     report({"periods": periods}, as_json, "\n".join(f"{each.day}  {each.state}" for each in periods) or "None yet.")
 
 
-@command(periods_app, "close")
+@recorded(periods_app, "close")
 async def periods_close(
     settings: Settings,
     day: Annotated[datetime | None, typer.Argument(formats=_DAY, metavar="[DAY]", help="Otherwise yesterday.")] = None,
@@ -131,7 +131,7 @@ async def periods_close(
     report({"closed_through": closed}, as_json, f"The books are closed through {closed}.")
 
 
-@command(periods_app, "archive")
+@recorded(periods_app, "archive")
 async def periods_archive(
     settings: Settings,
     day: Annotated[datetime, typer.Argument(formats=_DAY, metavar="DAY", help="A closed day, as 2031-12-31.")],

@@ -13,9 +13,9 @@ from gateway.books.corrections.typed import read_account, read_lines
 from gateway.books.ledger.correcting import RESOLUTION
 from gateway.books.settlement.accepting import ACCEPT, acceptance_of
 from gateway.cli import acting, corrections
-from gateway.cli.acting import As
+from gateway.cli.acting import As, recorded
 from gateway.cli.corrections import Credits, Debits, Why
-from gateway.cli.shell import UNUSABLE, AsJson, command, fail, group, report
+from gateway.cli.shell import UNUSABLE, AsJson, fail, group, report
 from gateway.cli.viewing import FINANCE, showing
 from gateway.core.clock import iso
 from gateway.core.money import format_money
@@ -97,7 +97,7 @@ async def show(settings: Settings, break_id: BreakId, as_json: AsJson = False) -
     report(_described(found, now_ms), as_json, text)
 
 
-@command(commands, "assign")
+@recorded(commands, "assign")
 async def assign(
     settings: Settings,
     break_id: BreakId,
@@ -112,7 +112,7 @@ async def assign(
     report({"id": break_id, "owner": owner}, as_json, f"{break_id} is now {owner}'s.")
 
 
-@showing(commands, "resolve", FINANCE)
+@showing(commands, "resolve", FINANCE, needs_case=True)
 async def resolve(
     settings: Settings,
     break_id: BreakId,
@@ -133,7 +133,7 @@ async def resolve(
     await corrections.propose(settings, RESOLUTION, correction, reason, actor, as_json)
 
 
-@showing(commands, "accept", FINANCE)
+@showing(commands, "accept", FINANCE, needs_case=True)
 async def accept(settings: Settings, break_id: BreakId, reason: Why, actor: As = None, as_json: AsJson = False) -> None:
     """Propose that a line for another amount settles its item after all. The difference goes to the provider's cost."""
     require_reason(reason)

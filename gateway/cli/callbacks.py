@@ -8,8 +8,8 @@ import typer
 from rich.table import Table
 
 from gateway.cli import acting
-from gateway.cli.acting import As
-from gateway.cli.shell import REFUSED, UNUSABLE, AsJson, command, fail, group, report
+from gateway.cli.acting import As, recorded
+from gateway.cli.shell import REFUSED, UNUSABLE, AsJson, fail, group, report
 from gateway.cli.viewing import SUPPORT, showing
 from gateway.core.clock import iso, parse_duration_ms
 from gateway.core.logs import start_logging
@@ -61,7 +61,7 @@ async def list_callbacks(
     report({"callbacks": rows}, as_json, table if rows else "None.")
 
 
-@command(callbacks, "reprocess")
+@recorded(callbacks, "reprocess")
 async def reprocess(
     settings: Settings,
     body_hash: Hash = "",

@@ -11,8 +11,8 @@ from gateway.books.closing.closes import Close, close, closing_balances, recent_
 from gateway.books.closing.position import Position
 from gateway.books.ledger.sources import open_logs
 from gateway.cli import acting
-from gateway.cli.acting import As, Reason
-from gateway.cli.shell import AsJson, command, fail, group, report
+from gateway.cli.acting import As, Reason, recorded
+from gateway.cli.shell import AsJson, fail, group, report
 from gateway.cli.unproved import fail_unproved
 from gateway.cli.viewing import FINANCE, showing
 from gateway.core.clock import iso
@@ -25,7 +25,7 @@ from gateway.storage.stores import books_database, control_database
 app = group()
 
 
-@showing(app, "close", FINANCE)
+@showing(app, "close", FINANCE, ours="name")
 async def close_books(settings: Settings, actor: As = None, as_json: AsJson = False) -> None:
     """Close every finished day, and prove the books against the bank. Exits with 1 if they are not proved."""
     bank = required(settings.bank, "bank")
@@ -60,7 +60,7 @@ async def list_closes(
     report({"closes": [*map(_as_json, closes)]}, as_json, "\n".join(lines) or "The books have not been closed yet.")
 
 
-@command(app, "restored")
+@recorded(app, "restored")
 async def declare_restore(settings: Settings, actor: As = None, as_json: AsJson = False) -> None:
     """Say that the books were restored from a backup. Payouts then wait until a newer statement proves them."""
     await acting.announce(settings, actor, Role.FINANCE, "books.restored", "books", {})
@@ -70,7 +70,7 @@ async def declare_restore(settings: Settings, actor: As = None, as_json: AsJson 
     report({"statement_needed_for": day}, as_json, f"No payout will run until a statement covers {day}.")
 
 
-@command(app, "nothing-lost")
+@showing(app, "nothing-lost", FINANCE, needs_case=True)
 async def nothing_lost(settings: Settings, reason: Reason = "", actor: As = None, as_json: AsJson = False) -> None:
     """After a synchronous standby was promoted, propose that payouts go on. A second finance operator must approve."""
     async with open_desk(settings) as desk:

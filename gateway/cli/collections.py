@@ -8,7 +8,7 @@ import typer
 from msgspec import Raw
 
 from gateway.cli import acting, convergence, rule_versions
-from gateway.cli.acting import As
+from gateway.cli.acting import As, recorded
 from gateway.cli.shell import REFUSED, UNUSABLE, AsJson, command, config_path, fail, group, report
 from gateway.cli.viewing import SUPPORT, showing
 from gateway.collections.segmentation import explanation, history, pulls, queues, replay
@@ -127,7 +127,7 @@ def _differences(found: replay.Reproduction | replay.ReEvaluation) -> list[str]:
     return [f"{each.subject}: {each.detail}" for each in found.differences] + ([f"and {more} more"] if more else [])
 
 
-@showing(collections_app, "dead-letters", SUPPORT, raw=True)
+@showing(collections_app, "dead-letters", SUPPORT, needs_case=True)
 async def dead_letters(
     settings: Settings,
     entry: Annotated[
@@ -173,13 +173,12 @@ async def list_pulls(
     _report({"pulls": found, "next": cursor}, as_json, lines + more or ["There are none."])
 
 
-@command(collections_app, "ask-again")
+@recorded(collections_app, "ask-again")
 async def ask_again(settings: Settings, account: OneAccount = None, actor: As = None, as_json: AsJson = False) -> None:
     """Once the host is mended, start again the pulls that ended in a contract breach."""
     async with collections_database(settings, bulk=True) as database:
         account = await _known(database, account)
-        if settings.control:
-            await acting.announce(settings, actor, Role.SUPPORT, "collections.ask_again", account or "all", {})
+        await acting.announce(settings, actor, Role.SUPPORT, "collections.ask_again", account or "all", {})
         count = await pulls.ask_again(database, account)
     report({"restarted": count}, as_json, f"Pulls started again: {count}.")
 
@@ -227,9 +226,10 @@ def _opensearch(settings: Settings) -> OpenSearch:
     return required(required(settings.collections, "collections").opensearch, "collections.opensearch")
 
 
-@command(search_app, "rebuild")
-async def rebuild(settings: Settings, as_json: AsJson = False) -> None:
+@recorded(search_app, "rebuild")
+async def rebuild(settings: Settings, actor: As = None, as_json: AsJson = False) -> None:
     """Fill a new index from the decision records, and then put it in the old one's place."""
+    await acting.announce(settings, actor, Role.ADMIN, "collections.rebuild", "search", {})
     async with (
         collections_database(settings, bulk=True) as store,
         open_projector(_opensearch(settings), store) as search,
@@ -238,7 +238,7 @@ async def rebuild(settings: Settings, as_json: AsJson = False) -> None:
     report({"decisions": count}, as_json, f"Rebuilt the index from {count} decision records.")
 
 
-@command(search_app, "check")
+@showing(search_app, "check", SUPPORT, ours="agreed")
 async def check(settings: Settings, as_json: AsJson = False) -> None:
     """Compare each queue's order in OpenSearch with PostgreSQL's. Exit 1 on any difference."""
     async with (

@@ -8,8 +8,8 @@ import typer
 from rich.console import Group
 from rich.table import Column, Table
 
-from gateway.cli.shell import UNUSABLE, AsJson, command, fail, group, report
-from gateway.cli.viewing import SUPPORT, showing
+from gateway.cli.shell import UNUSABLE, AsJson, fail, group, report
+from gateway.cli.viewing import PLAIN, SUPPORT, showing
 from gateway.collections.convergence import breaks, reading, views
 from gateway.collections.convergence.delay import CANDIDATE_HOURS, DelayReport, Spread
 from gateway.collections.convergence.knowledge import Flag
@@ -56,7 +56,7 @@ async def flagged(
     report({"attempts": found}, as_json, "\n".join(lines) or "No attempt is flagged.")
 
 
-@command(app, "delay")
+@showing(app, "delay", PLAIN)
 async def delay(
     settings: Settings,
     candidate: Annotated[

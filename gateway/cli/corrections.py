@@ -12,7 +12,7 @@ from gateway.books.corrections.typed import read_amount, read_currency, read_lin
 from gateway.books.ledger import correcting
 from gateway.cli import acting
 from gateway.cli.acting import As
-from gateway.cli.shell import AsJson, command, group, report
+from gateway.cli.shell import AsJson, group, report
 from gateway.cli.viewing import FINANCE, showing
 from gateway.core.clock import iso
 from gateway.core.money import format_money
@@ -47,7 +47,7 @@ def report_proposed(proposal_id: str, content: object, words: str, as_json: bool
     report({"proposal": proposal_id, "content": content}, as_json, f"{words}\n{text}")
 
 
-@command(commands, "adjust")
+@showing(commands, "adjust", FINANCE, needs_case=True)
 async def adjust(
     settings: Settings,
     currency: Currency,
@@ -63,7 +63,7 @@ async def adjust(
     await propose(settings, correcting.ADJUSTMENT, correction, reason, actor, as_json)
 
 
-@command(commands, "opening-balance")
+@showing(commands, "opening-balance", FINANCE, needs_case=True)
 async def opening_balance(
     settings: Settings, amount: Amount, currency: Currency, reason: Why, actor: As = None, as_json: AsJson = False
 ) -> None:
@@ -73,7 +73,7 @@ async def opening_balance(
     await propose(settings, correcting.OPENING_BALANCE, correction, reason, actor, as_json)
 
 
-@command(commands, "top-up")
+@showing(commands, "top-up", FINANCE, needs_case=True)
 async def top_up(
     settings: Settings, amount: Amount, currency: Currency, reason: Why, actor: As = None, as_json: AsJson = False
 ) -> None:
@@ -83,7 +83,7 @@ async def top_up(
     await propose(settings, correcting.TOP_UP, correction, reason, actor, as_json)
 
 
-@showing(commands, "sweep", FINANCE)
+@showing(commands, "sweep", FINANCE, needs_case=True)
 async def sweep(
     settings: Settings,
     currency: Currency,

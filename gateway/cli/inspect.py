@@ -8,14 +8,13 @@ import msgspec
 import typer
 
 from gateway.cli.shell import MASKED, REFUSED, UNUSABLE, AsJson, fail, group, veil, veiled, veiled_data
-from gateway.cli.viewing import PAYMENTS, showing
+from gateway.cli.viewing import ADMIN, FINANCE, PAYMENTS, showing
 from gateway.core.ids import shard_of
 from gateway.core.settings import Settings
 from gateway.inspection.audit import checks, omissions, violations
 from gateway.inspection.case import open_case
 from gateway.inspection.explain import tell
 from gateway.inspection.stores import open_stores
-from gateway.operators.operator import Role
 
 app = group()
 
@@ -32,7 +31,7 @@ def _json(value: object) -> str:
     return json.dumps(msgspec.to_builtins(value))
 
 
-@showing(app, "audit", (Role.ADMIN, Role.FINANCE))
+@showing(app, "audit", ADMIN + FINANCE)
 async def audit(settings: Settings, as_json: AsJson = False) -> None:
     """Check every invariant across the stores, and list each violation. Safe while payments run."""
     count = 0
@@ -55,7 +54,7 @@ async def audit(settings: Settings, as_json: AsJson = False) -> None:
         raise typer.Exit(REFUSED)
 
 
-@showing(app, "explain", PAYMENTS)
+@showing(app, "explain", PAYMENTS, ours="name")
 async def explain(settings: Settings, any_id: AnyId, as_json: AsJson = False) -> None:
     """Tell the whole story of one payment, from any of its ids."""
     if shard_of(any_id := any_id.strip()) is None:

@@ -11,8 +11,9 @@ from rich.text import Text
 from adapters.registry import connected_providers
 from gateway.books.payouts.schedule import describe_schedule, parse_schedule
 from gateway.cli import acting
-from gateway.cli.acting import As
-from gateway.cli.shell import UNUSABLE, AsJson, command, fail, group, report
+from gateway.cli.acting import As, recorded
+from gateway.cli.shell import UNUSABLE, AsJson, fail, group, report
+from gateway.cli.viewing import MERCHANTS, showing
 from gateway.core.clock import iso, parse_duration_ms
 from gateway.core.errors import Refusal
 from gateway.core.money import EXPONENTS, format_money
@@ -34,10 +35,11 @@ MerchantId = Annotated[str, typer.Argument(metavar="MERCHANT", help="The merchan
 KeyId = Annotated[str, typer.Argument(metavar="KEY", help="The key's id, or the key itself.")]
 
 _PROVIDERS = "PROVIDER,..."
+_TERMS = "shard fee_bps tax_bps risk_tier hold_days concurrency prefer only never interval day"
 _SHOWN_ONCE = "Only a hash is kept, so a key cannot be shown again."
 
 
-@command(merchants, "create")
+@recorded(merchants, "create")
 async def create(settings: Settings, name: str, actor: As = None, as_json: AsJson = False) -> None:
     """Create a merchant, on the shard that has the fewest, with a secret and a publishable key."""
     async with control_database(settings) as control:
@@ -47,7 +49,7 @@ async def create(settings: Settings, name: str, actor: As = None, as_json: AsJso
     report(new, as_json, f"{text}\n{_SHOWN_ONCE}")
 
 
-@command(merchants, "list")
+@showing(merchants, "list", MERCHANTS, ours=_TERMS)
 async def list_merchants(settings: Settings, as_json: AsJson = False) -> None:
     """List the merchants, with their shards and terms."""
     async with control_database(settings, bulk=True) as control:
@@ -55,7 +57,7 @@ async def list_merchants(settings: Settings, as_json: AsJson = False) -> None:
     report({"merchants": found}, as_json, _merchant_table(found))
 
 
-@command(merchants, "set")
+@showing(merchants, "set", MERCHANTS, ours=_TERMS)
 async def set_terms(
     settings: Settings,
     merchant: MerchantId,
@@ -114,7 +116,7 @@ async def set_terms(
     report(changed, as_json, _merchant_table([changed]))
 
 
-@command(keys, "issue")
+@recorded(keys, "issue")
 async def issue(
     settings: Settings,
     merchant: MerchantId,
@@ -138,7 +140,7 @@ async def issue(
     report(new, as_json, f"{new.id}  {new.key}\n{_SHOWN_ONCE}")
 
 
-@command(keys, "list")
+@showing(keys, "list", MERCHANTS, ours="scopes")
 async def list_keys(settings: Settings, merchant: MerchantId, as_json: AsJson = False) -> None:
     """List a merchant's keys, by id and last four characters."""
     async with control_database(settings) as control:
@@ -162,7 +164,7 @@ async def list_keys(settings: Settings, merchant: MerchantId, as_json: AsJson = 
     report({"keys": rows}, as_json, table)
 
 
-@command(keys, "rotate")
+@recorded(keys, "rotate")
 async def rotate(
     settings: Settings,
     key: KeyId,
@@ -181,7 +183,7 @@ async def rotate(
     report(new, as_json, f"{new.id}  {new.key}\nThe old key works for {overlap} more. {_SHOWN_ONCE}")
 
 
-@command(keys, "revoke")
+@recorded(keys, "revoke")
 async def revoke(settings: Settings, key: KeyId, actor: As = None, as_json: AsJson = False) -> None:
     """Stop a key from working, on every worker within five seconds."""
     async with control_database(settings) as control:

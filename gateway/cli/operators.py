@@ -12,9 +12,9 @@ import typer
 from rich.table import Table
 
 from gateway.cli import acting
-from gateway.cli.acting import As, Reason
+from gateway.cli.acting import As, Reason, recorded
 from gateway.cli.shell import UNUSABLE, AsJson, command, fail, group, report, veil, veiled_data
-from gateway.cli.viewing import showing
+from gateway.cli.viewing import ADMIN, PLAIN, showing
 from gateway.core.clock import iso, parse_duration_ms, real_ms
 from gateway.core.errors import Refusal, Unavailable, Uncertain
 from gateway.core.settings import Settings, SettingsError, required
@@ -81,7 +81,7 @@ def _report_proposal(proposal: Proposal, name: str, code: str, as_json: bool) ->
     report({"proposal": proposal.id, "code": code}, as_json, text)
 
 
-@command(operators, "init")
+@recorded(operators, "init")
 async def init(settings: Settings, name: Name, out: Out, as_json: AsJson = False) -> None:
     """Become one of the first two operators, with every role. It works twice in an installation's life."""
     name = _name(name)
@@ -91,7 +91,7 @@ async def init(settings: Settings, name: Name, out: Out, as_json: AsJson = False
     _report_credential(name, out, as_json)
 
 
-@command(operators, "add")
+@recorded(operators, "add")
 async def add(
     settings: Settings, name: Name, roles: Roles, reason: Reason = "", actor: As = None, as_json: AsJson = False
 ) -> None:
@@ -104,7 +104,7 @@ async def add(
     _report_proposal(proposal, name, code, as_json)
 
 
-@command(operators, "reset")
+@recorded(operators, "reset")
 async def reset(settings: Settings, name: Name, reason: Reason = "", actor: As = None, as_json: AsJson = False) -> None:
     """Propose a new credential for an operator whose own is lost or revoked."""
     name = _name(name)
@@ -115,7 +115,7 @@ async def reset(settings: Settings, name: Name, reason: Reason = "", actor: As =
     _report_proposal(proposal, name, code, as_json)
 
 
-@command(operators, "set-roles")
+@recorded(operators, "set-roles")
 async def set_roles(
     settings: Settings, name: Name, roles: Roles, reason: Reason = "", actor: As = None, as_json: AsJson = False
 ) -> None:
@@ -129,7 +129,7 @@ async def set_roles(
     report({"proposal": proposal.id}, as_json, text)
 
 
-@command(operators, "enrol")
+@recorded(operators, "enrol")
 async def enrol(settings: Settings, out: Out, as_json: AsJson = False) -> None:
     """Trade the proposer's and the approver's codes for a credential. It asks for them, or reads standard input."""
     if sys.stdin.isatty():
@@ -146,7 +146,7 @@ async def enrol(settings: Settings, out: Out, as_json: AsJson = False) -> None:
     _report_credential(name, out, as_json)
 
 
-@command(operators, "rotate")
+@recorded(operators, "rotate")
 async def rotate(settings: Settings, out: Out, actor: As = None, as_json: AsJson = False) -> None:
     """Replace your own credential. The old one stops working at once."""
     async with control_database(settings) as control:
@@ -156,7 +156,7 @@ async def rotate(settings: Settings, out: Out, actor: As = None, as_json: AsJson
     _report_credential(operator.name, out, as_json)
 
 
-@command(operators, "revoke")
+@recorded(operators, "revoke")
 async def revoke(
     settings: Settings, name: Name, reason: Reason = "", actor: As = None, as_json: AsJson = False
 ) -> None:
@@ -167,7 +167,7 @@ async def revoke(
     report({"name": name, "status": "locked"}, as_json, f"{name} has no credential now. See `operators reset`.")
 
 
-@command(operators, "remove")
+@recorded(operators, "remove")
 async def remove(
     settings: Settings, name: Name, reason: Reason = "", actor: As = None, as_json: AsJson = False
 ) -> None:
@@ -178,7 +178,7 @@ async def remove(
     report({"name": name, "status": "removed"}, as_json, f"Removed {name}.")
 
 
-@command(operators, "list")
+@showing(operators, "list", PLAIN)
 async def list_operators(settings: Settings, as_json: AsJson = False) -> None:
     """List the operators, past and present."""
     async with control_database(settings) as control, control.connection() as connection:
@@ -197,7 +197,7 @@ async def whoami(settings: Settings, actor: As = None, as_json: AsJson = False) 
     report({"name": operator.name, "roles": operator.roles}, as_json, f"{operator.name}: {', '.join(operator.roles)}")
 
 
-@command(operators, "link")
+@recorded(operators, "link")
 async def link(settings: Settings, actor: As = None, as_json: AsJson = False) -> None:
     """Print a link that enrols one passkey for the console, in your own name. It lasts 15 minutes."""
     public_url, expires_ms = required(settings.console, "console").public_url, real_ms() + passkeys.LINK_LIFETIME_MS
@@ -208,7 +208,7 @@ async def link(settings: Settings, actor: As = None, as_json: AsJson = False) ->
     report({"name": operator.name, "link": url, "expires": iso(expires_ms)}, as_json, text)
 
 
-@command(operators, "elevate")
+@recorded(operators, "elevate")
 async def elevate(
     settings: Settings,
     case: Annotated[str, typer.Argument(metavar="CASE", help="Its reference, for the audit trail.")],
@@ -228,7 +228,7 @@ async def elevate(
     report({"case": granted.case, "expires": until}, as_json, f"Unmasked for the case {granted.case}, until {until}.")
 
 
-@command(operators, "mask")
+@recorded(operators, "mask")
 async def mask(settings: Settings, actor: As = None, as_json: AsJson = False) -> None:
     """End your elevation now."""
     async with control_database(settings) as control:
@@ -237,7 +237,7 @@ async def mask(settings: Settings, actor: As = None, as_json: AsJson = False) ->
     report({"masked": True}, as_json, "Your commands are masked again.")
 
 
-@showing(operators, "trail", (Role.ADMIN,))
+@showing(operators, "trail", ADMIN)
 async def show_trail(
     settings: Settings,
     since: Annotated[str | None, typer.Option(metavar="DURATION", help="Only the last 90m, 49h or 3d.")] = None,

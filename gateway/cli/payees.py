@@ -13,9 +13,9 @@ from gateway.books.payouts.holds import Grounds, describe_grounds
 from gateway.books.payouts.screening import lists, ofac
 from gateway.books.payouts.screening.names import Screen
 from gateway.cli import acting
-from gateway.cli.acting import As, Reason
-from gateway.cli.shell import REFUSED, UNUSABLE, AsJson, command, fail, group, report
-from gateway.cli.viewing import FINANCE, showing
+from gateway.cli.acting import As, Reason, recorded
+from gateway.cli.shell import REFUSED, UNUSABLE, AsJson, fail, group, report
+from gateway.cli.viewing import FINANCE, PLAIN, showing
 from gateway.core.clock import iso
 from gateway.core.settings import Settings
 from gateway.merchants.onboarding import find_merchant
@@ -33,7 +33,7 @@ MerchantId = Annotated[str, typer.Argument(metavar="MERCHANT", help="The merchan
 _NO_LIST = "No sanctions list has been imported, so every payout will be held. Use `tillgate sanctions import`."
 
 
-@command(account, "set")
+@showing(account, "set", FINANCE, needs_case=True)
 async def set_account(
     settings: Settings,
     merchant: MerchantId,
@@ -74,7 +74,7 @@ async def show_account(settings: Settings, merchant: MerchantId, as_json: AsJson
     report(shown, as_json, f"{payee.id}  {accounts.describe_account(it)}, {source}")
 
 
-@command(sanctions, "import")
+@recorded(sanctions, "import")
 async def import_list(
     settings: Settings,
     file: Annotated[Path, typer.Argument(metavar="FILE", help="OFAC's SDN.XML or SDN.CSV.")],
@@ -99,14 +99,14 @@ async def import_list(
         _report_list(await lists.import_list(books, parties, now_ms, may_shrink=shorter), as_json)
 
 
-@command(sanctions, "show")
+@showing(sanctions, "show", PLAIN)
 async def show_list(settings: Settings, as_json: AsJson = False) -> None:
     """Show which list is in force."""
     async with books_database(settings) as books:
         _report_list(await lists.in_force(books) or fail(_NO_LIST), as_json)
 
 
-@command(sanctions, "check")
+@showing(sanctions, "check", FINANCE, ours="score")
 async def check(settings: Settings, name: str, as_json: AsJson = False) -> None:
     """Screen a name as a payout would. Exits with 1 if it matches."""
     async with books_database(settings, bulk=True) as books:

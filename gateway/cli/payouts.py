@@ -10,8 +10,8 @@ from gateway.books.payouts import outbox, reading, review
 from gateway.books.payouts.holds import describe_grounds
 from gateway.books.payouts.reading import Status, Summary
 from gateway.cli import acting
-from gateway.cli.acting import As, Reason
-from gateway.cli.shell import AsJson, command, group, report
+from gateway.cli.acting import As, Reason, recorded
+from gateway.cli.shell import AsJson, group, report
 from gateway.cli.unproved import fail_unproved
 from gateway.cli.viewing import FINANCE, showing
 from gateway.core.clock import iso
@@ -132,7 +132,7 @@ async def review_queue(settings: Settings, as_json: AsJson = False) -> None:
     report({"held": rows}, as_json, "\n".join(lines) or "No payout is held.")
 
 
-@command(commands, "assign")
+@recorded(commands, "assign")
 async def assign(settings: Settings, payout: PayoutId, owner: str, actor: As = None, as_json: AsJson = False) -> None:
     """Make a finance operator the owner of a held payout."""
     payout, owner = payout.strip(), owner.strip().lower()
@@ -141,7 +141,7 @@ async def assign(settings: Settings, payout: PayoutId, owner: str, actor: As = N
     report({"id": payout, "owner": owner}, as_json, f"{payout} is now with {owner}.")
 
 
-@showing(commands, "release", FINANCE)
+@showing(commands, "release", FINANCE, needs_case=True)
 async def release(
     settings: Settings,
     payout: PayoutId,
@@ -160,7 +160,7 @@ async def release(
     acting.report_proposal(proposal.id, as_json, review.RELEASE.describe(content))
 
 
-@showing(commands, "cancel", FINANCE)
+@showing(commands, "cancel", FINANCE, needs_case=True)
 async def cancel(
     settings: Settings, payout: PayoutId, reason: Reason = "", actor: As = None, as_json: AsJson = False
 ) -> None:

@@ -16,8 +16,8 @@ from gateway.books.projections.comparing import compare
 from gateway.books.projections.csv_export import write_statement
 from gateway.books.projections.rebuilding import rebuild
 from gateway.cli import acting
-from gateway.cli.acting import As
-from gateway.cli.shell import REFUSED, UNUSABLE, AsJson, command, fail, group, report
+from gateway.cli.acting import As, recorded
+from gateway.cli.shell import REFUSED, UNUSABLE, AsJson, fail, group, report
 from gateway.cli.viewing import FINANCE, showing
 from gateway.core.clock import DAY_MS
 from gateway.core.money import EXPONENTS, format_money
@@ -51,7 +51,7 @@ async def show_balances(
     report({"balances": found}, as_json, "\n".join(lines) or "No money has moved yet.")
 
 
-@showing(app, "statement", FINANCE, raw=True)
+@showing(app, "statement", FINANCE, needs_case=True)
 async def export_statement(
     settings: Settings,
     merchant: Annotated[str, typer.Argument(metavar="MERCHANT")],
@@ -83,7 +83,7 @@ async def export_statement(
         print(f"Lines written to {out}: {count}.")
 
 
-@showing(app, "export", FINANCE, raw=True)
+@showing(app, "export", FINANCE, needs_case=True)
 async def export_ledger(settings: Settings, out: Out = None) -> None:
     """Write the whole ledger in Beancount's format, with an assertion of every balance."""
     async with books_database(settings, bulk=True) as books:
@@ -104,7 +104,7 @@ async def compare_projections(settings: Settings, as_json: AsJson = False) -> No
         raise typer.Exit(REFUSED)
 
 
-@command(projections_app, "rebuild")
+@recorded(projections_app, "rebuild")
 async def rebuild_projections(settings: Settings, actor: As = None, as_json: AsJson = False) -> None:
     """Build them afresh from the ledger, and swap them in. The poster and the api can go on running."""
     await acting.announce(settings, actor, Role.FINANCE, "books.rebuild", "projections", {})

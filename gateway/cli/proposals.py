@@ -1,6 +1,5 @@
 """Commands for proposals."""
 
-from pathlib import Path
 from typing import Annotated
 
 import msgspec
@@ -9,7 +8,8 @@ from rich.table import Table
 
 from gateway.cli import acting, viewing
 from gateway.cli.acting import As, Reason
-from gateway.cli.shell import AsJson, command, group, report
+from gateway.cli.shell import AsJson, group, report
+from gateway.cli.viewing import FINANCE, showing
 from gateway.core.clock import iso
 from gateway.core.ids import created_ms
 from gateway.core.settings import Settings
@@ -25,9 +25,9 @@ commands = group("Changes that one operator has proposed and another must approv
 ProposalId = Annotated[str, typer.Argument(metavar="PROPOSAL", help="The proposal's id.")]
 
 
-async def _viewing(settings: Settings, actor: Path | None, case: str | None, proposal: Proposal) -> None:
-    if deeds.concerns_money(proposal):
-        await viewing.begin(settings, actor, case, viewing.FINANCE, "proposal", {"proposal": proposal.id})
+def _mask_only_money(proposal: Proposal) -> None:
+    if not deeds.concerns_money(proposal):
+        viewing.nothing_to_mask()
 
 
 def _described(proposal: Proposal) -> dict[str, object]:
@@ -41,7 +41,7 @@ def _described(proposal: Proposal) -> dict[str, object]:
     }
 
 
-@viewing.showing(commands, "list", viewing.FINANCE)
+@showing(commands, "list", FINANCE)
 async def list_proposals(
     settings: Settings,
     everything: Annotated[bool, typer.Option("--all", help="Those that are decided or expired, too.")] = False,
@@ -57,14 +57,12 @@ async def list_proposals(
     report({"proposals": [_described(each) for each in found]}, as_json, table if found else "None.")
 
 
-@command(commands, "show")
-async def show(
-    settings: Settings, proposal_id: ProposalId, actor: As = None, case: viewing.Case = None, as_json: AsJson = False
-) -> None:
+@showing(commands, "show", FINANCE)
+async def show(settings: Settings, proposal_id: ProposalId, as_json: AsJson = False) -> None:
     """Show exactly what an approval would cover."""
     async with control_database(settings) as control, control.connection() as connection:
         proposal = await proposals.find(connection, proposal_id.strip())
-    await _viewing(settings, actor, case, proposal)
+    _mask_only_money(proposal)
     kind, described = proposals.kind_for(proposal, kinds(settings)), _described(proposal)
     if proposal.status == "approved" and kind.carry_out is proposals.await_effect:
         async with books_database(settings) as books:
@@ -74,28 +72,26 @@ async def show(
     report(described | {"description": words}, as_json, "\n".join([*lines, "", words]))
 
 
-@command(commands, "approve")
-async def approve(
-    settings: Settings, proposal_id: ProposalId, actor: As = None, case: viewing.Case = None, as_json: AsJson = False
-) -> None:
+@showing(commands, "approve", FINANCE)
+async def approve(settings: Settings, proposal_id: ProposalId, actor: As = None, as_json: AsJson = False) -> None:
     """Approve another operator's proposal, which carries it out."""
     async with control_database(settings) as control:
         approver = await acting.operator(control, actor)
         async with control.connection() as connection:
             proposal = await proposals.find(connection, proposal_id.strip())
-        await _viewing(settings, actor, case, proposal)
+        _mask_only_money(proposal)
         viewing.require_clear()  # nobody approves amounts that they may not see
         proposal, effect = await deeds.approve(settings, control, approver, proposal)
     text = "\n  ".join([f"Approved. {effect.message}", *effect.values.values()])
     report({**_described(proposal), **effect.values}, as_json, text)
 
 
-@command(commands, "reject")
+@showing(commands, "reject", FINANCE)
 async def reject(
     settings: Settings, proposal_id: ProposalId, reason: Reason = "", actor: As = None, as_json: AsJson = False
 ) -> None:
     """Reject a proposal, or withdraw your own."""
     async with control_database(settings) as control:
         proposal = await proposals.reject(control, await acting.operator(control, actor), proposal_id.strip(), reason)
-    await _viewing(settings, actor, None, proposal)
+    _mask_only_money(proposal)
     report(_described(proposal), as_json, f"Rejected {proposal.id}.")

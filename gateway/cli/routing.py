@@ -12,13 +12,12 @@ from rich.table import Table
 
 from adapters.registry import connected_providers
 from gateway.cli import acting
-from gateway.cli.acting import As, Reason
-from gateway.cli.shell import REFUSED, UNUSABLE, AsJson, command, fail, group, report
-from gateway.cli.viewing import showing
+from gateway.cli.acting import As, Reason, recorded
+from gateway.cli.shell import REFUSED, UNUSABLE, AsJson, fail, group, report
+from gateway.cli.viewing import ROUTING, nothing_to_mask, require_clear, showing
 from gateway.core.clock import iso, parse_duration_ms
 from gateway.core.money import format_money
 from gateway.core.settings import Settings
-from gateway.operators.operator import Role
 from gateway.payments.routing import history, registry
 from gateway.payments.routing.history import Difference, Simulation
 from gateway.payments.routing.policy import Version
@@ -44,6 +43,7 @@ def _read(settings: Settings, file: Path) -> Version:
         try:
             return read_policy(stream.read(MAX_BYTES + 1), connected_providers(settings))
         except PolicyError as error:
+            nothing_to_mask()  # it quotes the reader's own file
             fail(f"{file}: {error}", UNUSABLE)
 
 
@@ -58,7 +58,7 @@ async def _past(settings: Settings, since: str | None) -> AsyncIterator[tuple[Da
         yield control, shards, 0 if span_ms is None else (await read_clock(control)).now_ms() - span_ms
 
 
-@command(routing, "check")
+@showing(routing, "check", ROUTING)
 async def check(settings: Settings, file: File, as_json: AsJson = False) -> None:
     """Check a policy against the providers and the merchants' constraints, and print its id. Stores nothing."""
     version = _read(settings, file)
@@ -67,7 +67,7 @@ async def check(settings: Settings, file: File, as_json: AsJson = False) -> None
     report({"policy": version.id}, as_json, f"{version.id} is valid, and gives every payment a provider.")
 
 
-@command(routing, "propose")
+@showing(routing, "propose", ROUTING)
 async def propose(
     settings: Settings, file: File, reason: Reason = "", actor: As = None, as_json: AsJson = False
 ) -> None:
@@ -80,7 +80,7 @@ async def propose(
     report({"policy": version.id, "proposal": proposal.id}, as_json, text)
 
 
-@command(routing, "show")
+@showing(routing, "show", ROUTING)
 async def show(
     settings: Settings,
     policy: Annotated[str | None, typer.Argument(metavar="[POLICY]", help="An id. Otherwise the active one.")] = None,
@@ -90,6 +90,9 @@ async def show(
     async with control_database(settings) as control, control.connection() as connection:
         now = await registry.steering(connection, connected_providers(settings))
         version = await registry.find(connection, policy.strip()) if policy else now.version
+    if "acct_" in version.body:  # weights and prices are settings, but merchants are not
+        require_clear()
+    nothing_to_mask()
     active, drained = version.id == now.version.id, sorted(now.drained)
     heading = f"# {version.id}{', active' * active}" + (f"\n# Drained now: {', '.join(drained)}" if drained else "")
     text = msgspec.yaml.encode(msgspec.json.decode(version.body)).decode().rstrip()
@@ -97,7 +100,7 @@ async def show(
     report(shown, as_json, f"{heading}\n{text}")
 
 
-@command(routing, "list")
+@showing(routing, "list", ROUTING, ours="stored activated drained description")
 async def list_policies(settings: Settings, as_json: AsJson = False) -> None:
     """List the stored policies, and the providers that are drained."""
     async with control_database(settings) as control, control.connection() as connection:
@@ -115,7 +118,7 @@ async def list_policies(settings: Settings, as_json: AsJson = False) -> None:
     report({"policies": rows, "drained": drained}, as_json, Group(table, f"Drained: {', '.join(drained) or 'none'}"))
 
 
-@command(routing, "drain")
+@recorded(routing, "drain")
 async def drain(
     settings: Settings, provider: Provider, reason: Reason = "", actor: As = None, as_json: AsJson = False
 ) -> None:
@@ -123,7 +126,7 @@ async def drain(
     await _set_drained(settings, provider, reason, actor, as_json, drained=True)
 
 
-@command(routing, "undrain")
+@recorded(routing, "undrain")
 async def undrain(
     settings: Settings, provider: Provider, reason: Reason = "", actor: As = None, as_json: AsJson = False
 ) -> None:
@@ -149,7 +152,7 @@ async def _set_drained(
     report({"provider": provider, "drained": drained, "changed": changed}, as_json, text)
 
 
-@showing(routing, "replay", (Role.ROUTING,))
+@showing(routing, "replay", ROUTING)
 async def replay(settings: Settings, since: Since = None, as_json: AsJson = False) -> None:
     """Make every stored decision again from its stored inputs. Exits with 1 on any difference."""
     attempts = different = 0
@@ -166,7 +169,7 @@ async def replay(settings: Settings, since: Since = None, as_json: AsJson = Fals
         raise typer.Exit(REFUSED)
 
 
-@showing(routing, "simulate", (Role.ROUTING,))
+@showing(routing, "simulate", ROUTING)
 async def simulate(
     settings: Settings,
     policy: Annotated[str, typer.Argument(metavar="POLICY", help="A file, or the id of a stored policy.")],

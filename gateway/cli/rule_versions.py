@@ -5,8 +5,9 @@ from typing import Annotated
 import typer
 
 from gateway.cli import acting
-from gateway.cli.acting import As
-from gateway.cli.shell import UNUSABLE, AsJson, command, fail, group, report
+from gateway.cli.acting import As, recorded
+from gateway.cli.shell import UNUSABLE, AsJson, fail, group, report
+from gateway.cli.viewing import PLAIN, showing
 from gateway.collections.segmentation import rule_versions
 from gateway.collections.segmentation.model import SCHEMAS, RuleVersion
 from gateway.collections.segmentation.rule_versions import Move, Published
@@ -33,7 +34,7 @@ def _line(each: Published) -> str:
     return f"{each.version}  L = {each.late_months}  schemas {', '.join(each.accepted_schema_versions)}  {state}"
 
 
-@command(rules_app, "list")
+@showing(rules_app, "list", PLAIN)
 async def list_versions(settings: Settings, as_json: AsJson = False) -> None:
     """List the rule versions, and say which is active."""
     async with collections_database(settings) as database:
@@ -41,7 +42,7 @@ async def list_versions(settings: Settings, as_json: AsJson = False) -> None:
     report({"versions": found}, as_json, "\n".join(map(_line, found)))
 
 
-@command(rules_app, "publish")
+@recorded(rules_app, "publish")
 async def publish(
     settings: Settings,
     version: Version,
@@ -54,15 +55,14 @@ async def publish(
 ) -> None:
     """Store a rule version, which can never be changed. It has no effect until it is activated."""
     rule_versions.require_publishable(rules := RuleVersion(version, late, tuple(sorted(set(schema or SCHEMAS)))))
-    if settings.control:
-        await acting.announce(settings, actor, Role.ADMIN, "collections.publish", version, {"L": late})
+    await acting.announce(settings, actor, Role.ADMIN, "collections.publish", version, {"L": late})
     async with collections_database(settings) as database:
         await rule_versions.publish(database, rules)
         found = await rule_versions.describe(database, version)
     report(found, as_json, _line(found))
 
 
-@command(rules_app, "dry-run")
+@showing(rules_app, "dry-run", PLAIN)
 async def dry_run(
     settings: Settings,
     version: Annotated[str | None, typer.Argument(metavar="[VERSION]")] = None,
@@ -82,7 +82,7 @@ async def dry_run(
     report(found, as_json, "\n".join([total, *move_lines(found.moves)]))
 
 
-@command(rules_app, "activate")
+@recorded(rules_app, "activate")
 async def activate(settings: Settings, version: Version, actor: As = None, as_json: AsJson = False) -> None:
     """Decide by this version from now on. The collections role then sweeps the accounts."""
     clock = Clock()
@@ -91,8 +91,7 @@ async def activate(settings: Settings, version: Version, actor: As = None, as_js
             clock = await read_clock(control)
     async with collections_database(settings) as database:
         rules = await rule_versions.read_rules(database, version)
-        if settings.control:
-            await acting.announce(settings, actor, Role.ADMIN, "collections.rules", version, {"L": rules.late_months})
+        await acting.announce(settings, actor, Role.ADMIN, "collections.rules", version, {"L": rules.late_months})
         await rule_versions.activate(Turns(database, clock), version)
         found = await rule_versions.describe(database, version)
     report(found, as_json, _line(found))

@@ -23,9 +23,9 @@ from gateway.books.replay.following import Difference
 from gateway.books.replay.shadow import Report, rules_in_force, shadowing
 from gateway.books.replay.whole import replay
 from gateway.cli import acting
-from gateway.cli.acting import As, Reason
+from gateway.cli.acting import As, Reason, recorded
 from gateway.cli.shell import REFUSED, UNUSABLE, AsJson, command, fail, group, report
-from gateway.cli.viewing import FINANCE, showing
+from gateway.cli.viewing import FINANCE, PLAIN, showing
 from gateway.core.clock import iso, parse_duration_ms
 from gateway.core.errors import Refusal
 from gateway.core.money import format_money
@@ -70,7 +70,7 @@ def check(file: File, as_json: AsJson = False) -> None:
     report({"version": rulebook.version, "changes": rulebook.changes}, as_json, f"{file} balances: {rulebook.version}.")
 
 
-@command(rules_app, "register")
+@recorded(rules_app, "register")
 async def register(settings: Settings, file: File, actor: As = None, as_json: AsJson = False) -> None:
     """Store a file as a version, without putting it in force."""
     rulebook = _read(file)
@@ -80,7 +80,7 @@ async def register(settings: Settings, file: File, actor: As = None, as_json: As
     report({"version": rulebook.version}, as_json, f"Stored {rulebook.version}.")
 
 
-@command(rules_app, "list")
+@showing(rules_app, "list", PLAIN)
 async def list_versions(settings: Settings, as_json: AsJson = False) -> None:
     """List the stored versions, oldest first."""
     async with books_database(settings, bulk=True) as books:
@@ -89,7 +89,7 @@ async def list_versions(settings: Settings, as_json: AsJson = False) -> None:
     report({"versions": found}, as_json, "\n".join(map(str.rstrip, lines)) or "None yet: the poster has not started.")
 
 
-@command(rules_app, "show")
+@showing(rules_app, "show", PLAIN)
 async def show(
     settings: Settings,
     version: Annotated[str | None, typer.Argument(metavar="[VERSION]", help="Otherwise the one in force.")] = None,
@@ -131,7 +131,7 @@ async def shadow_rules(
         raise typer.Exit(REFUSED)
 
 
-@showing(rules_app, "propose", FINANCE)
+@showing(rules_app, "propose", FINANCE, needs_case=True)
 async def propose(
     settings: Settings, rules: Candidate, reason: Reason = "", actor: As = None, as_json: AsJson = False
 ) -> None:

@@ -9,7 +9,7 @@ from rich.console import Console
 
 from adapters.registry import connected_providers
 from gateway.cli import acting
-from gateway.cli.acting import As
+from gateway.cli.acting import As, recorded
 from gateway.cli.problems import reachability_problems, static_problems
 from gateway.cli.roles import role_keys
 from gateway.cli.shell import REFUSED, UNUSABLE, AsJson, command, config_path, fail, group, report
@@ -59,7 +59,7 @@ def keys_init(settings: Settings, as_json: AsJson = False) -> None:
     report({"keys": keys}, as_json, "\n".join(_key_lines(keys)))
 
 
-@command(keys_app, "rotate")
+@recorded(keys_app, "rotate")
 async def keys_rotate(
     settings: Settings,
     only_prepare: Annotated[bool, typer.Option("--prepare", help=_PREPARE_HELP)] = False,
@@ -69,8 +69,7 @@ async def keys_rotate(
     """Seal the vault again under new keys, while payments go on. Run it again to finish one that was cut short."""
     from cde_proxy.rotation import Rotation, prepare, rotate
 
-    if settings.control or settings.mode == "live":
-        await acting.announce(settings, actor, Role.ADMIN, "keys.rotate", "vault", {"prepare": only_prepare})
+    await acting.announce(settings, actor, Role.ADMIN, "keys.rotate", "vault", {"prepare": only_prepare})
     if only_prepare:
         generation = await prepare(settings)
         report(Rotation(generation), as_json, f"The keys of generation {generation} exist, and are not in use.")
@@ -92,7 +91,7 @@ async def config_check(settings: Settings, as_json: AsJson = False) -> None:
         raise typer.Exit(REFUSED)
 
 
-@command(credentials_app, "set")
+@recorded(credentials_app, "set")
 async def credentials_set(
     settings: Settings,
     name: Annotated[str, typer.Argument(metavar="NAME", help="A provider in the settings file.")],
@@ -107,8 +106,7 @@ async def credentials_set(
         raise SettingsError(f"The settings have no [providers.{name}]. They have: {', '.join(providers) or 'none'}.")
     fields = providers[name].capabilities.credentials
     secrets = _ask_secrets(fields) if sys.stdin.isatty() else _read_secrets(fields)
-    if settings.control or settings.mode == "live":
-        await acting.announce(settings, actor, Role.ADMIN, "provider.credentials", name, {"fields": fields})
+    await acting.announce(settings, actor, Role.ADMIN, "provider.credentials", name, {"fields": fields})
     await set_credentials(settings, name, secrets)
     report({"provider": name, "credentials": fields}, as_json, f"Stored {', '.join(fields)} for {name}.")
 

@@ -1,7 +1,7 @@
 """What an operator sees in place of amounts, identifiers and other people's text, until they elevate."""
 
 import re
-from collections.abc import Container
+from collections.abc import Container, Iterable
 from typing import Any
 
 HIDDEN = "••••"
@@ -32,9 +32,7 @@ _OPEN = frozenset(
     schemaVersion segment seq signals standing state status store through to transactions trigger type unmatched
     unposted unrouted waiting went_to would_go_to""".split()  # noqa: SIM905
 )
-_SENTENCES = frozenset(
-    {"cause", "detail", "effect", "message", "name", "note", "problem", "reason", "reasons", "source"}
-)
+_SENTENCES = frozenset({"cause", "detail", "effect", "message", "note", "problem", "reason", "reasons", "source"})
 _THEIR_TABLES = frozenset({"metadata"})
 
 
@@ -79,7 +77,9 @@ def sentence(text: str, *, counts: bool = False, but: Container[str] = ()) -> st
 class Veil:
     """Masks a report's data, and then its text, from which it also takes every string that it hid in the data."""
 
-    def __init__(self) -> None:
+    def __init__(self, ours: Iterable[str] = ()) -> None:
+        """`ours` are fields that are open in this report alone."""
+        self._open = _OPEN.union(ours)
         self._hidden: set[str] = set()
         self._shown: set[str] = set()
         self._bare_amounts: set[str] = set()
@@ -97,12 +97,12 @@ class Veil:
             return [self.data(each, field if isinstance(each, str) else "") for each in value]
         if isinstance(value, str):
             return self._string(value, field)
-        return value if isinstance(value, bool) or field in _OPEN or field.endswith("_ms") else None
+        return value if isinstance(value, bool) or field in self._open or field.endswith("_ms") else None
 
     def _string(self, value: str, field: str) -> str:
-        if field in _SENTENCES or (field in _OPEN and " " in value):
-            return sentence(value, counts=field in _OPEN)
-        if field in _OPEN or (field == "account" and _LEDGER_ACCOUNT.fullmatch(value)):
+        if field in _SENTENCES or (field in self._open and " " in value):
+            return sentence(value, counts=field in self._open)
+        if field in self._open or (field == "account" and _LEDGER_ACCOUNT.fullmatch(value)):
             self._shown.add(value)
             return without_ids(value)
         self._hidden.add(value)

@@ -52,6 +52,7 @@ def test_a_live_installation_gets_its_third_operator_and_names_who_changed_what(
     entries = cli("operators", "trail")["entries"]
     assert [(each["operator"], each["action"]) for each in entries[2:]] == [
         ("one", "proposal.make"),
+        ("two", "read.proposals.approve"),
         ("two", "proposal.approve"),
         *(("three", action) for action in ("operator.enrol", "merchant.create", "key.revoke", "operator.rotate")),
         (None, "read.operators.trail"),

@@ -76,7 +76,7 @@ def test_a_live_command_is_masked_until_it_has_a_case_and_each_run_is_in_the_tra
         stores = [await fresh_store(postgres, each) for each in (control_schema(live), shard_schema(live, 0))]
         made = Settings("live", stores[0], (stores[1],))
         async with control_database(made) as control, shard_databases(made)[0] as shard:
-            for place, (name, role) in enumerate({"ann": "support", "bob": "routing"}.items(), 1):
+            for place, (name, role) in enumerate({"ann": "support", "bob": "merchants"}.items(), 1):
                 await control.fetch("INSERT INTO operators VALUES ($1, $2, $3)", name, [role], place)
                 await control.fetch("INSERT INTO operator_credentials VALUES ($1, $2)", digest_of(name), name)
             for each in records:
@@ -89,7 +89,7 @@ def test_a_live_command_is_masked_until_it_has_a_case_and_each_run_is_in_the_tra
     async def reads(made):
         async with control_database(made) as control:
             sql = "SELECT operator, subject, detail->>'case' FROM audit_trail WHERE action = $1 ORDER BY position"
-            return [tuple(row) for row in await control.fetch(sql, "read.inspect.explain")]
+            return [tuple(row) for row in await control.fetch(sql, "read.explain")]
 
     def run(who, *words):
         return tillgate(*words, "--config", tmp_path / "live.toml", env={"TILLGATE_OPERATOR": who}, check=False)
@@ -109,6 +109,10 @@ def test_a_live_command_is_masked_until_it_has_a_case_and_each_run_is_in_the_tra
     assert amount("ann") is None
     cases = [("ann", None), (None, None), ("ann", "CASE-1"), ("ann", "CASE-3"), ("ann", None)]
     assert asyncio.run(reads(made)) == [(who, intent_id, case) for who, case in cases]
+    merchant = json.loads(run("bob", "merchants", "create", "corner", "--json").stdout)["id"]
+    listed = "".join(run("bob", "merchants", "list", *form).stdout for form in ((), ("--json",)))
+    assert "2.00%" in listed and '"fee_bps":200' in listed and not re.search(f"corner|{merchant}", listed)
+    assert "corner" not in run("bob", "operators", "trail").stdout
 
 
 def test_a_live_command_that_changes_something_needs_its_role_and_is_in_the_trail(postgres, tmp_path):
@@ -140,11 +144,11 @@ def test_a_live_command_that_changes_something_needs_its_role_and_is_in_the_trai
     assert "[bank]" in run("ann", "payouts", "run").stderr  # so it was let in
     assert "which ann lacks" in run("ann", *publish).stderr
     assert "never activated" in run("bob", *publish).stdout
-    run("ann", "books", "rules", "propose", tmp_path / "missing")  # what it prints has amounts
+    assert "cannot be masked" in run("ann", "books", "rules", "propose", tmp_path / "missing").stderr
     assert asyncio.run(entries(made)) == [
         ("ann", "payouts.run"),
         ("bob", "collections.publish"),
-        ("ann", "read.rules.propose"),
+        ("ann", "read.books.rules.propose"),
     ]
     assert "cannot be masked" in run("ann", "proposals", "approve", proposal).stderr
     assert "cannot be masked" not in run("ann", "proposals", "approve", proposal, "--case", "CASE-1").stderr
