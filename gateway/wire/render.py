@@ -1,11 +1,10 @@
 """Renders stored objects in Stripe's shapes."""
 
-from adapters.link import CardFacts
-from adapters.vocabulary import Outcome, Rail, Reason
+from adapters.vocabulary import Rail, Reason
 from gateway.core.ids import created_ms
 from gateway.events.objects import Customer, Dispute, Intent, Operation, PaymentMethod, State, Status
 from gateway.events.statement import foreseen, line_id
-from gateway.wire import parts, shapes
+from gateway.wire import nested, parts, shapes
 from gateway.wire.amounts import show_amount
 from gateway.wire.balance_shapes import show_line
 from gateway.wire.declines import code_and_message, describe_failure
@@ -21,7 +20,6 @@ UNUSED_EVIDENCE = (
     *("receipt", "refund_policy", "service_documentation", "shipping_documentation", "uncategorized_file"),
     "appeal",
 )
-_NO_CHECKS: parts.CardChecks = {"address_line1_check": None, "address_postal_code_check": None, "cvc_check": None}
 
 
 def method_types(intent: Intent) -> tuple[Rail, ...]:
@@ -43,7 +41,7 @@ class Renderer:
         error = describe_failure(intent.failure, intent.kind) if intent.failure else None
         if error and intent.contradicted:
             error["code"], error["message"] = "outcome_unknown", "Your payment may have gone through. Do not pay again."
-        return shape(intent.id, intent.status, _next_action(intent), error)
+        return shape(intent.id, intent.status, nested.next_action(intent), error)
 
     def last_error(self, intent: Intent) -> parts.Decline | None:
         failure = intent.failure
@@ -52,22 +50,27 @@ class Renderer:
         tried = PaymentMethod(failure.method, intent.merchant, 0, "card" if failure.card else "upi", failure.card)
         return describe_failure(failure, intent.kind) | {"payment_method": self.payment_method(tried)}
 
+    def _either_intent(self, intent: Intent, client_secret: str | None) -> Object:
+        return {
+            "id": intent.id,
+            "created": created_ms(intent.id) // 1_000,
+            "livemode": self.livemode,
+            "metadata": intent.metadata,
+            "status": intent.status,
+            "client_secret": client_secret,
+            "customer": intent.customer,
+            "description": intent.description,
+            "payment_method": intent.payment_method,
+            "payment_method_types": method_types(intent),
+            "automatic_payment_methods": nested.automatic_methods(intent),
+            "next_action": nested.next_action(intent),
+            "cancellation_reason": intent.cancellation_reason,
+        }
+
     def _payment(self, intent: Intent, client_secret: str | None) -> shapes.PaymentIntent:
         amount = show_amount(intent.amount, intent.currency)
         return shapes.PaymentIntent(
-            id=intent.id,
-            created=created_ms(intent.id) // 1_000,
-            livemode=self.livemode,
-            metadata=intent.metadata,
-            status=intent.status,
-            client_secret=client_secret,
-            customer=intent.customer,
-            description=intent.description,
-            payment_method=intent.payment_method,
-            payment_method_types=method_types(intent),
-            automatic_payment_methods=_automatic(intent),
-            next_action=_next_action(intent),
-            cancellation_reason=intent.cancellation_reason,
+            **self._either_intent(intent, client_secret),
             amount=amount,
             amount_capturable=amount if intent.status is Status.REQUIRES_CAPTURE else 0,
             amount_received=show_amount(intent.amount_received, intent.currency),
@@ -81,26 +84,14 @@ class Renderer:
             processing=_PROCESSING if intent.status is Status.PROCESSING else None,
             receipt_email=intent.receipt_email,
             setup_future_usage=intent.setup_future_usage,
-            shipping=_shipping(intent.shipping),
+            shipping=nested.shipping(intent.shipping),
             statement_descriptor=intent.statement_descriptor,
             statement_descriptor_suffix=intent.statement_descriptor_suffix,
         )
 
     def _setup(self, intent: Intent, client_secret: str | None) -> shapes.SetupIntent:
         return shapes.SetupIntent(
-            id=intent.id,
-            created=created_ms(intent.id) // 1_000,
-            livemode=self.livemode,
-            metadata=intent.metadata,
-            status=intent.status,
-            client_secret=client_secret,
-            customer=intent.customer,
-            description=intent.description,
-            payment_method=intent.payment_method,
-            payment_method_types=method_types(intent),
-            automatic_payment_methods=_automatic(intent),
-            next_action=_next_action(intent),
-            cancellation_reason=intent.cancellation_reason,
+            **self._either_intent(intent, client_secret),
             last_setup_error=self.last_error(intent),
             latest_attempt=intent.attempt,
             usage=intent.setup_future_usage or "off_session",
@@ -123,17 +114,17 @@ class Renderer:
             refunded=0 < attempt.captured == attempt.refunded,
             disputed=attempt.disputed,
             balance_transaction=line_id(attempt.id) if attempt.captured else None,
-            billing_details=_billing_details(attempt.billing_details),
+            billing_details=nested.billing_details(attempt.billing_details),
             customer=attempt.customer,
             description=intent.description,
             failure_code=code,
             failure_message=message,
-            outcome=_outcome(attempt),
+            outcome=nested.outcome(attempt),
             payment_intent=intent.id,
             payment_method=attempt.method,
-            payment_method_details=_method_details(attempt),
+            payment_method_details=nested.charged_method(attempt),
             receipt_email=intent.receipt_email,
-            shipping=_shipping(intent.shipping),
+            shipping=nested.shipping(intent.shipping),
             statement_descriptor=intent.statement_descriptor,
             statement_descriptor_suffix=intent.statement_descriptor_suffix,
         )
@@ -182,7 +173,7 @@ class Renderer:
             },
             balance_transactions=[show_line(each) for each in foreseen(dispute, intent.currency)],
             is_charge_refundable=dispute.status == "won" and attempt.refunded < attempt.captured,
-            payment_method_details=_disputed_method(attempt.card),
+            payment_method_details=nested.disputed_method(attempt.card),
         )
 
     def customer(self, customer: Customer) -> shapes.Customer | shapes.DeletedCustomer:
@@ -197,8 +188,8 @@ class Renderer:
             name=customer.name,
             phone=customer.phone,
             description=customer.description,
-            address=None if customer.address is None else _address(customer.address),
-            shipping=_shipping(customer.shipping),
+            address=None if customer.address is None else nested.address(customer.address),
+            shipping=nested.shipping(customer.shipping),
             preferred_locales=customer.preferred_locales or (),
             invoice_settings={
                 "default_payment_method": customer.default_payment_method,
@@ -209,152 +200,21 @@ class Renderer:
         )
 
     def payment_method(self, method: PaymentMethod) -> shapes.PaymentMethod:
-        card: parts.Card | None = None
-        if method.card is not None:
-            card = {
-                **_card(method.card),
-                "display_brand": method.card.brand,
-                "generated_from": None,
-                "networks": {"available": [method.card.brand], "preferred": None},
-                "three_d_secure_usage": {"supported": True},
-            }
         return shapes.PaymentMethod(
             id=method.id,
             created=created_ms(method.id) // 1_000,
             livemode=self.livemode,
             metadata=method.metadata,
             type=method.type,
-            card=card,
+            card=method.card and nested.method_card(method.card),
             upi={"vpa": None} if method.type == "upi" else None,
             customer=method.customer,
-            billing_details=_billing_details(method.billing_details),
+            billing_details=nested.billing_details(method.billing_details),
             allow_redisplay=method.allow_redisplay,
         )
-
-
-def _automatic(intent: Intent) -> parts.AutomaticMethods | None:
-    if intent.method_types is not None:
-        return None
-    return {"enabled": True, "allow_redirects": "never" if intent.no_redirects else "always"}
-
-
-def _next_action(intent: Intent) -> parts.NextAction | None:
-    action = intent.action
-    if action is None or intent.status is not Status.REQUIRES_ACTION:
-        return None
-    if action.kind == "redirect":
-        return {"type": "redirect_to_url", "redirect_to_url": {"url": action.url, "return_url": intent.return_url}}
-    assert action.page is not None  # every UPI action is given one
-    qr_code: parts.QrCode = {
-        "data": action.url,
-        "expires_at": (intent.expires_ms or 0) // 1_000,
-        "image_url_png": f"{action.page}/qr.png",
-        "image_url_svg": f"{action.page}/qr.svg",
-    }
-    upi: parts.UpiInstructions = {"hosted_instructions_url": action.page, "link": action.url, "qr_code": qr_code}
-    return {"type": "upi_handle_redirect_or_display_qr_code", "upi_handle_redirect_or_display_qr_code": upi}
 
 
 def _public_state(operation: Operation) -> shapes.Progress:
     if operation.state is State.SUCCEEDED:
         return "succeeded"
     return "failed" if operation.state is State.FAILED else "pending"
-
-
-def _outcome(attempt: Operation) -> parts.ChargeOutcome | None:
-    kind: parts.OutcomeType
-    network_status: parts.NetworkStatus
-    if attempt.state is State.SUCCEEDED:
-        kind, network_status, message = "authorized", "approved_by_network", "Payment complete."
-    elif attempt.state is not State.FAILED:
-        return None
-    elif attempt.reason is Reason.NOT_SENT:
-        kind, network_status, message = "invalid", "not_sent_to_network", "The payment was never sent."
-    else:
-        kind, network_status, message = "issuer_declined", "declined_by_network", "The payment was declined."
-    return {
-        "type": kind,
-        "network_status": network_status,
-        "reason": attempt.reason,
-        "seller_message": message,
-        "advice_code": "try_again_later" if attempt.outcome is Outcome.SOFT_DECLINE else None,
-        "network_advice_code": None,
-        "network_decline_code": attempt.raw_code if kind == "issuer_declined" else None,
-    }
-
-
-def _card(card: CardFacts) -> parts.CardBasics:
-    return {
-        "brand": card.brand,
-        "last4": card.last4,
-        "exp_month": card.exp_month,
-        "exp_year": card.exp_year,
-        "fingerprint": card.fingerprint,
-        "funding": "unknown",
-        "checks": _NO_CHECKS,
-        "country": None,
-        "regulated_status": None,
-        "wallet": None,
-    }
-
-
-def _method_details(attempt: Operation) -> parts.ChargedMethod:
-    if attempt.card is None:
-        return {"type": "upi", "upi": {"vpa": None}}
-    card: parts.ChargedCard = {
-        **_card(attempt.card),
-        "network": attempt.card.brand,
-        "network_transaction_id": attempt.network_ref,
-        "amount_authorized": None,
-        "authorization_code": None,
-        "electronic_commerce_indicator": None,
-        "installments": None,
-        "mandate": None,
-        "three_d_secure": None,
-        "transaction_link_id": None,
-    }
-    return {"type": "card", "card": card}
-
-
-def _disputed_method(card: CardFacts | None) -> parts.DisputedMethod:
-    if card is None:
-        return {"type": "upi"}
-    return {
-        "type": "card",
-        "card": {"brand": card.brand, "network": card.brand, "case_type": "chargeback", "network_reason_code": None},
-    }
-
-
-def _address(address: Object | None) -> parts.Address:
-    given = (address or {}).get
-    return {
-        "city": given("city"),
-        "country": given("country"),
-        "line1": given("line1"),
-        "line2": given("line2"),
-        "postal_code": given("postal_code"),
-        "state": given("state"),
-    }
-
-
-def _shipping(shipping: Object | None) -> parts.Shipping | None:
-    if shipping is None:
-        return None
-    return {
-        "name": shipping["name"],
-        "address": _address(shipping["address"]),
-        "carrier": shipping.get("carrier"),
-        "phone": shipping.get("phone"),
-        "tracking_number": shipping.get("tracking_number"),
-    }
-
-
-def _billing_details(details: Object | None) -> parts.BillingDetails:
-    given = (details or {}).get
-    return {
-        "address": _address(given("address")),
-        "email": given("email"),
-        "name": given("name"),
-        "phone": given("phone"),
-        "tax_id": given("tax_id"),
-    }
