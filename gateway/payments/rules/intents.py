@@ -9,6 +9,7 @@ from gateway.core.params import invalid, missing
 from gateway.events.objects import Debt, Intent, PaymentMethod, Status
 from gateway.events.records import Payment, Signal
 from gateway.payments.lifecycle import Cause, move, require
+from gateway.payments.rules.wallet import why_retired
 from gateway.wire import params as wire
 from gateway.wire.amounts import read_amount, read_currency, show_amount
 from gateway.wire.render import method_types
@@ -66,8 +67,8 @@ def set_method(payment: Payment, method: PaymentMethod, cause: Cause) -> Payment
     require(payment, Signal.METHOD_SET, "change the payment_method of")
     intent = payment.intent
     problem = None
-    if method.detached:
-        problem = "was detached from its customer, and cannot be used again"
+    if retired := why_retired(method, cause.at_ms):
+        problem = retired
     elif method.customer not in (None, intent.customer):
         problem = "is saved for a customer, who must be this intent's `customer`"
     elif method.type == "upi" and (intent.capture_method == "manual" or intent.setup_future_usage):

@@ -7,11 +7,15 @@ from msgspec.structs import replace
 
 from adapters.link import CardFacts
 from adapters.vocabulary import Rail
+from gateway.core.clock import DAY_MS
 from gateway.core.errors import Refusal
+from gateway.core.ids import created_ms
 from gateway.events.objects import Customer, Operation, PaymentMethod, State
 from gateway.events.records import CustomerRecord, MethodRecord, Payment
 from gateway.payments.lifecycle import Cause
 from gateway.wire import params as wire
+
+UNSAVED_CARD_DAYS = 30  # longer than a checkout stays open, or an attempt unknown
 
 _CUSTOMER_FIELDS = ("email", "name", "phone", "description", "address", "shipping", "preferred_locales")
 
@@ -64,12 +68,21 @@ def edit_method(method: PaymentMethod, params: wire.MethodUpdate, cause: Cause) 
     return _method_record("updated" if method.seq else "created", method, cause, metadata=metadata, **changes)
 
 
+def why_retired(method: PaymentMethod, at_ms: int) -> str | None:
+    """Why a method can never be used or saved again, if so. Its card is then erased from the vault."""
+    if method.detached:
+        return "was detached from its customer, and cannot be used again"
+    if method.card and method.customer is None and at_ms > created_ms(method.id) + UNSAVED_CARD_DAYS * DAY_MS:
+        return f"was not saved for a customer within {UNSAVED_CARD_DAYS} days. Have the buyer enter the card again"
+    return None
+
+
 def attach(method: PaymentMethod, customer_id: str, cause: Cause) -> MethodRecord:
     problem = None
     if method.type != "card":
         problem = "Only a card can be saved."
-    elif method.detached:
-        problem = "This payment method was detached, and cannot be used again."
+    elif retired := why_retired(method, cause.at_ms):
+        problem = f"This payment method {retired}."
     elif method.customer not in (None, customer_id):
         problem = "This payment method is already attached to another customer."
     if problem:
@@ -99,7 +112,7 @@ def is_news_of_card(before: Payment, after: Payment) -> bool:
 
 def saved_by(method: PaymentMethod, attempt: Operation, cause: Cause) -> tuple[MethodRecord, ...]:
     """What an approved attempt with `setup_future_usage` does to its card, unless that was taken meanwhile."""
-    if method.detached or method.customer not in (None, attempt.customer):
+    if why_retired(method, cause.at_ms) or method.customer not in (None, attempt.customer):
         return ()
     change: Literal["attached", "updated"] = "updated" if method.customer == attempt.customer else "attached"
     network_ref = attempt.network_ref or method.network_ref
