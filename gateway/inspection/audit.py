@@ -25,7 +25,7 @@ from gateway.inspection.journal import journals
 from gateway.inspection.stores import Stores
 from gateway.operators.checks import rows_are_signed
 from gateway.operators.signatures import public_keys
-from gateway.payments import checks_stored as payments
+from gateway.payments.checks import stored as payments
 from gateway.webhooks import checks as webhooks
 
 

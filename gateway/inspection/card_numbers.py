@@ -4,9 +4,9 @@ from collections.abc import AsyncIterator
 
 import msgspec
 
-from gateway.payments.checks import Breach
-from gateway.payments.checks_scans import pages, snapshot
+from gateway.payments.checks.records import Breach
 from gateway.storage.database import Database
+from gateway.storage.scans import pages, snapshot
 from gateway.storage.schema import quote_identifier
 from hotpath import holds_card_number
 

@@ -6,8 +6,8 @@ from gateway.core.errors import Refusal, Unavailable, no_such
 from gateway.core.ids import shard_of
 from gateway.events.records import Payment, PaymentRecord
 from gateway.inspection.stores import Stores
-from gateway.payments.checks import latest
-from gateway.payments.checks_stored import read_histories
+from gateway.payments.checks.records import latest
+from gateway.payments.checks.stored import read_histories
 from gateway.payments.store.shard import Shard
 from gateway.storage.database import Database
 

@@ -2,10 +2,10 @@
 
 from collections.abc import AsyncIterator
 
-from gateway.payments.checks import Breach
-from gateway.payments.checks_scans import pages
+from gateway.payments.checks.records import Breach
 from gateway.payments.routing.history import Replayer
 from gateway.storage.database import Database
+from gateway.storage.scans import pages
 
 # The tables refuse each of these, so a row that is found was written with their guards taken off.
 _UNAPPROVED = """

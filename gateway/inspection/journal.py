@@ -16,12 +16,12 @@ import msgspec
 from gateway.core.errors import Unavailable
 from gateway.core.ids import shard_of
 from gateway.inspection.stores import Stores
-from gateway.payments.checks import Breach, latest
-from gateway.payments.checks_journal import REFUND_REVERSED, Entry, agrees_with_journal
-from gateway.payments.checks_rows import History
-from gateway.payments.checks_scans import PAGE_ROWS
-from gateway.payments.checks_stored import histories, log_end, read_histories
+from gateway.payments.checks.journal import REFUND_REVERSED, Entry, agrees_with_journal
+from gateway.payments.checks.records import Breach, latest
+from gateway.payments.checks.rows import History
+from gateway.payments.checks.stored import histories, log_end, read_histories
 from gateway.storage.database import Database
+from gateway.storage.scans import PAGE_ROWS
 
 SILENCE_S = 30  # the sandbox answers in milliseconds, even under load
 CALLBACK_WAITS_S = (0.5, 1, 2, 4)  # in all, longer than the five seconds of a callback that is scripted to be late

@@ -7,7 +7,7 @@ from msgspec import Struct
 from adapters.vocabulary import Step
 from gateway.events.objects import OPEN_STATES, Operation, State
 from gateway.events.records import Payment
-from gateway.payments.checks import Breach
+from gateway.payments.checks.records import Breach
 
 # The one way in which a provider may rightly be ahead of a closed operation, until its callback arrives.
 REFUND_REVERSED = "refund_reversed"

@@ -10,7 +10,7 @@ from adapters.vocabulary import Step
 from gateway.core.ids import shard_of
 from gateway.events.objects import OPEN_STATES, Customer, PaymentMethod, State, Status
 from gateway.events.records import Payment, PaymentRecord, Record, decode_record
-from gateway.payments.checks import Breach, check_payment, latest
+from gateway.payments.checks.records import Breach, check_payment, latest
 from gateway.payments.store.tables import scoped
 
 Row = Mapping[str, Any]

@@ -10,10 +10,10 @@ import msgspec
 
 from gateway.events.objects import PaymentMethod
 from gateway.events.records import PaymentRecord, Source
-from gateway.payments.checks import Breach
-from gateway.payments.checks_rows import History, check_history, readable
-from gateway.payments.checks_scans import PAGE_ROWS, pages, snapshot
+from gateway.payments.checks.records import Breach
+from gateway.payments.checks.rows import History, check_history, readable
 from gateway.storage.database import Database
+from gateway.storage.scans import PAGE_ROWS, pages, snapshot
 
 # `+ 0` keeps the planner off the index of positions, which would sort the whole log for each page.
 _OBJECTS = "SELECT object_id FROM log WHERE object_id > $1 AND position + 0 <= $2 ORDER BY object_id LIMIT $3"
