@@ -191,6 +191,7 @@ class Scheduler(Section, frozen=True):
 
 class Dispatcher(Section, frozen=True):
     keys: Keys | None = None  # where the api's webhook-secrets key is; None is wherever [api] says
+    books_url: PostgresUrl | None = None  # as in [api], for a host that is not given that section
     ops_listen: Address = "127.0.0.1:8725"
     nice: Annotated[int, Meta(ge=0, le=19)] = 5  # how far its CPU priority is lowered
 

@@ -84,6 +84,10 @@ def collections_database(settings: Settings, *, bulk: bool = False) -> Database:
 
 
 def projections_database(settings: Settings) -> Database | None:
-    """The books as the api may see them, or None if the settings give it no way in."""
-    url = (settings.api and settings.api.books_url) or (settings.books and settings.books.reader_url)
+    """The books as the api and the dispatcher may see them, or None if the settings give no way in."""
+    url = (
+        (settings.api and settings.api.books_url)
+        or settings.dispatcher.books_url
+        or (settings.books and settings.books.reader_url)
+    )
     return Database(Store(url), books_schema(settings)) if url else None

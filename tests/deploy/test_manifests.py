@@ -12,11 +12,13 @@ import msgspec
 import pytest
 import typer
 
+from adapters.vocabulary import DEADLINE_MS
 from gateway.cli import serve
 from gateway.cli.problems import static_problems
 from gateway.cli.roles import ROLES, listeners
 from gateway.core.settings import load_settings
 from gateway.merchants.credentials import cohort_of, new_key
+from gateway.storage.stores import projections_database
 from tests.support.deployment import DEPLOY, read_yaml, run_tool
 from tests.support.stack import ROOT
 
@@ -25,8 +27,21 @@ CLUSTERS = ["site-a/gateway", "site-b/gateway", "site-a/cde", "site-b/cde"]
 SECRETS = {
     name: re.findall(r"`([\w.]+)`", keys)
     for name, keys in re.findall(
-        r"^\| Secret `(\w+)` \|[^|]+\|([^|]+)\|", (ROOT / "docs/deployment.md").read_text(), re.M
+        r"^\| Secret `([\w-]+)` \|[^|]+\|([^|]+)\|", (ROOT / "docs/deployment.md").read_text(), re.M
     )
+}
+
+# Beyond the authority's certificate. To add to this is to widen what a broken-into pod gives away.
+HELD = {
+    "api": "link control shard_0 books_reader redis pin api.crt api.key",
+    "resolver": "link control shard_0",
+    "dispatcher": "control shard_0 kafka books_reader pin",
+    "relay": "shard_0 kafka",
+    "poster": "control shard_0 kafka books approvals.pem",
+    "scheduler": "link control shard_0 kafka books approvals.pem bank.key bank_host_key",
+    "collections": "control shard_0 kafka books_console collections collections_key",
+    "console": "control shard_0 books_console collections approvals.pem console pin console.crt console.key",
+    "cde": "link vault redis pin cde.crt cde.key",
 }
 
 
@@ -72,6 +87,41 @@ def settings_of(cluster, pod, folder):
     return load_settings(folder)
 
 
+def pods(cluster):
+    return {name: each["spec"]["template"] for name, each in of_kind(cluster, "Deployment", "StatefulSet").items()}
+
+
+def selects(selector, pod):
+    labels = pod["metadata"]["labels"]
+    return selector.get("matchLabels", {}).items() <= labels.items() and all(
+        {
+            "Exists": each["key"] in labels,
+            "In": labels.get(each["key"]) in each.get("values", ()),
+            "NotIn": labels.get(each["key"]) not in each.get("values", ()),
+        }[each["operator"]]
+        for each in selector.get("matchExpressions", ())
+    )
+
+
+def open_ports(cluster, pod, way, peer):
+    """`peer` is another pod of the cluster, or an address outside it."""
+
+    def holds(cidr):
+        return ipaddress.ip_address(peer) in ipaddress.ip_network(cidr)
+
+    def is_peer(each):
+        if isinstance(peer, str):
+            block = each.get("ipBlock")
+            return block and holds(block["cidr"]) and not any(map(holds, block.get("except", ())))
+        return each.keys() == {"podSelector"} and selects(each["podSelector"], peer)
+
+    policies = [each["spec"] for each in of_kind(cluster, "NetworkPolicy").values()]
+    rules = [rule for each in policies if selects(each["podSelector"], pod) for rule in each.get(way, ())]
+    side = "to" if way == "egress" else "from"
+    matching = [rule for rule in rules if side not in rule or any(map(is_peer, rule[side]))]
+    return {each["port"] for rule in matching for each in rule.get("ports", [{"port": "any"}])}
+
+
 def ports_of(settings, role):
     return {name: int(address.removeprefix("0.0.0.0:")) for name, address in listeners(settings, role).items()}
 
@@ -97,7 +147,7 @@ def test_compose_runs_every_role_with_settings_that_its_own_passwords_complete(t
 
 
 @pytest.mark.parametrize("cluster", CLUSTERS)
-def test_each_pod_has_live_settings_without_problems_and_listens_where_it_is_sought(cluster, tmp_path):
+def test_each_role_has_sound_live_settings_and_only_its_own_secrets_and_listens_where_it_is_sought(cluster, tmp_path):
     for name, deployment in of_kind(cluster, "Deployment").items():
         labels, pod = deployment["spec"]["template"]["metadata"]["labels"], deployment["spec"]["template"]["spec"]
         if labels["app"] != "tillgate":
@@ -108,8 +158,9 @@ def test_each_pod_has_live_settings_without_problems_and_listens_where_it_is_sou
         assert (settings.mode, static_problems(settings)) == ("live", [])
         written = msgspec.json.encode(settings).decode()
         assert "owner_url" not in written
-        assert bool(settings.vault) == bool(settings.cde) == (role == "cde") != bool(settings.control)
-        assert not (settings.api and settings.books)
+        assert bool(settings.vault) == bool(settings.cde) == (role == "cde") != bool(settings.shards)
+        assert bool(projections_database(settings)) == (role in ("api", "dispatcher"))
+        assert mounted(cluster, pod, "/secrets").keys() == {"ca.crt", *HELD[role].split()}
         assert all((tmp_path / name / each).exists() for each in re.findall(r"/(secrets/[\w.]+)", written))
         ports = ports_of(settings, role)
         assert container["ports"] == [{"name": "ops", "containerPort": ports["ops_listen"]}]
@@ -171,8 +222,57 @@ def test_the_cde_denies_by_default_and_can_reach_nothing_public(cluster):
             assert all(each.subnet_of(ipaddress.ip_network("10.0.0.0/8")) for each in ranges)
 
 
+@pytest.mark.parametrize("cluster", CLUSTERS)
+def test_a_pod_reaches_just_the_stores_that_its_settings_name_and_the_edge_just_the_public_listeners(cluster):
+    everyone = pods(cluster)
+    for name, pod in everyone.items():
+        role, wanted = pod["metadata"]["labels"].get("role"), set()
+        if role:
+            text = str(mounted(cluster, pod["spec"], "/etc/tillgate/settings"))
+            wanted = {(store, 5432) for store in re.findall(r"@([\w-]+-db)\.", text)}
+            wanted |= {("redis", 6379)} if "@cache:" in text else set()
+        if name in ("edge", "scheduler"):
+            called = {"api", "api-canary", "cde"} & everyone.keys()
+            wanted |= {(each, 8700 if name == "edge" else 8710) for each in called}
+        assert wanted == {
+            (other, port)
+            for other, its in everyone.items()
+            for port in open_ports(cluster, pod, "egress", its) & open_ports(cluster, its, "ingress", pod)
+        }, name
+
+
+@pytest.mark.parametrize("cluster", CLUSTERS)
+def test_between_the_sites_each_pod_has_only_the_ports_of_its_own_job(cluster):
+    twin = dict(zip(CLUSTERS, ["10.11.0.9", "10.10.0.9", "10.21.0.9", "10.20.0.9"], strict=True))[cluster]
+    front = ({8700}, {5432, 6379})
+    jobs = {
+        "edge": ({8443}, {8700}),
+        "redis": ({6379}, set()),
+        "postgres": ({5432}, {5432}),
+        "api": front,
+        "cde": front,
+    }
+    for name, pod in pods(cluster).items():
+        labels = pod["metadata"]["labels"]
+        found = tuple(open_ports(cluster, pod, way, twin) for way in ("ingress", "egress"))
+        assert found == jobs.get(labels.get("role", labels["app"]), (set(), {5432})), name
+
+
+@pytest.mark.parametrize("zone", ["gateway", "cde"])
+def test_the_edge_logs_nothing_repeats_nothing_that_was_sent_and_uses_only_pods_that_are_well(zone):
+    [envoy] = read_yaml((DEPLOY / "kubernetes" / zone / "envoy.yaml").read_text())
+    text = json.dumps(envoy)
+    assert "access_log" not in text
+    assert re.findall(r'"retry_on": "(.*?)"', text) == ["connect-failure"]
+    assert min(map(int, re.findall(r'"cluster": "\w+", "timeout": "(\d+)s"', text))) * 1_000 > 2 * DEADLINE_MS
+    assert set(re.findall(r'"port_value": (\d+)', json.dumps(envoy["static_resources"]))) == {"8443", "8700"}
+    for each in envoy["static_resources"]["clusters"]:
+        assert each["ignore_health_on_host_removal"]
+        assert each["common_lb_config"]["healthy_panic_threshold"] == {"value": 0}
+
+
 def test_the_canary_gets_one_merchant_in_a_hundred_whichever_key_it_sends():
-    [pattern] = re.findall(r'regex: "(.*)"', (DEPLOY / "kubernetes/gateway/envoy.yaml").read_text())
+    [pattern] = re.findall(r'regex: "(.*Bearer.*)"', (DEPLOY / "kubernetes/gateway/envoy.yaml").read_text())
     chosen = 0
     for merchant in (f"acct_{number}" for number in range(2_000)):
         keys = [new_key(kind, "live", merchant) for kind in ("secret", "publishable")]

@@ -13,7 +13,7 @@ spec:
     spec:
       containers: [{name: main, image: tillgate, args: [serve, cde]}]
       volumes:
-        - {name: settings, projected: {sources: [configMap: {name: common}, configMap: {name: cde}]}}
+        - {name: settings, projected: {sources: [configMap: {name: common}, configMap: {name: link}, configMap: {name: cde}]}}
         - name: secrets
           projected:
             sources:

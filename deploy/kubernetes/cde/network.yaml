@@ -1,4 +1,4 @@
-# Beyond parts/common/network.yaml, this is all that may reach the CDE or leave it.
+# Beyond the policies in parts/common, this is all that may reach the CDE or leave it.
 apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy
 metadata: {name: cde}
@@ -14,3 +14,12 @@ spec:
       ports: [port: 1792]
     - to: [ipBlock: {cidr: 10.32.0.2/32}] # the proxy, which allows only the providers
       ports: [port: 3128]
+---
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+metadata: {name: vault}
+spec:
+  podSelector: {matchLabels: {store: vault}}
+  ingress:
+    - from: [podSelector: {matchLabels: {role: cde}}]
+      ports: [port: 5432]

@@ -10,6 +10,25 @@ spec:
     metadata: {labels: {app: tillgate, role: poster, cost: books}}
     spec:
       containers: [{name: main, image: tillgate, args: [serve, poster]}]
+      volumes:
+        - name: settings
+          projected:
+            sources:
+              - configMap: {name: common}
+              - configMap: {name: control}
+              - configMap: {name: shards}
+              - configMap: {name: kafka}
+              - configMap: {name: books}
+              - configMap: {name: poster}
+        - name: secrets
+          projected:
+            sources:
+              - secret: {name: authority}
+              - secret: {name: control}
+              - secret: {name: shards}
+              - secret: {name: kafka}
+              - secret: {name: books, items: [{key: books, path: books}]}
+              - secret: {name: approvals}
 ---
 apiVersion: apps/v1
 kind: Deployment
@@ -21,6 +40,28 @@ spec:
     metadata: {labels: {app: tillgate, role: scheduler, cost: books}}
     spec:
       containers: [{name: main, image: tillgate, args: [serve, scheduler]}]
+      volumes:
+        - name: settings
+          projected:
+            sources:
+              - configMap: {name: common}
+              - configMap: {name: link}
+              - configMap: {name: control}
+              - configMap: {name: shards}
+              - configMap: {name: kafka}
+              - configMap: {name: books}
+              - configMap: {name: scheduler}
+        - name: secrets
+          projected:
+            sources:
+              - secret: {name: authority}
+              - secret: {name: link}
+              - secret: {name: control}
+              - secret: {name: shards}
+              - secret: {name: kafka}
+              - secret: {name: books, items: [{key: books, path: books}]}
+              - secret: {name: approvals}
+              - secret: {name: bank}
 ---
 apiVersion: apps/v1
 kind: Deployment
@@ -32,6 +73,20 @@ spec:
     metadata: {labels: {app: tillgate, role: relay, cost: books}}
     spec:
       containers: [{name: main, image: tillgate, args: [serve, relay]}]
+      volumes:
+        - name: settings
+          projected:
+            sources:
+              - configMap: {name: common}
+              - configMap: {name: shards}
+              - configMap: {name: kafka}
+              - configMap: {name: relay}
+        - name: secrets
+          projected:
+            sources:
+              - secret: {name: authority}
+              - secret: {name: shards}
+              - secret: {name: kafka}
 ---
 apiVersion: apps/v1
 kind: Deployment
@@ -43,6 +98,24 @@ spec:
     metadata: {labels: {app: tillgate, role: collections, cost: collections}}
     spec:
       containers: [{name: main, image: tillgate, args: [serve, collections]}]
+      volumes:
+        - name: settings
+          projected:
+            sources:
+              - configMap: {name: common}
+              - configMap: {name: control}
+              - configMap: {name: shards}
+              - configMap: {name: kafka}
+              - configMap: {name: collections}
+        - name: secrets
+          projected:
+            sources:
+              - secret: {name: authority}
+              - secret: {name: control}
+              - secret: {name: shards}
+              - secret: {name: kafka}
+              - secret: {name: books, items: [{key: books_console, path: books_console}]}
+              - secret: {name: collections}
 ---
 apiVersion: v1
 kind: Service

@@ -9,15 +9,23 @@ spec:
     spec:
       containers: [{name: main, image: tillgate, args: [serve, console]}]
       volumes:
-        - {name: settings, projected: {sources: [configMap: {name: common}, configMap: {name: stores}, configMap: {name: console}]}}
+        - name: settings
+          projected:
+            sources:
+              - configMap: {name: common}
+              - configMap: {name: control}
+              - configMap: {name: shards}
+              - configMap: {name: console}
         - name: secrets
           projected:
             sources:
               - secret: {name: authority}
-              - secret: {name: link}
-              - secret: {name: stores}
+              - secret: {name: control}
+              - secret: {name: shards}
+              - secret: {name: books, items: [{key: books_console, path: books_console}]}
+              - secret: {name: collections, items: [{key: collections, path: collections}]}
+              - secret: {name: approvals}
               - secret: {name: console}
-              - secret: {name: batch, items: [{key: approvals.pem, path: approvals.pem}, {key: collections, path: collections}, {key: collections_key, path: collections_key}]}
 ---
 apiVersion: v1
 kind: Service

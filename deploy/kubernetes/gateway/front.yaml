@@ -1,6 +1,6 @@
 apiVersion: apps/v1
 kind: Deployment
-metadata: {name: api, labels: {app: tillgate, side: front}}
+metadata: {name: api, labels: {app: tillgate}}
 spec:
   strategy: {rollingUpdate: {maxUnavailable: 0, maxSurge: 25%}}
   selector: {matchLabels: {role: api, track: stable}}
@@ -8,6 +8,25 @@ spec:
     metadata: {labels: {app: tillgate, role: api, track: stable, cost: payment-path}}
     spec:
       containers: [{name: main, image: tillgate, args: [serve, api]}]
+      volumes:
+        - name: settings
+          projected:
+            sources:
+              - configMap: {name: common}
+              - configMap: {name: link}
+              - configMap: {name: control}
+              - configMap: {name: shards}
+              - configMap: {name: api}
+        - name: secrets
+          projected:
+            sources:
+              - secret: {name: authority}
+              - secret: {name: link}
+              - secret: {name: control}
+              - secret: {name: shards}
+              - secret: {name: books, items: [{key: books_reader, path: books_reader}]}
+              - secret: {name: api}
+              - secret: {name: redis, items: [{key: redis, path: redis}]}
 ---
 apiVersion: v1
 kind: Service
@@ -36,7 +55,7 @@ spec: {maxUnavailable: 1, selector: {matchLabels: {role: api, track: stable}}}
 # envoy.yaml sends it the merchants of cohort 00.
 apiVersion: apps/v1
 kind: Deployment
-metadata: {name: api-canary, labels: {app: tillgate, side: front}}
+metadata: {name: api-canary, labels: {app: tillgate}}
 spec:
   replicas: 1
   strategy: {rollingUpdate: {maxUnavailable: 0, maxSurge: 25%}}
@@ -45,6 +64,25 @@ spec:
     metadata: {labels: {app: tillgate, role: api, track: canary, cost: payment-path}}
     spec:
       containers: [{name: main, image: tillgate-canary, args: [serve, api]}]
+      volumes:
+        - name: settings
+          projected:
+            sources:
+              - configMap: {name: common}
+              - configMap: {name: link}
+              - configMap: {name: control}
+              - configMap: {name: shards}
+              - configMap: {name: api}
+        - name: secrets
+          projected:
+            sources:
+              - secret: {name: authority}
+              - secret: {name: link}
+              - secret: {name: control}
+              - secret: {name: shards}
+              - secret: {name: books, items: [{key: books_reader, path: books_reader}]}
+              - secret: {name: api}
+              - secret: {name: redis, items: [{key: redis, path: redis}]}
 ---
 apiVersion: v1
 kind: Service
@@ -53,7 +91,7 @@ spec: {clusterIP: None, selector: {role: api, track: canary}, ports: [port: 8700
 ---
 apiVersion: apps/v1
 kind: Deployment
-metadata: {name: resolver, labels: {app: tillgate, side: front}}
+metadata: {name: resolver, labels: {app: tillgate}}
 spec:
   replicas: 1
   selector: {matchLabels: {role: resolver}}
@@ -61,10 +99,26 @@ spec:
     metadata: {labels: {app: tillgate, role: resolver, cost: payment-path}}
     spec:
       containers: [{name: main, image: tillgate, args: [serve, resolver]}]
+      volumes:
+        - name: settings
+          projected:
+            sources:
+              - configMap: {name: common}
+              - configMap: {name: link}
+              - configMap: {name: control}
+              - configMap: {name: shards}
+              - configMap: {name: resolver}
+        - name: secrets
+          projected:
+            sources:
+              - secret: {name: authority}
+              - secret: {name: link}
+              - secret: {name: control}
+              - secret: {name: shards}
 ---
 apiVersion: apps/v1
 kind: Deployment
-metadata: {name: dispatcher, labels: {app: tillgate, side: front}}
+metadata: {name: dispatcher, labels: {app: tillgate}}
 spec:
   replicas: 1
   selector: {matchLabels: {role: dispatcher}}
@@ -72,3 +126,21 @@ spec:
     metadata: {labels: {app: tillgate, role: dispatcher, cost: webhooks}}
     spec:
       containers: [{name: main, image: tillgate, args: [serve, dispatcher]}]
+      volumes:
+        - name: settings
+          projected:
+            sources:
+              - configMap: {name: common}
+              - configMap: {name: control}
+              - configMap: {name: shards}
+              - configMap: {name: kafka}
+              - configMap: {name: dispatcher}
+        - name: secrets
+          projected:
+            sources:
+              - secret: {name: authority}
+              - secret: {name: control}
+              - secret: {name: shards}
+              - secret: {name: kafka}
+              - secret: {name: books, items: [{key: books_reader, path: books_reader}]}
+              - secret: {name: api, items: [{key: pin, path: pin}]}

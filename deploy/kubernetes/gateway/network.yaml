@@ -3,15 +3,21 @@ kind: NetworkPolicy
 metadata: {name: link}
 spec:
   podSelector: {matchExpressions: [{key: role, operator: In, values: [api, resolver, scheduler]}]}
+  egress:
+    - to: [ipBlock: {cidr: 10.20.0.0/15}] # both sites' CDEs
+      ports: [port: 8711]
+---
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+metadata: {name: internal-api}
+spec:
+  podSelector: {matchLabels: {role: api}}
   ingress:
     - from:
-        - ipBlock: {cidr: 10.20.0.0/15} # both sites' CDEs
+        - ipBlock: {cidr: 10.20.0.0/15}
         - ipBlock: {cidr: 10.30.0.0/28} # the administration hosts, for an import by hand
         - podSelector: {matchLabels: {role: scheduler}}
       ports: [port: 8710]
-  egress:
-    - to: [ipBlock: {cidr: 10.20.0.0/15}]
-      ports: [port: 8711]
 ---
 apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy
@@ -71,3 +77,39 @@ spec:
   ingress:
     - from: [ipBlock: {cidr: 10.36.0.0/24}] # the operators' network
       ports: [port: 8704]
+---
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+metadata: {name: shards}
+spec:
+  podSelector: {matchExpressions: [{key: store, operator: Exists}, {key: store, operator: NotIn, values: [control, books, collections]}]}
+  ingress:
+    - from: [podSelector: {matchLabels: {app: tillgate}}]
+      ports: [port: 5432]
+---
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+metadata: {name: control-store}
+spec:
+  podSelector: {matchLabels: {store: control}}
+  ingress:
+    - from: [podSelector: {matchExpressions: [{key: role, operator: In, values: [api, resolver, dispatcher, poster, scheduler, collections, console]}]}]
+      ports: [port: 5432]
+---
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+metadata: {name: books-store}
+spec:
+  podSelector: {matchLabels: {store: books}}
+  ingress:
+    - from: [podSelector: {matchExpressions: [{key: role, operator: In, values: [api, dispatcher, poster, scheduler, collections, console]}]}]
+      ports: [port: 5432]
+---
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+metadata: {name: collections-store}
+spec:
+  podSelector: {matchLabels: {store: collections}}
+  ingress:
+    - from: [podSelector: {matchExpressions: [{key: role, operator: In, values: [collections, console]}]}]
+      ports: [port: 5432]

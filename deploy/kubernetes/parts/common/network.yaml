@@ -24,41 +24,45 @@ spec:
   podSelector: {matchLabels: {app: edge}}
   ingress: [ports: [port: 8443]]
   egress:
-    - to: [podSelector: {matchLabels: {app: tillgate}}]
+    - to: [podSelector: {matchExpressions: [{key: role, operator: In, values: [api, cde]}]}]
       ports: [port: 8700]
 ---
 apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy
-metadata: {name: roles}
+metadata: {name: behind-the-edge}
 spec:
-  podSelector: {matchLabels: {app: tillgate}}
+  podSelector: {matchExpressions: [{key: role, operator: In, values: [api, cde]}]}
   ingress:
     - from: [podSelector: {matchLabels: {app: edge}}]
       ports: [port: 8700]
   egress:
-    - to: [podSelector: {matchExpressions: [{key: app, operator: In, values: [postgres, redis]}]}]
-      ports: [port: 5432, port: 6379]
+    - to: [podSelector: {matchLabels: {app: redis}}]
+      ports: [port: 6379]
 ---
 apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy
-metadata: {name: stores}
+metadata: {name: redis}
+spec:
+  podSelector: {matchLabels: {app: redis}}
+  ingress:
+    - from: [podSelector: {matchExpressions: [{key: role, operator: In, values: [api, cde]}]}]
+      ports: [port: 6379]
+---
+# Each store has a policy of its own that says which roles it lets in.
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+metadata: {name: to-stores}
+spec:
+  podSelector: {matchLabels: {app: tillgate}}
+  egress:
+    - to: [podSelector: {matchLabels: {app: postgres}}]
+      ports: [port: 5432]
+---
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+metadata: {name: administration}
 spec:
   podSelector: {matchExpressions: [{key: app, operator: In, values: [postgres, redis]}]}
   ingress:
-    - from:
-        - podSelector: {matchLabels: {app: tillgate}}
-        - ipBlock: {cidr: 10.30.0.0/28} # the administration hosts
+    - from: [ipBlock: {cidr: 10.30.0.0/28}]
       ports: [port: 5432, port: 6379]
----
-# A selector cannot name the pods of this cluster's twin, so each site fills in the other's range.
-apiVersion: networking.k8s.io/v1
-kind: NetworkPolicy
-metadata: {name: other-site}
-spec:
-  podSelector: {}
-  ingress:
-    - from: [ipBlock: {cidr: 192.0.2.0/32}]
-      ports: [port: 8700, port: 5432, port: 6379]
-  egress:
-    - to: [ipBlock: {cidr: 192.0.2.0/32}]
-      ports: [port: 8700, port: 5432, port: 6379]
