@@ -171,7 +171,7 @@ groups:
       - alert: BreaksOverdue
         expr: max(tillgate_overdue_breaks) > 0
         labels: {severity: page}
-        annotations: {summary: "A break has been open for 48 hours"}
+        annotations: {summary: "A break has been open for too long"}
       - alert: BreakValueHigh
         expr: max by (currency) (tillgate_open_break_value) > 1000000
         for: 15m

@@ -19,7 +19,7 @@ from gateway.cli.shell import UNUSABLE, AsJson, fail, group, report
 from gateway.cli.viewing import FINANCE, showing
 from gateway.core.clock import iso
 from gateway.core.money import format_money
-from gateway.core.settings import Settings
+from gateway.core.settings import Breaks, Settings
 from gateway.office import deeds
 from gateway.storage.business_time import read_clock
 from gateway.storage.stores import books_database, control_database
@@ -37,14 +37,14 @@ async def _now_ms(settings: Settings) -> int:
         return (await read_clock(control)).now_ms()
 
 
-def _described(found: Break, now_ms: int) -> dict[str, object]:
-    return asdict(found) | {"age_ms": found.age_ms(now_ms), "overdue": found.is_overdue(now_ms)}
+def _described(found: Break, now_ms: int, limits: Breaks) -> dict[str, object]:
+    return asdict(found) | {"age_ms": found.age_ms(now_ms), "overdue": found.is_overdue(now_ms, limits)}
 
 
-def _standing(found: Break, now_ms: int) -> str:
+def _standing(found: Break, now_ms: int, limits: Breaks) -> str:
     if (age_ms := found.age_ms(now_ms)) is None:
         return found.state
-    return f"{'OVERDUE' if found.is_overdue(now_ms) else 'open'} {age_ms // 3_600_000}h"
+    return f"{'OVERDUE' if found.is_overdue(now_ms, limits) else 'open'} {age_ms // 3_600_000}h"
 
 
 @showing(commands, "list", FINANCE)
@@ -60,12 +60,13 @@ async def list_breaks(
     now_ms, owner = await _now_ms(settings), owner and owner.strip().lower()
     async with books_database(settings, bulk=True) as books:
         found = await register.list_breaks(books, open_only=not everything, owner=owner, after=after, limit=limit + 1)
-        totals = await register.totals(books, now_ms)
+        totals = await register.totals(books, now_ms, settings.breaks)
     page, more = found[:limit], found[limit - 1].number if len(found) > limit else None
     width = max((len(each.id) for each in page), default=0)
     lines = [
-        f"{each.id:<{width}}  {format_money(each.amount, each.currency):>16}  {_standing(each, now_ms):<12}  "
-        f"{each.owner:<10}  {each.provider or each.origin}: {each.cause}"
+        f"{each.id:<{width}}  {format_money(each.amount, each.currency):>16}  "
+        f"{_standing(each, now_ms, settings.breaks):<12}  {each.owner:<10}  "
+        f"{each.provider or each.origin}: {each.cause}"
         for each in page
     ] or ["None."]
     lines += [f"There are more. Add --after {more}"] if more else []
@@ -73,7 +74,7 @@ async def list_breaks(
         f"Open in all: {each.count}, worth {format_money(each.value, each.currency)}. Overdue: {each.overdue}."
         for each in totals
     ]
-    described = [_described(each, now_ms) for each in page]
+    described = [_described(each, now_ms, settings.breaks) for each in page]
     report({"breaks": described, "next": more, "totals": totals}, as_json, "\n".join(lines))
 
 
@@ -86,7 +87,7 @@ async def show(settings: Settings, break_id: BreakId, as_json: AsJson = False) -
     direction = "none" if not found.amount else "in" if found.amount > 0 else "out"
     fields = {
         "id": found.id,
-        "state": _standing(found, now_ms),
+        "state": _standing(found, now_ms, settings.breaks),
         "amount": f"{format_money(found.amount, found.currency)} (money moved: {direction})",
         **{name: getattr(found, name) for name in ("owner", "origin", "provider", "about", "cause", "line")},
         "opened": iso(found.opened_ms),
@@ -94,7 +95,7 @@ async def show(settings: Settings, break_id: BreakId, as_json: AsJson = False) -
         "withdrawn": found.withdrawn_ms and iso(found.withdrawn_ms),
     }
     text = "\n".join(f"{name:<12} {value}" for name, value in fields.items() if value)
-    report(_described(found, now_ms), as_json, text)
+    report(_described(found, now_ms, settings.breaks), as_json, text)
 
 
 @recorded(commands, "assign")

@@ -43,7 +43,9 @@ async def serve(settings: Settings, role: Role) -> AsyncIterator[None]:
             matcher = await jobs.enter_async_context(open_matcher(settings, plane.clock, follows=True))
             await jobs.enter_async_context(role.background(Upkeep(matcher).run()))
             await jobs.enter_async_context(receiving_files(settings, role, plane.clock, plane.cde.report_page))
-            watch = break_alarm.BreakWatch(await jobs.enter_async_context(books_database(settings)), plane.clock)
+            watch = break_alarm.BreakWatch(
+                await jobs.enter_async_context(books_database(settings)), plane.clock, settings.breaks
+            )
             await jobs.enter_async_context(role.repeating(watch.look, break_alarm.EVERY_S))
             if settings.approvals:
                 await jobs.enter_async_context(carrying_out(settings, role, actions(settings)))

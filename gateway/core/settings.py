@@ -196,6 +196,10 @@ class Dispatcher(Section, frozen=True):
     nice: Annotated[int, Meta(ge=0, le=19)] = 5  # how far its CPU priority is lowered
 
 
+class Breaks(Section, frozen=True):
+    overdue_hours: Annotated[int, Meta(ge=1, le=24 * 365)] = 48  # a restated file has had two days to come
+
+
 class Kafka(Section, frozen=True):
     """With this section, the relay publishes the shards' logs, and the roles that follow them read Kafka."""
 
@@ -296,6 +300,7 @@ class Settings(Section, frozen=True):
     relay: Relay = Relay()
     collections: Collections | None = None
     bank: Bank | None = None
+    breaks: Breaks = Breaks()
     approvals: Approvals | None = None
     console: Console | None = None
     sandbox: Sandbox | None = None

@@ -2,7 +2,7 @@
 
 from collections.abc import AsyncIterator
 
-from gateway.books.breaks.register import totals
+from gateway.books.breaks.register import open_sums
 from gateway.books.ledger.checks import Breach
 from gateway.books.ledger.foreseeing import foreseen_balances
 from gateway.storage.database import Database
@@ -17,7 +17,7 @@ async def breaks_equal_their_account(books: Database) -> AsyncIterator[Breach]:
     async with books.transaction() as connection:
         await connection.execute("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ READ ONLY")
         balances = await foreseen_balances(connection)
-        listed = {each.currency: each.net for each in await totals(connection, 0)}
+        listed = {currency: sums.net for currency, sums in (await open_sums(connection)).items()}
     posted = {currency: -balance for (account, _, currency), balance in balances.items() if account == "break"}
     for currency in sorted(listed.keys() | posted.keys()):
         if (ours := listed.get(currency, 0)) != (ledgers := posted.get(currency, 0)):

@@ -6,10 +6,10 @@ from typing import Literal
 from msgspec import Struct
 
 from gateway.core.errors import Refusal, no_such
+from gateway.core.settings import Breaks
 from gateway.storage.database import Database
 from gateway.storage.schema import Connection
 
-ALARM_AFTER_MS = 48 * 3_600_000
 PAGE_BREAKS = 100  # several days' worth
 
 
@@ -32,8 +32,8 @@ class Break(Struct, frozen=True):
     def age_ms(self, now_ms: int) -> int | None:
         return max(0, now_ms - self.opened_ms) if self.state == "open" else None
 
-    def is_overdue(self, now_ms: int) -> bool:
-        return (self.age_ms(now_ms) or 0) >= ALARM_AFTER_MS
+    def is_overdue(self, now_ms: int, limits: Breaks) -> bool:
+        return self.state == "open" and self.opened_ms <= overdue_until_ms(now_ms, limits)
 
     def require_open(self) -> None:
         if self.state == "resolved":
@@ -53,11 +53,22 @@ class Totals(Struct, frozen=True):
     oldest_ms: int
 
 
+class Sums(Struct, frozen=True):
+    net: int = 0
+    came_in: int = 0  # the positive amounts alone
+
+
 _BREAKS = f"SELECT {', '.join(Break.__struct_fields__)} FROM breaks"
 _TOTALS = """
 SELECT currency, count(*), sum(amount), sum(abs(amount)), count(*) FILTER (WHERE opened_ms <= $1), min(opened_ms)
 FROM breaks WHERE state = 'open' GROUP BY currency ORDER BY currency
 """
+_SUMS = "SELECT currency, sum(amount), sum(greatest(amount, 0)) FROM breaks WHERE state = 'open' GROUP BY currency"
+
+
+def overdue_until_ms(now_ms: int, limits: Breaks) -> int:
+    """An open break is overdue if it was opened by then."""
+    return now_ms - limits.overdue_hours * 3_600_000
 
 
 async def list_breaks(
@@ -91,8 +102,14 @@ async def hold_break(connection: Connection, number: int) -> Break:
     return Break(*row)
 
 
-async def totals(books: Database | Connection, now_ms: int) -> list[Totals]:
-    return [Totals(name, *map(int, rest)) for name, *rest in await books.fetch(_TOTALS, now_ms - ALARM_AFTER_MS)]
+async def totals(books: Database | Connection, now_ms: int, limits: Breaks) -> list[Totals]:
+    rows = await books.fetch(_TOTALS, overdue_until_ms(now_ms, limits))
+    return [Totals(currency, *map(int, figures)) for currency, *figures in rows]
+
+
+async def open_sums(books: Connection) -> dict[str, Sums]:
+    """By currency."""
+    return {currency: Sums(int(net), int(came_in)) for currency, net, came_in in await books.fetch(_SUMS)}
 
 
 async def assign(books: Database, number: int, owner: str) -> None:

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 
 from msgspec import Struct
 
-from gateway.books.breaks.register import totals
+from gateway.books.breaks.register import Sums, open_sums
 from gateway.books.ledger.foreseeing import foreseen_balances
 from gateway.books.ledger.periods import pass_barrier
 from gateway.core.errors import Refusal, Unavailable
@@ -63,9 +63,6 @@ async def room_to_sweep(books: Database, logs: Sequence[Log], currency: str) -> 
             raise Refusal(None, "Nothing can be swept while a record is parked. See `tillgate books parked list`.")
         balances = await foreseen_balances(connection)
         held = int(await connection.fetchval(_DEPOSITED_AND_HELD, currency))
-        # Money that came in unexplained may be anyone's. Half of value and net together is the positive part.
-        unexplained = sum(
-            (each.value + each.net) // 2 for each in await totals(connection, 0) if each.currency == currency
-        )
+        unexplained = (await open_sums(connection)).get(currency, Sums()).came_in  # which may be anyone's
     ours = {(account, holder): balance for (account, holder, its), balance in balances.items() if its == currency}
     return room_of(ours, held, unexplained)

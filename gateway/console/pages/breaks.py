@@ -26,7 +26,7 @@ async def listed(visit: Visit) -> View:
         limit=PAGE_ROWS + 1,
     )
     rows, more = visit.paged(found, "/breaks", lambda each: each.number)
-    totals = await register.totals(books, visit.now_ms)
+    totals = await register.totals(books, visit.now_ms, visit.backend.settings.breaks)
     return View("breaks.html", {"rows": rows, "more": more, "totals": totals, "which": which})
 
 

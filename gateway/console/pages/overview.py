@@ -53,7 +53,8 @@ async def _lag(visit: Visit, span: Span) -> charts.Chart:
 async def _breaks(visit: Visit) -> dict[str, Any]:
     """The bars are counts, since their heights would give masked amounts away."""
     books = visit.backend.books_replica
-    bands, totals = await backlogs.breaks_by_age(books, visit.now_ms), await register.totals(books, visit.now_ms)
+    bands = await backlogs.breaks_by_age(books, visit.now_ms)
+    totals = await register.totals(books, visit.now_ms, visit.backend.settings.breaks)
     chart = charts.bars({"Breaks": [each.count for each in bands.values()]}, list(bands))
     return {"bands": bands, "totals": totals, "chart": chart}
 

@@ -21,6 +21,7 @@ from gateway.books.settlement.release import release_due
 from gateway.cli.setup import create_role_keys
 from gateway.core.clock import DAY_MS, Clock
 from gateway.core.errors import Refusal
+from gateway.core.settings import Breaks
 from gateway.events.approvals import Correction, CorrectionLine
 from gateway.operators import proposals
 from gateway.operators.checks import rows_are_signed
@@ -166,17 +167,17 @@ async def test_breaks_equal_their_account_while_the_poster_is_down(office):
     assert await office.audit() == set()
 
 
-async def test_a_break_alarms_once_at_48_hours_and_opposite_breaks_do_not_hide_each_other(office):
+async def test_a_break_alarms_once_when_it_is_overdue_and_opposite_breaks_do_not_hide_each_other(office):
     found = await office.open_break("old", "huf", 300)
     await office.open_break("opposite", "huf", -300)
     await register.assign(office.books, found.number, "two")
     alarms = []
-    for hours in (47, 48, 49):
+    for hours, limits in ((47, Breaks()), (48, Breaks(49)), (48, Breaks()), (49, Breaks())):
         with capture_logs() as logs:
-            await BreakWatch(office.books, Clock(hours * 3_600_000)).look()
+            await BreakWatch(office.books, Clock(hours * 3_600_000), limits).look()
         alarms.append([each["owner"] for each in logs if each.get("currency") == "huf"])
-        assert (REGISTRY.get_sample_value("tillgate_overdue_breaks") >= 2) == (hours >= 48)
-    assert [sorted(each) for each in alarms] == [[], ["finance", "two"], []]
+        assert (REGISTRY.get_sample_value("tillgate_overdue_breaks") >= 2) == (hours >= limits.overdue_hours)
+    assert [sorted(each) for each in alarms] == [[], [], ["finance", "two"], []]
     figures = [
         REGISTRY.get_sample_value(f"tillgate_open_{name}", {"currency": "huf"}) for name in ("breaks", "break_value")
     ]
