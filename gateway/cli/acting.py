@@ -89,6 +89,10 @@ async def announce(
             await note(connection, action, subject, detail)
 
 
-def report_proposal(proposal_id: str, as_json: bool, description: str) -> None:
-    text = f"{description}\nProposed. Another operator runs: tillgate proposals approve {proposal_id}"
-    report({"proposal": proposal_id, "description": description}, as_json, text)
+def report_proposal(proposal_id: str, as_json: bool, description: str, **more: object) -> None:
+    value = {"proposal": proposal_id, "description": description, **more}
+    report(value, as_json, f"{description}\n{how_to_approve(proposal_id)}")
+
+
+def how_to_approve(proposal_id: str) -> str:
+    return f"Proposed. Another operator with the same role runs: tillgate proposals approve {proposal_id}"

@@ -1,4 +1,4 @@
-"""Commands for the providers' stored callbacks."""
+"""`tillgate callbacks`: the providers' stored callbacks."""
 
 import re
 from collections import Counter
@@ -7,16 +7,16 @@ from typing import Annotated
 import typer
 from rich.table import Table
 
-from gateway.cli import acting
+from gateway.cli import acting, times
 from gateway.cli.acting import As, recorded
-from gateway.cli.shell import REFUSED, UNUSABLE, AsJson, fail, group, report
+from gateway.cli.shell import UNUSABLE, AsJson, fail, group, report
+from gateway.cli.times import Since
 from gateway.cli.viewing import SUPPORT, showing
-from gateway.core.clock import iso, parse_duration_ms
+from gateway.core.clock import iso
 from gateway.core.logs import start_logging
 from gateway.core.settings import Settings
 from gateway.operators.operator import Role
 from gateway.payments.opening import command_plane
-from gateway.payments.plane import Plane
 from gateway.payments.resolution.callbacks import Callbacks
 
 app = group()
@@ -24,18 +24,16 @@ callbacks = group("See and reprocess the callbacks that providers have sent.", u
 
 Hash = Annotated[str, typer.Argument(metavar="[HASH]", help="One body's SHA-256, or the start of it.")]
 Everything = Annotated[bool, typer.Option("--all", help="Those that were applied, too.")]
-Since = Annotated[str | None, typer.Option(metavar="DURATION", help="Only those of the last 90m, 49h or 3d.")]
 
 _UNAPPLIED = ["received", "unmatched", "unreadable"]
 
 
-def _selection(plane: Plane, body_hash: str, everything: bool, since: str | None) -> tuple[list[str], int, str]:
+async def _selection(
+    settings: Settings, body_hash: str, everything: bool, since: str | None
+) -> tuple[list[str], int, str]:
     if not re.fullmatch("[0-9a-f]{0,64}", body_hash.lower()):
         fail("HASH is up to 64 hexadecimal digits.", UNUSABLE)
-    try:
-        since_ms = plane.clock.now_ms() - parse_duration_ms(since) if since else 0
-    except ValueError as error:
-        fail(str(error), UNUSABLE)
+    since_ms = await times.since_ms(settings, since)
     return [*_UNAPPLIED, "applied"] if everything or body_hash else _UNAPPLIED, since_ms, body_hash.lower()
 
 
@@ -48,8 +46,9 @@ async def list_callbacks(
     as_json: AsJson = False,
 ) -> None:
     """List those that are not applied: for an unknown payment, unreadable, or waiting for a shard."""
+    selection = await _selection(settings, body_hash, everything, since)
     async with command_plane(settings) as plane:
-        found = [each async for each in Callbacks(plane).stored(*_selection(plane, body_hash, everything, since))]
+        found = [each async for each in Callbacks(plane).stored(*selection)]
     rows = [
         {"hash": each.hash, "provider": each.provider, "received": iso(each.received_ms), "state": each.state}
         | {"body": each.body.decode(errors="replace")}
@@ -75,11 +74,11 @@ async def reprocess(
     counts: Counter[str] = Counter(dict.fromkeys(("applied", "unmatched", "unreadable"), 0))
     async with command_plane(settings) as plane:
         stored = Callbacks(plane)
-        selection = _selection(plane, body_hash, everything, since)
+        selection = await _selection(settings, body_hash, everything, since)
         detail = {"all": everything, "since": since}
         await acting.announce(settings, actor, Role.SUPPORT, "callbacks.reprocess", body_hash.lower() or "*", detail)
         async for callback in stored.stored(*selection):
             counts[await stored.process(callback)] += 1
     if body_hash and not counts.total():
-        fail(f"No stored callback has a hash that starts with {body_hash}.", REFUSED)
+        fail(f"No stored callback has a hash that starts with {body_hash}.")
     report(dict(counts), as_json, ", ".join(f"{count} {state}" for state, count in counts.items()))

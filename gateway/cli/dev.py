@@ -4,10 +4,9 @@ import asyncio
 import contextlib
 import functools
 import os
-import shlex
 import sys
 from pathlib import Path
-from typing import Annotated, Any, TextIO
+from typing import Annotated, TextIO
 
 import typer
 from msgspec import structs
@@ -18,16 +17,19 @@ from gateway.cli.problems import redis_problems
 from gateway.cli.roles import as_forks, listeners, needed_roles, worker_programs
 from gateway.cli.setup import create_role_keys
 from gateway.cli.shell import DEFAULT_CONFIG, UNUSABLE, command, config_option, fail, group
+from gateway.cli.welcome import describe_stack, welcome
 from gateway.core.errors import Unavailable
+from gateway.core.listeners import require_free
 from gateway.core.settings import Settings, required
-from gateway.core.supervisor import Child, Interrupted, Supervisor, describe_exit, require_free
+from gateway.core.supervisor import Child, Interrupted, Supervisor, describe_exit
+from gateway.merchants.merchant import Terms
+from gateway.merchants.onboarding import Onboarded, create_merchant
 from gateway.operators import trail
 from gateway.sandbox.stack import operators
 from gateway.sandbox.stack.folder import (
     SETTINGS_FILE,
     STACK_FILE,
     STATE_FILE,
-    DevMerchant,
     State,
     occupy,
     read_state,
@@ -103,10 +105,8 @@ def _require_ports(plan: Plan) -> None:
         require_free(address, "Stop what is there, or give another --port (0 picks free ones).")
 
 
-async def _set_up(folder: Path, plan: Plan, state: State) -> DevMerchant:
+async def _set_up(folder: Path, plan: Plan, state: State) -> Onboarded:
     from cde_proxy.credentials import set_credentials
-    from gateway.merchants.merchant import Terms
-    from gateway.merchants.onboarding import create_merchant
 
     settings = plan.settings
     if problems := await redis_problems(settings):
@@ -122,8 +122,7 @@ async def _set_up(folder: Path, plan: Plan, state: State) -> DevMerchant:
         if state.merchant and await control.value("SELECT true FROM merchants WHERE id = $1", state.merchant.id):
             return state.merchant
         witness = functools.partial(trail.record, None)
-        created = await create_merchant(control, settings, "Sandbox merchant", witness, Terms(collections=True))
-    merchant = DevMerchant(created.id, created.secret_key, created.publishable_key)
+        merchant = await create_merchant(control, settings, "Sandbox merchant", witness, Terms(collections=True))
     write_json(folder / STATE_FILE, structs.replace(state, merchant=merchant))
     return merchant
 
@@ -146,17 +145,15 @@ def _start_roles(supervisor: Supervisor, folder: Path, settings: Settings) -> No
         supervisor.wait_until(functools.partial(readiness.all_well, ops, pids[role]), what)
 
 
-def _keep_running(
-    supervisor: Supervisor, folder: Path, plan: Plan, merchant: DevMerchant, links: dict[str, str]
-) -> None:
+def _keep_running(supervisor: Supervisor, folder: Path, plan: Plan, merchant: Onboarded, links: dict[str, str]) -> None:
     def publish(_restarted: Child | None = None) -> None:
-        write_json(folder / STACK_FILE, _describe(folder, plan, merchant, supervisor.children))
+        write_json(folder / STACK_FILE, describe_stack(folder, plan, merchant, supervisor.children))
 
     def died(child: Child) -> None:
         _say(f"{describe_exit(child)} and is being restarted. Its log is {child.program.log}.", sys.stderr)
 
     try:
-        _say(_welcome(folder, _describe(folder, plan, merchant, supervisor.children), merchant, links), sys.stdout)
+        _say(welcome(folder, describe_stack(folder, plan, merchant, supervisor.children), merchant, links), sys.stdout)
         publish()
         supervisor.supervise(died, publish)
         _say("Finishing the calls in flight, then stopping.", sys.stderr)
@@ -167,60 +164,3 @@ def _keep_running(
 def _say(text: str, stream: TextIO) -> None:
     with contextlib.suppress(OSError):  # a closed terminal or pipe is no reason to end the stack
         os.write(stream.fileno(), os.fsencode(f"{text}\n"))
-
-
-def _describe(folder: Path, plan: Plan, merchant: DevMerchant, children: list[Child]) -> dict[str, Any]:
-    settings = plan.settings
-    api, cde = required(settings.api, "api"), required(settings.cde, "cde")
-    clusters = {cluster.name for cluster in plan.clusters}
-    pids: dict[str, list[int]] = {name: [] for name in (*needed_roles(settings), "redis", "cde_redis", "postgres")}
-    for child in children:
-        pids["postgres" if child.program.name in clusters else child.program.name].append(child.process.pid)
-    addresses = {role: listeners(settings, role) for role in needed_roles(settings)}
-    return {
-        **{role: f"http://{named['listen']}" for role, named in addresses.items() if "listen" in named},
-        "console": required(settings.console, "console").public_url,
-        "shop": f"http://{addresses['sandbox']['shop_listen']}",
-        "internal": f"http://{api.internal_listen}",
-        "ops": {role: f"http://{named['ops_listen']}" for role, named in addresses.items()},
-        "merchant": merchant,
-        "collections_key": required(settings.collections, "collections").key,
-        "operators": [{"name": name, "file": str(operators.credential_file(folder, name))} for name in operators.NAMES],
-        "postgres": {
-            "control": required(settings.control, "control").url,
-            "shards": [shard.url for shard in settings.shards],
-            "vault": required(settings.vault, "vault").url,
-            "books": required(settings.books, "books").url,
-            "collections": required(settings.collections, "collections").store.url,
-        },
-        "redis": api.redis,
-        "cde_redis": cde.redis,
-        "pids": pids,
-    }
-
-
-def _welcome(folder: Path, stack: dict[str, Any], merchant: DevMerchant, links: dict[str, str]) -> str:
-    is_default = folder == DEFAULT_CONFIG.parent.resolve()
-    config = "" if is_default else f"\n  Other commands   --config {shlex.quote(str(folder / SETTINGS_FILE))}"
-    first, second = (shlex.quote(each["file"]) for each in stack["operators"])
-    enrolment = "".join(f"\n    {name:<15}{link}" for name, link in links.items())
-    return f"""
-Tillgate is ready, in sandbox mode. Ctrl-C stops it.
-
-  Demo shop        {stack["shop"]}
-  Console          {stack["console"]}  Each link below enrols one passkey.{enrolment}
-  API              {stack["api"]}
-  Card entry       {stack["cde"]}
-  Providers' view  {stack["sandbox"]}/journal
-  Collections      {stack["collections"]}
-  Secret key       {merchant.secret_key}
-  Publishable key  {merchant.publishable_key}
-  To propose       --as {first}
-  To approve       --as {second}
-  Logs             {folder / "logs"}{config}
-
-Charge a test card:
-
-  curl {stack["api"]}/v1/payment_intents -u {merchant.secret_key}: \
--d amount=1099 -d currency=usd -d payment_method=pm_card_visa -d confirm=true
-"""

@@ -3,6 +3,7 @@
 import gc
 import sys
 from importlib import import_module
+from itertools import pairwise
 
 from gateway.cli.shell import group
 from gateway.core.logs import log_to_stderr
@@ -11,23 +12,25 @@ from gateway.core.logs import log_to_stderr
 COMMANDS = {
     "gateway.cli.dev": ("dev",),
     "gateway.cli.demo": ("demo",),
-    "gateway.cli.merchants": ("merchants",),
-    "gateway.cli.bank": ("bank",),
-    "gateway.cli.books": ("books",),
-    "gateway.cli.breaks": ("breaks",),
-    "gateway.cli.corrections": ("corrections",),
-    "gateway.cli.callbacks": ("callbacks",),
-    "gateway.cli.collections": ("collections",),
-    "gateway.cli.inspect": ("audit", "explain"),
-    "gateway.cli.operators": ("operators",),
-    "gateway.cli.payouts": ("payouts",),
-    "gateway.cli.payees": ("settlement-account", "sanctions"),
-    "gateway.cli.proposals": ("proposals",),
-    "gateway.cli.routing": ("routing",),
-    "gateway.cli.sandbox": ("sandbox",),
+    "gateway.cli.setup": ("init", "migrate", "keys", "config"),
     "gateway.cli.serve": ("serve",),
-    "gateway.cli.settlement": ("settlement",),
-    "gateway.cli.setup": ("init", "migrate", "keys", "config", "providers"),
+    "gateway.cli.inspection": ("audit", "explain"),
+    "gateway.cli.merchants": ("merchants",),
+    "gateway.cli.providers": ("providers",),
+    "gateway.cli.routing": ("routing",),
+    "gateway.cli.callbacks": ("callbacks",),
+    "gateway.cli.books.settlement": ("settlement",),
+    "gateway.cli.books.bank": ("bank",),
+    "gateway.cli.books.breaks": ("breaks",),
+    "gateway.cli.books.corrections": ("corrections",),
+    "gateway.cli.books.ledger": ("books",),
+    "gateway.cli.books.payouts": ("payouts",),
+    "gateway.cli.books.settlement_account": ("settlement-account",),
+    "gateway.cli.books.sanctions": ("sanctions",),
+    "gateway.cli.collections.accounts": ("collections",),
+    "gateway.cli.operators": ("operators",),
+    "gateway.cli.proposals": ("proposals",),
+    "gateway.cli.sandbox": ("sandbox",),
 }
 
 
@@ -36,7 +39,8 @@ def main() -> None:
     gc.disable()  # importing makes no garbage, and looking for some is a fifth of its time
     app = group("Tillgate, a self-hosted payment gateway. Start with `tillgate dev`.")
     # Importing only the module that is asked for keeps every command's start short.
-    asked = [module for module, words in COMMANDS.items() if set(words) & set(sys.argv[1:])]
+    first = next((word for before, word in pairwise(sys.argv) if word[:1] != "-" and before != "--config"), None)
+    asked = [module for module, words in COMMANDS.items() if first in words]
     for module in asked or COMMANDS:
         app.add_typer(import_module(module).app)
     gc.freeze()

@@ -1,4 +1,4 @@
-"""Commands for merchants, their terms and their API keys."""
+"""`tillgate merchants`: merchants, their terms and their API keys."""
 
 from collections.abc import Mapping
 from typing import Annotated, Any
@@ -10,20 +10,19 @@ from rich.text import Text
 
 from adapters.registry import connected_providers
 from gateway.books.payouts.schedule import describe_schedule, parse_schedule
-from gateway.cli import acting
+from gateway.cli import acting, times
 from gateway.cli.acting import As, recorded
+from gateway.cli.arguments import MerchantId, usage
 from gateway.cli.shell import UNUSABLE, AsJson, fail, group, report
 from gateway.cli.viewing import MERCHANTS, showing
 from gateway.core.clock import iso, parse_duration_ms
-from gateway.core.errors import Refusal
 from gateway.core.money import EXPONENTS, format_money
 from gateway.core.settings import Settings
 from gateway.merchants import onboarding
 from gateway.merchants.credentials import parse_scopes
-from gateway.merchants.merchant import Merchant, ProviderTerms, RiskTier, Terms
+from gateway.merchants.merchant import Merchant, RiskTier, Terms
 from gateway.operators.operator import Role
 from gateway.payments.routing import registry
-from gateway.storage.business_time import read_clock
 from gateway.storage.schema import Connection
 from gateway.storage.stores import control_database
 
@@ -31,8 +30,7 @@ app = group()
 merchants = group("Create merchants, set their terms, and manage their API keys.", under=app, name="merchants")
 keys = group("Issue, list, rotate and revoke a merchant's API keys.", under=merchants, name="keys")
 
-MerchantId = Annotated[str, typer.Argument(metavar="MERCHANT", help="The merchant's id.")]
-KeyId = Annotated[str, typer.Argument(metavar="KEY", help="The key's id, or the key itself.")]
+KeyId = Annotated[str, typer.Argument(metavar="KEY", parser=str.strip, help="The key's id, or the key itself.")]
 
 _PROVIDERS = "PROVIDER,..."
 _TERMS = "shard fee_bps tax_bps risk_tier hold_days concurrency prefer only never interval day"
@@ -40,7 +38,12 @@ _SHOWN_ONCE = "Only a hash is kept, so a key cannot be shown again."
 
 
 @recorded(merchants, "create")
-async def create(settings: Settings, name: str, actor: As = None, as_json: AsJson = False) -> None:
+async def create(
+    settings: Settings,
+    name: Annotated[str, typer.Argument(metavar="NAME", help="Its trading name.")],
+    actor: As = None,
+    as_json: AsJson = False,
+) -> None:
     """Create a merchant, on the shard that has the fewest, with a secret and a publishable key."""
     async with control_database(settings) as control:
         witness = await acting.witness(settings, control, actor, Role.MERCHANTS)
@@ -61,15 +64,23 @@ async def list_merchants(settings: Settings, as_json: AsJson = False) -> None:
 async def set_terms(
     settings: Settings,
     merchant: MerchantId,
-    fee_bps: Annotated[int | None, typer.Option(min=0, max=10_000, help="The fee, in hundredths of 1%.")] = None,
+    fee_bps: Annotated[
+        int | None, typer.Option(min=0, max=10_000, metavar="N", help="The fee, in hundredths of 1%.")
+    ] = None,
     fixed_fee: Annotated[
         list[str] | None, typer.Option(metavar="CUR=MINOR", help="A fee per payment, as in usd=30. Repeatable.")
     ] = None,
-    tax_bps: Annotated[int | None, typer.Option(min=0, max=10_000, help="Tax on the fee, likewise.")] = None,
+    tax_bps: Annotated[
+        int | None, typer.Option(min=0, max=10_000, metavar="N", help="Tax on the fee, likewise.")
+    ] = None,
     refund_returns_fee: Annotated[bool | None, typer.Option(help="Whether a refund gives the fee back.")] = None,
     risk_tier: Annotated[RiskTier | None, typer.Option(case_sensitive=False, help="Sets the hold too.")] = None,
-    hold_days: Annotated[int | None, typer.Option(min=0, max=365, help="In place of the tier's hold.")] = None,
-    concurrency: Annotated[int | None, typer.Option(min=1, help="Requests in flight, per api worker.")] = None,
+    hold_days: Annotated[
+        int | None, typer.Option(min=0, max=365, metavar="N", help="In place of the tier's hold.")
+    ] = None,
+    concurrency: Annotated[
+        int | None, typer.Option(min=1, metavar="N", help="Requests in flight, per api worker.")
+    ] = None,
     collections: Annotated[bool | None, typer.Option(help="Whether intents may name an instalment.")] = None,
     prefer: Annotated[list[str] | None, typer.Option(metavar=_PROVIDERS, help="Best first. '' clears.")] = None,
     only: Annotated[list[str] | None, typer.Option(metavar=_PROVIDERS, help="Use no others. '' clears.")] = None,
@@ -81,10 +92,8 @@ async def set_terms(
     as_json: AsJson = False,
 ) -> None:
     """Change a merchant's terms. They govern attempts and payouts made from then on."""
-    try:
+    with usage():
         schedule = None if payouts is None else parse_schedule(payouts)
-    except ValueError as error:
-        fail(str(error), UNUSABLE)
     given: dict[str, Any] = {
         "fee_bps": fee_bps,
         "tax_bps": tax_bps,
@@ -102,7 +111,7 @@ async def set_terms(
 
     def change(terms: Terms) -> Terms:
         kept = {currency: fee for currency, fee in (terms.fixed_fees | fixed_fees).items() if fee}
-        return replace(terms, fixed_fees=kept, providers=_consistent(replace(terms.providers, **named)), **changes)
+        return replace(terms, fixed_fees=kept, providers=replace(terms.providers, **named), **changes)
 
     async with control_database(settings) as control:
         witness = await acting.witness(settings, control, actor, Role.MERCHANTS)
@@ -128,10 +137,7 @@ async def issue(
     as_json: AsJson = False,
 ) -> None:
     """Issue another key."""
-    try:
-        scopes = parse_scopes(scope) if scope else None
-    except ValueError as error:
-        fail(str(error), UNUSABLE)
+    scopes = parse_scopes(scope) if scope else None
     async with control_database(settings) as control:
         witness = await acting.witness(settings, control, actor, Role.MERCHANTS)
         new = await onboarding.issue_key(
@@ -144,8 +150,7 @@ async def issue(
 async def list_keys(settings: Settings, merchant: MerchantId, as_json: AsJson = False) -> None:
     """List a merchant's keys, by id and last four characters."""
     async with control_database(settings) as control:
-        now_ms = (await read_clock(control)).now_ms()
-        found = await onboarding.list_keys(control, merchant)
+        now_ms, found = await times.now_ms(settings), await onboarding.list_keys(control, merchant)
     rows = [
         {
             "id": each.id,
@@ -173,10 +178,7 @@ async def rotate(
     as_json: AsJson = False,
 ) -> None:
     """Issue a key of the same kind and scopes, and let the old one expire."""
-    try:
-        overlap_ms = parse_duration_ms(overlap)
-    except ValueError as error:
-        fail(str(error), UNUSABLE)
+    overlap_ms = parse_duration_ms(overlap)
     async with control_database(settings) as control:
         witness = await acting.witness(settings, control, actor, Role.MERCHANTS)
         new = await onboarding.rotate_key(control, settings, key, overlap_ms, witness)
@@ -205,13 +207,6 @@ def _providers(settings: Settings, given: list[str]) -> tuple[str, ...]:
         if name not in settings.providers:
             fail(f"{name!r} is not a provider. The settings have: {', '.join(settings.providers)}.", UNUSABLE)
     return names
-
-
-def _consistent(terms: ProviderTerms) -> ProviderTerms:
-    for name in (*terms.prefer, *terms.only):
-        if not terms.allows(name):
-            raise Refusal(None, f"{name} would be both wanted and barred. Change --prefer, --only or --never.")
-    return terms
 
 
 def _merchant_table(found: list[Merchant]) -> Table:

@@ -1,4 +1,4 @@
-"""Commands for operators and for the audit trail."""
+"""`tillgate operators`: who the operators are, their roles and their credentials."""
 
 import contextlib
 import os
@@ -7,49 +7,41 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated
 
-import msgspec
 import typer
 from rich.table import Table
 
-from gateway.cli import acting
+from gateway.cli import acting, trail
 from gateway.cli.acting import As, Reason, recorded
-from gateway.cli.shell import UNUSABLE, AsJson, command, fail, group, report, veil, veiled_data
-from gateway.cli.viewing import ADMIN, PLAIN, showing
-from gateway.core.clock import iso, parse_duration_ms, real_ms
+from gateway.cli.arguments import usage
+from gateway.cli.shell import UNUSABLE, AsJson, command, fail, group, report
+from gateway.cli.viewing import PLAIN, showing
+from gateway.core.clock import iso, real_ms
 from gateway.core.errors import Refusal, Unavailable, Uncertain
 from gateway.core.settings import Settings, SettingsError, required
-from gateway.operators import elevation, masking, passkeys, roster, trail
+from gateway.operators import passkeys, roster
 from gateway.operators.notary import Notary
 from gateway.operators.operator import Role, new_secret, parse_name, parse_roles
 from gateway.operators.proposals import Proposal
-from gateway.storage.business_time import read_clock
 from gateway.storage.stores import control_database
 
 MAX_CODES_BYTES = 1_024
 
 app = group()
 operators = group("The people who run this installation, and what they have done.", under=app, name="operators")
+operators.add_typer(trail.app)
 
-Name = Annotated[str, typer.Argument(metavar="NAME")]
+Name = Annotated[str, typer.Argument(metavar="NAME", help="The operator's name.")]
 Roles = Annotated[list[str], typer.Option("--role", metavar="ROLE", help=f"Repeatable: {', '.join(Role)}.")]
 Out = Annotated[Path, typer.Option("--out", metavar="FILE", help="A new file for the credential.")]
 
 
-@contextlib.contextmanager
-def _usage() -> Iterator[None]:
-    try:
-        yield
-    except ValueError as error:
-        fail(str(error), UNUSABLE)
-
-
 def _name(given: str) -> str:
-    with _usage():
+    with usage():
         return parse_name(given)
 
 
 def _roles(given: list[str]) -> tuple[str, ...]:
-    with _usage():
+    with usage():
         return parse_roles(given)
 
 
@@ -74,7 +66,7 @@ def _report_credential(name: str, out: Path, as_json: bool) -> None:
 
 def _report_proposal(proposal: Proposal, name: str, code: str, as_json: bool) -> None:
     text = (
-        f"Proposed as {proposal.id}. Another admin runs: tillgate proposals approve {proposal.id}\n"
+        f"{acting.how_to_approve(proposal.id)}\n"
         f"Give this code to {name} yourself, and never by way of the approver:\n  {code}\n"
         f"With it and the approver's, {name} runs: tillgate operators enrol --out FILE"
     )
@@ -125,8 +117,7 @@ async def set_roles(
         proposal = await roster.propose_roles(
             control, Notary(settings), await acting.operator(control, actor), name, held, reason
         )
-    text = f"Proposed as {proposal.id}. Another admin runs: tillgate proposals approve {proposal.id}"
-    report({"proposal": proposal.id}, as_json, text)
+    report({"proposal": proposal.id}, as_json, acting.how_to_approve(proposal.id))
 
 
 @recorded(operators, "enrol")
@@ -206,69 +197,3 @@ async def link(settings: Settings, actor: As = None, as_json: AsJson = False) ->
         url = await passkeys.issue_link(control, Notary(settings), operator, public_url, expires_ms)
     text = f"Open this yourself. Whoever opens it first can sign in as {operator.name}.\n{url}"
     report({"name": operator.name, "link": url, "expires": iso(expires_ms)}, as_json, text)
-
-
-@recorded(operators, "elevate")
-async def elevate(
-    settings: Settings,
-    case: Annotated[str, typer.Argument(metavar="CASE", help="Its reference, for the audit trail.")],
-    span: Annotated[
-        str, typer.Option("--for", metavar="DURATION", help="Up to an hour.")
-    ] = f"{elevation.USUAL_MS // 60_000}m",
-    actor: As = None,
-    as_json: AsJson = False,
-) -> None:
-    """Have your commands show amounts and identifiers for a while. Live mode masks them otherwise."""
-    with _usage():
-        span_ms = parse_duration_ms(span)
-    async with control_database(settings) as control:
-        operator = await acting.operator(control, actor)
-        granted = await elevation.elevate(control, operator, operator.credential, case, span_ms, real_ms())
-    until = iso(granted.expires_ms)
-    report({"case": granted.case, "expires": until}, as_json, f"Unmasked for the case {granted.case}, until {until}.")
-
-
-@recorded(operators, "mask")
-async def mask(settings: Settings, actor: As = None, as_json: AsJson = False) -> None:
-    """End your elevation now."""
-    async with control_database(settings) as control:
-        operator = await acting.operator(control, actor)
-        await elevation.end(control, operator, operator.credential)
-    report({"masked": True}, as_json, "Your commands are masked again.")
-
-
-@showing(operators, "trail", ADMIN)
-async def show_trail(
-    settings: Settings,
-    since: Annotated[str | None, typer.Option(metavar="DURATION", help="Only the last 90m, 49h or 3d.")] = None,
-    operator: Annotated[str | None, typer.Option(metavar="NAME", help="Only this operator's.")] = None,
-    subject: Annotated[str | None, typer.Option(metavar="ID", help="Only those about this.")] = None,
-    action: Annotated[str, typer.Option(metavar="START", help="Only actions that start so, as in routing.")] = "",
-    as_json: AsJson = False,
-) -> None:
-    """List the audit trail, oldest first."""
-    with _usage():
-        span_ms = parse_duration_ms(since) if since else None
-    async with control_database(settings, bulk=True) as control:
-        now_ms = (await read_clock(control)).now_ms()
-        since_ms = 0 if span_ms is None else max(now_ms - span_ms, 0)
-        found = trail.entries(
-            control, since_ms=since_ms, operator=operator and _name(operator), subject=subject, action=action.lower()
-        )
-        # Each is printed as it is read, so that seven years of them fit in memory.
-        print('{"entries": [' if as_json else "", end="")
-        separator = ""
-        async for entry in found:
-            if veil.get():
-                entry = msgspec.structs.replace(
-                    entry, subject=masking.identifier(entry.subject), detail=veiled_data(entry.detail)
-                )
-            if as_json:
-                row = msgspec.structs.asdict(entry) | {"at": iso(entry.at_ms)}
-                print(separator, msgspec.json.encode(row).decode(), sep="", end="")
-                separator = ", "
-            else:
-                detail = {name: value for name, value in entry.detail.items() if value not in ("", None)}
-                said = msgspec.json.encode(detail).decode() if detail else ""
-                print(iso(entry.at_ms), entry.operator or "-", entry.action, entry.subject, said, sep="  ")
-        print("]}\n" if as_json else "", end="")

@@ -1,4 +1,4 @@
-"""Commands for proposals."""
+"""`tillgate proposals`: changes that wait for a second operator."""
 
 from typing import Annotated
 
@@ -22,7 +22,7 @@ from gateway.storage.stores import books_database, control_database
 app = group()
 commands = group("Changes that one operator has proposed and another must approve.", under=app, name="proposals")
 
-ProposalId = Annotated[str, typer.Argument(metavar="PROPOSAL", help="The proposal's id.")]
+ProposalId = Annotated[str, typer.Argument(metavar="PROPOSAL", parser=str.strip, help="The proposal's id.")]
 
 
 def _mask_only_money(proposal: Proposal) -> None:
@@ -61,7 +61,7 @@ async def list_proposals(
 async def show(settings: Settings, proposal_id: ProposalId, as_json: AsJson = False) -> None:
     """Show exactly what an approval would cover."""
     async with control_database(settings) as control, control.connection() as connection:
-        proposal = await proposals.find(connection, proposal_id.strip())
+        proposal = await proposals.find(connection, proposal_id)
     _mask_only_money(proposal)
     kind, described = proposals.kind_for(proposal, kinds(settings)), _described(proposal)
     if proposal.status == "approved" and kind.carry_out is proposals.await_effect:
@@ -78,7 +78,7 @@ async def approve(settings: Settings, proposal_id: ProposalId, actor: As = None,
     async with control_database(settings) as control:
         approver = await acting.operator(control, actor)
         async with control.connection() as connection:
-            proposal = await proposals.find(connection, proposal_id.strip())
+            proposal = await proposals.find(connection, proposal_id)
         _mask_only_money(proposal)
         viewing.require_clear()  # nobody approves amounts that they may not see
         proposal, effect = await deeds.approve(settings, control, approver, proposal)
@@ -92,6 +92,6 @@ async def reject(
 ) -> None:
     """Reject a proposal, or withdraw your own."""
     async with control_database(settings) as control:
-        proposal = await proposals.reject(control, await acting.operator(control, actor), proposal_id.strip(), reason)
+        proposal = await proposals.reject(control, await acting.operator(control, actor), proposal_id, reason)
     _mask_only_money(proposal)
     report(_described(proposal), as_json, f"Rejected {proposal.id}.")

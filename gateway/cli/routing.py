@@ -1,4 +1,4 @@
-"""Commands for routing policies, drains, and the proof of past decisions."""
+"""`tillgate routing`: policies, drains, and the proof of past decisions."""
 
 import contextlib
 from collections.abc import AsyncIterator
@@ -11,11 +11,12 @@ from rich.console import Group
 from rich.table import Table
 
 from adapters.registry import connected_providers
-from gateway.cli import acting
+from gateway.cli import acting, times
 from gateway.cli.acting import As, Reason, recorded
 from gateway.cli.shell import REFUSED, UNUSABLE, AsJson, fail, group, report
+from gateway.cli.times import Since
 from gateway.cli.viewing import ROUTING, nothing_to_mask, require_clear, showing
-from gateway.core.clock import iso, parse_duration_ms
+from gateway.core.clock import iso
 from gateway.core.money import format_money
 from gateway.core.settings import Settings
 from gateway.payments.routing import history, registry
@@ -24,7 +25,6 @@ from gateway.payments.routing.policy import Version
 from gateway.payments.routing.policy_file import read_policy
 from gateway.payments.routing.yaml_tree import MAX_BYTES, PolicyError, not_one_of
 from gateway.payments.rules.intents import NO_CURRENCY
-from gateway.storage.business_time import read_clock
 from gateway.storage.database import Database
 from gateway.storage.stores import control_database, shard_databases
 
@@ -35,7 +35,6 @@ routing = group("Choose which provider gets each payment, and prove past choices
 
 File = Annotated[Path, typer.Argument(metavar="FILE", help="A policy, in YAML.")]
 Provider = Annotated[str, typer.Argument(metavar="PROVIDER", help="A provider in the settings file.")]
-Since = Annotated[str | None, typer.Option(metavar="DURATION", help="Only attempts of the last 90m, 49h or 3d.")]
 
 
 def _read(settings: Settings, file: Path) -> Version:
@@ -49,13 +48,10 @@ def _read(settings: Settings, file: Path) -> Version:
 
 @contextlib.asynccontextmanager
 async def _past(settings: Settings, since: str | None) -> AsyncIterator[tuple[Database, list[Database], int]]:
-    try:
-        span_ms = parse_duration_ms(since) if since else None
-    except ValueError as error:
-        fail(str(error), UNUSABLE)
+    since_ms = await times.since_ms(settings, since)
     async with control_database(settings) as control, contextlib.AsyncExitStack() as stack:
         shards = [await stack.enter_async_context(shard) for shard in shard_databases(settings)]
-        yield control, shards, 0 if span_ms is None else (await read_clock(control)).now_ms() - span_ms
+        yield control, shards, since_ms
 
 
 @showing(routing, "check", ROUTING)
@@ -76,7 +72,7 @@ async def propose(
     async with control_database(settings) as control:
         proposer = await acting.operator(control, actor)
         proposal = await registry.propose(control, proposer, version, connected_providers(settings), reason)
-    text = f"Proposed {version.id}. Another operator runs: tillgate proposals approve {proposal.id}"
+    text = f"Stored {version.id}.\n{acting.how_to_approve(proposal.id)}"
     report({"policy": version.id, "proposal": proposal.id}, as_json, text)
 
 

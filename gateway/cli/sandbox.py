@@ -1,11 +1,12 @@
-"""Commands that only a sandbox has."""
+"""`tillgate sandbox`: the clock, the simulated providers and the simulated bank."""
 
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from gateway.cli.shell import UNUSABLE, AsJson, command, fail, group, report
+from gateway.cli import times
+from gateway.cli.shell import AsJson, command, group, report
 from gateway.core.clock import iso, parse_duration_ms
 from gateway.core.money import format_money
 from gateway.core.settings import Settings
@@ -18,13 +19,12 @@ sandbox = group("Drive the simulated world.", under=app, name="sandbox")
 
 @command(sandbox, "advance")
 async def advance(
-    settings: Settings, duration: Annotated[str, typer.Argument(help="As in 90m, 49h or 3d.")], as_json: AsJson = False
+    settings: Settings,
+    duration: Annotated[str, typer.Argument(metavar="DURATION", help="As in 90m, 49h or 3d.")],
+    as_json: AsJson = False,
 ) -> None:
     """Move business time on for every process. Deadlines and signatures stay on real time."""
-    try:
-        duration_ms = parse_duration_ms(duration)
-    except ValueError as error:
-        fail(str(error), UNUSABLE)
+    duration_ms = parse_duration_ms(duration)
     async with control_database(settings) as control:
         clock = await business_time.advance(settings, control, duration_ms)
     now = iso(clock.now_ms())
@@ -41,9 +41,7 @@ async def settle(
     """Have the simulated providers settle all that they have not yet, and pay the simulated bank."""
     from gateway.sandbox.providers import settling
 
-    async with control_database(settings) as control:
-        clock = await business_time.read_clock(control)
-    files = settling.settle(settings, clock, out, again=again)
+    files = settling.settle(settings, await times.clock(settings), out, again=again)
     text = []
     for file in files:
         paid = ", ".join(format_money(deposit.amount, deposit.currency) for deposit in file.deposits) or "nothing"
@@ -61,9 +59,7 @@ async def statement(
     """Have the simulated bank carry out its instructions, and write a camt.053 statement from its last one to now."""
     from gateway.sandbox.bank.teller import write_statement
 
-    async with control_database(settings) as control:
-        clock = await business_time.read_clock(control)
-    done = write_statement(settings, out, clock.now_ms(), from_opening=whole)
+    done = write_statement(settings, out, await times.now_ms(settings), from_opening=whole)
     text = [f"Wrote {done.file}. Entries: {done.entries}. Instructions paid: {done.paid}, rejected: {done.rejected}."]
     text += [f"The bank's status report is {name}." for name in done.reports]
     text += [f"The bank could not read {name} as an instruction." for name in done.unreadable]

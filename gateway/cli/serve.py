@@ -12,10 +12,12 @@ from gateway.cli.live import live_mode_problems
 from gateway.cli.roles import ROLES, listeners, worker_programs
 from gateway.cli.shell import UNUSABLE, command, config_path, fail, group
 from gateway.core.errors import Refusal
+from gateway.core.listeners import require_free
 from gateway.core.logs import log, start_logging
 from gateway.core.runner import run_role
-from gateway.core.settings import Settings, SettingsError, load_settings
-from gateway.core.supervisor import Child, Supervisor, describe_exit, require_free
+from gateway.core.settings import Settings, SettingsError
+from gateway.core.settings_file import load_settings
+from gateway.core.supervisor import Child, Supervisor, describe_exit
 
 app = group()
 

@@ -1,18 +1,15 @@
 """Commands that set up an installation on the operator's own servers."""
 
-import sys
 from typing import Annotated
 
-import msgspec
 import typer
 from rich.console import Console
 
-from adapters.registry import connected_providers
 from gateway.cli import acting
 from gateway.cli.acting import As, recorded
 from gateway.cli.problems import reachability_problems, static_problems
 from gateway.cli.roles import role_keys
-from gateway.cli.shell import REFUSED, UNUSABLE, AsJson, command, config_path, fail, group, report
+from gateway.cli.shell import REFUSED, AsJson, command, config_path, group, report
 from gateway.core.settings import Settings, SettingsError
 from gateway.keys import create_keys
 from gateway.operators.notary import Notary
@@ -20,14 +17,9 @@ from gateway.operators.operator import Role
 from gateway.storage.provision import Stores, initialise, migrate_all
 from gateway.storage.stores import configured_stores
 
-MAX_CREDENTIALS_BYTES = 64 * 1024  # a private key in PEM is under 4 kB
-
 app = group()
 keys_app = group("Encryption keys.", under=app, name="keys")
 config_app = group("The settings file.", under=app, name="config")
-providers_app = group("Accounts at providers.", under=app, name="providers")
-credentials_app = group("Providers' secrets, which only the CDE holds.", under=providers_app, name="credentials")
-
 _PREPARE_HELP = "Only make the keys, so that they can be copied to the other HSMs first."
 _ADMIN_HELP = "A PostgreSQL login that can create roles and databases. Give one for each server."
 
@@ -91,26 +83,6 @@ async def config_check(settings: Settings, as_json: AsJson = False) -> None:
         raise typer.Exit(REFUSED)
 
 
-@recorded(credentials_app, "set")
-async def credentials_set(
-    settings: Settings,
-    name: Annotated[str, typer.Argument(metavar="NAME", help="A provider in the settings file.")],
-    actor: As = None,
-    as_json: AsJson = False,
-) -> None:
-    """Store a provider's secrets in the vault. It asks for them, or reads a JSON object from standard input."""
-    from cde_proxy.credentials import set_credentials
-
-    providers = connected_providers(settings)
-    if name not in providers:
-        raise SettingsError(f"The settings have no [providers.{name}]. They have: {', '.join(providers) or 'none'}.")
-    fields = providers[name].capabilities.credentials
-    secrets = _ask_secrets(fields) if sys.stdin.isatty() else _read_secrets(fields)
-    await acting.announce(settings, actor, Role.ADMIN, "provider.credentials", name, {"fields": fields})
-    await set_credentials(settings, name, secrets)
-    report({"provider": name, "credentials": fields}, as_json, f"Stored {', '.join(fields)} for {name}.")
-
-
 def create_role_keys(settings: Settings) -> dict[str, list[str]]:
     """Makes each role's missing keys, and returns the labels of those made."""
     made = {role: create_keys(keys, settings.mode, labels) for role, keys, labels in role_keys(settings)}
@@ -131,20 +103,3 @@ def _migration_lines(applied: dict[str, list[str]]) -> list[str]:
 
 def _key_lines(keys: dict[str, list[str]]) -> list[str]:
     return [f"{role} keys: " + (f"made {', '.join(new)}" if new else "all present") for role, new in keys.items()]
-
-
-def _ask_secrets(fields: tuple[str, ...]) -> dict[str, str]:
-    return {field: typer.prompt(field, hide_input=True, err=True).strip() for field in fields}
-
-
-def _read_secrets(fields: tuple[str, ...]) -> dict[str, str]:
-    shape = msgspec.json.encode(dict.fromkeys(fields, "...")).decode()
-    if len(given := sys.stdin.buffer.read(MAX_CREDENTIALS_BYTES + 1)) > MAX_CREDENTIALS_BYTES:
-        fail(f"Standard input is longer than {MAX_CREDENTIALS_BYTES} bytes. It should be {shape}.", UNUSABLE)
-    try:
-        secrets = msgspec.json.decode(given.decode("utf-8-sig"), type=dict[str, str])
-    except (msgspec.DecodeError, UnicodeDecodeError):
-        secrets = {}
-    if secrets.keys() != set(fields) or not all(value.strip() for value in secrets.values()):
-        fail(f"Standard input must be a JSON object with just these fields, none empty: {shape}", UNUSABLE)
-    return {field: value.strip() for field, value in secrets.items()}

@@ -17,7 +17,8 @@ from rich.console import Console
 
 from gateway.core.errors import Mistyped, Refusal, Unavailable
 from gateway.core.logs import scrub
-from gateway.core.settings import SettingsError, load_settings
+from gateway.core.settings import SettingsError
+from gateway.core.settings_file import load_settings
 
 if TYPE_CHECKING:  # the CDE is started through this module, and all that it loads is in PCI scope
     from gateway.operators.masking import Veil
@@ -61,7 +62,10 @@ def group(summary: str | None = None, *, under: typer.Typer | None = None, name:
 
 
 def command(app: typer.Typer, name: str) -> Callable[[Body], Body]:
-    """Registers a function, async or not. If it has a parameter called `settings`, it is given the loaded file."""
+    """Registers a function, async or not. If it has a parameter called `settings`, it is given the loaded file.
+
+    One that touches business data takes `viewing.showing` or `acting.recorded` instead.
+    """
 
     def register(body: Body) -> Body:
         parameters = dict(inspect.signature(body).parameters)
@@ -117,6 +121,11 @@ def veiled(text: str) -> str:
     """Call `veiled_data` first, so that other people's words can be told from ours."""
     masking = veil.get()
     return masking.text(text) if masking else text
+
+
+def spelt_out(line: str) -> str:
+    """Spells out whatever a terminal would act on: escapes, line breaks and changes of direction."""
+    return "".join(each if each.isprintable() else each.encode("unicode_escape").decode() for each in line)
 
 
 def fail(message: str, status: int = REFUSED) -> NoReturn:

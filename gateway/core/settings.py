@@ -1,12 +1,9 @@
-"""The settings file. A role needs only its own sections, so no host has to hold another's secrets."""
+"""What the settings hold. A role needs only its own sections, so no host has to hold another's secrets."""
 
-import re
 from datetime import date
-from pathlib import Path
-from typing import Annotated, Any, Literal, TypeVar
+from typing import Annotated, Literal, TypeVar
 from urllib.parse import urlsplit
 
-import msgspec
 from msgspec import Meta, Struct
 
 from gateway.core.money import EXPONENTS
@@ -25,8 +22,6 @@ ProviderName = Annotated[str, Meta(pattern=r"^[a-z][a-z0-9_]{0,39}$")]
 METRICS_DIRECTORY_VARIABLE = "PROMETHEUS_MULTIPROC_DIR"  # set by whoever starts several workers of a role
 
 T = TypeVar("T")
-
-_FILE_REFERENCE = re.compile(r"\$\{file:([^}]+)\}")
 
 
 class SettingsError(Exception):
@@ -305,52 +300,6 @@ class Settings(Section, frozen=True):
     console: Console | None = None
     sandbox: Sandbox | None = None
     dev: Dev = Dev()
-
-
-def load_settings(path: Path) -> Settings:
-    """A folder stands for its `.toml` files, so that several roles can share one of them."""
-    table: dict[str, Any] = {}
-    for file in sorted(path.glob("[!.]*.toml")) if path.is_dir() else [path]:
-        part = _read_table(file)
-        if twice := sorted(table.keys() & part.keys()):
-            raise SettingsError(f"{file}: another file in that folder has {twice[0]} too. Keep each section in one.")
-        table |= part
-    try:
-        return msgspec.convert(_with_files_read(table), Settings, str_keys=True)
-    except msgspec.ValidationError as error:
-        raise SettingsError(f"{path}: {error}") from None
-
-
-def _read_table(path: Path) -> dict[str, Any]:
-    try:
-        return msgspec.toml.decode(path.read_text("utf-8-sig"), type=dict[str, Any])
-    except OSError as error:
-        raise SettingsError(
-            f"Cannot read the settings file {path}: {error.strerror}. "
-            "Run `tillgate dev` to make one, or name another with --config."
-        ) from None
-    except (msgspec.DecodeError, UnicodeDecodeError) as error:
-        raise SettingsError(f"{path}: {error}") from None
-
-
-def _with_files_read(value: Any) -> Any:
-    """Puts each file's text where a string has `${file:PATH}`, which is how a mounted secret gets in."""
-    if isinstance(value, dict):
-        return {name: _with_files_read(each) for name, each in value.items()}
-    if isinstance(value, list):
-        return [_with_files_read(each) for each in value]
-    return _FILE_REFERENCE.sub(_read_secret, value) if isinstance(value, str) else value
-
-
-def _read_secret(reference: re.Match[str]) -> str:
-    try:
-        text = Path(reference[1]).read_text("utf-8-sig").strip()
-    except (OSError, UnicodeDecodeError) as error:
-        cause = error.strerror if isinstance(error, OSError) else "it is not text"
-        raise SettingsError(f"Cannot read {reference[1]}, which the settings name: {cause}.") from None
-    if not text:
-        raise SettingsError(f"{reference[1]}, which the settings name, is empty.")
-    return text
 
 
 def required(section: T | None, name: str) -> T:

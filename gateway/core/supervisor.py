@@ -4,7 +4,6 @@ import contextlib
 import ctypes
 import os
 import signal
-import socket
 import subprocess
 import sys
 import time
@@ -15,9 +14,9 @@ from msgspec import Struct
 from prometheus_client.multiprocess import mark_process_dead
 
 from gateway.core import reaper
-from gateway.core.errors import Refusal, Unavailable
+from gateway.core.errors import Unavailable
 from gateway.core.forking import Fork
-from gateway.core.settings import METRICS_DIRECTORY_VARIABLE, host_and_port
+from gateway.core.settings import METRICS_DIRECTORY_VARIABLE
 
 POLL_S = 0.05
 START_TIMEOUT_S = 120  # PostgreSQL may have a few gigabytes of log to replay
@@ -224,13 +223,3 @@ def _obituary(child: Child) -> str:
         log.seek(max(0, child.program.log.stat().st_size - 1_000))
         last = log.read().decode(errors="replace").strip().splitlines()[-3:]
     return "\n  ".join([f"{describe_exit(child)}. {child.program.log} ends:", *last])
-
-
-def require_free(address: str, advice: str) -> None:
-    """Workers share their ports, so without this they would quietly share a stranger's too."""
-    host, port = host_and_port(address)
-    try:
-        socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET).close()
-    except OSError as error:
-        cause = os.strerror(error.errno) if error.errno and error.errno > 0 else "Unknown host"
-        raise Refusal(None, f"Cannot listen on {address}: {cause}. {advice}") from None

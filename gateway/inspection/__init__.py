@@ -1,1 +1,1 @@
-"""`audit` and `explain`: read-only views across the stores, composed from what each plane knows of itself."""
+"""Read-only views across the stores: `audit`, `explain`, and the console's search and figures."""

@@ -20,6 +20,10 @@ class Case(Struct, frozen=True):
     inquire_at_ms: int | None
     expire_at_ms: int | None
 
+    @property
+    def part_ids(self) -> list[str]:
+        return [each.id for each in self.payment.operations] + [each.id for each in self.payment.disputes]
+
 
 class Section(Struct, frozen=True):
     """`data` is for JSON and `lines` for people. Lines may hold users' text as it is: the command escapes them."""

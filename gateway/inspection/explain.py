@@ -5,16 +5,7 @@ from collections.abc import Awaitable, Callable, Mapping
 from msgspec import Struct
 
 from gateway.core.errors import Unavailable
-from gateway.inspection import (
-    bank_story,
-    break_story,
-    ledger_story,
-    payment_story,
-    payout_story,
-    routing_story,
-    settlement_story,
-    webhook_story,
-)
+from gateway.inspection import books_story, payment_story, routing_story, webhook_story
 from gateway.inspection.case import Case, Section
 
 # Each name is a heading, and a key in the JSON.
@@ -26,11 +17,11 @@ SECTIONS: Mapping[str, Callable[[Case], Awaitable[Section]]] = {
     "timeline": payment_story.timeline,
     "callbacks": payment_story.callbacks,
     "webhooks": webhook_story.webhooks,
-    "ledger": ledger_story.ledger,
-    "settlement": settlement_story.settlement,
-    "bank": bank_story.bank,
-    "breaks": break_story.breaks,
-    "payout": payout_story.payout,
+    "ledger": books_story.ledger,
+    "settlement": books_story.settlement,
+    "bank": books_story.bank,
+    "breaks": books_story.breaks,
+    "payout": books_story.payout,
     "pending": payment_story.pending,
 }
 

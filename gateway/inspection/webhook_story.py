@@ -5,9 +5,8 @@ from gateway.webhooks.tracing import trace
 
 
 async def webhooks(case: Case) -> Section:
-    payment = case.payment
-    objects = [payment.intent.id, *(each.id for each in payment.operations), *(each.id for each in payment.disputes)]
-    events = await trace(case.shard, payment.intent.merchant, objects)
+    intent = case.payment.intent
+    events = await trace(case.shard, intent.merchant, [intent.id, *case.part_ids])
     lines = []
     for event in events:
         lines.append(f"{event.id}  {event.type}, seq {event.seq} of {event.object_id}")

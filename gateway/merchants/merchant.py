@@ -2,8 +2,10 @@
 
 from typing import Annotated, Literal
 
+import msgspec
 from msgspec import Meta, Struct
 
+from gateway.core.errors import Refusal
 from gateway.events.objects import FeeTerms
 
 RiskTier = Literal["low", "standard", "high"]
@@ -47,6 +49,16 @@ class Terms(Struct, frozen=True):
     def for_payment(self, currency: str) -> FeeTerms:
         fixed = self.fixed_fees.get(currency, 0)
         return FeeTerms(self.fee_bps, fixed, self.tax_bps, self.refund_returns_fee, self.effective_hold_days)
+
+
+def require_sound(terms: Terms) -> None:
+    try:
+        msgspec.convert(msgspec.to_builtins(terms), Terms)
+    except msgspec.ValidationError as error:
+        raise Refusal(None, f"These terms are out of range: {error}.") from None
+    for name in (*terms.providers.prefer, *terms.providers.only):
+        if not terms.providers.allows(name):
+            raise Refusal(None, f"{name} would be both wanted and barred. Change --prefer, --only or --never.")
 
 
 class Merchant(Struct, frozen=True):

@@ -9,7 +9,7 @@ from gateway.core.errors import Refusal, no_such
 from gateway.core.ids import new_id
 from gateway.core.settings import Settings, required
 from gateway.merchants.credentials import Credential, Kind, digest_of, new_key
-from gateway.merchants.merchant import Merchant, Terms
+from gateway.merchants.merchant import Merchant, Terms, require_sound
 from gateway.storage.business_time import read_clock
 from gateway.storage.database import Database
 from gateway.storage.schema import Connection
@@ -82,11 +82,7 @@ async def change_terms(
     async with control.transaction() as connection:
         await _take_turn(connection)
         before = (await _merchant(connection, merchant_id)).terms
-        terms = change(before)
-        try:
-            msgspec.convert(msgspec.to_builtins(terms), Terms)
-        except msgspec.ValidationError as error:
-            raise Refusal(None, f"These terms are out of range: {error}.") from None
+        require_sound(terms := change(before))
         await connection.execute("UPDATE merchants SET terms = $2 WHERE id = $1", merchant_id, terms)
         await witness(connection, "merchant.set", merchant_id, {"before": before, "after": terms})
         return await _merchant(connection, merchant_id)

@@ -2,6 +2,8 @@
 
 from importlib import import_module
 
+import typer
+
 from gateway.cli.acting import RECORDED
 from gateway.cli.main import COMMANDS
 
@@ -25,3 +27,19 @@ TREE = {words: function for module in COMMANDS for words, function in commands(i
 def test_every_command_that_touches_business_data_leaves_an_entry_in_the_audit_trail():
     unrecorded = {words for words, each in TREE.items() if (each.__module__, each.__name__) not in RECORDED}
     assert unrecorded == UNRECORDED, "register it with `viewing.showing` or `acting.recorded`"
+
+
+def test_every_command_and_parameter_has_help_and_every_report_can_be_json():
+    def unexplained(function):
+        shapes = [each for each in function.__annotations__.values() if each is not typer.Context]
+        infos = [getattr(each, "__metadata__", [None])[0] for each in shapes]
+        return not (function.__doc__ and all(info and (info.help or info.hidden) for info in infos))
+
+    assert [words for words, each in TREE.items() if unexplained(each)] == []
+    without_json = {words for words, each in TREE.items() if "as_json" not in each.__annotations__}
+    assert without_json == {"dev", "demo", "serve", "books statement", "books export"}
+
+
+def test_the_table_has_each_modules_first_words():
+    for module, words in COMMANDS.items():
+        assert {each.split()[0] for each, _ in commands(import_module(module).app)} == set(words)

@@ -4,7 +4,8 @@ from datetime import date
 
 import pytest
 
-from gateway.core.settings import SettingsError, load_settings
+from gateway.core.settings import SettingsError
+from gateway.core.settings_file import load_settings
 
 
 def test_a_folder_is_its_files_together_and_secrets_come_from_theirs(tmp_path):

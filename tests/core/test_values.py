@@ -5,6 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from gateway.core.clock import parse_duration_ms
+from gateway.core.errors import Mistyped
 from gateway.core.ids import child_id, created_ms, first_id_at, id_at, shard_of
 from gateway.core.logs import scrub
 from gateway.core.money import EXPONENTS, Inexact, format_money, rescale
@@ -39,7 +40,7 @@ def test_durations_are_read_as_people_type_them(text, minutes):
 
 @pytest.mark.parametrize("text", ["", "90", "-1h", "1.5h", "3 months", "5ms", "9999999999d"])
 def test_an_unclear_duration_is_refused(text):
-    with pytest.raises(ValueError, match="not a duration"):
+    with pytest.raises(Mistyped, match="not a duration"):
         parse_duration_ms(text)
 
 

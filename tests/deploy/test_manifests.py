@@ -16,7 +16,7 @@ from adapters.vocabulary import DEADLINE_MS
 from gateway.cli import serve
 from gateway.cli.problems import static_problems
 from gateway.cli.roles import ROLES, listeners
-from gateway.core.settings import load_settings
+from gateway.core.settings_file import load_settings
 from gateway.merchants.credentials import cohort_of, new_key
 from gateway.storage.stores import projections_database
 from tests.support.deployment import DEPLOY, read_yaml, run_tool

@@ -8,7 +8,7 @@ import tempfile
 from pathlib import Path
 
 _FORKS = multiprocessing.get_context("forkserver")
-_FORKS.set_forkserver_preload(["gateway.cli.setup", "gateway.cli.inspect", "redis.asyncio", __name__])
+_FORKS.set_forkserver_preload(["gateway.cli.setup", "gateway.cli.inspection", "redis.asyncio", __name__])
 
 
 def run_command(args, env, cwd, input, timeout_s):

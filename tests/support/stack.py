@@ -19,7 +19,7 @@ import asyncpg
 import msgspec
 
 from gateway.core.clock import parse_duration_ms
-from gateway.core.settings import load_settings
+from gateway.core.settings_file import load_settings
 from gateway.merchants.onboarding import create_merchant
 from gateway.sandbox.stack.programs import server_programs
 from gateway.sandbox.stack.readiness import Readiness

@@ -2,7 +2,6 @@
 
 from gateway.console.visit import ANYONE, PAGE_ROWS, Done, Route, View, Visit, filtering
 from gateway.core.clock import parse_duration_ms, real_ms
-from gateway.core.errors import Mistyped
 from gateway.operators import elevation, passkeys, sessions, trail
 from gateway.operators.operator import Role
 
@@ -19,10 +18,7 @@ async def revoke(visit: Visit) -> Done:
 
 
 async def elevate(visit: Visit) -> Done:
-    try:
-        span_ms = parse_duration_ms(visit.field("for")) if visit.field("for") else elevation.USUAL_MS
-    except ValueError as error:
-        raise Mistyped(str(error)) from None
+    span_ms = parse_duration_ms(visit.field("for")) if visit.field("for") else elevation.USUAL_MS
     holder = visit.session.digest
     await elevation.elevate(visit.backend.control, visit.operator, holder, visit.field("case"), span_ms, real_ms())
     return Done()

@@ -8,7 +8,7 @@ from msgspec import Struct
 from stdnum import iban
 
 from gateway.core.clock import iso
-from gateway.core.money import format_money
+from gateway.core.money import decimal_text
 from gateway.sandbox.bank.record import Booking, Period
 
 MAX_TEXT_CHARS = 140  # the schema's, for a name and for one line of remittance text
@@ -97,8 +97,8 @@ def _entry(entry: Element, number: int, booking: Booking) -> None:
 
 
 def _amount(parent: Element, amount: int, currency: str) -> None:
-    digits, code = format_money(abs(amount), currency).split()
-    _add(parent, "", Amt=digits, CdtDbtInd="DBIT" if amount < 0 else "CRDT")[-2].set("Ccy", code)
+    _add(parent, "", Amt=decimal_text(abs(amount), currency))[-1].set("Ccy", currency.upper())
+    _add(parent, "", CdtDbtInd="DBIT" if amount < 0 else "CRDT")
 
 
 def _message(schema: str, kind: str, name: str, now_ms: int) -> Element:

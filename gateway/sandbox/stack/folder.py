@@ -14,6 +14,7 @@ from msgspec import Struct
 from gateway.core.errors import Refusal
 from gateway.core.reaper import ABORT_TIMEOUT_S
 from gateway.core.settings import SettingsError
+from gateway.merchants.onboarding import Onboarded
 from gateway.sandbox.stack.files import write_private
 
 SETTINGS_FILE = "tillgate.toml"
@@ -21,18 +22,10 @@ STACK_FILE = "stack.json"
 STATE_FILE = "state.json"
 
 
-class DevMerchant(Struct, frozen=True):
-    """Kept here because the database holds only hashes of the keys."""
-
-    id: str
-    secret_key: str
-    publishable_key: str
-
-
 class State(Struct, frozen=True):
     seed: str
     shards: int = 1
-    merchant: DevMerchant | None = None
+    merchant: Onboarded | None = None  # kept here because the database holds only hashes of its keys
 
     def secret(self, purpose: str) -> str:
         """Each password is derived, so a store that a later version adds needs nothing new to be saved."""

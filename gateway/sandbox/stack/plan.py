@@ -77,9 +77,8 @@ def make_plan(folder: Path, state: State, own: Table, port: int, workers: int | 
         "cde": {"keys": _key_file(folder, "cde")},
         "approvals": {"keys": _key_file(folder, "approvals")},
         "collections": {"host_url": f"http://{at('sandbox')}/host"},
-        "console": {
-            "public_url": f"http://localhost:{port + ROLE_OFFSETS['console']}"
-        },  # no passkey works at an address
+        # No passkey works at an IP address.
+        "console": {"public_url": f"http://localhost:{port + ROLE_OFFSETS['console']}"},
         "sandbox": {"public_url": f"http://{at('sandbox')}"},
     }
     dictated = {

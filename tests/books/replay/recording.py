@@ -22,7 +22,7 @@ from gateway.books.ledger.sources import open_whole
 from gateway.books.ledger.transaction import canonical
 from gateway.books.replay.following import Follower
 from gateway.books.replay.scratch import Scratch
-from gateway.core.settings import load_settings
+from gateway.core.settings_file import load_settings
 
 FOLDER = Path(__file__).with_name("recorded")
 LOG = FOLDER / "log.jsonl"

@@ -14,7 +14,7 @@ from gateway.books.replay import promotion
 from gateway.books.replay.fitness import misfits
 from gateway.books.replay.shadow import Shadow, Shift, shadowing
 from gateway.books.replay.whole import replay
-from gateway.cli import rules
+from gateway.cli.books import rules
 from gateway.core.clock import DAY_MS
 from gateway.core.errors import Refusal
 from gateway.core.settings import Settings

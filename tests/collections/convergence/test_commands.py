@@ -2,9 +2,10 @@ import json
 from datetime import datetime
 
 import pytest
-import typer
 
-from gateway.cli import convergence
+from gateway.cli import times
+from gateway.cli.collections import convergence
+from gateway.core.errors import Mistyped
 
 
 @pytest.fixture
@@ -12,7 +13,7 @@ async def settings(lender, monkeypatch):
     async def clock(_settings):
         return lender.service.clock
 
-    monkeypatch.setattr(convergence, "_clock", clock)  # the sandbox's is in a control store, which this has not
+    monkeypatch.setattr(times, "clock", clock)  # the sandbox's is in a control store, which this has not
     return lender.service.settings
 
 
@@ -44,6 +45,5 @@ async def test_the_commands_show_periods_flags_and_delay(lender, settings, capsy
     assert "1h 30m 2 66.67% 1" in text and "1d (in force) 2 66.67% 1" in text and "2d 0 0.00% 2" in text
     since = datetime.fromisoformat(lender.at(36)[:10])
     assert json.loads(await printed(convergence.delay, since=since, as_json=True))["attempts"] == 1
-    with pytest.raises(typer.Exit):
+    with pytest.raises(Mistyped, match="not a duration"):
         await convergence.delay(settings, ["soon"])
-    assert "is not a duration" in capsys.readouterr().err

@@ -6,7 +6,7 @@ import msgspec
 import pytest
 from typer.testing import CliRunner
 
-from gateway.cli import collections
+from gateway.cli.collections import accounts, conformance
 from tests.support.collections import update
 
 A = "A000004821"
@@ -18,7 +18,7 @@ def run(service, tmp_path):
 
     async def run(*words, status=0, env=None):
         arguments = ["collections", *map(str, words), "--config", str(config)]
-        done = await asyncio.to_thread(CliRunner().invoke, collections.app, arguments, env=env, catch_exceptions=False)
+        done = await asyncio.to_thread(CliRunner().invoke, accounts.app, arguments, env=env, catch_exceptions=False)
         assert done.exit_code == status, done.output
         if "--json" in words:  # the service's log shares this process's output
             return json.loads(next(line for line in done.stdout.splitlines() if line.startswith("{")))
@@ -67,7 +67,7 @@ async def test_an_operator_can_see_what_was_set_aside(service, run):
     assert await run("ask-again", "--json") == {"restarted": 0}
     assert "[collections.opensearch]" in await run("search", "check", status=2)
     assert "22 of 22 passed" in await run("conformance", "--library")
-    assert collections.KEY_VARIABLE in await run("conformance", "--url", service.url, status=2)
+    assert conformance.KEY_VARIABLE in await run("conformance", "--url", service.url, status=2)
     assert "refused the key" in await run(
-        "conformance", "--url", service.url, status=1, env={collections.KEY_VARIABLE: "k"}
+        "conformance", "--url", service.url, status=1, env={conformance.KEY_VARIABLE: "k"}
     )

@@ -2,7 +2,8 @@ import tomllib
 
 import pytest
 
-from gateway.core.settings import Pkcs11, SettingsError, load_settings
+from gateway.core.settings import Pkcs11, SettingsError
+from gateway.core.settings_file import load_settings
 from gateway.sandbox.stack.folder import State, read_state, write_json
 from gateway.sandbox.stack.plan import make_plan, read_own_settings, write_settings
 from gateway.sandbox.stack.ports import free_block

@@ -7,17 +7,16 @@ import typer
 
 from gateway.books.bank.documents import MAX_FILE_BYTES, UnreadableFile, plain
 from gateway.books.bank.importing import Imported, import_file
-from gateway.cli import acting
+from gateway.cli import acting, times
 from gateway.cli.acting import As
+from gateway.cli.books.unproved import sandbox_advice
 from gateway.cli.shell import UNUSABLE, AsJson, fail, group, report
-from gateway.cli.unproved import sandbox_advice
 from gateway.cli.viewing import FINANCE, showing
 from gateway.core.errors import Refusal
 from gateway.core.money import format_money
 from gateway.core.settings import Settings, required
 from gateway.operators.operator import Role
-from gateway.storage.business_time import read_clock
-from gateway.storage.stores import books_database, control_database
+from gateway.storage.stores import books_database
 
 app = group()
 bank_app = group("What the bank says of our accounts.", under=app, name="bank")
@@ -38,8 +37,8 @@ async def import_bank_file(
     with file.open("rb") as stream:
         content = stream.read(MAX_FILE_BYTES + 1)
     await acting.announce(settings, actor, Role.FINANCE, "bank.import", plain(file.name), {"replace": replace})
-    async with control_database(settings) as control, books_database(settings, bulk=True) as books:
-        now_ms = (await read_clock(control)).now_ms()
+    now_ms = await times.now_ms(settings)
+    async with books_database(settings, bulk=True) as books:
         try:
             done = await import_file(books, bank, file.name, content, now_ms, replacing=replace)
         except UnreadableFile as error:

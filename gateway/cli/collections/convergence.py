@@ -1,23 +1,22 @@
 """The commands of `tillgate collections` that show convergence. They only read."""
 
-import re
-from datetime import UTC, datetime
+from datetime import datetime
 from typing import Annotated
 
 import typer
 from rich.console import Group
 from rich.table import Column, Table
 
-from gateway.cli.shell import UNUSABLE, AsJson, fail, group, report
+from gateway.cli import times
+from gateway.cli.collections.words import Account, account_id
+from gateway.cli.shell import AsJson, group, report
 from gateway.cli.viewing import PLAIN, SUPPORT, showing
 from gateway.collections.convergence import breaks, reading, views
 from gateway.collections.convergence.delay import CANDIDATE_HOURS, DelayReport, Spread
 from gateway.collections.convergence.knowledge import Flag
-from gateway.core.clock import Clock, parse_duration_ms
+from gateway.core.clock import parse_duration_ms
 from gateway.core.settings import Settings, required
-from gateway.storage.business_time import read_clock
-from gateway.storage.stores import collections_database, control_database
-from gateway.wire.params import ACCOUNT_PATTERN
+from gateway.storage.stores import collections_database
 
 app = group()
 
@@ -25,13 +24,10 @@ _UNITS_MS = (("d", 86_400_000), ("h", 3_600_000), ("m", 60_000), ("s", 1_000))
 
 
 @showing(app, "periods", SUPPORT)
-async def periods(
-    settings: Settings, account: Annotated[str, typer.Argument(metavar="ACCOUNT")], as_json: AsJson = False
-) -> None:
+async def periods(settings: Settings, account: Account, as_json: AsJson = False) -> None:
     """Show an account's periods: their attempts, grace, what may be done, and what was done."""
-    if not re.fullmatch(ACCOUNT_PATTERN, account := account.strip().upper()):
-        fail("An account's id is ten letters or digits.", UNUSABLE)
-    policy, clock = reading.policy_of(required(settings.collections, "collections")), await _clock(settings)
+    account = account_id(account)
+    policy, clock = reading.policy_of(required(settings.collections, "collections")), await times.clock(settings)
     async with collections_database(settings, bulk=True) as database, breaks.open_books(settings) as books:
         sight = await breaks.sight_of(database, books, [account])
         found = await views.period_views(database, policy, clock, sight, account)
@@ -46,7 +42,7 @@ async def flagged(
     as_json: AsJson = False,
 ) -> None:
     """List the payment attempts whose signals came late, out of order, or in contradiction."""
-    now_ms, after = (await _clock(settings)).now_ms(), ""
+    now_ms, after = await times.now_ms(settings), ""
     found: list[views.AttemptView] = []
     async with collections_database(settings, bulk=True) as database:
         while page := await reading.flagged_attempts(database, flag, after, reading.PAGE_ATTEMPTS):
@@ -63,29 +59,19 @@ async def delay(
         list[str] | None, typer.Option(metavar="DURATION,...", help="Values of D to try, as in 90m,12h,2d.")
     ] = None,
     since: Annotated[
-        datetime | None, typer.Option(formats=["%Y-%m-%d"], metavar="DAY", help="Only attempts from this UTC day on.")
+        datetime | None, typer.Option(formats=times.DAY, metavar="DAY", help="Only attempts from this UTC day on.")
     ] = None,
     as_json: AsJson = False,
 ) -> None:
     """Report how long attempts take to converge, and what share each D would have left Indeterminate."""
-    try:
-        tried_ms = [parse_duration_ms(word) for given in candidate or () for word in given.split(",")]
-    except ValueError as error:
-        fail(str(error), UNUSABLE)
+    tried_ms = [parse_duration_ms(word) for given in candidate or () for word in given.split(",")]
     deadline_ms = reading.policy_of(required(settings.collections, "collections")).deadline_ms
     tried_ms = [*(tried_ms or (hours * 3_600_000 for hours in CANDIDATE_HOURS)), deadline_ms]
-    since_ms = int(since.replace(tzinfo=UTC).timestamp()) * 1_000 if since else 0
-    now_ms = (await _clock(settings)).now_ms()
+    since_ms = times.utc_ms(since) if since else 0
+    now_ms = await times.now_ms(settings)
     async with collections_database(settings, bulk=True) as database:
         found = await reading.delay_report(database, tried_ms, now_ms, since_ms)
     report(found, as_json, _delay_text(found, deadline_ms) if found.attempts else "There are no attempts to report on.")
-
-
-async def _clock(settings: Settings) -> Clock:
-    if settings.mode == "live":
-        return Clock()
-    async with control_database(settings) as control:
-        return await read_clock(control)
 
 
 def _attempt_text(attempt: views.AttemptView) -> str:

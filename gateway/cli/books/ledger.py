@@ -1,4 +1,4 @@
-"""`tillgate books`: the trial balance, parked records and periods."""
+"""`tillgate books`: the trial balance, parked records and periods, and the other modules' commands of that word."""
 
 from collections import Counter
 from datetime import date, datetime
@@ -14,17 +14,17 @@ from gateway.books.ledger.periods import archive_periods, close_periods, list_pe
 from gateway.books.ledger.places import rewind
 from gateway.books.ledger.sources import open_logs
 from gateway.books.ledger.trial_balance import TrialBalance, trial_balance
-from gateway.cli import acting, closing, projections, rules
+from gateway.cli import acting, times
 from gateway.cli.acting import As, recorded
-from gateway.cli.corrections import Why, report_proposed
+from gateway.cli.books import closing, projections, rules
+from gateway.cli.books.corrections import Why
 from gateway.cli.shell import AsJson, fail, group, report
 from gateway.cli.viewing import FINANCE, PLAIN, showing
 from gateway.core.clock import iso
 from gateway.core.money import format_money
 from gateway.core.settings import Settings
 from gateway.operators.operator import Role
-from gateway.storage.business_time import read_clock
-from gateway.storage.stores import books_database, control_database
+from gateway.storage.stores import books_database
 
 app = group()
 books_app = group("The ledger, and what is derived from it.", under=app, name="books")
@@ -33,8 +33,6 @@ periods_app = group("The ledger's days.", under=books_app, name="periods")
 books_app.add_typer(closing.app)
 books_app.add_typer(projections.app)
 books_app.add_typer(rules.app)
-
-_DAY = ["%Y-%m-%d"]
 
 
 @showing(books_app, "trial-balance", FINANCE, ours="name")
@@ -103,7 +101,7 @@ async def parked_dismiss(
         proposer = await acting.operator(desk.control, actor)
         dismissal = await dismissal_of(desk.books, positions)
         proposal = await desk.propose(proposer, action, dismissal, reason)
-    report_proposed(proposal.id, dismissal, action.describe(dismissal), as_json)
+    acting.report_proposal(proposal.id, as_json, action.describe(dismissal), content=dismissal)
 
 
 @showing(periods_app, "list", PLAIN)
@@ -117,24 +115,25 @@ async def periods_list(settings: Settings, as_json: AsJson = False) -> None:
 @recorded(periods_app, "close")
 async def periods_close(
     settings: Settings,
-    day: Annotated[datetime | None, typer.Argument(formats=_DAY, metavar="[DAY]", help="Otherwise yesterday.")] = None,
+    day: Annotated[
+        datetime | None, typer.Argument(formats=times.DAY, metavar="[DAY]", help="Otherwise yesterday.")
+    ] = None,
     actor: As = None,
     as_json: AsJson = False,
 ) -> None:
     """Close every UTC day up to DAY (as 2031-12-31), once the poster has caught up. It cannot be undone."""
     through = day.date() if day else None
     await acting.announce(settings, actor, Role.FINANCE, "books.close", str(through or "yesterday"), {})
-    async with control_database(settings) as control:
-        clock = await read_clock(control)
+    now_ms = await times.now_ms(settings)
     async with books_database(settings, bulk=True) as books, open_logs(settings, bulk=True) as logs:
-        closed = await close_periods(books, logs, clock.now_ms(), through)
+        closed = await close_periods(books, logs, now_ms, through)
     report({"closed_through": closed}, as_json, f"The books are closed through {closed}.")
 
 
 @recorded(periods_app, "archive")
 async def periods_archive(
     settings: Settings,
-    day: Annotated[datetime, typer.Argument(formats=_DAY, metavar="DAY", help="A closed day, as 2031-12-31.")],
+    day: Annotated[datetime, typer.Argument(formats=times.DAY, metavar="DAY", help="A closed day, as 2031-12-31.")],
     tablespace: Annotated[str | None, typer.Option(metavar="NAME", help="Where to move their files.")] = None,
     actor: As = None,
     as_json: AsJson = False,

@@ -1,36 +1,32 @@
 """`tillgate settlement`: importing providers' files, and what came of them."""
 
-import contextlib
 import sys
-from collections.abc import Iterator
-from datetime import UTC, datetime
+from datetime import datetime
 from pathlib import Path
 from typing import Annotated
 
 import msgspec
 import typer
-from rich.console import Console
-from rich.progress import Progress as Bars
 
 from adapters.settlement import UnreadableFile, Window
 from gateway.books.settlement import batches, keeping, runs, unsettled
-from gateway.books.settlement.importing import Progress, import_file
+from gateway.books.settlement.importing import import_file
 from gateway.books.settlement.matcher import open_matcher
-from gateway.cli import acting
+from gateway.cli import acting, times
 from gateway.cli.acting import As
+from gateway.cli.arguments import Limit
+from gateway.cli.books.progress import progress_bar
 from gateway.cli.shell import UNUSABLE, AsJson, fail, group, report
 from gateway.cli.viewing import FINANCE, require_clear, showing
 from gateway.core.clock import iso
 from gateway.core.money import format_money
 from gateway.core.settings import Settings
 from gateway.operators.operator import Role
-from gateway.storage.business_time import read_clock
-from gateway.storage.stores import books_database, control_database
+from gateway.storage.stores import books_database
 
 app = group()
 settlement_app = group("Providers' settlement files.", under=app, name="settlement")
 
-Limit = Annotated[int, typer.Option(min=1, max=100_000, metavar="N", help="The most to list.")]
 _COVERS_HELP = (
     "For a file that does not say: it has all money that moved from the first UTC day until the second began."
 )
@@ -52,10 +48,10 @@ async def import_(
         fail(
             f"No provider is called {provider}. The settings have {', '.join(settings.providers) or 'none'}.", UNUSABLE
         )
-    window = covers and Window(*(int(each.replace(tzinfo=UTC).timestamp()) * 1_000 for each in covers))
+    window = covers and Window(*map(times.utc_ms, covers))
     if window and window.from_ms >= window.through_ms:
         fail("With --covers, give the earlier time first.", UNUSABLE)
-    with file.open("rb") as stream, _progress() as progress:
+    with file.open("rb") as stream, progress_bar("Waiting for its turn") as progress:
         if not stream.seekable():
             fail(f"{file} is a pipe, and must be read more than once. Save it to a file first.", UNUSABLE)
         detail = {
@@ -64,8 +60,7 @@ async def import_(
             "covers": window and [iso(window.from_ms), iso(window.through_ms)],
         }
         await acting.announce(settings, actor, Role.FINANCE, "settlement.import", provider, detail)
-        async with control_database(settings) as control:
-            clock = await read_clock(control)
+        clock = await times.clock(settings)
         try:
             async with open_matcher(settings, clock, bulk=True) as matcher:
                 done = await import_file(
@@ -139,19 +134,6 @@ async def awaited(settings: Settings, limit: Limit = 100, as_json: AsJson = Fals
         for each in items
     ]
     report({"deposits": deposits, "unsettled": items}, as_json, "\n".join(lines) or "Nothing is awaited.")
-
-
-@contextlib.contextmanager
-def _progress() -> Iterator[Progress]:
-    with Bars(console=Console(stderr=True), transient=True, disable=not sys.stderr.isatty()) as bars:
-        task = bars.add_task("Waiting for its turn", total=None)
-
-        def show(stage: str, done: int, total: int) -> None:
-            if stage != bars.tasks[0].description:
-                bars.reset(task, description=stage)
-            bars.update(task, completed=done, total=total)
-
-        yield show
 
 
 def _standing_text(standing: runs.Standing) -> list[str]:

@@ -10,8 +10,6 @@ from typing import Annotated
 
 import msgspec
 import typer
-from rich.console import Console
-from rich.progress import Progress
 
 from gateway.books.approvals.desk import open_desk
 from gateway.books.ledger import registry
@@ -22,8 +20,9 @@ from gateway.books.replay.fitness import misfits
 from gateway.books.replay.following import Difference
 from gateway.books.replay.shadow import Report, rules_in_force, shadowing
 from gateway.books.replay.whole import replay
-from gateway.cli import acting
+from gateway.cli import acting, times
 from gateway.cli.acting import As, Reason, recorded
+from gateway.cli.books.progress import progress_bar
 from gateway.cli.shell import REFUSED, UNUSABLE, AsJson, command, fail, group, report
 from gateway.cli.viewing import FINANCE, PLAIN, showing
 from gateway.core.clock import iso, parse_duration_ms
@@ -31,8 +30,7 @@ from gateway.core.errors import Refusal
 from gateway.core.money import format_money
 from gateway.core.settings import Settings
 from gateway.operators.operator import Role
-from gateway.storage.business_time import read_clock
-from gateway.storage.stores import books_database, control_database
+from gateway.storage.stores import books_database
 
 FOLLOW_POLL_S = 1
 
@@ -45,12 +43,10 @@ Candidate = Annotated[str, typer.Argument(metavar="RULES", help="A file of posti
 
 @showing(app, "replay", FINANCE)
 async def replay_ledger(settings: Settings, as_json: AsJson = False) -> None:
-    """Rebuild the whole ledger from the logs in scratch space, and compare. Exit 1 on any difference."""
-    errors = Console(stderr=True)
+    """Rebuild the whole ledger from the logs in scratch space, and compare. Exits with 1 on any difference."""
     async with open_whole(settings) as (books, logs):
-        with Progress(console=errors, transient=True, disable=not errors.is_terminal) as bar:
-            task = bar.add_task("Replaying")
-            found = await replay(books, logs, lambda done, total: bar.update(task, completed=done, total=total))
+        with progress_bar("Replaying") as progress:
+            found = await replay(books, logs, partial(progress, "Replaying"))
     counts = f"Records: {found.records}. Transactions: {found.transactions}. Parked: {found.parked}."
     report(
         found,
@@ -110,14 +106,9 @@ async def shadow_rules(
     follow: Annotated[str, typer.Option(metavar="DURATION", help="Go on with new records. Ctrl-C ends it.")] = "0s",
     as_json: AsJson = False,
 ) -> None:
-    """Post live records under a candidate, book nothing, and report what differs. Exit 1 if it bars a promotion."""
-    try:
-        back_ms, until = parse_duration_ms(since), time.monotonic() + parse_duration_ms(follow) / 1_000
-    except ValueError as error:
-        fail(str(error), UNUSABLE)
+    """Report how live records would post under a candidate, booking nothing. Exits with 1 if it bars a promotion."""
+    since_ms, until = await times.since_ms(settings, since), time.monotonic() + parse_duration_ms(follow) / 1_000
     candidate = await _candidate(settings, rules)
-    async with control_database(settings) as control:
-        since_ms = max(0, (await read_clock(control)).now_ms() - back_ms)
     async with open_whole(settings) as (books, logs), shadowing(books, logs, candidate, since_ms) as shadow:
         await shadow.catch_up()
         stopped = asyncio.Event()
@@ -140,7 +131,7 @@ async def propose(
     async with open_desk(settings) as desk:
         proposer = await acting.operator(desk.control, actor)
         proposal, found = await promotion.propose(desk, partial(open_whole, settings), proposer, candidate, reason)
-    text = f"{_shadow_text(found)}\nProposed. Another operator runs: tillgate proposals approve {proposal.id}"
+    text = f"{_shadow_text(found)}\n{acting.how_to_approve(proposal.id)}"
     report({"version": candidate.version, "proposal": proposal.id, "shadow": found}, as_json, text)
 
 

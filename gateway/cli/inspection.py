@@ -7,7 +7,7 @@ from typing import Annotated
 import msgspec
 import typer
 
-from gateway.cli.shell import MASKED, REFUSED, UNUSABLE, AsJson, fail, group, veil, veiled, veiled_data
+from gateway.cli.shell import MASKED, REFUSED, UNUSABLE, AsJson, fail, group, spelt_out, veil, veiled, veiled_data
 from gateway.cli.viewing import ADMIN, FINANCE, PAYMENTS, showing
 from gateway.core.ids import shard_of
 from gateway.core.settings import Settings
@@ -19,11 +19,6 @@ from gateway.inspection.stores import open_stores
 app = group()
 
 AnyId = Annotated[str, typer.Argument(metavar="ID", help="An intent, charge, refund, dispute or operation.")]
-
-
-def _shown(line: str) -> str:
-    """Spells out whatever a terminal would act on: escapes, line breaks and changes of direction."""
-    return "".join(each if each.isprintable() else each.encode("unicode_escape").decode() for each in line)
 
 
 def _json(value: object) -> str:
@@ -44,7 +39,7 @@ async def audit(settings: Settings, as_json: AsJson = False) -> None:
             if as_json:
                 print(", " if count else "", _json(shown), sep="", end="")
             else:
-                print(_shown("{rule}  {store}  {subject}: {detail}".format_map(shown)), flush=True)
+                print(spelt_out("{rule}  {store}  {subject}: {detail}".format_map(shown)), flush=True)
             count += 1
         verdict = f"{count or 'No'} violation{'' if count == 1 else 's'} in {len(wanted)} checks."
         print("]}" if as_json else verdict)
@@ -70,7 +65,7 @@ async def explain(settings: Settings, any_id: AnyId, as_json: AsJson = False) ->
             for name, each in story.sections.items()
             if each.lines
         }
-        parts = ["\n  ".join([title, *map(_shown, lines)]) for title, lines in told.items()]
+        parts = ["\n  ".join([title, *map(spelt_out, lines)]) for title, lines in told.items()]
         print("\n\n".join([*parts, MASKED] if veil.get() else parts))
     if story.unavailable:
         fail("; ".join(f"Could not read {name}: {cause}" for name, cause in story.unavailable.items()))

@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from gateway.cli import acting
+from gateway.cli import acting, times
 from gateway.cli.acting import As, recorded
 from gateway.cli.shell import UNUSABLE, AsJson, fail, group, report
 from gateway.cli.viewing import PLAIN, showing
@@ -12,16 +12,14 @@ from gateway.collections.segmentation import rule_versions
 from gateway.collections.segmentation.model import SCHEMAS, RuleVersion
 from gateway.collections.segmentation.rule_versions import Move, Published
 from gateway.collections.segmentation.turns import Turns
-from gateway.core.clock import Clock
 from gateway.core.settings import Settings
 from gateway.operators.operator import Role
-from gateway.storage.business_time import read_clock
-from gateway.storage.stores import collections_database, control_database
+from gateway.storage.stores import collections_database
 
 app = group()
-rules_app = group("Rule versions.", under=app, name="rules")
+rules_app = group("The versions of the rules by which accounts are allocated.", under=app, name="rules")
 
-Version = Annotated[str, typer.Argument(metavar="VERSION")]
+Version = Annotated[str, typer.Argument(metavar="VERSION", help="Its number, as 1.1.")]
 _LATE_HELP = "L: the months in arrears from which an account is LATE."
 
 
@@ -65,7 +63,7 @@ async def publish(
 @showing(rules_app, "dry-run", PLAIN)
 async def dry_run(
     settings: Settings,
-    version: Annotated[str | None, typer.Argument(metavar="[VERSION]")] = None,
+    version: Annotated[str | None, typer.Argument(metavar="[VERSION]", help="A published one.")] = None,
     late: Annotated[int | None, typer.Option("--late", metavar="L", help="Try this L without publishing it.")] = None,
     as_json: AsJson = False,
 ) -> None:
@@ -85,10 +83,7 @@ async def dry_run(
 @recorded(rules_app, "activate")
 async def activate(settings: Settings, version: Version, actor: As = None, as_json: AsJson = False) -> None:
     """Decide by this version from now on. The collections role then sweeps the accounts."""
-    clock = Clock()
-    if settings.mode == "sandbox" and settings.control:
-        async with control_database(settings) as control:
-            clock = await read_clock(control)
+    clock = await times.clock(settings)
     async with collections_database(settings) as database:
         rules = await rule_versions.read_rules(database, version)
         await acting.announce(settings, actor, Role.ADMIN, "collections.rules", version, {"L": rules.late_months})

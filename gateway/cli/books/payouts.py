@@ -1,4 +1,4 @@
-"""Commands for payouts: the run, looking at them, and reviewing those that are held."""
+"""`tillgate payouts`: the run, looking at them, and reviewing those that are held."""
 
 from collections.abc import Sequence
 from typing import Annotated
@@ -9,17 +9,17 @@ from gateway.books.approvals.desk import open_desk
 from gateway.books.payouts import outbox, reading, review
 from gateway.books.payouts.holds import describe_grounds
 from gateway.books.payouts.reading import Status, Summary
-from gateway.cli import acting
+from gateway.cli import acting, times
 from gateway.cli.acting import As, Reason, recorded
+from gateway.cli.arguments import Limit
+from gateway.cli.books.unproved import fail_unproved
 from gateway.cli.shell import AsJson, group, report
-from gateway.cli.unproved import fail_unproved
 from gateway.cli.viewing import FINANCE, showing
 from gateway.core.clock import iso
 from gateway.core.money import format_money
 from gateway.core.settings import Settings
 from gateway.office import deeds
 from gateway.operators.operator import Role
-from gateway.storage.business_time import read_clock
 from gateway.storage.stores import books_database, control_database
 
 MAX_SHOWN = 50  # rows of a run's report. The JSON has them all
@@ -27,7 +27,7 @@ MAX_SHOWN = 50  # rows of a run's report. The JSON has them all
 app = group()
 commands = group("Pay merchants, and review the payouts that are held.", under=app, name="payouts")
 
-PayoutId = Annotated[str, typer.Argument(metavar="PAYOUT", help="The payout's id.")]
+PayoutId = Annotated[str, typer.Argument(metavar="PAYOUT", parser=str.strip, help="The payout's id.")]
 
 _NONE_DUE = "No new payouts. A balance is paid once in a period, when it has been deposited and its hold is over."
 _SKIPS = {
@@ -70,7 +70,7 @@ async def list_payouts(
     merchant: Annotated[str | None, typer.Option(metavar="ID", help="Only this merchant's.")] = None,
     status: Annotated[Status | None, typer.Option(case_sensitive=False, help="Only those with this status.")] = None,
     before: Annotated[str | None, typer.Option(metavar="PAYOUT", help="Only those older than this one.")] = None,
-    limit: Annotated[int, typer.Option(min=1, max=100_000, metavar="N", help="How many.")] = 50,
+    limit: Limit = 50,
     as_json: AsJson = False,
 ) -> None:
     """List payouts, newest first."""
@@ -113,8 +113,8 @@ async def show(
 @showing(commands, "review", FINANCE)
 async def review_queue(settings: Settings, as_json: AsJson = False) -> None:
     """List the payouts that are held, oldest first, each with its owner, its age and the cause."""
-    async with control_database(settings) as control, books_database(settings, bulk=True) as books:
-        now_ms, holds = (await read_clock(control)).now_ms(), await review.queue(books)
+    async with books_database(settings, bulk=True) as books:
+        now_ms, holds = await times.now_ms(settings), await review.queue(books)
     rows, lines = [], []
     for each in holds:
         it, age_ms = each.payout, max(0, now_ms - each.since_ms)
@@ -133,9 +133,15 @@ async def review_queue(settings: Settings, as_json: AsJson = False) -> None:
 
 
 @recorded(commands, "assign")
-async def assign(settings: Settings, payout: PayoutId, owner: str, actor: As = None, as_json: AsJson = False) -> None:
+async def assign(
+    settings: Settings,
+    payout: PayoutId,
+    owner: Annotated[str, typer.Argument(metavar="NAME", help="An operator who has the finance role.")],
+    actor: As = None,
+    as_json: AsJson = False,
+) -> None:
     """Make a finance operator the owner of a held payout."""
-    payout, owner = payout.strip(), owner.strip().lower()
+    owner = owner.strip().lower()
     async with control_database(settings) as control, books_database(settings) as books:
         await deeds.assign_payout(control, books, await acting.anyone(settings, control, actor), payout, owner)
     report({"id": payout, "owner": owner}, as_json, f"{payout} is now with {owner}.")
@@ -155,7 +161,7 @@ async def release(
     """Propose that a held payout be sent. A second finance operator must approve."""
     async with open_desk(settings) as desk:
         proposer = await acting.operator(desk.control, actor)
-        content = await review.release_for(desk.books, payout.strip(), lasting=lasting)
+        content = await review.release_for(desk.books, payout, lasting=lasting)
         proposal = await desk.propose(proposer, review.RELEASE, content, reason)
     acting.report_proposal(proposal.id, as_json, review.RELEASE.describe(content))
 
@@ -166,8 +172,8 @@ async def cancel(
 ) -> None:
     """Cancel a held payout, which puts its amount back in the merchant's balance."""
     async with control_database(settings) as control, books_database(settings, bulk=True) as books:
-        who, now_ms = await acting.anyone(settings, control, actor), (await read_clock(control)).now_ms()
-        it = await deeds.cancel_payout(control, books, who, payout := payout.strip(), reason, now_ms)
+        who, now_ms = await acting.anyone(settings, control, actor), await times.now_ms(settings)
+        it = await deeds.cancel_payout(control, books, who, payout, reason, now_ms)
         summary = (await reading.story(books, payout)).summary
     report(summary, as_json, f"Canceled {it.id}. {format_money(it.amount, it.currency)} goes back to {it.merchant}.")
 

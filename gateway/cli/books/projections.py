@@ -3,7 +3,7 @@
 import contextlib
 import sys
 from collections.abc import Iterator
-from datetime import UTC, datetime
+from datetime import datetime
 from pathlib import Path
 from typing import Annotated, TextIO
 
@@ -15,8 +15,9 @@ from gateway.books.projections.beancount_export import write_beancount
 from gateway.books.projections.comparing import compare
 from gateway.books.projections.csv_export import write_statement
 from gateway.books.projections.rebuilding import rebuild
-from gateway.cli import acting
+from gateway.cli import acting, times
 from gateway.cli.acting import As, recorded
+from gateway.cli.arguments import MerchantId
 from gateway.cli.shell import REFUSED, UNUSABLE, AsJson, fail, group, report
 from gateway.cli.viewing import FINANCE, showing
 from gateway.core.clock import DAY_MS
@@ -24,13 +25,11 @@ from gateway.core.money import EXPONENTS, format_money
 from gateway.core.settings import Settings
 from gateway.merchants.onboarding import find_merchant
 from gateway.operators.operator import Role
-from gateway.storage.business_time import read_clock
 from gateway.storage.stores import books_database, control_database
 
 app = group()
 projections_app = group("The balances and statements that are derived from the ledger.", under=app, name="projections")
 
-_DAY = ["%Y-%m-%d"]
 Out = Annotated[Path | None, typer.Option(metavar="FILE", help="Where to write it. Otherwise standard output.")]
 
 
@@ -54,12 +53,12 @@ async def show_balances(
 @showing(app, "statement", FINANCE, needs_case=True)
 async def export_statement(
     settings: Settings,
-    merchant: Annotated[str, typer.Argument(metavar="MERCHANT")],
+    merchant: MerchantId,
     first: Annotated[
-        datetime | None, typer.Option("--from", formats=_DAY, metavar="DAY", help="As 2031-12-01.")
+        datetime | None, typer.Option("--from", formats=times.DAY, metavar="DAY", help="As 2031-12-01.")
     ] = None,
     last: Annotated[
-        datetime | None, typer.Option("--to", formats=_DAY, metavar="DAY", help="The last UTC day.")
+        datetime | None, typer.Option("--to", formats=times.DAY, metavar="DAY", help="The last UTC day.")
     ] = None,
     currency: Annotated[str | None, typer.Option(metavar="CODE", help="Only this currency.")] = None,
     payout: Annotated[str | None, typer.Option(metavar="ID", help="Only what this payout paid.")] = None,
@@ -71,8 +70,8 @@ async def export_statement(
         fail("--currency is a three-letter ISO 4217 code, such as usd.", UNUSABLE)
     if first and last and last < first:
         fail("--to is before --from.", UNUSABLE)
-    above = (_start_ms(first) if first else 0, 0, 0)
-    below = (_start_ms(last) + DAY_MS if last else statements.END_MS, 0, 0)
+    above = (times.utc_ms(first) if first else 0, 0, 0)
+    below = (times.utc_ms(last) + DAY_MS if last else statements.END_MS, 0, 0)
     wanted = statements.Selection(await _known(settings, merchant), currency, above=above, below=below, payout=payout)
     async with books_database(settings, bulk=True) as books:
         if payout is not None and not await statements.payout_line(books, wanted.merchant, payout):
@@ -95,9 +94,9 @@ async def export_ledger(settings: Settings, out: Out = None) -> None:
 
 @showing(projections_app, "compare", FINANCE)
 async def compare_projections(settings: Settings, as_json: AsJson = False) -> None:
-    """Compare them with a full rebuild, as the scheduler does weekly. Exit 1 on any difference."""
-    async with control_database(settings) as control, books_database(settings, bulk=True) as books:
-        found = await compare(books, (await read_clock(control)).now_ms())
+    """Compare them with a full rebuild, as the scheduler does weekly. Exits with 1 on any difference."""
+    async with books_database(settings, bulk=True) as books:
+        found = await compare(books, await times.now_ms(settings))
     summary = f"Transactions: {found.through}. Rows that differ from a rebuild: {found.differences}."
     report(found, as_json, "\n".join([*map(str, found.examples), summary]))
     if found.differences:
@@ -116,10 +115,6 @@ async def rebuild_projections(settings: Settings, actor: As = None, as_json: AsJ
 async def _known(settings: Settings, merchant: str) -> str:
     async with control_database(settings) as control:
         return (await find_merchant(control, merchant.strip())).id
-
-
-def _start_ms(day: datetime) -> int:
-    return int(day.replace(tzinfo=UTC).timestamp()) * 1_000
 
 
 @contextlib.contextmanager

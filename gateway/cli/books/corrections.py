@@ -39,12 +39,7 @@ async def propose(settings: Settings, kind: str, correction: Correction, reason:
     async with open_desk(settings) as desk:
         proposer = await acting.operator(desk.control, actor)
         proposal = await propose_correction(settings, desk, proposer, kind, correction, reason)
-    report_proposed(proposal.id, correction, describe(kind, correction), as_json)
-
-
-def report_proposed(proposal_id: str, content: object, words: str, as_json: bool) -> None:
-    text = f"Proposed as {proposal_id}. Another operator in finance runs: tillgate proposals approve {proposal_id}"
-    report({"proposal": proposal_id, "content": content}, as_json, f"{words}\n{text}")
+    acting.report_proposal(proposal.id, as_json, describe(kind, correction), content=correction)
 
 
 @showing(commands, "adjust", FINANCE, needs_case=True)

@@ -12,29 +12,23 @@ from gateway.books.corrections.proposing import require_reason, resolution
 from gateway.books.corrections.typed import read_account, read_lines
 from gateway.books.ledger.correcting import RESOLUTION
 from gateway.books.settlement.accepting import ACCEPT, acceptance_of
-from gateway.cli import acting, corrections
+from gateway.cli import acting, times
 from gateway.cli.acting import As, recorded
-from gateway.cli.corrections import Credits, Debits, Why
+from gateway.cli.arguments import Limit
+from gateway.cli.books import corrections
+from gateway.cli.books.corrections import Credits, Debits, Why
 from gateway.cli.shell import UNUSABLE, AsJson, fail, group, report
 from gateway.cli.viewing import FINANCE, showing
 from gateway.core.clock import iso
 from gateway.core.money import format_money
 from gateway.core.settings import Breaks, Settings
 from gateway.office import deeds
-from gateway.storage.business_time import read_clock
 from gateway.storage.stores import books_database, control_database
-
-MAX_LIMIT = 100_000  # breaks in one answer, which is held in memory
 
 app = group()
 commands = group("Amounts that a provider or the bank reports, and the books cannot explain.", under=app, name="breaks")
 
-BreakId = Annotated[str, typer.Argument(metavar="BREAK", help="An id from the list.")]
-
-
-async def _now_ms(settings: Settings) -> int:
-    async with control_database(settings) as control:
-        return (await read_clock(control)).now_ms()
+BreakId = Annotated[str, typer.Argument(metavar="BREAK", parser=str.strip, help="An id from the list.")]
 
 
 def _described(found: Break, now_ms: int, limits: Breaks) -> dict[str, object]:
@@ -52,12 +46,12 @@ async def list_breaks(
     settings: Settings,
     everything: Annotated[bool, typer.Option("--all", help="Those that are resolved or withdrawn, too.")] = False,
     owner: Annotated[str | None, typer.Option(metavar="NAME", help="Only this owner's.")] = None,
-    limit: Annotated[int, typer.Option(min=1, max=MAX_LIMIT, metavar="N")] = register.PAGE_BREAKS,
+    limit: Limit = register.PAGE_BREAKS,
     after: Annotated[int, typer.Option(min=0, max=2**62, metavar="N", help="Where the page before ended.")] = 0,
     as_json: AsJson = False,
 ) -> None:
     """List the open breaks, oldest first, and their totals."""
-    now_ms, owner = await _now_ms(settings), owner and owner.strip().lower()
+    now_ms, owner = await times.now_ms(settings), owner and owner.strip().lower()
     async with books_database(settings, bulk=True) as books:
         found = await register.list_breaks(books, open_only=not everything, owner=owner, after=after, limit=limit + 1)
         totals = await register.totals(books, now_ms, settings.breaks)
@@ -81,9 +75,9 @@ async def list_breaks(
 @showing(commands, "show", FINANCE)
 async def show(settings: Settings, break_id: BreakId, as_json: AsJson = False) -> None:
     """Show one break, with its cause and its line."""
-    now_ms = await _now_ms(settings)
+    now_ms = await times.now_ms(settings)
     async with books_database(settings) as books:
-        found = await register.find_break(books, break_id.strip())
+        found = await register.find_break(books, break_id)
     direction = "none" if not found.amount else "in" if found.amount > 0 else "out"
     fields = {
         "id": found.id,
@@ -107,7 +101,7 @@ async def assign(
     as_json: AsJson = False,
 ) -> None:
     """Give an open break to an operator."""
-    break_id, owner = break_id.strip(), owner.strip().lower()
+    owner = owner.strip().lower()
     async with control_database(settings) as control, books_database(settings, bulk=True) as books:
         await deeds.assign_break(control, books, await acting.anyone(settings, control, actor), break_id, owner)
     report({"id": break_id, "owner": owner}, as_json, f"{break_id} is now {owner}'s.")
@@ -126,7 +120,7 @@ async def resolve(
 ) -> None:
     """Propose the correcting transaction that clears a break. The break account's own entry is added for you."""
     async with books_database(settings) as books:
-        (found := await register.find_break(books, break_id.strip())).require_open()
+        (found := await register.find_break(books, break_id)).require_open()
     lines = read_lines(debits, credited, found.currency)
     if found.amount and not (to or lines):
         fail("Say where the amount belongs, as in --to provider_cost:PROVIDER or --to bank_charges.", UNUSABLE)
@@ -141,6 +135,6 @@ async def accept(settings: Settings, break_id: BreakId, reason: Why, actor: As =
     async with open_desk(settings) as desk:
         proposer = await acting.operator(desk.control, actor)
         async with desk.books.connection() as connection:
-            terms = await acceptance_of(connection, break_id.strip())
+            terms = await acceptance_of(connection, break_id)
         proposal = await desk.propose(proposer, ACCEPT, terms, reason)
-    corrections.report_proposed(proposal.id, terms, ACCEPT.describe(terms), as_json)
+    acting.report_proposal(proposal.id, as_json, ACCEPT.describe(terms), content=terms)

@@ -1,26 +1,23 @@
 """`tillgate books close` and `closes`, and the commands that follow a restore."""
 
-from typing import Annotated
-
 import msgspec
-import typer
 
 from gateway.books.approvals.desk import open_desk
 from gateway.books.closing import restores
 from gateway.books.closing.closes import Close, close, closing_balances, recent_closes
 from gateway.books.closing.position import Position
 from gateway.books.ledger.sources import open_logs
-from gateway.cli import acting
+from gateway.cli import acting, times
 from gateway.cli.acting import As, Reason, recorded
+from gateway.cli.arguments import Limit
+from gateway.cli.books.unproved import fail_unproved
 from gateway.cli.shell import AsJson, fail, group, report
-from gateway.cli.unproved import fail_unproved
 from gateway.cli.viewing import FINANCE, showing
 from gateway.core.clock import iso
 from gateway.core.money import format_money
 from gateway.core.settings import Settings, required
 from gateway.operators.operator import Role
-from gateway.storage.business_time import read_clock
-from gateway.storage.stores import books_database, control_database
+from gateway.storage.stores import books_database
 
 app = group()
 
@@ -30,10 +27,9 @@ async def close_books(settings: Settings, actor: As = None, as_json: AsJson = Fa
     """Close every finished day, and prove the books against the bank. Exits with 1 if they are not proved."""
     bank = required(settings.bank, "bank")
     await acting.announce(settings, actor, Role.FINANCE, "books.close", "yesterday", {})
-    async with control_database(settings) as control:
-        clock = await read_clock(control)
+    now_ms = await times.now_ms(settings)
     async with books_database(settings, bulk=True) as books, open_logs(settings, bulk=True) as logs:
-        done = await close(books, logs, bank, clock.now_ms())
+        done = await close(books, logs, bank, now_ms)
         balances = await closing_balances(books, done.through)
     lines = [f"Trial balance at the end of {done.through}" + ("" if balances else ": empty")]
     lines += _columns([(each.name, each.balance, each.currency) for each in balances if each.balance])
@@ -46,9 +42,7 @@ async def close_books(settings: Settings, actor: As = None, as_json: AsJson = Fa
 
 
 @showing(app, "closes", FINANCE)
-async def list_closes(
-    settings: Settings, limit: Annotated[int, typer.Option(min=1, max=10_000)] = 10, as_json: AsJson = False
-) -> None:
+async def list_closes(settings: Settings, limit: Limit = 10, as_json: AsJson = False) -> None:
     """List the latest closes, each with its verdict. --json has their cash positions."""
     async with books_database(settings) as books:
         closes = await recent_closes(books, limit)
@@ -64,8 +58,8 @@ async def list_closes(
 async def declare_restore(settings: Settings, actor: As = None, as_json: AsJson = False) -> None:
     """Say that the books were restored from a backup. Payouts then wait until a newer statement proves them."""
     await acting.announce(settings, actor, Role.FINANCE, "books.restored", "books", {})
-    async with control_database(settings) as control, books_database(settings) as books:
-        restore = await restores.notice(books, (await read_clock(control)).now_ms(), declared=True)
+    async with books_database(settings) as books:
+        restore = await restores.notice(books, await times.now_ms(settings), declared=True)
     day = restore and restore.paid_by
     report({"statement_needed_for": day}, as_json, f"No payout will run until a statement covers {day}.")
 
@@ -75,7 +69,7 @@ async def nothing_lost(settings: Settings, reason: Reason = "", actor: As = None
     """After a synchronous standby was promoted, propose that payouts go on. A second finance operator must approve."""
     async with open_desk(settings) as desk:
         proposer = await acting.operator(desk.control, actor)
-        if (restore := await restores.notice(desk.books, (await read_clock(desk.control)).now_ms())) is None:
+        if (restore := await restores.notice(desk.books, await times.now_ms(settings))) is None:
             fail("No restore or promotion is holding the payouts.")
         proposal = await desk.propose(proposer, restores.NOTHING_LOST, restore, reason)
     acting.report_proposal(proposal.id, as_json, restores.NOTHING_LOST.describe(restore))

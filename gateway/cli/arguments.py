@@ -1,0 +1,23 @@
+"""Arguments and options that several groups of commands take."""
+
+import contextlib
+from collections.abc import Iterator
+from typing import Annotated
+
+import typer
+
+from gateway.core.errors import Mistyped
+
+MAX_LIMIT = 100_000  # rows in one answer, which is held in memory
+
+Limit = Annotated[int, typer.Option(min=1, max=MAX_LIMIT, metavar="N", help="The most to list.")]
+MerchantId = Annotated[str, typer.Argument(metavar="MERCHANT", parser=str.strip, help="The merchant's id.")]
+
+
+@contextlib.contextmanager
+def usage() -> Iterator[None]:
+    """Round a parser of what was typed, so that its ValueError is bad usage."""
+    try:
+        yield
+    except ValueError as error:
+        raise Mistyped(str(error)) from None

@@ -1,0 +1,1 @@
+"""`tillgate collections`."""

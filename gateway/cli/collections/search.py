@@ -1,0 +1,50 @@
+"""`tillgate collections search`: the OpenSearch read model."""
+
+import typer
+
+from gateway.cli import acting
+from gateway.cli.acting import As, recorded
+from gateway.cli.collections.words import report_record
+from gateway.cli.shell import REFUSED, AsJson, group, report
+from gateway.cli.viewing import SUPPORT, showing
+from gateway.collections.segmentation.search import open_projector
+from gateway.core.settings import OpenSearch, Settings, required
+from gateway.operators.operator import Role
+from gateway.storage.stores import collections_database
+
+app = group()
+search_app = group("The OpenSearch read model.", under=app, name="search")
+
+
+def _opensearch(settings: Settings) -> OpenSearch:
+    return required(required(settings.collections, "collections").opensearch, "collections.opensearch")
+
+
+@recorded(search_app, "rebuild")
+async def rebuild(settings: Settings, actor: As = None, as_json: AsJson = False) -> None:
+    """Fill a new index from the decision records, and then put it in the old one's place."""
+    await acting.announce(settings, actor, Role.ADMIN, "collections.rebuild", "search", {})
+    async with (
+        collections_database(settings, bulk=True) as store,
+        open_projector(_opensearch(settings), store) as search,
+    ):
+        count = await search.rebuild()
+    report({"decisions": count}, as_json, f"Rebuilt the index from {count} decision records.")
+
+
+@showing(search_app, "check", SUPPORT, ours="agreed")
+async def check(settings: Settings, as_json: AsJson = False) -> None:
+    """Compare each queue's order in OpenSearch with PostgreSQL's. Exits with 1 on any difference."""
+    async with (
+        collections_database(settings, bulk=True) as store,
+        open_projector(_opensearch(settings), store) as search,
+    ):
+        found = await search.compare()
+    lines = [
+        f"{each.queue}: "
+        + (f"at {each.agreed + 1}, {each.difference}" if each.difference else f"all {each.agreed} agree")
+        for each in found
+    ]
+    report_record({"queues": found}, as_json, lines)
+    if any(each.difference for each in found):
+        raise typer.Exit(REFUSED)
