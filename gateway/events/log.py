@@ -18,11 +18,21 @@ from gateway.events.records import Record, decode_record
 from gateway.storage.database import Database
 
 PAGE_RECORDS = 1_000
+SIFT_RECORDS = 20_000  # looked through by one statement, in some tens of milliseconds
 REQUEST_SPAN_RECORDS = 200  # how many changes by others may come between one request's first record and its last
 WRITER_WAITS_S = (0.001, 0.002, 0.005, 0.01, 0.03, 0.1)  # a commit takes milliseconds; past these, read again later
 
 _PAGE = "SELECT position, record, object_id FROM log WHERE position > $1 AND position <= $2 ORDER BY position LIMIT $3"
 _COUNT = "SELECT count(*) FROM log WHERE position > $1 AND position <= $2"
+_SPAN = """
+SELECT coalesce(max(position), $1), coalesce(max(position) FILTER (WHERE position = $1 + place), $1)
+FROM (SELECT position, row_number() OVER (ORDER BY position) AS place FROM log WHERE position > $1
+      ORDER BY position LIMIT $2) span
+"""
+_SIFT = """
+SELECT position, record, object_id FROM log
+WHERE position > $1 AND position <= $2 AND (position = $2 OR strpos(record::text, $3) > 0) ORDER BY position LIMIT $4
+"""
 _WRITERS = """
 SELECT virtualtransaction FROM pg_locks
 WHERE locktype = 'relation' AND relation = 'log'::regclass AND mode = 'RowExclusiveLock' AND granted
@@ -111,6 +121,12 @@ class ShardLog:
         if await self._database.value(_COUNT, after, rows[-1][0]) == len(rows):  # no gap has been filled
             return rows
         return await self._page(after, rows[-1][0], limit)
+
+    async def sift(self, after: int, word: str) -> Sequence[Row]:
+        """For a reader that wants few records: those that hold `word`, and the last that it may go on from."""
+        [(last, last_before_gap)] = await self._database.fetch(_SPAN, after, SIFT_RECORDS)
+        through = last if last == last_before_gap or await self._writers_end() else last_before_gap
+        return cast(Sequence[Row], await self._database.fetch(_SIFT, after, through, word, PAGE_RECORDS))
 
     def held_up_s(self) -> float:
         """For how long committed records have been waiting on their way to this reader."""

@@ -106,7 +106,7 @@ def _as_it_stood(attempt: Attempt, answer: Answer) -> Attempt:
 async def signals_follow_the_log(store: Database, shard: Database) -> AsyncIterator[Breach]:
     """Records that the service has yet to read break nothing."""
     after, through = 0, (await reading.bookmark(store, shard.name)).position
-    while rows := await shard.fetch(_MARKED, after, through, MARK.decode(), PAGE_RECORDS):
+    while rows := await shard.fetch(_MARKED, after, through, MARK, PAGE_RECORDS):
         after = rows[-1][0]
         entries = [entry for row in rows if isinstance(entry := entry_of(*row), Entry)]
         arrivals = [each for entry in entries for each in arrivals_of(entry.record)]

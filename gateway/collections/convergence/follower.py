@@ -1,6 +1,7 @@
 """Turns Tillgate's own log into signals, for the intents that name an account and a period."""
 
 import asyncio
+import contextlib
 import time
 from collections.abc import Iterator, Sequence
 
@@ -16,15 +17,17 @@ from gateway.core.batcher import Batcher
 from gateway.core.errors import Unavailable
 from gateway.core.ids import created_ms
 from gateway.core.logs import log
-from gateway.events.log import PAGE_RECORDS, ShardLog, Unreadable, entry_of
+from gateway.events.log import PAGE_RECORDS, Row, ShardLog, Unreadable, entry_of
 from gateway.events.objects import State, Status
 from gateway.events.records import PaymentRecord
 from gateway.storage.database import Database
 
 CATCH_UP_S = 3.0  # how long a request waits for the log to be read, before it is refused
+BUSY_RECORDS = 50  # of others' payments, passed over in one read
+BUSY_REST_S = 2.0  # before the next such read, since a read costs about the same whatever its length
 
-# Few records hold this word, and only those are decoded.
-MARK = b'"collections"'
+# Few records hold this word. The shard sends only those, and only those are decoded.
+MARK = '"collections"'
 
 _LOOK = "SELECT coalesce(max(position), 0), (SELECT object_id FROM log WHERE position = $1) FROM log"
 _STALLED = Gauge(
@@ -33,8 +36,13 @@ _STALLED = Gauge(
 
 
 class _Progress(Struct, frozen=True):
-    through: int
+    mark: Bookmark
     end: int  # of the log, before the page was read
+    passed_over: int  # how far the page went, if it held no signal
+
+    @property
+    def through(self) -> int:
+        return self.mark.position
 
 
 def arrivals_of(record: object) -> Iterator[Arrival]:
@@ -65,16 +73,31 @@ class LogFollower:
     """A signal that is heard twice has no effect. So any number of processes may follow a log, or read it again."""
 
     def __init__(self, shard: Database, store: ConvergenceStore, relayed: ShardLog | None = None) -> None:
-        self._shard, self._store = shard, store
-        self._source = relayed or ShardLog(shard)
+        self._shard, self._store, self._relayed = shard, store, relayed
         self._name = f"{shard.name} through Kafka" if relayed else shard.name
         self._turn = asyncio.Lock()
         self._stalled = False
+        self._last: _Progress | None = None
+        self._resting_until = 0.0
 
     async def step(self) -> bool:
-        """Reads one page, and says whether a whole one more is waiting."""
-        progress = await self._advance()
-        return progress is not None and progress.end - progress.through >= PAGE_RECORDS
+        """Reads one page, and says whether a whole one more is waiting. No answer depends on this."""
+        if time.monotonic() < self._resting_until or await self._is_idle():
+            return False
+        if (progress := await self._advance()) is None:
+            return False
+        more = progress.end - progress.through >= PAGE_RECORDS
+        if not more and progress.passed_over >= BUSY_RECORDS:
+            self._resting_until = time.monotonic() + BUSY_REST_S
+        return more
+
+    async def _is_idle(self) -> bool:
+        """Whether the log still ends at the last record that was read. That takes one statement, and not two."""
+        with contextlib.suppress(Unavailable):  # the read that follows reports it
+            if last := self._last:
+                [(end, object_there)] = await self._shard.fetch(_LOOK, last.through)
+                return (end, object_there or "") == (last.through, last.mark.object_id)
+        return False
 
     async def catch_up(self) -> bool:
         """Whether every record that was committed before this call has been dealt with."""
@@ -92,7 +115,7 @@ class LogFollower:
                 if not self._stalled:
                     log.error("a payment log cannot be followed", log=self._name, cause=fault)
                 progress = None
-            self._stalled = progress is None
+            self._last, self._stalled = progress, progress is None
             _STALLED.labels(self._name).set(self._stalled)
             return progress
 
@@ -103,9 +126,9 @@ class LogFollower:
             log.warning("a payment log has gone back, and is being read again from its start", log=mark.log)
             mark = Bookmark(mark.log)
         arrivals: list[Arrival] = []
-        last = unreadable = None
-        for row in await self._source.rows(mark.position, PAGE_RECORDS) if mark.position < end else ():
-            if MARK in row[1]:
+        after, last, unreadable = mark.position, None, None
+        for row in await self._rows(after) if after < end else ():
+            if MARK.encode() in row[1]:
                 if isinstance(entry := entry_of(*row), Unreadable):
                     unreadable = entry  # it may be somebody's payment, so it is never passed over
                     break
@@ -116,7 +139,12 @@ class LogFollower:
             await (self._store.hear(arrivals, mark) if arrivals else self._store.pass_over(mark))
         if unreadable:
             raise Unavailable(f"the record of {unreadable.object_id} at {unreadable.position}: {unreadable.cause}")
-        return _Progress(mark.position, end)
+        return _Progress(mark, end, 0 if arrivals else mark.position - after)
+
+    async def _rows(self, after: int) -> Sequence[Row]:
+        if self._relayed:
+            return await self._relayed.rows(after, PAGE_RECORDS)
+        return await ShardLog(self._shard).sift(after, MARK)
 
 
 class Barrier:

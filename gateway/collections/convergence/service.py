@@ -14,7 +14,7 @@ from gateway.events.following import follow
 from gateway.storage.stores import shard_databases
 
 LOG_POLL_S = 0.25  # a request to act does not wait for this: it has the log read at once
-OVERDUE_POLL_S = 1.0
+OVERDUE_POLL_S = 10.0  # only the metrics wait for this: a read of the feed has them announced at once
 
 
 @contextlib.asynccontextmanager

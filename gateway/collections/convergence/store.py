@@ -98,8 +98,10 @@ class ConvergenceStore:
         return results
 
     async def pass_over(self, bookmark: Bookmark) -> None:
-        """For records that held no signal."""
-        await self.database.fetch(_SAVE_BOOKMARK, *astuple(bookmark))
+        """For records that held no signal. If a crash loses this they are only passed again, so it needs no flush."""
+        await self.database.fetch(
+            _SAVE_BOOKMARK + "RETURNING set_config('synchronous_commit', 'off', true)", *astuple(bookmark)
+        )
 
     async def announce_overdue(self) -> bool:
         """Puts attempts that have passed D in the feed, and says whether more may wait. No state depends on this."""

@@ -8,13 +8,17 @@ from msgspec.structs import replace
 
 from gateway.collections.convergence import checks, follower
 from gateway.collections.convergence.follower import arrivals_of
+from gateway.collections.convergence.store import ConvergenceStore
+from gateway.core.clock import Clock
 from gateway.core.settings import Store
+from gateway.events import log
 from gateway.events.log import PAGE_RECORDS
 from gateway.events.objects import Debt, State, Status
 from gateway.sandbox.stack.ports import HOST, free_block
 from gateway.storage.database import Database
 from tests.support.books import SHARD, payment, until
-from tests.support.collections import collections_service, update
+from tests.support.collections import SCHEMA, collections_service, update
+from tests.support.convergence import POLICY
 from tests.support.servers import fresh_store
 
 DEBT = Debt("AB12345678", "2031-12")
@@ -71,6 +75,7 @@ class _Shard:
 
 async def test_a_payment_committed_just_before_a_request_is_seen(postgres, shard, lender_at, monkeypatch):
     monkeypatch.setattr(follower, "CATCH_UP_S", 60)
+    monkeypatch.setattr(log, "SIFT_RECORDS", 400)
     decoded = []
     entry_of = follower.entry_of
     monkeypatch.setattr(follower, "entry_of", lambda *row: decoded.append(row[0]) or entry_of(*row))
@@ -95,6 +100,27 @@ async def test_a_payment_committed_just_before_a_request_is_seen(postgres, shard
         assert {each.rule async for each in checks.signals_follow_the_log(service.database, shard.database)} == {
             "signal_missing"
         }
+
+
+async def test_unasked_a_follower_takes_what_is_new_and_rests_after_many_payments_of_others(
+    postgres, shard, monkeypatch
+):
+    monkeypatch.setattr(follower, "BUSY_REST_S", 3_600)
+    async with Database(await fresh_store(postgres, SCHEMA), SCHEMA) as database:
+        following = follower.LogFollower(shard.database, ConvergenceStore(database, Clock(), POLICY))
+
+        async def attempts_after(*records):
+            await shard.append(*records)
+            await following.step()
+            return await database.value("SELECT count(*) FROM attempts")
+
+        assert [await attempts_after(), await attempts_after(instalment()[0]), await attempts_after()] == [0, 1, 1]
+        await shard.owner.execute("TRUNCATE log RESTART IDENTITY")  # a restored log that ends where it did
+        assert await attempts_after(instalment()[0]) == 2
+        await attempts_after(*(each for _ in range(follower.BUSY_RECORDS) for each in payment()))
+        assert await attempts_after(instalment()[0]) == 2
+        assert await following.catch_up()
+        assert await attempts_after() == 3
 
 
 async def test_nothing_is_permitted_while_a_shard_is_down_and_a_payment_made_meanwhile_is_seen(
