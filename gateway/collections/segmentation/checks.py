@@ -8,23 +8,23 @@ from msgspec import Struct
 from gateway.collections.segmentation import model
 from gateway.collections.segmentation.model import SCHEMAS, Record, broken_invariants, decode_record
 from gateway.collections.segmentation.replay import Reproduction, Versions, differences, snapshot
+from gateway.collections.segmentation.turns import FILING
 from gateway.storage.database import Database
 
 _HISTORIES = """
 SELECT account_id, seq, segment, queue, rank_minor, rank_months, moved, record FROM decisions ORDER BY account_id, seq
 """
-_SHARED = "position, seq, segment, queue, rank_minor, rank_months, schema_version, rule_version, record::text"
 _ASTRAY = f"""
 SELECT account_id
-FROM (SELECT account_id, row({_SHARED})::text AS current FROM accounts) a
+FROM (SELECT account_id, row({FILING})::text AS current FROM accounts) a
 FULL JOIN (
-    SELECT DISTINCT ON (account_id) account_id, row({_SHARED})::text AS latest FROM decisions
+    SELECT DISTINCT ON (account_id) account_id, row({FILING})::text AS latest FROM decisions
     ORDER BY account_id DESC, seq DESC
 ) d USING (account_id)
 WHERE current IS DISTINCT FROM latest
 """
 _PULLS_ASTRAY = """
-SELECT account_id FROM (SELECT account_id, record FROM accounts WHERE segment = 'HOLD') held
+SELECT account_id FROM (SELECT account_id, record FROM account_records WHERE segment = 'HOLD') held
 FULL JOIN pulls USING (account_id)
 WHERE request_id IS NULL OR request_id IS DISTINCT FROM record -> 'openRequests' ->> 0
 """
@@ -44,7 +44,7 @@ WHERE rule_version <> version
 # While a sweep runs, I9 holds for the accounts that it has passed.
 _SWEPT = """
 SELECT account_id, rule_version, record, version
-FROM accounts, segmentation_head JOIN rule_activations ON number = activation
+FROM account_records, segmentation_head JOIN rule_activations ON number = activation
 WHERE swept_through IS NULL OR account_id <= swept_through
 """
 
@@ -73,10 +73,8 @@ async def records_keep_the_invariants(store: Database) -> AsyncIterator[Violatio
             continue
         for broken in broken_invariants(record, before):
             yield Violation(broken.rule, subject, broken.detail)
-        key = record.A.priority_key
-        ranks = (-key.pursuable_minor, -key.months_in_arrears) if key else (0, 0)
         has_moved = before is None or before.A != record.A
-        if (segment, queue, minor, months, moved) != (record.A.segment, record.A.queue, *ranks, has_moved):
+        if (segment, queue, minor, months, moved) != (record.A.segment, record.A.queue, *record.A.ranks, has_moved):
             yield Violation("I1", subject, "it is filed under another allocation than its record has")
         before = record
 
@@ -106,7 +104,7 @@ async def the_active_version_rules(store: Database) -> AsyncIterator[Violation]:
     async for account_id, used, stored, active in snapshot(store, _SWEPT):
         rules = await versions.get(active)
         try:
-            record = decode_record(stored)
+            record = decode_record(stored or b"")
             due = model.activate(record, account_id, rules).record if rules else None
         except ValueError:  # no record, or a state that no row matches: I1 or I6 reports it
             continue

@@ -23,8 +23,15 @@ WHERE d.account_id = $1 AND seq > $2::bigint ORDER BY seq LIMIT $3
 _ENTRIES = f"""
 SELECT position, received_at_us, classification, host_seq, rule_version, reason, length(raw),
        substring(raw FOR {SHOWN_RAW_BYTES})
-FROM ingestion WHERE {{}} AND position > $1 ORDER BY account_id, position LIMIT $2
+FROM ingestion WHERE position = ANY(ARRAY({{}})) ORDER BY position LIMIT $2
 """
+_UNDECIDED = """
+SELECT position FROM ingestion WHERE account_id {} AND NOT decided AND position > $1
+ORDER BY account_id, position LIMIT $2
+"""
+_DECIDED = "SELECT entry FROM decisions WHERE account_id = $3 AND entry > $1 ORDER BY seq LIMIT $2"
+_DEAD_LETTERS = _ENTRIES.format(_UNDECIDED.format("IS NULL"))
+_ACCOUNT_ENTRIES = _ENTRIES.format(f"({_UNDECIDED.format('= $3')}) UNION ALL ({_DECIDED})")
 
 
 class Decision(Struct, frozen=True, rename="camel"):
@@ -58,7 +65,7 @@ Item = TypeVar("Item", Decision, Entry)
 
 
 async def record_of(database: Database, account_id: str) -> Record:
-    sql = "SELECT record FROM accounts WHERE account_id = $1"
+    sql = "SELECT record FROM account_records WHERE account_id = $1"
     if not (ACCOUNT_ID.match(account_id) and (stored := await database.value(sql, account_id))):
         raise no_such("account", account_id)
     return decode_record(stored)
@@ -90,9 +97,9 @@ async def decisions_of(database: Database, account_id: str, after: int, limit: i
 async def entries_of(database: Database, account_id: str | None, after: int, limit: int) -> list[Entry]:
     """Those of no account are the dead letters."""
     if account_id is None:
-        rows = await database.fetch(_ENTRIES.format("account_id IS NULL"), after, limit)
+        rows = await database.fetch(_DEAD_LETTERS, after, limit)
     else:
-        rows = await database.fetch(_ENTRIES.format("account_id = $3"), after, limit, account_id)
+        rows = await database.fetch(_ACCOUNT_ENTRIES, after, limit, account_id)
     return [
         Entry(position, shown(at_us), classification, host_seq, rules, reason, size, _text(raw))
         for position, at_us, classification, host_seq, rules, reason, size, raw in rows

@@ -18,7 +18,7 @@ from hotpath import mask_card_numbers
 TURN_UPDATES = 1_000  # under a tenth of a second, for which other writers wait
 TURN_BYTES = 1024 * 1024  # reading malformed updates is slow, and holds up every other request
 
-_ACCOUNTS = "SELECT account_id, seq, record FROM accounts WHERE account_id = ANY($1::text[])"
+_ACCOUNTS = "SELECT account_id, seq, record FROM account_records WHERE account_id = ANY($1::text[])"
 
 Delivery = tuple[bytes, Update | Unreadable]
 

@@ -18,17 +18,18 @@ from hotpath import PriorityKey
 HISTORY_TIMEOUT_S = 60  # a page of the past steps over each decision that had been superseded by then
 
 _ORDER = "rank_minor, rank_months, account_id"
+# Each queue has indexes of its own, which a plan can use only if the statement names the queue.
 _NOW = f"""
 SELECT {_ORDER}, rule_version, record, (SELECT at_us FROM segmentation_head)
-FROM accounts WHERE queue = $1 ORDER BY {_ORDER} LIMIT $2
+FROM account_records WHERE queue = '{{}}' ORDER BY {_ORDER} LIMIT $1
 """
 _THEN = f"""
 SELECT {_ORDER}, rule_version, record FROM decisions d
-WHERE queue = $1 AND decided_at_us <= $3 AND ({_ORDER}) > ($4, $5, $6)
-  AND coalesce((SELECT decided_at_us > $3 FROM decisions WHERE account_id = d.account_id AND seq = d.seq + 1), true)
-ORDER BY {_ORDER} LIMIT $2
+WHERE queue = '{{}}' AND decided_at_us <= $2 AND ({_ORDER}) > ($3, $4, $5)
+  AND coalesce((SELECT decided_at_us > $2 FROM decisions WHERE account_id = d.account_id AND seq = d.seq + 1), true)
+ORDER BY {_ORDER} LIMIT $1
 """
-_AHEAD = f"SELECT count(*) FROM accounts WHERE queue = $1 AND ({_ORDER}) < ($2, $3, $4)"
+_AHEAD = f"SELECT count(*) FROM accounts WHERE queue = '{{}}' AND ({_ORDER}) < ($1, $2, $3)"
 _CURSOR = re.compile(r"(\w+)\.(\d{1,17})\.(\d{1,18})\.(\d{1,18})\.(\d{1,3})\.([A-Z0-9]{10})", re.ASCII)
 _BEFORE_ALL = (-(2**63), 0, "")
 
@@ -68,7 +69,7 @@ async def queue_page(
         at_us = max(0, min(as_of_us, await database.value("SELECT at_us FROM segmentation_head FOR SHARE")))
         rows = await _then(database, queue, limit + 1, at_us, _BEFORE_ALL)
     else:
-        rows = await database.fetch(_NOW, queue, limit + 1)
+        rows = await database.fetch(_NOW.format(queue), limit + 1)
         at_us = rows[0]["at_us"] if rows else 0
     entries = [_entry(row, position) for position, row in enumerate(rows[:limit], passed + 1)]
     following = None
@@ -82,7 +83,7 @@ async def _then(
     database: Database, queue: str, limit: int, at_us: int, key: tuple[int, int, str]
 ) -> list[asyncpg.Record]:
     async with database.connection() as connection:
-        return await connection.fetch(_THEN, queue, limit, at_us, *key, timeout=HISTORY_TIMEOUT_S)
+        return await connection.fetch(_THEN.format(queue), limit, at_us, *key, timeout=HISTORY_TIMEOUT_S)
 
 
 def _entry(row: asyncpg.Record, position: int) -> Entry:
@@ -96,5 +97,4 @@ def _entry(row: asyncpg.Record, position: int) -> Entry:
 async def position_of(database: Database, record: Record) -> int | None:
     if (key := record.A.priority_key) is None:
         return None
-    ranks = -key.pursuable_minor, -key.months_in_arrears, key.account_id
-    return 1 + int(await database.value(_AHEAD, record.A.queue, *ranks))
+    return 1 + int(await database.value(_AHEAD.format(record.A.queue), *record.A.ranks, key.account_id))

@@ -68,10 +68,11 @@ async def snapshot(database: Database, sql: str, *arguments: object) -> AsyncIte
         await connection.execute("COMMIT")
 
 
-def _rows(database: Database, sql: str, account_id: str | None) -> AsyncIterator[asyncpg.Record]:
+def _rows(database: Database, sql: str, account_id: str | None, indexed: str = "true") -> AsyncIterator[asyncpg.Record]:
+    """`indexed` is the condition of the index by which one account's rows are found."""
     if account_id is None:
         return snapshot(database, sql.format("true"))
-    return snapshot(database, sql.format("d.account_id = $1"), account_id)
+    return snapshot(database, sql.format(f"d.account_id = $1 AND {indexed}"), account_id)
 
 
 class Versions:
@@ -100,7 +101,7 @@ async def differences(database: Database, tally: Reproduction, account_id: str |
         tally.decisions += 1
         if detail := _differs(row, await versions.get(row["rule_version"]), is_decision=True):
             yield Difference(_subject(row), detail)
-    async for row in _rows(database, _OTHER_ENTRIES, account_id):
+    async for row in _rows(database, _OTHER_ENTRIES, account_id, "NOT decided"):
         tally.other_entries += 1
         if detail := _differs(row, await versions.get(row["rule_version"]), is_decision=False):
             yield Difference(f"{row['account_id'] or 'dead letter'} entry {row['position']}", detail)

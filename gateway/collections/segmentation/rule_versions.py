@@ -37,7 +37,7 @@ UPDATE segmentation_head SET activation = $1, at_us = $4, swept_through = ''
 """
 _PAGE = """
 SELECT account_id, seq, position, schema_version, record
-FROM accounts WHERE account_id > $1 ORDER BY account_id LIMIT $2
+FROM account_records WHERE account_id > $1 ORDER BY account_id LIMIT $2
 """
 
 
@@ -154,7 +154,7 @@ async def dry_run(database: Database, rules: RuleVersion) -> DryRun:
     moves: Counter[tuple[str, str]] = Counter()
     accounts, held, after = 0, 0, ""
     while rows := await database.fetch(_PAGE, after, DRY_RUN_PAGE_ACCOUNTS):
-        for account_id, _, _, _, stored in rows:
+        for account_id, *_, stored in rows:
             before = decode_record(stored)
             would_be = model.activate(before, account_id, rules).record or before
             held += before.ing == "Held"

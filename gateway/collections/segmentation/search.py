@@ -19,6 +19,7 @@ from msgspec import Struct
 from gateway.collections.segmentation import metrics
 from gateway.collections.segmentation.instants import shown
 from gateway.collections.segmentation.model import QUEUES, decode_record
+from gateway.collections.segmentation.model.allocation import COMMERCIAL_QUEUES
 from gateway.collections.segmentation.queues import queue_page
 from gateway.core.errors import Unavailable
 from gateway.core.logs import log
@@ -105,7 +106,7 @@ class Projector:
             return [await self._compare(queue, at_us) for queue in QUEUES]
 
     async def _compare(self, queue: str, at_us: int) -> Comparison:
-        order = BY_PRIORITY if queue in ("EarlyQueue", "LateQueue") else BY_PRIORITY[-1:]
+        order = BY_PRIORITY if queue in COMMERCIAL_QUEUES else BY_PRIORITY[-1:]
         search = {"query": {"term": {"queue": queue}}, "sort": order, "size": PAGE_DOCUMENTS, "_source": False}
         agreed, after = 0, None
         while True:

@@ -23,21 +23,21 @@ FROM segmentation_head FOR NO KEY UPDATE
 _ACTIVATION = "SELECT body, after_decision FROM rule_activations JOIN rule_versions USING (version) WHERE number = $1"
 _ENTRY_COLUMNS = (
     *("position", "received_at_us", "rule_version", "account_id", "after_seq", "host_seq"),
-    *("classification", "reason", "raw"),
+    *("decided", "classification", "reason", "raw"),
 )
 _DECISION_COLUMNS = (
-    *("position", "decided_at_us", "rule_version", "account_id", "seq", "entry"),
-    *("classification", "schema_version", "matched_row", "request_id"),
-    *("moved", "segment", "queue", "rank_minor", "rank_months", "record"),
+    *("position", "account_id", "seq", "segment", "queue", "rank_minor", "rank_months", "moved", "record"),
+    *("decided_at_us", "entry", "classification", "schema_version", "rule_version", "matched_row", "request_id"),
 )
-_LATEST = "position, seq, segment, queue, rank_minor, rank_months, schema_version, rule_version, record"
+FILING = "position, seq, segment, queue, rank_minor, rank_months, schema_version, rule_version"  # copied to `accounts`
 # The inner query stands alone (OFFSET 0), or a plan made for a small table might walk the whole index of accounts.
 _FINISH = f"""
 WITH head AS (UPDATE segmentation_head SET at_us = $1, last_entry = $2, last_decision = $3)
-INSERT INTO accounts (account_id, {_LATEST})
-SELECT DISTINCT ON (account_id) account_id, {_LATEST}
-FROM (SELECT * FROM decisions WHERE position > $4 AND position <= $3 OFFSET 0) fresh ORDER BY account_id, seq DESC
-ON CONFLICT (account_id) DO UPDATE SET ({_LATEST}) = (excluded.{_LATEST.replace(", ", ", excluded.")})
+INSERT INTO accounts (account_id, {FILING})
+SELECT DISTINCT ON (account_id) account_id, {FILING}
+FROM (SELECT account_id, {FILING} FROM decisions WHERE position > $4 AND position <= $3 OFFSET 0) fresh
+ORDER BY account_id, seq DESC
+ON CONFLICT (account_id) DO UPDATE SET ({FILING}) = (excluded.{FILING.replace(", ", ", excluded.")})
 """
 
 decode_rules = msgspec.json.Decoder(RuleVersion).decode
@@ -72,7 +72,7 @@ class Turn:
         self._last_entry += 1
         account_id, seq = (account.id, account.seq) if account else (None, None)
         place = self._last_entry, self.at_us, self.active.rules.version, account_id, seq, host_seq
-        self._entries.append((*place, step.classification, step.reason, raw))
+        self._entries.append((*place, step.decided, step.classification, step.reason, raw))
         return int(self._last_entry)
 
     def decide(self, account: Account, step: Step, schema_version: str | None, entry: int | None = None) -> None:
@@ -83,27 +83,10 @@ class Turn:
             raise AssertionError(f"Nothing was stored, because {account.id} would break {broken}")
         self.last_decision += 1
         account.seq, account.record, account.encoded = account.seq + 1, after, Raw(encode_record(after))
-        allocation, key = after.A, after.A.priority_key
-        self._decisions.append(
-            (
-                self.last_decision,
-                self.at_us,
-                self.active.rules.version,
-                account.id,
-                account.seq,
-                entry,
-                step.classification,
-                schema_version,
-                step.matched_row,
-                step.issued,
-                before is None or allocation != before.A,
-                allocation.segment,
-                allocation.queue,
-                -key.pursuable_minor if key else 0,
-                -key.months_in_arrears if key else 0,
-                account.encoded,
-            )
-        )
+        a, moved = after.A, before is None or after.A != before.A
+        outcome = self.last_decision, account.id, account.seq, a.segment, a.queue, *a.ranks, moved, account.encoded
+        cause = self.at_us, entry, step.classification, schema_version, self.active.rules.version
+        self._decisions.append((*outcome, *cause, step.matched_row, step.issued))
 
     async def store(self) -> None:
         copy = self.connection.copy_records_to_table

@@ -3,6 +3,7 @@ import random
 
 import asyncpg
 import pytest
+from structlog.testing import capture_logs
 
 from gateway.collections.segmentation import ingestion, model, routes
 from tests.support.collections import as_bytes, collections_service, update
@@ -37,7 +38,9 @@ async def test_an_update_that_changes_nothing_leaves_only_an_ingestion_entry(ser
     classes = ["Apply", "Duplicate", "Stale", "Rejected", "Rejected"]
     assert [each["classification"] for each in results] == classes
     assert "status" in results[-1]["reason"]
-    assert [each["classification"] for each in (await service.get(f"/v1/accounts/{A}/updates"))["data"]] == classes
+    early = await service.get(f"/v1/accounts/{A}/updates", limit=2)
+    late = await service.get(f"/v1/accounts/{A}/updates", after=early["next"])
+    assert [each["classification"] for each in early["data"] + late["data"]] == classes
     first = await service.get(f"/v1/accounts/{A}/decisions", limit=1)
     second = await service.get(f"/v1/accounts/{A}/decisions", after=first["next"])
     assert [each["classification"] for each in first["data"] + second["data"]] == ["Apply", "Rejected"]
@@ -106,7 +109,8 @@ async def test_updates_through_two_services_at_once_take_turns(service, postgres
 
 async def test_a_step_that_breaks_an_invariant_stores_nothing(service, monkeypatch):
     monkeypatch.setattr(model.admission, "HOLD", model.Allocation("EARLY", False, None, None))
-    assert (await service.call("POST", "/v1/account-updates", update(minor=-1)))[0] == 500
+    with capture_logs():  # drawing the traceback can take longer than a statement may
+        assert (await service.call("POST", "/v1/account-updates", update(minor=-1)))[0] == 500
     assert await service.database.value("SELECT count(*) FROM ingestion") == 0
     assert (await service.send(update()))["classification"] == "Apply"
 

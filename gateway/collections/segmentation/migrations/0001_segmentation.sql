@@ -32,13 +32,15 @@ CREATE TABLE ingestion (
     received_at_us bigint NOT NULL,
     host_seq bigint,
     after_seq integer,  -- how many decisions the account had when this came
+    decided boolean NOT NULL,  -- whether a decision names it as its entry
     account_id text COLLATE "C",  -- null for a dead letter
     classification text NOT NULL,
     rule_version text COLLATE "C" NOT NULL,
     reason text,
     raw bytea NOT NULL
 );
-CREATE INDEX ingestion_by_account ON ingestion (account_id, position);
+-- An account's other entries are found through its decisions.
+CREATE INDEX ingestion_undecided ON ingestion (account_id, position) WHERE NOT decided;
 
 -- The ranks are the priority key's first two parts, or 0 where there is no key.
 CREATE TABLE decisions (
@@ -60,10 +62,8 @@ CREATE TABLE decisions (
     record json NOT NULL,  -- the whole record after the change, with its allocation at "A"
     UNIQUE (account_id, seq)
 );
-CREATE INDEX decisions_by_key ON decisions (queue, rank_minor, rank_months, account_id, decided_at_us)
-    WHERE queue IS NOT NULL;
 
--- Each account's latest decision. Read it FOR SHARE to keep its segment from changing until you commit.
+-- How each account's latest decision files it. Read it FOR SHARE to keep its segment from changing until you commit.
 CREATE TABLE accounts (
     position bigint NOT NULL,
     rank_minor bigint NOT NULL,
@@ -73,10 +73,24 @@ CREATE TABLE accounts (
     segment text NOT NULL,
     queue text COLLATE "C",
     schema_version text COLLATE "C",
-    rule_version text COLLATE "C" NOT NULL,
-    record json NOT NULL
-);
-CREATE INDEX accounts_by_key ON accounts (queue, rank_minor, rank_months, account_id) WHERE queue IS NOT NULL;
+    rule_version text COLLATE "C" NOT NULL
+) WITH (fillfactor = 80);  -- so that a row's next version can stay on its page
+
+-- A subquery and not a join, so that no plan can walk all the decisions.
+CREATE VIEW account_records AS
+SELECT *, (SELECT record FROM decisions WHERE position = accounts.position) AS record FROM accounts;
+
+-- Most of a write's cost is in finding its place in these. Each queue has its own, so that a key begins with an integer.
+DO $$
+DECLARE queue text;
+BEGIN
+    FOREACH queue IN ARRAY ARRAY['EarlyQueue', 'LateQueue', 'ExceptionQueue', 'HoldQueue'] LOOP
+        EXECUTE format('CREATE INDEX accounts_in_%s ON accounts (rank_minor, rank_months, account_id)
+                        WHERE queue = %1$L', queue);
+        EXECUTE format('CREATE INDEX decisions_in_%s ON decisions (rank_minor, rank_months, account_id, decided_at_us)
+                        WHERE queue = %1$L', queue);
+    END LOOP;
+END $$;
 
 -- One row for each Held account.
 CREATE TABLE pulls (
@@ -107,4 +121,5 @@ CREATE TRIGGER append_only BEFORE UPDATE OR DELETE OR TRUNCATE ON decisions EXEC
 GRANT SELECT, INSERT ON rule_versions, rule_activations, ingestion, decisions TO :runtime;
 GRANT SELECT, UPDATE ON segmentation_head TO :runtime;
 GRANT SELECT, INSERT, UPDATE ON accounts TO :runtime;
+GRANT SELECT ON account_records TO :runtime;
 GRANT SELECT, INSERT, UPDATE, DELETE ON pulls, search_indexes TO :runtime;

@@ -14,6 +14,7 @@ Queue = Literal["EarlyQueue", "LateQueue", "ExceptionQueue", "HoldQueue"]
 
 SEGMENTS: tuple[Segment, ...] = get_args(Segment)
 QUEUES: tuple[Queue, ...] = get_args(Queue)
+COMMERCIAL_QUEUES: tuple[Queue, ...] = ("EarlyQueue", "LateQueue")
 PROTECTED = frozenset({"Complaint", "Fraud", "Dispute"})
 COMMERCIAL = frozenset({"Active"})
 
@@ -27,6 +28,12 @@ class Allocation(Struct, frozen=True, rename="camel", gc=False):
     eligible: bool
     queue: Queue | None
     priority_key: PriorityKey | None
+
+    @property
+    def ranks(self) -> tuple[int, int]:
+        """The key's first two parts. With no key they are 0, which leaves the order to the account's id."""
+        key = self.priority_key
+        return (0, 0) if key is None else (-key.pursuable_minor, -key.months_in_arrears)
 
 
 HOLD = Allocation("HOLD", False, "HoldQueue", None)  # the model's own, so that no rule version can change it

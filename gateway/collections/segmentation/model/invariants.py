@@ -11,6 +11,7 @@ from msgspec import Struct
 from gateway.collections.segmentation.model.admission import Record
 from gateway.collections.segmentation.model.allocation import (
     COMMERCIAL,
+    COMMERCIAL_QUEUES,
     PROTECTED,
     QUEUES,
     SEGMENTS,
@@ -40,7 +41,7 @@ def broken_invariants(r: Record, before: Record | None = None) -> list[Broken]:
         broken.append(Broken("I3", f"it is {r.ing}, yet in {a.segment}"))
     if before is not None and r.last < before.last:
         broken.append(Broken("I4", f"last fell from {before.last} to {r.last}"))
-    if not a.eligible == (a.queue in ("EarlyQueue", "LateQueue")) == (a.priority_key is not None):
+    if not a.eligible == (a.queue in COMMERCIAL_QUEUES) == (a.priority_key is not None):
         broken.append(Broken("I5", f"eligible is {a.eligible}, with the queue {a.queue} and the key {a.priority_key}"))
     if r.S is not None and r.S.pursuable_minor < 0:
         broken.append(Broken("I6", f"pursuableMinor is {r.S.pursuable_minor}"))
