@@ -52,9 +52,15 @@ class FetchReport(Message, frozen=True):
     page: int  # from 0
 
 
+class EraseCards(Message, frozen=True):
+    """For good. A token that the vault does not have, or a test card's, is passed over."""
+
+    tokens: list[str]
+
+
 REPORT_DEADLINE_MS = 10_000  # for a page, and within the CDE's drain
 
-Question = Operate | Inquire | VerifyCallback | DescribeTestCards | FetchReport
+Question = Operate | Inquire | VerifyCallback | DescribeTestCards | FetchReport | EraseCards
 
 
 class Operated(Message, frozen=True):
@@ -83,13 +89,17 @@ class ReportPage(Message, frozen=True):
     is_last: bool
 
 
+class CardsErased(Message, frozen=True):
+    pass
+
+
 class CannotAnswer(Message, frozen=True):
     """The CDE lacks something, such as its vault, that it needs for a question other than Operate or Inquire."""
 
     cause: str
 
 
-Answer = Operated | GenuineCallback | RefusedCallback | DescribedTestCards | ReportPage | CannotAnswer
+Answer = Operated | GenuineCallback | RefusedCallback | DescribedTestCards | ReportPage | CardsErased | CannotAnswer
 
 
 # The CDE asks, as JSON over HTTP on the api's internal listener, with `Authorization: Bearer` the link's secret.

@@ -60,7 +60,7 @@ class CardEntry:
         facts = await self._vault.store(card, allowed.merchant)
         registered = await self._ask_api(REGISTER_CARD_PATH, RegisterCard(allowed.merchant, facts, described))
         if 400 <= registered.status < 500:  # nothing will ever name this card
-            await self._vault.discard(facts.token)
+            await self._vault.erase([facts.token])
         return _pass_on(registered)
 
     async def _ask_api(self, path: str, question: Struct) -> HttpReply:

@@ -7,7 +7,9 @@ from adapters.interface import Forged, Unreadable
 from adapters.link import (
     Answer,
     CannotAnswer,
+    CardsErased,
     DescribedTestCards,
+    EraseCards,
     FetchReport,
     GenuineCallback,
     Inquire,
@@ -42,6 +44,8 @@ class Questions:
             reply(self._verify(question))
         elif isinstance(question, FetchReport):
             self._answer_later(fetch_report(self._caller, question), reply)
+        elif isinstance(question, EraseCards):
+            self._answer_later(self._erase(question.tokens), reply)
         elif self._mode == "sandbox":
             self._answer_later(self._describe_test_cards(), reply)
         else:
@@ -72,6 +76,13 @@ class Questions:
             text and mask_text(text)[:MAX_REFERENCE_CHARS] for text in (verified.nonce, verified.event_id)
         )
         return GenuineCallback(mask_body(callback.body, reference_fields(provider.adapter)), nonce, event_id)
+
+    async def _erase(self, tokens: list[str]) -> Answer:
+        try:
+            await self._caller.vault.erase(tokens)
+        except Unavailable as fault:
+            return CannotAnswer(str(fault))
+        return CardsErased()
 
     async def _describe_test_cards(self) -> Answer:
         try:

@@ -26,6 +26,7 @@ SELECT * FROM unnest($1::text[], $2::bytea[], $3::bigint[])
 ON CONFLICT DO NOTHING
 """
 _SELECT = "SELECT token, sealed, code_until_ms FROM cards WHERE token = ANY($1::text[])"
+_TEST_TOKEN = "tok_test_"
 _REAL_TIME = Clock()
 
 
@@ -54,14 +55,17 @@ class Vault:
         described, sealed = {}, []
         for name, number in numbers.items():
             card, fingerprint = Card(number, *TEST_CARD_EXPIRY), self._fingerprint(number, "")
-            described[name] = _facts(f"tok_test_{fingerprint}", card, fingerprint)
+            described[name] = _facts(_TEST_TOKEN + fingerprint, card, fingerprint)
             sealed.append(self._seal(described[name].token, card))
         await self._write(sealed)
         return described
 
-    async def discard(self, token: str) -> None:
-        self._codes.forget(token)
-        await self._database.fetch("DELETE FROM cards WHERE token = $1", token)
+    async def erase(self, tokens: list[str]) -> None:
+        """A test card stays, since every merchant's methods share its token."""
+        tokens = [token for token in tokens if not token.startswith(_TEST_TOKEN)]
+        for token in tokens:
+            self._codes.forget(token)
+        await self._database.fetch("DELETE FROM cards WHERE token = ANY($1::text[])", tokens)
 
     def fetch(self, token: str) -> asyncio.Future[SealedCard | None]:
         return self._reads.submit(token)

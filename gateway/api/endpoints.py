@@ -93,7 +93,7 @@ def endpoints(checkout: Checkout, aftercare: Aftercare, customers: Customers) ->
             "customer",
             wire.Expanding,
             lambda c, i, _: customers.delete(c, i),
-            "Delete a customer and detach its cards",
+            "Delete a customer and erase its cards",
         ),
         Endpoint(
             "GET",
@@ -115,9 +115,7 @@ def endpoints(checkout: Checkout, aftercare: Aftercare, customers: Customers) ->
             lambda c, i, p: customers.attach(c, i, p.customer),
             "Save a card for a customer",
         ),
-        *post(
-            "payment_method", "/{id}/detach", wire.Expanding, lambda c, i, _: customers.detach(c, i), "Retire a card"
-        ),
+        *post("payment_method", "/{id}/detach", wire.Expanding, lambda c, i, _: customers.detach(c, i), "Erase a card"),
     ]
 
 

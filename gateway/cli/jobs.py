@@ -16,6 +16,7 @@ from gateway.core.runner import Role
 from gateway.core.settings import Settings
 from gateway.office.kinds import actions
 from gateway.operators import watch as operators_watch
+from gateway.payments.erasure import eraser
 from gateway.payments.opening import open_plane
 from gateway.payments.resolution.callbacks import Callbacks
 from gateway.payments.resolution.expiry import Expiry
@@ -35,6 +36,8 @@ async def serve(settings: Settings, role: Role) -> AsyncIterator[None]:
             expiry = Expiry(plane, shard)
             await jobs.enter_async_context(sweeping(role, expiry.claim_due, expiry.expire))
             await jobs.enter_async_context(role.repeating(expiry.forget_keys, TIDY_EVERY_S))
+            erasing = eraser.Eraser(shard.database, plane.clock, plane.cde.erase_cards)
+            await jobs.enter_async_context(role.repeating(erasing.step, eraser.EVERY_S))
         await jobs.enter_async_context(daily_jobs(settings, role, plane.clock))
         if settings.books:
             await jobs.enter_async_context(watching_payouts(settings, role, plane.clock))

@@ -87,6 +87,11 @@ class Cde:
             self._test_cards = answer.cards
         return self._test_cards
 
+    async def erase_cards(self, tokens: list[str]) -> None:
+        answer = await self._client.ask(link.EraseCards(tokens), QUESTION_TIMEOUT_S)
+        if not isinstance(answer, link.CardsErased):
+            raise Unavailable(f"the CDE cannot erase cards: {answer}")
+
     async def report_page(self, question: link.FetchReport) -> link.ReportPage:
         answer = await self._client.ask(question, link.REPORT_DEADLINE_MS / 1_000 + LINK_MARGIN_S)
         if not isinstance(answer, link.ReportPage):

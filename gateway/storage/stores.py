@@ -11,7 +11,7 @@ _CONTROL = (
     "gateway.payments.resolution",
     "gateway.payments.routing",
 )
-_SHARD = ("gateway.events", "gateway.events.kafka", "gateway.payments", "gateway.webhooks")
+_SHARD = ("gateway.events", "gateway.events.kafka", "gateway.payments", "gateway.payments.erasure", "gateway.webhooks")
 _VAULT = ("cde_proxy",)
 _BOOKS = (
     "gateway.events",

@@ -65,11 +65,13 @@ async def test_json_with_numbers_gives_the_same_card_as_a_form(intent, enter):
     ],
 )
 async def test_a_refused_entry_names_the_cause_and_leaves_no_card(stack, enter, arguments, status, param):
-    count = "SELECT count(*) FROM cards WHERE token NOT LIKE 'tok\\_test\\_%'"
-    before = stack.sql("vault", count)
+    def tokens():
+        return {row[0] for row in stack.sql("vault", "SELECT token FROM cards") if not row[0].startswith("tok_test_")}
+
+    before = tokens()
     response, body = await enter(**arguments)
     assert (response.status, body["error"]["param"]) == (status, param)
-    assert stack.sql("vault", count) == before
+    assert tokens() <= before  # cards that other tests detached may have gone meanwhile
 
 
 async def test_a_wrong_client_secret_learns_nothing_about_the_card(intent, enter):

@@ -55,7 +55,7 @@ async def test_every_card_opens_throughout_and_ends_under_the_new_key(postgres, 
             await asyncio.sleep(0.05)
         done = command.result()
         assert (done.returncode, json.loads(done.stdout)["unreadable"]) == (1, [damaged])
-        await vault.discard(damaged)
+        await vault.erase([damaged])
         await accounts.refresh()
         assert await database.value(GENERATIONS) == ["cde-cards.2", "cde-credentials.2"]
         assert {vault.unseal(each) for each in await asyncio.gather(*map(vault.fetch, tokens))} == {CARD}

@@ -119,7 +119,9 @@ async def merchants_are_at_home(shard: Database, number: int, control: Database)
 async def cards_are_in_the_vault(shard: Database, vault: Database) -> AsyncIterator[Breach]:
     async for rows in pages(shard, "SELECT id, body FROM payment_methods"):
         tokens = {method_id: token for method_id, body in rows if (token := _token(body))}
-        for method_id in await _lacking(vault, "cards", "token", tokens):
+        absent = await _lacking(vault, "cards", "token", tokens)
+        # A method is retired before its card is erased, so this is looked up second.
+        for method_id in await _lacking(shard, "retired_methods", "id", {each: each for each in absent}):
             yield Breach("card_not_in_vault", method_id, "the vault has no card for its token")
 
 

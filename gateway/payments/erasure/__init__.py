@@ -1,0 +1,1 @@
+"""Takes out of the vault each card that can never be used again."""

@@ -1,0 +1,55 @@
+"""One shard's job of erasing cards. Each step is safe to repeat, so any number of schedulers may run it.
+
+The commit that detaches a method, or deletes its customer, also retires it. One that was never saved is retired here.
+"""
+
+from collections.abc import Awaitable, Callable
+
+import msgspec
+
+from gateway.core.clock import DAY_MS, Clock
+from gateway.core.ids import first_id_at
+from gateway.events.objects import PaymentMethod
+from gateway.payments.rules.wallet import UNSAVED_CARD_DAYS
+from gateway.storage.database import Database
+
+EVERY_S = 2
+PAGE_METHODS = 500
+GRACE_DAYS = 1  # after a card is first refused, so that no request which took it can still be running
+
+# It also finds a card that was saved just as its customer was being deleted.
+_REVIEW = """
+WITH page AS MATERIALIZED (
+    SELECT id, customer FROM payment_methods
+    WHERE id > (SELECT through FROM methods_reviewed WHERE singleton) AND id < $1 ORDER BY id LIMIT $2
+), retired AS (
+    INSERT INTO retired_methods (id) SELECT id FROM page
+    WHERE customer IS NULL OR (SELECT merchant IS NULL FROM customers WHERE customers.id = page.customer)
+    ON CONFLICT DO NOTHING
+)
+UPDATE methods_reviewed SET through = greatest(through, (SELECT max(id) FROM page))
+WHERE singleton AND EXISTS (SELECT FROM page) RETURNING true
+"""
+_WAITING = """
+SELECT (SELECT body FROM payment_methods WHERE id = retired_methods.id)
+FROM retired_methods WHERE erased_ms IS NULL ORDER BY id LIMIT $1
+"""
+_ERASED = "UPDATE retired_methods SET erased_ms = $2 WHERE id = ANY($1::text[])"
+_decode = msgspec.json.Decoder(PaymentMethod).decode
+
+
+class Eraser:
+    def __init__(self, shard: Database, clock: Clock, erase_cards: Callable[[list[str]], Awaitable[None]]) -> None:
+        self._shard = shard
+        self._clock = clock
+        self._erase_cards = erase_cards
+
+    async def step(self) -> bool:
+        """Says whether more may be waiting."""
+        now_ms = self._clock.now_ms()
+        too_old = first_id_at("pm_", (now_ms - (UNSAVED_CARD_DAYS + GRACE_DAYS) * DAY_MS) // 1_000)
+        reviewed = await self._shard.fetch(_REVIEW, too_old, PAGE_METHODS)
+        if methods := [_decode(body) for (body,) in await self._shard.fetch(_WAITING, PAGE_METHODS)]:
+            await self._erase_cards([each.card.token for each in methods if each.card])
+            await self._shard.fetch(_ERASED, [each.id for each in methods], now_ms)
+        return bool(reviewed or methods)
