@@ -6,12 +6,13 @@ from typing import Any
 from adapters.registry import connected_providers
 from gateway.books.approvals.action import Action
 from gateway.books.approvals.desk import kind_of
-from gateway.books.closing.restores import NOTHING_LOST
+from gateway.books.closing.restores import nothing_lost, resuming
 from gateway.books.corrections.actions import correction_actions
 from gateway.books.corrections.dismissing import dismissing
 from gateway.books.ledger.sources import open_whole
 from gateway.books.payouts.accounts import SET_ACCOUNT
 from gateway.books.payouts.review import RELEASE
+from gateway.books.payouts.screening.lists import ADOPT
 from gateway.books.replay.promotion import promoting
 from gateway.books.settlement.accepting import ACCEPT
 from gateway.core.settings import Settings
@@ -27,7 +28,9 @@ def actions(settings: Settings) -> list[Action[Any]]:
         *correction_actions(settings).values(),
         SET_ACCOUNT,
         RELEASE,
-        NOTHING_LOST,
+        ADOPT,
+        nothing_lost(settings),
+        resuming(settings),
         dismissing(settings),
         ACCEPT,
         promoting(partial(open_whole, settings)),

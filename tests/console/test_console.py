@@ -355,7 +355,7 @@ async def test_the_consoles_own_login_can_write_no_projection_and_no_entry(own, 
                    has_any_column_privilege(oid, 'INSERT, UPDATE') OR has_table_privilege(oid, 'DELETE, TRUNCATE'))"""
         )
         assert {name for (name,) in writable} == {
-            *("approvals", "log", "breaks", "parked", "restores", "rule_activations", "settlement_lines"),
+            *("approvals", "log", "breaks", "parked", "rule_activations", "settlement_lines"),
             *("payouts", "payout_holds", "payout_releases", "settlement_accounts"),
         }
         lent = "SELECT proname FROM pg_proc WHERE prosecdef AND prorettype <> 'trigger'::regtype"

@@ -73,7 +73,7 @@ class Finance:
         await self.office.approved(correction_actions(self.settings)[kind], cash_correction(kind, "usd", amount))
 
     async def close(self):
-        return (await close(self.books, self.office.ledger.logs, self.bank, self.clock.now_ms())).proof
+        return (await close(self.books, self.office.ledger.logs, self.settings, self.clock.now_ms())).proof
 
     async def balances(self, *names):
         found = await self.office.ledger.balances()

@@ -100,8 +100,11 @@ class Office:
         whose, account = await find_merchant(self.control, merchant), parse_account(holder, iban=iban)
         await self.approved(accounts.SET_ACCOUNT, await accounts.change_for(self.books, whose, account))
 
-    async def import_list(self, parties=PARTIES):
+    async def import_list(self, parties=PARTIES, adopted=True):
         await lists.import_list(self.books, parties, self.clock.now_ms())
+        if adopted:
+            adoption = await lists.adoption_of_latest(self.books, self.ledger.keys, "sandbox")
+            await self.approved(lists.ADOPT, adoption)
 
     async def tell(self, *items):
         async with self.books.transaction() as connection:

@@ -2,19 +2,25 @@
 
 from msgspec import Struct
 
+from gateway.books.breaks import NewBreak, open_breaks
 from gateway.books.corrections.history import cash_moves
 from gateway.books.payouts.lifecycle import key_from
+from gateway.core.money import format_money
 from gateway.storage.schema import Connection
 
 SWEEP_WAIT_MS = 4 * 86_400_000  # from its instruction. A bank may be shut for a weekend and a holiday
 
 _UNSEEN = """
-SELECT move, coalesce(key, ''), made_ms, EXISTS (SELECT FROM transactions WHERE event_id = move || ':1'),
-       EXISTS (SELECT FROM breaks WHERE about = key AND about <> '' AND amount = 0)
-FROM unnest($1::text[]) AS move LEFT JOIN instructions ON subject = move
+SELECT move, file, made_ms, EXISTS (SELECT FROM transactions WHERE event_id = move || ':1'),
+       EXISTS (SELECT FROM breaks WHERE about = moves.key AND about <> '' AND amount = 0)
+FROM unnest($1::text[], $2::text[]) AS moves (move, key) LEFT JOIN instructions ON subject = move
 LEFT JOIN instruction_files ON id = file
 WHERE NOT EXISTS (SELECT FROM bank_lines WHERE about = move AND meaning = 'correction')
 """
+_CANCELED = (
+    "This sweep may have left before the books were restored, so it will not be sent. Undo it here, by debiting "
+    "client_bank and crediting operating_bank. If it did leave, its debit is resolved to operating_bank."
+)
 
 
 class Awaited(Struct, frozen=True):
@@ -22,26 +28,43 @@ class Awaited(Struct, frozen=True):
     currency: str
     amount: int  # into the client account
     at_ms: int
-    key: str = ""  # a sweep's end-to-end id, once it has been instructed
-    sent_ms: int | None = None
-    posted: bool = True
-    rejected: bool = False
+    file: str | None  # that carries a sweep, once it has been instructed
+    sent_ms: int | None
+    posted: bool
+    stopped: bool  # rejected or canceled, which a break of no amount about its key records
+
+    @property
+    def key(self) -> str:
+        """A sweep's end-to-end id."""
+        return key_from(self.id)
 
     def is_under_way(self, statement_ms: int) -> bool:
         """Whether a statement that ends then could not be expected to show it."""
         if self.amount > 0:
             return self.at_ms > statement_ms
         # Only proved books send a sweep, so one that has not been sent must not fail the proof.
-        return not self.rejected and (self.sent_ms is None or self.sent_ms + SWEEP_WAIT_MS > statement_ms)
+        return not self.stopped and (self.sent_ms is None or self.sent_ms + SWEEP_WAIT_MS > statement_ms)
 
 
 async def unseen(connection: Connection, currency: str | None = None) -> list[Awaited]:
     """Oldest first."""
     moves = [each for each in await cash_moves(connection) if each.amount and currency in (None, each.currency)]
-    facts = {move: rest for move, *rest in await connection.fetch(_UNSEEN, [each.id for each in moves])}
+    ids = [each.id for each in moves]
+    facts = {move: rest for move, *rest in await connection.fetch(_UNSEEN, ids, [*map(key_from, ids)])}
     return [
         Awaited(each.id, each.currency, each.amount, each.at_ms, *facts[each.id]) for each in moves if each.id in facts
     ]
+
+
+async def cancel_sweeps(connection: Connection, now_ms: int) -> int:
+    """Those that have not been instructed. The ledger has posted each, and only two operators can undo that."""
+    breaks = []
+    for each in await unseen(connection):
+        if each.amount < 0 and each.file is None and not each.stopped:
+            line = f"the sweep {each.id}, of {format_money(-each.amount, each.currency)}"
+            breaks.append(NewBreak(f"canceled_{each.id}", "bank", "", each.currency, 0, _CANCELED, line, each.key))
+    await open_breaks(connection, breaks, now_ms)
+    return len(breaks)
 
 
 def claim(awaited: list[Awaited], currency: str, amount: int, words: str, *, by_amount: bool = False) -> str:
@@ -51,8 +74,7 @@ def claim(awaited: list[Awaited], currency: str, amount: int, words: str, *, by_
     """
     spelt = words.replace(" ", "").lower()
     for each in awaited:
-        # Restored books may have forgotten a sweep's instruction. Unless they know its debit, they send it again.
-        named = any(name.lower() in spelt for name in (each.id, each.key or key_from(each.id)))
+        named = any(name.lower() in spelt for name in (each.id, each.key))
         if (each.currency, each.amount) == (currency, amount) and (named or (by_amount and amount > 0)):
             awaited.remove(each)
             return each.id

@@ -57,13 +57,15 @@ async def post_lines(
     connection: Connection, bank: Bank, statement: int, currency: str, found: Sequence[Found], now_ms: int
 ) -> Counter[str]:
     """Counts them by meaning."""
-    found = [part for each in found if each.line.amount for part in await _unbatched(connection, each, currency)]
+    corrections = await awaited.unseen(connection, currency)
+    found = [
+        part for each in found if each.line.amount for part in await _unbatched(connection, each, currency, corrections)
+    ]
     ids = [f"bank_{statement}_{number}" for number in range(1, len(found) + 1)]
     charges = {index for index, each in enumerate(found) if is_charge(each.line, bank.charge_codes)}
     named = [index for index, each in enumerate(found) if each.line.end_to_end and index not in charges]
     heard = await news.hear(connection, [payout_news(found[index].line, currency) for index in named], now_ms)
     payouts = {index for index, recognised in zip(named, heard, strict=True) if recognised}
-    corrections = await awaited.unseen(connection, currency)
     rows, records, breaks = [], [], []
     for index, (line_id, each) in enumerate(zip(ids, found, strict=True)):
         line, about, kind = each.line, "", None
@@ -98,9 +100,10 @@ async def match_late_corrections(connection: Connection, now_ms: int) -> int:
         return 0
     matched = 0
     rows = await _unexplained(connection)
-    for by_amount in (False, True):
+    for loosely in (False, True):
         for row in list(rows):
             line = msgspec.json.decode(row["body"], type=Line)
+            by_amount = loosely and line.code != WITHDRAWN
             if about := awaited.claim(corrections, row["currency"], line.amount, words_of(line), by_amount=by_amount):
                 await _undo_break(connection, row["id"], row["currency"], line.amount, "correction", about, now_ms)
                 rows.remove(row)
@@ -138,12 +141,19 @@ async def _undo_break(
     await own_log.append(connection, [_record(line_id, seq, "bank_line_unexplained", currency, -amount, now_ms)])
 
 
-async def _unbatched(connection: Connection, found: Found, currency: str) -> list[Found]:
+async def _unbatched(
+    connection: Connection, found: Found, currency: str, corrections: Sequence[awaited.Awaited]
+) -> list[Found]:
     """A bank may book a whole instruction file as one debit, with no details, and with or without what it rejected."""
     line = found.line
     if line.group and not line.end_to_end and line.amount < 0:
         for pending_only in (True, False):
             paid = await news.debits_in_file(connection, line.group, pending_only=pending_only)
+            paid += [
+                news.Paid(each.key, -each.amount, each.currency)
+                for each in corrections
+                if each.file == line.group and not (pending_only and each.stopped)
+            ]
             if sum(each.amount for each in paid if each.currency == currency) == -line.amount:
                 return [replace(found, line=replace(line, amount=-each.amount, end_to_end=each.key)) for each in paid]
     return [found]

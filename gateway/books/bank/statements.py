@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from gateway.books.bank import awaited, chain, lines, store
 from gateway.books.bank.chain import Adds, Contradiction, Gap, History
-from gateway.books.bank.documents import Entry, Line, Statement
+from gateway.books.bank.documents import Line, Statement
 from gateway.books.bank.lines import Found
 from gateway.core.clock import iso
 from gateway.core.errors import Refusal
@@ -96,19 +96,17 @@ class Intake:
             verdict = chain.correct(statement, history)
         if not isinstance(verdict, Adds):
             return verdict
-        entries = list(verdict.entries)
         found = [
             Found(line, place, f"{statement.account}, statement {statement.name}, {entry.day}")
-            for place, entry in enumerate(entries, 1)
+            for place, entry in enumerate(verdict.entries, 1)
             for line in entry.lines
         ]
         if history.head is None:
             found.insert(0, Found(Line(statement.opening, code=lines.OPENING), 0, statement.name))
-        for gone in verdict.withdrawn:
-            entries.append(Entry(gone.day, -gone.amount, gone.reference, ()))
+        for place, gone in enumerate(verdict.withdrawn, len(verdict.entries) + 1):
             undoing = await lines.withdraw_lines(connection, gone.statement, gone.place, self._now_ms)
-            found += [Found(line, len(entries), f"{statement.account}, {gone.day}") for line in undoing]
-        number = await store.add(connection, file, statement, entries, verdict.leads, self._now_ms)
+            found += [Found(line, place, f"{statement.account}, {gone.day}") for line in undoing]
+        number = await store.add(connection, file, statement, verdict, self._now_ms)
         if any(each.line.amount for each in found):
             self.counts += await lines.post_lines(
                 connection, self._bank, number, statement.currency, found, self._now_ms
@@ -119,7 +117,8 @@ class Intake:
                 f"The statements of {statement.account} between {history.head.name} and {statement.name} are missing, "
                 "though they left the balance as it was."
             )
-        self._note(statement, "taken" if entries or verdict.leads else "repeated", len(entries), note)
+        entries = len(verdict.entries) + len(verdict.withdrawn)
+        self._note(statement, "taken" if entries or verdict.leads else "repeated", entries, note)
         return verdict
 
     def _note(self, statement: Statement, state: State, entries: int = 0, note: str = "") -> None:

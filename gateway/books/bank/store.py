@@ -1,12 +1,12 @@
 """The rows of the bank's files and statements. Whoever changes them takes the turn first."""
 
 import contextlib
-from collections.abc import AsyncIterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Mapping
 
 import msgspec
 
-from gateway.books.bank.chain import History, Known, Taken
-from gateway.books.bank.documents import Entry, Statement, plain
+from gateway.books.bank.chain import Adds, History, Known, Taken
+from gateway.books.bank.documents import Statement, plain
 from gateway.storage.database import Database
 from gateway.storage.schema import Connection
 from hotpath import mask_card_numbers
@@ -22,8 +22,10 @@ SELECT ours.currency, head.* FROM unnest($1::text[], $2::text[]) AS ours (curren
 """
 _OURS = "(account, currency) = ($1, $2)"
 _KNOWN = f"""
-SELECT day, amount, reference, format, statement, place FROM bank_entries
-WHERE {_OURS} AND (day >= $3 OR statement = $4) ORDER BY statement, place
+SELECT day, amount, reference, format, statement, place FROM bank_entries entry
+WHERE {_OURS} AND (day >= $3 OR statement = $4) AND undoes IS NULL
+  AND NOT EXISTS (SELECT FROM bank_entries WHERE undoes = ARRAY[entry.statement, entry.place])
+ORDER BY statement, place
 """
 _TWINS = f"SELECT {_TAKEN} FROM bank_statements WHERE {_OURS} AND until_ms = $3 ORDER BY number"
 _FIRST_OPENING = f"""
@@ -86,19 +88,21 @@ async def history(connection: Connection, statement: Statement) -> History:
     return History(head, known, twins, await connection.fetchval(_FIRST_OPENING, *ours, statement.until_ms))
 
 
-async def add(
-    connection: Connection, file: str, statement: Statement, entries: Sequence[Entry], leads: bool, now_ms: int
-) -> int:
+async def add(connection: Connection, file: str, statement: Statement, adds: Adds, now_ms: int) -> int:
+    """The new entries take the first places, and those that undo withdrawn ones the rest."""
     ours = statement.account, statement.currency
     said = (statement.name, statement.sequence, statement.opening, statement.closing)
     number: int = await connection.fetchval(
-        _ADD, file, *ours, statement.fingerprint, *said, statement.until_ms, statement.through, leads, now_ms
+        _ADD, file, *ours, statement.fingerprint, *said, statement.until_ms, statement.through, adds.leads, now_ms
     )
-    if entries:
-        rows = [
-            (number, place, *ours, each.day, each.amount, each.reference, statement.format)
-            for place, each in enumerate(entries, 1)
-        ]
+    entries = [
+        *((each.day, each.amount, each.reference, statement.format, None) for each in adds.entries),
+        *(
+            (each.day, -each.amount, each.reference, each.format, (each.statement, each.place))
+            for each in adds.withdrawn
+        ),
+    ]
+    if rows := [(number, place, *ours, *entry) for place, entry in enumerate(entries, 1)]:
         await connection.copy_records_to_table("bank_entries", records=rows)
     return number
 

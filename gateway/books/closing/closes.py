@@ -14,7 +14,7 @@ from gateway.books.ledger.periods import close_periods
 from gateway.books.ledger.trial_balance import Balance, presented_balances
 from gateway.books.settlement.release import release_due
 from gateway.core.logs import log
-from gateway.core.settings import Bank
+from gateway.core.settings import Settings, required
 from gateway.events.log import Log
 from gateway.storage.database import Database
 
@@ -31,8 +31,11 @@ class Close(Struct, frozen=True):
     proof: Proof
 
 
-async def close(books: Database, logs: Sequence[Log], bank: Bank, now_ms: int, *, scheduled: bool = False) -> Close:
+async def close(
+    books: Database, logs: Sequence[Log], settings: Settings, now_ms: int, *, scheduled: bool = False
+) -> Close:
     """It can be run any number of times, and proves afresh each time. `books` is opened bulk."""
+    bank = required(settings.bank, "bank")
     through = await close_periods(books, logs, now_ms)
     async with store.turn(books) as connection:
         await (intake := Intake(connection, bank, now_ms)).take_waiting()
@@ -40,7 +43,7 @@ async def close(books: Database, logs: Sequence[Log], bank: Bank, now_ms: int, *
         if each.state == "set_aside":
             log.error("bank statement not taken", cause=each.note)
     await release_due(books, now_ms)  # so that the cash is held against all that a payout run could take
-    found = await proof(books, logs, bank, now_ms)
+    found = await proof(books, logs, settings, now_ms)
     number = await books.value(_ADD, through, found.proved, scheduled, now_ms, found)
     return Close(number, through, scheduled, now_ms, found)
 

@@ -20,7 +20,7 @@ from gateway.core.clock import DAY_MS, Clock
 from gateway.core.errors import Refusal, Unavailable
 from gateway.core.logs import log
 from gateway.core.runner import Role
-from gateway.core.settings import Folder, Settings, SettingsError, required
+from gateway.core.settings import Folder, Settings, SettingsError
 from gateway.events.log import Log
 from gateway.storage.database import Database
 from gateway.storage.stores import books_database
@@ -66,7 +66,8 @@ class Timetable:
         now_ms = self._clock.now_ms()
         [(first_day, *news, waiting, refused)] = await self._books.fetch(_STANDING, now_ms - REFUSED_ALARM_MS)
         standing = Standing(first_day, next(iter(await recent_closes(self._books, 1)), None), *news)
-        RESTORED.set(await restores.notice(self._books, now_ms) is not None)
+        await restores.notice(self._books, now_ms)
+        RESTORED.set(await restores.open_restore(self._books, self._settings) is not None)
         WAITING.set(waiting)
         REFUSED.set(refused)
         if last := standing.last:
@@ -80,8 +81,7 @@ class Timetable:
         return due(standing, now_ms)
 
     async def _close(self) -> None:
-        bank = required(self._settings.bank, "bank")
-        done = await close(self._books, self._logs, bank, self._clock.now_ms(), scheduled=True)
+        done = await close(self._books, self._logs, self._settings, self._clock.now_ms(), scheduled=True)
         if done.proof.proved:
             log.info("books proved", through=done.through)
         else:

@@ -11,18 +11,16 @@ from gateway.books.closing.position import Position, Proof, judge
 from gateway.books.ledger.periods import pass_barrier
 from gateway.books.ledger.posting import day_of
 from gateway.books.ledger.trial_balance import account_balances
-from gateway.core.settings import Bank
+from gateway.core.settings import Bank, Settings, required
 from gateway.events.log import Log
 from gateway.storage.database import Database
 from gateway.storage.schema import Connection
 
 
-async def proof(books: Database, logs: Sequence[Log], bank: Bank, now_ms: int) -> Proof:
-    """Whether the books are proved now, once the poster has caught up. `books` is opened bulk.
-
-    It stores nothing, unless the books have been restored.
-    """
-    await restores.cancel_doubtful_payouts(books, now_ms)
+async def proof(books: Database, logs: Sequence[Log], settings: Settings, now_ms: int) -> Proof:
+    """Whether the books are proved now, once the poster has caught up. `books` is opened bulk."""
+    bank = required(settings.bank, "bank")
+    await restores.notice(books, now_ms)
     await pass_barrier(books, logs)  # the long wait, if there is one, holds up no import
     # No statement is taken meanwhile, so the ledger that is read holds every line of those that are compared with it.
     async with store.turn(books):
@@ -32,15 +30,10 @@ async def proof(books: Database, logs: Sequence[Log], bank: Bank, now_ms: int) -
             closed = await connection.fetchval("SELECT max(through) FROM closings")
             positions = await _positions(connection, bank)
             found = judge(positions, bank.client_accounts, closed, day_of(now_ms), await store.last_taken(connection))
-            if (restore := await restores.open_restore(connection)) is None:
-                return found
-            accounts = [each for each in positions if each.currency in bank.client_accounts]
-            doubts = restores.doubts(restore, accounts, await restores.unexplained_debits(connection), day_of(now_ms))
-        if doubts:
-            return replace(found, proved=False, reasons=doubts + found.reasons)
-        if found.proved:
-            await restores.end_by_proof(books, restore)
-        return found
+            if restore := await restores.open_restore(connection, settings):
+                why = await restores.why_held(connection, restore, bank.client_accounts)
+                return replace(found, proved=False, reasons=[why, *found.reasons])
+            return found
 
 
 async def _positions(connection: Connection, bank: Bank) -> list[Position]:

@@ -4,22 +4,20 @@ import asyncio
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from functools import cache
-from typing import TypeVar
 
-import msgspec
 from msgspec import Struct
 
 from gateway.books.approvals.action import Action
+from gateway.books.approvals.evidence import signed_content
+from gateway.books.payouts import store
 from gateway.books.payouts.bank_account import BankAccount, made_up_account
 from gateway.core.errors import Refusal
 from gateway.core.settings import Mode
 from gateway.events.approvals import Approval
 from gateway.merchants.merchant import Merchant
-from gateway.operators.signatures import PublicKeys, verify
+from gateway.operators.signatures import PublicKeys
 from gateway.storage.database import Database
 from gateway.storage.schema import Connection
-
-Content = TypeVar("Content", bound=Struct)
 
 
 class AccountChange(Struct, frozen=True, forbid_unknown_fields=True):
@@ -34,17 +32,7 @@ class Payee(Struct, frozen=True, gc=False):
     merchant_name: str
     account: BankAccount
     proposal: str | None = None  # None for a sandbox merchant's first account
-
-
-def signed_content(stored: bytes, action: Action[Content], keys: PublicKeys) -> tuple[str, Content] | None:
-    """The proposal's id and content, if this is a true approval of that action."""
-    try:
-        approval = msgspec.json.decode(stored, type=Approval)
-        if approval.kind != action.name or verify(approval, keys, approval.approved_ms):
-            return None
-        return approval.proposal, msgspec.json.decode(approval.content, type=action.shape)
-    except msgspec.DecodeError:
-        return None
+    revision: int = 0
 
 
 class Payees:
@@ -70,12 +58,19 @@ class Payees:
         # With a forged row among them, no true approval has the last revision, so nothing is paid to any account.
         for proposal, change in filter(None, map(self._signed, reversed(stored))):
             if (change.merchant, change.revision) == (merchant.id, len(stored)):
-                return Payee(_account_id(proposal), merchant.name, change.account, proposal)
+                return Payee(_account_id(proposal), merchant.name, change.account, proposal, change.revision)
         return None
 
 
 async def change_for(books: Database, merchant: Merchant, account: BankAccount) -> AccountChange:
     return AccountChange(merchant.id, merchant.name, await _revisions(books, merchant.id) + 1, account)
+
+
+async def are_in_force(connection: Connection, payees: Mapping[str, Payee]) -> bool:
+    """By merchant. For the holder of the payouts' turn, whom no change of account can pass."""
+    sql = "SELECT count(*) FROM settlement_accounts WHERE merchant = ANY($1::text[])"
+    revisions: int = await connection.fetchval(sql, list(payees))
+    return revisions == sum(each.revision for each in payees.values())  # a merchant's rows are only ever added to
 
 
 def describe_account(account: BankAccount) -> str:
@@ -101,6 +96,7 @@ async def _check(connection: Connection, change: AccountChange) -> None:
 
 
 async def _carry_out(connection: Connection, change: AccountChange, approval: Approval, _now_ms: int) -> str:
+    await store.take_turn(connection)
     sql = "INSERT INTO settlement_accounts VALUES ($1, $2, $3)"
     await connection.execute(sql, approval.proposal, change.merchant, approval)
     return f"{change.merchant} is now paid to {_account_id(approval.proposal)}."

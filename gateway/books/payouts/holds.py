@@ -60,7 +60,7 @@ def never_released(past: Iterable[Match], releases: Sequence[Release]) -> list[M
 
 def describe_grounds(grounds: Grounds) -> str:
     if grounds.cause == "no_list":
-        return "no sanctions list had been imported"
+        return "no sanctions list had been adopted"
     if grounds.cause == "account":
         return "the approval of its settlement account cannot be verified"
     return "; ".join(

@@ -7,8 +7,8 @@ import msgspec
 from msgspec import Struct
 
 from gateway.books.approvals.action import Action
+from gateway.books.approvals.evidence import signed_content
 from gateway.books.payouts import lifecycle, store
-from gateway.books.payouts.accounts import signed_content
 from gateway.books.payouts.holds import Grounds, Release, describe_grounds
 from gateway.books.payouts.screening.parties import Match
 from gateway.core.errors import Refusal, no_such
@@ -32,6 +32,10 @@ FROM payout_holds JOIN payouts ON id = payout
 _PAST_MATCHES = """
 SELECT DISTINCT merchant, matches::text FROM payout_holds JOIN payouts ON id = payout
 WHERE cause = 'match' ORDER BY 1, 2
+"""
+_UNSENT = """
+SELECT body FROM payouts WHERE status = 'pending' AND id = coalesce($1, id)
+  AND NOT EXISTS (SELECT FROM instructions WHERE instructions.key = payouts.key) ORDER BY id
 """
 _CLOSE = "UPDATE payout_holds SET outcome = $2, closed_ms = $3 WHERE payout = ANY($1::text[]) AND outcome IS NULL"
 _OPEN = """
@@ -76,26 +80,16 @@ async def cancel(books: Database, payout_id: str, now_ms: int) -> Payout:
     """The balance comes back, and is paid out in a later period if the payee passes screening then."""
     async with books.transaction() as connection:
         await store.take_turn(connection)
-        payout = (await open_hold(connection, payout_id)).payout
-        if payout.status != "pending" or await connection.fetch(
-            "SELECT FROM instructions WHERE subject = $1", payout_id
-        ):
+        await open_hold(connection, payout_id)
+        if not (canceled := await _cancel(connection, payout_id, now_ms)):
             raise Refusal(None, f"{payout_id} has gone to the bank, so it cannot be canceled.")
-        step = lifecycle.cancel(payout, now_ms)
-        await store.apply(connection, [step])
-        await connection.execute(_CLOSE, [payout_id], "canceled", now_ms)
-    return step.standing.payout
+    return canceled[0]
 
 
-async def cancel_unsent(books: Database, now_ms: int) -> None:
+async def cancel_unsent(connection: Connection, now_ms: int) -> int:
     """Every payout that no instruction names, held or not. A match that held one will hold its successor too."""
-    sql = """SELECT body FROM payouts WHERE status = 'pending'
-             AND NOT EXISTS (SELECT FROM instructions WHERE instructions.key = payouts.key) ORDER BY id"""
-    async with books.transaction() as connection:
-        await store.take_turn(connection)
-        unsent = [store.decode_payout(body) for (body,) in await connection.fetch(sql)]
-        await store.apply(connection, [lifecycle.cancel(each, now_ms) for each in unsent])
-        await connection.execute(_CLOSE, [each.id for each in unsent], "canceled", now_ms)
+    await store.take_turn(connection)
+    return len(await _cancel(connection, None, now_ms))
 
 
 async def release_for(books: Database, payout_id: str, *, lasting: bool = False) -> Release:
@@ -145,6 +139,15 @@ async def record_verdicts(books: Database, verdicts: Mapping[str, Grounds | None
             await connection.execute(_OPEN, *zip(*rows, strict=True))
     if rows:
         log.warning("payouts held for review", count=len(rows), first=rows[0][0], cause=rows[0][1])
+
+
+async def _cancel(connection: Connection, payout_id: str | None, now_ms: int) -> list[Payout]:
+    rows = await connection.fetch(_UNSENT, payout_id)
+    steps = [lifecycle.cancel(store.decode_payout(body), now_ms) for (body,) in rows]
+    await store.apply(connection, steps)
+    canceled = [each.standing.payout for each in steps]
+    await connection.execute(_CLOSE, [each.id for each in canceled], "canceled", now_ms)
+    return canceled
 
 
 async def _holds(books: Database | Connection, condition: str, *arguments: object) -> list[Hold]:

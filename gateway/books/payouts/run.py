@@ -24,7 +24,7 @@ from gateway.books.settlement.release import release_due
 from gateway.core.clock import Clock
 from gateway.core.errors import Refusal
 from gateway.core.ids import created_ms
-from gateway.core.settings import Bank, Settings, required
+from gateway.core.settings import Settings
 from gateway.events.log import Log
 from gateway.merchants.merchant import Merchant
 from gateway.merchants.onboarding import list_merchants
@@ -76,7 +76,6 @@ async def run_payouts(settings: Settings, *, scheduled: bool = False, clock: Clo
 
     A run by hand also lists what the scheduler has paid today since the last one, since it may have got there first.
     """
-    bank, keys = required(settings.bank, "bank"), public_keys(settings)
     async with (
         control_database(settings, bulk=True) as control,
         books_database(settings, bulk=True) as books,
@@ -84,15 +83,15 @@ async def run_payouts(settings: Settings, *, scheduled: bool = False, clock: Clo
         _alone(books),
     ):
         clock = clock or await read_clock(control)
-        allowance = await _proved_cash(books, logs, bank, clock)
+        allowance = await _proved_cash(books, logs, settings, clock)
         if await release_due(books, clock.now_ms()):  # the proof must cover this money too
-            allowance = await _proved_cash(books, logs, bank, clock)
+            allowance = await _proved_cash(books, logs, settings, clock)
         merchants = {each.id: each for each in await list_merchants(control)}
-        payees, today = Payees(books, keys, settings.mode), day_of(clock.now_ms())
+        payees, today = Payees(books, public_keys(settings), settings.mode), day_of(clock.now_ms())
         wanted, skips = await _plan(books, merchants, payees, today)
         number = await _order(books, wanted, skips, (today, clock.offset_ms, scheduled, allowance))
         await _wait_for_poster(books, number)
-        sent = await Sender(books, bank, keys, payees, clock).send(merchants)
+        sent = await Sender(books, settings, payees, clock).send(merchants)
         runs = [number] if scheduled else [each for (each,) in await books.fetch(_TO_REPORT, number, today)]
         payouts = await reading.of_runs(books, runs, sent.subjects)
         sweeps = sorted(set(sent.subjects) - {each.id for each in payouts})
@@ -106,9 +105,9 @@ async def _alone(books: Database) -> AsyncIterator[None]:
         yield
 
 
-async def _proved_cash(books: Database, logs: Sequence[Log], bank: Bank, clock: Clock) -> dict[str, int]:
+async def _proved_cash(books: Database, logs: Sequence[Log], settings: Settings, clock: Clock) -> dict[str, int]:
     """The proof passes the poster's barrier, so the balances that are read after it are up to date."""
-    found = await proof(books, logs, bank, clock.now_ms())
+    found = await proof(books, logs, settings, clock.now_ms())
     if not found.proved:
         raise Unproved(found)
     return found.payable

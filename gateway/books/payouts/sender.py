@@ -10,7 +10,7 @@ from itertools import groupby
 from msgspec import Struct
 
 from gateway.books.payouts import lifecycle, outbox, review, store
-from gateway.books.payouts.accounts import Payee, Payees
+from gateway.books.payouts.accounts import Payee, Payees, are_in_force
 from gateway.books.payouts.holds import Grounds, grounds_to_hold, never_released
 from gateway.books.payouts.outbox import Outbox
 from gateway.books.payouts.pain001 import Transfer
@@ -20,12 +20,14 @@ from gateway.books.payouts.sweeps import unsent_sweeps
 from gateway.books.transport import open_place
 from gateway.core.clock import Clock
 from gateway.core.logs import log
-from gateway.core.settings import Bank
+from gateway.core.settings import Settings, required
 from gateway.events.movements import Payout
 from gateway.merchants.merchant import Merchant
-from gateway.operators.signatures import PublicKeys
+from gateway.operators.signatures import public_keys
 from gateway.storage.database import Database
 from gateway.storage.schema import Connection
+
+MAX_PASSES = 5  # each further one follows an operator's change in mid-run. What is left waits for the next run
 
 _UNSENT = """
 SELECT body, id, key, debit.merchant, debit.amount, debit.currency FROM payouts
@@ -43,32 +45,44 @@ class Sent(Struct, frozen=True):
 
 
 class Sender:
-    def __init__(self, books: Database, bank: Bank, keys: PublicKeys, payees: Payees, clock: Clock) -> None:
+    def __init__(self, books: Database, settings: Settings, payees: Payees, clock: Clock) -> None:
         self._books = books
-        self._bank = bank
-        self._keys = keys
+        self._bank = required(settings.bank, "bank")
+        self._keys = public_keys(settings)
+        self._mode = settings.mode
         self._payees = payees
         self._clock = clock
 
     async def send(self, merchants: Mapping[str, Merchant]) -> Sent:
+        sent = Sent()
+        for _ in range(MAX_PASSES):
+            if await self._pass(merchants, sent):
+                break
+        return sent
+
+    async def _pass(self, merchants: Mapping[str, Merchant], sent: Sent) -> bool:
+        """False if a file was given up, because what it was made from changed before it could be committed."""
+        screened_by = await lists.version(self._books)
         cleared = await self._clear(await self._unsent(), merchants)
         transfers = [
             Transfer(each.key, each.id, each.amount, each.currency, to.account, f"{self._bank.name} payout {each.key}")
             for each, to in cleared.values()
         ]
         transfers += await unsent_sweeps(self._books, self._bank, self._keys)
-        sent = Sent()
         if not transfers and not await outbox.has_unfinished(self._books):
-            return sent
+            return True
+        is_done = True
         async with open_place(self._bank.outbox, self._bank.staging) as files:
             box = Outbox(self._books, self._bank, files)
             await box.finish()
             for batch in self._batches(transfers):
                 now_ms, paying = self._clock.now_ms(), [cleared[t.subject] for t in batch if t.subject in cleared]
-                if file_id := await box.send(batch, now_ms, partial(_confirm, paying, now_ms)):
+                if file_id := await box.send(batch, now_ms, partial(_confirm, paying, screened_by, now_ms)):
                     sent.files.append(outbox.file_name(file_id))
                     sent.subjects.extend(each.subject for each in batch)
-        return sent
+                else:
+                    is_done = False
+        return is_done
 
     async def _unsent(self) -> list[Payout]:
         unsent = []
@@ -86,13 +100,13 @@ class Sender:
             return {}
         whose = sorted({each.merchant for each in unsent} & merchants.keys())
         payees = await self._payees.of([merchants[each] for each in whose])
-        parties = await lists.parties_in_force(self._books)
+        listed = await lists.in_force(self._books, self._keys, self._mode)
         releases = await review.verified_releases(self._books, self._keys, whose)
         past = await review.past_matches(self._books)
         held = {each.payout.id: each.grounds.matches for each in await review.queue(self._books)}
 
         def judge_all() -> dict[str, Grounds | None]:
-            matches_of, verdicts = cache(Screen(parties or ()).matches), {}
+            matches_of, verdicts = cache(Screen(listed.parties).matches), {}
             for payout in unsent:
                 payee, merchant = payees.get(payout.merchant), payout.merchant
                 released = releases.get(merchant, ())
@@ -100,7 +114,7 @@ class Sender:
                 if payee is not None:
                     matches += matches_of(payee.merchant_name) + matches_of(payee.account.holder)
                 destination = payee.id if payee else None
-                verdicts[payout.id] = grounds_to_hold(payout, destination, bool(parties), matches, released)
+                verdicts[payout.id] = grounds_to_hold(payout, destination, listed.is_adopted, matches, released)
             return verdicts
 
         verdicts = await asyncio.to_thread(judge_all)  # the scheduler's other jobs go on meanwhile
@@ -117,9 +131,15 @@ class Sender:
                 yield some[start : start + outbox.MAX_TRANSFERS]
 
 
-async def _confirm(paying: Sequence[tuple[Payout, Payee]], now_ms: int, connection: Connection) -> bool:
-    """One may have been canceled since it was read. The others then leave with the next run."""
-    if await connection.fetchval(_STILL_PENDING, [payout.id for payout, _ in paying]) != len(paying):
+async def _confirm(
+    paying: Sequence[tuple[Payout, Payee]], screened_by: int, now_ms: int, connection: Connection
+) -> bool:
+    """Since they were cleared, a payout may have been canceled, an account changed or another list imported."""
+    if (
+        await connection.fetchval(_STILL_PENDING, [payout.id for payout, _ in paying]) != len(paying)
+        or not await are_in_force(connection, {payout.merchant: payee for payout, payee in paying})
+        or await lists.version(connection) != screened_by
+    ):
         return False
     steps = [lifecycle.send(payout, payee.id, now_ms) for payout, payee in paying]
     await store.apply(connection, [each for each in steps if each.records])

@@ -9,17 +9,19 @@ from gateway.core.settings import Bank
 from gateway.operators.signatures import PublicKeys
 from gateway.storage.database import Database
 
-# A statement may show one that somebody has already made by hand.
+# A statement may show one that somebody has already made by hand, and a break of no amount stops one.
 _DONE = """
-SELECT subject FROM instructions WHERE subject = ANY($1::text[])
+SELECT key FROM instructions WHERE key = ANY($2::text[])
 UNION SELECT about FROM bank_lines WHERE about = ANY($1::text[]) AND meaning = 'correction'
+UNION SELECT about FROM breaks WHERE about = ANY($2::text[]) AND about <> '' AND amount = 0
 """
 
 
 async def unsent_sweeps(books: Database, bank: Bank, keys: PublicKeys) -> list[Transfer]:
     sweeps = await sweeps_to_send(books, keys)
-    done = {proposal for (proposal,) in await books.fetch(_DONE, [each.id for each in sweeps])}
-    sweeps = [each for each in sweeps if each.id not in done]
+    ids = [each.id for each in sweeps]
+    done = {name for (name,) in await books.fetch(_DONE, ids, [*map(key_from, ids)])}
+    sweeps = [each for each in sweeps if done.isdisjoint((each.id, key_from(each.id)))]
     if bank.operating_account is None:
         if sweeps:
             log.error("sweeps not sent, because [bank] has no operating_account", count=len(sweeps))

@@ -29,7 +29,8 @@ SELECT (SELECT count(*) FROM payout_holds WHERE outcome IS NULL),
        count(*) FILTER (WHERE state = 'sent' AND made_ms <= $1 - $4),
        (SELECT count(*) FROM payouts WHERE late_rejection IS NOT NULL),
        (SELECT count(*) FROM payout_skips WHERE run = (SELECT max(number) FROM payout_runs WHERE finished)),
-       (SELECT ($1 - max(imported_ms)) / 1000 FROM sanctions_lists)
+       (SELECT ($1 - max(imported_ms)) / 1000 FROM sanctions_lists
+        HAVING bool_or(made_up) OR EXISTS (SELECT FROM approvals WHERE done AND kind = 'sanctions.adoption'))
 FROM payouts LEFT JOIN instructions USING (key) LEFT JOIN instruction_files ON instruction_files.id = file
 WHERE status = 'pending'
 """
@@ -43,7 +44,7 @@ _GAUGES = {
         "payouts_unconfirmed": "Payouts of which the bank has said nothing for five days",
         "payouts_rejected_after_payment": "Payouts that the bank paid, then rejected, and has not given back",
         "payouts_skipped": "Balances that the last run found due and could not pay",
-        "sanctions_list_age_seconds": "Since the list in force was imported, or infinity if there is none",
+        "sanctions_list_age_seconds": "Since the latest list was imported, or infinity while none is adopted",
     }.items()
 }
 

@@ -2,7 +2,7 @@
 
 import msgspec
 
-from gateway.books.approvals.desk import open_desk
+from gateway.books.approvals.desk import Desk, open_desk
 from gateway.books.closing import restores
 from gateway.books.closing.closes import Close, close, closing_balances, recent_closes
 from gateway.books.closing.position import Position
@@ -25,11 +25,10 @@ app = group()
 @showing(app, "close", FINANCE, ours="name")
 async def close_books(settings: Settings, actor: As = None, as_json: AsJson = False) -> None:
     """Close every finished day, and prove the books against the bank. Exits with 1 if they are not proved."""
-    bank = required(settings.bank, "bank")
     await acting.announce(settings, actor, Role.FINANCE, "books.close", "yesterday", {})
     now_ms = await times.now_ms(settings)
     async with books_database(settings, bulk=True) as books, open_logs(settings, bulk=True) as logs:
-        done = await close(books, logs, bank, now_ms)
+        done = await close(books, logs, settings, now_ms)
         balances = await closing_balances(books, done.through)
     lines = [f"Trial balance at the end of {done.through}" + ("" if balances else ": empty")]
     lines += _columns([(each.name, each.balance, each.currency) for each in balances if each.balance])
@@ -56,23 +55,39 @@ async def list_closes(settings: Settings, limit: Limit = 10, as_json: AsJson = F
 
 @recorded(app, "restored")
 async def declare_restore(settings: Settings, actor: As = None, as_json: AsJson = False) -> None:
-    """Say that the books were restored from a backup. Payouts then wait until a newer statement proves them."""
+    """Say that the books were restored from a backup. Payouts then wait for `books resume`."""
     await acting.announce(settings, actor, Role.FINANCE, "books.restored", "books", {})
     async with books_database(settings) as books:
-        restore = await restores.notice(books, await times.now_ms(settings), declared=True)
+        await restores.notice(books, await times.now_ms(settings), declared=True)
+        restore = await restores.open_restore(books, settings)
     day = restore and restore.paid_by
-    report({"statement_needed_for": day}, as_json, f"No payout will run until a statement covers {day}.")
+    report({"statement_needed_for": day}, as_json, f"No payout will run before a statement covers {day}.")
 
 
 @showing(app, "nothing-lost", FINANCE, needs_case=True)
 async def nothing_lost(settings: Settings, reason: Reason = "", actor: As = None, as_json: AsJson = False) -> None:
     """After a synchronous standby was promoted, propose that payouts go on. A second finance operator must approve."""
     async with open_desk(settings) as desk:
-        proposer = await acting.operator(desk.control, actor)
-        if (restore := await restores.notice(desk.books, await times.now_ms(settings))) is None:
-            fail("No restore or promotion is holding the payouts.")
-        proposal = await desk.propose(proposer, restores.NOTHING_LOST, restore, reason)
-    acting.report_proposal(proposal.id, as_json, restores.NOTHING_LOST.describe(restore))
+        proposer, action = await acting.operator(desk.control, actor), restores.nothing_lost(settings)
+        restore = await _open_restore(settings, desk)
+        proposal = await desk.propose(proposer, action, restore, reason)
+    acting.report_proposal(proposal.id, as_json, action.describe(restore))
+
+
+@showing(app, "resume", FINANCE, needs_case=True)
+async def resume(settings: Settings, reason: Reason = "", actor: As = None, as_json: AsJson = False) -> None:
+    """Once restored books have all that the bank paid, propose that payouts go on. A second operator must approve."""
+    async with open_desk(settings) as desk:
+        proposer, action = await acting.operator(desk.control, actor), restores.resuming(settings)
+        accounts = required(settings.bank, "bank").client_accounts
+        recovery = restores.Recovery(await _open_restore(settings, desk), accounts)
+        proposal = await desk.propose(proposer, action, recovery, reason)
+    acting.report_proposal(proposal.id, as_json, action.describe(recovery))
+
+
+async def _open_restore(settings: Settings, desk: Desk) -> restores.Restore:
+    await restores.notice(desk.books, await times.now_ms(settings))
+    return await restores.open_restore(desk.books, settings) or fail("No restore or promotion is holding the payouts.")
 
 
 def _as_json(done: Close) -> dict[str, object]:

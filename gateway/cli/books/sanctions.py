@@ -5,22 +5,23 @@ from typing import Annotated
 
 import typer
 
+from gateway.books.approvals.desk import open_desk
 from gateway.books.payouts.holds import Grounds, describe_grounds
 from gateway.books.payouts.screening import lists, ofac
 from gateway.books.payouts.screening.names import Screen
 from gateway.cli import acting, times
-from gateway.cli.acting import As, recorded
+from gateway.cli.acting import As, Reason, recorded
 from gateway.cli.shell import REFUSED, UNUSABLE, AsJson, fail, group, report
 from gateway.cli.viewing import FINANCE, PLAIN, showing
 from gateway.core.clock import iso
 from gateway.core.settings import Settings
 from gateway.operators.operator import Role
+from gateway.operators.signatures import public_keys
+from gateway.storage.database import Database
 from gateway.storage.stores import books_database
 
 app = group()
 sanctions = group("The list against which payees are screened.", under=app, name="sanctions")
-
-_NO_LIST = "No sanctions list has been imported, so every payout will be held. Use `tillgate sanctions import`."
 
 
 @recorded(sanctions, "import")
@@ -29,11 +30,10 @@ async def import_list(
     file: Annotated[Path, typer.Argument(metavar="FILE", help="OFAC's SDN.XML or SDN.CSV.")],
     aliases: Annotated[Path | None, typer.Argument(metavar="[ALIASES]", help="With SDN.CSV, its ALT.CSV.")] = None,
     no_aliases: Annotated[bool, typer.Option("--no-aliases", help="Take a CSV list that has no ALT.CSV.")] = False,
-    shorter: Annotated[bool, typer.Option("--shorter", help="Take a list far shorter than the last.")] = False,
     actor: As = None,
     as_json: AsJson = False,
 ) -> None:
-    """Put a list in force, in place of the last one."""
+    """Screen payees against this list too. It replaces the last one when two operators adopt it."""
     try:
         parties = ofac.read_list(file, aliases)
     except ofac.UnreadableList as error:
@@ -45,14 +45,25 @@ async def import_list(
     )
     now_ms = await times.now_ms(settings)
     async with books_database(settings, bulk=True) as books:
-        _report_list(await lists.import_list(books, parties, now_ms, may_shrink=shorter), as_json)
+        await lists.import_list(books, parties, now_ms)
+        await _report_lists(settings, books, as_json)
+
+
+@showing(sanctions, "adopt", FINANCE, needs_case=True)
+async def adopt_list(settings: Settings, reason: Reason = "", actor: As = None, as_json: AsJson = False) -> None:
+    """Propose the latest list as the one to rely on. A second finance operator must approve."""
+    async with open_desk(settings) as desk:
+        proposer = await acting.operator(desk.control, actor)
+        adoption = await lists.adoption_of_latest(desk.books, public_keys(settings), settings.mode)
+        proposal = await desk.propose(proposer, lists.ADOPT, adoption, reason)
+    acting.report_proposal(proposal.id, as_json, lists.ADOPT.describe(adoption))
 
 
 @showing(sanctions, "show", PLAIN)
 async def show_list(settings: Settings, as_json: AsJson = False) -> None:
-    """Show which list is in force."""
+    """Show the latest list, and the one that two operators adopted."""
     async with books_database(settings) as books:
-        _report_list(await lists.in_force(books) or fail(_NO_LIST), as_json)
+        await _report_lists(settings, books, as_json)
 
 
 @showing(sanctions, "check", FINANCE, ours="score")
@@ -63,13 +74,21 @@ async def check(
 ) -> None:
     """Screen a name as a payout would. Exits with 1 if it matches."""
     async with books_database(settings, bulk=True) as books:
-        matches = Screen(await lists.parties_in_force(books) or fail(_NO_LIST)).matches(name)
+        listed = await lists.in_force(books, public_keys(settings), settings.mode)
+    matches = Screen(listed.parties or fail(lists.NO_LIST)).matches(name)
     lines = [describe_grounds(Grounds("match", "", (each,))) for each in matches]
     report({"matches": matches}, as_json, "\n".join(lines) or "No match.")
     if matches:
         raise typer.Exit(REFUSED)
 
 
-def _report_list(it: lists.SanctionsList, as_json: bool) -> None:
-    text = f"In force since {iso(it.imported_ms)}: {it.parties} parties, with {it.names} names."
-    report(it, as_json, text)
+async def _report_lists(settings: Settings, books: Database, as_json: bool) -> None:
+    def described(it: lists.SanctionsList) -> str:
+        return f"{it.parties} parties with {it.names} names, imported at {iso(it.imported_ms)}, digest {it.digest}"
+
+    latest = await lists.latest(books) or fail(lists.NO_LIST)
+    adopted = await lists.adopted(books, public_keys(settings), settings.mode)
+    lines = [f"Adopted: {described(adopted)}." if adopted else "No list is adopted, so every payout is held."]
+    if latest != adopted:
+        lines += [f"Screened against too: {described(latest)}.", "Propose it with `tillgate sanctions adopt`."]
+    report({"latest": latest, "adopted": adopted}, as_json, "\n".join(lines))

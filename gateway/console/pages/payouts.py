@@ -26,7 +26,7 @@ async def screening(visit: Visit) -> View:
     rows, more = visit.paged(holds[passed : passed + PAGE_ROWS + 1], "/screening", lambda _: passed + PAGE_ROWS)
     names = await merchant_names(visit.backend.control, [each.payout.merchant for each in rows])
     values = {"rows": rows, "more": more, "names": names, "held": len(holds), "overdue_ms": review.OVERDUE_MS}
-    return View("screening.html", values | {"sanctions": await lists.in_force(books)})
+    return View("screening.html", values | {"sanctions": await lists.latest(books)})
 
 
 async def one(visit: Visit) -> View:

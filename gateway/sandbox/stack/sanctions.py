@@ -16,5 +16,5 @@ PARTIES = (
 async def import_made_up_list(settings: Settings) -> None:
     """Unless there is a list already."""
     async with books_database(settings) as books:
-        if await lists.in_force(books) is None:
-            await lists.import_list(books, PARTIES, real_ms())
+        if await lists.latest(books) is None:
+            await lists.import_list(books, PARTIES, real_ms(), made_up=True)

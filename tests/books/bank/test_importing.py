@@ -105,31 +105,35 @@ async def test_the_banks_corrected_statement_replaces_its_latest(finance):
     assert await finance.balances("client_bank", "bank_charges") == [500, 0]
     assert await finance.open_breaks() == [-9_880, 100, 400]
     assert "does not cover 97.64 USD" in (await finance.close()).reasons[0]
+    await finance.take(finance.file("0", "3.00", stays, goes[0], name="S"), replacing=True)  # and corrected again
+    assert await finance.balances("client_bank", "bank_charges") == [300, 0]
+    assert await finance.open_breaks() == [-9_880, 100, 200]
     assert await finance.breaches() == []
 
 
 async def test_payouts_are_confirmed_rejected_and_returned_and_one_paid_twice_is_a_break(finance):
     await finance.funded(sales=3)
-    file, (kept, returned, rejected) = await finance.pay()
+    await finance.approve(SWEEP, 100)
+    file, (kept, returned, rejected, _) = await finance.pay()
     report = pain002(file, "PART", "", [(rejected, "RJCT"), (kept, "ACCP")])
     assert [(await finance.take(report)).rejections for _ in range(2)] == [1, 0]
     finance.move_to("12:00")
-    as_one = entry("-195.28", finance.day(), f"<Btch><PmtInfId>{file}</PmtInfId></Btch>")
+    as_one = entry("-196.28", finance.day(), f"<Btch><PmtInfId>{file}</PmtInfId></Btch>")
     lines = [
         as_one,
         finance.line("97.64", end_to_end=returned, returned="AC01"),
         finance.line("-97.64", end_to_end=kept),
     ]
-    done = await finance.state("296.40", "101.12", *lines)
-    assert (done.payouts, done.returns, done.breaks) == (2, 1, 1)
+    done = await finance.state("296.40", "100.12", *lines)
+    assert (done.payouts, done.corrections, done.returns, done.breaks) == (2, 1, 1, 1)
     statuses = await finance.books.fetch("SELECT key, status, body->>'failure_code' FROM payouts")
     assert {key: (status, code or None) for key, status, code in statuses} == {
         kept: ("paid", None),
         returned: ("failed", "AC01"),
         rejected: ("failed", "AC04"),
     }
-    assert await finance.balances("client_bank", "payouts_in_transit", "merchant_available") == [10_112, 0, -19_528]
-    assert "top-up of 94.16 USD" in (await finance.close()).reasons[0]
+    assert await finance.balances("client_bank", "payouts_in_transit", "merchant_available") == [10_012, 0, -19_528]
+    assert "top-up of 95.16 USD" in (await finance.close()).reasons[0]
     assert await finance.breaches() == []
 
 

@@ -1,4 +1,4 @@
-"""Held payouts: only a list, two operators or a cancellation ends a hold."""
+"""Held payouts: only two operators or a cancellation ends a hold."""
 
 import pytest
 
@@ -16,7 +16,7 @@ async def release(office, payout_id, **options):
     await office.approved(review.RELEASE, await review.release_for(office.books, payout_id, **options))
 
 
-async def test_with_no_list_every_payout_is_held_until_it_is_released_or_screened(unlisted_office):
+async def test_with_no_adopted_list_every_payout_is_held_until_it_is_released_or_screened(unlisted_office):
     office = unlisted_office
     for name in ("Urgent", "Patient", "Embargo Exports GmbH"):
         await office.earn(await office.merchant(name))
@@ -26,6 +26,12 @@ async def test_with_no_list_every_payout_is_held_until_it_is_released_or_screene
     with pytest.raises(Refusal, match="Only a match"):
         await release(office, urgent.id, lasting=True)
     await release(office, urgent.id)
+    await office.import_list(PARTIES[1:], adopted=False)  # by one operator, who also forges its adoption
+    other = await office.books.value("SELECT evidence::text FROM approvals")
+    forged = other.replace(review.RELEASE.name, lists.ADOPT.name)
+    await office.books.fetch(
+        "INSERT INTO approvals VALUES ('p', $1, $2::text::json, true, '', 0)", lists.ADOPT.name, forged
+    )
     await office.run()
     assert [key for key, _, _ in office.collect()] == [urgent.key]
 
@@ -43,13 +49,15 @@ async def test_with_no_list_every_payout_is_held_until_it_is_released_or_screene
 
 
 async def test_one_operator_cannot_get_a_match_paid(office):
+    await office.import_list(PARTIES[:1], adopted=False)  # without this party
+    assert (await lists.adoption_of_latest(office.books, office.ledger.keys, "live")).dropped == 2
     shop = await office.merchant()
     await office.set_account(shop, holder="Testor Sanctionoff")
     await office.earn(shop)
     [held] = (await office.run()).payouts
     assert (held.status, await office.available(shop)) == ("held", 0)
 
-    await office.import_list(PARTIES[:1])  # without this party
+    await office.import_list(PARTIES[:1])
     await office.run()
     assert (await review.cancel(office.books, held.id, office.clock.now_ms())).status == "canceled"
     with pytest.raises(Refusal, match=r"is not held\. It is canceled"):
@@ -82,7 +90,7 @@ async def test_a_release_covers_one_payout_unless_it_is_lasting_and_never_anothe
     await release(office, second.id, lasting=True)
     assert ((await next_payout()).status, len(office.collect())) == ("pending", 2)
 
-    await office.import_list([*PARTIES, Party(9, "BLOCKED TRADING S.A.", "entity")])
+    await office.import_list([*PARTIES, Party(9, "BLOCKED TRADING S.A.", "entity")], adopted=False)
     fourth = await next_payout()
     assert [each.party for each in (await review.open_hold(office.books, fourth.id)).grounds.matches] == [9]
     await release(office, fourth.id, lasting=True)
@@ -90,7 +98,3 @@ async def test_a_release_covers_one_payout_unless_it_is_lasting_and_never_anothe
     await office.run()
     assert [each.party for each in (await review.open_hold(office.books, fourth.id)).grounds.matches] == [1, 9]
     assert (office.collect(), await office.breaches()) == ([], [])
-
-    await office.import_list([Party(n, f"PARTY {n}", "entity") for n in range(lists.MAX_DROPPED_PARTIES + 4)])
-    with pytest.raises(Refusal, match="--shorter"):
-        await office.import_list()

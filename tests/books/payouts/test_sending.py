@@ -10,14 +10,12 @@ import pytest
 from msgspec.structs import replace
 
 from gateway.books import transport
-from gateway.books.corrections.actions import correction_actions
-from gateway.books.corrections.proposing import cash_correction
-from gateway.books.ledger.correcting import SWEEP
 from gateway.books.payouts import accounts, lifecycle, review, store, watch
 from gateway.books.payouts.bank_account import parse_account
 from gateway.books.payouts.orders import Skip
 from gateway.books.payouts.outbox import Outbox
 from gateway.books.payouts.pain001 import Transfer
+from gateway.books.payouts.screening.parties import Party
 from gateway.core.clock import DAY_MS
 from gateway.core.errors import Refusal, Unavailable
 from gateway.core.settings import Bank, Folder
@@ -29,7 +27,6 @@ from tests.support.books import BOOKS
 from tests.support.payouts import IBAN, OTHER_IBAN, collect
 from tests.support.servers import fresh_store
 from tests.support.sftp import sftp_server
-from tests.support.story import movement
 
 
 class Crash(Exception):
@@ -127,6 +124,29 @@ async def test_an_account_takes_two_operators_and_a_payout_that_waits_follows_th
     assert await office.breaches() == []
 
 
+async def test_a_file_is_made_again_if_an_account_or_the_list_changes_while_it_is_uploaded(office, monkeypatch):
+    moved, listed, other = [await office.merchant(name) for name in ("Moved", "Newly Sanctioned", "Other")]
+    for each in (moved, listed, other):
+        await office.set_account(each)
+        await office.earn(each, 10_000 if each == moved else 5_000)
+    changes = [
+        lambda: office.set_account(moved, OTHER_IBAN),
+        lambda: office.import_list([Party(7, "NEWLY SANCTIONED", "entity")], adopted=False),
+    ]
+    upload = transport._LocalFiles.put_hidden
+
+    async def slowly(*arguments):
+        await upload(*arguments)
+        if changes:
+            await changes.pop(0)()
+
+    monkeypatch.setattr(transport._LocalFiles, "put_hidden", slowly)
+    done = await office.run()
+    assert sorted(each[1:] for each in office.collect()) == [("48.82", IBAN), ("97.64", OTHER_IBAN)]
+    assert [each.merchant for each in done.payouts if each.status == "held"] == [listed]
+    assert (list(office.outbox.iterdir()), await office.breaches()) == ([], [])
+
+
 async def test_a_forged_row_redirects_nothing_and_pays_nothing(office):
     edited, replayed, borrowed, honest = shops = [await office.merchant() for _ in range(4)]
     await office.set_account(replayed, OTHER_IBAN)
@@ -166,12 +186,3 @@ async def test_a_forged_row_redirects_nothing_and_pays_nothing(office):
     await office.set_account(edited)
     await office.run()
     assert [(amount, iban) for _, amount, iban in office.collect()] == [("97.64", IBAN)] * 2
-
-
-async def test_an_approved_sweep_leaves_once_by_the_same_run_to_the_operating_account(office):
-    fee = movement("bank_charged", -700, at_ms=office.clock.now_ms())  # interest, which is ours
-    await office.ledger.append_own(fee)
-    await office.approved(correction_actions(office.settings)[SWEEP], cash_correction(SWEEP, "usd", 700))
-    first, second = await office.run(off_by=700), await office.run(off_by=700)  # the bank has yet to move it
-    assert (len(first.sweeps), first.payouts, second.sweeps) == (1, [], [])
-    assert [each[1:] for each in office.collect()] == [("7.00", office.settings.bank.operating_account)]

@@ -52,8 +52,10 @@ CREATE TABLE bank_entries (
     amount bigint NOT NULL,
     reference text COLLATE "C" NOT NULL,
     format text NOT NULL,
+    undoes bigint[],  -- the statement and place of an entry that the bank's corrected statement no longer has
     PRIMARY KEY (statement, place)
 );
+CREATE UNIQUE INDEX bank_entries_undone_once ON bank_entries (undoes) WHERE undoes IS NOT NULL;
 CREATE INDEX bank_entries_day ON bank_entries (account, currency, day);
 
 CREATE TABLE bank_lines (

@@ -71,12 +71,14 @@ CREATE TABLE instructions (
 );
 CREATE INDEX instructions_file ON instructions (file);
 
+-- No row says that a list is adopted: a signed approval does.
 CREATE TABLE sanctions_lists (
     number bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
     digest text NOT NULL,
     imported_ms bigint NOT NULL,
     parties integer NOT NULL,
     names integer NOT NULL,
+    made_up boolean NOT NULL,  -- by the sandbox
     body json NOT NULL
 );
 

@@ -1,4 +1,8 @@
-"""The imported sanctions lists. Each is kept, and the latest is in force."""
+"""The sanctions lists. One operator imports a list, and two adopt it.
+
+Payees are screened against the last that was adopted together with the last that was imported. So an import holds
+payouts at once, and never lets one go.
+"""
 
 import hashlib
 from collections.abc import Sequence
@@ -6,11 +10,24 @@ from collections.abc import Sequence
 import msgspec
 from msgspec import Struct
 
+from gateway.books.approvals.action import Action
+from gateway.books.approvals.evidence import carried_out
 from gateway.books.payouts.screening.parties import Party
+from gateway.core.clock import iso
 from gateway.core.errors import Refusal
+from gateway.core.settings import Mode
+from gateway.events.approvals import Approval
+from gateway.operators.signatures import PublicKeys
 from gateway.storage.database import Database
+from gateway.storage.schema import Connection
 
-MAX_DROPPED_PARTIES = 1_000  # a list that shrinks by more has most likely been cut short
+NO_LIST = "No sanctions list has been imported, so every payout will be held. Use `tillgate sanctions import`."
+
+_LATEST = "SELECT number, digest, imported_ms, parties, names FROM sanctions_lists ORDER BY number DESC LIMIT 1"
+_ADD = """
+INSERT INTO sanctions_lists (digest, imported_ms, parties, names, made_up, body) VALUES ($1, $2, $3, $4, $5, $6)
+RETURNING number
+"""
 
 
 class SanctionsList(Struct, frozen=True):
@@ -21,35 +38,86 @@ class SanctionsList(Struct, frozen=True):
     names: int  # aliases included
 
 
+class Adoption(Struct, frozen=True, forbid_unknown_fields=True):
+    adopts: SanctionsList
+    dropped: int  # how many of the parties in force it lacks
+
+
+class InForce(Struct, frozen=True):
+    parties: list[Party]
+    is_adopted: bool  # whether any list is
+
+
 def digest_of(parties: Sequence[Party]) -> str:
     return hashlib.sha256(msgspec.json.encode(parties)).hexdigest()
 
 
-async def in_force(books: Database) -> SanctionsList | None:
-    columns = ", ".join(SanctionsList.__struct_fields__)
-    rows = await books.fetch(f"SELECT {columns} FROM sanctions_lists ORDER BY number DESC LIMIT 1")
-    return SanctionsList(*rows[0]) if rows else None
+async def latest(books: Database | Connection) -> SanctionsList | None:
+    return next((SanctionsList(*row) for row in await books.fetch(_LATEST)), None)
 
 
-async def parties_in_force(books: Database) -> list[Party] | None:
-    body = await books.value("SELECT body FROM sanctions_lists ORDER BY number DESC LIMIT 1")
-    return None if body is None else msgspec.json.decode(body, type=list[Party])
+async def version(books: Database | Connection) -> int:
+    """It changes with each import."""
+    return last.number if (last := await latest(books)) else 0
 
 
 async def import_list(
-    books: Database, parties: Sequence[Party], now_ms: int, *, may_shrink: bool = False
+    books: Database, parties: Sequence[Party], now_ms: int, *, made_up: bool = False
 ) -> SanctionsList:
-    """Importing the list that is in force changes nothing."""
-    before, digest = await in_force(books), digest_of(parties)
+    """Importing the latest again changes nothing. A sandbox takes one that is `made_up` as adopted."""
+    before, digest = await latest(books), digest_of(parties)
     if before is not None and before.digest == digest:
         return before
-    if before is not None and before.parties - len(parties) > MAX_DROPPED_PARTIES and not may_shrink:
-        message = f"This list has {len(parties)} parties, and the one in force has {before.parties}."
-        raise Refusal(None, f"{message} If it is whole, import it with --shorter.")
-    names = sum(1 + len(each.aliases) + len(each.weak_aliases) for each in parties)
-    number = await books.value(
-        """INSERT INTO sanctions_lists (digest, imported_ms, parties, names, body) VALUES ($1, $2, $3, $4, $5)
-           RETURNING number""",
-        *(digest, now_ms, len(parties), names, parties),
+    facts = digest, now_ms, len(parties), sum(1 + len(each.aliases) + len(each.weak_aliases) for each in parties)
+    return SanctionsList(await books.value(_ADD, *facts, made_up, parties), *facts)
+
+
+async def adopted(books: Database, keys: PublicKeys, mode: Mode) -> SanctionsList | None:
+    """As it was signed for."""
+    if signed := [each.adopts for each in await carried_out(books, ADOPT, keys)]:
+        return max(signed, key=lambda each: each.number)
+    sql = "SELECT number, digest, imported_ms, parties, names FROM sanctions_lists WHERE made_up AND $1"
+    return next((SanctionsList(*row) for row in await books.fetch(sql, mode == "sandbox")), None)
+
+
+async def in_force(books: Database, keys: PublicKeys, mode: Mode) -> InForce:
+    agreed, last = await adopted(books, keys, mode), await latest(books)
+    trusted = await _parties(books, agreed)
+    added = await _parties(books, last) if last != agreed else []
+    return InForce([*dict.fromkeys([*trusted, *added])], bool(trusted))
+
+
+async def adoption_of_latest(books: Database, keys: PublicKeys, mode: Mode) -> Adoption:
+    if (last := await latest(books)) is None:
+        raise Refusal(None, NO_LIST)
+    if (agreed := await adopted(books, keys, mode)) == last:
+        raise Refusal(None, "The latest list has been adopted already.")
+    before, after = ({each.uid for each in parties} for parties in [await _parties(books, it) for it in (agreed, last)])
+    return Adoption(last, len(before - after))
+
+
+async def _parties(books: Database, which: SanctionsList | None) -> list[Party]:
+    """None at all, unless the row holds what the digest stands for."""
+    body = which and await books.value("SELECT body FROM sanctions_lists WHERE number = $1", which.number)
+    is_true = which and body and hashlib.sha256(body).hexdigest() == which.digest
+    return msgspec.json.decode(body, type=list[Party]) if body and is_true else []
+
+
+def _describe(adoption: Adoption) -> str:
+    it = adoption.adopts
+    return (
+        f"Adopt the sanctions list imported at {iso(it.imported_ms)}, which has {it.parties} parties, {it.names} names "
+        f"and the digest {it.digest}. Parties in force that it lacks, and that stop being screened: {adoption.dropped}."
     )
-    return SanctionsList(number, digest, now_ms, len(parties), names)
+
+
+async def _check(connection: Connection, adoption: Adoption) -> None:
+    if await latest(connection) != adoption.adopts:
+        raise Refusal(None, "Another list has been imported since this was proposed. Propose that one.")
+
+
+async def _carry_out(_connection: Connection, _adoption: Adoption, _approval: Approval, _now_ms: int) -> str:
+    return "The list is adopted. Payouts that were held for want of one are screened by the next run."
+
+
+ADOPT = Action("sanctions.adoption", Adoption, _describe, _check, _carry_out)

@@ -1,0 +1,26 @@
+"""What two operators really approved. Anyone with the books' password can write a row, so only a signature counts."""
+
+import msgspec
+
+from gateway.books.approvals.action import Action, Content
+from gateway.events.approvals import Approval
+from gateway.operators.signatures import PublicKeys, verify
+from gateway.storage.database import Database
+from gateway.storage.schema import Connection
+
+
+def signed_content(stored: bytes, action: Action[Content], keys: PublicKeys) -> tuple[str, Content] | None:
+    """The proposal's id and content, if this is a true approval of that action."""
+    try:
+        approval = msgspec.json.decode(stored, type=Approval)
+        if approval.kind != action.name or verify(approval, keys, approval.approved_ms):
+            return None
+        return approval.proposal, msgspec.json.decode(approval.content, type=action.shape)
+    except msgspec.DecodeError:
+        return None
+
+
+async def carried_out(books: Database | Connection, action: Action[Content], keys: PublicKeys) -> list[Content]:
+    """In no order, and without those that cannot be verified, which `audit` reports."""
+    rows = await books.fetch("SELECT evidence FROM approvals WHERE done AND kind = $1", action.name)
+    return [signed[1] for (stored,) in rows if (signed := signed_content(stored, action, keys))]
