@@ -5,6 +5,7 @@ import functools
 import inspect
 import io
 import os
+import re
 import sys
 from collections.abc import Callable
 from contextvars import ContextVar
@@ -51,11 +52,16 @@ def config_path() -> Path:
     return config_option.get() or Path(os.environ.get(CONFIG_VARIABLE) or DEFAULT_CONFIG)
 
 
+def _first_sentence(text: str) -> str:
+    """For a list of commands, which would otherwise cut it short at the terminal's edge."""
+    return re.split(r"(?<=\.)\s", text, maxsplit=1)[0]
+
+
 def group(summary: str | None = None, *, under: typer.Typer | None = None, name: str | None = None) -> typer.Typer:
     """`group()` is a module's `app`. `group("Summary.", under=app, name="keys")` is a word with commands below it."""
     app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
     if summary is not None:
-        app.callback(help=summary)(_note_config)
+        app.callback(help=summary, short_help=_first_sentence(summary))(_note_config)
     if under is not None:
         under.add_typer(app, name=name)
     return app
@@ -93,7 +99,7 @@ def command(app: typer.Typer, name: str) -> Callable[[Body], Body]:
         shown = [*parameters.values(), option]
         invoke.__dict__["__signature__"] = inspect.Signature(shown)
         invoke.__annotations__ = {parameter.name: parameter.annotation for parameter in shown}
-        app.command(name)(invoke)
+        app.command(name, short_help=_first_sentence(body.__doc__ or ""))(invoke)
         return body
 
     return register
