@@ -9,9 +9,7 @@ import contextlib
 import heapq
 import random
 import time
-from collections import OrderedDict, deque
 from collections.abc import Callable
-from typing import Literal
 
 from prometheus_client import Counter, Gauge
 
@@ -20,24 +18,16 @@ from gateway.core.errors import Unavailable
 from gateway.core.ids import new_id
 from gateway.core.logs import log
 from gateway.webhooks.courier import Courier
+from gateway.webhooks.lanes import Lane, Sockets, Turns
 from gateway.webhooks.objects import Attempt, Endpoint
 from gateway.webhooks.queues import Delivery, Queues, Tried
 from gateway.webhooks.retries import next_try_ms
 from gateway.webhooks.signing import SigningSecrets
 from gateway.wire.shapes import PREFIXES
 
-# Posts in flight to one endpoint. Each success allows one more and each failure halves them.
-MIN_WINDOW = 2
-MAX_WINDOW = 32
-WINDOWS_AHEAD = 4  # how much is read at once for an endpoint that is answering
-Standing = Literal["answering", "new", "silent"]
-# Deliveries read in one turn, for all the lanes of each standing. Opening a connection costs CPU, so a crowd of
-# silent endpoints gets little of each turn, and never stands in the same line as the others.
-TURN: dict[Standing, int] = {"answering": 256, "new": 12, "silent": 8}
 # After a turn, new and silent lanes sit out for this many times its length, so on a busy machine they give way.
 REST_TURNS = 3
 MAX_REST_S = 0.25
-REMEMBERED_ENDPOINTS = 20_000  # whose last post succeeded; one that is forgotten is new again
 SETTLE_ATTEMPTS = 1_000
 TICK_S = 0.1  # business time can jump, so timers are looked at and not slept on
 WRONG_KEY_WAIT_MS = 60_000
@@ -45,37 +35,6 @@ DRAIN_S = 2.0  # a post that is cut off after this is sent again by the next dis
 
 _ATTEMPTS = Counter("tillgate_webhook_attempts", "Posts to webhook endpoints", ["result"])
 _LANES = Gauge("tillgate_webhook_queues", "Enabled endpoints with a delivery waiting", ["shard"])
-
-
-class Sockets:
-    """The process's posts in flight. Half are kept for endpoints that have none, whatever the others hold."""
-
-    def __init__(self, limit: int) -> None:
-        self.limit = limit
-        self.used = 0
-
-    def has_room_for(self, lane: "_Lane") -> bool:
-        return self.used < (self.limit // 2 if lane.posting else self.limit)
-
-
-class _Lane:
-    __slots__ = ("changed", "due_ms", "failed", "held", "hungry", "id", "posting", "reading", "ready", "window")
-
-    def __init__(self, endpoint_id: str) -> None:
-        self.id = endpoint_id
-        self.ready: deque[tuple[Endpoint, Delivery, bytes]] = deque()
-        self.held: set[int] = set()  # deliveries that are ready, being posted, or waiting to be settled
-        self.posting = 0
-        self.window = MIN_WINDOW
-        self.due_ms: int | None = None  # of the first delivery that is not held
-        self.failed = False  # its last post did
-        self.hungry = False
-        self.reading = False
-        self.changed = False  # its endpoint has, since the reading began
-
-    def drop_ready(self) -> None:
-        self.held.difference_update(delivery.id for _, delivery, _ in self.ready)
-        self.ready.clear()
 
 
 class Sender:
@@ -94,10 +53,9 @@ class Sender:
         self._secrets = secrets
         self._clock = clock
         self._is_on_duty = is_on_duty
-        self._lanes: dict[str, _Lane] = {}
+        self._lanes: dict[str, Lane] = {}
         self._timers: list[tuple[int, str]] = []
-        self._hungry: dict[Standing, deque[_Lane]] = {standing: deque() for standing in TURN}  # to be read for
-        self._answering: OrderedDict[str, None] = OrderedDict()
+        self._turns = Turns()
         self._short_of_sockets: dict[str, None] = {}
         self._sockets_checked_at = 0.0
         self._tried: list[Tried] = []
@@ -134,14 +92,14 @@ class Sender:
         self.wake(endpoint_id)
 
     def wake(self, endpoint_id: str, due_ms: int = 0) -> None:
-        lane = self._lanes.get(endpoint_id) or self._lanes.setdefault(endpoint_id, _Lane(endpoint_id))
+        lane = self._lanes.get(endpoint_id) or self._lanes.setdefault(endpoint_id, Lane(endpoint_id))
         if lane.due_ms is None or due_ms < lane.due_ms:
             lane.due_ms = due_ms
             if due_ms > self._clock.now_ms():
                 heapq.heappush(self._timers, (due_ms, endpoint_id))
         self._advance(lane)
 
-    def _advance(self, lane: _Lane) -> None:
+    def _advance(self, lane: Lane) -> None:
         """Starts what the lane has room for, and asks for more or lets the lane go."""
         if lane.reading:
             return
@@ -157,14 +115,8 @@ class Sender:
             if not lane.held:
                 del self._lanes[lane.id]
         elif not (lane.ready or lane.hungry) and lane.posting < lane.window and lane.due_ms <= self._clock.now_ms():
-            lane.hungry = True
-            self._hungry[self._standing(lane)].append(lane)
+            self._turns.join(lane)
             self._to_read.set()
-
-    def _standing(self, lane: _Lane) -> Standing:
-        if lane.id in self._answering:
-            return "answering"
-        return "silent" if lane.failed or lane.posting else "new"
 
     async def _keep_reading(self) -> None:
         while True:
@@ -182,8 +134,8 @@ class Sender:
 
     async def _take_turn(self) -> None:
         started = time.monotonic()
-        rest_after = not self._resting and bool(self._hungry["new"] or self._hungry["silent"])
-        if wanted := self._next_turn():
+        rest_after = not self._resting and self._turns.has_unproven()
+        if wanted := self._turns.take(only_answering=self._resting):
             await self._read(wanted)
             self._to_read.set()
         if rest_after:
@@ -217,19 +169,6 @@ class Sender:
             return
         for endpoint_id, due_ms in waiting.items():
             self.wake(endpoint_id, due_ms)
-
-    def _next_turn(self) -> dict[str, int]:
-        """How many deliveries to read for each lane whose turn it is."""
-        wanted = {}
-        for standing, line in self._hungry.items():
-            left = 0 if self._resting and standing != "answering" else TURN[standing]
-            share = max(left // (len(line) or 1), 2 * MIN_WINDOW)
-            while line and left > 0:
-                lane = line.popleft()
-                room = lane.window * WINDOWS_AHEAD if standing == "answering" else lane.window - lane.posting
-                wanted[lane.id] = max(min(room, share), 1)
-                left -= wanted[lane.id]
-        return wanted
 
     async def _read(self, wanted: dict[str, int]) -> None:
         lanes = [self._lanes[endpoint_id] for endpoint_id in wanted]
@@ -277,7 +216,7 @@ class Sender:
                 lane.ready.append((endpoint, delivery, bodies[delivery.event]))
         return later
 
-    async def _post(self, lane: _Lane, endpoint: Endpoint, delivery: Delivery, body: bytes) -> None:
+    async def _post(self, lane: Lane, endpoint: Endpoint, delivery: Delivery, body: bytes) -> None:
         attempt_id = new_id(PREFIXES["webhook_attempt"], self._clock, self._queues.shard)
         started_ms = self._clock.now_ms()
         signature = self._secrets.header(endpoint, body, real_ms() // 1_000, started_ms)
@@ -290,19 +229,10 @@ class Sender:
         attempt = Attempt(endpoint.url, number, reply, delivery.resent, next_ms)
         self._tried.append(Tried(attempt_id, endpoint, delivery, first_ms, attempt))
         self._to_settle.set()
-        self._judge(lane, failed=reply.fault is not None)
+        self._turns.judge(lane, failed=reply.fault is not None)
         lane.posting -= 1
         self._sockets.used -= 1
         self._advance(lane)
-
-    def _judge(self, lane: _Lane, failed: bool) -> None:
-        lane.failed = failed
-        lane.window = max(lane.window // 2, MIN_WINDOW) if failed else min(lane.window + 1, MAX_WINDOW)
-        self._answering.pop(lane.id, None)
-        if not failed:
-            self._answering[lane.id] = None
-            if len(self._answering) > REMEMBERED_ENDPOINTS:
-                self._answering.popitem(last=False)
 
     async def _keep_settling(self) -> None:
         """Attempts wait here through an outage of the shard. They are few, because nothing can be read meanwhile."""

@@ -13,10 +13,11 @@ from gateway.storage.business_time import business_clock
 from gateway.storage.stores import control_database, projections_database, shard_databases
 from gateway.webhooks.courier import Courier
 from gateway.webhooks.duty import Duty
+from gateway.webhooks.lanes import Sockets
 from gateway.webhooks.payout_recorder import PayoutRecorder
 from gateway.webhooks.queues import Queues
 from gateway.webhooks.recorder import Recorder
-from gateway.webhooks.sender import Sender, Sockets
+from gateway.webhooks.sender import Sender
 from gateway.webhooks.showing import Showing
 from gateway.webhooks.signing import SigningSecrets
 

@@ -14,7 +14,7 @@ from msgspec.structs import replace
 from gateway.core.settings import Dispatcher, KeyFile
 from gateway.keys import create_keys
 from gateway.sandbox.stack.ports import free_block
-from gateway.webhooks.sender import MIN_WINDOW
+from gateway.webhooks.lanes import MIN_WINDOW
 from gateway.webhooks.signing import KEY_LABELS
 from tests.support.shop import Shop
 from tests.support.stack import ROOT, TILLGATE, Stack, wait_for

@@ -1,0 +1,91 @@
+"""An endpoint's lane, and the two things that lanes share fairly: turns at reading the queues, and sockets. No I/O."""
+
+from collections import OrderedDict, deque
+from typing import Literal
+
+from gateway.webhooks.objects import Endpoint
+from gateway.webhooks.queues import Delivery
+
+# Posts in flight to one endpoint. Each success allows one more and each failure halves them.
+MIN_WINDOW = 2
+MAX_WINDOW = 32
+WINDOWS_AHEAD = 4  # how much is read at once for an endpoint that is answering
+Standing = Literal["answering", "new", "silent"]
+# Deliveries read in one turn, for all the lanes of each standing. Opening a connection costs CPU, so a crowd of
+# silent endpoints gets little of each turn, and never stands in the same line as the others.
+TURN: dict[Standing, int] = {"answering": 256, "new": 12, "silent": 8}
+REMEMBERED_ENDPOINTS = 20_000  # whose last post succeeded; one that is forgotten is new again
+
+
+class Lane:
+    __slots__ = ("changed", "due_ms", "failed", "held", "hungry", "id", "posting", "reading", "ready", "window")
+
+    def __init__(self, endpoint_id: str) -> None:
+        self.id = endpoint_id
+        self.ready: deque[tuple[Endpoint, Delivery, bytes]] = deque()
+        self.held: set[int] = set()  # deliveries that are ready, being posted, or waiting to be settled
+        self.posting = 0
+        self.window = MIN_WINDOW
+        self.due_ms: int | None = None  # of the first delivery that is not held
+        self.failed = False  # its last post did
+        self.hungry = False  # it is in line for a turn
+        self.reading = False
+        self.changed = False  # its endpoint has, since the reading began
+
+    def drop_ready(self) -> None:
+        self.held.difference_update(delivery.id for _, delivery, _ in self.ready)
+        self.ready.clear()
+
+
+class Sockets:
+    """The process's posts in flight. Half are kept for endpoints that have none, whatever the others hold."""
+
+    def __init__(self, limit: int) -> None:
+        self.limit = limit
+        self.used = 0
+
+    def has_room_for(self, lane: Lane) -> bool:
+        return self.used < (self.limit // 2 if lane.posting else self.limit)
+
+
+class Turns:
+    """The lanes that are waiting to be read for, in a line for each standing."""
+
+    def __init__(self) -> None:
+        self._lines: dict[Standing, deque[Lane]] = {standing: deque() for standing in TURN}
+        self._answering: OrderedDict[str, None] = OrderedDict()
+
+    def join(self, lane: Lane) -> None:
+        lane.hungry = True
+        self._lines[self._standing(lane)].append(lane)
+
+    def has_unproven(self) -> bool:
+        return bool(self._lines["new"] or self._lines["silent"])
+
+    def take(self, only_answering: bool) -> dict[str, int]:
+        """How many deliveries to read for each lane whose turn it is."""
+        wanted = {}
+        for standing, line in self._lines.items():
+            left = 0 if only_answering and standing != "answering" else TURN[standing]
+            share = max(left // (len(line) or 1), 2 * MIN_WINDOW)
+            while line and left > 0:
+                lane = line.popleft()
+                room = lane.window * WINDOWS_AHEAD if standing == "answering" else lane.window - lane.posting
+                wanted[lane.id] = max(min(room, share), 1)
+                left -= wanted[lane.id]
+        return wanted
+
+    def judge(self, lane: Lane, failed: bool) -> None:
+        """After each post."""
+        lane.failed = failed
+        lane.window = max(lane.window // 2, MIN_WINDOW) if failed else min(lane.window + 1, MAX_WINDOW)
+        self._answering.pop(lane.id, None)
+        if not failed:
+            self._answering[lane.id] = None
+            if len(self._answering) > REMEMBERED_ENDPOINTS:
+                self._answering.popitem(last=False)
+
+    def _standing(self, lane: Lane) -> Standing:
+        if lane.id in self._answering:
+            return "answering"
+        return "silent" if lane.failed or lane.posting else "new"
