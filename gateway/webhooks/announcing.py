@@ -57,6 +57,12 @@ NAMED: Mapping[Signal, tuple[str, ...]] = {
     **dict.fromkeys((Signal.AUTHORIZED_DURING_VOID, Signal.VOID_FAILED_UNDECIDED), ()),
 }
 
+_OF_INTENT = {name: name.partition(".")[2] for names in NAMED.values() for name in names if name.startswith("intent.")}
+_CHARGE_EVENTS = {
+    **dict.fromkeys((State.UNKNOWN, State.WAITING), "charge.pending"),
+    State.SUCCEEDED: "charge.succeeded",
+    State.FAILED: "charge.failed",
+}
 _SETUP_NAMES = {"payment_failed": "setup_failed", "processing": "updated"}
 _RECURRING = frozenset({"processing", "requires_action", "amount_capturable_updated"})  # news only after a change
 _RENDER = Renderer(livemode=False)  # only for comparing
@@ -101,8 +107,8 @@ class Story:
             self._disputes[dispute.id] = dispute
         for signal in record.signals:
             for name in NAMED[signal]:
-                if name.startswith("intent."):
-                    self._name_intent(name.removeprefix("intent."), record)
+                if name in _OF_INTENT:
+                    self._name_intent(_OF_INTENT[name], record)
                 elif not record.intent.is_setup:
                     for object_id, view in self._parts_for(name, record):
                         self._say(name, object_id, view)
@@ -112,7 +118,7 @@ class Story:
         intent = record.intent
         if name == "processing" and (intent.status is not Status.PROCESSING or self._in_flight()):
             return
-        event_type = f"{intent.kind}.{_SETUP_NAMES.get(name, name) if intent.is_setup else name}"
+        event_type = f"setup_intent.{_SETUP_NAMES.get(name, name)}" if intent.is_setup else f"payment_intent.{name}"
         announce = self._if_changed if name in _RECURRING else self._say
         announce(event_type, intent.id, View(record, as_created=name == "created"))
 
@@ -147,14 +153,14 @@ class Story:
             if refund.kind is Step.REFUND and refund.id in self._shown:
                 attempt = self._operations[refund.attempt or ""]
                 self._if_changed("refund.updated", refund.id, View(record, attempt, refund))
-        answering = {each.dispute for each in in_flight}
+        answering = {each.dispute for each in in_flight} if self._disputes else ()
         for dispute in self._disputes.values():
             if dispute.id not in answering:
                 attempt = self._operations[dispute.attempt]
                 self._if_changed("charge.dispute.updated", dispute.id, View(record, attempt, dispute))
         if intent.status is Status.PROCESSING and in_flight:
             return
-        busy = {each.attempt for each in in_flight if each.dispute is None}
+        busy = {each.attempt for each in in_flight if each.dispute is None} if in_flight else ()
         for attempt in self._operations.values():
             if attempt.kind is Step.AUTHORIZE and attempt.id in self._shown and attempt.id not in busy:
                 self._if_changed("charge.updated", attempt.id, View(record, attempt))
@@ -179,9 +185,7 @@ class Story:
 
 
 def _charge_event(attempt: Operation | None) -> str | None:
-    if attempt is None or attempt.kind is not Step.AUTHORIZE or attempt.state is State.SENDING:
-        return None
-    return {State.SUCCEEDED: "charge.succeeded", State.FAILED: "charge.failed"}.get(attempt.state, "charge.pending")
+    return _CHARGE_EVENTS.get(attempt.state) if attempt and attempt.kind is Step.AUTHORIZE else None
 
 
 def _is_closed(dispute: object) -> bool:

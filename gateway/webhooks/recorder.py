@@ -1,5 +1,6 @@
 """Reads a shard's log and records its events, each once, however often a record is read."""
 
+import asyncio
 from collections import OrderedDict
 from collections.abc import Awaitable, Sequence
 from typing import Protocol
@@ -15,6 +16,9 @@ from gateway.webhooks.announcing import Story
 from gateway.webhooks.stream import Head, NewEvent, append, read_head
 
 BATCH_RECORDS = 500  # no delivery starts while a batch is being worked on
+# Each batch costs a commit and a few queries whatever its size. So after one of this many records, more are awaited.
+BUSY_RECORDS = 40
+GATHER_S = 0.1
 KEPT_STORIES = 20_000  # a few seconds at peak, by when most payments have had their last record
 
 _HISTORIES = """
@@ -76,6 +80,8 @@ class Recorder:
             self._head = await self._record(head, entries, trust_first_records=False)
         while len(self._accounts) > KEPT_STORIES:
             self._accounts.popitem(last=False)
+        if self._head and BUSY_RECORDS <= len(entries) < BATCH_RECORDS:
+            await asyncio.sleep(GATHER_S)
         return self._head is None or len(entries) == BATCH_RECORDS
 
     async def _record(self, head: Head, entries: Sequence[Entry], trust_first_records: bool) -> Head | None:
@@ -84,14 +90,15 @@ class Recorder:
         events = []
         for record in records:
             subject = record.subject
-            account = self._accounts[subject.id]
-            if subject.seq <= account.story.seq:
+            merchant, owner, owner_seq = subject.merchant, subject.id, subject.seq
+            account = self._accounts[owner]
+            if owner_seq <= account.story.seq:
                 continue
             announcements = account.story.hear(record)
-            for each in announcements if subject.seq > account.recorded_through else ():
+            for each in announcements if owner_seq > account.recorded_through else ():
                 seq = account.seqs[each.object_id] = account.seqs.get(each.object_id, 0) + 1
-                place = (subject.merchant, each.type, each.object_id, seq, subject.id, subject.seq)
-                events.append(NewEvent(record.at_ms, *place, each.view.extra(each.previous)))
+                extra = each.view.extra(each.previous)
+                events.append(NewEvent(record.at_ms, merchant, each.type, each.object_id, seq, owner, owner_seq, extra))
         position = {self._log.name: entries[-1].position}
         moved = await append(self._database, self._shard, head, events, position, self._clock.now_ms())
         if moved is not None:
@@ -100,7 +107,7 @@ class Recorder:
 
     async def _recall(self, records: list[Record], trust_first_records: bool) -> None:
         """Brings each record's story up to the record before it. A new or a recent one needs no query."""
-        firsts = {record.subject.id: record.subject.seq for record in reversed(records)}
+        firsts = {each.id: each.seq for each in [record.subject for record in reversed(records)]}
         cold = {}
         for owner, seq in firsts.items():
             account = self._accounts.get(owner)

@@ -37,10 +37,10 @@ class View(Struct, frozen=True, gc=False):
 
     def extra(self, previous: dict[str, Any] | None) -> Extra | None:
         """What must be stored for `view_of` to make this view again from the record."""
-        record, part = self.record, self.part
-        if self.attempt is None or not isinstance(record, PaymentRecord):
+        record, attempt, part = self.record, self.attempt, self.part
+        if attempt is None or not isinstance(record, PaymentRecord) or (not part and attempt in record.operations):
             return Extra(previous=previous) if previous else None
-        lacking = tuple(o for o in (self.attempt, part) if isinstance(o, Operation) and o not in record.operations)
+        lacking = tuple(o for o in (attempt, part) if isinstance(o, Operation) and o not in record.operations)
         dispute = part if isinstance(part, Dispute) and part not in record.disputes else None
         return Extra(lacking, dispute, previous) if lacking or dispute or previous else None
 

@@ -1,25 +1,29 @@
 """Adds events to a shard, with their deliveries and the reader's position, in one statement."""
 
 from collections.abc import Sequence
+from random import getrandbits
 
 import msgspec
 from msgspec import Struct
 
-from gateway.core.ids import created_ms, id_at
+from gateway.core.ids import created_ms
 from gateway.storage.database import Database
 from gateway.storage.schema import Connection
 from gateway.webhooks.catalogue import subscribed
 from gateway.webhooks.endpoint_store import endpoints_of
 from gateway.webhooks.objects import Extra
 from gateway.wire.shapes import PREFIXES
+from hotpath import pack_id
 
-_APPEND = """
+# The events come as one text, a line each with tabs between its fields. Neither character can be in an id, a type or
+# encoded JSON. As arrays they would cost several times as much, since asyncpg asks of each element if it is a sequence.
+_APPEND = r"""
 WITH moved AS (
     UPDATE event_stream SET version = version + 1, last_us = $2, positions = $3 WHERE version = $1 RETURNING true
 ), added AS (
     INSERT INTO events (id, endpoints, merchant, type, object_id, seq, owner, owner_seq, extra)
-    SELECT * FROM unnest($7::text[], $8::smallint[], $9::text[], $10::text[], $11::text[], $12::integer[],
-                         $13::text[], $14::integer[], $15::json[])
+    SELECT f[1], f[2]::smallint, f[3], f[4], f[5], f[6]::integer, f[7], f[8]::integer, f[9]::json
+    FROM (SELECT string_to_array(line, E'\t', '') AS f FROM string_to_table($7, E'\n') AS line OFFSET 0) AS lines
     WHERE EXISTS (SELECT FROM moved)
 ), queued AS (
     INSERT INTO deliveries (endpoint, event, due_ms)
@@ -68,19 +72,21 @@ async def append(
         merchant: [(each.id, created_ms(each.id), subscribed(each.enabled_events)) for each in own if not each.disabled]
         for merchant, own in endpoints.items()
     }
-    last_us, rows, queue_endpoints, queue_events = head.last_us, [], [], []
+    prefix, last_us, lines, queue_endpoints, queue_events = PREFIXES["event"], head.last_us, [], [], []
     for event in events:
         last_us = max(last_us + 1, event.at_ms * 1_000)
-        event_id = id_at(PREFIXES["event"], last_us, shard)
-        takers = [
-            endpoint_id
-            for endpoint_id, made_ms, types in listening.get(event.merchant, ())
-            if event.type in types and made_ms <= event.at_ms
-        ]
-        queue_endpoints += takers
-        queue_events += [event_id] * len(takers)
-        rows.append((event_id, len(takers), *msgspec.structs.astuple(event)[1:]))
+        event_id = pack_id(prefix, last_us, shard, getrandbits(64))  # knowing it opens nothing, so it may be guessed
+        takers = 0
+        for endpoint_id, made_ms, types in listening.get(event.merchant, ()):
+            if event.type in types and made_ms <= event.at_ms:
+                takers += 1
+                queue_endpoints.append(endpoint_id)
+                queue_events.append(event_id)
+        extra = "" if event.extra is None else msgspec.json.encode(event.extra).decode()
+        lines.append(
+            f"{event_id}\t{takers}\t{event.merchant}\t{event.type}\t{event.object_id}\t{event.seq}"
+            f"\t{event.owner}\t{event.owner_seq}\t{extra}"
+        )
     moved = Head(head.version + 1, last_us, head.positions | positions)
-    columns = list(zip(*rows, strict=True)) or [()] * 9
-    arguments = (head.version, last_us, moved.positions, now_ms, queue_endpoints, queue_events, *columns)
+    arguments = (head.version, last_us, moved.positions, now_ms, queue_endpoints, queue_events, "\n".join(lines))
     return moved if await store.fetch(_APPEND, *arguments) else None

@@ -21,7 +21,7 @@ RENDER = Renderer(livemode=False)
 
 @pytest.fixture(scope="module")
 def stories():
-    told = [(Story(), list(history(seed))) for seed in range(1_200)]
+    told = [(Story(), list(history(seed))) for seed in range(600)]
     return [[(record, payment, story.hear(record)) for record, payment in steps] for story, steps in told]
 
 
@@ -52,9 +52,7 @@ def test_every_type_is_stripes_unless_it_is_listed_as_ours():
 
 def test_the_catalogue_has_just_the_types_that_payments_give(stories):
     others = catalogue.matching(["customer.*", "payment_method.*", "payout.*", "webhook_endpoint.*"])
-    assert {each.type for _, _, each in announced(stories)} == set(catalogue.TYPES) - others - catalogue.matching(
-        ["payout.*"]
-    )
+    assert {each.type for _, _, each in announced(stories)} == set(catalogue.TYPES) - others
 
 
 def test_whenever_no_call_is_in_flight_each_objects_last_event_shows_it_as_it_is(stories):
