@@ -1,6 +1,7 @@
 """Connects to an address that may name several servers, of which one is the primary at any time."""
 
 import asyncio
+import socket
 from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
 
@@ -8,6 +9,18 @@ import asyncpg
 
 if TYPE_CHECKING:
     from gateway.storage.schema import Connection
+
+# Each end takes the other for gone after a minute of silence, and not the system's two hours. So a lost site's sessions
+# give up their locks, and a command that waits with no time limit fails.
+KEEPALIVE = {"idle": 30, "interval": 10, "count": 3}  # seconds, seconds and probes
+# Dropping an asyncpg connection also drops its request to cancel. Unless the server looks, the statement goes on, and
+# those that time out behind one lock would use up its connections.
+CHECK_FOR_CLIENT_MS = 2_000
+
+_SERVER_SETTINGS = {
+    "client_connection_check_interval": str(CHECK_FOR_CLIENT_MS),
+    **{f"tcp_keepalives_{name}": str(value) for name, value in KEEPALIVE.items()},
+}
 
 
 def each_server(url: str) -> list[str]:
@@ -41,11 +54,24 @@ async def connect(url: str, **options: Any) -> "Connection":
 
 
 async def _connect_to_one(url: str, options: dict[str, Any]) -> "Connection":
+    options = options | {"server_settings": _SERVER_SETTINGS | options.get("server_settings", {})}
     try:
         connection: Connection = await asyncpg.connect(url, **options)
     except asyncpg.TargetServerAttributeNotMatched as error:  # which asyncpg counts among its own bugs
         raise ConnectionError(f"{urlsplit(url).hostname} is not what target_session_attrs asks for") from error
+    _keep_alive(connection)
     return connection
+
+
+def _keep_alive(connection: "Connection") -> None:
+    """asyncpg, unlike libpq, neither does this nor has an option for it."""
+    line = connection._transport.get_extra_info("socket")  # type: ignore[attr-defined]
+    if line is None or line.family == socket.AF_UNIX:
+        return
+    line.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+    for option, name in (("TCP_KEEPIDLE", "idle"), ("TCP_KEEPINTVL", "interval"), ("TCP_KEEPCNT", "count")):
+        if hasattr(socket, option):  # macOS lacks the first
+            line.setsockopt(socket.IPPROTO_TCP, getattr(socket, option), KEEPALIVE[name])
 
 
 async def _connect_if_primary(url: str, options: dict[str, Any]) -> "Connection":

@@ -12,6 +12,7 @@ from urllib.parse import unquote, urlsplit
 import asyncpg
 from msgspec import Struct
 
+from gateway.core.errors import Refusal
 from gateway.core.settings import Mode, SettingsError, Store
 from gateway.storage.connecting import connect
 
@@ -19,6 +20,8 @@ if TYPE_CHECKING:
     Connection = asyncpg.Connection[Any]
 else:
     Connection = asyncpg.Connection
+
+LOCK_WAIT_MS = 1_000  # payments queue behind a migration that waits for a table, and their own limit is three seconds
 
 _MIGRATION_LOCK = 7_411_001
 
@@ -70,6 +73,7 @@ async def migrate(store: Store, schema: Schema) -> list[str]:
     try:
         async with connection.transaction():
             await connection.execute("SELECT pg_advisory_xact_lock($1)", _MIGRATION_LOCK)
+            await connection.execute(f"SET LOCAL lock_timeout = {LOCK_WAIT_MS}")
             await connection.execute(_BOOKKEEPING.replace(":runtime", runtime))
             await connection.execute(
                 "INSERT INTO installation (store, mode) VALUES ($1, $2) ON CONFLICT DO NOTHING",
@@ -85,6 +89,9 @@ async def migrate(store: Store, schema: Schema) -> list[str]:
                 console = quote_identifier(unquote(urlsplit(store.console_url).username or ""))
                 await connection.execute(grants.replace(":console", console))
             return list(pending)
+    except asyncpg.LockNotAvailableError:
+        message = f"A table of {schema.store} is in long use, as by a backup or an audit. Nothing in it was changed."
+        raise Refusal(None, f"{message} Run this again when that has ended.") from None
     finally:
         await connection.close()
 

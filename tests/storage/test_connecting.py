@@ -1,5 +1,6 @@
 """An address with several servers."""
 
+import asyncio
 import socket
 from urllib.parse import urlsplit
 
@@ -7,7 +8,8 @@ import pytest
 
 from gateway.core.errors import Unavailable
 from gateway.core.settings import Settings, Store
-from gateway.storage.connecting import each_server
+from gateway.storage import connecting
+from gateway.storage.connecting import KEEPALIVE, connect, each_server
 from gateway.storage.database import Database
 from gateway.storage.provision import initialise
 from gateway.storage.stores import vault_schema
@@ -30,6 +32,27 @@ async def test_a_silent_server_that_is_named_first_delays_neither_setting_up_nor
         await initialise([(store, VAULT)], [postgres.admin_url.replace("@", first)])
         async with Database(store, VAULT) as database:
             assert await database.value("SELECT current_user") == urlsplit(single.url).username
+
+
+async def test_each_end_notices_that_the_other_has_gone(postgres, monkeypatch):
+    assert int(connecting._SERVER_SETTINGS["client_connection_check_interval"]) > 0
+    monkeypatch.setitem(connecting._SERVER_SETTINGS, "client_connection_check_interval", "20")
+    holder, waiter = await connect(postgres.admin_url), await connect(postgres.admin_url)
+    line, pid = holder._transport.get_extra_info("socket"), waiter.get_server_pid()
+    assert line.getsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE)
+    assert await holder.fetchval("SHOW tcp_keepalives_idle") == str(KEEPALIVE["idle"])
+
+    async def becomes(waiting):
+        while await holder.fetchval("SELECT cardinality(pg_blocking_pids($1)) > 0", pid) != waiting:  # noqa: ASYNC110
+            await asyncio.sleep(0.02)
+
+    await holder.execute("SELECT pg_advisory_lock($1)", pid)
+    statement = asyncio.create_task(waiter.execute("SELECT pg_advisory_lock($1)", pid))
+    await becomes(True)
+    statement.cancel()
+    waiter.terminate()
+    await becomes(False)
+    await holder.close()
 
 
 async def test_with_no_server_up_the_store_is_unavailable():

@@ -2,10 +2,13 @@
 
 import asyncio
 
+import asyncpg
 import pytest
 from msgspec.structs import replace
 
+from gateway.core.errors import Refusal
 from gateway.core.settings import SettingsError
+from gateway.storage import schema
 from gateway.storage.database import Database
 from gateway.storage.schema import Schema, migrate
 from tests.support.servers import fresh_store
@@ -14,8 +17,8 @@ SCHEMA = Schema("shard 0", "sandbox", ("gateway.events",))
 NEWER = replace(SCHEMA, packages=("gateway.events", "gateway.payments"))
 
 
-async def verify(store, schema):
-    async with Database(store, schema) as database:
+async def verify(store, wanted):
+    async with Database(store, wanted) as database:
         await database.verify()
         return await database.value("SELECT count(*) FROM log")
 
@@ -26,6 +29,16 @@ async def test_another_store_or_mode_is_refused(postgres, other):
     for use in (verify, migrate):
         with pytest.raises(SettingsError, match="stamped as shard 0 in sandbox mode"):
             await use(store, replace(SCHEMA, **other))
+
+
+async def test_a_migration_gives_way_to_a_long_use_of_a_table(postgres, monkeypatch):
+    monkeypatch.setattr(schema, "LOCK_WAIT_MS", 1)
+    store = await fresh_store(postgres, SCHEMA)
+    user = await asyncpg.connect(store.owner_url)
+    await user.execute("BEGIN; LOCK migrations IN SHARE MODE")
+    with pytest.raises(Refusal, match="Run this again"):
+        await migrate(store, NEWER)
+    await user.close()
 
 
 async def test_newer_code_needs_a_migration_after_which_older_code_still_runs(postgres):
