@@ -7,17 +7,9 @@ from gateway.core.params import invalid, missing
 from gateway.events.records import Payment
 from gateway.payments.lifecycle import Cause
 from gateway.payments.plane import Caller, Decide, Plane
+from gateway.payments.reading import intent_of
 from gateway.payments.rules import disputes, holds, refunds
 from gateway.wire import params as wire
-from gateway.wire.shapes import PREFIXES
-
-
-async def intent_of(caller: Caller, kind: str, part_id: str, param: str | None = None) -> str:
-    """The intent to which one of this merchant's charges, refunds or disputes belongs."""
-    owner = await caller.shard.owner_of(part_id) if part_id.startswith(PREFIXES[kind]) else None
-    if owner is None or owner[0] != caller.merchant.id:
-        raise no_such(kind, part_id, param)
-    return owner[1]
 
 
 class Aftercare:

@@ -11,7 +11,6 @@ from gateway.events.movements import Payout
 from gateway.events.objects import Customer, Dispute, Operation, PaymentMethod
 from gateway.events.records import Payment
 from gateway.events.statement import StatementLine
-from gateway.payments.aftercare import intent_of
 from gateway.payments.plane import Caller
 from gateway.payments.store.pages import Index, Table, Window, read_page, window_for
 from gateway.payments.store.tables import scoped
@@ -43,6 +42,14 @@ async def find(caller: Caller, kind: str, object_id: str) -> Subject:
     if found is None:
         raise no_such(kind, object_id)
     return found
+
+
+async def intent_of(caller: Caller, kind: str, part_id: str, param: str | None = None) -> str:
+    """The intent to which one of this merchant's charges, refunds or disputes belongs."""
+    owner = await caller.shard.owner_of(part_id) if part_id.startswith(PREFIXES[kind]) else None
+    if owner is None or owner[0] != caller.merchant.id:
+        raise no_such(kind, part_id, param)
+    return owner[1]
 
 
 async def _read(caller: Caller, kind: str, owner_id: str) -> Subject | None:
