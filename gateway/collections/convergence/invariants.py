@@ -10,7 +10,7 @@ from gateway.collections.convergence.permission import Account, Period, Policy
 
 Broken = tuple[str, str]  # the invariant, and how
 
-_NEXT = {
+TRANSITIONS = {
     State.NO_ATTEMPT: {State.ATTEMPTED, State.RESOLVING},
     State.ATTEMPTED: {State.RESOLVING, State.INDETERMINATE},
     State.RESOLVING: {State.SETTLED, State.FAILED, State.INDETERMINATE},
@@ -27,7 +27,7 @@ class InvariantBroken(Exception):
 def of_attempt(known: Knowledge) -> Iterator[Broken]:
     before = State.NO_ATTEMPT
     for step in known.history:
-        if step.state not in _NEXT[before]:
+        if step.state not in TRANSITIONS[before]:
             yield "one_state_per_attempt", f"it went from {before} to {step.state}"
         before = step.state
     if known.state in CONVERGED and known.converged_ms is None:
