@@ -206,7 +206,7 @@ class Renderer:
             livemode=self.livemode,
             metadata=method.metadata,
             type=method.type,
-            card=method.card and nested.method_card(method.card),
+            card=nested.method_card(method.card) if method.card else None,
             upi={"vpa": None} if method.type == "upi" else None,
             customer=method.customer,
             billing_details=nested.billing_details(method.billing_details),
