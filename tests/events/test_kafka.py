@@ -146,6 +146,14 @@ async def test_a_topic_that_was_made_afresh_is_an_alarm(way):
         assert await read_all(await afresh.new_log()) == await read_all(ShardLog(way.shard))
 
 
+async def test_a_receipt_for_a_partition_that_the_topic_no_longer_has_is_an_alarm(way):
+    await append(way.shard, 1)
+    page = await ShardLog(way.shard).rows(0, 2)
+    await way.writer.publish(page)
+    await receipts.add(way.shard, 0, page, [receipts.Span(999, 0, 1)])
+    assert await read_all(await way.new_log()) == await read_all(ShardLog(way.shard))
+
+
 async def test_with_the_brokers_gone_nothing_is_passed_over(store, monkeypatch):
     monkeypatch.setattr(clients, "SILENCE_S", 0.3)
     cluster = MockCluster()

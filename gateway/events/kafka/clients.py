@@ -26,6 +26,7 @@ SILENCE_S = 5  # for which a reader waits for an acknowledged record before it a
 POLL_S = 0.05  # how soon a waiting thread notices that it is to stop
 MAX_MESSAGE_BYTES = 4 << 20  # a record with a dispute's longest evidence is under 1 MB
 MAX_AHEAD_MESSAGES = 5_000  # taken from a quick partition while a slow one is awaited: about 7 MB
+MAX_FETCHED_KB = 16_384  # held for each shard by librdkafka, whose own limit is 64 MB: a few pages
 POSITION_HEADER = "position"
 
 _PRODUCER = {
@@ -33,8 +34,10 @@ _PRODUCER = {
     "acks": "all",
     "partitioner": "murmur2_random",  # as Java's clients place a key
     "message.timeout.ms": DELIVERY_TIMEOUT_S * 1_000,
+    "topic.metadata.propagation.max.ms": 10_000,  # under that, or a missing topic would show only as a time-out
+    "delivery.report.only.error": False,  # a receipt is made of the reports
 }
-_CONSUMER = {"enable.auto.commit": False, "auto.offset.reset": "error"}
+_CONSUMER = {"enable.auto.commit": False, "auto.offset.reset": "error", "check.crcs": True}
 _DEFAULTS = {"client.id": "tillgate", "message.max.bytes": MAX_MESSAGE_BYTES, "log_level": 3}
 
 
@@ -133,10 +136,15 @@ class _Stream:
 class TopicReader(_Client):
     def __init__(self, kafka: Kafka, topic: str) -> None:
         super().__init__(kafka, topic)
-        # No group is joined and no offset committed: a consumer's position is stored with its effects.
-        defaults = {"group.id": kafka.topic_prefix, "fetch.wait.max.ms": 100, "fetch.queue.backoff.ms": 20}
+        defaults = {
+            "group.id": kafka.topic_prefix,  # librdkafka needs one, though none is joined and no offset committed
+            "fetch.wait.max.ms": 100,
+            "fetch.queue.backoff.ms": 20,
+            "queued.max.messages.kbytes": MAX_FETCHED_KB,
+        }
         self._consumer = self._connect(Consumer, defaults, _CONSUMER)
         self._streams: dict[int, _Stream] = {}
+        self._complaint = ""  # the last error that was left to librdkafka to retry
 
     async def collect(self, receipts: Sequence[Receipt]) -> list[Row]:
         """All the records of some consecutive receipts, in the shard's order."""
@@ -166,11 +174,13 @@ class TopicReader(_Client):
         return [found[position] for position in sorted(found)]
 
     def _fetch(self, spans: Sequence[Span]) -> None:
+        if any(span.partition not in self._streams for span in spans):
+            self._require_partitions(spans)
         for span in spans:
             stream = self._streams.get(span.partition)
             if stream is None or not stream.start <= span.first <= stream.end + MAX_AHEAD_MESSAGES:
                 self._seek(span)
-        heard_at = time.monotonic()
+        heard_at, self._complaint = time.monotonic(), ""
         while awaited := [span for span in spans if self._streams[span.partition].end <= span.last]:
             if self._closing.is_set():
                 raise self._unavailable("the consumer is stopping")
@@ -189,13 +199,15 @@ class TopicReader(_Client):
                 for span in awaited:
                     self._require_kept(span)
                 self._forget(*self._streams)
-                raise self._unavailable(f"no record came for {SILENCE_S} s")
+                raise self._unavailable(f"no record came for {SILENCE_S} s. {self._complaint}".strip())
 
     def _take(self, messages: list[Message]) -> set[int]:
         """Returns the partitions that have stopped, because they lack the next offset. Other errors are retried."""
         out_of_range = set()
         for message in messages:
             partition, offset, error = message.partition(), message.offset(), message.error()
+            if error is not None:
+                self._complaint = error.str()
             if partition is None or (stream := self._streams.get(partition)) is None:
                 continue
             if error is None and offset is not None and offset >= stream.end:
@@ -213,6 +225,14 @@ class TopicReader(_Client):
             if pause != stream.paused:
                 stream.paused = pause
                 (self._consumer.pause if pause else self._consumer.resume)([TopicPartition(self.topic, partition)])
+
+    def _require_partitions(self, spans: Sequence[Span]) -> None:
+        """Left to itself, librdkafka waits for ever for a partition that has gone, and can be slow to see a new one."""
+        topic = self._consumer.list_topics(self.topic, SILENCE_S).topics[self.topic]
+        if topic.error is not None and topic.error.code() != KafkaError.UNKNOWN_TOPIC_OR_PART:
+            raise KafkaException(topic.error)
+        if gone := {span.partition for span in spans} - topic.partitions.keys():
+            raise Dropped(f"it has no partition {min(gone)}; it may have been deleted, or made afresh with fewer")
 
     def _require_kept(self, span: Span) -> None:
         kept = self._consumer.get_watermark_offsets(TopicPartition(self.topic, span.partition), SILENCE_S)
