@@ -11,9 +11,9 @@ import pytest
 import uvloop
 
 from gateway.books.ledger.reading import log_positions
-from gateway.books.ledger.service import HOOKS
 from gateway.books.ledger.term import begin_term
 from gateway.books.ledger.writer import Writer
+from gateway.books.service import HOOKS
 from gateway.core.runner import GC_THRESHOLD_OBJECTS
 from tests.support.books import Ledger, ledger_stores, payment, until
 from tests.support.servers import running_postgres

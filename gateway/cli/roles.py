@@ -31,7 +31,7 @@ ROLES = {
     "scheduler": RoleEntry("gateway.cli.jobs", 0),
     "dispatcher": RoleEntry("gateway.webhooks.service", 0),
     "relay": RoleEntry("gateway.events.kafka.relay", 0, lambda settings: int(settings.kafka is not None)),
-    "poster": RoleEntry("gateway.books.ledger.service", 0),
+    "poster": RoleEntry("gateway.books.service", 0),
     "collections": RoleEntry("gateway.collections.service", 0),
     "console": RoleEntry("gateway.console.service", 0),
     "cde": RoleEntry("cde_proxy.service", 1),

@@ -10,8 +10,8 @@ from adapters.link import CardFacts
 from adapters.vocabulary import Outcome, Step
 from gateway.books.ledger import own_log
 from gateway.books.ledger.poster import Poster
-from gateway.books.ledger.service import DUTIES, HOOKS
 from gateway.books.ledger.trial_balance import trial_balance
+from gateway.books.service import DUTIES, HOOKS
 from gateway.core.clock import Clock
 from gateway.core.ids import id_at
 from gateway.core.settings import Settings

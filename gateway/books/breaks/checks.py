@@ -5,6 +5,7 @@ from collections.abc import AsyncIterator
 from gateway.books.breaks.register import open_sums
 from gateway.books.ledger.checks import Breach
 from gateway.books.ledger.foreseeing import foreseen_balances
+from gateway.books.ledger.reading import snapshot
 from gateway.storage.database import Database
 
 _UNAPPROVED = """
@@ -14,8 +15,7 @@ WHERE resolved_by IS NOT NULL AND ((evidence->>'content')::json->'clears'->>'num
 
 
 async def breaks_equal_their_account(books: Database) -> AsyncIterator[Breach]:
-    async with books.transaction() as connection:
-        await connection.execute("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ READ ONLY")
+    async with snapshot(books) as connection:
         balances = await foreseen_balances(connection)
         listed = {currency: sums.net for currency, sums in (await open_sums(connection)).items()}
     posted = {currency: -balance for (account, _, currency), balance in balances.items() if account == "break"}

@@ -8,6 +8,7 @@ from msgspec import Struct
 from gateway.books.breaks.register import Sums, open_sums
 from gateway.books.ledger.foreseeing import foreseen_balances
 from gateway.books.ledger.periods import pass_barrier
+from gateway.books.ledger.reading import snapshot
 from gateway.core.errors import Refusal, Unavailable
 from gateway.events.log import Log
 from gateway.storage.database import Database
@@ -57,8 +58,7 @@ async def room_to_sweep(books: Database, logs: Sequence[Log], currency: str) -> 
         await pass_barrier(books, logs)
     except Refusal as behind:
         raise Unavailable(str(behind)) from None
-    async with books.transaction() as connection:
-        await connection.execute("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ READ ONLY")
+    async with snapshot(books) as connection:
         if await connection.fetchval("SELECT true FROM parked WHERE waits"):
             raise Refusal(None, "Nothing can be swept while a record is parked. See `tillgate books parked list`.")
         balances = await foreseen_balances(connection)

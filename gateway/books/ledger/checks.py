@@ -8,8 +8,7 @@ from gateway.books.ledger import parking, registry
 from gateway.books.ledger.facts import Unpostable, facts_of
 from gateway.books.ledger.places import gone_back
 from gateway.books.ledger.posting import post
-from gateway.books.ledger.reading import log_positions, transactions_for_events
-from gateway.books.ledger.rulebook import Rulebook
+from gateway.books.ledger.reading import last_number, log_positions, snapshot, transactions_for_events
 from gateway.core.errors import Refusal
 from gateway.events.log import Entry, Log, Unreadable, pages_through
 from gateway.events.movements import AnyRecord
@@ -63,11 +62,10 @@ async def nothing_is_parked(books: Database) -> AsyncIterator[Breach]:
 
 async def ledger_follows_the_logs(books: Database, logs: Sequence[Log]) -> AsyncIterator[Breach]:
     """Each money fact that the poster has passed has the transaction that its rules give, and there is no other."""
-    async with books.transaction() as connection:
-        await connection.execute("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ READ ONLY")
+    async with snapshot(books) as connection:
         positions = await log_positions(connection)
         parked = await parking.passed_over(connection)
-        last = await connection.fetchval("SELECT coalesce(max(number), 0) FROM transactions")
+        last = await last_number(connection)
     for name in await gone_back(books, logs):
         yield Breach("log_went_back", name, "it lacks the last record that was posted from it, so posting has stopped")
     comparison = _Comparison(books, last)
@@ -88,7 +86,7 @@ class _Comparison:
     def __init__(self, books: Database, last: int) -> None:
         self.explained = bytearray(last + 1)  # by number
         self._books = books
-        self._rulebooks: dict[str, Rulebook] = {}
+        self._rulebooks = registry.Rulebooks(books)
 
     async def compare(self, page: Sequence[Entry | Unreadable]) -> AsyncIterator[Breach]:
         wanted: dict[str, AnyRecord] = {}
@@ -104,14 +102,9 @@ class _Comparison:
             if posted.number < len(self.explained):
                 self.explained[posted.number] = 1
             try:
-                if stored not in post(record, await self._rulebook(stored.rules), stored.period):
+                if stored not in post(record, await self._rulebooks.load(stored.rules), stored.period):
                     yield _about("transaction_differs", event_id, f"it is not what {stored.rules} makes of its record")
             except (Refusal, Unpostable) as fault:
                 yield _about("transaction_differs", event_id, str(fault))
         for event_id in wanted:
             yield _about("record_unposted", event_id, "the poster has passed its record, and it has no transaction")
-
-    async def _rulebook(self, version: str) -> Rulebook:
-        if version not in self._rulebooks:
-            self._rulebooks[version] = await registry.load(self._books, version)
-        return self._rulebooks[version]

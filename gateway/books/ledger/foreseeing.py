@@ -28,7 +28,7 @@ _DONE = "SELECT true FROM approvals WHERE proposal = $1 AND done"
 
 
 async def foreseen_balances(connection: Connection) -> Counter[tuple[str, str, str]]:
-    """By account, holder and currency, debits positive. Call it in a REPEATABLE READ transaction."""
+    """By account, holder and currency, debits positive. Call it in a `reading.snapshot`."""
     balances: Counter[tuple[str, str, str]] = Counter()
     for account, holder, currency, balance in await account_balances(connection):
         balances[account, holder, currency] += balance

@@ -9,7 +9,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from gateway.books.ledger.facts import Fact
-from gateway.events.log import Log
+from gateway.events.log import Entry, Log, Unreadable, subject_of
 from gateway.storage.database import Database
 from gateway.storage.schema import Connection
 
@@ -35,6 +35,10 @@ class Place(Struct, frozen=True):
 
 
 START = Place(0, None)
+
+
+def place_of(entry: Entry | Unreadable) -> Place:
+    return Place(entry.position, subject_of(entry))
 
 
 async def places(books: Database | Connection) -> dict[str, Place]:

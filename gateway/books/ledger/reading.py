@@ -1,5 +1,6 @@
 """Reads back what the poster wrote: its journal, its places in the logs, and transactions."""
 
+import contextlib
 from collections import defaultdict
 from collections.abc import AsyncIterator
 from datetime import date
@@ -37,6 +38,22 @@ class Posted(Struct, frozen=True, gc=False):
     run: int
     position: int  # of its record, in the run's log
     transaction: Transaction
+
+
+@contextlib.asynccontextmanager
+async def snapshot(books: Database) -> AsyncIterator[Connection]:
+    """The books as of one instant, which is that of the first query."""
+    async with books.transaction() as connection:
+        await connection.execute("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ READ ONLY")
+        yield connection
+
+
+async def last_number(books: Database | Connection) -> int:
+    return int((await books.fetch("SELECT coalesce(max(number), 0) FROM transactions"))[0][0])
+
+
+async def last_run(books: Database | Connection) -> int:
+    return int((await books.fetch("SELECT coalesce(max(run), 0) FROM journal"))[0][0])
 
 
 async def journal(books: Database | Connection, after: int = 0) -> AsyncIterator[Run]:

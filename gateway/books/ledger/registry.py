@@ -25,6 +25,19 @@ class Version(Struct, frozen=True):
     proposal: str | None  # that last put it in force
 
 
+class Rulebooks:
+    """Loads each version once."""
+
+    def __init__(self, books: Database) -> None:
+        self._books = books
+        self._loaded: dict[str, Rulebook] = {}
+
+    async def load(self, version: str) -> Rulebook:
+        if version not in self._loaded:
+            self._loaded[version] = await load(self._books, version)
+        return self._loaded[version]
+
+
 async def versions(books: Database) -> list[Version]:
     return [Version(*row) for row in await books.fetch(_VERSIONS)]
 

@@ -46,3 +46,10 @@ async def begin_term(connection: Connection) -> int:
             return term
         except asyncpg.LockNotAvailableError:
             await connection.execute(_END_WRITERS)
+
+
+async def hold_poster(connection: Connection, limit_s: int) -> None:
+    """Nothing is posted until the caller's transaction ends, which the store sees to if the caller falls silent."""
+    await connection.execute(
+        f"SET LOCAL idle_in_transaction_session_timeout = '{limit_s}s'; SELECT pg_advisory_xact_lock({_FENCE}, 2)"
+    )

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from msgspec import Struct
 
 from gateway.books.ledger.chart import full_name, presented
-from gateway.books.ledger.reading import log_positions
+from gateway.books.ledger.reading import log_positions, snapshot
 from gateway.events.log import Log
 from gateway.storage.database import Database
 from gateway.storage.schema import Connection
@@ -33,8 +33,7 @@ class TrialBalance(Struct, frozen=True):
 
 
 async def trial_balance(books: Database, logs: Sequence[Log]) -> TrialBalance:
-    async with books.transaction() as connection:
-        await connection.execute("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ READ ONLY")
+    async with snapshot(books) as connection:
         positions = await log_positions(connection)
         unposted = await connection.fetchval("SELECT count(*) FROM parked WHERE waits")
         rows = await account_balances(connection)
@@ -45,7 +44,7 @@ async def trial_balance(books: Database, logs: Sequence[Log]) -> TrialBalance:
 
 
 async def account_balances(connection: Connection) -> list[tuple[str, str, str, int]]:
-    """Each account, holder, currency and balance. The caller's transaction must see one snapshot throughout."""
+    """Each account, holder, currency and balance. Call it in a `reading.snapshot`."""
     rows = await connection.fetch(_BALANCES, await connection.fetchval(_UNTOTALLED))
     return [(account, holder, currency, int(balance)) for account, holder, currency, balance in rows]
 

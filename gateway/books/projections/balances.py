@@ -1,9 +1,11 @@
 """What each merchant is owed, exact as of the poster's latest transaction."""
 
-from collections.abc import Sequence
+import contextlib
+from collections.abc import AsyncIterator, Sequence
 
 from msgspec import Struct
 
+from gateway.books.ledger.reading import snapshot
 from gateway.books.ledger.transaction import Batch
 from gateway.storage.database import Database
 from gateway.storage.schema import Connection
@@ -23,11 +25,12 @@ async def keep_up(connection: Connection, _batch: Batch) -> None:
     await connection.execute("SELECT keep_projections()")
 
 
-async def take_snapshot(transaction: Connection) -> None:
+@contextlib.asynccontextmanager
+async def snapshot_with_projections(books: Database) -> AsyncIterator[Connection]:
     """The lock comes first and keeps a swap away, since a version built after the snapshot would look empty in it."""
-    await transaction.execute(
-        "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ READ ONLY; LOCK merchant_balances IN ACCESS SHARE MODE"
-    )
+    async with snapshot(books) as connection:
+        await connection.execute("LOCK merchant_balances IN ACCESS SHARE MODE")
+        yield connection
 
 
 async def balances_of(books: Database | Connection, merchants: Sequence[str]) -> list[Balance]:

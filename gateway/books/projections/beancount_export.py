@@ -6,7 +6,7 @@ from functools import cache
 from typing import TextIO
 
 from gateway.books.ledger.chart import CHART
-from gateway.books.ledger.reading import Posted, transactions_between
+from gateway.books.ledger.reading import Posted, snapshot, transactions_between
 from gateway.books.ledger.trial_balance import account_balances
 from gateway.core.money import decimal_text
 from gateway.storage.database import Database
@@ -21,8 +21,7 @@ _EXTENT = "SELECT (SELECT coalesce(max(number), 0) FROM transactions), min(perio
 
 async def write_beancount(books: Database, out: TextIO) -> int:
     """Returns how many transactions. The assertions are the trial balance's sums, and not those of what is written."""
-    async with books.transaction() as connection:
-        await connection.execute("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ READ ONLY")
+    async with snapshot(books) as connection:
         [(last, first_day, last_day)] = await connection.fetch(_EXTENT)
         sums = sorted(await account_balances(connection))
     out.write(_OPTIONS)

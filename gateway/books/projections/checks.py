@@ -4,7 +4,7 @@ from collections.abc import AsyncIterator
 
 from gateway.books.ledger.checks import Breach
 from gateway.books.ledger.trial_balance import account_balances
-from gateway.books.projections.balances import all_balances, take_snapshot
+from gateway.books.projections.balances import all_balances, snapshot_with_projections
 from gateway.books.projections.comparing import latest_comparison
 from gateway.core.clock import iso
 from gateway.storage.database import Database
@@ -15,8 +15,7 @@ _LINES = "SELECT merchant, currency, sum(net) FROM merchant_lines GROUP BY 1, 2"
 
 async def projections_follow_the_ledger(books: Database) -> AsyncIterator[Breach]:
     """Checks the sums as they are now. Single lines are left to the latest comparison with a rebuild."""
-    async with books.transaction() as connection:
-        await take_snapshot(connection)
+    async with snapshot_with_projections(books) as connection:
         owed = {row[:3]: -row[3] for row in await account_balances(connection)}
         shown = {
             (each.merchant, each.currency): (each.pending, each.available) for each in await all_balances(connection)

@@ -8,7 +8,7 @@ from typing import TextIO
 
 from msgspec.structs import replace
 
-from gateway.books.projections.balances import take_snapshot
+from gateway.books.projections.balances import snapshot_with_projections
 from gateway.books.projections.statements import Found, Selection, page, totals_before
 from gateway.core.clock import iso
 from gateway.core.money import decimal_text
@@ -34,8 +34,7 @@ async def write_statement(books: Database, wanted: Selection, out: TextIO) -> in
 
 
 async def _pages(books: Database, wanted: Selection) -> AsyncGenerator[list[list[str]]]:
-    async with books.transaction() as connection:
-        await take_snapshot(connection)
+    async with snapshot_with_projections(books) as connection:
         await connection.execute(
             "SET LOCAL enable_seqscan = off; SET LOCAL enable_bitmapscan = off; SET LOCAL jit = off"
         )

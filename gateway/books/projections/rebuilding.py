@@ -9,7 +9,7 @@ import asyncpg
 from msgspec import Struct
 from msgspec.structs import astuple
 
-from gateway.books.ledger.reading import transactions_between
+from gateway.books.ledger.reading import last_number, transactions_between
 from gateway.books.projections.derivation import Changes, Derivation, Row
 from gateway.core.errors import Refusal
 from gateway.storage.database import Database
@@ -55,7 +55,7 @@ class Build:
     async def extend(self) -> int:
         """Takes in all that the ledger holds now, and returns how many transactions that was."""
         connection, began_at = self.connection, self.through
-        last: int = await connection.fetchval("SELECT coalesce(max(number), 0) FROM transactions")
+        last = await last_number(connection)
         while self.through < last:
             first, self.through = self.through + 1, min(last, self.through + PAGE_TRANSACTIONS)
             await self._store(self._derivation.add(await transactions_between(connection, first, self.through)))

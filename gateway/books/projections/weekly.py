@@ -9,8 +9,8 @@ from prometheus_client import Gauge
 from gateway.books.projections.comparing import compare, latest_comparison
 from gateway.books.projections.rebuilding import Busy
 from gateway.core.clock import DAY_MS, Clock
-from gateway.core.errors import Unavailable
 from gateway.core.logs import log
+from gateway.core.repeating import repeat
 from gateway.storage.database import Database
 
 EVERY_MS = 7 * DAY_MS
@@ -36,11 +36,12 @@ async def compare_if_due(books: Database, now_ms: int) -> None:
 
 async def compare_weekly(books: Database, clock: Clock) -> None:
     """Until it is cancelled, which is safe at any point. `books` must have no time limit."""
-    while True:
+
+    async def look() -> None:
         try:
-            with contextlib.suppress(Unavailable):  # the poster reports an outage of the books
-                await compare_if_due(books, clock.now_ms())
+            await compare_if_due(books, clock.now_ms())
         except asyncpg.PostgresError as fault:  # which must not stop the payments' jobs in this process
             log.error("the projections could not be compared", cause=fault)
             await asyncio.sleep(REST_AFTER_FAULT_S)
-        await asyncio.sleep(LOOK_S)
+
+    await repeat(look, LOOK_S)

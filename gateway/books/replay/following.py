@@ -8,10 +8,10 @@ from datetime import date, timedelta
 from msgspec import Struct
 
 from gateway.books.ledger import registry
+from gateway.books.ledger.chart import full_name
 from gateway.books.ledger.facts import Unpostable
 from gateway.books.ledger.posting import day_of, post
 from gateway.books.ledger.reading import Posted, Run, journal, transactions_between
-from gateway.books.ledger.rulebook import Rulebook
 from gateway.books.ledger.transaction import Line, Transaction, canonical
 from gateway.books.replay.scratch import Scratch
 from gateway.core.errors import Refusal
@@ -60,7 +60,7 @@ class Follower:
         self._logs = {each.name: each for each in logs}
         self._scratch = scratch
         self._first_number = number + 1
-        self._rulebooks: dict[str, Rulebook] = {}
+        self._rulebooks = registry.Rulebooks(books)
         self._closings: set[date] = set()
         self._rewinds: list[tuple[str, int, int]] = []
 
@@ -134,7 +134,7 @@ class Follower:
                 if record is None:
                     raise Unpostable("the log no longer has it" if entry is None else "it can no longer be read")
                 self._check_period(run, record)
-                posted = post(record, await self._rulebook(run.rules), run.period)
+                posted = post(record, await self._rulebooks.load(run.rules), run.period)
             except (Unpostable, Refusal) as fault:
                 self.differences.add(f"{run.log}, position {position}", f"it is in the journal, but {fault}")
             else:
@@ -179,11 +179,6 @@ class Follower:
         if not in_order and self.differences.count == before:
             self.differences.add(f"run {run.run}", "its transactions are not in the order of its records")
 
-    async def _rulebook(self, version: str) -> Rulebook:
-        if version not in self._rulebooks:
-            self._rulebooks[version] = await registry.load(self._books, version)
-        return self._rulebooks[version]
-
 
 def contrasts(old: Transaction, new: Transaction) -> Iterable[str]:
     pairs = [(name, getattr(old.fact, name), getattr(new.fact, name)) for name in old.fact.__struct_fields__]
@@ -196,9 +191,5 @@ def entries_text(lines: Iterable[Line]) -> str:
     def money(amount: int, currency: str) -> str:
         return format_money(amount, currency) if currency in EXPONENTS else f"{amount} {currency}"
 
-    return (
-        ", ".join(
-            f"{each.account}{each.holder and ':'}{each.holder} {money(each.amount, each.currency)}" for each in lines
-        )
-        or "nothing"
-    )
+    shown = (f"{full_name(each.account, each.holder)} {money(each.amount, each.currency)}" for each in lines)
+    return ", ".join(shown) or "nothing"

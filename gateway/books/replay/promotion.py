@@ -11,6 +11,7 @@ from gateway.books.approvals.desk import Desk
 from gateway.books.ledger import registry
 from gateway.books.ledger.checks import Breach
 from gateway.books.ledger.rulebook import Leg, Rulebook, require_complete
+from gateway.books.ledger.term import hold_poster
 from gateway.books.replay.following import PAGE_RECORDS
 from gateway.books.replay.shadow import Report, changed_kinds, rules_in_force, shadowing
 from gateway.core.clock import DAY_MS
@@ -30,10 +31,6 @@ MAX_HOLD_S = 10  # of the poster, for the last round, which takes a fraction of 
 # The books with no time limit, and every log.
 Opening = Callable[[], AbstractAsyncContextManager[tuple[Database, Sequence[Log]]]]
 
-_HOLD_POSTER = f"""
-SET LOCAL idle_in_transaction_session_timeout = '{MAX_HOLD_S}s';
-SELECT pg_advisory_xact_lock(7411020, 2)
-"""
 _UNAPPROVED = f"""
 SELECT version, number FROM rule_activations AS activation WHERE number > 1 AND NOT EXISTS (
     SELECT FROM approvals WHERE proposal = activation.proposal AND done AND kind = '{NAME}'
@@ -89,7 +86,7 @@ def promoting(opening: Opening) -> Action[Promotion]:
             _require_pass(shadow.report())
             # Nothing is posted from here to the commit, so the replay covers all that the old version ever posted.
             async with asyncio.timeout(MAX_HOLD_S):
-                await connection.execute(_HOLD_POSTER)
+                await hold_poster(connection, MAX_HOLD_S)
                 await shadow.catch_up()
             count = _require_pass(shadow.report())
         await registry.activate(connection, promotion.version, approval.proposal)

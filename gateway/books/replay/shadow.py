@@ -9,6 +9,7 @@ from msgspec import Struct
 from gateway.books.ledger import registry
 from gateway.books.ledger.facts import Unpostable
 from gateway.books.ledger.posting import post
+from gateway.books.ledger.reading import last_run
 from gateway.books.ledger.rulebook import Rulebook
 from gateway.books.ledger.transaction import Transaction, canonical
 from gateway.books.replay.fitness import misfits
@@ -84,7 +85,7 @@ class Shadow:
     async def catch_up(self) -> int:
         """Takes in all that has been posted, and returns how many records that was."""
         before = self._follower.records
-        async for page in self._follower.through(await self._books.value("SELECT coalesce(max(run), 0) FROM journal")):
+        async for page in self._follower.through(await last_run(self._books)):
             for each in page:
                 self._try(each)
         return self._follower.records - before

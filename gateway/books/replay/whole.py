@@ -8,14 +8,12 @@ from msgspec import Struct
 
 from gateway.books.ledger import parking
 from gateway.books.ledger.chart import full_name
-from gateway.books.ledger.reading import log_positions
+from gateway.books.ledger.reading import last_number, last_run, log_positions, snapshot
 from gateway.books.ledger.trial_balance import account_balances
 from gateway.books.replay.following import PAGE_RECORDS, Difference, Follower
 from gateway.books.replay.scratch import Scratch
 from gateway.events.log import Log, pages_through, subject_of
 from gateway.storage.database import Database
-
-_ENDS = "SELECT (SELECT coalesce(max(run), 0) FROM journal), (SELECT coalesce(max(number), 0) FROM transactions)"
 
 
 class Replay(Struct, frozen=True):
@@ -29,9 +27,8 @@ class Replay(Struct, frozen=True):
 async def replay(
     books: Database, logs: Sequence[Log], progress: Callable[[int, int], None] = lambda done, total: None
 ) -> Replay:
-    async with books.transaction() as connection:
-        await connection.execute("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ READ ONLY")
-        [(last_run, last_number)] = await connection.fetch(_ENDS)
+    async with snapshot(books) as connection:
+        end_run, end_number = await last_run(connection), await last_number(connection)
         ends = await log_positions(connection)
         parked, waiting = await parking.passed_over(connection), len(await parking.waiting(connection))
         booked = Counter({row[:3]: row[3] for row in await account_balances(connection)})
@@ -40,11 +37,11 @@ async def replay(
     with contextlib.closing(Scratch()) as scratch:
         follower = Follower(books, logs, scratch)
         found = follower.differences
-        async for page in follower.through(last_run):
+        async for page in follower.through(end_run):
             transactions += len(page)
             for line in (line for each in page for line in each.transaction.lines):
                 sums[line.account, line.holder, line.currency] += line.amount
-            progress(follower.number, last_number)
+            progress(follower.number, end_number)
         for log in logs:
             for first, last in scratch.gaps(log.name, ends.get(log.name, 0)):
                 async for passed in pages_through(log, first - 1, last, min(last - first + 1, PAGE_RECORDS)):
@@ -53,8 +50,8 @@ async def replay(
                         found.add(
                             subject_of(entry), f"the poster passed its record at {where}, and never journalled it"
                         )
-    if follower.number != last_number:
-        found.add("journal", f"it ends at transaction {follower.number}, and the ledger at {last_number}")
+    if follower.number != end_number:
+        found.add("journal", f"it ends at transaction {follower.number}, and the ledger at {end_number}")
     for key in sorted(booked.keys() | sums.keys()):
         if booked[key] != sums[key]:
             detail = f"its {key[2]} balance is {booked[key]} in the ledger, and {sums[key]} in the replay"

@@ -10,16 +10,16 @@ import pytest
 from msgspec.structs import replace
 from prometheus_client import REGISTRY
 
-from gateway.books.ledger import checks, parking, poster, registry
+from gateway.books.ledger import checks, feeding, parking, poster, registry
 from gateway.books.ledger.pages import fitting
 from gateway.books.ledger.periods import archive_periods, close_periods, list_periods
 from gateway.books.ledger.places import rewind
 from gateway.books.ledger.posting import day_of
 from gateway.books.ledger.reading import journal, transactions_of
 from gateway.books.ledger.rulebook import default_rulebook, parse_rulebook
-from gateway.books.ledger.service import HOOKS
 from gateway.books.ledger.term import Replaced
 from gateway.books.ledger.writer import Writer
+from gateway.books.service import HOOKS
 from gateway.core.clock import DAY_MS
 from gateway.core.errors import Refusal, Unavailable
 from gateway.events.log import Entry, TolerantLog
@@ -245,7 +245,7 @@ async def test_a_page_that_is_too_large_to_read_in_time_is_read_in_smaller_ones(
 
 
 async def test_a_log_that_comes_back_whole_is_followed_again_unasked(ledger, monkeypatch):
-    monkeypatch.setattr(poster, "CHECK_PLACE_S", 0.05)
+    monkeypatch.setattr(feeding, "CHECK_PLACE_S", 0.05)
     answers = [True, False, False]
 
     class Stale(TolerantLog):
@@ -277,6 +277,21 @@ async def test_a_capture_that_a_restored_shard_learns_again_is_no_rival_unless_i
 def test_a_page_holds_no_more_charges_to_release_than_it_would_records():
     plain, release = Entry(1, payment()[0]), Entry(2, movement("funds_released", 5, covers=("ch_1",) * 9))
     assert [fitting([release, plain, release], work) for work in (1, 10, 11, 20, 21)] == [1, 1, 2, 2, 3]
+
+
+def test_a_burst_is_read_at_once_and_a_long_stream_or_silence_twice_a_second():
+    pace, now_s = feeding.Pace(0), 0
+
+    def reads_in(span_s, found):
+        nonlocal now_s
+        count, until_s = 0, now_s + span_s
+        while now_s < until_s:
+            now_s, count = now_s + pace.pause_s(found, now_s), count + 1
+        return count
+
+    spells = [(2, True), (10, True), (60, True), (9, False), (2, False), (60, False), (2, True)]
+    counts = [reads_in(*each) for each in spells]
+    assert [counts[at] for at in (0, 2, 3, 5, 6)] == pytest.approx([20, 120, 90, 120, 20], abs=1)
 
 
 async def test_neither_a_page_nor_a_duty_that_always_times_out_stops_the_posting(ledger, monkeypatch):

@@ -132,9 +132,8 @@ CREATE TABLE entries (
     holder text COLLATE "C" NOT NULL,
     currency text COLLATE "C" NOT NULL
 ) PARTITION BY RANGE (period);
+-- The only index. One merchant's history is read from the projections.
 CREATE INDEX ON entries (number) WITH (deduplicate_items = off);
--- For merchants' accounts. The others are few and in most transactions, so the index by number serves them.
-CREATE INDEX ON entries (holder, number) WHERE class = 'liability' AND holder <> '';
 
 CREATE SCHEMA partitions;
 CREATE SCHEMA archive;

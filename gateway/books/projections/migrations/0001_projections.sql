@@ -174,14 +174,19 @@ CREATE FUNCTION keep_projections() RETURNS void LANGUAGE sql SECURITY DEFINER SE
 $$;
 
 -- The session that has this lock is the one builder. It keeps it until it ends.
+CREATE FUNCTION become_builder() RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
+    IF NOT pg_try_advisory_lock(7411030, 1) THEN
+        RAISE object_in_use USING MESSAGE = 'the projections are being rebuilt already';
+    END IF;
+END $$;
+
 CREATE FUNCTION drop_projection_build() RETURNS integer LANGUAGE plpgsql SECURITY DEFINER
 SET search_path = public, pg_temp SET client_min_messages = warning AS $$
 DECLARE
     version integer;
 BEGIN
-    IF NOT pg_try_advisory_lock(7411030, 1) THEN
-        RAISE object_in_use USING MESSAGE = 'the projections are being rebuilt already';
-    END IF;
+    PERFORM become_builder();
     SELECT live + 1 INTO STRICT version FROM projection_version;
     EXECUTE format('DROP SCHEMA IF EXISTS projections_%s CASCADE', version);
     RETURN version;
@@ -204,9 +209,7 @@ SET search_path = public, pg_temp SET client_min_messages = warning AS $$
 DECLARE
     old integer;
 BEGIN
-    IF NOT pg_try_advisory_lock(7411030, 1) THEN
-        RAISE object_in_use USING MESSAGE = 'the projections are being rebuilt already';
-    END IF;
+    PERFORM become_builder();
     SELECT live INTO STRICT old FROM projection_version;
     SET LOCAL lock_timeout = '2s';
     PERFORM pg_advisory_xact_lock(7411020, 2);
@@ -218,7 +221,7 @@ BEGIN
 END $$;
 
 REVOKE ALL ON FUNCTION create_projections, show_projections, project_entries, project_releases, project, keep_projections,
-    drop_projection_build, begin_projection_build, swap_projections FROM PUBLIC;
+    become_builder, drop_projection_build, begin_projection_build, swap_projections FROM PUBLIC;
 GRANT EXECUTE ON FUNCTION keep_projections, drop_projection_build, begin_projection_build, swap_projections TO :runtime;
 GRANT SELECT ON merchant_balances, merchant_payout_marks, merchant_lines TO :runtime, :reader;
 GRANT SELECT ON projection_version, projection_comparisons TO :runtime;

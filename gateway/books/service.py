@@ -1,4 +1,4 @@
-"""The poster role."""
+"""The poster role: the ledger's one writer, with what the rest of the books have it do in its transactions."""
 
 import contextlib
 from collections.abc import AsyncIterator, Sequence
