@@ -5,13 +5,13 @@ from collections.abc import AsyncIterator
 from functools import partial
 
 from gateway.books.approvals.job import carrying_out
+from gateway.books.bank.job import watching_bank
 from gateway.books.breaks import alarm as break_alarm
 from gateway.books.closing.job import daily_jobs
 from gateway.books.payouts.watch import watching_payouts
 from gateway.books.projections.weekly import compare_weekly
-from gateway.books.settlement.matcher import open_matcher
 from gateway.books.settlement.sources.jobs import receiving_files
-from gateway.books.settlement.upkeep import Upkeep
+from gateway.books.settlement.upkeep import keeping_up
 from gateway.core.runner import Role
 from gateway.core.settings import Settings
 from gateway.office.kinds import actions
@@ -38,13 +38,14 @@ async def serve(settings: Settings, role: Role) -> AsyncIterator[None]:
             await jobs.enter_async_context(role.repeating(expiry.forget_keys, TIDY_EVERY_S))
             erasing = eraser.Eraser(shard.database, plane.clock, plane.cde.erase_cards)
             await jobs.enter_async_context(role.repeating(erasing.step, eraser.EVERY_S))
-        await jobs.enter_async_context(daily_jobs(settings, role, plane.clock))
+        if settings.books and settings.bank:
+            await jobs.enter_async_context(daily_jobs(settings, role, plane.clock))
+            await jobs.enter_async_context(watching_bank(settings, role, plane.clock))
         if settings.books:
             await jobs.enter_async_context(watching_payouts(settings, role, plane.clock))
             whole_books = await jobs.enter_async_context(books_database(settings, bulk=True))
             await jobs.enter_async_context(role.background(compare_weekly(whole_books, plane.clock)))
-            matcher = await jobs.enter_async_context(open_matcher(settings, plane.clock, follows=True))
-            await jobs.enter_async_context(role.background(Upkeep(matcher).run()))
+            await jobs.enter_async_context(keeping_up(settings, role, plane.clock))
             await jobs.enter_async_context(receiving_files(settings, role, plane.clock, plane.cde.report_page))
             watch = break_alarm.BreakWatch(
                 await jobs.enter_async_context(books_database(settings)), plane.clock, settings.breaks

@@ -15,6 +15,7 @@ async def repeat(
     pause_s: float,
     *,
     outages: tuple[type[Exception], ...] = (Unavailable,),
+    outage_pause_s: float = 0,
     until: asyncio.Event | None = None,
 ) -> None:
     """Calls `step` again and again, at once if it returns something true, until the event is set or it is cancelled.
@@ -30,5 +31,5 @@ async def repeat(
                 log.warning("unavailable", cause=fault)
             more, well = None, False
         with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(0 if more else pause_s):
+            async with asyncio.timeout(0 if more else pause_s if well else max(pause_s, outage_pause_s)):
                 await until.wait()

@@ -20,7 +20,6 @@ _BOOKS = (
     "gateway.books.approvals",
     "gateway.books.breaks",
     "gateway.books.settlement",
-    "gateway.books.settlement.sources",
     "gateway.books.payouts",
     "gateway.books.bank",
     "gateway.books.closing",

@@ -1,40 +1,45 @@
 """The matcher's own index of operations and disputes. Built from the shards' logs, it never waits for the poster."""
 
-import asyncio
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from msgspec.structs import astuple
 
 from adapters.vocabulary import Step
 from gateway.books.breaks import NewBreak, open_breaks
+from gateway.books.ledger.places import START, Place, is_intact
 from gateway.books.settlement.matching import NAMES, FiledLine, Item, ItemState, Kind, Known
 from gateway.core.logs import log
 from gateway.core.money import format_money
 from gateway.events.fees import fee_and_tax
-from gateway.events.log import Entry, Log, Unreadable
+from gateway.events.log import Entry, Log, Unreadable, pages_through, subject_of
 from gateway.events.objects import Operation, State
 from gateway.events.records import PaymentRecord, Signal
 from gateway.storage.schema import Connection
 
 PAGE_RECORDS = 4_000  # a few MB, and most payments' two records fall in one page and are written once
-GAP_WAIT_S = 0.02  # for a commit that is on its way
+STRETCH_RECORDS = 1_000_000  # a restored shard costs at most this much more indexing than it lost: under a minute
 
 _KINDS: Mapping[Step, Kind] = {Step.AUTHORIZE: "charge", Step.CAPTURE: "capture", Step.REFUND: "refund"}
 _DISPUTES: Mapping[str, ItemState] = {"lost": "done", "won": "undone"}
 
 _FIELDS = ", ".join(Item.__struct_fields__)
 _ITEMS = f"SELECT {_FIELDS} FROM settlement_items"
-_UPSERT = f"""
-INSERT INTO settlement_items AS old ({_FIELDS}, intent, seq, at_ms)
-SELECT * FROM unnest({", ".join(f"${n}::text[]" for n in range(1, 9))},
-                     $9::bigint[], $10::bigint[], $11::text[], $12::integer[], $13::bigint[])
-ON CONFLICT (id) DO UPDATE
-SET state = CASE WHEN old.state = 'undone' THEN old.state ELSE excluded.state END, provider_ref = excluded.provider_ref,
-    amount = excluded.amount, fee = excluded.fee, seq = excluded.seq, at_ms = excluded.at_ms, asked_through_ms = 0
-WHERE excluded.seq > old.seq
-  AND (old.state = 'pending' OR (old.state, old.provider_ref) <> (excluded.state, excluded.provider_ref))
+_COLUMNS = (*Item.__struct_fields__, "intent", "seq", "at_ms")
+_INDEXED = "SELECT id FROM settlement_items WHERE id = ANY($1::text[])"
+_UPDATE = """
+UPDATE settlement_items AS old
+SET state = CASE WHEN old.state = 'undone' THEN old.state ELSE later.state END, provider_ref = later.provider_ref,
+    amount = later.amount, fee = later.fee, seq = later.seq, at_ms = later.at_ms, asked_through_ms = 0
+FROM unnest($1::text[], $2::text[], $3::text[], $4::bigint[], $5::bigint[], $6::integer[], $7::bigint[])
+    AS later (id, state, provider_ref, amount, fee, seq, at_ms)
+WHERE old.id = later.id AND later.seq > old.seq
+  AND (old.state = 'pending' OR (old.state, old.provider_ref) <> (later.state, later.provider_ref))
 """
-_MOVE_ON = "INSERT INTO settlement_positions VALUES ($1, $2) ON CONFLICT (log) DO UPDATE SET position = $2"
+_PLACE = "SELECT position, subject FROM settlement_positions WHERE log = $1 ORDER BY stretch DESC LIMIT 1"
+_MOVE_ON = f"""
+INSERT INTO settlement_positions VALUES ($1, $2::bigint / {STRETCH_RECORDS}, $2, $3)
+ON CONFLICT (log, stretch) DO UPDATE SET position = $2, subject = $3
+"""
 _CONTRADICTED = f"""
 WITH new AS (
     INSERT INTO settlement_contradictions SELECT unnest($1::text[]) ON CONFLICT DO NOTHING RETURNING operation
@@ -82,27 +87,22 @@ async def catch_up(
     connection: Connection, logs: Sequence[Log], now_ms: int, tell: Callable[[int, int], None] = lambda *_: None
 ) -> None:
     """Indexes all that the logs hold now. `tell` is given how many records are done, and of how many."""
-    positions = await _positions(connection)
-    backlogs = [await each.backlog(positions.get(each.name, 0)) for each in logs]
+    starts = [await _position(connection, each) for each in logs]
+    backlogs = [await each.backlog(after) for each, after in zip(logs, starts, strict=True)]
     done, total = 0, sum(each.records for each in backlogs)
-    for source, backlog in zip(logs, backlogs, strict=True):
-        after = positions.get(source.name, 0)
-        while after < backlog.end:
-            if page := await source.read(after, PAGE_RECORDS):
-                await _take(connection, source.name, page, now_ms)
-                after, done = page[-1].position, done + len(page)
-                tell(min(done, total), total)
-            else:
-                await asyncio.sleep(GAP_WAIT_S)
+    for source, after, backlog in zip(logs, starts, backlogs, strict=True):
+        async for page in pages_through(source, after, backlog.end, PAGE_RECORDS):
+            await _take(connection, source.name, page, now_ms)
+            tell(min(done := done + len(page), total), total)
 
 
 async def follow(connection: Connection, logs: Sequence[Log], now_ms: int) -> bool:
     """Indexes one page of each log, and says whether that was about all."""
-    positions, is_all = await _positions(connection), True
+    is_all = True
     for source in logs:
-        if page := await source.read(positions.get(source.name, 0), PAGE_RECORDS):
-            await _take(connection, source.name, page, now_ms)
-            is_all &= len(page) < PAGE_RECORDS
+        page = await source.read(await _position(connection, source), PAGE_RECORDS)
+        await _take(connection, source.name, page, now_ms)
+        is_all &= len(page) < PAGE_RECORDS
     return is_all
 
 
@@ -130,11 +130,19 @@ async def look_up(connection: Connection, lines: Sequence[FiledLine]) -> Known:
     return Known(found.values(), {(item, kind): line for item, kind, line in settled})
 
 
-async def _positions(connection: Connection) -> dict[str, int]:
-    return {row[0]: row[1] for row in await connection.fetch("SELECT log, position FROM settlement_positions")}
+async def _position(connection: Connection, source: Log) -> int:
+    """A shard that was restored gives old positions to new records, so this goes back to one that it still holds."""
+    while True:
+        place = Place(*row) if (row := await connection.fetchrow(_PLACE, source.name)) else START
+        if await is_intact(source, place):
+            return place.position
+        sql = "DELETE FROM settlement_positions WHERE log = $1 AND position = $2"
+        await connection.execute(sql, source.name, place.position)
 
 
 async def _take(connection: Connection, name: str, page: Sequence[Entry | Unreadable], now_ms: int) -> None:
+    if not page:
+        return
     latest: dict[str, tuple[Item, PaymentRecord]] = {}
     contradicted: set[str] = set()
     for entry in page:
@@ -146,14 +154,28 @@ async def _take(connection: Connection, name: str, page: Sequence[Entry | Unread
                 old = latest.get(item.id)
                 if old is None or (old[1].intent.seq < record.intent.seq and old[0].state != "undone"):
                     latest[item.id] = item, record
-    rows = [(*astuple(item), record.intent.id, record.intent.seq, record.at_ms) for item, record in latest.values()]
     async with connection.transaction():
-        if rows:
-            await connection.execute(_UPSERT, *zip(*rows, strict=True))
+        await _write(connection, latest)
         if contradicted:
             found = await connection.fetch(_CONTRADICTED, list(contradicted))
             await open_breaks(connection, [_contradiction(Item(*row)) for row in found], now_ms)
-        await connection.execute(_MOVE_ON, name, page[-1].position)
+        await connection.execute(_MOVE_ON, name, page[-1].position, subject_of(page[-1]))
+
+
+async def _write(connection: Connection, latest: Mapping[str, tuple[Item, PaymentRecord]]) -> None:
+    """Most are new, and COPY writes those for far less than an upsert. The matcher's lock keeps other writers off."""
+    indexed = {name for (name,) in await connection.fetch(_INDEXED, list(latest))}
+    new, changed = [], []
+    for item, record in latest.values():
+        when = record.intent.seq, record.at_ms
+        if item.id in indexed:
+            changed.append((item.id, item.state, item.provider_ref, item.amount, item.fee, *when))
+        else:
+            new.append((*astuple(item), record.intent.id, *when))
+    if new:
+        await connection.copy_records_to_table("settlement_items", records=new, columns=_COLUMNS)
+    if changed:
+        await connection.execute(_UPDATE, *zip(*changed, strict=True))
 
 
 def _contradiction(item: Item) -> NewBreak:

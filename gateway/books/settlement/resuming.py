@@ -1,10 +1,8 @@
 """The scheduler finishes an import that was cut short, from the file that was kept."""
 
-import asyncio
 import contextlib
 import tempfile
 
-import asyncpg
 from msgspec.structs import replace
 
 from adapters.readers import READERS
@@ -14,15 +12,14 @@ from gateway.books.settlement.importing import bring_up
 from gateway.books.settlement.lock import Busy, holding
 from gateway.books.settlement.matcher import Matcher
 from gateway.books.settlement.staging import stage
-from gateway.core.errors import Unavailable
 from gateway.core.logs import log
 from gateway.storage.schema import Connection
 
 EVERY_S = 10
 
 _RUNS = """
-SELECT DISTINCT importing, sha256 FROM settlement_batches b JOIN settlement_runs run ON run.id = importing
-WHERE b.provider = $1 AND importing <> ALL($2::text[]) ORDER BY 1
+SELECT DISTINCT importing, b.provider, sha256 FROM settlement_batches b JOIN settlement_runs run ON run.id = importing
+WHERE b.provider = ANY($1::text[]) AND importing <> ALL($2::text[]) ORDER BY 1
 """
 _BATCHES = """
 SELECT name, id, (SELECT digest FROM settlement_revisions WHERE batch = id ORDER BY revision DESC LIMIT 1)
@@ -31,33 +28,25 @@ FROM settlement_batches WHERE importing = $1
 
 
 class Resumer:
-    def __init__(self, matcher: Matcher, provider: str) -> None:
+    def __init__(self, matcher: Matcher) -> None:
         self._matcher = matcher
-        self._provider = provider
         self._given_up: list[str] = []
-
-    async def run(self) -> None:
-        """Until it is cancelled, which is safe at any point."""
-        while True:
-            # Its batches keep their alarm up meanwhile. An OSError is a full temporary folder.
-            with contextlib.suppress(Unavailable, OSError, asyncpg.DeadlockDetectedError):
-                await self.step()
-            await asyncio.sleep(EVERY_S)
 
     async def step(self) -> None:
         """An import holds the lock throughout, so one that is unfinished while the lock is free has died."""
-        if await self._matcher.books.fetch(_RUNS, self._provider, self._given_up):
+        wanted = [*self._matcher.providers], self._given_up
+        if await self._matcher.books.fetch(_RUNS, *wanted):
             with contextlib.suppress(Busy):
                 async with holding(self._matcher.books, wait=False) as connection:
-                    for run, sha256 in await connection.fetch(_RUNS, self._provider, self._given_up):
+                    for run, provider, sha256 in await connection.fetch(_RUNS, *wanted):
                         try:
-                            await self._finish(connection, run, sha256)
+                            await self._finish(connection, run, provider, sha256)
                         except UnreadableFile as fault:
                             self._given_up.append(run)
                             log.error("the kept file cannot finish its run, so import it again", run=run, cause=fault)
 
-    async def _finish(self, connection: Connection, run: str, sha256: str) -> None:
-        matcher, provider = self._matcher, self._provider
+    async def _finish(self, connection: Connection, run: str, provider: str, sha256: str) -> None:
+        matcher = self._matcher
         with tempfile.TemporaryFile() as file:
             async for part in keeping.kept(connection, sha256):
                 file.write(part)

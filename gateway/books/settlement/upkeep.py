@@ -1,22 +1,26 @@
-"""The scheduler's share of settlement: the index, lines that wait, releases and the alarms."""
+"""The scheduler's share of settlement: the index, lines that wait, releases, unfinished imports and the alarms."""
 
 import asyncio
 import contextlib
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import AsyncIterator, Mapping
 
 import asyncpg
 from prometheus_client import Gauge
 
-from gateway.books.settlement import index, unsettled
+from gateway.books.settlement import index, resuming, unsettled
+from gateway.books.settlement.absences import report_absences
 from gateway.books.settlement.batches import expected_deposits
 from gateway.books.settlement.lock import Busy, holding
-from gateway.books.settlement.matcher import Matcher
+from gateway.books.settlement.matcher import Matcher, open_matcher
 from gateway.books.settlement.release import release
-from gateway.books.settlement.review import report_absences, review_page
-from gateway.core.clock import DAY_MS
+from gateway.books.settlement.review import review_page
+from gateway.core.clock import DAY_MS, Clock
 from gateway.core.errors import Unavailable
 from gateway.core.logs import log
+from gateway.core.repeating import repeat
+from gateway.core.runner import Role
+from gateway.core.settings import Settings
 from gateway.storage.schema import Connection
 
 EVERY_S = 2  # with a page of each log at a time, this bounds what indexing takes from payments at their peak
@@ -32,6 +36,7 @@ UNDEPOSITED = Gauge("tillgate_overdue_deposits", "Deposits of which the bank has
 UNFINISHED = Gauge("tillgate_unfinished_batches", "Batches whose import was cut short", ["provider"])
 WAITING = Gauge("tillgate_waiting_settlement_lines", "Lines that wait for the api to close a payment", ["provider"])
 
+_OUTAGES = (Unavailable, OSError, asyncpg.DeadlockDetectedError)  # an OSError is a time-out or a full temporary folder
 _UNFINISHED = "SELECT provider, count(*) FROM settlement_batches WHERE importing IS NOT NULL GROUP BY 1"
 _WAITING = "SELECT provider, count(*) FROM settlement_lines WHERE state = 'waiting' GROUP BY 1"
 
@@ -43,25 +48,11 @@ class Upkeep:
         self._looked_ms = 0
         self._alarms: dict[tuple[str, str], int] = {}
 
-    async def run(self) -> None:
-        """Until it is cancelled, which is safe at any point."""
-        well = True
-        while True:
-            try:
-                async with asyncio.timeout(STEP_TIMEOUT_S):
-                    await self.step()
-                well = True
-            except (Unavailable, TimeoutError, asyncpg.DeadlockDetectedError) as fault:
-                if well:
-                    log.warning("settlement's upkeep is held up", cause=fault)
-                well = False
-            await asyncio.sleep(EVERY_S)
-
     async def step(self) -> None:
         """Does nothing while an import or another scheduler is at work. What needs the api comes last."""
         matcher = self._matcher
         with contextlib.suppress(Busy):
-            async with holding(matcher.books, wait=False) as connection:
+            async with asyncio.timeout(STEP_TIMEOUT_S), holding(matcher.books, wait=False) as connection:
                 now_ms = matcher.clock.now_ms()
                 await release(connection, now_ms, RELEASE_SPACING_MS)
                 if not await index.follow(connection, matcher.logs, now_ms):
@@ -95,3 +86,15 @@ class Upkeep:
             if count > self._alarms.get((event, provider), 0):
                 log.error(event, provider=provider, count=count)
             self._alarms[event, provider] = count
+
+
+@contextlib.asynccontextmanager
+async def keeping_up(settings: Settings, role: Role, clock: Clock) -> AsyncIterator[None]:
+    """Both jobs can be cut short at any point, so neither holds up a shutdown."""
+    async with (
+        open_matcher(settings, clock, follows=True) as following,
+        open_matcher(settings, clock, bulk=True) as importing,
+        role.background(repeat(Upkeep(following).step, EVERY_S, outages=_OUTAGES)),
+        role.background(repeat(resuming.Resumer(importing).step, resuming.EVERY_S, outages=_OUTAGES)),
+    ):
+        yield

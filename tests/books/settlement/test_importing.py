@@ -3,6 +3,7 @@
 import asyncio
 import hashlib
 
+import asyncpg
 import pytest
 from msgspec.structs import replace
 
@@ -121,7 +122,7 @@ async def test_the_scheduler_finishes_a_run_but_no_batch_that_a_later_one_took_o
     lines[7] = replace(lines[7], batch="batch-000002")
     run = await cut_short(matcher, lines, monkeypatch)
     await load(matcher, [line("fee", 0, 5, batch="batch-000002")])
-    await Resumer(matcher, "card_a").step()
+    await Resumer(matcher).step()
     standing = await runs.standing_of(ledger.books, run.id)
     assert (standing.run.state, standing.run.added, await records(ledger)) == ("finished", 7, 8)
     assert [each.amount for each in standing.deposits] == [-5, sum(each.net for each in lines[:7])]
@@ -129,7 +130,7 @@ async def test_the_scheduler_finishes_a_run_but_no_batch_that_a_later_one_took_o
 
 async def test_a_kept_file_that_masking_has_changed_finishes_no_run(ledger, matcher, monkeypatch):
     run = await cut_short(matcher, [line(ref="4242424242424242")] * 5, monkeypatch)
-    await Resumer(matcher, "card_a").step()
+    await Resumer(matcher).step()
     assert await runs.list_runs(ledger.books) == [run]
 
 
@@ -189,7 +190,22 @@ async def test_records_that_come_again_do_not_take_the_index_back(ledger, matche
         async def backlog(self, after):
             return Backlog(4 - after, 4)
 
+        async def still_holds(self, *_):
+            return True
+
     assert counts(await load(replace(matcher, logs=[Repeating()]), [line_for([approved])])) == (1, 0, 0)
+
+
+async def test_payments_to_which_a_restored_shard_gives_old_positions_are_indexed(ledger, matcher):
+    kept, _lost = await paid(ledger, 100, 200)
+    assert counts(await load(matcher, [kept])) == (1, 0, 0)
+    await ledger.stop_posters()
+    owner = await asyncpg.connect(ledger.shard_store.owner_url)
+    await owner.execute("ALTER TABLE log DISABLE TRIGGER USER; DELETE FROM log WHERE position > 2")
+    await owner.execute("SELECT setval(pg_get_serial_sequence('log', 'position'), 2)")
+    await owner.close()
+    await ledger.append(*(since := payment(300)))
+    assert counts(await load(matcher, [line_for(since, batch="later")])) == (1, 0, 0)
 
 
 async def test_a_contradiction_is_one_break_whose_place_the_money_takes(ledger, matcher):

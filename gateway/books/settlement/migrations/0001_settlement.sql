@@ -1,5 +1,12 @@
+-- The last record indexed in each stretch of a shard's log. The earlier ones are where to go back to after its restore.
+CREATE TABLE settlement_positions (
+    log text COLLATE "C" NOT NULL,
+    stretch bigint NOT NULL,
+    position bigint NOT NULL,
+    subject text NOT NULL,
+    PRIMARY KEY (log, stretch)
+);
 -- The index: all that a provider's file could mention, as the shards' logs last had it.
-CREATE TABLE settlement_positions (log text PRIMARY KEY, position bigint NOT NULL);
 CREATE TABLE settlement_items (
     amount bigint NOT NULL,
     fee bigint NOT NULL,
@@ -153,16 +160,28 @@ CREATE TABLE released_charges (
 CREATE TABLE unsettled_items (item text COLLATE "C" PRIMARY KEY, alarmed boolean NOT NULL DEFAULT false);
 CREATE TABLE unsettled_marks (provider text PRIMARY KEY, through_ms bigint NOT NULL);
 
+-- The files in a provider's place that have been dealt with, as they were then, and the days fetched from its API.
+CREATE TABLE settlement_arrivals (
+    provider text COLLATE "C" NOT NULL,
+    source text COLLATE "C" NOT NULL CHECK (source IN ('place', 'api')),
+    name bytea NOT NULL,  -- a file's name need not be text
+    size bigint NOT NULL,
+    modified_ms bigint NOT NULL,
+    problem text,  -- why it was refused
+    PRIMARY KEY (provider, source, name)
+);
+
 CREATE TRIGGER append_only BEFORE UPDATE OR DELETE OR TRUNCATE ON settlement_files EXECUTE FUNCTION refuse_change();
 CREATE TRIGGER append_only BEFORE UPDATE OR DELETE OR TRUNCATE ON settlement_revisions EXECUTE FUNCTION refuse_change();
 CREATE TRIGGER append_only BEFORE UPDATE OR DELETE OR TRUNCATE ON released_charges EXECUTE FUNCTION refuse_change();
 
 GRANT SELECT, INSERT ON settlement_positions, settlement_items, settlement_contradictions, settlement_files,
     settlement_runs, settlement_batches, settlement_revisions, settlement_staged, settlement_lines, expected_deposits,
-    deposits, released_charges, unsettled_items, unsettled_marks TO :runtime;
-GRANT UPDATE ON settlement_positions, settlement_items, expected_deposits, unsettled_items, unsettled_marks TO :runtime;
+    deposits, released_charges, unsettled_items, unsettled_marks, settlement_arrivals TO :runtime;
+GRANT UPDATE ON settlement_positions, settlement_items, expected_deposits, unsettled_items, unsettled_marks,
+    settlement_arrivals TO :runtime;
 GRANT UPDATE (finished_ms, added, removed) ON settlement_runs TO :runtime;
 GRANT UPDATE (covers, importing) ON settlement_batches TO :runtime;
 GRANT UPDATE (state, item, seq, gross, cost) ON settlement_lines TO :runtime;
 GRANT UPDATE (expected) ON deposits TO :runtime;
-GRANT DELETE ON unsettled_items, settlement_staged TO :runtime;
+GRANT DELETE ON settlement_positions, unsettled_items, settlement_staged, settlement_arrivals TO :runtime;

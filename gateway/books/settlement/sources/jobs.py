@@ -1,14 +1,12 @@
 """The scheduler's jobs for settlement sources. Each source has its own, so one that hangs holds up no other."""
 
-import asyncio
 import contextlib
 from collections import Counter
-from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from collections.abc import AsyncIterator, Mapping
 
 from prometheus_client import Gauge
 
 from gateway.books.settlement.matcher import open_matcher
-from gateway.books.settlement.resuming import Resumer
 from gateway.books.settlement.sources.arrivals import Arrivals, refused_files
 from gateway.books.settlement.sources.fetching import Ask, Fetcher
 from gateway.books.settlement.sources.overdue import overdue_files
@@ -16,6 +14,7 @@ from gateway.books.settlement.sources.watching import Watcher
 from gateway.core.clock import Clock, iso
 from gateway.core.errors import Unavailable
 from gateway.core.logs import log
+from gateway.core.repeating import Step, repeat
 from gateway.core.runner import Role
 from gateway.core.settings import Provider, Settings, SettingsError
 from gateway.storage.database import Database
@@ -31,11 +30,11 @@ _OVERDUE = Gauge("tillgate_settlement_file_overdue", "1 while a provider's next 
 
 @contextlib.asynccontextmanager
 async def receiving_files(settings: Settings, role: Role, clock: Clock, ask: Ask) -> AsyncIterator[None]:
+    """An import is cut short when the scheduler stops, and is taken up again."""
     async with books_database(settings) as books, contextlib.AsyncExitStack() as jobs:
         for name, provider in settings.providers.items():
             # With connections of its own, since a provider's jobs hold some while they wait for their turn to import.
             matcher = await jobs.enter_async_context(open_matcher(settings, clock, bulk=True))
-            await jobs.enter_async_context(role.background(Resumer(matcher, name).run()))
             source, looks = provider.settlement, {}
             if source.place:
                 looks["place"] = Watcher(Arrivals(matcher, name, "place"), source.place, source).look
@@ -43,15 +42,17 @@ async def receiving_files(settings: Settings, role: Role, clock: Clock, ask: Ask
                 looks["api"] = Fetcher(Arrivals(matcher, name, "api"), name, source.fetch_since, ask, clock).look
             for kind, look in looks.items():
                 pause_s = max(source.quiet_s, MIN_LOOK_S)
-                await jobs.enter_async_context(role.background(_keep_looking(name, kind, look, pause_s)))
-        await jobs.enter_async_context(role.background(Alarms(books, settings.providers, clock).run()))
+                await jobs.enter_async_context(role.background(repeat(_reporting(name, kind, look), pause_s)))
+        await jobs.enter_async_context(role.repeating(Alarms(books, settings.providers, clock).update, ALARMS_EVERY_S))
         yield
 
 
-async def _keep_looking(provider: str, source: str, look: Callable[[], Awaitable[None]], pause_s: float) -> None:
-    """It is cancelled, not waited for, when the scheduler stops. An import that is cut short is taken up again."""
+def _reporting(provider: str, source: str, look: Step) -> Step:
+    """Each new cause of failure is logged, since somebody has to mend it: a changed host key, say."""
     reported = None
-    while True:
+
+    async def step() -> None:
+        nonlocal reported
         try:
             await look()
             reported = None
@@ -60,7 +61,8 @@ async def _keep_looking(provider: str, source: str, look: Callable[[], Awaitable
                 log.error("settlement files cannot be received", provider=provider, source=source, cause=fault)
             reported = str(fault)
         _DOWN.labels(provider, source).set(reported is not None)
-        await asyncio.sleep(pause_s)
+
+    return step
 
 
 class Alarms:
@@ -69,12 +71,6 @@ class Alarms:
         self._providers = providers
         self._clock = clock
         self._overdue: dict[str, int] = {}
-
-    async def run(self) -> None:
-        while True:
-            with contextlib.suppress(Unavailable):  # the books' outage has alarms of its own
-                await self.update()
-            await asyncio.sleep(ALARMS_EVERY_S)
 
     async def update(self) -> None:
         refused = Counter(each.provider for each in await refused_files(self._books))
