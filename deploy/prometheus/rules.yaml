@@ -288,6 +288,8 @@ groups:
         annotations: {summary: "A merchant's endpoint was disabled"}
   - name: Collections
     rules:
+      - record: tillgate:convergence_delay_seconds:p90
+        expr: histogram_quantile(0.9, sum by (le) (rate(tillgate_convergence_delay_seconds_bucket[1d])))
       - alert: HostContractBreached
         expr: max(tillgate_host_contract_breaches) > 0
         labels: {severity: page}

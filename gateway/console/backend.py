@@ -1,28 +1,20 @@
-"""What the pages read from and act on: the stores, their replicas, and a short memory of costly figures."""
+"""What the pages read from and act on: the stores and their replicas."""
 
-import asyncio
 import contextlib
-import time
-from collections.abc import Awaitable, Callable, Hashable
-from typing import Any, TypeVar
 
 from msgspec.structs import replace
 
 from adapters.registry import connected_providers
 from gateway.books.approvals.desk import Desk
+from gateway.console.costly import Recent
 from gateway.console.seals import Seals
-from gateway.core.errors import Unavailable, no_such
+from gateway.core.errors import no_such
 from gateway.core.ids import shard_of
 from gateway.core.settings import Settings, Store, required
 from gateway.inspection.stores import Stores
 from gateway.operators.notary import Notary
 from gateway.storage.database import Database
 from gateway.storage.stores import books_database, collections_database, shard_databases
-
-FRESH_S = 10  # however many operators are looking, a costly figure is worked out no oftener
-SLOW_REPORT_S = 45  # under a proxy's minute
-
-T = TypeVar("T")
 
 
 class Backend:
@@ -44,22 +36,10 @@ class Backend:
         self.providers = connected_providers(settings)
         self.stores, self.replicas = stores(settings), stores(reading := _on_replicas(settings))
         self.books, self.books_replica = required(self.stores.books, "books"), required(self.replicas.books, "books")
+        # For what may read many rows. It has no time limit but the one in `costly`.
         self.whole_books_replica = kept(books_database(reading, bulk=True))
         self.desk = Desk(control, kept(books_database(settings, bulk=True)), self.notary)
-        self._remembered: dict[Hashable, tuple[float, Any]] = {}
-        self._turns: dict[Hashable, asyncio.Lock] = {}
-
-    async def lately(self, name: Hashable, work: Callable[[], Awaitable[T]]) -> T:
-        try:
-            async with asyncio.timeout(SLOW_REPORT_S), self._turns.setdefault(name, asyncio.Lock()):
-                if name not in self._remembered or self._remembered[name][0] < time.monotonic():
-                    began, value = time.monotonic(), await work()
-                    # What is cheap is hardly kept, so that a quiet installation shows a change at once.
-                    self._remembered[name] = time.monotonic() + min(FRESH_S, 20 * (time.monotonic() - began)), value
-        except TimeoutError:
-            raise Unavailable(f"no answer in {SLOW_REPORT_S} s") from None
-        kept: T = self._remembered[name][1]
-        return kept
+        self.recent = Recent()
 
 
 def shard_for(stores: Stores, object_id: str) -> Database:

@@ -14,6 +14,9 @@ from gateway.operators.operator import Operator, Role
 from gateway.operators.sessions import Session
 
 PAGE_ROWS = 50
+MAX_TERM_CHARS = 500  # the longest order reference or name
+ANYONE = tuple(Role)
+FINANCE = (Role.FINANCE,)
 OUTAGES = (Unavailable, asyncpg.SerializationError)  # a replica cancels a query that holds up its replay
 
 T = TypeVar("T")
@@ -90,8 +93,3 @@ def filtering(path: str, *names: str) -> Callable[[Visit], Awaitable[Done]]:
         return Done(location=visit.url(path, **{name: visit.field(name)[:MAX_TERM_CHARS] for name in names}))
 
     return redirect
-
-
-ANYONE = tuple(Role)
-FINANCE = (Role.FINANCE,)
-MAX_TERM_CHARS = 500  # the longest order reference or name

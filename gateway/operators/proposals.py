@@ -36,9 +36,12 @@ SELECT row_to_json(found) FROM (
            coalesce(signed_ms, 0) AS signed_ms, coalesce(lapses_ms, 0) AS lapses_ms,
            CASE WHEN approved THEN 'approved' WHEN NOT approved THEN 'rejected'
                 WHEN business_now_ms() >= expires_ms THEN 'expired' ELSE 'pending' END AS status
-    FROM proposals p LEFT JOIN verdicts v ON proposal = id
+    FROM proposals p LEFT JOIN verdicts v ON proposal = id WHERE {}
 ) found
 """
+_UNEXPIRED = "expires_ms > (SELECT business_now_ms())"
+_PENDING = f"approved IS NULL AND id = ANY(ARRAY(SELECT id FROM proposals WHERE {_UNEXPIRED}))"
+_OVER = f"NOT (approved IS NULL AND {_UNEXPIRED})"
 
 
 class Proposal(Struct, frozen=True):
@@ -89,7 +92,6 @@ class Kind(Struct, frozen=True):
     name: str
     role: Role  # which both operators need
     carry_out: Callable[[Connection, Proposal], Awaitable[Effect]]
-    lifetime_ms: int = LIFETIME_MS
     notary: Notary | None = None
     describe: Callable[[Proposal], str] | None = None  # the content in words, for the approver
 
@@ -101,7 +103,7 @@ async def propose(connection: Connection, proposer: Operator, kind: Kind, conten
     now_ms = await _now_ms(connection, kind)
     exact = canonical_json(msgspec.json.decode(msgspec.json.encode(content))).decode()
     row = (id_at("prop_", now_ms * 1_000, 0), kind.name, kind.role.value, exact, reason, proposer.name)
-    proposal = Proposal(*row, now_ms + kind.lifetime_ms, "pending", None, None)
+    proposal = Proposal(*row, now_ms + LIFETIME_MS, "pending", None, None)
     if kind.notary:
         await kind.notary.vouch_for(connection, proposer)
         await kind.notary.require_role(connection, proposer.name, kind.role)
@@ -166,8 +168,7 @@ async def await_effect(connection: Connection, proposal: Proposal) -> Effect:
 
 
 async def awaiting_effect(control: Database) -> list[Proposal]:
-    rows = await control.fetch(f"{_PROPOSALS} WHERE status = 'approved' AND id IN (TABLE awaiting_effect) ORDER BY id")
-    return [msgspec.json.decode(body, type=Proposal) for (body,) in rows]
+    return await _select(control, "approved AND id = ANY(ARRAY(TABLE awaiting_effect)) ORDER BY id")
 
 
 async def note_effect(control: Database, proposal_id: str) -> None:
@@ -184,28 +185,28 @@ async def reject(control: Database, operator: Operator, proposal_id: str, reason
 
 
 async def reject_all_of(connection: Connection, operator: Operator, proposer: str, reason: str) -> None:
-    for (body,) in await connection.fetch(f"{_PROPOSALS} WHERE status = 'pending' AND proposer = $1", proposer):
-        await _decide(connection, operator, msgspec.json.decode(body, type=Proposal), reason, approved=False)
+    for proposal in await _select(connection, f"{_PENDING} AND p.proposer = $1", proposer):
+        await _decide(connection, operator, proposal, reason, approved=False)
 
 
 async def find(connection: Connection, proposal_id: str) -> Proposal:
-    body = await connection.fetchval(f"{_PROPOSALS} WHERE id = $1", proposal_id)
-    if body is None:
+    if not (found := await _select(connection, "id = $1", proposal_id)):
         raise no_such("proposal", proposal_id)
-    return msgspec.json.decode(body, type=Proposal)
+    return found[0]
 
 
 async def list_proposals(control: Database, *, pending_only: bool) -> list[Proposal]:
-    rows = await control.fetch(f"{_PROPOSALS} WHERE status = 'pending' OR NOT $1 ORDER BY id", pending_only)
-    return [msgspec.json.decode(body, type=Proposal) for (body,) in rows]
+    return await _select(control, f"{_PENDING if pending_only else 'true'} ORDER BY id")
 
 
 async def newest(control: Database, roles: Iterable[str], pending: bool, before: str, limit: int) -> list[Proposal]:
     """A page of those that need one of these roles: either the pending ones, or the rest."""
-    sql = (
-        f"{_PROPOSALS} WHERE role = ANY($1::text[]) AND (status = 'pending') = $2 AND id < $3 ORDER BY id DESC LIMIT $4"
-    )
-    rows = await control.fetch(sql, list(roles), pending, before, limit)
+    page = f"{_PENDING if pending else _OVER} AND role = ANY($1::text[]) AND id < $2 ORDER BY id DESC LIMIT $3"
+    return await _select(control, page, list(roles), before, limit)
+
+
+async def _select(control: Database | Connection, condition: str, *arguments: object) -> list[Proposal]:
+    rows = await control.fetch(_PROPOSALS.format(condition), *arguments)
     return [msgspec.json.decode(body, type=Proposal) for (body,) in rows]
 
 

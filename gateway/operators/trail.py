@@ -66,11 +66,11 @@ async def entries(
 
 
 async def newest(control: Database, before: int, limit: int, operator: str = "", subject: str = "") -> list[Entry]:
-    """A page of those before a position. Each filter has an index, and the subject's is the narrower."""
-    narrowed = "subject = $4" if subject else "operator = $3" if operator else "true"
-    sql = f"""SELECT row_to_json(t) FROM audit_trail t
-              WHERE position < $1 AND {narrowed} AND $3 IN ('', operator) AND $4 IN ('', subject)
-              ORDER BY position DESC LIMIT $2"""
-    return [
-        msgspec.json.decode(body, type=Entry) for (body,) in await control.fetch(sql, before, limit, operator, subject)
-    ]
+    """A page of those before a position."""
+    given = {name: value for name, value in (("subject", subject), ("operator", operator)) if value}
+    # With `=`, the planner may walk the whole trail by position. This way only the first filter's index has the order.
+    filters = "".join(f" AND {name} = ANY(ARRAY[${number}::text])" for number, name in enumerate(given, 3))
+    order = f"{next(iter(given))} DESC, position DESC" if given else "position DESC"
+    sql = f"SELECT row_to_json(t) FROM audit_trail t WHERE position < $1{filters} ORDER BY {order} LIMIT $2"
+    rows = await control.fetch(sql, before, limit, *given.values())
+    return [msgspec.json.decode(body, type=Entry) for (body,) in rows]

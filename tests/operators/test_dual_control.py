@@ -102,11 +102,24 @@ async def test_an_expired_or_rejected_proposal_cannot_be_approved(control, notar
     rejected, expired = await pending(control, notary), await pending(control, notary)
     await proposals.reject(control, TWO, rejected.id, "no")
     await control.fetch("UPDATE business_clock SET offset_ms = $1", proposals.LIFETIME_MS)
+    fresh = await pending(control, notary)
+    for is_pending, listed in ((True, {fresh.id}), (False, {rejected.id, expired.id})):
+        assert {each.id for each in await proposals.newest(control, ["admin"], is_pending, "~", 9)} == listed
     for proposal, why in ((rejected, "already rejected"), (expired, "has expired")):
         with pytest.raises(Refusal, match=why):
             await approve(control, notary, TWO, proposal)
     with pytest.raises(asyncpg.CheckViolationError, match="expired"):
         await control.fetch(VERDICT, expired.id, "one", "two")
+
+
+async def test_the_trail_is_paged_from_its_end_by_operator_and_subject(control):
+    async with control.connection() as connection:
+        for number, (who, subject) in enumerate([(ONE, "a"), (TWO, "a"), (ONE, "b"), (ONE, "a")]):
+            await trail.record(who, connection, str(number), subject, {})
+    [last] = await trail.newest(control, 2**63 - 1, 1)
+    for operator, subject, actions in (("", "", "21"), ("one", "", "20"), ("", "a", "10"), ("one", "a", "0")):
+        found = await trail.newest(control, last.position, 2, operator, subject)
+        assert "".join(each.action for each in found) == actions
 
 
 async def test_neither_proposer_nor_approver_alone_gets_the_new_credential(control, notary):

@@ -13,9 +13,10 @@ from gateway.core.settings import Settings
 from gateway.storage.database import Database
 from gateway.storage.stores import books_database
 
-# Not only the Failed ones, since another may fail before the answer is given.
+# Not only the Failed ones, since another may fail before the answer is given. With starts_with, the planner may
+# walk every charge by its id.
 _UNPAID_CHARGES = """
-SELECT id FROM attempts WHERE account_id = ANY($1::text[]) AND state <> 'Settled' AND starts_with(id, 'ch_')
+SELECT id FROM attempts WHERE account_id = ANY($1::text[]) AND state <> 'Settled' AND left(id, 3) = 'ch_'
 """
 # To resolve a break is to book its money, which does not make the customer's payment untrue.
 _IN_BREAKS = """

@@ -9,9 +9,10 @@ from collections.abc import Sequence
 
 from msgspec import Struct
 from msgspec.structs import astuple, replace
-from prometheus_client import Counter
+from prometheus_client import Counter, Histogram
 
 from gateway.collections.convergence import invariants, reading, views
+from gateway.collections.convergence.delay import CANDIDATE_HOURS
 from gateway.collections.convergence.knowledge import Attempt, Place, Signal, State, due_ms, know, receive
 from gateway.collections.convergence.permission import (
     Action,
@@ -36,6 +37,11 @@ _SHARED = f"SELECT pg_advisory_xact_lock_shared({_LOCK}), {END_IF_FROZEN}"
 _FLAGS = Counter("tillgate_convergence_flags", "Attempts flagged for reconciliation", ["flag"])
 _CHANGES = Counter("tillgate_convergence_changes", "Attempts that entered each knowledge state", ["state"])
 _ANSWERS = Counter("tillgate_convergence_answers", "Requests to act, by the reason for refusal", ["reason"])
+_DELAY = Histogram(
+    "tillgate_convergence_delay_seconds",
+    "From an attempt until it converged, or was corrected",
+    buckets=(1, 10, 60, 600, *(hours * 3_600 for hours in CANDIDATE_HOURS)),
+)
 
 _SAVE_ATTEMPTS = """
 INSERT INTO attempts SELECT * FROM json_populate_recordset(NULL::attempts, $1)
@@ -159,10 +165,13 @@ class _Written(Struct):
 
     changes: list[views.KnowledgeChange] = []
     flags: list[tuple[str, str]] = []
+    delays_ms: list[int] = []
 
     def tell(self) -> None:
         for change in self.changes:
             _CHANGES.labels(change.to).inc()
+        for delay_ms in self.delays_ms:
+            _DELAY.observe(delay_ms / 1_000)
         for attempt_id, flag in self.flags:
             _FLAGS.labels(flag).inc()
             log.warning("attempt flagged", attempt=attempt_id, flag=flag)
@@ -191,6 +200,8 @@ async def _write(connection: Connection, versions: list[tuple[Tracked, Attempt]]
             position += 1
             written.changes.append(views.knowledge_change(attempt, known, step, answers[place] if place else ()))
             changes.append((position, attempt.id, step, now_ms, written.changes[-1]))
+        if announced > before.announced and known.converged_ms is not None and known.event_ms is not None:
+            written.delays_ms.append(max(0, known.converged_ms - known.event_ms))
         rows.append(
             {"id": attempt.id, "deadline_ms": attempt.deadline_ms, "window_ms": attempt.window_ms}
             | {"account_id": place and place.account, "period": place and place.period, "as_of_ms": now_ms}

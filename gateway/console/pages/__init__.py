@@ -2,6 +2,7 @@
 
 from gateway.console.pages import (
     account,
+    audit_trail,
     books,
     breaks,
     collections,
@@ -28,6 +29,7 @@ ROUTES = [
         routing,
         collections,
         account,
+        audit_trail,
     )
     for route in module.ROUTES
 ]

@@ -1,11 +1,8 @@
-"""An operator's own passkeys, elevation and signing out, and the audit trail."""
+"""An operator's own passkeys, elevation and signing out."""
 
-from gateway.console.visit import ANYONE, PAGE_ROWS, Done, Route, View, Visit, filtering
+from gateway.console.visit import ANYONE, Done, Route, View, Visit
 from gateway.core.clock import parse_duration_ms, real_ms
-from gateway.operators import elevation, passkeys, sessions, trail
-from gateway.operators.operator import Role
-
-_ADMIN = (Role.ADMIN,)
+from gateway.operators import elevation, passkeys, sessions
 
 
 async def own(visit: Visit) -> View:
@@ -34,20 +31,10 @@ async def sign_out(visit: Visit) -> Done:
     return Done(location="/sign-in")
 
 
-async def audit_trail(visit: Visit) -> View:
-    query = visit.query
-    before, who = int(query.get("from", 2**63 - 1)), query.get("operator", "").lower()
-    found = await trail.newest(visit.backend.control, before, PAGE_ROWS + 1, who, query.get("subject", ""))
-    rows, more = visit.paged(found, "/trail", lambda each: each.position)
-    return View("trail.html", {"rows": rows, "more": more})
-
-
 ROUTES = [
     Route("GET", "/account", "own_account", ANYONE, own),
     Route("POST", "/account/{id}/revoke", "revoke_passkey", ANYONE, revoke),
     Route("POST", "/elevate", "elevate", ANYONE, elevate),
     Route("POST", "/mask", "mask", ANYONE, mask),
     Route("POST", "/sign-out", "sign_out", ANYONE, sign_out),
-    Route("GET", "/trail", "trail", _ADMIN, audit_trail),
-    Route("POST", "/trail", "trail", _ADMIN, filtering("/trail", "operator", "subject")),
 ]

@@ -14,7 +14,7 @@ SHOWN_CLOSES = 14
 
 async def _balances(visit: Visit) -> list[Balance]:
     backend = visit.backend
-    found = await backend.lately("trial balance", lambda: trial_balance(backend.whole_books_replica, []))
+    found = await backend.recent.get("trial balance", lambda: trial_balance(backend.whole_books_replica, []))
     return [each for each in found.accounts if each.balance]
 
 

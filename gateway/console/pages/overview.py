@@ -28,7 +28,7 @@ async def overview(visit: Visit) -> View:
 
 
 async def _traffic(visit: Visit, window: str, span: Span) -> dict[str, Any]:
-    found = await visit.backend.lately(window, lambda: traffic(visit.backend.replicas.shards, span))
+    found = await visit.backend.recent.get(window, lambda: traffic(visit.backend.replicas.shards, span))
     times, steps = charts.times(found.span), found.steps
     approvals = {name: [each.approval_percent for each in its] for name, its in steps.items()}
     latencies = {name: [each.latency_ms(95) for each in its] for name, its in steps.items()}

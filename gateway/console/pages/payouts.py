@@ -4,6 +4,7 @@ from typing import cast, get_args
 
 from gateway.books.payouts import reading, review
 from gateway.books.payouts.screening import lists
+from gateway.console.costly import time_limit
 from gateway.console.pages.proposals import proposed
 from gateway.console.visit import FINANCE, PAGE_ROWS, Done, Route, View, Visit, filtering
 from gateway.inspection.search import merchant_names, merchants_called
@@ -14,7 +15,9 @@ async def listed(visit: Visit) -> View:
     control, query = visit.backend.control, visit.query
     merchant = (term := query.get("term")) and next(iter(await merchants_called(control, term)), term)
     status = cast(reading.Status | None, query.get("status"))
-    found = await reading.page(visit.backend.books_replica, PAGE_ROWS + 1, merchant, status, query.get("from"))
+    books = visit.backend.whole_books_replica  # which plans for these very filters, and so uses a merchant's index
+    async with time_limit():
+        found = await reading.page(books, PAGE_ROWS + 1, merchant, status, query.get("from"))
     rows, more = visit.paged(found, "/payouts", lambda each: each.id)
     names = await merchant_names(control, [each.merchant for each in rows])
     return View("payouts.html", {"rows": rows, "more": more, "names": names, "statuses": get_args(reading.Status)})
@@ -22,7 +25,8 @@ async def listed(visit: Visit) -> View:
 
 async def screening(visit: Visit) -> View:
     books, passed = visit.backend.books_replica, int(visit.query.get("from", 0))
-    holds = await review.queue(books)
+    async with time_limit():  # with no sanctions list, every merchant's payout is held
+        holds = await review.queue(visit.backend.whole_books_replica)
     rows, more = visit.paged(holds[passed : passed + PAGE_ROWS + 1], "/screening", lambda _: passed + PAGE_ROWS)
     names = await merchant_names(visit.backend.control, [each.payout.merchant for each in rows])
     values = {"rows": rows, "more": more, "names": names, "held": len(holds), "overdue_ms": review.OVERDUE_MS}

@@ -1,6 +1,7 @@
 """Settlement runs, and what is still awaited."""
 
 from gateway.books.settlement import batches, runs, unsettled
+from gateway.console.costly import time_limit
 from gateway.console.visit import FINANCE, PAGE_ROWS, Route, View, Visit
 
 MAX_ODD_LINES = 200  # of one run. The breaks' page has them all
@@ -17,9 +18,11 @@ async def listed(visit: Visit) -> View:
 
 
 async def run(visit: Visit) -> View:
-    books = visit.backend.books_replica
-    standing = await runs.standing_of(books, visit.subject)
-    return View("run.html", {"standing": standing, "odd": await runs.oddities(books, standing.batches, MAX_ODD_LINES)})
+    books = visit.backend.whole_books_replica
+    async with time_limit():
+        standing = await runs.standing_of(books, visit.subject)  # which counts every line of the file
+        odd = await runs.oddities(books, standing.batches, MAX_ODD_LINES)
+    return View("run.html", {"standing": standing, "odd": odd})
 
 
 ROUTES = [

@@ -2,6 +2,7 @@ import asyncio
 
 import asyncpg
 import pytest
+from prometheus_client import REGISTRY
 
 from gateway.collections.convergence import checks, store
 from tests.support.books import until
@@ -35,7 +36,10 @@ async def test_an_action_is_recorded_once_and_a_later_correction_stands_beside_i
     assert await lender.ask(None, id="notice") is None
 
     lender.wait_until(61)
+    delays_s = REGISTRY.get_sample_value("tillgate_convergence_delay_seconds_sum")
     await lender.signal("OutcomeReceived", "a", result="failure")
+    added_s = REGISTRY.get_sample_value("tillgate_convergence_delay_seconds_sum") - delays_s
+    assert round(added_s / 3_600) in (61, 24 + 61)  # the timer may announce its passing D only now
     assert await service.call("POST", f"{lender.path()}/actions", notice) == answers[0]
     [period] = (await service.get(f"/v1/accounts/{lender.account}/periods"))["data"]
     assert (period["state"], period["graceExpiresAt"]) == ("Failed", lender.at(61 + 48))
