@@ -17,6 +17,7 @@ from gateway.collections.convergence.permission import Action, Instalment
 from gateway.collections.convergence.routes import ConvergenceRoutes
 from gateway.collections.convergence.store import Arrival, ConvergenceStore
 from gateway.core.clock import Clock
+from gateway.core.settings import Settings
 from gateway.storage.database import Database
 from tests.support.books import SHARD, payment
 from tests.support.collections import SCHEMA
@@ -75,7 +76,10 @@ async def test_signals_permissions_queue_pages_and_the_report(cluster):
     accounts = [f"A{number:09}" for number in range(ACCOUNTS)]
     async with Database(await fresh_store(cluster, SCHEMA), SCHEMA) as database:
         store = ConvergenceStore(database, Clock(), POLICY)
-        routes, page = ConvergenceRoutes(store, Barrier([]), None), accounts[:: max(1, ACCOUNTS // 100)][:100]
+        routes, page = (
+            ConvergenceRoutes(Settings("sandbox"), store, Barrier([]), None),
+            accounts[:: max(1, ACCOUNTS // 100)][:100],
+        )
         with Meter("a signal, in batches", ACCOUNTS * PERIODS * 3):
             for first in range(0, ACCOUNTS, 10):
                 await store.hear([each for account in accounts[first : first + 10] for each in year_of(account)])

@@ -2,7 +2,7 @@
 
 import hmac
 import re
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Awaitable, Callable, Iterable, Sequence
 from typing import TypeVar
 from urllib.parse import unquote
 
@@ -10,6 +10,7 @@ import msgspec
 
 from gateway.core.errors import Refusal, overloaded
 from gateway.core.http import Handler, Request, Response, api_key, read_body
+from gateway.core.params import invalid
 
 T = TypeVar("T")
 
@@ -64,16 +65,21 @@ def read_query(request: Request, *names: str) -> dict[str, str]:
             takes = f"This takes {', '.join(names) or 'none'}."
             raise Refusal("parameter_unknown", f"Unknown parameter: {name}. {takes}", param=name)
         if len(request.query.getall(name)) > 1:
-            raise Refusal("parameter_invalid", f"{name} is given more than once.", param=name)
+            raise invalid(name, "given only once")
     return {name: value for name, value in request.query.items() if value}
 
 
 def whole_number(query: dict[str, str], name: str, default: int, least: int = 0, most: int = 2**63 - 1) -> int:
     text = query.get(name, str(default))
     if not re.fullmatch(r"[0-9]{1,19}", text) or not least <= int(text) <= most:
-        raise Refusal("parameter_invalid", f"{name} must be a whole number from {least} to {most}.", param=name)
+        raise invalid(name, f"a whole number from {least} to {most}")
     return int(text)
 
 
-def page_limit(query: dict[str, str]) -> int:
-    return whole_number(query, "limit", DEFAULT_PAGE_ITEMS, 1, MAX_PAGE_ITEMS)
+def page_limit(query: dict[str, str], default: int = DEFAULT_PAGE_ITEMS) -> int:
+    return whole_number(query, "limit", default, 1, MAX_PAGE_ITEMS)
+
+
+def page_of(items: Sequence[T], limit: int, cursor_of: Callable[[T], object]) -> dict[str, object]:
+    """`items` were read with one more than `limit`, which shows whether there is a next page."""
+    return {"data": items[:limit], "next": str(cursor_of(items[limit - 1])) if len(items) > limit else None}

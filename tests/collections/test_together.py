@@ -43,6 +43,10 @@ class Scheduler:
             "reason"
         ]
 
+    def clear(self, attempt):
+        url, body = f"{self._url}/attempts/{attempt}/clearances", {"by": "a reviewer", "reason": "It was refunded."}
+        return requests.post(url, json=body, auth=self._auth, timeout=60).status_code
+
     def chasing(self):
         """The reasons for which the queue's entry, and each way of chasing, are refused."""
         [entry] = (each for each in self._get("/queues/EarlyQueue")["data"] if each["accountId"] == self._account)
@@ -94,7 +98,7 @@ def test_a_decline_is_chased_once_the_host_confirms_it_and_a_retry_stops_that(sh
     assert json.loads(stack.cli("audit", "--json", check=False).stdout) == {"violations": []}
 
 
-def test_a_decline_that_a_settlement_file_shows_as_paid_is_chased_no_more(shop, tmp_path):
+def test_a_decline_that_a_settlement_file_shows_as_paid_is_not_chased_until_a_person_clears_it(shop, tmp_path):
     stack, debt = shop.stack, {"account": "EF12345678", "period": "2031-12"}
     scheduler = Scheduler(stack, debt["account"])
     shop.control(f"/host/accounts/{debt['account']}", "PUT", pursuableMinor=9_000, monthsInArrears=1)
@@ -106,6 +110,10 @@ def test_a_decline_that_a_settlement_file_shows_as_paid_is_chased_no_more(shop, 
     assert (scheduler.period()["state"], scheduler.chasing()) == ("Failed", {"FailureContradicted"})
     assert scheduler.ask("NeutralNotification") is None
     assert "permitted now: NeutralNotification\n" in stack.cli("collections", "periods", debt["account"]).stdout
+    assert scheduler.clear(attempt["attemptId"]) == 201
+    assert scheduler.ask("ArrearsMessaging") is None
+    [(subject,)] = stack.sql("control", "SELECT subject FROM audit_trail WHERE action = 'collections.clear'")
+    assert subject == attempt["attemptId"]
 
 
 def test_publishing_and_activating_a_rule_version_over_http_are_in_the_audit_trail_once(shop):

@@ -9,8 +9,8 @@ from gateway.cli.collections import conformance, convergence, intake, rule_versi
 from gateway.cli.collections.words import LISTED_ITEMS, Account, OneAccount, account_id, known_account, report_record
 from gateway.cli.shell import REFUSED, UNUSABLE, AsJson, fail, group
 from gateway.cli.viewing import SUPPORT, showing
+from gateway.collections.instants import parse_instant_us
 from gateway.collections.segmentation import explanation, queues, replay
-from gateway.collections.segmentation.instants import parse_instant_us
 from gateway.collections.segmentation.model import QUEUES
 from gateway.collections.segmentation.rule_versions import read_rules
 from gateway.core.errors import Refusal

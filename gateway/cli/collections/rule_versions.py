@@ -8,9 +8,10 @@ from gateway.cli import acting, times
 from gateway.cli.acting import As, recorded
 from gateway.cli.shell import UNUSABLE, AsJson, fail, group, report
 from gateway.cli.viewing import PLAIN, showing
-from gateway.collections.segmentation import rule_versions
+from gateway.collections.segmentation import rule_versions, sweeping
 from gateway.collections.segmentation.model import SCHEMAS, RuleVersion
-from gateway.collections.segmentation.rule_versions import Move, Published
+from gateway.collections.segmentation.rule_versions import Published
+from gateway.collections.segmentation.sweeping import Move
 from gateway.collections.segmentation.turns import Turns
 from gateway.core.settings import Settings
 from gateway.operators.operator import Role
@@ -75,7 +76,7 @@ async def dry_run(
             rules = RuleVersion(f"L={late}", late, tuple(SCHEMAS))
         else:
             fail("Give either a published VERSION or --late.", UNUSABLE)
-        found = await rule_versions.dry_run(database, rules)
+        found = await sweeping.dry_run(database, rules)
     total = f"{rules.version} would move {found.moved} of {found.accounts} accounts. {found.held} would stay Held."
     report(found, as_json, "\n".join([total, *move_lines(found.moves)]))
 

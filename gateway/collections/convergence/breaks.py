@@ -4,9 +4,11 @@ A settlement line for such a charge reopens nothing, so it is in no payment's lo
 """
 
 import contextlib
+from collections import defaultdict
 from collections.abc import AsyncIterator, Sequence
 
 from gateway.collections.convergence.reading import Sight
+from gateway.core.clock import iso
 from gateway.core.errors import Unavailable
 from gateway.core.logs import log
 from gateway.core.settings import Settings
@@ -20,8 +22,9 @@ SELECT id FROM attempts WHERE account_id = ANY($1::text[]) AND state <> 'Settled
 """
 # To resolve a break is to book its money, which does not make the customer's payment untrue.
 _IN_BREAKS = """
-SELECT about FROM breaks
+SELECT about, id, opened_ms FROM breaks
 WHERE about = ANY($1::text[]) AND about <> '' AND withdrawn_ms IS NULL AND (state = 'open' OR amount > 0)
+ORDER BY about, number
 """
 
 
@@ -35,7 +38,11 @@ async def sight_of(store: Database, books: Database | None, accounts: Sequence[s
     if books is None or not (charges := [name for (name,) in await store.fetch(_UNPAID_CHARGES, accounts)]):
         return Sight(caught_up)
     try:
-        return Sight(caught_up, frozenset(name for (name,) in await books.fetch(_IN_BREAKS, charges)))
+        rows = await books.fetch(_IN_BREAKS, charges)
     except Unavailable as fault:
         log.warning("the books cannot be read, so an account with an unpaid charge is not acted on", cause=fault)
         return Sight(caught_up=False)
+    breaks = defaultdict(list)
+    for charge, name, opened_ms in rows:  # a break's id comes again if its cause does, and that is a new doubt
+        breaks[charge].append(f"break {name}, opened {iso(opened_ms)}")
+    return Sight(caught_up, dict(breaks))

@@ -3,7 +3,6 @@
 from collections import defaultdict
 from collections.abc import AsyncIterator, Iterator
 
-from msgspec import Struct
 from msgspec.structs import replace
 
 from gateway.collections.convergence import invariants, reading
@@ -12,6 +11,7 @@ from gateway.collections.convergence.invariants import Broken
 from gateway.collections.convergence.knowledge import Attempt, due_ms, know
 from gateway.collections.convergence.permission import Account, may_act, may_signal_inactivity, period_of
 from gateway.collections.convergence.reading import Answer, Sight, Tracked
+from gateway.collections.violation import Violation
 from gateway.events.log import Entry, entry_of
 from gateway.storage.database import Database
 
@@ -30,23 +30,17 @@ WHERE position > $1 AND position <= $2 AND strpos(record::text, $3) > 0 ORDER BY
 """
 
 
-class Breach(Struct, frozen=True):
-    rule: str
-    subject: str
-    detail: str
-
-
-async def attempts_follow_their_signals(store: Database) -> AsyncIterator[Breach]:
+async def attempts_follow_their_signals(store: Database) -> AsyncIterator[Violation]:
     async for page in reading.all_attempts(store):
         announced = defaultdict(list)
         for attempt_id, step, state in await store.fetch(_ANNOUNCED, [each.attempt.id for each in page]):
             announced[attempt_id].append((step, state))
         for each in page:
             for rule, detail in _check_attempt(each, announced[each.attempt.id]):
-                yield Breach(rule, each.attempt.id, detail)
+                yield Violation(rule, each.attempt.id, detail)
     [(count, last)] = await store.fetch("SELECT count(*), coalesce(max(position), 0) FROM knowledge_changes")
     if count != last:
-        yield Breach("change_missing", "the feed", f"it has {count} changes of state, and the last is number {last}")
+        yield Violation("change_missing", "the feed", f"it has {count} changes of state, and the last is number {last}")
 
 
 def _check_attempt(tracked: Tracked, announced: list[tuple[int, str]]) -> Iterator[Broken]:
@@ -69,7 +63,7 @@ def _check_attempt(tracked: Tracked, announced: list[tuple[int, str]]) -> Iterat
         yield "change_missing", "the feed does not show each of its changes of state once, in order"
 
 
-async def permissions_were_due(store: Database) -> AsyncIterator[Breach]:
+async def permissions_were_due(store: Database) -> AsyncIterator[Violation]:
     after = ""
     while names := [name for (name,) in await store.fetch(_ACTED_ON, after, PAGE_ACCOUNTS)]:
         after = names[-1]
@@ -78,7 +72,7 @@ async def permissions_were_due(store: Database) -> AsyncIterator[Breach]:
         for answer in answers:
             place = answer.place
             for rule, detail in _check_answer(answer, accounts[place.account].attempts):
-                yield Breach(rule, f"{place.account} {place.period} {answer.id}", detail)
+                yield Violation(rule, f"{place.account} {place.period} {answer.id}", detail)
 
 
 def _check_answer(answer: Answer, attempts: tuple[Attempt, ...]) -> Iterator[Broken]:
@@ -103,7 +97,7 @@ def _as_it_stood(attempt: Attempt, answer: Answer) -> Attempt:
     return replace(attempt, signals=attempt.signals[: max(earlier, answer.seen.get(attempt.id, 0))])
 
 
-async def signals_follow_the_log(store: Database, shard: Database) -> AsyncIterator[Breach]:
+async def signals_follow_the_log(store: Database, shard: Database) -> AsyncIterator[Violation]:
     """Records that the service has yet to read break nothing."""
     after, through = 0, (await reading.bookmark(store, shard.name)).position
     while rows := await shard.fetch(_MARKED, after, through, MARK, PAGE_RECORDS):
@@ -115,6 +109,6 @@ async def signals_follow_the_log(store: Database, shard: Database) -> AsyncItera
         heard = {(name, signal.event, signal.result) for name, each in found.items() for signal in each.attempt.signals}
         for name, event, result in expected:
             if (name, event, result) not in heard:
-                yield Breach(
+                yield Violation(
                     "signal_missing", name, f"the log of {shard.name} gives it an {event}, which is not stored"
                 )

@@ -66,6 +66,15 @@ class Signal(Struct, frozen=True, omit_defaults=True, gc=False):
             raise ValueError("An outcome has a result, and no other signal has.")
 
 
+class Clearance(Struct, frozen=True, gc=False):
+    """A person's finding that a failed attempt is unpaid, in spite of these doubts. It changes no state or flag."""
+
+    at_ms: int
+    doubts: tuple[str, ...]
+    by: str
+    reason: str
+
+
 class Attempt(Struct, frozen=True, gc=False):
     """D and W belong to the attempt, so that a change of settings rewrites nobody's past."""
 
@@ -73,6 +82,7 @@ class Attempt(Struct, frozen=True, gc=False):
     deadline_ms: int  # D
     window_ms: int  # W
     signals: tuple[Signal, ...] = ()  # in order of receipt
+    clearances: tuple[Clearance, ...] = ()
 
     @property
     def place(self) -> Place | None:

@@ -9,6 +9,8 @@ from msgspec import Struct
 from gateway.collections.convergence.knowledge import UNCONVERGED, Attempt, Flag, Knowledge, State, know
 from gateway.core.clock import iso
 
+Breaks = Mapping[str, Sequence[str]]  # by attempt: the books' breaks that show money for it
+
 
 class Action(StrEnum):
     NO_CONTACT = "NoContact"
@@ -86,7 +88,7 @@ class Account(Struct, frozen=True):
     instalments: dict[str, Instalment] = {}  # by period
     segment: str | None = None  # None if the host has sent no update for it
     caught_up: bool = True  # with Tillgate's log and books
-    in_breaks: frozenset[str] = frozenset()  # the attempts for which the books hold money that nothing explains
+    breaks: Breaks = {}
 
     @property
     def periods(self) -> list[str]:
@@ -99,7 +101,7 @@ class Glance(Struct, frozen=True, gc=False):
     id: str
     period: str
     state: State
-    contradicted: bool  # by a second outcome, or by a break
+    doubts: tuple[str, ...] = ()
 
 
 class Outline(Struct, frozen=True):
@@ -124,14 +126,16 @@ def period_state(states: Iterable[State]) -> State:
     return min(states, key=PRECEDENCE.index, default=State.NO_ATTEMPT)
 
 
+def doubts_of(attempt: Attempt, known: Knowledge, breaks: Breaks, now_ms: int) -> tuple[str, ...]:
+    """What contradicts the attempt's outcome, and has not been cleared. A clearance covers only what it names."""
+    flagged = [Flag.CONTRADICTORY_OUTCOME.value] if Flag.CONTRADICTORY_OUTCOME in known.flags else []
+    cleared = {doubt for each in attempt.clearances if each.at_ms <= now_ms for doubt in each.doubts}
+    return tuple(doubt for doubt in (*flagged, *breaks.get(attempt.id, ())) if doubt not in cleared)
+
+
 def outline_of(account: Account, now_ms: int) -> Outline:
     attempts = [
-        Glance(
-            each.id,
-            place.period,
-            known.state,
-            Flag.CONTRADICTORY_OUTCOME in known.flags or each.id in account.in_breaks,
-        )
+        Glance(each.id, place.period, known.state, doubts_of(each, known, account.breaks, now_ms))
         for each in account.attempts
         if (place := each.place) and (known := know(each, now_ms)).history
     ]
@@ -215,12 +219,12 @@ def _account_refusal(account: Outline) -> Refused | None:
 
 
 def _doubt(account: Outline, name: str, state: State, action: Action) -> Refused | None:
-    """A failure that has been contradicted keeps its state, but permits no more than Indeterminate does."""
+    """A contradicted failure keeps its state, but until it is cleared permits only what Indeterminate does."""
     if state is State.FAILED and action in MATRIX[state] and action not in MATRIX[State.INDETERMINATE]:
         for each in account.attempts:
-            if each.period == name and each.contradicted:
-                message = f"Attempt {each.id} failed, but there is later word of its money. The customer may have paid."
-                return Refused(Reason.CONTRADICTED, message)
+            if each.period == name and each.doubts:
+                word = f"Attempt {each.id} failed, but there is later word of its money: {'; '.join(each.doubts)}."
+                return Refused(Reason.CONTRADICTED, f"{word} If you find it unpaid, record a clearance of the attempt.")
     return None
 
 

@@ -7,8 +7,18 @@ import msgspec
 from msgspec import Struct
 
 from gateway.collections.convergence.delay import DelayReport, DelayTally
-from gateway.collections.convergence.knowledge import Attempt, Flag, Place, Signal, State, know
-from gateway.collections.convergence.permission import Account, Action, Glance, Instalment, Outline, Policy, Refused
+from gateway.collections.convergence.knowledge import Attempt, Clearance, Flag, Place, Signal, State, know
+from gateway.collections.convergence.permission import (
+    Account,
+    Action,
+    Breaks,
+    Glance,
+    Instalment,
+    Outline,
+    Policy,
+    Refused,
+    doubts_of,
+)
 from gateway.core.settings import Collections
 from gateway.storage.database import Database
 from gateway.storage.schema import Connection
@@ -20,6 +30,7 @@ PAGE_ATTEMPTS = 2_000
 _ATTEMPTS = """
 SELECT id, deadline_ms, window_ms,
        (SELECT coalesce(json_agg(body ORDER BY seq), '[]') FROM payment_signals WHERE attempt_id = id),
+       (SELECT coalesce(json_agg(body ORDER BY number), '[]') FROM clearances WHERE attempt_id = id),
        account_id, period, as_of_ms, state, converged_ms, due_ms, flags, announced
 FROM attempts
 """
@@ -29,6 +40,7 @@ FROM attempts WHERE account_id = ANY($1::text[])
 """
 _STATE_NAMED = {state.value: state for state in State}
 _decode_signals = msgspec.json.Decoder(tuple[Signal, ...]).decode
+_decode_clearances = msgspec.json.Decoder(tuple[Clearance, ...]).decode
 
 
 class Tracked(Struct, frozen=True, gc=False):
@@ -65,7 +77,7 @@ class Sight(Struct, frozen=True):
     """What the rest of Tillgate had to say of some accounts, just before they were read."""
 
     caught_up: bool = True
-    in_breaks: frozenset[str] = frozenset()
+    breaks: Breaks = {}
 
 
 class Bookmark(Struct, frozen=True):
@@ -85,10 +97,10 @@ def policy_of(section: Collections) -> Policy:
     return Policy(*(round(each * 1_000) for each in spans_s))
 
 
-async def _tracked(reader: Reader, condition: str, *arguments: object) -> list[Tracked]:
+async def _tracked(reader: Reader, which: str, *arguments: object) -> list[Tracked]:
     return [
-        Tracked(Attempt(attempt_id, deadline_ms, window_ms, _decode_signals(signals)), *rest)
-        for attempt_id, deadline_ms, window_ms, signals, *rest in await reader.fetch(_ATTEMPTS + condition, *arguments)
+        Tracked(Attempt(name, deadline_ms, window_ms, _decode_signals(signals), _decode_clearances(cleared)), *rest)
+        for name, deadline_ms, window_ms, signals, cleared, *rest in await reader.fetch(_ATTEMPTS + which, *arguments)
     ]
 
 
@@ -131,7 +143,7 @@ async def accounts_by_id(reader: Reader, ids: Sequence[str], sight: Sight) -> di
             instalments[each],
             segments.get(each),
             sight.caught_up,
-            sight.in_breaks,
+            sight.breaks,
         )
         for each in ids
     }
@@ -139,9 +151,15 @@ async def accounts_by_id(reader: Reader, ids: Sequence[str], sight: Sight) -> di
 
 async def outlines_by_id(reader: Reader, ids: Sequence[str], now_ms: int, sight: Sight) -> dict[str, Outline]:
     """From the attempts' rows. Between two signals, all that time can do is to pass `due_ms`."""
+    rows = await reader.fetch(_STATES, ids, now_ms, Flag.CONTRADICTORY_OUTCOME)
+    doubted = [name for _, name, _, _, flagged in rows if flagged or name in sight.breaks]
+    doubts = {
+        name: doubts_of(each.attempt, know(each.attempt, max(now_ms, each.as_of_ms)), sight.breaks, now_ms)
+        for name, each in (await attempts_by_id(reader, doubted) if doubted else {}).items()
+    }
     attempts = defaultdict(list)
-    for account, name, period, state, flagged in await reader.fetch(_STATES, ids, now_ms, Flag.CONTRADICTORY_OUTCOME):
-        attempts[account].append(Glance(name, period, _STATE_NAMED[state], flagged or name in sight.in_breaks))
+    for account, name, period, state, _ in rows:
+        attempts[account].append(Glance(name, period, _STATE_NAMED[state], doubts.get(name, ())))
     instalments, segments = await instalments_of(reader, ids), await _segments(reader, ids)
     return {each: Outline(attempts[each], instalments[each], segments.get(each), sight.caught_up) for each in ids}
 

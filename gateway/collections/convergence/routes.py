@@ -1,74 +1,28 @@
 """The routes of convergence: parse, call, render."""
 
-import re
-from datetime import UTC, datetime, timedelta
-from typing import Annotated
-
 import msgspec
-from msgspec import Meta, Struct
 from msgspec.structs import replace
 
-from gateway.collections.app import Route, page_limit, read_json, read_query
-from gateway.collections.convergence import breaks, feed, reading, views
+from gateway.collections import feed
+from gateway.collections.app import Route, page_limit, page_of, read_json, read_query
+from gateway.collections.convergence import bodies, breaks, reading, views
+from gateway.collections.convergence.bodies import checked, place_of
 from gateway.collections.convergence.follower import Barrier
-from gateway.collections.convergence.knowledge import Attempt, Event, Flag, Place, Result, Signal
-from gateway.collections.convergence.permission import Action, Instalment
+from gateway.collections.convergence.knowledge import Attempt, Clearance, Event, Flag, Place, State, know
+from gateway.collections.convergence.permission import Action, Reason, doubts_of
 from gateway.collections.convergence.store import Arrival, ConvergenceStore, Misplaced
+from gateway.collections.plane import announce
 from gateway.core.batcher import Batcher
-from gateway.core.clock import iso
 from gateway.core.errors import Refusal, no_such
 from gateway.core.http import Request, Response, json_response
 from gateway.core.params import invalid, missing
+from gateway.core.settings import Settings
 from gateway.storage.database import Database
-from gateway.wire.params import ACCOUNT_PATTERN, PERIOD_PATTERN
-from hotpath import holds_card_number
-
-MAX_AHEAD = timedelta(days=1)  # covers a wrong time zone. An attempt dated later would block its account until then
-MAX_GRACE = timedelta(days=3_660)
-
-_EPOCH, _HORIZON = datetime(1970, 1, 1, tzinfo=UTC), datetime(3000, 1, 1, tzinfo=UTC)
-_MS = timedelta(milliseconds=1)
-_Time = Annotated[datetime, Meta(tz=True)]
-_ID = r"[!-~]{1,255}", "1 to 255 ASCII characters, with no space"
-_NAMES = {
-    "accountId": (ACCOUNT_PATTERN, "ten capital letters or digits"),
-    "period": (PERIOD_PATTERN, "up to 64 letters, digits and . _ : -, as in 2031-12"),
-    "attemptId": _ID,
-    "id": _ID,
-    "after": _ID,
-}
-
-
-class _Body(Struct, frozen=True, rename="camel", forbid_unknown_fields=True):
-    pass
-
-
-class _SignalBody(_Body, frozen=True):
-    type: Event
-    attempt_id: str
-    account_id: str | None = None
-    period: str | None = None
-    attempted_at: _Time | None = None
-    result: Result | None = None
-    applied_at: _Time | None = None
-
-
-class _InstalmentBody(_Body, frozen=True):
-    due_at: _Time
-    grace: timedelta
-
-
-class _InactivityBody(_Body, frozen=True):
-    id: str
-
-
-class _ActionBody(_InactivityBody, frozen=True):
-    action: Action
 
 
 class ConvergenceRoutes:
-    def __init__(self, store: ConvergenceStore, barrier: Barrier, books: Database | None) -> None:
-        self._store, self._barrier, self._books = store, barrier, books
+    def __init__(self, settings: Settings, store: ConvergenceStore, barrier: Barrier, books: Database | None) -> None:
+        self._settings, self._store, self._barrier, self._books = settings, store, barrier, books
         self._database, self._clock = store.database, store.clock
         self.signals: Batcher[Arrival, Attempt | Misplaced] = Batcher(store.hear)
 
@@ -77,6 +31,7 @@ class ConvergenceRoutes:
         return [
             ("POST", "/v1/payment-signals", self._signal),
             ("GET", "/v1/attempts/{id}", self._attempt),
+            ("POST", "/v1/attempts/{id}/clearances", self._clear),
             ("GET", "/v1/flagged-attempts", self._flagged),
             ("GET", "/v1/accounts/{id}/periods", self._periods),
             ("GET", period, self._period),
@@ -96,16 +51,9 @@ class ConvergenceRoutes:
         return await breaks.sight_of(self._database, self._books, accounts, await self._barrier.passed())
 
     async def _signal(self, request: Request) -> Response:
-        body = await read_json(request, _SignalBody)
-        attempt_id, now_ms = _name("attemptId", body.attempt_id), self._clock.now_ms()
-        if body.type is Event.OUTCOME and body.result is None:
-            raise missing("result")
-        attempted_ms = _ms("attemptedAt", body.attempted_at) if body.attempted_at else None
-        if attempted_ms and attempted_ms > now_ms + MAX_AHEAD // _MS:
-            raise invalid("attemptedAt", f"no more than a day after the present, which is {iso(now_ms)}")
-        result = body.result if body.type is Event.OUTCOME else None
-        applied_ms = _ms("appliedAt", body.applied_at) if body.applied_at else None
-        signal = Signal(body.type, now_ms, await self._place_in(body), attempted_ms, result, applied_ms)
+        body = await read_json(request, bodies.SignalBody)
+        attempt_id = checked("attemptId", body.attempt_id)
+        signal = body.signal(await self._place_in(body), self._clock.now_ms())
         heard = await self.signals.submit(Arrival(attempt_id, signal))
         if isinstance(heard, Misplaced):
             whose = f"account {heard.place.account}, period {heard.place.period}"
@@ -114,7 +62,7 @@ class ConvergenceRoutes:
             )
         return json_response(views.attempt_view(heard, self._clock.now_ms()))
 
-    async def _place_in(self, body: _SignalBody) -> Place | None:
+    async def _place_in(self, body: bodies.SignalBody) -> Place | None:
         """What a signal leaves out is taken from its attempt. Only a notification must be for a known instalment."""
         account, period = body.account_id, body.period
         if account is None and period is None and body.type is not Event.NOTIFIED:
@@ -124,33 +72,54 @@ class ConvergenceRoutes:
             if known is None or (place := known.attempt.place) is None:
                 raise missing("accountId" if account is None else "period")
             account, period = account or place.account, period or place.period
-        return _place(account, period)
+        return place_of(account, period)
 
     async def _attempt(self, request: Request, attempt_id: str) -> Response:
         read_query(request)
         await self._barrier.passed()
+        return json_response(views.attempt_view(await self._read(attempt_id), self._clock.now_ms()))
+
+    async def _read(self, attempt_id: str) -> Attempt:
         if not (found := await reading.attempts_by_id(self._database, [attempt_id])):
             raise no_such("attempt", attempt_id)
-        return json_response(views.attempt_view(found[attempt_id].attempt, self._clock.now_ms()))
+        return found[attempt_id].attempt
+
+    async def _clear(self, request: Request, attempt_id: str) -> Response:
+        body = await read_json(request, bodies.ClearanceBody)
+        by, reason, place = checked("by", body.by), checked("reason", body.reason), (await self._read(attempt_id)).place
+        sight = await self._sight(*([place.account] if place else []))
+        if not sight.caught_up:
+            message = "Tillgate's log or books could not be read, so a doubt may be unseen. Send it again later."
+            raise Refusal(Reason.NOT_CAUGHT_UP, message, status=409)
+        attempt = await self._read(attempt_id)
+        known = know(attempt, now_ms := reading.present_ms([attempt], self._clock.now_ms()))
+        doubts = doubts_of(attempt, known, sight.breaks, now_ms)
+        if known.state is not State.FAILED or not (doubts or attempt.clearances):
+            message = f"Only a Failed attempt that is contradicted can be cleared. {attempt_id} is no such one."
+            raise Refusal("NothingToClear", message, status=409)
+        if doubts:
+            await announce(self._settings, "collections.clear", attempt_id, {"doubts": doubts, "for": by})
+            await self._store.clear(attempt_id, Clearance(now_ms, doubts, by, reason))
+        return json_response(views.attempt_view(await self._read(attempt_id), now_ms), 201 if doubts else 200)
 
     async def _flagged(self, request: Request) -> Response:
         query = read_query(request, "flag", "after", "limit")
         if query.get("flag") not in (None, *Flag):
             raise invalid("flag", f"one of {', '.join(Flag)}")
         flag, limit = Flag(query["flag"]) if "flag" in query else None, page_limit(query)
-        after = _name("after", query["after"]) if "after" in query else ""
+        after = checked("after", query["after"]) if "after" in query else ""
         await self._barrier.passed()
         found = await reading.flagged_attempts(self._database, flag, after, limit + 1)
-        data = [views.attempt_view(each.attempt, self._clock.now_ms()) for each in found[:limit]]
-        return json_response({"data": data, "next": data[-1].attempt_id if len(found) > limit else None})
+        data = [views.attempt_view(each.attempt, self._clock.now_ms()) for each in found]
+        return json_response(page_of(data, limit, lambda attempt: attempt.attempt_id))
 
     async def _periods(self, request: Request, account: str) -> Response:
         read_query(request)
-        return json_response({"data": await self._views(_name("accountId", account), None)})
+        return json_response({"data": await self._views(checked("accountId", account), None)})
 
     async def _period(self, request: Request, account: str, period: str) -> Response:
         read_query(request)
-        place = _place(account, period)
+        place = place_of(account, period)
         return json_response((await self._views(place.account, place.period))[0])
 
     async def _views(self, account: str, period: str | None) -> list[views.PeriodView]:
@@ -158,19 +127,17 @@ class ConvergenceRoutes:
         return await views.period_views(self._database, self._store.policy, self._clock, sight, account, period)
 
     async def _set_instalment(self, request: Request, account: str, period: str) -> Response:
-        place, body = _place(account, period), await read_json(request, _InstalmentBody)
-        if not timedelta(0) <= body.grace <= MAX_GRACE:
-            raise invalid("grace", f"from P0D to P{MAX_GRACE.days}D")
-        await self._store.set_instalment(place, Instalment(_ms("dueAt", body.due_at), body.grace // _MS))
+        place, body = place_of(account, period), await read_json(request, bodies.InstalmentBody)
+        await self._store.set_instalment(place, body.instalment())
         return await self._period(request, account, period)
 
     async def _act(self, request: Request, account: str, period: str) -> Response:
-        body = await read_json(request, _ActionBody)
-        return await self._ask(_place(account, period), _name("id", body.id), body.action)
+        body = await read_json(request, bodies.ActionBody)
+        return await self._ask(place_of(account, period), checked("id", body.id), body.action)
 
     async def _signal_inactivity(self, request: Request, account: str, period: str) -> Response:
-        body = await read_json(request, _InactivityBody)
-        return await self._ask(_place(account, period), _name("id", body.id), None)
+        body = await read_json(request, bodies.InactivityBody)
+        return await self._ask(place_of(account, period), checked("id", body.id), None)
 
     async def _ask(self, place: Place, request_id: str, action: Action | None) -> Response:
         answer = await self._store.ask(place, request_id, action, await self._sight(place.account))
@@ -194,22 +161,3 @@ def _conflict(reason: str, message: str, fields: dict[str, object]) -> Response:
     """In the shape of an answer, and of every other error too."""
     envelope = msgspec.json.decode(Refusal(reason, message).envelope())
     return json_response(fields | {"permitted": False, "reason": reason, "message": message} | envelope, 409)
-
-
-def _name(field: str, text: str) -> str:
-    pattern, expected = _NAMES[field]
-    if not re.fullmatch(pattern, text):
-        raise invalid(field, expected)
-    if holds_card_number(text):
-        raise invalid(field, "free of anything that reads as a card number")
-    return text
-
-
-def _place(account: str, period: str) -> Place:
-    return Place(_name("accountId", account), _name("period", period))
-
-
-def _ms(field: str, at: datetime) -> int:
-    if not _EPOCH <= at < _HORIZON:
-        raise invalid(field, f"in the years {_EPOCH.year} to {_HORIZON.year - 1}")
-    return (at - _EPOCH) // _MS

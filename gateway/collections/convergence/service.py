@@ -38,7 +38,7 @@ async def serve_convergence(plane: Plane) -> AsyncIterator[ConvergenceRoutes]:
             log.warning("the settings name no books, so a failed charge that a provider has settled may be chased")
         await stack.enter_async_context(plane.role.repeating(store.announce_overdue, OVERDUE_POLL_S))
         barrier = Barrier(followers)
-        routes = ConvergenceRoutes(store, barrier, books)
+        routes = ConvergenceRoutes(plane.settings, store, barrier, books)
         stack.push_async_callback(barrier.batcher.drain)
         stack.push_async_callback(routes.signals.drain)
         yield routes

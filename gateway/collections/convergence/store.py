@@ -1,4 +1,4 @@
-"""Writes signals, changes of state, due dates and answers.
+"""Writes signals, changes of state, due dates, clearances and answers.
 
 One advisory lock orders it all. Writers of attempts hold it alone, which also numbers the feed in commit order.
 Requests to act share it, so no signal can come between reading an account and recording what was permitted.
@@ -13,7 +13,7 @@ from prometheus_client import Counter, Histogram
 
 from gateway.collections.convergence import invariants, reading, views
 from gateway.collections.convergence.delay import CANDIDATE_HOURS
-from gateway.collections.convergence.knowledge import Attempt, Place, Signal, State, due_ms, know, receive
+from gateway.collections.convergence.knowledge import Attempt, Clearance, Place, Signal, State, due_ms, know, receive
 from gateway.collections.convergence.permission import (
     Action,
     Instalment,
@@ -23,7 +23,7 @@ from gateway.collections.convergence.permission import (
     period_of,
 )
 from gateway.collections.convergence.reading import Answer, Bookmark, Sight, Tracked
-from gateway.collections.segmentation.turns import END_IF_FROZEN
+from gateway.collections.locks import ATTEMPTS_LOCK, END_IF_FROZEN
 from gateway.core.clock import Clock
 from gateway.core.logs import log
 from gateway.storage.database import Database
@@ -31,9 +31,8 @@ from gateway.storage.schema import Connection
 
 OVERDUE_PER_TURN = 500  # so that requests to act wait only briefly behind the timer
 
-_LOCK = 7_411_080
-_ALONE = f"SELECT pg_advisory_xact_lock({_LOCK}), {END_IF_FROZEN}"
-_SHARED = f"SELECT pg_advisory_xact_lock_shared({_LOCK}), {END_IF_FROZEN}"
+_ALONE = f"SELECT pg_advisory_xact_lock({ATTEMPTS_LOCK}), {END_IF_FROZEN}"
+_SHARED = f"SELECT pg_advisory_xact_lock_shared({ATTEMPTS_LOCK}), {END_IF_FROZEN}"
 _FLAGS = Counter("tillgate_convergence_flags", "Attempts flagged for reconciliation", ["flag"])
 _CHANGES = Counter("tillgate_convergence_changes", "Attempts that entered each knowledge state", ["state"])
 _ANSWERS = Counter("tillgate_convergence_answers", "Requests to act, by the reason for refusal", ["reason"])
@@ -123,6 +122,10 @@ class ConvergenceStore:
 
     async def set_instalment(self, place: Place, instalment: Instalment) -> None:
         await self.database.fetch(_SAVE_INSTALMENT, place.account, place.period, instalment.due_ms, instalment.grace_ms)
+
+    async def clear(self, attempt_id: str, clearance: Clearance) -> None:
+        """It needs no lock, since it can make no permission wrong."""
+        await self.database.fetch("INSERT INTO clearances (attempt_id, body) VALUES ($1, $2)", attempt_id, clearance)
 
     async def ask(self, place: Place, request_id: str, action: Action | None, sight: Sight) -> Answer:
         """Decides and records in one transaction. An id that has been answered gets that answer."""

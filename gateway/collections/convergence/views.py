@@ -6,7 +6,17 @@ from typing import Literal
 from msgspec import Struct, field
 
 from gateway.collections.convergence import reading
-from gateway.collections.convergence.knowledge import Attempt, Flag, Knowledge, Place, Result, Source, State, know
+from gateway.collections.convergence.knowledge import (
+    Attempt,
+    Event,
+    Flag,
+    Knowledge,
+    Place,
+    Result,
+    Source,
+    State,
+    know,
+)
 from gateway.collections.convergence.permission import (
     Account,
     Action,
@@ -31,16 +41,25 @@ class StepView(View, frozen=True):
     at: str
 
 
+class ClearanceView(View, frozen=True):
+    at: str
+    doubts: tuple[str, ...]
+    by: str
+    reason: str
+
+
 class AttemptView(View, frozen=True):
     attempt_id: str
     account_id: str | None
     period: str | None
     state: State
     attempted_at: str | None
+    applied_at: str | None  # as the entity update stated it
     converged_at: str | None
     outcome: Result | None
     flags: tuple[Flag, ...]
     history: list[StepView]
+    clearances: list[ClearanceView]
 
 
 class Correction(View, frozen=True):
@@ -115,10 +134,12 @@ def attempt_view(attempt: Attempt, clock_ms: int) -> AttemptView:
         place.period if place else None,
         known.state,
         _time(known.event_ms),
+        _time(next((each.applied_ms for each in attempt.signals if each.event is Event.CONFIRMED), None)),
         _time(known.converged_ms),
         known.outcome,
         known.flags,
         [StepView(step.state, iso(step.at_ms)) for step in known.history],
+        [ClearanceView(iso(each.at_ms), each.doubts, each.by, each.reason) for each in attempt.clearances],
     )
 
 

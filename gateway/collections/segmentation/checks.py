@@ -3,12 +3,12 @@
 from collections.abc import AsyncIterator
 
 import msgspec
-from msgspec import Struct
 
 from gateway.collections.segmentation import model
 from gateway.collections.segmentation.model import SCHEMAS, Record, broken_invariants, decode_record
 from gateway.collections.segmentation.replay import Reproduction, Versions, differences, snapshot
 from gateway.collections.segmentation.turns import FILING
+from gateway.collections.violation import Violation
 from gateway.storage.database import Database
 
 _HISTORIES = """
@@ -47,12 +47,6 @@ SELECT account_id, rule_version, record, version
 FROM account_records, segmentation_head JOIN rule_activations ON number = activation
 WHERE swept_through IS NULL OR account_id <= swept_through
 """
-
-
-class Violation(Struct, frozen=True):
-    rule: str
-    subject: str
-    detail: str
 
 
 async def records_keep_the_invariants(store: Database) -> AsyncIterator[Violation]:

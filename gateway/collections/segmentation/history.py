@@ -5,7 +5,7 @@ from typing import Literal, TypeVar
 
 from msgspec import Struct
 
-from gateway.collections.segmentation.instants import shown
+from gateway.collections.instants import shown
 from gateway.collections.segmentation.model import Allocation, Record, decode_record
 from gateway.collections.segmentation.model.schema import ACCOUNT_ID
 from gateway.core.errors import no_such

@@ -9,9 +9,10 @@ import re
 import asyncpg
 from msgspec import Struct
 
-from gateway.collections.segmentation.instants import shown
+from gateway.collections.instants import shown
 from gateway.collections.segmentation.model import QUEUES, Record, decode_record
 from gateway.core.errors import Refusal
+from gateway.core.params import invalid
 from gateway.storage.database import Database
 from hotpath import PriorityKey
 
@@ -61,7 +62,7 @@ async def queue_page(
     passed = 0
     if after is not None:
         if not (cursor := _CURSOR.fullmatch(after)) or cursor[1] != queue:
-            raise Refusal("parameter_invalid", f"after must be the `next` of a page of {queue}.", param="after")
+            raise invalid("after", f"the `next` of a page of {queue}")
         at_us, passed = int(cursor[2]), int(cursor[3])
         rows = await _then(database, queue, limit + 1, at_us, (-int(cursor[4]), -int(cursor[5]), cursor[6]))
     elif as_of_us is not None:

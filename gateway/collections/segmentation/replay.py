@@ -14,7 +14,7 @@ from msgspec import Struct
 
 from gateway.collections.segmentation import model
 from gateway.collections.segmentation.model import RuleVersion, Step, Update, decode_record, encode_record
-from gateway.collections.segmentation.rule_versions import Move, as_moves
+from gateway.collections.segmentation.sweeping import Move, as_moves
 from gateway.collections.segmentation.turns import decode_rules
 from gateway.storage.database import Database
 

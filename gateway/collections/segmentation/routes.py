@@ -1,24 +1,23 @@
 """Resegmentation's routes."""
 
 import re
-from collections.abc import Sequence
+from codecs import BOM_UTF8
 from typing import Annotated, Any
 
 import msgspec
 from msgspec import Meta, Struct, field
 
-from gateway.collections.app import MAX_PAGE_ITEMS, Route, page_limit, read_json, read_query, whole_number
-from gateway.collections.plane import Plane, Standing
-from gateway.collections.segmentation import history, pulls, rule_versions
+from gateway.collections.app import MAX_PAGE_ITEMS, Route, page_limit, page_of, read_json, read_query, whole_number
+from gateway.collections.instants import parse_instant_us
+from gateway.collections.plane import Plane, Standing, announce
+from gateway.collections.segmentation import history, pulls, rule_versions, sweeping
 from gateway.collections.segmentation.ingestion import Ingestion
-from gateway.collections.segmentation.instants import parse_instant_us
 from gateway.collections.segmentation.model import SCHEMAS, RuleVersion, encode_record
 from gateway.collections.segmentation.queues import queue_page
 from gateway.collections.segmentation.turns import Turns
 from gateway.core.errors import Refusal, no_such, overloaded
 from gateway.core.http import Request, Response, json_response, read_body
-from gateway.operators import trail
-from gateway.storage.stores import control_database
+from gateway.core.params import invalid
 
 NDJSON = "application/x-ndjson"
 MAX_BODY_BYTES = 32 * 1024 * 1024  # about 140,000 updates, which are answered in well under a proxy's minute
@@ -26,7 +25,6 @@ MAX_BODY_UPDATES = 200_000  # more than fit unless they are junk, each line of w
 MAX_BYTES_IN_FLIGHT = 4 * MAX_BODY_BYTES  # writers take turns, so more would only wait, and take memory
 
 _LINE = re.compile(rb"[^\n]+")
-_BLANK = b" \t\r\xef\xbb\xbf"  # with a byte order mark
 
 
 class _Proposal(Struct, frozen=True, rename="camel", forbid_unknown_fields=True):
@@ -36,7 +34,7 @@ class _Proposal(Struct, frozen=True, rename="camel", forbid_unknown_fields=True)
 
 
 class Routes:
-    def __init__(self, plane: Plane, turns: Turns, ingestion: Ingestion, standing: Standing | None) -> None:
+    def __init__(self, plane: Plane, turns: Turns, ingestion: Ingestion, standing: Standing) -> None:
         self._plane = plane
         self._database = plane.database
         self._turns = turns
@@ -94,13 +92,15 @@ class Routes:
     async def _decisions(self, request: Request, account_id: str) -> Response:
         after, limit = _paging(request)
         await history.record_of(self._database, account_id)
-        return _page(await history.decisions_of(self._database, account_id, after, limit + 1), limit)
+        found = await history.decisions_of(self._database, account_id, after, limit + 1)
+        return _answer(page_of(found, limit, history.cursor_of))
 
     async def _entries(self, request: Request, account_id: str | None = None) -> Response:
         after, limit = _paging(request)
         if account_id is not None:
             await history.record_of(self._database, account_id)
-        return _page(await history.entries_of(self._database, account_id, after, limit + 1), limit)
+        found = await history.entries_of(self._database, account_id, after, limit + 1)
+        return _answer(page_of(found, limit, history.cursor_of))
 
     async def _pull(self, _request: Request, account_id: str) -> Response:
         if (pull := await pulls.pull_of(self._database, account_id)) is None:
@@ -111,16 +111,16 @@ class Routes:
         query = read_query(request, "limit", "after")
         limit, after = page_limit(query), query.get("after", "")
         if after and not (after.isascii() and after.isalnum()):
-            raise Refusal("parameter_invalid", "after must be the `next` of an earlier page.", param="after")
+            raise invalid("after", "the `next` of an earlier page")
         found = await pulls.open_pulls(self._database, after, limit + 1, breached=True)
-        return _answer({"data": found[:limit], "next": found[limit - 1].account_id if found[limit:] else None})
+        return _answer(page_of(found, limit, lambda pull: pull.account_id))
 
     async def _queue(self, request: Request, queue: str) -> Response:
         query = read_query(request, "limit", "after", "as_of")
         as_of_us = parse_instant_us(query["as_of"]) if "as_of" in query else None
         page = await queue_page(self._database, queue, page_limit(query), query.get("after"), as_of_us)
         body = msgspec.json.decode(encode_record(page))
-        if self._standing is not None and page.data:
+        if page.data:
             standing = await self._standing([entry.account_id for entry in page.data])
             for entry in body["data"]:
                 entry.update(standing[entry["accountId"]])
@@ -137,7 +137,7 @@ class Routes:
         rules = RuleVersion(given.version, late, tuple(sorted(set(given.accepted_schema_versions))))
         rule_versions.require_publishable(rules)
         if not await rule_versions.published(self._database, rules.version):
-            await self._announce("collections.publish", rules.version, rules.late_months)
+            await announce(self._plane.settings, "collections.publish", rules.version, {"L": rules.late_months})
         is_new = await rule_versions.publish(self._database, rules)
         return json_response(await rule_versions.describe(self._database, rules.version), 201 if is_new else 200)
 
@@ -146,7 +146,7 @@ class Routes:
 
     async def _dry_run(self, _request: Request, version: str) -> Response:
         rules = await rule_versions.read_rules(self._database, version)
-        return json_response(await rule_versions.dry_run(self._database, rules))
+        return json_response(await sweeping.dry_run(self._database, rules))
 
     async def _activate(self, request: Request, version: str) -> Response:
         read_query(request)  # so that `?dry_run=true` cannot be taken for the real thing
@@ -155,15 +155,9 @@ class Routes:
         found = await rule_versions.describe(self._database, version)
         if found.active:
             return json_response(found)
-        await self._announce("collections.rules", version, found.late_months)
+        await announce(self._plane.settings, "collections.rules", version, {"L": found.late_months})
         await rule_versions.activate(self._turns, version)
         return await self._version(request, version)
-
-    async def _announce(self, action: str, version: str, late_months: int) -> None:
-        """The trail's entry cannot commit with the change. It comes first, so that none is missing."""
-        if (settings := self._plane.settings).control:
-            async with control_database(settings) as control, control.transaction() as connection:
-                await trail.record(None, connection, action, version, {"L": late_months, "by": "the collections key"})
 
     async def _schema(self, _request: Request, version: str) -> Response:
         if version not in SCHEMAS:
@@ -174,7 +168,7 @@ class Routes:
 def _lines(body: bytes) -> list[bytes]:
     lines = []
     for match in _LINE.finditer(body):
-        if (line := match[0]).strip(_BLANK):
+        if (line := match[0]).removeprefix(BOM_UTF8).strip(b" \t\r"):
             lines.append(line)
         if len(lines) > MAX_BODY_UPDATES:
             message = f"The body has more than {MAX_BODY_UPDATES} lines. Nothing was stored. Send it in parts."
@@ -184,11 +178,7 @@ def _lines(body: bytes) -> list[bytes]:
 
 def _paging(request: Request) -> tuple[int, int]:
     query = read_query(request, "limit", "after")
-    return whole_number(query, "after", 0), whole_number(query, "limit", MAX_PAGE_ITEMS, 1, MAX_PAGE_ITEMS)
-
-
-def _page(items: Sequence[history.Decision | history.Entry], limit: int) -> Response:
-    return _answer({"data": items[:limit], "next": str(history.cursor_of(items[limit - 1])) if items[limit:] else None})
+    return whole_number(query, "after", 0), page_limit(query, MAX_PAGE_ITEMS)
 
 
 def _answer(body: object) -> Response:

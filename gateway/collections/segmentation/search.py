@@ -16,8 +16,9 @@ import asyncpg
 import msgspec
 from msgspec import Struct
 
+from gateway.collections.instants import shown
+from gateway.collections.locks import SEARCH_LOCK
 from gateway.collections.segmentation import metrics
-from gateway.collections.segmentation.instants import shown
 from gateway.collections.segmentation.model import QUEUES, decode_record
 from gateway.collections.segmentation.model.allocation import COMMERCIAL_QUEUES
 from gateway.collections.segmentation.queues import queue_page
@@ -31,11 +32,11 @@ CALL_TIMEOUT_S = 60  # creating an index waits up to 30 s for its shard
 POLL_S = 1  # OpenSearch itself shows a write only after about as long
 RETRY_S = 5
 
+_KEYWORDS = "accountId", "status", "segment", "queue", "schemaVersion", "ruleVersion"
 MAPPING = {
     "dynamic": "strict",
     "properties": {
-        **dict.fromkeys(("accountId", "status", "segment", "queue"), {"type": "keyword"}),  # noqa: RUF024
-        **dict.fromkeys(("schemaVersion", "ruleVersion"), {"type": "keyword"}),  # noqa: RUF024
+        **{name: {"type": "keyword"} for name in _KEYWORDS},
         "pursuableMinor": {"type": "long"},
         "monthsInArrears": {"type": "integer"},
         "hostSeq": {"type": "long"},
@@ -44,7 +45,6 @@ MAPPING = {
 }
 BY_PRIORITY = [{"pursuableMinor": "desc"}, {"monthsInArrears": "desc"}, {"accountId": "asc"}]
 
-_LOCK = 7_411_081  # held while OpenSearch is waited for, so nothing else in this store may use it
 _DECISIONS = """
 SELECT position, account_id, record, schema_version, rule_version, decided_at_us FROM decisions
 WHERE position > $1 AND position <= $2 ORDER BY position LIMIT $3
@@ -130,13 +130,13 @@ class Projector:
     async def _alone(self) -> AsyncIterator[None]:
         """A connection that ends takes its lock with it, so a process that dies holds nobody up."""
         async with self._database.connection() as connection:
-            await connection.execute("SELECT pg_advisory_lock($1)", _LOCK)
+            await connection.execute("SELECT pg_advisory_lock($1)", SEARCH_LOCK)
             try:
                 yield
             except BaseException:
                 connection.terminate()
                 raise
-            await connection.execute("SELECT pg_advisory_unlock($1)", _LOCK)
+            await connection.execute("SELECT pg_advisory_unlock($1)", SEARCH_LOCK)
 
     async def _bring_to(self, last: int) -> None:
         sql = "SELECT name, position FROM search_indexes WHERE name = ANY($1::text[])"

@@ -12,8 +12,8 @@ from gateway.collections.segmentation import metrics
 from gateway.collections.segmentation.ingestion import Ingestion
 from gateway.collections.segmentation.pulls import Puller
 from gateway.collections.segmentation.routes import Routes
-from gateway.collections.segmentation.rule_versions import sweep
 from gateway.collections.segmentation.search import open_projector
+from gateway.collections.segmentation.sweeping import sweep
 from gateway.collections.segmentation.turns import Turns
 from gateway.core.logs import log
 from gateway.storage.database import Database
@@ -25,7 +25,7 @@ _FIGURES = "SELECT count(*), count(breached_at_ms), (SELECT count(swept_through)
 
 
 @contextlib.asynccontextmanager
-async def open_segmentation(plane: Plane, standing: Standing | None = None) -> AsyncIterator[list[Route]]:
+async def open_segmentation(plane: Plane, standing: Standing) -> AsyncIterator[list[Route]]:
     role, section = plane.role, plane.section
     turns = Turns(plane.database, plane.clock)
     ingestion = Ingestion(turns, section.pull_attempts)

@@ -8,13 +8,11 @@ from typing import Any
 import msgspec
 from msgspec import Raw, Struct
 
+from gateway.collections.locks import END_IF_FROZEN
 from gateway.collections.segmentation.model import Record, RuleVersion, Step, broken_invariants, encode_record
 from gateway.core.clock import Clock
 from gateway.storage.database import Database
 from gateway.storage.schema import Connection
-
-FROZEN_WRITER_TIMEOUT_S = 10  # PostgreSQL then ends its turn, so that other processes can go on
-END_IF_FROZEN = f"set_config('idle_in_transaction_session_timeout', '{FROZEN_WRITER_TIMEOUT_S}s', true)"
 
 _BEGIN = f"""
 SELECT activation, last_entry, last_decision, at_us, swept_through, {END_IF_FROZEN}

@@ -1,4 +1,5 @@
 import itertools
+from types import MappingProxyType
 
 import pytest
 
@@ -20,6 +21,8 @@ class StillClock(Clock):
 
 class Lender:
     """A lender's systems, speaking to the service of one account."""
+
+    FINDING = MappingProxyType({"by": "a reviewer", "reason": "The provider confirms that it took nothing."})
 
     def __init__(self, service, account="AB12345678"):
         self.service, self.account, self._ids = service, account, itertools.count()
@@ -43,6 +46,9 @@ class Lender:
     async def conclude(self, attempt, result):
         await self.signal("OutcomeReceived", attempt, result=result)
         return await self.signal("EntityUpdateConfirmed", attempt, appliedAt=self.at(0))
+
+    async def clear(self, attempt):
+        return await self.service.call("POST", f"/v1/attempts/{attempt}/clearances", dict(self.FINDING))
 
     async def ask(self, action, id=None, period="2031-12"):
         """None if it was permitted, or else the reason."""

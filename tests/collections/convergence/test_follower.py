@@ -164,6 +164,7 @@ async def test_while_the_books_are_down_only_an_account_with_an_unpaid_charge_is
                 await lender.signal("OutcomeReceived", attempt, result="failure", accountId=account, period="2031-12")
                 await lender.signal("EntityUpdateConfirmed", attempt)
                 assert await lender.ask("ArrearsMessaging") == reason
+                assert (await lender.clear(attempt))[1]["error"]["code"] == (reason or "NothingToClear")
 
 
 async def test_nothing_is_permitted_while_a_payment_could_be_unseen(postgres, shard, lender_at, monkeypatch):
@@ -183,6 +184,9 @@ async def test_nothing_is_permitted_while_a_payment_could_be_unseen(postgres, sh
 
         await shard.owner.execute("""INSERT INTO log (object_id, seq, record) VALUES ('x', 1, '{"collections": 1}')""")
         assert set(await asyncio.gather(*(lender.ask("NoContact") for _ in range(3)))) == {"NotCaughtUp"}
+        position = await shard.owner.fetchval("SELECT max(position) FROM log")
+        await service.database.fetch("UPDATE followed_logs SET position = $1, object_id = 'x'", position)
+        assert await lender.ask("NoContact") is None
 
         # The shard is restored from a backup, and a new payment takes a position that had been read.
         await shard.owner.execute("TRUNCATE log RESTART IDENTITY")

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from msgspec.structs import replace
 
 from gateway.collections.convergence import invariants
-from gateway.collections.convergence.knowledge import Knowledge, State, Step
+from gateway.collections.convergence.knowledge import Clearance, Knowledge, State, Step
 from gateway.collections.convergence.permission import (
     Account,
     Action,
@@ -123,12 +123,26 @@ def test_the_account_can_bar_everything(change, reason):
 def test_a_failure_that_is_contradicted_permits_only_the_neutral_notice_and_bars_no_other_period():
     twice = attempt(("notified", 0, 0), ("failure", 1), ("confirmed", 2), ("success", 3))
     other, doubt = ended("failure", id="b", period="other"), "FailureContradicted"
-    for account in (Account((twice,), DUE), Account((ended("failure"),), DUE, in_breaks=frozenset("a"))):
+    for account in (Account((twice,), DUE), Account((ended("failure"),), DUE, breaks={"a": ["break 1"]})):
         assert period_of(account, PERIOD, POLICY, NOW).state == "Failed"
         assert reasons(account) == [NO, None, doubt, doubt, doubt]
         assert chase(account, NOW).refused.reason == doubt
         assert chase(replace(account, attempts=(*account.attempts, other)), NOW).periods == ("other",)
     assert reasons(Account((twice,), DUE), 2)[2] is None
+
+
+def test_a_clearance_lifts_from_its_own_time_the_doubts_that_it_names_and_no_later_one():
+    cleared = replace(ended("failure"), clearances=(Clearance(NOW, ("break 1",), "a reviewer", "refunded"),))
+    account = Account((cleared,), DUE, breaks={"a": ["break 1"]})
+    assert (reasons(account, NOW - 1)[2], reasons(account)) == ("FailureContradicted", [NO, None, None, None, None])
+    refused = chase(replace(account, breaks={"a": ["break 1", "break 2"]}), NOW).refused
+    assert ("break 1" in refused.message, "break 2" in refused.message) == (False, True)
+
+
+def test_a_debt_whose_period_stays_indeterminate_can_be_chased_under_a_new_one():
+    account = Account((attempt(("notified", 0, 0), ("failure", NOW)),), DUE)
+    assert chase(account, 9 * NOW).refused.reason == NO
+    assert chase(replace(account, instalments=DUE | {"again": Instalment(NOW, D)}), NOW + D).periods == ("again",)
 
 
 def test_silence_counts_only_a_notification_interval_after_the_latest_convergence():

@@ -114,6 +114,9 @@ async def test_bad_input_is_refused_by_name_and_changes_nothing(lender):
         ("PUT", lender.path("Dec 2031"), due, "period"),
         ("POST", f"{lender.path()}/actions", {"id": "x", "action": "Call"}, "action"),
         ("POST", f"{lender.path()}/actions", {"id": "", "action": "NoContact"}, "id"),
+        ("POST", "/v1/attempts/a/clearances", {"by": " ", "reason": "unpaid"}, "by"),
+        ("POST", "/v1/attempts/a/clearances", {"by": "me", "reason": "\x1b[2J"}, "reason"),
+        ("POST", "/v1/attempts/a/clearances", {"by": "me", "reason": "card 4242 4242 4242 4242"}, "card number"),
         ("GET", "/v1/changes?after=yesterday", None, "after"),
         ("GET", "/v1/changes?after=0-1", None, "past the end"),
         ("GET", "/v1/flagged-attempts?flag=Late", None, "LateSignal"),
@@ -184,7 +187,7 @@ async def test_audit_finds_each_kind_of_damage(lender):
     owner = await asyncpg.connect(service.store.owner_url)
     try:
         await owner.set_type_codec("json", schema="pg_catalog", encoder=bytes, decoder=bytes, format="binary")
-        for table in ("answers", "payment_signals", "knowledge_changes"):
+        for table in ("answers", "clearances", "payment_signals", "knowledge_changes"):
             with pytest.raises(asyncpg.InsufficientPrivilegeError, match="append-only"):
                 await owner.execute(f"DELETE FROM {table}")
             await owner.execute(f"ALTER TABLE {table} DISABLE TRIGGER append_only")

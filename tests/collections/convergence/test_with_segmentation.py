@@ -2,7 +2,8 @@
 
 import asyncio
 
-from gateway.collections.convergence import feed, store
+from gateway.collections import feed
+from gateway.collections.convergence import checks, store
 from tests.support.collections import collections_service, update
 
 
@@ -21,10 +22,18 @@ async def test_a_queue_entry_says_whether_it_may_be_chased_and_a_payment_never_m
     assert await chase() == "AttemptUnconverged"
     lender.wait_until(24, ms=1)
     assert await chase() == "NotPermittedInState"
-    await lender.conclude("a", "failure")
+    assert (await lender.conclude("a", "failure"))["appliedAt"] == lender.at(0)
+    assert (await lender.clear("a"))[1]["error"]["code"] == "NothingToClear"
     assert await chase() is await lender.ask("ArrearsMessaging") is None
     await lender.signal("OutcomeReceived", "a", result="success")
     assert await chase() == await lender.ask("ArrearsMessaging") == "FailureContradicted"
+    lender.wait_until(25)
+    assert [(await lender.clear("a"))[0] for _ in range(2)] == [201, 200]
+    assert await chase() is await lender.ask("ArrearsMessaging") is None
+    [cleared] = (await service.get("/v1/flagged-attempts"))["data"]
+    assert (cleared["state"], cleared["flags"]) == ("Failed", ["ContradictoryOutcome"])
+    assert cleared["clearances"] == [{"at": lender.at(25), "doubts": cleared["flags"]} | lender.FINDING]
+    assert [each async for each in checks.permissions_were_due(service.database)] == []
     assert len((await service.get(f"/v1/accounts/{lender.account}/decisions"))["data"]) == 1
     await service.send(update(lender.account, 2, status="Complaint"))
     assert await chase("ExceptionQueue") == await lender.ask("NeutralNotification") == "AccountInException"

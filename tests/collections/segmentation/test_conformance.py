@@ -38,6 +38,11 @@ async def test_a_threshold_that_is_out_by_one_fails(monkeypatch):
     assert await failures(subjects.Library()) == {"F13": "A.segment is 'EARLY', and should be 'LATE'"}
 
 
+async def test_a_hash_of_other_bytes_fails(monkeypatch):
+    monkeypatch.setattr(admission, "hash_of", repr)
+    assert list(await failures(subjects.Library())) == ["F1"]
+
+
 async def test_an_implementation_without_the_sequence_rule_or_the_tie_breaker_fails(monkeypatch):
     class Careless(subjects.Library):
         async def send(self, update):

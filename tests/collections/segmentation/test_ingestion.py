@@ -74,7 +74,8 @@ async def test_a_card_number_in_a_bad_update_is_not_stored(service):
 async def test_a_file_saved_on_windows_gives_one_result_for_each_line(service):
     lines = [b"\xef\xbb\xbf" + as_bytes(update()) + b"\r", b"\r", b"{oops\r", as_bytes(update(seq=2)) + b"\r", b""]
     assert [each["classification"] for each in await service.send_many(lines)] == ["Apply", "DeadLetter", "Apply"]
-    assert await service.send_many([]) == []
+    assert await service.send_many([]) == await service.send_many([b"\xef\xbb\xbf\r"]) == []
+    assert [each["classification"] for each in await service.send_many([b"\xbf"])] == ["DeadLetter"]
 
 
 async def test_a_body_beyond_the_limits_is_refused_whole(service, monkeypatch):

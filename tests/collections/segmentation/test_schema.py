@@ -1,14 +1,18 @@
 import hashlib
+import itertools
 import json
 import re
+from decimal import Decimal
 
 import jsonschema
+import msgspec
 import pytest
 import rfc8785
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from gateway.collections.segmentation.model import SCHEMAS, Unreadable, read_update
+from gateway.collections.segmentation.model.exact_json import NotJson, read_exactly
 from gateway.collections.segmentation.model.schema import is_date_time
 from tests.support.collections import as_bytes, update
 from tests.support.samples import sample_path
@@ -93,6 +97,22 @@ def test_damaged_bytes_get_a_verdict_with_a_printable_reason(at, cut, inserted):
     raw = as_bytes(update())
     read = read_update(raw[:at] + inserted + raw[at + cut :])
     assert re.fullmatch("[ -~]+", read.problem) if read.problem else read.state
+
+
+def test_damaged_json_is_read_or_refused_as_msgspec_does():
+    sound, read = b'{"a": [1, 2.5, -3e0, "x\\"[", null], "b": {"c": true}}', 0
+    reference = msgspec.json.Decoder(float_hook=Decimal).decode
+    for at, cut, byte in itertools.product(range(len(sound)), (0, 1), b'{}[]",:\\-+.e01 \n\f\0\xff'):
+        raw = sound[:at] + bytes([byte]) + sound[at + cut :]
+        try:
+            wanted = reference(raw)
+        except (msgspec.DecodeError, UnicodeDecodeError):
+            with pytest.raises(NotJson):
+                read_exactly(raw)
+        else:
+            read += 1
+            assert read_exactly(raw) == wanted, raw
+    assert read > 100
 
 
 def test_a_published_schema_never_changes():

@@ -56,6 +56,14 @@ CREATE TABLE answers (
     PRIMARY KEY (account_id, period, inactivity, id)
 );
 
+-- A person's finding that a failed attempt is unpaid, in spite of what contradicted that.
+CREATE TABLE clearances (
+    attempt_id text COLLATE "C" NOT NULL REFERENCES attempts,
+    number bigint GENERATED ALWAYS AS IDENTITY,
+    body json NOT NULL,
+    PRIMARY KEY (attempt_id, number)
+);
+
 CREATE TABLE followed_logs (
     log text COLLATE "C" PRIMARY KEY,
     position bigint NOT NULL,
@@ -65,6 +73,7 @@ CREATE TABLE followed_logs (
 CREATE TRIGGER append_only BEFORE UPDATE OR DELETE OR TRUNCATE ON payment_signals EXECUTE FUNCTION refuse_change();
 CREATE TRIGGER append_only BEFORE UPDATE OR DELETE OR TRUNCATE ON knowledge_changes EXECUTE FUNCTION refuse_change();
 CREATE TRIGGER append_only BEFORE UPDATE OR DELETE OR TRUNCATE ON answers EXECUTE FUNCTION refuse_change();
+CREATE TRIGGER append_only BEFORE UPDATE OR DELETE OR TRUNCATE ON clearances EXECUTE FUNCTION refuse_change();
 
-GRANT SELECT, INSERT ON payment_signals, knowledge_changes, answers TO :runtime;
+GRANT SELECT, INSERT ON payment_signals, knowledge_changes, answers, clearances TO :runtime;
 GRANT SELECT, INSERT, UPDATE ON attempts, instalments, followed_logs TO :runtime;

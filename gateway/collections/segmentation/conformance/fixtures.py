@@ -1,6 +1,7 @@
 """The fixtures, and the run. What is expected is written out here, and never worked out by the model under test."""
 
 import functools
+import hashlib
 import secrets
 import string
 from collections.abc import Awaitable, Callable
@@ -40,11 +41,12 @@ class Fixture(Struct, frozen=True):
     counts_an_attempt: bool = False
 
 
+_HASH = hashlib.sha256(b'{"currency":"GBP","monthsInArrears":2,"pursuableMinor":45000,"status":"Active"}').hexdigest()
 _CONFLICTED = [snapshot(7), snapshot(7, 9_000, 5)]
 _HELD_AT_105 = [snapshot(104), snapshot(105, -1)]
 
 FIXTURES = [
-    Fixture("F1", [], snapshot(1), "Apply", EARLY | {"last": 1, "lastSrc": "Ordinary"}),
+    Fixture("F1", [], snapshot(1), "Apply", EARLY | {"last": 1, "lastSrc": "Ordinary", "lastHash": _HASH}),
     Fixture("F2", [], snapshot(1, status="complaint"), "Rejected", HELD | {"S": None, "holdSeq": 1, "last": 0}),
     Fixture("F3", [snapshot(1)], snapshot(2, accountId=...), "DeadLetter", UNCHANGED),
     Fixture("F4", [snapshot(7)], snapshot(7, observedAt="2026-03-04T10:00:00Z"), "Duplicate", UNCHANGED),
@@ -88,7 +90,7 @@ async def run(subject: Subject) -> list[Verdict]:
     for number, fixture in enumerate(FIXTURES):
         failure = await _failure(functools.partial(_try, subject, fixture, f"{prefix}F{number:02}"))
         failures[fixture.name] = failures.get(fixture.name) or failure
-    failures["tie"] = await _failure(functools.partial(_tie, subject, f"{prefix}T10", f"{prefix}T11"))
+    failures["tie"] = await _failure(functools.partial(_tie, subject, prefix))
     return [Verdict(name, failure is None, failure) for name, failure in failures.items()]
 
 
@@ -132,6 +134,7 @@ async def _try(subject: Subject, fixture: Fixture, account_id: str) -> None:
             _expect("the decisions", made, [("HostUpdate", "1.0"), ("RuleActivation", fixture.event.version)])
     for path, wanted in (fixture.after or {}).items():
         _expect(path, len(_field(after, "openRequests")) if path == "pulls" else _field(after, path), wanted)
+    _expect("whether it has a priority key", _field(after, "A.priorityKey") is not None, _field(after, "A.eligible"))
     if fixture.after is UNCHANGED:
         _expect("the record", after, before)
     _expect("the number of new decisions", len(decisions) - decided, int(fixture.after is not UNCHANGED))
@@ -139,11 +142,14 @@ async def _try(subject: Subject, fixture: Fixture, account_id: str) -> None:
         raise Mismatch("the attempt was not counted")
 
 
-async def _tie(subject: Subject, first: str, second: str) -> None:
-    for account_id in (second, first):
-        await _send(subject, account_id, snapshot(1, 40_000, 2))
+async def _tie(subject: Subject, prefix: str) -> None:
+    """Ranked by amount, then months, then id. They are sent in neither that order nor the order of their ids."""
+    ranked = {"T13": (40_001, 1), "T10": (40_000, 2), "T11": (40_000, 2), "T09": (40_000, 1)}
+    for name, (minor, months) in reversed(ranked.items()):
+        await _send(subject, prefix + name, snapshot(1, minor, months))
     positions = await subject.positions("EarlyQueue")
-    _expect("the second's distance below the first", positions[second] - positions[first], 1)
+    _expect("the order", sorted(ranked, key=lambda name: positions[prefix + name]), list(ranked))
+    _expect("the second's distance below the first", positions[prefix + "T11"] - positions[prefix + "T10"], 1)
 
 
 def _field(record: Any, path: str) -> Any:

@@ -11,9 +11,9 @@ from typing import Any, Self
 import msgspec
 from msgspec import Raw, Struct
 
-from gateway.collections.convergence.reading import Reader
-from gateway.collections.segmentation.instants import shown
-from gateway.core.errors import Refusal
+from gateway.collections.instants import shown
+from gateway.core.params import invalid
+from gateway.storage.database import Database
 
 SCAN_DECISIONS = 50_000  # looked through for one query, since a sweep may write a million that move nobody
 
@@ -41,7 +41,7 @@ class Cursor(Struct, frozen=True):
             return cls()
         if match := re.fullmatch(r"([0-9]{1,18})-([0-9]{1,18})", text):
             return cls(*map(int, match.groups()))
-        raise Refusal("parameter_invalid", "after must be the `next` of a page, or a change's `cursor`.", param="after")
+        raise invalid("after", "the `next` of a page, or a change's `cursor`")
 
 
 class Page(Struct, frozen=True, rename="camel"):
@@ -57,17 +57,17 @@ class _Record(Struct, frozen=True):
 _Numbered = tuple[int, int, dict[str, Any]]  # time, position, change
 
 
-async def read_changes(reader: Reader, after: Cursor, limit: int) -> Page:
-    [(last_decision, last_change)] = await reader.fetch(_ENDS)
+async def read_changes(database: Database, after: Cursor, limit: int) -> Page:
+    [(last_decision, last_change)] = await database.fetch(_ENDS)
     if after.allocation > last_decision or after.knowledge > last_change:
-        raise Refusal("parameter_invalid", "after is past the end of this feed, so it is another's.", param="after")
+        raise invalid("after", "from this feed, but it is past the end")
     allocations: list[_Numbered] = []
     scanned = after.allocation
     while scanned < last_decision and len(allocations) <= limit:
         through = min(scanned + SCAN_DECISIONS, last_decision)
-        allocations += [_allocation(*row) for row in await reader.fetch(_ALLOCATIONS, scanned, through, limit + 1)]
+        allocations += [_allocation(*row) for row in await database.fetch(_ALLOCATIONS, scanned, through, limit + 1)]
         scanned = through
-    rows = await reader.fetch(_KNOWLEDGE, after.knowledge, limit + 1)
+    rows = await database.fetch(_KNOWLEDGE, after.knowledge, limit + 1)
     knowledge = [(at_ms, position, msgspec.json.decode(body)) for position, at_ms, body in rows]
 
     reached, data = {"allocation": after.allocation, "knowledge": after.knowledge}, []
