@@ -13,6 +13,7 @@ from gateway.books.bank.documents import Line
 from gateway.books.breaks import NewBreak, open_breaks, withdraw_breaks
 from gateway.books.ledger import own_log
 from gateway.books.payouts import news
+from gateway.books.payouts.lifecycle import News, Paid, Returned
 from gateway.books.settlement.batches import BankLine, hold_deposits, record_deposit
 from gateway.core.money import format_money
 from gateway.core.settings import Bank
@@ -46,11 +47,11 @@ def words_of(line: Line) -> str:
     return " ".join(filter(None, (line.party, line.end_to_end, line.text)))
 
 
-def payout_news(line: Line, currency: str) -> news.News:
+def payout_news(line: Line, currency: str) -> News:
     key = line.end_to_end.upper()
     if line.amount < 0:
-        return news.Paid(key, -line.amount, currency)
-    return news.Returned(key, line.amount, currency, line.return_code, line.text)
+        return Paid(key, -line.amount, currency)
+    return Returned(key, line.amount, currency, line.return_code, line.text)
 
 
 async def post_lines(
@@ -150,7 +151,7 @@ async def _unbatched(
         for pending_only in (True, False):
             paid = await news.debits_in_file(connection, line.group, pending_only=pending_only)
             paid += [
-                news.Paid(each.key, -each.amount, each.currency)
+                Paid(each.key, -each.amount, each.currency)
                 for each in corrections
                 if each.file == line.group and not (pending_only and each.stopped)
             ]

@@ -31,7 +31,7 @@ async def proof(books: Database, logs: Sequence[Log], settings: Settings, now_ms
             positions = await _positions(connection, bank)
             found = judge(positions, bank.client_accounts, closed, day_of(now_ms), await store.last_taken(connection))
             if restore := await restores.open_restore(connection, settings):
-                why = await restores.why_held(connection, restore, bank.client_accounts)
+                why = await restores.why_held(connection, restore, [*bank.client_accounts])
                 return replace(found, proved=False, reasons=[why, *found.reasons])
             return found
 

@@ -4,7 +4,7 @@ So they are not proved until two operators sign an end to the restore: that it l
 time to pay, has stated that day, and has no debit that is unexplained.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from datetime import date
 from functools import partial
 
@@ -24,12 +24,13 @@ from gateway.operators.signatures import public_keys
 from gateway.storage.database import Database
 from gateway.storage.schema import Connection
 
-_RESTORES = "SELECT number, id::text, noticed_ms FROM restores WHERE number > 1 ORDER BY number"
+_RESTORES = "SELECT number, replace(id::text, '-', ''), noticed_ms FROM restores WHERE number > 1 ORDER BY number"
 # A statement that is dated ahead says nothing of a day that had not begun when it came.
 _STATED = """
-SELECT (SELECT least(through, (to_timestamp(taken_ms / 1000) AT TIME ZONE 'UTC')::date) FROM bank_statements
-        WHERE (account, currency) = (ours.account, ours.currency) AND leads ORDER BY number DESC LIMIT 1)
-FROM unnest($1::text[], $2::text[]) AS ours (currency, account)
+SELECT least(through, (to_timestamp(taken_ms / 1000) AT TIME ZONE 'UTC')::date)
+FROM unnest($1::text[]) AS currency LEFT JOIN (
+    SELECT DISTINCT ON (currency) * FROM bank_statements WHERE leads ORDER BY currency, number DESC
+) AS latest USING (currency)
 """
 _DEBITS = "SELECT count(*) FROM breaks WHERE state = 'open' AND origin = 'bank' AND amount < 0"
 
@@ -47,7 +48,7 @@ class Restore(Struct, frozen=True):
 
 class Recovery(Struct, frozen=True):
     restore: Restore
-    accounts: dict[str, str]  # the client accounts, by currency
+    currencies: list[str]  # those that have a client account
 
 
 def doubt(restore: Restore, stated_through: Sequence[date | None], unexplained_debits: int) -> str | None:
@@ -83,8 +84,8 @@ async def open_restore(books: Database | Connection, settings: Settings) -> Rest
     return None
 
 
-async def why_held(connection: Connection, restore: Restore, accounts: Mapping[str, str]) -> str:
-    step = await _doubt(connection, restore, accounts) or "Two operators must now agree to `tillgate books resume`."
+async def why_held(connection: Connection, restore: Restore, currencies: Sequence[str]) -> str:
+    step = await _doubt(connection, restore, currencies) or "Two operators must now agree to `tillgate books resume`."
     return (
         f"The books were restored or promoted, as was seen at {iso(restore.noticed_ms)}, and may lack payouts. {step}"
     )
@@ -102,8 +103,8 @@ def resuming(settings: Settings) -> Action[Recovery]:
     return Action("books.resumption", Recovery, _describe_recovery, partial(_check_recovery, settings), _cancel_unsent)
 
 
-async def _doubt(connection: Connection, restore: Restore, accounts: Mapping[str, str]) -> str | None:
-    stated = await connection.fetch(_STATED, list(accounts), list(accounts.values()))
+async def _doubt(connection: Connection, restore: Restore, currencies: Sequence[str]) -> str | None:
+    stated = await connection.fetch(_STATED, currencies)
     return doubt(restore, [day for (day,) in stated], await connection.fetchval(_DEBITS))
 
 
@@ -119,7 +120,7 @@ def _describe_recovery(recovery: Recovery) -> str:
     return (
         f"Let payouts go on after the restore or promotion seen at {iso(restore.noticed_ms)}, because the bank holds "
         f"no file that it has yet to act on, and the books have all that it paid through {restore.paid_by} from "
-        f"{len(recovery.accounts)} client accounts. Every payout and sweep that they show as unsent is canceled."
+        f"{len(recovery.currencies)} client accounts. Every payout and sweep that they show as unsent is canceled."
     )
 
 
@@ -130,7 +131,7 @@ async def _require_open(settings: Settings, connection: Connection, restore: Res
 
 async def _check_recovery(settings: Settings, connection: Connection, recovery: Recovery) -> None:
     await _require_open(settings, connection, recovery.restore)
-    if why := await _doubt(connection, recovery.restore, recovery.accounts):
+    if why := await _doubt(connection, recovery.restore, recovery.currencies):
         raise Refusal(None, f"Payouts cannot go on yet. {why}")
 
 

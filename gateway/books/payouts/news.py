@@ -3,10 +3,8 @@
 from collections.abc import Sequence
 
 from gateway.books.payouts import lifecycle, store
-from gateway.books.payouts.lifecycle import News, Paid, Rejected, Returned, Standing, Step
+from gateway.books.payouts.lifecycle import News, Paid, Standing, Step
 from gateway.storage.schema import Connection
-
-__all__ = ["News", "Paid", "Rejected", "Returned", "debits_in_file", "hear", "keys_in_file"]
 
 _SENT = """
 SELECT key, body, debited, credited, late_rejection FROM payouts JOIN instructions USING (key)

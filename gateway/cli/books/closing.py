@@ -79,8 +79,8 @@ async def resume(settings: Settings, reason: Reason = "", actor: As = None, as_j
     """Once restored books have all that the bank paid, propose that payouts go on. A second operator must approve."""
     async with open_desk(settings) as desk:
         proposer, action = await acting.operator(desk.control, actor), restores.resuming(settings)
-        accounts = required(settings.bank, "bank").client_accounts
-        recovery = restores.Recovery(await _open_restore(settings, desk), accounts)
+        currencies = sorted(required(settings.bank, "bank").client_accounts)
+        recovery = restores.Recovery(await _open_restore(settings, desk), currencies)
         proposal = await desk.propose(proposer, action, recovery, reason)
     acting.report_proposal(proposal.id, as_json, action.describe(recovery))
 

@@ -66,7 +66,7 @@ def open_restore(office):
 
 
 async def resume(office):
-    recovery = restores.Recovery(await open_restore(office), office.settings.bank.client_accounts)
+    recovery = restores.Recovery(await open_restore(office), [*office.settings.bank.client_accounts])
     await office.approved(restores.resuming(office.settings), recovery)
 
 

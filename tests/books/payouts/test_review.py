@@ -3,7 +3,7 @@
 import pytest
 
 from gateway.books.payouts import reading, review, watch
-from gateway.books.payouts.news import Paid
+from gateway.books.payouts.lifecycle import Paid
 from gateway.books.payouts.screening import lists
 from gateway.books.payouts.screening.parties import Party
 from gateway.core.clock import DAY_MS

@@ -8,7 +8,7 @@ import pytest
 from gateway.books.ledger import parking
 from gateway.books.ledger.posting import day_of
 from gateway.books.payouts import reading, run, watch
-from gateway.books.payouts.news import Paid, Rejected, Returned
+from gateway.books.payouts.lifecycle import Paid, Rejected, Returned
 from gateway.books.payouts.orders import Skip
 from gateway.books.payouts.run import Unproved, run_payouts
 from gateway.core.clock import DAY_MS

@@ -12,7 +12,7 @@ from gateway.api.balance_calls import BalanceCalls
 from gateway.api.payout_calls import PayoutCalls
 from gateway.api.presenter import Presenter
 from gateway.books.payouts import review
-from gateway.books.payouts.news import Paid, Rejected, Returned
+from gateway.books.payouts.lifecycle import Paid, Rejected, Returned
 from gateway.core.errors import Refusal
 from gateway.storage.database import Database
 from gateway.storage.stores import projections_database

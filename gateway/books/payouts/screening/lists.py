@@ -23,7 +23,7 @@ from gateway.storage.schema import Connection
 
 NO_LIST = "No sanctions list has been imported, so every payout will be held. Use `tillgate sanctions import`."
 
-_LATEST = "SELECT number, digest, imported_ms, parties, names FROM sanctions_lists ORDER BY number DESC LIMIT 1"
+_LISTS = "SELECT number, digest, imported_ms, parties, names FROM sanctions_lists"
 _ADD = """
 INSERT INTO sanctions_lists (digest, imported_ms, parties, names, made_up, body) VALUES ($1, $2, $3, $4, $5, $6)
 RETURNING number
@@ -53,7 +53,8 @@ def digest_of(parties: Sequence[Party]) -> str:
 
 
 async def latest(books: Database | Connection) -> SanctionsList | None:
-    return next((SanctionsList(*row) for row in await books.fetch(_LATEST)), None)
+    rows = await books.fetch(f"{_LISTS} ORDER BY number DESC LIMIT 1")
+    return SanctionsList(*rows[0]) if rows else None
 
 
 async def version(books: Database | Connection) -> int:
@@ -76,8 +77,8 @@ async def adopted(books: Database, keys: PublicKeys, mode: Mode) -> SanctionsLis
     """As it was signed for."""
     if signed := [each.adopts for each in await carried_out(books, ADOPT, keys)]:
         return max(signed, key=lambda each: each.number)
-    sql = "SELECT number, digest, imported_ms, parties, names FROM sanctions_lists WHERE made_up AND $1"
-    return next((SanctionsList(*row) for row in await books.fetch(sql, mode == "sandbox")), None)
+    rows = await books.fetch(f"{_LISTS} WHERE made_up") if mode == "sandbox" else ()
+    return SanctionsList(*rows[0]) if rows else None
 
 
 async def in_force(books: Database, keys: PublicKeys, mode: Mode) -> InForce:
@@ -92,15 +93,16 @@ async def adoption_of_latest(books: Database, keys: PublicKeys, mode: Mode) -> A
         raise Refusal(None, NO_LIST)
     if (agreed := await adopted(books, keys, mode)) == last:
         raise Refusal(None, "The latest list has been adopted already.")
-    before, after = ({each.uid for each in parties} for parties in [await _parties(books, it) for it in (agreed, last)])
-    return Adoption(last, len(before - after))
+    kept = {each.uid for each in await _parties(books, last)}
+    return Adoption(last, sum(each.uid not in kept for each in await _parties(books, agreed)))
 
 
 async def _parties(books: Database, which: SanctionsList | None) -> list[Party]:
     """None at all, unless the row holds what the digest stands for."""
-    body = which and await books.value("SELECT body FROM sanctions_lists WHERE number = $1", which.number)
-    is_true = which and body and hashlib.sha256(body).hexdigest() == which.digest
-    return msgspec.json.decode(body, type=list[Party]) if body and is_true else []
+    if which is None:
+        return []
+    body = await books.value("SELECT body FROM sanctions_lists WHERE number = $1", which.number) or b""
+    return msgspec.json.decode(body, type=list[Party]) if hashlib.sha256(body).hexdigest() == which.digest else []
 
 
 def _describe(adoption: Adoption) -> str:
