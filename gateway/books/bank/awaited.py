@@ -5,10 +5,11 @@ from msgspec import Struct
 from gateway.books.breaks import NewBreak, open_breaks
 from gateway.books.corrections.history import cash_moves
 from gateway.books.payouts.lifecycle import key_from
+from gateway.core.clock import DAY_MS
 from gateway.core.money import format_money
 from gateway.storage.schema import Connection
 
-SWEEP_WAIT_MS = 4 * 86_400_000  # from its instruction. A bank may be shut for a weekend and a holiday
+SWEEP_WAIT_MS = 4 * DAY_MS  # from its instruction. A bank may be shut for a weekend and a holiday
 
 _UNSEEN = """
 SELECT move, file, made_ms, EXISTS (SELECT FROM transactions WHERE event_id = move || ':1'),

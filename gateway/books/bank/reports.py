@@ -21,10 +21,6 @@ _DUPLICATE = (
     "The bank refused instructions as duplicates, so they stay pending. If no statement shows them paid, "
     "have it pay them or reject them for another reason."
 )
-# An instruction file is in one currency.
-_CURRENCY = (
-    "SELECT lower(substring(encode(body, 'escape') FROM 'Ccy=\"([A-Z]{3})\"')) FROM instruction_files WHERE id = $1"
-)
 
 
 class Sorted(Struct, frozen=True):
@@ -62,7 +58,7 @@ async def hear_report(connection: Connection, report: StatusReport, now_ms: int)
     if found.duplicates:  # one break will do for a whole file
         (key, why), *others = found.duplicates.items()
         doubts.append((f"{key} and {len(others)} more" if others else key, why, _DUPLICATE, ""))
-    currency = await connection.fetchval(_CURRENCY, message) if doubts else ""
+    currency = await connection.fetchval("SELECT currency FROM instruction_files WHERE id = $1", message)
     breaks = {}
     for what, why, cause, about in doubts:
         name = f"rejected_{hashlib.sha256(f'{message} {what} {cause}'.encode()).hexdigest()[:16]}"

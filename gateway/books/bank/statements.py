@@ -10,12 +10,12 @@ from gateway.books.bank import awaited, chain, lines, store
 from gateway.books.bank.chain import Adds, Contradiction, Gap, History
 from gateway.books.bank.documents import Line, Statement
 from gateway.books.bank.lines import Found
-from gateway.core.clock import iso
+from gateway.core.clock import DAY_MS, iso
 from gateway.core.errors import Refusal
 from gateway.core.settings import Bank
 from gateway.storage.schema import Connection
 
-MAX_AHEAD_MS = 2 * 86_400_000  # a statement dated by the day ends at midnight, in a zone that may be ahead of ours
+MAX_AHEAD_MS = 2 * DAY_MS  # a statement dated by the day ends at midnight, in a zone that may be ahead of ours
 
 State = Literal["taken", "repeated", "waiting", "set_aside", "operating"]
 

@@ -51,12 +51,12 @@ class Outbox:
 
     async def send(self, transfers: Sequence[Transfer], now_ms: int, confirm: Confirm) -> str | None:
         """Gives the file's id, or None if nothing was sent. The transfers are in one currency."""
-        bank = self._bank
+        bank, currency = self._bank, transfers[0].currency
         file_id = f"TG{day_of(now_ms):%Y%m%d}-{base64.b32encode(os.urandom(10)).decode()}"
-        debtor = own_account(bank.name, bank.client_accounts[transfers[0].currency], bank.bic)
+        debtor = own_account(bank.name, bank.client_accounts[currency], bank.bic)
         body = pain001.render(bank.instruction_format, file_id, now_ms, debtor, transfers)
-        sql = "INSERT INTO instruction_files (id, made_ms, body) VALUES ($1, $2, $3)"
-        await self._books.fetch(sql, file_id, now_ms, body)
+        sql = "INSERT INTO instruction_files (id, made_ms, currency, body) VALUES ($1, $2, $3, $4)"
+        await self._books.fetch(sql, file_id, now_ms, currency, body)
         await self._files.put_hidden(file_name(file_id), body)
         if not await self._commit(file_id, transfers, confirm):
             await self._books.fetch("DELETE FROM instruction_files WHERE id = $1 AND state = 'stored'", file_id)

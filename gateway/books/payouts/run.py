@@ -71,6 +71,13 @@ class Run(Struct, frozen=True):
     files: list[str]
 
 
+class _Terms(Struct, frozen=True):
+    day: date
+    offset_ms: int
+    scheduled: bool
+    allowance: dict[str, int]
+
+
 async def run_payouts(settings: Settings, *, scheduled: bool = False, clock: Clock | None = None) -> Run:
     """Raises Unproved, having done nothing, unless the books are proved. Of two runs at once, one waits.
 
@@ -89,7 +96,7 @@ async def run_payouts(settings: Settings, *, scheduled: bool = False, clock: Clo
         merchants = {each.id: each for each in await list_merchants(control)}
         payees, today = Payees(books, public_keys(settings), settings.mode), day_of(clock.now_ms())
         wanted, skips = await _plan(books, merchants, payees, today)
-        number = await _order(books, wanted, skips, (today, clock.offset_ms, scheduled, allowance))
+        number = await _order(books, _Terms(today, clock.offset_ms, scheduled, allowance), wanted, skips)
         await _wait_for_poster(books, number)
         sent = await Sender(books, settings, payees, clock).send(merchants)
         runs = [number] if scheduled else [each for (each,) in await books.fetch(_TO_REPORT, number, today)]
@@ -139,13 +146,11 @@ async def _plan(
     return wanted, skips
 
 
-async def _order(
-    books: Database, wanted: list[Order], skips: list[Skip], run: tuple[date, int, bool, dict[str, int]]
-) -> int:
+async def _order(books: Database, terms: _Terms, wanted: list[Order], skips: list[Skip]) -> int:
     async with books.transaction() as connection:
         await store.take_turn(connection)
         await connection.execute("DELETE FROM payout_orders")  # a dead run's
-        number: int = await connection.fetchval(_BEGIN, *run, timedelta(seconds=orders.LAPSE_S))
+        number: int = await connection.fetchval(_BEGIN, *astuple(terms), timedelta(seconds=orders.LAPSE_S))
         await connection.copy_records_to_table("payout_orders", records=[(number, *astuple(each)) for each in wanted])
         await orders.record_skips(connection, number, skips)
     return number

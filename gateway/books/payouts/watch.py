@@ -8,7 +8,7 @@ from msgspec.structs import asdict
 from prometheus_client import Gauge
 
 from gateway.books.payouts.review import OVERDUE_MS
-from gateway.core.clock import Clock
+from gateway.core.clock import DAY_MS, Clock
 from gateway.core.ids import first_id_at
 from gateway.core.logs import log
 from gateway.core.runner import Role
@@ -18,7 +18,7 @@ from gateway.storage.stores import books_database
 
 EVERY_S = 15
 UNSENT_AFTER_S = 3_600  # a run takes minutes
-UNCONFIRMED_AFTER_MS = 5 * 86_400_000  # longer than a weekend with a holiday on each side
+UNCONFIRMED_AFTER_MS = 5 * DAY_MS  # longer than a weekend with a holiday on each side
 
 _FIGURES = """
 SELECT (SELECT count(*) FROM payout_holds WHERE outcome IS NULL),

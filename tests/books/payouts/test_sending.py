@@ -166,7 +166,7 @@ async def test_a_forged_row_redirects_nothing_and_pays_nothing(office):
     async with office.books.transaction() as connection:
         day = date(2020, 1, 1)
         await store.insert(connection, 1, [lifecycle.create(honest, "usd", day, 5, "ba_1", 1).subject])
-    await office.books.fetch("INSERT INTO instruction_files VALUES ('TG1', 'committed', 0, 'pay the thief')")
+    await office.books.fetch("INSERT INTO instruction_files VALUES ('TG1', 'committed', 0, 'usd', 'pay the thief')")
 
     office.outbox.mkdir()
     await office.earn(edited)

@@ -60,6 +60,7 @@ CREATE TABLE instruction_files (
     id text COLLATE "C" PRIMARY KEY CHECK (id ~ '^[0-9A-Z-]+$'),  -- it is also the file's name
     state text NOT NULL DEFAULT 'stored' CHECK (state IN ('stored', 'committed', 'sent')),
     made_ms bigint NOT NULL,
+    currency text COLLATE "C" NOT NULL,
     body bytea NOT NULL
 );
 CREATE INDEX instruction_files_unsent ON instruction_files (id) WHERE state <> 'sent';
