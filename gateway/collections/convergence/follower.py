@@ -1,9 +1,8 @@
 """Turns Tillgate's own log into signals, for the intents that name an account and a period."""
 
 import asyncio
-import contextlib
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Sequence
 
 from msgspec import Struct
 from prometheus_client import Gauge
@@ -82,35 +81,25 @@ class LogFollower:
 
     async def step(self) -> bool:
         """Reads one page, and says whether a whole one more is waiting. No answer depends on this."""
-        if time.monotonic() < self._resting_until or await self._is_idle():
-            return False
-        if (progress := await self._advance()) is None:
+        if time.monotonic() < self._resting_until or (progress := await self._advance(self._read_if_grown)) is None:
             return False
         more = progress.end - progress.through >= PAGE_RECORDS
         if not more and progress.passed_over >= BUSY_RECORDS:
             self._resting_until = time.monotonic() + BUSY_REST_S
         return more
 
-    async def _is_idle(self) -> bool:
-        """Whether the log still ends at the last record that was read. That takes one statement, and not two."""
-        with contextlib.suppress(Unavailable):  # the read that follows reports it
-            if last := self._last:
-                [(end, object_there)] = await self._shard.fetch(_LOOK, last.through)
-                return (end, object_there or "") == (last.through, last.mark.object_id)
-        return False
-
     async def catch_up(self) -> bool:
         """Whether every record that was committed before this call has been dealt with."""
         deadline = time.monotonic() + CATCH_UP_S
-        progress = first = await self._advance()
+        progress = first = await self._advance(self._read_page)
         while first and progress and progress.through < first.end and time.monotonic() < deadline:
-            progress = await self._advance()
+            progress = await self._advance(self._read_page)
         return bool(first and progress and progress.through >= first.end)
 
-    async def _advance(self) -> _Progress | None:
+    async def _advance(self, read: Callable[[], Awaitable[_Progress]]) -> _Progress | None:
         async with self._turn:
             try:
-                progress = await self._read_page()
+                progress = await read()
             except Unavailable as fault:
                 if not self._stalled:
                     log.error("a payment log cannot be followed", log=self._name, cause=fault)
@@ -118,6 +107,14 @@ class LogFollower:
             self._last, self._stalled = progress, progress is None
             _STALLED.labels(self._name).set(self._stalled)
             return progress
+
+    async def _read_if_grown(self) -> _Progress:
+        """While the log still ends at the last record that was read, the bookmark need not be fetched."""
+        if last := self._last:
+            [(end, object_there)] = await self._shard.fetch(_LOOK, last.through)
+            if (end, object_there or "") == (last.through, last.mark.object_id):
+                return _Progress(last.mark, end, 0)
+        return await self._read_page()
 
     async def _read_page(self) -> _Progress:
         mark = await reading.bookmark(self._store.database, self._shard.name)

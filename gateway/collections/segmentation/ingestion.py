@@ -1,5 +1,6 @@
 """Takes updates in: each is kept as it came, classified by the model, and answered once that is durable."""
 
+import asyncio
 import secrets
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -17,6 +18,7 @@ from hotpath import mask_card_numbers
 
 TURN_UPDATES = 1_000  # under a tenth of a second, for which other writers wait
 TURN_BYTES = 1024 * 1024  # reading malformed updates is slow, and holds up every other request
+READ_UPDATES = 50  # read at one go, in about the time of a round trip to the store
 
 _ACCOUNTS = "SELECT account_id, seq, record FROM account_records WHERE account_id = ANY($1::text[])"
 
@@ -42,7 +44,7 @@ class Ingestion:
         """In order, over as many commits as it takes. If it fails part of the way, all can be sent again."""
         results: list[Result] = []
         for part in _parts(raws):
-            results += await self._store([_delivery(raw) for raw in part])
+            results += await self._store(await _read(part))
         return results
 
     async def _store(self, deliveries: list[Delivery]) -> list[Result]:
@@ -93,6 +95,15 @@ def _count(results: list[Result]) -> None:
         metrics.UPDATES.labels(classification).inc(count)
     if counts["DeadLetter"]:
         log.warning("dead letters", count=counts["DeadLetter"])
+
+
+async def _read(raws: Sequence[bytes]) -> list[Delivery]:
+    """Gives way often, so that another request's turn keeps the store busy meanwhile."""
+    deliveries: list[Delivery] = []
+    for first in range(0, len(raws), READ_UPDATES):
+        await asyncio.sleep(0)
+        deliveries += map(_delivery, raws[first : first + READ_UPDATES])
+    return deliveries
 
 
 def _delivery(raw: bytes) -> Delivery:
