@@ -1,7 +1,7 @@
-"""What the real providers' adapters do alike: guard a request, decode a body, and word the common results."""
+"""What the adapters do alike: guard a request, decode a body, and word the common results."""
 
 import re
-from typing import TypeVar
+from typing import Annotated, TypeVar
 
 import msgspec
 
@@ -11,10 +11,13 @@ from adapters.vocabulary import Action, Call, Notice, Outcome, Reason, Result, u
 T = TypeVar("T")
 
 MAX_DESCRIPTOR_CHARS = 22  # what the card schemes print on a statement
+MAX_TIME_S = 2**33  # the year 2242
+
+UnixTime = Annotated[int, msgspec.Meta(ge=0, le=MAX_TIME_S)]
 
 NOT_FOUND = Result(Outcome.NOT_FOUND)
+MALFORMED = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)  # what decoding JSON can raise
 
-_MALFORMED = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
 _ID = re.compile(r"[A-Za-z0-9_-]{1,255}")
 _NOT_ON_STATEMENTS = re.compile(r"[^A-Za-z0-9 .,_?+/-]")
 
@@ -42,14 +45,14 @@ def statement_text(descriptor: str | None) -> str | None:
 def decoded(body: bytes | msgspec.Raw, shape: type[T]) -> T | None:
     try:
         return msgspec.json.decode(body, type=shape)
-    except _MALFORMED:
+    except MALFORMED:
         return None
 
 
 def decoded_callback(body: bytes | msgspec.Raw, shape: type[T]) -> T:
     try:
         return msgspec.json.decode(body, type=shape)
-    except _MALFORMED as error:
+    except MALFORMED as error:
         raise Unreadable(f"not the provider's {shape.__name__.lower()}: {error}") from None
 
 
@@ -73,6 +76,10 @@ def hard_decline(reason: Reason, code: str | None, provider_ref: str | None = No
 def redirect(url: str | None) -> Action | None:
     """Merchants send a browser there, so no other scheme will do."""
     return Action("redirect", url) if url and url.startswith(("https://", "http://")) else None
+
+
+def upi_link(url: str | None) -> Action | None:
+    return Action("upi", url) if url and url.startswith("upi://") else None
 
 
 def unplaced(event_id: str) -> Notice:

@@ -5,6 +5,8 @@ from collections.abc import Mapping
 from adapters.interface import Unsupported
 from gateway.core.money import EXPONENTS, Inexact, format_money, rescale
 
+MAX_STATED_MINOR = 10**15  # far above any payment, and within what every store and record holds
+
 
 class Units:
     """`exponents` has every currency that the provider takes, with the decimals that it writes."""
@@ -27,6 +29,7 @@ class Units:
         if amount is None or code not in self._exponents:
             return None
         try:
-            return rescale(amount, self._exponents[code], EXPONENTS[code]), code
+            amount = rescale(amount, self._exponents[code], EXPONENTS[code])
         except Inexact:
             return None
+        return (amount, code) if 0 <= amount <= MAX_STATED_MINOR else None

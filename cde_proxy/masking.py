@@ -18,7 +18,7 @@ MAX_CODE_CHARS = 200
 MAX_REFERENCE_CHARS = 255  # Stripe's limit for its ids, which is the widest
 MAX_URL_CHARS = 16_384  # a challenge's URL can carry its whole state
 
-_DIGIT_RUN = re.compile(r"[0-9](?:(?:%20|[ +._-])*[0-9]){11,}")
+_DIGIT_RUN = re.compile(r"[0-9](?:%20|[0-9 +._-])*")  # it cannot fail part way, so no text is read twice
 _NOT_DIGITS = re.compile(r"%20|[^0-9]")
 _STRING = r'"(?:[^"\\]|\\.)*+"'
 _JSON_SCALAR = re.compile(rf"(?:(?P<name>{_STRING})(?P<colon>\s*:\s*))?(?P<value>{_STRING}|-?[0-9][0-9.eE+-]*)")
@@ -76,7 +76,7 @@ def mask_body(body: bytes, references: frozenset[str]) -> bytes:
     """JSON stays valid, and keeps every byte outside the strings and numbers that are masked."""
     try:
         text = body.decode()
-        json.loads(text)
+        json.loads(text, parse_int=str)  # `int` would refuse a very long one
     except (ValueError, RecursionError):
         return mask_card_numbers(body)
 

@@ -12,6 +12,7 @@ from gateway.core.errors import Refusal
 from hotpath import card_brand
 
 MAX_YEARS_AHEAD = 50  # further than any issuer dates a card
+MAX_TYPED_CHARS = 200  # of one field, however it was pasted. Normalising takes quadratic time on combining marks
 
 _SEPARATORS = re.compile(r"[\s\-\u2010-\u2015\u200b-\u200f\u202a-\u202e\ufeff]")  # with what pasting brings along
 _NUMBER = re.compile(r"[1-9][0-9]{11,18}")
@@ -64,6 +65,8 @@ def _expiry(typed: TypedCard, now: datetime) -> tuple[int, int]:
 
 
 def _plain(text: str | None) -> str:
+    if text and len(text) > MAX_TYPED_CHARS:
+        raise Refusal("parameter_invalid", f"A card's field has at most {MAX_TYPED_CHARS} characters.", param="card")
     return unicodedata.normalize("NFKC", text or "").strip()  # a Japanese keyboard types full-width digits
 
 

@@ -38,7 +38,9 @@ _DISPUTES: Mapping[str, Literal["open", "won", "lost"]] = {
     "PREARBITRATION_LOST": "lost",
     "SCHEME_ARBITRATION_LOST": "lost",
 }
-_NEVER_ASKED_FOR = ("CANCEL_OR_REFUND", "REFUND_WITH_DATA")
+# For an operator to look at. We ask for neither of the first two, and the fields that are signed do not say whether
+# the third ends its dispute.
+_NEVER_APPLIED = ("CANCEL_OR_REFUND", "REFUND_WITH_DATA", "PREARBITRATION_ISSUER_WITHDRAWN")
 
 
 def verify_callback(headers: Mapping[str, str], body: bytes, account: Account, now_s: int) -> Verified:
@@ -87,7 +89,7 @@ def _read_item(item: Item) -> Notice | None:
         return Notice(event_id, reference, result=hard_decline(reason, code))
     if code in _DISPUTES and money:
         return Notice(event_id, reference, dispute=DisputeNews(psp, _DISPUTES[code], *money))
-    moves_money = code in _OUTCOMES or code in _FAILURES or code in _DISPUTES or code in _NEVER_ASKED_FOR
+    moves_money = code in _OUTCOMES or code in _FAILURES or code in _DISPUTES or code in _NEVER_APPLIED
     return unplaced(event_id) if moves_money else None
 
 

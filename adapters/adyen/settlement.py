@@ -82,12 +82,9 @@ def _lines(sheet: Sheet) -> Iterator[Line]:
     def read_row(number: int, *cells: str) -> Line:
         batch, name, time, psp, change, attempt, gross_code, code, *amounts, operation, zone, account = cells
         batch, currency, kind = batch_id(batch), currency_code(code), _TYPES.get(word(name)) or LineType.UNKNOWN
-        if account not in accounts:
-            if any(known.lower() != account.lower() for known in accounts):
-                raise BadCell(
-                    "A second merchant account starts here. Export a file for each, as a provider of its own."
-                )
-            accounts.add(account)
+        accounts.add(account.lower())
+        if len(accounts) > 1:
+            raise BadCell("A second merchant account starts here. Export a file for each, as a provider of its own.")
         at_ms = sheet.time_ms(time) - _OFFSETS_MS.get(word(zone), 0)
         gross_debit, gross_credit, net_debit, net_credit = amounts
         net = sheet.amount(net_credit, currency) - sheet.amount(net_debit, currency)

@@ -4,7 +4,7 @@ from typing import Generic, TypeVar
 
 from msgspec import Struct
 
-from adapters.conventions import hard_decline, unclear
+from adapters.conventions import UnixTime, hard_decline, unclear
 from adapters.interface import Capabilities
 from adapters.units import Units
 from adapters.vocabulary import Outcome, Reason, Result, Step
@@ -83,7 +83,7 @@ class Refund(Entity, frozen=True):
 
 class Dispute(Entity, frozen=True):
     phase: str | None = None
-    respond_by: int | None = None
+    respond_by: UnixTime | None = None
 
 
 class Collection(Struct, Generic[T], frozen=True):

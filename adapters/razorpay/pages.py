@@ -5,12 +5,11 @@ from typing import Annotated
 import msgspec
 from msgspec import Meta, Struct
 
+from adapters.conventions import MALFORMED, UnixTime
 from adapters.link import ReportPage
 from adapters.razorpay.objects import PAGE_ITEMS
 from adapters.settlement import MAX_AMOUNT_MINOR, UnreadableFile
 from hotpath import mask_card_numbers
-
-MAX_TIME_S = 2**33  # the year 2242
 
 Paise = Annotated[int, Meta(ge=0, le=MAX_AMOUNT_MINOR)]
 
@@ -22,7 +21,7 @@ class Item(Struct, frozen=True, gc=False):
     credit: Paise
     amount: Paise
     currency: str
-    created_at: Annotated[int, Meta(ge=0, le=MAX_TIME_S)]
+    created_at: UnixTime
     settlement_id: str | None
     settled: bool = True
     fee: Paise | None = None
@@ -50,7 +49,7 @@ def read_report_page(body: bytes) -> ReportPage:
 def read_page(body: bytes, name: str) -> Page:
     try:
         page = _decode_page(body)
-    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+    except MALFORMED as error:
         raise UnreadableFile(
             f"{name} is not a whole page of Razorpay's settlement report, as JSON in UTF-8: {error}. Fetch it again."
         ) from None

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from adapters.conventions import NOT_FOUND, decoded, hard_decline, refused, unclear, unreadable
+from adapters.conventions import NOT_FOUND, decoded, hard_decline, refused, unclear, unreadable, upi_link
 from adapters.interface import HttpReply
 from adapters.razorpay.objects import (
     PAGE_REFUNDS,
@@ -15,7 +15,7 @@ from adapters.razorpay.objects import (
     Refund,
     Started,
 )
-from adapters.vocabulary import Action, Call, Outcome, Reason, Result, Step
+from adapters.vocabulary import Call, Outcome, Reason, Result, Step
 
 _DID_NOTHING = (400, 401, 403, 429)
 _NO_REASON = (None, "NA", "input_validation_failed")
@@ -44,8 +44,8 @@ def read_reply(call: Call, reply: HttpReply) -> Result:
             return Result(Outcome.APPROVED, provider_ref=order.id)
     elif call.step is Step.AUTHORIZE:
         started = decoded(reply.body, Started)
-        if started and started.link.startswith("upi://"):
-            return Result(Outcome.PENDING, provider_ref=started.razorpay_payment_id, action=Action("upi", started.link))
+        if started and (action := upi_link(started.link)):
+            return Result(Outcome.PENDING, provider_ref=started.razorpay_payment_id, action=action)
     elif (result := _read_entity(call, reply)) is not NOT_FOUND:
         return result
     return unreadable(reply)

@@ -7,6 +7,17 @@ from urllib.parse import urlencode
 
 import msgspec
 
+from adapters.conventions import (
+    MALFORMED,
+    NOT_FOUND,
+    check_declared,
+    decoded_callback,
+    redirect,
+    refused,
+    unclear,
+    unreadable,
+    upi_link,
+)
 from adapters.interface import (
     FRESHNESS_S,
     Account,
@@ -15,13 +26,12 @@ from adapters.interface import (
     Forged,
     HttpReply,
     HttpRequest,
-    Unreadable,
     Unsupported,
     Verified,
 )
 from adapters.sandbox import protocol
 from adapters.sandbox.protocol import Answer, Code, Event, Instruction
-from adapters.vocabulary import Action, Call, DisputeNews, Notice, Outcome, Reason, Result, Step, Usage, unknown
+from adapters.vocabulary import Action, Call, DisputeNews, Notice, Outcome, Reason, Result, Step, Usage
 from gateway.core.money import EXPONENTS
 
 FINALITY_S = 3_600
@@ -45,7 +55,6 @@ _DECLINES: Mapping[str, tuple[Outcome, Reason]] = {
     Code.SWITCH_DOWN: (_SOFT, Reason.ISSUER_NOT_AVAILABLE),
 }
 _HTTP_STATUSES = {"approved": (200,), "pending": (200,), "declined": (200,), "not_found": (404,), "refused": (400, 401)}
-_MALFORMED = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
 _SIGNED = re.compile(r"([0-9]{1,12}) ([0-9a-z]{1,64}) ([0-9a-f]{64})")
 
 _encode = msgspec.json.Encoder().encode
@@ -75,20 +84,17 @@ class _Sandbox:
         return HttpRequest("POST", f"/{call.step}", headers, _encode(instruction))
 
     def _check(self, call: Call, card: Card | None) -> None:
-        if call.step not in self.capabilities.steps:
-            raise Unsupported(f"{call.provider} has no {call.step} step")
-        if call.currency not in self.capabilities.currencies:
-            raise Unsupported(f"{call.provider} does not take {call.currency}")
+        check_declared(call, self.capabilities)
 
     def read_reply(self, call: Call, reply: HttpReply) -> Result:
         answer = _answer(call, reply)
         if answer is None or answer.status == "not_found":
-            return _unclear(reply)
+            return unreadable(reply)
         if answer.status != "refused":
             return _result(answer)
         if call.step is Step.RESUME:  # the attempt may have been paid all the same
-            return unknown(Reason.UNCLEAR_REPLY, answer.code)
-        return Result(_SOFT, Reason.PROVIDER_REFUSED, answer.code, blames_provider=True)
+            return unclear(answer.code)
+        return refused(answer.code)
 
     def inquiry(self, call: Call, account: Account) -> HttpRequest:
         step = Step.AUTHORIZE if call.step is Step.RESUME else call.step
@@ -98,8 +104,8 @@ class _Sandbox:
     def read_inquiry(self, call: Call, reply: HttpReply) -> Result:
         answer = _answer(call, reply)
         if answer is None:
-            return _unclear(reply)
-        return Result(Outcome.NOT_FOUND) if answer.status == "not_found" else _result(answer)
+            return unreadable(reply)
+        return NOT_FOUND if answer.status == "not_found" else _result(answer)
 
     def verify_callback(self, headers: Mapping[str, str], body: bytes, account: Account, now_s: int) -> Verified:
         names = protocol.TIME_HEADER, protocol.NONCE_HEADER, protocol.SIGNATURE_HEADER
@@ -114,10 +120,7 @@ class _Sandbox:
         return Verified(nonce)
 
     def read_callback(self, body: bytes, event_id: str | None) -> list[Notice]:
-        try:
-            event = msgspec.json.decode(body, type=Event)
-        except _MALFORMED as error:
-            raise Unreadable(f"not a sandbox event: {error}") from None
+        event = decoded_callback(body, Event)
         if dispute := event.dispute:
             news = DisputeNews(
                 dispute.id, dispute.status, dispute.amount, event.currency, dispute.reason, dispute.due_by_s
@@ -164,14 +167,10 @@ def _answer(call: Call, reply: HttpReply) -> Answer | None:
     """None unless the body is an answer that agrees with its HTTP status and is about this call."""
     try:
         answer = _decode_answer(reply.body)
-    except _MALFORMED:
+    except MALFORMED:
         return None
     about_call = answer.reference == call.reference or answer.status == "refused"
     return answer if about_call and reply.status in _HTTP_STATUSES[answer.status] else None
-
-
-def _unclear(reply: HttpReply) -> Result:
-    return unknown(Reason.UNCLEAR_REPLY, f"http_{reply.status}")
 
 
 def _result(answer: Answer) -> Result:
@@ -182,10 +181,8 @@ def _result(answer: Answer) -> Result:
     if answer.status == "declined" and answer.code and answer.code in _DECLINES:
         outcome, reason = _DECLINES[answer.code]
         return Result(outcome, reason, answer.code, answer.id, blames_provider=answer.code == Code.SWITCH_DOWN)
-    return unknown(Reason.UNCLEAR_REPLY, answer.code)
+    return unclear(answer.code)
 
 
 def _action(answer: Answer) -> Action | None:
-    if answer.challenge_url:
-        return Action("redirect", answer.challenge_url)
-    return Action("upi", answer.upi_link) if answer.upi_link else None
+    return redirect(answer.challenge_url) or upi_link(answer.upi_link)

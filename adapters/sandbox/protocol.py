@@ -10,6 +10,7 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
+from adapters.conventions import UnixTime
 from adapters.interface import Secretive
 
 MAX_AMOUNT_MINOR = 10**15  # far above any payment, and far below what a 64-bit column holds
@@ -78,7 +79,7 @@ class Dispute(Struct, frozen=True, gc=False):
     status: DisputeStatus
     amount: Amount
     reason: str
-    due_by_s: int
+    due_by_s: UnixTime
 
 
 class Event(Struct, frozen=True, omit_defaults=True):

@@ -99,16 +99,15 @@ class Sheet:
         nearest: tuple[int | None, Sequence[str]] = None, layout.required
         for number, line in zip(range(1, MAX_TITLE_LINES + 2), stream, strict=False):
             for separator in _SEPARATORS:
-                names = [word(name) for name in line.split(separator)]
+                [cells] = csv.reader([line], delimiter=separator, skipinitialspace=True)
+                names = [word(name) for name in cells]
                 places = [_place(column, names) for column in layout.required + layout.optional]
                 missing = [column for column, place in zip(layout.required, places, strict=False) if place < 0]
                 if not missing:
                     if twice := [names[place] for place in places if place >= 0 and names.count(names[place]) > 1]:
                         raise UnreadableFile(f"Two columns are called {twice[0]}. Remove one.", number)
                     self._separator = separator
-                    [header] = csv.reader([line], delimiter=separator, skipinitialspace=True)
-                    names = [word(name) for name in header]
-                    return [_place(column, names) for column in layout.required + layout.optional], len(header)
+                    return places, len(names)
                 if len(missing) < len(nearest[1]):
                     nearest = number, missing
         lacking = ", ".join(column.replace("|", " or ") for column in nearest[1])

@@ -71,6 +71,8 @@ def _respelled(text: str, order: Callable[[], Order | None]) -> datetime:
         )
     hour = int(match["hour"] or 0)
     if match["half"]:
+        if hour > 12:
+            raise ValueError
         hour = hour % 12 + (12 if match["half"] == "pm" else 0)
     return datetime(
         _EPOCH.year + (int(year) - _EPOCH.year) % 100 if len(year) == 2 else int(year),

@@ -2,6 +2,7 @@
 
 from msgspec import Raw, Struct
 
+from adapters.conventions import UnixTime
 from adapters.interface import Capabilities
 from adapters.units import Units
 from adapters.vocabulary import Step
@@ -114,7 +115,7 @@ class Refunds(Struct, frozen=True):
 
 
 class EvidenceDetails(Struct, frozen=True):
-    due_by: int | None = None
+    due_by: UnixTime | None = None
     submission_count: int = 0
 
 

@@ -87,7 +87,7 @@ class Peer(asyncio.Protocol):
                     self.handshake_received(bytes(payload))
                 else:
                     raise LinkFault("the peer skipped the handshake")
-        except (LinkFault, msgspec.DecodeError) as error:
+        except (LinkFault, msgspec.DecodeError, RecursionError) as error:
             self.fault = str(error)
             inbox.clear()
             self.transport.abort()

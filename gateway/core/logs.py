@@ -14,7 +14,7 @@ from hotpath import mask_card_numbers
 request_id: ContextVar[str | None] = ContextVar("request_id", default=None)
 log = structlog.stdlib.get_logger()
 
-_SECRET = re.compile(r"(sk_test_|sk_live_|whsec_|_secret_)\w+|(://[^/\s:@]*:)[^\s@]+(?=@)")
+_SECRET = re.compile(r"(sk_test_|sk_live_|whsec_|_secret_)\w+|(://[^/\s:@]*:)(?:(?!://)[^\s@])++(?=@)")
 
 
 def scrub(text: str) -> str:

@@ -23,13 +23,15 @@ logging.getLogger("mt940").setLevel(logging.CRITICAL)  # it would log a faulty l
 
 _START = re.compile(r"^(?=:20:)", re.MULTILINE)
 _TAG = re.compile(r"^:(2[58]|6[012])[A-Z]?:(.*)", re.MULTILINE)
-_BALANCE = r"[CD]\d{6}[A-Z]{3}\d+(,\d*)?\s*(-.*)?"
+# The package would cut a longer amount short, and would take a colon that is alone on its line for the start of a tag.
+_BALANCE = r"[CD]\d{6}[A-Z]{3}(?![\d,]{17})\d+(,\d*)?\s*(-.*)?"
+_LONE_COLON = re.compile(r"^:(?=[^\S\n]*$)", re.MULTILINE)
 _SHAPES = {
     "25": (re.compile(r".*\w.*"), "an account"),
     "28": (re.compile(r"\d{1,5}(/?\d{1,5})?\s*"), "a statement's number, as 12/1"),
     "60": (re.compile(_BALANCE), "a balance, as C311231EUR1234,56"),
     "61": (
-        re.compile(r"\d{6}(\d{4}| {4})?R?[CD][A-Z]? ?\d+(,\d*)?[A-Z][A-Z0-9 ]{3}.*"),
+        re.compile(r"\d{6}(\d{4}| {4})?R?[CD][A-Z]? ?(?![\d,]{16})\d+(,\d*)?[A-Z][A-Z0-9 ]{3}.*"),
         "an entry, as 311231D12,50NTRF",
     ),
     "62": (re.compile(_BALANCE), "a balance, as C311231EUR1234,56"),
@@ -45,7 +47,7 @@ _NO_REFERENCE = {"", "NONREF", "NOTPROVIDED", "EREF", "PREF", "KREF+"}
 def read_mt940(content: bytes) -> list[Statement]:
     # Amounts and references are ASCII, so a name in another encoding costs only its accents.
     text = "\n".join(content.decode("utf-8-sig", "replace").splitlines()).replace("{4::20:", "{4:\n:20:")
-    before, *blocks = _START.split(text)
+    before, *blocks = _START.split(_LONE_COLON.sub(" :", text))
     if not blocks or _TAG.search(before):
         raise UnreadableFile(
             "It is neither XML nor MT940, whose statements each begin with a :20: line. "

@@ -12,6 +12,7 @@ def read_pain002(content: bytes) -> StatusReport:
     message = ""
     payments: list[Rejection] = []
     wholes: list[Rejection] = []
+    rejected: set[str] = set()  # the files and groups in `wholes`
     accepted = ""  # where the report says that something went ahead
     for element in elements(content, "OrgnlGrpInfAndSts", "TxInfAndSts", "OrgnlPmtInfAndSts"):
         fields, level = Fields(element, "TxInfAndSts"), name_of(element)
@@ -30,9 +31,10 @@ def read_pain002(content: bytes) -> StatusReport:
             if accepted:
                 raise UnreadableFile(f"{accepted}: a payment is accepted in a group that is rejected. Ask the bank.")
             wholes.append(Rejection(plain(fields.text("OrgnlPmtInfId")) or message, "", code, reason))
+            rejected.add(wholes[-1].message)
         elif status.startswith("AC") and level == "TxInfAndSts":
             accepted = fields.where
-            if any(each.message == message for each in wholes):
+            if message in rejected:
                 raise UnreadableFile(f"{accepted}: a payment is accepted in a file that is rejected. Ask the bank.")
         if level == "OrgnlPmtInfAndSts":
             accepted = ""

@@ -15,6 +15,7 @@ from gateway.books.ledger.facts import AMOUNTS
 from gateway.core.errors import Refusal
 
 MAX_FILE_CHARS = 100_000  # the packaged rules are about 3,000
+MAX_LINE_CHARS = 1_000  # the TOML reader takes quadratic time and memory on a long dotted key
 MAX_TERMS = 9  # in one sum; a fact has four amounts
 
 _NAMES = ("amount", "fee", "tax", "cost")
@@ -54,6 +55,9 @@ def parse_rulebook(text: str) -> Rulebook:
     """Refuses a file that could post an unbalanced transaction, naming each fault."""
     if len(text) > MAX_FILE_CHARS:
         raise Refusal(None, f"A file of posting rules has at most {MAX_FILE_CHARS} characters.")
+    for number, line in enumerate(text.split("\n"), 1):
+        if len(line) > MAX_LINE_CHARS:
+            raise Refusal(None, f"Line {number} of the posting rules has over {MAX_LINE_CHARS} characters. Split it.")
     text = text.removeprefix("\ufeff")
     try:
         file = msgspec.toml.decode(text, type=_File)

@@ -4,6 +4,7 @@ What a value means is left to whoever expects it there. So `NO` is never false, 
 """
 
 import difflib
+import re
 from collections.abc import Iterator, Sequence
 from typing import NoReturn
 
@@ -13,6 +14,9 @@ from msgspec import Struct
 MAX_BYTES = 1024 * 1024  # room for a table of 50,000 BINs
 MAX_DEPTH = 10  # a policy needs five levels
 MAX_VALUES = 200_000  # an alias counts as all that it stands for
+VALUE_CHARS = 100  # a longer value counts as several, since each alias of it is read again
+
+_SURROGATE = re.compile("[\ud800-\udfff]")
 
 
 class PolicyError(ValueError):
@@ -88,6 +92,10 @@ def read_tree(data: bytes) -> Node:
     except yaml.reader.ReaderError as error:
         line = data.count(b"\n", 0, error.position) + 1
         raise PolicyError(f"line {line}: this is not UTF-8 text ({error.reason}). Save the file as UTF-8.") from None
+    except PolicyError:
+        raise
+    except (ValueError, OverflowError):  # which PyYAML lets through, with no place
+        raise PolicyError("the file has a \\U escape or a %YAML version that is out of range. Take it out.") from None
     documents = [each for each in documents if each.value != ""]
     if not documents:
         raise PolicyError("the file is empty.")
@@ -105,7 +113,9 @@ def _node(event: yaml.Event, events: Iterator[yaml.Event], anchors: dict[str, No
     if depth > MAX_DEPTH:
         here.refuse(f"this is nested more than {MAX_DEPTH} deep.")
     if isinstance(event, yaml.ScalarEvent):
-        node = Node(event.value, here.line, path)
+        if _SURROGATE.search(event.value):
+            here.refuse("a \\u escape here is half of a character. Write the character itself.")
+        node = Node(event.value, here.line, path, 1 + len(event.value) // VALUE_CHARS)
     else:
         node = _collection(isinstance(event, yaml.MappingStartEvent), here, events, anchors, depth + 1)
     if anchor := getattr(event, "anchor", None):
@@ -123,7 +133,7 @@ def _collection(keyed: bool, here: Node, events: Iterator[yaml.Event], anchors: 
             if key in children:
                 name.refuse(f"{key[:40]} is given twice. The first is at line {children[key].line}.")
             child = _node(event, events, anchors, f"{here.path}.{key[:40]}".lstrip("."), depth)
-            child = Node(child.value, name.line, child.path, child.size)
+            child = Node(child.value, name.line, child.path, child.size + name.size - 1)
         else:
             key = str(len(children) + 1)
             child = _node(event, events, anchors, f"{here.path}[{key}]", depth)

@@ -105,7 +105,7 @@ def _xml_parties(path: Path) -> Iterator[tuple[int, Party]]:
     with path.open("rb") as stream:
         try:
             for _, entry in etree.iterparse(stream, tag=("{*}sdnEntry", "{*}Record_Count"), resolve_entities=False):
-                if etree.QName(entry).localname == "Record_Count":
+                if str(entry.tag).endswith("Record_Count"):
                     declared = _clean(entry.text)
                     continue
                 line, found = entry.sourceline or 0, found + 1
