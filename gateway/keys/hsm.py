@@ -1,4 +1,8 @@
-"""Keys that are made and used inside an HSM, through PKCS#11. Each call blocks until the HSM answers."""
+"""Keys that are made and used inside an HSM, through PKCS#11. Each call blocks until the HSM answers.
+
+python-pkcs11 starts the library with no locking, so a process must call it from one thread at a time. The library's
+state does not survive a fork.
+"""
 
 import hashlib
 import os
@@ -115,30 +119,27 @@ class HsmHolder:
         return made
 
     def encrypt(self, name: str, nonce: bytes, plaintext: bytes, context: bytes) -> bytes:
-        gcm = GCMParams(nonce, context)
-        return self._persist(
-            lambda: bytes(self._key(name, "seal").encrypt(plaintext, mechanism=Mechanism.AES_GCM, mechanism_param=gcm))
-        )
+        return self._persist(lambda: self._gcm("encrypt", name, nonce, plaintext, context))
 
     def decrypt(self, name: str, nonce: bytes, ciphertext: bytes, context: bytes) -> bytes:
         def attempt() -> bytes:
-            key = self._key(name, "seal")
-            try:
-                gcm = GCMParams(nonce, context)
-                return bytes(key.decrypt(ciphertext, mechanism=Mechanism.AES_GCM, mechanism_param=gcm))
-            except (pkcs11.EncryptedDataInvalid, pkcs11.EncryptedDataLenRange, pkcs11.GeneralError):
-                # SoftHSM reports a wrong tag as a general error. If the key still works, the value was at fault.
-                key.encrypt(b"check", mechanism=Mechanism.AES_GCM, mechanism_param=GCMParams(os.urandom(NONCE_BYTES)))
-                raise BrokenSeal(f"{name} does not open the value") from None
+            # Tokens differ on the error for a wrong tag, and some use the same one for faults of their own. So the
+            # value is blamed only if it fails twice, and the key works after each time.
+            for _ in range(2):
+                try:
+                    return self._gcm("decrypt", name, nonce, ciphertext, context)
+                except PKCS11Error:
+                    self._gcm("encrypt", name, os.urandom(NONCE_BYTES), b"check", b"check")
+            raise BrokenSeal(f"{name} does not open the value")
 
         return self._persist(attempt)
 
     def mac(self, name: str, data: bytes) -> bytes:
-        return self._persist(lambda: bytes(self._key(name, "mac").sign(data, mechanism=Mechanism.SHA256_HMAC)))
+        return self._persist(lambda: bytes(self._able("sign", name, "mac")(data, mechanism=Mechanism.SHA256_HMAC)))
 
     def sign(self, name: str, data: bytes) -> bytes:
         digest = hashlib.sha256(data).digest()
-        return self._persist(lambda: bytes(self._key(name, "sign").sign(digest, mechanism=Mechanism.ECDSA)))
+        return self._persist(lambda: bytes(self._able("sign", name, "sign")(digest, mechanism=Mechanism.ECDSA)))
 
     def public_key(self, name: str) -> EllipticCurvePublicKey:
         def read_point() -> bytes:
@@ -162,6 +163,16 @@ class HsmHolder:
             self._module.start_again()
             self._resting_until = time.monotonic() + REST_AFTER_FAULT_S
             raise Unavailable(f"the HSM token {self._settings.token}: {error!r}") from error
+
+    def _gcm(self, action: str, name: str, nonce: bytes, data: bytes, context: bytes) -> bytes:
+        run = self._able(action, name, "seal")
+        return bytes(run(data, mechanism=Mechanism.AES_GCM, mechanism_param=GCMParams(nonce, context)))
+
+    def _able(self, action: str, name: str, purpose: Purpose) -> Any:
+        """python-pkcs11 gives a key only the methods that its attributes allow."""
+        if (method := getattr(self._key(name, purpose), action, None)) is None:
+            raise SettingsError(f"The HSM does not let the key {LABEL_PREFIX}{name} {action}. Allow it, and restart.")
+        return method
 
     def _key(self, name: str, purpose: Purpose) -> Any:
         wanted = name, _KEY_TYPES[purpose]

@@ -54,9 +54,16 @@ class Keyring:
         """Uses each key once, for start-up and readiness."""
         for label, purpose in labels.items():
             if purpose == "seal":
-                self.seal(label, b"check", b"check")
+                self._check_sealing(label)
             else:
                 (self.mac if purpose == "mac" else self.sign)(label, b"check")
+
+    def _check_sealing(self, label: str) -> None:
+        """Some HSMs choose a nonce of their own in place of ours. All that they sealed would be lost."""
+        try:
+            self.unseal(label, self.seal(label, b"check", b"check"), b"check")
+        except BrokenSeal:
+            raise SettingsError(f"{label} cannot open what it seals. Have the HSM take its caller's nonce.") from None
 
 
 def open_keyring(keys: Keys, mode: Mode) -> Keyring:

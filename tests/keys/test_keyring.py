@@ -15,7 +15,8 @@ from pkcs11 import Attribute, KeyType, ObjectClass
 
 from gateway.core.errors import Unavailable
 from gateway.core.settings import KeyFile, SettingsError
-from gateway.keys import BrokenSeal, create_keys, hsm, open_keyring
+from gateway.keys import BrokenSeal, Keyring, create_keys, hsm, open_keyring
+from gateway.keys.file import FileHolder
 from tests.support.softhsm import softhsm_token
 
 LABELS = {"cards": "seal", "codes": "seal", "prints": "mac"}
@@ -41,11 +42,12 @@ def ready(keys, mode="sandbox"):
     return open_keyring(keys, mode)
 
 
-def import_key(token, label, key_type, secret):
+def import_key(token, label, key_type, secret, denied=()):
     """Puts a key of known value into the token, as an extractable one."""
     open_keyring(token, "sandbox")  # logs this process in
     with pkcs11.lib(token.module).get_token(token_label=token.token).open(rw=True) as session:
         attributes = {Attribute.CLASS: ObjectClass.SECRET_KEY, Attribute.KEY_TYPE: key_type, Attribute.VALUE: secret}
+        attributes |= dict.fromkeys(denied, False)
         session.create_object(attributes | {Attribute.LABEL: label, Attribute.TOKEN: True, Attribute.EXTRACTABLE: True})
 
 
@@ -168,3 +170,19 @@ def test_an_hsm_restart_goes_unnoticed_and_an_outage_is_unavailable_until_it_end
     (tmp_path / "away").rename(tmp_path / "tokens")
     time.sleep(0.06)
     assert keyring.unseal("cards", sealed, b"") == b"secret"
+
+
+def test_a_key_that_cannot_open_what_it_seals_fails_the_check(token):
+    import_key(token, "tillgate.cards.1", KeyType.AES, bytes(32), denied=[Attribute.DECRYPT])
+    with pytest.raises(SettingsError, match=r"does not let the key tillgate\.cards\.1 decrypt"):
+        open_keyring(token, "sandbox").check({"cards": "seal"})
+
+
+def test_a_holder_that_seals_with_a_nonce_of_its_own_fails_the_check(key_file):
+    class OwnNonce(FileHolder):
+        def encrypt(self, name, nonce, plaintext, context):
+            return super().encrypt(name, bytes(len(nonce)), plaintext, context)
+
+    ready(key_file)
+    with pytest.raises(SettingsError, match="cannot open what it seals"):
+        Keyring(OwnNonce(Path(key_file.path))).check(LABELS)
