@@ -283,3 +283,8 @@ def test_none_of_adyens_example_events_but_an_authorisation_approves_a_payment()
     heard = [n for each in examples if "notificationItems" in each for n in ADAPTER.read_callback(encoded(each), None)]
     approvals = {n.event_id.split(":")[1] for n in heard if n.result and n.result.outcome is APPROVED}
     assert approvals == {"AUTHORISATION"}
+
+
+def test_a_withdrawn_pre_arbitration_is_left_for_an_operator():
+    [notice] = notices(item("PREARBITRATION_ISSUER_WITHDRAWN", REFERENCE))
+    assert (notice.reference, notice.dispute) == (None, None)

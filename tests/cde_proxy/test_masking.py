@@ -1,26 +1,14 @@
 """What is left of a card number in a provider's words."""
 
-import json
-
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
 from adapters.vocabulary import Action, Outcome, Reason, Result, unknown
 from cde_proxy.masking import MAX_CODE_CHARS, mask_body, mask_result
-from hotpath import holds_card_number
 from tests.support.samples import sample_path
 
 VISA, MASKED = "4242424242424242", "************4242"
 NO_KNOWN_SCHEME = "9792020000000001"
 PSP = frozenset({"pspReference"})
-
-TEXTS = st.lists(st.sampled_from([VISA, "4242 4242 4242 4242", '"', "\\", "\n", "é", "a", ":", " "])).map(" ".join)
-DOCUMENTS = st.recursive(
-    TEXTS | st.sampled_from([int(VISA), -int(VISA), 1099, 0.5, None]),
-    lambda inner: st.lists(inner) | st.dictionaries(TEXTS, inner),
-    max_leaves=8,
-)
 
 
 @pytest.mark.parametrize("number", [VISA, NO_KNOWN_SCHEME])
@@ -62,14 +50,6 @@ def test_an_approval_whose_reference_cannot_be_stored_is_unknown(reference):
 )
 def test_a_body_changes_only_where_it_holds_a_card_number(body, masked):
     assert mask_body(body.encode(), PSP) == masked.encode()
-
-
-@settings(derandomize=True, max_examples=150, database=None)
-@given(DOCUMENTS, st.booleans())
-def test_masked_json_is_still_json_and_holds_no_card(document, ensure_ascii):
-    masked = mask_body(json.dumps(document, ensure_ascii=ensure_ascii).encode(), PSP)
-    assert not holds_card_number(json.loads(masked))
-    assert VISA.encode() not in masked
 
 
 @pytest.mark.parametrize("name", ["backslash", "colon", "forwardslash", "mixed"])

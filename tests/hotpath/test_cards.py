@@ -1,21 +1,14 @@
 """The card number scan, against regular expressions and python-stdnum's check digits."""
 
 import random
-import re
 import uuid
 
 import pytest
 from stdnum import iban, luhn
 
 from hotpath import card_brand, holds_card_number, mask_card_numbers, pack_id
+from tests.support.cards import ISSUED
 
-ISSUED = re.compile(
-    r"""4\d{15} | 4\d{18} | 3[47]\d{13}
-    | (?=5[1-5]|222[1-9]|22[3-9]|2[3-6]|27[01]|2720|60|8[12]) \d{16}
-    | (?=30[0-5]|3095|3[689]) (\d{14}|\d{16})
-    | (?=6011|64[4-9]|6[2357]|352[89]|35[3-8]|81[0-6]|817[01]|5[0678]) \d{16,19}""",
-    re.VERBOSE,
-)
 LAYOUTS = {14: [4, 6, 4], 15: [4, 6, 5], 16: [4, 4, 4, 4], 19: [4, 4, 4, 4, 3]}
 BRANDS = {
     "4242424242424242": "visa",

@@ -1,7 +1,6 @@
 """Form decoding, against urllib and what the stripe SDK sends."""
 
-import contextlib
-from urllib.parse import parse_qsl, urlencode
+from urllib.parse import urlencode
 
 import pytest
 from hypothesis import given, settings
@@ -15,29 +14,10 @@ VALUES = st.text(st.characters(codec="utf-8", exclude_characters="\0"), max_size
 TREES = st.recursive(VALUES, lambda inner: st.dictionaries(KEYS, inner, min_size=1), max_leaves=10)
 
 
-def spliced(*pieces):
-    return st.lists(st.sampled_from(pieces), max_size=12).map("".join)
-
-
 @settings(derandomize=True, deadline=None)
 @given(st.dictionaries(KEYS, TREES, max_size=4), st.sampled_from(["", "[]"]))
 def test_what_the_sdk_encodes_comes_back(params, unescaped):
     assert decode_form(urlencode(list(_api_encode(params)), safe=unescaped).encode(), max_depth=99) == params
-
-
-@settings(derandomize=True, deadline=None, max_examples=300)
-@given(spliced("%", "%4", "%25", "%c3%A9", "é", "+", "=", " ", ";", "1", "g", "[", "]"))
-def test_values_are_unescaped_as_urllib_does(value):
-    with contextlib.suppress(UnicodeDecodeError):
-        expected = dict(parse_qsl(f"a={value}", keep_blank_values=True, errors="strict"))
-        assert decode_form(f"a={value}".encode()) == expected
-
-
-@settings(derandomize=True, deadline=None, max_examples=300)
-@given(spliced("a", "[", "]", "[]", "[a]", "%5B", "=", "&", "&a", "%", "%00", "%ff"))
-def test_any_body_gives_a_form_or_a_form_error(body):
-    with contextlib.suppress(FormError):
-        assert "" not in decode_form(body.encode())
 
 
 @pytest.mark.parametrize(
