@@ -26,9 +26,11 @@ def build_sanitized(folder):
     for source in copy.glob("*.c"):
         flags = [*_SANITIZE.split(), "-shared", "-fPIC", "-nodefaultlibs", "-I", sysconfig.get_path("include")]
         subprocess.run(["gcc", *flags, source, "-o", source.with_suffix(".so")], check=True)
+    # gcc's own runtime would hide the coverage from atheris. This one finds our mutator only if it is loaded as early.
+    atheris = Path(find_spec("atheris").origin).parent
+    runtimes = atheris.parent / "asan_with_fuzzer.so", *atheris.glob("custom_mutator.*.so")
     return {
-        # In place of gcc's own runtime, which would hide the coverage from atheris.
-        "LD_PRELOAD": str(Path(find_spec("atheris").origin).parents[1] / "asan_with_fuzzer.so"),
+        "LD_PRELOAD": " ".join(map(str, runtimes)),
         "PYTHONMALLOC": "malloc",  # Python's own allocator would hide an overflow inside its pools
         "ASAN_OPTIONS": "detect_leaks=0:malloc_context_size=2",  # Python does not free everything at exit
         "UBSAN_OPTIONS": "print_stacktrace=1",

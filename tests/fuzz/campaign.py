@@ -54,13 +54,19 @@ def mutate(trial, target, seed):
 
     current = os.open(trial.current, os.O_WRONLY | os.O_CREAT)
 
+    changes = 0
+
     def change(data, max_bytes, seed):
+        nonlocal changes
+        changes += 1
         rng = random.Random(seed)
         if rng.random() < 0.15:  # libFuzzer's own changes know which values the code has compared
             return atheris.Mutate(data, max_bytes)
         return mutated(rng.choice(target.samples) if rng.random() < 0.6 else data, target, rng)[:max_bytes]
 
     def attempt(data):
+        if trial.inputs == 100 and not changes:
+            trial.found("libFuzzer is not using our mutator", data, "no sample is being tried")
         trial.end_if_due()
         os.ftruncate(current, os.pwrite(current, data, 0))
         try:
@@ -93,6 +99,7 @@ def stretch(trial, target, seed):
 
 
 def main(phase, seconds, seed, folder, *names):
+    os.environ.pop("LD_PRELOAD", None)  # or the program that gives a report its line numbers could not start
     guided = contextlib.nullcontext()
     if phase == "mutation":
         import atheris
