@@ -19,15 +19,13 @@ class Routes(Generic[Target]):
 
     def resolve(self, method: str, path: str) -> tuple[Target, str]:
         """The target, and the text that stood for `{id}`."""
-        methods, path_id = self._match(path)
+        methods, path_id = (self._by_path[path], "") if path in self._by_path else self._match(path)
         if method not in methods:
             message = f"{method} is not allowed on {path}. Use {' or '.join(methods)}."
             raise Refusal(None, message, status=405)
         return methods[method], path_id
 
     def _match(self, path: str) -> tuple[dict[str, Target], str]:
-        if path in self._by_path:
-            return self._by_path[path], ""
         segments = path.split("/", MAX_PATH_SEGMENTS)
         for place, segment in enumerate(segments):
             pattern = "/".join([*segments[:place], "{id}", *segments[place + 1 :]])

@@ -1,0 +1,35 @@
+"""The HTTP server that every role uses, with what reads its requests and makes its responses."""
+
+from gateway.core.http.requests import (
+    BODY_TIMEOUT_S,
+    MAX_BODY_BYTES,
+    MAX_DEPTH,
+    MAX_FIELDS,
+    Request,
+    api_key,
+    decode_fields,
+    most_body_bytes,
+    read_body,
+    read_fields,
+)
+from gateway.core.http.responses import Response, failure_response, json_response, refusal_response
+from gateway.core.http.server import Handler, listen
+
+__all__ = [
+    "BODY_TIMEOUT_S",
+    "MAX_BODY_BYTES",
+    "MAX_DEPTH",
+    "MAX_FIELDS",
+    "Handler",
+    "Request",
+    "Response",
+    "api_key",
+    "decode_fields",
+    "failure_response",
+    "json_response",
+    "listen",
+    "most_body_bytes",
+    "read_body",
+    "read_fields",
+    "refusal_response",
+]

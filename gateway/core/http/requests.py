@@ -1,0 +1,126 @@
+"""Reads a request's key, body and fields, each within its limit."""
+
+import asyncio
+import base64
+from typing import Any
+
+import msgspec
+from aiohttp import web
+from aiohttp.http import HttpProcessingError, HttpVersion11
+
+from gateway.core.errors import Refusal
+from hotpath import FormError, decode_form
+
+Request = web.BaseRequest
+
+MAX_BODY_BYTES = 256 * 1024  # full metadata is 27 kB, and dispute evidence 150,000 characters
+MAX_FIELDS = 1_000  # full metadata is 50 fields
+MAX_DEPTH = 6  # Stripe's deepest parameter that we take has four levels
+BODY_TIMEOUT_S = 30  # so that a stalled upload cannot hold its place for ever
+
+
+def api_key(request: Request) -> str:
+    """The key from `Authorization`, as a bearer token or as the user name of `curl -u KEY:`."""
+    scheme, _, key = request.headers.get("Authorization", "").partition(" ")
+    scheme, key = scheme.lower(), key.strip()
+    if scheme == "basic":
+        try:
+            key = base64.b64decode(key).partition(b":")[0].decode()
+        except ValueError:
+            key = ""
+    if scheme not in ("bearer", "basic") or not key or not key.isascii():
+        raise Refusal(None, "No API key was given. Send `Authorization: Bearer KEY`.", status=401)
+    return key
+
+
+def most_body_bytes(request: Request) -> int:
+    """How much `read_body` may come to hold, known before any of it is read."""
+    if request.content.is_eof():
+        return request.content.total_bytes
+    return min(request.content_length or MAX_BODY_BYTES, MAX_BODY_BYTES)
+
+
+async def read_body(request: Request, max_bytes: int = MAX_BODY_BYTES) -> bytes:
+    content = request.content
+    try:
+        if content.is_eof():  # the usual case, which needs no timer
+            body: bytes | None = content.read_nowait()
+        else:
+            body = await _upload(request, max_bytes) if (request.content_length or 0) <= max_bytes else None
+    except TimeoutError:
+        raise Refusal(None, f"The body did not arrive within {BODY_TIMEOUT_S} s.", status=408) from None
+    except (web.RequestPayloadError, HttpProcessingError, ConnectionError):
+        raise Refusal(None, "The body was cut short or badly framed.") from None
+    if body is None or len(body) > max_bytes:
+        raise Refusal("body_too_large", f"The body is larger than {max_bytes} bytes.", status=413)
+    return body
+
+
+async def _upload(request: Request, max_bytes: int) -> bytes:
+    """Stops once it has more than `max_bytes`."""
+    body = bytearray()
+    async with asyncio.timeout(BODY_TIMEOUT_S):
+        if request.version == HttpVersion11 and request.headers.get("Expect", "").lower() == "100-continue":
+            await request.writer.write(b"HTTP/1.1 100 Continue\r\n\r\n")
+        while len(body) <= max_bytes and (chunk := await request.content.readany()):
+            body += chunk
+    return bytes(body)
+
+
+async def read_fields(request: Request) -> dict[str, Any]:
+    return decode_fields(request, await read_body(request))
+
+
+def decode_fields(request: Request, body: bytes) -> dict[str, Any]:
+    """The query string and the form or JSON body, as one nested dict."""
+    fields: dict[str, Any] = {}
+    if body:
+        media_type = request.headers.get("Content-Type", "").partition(";")[0].strip().lower()
+        if "Content-Encoding" in request.headers:
+            raise Refusal(None, "Send the body uncompressed.", status=415)
+        if media_type in ("application/x-www-form-urlencoded", ""):
+            fields = _form(body)
+        elif media_type == "application/json":
+            fields = _json_object(body)
+        else:
+            message = "Send the body as application/x-www-form-urlencoded or as application/json."
+            raise Refusal(None, message, status=415)
+    if query := request.raw_path.partition("?")[2]:
+        in_query = _form(query.encode(errors="surrogateescape"))
+        if twice := in_query.keys() & fields.keys():
+            name = min(twice)
+            raise Refusal("parameter_invalid", f"{name} is in both the URL and the body.", param=name)
+        fields |= in_query
+    return fields
+
+
+def _form(encoded: bytes) -> dict[str, Any]:
+    try:
+        return decode_form(encoded, max_fields=MAX_FIELDS, max_depth=MAX_DEPTH)
+    except FormError as error:
+        raise Refusal("parameter_invalid", str(error), param=error.param) from None
+
+
+def _json_object(body: bytes) -> dict[str, Any]:
+    too_deep = Refusal("parameter_invalid", f"The body is nested more than {MAX_DEPTH} levels deep.")
+    try:
+        fields = msgspec.json.decode(body, type=dict[str, Any])
+    except RecursionError:
+        raise too_deep from None
+    except (msgspec.DecodeError, UnicodeDecodeError) as error:
+        raise Refusal("parameter_invalid", f"The body is not a JSON object: {error}.") from None
+    level: list[Any] = [fields]
+    count = 0
+    for _ in range(MAX_DEPTH + 1):
+        level = [
+            child
+            for node in level
+            if isinstance(node, dict | list)
+            for child in (node.values() if isinstance(node, dict) else node)
+        ]
+        count += len(level)
+    if level:
+        raise too_deep
+    if count > MAX_FIELDS:
+        raise Refusal("parameter_invalid", f"The body has more than {MAX_FIELDS} fields.")
+    return fields
