@@ -28,8 +28,7 @@ class Codes:
         return {}
 
     def forget(self, token: str) -> None:
-        with contextlib.suppress(Unavailable):  # then the code's lifetime ends it
-            self._deletions.submit(token)
+        self._deletions.post(token)  # if that is dropped, the code's lifetime ends it
 
     async def drain(self) -> None:
         await self._deletions.drain()

@@ -25,7 +25,7 @@ INSERT INTO cards (token, sealed, code_until_ms)
 SELECT * FROM unnest($1::text[], $2::bytea[], $3::bigint[])
 ON CONFLICT DO NOTHING
 """
-_SELECT = "SELECT token, sealed, code_until_ms FROM cards WHERE token = ANY($1::text[])"
+_SELECT = "SELECT token, sealed, code_until_ms FROM cards WHERE token = ANY(string_to_array($1, ' '))"
 _TEST_TOKEN = "tok_test_"
 _REAL_TIME = Clock()
 
@@ -97,7 +97,7 @@ class Vault:
         return [None] * len(cards)
 
     async def _read(self, tokens: list[str]) -> list[SealedCard | None]:
-        rows = await self._database.fetch(_SELECT, tokens)
+        rows = await self._database.fetch(_SELECT, " ".join(tokens))
         now_ms = real_ms()
         # Redis is asked only about cards entered a moment ago, so its outage does not even slow a saved card.
         codes = await self._codes.read([token for token, _, until_ms in rows if until_ms > now_ms])

@@ -1,8 +1,14 @@
-"""The one batcher. It takes whatever queued while the last batch was in flight, so an idle system adds no wait."""
+"""The one batcher. It takes whatever queued while the last batch was in flight, so an idle system adds no wait.
+
+A batch costs about as much as ten of its items. So once items come quickly, batches are spaced out, or else a
+moderate load would spend the whole machine on small ones.
+"""
 
 import asyncio
+import math
 from collections import deque
 from collections.abc import Awaitable, Callable, Sequence
+from time import monotonic
 from typing import Generic, TypeVar
 
 from gateway.core.errors import Unavailable
@@ -12,6 +18,10 @@ Answer = TypeVar("Answer")
 
 MAX_BATCH_ITEMS = 500  # beyond this a batch saves nothing more, and holds up those behind it
 MAX_WAITING_ITEMS = 20_000  # five seconds at peak; admission control refuses work long before
+
+BUSY_ITEMS_PER_S = 200  # below this, a batch for each item is cheap enough
+SPACING_S = 0.008  # between a busy batcher's batches. An attempt passes through six
+RATE_MEMORY_S = 0.25
 
 
 class Batcher(Generic[Item, Answer]):
@@ -34,9 +44,11 @@ class Batcher(Generic[Item, Answer]):
         self._item_faults = item_faults
         self._max_batch = max_batch
         self._max_waiting = max_waiting
-        self._waiting: deque[tuple[Item, asyncio.Future[Answer]]] = deque()
+        self._waiting: deque[tuple[Item, asyncio.Future[Answer] | None]] = deque()
         self._worker: asyncio.Task[None] | None = None
         self._loop = asyncio.get_running_loop()
+        self._items_per_s = 0.0
+        self._last_batch_at = 0.0
 
     def submit(self, item: Item) -> asyncio.Future[Answer]:
         if len(self._waiting) >= self._max_waiting:
@@ -47,6 +59,13 @@ class Batcher(Generic[Item, Answer]):
             self._worker = self._loop.create_task(self._work())
         return future
 
+    def post(self, item: Item) -> None:
+        """For an item whose answer and failure matter to nobody. It is dropped if too many are waiting."""
+        if len(self._waiting) < self._max_waiting:
+            self._waiting.append((item, None))
+            if self._worker is None:
+                self._worker = self._loop.create_task(self._work())
+
     async def drain(self) -> None:
         if self._worker is not None:
             await asyncio.shield(self._worker)
@@ -55,15 +74,28 @@ class Batcher(Generic[Item, Answer]):
         waiting = self._waiting
         try:
             while waiting:
-                await self._settle([waiting.popleft() for _ in range(min(len(waiting), self._max_batch))])
+                if len(waiting) < self._max_batch and (pause_s := self._pause_s()) > 0:
+                    await asyncio.sleep(pause_s)
+                batch = [waiting.popleft() for _ in range(min(len(waiting), self._max_batch))]
+                self._count(len(batch))
+                await self._settle(batch)
         finally:
             self._worker = None
 
-    async def _settle(self, batch: list[tuple[Item, asyncio.Future[Answer]]]) -> None:
+    def _pause_s(self) -> float:
+        return self._last_batch_at + SPACING_S - monotonic() if self._items_per_s > BUSY_ITEMS_PER_S else 0
+
+    def _count(self, items: int) -> None:
+        now = monotonic()
+        remembered = math.exp((self._last_batch_at - now) / RATE_MEMORY_S)
+        self._items_per_s = self._items_per_s * remembered + items / RATE_MEMORY_S
+        self._last_batch_at = now
+
+    async def _settle(self, batch: list[tuple[Item, asyncio.Future[Answer] | None]]) -> None:
         try:
             answers = await self._run([item for item, _ in batch])
             for (_, future), answer in zip(batch, answers, strict=True):
-                if not future.done():
+                if future is not None and not future.done():
                     future.set_result(answer)
         except Exception as error:  # noqa: BLE001 - raised again in each caller
             if len(batch) > 1 and isinstance(error, self._item_faults):
@@ -72,5 +104,5 @@ class Batcher(Generic[Item, Answer]):
                 await self._settle(batch[middle:])
                 return
             for _, future in batch:
-                if not future.done():
+                if future is not None and not future.done():
                     future.set_exception(error)

@@ -4,6 +4,7 @@ import asyncio
 
 import pytest
 
+from gateway.core import batcher as batcher_module
 from gateway.core.batcher import Batcher
 from gateway.core.errors import Unavailable
 
@@ -56,3 +57,30 @@ async def test_the_queue_is_bounded():
     with pytest.raises(Unavailable):
         batcher.submit(3)
     assert await asyncio.gather(*accepted) == [2, 4]
+
+
+async def test_batches_are_spaced_out_only_while_items_come_quickly(monkeypatch):
+    now_s, pauses, sleep = [100.0], [], asyncio.sleep
+    monkeypatch.setattr(batcher_module, "monotonic", lambda: now_s[0])
+    monkeypatch.setattr(asyncio, "sleep", lambda seconds: (seconds and pauses.append(seconds)) or sleep(0))
+    batcher = Batcher(doubling([]))
+    for _ in range(2):  # one payment's two commits
+        await batcher.submit(1)
+    await asyncio.gather(*map(batcher.submit, [1] * 100))
+    assert pauses == []
+    await batcher.submit(1)
+    assert pauses == [pytest.approx(batcher_module.SPACING_S)]
+    await asyncio.gather(*map(batcher.submit, [1] * batcher_module.MAX_BATCH_ITEMS))  # a full one gains nothing
+    now_s[0] += 5
+    for _ in range(2):
+        await batcher.submit(1)
+    assert len(pauses) == 1
+
+
+async def test_a_posted_item_is_run_with_the_others_and_its_failure_is_nobodys():
+    batches = []
+    batcher = Batcher(doubling(batches), item_faults=(ValueError,), max_waiting=2)
+    batcher.post(13)
+    answer = batcher.submit(1)
+    batcher.post(2)
+    assert (await answer, batches) == (2, [[13, 1], [13], [1]])

@@ -5,6 +5,7 @@ import contextlib
 from urllib.parse import urlsplit
 
 import pytest
+from msgspec.structs import replace
 
 from gateway.core.clock import Clock
 from gateway.core.errors import Unavailable, Uncertain
@@ -13,7 +14,7 @@ from gateway.core.settings import Store
 from gateway.events.objects import Customer
 from gateway.events.records import CustomerRecord, Source
 from gateway.payments.store import shard as shard_module
-from gateway.payments.store.shard import KeyTaken, Shard, Stale
+from gateway.payments.store.shard import EventSeen, KeyTaken, Shard, Stale
 from gateway.payments.store.tables import Commit, KeyRow
 from gateway.storage.database import Database
 from gateway.storage.schema import Schema
@@ -101,3 +102,20 @@ async def test_a_conflict_fails_alone_and_leaves_nothing_behind(cut_shard):
     answers = await asyncio.gather(*map(shard.commit, commits), return_exceptions=True)
     assert (answers[:9], type(answers[9])) == ([None] * 9, KeyTaken)
     assert [await shard.database.value(f"SELECT count(*) FROM {table}") for table in ("log", "customers")] == [9, 9]
+
+
+async def test_many_conflicts_in_a_batch_cost_two_more_statements(cut_shard, monkeypatch):
+    _, shard = cut_shard
+    first = replace(commit_of("first", key=b"taken"), callback_event="seen")
+    await shard.commit(first)
+    losers = [
+        commit_of("stale", first.records[0].subject.id),
+        commit_of("repeat", key=b"taken"),
+        replace(commit_of("again"), callback_event="seen"),
+    ]
+    commits = [each for loser in losers * 5 for each in (loser, commit_of("fresh"))]
+    statements, fetch = [], shard.database.fetch
+    monkeypatch.setattr(shard.database, "fetch", lambda *query: statements.append(query) or fetch(*query))
+    answers = await asyncio.gather(*map(shard.commit, commits), return_exceptions=True)
+    assert [answer and type(answer) for answer in answers] == [Stale, None, KeyTaken, None, EventSeen, None] * 5
+    assert (len(statements), await shard.database.value("SELECT count(*) FROM customers")) == (3, 16)

@@ -37,6 +37,13 @@ _HELD_ORDERS = """
 SELECT order_key FROM intents
 WHERE order_key = ANY($1::text[]) AND status IN ('processing', 'requires_action', 'requires_capture', 'succeeded')
 """
+_TAKEN = """
+SELECT coalesce((SELECT 'log_pkey' FROM log WHERE object_id = wanted.id AND seq = wanted.seq),
+                (SELECT 'idempotency_keys_pkey' FROM idempotency_keys WHERE digest = wanted.digest),
+                (SELECT 'callback_events_pkey' FROM callback_events WHERE event_key = wanted.event))
+FROM unnest($1::text[], $2::int[], $3::bytea[], $4::text[]) WITH ORDINALITY AS wanted (id, seq, digest, event, place)
+ORDER BY place
+"""
 _decode_intent = msgspec.json.Decoder(Intent).decode
 _decode_operation = msgspec.json.Decoder(Operation).decode
 _decode_dispute = msgspec.json.Decoder(Dispute).decode
@@ -72,7 +79,8 @@ class Lookup(Generic[Owned]):
 
     def __init__(self, database: Database, table: str, kind: type[Owned]) -> None:
         self._database = database
-        self._sql = f"SELECT id, body FROM {table} WHERE id = ANY($1::text[])"
+        # One text costs asyncpg far less than an array. An id with a space finds nothing, as rows are matched by id.
+        self._sql = f"SELECT id, body FROM {table} WHERE id = ANY(string_to_array($1, ' '))"
         self._decode: Callable[[bytes], Owned] = msgspec.json.Decoder(kind).decode
         self._reads: Batcher[str, Owned | None] = Batcher(self._read, item_faults=ITEM_FAULTS)
 
@@ -81,7 +89,7 @@ class Lookup(Generic[Owned]):
         return found if found is not None and found.merchant == merchant else None
 
     async def _read(self, ids: list[str]) -> list[Owned | None]:
-        found = {row[0]: self._decode(row[1]) for row in await self._database.fetch(self._sql, ids)}
+        found = {row[0]: self._decode(row[1]) for row in await self._database.fetch(self._sql, " ".join(ids))}
         return [found.get(object_id) for object_id in ids]
 
 
@@ -110,14 +118,10 @@ class Shard:
         give_up_at = time.monotonic() + COMMIT_PATIENCE_S
         while True:
             try:
-                try:
-                    await self._commits.submit(commit)
-                except asyncpg.UniqueViolationError as error:
-                    if error.constraint_name not in _CONFLICTS:
-                        raise
-                    if doubt is None or not await self._has(commit):
-                        raise _CONFLICTS[error.constraint_name]() from None
-                return
+                conflict = await self._commits.submit(commit)
+                if conflict is None or (doubt is not None and await self._has(commit)):
+                    return
+                raise _CONFLICTS[conflict]()
             except Unavailable as fault:
                 doubt = fault if isinstance(fault, Uncertain) else doubt
                 if not (doubt or patient) or time.monotonic() > give_up_at:
@@ -168,10 +172,38 @@ class Shard:
         rows = await self.browse(sql, part_id)
         return (rows[0][0], rows[0][1]) if rows else None
 
-    async def _write(self, commits: list[Commit]) -> list[Commit]:
-        sql, rows = statement_for(commits, self._first_inquiry_ms)
-        await self.database.fetch(sql, *rows)
-        return commits
+    async def _write(self, commits: list[Commit]) -> list[str | None]:
+        """Gives the constraint that refused each commit, or None where it landed.
+
+        A callback that races a reply is common. So the losers are looked up at once, rather than found by halving.
+        """
+        try:
+            sql, rows = statement_for(commits, self._first_inquiry_ms)
+            await self.database.fetch(sql, *rows)
+        except asyncpg.UniqueViolationError as error:
+            if error.constraint_name not in _CONFLICTS:
+                raise
+            if len(commits) == 1:
+                return [error.constraint_name]
+            conflicts = await self._conflicts_of(commits)
+            if not any(conflicts):  # two of the batch are at odds with each other, or an order is held
+                raise
+            others = [commit for commit, conflict in zip(commits, conflicts, strict=True) if not conflict]
+            of_others = iter(await self._write(others) if others else ())
+            return [conflict or next(of_others) for conflict in conflicts]
+        return [None] * len(commits)
+
+    async def _conflicts_of(self, commits: list[Commit]) -> list[str | None]:
+        wanted = [
+            (
+                each.records[-1].subject.id,
+                each.records[-1].subject.seq,
+                each.key and each.key.digest,
+                each.callback_event,
+            )
+            for each in commits
+        ]
+        return [conflict for (conflict,) in await self.database.fetch(_TAKEN, *zip(*wanted, strict=True))]
 
     async def _has(self, commit: Commit) -> bool:
         record = commit.records[-1]
