@@ -10,7 +10,8 @@ from gateway.books.ledger.sources import follow_logs
 from gateway.books.ledger.writer import Duty, Hook
 from gateway.books.payouts.orders import create_ordered
 from gateway.books.projections.balances import keep_up
-from gateway.core.runner import Role, give_way
+from gateway.core.priority import give_way
+from gateway.core.runner import Role
 from gateway.core.settings import Settings
 from gateway.operators.signatures import public_keys
 from gateway.storage.business_time import business_clock

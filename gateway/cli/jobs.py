@@ -12,6 +12,7 @@ from gateway.books.payouts.watch import watching_payouts
 from gateway.books.projections.weekly import compare_weekly
 from gateway.books.settlement.sources.jobs import receiving_files
 from gateway.books.settlement.upkeep import keeping_up
+from gateway.core.priority import give_way
 from gateway.core.runner import Role
 from gateway.core.settings import Settings
 from gateway.office.kinds import actions
@@ -53,4 +54,5 @@ async def serve(settings: Settings, role: Role) -> AsyncIterator[None]:
             await jobs.enter_async_context(role.repeating(watch.look, break_alarm.EVERY_S))
             if settings.approvals:
                 await jobs.enter_async_context(carrying_out(settings, role, actions(settings)))
+        give_way(settings.scheduler.nice)
         yield

@@ -9,7 +9,6 @@ import signal
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
 from contextlib import AbstractAsyncContextManager
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import prometheus_client
@@ -93,15 +92,6 @@ class Role:
 
 
 Service = Callable[[Settings, Role], AbstractAsyncContextManager[object]]
-
-
-def give_way(nice: int) -> None:
-    """On a busy machine payments come first, and the log's consumers catch up."""
-    os.nice(nice)
-    if os.getsid(0) == os.getpid():
-        # Linux may share the CPU between sessions before it looks at a process, and this session is ours alone.
-        with contextlib.suppress(OSError):
-            Path("/proc/self/autogroup").write_text(str(nice))
 
 
 async def _passes(check: Check) -> bool:

@@ -9,6 +9,7 @@ from msgspec import Meta, Struct
 from gateway.core.money import EXPONENTS
 
 Mode = Literal["sandbox", "live"]
+Nice = Annotated[int, Meta(ge=0, le=19)]  # how far a role's CPU priority is lowered
 Address = Annotated[str, Meta(pattern=r"^[^\s/]+:\d{1,5}$")]
 HttpUrl = Annotated[str, Meta(pattern=r"^https?://\S+[^/\s]$")]
 PostgresUrl = Annotated[str, Meta(pattern=r"^postgres(ql)?://")]
@@ -182,13 +183,14 @@ class Resolver(Section, frozen=True):
 
 class Scheduler(Section, frozen=True):
     ops_listen: Address = "127.0.0.1:8724"
+    nice: Nice = 5
 
 
 class Dispatcher(Section, frozen=True):
     keys: Keys | None = None  # where the api's webhook-secrets key is; None is wherever [api] says
     books_url: PostgresUrl | None = None  # as in [api], for a host that is not given that section
     ops_listen: Address = "127.0.0.1:8725"
-    nice: Annotated[int, Meta(ge=0, le=19)] = 5  # how far its CPU priority is lowered
+    nice: Nice = 5
 
 
 class Breaks(Section, frozen=True):
@@ -205,12 +207,12 @@ class Kafka(Section, frozen=True):
 
 class Relay(Section, frozen=True):
     ops_listen: Address = "127.0.0.1:8727"
-    nice: Annotated[int, Meta(ge=0, le=19)] = 5  # how far its CPU priority is lowered
+    nice: Nice = 5
 
 
 class Poster(Section, frozen=True):
     ops_listen: Address = "127.0.0.1:8726"
-    nice: Annotated[int, Meta(ge=0, le=19)] = 10  # how far its CPU priority is lowered
+    nice: Nice = 10
 
 
 class OpenSearch(Section, frozen=True):

@@ -9,6 +9,7 @@ import asyncpg
 from prometheus_client import Counter, Gauge
 
 from gateway.core.clock import Clock
+from gateway.core.priority import Courtesy
 from gateway.events.log import Entry
 from gateway.events.records import PaymentRecord, Record, decode_record
 from gateway.storage.database import Database
@@ -58,6 +59,7 @@ class Recorder:
         self._database = database
         self._log = log
         self._clock = clock
+        self._courtesy = Courtesy()
         self._head: Head | None = None  # while it is known, the accounts agree with it
         self._accounts: OrderedDict[str, _Account] = OrderedDict()
 
@@ -80,6 +82,7 @@ class Recorder:
             self._head = await self._record(head, entries, trust_first_records=False)
         while len(self._accounts) > KEPT_STORIES:
             self._accounts.popitem(last=False)
+        await self._courtesy.after_page(len(entries))
         if self._head and BUSY_RECORDS <= len(entries) < BATCH_RECORDS:
             await asyncio.sleep(GATHER_S)
         return self._head is None or len(entries) == BATCH_RECORDS

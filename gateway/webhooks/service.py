@@ -5,7 +5,8 @@ import resource
 from collections.abc import AsyncIterator
 
 from gateway.core.logs import log
-from gateway.core.runner import Role, give_way
+from gateway.core.priority import give_way
+from gateway.core.runner import Role
 from gateway.core.settings import Settings, SettingsError
 from gateway.events.following import follow
 from gateway.keys import open_keyring

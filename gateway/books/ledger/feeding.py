@@ -16,6 +16,7 @@ from gateway.books.ledger.writer import WRITE_TIMEOUT_S, Writer
 from gateway.core.clock import Clock
 from gateway.core.errors import Unavailable
 from gateway.core.logs import log
+from gateway.core.priority import Courtesy
 from gateway.core.repeating import repeat
 from gateway.events.log import Entry, Log, Unreadable
 
@@ -53,6 +54,7 @@ class Feed:
         self.source = source
         self._clock = clock
         self._pace = Pace(time.monotonic())
+        self._courtesy = Courtesy()
         self._limit = PAGE_RECORDS  # of a read
         self._work = PAGE_RECORDS  # of a page
         self._checked_at = 0.0
@@ -104,6 +106,7 @@ class Feed:
             offers.put_nowait(Offer(self, writer.page(self.source.name, entries[:count]), under_way := asyncio.Event()))
             entries = entries[count:]
             await under_way.wait()
+        await self._courtesy.after_page(found)
         if found < limit:
             await asyncio.sleep(self._pace.pause_s(found > 0, time.monotonic()))
         return True

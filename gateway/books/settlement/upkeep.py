@@ -18,12 +18,13 @@ from gateway.books.settlement.review import review_page
 from gateway.core.clock import DAY_MS, Clock
 from gateway.core.errors import Unavailable
 from gateway.core.logs import log
+from gateway.core.priority import Courtesy
 from gateway.core.repeating import repeat
 from gateway.core.runner import Role
 from gateway.core.settings import Settings
 from gateway.storage.schema import Connection
 
-EVERY_S = 2  # with a page of each log at a time, this bounds what indexing takes from payments at their peak
+EVERY_S = 2  # while the index is up to date
 RELEASE_SPACING_MS = 3_600_000  # so that holds which end one after another do not each make a transaction
 LOOK_OVER_EVERY_MS = 20_000  # of business time: for absences and the alarms
 STEP_TIMEOUT_S = 900  # ample for releasing a batch of millions, and an end to a connection that has gone silent
@@ -44,11 +45,18 @@ _WAITING = "SELECT provider, count(*) FROM settlement_lines WHERE state = 'waiti
 class Upkeep:
     def __init__(self, matcher: Matcher) -> None:
         self._matcher = matcher
+        self._courtesy = Courtesy()
         self._reviewed = 0  # the line from which the next review goes on
         self._looked_ms = 0
         self._alarms: dict[tuple[str, str], int] = {}
 
-    async def step(self) -> None:
+    async def step(self) -> bool:
+        """True if the index is behind."""
+        behind = await self._take_turn()
+        await self._courtesy.after_page(index.PAGE_RECORDS if behind else 0)
+        return behind
+
+    async def _take_turn(self) -> bool:
         """Does nothing while an import or another scheduler is at work. What needs the api comes last."""
         matcher = self._matcher
         with contextlib.suppress(Busy):
@@ -56,13 +64,14 @@ class Upkeep:
                 now_ms = matcher.clock.now_ms()
                 await release(connection, now_ms, RELEASE_SPACING_MS)
                 if not await index.follow(connection, matcher.logs, now_ms):
-                    return  # a review would index the whole backlog at once
+                    return True  # a review would index the whole backlog at once
                 if looks_over := now_ms >= self._looked_ms + LOOK_OVER_EVERY_MS:
                     self._looked_ms = now_ms
                     await self._raise_alarms(connection, now_ms)
                 self._reviewed = await review_page(matcher, connection, [*matcher.providers], self._reviewed) or 0
                 for provider in matcher.providers if looks_over else ():
                     await report_absences(matcher, connection, provider)
+        return False
 
     async def _raise_alarms(self, connection: Connection, now_ms: int) -> None:
         providers = self._matcher.providers

@@ -6,7 +6,8 @@ from collections.abc import AsyncIterator
 from prometheus_client import Counter
 
 from gateway.core.errors import Unavailable
-from gateway.core.runner import Role, give_way
+from gateway.core.priority import give_way
+from gateway.core.runner import Role
 from gateway.core.settings import Settings, required
 from gateway.events.kafka import receipts
 from gateway.events.kafka.clients import TopicWriter
