@@ -16,8 +16,7 @@ Since = Annotated[str | None, typer.Option(metavar="DURATION", help="Only those 
 
 
 async def clock(settings: Settings) -> Clock:
-    """Only a sandbox's can be ahead of real time, so in live mode no row can move it."""
-    if settings.mode == "live" or settings.control is None:
+    if settings.control is None:
         return Clock()
     async with control_database(settings) as control:
         return await read_clock(control)

@@ -28,7 +28,8 @@ WHERE locktype = 'advisory' AND classid = {_LOCK_CLASS} AND objid::bigint < $1
 
 
 async def read_clock(control: Database) -> Clock:
-    return Clock(await control.value("SELECT offset_ms FROM business_clock"))
+    """In live mode no row can move time."""
+    return Clock(0 if control.mode == "live" else await control.value("SELECT offset_ms FROM business_clock"))
 
 
 @contextlib.asynccontextmanager

@@ -10,7 +10,7 @@ from typing import Any
 import asyncpg
 import msgspec
 
-from gateway.core.errors import Unavailable, Uncertain
+from gateway.core.errors import Refusal, Unavailable, Uncertain
 from gateway.core.settings import SettingsError, Store
 from gateway.storage.connecting import connect
 from gateway.storage.schema import Connection, Schema, check_schema
@@ -46,10 +46,11 @@ class Database:
 
     def __init__(self, store: Store, schema: Schema, *, bulk: bool = False) -> None:
         self.name = schema.store
+        self.mode = schema.mode
         self._schema = schema
         self._timeout_s = None if bulk else STATEMENT_TIMEOUT_S
         self._resting_until = 0.0
-        self.failing = False  # since its last fault, no statement has ended well
+        self._failing = False  # since its last fault, no statement has ended well
         self._url = store.url
         self._server_settings = {"application_name": "tillgate"} | ({} if bulk else _INDEXED_PLANS)
         # asyncpg's own pool starts two tasks for each statement, which cost more than the statement.
@@ -85,8 +86,12 @@ class Database:
         try:
             await self.fetch("SELECT 1")
         except asyncio.CancelledError:  # whoever asked has given up waiting
-            self.failing = True
+            self._failing = True
             raise
+
+    def raise_if_failing(self) -> None:
+        if self._failing:
+            raise Unavailable(f"{self.name} is not answering")
 
     async def verify(self) -> None:
         """For start-up: wrong settings are raised, while an outage is left for readiness to report."""
@@ -101,8 +106,13 @@ class Database:
         async with self.connection() as connection:
             async with asyncio.timeout(self._timeout_s):
                 await connection.execute("BEGIN")
-                yield connection
-                await connection.execute("COMMIT")
+                try:
+                    yield connection
+                except Refusal:
+                    await connection.execute("ROLLBACK")  # which saves making a new connection
+                    raise
+                if await connection.execute("COMMIT") != "COMMIT":  # PostgreSQL says so only by this word
+                    raise RuntimeError(f"{self.name}: a transaction went on after an error, and was rolled back")
 
     @contextlib.asynccontextmanager
     async def connection(self) -> AsyncIterator[Connection]:
@@ -170,10 +180,10 @@ class Database:
         if connection.is_closed() or connection.is_in_transaction():
             connection.terminate()
         else:
-            self.failing = False
+            self._failing = False
             self._idle.append((connection, time.monotonic()))
 
     def _rest(self, error: BaseException) -> str:
-        self.failing = True
+        self._failing = True
         self._resting_until = max(self._resting_until, time.monotonic() + REST_AFTER_FAULT_S)
         return f"{self.name}: {str(error) or 'no answer in time'}"
