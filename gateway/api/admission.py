@@ -8,6 +8,7 @@ only its own gate.
 
 import asyncio
 from collections import OrderedDict
+from collections.abc import Callable
 
 from gateway.core.errors import Refusal, overloaded
 from gateway.merchants.merchant import Merchant
@@ -187,9 +188,11 @@ class Ticket:
         self.step_aside()
         self._admission.count(self._merchant, -1, -self._places)
 
-    async def take_turn(self) -> None:
+    async def take_turn(self, check_shard: Callable[[], None] = lambda: None) -> None:
+        """A queue also stands still behind a hung shard. `check_shard` raises then, since that is no overload."""
         self._has_slot = self._gate.try_enter(self._merchant) or await self._gate.wait(self._merchant)
         if not self._has_slot:
+            check_shard()
             raise overloaded(_TOO_FAST)
 
     def step_aside(self) -> None:

@@ -170,8 +170,13 @@ class Presenter:
         An outcome that was first answered as unknown is no error, however it has ended.
         """
         intent = payment.intent
-        asked = [each for each in payment.operations if each.request == request]
-        if not asked or any(each.state is not State.FAILED or each.doubted for each in asked):
+        asked = []
+        for each in payment.operations:
+            if each.request == request:
+                if each.state is not State.FAILED or each.doubted:
+                    return None
+                asked.append(each)
+        if not asked:
             return None
         operation = max(asked, key=lambda each: each.id)
         if operation.kind is Step.VOID and intent.status is Status.SUCCEEDED:

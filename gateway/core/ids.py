@@ -4,10 +4,15 @@ Ids sort by age, so one index serves look-up, paging and `created` filters. Whoe
 method's id can offer it in a checkout, so the random bits come from the operating system.
 """
 
-from os import urandom
+import os
+from array import array
 
 from gateway.core.clock import Clock
 from hotpath import pack_id, unpack_id
+
+_DRAWN_BYTES = 4_096  # at a time, since a system call for each id would cost more than the rest of making it
+_drawn: list[int] = []
+os.register_at_fork(after_in_child=_drawn.clear)
 
 
 def new_id(prefix: str, clock: Clock, shard: int = 0) -> str:
@@ -15,7 +20,11 @@ def new_id(prefix: str, clock: Clock, shard: int = 0) -> str:
 
 
 def id_at(prefix: str, at_us: int, shard: int) -> str:
-    return pack_id(prefix, at_us, shard, int.from_bytes(urandom(8)))
+    while True:
+        try:
+            return pack_id(prefix, at_us, shard, _drawn.pop())
+        except IndexError:
+            _drawn.extend(array("Q", os.urandom(_DRAWN_BYTES)))
 
 
 def child_id(prefix: str, parent_id: str, at_us: int) -> str:

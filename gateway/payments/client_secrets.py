@@ -1,9 +1,10 @@
 """Client secrets and return addresses, derived from an id with the api's key so that neither is ever stored."""
 
 import hmac
+from binascii import hexlify
 from hashlib import blake2b
 
-_LETTERS = str.maketrans("0123456789", "GHIJKLMNOP")  # no run of digits, which could pass for a card number
+_LETTERS = bytes.maketrans(b"0123456789", b"GHIJKLMNOP")  # no run of digits, which could pass for a card number
 
 
 class ClientSecrets:
@@ -14,7 +15,7 @@ class ClientSecrets:
     def secret_for(self, object_id: str) -> str:
         mac = self._keyed.copy()
         mac.update(object_id.encode())
-        return f"{object_id}_secret_{mac.hexdigest().translate(_LETTERS)}"
+        return f"{object_id}_secret_{hexlify(mac.digest()).translate(_LETTERS).decode()}"
 
     def owner_of(self, secret: str) -> str | None:
         """The id to which this is the secret, if it is one."""

@@ -6,7 +6,6 @@ holds nothing that is missed when it is flushed.
 """
 
 import asyncio
-import contextlib
 import time
 from collections.abc import Awaitable, Callable
 from hashlib import blake2b
@@ -18,6 +17,7 @@ from msgspec import Struct
 from gateway.core.batcher import Batcher
 from gateway.core.clock import real_ms
 from gateway.core.errors import Refusal, Unavailable
+from gateway.core.logs import scrub
 from gateway.events.objects import State
 from gateway.events.records import PaymentRecord, versions
 from gateway.payments.plane import Caller
@@ -45,6 +45,14 @@ class Answered(Struct, frozen=True, gc=False):
     request: str  # the one that did the work
 
 
+def attach_key(caller: Caller, key: str, namespace: str, target: str, params: Struct) -> None:
+    if len(key) > MAX_KEY_CHARS:
+        raise Refusal("parameter_invalid", f"An Idempotency-Key has at most {MAX_KEY_CHARS} characters.")
+    caller.digest = digest_of(caller.merchant.id, namespace, key)
+    caller.fingerprint = fingerprint_of(target, params)
+    caller.idempotency_key = scrub(key)  # this copy is shown in events
+
+
 def digest_of(merchant: str, namespace: str, key: str) -> bytes:
     return blake2b(f"{merchant} {namespace} {key}".encode(errors="surrogateescape"), digest_size=16).digest()
 
@@ -63,8 +71,8 @@ class Idempotency:
         if caller.digest is None:
             return Answered(await work(), caller.request)
         mine = caller.fingerprint + caller.request.encode()
-        waiter = _Waiter(caller)
-        while (held := await self._leases.submit((caller.digest, _RUNNING + mine))) not in (None, _RUNNING + mine):
+        lease, waiter = (caller.digest, _RUNNING + mine), _Waiter(caller)
+        while (held := await self._leases.submit(lease)) not in (None, lease[1]):
             if held and held.startswith(_RUNNING):
                 if not held.startswith(caller.fingerprint, 1):
                     raise _other_request()
@@ -86,8 +94,7 @@ class Idempotency:
             state = _ANSWERED
             return Answered(subject, caller.request)
         finally:
-            with contextlib.suppress(Unavailable):
-                self._leases.submit((caller.digest, state + mine))
+            self._leases.post((caller.digest, state + mine))  # if it is dropped, the lease runs out
 
     async def drain(self) -> None:
         await self._leases.drain()

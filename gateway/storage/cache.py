@@ -4,6 +4,7 @@ import asyncio
 import time
 from typing import Any
 
+import hiredis
 from redis.asyncio.connection import AbstractConnection, ConnectionPool
 from redis.exceptions import ConnectionError as ConnectionLost
 from redis.exceptions import RedisError
@@ -52,7 +53,7 @@ class Cache:
 
 async def _exchange(connection: AbstractConnection, command: tuple[bytes | str | int, ...]) -> Any:
     try:
-        await connection.send_command(*command)
+        await connection.send_packed_command(hiredis.pack_command(command))  # type: ignore[arg-type]
         return await connection.read_response()
     except BaseException:
         await connection.disconnect(nowait=True)  # or a late reply would be taken for the next command's

@@ -1,5 +1,7 @@
 """Money, durations, ids, and the scrubbing of what is logged."""
 
+import os
+
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -64,3 +66,14 @@ def test_an_id_carries_its_time_and_shard_and_sorts_within_its_second(at_us, sha
 )
 def test_logs_lose_card_numbers_and_secrets(text, scrubbed):
     assert scrub(text) == scrubbed
+
+
+def test_a_fork_does_not_repeat_its_parents_ids():
+    id_at("pi_", 1, 0)  # which leaves random bits drawn
+    reading, writing = os.pipe()
+    if not (child := os.fork()):
+        os.write(writing, id_at("pi_", 1, 0).encode())
+        os._exit(0)
+    os.waitpid(child, 0)
+    with os.fdopen(reading) as pipe, os.fdopen(writing, "w"):
+        assert pipe.read(len(own := id_at("pi_", 1, 0))) != own
