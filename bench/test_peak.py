@@ -8,13 +8,13 @@ import pytest
 
 from loadtests.bare import MIN_BUSY
 from loadtests.isolation import Isolation
-from loadtests.peak import MAX_P99_MS, Peak
+from loadtests.peak import Peak
 from tests.support.stack import ROOT
 
-MIN_RATIO = 0.25
+MIN_RATIO = 0.48
 MAX_IDLE_MS = 10
 
-pytestmark = pytest.mark.timeout(600)
+pytestmark = pytest.mark.timeout(1_200)
 
 
 def figures_of(name, kind, folder):
@@ -31,13 +31,13 @@ def peak(tmp_path_factory):
     return figures_of("peak", Peak, tmp_path_factory)
 
 
-def test_the_peak_is_a_quarter_of_the_bare_rate_with_no_errors(peak, capsys):
+def test_the_peak_is_nearly_half_of_the_bare_rate_with_no_errors(peak, capsys):
     figures, report = peak
     with capsys.disabled():
         print(f"\n{report}")
     assert (figures.mismatches, figures.run.errors) == ([], 0)
     assert figures.bare.handler_busy >= MIN_BUSY
-    assert figures.run.latency.p99_ms < MAX_P99_MS
+    assert figures.held
     assert figures.ratio >= MIN_RATIO
 
 

@@ -12,7 +12,7 @@ from urllib.parse import urlsplit
 
 import httptools
 
-SUCCEEDED, REFUSED, UNANSWERED = "succeeded", "429", "unanswered"
+SUCCEEDED, PROCESSING, REFUSED, UNANSWERED = "succeeded", "processing", "429", "unanswered"
 
 TICK_S = 0.001  # the event loop's finest timer
 GRACE_S = 1.0
@@ -25,7 +25,7 @@ class Tally:
     def __init__(self) -> None:
         self.latencies_s: dict[str, array[float]] = {}
         self.unsent = 0
-        self.seconds = 0.0  # from the first request to the last answer
+        self.seconds = 0.0  # from the first request to the last that succeeded, or to the end of the schedule
 
     def add(self, outcome: str, latency_s: float) -> None:
         if outcome not in self.latencies_s:
@@ -53,6 +53,8 @@ class Tally:
 def outcome_of(status: int, response: bytes) -> str:
     if status == 200 and b'"status":"succeeded"' in response:
         return SUCCEEDED
+    if status == 200 and b'"status":"processing"' in response:
+        return PROCESSING
     if status == 429 and b"\r\nStripe-Should-Retry: true\r\n" in response:
         return REFUSED
     return f"unexpected {status}"
@@ -92,6 +94,7 @@ class Client:
         self._totals = totals
         self._idle: deque[_Connection] = deque()
         self._in_flight = 0
+        self._succeeded_at = 0.0
         self._tally = Tally()
         self._next_due: Callable[[], float | None] = lambda: None
 
@@ -152,12 +155,13 @@ class Client:
         while going():
             self._send_due()
             await asyncio.sleep(tick_s)
-        give_up_at = perf_counter() + ANSWER_TIMEOUT_S
+        ended = perf_counter()
+        give_up_at = ended + ANSWER_TIMEOUT_S
         while self._in_flight:
             if perf_counter() > give_up_at:
                 self.close()
             await asyncio.sleep(TICK_S)
-        tally.seconds = perf_counter() - started
+        tally.seconds = max(ended, self._succeeded_at) - started
         self._totals.update(tally.counts)
         return tally
 
@@ -175,7 +179,10 @@ class Client:
                 self._in_flight += 1
 
     def _answered(self, connection: _Connection, outcome: str) -> None:
-        self._tally.add(outcome, perf_counter() - cast(float, connection.due_at))
+        now = perf_counter()
+        self._tally.add(outcome, now - cast(float, connection.due_at))
+        if outcome is SUCCEEDED:
+            self._succeeded_at = now
         connection.due_at = None
         self._in_flight -= 1
         self._idle.append(connection)

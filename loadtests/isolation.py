@@ -12,7 +12,7 @@ from loadtests import options
 from loadtests.counts import payment_mismatches, verdict
 from loadtests.generator import REFUSED, SUCCEEDED
 from loadtests.market import CARDS, MERCHANTS, Market, open_market, own_stack
-from loadtests.peak import PROBE_S, Latency, connections_for, measure_capacity, run_at
+from loadtests.runs import PROBE_S, Latency, connections_for, measure_capacity, run_at
 from loadtests.usage import largest_worker_mb
 
 EVEN_LOAD = 0.8  # of capacity
@@ -63,7 +63,7 @@ async def measure_isolation(
 ) -> Isolation:
     stack = market.stack
     capacity = capacity or await measure_capacity(market, min(seconds, PROBE_S))
-    even = await run_at(market, EVEN_LOAD * capacity, seconds, 0)
+    even = await run_at(market, EVEN_LOAD * capacity, seconds)
     before_mb = during_mb = largest_worker_mb(stack)
 
     loud, *quiet = market.sellers

@@ -7,12 +7,16 @@ import random
 import resource
 import signal
 import sys
+import tempfile
 import uuid
 from collections import Counter
 from collections.abc import AsyncIterator, Iterator, Sequence
+from pathlib import Path
 from typing import Any
 
 import aiohttp
+import msgspec
+import pytest
 from msgspec import Struct
 from stdnum import luhn
 
@@ -21,6 +25,7 @@ from cde_proxy.entry_limits import MAX_ENTRIES
 from gateway.merchants.onboarding import Onboarded, create_merchant
 from gateway.storage.stores import control_database
 from loadtests.generator import Client, connected
+from tests.support.softhsm import softhsm_token
 from tests.support.stack import Stack
 
 MERCHANTS = 100
@@ -34,6 +39,16 @@ class Seller(Struct, frozen=True):
     secret_key: str
     cards: list[str]  # payment method ids
     merchant: str = ""
+
+
+class Conditions(Struct, frozen=True):
+    """How the providers behave."""
+
+    latency_ms: int = 0
+    hanging: float = 0  # the share of calls that get no reply
+
+
+PROMPT = Conditions()
 
 
 class Market:
@@ -65,9 +80,14 @@ def payments(sellers: Sequence[Seller]) -> Iterator[bytes]:
     return (b"%b%012x%b" % (head, number, tail) for number, (head, tail) in enumerate(itertools.cycle(halves)))
 
 
-def own_stack(workers: int | None = None, shards: int | None = None) -> Stack:
+@contextlib.contextmanager
+def own_stack(workers: int | None = None, shards: int | None = None, *, pkcs11: bool = False) -> Iterator[Stack]:
+    """With `pkcs11`, the api's and the CDE's keys are in a new SoftHSM token."""
     take_over_process()
-    return Stack(shards=shards, workers=workers)
+    with tempfile.TemporaryDirectory() as folder, pytest.MonkeyPatch.context() as environment:
+        keys = {"keys": msgspec.to_builtins(softhsm_token(Path(folder), environment))} if pkcs11 else None
+        with Stack(shards=shards, workers=workers, settings=keys and {"api": keys, "cde": keys}) as stack:
+            yield stack
 
 
 def take_over_process(max_run_s: int = MAX_RUN_S) -> None:
@@ -97,10 +117,14 @@ async def vault_cards(stack: Stack, accounts: Sequence[Onboarded], cards: int) -
         return await asyncio.gather(*entering)
 
 
-async def slow_providers(stack: Stack, latency_ms: int) -> None:
+async def set_providers(stack: Stack, conditions: Conditions) -> None:
+    behaviour: dict[str, Any] = {"latency_ms": conditions.latency_ms}
+    if conditions.hanging:
+        hang = {"reply": "hang", "callbacks": "none"}
+        behaviour |= {"fault": hang, "probability": conditions.hanging, "operations": ["authorize"], "seed": 0}
     async with _session() as session:
         for name in PROVIDERS:
-            await _call(session, "PUT", f"{stack.sandbox}/providers/{name}/behaviour", json={"latency_ms": latency_ms})
+            await _call(session, "PUT", f"{stack.sandbox}/providers/{name}/behaviour", json=behaviour)
 
 
 async def _enter_cards(

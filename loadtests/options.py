@@ -19,6 +19,7 @@ Merchants = Annotated[int, typer.Option(min=2, max=10_000)]
 Cards = Annotated[int, typer.Option(min=1, max=1_000_000, help="Vaulted cards, shared evenly among the merchants.")]
 Attempts = Annotated[int, typer.Option(min=1, max=10_000_000, help="The least to make. Faults may need more.")]
 Rate = Annotated[float, typer.Option(min=1, max=100_000, help="Orders a second.")]
+PeakRate = Annotated[float, typer.Option("--peak", min=1, max=100_000, help="As loadtests.peak found it.")]
 Seed = Annotated[int, typer.Option(min=0, help="Of the orders, and of the faults' sequence.")]
 JsonFile = Annotated[
     typer.FileBinaryWrite | None, typer.Option("--json", lazy=False, help="Also write the figures to this file.")

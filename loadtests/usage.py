@@ -6,6 +6,7 @@ from collections.abc import Iterator
 
 import psutil
 
+from gateway.cli.roles import ROLES
 from tests.support.stack import Stack
 
 
@@ -38,5 +39,11 @@ def cpu_used(stack: Stack) -> Iterator[dict[str, float]]:
     used.update({role: seconds - before[role] for role, seconds in so_far().items()})
 
 
+def memory_mb(stack: Stack) -> dict[str, float]:
+    """Of each role's largest process."""
+    roles = {role: pids for role, pids in stack.info["pids"].items() if role in ROLES and pids}
+    return {role: max(psutil.Process(pid).memory_info().rss for pid in pids) / 1e6 for role, pids in roles.items()}
+
+
 def largest_worker_mb(stack: Stack) -> float:
-    return max(psutil.Process(pid).memory_info().rss for pid in stack.info["pids"]["api"]) / 1e6
+    return memory_mb(stack)["api"]

@@ -2,9 +2,12 @@
 
 import asyncio
 from collections import Counter
+from xml.etree import ElementTree
 
 import pytest
 
+from loadtests import curve as curves
+from loadtests import soak as soaks
 from loadtests.counts import mismatches
 from loadtests.generator import REFUSED, SUCCEEDED, UNANSWERED, connected
 from loadtests.isolation import describe as describe_isolation
@@ -12,6 +15,7 @@ from loadtests.isolation import measure_isolation
 from loadtests.market import open_market
 from loadtests.mix import run_mix
 from loadtests.peak import describe, measure_peak
+from loadtests.plot import latency_plot
 from tests.support.stack import Stack
 
 REQUEST = b"GET / HTTP/1.1\r\n\r\n"
@@ -28,6 +32,19 @@ async def test_the_peak_test_counts_every_attempt_that_it_offered(market):
     assert (peak.run.outcomes, peak.mismatches) == ({SUCCEEDED: 20}, [])
     assert {"api", "cde", "sandbox", "postgres", "redis", "cde_redis", "generator"} <= peak.run.cpu_us.keys()
     assert "agree" in describe(peak)
+
+
+async def test_the_curve_and_the_soak_account_for_what_they_offered(market):
+    curve = await curves.measure_curve(market, peak=80, seconds=0.2, bisections=0)
+    assert ([each.run.outcomes for each in curve.points], curve.mismatches) == (
+        [{SUCCEEDED: n} for n in (4, 8, 12, 16)],
+        [],
+    )
+    drawn = ElementTree.fromstring(latency_plot([each.run for each in curve.points]))
+    assert len(drawn.findall("{*}circle")) == 8
+    soak = await soaks.measure_soak(market, rate=40, period_s=0.2, periods=2)
+    assert (soak.mismatches, soak.last.stored > soak.first.stored) == ([], True)
+    assert "agree" in curves.describe(curve) and "cde" in soaks.describe(soak)
 
 
 async def test_a_spike_is_refused_and_leaves_nothing_behind(market):

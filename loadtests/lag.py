@@ -1,0 +1,44 @@
+"""How far the log's consumers are behind, in records."""
+
+import asyncio
+import time
+
+from loadtests.faults.waiting import connected
+from tests.support.stack import Stack
+
+MAX_DRAIN_S = 1_800
+LOOK_EVERY_S = 1
+
+_END = "SELECT coalesce(max(position), 0) FROM log"
+_ANNOUNCED = "SELECT (positions ->> $1)::bigint FROM event_stream"
+_POSITION = "SELECT position FROM {} WHERE log = $1"
+
+
+async def lags(stack: Stack) -> dict[str, int]:
+    settings, behind = stack.settings, dict.fromkeys(("dispatcher", "poster", "settlement index", "collections"), 0)
+    async with connected(settings.books.url) as books, connected(settings.collections.store.url) as collections:
+        for number, store in enumerate(settings.shards):
+            async with connected(store.url) as shard:
+                places = (
+                    (shard, _ANNOUNCED),
+                    (books, _POSITION.format("log_positions")),
+                    (books, _POSITION.format("settlement_positions")),
+                    (collections, _POSITION.format("followed_logs")),
+                )
+                end = await shard.fetchval(_END)
+                for name, (connection, sql) in zip(behind, places, strict=True):
+                    behind[name] += max(end - (await connection.fetchval(sql, f"shard {number}") or 0), 0)
+    return behind
+
+
+async def drain(stack: Stack) -> dict[str, float]:
+    """Waits until every consumer has caught up, and gives the seconds that each took."""
+    started, took = time.monotonic(), {}
+    while True:
+        behind, waited_s = await lags(stack), time.monotonic() - started
+        took = {name: waited_s for name, records in behind.items() if not records} | took
+        if took.keys() == behind.keys():
+            return took
+        if waited_s > MAX_DRAIN_S:
+            raise TimeoutError(f"Records were still unread after {MAX_DRAIN_S} s: {behind}")
+        await asyncio.sleep(LOOK_EVERY_S)
