@@ -131,7 +131,7 @@ class Rig:
 def stack():
     most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     resource.setrlimit(resource.RLIMIT_NOFILE, (min(most_files, 20_000), most_files))
-    with Stack() as running:
+    with Stack(giving_way=True) as running:
         yield running
 
 

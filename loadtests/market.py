@@ -86,7 +86,9 @@ def own_stack(workers: int | None = None, shards: int | None = None, *, pkcs11: 
     take_over_process()
     with tempfile.TemporaryDirectory() as folder, pytest.MonkeyPatch.context() as environment:
         keys = {"keys": msgspec.to_builtins(softhsm_token(Path(folder), environment))} if pkcs11 else None
-        with Stack(shards=shards, workers=workers, settings=keys and {"api": keys, "cde": keys}) as stack:
+        with Stack(
+            shards=shards, workers=workers, settings=keys and {"api": keys, "cde": keys}, giving_way=True
+        ) as stack:
             yield stack
 
 

@@ -17,6 +17,7 @@ from msgspec.structs import replace
 
 from adapters.sandbox import PROVIDERS
 from gateway.cli.roles import needed_roles, worker_programs
+from gateway.core.settings import CONSUMERS
 from gateway.core.supervisor import Child, Program, Supervisor
 from gateway.sandbox.stack.files import write_private
 from gateway.sandbox.stack.folder import SETTINGS_FILE, STATE_FILE, occupy, read_state, write_json
@@ -54,7 +55,7 @@ class Site(Stack):
         super().__init__()
         self.dir, self.config, self.supervisor = folder, folder / SETTINGS_FILE, supervisor
         write_json(folder / STATE_FILE, state := read_state(folder))
-        plan = make_plan(folder, state, {}, port, workers=1)
+        plan = make_plan(folder, state, {role: {"nice": 0} for role in CONSUMERS}, port, workers=1)
         table, programs = plan.table, server_programs()
         for cache in plan.caches:
             start_redis(supervisor, programs, cache)

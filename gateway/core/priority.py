@@ -10,7 +10,7 @@ import os
 from pathlib import Path
 
 LONG_PAGE_RECORDS = 500  # a shorter one costs payments too little to be worth any delay
-CROWDED_WAITS = 5  # seconds of waiting for the CPU for each second on it. Consumers alone cause each other about one
+CROWDED_WAITS = 8  # seconds of waiting for the CPU for each second on it. Consumers alone cause each other about one
 PAUSE_WAITS = 4  # the pause, for each second waited
 MAX_PAUSE_S = 5  # so that a consumer is never stopped, and soon notices that the machine is free
 

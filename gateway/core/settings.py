@@ -10,6 +10,8 @@ from gateway.core.money import EXPONENTS
 
 Mode = Literal["sandbox", "live"]
 Nice = Annotated[int, Meta(ge=0, le=19)]  # how far a role's CPU priority is lowered
+CONSUMERS = ("dispatcher", "poster", "scheduler")  # of the log, on one machine
+CONSUMERS_NICE = 15  # with 5 or 10, a consumer still takes enough of a full machine to slow payments
 Address = Annotated[str, Meta(pattern=r"^[^\s/]+:\d{1,5}$")]
 HttpUrl = Annotated[str, Meta(pattern=r"^https?://\S+[^/\s]$")]
 PostgresUrl = Annotated[str, Meta(pattern=r"^postgres(ql)?://")]
@@ -183,14 +185,14 @@ class Resolver(Section, frozen=True):
 
 class Scheduler(Section, frozen=True):
     ops_listen: Address = "127.0.0.1:8724"
-    nice: Nice = 5
+    nice: Nice = CONSUMERS_NICE
 
 
 class Dispatcher(Section, frozen=True):
     keys: Keys | None = None  # where the api's webhook-secrets key is; None is wherever [api] says
     books_url: PostgresUrl | None = None  # as in [api], for a host that is not given that section
     ops_listen: Address = "127.0.0.1:8725"
-    nice: Nice = 5
+    nice: Nice = CONSUMERS_NICE
 
 
 class Breaks(Section, frozen=True):
@@ -207,12 +209,12 @@ class Kafka(Section, frozen=True):
 
 class Relay(Section, frozen=True):
     ops_listen: Address = "127.0.0.1:8727"
-    nice: Nice = 5
+    nice: Nice = CONSUMERS_NICE
 
 
 class Poster(Section, frozen=True):
     ops_listen: Address = "127.0.0.1:8726"
-    nice: Nice = 10
+    nice: Nice = CONSUMERS_NICE
 
 
 class OpenSearch(Section, frozen=True):

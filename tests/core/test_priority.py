@@ -12,9 +12,9 @@ SECOND_NS = 10**9
 @pytest.mark.parametrize(
     ("gives_way", "records", "waited_s", "pauses"),
     [
-        (True, 500, 0.6, [2.4]),
+        (True, 500, 0.9, [3.6]),
         (True, 500, 30, [priority.MAX_PAUSE_S]),
-        (True, 500, 0.4, []),
+        (True, 500, 0.7, []),
         (True, 499, 30, []),
         (False, 500, 30, []),
     ],

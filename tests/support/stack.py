@@ -19,6 +19,7 @@ import asyncpg
 import msgspec
 
 from gateway.core.clock import parse_duration_ms
+from gateway.core.settings import CONSUMERS
 from gateway.core.settings_file import load_settings
 from gateway.merchants.onboarding import create_merchant
 from gateway.sandbox.stack.programs import server_programs
@@ -76,9 +77,24 @@ class Stack:
     """`with Stack() as stack`. Inside the block, `stop()` and `start()` restart it on the same data.
 
     `settings` is any part of a settings file, as a dict. `env` is added to every process's environment.
+    The log's consumers lower their priority only if `giving_way`, since other tests would keep them from the CPU.
     """
 
-    def __init__(self, shards=None, workers=1, settings=None, env=None, dir=None, port=0, command=TILLGATE, cwd=ROOT):
+    def __init__(
+        self,
+        shards=None,
+        workers=1,
+        settings=None,
+        env=None,
+        dir=None,
+        port=0,
+        command=TILLGATE,
+        cwd=ROOT,
+        giving_way=False,
+    ):
+        settings = settings or {}
+        if not giving_way:
+            settings = settings | {role: {"nice": 0} | settings.get(role, {}) for role in CONSUMERS}
         self.shards, self.workers, self.port = shards, workers, port
         self.env = env or {}
         self.process = None

@@ -14,10 +14,13 @@ from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
+import msgspec
 from msgspec import Struct
 
 from gateway.core.errors import Refusal, Unavailable
+from gateway.core.settings import CONSUMERS
 from gateway.core.supervisor import Program, Supervisor
+from gateway.sandbox.stack.files import write_private
 from gateway.sandbox.stack.folder import SETTINGS_FILE, STACK_FILE
 
 PATIENCE_S = 90  # for anything that takes a second or two on an idle machine
@@ -45,6 +48,8 @@ class Stage:
         self.folder = folder
         self._supervisor = supervisor
         self._main = main
+        # The story waits for the log's consumers, so on a busy machine it would crawl if they gave way.
+        write_private(folder / SETTINGS_FILE, msgspec.toml.encode({role: {"nice": 0} for role in CONSUMERS}))
         supervisor.start(self._program("dev", ["dev", "--port", "0", "--workers", "1"]))
         supervisor.wait_until((folder / STACK_FILE).exists, "The demo's stack")
         self.stack: dict[str, Any] = json.loads((folder / STACK_FILE).read_bytes())

@@ -30,7 +30,7 @@ def all_pids(stack):
 def own(tmp_path_factory):
     """A stack that these tests may harm, at a long path with spaces, below folders that only we may enter."""
     folder = tmp_path_factory.mktemp("dev") / ("a long name, with spaces é " * 5).strip() / "stack"
-    with Stack(workers=2, dir=folder) as running:
+    with Stack(workers=2, dir=folder, giving_way=True) as running:
         yield running
 
 
@@ -66,6 +66,12 @@ def test_stack_json_lists_the_processes_that_serve(own):
     }
     for role, url in info["ops"].items():
         assert json.loads(get(f"{url}/healthz"))["pid"] in info["pids"][role]
+
+
+def test_the_logs_consumers_give_way_to_payments(own):
+    lowered = {role: psutil.Process(pids[0]).nice() - os.nice(0) for role, pids in own.info["pids"].items()}
+    expected = dict.fromkeys(("dispatcher", "poster", "scheduler"), min(15, 19 - os.nice(0)))
+    assert {role: by for role, by in lowered.items() if by} == expected
 
 
 def test_everything_listens_on_loopback_and_secrets_are_private(own):
