@@ -4,14 +4,14 @@ import asyncio
 
 import pytest
 
-from gateway.core.http import json_response, listen, read_body
+from gateway.core.http import MAX_BODY_BYTES, json_response, listen, read_body
 from gateway.sandbox.stack.ports import HOST, free_block
 
 
 @pytest.fixture
 async def line():
     async def echo(request):
-        response = json_response({"got": (await read_body(request)).decode()}, 201)
+        response = json_response({"got": (await read_body(request)).decode()}, int(request.headers.get("Status", 201)))
         response.headers.update(request.query)
         return response
 
@@ -53,3 +53,18 @@ async def test_a_client_that_waits_to_be_asked_for_its_body_is_asked(line):
     assert await head_of(reader) == ("HTTP/1.1 100 Continue", {})
     writer.write(b"ok")
     assert (await head_of(reader))[0] == "HTTP/1.1 201 Created"
+
+
+@pytest.mark.parametrize(("expect", "told"), [("Expect: 100-continue\r\n", "close"), ("", None)])
+async def test_a_client_that_was_never_asked_for_its_body_is_told_not_to_send_another_request(line, expect, told):
+    reader, writer = line
+    writer.write(f"POST / HTTP/1.1\r\nHost: a\r\nContent-Length: {MAX_BODY_BYTES + 1}\r\n{expect}\r\n".encode())
+    status, headers = await head_of(reader)
+    assert (status.split()[1], headers.get("Connection")) == ("413", told)
+    writer.write(bytes(MAX_BODY_BYTES + 1))
+
+
+async def test_a_status_with_no_name_is_passed_on(line):
+    reader, writer = line
+    writer.write(b"GET / HTTP/1.1\r\nHost: a\r\nStatus: 522\r\n\r\n")
+    assert (await head_of(reader))[0].split()[1] == "522"

@@ -39,7 +39,8 @@ class _JsonResponse:
     async def prepare(self, request: Request) -> None:
         headers, body = self.headers, self.body
         stays_open = self.keep_alive and request.keep_alive and request.version == HttpVersion11
-        if stays_open and len(headers) == 1 and request.method != "HEAD":  # the server's own header, and no one else's
+        is_plain = len(headers) == 1 and self.status in _HEADS  # the server's own header, and no one else's
+        if stays_open and is_plain and request.method != "HEAD":
             own = f"Request-Id: {headers['Request-Id']}\r\nDate: {rfc822_formatted_time()}"
             head = f"{_HEADS[self.status]}{own}\r\nContent-Length: {len(body)}\r\n\r\n"
             await request.writer.write_eof(head.encode() + body)

@@ -63,7 +63,8 @@ class _Server(web.Server):
         finally:
             self.in_flight -= 1
         response.headers["Request-Id"] = request_id
-        if self.draining:
+        # A client that was not asked for its body may never send it, and its next request would be taken for that.
+        if self.draining or (not request.content.is_eof() and "Expect" in request.headers):
             response.force_close()
         return response
 
