@@ -85,6 +85,17 @@ async def test_a_retry_does_not_take_anothers_commit_for_its_own(cut_shard):
         await shard.commit(commit_of("cut here", first.records[0].subject.id))
 
 
+async def test_in_a_batch_that_was_in_doubt_each_commit_learns_its_own_fate(cut_shard):
+    cutter, shard = cut_shard
+    first = commit_of("first", key=b"taken")
+    await shard.commit(first)
+    cutter.when = "after"
+    commits = [commit_of("cut here"), commit_of("stale", first.records[0].subject.id), commit_of("again", key=b"taken")]
+    answers = await asyncio.gather(*map(shard.commit, commits), return_exceptions=True)
+    assert ([answer and type(answer) for answer in answers], cutter.cuts) == ([None, Stale, KeyTaken], 1)
+    assert await shard.database.value("SELECT count(*) FROM log") == 2
+
+
 async def test_a_commit_that_stays_in_doubt_is_not_reported_as_undone(cut_shard, monkeypatch):
     cutter, shard = cut_shard
     monkeypatch.setattr(shard_module, "COMMIT_PATIENCE_S", 0.5)
@@ -119,3 +130,12 @@ async def test_many_conflicts_in_a_batch_cost_two_more_statements(cut_shard, mon
     answers = await asyncio.gather(*map(shard.commit, commits), return_exceptions=True)
     assert [answer and type(answer) for answer in answers] == [Stale, None, KeyTaken, None, EventSeen, None] * 5
     assert (len(statements), await shard.database.value("SELECT count(*) FROM customers")) == (3, 16)
+
+
+async def test_an_id_that_lists_others_reads_none_of_them(cut_shard, monkeypatch):
+    _, shard = cut_shard
+    await asyncio.gather(*(shard.commit(commit_of(name, f"cus_{name}")) for name in "abc"))
+    read, decode = [], shard.customers._decode
+    monkeypatch.setattr(shard.customers, "_decode", lambda body: read.append(body) or decode(body))
+    listing, plain = await asyncio.gather(*(shard.customers.find("acct_1", each) for each in ("cus_a cus_b", "cus_c")))
+    assert (listing, plain.name, len(read)) == (None, "c", 1)

@@ -79,12 +79,14 @@ class Lookup(Generic[Owned]):
 
     def __init__(self, database: Database, table: str, kind: type[Owned]) -> None:
         self._database = database
-        # One text costs asyncpg far less than an array. An id with a space finds nothing, as rows are matched by id.
+        # One text costs asyncpg far less than an array.
         self._sql = f"SELECT id, body FROM {table} WHERE id = ANY(string_to_array($1, ' '))"
         self._decode: Callable[[bytes], Owned] = msgspec.json.Decoder(kind).decode
         self._reads: Batcher[str, Owned | None] = Batcher(self._read, item_faults=ITEM_FAULTS)
 
     async def find(self, merchant: str, object_id: str) -> Owned | None:
+        if " " in object_id:  # it would be taken for many, and everyone's batch would wait while they were read
+            return None
         found = await self._reads.submit(object_id)
         return found if found is not None and found.merchant == merchant else None
 
