@@ -54,8 +54,7 @@ class Timetable:
                     await (self._close() if duty == "close" else self._pay())
 
     async def watch_for_restore(self) -> None:
-        await restores.notice(self._books, self._clock.now_ms())
-        RESTORED.set(await restores.open_restore(self._books, self._settings) is not None)
+        RESTORED.set(await restores.holds_payouts(self._books, self._settings, self._clock.now_ms()))
 
     async def _due(self) -> str | None:
         now_ms = self._clock.now_ms()

@@ -63,9 +63,9 @@ def doubt(restore: Restore, stated_through: Sequence[date | None], unexplained_d
     return None
 
 
-async def notice(books: Database, now_ms: int, *, declared: bool = False) -> None:
+async def notice(books: Database | Connection, now_ms: int, *, declared: bool = False) -> None:
     """Records a restore if this is a new copy of the books, or if an operator has `declared` one."""
-    if await books.value("SELECT note_restore($1, $2)", now_ms, declared):
+    if (await books.fetch("SELECT note_restore($1, $2)", now_ms, declared))[0][0]:
         log.error("the books were restored or promoted, so payouts wait")
 
 
@@ -82,6 +82,11 @@ async def open_restore(books: Database | Connection, settings: Settings) -> Rest
         if restore not in harmless:
             return restore
     return None
+
+
+async def holds_payouts(books: Database | Connection, settings: Settings, now_ms: int) -> bool:
+    await notice(books, now_ms)
+    return await open_restore(books, settings) is not None
 
 
 async def why_held(connection: Connection, restore: Restore, currencies: Sequence[str]) -> str:

@@ -9,6 +9,7 @@ from itertools import groupby
 
 from msgspec import Struct
 
+from gateway.books.closing import restores
 from gateway.books.payouts import lifecycle, outbox, review, store
 from gateway.books.payouts.accounts import Payee, Payees, are_in_force
 from gateway.books.payouts.holds import Grounds, grounds_to_hold, never_released
@@ -19,6 +20,7 @@ from gateway.books.payouts.screening.names import Screen
 from gateway.books.payouts.sweeps import unsent_sweeps
 from gateway.books.transport import open_place
 from gateway.core.clock import Clock
+from gateway.core.errors import Refusal
 from gateway.core.logs import log
 from gateway.core.settings import Settings, required
 from gateway.events.movements import Payout
@@ -49,7 +51,7 @@ class Sender:
         self._books = books
         self._bank = required(settings.bank, "bank")
         self._keys = public_keys(settings)
-        self._mode = settings.mode
+        self._settings = settings
         self._payees = payees
         self._clock = clock
 
@@ -58,6 +60,8 @@ class Sender:
         for _ in range(MAX_PASSES):
             if await self._pass(merchants, sent):
                 break
+            if await restores.holds_payouts(self._books, self._settings, self._clock.now_ms()):
+                raise Refusal(None, "The books were restored or promoted during this run, so it has sent no more.")
         return sent
 
     async def _pass(self, merchants: Mapping[str, Merchant], sent: Sent) -> bool:
@@ -77,7 +81,7 @@ class Sender:
             await box.finish()
             for batch in self._batches(transfers):
                 now_ms, paying = self._clock.now_ms(), [cleared[t.subject] for t in batch if t.subject in cleared]
-                if file_id := await box.send(batch, now_ms, partial(_confirm, paying, screened_by, now_ms)):
+                if file_id := await box.send(batch, now_ms, partial(self._confirm, paying, screened_by, now_ms)):
                     sent.files.append(outbox.file_name(file_id))
                     sent.subjects.extend(each.subject for each in batch)
                 else:
@@ -100,7 +104,7 @@ class Sender:
             return {}
         whose = sorted({each.merchant for each in unsent} & merchants.keys())
         payees = await self._payees.of([merchants[each] for each in whose])
-        listed = await lists.in_force(self._books, self._keys, self._mode)
+        listed = await lists.in_force(self._books, self._keys, self._settings.mode)
         releases = await review.verified_releases(self._books, self._keys, whose)
         past = await review.past_matches(self._books)
         held = {each.payout.id: each.grounds.matches for each in await review.queue(self._books)}
@@ -130,17 +134,20 @@ class Sender:
             for start in range(0, len(some), outbox.MAX_TRANSFERS):
                 yield some[start : start + outbox.MAX_TRANSFERS]
 
+    async def _confirm(
+        self, paying: Sequence[tuple[Payout, Payee]], screened_by: int, now_ms: int, connection: Connection
+    ) -> bool:
+        """Since they were cleared, a payout may have been canceled, an account changed or another list imported.
 
-async def _confirm(
-    paying: Sequence[tuple[Payout, Payee]], screened_by: int, now_ms: int, connection: Connection
-) -> bool:
-    """Since they were cleared, a payout may have been canceled, an account changed or another list imported."""
-    if (
-        await connection.fetchval(_STILL_PENDING, [payout.id for payout, _ in paying]) != len(paying)
-        or not await are_in_force(connection, {payout.merchant: payee for payout, payee in paying})
-        or await lists.version(connection) != screened_by
-    ):
-        return False
-    steps = [lifecycle.send(payout, payee.id, now_ms) for payout, payee in paying]
-    await store.apply(connection, [each for each in steps if each.records])
-    return True
+        A standby may also have been promoted that lacks this run's earlier files, and so shows their payouts as unsent.
+        """
+        if (
+            await restores.holds_payouts(connection, self._settings, now_ms)
+            or await connection.fetchval(_STILL_PENDING, [payout.id for payout, _ in paying]) != len(paying)
+            or not await are_in_force(connection, {payout.merchant: payee for payout, payee in paying})
+            or await lists.version(connection) != screened_by
+        ):
+            return False
+        steps = [lifecycle.send(payout, payee.id, now_ms) for payout, payee in paying]
+        await store.apply(connection, [each for each in steps if each.records])
+        return True

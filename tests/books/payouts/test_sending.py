@@ -147,6 +147,22 @@ async def test_a_file_is_made_again_if_an_account_or_the_list_changes_while_it_i
     assert (list(office.outbox.iterdir()), await office.breaches()) == ([], [])
 
 
+async def test_a_run_sends_nothing_more_once_its_books_have_been_restored_or_promoted(office, monkeypatch):
+    await office.earn(await office.merchant())
+    upload = transport._LocalFiles.put_hidden
+
+    async def slowly(*arguments):
+        await upload(*arguments)
+        owner = await asyncpg.connect(office.settings.books.owner_url)
+        await owner.execute("CREATE OR REPLACE FUNCTION this_copy() RETURNS text RETURN 'a standby'")
+        await owner.close()
+
+    monkeypatch.setattr(transport._LocalFiles, "put_hidden", slowly)
+    with pytest.raises(Refusal, match="restored or promoted during this run"):
+        await office.run()
+    assert list(office.outbox.iterdir()) == []
+
+
 async def test_a_forged_row_redirects_nothing_and_pays_nothing(office):
     edited, replayed, borrowed, honest = shops = [await office.merchant() for _ in range(4)]
     await office.set_account(replayed, OTHER_IBAN)
