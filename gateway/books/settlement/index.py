@@ -26,14 +26,17 @@ _FIELDS = ", ".join(Item.__struct_fields__)
 _ITEMS = f"SELECT {_FIELDS} FROM settlement_items"
 _COLUMNS = (*Item.__struct_fields__, "intent", "seq", "at_ms")
 _INDEXED = "SELECT id FROM settlement_items WHERE id = ANY($1::text[])"
-# With ANY, even a plan that was made while the table was empty reads only these rows.
+# With ANY, even a plan that was made while the table was empty reads only these rows. A restored shard uses a `seq`
+# again, so a step that is never taken back counts whatever its number.
 _UPDATE = """
 UPDATE settlement_items AS old
 SET state = CASE WHEN old.state = 'undone' THEN old.state ELSE later.state END, provider_ref = later.provider_ref,
     amount = later.amount, fee = later.fee, seq = later.seq, at_ms = later.at_ms, asked_through_ms = 0
 FROM unnest($1::text[], $2::text[], $3::text[], $4::bigint[], $5::bigint[], $6::integer[], $7::bigint[])
     AS later (id, state, provider_ref, amount, fee, seq, at_ms)
-WHERE old.id = ANY($1) AND old.id = later.id AND later.seq > old.seq
+WHERE old.id = ANY($1) AND old.id = later.id
+  AND (later.seq > old.seq OR (old.state = 'pending' AND later.state <> 'pending')
+       OR (old.state, later.state) = ('held', 'done'))
   AND (old.state = 'pending' OR (old.state, old.provider_ref) <> (later.state, later.provider_ref))
 """
 _PLACE = "SELECT position, subject FROM settlement_positions WHERE log = $1 ORDER BY stretch DESC LIMIT 1"

@@ -196,16 +196,18 @@ async def test_records_that_come_again_do_not_take_the_index_back(ledger, matche
     assert counts(await load(replace(matcher, logs=[Repeating()]), [line_for([approved])])) == (1, 0, 0)
 
 
-async def test_payments_to_which_a_restored_shard_gives_old_positions_are_indexed(ledger, matcher):
-    kept, _lost = await paid(ledger, 100, 200)
+async def test_records_to_which_a_restored_shard_gives_old_positions_and_numbers_are_indexed(ledger, matcher):
+    [kept], (sent, approved) = await paid(ledger, 100), payment(200)
+    await ledger.append(sent, replace(sent, intent=replace(sent.intent, seq=approved.intent.seq)))
+    await paid(ledger, 250)
     assert counts(await load(matcher, [kept])) == (1, 0, 0)
     await ledger.stop_posters()
     owner = await asyncpg.connect(ledger.shard_store.owner_url)
-    await owner.execute("ALTER TABLE log DISABLE TRIGGER USER; DELETE FROM log WHERE position > 2")
-    await owner.execute("SELECT setval(pg_get_serial_sequence('log', 'position'), 2)")
+    await owner.execute("ALTER TABLE log DISABLE TRIGGER USER; DELETE FROM log WHERE position > 3")
+    await owner.execute("SELECT setval(pg_get_serial_sequence('log', 'position'), 3)")
     await owner.close()
-    await ledger.append(*(since := payment(300)))
-    assert counts(await load(matcher, [line_for(since, batch="later")])) == (1, 0, 0)
+    await ledger.append(approved, *(since := payment(300)))
+    assert counts(await load(matcher, [line_for(each, batch="later") for each in ([approved], since)])) == (2, 0, 0)
 
 
 async def test_a_contradiction_is_one_break_whose_place_the_money_takes(ledger, matcher):
