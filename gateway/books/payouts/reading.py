@@ -20,7 +20,7 @@ SELECT * FROM (
     SELECT id, merchant, amount, currency,
            CASE WHEN EXISTS (SELECT FROM payout_holds WHERE payout = id AND outcome IS NULL) THEN 'held' ELSE status END
                AS status,
-           period::text, key, (SELECT file FROM instructions WHERE subject = id), run
+           period::text, key, (SELECT file FROM instructions WHERE subject = id), run, status AS stored
     FROM payouts
 ) AS summaries
 """
@@ -69,8 +69,12 @@ async def page(
     books: Database, limit: int, merchant: str | None = None, status: Status | None = None, before: str | None = None
 ) -> list[Summary]:
     """Newest first."""
-    condition = "($1::text IS NULL OR merchant = $1) AND ($2::text IS NULL OR status = $2) AND id < $3"
-    return await _summaries(books, f"{condition} ORDER BY id DESC LIMIT $4", merchant, status, before or "~", limit)
+    # The stored status is the one that has an index.
+    filters = {"merchant": merchant, "status": status, "stored": "pending" if status == "held" else status}
+    given = {name: value for name, value in filters.items() if value is not None}
+    condition = "".join(f"{name} = ${number} AND " for number, name in enumerate(given, 3))
+    sql = f"{condition}id < $1 ORDER BY id DESC LIMIT $2"
+    return await _summaries(books, sql, before or "~", limit, *given.values())
 
 
 async def of_runs(books: Database, runs: Sequence[int], others: Sequence[str]) -> list[Summary]:
@@ -103,4 +107,4 @@ async def payouts_of_lines(books: Database, merchant: str, line_ids: Sequence[st
 
 
 async def _summaries(books: Database, condition: str, *arguments: object) -> list[Summary]:
-    return [Summary(*row[:-1]) for row in await books.fetch(f"{_SUMMARIES} WHERE {condition}", *arguments)]
+    return [Summary(*row[:-2]) for row in await books.fetch(f"{_SUMMARIES} WHERE {condition}", *arguments)]

@@ -54,9 +54,14 @@ class Hold(Struct, frozen=True):
     closed_ms: int | None
 
 
-async def queue(books: Database | Connection) -> list[Hold]:
-    """Oldest first."""
-    return await _holds(books, "outcome IS NULL ORDER BY since_ms, number")
+async def queue(books: Database | Connection, *, limit: int | None = None, passed: int = 0) -> list[Hold]:
+    """Oldest first. The sender needs them all, and with no sanctions list that is one for each merchant."""
+    page = "SELECT number FROM payout_holds WHERE outcome IS NULL ORDER BY since_ms, number LIMIT $1 OFFSET $2"
+    return await _holds(books, f"number = ANY(ARRAY({page})) ORDER BY since_ms, number", limit, passed)
+
+
+async def queue_length(books: Database) -> int:
+    return int(await books.value("SELECT count(*) FROM payout_holds WHERE outcome IS NULL"))
 
 
 async def history(books: Database | Connection, payout_id: str) -> list[Hold]:

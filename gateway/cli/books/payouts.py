@@ -110,11 +110,12 @@ async def show(
     report(story, as_json, "\n".join([*lines, "", *timeline]))
 
 
-@showing(commands, "review", FINANCE)
-async def review_queue(settings: Settings, as_json: AsJson = False) -> None:
+@showing(commands, "review", FINANCE, ours="unlisted")
+async def review_queue(settings: Settings, limit: Limit = 1_000, as_json: AsJson = False) -> None:
     """List the payouts that are held, oldest first, each with its owner, its age and the cause."""
     async with books_database(settings, bulk=True) as books:
-        now_ms, holds = await times.now_ms(settings), await review.queue(books)
+        now_ms, holds = await times.now_ms(settings), await review.queue(books, limit=limit)
+        more = max(0, await review.queue_length(books) - limit)
     rows, lines = [], []
     for each in holds:
         it, age_ms = each.payout, max(0, now_ms - each.since_ms)
@@ -129,7 +130,8 @@ async def review_queue(settings: Settings, as_json: AsJson = False) -> None:
             f"  with {each.owner}, held for {age_ms // 3_600_000} h{', OVERDUE' if overdue else ''}",
             f"  {describe_grounds(each.grounds)}",
         ]
-    report({"held": rows}, as_json, "\n".join(lines) or "No payout is held.")
+    lines += [f"Held and not listed: {more}. Give a larger --limit."] if more else []
+    report({"held": rows, "unlisted": more}, as_json, "\n".join(lines) or "No payout is held.")
 
 
 @recorded(commands, "assign")

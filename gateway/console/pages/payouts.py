@@ -25,11 +25,10 @@ async def listed(visit: Visit) -> View:
 
 async def screening(visit: Visit) -> View:
     books, passed = visit.backend.books_replica, int(visit.query.get("from", 0))
-    async with time_limit():  # with no sanctions list, every merchant's payout is held
-        holds = await review.queue(visit.backend.whole_books_replica)
-    rows, more = visit.paged(holds[passed : passed + PAGE_ROWS + 1], "/screening", lambda _: passed + PAGE_ROWS)
+    holds, held = await review.queue(books, limit=PAGE_ROWS + 1, passed=passed), await review.queue_length(books)
+    rows, more = visit.paged(holds, "/screening", lambda _: passed + PAGE_ROWS)
     names = await merchant_names(visit.backend.control, [each.payout.merchant for each in rows])
-    values = {"rows": rows, "more": more, "names": names, "held": len(holds), "overdue_ms": review.OVERDUE_MS}
+    values = {"rows": rows, "more": more, "names": names, "held": held, "overdue_ms": review.OVERDUE_MS}
     return View("screening.html", values | {"sanctions": await lists.latest(books)})
 
 

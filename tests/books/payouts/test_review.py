@@ -22,6 +22,9 @@ async def test_with_no_adopted_list_every_payout_is_held_until_it_is_released_or
         await office.earn(await office.merchant(name))
     urgent, patient, listed = (await office.run()).payouts
     assert ({urgent.status, patient.status, listed.status}, office.collect()) == ({"held"}, [])
+    assert [len(await reading.page(office.books, 5, status=each)) for each in ("held", "pending")] == [3, 0]
+    assert await review.queue(office.books, limit=1, passed=1) == (await review.queue(office.books))[1:2]
+    assert await review.queue_length(office.books) == 3
     assert await office.tell(Paid(urgent.key, urgent.amount, "usd")) == [False]
     with pytest.raises(Refusal, match="Only a match"):
         await release(office, urgent.id, lasting=True)

@@ -51,7 +51,7 @@ CREATE TABLE payouts (
 );
 CREATE INDEX payouts_listed ON payouts (merchant, id);
 CREATE INDEX payouts_of_run ON payouts (run);
-CREATE INDEX payouts_pending ON payouts (id) WHERE status = 'pending';
+CREATE INDEX payouts_by_status ON payouts (status, id);
 CREATE INDEX payouts_rejected_late ON payouts (id) WHERE late_rejection IS NOT NULL;
 
 -- A pain.001 file is `stored`, then `committed` once its whole copy waits at the bank under a hidden name, and `sent`
