@@ -114,7 +114,7 @@ spec:
               - secret: {name: control}
               - secret: {name: shards}
               - secret: {name: kafka}
-              - secret: {name: books, items: [{key: books_console, path: books_console}]}
+              - secret: {name: books, items: [{key: books_reader, path: books_reader}]}
               - secret: {name: collections}
 ---
 apiVersion: v1

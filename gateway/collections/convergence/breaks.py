@@ -20,12 +20,7 @@ from gateway.storage.stores import books_database
 _UNPAID_CHARGES = """
 SELECT id FROM attempts WHERE account_id = ANY($1::text[]) AND state <> 'Settled' AND left(id, 3) = 'ch_'
 """
-# To resolve a break is to book its money, which does not make the customer's payment untrue.
-_IN_BREAKS = """
-SELECT about, id, opened_ms FROM breaks
-WHERE about = ANY($1::text[]) AND about <> '' AND withdrawn_ms IS NULL AND (state = 'open' OR amount > 0)
-ORDER BY about, number
-"""
+_IN_BREAKS = "SELECT charge, id, opened_ms FROM doubted_charges WHERE charge = ANY($1::text[]) ORDER BY charge, number"
 
 
 @contextlib.asynccontextmanager

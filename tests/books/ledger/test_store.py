@@ -118,7 +118,8 @@ async def test_nothing_is_changed_or_removed_and_no_partition_is_written_directl
 
 
 async def test_the_apis_role_cannot_reach_the_ledger(store):
-    for sql in ("TABLE entries", "TABLE all_entries", "TABLE transactions", "TABLE parked", "SELECT begin_term()"):
+    tables = ("entries", "all_entries", "transactions", "parked", "breaks")
+    for sql in (*(f"TABLE {each}" for each in tables), "SELECT begin_term()"):
         with pytest.raises(asyncpg.InsufficientPrivilegeError):
             await run(store.reader_url, sql)
 

@@ -41,3 +41,10 @@ CREATE TRIGGER never_dropped BEFORE DELETE OR TRUNCATE ON breaks EXECUTE FUNCTIO
 
 GRANT SELECT, INSERT (id, origin, provider, currency, amount, cause, line, about, opened_ms),
     UPDATE (owner, alarmed, resolved_by, withdrawn_ms) ON breaks TO :runtime;
+
+-- All that collections may know: which charges a break casts doubt on. To resolve a break is to book its money, which
+-- does not make the customer's payment untrue.
+CREATE VIEW doubted_charges AS
+SELECT about AS charge, number, id, opened_ms FROM breaks
+WHERE about <> '' AND left(about, 3) = 'ch_' AND withdrawn_ms IS NULL AND (state = 'open' OR amount > 0);
+GRANT SELECT ON doubted_charges TO :runtime, :reader;
