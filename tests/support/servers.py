@@ -79,6 +79,15 @@ async def _migrated(cluster, schema):
     return store
 
 
+async def add_a_column_to_every_table(store):
+    """As a later version's migration may, while this version's processes run."""
+    owner = await asyncpg.connect(store.owner_url)
+    for (table,) in await owner.fetch("SELECT tablename FROM pg_tables WHERE schemaname = 'public'"):
+        if table != "entries":  # whose partitions move to a table that must match it
+            await owner.execute(f"ALTER TABLE {table} ADD COLUMN of_a_later_version integer NOT NULL DEFAULT 0")
+    await owner.close()
+
+
 def system_program(name, debian_package):
     """The program's path. Without it the test skips, which fails the run in CI."""
     return shutil.which(name) or pytest.skip(f"needs {name}: sudo apt-get install {debian_package}")

@@ -20,6 +20,7 @@ SELECT ours.currency, head.* FROM unnest($1::text[], $2::text[]) AS ours (curren
     WHERE (account, currency) = (ours.account, ours.currency) AND leads ORDER BY number DESC LIMIT 1
 ) AS head
 """
+_ENTRY_COLUMNS = ("statement", "place", "account", "currency", "day", "amount", "reference", "format", "undoes")
 _OURS = "(account, currency) = ($1, $2)"
 _KNOWN = f"""
 SELECT day, amount, reference, format, statement, place FROM bank_entries entry
@@ -103,7 +104,7 @@ async def add(connection: Connection, file: str, statement: Statement, adds: Add
         ),
     ]
     if rows := [(number, place, *ours, *entry) for place, entry in enumerate(entries, 1)]:
-        await connection.copy_records_to_table("bank_entries", records=rows)
+        await connection.copy_records_to_table("bank_entries", records=rows, columns=_ENTRY_COLUMNS)
     return number
 
 

@@ -151,7 +151,8 @@ async def _order(books: Database, terms: _Terms, wanted: list[Order], skips: lis
         await store.take_turn(connection)
         await connection.execute("DELETE FROM payout_orders")  # a dead run's
         number: int = await connection.fetchval(_BEGIN, *astuple(terms), timedelta(seconds=orders.LAPSE_S))
-        await connection.copy_records_to_table("payout_orders", records=[(number, *astuple(each)) for each in wanted])
+        rows = [(number, *astuple(each)) for each in wanted]
+        await connection.copy_records_to_table("payout_orders", records=rows, columns=("run", *Order.__struct_fields__))
         await orders.record_skips(connection, number, skips)
     return number
 

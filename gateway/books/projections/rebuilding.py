@@ -68,7 +68,8 @@ class Build:
         copy = self.connection.copy_records_to_table
         await copy("lines", schema_name=self.schema, records=map(astuple, changes.lines), columns=Row.__struct_fields__)
         if changes.payouts:
-            await copy("payout_marks", schema_name=self.schema, records=changes.payouts)
+            columns = "merchant", "currency", "number", "payout"
+            await copy("payout_marks", schema_name=self.schema, records=changes.payouts, columns=columns)
         if changes.releases:
             await self.connection.executemany(_RELEASE.format(schema=self.schema), map(astuple, changes.releases))
 

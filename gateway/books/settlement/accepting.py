@@ -10,14 +10,14 @@ from msgspec.structs import replace
 from gateway.books.approvals.action import Action
 from gateway.books.settlement import index
 from gateway.books.settlement.lock import hold_until_commit
-from gateway.books.settlement.matching import FiledLine, Finding, judge, line_name
+from gateway.books.settlement.matching import LINE_COLUMNS, FiledLine, Finding, judge, line_name
 from gateway.books.settlement.recording import BROKEN, Changes
 from gateway.core.errors import Refusal
 from gateway.core.money import format_money
 from gateway.events.approvals import Approval
 from gateway.storage.schema import Connection
 
-_LINE = "SELECT * FROM settlement_lines WHERE id = $1"
+_LINE = f"SELECT {LINE_COLUMNS} FROM settlement_lines WHERE id = $1"
 
 
 class Acceptance(Struct, frozen=True):

@@ -17,7 +17,7 @@ from adapters.settlement import Batch, UnreadableFile, Window
 from gateway.books.settlement import batches, index, keeping, recording
 from gateway.books.settlement.lock import holding, pages
 from gateway.books.settlement.matcher import Matcher
-from gateway.books.settlement.matching import FiledLine, Finding
+from gateway.books.settlement.matching import LINE_COLUMNS, FiledLine, Finding
 from gateway.books.settlement.review import classify, review
 from gateway.books.settlement.runs import Standing, standing_of
 from gateway.books.settlement.staging import CHUNK_LINES, Staged, stage, unstage
@@ -58,7 +58,7 @@ INSERT INTO settlement_runs (id, provider, file, sha256, lines, started_ms, batc
 _LIVE = "FROM settlement_lines WHERE batch = ANY($1::bigint[]) AND state <> 'removed'"
 # Of several lines that say the same, the one that is matched is the last to go.
 _REMOVED = f"""
-SELECT {", ".join(FiledLine.__struct_fields__)}
+SELECT {LINE_COLUMNS}
 FROM (SELECT *, row_number() OVER (PARTITION BY key ORDER BY state <> 'matched', id) AS occurrence {_LIVE}) AS live
 LEFT JOIN (SELECT key, count(*) FROM settlement_staged GROUP BY 1) AS staged USING (key)
 WHERE occurrence > coalesce(count, 0) ORDER BY id

@@ -41,7 +41,7 @@ class Item(Struct, frozen=True, gc=False):
 
 
 class FiledLine(Struct, gc=False):
-    """A row of settlement_lines, in the order of its columns."""
+    """A row of settlement_lines."""
 
     key: UUID
     gross: int
@@ -65,6 +65,9 @@ class FiledLine(Struct, gc=False):
     @property
     def name(self) -> str:
         return line_name(self.id)
+
+
+LINE_COLUMNS = ", ".join(FiledLine.__struct_fields__)
 
 
 class Finding(Struct, frozen=True, gc=False):

@@ -58,7 +58,8 @@ class Changes:
             self._open(line, to)
 
     async def insert(self, connection: Connection) -> None:
-        await connection.copy_records_to_table("settlement_lines", records=map(astuple, self._lines))
+        rows = map(astuple, self._lines)
+        await connection.copy_records_to_table("settlement_lines", records=rows, columns=FiledLine.__struct_fields__)
         await self._write(connection)
 
     async def update(self, connection: Connection) -> None:

@@ -96,6 +96,6 @@ async def _record(
     if records:
         async with connection.transaction():
             released = [(charge, each.subject.id) for each in records for charge in each.covers]
-            await connection.copy_records_to_table("released_charges", records=released)
+            await connection.copy_records_to_table("released_charges", records=released, columns=("charge", "release"))
             await own_log.append(connection, records)
     return len(due)

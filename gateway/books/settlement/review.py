@@ -5,7 +5,7 @@ from collections.abc import Collection, Sequence
 from gateway.books.settlement import index
 from gateway.books.settlement.absences import report_absences
 from gateway.books.settlement.matcher import Matcher
-from gateway.books.settlement.matching import FiledLine, Finding, Known, judge
+from gateway.books.settlement.matching import LINE_COLUMNS, FiledLine, Finding, Known, judge
 from gateway.books.settlement.recording import BROKEN, Changes
 from gateway.core.errors import Unavailable
 from gateway.events.transitions import MAX_TRANSITIONS, Verdict
@@ -16,7 +16,7 @@ MAX_ROUNDS = 10  # one line can wait on another: a payment, then its chargeback,
 _REFUSALS: Collection[Verdict] = ("contradicted", "proves_nothing", "unmatched")
 # A line whose break has been resolved is left alone, because a correction has accounted for its money.
 _UNSETTLED_LINES = f"""
-SELECT * FROM settlement_lines line WHERE state IN ('waiting', 'unmatched', 'disputed') AND id > $1
+SELECT {LINE_COLUMNS} FROM settlement_lines line WHERE state IN ('waiting', 'unmatched', 'disputed') AND id > $1
   AND provider = ANY($2::text[])
   AND (state = 'waiting' OR (SELECT state FROM breaks WHERE withdrawn_ms IS NULL
                              AND id = 'line_' || lpad(line.id::text, 12, '0')) = 'open')

@@ -7,7 +7,7 @@ from typing import Literal
 from msgspec import Struct
 
 from gateway.books.settlement.batches import ExpectedDeposit, deposits_of
-from gateway.books.settlement.matching import FiledLine
+from gateway.books.settlement.matching import LINE_COLUMNS, FiledLine
 from gateway.core.errors import Refusal
 from gateway.storage.database import Database
 from gateway.storage.schema import Connection
@@ -26,9 +26,9 @@ FROM settlement_batches b,
 WHERE b.id = ANY((SELECT batches FROM settlement_runs WHERE id = $1)::bigint[]) ORDER BY b.id
 """
 _COUNTS = "SELECT state, count(*) FROM settlement_lines WHERE batch = ANY($1::bigint[]) GROUP BY 1"
-_EXCEPTIONS = """
-SELECT * FROM settlement_lines WHERE state IN ('waiting', 'unmatched', 'disputed') AND batch = ANY($1::bigint[])
-ORDER BY id LIMIT $2
+_EXCEPTIONS = f"""
+SELECT {LINE_COLUMNS} FROM settlement_lines
+WHERE state IN ('waiting', 'unmatched', 'disputed') AND batch = ANY($1::bigint[]) ORDER BY id LIMIT $2
 """
 _CAUSES = "SELECT id, cause, state FROM breaks WHERE id = ANY($1::text[]) AND withdrawn_ms IS NULL"
 

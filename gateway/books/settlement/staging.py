@@ -14,6 +14,10 @@ from gateway.storage.schema import Connection
 
 CHUNK_LINES = 5_000  # a few MB in memory, and a transaction short enough not to hold the poster up
 
+_COLUMNS = (
+    *("key", "gross", "cost", "at_ms", "number", "type", "provider_ref", "reference", "payment_ref"),
+    *("label", "currency", "batch"),
+)
 _KEY_BYTES = 16
 _pack = msgspec.msgpack.Encoder().encode
 
@@ -46,7 +50,7 @@ async def stage(connection: Connection, report: Report, tell: Callable[[], None]
 
     await unstage(connection)
     while rows := await asyncio.to_thread(read_chunk):
-        await connection.copy_records_to_table("settlement_staged", records=rows)
+        await connection.copy_records_to_table("settlement_staged", records=rows, columns=_COLUMNS)
         count += len(rows)
         tell()
     digests = {each.id: (sums.get(each.id, 0) % 256**_KEY_BYTES).to_bytes(_KEY_BYTES) for each in report.batches}

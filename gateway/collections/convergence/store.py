@@ -42,8 +42,9 @@ _DELAY = Histogram(
     buckets=(1, 10, 60, 600, *(hours * 3_600 for hours in CANDIDATE_HOURS)),
 )
 
-_SAVE_ATTEMPTS = """
-INSERT INTO attempts SELECT * FROM json_populate_recordset(NULL::attempts, $1)
+_COLUMNS = "id, deadline_ms, window_ms, account_id, period, as_of_ms, state, converged_ms, due_ms, flags, announced"
+_SAVE_ATTEMPTS = f"""
+INSERT INTO attempts ({_COLUMNS}) SELECT {_COLUMNS} FROM json_populate_recordset(NULL::attempts, $1)
 ON CONFLICT (id) DO UPDATE SET (account_id, period, as_of_ms, state, converged_ms, due_ms, flags, announced) = (
     excluded.account_id, excluded.period, excluded.as_of_ms, excluded.state, excluded.converged_ms, excluded.due_ms,
     excluded.flags, excluded.announced)
@@ -212,9 +213,13 @@ async def _write(connection: Connection, versions: list[tuple[Tracked, Attempt]]
             | {"flags": known.flags, "announced": announced}
         )
     await connection.execute(_SAVE_ATTEMPTS, rows)
-    for table, records in (("payment_signals", signals), ("knowledge_changes", changes)):
-        if records:
-            await connection.copy_records_to_table(table, records=records)
+    if signals:
+        await connection.copy_records_to_table(
+            "payment_signals", records=signals, columns=("attempt_id", "seq", "body")
+        )
+    if changes:
+        columns = "position", "attempt_id", "step", "recorded_ms", "body"
+        await connection.copy_records_to_table("knowledge_changes", records=changes, columns=columns)
     return written
 
 

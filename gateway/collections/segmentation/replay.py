@@ -22,7 +22,9 @@ PREFETCH_ROWS = 200  # each may hold a megabyte
 MAX_LISTED = 100  # differences in a report; the rest are counted
 
 _DECISIONS = """
-SELECT d.*, raw, earlier.record AS before FROM decisions d
+SELECT d.account_id, d.seq, d.segment, d.classification, d.schema_version, d.rule_version, d.matched_row, d.request_id,
+       d.record, raw, earlier.record AS before
+FROM decisions d
 LEFT JOIN ingestion ON ingestion.position = d.entry
 LEFT JOIN decisions earlier ON earlier.account_id = d.account_id AND earlier.seq = d.seq - 1
 WHERE {} ORDER BY d.position

@@ -13,6 +13,8 @@ from gateway.books.ledger.correcting import OPENING_BALANCE, SWEEP, TOP_UP
 from gateway.books.payouts.run import run_payouts
 from gateway.core.errors import Refusal
 from tests.support.bank import CLIENT, camt, entry, pain002, statement
+from tests.support.servers import add_a_column_to_every_table
+from tests.support.settlement import line
 from tests.support.sftp import sftp_server
 
 CHARGE, INTEREST = "ACMT/MDOP/CHRG", "ACMT/MCOP/INTR"
@@ -100,8 +102,11 @@ async def test_the_banks_corrected_statement_replaces_its_latest(finance):
     stays = finance.line("1.00")
     goes = [finance.line("2.00"), finance.line("-0.50", code=CHARGE), finance.line("98.80", "batch-000001")]
     await finance.take(wrong := finance.file("0", "101.30", stays, *goes, name="S"))
-    await finance.take(finance.file("0", "5.00", stays, finance.line("4.00"), name="S"), replacing=True)
-    await finance.take(wrong)
+    right = finance.file("0", "5.00", stays, finance.line("4.00"), name="S")
+    twice = await asyncio.gather(*(finance.take(right, replacing=True) for _ in range(2)))
+    assert sorted(each.statements[0].state for each in twice) == ["repeated", "taken"]
+    for content, replacing in ((right + b"\n", True), (wrong, False), (wrong, True)):
+        assert (await finance.take(content, replacing=replacing)).statements[0].state == "repeated"
     assert await finance.balances("client_bank", "bank_charges") == [500, 0]
     assert await finance.open_breaks() == [-9_880, 100, 400]
     assert "does not cover 97.64 USD" in (await finance.close()).reasons[0]
@@ -109,6 +114,14 @@ async def test_the_banks_corrected_statement_replaces_its_latest(finance):
     assert await finance.balances("client_bank", "bank_charges") == [300, 0]
     assert await finance.open_breaks() == [-9_880, 100, 200]
     assert await finance.breaches() == []
+
+
+async def test_a_sale_is_settled_and_paid_out_after_a_later_version_has_added_columns(finance):
+    await finance.settle(line(gross=300, ref="nobody", batch="odd"))  # so that the connections have its statements
+    await add_a_column_to_every_table(finance.settings.books)
+    await finance.settle(line(gross=400, ref="no_one", batch="odder"))
+    await finance.funded()
+    assert len((await finance.pay())[1]) == 1
 
 
 async def test_payouts_are_confirmed_rejected_and_returned_and_one_paid_twice_is_a_break(finance):
