@@ -45,7 +45,8 @@ class Scheduler:
 
     def clear(self, attempt):
         url, body = f"{self._url}/attempts/{attempt}/clearances", {"by": "a reviewer", "reason": "It was refunded."}
-        return requests.post(url, json=body, auth=self._auth, timeout=60).status_code
+        doubts = requests.post(url, json=body, auth=self._auth, timeout=60).json()["doubts"]
+        return requests.post(url, json=body | {"doubts": doubts}, auth=self._auth, timeout=60).status_code
 
     def chasing(self):
         """The reasons for which the queue's entry, and each way of chasing, are refused."""

@@ -77,6 +77,7 @@ class ActionBody(InactivityBody, frozen=True):
 class ClearanceBody(_Body, frozen=True):
     by: str
     reason: str
+    doubts: frozenset[str] = frozenset()  # those that the person looked into
 
 
 def checked(field: str, text: str) -> str:

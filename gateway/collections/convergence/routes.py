@@ -97,6 +97,9 @@ class ConvergenceRoutes:
         if known.state is not State.FAILED or not (doubts or attempt.clearances):
             message = f"Only a Failed attempt that is contradicted can be cleared. {attempt_id} is no such one."
             raise Refusal("NothingToClear", message, status=409)
+        if not body.doubts.issuperset(doubts):  # one may have come since the person looked, or before a retry
+            message = f"If the attempt is unpaid in spite of each of these, name them in `doubts`: {'; '.join(doubts)}."
+            return _conflict("DoubtsUnnamed", message, {"doubts": doubts})
         if doubts:
             await announce(self._settings, "collections.clear", attempt_id, {"doubts": doubts, "for": by})
             await self._store.clear(attempt_id, Clearance(now_ms, doubts, by, reason))

@@ -47,8 +47,8 @@ class Lender:
         await self.signal("OutcomeReceived", attempt, result=result)
         return await self.signal("EntityUpdateConfirmed", attempt, appliedAt=self.at(0))
 
-    async def clear(self, attempt):
-        return await self.service.call("POST", f"/v1/attempts/{attempt}/clearances", dict(self.FINDING))
+    async def clear(self, attempt, *doubts):
+        return await self.service.call("POST", f"/v1/attempts/{attempt}/clearances", self.FINDING | {"doubts": doubts})
 
     async def ask(self, action, id=None, period="2031-12"):
         """None if it was permitted, or else the reason."""

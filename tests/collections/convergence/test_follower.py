@@ -6,17 +6,18 @@ import msgspec
 import pytest
 from msgspec.structs import replace
 
+from gateway.books.breaks import NewBreak, open_breaks
 from gateway.collections.convergence import checks, follower
 from gateway.collections.convergence.follower import arrivals_of
 from gateway.collections.convergence.store import ConvergenceStore
-from gateway.core.clock import Clock
+from gateway.core.clock import Clock, iso
 from gateway.core.settings import Store
 from gateway.events import log
 from gateway.events.log import PAGE_RECORDS
 from gateway.events.objects import Debt, State, Status
 from gateway.sandbox.stack.ports import HOST, free_block
 from gateway.storage.database import Database
-from tests.support.books import SHARD, payment, until
+from tests.support.books import BOOKS, SHARD, payment, until
 from tests.support.collections import SCHEMA, collections_service, update
 from tests.support.convergence import POLICY
 from tests.support.servers import fresh_store
@@ -165,6 +166,26 @@ async def test_while_the_books_are_down_only_an_account_with_an_unpaid_charge_is
                 await lender.signal("EntityUpdateConfirmed", attempt)
                 assert await lender.ask("ArrearsMessaging") == reason
                 assert (await lender.clear(attempt))[1]["error"]["code"] == (reason or "NothingToClear")
+
+
+async def test_the_books_reader_shows_each_break_and_no_clearance_covers_one_that_it_did_not_name(postgres, lender_at):
+    store = await fresh_store(postgres, BOOKS)
+    async with (
+        Database(store, BOOKS) as books,
+        collections_service(postgres, settings={"books": Store(store.reader_url)}) as service,
+    ):
+        lender, named = lender_at(service), []
+        await lender.signal("OutcomeReceived", "ch_1", result="failure", accountId=lender.account, period="2031-12")
+        await lender.signal("EntityUpdateConfirmed", "ch_1")
+        for name in ("first", "second"):
+            async with books.transaction() as connection:
+                await open_breaks(connection, [NewBreak(name, "settlement", "card_a", "usd", 5, "", "", "ch_1")], 0)
+            status, refusal = await lender.clear("ch_1", *named)  # the second time, as a repeat of the first clearance
+            assert (status, refusal["doubts"]) == (409, [f"break {name}, opened {iso(0)}"])
+            assert await lender.ask("ArrearsMessaging") == "FailureContradicted"
+            named = refusal["doubts"]
+            assert (await lender.clear("ch_1", *named))[0] == 201
+            assert await lender.ask("ArrearsMessaging") is None
 
 
 async def test_nothing_is_permitted_while_a_payment_could_be_unseen(postgres, shard, lender_at, monkeypatch):

@@ -5,6 +5,7 @@ import asyncio
 from gateway.collections import feed
 from gateway.collections.convergence import checks, store
 from tests.support.collections import collections_service, update
+from tests.support.servers import add_a_column_to_every_table
 
 
 async def test_a_queue_entry_says_whether_it_may_be_chased_and_a_payment_never_moves_it(lender):
@@ -28,7 +29,7 @@ async def test_a_queue_entry_says_whether_it_may_be_chased_and_a_payment_never_m
     await lender.signal("OutcomeReceived", "a", result="success")
     assert await chase() == await lender.ask("ArrearsMessaging") == "FailureContradicted"
     lender.wait_until(25)
-    assert [(await lender.clear("a"))[0] for _ in range(2)] == [201, 200]
+    assert [(await lender.clear("a", "ContradictoryOutcome"))[0] for _ in range(2)] == [201, 200]
     assert await chase() is await lender.ask("ArrearsMessaging") is None
     [cleared] = (await service.get("/v1/flagged-attempts"))["data"]
     assert (cleared["state"], cleared["flags"]) == ("Failed", ["ContradictoryOutcome"])
@@ -39,6 +40,16 @@ async def test_a_queue_entry_says_whether_it_may_be_chased_and_a_payment_never_m
     assert await chase("ExceptionQueue") == await lender.ask("NeutralNotification") == "AccountInException"
     await service.send(update(lender.account, 3, months=-1))
     assert await chase("HoldQueue") == await lender.ask("NeutralNotification") == "AccountInHold"
+
+
+async def test_both_models_go_on_after_a_later_version_has_added_columns(lender):
+    await lender.service.send(update(lender.account))
+    await lender.notify("a")
+    await add_a_column_to_every_table(lender.service.store)
+    await lender.service.send(update(lender.account, 2, months=3))
+    await lender.notify("b")
+    assert [(await lender.conclude(each, "failure"))["state"] for each in "ab"] == ["Failed"] * 2
+    assert await lender.ask("ArrearsMessaging") is None
 
 
 async def test_a_reader_of_the_feed_misses_nothing_while_two_processes_write(postgres, lender, lender_at, monkeypatch):
