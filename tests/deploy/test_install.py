@@ -96,7 +96,7 @@ def test_the_guides_lead_to_a_first_payment_and_to_another_after_all_is_lost_and
         kill $(jobs -p); wait; rm -r tokens secrets approvals.pem tillgate.toml
         for store in books shard_0 vault control; do dropdb -f --maintenance-db "$TILLGATE_ADMIN_URL" $store; done
     """)
-    assert "No payout will run until a statement covers" in shell.run(RESTORE)
+    assert "No payout will run before a statement covers" in shell.run(RESTORE)
     shell.run("start cde; ready 8721; start api; ready 8720")
     with_the_stored_card = """
         call secret_key https://127.0.0.1:8700/v1/payment_intents -d amount=500 -d currency=eur -d confirm=true \

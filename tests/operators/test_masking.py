@@ -141,7 +141,7 @@ def test_a_live_command_that_changes_something_needs_its_role_and_is_in_the_trai
     made, publish = asyncio.run(install()), ("collections", "rules", "publish", "1.1", "--late", 4)
     assert "needs an operator's credential" in run("", "payouts", "run").stderr
     assert "which bob lacks" in run("bob", "payouts", "run").stderr
-    assert "[bank]" in run("ann", "payouts", "run").stderr  # so it was let in
+    assert "[books]" in run("ann", "payouts", "run").stderr  # so it was let in
     assert "which ann lacks" in run("ann", *publish).stderr
     assert "never activated" in run("bob", *publish).stdout
     assert "cannot be masked" in run("ann", "books", "rules", "propose", tmp_path / "missing").stderr
