@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import json
 import sqlite3
+import sys
 import time
 import urllib.request
 from collections import Counter
@@ -53,6 +54,12 @@ class _Page(Struct):
     has_more: bool
 
 
+async def _timed(name: str, step: Awaitable[None]) -> None:
+    started = time.monotonic()
+    await step
+    print(f"{name} took {time.monotonic() - started:,.0f} s.", file=sys.stderr)
+
+
 class Reckoning:
     _control: asyncpg.Connection
     _books: asyncpg.Connection
@@ -75,14 +82,14 @@ class Reckoning:
                 await held.enter_async_context(connected(store.url))
                 for store in (self._settings.control, self._settings.books, *self._settings.shards)
             ]
-            await self._let_time_pass()
-            await self._close()
-            await self._gather()
-            checks.judge(self._evidence)
-            await self._compare_balances()
-            await self._replay()
-        for found in (await self._command(AUDITED, "audit") or {}).get("violations", ()):
-            self._evidence.find(AUDITED, f"audit: {found['rule']}", f"{found['subject']}: {found['detail']}")
+            await _timed("Letting time pass", self._let_time_pass())
+            await _timed("Closing", self._close())
+            await asyncio.gather(  # these only read
+                _timed("Replaying", self._replay()),
+                _timed("Auditing", self._audit()),
+                _timed("Comparing the accounts", self._compare()),
+            )
+            await _timed("Posting again", self._post_again())
         return dict(self._compared)
 
     def glance(self) -> dict[str, int]:
@@ -159,6 +166,15 @@ class Reckoning:
             [(unsent,)] = providers.execute("SELECT count(*) FROM callbacks")
         return unsent + await self._control.fetchval("SELECT count(*) FROM callbacks WHERE retry_at_ms IS NOT NULL")
 
+    async def _audit(self) -> None:
+        for found in (await self._command(AUDITED, "audit") or {}).get("violations", ()):
+            self._evidence.find(AUDITED, f"audit: {found['rule']}", f"{found['subject']}: {found['detail']}")
+
+    async def _compare(self) -> None:
+        await self._gather()
+        checks.judge(self._evidence)
+        await self._compare_balances()
+
     async def _gather(self) -> None:
         self._read_journal()
         turns = asyncio.Semaphore(LISTS_AT_ONCE)
@@ -215,6 +231,8 @@ class Reckoning:
     async def _replay(self) -> None:
         replayed = await self._command(REPLAYED, "books", "replay")
         self._compared["transactions replayed"] = replayed["transactions"] if replayed else 0
+
+    async def _post_again(self) -> None:
         self._compared["bytes posted again"], difference = await compare_with_a_second_poster(self._stack)
         if difference:
             self._evidence.find(REPLAYED, "a second poster wrote other bytes", difference)
