@@ -12,6 +12,7 @@ from time import monotonic
 from typing import Generic, TypeVar
 
 from gateway.core.errors import Unavailable
+from gateway.core.logs import log
 
 Item = TypeVar("Item")
 Answer = TypeVar("Answer")
@@ -103,6 +104,8 @@ class Batcher(Generic[Item, Answer]):
                 await self._settle(batch[:middle])
                 await self._settle(batch[middle:])
                 return
+            if not isinstance(error, Unavailable) and all(future is None for _, future in batch):
+                log.exception("a batch failed that nobody was waiting for")
             for _, future in batch:
                 if future is not None and not future.done():
                     future.set_exception(error)

@@ -3,6 +3,7 @@
 import asyncio
 
 import pytest
+from structlog.testing import capture_logs
 
 from gateway.core import batcher as batcher_module
 from gateway.core.batcher import Batcher
@@ -77,10 +78,12 @@ async def test_batches_are_spaced_out_only_while_items_come_quickly(monkeypatch)
     assert len(pauses) == 1
 
 
-async def test_a_posted_item_is_run_with_the_others_and_its_failure_is_nobodys():
+async def test_a_posted_item_is_run_with_the_others_and_its_failure_is_only_logged():
     batches = []
     batcher = Batcher(doubling(batches), item_faults=(ValueError,), max_waiting=2)
     batcher.post(13)
     answer = batcher.submit(1)
     batcher.post(2)
-    assert (await answer, batches) == (2, [[13, 1], [13], [1]])
+    with capture_logs() as logged:
+        assert (await answer, batches) == (2, [[13, 1], [13], [1]])
+    assert [each["log_level"] for each in logged] == ["error"]
