@@ -20,7 +20,7 @@ BATCH_RECORDS = 500  # no delivery starts while a batch is being worked on
 # Each batch costs a commit and a few queries whatever its size. So after one of this many records, more are awaited.
 BUSY_RECORDS = 40
 GATHER_S = 0.1
-KEPT_STORIES = 20_000  # a few seconds at peak, by when most payments have had their last record
+KEPT_STORIES = 5_000  # of each shard, at about 5 kB each. A second at peak, by when most have had their last record
 
 _HISTORIES = """
 SELECT record FROM unnest($1::text[], $2::integer[]) AS wanted (id, below), LATERAL (
