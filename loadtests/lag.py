@@ -11,7 +11,7 @@ LOOK_EVERY_S = 1
 
 _END = "SELECT coalesce(max(position), 0) FROM log"
 _ANNOUNCED = "SELECT (positions ->> $1)::bigint FROM event_stream"
-_POSITION = "SELECT position FROM {} WHERE log = $1"
+_POSITION = "SELECT max(position) FROM {} WHERE log = $1"
 
 
 async def lags(stack: Stack) -> dict[str, int]:
