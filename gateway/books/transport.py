@@ -57,7 +57,7 @@ async def open_place(place: Place, staging: str = "") -> AsyncIterator[Files]:
     try:
         from gateway.books.sftp import open_sftp
     except ModuleNotFoundError:
-        raise SettingsError("SFTP needs asyncssh. Install it with: pip install 'tillgate[sftp]'") from None
+        raise SettingsError("SFTP needs asyncssh. Install it with: pip install asyncssh") from None
     async with open_sftp(place, staging) as files:
         yield files
 

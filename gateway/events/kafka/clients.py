@@ -17,7 +17,7 @@ from gateway.events.log import Row
 try:
     from confluent_kafka import Consumer, KafkaError, KafkaException, Message, Producer, TopicPartition
 except ModuleNotFoundError:
-    raise SettingsError("[kafka] needs confluent-kafka. Install it with: pip install 'tillgate[kafka]'") from None
+    raise SettingsError("[kafka] needs confluent-kafka. Install it with: pip install confluent-kafka") from None
 
 T = TypeVar("T")
 
