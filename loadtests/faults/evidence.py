@@ -1,6 +1,7 @@
 """What each party says happened, kept side by side in a scratch database so that memory stays level."""
 
 import sqlite3
+import sys
 from collections import defaultdict
 from pathlib import Path
 
@@ -73,5 +74,7 @@ class Evidence:
     def find(self, requirement: str, rule: str, example: object) -> None:
         broken = self.broken[requirement].setdefault(rule, Broken(rule))
         broken.count += 1
+        if broken.count == 1:  # at once, since the report of a long run may be an hour away
+            print(f"Broken: {rule}: {example}", file=sys.stderr)
         if len(broken.examples) < MAX_EXAMPLES:
             broken.examples.append(str(example))

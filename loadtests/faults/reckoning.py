@@ -84,12 +84,11 @@ class Reckoning:
             ]
             await _timed("Letting time pass", self._let_time_pass())
             await _timed("Closing", self._close())
-            await asyncio.gather(  # these only read
+            await asyncio.gather(  # these only read the gateway's stores
                 _timed("Replaying", self._replay()),
                 _timed("Auditing", self._audit()),
-                _timed("Comparing the accounts", self._compare()),
+                self._compare_and_post_again(),
             )
-            await _timed("Posting again", self._post_again())
         return dict(self._compared)
 
     def glance(self) -> dict[str, int]:
@@ -169,6 +168,11 @@ class Reckoning:
     async def _audit(self) -> None:
         for found in (await self._command(AUDITED, "audit") or {}).get("violations", ()):
             self._evidence.find(AUDITED, f"audit: {found['rule']}", f"{found['subject']}: {found['detail']}")
+
+    async def _compare_and_post_again(self) -> None:
+        """In turn, because comparing holds the event loop for longer than a connection's time limits."""
+        await _timed("Comparing the accounts", self._compare())
+        await _timed("Posting again", self._post_again())
 
     async def _compare(self) -> None:
         await self._gather()
