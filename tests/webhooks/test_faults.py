@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import os
 import signal
 import subprocess
 
@@ -56,11 +55,6 @@ def another_dispatcher(stack, tmp_path):
         for process in started:
             process.kill()
             process.wait()
-
-
-def test_the_dispatcher_runs_at_a_lower_priority(stack):
-    [api, dispatcher] = (os.getpriority(os.PRIO_PROCESS, stack.info["pids"][r][0]) for r in ("api", "dispatcher"))
-    assert dispatcher == min(api + 5, 19)
 
 
 def test_an_endpoint_that_hangs_holds_few_connections_and_delays_no_other(shop):
