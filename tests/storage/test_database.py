@@ -5,13 +5,14 @@ import contextlib
 import asyncpg
 import pytest
 
+from gateway.core.clock import DAY_MS, real_ms
 from gateway.core.errors import Refusal
 from gateway.storage.business_time import read_clock
 from gateway.storage.database import Database
 from gateway.storage.schema import Schema
 from tests.support.servers import fresh_store
 
-LIVE = Schema("control", "live", ("gateway.storage",))
+LIVE = Schema("control", "live", ("gateway.storage", "gateway.operators"))
 MOVE = "UPDATE business_clock SET offset_ms = 5"
 OFFSET = "SELECT offset_ms FROM business_clock"
 
@@ -47,3 +48,5 @@ async def test_a_transaction_that_was_rolled_back_does_not_pass_for_committed(da
 async def test_no_row_moves_time_in_live_mode(database):
     await database.fetch(MOVE)
     assert (await database.value(OFFSET), (await read_clock(database)).offset_ms) == (5, 0)
+    await database.fetch("UPDATE business_clock SET offset_ms = $1", DAY_MS)
+    assert await database.value("SELECT business_now_ms()") < real_ms() + DAY_MS // 2

@@ -1,5 +1,6 @@
 CREATE FUNCTION business_now_ms() RETURNS bigint LANGUAGE sql AS $$
-    SELECT (extract(epoch FROM clock_timestamp()) * 1000)::bigint + offset_ms FROM business_clock
+    SELECT (extract(epoch FROM clock_timestamp()) * 1000)::bigint + CASE WHEN mode = 'live' THEN 0 ELSE offset_ms END
+    FROM business_clock, installation
 $$;
 
 -- As a trigger, this stops the tables' owner too, whom a missing grant would not.
