@@ -51,6 +51,14 @@ async def test_with_no_adopted_list_every_payout_is_held_until_it_is_released_or
     assert await office.breaches() == []
 
 
+async def test_importing_an_older_list_again_drops_nobody_whom_a_later_one_added(office):
+    await office.import_list([*PARTIES, Party(7, "NEWLY SANCTIONED", "entity")], adopted=False)
+    await office.import_list(PARTIES, adopted=False)
+    await office.earn(await office.merchant("Newly Sanctioned"))
+    assert ([each.status for each in (await office.run()).payouts], office.collect()) == (["held"], [])
+    assert (await lists.adoption_of_latest(office.books, office.ledger.keys, "live")).dropped == 1
+
+
 async def test_one_operator_cannot_get_a_match_paid(office):
     await office.import_list(PARTIES[:1], adopted=False)  # without this party
     assert (await lists.adoption_of_latest(office.books, office.ledger.keys, "live")).dropped == 2

@@ -1,7 +1,7 @@
 """The sanctions lists. One operator imports a list, and two adopt it.
 
-Payees are screened against the last that was adopted together with the last that was imported. So an import holds
-payouts at once, and never lets one go.
+Payees are screened against the last that was adopted together with all that were imported since. So an import
+holds payouts at once, and never lets one go.
 """
 
 import hashlib
@@ -82,19 +82,21 @@ async def adopted(books: Database, keys: PublicKeys, mode: Mode) -> SanctionsLis
 
 
 async def in_force(books: Database, keys: PublicKeys, mode: Mode) -> InForce:
-    agreed, last = await adopted(books, keys, mode), await latest(books)
-    trusted = await _parties(books, agreed)
-    added = await _parties(books, last) if last != agreed else []
-    return InForce([*dict.fromkeys([*trusted, *added])], bool(trusted))
+    agreed = await adopted(books, keys, mode)
+    parties = dict.fromkeys(await _parties(books, agreed))
+    is_adopted = bool(parties)
+    for row in await books.fetch(f"{_LISTS} WHERE number > $1 ORDER BY number", agreed.number if agreed else 0):
+        parties |= dict.fromkeys(await _parties(books, SanctionsList(*row)))
+    return InForce([*parties], is_adopted)
 
 
 async def adoption_of_latest(books: Database, keys: PublicKeys, mode: Mode) -> Adoption:
     if (last := await latest(books)) is None:
         raise Refusal(None, NO_LIST)
-    if (agreed := await adopted(books, keys, mode)) == last:
+    if await adopted(books, keys, mode) == last:
         raise Refusal(None, "The latest list has been adopted already.")
-    kept = {each.uid for each in await _parties(books, last)}
-    return Adoption(last, sum(each.uid not in kept for each in await _parties(books, agreed)))
+    screened = {each.uid for each in (await in_force(books, keys, mode)).parties}
+    return Adoption(last, len(screened - {each.uid for each in await _parties(books, last)}))
 
 
 async def _parties(books: Database, which: SanctionsList | None) -> list[Party]:
