@@ -45,6 +45,13 @@ async def open_breaks(connection: Connection, breaks: Sequence[NewBreak], now_ms
         await connection.copy_records_to_table("breaks", records=[(*row, now_ms) for row in rows], columns=_COLUMNS)
 
 
+async def redescribe_breaks(connection: Connection, breaks: Sequence[NewBreak]) -> None:
+    """For open breaks whose cause is now better known. Each keeps its amount, its owner and its age."""
+    sql = "UPDATE breaks SET cause = $2, about = $3 WHERE id = $1 AND withdrawn_ms IS NULL"
+    if breaks:
+        await connection.executemany(sql, [(each.id, _kept(each.cause), each.about) for each in breaks])
+
+
 async def withdraw_breaks(connection: Connection, ids: Sequence[str], now_ms: int) -> None:
     """For breaks whose cause has gone. The caller reverses each one's record, whether or not it is still open.
 

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 
 from msgspec.structs import astuple
 
-from gateway.books.breaks import NewBreak, open_breaks, withdraw_breaks
+from gateway.books.breaks import NewBreak, open_breaks, redescribe_breaks, withdraw_breaks
 from gateway.books.ledger import own_log
 from gateway.books.settlement import index
 from gateway.books.settlement.matching import FiledLine, Finding, Item
@@ -37,6 +37,7 @@ class Changes:
         self._lines: list[FiledLine] = []
         self._records: list[MovementRecord] = []
         self._opened: list[NewBreak] = []
+        self._redescribed: list[NewBreak] = []
         self._withdrawn: list[str] = []
         self._disputed: list[str] = []
 
@@ -53,9 +54,12 @@ class Changes:
             line.item = to.item.id if to.item else None
         if to.state == "matched":
             self._post(line, to.item, 1)
-        elif to.state in BROKEN and not stays_broken:
-            self._post(line, None, 1)
-            self._open(line, to)
+        elif to.state in BROKEN:
+            if not stays_broken:
+                self._post(line, None, 1)
+            (self._redescribed if stays_broken else self._opened).append(_break_for(line, to))
+            if to.item and to.item.state != "done":
+                self._disputed.append(to.item.id)
 
     async def insert(self, connection: Connection) -> None:
         rows = map(astuple, self._lines)
@@ -74,6 +78,7 @@ class Changes:
             self._withdrawn += [name for (name,) in found]
         await withdraw_breaks(connection, self._withdrawn, self._now_ms)
         await open_breaks(connection, self._opened, self._now_ms)
+        await redescribe_breaks(connection, self._redescribed)
         await own_log.append(connection, self._records)
 
     def _post(self, line: FiledLine, item: Item | None, sign: int) -> None:
@@ -104,16 +109,13 @@ class Changes:
             )
             self._records.append(record)
 
-    def _open(self, line: FiledLine, found: Finding) -> None:
-        gross, cost = format_money(line.gross, line.currency), format_money(line.cost, line.currency)
-        refs = ", ".join(filter(None, (line.provider_ref, line.reference, line.payment_ref))) or "no reference"
-        text = f"{line.run}, line {line.number}: {line.label or line.type} of {gross}, costing {cost} ({refs})"
-        net, about = line.gross - line.cost, found.item.charge if found.item else ""
-        self._opened.append(
-            NewBreak(line.name, "settlement", line.provider, line.currency, net, found.cause, text, about)
-        )
-        if found.item and found.item.state != "done":
-            self._disputed.append(found.item.id)
+
+def _break_for(line: FiledLine, found: Finding) -> NewBreak:
+    gross, cost = format_money(line.gross, line.currency), format_money(line.cost, line.currency)
+    refs = ", ".join(filter(None, (line.provider_ref, line.reference, line.payment_ref))) or "no reference"
+    text = f"{line.run}, line {line.number}: {line.label or line.type} of {gross}, costing {cost} ({refs})"
+    net, about = line.gross - line.cost, found.item.charge if found.item else ""
+    return NewBreak(line.name, "settlement", line.provider, line.currency, net, found.cause, text, about)
 
 
 async def remove(connection: Connection, lines: Sequence[FiledLine], now_ms: int) -> None:

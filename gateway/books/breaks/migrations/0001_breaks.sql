@@ -37,10 +37,12 @@ CREATE TRIGGER resolved BEFORE UPDATE ON breaks
     FOR EACH ROW WHEN (NEW.resolved_by IS DISTINCT FROM OLD.resolved_by) EXECUTE FUNCTION check_resolution();
 CREATE TRIGGER withdrawn_for_good BEFORE UPDATE ON breaks
     FOR EACH ROW WHEN (OLD.withdrawn_ms IS NOT NULL) EXECUTE FUNCTION refuse_change();
+CREATE TRIGGER resolved_as_described BEFORE UPDATE OF cause, about ON breaks
+    FOR EACH ROW WHEN (OLD.resolved_by IS NOT NULL) EXECUTE FUNCTION refuse_change();
 CREATE TRIGGER never_dropped BEFORE DELETE OR TRUNCATE ON breaks EXECUTE FUNCTION refuse_change();
 
 GRANT SELECT, INSERT (id, origin, provider, currency, amount, cause, line, about, opened_ms),
-    UPDATE (owner, alarmed, resolved_by, withdrawn_ms) ON breaks TO :runtime;
+    UPDATE (cause, about, owner, alarmed, resolved_by, withdrawn_ms) ON breaks TO :runtime;
 
 -- All that collections may know: which charges a break casts doubt on. To resolve a break is to book its money, which
 -- does not make the customer's payment untrue.
