@@ -72,12 +72,21 @@ class Log(Protocol):
     def name(self) -> str: ...
     async def read(self, after: int, limit: int) -> Sequence[Entry | Unreadable]: ...
     async def backlog(self, after: int) -> Backlog: ...
-    async def still_holds(self, position: int, object_id: str) -> bool:
+    async def still_holds(self, position: int, object_id: str, at_ms: int | None) -> bool:
         """False if the record that was once read there is gone, as it is after a restore from an older copy."""
 
 
 def subject_of(entry: Entry | Unreadable) -> str:
     return entry.record.subject.id if isinstance(entry, Entry) else entry.object_id
+
+
+def time_of(entry: Entry | Unreadable) -> int | None:
+    return entry.record.at_ms if isinstance(entry, Entry) else None
+
+
+def is_the_one_read(entry: Entry | Unreadable, object_id: str, at_ms: int | None) -> bool:
+    """A restored log may give a lost record's position and `seq` to another of the same object, but not its time."""
+    return subject_of(entry) == object_id and (at_ms is None or time_of(entry) in (at_ms, None))
 
 
 async def pages_through(log: Log, after: int, end: int, limit: int) -> AsyncIterator[list[Entry | Unreadable]]:
@@ -174,7 +183,6 @@ class TolerantLog:
         sql = "SELECT count(*), coalesce(max(position), $1) FROM log WHERE position > $1"
         return Backlog(*(await self._database.fetch(sql, after))[0])
 
-    async def still_holds(self, position: int, object_id: str) -> bool:
-        return bool(
-            await self._database.value("SELECT object_id = $2 FROM log WHERE position = $1", position, object_id)
-        )
+    async def still_holds(self, position: int, object_id: str, at_ms: int | None) -> bool:
+        rows = await self._database.fetch(_PAGE, position - 1, position, 1)
+        return any(is_the_one_read(entry_of(*row), object_id, at_ms) for row in rows)

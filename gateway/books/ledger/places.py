@@ -6,16 +6,16 @@ Such a log gives its old positions to new records, which a reader that went only
 from collections.abc import Sequence
 
 from msgspec import Struct
-from msgspec.structs import replace
+from msgspec.structs import astuple, replace
 
 from gateway.books.ledger.facts import Fact
-from gateway.events.log import Entry, Log, Unreadable, subject_of
+from gateway.events.log import Entry, Log, Unreadable, subject_of, time_of
 from gateway.storage.database import Database
 from gateway.storage.schema import Connection
 
 # Parked records are posted out of order, so a run is a safe place only if it went further than all before it.
 _RUN_ENDS = """
-SELECT position, subject FROM (
+SELECT position, subject, at_ms FROM (
     SELECT run, first + transactions - 1 AS number, transactions, positions[1] > coalesce(
         max(positions[cardinality(positions)]) OVER (ORDER BY run ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING), 0
     ) AS onward
@@ -32,23 +32,23 @@ SELECT {", ".join(Fact.__struct_fields__)} FROM transactions AS posted WHERE eve
 class Place(Struct, frozen=True):
     position: int
     subject: str | None  # of the record there
+    at_ms: int | None  # likewise, if it could be read
 
 
-START = Place(0, None)
+START = Place(0, None, None)
 
 
 def place_of(entry: Entry | Unreadable) -> Place:
-    return Place(entry.position, subject_of(entry))
+    return Place(entry.position, subject_of(entry), time_of(entry))
 
 
 async def places(books: Database | Connection) -> dict[str, Place]:
-    return {
-        name: Place(*place) for name, *place in await books.fetch("SELECT log, position, subject FROM log_positions")
-    }
+    rows = await books.fetch("SELECT log, position, subject, at_ms FROM log_positions")
+    return {name: Place(*place) for name, *place in rows}
 
 
 async def is_intact(source: Log, place: Place) -> bool:
-    return place.subject is None or await source.still_holds(place.position, place.subject)
+    return place.subject is None or await source.still_holds(place.position, place.subject, place.at_ms)
 
 
 async def gone_back(books: Database, logs: Sequence[Log]) -> list[str]:
@@ -62,7 +62,7 @@ async def rewind(books: Database, logs: Sequence[Log]) -> dict[str, int]:
     for source in logs:
         if source.name in lost:
             place = await _last_shared(books, source)
-            await books.fetch("SELECT rewind_log($1, $2, $3)", source.name, place.position, place.subject)
+            await books.fetch("SELECT rewind_log($1, $2, $3, $4)", source.name, *astuple(place))
             moved[source.name] = place.position
     return moved
 

@@ -11,7 +11,7 @@ import asyncpg
 from gateway.books.ledger import metrics, parking, registry
 from gateway.books.ledger.feeding import Feed, Offer
 from gateway.books.ledger.pages import Page
-from gateway.books.ledger.places import START, Place, place_of, places
+from gateway.books.ledger.places import START, Place, places
 from gateway.books.ledger.posting import day_of
 from gateway.books.ledger.rulebook import default_rulebook
 from gateway.books.ledger.term import Replaced, begin_term, may_resume
@@ -20,7 +20,7 @@ from gateway.core.clock import Clock
 from gateway.core.errors import Unavailable
 from gateway.core.logs import log
 from gateway.core.repeating import repeat
-from gateway.events.log import Entry, Log, Unreadable, entry_of
+from gateway.events.log import Entry, Log, Unreadable, entry_of, subject_of
 from gateway.operators.signatures import PublicKeys
 from gateway.storage.database import Database
 from gateway.storage.schema import Connection
@@ -163,7 +163,7 @@ class Poster:
             if name in self._feeds and name not in down:
                 try:  # the log's copy comes first, since it may have been restored
                     found = await self._feeds[name].source.read(position - 1, 1)
-                    found = [each for each in found if place_of(each) == Place(position, subject)]
+                    found = [each for each in found if (each.position, subject_of(each)) == (position, subject)]
                 except Unavailable:
                     down.add(name)
             await writer.write(writer.page(name, found or [entry_of(position, body, subject)], number))

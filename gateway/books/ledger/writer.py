@@ -5,18 +5,19 @@ from collections.abc import Awaitable, Callable, Sequence
 from datetime import date
 
 import asyncpg
+from msgspec.structs import astuple
 
 from gateway.books.ledger import metrics, own_log, parking, registry
 from gateway.books.ledger.columns import unnested
 from gateway.books.ledger.drafting import Basis, Draft, Refused, decide, draft
 from gateway.books.ledger.pages import Page, page_of
-from gateway.books.ledger.places import told_again
+from gateway.books.ledger.places import place_of, told_again
 from gateway.books.ledger.rulebook import default_rulebook
 from gateway.books.ledger.runs import INSERT_RUN, packed_runs
 from gateway.books.ledger.transaction import Batch
 from gateway.core.clock import Clock
 from gateway.core.logs import log
-from gateway.events.log import Entry, Unreadable, subject_of
+from gateway.events.log import Entry, Unreadable
 from gateway.events.movements import AnyRecord
 from gateway.operators.signatures import PublicKeys
 from gateway.storage.schema import Connection
@@ -36,8 +37,8 @@ SELECT (SELECT version FROM rule_activations ORDER BY number DESC LIMIT 1), (SEL
 _HELD = "SELECT ARRAY(SELECT subject FROM parked WHERE waits AND subject = ANY($1::text[]) AND number < $2)"
 _POSTED = f"SELECT event_id, seq FROM transactions WHERE event_id = ANY(ARRAY(SELECT {unnested([str], 1)}))"
 _MOVE = """
-INSERT INTO log_positions VALUES ($1, $2, $3)
-ON CONFLICT (log) DO UPDATE SET position = excluded.position, subject = excluded.subject
+INSERT INTO log_positions VALUES ($1, $2, $3, $4)
+ON CONFLICT (log) DO UPDATE SET position = $2, subject = $3, at_ms = $4
 """
 _EVERY_PARKED = 2**63 - 1
 
@@ -116,8 +117,7 @@ class Writer:
         elif page.parked_as is not None:
             await parking.release(self._connection, page.parked_as)
         if page.parked_as is None:
-            last = page.drafts[-1].entry
-            await self._connection.execute(_MOVE, page.log, last.position, subject_of(last))
+            await self._connection.execute(_MOVE, page.log, *astuple(place_of(page.drafts[-1].entry)))
         await self._commit(page.log, batch, refused)
 
     async def _post(self, page: Page, under_way: Callable[[], object] = lambda: None) -> tuple[Batch, list[Refused]]:

@@ -6,12 +6,12 @@ from msgspec.structs import astuple
 
 from adapters.vocabulary import Step
 from gateway.books.breaks import NewBreak, open_breaks
-from gateway.books.ledger.places import START, Place, is_intact
+from gateway.books.ledger.places import START, Place, is_intact, place_of
 from gateway.books.settlement.matching import NAMES, FiledLine, Item, ItemState, Kind, Known
 from gateway.core.logs import log
 from gateway.core.money import format_money
 from gateway.events.fees import fee_and_tax
-from gateway.events.log import Entry, Log, Unreadable, pages_through, subject_of
+from gateway.events.log import Entry, Log, Unreadable, pages_through
 from gateway.events.objects import Operation, State
 from gateway.events.records import PaymentRecord, Signal
 from gateway.storage.schema import Connection
@@ -35,14 +35,14 @@ SET state = CASE WHEN old.state = 'undone' THEN old.state ELSE later.state END, 
 FROM unnest($1::text[], $2::text[], $3::text[], $4::bigint[], $5::bigint[], $6::integer[], $7::bigint[])
     AS later (id, state, provider_ref, amount, fee, seq, at_ms)
 WHERE old.id = ANY($1) AND old.id = later.id
-  AND (later.seq > old.seq OR (old.state = 'pending' AND later.state <> 'pending')
-       OR (old.state, later.state) = ('held', 'done'))
+  AND (later.seq > old.seq OR (old.state = 'pending' AND later.state <> 'pending') OR later.state = 'undone'
+       OR (old.state IN ('held', 'contested', 'failed') AND later.state = 'done'))
   AND (old.state = 'pending' OR (old.state, old.provider_ref) <> (later.state, later.provider_ref))
 """
-_PLACE = "SELECT position, subject FROM settlement_positions WHERE log = $1 ORDER BY stretch DESC LIMIT 1"
+_PLACE = "SELECT position, subject, at_ms FROM settlement_positions WHERE log = $1 ORDER BY stretch DESC LIMIT 1"
 _MOVE_ON = f"""
-INSERT INTO settlement_positions VALUES ($1, $2::bigint / {STRETCH_RECORDS}, $2, $3)
-ON CONFLICT (log, stretch) DO UPDATE SET position = $2, subject = $3
+INSERT INTO settlement_positions VALUES ($1, $2::bigint / {STRETCH_RECORDS}, $2, $3, $4)
+ON CONFLICT (log, stretch) DO UPDATE SET position = $2, subject = $3, at_ms = $4
 """
 _CONTRADICTED = f"""
 WITH new AS (
@@ -163,7 +163,7 @@ async def _take(connection: Connection, name: str, page: Sequence[Entry | Unread
         if contradicted:
             found = await connection.fetch(_CONTRADICTED, list(contradicted))
             await open_breaks(connection, [_contradiction(Item(*row)) for row in found], now_ms)
-        await connection.execute(_MOVE_ON, name, page[-1].position, subject_of(page[-1]))
+        await connection.execute(_MOVE_ON, name, *astuple(place_of(page[-1])))
 
 
 async def _write(connection: Connection, latest: Mapping[str, tuple[Item, PaymentRecord]]) -> None:

@@ -16,7 +16,7 @@ from gateway.core.batcher import Batcher
 from gateway.core.errors import Unavailable
 from gateway.core.ids import created_ms
 from gateway.core.logs import log
-from gateway.events.log import PAGE_RECORDS, Row, ShardLog, Unreadable, entry_of
+from gateway.events.log import PAGE_RECORDS, Row, ShardLog, Unreadable, entry_of, is_the_one_read, time_of
 from gateway.events.objects import State, Status
 from gateway.events.records import PaymentRecord
 from gateway.storage.database import Database
@@ -28,7 +28,10 @@ BUSY_REST_S = 2.0  # before the next such read, since a read costs about the sam
 # Few records hold this word. The shard sends only those, and only those are decoded.
 MARK = '"collections"'
 
-_LOOK = "SELECT coalesce(max(position), 0), (SELECT object_id FROM log WHERE position = $1) FROM log"
+_LOOK = """
+SELECT last, record, object_id FROM (SELECT coalesce(max(position), 0) AS last FROM log) AS whole
+LEFT JOIN log ON position = $1
+"""
 _STALLED = Gauge(
     "tillgate_convergence_log_stalled", "1 while a payment log cannot be followed", ["log"], multiprocess_mode="livemax"
 )
@@ -111,15 +114,22 @@ class LogFollower:
     async def _read_if_grown(self) -> _Progress:
         """While the log still ends at the last record that was read, the bookmark need not be fetched."""
         if last := self._last:
-            [(end, object_there)] = await self._shard.fetch(_LOOK, last.through)
-            if (end, object_there or "") == (last.through, last.mark.object_id):
+            end, is_intact = await self._look(last.mark)
+            if is_intact and end == last.through:
                 return _Progress(last.mark, end, 0)
         return await self._read_page()
 
+    async def _look(self, mark: Bookmark) -> tuple[int, bool]:
+        """Where the log ends, and whether it still holds the marked record."""
+        [(end, record, object_id)] = await self._shard.fetch(_LOOK, mark.position)
+        if record is None:
+            return end, not mark.position
+        return end, is_the_one_read(entry_of(mark.position, record, object_id), mark.object_id, mark.at_ms)
+
     async def _read_page(self) -> _Progress:
         mark = await reading.bookmark(self._store.database, self._shard.name)
-        [(end, object_there)] = await self._shard.fetch(_LOOK, mark.position)
-        if mark.position and object_there != mark.object_id:
+        end, is_intact = await self._look(mark)
+        if not is_intact:
             log.warning("a payment log has gone back, and is being read again from its start", log=mark.log)
             mark = Bookmark(mark.log)
         arrivals: list[Arrival] = []
@@ -132,7 +142,7 @@ class LogFollower:
                 arrivals += arrivals_of(entry.record)
             last = row
         if last:
-            mark = Bookmark(mark.log, last[0], last[2])
+            mark = Bookmark(mark.log, last[0], last[2], time_of(entry_of(*last)))
             await (self._store.hear(arrivals, mark) if arrivals else self._store.pass_over(mark))
         if unreadable:
             raise Unavailable(f"the record of {unreadable.object_id} at {unreadable.position}: {unreadable.cause}")

@@ -86,6 +86,7 @@ class Bookmark(Struct, frozen=True):
     log: str
     position: int = 0
     object_id: str = ""
+    at_ms: int | None = None
 
 
 decode_answer = msgspec.json.Decoder(Answer).decode
@@ -184,7 +185,7 @@ async def permitted_answers(reader: Reader, accounts: Sequence[str]) -> list[Ans
 
 
 async def bookmark(reader: Reader, log: str) -> Bookmark:
-    rows = await reader.fetch("SELECT log, position, object_id FROM followed_logs WHERE log = $1", log)
+    rows = await reader.fetch("SELECT log, position, object_id, at_ms FROM followed_logs WHERE log = $1", log)
     return Bookmark(*rows[0]) if rows else Bookmark(log)
 
 

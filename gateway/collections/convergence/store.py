@@ -50,8 +50,8 @@ ON CONFLICT (id) DO UPDATE SET (account_id, period, as_of_ms, state, converged_m
     excluded.flags, excluded.announced)
 """
 _SAVE_BOOKMARK = """
-INSERT INTO followed_logs VALUES ($1, $2, $3)
-ON CONFLICT (log) DO UPDATE SET position = excluded.position, object_id = excluded.object_id
+INSERT INTO followed_logs VALUES ($1, $2, $3, $4)
+ON CONFLICT (log) DO UPDATE SET position = $2, object_id = $3, at_ms = $4
 """
 _SAVE_INSTALMENT = """
 INSERT INTO instalments VALUES ($1, $2, $3, $4)

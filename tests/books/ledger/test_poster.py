@@ -232,6 +232,21 @@ async def test_a_log_restored_from_an_older_copy_stops_the_poster_and_the_close_
     assert not await alarmed()
 
 
+async def test_a_restore_is_noticed_when_the_same_payment_takes_the_lost_position(ledger):
+    sent, paid = payment(100)
+    await ledger.append(*payment(20), sent, replace(sent, intent=replace(sent.intent, seq=paid.intent.seq)))
+    await ledger.start_poster()
+    await ledger.balances()
+    await ledger.stop_posters()
+    await execute(
+        ledger.shard_store.owner_url, "DELETE FROM log WHERE position > 3; ALTER TABLE log ALTER position RESTART 4"
+    )
+    await ledger.append(replace(paid, at_ms=paid.at_ms + 1))
+    assert await rewind(ledger.books, ledger.logs) == {"shard 0": 2}
+    await ledger.start_poster()
+    assert ((await ledger.balances())[OWED], await breaches(ledger)) == (120, set())
+
+
 async def test_a_page_that_is_too_large_to_read_in_time_is_read_in_smaller_ones(ledger):
     class Slow(TolerantLog):
         async def read(self, after, limit):
@@ -249,8 +264,8 @@ async def test_a_log_that_comes_back_whole_is_followed_again_unasked(ledger, mon
     answers = [True, False, False]
 
     class Stale(TolerantLog):
-        async def still_holds(self, position, object_id):
-            return answers.pop() if answers else await super().still_holds(position, object_id)
+        async def still_holds(self, *place):
+            return answers.pop() if answers else await super().still_holds(*place)
 
     await ledger.append(*payment(100))
     await ledger.start_poster(logs=[Stale(ledger.shard)])

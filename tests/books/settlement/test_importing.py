@@ -196,17 +196,17 @@ async def test_records_that_come_again_do_not_take_the_index_back(ledger, matche
     assert counts(await load(replace(matcher, logs=[Repeating()]), [line_for([approved])])) == (1, 0, 0)
 
 
-async def test_records_to_which_a_restored_shard_gives_old_positions_and_numbers_are_indexed(ledger, matcher):
+@pytest.mark.parametrize("lost", [State.UNKNOWN, State.FAILED])
+async def test_records_to_which_a_restored_shard_gives_old_positions_and_numbers_are_indexed(ledger, matcher, lost):
     [kept], (sent, approved) = await paid(ledger, 100), payment(200)
-    await ledger.append(sent, replace(sent, intent=replace(sent.intent, seq=approved.intent.seq)))
-    await paid(ledger, 250)
+    await ledger.append(sent, replace(approved, signals=(), operations=(replace(sent.operations[0], state=lost),)))
     assert counts(await load(matcher, [kept])) == (1, 0, 0)
     await ledger.stop_posters()
     owner = await asyncpg.connect(ledger.shard_store.owner_url)
     await owner.execute("ALTER TABLE log DISABLE TRIGGER USER; DELETE FROM log WHERE position > 3")
     await owner.execute("SELECT setval(pg_get_serial_sequence('log', 'position'), 3)")
     await owner.close()
-    await ledger.append(approved, *(since := payment(300)))
+    await ledger.append(replace(approved, at_ms=approved.at_ms + 1), *(since := payment(300)))
     assert counts(await load(matcher, [line_for(each, batch="later") for each in ([approved], since)])) == (2, 0, 0)
 
 
@@ -223,6 +223,20 @@ async def test_a_contradiction_is_one_break_whose_place_the_money_takes(ledger, 
         assert await open_breaks(ledger) == [0]
     assert counts(await load(matcher, [line_for([approved])])) == (0, 0, 1)
     assert await open_breaks(ledger) == [9_880]
+
+
+async def test_a_break_comes_to_name_the_charge_that_its_line_turns_out_to_contradict(ledger, matcher):
+    sent, approved = payment()
+    await ledger.append(sent)
+    assert counts(await load(matcher, [line(gross=10_000, ref="psp_1")])) == (0, 1, 0)
+    [(number, opened_ms)] = await ledger.books.fetch("SELECT number, opened_ms FROM breaks")
+    attempt = replace(sent.operations[0], state=State.FAILED, provider_ref="psp_1")
+    intent = replace(approved.intent, doubly_answered=(attempt.id,))
+    await ledger.append(replace(approved, signals=(Signal.DECLINED,), intent=intent, operations=(attempt,)))
+    await Upkeep(matcher).step()
+    doubted = await ledger.books.fetch("SELECT charge, number, opened_ms FROM doubted_charges")
+    assert [*map(tuple, doubted)] == [(attempt.id, number, opened_ms)]
+    assert "had ended as failed" in await ledger.books.value("SELECT cause FROM breaks WHERE number = $1", number)
 
 
 async def test_a_payment_that_no_file_mentions_raises_the_alarm_until_one_does(ledger, matcher):

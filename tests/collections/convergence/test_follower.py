@@ -77,9 +77,8 @@ class _Shard:
 async def test_a_payment_committed_just_before_a_request_is_seen(postgres, shard, lender_at, monkeypatch):
     monkeypatch.setattr(follower, "CATCH_UP_S", 60)
     monkeypatch.setattr(log, "SIFT_RECORDS", 400)
-    decoded = []
-    entry_of = follower.entry_of
-    monkeypatch.setattr(follower, "entry_of", lambda *row: decoded.append(row[0]) or entry_of(*row))
+    heard = []
+    monkeypatch.setattr(follower, "arrivals_of", lambda record: heard.append(record) or arrivals_of(record))
     sent, paid = instalment()
     async with collections_service(postgres, settings=shard.settings) as service:
         lender = lender_at(service)
@@ -90,7 +89,7 @@ async def test_a_payment_committed_just_before_a_request_is_seen(postgres, shard
     await shard.append(paid)
     async with collections_service(postgres, store=service.store, settings=shard.settings) as service:
         assert (await service.get(lender.path()))["state"] == "Resolving"
-        assert decoded == [PAGE_RECORDS + 3, PAGE_RECORDS + 4], "others' records were decoded, or ours twice"
+        assert heard == [sent, paid], "others' records were heard, or ours twice"
         confirmed = await lender_at(service).signal("EntityUpdateConfirmed", sent.intent.attempt)
         assert (confirmed["state"], confirmed["flags"]) == ("Settled", [])
 
@@ -211,5 +210,12 @@ async def test_nothing_is_permitted_while_a_payment_could_be_unseen(postgres, sh
 
         # The shard is restored from a backup, and a new payment takes a position that had been read.
         await shard.owner.execute("TRUNCATE log RESTART IDENTITY")
-        await shard.append(instalment()[0], *payment(), *payment())
+        sent, paid = instalment()
+        await shard.append(sent, *payment(), *payment(), version(sent, seq=paid.intent.seq))
         assert await lender.ask("ArrearsMessaging") == "AttemptUnconverged"
+
+        # And again, where the same payment takes the last position that had been read.
+        await shard.owner.execute("DELETE FROM log WHERE position = 6; ALTER TABLE log ALTER position RESTART 6")
+        await shard.append(replace(paid, at_ms=paid.at_ms + 1))
+        await lender.ask("ArrearsMessaging")
+        assert (await service.get(lender.path()))["state"] == "Resolving"  # the outcome has been heard

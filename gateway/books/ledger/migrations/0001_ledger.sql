@@ -143,7 +143,9 @@ CREATE VIEW all_entries AS SELECT * FROM entries UNION ALL SELECT * FROM archive
 CREATE TABLE log_positions (
     log text PRIMARY KEY,
     position bigint NOT NULL,
-    subject text COLLATE "C"  -- of the record there, by which a log that was restored from an older copy is noticed
+    -- Of the record there. By these a log that was restored from an older copy is noticed.
+    subject text COLLATE "C",
+    at_ms bigint
 );
 -- After such a restore, positions above `position` name other records than they did in runs up to `last_run`.
 CREATE TABLE rewinds (
@@ -178,6 +180,6 @@ GRANT INSERT ON transactions, entries, log_positions, parked TO :runtime;
 GRANT INSERT (version, text) ON posting_rules TO :runtime;
 GRANT INSERT (number, version, proposal) ON rule_activations TO :runtime;
 GRANT INSERT (run, term, log, positions, period, rules, posted_ms, first, transactions) ON journal TO :runtime;
-GRANT UPDATE (position, subject) ON log_positions TO :runtime;
+GRANT UPDATE (position, subject, at_ms) ON log_positions TO :runtime;
 GRANT UPDATE (cause, retry, posted, dismissed_by) ON parked TO :runtime;
 GRANT SELECT ON installation, migrations TO :reader;

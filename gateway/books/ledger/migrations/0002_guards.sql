@@ -140,13 +140,14 @@ END $$;
 CREATE TRIGGER checked AFTER INSERT OR UPDATE ON log_positions FOR EACH ROW EXECUTE FUNCTION check_position();
 
 -- Reading a record again is harmless. The new term makes the poster start afresh.
-CREATE FUNCTION rewind_log(its_log text, its_position bigint, its_subject text) RETURNS void LANGUAGE sql
+CREATE FUNCTION rewind_log(its_log text, its_position bigint, its_subject text, its_ms bigint) RETURNS void LANGUAGE sql
 SECURITY DEFINER SET search_path = public, pg_temp AS $$
     SELECT begin_term();
     INSERT INTO rewinds (log, position, last_run)
     SELECT log, its_position, (SELECT coalesce(max(run), 0) FROM journal)
     FROM log_positions WHERE log = its_log AND position > its_position;
-    UPDATE log_positions SET position = its_position, subject = its_subject WHERE log = its_log AND position > its_position;
+    UPDATE log_positions SET position = its_position, subject = its_subject, at_ms = its_ms
+    WHERE log = its_log AND position > its_position;
 $$;
 
 REVOKE ALL ON FUNCTION hold_term, begin_term, rewind_log FROM PUBLIC;

@@ -4,6 +4,7 @@ CREATE TABLE settlement_positions (
     stretch bigint NOT NULL,
     position bigint NOT NULL,
     subject text NOT NULL,
+    at_ms bigint,
     PRIMARY KEY (log, stretch)
 );
 -- The index: all that a provider's file could mention, as the shards' logs last had it.

@@ -67,7 +67,9 @@ CREATE TABLE clearances (
 CREATE TABLE followed_logs (
     log text COLLATE "C" PRIMARY KEY,
     position bigint NOT NULL,
-    object_id text NOT NULL  -- of the record there, by which a log that was restored from a backup is known
+    -- Of the record there. By these a log that was restored from a backup is known.
+    object_id text NOT NULL,
+    at_ms bigint
 );
 
 CREATE TRIGGER append_only BEFORE UPDATE OR DELETE OR TRUNCATE ON payment_signals EXECUTE FUNCTION refuse_change();
