@@ -17,7 +17,8 @@ INSERT INTO relay_receipts SELECT -1, coalesce(max(position), 0), 0, '[]' FROM l
 # The conditions fail if the shard has been restored since the page was read.
 _ADD = """
 INSERT INTO relay_receipts SELECT $1, $2, $3, $4
-WHERE EXISTS (SELECT FROM relay_receipts WHERE through = $1) AND (SELECT object_id FROM log WHERE position = $2) = $5
+WHERE EXISTS (SELECT FROM relay_receipts WHERE through = $1)
+  AND (SELECT convert_to(record::text, 'UTF8') FROM log WHERE position = $2) = $5
 ON CONFLICT DO NOTHING
 """
 _AFTER = "SELECT after, through, records, spans FROM relay_receipts WHERE through > $1 ORDER BY through LIMIT $2"
@@ -51,8 +52,8 @@ async def published_through(shard: Database) -> int:
 
 
 async def add(shard: Database, after: int, page: Sequence[Row], spans: Sequence[Span]) -> None:
-    through, _, object_id = page[-1]
-    await shard.fetch(_ADD, after, through, len(page), spans, object_id)
+    through, record, _ = page[-1]
+    await shard.fetch(_ADD, after, through, len(page), spans, record)
 
 
 async def beyond(shard: Database, position: int) -> list[Receipt]:
