@@ -7,6 +7,7 @@ import asyncpg
 import msgspec
 import pytest
 import stripe
+from msgspec.structs import replace
 
 from gateway.api.balance_calls import BalanceCalls
 from gateway.api.payout_calls import PayoutCalls
@@ -14,6 +15,7 @@ from gateway.api.presenter import Presenter
 from gateway.books.payouts import review
 from gateway.books.payouts.lifecycle import Paid, Rejected, Returned
 from gateway.core.errors import Refusal
+from gateway.events.movements import decode_any_record
 from gateway.storage.database import Database
 from gateway.storage.stores import projections_database
 from gateway.webhooks import checks, reading
@@ -22,12 +24,42 @@ from gateway.webhooks.showing import Showing
 from gateway.wire.balance_shapes import BalanceTransactionList
 from gateway.wire.payouts import PayoutList
 from gateway.wire.render import Renderer
-from tests.support.books import SHARD, refund
+from tests.support.books import BOOKS, SHARD, refund
 from tests.support.story import dispute
 
 
 def caller(merchant):
     return SimpleNamespace(merchant=SimpleNamespace(id=merchant), step_aside=lambda: None)
+
+
+async def test_restored_books_announce_what_is_new_and_nothing_twice(office):
+    for _ in range(2):
+        await office.earn(await office.merchant())
+    one, two = (await office.run()).payouts
+    await office.tell(Paid(one.key, one.amount, "usd"), Paid(two.key, two.amount, "usd"))
+    recorder = PayoutRecorder(0, office.ledger.shard, office.books, office.clock, False, lambda: True)
+    await recorder.step()
+    await office.ledger.stop_posters()
+
+    # Both payments are lost. One is heard of again, and the other payout ends otherwise.
+    async with Database(replace(office.ledger.store, url=office.ledger.store.owner_url), BOOKS) as owner:
+        lost = await owner.fetch("SELECT position, record FROM payout_log ORDER BY position DESC LIMIT 2")
+        await owner.fetch("ALTER TABLE log DISABLE TRIGGER USER")
+        for position, body in lost:
+            record = decode_any_record(body)
+            if record.subject.id == two.id:
+                record = replace(record, change="canceled", subject=replace(record.subject, status="canceled"))
+            again = replace(record, at_ms=record.at_ms + 60_000)
+            await owner.fetch("UPDATE log SET record = $2 WHERE position = $1", position, again)
+    for _ in range(2):
+        await recorder.step()
+
+    async def told(payout):
+        rows = await office.ledger.shard.fetch("SELECT seq, type FROM events WHERE object_id = $1", payout.id)
+        return sorted(map(tuple, rows))
+
+    assert await told(one) == [(1, "payout.created"), (2, "payout.paid")]
+    assert await told(two) == [(1, "payout.created"), (2, "payout.paid"), (3, "payout.canceled")]
 
 
 async def test_events_objects_and_lines_agree_to_the_minor_unit(unlisted_office):
