@@ -87,7 +87,7 @@ class PayoutRecorder:
         while rows := await self._books.fetch(_LAST_THROUGH, position):
             [(position, body)] = rows
             if _decode(body).at_ms <= at_ms:
-                return position
+                return int(position)
             position -= 1
         return 0
 
