@@ -18,7 +18,7 @@ from gateway.core.errors import Unavailable
 from gateway.core.logs import log
 from gateway.core.priority import Courtesy
 from gateway.core.repeating import repeat
-from gateway.events.log import Entry, Log, Unreadable
+from gateway.events.log import Entry, Log, Unreadable, time_of
 
 PAGE_RECORDS = 4_000  # about 2,000 payments and 5 MB; a larger page is no quicker
 QUICK_PAGE_S = WRITE_TIMEOUT_S / 10  # after one that took less, a page twice the size is safe to try
@@ -131,4 +131,4 @@ class Feed:
                 return
 
     def _time_of(self, entry: Entry | Unreadable) -> int:
-        return entry.record.at_ms if isinstance(entry, Entry) else self._clock.now_ms()
+        return self._clock.now_ms() if (at_ms := time_of(entry)) is None else at_ms
