@@ -25,7 +25,7 @@ CATCH_UP_S = 3.0  # how long a request waits for the log to be read, before it i
 BUSY_RECORDS = 50  # of others' payments, passed over in one read
 BUSY_REST_S = 2.0  # before the next such read, since a read costs about the same whatever its length
 
-# Few records hold this word. The shard sends only those, and only those are decoded.
+# Few records hold this word. The shard sends only those and a page's last, which is decoded for its time.
 MARK = '"collections"'
 
 _LOOK = """

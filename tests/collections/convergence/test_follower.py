@@ -77,7 +77,8 @@ class _Shard:
 async def test_a_payment_committed_just_before_a_request_is_seen(postgres, shard, lender_at, monkeypatch):
     monkeypatch.setattr(follower, "CATCH_UP_S", 60)
     monkeypatch.setattr(log, "SIFT_RECORDS", 400)
-    heard = []
+    decoded, heard, entry_of = set(), [], follower.entry_of
+    monkeypatch.setattr(follower, "entry_of", lambda *row: decoded.add(row[0]) or entry_of(*row))
     monkeypatch.setattr(follower, "arrivals_of", lambda record: heard.append(record) or arrivals_of(record))
     sent, paid = instalment()
     async with collections_service(postgres, settings=shard.settings) as service:
@@ -90,6 +91,7 @@ async def test_a_payment_committed_just_before_a_request_is_seen(postgres, shard
     async with collections_service(postgres, store=service.store, settings=shard.settings) as service:
         assert (await service.get(lender.path()))["state"] == "Resolving"
         assert heard == [sent, paid], "others' records were heard, or ours twice"
+        assert decoded == {400, 800, PAGE_RECORDS + 3, PAGE_RECORDS + 4}, "only ours, and each page's last"
         confirmed = await lender_at(service).signal("EntityUpdateConfirmed", sent.intent.attempt)
         assert (confirmed["state"], confirmed["flags"]) == ("Settled", [])
 
