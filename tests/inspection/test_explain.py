@@ -3,12 +3,18 @@
 import requests
 
 from gateway.core.ids import id_at
+from tests.support.shop import Shop
+from tests.support.stack import wait_for
+from tests.webhooks.watching import caught_up
 
 
-def test_every_id_of_a_payment_tells_the_same_whole_story(stack, shop):
+def test_every_id_of_a_payment_tells_the_same_whole_story(stack):
+    shop = Shop(stack, fresh=True)  # with no endpoint, so that no delivery adds to the story
     intent = shop.intents.capture(shop.pay("pm_card_softDeclineOnce", capture_method="manual").id)
     refund = shop.v1.refunds.create({"payment_intent": intent.id, "amount": 100})
     shop.control("/disputes", payment_intent=intent.id)
+    caught_up(shop)
+    wait_for(lambda: len(stack.cli_json("explain", intent.id)["ledger"]["transactions"]) == 3)
     story = stack.cli_json("explain", intent.id)
     first, second, capture, _ = story["operations"]
     assert (first["outcome"], first["raw_code"], second["state"]) == ("soft_decline", "91", "succeeded")
