@@ -16,12 +16,12 @@ from gateway.core.http import Request, Response, api_key, json_response, read_bo
 from gateway.core.params import parse_params
 from gateway.core.routes import dispatch
 from gateway.core.settings import required
-from gateway.events.transitions import MAX_TRANSITIONS, TRANSITIONS_PATH, Transition
+from gateway.events.transitions import MAX_TRANSITIONS, OPEN_OPERATIONS_PATH, TRANSITIONS_PATH, Transition
 from gateway.merchants.directory import Directory
 from gateway.payments.client_secrets import ClientSecrets
 from gateway.payments.customers import Customers
 from gateway.payments.plane import Caller, Plane
-from gateway.payments.resolution.reconciliation import apply_transition
+from gateway.payments.resolution.reconciliation import apply_transition, open_operation_ids
 from gateway.payments.rules.attempts import check_confirmable
 from gateway.wire.params import MethodUpdate
 
@@ -49,6 +49,7 @@ class InternalApi:
                 ("POST", link.CHECK_CARD_ENTRY_PATH, self._check_card_entry),
                 ("POST", link.REGISTER_CARD_PATH, self._register_card),
                 ("POST", TRANSITIONS_PATH, self._transitions),
+                ("GET", OPEN_OPERATIONS_PATH, self._open_operations),
             ]
         )
 
@@ -82,6 +83,9 @@ class InternalApi:
         batch = await _read(request, _Transitions)
         verdicts = await asyncio.gather(*(apply_transition(self._plane, each) for each in batch.transitions))
         return json_response({"verdicts": verdicts})
+
+    async def _open_operations(self, _request: Request, _id: str) -> Response:
+        return json_response({"operations": await open_operation_ids(self._plane)})
 
 
 async def _read(request: Request, kind: type[T]) -> T:

@@ -41,7 +41,7 @@ WHERE locktype = 'relation' AND relation = 'log'::regclass AND mode = 'RowExclus
 _WRITTEN_BY = """
 SELECT record FROM log WHERE object_id = $1 AND seq >= $2 AND seq < $3 AND strpos(record::text, $4) > 0 ORDER BY seq
 """
-_NO_END = 2**63 - 1
+_MAX_BIGINT = 2**63 - 1
 
 Row = tuple[int, bytes, str]  # a position, the record as it is stored, and its object's id
 
@@ -108,6 +108,8 @@ def entry_of(position: int, body: bytes, object_id: str) -> Entry | Unreadable:
         return Unreadable(position, object_id, body, str(error))
     if record.subject.id != object_id:  # a reader that noted the record's id would take the log for a restored one
         return Unreadable(position, object_id, body, "its row names another object than it does")
+    if not 0 <= record.at_ms <= _MAX_BIGINT:  # each reader stores the time with its place
+        return Unreadable(position, object_id, body, "its time is out of range")
     return Entry(position, record)
 
 
@@ -122,7 +124,7 @@ class ShardLog:
 
     async def rows(self, after: int, limit: int) -> Sequence[Row]:
         """Nothing is remembered of which positions are final, since the shard may come back as a restored copy."""
-        rows = await self._page(after, _NO_END, limit)
+        rows = await self._page(after, _MAX_BIGINT, limit)
         if not rows or rows[-1][0] == after + len(rows):
             return rows
         if not await self._writers_end():

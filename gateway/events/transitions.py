@@ -1,10 +1,11 @@
-"""What the settlement matcher may tell the payments' lifecycle, through the api's internal listener."""
+"""What the settlement matcher may ask of and tell the payments' lifecycle, through the api's internal listener."""
 
 from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
 TRANSITIONS_PATH = "/internal/transitions"
+OPEN_OPERATIONS_PATH = "/internal/open-operations"
 MAX_TRANSITIONS = 1_000  # in one request
 MAX_TEXT_CHARS = 255
 

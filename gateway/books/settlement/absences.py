@@ -11,8 +11,9 @@ SELECT lower(span), upper(span)
 FROM unnest((SELECT range_agg(covers) FROM settlement_batches WHERE provider = $1)) AS span
 WHERE NOT EXISTS (SELECT FROM settlement_batches WHERE provider = $1 AND importing IS NOT NULL)
 """
-# Not absent: what a line was judged against, what any line that is still in question has a reference of, and what an
-# unmatched line of the same amount could be under a name we never learned.
+# Not absent: what a line was judged against (a restored shard can have a settled item pending again), what any line
+# that is still in question has a reference of, and what an unmatched line of the same amount could be under a name we
+# never learned.
 _UNMENTIONED = """
 WITH odd AS MATERIALIZED (
     SELECT * FROM settlement_lines line WHERE state IN ('waiting', 'unmatched', 'disputed') AND provider = $1
@@ -21,6 +22,8 @@ WITH odd AS MATERIALIZED (
                                     AND id = 'line_' || lpad(line.id::text, 12, '0')) = 'open')
 ), pending AS (
     SELECT * FROM settlement_items WHERE state = 'pending' AND provider = $1 AND asked_through_ms < $2
+      AND NOT EXISTS (SELECT FROM settlement_lines WHERE state = 'matched'
+                      AND item = CASE kind WHEN 'capture' THEN charge ELSE settlement_items.id END)
 ), named AS (
     SELECT name FROM pending, unnest(ARRAY[id, provider_ref, charge]) AS name WHERE name <> ''
     INTERSECT SELECT unnest(ARRAY[item, reference, provider_ref, payment_ref]) FROM odd

@@ -42,6 +42,17 @@ WHERE line.state = 'matched' AND type NOT IN ('fee', 'payout', 'carry')
        OR its.state IN ('pending', 'held') OR (type = 'payment' AND its.state <> 'done')
        OR (captured.source, captured.amount, captured.fee) <> (its.id, its.amount, its.fee))
 """
+# The index may have read a record that a restore then lost before it was posted. A poster that is behind the index
+# excuses what it has not passed by an hour.
+_LINE_UNBOOKED = f"""
+SELECT {_NAME}, format('it settles %s, of which the ledger has no posting', item)
+FROM settlement_lines line JOIN settlement_items its ON its.id = item
+WHERE line.state = 'matched' AND NOT EXISTS (SELECT FROM transactions WHERE subject = intent AND source = item)
+  AND intent NOT IN (SELECT subject FROM parked)
+  AND its.at_ms + 3600000 < ALL (
+      SELECT coalesce(posted.at_ms, 0) FROM settlement_positions indexed LEFT JOIN log_positions posted USING (log)
+      WHERE indexed.position > coalesce(posted.position, 0))
+"""
 _LINE_BREAK = f"""
 SELECT name, CASE WHEN net IS NULL THEN 'it has a break, and is neither unmatched nor disputed'
                   ELSE format('it should have a break of %s', net) END
@@ -93,6 +104,7 @@ WHERE NOT EXISTS (SELECT FROM settlement_files WHERE sha256 = run.sha256)
 _RULES: Mapping[str, str] = {
     "line_posting": _LINE_POSTING,
     "line_match": _LINE_MATCH,
+    "line_unbooked": _LINE_UNBOOKED,
     "line_break": _LINE_BREAK,
     "batch_total": _BATCH_TOTAL,
     "release": _RELEASE,

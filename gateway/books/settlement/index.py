@@ -27,11 +27,13 @@ _ITEMS = f"SELECT {_FIELDS} FROM settlement_items"
 _COLUMNS = (*Item.__struct_fields__, "intent", "seq", "at_ms")
 _INDEXED = "SELECT id FROM settlement_items WHERE id = ANY($1::text[])"
 # With ANY, even a plan that was made while the table was empty reads only these rows. A restored shard uses a `seq`
-# again, so a step that is never taken back counts whatever its number.
+# again, so a step that is never taken back counts whatever its number. It can also have a settled charge unpaid again,
+# and the fee must outlast that, for a restatement to reverse.
 _UPDATE = """
 UPDATE settlement_items AS old
 SET state = CASE WHEN old.state = 'undone' THEN old.state ELSE later.state END, provider_ref = later.provider_ref,
-    amount = later.amount, fee = later.fee, seq = later.seq, at_ms = later.at_ms, asked_through_ms = 0
+    amount = later.amount, fee = CASE later.state WHEN 'done' THEN later.fee ELSE greatest(old.fee, later.fee) END,
+    seq = later.seq, at_ms = later.at_ms, asked_through_ms = 0
 FROM unnest($1::text[], $2::text[], $3::text[], $4::bigint[], $5::bigint[], $6::integer[], $7::bigint[])
     AS later (id, state, provider_ref, amount, fee, seq, at_ms)
 WHERE old.id = ANY($1) AND old.id = later.id

@@ -3,6 +3,7 @@
 import contextlib
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from functools import partial
+from typing import TypeVar
 
 import msgspec
 from msgspec import Struct
@@ -14,9 +15,11 @@ from gateway.core.clock import Clock
 from gateway.core.errors import Unavailable
 from gateway.core.settings import Link, Settings, required
 from gateway.events.log import Log
-from gateway.events.transitions import TRANSITIONS_PATH, Transition, Verdict
+from gateway.events.transitions import OPEN_OPERATIONS_PATH, TRANSITIONS_PATH, Transition, Verdict
 from gateway.storage.database import Database
 from gateway.storage.stores import books_database
+
+T = TypeVar("T")
 
 API_TIMEOUT_S = 30  # for a full batch of transitions on a busy api
 
@@ -35,6 +38,10 @@ class _Verdicts(Struct, frozen=True):
     verdicts: list[Verdict]
 
 
+class _Open(Struct, frozen=True):
+    operations: list[str]
+
+
 @contextlib.asynccontextmanager
 async def open_matcher(
     settings: Settings, clock: Clock, *, bulk: bool = False, follows: bool = False
@@ -48,6 +55,14 @@ async def open_matcher(
 
 
 async def tell_api(link: Link, words: Sequence[Transition]) -> list[Verdict]:
+    return (await _call_api(link, "POST", TRANSITIONS_PATH, _Verdicts, {"transitions": words})).verdicts
+
+
+async def open_operations(link: Link) -> list[str]:
+    return (await _call_api(link, "GET", OPEN_OPERATIONS_PATH, _Open)).operations
+
+
+async def _call_api(link: Link, method: str, path: str, answer: type[T], body: object = None) -> T:
     import ssl
 
     import aiohttp  # slow to import, and most files close nothing
@@ -55,14 +70,15 @@ async def tell_api(link: Link, words: Sequence[Transition]) -> list[Verdict]:
     try:
         async with (
             aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(API_TIMEOUT_S), raise_for_status=True) as session,
-            session.post(
-                link.api + TRANSITIONS_PATH,
-                data=msgspec.json.encode({"transitions": words}),
+            session.request(
+                method,
+                link.api + path,
+                data=None if body is None else msgspec.json.encode(body),
                 headers={"Authorization": f"Bearer {link.secret}"},
                 ssl=ssl.create_default_context(cafile=link.cde_ca) if link.cde_ca else True,
                 allow_redirects=False,
             ) as reply,
         ):
-            return msgspec.json.decode(await reply.read(), type=_Verdicts).verdicts
+            return msgspec.json.decode(await reply.read(), type=answer)
     except (aiohttp.ClientError, TimeoutError, msgspec.DecodeError) as error:
         raise Unavailable(f"the api at {link.api}: {str(error) or 'no answer in time'}") from None

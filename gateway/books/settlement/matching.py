@@ -126,7 +126,7 @@ def judge(line: FiledLine, known: Known) -> Finding:
     if (other := known.settled.get((subject.id, line.type))) is not None:
         return Finding("disputed", subject, f"{subject.id} has had its {line.type} line already: {line_name(other)}.")
     if item.state == "pending" and line.type != "refund_reversal":
-        word = Settled(line.provider, item.id, line.name, item.amount, item.currency, _sayable(line.provider_ref))
+        word = Settled(line.provider, item.id, line.name, item.amount, item.currency, sayable(line.provider_ref))
         return Finding("disputed", subject, f"{item.id} is pending, and a file cannot close it.", word)
     return _by_state(line, subject, known)
 
@@ -140,7 +140,7 @@ def _by_state(line: FiledLine, item: Item, known: Known) -> Finding:
         case "refund", "failed" if (item.id, "refund_reversal") in known.settled:
             return Finding("matched", item)
         case "chargeback_reversal", "contested":
-            ref = _sayable(item.provider_ref) or line.name
+            ref = sayable(item.provider_ref) or line.name
             word = ChargedBack(line.provider, item.charge, line.name, item.amount, item.currency, ref, reversed=True)
             return Finding("disputed", item, f"The money has come back, but {item.id} is still open.", word)
         case "chargeback_reversal", _:
@@ -192,7 +192,7 @@ def _unknown(line: FiledLine, amount: int, known: Known) -> Finding:
         awaits_its_line = any((d.id, "chargeback") not in known.settled for d in known.parts_of(charge.id, "dispute"))
         if line.currency != charge.currency or amount < 1 or awaits_its_line:
             return Finding("disputed", charge, cause)
-        ref, is_reversal = _sayable(line.provider_ref) or line.name, line.type == "chargeback_reversal"
+        ref, is_reversal = sayable(line.provider_ref) or line.name, line.type == "chargeback_reversal"
         word = ChargedBack(line.provider, charge.id, line.name, amount, line.currency, ref, is_reversal)
         return Finding("disputed", charge, cause, word)
     ours = known.by_id.get(line.reference)
@@ -204,5 +204,5 @@ def _unknown(line: FiledLine, amount: int, known: Known) -> Finding:
     return Finding("unmatched", cause=f"No {line.type.partition('_')[0]} of ours has this line's references.")
 
 
-def _sayable(ref: str) -> str | None:
+def sayable(ref: str) -> str | None:
     return ref if 0 < len(ref) <= MAX_TEXT_CHARS and ref.isascii() and ref.isprintable() else None

@@ -4,15 +4,16 @@ import asyncio
 import contextlib
 from collections import Counter
 from collections.abc import AsyncIterator, Mapping
+from functools import partial
 
 import asyncpg
 from prometheus_client import Gauge
 
-from gateway.books.settlement import index, resuming, unsettled
+from gateway.books.settlement import index, reminding, resuming, unsettled
 from gateway.books.settlement.absences import report_absences
 from gateway.books.settlement.batches import expected_deposits
 from gateway.books.settlement.lock import Busy, holding
-from gateway.books.settlement.matcher import Matcher, open_matcher
+from gateway.books.settlement.matcher import Matcher, open_matcher, open_operations
 from gateway.books.settlement.release import release
 from gateway.books.settlement.review import review_page
 from gateway.core.clock import DAY_MS, Clock
@@ -21,7 +22,7 @@ from gateway.core.logs import log
 from gateway.core.priority import Courtesy
 from gateway.core.repeating import repeat
 from gateway.core.runner import Role
-from gateway.core.settings import Settings
+from gateway.core.settings import Settings, required
 from gateway.storage.schema import Connection
 
 EVERY_S = 2  # while the index is up to date
@@ -99,11 +100,13 @@ class Upkeep:
 
 @contextlib.asynccontextmanager
 async def keeping_up(settings: Settings, role: Role, clock: Clock) -> AsyncIterator[None]:
-    """Both jobs can be cut short at any point, so neither holds up a shutdown."""
+    """Each job can be cut short at any point, so none holds up a shutdown."""
+    ask_api = partial(open_operations, required(settings.link, "link"))
     async with (
         open_matcher(settings, clock, follows=True) as following,
         open_matcher(settings, clock, bulk=True) as importing,
         role.background(repeat(Upkeep(following).step, EVERY_S, outages=_OUTAGES)),
         role.background(repeat(resuming.Resumer(importing).step, resuming.EVERY_S, outages=_OUTAGES)),
+        role.background(repeat(reminding.Reminder(following, ask_api).step, reminding.EVERY_S)),
     ):
         yield

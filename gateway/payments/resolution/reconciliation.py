@@ -12,9 +12,22 @@ from gateway.payments.plane import Plane
 from gateway.payments.rules import disputes, outcomes
 from gateway.payments.rules.operations import takes_money_at_once
 
+MAX_LISTED_INTENTS = 50_000  # of each shard, oldest first: well within a statement's time
+
+_OPEN = f"""
+SELECT operations.id FROM (
+    SELECT id FROM intents WHERE inquire_at_ms IS NOT NULL AND pending_since_ms <= $1
+    ORDER BY pending_since_ms LIMIT {MAX_LISTED_INTENTS}
+) AS pending JOIN operations ON intent = pending.id WHERE state = ANY($2::text[])
+"""
 _VERDICTS = Counter(
     "tillgate_reconciliations", "What came of settlement files' word on payments' states", ["provider", "verdict"]
 )
+
+
+async def open_operation_ids(plane: Plane) -> list[str]:
+    now_ms = plane.clock.now_ms()
+    return [name for shard in plane.shards for (name,) in await shard.browse(_OPEN, now_ms, list(OPEN_STATES))]
 
 
 async def apply_transition(plane: Plane, word: Transition) -> Verdict:

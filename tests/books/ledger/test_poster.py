@@ -112,6 +112,18 @@ async def test_while_the_books_are_down_the_backlog_ages_and_afterwards_it_is_po
     await until(caught_up)
 
 
+@pytest.mark.parametrize("at_ms", [2**63, -(2**63) - 1, -1, 2**62])
+async def test_a_page_that_ends_with_an_impossible_time_is_parked_and_passed(ledger, at_ms):
+    sent, approved = payment(1_000)
+    await ledger.append(sent, replace(approved, at_ms=at_ms))
+    await ledger.start_poster()
+    await ledger.balances(unposted=1)
+    [parked] = await until(lambda: parking.waiting(ledger.books))
+    assert "its time is out of range" in parked.cause
+    await ledger.append(*payment(30))
+    assert (await ledger.balances(unposted=1))[OWED] == 30
+
+
 async def test_a_parked_record_holds_up_only_its_own_object_until_it_is_retried(ledger):
     unreadable, refused, sound = payment(1_000), payment(200), payment(30)
     revise = "INSERT INTO account_revisions VALUES ('merchant_available', $1, 'liability', 'merchant', '', $2)"

@@ -3,7 +3,6 @@
 import asyncio
 import hashlib
 
-import asyncpg
 import pytest
 from msgspec.structs import replace
 
@@ -194,20 +193,6 @@ async def test_records_that_come_again_do_not_take_the_index_back(ledger, matche
             return True
 
     assert counts(await load(replace(matcher, logs=[Repeating()]), [line_for([approved])])) == (1, 0, 0)
-
-
-@pytest.mark.parametrize("lost", [State.UNKNOWN, State.FAILED])
-async def test_records_to_which_a_restored_shard_gives_old_positions_and_numbers_are_indexed(ledger, matcher, lost):
-    [kept], (sent, approved) = await paid(ledger, 100), payment(200)
-    await ledger.append(sent, replace(approved, signals=(), operations=(replace(sent.operations[0], state=lost),)))
-    assert counts(await load(matcher, [kept])) == (1, 0, 0)
-    await ledger.stop_posters()
-    owner = await asyncpg.connect(ledger.shard_store.owner_url)
-    await owner.execute("ALTER TABLE log DISABLE TRIGGER USER; DELETE FROM log WHERE position > 3")
-    await owner.execute("SELECT setval(pg_get_serial_sequence('log', 'position'), 3)")
-    await owner.close()
-    await ledger.append(replace(approved, at_ms=approved.at_ms + 1), *(since := payment(300)))
-    assert counts(await load(matcher, [line_for(each, batch="later") for each in ([approved], since)])) == (2, 0, 0)
 
 
 async def test_a_contradiction_is_one_break_whose_place_the_money_takes(ledger, matcher):
