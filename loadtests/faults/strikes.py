@@ -19,30 +19,40 @@ LATER_PAUSES_S = (0.3, 1.2, 3.5, 3.5, 9, 11, 16)  # the last three: past a call'
 MEAN_REST_S = 4
 LATER_RESTS = (0, 0.5, 1, 2.5)  # of the mean. After 0, the next comes while the stack is still recovering
 RECOVERY_S = 120
+FIRST_TRIES = 3  # a short run has only its first round, and on a busy machine a fault can miss
 
 
 async def strike_in_rounds(run: Run, names: Sequence[str] = STRIKES, rest_s: float = MEAN_REST_S) -> None:
-    """Each once, quickly. Then round after round, until the traffic has made its attempts."""
+    """Each quickly, until it has struck once. Then round after round, until the traffic has made its attempts."""
     dice = Random(f"strikes {run.seed}")
     for number in itertools.count():
         for name in dice.sample(names, len(names)):
             if number and run.has_attempted_all():
                 return
-            verb, target = name.split()
+            target = name.split()[1]
             pause_s = dice.choice(LATER_PAUSES_S) if number else FIRST_PAUSES_S.get(target, 1.2)
             next_in_s = rest_s * dice.choice(LATER_RESTS) if number else 0.1
             place = dice.randrange(len(run.stack.info["pids"][target]))
-            async with _aim(run, target, place) as victim:
-                run.tallies.add(name, victim.caught)
-                answered = run.client.take_latest()
-                if verb == "kill":
-                    victim.send(signal.SIGKILL)
-                else:
-                    await asyncio.sleep(pause_s)
-            if next_in_s:
-                await _recovery(run, target, place, victim.family[0].pid if verb == "kill" else 0)
-            run.redeliver(answered)
-            await asyncio.sleep(next_in_s)
+            for _ in range(1 if number else FIRST_TRIES):
+                if await _strike(run, name, place, pause_s, next_in_s):
+                    break
+
+
+async def _strike(run: Run, name: str, place: int, pause_s: float, next_in_s: float) -> bool:
+    """True if it caught work in flight."""
+    verb, target = name.split()
+    async with _aim(run, target, place) as victim:
+        run.tallies.add(name, victim.caught)
+        answered = run.client.take_latest()
+        if verb == "kill":
+            victim.send(signal.SIGKILL)
+        else:
+            await asyncio.sleep(pause_s)
+    if next_in_s:
+        await _recovery(run, target, place, victim.family[0].pid if verb == "kill" else 0)
+    run.redeliver(answered)
+    await asyncio.sleep(next_in_s)
+    return victim.caught > 0
 
 
 def _aim(run: Run, target: str, place: int) -> AbstractAsyncContextManager[aim.Frozen]:

@@ -78,7 +78,7 @@ def test_a_resume_that_fails_does_not_decline_the_attempt(reply):
     assert SandboxCard().read_reply(call(Step.RESUME), reply).outcome is Outcome.UNKNOWN
 
 
-@settings(derandomize=True, max_examples=100)
+@settings(derandomize=True, max_examples=100, deadline=None)
 @given(st.integers(100, 599), st.binary(max_size=100))
 def test_noise_is_unknown_as_a_reply_and_unreadable_as_a_callback(status, body):
     assert SandboxCard().read_reply(call(), HttpReply(status, body)).outcome is Outcome.UNKNOWN

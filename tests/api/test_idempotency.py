@@ -7,6 +7,7 @@ import redis
 import requests
 
 from tests.support.shop import Shop, at_once
+from tests.support.stack import wait_for
 
 PAYMENT = {"amount": 1099, "currency": "usd", "payment_method": "pm_card_visa", "confirm": "true"}
 
@@ -109,15 +110,16 @@ def test_keys_are_each_merchants_own_and_a_browser_cannot_take_the_servers(shop,
 
 
 def test_a_client_that_gives_up_and_retries_gets_the_first_result_from_one_call(shop, key):
-    form = PAYMENT | {"payment_method": "pm_card_slow"}
+    form = PAYMENT | {"payment_method": "pm_card_slow", "order_reference": key}
     with pytest.raises(requests.Timeout):
         shop.post("/v1/payment_intents", form, idempotency_key=key, timeout=1)
+    wait_for(lambda: shop.intents.list({"order_reference": key}).data)  # or the retry could be the first to run
     again = shop.post("/v1/payment_intents", form, idempotency_key=key)
     assert (again.json()["status"], again.headers["Idempotent-Replayed"]) == ("succeeded", "true")
     assert len(shop.journal(again.json()["id"])) == 1
 
 
 def test_concurrent_intents_for_one_order_pay_it_once(shop, key):
-    answers = at_once(20, lambda _: shop.post("/v1/payment_intents", PAYMENT | {"order_reference": key}))
+    answers = at_once(20, lambda _: shop.post_until_admitted("/v1/payment_intents", PAYMENT | {"order_reference": key}))
     assert sorted(each.status_code for each in answers) == [200] + [400] * 19
     assert len(shop.intents.list({"order_reference": key}).data) == 1

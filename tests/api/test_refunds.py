@@ -48,24 +48,24 @@ def test_a_declined_charge_cannot_be_refunded_in_place_of_the_paid_one(shop):
 def test_concurrent_refunds_take_exactly_what_there_is(shop, amount, tries, expected):
     intent = shop.pay(amount=10_000)
     form = {"payment_intent": intent.id, "amount": amount}
-    answers = at_once(tries, lambda n: shop.post("/v1/refunds", form, idempotency_key=f"{intent.id}{n}"))
+    answers = at_once(tries, lambda n: shop.post_until_admitted("/v1/refunds", form, idempotency_key=f"{intent.id}{n}"))
     assert sorted(answer.status_code for answer in answers) == [200] * expected + [400] * (tries - expected)
     assert len(shop.journal(intent.id, "refund")) == expected
 
 
 def test_a_pending_refund_counts_against_the_sum_and_then_succeeds(shop):
     intent = shop.pay("pm_card_pendingRefund")
-    pending = refund(shop, intent)
+    pending = shop.refund_unannounced(intent)
     assert pending.status == "pending"
     assert refused(refund, shop, intent, amount=1).code == "charge_already_refunded"
-    shop.becomes(pending, "succeeded")
+    shop.announce(pending, "succeeded")
 
 
 def test_a_refund_that_fails_after_succeeding_frees_its_amount(shop):
     intent = shop.pay("pm_card_refundFail")
-    first = refund(shop, intent)
+    first = shop.refund_unannounced(intent)
     assert first.status == "succeeded"
-    assert shop.becomes(first, "failed").failure_reason == "declined"
+    assert shop.announce(first, "failed").failure_reason == "declined"
     assert shop.v1.charges.retrieve(intent.latest_charge).amount_refunded == 0
     assert refund(shop, intent).amount == 1099
 

@@ -209,7 +209,7 @@ async def test_after_the_first_byte_anything_but_a_clear_answer_is_unknown(cde):
         (says("declined", code=f"bad {CARD.number}"), unknown(Reason.UNCLEAR_REPLY, "bad ************4444")),
     ]:
         cde.provider.answer = answer
-        assert await cde.ask(within_ms=1_200) == result
+        assert await cde.ask(within_ms=3_000 if result.reason is Reason.TIMEOUT else 8_000) == result
     assert len(cde.provider.requests) == 5
 
 

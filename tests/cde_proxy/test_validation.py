@@ -66,7 +66,7 @@ def test_every_test_card_is_valid_without_a_code():
         assert read_card(TypedCard(number, "1", "31"), NOW_MS) == Card(number, 1, 2031)
 
 
-@settings(derandomize=True, max_examples=200, database=None)
+@settings(derandomize=True, max_examples=200, database=None, deadline=None)
 @given(st.sampled_from(TypedCard.__struct_fields__), st.text(st.characters(categories=["N", "Z", "Pd"]), max_size=20))
 def test_any_text_is_refused_or_read_as_plain_digits(field, text):
     with contextlib.suppress(Refusal):

@@ -88,10 +88,11 @@ def test_a_merchant_over_its_concurrency_gets_a_429_before_anything_is_written(s
     stack.cli("merchants", "set", shop.merchant["id"], "--concurrency", 1)
     wait_for(lambda: 429 in at_once(12, lambda _: shop.request("GET", "/v1/charges").status_code))
     form = {"amount": 5, "currency": "usd", "payment_method": "pm_card_slow", "confirm": "true"}
-    answers = at_once(8, lambda _: shop.post("/v1/payment_intents", form))
+    # Only one worker may know the limit yet, and enough are sent for it to get two.
+    answers = at_once(30, lambda _: shop.post("/v1/payment_intents", form))
     turned_away = [each for each in answers if each.status_code == 429]
     assert {each.headers["Stripe-Should-Retry"] for each in turned_away} == {"true"}
-    assert len(shop.intents.list().data) == 8 - len(turned_away)
+    assert len(shop.intents.list({"limit": 100}).data) == 30 - len(turned_away)
 
 
 @pytest.mark.parametrize(

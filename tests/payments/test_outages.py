@@ -75,8 +75,8 @@ def test_fifty_at_once_make_one_authorization_whatever_redis_does(own, state):
     confirm = f"/v1/payment_intents/{intent.id}/confirm"
     before = len(own.stack.journal())
     with redis_being(own.stack, state):
-        confirms = at_once(50, lambda number: own.post(confirm, idempotency_key=f"{key} {number}"))
-        repeats = at_once(50, lambda _: own.post("/v1/payment_intents", PAYMENT, idempotency_key=key))
+        confirms = at_once(50, lambda number: own.post_until_admitted(confirm, idempotency_key=f"{key} {number}"))
+        repeats = at_once(50, lambda _: own.post_until_admitted("/v1/payment_intents", PAYMENT, idempotency_key=key))
     assert sorted(each.status_code for each in confirms) == [200] + [400] * 49
     assert len({each.content for each in repeats}) == 1
     assert repeats[0].json()["status"] == "succeeded"
@@ -138,13 +138,14 @@ def test_a_dead_shard_fails_only_its_own_merchants(own):
         shop = Shop(own.stack, fresh=True)
         shops[shard_of(shop.merchant["id"])] = shop
     slow = shops[1].create(payment_method="pm_card_slow")
+    shops[1].script(slow.id, "authorize", delay_ms=6_000)
     with ThreadPoolExecutor(1) as thread:
         confirming = thread.submit(shops[1].intents.confirm, slow.id)
         wait_for(lambda: own.journal(slow.id))
         with paused(own.stack, "postgres", 1):
             every_worker_sees_down(own.stack, "shard 1")
             before = len(own.stack.journal())
-            answers = at_once(20, lambda number: shops[number % 2].post("/v1/payment_intents", PAYMENT))
+            answers = at_once(20, lambda number: shops[number % 2].post_until_admitted("/v1/payment_intents", PAYMENT))
             assert [each.status_code for each in answers] == [200, 503] * 10
             assert len(own.stack.journal()) == before + 10
             assert requests.get(f"{own.api}/readyz", timeout=30).json()["ready"]

@@ -73,9 +73,8 @@ def test_not_found_means_unpaid_only_after_the_providers_finality(own):
     sql = "SELECT inquire_at_ms - pending_since_ms > 50 * 60000 FROM intents WHERE id = $1"
     wait_for(lambda: own.stack.sql(shard_of(intent.id), sql, intent.id)[0][0])  # it has been asked about since
     assert (attempt_of(own, intent)["state"], own.v1.refunds.retrieve(refund.id).status) == ("unknown", "pending")
-    own.stack.advance("1h")
-    own.becomes(intent, "canceled")
-    own.becomes(refund, "failed")
+    own.becomes_in_time(intent, "canceled")
+    own.becomes_in_time(refund, "failed")
     assert own.journal(intent.id) == own.journal(refund.payment_intent, "refund") == []
     assert own.v1.refunds.create({"payment_intent": refund.payment_intent}).status == "succeeded"
 

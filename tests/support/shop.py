@@ -49,6 +49,10 @@ class Shop:
     def post(self, path, data=None, **options):
         return self.request("POST", path, data=data, **options)
 
+    def post_until_admitted(self, path, data=None, **options):
+        """For a burst, part of which the api may turn away on a busy machine, before it has done anything."""
+        return wait_for(lambda: (answer := self.post(path, data, **options)).status_code != 429 and [answer])[0]
+
     def enter_card(self, intent=None, number=VISA, **card):
         """What a buyer's browser gets from the CDE."""
         card = {"number": number, "exp_month": 12, "exp_year": 2044, "cvc": "737"} | card
@@ -107,6 +111,25 @@ class Shop:
         """Waits for an intent, refund or dispute to reach a status, and returns it."""
         service = getattr(self.v1, f"{thing.object}s")
         return wait_for(lambda: (now := service.retrieve(thing.id)).status == status and now, timeout_s)
+
+    def becomes_in_time(self, thing, status):
+        """Lets hours go by until it does. One jump is not enough if it finds an inquiry still under way."""
+        service = getattr(self.v1, f"{thing.object}s")
+        return wait_for(
+            lambda: now if (now := service.retrieve(thing.id)).status == status else self.stack.advance("2h")
+        )
+
+    def refund_unannounced(self, intent, **params):
+        """Its callbacks wait for `announce`, so that none can overtake the provider's reply."""
+        self.script(intent.id, "refund", callbacks="held")
+        return self.v1.refunds.create({"payment_intent": intent.id} | params)
+
+    def announce(self, refund, status):
+        def released():
+            self.control("/callbacks/release", payment_intent=refund.payment_intent)
+            return (now := self.v1.refunds.retrieve(refund.id)).status == status and now
+
+        return wait_for(released)
 
 
 def at_once(count, call):

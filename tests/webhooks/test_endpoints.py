@@ -64,13 +64,13 @@ def test_a_bad_endpoint_is_refused_by_the_name_of_what_is_wrong(shop, receiver, 
 
 def test_the_limit_on_endpoints_holds_against_requests_at_once(shop, receiver):
     form = {"url": receiver.url, "enabled_events[]": "*"}
-    statuses = at_once(MAX_ENDPOINTS + 3, lambda _: shop.post(PATH, form).status_code)
+    statuses = at_once(MAX_ENDPOINTS + 3, lambda _: shop.post_until_admitted(PATH, form).status_code)
     assert sorted(statuses) == [200] * MAX_ENDPOINTS + [400] * 3
 
 
 def test_a_repeated_request_gets_the_first_answer_and_does_nothing(shop, receiver):
     form = {"url": receiver.url, "enabled_events[]": "*"}
-    answers = at_once(5, lambda _: shop.post(PATH, form, idempotency_key="make"))
+    answers = at_once(5, lambda _: shop.post_until_admitted(PATH, form, idempotency_key="make"))
     assert len({answer.text for answer in answers}) == 1
     assert sum("Idempotent-Replayed" in answer.headers for answer in answers) == 4
     [endpoint] = listed(shop, PATH)

@@ -88,9 +88,9 @@ def test_an_ordinary_refund_is_never_announced_as_pending(shop):
 
 def test_a_refund_that_waits_and_one_that_is_reversed(shop):
     waiting, reversed_ = shop.pay("pm_card_pendingRefund"), shop.pay("pm_card_refundFail")
-    first, second = (shop.v1.refunds.create({"payment_intent": each.id}) for each in (waiting, reversed_))
-    shop.becomes(first, "succeeded")
-    shop.becomes(second, "failed")
+    first, second = map(shop.refund_unannounced, (waiting, reversed_))
+    shop.announce(first, "succeeded")
+    shop.announce(second, "failed")
     assert told(shop, waiting)[3:] == ["refund.created", "charge.updated", "charge.refunded", "refund.updated"]
     assert told(shop, reversed_)[3:] == ["refund.created", "charge.refunded", "refund.failed", "charge.updated"]
 

@@ -42,7 +42,7 @@ def test_refunds_return_the_fee_only_on_those_terms_and_a_failed_one_is_undone(s
     sql = "SELECT true FROM log WHERE object_id = $1 AND record::jsonb #>> '{operations,0,terms,3}' = 'true'"
     returned = wait_for(lambda: stack.sql(shard_of(kept.id), sql, (new := shop.pay()).id) and new)
     reversed_later = shop.pay("pm_card_refundFail")
-    shop.v1.refunds.create({"payment_intent": reversed_later.id, "amount": 700})
+    shop.announce(shop.refund_unannounced(reversed_later, amount=700), "failed")
     shop.v1.refunds.create({"payment_intent": returned.id, "amount": 333})
     shop.script(returned.id, "refund", decision="decline")
     shop.post("/v1/refunds", {"payment_intent": returned.id, "amount": 500})

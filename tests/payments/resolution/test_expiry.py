@@ -125,14 +125,10 @@ def test_a_payment_made_without_a_callback_is_found_and_not_expired(own):
     own.script(paid.id, "authorize")
     own.answer_upi(own.intents.confirm(paid.id, {"payment_method_data": {"type": "upi"}}))
     own.stack.advance("30d")
-    own.becomes(paid, "succeeded")
-    assert (
-        own.becomes(unpaid, "requires_payment_method").last_payment_error.code
-        == "payment_intent_payment_attempt_expired"
-    )
-    for _ in range(3):
-        own.stack.advance("2h")
-    own.becomes(challenged, "succeeded")
+    own.becomes_in_time(paid, "succeeded")
+    expired = own.becomes_in_time(unpaid, "requires_payment_method")
+    assert expired.last_payment_error.code == "payment_intent_payment_attempt_expired"
+    own.becomes_in_time(challenged, "succeeded")
 
 
 def test_a_key_lasts_a_day_at_least_and_is_then_forgotten(own):

@@ -33,6 +33,7 @@ class Rig:
         )
         self.intent = "pi_1"
         self.callback_status = 200
+        self.first_statuses = []  # used up before that one
         self.notices = []
         self.nonces = []
 
@@ -43,7 +44,7 @@ class Rig:
         verified = adapter.verify_callback(headers, body, ACCOUNT, int(time.time()))
         self.nonces.append(verified.nonce)
         self.notices += adapter.read_callback(body, verified.event_id)
-        return Response(status=self.callback_status)
+        return Response(status=self.first_statuses.pop(0) if self.first_statuses else self.callback_status)
 
     async def heard(self, count):
         async with asyncio.timeout(WAIT_S):

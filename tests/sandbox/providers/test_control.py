@@ -35,7 +35,7 @@ async def test_scripts_are_used_in_order_and_only_by_their_intent_and_operation(
 
 async def test_a_script_cannot_capture_what_was_voided_while_it_was_pending(rig):
     attempt, _ = await rig.pay(capture=False)
-    await rig.script("capture", decision="pending_then_approve")
+    await rig.script("capture", decision="pending_then_approve", pending_ms=4_000)
     assert (await rig.then(attempt, Step.CAPTURE)).outcome is Outcome.PENDING
     await rig.then(attempt, Step.VOID)
     assert (await rig.heard(1))[0].result.outcome is HARD
@@ -89,10 +89,9 @@ async def test_a_provider_can_stand_to_reverse_its_callbacks_or_send_none(rig):
 
 
 async def test_a_callback_is_tried_again_until_it_is_accepted(rig):
-    rig.callback_status = 503
+    rig.first_statuses = [503]
     await rig.pay()
     assert (await rig.post("/disputes"))["deliveries"][0]["status"] == 503
-    rig.callback_status = 200
     first, second = await rig.heard(2)
     await asyncio.sleep(0.7)  # past the next retry
     assert rig.notices == [first, first] == [second, second]
