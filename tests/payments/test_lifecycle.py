@@ -182,6 +182,16 @@ def test_a_settlement_line_does_not_wait_for_a_void():
     )
 
 
+@pytest.mark.parametrize(("outcome", "kept"), [(Outcome.APPROVED, "handle"), (Outcome.PENDING, None)])
+def test_an_approval_gives_an_attempt_the_handle_that_it_lacks(outcome, kept):
+    cause = Cause(Source.REQUEST, 10**15, 10**12, 10**12, "req_1")
+    payment = intents.create(id_at("pi_", 10**15, 0), "acct_1", wire.PaymentCreate(amount=100, currency="usd"), cause)
+    payment = confirmed(payment, attempts.Confirmation(), cause)
+    notice = Notice("evt", payment.intent.attempt, "handle", Result(outcome))
+    heard = outcomes.hear_notice(payment, notice.reference, notice, replace(cause, source=Source.CALLBACK), LIMITS)
+    assert heard.operations[0].prepared == kept
+
+
 def test_no_order_of_requests_and_words_breaks_a_payment():
     seen = set()
     for seed in range(1_500):

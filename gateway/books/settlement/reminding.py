@@ -33,6 +33,7 @@ class Reminder:
         matcher = self._matcher
         if (now_ms := matcher.clock.now_ms()) < self._due_ms:
             return
+        self._due_ms = now_ms + EVERY_MS  # even if it fails, since the question costs the buyers' shards something
         ids = await self._open_operations()
         for start in range(0, len(ids), MAX_TRANSITIONS):
             rows = await matcher.books.fetch(_SETTLED, ids[start : start + MAX_TRANSITIONS])
@@ -42,4 +43,3 @@ class Reminder:
             ]
             if words:
                 await matcher.tell_api(words)
-        self._due_ms = now_ms + EVERY_MS

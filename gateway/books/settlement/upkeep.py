@@ -107,6 +107,6 @@ async def keeping_up(settings: Settings, role: Role, clock: Clock) -> AsyncItera
         open_matcher(settings, clock, bulk=True) as importing,
         role.background(repeat(Upkeep(following).step, EVERY_S, outages=_OUTAGES)),
         role.background(repeat(resuming.Resumer(importing).step, resuming.EVERY_S, outages=_OUTAGES)),
-        role.background(repeat(reminding.Reminder(following, ask_api).step, reminding.EVERY_S)),
+        role.background(repeat(reminding.Reminder(following, ask_api).step, reminding.EVERY_S, outages=_OUTAGES)),
     ):
         yield

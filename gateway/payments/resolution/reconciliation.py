@@ -1,5 +1,7 @@
 """The settlement matcher's door into the lifecycle. It can close what is pending, and can reopen nothing."""
 
+import contextlib
+
 from prometheus_client import Counter
 
 from adapters.vocabulary import DisputeNews, Notice, Outcome, Result, Step
@@ -12,13 +14,12 @@ from gateway.payments.plane import Plane
 from gateway.payments.rules import disputes, outcomes
 from gateway.payments.rules.operations import takes_money_at_once
 
-MAX_LISTED_INTENTS = 50_000  # of each shard, oldest first: well within a statement's time
+MAX_LISTED_INTENTS = 5_000  # of each shard. Those next to be asked about come first, so in a backlog they take turns
 
 _OPEN = f"""
 SELECT operations.id FROM (
-    SELECT id FROM intents WHERE inquire_at_ms IS NOT NULL AND pending_since_ms <= $1
-    ORDER BY pending_since_ms LIMIT {MAX_LISTED_INTENTS}
-) AS pending JOIN operations ON intent = pending.id WHERE state = ANY($2::text[])
+    SELECT id FROM intents WHERE inquire_at_ms IS NOT NULL ORDER BY inquire_at_ms LIMIT {MAX_LISTED_INTENTS}
+) AS pending JOIN operations ON intent = pending.id WHERE state = ANY($1::text[])
 """
 _VERDICTS = Counter(
     "tillgate_reconciliations", "What came of settlement files' word on payments' states", ["provider", "verdict"]
@@ -26,8 +27,12 @@ _VERDICTS = Counter(
 
 
 async def open_operation_ids(plane: Plane) -> list[str]:
-    now_ms = plane.clock.now_ms()
-    return [name for shard in plane.shards for (name,) in await shard.browse(_OPEN, now_ms, list(OPEN_STATES))]
+    """Of the shards that answer."""
+    ids: list[str] = []
+    for shard in plane.shards:
+        with contextlib.suppress(Unavailable):
+            ids += [name for (name,) in await shard.browse(_OPEN, list(OPEN_STATES))]
+    return ids
 
 
 async def apply_transition(plane: Plane, word: Transition) -> Verdict:

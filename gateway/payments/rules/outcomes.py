@@ -100,6 +100,11 @@ def hear_notice(payment: Payment, operation_id: str, notice: Notice, cause: Caus
         if differs and not payment.intent.is_setup and notice.result.outcome is Outcome.APPROVED:
             ours, theirs = f"{operation.amount} {operation.currency}", f"{notice.amount} {notice.currency}"
             return ignore(payment, cause, f"approved for {theirs}, but {operation.id} is for {ours}")
+        lacks_handle = operation.kind is Step.AUTHORIZE and operation.state in OPEN_STATES and not operation.prepared
+        if lacks_handle and notice.prepared and notice.result.outcome is Outcome.APPROVED:
+            # A restore has lost it, and a capture or a refund will need it.
+            with_handle = replace(operation, prepared=notice.prepared)
+            payment = replace(payment, operations=with_part(payment.operations, with_handle))
         payment = hear(payment, operation_id, notice.result, cause, limits)
     if notice.dispute is not None:
         attempt = payment.operation(operation.attempt or operation.id)
