@@ -218,6 +218,7 @@ class Dispute(Stored, frozen=True):
     provider: str = ""
     won_ms: int | None = None
     from_file: bool = False  # opened by a settlement line, and no callback has described it yet
+    ordinal: int = 1  # among its payment's disputes of the same amount
 
     def is_past_due(self, now_ms: int) -> bool:
         return self.due_by_s is not None and now_ms > self.due_by_s * 1_000

@@ -142,6 +142,7 @@ def check_step(before, after):
     assert (lapses.expiry_due_ms(intent) is not None) == (
         intent.status in (Status.REQUIRES_ACTION, Status.REQUIRES_CAPTURE)
     )
+    assert [each.ordinal for each in after.disputes] == list(range(1, len(after.disputes) + 1))  # all have one amount
     assert not intent.parked or waits or intent.status is Status.REQUIRES_CAPTURE
     for each in after.operations:
         if each.id in was and was[each.id].state not in OPEN_STATES and each.state is not was[each.id].state:

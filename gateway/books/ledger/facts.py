@@ -217,6 +217,8 @@ def _refunds(record: PaymentRecord) -> list[Fact]:
 
 
 def _disputes(record: PaymentRecord) -> list[Fact]:
+    if len({(each.amount, each.ordinal) for each in record.disputes}) < len(record.disputes):
+        raise Unpostable("two of its disputes have one amount and ordinal")
     facts = []
     for signal, status in _DISPUTES.items():
         if count := record.signals.count(signal):
@@ -231,8 +233,10 @@ def _part_fact(record: PaymentRecord, kind: str, part: Operation | Dispute, fee:
     intent = record.intent
     # A dispute ends once, so its two endings share an id.
     happening = "ended" if kind in ("dispute_won", "dispute_lost") else kind.partition("_")[2]
+    # A restored shard gives a lost dispute a new id when it hears of it again, so that cannot name the fact.
+    name = f"dispute_{part.amount}_{part.ordinal}" if isinstance(part, Dispute) else part.id
     return Fact(
-        f"{intent.id}:{part.id}:{happening}",
+        f"{intent.id}:{name}:{happening}",
         kind,
         record.at_ms,
         intent.id,

@@ -70,11 +70,15 @@ async def rewind(books: Database, logs: Sequence[Log]) -> dict[str, int]:
 async def told_again(connection: Connection, facts: Sequence[Fact]) -> list[Fact]:
     """Those that are posted, to the last minor unit, from a record which a restore lost.
 
-    A restored shard learns again from the provider that such a payment was paid, and says so in another record.
+    A restored shard learns again from the provider that a payment was paid or disputed, and says so in a new record.
     """
     rows = await connection.fetch(_LOST, [each.event_id for each in facts]) if facts else ()
-    lost = {replace(Fact(*row), seq=0, at_ms=0) for row in rows}
-    return [each for each in facts if replace(each, seq=0, at_ms=0) in lost]
+    lost = {_however_told(Fact(*row)) for row in rows}
+    return [each for each in facts if _however_told(each) in lost]
+
+
+def _however_told(fact: Fact) -> Fact:
+    return replace(fact, seq=0, at_ms=0, source="" if fact.kind.startswith("dispute_") else fact.source)
 
 
 async def _last_shared(books: Database, source: Log) -> Place:

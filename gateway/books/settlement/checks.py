@@ -43,12 +43,13 @@ WHERE line.state = 'matched' AND type NOT IN ('fee', 'payout', 'carry')
        OR (captured.source, captured.amount, captured.fee) <> (its.id, its.amount, its.fee))
 """
 # The index may have read a record that a restore then lost before it was posted. A poster that is behind the index
-# excuses what it has not passed by an hour.
+# excuses what it has not passed by an hour. A dispute that was heard of again may be posted under its other id.
 _LINE_UNBOOKED = f"""
 SELECT {_NAME}, format('it settles %s, of which the ledger has no posting', item)
 FROM settlement_lines line JOIN settlement_items its ON its.id = item
-WHERE line.state = 'matched' AND NOT EXISTS (SELECT FROM transactions WHERE subject = intent AND source = item)
-  AND intent NOT IN (SELECT subject FROM parked)
+WHERE line.state = 'matched' AND intent NOT IN (SELECT subject FROM parked)
+  AND NOT EXISTS (SELECT FROM transactions t WHERE subject = intent
+                  AND (source = item OR (its.kind, t.kind) = ('dispute', 'dispute_opened')))
   AND its.at_ms + 3600000 < ALL (
       SELECT coalesce(posted.at_ms, 0) FROM settlement_positions indexed LEFT JOIN log_positions posted USING (log)
       WHERE indexed.position > coalesce(posted.position, 0))

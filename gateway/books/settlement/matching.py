@@ -157,8 +157,8 @@ def _named(line: FiledLine, ref: str, kinds: tuple[Kind, ...], known: Known) -> 
     found = [each for each in known.by_ref.get(ref, ()) if each.provider == line.provider and each.kind in kinds]
     if len(found) == 1:
         return found[0]
-    if found:
-        return max(found, key=lambda each: (each.id == line.reference, each.state != "failed"))
+    if found:  # of a dispute that a restored shard opened again, the newer id is the one that goes on
+        return max(found, key=lambda each: (each.id == line.reference, each.state != "failed", each.id))
     ours = known.by_id.get(line.reference)
     if ours is None or ours.provider != line.provider or ours.kind not in kinds:
         return None

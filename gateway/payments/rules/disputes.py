@@ -45,7 +45,8 @@ def hear_news(
         dispute = Dispute(
             dispute_id, attempt.id, news.provider_ref, "needs_response", news.amount, news.reason, news.due_by_s
         )
-        dispute = replace(dispute, provider=attempt.provider, from_file=from_file)
+        ordinal = 1 + sum(each.amount == news.amount for each in payment.disputes)
+        dispute = replace(dispute, provider=attempt.provider, from_file=from_file, ordinal=ordinal)
         payment = move(payment, Signal.DISPUTE_OPENED, cause, replace(attempt, disputed=True), dispute)
     if news.status == "open" or news.status == dispute.status:
         return payment

@@ -87,6 +87,11 @@ def test_one_record_can_hold_a_payment_and_the_disputes_that_came_before_it():
         {"dispute_reserve": 300, "provider_receivable": -300},
     ]
     assert len({each.fact.event_id for each in post(record, RULES, DAY)}) == 4
+    alike = replace(disputes[1], amount=300)
+    twins = replace(record, disputes=(disputes[0], replace(alike, ordinal=2)))
+    assert len({each.fact.event_id for each in post(twins, RULES, DAY)}) == 4
+    with pytest.raises(Unpostable, match="one amount and ordinal"):
+        post(replace(record, disputes=(disputes[0], alike)), RULES, DAY)
 
 
 def test_a_record_that_lacks_what_it_reports_is_not_guessed_at():

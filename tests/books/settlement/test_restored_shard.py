@@ -87,10 +87,11 @@ async def test_audit_finds_a_line_whose_payment_was_indexed_and_lost_before_it_w
     assert await broken_rules(ledger) == ["line_unbooked"]
 
 
-def test_what_a_file_had_settled_is_closed_again_and_posted_once(tmp_path):
+def test_what_files_and_callbacks_had_told_is_heard_again_and_posted_once(tmp_path):
     with Stack(shards=2, settings={"payments": {"first_inquiry_s": 30 * 86_400}}) as stack:  # so only files close it
         shop = wait_for(lambda: shard_of((each := Shop(stack, fresh=True)).create().id) == 1 and each)
         unknown, refunded, held = shop.pay("pm_card_resetApproved"), shop.pay(), shop.pay(capture_method="manual")
+        won = shop.pay()
         shop.script(refunded.id, "refund", reply="reset")
         refund = shop.v1.refunds.create({"payment_intent": refunded.id, "amount": 400})
         shop.script(held.id, "capture", reply="reset")
@@ -111,11 +112,16 @@ def test_what_a_file_had_settled_is_closed_again_and_posted_once(tmp_path):
         [file] = (tmp_path / "files").rglob("*card_a*.csv")
         assert stack.cli_json("settlement", "import", file, "--provider", "card_a")["unmatched"] == 0
         assert statuses(v1) == {"succeeded"}
+        shop.sandbox = stack.sandbox
+        for intent, status in ((refunded, "open"), (won, "open"), (won, "won")):
+            shop.control("/disputes", payment_intent=intent.id, status=status, amount=300)
         books = wait_for(lambda: (found := stack.cli_json("books", "trial-balance"))["unposted"] == 0 and found)
 
         v1 = copy(tmp_path / "backup", stack.dir / "postgres/1")
         assert statuses(v1) == {"processing", "pending"}
         assert list(stack.cli_json("books", "rewind")["rewound"]) == ["shard 1"]
+        stack.cli("callbacks", "reprocess", "--all", "--since", "3d")
+        assert sorted(each.status for each in v1.disputes.list().data) == ["needs_response", "won"]
         stack.advance("6m")
         wait_for(lambda: statuses(v1) == {"succeeded"})
         again = wait_for(lambda: (found := stack.cli_json("books", "trial-balance"))["unposted"] == 0 and found)
