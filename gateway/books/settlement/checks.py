@@ -49,7 +49,7 @@ SELECT {_NAME}, format('it settles %s, of which the ledger has no posting', item
 FROM settlement_lines line JOIN settlement_items its ON its.id = item
 WHERE line.state = 'matched' AND intent NOT IN (SELECT subject FROM parked)
   AND NOT EXISTS (SELECT FROM transactions t WHERE subject = intent
-                  AND (source = item OR (its.kind, t.kind) = ('dispute', 'dispute_opened')))
+                  AND (source = item OR (its.kind, t.kind, t.amount) = ('dispute', 'dispute_opened', its.amount)))
   AND its.at_ms + 3600000 < ALL (
       SELECT coalesce(posted.at_ms, 0) FROM settlement_positions indexed LEFT JOIN log_positions posted USING (log)
       WHERE indexed.position > coalesce(posted.position, 0))

@@ -84,6 +84,7 @@ class Known:
     def __init__(self, items: Iterable[Item], settled: dict[tuple[str, str], int]) -> None:
         self.settled = settled  # the line, by item and type of line
         self.by_id = {item.id: item for item in items}
+        self._merge_reopened_disputes()
         self.by_ref: dict[str, list[Item]] = {}
         self.parts: dict[str, list[Item]] = {}
         for item in self.by_id.values():
@@ -91,6 +92,17 @@ class Known:
                 self.by_ref.setdefault(item.provider_ref, []).append(item)
             if item.kind != "charge":
                 self.parts.setdefault(item.charge, []).append(item)
+
+    def _merge_reopened_disputes(self) -> None:
+        """A restored shard opens a lost dispute again under a newer id, which takes over the lines of the old."""
+        newest: dict[tuple[str, str], str] = {}
+        for name in sorted((each.id for each in self.by_id.values() if each.kind == "dispute"), reverse=True):
+            dispute = self.by_id[name]
+            if (heir := newest.setdefault((dispute.charge, dispute.provider_ref), name)) != name:
+                del self.by_id[name]
+                for kind in ("chargeback", "chargeback_reversal"):
+                    if (name, kind) in self.settled:
+                        self.settled[heir, kind] = self.settled[name, kind]
 
     def parts_of(self, charge: str, kind: Kind) -> list[Item]:
         return [each for each in self.parts.get(charge, ()) if each.kind == kind]
@@ -157,8 +169,8 @@ def _named(line: FiledLine, ref: str, kinds: tuple[Kind, ...], known: Known) -> 
     found = [each for each in known.by_ref.get(ref, ()) if each.provider == line.provider and each.kind in kinds]
     if len(found) == 1:
         return found[0]
-    if found:  # of a dispute that a restored shard opened again, the newer id is the one that goes on
-        return max(found, key=lambda each: (each.id == line.reference, each.state != "failed", each.id))
+    if found:
+        return max(found, key=lambda each: (each.id == line.reference, each.state != "failed"))
     ours = known.by_id.get(line.reference)
     if ours is None or ours.provider != line.provider or ours.kind not in kinds:
         return None
