@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import time
 
+import asyncpg
 from msgspec.structs import replace
 
 from adapters.link import CardFacts
@@ -104,6 +105,14 @@ class Ledger:
         rows = [(each.subject.id, each.subject.seq, each) for each in records]
         async with self.shard.connection() as connection:
             await connection.copy_records_to_table("log", records=rows, columns=("object_id", "seq", "record"))
+
+    async def restore(self, position):
+        """Leaves the shard's log as an older copy has it, and no poster running."""
+        await self.stop_posters()
+        owner = await asyncpg.connect(self.shard_store.owner_url)
+        await owner.execute(f"ALTER TABLE log DISABLE TRIGGER USER; DELETE FROM log WHERE position > {position}")
+        await owner.execute(f"ALTER TABLE log ALTER position RESTART {position + 1}")
+        await owner.close()
 
     async def append_own(self, *records):
         async with self.books.connection() as connection:

@@ -28,7 +28,8 @@ WHERE done AND kind = ANY($1::text[]) AND strpos(evidence->>'content', '"lines":
 """
 _DISMISSED_ALONE = """
 SELECT subject FROM parked LEFT JOIN approvals ON proposal = dismissed_by AND done
-WHERE dismissed_by IS NOT NULL AND ((evidence->>'content')::jsonb->'dismisses' @> to_jsonb(position)) IS NOT TRUE
+WHERE dismissed_by IS NOT NULL
+  AND ((evidence->>'content')::jsonb @> jsonb_build_object('log', log, 'dismisses', ARRAY[position])) IS NOT TRUE
 """
 
 

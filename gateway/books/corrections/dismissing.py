@@ -1,4 +1,8 @@
-"""Dismissing records of the books' own log that can never be posted, such as forged ones. They stay in the log."""
+"""Dismissing parked records that can never be posted. They stay in their log.
+
+In the books' own log, these are such as forged ones. A shard's record is of money that moved, so it can be dismissed
+only if it contradicts what was posted from a record that the shard lost in a restore.
+"""
 
 from collections.abc import Sequence
 from functools import partial
@@ -8,6 +12,7 @@ from msgspec import Struct
 from gateway.books.approvals.action import Action
 from gateway.books.ledger import own_log, parking
 from gateway.books.ledger.drafting import Basis, Draft, decide, draft
+from gateway.books.ledger.places import told_again
 from gateway.books.ledger.rulebook import default_rulebook
 from gateway.core.errors import Refusal
 from gateway.core.logs import scrub
@@ -15,7 +20,7 @@ from gateway.core.settings import Settings
 from gateway.events.approvals import Approval
 from gateway.events.log import entry_of
 from gateway.events.movements import CorrectionRecord
-from gateway.operators.signatures import PublicKeys, public_keys
+from gateway.operators.signatures import public_keys
 from gateway.storage.database import Database
 from gateway.storage.schema import Connection
 
@@ -30,52 +35,58 @@ UPDATE parked SET dismissed_by = $3 WHERE log = $1 AND position = ANY($2::bigint
 
 
 class Dismissal(Struct, frozen=True):
-    dismisses: tuple[int, ...]  # positions in the books' log
+    dismisses: tuple[int, ...]  # positions in the log
     records: tuple[str, ...]  # as the two operators saw them
+    log: str = own_log.NAME
 
 
 def dismissing(settings: Settings) -> Action[Dismissal]:
     return Action(KIND, Dismissal, _describe, partial(_check, settings), _carry_out)
 
 
-async def dismissal_of(books: Database | Connection, positions: Sequence[int]) -> Dismissal:
+async def dismissal_of(books: Database | Connection, positions: Sequence[int], log: str = own_log.NAME) -> Dismissal:
     wanted = sorted(set(positions))
     if not 0 < len(wanted) <= MAX_RECORDS:
         raise Refusal(None, f"Give from 1 to {MAX_RECORDS} positions.")
-    bodies = {position: body for position, body, _ in await books.fetch(_PARKED, own_log.NAME, wanted)}
+    bodies = {position: body for position, body, _ in await books.fetch(_PARKED, log, wanted)}
     for position in wanted:
         if position not in bodies:
-            raise Refusal(
-                None,
-                f"Nothing is parked at position {position} of the books' log. A shard's record is never dismissed.",
-            )
+            raise Refusal(None, f"Nothing is parked at {log}, position {position}. See `tillgate books parked list`.")
     shown = (scrub(bodies[each].decode(errors="replace")).encode()[:MAX_SHOWN_BYTES] for each in wanted)
-    return Dismissal(tuple(wanted), tuple(repr(each)[2:-1] for each in shown))
+    return Dismissal(tuple(wanted), tuple(repr(each)[2:-1] for each in shown), log)
 
 
 def _describe(dismissal: Dismissal) -> str:
     pairs = zip(dismissal.dismisses, dismissal.records, strict=True)
-    return "\n".join(
-        ["These parked records will never be posted:", *(f"  position {at}: {text}" for at, text in pairs)]
-    )
+    lines = (f"  {dismissal.log}, position {at}: {text}" for at, text in pairs)
+    return "\n".join(["These parked records will never be posted:", *lines])
 
 
 async def _check(settings: Settings, connection: Connection, dismissal: Dismissal) -> None:
-    if await dismissal_of(connection, dismissal.dismisses) != dismissal:
+    if await dismissal_of(connection, dismissal.dismisses, dismissal.log) != dismissal:
         raise Refusal(None, "The parked records are not as this proposal describes them.")
-    keys = public_keys(settings)
-    for position, body, subject in await connection.fetch(_PARKED, own_log.NAME, dismissal.dismisses):
-        if await _could_post(connection, keys, position, body, subject):
+    # The default rules have one for every kind, so a gap in those in force dismisses nothing.
+    basis = Basis(default_rulebook(), None, public_keys(settings))
+    for position, body, subject in await connection.fetch(_PARKED, dismissal.log, dismissal.dismisses):
+        drafted = draft(entry_of(position, body, subject), basis)
+        if dismissal.log != own_log.NAME:
+            if not (isinstance(drafted, Draft) and await _contradicts_a_lost_record(connection, drafted)):
+                raise Refusal(
+                    None,
+                    f"The record at position {position} contradicts nothing that a restore lost, and a shard's record "
+                    "is dismissed for no other cause. Mend what holds it up, then `books parked retry`.",
+                )
+        elif isinstance(drafted, Draft) and await _could_post(connection, drafted, subject):
             raise Refusal(
                 None, f"The record at position {position} is sound. Mend what holds it up, then `books parked retry`."
             )
 
 
-async def _could_post(connection: Connection, keys: PublicKeys, position: int, body: bytes, subject: str) -> bool:
-    """By the default rules, which have one for every kind, so that a gap in those in force dismisses nothing."""
-    drafted = draft(entry_of(position, body, subject), Basis(default_rulebook(), None, keys))
-    if not isinstance(drafted, Draft):
-        return False
+async def _contradicts_a_lost_record(connection: Connection, drafted: Draft) -> bool:
+    return None in (await told_again(connection, [each.fact for each in drafted.transactions])).values()
+
+
+async def _could_post(connection: Connection, drafted: Draft, subject: str) -> bool:
     if isinstance(drafted.entry.record, CorrectionRecord):
         return bool(await connection.fetchval("SELECT done FROM approvals WHERE proposal = $1", subject))
     sql = "SELECT event_id, seq FROM transactions WHERE event_id = ANY($1::text[])"
@@ -85,6 +96,6 @@ async def _could_post(connection: Connection, keys: PublicKeys, position: int, b
 
 
 async def _carry_out(connection: Connection, dismissal: Dismissal, approval: Approval, _now_ms: int) -> str:
-    for (subject,) in await connection.fetch(_DISMISS, own_log.NAME, dismissal.dismisses, approval.proposal):
+    for (subject,) in await connection.fetch(_DISMISS, dismissal.log, dismissal.dismisses, approval.proposal):
         await parking.ask_for_retry(connection, subject)  # those that waited behind it
     return _describe(dismissal)

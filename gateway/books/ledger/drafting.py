@@ -51,9 +51,12 @@ def draft(entry: Entry | Unreadable, basis: Basis) -> Draft | Refused:
 
 
 def decide(
-    drafts: Sequence[Draft | Refused], posted: Mapping[str, int], held: Iterable[str]
+    drafts: Sequence[Draft | Refused], posted: Mapping[str, int | None], held: Iterable[str]
 ) -> tuple[list[Draft], list[Refused]]:
-    """`posted` has the `seq` of the record that posted each event id. `held` is the objects with a parked record."""
+    """`posted` has the `seq` of the record that posted each event id, or None if a lost record posted it otherwise.
+
+    `held` is the objects with a parked record.
+    """
     posted, held = dict(posted), set(held)
     accepted, refused = [], []
     for each in drafts:
@@ -67,12 +70,14 @@ def decide(
     return accepted, refused
 
 
-def _screen(each: Draft, posted: dict[str, int], held: set[str]) -> Draft | Refused:
+def _screen(each: Draft, posted: dict[str, int | None], held: set[str]) -> Draft | Refused:
     new = []
     for transaction in each.transactions:
         fact = transaction.fact
         if fact.event_id not in posted:
             new.append(transaction)
+        elif posted[fact.event_id] is None:
+            return Refused(each.entry, f"a record that a restore lost has posted {fact.event_id} otherwise")
         elif posted[fact.event_id] != fact.seq:
             return Refused(each.entry, f"record {posted[fact.event_id]} has already posted {fact.event_id}")
     if new and fact.subject in held:

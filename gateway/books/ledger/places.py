@@ -67,14 +67,19 @@ async def rewind(books: Database, logs: Sequence[Log]) -> dict[str, int]:
     return moved
 
 
-async def told_again(connection: Connection, facts: Sequence[Fact]) -> list[Fact]:
-    """Those that are posted, to the last minor unit, from a record which a restore lost.
+async def told_again(connection: Connection, facts: Sequence[Fact]) -> dict[str, int | None]:
+    """Of those that were posted from a record which a restore lost: each one's `seq`, or None if its money differs.
 
     A restored shard learns again from the provider that a payment was paid or disputed, and says so in a new record.
+    That may have the lost one's `seq` or another, so only what it says can show whether the two agree.
     """
-    rows = await connection.fetch(_LOST, [each.event_id for each in facts]) if facts else ()
-    lost = {_however_told(Fact(*row)) for row in rows}
-    return [each for each in facts if _however_told(each) in lost]
+    rows = await connection.fetch(_LOST, [each.event_id for each in facts])
+    lost = {fact.event_id: _however_told(fact) for fact in (Fact(*row) for row in rows)}
+    return {
+        each.event_id: each.seq if _however_told(each) == lost[each.event_id] else None
+        for each in facts
+        if each.event_id in lost
+    }
 
 
 def _however_told(fact: Fact) -> Fact:

@@ -145,13 +145,12 @@ class Writer:
                 await hook(connection, batch)
         return batch, refused
 
-    async def _already_posted(self, page: Page) -> dict[str, int]:
+    async def _already_posted(self, page: Page) -> dict[str, int | None]:
         rows = await self._connection.fetch(_POSTED, page.event_ids) if page.subjects else ()
         if not (posted := {row[0]: row[1] for row in rows}):
             return {}
         facts = (new.fact for each in page.drafts if isinstance(each, Draft) for new in each.transactions)
-        rivals = [fact for fact in facts if posted.get(fact.event_id, fact.seq) != fact.seq]
-        return posted | {fact.event_id: fact.seq for fact in await told_again(self._connection, rivals)}
+        return posted | await told_again(self._connection, [fact for fact in facts if fact.event_id in posted])
 
     async def _commit(self, log_name: str, batch: Batch, refused: list[Refused]) -> None:
         await self._connection.execute("COMMIT")

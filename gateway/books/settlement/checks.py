@@ -2,11 +2,13 @@
 
 from collections.abc import AsyncIterator, Mapping
 
+from gateway.books.ledger import own_log
 from gateway.books.ledger.checks import Breach
 from gateway.storage.database import Database
 
 _NAME = "'line_' || lpad(line.id::text, 12, '0')"
-_RECORDS = "(SELECT * FROM log WHERE position NOT IN (SELECT position FROM parked WHERE dismissed_by IS NOT NULL)) log"
+_DISMISSED = f"SELECT position FROM parked WHERE parked.log = '{own_log.NAME}' AND dismissed_by IS NOT NULL"
+_RECORDS = f"(SELECT * FROM log WHERE position NOT IN ({_DISMISSED})) log"
 
 _LINE_POSTING = f"""
 WITH posted AS (
@@ -49,7 +51,7 @@ SELECT {_NAME}, format('it settles %s, of which the ledger has no posting', item
 FROM settlement_lines line JOIN settlement_items its ON its.id = item
 WHERE line.state = 'matched' AND intent NOT IN (SELECT subject FROM parked)
   AND NOT EXISTS (SELECT FROM transactions t WHERE subject = intent
-                  AND (source = item OR (its.kind, t.kind, t.amount) = ('dispute', 'dispute_opened', its.amount)))
+                  AND (source = item OR event_id = format('%s:dispute_%s_%s:opened', intent, its.amount, ordinal)))
   AND its.at_ms + 3600000 < ALL (
       SELECT coalesce(posted.at_ms, 0) FROM settlement_positions indexed LEFT JOIN log_positions posted USING (log)
       WHERE indexed.position > coalesce(posted.position, 0))

@@ -41,6 +41,22 @@ WHERE old.id = ANY($1) AND old.id = later.id
        OR (old.state IN ('held', 'contested', 'failed') AND later.state = 'done'))
   AND (old.state = 'pending' OR (old.state, old.provider_ref) <> (later.state, later.provider_ref))
 """
+# A restored shard opens a lost dispute again under a new id, which takes the old one's place and lines. Failing the
+# provider's reference, which a file and a callback can give differently, the old one is known as the ledger knows it.
+_TAKE_OVER = """
+WITH old AS (
+    DELETE FROM settlement_items WHERE id = (
+        SELECT id FROM settlement_items
+        WHERE charge = $2 AND kind = 'dispute' AND (provider_ref = $3 OR (amount = $4 AND ordinal = $5))
+        ORDER BY provider_ref <> $3 LIMIT 1
+    ) RETURNING id
+), forgotten AS (
+    DELETE FROM unsettled_items USING old WHERE item = old.id
+), matched AS (
+    UPDATE settlement_lines SET item = $1 FROM old WHERE item = old.id AND state = 'matched'
+)
+UPDATE settlement_lines SET item = $1 FROM old WHERE item = old.id AND state <> 'matched'
+"""
 _PLACE = "SELECT position, subject, at_ms FROM settlement_positions WHERE log = $1 ORDER BY stretch DESC LIMIT 1"
 _MOVE_ON = f"""
 INSERT INTO settlement_positions VALUES ($1, $2::bigint / {STRETCH_RECORDS}, $2, $3, $4)
@@ -74,7 +90,9 @@ def items_of(record: PaymentRecord) -> Iterator[Item]:
     for dispute in record.disputes:
         state = _DISPUTES.get(dispute.status, "contested")
         named = dispute.provider, dispute.provider_ref, intent.currency
-        yield Item(dispute.id, "dispute", state, dispute.attempt, intent.merchant, *named, dispute.amount, 0)
+        yield Item(
+            dispute.id, "dispute", state, dispute.attempt, intent.merchant, *named, dispute.amount, 0, dispute.ordinal
+        )
 
 
 def _state(operation: Operation, record: PaymentRecord) -> ItemState:
@@ -171,17 +189,21 @@ async def _take(connection: Connection, name: str, page: Sequence[Entry | Unread
 async def _write(connection: Connection, latest: Mapping[str, tuple[Item, PaymentRecord]]) -> None:
     """Most are new, and COPY writes those for far less than an upsert. The matcher's lock keeps other writers off."""
     indexed = {name for (name,) in await connection.fetch(_INDEXED, list(latest))}
-    new, changed = [], []
+    new, changed, opened = [], [], []
     for item, record in latest.values():
         when = record.intent.seq, record.at_ms
         if item.id in indexed:
             changed.append((item.id, item.state, item.provider_ref, item.amount, item.fee, *when))
         else:
             new.append((*astuple(item), record.intent.id, *when))
-    if new:
-        await connection.copy_records_to_table("settlement_items", records=new, columns=_COLUMNS)
+            if item.kind == "dispute":
+                opened.append((item.id, item.charge, item.provider_ref, item.amount, item.ordinal))
     if changed:
         await connection.execute(_UPDATE, *zip(*changed, strict=True))
+    if opened:
+        await connection.executemany(_TAKE_OVER, opened)
+    if new:
+        await connection.copy_records_to_table("settlement_items", records=new, columns=_COLUMNS)
 
 
 def _contradiction(item: Item) -> NewBreak:

@@ -38,6 +38,7 @@ class Item(Struct, frozen=True, gc=False):
     currency: str
     amount: int  # of a charge: what was captured, once it has been
     fee: int  # that a charge earned, or a refund gave back
+    ordinal: int = 0  # of a dispute, among its payment's disputes of the same amount
 
 
 class FiledLine(Struct, gc=False):
@@ -84,7 +85,6 @@ class Known:
     def __init__(self, items: Iterable[Item], settled: dict[tuple[str, str], int]) -> None:
         self.settled = settled  # the line, by item and type of line
         self.by_id = {item.id: item for item in items}
-        self._merge_reopened_disputes()
         self.by_ref: dict[str, list[Item]] = {}
         self.parts: dict[str, list[Item]] = {}
         for item in self.by_id.values():
@@ -92,17 +92,6 @@ class Known:
                 self.by_ref.setdefault(item.provider_ref, []).append(item)
             if item.kind != "charge":
                 self.parts.setdefault(item.charge, []).append(item)
-
-    def _merge_reopened_disputes(self) -> None:
-        """A restored shard opens a lost dispute again under a newer id, which takes over the lines of the old."""
-        newest: dict[tuple[str, str], str] = {}
-        for name in sorted((each.id for each in self.by_id.values() if each.kind == "dispute"), reverse=True):
-            dispute = self.by_id[name]
-            if (heir := newest.setdefault((dispute.charge, dispute.provider_ref), name)) != name:
-                del self.by_id[name]
-                for kind in ("chargeback", "chargeback_reversal"):
-                    if (name, kind) in self.settled:
-                        self.settled[heir, kind] = self.settled[name, kind]
 
     def parts_of(self, charge: str, kind: Kind) -> list[Item]:
         return [each for each in self.parts.get(charge, ()) if each.kind == kind]

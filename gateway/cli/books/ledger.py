@@ -9,7 +9,7 @@ import typer
 from gateway.books.approvals.desk import open_desk
 from gateway.books.corrections.dismissing import dismissal_of, dismissing
 from gateway.books.corrections.proposing import require_reason
-from gateway.books.ledger import parking
+from gateway.books.ledger import own_log, parking
 from gateway.books.ledger.periods import archive_periods, close_periods, list_periods
 from gateway.books.ledger.places import rewind
 from gateway.books.ledger.sources import open_logs
@@ -87,10 +87,9 @@ async def parked_retry(
 @showing(parked_app, "dismiss", FINANCE, needs_case=True)
 async def parked_dismiss(
     settings: Settings,
-    positions: Annotated[
-        list[int], typer.Argument(metavar="POSITION...", min=1, max=2**53, help="In the books' log, from the list.")
-    ],
+    positions: Annotated[list[int], typer.Argument(metavar="POSITION...", min=1, max=2**53, help="From the list.")],
     reason: Why,
+    log: Annotated[str, typer.Option(help="The log that they are in, as the list names it.")] = own_log.NAME,
     actor: As = None,
     as_json: AsJson = False,
 ) -> None:
@@ -99,7 +98,7 @@ async def parked_dismiss(
     action = dismissing(settings)
     async with open_desk(settings) as desk:
         proposer = await acting.operator(desk.control, actor)
-        dismissal = await dismissal_of(desk.books, positions)
+        dismissal = await dismissal_of(desk.books, positions, log)
         proposal = await desk.propose(proposer, action, dismissal, reason)
     acting.report_proposal(proposal.id, as_json, action.describe(dismissal), content=dismissal)
 

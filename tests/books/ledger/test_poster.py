@@ -249,10 +249,7 @@ async def test_a_restore_is_noticed_when_the_same_payment_takes_the_lost_positio
     await ledger.append(*payment(20), sent, replace(sent, intent=replace(sent.intent, seq=paid.intent.seq)))
     await ledger.start_poster()
     await ledger.balances()
-    await ledger.stop_posters()
-    await execute(
-        ledger.shard_store.owner_url, "DELETE FROM log WHERE position > 3; ALTER TABLE log ALTER position RESTART 4"
-    )
+    await ledger.restore(3)
     await ledger.append(replace(paid, at_ms=paid.at_ms + 1))
     assert await rewind(ledger.books, ledger.logs) == {"shard 0": 2}
     await ledger.start_poster()
@@ -286,14 +283,14 @@ async def test_a_log_that_comes_back_whole_is_followed_again_unasked(ledger, mon
     assert ((await ledger.balances())[OWED], answers) == (120, [])
 
 
-async def test_a_capture_that_a_restored_shard_learns_again_is_no_rival_unless_its_money_differs(ledger):
+@pytest.mark.parametrize("seq", [2, 3], ids=["the lost one's seq", "another"])
+async def test_a_capture_that_a_restored_shard_learns_again_is_no_rival_unless_its_money_differs(ledger, seq):
     same, other = payment(100), payment(20)
     await ledger.append(*same, *other)
     await ledger.start_poster()
     await ledger.balances()
-    await ledger.stop_posters()
-    await execute(ledger.shard_store.owner_url, "DELETE FROM log; ALTER TABLE log ALTER position RESTART 1")
-    same, other = (replace(paid, intent=replace(paid.intent, seq=3), at_ms=paid.at_ms + 9) for _, paid in (same, other))
+    await ledger.restore(0)
+    same, other = (replace(r, intent=replace(r.intent, seq=seq), at_ms=r.at_ms + 9) for _, r in (same, other))
     await ledger.append(same, refund(same, 7), replace(other, operations=(replace(other.operations[0], captured=19),)))
     assert await rewind(ledger.books, ledger.logs) == {"shard 0": 0}
     await ledger.start_poster()

@@ -122,10 +122,3 @@ def test_nothing_is_settled_twice_or_for_another_amount(rows, charge, refund, di
     ]
     assert len({(each.type, item.id) for each, item in matched}) == len(matched)
     assert all(each.gross == NAMES[each.type][1] * item.amount and item.state != "pending" for each, item in matched)
-
-
-def test_a_dispute_that_was_opened_again_under_a_new_id_takes_over_the_old_ones_lines():
-    items, settled = (CHARGE, DISPUTE, at(DISPUTE, "undone", id="du_2")), {("du_1", "chargeback"): 7}
-    for ref in ("D1", "another"):
-        assert outcome(line("chargeback_reversal", 100, ref, of="P1"), *items, settled=settled) == "matched du_2"
-    assert outcome(line("chargeback", -100, "D1"), *items, settled=settled) == "disputed du_2"

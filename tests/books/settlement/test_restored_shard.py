@@ -3,14 +3,14 @@
 import json
 import subprocess
 
-import asyncpg
 import pytest
 from msgspec.structs import replace
 
 from gateway.books.ledger.places import rewind
-from gateway.books.settlement import index
+from gateway.books.settlement import index, unsettled
 from gateway.books.settlement.checks import settlement_adds_up
 from gateway.books.settlement.lock import holding
+from gateway.books.settlement.upkeep import Upkeep
 from gateway.core.clock import DAY_MS
 from gateway.core.ids import shard_of
 from gateway.events.objects import State
@@ -19,14 +19,7 @@ from tests.support.books import payment
 from tests.support.settlement import counts, file_of, line, line_for, load, matcher_beside
 from tests.support.shop import Shop
 from tests.support.stack import Stack, wait_for
-
-
-async def restore(ledger, position):
-    await ledger.stop_posters()
-    owner = await asyncpg.connect(ledger.shard_store.owner_url)
-    await owner.execute(f"ALTER TABLE log DISABLE TRIGGER USER; DELETE FROM log WHERE position > {position}")
-    await owner.execute("SELECT setval(pg_get_serial_sequence('log', 'position'), $1)", position)
-    await owner.close()
+from tests.support.story import dispute
 
 
 async def broken_rules(ledger):
@@ -39,7 +32,7 @@ async def test_records_that_take_old_positions_and_numbers_are_indexed(ledger, m
     outcome = replace(approved, signals=(), operations=(replace(sent.operations[0], state=lost),))
     await ledger.append(*kept, sent, outcome)
     assert counts(await load(matcher, [line_for(kept)])) == (1, 0, 0)
-    await restore(ledger, 3)
+    await ledger.restore(3)
     await ledger.append(replace(approved, at_ms=approved.at_ms + 1), *(since := payment(300)))
     assert counts(await load(matcher, [line_for(each, batch="later") for each in ([approved], since)])) == (2, 0, 0)
 
@@ -50,7 +43,7 @@ async def test_a_settled_payment_that_is_in_doubt_again_is_not_absent_and_keeps_
     await ledger.start_poster()
     await load(matcher, [line_for([approved])])
     assert (await ledger.balances())["fee_revenue"] != 0
-    await restore(ledger, 1)
+    await ledger.restore(1)
     await rewind(ledger.books, ledger.logs)
     doubted = replace(sent.operations[0], state=State.UNKNOWN)
     intent = replace(sent.intent, seq=3)
@@ -79,7 +72,62 @@ async def test_audit_finds_a_line_whose_payment_was_indexed_and_lost_before_it_w
     with matcher_beside(ledger) as matcher:
         assert counts(await load(matcher, [line_for(kept), line_for(lost)])) == (2, 0, 0)
         assert await broken_rules(ledger) == []  # the poster has yet to come to them
-        await restore(ledger, 2)
+        await ledger.restore(2)
+        await ledger.start_poster()
+        await ledger.balances()
+        async with holding(ledger.books) as connection:
+            await index.catch_up(connection, matcher.logs, 0)
+    assert await broken_rules(ledger) == ["line_unbooked"]
+
+
+def with_dispute(record, **changes):
+    return replace(record, disputes=(replace(record.disputes[0], **changes),))
+
+
+def chargeback(paid, ref, kind="chargeback", batch="batch-000001"):
+    return line(kind, -300 if kind == "chargeback" else 300, ref=ref, of=paid.operations[0].provider_ref, batch=batch)
+
+
+@pytest.mark.parametrize("ref", ["d1", "as_the_callback_names_it"])
+async def test_a_dispute_that_is_opened_again_takes_over_the_lost_ones_lines(ledger, matcher, ref):
+    sent, paid = payment()
+    await ledger.append(sent, paid, dispute(paid, 300, "won")[0])
+    assert counts(await load(matcher, [line_for([paid]), chargeback(paid, "d1")])) == (2, 0, 0)
+    await ledger.restore(2)
+    again = dispute(replace(paid, at_ms=paid.at_ms + 1), 300, "won")
+    await ledger.append(*(with_dispute(each, provider_ref=ref) for each in again))
+    assert counts(await load(matcher, [chargeback(paid, "d1", "chargeback_reversal", "won")])) == (1, 0, 0)
+    assert counts(await load(matcher, [chargeback(paid, ref, batch="twice")])) == (0, 0, 1)
+
+
+@pytest.mark.parametrize("is_filed_first", [True, False])
+async def test_a_dispute_that_is_opened_again_awaits_one_line_and_not_two(ledger, matcher, is_filed_first):
+    async def overdue():
+        ledger.clock.offset_ms += 30 * DAY_MS
+        await Upkeep(matcher).step()
+        return [each.kind for each in await unsettled.overdue(ledger.books, 10)]
+
+    sent, paid = payment()
+    await ledger.append(sent, paid, *dispute(paid, 300, "lost"))
+    lines = [line_for([paid]), chargeback(paid, "d1")]
+    await load(matcher, lines if is_filed_first else lines[:1])
+    assert await overdue() == ([] if is_filed_first else ["dispute"])
+    await ledger.restore(2)
+    await ledger.append(*dispute(replace(paid, at_ms=ledger.clock.now_ms()), 300, "lost"))
+    assert counts(await load(matcher, lines)) == (2, 0, 0)
+    assert await overdue() == []
+
+
+async def test_audit_finds_the_line_of_a_lost_dispute_that_has_the_amount_of_a_posted_one(ledger):
+    sent, paid = payment()
+    first, ended = dispute(paid, 300, "lost")
+    second = with_dispute(dispute(replace(ended, at_ms=paid.at_ms + 1), 300, "lost")[0], provider_ref="d2", ordinal=2)
+    await ledger.append(sent, paid, first, ended)
+    with matcher_beside(ledger) as matcher:
+        assert counts(await load(matcher, [chargeback(paid, "d1")])) == (1, 0, 0)
+        await ledger.append(second)
+        assert counts(await load(matcher, [chargeback(paid, "d2", batch="later")])) == (1, 0, 0)
+        await ledger.restore(4)
         await ledger.start_poster()
         await ledger.balances()
         async with holding(ledger.books) as connection:
@@ -126,5 +174,8 @@ def test_what_files_and_callbacks_had_told_is_heard_again_and_posted_once(tmp_pa
         wait_for(lambda: statuses(v1) == {"succeeded"})
         again = wait_for(lambda: (found := stack.cli_json("books", "trial-balance"))["unposted"] == 0 and found)
         assert again["accounts"] == books["accounts"]
+        options = "--log", "shard 1", "--reason", "a test", "--as", stack.info["operators"][0]["file"]
+        refused = stack.cli("books", "parked", "dismiss", "1", *options, check=False)
+        assert "Nothing is parked at shard 1, position 1" in refused.stderr
         found = json.loads(stack.cli("audit", "--json", check=False).stdout)["violations"]
         assert {each["rule"] for each in found} == {"transaction_differs"}

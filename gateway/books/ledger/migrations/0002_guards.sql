@@ -119,8 +119,9 @@ BEGIN
         RAISE check_violation USING MESSAGE = 'a parked record is let go once, by the transaction that posts it';
     END IF;
     IF NEW.dismissed_by IS NOT NULL THEN
-        IF NEW.log <> 'books'
-           OR (carried_out_content(NEW.dismissed_by)->'dismisses' @> to_jsonb(NEW.position)) IS NOT TRUE THEN
+        IF (NEW.log <> 'books' AND NOT EXISTS (SELECT FROM rewinds WHERE log = NEW.log))
+           OR NOT carried_out_content(NEW.dismissed_by)
+                  @> jsonb_build_object('log', NEW.log, 'dismisses', ARRAY[NEW.position]) THEN
             RAISE check_violation USING MESSAGE = format('%s does not dismiss this record', NEW.dismissed_by);
         END IF;
     END IF;

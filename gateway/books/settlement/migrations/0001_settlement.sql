@@ -14,6 +14,7 @@ CREATE TABLE settlement_items (
     at_ms bigint NOT NULL,
     asked_through_ms bigint NOT NULL DEFAULT 0,  -- the api knows that it is absent from the files until then
     seq integer NOT NULL,
+    ordinal integer NOT NULL,
     id text COLLATE "C" PRIMARY KEY,
     kind text COLLATE "C" NOT NULL,
     state text COLLATE "C" NOT NULL,
@@ -185,4 +186,5 @@ GRANT UPDATE (finished_ms, added, removed) ON settlement_runs TO :runtime;
 GRANT UPDATE (covers, importing) ON settlement_batches TO :runtime;
 GRANT UPDATE (state, item, seq, gross, cost) ON settlement_lines TO :runtime;
 GRANT UPDATE (expected) ON deposits TO :runtime;
-GRANT DELETE ON settlement_positions, unsettled_items, settlement_staged, settlement_arrivals TO :runtime;
+GRANT DELETE ON settlement_positions, settlement_items, unsettled_items, settlement_staged, settlement_arrivals
+    TO :runtime;

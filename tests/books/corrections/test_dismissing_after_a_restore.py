@@ -1,0 +1,49 @@
+"""A shard's record can be dismissed only where it contradicts one that the shard lost."""
+
+import asyncpg
+import pytest
+from msgspec.structs import replace
+
+from gateway.books.corrections.actions import sweep_room
+from gateway.books.corrections.dismissing import dismissal_of, dismissing
+from gateway.books.ledger import parking
+from gateway.books.ledger.places import rewind
+from gateway.core.errors import Refusal
+from tests.support.approvals import ONE, TWO
+from tests.support.books import payment, refund
+from tests.support.story import dispute
+
+SHARD = "shard 0"
+
+
+async def test_an_ending_that_contradicts_a_lost_one_is_parked_until_two_operators_dismiss_it(office):
+    ledger, action, (sent, paid) = office.ledger, dismissing(office.settings), payment()
+    await ledger.append(sent, paid)
+    await ledger.balances()
+    await ledger.append(*dispute(paid, 300, "won"))
+    before = await ledger.balances()
+    await ledger.restore(2)
+    await rewind(ledger.books, ledger.logs)
+    opened, ended = dispute(replace(paid, at_ms=paid.at_ms + 1), 300, "lost")
+    await ledger.append(opened, ended, refund(ended, 70))
+    await ledger.start_poster()
+    assert await ledger.balances(unposted=2) == before
+    rival, behind = (each.position for each in await parking.waiting(office.books))
+
+    with pytest.raises(Refusal, match=f"Nothing is parked at books, position {rival}"):
+        await dismissal_of(office.books, [rival])
+    with pytest.raises(Refusal, match="contradicts nothing that a restore lost"):
+        await office.desk.propose(ONE, action, await dismissal_of(office.books, [behind], SHARD), "a test")
+    proposal = await office.desk.propose(ONE, action, await dismissal_of(office.books, [rival], SHARD), "a test")
+    await ledger.stop_posters()
+    assert f"{SHARD}, position {rival}" in (await office.desk.approve(TWO, proposal.id, action))[1].message
+    with pytest.raises(asyncpg.CheckViolationError):
+        await office.books.fetch("UPDATE parked SET dismissed_by = $1 WHERE position = $2", proposal.id, behind)
+
+    await ledger.start_poster()
+    after = await ledger.balances()
+    moved = {name: after.get(name, 0) - before.get(name, 0) for name in before | after}
+    refunded = {"merchant_receivable:acct_a": 70, "provider_receivable:card_a": -70}
+    assert {name: by for name, by in moved.items() if by} == refunded
+    await sweep_room(office.settings, "usd")  # refused while anything is parked
+    assert {rule for rule, _ in await office.audit()} == {"transaction_differs", "transaction_without_record"}
