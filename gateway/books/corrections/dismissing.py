@@ -7,6 +7,7 @@ only if it contradicts what was posted from a record that the shard lost in a re
 from collections.abc import Sequence
 from functools import partial
 
+import msgspec
 from msgspec import Struct
 
 from gateway.books.approvals.action import Action
@@ -28,9 +29,13 @@ KIND = "books.dismissal"
 MAX_RECORDS = 100  # in one proposal: more than an approver can really read
 MAX_SHOWN_BYTES = 4_000  # of a record; a correction of forty lines fits
 
-_PARKED = "SELECT position, record, subject FROM parked WHERE log = $1 AND position = ANY($2::bigint[]) AND waits"
-_DISMISS = """
-UPDATE parked SET dismissed_by = $3 WHERE log = $1 AND position = ANY($2::bigint[]) AND waits RETURNING subject
+# Of two at one position, the earlier is a record that its shard has lost.
+_PARKED = """
+SELECT DISTINCT ON (position) position, record, subject, number FROM parked
+WHERE log = $1 AND position = ANY($2::bigint[]) AND waits ORDER BY position, number DESC
+"""
+_DISMISS = f"""
+UPDATE parked SET dismissed_by = $3 WHERE number IN (SELECT number FROM ({_PARKED}) AS chosen) RETURNING subject
 """
 
 
@@ -48,12 +53,21 @@ async def dismissal_of(books: Database | Connection, positions: Sequence[int], l
     wanted = sorted(set(positions))
     if not 0 < len(wanted) <= MAX_RECORDS:
         raise Refusal(None, f"Give from 1 to {MAX_RECORDS} positions.")
-    bodies = {position: body for position, body, _ in await books.fetch(_PARKED, log, wanted)}
+    rows = await books.fetch(_PARKED, log, wanted)
+    bodies = {position: _for_approvers(log, position, body, subject) for position, body, subject, _ in rows}
     for position in wanted:
         if position not in bodies:
             raise Refusal(None, f"Nothing is parked at {log}, position {position}. See `tillgate books parked list`.")
     shown = (scrub(bodies[each].decode(errors="replace")).encode()[:MAX_SHOWN_BYTES] for each in wanted)
     return Dismissal(tuple(wanted), tuple(repr(each)[2:-1] for each in shown), log)
+
+
+def _for_approvers(log: str, position: int, body: bytes, subject: str) -> bytes:
+    """A shard's record tells of its buyer, and a proposal is kept for good, so that gets only what it would post."""
+    if log == own_log.NAME:
+        return body
+    drafted = draft(entry_of(position, body, subject), Basis(default_rulebook(), None))
+    return msgspec.json.encode([each.fact for each in drafted.transactions] if isinstance(drafted, Draft) else [])
 
 
 def _describe(dismissal: Dismissal) -> str:
@@ -67,7 +81,7 @@ async def _check(settings: Settings, connection: Connection, dismissal: Dismissa
         raise Refusal(None, "The parked records are not as this proposal describes them.")
     # The default rules have one for every kind, so a gap in those in force dismisses nothing.
     basis = Basis(default_rulebook(), None, public_keys(settings))
-    for position, body, subject in await connection.fetch(_PARKED, dismissal.log, dismissal.dismisses):
+    for position, body, subject, _ in await connection.fetch(_PARKED, dismissal.log, dismissal.dismisses):
         drafted = draft(entry_of(position, body, subject), basis)
         if dismissal.log != own_log.NAME:
             if not (isinstance(drafted, Draft) and await _contradicts_a_lost_record(connection, drafted)):

@@ -22,7 +22,7 @@ SELECT coalesce(sum(greatest(t.amount - t.fee - t.tax, 0)), 0)
 FROM expected_deposits e
 JOIN settlement_lines line USING (batch, currency)
 JOIN settlement_items item ON item.id = line.item
-JOIN transactions t ON t.event_id = item.intent || ':captured'
+JOIN transactions t ON t.event_id = item.intent || ':captured' AND t.source = item.id
 WHERE e.currency = $1 AND e.release_at_ms IS NOT NULL AND (e.deposited IS NOT NULL OR e.amount <= 0)
   AND line.state = 'matched' AND line.type = 'payment'
   AND NOT EXISTS (SELECT FROM released_charges WHERE charge = line.item)

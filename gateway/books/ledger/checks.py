@@ -10,7 +10,7 @@ from gateway.books.ledger.places import gone_back
 from gateway.books.ledger.posting import post
 from gateway.books.ledger.reading import last_number, log_positions, snapshot, transactions_for_events
 from gateway.core.errors import Refusal
-from gateway.events.log import Entry, Log, Unreadable, pages_through
+from gateway.events.log import Entry, Log, Unreadable, pages_through, subject_of
 from gateway.events.movements import AnyRecord
 from gateway.storage.database import Database
 
@@ -71,7 +71,7 @@ async def ledger_follows_the_logs(books: Database, logs: Sequence[Log]) -> Async
     comparison = _Comparison(books, last)
     for source in logs:
         async for page in pages_through(source, 0, positions.get(source.name, 0), PAGE_RECORDS):
-            passed = [each for each in page if (source.name, each.position) not in parked]
+            passed = [each for each in page if (source.name, each.position, subject_of(each)) not in parked]
             async for breach in comparison.compare(passed):
                 yield breach
     number = 0

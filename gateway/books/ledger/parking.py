@@ -15,7 +15,7 @@ MAX_CAUSE_CHARS = 500  # a decoder's message can quote the record
 
 _PARK = """
 INSERT INTO parked (log, position, subject, merchant, record, cause, since_ms) VALUES ($1, $2, $3, $4, $5, $6, $7)
-ON CONFLICT (log, position, subject) DO UPDATE SET cause = excluded.cause, retry = false WHERE parked.waits
+ON CONFLICT (log, position, subject) WHERE waits DO UPDATE SET cause = excluded.cause, retry = false
 """
 _RELEASE = """
 UPDATE parked SET posted = number = $1, retry = number <> $1
@@ -59,9 +59,10 @@ async def waiting(books: Database | Connection, subject: str | None = None) -> l
     return [Parked(*row) for row in await books.fetch(f"{sql} AND subject = $1 ORDER BY number", subject)]
 
 
-async def passed_over(connection: Connection) -> set[tuple[str, int]]:
-    """The log and position of each record that the poster has passed and not posted: waiting, or dismissed."""
-    return {(row[0], row[1]) for row in await connection.fetch("SELECT log, position FROM parked WHERE NOT posted")}
+async def passed_over(connection: Connection) -> set[tuple[str, int, str]]:
+    """The log, position and subject of each record that the poster has passed and not posted: waiting, or dismissed."""
+    rows = await connection.fetch("SELECT log, position, subject FROM parked WHERE NOT posted")
+    return {(log, position, subject) for log, position, subject in rows}
 
 
 async def ask_for_retry(books: Database | Connection, subject: str | None = None) -> int:

@@ -45,7 +45,7 @@ async def replay(
         for log in logs:
             for first, last in scratch.gaps(log.name, ends.get(log.name, 0)):
                 async for passed in pages_through(log, first - 1, last, min(last - first + 1, PAGE_RECORDS)):
-                    for entry in (each for each in passed if (log.name, each.position) not in parked):
+                    for entry in (it for it in passed if (log.name, it.position, subject_of(it)) not in parked):
                         where = f"{log.name}, position {entry.position}"
                         found.add(
                             subject_of(entry), f"the poster passed its record at {where}, and never journalled it"

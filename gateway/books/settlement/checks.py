@@ -49,7 +49,7 @@ WHERE line.state = 'matched' AND type NOT IN ('fee', 'payout', 'carry')
 _LINE_UNBOOKED = f"""
 SELECT {_NAME}, format('it settles %s, of which the ledger has no posting', item)
 FROM settlement_lines line JOIN settlement_items its ON its.id = item
-WHERE line.state = 'matched' AND intent NOT IN (SELECT subject FROM parked)
+WHERE line.state = 'matched' AND intent NOT IN (SELECT subject FROM parked WHERE waits)
   AND NOT EXISTS (SELECT FROM transactions t WHERE subject = intent
                   AND (source = item OR event_id = format('%s:dispute_%s_%s:opened', intent, its.amount, ordinal)))
   AND its.at_ms + 3600000 < ALL (
@@ -82,7 +82,7 @@ FROM {_RECORDS}
      CROSS JOIN json_to_record(record) AS released (kind text, amount bigint, at_ms bigint, covers text[], subject json)
      LEFT JOIN unnest(released.covers) AS covered (id) ON true
      LEFT JOIN settlement_items its USING (id)
-     LEFT JOIN transactions captured ON event_id = intent || ':captured'
+     LEFT JOIN transactions captured ON event_id = intent || ':captured' AND source = its.id
      LEFT JOIN released_charges once ON once.charge = covered.id
 WHERE starts_with(object_id, 'rel_') AND released.kind = 'funds_released'
 GROUP BY object_id, released.amount

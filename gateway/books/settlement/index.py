@@ -176,7 +176,8 @@ async def _take(connection: Connection, name: str, page: Sequence[Entry | Unread
             contradicted.update(record.intent.doubly_answered)
             for item in items_of(record):
                 old = latest.get(item.id)
-                if old is None or (old[1].intent.seq < record.intent.seq and old[0].state != "undone"):
+                takes_back = old and old[0].state == "undone" and item.state != "undone"
+                if old is None or (old[1].intent.seq < record.intent.seq and not takes_back):
                     latest[item.id] = item, record
     async with connection.transaction():
         await _write(connection, latest)

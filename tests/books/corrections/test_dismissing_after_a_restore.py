@@ -25,6 +25,7 @@ async def test_an_ending_that_contradicts_a_lost_one_is_parked_until_two_operato
     await ledger.restore(2)
     await rewind(ledger.books, ledger.logs)
     opened, ended = dispute(replace(paid, at_ms=paid.at_ms + 1), 300, "lost")
+    ended = replace(ended, intent=replace(ended.intent, receipt_email="buyer@example.com"))
     await ledger.append(opened, ended, refund(ended, 70))
     await ledger.start_poster()
     assert await ledger.balances(unposted=2) == before
@@ -36,7 +37,8 @@ async def test_an_ending_that_contradicts_a_lost_one_is_parked_until_two_operato
         await office.desk.propose(ONE, action, await dismissal_of(office.books, [behind], SHARD), "a test")
     proposal = await office.desk.propose(ONE, action, await dismissal_of(office.books, [rival], SHARD), "a test")
     await ledger.stop_posters()
-    assert f"{SHARD}, position {rival}" in (await office.desk.approve(TWO, proposal.id, action))[1].message
+    shown = (await office.desk.approve(TWO, proposal.id, action))[1].message
+    assert f"{SHARD}, position {rival}" in shown and "dispute_lost" in shown and "buyer@" not in shown
     with pytest.raises(asyncpg.CheckViolationError):
         await office.books.fetch("UPDATE parked SET dismissed_by = $1 WHERE position = $2", proposal.id, behind)
 
@@ -47,3 +49,10 @@ async def test_an_ending_that_contradicts_a_lost_one_is_parked_until_two_operato
     assert {name: by for name, by in moved.items() if by} == refunded
     await sweep_room(office.settings, "usd")  # refused while anything is parked
     assert {rule for rule, _ in await office.audit()} == {"transaction_differs", "transaction_without_record"}
+
+    await ledger.restore(3)  # again, and another record of the payment takes the dismissed one's position
+    await rewind(ledger.books, ledger.logs)
+    await ledger.append(replace(ended, at_ms=ended.at_ms + 1))
+    await ledger.start_poster()
+    assert await ledger.balances(unposted=1) == after
+    assert [each.position for each in await parking.waiting(office.books)] == [rival]

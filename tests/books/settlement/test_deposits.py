@@ -6,6 +6,7 @@ from msgspec.structs import replace
 
 from gateway.books.breaks import NewBreak, open_breaks
 from gateway.books.ledger import own_log
+from gateway.books.ledger.places import rewind
 from gateway.books.settlement import release
 from gateway.books.settlement.batches import BankLine, ExpectedDeposit, choose, expected_deposits, record_deposit
 from gateway.books.settlement.checks import settlement_adds_up
@@ -58,6 +59,28 @@ async def test_money_is_released_once_when_deposited_and_past_its_hold(ledger, m
     assert not any(found.get(name) for name in ("merchant_pending:acct_a", "settlement_clearing:card_a", "break"))
     sql = "SELECT amount / 9764 FROM transactions WHERE kind = 'funds_released' ORDER BY number"
     assert [row[0] for row in await ledger.books.fetch(sql)] == [4, 1, 3, 1]
+
+
+async def test_a_second_charge_that_a_restored_shard_allowed_does_not_release_the_lost_one_again(ledger):
+    sent, paid = payment()
+    [second] = payment(at_ms=paid.at_ms + 1)[1].operations
+    again = replace(paid, intent=replace(paid.intent, attempt=second.id), operations=(second,), at_ms=paid.at_ms + 1)
+    with matcher_beside(ledger) as matcher:
+        await load(matcher, await posted(ledger, [sent, paid]))
+        await ledger.restore(1)
+        await rewind(ledger.books, ledger.logs)
+        await ledger.append(again)
+        await load(matcher, [line_for([again], batch="batch-000002")])
+    await ledger.start_poster()
+    for number in (1, 2):
+        await deposit(ledger, f"bank_{number}", 9_880, f"batch-00000{number}")
+    assert await released(ledger) == 1
+    found = await ledger.balances(unposted=1)
+    assert (found["merchant_available:acct_a"], found.get("merchant_pending:acct_a", 0)) == (-9_764, 0)
+    owner = await asyncpg.connect(ledger.store.owner_url)
+    await owner.execute("ALTER TABLE parked DISABLE TRIGGER USER; UPDATE parked SET dismissed_by = 'a proposal'")
+    await owner.close()
+    assert [each.rule async for each in settlement_adds_up(ledger.books)] == ["line_match", "line_unbooked"]
 
 
 async def test_a_short_deposit_is_a_break_and_releases_nothing_until_the_rest_comes(ledger, matcher):

@@ -118,6 +118,16 @@ async def test_a_dispute_that_is_opened_again_awaits_one_line_and_not_two(ledger
     assert await overdue() == []
 
 
+async def test_a_won_dispute_that_was_renamed_is_not_taken_over_by_one_of_its_old_name(ledger, matcher):
+    sent, paid = payment()
+    opened, won = dispute(paid, 300, "won")
+    renamed = replace(with_dispute(won, provider_ref="d2"), signals=(Signal.AGREED,), intent=replace(won.intent, seq=5))
+    await ledger.append(sent, paid, opened, won, renamed)
+    await load(matcher, [line_for([paid])])
+    await ledger.append(with_dispute(dispute(replace(renamed, at_ms=paid.at_ms + 1), 300, "won")[0], ordinal=2))
+    assert counts(await load(matcher, [chargeback(paid, ref, batch="later") for ref in ("d1", "d2")])) == (2, 0, 0)
+
+
 async def test_audit_finds_the_line_of_a_lost_dispute_that_has_the_amount_of_a_posted_one(ledger):
     sent, paid = payment()
     first, ended = dispute(paid, 300, "lost")

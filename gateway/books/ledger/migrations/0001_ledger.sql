@@ -168,10 +168,11 @@ CREATE TABLE parked (
     retry boolean NOT NULL DEFAULT false,
     posted boolean NOT NULL DEFAULT false,
     dismissed_by text COLLATE "C",  -- a proposal
-    waits boolean NOT NULL GENERATED ALWAYS AS (NOT posted AND dismissed_by IS NULL) STORED,
-    UNIQUE (log, position, subject)
+    waits boolean NOT NULL GENERATED ALWAYS AS (NOT posted AND dismissed_by IS NULL) STORED
 );
-CREATE INDEX parked_waiting ON parked (subject) WHERE waits;
+CREATE INDEX ON parked (log, position);
+-- Only while it waits, since a restored shard can put another record of the same object in the same position.
+CREATE UNIQUE INDEX parked_waiting ON parked (subject, log, position) WHERE waits;
 
 GRANT SELECT ON account_revisions, accounts, posting_rules, rule_activations, poster_terms, periods, closings,
     totalled_periods, period_totals, archived_periods, journal, transactions, entries, all_entries, log_positions, parked,
