@@ -12,7 +12,8 @@ from msgspec import Struct
 
 from gateway.books.approvals.action import Action
 from gateway.books.ledger import own_log, parking
-from gateway.books.ledger.drafting import Basis, Draft, decide, draft
+from gateway.books.ledger.drafting import Basis, Draft, Refused, decide, draft
+from gateway.books.ledger.facts import Fact
 from gateway.books.ledger.places import told_again
 from gateway.books.ledger.rulebook import default_rulebook
 from gateway.core.errors import Refusal
@@ -21,7 +22,7 @@ from gateway.core.settings import Settings
 from gateway.events.approvals import Approval
 from gateway.events.log import entry_of
 from gateway.events.movements import CorrectionRecord
-from gateway.operators.signatures import public_keys
+from gateway.operators.signatures import PublicKeys, public_keys
 from gateway.storage.database import Database
 from gateway.storage.schema import Connection
 
@@ -53,21 +54,16 @@ async def dismissal_of(books: Database | Connection, positions: Sequence[int], l
     wanted = sorted(set(positions))
     if not 0 < len(wanted) <= MAX_RECORDS:
         raise Refusal(None, f"Give from 1 to {MAX_RECORDS} positions.")
-    rows = await books.fetch(_PARKED, log, wanted)
-    bodies = {position: _for_approvers(log, position, body, subject) for position, body, subject, _ in rows}
+    # A shard's record tells of its buyer, and a proposal is kept for good, so that gets only what it would post.
+    bodies = {
+        position: body if log == own_log.NAME else msgspec.json.encode(_facts(position, body, subject))
+        for position, body, subject, _ in await books.fetch(_PARKED, log, wanted)
+    }
     for position in wanted:
         if position not in bodies:
             raise Refusal(None, f"Nothing is parked at {log}, position {position}. See `tillgate books parked list`.")
     shown = (scrub(bodies[each].decode(errors="replace")).encode()[:MAX_SHOWN_BYTES] for each in wanted)
     return Dismissal(tuple(wanted), tuple(repr(each)[2:-1] for each in shown), log)
-
-
-def _for_approvers(log: str, position: int, body: bytes, subject: str) -> bytes:
-    """A shard's record tells of its buyer, and a proposal is kept for good, so that gets only what it would post."""
-    if log == own_log.NAME:
-        return body
-    drafted = draft(entry_of(position, body, subject), Basis(default_rulebook(), None))
-    return msgspec.json.encode([each.fact for each in drafted.transactions] if isinstance(drafted, Draft) else [])
 
 
 def _describe(dismissal: Dismissal) -> str:
@@ -79,28 +75,36 @@ def _describe(dismissal: Dismissal) -> str:
 async def _check(settings: Settings, connection: Connection, dismissal: Dismissal) -> None:
     if await dismissal_of(connection, dismissal.dismisses, dismissal.log) != dismissal:
         raise Refusal(None, "The parked records are not as this proposal describes them.")
-    # The default rules have one for every kind, so a gap in those in force dismisses nothing.
-    basis = Basis(default_rulebook(), None, public_keys(settings))
+    keys = public_keys(settings)
     for position, body, subject, _ in await connection.fetch(_PARKED, dismissal.log, dismissal.dismisses):
-        drafted = draft(entry_of(position, body, subject), basis)
         if dismissal.log != own_log.NAME:
-            if not (isinstance(drafted, Draft) and await _contradicts_a_lost_record(connection, drafted)):
+            if None not in (await told_again(connection, _facts(position, body, subject))).values():
                 raise Refusal(
                     None,
                     f"The record at position {position} contradicts nothing that a restore lost, and a shard's record "
                     "is dismissed for no other cause. Mend what holds it up, then `books parked retry`.",
                 )
-        elif isinstance(drafted, Draft) and await _could_post(connection, drafted, subject):
+        elif await _could_post(connection, keys, position, body, subject):
             raise Refusal(
                 None, f"The record at position {position} is sound. Mend what holds it up, then `books parked retry`."
             )
 
 
-async def _contradicts_a_lost_record(connection: Connection, drafted: Draft) -> bool:
-    return None in (await told_again(connection, [each.fact for each in drafted.transactions])).values()
+def _draft(position: int, body: bytes, subject: str, keys: PublicKeys) -> Draft | Refused:
+    """By the default rules, which have one for every kind, so that a gap in those in force dismisses nothing."""
+    return draft(entry_of(position, body, subject), Basis(default_rulebook(), None, keys))
 
 
-async def _could_post(connection: Connection, drafted: Draft, subject: str) -> bool:
+def _facts(position: int, body: bytes, subject: str) -> list[Fact]:
+    """What a shard's record would post."""
+    drafted = _draft(position, body, subject, {})
+    return [each.fact for each in drafted.transactions] if isinstance(drafted, Draft) else []
+
+
+async def _could_post(connection: Connection, keys: PublicKeys, position: int, body: bytes, subject: str) -> bool:
+    drafted = _draft(position, body, subject, keys)
+    if not isinstance(drafted, Draft):
+        return False
     if isinstance(drafted.entry.record, CorrectionRecord):
         return bool(await connection.fetchval("SELECT done FROM approvals WHERE proposal = $1", subject))
     sql = "SELECT event_id, seq FROM transactions WHERE event_id = ANY($1::text[])"

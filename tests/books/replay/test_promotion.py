@@ -95,12 +95,11 @@ async def test_a_shadow_starts_at_its_time_and_a_record_that_first_came_earlier_
     assert (await shadow_of(ledger, DECLARED)).faults == 1
 
 
-async def test_a_record_lost_in_a_restore_bars_a_promotion_only_while_it_is_recent(ledger, postgres):
+async def test_a_record_lost_in_a_restore_bars_a_promotion_only_while_it_is_recent(ledger):
     await ledger.append(*payment())
     await ledger.start_poster()
     await ledger.balances()
-    await ledger.stop_posters()
-    await unguarded(postgres, ledger.shard_store, "DELETE FROM log; ALTER TABLE log ALTER position RESTART 1")
+    await ledger.restore(0)
     await ledger.append(*payment())
     await rewind(ledger.books, ledger.logs)
     ledger.clock.offset_ms = 2 * DAY_MS

@@ -99,15 +99,13 @@ async def test_a_record_that_was_parked_replays_from_where_it_was_posted(ledger,
     assert (found.transactions, found.differences, found.parked) == (2, 0, 0)
 
 
-async def test_after_a_restore_only_the_lost_records_transactions_are_differences(ledger, postgres):
+async def test_after_a_restore_only_the_lost_records_transactions_are_differences(ledger):
     await ledger.start_poster()
     lost = payment(777)
     for records in (payment(), lost):
         await ledger.append(*records)
         await ledger.balances()
-    await ledger.stop_posters()
-    restore = "DELETE FROM log WHERE position > 2; ALTER TABLE log ALTER position RESTART 3"
-    await unguarded(postgres, ledger.shard_store, restore)
+    await ledger.restore(2)
     await ledger.append(*payment(888), *payment(999))
     await rewind(ledger.books, ledger.logs)
     await ledger.start_poster()

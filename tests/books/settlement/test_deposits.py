@@ -15,6 +15,7 @@ from gateway.core.clock import DAY_MS
 from gateway.events.movements import MovementRecord, Subject
 from tests.support.books import payment
 from tests.support.settlement import line, line_for, load, matcher_beside
+from tests.support.story import unguarded
 
 
 async def deposit(ledger, name, amount, batch="batch-000001"):
@@ -61,7 +62,7 @@ async def test_money_is_released_once_when_deposited_and_past_its_hold(ledger, m
     assert [row[0] for row in await ledger.books.fetch(sql)] == [4, 1, 3, 1]
 
 
-async def test_a_second_charge_that_a_restored_shard_allowed_does_not_release_the_lost_one_again(ledger):
+async def test_a_second_charge_that_a_restored_shard_allowed_does_not_release_the_lost_one_again(ledger, postgres):
     sent, paid = payment()
     [second] = payment(at_ms=paid.at_ms + 1)[1].operations
     again = replace(paid, intent=replace(paid.intent, attempt=second.id), operations=(second,), at_ms=paid.at_ms + 1)
@@ -77,9 +78,7 @@ async def test_a_second_charge_that_a_restored_shard_allowed_does_not_release_th
     assert await released(ledger) == 1
     found = await ledger.balances(unposted=1)
     assert (found["merchant_available:acct_a"], found.get("merchant_pending:acct_a", 0)) == (-9_764, 0)
-    owner = await asyncpg.connect(ledger.store.owner_url)
-    await owner.execute("ALTER TABLE parked DISABLE TRIGGER USER; UPDATE parked SET dismissed_by = 'a proposal'")
-    await owner.close()
+    await unguarded(postgres, ledger.store, "UPDATE parked SET dismissed_by = 'a proposal'")
     assert [each.rule async for each in settlement_adds_up(ledger.books)] == ["line_match", "line_unbooked"]
 
 

@@ -22,6 +22,14 @@ from tests.support.stack import Stack, wait_for
 from tests.support.story import dispute
 
 
+async def restore_and_catch_up(ledger, matcher, position):
+    await ledger.restore(position)
+    await ledger.start_poster()
+    await ledger.balances()
+    async with holding(ledger.books) as connection:
+        await index.catch_up(connection, matcher.logs, 0)
+
+
 async def broken_rules(ledger):
     return [each.rule async for each in settlement_adds_up(ledger.books)]
 
@@ -72,11 +80,7 @@ async def test_audit_finds_a_line_whose_payment_was_indexed_and_lost_before_it_w
     with matcher_beside(ledger) as matcher:
         assert counts(await load(matcher, [line_for(kept), line_for(lost)])) == (2, 0, 0)
         assert await broken_rules(ledger) == []  # the poster has yet to come to them
-        await ledger.restore(2)
-        await ledger.start_poster()
-        await ledger.balances()
-        async with holding(ledger.books) as connection:
-            await index.catch_up(connection, matcher.logs, 0)
+        await restore_and_catch_up(ledger, matcher, 2)
     assert await broken_rules(ledger) == ["line_unbooked"]
 
 
@@ -137,11 +141,7 @@ async def test_audit_finds_the_line_of_a_lost_dispute_that_has_the_amount_of_a_p
         assert counts(await load(matcher, [chargeback(paid, "d1")])) == (1, 0, 0)
         await ledger.append(second)
         assert counts(await load(matcher, [chargeback(paid, "d2", batch="later")])) == (1, 0, 0)
-        await ledger.restore(4)
-        await ledger.start_poster()
-        await ledger.balances()
-        async with holding(ledger.books) as connection:
-            await index.catch_up(connection, matcher.logs, 0)
+        await restore_and_catch_up(ledger, matcher, 4)
     assert await broken_rules(ledger) == ["line_unbooked"]
 
 
