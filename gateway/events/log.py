@@ -22,7 +22,9 @@ SIFT_RECORDS = 20_000  # looked through by one statement, in some tens of millis
 REQUEST_SPAN_RECORDS = 200  # how many changes by others may come between one request's first record and its last
 WRITER_WAITS_S = (0.001, 0.002, 0.005, 0.01, 0.03, 0.1)  # a commit takes milliseconds; past these, read again later
 
-_PAGE = "SELECT position, record, object_id FROM log WHERE position > $1 AND position <= $2 ORDER BY position LIMIT $3"
+_PAGE = """
+SELECT position, record, object_id FROM records WHERE position > $1 AND position <= $2 ORDER BY position LIMIT $3
+"""
 _COUNT = "SELECT count(*) FROM log WHERE position > $1 AND position <= $2"
 _SPAN = """
 SELECT coalesce(max(position), $1), coalesce(max(position) FILTER (WHERE position = $1 + place), $1)
@@ -30,17 +32,15 @@ FROM (SELECT position, row_number() OVER (ORDER BY position) AS place FROM log W
       ORDER BY position LIMIT $2) span
 """
 _SIFT = """
-SELECT position, record, object_id FROM log
-WHERE position > $1 AND position <= $2 AND (position = $2 OR strpos(record::text, $3) > 0) ORDER BY position LIMIT $4
+SELECT position, record, object_id FROM records
+WHERE position > $1 AND position <= $2 AND (position = $2 OR collections) ORDER BY position LIMIT $3
 """
 _WRITERS = """
 SELECT virtualtransaction FROM pg_locks
 WHERE locktype = 'relation' AND relation = 'log'::regclass AND mode = 'RowExclusiveLock' AND granted
   AND database = (SELECT oid FROM pg_database WHERE datname = current_database())
 """
-_WRITTEN_BY = """
-SELECT record FROM log WHERE object_id = $1 AND seq >= $2 AND seq < $3 AND strpos(record::text, $4) > 0 ORDER BY seq
-"""
+_WRITTEN_BY = "SELECT record FROM records WHERE object_id = $1 AND seq >= $2 AND seq < $3 ORDER BY seq"
 _MAX_BIGINT = 2**63 - 1
 
 Row = tuple[int, bytes, str]  # a position, the record as it is stored, and its object's id
@@ -133,11 +133,11 @@ class ShardLog:
             return rows
         return await self._page(after, rows[-1][0], limit)
 
-    async def sift(self, after: int, word: str) -> Sequence[Row]:
-        """For a reader that wants few records: those that hold `word`, and the last that it may go on from."""
+    async def sift(self, after: int) -> Sequence[Row]:
+        """For collections: the records of payments of instalments, and the last record that it may go on from."""
         [(last, last_before_gap)] = await self._database.fetch(_SPAN, after, SIFT_RECORDS)
         through = last if last == last_before_gap or await self._writers_end() else last_before_gap
-        return cast(Sequence[Row], await self._database.fetch(_SIFT, after, through, word, PAGE_RECORDS))
+        return cast(Sequence[Row], await self._database.fetch(_SIFT, after, through, PAGE_RECORDS))
 
     def held_up_s(self) -> float:
         """For how long committed records have been waiting on their way to this reader."""
@@ -148,7 +148,7 @@ class ShardLog:
 
     async def written_by(self, request: str, object_id: str, first_seq: int) -> list[Record]:
         """One request's records of an object, without reading the rest of a long history."""
-        rows = await self._database.fetch(_WRITTEN_BY, object_id, first_seq, first_seq + REQUEST_SPAN_RECORDS, request)
+        rows = await self._database.fetch(_WRITTEN_BY, object_id, first_seq, first_seq + REQUEST_SPAN_RECORDS)
         return [record for (stored,) in rows if (record := decode_record(stored)).request == request]
 
     async def _writers_end(self) -> bool:

@@ -1,12 +1,12 @@
 """The records of the books' own log. Like the shards' records, each carries all that its posting needs."""
 
-from collections.abc import Callable
 from typing import Literal
 
 import msgspec
 
 from gateway.events.approvals import Approval
 from gateway.events.objects import Stored
+from gateway.events.packing import unpack
 from gateway.events.records import Caused, Record, Source
 
 MAX_COVERS = 50_000  # charges in one release, which keeps its record near 1.5 MB
@@ -67,4 +67,8 @@ class CorrectionRecord(Caused, frozen=True, kw_only=True, tag="correction"):
 
 
 AnyRecord = Record | MovementRecord | PayoutRecord | CorrectionRecord
-decode_any_record: Callable[[bytes], AnyRecord] = msgspec.json.Decoder(AnyRecord).decode
+_decoder: msgspec.json.Decoder[AnyRecord] = msgspec.json.Decoder(AnyRecord)
+
+
+def decode_any_record(stored: bytes) -> AnyRecord:
+    return _decoder.decode(unpack(stored))

@@ -3,7 +3,7 @@
 So a consumer needs no earlier record and no look-up, and an object's records alone rebuild its every version.
 """
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from enum import StrEnum
 from typing import Literal, TypeVar
 
@@ -11,6 +11,7 @@ import msgspec
 from msgspec import Struct
 
 from gateway.events.objects import Customer, Dispute, Intent, Operation, PaymentMethod, Stored
+from gateway.events.packing import unpack
 
 
 class Source(StrEnum):
@@ -101,7 +102,12 @@ class MethodRecord(Caused, frozen=True, tag="payment_method"):
 
 
 Record = PaymentRecord | CustomerRecord | MethodRecord
-decode_record: Callable[[bytes], Record] = msgspec.json.Decoder(Record).decode
+_decoder: msgspec.json.Decoder[Record] = msgspec.json.Decoder(Record)
+
+
+def decode_record(stored: bytes) -> Record:
+    return _decoder.decode(unpack(stored))
+
 
 Part = TypeVar("Part", bound=Operation | Dispute)
 

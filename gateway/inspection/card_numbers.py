@@ -4,6 +4,7 @@ from collections.abc import AsyncIterator
 
 import msgspec
 
+from gateway.events.packing import unpack
 from gateway.payments.checks.records import Breach
 from gateway.storage.database import Database
 from gateway.storage.scans import pages, snapshot
@@ -38,6 +39,7 @@ async def no_card_numbers(store: Database) -> AsyncIterator[Breach]:
 
 def _content(stored: bytes) -> object:
     """JSON is searched as values, where no escape can stand against a number and hide it."""
+    stored = unpack(stored)
     try:
         return msgspec.json.decode(stored)
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):

@@ -12,6 +12,7 @@ from msgspec import Struct
 from gateway.core.errors import Unavailable
 from gateway.core.ids import first_id_at, shard_of
 from gateway.events.objects import Intent, Operation, Status
+from gateway.events.packing import unpack
 from gateway.events.records import PaymentRecord
 from gateway.inspection.stores import Stores
 from gateway.payments.store.shard import Shard
@@ -20,7 +21,7 @@ from gateway.storage.database import Database
 SCAN_PAYMENTS = 5_000  # on each shard, for one page of a filter that has no index
 MAX_NAMED_MERCHANTS = 20  # that share one name
 
-_LATEST = "SELECT record FROM log WHERE object_id = found.id ORDER BY seq DESC LIMIT 1"
+_LATEST = "SELECT record FROM records WHERE object_id = found.id ORDER BY seq DESC LIMIT 1"
 _PAGE = "id > 'pi_' AND id < $1"
 # Each gives the ids of up to $2 candidates below $1.
 _EVERY = """SELECT object_id FROM log WHERE object_id > 'pi_' AND object_id < $1 AND seq = 1
@@ -70,7 +71,7 @@ async def search(stores: Stores, wanted: Wanted, before: str | None, limit: int)
         except Unavailable:
             unavailable.append(shard.name)
             return []
-        return [_decode_record(record).intent for (record,) in rows if record]
+        return [_decode_record(unpack(record)).intent for (record,) in rows if record]
 
     runs = await asyncio.gather(*map(read, stores.shards))
     # Below the highest place where a shard's run was cut off, that shard may have payments that were not read.

@@ -21,8 +21,8 @@ from gateway.storage.database import Database
 BUDGET_RECORDS = 12_000  # over all shards: about 4,000 attempts, which puts a rate within a point or two
 CHUNK_RECORDS = 1_000  # between which other pages get a turn
 
-_FROM = "SELECT position, record, object_id FROM log WHERE position >= $1 ORDER BY position LIMIT 1"
-_AT = "SELECT position, record, object_id FROM log WHERE position = ANY($1::bigint[])"
+_FROM = "SELECT position, record, object_id FROM records WHERE position >= $1 ORDER BY position LIMIT 1"
+_AT = "SELECT position, record, object_id FROM records WHERE position = ANY($1::bigint[])"
 _BEGUN = frozenset({Signal.CONFIRMED, Signal.FAILED_OVER})
 _APPROVED = frozenset({Signal.PAID, Signal.AUTHORIZED, Signal.AUTHORIZED_DURING_VOID})
 _DECLINED = frozenset({Signal.DECLINED, Signal.FAILED_OVER, Signal.UNPAID})

@@ -21,7 +21,7 @@ WHERE owner_seq > 0 AND NOT EXISTS (SELECT FROM log WHERE log.object_id = owner 
 _RECORDS = """
 SELECT object_id, record FROM (
     SELECT DISTINCT object_id FROM log WHERE object_id > $1 AND position + 0 <= $2 ORDER BY object_id LIMIT $3
-) AS page JOIN log USING (object_id) WHERE position + 0 <= $2 ORDER BY object_id, seq
+) AS page JOIN records USING (object_id) WHERE position + 0 <= $2 ORDER BY object_id, seq
 """
 _LATEST = "SELECT object_id, max(owner_seq) FROM events WHERE object_id = ANY($1::text[]) GROUP BY object_id"
 # What was waiting for an endpoint goes when the endpoint is deleted, so each deleted one excuses one delivery.

@@ -16,7 +16,7 @@ from gateway.wire.webhook_shapes import Event, WebhookAttempt
 
 _EVENTS = """
 SELECT merchant, id, type, object_id, seq, endpoints, extra,
-       (SELECT record FROM log WHERE log.object_id = events.owner AND log.seq = events.owner_seq)
+       (SELECT record FROM records WHERE records.object_id = events.owner AND records.seq = events.owner_seq)
 FROM events WHERE id = ANY($1::text[])
 """
 _NO_EXTRA = Extra()

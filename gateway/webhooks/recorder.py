@@ -24,7 +24,7 @@ KEPT_STORIES = 5_000  # of each shard, at about 5 kB each. A second at peak, by 
 
 _HISTORIES = """
 SELECT record FROM unnest($1::text[], $2::integer[]) AS wanted (id, below), LATERAL (
-    SELECT record FROM log WHERE object_id = wanted.id AND seq < wanted.below ORDER BY seq OFFSET 0) AS earlier
+    SELECT record FROM records WHERE object_id = wanted.id AND seq < wanted.below ORDER BY seq OFFSET 0) AS earlier
 """
 _LATEST = """
 SELECT owner, owner_seq, object_id, seq FROM unnest($1::text[]) AS wanted (id), LATERAL (

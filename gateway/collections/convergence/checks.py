@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator, Iterator
 from msgspec.structs import replace
 
 from gateway.collections.convergence import invariants, reading
-from gateway.collections.convergence.follower import MARK, arrivals_of
+from gateway.collections.convergence.follower import arrivals_of
 from gateway.collections.convergence.invariants import Broken
 from gateway.collections.convergence.knowledge import Attempt, due_ms, know
 from gateway.collections.convergence.permission import Account, may_act, may_signal_inactivity, period_of
@@ -25,8 +25,8 @@ ORDER BY attempt_id, position
 """
 _ACTED_ON = "SELECT DISTINCT account_id FROM answers WHERE permitted AND account_id > $1 ORDER BY 1 LIMIT $2"
 _MARKED = """
-SELECT position, record, object_id FROM log
-WHERE position > $1 AND position <= $2 AND strpos(record::text, $3) > 0 ORDER BY position LIMIT $4
+SELECT position, record, object_id FROM records
+WHERE position > $1 AND position <= $2 AND collections ORDER BY position LIMIT $3
 """
 
 
@@ -100,7 +100,7 @@ def _as_it_stood(attempt: Attempt, answer: Answer) -> Attempt:
 async def signals_follow_the_log(store: Database, shard: Database) -> AsyncIterator[Violation]:
     """Records that the service has yet to read break nothing."""
     after, through = 0, (await reading.bookmark(store, shard.name)).position
-    while rows := await shard.fetch(_MARKED, after, through, MARK, PAGE_RECORDS):
+    while rows := await shard.fetch(_MARKED, after, through, PAGE_RECORDS):
         after = rows[-1][0]
         entries = [entry for row in rows if isinstance(entry := entry_of(*row), Entry)]
         arrivals = [each for entry in entries for each in arrivals_of(entry.record)]

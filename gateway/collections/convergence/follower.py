@@ -18,6 +18,7 @@ from gateway.core.ids import created_ms
 from gateway.core.logs import log
 from gateway.events.log import PAGE_RECORDS, Row, ShardLog, Unreadable, entry_of, is_the_one_read, time_of
 from gateway.events.objects import State, Status
+from gateway.events.packing import is_packed, unpack
 from gateway.events.records import PaymentRecord
 from gateway.storage.database import Database
 
@@ -25,12 +26,11 @@ CATCH_UP_S = 3.0  # how long a request waits for the log to be read, before it i
 BUSY_RECORDS = 50  # of others' payments, passed over in one read
 BUSY_REST_S = 2.0  # before the next such read, since a read costs about the same whatever its length
 
-# Few records hold this word. The shard sends only those and a page's last, which is decoded for its time.
-MARK = '"collections"'
+_MARK = b'"collections"'  # few records hold this word, and the others are not decoded
 
 _LOOK = """
 SELECT last, record, object_id FROM (SELECT coalesce(max(position), 0) AS last FROM log) AS whole
-LEFT JOIN log ON position = $1
+LEFT JOIN records ON position = $1
 """
 _STALLED = Gauge(
     "tillgate_convergence_log_stalled", "1 while a payment log cannot be followed", ["log"], multiprocess_mode="livemax"
@@ -135,7 +135,7 @@ class LogFollower:
         arrivals: list[Arrival] = []
         after, last, unreadable = mark.position, None, None
         for row in await self._rows(after) if after < end else ():
-            if MARK.encode() in row[1]:
+            if _MARK in (text := unpack(row[1])) or is_packed(text):
                 if isinstance(entry := entry_of(*row), Unreadable):
                     unreadable = entry  # it may be somebody's payment, so it is never passed over
                     break
@@ -151,7 +151,7 @@ class LogFollower:
     async def _rows(self, after: int) -> Sequence[Row]:
         if self._relayed:
             return await self._relayed.rows(after, PAGE_RECORDS)
-        return await ShardLog(self._shard).sift(after, MARK)
+        return await ShardLog(self._shard).sift(after)
 
 
 class Barrier:

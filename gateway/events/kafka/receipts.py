@@ -18,7 +18,7 @@ INSERT INTO relay_receipts SELECT -1, coalesce(max(position), 0), 0, '[]' FROM l
 _ADD = """
 INSERT INTO relay_receipts SELECT $1, $2, $3, $4
 WHERE EXISTS (SELECT FROM relay_receipts WHERE through = $1)
-  AND (SELECT convert_to(record::text, 'UTF8') FROM log WHERE position = $2) = $5
+  AND (SELECT record FROM records WHERE position = $2) = $5
 ON CONFLICT DO NOTHING
 """
 _AFTER = "SELECT after, through, records, spans FROM relay_receipts WHERE through > $1 ORDER BY through LIMIT $2"

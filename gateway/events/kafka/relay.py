@@ -12,6 +12,7 @@ from gateway.core.settings import Settings, required
 from gateway.events.kafka import receipts
 from gateway.events.kafka.clients import TopicWriter
 from gateway.events.log import ShardLog
+from gateway.events.packing import unpack
 from gateway.storage.database import Database
 from gateway.storage.stores import shard_databases
 
@@ -38,7 +39,8 @@ class Relay:
         try:
             after = await receipts.published_through(self._shard)
             if page := await self._log.rows(after, self._limit):
-                await receipts.add(self._shard, after, page, await self._writer.publish(page))
+                as_json = [(position, unpack(record), object_id) for position, record, object_id in page]
+                await receipts.add(self._shard, after, page, await self._writer.publish(as_json))
         except Unavailable as fault:
             self._limit, self._fault = max(self._limit // 4, 1), fault  # very large records may be what took too long
             raise

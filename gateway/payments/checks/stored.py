@@ -9,6 +9,7 @@ from collections.abc import AsyncIterator, Iterable
 import msgspec
 
 from gateway.events.objects import PaymentMethod
+from gateway.events.packing import unpack
 from gateway.events.records import PaymentRecord, Source
 from gateway.payments.checks.records import Breach
 from gateway.payments.checks.rows import History, check_history, readable
@@ -17,7 +18,7 @@ from gateway.storage.scans import PAGE_ROWS, pages, snapshot
 
 # `+ 0` keeps the planner off the index of positions, which would sort the whole log for each page.
 _OBJECTS = "SELECT object_id FROM log WHERE object_id > $1 AND position + 0 <= $2 ORDER BY object_id LIMIT $3"
-_RECORDS = "SELECT object_id, seq, record FROM log WHERE object_id = ANY($1::text[]) ORDER BY object_id, seq"
+_RECORDS = "SELECT object_id, seq, record FROM records WHERE object_id = ANY($1::text[]) ORDER BY object_id, seq"
 _INTENTS = """
 SELECT found.* FROM unnest($1::text[], $2::text[]) AS wanted (merchant, id),
     LATERAL (SELECT * FROM intents WHERE merchant = wanted.merchant AND id = wanted.id LIMIT 1) AS found
@@ -134,8 +135,8 @@ def _token(body: bytes) -> str | None:
 
 
 async def evidence_is_stored(shard: Database, control: Database) -> AsyncIterator[Breach]:
-    async for rows in pages(shard, """SELECT record FROM log WHERE record::text LIKE '%"callback"%'"""):
-        records = [readable(stored) for (stored,) in rows]
+    async for rows in pages(shard, "SELECT record FROM records"):
+        records = [readable(text) for (stored,) in rows if b'"callback"' in (text := unpack(stored))]
         cited = {
             f"{record.intent.id} {record.intent.seq}": record.evidence or ""
             for record in records

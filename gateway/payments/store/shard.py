@@ -15,6 +15,7 @@ from gateway.core.errors import Refusal, Unavailable, Uncertain
 from gateway.core.ids import shard_of
 from gateway.events.log import ShardLog
 from gateway.events.objects import Customer, Dispute, Intent, Operation, PaymentMethod
+from gateway.events.packing import pack
 from gateway.events.records import Payment
 from gateway.payments.store.tables import Commit, KeyRow, statement_for
 from gateway.storage.database import ITEM_FAULTS, Database
@@ -210,9 +211,9 @@ class Shard:
     async def _has(self, commit: Commit) -> bool:
         record = commit.records[-1]
         stored = await self.database.value(
-            "SELECT record FROM log WHERE object_id = $1 AND seq = $2", record.subject.id, record.subject.seq
+            "SELECT packed FROM log WHERE object_id = $1 AND seq = $2", record.subject.id, record.subject.seq
         )
-        return bool(stored == msgspec.json.encode(record))
+        return bool(stored == pack(record))
 
     async def _read_payments(self, wanted: list[tuple[str, str]]) -> list[Payment | None]:
         return [

@@ -8,6 +8,7 @@ from msgspec import Struct
 
 from adapters.vocabulary import Step
 from gateway.events.objects import State
+from gateway.events.packing import pack
 from gateway.events.records import CustomerRecord, PaymentRecord, Record
 from gateway.payments.rules.lapses import expiry_due_ms
 
@@ -33,7 +34,7 @@ class Commit(Struct, frozen=True, gc=False):
 # Each table's key, if its rows are ever changed, and its columns in the order of the rows below and of the
 # migration's TABLE_row type.
 _TABLES: dict[str, tuple[str | None, str]] = {
-    "log": (None, "object_id, seq, record"),
+    "log": (None, "object_id, seq, packed, collections"),
     "idempotency_keys": (None, "digest, fingerprint, object_id, request, created_ms, seq"),
     "callback_events": (None, "event_key, intent"),
     "intents": (
@@ -76,7 +77,8 @@ def statement_for(commits: Sequence[Commit], first_inquiry_ms: int) -> tuple[str
 def _add_rows(rows: dict[str, list[Row]], record: Record, first_inquiry_ms: int) -> None:
     subject = record.subject
     merchant = subject.merchant
-    rows["log"].append((subject.id, subject.seq, record))
+    collections = (isinstance(record, PaymentRecord) and record.intent.collections is not None) or None
+    rows["log"].append((subject.id, subject.seq, pack(record), collections))
     if isinstance(record, PaymentRecord):
         intent = record.intent
         since_ms = intent.pending_since_ms
