@@ -1,27 +1,34 @@
 """On a full machine payments come first, and the log's consumers catch up afterwards.
 
 A low priority is not enough for that. A consumer still gets the gaps between payments' batches, and what it asks of
-PostgreSQL then runs at full priority. So one that has much to read and is being kept from the CPU also pauses.
+PostgreSQL then runs at full priority. So a throttle also shortens its pages and pauses between them, according to
+the foreground load: the share of the machine that is used by anything but the consumers.
 """
 
 import asyncio
 import contextlib
+import math
 import os
+import time
 from pathlib import Path
 
-LONG_PAGE_RECORDS = 500  # a shorter one costs payments too little to be worth any delay
-CROWDED_WAITS = 8  # seconds of waiting for the CPU for each second on it. Consumers alone cause each other about one
-PAUSE_WAITS = 4  # the pause, for each second waited
-MAX_PAUSE_S = 5  # so that a consumer is never stopped, and soon notices that the machine is free
+from gateway.core.cpu_load import LoadMeter, waited_for_cpu_s
 
-_SCHEDULED = Path("/proc/self/schedstat")  # nanoseconds on the CPU, and waiting for it
-_gives_way = False
+ROOMY_LOAD = 0.72  # up to this foreground load, a consumer works without a pause
+FULL_LOAD = 0.82  # from this one on, it has only MIN_SHARE. Queues grow quickly on a machine that is any busier
+MIN_SHARE = 0.008  # of the machine, for each process. Five of them and their idle work stay under 5%
+MIN_PAGE_RECORDS = 200  # some 10 ms of PostgreSQL's time. A reader that finds fewer is up to date, and never pauses
+MAX_PAUSE_S = 5  # so that a consumer is never stopped
+RECHECK_S = 0.25  # in a pause, so that it ends soon after the peak does
+
+_meter: LoadMeter | None = None  # if this process gives way
+_pausing: set["Throttle"] = set()  # they divide the process's share
 
 
 def give_way(nice: int) -> None:
-    """With 0, the process neither lowers its priority nor pauses."""
-    global _gives_way
-    _gives_way = nice > 0 and _SCHEDULED.exists()
+    """With 0, the process neither lowers its priority nor is throttled."""
+    global _meter
+    _meter = LoadMeter.if_supported() if nice else None
     os.nice(nice)
     if os.getsid(0) == os.getpid():
         # Linux may share the CPU between sessions before it looks at a process, and this session is ours alone.
@@ -29,24 +36,50 @@ def give_way(nice: int) -> None:
             Path("/proc/self/autogroup").write_text(str(nice))
 
 
-def pause_s(ran_s: float, waited_s: float) -> float:
-    return min(PAUSE_WAITS * waited_s, MAX_PAUSE_S) if waited_s > CROWDED_WAITS * ran_s else 0
+def duty_cycle(load: float, cores: float) -> float:
+    """The share of its time for which a consumer may work."""
+    fullness = min(max((load - ROOMY_LOAD) / (FULL_LOAD - ROOMY_LOAD), 0), 1)
+    return math.pow(min(MIN_SHARE * cores, 1), fullness)
 
 
-class Courtesy:
-    """One for each reader of a log."""
+class Throttle:
+    """One for each reader of a log, which calls `start_page` before it reads and `after_page` once it has written.
+
+    A page costs all the time between them in which the process was not waiting for a core. That covers PostgreSQL's.
+    """
 
     def __init__(self) -> None:
-        self._so_far = _times_s()
+        self._started_s = 0.0
+        self._charged_s = 0.0
+
+    def start_page(self, most_records: int) -> int:
+        """How many records to read."""
+        self._started_s = _working_clock_s()
+        return max(round(most_records * _duty_cycle()), min(most_records, MIN_PAGE_RECORDS))
+
+    def charge(self, seconds: float) -> None:
+        """For work on a page that went on after `after_page`. The next pause pays for it."""
+        self._charged_s += seconds
 
     async def after_page(self, records: int) -> None:
-        (ran_before_s, waited_before_s), (ran_s, waited_s) = self._so_far, _times_s()
-        if records >= LONG_PAGE_RECORDS and (seconds := pause_s(ran_s - ran_before_s, waited_s - waited_before_s)):
-            await asyncio.sleep(seconds)
-            ran_s, waited_s = _times_s()
-        self._so_far = ran_s, waited_s
+        cost_s, self._charged_s = _working_clock_s() - self._started_s + self._charged_s, 0
+        if records < MIN_PAGE_RECORDS:
+            return
+        paused_s = 0.0
+        _pausing.add(self)
+        try:
+            while (left_s := min(cost_s * (1 / _duty_cycle() - 1) * len(_pausing), MAX_PAUSE_S) - paused_s) > 0:
+                await asyncio.sleep(min(left_s, RECHECK_S))
+                if left_s <= RECHECK_S:
+                    break
+                paused_s += RECHECK_S
+        finally:
+            _pausing.remove(self)
 
 
-def _times_s() -> tuple[float, float]:
-    ran_ns, waited_ns, _ = _SCHEDULED.read_bytes().split() if _gives_way else (0, 0, 0)
-    return int(ran_ns) / 1e9, int(waited_ns) / 1e9
+def _duty_cycle() -> float:
+    return duty_cycle(_meter.foreground(), _meter.cores) if _meter else 1
+
+
+def _working_clock_s() -> float:
+    return time.monotonic() - waited_for_cpu_s() if _meter else 0

@@ -9,7 +9,7 @@ import asyncpg
 from prometheus_client import Counter, Gauge
 
 from gateway.core.clock import Clock
-from gateway.core.priority import Courtesy
+from gateway.core.priority import Throttle
 from gateway.events.log import Entry
 from gateway.events.records import PaymentRecord, Record, decode_record
 from gateway.storage.database import Database
@@ -59,7 +59,7 @@ class Recorder:
         self._database = database
         self._log = log
         self._clock = clock
-        self._courtesy = Courtesy()
+        self._throttle = Throttle()
         self._head: Head | None = None  # while it is known, the accounts agree with it
         self._accounts: OrderedDict[str, _Account] = OrderedDict()
 
@@ -69,7 +69,8 @@ class Recorder:
         if head is None:
             self._accounts.clear()
             head = await read_head(self._database)
-        entries = await self._log.read(head.positions.get(self._log.name, 0), BATCH_RECORDS)
+        limit = self._throttle.start_page(BATCH_RECORDS)
+        entries = await self._log.read(head.positions.get(self._log.name, 0), limit)
         lag_ms = self._clock.now_ms() - entries[-1].record.at_ms if entries else 0
         _LAG.labels(self._shard).set(lag_ms / 1_000)
         if not entries:
@@ -82,10 +83,10 @@ class Recorder:
             self._head = await self._record(head, entries, trust_first_records=False)
         while len(self._accounts) > KEPT_STORIES:
             self._accounts.popitem(last=False)
-        await self._courtesy.after_page(len(entries))
-        if self._head and BUSY_RECORDS <= len(entries) < BATCH_RECORDS:
+        await self._throttle.after_page(len(entries))
+        if self._head and BUSY_RECORDS <= len(entries) < limit:
             await asyncio.sleep(GATHER_S)
-        return self._head is None or len(entries) == BATCH_RECORDS
+        return self._head is None or len(entries) == limit
 
     async def _record(self, head: Head, entries: Sequence[Entry], trust_first_records: bool) -> Head | None:
         records = [entry.record for entry in entries if isinstance(entry.record, Record)]

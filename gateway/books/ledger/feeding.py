@@ -16,7 +16,7 @@ from gateway.books.ledger.writer import WRITE_TIMEOUT_S, Writer
 from gateway.core.clock import Clock
 from gateway.core.errors import Unavailable
 from gateway.core.logs import log
-from gateway.core.priority import Courtesy
+from gateway.core.priority import Throttle
 from gateway.core.repeating import repeat
 from gateway.events.log import Entry, Log, Unreadable, time_of
 
@@ -54,7 +54,7 @@ class Feed:
         self.source = source
         self._clock = clock
         self._pace = Pace(time.monotonic())
-        self._courtesy = Courtesy()
+        self._throttle = Throttle()
         self._limit = PAGE_RECORDS  # of a read
         self._work = PAGE_RECORDS  # of a page
         self._checked_at = 0.0
@@ -75,6 +75,7 @@ class Feed:
     def note_posted(self, page: Page, took_s: float) -> None:
         self._posted = place_of(page.drafts[-1].entry)
         self._unposted_ms.popleft()
+        self._throttle.charge(took_s)
         if took_s < QUICK_PAGE_S:
             self._work = min(self._work * 2, PAGE_RECORDS)
 
@@ -92,13 +93,13 @@ class Feed:
                 self._unposted_ms.extend(map(self._time_of, await self.source.read(self._posted.position, 1)))
 
     async def _offer_more(self, writer: Writer, offers: asyncio.Queue[Offer]) -> bool:
-        limit = self._limit
+        limit = self._throttle.start_page(self._limit)
         try:
             entries = await self._read(limit)
         except Unavailable:
             self._limit = max(limit // 4, 1)  # a page of very large records can be what took too long
             raise
-        self._limit, found = min(limit * 2, PAGE_RECORDS), len(entries)
+        self._limit, found = min(self._limit * 2, PAGE_RECORDS), len(entries)
         while entries:
             count = fitting(entries, self._work)
             self._offered = place_of(entries[count - 1])
@@ -106,7 +107,7 @@ class Feed:
             offers.put_nowait(Offer(self, writer.page(self.source.name, entries[:count]), under_way := asyncio.Event()))
             entries = entries[count:]
             await under_way.wait()
-        await self._courtesy.after_page(found)
+        await self._throttle.after_page(found)
         if found < limit:
             await asyncio.sleep(self._pace.pause_s(found > 0, time.monotonic()))
         return True

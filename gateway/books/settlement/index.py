@@ -120,13 +120,13 @@ async def catch_up(
             tell(min(done := done + len(page), total), total)
 
 
-async def follow(connection: Connection, logs: Sequence[Log], now_ms: int) -> bool:
+async def follow(connection: Connection, logs: Sequence[Log], now_ms: int, limit: int = PAGE_RECORDS) -> bool:
     """Indexes one page of each log, and says whether that was about all."""
     is_all = True
     for source in logs:
-        page = await source.read(await _position(connection, source), PAGE_RECORDS)
+        page = await source.read(await _position(connection, source), limit)
         await _take(connection, source.name, page, now_ms)
-        is_all &= len(page) < PAGE_RECORDS
+        is_all &= len(page) < limit
     return is_all
 
 

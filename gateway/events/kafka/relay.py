@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator
 from prometheus_client import Counter
 
 from gateway.core.errors import Unavailable
-from gateway.core.priority import give_way
+from gateway.core.priority import Throttle, give_way
 from gateway.core.runner import Role
 from gateway.core.settings import Settings, required
 from gateway.events.kafka import receipts
@@ -27,6 +27,7 @@ class Relay:
         self._shard = shard
         self._writer = writer
         self._log = ShardLog(shard)
+        self._throttle = Throttle()
         self._limit = PAGE_RECORDS
         self._fault: Unavailable | None = None
 
@@ -36,18 +37,19 @@ class Relay:
 
     async def step(self) -> bool:
         """Publishes one page, and says whether more may be waiting."""
+        limit = self._throttle.start_page(self._limit)
         try:
             after = await receipts.published_through(self._shard)
-            if page := await self._log.rows(after, self._limit):
+            if page := await self._log.rows(after, limit):
                 as_json = [(position, unpack(record), object_id) for position, record, object_id in page]
                 await receipts.add(self._shard, after, page, await self._writer.publish(as_json))
         except Unavailable as fault:
-            self._limit, self._fault = max(self._limit // 4, 1), fault  # very large records may be what took too long
+            self._limit, self._fault = max(limit // 4, 1), fault  # very large records may be what took too long
             raise
-        more = len(page) > self._limit // 4
         self._limit, self._fault = min(self._limit * 2, PAGE_RECORDS), None
         _PUBLISHED.labels(self._shard.name).inc(len(page))
-        return more
+        await self._throttle.after_page(len(page))
+        return len(page) > limit // 4
 
 
 @contextlib.asynccontextmanager
