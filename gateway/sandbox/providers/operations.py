@@ -22,8 +22,11 @@ class Moment(Struct, frozen=True, gc=False):
     business_ms: int
 
 
-class Operation(Struct, frozen=True, omit_defaults=True, gc=False):
-    """One request as it stands now. An authorization is also called an attempt."""
+class Operation(Struct, frozen=True, array_like=True, omit_defaults=True, gc=False):
+    """One request as it stands now. An authorization is also called an attempt.
+
+    It is stored by position, without the defaults at its end. So the usual fields come first, and new ones go last.
+    """
 
     id: str
     provider: str
@@ -34,15 +37,15 @@ class Operation(Struct, frozen=True, omit_defaults=True, gc=False):
     currency: str
     created_ms: int  # business time
     status: Status = "pending"
-    code: Code | None = None
+    captured: int = 0  # of an attempt
     parent: str | None = None  # a UPI attempt's order; for a later step, its attempt
+    capture: bool = True  # whether an attempt takes the money at once
+    code: Code | None = None
     callbacks: CallbackMode | None = None  # a script's, which outranks the provider's for the rest of its life
     fate: Fate | None = None  # what happens by itself at `due_ms`
     due_ms: int | None = None  # real time
     verdict: DisputeStatus | None = None  # what evidence or a concession does to the dispute
     # An attempt's:
-    capture: bool = True
-    captured: int = 0
     voided: bool = False
     quirk: Quirk | None = None
     visit: Literal["challenge", "upi"] | None = None  # where the buyer decides it

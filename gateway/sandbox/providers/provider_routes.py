@@ -17,6 +17,7 @@ from adapters.sandbox.protocol import Answer, Code, Id, Instruction
 from adapters.vocabulary import Step
 from gateway.core.http import Request, Response, json_response, read_body, read_fields
 from gateway.sandbox.providers import rules
+from gateway.sandbox.providers.alarms import Alarms
 from gateway.sandbox.providers.behaviours import Behaviour, Behaviours
 from gateway.sandbox.providers.issuer import habits_of
 from gateway.sandbox.providers.operations import Operation, answer
@@ -44,6 +45,7 @@ class ProviderRoutes:
         self._behaviours = behaviours
         self._authorization = f"Bearer {secret}".encode()
         self._stopping = stopping
+        self._alarms = Alarms()
 
     def table(self) -> Iterator[tuple[str, str, Callable[[Request, str], Awaitable[Response]]]]:
         for provider, adapter in PROVIDERS.items():
@@ -118,8 +120,8 @@ class ProviderRoutes:
 
     async def _wait(self, request: Request, wait_ms: int) -> None:
         until = time.monotonic() + wait_ms / 1_000
-        while request.transport and not self._stopping.is_set() and (left_s := until - time.monotonic()) > 0:  # noqa: ASYNC110 - aiohttp has no event for a peer's leaving
-            await asyncio.sleep(min(left_s, WATCH_S))
+        while request.transport and not self._stopping.is_set() and (now := time.monotonic()) < until:
+            await self._alarms.at(min(until, now + WATCH_S))
 
 
 def _reset(request: Request) -> None:

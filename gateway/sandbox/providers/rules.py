@@ -39,6 +39,11 @@ def named_attempt(history: History, provider: str, instruction: Instruction) -> 
     return attempt if attempt and attempt.provider == provider and attempt.step is Step.AUTHORIZE else None
 
 
+def needs_history(provider: str, step: Step, instruction: Instruction) -> bool:
+    """Whether earlier operations can bear on this one. They seldom do on a card's authorization."""
+    return step is not Step.AUTHORIZE or _is_upi(provider) or habits_of(instruction.card_number).declines_once
+
+
 def receive(
     history: History,
     operation_id: str,
@@ -98,13 +103,13 @@ def _verdict(step: Step, evidence: Mapping[str, str] | None) -> DisputeStatus | 
     return "won" if "winning_evidence" in text else None
 
 
-def _is_upi(operation: Operation) -> bool:
-    return PROVIDERS[operation.provider] == "sandbox_upi"
+def _is_upi(provider: str) -> bool:
+    return PROVIDERS[provider] == "sandbox_upi"
 
 
 def _objection(history: History, operation: Operation) -> Code | None:
     step = operation.step
-    if step is Step.PREPARE or (step is Step.AUTHORIZE and not _is_upi(operation)):
+    if step is Step.PREPARE or (step is Step.AUTHORIZE and not _is_upi(operation.provider)):
         return None
     parent = history.get(operation.parent or "")
     if parent is None or parent.provider != operation.provider:
@@ -128,7 +133,7 @@ def _objection(history: History, operation: Operation) -> Code | None:
 
 
 def _authorize(history: History, attempt: Operation, instruction: Instruction, now: Moment) -> list[Operation]:
-    if _is_upi(attempt):
+    if _is_upi(attempt.provider):
         return [replace(attempt, visit="upi", expires_ms=now.business_ms + UPI_LIFETIME_MS)]
     card = habits_of(instruction.card_number)
     if card.decline and not (card.declines_once and any(past.step is Step.AUTHORIZE for past in history.values())):

@@ -19,7 +19,7 @@ from gateway.sandbox.providers.courier import Courier
 from gateway.sandbox.providers.pages import Pages
 from gateway.sandbox.providers.provider_routes import ProviderRoutes
 from gateway.sandbox.providers.simulator import Simulator
-from gateway.sandbox.providers.store import Store
+from gateway.sandbox.providers.store import FLUSH_S, Store
 from gateway.sandbox.shop.pages import serve_shop
 from gateway.storage.business_time import business_clock
 from gateway.storage.stores import control_database
@@ -60,6 +60,7 @@ async def simulate(settings: Settings, role: Role, clock: Clock) -> AsyncIterato
             *Pages(simulator, store).table(),
             *await stack.enter_async_context(open_host(settings, role, clock)),
         ]
+        await stack.enter_async_context(role.repeating(store.flush, FLUSH_S))
         await stack.enter_async_context(role.repeating(simulator.sweep, POLL_S))
         await stack.enter_async_context(role.repeating(courier.make_round, POLL_S))
         await stack.enter_async_context(listen(sandbox.listen, dispatch(routes)))

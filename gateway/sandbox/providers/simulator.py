@@ -45,24 +45,27 @@ class Simulator:
 
     async def operate(self, provider: str, step: Step, instruction: Instruction, behaviour: Behaviour) -> Operation:
         """The operation as its reply is to tell it, which an early callback may already have overtaken."""
-
-        def work() -> tuple[Operation, list[Callback]]:
-            now = self.now()
-            history = self._catch_up(instruction.payment_intent, now)
-            operation_id = new_id(_PREFIXES[step], self._clock)
-            operation, *others = rules.receive(history, operation_id, provider, step, instruction, behaviour, now)
-            mode = behaviour.callbacks or self._standing_mode(operation)
-            reply_settles = behaviour.reply in (None, "normal") and behaviour.callbacks is None
-            early = self._record(history, [operation], "none" if reply_settles else mode)
-            early += self._record(history, others, mode)
-            if behaviour.callbacks == "early":
-                early += self._record(history, rules.meet_fate(history, operation, now), mode)
-            return operation, early
-
-        operation, early = await self._store.commit(work)
+        operation, early = await self._store.commit(partial(self._receive, provider, step, instruction, behaviour))
         if early:
             await self._courier.deliver(early)
         return operation
+
+    def _receive(
+        self, provider: str, step: Step, instruction: Instruction, behaviour: Behaviour
+    ) -> tuple[Operation, list[Callback]]:
+        now = self.now()
+        is_needed = rules.needs_history(provider, step, instruction)
+        history = self._catch_up(instruction.payment_intent, now) if is_needed else {}
+        operation_id = new_id(_PREFIXES[step], self._clock)
+        operation, *others = rules.receive(history, operation_id, provider, step, instruction, behaviour, now)
+        mode = behaviour.callbacks or self._standing_mode(operation)
+        reply_settles = behaviour.reply in (None, "normal") and behaviour.callbacks is None
+        early = self._record(history, [operation], "none" if reply_settles else mode)
+        if others:
+            early += self._record(history, others, mode)
+        if behaviour.callbacks == "early":
+            early += self._record(history, rules.meet_fate(history, operation, now), mode)
+        return operation, early
 
     async def history(self, payment_intent: str) -> History:
         return await self._store.commit(lambda: self._catch_up(payment_intent, self.now()))

@@ -1,18 +1,25 @@
 """The simulators' record, in SQLite: operations, and the callbacks that are still owed.
 
-A commit reaches the operating system before anyone is answered, so it outlives `kill -9`. Nothing waits for the
+A commit reaches the operating system before anyone is answered, so it outlives `kill -9`. No reply waits for the
 disk, since a checkpoint that did would stall every provider's replies under load.
+
+An operation is a row of `entries`. A file may also have a table `operations`, whose records are JSON. Those are
+read where they are, through the view `records`, and each moves to `entries` if it ever changes.
 """
 
 import asyncio
 import contextlib
+import os
 import sqlite3
+from collections import Counter
 from collections.abc import Callable, Iterator
+from itertools import groupby
+from operator import attrgetter
 from pathlib import Path
 from typing import Any, TypeVar
 
 import msgspec
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from gateway.core.batcher import Batcher
 from gateway.core.errors import Refusal, Unavailable
@@ -23,30 +30,25 @@ T = TypeVar("T")
 
 FILE_NAME = "providers.sqlite"
 MAX_CALLBACKS = 200_000  # an unsent one is dropped once so many newer ones exist: about a minute at peak
+FLUSH_S = 0.5  # left to itself the kernel writes half a minute's pages at once, and PostgreSQL's commits wait for them
 
 _SCHEMA = """
 PRAGMA journal_mode = WAL;
 PRAGMA synchronous = OFF;
-CREATE TABLE IF NOT EXISTS operations (
+CREATE TABLE IF NOT EXISTS entries (
     seq INTEGER PRIMARY KEY,
     payment_intent TEXT NOT NULL,
-    id TEXT NOT NULL,
-    record BLOB NOT NULL,
-    -- The rest repeats parts of the record, for the summary and the indexes. A time of 0 is none.
-    provider TEXT NOT NULL,
-    step TEXT NOT NULL,
-    currency TEXT NOT NULL,
-    amount INTEGER NOT NULL,
+    record BLOB NOT NULL,  -- an Operation, as a MessagePack array
+    -- The rest repeats parts of the few records that wait for a buyer or for a time. In the others it is 0 or empty.
     visited INTEGER NOT NULL,
-    approved INTEGER NOT NULL,
-    live INTEGER NOT NULL,
+    id TEXT NOT NULL,
     due_ms INTEGER NOT NULL,
-    expires_ms INTEGER NOT NULL,
-    UNIQUE (payment_intent, id)
+    expires_ms INTEGER NOT NULL
 );
-CREATE INDEX IF NOT EXISTS operations_visited ON operations (id) WHERE visited;
-CREATE INDEX IF NOT EXISTS operations_due ON operations (due_ms) WHERE due_ms > 0;
-CREATE INDEX IF NOT EXISTS operations_expiring ON operations (expires_ms) WHERE expires_ms > 0;
+CREATE INDEX IF NOT EXISTS entries_of_intent ON entries (payment_intent);
+CREATE INDEX IF NOT EXISTS entries_visited ON entries (id) WHERE visited;
+CREATE INDEX IF NOT EXISTS entries_due ON entries (due_ms) WHERE due_ms > 0;
+CREATE INDEX IF NOT EXISTS entries_expiring ON entries (expires_ms) WHERE expires_ms > 0;
 CREATE TABLE IF NOT EXISTS callbacks (
     seq INTEGER PRIMARY KEY AUTOINCREMENT,
     payment_intent TEXT NOT NULL,
@@ -59,25 +61,31 @@ CREATE TABLE IF NOT EXISTS callbacks (
 CREATE INDEX IF NOT EXISTS callbacks_due ON callbacks (due_ms);
 CREATE INDEX IF NOT EXISTS callbacks_of_intent ON callbacks (payment_intent);
 """
-_SAVE = """
-INSERT INTO operations VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)
-ON CONFLICT (payment_intent, id) DO UPDATE SET record = excluded.record, approved = excluded.approved,
-    live = excluded.live, due_ms = excluded.due_ms, expires_ms = excluded.expires_ms
+_COLUMNS = "seq, payment_intent, record, visited, id, due_ms, expires_ms"
+_ADD = "INSERT INTO entries VALUES (?, ?, ?, ?, ?, ?, ?)"
+_SAVE = f"""{_ADD}
+ON CONFLICT (seq) DO UPDATE SET record = excluded.record, due_ms = excluded.due_ms, expires_ms = excluded.expires_ms
 """
 _RIPE = """
-SELECT payment_intent FROM operations WHERE due_ms > 0 AND due_ms <= ?
-UNION ALL SELECT payment_intent FROM operations WHERE expires_ms > 0 AND expires_ms <= ? LIMIT ?
+SELECT payment_intent FROM records WHERE due_ms > 0 AND due_ms <= ?
+UNION ALL SELECT payment_intent FROM records WHERE expires_ms > 0 AND expires_ms <= ? LIMIT ?
 """
-_IN_JOURNAL = f"step IN ({', '.join(repr(step.value) for step in sorted(JOURNALLED))})"
-_TOTALS = f"""
-SELECT provider, step, currency, approved, count(*), sum(amount) FROM operations
-WHERE {_IN_JOURNAL} GROUP BY 1, 2, 3, 4 ORDER BY 1, 2, 3, 4
-"""
-_DOUBLED = "SELECT count(*) FROM (SELECT 1 FROM operations WHERE live GROUP BY payment_intent HAVING count(*) > 1)"
+_UNPAID = "SELECT record, expires_ms FROM records WHERE expires_ms > 0 AND expires_ms > ? ORDER BY 2 DESC LIMIT ?"
 _CALLBACK = "seq, payment_intent, provider, body, reversed, tries"
+_JSON_OBJECT = ord("{")
 
-_encode = msgspec.json.Encoder().encode
-_decode = msgspec.json.Decoder(Operation).decode
+
+class _JsonOperation(Operation, frozen=True, array_like=False):
+    pass
+
+
+_encode = msgspec.msgpack.Encoder().encode
+_decode_array = msgspec.msgpack.Decoder(Operation).decode
+_decode_json = msgspec.json.Decoder(_JsonOperation).decode
+
+
+def _decode(record: bytes) -> Operation:
+    return Operation(*structs.astuple(_decode_json(record))) if record[0] == _JSON_OBJECT else _decode_array(record)
 
 
 class Callback(Struct, frozen=True):
@@ -106,8 +114,22 @@ class Summary(Struct, frozen=True):
 def read_operations(directory: Path) -> Iterator[Operation]:
     """All of them as of one moment, oldest first, for another process. The simulators do not wait for it."""
     if (path := directory / FILE_NAME).exists():
-        with contextlib.closing(sqlite3.connect(path)) as db:
-            yield from (_decode(record) for (record,) in db.execute("SELECT record FROM operations ORDER BY seq"))
+        yield from _scan(path, "seq")
+
+
+def _scan(path: Path, order: str) -> Iterator[Operation]:
+    with contextlib.closing(sqlite3.connect(path, isolation_level=None)) as db:
+        _prepare(db)
+        for record, _ in db.execute(f"SELECT record, {order} FROM records ORDER BY 2"):
+            yield _decode(record)
+
+
+def _prepare(db: sqlite3.Connection) -> list[str]:
+    """Makes what the file lacks, and the view `records`. Returns the tables under the view."""
+    db.executescript(_SCHEMA)
+    tables = [name for (name,) in db.execute("SELECT name FROM sqlite_schema WHERE name IN ('entries', 'operations')")]
+    db.execute("CREATE TEMP VIEW records AS " + " UNION ALL ".join(f"SELECT {_COLUMNS} FROM {t}" for t in tables))
+    return tables
 
 
 class Store:
@@ -118,15 +140,31 @@ class Store:
         try:
             directory.mkdir(parents=True, exist_ok=True)
             self._db = sqlite3.connect(self._path, isolation_level=None)
-            self._db.executescript(_SCHEMA)
+            ends = {t: self._db.execute(f"SELECT max(seq) FROM {t}").fetchone()[0] or 0 for t in _prepare(self._db)}
+            self._file = os.open(self._path, os.O_RDONLY)
         except (OSError, sqlite3.DatabaseError) as error:
             advice = "Check the [sandbox] directory or, if the file is damaged, remove it to start an empty journal."
             raise SettingsError(f"Cannot keep the journal in {self._path}: {error}. {advice}") from None
+        self._execute = self._db.cursor().execute  # for statements whose rows are all read at once
+        self._last_seq = max(ends.values())
+        self._last_json_seq = ends.get("operations", 0)
+        self._seqs: dict[str, int] = {}  # of the operations that this transaction has read or added
+        self._flushed_changes = 0
         self._batcher = Batcher[Callable[[], Any], Any](self._run, item_faults=(Refusal,))
 
     async def close(self) -> None:
         await self._batcher.drain()
         self._db.close()
+        os.close(self._file)  # last, because closing any descriptor of a file gives up SQLite's locks on it
+
+    async def flush(self) -> None:
+        """Sends the file's new pages to the disk. The write-ahead log is left, being small and soon overwritten."""
+        if self._flushed_changes != self._db.total_changes:
+            self._flushed_changes = self._db.total_changes
+            try:
+                await asyncio.to_thread(os.fsync, self._file)
+            except OSError as error:
+                raise Unavailable(f"the sandbox's journal: {error}") from error
 
     def commit(self, work: Callable[[], T]) -> asyncio.Future[T]:
         """Runs `work` in a shared transaction. It may be rolled back and run again, so it must change nothing else."""
@@ -139,54 +177,63 @@ class Store:
                 return [work() for work in batch]
         except sqlite3.OperationalError as error:
             raise Unavailable(f"the sandbox's journal: {error}") from error
+        finally:
+            self._seqs.clear()
 
     def history(self, payment_intent: str) -> dict[str, Operation]:
-        rows = self._db.execute("SELECT seq, record FROM operations WHERE payment_intent = ?", (payment_intent,))
-        return {operation.id: operation for operation in (_decode(record) for _, record in sorted(rows))}
+        """Call it within `commit`, and before saving a change to any of these."""
+        history = {}
+        rows = self._execute("SELECT seq, record FROM records WHERE payment_intent = ?", (payment_intent,))
+        for seq, record in sorted(rows):
+            operation = _decode(record)
+            history[operation.id], self._seqs[operation.id] = operation, seq
+        return history
 
     def save(self, operation: Operation) -> None:
-        # Plain str and int only: sqlite3 binds None, bool and enums several times more slowly.
-        row = (
-            operation.payment_intent,
-            operation.id,
-            _encode(operation),
-            operation.provider,
-            str(operation.step),
-            operation.currency,
-            operation.amount,
-            int(operation.visit is not None),
-            int(operation.status == "approved"),
-            int(operation.live),
-            operation.due_ms or 0,
-            operation.expires_ms or 0,
-        )
-        self._db.execute(_SAVE, row)
+        sql, seq = _SAVE, self._seqs.get(operation.id)
+        if seq is None:
+            sql = _ADD
+            seq = self._seqs[operation.id] = self._last_seq = self._last_seq + 1
+        elif seq <= self._last_json_seq:
+            self._execute("DELETE FROM operations WHERE seq = ?", (seq,))
+        # sqlite3 binds None, bool and bytes several times more slowly than these types.
+        record = bytearray(_encode(operation))
+        visited, visited_id = (1, operation.id) if operation.visit else (0, "")
+        due_ms, expires_ms = operation.due_ms or 0, operation.expires_ms or 0
+        self._execute(sql, (seq, operation.payment_intent, record, visited, visited_id, due_ms, expires_ms))
 
     def visited(self, attempt_id: str) -> Operation | None:
-        row = self._db.execute("SELECT record FROM operations WHERE visited AND id = ?", (attempt_id,)).fetchone()
-        return _decode(row[0]) if row else None
+        rows = self._execute("SELECT record FROM records WHERE visited AND id = ?", (attempt_id,)).fetchall()
+        return _decode(rows[0][0]) if rows else None
 
     def unpaid_links(self, now: Moment, limit: int) -> list[Operation]:
-        sql = "SELECT record FROM operations WHERE expires_ms > 0 AND expires_ms > ? ORDER BY expires_ms DESC LIMIT ?"
-        return [_decode(record) for (record,) in self._db.execute(sql, (now.business_ms, limit))]
+        return [_decode(record) for record, _ in self._execute(_UNPAID, (now.business_ms, limit))]
 
     def ripe_intents(self, now: Moment, limit: int) -> list[str]:
-        return [intent for (intent,) in self._db.execute(_RIPE, (now.real_ms, now.business_ms, limit))]
+        return [intent for (intent,) in self._execute(_RIPE, (now.real_ms, now.business_ms, limit))]
 
     def journal(self, page_size: int) -> Iterator[list[Operation]]:
         """The entries that exist now, oldest first, a page at a time."""
-        [(last,)] = self._db.execute("SELECT coalesce(max(seq), 0) FROM operations")
-        sql = f"SELECT record FROM operations WHERE seq > ? AND seq <= ? AND {_IN_JOURNAL} ORDER BY seq"
+        last, sql = self._last_seq, "SELECT record, seq FROM records WHERE seq > ? AND seq <= ? ORDER BY seq"
         for after in range(0, last, page_size):
-            if page := [_decode(record) for (record,) in self._db.execute(sql, (after, min(after + page_size, last)))]:
+            operations = [_decode(record) for record, _ in self._execute(sql, (after, min(after + page_size, last)))]
+            if page := [operation for operation in operations if operation.step in JOURNALLED]:
                 yield page
 
     def summary(self) -> Summary:
         """Reads every row, on a connection of its own so that a thread can call it."""
-        with contextlib.closing(sqlite3.connect(self._path, isolation_level=None)) as db:
-            db.execute("BEGIN")
-            totals = [Total(*row[:3], bool(row[3]), *row[4:]) for row in db.execute(_TOTALS)]  # type: ignore[call-arg]
-            return Summary(totals, db.execute(_DOUBLED).fetchone()[0])
+        counts, amounts = Counter[tuple[str, str, str, bool]](), Counter[tuple[str, str, str, bool]]()
+        doubled = 0
+        for _, history in groupby(_scan(self._path, "payment_intent"), attrgetter("payment_intent")):
+            live = 0
+            for operation in history:
+                if operation.step in JOURNALLED:
+                    kind = operation.provider, operation.step, operation.currency, operation.status == "approved"
+                    counts[kind] += 1
+                    amounts[kind] += operation.amount
+                    live += operation.live
+            doubled += live > 1
+        return Summary([Total(*kind, counts[kind], amounts[kind]) for kind in sorted(counts)], doubled)
 
     def owe(self, operation: Operation, body: bytes, due_ms: int | None, *, reverse: bool) -> Callback:
         intent = operation.payment_intent
