@@ -10,12 +10,19 @@ Target = TypeVar("Target")
 
 MAX_PATH_SEGMENTS = 6
 
+_ID = "{id}"
+
 
 class Routes(Generic[Target]):
     def __init__(self, table: Iterable[tuple[str, str, Target]]) -> None:
         self._by_path: dict[str, dict[str, Target]] = {}
+        self._by_segments: dict[tuple[str, ...], dict[str, Target]] = {}  # the paths that hold an id
         for method, path, target in table:
-            self._by_path.setdefault(path, {})[method] = target
+            if _ID in path:
+                self._by_segments.setdefault(tuple(path.split("/")), {})[method] = target
+            else:
+                self._by_path.setdefault(path, {})[method] = target
+        self._id_places = sorted({segments.index(_ID) for segments in self._by_segments})
 
     def resolve(self, method: str, path: str) -> tuple[Target, str]:
         """The target, and the text that stood for `{id}`."""
@@ -27,10 +34,14 @@ class Routes(Generic[Target]):
 
     def _match(self, path: str) -> tuple[dict[str, Target], str]:
         segments = path.split("/", MAX_PATH_SEGMENTS)
-        for place, segment in enumerate(segments):
-            pattern = "/".join([*segments[:place], "{id}", *segments[place + 1 :]])
-            if segment and segment.isprintable() and pattern in self._by_path:
-                return self._by_path[pattern], segment
+        for place in self._id_places:
+            if place >= len(segments):
+                break
+            segment, segments[place] = segments[place], _ID
+            methods = self._by_segments.get(tuple(segments))
+            if methods and segment and segment.isprintable():
+                return methods, segment
+            segments[place] = segment
         raise Refusal(None, f"Unrecognized request URL: {path}", status=404)
 
 
