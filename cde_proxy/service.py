@@ -75,7 +75,7 @@ async def serve(settings: Settings, role: Role) -> AsyncIterator[None]:
                 ("GET", "/readyz", role.readiness),
             ]
         )
-        await stack.enter_async_context(listen(cde.listen, routes, tls=cde.tls))
+        await stack.enter_async_context(listen(cde.listen, routes, tls=cde.tls, thin=True))
         caller = Caller(providers, pools, accounts, vault, codes)
         await stack.enter_async_context(role.repeating(caller.publish_in_flight, PUBLISH_IN_FLIGHT_S))
         questions = Questions(caller, settings.mode)

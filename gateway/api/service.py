@@ -89,9 +89,9 @@ async def serve(settings: Settings, role: Role) -> AsyncIterator[None]:
         )
         internal = InternalApi(plane, directory, customers, presenter, secrets)
         await stack.enter_async_context(
-            listen(api.internal_listen, internal.handle, shared=role.shares_ports, tls=api.internal_tls)
+            listen(api.internal_listen, internal.handle, shared=role.shares_ports, tls=api.internal_tls, thin=True)
         )
-        await stack.enter_async_context(listen(api.listen, public, shared=role.shares_ports, tls=api.tls))
+        await stack.enter_async_context(listen(api.listen, public, shared=role.shares_ports, tls=api.tls, thin=True))
         yield
 
 

@@ -8,15 +8,15 @@ from gateway.core.http import MAX_BODY_BYTES, json_response, listen, read_body
 from gateway.sandbox.stack.ports import HOST, free_block
 
 
-@pytest.fixture
-async def line():
+@pytest.fixture(params=[False, True], ids=["aiohttp", "thin"])
+async def line(request):
     async def echo(request):
         response = json_response({"got": (await read_body(request)).decode()}, int(request.headers.get("Status", 201)))
         response.headers.update(request.query)
         return response
 
     with free_block() as port:
-        async with listen(f"{HOST}:{port}", echo):
+        async with listen(f"{HOST}:{port}", echo, thin=request.param):
             reader, writer = await asyncio.open_connection(HOST, port)
             yield reader, writer
             writer.close()

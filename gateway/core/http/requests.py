@@ -2,21 +2,22 @@
 
 import asyncio
 import base64
-from typing import Any
+from typing import Any, cast
 
 import msgspec
 from aiohttp import web
 from aiohttp.http import HttpProcessingError, HttpVersion11
 
 from gateway.core.errors import Refusal
-from hotpath import FormError, decode_form
+from gateway.core.http.limits import BODY_TIMEOUT_S, MAX_BODY_BYTES
+from hotpath import FormError, ParsedRequest, decode_form
 
 Request = web.BaseRequest
 
-MAX_BODY_BYTES = 256 * 1024  # full metadata is 27 kB, and dispute evidence 150,000 characters
 MAX_FIELDS = 1_000  # full metadata is 50 fields
 MAX_DEPTH = 6  # Stripe's deepest parameter that we take has four levels
-BODY_TIMEOUT_S = 30  # so that a stalled upload cannot hold its place for ever
+
+CONTINUE = b"HTTP/1.1 100 Continue\r\n\r\n"
 
 
 def api_key(request: Request) -> str:
@@ -45,8 +46,12 @@ async def read_body(request: Request, max_bytes: int = MAX_BODY_BYTES) -> bytes:
     try:
         if content.is_eof():  # the usual case, which needs no timer
             body: bytes | None = content.read_nowait()
+        elif (request.content_length or 0) > max_bytes:
+            body = None
+        elif isinstance(thin := cast(object, request), ParsedRequest):
+            body = await thin.connection.upload(thin, max_bytes)
         else:
-            body = await _upload(request, max_bytes) if (request.content_length or 0) <= max_bytes else None
+            body = await _upload(request, max_bytes)
     except TimeoutError:
         raise Refusal(None, f"The body did not arrive within {BODY_TIMEOUT_S} s.", status=408) from None
     except (web.RequestPayloadError, HttpProcessingError, ConnectionError):
@@ -60,11 +65,15 @@ async def _upload(request: Request, max_bytes: int) -> bytes:
     """Stops once it has more than `max_bytes`."""
     body = bytearray()
     async with asyncio.timeout(BODY_TIMEOUT_S):
-        if request.version == HttpVersion11 and request.headers.get("Expect", "").lower() == "100-continue":
-            await request.writer.write(b"HTTP/1.1 100 Continue\r\n\r\n")
+        if awaits_continue(request):
+            await request.writer.write(CONTINUE)
         while len(body) <= max_bytes and (chunk := await request.content.readany()):
             body += chunk
     return bytes(body)
+
+
+def awaits_continue(request: Request | ParsedRequest) -> bool:
+    return request.headers.get("Expect", "").lower() == "100-continue" and request.version == HttpVersion11
 
 
 async def read_fields(request: Request) -> dict[str, Any]:

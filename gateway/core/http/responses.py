@@ -1,12 +1,9 @@
 """JSON responses, and the one envelope in which every error is answered."""
 
-from http import HTTPStatus
 from typing import Any, cast
 
 import msgspec
 from aiohttp import web
-from aiohttp.helpers import rfc822_formatted_time
-from aiohttp.http import HttpVersion11
 
 from gateway.core import logs
 from gateway.core.errors import Refusal, Unavailable
@@ -15,15 +12,11 @@ from gateway.core.logs import log
 
 Response = web.Response
 
-_HEADS = {
-    status.value: f"HTTP/1.1 {status.value} {status.phrase}\r\nContent-Type: application/json\r\n"
-    for status in HTTPStatus
-}
 _encode = msgspec.json.Encoder().encode
 
 
-class _JsonResponse:
-    """As much of a response as aiohttp's server uses. A whole one is a large part of a request's cost."""
+class JsonResponse:
+    """As much of a response as the servers use. One of aiohttp's is a large part of a request's cost."""
 
     __slots__ = ("body", "headers", "keep_alive", "status")
 
@@ -37,15 +30,7 @@ class _JsonResponse:
         self.keep_alive = False
 
     async def prepare(self, request: Request) -> None:
-        headers, body = self.headers, self.body
-        stays_open = self.keep_alive and request.keep_alive and request.version == HttpVersion11
-        is_plain = len(headers) == 1 and self.status in _HEADS  # the server's own header, and no one else's
-        if stays_open and is_plain and request.method != "HEAD":
-            own = f"Request-Id: {headers['Request-Id']}\r\nDate: {rfc822_formatted_time()}"
-            head = f"{_HEADS[self.status]}{own}\r\nContent-Length: {len(body)}\r\n\r\n"
-            await request.writer.write_eof(head.encode() + body)
-            return
-        whole = Response(body=body, status=self.status, headers=headers, content_type="application/json")
+        whole = Response(body=self.body, status=self.status, headers=self.headers, content_type="application/json")
         if not self.keep_alive:
             whole.force_close()
         await whole.prepare(request)
@@ -58,7 +43,7 @@ class _JsonResponse:
 
 def json_response(body: Any, status: int = 200) -> Response:
     """It takes headers, but no cookies."""
-    return cast(Response, _JsonResponse(body if isinstance(body, bytes) else _encode(body), status))
+    return cast(Response, JsonResponse(body if isinstance(body, bytes) else _encode(body), status))
 
 
 def refusal_response(refusal: Refusal) -> Response:

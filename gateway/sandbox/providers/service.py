@@ -63,5 +63,5 @@ async def simulate(settings: Settings, role: Role, clock: Clock) -> AsyncIterato
         await stack.enter_async_context(role.repeating(store.flush, FLUSH_S))
         await stack.enter_async_context(role.repeating(simulator.sweep, POLL_S))
         await stack.enter_async_context(role.repeating(courier.make_round, POLL_S))
-        await stack.enter_async_context(listen(sandbox.listen, dispatch(routes)))
+        await stack.enter_async_context(listen(sandbox.listen, dispatch(routes), thin=True))
         yield
