@@ -12,11 +12,13 @@ import statistics
 import time
 
 import aiohttp
+import msgspec
 import psutil
 import pytest
 
 from gateway.core.clock import real_ms
 from gateway.core.ids import id_at
+from gateway.events.packing import pack, unpack
 from gateway.storage.stores import shard_databases
 from tests.support.stack import Stack
 
@@ -94,14 +96,18 @@ class Rig:
     async def pay_for(self, merchants):
         """Logs a copy of one real payment for each."""
         model = await self.call("/v1/payment_intents", PAYMENT)
-        now_us = real_ms() * 1_000
-        ids = [[id_at(prefix, now_us + place, 0) for place in range(len(merchants))] for prefix in ("pi_", "ch_")]
+        stored = await self.shard.fetch(
+            "SELECT seq, record FROM records WHERE object_id = $1 ORDER BY seq", model["id"]
+        )
+        now_us, rows = real_ms() * 1_000, []
+        for place, merchant in enumerate(merchants):
+            intent, charge = (id_at(prefix, now_us + place, 0) for prefix in ("pi_", "ch_"))
+            for seq, record in stored:
+                text = unpack(record).decode().replace(model["id"], intent).replace(model["latest_charge"], charge)
+                rows.append((intent, seq, pack(msgspec.Raw(text.replace(self.merchant, merchant)))))
         await self.shard.fetch(
-            """INSERT INTO log (object_id, seq, record)
-               SELECT intent, seq, replace(replace(replace(record::text, $4, intent), $5, charge), $6, merchant)::json
-               FROM unnest($1::text[], $2::text[], $3::text[]) AS copy (intent, charge, merchant), log
-               WHERE object_id = $4 ORDER BY intent, seq""",
-            *(*ids, merchants, model["id"], model["latest_charge"], self.merchant),
+            "INSERT INTO log (object_id, seq, packed) SELECT * FROM unnest($1::text[], $2::integer[], $3::bytea[])",
+            *zip(*rows, strict=True),
         )
 
     async def caught_up(self):
@@ -183,7 +189,7 @@ async def test_idle_merchants_cost_nothing(rig, report):
 
 
 async def test_events_are_recorded_faster_than_the_peak_makes_them(rig, report):
-    size = "SELECT pg_total_relation_size('events')"
+    size = "SELECT pg_total_relation_size('log_events')"
     before = await rig.shard.value(size)
     seconds, cpu_s = await rig.drain(names("quiet", 100) * (DRAINED_PAYMENTS // 100))
     each_us = [round(used / DRAINED_PAYMENTS * 1e6) for used in cpu_s]

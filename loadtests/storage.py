@@ -6,6 +6,7 @@ from typing import Annotated
 
 import typer
 
+from gateway.webhooks.catalogue import CODES, MAX_TYPES
 from loadtests.generator import SUCCEEDED
 from loadtests.market import open_market, own_stack
 from tests.support.stack import Stack, wait_for
@@ -14,7 +15,7 @@ STORES = {"shard": 0, "books": "books", "control": "control", "vault": "vault"}
 MERCHANTS = 10
 
 _BYTES = "SELECT sum(pg_total_relation_size(oid))::bigint FROM pg_class WHERE relkind = 'r' AND oid >= 16384"
-_ANNOUNCED = "SELECT count(*) >= $1 FROM events WHERE type = 'payment_intent.succeeded'"
+_ANNOUNCED = f"SELECT count(*) >= $1 FROM log_events WHERE list % {MAX_TYPES} = {CODES['payment_intent.succeeded']}"
 _POSTED = "SELECT count(*) >= $1 FROM transactions"
 
 

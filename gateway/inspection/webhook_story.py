@@ -6,7 +6,7 @@ from gateway.webhooks.tracing import trace
 
 async def webhooks(case: Case) -> Section:
     intent = case.payment.intent
-    events = await trace(case.shard, intent.merchant, [intent.id, *case.part_ids])
+    events = await trace(case.shard, intent.merchant, intent.id)
     lines = []
     for event in events:
         lines.append(f"{event.id}  {event.type}, seq {event.seq} of {event.object_id}")

@@ -14,7 +14,7 @@ from gateway.operators import proposals, roster, trail
 from gateway.operators.operator import Operator, Role
 from gateway.operators.proposals import Effect, Proposal
 from gateway.storage.database import Database
-from gateway.webhooks import endpoint_store
+from gateway.webhooks import endpoint_store, reading
 
 
 async def approve(
@@ -72,11 +72,11 @@ async def cancel_payout(
 
 
 async def resend(control: Database, shard: Database, actor: Operator, event: str, endpoint: str, now_ms: int) -> None:
-    if not (rows := await shard.fetch("SELECT merchant, type FROM events WHERE id = $1", event)):
+    if not (found := await reading.stored_events(shard, [event])):
         raise no_such("event", event)
     await _announce(control, actor, Role.SUPPORT, "webhook.resend", event, endpoint=endpoint)
     async with shard.transaction() as connection:
-        await endpoint_store.queue_again(connection, rows[0]["merchant"], event, rows[0]["type"], endpoint, now_ms)
+        await endpoint_store.queue_again(connection, found[0].merchant, event, found[0].type, endpoint, now_ms)
 
 
 async def _announce(

@@ -5,7 +5,7 @@ in its last event gets an `.updated`, so an object's highest `seq` shows its fin
 call in flight is left alone until that call has ended or turned into a real wait.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import msgspec
@@ -57,20 +57,29 @@ NAMED: Mapping[Signal, tuple[str, ...]] = {
     **dict.fromkeys((Signal.AUTHORIZED_DURING_VOID, Signal.VOID_FAILED_UNDECIDED), ()),
 }
 
-_OF_INTENT = {name: name.partition(".")[2] for names in NAMED.values() for name in names if name.startswith("intent.")}
-_CHARGE_EVENTS = {
-    **dict.fromkeys((State.UNKNOWN, State.WAITING), "charge.pending"),
-    State.SUCCEEDED: "charge.succeeded",
-    State.FAILED: "charge.failed",
-}
 _SETUP_NAMES = {"payment_failed": "setup_failed", "processing": "updated"}
-_RECURRING = frozenset({"processing", "requires_action", "amount_capturable_updated"})  # news only after a change
+_INTENT_TYPES = {  # for a payment intent, and for a setup intent
+    name: (f"payment_intent.{change}", f"setup_intent.{_SETUP_NAMES.get(change, change)}")
+    for names in NAMED.values()
+    for name in names
+    if (change := name.removeprefix("intent.")) != name
+}
+_CHARGE_STATES = {
+    "charge.pending": (State.UNKNOWN, State.WAITING),
+    "charge.succeeded": (State.SUCCEEDED,),
+    "charge.failed": (State.FAILED,),
+}
+# News only after a change
+_RECURRING = frozenset({"intent.processing", "intent.requires_action", "intent.amount_capturable_updated"})
+# Looking up an enum's member costs several times as much as a global.
+_SENDING, _PROCESSING, _AUTHORIZE, _REFUND = State.SENDING, Status.PROCESSING, Step.AUTHORIZE, Step.REFUND
 _RENDER = Renderer(livemode=False)  # only for comparing
 
 
 class Announcement(Struct, frozen=True, gc=False):
     type: str
     object_id: str
+    seq: int
     view: View
     previous: dict[str, Any] | None = None
 
@@ -78,21 +87,29 @@ class Announcement(Struct, frozen=True, gc=False):
 class Story:
     """One payment, customer or payment method, as its records have told it so far. Give it every one, in order."""
 
-    __slots__ = ("_disputes", "_news", "_operations", "_shown", "seq")
+    __slots__ = ("_disputes", "_news", "_operations", "_seqs", "_shown", "in_flight")
 
     def __init__(self) -> None:
-        self.seq = 0
+        self.in_flight: tuple[Operation, ...] = ()
         self._operations: dict[str, Operation] = {}
         self._disputes: dict[str, Dispute] = {}
         self._shown: dict[str, View] = {}  # each object as its last event had it
+        self._seqs: dict[str, int] = {}  # and that event's `seq`
         self._news: list[Announcement] = []
 
+    def resume(self, records: Iterable[Record], recorded: Iterable[tuple[str, int]]) -> None:
+        """Each object counts on from its recorded events' `seq`, whatever today's rules make of those records."""
+        for record in records:
+            self.hear(record)
+        self._seqs = dict(sorted(recorded))
+
     def hear(self, record: Record) -> list[Announcement]:
-        subject = record.subject
-        self.seq, self._news = subject.seq, []
+        self._news = []
         if isinstance(record, PaymentRecord):
             self._hear_payment(record)
-        elif record.change == "updated":
+            return self._news
+        subject = record.subject
+        if record.change == "updated":
             self._if_changed(f"{record.__struct_config__.tag}.updated", subject.id, View(record))
         elif isinstance(record, CustomerRecord) or record.change != "created":
             self._say(f"{record.__struct_config__.tag}.{record.change}", subject.id, View(record))
@@ -101,26 +118,40 @@ class Story:
         return self._news
 
     def _hear_payment(self, record: PaymentRecord) -> None:
-        for operation in record.operations:
-            self._operations[operation.id] = operation
+        if record.operations:
+            for operation in record.operations:
+                self._operations[operation.id] = operation
+            self.in_flight = tuple([each for each in self._operations.values() if each.state is _SENDING])
         for dispute in record.disputes:
             self._disputes[dispute.id] = dispute
+        is_setup = record.intent.is_setup
         for signal in record.signals:
             for name in NAMED[signal]:
-                if name in _OF_INTENT:
-                    self._name_intent(_OF_INTENT[name], record)
-                elif not record.intent.is_setup:
+                if name in _INTENT_TYPES:
+                    self._name_intent(name, _INTENT_TYPES[name][is_setup], record)
+                elif is_setup:
+                    continue
+                elif name in _CHARGE_STATES:
+                    self._name_attempts(name, record)
+                else:
                     for object_id, view in self._parts_for(name, record):
                         self._say(name, object_id, view)
         self._announce_the_rest(record)
 
-    def _name_intent(self, name: str, record: PaymentRecord) -> None:
+    def _name_intent(self, name: str, event_type: str, record: PaymentRecord) -> None:
         intent = record.intent
-        if name == "processing" and (intent.status is not Status.PROCESSING or self._in_flight()):
-            return
-        event_type = f"setup_intent.{_SETUP_NAMES.get(name, name)}" if intent.is_setup else f"payment_intent.{name}"
-        announce = self._if_changed if name in _RECURRING else self._say
-        announce(event_type, intent.id, View(record, as_created=name == "created"))
+        if name not in _RECURRING:
+            self._say(event_type, intent.id, View(record, None, None, name == "intent.created"))
+        elif name != "intent.processing" or (intent.status is _PROCESSING and not self.in_flight):
+            self._if_changed(event_type, intent.id, View(record))
+
+    def _name_attempts(self, name: str, record: PaymentRecord) -> None:
+        states = _CHARGE_STATES[name]
+        for attempt in record.operations:
+            if attempt.kind is _AUTHORIZE and attempt.state in states:
+                shown = self._shown.get(attempt.id)
+                if shown is None or shown.attempt is None or shown.attempt.state not in states:
+                    self._say(name, attempt.id, View(record, attempt))
 
     def _parts_for(self, name: str, record: PaymentRecord) -> Iterator[tuple[str, View]]:
         if name.startswith("charge.dispute."):
@@ -135,43 +166,38 @@ class Story:
             for refund in record.operations:
                 if refund.kind is Step.REFUND and (name == "refund.failed" or refund.id not in self._shown):
                     yield refund.id, View(record, self._operations[refund.attempt or ""], refund)
-        elif name in ("charge.captured", "charge.refunded", "charge.expired"):
+        else:
             attempt = self._operations[record.intent.attempt or ""]
             ran_out = attempt.state is State.SUCCEEDED and record.intent.cancellation_reason == "automatic"
             if ran_out or name != "charge.expired":
                 yield attempt.id, View(record, attempt)
-        else:
-            for attempt in record.operations:
-                shown = self._shown.get(attempt.id)
-                is_news = shown is None or _charge_event(shown.attempt) != name
-                if is_news and _charge_event(attempt) == name:
-                    yield attempt.id, View(record, attempt)
 
     def _announce_the_rest(self, record: PaymentRecord) -> None:
-        intent, in_flight = record.intent, self._in_flight()
+        intent, in_flight, shown = record.intent, self.in_flight, self._shown
         for refund in record.operations:
-            if refund.kind is Step.REFUND and refund.id in self._shown:
+            if refund.kind is _REFUND and refund.id in shown:
                 attempt = self._operations[refund.attempt or ""]
                 self._if_changed("refund.updated", refund.id, View(record, attempt, refund))
-        answering = {each.dispute for each in in_flight} if self._disputes else ()
-        for dispute in self._disputes.values():
-            if dispute.id not in answering:
-                attempt = self._operations[dispute.attempt]
-                self._if_changed("charge.dispute.updated", dispute.id, View(record, attempt, dispute))
-        if intent.status is Status.PROCESSING and in_flight:
+        if self._disputes:
+            answering = {each.dispute for each in in_flight}
+            for dispute in self._disputes.values():
+                if dispute.id not in answering:
+                    attempt = self._operations[dispute.attempt]
+                    self._if_changed("charge.dispute.updated", dispute.id, View(record, attempt, dispute))
+        if in_flight and intent.status is _PROCESSING:
             return
         busy = {each.attempt for each in in_flight if each.dispute is None} if in_flight else ()
         for attempt in self._operations.values():
-            if attempt.kind is Step.AUTHORIZE and attempt.id in self._shown and attempt.id not in busy:
+            last = shown.get(attempt.id)
+            if last and last.record is not record and attempt.kind is _AUTHORIZE and attempt.id not in busy:
                 self._if_changed("charge.updated", attempt.id, View(record, attempt))
-        self._if_changed(f"{intent.kind}.updated", intent.id, View(record))
-
-    def _in_flight(self) -> list[Operation]:
-        return [each for each in self._operations.values() if each.state is State.SENDING]
+        if shown[intent.id].record is not record:
+            self._if_changed(f"{intent.kind}.updated", intent.id, View(record))
 
     def _say(self, event_type: str, object_id: str, view: View, previous: dict[str, Any] | None = None) -> None:
         self._shown[object_id] = view
-        self._news.append(Announcement(event_type, object_id, view, previous))
+        seq = self._seqs[object_id] = self._seqs.get(object_id, 0) + 1
+        self._news.append(Announcement(event_type, object_id, seq, view, previous))
 
     def _if_changed(self, event_type: str, object_id: str, view: View) -> None:
         shown = self._shown[object_id]
@@ -182,10 +208,6 @@ class Story:
             is_edit = event_type.endswith(".updated")
             previous = former(msgspec.to_builtins(before), msgspec.to_builtins(after)) if is_edit else None
             self._say(event_type, object_id, view, previous)
-
-
-def _charge_event(attempt: Operation | None) -> str | None:
-    return _CHARGE_EVENTS.get(attempt.state) if attempt and attempt.kind is Step.AUTHORIZE else None
 
 
 def _is_closed(dispute: object) -> bool:

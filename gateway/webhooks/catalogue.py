@@ -13,6 +13,7 @@ ENDPOINT_DISABLED = "webhook_endpoint.disabled"
 
 # Stripe has no event for an edited intent or a disabled endpoint.
 BEYOND_STRIPE = ("payment_intent.updated", "setup_intent.updated", ENDPOINT_DISABLED)
+# A type's place here is its code in the shards, so a new one goes at the end and none is ever removed.
 TYPES = (
     *_family("payment_intent", "created processing requires_action amount_capturable_updated"),
     *_family("payment_intent", "succeeded payment_failed canceled"),
@@ -23,14 +24,20 @@ TYPES = (
     *_family("customer", "created updated deleted"),
     *_family("payment_method", "attached updated detached"),
     *_family("payout", "created updated paid failed canceled"),
-    *BEYOND_STRIPE,
+    *("payment_intent.updated", "setup_intent.updated", ENDPOINT_DISABLED),
 )
+CODES = {name: code for code, name in enumerate(TYPES)}
+MAX_TYPES = 256  # `log_events.list` is a merchant's number times this, plus a type's code
 # An integration that was written for Stripe may ask for these, and is not refused.
 NEVER_SENT = (
     *("payment_intent.partially_funded", "payment_method.automatically_updated", "charge.refund.updated"),
     *_family("charge.dispute", "funds_withdrawn funds_reinstated"),
     *("payout.reconciliation_completed", "balance.available"),
 )
+
+
+def type_in(event_list: int) -> str:
+    return TYPES[event_list % MAX_TYPES]
 
 
 def matching(patterns: Iterable[str], among: Iterable[str] = TYPES) -> frozenset[str]:

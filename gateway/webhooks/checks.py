@@ -1,31 +1,33 @@
 """This plane's invariants, for `audit`. Records that the dispatcher has yet to read break none of them."""
 
-from collections.abc import AsyncIterator
-from itertools import groupby
+from collections.abc import AsyncIterator, Iterator
 
 import msgspec
 from msgspec import Struct
 
-from gateway.events.records import decode_record
+from gateway.events.records import Record, decode_record
 from gateway.storage.database import Database
 from gateway.webhooks.announcing import Story
+from gateway.webhooks.catalogue import MAX_TYPES
+from gateway.webhooks.event_ids import PREFIX, micros_in_sql, shard_number
+from gateway.webhooks.history import History, histories
 from gateway.webhooks.stream import read_head
+from hotpath import pack_id
 
 PAGE_OBJECTS = 500
 
-_GAPS = "SELECT object_id, count(*), max(seq) FROM events GROUP BY object_id HAVING count(*) <> max(seq)"
+_SELF_CONTAINED_GAPS = """
+SELECT object_id, count(*), max(seq) FROM events WHERE owner_seq = 0 GROUP BY object_id HAVING count(*) <> max(seq)
+"""
 _WITHOUT_RECORD = """
-SELECT id FROM events
+SELECT NULL, micros, entropy FROM log_events WHERE NOT EXISTS (SELECT FROM log WHERE position = log_events.position)
+UNION ALL
+SELECT id, NULL, NULL FROM events
 WHERE owner_seq > 0 AND NOT EXISTS (SELECT FROM log WHERE log.object_id = owner AND log.seq = owner_seq)
 """
-_RECORDS = """
-SELECT object_id, record FROM (
-    SELECT DISTINCT object_id FROM log WHERE object_id > $1 AND position + 0 <= $2 ORDER BY object_id LIMIT $3
-) AS page JOIN records USING (object_id) WHERE position + 0 <= $2 ORDER BY object_id, seq
-"""
-_LATEST = "SELECT object_id, max(owner_seq) FROM events WHERE object_id = ANY($1::text[]) GROUP BY object_id"
+_OWNERS = "SELECT DISTINCT object_id FROM log WHERE object_id > $1 ORDER BY object_id LIMIT $2"
 # What was waiting for an endpoint goes when the endpoint is deleted, so each deleted one excuses one delivery.
-_UNACCOUNTED = """
+_UNACCOUNTED = f"""
 WITH accounted AS (
     SELECT event, count(*) FROM (
         SELECT event, endpoint FROM deliveries WHERE NOT resent
@@ -33,11 +35,18 @@ WITH accounted AS (
         SELECT event, endpoint FROM delivery_attempts WHERE body -> 'next_ms' IS NULL AND body -> 'resent' IS NULL
     ) AS either GROUP BY event
 ), deleted AS (
-    SELECT body ->> 'merchant' AS merchant, count(*) FROM webhook_endpoints WHERE merchant IS NULL GROUP BY 1
+    SELECT body ->> 'merchant' AS merchant, count(*) AS excused
+    FROM webhook_endpoints WHERE merchant IS NULL GROUP BY 1
 )
-SELECT id, endpoints, coalesce(accounted.count, 0)
-FROM events LEFT JOIN accounted ON event = id LEFT JOIN deleted ON deleted.merchant = events.merchant
-WHERE endpoints > coalesce(accounted.count, 0) + coalesce(deleted.count, 0)
+SELECT id, micros, entropy, endpoints, coalesce(count, 0) FROM (
+    SELECT NULL AS id, micros, entropy, endpoints, merchant, count FROM log_events
+    LEFT JOIN event_merchants ON number = list / {MAX_TYPES}
+    LEFT JOIN (SELECT {micros_in_sql("event")} AS micros, count FROM accounted) AS by_micros USING (micros)
+    WHERE endpoints > 0
+    UNION ALL
+    SELECT id, NULL, NULL, endpoints, merchant, count FROM events LEFT JOIN accounted ON event = id WHERE endpoints > 0
+) AS queued LEFT JOIN deleted USING (merchant)
+WHERE endpoints > coalesce(count, 0) + coalesce(excused, 0)
 """
 
 
@@ -48,32 +57,56 @@ class Breach(Struct, frozen=True):
 
 
 async def events_follow_the_log(shard: Database) -> AsyncIterator[Breach]:
-    for object_id, count, highest in await shard.fetch(_GAPS):
-        yield Breach("event_seq_gap", object_id, f"its highest seq is {highest}, but it has {count} events")
-    for (event_id,) in await shard.fetch(_WITHOUT_RECORD):
+    for object_id, count, highest in await shard.fetch(_SELF_CONTAINED_GAPS):
+        yield _gap(object_id, count, highest)
+    for event_id, micros, entropy in await shard.fetch(_WITHOUT_RECORD):
+        event_id = event_id or pack_id(PREFIX, micros, shard_number(shard), entropy)
         yield Breach("event_without_record", event_id, "the log record that it shows is missing")
     read_through, after = (await read_head(shard)).positions.get(shard.name, 0), ""
-    while rows := await shard.fetch(_RECORDS, after, read_through, PAGE_OBJECTS):
-        after = rows[-1][0]
-        expected: dict[str, int] = {}
-        for _, history in groupby(rows, lambda row: row[0]):
-            expected |= _last_announced([record for _, record in history])
-        latest = {row[0]: row[1] for row in await shard.fetch(_LATEST, list(expected))}
-        for object_id, record_seq in expected.items():
-            if latest.get(object_id, 0) < record_seq:
-                yield Breach("event_missing", object_id, f"no event shows its change in record {record_seq}")
+    while owners := [row[0] for row in await shard.fetch(_OWNERS, after, PAGE_OBJECTS)]:
+        after = owners[-1]
+        for history in (await histories(shard, owners, read_through, _decode_if_sound)).values():
+            for breach in _breaches_in(history):
+                yield breach
 
 
 async def deliveries_are_accounted_for(shard: Database) -> AsyncIterator[Breach]:
-    for event_id, queued, accounted in await shard.fetch(_UNACCOUNTED):
+    for event_id, micros, entropy, queued, accounted in await shard.fetch(_UNACCOUNTED):
         detail = f"it was queued for {queued} endpoints, and is waiting, delivered or given up for only {accounted}"
-        yield Breach("delivery_lost", event_id, detail)
+        yield Breach("delivery_lost", event_id or pack_id(PREFIX, micros, shard_number(shard), entropy), detail)
 
 
-def _last_announced(history: list[bytes]) -> dict[str, int]:
-    """Nothing for a damaged history, which the checks of the log itself report."""
+def _breaches_in(history: History) -> Iterator[Breach]:
+    seqs: dict[str, list[int]] = {}
+    latest: dict[str, int] = {}
+    for event in history.events:
+        seqs.setdefault(event.object_id, []).append(event.seq)
+        if event.record_seq > latest.get(event.object_id, 0):
+            latest[event.object_id] = event.record_seq
+    for object_id, own in seqs.items():
+        if sorted(own) != list(range(1, len(own) + 1)):
+            yield _gap(object_id, len(own), max(own))
+    for object_id, record_seq in _last_announced(history.records).items():
+        if latest.get(object_id, 0) < record_seq:
+            yield Breach("event_missing", object_id, f"no event shows its change in record {record_seq}")
+
+
+def _gap(object_id: str, count: int, highest: int) -> Breach:
+    return Breach("event_seq_gap", object_id, f"its highest seq is {highest}, but it has {count} events")
+
+
+def _decode_if_sound(stored: bytes) -> Record | None:
+    """The checks of the log itself report a damaged record."""
+    try:
+        return decode_record(stored)
+    except msgspec.DecodeError:
+        return None
+
+
+def _last_announced(records: list[Record]) -> dict[str, int]:
+    """Nothing for a history that has lost a record, which the checks of the log also report."""
     story = Story()
     try:
-        return {each.object_id: story.seq for record in history for each in story.hear(decode_record(record))}
-    except (msgspec.DecodeError, KeyError):
+        return {each.object_id: record.subject.seq for record in records for each in story.hear(record)}
+    except KeyError:
         return {}

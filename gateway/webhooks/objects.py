@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import msgspec
 from msgspec import field
 
 from gateway.events.objects import Dispute, Operation, Stored
@@ -36,6 +37,15 @@ class Extra(Stored, frozen=True):
     dispute: Dispute | None = None
     previous: dict[str, Any] | None = None
     shown: dict[str, Any] | None = None  # the whole object, for an event that has no record in this shard's log
+    object_id: str | None = None  # unless it is the one that the event's type and record suggest
+
+
+NO_EXTRA = Extra()
+_decode_extra = msgspec.json.Decoder(Extra).decode
+
+
+def decode_extra(stored: bytes | str | None) -> Extra:
+    return _decode_extra(stored) if stored else NO_EXTRA
 
 
 class Reply(Stored, frozen=True):

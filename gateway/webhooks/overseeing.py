@@ -8,7 +8,7 @@ from gateway.core.errors import no_such
 from gateway.storage.database import Database
 from gateway.webhooks.endpoint_store import decode_endpoint
 from gateway.webhooks.objects import Attempt, Endpoint
-from gateway.webhooks.reading import decode_attempt
+from gateway.webhooks.reading import decode_attempt, stored_events
 
 MAX_COUNTED = 1_000  # deliveries waiting for one endpoint. With that many it is plainly down
 
@@ -20,7 +20,7 @@ FROM (SELECT id, body FROM webhook_endpoints WHERE {{}}) AS e LEFT JOIN LATERAL 
     ORDER BY endpoint DESC, id DESC LIMIT 1) AS last ON true
 """
 _ATTEMPTS = """
-SELECT id, event, (SELECT ARRAY[type, owner] FROM events WHERE events.id = event), body FROM delivery_attempts
+SELECT id, event, body FROM delivery_attempts
 WHERE endpoint = ANY(ARRAY[$1::text]) AND id < $2 ORDER BY endpoint DESC, id DESC LIMIT $3
 """
 
@@ -56,7 +56,11 @@ async def endpoint(shard: Database, endpoint_id: str) -> Standing:
 
 async def deliveries(shard: Database, endpoint_id: str, before: str, limit: int) -> list[Delivered]:
     rows = await shard.fetch(_ATTEMPTS, endpoint_id, before, limit)
-    return [Delivered(name, event, about[0], about[1], decode_attempt(body)) for name, event, about, body in rows]
+    about = {
+        each.id: (each.type, each.record.subject.id if each.record else each.object_id)
+        for each in await stored_events(shard, [event for _, event, _ in rows])
+    }
+    return [Delivered(name, event, *about[event], decode_attempt(body)) for name, event, body in rows]
 
 
 async def _standings(shard: Database, condition: str, *arguments: object) -> list[Standing]:

@@ -13,7 +13,7 @@ from gateway.events.movements import Payout, PayoutRecord
 from gateway.storage.database import Database
 from gateway.storage.schema import Connection
 from gateway.webhooks.announcing import former
-from gateway.webhooks.objects import Extra
+from gateway.webhooks.objects import Extra, decode_extra
 from gateway.webhooks.stream import Head, NewEvent, append, read_head
 from gateway.wire.payouts import render_payout
 
@@ -25,7 +25,6 @@ _PAGE = "SELECT position, record FROM payout_log WHERE position > $1 ORDER BY po
 _LAST_THROUGH = "SELECT position, record FROM payout_log WHERE position <= $1 ORDER BY position DESC LIMIT 1"
 _TOLD = "SELECT object_id, type, extra FROM events WHERE object_id = ANY($1::text[])"
 _decode = msgspec.json.Decoder(PayoutRecord).decode
-_decode_extra = msgspec.json.Decoder(Extra).decode
 
 
 def event_of(record: PayoutRecord, livemode: bool) -> NewEvent:
@@ -35,14 +34,14 @@ def event_of(record: PayoutRecord, livemode: bool) -> NewEvent:
     payout, now = record.subject, shown(record.subject)
     name = "failed" if record.change == "returned" else record.change
     extra = Extra(shown=now, previous=former(shown(record.before), now) if record.before else None)
-    return NewEvent(record.at_ms, payout.merchant, f"payout.{name}", payout.id, payout.seq, payout.id, 0, extra)
+    return NewEvent(record.at_ms, payout.merchant, f"payout.{name}", payout.id, payout.seq, extra)
 
 
 async def _renumbered(shard: Connection, events: Sequence[NewEvent]) -> list[NewEvent]:
     """Restored books use a payout's `seq` again. What its merchant has been told is dropped, and the rest counts on."""
     told: dict[str, list[tuple[str, object]]] = defaultdict(list)
     for payout, kind, extra in await shard.fetch(_TOLD, [each.object_id for each in events]):
-        told[payout].append((kind, _decode_extra(extra).shown))
+        told[payout].append((kind, decode_extra(extra).shown))
     news = []
     for event in events:
         earlier, said = told[event.object_id], (event.type, event.extra and event.extra.shown)

@@ -134,9 +134,7 @@ class Queues:
             endpoint = replace(endpoint, disabled="deliveries_failing", notices=endpoint.notices + 1)
             await connection.execute("UPDATE webhook_endpoints SET body = $2 WHERE id = $1", endpoint_id, endpoint)
             shown = Extra(shown=msgspec.to_builtins(self._show.endpoint(endpoint)))
-            notice = stream.NewEvent(
-                now_ms, endpoint.merchant, ENDPOINT_DISABLED, endpoint_id, endpoint.notices, endpoint_id, 0, shown
-            )
+            notice = stream.NewEvent(now_ms, endpoint.merchant, ENDPOINT_DISABLED, endpoint_id, endpoint.notices, shown)
             head = await stream.read_head(connection, lock=True)
             await stream.append(connection, self.shard, head, [notice], {}, now_ms)
         _DISABLED.inc()

@@ -3,24 +3,52 @@
 `= ANY(ARRAY[...])` keeps a column in the sort order, so that only the index that is meant can give that order.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Protocol
 
+import asyncpg
 import msgspec
 
-from gateway.events.records import decode_record
+from gateway.events.records import Record, decode_record
 from gateway.storage.database import Database
-from gateway.webhooks.objects import Attempt, Extra
-from gateway.webhooks.showing import Showing
+from gateway.webhooks.catalogue import CODES, MAX_TYPES, type_in
+from gateway.webhooks.event_ids import PREFIX, micros_near, micros_of, shard_number
+from gateway.webhooks.objects import Attempt, decode_extra
+from gateway.webhooks.showing import Showing, StoredEvent, object_of
 from gateway.wire.webhook_shapes import Event, WebhookAttempt
+from hotpath import pack_id
 
-_EVENTS = """
-SELECT merchant, id, type, object_id, seq, endpoints, extra,
-       (SELECT record FROM records WHERE records.object_id = events.owner AND records.seq = events.owner_seq)
-FROM events WHERE id = ANY($1::text[])
+# Either table's rows in one shape, in which the last column has what only that table holds.
+_OF_LOG_EVENTS = """
+NULL::text, seq, endpoints, extra, (SELECT record FROM records WHERE position = found.position), (micros, entropy, list)
 """
-_NO_EXTRA = Extra()
-_decode_extra = msgspec.json.Decoder(Extra).decode
+_OF_EVENTS = """
+id, seq, endpoints, extra, (SELECT record FROM records WHERE object_id = found.owner AND seq = found.owner_seq),
+(merchant, type, object_id)
+"""
+_EVENTS = f"""
+SELECT {_OF_LOG_EVENTS} FROM log_events AS found WHERE micros = ANY($1::bigint[])
+UNION ALL
+SELECT {_OF_EVENTS} FROM events AS found WHERE id = ANY($2::text[])
+"""
+_NEAREST = f"""
+SELECT {_OF_LOG_EVENTS} FROM (
+    SELECT nearest.* FROM unnest($3::integer[]) AS wanted (code), LATERAL (
+        SELECT * FROM log_events
+        WHERE list = ANY(ARRAY[(SELECT number * {MAX_TYPES} FROM event_merchants WHERE merchant = $1) + wanted.code])
+          AND micros >= $4 AND micros <= $5 AND seq > 0
+        ORDER BY list {{way}}, micros {{way}} LIMIT $2) AS nearest
+    ORDER BY micros {{way}} LIMIT $2) AS found
+UNION ALL
+SELECT {_OF_EVENTS} FROM (
+    SELECT nearest.* FROM unnest($6::text[]) AS wanted (type), LATERAL (
+        SELECT * FROM events
+        WHERE merchant = $1 AND type = ANY(ARRAY[wanted.type]) AND id > $7 AND id < $8 AND seq > 0
+        ORDER BY type {{way}}, id {{way}} LIMIT $2) AS nearest
+    WHERE (SELECT true FROM events WHERE merchant = $1 AND seq > 0 ORDER BY type, id LIMIT 1)
+    ORDER BY id {{way}} LIMIT $2) AS found
+"""
+_NEWEST, _OLDEST = (_NEAREST.format(way=way) for way in ("DESC", "ASC"))
 decode_attempt = msgspec.json.Decoder(Attempt).decode
 
 
@@ -36,41 +64,60 @@ class Window(Protocol):
     @property
     def from_oldest(self) -> bool: ...
     def cut(self, nearest_first: list[str]) -> tuple[list[str], bool]: ...
+    def select(self, ids: Iterable[str]) -> tuple[list[str], bool]: ...
+
+
+async def stored_events(database: Database, ids: Iterable[str]) -> list[StoredEvent]:
+    """Those that exist, in no order."""
+    wanted = set(ids)
+    rows = _by_id(database, await database.fetch(_EVENTS, [micros_of(each) for each in wanted], list(wanted)))
+    return _decoded(rows, [each for each in rows if each in wanted])
 
 
 async def events(database: Database, show: Showing, ids: Iterable[str], merchant: str | None) -> dict[str, Event]:
     """Given a merchant, another's events are as good as absent."""
-    return {
-        event_id: show.event(
-            event_id,
-            type,
-            object_id,
-            seq,
-            endpoints,
-            _decode_extra(extra) if extra else _NO_EXTRA,
-            record and decode_record(record),
-        )
-        for whose, event_id, type, object_id, seq, endpoints, extra, record in await database.fetch(_EVENTS, list(ids))
-        if merchant in (None, whose)
-    }
+    found = await stored_events(database, ids)
+    return {each.id: show.event(each) for each in found if merchant in (None, each.merchant)}
 
 
 async def event_page(
     database: Database, show: Showing, merchant: str, types: Iterable[str], window: Window
 ) -> tuple[list[Event], bool]:
     """Merges each type's nearest events, so that a rare type is found as quickly as a common one."""
-    way = "ASC" if window.from_oldest else "DESC"
+    names, above, below = list(types), window.above, window.below
     rows = await database.fetch(
-        f"""SELECT id FROM unnest($2::text[]) AS wanted (type), LATERAL (
-                SELECT id FROM events
-                WHERE merchant = $1 AND type = ANY(ARRAY[wanted.type]) AND id > $3 AND id < $4 AND seq > 0
-                ORDER BY type {way}, id {way} LIMIT $5) AS nearest
-            ORDER BY id {way} LIMIT $5""",
-        *(merchant, list(types), window.above, window.below, window.limit + 1),
+        _OLDEST if window.from_oldest else _NEWEST,
+        *(merchant, window.limit + 2),  # the cursor's own event may be among them
+        *([CODES[name] for name in names], micros_near(above), micros_near(below)),
+        *(names, above, below),
     )
-    ids, has_more = window.cut([row[0] for row in rows])
-    found = await events(database, show, ids, merchant)
-    return [found[each] for each in ids], has_more
+    found = _by_id(database, rows)
+    ids, has_more = window.select(found)
+    return [show.event(each) for each in _decoded(found, ids)], has_more
+
+
+def _by_id(database: Database, rows: Sequence[asyncpg.Record]) -> dict[str, asyncpg.Record]:
+    shard = shard_number(database)
+    return {row[0] or pack_id(PREFIX, row[5][0], shard, row[5][1]): row for row in rows}
+
+
+def _decoded(rows: dict[str, asyncpg.Record], ids: list[str]) -> list[StoredEvent]:
+    records: dict[bytes, Record] = {}  # several events may show one
+    found = []
+    for event_id in ids:
+        has_id, seq, endpoints, stored_extra, stored, own = rows[event_id]
+        extra, record = decode_extra(stored_extra), records.get(stored)
+        if record is None and stored:
+            record = records[stored] = decode_record(stored)
+        if has_id:
+            merchant, event_type, object_id = own
+        elif record:
+            event_type = type_in(own[2])
+            merchant, object_id = record.subject.merchant, object_of(record, event_type, extra)
+        else:  # a damaged shard, which `audit` reports
+            merchant, event_type, object_id = "", type_in(own[2]), ""
+        found.append(StoredEvent(event_id, merchant, event_type, object_id, seq, endpoints, extra, record))
+    return found
 
 
 async def attempt_page(

@@ -5,52 +5,35 @@ from collections import OrderedDict
 from collections.abc import Awaitable, Sequence
 from typing import Protocol
 
-import asyncpg
 from prometheus_client import Counter, Gauge
 
 from gateway.core.clock import Clock
 from gateway.core.priority import Throttle
 from gateway.events.log import Entry
-from gateway.events.records import PaymentRecord, Record, decode_record
+from gateway.events.records import Record
 from gateway.storage.database import Database
 from gateway.webhooks.announcing import Story
+from gateway.webhooks.history import histories
 from gateway.webhooks.stream import Head, NewEvent, append, read_head
 
-BATCH_RECORDS = 500  # no delivery starts while a batch is being worked on
+BATCH_RECORDS = 2_000  # no delivery starts while a batch is being worked on, which takes some 30 ms
 # Each batch costs a commit and a few queries whatever its size. So after one of this many records, more are awaited.
 BUSY_RECORDS = 40
 GATHER_S = 0.1
-KEPT_STORIES = 5_000  # of each shard, at about 5 kB each. A second at peak, by when most have had their last record
+# Of each shard, at about 3 kB each. A story that has been forgotten is read again from the log.
+KEPT_STORIES = 5_000  # a second at peak, or many more of a buyer's steps at an ordinary rate
+KEPT_IN_FLIGHT = 40_000  # those with a call in flight, which are sure to go on: the providers' deadline at peak
 
-_HISTORIES = """
-SELECT record FROM unnest($1::text[], $2::integer[]) AS wanted (id, below), LATERAL (
-    SELECT record FROM records WHERE object_id = wanted.id AND seq < wanted.below ORDER BY seq OFFSET 0) AS earlier
-"""
-_LATEST = """
-SELECT owner, owner_seq, object_id, seq FROM unnest($1::text[]) AS wanted (id), LATERAL (
-    SELECT owner, owner_seq, object_id, seq FROM events WHERE object_id = wanted.id ORDER BY seq DESC LIMIT 1) AS latest
-"""
 _EVENTS = Counter("tillgate_events", "Events recorded", ["shard"])
 _LAG = Gauge("tillgate_event_lag_seconds", "The age of the last log record read, or 0 if there was none", ["shard"])
 
 
 class Log(Protocol):
-    """It may repeat records, but gives each object's in order."""
+    """It gives records in order, with their positions in the shard's log, and may repeat those that it has given."""
 
     @property
     def name(self) -> str: ...
     def read(self, after: int, limit: int) -> Awaitable[Sequence[Entry]]: ...
-
-
-class _Account:
-    """A story, and how much of it is in the events table."""
-
-    __slots__ = ("recorded_through", "seqs", "story")
-
-    def __init__(self) -> None:
-        self.story = Story()
-        self.seqs: dict[str, int] = {}
-        self.recorded_through = 0
 
 
 class Recorder:
@@ -60,14 +43,16 @@ class Recorder:
         self._log = log
         self._clock = clock
         self._throttle = Throttle()
-        self._head: Head | None = None  # while it is known, the accounts agree with it
-        self._accounts: OrderedDict[str, _Account] = OrderedDict()
+        self._head: Head | None = None  # while it is known, the stories agree with it
+        self._at_rest: OrderedDict[str, Story] = OrderedDict()  # in each, the longest unheard of comes first
+        self._in_flight: OrderedDict[str, Story] = OrderedDict()
 
     async def step(self) -> bool:
         """Records one batch, and says whether more may be waiting."""
         head, self._head = self._head, None
         if head is None:
-            self._accounts.clear()
+            self._at_rest.clear()
+            self._in_flight.clear()
             head = await read_head(self._database)
         limit = self._throttle.start_page(BATCH_RECORDS)
         entries = await self._log.read(head.positions.get(self._log.name, 0), limit)
@@ -76,61 +61,49 @@ class Recorder:
         if not entries:
             self._head = head
             return False
-        try:
-            self._head = await self._record(head, entries, trust_first_records=True)
-        except asyncpg.UniqueViolationError:  # an object's first record has come again
-            self._accounts.clear()
-            self._head = await self._record(head, entries, trust_first_records=False)
-        while len(self._accounts) > KEPT_STORIES:
-            self._accounts.popitem(last=False)
+        self._head = await self._record(head, entries)
+        for stories, most in ((self._at_rest, KEPT_STORIES), (self._in_flight, KEPT_IN_FLIGHT)):
+            for _ in range(len(stories) - most):
+                stories.popitem(last=False)
         await self._throttle.after_page(len(entries))
         if self._head and BUSY_RECORDS <= len(entries) < limit:
             await asyncio.sleep(GATHER_S)
         return self._head is None or len(entries) == limit
 
-    async def _record(self, head: Head, entries: Sequence[Entry], trust_first_records: bool) -> Head | None:
-        records = [entry.record for entry in entries if isinstance(entry.record, Record)]
-        await self._recall(records, trust_first_records)
+    async def _record(self, head: Head, entries: Sequence[Entry]) -> Head | None:
+        position = head.positions.get(self._log.name, 0)
+        stories = await self._stories(entries, position)
         events = []
-        for record in records:
-            subject = record.subject
-            merchant, owner, owner_seq = subject.merchant, subject.id, subject.seq
-            account = self._accounts[owner]
-            if owner_seq <= account.story.seq:
+        for entry in entries:
+            record = entry.record
+            if entry.position <= position or not isinstance(record, Record):
                 continue
-            announcements = account.story.hear(record)
-            for each in announcements if owner_seq > account.recorded_through else ():
-                seq = account.seqs[each.object_id] = account.seqs.get(each.object_id, 0) + 1
-                extra = each.view.extra(each.previous)
-                events.append(NewEvent(record.at_ms, merchant, each.type, each.object_id, seq, owner, owner_seq, extra))
-        position = {self._log.name: entries[-1].position}
-        moved = await append(self._database, self._shard, head, events, position, self._clock.now_ms())
+            position, subject = entry.position, record.subject
+            for ordinal, each in enumerate(stories[subject.id].hear(record)):
+                kind, extra = each.type, each.view.extra(each.type, each.previous)
+                events.append(
+                    NewEvent(record.at_ms, subject.merchant, kind, each.object_id, each.seq, extra, position, ordinal)
+                )
+        for owner, story in stories.items():
+            (self._in_flight if story.in_flight else self._at_rest)[owner] = story
+        moved = await append(
+            self._database, self._shard, head, events, {self._log.name: position}, self._clock.now_ms()
+        )
         if moved is not None:
             _EVENTS.labels(self._shard).inc(len(events))
         return moved
 
-    async def _recall(self, records: list[Record], trust_first_records: bool) -> None:
-        """Brings each record's story up to the record before it. A new or a recent one needs no query."""
-        firsts = {each.id: each.seq for each in [record.subject for record in reversed(records)]}
-        cold = {}
-        for owner, seq in firsts.items():
-            account = self._accounts.get(owner)
-            if account is not None and seq <= account.story.seq + 1:
-                self._accounts.move_to_end(owner)
-                continue
-            self._accounts[owner] = _Account()
-            if seq > 1 or not trust_first_records:
-                cold[owner] = seq
-        if not cold:
-            return
-        earlier = [decode_record(row[0]) for row in await self._database.fetch(_HISTORIES, [*cold], [*cold.values()])]
-        for record in sorted(earlier, key=lambda each: each.subject.seq):
-            self._accounts[record.subject.id].story.hear(record)
-        objects = set(cold)
-        for record in (*earlier, *records):
-            if isinstance(record, PaymentRecord) and record.intent.id in cold:
-                objects.update([each.id for each in record.operations], [each.id for each in record.disputes])
-        for owner, owner_seq, object_id, seq in await self._database.fetch(_LATEST, list(objects)):
-            account = self._accounts[owner]
-            account.seqs[object_id] = seq
-            account.recorded_through = max(account.recorded_through, owner_seq)
+    async def _stories(self, entries: Sequence[Entry], read_through: int) -> dict[str, Story]:
+        """Takes out each entry's story, as it stood at that position. A new or a recent one needs no query."""
+        stories, forgotten = {}, []
+        for entry in entries:
+            subject = entry.record.subject
+            if (owner := subject.id) not in stories:
+                story = self._in_flight.pop(owner, None) or self._at_rest.pop(owner, None)
+                stories[owner] = story or Story()
+                if story is None and (subject.seq > 1 or entry.position <= read_through):
+                    forgotten.append(owner)
+        if forgotten:
+            for owner, history in (await histories(self._database, forgotten, read_through)).items():
+                stories[owner].resume(history.records, [(each.object_id, each.seq) for each in history.events])
+        return stories

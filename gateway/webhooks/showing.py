@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from gateway.core.ids import created_ms
 from gateway.events.objects import Dispute, Intent, Operation, Status
 from gateway.events.records import CustomerRecord, MethodRecord, PaymentRecord, Record
-from gateway.webhooks.objects import Attempt, Endpoint, Extra
+from gateway.webhooks.objects import NO_EXTRA, Attempt, Endpoint, Extra
 from gateway.wire import webhook_shapes as shapes
 from gateway.wire.render import Renderer
 
@@ -35,14 +35,32 @@ class View(Struct, frozen=True, gc=False):
             return render.refund(record.intent, attempt, part)
         return render.dispute(record.intent, attempt, part, record.at_ms)
 
-    def extra(self, previous: dict[str, Any] | None) -> Extra | None:
-        """What must be stored for `view_of` to make this view again from the record."""
+    def extra(self, event_type: str, previous: dict[str, Any] | None) -> Extra | None:
+        """What must be stored for `object_of` and `view_of` to make this view again from the record."""
         record, attempt, part = self.record, self.attempt, self.part
-        if attempt is None or not isinstance(record, PaymentRecord) or (not part and attempt in record.operations):
+        if attempt is None or not isinstance(record, PaymentRecord):
             return Extra(previous=previous) if previous else None
+        object_id = (part or attempt).id
+        unusual = None if object_id == object_of(record, event_type, NO_EXTRA) else object_id
+        if not (part or previous or unusual) and attempt in record.operations:
+            return None
         lacking = tuple(o for o in (attempt, part) if isinstance(o, Operation) and o not in record.operations)
         dispute = part if isinstance(part, Dispute) and part not in record.disputes else None
-        return Extra(lacking, dispute, previous) if lacking or dispute or previous else None
+        extra = Extra(lacking, dispute, previous, object_id=unusual)
+        return None if extra == NO_EXTRA else extra
+
+
+def object_of(record: Record, event_type: str, extra: Extra) -> str:
+    """The id of the object that an event shows. Stored events rely on this rule, so it cannot change."""
+    if extra.object_id:
+        return extra.object_id
+    if isinstance(record, PaymentRecord):
+        if event_type.startswith("charge.dispute."):
+            if record.disputes:
+                return record.disputes[0].id
+        elif record.operations and event_type.startswith(("charge.", "refund.")):
+            return record.operations[0 if event_type.startswith("charge.") else -1].id
+    return record.subject.id
 
 
 def view_of(record: Record, event_type: str, object_id: str, extra: Extra) -> View:
@@ -62,25 +80,35 @@ def _before_any_attempt(intent: Intent) -> Intent:
     return replace(intent, status=Status.REQUIRES_CONFIRMATION, attempt=None)
 
 
+class StoredEvent(Struct, frozen=True, gc=False):
+    id: str
+    merchant: str
+    type: str
+    object_id: str
+    seq: int
+    endpoints: int
+    extra: Extra
+    record: Record | None
+
+
 class Showing:
     def __init__(self, livemode: bool) -> None:
         self._livemode = livemode
         self._render = Renderer(livemode)
 
-    def event(
-        self, event_id: str, type: str, object_id: str, seq: int, endpoints: int, extra: Extra, record: Record | None
-    ) -> shapes.Event:
-        shown = extra.shown if record is None else view_of(record, type, object_id, extra).shape(self._render)
+    def event(self, event: StoredEvent) -> shapes.Event:
+        record, extra = event.record, event.extra
+        shown = view_of(record, event.type, event.object_id, extra).shape(self._render) if record else extra.shown
         return shapes.Event(
-            id=event_id,
-            type=type,
-            created=created_ms(event_id) // 1_000,
+            id=event.id,
+            type=event.type,
+            created=created_ms(event.id) // 1_000,
             livemode=self._livemode,
-            object_id=object_id,
-            seq=seq,
+            object_id=event.object_id,
+            seq=event.seq,
             data=shapes.EventData(shown, extra.previous or UNSET),
             request=shapes.EventRequest(*((record.request, record.idempotency_key) if record else (None, None))),
-            pending_webhooks=endpoints,
+            pending_webhooks=event.endpoints,
         )
 
     def endpoint(

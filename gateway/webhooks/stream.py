@@ -4,33 +4,48 @@ from collections.abc import Sequence
 from random import getrandbits
 
 import msgspec
+import orjson
 from msgspec import Struct
 
 from gateway.core.ids import created_ms
 from gateway.storage.database import Database
 from gateway.storage.schema import Connection
-from gateway.webhooks.catalogue import subscribed
-from gateway.webhooks.endpoint_store import endpoints_of
+from gateway.webhooks.catalogue import CODES, MAX_TYPES, subscribed
+from gateway.webhooks.endpoint_store import decode_endpoint
+from gateway.webhooks.event_ids import ENTROPY_BITS, PREFIX
 from gateway.webhooks.objects import Extra
-from gateway.wire.shapes import PREFIXES
 from hotpath import pack_id
 
-# The events come as one text, a line each with tabs between its fields. Neither character can be in an id, a type or
-# encoded JSON. As arrays they would cost several times as much, since asyncpg asks of each element if it is a sequence.
-_APPEND = r"""
+_MERCHANTS = """
+SELECT wanted.id, (SELECT number FROM event_merchants WHERE merchant = wanted.id),
+       ARRAY(SELECT body FROM webhook_endpoints WHERE merchant = wanted.id)
+FROM unnest($1::text[]) AS wanted (id)
+"""
+# The long arrays come as text. asyncpg would cost several times as much, since it asks of each element if it is a
+# sequence.
+_APPEND = """
 WITH moved AS (
     UPDATE event_stream SET version = version + 1, last_us = $2, positions = $3 WHERE version = $1 RETURNING true
-), added AS (
-    INSERT INTO events (id, endpoints, merchant, type, object_id, seq, owner, owner_seq, extra)
-    SELECT f[1], f[2]::smallint, f[3], f[4], f[5], f[6]::integer, f[7], f[8]::integer, f[9]::json
-    FROM (SELECT string_to_array(line, E'\t', '') AS f FROM string_to_table($7, E'\n') AS line OFFSET 0) AS lines
-    WHERE EXISTS (SELECT FROM moved)
 ), queued AS (
     INSERT INTO deliveries (endpoint, event, due_ms)
     SELECT *, $4::bigint FROM unnest($5::text[], $6::text[]) WHERE EXISTS (SELECT FROM moved)
+), of_the_log AS (
+    INSERT INTO log_events (micros, entropy, position, list, seq, ordinal, endpoints, extra)
+    SELECT unnest($7::text::bigint[]), unnest($8::text::bigint[]), unnest($9::text::bigint[]),
+           unnest($10::text::bigint[]), unnest($11::text::integer[]), unnest($12::text::smallint[]),
+           unnest($13::text::smallint[]), unnest($14::text::json[])
+    WHERE EXISTS (SELECT FROM moved)
+), numbered AS (
+    INSERT INTO event_merchants (merchant, number)
+    SELECT * FROM unnest($15::text[], $16::bigint[]) WHERE EXISTS (SELECT FROM moved)
+), self_contained AS (
+    INSERT INTO events (id, merchant, type, object_id, seq, endpoints, extra, owner, owner_seq)
+    SELECT f ->> 0, f ->> 1, f ->> 2, f ->> 3, (f ->> 4)::integer, (f ->> 5)::smallint, (f ->> 6)::json, f ->> 3, 0
+    FROM json_array_elements($17) AS f WHERE EXISTS (SELECT FROM moved)
 )
 SELECT * FROM moved
 """
+_LOG_EVENT_COLUMNS = 8
 
 
 class Head(Struct, frozen=True):
@@ -47,9 +62,9 @@ class NewEvent(Struct, frozen=True, gc=False):
     type: str
     object_id: str
     seq: int
-    owner: str  # with `owner_seq`, the log record that it is rendered from
-    owner_seq: int
     extra: Extra | None
+    position: int = 0  # of the record that it is rendered from, or 0 if `extra` has its whole object
+    ordinal: int = 0  # among that record's events
 
 
 async def read_head(store: Database | Connection, *, lock: bool = False) -> Head:
@@ -67,26 +82,56 @@ async def append(
     now_ms: int,
 ) -> Head | None:
     """None, with nothing written, if the stream has moved on since `head`."""
-    endpoints = await endpoints_of(store, {event.merchant for event in events}) if events else {}
-    listening = {
-        merchant: [(each.id, created_ms(each.id), subscribed(each.enabled_events)) for each in own if not each.disabled]
-        for merchant, own in endpoints.items()
-    }
-    prefix, last_us, lines, queue_endpoints, queue_events = PREFIXES["event"], head.last_us, [], [], []
+    numbers, listening = await _merchants(store, {event.merchant for event in events})
+    newcomers: dict[str, int] = {}
+    cells: list[int | str | None] = []  # of `log_events`, row after row
+    micros, self_contained, queue_endpoints, queue_events = head.last_us, [], [], []
     for event in events:
-        last_us = max(last_us + 1, event.at_ms * 1_000)
-        event_id = pack_id(prefix, last_us, shard, getrandbits(64))  # knowing it opens nothing, so it may be guessed
-        takers = 0
-        for endpoint_id, made_ms, types in listening.get(event.merchant, ()):
-            if event.type in types and made_ms <= event.at_ms:
-                takers += 1
-                queue_endpoints.append(endpoint_id)
-                queue_events.append(event_id)
-        extra = "" if event.extra is None else msgspec.json.encode(event.extra).decode()
-        lines.append(
-            f"{event_id}\t{takers}\t{event.merchant}\t{event.type}\t{event.object_id}\t{event.seq}"
-            f"\t{event.owner}\t{event.owner_seq}\t{extra}"
-        )
-    moved = Head(head.version + 1, last_us, head.positions | positions)
-    arguments = (head.version, last_us, moved.positions, now_ms, queue_endpoints, queue_events, "\n".join(lines))
-    return moved if await store.fetch(_APPEND, *arguments) else None
+        merchant, at_us = event.merchant, event.at_ms * 1_000
+        micros = at_us if at_us > micros else micros + 1
+        entropy, takers = getrandbits(ENTROPY_BITS), 0  # knowing an id opens nothing, so it may be guessed
+        if merchant in listening:
+            event_id = pack_id(PREFIX, micros, shard, entropy)
+            for endpoint_id, made_ms, types in listening[merchant]:
+                if event.type in types and made_ms <= event.at_ms:
+                    takers += 1
+                    queue_endpoints.append(endpoint_id)
+                    queue_events.append(event_id)
+        extra = None if event.extra is None else msgspec.json.encode(event.extra).decode()
+        if event.position:
+            number = numbers.get(merchant) or newcomers.setdefault(merchant, micros)
+            in_list = number * MAX_TYPES + CODES[event.type]
+            cells += (micros, entropy, event.position, in_list, event.seq, event.ordinal, takers, extra)
+        else:
+            event_id = pack_id(PREFIX, micros, shard, entropy)
+            self_contained.append((event_id, merchant, event.type, event.object_id, event.seq, takers, extra))
+    moved = Head(head.version + 1, micros, head.positions | positions)
+    written = await store.fetch(
+        _APPEND,
+        *(head.version, micros, moved.positions, now_ms, queue_endpoints, queue_events),
+        *(_array_text(cells[column::_LOG_EVENT_COLUMNS]) for column in range(_LOG_EVENT_COLUMNS)),
+        *(list(newcomers), list(newcomers.values()), self_contained),
+    )
+    return moved if written else None
+
+
+async def _merchants(
+    store: Database | Connection, merchants: set[str]
+) -> tuple[dict[str, int | None], dict[str, list[tuple[str, int, frozenset[str]]]]]:
+    """Each one's number, and for any that has enabled endpoints, their ids, times of creation and types."""
+    rows = await store.fetch(_MERCHANTS, list(merchants)) if merchants else []
+    listening = {
+        merchant: [
+            (each.id, created_ms(each.id), subscribed(each.enabled_events))
+            for each in map(decode_endpoint, bodies)
+            if not each.disabled
+        ]
+        for merchant, _, bodies in rows
+        if bodies
+    }
+    return {merchant: number for merchant, number, _ in rows}, listening
+
+
+def _array_text(values: list[int | str | None]) -> str:
+    """Of integers, nulls and text without control characters, which PostgreSQL's arrays write as JSON does."""
+    return f"{{{orjson.dumps(values)[1:-1].decode()}}}"

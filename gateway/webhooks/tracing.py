@@ -1,14 +1,14 @@
-"""What became of some objects' events: every attempt at each, and what is still waiting."""
+"""What became of a payment's events: every attempt at each, and what is still waiting."""
 
 from msgspec import Struct
 
 from gateway.core.clock import iso
 from gateway.core.ids import created_ms
 from gateway.storage.database import Database
+from gateway.webhooks.history import histories
 from gateway.webhooks.reading import decode_attempt
 from gateway.wire.webhook_shapes import Fault
 
-_EVENTS = "SELECT id, type, object_id, seq FROM events WHERE object_id = ANY($1::text[]) ORDER BY id || ''"
 _ATTEMPTS = "SELECT id, event, endpoint, body FROM delivery_attempts WHERE event = ANY($1::text[]) ORDER BY id || ''"
 _WAITING = """
 SELECT event, endpoint, due_ms, body ->> 'disabled' IS NOT NULL
@@ -42,8 +42,10 @@ class TracedEvent(Struct, frozen=True):
     waiting: list[Waiting] = []
 
 
-async def trace(shard: Database, merchant: str, object_ids: list[str]) -> list[TracedEvent]:
-    events = {row[0]: TracedEvent(*row) for row in await shard.fetch(_EVENTS, object_ids)}
+async def trace(shard: Database, merchant: str, intent_id: str) -> list[TracedEvent]:
+    past = [each for history in (await histories(shard, [intent_id])).values() for each in history.events]
+    past.sort(key=lambda each: each.id)
+    events = {each.id: TracedEvent(each.id, each.type, each.object_id, each.seq) for each in past}
     for event_id, endpoint, due_ms, disabled in await shard.fetch(_WAITING, merchant, list(events)):
         events[event_id].waiting.append(Waiting(endpoint, iso(due_ms), disabled))
     for attempt_id, event_id, endpoint, body in await shard.fetch(_ATTEMPTS, list(events)):

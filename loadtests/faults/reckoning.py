@@ -20,6 +20,7 @@ from msgspec import Struct
 from adapters.sandbox import PROVIDERS
 from gateway.core.errors import Refusal
 from gateway.sandbox.providers.store import FILE_NAME
+from hotpath import pack_id
 from loadtests.faults import checks
 from loadtests.faults.checks import AUDITED, BOOKED, REPLAYED
 from loadtests.faults.client import TIMEOUT_S, Shown, money_of, seller_of
@@ -184,8 +185,13 @@ class Reckoning:
         turns = asyncio.Semaphore(LISTS_AT_ONCE)
         lists = [(seller, path) for seller in self._sellers for path in ("/v1/payment_intents", "/v1/refunds")]
         await asyncio.gather(*(self._read_list(turns, *each) for each in lists))
-        for shard in self._shards:
+        for number, shard in enumerate(self._shards):
             await self._copy(shard, "SELECT id FROM events", "stored_events")
+            async with shard.transaction():
+                async for micros, entropy in shard.cursor(
+                    "SELECT micros, entropy FROM log_events", prefetch=BATCH_ROWS
+                ):
+                    self._evidence.add("stored_events", pack_id("evt_", micros, number, entropy))
         await self._copy(self._books, _CAPTURES, "posted")
         self._evidence.complete()
         tables = {"told": "answers", "journal": "journal entries", "listed": "intents and refunds"}

@@ -20,6 +20,7 @@ from gateway.core.clock import Clock
 from gateway.core.errors import Unavailable
 from gateway.core.link import LinkClient
 from gateway.payments.cde import Cde
+from gateway.webhooks.catalogue import CODES, MAX_TYPES
 from tests.adapters import canned
 from tests.adapters.stand_in import running_localstripe, stand_in
 from tests.support.deployment import metrics_named
@@ -322,8 +323,8 @@ def test_a_payment_is_posted_and_announced_by_way_of_kafka_though_the_relay_is_k
     stack.kill("relay")
     intent = pay_by_stripe(world)
     wait_for(lambda: stack.sql("books", "SELECT FROM transactions WHERE event_id LIKE $1", f"{intent.id}:%"))
-    sql = "SELECT FROM events WHERE object_id = $1 AND type = 'payment_intent.succeeded'"
-    assert len(wait_for(lambda: stack.sql(0, sql, intent.id))) == 1
+    sql = "SELECT FROM log_events JOIN log USING (position) WHERE object_id = $1 AND list % $2 = $3"
+    assert len(wait_for(lambda: stack.sql(0, sql, intent.id, MAX_TYPES, CODES["payment_intent.succeeded"]))) == 1
     assert stack.sql(0, "SELECT sum(records) FROM relay_receipts")[0][0] > 0
     for role in ("poster", "dispatcher", "scheduler", "collections"):
         assert 'tillgate_kafka_dropped_pages_total{log="shard 0"} 0.0' in get(f"{stack.info['ops'][role]}/metrics")

@@ -1,5 +1,6 @@
 """The rules that turn records into events, over histories that no simulator could give in the time."""
 
+import hashlib
 from collections import Counter
 
 import msgspec
@@ -12,7 +13,7 @@ from gateway.events.records import Signal
 from gateway.webhooks import catalogue
 from gateway.webhooks.announcing import NAMED, Story
 from gateway.webhooks.objects import Extra
-from gateway.webhooks.showing import view_of
+from gateway.webhooks.showing import object_of, view_of
 from gateway.wire.render import Renderer
 from tests.webhooks.histories import history, is_at_rest
 
@@ -50,6 +51,12 @@ def test_every_type_is_stripes_unless_it_is_listed_as_ours():
     assert {*catalogue.TYPES, *catalogue.NEVER_SENT} - set(stripes) == set(catalogue.BEYOND_STRIPE)
 
 
+def test_a_type_keeps_the_code_under_which_it_is_stored():
+    released = " ".join(catalogue.TYPES[:39])
+    assert hashlib.sha256(released.encode()).hexdigest()[:16] == "a952eb7ed3a4e832"
+    assert len(catalogue.CODES) == len(catalogue.TYPES) <= catalogue.MAX_TYPES
+
+
 def test_the_catalogue_has_just_the_types_that_payments_give(stories):
     others = catalogue.matching(["customer.*", "payment_method.*", "payout.*", "webhook_endpoint.*"])
     assert {each.type for _, _, each in announced(stories)} == set(catalogue.TYPES) - others
@@ -85,7 +92,8 @@ def test_a_type_is_true_of_its_object_and_a_milestone_comes_once(stories):
 
 def test_an_event_is_rebuilt_from_its_record_and_an_ordinary_one_from_that_alone(stories):
     for record, _, each in announced(stories):
-        extra = each.view.extra(each.previous)
+        extra = each.view.extra(each.type, each.previous)
         stored = msgspec.json.decode(msgspec.json.encode(extra or Extra()), type=Extra)
+        assert object_of(record, each.type, stored) == each.object_id
         assert view_of(record, each.type, each.object_id, stored).shape(RENDER) == each.view.shape(RENDER)
         assert extra is None or each.type not in ("payment_intent.created", "charge.succeeded", "charge.failed")

@@ -7,21 +7,26 @@ import re
 from collections import Counter
 
 import asyncpg
+import msgspec
 import pytest
 
 from gateway.core.clock import Clock
 from gateway.core.settings import Settings
-from gateway.events.log import Entry, ShardLog
-from gateway.payments.store.pages import Window
+from gateway.events.log import ShardLog
+from gateway.payments.store.pages import Window, window_for
 from gateway.storage.database import Database
 from gateway.storage.stores import shard_schema
-from gateway.webhooks import queues, reading, recorder
+from gateway.webhooks import history as past
+from gateway.webhooks import queues, reading, recorder, stream
 from gateway.webhooks.announcing import Story
-from gateway.webhooks.checks import events_follow_the_log
+from gateway.webhooks.catalogue import TYPES
+from gateway.webhooks.checks import deliveries_are_accounted_for, events_follow_the_log
 from gateway.webhooks.recorder import Recorder
 from gateway.webhooks.showing import Showing
+from gateway.wire.params import Paging
+from hotpath import pack_id, unpack_id
 from tests.support.servers import fresh_store
-from tests.webhooks.histories import history
+from tests.webhooks.histories import MERCHANT, history
 
 SCHEMA = shard_schema(Settings("sandbox"), 0)
 
@@ -54,13 +59,58 @@ async def drain(reader):
         pass
 
 
+async def as_owner(store, sql, *arguments):
+    owner = await asyncpg.connect(store.owner_url)
+    try:
+        return await owner.fetch(sql, *arguments)
+    finally:
+        await owner.close()
+
+
+async def stored(shard):
+    """Every event, oldest first."""
+    ids = [pack_id("evt_", row[0], 0, row[1]) for row in await shard.fetch("SELECT micros, entropy FROM log_events")]
+    ids += [row[0] for row in await shard.fetch("SELECT id FROM events")]
+    return sorted(await reading.stored_events(shard, ids), key=lambda each: each.id)
+
+
+async def breaches(shard):
+    checks = (events_follow_the_log, deliveries_are_accounted_for)
+    return {(each.rule, each.subject) for check in checks async for each in check(shard)}
+
+
+async def move_to_the_older_table(store, shard):
+    """Leaves the events as the first release stored them."""
+    rows = [
+        {"id": each.id, "merchant": each.merchant, "type": each.type, "object_id": each.object_id, "seq": each.seq}
+        | {"owner": each.record.subject.id, "owner_seq": each.record.subject.seq, "endpoints": each.endpoints}
+        | {"extra": msgspec.to_builtins(msgspec.structs.replace(each.extra, object_id=None)) or None}
+        for each in await stored(shard)
+    ]
+    await as_owner(
+        store, "INSERT INTO events SELECT * FROM json_populate_recordset(NULL::events, $1)", json.dumps(rows)
+    )
+    await as_owner(store, "TRUNCATE log_events, event_merchants")
+
+
+@pytest.fixture
+async def upgraded(store, shard, records):
+    """The first half of the events are in the older table. Gives those, as they were shown before they moved."""
+    for _ in range(len(records) // recorder.BATCH_RECORDS // 2):
+        await Recorder(0, shard, ShardLog(shard), Clock()).step()
+    shown = [Showing(False).event(each) for each in await stored(shard)]
+    await move_to_the_older_table(store, shard)
+    await drain(Recorder(0, shard, ShardLog(shard), Clock()))
+    return shown
+
+
 async def assert_recorded_once(shard, records):
     stories, seqs, expected = {}, Counter(), []
     for record in records:
         for each in stories.setdefault(record.intent.id, Story()).hear(record):
             seqs[each.object_id] += 1
             expected.append((each.type, each.object_id, seqs[each.object_id]))
-    assert [tuple(row) for row in await shard.fetch("SELECT type, object_id, seq FROM events ORDER BY id")] == expected
+    assert [(each.type, each.object_id, each.seq) for each in await stored(shard)] == expected
 
 
 async def test_a_recorder_that_restarts_after_each_batch_goes_on_where_it_was(shard, records):
@@ -71,48 +121,104 @@ async def test_a_recorder_that_restarts_after_each_batch_goes_on_where_it_was(sh
 
 async def test_recorders_that_run_at_once_and_forget_record_each_event_once(shard, records, monkeypatch):
     monkeypatch.setattr(recorder, "KEPT_STORIES", 10)
+    monkeypatch.setattr(recorder, "KEPT_IN_FLIGHT", 3)
     await asyncio.gather(*(drain(Recorder(0, shard, ShardLog(shard), Clock())) for _ in range(3)))
     await assert_recorded_once(shard, records)
 
 
 async def test_a_log_that_repeats_records_gives_no_event_twice(shard, records):
-    rng, repeated = random.Random(1), []
-    for start in range(0, len(records), 30):
-        repeated += records[rng.randint(max(start - 60, 0), start) : start + 30]
+    rng = random.Random(1)
 
-    class Repeating:
-        name = "repeating"
-
+    class Repeating(ShardLog):
         async def read(self, after, limit):
-            return [Entry(place, record) for place, record in enumerate(repeated[after : after + limit], after + 1)]
+            return await super().read(max(after - rng.randint(0, limit - 1), 0), limit)
 
-    reader = Recorder(0, shard, Repeating(), Clock())
+    reader = Recorder(0, shard, Repeating(shard), Clock())
     while await reader.step():
-        reader = rng.choice([reader, Recorder(0, shard, Repeating(), Clock())])
+        reader = rng.choice([reader, Recorder(0, shard, Repeating(shard), Clock())])
     await assert_recorded_once(shard, records)
 
 
-async def test_audit_finds_an_event_that_is_gone_and_is_silent_while_the_recorder_lags(store, shard, records):
-    async def breaches():
-        return {(each.rule, each.subject) async for each in events_follow_the_log(shard)}
-
-    reader = Recorder(0, shard, ShardLog(shard), Clock())
-    await reader.step()
-    assert await breaches() == set()
-    await drain(reader)
-    assert await breaches() == set()
-    first, last = [row[0] for row in await shard.fetch("SELECT object_id FROM events WHERE seq = 2 LIMIT 2")]
-    owner = await asyncpg.connect(store.owner_url)
-    await owner.execute(
-        "DELETE FROM events WHERE (object_id, seq) = ($1, 1) OR (object_id = $2 AND seq > 1)", first, last
-    )
-    await owner.close()
-    assert await breaches() == {("event_seq_gap", first), ("event_missing", last)}
+async def test_the_database_refuses_a_records_events_a_second_time(shard, records):
+    await drain(Recorder(0, shard, ShardLog(shard), Clock()))
+    await shard.fetch("UPDATE event_stream SET positions = '{}'")
+    with pytest.raises(asyncpg.UniqueViolationError):
+        await Recorder(0, shard, ShardLog(shard), Clock()).step()
+    await assert_recorded_once(shard, records)
 
 
-@pytest.mark.parametrize("table", ["events", "delivery_attempts"])
-async def test_a_process_cannot_change_or_remove_what_is_kept(shard, table):
-    for sql in (f"UPDATE {table} SET merchant = ''", f"DELETE FROM {table}", f"TRUNCATE {table}"):
+async def test_objects_count_on_from_their_events_in_the_older_table(shard, records, upgraded):
+    await assert_recorded_once(shard, records)
+    events = await stored(shard)
+    assert [Showing(False).event(each) for each in events[: len(upgraded)]] == upgraded
+    assert {each.object_id for each in upgraded} & {each.object_id for each in events[len(upgraded) :]}
+    assert await breaches(shard) == set()
+
+
+async def test_any_page_is_that_part_of_both_tables_events(shard, upgraded):
+    rng, show = random.Random(2), Showing(False)
+    events = {each.id: show.event(each) for each in await stored(shard)}
+    ids = list(events)
+    for _ in range(300):
+        near = rng.choice(ids if rng.random() < 0.5 else ids[len(upgraded) - 5 : len(upgraded) + 5])
+        cursor = rng.choice(
+            [near, near[:15] + "0" * 11, near[:15] + "A" * 11, f"{near[: rng.randint(4, 14)]}_{near[4:]}"]
+        )
+        paging = Paging(limit=rng.choice([1, 3, 100]), **{rng.choice(["starting_after", "ending_before"]): cursor})
+        types, window = rng.sample(TYPES, rng.choice([2, 10, len(TYPES)])), window_for("evt_", paging)
+        expected, has_more = window.select(each for each in ids if events[each].type in types)
+        page = await reading.event_page(shard, show, MERCHANT, types, window)
+        assert page == ([events[each] for each in expected], has_more)
+        assert await reading.event_page(shard, show, "acct_other", types, window) == ([], False)
+
+
+async def test_an_event_is_found_only_by_its_whole_id_and_its_own_merchant(shard, upgraded):
+    for event in (await stored(shard))[0], (await stored(shard))[-1]:
+        others = [event.id[:-1] + ("1" if event.id[-1] == "0" else "0"), f"{event.id[:14]}1{event.id[15:]}"]
+        others += ["evt_", "", "é", event.id.replace("evt_", "pi_", 1)]
+        assert await reading.events(shard, Showing(False), others, MERCHANT) == {}
+        assert await reading.events(shard, Showing(False), [event.id], "acct_other") == {}
+        assert list(await reading.events(shard, Showing(False), [event.id, *others], MERCHANT)) == [event.id]
+
+
+async def test_audit_is_silent_while_the_recorder_lags(shard, records):
+    assert await breaches(shard) == set()
+    await Recorder(0, shard, ShardLog(shard), Clock()).step()
+    assert await breaches(shard) == set()
+
+
+@pytest.mark.parametrize("table", ["log_events", "events"])
+async def test_audit_finds_a_lost_event_record_or_delivery(store, shard, records, table):
+    async def damage(statement, event):
+        named = ("id", event.id) if table == "events" else ("micros", unpack_id(event.id)[0])
+        await as_owner(store, f"{statement} WHERE {named[0]} = $1", named[1])
+
+    await drain(Recorder(0, shard, ShardLog(shard), Clock()))
+    if table == "events":
+        await move_to_the_older_table(store, shard)
+    assert await breaches(shard) == set()
+    events = await stored(shard)
+    first, last = [each.object_id for each in events if each.seq == 2][:2]
+    for each in events:
+        if (each.object_id, each.seq) == (first, 1) or (each.object_id == last and each.seq > 1):
+            await damage(f"DELETE FROM {table}", each)
+    expected = {("event_seq_gap", first), ("event_missing", last)}
+    assert await breaches(shard) == expected
+    await damage(f"UPDATE {table} SET endpoints = 1", events[-1])
+    assert await breaches(shard) == expected | {("delivery_lost", events[-1].id)}
+    await shard.fetch("INSERT INTO deliveries (endpoint, event, due_ms) VALUES ('we_1', $1, 0)", events[-1].id)
+    subject = events[-1].record.subject
+    await as_owner(store, "DELETE FROM log WHERE object_id = $1 AND seq = $2", subject.id, subject.seq)
+    orphans = {("event_without_record", each.id) for each in events if each.record.subject == subject}
+    assert await breaches(shard) == expected | orphans
+
+
+@pytest.mark.parametrize(
+    ("table", "column"),
+    [("log_events", "seq"), ("event_merchants", "number"), ("events", "merchant"), ("delivery_attempts", "merchant")],
+)
+async def test_a_process_cannot_change_or_remove_what_is_kept(shard, table, column):
+    for sql in (f"UPDATE {table} SET {column} = '1'", f"DELETE FROM {table}", f"TRUNCATE {table}"):
         with pytest.raises(asyncpg.InsufficientPrivilegeError):
             await shard.fetch(sql)
 
@@ -127,18 +233,21 @@ async def test_a_plan_made_on_empty_tables_walks_none_of_them(store, shard, anal
     queued, endpoint = "deliveries_pkey", "webhook_endpoints_pkey"
     statements = [queues._WAITING, queues._FRONTS, queues._SETTLE, queues._DISCARD]
     indexes = [{queued}, {queued, endpoint}, {queued, endpoint}, {queued}]
-    statements += [recorder._HISTORIES, recorder._LATEST]
-    indexes += [{"log_pkey"}, {"events_once"}]
+    statements += [past._RECORDS, past._OLDER_EVENTS, stream._MERCHANTS]
+    indexes += [
+        {"log_pkey", "log_events_once"},
+        {"events_once"},
+        {"event_merchants_pkey", "webhook_endpoints_merchant"},
+    ]
+    statements += [reading._EVENTS, reading._NEWEST, reading._OLDEST]
+    indexes += [{"log_events_pkey", "log_position", "events_pkey", "log_pkey"}]
+    indexes += [{"event_merchants_pkey", "log_events_listed", "log_position", "events_listed", "log_pkey"}] * 2
     window, show = Window("", "", 1, False), Showing(False)
-    await reading.event_page(Collecting(), show, "m", [], window)
-    indexes += [{"events_listed"}, {"events_pkey", "log_pkey"}]
     for name, filters in {"pkey": (None, None), "event": ("e", "w"), "endpoint": (None, "w")}.items():
         await reading.attempt_page(Collecting(), show, "m", *filters, window)
         indexes.append({f"delivery_attempts_{name}"})
     if analyzed:
-        owner = await asyncpg.connect(store.owner_url)
-        await owner.execute("VACUUM ANALYZE")
-        await owner.close()
+        await as_owner(store, "VACUUM ANALYZE")
 
     def scans(node):
         if node["Node Type"].endswith("Scan") and node.keys() & {"Relation Name", "Index Name"}:

@@ -1,0 +1,69 @@
+"""Reads a payment's, a customer's or a payment method's records together with the events that they gave."""
+
+from collections.abc import Callable, Iterable
+from itertools import groupby
+from operator import itemgetter
+
+from msgspec import Struct
+
+from gateway.events.records import PaymentRecord, Record, decode_record
+from gateway.storage.database import Database
+from gateway.webhooks.catalogue import type_in
+from gateway.webhooks.event_ids import PREFIX, shard_number
+from gateway.webhooks.objects import decode_extra
+from gateway.webhooks.showing import object_of
+from hotpath import pack_id
+
+_LOG_END = 2**63 - 1
+
+_RECORDS = """
+SELECT wanted.id, record, ARRAY(
+    SELECT (micros, entropy, list, seq, extra::text) FROM log_events WHERE position = own.position ORDER BY ordinal)
+FROM unnest($1::text[]) AS wanted (id), LATERAL (
+    SELECT position, record FROM records WHERE object_id = wanted.id AND position + 0 <= $2 ORDER BY seq OFFSET 0) own
+"""
+_OLDER_EVENTS = """
+SELECT owner, id, type, object_id, seq, owner_seq FROM unnest($1::text[]) AS wanted (object), LATERAL (
+    SELECT * FROM events WHERE object_id = wanted.object OFFSET 0) AS own
+"""
+
+
+class PastEvent(Struct, frozen=True, gc=False):
+    id: str
+    type: str
+    object_id: str
+    seq: int
+    record_seq: int
+
+
+class History(Struct, frozen=True, gc=False):
+    records: list[Record]  # in order
+    events: list[PastEvent]  # in no order
+
+
+async def histories(
+    shard: Database,
+    owners: Iterable[str],
+    through: int = _LOG_END,
+    decode: Callable[[bytes], Record | None] = decode_record,
+) -> dict[str, History]:
+    """Up to a position in the log. An object is left out if `decode` gives None for any of its records."""
+    number, found, object_ids = shard_number(shard), {}, set()
+    for owner, rows in groupby(await shard.fetch(_RECORDS, list(owners), through), itemgetter(0)):
+        history = History([], [])
+        for _, stored, events in rows:
+            if (record := decode(stored)) is None:
+                break
+            history.records.append(record)
+            if isinstance(record, PaymentRecord):
+                object_ids.update([each.id for each in record.operations + record.disputes])
+            for micros, entropy, in_list, seq, extra in events:
+                event_id, event_type = pack_id(PREFIX, micros, number, entropy), type_in(in_list)
+                object_id = object_of(record, event_type, decode_extra(extra))
+                history.events.append(PastEvent(event_id, event_type, object_id, seq, record.subject.seq))
+        else:
+            found[owner] = history
+    for owner, *event in await shard.fetch(_OLDER_EVENTS, [*found, *object_ids]):
+        if owner in found:
+            found[owner].events.append(PastEvent(*event))
+    return found
