@@ -24,6 +24,8 @@ else:
 LOCK_WAIT_MS = 1_000  # payments queue behind a migration that waits for a table, and their own limit is three seconds
 
 _MIGRATION_LOCK = 7_411_001
+# A migration that earlier releases cannot run on adds this and its own name to the stamp, which they then refuse.
+_NEEDING = " for releases with "
 
 _BOOKKEEPING = """
 CREATE TABLE IF NOT EXISTS installation (
@@ -97,7 +99,7 @@ async def migrate(store: Store, schema: Schema) -> list[str]:
 
 
 async def check_schema(connection: Connection, schema: Schema) -> None:
-    """Refuses a database that is another store's, another mode's, or behind this code. One ahead is fine."""
+    """Refuses a database that is another store's, another mode's, behind this code, or too far ahead of it."""
     try:
         behind = bool(await _pending(connection, schema))
     except asyncpg.UndefinedTableError:
@@ -107,7 +109,8 @@ async def check_schema(connection: Connection, schema: Schema) -> None:
 
 
 async def _pending(connection: Connection, schema: Schema) -> dict[str, str]:
-    [(store, mode)] = await connection.fetch("SELECT store, mode FROM installation")
+    [(stamp, mode)] = await connection.fetch("SELECT store, mode FROM installation")
+    store, _, needed = stamp.partition(_NEEDING)
     if (store, mode) != (schema.store, schema.mode):
         raise SettingsError(
             f"The settings name a database as {schema.store} in {schema.mode} mode, "
@@ -115,6 +118,8 @@ async def _pending(connection: Connection, schema: Schema) -> dict[str, str]:
         )
     applied = {row["name"]: row["sha256"] for row in await connection.fetch("SELECT name, sha256 FROM migrations")}
     known = schema.migrations()
+    if needed and needed not in known:
+        raise SettingsError(f"The {schema.store} database is in a later release's format ({needed}). Run that release.")
     for name, sql in known.items():
         if applied.get(name, _digest(sql)) != _digest(sql):
             raise SettingsError(f"Migration {name} differs from the one that was applied to {schema.store}.")

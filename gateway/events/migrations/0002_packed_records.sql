@@ -11,3 +11,6 @@ SELECT position, object_id, seq, coalesce(packed, textsend(record::text)) AS rec
        coalesce(collections, strpos(record::text, '"collections"') > 0, false) AS collections
 FROM log;
 GRANT SELECT ON records TO :runtime;
+
+-- An earlier release would pass over packed records without seeing them, so it must refuse this store.
+UPDATE installation SET store = store || ' for releases with gateway.events/0002_packed_records.sql';
