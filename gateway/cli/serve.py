@@ -18,6 +18,7 @@ from gateway.core.runner import run_role
 from gateway.core.settings import Settings, SettingsError
 from gateway.core.settings_file import load_settings
 from gateway.core.supervisor import Child, Supervisor, describe_exit
+from gateway.storage.database import name_connections
 
 app = group()
 
@@ -37,6 +38,7 @@ def serve(
     workers = max(ROLES[role].workers(settings), 1)  # a role that these settings do not need says why
     if worker or workers == 1:
         service = import_module(ROLES[role].module).serve
+        name_connections(role)
         raise typer.Exit(run_role(role, service, settings, addresses["ops_listen"], workers=workers))
     for name, address in addresses.items():
         try:

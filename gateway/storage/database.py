@@ -36,6 +36,14 @@ _OUTAGES = (
 # A plan made while a table was small would go on scanning it when it is large.
 _INDEXED_PLANS = {"enable_seqscan": "off", "jit": "off", "plan_cache_mode": "force_generic_plan"}
 
+_application_name = "tillgate"
+
+
+def name_connections(role: str) -> None:
+    """So that pg_stat_activity tells whose work each of this process's connections does."""
+    global _application_name
+    _application_name = f"tillgate {role}"
+
 
 class Database:
     """Connects on first use, so a role starts even while one of its stores is down.
@@ -52,7 +60,7 @@ class Database:
         self._resting_until = 0.0
         self._failing = False  # since its last fault, no statement has ended well
         self._url = store.url
-        self._server_settings = {"application_name": "tillgate"} | ({} if bulk else _INDEXED_PLANS)
+        self._server_settings = {"application_name": _application_name} | ({} if bulk else _INDEXED_PLANS)
         # asyncpg's own pool starts two tasks for each statement, which cost more than the statement.
         self._room = asyncio.Semaphore(MAX_CONNECTIONS)
         self._idle: list[tuple[Connection, float]] = []  # with when each became so, oldest first
