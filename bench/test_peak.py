@@ -9,45 +9,71 @@ import pytest
 from loadtests.bare import MIN_BUSY
 from loadtests.isolation import Isolation
 from loadtests.peak import Peak
+from loadtests.soak import Soak
 from tests.support.stack import ROOT
 
-MIN_RATIO = 0.48
+HELD_RATE = 4_000
+RUNS = 3
+MAX_CONSUMERS_SHARE = 0.05
+MAX_CATCHING_UP_S = 60
+MIN_VARIANT_SHARE = 0.75  # of the plain peak
 MAX_IDLE_MS = 10
 
-pytestmark = pytest.mark.timeout(1_200)
-
-
-def figures_of(name, kind, folder):
-    path = folder.mktemp(name) / "figures.json"
-    done = subprocess.run(
-        [sys.executable, "-m", f"loadtests.{name}", "--json", path], cwd=ROOT, capture_output=True, text=True
-    )
-    assert path.stat().st_size, done.stderr
-    return msgspec.json.decode(path.read_bytes(), type=kind), done.stdout
+pytestmark = pytest.mark.timeout(3_600)
 
 
 @pytest.fixture(scope="module")
-def peak(tmp_path_factory):
-    return figures_of("peak", Peak, tmp_path_factory)
+def figures_of(tmp_path_factory, pytestconfig):
+    def run(name, kind, *options):
+        path = tmp_path_factory.mktemp(name) / "figures.json"
+        command = [sys.executable, "-m", f"loadtests.{name}", "--json", path, *map(str, options)]
+        done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
+        assert path.stat().st_size, done.stderr
+        with pytestconfig.pluginmanager.getplugin("capturemanager").global_and_fixture_disabled():
+            print(f"\n{done.stdout}")
+        return msgspec.json.decode(path.read_bytes(), type=kind)
+
+    return run
 
 
-def test_the_peak_is_nearly_half_of_the_bare_rate_with_no_errors(peak, capsys):
-    figures, report = peak
-    with capsys.disabled():
-        print(f"\n{report}")
-    assert (figures.mismatches, figures.run.errors) == ([], 0)
-    assert figures.bare.handler_busy >= MIN_BUSY
-    assert figures.held
-    assert figures.ratio >= MIN_RATIO
+@pytest.fixture(scope="module")
+def peak(figures_of):
+    found = figures_of("peak", Peak)
+    assert found.bare.handler_busy >= MIN_BUSY
+    assert found.is_sound and found.held_rate
+    return found
+
+
+def test_4000_a_second_are_held_three_times_and_the_books_are_clean(figures_of):
+    found = figures_of("peak", Peak, "--rate", HELD_RATE, "--repeat", RUNS, "--audit")
+    assert [each.held for each in found.trials] == [True] * RUNS
+    assert (found.mismatches, found.audit_faults) == ([], [])
+
+
+def test_at_the_peak_the_consumers_give_way_and_never_stop(peak):
+    [trial] = peak.trials
+    assert trial.run.consumers_share < MAX_CONSUMERS_SHARE
+    assert all(each.records for each in trial.run.consumers.values())
+
+
+def test_the_consumers_catch_up_within_a_minute_of_the_peak(peak):
+    assert max(peak.trials[0].drain_s.values()) <= MAX_CATCHING_UP_S
+
+
+@pytest.mark.parametrize("variant", ["--provider-latency-ms 200", "--hanging 0.01", "--pkcs11"])
+def test_a_variants_own_peak_is_within_a_quarter_of_the_plain_one(peak, figures_of, variant):
+    found = figures_of("peak", Peak, *variant.split())
+    assert found.is_sound
+    assert found.held_rate >= MIN_VARIANT_SHARE * peak.held_rate
+
+
+def test_half_the_peak_holds_for_ten_minutes_with_no_lag_growing(peak, figures_of):
+    assert figures_of("soak", Soak, "--peak", peak.held_rate).holds
 
 
 def test_an_idle_payment_takes_under_10_ms(peak):
-    figures, _ = peak
-    assert max(latency.p50_ms for latency in figures.idle.values()) < MAX_IDLE_MS
+    assert max(latency.p50_ms for latency in peak.idle.values()) < MAX_IDLE_MS
 
 
-def test_one_merchants_spike_does_not_harm_the_others(tmp_path_factory, capsys):
-    figures, report = figures_of("isolation", Isolation, tmp_path_factory)
-    with capsys.disabled():
-        print(f"\n{report}")
-    assert figures.holds
+def test_one_merchants_spike_does_not_harm_the_others(figures_of):
+    assert figures_of("isolation", Isolation).holds

@@ -16,7 +16,6 @@ from loadtests.runs import Run, is_held, run_at
 
 SHARES = (0.25, 0.5, 0.75, 1)
 BISECTIONS = 2  # which find the steady rate to a sixteenth of the peak
-RECORDS_PER_ATTEMPT = 2
 # A consumer works in pages, so its lag saws. Growth by less than this share of what was written is not a trend.
 MAX_GROWTH = 0.05
 
@@ -43,7 +42,7 @@ async def measure_point(market: Market, rate: float, seconds: float) -> Point:
     early = await lag.lags(market.stack)
     await asyncio.sleep(seconds * 3 / 4)
     late = await lag.lags(market.stack)
-    written = RECORDS_PER_ATTEMPT * rate * seconds * 3 / 4
+    written = lag.RECORDS_PER_ATTEMPT * rate * seconds * 3 / 4
     return Point(await running, {name: (late[name] - early[name]) / written for name in late})
 
 

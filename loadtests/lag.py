@@ -3,19 +3,35 @@
 import asyncio
 import time
 
+from msgspec import Struct
+
 from loadtests.faults.waiting import connected
 from tests.support.stack import Stack
 
 MAX_DRAIN_S = 1_800
 LOOK_EVERY_S = 1
+RECORDS_PER_ATTEMPT = 2
+CONSUMER_ROLES = {
+    "dispatcher": "dispatcher",
+    "poster": "poster",
+    "settlement index": "scheduler",
+    "collections": "collections",
+}
 
 _END = "SELECT coalesce(max(position), 0) FROM log"
 _ANNOUNCED = "SELECT (positions ->> $1)::bigint FROM event_stream"
 _POSITION = "SELECT max(position) FROM {} WHERE log = $1"
 
 
-async def lags(stack: Stack) -> dict[str, int]:
-    settings, behind = stack.settings, dict.fromkeys(("dispatcher", "poster", "settlement index", "collections"), 0)
+class Positions(Struct, frozen=True):
+    """Summed over the shards."""
+
+    end: int
+    read: dict[str, int]  # by each consumer
+
+
+async def positions(stack: Stack) -> Positions:
+    settings, end, read = stack.settings, 0, dict.fromkeys(CONSUMER_ROLES, 0)
     async with connected(settings.books.url) as books, connected(settings.collections.store.url) as collections:
         for number, store in enumerate(settings.shards):
             async with connected(store.url) as shard:
@@ -25,10 +41,15 @@ async def lags(stack: Stack) -> dict[str, int]:
                     (books, _POSITION.format("settlement_positions")),
                     (collections, _POSITION.format("followed_logs")),
                 )
-                end = await shard.fetchval(_END)
-                for name, (connection, sql) in zip(behind, places, strict=True):
-                    behind[name] += max(end - (await connection.fetchval(sql, f"shard {number}") or 0), 0)
-    return behind
+                for name, (connection, sql) in zip(read, places, strict=True):
+                    read[name] += await connection.fetchval(sql, f"shard {number}") or 0
+                end += await shard.fetchval(_END)
+    return Positions(end, read)
+
+
+async def lags(stack: Stack) -> dict[str, int]:
+    found = await positions(stack)
+    return {name: found.end - position for name, position in found.read.items()}
 
 
 async def drain(stack: Stack) -> dict[str, float]:

@@ -1,19 +1,20 @@
-"""One measured run of payments, and the search for the highest rate that is held."""
+"""One measured run of payments, in an open or a closed loop."""
 
 import math
+import os
+import time
 
 from msgspec import Struct
 
 from adapters.vocabulary import DEADLINE_MS
+from loadtests import lag
 from loadtests.generator import PROCESSING, Tally
 from loadtests.market import PROMPT, Conditions, Market
-from loadtests.usage import cpu_used
+from loadtests.usage import cpu_used, postgres_used
 
 MAX_P99_MS = 250  # beyond the provider's time. A rate is held if it stays under this, with no errors
 PROBE_S = 4.0  # of each closed-loop measurement
-TRIAL_S = 8.0  # a rate that fails this is not tried for longer
 SATURATING_CONNECTIONS = 512
-SEARCH_SHARES = (1, 0.93, 0.86, 0.79, 0.72, 0.64, 0.56, 0.47, 0.38, 0.3)  # of the closed-loop rate, in turn
 MAX_CONNECTIONS = 16_000
 
 
@@ -29,6 +30,11 @@ class Latency(Struct, frozen=True):
         return f"p50 {self.p50_ms:.1f} ms, p99 {self.p99_ms:.1f} ms"
 
 
+class Consumer(Struct, frozen=True):
+    share: float  # of the machine: its whole role, with that role's PostgreSQL backends
+    records: int  # that it got through
+
+
 class Run(Struct, frozen=True):
     offered: float
     rate: float
@@ -36,11 +42,17 @@ class Run(Struct, frozen=True):
     errors: int
     outcomes: dict[str, int]
     cpu_us: dict[str, float]  # for each attempt
+    consumers: dict[str, Consumer]
+    payments_share: float  # of the machine, used by all but the consumers
+
+    @property
+    def consumers_share(self) -> float:
+        return sum(each.share for each in self.consumers.values())
 
 
-async def measure_capacity(market: Market, seconds: float) -> float:
+async def measure_capacity(market: Market, seconds: float, connections: int = SATURATING_CONNECTIONS) -> float:
     """Attempts a second in a closed loop. It takes longer queues than a rate that can be held."""
-    async with market.client(SATURATING_CONNECTIONS) as client:
+    async with market.client(connections) as client:
         await client.flat_out(seconds / 4)
         return (await client.flat_out(seconds)).rate
 
@@ -55,29 +67,23 @@ async def run_at(market: Market, rate: float, seconds: float, conditions: Condit
     """Where calls hang, `processing` is the right answer to them. Latency is that of the others."""
     async with market.client(connections_for(rate, conditions)) as client:
         await client.at_rate(rate, min(seconds, PROBE_S) / 4)
-        with cpu_used(market.stack) as used:
+        before = await lag.positions(market.stack)
+        with postgres_used(market.stack) as backends, cpu_used(market.stack) as used:
+            started = time.monotonic()
             tally = await client.at_rate(rate, seconds)
+            machine_s = (time.monotonic() - started) * len(os.sched_getaffinity(0))
+            after = await lag.positions(market.stack)
+    consumers = {
+        name: Consumer((used[role] + backends[role]) / machine_s, after.read[name] - before.read[name])
+        for name, role in lag.CONSUMER_ROLES.items()
+    }
+    payments_share = sum(used.values()) / machine_s - sum(each.share for each in consumers.values())
     cpu_us = {role: spent * 1e6 / max(tally.counts.total(), 1) for role, spent in used.items()}
     outcomes = dict(tally.counts) | ({"unsent": tally.unsent} if tally.unsent else {})
     hung = min(tally.counts[PROCESSING], math.ceil(2 * conditions.hanging * tally.counts.total()))
-    return Run(rate, tally.rate + hung / tally.seconds, Latency.of(tally), tally.errors - hung, outcomes, cpu_us)
+    answered = tally.rate + hung / tally.seconds
+    return Run(rate, answered, Latency.of(tally), tally.errors - hung, outcomes, cpu_us, consumers, payments_share)
 
 
 def is_held(run: Run, conditions: Conditions = PROMPT) -> bool:
     return not run.errors and run.latency.p99_ms < MAX_P99_MS + conditions.latency_ms
-
-
-async def highest_held(market: Market, capacity: float, seconds: float, conditions: Conditions = PROMPT) -> Run:
-    """The last that was tried, if none is held."""
-    for share in SEARCH_SHARES:
-        for length_s in sorted({min(TRIAL_S, seconds), seconds}):
-            run = await run_at(market, share * capacity, length_s, conditions)
-            if not is_held(run, conditions):
-                print(
-                    f"Not held for {length_s:g} s: {run.offered:,.0f}/s, {run.errors} errors, {run.latency}.",
-                    flush=True,
-                )
-                break
-        else:
-            break
-    return run

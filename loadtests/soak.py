@@ -1,22 +1,28 @@
-"""Ten periods of load: does memory stay flat, and the rate hold up with ten times the stored payments?"""
+"""Half the peak for ten minutes: do the consumers keep up, memory stay flat, and the closed loop keep its rate?"""
+
+import asyncio
+from statistics import median
+from typing import Annotated
 
 import typer
 import uvloop
 from msgspec import Struct
 
-from loadtests import options
+from loadtests import lag, options
 from loadtests.counts import payment_mismatches, verdict
 from loadtests.market import CARDS, MERCHANTS, Market, open_market, own_stack
-from loadtests.runs import Run, measure_capacity, run_at
+from loadtests.runs import PROBE_S, Run, is_held, measure_capacity, run_at
 from loadtests.usage import memory_mb
 
 PERIODS = 10
+LOOKS = 11  # at the lags, in each period. A lag saws, so a period's is their median
+MAX_LAG_GROWTH_S = 2  # the longest wait between a consumer's reads, and so the height of the saw
 MAX_WORKER_MB = 300
 MAX_SLOWING = 0.15
 
 
 class Period(Struct, frozen=True):
-    run: Run
+    lag_s: dict[str, float]  # each consumer's, in seconds of the offered traffic
     memory_mb: dict[str, float]  # of each role's largest process, at its end
 
 
@@ -26,41 +32,61 @@ class Capacity(Struct, frozen=True):
 
 
 class Soak(Struct, frozen=True):
+    run: Run
     periods: list[Period]
-    first: Capacity  # after one period
+    first: Capacity
     last: Capacity
     mismatches: list[str]
 
     @property
+    def lag_growth_s(self) -> float:
+        """Of the consumer that did worst."""
+        first, last = self.periods[0].lag_s, self.periods[-1].lag_s
+        return max(last[name] - first[name] for name in last)
+
+    @property
     def holds(self) -> bool:
         largest_mb = max(mb for each in self.periods for mb in each.memory_mb.values())
-        keeps_up = self.last.rate >= (1 - MAX_SLOWING) * self.first.rate
-        faults = self.mismatches or any(each.run.errors for each in self.periods)
-        return keeps_up and largest_mb < MAX_WORKER_MB and not faults
+        keeps_up = self.lag_growth_s < MAX_LAG_GROWTH_S and self.last.rate >= (1 - MAX_SLOWING) * self.first.rate
+        return is_held(self.run) and keeps_up and largest_mb < MAX_WORKER_MB and not self.mismatches
 
 
-async def measure_soak(market: Market, rate: float, period_s: float, periods: int = PERIODS) -> Soak:
+async def measure_soak(market: Market, rate: float, seconds: float, periods: int = PERIODS) -> Soak:
+    """The load is one run, since a consumer would catch up in the gaps between several."""
+    stack = market.stack
+
     async def period() -> Period:
-        return Period(await run_at(market, rate, period_s), memory_mb(market.stack))
+        looks = []
+        for _ in range(LOOKS):  # each period is a little short, so that the last ends under load
+            _, found = await asyncio.gather(asyncio.sleep(0.99 * seconds / periods / LOOKS), lag.lags(stack))
+            looks.append(found)
+        records_per_s = rate * lag.RECORDS_PER_ATTEMPT
+        return Period({name: median(it[name] for it in looks) / records_per_s for name in found}, memory_mb(stack))
 
     async def capacity() -> Capacity:
-        return Capacity(market.outcomes.total(), await measure_capacity(market, period_s / 4))
+        found = Capacity(market.outcomes.total(), await measure_capacity(market, min(seconds / 4, 3 * PROBE_S)))
+        await lag.drain(stack)
+        return found
 
-    found, first = [await period()], await capacity()
-    found += [await period() for _ in range(periods - 1)]
-    return Soak(found, first, await capacity(), payment_mismatches(market.stack, market.outcomes))
+    first = await capacity()
+    running = asyncio.create_task(run_at(market, rate, seconds))
+    watched = [await period() for _ in range(periods)]
+    return Soak(await running, watched, first, await capacity(), payment_mismatches(stack, market.outcomes))
 
 
 def describe(soak: Soak) -> str:
-    roles = soak.periods[0].memory_mb
+    run, periods = soak.run, soak.periods
     return "\n".join(
         [
-            *(f"{each.run.rate:7,.0f}/s  {each.run.latency}, {each.run.errors} errors" for each in soak.periods),
-            *(f"{role:<12} MB" + "".join(f"{each.memory_mb[role]:5.0f}" for each in soak.periods) for role in roles),
+            f"{run.rate:,.0f}/s, {run.latency}, {run.errors} errors: {'held' if is_held(run) else 'not held'}",
+            f"Consumers used {run.consumers_share:.0%} of the machine, and payments {run.payments_share:.0%}",
+            *(f"{name:<17}lag, s" + "".join(f"{it.lag_s[name]:6.1f}" for it in periods) for name in run.consumers),
+            f"No lag grew by more than {max(soak.lag_growth_s, 0):.1f} s",
             *(
-                f"Closed loop: {each.rate:,.0f}/s with {each.stored:,} payments stored"
-                for each in (soak.first, soak.last)
+                f"{role:<17}MB    " + "".join(f"{it.memory_mb[role]:6.0f}" for it in periods)
+                for role in periods[0].memory_mb
             ),
+            *(f"Closed loop: {it.rate:,.0f}/s with {it.stored:,} payments stored" for it in (soak.first, soak.last)),
             verdict(soak.mismatches),
         ]
     )
@@ -68,13 +94,14 @@ def describe(soak: Soak) -> str:
 
 def main(
     peak: options.PeakRate,
-    seconds: options.Seconds = 60,
+    share: Annotated[float, typer.Option(min=0.01, max=1, help="Of the peak, to offer.")] = 0.5,
+    seconds: options.Seconds = 600,
     cards: options.Cards = CARDS,
     json_file: options.JsonFile = None,
 ) -> None:
-    """Offer the peak for ten runs. Exits with 1 on errors, a worker of 300 MB, or a rate that falls by 15%."""
+    """Exits with 1 if the rate is not held, a lag grows, a worker reaches 300 MB or the closed loop slows by 15%."""
     with own_stack() as stack:
-        soak = uvloop.run(measure_soak(uvloop.run(open_market(stack, MERCHANTS, cards)), peak, seconds))
+        soak = uvloop.run(measure_soak(uvloop.run(open_market(stack, MERCHANTS, cards)), share * peak, seconds))
     options.finish(soak, describe(soak), json_file, passed=soak.holds)
 
 

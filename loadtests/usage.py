@@ -2,12 +2,17 @@
 
 import contextlib
 import time
+from collections import Counter
 from collections.abc import Iterator
 
 import psutil
 
 from gateway.cli.roles import ROLES
 from tests.support.stack import Stack
+
+_BACKENDS = """
+SELECT pid, split_part(application_name, ' ', 2) FROM pg_stat_activity WHERE application_name LIKE 'tillgate %'
+"""
 
 
 def cpu_s(pid: int, *, children: bool = False) -> float:
@@ -37,6 +42,25 @@ def cpu_used(stack: Stack) -> Iterator[dict[str, float]]:
     yield used
     used["generator"] = time.process_time() - own_before
     used.update({role: seconds - before[role] for role, seconds in so_far().items()})
+
+
+@contextlib.contextmanager
+def postgres_used(stack: Stack) -> Iterator[Counter[str]]:
+    """Seconds of PostgreSQL's backends for each role. Those of a connection that ends inside the block are missed."""
+
+    def so_far() -> dict[tuple[int, str], float]:
+        found = {}
+        for store in ("control", *range(len(stack.settings.shards))):  # one on each server
+            for pid, role in stack.sql(store, _BACKENDS):
+                with contextlib.suppress(psutil.NoSuchProcess):
+                    found[pid, role] = cpu_s(pid)
+        return found
+
+    used: Counter[str] = Counter()
+    before = so_far()
+    yield used
+    for (pid, role), seconds in so_far().items():
+        used[role] += seconds - before.get((pid, role), 0)
 
 
 def memory_mb(stack: Stack) -> dict[str, float]:

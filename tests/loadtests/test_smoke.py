@@ -1,12 +1,14 @@
 """Each load test, for a moment, on one small stack. These check counts, never speed."""
 
 import asyncio
+import random
 from collections import Counter
 from xml.etree import ElementTree
 
 import pytest
 
 from loadtests import curve as curves
+from loadtests import lag
 from loadtests import soak as soaks
 from loadtests.counts import mismatches
 from loadtests.generator import REFUSED, SUCCEEDED, UNANSWERED, connected
@@ -16,6 +18,8 @@ from loadtests.market import open_market
 from loadtests.mix import run_mix
 from loadtests.peak import describe, measure_peak
 from loadtests.plot import latency_plot
+from loadtests.search import LOWEST_SHARE, RESOLUTION, highest_held
+from loadtests.usage import postgres_used
 from tests.support.stack import Stack
 
 REQUEST = b"GET / HTTP/1.1\r\n\r\n"
@@ -28,10 +32,38 @@ def market():
 
 
 async def test_the_peak_test_counts_every_attempt_that_it_offered(market):
-    peak = await measure_peak(market, seconds=0.5, rate=40)
-    assert (peak.run.outcomes, peak.mismatches) == ({SUCCEEDED: 20}, [])
-    assert {"api", "cde", "sandbox", "postgres", "redis", "cde_redis", "generator"} <= peak.run.cpu_us.keys()
+    peak = await measure_peak(market, seconds=0.5, rate=40, repeats=2, audit=True)
+    assert [each.run.outcomes for each in peak.trials] == [{SUCCEEDED: 20}] * 2
+    assert (peak.mismatches, peak.audit_faults, peak.is_sound) == ([], [], True)
+    assert {"api", "cde", "sandbox", "postgres", "redis", "cde_redis", "generator"} <= peak.trials[0].run.cpu_us.keys()
     assert "agree" in describe(peak)
+
+
+async def test_each_consumer_is_charged_for_its_own_backends(market):
+    with postgres_used(market.stack) as backends:
+        await lag.drain(market.stack)
+    assert {"api", *lag.CONSUMER_ROLES.values()} <= backends.keys()
+
+
+@pytest.mark.parametrize("seed", range(30))
+async def test_the_search_ends_on_a_rate_that_a_whole_run_held(seed):
+    draw, tried = random.Random(seed), []
+    brief = draw.uniform(100, 1_100)
+    whole = brief * draw.choice([1, draw.uniform(0.7, 1)])
+
+    async def holds_briefly(rate):
+        return rate <= brief
+
+    async def holds(rate):
+        tried.append(rate)
+        return rate <= whole
+
+    found = await highest_held(1_000, holds_briefly, holds)
+    if whole < 1_000 * LOWEST_SHARE:
+        assert found is None
+    else:
+        assert found == tried[-1] <= whole
+        assert whole < brief or (len(tried), found >= whole - 1_000 * RESOLUTION) == (1, True)
 
 
 async def test_the_curve_and_the_soak_account_for_what_they_offered(market):
@@ -42,7 +74,7 @@ async def test_the_curve_and_the_soak_account_for_what_they_offered(market):
     )
     drawn = ElementTree.fromstring(latency_plot([each.run for each in curve.points]))
     assert len(drawn.findall("{*}circle")) == 8
-    soak = await soaks.measure_soak(market, rate=40, period_s=0.2, periods=2)
+    soak = await soaks.measure_soak(market, rate=40, seconds=0.4, periods=2)
     assert (soak.mismatches, soak.last.stored > soak.first.stored) == ([], True)
     assert "agree" in curves.describe(curve) and "cde" in soaks.describe(soak)
 
