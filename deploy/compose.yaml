@@ -48,7 +48,15 @@ services:
     image: postgres:18
     restart: unless-stopped
     depends_on: *after-passwords
-    command: [postgres, --max_connections=400, --log_error_verbosity=terse, --log_min_error_statement=panic]
+    command:
+      - postgres
+      - --max_connections=400
+      - --wal_compression=lz4
+      - --bgwriter_delay=50ms
+      - --bgwriter_lru_maxpages=500
+      - --backend_flush_after=256kB
+      - --log_error_verbosity=terse
+      - --log_min_error_statement=panic
     environment: {POSTGRES_PASSWORD_FILE: /passwords/postgres}
     volumes: ["passwords:/passwords:ro", "postgres:/var/lib/postgresql"]
     healthcheck: {test: [CMD, pg_isready, --host, 127.0.0.1], interval: 2s, retries: 60}

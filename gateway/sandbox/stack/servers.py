@@ -36,6 +36,11 @@ POSTGRES_SETTINGS = {
     "checkpoint_timeout": "15min",
     # Commits into a segment that was filled beforehand need not flush the file's metadata too.
     "wal_init_zero": "on",
+    "wal_compression": "lz4",  # of whole pages
+    # Pages that leave the buffers go on to the disk at once. Left to the kernel, they go in bursts that stall commits.
+    "bgwriter_delay": "50ms",
+    "bgwriter_lru_maxpages": "500",
+    "backend_flush_after": "256kB",
     "jit": "off",
     "timezone": "UTC",
     # Parameters, statements' text and an error's detail can all quote a row.
