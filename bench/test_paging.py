@@ -4,73 +4,62 @@ The api plans every statement while the tables are empty, and nothing analyzes t
 those plans when they are full.
 """
 
+import asyncio
+import contextlib
+import signal
 import statistics
 import time
 
-import msgspec
 import pytest
 import requests
+from msgspec.structs import replace
 
 from adapters.link import CardFacts
 from adapters.vocabulary import Outcome, Step
 from gateway.events.objects import FeeTerms, Intent, Operation, State, Status
+from gateway.events.records import Payment, PaymentRecord, Signal, Source
+from gateway.payments.store.tables import Commit, statement_for
+from gateway.storage.stores import shard_databases
 from hotpath import pack_id
 from tests.support.shop import Shop
 from tests.support.stack import Stack
 
 SMALL, LARGE = 10_000, 1_000_000
 CUSTOMERS = 5
+LOADED_AT_ONCE = 2_000
 ROUNDS = 60
 MAX_GROWTH = 2.0  # of the best round; a scan of the table would be hundreds of times slower
 PLAN_LIFETIME_S = 300  # asyncpg then drops a statement, and it is planned afresh
 START_S = 1_700_000_000  # intent n is created n seconds later
 
-# Intent n is the large merchant's unless it is a multiple of 5. Every third has a customer, every other one an
-# order reference, and one in 101 a refund.
-_ROWS = """
-WITH numbered AS (
-    SELECT n, {time} || '0000000000000' AS tail,
-           CASE WHEN n % 5 > 0 THEN $3::text ELSE 'acct_' || n % 7 END AS merchant,
-           CASE WHEN n % 5 > 0 AND n % 3 = 0 THEN ($4::text[])[1 + n / 15 % cardinality($4)] END AS customer,
-           CASE WHEN n % 2 = 0 THEN 'order-' || n END AS reference
-    FROM generate_series($1::bigint, $2::bigint) AS n, LATERAL (SELECT ({start} + n) * 1000000 AS us) AS at)
-"""
-_BODY = "format($5, tail, merchant, coalesce(to_json(customer), 'null'), coalesce(to_json(reference), 'null'))::json"
-_INTENTS = f"""
-INSERT INTO intents (merchant, id, status, amount, amount_received, customer, order_key, body)
-SELECT merchant, 'pi_' || tail, 'succeeded', 1099, 1099, customer, merchant || ' ' || reference, {_BODY} FROM numbered
-"""
-_OPERATIONS = """
-INSERT INTO operations (id, merchant, intent, kind, state, amount, captured, live_attempt, attempt, customer, body)
-SELECT '{}' || tail, merchant, 'pi_' || tail, {}, """
-_CHARGES = _OPERATIONS.format("ch_", "'authorize', 'succeeded', 1099, 1099, true, NULL, customer")
-_REFUNDS = _OPERATIONS.format("re_", "'refund', 'succeeded', 100, 0, NULL, 'ch_' || tail, NULL")
+PAID = {"currency": "usd", "provider": "card_a", "deadline_real_ms": 0, "since_ms": 0, "outcome": Outcome.APPROVED}
 
 
-def numbered():
-    alphabet = "".join(pack_id("", 0, 0, digit)[-1] for digit in range(62))
-    digits = (f"substr('{alphabet}', 1 + (us / {62**place} % 62)::integer, 1)" for place in reversed(range(9)))
-    return _ROWS.format(time=" || ".join(digits), start=START_S)
+def commit_of(n, large_merchant, customers):
+    """Intent n is the large merchant's unless it is a multiple of 5. Every third has a customer, every other one an
+    order reference, and one in 101 a refund."""
+    customer = customers[n // 15 % len(customers)] if n % 5 and n % 3 == 0 else None
+    card = CardFacts(id_of("tok_", n), "visa", "424242", "4242", 12, 2044, "0123456789abcdef")
+    own = {"method": id_of("pm_", n), "card": card, "customer": customer, "terms": FeeTerms(200, 0, 1800, False, 2)}
+    parts = [Operation(id_of("ch_", n), Step.AUTHORIZE, State.SUCCEEDED, 1099, **PAID, **own, captured=1099)]
+    if n % 101 == 0:
+        refund = Operation(id_of("re_", n), Step.REFUND, State.SUCCEEDED, 100, **PAID, attempt=parts[0].id)
+        parts = [replace(parts[0], refunded=100), refund]
+    merchant = large_merchant if n % 5 else f"acct_{n % 7}"
+    intent = Intent(id_of("pi_", n), merchant, 1, Status.SUCCEEDED, 1099, "usd", amount_received=1099)
+    reference = None if n % 2 else f"order-{n}"
+    intent = replace(intent, customer=customer, order_reference=reference, attempt=parts[0].id)
+    record = PaymentRecord((Signal.CREATED,), intent, tuple(parts), source=Source.REQUEST, at_ms=0)
+    return Commit((record,), change=(Payment(intent), Payment(intent, tuple(parts))))
 
 
-def templates():
-    """Bodies for format(): the id's tail, the merchant, the customer and the order reference are its arguments."""
-    paid = {"currency": "usd", "provider": "card_a", "deadline_real_ms": 0, "since_ms": 0, "outcome": Outcome.APPROVED}
-    card = {"method": "pm_%1$s", "card": CardFacts("tok_%1$s", "visa", "424242", "4242", 12, 2044, "0123456789abcdef")}
-    card |= {"customer": "%3$s", "captured": 1099, "terms": FeeTerms(200, 0, 1800, False, 2)}
-    own = {"payment_method": "pm_%1$s", "customer": "%3$s", "order_reference": "%4$s", "attempt": "ch_%1$s"}
-    bodies = (
-        Intent("pi_%1$s", "%2$s", 2, Status.SUCCEEDED, 1099, "usd", amount_received=1099, **own),
-        Operation("ch_%1$s", Step.AUTHORIZE, State.SUCCEEDED, 1099, **paid, **card),
-        Operation("re_%1$s", Step.REFUND, State.SUCCEEDED, 100, **paid, attempt="ch_%1$s"),
-    )
-    return [msgspec.json.encode(body).decode().replace('"%3$s"', "%3$s").replace('"%4$s"', "%4$s") for body in bodies]
-
-
-def load(shop, customers, first, last):
-    statements = (_INTENTS, f"{_CHARGES}{_BODY} FROM numbered", f"{_REFUNDS}{_BODY} FROM numbered WHERE n % 101 = 0")
-    for statement, body in zip(statements, templates(), strict=True):
-        shop.stack.sql(0, numbered() + statement, first, last, shop.merchant["id"], customers, body, owner=True)
+async def load(shop, customers, first, last):
+    [database] = shard_databases(shop.stack.settings, bulk=True)
+    async with database:
+        for start in range(first, last + 1, LOADED_AT_ONCE):
+            numbers = range(start, min(start + LOADED_AT_ONCE, last + 1))
+            sql, rows = statement_for([commit_of(n, shop.merchant["id"], customers) for n in numbers], 0)
+            await database.fetch(sql, *rows)
 
 
 def id_of(prefix, n):
@@ -122,12 +111,25 @@ def measure(http, api, asked):
     return {name: (min(each), statistics.median(each)) for name, each in rounds.items()}
 
 
+@contextlib.contextmanager
+def consumers_paused(stack):
+    """Or they would be reading the million records while the lists are timed."""
+    roles = ("dispatcher", "poster", "scheduler")
+    for role in roles:
+        stack.kill(role, signal.SIGSTOP)
+    try:
+        yield
+    finally:
+        for role in roles:
+            stack.kill(role, signal.SIGCONT)
+
+
 @pytest.mark.timeout(900)
 def test_paging_stays_flat_up_to_a_million_intents(capsys):
-    with Stack() as stack, requests.Session() as http:
+    with Stack() as stack, requests.Session() as http, consumers_paused(stack):
         shop = Shop(stack)
         http.trust_env, http.auth = False, (shop.merchant["secret_key"], "")
-        for table in ("intents", "operations"):
+        for table in ("log", "intents", "operations"):
             stack.sql(0, f"ALTER TABLE {table} SET (autovacuum_enabled = false)", owner=True)
         customers = [shop.v1.customers.create().id for _ in range(CUSTOMERS)]
         # One request at a time is served by one connection, so this plans on the one that is then measured.
@@ -136,7 +138,7 @@ def test_paging_stays_flat_up_to_a_million_intents(capsys):
             assert http.get(shop.api + path, timeout=30).status_code in (200, 404)
         figures = {}
         for first, size in ((1, SMALL), (SMALL + 1, LARGE)):
-            load(shop, customers, first, size)
+            asyncio.run(load(shop, customers, first, size))
             figures[size] = measure(http, shop.api, questions(size, customers[0]))
         plans_age_s = time.monotonic() - planned_at
         assert stack.sql(0, "SELECT count(*) FROM intents")[0][0] == LARGE

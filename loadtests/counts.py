@@ -10,7 +10,7 @@ from tests.support.stack import Stack, get
 
 SETTLE_S = 60  # for outcomes that were answered as unknown to be closed
 
-_OPEN = "SELECT count(*) FROM intents WHERE pending_since_ms IS NOT NULL"
+_OPEN = "SELECT count(*) + (SELECT count(*) FROM unanswered_calls) FROM intents WHERE inquire_at_ms IS NOT NULL"
 _OPERATIONS = "SELECT kind, state <> 'failed', count(*), sum(amount) FROM operations GROUP BY 1, 2"
 
 

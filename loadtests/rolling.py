@@ -9,6 +9,8 @@ from typing import Annotated
 import typer
 import uvloop
 
+from adapters.vocabulary import Reason
+from gateway.events.records import decode_record
 from loadtests import options
 from loadtests.faults import aim
 from loadtests.faults.run import Run, describe, perform
@@ -22,12 +24,8 @@ PROVIDER_LATENCY_MS = 300  # as a real one's, so that every drain has calls to w
 REJOIN_S = 0.5  # from a CDE's being ready until every caller has connected to it, as minReadySeconds allows for
 MAX_CALL_S = 10
 
-# Any of these would be what an operation that was lost, or could not be sent, leaves behind.
-_HARMED = """
-SELECT id, state, body ->> 'reason' FROM operations
-WHERE (body ->> 'doubted')::boolean OR body ->> 'reason' = 'not_sent' OR (state = 'sending' AND id <= $1)
-"""
-_NEWEST = "SELECT max(id) FROM operations WHERE kind = 'authorize'"
+_IN_FLIGHT = "SELECT intent FROM unanswered_calls"
+_RECORDS = "SELECT record FROM records"
 
 
 async def roll(site: Site, run: Run, stop: int = signal.SIGTERM) -> None:
@@ -42,15 +40,24 @@ async def roll(site: Site, run: Run, stop: int = signal.SIGTERM) -> None:
         await run.payments_succeed(time.monotonic() + RECOVERY_S)
     await run.providers.behave()
     async with connected(site.settings.shards[0].url) as shard:
-        newest = await shard.fetchval(_NEWEST)
+        in_flight = {intent for (intent,) in await shard.fetch(_IN_FLIGHT)}
 
-        async def harmed() -> int:  # those that are merely in flight end at once
-            return len(await shard.fetch(_HARMED, newest))
+        async def unanswered() -> set[str]:
+            return in_flight & {intent for (intent,) in await shard.fetch(_IN_FLIGHT)}
 
-        await dwindle(harmed, patience_s=MAX_CALL_S)
+        async def count() -> int:  # those that are merely in flight end at once
+            return len(await unanswered())
+
+        await dwindle(count, patience_s=MAX_CALL_S)
         run.evidence.require(UNNOTICED)
-        for row in await shard.fetch(_HARMED, newest):
-            run.evidence.find(UNNOTICED, "an operation was unknown, or was not sent", " ".join(map(str, row)))
+        for harmed in await unanswered() | {each for row in await shard.fetch(_RECORDS) for each in _harmed(row[0])}:
+            run.evidence.find(UNNOTICED, "an operation was unknown, or was not sent", harmed)
+
+
+def _harmed(stored: bytes) -> list[str]:
+    """The operations that a record shows to have been lost, or not to have been sent."""
+    operations = getattr(decode_record(stored), "operations", ())
+    return [f"{each.id} {each.reason}" for each in operations if each.doubted or each.reason is Reason.NOT_SENT]
 
 
 async def _restart(site: Site, instance: Instance) -> None:

@@ -120,6 +120,7 @@ class Payment(Struct, frozen=True, gc=False):
     disputes: tuple[Dispute, ...] = ()
     signals: tuple[Signal, ...] = ()  # those not committed yet
     note: str | None = None
+    earlier_parts: tuple[tuple[str, int], ...] = ()  # those not in its last record, with the `seq` of one that has each
 
     def operation(self, operation_id: str | None) -> Operation:
         for operation in self.operations:

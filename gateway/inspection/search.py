@@ -6,22 +6,20 @@ A filter that no index serves is applied to a bounded run of candidates, and the
 import asyncio
 from collections.abc import Sequence
 
-import msgspec
 from msgspec import Struct
 
 from gateway.core.errors import Unavailable
 from gateway.core.ids import first_id_at, shard_of
 from gateway.events.objects import Intent, Operation, Status
-from gateway.events.packing import unpack
-from gateway.events.records import PaymentRecord
+from gateway.events.records import Payment
 from gateway.inspection.stores import Stores
+from gateway.payments.store.current import CURRENT, decode_current
 from gateway.payments.store.shard import Shard
 from gateway.storage.database import Database
 
 SCAN_PAYMENTS = 5_000  # on each shard, for one page of a filter that has no index
 MAX_NAMED_MERCHANTS = 20  # that share one name
 
-_LATEST = "SELECT record FROM records WHERE object_id = found.id ORDER BY seq DESC LIMIT 1"
 _PAGE = "id > 'pi_' AND id < $1"
 # Each gives the ids of up to $2 candidates below $1.
 _EVERY = """SELECT object_id FROM log WHERE object_id > 'pi_' AND object_id < $1 AND seq = 1
@@ -34,7 +32,6 @@ _OF_EACH = f"""SELECT id FROM unnest($3::text[]) AS wanted, LATERAL (
                ) AS its"""
 _GIVEN = "SELECT id FROM unnest($3::text[]) AS id WHERE id < $1"
 _NAMED = f"SELECT id FROM merchants WHERE id = $1 OR lower(name) = lower($1) LIMIT {MAX_NAMED_MERCHANTS}"
-_decode_record = msgspec.json.Decoder(PaymentRecord).decode
 
 
 class Wanted(Struct, frozen=True):
@@ -64,23 +61,27 @@ async def search(stores: Stores, wanted: Wanted, before: str | None, limit: int)
     is_indexed = not wanted.amount and (not wanted.status or sql == _PROCESSING)
     scan = limit + 1 if is_indexed else max(SCAN_PAYMENTS, limit + 1)
 
-    async def read(shard: Database) -> list[Intent]:
-        whole = f"SELECT ({_LATEST}) FROM (SELECT id FROM ({sql}) AS each (id) ORDER BY id DESC LIMIT $2) AS found"
+    async def read(shard: Database) -> list[Row]:
+        found = f"SELECT id AS owner FROM ({sql}) AS each (id) ORDER BY id DESC LIMIT $2"
         try:
-            rows = await shard.fetch(whole, below, scan, *arguments)
+            rows = await shard.fetch(
+                f"SELECT record, earlier FROM ({found}) AS found, {CURRENT}", below, scan, *arguments
+            )
         except Unavailable:
             unavailable.append(shard.name)
             return []
-        return [_decode_record(unpack(record)).intent for (record,) in rows if record]
+        return [_row(each) for row in rows if isinstance(each := decode_current(*row), Payment)]
 
     runs = await asyncio.gather(*map(read, stores.shards))
     # Below the highest place where a shard's run was cut off, that shard may have payments that were not read.
-    floor = max((min(each.id for each in run) for run in runs if len(run) == scan), default=None)
-    fitting = [each for run in runs for each in run if each.id >= (floor or "") and wanted.fits(each)]
-    page = sorted(fitting, key=lambda each: each.id, reverse=True)[:limit]
-    attempts = await _attempts(stores.shards, page)
-    rows = [Row(each, attempts.get(each.attempt or "")) for each in page]
-    return Found(rows, page[-1].id if len(fitting) > limit else floor, unavailable)
+    floor = max((min(each.intent.id for each in run) for run in runs if len(run) == scan), default=None)
+    fitting = [each for run in runs for each in run if each.intent.id >= (floor or "") and wanted.fits(each.intent)]
+    page = sorted(fitting, key=lambda each: each.intent.id, reverse=True)[:limit]
+    return Found(page, page[-1].intent.id if len(fitting) > limit else floor, unavailable)
+
+
+def _row(payment: Payment) -> Row:
+    return Row(payment.intent, payment.operation(payment.intent.attempt) if payment.intent.attempt else None)
 
 
 async def merchants_called(control: Database, id_or_name: str) -> list[str]:
@@ -121,12 +122,3 @@ async def _intents_named(stores: Stores, term: str) -> tuple[list[str], list[str
     except Unavailable:
         return [], [store.name] if store else []
     return intents, []
-
-
-async def _attempts(shards: Sequence[Database], intents: Sequence[Intent]) -> dict[str, Operation]:
-    found: dict[str, Operation] = {}
-    for number, shard in enumerate(shards):
-        if ids := [each.attempt for each in intents if each.attempt and shard_of(each.id) == number]:
-            rows = await shard.fetch("SELECT id, body FROM operations WHERE id = ANY($1::text[]) ORDER BY id", ids)
-            found |= {name: msgspec.json.decode(body, type=Operation) for name, body in rows}
-    return found

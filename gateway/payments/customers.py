@@ -22,7 +22,7 @@ class Customers:
         self._plane = plane
 
     async def customer(self, caller: Caller, customer_id: str, param: str | None = None) -> Customer:
-        customer = await caller.shard.customers.find(caller.merchant.id, customer_id)
+        customer = await caller.shard.customer(caller.merchant.id, customer_id)
         if customer is None or customer.deleted:
             raise no_such("customer", customer_id, param)
         return customer
@@ -35,7 +35,7 @@ class Customers:
             if card := (await self._plane.cde.test_cards()).get(method_id):
                 record = self._new_method(caller, card, wire.MethodUpdate())
                 return record.subject, (record,)
-        elif method := await caller.shard.methods.find(caller.merchant.id, method_id):
+        elif method := await caller.shard.method(caller.merchant.id, method_id):
             return method, ()
         raise no_such("payment_method", method_id, param)
 
@@ -70,7 +70,7 @@ class Customers:
     async def detach(self, caller: Caller, method_id: str) -> PaymentMethod:
         async def once() -> PaymentMethod:
             method, _ = await self.method(caller, method_id)
-            customer = await caller.shard.customers.find(caller.merchant.id, method.customer or "")
+            customer = await caller.shard.customer(caller.merchant.id, method.customer or "")
             *others, detached = wallet.detach(method, customer, self._plane.cause(Source.REQUEST, caller))
             return await self._commit_method(caller, detached, *others)
 

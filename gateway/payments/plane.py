@@ -21,6 +21,7 @@ from gateway.payments.cde import Cde, call_for
 from gateway.payments.lifecycle import Cause
 from gateway.payments.rules import outcomes, wallet
 from gateway.payments.rules.operations import latest_attempt
+from gateway.payments.store.current import earlier_parts
 from gateway.payments.store.shard import Shard, Stale
 from gateway.payments.store.tables import Commit, KeyRow
 from gateway.storage.database import Database
@@ -119,15 +120,17 @@ class Plane:
         )
         if intent.setup_future_usage and wallet.is_news_of_card(before, after):
             also = (*also, *await self._save_card(shard, after, cause))
-        await shard.commit(Commit((*also, record), key, callback_event), patient=cause.source is Source.RESPONSE)
+        committed = Payment(intent, after.operations, after.disputes, earlier_parts=earlier_parts(before, record))
+        commit = Commit((*also, record), key, callback_event, (before, committed))
+        await shard.commit(commit, patient=cause.source is Source.RESPONSE)
         if after.note is not None:
             _IGNORED.labels(cause.source).inc()
             log.warning("ignored_transition", intent=intent.id, source=cause.source, note=after.note)
-        return Payment(intent, after.operations, after.disputes)
+        return committed
 
     async def _save_card(self, shard: Shard, payment: Payment, cause: Cause) -> tuple[MethodRecord, ...]:
         attempt = latest_attempt(payment)
-        method = await shard.methods.find(payment.intent.merchant, attempt.method or "")
+        method = await shard.method(payment.intent.merchant, attempt.method or "")
         return () if method is None else wallet.saved_by(method, attempt, cause)
 
     async def change(

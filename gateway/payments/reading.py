@@ -1,6 +1,6 @@
 """Finds and lists a merchant's objects. A charge, refund or dispute is read through its payment."""
 
-import asyncio
+from collections.abc import Sequence
 
 from msgspec import Struct
 
@@ -32,7 +32,7 @@ _TABLES: dict[str, Table] = {
 
 
 class Page(Struct, frozen=True):
-    items: list[tuple[str, Subject]]  # each id, with the object or the payment that holds it
+    items: Sequence[tuple[str, Subject]]  # each id, with the object or the payment that holds it
     has_more: bool
 
 
@@ -54,9 +54,9 @@ async def intent_of(caller: Caller, kind: str, part_id: str, param: str | None =
 
 async def _read(caller: Caller, kind: str, owner_id: str) -> Subject | None:
     if kind == "customer":
-        return await caller.shard.customers.find(caller.merchant.id, owner_id)
+        return await caller.shard.customer(caller.merchant.id, owner_id)
     if kind == "payment_method":
-        return await caller.shard.methods.find(caller.merchant.id, owner_id)
+        return await caller.shard.method(caller.merchant.id, owner_id)
     return await caller.shard.payment(caller.merchant.id, owner_id)
 
 
@@ -64,7 +64,7 @@ async def page(caller: Caller, kind: str, params: wire.Paging, customer: str | N
     window = window_for(PREFIXES[kind], params)
     customer = customer or getattr(params, "customer", None)
     if customer is not None:
-        owner = await caller.shard.customers.find(caller.merchant.id, customer)
+        owner = await caller.shard.customer(caller.merchant.id, customer)
         if owner is None or (owner.deleted and kind == "payment_method"):
             raise no_such("customer", customer, "customer")
     if isinstance(params, wire.CustomerMethodList) and params.type == "upi":
@@ -72,9 +72,7 @@ async def page(caller: Caller, kind: str, params: wire.Paging, customer: str | N
     if getattr(params, "payment_intent", None) or getattr(params, "charge", None):
         return await _page_within_payment(caller, params, customer, window)
     index, value = _index_for(caller, params, customer)
-    owners, has_more = await read_page(caller.shard, _TABLES[kind], index, value, window)
-    subjects = await asyncio.gather(*(_read(caller, kind, owner_id) for owner_id in owners.values()))
-    return Page([(each, found) for each, found in zip(owners, subjects, strict=True) if found], has_more)
+    return Page(*await read_page(caller.shard, _TABLES[kind], index, value, window))
 
 
 def _index_for(caller: Caller, params: wire.Paging, customer: str | None) -> tuple[Index, str | None]:

@@ -36,7 +36,10 @@ HOUR_S, DAY_S = 3_600, 86_400
 SHORT_PATIENCE_S = 2
 LISTS_AT_ONCE = 8
 
-_OPEN = "SELECT count(*) FROM intents WHERE inquire_at_ms IS NOT NULL OR expire_at_ms IS NOT NULL"
+_OPEN = """
+SELECT count(*) + (SELECT count(*) FROM unanswered_calls)
+FROM intents WHERE inquire_at_ms IS NOT NULL OR expire_at_ms IS NOT NULL
+"""
 # A record that is yet to be read weighs more than the deliveries that it will make, so that this only ever falls.
 _UNDELIVERED = """
 SELECT (SELECT count(*) FROM deliveries) + 100 * ((SELECT coalesce(max(position), 0) FROM log)

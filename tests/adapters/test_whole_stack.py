@@ -23,6 +23,7 @@ from gateway.payments.cde import Cde
 from gateway.webhooks.catalogue import CODES, MAX_TYPES
 from tests.adapters import canned
 from tests.adapters.stand_in import running_localstripe, stand_in
+from tests.support import stored
 from tests.support.deployment import metrics_named
 from tests.support.kafka import fresh_topics
 from tests.support.shop import VISA, Shop, refused
@@ -154,8 +155,7 @@ def test_stripe_is_asked_after_each_lost_reply_and_does_nothing_twice(world):
     assert shop.becomes(intent, "succeeded").amount_received == 2502
     refund = shop.becomes(shop.v1.refunds.create({"payment_intent": intent.id, "amount": 1502}), "succeeded")
     assert at_stripe(world, "refunds", refund.id)["amount"] == 1502
-    rows = world.stack.sql(0, "SELECT body::text FROM operations WHERE intent = $1", intent.id)
-    doubted = {each["kind"] for each in (json.loads(row[0]) for row in rows) if each.get("doubted")}
+    doubted = {each["kind"] for each in stored.operations(world.stack, intent.id).values() if each.get("doubted")}
     assert doubted >= {"authorize", "refund"}  # the capture's event may outrun its reply
 
 

@@ -5,7 +5,7 @@ from urllib.parse import parse_qsl, urlsplit
 import pytest
 import requests
 
-from gateway.core.ids import shard_of
+from tests.support import stored
 from tests.support.shop import refused
 
 CARD = "pm_card_authenticationRequired"
@@ -68,8 +68,7 @@ def test_a_return_is_not_handed_to_the_provider_while_the_payment_is_being_calle
     shop.script(intent.id, "void", decision="ignore", reply="reset")
     assert shop.intents.cancel(intent.id).status == "processing"
     shop.answer_challenge(intent)
-    sql = "SELECT body->>'outcome' FROM operations WHERE id = $1"
-    assert shop.stack.sql(shard_of(intent.id), sql, intent.latest_charge)[0][0] == "pending"
+    assert stored.attempt(shop.stack, intent)["outcome"] == "pending"
 
 
 def test_a_cancel_loses_to_a_buyer_who_has_already_paid(shop):

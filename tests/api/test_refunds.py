@@ -4,6 +4,7 @@ import asyncpg
 import pytest
 
 from gateway.core.ids import shard_of
+from tests.support import stored
 from tests.support.shop import at_once, refused
 
 
@@ -78,9 +79,7 @@ def test_a_refund_that_times_out_learns_the_providers_id_from_its_callback(shop)
     assert pending.status == "pending"
     shop.control("/callbacks/release", payment_intent=intent.id)
     assert shop.v1.refunds.retrieve(pending.id).status == "succeeded"
-    [(ours,)] = shop.stack.sql(
-        shard_of(intent.id), "SELECT body->>'provider_ref' FROM operations WHERE id = $1", pending.id
-    )
+    ours = stored.operations(shop.stack, intent.id)[pending.id]["provider_ref"]
     assert ours == shop.journal(intent.id, "refund")[0]["provider_ref"]
 
 
@@ -88,8 +87,8 @@ def test_the_database_itself_refuses_an_excess_refund_and_a_second_live_attempt(
     intent = shop.pay()
     refund(shop, intent, amount=1_000)
     insert = """INSERT INTO operations
-                (id, merchant, intent, attempt, kind, state, amount, captured, live_attempt, body)
-                VALUES ('planted', 'm', $1, $2, $3, 'sending', 100, 0, $4, '{}')"""
+                (id, merchant, intent, attempt, kind, state, amount, captured, live_attempt)
+                VALUES ('planted', 'm', $1, $2, $3, 'live', 100, 0, $4)"""
     with pytest.raises(asyncpg.CheckViolationError, match="refunds exceed"):
         shop.stack.sql(shard_of(intent.id), insert, intent.id, intent.latest_charge, "refund", None)
     with pytest.raises(asyncpg.UniqueViolationError, match="one_live_attempt"):

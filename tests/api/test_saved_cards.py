@@ -2,7 +2,7 @@
 
 import pytest
 
-from gateway.core.ids import shard_of
+from tests.support import stored
 from tests.support.shop import refused
 from tests.support.stack import wait_for
 
@@ -28,18 +28,17 @@ def test_a_customer_is_created_found_changed_and_deleted(shop, customer):
 
 
 def test_a_detached_card_leaves_the_vault_and_can_still_be_refunded_to(shop, customer):
-    def stored(method_id):
-        sql = "SELECT body -> 'card' ->> 'token' FROM payment_methods WHERE id = $1"
-        [(token,)] = shop.stack.sql(shard_of(method_id), sql, method_id)
+    def in_vault(method_id):
+        token = stored.method(shop.stack, method_id)["card"]["token"]
         return bool(shop.stack.sql("vault", "SELECT FROM cards WHERE token = $1", token))
 
     saving = {"customer": customer.id, "setup_future_usage": "off_session"}
     shared, own = shop.pay("pm_card_visa", **saving), shop.pay(shop.card(), **saving)
-    assert stored(own.payment_method)
+    assert in_vault(own.payment_method)
     for intent in (shared, own):
         shop.v1.payment_methods.detach(intent.payment_method)
-    wait_for(lambda: not stored(own.payment_method))
-    assert stored(shared.payment_method)
+    wait_for(lambda: not in_vault(own.payment_method))
+    assert in_vault(shared.payment_method)
     assert shop.v1.refunds.create({"payment_intent": own.id}).status == "succeeded"
 
 

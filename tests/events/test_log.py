@@ -5,12 +5,12 @@ import contextlib
 import random
 
 import asyncpg
-import msgspec
 import pytest
 
 from gateway.core.settings import Settings
 from gateway.events.log import Entry, ShardLog
 from gateway.events.objects import Customer
+from gateway.events.packing import pack
 from gateway.events.records import CustomerRecord, Source, decode_record
 from gateway.storage.database import Database
 from gateway.storage.stores import shard_schema
@@ -27,7 +27,7 @@ class NaiveLog:
         self._database = database
 
     async def read(self, after, limit):
-        sql = "SELECT position, record FROM log WHERE position > $1 ORDER BY position LIMIT $2"
+        sql = "SELECT position, record FROM records WHERE position > $1 ORDER BY position LIMIT $2"
         return [Entry(row[0], decode_record(row[1])) for row in await self._database.fetch(sql, after, limit)]
 
 
@@ -97,8 +97,8 @@ async def consumer(back_end):
 
 async def append(writer, object_id, seq=1):
     record = CustomerRecord("updated", Customer(object_id, "acct_1", seq), source=Source.REQUEST, at_ms=0)
-    sql = "INSERT INTO log (object_id, seq, record) VALUES ($1, $2, $3)"
-    await writer.execute(sql, object_id, seq, msgspec.json.encode(record).decode())
+    sql = "INSERT INTO log (object_id, seq, packed, collections) VALUES ($1, $2, $3, $4)"
+    await writer.execute(sql, object_id, seq, pack(record), object_id.startswith("wanted") or None)
 
 
 async def held_open(connect, object_id):
@@ -133,7 +133,7 @@ async def test_a_writer_held_open_holds_back_only_what_follows_it_and_blocks_no_
 
 async def test_sifting_stops_short_of_a_writer_and_ends_with_a_record_to_go_on_from(database, connect):
     async def sifted(after):
-        return [(position, object_id) for position, _, object_id in await ShardLog(database).sift(after, "wanted")]
+        return [(position, object_id) for position, _, object_id in await ShardLog(database).sift(after)]
 
     quick = await connect()
     for object_id in ("a", "wanted first", "b"):

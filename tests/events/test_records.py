@@ -30,7 +30,7 @@ def test_the_records_rebuild_every_answer(stack, shop):
         *("requires_capture", "succeeded", "succeeded", "succeeded"),
     ]
 
-    rows = stack.sql(shard_of(intent_id), "SELECT record FROM log WHERE object_id = $1 ORDER BY seq", intent_id)
+    rows = stack.sql(shard_of(intent_id), "SELECT record FROM records WHERE object_id = $1 ORDER BY seq", intent_id)
     records = [decode_record(record) for (record,) in rows]
     # A request is answered with the last version that it wrote.
     rebuilt = {record.request: payment for record, payment in zip(records, versions(records), strict=True)}

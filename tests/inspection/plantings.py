@@ -1,10 +1,9 @@
 """Each function damages one object as the database's owner, and gives the subject that `audit` should name."""
 
-import json
-
 import requests
 
 from gateway.core.ids import child_id, created_ms, id_at
+from tests.support import stored
 from tests.support.shop import VISA, Shop, refused
 
 PLANTINGS = {}
@@ -28,12 +27,7 @@ def damage(shop, thing, statement):
 
 
 def forge(shop, intent, edit):
-    """Rewrites a payment's records with `edit(records)`."""
-    stored = sql(shop, "SELECT record FROM log WHERE object_id = $1 ORDER BY seq", intent.id)
-    records = [json.loads(record) for (record,) in stored]
-    edit(records)
-    for seq, record in enumerate(records, 1):
-        sql(shop, "UPDATE log SET record = $3 WHERE object_id = $1 AND seq = $2", intent.id, seq, json.dumps(record))
+    stored.forge(shop.stack, intent.id, edit)
     return intent.id
 
 
@@ -92,14 +86,16 @@ def a_customers_first_record(shop):
     return damage(shop, customer, "DELETE FROM log WHERE object_id = $1 AND seq = 1")
 
 
-@plants("row_differs", "body.seq")
+@plants("timer", "is sending, and nothing will ask")
 def the_last_record(shop):
-    return damage(shop, shop.pay(), "DELETE FROM log WHERE object_id = $1 AND seq = 2")
+    intent = shop.pay()
+    damage(shop, intent, "DELETE FROM calls_in_flight WHERE $1 = ANY(intents)")
+    return damage(shop, intent, "DELETE FROM log WHERE object_id = $1 AND seq = 2")
 
 
 @plants("log_record", "cannot be read")
 def an_unreadable_record(shop):
-    return damage(shop, shop.pay(), "UPDATE log SET record = '[]' WHERE object_id = $1 AND seq = 2")
+    return damage(shop, shop.pay(), "UPDATE log SET packed = substr(packed, 1, 99) WHERE object_id = $1 AND seq = 2")
 
 
 @plants("log_record", "at 7")
@@ -124,13 +120,12 @@ def every_record_of_a_customer(shop):
 
 @plants("row_without_records", "disputes holds du_1")
 def a_dispute_from_nowhere(shop):
-    return damage(shop, shop.pay(), "INSERT INTO disputes VALUES ('du_1', 'acct_other', $1, '{}')")
+    return damage(shop, shop.pay(), "INSERT INTO disputes VALUES ('du_1', 'acct_other', $1)")
 
 
 @plants("row_without_records", "more than one merchant")
 def an_intent_copied_to_another_merchant(shop):
-    copy = """INSERT INTO intents (amount, amount_received, merchant, id, status, body)
-              SELECT amount, 0, $2, id, status, body FROM intents WHERE id = $1"""
+    copy = "INSERT INTO intents (merchant, id) VALUES ($2, $1)"
     other = shop.stack.sql("control", "SELECT id FROM merchants WHERE shard = 1")[0][0]
     sql(shop, copy, intent_id := shop.create().id, other)
     return intent_id
@@ -152,14 +147,23 @@ def a_disputes_row(shop):
 
 
 @plants("row_differs", "in status")
-def an_intents_column(shop):
-    return damage(shop, shop.pay(), "UPDATE intents SET status = 'canceled' WHERE id = $1")
+def the_status_of_an_intent_with_an_order(shop):
+    return damage(shop, shop.pay(order_reference="order 3"), "UPDATE intents SET status = 'canceled' WHERE id = $1")
 
 
-@plants("row_differs", "in body.amount")
-def an_operations_body(shop):
-    statement = """UPDATE operations SET body = (body::jsonb || '{"amount": 1}')::json WHERE intent = $1"""
-    return damage(shop, shop.pay(), statement)
+@plants("row_differs", "in amount")
+def an_operations_amount(shop):
+    return damage(shop, shop.pay(), "UPDATE operations SET amount = 1 WHERE intent = $1")
+
+
+@plants("row_differs", "in captured")
+def what_an_attempts_refunds_are_checked_against(shop):
+    return damage(shop, refunded(shop), "UPDATE operations SET captured = 1000 WHERE intent = $1 AND live_attempt")
+
+
+@plants("log_record", "does not name record 3")
+def a_part_that_the_last_record_leaves_out(shop):
+    return damage(shop, refunded(shop), "UPDATE log SET parts_in = NULL WHERE object_id = $1")
 
 
 @plants("row_differs", "in email_key")
@@ -168,9 +172,9 @@ def a_customers_column(shop):
     return damage(shop, customer, "UPDATE customers SET email_key = NULL WHERE id = $1")
 
 
-@plants("row_differs", "body, which cannot be read")
-def a_methods_body(shop):
-    sql(shop, "UPDATE payment_methods SET body = '{}' WHERE id = $1", card := shop.card())
+@plants("row_differs", "in customer")
+def a_methods_column(shop):
+    sql(shop, "UPDATE payment_methods SET customer = 'cus_1' WHERE id = $1", card := shop.card())
     return card
 
 
@@ -242,7 +246,6 @@ def an_order_paid_twice(shop):
     second = shop.pay(order_reference="order 2")
     sql(shop, "UPDATE intents SET order_key = merchant || ' order 1' WHERE id = $1", second.id)
     forge(shop, second, lambda records: [each["intent"].update(order_reference="order 1") for each in records])
-    damage(shop, second, "UPDATE intents SET body = replace(body::text, 'order 2', 'order 1')::json WHERE id = $1")
     return first.id
 
 
@@ -257,9 +260,9 @@ def a_merchant_moved_without_its_objects(shop):
 @plants("wrong_shard", "is not an id of shard 0")
 def an_id_of_another_shard(shop):
     ours, foreign = shop.v1.customers.create().id, id_at("cus_", 1, 1)
-    move = "UPDATE {} SET {} = $2, {body} = replace({body}::text, $1, $2)::json WHERE {} = $1"
-    sql(shop, move.format("log", "object_id", "object_id", body="record"), ours, foreign)
-    sql(shop, move.format("customers", "id", "id", body="body"), ours, foreign)
+    stored.forge(shop.stack, ours, lambda records: records[0]["subject"].update(id=foreign))
+    sql(shop, "UPDATE log SET object_id = $2 WHERE object_id = $1", ours, foreign)
+    sql(shop, "UPDATE customers SET id = $2 WHERE id = $1", ours, foreign)
     sql(shop, "UPDATE idempotency_keys SET object_id = $2 WHERE object_id = $1", ours, foreign)
     return foreign
 
@@ -271,13 +274,13 @@ def a_key_with_no_answer(shop):
 
 @plants("card_not_in_vault", "no card")
 def a_card_gone_from_the_vault(shop):
-    [(token,)] = sql(shop, "SELECT body->'card'->>'token' FROM payment_methods WHERE id = $1", card := shop.card())
+    token = stored.method(shop.stack, card := shop.card())["card"]["token"]
     sql(shop, "DELETE FROM cards WHERE token = $1", token, store="vault")
     return card
 
 
 def _evidence(shop, intent):
-    return sql(shop, "SELECT record->>'evidence' FROM log WHERE object_id = $1 AND seq = 3", intent.id)[0][0]
+    return stored.records(shop.stack, intent.id)[2]["evidence"]
 
 
 @plants("callback_altered", "does not have this hash")
@@ -293,7 +296,7 @@ def a_lost_callback(shop):
     return intent.id
 
 
-@plants("card_number", "log.record")
+@plants("card_number", "log.packed")
 def a_card_number_behind_an_escape(shop):
     return forge(shop, shop.pay(), lambda records: records[0].update(note=f"card:\n{VISA}"))
 

@@ -14,7 +14,7 @@ import pytest
 from adapters.vocabulary import Notice
 from gateway.core.ids import id_at
 from gateway.core.settings import Settings
-from gateway.payments.resolution import callbacks, expiry, inquiries
+from gateway.payments.resolution import callbacks, expiry, inquiries, lost_calls
 from gateway.payments.store.pages import Window, read_page
 from gateway.payments.store.shard import Shard
 from gateway.storage.database import Database
@@ -103,10 +103,9 @@ async def test_a_shards_statements_use_their_indexes(postgres, age):
         commit = SimpleNamespace(records=[SimpleNamespace(subject=SimpleNamespace(id="pi_1", seq=1))])
         finder = callbacks.Callbacks(SimpleNamespace(shards=[shard]))
         meant = {
-            "payment": (shard._read_payments([("", "")]), "intents_pkey operations_one_live_attempt disputes_intent"),
+            "object": (shard.current(""), "log_pkey"),
             "key": (shard._read_keys([b""]), "idempotency_keys_pkey"),
-            "customer": (shard.customers._read([""]), "customers_pkey"),
-            "method": (shard.methods._read([""]), "payment_methods_pkey"),
+            "lost calls": (database.fetch(lost_calls._CLAIM), "calls_in_flight_due log_pkey"),
             "uncertain commit": (shard._has(commit), "log_pkey"),
             "replay": (shard.log.written_by("", "", 1), "log_pkey"),
             "log": (shard.log.read(0), "log_position"),
@@ -120,7 +119,7 @@ async def test_a_shards_statements_use_their_indexes(postgres, age):
         for (table, column), index in PAGES.items():
             for from_oldest in (False, True):
                 page = read_page(shard, table, column, "", Window("", "~", 10, from_oldest))
-                assert await database.scans(page) == {index}
+                assert await database.scans(page) == {index, "log_pkey"}
                 assert "Sort" not in [node["Node Type"] for node in database.nodes], index
 
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from gateway.core.ids import shard_of
+from tests.support import stored
 from tests.support.shop import Shop, at_once, refused
 from tests.support.stack import wait_for
 
@@ -33,9 +33,9 @@ def test_a_new_merchant_can_be_paid_at_once_and_goes_to_the_emptiest_shard(stack
 def test_a_new_key_works_at_once_and_only_its_hash_is_stored(own):
     key = issue(own)["key"]
     assert statuses(own, key) == {200}
-    stored = str(own.stack.sql("control", "SELECT c::text FROM credentials c"))
-    assert key[8:-4] not in stored
-    assert own.merchant["publishable_key"][8:-4] not in stored
+    kept = str(own.stack.sql("control", "SELECT c::text FROM credentials c"))
+    assert key[8:-4] not in kept
+    assert own.merchant["publishable_key"][8:-4] not in kept
 
 
 def test_a_revoked_key_stops_on_every_worker(own):
@@ -72,14 +72,13 @@ def test_a_scoped_key_cannot_reach_further_by_expanding_or_through_an_error(own)
 
 def test_an_attempt_keeps_the_terms_that_held_when_it_was_made(own):
     def terms(intent):
-        sql = "SELECT (body->'terms')::text FROM operations WHERE id = $1"
-        return own.stack.sql(shard_of(intent.id), sql, intent.latest_charge)[0][0]
+        return stored.attempt(own.stack, intent)["terms"]
 
     before = own.pay()
     options = ("--fee-bps", 290, "--fixed-fee", "USD=30", "--tax-bps", 0, "--refund-returns-fee", "--risk-tier", "high")
     own.stack.cli("merchants", "set", own.merchant["id"], *options)
-    wait_for(lambda: terms(own.pay()) == "[290,30,0,true,14]")
-    assert terms(before) == "[200,0,1800,false,2]"
+    wait_for(lambda: terms(own.pay()) == [290, 30, 0, True, 14])
+    assert terms(before) == [200, 0, 1800, False, 2]
     assert own.stack.cli_json("merchants", "set", own.merchant["id"], "--hold-days", 5)["terms"]["hold_days"] == 5
 
 

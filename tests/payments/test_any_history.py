@@ -6,6 +6,7 @@ from hypothesis import HealthCheck, Phase, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule, run_state_machine_as_test
 
+from tests.support import stored
 from tests.support.shop import at_once
 from tests.support.stack import wait_for
 
@@ -95,9 +96,8 @@ def machine(shop, intents):
 
 
 def still_pending(shop, intents):
-    sql = """SELECT intent, id, amount, body->>'provider' AS provider FROM operations
-             WHERE intent = ANY($1) AND state NOT IN ('succeeded', 'failed')"""
-    return [row for shard in (0, 1) for row in shop.stack.sql(shard, sql, [intent.id for intent in intents])]
+    operations = [each | {"intent": i.id} for i in intents for each in stored.operations(shop.stack, i.id).values()]
+    return [each for each in operations if each["state"] not in ("succeeded", "failed")]
 
 
 def test_no_history_charges_twice_refunds_too_much_or_stays_pending(own):

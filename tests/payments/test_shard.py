@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 from urllib.parse import urlsplit
 
+import msgspec
 import pytest
 from msgspec.structs import replace
 
@@ -12,6 +13,7 @@ from gateway.core.errors import Unavailable, Uncertain
 from gateway.core.ids import new_id
 from gateway.core.settings import Store
 from gateway.events.objects import Customer
+from gateway.events.packing import pack
 from gateway.events.records import CustomerRecord, Source
 from gateway.payments.store import shard as shard_module
 from gateway.payments.store.shard import EventSeen, KeyTaken, Shard, Stale
@@ -63,7 +65,8 @@ async def cut_shard(postgres):
 
 
 def commit_of(name, customer_id=None, key=None):
-    customer = Customer(customer_id or new_id("cus_", Clock()), "acct_1", 1, name=name)
+    """The name is also the address, which goes to the server as it is, where the record goes packed."""
+    customer = Customer(customer_id or new_id("cus_", Clock()), "acct_1", 1, name=name, email=name)
     record = CustomerRecord("created", customer, source=Source.REQUEST, at_ms=1)
     return Commit((record,), key and KeyRow(key, b"fingerprint", customer.id, "req_1"))
 
@@ -135,7 +138,16 @@ async def test_many_conflicts_in_a_batch_cost_two_more_statements(cut_shard, mon
 async def test_an_id_that_lists_others_reads_none_of_them(cut_shard, monkeypatch):
     _, shard = cut_shard
     await asyncio.gather(*(shard.commit(commit_of(name, f"cus_{name}")) for name in "abc"))
-    read, decode = [], shard.customers._decode
-    monkeypatch.setattr(shard.customers, "_decode", lambda body: read.append(body) or decode(body))
-    listing, plain = await asyncio.gather(*(shard.customers.find("acct_1", each) for each in ("cus_a cus_b", "cus_c")))
-    assert (listing, plain.name, len(read)) == (None, "c", 1)
+    asked, fetch = [], shard.database.fetch
+    monkeypatch.setattr(shard.database, "fetch", lambda sql, ids: asked.append(ids) or fetch(sql, ids))
+    listing, plain = await asyncio.gather(*(shard.customer("acct_1", each) for each in ("cus_a cus_b", "cus_c")))
+    assert (listing, plain.name, asked) == (None, "c", ["cus_c"])
+
+
+async def test_a_damaged_record_fails_only_the_read_that_asked_for_it(cut_shard):
+    _, shard = cut_shard
+    await shard.commit(commit_of("sound", "cus_sound"))
+    cut_short = pack(commit_of("damaged").records[0])[:-9]
+    await shard.database.fetch("INSERT INTO log (object_id, seq, packed) VALUES ('cus_damaged', 1, $1)", cut_short)
+    damaged, sound = await asyncio.gather(*map(shard.current, ("cus_damaged", "cus_sound")), return_exceptions=True)
+    assert (type(damaged), sound.name) == (msgspec.DecodeError, "sound")

@@ -3,13 +3,13 @@
 import pytest
 
 from gateway.core.ids import shard_of
+from tests.support import stored
 from tests.support.shop import at_once, refused
 from tests.support.stack import wait_for
 
 
 def attempt_of(shop, intent):
-    sql = "SELECT state, body->>'reason' AS reason, body->>'raw_code' AS raw_code FROM operations WHERE id = $1"
-    return shop.stack.sql(shard_of(intent.id), sql, intent.latest_charge)[0]
+    return {"reason": None, "raw_code": None} | stored.attempt(shop.stack, intent)
 
 
 def test_a_provider_that_never_answers_leaves_it_processing_until_an_inquiry_tells(shop):
@@ -49,10 +49,9 @@ def test_an_unclear_reply_is_unknown_with_a_clean_reason_and_ends_as_it_really_d
     intent = own.intents.confirm(intent.id, {"payment_method": "pm_card_visa"})
     assert intent.status == "processing"
     own.becomes(intent, end)
-    sql = "SELECT record->'operations'->0->>'reason', record::text FROM log WHERE object_id = $1 AND seq = 3"
-    [(reason, record)] = own.stack.sql(shard_of(intent.id), sql, intent.id)
-    assert reason in ("unclear_reply", "connection_lost")
-    assert "<" not in record
+    record = stored.records(own.stack, intent.id)[2]
+    assert record["operations"][0]["reason"] in ("unclear_reply", "connection_lost")
+    assert "<" not in str(record)
     assert len(own.journal(intent.id)) == 1
 
 

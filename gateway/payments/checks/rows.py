@@ -1,4 +1,4 @@
-"""Whether an object's rows are exactly what its records make them. Pure: the caller reads both in one snapshot."""
+"""Whether an object's rows are what its records make them. Pure: the caller reads both in one snapshot."""
 
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -19,13 +19,15 @@ Rows = dict[tuple[str, str], Row]  # by table and id
 _EXPIRING = (Status.REQUIRES_ACTION, Status.REQUIRES_CAPTURE)
 
 
-class History(Struct, frozen=True):
+class History(Struct):
     """All that a shard holds of one object."""
 
     id: str
     seqs: list[int]
     records: list[Record | None]  # None where one cannot be read
     rows: Rows
+    parts_in: list[int] | None = None  # as its last record has it, if that says
+    is_in_flight: bool = False  # `calls_in_flight` has its last version
 
     def payment_records(self) -> list[PaymentRecord]:
         return [record for record in self.records if isinstance(record, PaymentRecord)]
@@ -48,12 +50,13 @@ def check_history(history: History, shard: int) -> Iterator[Breach]:
         records = history.payment_records()
         payment = latest(records)
         yield from check_payment(records, payment)
-        yield from _timers_are_set(payment, history.rows.get(("intents", history.id)))
+        yield from _parts_are_found(history, records)
+        yield from _timers_are_set(payment, history)
         expected = _payment_rows(payment)
     elif isinstance(last.subject, Customer):
         expected = {("customers", history.id): _customer_row(last.subject)}
     elif isinstance(method := last.subject, PaymentMethod):
-        row = {"merchant": method.merchant, "customer": method.customer, "body": method}
+        row = {"merchant": method.merchant, "customer": method.customer}
         expected = {("payment_methods", history.id): row}
     yield from _rows_agree(history.id, expected, history.rows)
     for _, part_id in expected:
@@ -75,13 +78,26 @@ def _log_is_whole(history: History) -> Iterator[Breach]:
         yield Breach("log_record", history.id, "its records name more than one merchant")
 
 
-def _timers_are_set(payment: Payment, row: Row | None) -> Iterator[Breach]:
-    intent = payment.intent
+def _parts_are_found(history: History, records: list[PaymentRecord]) -> Iterator[Breach]:
+    """A payment is read from its last record and those that it names, so they must hold every part's last version."""
+    if history.parts_in is not None:
+        last_in = {part.id: record.intent.seq for record in records for part in record.operations + record.disputes}
+        for part_id, seq in last_in.items():
+            if seq != records[-1].intent.seq and seq not in history.parts_in:
+                yield Breach(
+                    "log_record", history.id, f"its last record does not name record {seq}, which has {part_id}"
+                )
+
+
+def _timers_are_set(payment: Payment, history: History) -> Iterator[Breach]:
+    intent, row = payment.intent, history.rows.get(("intents", history.id))
     if row is None:
         return
     pending = [each for each in payment.operations if each.state in OPEN_STATES]
-    if pending and None in (row["inquire_at_ms"], row["pending_since_ms"]):
-        yield Breach("timer", intent.id, f"{pending[0].id} is {pending[0].state}, and nothing will ask about it")
+    if None in (row["inquire_at_ms"], row["pending_since_ms"]):
+        for each in pending:
+            if each.state is not State.SENDING or not history.is_in_flight:
+                yield Breach("timer", intent.id, f"{each.id} is {each.state}, and nothing will ask about it")
     if not pending and row["inquire_at_ms"] is not None:
         yield Breach("timer", intent.id, "it has an inquiry timer and no open operation")
     if intent.status in _EXPIRING and None in (row["expire_at_ms"], intent.expires_ms):
@@ -93,35 +109,34 @@ def _timers_are_set(payment: Payment, row: Row | None) -> Iterator[Breach]:
 def _payment_rows(payment: Payment) -> Rows:
     intent = payment.intent
     owned = {"merchant": intent.merchant, "intent": intent.id}
-    rows: Rows = {("disputes", each.id): owned | {"body": each} for each in payment.disputes}
+    rows: Rows = {("disputes", each.id): owned for each in payment.disputes}
+    is_awaited = any(each.state in (State.UNKNOWN, State.WAITING) for each in payment.operations)
     rows["intents", intent.id] = {
-        "status": intent.status,
-        "amount": intent.amount,
-        "amount_received": intent.amount_received,
         "customer": intent.customer,
         "order_key": scoped(intent.merchant, intent.order_reference),
-        "pending_since_ms": intent.pending_since_ms,
-        "body": intent,
-    }
+        "pending_since_ms": intent.pending_since_ms if is_awaited else None,
+    } | ({"status": intent.status} if is_awaited or intent.order_reference else {})
     for each in payment.operations:
-        rows["operations", each.id] = owned | {
-            "kind": each.kind,
-            "state": each.state,
-            "amount": each.amount,
-            "captured": each.captured,
-            "live_attempt": True if each.kind is Step.AUTHORIZE and each.state is not State.FAILED else None,
-            "attempt": each.attempt,
-            "customer": each.customer,
-            "prepared": scoped(each.provider, each.prepared),
-            "body": each,
-        }
+        rows["operations", each.id] = (
+            owned
+            | {
+                "kind": each.kind,
+                "failed": each.state is State.FAILED,
+                "amount": each.amount,
+                "live_attempt": True if each.kind is Step.AUTHORIZE and each.state is not State.FAILED else None,
+                "attempt": each.attempt,
+                "customer": each.customer,
+                "prepared": scoped(each.provider, each.prepared),
+            }
+            | ({"captured": each.captured} if each.refunded else {})
+        )
     return rows
 
 
 def _customer_row(customer: Customer) -> Row:
     if customer.deleted:
-        return {"merchant": None, "email_key": None, "body": customer}
-    return {"merchant": customer.merchant, "email_key": scoped(customer.merchant, customer.email), "body": customer}
+        return {"merchant": None, "email_key": None}
+    return {"merchant": customer.merchant, "email_key": scoped(customer.merchant, customer.email)}
 
 
 def _rows_agree(object_id: str, expected: Rows, stored: Rows) -> Iterator[Breach]:
@@ -133,17 +148,6 @@ def _rows_agree(object_id: str, expected: Rows, stored: Rows) -> Iterator[Breach
             yield Breach("records_without_row", object_id, f"{table} does not hold {row_id}")
             continue
         # Names only: the values may be users' text.
-        differing = [name for name, value in wanted.items() if name != "body" and row[name] != value]
-        if differing := differing + _differing_fields(wanted["body"], row["body"]):
+        if differing := [name for name, value in wanted.items() if row[name] != value]:
             detail = f"{row_id} in {table} differs from its records in {', '.join(differing)}"
             yield Breach("row_differs", object_id, detail)
-
-
-def _differing_fields(wanted: Struct, body: bytes) -> list[str]:
-    try:
-        stored = msgspec.json.decode(body, type=type(wanted))
-    except msgspec.DecodeError:
-        return ["body, which cannot be read"]
-    if stored == wanted:
-        return []
-    return [f"body.{name}" for name in wanted.__struct_fields__ if getattr(stored, name) != getattr(wanted, name)]

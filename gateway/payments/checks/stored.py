@@ -6,24 +6,36 @@ callback) was committed before the pointer was, and is looked up after it, so it
 
 from collections.abc import AsyncIterator, Iterable
 
-import msgspec
-
-from gateway.events.objects import PaymentMethod
 from gateway.events.packing import unpack
-from gateway.events.records import PaymentRecord, Source
+from gateway.events.records import MethodRecord, PaymentRecord, Record, Source
 from gateway.payments.checks.records import Breach
 from gateway.payments.checks.rows import History, check_history, readable
+from gateway.payments.store.current import CURRENT
 from gateway.storage.database import Database
 from gateway.storage.scans import PAGE_ROWS, pages, snapshot
 
 # `+ 0` keeps the planner off the index of positions, which would sort the whole log for each page.
 _OBJECTS = "SELECT object_id FROM log WHERE object_id > $1 AND position + 0 <= $2 ORDER BY object_id LIMIT $3"
 _RECORDS = "SELECT object_id, seq, record FROM records WHERE object_id = ANY($1::text[]) ORDER BY object_id, seq"
-_INTENTS = """
-SELECT found.* FROM unnest($1::text[], $2::text[]) AS wanted (merchant, id),
-    LATERAL (SELECT * FROM intents WHERE merchant = wanted.merchant AND id = wanted.id LIMIT 1) AS found
+_HISTORIES = """
+SELECT object_id, seq, coalesce(packed, textsend(record::text)),
+       CASE WHEN packed IS NOT NULL THEN coalesce(parts_in, '{}') END
+FROM log WHERE object_id = ANY($1::text[]) ORDER BY object_id, seq
 """
+_INTENTS = """
+SELECT found.* FROM unnest($1::text[], $2::text[]) AS wanted (merchant, id), LATERAL (
+    SELECT id, status, customer, order_key, pending_since_ms, inquire_at_ms, expire_at_ms
+    FROM intents WHERE merchant = wanted.merchant AND id = wanted.id LIMIT 1) AS found
+"""
+_IN_FLIGHT = "SELECT intent FROM unanswered_calls WHERE intent = ANY($1::text[])"
 _OWNERS = {"operations": "intent", "disputes": "intent", "customers": "id", "payment_methods": "id"}
+_COLUMNS = {
+    "operations": "merchant, intent, kind, state = 'failed' AS failed, amount, captured, live_attempt, attempt, "
+    "customer, prepared",
+    "disputes": "merchant, intent",
+    "customers": "merchant, email_key",
+    "payment_methods": "merchant, customer",
+}
 _ORDERS_PAID_TWICE = """
 SELECT array_agg(id ORDER BY id) FROM intents
 WHERE order_key IS NOT NULL AND status IN ('processing', 'requires_action', 'requires_capture', 'succeeded')
@@ -56,17 +68,27 @@ async def histories(shard: Database, end: int) -> AsyncIterator[list[History]]:
 async def read_histories(shard: Database, ids: Iterable[str]) -> list[History]:
     found: dict[str, History] = {}
     async with snapshot(shard) as fetch:
-        for object_id, seq, record in await fetch(_RECORDS, list(set(ids))):
+        for object_id, seq, record, parts_in in await fetch(_HISTORIES, list(set(ids))):
             history = found.get(object_id) or found.setdefault(object_id, History(object_id, [], [], {}))
             history.seqs.append(seq)
             history.records.append(readable(record))
+            history.parts_in = parts_in
         merchants = {each.id: last.subject.merchant for each in found.values() if (last := each.records[-1])}
         for row in await fetch(_INTENTS, list(merchants.values()), list(merchants)):
             found[row["id"]].rows["intents", row["id"]] = dict(row)
         for table, owner in _OWNERS.items():
-            for row in await fetch(f"SELECT * FROM {table} WHERE {owner} = ANY($1::text[])", list(found)):
+            for row in await fetch(
+                f"SELECT id, {_COLUMNS[table]} FROM {table} WHERE {owner} = ANY($1::text[])", list(found)
+            ):
                 found[row[owner]].rows[table, row["id"]] = dict(row)
+        if pending := [each.id for each in found.values() if _is_pending(each.records[-1])]:
+            for (intent_id,) in await fetch(_IN_FLIGHT, pending):
+                found[intent_id].is_in_flight = True
     return list(found.values())
+
+
+def _is_pending(record: Record | None) -> bool:
+    return isinstance(record, PaymentRecord) and record.intent.pending_since_ms is not None
 
 
 async def objects_follow_their_records(shard: Database, number: int) -> AsyncIterator[Breach]:
@@ -118,19 +140,18 @@ async def merchants_are_at_home(shard: Database, number: int, control: Database)
 
 
 async def cards_are_in_the_vault(shard: Database, vault: Database) -> AsyncIterator[Breach]:
-    async for rows in pages(shard, "SELECT id, body FROM payment_methods"):
-        tokens = {method_id: token for method_id, body in rows if (token := _token(body))}
+    async for rows in pages(
+        shard, f"SELECT owner, record FROM (SELECT id AS owner FROM payment_methods) AS method, {CURRENT}"
+    ):
+        tokens = {method_id: token for method_id, stored in rows if (token := _token(readable(stored)))}
         absent = await _lacking(vault, "cards", "token", tokens)
         # A method is retired before its card is erased, so this is looked up second.
         for method_id in await _lacking(shard, "retired_methods", "id", {each: each for each in absent}):
             yield Breach("card_not_in_vault", method_id, "the vault has no card for its token")
 
 
-def _token(body: bytes) -> str | None:
-    try:
-        card = msgspec.json.decode(body, type=PaymentMethod).card
-    except msgspec.DecodeError:
-        return None  # reported where rows are compared with records
+def _token(record: Record | None) -> str | None:
+    card = record.subject.card if isinstance(record, MethodRecord) else None
     return card.token if card else None
 
 

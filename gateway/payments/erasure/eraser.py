@@ -5,12 +5,11 @@ The commit that detaches a method, or deletes its customer, also retires it. One
 
 from collections.abc import Awaitable, Callable
 
-import msgspec
-
 from gateway.core.clock import DAY_MS, Clock
 from gateway.core.ids import first_id_at
 from gateway.events.objects import PaymentMethod
 from gateway.payments.rules.wallet import UNSAVED_CARD_DAYS
+from gateway.payments.store.current import read_current
 from gateway.storage.database import Database
 
 EVERY_S = 2
@@ -30,12 +29,8 @@ WITH page AS MATERIALIZED (
 UPDATE methods_reviewed SET through = greatest(through, (SELECT max(id) FROM page))
 WHERE singleton AND EXISTS (SELECT FROM page) RETURNING true
 """
-_WAITING = """
-SELECT (SELECT body FROM payment_methods WHERE id = retired_methods.id)
-FROM retired_methods WHERE erased_ms IS NULL ORDER BY id LIMIT $1
-"""
+_WAITING = "SELECT id FROM retired_methods WHERE erased_ms IS NULL ORDER BY id LIMIT $1"
 _ERASED = "UPDATE retired_methods SET erased_ms = $2 WHERE id = ANY($1::text[])"
-_decode = msgspec.json.Decoder(PaymentMethod).decode
 
 
 class Eraser:
@@ -49,7 +44,10 @@ class Eraser:
         now_ms = self._clock.now_ms()
         too_old = first_id_at("pm_", (now_ms - (UNSAVED_CARD_DAYS + GRACE_DAYS) * DAY_MS) // 1_000)
         reviewed = await self._shard.fetch(_REVIEW, too_old, PAGE_METHODS)
-        if methods := [_decode(body) for (body,) in await self._shard.fetch(_WAITING, PAGE_METHODS)]:
+        if waiting := [method_id for (method_id,) in await self._shard.fetch(_WAITING, PAGE_METHODS)]:
+            methods = [
+                each for each in (await read_current(self._shard, waiting)).values() if isinstance(each, PaymentMethod)
+            ]
             await self._erase_cards([each.card.token for each in methods if each.card])
             await self._shard.fetch(_ERASED, [each.id for each in methods], now_ms)
-        return bool(reviewed or methods)
+        return bool(reviewed or waiting)

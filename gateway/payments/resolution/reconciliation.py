@@ -12,15 +12,12 @@ from gateway.events.transitions import ChargedBack, Settled, Transition, Verdict
 from gateway.payments.lifecycle import Cause
 from gateway.payments.plane import Plane
 from gateway.payments.rules import disputes, outcomes
-from gateway.payments.rules.operations import takes_money_at_once
+from gateway.payments.rules.operations import open_operations, takes_money_at_once
+from gateway.payments.store.current import read_payments
 
 MAX_LISTED_INTENTS = 5_000  # of each shard. Those next to be asked about come first, so in a backlog they take turns
 
-_OPEN = f"""
-SELECT operations.id FROM (
-    SELECT id FROM intents WHERE inquire_at_ms IS NOT NULL ORDER BY inquire_at_ms LIMIT {MAX_LISTED_INTENTS}
-) AS pending JOIN operations ON intent = pending.id WHERE state = ANY($1::text[])
-"""
+_PENDING = f"SELECT id FROM intents WHERE inquire_at_ms IS NOT NULL ORDER BY inquire_at_ms LIMIT {MAX_LISTED_INTENTS}"
 _VERDICTS = Counter(
     "tillgate_reconciliations", "What came of settlement files' word on payments' states", ["provider", "verdict"]
 )
@@ -31,7 +28,8 @@ async def open_operation_ids(plane: Plane) -> list[str]:
     ids: list[str] = []
     for shard in plane.shards:
         with contextlib.suppress(Unavailable):
-            ids += [name for (name,) in await shard.browse(_OPEN, list(OPEN_STATES))]
+            pending = await read_payments(shard.database, [name for (name,) in await shard.browse(_PENDING)])
+            ids += [operation.id for payment in pending for operation in open_operations(payment)]
     return ids
 
 

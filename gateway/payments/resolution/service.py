@@ -12,6 +12,7 @@ from gateway.payments.opening import open_plane
 from gateway.payments.plane import Plane
 from gateway.payments.resolution.callbacks import Callbacks
 from gateway.payments.resolution.inquiries import Inquiries
+from gateway.payments.resolution.lost_calls import LostCalls
 from gateway.payments.resolution.sweep import sweeping
 from gateway.payments.store.shard import Shard
 
@@ -27,7 +28,8 @@ async def serve(settings: Settings, role: Role) -> AsyncIterator[None]:
         callbacks = Callbacks(plane)
         await stack.enter_async_context(sweeping(role, callbacks.claim_due, callbacks.process))
         for shard in plane.shards:
-            inquiries = Inquiries(plane, shard)
+            lost, inquiries = LostCalls(plane, shard), Inquiries(plane, shard)
+            await stack.enter_async_context(sweeping(role, lost.claim_due, lost.record))
             await stack.enter_async_context(sweeping(role, inquiries.claim_due, inquiries.follow_up))
             await stack.enter_async_context(role.repeating(partial(_measure, plane, shard), MEASURE_EVERY_S))
         yield

@@ -9,10 +9,12 @@ from msgspec import Struct
 from gateway.core.errors import Refusal
 from gateway.core.ids import first_id_at
 from gateway.events.objects import Basis, Operation, Standing
+from gateway.events.records import Payment
 from gateway.payments.routing import registry
 from gateway.payments.routing.decision import EVALUATORS, Choice, cost_of, decide, stored_inputs
 from gateway.payments.routing.policy import Policy, Version
 from gateway.payments.rules.intents import NO_CURRENCY
+from gateway.payments.store.current import CURRENT, decode_current
 from gateway.storage.database import Database
 
 PAGE_ATTEMPTS = 2_000
@@ -20,15 +22,18 @@ MAX_CACHED_POLICIES = 64  # attempts come in the order of time, so few are in us
 NOBODY = "(none)"
 
 _ATTEMPT_PREFIXES = ("ch_", "setatt_")
-_PAGE = "SELECT id, merchant, intent, body FROM operations WHERE id > $1 AND id < $2 ORDER BY id LIMIT $3"
-_decode = msgspec.json.Decoder(Operation).decode
+_PAGE = f"""
+SELECT id, merchant, owner, record, earlier
+FROM (SELECT id, merchant, intent AS owner FROM operations WHERE id > $1 AND id < $2 ORDER BY id LIMIT $3) AS page
+LEFT JOIN {CURRENT} ON true ORDER BY id
+"""
 
 
 class Past(Struct, frozen=True, gc=False):
     id: str
     merchant: str
     intent: str
-    attempt: Operation | None  # None if its row cannot be read
+    attempt: Operation | None  # None if its record cannot be read
 
 
 class Difference(Struct, frozen=True):
@@ -58,16 +63,21 @@ class Simulation(Struct, frozen=True):
     cost_after: dict[str, int]
 
 
+def _attempt_in(record: bytes, earlier: Sequence[bytes] | None, attempt_id: str) -> Operation | None:
+    try:
+        payment = decode_current(record, earlier)
+        return payment.operation(attempt_id) if isinstance(payment, Payment) else None
+    except (msgspec.DecodeError, KeyError):
+        return None
+
+
 async def past_attempts(shards: Sequence[Database], since_ms: int = 0) -> AsyncIterator[Past]:
     for shard in shards:
         for prefix in _ATTEMPT_PREFIXES:
             after = first_id_at(prefix, max(since_ms, 0) // 1_000)
             while rows := await shard.fetch(_PAGE, after, f"{prefix}~", PAGE_ATTEMPTS):
-                for attempt_id, merchant, intent, body in rows:
-                    try:
-                        yield Past(attempt_id, merchant, intent, _decode(body))
-                    except msgspec.DecodeError:
-                        yield Past(attempt_id, merchant, intent, None)
+                for attempt_id, merchant, intent, record, earlier in rows:
+                    yield Past(attempt_id, merchant, intent, record and _attempt_in(record, earlier, attempt_id))
                 after = attempt_id
 
 

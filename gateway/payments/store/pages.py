@@ -1,6 +1,7 @@
 """Pages of a merchant's objects, newest first. Each page is one bounded walk of one index, however deep it lies."""
 
 from collections.abc import Iterable
+from functools import cache
 from typing import Literal
 
 from msgspec import Struct
@@ -8,6 +9,7 @@ from msgspec import Struct
 from gateway.core.errors import no_such
 from gateway.core.ids import first_id_at, shard_of
 from gateway.core.params import invalid
+from gateway.payments.store.current import CURRENT, Current, decode_current
 from gateway.payments.store.shard import Shard
 from gateway.wire.params import MAX_TIME_S, Paging, Span
 
@@ -54,20 +56,23 @@ def window_for(prefix: str, paging: Paging) -> Window:
 
 async def read_page(
     shard: Shard, table: Table, index: Index, value: str | None, window: Window
-) -> tuple[dict[str, str], bool]:
-    """Maps each id on the page to that of the object that it is read through: its intent's, or its own."""
-    owner = "intent" if table in ("operations", "disputes") else "id"
-    direction = "ASC" if window.from_oldest else "DESC"
-    # Row comparisons can use no index but the one that is meant, whatever the table's size was at planning time.
+) -> tuple[list[tuple[str, Current]], bool]:
+    """Each id on the page, with its object or the payment that holds it."""
     rows = await shard.browse(
-        f"""SELECT id, {owner} FROM {table}
-            WHERE {index} IS NOT NULL AND ({index}, id) > ($1, $2) AND ({index}, id) < ($1, $3)
-            ORDER BY {index} {direction}, id {direction} LIMIT $4""",
-        value,
-        window.above,
-        window.below,
-        window.limit + 1,
+        _page_sql(table, index, window.from_oldest), value, window.above, window.below, window.limit + 1
     )
-    owners = {row[0]: row[1] for row in rows}
-    ids, has_more = window.cut(list(owners))
-    return {each: owners[each] for each in ids}, has_more
+    stored = {row[0]: (row[1], row[2]) for row in rows}
+    ids, has_more = window.cut(sorted(stored, reverse=not window.from_oldest))
+    return [(each, decode_current(*stored[each])) for each in ids], has_more
+
+
+@cache
+def _page_sql(table: Table, index: Index, from_oldest: bool) -> str:
+    owner = "intent" if table in ("operations", "disputes") else "id"
+    direction = "ASC" if from_oldest else "DESC"
+    # Row comparisons can use no index but the one that is meant, whatever the table's size was at planning time.
+    return f"""SELECT id, record, earlier FROM (
+                   SELECT id, {owner} AS owner FROM {table}
+                   WHERE {index} IS NOT NULL AND ({index}, id) > ($1, $2) AND ({index}, id) < ($1, $3)
+                   ORDER BY {index} {direction}, id {direction} LIMIT $4
+               ) AS page, {CURRENT}"""

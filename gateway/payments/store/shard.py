@@ -4,36 +4,29 @@ import asyncio
 import contextlib
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable
-from typing import Generic, TypeVar
+from typing import TypeVar
 from weakref import WeakValueDictionary
 
 import asyncpg
-import msgspec
 
 from gateway.core.batcher import Batcher
 from gateway.core.errors import Refusal, Unavailable, Uncertain
 from gateway.core.ids import shard_of
 from gateway.events.log import ShardLog
-from gateway.events.objects import Customer, Dispute, Intent, Operation, PaymentMethod
+from gateway.events.objects import Customer, PaymentMethod
 from gateway.events.packing import pack
 from gateway.events.records import Payment
+from gateway.payments.store.current import Current, Stored, decode_current, read_stored
 from gateway.payments.store.tables import Commit, KeyRow, statement_for
 from gateway.storage.database import ITEM_FAULTS, Database
 
 T = TypeVar("T")
-Owned = TypeVar("Owned", Customer, PaymentMethod)
 
 COMMIT_PATIENCE_S = 4.0  # long enough for PostgreSQL to restart
 COMMIT_RETRY_S = 0.3
 MAX_UNBATCHED_READS = 3
 MAX_CONFLICTS = 50  # each one means that another worker got its change in
 
-_PAYMENTS = """
-SELECT (SELECT body FROM intents WHERE merchant = wanted.merchant AND id = wanted.id),
-       ARRAY(SELECT body FROM operations WHERE intent = wanted.id ORDER BY id || ''),
-       ARRAY(SELECT body FROM disputes WHERE intent = wanted.id ORDER BY id || '')
-FROM unnest($1::text[], $2::text[]) WITH ORDINALITY AS wanted (merchant, id, place) ORDER BY place
-"""
 _HELD_ORDERS = """
 SELECT order_key FROM intents
 WHERE order_key = ANY($1::text[]) AND status IN ('processing', 'requires_action', 'requires_capture', 'succeeded')
@@ -45,9 +38,6 @@ SELECT coalesce((SELECT 'log_pkey' FROM log WHERE object_id = wanted.id AND seq 
 FROM unnest($1::text[], $2::int[], $3::bytea[], $4::text[]) WITH ORDINALITY AS wanted (id, seq, digest, event, place)
 ORDER BY place
 """
-_decode_intent = msgspec.json.Decoder(Intent).decode
-_decode_operation = msgspec.json.Decoder(Operation).decode
-_decode_dispute = msgspec.json.Decoder(Dispute).decode
 
 
 class Stale(Exception):
@@ -75,37 +65,14 @@ _CONFLICTS: dict[str | None, Callable[[], Exception]] = {
 }
 
 
-class Lookup(Generic[Owned]):
-    """Reads objects of one table by id. Another merchant's object is as good as absent."""
-
-    def __init__(self, database: Database, table: str, kind: type[Owned]) -> None:
-        self._database = database
-        # One text costs asyncpg far less than an array.
-        self._sql = f"SELECT id, body FROM {table} WHERE id = ANY(string_to_array($1, ' '))"
-        self._decode: Callable[[bytes], Owned] = msgspec.json.Decoder(kind).decode
-        self._reads: Batcher[str, Owned | None] = Batcher(self._read, item_faults=ITEM_FAULTS)
-
-    async def find(self, merchant: str, object_id: str) -> Owned | None:
-        if " " in object_id:  # it would be taken for many, and everyone's batch would wait while they were read
-            return None
-        found = await self._reads.submit(object_id)
-        return found if found is not None and found.merchant == merchant else None
-
-    async def _read(self, ids: list[str]) -> list[Owned | None]:
-        found = {row[0]: self._decode(row[1]) for row in await self._database.fetch(self._sql, " ".join(ids))}
-        return [found.get(object_id) for object_id in ids]
-
-
 class Shard:
     def __init__(self, number: int, database: Database, first_inquiry_s: float) -> None:
         self.number = number
         self.database = database
         self.log = ShardLog(database)
-        self.customers = Lookup(database, "customers", Customer)
-        self.methods = Lookup(database, "payment_methods", PaymentMethod)
         self._first_inquiry_ms = int(first_inquiry_s * 1_000)
         self._commits = Batcher(self._write, item_faults=ITEM_FAULTS)
-        self._payments = Batcher(self._read_payments, item_faults=ITEM_FAULTS)
+        self._objects = Batcher(self._read_objects, item_faults=ITEM_FAULTS)
         self._keys = Batcher(self._read_keys)
         self._orders = Batcher(self._read_held_orders, item_faults=ITEM_FAULTS)
         self._browsing = asyncio.Semaphore(MAX_UNBATCHED_READS)
@@ -142,8 +109,25 @@ class Shard:
         message = f"Too many other requests are changing {object_id}. Send this one again after a pause."
         raise Refusal("lock_timeout", message, status=429, retry=True)
 
-    def payment(self, merchant: str, intent_id: str) -> Awaitable[Payment | None]:
-        return self._payments.submit((merchant, intent_id))
+    async def current(self, object_id: str) -> Current | None:
+        """Whoever it belongs to."""
+        if " " in object_id:  # it would be taken for many, and everyone's batch would wait while they were read
+            return None
+        stored = await self._objects.submit(object_id)
+        return stored and decode_current(*stored)  # here, so that a damaged record fails nobody else's read
+
+    async def payment(self, merchant: str, intent_id: str) -> Payment | None:
+        """Another merchant's object is as good as absent."""
+        found = await self.current(intent_id)
+        return found if isinstance(found, Payment) and found.intent.merchant == merchant else None
+
+    async def customer(self, merchant: str, customer_id: str) -> Customer | None:
+        found = await self.current(customer_id)
+        return found if isinstance(found, Customer) and found.merchant == merchant else None
+
+    async def method(self, merchant: str, method_id: str) -> PaymentMethod | None:
+        found = await self.current(method_id)
+        return found if isinstance(found, PaymentMethod) and found.merchant == merchant else None
 
     def key(self, digest: bytes) -> Awaitable[KeyRow | None]:
         return self._keys.submit(digest)
@@ -215,16 +199,9 @@ class Shard:
         )
         return bool(stored == pack(record))
 
-    async def _read_payments(self, wanted: list[tuple[str, str]]) -> list[Payment | None]:
-        return [
-            intent
-            and Payment(
-                _decode_intent(intent),
-                tuple(map(_decode_operation, operations)),
-                tuple(map(_decode_dispute, disputes)),
-            )
-            for intent, operations, disputes in await self.database.fetch(_PAYMENTS, *zip(*wanted, strict=True))
-        ]
+    async def _read_objects(self, ids: list[str]) -> list[Stored | None]:
+        found = await read_stored(self.database, ids)
+        return [found.get(object_id) for object_id in ids]
 
     async def _read_held_orders(self, order_keys: list[str]) -> list[bool]:
         held = {row[0] for row in await self.database.fetch(_HELD_ORDERS, order_keys)}

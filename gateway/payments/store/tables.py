@@ -1,5 +1,10 @@
-"""Turns a batch of commits into one statement. A record and the rows that it changes cannot be written apart."""
+"""Turns a batch of commits into one statement. A record and the rows that it changes cannot be written apart.
 
+The log holds the objects. The other tables are indexes, timers and constraints, so most versions change none of them:
+an approval writes its record and nothing else.
+"""
+
+from collections import defaultdict
 from collections.abc import Sequence
 from functools import cache
 from typing import Any
@@ -7,12 +12,18 @@ from typing import Any
 from msgspec import Struct
 
 from adapters.vocabulary import Step
-from gateway.events.objects import State
+from gateway.events.objects import Intent, Operation, State
 from gateway.events.packing import pack
-from gateway.events.records import CustomerRecord, PaymentRecord, Record
+from gateway.events.records import CustomerRecord, MethodRecord, Payment, PaymentRecord, Record
 from gateway.payments.rules.lapses import expiry_due_ms
+from gateway.payments.rules.outcomes import SENDER_GRACE_MS
 
 Row = tuple[Any, ...]
+
+CALLS_ROW_SPAN_MS = 500  # calls that fall due this close together share a row
+
+_AUTHORIZE, _SENDING, _FAILED = Step.AUTHORIZE, State.SENDING, State.FAILED
+_AWAITED = frozenset({State.UNKNOWN, State.WAITING})
 
 
 class KeyRow(Struct, frozen=True, gc=False):
@@ -29,26 +40,37 @@ class Commit(Struct, frozen=True, gc=False):
     records: tuple[Record, ...]
     key: KeyRow | None = None
     callback_event: str | None = None
+    change: tuple[Payment, Payment] | None = None  # with a payment's record: the whole of it, before and after
 
 
-# Each table's key, if its rows are ever changed, and its columns in the order of the rows below and of the
-# migration's TABLE_row type.
-_TABLES: dict[str, tuple[str | None, str]] = {
-    "log": (None, "object_id, seq, packed, collections"),
-    "idempotency_keys": (None, "digest, fingerprint, object_id, request, created_ms, seq"),
-    "callback_events": (None, "event_key, intent"),
-    "intents": (
-        "merchant, id",
-        "merchant, id, status, amount, amount_received, customer, order_key, "
-        "pending_since_ms, inquire_at_ms, expire_at_ms, body",
+def _insert(table: str, columns: str, selected: str = "") -> str:
+    """`columns` are those of the migrations' TABLE_row type, in the order of the rows below."""
+    return f"INSERT INTO {table} ({columns}) SELECT {selected or columns} FROM unnest($n::{table}_row[])"
+
+
+def _upsert(table: str, key: str, others: str) -> str:
+    changing = "".join(f"{name} = excluded.{name}, " for name in others.split(", "))
+    return f"{_insert(table, f'{key}, {others}')} ON CONFLICT ({key}) DO UPDATE SET {changing}body = NULL"
+
+
+_INTENT = "status, customer, order_key, pending_since_ms, inquire_at_ms, expire_at_ms"
+_OPERATION = "merchant, intent, kind, state, amount, captured, live_attempt, attempt, customer, prepared"
+_WRITES = {
+    "log": _insert("log", "object_id, seq, packed, parts_in, collections"),
+    "keys": _insert("idempotency_keys", "digest, fingerprint, object_id, request, created_ms, seq"),
+    "callback events": _insert("callback_events", "event_key, intent"),
+    "calls": _insert(
+        "calls_in_flight",
+        "due_real_ms, intents, seqs",
+        "due_real_ms, string_to_array(intents, ' '), string_to_array(seqs, ' ')::integer[]",
     ),
-    "operations": (
-        "id",
-        "id, merchant, intent, kind, state, amount, captured, live_attempt, attempt, customer, prepared, body",
-    ),
-    "disputes": ("id", "id, merchant, intent, body"),
-    "customers": ("id", "id, merchant, email_key, body"),
-    "payment_methods": ("id", "id, merchant, customer, body"),
+    "new intents": _insert("intents", f"merchant, id, {_INTENT}"),
+    "intents": _upsert("intents", "merchant, id", _INTENT),
+    "new operations": _insert("operations", f"id, {_OPERATION}"),
+    "operations": _upsert("operations", "id", _OPERATION),
+    "new disputes": _insert("disputes", "id, merchant, intent"),
+    "customers": _upsert("customers", "id", "merchant, email_key"),
+    "methods": _upsert("payment_methods", "id", "merchant, customer"),
 }
 
 
@@ -58,70 +80,128 @@ def scoped(scope: str, value: str | None) -> str | None:
 
 
 def statement_for(commits: Sequence[Commit], first_inquiry_ms: int) -> tuple[str, list[list[Row]]]:
-    rows: dict[str, list[Row]] = {table: [] for table in _TABLES}
+    batch = _Batch(first_inquiry_ms)
     for commit in commits:
+        batch.add(commit)
+    rows = batch.finish()
+    used = tuple([name for name in _WRITES if name in rows])
+    return _statement(used), [rows[name] for name in used]
+
+
+class _Batch:
+    def __init__(self, first_inquiry_ms: int) -> None:
+        self._first_inquiry_ms = first_inquiry_ms
+        self._rows: dict[str, list[Row]] = defaultdict(list)
+        self._calls: dict[int, list[Intent]] = defaultdict(list)
+
+    def add(self, commit: Commit) -> None:
         for record in commit.records:
-            _add_rows(rows, record, first_inquiry_ms)
+            if isinstance(record, PaymentRecord):
+                assert commit.change is not None
+                self._add_payment(record, *commit.change)
+            else:
+                self._add_other(record)
+        subject = record.subject
         if key := commit.key:
-            made = record.at_ms, record.subject.seq
-            rows["idempotency_keys"].append((key.digest, key.fingerprint, key.object_id, key.request, *made))
+            self._rows["keys"].append(
+                (key.digest, key.fingerprint, key.object_id, key.request, record.at_ms, subject.seq)
+            )
         if commit.callback_event:
-            rows["callback_events"].append((commit.callback_event, record.subject.id))
-    # Every writer takes its locks in the same order, and on the log first, so writers queue and do not deadlock.
-    rows["log"].sort(key=lambda row: row[0])
-    rows["idempotency_keys"].sort()
-    used = tuple(table for table in _TABLES if rows[table])
-    return _statement(used), [rows[table] for table in used]
+            self._rows["callback events"].append((commit.callback_event, subject.id))
 
+    def finish(self) -> dict[str, list[Row]]:
+        rows = self._rows
+        for span, intents in self._calls.items():
+            ids, seqs = " ".join([each.id for each in intents]), " ".join([str(each.seq) for each in intents])
+            rows["calls"].append(((span + 1) * CALLS_ROW_SPAN_MS + SENDER_GRACE_MS, ids, seqs))
+        # Every writer takes its locks in the same order, and on the log first, so writers queue and do not deadlock.
+        rows["log"].sort(key=lambda row: row[0])
+        if "keys" in rows:
+            rows["keys"].sort()
+        return rows
 
-def _add_rows(rows: dict[str, list[Row]], record: Record, first_inquiry_ms: int) -> None:
-    subject = record.subject
-    merchant = subject.merchant
-    collections = (isinstance(record, PaymentRecord) and record.intent.collections is not None) or None
-    rows["log"].append((subject.id, subject.seq, pack(record), collections))
-    if isinstance(record, PaymentRecord):
-        intent = record.intent
-        since_ms = intent.pending_since_ms
-        rows["intents"].append(
-            (
-                *(merchant, intent.id, intent.status, intent.amount, intent.amount_received, intent.customer),
-                scoped(merchant, intent.order_reference),
-                *(since_ms, since_ms and since_ms + first_inquiry_ms, expiry_due_ms(intent), intent),
-            )
-        )
-        for each in record.operations:
-            live = (each.kind is Step.AUTHORIZE and each.state is not State.FAILED) or None
-            rows["operations"].append(
-                (
-                    *(each.id, merchant, intent.id, each.kind, each.state, each.amount, each.captured, live),
-                    *(each.attempt, each.customer, scoped(each.provider, each.prepared), each),
-                )
-            )
+    def _add_payment(self, record: PaymentRecord, before: Payment, after: Payment) -> None:
+        rows, intent = self._rows, record.intent
+        parts_in = sorted({seq for _, seq in after.earlier_parts}) if after.earlier_parts else None
+        rows["log"].append((intent.id, intent.seq, pack(record), parts_in, intent.collections and True))
+
+        row = self._intent_row(after)
+        inquire_at_ms, expire_at_ms = row[-2:]
+        if intent.seq == 1:
+            rows["new intents"].append(row)
+        elif inquire_at_ms or expire_at_ms or row != self._intent_row(before):  # a claim may have put a timer off
+            rows["intents"].append(row)
+        if intent.pending_since_ms is not None and inquire_at_ms is None:
+            deadline_ms = min([each.deadline_real_ms for each in after.operations if each.state is _SENDING])
+            self._calls[deadline_ms // CALLS_ROW_SPAN_MS].append(intent)
+
+        new, changed = [], []
+        for operation in record.operations:
+            row = _operation_row(intent, operation)
+            for earlier in before.operations:
+                if earlier.id == operation.id:
+                    if row != _operation_row(intent, earlier):
+                        changed.append(row)
+                    break
+            else:
+                new.append(row)
+        if changed:  # in one insert, so that an attempt has failed before the one that takes over from it is live
+            rows["operations"] += changed + new
+        elif new:
+            rows["new operations"] += new
         for dispute in record.disputes:
-            rows["disputes"].append((dispute.id, merchant, intent.id, dispute))
-    elif isinstance(record, CustomerRecord):
-        customer = record.subject
-        listed = (None, None) if customer.deleted else (merchant, scoped(merchant, customer.email))
-        rows["customers"].append((customer.id, *listed, customer))
-    else:
-        methods = rows["payment_methods"]
-        # A test card is made and attached in one commit, and one statement may write a row only once.
-        if methods and methods[-1][0] == subject.id and methods[-1][-1].seq < subject.seq:
-            methods.pop()
-        methods.append((subject.id, merchant, record.subject.customer, subject))
+            if all(each.id != dispute.id for each in before.disputes):
+                rows["new disputes"].append((dispute.id, intent.merchant, intent.id))
+
+    def _intent_row(self, payment: Payment) -> Row:
+        """An operation whose call is in flight sets no timer here."""
+        intent = payment.intent
+        since_ms = inquire_at_ms = None
+        if intent.pending_since_ms is not None:
+            for operation in payment.operations:
+                if operation.state in _AWAITED:
+                    since_ms = intent.pending_since_ms
+                    inquire_at_ms = since_ms + self._first_inquiry_ms
+        order_key = intent.order_reference and scoped(intent.merchant, intent.order_reference)
+        status = intent.status if order_key or inquire_at_ms else None
+        expire_at_ms = intent.expires_ms and expiry_due_ms(intent)
+        return intent.merchant, intent.id, status, intent.customer, order_key, since_ms, inquire_at_ms, expire_at_ms
+
+    def _add_other(self, record: CustomerRecord | MethodRecord) -> None:
+        subject = record.subject
+        self._rows["log"].append((subject.id, subject.seq, pack(record), None, None))
+        if isinstance(record, CustomerRecord):
+            customer = record.subject
+            listed = (None, None) if customer.deleted else (subject.merchant, scoped(subject.merchant, customer.email))
+            self._rows["customers"].append((customer.id, *listed))
+        else:
+            methods = self._rows["methods"]
+            # A test card is made and attached in one commit, and one statement may write a row only once.
+            if methods and methods[-1][0] == subject.id:
+                methods.pop()
+            methods.append((subject.id, subject.merchant, record.subject.customer))
+
+
+def _operation_row(intent: Intent, operation: Operation) -> Row:
+    failed = operation.state is _FAILED
+    return (
+        operation.id,
+        intent.merchant,
+        intent.id,
+        operation.kind,
+        "failed" if failed else "live",
+        operation.amount,
+        operation.refunded and operation.captured,
+        (operation.kind is _AUTHORIZE and not failed) or None,
+        operation.attempt,
+        operation.customer,
+        operation.prepared and scoped(operation.provider, operation.prepared),
+    )
 
 
 @cache
-def _statement(tables: tuple[str, ...]) -> str:
-    inserts = []
-    for place, table in enumerate(tables, 1):
-        key, columns = _TABLES[table]
-        insert = f"INSERT INTO {table} ({columns}) SELECT {columns} FROM unnest(${place}::{table}_row[])"
-        if key is not None:
-            names = [name for name in columns.split(", ") if name not in key.split(", ")]
-            changing = ", ".join(f"{name} = excluded.{name}" for name in names)
-            insert += f" ON CONFLICT ({key}) DO UPDATE SET {changing}"
-        inserts.append(insert)
+def _statement(writes: tuple[str, ...]) -> str:
     # PostgreSQL runs the main statement, here the log's, before data-modifying parts that nothing reads.
-    log, *others = inserts
-    return "WITH " + ", ".join(f"part{place} AS ({insert})" for place, insert in enumerate(others)) + " " + log
+    log, *others = [_WRITES[name].replace("$n", f"${place}") for place, name in enumerate(writes, 1)]
+    parts = ", ".join(f"part{place} AS ({insert})" for place, insert in enumerate(others))
+    return f"WITH {parts} {log}" if others else log

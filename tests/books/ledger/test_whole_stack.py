@@ -1,6 +1,6 @@
 """What a merchant does through the api, as the books then show it."""
 
-from gateway.core.ids import shard_of
+from tests.support import stored
 from tests.support.shop import Shop
 from tests.support.stack import get, wait_for
 
@@ -39,8 +39,7 @@ def test_refunds_return_the_fee_only_on_those_terms_and_a_failed_one_is_undone(s
     )
 
     stack.cli("merchants", "set", merchant, "--refund-returns-fee")
-    sql = "SELECT true FROM log WHERE object_id = $1 AND record::jsonb #>> '{operations,0,terms,3}' = 'true'"
-    returned = wait_for(lambda: stack.sql(shard_of(kept.id), sql, (new := shop.pay()).id) and new)
+    returned = wait_for(lambda: stored.attempt(stack, new := shop.pay())["terms"][3] and new)
     reversed_later = shop.pay("pm_card_refundFail")
     shop.announce(shop.refund_unannounced(reversed_later, amount=700), "failed")
     shop.v1.refunds.create({"payment_intent": returned.id, "amount": 333})

@@ -7,10 +7,10 @@ from pathlib import Path
 import pytest
 
 from gateway.books.settlement.matcher import open_matcher
-from gateway.core.ids import shard_of
 from gateway.sandbox.providers.settling import settle
 from gateway.storage.business_time import read_clock
 from gateway.storage.stores import control_database
+from tests.support import stored
 from tests.support.settlement import counts, file_of, line, load
 from tests.support.shop import Shop
 from tests.support.stack import Stack, wait_for
@@ -73,8 +73,7 @@ def test_a_days_file_closes_what_no_other_word_did(shop, tmp_path):
     done = shop.stack.cli_json("settlement", "import", file, "--provider", "card_a")
     assert [done[each] for each in ("matched", "unmatched", "disputed", "waiting")] == [6 + 1 + 3 + 1 + 1, 0, 0, 0]
     assert [status(shop, each) for each in (unknown, refund, held, silent)] == ["succeeded"] * 4
-    sql = "SELECT record->>'source' FROM log WHERE object_id = $1 ORDER BY seq DESC"
-    assert shop.stack.sql(shard_of(unknown.id), sql, unknown.id)[0][0] == "reconciliation"
+    assert stored.records(shop.stack, unknown.id)[-1]["source"] == "reconciliation"
     statuses = [[each.status for each in disputes(shop, intent)] for intent in (silent, won, announced)]
     assert statuses == [["needs_response"], ["won"], ["needs_response"]]
 

@@ -6,7 +6,7 @@ import uuid
 
 import pytest
 
-from gateway.core.ids import shard_of
+from tests.support import stored
 from tests.support.shop import refused
 
 
@@ -23,7 +23,7 @@ def deliver(shop, body, **how):
     return shop.call_back(body, **how).status_code
 
 
-def stored(shop, body):
+def kept(shop, body):
     rows = shop.stack.sql(
         "control", "SELECT body, state FROM callbacks WHERE hash = $1", hashlib.sha256(body).hexdigest()
     )
@@ -31,8 +31,7 @@ def stored(shop, body):
 
 
 def by_callback(shop, intent):
-    sql = "SELECT record::text FROM log WHERE object_id = $1 AND record->>'source' = 'callback' ORDER BY seq"
-    return [json.loads(row[0])["signals"] for row in shop.stack.sql(shard_of(intent.id), sql, intent.id)]
+    return [each["signals"] for each in stored.records(shop.stack, intent.id) if each["source"] == "callback"]
 
 
 @pytest.fixture
@@ -44,13 +43,13 @@ def test_a_callback_is_applied_once_however_often_it_comes(shop, unknown):
     body = event(unknown)
     assert [deliver(shop, body), deliver(shop, body), deliver(shop, body + b" ")] == [200] * 3
     assert shop.intents.retrieve(unknown.id).status == "succeeded"
-    assert (by_callback(shop, unknown), stored(shop, body)) == ([["paid"]], [(body, "applied")])
+    assert (by_callback(shop, unknown), kept(shop, body)) == ([["paid"]], [(body, "applied")])
 
 
 @pytest.mark.parametrize("flaw", [{"secret": "x" * 32}, {"age_s": 400}, {"age_s": -400}])
 def test_a_forged_or_stale_callback_is_refused_and_not_stored(shop, unknown, flaw):
     body = event(unknown)
-    assert (deliver(shop, body, **flaw), stored(shop, body)) == (400, [])
+    assert (deliver(shop, body, **flaw), kept(shop, body)) == (400, [])
     assert shop.intents.retrieve(unknown.id).status == "processing"
 
 
@@ -89,8 +88,7 @@ def test_a_saved_card_gets_the_schemes_id_even_if_a_callback_without_one_came_fi
     answer = {"status": "approved", "reference": intent.latest_charge, "id": "pay_1"}
     for extra in ({}, {"network_id": "net_1"}):
         deliver(shop, event(intent, answer=answer | extra))
-    sql = "SELECT body->>'network_ref' FROM payment_methods WHERE id = $1"
-    assert shop.stack.sql(shard_of(intent.id), sql, intent.payment_method)[0][0] == "net_1"
+    assert stored.method(shop.stack, intent.payment_method)["network_ref"] == "net_1"
 
 
 @pytest.mark.parametrize("difference", [{"amount": 1}, {"currency": "eur"}])
@@ -104,7 +102,7 @@ def test_an_approval_of_other_money_is_not_believed(shop, unknown, difference):
 
 def test_a_provider_is_heard_only_on_its_own_payments(shop, unknown):
     body = event(unknown)
-    assert (deliver(shop, body, provider="card_b"), stored(shop, body)) == (200, [(body, "unmatched")])
+    assert (deliver(shop, body, provider="card_b"), kept(shop, body)) == (200, [(body, "unmatched")])
     assert shop.intents.retrieve(unknown.id).status == "processing"
 
 

@@ -1,6 +1,6 @@
 """The matcher's transitions close what is pending through the lifecycle, and reopen nothing."""
 
-from gateway.core.ids import shard_of
+from tests.support import stored
 
 
 def settled(intent, **changes):
@@ -19,8 +19,7 @@ def absent(intent, through_s=10**10, **changes):
 
 
 def sources(shop, intent):
-    sql = "SELECT record->>'source' FROM log WHERE object_id = $1 ORDER BY seq"
-    return [row[0] for row in shop.stack.sql(shard_of(intent.id), sql, intent.id)]
+    return [each["source"] for each in stored.records(shop.stack, intent.id)]
 
 
 def test_a_line_closes_an_unknown_and_a_second_run_changes_nothing(shop):

@@ -11,6 +11,7 @@ import asyncpg
 import pytest
 from stdnum import luhn
 
+from tests.support import stored
 from tests.support.shop import Shop, refused
 from tests.support.stack import Stack, get, wait_for
 
@@ -161,12 +162,14 @@ def test_only_a_real_hang_moves_traffic_and_only_until_it_ends(shop):
 def test_replay_and_audit_find_a_planted_difference(shop):
     shop.v1.setup_intents.create({"payment_method": "pm_card_visa", "confirm": True})
     shop.pay_by_upi()
-    charge = shop.pay().latest_charge
+    charge = (intent := shop.pay()).latest_charge
     [(attempts,)] = shop.stack.sql(0, "SELECT count(*) FROM operations WHERE kind = 'authorize'")
     assert shop.stack.cli_json("routing", "replay") == {"attempts": attempts, "different": 0, "differences": []}
 
-    drained = """jsonb_set(body::jsonb, '{routing,6,0}', '["card_a", "drained"]')::json"""
-    shop.stack.sql(0, f"UPDATE operations SET body = {drained} WHERE id = $1", charge)
+    def drain(records):
+        records[-1]["operations"][0]["routing"][6][0] = ["card_a", "drained"]
+
+    stored.forge(shop.stack, intent.id, drain)
     forged = "INSERT INTO operators VALUES ('forged', '{admin}', NULL, 'prop_1')"
     shop.stack.sql("control", "ALTER TABLE operators DISABLE TRIGGER proposed", owner=True)
     shop.stack.sql("control", forged)
