@@ -96,7 +96,7 @@ def machine(shop, intents):
 
 
 def still_pending(shop, intents):
-    operations = [each | {"intent": i.id} for i in intents for each in stored.operations(shop.stack, i.id).values()]
+    operations = stored.operations(shop.stack, *(intent.id for intent in intents)).values()
     return [each for each in operations if each["state"] not in ("succeeded", "failed")]
 
 

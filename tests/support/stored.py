@@ -6,14 +6,15 @@ from gateway.core.ids import shard_of
 from gateway.events.packing import pack, unpack
 
 
-def records(stack, object_id):
-    sql = "SELECT record FROM records WHERE object_id = $1 ORDER BY seq"
-    return [json.loads(unpack(record)) for (record,) in stack.sql(shard_of(object_id), sql, object_id)]
+def records(stack, *object_ids):
+    """The objects are one merchant's."""
+    sql = "SELECT record FROM records WHERE object_id = ANY($1::text[]) ORDER BY object_id, seq"
+    return [json.loads(unpack(record)) for (record,) in stack.sql(shard_of(object_ids[0]), sql, object_ids)]
 
 
-def operations(stack, intent_id):
+def operations(stack, *intent_ids):
     """The last version of each, by id."""
-    return {each["id"]: each for record in records(stack, intent_id) for each in record.get("operations", ())}
+    return {each["id"]: each for record in records(stack, *intent_ids) for each in record.get("operations", ())}
 
 
 def attempt(stack, intent):
