@@ -67,7 +67,7 @@ class Usage(StrEnum):
     OFF_SESSION = "off_session"  # the merchant starts the payment, and no challenge is possible
 
 
-class Call(Struct, frozen=True, array_like=True, gc=False):
+class Call(Struct, frozen=True, array_like=True, omit_defaults=True, gc=False):
     """One step at one provider. It crosses the link by position, so fields are only ever appended."""
 
     provider: str

@@ -7,8 +7,10 @@ import time
 import timeit
 from urllib.parse import parse_qsl
 
+import h11
 import pytest
 import rfc8785
+from stdnum import luhn
 
 import hotpath
 
@@ -139,3 +141,25 @@ def test_masking_cards_beats_one_regular_expression(speedup):
     text = hotpath.canonical_json(PAYMENT | {"description": "4242 4242 4242 4242"})
     assert b"**** 4242" in hotpath.mask_card_numbers(text)
     assert speedup(lambda: hotpath.mask_card_numbers(text), lambda: CARD_SHAPE.sub(b"*", text)) > 1
+
+
+def test_encoding_a_request_beats_h11(speedup):
+    headers, body = {"Authorization": "Bearer " + "k" * 40, "Content-Type": "application/json"}, b"x" * 200
+
+    def plain():
+        every = [("Host", "pay.example"), *headers.items(), ("Content-Length", str(len(body)))]
+        return h11.Connection(h11.CLIENT).send(h11.Request(method="POST", target="/v1/pay", headers=every)) + body
+
+    def compiled():
+        return hotpath.encode_request("POST", "pay.example", "/v1", "/pay", headers, body)
+
+    assert compiled() == plain()
+    assert speedup(compiled, plain) > 1
+
+
+def test_the_check_digit_beats_stdnum(speedup):
+    assert speedup(lambda: hotpath.passes_luhn("4242424242424242"), lambda: luhn.is_valid("4242424242424242")) > 1
+
+
+def test_counting_digits_beats_python(speedup):
+    assert speedup(lambda: hotpath.count_digits(ID), lambda: sum(map(str.isdigit, ID))) > 1

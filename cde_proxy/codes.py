@@ -8,6 +8,7 @@ from gateway.storage.cache import Cache
 
 CODE_LIFETIME_MS = 15 * 60_000  # time enough to finish a checkout
 
+_key = "code:".__add__
 _KEEP = "for i, key in ipairs(KEYS) do redis.call('SET', key, ARGV[i + 1], 'PX', ARGV[1]) end"
 
 
@@ -37,7 +38,3 @@ class Codes:
         with contextlib.suppress(Unavailable):
             await self._cache.call("DEL", *map(_key, tokens))
         return [None] * len(tokens)
-
-
-def _key(token: str) -> str:
-    return f"code:{token}"

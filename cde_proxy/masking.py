@@ -11,7 +11,7 @@ from msgspec import structs
 
 from adapters.interface import Adapter
 from adapters.vocabulary import Action, Reason, Result, unknown
-from hotpath import mask_card_numbers
+from hotpath import count_digits, mask_card_numbers
 
 MIN_CARD_DIGITS = 12
 MAX_CODE_CHARS = 200
@@ -30,10 +30,9 @@ def reference_fields(adapter: Adapter) -> frozenset[str]:
 
 def mask_text(text: str, sent: str | None = None) -> str:
     """`sent` is the number that the provider was given, which need not be of a scheme that we know."""
-    encoded = text.encode(errors="surrogatepass")
-    if len(encoded) - len(encoded.translate(None, b"0123456789")) < MIN_CARD_DIGITS:  # nearly every text
+    if count_digits(text) < MIN_CARD_DIGITS:  # nearly every text
         return text
-    return _mask_sent(mask_card_numbers(encoded).decode(errors="surrogatepass"), sent)
+    return _mask_sent(mask_card_numbers(text.encode(errors="surrogatepass")).decode(errors="surrogatepass"), sent)
 
 
 def _mask_sent(text: str, sent: str | None) -> str:
@@ -44,26 +43,30 @@ def _mask_sent(text: str, sent: str | None) -> str:
 
 def mask_result(result: Result, sent: str | None, *, numeric_references: bool = False) -> Result:
     """A reference or URL that is too long or unprintable cannot be cut to fit, so the outcome is unknown."""
-    code, action = result.raw_code, result.action
+    code, action, provider_ref, network_ref = result.raw_code, result.action, result.provider_ref, result.network_ref
     if code:
         code = "".join(char if char.isprintable() else " " for char in mask_text(code, sent)[:MAX_CODE_CHARS])
-    if not (
-        _fits(result.provider_ref, MAX_REFERENCE_CHARS)
-        and _fits(result.network_ref, MAX_REFERENCE_CHARS)
-        and (action is None or _fits(action.url, MAX_URL_CHARS))
-    ):
+    if action and not _fits(action.url, MAX_URL_CHARS):
         return unknown(Reason.UNCLEAR_REPLY, code)
+    may_hold_card = bool(code or action)
+    for reference in (provider_ref, network_ref):
+        if reference:
+            if not _fits(reference, MAX_REFERENCE_CHARS):
+                return unknown(Reason.UNCLEAR_REPLY, code)
+            may_hold_card = may_hold_card or count_digits(reference) >= MIN_CARD_DIGITS
+    if not may_hold_card:
+        return result
     return structs.replace(
         result,
         raw_code=code,
-        provider_ref=_mask_reference(result.provider_ref, sent, numeric_references),
-        network_ref=_mask_reference(result.network_ref, sent, numeric_references),
+        provider_ref=_mask_reference(provider_ref, sent, numeric_references),
+        network_ref=_mask_reference(network_ref, sent, numeric_references),
         action=action and Action(action.kind, mask_text(action.url, sent)),
     )
 
 
-def _fits(text: str | None, max_chars: int) -> bool:
-    return text is None or (len(text) <= max_chars and text.isprintable())
+def _fits(text: str, max_chars: int) -> bool:
+    return len(text) <= max_chars and text.isprintable()
 
 
 def _mask_reference(reference: str | None, sent: str | None, numeric: bool) -> str | None:

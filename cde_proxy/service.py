@@ -5,7 +5,7 @@ from collections.abc import AsyncIterator
 
 from adapters.link import Question
 from adapters.registry import connected_providers
-from cde_proxy.calls import PUBLISH_IN_FLIGHT_S, Caller
+from cde_proxy.calls import PUBLISH_METRICS_S, Caller
 from cde_proxy.checkout.routes import checkout_routes
 from cde_proxy.codes import Codes
 from cde_proxy.credentials import REFRESH_S, Accounts
@@ -77,7 +77,7 @@ async def serve(settings: Settings, role: Role) -> AsyncIterator[None]:
         )
         await stack.enter_async_context(listen(cde.listen, routes, tls=cde.tls, thin=True))
         caller = Caller(providers, pools, accounts, vault, codes)
-        await stack.enter_async_context(role.repeating(caller.publish_in_flight, PUBLISH_IN_FLIGHT_S))
+        await stack.enter_async_context(role.repeating(caller.publish_metrics, PUBLISH_METRICS_S))
         questions = Questions(caller, settings.mode)
         await stack.enter_async_context(
             serve_link(cde.link_listen, link.secret, Question, questions.answer, tls=cde.link_tls)

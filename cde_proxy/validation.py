@@ -5,11 +5,10 @@ import unicodedata
 from datetime import UTC, datetime
 
 from msgspec import Struct
-from stdnum import luhn
 
 from adapters.interface import Card
 from gateway.core.errors import Refusal
-from hotpath import card_brand
+from hotpath import card_brand, passes_luhn
 
 MAX_YEARS_AHEAD = 50  # further than any issuer dates a card
 MAX_TYPED_CHARS = 200  # of one field, however it was pasted. Normalising takes quadratic time on combining marks
@@ -39,7 +38,7 @@ def read_card(typed: TypedCard, now_ms: int) -> Card:
     brand = card_brand(number)
     if brand in _LENGTHS and len(number) not in _LENGTHS[brand]:
         raise _card_error("invalid_number", "number", "The card number has too few or too many digits.")
-    if not luhn.is_valid(number):
+    if not passes_luhn(number):
         raise _card_error("incorrect_number", "number", "The card number is incorrect. Check each digit.")
     month, year = _expiry(typed, datetime.fromtimestamp(now_ms // 1000, UTC))
     code = _plain(typed.cvc)

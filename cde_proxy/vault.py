@@ -1,6 +1,5 @@
 """Cards by token: sealed on the way in, and unsealed for one provider call at a time."""
 
-import asyncio
 import base64
 from collections.abc import Mapping
 
@@ -14,7 +13,7 @@ from gateway.core.batcher import Batcher
 from gateway.core.clock import Clock, real_ms
 from gateway.core.ids import new_id
 from gateway.keys import Keyring
-from gateway.storage.database import ITEM_FAULTS, Database
+from gateway.storage.database import Database
 from hotpath import card_brand
 
 TEST_CARD_EXPIRY = 12, 2070
@@ -43,7 +42,6 @@ class Vault:
         self._codes = codes
         self._keyring = keyring
         self._writes = Batcher(self._write)
-        self._reads = Batcher(self._read, item_faults=ITEM_FAULTS)
 
     async def store(self, card: Card, merchant: str) -> CardFacts:
         facts = _facts(new_id("tok_", _REAL_TIME), card, self._fingerprint(card.number, merchant))
@@ -67,8 +65,16 @@ class Vault:
             self._codes.forget(token)
         await self._database.fetch("DELETE FROM cards WHERE token = ANY($1::text[])", tokens)
 
-    def fetch(self, token: str) -> asyncio.Future[SealedCard | None]:
-        return self._reads.submit(token)
+    async def read(self, tokens: list[str]) -> list[SealedCard | None]:
+        rows = await self._database.fetch(_SELECT, " ".join(tokens).replace("\0", " "))  # a NUL would fail them all
+        now_ms = real_ms()
+        # Redis is asked only about cards entered a moment ago, so its outage does not even slow a saved card.
+        codes = await self._codes.read([row[0] for row in rows if row[2] > now_ms])
+        found = {}
+        for token, card, until_ms in rows:
+            code = codes.get(token)
+            found[token] = SealedCard(token, card, code, until_ms > now_ms and (code is not None or not codes))
+        return list(map(found.get, tokens))
 
     def unseal(self, sealed: SealedCard) -> Card:
         context = sealed.token.encode()
@@ -95,17 +101,6 @@ class Vault:
             [until_ms if card.code else 0 for card in cards],
         )
         return [None] * len(cards)
-
-    async def _read(self, tokens: list[str]) -> list[SealedCard | None]:
-        rows = await self._database.fetch(_SELECT, " ".join(tokens))
-        now_ms = real_ms()
-        # Redis is asked only about cards entered a moment ago, so its outage does not even slow a saved card.
-        codes = await self._codes.read([token for token, _, until_ms in rows if until_ms > now_ms])
-        found = {}
-        for token, card, until_ms in rows:
-            code = codes.get(token)
-            found[token] = SealedCard(token, card, code, until_ms > now_ms and (code is not None or not codes))
-        return [found.get(token) for token in tokens]
 
 
 def _facts(token: str, card: Card, fingerprint: str) -> CardFacts:

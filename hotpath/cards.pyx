@@ -73,6 +73,25 @@ def card_brand(number):
     return BRAND_BY_PREFIX[int(prefix)] if prefix.isascii() and prefix.isdigit() else "unknown"
 
 
+def passes_luhn(str number not None):
+    """Say whether the text is 1 to 19 ASCII digits, of which the last is the Luhn check digit of the others."""
+    cdef bytes narrow = number.encode("ascii", "replace")
+    cdef Text text = Text(narrow, len(narrow), False)
+    cdef Number digits
+    digits.count = digits.end = 0
+    read_digits(&text, &digits, MAX_DIGITS)
+    return 0 < digits.count == text.size and has_check_digit(&text, &digits)
+
+
+def count_digits(str text not None):
+    """Return how many ASCII digits the text has, wherever they stand."""
+    cdef Py_ssize_t count = 0
+    cdef Py_UCS4 character
+    for character in text:
+        count += "0" <= character <= "9"
+    return count
+
+
 def holds_card_number(value):
     """Say whether any string, integer or key within the value very likely holds a card number."""
     return value_holds(value, 0)
@@ -254,17 +273,22 @@ cdef inline char separator_at(Text* text, Py_ssize_t at) noexcept:
 
 
 cdef bint is_card(Text* text, Number* number) noexcept:
-    cdef int prefix = 0, total = 0, index, digit
+    cdef int prefix = 0, index
     if number.count < MIN_DIGITS:
         return False
+    for index in range(PREFIX_DIGITS):
+        prefix = prefix * 10 + text.chars[number.places[index]] - c'0'
+    return LENGTHS_BY_PREFIX[prefix] >> number.count & 1 and has_check_digit(text, number)
+
+
+cdef bint has_check_digit(Text* text, Number* number) noexcept:
+    cdef int total = 0, index, digit
     for index in range(number.count):
         digit = text.chars[number.places[index]] - c'0'
-        if index < PREFIX_DIGITS:
-            prefix = prefix * 10 + digit
         if (number.count - index) % 2 == 0:
             digit = digit * 2 - 9 if digit > 4 else digit * 2
         total += digit
-    return total % 10 == 0 and LENGTHS_BY_PREFIX[prefix] >> number.count & 1
+    return total % 10 == 0
 
 
 cdef inline char char_at(Text* text, Py_ssize_t at) noexcept:

@@ -36,7 +36,8 @@ from gateway.core.money import EXPONENTS
 
 FINALITY_S = 3_600
 
-_HARD, _SOFT = Outcome.HARD_DECLINE, Outcome.SOFT_DECLINE
+_APPROVED, _HARD, _SOFT = Outcome.APPROVED, Outcome.HARD_DECLINE, Outcome.SOFT_DECLINE
+_RESUME, _EVIDENCE, _OFF_SESSION = Step.RESUME, Step.EVIDENCE, Usage.OFF_SESSION  # a member is slow to look up
 _DECLINES: Mapping[str, tuple[Outcome, Reason]] = {
     Code.DECLINED: (_HARD, Reason.GENERIC_DECLINE),
     Code.LOST_CARD: (_HARD, Reason.LOST_CARD),
@@ -65,6 +66,7 @@ class _Sandbox:
     capabilities: Capabilities
 
     def request(self, call: Call, card: Card | None, account: Account) -> HttpRequest:
+        check_declared(call, self.capabilities)
         self._check(call, card)
         instruction = Instruction(
             call.reference,
@@ -73,18 +75,18 @@ class _Sandbox:
             call.currency,
             card.number if card else None,
             call.capture,
-            call.usage is Usage.OFF_SESSION,
+            call.usage is _OFF_SESSION,
             call.return_url,
             call.prepared,
-            call.attempt_ref or (call.provider_ref if call.step is Step.RESUME else None),
+            call.attempt_ref or (call.provider_ref if call.step is _RESUME else None),
             call.dispute_ref,
-            call.fields if call.step is Step.EVIDENCE else None,
+            call.fields if call.step is _EVIDENCE else None,
         )
         headers = {"Authorization": f"Bearer {account.credentials['secret']}", "Content-Type": "application/json"}
-        return HttpRequest("POST", f"/{call.step}", headers, _encode(instruction))
+        return HttpRequest("POST", "/" + call.step, headers, _encode(instruction))
 
     def _check(self, call: Call, card: Card | None) -> None:
-        check_declared(call, self.capabilities)
+        """Raises Unsupported for what this rail cannot do."""
 
     def read_reply(self, call: Call, reply: HttpReply) -> Result:
         answer = _answer(call, reply)
@@ -142,7 +144,6 @@ class SandboxCard(_Sandbox):
     )
 
     def _check(self, call: Call, card: Card | None) -> None:
-        super()._check(call, card)
         if card is None and call.step is Step.AUTHORIZE:
             raise Unsupported(f"{call.provider} cannot authorize without a card")
 
@@ -158,7 +159,6 @@ class SandboxUpi(_Sandbox):
     )
 
     def _check(self, call: Call, card: Card | None) -> None:
-        super()._check(call, card)
         if call.step is not Step.REFUND and not (call.capture and call.amount):
             raise Unsupported("a UPI payment is for an amount above zero, and is captured at once")
 
@@ -175,7 +175,7 @@ def _answer(call: Call, reply: HttpReply) -> Answer | None:
 
 def _result(answer: Answer) -> Result:
     if answer.status == "approved":
-        return Result(Outcome.APPROVED, provider_ref=answer.id, network_ref=answer.network_id)
+        return Result(_APPROVED, provider_ref=answer.id, network_ref=answer.network_id)
     if answer.status == "pending":
         return Result(Outcome.PENDING, provider_ref=answer.id, action=_action(answer))
     if answer.status == "declined" and answer.code and answer.code in _DECLINES:

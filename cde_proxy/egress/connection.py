@@ -40,18 +40,19 @@ class Connection(asyncio.Protocol):
         self.exchange: Exchange | None = None
         self._on_free = on_free
         self._on_closed = on_closed
-        self._parser: HttpResponseParser | None = HttpResponseParser(self)
+        self._headers: dict[bytes, bytes] = {}
         self._body: list[bytes] = []
+        self.on_header, self.on_body = self._headers.__setitem__, self._body.append  # for the parser
+        self._parser = HttpResponseParser(self)
         self._received_bytes = 0
         self._status = 0  # known once the headers have ended
-        self._framed = False
         self._complete = False
         self._reusable = False
 
     def start(self, exchange: Exchange) -> None:
         self.exchange = exchange
         self._received_bytes = self._status = 0
-        self._framed = self._complete = False
+        self._complete = False
         self.transport.write(exchange.request)
 
     def close(self, outcome: HttpReply | Failure = CONNECTION_LOST) -> None:
@@ -65,7 +66,7 @@ class Connection(asyncio.Protocol):
 
     def data_received(self, data: bytes) -> None:
         exchange = self.exchange
-        if exchange is None or self._parser is None:
+        if exchange is None:
             self.close()  # bytes that nobody asked for must never be read as the next request's reply
             return
         self._received_bytes += len(data)
@@ -89,15 +90,18 @@ class Connection(asyncio.Protocol):
 
     def connection_lost(self, exc: Exception | None) -> None:
         exchange, self.exchange = self.exchange, None
-        self._parser = None  # it refers back to this object
+        del self._parser  # it refers back to this object
         self._on_closed(self)
         if exchange is not None:
-            ends_at_close = exc is None and self._status >= 200 and not self._framed
+            is_framed = any(name.lower() in (b"content-length", b"transfer-encoding") for name in self._headers)
+            ends_at_close = exc is None and self._status >= 200 and not is_framed
             exchange.on_done(self._reply() if ends_at_close else CONNECTION_LOST)
 
     def _reply(self) -> HttpReply:
-        body, self._body = self._body, []
-        return HttpReply(self._status, b"".join(body))
+        reply = HttpReply(self._status, b"".join(self._body))
+        self._headers.clear()
+        self._body.clear()
+        return reply
 
     # Called by the parser:
 
@@ -105,17 +109,10 @@ class Connection(asyncio.Protocol):
         if self._complete:
             raise HttpParserError("two replies to one request")
 
-    def on_header(self, name: bytes, _value: bytes) -> None:
-        if name.lower() in (b"content-length", b"transfer-encoding"):
-            self._framed = True
-
     def on_headers_complete(self) -> None:
-        self._status = cast(HttpResponseParser, self._parser).get_status_code()
-
-    def on_body(self, chunk: bytes) -> None:
-        self._body.append(chunk)
+        self._status = self._parser.get_status_code()
 
     def on_message_complete(self) -> None:
         if self._status >= 200:  # anything lower is interim
             self._complete = True
-            self._reusable = cast(HttpResponseParser, self._parser).should_keep_alive()
+            self._reusable = self._parser.should_keep_alive()

@@ -5,18 +5,15 @@ import base64
 import contextlib
 import re
 import ssl
-from functools import lru_cache
 from typing import cast
 from urllib.parse import SplitResult, unquote, urlsplit
 
 from adapters.interface import HttpRequest
 from gateway.core.settings import SettingsError
+from hotpath import encode_request
 
 MAX_PROXY_REPLY_BYTES = 16_384
 
-_PATH = re.compile(r"/[!-~]*")
-_HEADER_NAME = re.compile(r"[A-Za-z0-9_-]+")
-_FRAMING_HEADERS = frozenset({"host", "content-length", "transfer-encoding", "connection", "upgrade", "expect"})
 _TUNNEL_OPEN = re.compile(rb"HTTP/1\.[01] 2[0-9][0-9][ \r]")
 
 
@@ -29,21 +26,14 @@ class Origin:
         self._url = _split(base_url)
         self._proxy = _split(proxy_url) if proxy_url else None
         self._tls = tls
+        self._path = self._url.path
         self.host = self._url.netloc.rpartition("@")[2]
         if self._url.username or self._url.query or self._url.fragment:
             raise SettingsError(f"The base URL for {self.host} may have a path, and no user, query or fragment.")
 
     def encode(self, request: HttpRequest) -> bytes:
         """Raises ValueError, quoting nothing, for text that could end a line or reframe the request."""
-        headers = request.headers
-        values = "".join(headers.values())
-        if not (_PATH.fullmatch(request.path) and _allowed(*headers) and values.isascii() and values.isprintable()):
-            raise ValueError("a request's path or header is not plain text")
-        lines = "".join([f"{name}: {value}\r\n" for name, value in headers.items()])
-        if request.body or request.method != "GET":
-            lines += f"Content-Length: {len(request.body)}\r\n"
-        head = f"{request.method} {self._url.path}{request.path} HTTP/1.1\r\nHost: {self.host}\r\n{lines}\r\n"
-        return head.encode() + request.body
+        return encode_request(request.method, self.host, self._path, request.path, request.headers, request.body)
 
     async def connect(self, protocol: asyncio.Protocol) -> asyncio.Transport:
         loop = asyncio.get_running_loop()
@@ -96,11 +86,6 @@ class _Tunnel(asyncio.Protocol):
     def connection_lost(self, exc: Exception | None) -> None:
         if not self.opened.done():
             self.opened.set_result(False)
-
-
-@lru_cache(maxsize=256)
-def _allowed(*names: str) -> bool:
-    return all(_HEADER_NAME.fullmatch(name) and name.lower() not in _FRAMING_HEADERS for name in names)
 
 
 def _port(url: SplitResult) -> int:

@@ -1,8 +1,10 @@
 """The connections to one base URL. One coarse sweep keeps every deadline, in place of a timer for each request."""
 
 import asyncio
+import math
 import ssl
 from collections import deque
+from itertools import takewhile
 
 from adapters.interface import HttpReply, HttpRequest
 from cde_proxy.egress.connection import TIMED_OUT, Connection, Exchange, Failure, OnDone
@@ -31,6 +33,8 @@ class Pool:
         self._idle: dict[Connection, int] = {}  # with when each became so, oldest first
         self._connecting: set[asyncio.Task[None]] = set()
         self._waiting: deque[Exchange] = deque()
+        self._will_dispatch = False
+        self._earliest_deadline_ms = math.inf  # no exchange's is earlier, so until then the sweep need look at none
         self._sweeper: asyncio.TimerHandle | None = None
         self._reported: str | None = None
 
@@ -44,10 +48,14 @@ class Pool:
         if len(self._waiting) >= MAX_WAITING_REQUESTS:
             on_done(Failure(False, "too_many_calls"))
             return
+        if not self._will_dispatch:  # A write wakes the peer, which may take this core, so a turn's go out together.
+            self._will_dispatch = True
+            self._loop.call_soon(self._dispatch)
         self._waiting.append(Exchange(encoded, deadline_ms - LAST_SEND_MS, deadline_ms, on_done))
+        if deadline_ms < self._earliest_deadline_ms:
+            self._earliest_deadline_ms = deadline_ms
         if self._sweeper is None:
             self._sweeper = self._loop.call_later(SWEEP_S, self._sweep)
-        self._dispatch()
 
     async def fetch(self, request: HttpRequest, deadline_ms: int) -> HttpReply | Failure:
         future: asyncio.Future[HttpReply | Failure] = self._loop.create_future()
@@ -63,7 +71,7 @@ class Pool:
             connection.close()
 
     def _dispatch(self) -> None:
-        waiting = self._waiting
+        waiting, self._will_dispatch = self._waiting, False
         while waiting:
             now_ms = real_ms()  # read afresh for each request, since this process may be paused at any point
             if waiting[0].send_by_ms < now_ms:
@@ -119,14 +127,20 @@ class Pool:
         self._sweeper = None
         if self._open or self._connecting or self._waiting:
             self._sweeper = self._loop.call_later(SWEEP_S, self._sweep)
+        for connection in list(takewhile(lambda each: now_ms - self._idle[each] > IDLE_MS, self._idle)):
+            connection.close()
+        if now_ms + LAST_SEND_MS >= self._earliest_deadline_ms:
+            self._expire(now_ms)
+
+    def _expire(self, now_ms: int) -> None:
         for connection in [each for each in self._open if each.exchange and each.exchange.deadline_ms <= now_ms]:
             connection.close(TIMED_OUT)
-        for connection in [each for each, since_ms in self._idle.items() if now_ms - since_ms > IDLE_MS]:
-            connection.close()
         if late := [exchange for exchange in self._waiting if exchange.send_by_ms < now_ms]:
             self._waiting = deque(exchange for exchange in self._waiting if exchange.send_by_ms >= now_ms)
             for exchange in late:
                 exchange.on_done(_TOO_LATE)
+        exchanges = (*self._waiting, *[each.exchange for each in self._open if each.exchange])
+        self._earliest_deadline_ms = min([exchange.deadline_ms for exchange in exchanges], default=math.inf)
 
 
 def _cause(error: OSError) -> str:

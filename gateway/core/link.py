@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import hmac
+import math
 import os
 import socket
 import ssl
@@ -57,6 +58,7 @@ class _Connection(Peer):
         self._secret = secret
         self._challenges = b""
         self._last_id = 0
+        self._earliest_deadline = math.inf  # no call's is earlier, so until then the sweep need look at none
         self._silent_sweeps = 0
 
     def usable(self) -> bool:
@@ -71,13 +73,17 @@ class _Connection(Peer):
             self.queue(self._last_id, question)
         except ValueError as error:
             raise Unavailable(f"the question cannot be sent: {error}") from None
-        future = self.loop.create_future()
-        self.calls[self._last_id] = future, monotonic() + timeout_s
+        future, deadline = self.loop.create_future(), monotonic() + timeout_s
+        self.calls[self._last_id] = future, deadline
+        if deadline < self._earliest_deadline:
+            self._earliest_deadline = deadline
         return future
 
     def sweep(self, expired_by: float) -> None:
-        for call_id in [call_id for call_id, (_, deadline) in self.calls.items() if deadline <= expired_by]:
-            self._fail(call_id, Uncertain("the CDE did not answer in time"))
+        if self._earliest_deadline <= expired_by:
+            for call_id in [call_id for call_id, (_, deadline) in self.calls.items() if deadline <= expired_by]:
+                self._fail(call_id, Uncertain("the CDE did not answer in time"))
+            self._earliest_deadline = min([deadline for _, deadline in self.calls.values()], default=math.inf)
         self._silent_sweeps += 1
         if self._silent_sweeps >= ABANDON_SWEEPS:
             self.fault = "it has gone silent"

@@ -1,7 +1,6 @@
 """Keys in a JSON file that only its owner can read. For sandbox mode."""
 
 import fcntl
-import hmac
 import os
 import tempfile
 from collections.abc import Mapping
@@ -14,6 +13,7 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.hazmat.primitives.asymmetric.utils import decode_dss_signature
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 from cryptography.hazmat.primitives.hashes import SHA256
+from cryptography.hazmat.primitives.hmac import HMAC
 from msgspec import Meta, Struct
 
 from gateway.core.settings import SettingsError
@@ -30,6 +30,7 @@ class FileHolder:
         self._path = path
         self._keys = self._read()
         self._ciphers: dict[str, AESGCM] = {}
+        self._macs: dict[str, HMAC] = {}
 
     def create(self, purposes: Mapping[str, Purpose]) -> list[str]:
         try:
@@ -60,7 +61,11 @@ class FileHolder:
             raise BrokenSeal(f"{name} does not open the value") from None
 
     def mac(self, name: str, data: bytes) -> bytes:
-        return hmac.digest(self._secret(name, "mac"), data, "sha256")
+        if name not in self._macs:  # setting a key up costs more than using it
+            self._macs[name] = HMAC(self._secret(name, "mac"), SHA256())
+        mac = self._macs[name].copy()
+        mac.update(data)
+        return mac.finalize()
 
     def sign(self, name: str, data: bytes) -> bytes:
         r, s = decode_dss_signature(self._private_key(name).sign(data, ec.ECDSA(SHA256())))

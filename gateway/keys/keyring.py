@@ -6,6 +6,7 @@ generation so that it stays readable when a newer one takes over.
 
 import os
 from collections.abc import Mapping
+from functools import lru_cache
 from pathlib import Path
 
 from cryptography.hazmat.primitives.asymmetric.ec import EllipticCurvePublicKey
@@ -35,11 +36,11 @@ class Keyring:
         return b"%b:%b%b" % (name.encode(), nonce, self._holder.encrypt(name, nonce, plaintext, context))
 
     def unseal(self, label: str, sealed: bytes, context: bytes) -> bytes:
-        name, _, rest = sealed.partition(b":")
-        sealed_under, _, generation = name.rpartition(b".")
-        if sealed_under != label.encode() or not generation.isdigit() or len(rest) < NONCE_BYTES + TAG_BYTES:
+        written_name, _, rest = sealed.partition(b":")
+        name = _key_name(label, written_name)
+        if name is None or len(rest) < NONCE_BYTES + TAG_BYTES:
             raise BrokenSeal(f"the value was not sealed under {label}")
-        return self._holder.decrypt(name.decode(), rest[:NONCE_BYTES], rest[NONCE_BYTES:], context)
+        return self._holder.decrypt(name, rest[:NONCE_BYTES], rest[NONCE_BYTES:], context)
 
     def mac(self, label: str, data: bytes) -> bytes:
         return self._holder.mac(f"{label}.{GENERATION}", data)
@@ -64,6 +65,12 @@ class Keyring:
             self.unseal(label, self.seal(label, b"check", b"check"), b"check")
         except BrokenSeal:
             raise SettingsError(f"{label} cannot open what it seals. Have the HSM take its caller's nonce.") from None
+
+
+@lru_cache(maxsize=64)
+def _key_name(label: str, written: bytes) -> str | None:
+    sealed_under, _, generation = written.rpartition(b".")
+    return written.decode() if sealed_under == label.encode() and generation.isdigit() else None
 
 
 def open_keyring(keys: Keys, mode: Mode) -> Keyring:

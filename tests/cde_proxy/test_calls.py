@@ -17,6 +17,7 @@ from adapters import link, registry
 from adapters.interface import Card, HttpRequest
 from adapters.sandbox import TEST_CARDS, SandboxCard, protocol
 from adapters.vocabulary import Call, Outcome, Reason, Result, Step, not_sent, unknown
+from cde_proxy import calls
 from cde_proxy.codes import CODE_LIFETIME_MS, Codes
 from cde_proxy.credentials import set_credentials
 from cde_proxy.service import KEY_LABELS, serve
@@ -173,7 +174,17 @@ async def test_a_failure_before_the_first_byte_is_definite_unless_it_asked_about
 
 
 async def test_a_token_that_the_vault_cannot_look_up_fails_alone(cde):
-    assert await asyncio.gather(cde.ask(token="tok_\0"), cde.ask()) == [not_sent("vault_unavailable"), APPROVED]
+    assert await asyncio.gather(cde.ask(token="tok_\0"), cde.ask()) == [not_sent("unknown_token"), APPROVED]
+
+
+async def test_a_call_beyond_those_that_may_wait_for_the_vault_is_answered_at_once(cde, monkeypatch):
+    monkeypatch.setattr(calls, "MAX_WAITING_ITEMS", 2)
+    for _ in range(2):
+        assert await asyncio.gather(cde.ask(), cde.ask(), cde.ask()) == [
+            APPROVED,
+            APPROVED,
+            not_sent("vault_unavailable"),
+        ]
 
 
 async def test_a_sealed_card_does_not_open_under_another_token(cde):
@@ -242,8 +253,8 @@ async def test_metrics_count_a_call_while_it_is_in_flight_and_by_its_outcome(cde
     await until(lambda: cde.provider.requests and REGISTRY.get_sample_value("tillgate_provider_calls_in_flight") == 1)
     await says()(b"", *cde.provider.open)
     await call
-    assert REGISTRY.get_sample_value("tillgate_provider_calls_total", labels) == before + 1
     await until(lambda: REGISTRY.get_sample_value("tillgate_provider_calls_in_flight") == 0)
+    assert REGISTRY.get_sample_value("tillgate_provider_calls_total", labels) == before + 1
 
 
 async def test_card_entry_fails_closed_and_stores_nothing_while_the_api_is_down(cde):

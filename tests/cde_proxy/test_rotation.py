@@ -51,13 +51,13 @@ async def test_every_card_opens_throughout_and_ends_under_the_new_key(postgres, 
         while not command.done():
             await accounts.refresh()
             tokens.append((await vault.store(CARD, "acct_1")).token)
-            assert [vault.unseal(await vault.fetch(each)) for each in (tokens[0], tokens[-1])] == [CARD, CARD]
+            assert [vault.unseal(each) for each in await vault.read([tokens[0], tokens[-1]])] == [CARD, CARD]
             await asyncio.sleep(0.05)
         done = command.result()
         assert (done.returncode, json.loads(done.stdout)["unreadable"]) == (1, [damaged])
         await vault.erase([damaged])
         await accounts.refresh()
         assert await database.value(GENERATIONS) == ["cde-cards.2", "cde-credentials.2"]
-        assert {vault.unseal(each) for each in await asyncio.gather(*map(vault.fetch, tokens))} == {CARD}
+        assert {vault.unseal(each) for each in await vault.read(tokens)} == {CARD}
         assert accounts.of("card").credentials == {"secret": "first"}
         assert await rotation.prepare(settings) == 3

@@ -6,7 +6,7 @@ import uuid
 import pytest
 from stdnum import iban, luhn
 
-from hotpath import card_brand, holds_card_number, mask_card_numbers, pack_id
+from hotpath import card_brand, count_digits, holds_card_number, mask_card_numbers, pack_id, passes_luhn
 from tests.support.cards import ISSUED
 
 LAYOUTS = {14: [4, 6, 4], 15: [4, 6, 5], 16: [4, 4, 4, 4], 19: [4, 4, 4, 4, 3]}
@@ -149,3 +149,11 @@ def test_masking_leaves_uuids_and_short_text_alone(data):
 )
 def test_brands_have_stripes_names(number, brand):
     assert card_brand(number) == brand
+
+
+def test_the_check_digit_and_the_count_of_digits_agree_with_plain_python():
+    draw = random.Random(0)
+    for _ in range(5_000):
+        text = "".join(draw.choices("0123456789" * 20 + " /:\0\u0663\ud800\U0001d7d8", k=draw.randrange(22)))
+        assert count_digits(text) == sum(character in "0123456789" for character in text)
+        assert passes_luhn(text) is (count_digits(text) == len(text) <= 19 and luhn.is_valid(text))
