@@ -2,7 +2,7 @@
 
 import contextlib
 
-from gateway.core.batcher import Batcher
+from gateway.core.batcher import MAX_WAITING_ITEMS, Batcher
 from gateway.core.errors import Unavailable
 from gateway.storage.cache import Cache
 
@@ -16,6 +16,7 @@ class Codes:
     def __init__(self, cache: Cache) -> None:
         self._cache = cache
         self._deletions = Batcher(self._delete)
+        self._forgotten: set[str] = set()  # but not yet deleted, so that a read could overtake the deletion
 
     async def keep(self, sealed: dict[str, bytes]) -> None:
         if sealed:
@@ -24,12 +25,15 @@ class Codes:
     async def read(self, tokens: list[str]) -> dict[str, bytes | None]:
         """Gives none while Redis is down, since a card can pay without its code."""
         if tokens:
+            forgotten = dict.fromkeys(self._forgotten.intersection(tokens))
             with contextlib.suppress(Unavailable):
-                return dict(zip(tokens, await self._cache.call("MGET", *map(_key, tokens)), strict=True))
+                return dict(zip(tokens, await self._cache.call("MGET", *map(_key, tokens)), strict=True)) | forgotten
         return {}
 
     def forget(self, token: str) -> None:
-        self._deletions.post(token)  # if that is dropped, the code's lifetime ends it
+        if token not in self._forgotten and len(self._forgotten) < MAX_WAITING_ITEMS:  # or else its lifetime ends it
+            self._forgotten.add(token)
+            self._deletions.post(token)
 
     async def drain(self) -> None:
         await self._deletions.drain()
@@ -37,4 +41,5 @@ class Codes:
     async def _delete(self, tokens: list[str]) -> list[None]:
         with contextlib.suppress(Unavailable):
             await self._cache.call("DEL", *map(_key, tokens))
+        self._forgotten.difference_update(tokens)
         return [None] * len(tokens)
