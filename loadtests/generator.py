@@ -3,6 +3,8 @@
 import asyncio
 import contextlib
 import math
+import os
+import sys
 from array import array
 from collections import Counter, deque
 from collections.abc import AsyncIterator, Callable, Iterator
@@ -58,6 +60,17 @@ def outcome_of(status: int, response: bytes) -> str:
     if status == 429 and b"\r\nStripe-Should-Retry: true\r\n" in response:
         return REFUSED
     return f"unexpected {status}"
+
+
+@contextlib.contextmanager
+def _never_preempting() -> Iterator[None]:
+    """Otherwise each answer takes the core from the process that wrote it. Waiting for a core counts as latency."""
+    with contextlib.ExitStack() as restore:
+        if sys.platform == "linux" and os.sched_getscheduler(0) == os.SCHED_OTHER:
+            with contextlib.suppress(OSError):  # which some containers raise
+                os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
+                restore.callback(os.sched_setscheduler, 0, os.SCHED_OTHER, os.sched_param(0))
+        yield
 
 
 class _Connection(asyncio.Protocol):
@@ -152,9 +165,10 @@ class Client:
         tally = self._tally = Tally()
         self._next_due = next_due
         started = perf_counter()
-        while going():
-            self._send_due()
-            await asyncio.sleep(tick_s)
+        with _never_preempting():
+            while going():
+                self._send_due()
+                await asyncio.sleep(tick_s)
         ended = perf_counter()
         give_up_at = ended + ANSWER_TIMEOUT_S
         while self._in_flight:
