@@ -4,6 +4,7 @@ python-pkcs11 starts the library with no locking, so a process must call it from
 state does not survive a fork.
 """
 
+import contextlib
 import hashlib
 import os
 import time
@@ -23,6 +24,7 @@ T = TypeVar("T")
 
 LABEL_PREFIX = "tillgate."  # a token may hold other programs' keys too
 REST_AFTER_FAULT_S = 1.0  # logging in again is slow, and it blocks the process
+RECHECK_KEY_S = 1.0  # how long a session's copy of a key can outlast the stored key, or its right to be used so
 
 _KEY_TYPES = {"seal": KeyType.AES, "mac": KeyType.GENERIC_SECRET, "sign": KeyType.EC}
 _ABILITIES = {"seal": MechanismFlag.ENCRYPT | MechanismFlag.DECRYPT, "mac": MechanismFlag.SIGN}
@@ -96,6 +98,8 @@ class HsmHolder:
         self._refuse_extractable = refuse_extractable
         self._module = _module(settings.module)
         self._keys: dict[tuple[str, KeyType], Any] = {}
+        self._copies: dict[tuple[str, Purpose], Any] = {}
+        self._proven_until: dict[tuple[str, str, Purpose], float] = {}
         self._epoch = -1
         self._resting_until = 0.0
         try:
@@ -135,7 +139,7 @@ class HsmHolder:
         return self._persist(attempt)
 
     def mac(self, name: str, data: bytes) -> bytes:
-        return self._persist(lambda: bytes(self._able("sign", name, "mac")(data, mechanism=Mechanism.SHA256_HMAC)))
+        return self._persist(lambda: self._use("sign", name, "mac", data, Mechanism.SHA256_HMAC))
 
     def sign(self, name: str, data: bytes) -> bytes:
         digest = hashlib.sha256(data).digest()
@@ -165,8 +169,28 @@ class HsmHolder:
             raise Unavailable(f"the HSM token {self._settings.token}: {error!r}") from error
 
     def _gcm(self, action: str, name: str, nonce: bytes, data: bytes, context: bytes) -> bytes:
-        run = self._able(action, name, "seal")
-        return bytes(run(data, mechanism=Mechanism.AES_GCM, mechanism_param=GCMParams(nonce, context)))
+        return self._use(action, name, "seal", data, Mechanism.AES_GCM, GCMParams(nonce, context))
+
+    def _use(
+        self, action: str, name: str, purpose: Purpose, data: bytes, mechanism: Mechanism, parameter: object = None
+    ) -> bytes:
+        """Uses the stored key, and then for a while its copy, which a token need not fetch from storage each time."""
+        use, now = (action, name, purpose), time.monotonic()
+        is_proven = now < self._proven_until.get(use, 0) and self._epoch == self._module.epoch
+        run = getattr(self._copy(name, purpose), action) if is_proven else self._able(action, name, purpose)
+        result = bytes(run(data, mechanism=mechanism, mechanism_param=parameter))
+        if not is_proven:
+            self._proven_until[use] = now + RECHECK_KEY_S
+        return result
+
+    def _copy(self, name: str, purpose: Purpose) -> Any:
+        """It is made inside the HSM, can no more be extracted than the key, and ends with the session."""
+        if (copy := self._copies.get((name, purpose))) is None:
+            copy = key = self._key(name, purpose)
+            with contextlib.suppress(PKCS11Error):  # a token may forbid copies
+                copy = key.copy({Attribute.TOKEN: False, Attribute.LABEL: f"copy of {key.label}"})
+            self._copies[name, purpose] = copy
+        return copy
 
     def _able(self, action: str, name: str, purpose: Purpose) -> Any:
         """python-pkcs11 gives a key only the methods that its attributes allow."""
@@ -198,4 +222,7 @@ class HsmHolder:
             if identity in found:  # two processes could each pick a different one
                 raise SettingsError(f"The HSM has two keys labelled {key.label}. Remove the one that is not in use.")
             found[identity] = key
+        if self._epoch != self._module.epoch:
+            self._copies.clear()
+            self._proven_until.clear()
         self._keys, self._epoch = found, self._module.epoch

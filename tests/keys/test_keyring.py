@@ -186,3 +186,42 @@ def test_a_holder_that_seals_with_a_nonce_of_its_own_fails_the_check(key_file):
     ready(key_file)
     with pytest.raises(SettingsError, match="cannot open what it seals"):
         Keyring(OwnNonce(Path(key_file.path))).check(LABELS)
+
+
+def secret_keys(token):
+    session = hsm._module(token.module).session(token)
+    return {key.label: key for key in session.get_objects({Attribute.CLASS: ObjectClass.SECRET_KEY})}
+
+
+def test_a_busy_key_is_copied_once_and_the_copy_is_neither_stored_nor_extractable(token, monkeypatch):
+    monkeypatch.setattr(hsm, "RECHECK_KEY_S", 600)
+    keyring = ready(token, "live")
+    assert len({keyring.mac("prints", b"x") for _ in range(5)}) == 1
+    assert {keyring.unseal("cards", keyring.seal("cards", b"secret", b""), b"") for _ in range(5)} == {b"secret"}
+    copies = {label: key for label, key in secret_keys(token).items() if not key[Attribute.TOKEN]}
+    assert copies.keys() == {"copy of tillgate.cards.1", "copy of tillgate.prints.1"}
+    for copy in copies.values():
+        assert (copy[Attribute.SENSITIVE], copy[Attribute.EXTRACTABLE]) == (True, False)
+    sealed = keyring.seal("cards", b"secret", b"")
+    assert open_keyring(token, "live").unseal("cards", sealed, b"") == b"secret"
+    pkcs11.lib(token.module).reinitialize()
+    assert {keyring.unseal("cards", sealed, b"") for _ in range(3)} == {b"secret"}
+
+
+def test_a_copy_does_not_outlast_a_key_that_is_destroyed(token, monkeypatch):
+    keyring, now = ready(token), time.monotonic()
+    monkeypatch.setattr(time, "monotonic", lambda: now)
+    sealed = keyring.seal("cards", b"secret", b"")
+    assert {keyring.unseal("cards", sealed, b"") for _ in range(3)} == {b"secret"}
+    secret_keys(token)["tillgate.cards.1"].destroy()
+    now += hsm.RECHECK_KEY_S
+    with pytest.raises(SettingsError, match="no seal key cards"):
+        keyring.unseal("cards", sealed, b"")
+
+
+def test_a_key_that_may_not_be_copied_works_all_the_same(token, monkeypatch):
+    monkeypatch.setattr(hsm, "RECHECK_KEY_S", 600)
+    import_key(token, "tillgate.cards.1", KeyType.AES, bytes(32), denied=[Attribute.COPYABLE])
+    keyring = open_keyring(token, "sandbox")
+    assert {keyring.unseal("cards", keyring.seal("cards", b"secret", b""), b"") for _ in range(3)} == {b"secret"}
+    assert secret_keys(token).keys() == {"tillgate.cards.1"}
