@@ -101,10 +101,10 @@ class WebhookCalls:
         return await self._change(caller, endpoint_id, lambda now: replace(now, deleted=True))
 
     async def _event(self, caller: Caller, event_id: str, param: str | None = None) -> Event:
-        found = await reading.events(caller.shard.database, self._show, [event_id], caller.merchant.id)
+        found = await reading.event(caller.shard.database, self._show, caller.merchant.id, event_id)
         if not found:
             raise no_such("event", event_id, param)
-        return found[event_id]
+        return found
 
     async def _change(
         self, caller: Caller, endpoint_id: str, decide: Callable[[Endpoint], Endpoint], with_secret: bool = False

@@ -72,11 +72,11 @@ async def cancel_payout(
 
 
 async def resend(control: Database, shard: Database, actor: Operator, event: str, endpoint: str, now_ms: int) -> None:
-    if not (found := await reading.stored_events(shard, [event])):
+    if not (found := await reading.stored_event(shard, event)):
         raise no_such("event", event)
     await _announce(control, actor, Role.SUPPORT, "webhook.resend", event, endpoint=endpoint)
     async with shard.transaction() as connection:
-        await endpoint_store.queue_again(connection, found[0].merchant, event, found[0].type, endpoint, now_ms)
+        await endpoint_store.queue_again(connection, found.merchant, event, found.type, endpoint, now_ms)
 
 
 async def _announce(

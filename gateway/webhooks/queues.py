@@ -101,8 +101,8 @@ class Queues:
         return [(decode_endpoint(body), [_decode_delivery(each) for each in front]) for body, front in rows if body]
 
     async def bodies(self, event_ids: set[str]) -> dict[str, bytes]:
-        events = await reading.events(self._database, self._show, event_ids, None) if event_ids else {}
-        return {event_id: msgspec.json.encode(event) for event_id, event in events.items()}
+        events = await reading.stored_events(self._database, event_ids) if event_ids else []
+        return {event.id: msgspec.json.encode(self._show.event(event)) for event in events}
 
     async def discard_some(self, endpoint_id: str) -> None:
         await self._database.fetch(_DISCARD, endpoint_id, PAGE_ROWS)

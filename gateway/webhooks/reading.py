@@ -26,11 +26,12 @@ _OF_EVENTS = """
 id, seq, endpoints, extra, (SELECT record FROM records WHERE object_id = found.owner AND seq = found.owner_seq),
 (merchant, type, object_id)
 """
-_EVENTS = f"""
-SELECT {_OF_LOG_EVENTS} FROM log_events AS found WHERE micros = ANY($1::bigint[])
+_NAMED = f"""
+SELECT {_OF_LOG_EVENTS} FROM log_events AS found WHERE micros = {{}}
 UNION ALL
-SELECT {_OF_EVENTS} FROM events AS found WHERE id = ANY($2::text[])
+SELECT {_OF_EVENTS} FROM events AS found WHERE id = {{}}
 """
+_EVENT, _EVENTS = _NAMED.format("$1", "$2"), _NAMED.format("ANY($1::bigint[])", "ANY($2::text[])")
 _NEAREST = f"""
 SELECT {_OF_LOG_EVENTS} FROM (
     SELECT nearest.* FROM unnest($3::integer[]) AS wanted (code), LATERAL (
@@ -67,6 +68,11 @@ class Window(Protocol):
     def select(self, ids: Iterable[str]) -> tuple[list[str], bool]: ...
 
 
+async def stored_event(database: Database, event_id: str) -> StoredEvent | None:
+    rows = _by_id(database, await database.fetch(_EVENT, micros_of(event_id), event_id))
+    return _decoded(rows, [event_id])[0] if event_id in rows else None
+
+
 async def stored_events(database: Database, ids: Iterable[str]) -> list[StoredEvent]:
     """Those that exist, in no order."""
     wanted = set(ids)
@@ -74,10 +80,10 @@ async def stored_events(database: Database, ids: Iterable[str]) -> list[StoredEv
     return _decoded(rows, [each for each in rows if each in wanted])
 
 
-async def events(database: Database, show: Showing, ids: Iterable[str], merchant: str | None) -> dict[str, Event]:
-    """Given a merchant, another's events are as good as absent."""
-    found = await stored_events(database, ids)
-    return {each.id: show.event(each) for each in found if merchant in (None, each.merchant)}
+async def event(database: Database, show: Showing, merchant: str, event_id: str) -> Event | None:
+    """Another merchant's is as good as absent."""
+    found = await stored_event(database, event_id)
+    return show.event(found) if found and found.merchant == merchant else None
 
 
 async def event_page(

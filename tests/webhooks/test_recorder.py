@@ -176,9 +176,11 @@ async def test_an_event_is_found_only_by_its_whole_id_and_its_own_merchant(shard
     for event in (await stored(shard))[0], (await stored(shard))[-1]:
         others = [event.id[:-1] + ("1" if event.id[-1] == "0" else "0"), f"{event.id[:14]}1{event.id[15:]}"]
         others += ["evt_", "", "é", event.id.replace("evt_", "pi_", 1)]
-        assert await reading.events(shard, Showing(False), others, MERCHANT) == {}
-        assert await reading.events(shard, Showing(False), [event.id], "acct_other") == {}
-        assert list(await reading.events(shard, Showing(False), [event.id, *others], MERCHANT)) == [event.id]
+        for other in others:
+            assert await reading.event(shard, Showing(False), MERCHANT, other) is None
+        assert await reading.event(shard, Showing(False), "acct_other", event.id) is None
+        assert await reading.event(shard, Showing(False), MERCHANT, event.id) == Showing(False).event(event)
+        assert await reading.stored_events(shard, others) == []
 
 
 async def test_audit_is_silent_while_the_recorder_lags(shard, records):
@@ -239,8 +241,8 @@ async def test_a_plan_made_on_empty_tables_walks_none_of_them(store, shard, anal
         {"events_once"},
         {"event_merchants_pkey", "webhook_endpoints_merchant"},
     ]
-    statements += [reading._EVENTS, reading._NEWEST, reading._OLDEST]
-    indexes += [{"log_events_pkey", "log_position", "events_pkey", "log_pkey"}]
+    statements += [reading._EVENT, reading._EVENTS, reading._NEWEST, reading._OLDEST]
+    indexes += [{"log_events_pkey", "log_position", "events_pkey", "log_pkey"}] * 2
     indexes += [{"event_merchants_pkey", "log_events_listed", "log_position", "events_listed", "log_pkey"}] * 2
     window, show = Window("", "", 1, False), Showing(False)
     for name, filters in {"pkey": (None, None), "event": ("e", "w"), "endpoint": (None, "w")}.items():

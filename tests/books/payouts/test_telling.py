@@ -89,8 +89,8 @@ async def test_events_objects_and_lines_agree_to_the_minor_unit(unlisted_office)
         for _ in range(2):
             await asyncio.gather(*(each.step() for each in recorders))
         ids = [row[0] for row in await shard.fetch("SELECT id FROM events ORDER BY id")]
-        found = await reading.events(shard, Showing(False), ids, shop)
-        events = msgspec.to_builtins([found[each] for each in ids if each in found])
+        found = [await reading.event(shard, Showing(False), shop, each) for each in ids]
+        events = msgspec.to_builtins([each for each in found if each])
         assert [each async for each in checks.events_follow_the_log(shard)] == []
         assert [(each["type"].removeprefix("payout."), each["seq"]) for each in events] == [
             *(("created", 1), ("canceled", 2)),
