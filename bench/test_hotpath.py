@@ -108,6 +108,30 @@ def test_decoding_a_form_beats_parse_qsl_which_does_not_even_nest(speedup):
     assert speedup(lambda: hotpath.decode_form(FORM), lambda: parse_qsl(FORM.decode())) > 1
 
 
+def test_reading_a_request_is_10_times_h11(speedup):
+    headers = b"".join(b"Header-%d: %b\r\n" % (number, b"a" * 50) for number in range(11))  # as many as an SDK sends
+    sent = b"POST /v1/payment_intents HTTP/1.1\r\nHost: a\r\n%bContent-Length: %d\r\n\r\n%b" % (
+        headers,
+        len(FORM),
+        FORM,
+    )
+    reader = hotpath.RequestReader(None, 8_190, 128)
+
+    def ours():
+        reader.feed(sent)
+        body = reader.request.content.read_nowait()
+        reader.next_request()
+        return body
+
+    def plain():
+        (server := h11.Connection(h11.SERVER)).receive_data(sent)
+        server.next_event()
+        return server.next_event().data
+
+    assert ours() == plain()
+    assert speedup(ours, plain) >= 10
+
+
 def test_packing_an_id_beats_python(speedup):
     def plain(micros=1_800_000_000_000_000, shard=3, entropy=2**63):
         number, digits = (micros * 62**2 + shard) * 62**11 + entropy, ""

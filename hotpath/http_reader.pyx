@@ -303,11 +303,8 @@ cdef class RequestReader:
         if target == NULL:
             return False
         request.method = "POST" if memcmp(start, b"POST ", 5) == 0 else text(start, target - start)
-        while target < end and target[0] == c' ':
-            target += 1
-        while target < end and end[-1] == c' ':
-            end -= 1
-        if not 0 < end - target <= self.max_line_bytes:
+        target += 1
+        if not 0 < end - target <= self.max_line_bytes or memchr(target, c' ', end - target) != NULL:
             return False
         request.raw_path = text(target, end - target)
         cdef const char* stop = target

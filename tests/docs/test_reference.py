@@ -28,6 +28,8 @@ def test_the_table_of_limits_has_the_codes_numbers():
     rows = dict(re.findall(r"^\| (.+?) \| (.+) \|$", PAGE, re.MULTILINE))
     limits = {
         "body": (http.MAX_BODY_BYTES // 1024, http.BODY_TIMEOUT_S),
+        "URL, or one header": (http.limits.MAX_LINE_BYTES,),
+        "headers": (http.limits.MAX_HEADERS, http.limits.HEAD_TIMEOUT_S),
         "fields": (http.MAX_FIELDS, http.MAX_DEPTH, params.MAX_LIST_ITEMS),
         "amount": (amounts.MAX_AMOUNT, amounts.MAX_SMALL_UNIT_AMOUNT),
         "`metadata`": (wire.MAX_METADATA_KEYS,),

@@ -7,7 +7,7 @@ from collections.abc import Awaitable, Callable
 from gateway.core import logs
 from gateway.core.clock import Clock
 from gateway.core.errors import Refusal
-from gateway.core.http.limits import DRAIN_TIMEOUT_S, MAX_HEADERS, MAX_LINE_BYTES
+from gateway.core.http import limits
 from gateway.core.http.requests import Request
 from gateway.core.http.responses import Response, failure_response, refusal_response
 from gateway.core.ids import new_id
@@ -15,8 +15,8 @@ from gateway.core.ids import new_id
 Handler = Callable[[Request], Awaitable[Response]]
 
 NOT_HTTP = (
-    f"The request is not valid HTTP, or its URL or a header is longer than {MAX_LINE_BYTES:,} bytes, "
-    f"or it has more than {MAX_HEADERS} headers."
+    f"The request is not valid HTTP, or its URL or a header is longer than {limits.MAX_LINE_BYTES:,} bytes, "
+    f"or it has more than {limits.MAX_HEADERS} headers."
 )
 
 _REAL_TIME = Clock()
@@ -47,7 +47,7 @@ class Boundary:
     async def drain(self) -> None:
         self._draining = True
         with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(DRAIN_TIMEOUT_S):
+            async with asyncio.timeout(limits.DRAIN_TIMEOUT_S):
                 while self._in_flight:  # noqa: ASYNC110 - an event would cost every request
                     await asyncio.sleep(0.02)
 

@@ -271,10 +271,10 @@ class Connection(asyncio.Protocol):
         reader.close()
         if unfinished and not transport.is_closing():
             # Closing with bytes unread sends a reset, which can overtake the answer.
-            if transport.can_write_eof():
-                transport.write_eof()
             self.deadline_s = self._server.swept_s + limits.LINGER_TIMEOUT_S
-            with contextlib.suppress(TimeoutError):
+            with contextlib.suppress(TimeoutError, OSError):
+                if transport.can_write_eof():
+                    transport.write_eof()
                 while not self._at_eof:
                     await self._input()
         transport.close()
