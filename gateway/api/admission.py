@@ -10,6 +10,8 @@ import asyncio
 from collections import OrderedDict
 from collections.abc import Callable
 
+from msgspec import Struct
+
 from gateway.core.errors import Refusal, overloaded
 from gateway.merchants.merchant import Merchant
 
@@ -18,6 +20,7 @@ GATE_SLOTS = 192  # enough to fill the batches that make peak speed; more would 
 # gets only a few more slots than the others have on average. Equal merchants can still fill it between them.
 CROWDED_SLOTS = 4
 LEAD_SLOTS = 2
+BURST_SLOTS = 8  # the lead of one with nothing queued, since ordinary traffic bunches by chance
 SHARED_FOR_S = 1.0  # after the last sight of another merchant
 
 MAX_QUEUED_REQUESTS = 4_000  # divided among the gates, so that hung shards cannot use up the places
@@ -40,94 +43,110 @@ _TOO_FAST = "Requests are arriving faster than they can be served."
 _Turn = asyncio.Future[bool]  # true if it was given a slot
 
 
+class _Share:
+    """What one merchant has of this worker."""
+
+    __slots__ = ("gate", "places", "queue", "requests", "slots")
+
+    def __init__(self, gate: "_Gate") -> None:
+        self.gate = gate
+        self.requests = self.places = self.slots = 0
+        self.queue: OrderedDict[_Turn, float] | None = None  # with each one's arrival; never empty
+
+    def has_backlog(self, now_s: float) -> bool:
+        queue = self.queue
+        return queue is not None and len(queue) >= BACKLOG_REQUESTS and now_s - next(iter(queue.values())) > BACKLOG_S
+
+
 class _Gate:
     def __init__(self, admission: "Admission") -> None:
         self._admission = admission
         self._loop = asyncio.get_running_loop()
         self._taken = 0
-        self._held: dict[str, int] = {}
-        self._queues: dict[str, OrderedDict[_Turn, float]] = {}  # in the order of their turns; with each one's arrival
+        self._holders = 0  # the merchants that have a slot
+        self._queueing: dict[_Share, None] = {}  # in the order of their turns
         self._queued = 0
 
-    def has_backlog(self, merchant: str) -> bool:
-        queue = self._queues.get(merchant)
-        if queue is None or len(queue) < BACKLOG_REQUESTS:
+    def try_enter(self, share: _Share, lead_slots: int) -> bool:
+        own = share.slots
+        if self._taken == GATE_SLOTS:
             return False
-        return self._loop.time() - next(iter(queue.values())) > BACKLOG_S
-
-    def try_enter(self, merchant: str) -> bool:
-        if self._taken == GATE_SLOTS or merchant in self._queues or not self._within_share(merchant):
-            return False
-        self._take(merchant)
+        if own >= lead_slots and self._taken >= CROWDED_SLOTS:
+            average_of_others = (self._taken - own) / max(self._holders - 1, 1)
+            if own >= average_of_others + lead_slots and self._admission.is_shared():
+                return False
+        self._taken += 1
+        share.slots = own + 1
+        if not own:
+            self._holders += 1
         return True
 
-    async def wait(self, merchant: str) -> bool:
+    async def wait(self, share: _Share) -> bool:
         turn: _Turn = self._loop.create_future()
-        self._queues.setdefault(merchant, OrderedDict())[turn] = self._loop.time()
+        if share.queue is None:
+            share.queue, self._queueing[share] = OrderedDict(), None
+        share.queue[turn] = self._loop.time()
         self._queued += 1
         if self._queued > self._admission.queue_limit():
-            longest = max(self._queues, key=lambda each: len(self._queues[each]))
-            self._give_up(longest, next(reversed(self._queues[longest])))
-        timer = self._loop.call_later(MAX_QUEUE_WAIT_S, self._give_up, merchant, turn)
+            longest = max(self._queueing, key=lambda each: len(each.queue or ()))
+            self._give_up(longest, next(reversed(longest.queue or {})))
+        timer = self._loop.call_later(MAX_QUEUE_WAIT_S, self._give_up, share, turn)
         try:
             return await turn
         except asyncio.CancelledError:
             if turn.cancelled():
-                self._give_up(merchant, turn)
+                self._give_up(share, turn)
             elif turn.result():
-                self.leave(merchant)
+                self.leave(share)
             raise
         finally:
             timer.cancel()
 
-    def leave(self, merchant: str) -> None:
-        self._taken -= 1
-        _add(self._held, merchant, -1)
-        while self._queues and self._taken < GATE_SLOTS:
-            turn_of = next(filter(self._within_share, self._queues), None)
-            if turn_of is None:
+    def leave(self, share: _Share) -> None:
+        self._release(share)
+        while self._queueing and self._taken < GATE_SLOTS:
+            for turn_of in self._queueing:
+                if self.try_enter(turn_of, LEAD_SLOTS):
+                    break
+            else:
                 return
-            queue = self._queues.pop(turn_of)
-            turn, _ = queue.popitem(last=False)
-            self._queued -= 1
-            if queue:
-                self._queues[turn_of] = queue
-            if not turn.cancelled():
-                self._take(turn_of)
+            turn = next(iter(turn_of.queue or ()))
+            self._queueing[turn_of] = self._queueing.pop(turn_of)  # to the back
+            self._dequeue(turn_of, turn)
+            if turn.cancelled():
+                self._release(turn_of)
+            else:
                 turn.set_result(True)
 
-    def _within_share(self, merchant: str) -> bool:
-        own = self._held.get(merchant, 0)
-        if self._taken < CROWDED_SLOTS or own < LEAD_SLOTS:
-            return True
-        average_of_others = (self._taken - own) / max(len(self._held) - 1, 1)
-        return own < average_of_others + LEAD_SLOTS or not self._admission.is_shared()
+    def _release(self, share: _Share) -> None:
+        self._taken -= 1
+        share.slots -= 1
+        if not share.slots:
+            self._holders -= 1
 
-    def _take(self, merchant: str) -> None:
-        self._taken += 1
-        _add(self._held, merchant, 1)
+    def _give_up(self, share: _Share, turn: _Turn) -> None:
+        if self._dequeue(share, turn) and not turn.cancelled():
+            turn.set_result(False)
 
-    def _give_up(self, merchant: str, turn: _Turn) -> None:
-        queue = self._queues.get(merchant)
-        if queue is not None and turn in queue:
-            del queue[turn]
-            self._queued -= 1
-            if not queue:
-                del self._queues[merchant]
-            if not turn.cancelled():
-                turn.set_result(False)
+    def _dequeue(self, share: _Share, turn: _Turn) -> bool:
+        if share.queue is None or share.queue.pop(turn, None) is None:
+            return False
+        self._queued -= 1
+        if not share.queue:
+            share.queue = None
+            del self._queueing[share]
+        return True
 
 
 class Admission:
     def __init__(self, merchant_concurrency: int) -> None:
+        self.free_places = PLACES
         self._default_concurrency = merchant_concurrency
-        self._loop = asyncio.get_running_loop()
+        self._now_s = asyncio.get_running_loop().time
         self._gates: dict[int, _Gate] = {}
-        self._requests: dict[str, int] = {}
-        self._places: dict[str, int] = {}
-        self._free_places = PLACES
+        self._shares: dict[str, _Share] = {}
         self._held_refusals = 0
-        self._last_merchant: str | None = None
+        self._last_share: _Share | None = None
         self._shared_until = 0.0
 
     async def admit(self, merchant: Merchant, body_bytes: int = 0, *, public: bool = False) -> "Ticket":
@@ -136,30 +155,32 @@ class Admission:
         Anyone can get a publishable key, so `public` requests are counted apart and cannot shut the server's out.
         """
         name, places = f"{merchant.id} public" if public else merchant.id, 1 + body_bytes // PLACE_BYTES
-        if name != self._last_merchant:
-            if self._last_merchant is not None:
-                self._shared_until = self._loop.time() + SHARED_FOR_S
-            self._last_merchant = name
-        gate = self._gates.get(merchant.shard) or self._gates.setdefault(merchant.shard, _Gate(self))
+        share = self._shares.get(name) or self._add_share(name, merchant.shard)
+        if share is not self._last_share:
+            if self._last_share is not None:
+                self._shared_until = self._now_s() + SHARED_FOR_S
+            self._last_share = share
         limit = merchant.terms.concurrency or self._default_concurrency
-        if self._requests.get(name, 0) >= limit:
+        if share.requests >= limit:
             raise await self._held_back(f"This account already has {limit} requests in flight.")
         # No merchant has more places than are left free, so however slow its requests, it leaves room for others.
-        if self._places.get(name, 0) + places > self._free_places or gate.has_backlog(name):
+        if share.places + places > self.free_places or (share.queue and share.has_backlog(self._now_s())):
             raise await self._held_back(_TOO_FAST)
-        self.count(name, 1, places)
-        return Ticket(self, gate, name, places)
-
-    def count(self, merchant: str, requests: int, places: int) -> None:
-        _add(self._requests, merchant, requests)
-        _add(self._places, merchant, places)
-        self._free_places -= places
+        share.requests += 1
+        share.places += places
+        self.free_places -= places
+        return Ticket(self, share, places)
 
     def is_shared(self) -> bool:
-        return self._loop.time() < self._shared_until
+        return self._now_s() < self._shared_until
 
     def queue_limit(self) -> int:
         return MAX_QUEUED_REQUESTS // len(self._gates)
+
+    def _add_share(self, name: str, shard: int) -> _Share:
+        if shard not in self._gates:
+            self._gates[shard] = _Gate(self)
+        return self._shares.setdefault(name, _Share(self._gates[shard]))
 
     async def _held_back(self, cause: str) -> Refusal:
         if self._held_refusals < PLACES:
@@ -171,39 +192,32 @@ class Admission:
         return overloaded(cause)
 
 
-class Ticket:
-    __slots__ = ("_admission", "_gate", "_has_slot", "_merchant", "_places")
-
-    def __init__(self, admission: Admission, gate: _Gate, merchant: str, places: int) -> None:
-        self._admission = admission
-        self._gate = gate
-        self._merchant = merchant
-        self._places = places
-        self._has_slot = False
+class Ticket(Struct):
+    admission: Admission
+    share: _Share
+    places: int
+    has_slot: bool = False
 
     def __enter__(self) -> "Ticket":
         return self
 
-    def __exit__(self, *_: object) -> None:
+    def __exit__(self, _kind: object, _error: object, _traceback: object) -> None:
         self.step_aside()
-        self._admission.count(self._merchant, -1, -self._places)
+        self.share.requests -= 1
+        self.share.places -= self.places
+        self.admission.free_places += self.places
 
     async def take_turn(self, check_shard: Callable[[], None] = lambda: None) -> None:
         """A queue also stands still behind a hung shard. `check_shard` raises then, since that is no overload."""
-        self._has_slot = self._gate.try_enter(self._merchant) or await self._gate.wait(self._merchant)
-        if not self._has_slot:
+        share = self.share
+        self.has_slot = (share.queue is None and share.gate.try_enter(share, BURST_SLOTS)) or await share.gate.wait(
+            share
+        )
+        if not self.has_slot:
             check_shard()
             raise overloaded(_TOO_FAST)
 
     def step_aside(self) -> None:
-        if self._has_slot:
-            self._has_slot = False
-            self._gate.leave(self._merchant)
-
-
-def _add(counts: dict[str, int], merchant: str, change: int) -> None:
-    """Keeps no entry for a merchant with nothing in hand."""
-    if count := counts.get(merchant, 0) + change:
-        counts[merchant] = count
-    else:
-        del counts[merchant]
+        if self.has_slot:
+            self.has_slot = False
+            self.share.gate.leave(self.share)

@@ -1,14 +1,13 @@
 """One merchant request from end to end: authenticate, admit, parse, run once, and render."""
 
 import time
-from functools import cache, partial
-
-from prometheus_client import Histogram
+from functools import partial
 
 from gateway.api.admission import Admission
 from gateway.api.endpoints import Endpoint
 from gateway.api.intake import authorize, check_browser, read_params
 from gateway.api.presenter import Expansion, Presenter, plan_expansion
+from gateway.api.request_times import RequestTimes
 from gateway.api.webhook_calls import Shown
 from gateway.core import logs
 from gateway.core.errors import Refusal, Unavailable
@@ -20,14 +19,6 @@ from gateway.payments.idempotency import Answered, Idempotency, attach_key
 from gateway.payments.lifecycle import IntentRefusal
 from gateway.payments.plane import Caller, Plane
 from gateway.wire import params as wire
-
-_REQUESTS = Histogram(
-    "tillgate_api_request_seconds",
-    "Merchant API requests, and how long they took",
-    ["method", "route", "status"],
-    buckets=(0.005, 0.025, 0.1, 0.25, 1, 3, 8, 20),
-)
-_timer = cache(_REQUESTS.labels)
 
 
 class MerchantApi:
@@ -46,6 +37,7 @@ class MerchantApi:
         self._idempotency = idempotency
         self._presenter = presenter
         self._secrets = secrets
+        self._times = RequestTimes()
 
     async def handle(self, endpoint: Endpoint, request: Request, path_id: str) -> Response:
         """Steps 1 and 2 of an attempt. `endpoint.run` takes the other three, in `payments/checkout.py`."""
@@ -83,7 +75,7 @@ class MerchantApi:
             status = response.status
             return response
         finally:
-            _timer(endpoint.method, endpoint.path, status).observe(time.monotonic() - started)
+            self._times.observe(endpoint.method, endpoint.path, status, time.monotonic() - started)
 
     async def _show(
         self, endpoint: Endpoint, caller: Caller, url: str, path_id: str, params: wire.Expanding, plan: Expansion

@@ -6,7 +6,6 @@ moderate load would spend the whole machine on small ones.
 
 import asyncio
 import math
-from collections import deque
 from collections.abc import Awaitable, Callable, Sequence
 from time import monotonic
 from typing import Generic, TypeVar
@@ -45,25 +44,28 @@ class Batcher(Generic[Item, Answer]):
         self._item_faults = item_faults
         self._max_batch = max_batch
         self._max_waiting = max_waiting
-        self._waiting: deque[tuple[Item, asyncio.Future[Answer] | None]] = deque()
+        self._items: list[Item] = []
+        self._futures: list[asyncio.Future[Answer] | None] = []
         self._worker: asyncio.Task[None] | None = None
         self._loop = asyncio.get_running_loop()
         self._items_per_s = 0.0
         self._last_batch_at = 0.0
 
     def submit(self, item: Item) -> asyncio.Future[Answer]:
-        if len(self._waiting) >= self._max_waiting:
+        if len(self._items) >= self._max_waiting:
             raise Unavailable(f"more than {self._max_waiting} items are waiting for one store")
         future = self._loop.create_future()
-        self._waiting.append((item, future))
+        self._items.append(item)
+        self._futures.append(future)
         if self._worker is None:
             self._worker = self._loop.create_task(self._work())
         return future
 
     def post(self, item: Item) -> None:
         """For an item whose answer and failure matter to nobody. It is dropped if too many are waiting."""
-        if len(self._waiting) < self._max_waiting:
-            self._waiting.append((item, None))
+        if len(self._items) < self._max_waiting:
+            self._items.append(item)
+            self._futures.append(None)
             if self._worker is None:
                 self._worker = self._loop.create_task(self._work())
 
@@ -72,14 +74,15 @@ class Batcher(Generic[Item, Answer]):
             await asyncio.shield(self._worker)
 
     async def _work(self) -> None:
-        waiting = self._waiting
+        items, futures, most = self._items, self._futures, self._max_batch
         try:
-            while waiting:
-                if len(waiting) < self._max_batch and (pause_s := self._pause_s()) > 0:
+            while items:
+                if len(items) < most and (pause_s := self._pause_s()) > 0:
                     await asyncio.sleep(pause_s)
-                batch = [waiting.popleft() for _ in range(min(len(waiting), self._max_batch))]
+                batch, waiters = items[:most], futures[:most]
+                del items[:most], futures[:most]
                 self._count(len(batch))
-                await self._settle(batch)
+                await self._settle(batch, waiters)
         finally:
             self._worker = None
 
@@ -92,20 +95,19 @@ class Batcher(Generic[Item, Answer]):
         self._items_per_s = self._items_per_s * remembered + items / RATE_MEMORY_S
         self._last_batch_at = now
 
-    async def _settle(self, batch: list[tuple[Item, asyncio.Future[Answer] | None]]) -> None:
+    async def _settle(self, batch: list[Item], futures: list[asyncio.Future[Answer] | None]) -> None:
         try:
-            answers = await self._run([item for item, _ in batch])
-            for (_, future), answer in zip(batch, answers, strict=True):
+            for future, answer in zip(futures, await self._run(batch), strict=True):
                 if future is not None and not future.done():
                     future.set_result(answer)
         except Exception as error:  # noqa: BLE001 - raised again in each caller
             if len(batch) > 1 and isinstance(error, self._item_faults):
                 middle = len(batch) // 2
-                await self._settle(batch[:middle])
-                await self._settle(batch[middle:])
+                await self._settle(batch[:middle], futures[:middle])
+                await self._settle(batch[middle:], futures[middle:])
                 return
-            if not isinstance(error, Unavailable) and all(future is None for _, future in batch):
+            if not isinstance(error, Unavailable) and not any(futures):
                 log.exception("a batch failed that nobody was waiting for")
-            for _, future in batch:
+            for future in futures:
                 if future is not None and not future.done():
                     future.set_exception(error)

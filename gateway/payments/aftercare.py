@@ -2,7 +2,7 @@
 
 from msgspec import UNSET
 
-from gateway.core.errors import no_such
+from gateway.core.errors import Refusal, no_such
 from gateway.core.params import invalid, missing
 from gateway.events.records import Payment
 from gateway.payments.lifecycle import Cause
@@ -40,14 +40,19 @@ class Aftercare:
             raise missing("payment_intent")
         else:
             intent_id = params.payment_intent
-            if not intent_id.startswith("pi_") or not await caller.shard.payment(caller.merchant.id, intent_id):
+            if not intent_id.startswith("pi_"):
                 raise no_such("payment_intent", intent_id, "payment_intent")
 
         def start(payment: Payment, cause: Cause) -> Payment:
             refunds.check_refundable(payment)
             return refunds.start(payment, params, self._plane.capabilities(payment), cause)
 
-        return await self._run(caller, intent_id, start)
+        try:
+            return await self._run(caller, intent_id, start)
+        except Refusal as refusal:
+            if refusal.status == 404:  # the intent is named in a parameter, not in the path
+                raise no_such("payment_intent", intent_id, "payment_intent") from None
+            raise
 
     async def describe_refund(self, caller: Caller, refund_id: str, params: wire.Annotating) -> Payment:
         def start(payment: Payment, cause: Cause) -> Payment:

@@ -101,6 +101,7 @@ class Checkout:
         if intent.customer and (how or getattr(params, "customer", None)):
             await self._customers.customer(caller, intent.customer, "customer")
         method, made = await self._method(caller, params, intent.payment_method if how else None)
+        key = await caller.claim(intent.id)  # before routing, which may take a breaker's one probe
         if method is not None:
             payment = intents.set_method(payment, method, cause)
         route = None
@@ -112,7 +113,6 @@ class Checkout:
             route = self._router.route(caller.merchant, intent, method)
             terms = caller.merchant.terms.for_payment(intent.currency)
             payment = attempts.start(payment, method, how, route, terms, cause)
-        key = caller.key_row(intent.id)
         if how is not None and (order_key := scoped(intent.merchant, intent.order_reference)):
             async with caller.shard.claiming_order(order_key):
                 payment = await self._plane.commit(caller.shard, before, payment, cause, key=key, also=made)

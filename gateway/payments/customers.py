@@ -98,7 +98,7 @@ class Customers:
         async def once() -> Customer:
             customer = await self.customer(caller, customer_id)
             record = wallet.delete_customer(customer, self._plane.cause(Source.REQUEST, caller))
-            await caller.shard.commit(Commit((record,), caller.key_row(customer_id)))
+            await caller.shard.commit(Commit((record,), await caller.claim(customer_id)))
             return record.subject
 
         return await caller.shard.exclusively(customer_id, once)
@@ -113,7 +113,7 @@ class Customers:
             else:
                 default, _ = await self.method(caller, named, "invoice_settings[default_payment_method]")
         record = wallet.edit_customer(customer, params, default, self._plane.cause(Source.REQUEST, caller))
-        await caller.shard.commit(Commit((*attaching, record), caller.key_row(customer.id)))
+        await caller.shard.commit(Commit((*attaching, record), await caller.claim(customer.id)))
         return record.subject
 
     def _new_method(self, caller: Caller, card: CardFacts | None, params: wire.MethodUpdate) -> MethodRecord:
@@ -124,5 +124,5 @@ class Customers:
     async def _commit_method(
         self, caller: Caller, record: MethodRecord, *earlier: MethodRecord | CustomerRecord
     ) -> PaymentMethod:
-        await caller.shard.commit(Commit((*earlier, record), caller.key_row(record.subject.id)))
+        await caller.shard.commit(Commit((*earlier, record), await caller.claim(record.subject.id)))
         return record.subject

@@ -20,7 +20,7 @@ from gateway.core.errors import Refusal, Unavailable
 from gateway.core.logs import scrub
 from gateway.events.objects import State
 from gateway.events.records import PaymentRecord, versions
-from gateway.payments.plane import Caller
+from gateway.payments.plane import Caller, NotLeased
 from gateway.payments.reading import Subject
 from gateway.payments.rules.outcomes import is_in_flight
 from gateway.payments.store.shard import KeyTaken
@@ -68,33 +68,46 @@ class Idempotency:
         self._leases = Batcher(self._run_script)
 
     async def once(self, caller: Caller, work: Callable[[], Awaitable[Subject]]) -> Answered:
+        """`work` starts while the lease is being asked for, and gets no further than `Caller.claim` without it."""
         if caller.digest is None:
             return Answered(await work(), caller.request)
         mine = caller.fingerprint + caller.request.encode()
-        lease, waiter = (caller.digest, _RUNNING + mine), _Waiter(caller)
-        while (held := await self._leases.submit(lease)) not in (None, lease[1]):
+        lease = caller.digest, _RUNNING + mine
+        asked = caller.lease = self._leases.submit(lease)
+        state = _RELEASED
+        try:
+            try:
+                answered = Answered(await work(), caller.request)
+            except (NotLeased, KeyTaken, Refusal) as error:
+                if await asked is None:
+                    return await _replay_or_raise(caller, error, _Waiter(caller))
+            if (held := await asked) is not None:
+                answered = await self._without_lease(caller, lease, held, work)
+            if answered.request == caller.request:
+                state = _ANSWERED
+            return answered
+        finally:
+            self._leases.post((caller.digest, state + mine))  # if it is dropped, the lease runs out
+
+    async def _without_lease(
+        self, caller: Caller, lease: tuple[bytes, bytes], held: bytes | None, work: Callable[[], Awaitable[Subject]]
+    ) -> Answered:
+        """For a repeat, or while Redis is down. Whatever `work` read the first time is forgotten."""
+        caller.lease, waiter = None, _Waiter(caller)
+        while held not in (None, lease[1]):
             if held and held.startswith(_RUNNING):
                 if not held.startswith(caller.fingerprint, 1):
                     raise _other_request()
                 await waiter.wait()
-            elif stored := await caller.shard.key(caller.digest):
+            elif stored := await caller.shard.key(lease[0]):
                 return await _replay(caller, stored, waiter)
             else:
                 break
-        state = _RELEASED
+            held = await self._leases.submit(lease)
         try:
-            subject = await (_one_at_a_time(caller, work) if held == _NO_REDIS else work())
-        except (KeyTaken, Refusal):
-            # A repeat that got past Redis is usually refused by the state that its own first run left.
-            stored = await caller.shard.key(caller.digest)
-            if stored is None:
-                raise
-            return await _replay(caller, stored, waiter)
-        else:
-            state = _ANSWERED
-            return Answered(subject, caller.request)
-        finally:
-            self._leases.post((caller.digest, state + mine))  # if it is dropped, the lease runs out
+            return Answered(await (_one_at_a_time(caller, work) if held == _NO_REDIS else work()), caller.request)
+        except (KeyTaken, Refusal) as error:
+            return await _replay_or_raise(caller, error, waiter)
 
     async def drain(self) -> None:
         await self._leases.drain()
@@ -161,6 +174,14 @@ class _Waiter:
 def _other_request() -> Refusal:
     message = "This Idempotency-Key was first used with other parameters or another URL. Use a new key."
     return Refusal(None, message, type="idempotency_error")
+
+
+async def _replay_or_raise(caller: Caller, error: Exception, waiter: _Waiter) -> Answered:
+    """A repeat that got past Redis is usually refused by the state that its own first run left."""
+    assert caller.digest is not None
+    if (stored := await caller.shard.key(caller.digest)) is None:
+        raise error
+    return await _replay(caller, stored, waiter)
 
 
 async def _replay(caller: Caller, stored: KeyRow, waiter: _Waiter) -> Answered:

@@ -1,6 +1,6 @@
 """The shell around the rules: read a payment, decide, commit, and carry an operation to its provider and back."""
 
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -31,6 +31,10 @@ Decide = Callable[[Payment, Cause], Payment]
 _IGNORED = Counter("tillgate_ignored_transitions", "Word that contradicted a payment's state", ["source"])
 
 
+class NotLeased(Exception):
+    """Redis did not give this request the lease on its idempotency key, so it must not commit yet."""
+
+
 class Caller(Struct, gc=False):
     """One API request, as the plane sees it."""
 
@@ -41,8 +45,12 @@ class Caller(Struct, gc=False):
     idempotency_key: str | None = None
     digest: bytes | None = None
     fingerprint: bytes = b""
+    lease: Awaitable[object] | None = None  # gives None if it is granted. The request's reads go on meanwhile
 
-    def key_row(self, object_id: str) -> KeyRow | None:
+    async def claim(self, object_id: str) -> KeyRow | None:
+        """The key to commit with. Everything that a request does before this must be free of effects."""
+        if self.lease is not None and await self.lease is not None:
+            raise NotLeased
         return None if self.digest is None else KeyRow(self.digest, self.fingerprint, object_id, self.request)
 
 
@@ -100,17 +108,21 @@ class Plane:
         also: tuple[Record, ...] = (),
     ) -> Payment:
         """Commits the next version with its record, or raises Stale if `before` is no longer the latest."""
-        open_since = [each.since_ms for each in after.operations if each.state in OPEN_STATES]
-        intent = replace(after.intent, seq=before.intent.seq + 1, pending_since_ms=min(open_since, default=None))
-        operations = [each for each in after.operations if each not in before.operations]
+        operations, pending_since_ms = [], None
+        for each in after.operations:
+            if each not in before.operations:
+                operations.append(each)
+            if each.state in OPEN_STATES and (pending_since_ms is None or each.since_ms < pending_since_ms):
+                pending_since_ms = each.since_ms
         if not operations and cause.request:
             # A callback overtook the reply. The answer is replayed from this request's records, so they must show it.
             operations = [each for each in after.operations if each.request == cause.request]
+        intent = replace(after.intent, seq=before.intent.seq + 1, pending_since_ms=pending_since_ms)
         record = PaymentRecord(
             after.signals,
             intent,
             tuple(operations),
-            tuple([each for each in after.disputes if each not in before.disputes]),
+            after.disputes and tuple([each for each in after.disputes if each not in before.disputes]),
             after.note,
             source=cause.source,
             at_ms=cause.at_ms,
@@ -120,7 +132,9 @@ class Plane:
         )
         if intent.setup_future_usage and wallet.is_news_of_card(before, after):
             also = (*also, *await self._save_card(shard, after, cause))
-        committed = Payment(intent, after.operations, after.disputes, earlier_parts=earlier_parts(before, record))
+        is_whole = len(operations) == len(after.operations) and not after.disputes
+        elsewhere = () if is_whole else earlier_parts(before, record)
+        committed = Payment(intent, after.operations, after.disputes, earlier_parts=elsewhere)
         commit = Commit((*also, record), key, callback_event, (before, committed))
         await shard.commit(commit, patient=cause.source is Source.RESPONSE)
         if after.note is not None:
@@ -141,7 +155,7 @@ class Plane:
         cause: Cause,
         decide: Decide,
         *,
-        key: KeyRow | None = None,
+        caller: Caller | None = None,
         callback_event: str | None = None,
     ) -> Payment:
         """Applies a rule to the latest version. A rule that gives no signal commits nothing."""
@@ -151,6 +165,7 @@ class Plane:
             after = decide(before, cause)
             if not after.signals:
                 return before
+            key = await caller.claim(intent_id) if caller else None
             return await self.commit(shard, before, after, cause, key=key, callback_event=callback_event)
 
         return await shard.exclusively(intent_id, once)
@@ -188,8 +203,7 @@ class Plane:
             return after
 
         cause = self.cause(Source.REQUEST if caller else Source.EXPIRY, caller)
-        key = caller.key_row(intent_id) if caller else None
-        payment = await self.change(shard, merchant, intent_id, cause, decide, key=key)
+        payment = await self.change(shard, merchant, intent_id, cause, decide, caller=caller)
         for operation in begun:
             if caller is not None:
                 caller.step_aside()

@@ -1,9 +1,14 @@
 """What an operator sees of the api."""
 
+import asyncio
 import json
+import random
 
+import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
+from gateway.api import request_times
+from gateway.api.request_times import RequestTimes
 from tests.support.stack import get, wait_for
 
 
@@ -18,7 +23,22 @@ def test_every_worker_reports_the_requests_of_all(shop):
     before = counted()
     for _ in range(30):  # each on a new connection, so both workers get some
         shop.request("GET", "/v1/refunds/re_nothing")
+    wait_for(lambda: counted() >= before + 30)
     assert {counted() for _ in range(8)} == {before + 30}
+
+
+async def test_times_that_are_published_in_bulk_count_as_they_would_one_by_one():
+    times, draw = RequestTimes(), random.Random(1)
+    for seconds in (0, 0.005, 0.25, 20, 21, *(draw.randrange(4096) / 1024 for _ in range(200))):
+        times.observe("GET", "in bulk", 200, seconds)
+        request_times._REQUESTS.labels("GET", "one by one", 200).observe(seconds)
+    await asyncio.sleep(2 * request_times.PUBLISH_AFTER_S)
+    [family] = request_times._REQUESTS.collect()
+    in_bulk, one_by_one = (
+        [each.value for each in family.samples if each.labels["route"] == route and "_created" not in each.name]
+        for route in ("in bulk", "one by one")
+    )
+    assert (in_bulk, in_bulk[-2]) == (pytest.approx(one_by_one), 205)
 
 
 def test_a_log_line_carries_the_id_of_its_request(shop):

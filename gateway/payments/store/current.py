@@ -64,7 +64,5 @@ def earlier_parts(before: Payment, record: PaymentRecord) -> tuple[tuple[str, in
     """Where to find the parts that `record` leaves unchanged. `before` must be as it was read or committed."""
     rewritten = [part.id for part in record.operations + record.disputes]
     unchanged = [part.id for part in before.operations + before.disputes if part.id not in rewritten]
-    if not unchanged:
-        return ()
     seqs = dict(before.earlier_parts)
     return tuple([(part_id, seqs.get(part_id, before.intent.seq)) for part_id in unchanged])
