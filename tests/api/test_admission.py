@@ -158,7 +158,7 @@ def test_waiting_for_a_provider_holds_no_slot(worker):
 
 def test_hung_shards_fill_only_their_own_gates(worker):
     for shard in range(8):
-        worker.send("first", shard=shard)
+        worker.send(f"first of {shard}", shard=shard)
     for shard in range(1, 8):
         for number in range(60):
             worker.send(f"{shard} {number}", 25, shard=shard)
