@@ -14,7 +14,11 @@ CallbackMode = Literal["prompt", "early", "late", "twice", "reversed", "held", "
 Quirk = Literal["disputed", "slow_refunds", "failing_refunds", "secret"]
 Fate = Literal["approve", "decline", "dispute"]
 
-JOURNALLED = frozenset({Step.AUTHORIZE, Step.CAPTURE, Step.VOID, Step.REFUND})
+# An enum's member takes as long to look up as a function does to call, and the rules name a dozen for each request.
+PREPARE, AUTHORIZE, RESUME, CAPTURE = Step.PREPARE, Step.AUTHORIZE, Step.RESUME, Step.CAPTURE
+VOID, REFUND, EVIDENCE, CONCEDE = Step.VOID, Step.REFUND, Step.EVIDENCE, Step.CONCEDE
+
+JOURNALLED = frozenset({AUTHORIZE, CAPTURE, VOID, REFUND})
 
 
 class Moment(Struct, frozen=True, gc=False):
@@ -56,7 +60,7 @@ class Operation(Struct, frozen=True, array_like=True, omit_defaults=True, gc=Fal
     @property
     def live(self) -> bool:
         """Holds or has taken the buyer's money."""
-        return self.step is Step.AUTHORIZE and self.status == "approved" and self.amount > 0 and not self.voided
+        return self.step is AUTHORIZE and self.status == "approved" and self.amount > 0 and not self.voided
 
 
 def upi_link(attempt: Operation) -> str:
@@ -75,7 +79,7 @@ def answer(operation: Operation, public_url: str) -> Answer:
     reference, operation_id = operation.reference, operation.id
     if operation.voided:
         return Answer("declined", reference, operation_id, Code.VOIDED)
-    if operation.status == "approved" and operation.step is Step.AUTHORIZE:
+    if operation.status == "approved" and operation.step is AUTHORIZE:
         return Answer("approved", reference, operation_id, network_id=f"net_{operation_id}")
     if operation.status == "pending" and operation.visit == "challenge":
         return Answer("pending", reference, operation_id, challenge_url=f"{public_url}/challenges/{operation_id}")
@@ -88,7 +92,7 @@ def news(before: Operation | None, after: Operation, public_url: str) -> list[Ev
     """The callbacks that a change is worth. Each id names one fact, so it is the same whenever that fact is told."""
     if after.step not in JOURNALLED:
         return []
-    about = after.reference, after.amount, after.currency, after.parent if after.step is Step.AUTHORIZE else None
+    about = after.reference, after.amount, after.currency, after.parent if after.step is AUTHORIZE else None
     events = []
     if after.status != (before.status if before else "pending") and not after.voided:  # a void speaks for itself
         events.append(Event(f"evt_{after.id}_{after.status}", *about, answer=answer(after, public_url)))
@@ -111,7 +115,7 @@ def journal_entry(operation: Operation) -> dict[str, object]:
         "provider_ref": operation.id,
         "created": operation.created_ms // 1_000,
     }
-    if operation.step is not Step.AUTHORIZE:
+    if operation.step is not AUTHORIZE:
         return entry | {"attempt_ref": operation.parent}
     return entry | {
         "captured": operation.captured,

@@ -20,7 +20,7 @@ from gateway.sandbox.providers import rules
 from gateway.sandbox.providers.alarms import Alarms
 from gateway.sandbox.providers.behaviours import Behaviour, Behaviours
 from gateway.sandbox.providers.issuer import habits_of
-from gateway.sandbox.providers.operations import Operation, answer
+from gateway.sandbox.providers.operations import RESUME, Operation, answer
 from gateway.sandbox.providers.simulator import Simulator
 
 HANG_MS = 30_000  # well past the gateway's deadline
@@ -66,7 +66,7 @@ class ProviderRoutes:
             return json_response(Answer("refused", code=Code.BAD_REQUEST), 400)
         behaviour = self._behaviours.take(provider, step, instruction.payment_intent)
         behaviour = habits_of(instruction.card_number).under(behaviour)
-        if step is Step.RESUME:
+        if step is RESUME:
             history = await self._simulator.history(instruction.payment_intent)
             told = self._tell(rules.named_attempt(history, provider, instruction), instruction.reference)
         elif behaviour.decision == "ignore":

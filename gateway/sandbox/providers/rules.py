@@ -13,7 +13,17 @@ from adapters.sandbox.protocol import Code, Dispute, DisputeStatus, Instruction
 from adapters.vocabulary import Step
 from gateway.sandbox.providers.behaviours import PENDING_MS, Behaviour
 from gateway.sandbox.providers.issuer import habits_of
-from gateway.sandbox.providers.operations import Moment, Operation
+from gateway.sandbox.providers.operations import (
+    AUTHORIZE,
+    CAPTURE,
+    CONCEDE,
+    EVIDENCE,
+    PREPARE,
+    REFUND,
+    VOID,
+    Moment,
+    Operation,
+)
 
 UPI_LIFETIME_MS = 30 * 60_000  # inside the finality window that the adapter declares
 DISPUTE_AFTER_MS = 500  # after the gateway has stored the payment, and before a test tires of waiting
@@ -35,13 +45,13 @@ def named_attempt(history: History, provider: str, instruction: Instruction) -> 
     elif instruction.dispute:
         attempt = next((a for a in history.values() if a.dispute and a.dispute.id == instruction.dispute), None)
     else:
-        attempt = latest(history, provider, Step.AUTHORIZE)
-    return attempt if attempt and attempt.provider == provider and attempt.step is Step.AUTHORIZE else None
+        attempt = latest(history, provider, AUTHORIZE)
+    return attempt if attempt and attempt.provider == provider and attempt.step is AUTHORIZE else None
 
 
 def needs_history(provider: str, step: Step, instruction: Instruction) -> bool:
     """Whether earlier operations can bear on this one. They seldom do on a card's authorization."""
-    return step is not Step.AUTHORIZE or _is_upi(provider) or habits_of(instruction.card_number).declines_once
+    return step is not AUTHORIZE or _is_upi(provider) or habits_of(instruction.card_number).declines_once
 
 
 def receive(
@@ -54,7 +64,7 @@ def receive(
     now: Moment,
 ) -> list[Operation]:
     """The new operation comes first. No behaviour can get an approval for what the provider must refuse."""
-    if step in (Step.PREPARE, Step.AUTHORIZE):
+    if step in (PREPARE, AUTHORIZE):
         parent = instruction.order
     else:
         attempt = named_attempt(history, provider, instruction)
@@ -87,17 +97,19 @@ def receive(
             return [replace(operation, fate="approve", due_ms=now.real_ms + behaviour.pending_ms)]
         case "pending_then_decline":
             return [replace(operation, fate="decline", due_ms=now.real_ms + behaviour.pending_ms)]
-    if step is Step.AUTHORIZE:
+    if step is AUTHORIZE:
         return _authorize(history, operation, instruction, now)
-    if step is Step.REFUND:
+    if step is REFUND:
         return _refund(history, operation, now)
     return _approve(history, operation, now)
 
 
 def _verdict(step: Step, evidence: Mapping[str, str] | None) -> DisputeStatus | None:
-    if step is Step.CONCEDE:
+    if step is CONCEDE:
         return "lost"
-    text = " ".join(evidence.values()) if evidence else ""
+    if not evidence:
+        return None
+    text = " ".join(evidence.values())
     if "losing_evidence" in text:
         return "lost"
     return "won" if "winning_evidence" in text else None
@@ -109,19 +121,19 @@ def _is_upi(provider: str) -> bool:
 
 def _objection(history: History, operation: Operation) -> Code | None:
     step = operation.step
-    if step is Step.PREPARE or (step is Step.AUTHORIZE and not _is_upi(operation.provider)):
+    if step is PREPARE or (step is AUTHORIZE and not _is_upi(operation.provider)):
         return None
     parent = history.get(operation.parent or "")
     if parent is None or parent.provider != operation.provider:
         return Code.NO_SUCH_OBJECT
-    if step is Step.VOID:
+    if step is VOID:
         return Code.WRONG_STATE if parent.captured else None
-    if step in (Step.EVIDENCE, Step.CONCEDE):
+    if step in (EVIDENCE, CONCEDE):
         return None if parent.dispute and parent.dispute.status == "open" else Code.WRONG_STATE
-    if step is Step.AUTHORIZE:
-        possible = parent.step is Step.PREPARE and parent.status == "approved"
+    if step is AUTHORIZE:
+        possible = parent.step is PREPARE and parent.status == "approved"
         fits = operation.amount == parent.amount
-    elif step is Step.CAPTURE:
+    elif step is CAPTURE:
         possible = parent.live and not parent.captured
         fits = 0 < operation.amount <= parent.amount
     else:  # A refund's sum is not guarded, so that the journal shows a gateway that refunds too much.
@@ -136,7 +148,7 @@ def _authorize(history: History, attempt: Operation, instruction: Instruction, n
     if _is_upi(attempt.provider):
         return [replace(attempt, visit="upi", expires_ms=now.business_ms + UPI_LIFETIME_MS)]
     card = habits_of(instruction.card_number)
-    if card.decline and not (card.declines_once and any(past.step is Step.AUTHORIZE for past in history.values())):
+    if card.decline and not (card.declines_once and any(past.step is AUTHORIZE for past in history.values())):
         return [_decline(attempt, card.decline)]
     if card.challenge and not instruction.off_session:
         return [replace(attempt, visit="challenge", return_url=instruction.return_url)]
@@ -160,14 +172,14 @@ def _decline(operation: Operation, code: Code) -> Operation:
 
 def _approve(history: History, operation: Operation, now: Moment) -> list[Operation]:
     approved = replace(operation, status="approved", fate=None, due_ms=None, expires_ms=None)
-    if approved.step is Step.AUTHORIZE:
+    if approved.step is AUTHORIZE:
         return [_take_money(approved, approved.amount, now) if approved.capture else approved]
-    if approved.step in (Step.PREPARE, Step.REFUND):
+    if approved.step in (PREPARE, REFUND):
         return [approved]
     attempt = history[approved.parent or ""]
-    if approved.step is Step.CAPTURE:
+    if approved.step is CAPTURE:
         return [approved, _take_money(attempt, approved.amount, now)]
-    if approved.step is Step.VOID and attempt.status != "declined":
+    if approved.step is VOID and attempt.status != "declined":
         ended = _decline(attempt, Code.VOIDED) if attempt.status == "pending" else attempt
         return [approved, replace(ended, voided=True)]
     return [approved, dispute(attempt, approved.verdict, None, now)] if approved.verdict else [approved]
