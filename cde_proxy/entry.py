@@ -75,6 +75,7 @@ def _refuse_stray_numbers(leaving: dict[str, Any], card: TypedCard) -> None:
     """These values go on to the api, which must never see a card number."""
     entered = "".join(filter(str.isdigit, card.number or "")).encode()
     for name, value in leaving.items():
+        # Not orjson, which refuses the integers beyond 64 bits that a body may hold.
         if holds_card_number(value) or (len(entered) >= MIN_CARD_DIGITS and entered in msgspec.json.encode(value)):
             message = f"{name} holds what looks like a card number. Send it only as card[number]."
             raise Refusal("parameter_invalid", message, param=name)

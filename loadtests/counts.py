@@ -1,9 +1,10 @@
 """After a load: do the client, the shards and the providers' journal tell the same story?"""
 
-import json
 import time
 from collections import Counter
 from collections.abc import Mapping
+
+import orjson
 
 from loadtests.generator import REFUSED, SUCCEEDED
 from tests.support.stack import Stack, get
@@ -23,7 +24,7 @@ def mismatches(stack: Stack, told: Mapping[str, int], in_doubt: int = 0) -> list
     give_up_at = time.monotonic() + SETTLE_S
     while (still_open := sum(stack.sql(shard, _OPEN)[0][0] for shard in shards)) and time.monotonic() < give_up_at:
         time.sleep(0.5)
-    summary = json.loads(get(f"{stack.sandbox}/journal/summary"))
+    summary = orjson.loads(get(f"{stack.sandbox}/journal/summary"))
     journal, journal_amounts = _totals(
         [(row["operation"], row["approved"], row["count"], row["amount"]) for row in summary["data"]]
     )

@@ -4,6 +4,7 @@ import asyncio
 from typing import Annotated
 
 import aiohttp
+import orjson
 import typer
 import uvloop
 from msgspec import Struct
@@ -75,7 +76,7 @@ async def measure_hang(market: Market, rate: float, seconds: float) -> Hang:
         well_ms = await behave({})
         tally = await load
         async with http.get(f"{stack.sandbox}/journal/summary") as reply:
-            double_charged = (await reply.json())["double_charged_intents"]
+            double_charged = (await reply.json(loads=orjson.loads))["double_charged_intents"]
 
     routed, not_reproduced = [], 0
     async with control_database(stack.settings) as control:

@@ -1,6 +1,5 @@
 """A shop's ordinary traffic, for locust. `python -m loadtests.mix` runs it against a stack of its own."""
 
-import json
 import os
 import random
 import uuid
@@ -8,16 +7,17 @@ from collections import Counter
 from pathlib import Path
 from typing import Any
 
+import orjson
 from locust import FastHttpUser, between, events, task
 
 _FOLDER = Path(os.environ["TILLGATE_MIX_FOLDER"])  # holds sellers.json, and gets told.json
-_SELLERS = json.loads((_FOLDER / "sellers.json").read_text())
+_SELLERS = orjson.loads((_FOLDER / "sellers.json").read_text())
 _told: Counter[str] = Counter()
 
 
 @events.quitting.add_listener  # type: ignore[untyped-decorator]
 def _save_what_was_told(**_: object) -> None:
-    (_FOLDER / "told.json").write_text(json.dumps(_told))
+    (_FOLDER / "told.json").write_bytes(orjson.dumps(_told))
 
 
 class Shop(FastHttpUser):
@@ -73,7 +73,7 @@ class Shop(FastHttpUser):
         if form:
             headers["Idempotency-Key"] = str(uuid.uuid4())
         with self.client.request(method, path, name, data=form, headers=headers, catch_response=True) as reply:
-            if reply.status_code == code and (answer := reply.json()).get("status") == status:
+            if reply.status_code == code and (answer := orjson.loads(reply.content)).get("status") == status:
                 reply.success()
                 return answer
             reply.failure(f"answered {reply.status_code}, where {code} {status or ''} was expected")

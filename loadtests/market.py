@@ -16,6 +16,7 @@ from typing import Any
 
 import aiohttp
 import msgspec
+import orjson
 import pytest
 from msgspec import Struct
 from stdnum import luhn
@@ -155,4 +156,4 @@ async def _call(session: aiohttp.ClientSession, method: str, url: str, key: str 
     async with session.request(method, url, headers={"Authorization": f"Bearer {key}"} if key else {}, **body) as reply:
         if reply.status != 200:
             raise RuntimeError(f"{method} {url} answered {reply.status}: {await reply.text()}")
-        return await reply.json()
+        return await reply.json(loads=orjson.loads)

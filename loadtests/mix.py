@@ -1,6 +1,5 @@
 """Runs the locust scenario, headless, against a stack of its own, and checks it against the journal."""
 
-import json
 import math
 import os
 import subprocess
@@ -11,6 +10,7 @@ from pathlib import Path
 from typing import Annotated
 
 import msgspec
+import orjson
 import typer
 import uvloop
 from msgspec import Struct
@@ -50,7 +50,7 @@ def run_mix(market: Market, users: int, seconds: float) -> Mix:
             timeout=seconds + 3 * ANSWER_TIMEOUT_S,
             check=True,
         )
-        told = json.loads((folder / "told.json").read_text())
+        told = orjson.loads((folder / "told.json").read_text())
     failures = told.pop("failed", 0)
     earlier = Counter({"approved authorize": market.outcomes[SUCCEEDED]})
     return Mix(told, failures, mismatches(market.stack, earlier + Counter(told), failures))

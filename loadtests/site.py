@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import json
 import os
 import shutil
 import tempfile
@@ -12,6 +11,7 @@ from typing import Any, Literal
 from urllib.parse import urlsplit
 
 import msgspec
+import orjson
 from msgspec import Struct
 from msgspec.structs import replace
 
@@ -82,8 +82,9 @@ class Site(Stack):
         for name, settings in ((SETTINGS_FILE, table), ("twin.toml", twin)):
             write_private(folder / name, msgspec.toml.encode(settings))
         self.cli("init", *(word for url in admin_urls for word in ("--admin-url", url)))
+        credentials = orjson.dumps({"secret": table["sandbox"]["secret"]}).decode()
         for name in PROVIDERS:
-            self.cli("providers", "credentials", "set", name, input=json.dumps({"secret": table["sandbox"]["secret"]}))
+            self.cli("providers", "credentials", "set", name, input=credentials)
 
         self.apis = [f"http://{each['api']['listen']}" for each in (table, twin)]
         self._addresses = {role: f"http://{table[role]['listen']}" for role in ("api", "cde", "sandbox")}

@@ -3,7 +3,7 @@
 import hashlib
 from collections.abc import Mapping
 
-import msgspec
+import orjson
 
 from adapters.adyen.objects import CAPABILITIES, UNITS, merchant_reference
 from adapters.conventions import check_declared, segment, statement_text
@@ -36,7 +36,7 @@ def request(call: Call, card: Card | None, account: Account) -> HttpRequest:
         path, body = ("/payments", _payment(call, card)) if call.step is Step.AUTHORIZE else _modification(call)
         body |= {"merchantAccount": account.options["merchant_account"], "reference": merchant_reference(call)}
     headers = {"X-API-Key": account.credentials["api_key"], "Content-Type": "application/json", "Idempotency-Key": key}
-    return HttpRequest("POST", path, headers, msgspec.json.encode(body))
+    return HttpRequest("POST", path, headers, orjson.dumps(body))
 
 
 def _payment(call: Call, card: Card | None) -> Fields:

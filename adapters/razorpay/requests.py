@@ -3,7 +3,7 @@
 import base64
 from datetime import date
 
-import msgspec
+import orjson
 
 from adapters.conventions import check_declared, segment
 from adapters.interface import Account, Card, HttpRequest, Unsupported
@@ -49,7 +49,7 @@ def request(call: Call, card: Card | None, account: Account) -> HttpRequest:
             "email": account.options["email"],
             "contact": account.options["contact"],
         }
-    return HttpRequest("POST", path, headers, msgspec.json.encode(body))
+    return HttpRequest("POST", path, headers, orjson.dumps(body))
 
 
 def inquiry(call: Call, account: Account) -> HttpRequest:

@@ -5,7 +5,7 @@ from functools import partial
 from hashlib import blake2b
 from importlib import resources
 
-import msgspec
+import orjson
 
 from gateway.core.http import Request, Response
 
@@ -47,7 +47,7 @@ def checkout_routes(api_url: str) -> list[tuple[str, str, Callable[[Request, str
 def _script(api_url: str) -> str:
     """The parts share one function's scope, so the page gains no name but `Tillgate`."""
     constants = {"API": api_url, "PANEL_CSS": _read("script/panel.css")}
-    declared = "".join(f"const {name} = {msgspec.json.encode(value).decode()};\n" for name, value in constants.items())
+    declared = "".join(f"const {name} = {orjson.dumps(value).decode()};\n" for name, value in constants.items())
     parts = "\n".join(_read(f"script/{name}") for name in _SCRIPT_PARTS)
     return f'(() => {{\n"use strict";\n{declared}\n{parts}}})();\n'
 

@@ -4,7 +4,7 @@ from collections.abc import Awaitable, Callable, Sequence
 from functools import cache
 from typing import Any
 
-import msgspec
+import orjson
 
 from gateway.api.endpoints import Endpoint
 from gateway.api.openapi_schemas import (
@@ -61,7 +61,7 @@ _BRACKETS = {"style": "deepObject", "explode": True}
 
 
 def serving_document(table: Sequence[Endpoint]) -> Callable[[Request, str], Awaitable[Response]]:
-    encoded = cache(lambda: msgspec.json.encode(document(table)))
+    encoded = cache(lambda: orjson.dumps(document(table)))
 
     async def serve(_request: Request, _id: str) -> Response:
         return json_response(encoded())

@@ -4,6 +4,7 @@ import sys
 from typing import Annotated
 
 import msgspec
+import orjson
 import typer
 
 from adapters.registry import connected_providers
@@ -45,7 +46,7 @@ def _ask_secrets(fields: tuple[str, ...]) -> dict[str, str]:
 
 
 def _read_secrets(fields: tuple[str, ...]) -> dict[str, str]:
-    shape = msgspec.json.encode(dict.fromkeys(fields, "...")).decode()
+    shape = orjson.dumps(dict.fromkeys(fields, "...")).decode()
     if len(given := sys.stdin.buffer.read(MAX_CREDENTIALS_BYTES + 1)) > MAX_CREDENTIALS_BYTES:
         fail(f"Standard input is longer than {MAX_CREDENTIALS_BYTES} bytes. It should be {shape}.", UNUSABLE)
     try:

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Annotated
 
 import msgspec
+import orjson
 import typer
 from rich.console import Group
 from rich.table import Table
@@ -91,7 +92,7 @@ async def show(
     nothing_to_mask()
     active, drained = version.id == now.version.id, sorted(now.drained)
     heading = f"# {version.id}{', active' * active}" + (f"\n# Drained now: {', '.join(drained)}" if drained else "")
-    text = msgspec.yaml.encode(msgspec.json.decode(version.body)).decode().rstrip()
+    text = msgspec.yaml.encode(orjson.loads(version.body)).decode().rstrip()
     shown = {"id": version.id, "active": active, "drained": drained, "policy": msgspec.Raw(version.body)}
     report(shown, as_json, f"{heading}\n{text}")
 

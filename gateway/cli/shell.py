@@ -120,6 +120,7 @@ def report(value: object, as_json: bool, text: object) -> None:
 
 def veiled_data(value: object) -> Any:
     masking = veil.get()
+    # Not orjson, since a sum of amounts may pass 64 bits.
     return masking.data(msgspec.json.decode(msgspec.json.encode(value))) if masking else value
 
 

@@ -9,6 +9,7 @@ import re
 from typing import Any, Self
 
 import msgspec
+import orjson
 from msgspec import Raw, Struct
 
 from gateway.collections.instants import shown
@@ -68,7 +69,7 @@ async def read_changes(database: Database, after: Cursor, limit: int) -> Page:
         allocations += [_allocation(*row) for row in await database.fetch(_ALLOCATIONS, scanned, through, limit + 1)]
         scanned = through
     rows = await database.fetch(_KNOWLEDGE, after.knowledge, limit + 1)
-    knowledge = [(at_ms, position, msgspec.json.decode(body)) for position, at_ms, body in rows]
+    knowledge = [(at_ms, position, orjson.loads(body)) for position, at_ms, body in rows]
 
     reached, data = {"allocation": after.allocation, "knowledge": after.knowledge}, []
     for _, position, change in itertools.islice(heapq.merge(allocations, knowledge, key=lambda each: each[0]), limit):

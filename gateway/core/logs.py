@@ -31,7 +31,7 @@ def _render(_logger: object, _level: str, event: EventDict) -> str:
         name: value if value is None or isinstance(value, bool | int | float) else scrub(str(value))
         for name, value in event.items()
     }
-    return msgspec.json.encode(line).decode()
+    return msgspec.json.encode(line).decode()  # orjson would raise on an integer beyond 64 bits
 
 
 def log_to_stderr() -> None:

@@ -41,6 +41,6 @@ def _content(stored: bytes) -> object:
     """JSON is searched as values, where no escape can stand against a number and hide it."""
     stored = unpack(stored)
     try:
-        return msgspec.json.decode(stored)
+        return msgspec.json.decode(stored)  # orjson would round a long integer, and hide its digits
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
         return stored.decode("latin-1")

@@ -101,6 +101,7 @@ async def propose(connection: Connection, proposer: Operator, kind: Kind, conten
     proposer.require(kind.role)
     reason = trail.checked_reason(reason)
     now_ms = await _now_ms(connection, kind)
+    # orjson would round an integer beyond 64 bits, which must be refused.
     exact = canonical_json(msgspec.json.decode(msgspec.json.encode(content))).decode()
     row = (id_at("prop_", now_ms * 1_000, 0), kind.name, kind.role.value, exact, reason, proposer.name)
     proposal = Proposal(*row, now_ms + LIFETIME_MS, "pending", None, None)

@@ -7,6 +7,7 @@ from random import Random
 from typing import Any
 
 import msgspec
+import orjson
 
 from adapters.sandbox import PROVIDERS
 from adapters.sandbox.protocol import Answer, Code, Event, signed_headers
@@ -58,7 +59,7 @@ class Providers:
     async def control(self, method: str, path: str, body: object = None) -> Any:
         """None if it was refused, as a dispute is on money that the provider never took."""
         reply = await self.call(method, path, msgspec.json.encode(body).decode() if body is not None else "")
-        return msgspec.json.decode(reply.body) if reply.status == 200 else None
+        return orjson.loads(reply.body) if reply.status == 200 else None
 
     async def behave(self, latency_ms: int = LATENCY_MS, **fault: object) -> None:
         for name in PROVIDERS:

@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import json
 import sqlite3
 import sys
 import time
@@ -15,6 +14,7 @@ from typing import Any
 import asyncpg
 import ijson
 import msgspec
+import orjson
 from msgspec import Struct
 
 from adapters.sandbox import PROVIDERS
@@ -106,7 +106,7 @@ class Reckoning:
         done = await asyncio.to_thread(self._stack.cli, *words, "--json", check=False, timeout_s=COMMAND_TIMEOUT_S)
         if done.returncode:
             self._evidence.find(requirement, f"`tillgate {' '.join(map(str, words[:2]))}` failed", done.stderr[-500:])
-        return json.loads(done.stdout or "null")
+        return orjson.loads(done.stdout or "null")
 
     async def _wait_out(
         self, left: Callable[[], Awaitable[int]], nudge: Callable[[], Awaitable[None]] | None = None

@@ -10,7 +10,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from pathlib import Path
 from random import Random
 
-import msgspec
+import orjson
 from msgspec import Struct
 
 from loadtests.faults.checks import ANSWERED, ONCE, REQUIREMENTS
@@ -95,7 +95,7 @@ class Run:
             form = f"url=http://127.0.0.1:{self.endpoint.port}/{account.id}&enabled_events[]=*".encode()
             message = request("POST", "/v1/webhook_endpoints", form, f"Authorization: Bearer {account.secret_key}\r\n")
             reply = await self.client.api.exchange(message, TIMEOUT_S)
-            self.endpoint.secrets[f"/{account.id}".encode()] = msgspec.json.decode(reply.body)["secret"].encode()
+            self.endpoint.secrets[f"/{account.id}".encode()] = orjson.loads(reply.body)["secret"].encode()
         self.sellers = await vault_cards(self.stack, accounts, merchants * CARDS_PER_MERCHANT)
 
     async def trade(self, rate: float, disturb: Disturbance, *, unruly: bool) -> None:

@@ -64,6 +64,7 @@ async def compare(books: Database, now_ms: int, wait_s: float = TURN_WAIT_S) -> 
                 rows = await connection.fetch(sql, MAX_EXAMPLES)
                 count += rows[0][0] if rows else 0
                 for _, merchant, in_live, body in rows:
+                    # Not orjson, since a sum of amounts may pass 64 bits.
                     row = {name: value for name, value in msgspec.json.decode(body).items() if name != "in_live"}
                     examples.append(Difference(table, merchant, "live" if in_live else "rebuilt", row))
         found = Comparison(now_ms, build.version - 1, build.through, count, examples[:MAX_EXAMPLES])

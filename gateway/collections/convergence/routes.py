@@ -1,6 +1,7 @@
 """The routes of convergence: parse, call, render."""
 
 import msgspec
+import orjson
 from msgspec.structs import replace
 
 from gateway.collections import feed
@@ -162,5 +163,5 @@ class ConvergenceRoutes:
 
 def _conflict(reason: str, message: str, fields: dict[str, object]) -> Response:
     """In the shape of an answer, and of every other error too."""
-    envelope = msgspec.json.decode(Refusal(reason, message).envelope())
+    envelope = orjson.loads(Refusal(reason, message).envelope())
     return json_response(fields | {"permitted": False, "reason": reason, "message": message} | envelope, 409)

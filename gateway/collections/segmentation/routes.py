@@ -5,6 +5,7 @@ from codecs import BOM_UTF8
 from typing import Annotated, Any
 
 import msgspec
+import orjson
 from msgspec import Meta, Struct, field
 
 from gateway.collections.app import MAX_PAGE_ITEMS, Route, page_limit, page_of, read_json, read_query, whole_number
@@ -119,7 +120,7 @@ class Routes:
         query = read_query(request, "limit", "after", "as_of")
         as_of_us = parse_instant_us(query["as_of"]) if "as_of" in query else None
         page = await queue_page(self._database, queue, page_limit(query), query.get("after"), as_of_us)
-        body = msgspec.json.decode(encode_record(page))
+        body = orjson.loads(encode_record(page))
         if page.data:
             standing = await self._standing([entry.account_id for entry in page.data])
             for entry in body["data"]:

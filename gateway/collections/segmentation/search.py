@@ -14,6 +14,7 @@ from typing import Any
 import aiohttp
 import asyncpg
 import msgspec
+import orjson
 from msgspec import Struct
 
 from gateway.collections.instants import shown
@@ -183,7 +184,7 @@ class Projector:
         metrics.SEARCH_LAG.set(0)
 
     async def _call(self, method: str, path: str, body: object = None, *, may_be_missing: bool = False) -> Any:
-        data = body if body is None or isinstance(body, bytes) else msgspec.json.encode(body)
+        data = body if body is None or isinstance(body, bytes) else orjson.dumps(body)
         headers = {"Content-Type": "application/x-ndjson" if isinstance(body, bytes) else "application/json"}
         try:
             async with self._session.request(
@@ -194,8 +195,8 @@ class Projector:
                 return None
             if response.status != 200:
                 raise Unavailable(f"OpenSearch answered {method} /{path} with {response.status}: {answer[:300]!r}")
-            return msgspec.json.decode(answer)
-        except (aiohttp.ClientError, TimeoutError, msgspec.DecodeError) as error:
+            return orjson.loads(answer)
+        except (aiohttp.ClientError, TimeoutError, orjson.JSONDecodeError) as error:
             raise Unavailable(f"OpenSearch: {str(error) or 'no answer in time'}") from None
 
 

@@ -4,6 +4,7 @@ import difflib
 from functools import partial
 
 import msgspec
+import orjson
 
 from gateway.console.pages.proposals import proposed
 from gateway.console.visit import PAGE_ROWS, Done, Route, View, Visit
@@ -18,7 +19,7 @@ _ROLES = (Role.ROUTING,)
 
 
 def _text(version: Version) -> str:
-    return msgspec.yaml.encode(msgspec.json.decode(version.body)).decode()
+    return msgspec.yaml.encode(orjson.loads(version.body)).decode()
 
 
 async def routing(visit: Visit) -> View:

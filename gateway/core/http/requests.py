@@ -113,7 +113,7 @@ def _form(encoded: bytes) -> dict[str, Any]:
 def _json_object(body: bytes) -> dict[str, Any]:
     too_deep = Refusal("parameter_invalid", f"The body is nested more than {MAX_DEPTH} levels deep.")
     try:
-        fields = msgspec.json.decode(body, type=dict[str, Any])
+        fields = msgspec.json.decode(body, type=dict[str, Any])  # orjson would make a huge integer a float
     except RecursionError:
         raise too_deep from None
     except (msgspec.DecodeError, UnicodeDecodeError) as error:

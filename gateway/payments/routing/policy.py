@@ -77,6 +77,7 @@ class Version(Struct, frozen=True):
 
     @classmethod
     def of(cls, policy: Policy) -> "Version":
+        # orjson would round an integer beyond 64 bits, which must be refused.
         return cls.from_body(canonical_json(msgspec.json.decode(msgspec.json.encode(policy, order="sorted"))).decode())
 
     @classmethod

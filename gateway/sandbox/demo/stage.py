@@ -1,7 +1,6 @@
 """The demo's own stack, reached only as a user reaches one: by its commands and over HTTP."""
 
 import contextlib
-import json
 import os
 import signal
 import sys
@@ -15,6 +14,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 import msgspec
+import orjson
 from msgspec import Struct
 
 from gateway.core.errors import Refusal, Unavailable
@@ -52,7 +52,7 @@ class Stage:
         write_private(folder / SETTINGS_FILE, msgspec.toml.encode({role: {"nice": 0} for role in CONSUMERS}))
         supervisor.start(self._program("dev", ["dev", "--port", "0", "--workers", "1"]))
         supervisor.wait_until((folder / STACK_FILE).exists, "The demo's stack")
-        self.stack: dict[str, Any] = json.loads((folder / STACK_FILE).read_bytes())
+        self.stack: dict[str, Any] = orjson.loads((folder / STACK_FILE).read_bytes())
 
     def _program(self, name: str, words: Sequence[str]) -> Program:
         # The reader's own settings and operator credential belong to another installation.
@@ -75,7 +75,7 @@ class Stage:
         (log := self.folder / "command.log").write_bytes(b"")
         status = self._supervisor.outcome(self._program("command", [*words, "--json"]))
         printed = (self.folder / "command.out").read_bytes()
-        return Answer(status, json.loads(printed or b"null"), log.read_text().removeprefix("tillgate: ").strip())
+        return Answer(status, orjson.loads(printed or b"null"), log.read_text().removeprefix("tillgate: ").strip())
 
     def run(self, *words: str) -> Any:
         if (answer := self.attempt(*words)).status:
@@ -88,14 +88,14 @@ class Stage:
         """Makes a request that may be refused. `service` is `api`, `collections` or `sandbox`."""
         key = self.stack["collections_key"] if service == "collections" else self.stack["merchant"]["secret_key"]
         headers = {"Authorization": f"Bearer {key}", "Content-Type": "application/json", **(headers or {})}
-        data = None if body is None else json.dumps(body).encode()
+        data = None if body is None else orjson.dumps(body)
         request = urllib.request.Request(self.stack[service] + path, data, headers, method=method)
         try:
             with _DIRECT.open(request, timeout=PATIENCE_S) as response:
-                return Answer(response.status, json.load(response))
+                return Answer(response.status, orjson.loads(response.read()))
         except urllib.error.HTTPError as refused:
             with refused:
-                return Answer(refused.code, json.load(refused))
+                return Answer(refused.code, orjson.loads(refused.read()))
         except OSError as error:
             raise Unavailable(f"The demo's {service} did not answer {method} {path}: {error}") from None
 

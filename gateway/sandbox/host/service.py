@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import aiohttp
+import orjson
 from msgspec import Struct
 
 from gateway.collections.app import read_json
@@ -36,7 +37,8 @@ async def open_host(settings: Settings, role: Role, clock: Clock) -> AsyncIterat
         yield []
         return
     with contextlib.closing(Accounts(Path(required(settings.sandbox, "sandbox").directory))) as accounts:
-        async with aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(total=TIMEOUT_S)) as session:
+        timeout = aiohttp.ClientTimeout(total=TIMEOUT_S)
+        async with aiohttp.ClientSession(timeout=timeout, json_serialize_bytes=orjson.dumps) as session:
             host = Host(accounts, session, settings.collections, clock)
             async with role.repeating(host.keep_promises, POLL_S), role.repeating(host.confirm_payments, POLL_S):
                 yield host.table()
@@ -109,7 +111,7 @@ class Host:
         url, headers = f"http://{self._peer.listen}{path}", {"Authorization": f"Bearer {self._peer.key}"}
         try:
             async with self._session.request(method, url, json=body, headers=headers, raise_for_status=True) as answer:
-                return await answer.json()
+                return await answer.json(loads=orjson.loads)
         except (aiohttp.ClientError, TimeoutError) as error:
             raise Unavailable(f"collections: {str(error) or 'no answer in time'}") from None
 

@@ -5,7 +5,7 @@ import secrets
 from typing import Any
 
 import aiohttp
-import msgspec
+import orjson
 from msgspec import Struct
 
 from gateway.core.errors import Refusal, Unavailable
@@ -65,7 +65,7 @@ async def intent_of(session: aiohttp.ClientSession, gateway: Gateway, reference:
         headers = {"Authorization": f"Bearer {gateway.merchant.secret_key}"} | ({"Idempotency-Key": key} if key else {})
         try:
             async with session.request(method, gateway.api + path, json=body, headers=headers) as response:
-                answer = msgspec.json.decode(await response.read(), type=dict[str, Any])
+                answer: dict[str, Any] = orjson.loads(await response.read())
         except (aiohttp.ClientError, TimeoutError) as error:
             raise Unavailable(f"the api: {type(error).__name__}") from None
         if not response.ok:

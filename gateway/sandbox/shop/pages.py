@@ -10,6 +10,7 @@ from pathlib import Path
 import aiohttp
 import jinja2
 import msgspec
+import orjson
 
 from gateway.core.errors import Unavailable
 from gateway.core.http import Request, Response, listen
@@ -33,7 +34,8 @@ async def serve_shop(sandbox: Sandbox) -> AsyncIterator[None]:
     if sandbox.shop_stack_file is None:
         yield
         return
-    async with aiohttp.ClientSession(timeout=aiohttp.ClientTimeout(orders.API_TIMEOUT_S)) as session:
+    timeout = aiohttp.ClientTimeout(orders.API_TIMEOUT_S)
+    async with aiohttp.ClientSession(timeout=timeout, json_serialize_bytes=orjson.dumps) as session:
         routes = dispatch(
             [
                 ("GET", "/", _new_order),

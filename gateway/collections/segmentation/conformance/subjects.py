@@ -10,6 +10,7 @@ from urllib.parse import quote
 
 import aiohttp
 import msgspec
+import orjson
 
 from gateway.collections.segmentation import model
 from gateway.collections.segmentation.model import Record, RuleVersion
@@ -58,7 +59,7 @@ class Library:
             self._decisions.setdefault(account_id, []).append({"trigger": trigger, "ruleVersion": self._rules.version})
 
     async def record(self, account_id: str) -> Json | None:
-        found: Json | None = msgspec.json.decode(model.encode_record(self._records.get(account_id)))
+        found: Json | None = orjson.loads(model.encode_record(self._records.get(account_id)))
         return found
 
     async def decisions(self, account_id: str) -> list[Json]:
@@ -95,7 +96,7 @@ class Remote:
         if not 200 <= response.status < 300:
             raise Mismatch(f"{method} {path} was answered with {response.status}: {answer[:200]!r}")
         try:
-            return msgspec.json.decode(answer or b"null")
+            return msgspec.json.decode(answer or b"null")  # orjson would round a wrong, huge amount
         except (msgspec.DecodeError, UnicodeDecodeError):
             raise Mismatch(f"{method} {path} was not answered with JSON: {answer[:200]!r}") from None
 

@@ -1,13 +1,13 @@
 """The constraint schema, C(v): what an account update may contain, and what each field means."""
 
 import calendar
-import json
 import re
 from collections.abc import Mapping
 from importlib import resources
 from typing import Annotated, Any, Literal
 
 import msgspec
+import orjson
 from msgspec import Meta, Struct
 
 from gateway.collections.segmentation.model.exact_json import MAX_BYTES, ONE_TO_A_LINE, REPEATED, NotJson, read_exactly
@@ -37,7 +37,7 @@ class Schema(Struct, frozen=True):
 
 SCHEMAS: Mapping[str, Schema] = {
     "2.0": Schema(
-        json.loads((resources.files(__package__) / "schemas/2.0.json").read_bytes()),
+        orjson.loads((resources.files(__package__) / "schemas/2.0.json").read_bytes()),
         {
             "accountId": "The host's name for the account.",
             "hostSeq": "Rises whenever the account changes at the host. One number stands for one payload.",
