@@ -15,6 +15,7 @@ COMMANDS = {
     "gateway.cli.setup": ("init", "migrate", "keys", "config"),
     "gateway.cli.serve": ("serve",),
     "gateway.cli.inspection": ("audit", "explain"),
+    "gateway.cli.log": ("log",),
     "gateway.cli.merchants": ("merchants",),
     "gateway.cli.providers": ("providers",),
     "gateway.cli.routing": ("routing",),

@@ -1,4 +1,4 @@
-"""How a shard stores a record: its JSON as one Zstandard frame, which takes a quarter of the room.
+"""How a shard stores a record: its JSON as one Zstandard frame with a checksum, which takes a quarter of the room.
 
 The dictionary holds the field names and usual values. Stored records cannot be read without it, so it never changes.
 A better one would be added beside it under another id, which each frame names.
@@ -21,7 +21,7 @@ class _Codec(threading.local):
 
     def __init__(self) -> None:
         dictionary = zstandard.ZstdCompressionDict(DICTIONARY)
-        self.compress = zstandard.ZstdCompressor(LEVEL, dictionary).compress
+        self.compress = zstandard.ZstdCompressor(LEVEL, dictionary, write_checksum=True).compress
         self.decompress = zstandard.ZstdDecompressor(dictionary).decompress
 
 

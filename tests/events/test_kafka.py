@@ -1,6 +1,7 @@
 """What can go wrong between a shard and a consumer by way of Kafka. test_log.py holds what both back ends share."""
 
 import asyncio
+import json
 import os
 
 import pytest
@@ -15,6 +16,7 @@ from gateway.core.settings import Kafka, SettingsError, Store
 from gateway.events.kafka import clients, receipts
 from gateway.events.kafka.clients import TopicWriter
 from gateway.events.log import ShardLog, TolerantLog
+from gateway.events.packing import pack, unpack
 from gateway.storage.database import Database
 from tests.support.books import SHARD, Ledger, ledger_stores, payment
 from tests.support.kafka import REAL_BROKERS, MockCluster, Relayed, fresh_topics
@@ -34,15 +36,15 @@ async def way(store, brokers):
 
 
 async def append(shard, payments):
-    rows = [(each.subject.id, each.subject.seq, each) for _ in range(payments) for each in payment()]
+    rows = [(each.subject.id, each.subject.seq, pack(each)) for _ in range(payments) for each in payment()]
     async with shard.connection() as connection:
-        await connection.copy_records_to_table("log", records=rows, columns=("object_id", "seq", "record"))
+        await connection.copy_records_to_table("log", records=rows, columns=("object_id", "seq", "packed"))
 
 
 async def read_all(log, after=0, limit=1_000):
     rows = []
     while page := await log.rows(rows[-1][0] if rows else after, limit):
-        rows += map(tuple, page)
+        rows += [(position, unpack(record), object_id) for position, record, object_id in page]
     return rows
 
 
@@ -73,6 +75,7 @@ async def test_a_payments_records_are_in_one_partition_in_order_under_its_id(way
     for _, record, object_id in await read_all(ShardLog(way.shard)):
         stored.setdefault(object_id, []).append(record)
     assert len(published) == 20
+    assert {json.loads(message.value())["type"] for message in messages} == {"payment"}
     assert {key: records for (key, _), records in published.items()} == stored
 
 
