@@ -174,7 +174,35 @@ _DOCUMENTS = [
     b"[" * 255 + b'{"a": 0}' + b"]" * 255,
 ]
 
+
+def digits_model(data):
+    text = text_of(data)
+    return len(re.findall("[0-9]", text)), bool(re.fullmatch("[0-9]{1,19}", text)) and luhn.is_valid(text)
+
+
+def outgoing(data):
+    path, name, value = (*text_of(data).split("|", 2), "", "")[:3]
+    return hotpath.encode_request("GET", "a.example", "", path, {name: value}, b"")
+
+
+def check_outgoing(_data, request):
+    assert re.fullmatch(rb"GET /[!-~]* HTTP/1\.1\r\nHost: a\.example\r\n[\w-]+: [ -~]*\r\n\r\n", request)
+
+
 TARGETS = {
+    "hotpath-digits": Target(
+        read=lambda data: (hotpath.count_digits(text_of(data)), hotpath.passes_luhn(text_of(data))),
+        samples=[VISA.encode(), b"6205500000000000004", "pay_12\u0663".encode()],
+        sources="hotpath/cards.pyx",
+        model=digits_model,
+    ),
+    "hotpath-egress": Target(
+        read=outgoing,
+        samples=[b"/v1/pay?a=1|Authorization|Bearer key"],
+        sources="hotpath/egress.pyx",
+        refusals=(ValueError,),
+        check=check_outgoing,
+    ),
     "hotpath-form": Target(
         read=hotpath.decode_form,
         samples=[b"amount=1099&metadata[a]=b+c&expand[]=x&expand%5B%5D=%C3%A9&a[b][c][d][e][0]=50%", b"a=1&&a=%31&b"],
