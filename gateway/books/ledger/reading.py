@@ -2,8 +2,9 @@
 
 import contextlib
 from collections import defaultdict
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 from datetime import date
+from itertools import pairwise
 
 import asyncpg
 from msgspec import Struct
@@ -15,9 +16,14 @@ from gateway.storage.database import Database
 from gateway.storage.schema import Connection
 
 PAGE_RUNS = 100
+SPAN_GAP_TRANSACTIONS = 50  # reading this many for nothing costs about as much as another search of the index
 
 _HEADERS = f"SELECT number, run, position, period, rules, {', '.join(Fact.__struct_fields__)} FROM transactions"
-_LINES = "SELECT number, account, holder, currency, amount FROM all_entries WHERE period = ANY($1::date[]) AND "
+_LINES = """
+SELECT number, account, holder, currency, amount
+FROM unnest($2::bigint[], $3::bigint[]) AS span (low, high), entries_between($1, low, high)
+ORDER BY number, line
+"""
 
 
 class Run(Struct, frozen=True):
@@ -71,26 +77,30 @@ async def log_positions(books: Database | Connection) -> dict[str, int]:
 
 async def transactions_between(books: Database | Connection, first: int, last: int) -> list[Posted]:
     headers = await books.fetch(f"{_HEADERS} WHERE number BETWEEN $1 AND $2 ORDER BY number", first, last)
-    return await _with_lines(books, headers, "number BETWEEN $2 AND $3", first, last)
+    return await _with_lines(books, headers)
 
 
 async def transactions_of(books: Database | Connection, subject: str) -> list[Posted]:
     sql = f"{_HEADERS} WHERE event_id > $1 AND event_id < $2 ORDER BY number + 0"
     headers = await books.fetch(sql, f"{subject}:", f"{subject};")
-    return await _with_lines(books, headers, "number = ANY($2::bigint[])", [row[0] for row in headers])
+    return await _with_lines(books, headers)
 
 
 async def transactions_for_events(books: Database | Connection, event_ids: list[str]) -> list[Posted]:
     headers = await books.fetch(f"{_HEADERS} WHERE event_id = ANY($1::text[]) ORDER BY number + 0", event_ids)
-    return await _with_lines(books, headers, "number = ANY($2::bigint[])", [row[0] for row in headers])
+    return await _with_lines(books, headers)
 
 
-async def _with_lines(
-    books: Database | Connection, headers: list[asyncpg.Record], condition: str, *arguments: object
-) -> list[Posted]:
+def spans_of(numbers: Sequence[int]) -> tuple[list[int], list[int]]:
+    """The first and the last of each stretch of these ascending numbers that lie close together."""
+    gaps = [(low, high) for low, high in pairwise(numbers) if high - low > SPAN_GAP_TRANSACTIONS]
+    return [*numbers[:1], *(high for _, high in gaps)], [*(low for low, _ in gaps), *numbers[-1:]]
+
+
+async def _with_lines(books: Database | Connection, headers: list[asyncpg.Record]) -> list[Posted]:
     lines: dict[int, list[Line]] = defaultdict(list)
     periods = list({row["period"] for row in headers})
-    for number, *line in await books.fetch(f"{_LINES}{condition} ORDER BY number, line", periods, *arguments):
+    for number, *line in await books.fetch(_LINES, periods, *spans_of([row["number"] for row in headers])):
         lines[number].append(Line(*line))
     return [
         Posted(number, run, position, Transaction(Fact(*fact), period, rules, tuple(lines[number])))

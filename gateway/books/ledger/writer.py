@@ -23,6 +23,7 @@ from gateway.operators.signatures import PublicKeys
 from gateway.storage.schema import Connection
 
 WRITE_TIMEOUT_S = 30  # a full page takes well under a second; beyond this the books are taken to be down
+SUMMARIZE_EVERY_TRANSACTIONS = 1_000  # until then their entries are outside the index, and each page's checks read them
 
 Hook = Callable[[Connection, Batch], Awaitable[None]]
 # Runs in the poster's transaction, so what it reads of the ledger holds until its records are posted.
@@ -102,7 +103,7 @@ class Writer:
 
     async def open_period(self, period: date) -> None:
         if period not in self._opened:
-            await self._connection.execute("SELECT open_period($1)", period)
+            await self._connection.execute("SELECT open_period($1), summarize_entries($1)", period)
             if not self._connection.is_in_transaction():
                 self._opened.add(period)
 
@@ -139,7 +140,10 @@ class Writer:
             where = (run, self._term, page.log, each.period, version, self._clock.now_ms())
             under_way()
             await connection.execute(INSERT_RUN, *where, batch.last + 1, len(each.transactions), *each.columns)
+            before = batch.last
             batch.transactions.extend(each.transactions)
+            if batch.last // SUMMARIZE_EVERY_TRANSACTIONS > before // SUMMARIZE_EVERY_TRANSACTIONS:
+                await connection.execute("SELECT summarize_entries($1)", each.period)
         if batch.transactions:
             for hook in self._hooks:
                 await hook(connection, batch)
