@@ -6,6 +6,7 @@ method's id can offer it in a checkout, so the random bits come from the operati
 
 import os
 from array import array
+from typing import NoReturn
 
 from gateway.core.clock import Clock
 from hotpath import pack_id, unpack_id
@@ -29,7 +30,7 @@ def id_at(prefix: str, at_us: int, shard: int) -> str:
 
 def child_id(prefix: str, parent_id: str, at_us: int) -> str:
     """An id on the same shard as its parent."""
-    return id_at(prefix, at_us, _parts(parent_id)[1])
+    return id_at(prefix, at_us, (unpack_id(parent_id) or _not_an_id())[1])
 
 
 def first_id_at(prefix: str, at_s: int) -> str:
@@ -38,14 +39,11 @@ def first_id_at(prefix: str, at_s: int) -> str:
 
 
 def created_ms(object_id: str) -> int:
-    return _parts(object_id)[0] // 1_000
+    return (unpack_id(object_id) or _not_an_id())[0] // 1_000
 
 
-def _parts(object_id: str) -> tuple[int, int]:
-    parts = unpack_id(object_id)
-    if parts is None:
-        raise ValueError("not an id")
-    return parts
+def _not_an_id() -> NoReturn:
+    raise ValueError("not an id")
 
 
 def shard_of(text: str) -> int | None:

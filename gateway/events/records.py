@@ -134,6 +134,8 @@ class Payment(Struct, frozen=True, gc=False):
 
 def with_part(parts: tuple[Part, ...], new: Part) -> tuple[Part, ...]:
     """`parts` with `new` in place of its earlier version, or else at the end."""
+    if not parts or (len(parts) == 1 and parts[0].id == new.id):
+        return (new,)
     for place, part in enumerate(parts):
         if part.id == new.id:
             return (*parts[:place], new, *parts[place + 1 :])

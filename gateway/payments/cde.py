@@ -6,7 +6,7 @@ from adapters.vocabulary import Call, Outcome, Reason, Result, Step, unknown
 from gateway.core.clock import real_ms
 from gateway.core.errors import Unavailable, Uncertain
 from gateway.core.link import LinkClient
-from gateway.events.objects import Operation
+from gateway.events.objects import Operation, PaymentMethod
 from gateway.events.records import Payment
 
 PREPARE_DEADLINE_MS = 3_000  # it moves no money, so giving up early is safe and leaves time for another provider
@@ -17,8 +17,15 @@ QUESTION_TIMEOUT_S = 3.0
 _CDE_DOWN = Result(Outcome.SOFT_DECLINE, Reason.NOT_SENT, raw_code="cde_unavailable")
 
 
-def call_for(payment: Payment, operation: Operation, capabilities: Capabilities) -> Call:
-    """Describes an operation well enough to make it, unless it needs a card, or to ask about it."""
+def call_for(
+    payment: Payment,
+    operation: Operation,
+    capabilities: Capabilities,
+    method: PaymentMethod | None = None,
+    may_fail_over: bool = False,
+    return_url: str | None = None,
+) -> Call:
+    """Describes an operation well enough to ask about it, or to make it. Making an attempt needs its method."""
     intent = payment.intent
     attempt = payment.operation(operation.attempt) if operation.attempt else operation
     dispute = payment.dispute(operation.dispute) if operation.dispute else None
@@ -30,12 +37,16 @@ def call_for(payment: Payment, operation: Operation, capabilities: Capabilities)
         operation.amount,
         _currency_for_card_check(capabilities) if intent.is_setup else operation.currency,
         operation.deadline_real_ms,
+        token=method.card.token if method and method.card else None,
         capture=intent.capture_method != "manual",
         usage=attempt.usage,
+        may_fail_over=may_fail_over,
+        return_url=return_url,
         prepared=attempt.prepared,
         attempt_ref=attempt.provider_ref,
         provider_ref=operation.provider_ref,
         dispute_ref=dispute.provider_ref if dispute else None,
+        network_ref=method.network_ref if method else None,
         descriptor=intent.statement_descriptor_suffix or intent.statement_descriptor,
         fields=dispute.evidence if dispute and operation.kind is Step.EVIDENCE else None,
         attempt=operation.attempt,
@@ -60,7 +71,7 @@ class Cde:
 
     async def operate(self, call: Call) -> Result:
         try:
-            return await self._result(link.Operate(call))
+            return _result(await self._client.ask(link.Operate(call), _timeout_s(call)))
         except Uncertain:
             late = real_ms() >= call.deadline_ms
             return unknown(Reason.TIMEOUT if late else Reason.CONNECTION_LOST, "cde_silent")
@@ -69,7 +80,7 @@ class Cde:
 
     async def inquire(self, call: Call) -> Result:
         try:
-            return await self._result(link.Inquire(call))
+            return _result(await self._client.ask(link.Inquire(call), _timeout_s(call)))
         except Unavailable:
             return unknown(Reason.CONNECTION_LOST)
 
@@ -98,7 +109,10 @@ class Cde:
             raise Unavailable(f"the CDE cannot fetch the report of {question.day}: {answer}")
         return answer
 
-    async def _result(self, question: link.Operate | link.Inquire) -> Result:
-        timeout_s = max(question.call.deadline_ms - real_ms(), 0) / 1_000 + LINK_MARGIN_S
-        answer = await self._client.ask(question, timeout_s)
-        return answer.result if isinstance(answer, link.Operated) else unknown(Reason.UNCLEAR_REPLY)
+
+def _timeout_s(call: Call) -> float:
+    return max(call.deadline_ms - real_ms(), 0) / 1_000 + LINK_MARGIN_S
+
+
+def _result(answer: link.Answer) -> Result:
+    return answer.result if isinstance(answer, link.Operated) else unknown(Reason.UNCLEAR_REPLY)

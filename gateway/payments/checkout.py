@@ -1,5 +1,7 @@
 """The buyer's path: create or edit an intent, route it, commit the attempt, send it, and commit the outcome."""
 
+from functools import partial
+
 from msgspec import UNSET, Struct
 from msgspec.structs import replace
 
@@ -14,15 +16,17 @@ from gateway.payments.cde import PREPARE_DEADLINE_MS, call_for
 from gateway.payments.client_secrets import ClientSecrets
 from gateway.payments.customers import Customers
 from gateway.payments.lifecycle import Cause, IntentRefusal
-from gateway.payments.plane import Caller, Decide, Plane
+from gateway.payments.plane import Caller, Plane
 from gateway.payments.routing.router import Router
 from gateway.payments.rules import attempts, intents
 from gateway.payments.rules.attempts import Confirmation, Route
-from gateway.payments.rules.operations import latest_attempt
 from gateway.payments.store.tables import scoped
 from gateway.wire import params as wire
 
 _NO_PROVIDER = not_sent("no_provider_available")
+# An enum's member is slow to look up, and this is the buyer's path.
+_REQUEST, _RESPONSE = Source.REQUEST, Source.RESPONSE
+_SENDING, _PREPARE, _UNROUTED = State.SENDING, Step.PREPARE, Basis.NONE
 
 
 class Started(Struct, frozen=True, gc=False):
@@ -41,7 +45,7 @@ class Checkout:
         self._secrets = secrets
 
     async def create(self, caller: Caller, params: wire.PaymentCreate | wire.SetupCreate) -> Payment:
-        cause = self._plane.cause(Source.REQUEST, caller)
+        cause = self._plane.cause(_REQUEST, caller)
         intent_id = id_at(
             "pi_" if isinstance(params, wire.PaymentCreate) else "seti_", cause.at_us, caller.shard.number
         )
@@ -83,7 +87,7 @@ class Checkout:
 
     async def _read(self, caller: Caller, intent_id: str) -> tuple[Payment, Cause]:
         payment = await self._plane.read(caller.shard, caller.merchant.id, intent_id)
-        return payment, self._plane.cause(Source.REQUEST, caller)
+        return payment, self._plane.cause(_REQUEST, caller)
 
     async def _start(
         self,
@@ -96,11 +100,19 @@ class Checkout:
     ) -> Started:
         """Commits the key, the intent and any attempt together. From then on a crash reads as `unknown`."""
         intent = payment.intent
-        if getattr(params, "collections", None) and not caller.merchant.terms.collections:
+        if intent.collections and getattr(params, "collections", None) and not caller.merchant.terms.collections:
             raise invalid("collections", "left out until the operator enables this merchant for collections")
         if intent.customer and (how or getattr(params, "customer", None)):
             await self._customers.customer(caller, intent.customer, "customer")
-        method, made = await self._method(caller, params, intent.payment_method if how else None)
+        method: PaymentMethod | None = None
+        made: tuple[MethodRecord, ...] = ()
+        if params.payment_method_data is not None:
+            if params.payment_method is not UNSET:
+                raise invalid("payment_method_data", "left out when payment_method is given")
+            record = self._customers.cardless_method(caller, params.payment_method_data)
+            method, made = record.subject, (record,)
+        elif method_id := params.payment_method or (how and intent.payment_method):
+            method, made = await self._customers.method(caller, method_id, "payment_method")
         key = await caller.claim(intent.id)  # before routing, which may take a breaker's one probe
         if method is not None:
             payment = intents.set_method(payment, method, cause)
@@ -120,71 +132,53 @@ class Checkout:
             payment = await self._plane.commit(caller.shard, before, payment, cause, key=key, also=made)
         return Started(payment, method if how else None, route)
 
-    async def _method(
-        self, caller: Caller, params: wire.ChoosingMethod, otherwise: str | None
-    ) -> tuple[PaymentMethod | None, tuple[MethodRecord, ...]]:
-        if params.payment_method_data is not None:
-            if params.payment_method is not UNSET:
-                raise invalid("payment_method_data", "left out when payment_method is given")
-            record = self._customers.cardless_method(caller, params.payment_method_data)
-            return record.subject, (record,)
-        method_id = params.payment_method or otherwise
-        return await self._customers.method(caller, method_id, "payment_method") if method_id else (None, ())
-
     async def _send(self, caller: Caller, started: Started) -> Payment:
         """One call and one commit a turn. There is another turn only after a prepare step or a failover."""
         payment, method, route = started.payment, started.method, started.route
         if method is None or route is None:
             return payment
         caller.step_aside()
-        while (attempt := latest_attempt(payment)).state is State.SENDING and attempt.request == caller.request:
+        plane, router = self._plane, self._router
+        while (
+            attempt := payment.operation(payment.intent.attempt)
+        ).state is _SENDING and attempt.request == caller.request:
             call = self._call(payment, attempt, method, route.has_reserve and attempt.provider == route.provider)
-            if route.routing.basis is Basis.NONE:
+            if route.routing.basis is _UNROUTED:
                 result = _NO_PROVIDER
             else:
-                watch = self._router.begin(call, caller.merchant.id, method)
-                result = await self._plane.cde.operate(call)
-                self._router.end(call, watch, result)
-            cause = self._plane.cause(Source.RESPONSE, caller)
-            settled = await self._plane.settle(
-                caller.shard, payment, cause, self._next(caller, call, attempt, method, result)
-            )
+                watch = router.begin(call, caller.merchant.id, method)
+                result = await plane.cde.operate(call)
+                router.end(call, watch, result)
+            decide = partial(self._after_call, caller, call, method, result)
+            settled = await plane.settle(caller.shard, payment, plane.cause(_RESPONSE, caller), decide)
             if settled is None:
                 break
             payment = settled
         return payment
 
     def _call(self, payment: Payment, attempt: Operation, method: PaymentMethod, may_fail_over: bool) -> Call:
-        capabilities = self._plane.capabilities(payment)
-        call = replace(
-            call_for(payment, attempt, capabilities),
-            token=method.card and method.card.token,
-            network_ref=method.network_ref,
-            may_fail_over=may_fail_over,
-            return_url=self._secrets.return_url(attempt.id),
-        )
-        if attempt.prepared is None and Step.PREPARE in capabilities.steps:
-            return replace(call, step=Step.PREPARE, deadline_ms=min(call.deadline_ms, real_ms() + PREPARE_DEADLINE_MS))
+        capabilities = self._plane.capabilities_of(attempt.provider)
+        call = call_for(payment, attempt, capabilities, method, may_fail_over, self._secrets.return_url(attempt.id))
+        if attempt.prepared is None and _PREPARE in capabilities.steps:
+            return replace(call, step=_PREPARE, deadline_ms=min(call.deadline_ms, real_ms() + PREPARE_DEADLINE_MS))
         return call
 
-    def _next(self, caller: Caller, call: Call, sent: Operation, method: PaymentMethod, result: Result) -> Decide:
-        handle = None
-        if call.step is Step.PREPARE and result.outcome not in (Outcome.SOFT_DECLINE, Outcome.HARD_DECLINE):
+    def _after_call(
+        self, caller: Caller, call: Call, method: PaymentMethod, result: Result, payment: Payment, cause: Cause
+    ) -> Payment:
+        if call.step is _PREPARE and result.outcome not in (Outcome.SOFT_DECLINE, Outcome.HARD_DECLINE):
+            attempt = payment.operation(call.reference)
+            if result.outcome is Outcome.APPROVED and result.provider_ref is not None and attempt.state is _SENDING:
+                return attempts.prepared(payment, attempt, result.provider_ref, cause)
             # Preparing moves no money. So unless it gave a handle, whatever became of it, the payment was not sent.
-            handle = result.provider_ref if result.outcome is Outcome.APPROVED else None
             result = not_sent(f"prepare_{result.reason or result.outcome}")
-
-        def decide(payment: Payment, cause: Cause) -> Payment:
-            attempt = payment.operation(sent.id)
-            if handle is not None and attempt.state is State.SENDING:
-                return attempts.prepared(payment, attempt, handle, cause)
-            if call.may_fail_over and attempts.may_fail_over(attempt, result):
-                route = self._router.fail_over(caller.merchant, payment.intent, method, attempt.provider)
-                if route is not None:
-                    return attempts.fail_over(payment, attempt, result, route, cause)
-            return self._plane.hearing(sent, result)(payment, cause)
-
-        return decide
+        if result.blames_provider and call.may_fail_over:
+            attempt = payment.operation(call.reference)
+            if attempts.may_fail_over(attempt, result) and (
+                route := self._router.fail_over(caller.merchant, payment.intent, method, attempt.provider)
+            ):
+                return attempts.fail_over(payment, attempt, result, route, cause)
+        return self._plane.hear_reply(call.reference, result, payment, cause)
 
 
 def _confirmation(params: wire.PaymentConfirm | wire.SetupConfirm) -> Confirmation:

@@ -25,7 +25,8 @@ CANCELED = Status.CANCELED
 SAME = None
 
 _ANY = tuple(Status)
-_REQUEST = (Source.REQUEST,)
+_BY_REQUEST = Source.REQUEST
+_REQUEST = (_BY_REQUEST,)
 _RESPONSE = (Source.RESPONSE,)
 _AFTERWARDS = (Source.CALLBACK, Source.RECONCILIATION)
 _PROVIDER = (Source.RESPONSE, Source.INQUIRY, *_AFTERWARDS)
@@ -122,25 +123,28 @@ def allows(payment: Payment, signal: Signal, source: Source) -> bool:
 
 def require(payment: Payment, signal: Signal, verb: str) -> None:
     """Refuses a request for which the table has no row."""
-    if not allows(payment, signal, Source.REQUEST):
-        intent = payment.intent
+    intent = payment.intent
+    if (intent.status, signal, _BY_REQUEST) not in TRANSITIONS:
         advice = " Its outcome will be reported, so do not retry." if intent.status is PROCESSING else ""
         raise IntentRefusal(intent, f"You cannot {verb} {intent.id}, because its status is {intent.status}.{advice}")
 
 
 def move(payment: Payment, signal: Signal, cause: Cause, *parts: Operation | Dispute, **changes: Any) -> Payment:
     """The payment after `signal`, with these new versions of its parts and these changes to the intent."""
-    status = TRANSITIONS.get((payment.intent.status, signal, cause.source))
+    intent, operations, disputes = payment.intent, payment.operations, payment.disputes
+    status = TRANSITIONS.get((intent.status, signal, cause.source))
     if status is None:
-        raise IllegalTransition(f"{signal} from {cause.source} while {payment.intent.status}")
-    operations, disputes = payment.operations, payment.disputes
+        raise IllegalTransition(f"{signal} from {cause.source} while {intent.status}")
     for part in parts:
         if isinstance(part, Operation):
             operations = with_part(operations, part)
         else:
             disputes = with_part(disputes, part)
-    intent = replace(payment.intent, status=status, **changes)
-    return Payment(intent, operations, disputes, (*payment.signals, signal), payment.note)
+    if status is not intent.status:
+        changes["status"] = status
+    if changes:
+        intent = replace(intent, **changes)
+    return Payment(intent, operations, disputes, payment.signals + (signal,), payment.note)  # noqa: RUF005 - quicker
 
 
 def ignore(payment: Payment, cause: Cause, note: str, **changes: Any) -> Payment:

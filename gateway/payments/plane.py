@@ -1,6 +1,7 @@
 """The shell around the rules: read a payment, decide, commit, and carry an operation to its provider and back."""
 
 from collections.abc import Awaitable, Callable
+from functools import partial
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -9,7 +10,7 @@ from prometheus_client import Counter
 from adapters.interface import Capabilities
 from adapters.registry import connected_providers
 from adapters.vocabulary import Result
-from gateway.core.clock import Clock, real_ms
+from gateway.core.clock import Clock
 from gateway.core.errors import Refusal, Unavailable, no_such
 from gateway.core.ids import shard_of
 from gateway.core.logs import log
@@ -28,6 +29,7 @@ from gateway.storage.database import Database
 
 Decide = Callable[[Payment, Cause], Payment]
 
+_RESPONSE = Source.RESPONSE
 _IGNORED = Counter("tillgate_ignored_transitions", "Word that contradicted a payment's state", ["source"])
 
 
@@ -66,9 +68,11 @@ class Plane:
 
     def cause(self, source: Source, caller: Caller | None = None, evidence: str | None = None) -> Cause:
         at_us = self.clock.now_us()
+        at_ms = at_us // 1_000
+        real_ms = at_ms - self.clock.offset_ms
         if caller is None:
-            return Cause(source, at_us, at_us // 1_000, real_ms(), evidence=evidence)
-        return Cause(source, at_us, at_us // 1_000, real_ms(), caller.request, caller.idempotency_key)
+            return Cause(source, at_us, at_ms, real_ms, evidence=evidence)
+        return Cause(source, at_us, at_ms, real_ms, caller.request, caller.idempotency_key)
 
     def shard(self, number: int) -> Shard:
         if number >= len(self.shards):
@@ -77,7 +81,9 @@ class Plane:
 
     def capabilities(self, payment: Payment) -> Capabilities:
         """Of the provider that has the payment's latest attempt."""
-        provider = latest_attempt(payment).provider
+        return self.capabilities_of(latest_attempt(payment).provider)
+
+    def capabilities_of(self, provider: str) -> Capabilities:
         if provider not in self.providers:
             raise Unavailable(f"provider {provider} is no longer in the settings")
         return self.providers[provider].capabilities
@@ -135,8 +141,8 @@ class Plane:
         is_whole = len(operations) == len(after.operations) and not after.disputes
         elsewhere = () if is_whole else earlier_parts(before, record)
         committed = Payment(intent, after.operations, after.disputes, earlier_parts=elsewhere)
-        commit = Commit((*also, record), key, callback_event, (before, committed))
-        await shard.commit(commit, patient=cause.source is Source.RESPONSE)
+        commit = Commit((*also, record) if also else (record,), key, callback_event, (before, committed))
+        await shard.commit(commit, patient=cause.source is _RESPONSE)
         if after.note is not None:
             _IGNORED.labels(cause.source).inc()
             log.warning("ignored_transition", intent=intent.id, source=cause.source, note=after.note)
@@ -182,11 +188,9 @@ class Plane:
             log.error("reply not stored, so it is left to resolution", intent=intent.id, cause=fault)
             return None
 
-    def hearing(self, operation: Operation, result: Result) -> Decide:
-        def decide(payment: Payment, cause: Cause) -> Payment:
-            return outcomes.note_agreement(outcomes.hear(payment, operation.id, result, cause, self.limits), cause)
-
-        return decide
+    def hear_reply(self, operation_id: str, result: Result, payment: Payment, cause: Cause) -> Payment:
+        heard = outcomes.hear(payment, operation_id, result, cause, self.limits)
+        return outcomes.note_agreement(heard, cause)
 
     async def start_and_send(
         self, shard: Shard, merchant: str, intent_id: str, start: Decide, caller: Caller | None = None
@@ -207,7 +211,9 @@ class Plane:
         for operation in begun:
             if caller is not None:
                 caller.step_aside()
-            result = await self.cde.operate(call_for(payment, operation, self.capabilities(payment)))
+            result = await self.cde.operate(call_for(payment, operation, self.capabilities_of(operation.provider)))
             heard = self.cause(Source.RESPONSE, caller)
-            payment = await self.settle(shard, payment, heard, self.hearing(operation, result)) or payment
+            payment = (
+                await self.settle(shard, payment, heard, partial(self.hear_reply, operation.id, result)) or payment
+            )
         return payment

@@ -1,5 +1,7 @@
 """Attempts: starting one, preparing it, failing over, and what its outcome does to the intent."""
 
+from collections.abc import Sequence
+
 from msgspec import Struct
 from msgspec.structs import replace
 
@@ -19,6 +21,10 @@ from gateway.events.objects import (
 from gateway.events.records import Payment, Signal, Source
 from gateway.payments.lifecycle import Cause, IntentRefusal, move, require
 from gateway.payments.rules.operations import begin, is_refusal, open_operations, with_result
+
+# An enum's member is slow to look up, and this is the buyer's path.
+_AUTHORIZE, _SUCCEEDED, _ONCE = Step.AUTHORIZE, State.SUCCEEDED, Usage.ONCE
+_CONFIRMED, _PAID = Signal.CONFIRMED, Signal.PAID
 
 
 class Confirmation(Struct, frozen=True, gc=False):
@@ -53,7 +59,7 @@ def start(
     intent = payment.intent
     attempt = begin(
         payment,
-        Step.AUTHORIZE,
+        _AUTHORIZE,
         intent.amount,
         route.provider,
         cause,
@@ -66,7 +72,7 @@ def start(
         terms=terms,
         routing=route.routing,
     )
-    return move(payment, Signal.CONFIRMED, cause, attempt, attempt=attempt.id, failure=None, return_url=how.return_url)
+    return move(payment, _CONFIRMED, cause, attempt, attempt=attempt.id, failure=None, return_url=how.return_url)
 
 
 def _usage(intent: Intent, method: PaymentMethod, how: Confirmation) -> Usage:
@@ -74,7 +80,7 @@ def _usage(intent: Intent, method: PaymentMethod, how: Confirmation) -> Usage:
         return Usage.OFF_SESSION
     if intent.setup_future_usage:
         return Usage.SAVING
-    return Usage.SAVED if method.customer else Usage.ONCE
+    return Usage.SAVED if method.customer else _ONCE
 
 
 def prepared(payment: Payment, attempt: Operation, handle: str, cause: Cause) -> Payment:
@@ -96,21 +102,22 @@ def fail_over(payment: Payment, attempt: Operation, result: Result, route: Route
 
 
 def approved(payment: Payment, attempt: Operation, result: Result, cause: Cause, limits: Limits) -> Payment:
-    voids = open_operations(payment, Step.VOID)
-    if voids and cause.source is not Source.RECONCILIATION:
-        # The void may yet undo it, so the approval is held on the open attempt until the void has failed.
-        if attempt.outcome is Outcome.APPROVED:
-            return payment
-        held = with_result(attempt, State.WAITING, result, network_ref=result.network_ref)
-        return move(payment, Signal.AUTHORIZED_DURING_VOID, cause, held)
-    too_late = [replace(void, state=State.FAILED) for void in voids]
-    done = with_result(attempt, State.SUCCEEDED, result, network_ref=result.network_ref or attempt.network_ref)
+    too_late: Sequence[Operation] = ()
+    if len(payment.operations) > 1 and (voids := open_operations(payment, Step.VOID)):
+        if cause.source is not Source.RECONCILIATION:
+            # The void may yet undo it, so the approval is held on the open attempt until the void has failed.
+            if attempt.outcome is Outcome.APPROVED:
+                return payment
+            held = with_result(attempt, State.WAITING, result, network_ref=result.network_ref)
+            return move(payment, Signal.AUTHORIZED_DURING_VOID, cause, held)
+        too_late = [replace(void, state=State.FAILED) for void in voids]
+    network_ref, amount = result.network_ref or attempt.network_ref, attempt.amount
     if payment.intent.capture_method == "manual":
+        done = with_result(attempt, _SUCCEEDED, result, network_ref=network_ref)
         expires_ms = cause.at_ms + limits.authorization_lifetime_s * 1_000
         return move(payment, Signal.AUTHORIZED, cause, done, *too_late, action=None, **_expiring(expires_ms))
-    paid = replace(done, captured=attempt.amount, moved_ms=cause.at_ms)
-    changes = {"amount_received": attempt.amount, "action": None, "expires_ms": None}
-    return move(payment, Signal.PAID, cause, paid, *too_late, **changes)
+    paid = with_result(attempt, _SUCCEEDED, result, network_ref=network_ref, captured=amount, moved_ms=cause.at_ms)
+    return move(payment, _PAID, cause, paid, *too_late, amount_received=amount, action=None, expires_ms=None)
 
 
 def _expiring(expires_ms: int) -> dict[str, int | None]:

@@ -21,7 +21,7 @@ def begin(payment: Payment, kind: Step, amount: int, provider: str, cause: Cause
     if len(payment.operations) >= MAX_OPERATIONS and cause.source is Source.REQUEST:
         message = f"{intent.id} has had {MAX_OPERATIONS} attempts, refunds and other operations, which is the limit."
         raise IntentRefusal(intent, message, "charge_exceeds_transaction_limit")
-    prefix = "setatt_" if kind is Step.AUTHORIZE and intent.is_setup else _PREFIXES.get(kind, "op_")
+    prefix = "setatt_" if intent.is_setup and kind is Step.AUTHORIZE else _PREFIXES.get(kind, "op_")
     return Operation(
         child_id(prefix, intent.id, cause.at_us),
         kind,
@@ -29,9 +29,9 @@ def begin(payment: Payment, kind: Step, amount: int, provider: str, cause: Cause
         amount,
         intent.currency,
         provider,
-        deadline_real_ms=cause.real_ms + DEADLINE_MS,
-        since_ms=cause.at_ms + DEADLINE_MS,
-        request=cause.request,
+        cause.real_ms + DEADLINE_MS,
+        cause.at_ms + DEADLINE_MS,
+        cause.request,
         **fields,
     )
 
