@@ -8,11 +8,16 @@ import timeit
 from urllib.parse import parse_qsl
 
 import h11
+import msgspec
 import pytest
 import rfc8785
 from stdnum import luhn
 
 import hotpath
+from gateway.core.params import parse_params
+from gateway.wire.params import PaymentCreate
+from hotpath.params import attributes_set
+from tests.hotpath import params_model
 
 ROUNDS = 15
 ROUND_SECONDS = 0.02
@@ -106,6 +111,24 @@ def test_a_million_priority_keys_sort_faster_than_tuples(speedup, amounts):
 
 def test_decoding_a_form_beats_parse_qsl_which_does_not_even_nest(speedup):
     assert speedup(lambda: hotpath.decode_form(FORM), lambda: parse_qsl(FORM.decode())) > 1
+
+
+def test_reading_parameters_beats_python(speedup):
+    fields = hotpath.decode_form(FORM) | {name: PAYMENT[name] for name in ("metadata", "shipping")}
+    info = msgspec.inspect.type_info(PaymentCreate)
+    assert parse_params(fields, PaymentCreate) == params_model.read(info, fields)
+    assert speedup(lambda: parse_params(fields, PaymentCreate), lambda: params_model.read(info, fields)) > 1
+
+
+def test_finding_the_attributes_that_are_set_beats_python(speedup):
+    params, unset = parse_params(hotpath.decode_form(FORM), PaymentCreate), msgspec.UNSET
+    names = PaymentCreate.__struct_fields__
+
+    def plain():
+        return {name: value for name in names if (value := getattr(params, name, unset)) is not unset}
+
+    assert attributes_set(params, names, unset) == plain()
+    assert speedup(lambda: attributes_set(params, names, unset), plain) > 1
 
 
 def test_reading_a_request_is_10_times_h11(speedup):

@@ -13,32 +13,29 @@ from gateway.wire import params as wire
 from gateway.wire.shapes import PREFIXES
 from hotpath import holds_card_number
 
+_ACCOUNT, _CONTEXT = "Stripe-Account", "Stripe-Context"
+_SUSPECT_FIELDS = wire.UNHONOURED | {"card", "payment_method_data"}
+
 
 def authorize(endpoint: Endpoint, request: Request, credential: Credential) -> None:
-    if credential.kind == "secret":
+    if credential.kind != "secret":
+        if endpoint.browser is None:
+            message = "A publishable key can only confirm an intent, with its client_secret. Use a secret key."
+            raise Refusal("secret_key_required", message, status=401)
+    elif credential.scopes is not None:
         credential.require(endpoint.resource, write=endpoint.method != "GET")
-    elif endpoint.browser is None:
-        message = "A publishable key can only confirm an intent, with its client_secret. Use a secret key."
-        raise Refusal("secret_key_required", message, status=401)
-    for header in ("Stripe-Account", "Stripe-Context"):
-        if header in request.headers:
-            message = f"{header} is not supported: a key acts for its own merchant, and money goes nowhere else."
-            raise Refusal("parameter_unsupported", message, param=header)
+    if _ACCOUNT in request.headers or _CONTEXT in request.headers:
+        header = _ACCOUNT if _ACCOUNT in request.headers else _CONTEXT
+        message = f"{header} is not supported: a key acts for its own merchant, and money goes nowhere else."
+        raise Refusal("parameter_unsupported", message, param=header)
 
 
 def read_params(endpoint: Endpoint, request: Request, body: bytes, path_id: str, browser: bool) -> wire.Expanding:
     fields, schema = decode_fields(request, body), wire.BrowserConfirm if browser else endpoint.params
-    inline = fields.get("payment_method_data")
-    if "card" in fields or (isinstance(inline, dict) and "card" in inline):
-        param = "card" if "card" in fields else "payment_method_data[card]"
-        raise Refusal("card_data_refused", CARDS_GO_TO_THE_CDE, param=param)
-    refuse_card_numbers(fields)
-    if not wire.UNHONOURED.isdisjoint(fields) and (
-        names := wire.UNHONOURED & fields.keys() - {*schema.__struct_fields__}
-    ):
-        name = min(names)
-        message = f"{name} is not supported. It would change where or how money moves, which Tillgate cannot honour."
-        raise Refusal("parameter_unsupported", message, param=name)
+    if not _SUSPECT_FIELDS.isdisjoint(fields) or holds_card_number(fields):
+        _refuse_card_fields(fields)
+        refuse_card_numbers(fields)
+        _refuse_unhonoured(fields, schema)
     params = parse_params(fields, schema)
     if path_id and not endpoint.is_list and not path_id.startswith(PREFIXES[endpoint.kind]):
         raise no_such(endpoint.kind, path_id)
@@ -61,3 +58,17 @@ def refuse_card_numbers(fields: dict[str, Any]) -> None:
             "If it is a reference of your own, put a letter directly before its digits."
         )
         raise Refusal("card_data_refused", message, param=name)
+
+
+def _refuse_card_fields(fields: dict[str, Any]) -> None:
+    inline = fields.get("payment_method_data")
+    if "card" in fields or (isinstance(inline, dict) and "card" in inline):
+        param = "card" if "card" in fields else "payment_method_data[card]"
+        raise Refusal("card_data_refused", CARDS_GO_TO_THE_CDE, param=param)
+
+
+def _refuse_unhonoured(fields: dict[str, Any], schema: type[wire.Expanding]) -> None:
+    if names := wire.UNHONOURED.intersection(fields).difference(schema.__struct_fields__):
+        name = min(names)
+        message = f"{name} is not supported. It would change where or how money moves, which Tillgate cannot honour."
+        raise Refusal("parameter_unsupported", message, param=name)

@@ -46,9 +46,9 @@ class Directory:
             check_mode(key, self._mode)
             await self.refresh()  # so that a new key works at once
             credential = self._credentials.get(digest)
-        if credential is None:
-            raise Refusal(None, "Invalid API key. Check that it was copied whole.", status=401)
-        if not credential.works_at(self._clock.now_ms()):
+            if credential is None:
+                raise Refusal(None, "Invalid API key. Check that it was copied whole.", status=401)
+        if (credential.revoked or credential.expires_ms is not None) and not credential.works_at(self._clock.now_ms()):
             raise Refusal("api_key_expired", "This API key has expired or was revoked.", status=401)
         return self._merchants[credential.merchant], credential
 

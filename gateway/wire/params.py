@@ -7,6 +7,7 @@ from msgspec import UNSET, Meta, Struct, UnsetType
 
 from adapters.vocabulary import Rail
 from gateway.core.errors import Refusal
+from hotpath.params import attributes_set
 
 MAX_METADATA_KEYS = 50
 MAX_EVIDENCE_CHARS = 150_000
@@ -286,7 +287,10 @@ def plain(value: Any) -> Any:
 
 def given(params: Params, names: tuple[str, ...]) -> dict[str, Any]:
     """Those of the named parameters that this request sent."""
-    return {name: plain(value) for name in names if (value := getattr(params, name, UNSET)) is not UNSET}
+    sent = attributes_set(params, names, UNSET)
+    for name in sent:
+        sent[name] = plain(sent[name])
+    return sent
 
 
 def merge_metadata(current: dict[str, str], sent: Metadata | UnsetType | None) -> dict[str, str]:

@@ -2,6 +2,8 @@
 
 import asyncio
 import base64
+from collections.abc import Callable
+from functools import lru_cache
 from typing import Any, cast
 
 import msgspec
@@ -16,6 +18,7 @@ Request = web.BaseRequest
 
 MAX_FIELDS = 1_000  # full metadata is 50 fields
 MAX_DEPTH = 6  # Stripe's deepest parameter that we take has four levels
+MAX_CACHED_CONTENT_TYPES = 32  # each SDK spells it one way
 
 CONTINUE = b"HTTP/1.1 100 Continue\r\n\r\n"
 
@@ -23,15 +26,18 @@ CONTINUE = b"HTTP/1.1 100 Continue\r\n\r\n"
 def api_key(request: Request) -> str:
     """The key from `Authorization`, as a bearer token or as the user name of `curl -u KEY:`."""
     scheme, _, key = request.headers.get("Authorization", "").partition(" ")
-    scheme, key = scheme.lower(), key.strip()
-    if scheme == "basic":
-        try:
-            key = base64.b64decode(key).partition(b":")[0].decode()
-        except ValueError:
-            key = ""
-    if scheme not in ("bearer", "basic") or not key or not key.isascii():
-        raise Refusal(None, "No API key was given. Send `Authorization: Bearer KEY`.", status=401)
-    return key
+    scheme = scheme.lower()
+    key = _basic_user(key) if scheme == "basic" else key.strip()
+    if scheme in ("bearer", "basic") and key and key.isascii():
+        return key
+    raise Refusal(None, "No API key was given. Send `Authorization: Bearer KEY`.", status=401)
+
+
+def _basic_user(encoded: str) -> str:
+    try:
+        return base64.b64decode(encoded.strip()).partition(b":")[0].decode()
+    except ValueError:
+        return ""
 
 
 def most_body_bytes(request: Request) -> int:
@@ -84,23 +90,27 @@ def decode_fields(request: Request, body: bytes) -> dict[str, Any]:
     """The query string and the form or JSON body, as one nested dict."""
     fields: dict[str, Any] = {}
     if body:
-        media_type = request.headers.get("Content-Type", "").partition(";")[0].strip().lower()
-        if "Content-Encoding" in request.headers:
+        headers = request.headers
+        if "Content-Encoding" in headers:
             raise Refusal(None, "Send the body uncompressed.", status=415)
-        if media_type in ("application/x-www-form-urlencoded", ""):
-            fields = _form(body)
-        elif media_type == "application/json":
-            fields = _json_object(body)
-        else:
-            message = "Send the body as application/x-www-form-urlencoded or as application/json."
-            raise Refusal(None, message, status=415)
-    if query := request.raw_path.partition("?")[2]:
-        in_query = _form(query.encode(errors="surrogateescape"))
+        fields = _decoder_for(headers.get("Content-Type", ""))(body)
+    if "?" in request.raw_path:
+        in_query = _form(request.raw_path.partition("?")[2].encode(errors="surrogateescape"))
         if twice := in_query.keys() & fields.keys():
             name = min(twice)
             raise Refusal("parameter_invalid", f"{name} is in both the URL and the body.", param=name)
         fields |= in_query
     return fields
+
+
+@lru_cache(MAX_CACHED_CONTENT_TYPES)
+def _decoder_for(content_type: str) -> Callable[[bytes], dict[str, Any]]:
+    media_type = content_type.partition(";")[0].strip().lower()
+    if media_type in ("application/x-www-form-urlencoded", ""):
+        return _form
+    if media_type == "application/json":
+        return _json_object
+    raise Refusal(None, "Send the body as application/x-www-form-urlencoded or as application/json.", status=415)
 
 
 def _form(encoded: bytes) -> dict[str, Any]:
@@ -111,11 +121,10 @@ def _form(encoded: bytes) -> dict[str, Any]:
 
 
 def _json_object(body: bytes) -> dict[str, Any]:
-    too_deep = Refusal("parameter_invalid", f"The body is nested more than {MAX_DEPTH} levels deep.")
     try:
         fields = msgspec.json.decode(body, type=dict[str, Any])  # orjson would make a huge integer a float
     except RecursionError:
-        raise too_deep from None
+        raise _too_deep() from None
     except (msgspec.DecodeError, UnicodeDecodeError) as error:
         raise Refusal("parameter_invalid", f"The body is not a JSON object: {error}.") from None
     level: list[Any] = [fields]
@@ -127,9 +136,15 @@ def _json_object(body: bytes) -> dict[str, Any]:
             if isinstance(node, dict | list)
             for child in (node.values() if isinstance(node, dict) else node)
         ]
+        if not level:
+            break
         count += len(level)
-    if level:
-        raise too_deep
+    else:
+        raise _too_deep()
     if count > MAX_FIELDS:
         raise Refusal("parameter_invalid", f"The body has more than {MAX_FIELDS} fields.")
     return fields
+
+
+def _too_deep() -> Refusal:
+    return Refusal("parameter_invalid", f"The body is nested more than {MAX_DEPTH} levels deep.")
