@@ -16,7 +16,7 @@ from tests.support.stack import ROOT
 
 FIRST_RELEASE = "f7ae0038f1c88c79304de1a7b1326a2d2de3a360"
 
-_PACKAGED = ("adapters", "cde_proxy", "gateway", "hotpath", "pyproject.toml", "README.md", "setup.py")
+_PACKAGED = ("adapters", "cde_proxy", "docs", "gateway", "hotpath", "pyproject.toml", "README.md", "setup.py")
 
 
 def first_release():
