@@ -47,4 +47,8 @@ async def open_case(stores: Stores, any_id: str) -> Case:
     if not (records := history.payment_records()):
         raise Refusal(None, f"{any_id} is not part of a payment. Give the id of an intent, charge, refund or dispute.")
     row = history.rows.get(("intents", history.id), {})
-    return Case(stores, shard, latest(records), records, row.get("inquire_at_ms"), row.get("expire_at_ms"))
+    payment, inquire_at_ms = latest(records), row.get("inquire_at_ms")
+    if inquire_at_ms is None and history.is_in_flight and (since_ms := payment.intent.pending_since_ms):
+        # The resolver sets this timer if the call turns out to be lost.
+        inquire_at_ms = since_ms + int(stores.settings.payments.first_inquiry_s * 1_000)
+    return Case(stores, shard, payment, records, inquire_at_ms, row.get("expire_at_ms"))
