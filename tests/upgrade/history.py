@@ -14,6 +14,7 @@ from tests.support.stack import wait_for
 from tests.upgrade.merchant import Merchant, path_of
 
 EDITS = 12
+BULK_PAYMENTS = 200  # closed ones, so that work on every payment stands out from work on the open ones
 DEBT = {"account": "AB12345678", "period": "2026-03"}
 _LOST_REPLY = {"reply": "html_502", "callbacks": "none"}
 
@@ -199,9 +200,11 @@ def write_history(folder, release, accepting, refusing):
     `accepting` and `refusing` are webhook receivers. The folder is left stopped.
     """
     with folder.dev(release) as stack:
-        [second] = folder.json(release, ["merchants", "create", "Second shop"])
+        second, busy = folder.json(release, *(["merchants", "create", name] for name in ("Second shop", "Busy shop")))
         merchants = [Merchant(folder, stack.info["merchant"]), Merchant(folder, second)]
         assert {shard_of(merchant.create()["id"]) for merchant in merchants} == {0, 1}
+        with ThreadPoolExecutor(8) as threads:
+            list(threads.map(lambda _: Merchant(folder, busy).pay(), range(BULK_PAYMENTS)))
         paid_out = [SimpleNamespace(merchant=merchant, **closed_payments(merchant)) for merchant in merchants]
         settle_and_pay_out(folder, release, merchants)
         secrets = {}

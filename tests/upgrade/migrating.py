@@ -8,12 +8,13 @@ import asyncpg
 
 from gateway.storage.schema import _MIGRATION_LOCK
 from tests.support.stack import ROOT, TILLGATE, WAIT_TIMEOUT_S
+from tests.upgrade.history import BULK_PAYMENTS
 
 MAX_TRIES = 5
 LOOK_EVERY_S = 0.01
 # A few rows each, however many payments there have been.
 SMALL_TABLES = {"installation", "migrations", "event_stream", "log_positions", "settlement_positions", "followed_logs"}
-MAX_ROWS_LOOKED_UP = 2  # by index, as when a migration notes where a table ends
+MAX_ROWS_SCANNED = 4  # as when a migration, run twice, asks whether a table is empty
 
 _BLOCKED = "SELECT EXISTS (SELECT FROM pg_locks WHERE NOT granted AND pg_backend_pid() = ANY(pg_blocking_pids(pid)))"
 _OTHERS = """
@@ -82,15 +83,19 @@ async def table_use(stores):
 
 
 def growing_work(before, after):
-    """What was done between two `table_use`s that would take longer with more rows. Building an index is a scan."""
+    """What was done between two `table_use`s that would take longer with a longer log. Building an index is a scan.
+
+    The open payments may be found by an index and changed. They are far fewer than the closed ones.
+    """
     found = set()
     for (store, relid), was in before.items():
         if was["relname"] in SMALL_TABLES or (now := after.get((store, relid))) is None:
             continue
         signs = {
             "rewritten": now["file"] != was["file"],
-            "scanned": now["scanned"] > was["scanned"] or now["looked_up"] > was["looked_up"] + MAX_ROWS_LOOKED_UP,
-            "written": now["written"] > was["written"],
+            "scanned": now["scanned"] - was["scanned"] > MAX_ROWS_SCANNED,
+            "read by index": now["looked_up"] - was["looked_up"] >= BULK_PAYMENTS,
+            "written": now["written"] - was["written"] >= BULK_PAYMENTS,
         }
         found |= {(store, was["relname"], sign) for sign, seen in signs.items() if seen}
     return found

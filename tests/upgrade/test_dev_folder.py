@@ -121,7 +121,7 @@ def snapshot(folder, history, work):
 
 
 class TestMigrateKilledAndRunAgain:
-    def test_no_table_that_grows_is_rewritten_scanned_or_written_to(self, work):
+    def test_no_table_that_grows_is_rewritten_scanned_or_backfilled(self, work):
         assert work == set()
 
     @pytest.mark.parametrize("part", ["api", "commands", "journal", "ledger"])
@@ -139,6 +139,7 @@ class TestMigrateKilledAndRunAgain:
             ("ALTER TABLE log ADD CHECK (seq > 0)", "scanned"),
             ("ALTER TABLE log ADD drawn float DEFAULT random()", "rewritten"),
             ("UPDATE log SET seq = seq", "written"),
+            ("SET enable_seqscan = off; SELECT sum(position) FROM log", "read by index"),
         ],
     )
     async def test_a_migration_that_grew_with_the_log_would_be_noticed(self, folder, work, snapshot, sql, sign):
