@@ -126,8 +126,8 @@ def _dispute(merchant, intent):
 
 
 def turn_to(folder, version, weekday, hour):
-    """Moves business time on to the next such hour that is at least a day away."""
-    [clock] = folder.json(version, ["sandbox", "advance", "1d"])
+    """Moves business time on to the next such hour after three days, when every hold on a merchant's money is over."""
+    [clock] = folder.json(version, ["sandbox", "advance", "3d"])
     now = datetime.fromisoformat(clock["now"])
     wanted = now.astimezone(UTC).replace(hour=hour, minute=1) + timedelta((weekday - now.weekday() - 1) % 7 + 1)
     folder.json(version, ["sandbox", "advance", f"{int((wanted - now).total_seconds())}s"])
