@@ -25,7 +25,10 @@ def differing(lines, rulebook_for):
     """The kinds of fact whose bytes are not the recorded ones."""
     kinds = set()
     for line in lines:
-        now = [canonical(each) for each in post(decode_any_record(line.record), rulebook_for(line.rules), line.period)]
+        now = [
+            canonical(each)
+            for each in post(decode_any_record(bytes(line.record)), rulebook_for(line.rules), line.period)
+        ]
         if now != (then := [bytes(each) for each in line.transactions]):
             kinds |= {shape[0] for shape in shape_of({*now} ^ {*then} or then)}
     return kinds
