@@ -1,7 +1,8 @@
 """The one batcher. It takes whatever queued while the last batch was in flight, so an idle system adds no wait.
 
 A batch costs about as much as ten of its items. So once items come quickly, batches are spaced out, or else a
-moderate load would spend the whole machine on small ones.
+moderate load would spend the whole machine on small ones. Near the peak a small batch waits longer still, but only
+while it grows: a few callers who each wait for their answer would gain nothing by it.
 """
 
 import asyncio
@@ -22,6 +23,12 @@ MAX_WAITING_ITEMS = 20_000  # five seconds at peak; admission control refuses wo
 BUSY_ITEMS_PER_S = 200  # below this, a batch for each item is cheap enough
 SPACING_S = 0.008  # between a busy batcher's batches. An attempt passes through six
 RATE_MEMORY_S = 0.25
+
+PEAK_ITEMS_PER_S = 1_500  # about where a worker's CPU, and not the spacing, decides how long a request takes
+PEAK_SPACING_S = 0.020  # an attempt waits for four batches in turn, so at most 80 ms in all
+AMPLE_ITEMS = 64  # a batch's own cost is then a small part of the whole
+GROWTH_CHECK_S = 0.004  # a batch that gains no item in this time has stopped growing
+MIN_PAUSE_S = 0.001  # the event loop's timers are no finer
 
 
 class Batcher(Generic[Item, Answer]):
@@ -77,8 +84,8 @@ class Batcher(Generic[Item, Answer]):
         items, futures, most = self._items, self._futures, self._max_batch
         try:
             while items:
-                if len(items) < most and (pause_s := self._pause_s()) > 0:
-                    await asyncio.sleep(pause_s)
+                if self._items_per_s > BUSY_ITEMS_PER_S:
+                    await self._let_batch_fill()
                 batch, waiters = items[:most], futures[:most]
                 del items[:most], futures[:most]
                 self._count(len(batch))
@@ -86,8 +93,14 @@ class Batcher(Generic[Item, Answer]):
         finally:
             self._worker = None
 
-    def _pause_s(self) -> float:
-        return self._last_batch_at + SPACING_S - monotonic() if self._items_per_s > BUSY_ITEMS_PER_S else 0
+    async def _let_batch_fill(self) -> None:
+        at_peak, growing = self._items_per_s > PEAK_ITEMS_PER_S, False
+        while (waiting := len(self._items)) < self._max_batch:
+            spacing_s = PEAK_SPACING_S if at_peak and growing and waiting < AMPLE_ITEMS else SPACING_S
+            if (pause_s := self._last_batch_at + spacing_s - monotonic()) < MIN_PAUSE_S:
+                return
+            await asyncio.sleep(min(pause_s, GROWTH_CHECK_S) if at_peak else pause_s)
+            growing = len(self._items) > waiting
 
     def _count(self, items: int) -> None:
         now = monotonic()

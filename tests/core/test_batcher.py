@@ -60,22 +60,57 @@ async def test_the_queue_is_bounded():
     assert await asyncio.gather(*accepted) == [2, 4]
 
 
+class FakeTime:
+    """A clock that only the batcher's pauses move. `meanwhile` is called during each."""
+
+    def __init__(self, monkeypatch):
+        self.now_s, self.pauses, self.meanwhile, self._sleep = 100.0, [], lambda: None, asyncio.sleep
+        monkeypatch.setattr(batcher_module, "monotonic", lambda: self.now_s)
+        monkeypatch.setattr(asyncio, "sleep", self.sleep)
+
+    async def sleep(self, seconds):
+        if seconds:
+            self.pauses.append(seconds)
+            self.now_s += seconds
+            self.meanwhile()
+        await self._sleep(0)
+
+
 async def test_batches_are_spaced_out_only_while_items_come_quickly(monkeypatch):
-    now_s, pauses, sleep = [100.0], [], asyncio.sleep
-    monkeypatch.setattr(batcher_module, "monotonic", lambda: now_s[0])
-    monkeypatch.setattr(asyncio, "sleep", lambda seconds: (seconds and pauses.append(seconds)) or sleep(0))
+    time = FakeTime(monkeypatch)
     batcher = Batcher(doubling([]))
     for _ in range(2):  # one payment's two commits
         await batcher.submit(1)
     await asyncio.gather(*map(batcher.submit, [1] * 100))
-    assert pauses == []
+    assert time.pauses == []
     await batcher.submit(1)
-    assert pauses == [pytest.approx(batcher_module.SPACING_S)]
+    assert time.pauses == [pytest.approx(batcher_module.SPACING_S)]
     await asyncio.gather(*map(batcher.submit, [1] * batcher_module.MAX_BATCH_ITEMS))  # a full one gains nothing
-    now_s[0] += 5
+    time.now_s += 5
     for _ in range(2):
         await batcher.submit(1)
-    assert len(pauses) == 1
+    assert len(time.pauses) == 1
+
+
+@pytest.mark.parametrize(
+    ("earlier", "arrivals", "waited_ms"),
+    [
+        (500, [1] * 5, 20),
+        (500, [], 8),
+        (500, [1], 8),
+        (500, [1, 1], 12),
+        (500, [30, 30, 30], 12),
+        (500, [100, 100], 8),
+        (100, [1], 8),
+    ],
+)
+async def test_near_the_peak_a_small_batch_waits_longer_while_it_grows(monkeypatch, earlier, arrivals, waited_ms):
+    time, batches, coming = FakeTime(monkeypatch), [], iter(arrivals)
+    batcher = Batcher(doubling(batches))
+    await asyncio.gather(*map(batcher.submit, [1] * earlier))
+    time.meanwhile = lambda: [batcher.post(1) for _ in range(next(coming, 0))]
+    await batcher.submit(1)
+    assert (sum(time.pauses) * 1_000, len(batches[1])) == (pytest.approx(waited_ms), 1 + sum(arrivals))
 
 
 async def test_a_posted_item_is_run_with_the_others_and_its_failure_is_only_logged():
