@@ -37,6 +37,19 @@ INSERT INTO calls_in_flight
 SELECT 0, ARRAY[id], ARRAY[(SELECT max(seq) FROM log WHERE object_id = in_flight.id)] FROM in_flight;
 SET LOCAL enable_seqscan TO DEFAULT;
 
+-- These tables are reached by their keys, so a sample of 3,000 rows tells the planner enough. The usual 30,000 take
+-- half a second of CPU from the payments, as often as once a minute.
+DO $$
+DECLARE
+    col record;
+BEGIN
+    FOR col IN SELECT attrelid::regclass AS relation, attname FROM pg_attribute
+               WHERE attrelid = ANY('{log,intents,operations,idempotency_keys,calls_in_flight}'::regclass[])
+                 AND attnum > 0 AND NOT attisdropped LOOP
+        EXECUTE format('ALTER TABLE %s ALTER %I SET STATISTICS 10', col.relation, col.attname);
+    END LOOP;
+END $$;
+
 DROP TYPE log_row, intents_row, operations_row, disputes_row, customers_row, payment_methods_row;
 CREATE TYPE log_row AS (object_id text, seq integer, packed bytea, parts_in integer[], collections boolean);
 CREATE TYPE calls_in_flight_row AS (due_real_ms bigint, intents text, seqs text);
