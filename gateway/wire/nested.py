@@ -9,12 +9,6 @@ from gateway.wire.shapes import Object
 _NO_CHECKS: parts.CardChecks = {"address_line1_check": None, "address_postal_code_check": None, "cvc_check": None}
 
 
-def automatic_methods(intent: Intent) -> parts.AutomaticMethods | None:
-    if intent.method_types is not None:
-        return None
-    return {"enabled": True, "allow_redirects": "never" if intent.no_redirects else "always"}
-
-
 def next_action(intent: Intent) -> parts.NextAction | None:
     action = intent.action
     if action is None or intent.status is not Status.REQUIRES_ACTION:
@@ -131,7 +125,11 @@ def shipping(stored: Object | None) -> parts.Shipping | None:
 
 
 def billing_details(stored: Object | None) -> parts.BillingDetails:
-    given = (stored or {}).get
+    return _billing_details(stored) if stored else _NO_BILLING_DETAILS
+
+
+def _billing_details(stored: Object) -> parts.BillingDetails:
+    given = stored.get
     return {
         "address": address(given("address")),
         "email": given("email"),
@@ -139,3 +137,6 @@ def billing_details(stored: Object | None) -> parts.BillingDetails:
         "phone": given("phone"),
         "tax_id": given("tax_id"),
     }
+
+
+_NO_BILLING_DETAILS = _billing_details({})

@@ -1,4 +1,8 @@
-"""Renders stored objects in Stripe's shapes."""
+"""Renders stored objects in Stripe's shapes.
+
+CPython passes more than 15 keywords through a dict, at several times the cost. So the shapes that every payment
+needs are built from 15 fields at most, and then given the rest.
+"""
 
 from adapters.vocabulary import Rail, Reason
 from gateway.core.ids import created_ms
@@ -9,12 +13,17 @@ from gateway.wire.amounts import show_amount
 from gateway.wire.balance_shapes import show_line
 from gateway.wire.declines import code_and_message, describe_failure
 from gateway.wire.params import EVIDENCE_FIELDS
-from gateway.wire.shapes import Object
+
+# An enum's member is slow to look up.
+_CAPTURABLE, _UNDECIDED = Status.REQUIRES_CAPTURE, Status.PROCESSING
+_SUCCEEDED, _FAILED = State.SUCCEEDED, State.FAILED
 
 _PROCESSING: parts.Processing = {
     "type": "card",
     "message": "The outcome is not known yet. Do not retry or take payment another way: it will be reported.",
 }
+_ANY_METHOD: parts.AutomaticMethods = {"enabled": True, "allow_redirects": "always"}
+_NO_REDIRECTS: parts.AutomaticMethods = {"enabled": True, "allow_redirects": "never"}
 UNUSED_EVIDENCE = (
     *("cancellation_policy", "customer_communication", "customer_signature", "duplicate_charge_documentation"),
     *("receipt", "refund_policy", "service_documentation", "shipping_documentation", "uncategorized_file"),
@@ -25,8 +34,10 @@ UNUSED_EVIDENCE = (
 def method_types(intent: Intent) -> tuple[Rail, ...]:
     if intent.method_types is not None:
         return intent.method_types
+    if intent.currency != "inr":
+        return ("card",)
     one_off = intent.capture_method != "manual" and intent.setup_future_usage is None
-    return ("card", "upi") if intent.currency == "inr" and one_off and not intent.no_redirects else ("card",)
+    return ("card", "upi") if one_off and not intent.no_redirects else ("card",)
 
 
 class Renderer:
@@ -34,7 +45,17 @@ class Renderer:
         self.livemode = livemode
 
     def intent(self, intent: Intent, client_secret: str | None) -> shapes.PaymentIntent | shapes.SetupIntent:
-        return self._setup(intent, client_secret) if intent.is_setup else self._payment(intent, client_secret)
+        shown = self._setup(intent) if intent.is_setup else self._payment(intent)
+        shown.client_secret = client_secret
+        shown.customer = intent.customer
+        shown.description = intent.description
+        shown.payment_method = intent.payment_method
+        shown.cancellation_reason = intent.cancellation_reason
+        if intent.method_types is None:
+            shown.automatic_payment_methods = _NO_REDIRECTS if intent.no_redirects else _ANY_METHOD
+        if intent.action is not None:
+            shown.next_action = nested.next_action(intent)
+        return shown
 
     def intent_for_browser(self, intent: Intent) -> shapes.BrowserPaymentIntent | shapes.BrowserSetupIntent:
         shape = shapes.BrowserSetupIntent if intent.is_setup else shapes.BrowserPaymentIntent
@@ -50,56 +71,55 @@ class Renderer:
         tried = PaymentMethod(failure.method, intent.merchant, 0, "card" if failure.card else "upi", failure.card)
         return describe_failure(failure, intent.kind) | {"payment_method": self.payment_method(tried)}
 
-    def _either_intent(self, intent: Intent, client_secret: str | None) -> Object:
-        return {
-            "id": intent.id,
-            "created": created_ms(intent.id) // 1_000,
-            "livemode": self.livemode,
-            "metadata": intent.metadata,
-            "status": intent.status,
-            "client_secret": client_secret,
-            "customer": intent.customer,
-            "description": intent.description,
-            "payment_method": intent.payment_method,
-            "payment_method_types": method_types(intent),
-            "automatic_payment_methods": nested.automatic_methods(intent),
-            "next_action": nested.next_action(intent),
-            "cancellation_reason": intent.cancellation_reason,
-        }
-
-    def _payment(self, intent: Intent, client_secret: str | None) -> shapes.PaymentIntent:
+    def _payment(self, intent: Intent) -> shapes.PaymentIntent:
         amount = show_amount(intent.amount, intent.currency)
-        return shapes.PaymentIntent(
-            **self._either_intent(intent, client_secret),
+        received = intent.amount_received
+        shown = shapes.PaymentIntent(
+            id=intent.id,
+            created=created_ms(intent.id) // 1_000,
+            livemode=self.livemode,
+            metadata=intent.metadata,
+            status=intent.status,
+            payment_method_types=method_types(intent),
             amount=amount,
-            amount_capturable=amount if intent.status is Status.REQUIRES_CAPTURE else 0,
-            amount_received=show_amount(intent.amount_received, intent.currency),
+            amount_capturable=amount if intent.status is _CAPTURABLE else 0,
+            amount_received=amount if received == intent.amount else show_amount(received, intent.currency),
             currency=intent.currency,
             capture_method=intent.capture_method,
-            canceled_at=intent.canceled_ms and intent.canceled_ms // 1_000,
-            last_payment_error=self.last_error(intent),
             latest_charge=intent.attempt,
             order_reference=intent.order_reference,
-            collections={"account": debt.account, "period": debt.period} if (debt := intent.collections) else None,
-            processing=_PROCESSING if intent.status is Status.PROCESSING else None,
             receipt_email=intent.receipt_email,
             setup_future_usage=intent.setup_future_usage,
-            shipping=nested.shipping(intent.shipping),
-            statement_descriptor=intent.statement_descriptor,
-            statement_descriptor_suffix=intent.statement_descriptor_suffix,
         )
+        shown.statement_descriptor = intent.statement_descriptor
+        shown.statement_descriptor_suffix = intent.statement_descriptor_suffix
+        if intent.canceled_ms is not None:
+            shown.canceled_at = intent.canceled_ms // 1_000
+        if intent.failure is not None:
+            shown.last_payment_error = self.last_error(intent)
+        if intent.collections is not None:
+            shown.collections = {"account": intent.collections.account, "period": intent.collections.period}
+        if intent.status is _UNDECIDED:
+            shown.processing = _PROCESSING
+        if intent.shipping is not None:
+            shown.shipping = nested.shipping(intent.shipping)
+        return shown
 
-    def _setup(self, intent: Intent, client_secret: str | None) -> shapes.SetupIntent:
+    def _setup(self, intent: Intent) -> shapes.SetupIntent:
         return shapes.SetupIntent(
-            **self._either_intent(intent, client_secret),
+            id=intent.id,
+            created=created_ms(intent.id) // 1_000,
+            livemode=self.livemode,
+            metadata=intent.metadata,
+            status=intent.status,
+            payment_method_types=method_types(intent),
             last_setup_error=self.last_error(intent),
             latest_attempt=intent.attempt,
             usage=intent.setup_future_usage or "off_session",
         )
 
     def charge(self, intent: Intent, attempt: Operation) -> shapes.Charge:
-        code, message = code_and_message(attempt.reason) if attempt.state is State.FAILED else (None, None)
-        return shapes.Charge(
+        shown = shapes.Charge(
             id=attempt.id,
             created=created_ms(attempt.id) // 1_000,
             livemode=self.livemode,
@@ -109,29 +129,31 @@ class Renderer:
             amount_captured=show_amount(attempt.captured, attempt.currency),
             amount_refunded=show_amount(attempt.refunded, attempt.currency),
             currency=attempt.currency,
-            paid=attempt.state is State.SUCCEEDED,
+            paid=attempt.state is _SUCCEEDED,
             captured=attempt.captured > 0,
             refunded=0 < attempt.captured == attempt.refunded,
-            disputed=attempt.disputed,
-            balance_transaction=line_id(attempt.id) if attempt.captured else None,
             billing_details=nested.billing_details(attempt.billing_details),
-            customer=attempt.customer,
-            description=intent.description,
-            failure_code=code,
-            failure_message=message,
-            outcome=nested.outcome(attempt),
             payment_intent=intent.id,
-            payment_method=attempt.method,
             payment_method_details=nested.charged_method(attempt),
-            receipt_email=intent.receipt_email,
-            shipping=nested.shipping(intent.shipping),
-            statement_descriptor=intent.statement_descriptor,
-            statement_descriptor_suffix=intent.statement_descriptor_suffix,
         )
+        shown.disputed = attempt.disputed
+        shown.customer = attempt.customer
+        shown.description = intent.description
+        shown.outcome = nested.outcome(attempt)
+        shown.payment_method = attempt.method
+        shown.receipt_email = intent.receipt_email
+        shown.statement_descriptor = intent.statement_descriptor
+        shown.statement_descriptor_suffix = intent.statement_descriptor_suffix
+        if intent.shipping is not None:
+            shown.shipping = nested.shipping(intent.shipping)
+        if attempt.captured:
+            shown.balance_transaction = line_id(attempt.id)
+        if attempt.state is _FAILED:
+            shown.failure_code, shown.failure_message = code_and_message(attempt.reason)
+        return shown
 
     def refund(self, intent: Intent, attempt: Operation, refund: Operation) -> shapes.Refund:
-        failure_reason = "unknown" if refund.reason in (Reason.NOT_SENT, None) else "declined"
-        return shapes.Refund(
+        shown = shapes.Refund(
             id=refund.id,
             created=created_ms(refund.id) // 1_000,
             livemode=self.livemode,
@@ -144,11 +166,13 @@ class Renderer:
             customer=attempt.customer,
             payment_method=attempt.method,
             reason=refund.motive,
-            failure_reason=failure_reason if refund.state is State.FAILED else None,
             balance_transaction=line_id(refund.id),
-            failure_balance_transaction=line_id(refund.id, undoing=True) if refund.state is State.FAILED else None,
             destination_details={"type": "card", "card": {"type": "refund"}} if attempt.card else {"type": "upi"},
         )
+        if refund.state is _FAILED:
+            shown.failure_reason = "unknown" if refund.reason in (Reason.NOT_SENT, None) else "declined"
+            shown.failure_balance_transaction = line_id(refund.id, undoing=True)
+        return shown
 
     def dispute(self, intent: Intent, attempt: Operation, dispute: Dispute, now_ms: int) -> shapes.Dispute:
         return shapes.Dispute(
@@ -215,6 +239,6 @@ class Renderer:
 
 
 def _public_state(operation: Operation) -> shapes.Progress:
-    if operation.state is State.SUCCEEDED:
+    if operation.state is _SUCCEEDED:
         return "succeeded"
-    return "failed" if operation.state is State.FAILED else "pending"
+    return "failed" if operation.state is _FAILED else "pending"

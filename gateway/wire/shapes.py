@@ -36,14 +36,14 @@ class Shape(Struct, kw_only=True, tag_field="object", gc=False):
 
 class IntentShape(Shape, kw_only=True):
     status: Status
-    client_secret: str | None
-    customer: str | None
-    description: str | None
-    payment_method: str | None
+    client_secret: str | None = None
+    customer: str | None = None
+    description: str | None = None
+    payment_method: str | None = None
     payment_method_types: tuple[str, ...]
-    automatic_payment_methods: parts.AutomaticMethods | None
-    next_action: parts.NextAction | None
-    cancellation_reason: str | None
+    automatic_payment_methods: parts.AutomaticMethods | None = None
+    next_action: parts.NextAction | None = None
+    cancellation_reason: str | None = None
     payment_method_options: Object = {}
     allowed_payment_method_types: None = None
     application: None = None
@@ -60,17 +60,17 @@ class PaymentIntent(IntentShape, kw_only=True, tag="payment_intent"):
     amount_received: int
     currency: str
     capture_method: str
-    canceled_at: int | None
-    last_payment_error: parts.Decline | None
+    canceled_at: int | None = None
+    last_payment_error: parts.Decline | None = None
     latest_charge: str | None
     order_reference: str | None
-    collections: parts.Debt | None
-    processing: parts.Processing | None
+    collections: parts.Debt | None = None
+    processing: parts.Processing | None = None
     receipt_email: str | None
     setup_future_usage: str | None
-    shipping: parts.Shipping | None
-    statement_descriptor: str | None
-    statement_descriptor_suffix: str | None
+    shipping: parts.Shipping | None = None
+    statement_descriptor: str | None = None
+    statement_descriptor_suffix: str | None = None
     confirmation_method: Literal["automatic"] = "automatic"
     amount_details: Object = {}
     application_fee_amount: None = None
@@ -117,21 +117,21 @@ class Charge(Shape, kw_only=True, tag="charge"):
     paid: bool
     captured: bool
     refunded: bool
-    disputed: bool
+    disputed: bool = False
     billing_details: parts.BillingDetails
-    customer: str | None
-    description: str | None
-    failure_code: str | None
-    failure_message: str | None
-    outcome: parts.ChargeOutcome | None
+    customer: str | None = None
+    description: str | None = None
+    failure_code: str | None = None
+    failure_message: str | None = None
+    outcome: parts.ChargeOutcome | None = None
     payment_intent: str
-    payment_method: str | None
+    payment_method: str | None = None
     payment_method_details: parts.ChargedMethod
-    receipt_email: str | None
-    shipping: parts.Shipping | None
-    statement_descriptor: str | None
-    statement_descriptor_suffix: str | None
-    balance_transaction: str | None
+    receipt_email: str | None = None
+    shipping: parts.Shipping | None = None
+    statement_descriptor: str | None = None
+    statement_descriptor_suffix: str | None = None
+    balance_transaction: str | None = None
     refunds: None = None  # a list when expanded
     fraud_details: Object = {}
     application: None = None
@@ -158,10 +158,10 @@ class Refund(Shape, kw_only=True, tag="refund"):
     customer: str | None
     payment_method: str | None
     reason: str | None
-    failure_reason: str | None
+    failure_reason: str | None = None
     destination_details: parts.RefundDestination
     balance_transaction: str
-    failure_balance_transaction: str | None
+    failure_balance_transaction: str | None = None
     application: None = None
     customer_account: None = None
     receipt_number: None = None
