@@ -3,7 +3,9 @@
 Stored attempts name the evaluator that decided them. To decide differently, add an evaluator and leave the old.
 """
 
+from bisect import bisect_right
 from collections.abc import Callable, Mapping
+from itertools import accumulate, compress
 
 from msgspec import Struct
 
@@ -12,10 +14,7 @@ from gateway.payments.routing.policy import Cost, HealthLimits, Policy, Rule, Wh
 
 DRAW_BITS = 16  # a share is exact to one part in 65,536
 
-_BARRED = Standing.BARRED
 _USABLE = frozenset({Standing.OK, Standing.PROBE})
-# An enum's member is slow to look up, and this is the buyer's path.
-_BY_WEIGHT, _BY_FALLBACK, _NONE = Basis.WEIGHT, Basis.FALLBACK, Basis.NONE
 
 
 class Inputs(Struct, frozen=True, gc=False):
@@ -37,6 +36,49 @@ class Choice(Struct, frozen=True, gc=False):
     has_reserve: bool  # another provider could have taken it
 
 
+class Shortlist(Struct, frozen=True, gc=False):
+    """What one rule can come to. A payment's cost and then its draw pick among the choices."""
+
+    choices: tuple[Choice, ...]
+    weights: tuple[int, ...] = ()
+    costs: tuple[Cost, ...] = ()  # if they count
+    all_drained: bool = False
+
+
+class Plan:
+    """The part of a decision that is the same for many payments. Each rule is worked out when one first reaches it."""
+
+    def __init__(
+        self, policy: Policy, method: str, currency: str, candidates: tuple[Candidate, ...], preferred: tuple[str, ...]
+    ) -> None:
+        self.candidates = candidates
+        self._policy = policy
+        self._currency = currency
+        self._preferred = preferred
+        self._rules = [
+            (number, rule.when if rule.when and _depends_on_payment(rule.when) else None)
+            for number, rule in enumerate(policy.rules)
+            if rule.when is None or _covers(rule.when, method, currency)
+        ]
+        self._shortlists: dict[int, Shortlist | None] = {}
+
+    def choose(self, merchant: str, amount: int, brand: str, bin_: str, draw: int) -> Choice | None:
+        all_drained = None
+        for number, when in self._rules:
+            if when is not None and not _matches(when, self._policy, merchant, amount, brand, bin_):
+                continue
+            if number not in self._shortlists:
+                self._shortlists[number] = _shortlist(self._policy, number, self.candidates, self._preferred)
+            if (shortlist := self._shortlists[number]) is None:
+                continue
+            if shortlist.weights:
+                return _pick(shortlist, amount, self._currency, draw)
+            if not shortlist.all_drained:
+                return shortlist.choices[0]
+            all_drained = all_drained or shortlist.choices[0]  # a drain is a weight of 0, so a later rule may take it
+        return all_drained
+
+
 def stored_inputs(merchant: str, attempt: Operation, routing: Routing) -> Inputs:
     card = attempt.card
     brand, bin_ = (card.brand, card.bin) if card else ("", "")
@@ -51,39 +93,30 @@ def cost_of(cost: Cost, amount: int, currency: str) -> int:
 
 def decide(policy: Policy, inputs: Inputs) -> Choice | None:
     """By the first matching rule that names a provider which may take the payment. None if there is no such rule."""
-    allowed = {each.provider: each for each in inputs.candidates if each.standing is not _BARRED}
-    all_drained = None
-    for number, rule in enumerate(policy.rules):
-        if rule.when is None or _matches(rule.when, policy, inputs):
-            named = []
-            for name, weight in rule.providers.items():
-                if weight and name in allowed:
-                    named.append(allowed[name])
-            for name in rule.fallback:
-                if name in allowed:
-                    named.append(allowed[name])
-            if named:
-                choice = _choose(policy, number, rule, named, inputs)
-                if choice.basis is not _NONE or any(each.standing is not Standing.DRAINED for each in named):
-                    return choice
-                all_drained = all_drained or choice  # a drain is a weight of 0, so a later rule may take it
-    return all_drained
+    plan = Plan(policy, inputs.method, inputs.currency, inputs.candidates, inputs.preferred)
+    return plan.choose(inputs.merchant, inputs.amount, inputs.brand, inputs.bin, inputs.draw)
 
 
 EVALUATOR = 1
 EVALUATORS: Mapping[int, Callable[[Policy, Inputs], Choice | None]] = {EVALUATOR: decide}
 
 
-def _matches(when: When, policy: Policy, inputs: Inputs) -> bool:
+def _covers(when: When, method: str, currency: str) -> bool:
+    return (when.method is None or method in when.method) and (when.currency is None or currency in when.currency)
+
+
+def _depends_on_payment(when: When) -> bool:
+    return any(each is not None for each in (when.amount, when.brand, when.merchant, when.bin, when.issuer))
+
+
+def _matches(when: When, policy: Policy, merchant: str, amount: int, brand: str, bin_: str) -> bool:
     band = when.amount
     return (
-        (when.method is None or inputs.method in when.method)
-        and (when.currency is None or inputs.currency in when.currency)
-        and (band is None or (band.min <= inputs.amount and (band.max is None or inputs.amount <= band.max)))
-        and (when.brand is None or inputs.brand in when.brand)
-        and (when.merchant is None or inputs.merchant in when.merchant)
-        and (when.bin is None or _starts_with_any(inputs.bin, when.bin))
-        and (when.issuer is None or _is_issued_by(inputs.bin, when.issuer, policy))
+        (band is None or (band.min <= amount and (band.max is None or amount <= band.max)))
+        and (when.brand is None or brand in when.brand)
+        and (when.merchant is None or merchant in when.merchant)
+        and (when.bin is None or _starts_with_any(bin_, when.bin))
+        and (when.issuer is None or _is_issued_by(bin_, when.issuer, policy))
     )
 
 
@@ -95,28 +128,48 @@ def _starts_with_any(bin_: str, prefixes: frozenset[str]) -> bool:
     return not prefixes.isdisjoint((bin_[:1], bin_[:2], bin_[:3], bin_[:4], bin_[:5], bin_))
 
 
-def _choose(policy: Policy, number: int, rule: Rule, named: list[Candidate], inputs: Inputs) -> Choice:
+def _shortlist(
+    policy: Policy, number: int, candidates: tuple[Candidate, ...], preferred: tuple[str, ...]
+) -> Shortlist | None:
+    """None if the rule names no provider that may take the payment."""
+    rule = policy.rules[number]
+    allowed = {each.provider: each for each in candidates if each.standing is not Standing.BARRED}
+    weighted = [name for name, weight in rule.providers.items() if weight]
+    named = [allowed[name] for name in (*weighted, *rule.fallback) if name in allowed]
+    if not named:
+        return None
     usable = [each for each in named if each.standing in _USABLE]
     if not usable:
-        return Choice(named[0].provider, number, Basis.NONE, False)
-    has_reserve = len(usable) > 1
+        all_drained = all(each.standing is Standing.DRAINED for each in named)
+        return Shortlist((Choice(named[0].provider, number, Basis.NONE, False),), all_drained=all_drained)
+    names, basis = _finalists(policy, rule, usable, preferred)
+    choices = tuple([Choice(name, number, basis, len(usable) > 1) for name in names])
+    if len(choices) == 1:
+        return Shortlist(choices)
+    costs = tuple(policy.costs[name] for name in names) if basis is Basis.COST else ()
+    return Shortlist(choices, tuple([rule.providers[name] for name in names]), costs)
+
+
+def _finalists(
+    policy: Policy, rule: Rule, usable: list[Candidate], preferred: tuple[str, ...]
+) -> tuple[list[str], Basis]:
     limits = policy.health
     if limits.min_approval_bps or limits.max_latency_ms:
         # A provider that is doing badly is still better than none.
         usable = [each for each in usable if _is_within(limits, each)] or usable
-    if inputs.preferred and rule.merchant_preference:
-        for name in inputs.preferred:
+    if rule.merchant_preference:
+        for name in preferred:
             if any(each.provider == name for each in usable):
-                return Choice(name, number, Basis.PREFERENCE, has_reserve)
+                return [name], Basis.PREFERENCE
     weights = rule.providers
     if usable[0].provider not in weights:
-        return Choice(usable[0].provider, number, _BY_FALLBACK, has_reserve)
+        return [usable[0].provider], Basis.FALLBACK
     if len(usable) == 1 or usable[1].provider not in weights:
-        return Choice(usable[0].provider, number, _BY_WEIGHT, has_reserve)
-    pool, basis = [each for each in usable if each.provider in weights], _BY_WEIGHT
+        return [usable[0].provider], Basis.WEIGHT
+    pool, basis = [each for each in usable if each.provider in weights], Basis.WEIGHT
     if rule.choose == "cost":
-        pool, basis = _cheapest_of_the_best(policy, pool, inputs)
-    return Choice(_drawn(pool, weights, inputs.draw), number, basis, has_reserve)
+        pool, basis = _best_approved(limits, pool)
+    return [each.provider for each in pool], basis
 
 
 def _is_within(limits: HealthLimits, candidate: Candidate) -> bool:
@@ -126,26 +179,21 @@ def _is_within(limits: HealthLimits, candidate: Candidate) -> bool:
     )
 
 
-def _cheapest_of_the_best(policy: Policy, pool: list[Candidate], inputs: Inputs) -> tuple[list[Candidate], Basis]:
+def _best_approved(limits: HealthLimits, pool: list[Candidate]) -> tuple[list[Candidate], Basis]:
     """Cost counts only among rates that are known to be close. Until then the weights do, which measures them."""
-    floor = max(each.approval_bps or 0 for each in pool) - policy.health.close_approval_bps
+    floor = max(each.approval_bps or 0 for each in pool) - limits.close_approval_bps
     close = [each for each in pool if each.approval_bps is None or each.approval_bps >= floor]
     if len(close) == 1:
         return close, Basis.APPROVAL
-    if any(each.approval_bps is None for each in close):
-        return close, _BY_WEIGHT
-    costs = [cost_of(policy.costs[each.provider], inputs.amount, inputs.currency) for each in close]
-    least = min(costs)
-    return [each for each, cost in zip(close, costs, strict=True) if cost == least], Basis.COST
+    return close, Basis.WEIGHT if any(each.approval_bps is None for each in close) else Basis.COST
 
 
-def _drawn(pool: list[Candidate], weights: dict[str, int], draw: int) -> str:
-    total = 0
-    for each in pool:
-        total += weights[each.provider]
-    point = draw * total >> DRAW_BITS
-    for each in pool:
-        point -= weights[each.provider]
-        if point < 0:
-            break
-    return each.provider
+def _pick(shortlist: Shortlist, amount: int, currency: str, draw: int) -> Choice:
+    choices, weights = shortlist.choices, shortlist.weights
+    if shortlist.costs:
+        costs = [cost_of(cost, amount, currency) for cost in shortlist.costs]
+        least = min(costs)
+        cheapest = [cost == least for cost in costs]
+        choices, weights = tuple(compress(choices, cheapest)), tuple(compress(weights, cheapest))
+    ends = list(accumulate(weights))
+    return choices[bisect_right(ends, draw * ends[-1] >> DRAW_BITS, 0, len(ends) - 1)]

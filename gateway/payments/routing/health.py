@@ -79,14 +79,19 @@ class Health:
             return Candidate(self.provider, standing, seen.approval_bps, seen.latency_ms)
         return seen
 
+    def singled_out(self) -> set[str]:
+        """The merchants with figures or a breaker of their own. Only a review adds one."""
+        return {*self._own, *self.breakers}
+
     def take_probe(self, merchant: str, now_s: float) -> None:
         if breaker := self._breaker(merchant):
             breaker.take_probe(now_s)
 
     def begin(self, merchant: str, card: str, now_s: float) -> Watch:
-        watch = Watch(merchant, card, now_s, bool(self.breakers and self._breaker(merchant)))
-        if not watch.is_probe:
-            self._unjudged.append(watch)
+        if self.breakers and self._breaker(merchant):
+            return Watch(merchant, card, now_s, True)
+        watch = Watch(merchant, card, now_s, False)
+        self._unjudged.append(watch)
         return watch
 
     def end(self, watch: Watch, result: Result | None, now_s: float) -> None:
@@ -119,10 +124,14 @@ class Health:
         """Judges the calls that are due, and returns for whom that opened a breaker."""
         unjudged = self._unjudged
         overdue_if_before = now_s - min(max(self._usual_s * OVERDUE_FACTOR, MIN_OVERDUE_S), MAX_OVERDUE_S)
-        while unjudged and (unjudged[0].verdict is not None or unjudged[0].started_s <= overdue_if_before):
+        while unjudged:
             watch = unjudged.popleft()
-            if watch.verdict is not _ANSWERED or self._suspicions:
-                self._weigh(watch, now_s)
+            if watch.verdict is _ANSWERED and not self._suspicions:
+                continue
+            if watch.verdict is None and watch.started_s > overdue_if_before:
+                unjudged.appendleft(watch)
+                break
+            self._weigh(watch, now_s)
         if now_s - self._summarised_s >= SUMMARY_S:
             self._summarise(now_s)
         proved = [scope for scope, suspicion in self._suspicions.items() if suspicion.is_proved(now_s)]

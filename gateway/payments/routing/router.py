@@ -13,16 +13,23 @@ from gateway.core.errors import Refusal, Unavailable
 from gateway.core.logs import log
 from gateway.core.settings import Mode
 from gateway.events.objects import Basis, Candidate, Intent, PaymentMethod, Routing, Standing
-from gateway.merchants.merchant import Merchant
+from gateway.merchants.merchant import Merchant, ProviderTerms
 from gateway.payments.routing import metrics, registry
-from gateway.payments.routing.decision import DRAW_BITS, EVALUATOR, Inputs, decide
+from gateway.payments.routing.decision import DRAW_BITS, EVALUATOR, Plan
 from gateway.payments.routing.health import EVERYBODY, Health, Watch
 from gateway.payments.routing.policy import can_take
 from gateway.payments.rules.attempts import Route
 from gateway.storage.database import Database
 
 REVIEW_S = 0.2  # well under the time after which a call is overdue
+MAX_PLANS = 1_000  # more than a worker makes payments between two reviews
 
+# The method, the currency, whether capture is manual, the merchant's constraints, the provider that was tried, and
+# the merchant if it does not see the providers as the others do.
+Case = tuple[str, str, bool, ProviderTerms, str | None, str]
+View = tuple[str, str, tuple[Candidate, ...], tuple[str, ...]]  # what a plan is made from, besides the policy
+
+_PREPARE = Step.PREPARE  # an enum's member is slow to look up, and this is the buyer's path
 _TEST_CARDS = frozenset(number[:6] + number[-4:] for number in TEST_CARDS.values())
 # These ask a simulator to stall or fail, so what becomes of them says nothing of its health.
 _FAULT_CARDS = frozenset(number[:6] + number[-4:] for number in TEST_CARDS.values() if number.startswith("40000099"))
@@ -39,6 +46,9 @@ class Router:
         self._refused_cards = _TEST_CARDS if mode == "live" else frozenset()
         self._health = {name: Health(name) for name in providers}
         self._able = cache(self._find_able)
+        self._plans: dict[Case, Plan] = {}  # until the next review or change of steering
+        self._plans_by_view: dict[View, Plan] = {}  # likewise, and good behind an open breaker too
+        self._singled_out: set[str] = set()
         self._refreshing = asyncio.Lock()  # so that an older reading never lands after a newer
 
     async def refresh(self) -> None:
@@ -52,6 +62,7 @@ class Router:
             if found != known:
                 log.info("routing", policy=found.version.id, drained=",".join(sorted(found.drained)))
             self.steering = found
+            self._forget_plans()
 
     async def check_loaded(self) -> None:
         if self.steering is None:
@@ -87,7 +98,7 @@ class Router:
     def end(self, call: Call, watch: Watch | None, result: Result) -> None:
         if watch is not None:
             # Were a prepare step's answer counted, it would cancel out the hang of each authorization after it.
-            prepared = call.step is Step.PREPARE and result.outcome is Outcome.APPROVED
+            prepared = call.step is _PREPARE and result.outcome is Outcome.APPROVED
             self._health[call.provider].end(watch, None if prepared else result, monotonic())
 
     async def review(self) -> None:
@@ -95,9 +106,12 @@ class Router:
         if self._cde_is_stalled():
             for health in self._health.values():
                 health.excuse()
+        opened = {name: health.review(now_s) for name, health in self._health.items()}
+        self._forget_plans()
+        self._singled_out = {merchant for health in self._health.values() for merchant in health.singled_out()}
         for name, health in self._health.items():
             rail = self._providers[name].capabilities.rail
-            for scope in health.review(now_s):
+            for scope in opened[name]:
                 log.warning("breaker opened", provider=name, merchant=scope)
                 metrics.TRIPS.labels(name, rail, "all" if scope == EVERYBODY else "merchant").inc()
             metrics.publish(health, rail, self.steering is not None and name in self.steering.drained)
@@ -109,31 +123,46 @@ class Router:
         return tuple(self._health[name] for name in able)
 
     def _route(self, merchant: Merchant, intent: Intent, method: PaymentMethod, tried: str | None) -> Route | None:
-        steering, terms, now_s = self.steering, merchant.terms.providers, monotonic()
-        if steering is None:
+        if self.steering is None:
             raise Unavailable("the routing policy has not been read yet")
-        seen = []
-        for health in self._able(method.type, intent.currency, intent.capture_method == "manual"):
+        terms, viewer = merchant.terms.providers, merchant.id if merchant.id in self._singled_out else ""
+        case = method.type, intent.currency, intent.capture_method == "manual", terms, tried, viewer
+        plan = self._plans.get(case) or self._plan(self.steering, case)
+        draw, card = getrandbits(DRAW_BITS), method.card
+        choice = plan.choose(merchant.id, intent.amount, card.brand if card else "", card.bin if card else "", draw)
+        if choice is None:
+            return None
+        if self._health[choice.provider].breakers and choice.basis is not Basis.NONE:
+            self._health[choice.provider].take_probe(merchant.id, monotonic())
+        policy = self.steering.version.id
+        routing = Routing(
+            EVALUATOR, policy, choice.rule, choice.basis, method.type, draw, plan.candidates, terms.prefer
+        )
+        return Route(choice.provider, routing, choice.has_reserve)
+
+    def _plan(self, steering: registry.Steering, case: Case) -> Plan:
+        method, currency, manual_capture, terms, tried, viewer = case
+        seen, now_s, lasts = [], monotonic(), True
+        for health in self._able(method, currency, manual_capture):
             name = health.provider
-            if (terms.only or terms.never) and not terms.allows(name):
+            if not terms.allows(name):
                 seen.append(Candidate(name, Standing.BARRED))
             elif name == tried:
                 seen.append(Candidate(name, Standing.TRIED))
             elif name in steering.drained:
                 seen.append(Candidate(name, Standing.DRAINED))
             else:
-                seen.append(health.as_seen_by(merchant.id, now_s))
-        candidates, draw, card = tuple(seen), getrandbits(DRAW_BITS), method.card
-        brand, bin_ = (card.brand, card.bin) if card else ("", "")
-        inputs = Inputs(
-            merchant.id, method.type, intent.amount, intent.currency, brand, bin_, candidates, terms.prefer, draw
-        )
-        choice = decide(steering.version.policy, inputs)
-        if choice is None:
-            return None
-        if (chosen := self._health[choice.provider]).breakers and choice.basis is not Basis.NONE:
-            chosen.take_probe(merchant.id, now_s)
-        routing = Routing(
-            EVALUATOR, steering.version.id, choice.rule, choice.basis, method.type, draw, candidates, terms.prefer
-        )
-        return Route(choice.provider, routing, choice.has_reserve)
+                seen.append(health.as_seen_by(viewer, now_s))
+                # Only a review opens a breaker, but an open one changes with the time and with each probe.
+                lasts = lasts and seen[-1].standing is Standing.OK
+        if len(self._plans) >= MAX_PLANS or len(self._plans_by_view) >= MAX_PLANS:
+            self._forget_plans()
+        view = method, currency, tuple(seen), terms.prefer
+        plan = self._plans_by_view[view] = self._plans_by_view.get(view) or Plan(steering.version.policy, *view)
+        if lasts:
+            self._plans[case] = plan
+        return plan
+
+    def _forget_plans(self) -> None:
+        self._plans.clear()
+        self._plans_by_view.clear()

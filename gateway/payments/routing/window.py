@@ -40,6 +40,7 @@ class Window:
         self._fresh: dict[str, Tally] = {}  # since the last summary
         self._slices: deque[tuple[float, dict[str, Tally]]] = deque()
         self._totals: dict[str, Tally] = {}
+        self._whole = Tally()  # the sum of the totals
 
     def count(self, merchant: str, approved: bool, latency_ms: int) -> None:
         tally = self._fresh.get(merchant)
@@ -51,17 +52,16 @@ class Window:
 
     def summarise(self, now_s: float) -> Summary:
         self._roll(now_s)
-        totals, whole = self._totals, Tally()
-        for tally in totals.values():
-            whole.add(tally)
+        totals, whole = self._totals, self._whole
         overall = _figures(whole)
         if overall.approval_bps is None:
             return Summary()
         # Each is how far a merchant is from the pool's rate, times its attempts.
-        declined = max(
-            totals, key=lambda m: totals[m].attempts * whole.approvals - totals[m].approvals * whole.attempts
-        )
-        slow = max(totals, key=lambda m: totals[m].latency_ms * whole.attempts - totals[m].attempts * whole.latency_ms)
+        attempts, approvals, latency_ms = whole.attempts, whole.approvals, whole.latency_ms
+        declines = [each.attempts * approvals - each.approvals * attempts for each in totals.values()]
+        delays = [each.latency_ms * attempts - each.attempts * latency_ms for each in totals.values()]
+        merchants = list(totals)
+        declined, slow = merchants[declines.index(max(declines))], merchants[delays.index(max(delays))]
         common = Figures(_figures(whole, totals[declined]).approval_bps, _figures(whole, totals[slow]).latency_ms)
         own = {
             merchant: Figures(
@@ -75,14 +75,18 @@ class Window:
     def _roll(self, now_s: float) -> None:
         while self._slices and now_s - self._slices[0][0] >= SLICE_S * SLICES:
             for merchant, tally in self._slices.popleft()[1].items():
+                self._whole.add(tally, -1)
                 self._totals[merchant].add(tally, -1)
                 if not self._totals[merchant].attempts:
                     del self._totals[merchant]
         if not self._slices or now_s - self._slices[-1][0] >= SLICE_S:
             self._slices.append((now_s, {}))
+        latest, totals = self._slices[-1][1], self._totals
         for merchant, tally in self._fresh.items():
-            for tallies in (self._slices[-1][1], self._totals):
-                tallies.setdefault(merchant, Tally()).add(tally)
+            self._whole.add(tally)
+            totals.setdefault(merchant, Tally()).add(tally)
+            if latest.setdefault(merchant, tally) is not tally:
+                latest[merchant].add(tally)
         self._fresh = {}
 
 
