@@ -16,6 +16,7 @@ from msgspec import Struct
 from gateway.events.movements import AnyRecord, decode_any_record
 from gateway.events.records import Record, decode_record
 from gateway.storage.database import Database
+from gateway.storage.schema import Connection
 
 PAGE_RECORDS = 1_000
 SIFT_RECORDS = 20_000  # looked through by one statement, in some tens of milliseconds
@@ -87,6 +88,11 @@ def time_of(entry: Entry | Unreadable) -> int | None:
 def is_the_one_read(entry: Entry | Unreadable, object_id: str, at_ms: int | None) -> bool:
     """A restored log may give a lost record's position and `seq` to another of the same object, but not its time."""
     return subject_of(entry) == object_id and (at_ms is None or time_of(entry) in (at_ms, None))
+
+
+async def still_holds(store: Database | Connection, position: int, object_id: str, at_ms: int | None) -> bool:
+    rows = await store.fetch(_PAGE, position - 1, position, 1)
+    return any(is_the_one_read(entry_of(*row), object_id, at_ms) for row in rows)
 
 
 async def pages_through(log: Log, after: int, end: int, limit: int) -> AsyncIterator[list[Entry | Unreadable]]:
@@ -186,5 +192,4 @@ class TolerantLog:
         return Backlog(*(await self._database.fetch(sql, after))[0])
 
     async def still_holds(self, position: int, object_id: str, at_ms: int | None) -> bool:
-        rows = await self._database.fetch(_PAGE, position - 1, position, 1)
-        return any(is_the_one_read(entry_of(*row), object_id, at_ms) for row in rows)
+        return await still_holds(self._database, position, object_id, at_ms)

@@ -9,9 +9,9 @@ from prometheus_client import Counter, Gauge
 
 from gateway.core.clock import Clock
 from gateway.core.priority import Throttle
-from gateway.events.log import Entry
+from gateway.events.log import Entry, still_holds
 from gateway.events.records import Record
-from gateway.storage.database import Database
+from gateway.storage.database import STATEMENT_TIMEOUT_S, Database
 from gateway.webhooks.announcing import Story
 from gateway.webhooks.history import histories
 from gateway.webhooks.stream import Head, NewEvent, append, read_head
@@ -86,9 +86,13 @@ class Recorder:
                 )
         for owner, story in stories.items():
             (self._in_flight if story.in_flight else self._at_rest)[owner] = story
-        moved = await append(
-            self._database, self._shard, head, events, {self._log.name: position}, self._clock.now_ms()
-        )
+        # A restored shard gives lost positions to other merchants' records, which these events would then show.
+        # No connection outlives a restore, so the check and the append share one.
+        last = entries[-1]
+        async with self._database.connection() as shard, asyncio.timeout(STATEMENT_TIMEOUT_S):
+            if not await still_holds(shard, last.position, last.record.subject.id, last.record.at_ms):
+                return None
+            moved = await append(shard, self._shard, head, events, {self._log.name: position}, self._clock.now_ms())
         if moved is not None:
             _EVENTS.labels(self._shard).inc(len(events))
         return moved

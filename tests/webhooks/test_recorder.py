@@ -9,6 +9,7 @@ from collections import Counter
 import asyncpg
 import msgspec
 import pytest
+from msgspec.structs import replace
 
 from gateway.core.clock import Clock
 from gateway.core.settings import Settings
@@ -47,11 +48,15 @@ async def records(shard, monkeypatch):
     """Forty payments, interleaved, in the shard's log."""
     monkeypatch.setattr(recorder, "BATCH_RECORDS", 23)
     mixed = sorted((record for seed in range(40) for record, _ in history(seed)), key=lambda each: each.at_ms)
+    await write(shard, mixed)
+    return mixed
+
+
+async def write(shard, records):
     await shard.fetch(
         "INSERT INTO log (object_id, seq, record) SELECT * FROM unnest($1::text[], $2::int[], $3::json[])",
-        *zip(*((each.intent.id, each.intent.seq, each) for each in mixed), strict=True),
+        *zip(*((each.intent.id, each.intent.seq, each) for each in records), strict=True),
     )
-    return mixed
 
 
 async def drain(reader):
@@ -84,7 +89,7 @@ async def move_to_the_older_table(store, shard):
     rows = [
         {"id": each.id, "merchant": each.merchant, "type": each.type, "object_id": each.object_id, "seq": each.seq}
         | {"owner": each.record.subject.id, "owner_seq": each.record.subject.seq, "endpoints": each.endpoints}
-        | {"extra": msgspec.to_builtins(msgspec.structs.replace(each.extra, object_id=None)) or None}
+        | {"extra": msgspec.to_builtins(replace(each.extra, object_id=None)) or None}
         for each in await stored(shard)
     ]
     await as_owner(
@@ -137,6 +142,30 @@ async def test_a_log_that_repeats_records_gives_no_event_twice(shard, records):
     while await reader.step():
         reader = rng.choice([reader, Recorder(0, shard, Repeating(shard), Clock())])
     await assert_recorded_once(shard, records)
+
+
+@pytest.mark.parametrize("refilled_at_once", [False, True])
+async def test_a_page_that_a_restore_took_away_shows_nobody_another_merchants_records(store, shard, refilled_at_once):
+    lost = [record for record, _ in history(1, steps=2)]
+    others = [replace(record, intent=replace(record.intent, merchant="acct_other")) for record, _ in history(2)]
+    await write(shard, lost)
+
+    class RestoredAfterReading(ShardLog):
+        async def read(self, after, limit):
+            entries = await super().read(after, limit)
+            if entries and entries[0].record.subject.merchant == MERCHANT:
+                await as_owner(store, "TRUNCATE log RESTART IDENTITY")
+                if refilled_at_once:
+                    await write(shard, others)
+            return entries
+
+    reader = Recorder(0, shard, RestoredAfterReading(shard), Clock())
+    await reader.step()
+    if not refilled_at_once:
+        await write(shard, others)
+    await drain(reader)
+    assert await reading.event_page(shard, Showing(False), MERCHANT, TYPES, window_for("evt_", Paging())) == ([], False)
+    await assert_recorded_once(shard, others)
 
 
 async def test_the_database_refuses_a_records_events_a_second_time(shard, records):
