@@ -12,6 +12,9 @@ import zstandard
 
 DICTIONARY = (resources.files(__package__) / "records.zdict").read_bytes()
 LEVEL = 1  # higher ones are slower, and no smaller on so short a text
+# Most matches are whole field names, so looking only for long ones, in a small table, is quicker and loses nothing.
+MIN_MATCH_BYTES = 7
+HASH_TABLE_BITS = 11
 
 _encode = msgspec.json.Encoder().encode
 
@@ -21,7 +24,16 @@ class _Codec(threading.local):
 
     def __init__(self) -> None:
         dictionary = zstandard.ZstdCompressionDict(DICTIONARY)
-        self.compress = zstandard.ZstdCompressor(LEVEL, dictionary, write_checksum=True).compress
+        parameters = zstandard.ZstdCompressionParameters.from_level(
+            LEVEL,
+            dict_size=len(DICTIONARY),
+            min_match=MIN_MATCH_BYTES,
+            hash_log=HASH_TABLE_BITS,
+            write_checksum=True,
+            write_dict_id=True,
+        )
+        dictionary.precompute_compress(compression_params=parameters)
+        self.compress = zstandard.ZstdCompressor(dict_data=dictionary, compression_params=parameters).compress
         self.decompress = zstandard.ZstdDecompressor(dictionary).decompress
 
 
