@@ -7,6 +7,7 @@ an approval writes its record and nothing else.
 from collections import defaultdict
 from collections.abc import Sequence
 from functools import cache
+from operator import itemgetter
 from typing import Any
 
 from msgspec import Struct
@@ -23,6 +24,7 @@ Row = tuple[Any, ...]
 CALLS_ROW_SPAN_MS = 500  # calls that fall due this close together share a row
 
 _AUTHORIZE, _SENDING, _FAILED = Step.AUTHORIZE, State.SENDING, State.FAILED
+_first_column = itemgetter(0)
 _AWAITED = frozenset({State.UNKNOWN, State.WAITING})
 
 
@@ -81,8 +83,7 @@ def scoped(scope: str, value: str | None) -> str | None:
 
 def statement_for(commits: Sequence[Commit], first_inquiry_ms: int) -> tuple[str, list[list[Row]]]:
     batch = _Batch(first_inquiry_ms)
-    for commit in commits:
-        batch.add(commit)
+    batch.add(commits)
     rows = batch.finish()
     used = tuple([name for name in _WRITES if name in rows])
     return _statement(used), [rows[name] for name in used]
@@ -94,20 +95,21 @@ class _Batch:
         self._rows: dict[str, list[Row]] = defaultdict(list)
         self._calls: dict[int, list[Intent]] = defaultdict(list)
 
-    def add(self, commit: Commit) -> None:
-        for record in commit.records:
-            if isinstance(record, PaymentRecord):
-                assert commit.change is not None
-                self._add_payment(record, *commit.change)
-            else:
-                self._add_other(record)
-        subject = record.subject
-        if key := commit.key:
-            self._rows["keys"].append(
-                (key.digest, key.fingerprint, key.object_id, key.request, record.at_ms, subject.seq)
-            )
-        if commit.callback_event:
-            self._rows["callback events"].append((commit.callback_event, subject.id))
+    def add(self, commits: Sequence[Commit]) -> None:
+        rows = self._rows
+        for commit in commits:
+            for record in commit.records:
+                if isinstance(record, PaymentRecord):
+                    assert commit.change is not None
+                    before, after = commit.change
+                    self._add_payment(record, before, after)
+                else:
+                    self._add_other(record)
+            if key := commit.key:
+                seq = record.subject.seq
+                rows["keys"].append((key.digest, key.fingerprint, key.object_id, key.request, record.at_ms, seq))
+            if commit.callback_event:
+                rows["callback events"].append((commit.callback_event, record.subject.id))
 
     def finish(self) -> dict[str, list[Row]]:
         rows = self._rows
@@ -115,9 +117,9 @@ class _Batch:
             ids, seqs = " ".join([each.id for each in intents]), " ".join([str(each.seq) for each in intents])
             rows["calls"].append(((span + 1) * CALLS_ROW_SPAN_MS + SENDER_GRACE_MS, ids, seqs))
         # Every writer takes its locks in the same order, and on the log first, so writers queue and do not deadlock.
-        rows["log"].sort(key=lambda row: row[0])
+        rows["log"].sort(key=_first_column)
         if "keys" in rows:
-            rows["keys"].sort()
+            rows["keys"].sort(key=_first_column)
         return rows
 
     def _add_payment(self, record: PaymentRecord, before: Payment, after: Payment) -> None:
@@ -126,7 +128,7 @@ class _Batch:
         rows["log"].append((intent.id, intent.seq, pack(record), parts_in, intent.collections and True))
 
         row = self._intent_row(after)
-        inquire_at_ms, expire_at_ms = row[-2:]
+        inquire_at_ms, expire_at_ms = row[-2], row[-1]
         if intent.seq == 1:
             rows["new intents"].append(row)
         elif inquire_at_ms or expire_at_ms or row != self._intent_row(before):  # a claim may have put a timer off
