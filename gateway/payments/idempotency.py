@@ -9,7 +9,6 @@ import asyncio
 import time
 from collections.abc import Awaitable, Callable
 from hashlib import blake2b
-from importlib import resources
 
 import msgspec
 from msgspec import Struct
@@ -25,7 +24,7 @@ from gateway.payments.reading import Subject
 from gateway.payments.rules.outcomes import is_in_flight
 from gateway.payments.store.shard import KeyTaken
 from gateway.payments.store.tables import KeyRow
-from gateway.storage.cache import Cache
+from gateway.storage.cache import Cache, command_template
 from gateway.storage.schema import Connection
 
 MAX_KEY_CHARS = 255
@@ -34,7 +33,10 @@ LEASE_MS = 10_000  # outlasts one provider call; if the first request runs longe
 MAX_WAIT_S = 25.0  # outlasts a confirm that prepares and fails over
 WAITS_S = (0.005, 0.01, 0.02, 0.05, 0.1)  # between looks at a request that is still running
 
-_SCRIPT = (resources.files(__package__) / "leases.lua").read_bytes()
+_DELETE_IF_EQUAL = b"if redis.call('GET', KEYS[1]) == ARGV[1] then redis.call('DEL', KEYS[1]) end"
+_TAKE = command_template(b"SET", b"?", b"?", b"NX", b"GET", b"PX", LEASE_MS)
+_MARK = command_template(b"SET", b"?", b"?", b"PX", KEY_LIFETIME_MS)
+_RELEASE = command_template(b"EVAL", _DELETE_IF_EQUAL, 1, b"?", b"?")
 _RUNNING, _ANSWERED, _RELEASED = b"r", b"a", b"x"
 _NO_REDIS = b"?"
 _encode = msgspec.json.Encoder(order="deterministic").encode
@@ -65,7 +67,7 @@ def fingerprint_of(path: str, params: Struct) -> bytes:
 class Idempotency:
     def __init__(self, cache: Cache) -> None:
         self._cache = cache
-        self._leases = Batcher(self._run_script)
+        self._leases = Batcher(self._send_leases)
 
     async def once(self, caller: Caller, work: Callable[[], Awaitable[Subject]]) -> Answered:
         """`work` starts while the lease is being asked for, and gets no further than `Caller.claim` without it."""
@@ -112,15 +114,21 @@ class Idempotency:
     async def drain(self) -> None:
         await self._leases.drain()
 
-    async def _run_script(self, leases: list[tuple[bytes, bytes]]) -> list[bytes | None]:
-        keys, values = zip(*leases, strict=True)
+    async def _send_leases(self, leases: list[tuple[bytes, bytes]]) -> list[bytes | None]:
+        """A value is a state byte, a fingerprint and a request id. Taking a lease answers with the one that is held."""
+        commands = []
+        for key, value in leases:
+            state = value[:1]
+            if state == _RUNNING:
+                commands.append(_TAKE % (len(key), key, len(value), value))
+            elif state == _ANSWERED:
+                commands.append(_MARK % (len(key), key, len(value), value))
+            else:
+                commands.append(_RELEASE % (len(key), key, len(value), _RUNNING + value[1:]))
         try:
-            held: list[bytes | None] = await self._cache.call(
-                "EVAL", _SCRIPT, len(keys), *keys, *values, LEASE_MS, KEY_LIFETIME_MS
-            )
+            return await self._cache.pipeline(commands)
         except Unavailable:
             return [_NO_REDIS] * len(leases)
-        return held
 
 
 async def claim_key(connection: Connection, caller: Caller, object_id: str, now_ms: int) -> KeyRow | None:
