@@ -222,7 +222,7 @@ class HsmHolder:
             if identity in found:  # two processes could each pick a different one
                 raise SettingsError(f"The HSM has two keys labelled {key.label}. Remove the one that is not in use.")
             found[identity] = key
-        if self._epoch != self._module.epoch:
-            self._copies.clear()
+        if self._epoch != self._module.epoch or any(found.get(name) != key for name, key in self._keys.items()):
+            self._copies.clear()  # one may be of a key that has been replaced
             self._proven_until.clear()
         self._keys, self._epoch = found, self._module.epoch

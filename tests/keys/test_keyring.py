@@ -219,6 +219,19 @@ def test_a_copy_does_not_outlast_a_key_that_is_destroyed(token, monkeypatch):
         keyring.unseal("cards", sealed, b"")
 
 
+def test_a_copy_does_not_outlast_a_key_that_is_replaced(token, monkeypatch):
+    monkeypatch.setattr(hsm, "RECHECK_KEY_S", 600)
+    keyring = ready(token)
+    for _ in range(3):
+        keyring.seal("cards", b"secret", b"")
+    secret_keys(token)["tillgate.cards.1"].destroy()
+    import_key(token, "tillgate.cards.1", KeyType.AES, bytes(32))
+    with pytest.raises(SettingsError):
+        keyring.mac("unknown", b"x")  # which looks for the keys again
+    sealed = [keyring.seal("cards", b"secret", b"") for _ in range(3)]
+    assert {open_keyring(token, "sandbox").unseal("cards", each, b"") for each in sealed} == {b"secret"}
+
+
 def test_a_key_that_may_not_be_copied_works_all_the_same(token, monkeypatch):
     monkeypatch.setattr(hsm, "RECHECK_KEY_S", 600)
     import_key(token, "tillgate.cards.1", KeyType.AES, bytes(32), denied=[Attribute.COPYABLE])
