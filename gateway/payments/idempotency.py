@@ -83,6 +83,9 @@ class Idempotency:
             except (NotLeased, KeyTaken, Refusal) as error:
                 if await asked is None:
                     return await _replay_or_raise(caller, error, _Waiter(caller))
+            except Unavailable:  # a repeat is answered from the log, and needs nothing else that `work` does
+                if await asked is None:
+                    raise
             if (held := await asked) is not None:
                 answered = await self._without_lease(caller, lease, held, work)
             if answered.request == caller.request:

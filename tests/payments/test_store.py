@@ -9,16 +9,20 @@ from msgspec.structs import replace
 
 from adapters.vocabulary import Step
 from gateway.core.clock import Clock
+from gateway.core.errors import Unavailable
 from gateway.core.ids import new_id
 from gateway.core.settings import Settings
 from gateway.events.objects import Intent, Operation, State, Status
 from gateway.events.records import Payment, Signal, Source
+from gateway.payments.idempotency import Idempotency
 from gateway.payments.lifecycle import Cause
-from gateway.payments.plane import Plane
+from gateway.payments.plane import Caller, Plane
 from gateway.payments.resolution import lost_calls
 from gateway.payments.resolution.lost_calls import LostCalls
+from gateway.payments.resolution.reconciliation import open_operation_ids
 from gateway.payments.store.current import read_stored
 from gateway.payments.store.shard import Shard
+from gateway.storage.cache import Cache
 from gateway.storage.database import Database
 from gateway.storage.stores import shard_schema
 from tests.support import stored
@@ -41,11 +45,11 @@ async def commit(shard, before, *operations):
     return await Plane(SETTINGS, Clock(), None, [shard], None).commit(shard, before, after, CAUSE)
 
 
-async def sending(shard, deadline_real_ms):
-    intent = Intent(new_id("pi_", Clock()), "acct_1", 0, Status.PROCESSING, 100, "usd")
+async def sending(shard, deadline_real_ms, provider="card_a"):
     attempt = Operation(
-        new_id("ch_", Clock()), Step.AUTHORIZE, State.SENDING, 100, "usd", "card_a", deadline_real_ms, 1
+        new_id("ch_", Clock()), Step.AUTHORIZE, State.SENDING, 100, "usd", provider, deadline_real_ms, 1
     )
+    intent = Intent(new_id("pi_", Clock()), "acct_1", 0, Status.PROCESSING, 100, "usd", attempt=attempt.id)
     return await commit(shard, Payment(intent), attempt)
 
 
@@ -68,6 +72,39 @@ async def test_a_claim_that_comes_to_nothing_is_made_again_until_there_is_an_out
     assert await calls.claim_due(9) == []
     left = "SELECT (SELECT count(*) FROM calls_in_flight), inquire_at_ms FROM intents"
     assert [tuple(row) for row in await shard.database.fetch(left)] == [(0, 60_001)]
+
+
+async def test_a_lost_call_gets_its_timer_even_if_its_provider_has_left_the_settings(shard):
+    """Only a payment with a timer is counted as pending, and can raise an alarm."""
+    plane = Plane(SETTINGS, Clock(), None, [shard], None)
+    payment = await sending(shard, 1, provider="removed")
+    await LostCalls(plane, shard).record(payment.intent.id)
+    assert await open_operation_ids(plane) == [payment.intent.attempt]
+    assert (await shard.current(payment.intent.id)).operations[0].state is State.UNKNOWN
+
+
+async def test_a_repeat_is_replayed_even_if_its_work_could_no_longer_be_done(shard, redis_url):
+    plane, before = Plane(SETTINGS, Clock(), None, [shard], None), await sending(shard, 1)
+    key = (before.intent.id.encode(), b"f" * 16)
+    first, again = (
+        Caller(SimpleNamespace(id="acct_1"), shard, request, digest=key[0], fingerprint=key[1]) for request in "12"
+    )
+
+    async def work():
+        after, cause = replace(before, signals=(Signal.DESCRIBED,)), plane.cause(Source.REQUEST, first)
+        return await plane.commit(shard, before, after, cause, key=await first.claim(before.intent.id))
+
+    async def work_without_its_provider():
+        return plane.capabilities_of("removed")
+
+    async with Cache(redis_url) as cache:
+        idempotency = Idempotency(cache)
+        answered = await idempotency.once(first, work)
+        replayed = await idempotency.once(again, work_without_its_provider)
+        assert (replayed.request, replayed.subject.intent) == ("1", answered.subject.intent)
+        with pytest.raises(Unavailable):
+            await idempotency.once(replace(again, digest=key[0] + b" new"), work_without_its_provider)
+        await idempotency.drain()
 
 
 async def test_an_approval_writes_its_record_and_no_row(shard):

@@ -48,7 +48,10 @@ class LostCalls:
 
         def decide(payment: Payment, cause: Cause) -> Payment:
             for operation in payment.operations:
-                heard = outcomes.sender_died(payment, operation.id, plane.capabilities(payment), cause, plane.limits)
+                # If its provider has left the settings it still needs its timer, by which it is counted as pending.
+                provider = plane.providers.get(operation.provider)
+                capabilities = provider.capabilities if provider else None
+                heard = outcomes.sender_died(payment, operation.id, capabilities, cause, plane.limits)
                 if heard.signals:  # the inquiry that follows deals with any other
                     return heard
             return payment

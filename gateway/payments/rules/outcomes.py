@@ -118,13 +118,15 @@ def note_agreement(payment: Payment, cause: Cause) -> Payment:
 
 
 def sender_died(
-    payment: Payment, operation_id: str, capabilities: Capabilities, cause: Cause, limits: Limits
+    payment: Payment, operation_id: str, capabilities: Capabilities | None, cause: Cause, limits: Limits
 ) -> Payment:
+    """Without its provider's capabilities, the call must be taken to have been made."""
     operation = payment.operation(operation_id)
     if operation.state is not State.SENDING or is_in_flight(operation, cause.real_ms):
         return payment
     # The call that moves money is made only after the handle is committed, and there is none.
-    unprepared = operation.kind is Step.AUTHORIZE and Step.PREPARE in capabilities.steps and not operation.prepared
+    prepares = capabilities is not None and Step.PREPARE in capabilities.steps
+    unprepared = operation.kind is Step.AUTHORIZE and prepares and not operation.prepared
     result = not_sent("never_prepared") if unprepared else unknown(Reason.CONNECTION_LOST, "sender_lost")
     return hear(payment, operation_id, result, cause, limits)
 
