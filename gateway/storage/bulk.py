@@ -1,0 +1,23 @@
+"""Adds rows by COPY, which writes one record of the write-ahead log for each page. INSERT writes one for each row.
+
+They go as text, so it is the store that refuses a value out of range, with its usual error.
+"""
+
+from collections.abc import Sequence
+
+from gateway.storage.schema import Connection
+
+_ESCAPES = str.maketrans({"\\": "\\\\", "\t": "\\t", "\n": "\\n", "\r": "\\r"})
+
+
+async def copy_rows(
+    connection: Connection, table: str, columns: Sequence[str], cells: Sequence[int | str], *, null: str | None = None
+) -> None:
+    """`cells` is the values, row after row. One that equals `null` is stored as NULL."""
+    rows, template = len(cells) // len(columns), "\t".join(["%s"] * len(columns)) + "\n"
+    text = template * rows % tuple(cells)
+    if "\\" in text or "\r" in text or text.count("\t") + text.count("\n") != len(cells):
+        text = template * rows % tuple(str(cell).translate(_ESCAPES) for cell in cells)
+    schema, _, name = table.rpartition(".")
+    source = memoryview(text.encode())  # asyncpg would take bytes for a file's name
+    await connection.copy_to_table(name, schema_name=schema or None, columns=columns, source=source, null=null)
