@@ -16,9 +16,16 @@ from hotpath import pack_id
 
 _LOG_END = 2**63 - 1
 
-_RECORDS = """
+# Events are in the order of their records, and only each record's first is indexed by position.
+_RECORDS = f"""
 SELECT wanted.id, record, ARRAY(
-    SELECT (micros, entropy, list, seq, extra::text) FROM log_events WHERE position = own.position ORDER BY ordinal)
+    SELECT (micros, entropy, list, seq, extra::text) FROM log_events
+    WHERE position = own.position AND micros >= coalesce((
+        SELECT micros FROM log_events WHERE ordinal = 0 AND position <= own.position ORDER BY position DESC LIMIT 1
+    ), 0) AND micros < coalesce((
+        SELECT micros FROM log_events WHERE ordinal = 0 AND position > own.position ORDER BY position LIMIT 1
+    ), {_LOG_END})
+    ORDER BY micros)
 FROM unnest($1::text[]) AS wanted (id), LATERAL (
     SELECT position, record FROM records WHERE object_id = wanted.id AND position + 0 <= $2 ORDER BY seq OFFSET 0) own
 """

@@ -14,7 +14,7 @@ from gateway.storage.database import Database
 from gateway.storage.schema import Connection
 from gateway.webhooks.announcing import former
 from gateway.webhooks.objects import Extra, decode_extra
-from gateway.webhooks.stream import Head, NewEvent, append, read_head
+from gateway.webhooks.stream import Head, NewEvent, append, appending, read_head
 from gateway.wire.payouts import render_payout
 
 LOG = "books"
@@ -73,8 +73,7 @@ class PayoutRecorder:
         records = [_decode(body) for _, body in rows]
         events = [event_of(each, self._livemode) for each in records if shard_of(each.subject.id) == self._shard]
         # The head is locked, since at peak the payments' events would move it on before every try.
-        async with self._database.transaction() as connection:
-            await connection.execute("SET LOCAL idle_in_transaction_session_timeout = '5s'")
+        async with appending(self._database) as connection:
             head = await read_head(connection, lock=True)
             if _place_in(head) == place:
                 news, moved = await _renumbered(connection, events), {LOG: rows[-1][0], LAST_MS: records[-1].at_ms}

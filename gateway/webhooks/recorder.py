@@ -11,10 +11,10 @@ from gateway.core.clock import Clock
 from gateway.core.priority import Throttle
 from gateway.events.log import Entry, still_holds
 from gateway.events.records import Record
-from gateway.storage.database import STATEMENT_TIMEOUT_S, Database
+from gateway.storage.database import Database
 from gateway.webhooks.announcing import Story
 from gateway.webhooks.history import histories
-from gateway.webhooks.stream import Head, NewEvent, append, read_head
+from gateway.webhooks.stream import Head, NewEvent, append, appending, read_head
 
 BATCH_RECORDS = 2_000  # no delivery starts while a batch is being worked on, which takes some 30 ms
 # Each batch costs a commit and a few queries whatever its size. So after one of this many records, more are awaited.
@@ -89,7 +89,7 @@ class Recorder:
         # A restored shard gives lost positions to other merchants' records, which these events would then show.
         # No connection outlives a restore, so the check and the append share one.
         last = entries[-1]
-        async with self._database.connection() as shard, asyncio.timeout(STATEMENT_TIMEOUT_S):
+        async with appending(self._database) as shard:
             if not await still_holds(shard, last.position, last.record.subject.id, last.record.at_ms):
                 return None
             moved = await append(shard, self._shard, head, events, {self._log.name: position}, self._clock.now_ms())

@@ -1,13 +1,14 @@
-"""Adds events to a shard, with their deliveries and the reader's position, in one statement."""
+"""Adds events to a shard, with their deliveries and the reader's position, in one transaction."""
 
-from collections.abc import Sequence
+import contextlib
+from collections.abc import AsyncIterator, Sequence
 from random import getrandbits
 
 import msgspec
-import orjson
 from msgspec import Struct
 
 from gateway.core.ids import created_ms
+from gateway.storage.bulk import copy_rows
 from gateway.storage.database import Database
 from gateway.storage.schema import Connection
 from gateway.webhooks.catalogue import CODES, MAX_TYPES, subscribed
@@ -21,31 +22,23 @@ SELECT wanted.id, (SELECT number FROM event_merchants WHERE merchant = wanted.id
        ARRAY(SELECT body FROM webhook_endpoints WHERE merchant = wanted.id)
 FROM unnest($1::text[]) AS wanted (id)
 """
-# The long arrays come as text. asyncpg would cost several times as much, since it asks of each element if it is a
-# sequence.
 _APPEND = """
 WITH moved AS (
     UPDATE event_stream SET version = version + 1, last_us = $2, positions = $3 WHERE version = $1 RETURNING true
 ), queued AS (
     INSERT INTO deliveries (endpoint, event, due_ms)
     SELECT *, $4::bigint FROM unnest($5::text[], $6::text[]) WHERE EXISTS (SELECT FROM moved)
-), of_the_log AS (
-    INSERT INTO log_events (micros, entropy, position, list, seq, ordinal, endpoints, extra)
-    SELECT unnest($7::text::bigint[]), unnest($8::text::bigint[]), unnest($9::text::bigint[]),
-           unnest($10::text::bigint[]), unnest($11::text::integer[]), unnest($12::text::smallint[]),
-           unnest($13::text::smallint[]), unnest($14::text::json[])
-    WHERE EXISTS (SELECT FROM moved)
 ), numbered AS (
     INSERT INTO event_merchants (merchant, number)
-    SELECT * FROM unnest($15::text[], $16::bigint[]) WHERE EXISTS (SELECT FROM moved)
+    SELECT * FROM unnest($7::text[], $8::bigint[]) WHERE EXISTS (SELECT FROM moved)
 ), self_contained AS (
     INSERT INTO events (id, merchant, type, object_id, seq, endpoints, extra, owner, owner_seq)
     SELECT f ->> 0, f ->> 1, f ->> 2, f ->> 3, (f ->> 4)::integer, (f ->> 5)::smallint, (f ->> 6)::json, f ->> 3, 0
-    FROM json_array_elements($17) AS f WHERE EXISTS (SELECT FROM moved)
+    FROM json_array_elements($9) AS f WHERE EXISTS (SELECT FROM moved)
 )
 SELECT * FROM moved
 """
-_LOG_EVENT_COLUMNS = 8
+_LOG_EVENT_COLUMNS = ("micros", "entropy", "position", "list", "seq", "ordinal", "endpoints", "extra")
 
 
 class Head(Struct, frozen=True):
@@ -73,18 +66,26 @@ async def read_head(store: Database | Connection, *, lock: bool = False) -> Head
     return Head(version, last_us, msgspec.json.decode(positions, type=dict[str, int]))
 
 
+@contextlib.asynccontextmanager
+async def appending(shard: Database) -> AsyncIterator[Connection]:
+    """A transaction that the shard ends if this process stalls, since it would keep every other from appending."""
+    async with shard.transaction() as connection:
+        await connection.execute("SET LOCAL idle_in_transaction_session_timeout = '5s'")
+        yield connection
+
+
 async def append(
-    store: Database | Connection,
+    store: Connection,
     shard: int,
     head: Head,
     events: Sequence[NewEvent],
     positions: dict[str, int],
     now_ms: int,
 ) -> Head | None:
-    """None, with nothing written, if the stream has moved on since `head`."""
+    """Call it in a transaction. None, with nothing written, if the stream has moved on since `head`."""
     numbers, listening = await _merchants(store, {event.merchant for event in events})
     newcomers: dict[str, int] = {}
-    cells: list[int | str | None] = []  # of `log_events`, row after row
+    cells: list[int | str] = []  # of `log_events`, row after row
     micros, self_contained, queue_endpoints, queue_events = head.last_us, [], [], []
     for event in events:
         merchant, at_us = event.merchant, event.at_ms * 1_000
@@ -101,7 +102,7 @@ async def append(
         if event.position:
             number = numbers.get(merchant) or newcomers.setdefault(merchant, micros)
             in_list = number * MAX_TYPES + CODES[event.type]
-            cells += (micros, entropy, event.position, in_list, event.seq, event.ordinal, takers, extra)
+            cells += (micros, entropy, event.position, in_list, event.seq, event.ordinal, takers, extra or "")
         else:
             event_id = pack_id(PREFIX, micros, shard, entropy)
             self_contained.append((event_id, merchant, event.type, event.object_id, event.seq, takers, extra))
@@ -109,9 +110,10 @@ async def append(
     written = await store.fetch(
         _APPEND,
         *(head.version, micros, moved.positions, now_ms, queue_endpoints, queue_events),
-        *(_array_text(cells[column::_LOG_EVENT_COLUMNS]) for column in range(_LOG_EVENT_COLUMNS)),
         *(list(newcomers), list(newcomers.values()), self_contained),
     )
+    if written and cells:
+        await copy_rows(store, "log_events", _LOG_EVENT_COLUMNS, cells, null="")
     return moved if written else None
 
 
@@ -130,8 +132,3 @@ async def _merchants(
         if bodies
     }
     return {merchant: number for merchant, number, _ in rows}, listening
-
-
-def _array_text(values: list[int | str | None]) -> str:
-    """Of integers, nulls and text without control characters, which PostgreSQL's arrays write as JSON does."""
-    return f"{{{orjson.dumps(values)[1:-1].decode()}}}"

@@ -266,7 +266,7 @@ async def test_a_plan_made_on_empty_tables_walks_none_of_them(store, shard, anal
     indexes = [{queued}, {queued, endpoint}, {queued, endpoint}, {queued}]
     statements += [past._RECORDS, past._OLDER_EVENTS, stream._MERCHANTS]
     indexes += [
-        {"log_pkey", "log_events_once"},
+        {"log_pkey", "log_events_once", "log_events_pkey"},
         {"events_once"},
         {"event_merchants_pkey", "webhook_endpoints_merchant"},
     ]

@@ -9,9 +9,10 @@ CREATE TABLE log_events (
     seq integer NOT NULL,
     ordinal smallint NOT NULL,  -- among the record's events
     endpoints smallint NOT NULL,
-    extra json,                 -- only what the record lacks
-    CONSTRAINT log_events_once UNIQUE (position, ordinal)
+    extra json                  -- only what the record lacks
 );
+-- A record's events are added together, one after another. So the first stands for them all, and leads to the rest.
+CREATE UNIQUE INDEX log_events_once ON log_events (position) WHERE ordinal = 0;
 -- The condition is always true. It keeps the planner from walking this index for a look-up by id.
 CREATE INDEX log_events_listed ON log_events (list, micros) WHERE seq > 0;
 
