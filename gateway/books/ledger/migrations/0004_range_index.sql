@@ -19,12 +19,14 @@ END $$;
 -- So each full range is given one, and the last is left without. This passes over a table that is being vacuumed,
 -- since a vacuum ends by doing the same.
 CREATE FUNCTION summarize_entries(day date) RETURNS void LANGUAGE plpgsql SECURITY DEFINER
-SET search_path = public, pg_temp AS $$
+SET search_path = public, pg_temp SET enable_seqscan = off SET jit = off AS $$
 DECLARE
     range_pages CONSTANT integer := 16;
+    spare_pages CONSTANT integer := 64;  -- COPY adds up to this many ahead of need
     part regclass;
     its_index regclass;
     page bigint;
+    last_row tid;
 BEGIN
     FOR part, its_index IN
         SELECT indrelid, indexrelid
@@ -37,7 +39,9 @@ BEGIN
         EXCEPTION WHEN lock_not_available THEN
             CONTINUE;
         END;
-        page := pg_relation_size(part) / current_setting('block_size')::integer - 1 - range_pages;
+        page := greatest(pg_relation_size(part) / current_setting('block_size')::integer - 1 - spare_pages, 0);
+        EXECUTE format('SELECT max(ctid) FROM %s WHERE ctid >= $1', part) INTO last_row USING format('(%s,0)', page)::tid;
+        page := coalesce((last_row::text::point)[0]::bigint, page) - range_pages;
         IF page < 0 THEN
             PERFORM brin_desummarize_range(its_index, 0);  -- a new index has a summary of its first range
         END IF;
@@ -47,10 +51,11 @@ BEGIN
     END LOOP;
 END $$;
 
--- Until a day's tables have been analysed, the planner would rather read them whole than use a BRIN index.
+-- Until a day's tables have been analysed, the planner would rather read them whole than use a BRIN index, and
+-- would start parallel workers, which takes several times as long as the search.
 CREATE FUNCTION entries_between(days date[], low bigint, high bigint) RETURNS SETOF all_entries LANGUAGE plpgsql STABLE
 SET search_path = public, pg_temp SET plan_cache_mode = force_custom_plan SET enable_seqscan = off SET jit = off
-SET work_mem = '32MB' AS $$
+SET work_mem = '32MB' SET max_parallel_workers_per_gather = 0 AS $$
 BEGIN
     RETURN QUERY SELECT * FROM all_entries WHERE period = ANY (days) AND number BETWEEN low AND high;
 END $$;
