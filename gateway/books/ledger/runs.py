@@ -1,5 +1,6 @@
-"""A run as the store takes it: its journal row, its transactions and their entries, in one statement."""
+"""A run as the store takes it: its journal row, its entries and then their transactions."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from datetime import date
 from itertools import groupby
@@ -9,33 +10,33 @@ from msgspec import Struct
 from msgspec.structs import astuple
 
 from gateway.books.ledger.chart import CHART
-from gateway.books.ledger.columns import packed, unnested
+from gateway.books.ledger.columns import packed
 from gateway.books.ledger.drafting import Draft
 from gateway.books.ledger.facts import Fact
 from gateway.books.ledger.transaction import Transaction
+from gateway.storage.bulk import copy_rows
+from gateway.storage.schema import Connection
 
 _CLASSES = {name: account.account_class for name, account in CHART.items()}
-_LINE = (int, int, str, str, str, str, int)
-_HEADER = (int, int, *Fact.__annotations__.values())
+_ENTRY = ("number", "period", "line", "class", "account", "holder", "currency", "amount")
+_HEADER = ("number", "run", "rules", "period", "position", *Fact.__struct_fields__)
 
-INSERT_RUN = f"""
-WITH run AS (
-    INSERT INTO journal (run, term, log, period, rules, posted_ms, first, transactions, positions)
-    VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9::text::bigint[])
-), lines AS (
-    INSERT INTO entries (period, number, line, class, account, holder, currency, amount)
-    SELECT $4, $7::bigint + {unnested(_LINE, 10)}
-)
-INSERT INTO transactions (run, period, rules, number, position, {", ".join(Fact.__struct_fields__)})
-SELECT $1, $4, $5, $7::bigint + {unnested(_HEADER, 10 + len(_LINE))}
+_JOURNAL = """
+INSERT INTO journal (run, term, log, period, rules, posted_ms, first, transactions, positions)
+VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9::text::bigint[])
+RETURNING entry_partition_prefix(period)
 """
 
 
 class PackedRun(Struct, frozen=True):
+    """It lacks the transactions' numbers, so a run can be packed before its turn has come."""
+
     period: date
     transactions: list[Transaction]
-    # The statement's arguments from the ninth. They number from 0, so a run can be packed before its turn has come.
-    columns: list[str]
+    positions: str
+    # The cells of rows. In place of its number, each row has its transaction's place in the run.
+    headers: list[int | str]
+    entries: dict[str, list[int | str]]  # by the account's class
 
 
 def packed_runs(accepted: Sequence[Draft]) -> list[PackedRun]:
@@ -43,13 +44,50 @@ def packed_runs(accepted: Sequence[Draft]) -> list[PackedRun]:
 
 
 def _packed_run(period: date, drafts: list[Draft]) -> PackedRun:
-    transactions = [new for each in drafts for new in each.transactions]
-    positions = [each.entry.position for each in drafts for _ in each.transactions]
-    headers = [(number, positions[number], *astuple(new.fact)) for number, new in enumerate(transactions)]
-    lines = [
-        (number, place, _CLASSES[line.account], line.account, line.holder, line.currency, line.amount)
-        for number, new in enumerate(transactions)
-        for place, line in enumerate(new.lines, 1)
-    ]
-    journalled = packed([int], [(each.entry.position,) for each in drafts])
-    return PackedRun(period, transactions, [*journalled, *packed(_LINE, lines), *packed(_HEADER, headers)])
+    day = period.isoformat()
+    transactions: list[Transaction] = []
+    headers: list[int | str] = []
+    entries: dict[str, list[int | str]] = defaultdict(list)
+    for each in drafts:
+        for new in each.transactions:
+            place = len(transactions)
+            transactions.append(new)
+            headers += (place, 0, "", day, each.entry.position, *astuple(new.fact))
+            for order, line in enumerate(new.lines, 1):
+                its_class = _CLASSES[line.account]
+                entries[its_class] += (
+                    place,
+                    day,
+                    order,
+                    its_class,
+                    line.account,
+                    line.holder,
+                    line.currency,
+                    line.amount,
+                )
+    [positions] = packed([int], [(each.entry.position,) for each in drafts])
+    return PackedRun(period, transactions, positions, headers, entries)
+
+
+async def write_run(
+    connection: Connection, run: PackedRun, *, number: int, term: int, log: str, rules: str, now_ms: int, first: int
+) -> None:
+    """The store checks the entries later: when it is asked to, or else at the commit."""
+    count = len(run.transactions)
+    prefix = await connection.fetchval(
+        _JOURNAL, number, term, log, run.period, rules, now_ms, first, count, run.positions
+    )
+    if not count:
+        return
+    for its_class, cells in run.entries.items():
+        table = prefix + its_class if prefix else "entries"
+        await copy_rows(connection, table, _ENTRY, _numbered(cells, len(_ENTRY), first))
+    headers = _numbered(run.headers, len(_HEADER), first)
+    headers[1 :: len(_HEADER)], headers[2 :: len(_HEADER)] = [number] * count, [rules] * count
+    await copy_rows(connection, "transactions", _HEADER, headers)
+
+
+def _numbered(cells: list[int | str], width: int, first: int) -> list[int | str]:
+    numbered = cells.copy()
+    numbered[::width] = [first + int(place) for place in cells[::width]]
+    return numbered

@@ -13,7 +13,7 @@ from gateway.books.ledger.drafting import Basis, Draft, Refused, decide, draft
 from gateway.books.ledger.pages import Page, page_of
 from gateway.books.ledger.places import place_of, told_again
 from gateway.books.ledger.rulebook import default_rulebook
-from gateway.books.ledger.runs import INSERT_RUN, packed_runs
+from gateway.books.ledger.runs import packed_runs, write_run
 from gateway.books.ledger.transaction import Batch
 from gateway.core.clock import Clock
 from gateway.core.logs import log
@@ -41,6 +41,7 @@ _MOVE = """
 INSERT INTO log_positions VALUES ($1, $2, $3, $4)
 ON CONFLICT (log) DO UPDATE SET position = $2, subject = $3, at_ms = $4
 """
+_CHECK_ENTRIES = "SET CONSTRAINTS entries_checked IMMEDIATE"  # not at the commit, so that hooks see only sound entries
 _EVERY_PARKED = 2**63 - 1
 
 
@@ -137,14 +138,24 @@ class Writer:
         batch = Batch(number + 1, [])
         for run, each in enumerate(runs, last_run + 1):
             await self.open_period(each.period)
-            where = (run, self._term, page.log, each.period, version, self._clock.now_ms())
-            under_way()
-            await connection.execute(INSERT_RUN, *where, batch.last + 1, len(each.transactions), *each.columns)
-            before = batch.last
+            before, now_ms = batch.last, self._clock.now_ms()
+            await write_run(
+                connection,
+                each,
+                number=run,
+                term=self._term,
+                log=page.log,
+                rules=version,
+                now_ms=now_ms,
+                first=before + 1,
+            )
             batch.transactions.extend(each.transactions)
             if batch.last // SUMMARIZE_EVERY_TRANSACTIONS > before // SUMMARIZE_EVERY_TRANSACTIONS:
                 await connection.execute("SELECT summarize_entries($1)", each.period)
+        if runs:
+            under_way()
         if batch.transactions:
+            await connection.execute(_CHECK_ENTRIES)
             for hook in self._hooks:
                 await hook(connection, batch)
         return batch, refused

@@ -15,6 +15,9 @@ RULES = default_rulebook().version
 ARCHIVED, CLOSED, OPEN, LATER = "2031-02-28", "2031-03-01", "2031-03-02", "2031-03-03"
 BALANCED = (("client_bank", "asset", "usd", 5), ("equity", "equity", "usd", -5))
 PARTITIONS = ("partitions.entries_20310302", "partitions.entries_20310302_asset", "archive.entries_20310228_asset")
+ASSETS = PARTITIONS[1]
+TRANSFER = (BALANCED[0], ("operating_bank", "asset", "usd", -5))
+CHECK_NOW = "SET CONSTRAINTS ALL IMMEDIATE"
 _numbers = itertools.count(100)
 
 
@@ -26,13 +29,13 @@ def entries(number, lines=BALANCED, day=OPEN, table="entries"):
     return f"INSERT INTO {table} (number, period, line, account, class, holder, currency, amount) VALUES {rows}"
 
 
-def posting(lines=BALANCED, day=OPEN, event=None, number=None, term=2, run_day=None, entry_day=None):
+def posting(lines=BALANCED, day=OPEN, event=None, number=None, term=2, run_day=None, entry_day=None, table="entries"):
     number = number or next(_numbers)
     return f"""
         WITH run AS (
             INSERT INTO journal (run, term, log, positions, period, rules, posted_ms, first, transactions)
             VALUES ({number}, {term}, 'test', '{{1}}', '{run_day or day}', '{RULES}', 0, {number}, 1)
-        ), lines AS ({entries(number, lines, entry_day or day) if lines else "SELECT"})
+        ), lines AS ({entries(number, lines, entry_day or day, table) if lines else "SELECT"})
         INSERT INTO transactions VALUES ({number}, {number}, 1, 0, 5, 0, 0, '{day}', 1, 0, '{event or number}', 'test',
                                          '{RULES}', '', '', '', '', 'usd')"""
 
@@ -76,6 +79,13 @@ def store(postgres):
         (entries(2), "must be written with their transaction"),
         (f"{posting()}; {entries(2)}", "must be written with their transaction"),
         (entries(99), "must be written with their transaction"),
+        (posting(TRANSFER[:1], table=ASSETS), "does not sum to zero"),
+        (posting((TRANSFER[0], ("petty_cash", "asset", "usd", -5)), table=ASSETS), "not an open account"),
+        (entries(2, TRANSFER, table=ASSETS), "must be written with their transaction"),
+        (entries(99, TRANSFER, table=ASSETS), "must be written with their transaction"),
+        (entries(99, TRANSFER, CLOSED, "partitions.entries_20310301_asset"), "must be written with their transaction"),
+        (f"{posting(number=50)}; {CHECK_NOW}; {entries(50, TRANSFER[:1], table=ASSETS)}", "does not sum to zero"),
+        (f"BEGIN; {posting(number=51)}; SAVEPOINT s; {CHECK_NOW}; ROLLBACK TO s; {entries(2)}; COMMIT", "with their"),
         (posting(event="first"), "transactions_pkey"),
         (posting(day=CLOSED), "is closed"),
         (posting(day=ARCHIVED), "is closed|no partition"),
@@ -96,7 +106,21 @@ async def test_a_right_posting_in_two_currencies_is_taken(store):
     await run(store.url, posting((*BALANCED, ("client_bank", "asset", "eur", 7), ("equity", "equity", "eur", -7))))
 
 
-async def test_nothing_is_changed_or_removed_and_no_partition_is_written_directly(store):
+async def test_a_right_posting_is_taken_a_class_at_a_time_and_leaves_no_note(store):
+    equity = entries(60, BALANCED[1:], table="partitions.entries_20310302_equity")
+    await run(store.url, f"{equity}; {posting(BALANCED[:1], number=60, table=ASSETS)}")
+    owner = await asyncpg.connect(store.owner_url)
+    assert await owner.fetchval("SELECT count(*) FROM entries WHERE number = 60") == 2
+    assert not await owner.fetch("TABLE unchecked_entries")
+    await owner.close()
+
+
+async def test_the_owner_cannot_add_to_an_archived_partition(store):
+    with pytest.raises(asyncpg.CheckViolationError, match="must be written with their transaction"):
+        await run(store.owner_url, entries(1, TRANSFER, ARCHIVED, PARTITIONS[2]))
+
+
+async def test_nothing_is_changed_or_removed_and_no_unchecked_table_is_written(store):
     tables = dict.fromkeys(("entries", "archive.entries", "transactions", "period_totals", *PARTITIONS), "amount")
     tables |= {"journal": "term", "closings": "through", "posting_rules": "text", "account_revisions": "title"}
     statements = [
@@ -104,10 +128,10 @@ async def test_nothing_is_changed_or_removed_and_no_partition_is_written_directl
         for table, column in tables.items()
         for sql in (f"UPDATE {table} SET {column} = {column}", f"DELETE FROM {table}", f"TRUNCATE {table} CASCADE")
     ]
-    statements += [entries(2, BALANCED[:1], table=table) for table in PARTITIONS[:2]]
-    statements += [entries(1, BALANCED[:1], ARCHIVED, table) for table in (PARTITIONS[2], "archive.entries")]
+    statements += [entries(2, BALANCED[:1], table=PARTITIONS[0]), entries(1, BALANCED[:1], ARCHIVED, "archive.entries")]
     statements += ["DELETE FROM parked"]
     beyond_the_role = ["ALTER TABLE entries DISABLE TRIGGER checked", "SET session_replication_role = replica"]
+    beyond_the_role += ["DELETE FROM unchecked_entries", entries(1, BALANCED[:1], ARCHIVED, PARTITIONS[2])]
     for url, tried in ((store.url, statements + beyond_the_role), (store.owner_url, statements)):
         connection = await asyncpg.connect(url)
         for sql in tried:
