@@ -3,7 +3,7 @@
 They go as text, so it is the store that refuses a value out of range, with its usual error.
 """
 
-from collections.abc import Sequence
+from collections.abc import AsyncIterator, Sequence
 
 from gateway.storage.schema import Connection
 
@@ -19,5 +19,9 @@ async def copy_rows(
     if "\\" in text or "\r" in text or text.count("\t") + text.count("\n") != len(cells):
         text = template * rows % tuple(str(cell).translate(_ESCAPES) for cell in cells)
     schema, _, name = table.rpartition(".")
-    source = memoryview(text.encode())  # asyncpg would take bytes for a file's name
-    await connection.copy_to_table(name, schema_name=schema or None, columns=columns, source=source, null=null)
+    await connection.copy_to_table(name, schema_name=schema or None, columns=columns, source=_whole(text), null=null)
+
+
+async def _whole(text: str) -> AsyncIterator[bytes]:
+    """asyncpg would take plain bytes for a file's name, and would read a file object in another thread."""
+    yield text.encode()
