@@ -23,10 +23,11 @@ class RoleEntry(Struct, frozen=True):
     module: str  # has the Service `serve`, and KEY_LABELS if the role's section has `keys`
     stage: int  # callers drain before those whom they call
     workers: Callable[[Settings], int] = lambda _: 1
+    batched: bool = False  # every payment passes through it
 
 
 ROLES = {
-    "api": RoleEntry("gateway.api.service", 0, lambda settings: required(settings.api, "api").workers),
+    "api": RoleEntry("gateway.api.service", 0, lambda settings: required(settings.api, "api").workers, batched=True),
     "resolver": RoleEntry("gateway.payments.resolution.service", 0),
     "scheduler": RoleEntry("gateway.cli.jobs", 0),
     "dispatcher": RoleEntry("gateway.webhooks.service", 0),
@@ -34,8 +35,8 @@ ROLES = {
     "poster": RoleEntry("gateway.books.service", 0),
     "collections": RoleEntry("gateway.collections.service", 0),
     "console": RoleEntry("gateway.console.service", 0),
-    "cde": RoleEntry("cde_proxy.service", 1),
-    "sandbox": RoleEntry("gateway.sandbox.providers.service", 2),
+    "cde": RoleEntry("cde_proxy.service", 1, batched=True),
+    "sandbox": RoleEntry("gateway.sandbox.providers.service", 2, batched=True),
 }
 
 

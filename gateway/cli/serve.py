@@ -39,7 +39,9 @@ def serve(
     if worker or workers == 1:
         service = import_module(ROLES[role].module).serve
         name_connections(role)
-        raise typer.Exit(run_role(role, service, settings, addresses["ops_listen"], workers=workers))
+        raise typer.Exit(
+            run_role(role, service, settings, addresses["ops_listen"], workers=workers, batched=ROLES[role].batched)
+        )
     for name, address in addresses.items():
         try:
             require_free(address, f"Stop what is there, or change {name} in [{role}].")

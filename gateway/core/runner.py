@@ -21,9 +21,11 @@ from gateway.core.logs import log, start_logging
 from gateway.core.repeating import Step, repeat
 from gateway.core.routes import dispatch
 from gateway.core.settings import METRICS_DIRECTORY_VARIABLE, Settings
+from hotpath.scheduling import use_batch_scheduling
 
 CHECK_TIMEOUT_S = 0.8  # under the one second that Kubernetes gives a probe
 GC_THRESHOLD_OBJECTS = 50_000  # requests in flight hold more than the default, and make few cycles
+BATCH_SLICE_NS = 10_000_000  # Linux grants the length from 6.12 on, and no larger a share of the CPU with it
 MAX_OPEN_FILES = 65_536
 
 _PASSING = prometheus_client.Gauge(
@@ -112,9 +114,17 @@ async def _metrics(role: Role, request: Request, _id: str) -> Response:
     return Response(body=prometheus_client.generate_latest(registry), headers=headers)
 
 
-def run_role(name: str, service: Service, settings: Settings, ops_listen: str, *, workers: int = 1) -> int:
-    """Runs one worker of a role until SIGTERM or SIGINT, and returns its exit status."""
+def run_role(
+    name: str, service: Service, settings: Settings, ops_listen: str, *, workers: int = 1, batched: bool = False
+) -> int:
+    """Runs one worker of a role until SIGTERM or SIGINT, and returns its exit status.
+
+    A `batched` role finishes its turn of the loop before it gives up a core. Sharing one in the usual slices of a
+    millisecond, payments' processes spend much of each slice refilling the processor's caches.
+    """
     start_logging(name)
+    if batched:
+        use_batch_scheduling(BATCH_SLICE_NS)
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, MAX_OPEN_FILES)), hard))
 

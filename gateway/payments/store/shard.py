@@ -14,7 +14,7 @@ from gateway.core.errors import Refusal, Unavailable, Uncertain
 from gateway.core.ids import shard_of
 from gateway.events.log import ShardLog
 from gateway.events.objects import Customer, PaymentMethod
-from gateway.events.packing import pack
+from gateway.events.packing import pack, unpack
 from gateway.events.records import Payment
 from gateway.payments.store.current import Current, Stored, decode_current, read_stored
 from gateway.payments.store.tables import Commit, KeyRow, statement_for
@@ -197,7 +197,7 @@ class Shard:
         stored = await self.database.value(
             "SELECT packed FROM log WHERE object_id = $1 AND seq = $2", record.subject.id, record.subject.seq
         )
-        return bool(stored == pack(record))
+        return stored is not None and unpack(stored) == unpack(pack(record))
 
     async def _read_objects(self, ids: list[str]) -> list[Stored | None]:
         found = await read_stored(self.database, ids)
