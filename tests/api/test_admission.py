@@ -112,9 +112,9 @@ def test_a_merchant_is_alone_again_soon_after_the_others_leave(worker):
     assert states(worker.send("a", GATE_SLOTS)) == {"working": GATE_SLOTS}
 
 
-def test_beside_others_a_merchant_gets_only_a_short_burst_and_they_do_not_wait(worker):
+def test_beside_others_a_merchant_fills_only_an_uncrowded_gate_and_they_do_not_wait(worker):
     worker.send("b")
-    assert states(worker.send("a", 500))["working"] == 1 + BURST_SLOTS
+    assert states(worker.send("a", 500))["working"] == CROWDED_SLOTS - 1
     assert states(worker.send("c", BURST_SLOTS)) == {"working": BURST_SLOTS}
 
 
@@ -122,6 +122,7 @@ def test_in_a_crowd_a_merchant_with_a_queue_gets_only_a_little_more_than_the_oth
     for number in range(CROWDED_SLOTS):
         worker.send(str(number))
     loud = worker.send("a", 500)
+    assert states(loud)["working"] == 1 + BURST_SLOTS
     for _ in range(3):
         worker.go_on([each for each in loud if each.state == "working"])
         assert states(loud)["working"] == 1 + LEAD_SLOTS
