@@ -1,7 +1,7 @@
 """The one batcher. It takes whatever queued while the last batch was in flight, so an idle system adds no wait.
 
 A batch costs about as much as ten of its items. So once items come quickly, batches are spaced out, or else a
-moderate load would spend the whole machine on small ones. Near the peak a small batch waits longer still, but only
+moderate load would spend the whole machine on small ones. Under a heavy load a small batch waits longer still, but only
 while it grows: a few callers who each wait for their answer would gain nothing by it.
 """
 
@@ -21,12 +21,12 @@ MAX_BATCH_ITEMS = 500  # beyond this a batch saves nothing more, and holds up th
 MAX_WAITING_ITEMS = 20_000  # five seconds at peak; admission control refuses work long before
 
 BUSY_ITEMS_PER_S = 200  # below this, a batch for each item is cheap enough
-SPACING_S = 0.008  # between a busy batcher's batches. An attempt passes through six
+SPACING_S = 0.004  # between a busy batcher's batches. An attempt passes through five
 RATE_MEMORY_S = 0.25
 
-PEAK_ITEMS_PER_S = 1_500  # about where a worker's CPU, and not the spacing, decides how long a request takes
-PEAK_SPACING_S = 0.020  # an attempt waits for four batches in turn, so at most 80 ms in all
-AMPLE_ITEMS = 64  # a batch's own cost is then a small part of the whole
+HEAVY_ITEMS_PER_S = 600  # from about here on, small batches would take the CPU that the log's consumers need
+HEAVY_SPACING_S = 0.020  # an attempt waits for four batches in turn, so at most 80 ms in all
+AMPLE_ITEMS = 40  # a batch's own cost is then a small part of the whole
 GROWTH_CHECK_S = 0.004  # a batch that gains no item in this time has stopped growing
 MIN_PAUSE_S = 0.001  # the event loop's timers are no finer
 
@@ -94,12 +94,12 @@ class Batcher(Generic[Item, Answer]):
             self._worker = None
 
     async def _let_batch_fill(self) -> None:
-        at_peak, growing = self._items_per_s > PEAK_ITEMS_PER_S, False
+        is_heavy, growing = self._items_per_s > HEAVY_ITEMS_PER_S, False
         while (waiting := len(self._items)) < self._max_batch:
-            spacing_s = PEAK_SPACING_S if at_peak and growing and waiting < AMPLE_ITEMS else SPACING_S
+            spacing_s = HEAVY_SPACING_S if is_heavy and growing and waiting < AMPLE_ITEMS else SPACING_S
             if (pause_s := self._last_batch_at + spacing_s - monotonic()) < MIN_PAUSE_S:
                 return
-            await asyncio.sleep(min(pause_s, GROWTH_CHECK_S) if at_peak else pause_s)
+            await asyncio.sleep(min(pause_s, GROWTH_CHECK_S) if is_heavy else pause_s)
             growing = len(self._items) > waiting
 
     def _count(self, items: int) -> None:

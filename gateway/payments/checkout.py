@@ -20,6 +20,7 @@ from gateway.payments.plane import Caller, Plane
 from gateway.payments.routing.router import Router
 from gateway.payments.rules import attempts, intents
 from gateway.payments.rules.attempts import Confirmation, Route
+from gateway.payments.store.shard import method_of
 from gateway.payments.store.tables import scoped
 from gateway.wire import params as wire
 
@@ -55,17 +56,17 @@ class Checkout:
 
     async def update(self, caller: Caller, intent_id: str, params: wire.IntentFields) -> Payment:
         async def once() -> Started:
-            before, cause = await self._read(caller, intent_id)
-            return await self._start(caller, before, intents.edit(before, params, cause), params, None, cause)
+            before, named, cause = await self._read(caller, intent_id, params)
+            return await self._start(caller, before, intents.edit(before, params, cause), params, None, cause, named)
 
         return (await caller.shard.exclusively(intent_id, once)).payment
 
     async def confirm(self, caller: Caller, intent_id: str, params: wire.PaymentConfirm | wire.SetupConfirm) -> Payment:
         async def once() -> Started:
-            before, cause = await self._read(caller, intent_id)
+            before, named, cause = await self._read(caller, intent_id, params)
             attempts.check_confirmable(before, self._plane.limits)
             edited = intents.edit(before, params, cause)
-            return await self._start(caller, before, edited, params, _confirmation(params), cause)
+            return await self._start(caller, before, edited, params, _confirmation(params), cause, named)
 
         return await self._send(caller, await caller.shard.exclusively(intent_id, once))
 
@@ -73,7 +74,7 @@ class Checkout:
         """Where there is nothing to start this starts nothing, which is how a page learns a later outcome."""
 
         async def once() -> Started:
-            before, cause = await self._read(caller, intent_id)
+            before, named, cause = await self._read(caller, intent_id, params)
             fixed = before.intent.payment_method
             offered = params.payment_method or params.payment_method_data
             if not attempts.is_startable(before.intent) or not (fixed or offered):
@@ -81,13 +82,23 @@ class Checkout:
             if fixed and offered and offered != fixed:
                 raise invalid("payment_method", "left out, because the merchant has already chosen it")
             attempts.check_confirmable(before, self._plane.limits)
-            return await self._start(caller, before, before, params, Confirmation(params.return_url), cause)
+            return await self._start(caller, before, before, params, Confirmation(params.return_url), cause, named)
 
         return await self._send(caller, await caller.shard.exclusively(intent_id, once))
 
-    async def _read(self, caller: Caller, intent_id: str) -> tuple[Payment, Cause]:
-        payment = await self._plane.read(caller.shard, caller.merchant.id, intent_id)
-        return payment, self._plane.cause(_REQUEST, caller)
+    async def _read(
+        self, caller: Caller, intent_id: str, params: wire.ChoosingMethod
+    ) -> tuple[Payment, PaymentMethod | None, Cause]:
+        """Also the stored method that the request names, if there is one, which is read in the same batch."""
+        shard, merchant = caller.shard, caller.merchant.id
+        ahead = shard.ask_for(params.payment_method) if params.payment_method else None
+        try:
+            payment = await self._plane.read(shard, merchant, intent_id)
+            named = ahead and method_of(merchant, await ahead)
+        finally:
+            if ahead:
+                ahead.cancel()  # so that a failure which both share is not also logged as unheard
+        return payment, named, self._plane.cause(_REQUEST, caller)
 
     async def _start(
         self,
@@ -97,6 +108,7 @@ class Checkout:
         params: wire.ChoosingMethod,
         how: Confirmation | None,
         cause: Cause,
+        named: PaymentMethod | None = None,
     ) -> Started:
         """Commits the key, the intent and any attempt together. From then on a crash reads as `unknown`."""
         intent = payment.intent
@@ -104,14 +116,14 @@ class Checkout:
             raise invalid("collections", "left out until the operator enables this merchant for collections")
         if intent.customer and (how or getattr(params, "customer", None)):
             await self._customers.customer(caller, intent.customer, "customer")
-        method: PaymentMethod | None = None
+        method = named
         made: tuple[MethodRecord, ...] = ()
         if params.payment_method_data is not None:
             if params.payment_method is not UNSET:
                 raise invalid("payment_method_data", "left out when payment_method is given")
             record = self._customers.cardless_method(caller, params.payment_method_data)
             method, made = record.subject, (record,)
-        elif method_id := params.payment_method or (how and intent.payment_method):
+        elif method is None and (method_id := params.payment_method or (how and intent.payment_method)):
             method, made = await self._customers.method(caller, method_id, "payment_method")
         key = await caller.claim(intent.id)  # before routing, which may take a breaker's one probe
         if method is not None:

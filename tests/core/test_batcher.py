@@ -96,15 +96,15 @@ async def test_batches_are_spaced_out_only_while_items_come_quickly(monkeypatch)
     ("earlier", "arrivals", "waited_ms"),
     [
         (500, [1] * 5, 20),
-        (500, [], 8),
+        (500, [], 4),
         (500, [1], 8),
         (500, [1, 1], 12),
-        (500, [30, 30, 30], 12),
-        (500, [100, 100], 8),
-        (100, [1], 8),
+        (500, [20, 20], 8),
+        (500, [100], 4),
+        (100, [1], 4),
     ],
 )
-async def test_near_the_peak_a_small_batch_waits_longer_while_it_grows(monkeypatch, earlier, arrivals, waited_ms):
+async def test_under_a_heavy_load_a_small_batch_waits_longer_while_it_grows(monkeypatch, earlier, arrivals, waited_ms):
     time, batches, coming = FakeTime(monkeypatch), [], iter(arrivals)
     batcher = Batcher(doubling(batches))
     await asyncio.gather(*map(batcher.submit, [1] * earlier))

@@ -16,6 +16,7 @@ from gateway.events.objects import Customer
 from gateway.events.packing import pack
 from gateway.events.records import CustomerRecord, Source
 from gateway.payments.store import shard as shard_module
+from gateway.payments.store.current import read_current
 from gateway.payments.store.shard import EventSeen, KeyTaken, Shard, Stale
 from gateway.payments.store.tables import Commit, KeyRow
 from gateway.storage.database import Database
@@ -141,7 +142,7 @@ async def test_an_id_that_lists_others_reads_none_of_them(cut_shard, monkeypatch
     asked, fetch = [], shard.database.fetch
     monkeypatch.setattr(shard.database, "fetch", lambda sql, ids: asked.append(ids) or fetch(sql, ids))
     listing, plain = await asyncio.gather(*(shard.customer("acct_1", each) for each in ("cus_a cus_b", "cus_c")))
-    assert (listing, plain.name, asked) == (None, "c", ["cus_c"])
+    assert (listing, plain.name, asked) == (None, "c", [" cus_c"])
 
 
 async def test_a_damaged_record_fails_only_the_read_that_asked_for_it(cut_shard):
@@ -151,3 +152,4 @@ async def test_a_damaged_record_fails_only_the_read_that_asked_for_it(cut_shard)
     await shard.database.fetch("INSERT INTO log (object_id, seq, packed) VALUES ('cus_damaged', 1, $1)", cut_short)
     damaged, sound = await asyncio.gather(*map(shard.current, ("cus_damaged", "cus_sound")), return_exceptions=True)
     assert (type(damaged), sound.name) == (msgspec.DecodeError, "sound")
+    assert await read_current(shard.database, ["cus_damaged", "cus_sound"]) == {"cus_sound": sound}

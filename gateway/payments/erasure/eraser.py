@@ -44,10 +44,11 @@ class Eraser:
         now_ms = self._clock.now_ms()
         too_old = first_id_at("pm_", (now_ms - (UNSAVED_CARD_DAYS + GRACE_DAYS) * DAY_MS) // 1_000)
         reviewed = await self._shard.fetch(_REVIEW, too_old, PAGE_METHODS)
+        methods: list[PaymentMethod] = []
         if waiting := [method_id for (method_id,) in await self._shard.fetch(_WAITING, PAGE_METHODS)]:
             methods = [
                 each for each in (await read_current(self._shard, waiting)).values() if isinstance(each, PaymentMethod)
             ]
             await self._erase_cards([each.card.token for each in methods if each.card])
             await self._shard.fetch(_ERASED, [each.id for each in methods], now_ms)
-        return bool(reviewed or waiting)
+        return bool(reviewed or methods)

@@ -3,6 +3,9 @@
 from collections.abc import Iterable, Sequence
 from typing import cast
 
+import msgspec
+
+from gateway.core.logs import log
 from gateway.events.objects import Customer, Dispute, Operation, PaymentMethod
 from gateway.events.records import Payment, PaymentRecord, decode_record
 from gateway.storage.database import Database
@@ -33,7 +36,14 @@ async def read_stored(shard: Database, ids: Iterable[str]) -> dict[str, Stored]:
 
 
 async def read_current(shard: Database, ids: Iterable[str]) -> dict[str, Current]:
-    return {owner: decode_current(*stored) for owner, stored in (await read_stored(shard, ids)).items()}
+    """For background work, which one damaged record must not stop. That object is left out, and `audit` reports it."""
+    found = {}
+    for owner, stored in (await read_stored(shard, ids)).items():
+        try:
+            found[owner] = decode_current(*stored)
+        except msgspec.DecodeError:
+            log.error("an object's record cannot be read", id=owner)
+    return found
 
 
 async def read_payments(shard: Database, ids: Iterable[str]) -> list[Payment]:

@@ -65,6 +65,11 @@ _CONFLICTS: dict[str | None, Callable[[], Exception]] = {
 }
 
 
+def method_of(merchant: str, stored: Stored | None) -> PaymentMethod | None:
+    found = stored and decode_current(*stored)
+    return found if isinstance(found, PaymentMethod) and found.merchant == merchant else None
+
+
 class Shard:
     def __init__(self, number: int, database: Database, first_inquiry_s: float) -> None:
         self.number = number
@@ -109,11 +114,13 @@ class Shard:
         message = f"Too many other requests are changing {object_id}. Send this one again after a pause."
         raise Refusal("lock_timeout", message, status=429, retry=True)
 
+    def ask_for(self, object_id: str) -> asyncio.Future[Stored | None]:
+        # An id with a space would be taken for many, and everyone's batch would wait while they were read.
+        return self._objects.submit("" if " " in object_id else object_id)
+
     async def current(self, object_id: str) -> Current | None:
         """Whoever it belongs to."""
-        if " " in object_id:  # it would be taken for many, and everyone's batch would wait while they were read
-            return None
-        stored = await self._objects.submit(object_id)
+        stored = await self.ask_for(object_id)
         return stored and decode_current(*stored)  # here, so that a damaged record fails nobody else's read
 
     async def payment(self, merchant: str, intent_id: str) -> Payment | None:
@@ -126,8 +133,7 @@ class Shard:
         return found if isinstance(found, Customer) and found.merchant == merchant else None
 
     async def method(self, merchant: str, method_id: str) -> PaymentMethod | None:
-        found = await self.current(method_id)
-        return found if isinstance(found, PaymentMethod) and found.merchant == merchant else None
+        return method_of(merchant, await self.ask_for(method_id))
 
     def key(self, digest: bytes) -> Awaitable[KeyRow | None]:
         return self._keys.submit(digest)
