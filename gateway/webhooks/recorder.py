@@ -14,7 +14,7 @@ from gateway.events.records import Record
 from gateway.storage.database import Database
 from gateway.webhooks.announcing import Story
 from gateway.webhooks.history import histories
-from gateway.webhooks.stream import Head, NewEvent, append, appending, read_head
+from gateway.webhooks.stream import Head, NewEvent, append, appending, end_stalled_appends, read_head
 
 BATCH_RECORDS = 2_000  # no delivery starts while a batch is being worked on, which takes some 30 ms
 # Each batch costs a commit and a few queries whatever its size. So after one of this many records, more are awaited.
@@ -53,6 +53,7 @@ class Recorder:
         if head is None:
             self._at_rest.clear()
             self._in_flight.clear()
+            await end_stalled_appends(self._database)  # one may be why the last step failed
             head = await read_head(self._database)
         limit = self._throttle.start_page(BATCH_RECORDS)
         entries = await self._log.read(head.positions.get(self._log.name, 0), limit)

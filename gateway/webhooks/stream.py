@@ -8,7 +8,7 @@ import msgspec
 from msgspec import Struct
 
 from gateway.core.ids import created_ms
-from gateway.storage.bulk import copy_rows
+from gateway.storage.bulk import copy_rows, end_stalled_copies
 from gateway.storage.database import Database
 from gateway.storage.schema import Connection
 from gateway.webhooks.catalogue import CODES, MAX_TYPES, subscribed
@@ -16,6 +16,8 @@ from gateway.webhooks.endpoint_store import decode_endpoint
 from gateway.webhooks.event_ids import ENTROPY_BITS, PREFIX
 from gateway.webhooks.objects import Extra
 from hotpath import pack_id
+
+STALLED_AFTER_S = 5  # longer than a process that is running lets its own transaction last
 
 _MERCHANTS = """
 SELECT wanted.id, (SELECT number FROM event_merchants WHERE merchant = wanted.id),
@@ -70,8 +72,12 @@ async def read_head(store: Database | Connection, *, lock: bool = False) -> Head
 async def appending(shard: Database) -> AsyncIterator[Connection]:
     """A transaction that the shard ends if this process stalls, since it would keep every other from appending."""
     async with shard.transaction() as connection:
-        await connection.execute("SET LOCAL idle_in_transaction_session_timeout = '5s'")
+        await connection.execute(f"SET LOCAL idle_in_transaction_session_timeout = '{STALLED_AFTER_S}s'")
         yield connection
+
+
+async def end_stalled_appends(shard: Database) -> None:
+    await end_stalled_copies(shard, "event_stream", STALLED_AFTER_S)
 
 
 async def append(

@@ -6,6 +6,7 @@ latest has gone or fallen silent, so two that are both alive do not fight.
 
 import asyncpg
 
+from gateway.storage.bulk import end_stalled_copies
 from gateway.storage.database import Database
 from gateway.storage.schema import Connection
 
@@ -29,6 +30,7 @@ FROM (SELECT coalesce(max(term), 0) AS term FROM poster_terms) AS latest
 
 
 async def may_resume(books: Database, last_term: int) -> bool:
+    await end_stalled_copies(books, "journal", SILENT_AFTER_S)
     return bool(await books.value(_VACANT, last_term))
 
 

@@ -10,7 +10,7 @@ import pytest
 from msgspec.structs import replace
 from prometheus_client import REGISTRY
 
-from gateway.books.ledger import checks, feeding, parking, poster, registry
+from gateway.books.ledger import checks, feeding, parking, poster, registry, term
 from gateway.books.ledger.pages import fitting
 from gateway.books.ledger.periods import archive_periods, close_periods, list_periods
 from gateway.books.ledger.places import rewind
@@ -25,6 +25,7 @@ from gateway.core.errors import Refusal, Unavailable
 from gateway.events.log import Entry, TolerantLog
 from gateway.events.movements import Payout, PayoutRecord
 from tests.support.books import payment, refund, until
+from tests.support.stalling import stalled_copy
 from tests.support.story import movement
 
 OWED = "provider_receivable:card_a"
@@ -86,6 +87,32 @@ async def test_a_poster_paused_inside_its_transaction_neither_writes_nor_blocks_
     await ledger.stop_posters(keep=1)
     await ledger.append(*payment(3))
     assert (await ledger.balances())[OWED] == 123
+
+
+async def test_a_standby_takes_over_from_a_poster_that_froze_inside_a_copy(ledger, monkeypatch):
+    monkeypatch.setattr(term, "SILENT_AFTER_S", 1)
+    await ledger.start_poster()
+    await ledger.append(*payment(1))
+    await ledger.balances()
+    frozen = await asyncpg.connect(ledger.store.url)
+    its_term = await term.begin_term(frozen)
+    await frozen.execute(f"BEGIN; SELECT hold_term({its_term}); INSERT INTO journal (run) SELECT 0 WHERE false")
+    async with stalled_copy(frozen, "transactions"):
+        await ledger.append(*(later := payment(20)))
+        await until(lambda: transactions_of(ledger.books, later[0].intent.id))
+    assert (await ledger.balances())[OWED] == 21
+
+
+async def test_text_that_the_store_refuses_early_in_a_long_copy_is_parked_alone(ledger):
+    odd = "acct_\\N\t\\.\r\n%s"
+    refused, kept = payment(7, "acct_\0"), payment(5, odd)
+    await ledger.append(*refused, *kept, *(payment(1_000)[1] for _ in range(3_000)))
+    await ledger.start_poster()
+    assert (await ledger.balances(unposted=1))[OWED] == 3_000_005
+    assert [each.subject for each in await parking.waiting(ledger.books)] == [refused[0].intent.id]
+    [posted] = await transactions_of(ledger.books, kept[0].intent.id)
+    assert posted.transaction.fact.merchant == odd
+    assert odd in {line.holder for line in posted.transaction.lines}
 
 
 async def test_while_the_books_are_down_the_backlog_ages_and_afterwards_it_is_posted(ledger, postgres):

@@ -1,0 +1,19 @@
+"""A session whose client has frozen part of the way through a COPY."""
+
+import asyncio
+import contextlib
+
+
+@contextlib.asynccontextmanager
+async def stalled_copy(connection, table):
+    async def nothing_more():
+        yield b""
+        await asyncio.Event().wait()
+
+    copying = asyncio.create_task(connection.copy_to_table(table, source=nothing_more()))
+    try:
+        yield
+    finally:
+        copying.cancel()
+        connection.terminate()
+        await asyncio.gather(copying, return_exceptions=True)
