@@ -2,11 +2,13 @@
 
 import subprocess
 import sys
+from statistics import mean
 
 import msgspec
 import pytest
 
 from loadtests.bare import MIN_BUSY
+from loadtests.compare import Comparison
 from loadtests.isolation import Isolation
 from loadtests.peak import Peak
 from loadtests.soak import Soak
@@ -14,6 +16,7 @@ from tests.support.stack import ROOT
 
 HELD_RATE = 4_000
 RUNS = 3
+MIN_HELD_GAIN = 1.35  # over the first release's closed loop
 MAX_CONSUMERS_SHARE = 0.05
 MAX_CATCHING_UP_S = 60
 MIN_VARIANT_SHARE = 0.75  # of the plain peak
@@ -50,6 +53,10 @@ def test_4000_a_second_are_held_three_times_and_the_books_are_clean(figures_of):
     assert (found.mismatches, found.audit_faults) == ([], [])
 
 
+def test_the_rate_that_is_held_is_well_above_the_first_releases_closed_loop(peak, figures_of):
+    assert peak.held_rate >= MIN_HELD_GAIN * mean(figures_of("compare", Comparison).baseline)
+
+
 def test_at_the_peak_the_consumers_give_way_and_never_stop(peak):
     [trial] = peak.trials
     assert trial.run.consumers_share < MAX_CONSUMERS_SHARE
@@ -75,5 +82,5 @@ def test_an_idle_payment_takes_under_10_ms(peak):
     assert max(latency.p50_ms for latency in peak.idle.values()) < MAX_IDLE_MS
 
 
-def test_one_merchants_spike_does_not_harm_the_others(figures_of):
-    assert figures_of("isolation", Isolation).holds
+def test_one_merchants_spike_does_not_harm_the_others(peak, figures_of):
+    assert figures_of("isolation", Isolation, "--capacity", peak.held_rate).holds

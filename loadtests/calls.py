@@ -19,17 +19,14 @@ from stdnum import luhn
 
 from loadtests import options
 from loadtests.market import take_over_process
-from loadtests.usage import cpu_used
+from loadtests.usage import cpu_used, until_at_rest
 from tests.support.checkouts import StackOf
 from tests.support.stack import ROOT, Stack
 
-PAYMENTS = 6_000  # a count and not a time, so that every build reads and audits as much
+PAYMENTS = 12_000  # a count and not a time, so that every build reads and audits as much
 READ_S = 2.0
 CALLERS = 256  # enough to fill the batches, and too few to be refused
 LIST_CALLERS = 32  # lists are not batched, so more would only queue
-RESTING_CORES = 0.25  # a stack that uses less has no backlog in any consumer
-REST_LOOK_S = 0.5
-MAX_REST_WAIT_S = 120
 AMOUNT = 1_099
 
 MIN_GAINS = {"checkout": 1.5, "capture": 1.5, "refund": 1.5}  # over the first release
@@ -247,17 +244,6 @@ def _for_seconds(payments: list[Payment], seconds: float) -> Iterator[Payment]:
             return
 
 
-async def _until_at_rest(stack: Stack) -> None:
-    """So that reads do not share the cores with the log's consumers. Unlike their tables, CPU time suits any build."""
-    give_up_at = time.monotonic() + MAX_REST_WAIT_S
-    while time.monotonic() < give_up_at:
-        with cpu_used(stack) as cpu_s:
-            await asyncio.sleep(REST_LOOK_S)
-        if sum(cpu_s.values()) - cpu_s["generator"] < RESTING_CORES * REST_LOOK_S:
-            return
-    raise TimeoutError(f"The stack was still busy {MAX_REST_WAIT_S} s after the last call.")
-
-
 async def measure_writes(stack: Stack, held: list[Payment]) -> dict[str, Rate]:
     await _closed_loop(stack, Caller.checkout, _new_payments(len(held) // 10))  # opens the pools, and plans the SQL
     writes: dict[str, tuple[Call, list[Payment]]] = {
@@ -292,7 +278,7 @@ def measure_calls(checkout: Path = ROOT, payments: int = PAYMENTS, read_s: float
     held = _new_payments(payments)
     with StackOf(checkout, workers=None, giving_way=True) as stack:
         rates = uvloop.run(measure_writes(stack, held))
-        uvloop.run(_until_at_rest(stack))
+        uvloop.run(until_at_rest(stack))
         rates |= uvloop.run(measure_reads(stack, held, read_s))
         started = time.perf_counter()
         stack.cli("audit", timeout_s=None)

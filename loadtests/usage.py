@@ -1,5 +1,6 @@
 """The CPU time and memory of a stack's processes, and of the generator."""
 
+import asyncio
 import contextlib
 import time
 from collections import Counter
@@ -9,6 +10,10 @@ import psutil
 
 from gateway.cli.roles import ROLES
 from tests.support.stack import Stack
+
+RESTING_CORES = 0.25  # a stack that uses less has no backlog in any consumer
+REST_LOOK_S = 0.5
+MAX_REST_WAIT_S = 120
 
 _BACKENDS = """
 SELECT pid, split_part(application_name, ' ', 2) FROM pg_stat_activity WHERE application_name LIKE 'tillgate %'
@@ -61,6 +66,17 @@ def postgres_used(stack: Stack) -> Iterator[Counter[str]]:
     yield used
     for (pid, role), seconds in so_far().items():
         used[role] += seconds - before.get((pid, role), 0)
+
+
+async def until_at_rest(stack: Stack) -> None:
+    """Until the log's consumers have caught up. Unlike their tables, CPU time tells that of any build."""
+    give_up_at = time.monotonic() + MAX_REST_WAIT_S
+    while time.monotonic() < give_up_at:
+        with cpu_used(stack) as used:
+            await asyncio.sleep(REST_LOOK_S)
+        if sum(used.values()) - used["generator"] < RESTING_CORES * REST_LOOK_S:
+            return
+    raise TimeoutError(f"The stack was still busy {MAX_REST_WAIT_S} s after the last call.")
 
 
 def memory_mb(stack: Stack) -> dict[str, float]:
