@@ -94,7 +94,7 @@ class Checkout:
         ahead = shard.ask_for(params.payment_method) if params.payment_method else None
         try:
             payment = await self._plane.read(shard, merchant, intent_id)
-            named = ahead and method_of(merchant, await ahead)
+            named = method_of(merchant, await ahead) if ahead else None
         finally:
             if ahead:
                 ahead.cancel()  # so that a failure which both share is not also logged as unheard

@@ -74,7 +74,7 @@ async def pass_barrier(books: Database, logs: Sequence[Log], wait_s: float = BAR
     ends = {each.name: (await each.backlog(positions.get(each.name, 0))).end for each in logs}
     while behind := [name for name, end in ends.items() if positions.get(name, 0) < end]:
         if time.monotonic() > deadline:
-            raise Refusal(None, f"The poster is behind in {', '.join(behind)}. Is it running?")
+            raise Refusal(None, f"The poster is behind in {', '.join(behind)}. Is it stopped, or its machine full?")
         await asyncio.sleep(BARRIER_POLL_S)
         positions = await log_positions(books)
 
