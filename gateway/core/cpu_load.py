@@ -2,6 +2,8 @@
 
 The machine is the cores that this process may run on, or its container's CPU quota if that is the fuller. Linux counts
 the time of processes with a lowered priority apart, so consumers can leave each other out without knowing each other.
+What the kernel and PostgreSQL do for them stays in. That is wanted: payments that are short of CPU use less of it, in
+larger and slower batches, so their own share understates what they need.
 """
 
 import math
@@ -13,8 +15,6 @@ from msgspec import Struct
 
 SAMPLE_EVERY_S = 0.2  # the kernel counts in hundredths of a second
 SMOOTHING_S = 0.7  # a burst much shorter than this is no peak
-# A second at low priority causes about another in the kernel and in PostgreSQL, which Linux counts as foreground.
-BACKGROUND_WEIGHT = 2
 
 PROC = Path("/proc")
 CGROUP = Path("/sys/fs/cgroup")  # a container sees its own here
@@ -28,7 +28,7 @@ class Usage(Struct, frozen=True):
     background: float  # the part of `busy` that had a lowered priority
 
     def foreground_since(self, earlier: "Usage") -> float:
-        used = self.busy - earlier.busy - BACKGROUND_WEIGHT * (self.background - earlier.background)
+        used = self.busy - earlier.busy - (self.background - earlier.background)
         return min(max(used / (self.capacity - earlier.capacity), 0), 1) if self.capacity > earlier.capacity else 0
 
 

@@ -2,7 +2,7 @@
 
 A low priority is not enough for that. A consumer still gets the gaps between payments' batches, and what it asks of
 PostgreSQL then runs at full priority. So a throttle also shortens its pages and pauses between them, according to
-the foreground load: the share of the machine that is used by anything but the consumers.
+the foreground load: the share of the machine that is used at full priority.
 """
 
 import asyncio

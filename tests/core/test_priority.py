@@ -69,6 +69,7 @@ class Machine:
     ("layout", "shares", "cores"),
     [
         ({}, {"user": 0.9, "nice": 0.02}, 2),
+        ({}, {"user": 0.86, "nice": 0.14}, 2),  # payments seem to need less, because they are being made to queue
         ({"cores": 16, "host_cores": 16}, {"user": 1}, 16),
         ({"cores": 2, "host_cores": 64}, {"user": 1}, 2),  # a container that is pinned to two cores
         ({"cores": 8, "host_cores": 8, "quota": 2}, {"user": 0.25}, 2),
@@ -89,7 +90,7 @@ async def test_a_full_machine_leaves_a_consumer_short_pages_and_a_small_share(
         {},
         {"nice": 1},  # consumers on a machine of their own
         {"nice": 0.35, "user": 0.65},  # catching up, with PostgreSQL's work for them
-        {"nice": 0.15, "user": 0.85},  # the same, beside payments that take 70%
+        {"nice": 0.15, "user": 0.7},  # keeping up, beside payments that leave the machine idle at times
     ],
 )
 async def test_consumers_take_whatever_room_there_is(tmp_path, monkeypatch, shares):
