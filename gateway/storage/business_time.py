@@ -2,6 +2,9 @@
 
 Each process holds a shared advisory lock named after the clock's generation that it has. Whoever advances the
 clock waits until no lock on an older generation is left. A process that dies drops its lock by itself.
+
+The simulators lead, and the others wait for them. Otherwise the gateway could ask, long after a payment's expiry,
+a provider for which no time had passed, and would take "still unpaid" for a buyer who had left.
 """
 
 import asyncio
@@ -16,13 +19,14 @@ from gateway.storage.database import STATEMENT_TIMEOUT_S, Database
 from gateway.storage.schema import Connection
 
 POLL_S = 0.2
+RECHECK_S = 0.02  # while waiting for other processes
 ADVANCE_TIMEOUT_S = 10
 MAX_OFFSET_DAYS = 36_500  # ids hold times for about three centuries more
 
-_LOCK_CLASS = 7_411_002
-_BEHIND = f"""
+_FOLLOWERS, _LEADERS = 7_411_002, 7_411_102  # classes of lock
+_BEHIND = """
 SELECT count(*) FROM pg_locks
-WHERE locktype = 'advisory' AND classid = {_LOCK_CLASS} AND objid::bigint < $1
+WHERE locktype = 'advisory' AND classid::bigint = ANY($2::bigint[]) AND objid::bigint < $1
   AND database = (SELECT oid FROM pg_database WHERE datname = current_database())
 """
 
@@ -33,7 +37,9 @@ async def read_clock(control: Database) -> Clock:
 
 
 @contextlib.asynccontextmanager
-async def business_clock(settings: Settings, role: Role, control: Database) -> AsyncIterator[Clock]:
+async def business_clock(
+    settings: Settings, role: Role, control: Database, *, leading: bool = False
+) -> AsyncIterator[Clock]:
     clock = Clock()
     if settings.mode == "live":
         yield clock
@@ -44,7 +50,7 @@ async def business_clock(settings: Settings, role: Role, control: Database) -> A
         while True:
             with contextlib.suppress(Unavailable):  # the last known time serves through an outage
                 async with control.connection() as connection:
-                    await _follow(connection, clock, has_time)
+                    await _follow(connection, clock, has_time, _LEADERS if leading else _FOLLOWERS)
             await asyncio.sleep(POLL_S)
 
     async with role.background(follow()):
@@ -53,19 +59,22 @@ async def business_clock(settings: Settings, role: Role, control: Database) -> A
         yield clock
 
 
-async def _follow(connection: Connection, clock: Clock, has_time: asyncio.Event) -> None:
+async def _follow(connection: Connection, clock: Clock, has_time: asyncio.Event, lock_class: int) -> None:
     held = 0  # locked before the first read, so that an advance in between still waits for us
-    await connection.execute("SELECT pg_advisory_lock_shared($1, 0)", _LOCK_CLASS)
+    await connection.execute("SELECT pg_advisory_lock_shared($1, 0)", lock_class)
     while True:
         async with asyncio.timeout(STATEMENT_TIMEOUT_S):
             [(generation, offset_ms)] = await connection.fetch("SELECT generation, offset_ms FROM business_clock")
-            clock.offset_ms = offset_ms
-            has_time.set()
-            if generation != held:
-                await connection.execute("SELECT pg_advisory_lock_shared($1, $2)", _LOCK_CLASS, generation)
-                await connection.execute("SELECT pg_advisory_unlock_shared($1, $2)", _LOCK_CLASS, held)
-                held = generation
-        await asyncio.sleep(POLL_S)
+            may_wait = lock_class == _FOLLOWERS and has_time.is_set() and generation != held
+            waits = may_wait and await connection.fetchval(_BEHIND, generation, [_LEADERS])
+            if not waits:
+                clock.offset_ms = offset_ms
+                has_time.set()
+                if generation != held:
+                    await connection.execute("SELECT pg_advisory_lock_shared($1, $2)", lock_class, generation)
+                    await connection.execute("SELECT pg_advisory_unlock_shared($1, $2)", lock_class, held)
+                    held = generation
+        await asyncio.sleep(RECHECK_S if waits else POLL_S)
 
 
 async def advance(settings: Settings, control: Database, duration_ms: int) -> Clock:
@@ -81,8 +90,8 @@ async def advance(settings: Settings, control: Database, duration_ms: int) -> Cl
     if not rows:
         raise Refusal(None, f"Business time can be at most {MAX_OFFSET_DAYS} days ahead of real time.")
     generation, offset_ms = rows[0]
-    for _ in range(int(ADVANCE_TIMEOUT_S / 0.02)):
-        if not (behind := await control.value(_BEHIND, generation)):
+    for _ in range(int(ADVANCE_TIMEOUT_S / RECHECK_S)):
+        if not (behind := await control.value(_BEHIND, generation, [_LEADERS, _FOLLOWERS])):
             return Clock(offset_ms)
-        await asyncio.sleep(0.02)
+        await asyncio.sleep(RECHECK_S)
     raise Refusal(None, f"The clock has moved, but {behind} processes are stuck and have not taken it up.")

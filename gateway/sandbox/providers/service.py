@@ -35,7 +35,7 @@ async def serve(settings: Settings, role: Role) -> AsyncIterator[None]:
         await control.verify()
         role.watch("control", control.ping)
         async with (
-            business_clock(settings, role, control) as clock,
+            business_clock(settings, role, control, leading=True) as clock,
             simulate(settings, role, clock),
             serve_shop(required(settings.sandbox, "sandbox")),
         ):

@@ -1,11 +1,15 @@
 """Business time ends what nobody finished, however many schedulers and pollers are running."""
 
 import contextlib
+import signal
 import subprocess
+import time
+from concurrent.futures import ThreadPoolExecutor
 
 import msgspec
 
 from gateway.sandbox.stack.ports import free_block
+from gateway.storage.business_time import POLL_S
 from tests.support.shop import refused
 from tests.support.stack import ROOT, TILLGATE, wait_for
 
@@ -33,6 +37,24 @@ def test_advance_moves_every_workers_clock_before_it_returns(own):
     own.stack.cli("sandbox", "advance", "3d")
     later = [own.post("/v1/payment_intents", {"amount": 1, "currency": "usd"}).json()["created"] for _ in range(10)]
     assert all(3 * 86_400 <= each - before < 3 * 86_400 + 600 for each in later)
+
+
+def test_the_gateways_clock_is_never_ahead_of_the_simulators(own):
+    def generation():
+        return own.stack.sql("control", "SELECT generation FROM business_clock")[0][0]
+
+    before, first = own.create().created, generation()
+    with ThreadPoolExecutor() as pool:
+        own.stack.kill("sandbox", signal.SIGSTOP)
+        try:
+            advancing = pool.submit(own.stack.advance, "3d")
+            wait_for(lambda: generation() > first)
+            time.sleep(3 * POLL_S)
+            meanwhile = own.create().created
+        finally:
+            own.stack.kill("sandbox", signal.SIGCONT)
+        advancing.result()
+    assert [(each - before) // 86_400 for each in (meanwhile, own.create().created)] == [0, 3]
 
 
 def test_each_stale_authorization_is_voided_once_by_two_schedulers(own, tmp_path):
