@@ -11,6 +11,8 @@ import redis
 import requests
 from stdnum import luhn
 
+from gateway.events.packing import unpack
+
 NUMBERS = [stem + luhn.calc_check_digit(stem) for stem in ("453201511283036", "542523343010990", "37424545540012")]
 WRONG_CHECK_DIGIT = "4532015112830367"
 CODE = "9731"  # of the American Express card
@@ -76,6 +78,9 @@ def tables(stack):
         for (table,) in stack.sql(store, "SELECT tablename FROM pg_tables WHERE schemaname = 'public'", owner=True):
             rows = stack.sql(store, f"SELECT each::text FROM {table} each", owner=True)
             yield f"table {table} of {store}", "\n".join(row[0] for row in rows)
+    for shard in range(len(stack.settings.shards)):  # compression would hide a number from the search
+        rows = stack.sql(shard, "SELECT record FROM records")
+        yield f"records of {shard}", "\n".join(unpack(record).decode() for (record,) in rows)
 
 
 def caches(stack):
@@ -105,7 +110,7 @@ def test_no_card_number_or_secret_is_in_any_log_table_cache_or_response(own):
         f"{role} metrics": requests.get(f"{url}/metrics", timeout=30).text for role, url in stack.info["ops"].items()
     }
     # The search can find things: each card's last four digits are there, and the CDE's Redis is not empty.
-    assert all(f'last4"":""{number[-4:]}' in "".join(dict(tables(stack)).values()) for number in NUMBERS)
+    assert all(f'"last4":"{number[-4:]}"' in "".join(dict(tables(stack)).values()) for number in NUMBERS)
     assert places["cde_redis"] != "[]"
     wanted = [spelling for number in (*NUMBERS, WRONG_CHECK_DIGIT) for spelling in spellings(number)]
     wanted += [f'"{CODE}"', f"'{CODE}'", own.merchant["secret_key"], client_secret.rpartition("_")[2]]

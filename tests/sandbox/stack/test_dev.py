@@ -130,6 +130,7 @@ def test_metrics_add_up_over_workers(own):
     before = requests()
     for _ in range(12):
         pay(own)  # each on a new connection, so they fall to both workers
+    wait_for(lambda: requests() - before >= 12)  # a worker publishes its requests in bulk
     assert {requests() - before for _ in range(6)} == {12}
 
 
