@@ -41,6 +41,7 @@ from gateway.sandbox.stack.programs import server_programs
 from gateway.sandbox.stack.readiness import Readiness
 from gateway.sandbox.stack.sanctions import import_made_up_list
 from gateway.sandbox.stack.servers import start_postgres, start_redis
+from gateway.sandbox.stack.writeback import Writeback
 from gateway.storage.provision import initialise
 from gateway.storage.stores import configured_stores, control_database
 
@@ -155,7 +156,7 @@ def _keep_running(supervisor: Supervisor, folder: Path, plan: Plan, merchant: On
     try:
         _say(welcome(folder, describe_stack(folder, plan, merchant, supervisor.children), merchant, links), sys.stdout)
         publish()
-        supervisor.supervise(died, publish)
+        supervisor.supervise(died, publish, Writeback([cluster.directory for cluster in plan.clusters]).keep_up)
         _say("Finishing the calls in flight, then stopping.", sys.stderr)
     finally:
         (folder / STACK_FILE).unlink(missing_ok=True)

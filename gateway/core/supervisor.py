@@ -125,9 +125,15 @@ class Supervisor:
                 raise Unavailable(f"{what} was not ready within {START_TIMEOUT_S} s.")
             self._pause()
 
-    def supervise(self, died: Callable[[Child], None], restarted: Callable[[Child], None]) -> None:
-        """Keeps every child running until a stop is asked for."""
+    def supervise(
+        self,
+        died: Callable[[Child], None],
+        restarted: Callable[[Child], None],
+        upkeep: Callable[[], None] = lambda: None,
+    ) -> None:
+        """Keeps every child running until a stop is asked for. `upkeep` is called often, and must be brief."""
         while not self.stop_requests:
+            upkeep()
             for child in self.children:
                 now = time.monotonic()
                 if child.restart_at is None and child.process.poll() is not None:
