@@ -69,12 +69,16 @@ async def test_a_card_is_erased_once_it_can_never_pay_and_an_outage_only_delays_
 
     async def erased_after(days):
         clock.offset_ms = days * DAY_MS + 1_000
-        while await eraser.Eraser(database, clock, erase).step():
+        job = eraser.Eraser(database, clock, erase)
+        while await job.step():
             pass
         return sorted(erased)
 
     async with Database(await fresh_store(postgres, SCHEMA), SCHEMA) as database:
         shard = Shard(0, database, 60)
+        for damaged in (id_at("pm_", 0, number) for number in range(eraser.PAGE_METHODS)):  # a whole page, at the front
+            await database.fetch("INSERT INTO log (object_id, seq, packed) VALUES ($1, 1, 'damaged')", damaged)
+            await database.fetch("INSERT INTO retired_methods (id) VALUES ($1)", damaged)
         staying, leaving = await customer(), await customer()
         await commit(entered("never saved", now.at_ms))
         await saved("kept", staying)

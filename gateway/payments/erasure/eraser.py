@@ -29,7 +29,7 @@ WITH page AS MATERIALIZED (
 UPDATE methods_reviewed SET through = greatest(through, (SELECT max(id) FROM page))
 WHERE singleton AND EXISTS (SELECT FROM page) RETURNING true
 """
-_WAITING = "SELECT id FROM retired_methods WHERE erased_ms IS NULL ORDER BY id LIMIT $1"
+_WAITING = "SELECT id FROM retired_methods WHERE erased_ms IS NULL AND id > $1 ORDER BY id LIMIT $2"
 _ERASED = "UPDATE retired_methods SET erased_ms = $2 WHERE id = ANY($1::text[])"
 
 
@@ -38,17 +38,18 @@ class Eraser:
         self._shard = shard
         self._clock = clock
         self._erase_cards = erase_cards
+        self._after = ""  # a method whose record is damaged stays waiting, and must not hide those behind it
 
     async def step(self) -> bool:
         """Says whether more may be waiting."""
         now_ms = self._clock.now_ms()
         too_old = first_id_at("pm_", (now_ms - (UNSAVED_CARD_DAYS + GRACE_DAYS) * DAY_MS) // 1_000)
         reviewed = await self._shard.fetch(_REVIEW, too_old, PAGE_METHODS)
-        methods: list[PaymentMethod] = []
-        if waiting := [method_id for (method_id,) in await self._shard.fetch(_WAITING, PAGE_METHODS)]:
+        if waiting := [method_id for (method_id,) in await self._shard.fetch(_WAITING, self._after, PAGE_METHODS)]:
             methods = [
                 each for each in (await read_current(self._shard, waiting)).values() if isinstance(each, PaymentMethod)
             ]
             await self._erase_cards([each.card.token for each in methods if each.card])
             await self._shard.fetch(_ERASED, [each.id for each in methods], now_ms)
-        return bool(reviewed or methods)
+        self._after = waiting[-1] if len(waiting) == PAGE_METHODS else ""
+        return bool(reviewed or self._after)
