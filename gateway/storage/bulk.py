@@ -5,16 +5,9 @@ They go as text, so it is the store that refuses a value out of range, with its 
 
 from collections.abc import AsyncIterator, Sequence
 
-from gateway.storage.database import Database
 from gateway.storage.schema import Connection
 
 _ESCAPES = str.maketrans({"\\": "\\\\", "\t": "\\t", "\n": "\\n", "\r": "\\r"})
-_END_STALLED = """
-SELECT pg_terminate_backend(pid) FROM pg_stat_activity
-WHERE datname = current_database() AND usename = session_user AND state = 'active' AND wait_event = 'ClientRead'
-  AND starts_with(query, 'COPY ') AND query_start <= now() - make_interval(secs => $2)
-  AND pid = ANY (ARRAY(SELECT pid FROM pg_locks WHERE relation = $1::text::regclass AND mode = 'RowExclusiveLock'))
-"""
 
 
 async def copy_rows(
@@ -27,14 +20,6 @@ async def copy_rows(
         text = template * rows % tuple(str(cell).translate(_ESCAPES) for cell in cells)
     schema, _, name = table.rpartition(".")
     await connection.copy_to_table(name, schema_name=schema or None, columns=columns, source=_whole(text), null=null)
-
-
-async def end_stalled_copies(store: Database, written: str, after_s: float) -> None:
-    """Ends this user's sessions that have written to the table `written`, and whose client then froze inside a COPY.
-
-    A session that waits for a COPY's rows is not idle, so its idle time-outs do not end it, and it keeps its locks.
-    """
-    await store.fetch(_END_STALLED, written, after_s)
 
 
 async def _whole(text: str) -> AsyncIterator[bytes]:

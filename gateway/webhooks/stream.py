@@ -8,9 +8,10 @@ import msgspec
 from msgspec import Struct
 
 from gateway.core.ids import created_ms
-from gateway.storage.bulk import copy_rows, end_stalled_copies
+from gateway.storage.bulk import copy_rows
 from gateway.storage.database import Database
 from gateway.storage.schema import Connection
+from gateway.storage.stalls import end_stalled_holders
 from gateway.webhooks.catalogue import CODES, MAX_TYPES, subscribed
 from gateway.webhooks.endpoint_store import decode_endpoint
 from gateway.webhooks.event_ids import ENTROPY_BITS, PREFIX
@@ -77,7 +78,8 @@ async def appending(shard: Database) -> AsyncIterator[Connection]:
 
 
 async def end_stalled_appends(shard: Database) -> None:
-    await end_stalled_copies(shard, "event_stream", STALLED_AFTER_S)
+    locking_rows = "relation = 'event_stream'::regclass AND mode IN ('RowShareLock', 'RowExclusiveLock')"
+    await end_stalled_holders(shard, locking_rows, STALLED_AFTER_S)
 
 
 async def append(

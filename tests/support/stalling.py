@@ -1,4 +1,4 @@
-"""A session whose client has frozen part of the way through a COPY."""
+"""Sessions whose client has frozen where PostgreSQL does not take them for idle."""
 
 import asyncio
 import contextlib
@@ -17,3 +17,12 @@ async def stalled_copy(connection, table):
         copying.cancel()
         connection.terminate()
         await asyncio.gather(copying, return_exceptions=True)
+
+
+@contextlib.asynccontextmanager
+async def stalled_prepare(connection, table):
+    await connection.prepare(f"SELECT FROM {table}")
+    try:
+        yield
+    finally:
+        connection.terminate()

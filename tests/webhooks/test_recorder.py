@@ -28,7 +28,7 @@ from gateway.wire.params import Paging
 from hotpath import pack_id, unpack_id
 from tests.support.books import until
 from tests.support.servers import fresh_store
-from tests.support.stalling import stalled_copy
+from tests.support.stalling import stalled_copy, stalled_prepare
 from tests.webhooks.histories import MERCHANT, history
 
 SCHEMA = shard_schema(Settings("sandbox"), 0)
@@ -170,11 +170,18 @@ async def test_a_page_that_a_restore_took_away_shows_nobody_another_merchants_re
     await assert_recorded_once(shard, others)
 
 
-async def test_a_recorder_that_froze_inside_a_copy_does_not_stop_another(store, shard, records, monkeypatch):
+@pytest.mark.parametrize(
+    ("locking", "stalled"),
+    [
+        ("UPDATE event_stream SET version = version + 1", stalled_copy),
+        ("TABLE event_stream FOR UPDATE", stalled_prepare),
+    ],
+)
+async def test_a_recorder_that_froze_does_not_stop_another(store, shard, records, monkeypatch, locking, stalled):
     monkeypatch.setattr(stream, "STALLED_AFTER_S", 0)
     frozen = await asyncpg.connect(store.url)
-    await frozen.execute("BEGIN; UPDATE event_stream SET version = version + 1")
-    async with stalled_copy(frozen, "log_events"):
+    await frozen.execute(f"BEGIN; {locking}")
+    async with stalled(frozen, "log_events"):
         sql = "SELECT true FROM pg_stat_activity WHERE pid = $1 AND state = 'active' AND wait_event = 'ClientRead'"
         await until(lambda: shard.value(sql, frozen.get_server_pid()))
         await drain(Recorder(0, shard, ShardLog(shard), Clock()))

@@ -6,9 +6,9 @@ latest has gone or fallen silent, so two that are both alive do not fight.
 
 import asyncpg
 
-from gateway.storage.bulk import end_stalled_copies
 from gateway.storage.database import Database
 from gateway.storage.schema import Connection
+from gateway.storage.stalls import end_stalled_holders
 
 SILENT_AFTER_S = 15  # PostgreSQL then ends a poster's session, which frees its locks and its place
 FINISH_BATCH_MS = 1_000  # how long the poster before is given to commit what it is writing
@@ -30,7 +30,7 @@ FROM (SELECT coalesce(max(term), 0) AS term FROM poster_terms) AS latest
 
 
 async def may_resume(books: Database, last_term: int) -> bool:
-    await end_stalled_copies(books, "journal", SILENT_AFTER_S)
+    await end_stalled_holders(books, f"{_HERE} AND classid = {_PRESENCE}", SILENT_AFTER_S)
     return bool(await books.value(_VACANT, last_term))
 
 

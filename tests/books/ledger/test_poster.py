@@ -25,7 +25,7 @@ from gateway.core.errors import Refusal, Unavailable
 from gateway.events.log import Entry, TolerantLog
 from gateway.events.movements import Payout, PayoutRecord
 from tests.support.books import payment, refund, until
-from tests.support.stalling import stalled_copy
+from tests.support.stalling import stalled_copy, stalled_prepare
 from tests.support.story import movement
 
 OWED = "provider_receivable:card_a"
@@ -89,15 +89,16 @@ async def test_a_poster_paused_inside_its_transaction_neither_writes_nor_blocks_
     assert (await ledger.balances())[OWED] == 123
 
 
-async def test_a_standby_takes_over_from_a_poster_that_froze_inside_a_copy(ledger, monkeypatch):
+@pytest.mark.parametrize("stalled", [stalled_copy, stalled_prepare])
+async def test_a_standby_takes_over_from_a_poster_that_froze_without_seeming_idle(ledger, monkeypatch, stalled):
     monkeypatch.setattr(term, "SILENT_AFTER_S", 1)
     await ledger.start_poster()
     await ledger.append(*payment(1))
     await ledger.balances()
     frozen = await asyncpg.connect(ledger.store.url)
     its_term = await term.begin_term(frozen)
-    await frozen.execute(f"BEGIN; SELECT hold_term({its_term}); INSERT INTO journal (run) SELECT 0 WHERE false")
-    async with stalled_copy(frozen, "transactions"):
+    await frozen.execute(f"BEGIN; SELECT hold_term({its_term})")
+    async with stalled(frozen, "transactions"):
         await ledger.append(*(later := payment(20)))
         await until(lambda: transactions_of(ledger.books, later[0].intent.id))
     assert (await ledger.balances())[OWED] == 21
