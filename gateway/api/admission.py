@@ -18,7 +18,7 @@ from gateway.merchants.merchant import Merchant
 GATE_SLOTS = 192  # enough to fill the batches that make peak speed; more would only add delay
 # Everyone's delay grows with the number of requests being worked on. So once a shared gate is crowded, a merchant
 # gets only a few more slots than the others have on average. Equal merchants can still fill it between them.
-CROWDED_SLOTS = 64  # about as many as are in use when a worker is fully busy and nothing waits long
+CROWDED_SLOTS = 32  # about as many as are in use when a worker is nearly full and nothing waits long
 LEAD_SLOTS = 2
 BURST_SLOTS = 8  # the lead of one with nothing queued, since ordinary traffic bunches by chance
 SHARED_FOR_S = 1.0  # after the last sight of another merchant
