@@ -14,8 +14,8 @@ from pathlib import Path
 
 from gateway.core.cpu_load import LoadMeter, waited_for_cpu_s
 
-ROOMY_LOAD = 0.75  # up to this foreground load, a consumer works without a pause
-FULL_LOAD = 0.85  # from this one on, it has only MIN_SHARE. Queues grow quickly on a machine that is any busier
+ROOMY_LOAD = 0.70  # up to this foreground load, a consumer works without a pause
+FULL_LOAD = 0.78  # from this one on, it has only MIN_SHARE. Queues grow quickly on a machine that is any busier
 MIN_SHARE = 0.005  # of the machine, for each process. Five of them and their idle work stay under 5%
 MIN_PAGE_RECORDS = 200  # some 10 ms of PostgreSQL's time. A reader that finds fewer is up to date, and never pauses
 MAX_PAUSE_S = 5  # so that a consumer is never stopped

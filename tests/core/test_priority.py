@@ -70,6 +70,7 @@ class Machine:
     [
         ({}, {"user": 0.9, "nice": 0.02}, 2),
         ({}, {"user": 0.86, "nice": 0.14}, 2),  # payments seem to need less, because they are being made to queue
+        ({}, {"user": 0.8, "nice": 0.05}, 2),  # as at the peak: the idle fifth is what absorbs its bursts
         ({"cores": 16, "host_cores": 16}, {"user": 1}, 16),
         ({"cores": 2, "host_cores": 64}, {"user": 1}, 2),  # a container that is pinned to two cores
         ({"cores": 8, "host_cores": 8, "quota": 2}, {"user": 0.25}, 2),
