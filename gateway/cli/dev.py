@@ -21,6 +21,7 @@ from gateway.cli.welcome import describe_stack, welcome
 from gateway.core.errors import Unavailable
 from gateway.core.listeners import require_free
 from gateway.core.settings import Settings, required
+from gateway.core.settings_file import load_settings
 from gateway.core.supervisor import Child, Interrupted, Supervisor, describe_exit
 from gateway.merchants.merchant import Terms
 from gateway.merchants.onboarding import Onboarded, create_merchant
@@ -43,6 +44,8 @@ from gateway.sandbox.stack.sanctions import import_made_up_list
 from gateway.sandbox.stack.servers import start_postgres, start_redis
 from gateway.sandbox.stack.writeback import Writeback
 from gateway.storage.provision import initialise
+from gateway.storage.restores.losses import StoreClosed
+from gateway.storage.restores.survey import survey
 from gateway.storage.stores import configured_stores, control_database
 
 MAX_WORKERS = 16  # each keeps a pool to every store, and a cluster takes 300 connections
@@ -88,7 +91,10 @@ def dev(
                 start_postgres(supervisor, programs, plan.clusters)
             merchant = asyncio.run(_set_up(folder, plan, state))
             links = asyncio.run(_enrolment_links(folder, plan.settings))
-            _start_roles(supervisor, folder, plan.settings)
+            closed = asyncio.run(survey(load_settings(folder / SETTINGS_FILE))).closed
+            _start_roles(supervisor, folder, plan.settings, Readiness(just_started=bool(closed)))
+            for store in sorted(closed):
+                _say(f"{StoreClosed(store)}.", sys.stderr)
             _keep_running(supervisor, folder, plan, merchant, links)
 
 
@@ -133,13 +139,12 @@ async def _enrolment_links(folder: Path, settings: Settings) -> dict[str, str]:
         return await operators.enrolment_links(control, settings, folder)
 
 
-def _start_roles(supervisor: Supervisor, folder: Path, settings: Settings) -> None:
+def _start_roles(supervisor: Supervisor, folder: Path, settings: Settings, readiness: Readiness) -> None:
     pids = {}
     for role in needed_roles(settings):
         metrics, log = folder / "run/metrics" / role, folder / f"logs/{role}.log"
         programs = as_forks(worker_programs(role, settings, folder / SETTINGS_FILE, metrics, log), settings)
         pids[role] = [supervisor.start(program).process.pid for program in programs]
-    readiness = Readiness()
     for role in needed_roles(settings):
         ops = listeners(settings, role)["ops_listen"]
         what = f"The {role} role (see http://{ops}/readyz and {folder}/logs/{role}.log)"

@@ -31,6 +31,7 @@ COMMANDS = {
     "gateway.cli.collections.accounts": ("collections",),
     "gateway.cli.operators": ("operators",),
     "gateway.cli.proposals": ("proposals",),
+    "gateway.cli.restores": ("restores",),
     "gateway.cli.sandbox": ("sandbox",),
 }
 

@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from importlib import import_module
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -24,19 +24,26 @@ class RoleEntry(Struct, frozen=True):
     stage: int  # callers drain before those whom they call
     workers: Callable[[Settings], int] = lambda _: 1
     batched: bool = False  # every payment passes through it
+    restores: Literal["guards", "publishes", None] = "guards"  # one that publishes watermarks guards too
 
 
 ROLES = {
-    "api": RoleEntry("gateway.api.service", 0, lambda settings: required(settings.api, "api").workers, batched=True),
+    "api": RoleEntry(
+        "gateway.api.service",
+        0,
+        lambda settings: required(settings.api, "api").workers,
+        batched=True,
+        restores="publishes",
+    ),
     "resolver": RoleEntry("gateway.payments.resolution.service", 0),
-    "scheduler": RoleEntry("gateway.cli.jobs", 0),
+    "scheduler": RoleEntry("gateway.cli.jobs", 0, restores="publishes"),
     "dispatcher": RoleEntry("gateway.webhooks.service", 0),
     "relay": RoleEntry("gateway.events.kafka.relay", 0, lambda settings: int(settings.kafka is not None)),
     "poster": RoleEntry("gateway.books.service", 0),
-    "collections": RoleEntry("gateway.collections.service", 0),
-    "console": RoleEntry("gateway.console.service", 0),
-    "cde": RoleEntry("cde_proxy.service", 1, batched=True),
-    "sandbox": RoleEntry("gateway.sandbox.providers.service", 2, batched=True),
+    "collections": RoleEntry("gateway.collections.service", 0, restores="publishes"),
+    "console": RoleEntry("gateway.console.service", 0, restores=None),
+    "cde": RoleEntry("cde_proxy.service", 1, batched=True, restores=None),
+    "sandbox": RoleEntry("gateway.sandbox.providers.service", 2, batched=True, restores=None),
 }
 
 

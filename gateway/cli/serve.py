@@ -38,6 +38,10 @@ def serve(
     workers = max(ROLES[role].workers(settings), 1)  # a role that these settings do not need says why
     if worker or workers == 1:
         service = import_module(ROLES[role].module).serve
+        if ROLES[role].restores:
+            from gateway.storage.restores.guard import guarded  # the CDE does without it
+
+            service = guarded(service, publishes=ROLES[role].restores == "publishes")
         name_connections(role)
         raise typer.Exit(
             run_role(role, service, settings, addresses["ops_listen"], workers=workers, batched=ROLES[role].batched)

@@ -90,7 +90,8 @@ class Role:
         needs = {need for _, need in checks.values() if need}
         met = {need for name, (_, need) in checks.items() if passed[name]}
         ready = self.started and not self.stopping.is_set() and needs <= met
-        return json_response({"ready": ready, "pid": os.getpid(), "checks": passed}, 200 if ready else 503)
+        answer = {"ready": ready, "started": self.started, "pid": os.getpid(), "checks": passed}
+        return json_response(answer, 200 if ready else 503)
 
 
 Service = Callable[[Settings, Role], AbstractAsyncContextManager[object]]

@@ -282,6 +282,7 @@ class Dev(Section, frozen=True):
 
 class Settings(Section, frozen=True):
     mode: Mode
+    watermarks_file: str | None = None  # a witness of the stores. Beside the settings, unless given. "" for none
     control: Store | None = None
     shards: tuple[Store, ...] = ()  # a shard's number is its place here, so only ever append
     vault: Store | None = None

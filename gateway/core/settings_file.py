@@ -8,6 +8,8 @@ import msgspec
 
 from gateway.core.settings import Settings, SettingsError
 
+WATERMARKS_FILE = "watermarks.json"
+
 _FILE_REFERENCE = re.compile(r"\$\{file:([^}]+)\}")
 
 
@@ -19,6 +21,7 @@ def load_settings(path: Path) -> Settings:
         if twice := sorted(table.keys() & part.keys()):
             raise SettingsError(f"{file}: another file in that folder has {twice[0]} too. Keep each section in one.")
         table |= part
+    table.setdefault("watermarks_file", str((path if path.is_dir() else path.parent).absolute() / WATERMARKS_FILE))
     try:
         return msgspec.convert(_with_files_read(table), Settings, str_keys=True)
     except msgspec.ValidationError as error:

@@ -16,6 +16,7 @@ from gateway.books.payouts.screening.lists import ADOPT
 from gateway.books.replay.promotion import promoting
 from gateway.books.settlement.accepting import ACCEPT
 from gateway.core.settings import Settings
+from gateway.office.restores import reopening_kind
 from gateway.operators import roster
 from gateway.operators.notary import Notary
 from gateway.operators.proposals import Kind
@@ -41,6 +42,7 @@ def kinds(settings: Settings) -> list[Kind]:
     notary = Notary(settings)
     return [
         *roster.kinds(notary),
+        reopening_kind(settings),
         activation_kind(connected_providers(settings)),
         *(kind_of(action, notary) for action in actions(settings)),
     ]

@@ -5,7 +5,7 @@ import contextlib
 import math
 import time
 from collections.abc import AsyncIterator
-from typing import Any
+from typing import Any, Protocol
 
 import asyncpg
 import msgspec
@@ -18,6 +18,8 @@ from gateway.storage.schema import Connection, Schema, check_schema
 CONNECT_TIMEOUT_S = 1.5
 STATEMENT_TIMEOUT_S = 3.0  # above PostgreSQL's one-second deadlock check and a slow fsync
 REST_AFTER_FAULT_S = 0.25  # those queued behind a failure fail at once, and do not each wait for their own
+REST_AFTER_REFUSAL_S = 1.0  # a closed store stays so for long, and each try costs a new connection
+GUARD_TIMEOUT_S = 10.0  # the guard may have to wait for a witness that is hung
 MAX_CONNECTIONS = 10
 MAX_IDLE_S = 300  # a firewall may have forgotten a connection that has been silent for longer
 
@@ -31,12 +33,31 @@ _OUTAGES = (
     asyncpg.InsufficientResourcesError,
     asyncpg.PostgresSystemError,
     asyncpg.ReadOnlySQLTransactionError,
+    asyncpg.InternalClientError,  # as when the server has ended an idle session, and has yet to hang up
 )
 
 # A plan made while a table was small would go on scanning it when it is large.
 _INDEXED_PLANS = {"enable_seqscan": "off", "jit": "off", "plan_cache_mode": "force_generic_plan"}
 
+
+class Guard(Protocol):
+    """Stands between a role and a store that has gone back."""
+
+    async def admit(self, store: str, connection: Connection) -> None:
+        """Raises Unavailable if this new connection must not be used."""
+
+    def require_open(self, store: str) -> None: ...
+    def note_write(self, store: str) -> None: ...
+
+
 _application_name = "tillgate"
+_guard: Guard | None = None
+
+
+def guard_connections(guard: Guard) -> None:
+    """For the rest of this process. A command has no guard, so it can read and mend a closed store."""
+    global _guard
+    _guard = guard
 
 
 def name_connections(role: str) -> None:
@@ -52,9 +73,10 @@ class Database:
     `bulk` is for commands that read whole tables: it lifts the time limit and frees the planner.
     """
 
-    def __init__(self, store: Store, schema: Schema, *, bulk: bool = False) -> None:
+    def __init__(self, store: Store, schema: Schema, *, bulk: bool = False, guarded: bool = True) -> None:
         self.name = schema.store
         self.mode = schema.mode
+        self.guard = _guard if guarded else None
         self._schema = schema
         self._timeout_s = None if bulk else STATEMENT_TIMEOUT_S
         self._resting_until = 0.0
@@ -141,9 +163,12 @@ class Database:
             await self._room.acquire()
         else:
             try:
-                async with asyncio.timeout(CONNECT_TIMEOUT_S):
-                    connection = await self._wait_for_connection()
-            except (OSError, asyncpg.PostgresError, asyncpg.InterfaceError, SettingsError) as error:
+                async with asyncio.timeout(CONNECT_TIMEOUT_S) as deadline:
+                    connection = await self._wait_for_connection(deadline)
+            except Unavailable as refusal:
+                self._rest(refusal, REST_AFTER_REFUSAL_S)
+                raise
+            except (*_OUTAGES, asyncpg.PostgresError, asyncpg.InterfaceError, SettingsError) as error:
                 raise Unavailable(self._rest(error)) from error
         self._lent.add(connection)
         return connection
@@ -158,7 +183,7 @@ class Database:
                 return connection
         return None
 
-    async def _wait_for_connection(self) -> Connection:
+    async def _wait_for_connection(self, deadline: asyncio.Timeout) -> Connection:
         await self._room.acquire()
         with contextlib.ExitStack() as on_failure:
             on_failure.callback(self._room.release)
@@ -170,12 +195,15 @@ class Database:
                 await connection.set_type_codec(
                     "json", schema="pg_catalog", encoder=msgspec.json.encode, decoder=bytes, format="binary"
                 )
+                if self.guard:
+                    deadline.reschedule(asyncio.get_running_loop().time() + GUARD_TIMEOUT_S)
+                    await self.guard.admit(self.name, connection)
             on_failure.pop_all()
         return connection
 
     def _judge(self, connection: Connection, error: BaseException) -> None:
         """Drops a connection that the error has left in doubt. Closing politely would wait for a hung server."""
-        lost = isinstance(error, asyncpg.InterfaceError | asyncpg.InternalClientError) and connection.is_closed()
+        lost = isinstance(error, asyncpg.InterfaceError) and connection.is_closed()
         if isinstance(error, asyncio.CancelledError):
             connection.terminate()
         elif lost or isinstance(error, _OUTAGES):
@@ -191,7 +219,7 @@ class Database:
             self._failing = False
             self._idle.append((connection, time.monotonic()))
 
-    def _rest(self, error: BaseException) -> str:
+    def _rest(self, error: BaseException, rest_s: float = REST_AFTER_FAULT_S) -> str:
         self._failing = True
-        self._resting_until = max(self._resting_until, time.monotonic() + REST_AFTER_FAULT_S)
+        self._resting_until = max(self._resting_until, time.monotonic() + rest_s)
         return f"{self.name}: {str(error) or 'no answer in time'}"

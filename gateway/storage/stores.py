@@ -1,19 +1,32 @@
 """Which packages' migrations make up each store."""
 
+import re
+
+from gateway.core.errors import Mistyped
 from gateway.core.settings import Settings, Store, required
 from gateway.storage.database import Database
 from gateway.storage.schema import Schema
 
+_RESTORES = "gateway.storage.restores"
 _CONTROL = (
     "gateway.storage",
+    _RESTORES,
     "gateway.merchants",
     "gateway.operators",
     "gateway.payments.resolution",
     "gateway.payments.routing",
 )
-_SHARD = ("gateway.events", "gateway.events.kafka", "gateway.payments", "gateway.payments.erasure", "gateway.webhooks")
-_VAULT = ("cde_proxy",)
+_SHARD = (
+    _RESTORES,
+    "gateway.events",
+    "gateway.events.kafka",
+    "gateway.payments",
+    "gateway.payments.erasure",
+    "gateway.webhooks",
+)
+_VAULT = (_RESTORES, "cde_proxy")
 _BOOKS = (
+    _RESTORES,
     "gateway.events",
     "gateway.books.ledger",
     "gateway.books.projections",
@@ -24,7 +37,7 @@ _BOOKS = (
     "gateway.books.bank",
     "gateway.books.closing",
 )
-_COLLECTIONS = ("gateway.collections.segmentation", "gateway.collections.convergence")
+_COLLECTIONS = (_RESTORES, "gateway.collections.segmentation", "gateway.collections.convergence")
 
 
 def control_schema(settings: Settings) -> Schema:
@@ -59,6 +72,17 @@ def configured_stores(settings: Settings) -> list[tuple[Store, Schema]]:
     return [(store, schema) for store, schema in stores if store is not None]
 
 
+def database_named(settings: Settings, name: str, *, bulk: bool = False) -> Database:
+    """`shard 0` may be typed as `shard-0`, `shard_0` or `shard0`."""
+    wanted = re.sub(r"^shard[-_ ]?", "shard ", name.strip().lower())
+    stores = configured_stores(settings)
+    for store, schema in stores:
+        if schema.store == wanted:
+            return Database(store, schema, bulk=bulk)
+    names = ", ".join(schema.store.replace(" ", "-") for _, schema in stores)
+    raise Mistyped(f"The settings have no store called {name!r}. They have: {names}.")
+
+
 def control_database(settings: Settings, *, bulk: bool = False) -> Database:
     return Database(required(settings.control, "control"), control_schema(settings), bulk=bulk)
 
@@ -82,11 +106,11 @@ def collections_database(settings: Settings, *, bulk: bool = False) -> Database:
     return Database(required(settings.collections, "collections").store, collections_schema(settings), bulk=bulk)
 
 
-def projections_database(settings: Settings) -> Database | None:
+def projections_database(settings: Settings, *, guarded: bool = True) -> Database | None:
     """The books as the api and the dispatcher may see them, or None if the settings give no way in."""
     url = (
         (settings.api and settings.api.books_url)
         or settings.dispatcher.books_url
         or (settings.books and settings.books.reader_url)
     )
-    return Database(Store(url), books_schema(settings)) if url else None
+    return Database(Store(url), books_schema(settings), guarded=guarded) if url else None

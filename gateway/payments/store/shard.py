@@ -184,6 +184,8 @@ class Shard:
             others = [commit for commit, conflict in zip(commits, conflicts, strict=True) if not conflict]
             of_others = iter(await self._write(others) if others else ())
             return [conflict or next(of_others) for conflict in conflicts]
+        if guard := self.database.guard:
+            guard.note_write(self.database.name)
         return [None] * len(commits)
 
     async def _conflicts_of(self, commits: list[Commit]) -> list[str | None]:

@@ -15,21 +15,26 @@ PROBES_PER_WORKER = 4  # the system picks which worker gets a connection, so it 
 
 class _Answer(Struct, frozen=True):
     ready: bool
+    started: bool
     pid: int
     checks: dict[str, bool]
 
 
 class Readiness:
-    """Remembers which processes have answered that they are ready with every check passing."""
+    """Remembers which processes have answered that they are ready with every check passing.
 
-    def __init__(self) -> None:
+    While a store is closed some cannot be, so it is then enough that they have `just_started`.
+    """
+
+    def __init__(self, *, just_started: bool = False) -> None:
+        self._just_started = just_started
         self.well: set[int] = set()
 
     def all_well(self, ops_listen: str, pids: Collection[int]) -> bool:
         for _ in range(PROBES_PER_WORKER * len(pids)):
             if self.well.issuperset(pids) or (answer := _ask(ops_listen)) is None:
                 break
-            if not (answer.ready and all(answer.checks.values())):
+            if not (answer.started if self._just_started else answer.ready and all(answer.checks.values())):
                 break
             self.well.add(answer.pid)
         return self.well.issuperset(pids)

@@ -1,0 +1,101 @@
+"""Keeps a role from using a store that has gone back, from its first statement on."""
+
+import asyncio
+import contextlib
+from collections.abc import AsyncIterator
+
+from prometheus_client import Gauge
+
+from gateway.core.batcher import Batcher
+from gateway.core.errors import Unavailable
+from gateway.core.logs import log
+from gateway.core.runner import Role, Service
+from gateway.core.settings import Settings
+from gateway.storage import database
+from gateway.storage.restores.losses import StoreClosed
+from gateway.storage.restores.survey import FILE, REDIS, Peers, Surveyor, is_refused_when_closed, open_peers
+from gateway.storage.schema import Connection
+
+EVERY_S = 2.0  # between the times that every witness is told of every store
+AFTER_WRITE_S = 0.1  # Redis is told this soon after a payment's commit. It costs one more commit
+
+_CLOSED = Gauge(
+    "tillgate_store_closed", "1 while a restored store waits to be reopened", ["store"], multiprocess_mode="livemax"
+)
+
+
+class RestoreGuard:
+    def __init__(self, settings: Settings, role: str) -> None:
+        self._settings = settings
+        self._without = ("vault",) if role == "collections" else ("vault", "collections")
+        self._surveyor = Surveyor()
+        self._surveys = Batcher(self._survey)
+        self._vouched: set[str] = set()  # runs
+        self._reported: set[str] = set()
+        self._written: set[str] = set()
+        self._wrote = asyncio.Event()
+
+    async def admit(self, store: str, connection: Connection) -> None:
+        if (run := await self._surveyor.check(store, connection)) not in self._vouched:
+            witnesses = await self._surveys.submit(None) - {store, FILE}
+            if witnesses and is_refused_when_closed(store) and not self._surveyor.heard_from - {store}:
+                raise Unavailable(f"{store} may have gone back, and none of its witnesses answers")
+            await self._surveyor.check(store, connection)
+            self._vouched.add(run)
+        self._report(store)
+        if is_refused_when_closed(store):
+            self.require_open(store)
+
+    def require_open(self, store: str) -> None:
+        if store in self._surveyor.closed:
+            raise StoreClosed(store)
+
+    def note_write(self, store: str) -> None:
+        self._written.add(store)
+        self._wrote.set()
+
+    @contextlib.asynccontextmanager
+    async def publishing(self, role: Role) -> AsyncIterator[None]:
+        async with open_peers(self._settings, without=self._without) as peers:
+            await self._surveyor.survey(peers)
+            async with role.background(self._publish_all(peers)), role.background(self._publish_writes(peers)):
+                yield
+            await self._surveyor.publish(peers, peers.stores, peers.witnesses)
+
+    async def _publish_all(self, peers: Peers) -> None:
+        while True:
+            await asyncio.sleep(EVERY_S)
+            await self._surveyor.publish(peers, peers.stores, peers.witnesses)
+            for store in peers.stores:
+                self._report(store)
+
+    async def _publish_writes(self, peers: Peers) -> None:
+        while await self._wrote.wait():
+            await asyncio.sleep(AFTER_WRITE_S)
+            self._wrote.clear()
+            written, self._written = self._written, set()
+            await self._surveyor.publish(peers, written, peers.witnesses.keys() & {REDIS})
+
+    async def _survey(self, askers: list[None]) -> list[set[str]]:
+        async with open_peers(self._settings, without=self._without) as peers:
+            await self._surveyor.survey(peers)
+        return [set(peers.witnesses)] * len(askers)
+
+    def _report(self, store: str) -> None:
+        is_closed = store in self._surveyor.closed
+        _CLOSED.labels(store).set(is_closed)
+        if is_closed and store not in self._reported:
+            log.error("a store has gone back, and is closed; see `tillgate restores status`", store=store)
+        (self._reported.add if is_closed else self._reported.discard)(store)
+
+
+def guarded(service: Service, *, publishes: bool) -> Service:
+    """A role that `publishes` also keeps the watermarks rising, and the witnesses told."""
+
+    @contextlib.asynccontextmanager
+    async def serve(settings: Settings, role: Role) -> AsyncIterator[None]:
+        database.guard_connections(guard := RestoreGuard(settings, role.name))
+        async with guard.publishing(role) if publishes else contextlib.nullcontext(), service(settings, role):
+            yield
+
+    return serve

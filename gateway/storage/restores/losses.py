@@ -1,0 +1,43 @@
+"""What one store is known to lack, and closing and reopening it."""
+
+from uuid import UUID
+
+from msgspec import Struct
+
+from gateway.core.errors import Unavailable
+from gateway.storage.database import Database
+from gateway.storage.schema import Connection
+
+_LOSSES = """
+SELECT run::text, cause, kept_ms, seen_ms, noticed_ms FROM lost_runs WHERE approval IS NULL ORDER BY noticed_ms, run
+"""
+_REOPEN = "UPDATE lost_runs SET approval = $2 WHERE run = ANY($1::text[]::uuid[]) AND approval IS NULL"
+
+
+class StoreClosed(Unavailable):
+    def __init__(self, store: str) -> None:
+        super().__init__(f"{store} has gone back, and is closed until it is reopened. See `tillgate restores status`")
+
+
+class Loss(Struct, frozen=True):
+    """Its times are real ones."""
+
+    id: str
+    cause: str
+    kept_ms: int  # the store has all that was committed before this
+    seen_ms: int  # the last time at which a witness saw what it lacks
+    noticed_ms: int
+
+
+async def open_losses(store: Database | Connection) -> list[Loss]:
+    """The store is closed while there are any."""
+    return [Loss(*row) for row in await store.fetch(_LOSSES)]
+
+
+async def close_store(store: Database | Connection, loss: UUID, cause: str) -> None:
+    """For a loss that the watermarks have not shown. One that has been reopened does not close the store again."""
+    await store.fetch("SELECT close_store($1, $2)", loss, cause)
+
+
+async def reopen_store(store: Database | Connection, losses: list[str], approval: Struct) -> None:
+    await store.fetch(_REOPEN, losses, approval)

@@ -1,0 +1,128 @@
+"""Compares each store that the settings name with what its witnesses have seen, and tells them how far it has got."""
+
+import asyncio
+import contextlib
+from collections.abc import AsyncIterator, Awaitable, Collection, Iterable
+from pathlib import Path
+
+from msgspec import Struct
+
+from gateway.core.errors import Unavailable
+from gateway.core.settings import Settings
+from gateway.storage.cache import Cache
+from gateway.storage.database import Database
+from gateway.storage.restores.witnesses import FileWitness, RedisWitness, StoreWitness, Watermarks, Witness, merge
+from gateway.storage.schema import Connection
+from gateway.storage.stores import configured_stores, projections_database
+
+REDIS, FILE = "Redis", "the watermarks file"
+
+_CHECK = "SELECT lineage, present, closed_ms FROM check_runs($1::text[]::uuid[], $2)"
+_RAISE = "SELECT raise_watermark($1::text::uuid)"
+# A role that was let in before the loss was known must connect again, and is then refused.
+_DISCONNECT = """
+SELECT pg_terminate_backend(pid) FROM pg_stat_activity
+WHERE datname = current_database() AND usename = current_user AND application_name LIKE 'tillgate %'
+  AND backend_start < to_timestamp($1::bigint / 1000.0 + 1) AND pid <> pg_backend_pid()
+"""
+
+
+class Peers(Struct, frozen=True):
+    stores: dict[str, Database]
+    witnesses: dict[str, Witness]
+
+
+def is_refused_when_closed(store: str) -> bool:
+    """The others stay in use for their own recovery, and what depends on them asks whether they are closed."""
+    return store.startswith(("shard", "collections"))
+
+
+@contextlib.asynccontextmanager
+async def open_peers(settings: Settings, *, without: Collection[str] = ("vault",)) -> AsyncIterator[Peers]:
+    """Each connects when it is first used."""
+    stores = {
+        schema.store: Database(store, schema, guarded=False)
+        for store, schema in configured_stores(settings)
+        if schema.store not in without
+    }
+    if "books" not in stores and (books := projections_database(settings, guarded=False)):
+        stores["books"] = books
+    witnesses: dict[str, Witness] = {name: StoreWitness(each) for name, each in stores.items()}
+    if settings.watermarks_file:
+        witnesses[FILE] = FileWitness(Path(settings.watermarks_file))
+    async with contextlib.AsyncExitStack() as stack:
+        for each in stores.values():
+            await stack.enter_async_context(each)
+        if settings.api:
+            witnesses[REDIS] = RedisWitness(await stack.enter_async_context(Cache(settings.api.redis)))
+        yield Peers(stores, witnesses)
+
+
+class Surveyor:
+    """What one process has heard makes it a witness too. A peer that does not answer is passed over."""
+
+    def __init__(self) -> None:
+        self.closed: set[str] = set()
+        self.heard_from: set[str] = set()
+        self._known: Watermarks = {}
+        self._lineages: dict[str, str] = {}
+
+    async def survey(self, peers: Peers) -> set[str]:
+        """Hears the witnesses before it raises any watermark. Gives the stores that did not answer."""
+        silent = await _failures({name: self.check(name, each) for name, each in peers.stores.items()})
+        silent |= await self._exchange(peers, peers.witnesses.keys() - silent)
+        silent |= await self.publish(peers, peers.stores.keys() - silent, peers.witnesses.keys() - silent)
+        return silent & peers.stores.keys()
+
+    async def publish(self, peers: Peers, stores: Iterable[str], witnesses: Collection[str]) -> set[str]:
+        """Raises these stores' watermarks and tells these witnesses. Gives those that did not answer."""
+        silent = await _failures({name: self._raise(peers.stores[name]) for name in stores})
+        return silent | await self._exchange(peers, set(witnesses) - silent)
+
+    async def check(self, name: str, store: Database | Connection) -> str:
+        """Closes the store if it is behind what has been heard. Gives its present run."""
+        runs = self._known.get(name, {})
+        [(self._lineages[name], run, closed_ms)] = await store.fetch(_CHECK, list(runs), list(runs.values()))
+        if closed_ms is None:
+            self.closed.discard(name)
+        elif name not in self.closed:
+            if is_refused_when_closed(name):
+                await store.fetch(_DISCONNECT, closed_ms)
+            self.closed.add(name)
+        return str(run)
+
+    async def _raise(self, store: Database) -> None:
+        run = await self.check(store.name, store)
+        # Only an acknowledged commit's watermark is passed on, since a synchronous standby is then sure to have it.
+        if reached_ms := await store.value(_RAISE, run):
+            merge(self._known, {store.name: {run: reached_ms}})
+
+    async def _exchange(self, peers: Peers, names: Iterable[str]) -> set[str]:
+        async def hear(name: str) -> None:
+            merge(self._known, await peers.witnesses[name].exchange(self._known, dict(self._lineages)))
+            self.heard_from.add(name)
+
+        return await _failures({name: hear(name) for name in names})
+
+
+async def _failures(calls: dict[str, Awaitable[object]]) -> set[str]:
+    failed = set()
+    for name, result in zip(calls, await asyncio.gather(*calls.values(), return_exceptions=True), strict=True):
+        if isinstance(result, Unavailable):
+            failed.add(name)
+        elif isinstance(result, BaseException):
+            raise result
+    return failed
+
+
+class Survey(Struct, frozen=True):
+    closed: set[str]
+    silent: set[str]
+
+
+async def survey(settings: Settings) -> Survey:
+    """For a command: before it relies on the stores, or after a change that a restore must not undo unnoticed."""
+    surveyor = Surveyor()
+    async with open_peers(settings) as peers:
+        silent = await surveyor.survey(peers)
+    return Survey(surveyor.closed, silent)

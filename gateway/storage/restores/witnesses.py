@@ -1,0 +1,94 @@
+"""The three places that remember watermarks: another store, Redis and a file."""
+
+import asyncio
+import contextlib
+import fcntl
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Protocol
+
+import msgspec
+
+from gateway.core.errors import Unavailable
+from gateway.storage.cache import Cache
+from gateway.storage.database import Database
+
+Watermarks = dict[str, dict[str, int]]  # by store, and then by run
+# Redis and a folder may serve several installations, so there a store goes by its first run and not by its name.
+Lineages = Mapping[str, str]
+
+_EXCHANGE = "SELECT store, run::text, reached_ms FROM exchange_watermarks($1, $2::text[]::uuid[], $3)"
+_EXCHANGE_IN_REDIS = """
+for at = 1, #ARGV, 2 do redis.call('ZADD', KEYS[1], 'GT', ARGV[at + 1], ARGV[at]) end
+return redis.call('ZRANGE', KEYS[1], 0, -1, 'WITHSCORES')
+"""
+
+
+class Witness(Protocol):
+    async def exchange(self, known: Watermarks, lineages: Lineages) -> Watermarks:
+        """Takes in what is known, and gives all that it remembers."""
+
+
+def merge(into: Watermarks, heard: Watermarks) -> None:
+    for store, runs in heard.items():
+        known = into.setdefault(store, {})
+        for run, reached_ms in runs.items():
+            known[run] = max(reached_ms, known.get(run, 0))
+
+
+class StoreWitness:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    async def exchange(self, known: Watermarks, lineages: Lineages) -> Watermarks:
+        rows = [
+            (store, *each) for store, runs in known.items() if store != self._database.name for each in runs.items()
+        ]
+        heard: Watermarks = {}
+        for store, run, reached_ms in await self._database.fetch(
+            _EXCHANGE, *([row[n] for row in rows] for n in range(3))
+        ):
+            heard.setdefault(store, {})[run] = reached_ms
+        return heard
+
+
+class RedisWitness:
+    def __init__(self, cache: Cache) -> None:
+        self._cache = cache
+
+    async def exchange(self, known: Watermarks, lineages: Lineages) -> Watermarks:
+        heard: Watermarks = {}
+        for store, lineage in lineages.items():
+            words = [word for each in known.get(store, {}).items() for word in each]
+            reply = await self._cache.call("EVAL", _EXCHANGE_IN_REDIS, 1, f"watermarks:{lineage}", *words)
+            heard[store] = {run.decode(): int(ms) for run, ms in zip(reply[::2], reply[1::2], strict=True)}
+        return heard
+
+
+class FileWitness:
+    """For when every store is on one server and comes back from one snapshot, and Redis has been restarted."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+
+    async def exchange(self, known: Watermarks, lineages: Lineages) -> Watermarks:
+        told = {lineage: dict(known.get(store, {})) for store, lineage in lineages.items()}
+        try:
+            kept = await asyncio.to_thread(self._merge, told)
+        except OSError as error:
+            raise Unavailable(f"{self._path}: {error.strerror}") from error
+        return {store: kept[lineage] for store, lineage in lineages.items()}
+
+    def _merge(self, told: Watermarks) -> Watermarks:
+        """Rewrites it in place, which a file system does without a flush. The text never gets shorter."""
+        with os.fdopen(os.open(self._path, os.O_RDWR | os.O_CREAT, 0o660), "r+b") as file:
+            fcntl.flock(file, fcntl.LOCK_EX)
+            kept: Watermarks = {}
+            with contextlib.suppress(msgspec.DecodeError):  # new, or torn by a power cut
+                kept = msgspec.json.decode(file.read(), type=Watermarks)
+            merge(kept, told)
+            file.seek(0)
+            file.write(msgspec.json.encode(kept))
+            file.truncate()
+        return kept

@@ -1,0 +1,86 @@
+"""A store that has gone back is found by its witnesses, and stays closed until two operators agree."""
+
+import json
+
+import pytest
+import requests
+
+from gateway.sandbox.stack.operators import NAMES, credential_file
+from tests.support.restores import ClusterSnapshot, Dump, Snapshot, agreed
+from tests.support.shop import Shop
+from tests.support.stack import Stack, wait_for
+
+PAYMENT = {"amount": 5000, "currency": "usd", "payment_method": "pm_card_visa", "confirm": "true"}
+
+
+@pytest.fixture(scope="module")
+def own():
+    with Stack() as running:
+        yield running
+
+
+def pay(stack, key):
+    return Shop(stack).post("/v1/payment_intents", PAYMENT, idempotency_key=key)
+
+
+def closed_stores(stack):
+    done = stack.cli("restores", "status", "--json", check=False)
+    found = json.loads(done.stdout)
+    assert done.returncode == bool(found["closed"] or found["silent"])
+    return sorted(found["closed"])
+
+
+@pytest.mark.parametrize("kind", [Snapshot, Dump])
+def test_a_restored_shard_refuses_the_first_request_and_all_until_it_is_reopened(own, kind):
+    copy = kind(own, "shard 0")
+    wait_for(lambda: pay(own, f"lost {kind}").status_code == 200)
+    calls = len(own.journal())
+    assert closed_stores(own) == []
+
+    copy.put_back()
+    assert [pay(own, key).status_code for key in (f"lost {kind}", "new")] == [503, 503]
+    readiness = requests.get(f"{own.api}/readyz", timeout=30)
+    assert (readiness.status_code, readiness.json()["checks"]["shard 0"]) == (503, False)
+    assert closed_stores(own) == ["shard 0"]
+
+    first = credential_file(own.dir, NAMES[0])
+    proposal = own.cli_json("restores", "reopen", "shard-0", "--as", first)["proposal"]
+    assert own.cli("proposals", "approve", proposal, "--as", first, check=False).returncode == 1
+    assert (pay(own, "new").status_code, len(own.journal())) == (503, calls)
+
+    own.cli("proposals", "approve", proposal, "--as", credential_file(own.dir, NAMES[1]))
+    wait_for(lambda: pay(own, f"new {kind}").status_code == 200)
+    assert closed_stores(own) == []
+
+
+def test_a_crash_of_the_server_closes_nothing(own):
+    own.kill("postgres")
+    own.wait_ready()
+    wait_for(lambda: pay(own, "after a crash").status_code == 200)
+    assert closed_stores(own) == []
+
+
+def test_a_declared_restore_stops_the_roles_that_are_already_connected(own):
+    wait_for(lambda: pay(own, "connected").status_code == 200)
+    own.cli("restores", "declare", "shard_0")
+    assert pay(own, "declared").status_code == 503
+    agreed(own, "restores", "reopen", "Shard 0")
+    wait_for(lambda: pay(own, "declared").status_code == 200)
+
+
+def test_a_store_that_is_open_or_unknown_cannot_be_reopened(own):
+    actor = ("--as", credential_file(own.dir, NAMES[0]))
+    assert "is not closed" in own.cli("restores", "reopen", "control", *actor, check=False).stderr
+    unknown = own.cli("restores", "reopen", "shard-7", *actor, check=False)
+    assert (unknown.returncode, "shard-0" in unknown.stderr) == (2, True)
+
+
+def test_a_snapshot_of_every_store_at_once_is_found_with_redis_emptied():
+    with Stack() as stack:
+        copy = ClusterSnapshot(stack)
+        assert pay(stack, "lost").status_code == 200
+        copy.put_back()
+        assert pay(stack, "lost").status_code == 503
+        assert closed_stores(stack) == ["books", "collections", "control", "shard 0"]
+        assert "shard 0 has gone back" in stack.output()
+        assert len(stack.journal()) == 1
