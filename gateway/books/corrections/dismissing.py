@@ -12,9 +12,9 @@ from msgspec import Struct
 
 from gateway.books.approvals.action import Action
 from gateway.books.ledger import own_log, parking
+from gateway.books.ledger.checkpoints import told_again
 from gateway.books.ledger.drafting import Basis, Draft, Refused, decide, draft
 from gateway.books.ledger.facts import Fact
-from gateway.books.ledger.places import told_again
 from gateway.books.ledger.rulebook import default_rulebook
 from gateway.core.errors import Refusal
 from gateway.core.logs import scrub

@@ -5,8 +5,8 @@ from collections.abc import AsyncIterator, Sequence
 from msgspec import Struct
 
 from gateway.books.ledger import parking, registry
+from gateway.books.ledger.checkpoints import gone_back
 from gateway.books.ledger.facts import Unpostable, facts_of
-from gateway.books.ledger.places import gone_back
 from gateway.books.ledger.posting import post
 from gateway.books.ledger.reading import last_number, log_positions, snapshot, transactions_for_events
 from gateway.core.errors import Refusal

@@ -10,8 +10,8 @@ from functools import partial
 from msgspec import Struct
 
 from gateway.books.ledger import metrics
+from gateway.books.ledger.checkpoints import START, Place, is_intact, place_of
 from gateway.books.ledger.pages import Page, fitting, work_of
-from gateway.books.ledger.places import START, Place, is_intact, place_of
 from gateway.books.ledger.writer import WRITE_TIMEOUT_S, Writer
 from gateway.core.clock import Clock
 from gateway.core.errors import Unavailable

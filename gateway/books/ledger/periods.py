@@ -9,7 +9,7 @@ from typing import Literal
 import asyncpg
 from msgspec import Struct
 
-from gateway.books.ledger.places import gone_back
+from gateway.books.ledger.checkpoints import gone_back
 from gateway.books.ledger.posting import day_of
 from gateway.books.ledger.reading import log_positions
 from gateway.core.errors import Refusal

@@ -9,9 +9,9 @@ from datetime import timedelta
 import asyncpg
 
 from gateway.books.ledger import metrics, parking, registry
+from gateway.books.ledger.checkpoints import START, Place, places
 from gateway.books.ledger.feeding import Feed, Offer
 from gateway.books.ledger.pages import Page
-from gateway.books.ledger.places import START, Place, places
 from gateway.books.ledger.posting import day_of
 from gateway.books.ledger.rulebook import default_rulebook
 from gateway.books.ledger.term import Replaced, begin_term, may_resume

@@ -9,8 +9,8 @@ from itertools import pairwise
 import asyncpg
 from msgspec import Struct
 
+from gateway.books.ledger.checkpoints import places
 from gateway.books.ledger.facts import Fact
-from gateway.books.ledger.places import places
 from gateway.books.ledger.transaction import Line, Transaction
 from gateway.storage.database import Database
 from gateway.storage.schema import Connection

@@ -8,10 +8,10 @@ import asyncpg
 from msgspec.structs import astuple
 
 from gateway.books.ledger import metrics, own_log, parking, registry
+from gateway.books.ledger.checkpoints import place_of, told_again
 from gateway.books.ledger.columns import unnested
 from gateway.books.ledger.drafting import Basis, Draft, Refused, decide, draft
 from gateway.books.ledger.pages import Page, page_of
-from gateway.books.ledger.places import place_of, told_again
 from gateway.books.ledger.rulebook import default_rulebook
 from gateway.books.ledger.runs import packed_runs, write_run
 from gateway.books.ledger.transaction import Batch

@@ -6,7 +6,7 @@ from msgspec.structs import astuple
 
 from adapters.vocabulary import Step
 from gateway.books.breaks import NewBreak, open_breaks
-from gateway.books.ledger.places import START, Place, is_intact, place_of
+from gateway.books.ledger.checkpoints import START, Place, is_intact, place_of
 from gateway.books.settlement.matching import NAMES, FiledLine, Item, ItemState, Kind, Known
 from gateway.core.logs import log
 from gateway.core.money import format_money

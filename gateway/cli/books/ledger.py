@@ -10,8 +10,8 @@ from gateway.books.approvals.desk import open_desk
 from gateway.books.corrections.dismissing import dismissal_of, dismissing
 from gateway.books.corrections.proposing import require_reason
 from gateway.books.ledger import own_log, parking
+from gateway.books.ledger.checkpoints import rewind
 from gateway.books.ledger.periods import archive_periods, close_periods, list_periods
-from gateway.books.ledger.places import rewind
 from gateway.books.ledger.sources import open_logs
 from gateway.books.ledger.trial_balance import TrialBalance, trial_balance
 from gateway.cli import acting, times

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from gateway.books.corrections.actions import sweep_room
 from gateway.books.corrections.dismissing import dismissal_of, dismissing
 from gateway.books.ledger import parking
-from gateway.books.ledger.places import rewind
+from gateway.books.ledger.checkpoints import rewind
 from gateway.core.errors import Refusal
 from tests.support.approvals import ONE, TWO
 from tests.support.books import payment, refund

@@ -11,9 +11,9 @@ from msgspec.structs import replace
 from prometheus_client import REGISTRY
 
 from gateway.books.ledger import checks, feeding, parking, poster, registry, term
+from gateway.books.ledger.checkpoints import rewind
 from gateway.books.ledger.pages import fitting
 from gateway.books.ledger.periods import archive_periods, close_periods, list_periods
-from gateway.books.ledger.places import rewind
 from gateway.books.ledger.posting import day_of
 from gateway.books.ledger.reading import journal, transactions_of
 from gateway.books.ledger.rulebook import default_rulebook, parse_rulebook

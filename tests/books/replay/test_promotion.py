@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from gateway.books.approvals.desk import Desk
 from gateway.books.ledger import registry
-from gateway.books.ledger.places import rewind
+from gateway.books.ledger.checkpoints import rewind
 from gateway.books.ledger.rulebook import default_rulebook
 from gateway.books.replay import promotion
 from gateway.books.replay.fitness import misfits

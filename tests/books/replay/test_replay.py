@@ -5,8 +5,8 @@ import pytest
 from msgspec.structs import replace
 
 from gateway.books.ledger import parking, registry
+from gateway.books.ledger.checkpoints import rewind
 from gateway.books.ledger.periods import archive_periods, close_periods
-from gateway.books.ledger.places import rewind
 from gateway.books.replay import following
 from gateway.books.replay.whole import replay
 from gateway.core.clock import DAY_MS

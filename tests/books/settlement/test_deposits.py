@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from gateway.books.breaks import NewBreak, open_breaks
 from gateway.books.ledger import own_log
-from gateway.books.ledger.places import rewind
+from gateway.books.ledger.checkpoints import rewind
 from gateway.books.settlement import release
 from gateway.books.settlement.batches import BankLine, ExpectedDeposit, choose, expected_deposits, record_deposit
 from gateway.books.settlement.checks import settlement_adds_up

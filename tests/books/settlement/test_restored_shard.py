@@ -6,7 +6,7 @@ import subprocess
 import pytest
 from msgspec.structs import replace
 
-from gateway.books.ledger.places import rewind
+from gateway.books.ledger.checkpoints import rewind
 from gateway.books.settlement import index, unsettled
 from gateway.books.settlement.checks import settlement_adds_up
 from gateway.books.settlement.lock import holding
