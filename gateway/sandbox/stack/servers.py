@@ -41,6 +41,10 @@ POSTGRES_SETTINGS = {
     "bgwriter_delay": "50ms",
     "bgwriter_lru_maxpages": "500",
     "backend_flush_after": "256kB",
+    # At their usual pace and sample, vacuum and analyze take a third of a core from payments for seconds on end.
+    "autovacuum_vacuum_cost_delay": "20ms",
+    "autovacuum_max_workers": "6",  # they share that pace, and a small table need not wait for three large ones
+    "default_statistics_target": "10",
     "jit": "off",
     "timezone": "UTC",
     # Parameters, statements' text and an error's detail can all quote a row.
