@@ -1,16 +1,22 @@
 """`tillgate restores`: stores that have gone back."""
 
+import sys
+from collections import Counter
+from collections.abc import AsyncIterator
 from typing import Annotated
 from uuid import uuid4
 
+import msgspec
 import typer
 
 from gateway.cli import acting
 from gateway.cli.acting import As, Reason, recorded
-from gateway.cli.shell import REFUSED, AsJson, group, report
-from gateway.cli.viewing import PLAIN, showing
+from gateway.cli.shell import REFUSED, AsJson, console, group, report, spelt_out
+from gateway.cli.viewing import FINANCE, PLAIN, showing
+from gateway.core.money import format_money
 from gateway.core.settings import Settings
 from gateway.office import restores
+from gateway.office.lost_items import LostItem
 from gateway.operators.operator import Role
 from gateway.storage.restores.losses import Loss, close_store, open_losses
 from gateway.storage.restores.survey import survey
@@ -20,6 +26,8 @@ app = group()
 commands = group("Stores that have gone back, and are closed until they are reopened.", under=app, name="restores")
 
 StoreName = Annotated[str, typer.Argument(metavar="STORE", help="control, books, vault, collections, or shard-N.")]
+
+_ROW = "  {:<30} {:<14} {:>18}  {:<12} {}"  # fixed widths, since rows are printed as they come
 
 
 @showing(commands, "status", PLAIN)
@@ -46,6 +54,39 @@ async def declare(settings: Settings, name: StoreName, actor: As = None, as_json
         await close_store(store, uuid4(), "an operator declared it restored")
     await survey(settings)
     report({"closed": store.name}, as_json, f"{store.name} is closed.")
+
+
+@showing(commands, "recover", FINANCE, needs_case=True)
+async def recover(settings: Settings, name: StoreName, actor: As = None, as_json: AsJson = False) -> None:
+    """Bring back what other stores remember of a closed store, and list what it lost. Safe to run again."""
+    store = database_named(settings, name).name
+    await acting.announce(settings, actor, Role.FINANCE, "store.recover", store, {})
+    await (_print_json if as_json else _print_table)(restores.recover(settings, name))
+
+
+async def _print_json(items: AsyncIterator[LostItem]) -> None:
+    """An item at a time, since there may be millions. Nothing is printed if the recovery fails before the first."""
+    opening = before = b'{"items":['
+    async for item in items:
+        sys.stdout.buffer.write(before + msgspec.json.encode(item))
+        before = b","
+    sys.stdout.buffer.write((opening if before is opening else b"") + b"]}\n")
+
+
+async def _print_table(items: AsyncIterator[LostItem]) -> None:
+    counts: Counter[str] = Counter()
+    merchant = None
+    async for item in items:
+        if not counts or item.merchant != merchant:
+            merchant = item.merchant
+            console.print(merchant or "No merchant known")
+            console.print(_ROW.format("id", "kind", "amount", "outcome", "what became of it, and what to do"))
+        amount = format_money(item.amount, item.currency) if item.amount and item.currency else ""
+        told = " ".join(filter(None, (item.detail, item.to_do)))
+        console.print(spelt_out(_ROW.format(item.id, item.kind, amount, item.outcome, told)))
+        counts[item.outcome] += 1
+    summary = ", ".join(f"{count} {outcome}" for outcome, count in sorted(counts.items()))
+    console.print(f"{summary}." if counts else "No other store remembers anything that it lacks.")
 
 
 @recorded(commands, "reopen")
