@@ -56,7 +56,7 @@ class MerchantApi:
                 expand = params.expand
                 plan = plan_expansion(endpoint.kind, expand, endpoint.is_list, credential) if expand else {}
                 caller = Caller(merchant, shard, logs.request_id.get() or "", ticket.step_aside)
-                if endpoint.method != "GET" and (key := request.headers.get("Idempotency-Key")):
+                if endpoint.method != "GET" and (key := request.headers.get("Idempotency-Key")) is not None:
                     # A browser's keys are kept apart for each intent, so a buyer cannot block or read the server's.
                     attach_key(caller, key, path_id if browser else "", f"{endpoint.method} {request.path}", params)
 

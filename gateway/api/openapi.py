@@ -55,7 +55,7 @@ _IDEMPOTENCY_KEY = {
     "name": "Idempotency-Key",
     "in": "header",
     "description": "A repeat of the request with the same key gets the first answer, and does nothing.",
-    "schema": {"type": "string", "maxLength": MAX_KEY_CHARS},
+    "schema": {"type": "string", "minLength": 1, "maxLength": MAX_KEY_CHARS},
 }
 _BRACKETS = {"style": "deepObject", "explode": True}
 

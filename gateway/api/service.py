@@ -66,7 +66,7 @@ async def serve(settings: Settings, role: Role) -> AsyncIterator[None]:
         balances = BalanceCalls(books, plane.clock, livemode=settings.mode == "live")
         payouts = PayoutCalls(balances.reach)
         presenter = Presenter(Renderer(livemode=settings.mode == "live"), secrets, plane.clock, balances, payouts)
-        idempotency = Idempotency(cache)
+        idempotency = Idempotency(cache, plane.clock)
         stack.push_async_callback(idempotency.drain)
         merchants = MerchantApi(plane, directory, Admission(api.merchant_concurrency), idempotency, presenter, secrets)
         table = endpoints(Checkout(plane, customers, router, secrets), Aftercare(plane), customers)

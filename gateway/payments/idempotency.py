@@ -2,29 +2,36 @@
 
 Redis is the fast guard: it holds repeats back while the first request runs. The shard is the sure one: the key is
 unique there, in the commit that precedes any provider call. The answer itself is read back from the log, so Redis
-holds nothing that is missed when it is flushed.
+holds nothing that is missed when it is flushed. A key that Redis has as committed and the shard lacks was lost in a
+restore, and its request is never run again.
 """
 
 import asyncio
 import time
 from collections.abc import Awaitable, Callable
 from hashlib import blake2b
+from typing import NoReturn
+from uuid import UUID
 
 import msgspec
 from msgspec import Struct
 
 from gateway.core.batcher import Batcher
-from gateway.core.clock import real_ms
+from gateway.core.clock import Clock, real_ms
 from gateway.core.errors import Refusal, Unavailable
+from gateway.core.ids import created_ms
 from gateway.core.logs import scrub
 from gateway.events.objects import State
 from gateway.events.records import PaymentRecord, versions
+from gateway.payments.key_marks import COMMITTED, DIGEST_BYTES, mark_of, read_mark
 from gateway.payments.plane import Caller, NotLeased
 from gateway.payments.reading import Subject
 from gateway.payments.rules.outcomes import is_in_flight
 from gateway.payments.store.shard import KeyTaken
-from gateway.payments.store.tables import KeyRow
+from gateway.payments.store.tables import LOST_SEQ, KeyRow
 from gateway.storage.cache import Cache, command_template
+from gateway.storage.database import Database
+from gateway.storage.restores.losses import StoreClosed, close_at_once, was_closed_since
 from gateway.storage.schema import Connection
 
 MAX_KEY_CHARS = 255
@@ -37,8 +44,13 @@ _DELETE_IF_EQUAL = b"if redis.call('GET', KEYS[1]) == ARGV[1] then redis.call('D
 _TAKE = command_template(b"SET", b"?", b"?", b"NX", b"GET", b"PX", LEASE_MS)
 _MARK = command_template(b"SET", b"?", b"?", b"PX", KEY_LIFETIME_MS)
 _RELEASE = command_template(b"EVAL", _DELETE_IF_EQUAL, 1, b"?", b"?")
-_RUNNING, _ANSWERED, _RELEASED = b"r", b"a", b"x"
+_RUNNING, _RELEASED = b"r", b"x"
 _NO_REDIS = b"?"
+_KEEP_LOST = f"""
+INSERT INTO idempotency_keys (digest, fingerprint, object_id, request, created_ms, seq)
+SELECT unnest($1::bytea[]), unnest($2::bytea[]), unnest($3::text[]), unnest($4::text[]), $5, {LOST_SEQ}
+ON CONFLICT DO NOTHING
+"""
 _encode = msgspec.json.Encoder(order="deterministic").encode
 
 
@@ -48,6 +60,8 @@ class Answered(Struct, frozen=True, gc=False):
 
 
 def attach_key(caller: Caller, key: str, namespace: str, target: str, params: Struct) -> None:
+    if not key or key.isspace():
+        raise Refusal("parameter_invalid", "The Idempotency-Key is empty. Send one that is unique, or no such header.")
     if len(key) > MAX_KEY_CHARS:
         raise Refusal("parameter_invalid", f"An Idempotency-Key has at most {MAX_KEY_CHARS} characters.")
     caller.digest = digest_of(caller.merchant.id, namespace, key)
@@ -56,17 +70,18 @@ def attach_key(caller: Caller, key: str, namespace: str, target: str, params: St
 
 
 def digest_of(merchant: str, namespace: str, key: str) -> bytes:
-    return blake2b(f"{merchant} {namespace} {key}".encode(errors="surrogateescape"), digest_size=16).digest()
+    return blake2b(f"{merchant} {namespace} {key}".encode(errors="surrogateescape"), digest_size=DIGEST_BYTES).digest()
 
 
 def fingerprint_of(path: str, params: Struct) -> bytes:
     """Over parsed parameters, because the SDKs order and escape the same request differently."""
-    return blake2b(_encode((path, params)), digest_size=16).digest()
+    return blake2b(_encode((path, params)), digest_size=DIGEST_BYTES).digest()
 
 
 class Idempotency:
-    def __init__(self, cache: Cache) -> None:
+    def __init__(self, cache: Cache, clock: Clock) -> None:
         self._cache = cache
+        self._clock = clock
         self._leases = Batcher(self._send_leases)
 
     async def once(self, caller: Caller, work: Callable[[], Awaitable[Subject]]) -> Answered:
@@ -76,7 +91,7 @@ class Idempotency:
         mine = caller.fingerprint + caller.request.encode()
         lease = caller.digest, _RUNNING + mine
         asked = caller.lease = self._leases.submit(lease)
-        state = _RELEASED
+        answered = None
         try:
             try:
                 answered = Answered(await work(), caller.request)
@@ -88,11 +103,14 @@ class Idempotency:
                     raise
             if (held := await asked) is not None:
                 answered = await self._without_lease(caller, lease, held, work)
-            if answered.request == caller.request:
-                state = _ANSWERED
+            assert answered is not None
             return answered
         finally:
-            self._leases.post((caller.digest, state + mine))  # if it is dropped, the lease runs out
+            if (key := caller.key) and key.committed_ms:
+                ending = mark_of(key, caller.merchant.id, answered and answered.subject)
+            else:
+                ending = _RELEASED + mine
+            self._leases.post((caller.digest, ending))  # if it is dropped, the lease runs out
 
     async def _without_lease(
         self, caller: Caller, lease: tuple[bytes, bytes], held: bytes | None, work: Callable[[], Awaitable[Subject]]
@@ -106,7 +124,9 @@ class Idempotency:
                 await waiter.wait()
             elif stored := await caller.shard.key(lease[0]):
                 return await _replay(caller, stored, waiter)
-            else:
+            elif (marked := read_mark(lease[0], held)) and marked[1].at_ms > self._clock.now_ms() - KEY_LIFETIME_MS:
+                await self._refuse_lost(caller.shard.database, marked[0])
+            else:  # Redis is down, or a sandbox's clock has passed the key's lifetime sooner than Redis's has
                 break
             held = await self._leases.submit(lease)
         try:
@@ -114,17 +134,25 @@ class Idempotency:
         except (KeyTaken, Refusal) as error:
             return await _replay_or_raise(caller, error, waiter)
 
+    async def _refuse_lost(self, shard: Database, key: KeyRow) -> NoReturn:
+        if await was_closed_since(shard, created_ms(key.request)):  # a request's id has the real time
+            await keep_lost_keys(shard, [key], self._clock.now_ms())
+            raise _answer_lost(key)
+        loss = UUID(bytes=digest_of("", "", key.request))
+        await close_at_once(shard, loss, "it lacks an idempotency key that Redis has as committed")
+        raise StoreClosed(shard.name)
+
     async def drain(self) -> None:
         await self._leases.drain()
 
     async def _send_leases(self, leases: list[tuple[bytes, bytes]]) -> list[bytes | None]:
-        """A value is a state byte, a fingerprint and a request id. Taking a lease answers with the one that is held."""
+        """A value is a state byte, a fingerprint, and a request id or a mark. Taking a lease gives the one held."""
         commands = []
         for key, value in leases:
             state = value[:1]
             if state == _RUNNING:
                 commands.append(_TAKE % (len(key), key, len(value), value))
-            elif state == _ANSWERED:
+            elif state == COMMITTED:
                 commands.append(_MARK % (len(key), key, len(value), value))
             else:
                 commands.append(_RELEASE % (len(key), key, len(value), _RUNNING + value[1:]))
@@ -149,6 +177,13 @@ async def claim_key(connection: Connection, caller: Caller, object_id: str, now_
                 raise _other_request()
             return KeyRow(*row)
     return None
+
+
+async def keep_lost_keys(shard: Database, keys: list[KeyRow], now_ms: int) -> None:
+    """From then on the shard itself refuses their requests. A key that it already has stays as it is."""
+    rows = [(each.digest, each.fingerprint, each.object_id, each.request) for each in keys]
+    if rows:
+        await shard.fetch(_KEEP_LOST, *zip(*rows, strict=True), now_ms)
 
 
 async def _one_at_a_time(caller: Caller, work: Callable[[], Awaitable[Subject]]) -> Subject:
@@ -187,6 +222,14 @@ def _other_request() -> Refusal:
     return Refusal(None, message, type="idempotency_error")
 
 
+def _answer_lost(key: KeyRow) -> Refusal:
+    message = (
+        f"The first request with this Idempotency-Key was carried out, on {key.object_id}, and its answer was lost "
+        "in a restore. It has not been run again. See what became of it before you use a new key."
+    )
+    return Refusal("idempotency_answer_lost", message, type="idempotency_error", retry=False)
+
+
 async def _replay_or_raise(caller: Caller, error: Exception, waiter: _Waiter) -> Answered:
     """A repeat that got past Redis is usually refused by the state that its own first run left."""
     assert caller.digest is not None
@@ -198,6 +241,8 @@ async def _replay_or_raise(caller: Caller, error: Exception, waiter: _Waiter) ->
 async def _replay(caller: Caller, stored: KeyRow, waiter: _Waiter) -> Answered:
     if stored.fingerprint != caller.fingerprint:
         raise _other_request()
+    if stored.seq == LOST_SEQ:
+        raise _answer_lost(stored)
     while True:
         # Read before the records, so that an answer committed in between is seen as one.
         is_payment = stored.object_id.startswith(("pi_", "seti_"))

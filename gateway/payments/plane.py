@@ -48,12 +48,17 @@ class Caller(Struct, gc=False):
     digest: bytes | None = None
     fingerprint: bytes = b""
     lease: Awaitable[object] | None = None  # gives None if it is granted. The request's reads go on meanwhile
+    key: KeyRow | None = None  # once it has been claimed
 
     async def claim(self, object_id: str) -> KeyRow | None:
         """The key to commit with. Everything that a request does before this must be free of effects."""
         if self.lease is not None and await self.lease is not None:
             raise NotLeased
-        return None if self.digest is None else KeyRow(self.digest, self.fingerprint, object_id, self.request)
+        if self.digest is not None and self.key is None:
+            self.key = KeyRow(self.digest, self.fingerprint, object_id, self.request)
+        elif self.key is not None:
+            self.key.object_id = object_id  # a second try at creating something draws another id
+        return self.key
 
 
 class Plane:

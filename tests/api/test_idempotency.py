@@ -1,6 +1,9 @@
 """A key's request runs once, and every repeat gets the first answer."""
 
+import contextlib
+import http.client
 import uuid
+from urllib.parse import urlencode, urlsplit
 
 import pytest
 import redis
@@ -123,3 +126,22 @@ def test_concurrent_intents_for_one_order_pay_it_once(shop, key):
     answers = at_once(20, lambda _: shop.post_until_admitted("/v1/payment_intents", PAYMENT | {"order_reference": key}))
     assert sorted(each.status_code for each in answers) == [200] + [400] * 19
     assert len(shop.intents.list({"order_reference": key}).data) == 1
+
+
+@pytest.mark.parametrize("blank", ["", " ", " \t ", "\u00a0".encode()])
+def test_an_empty_key_is_refused_before_anything_is_done(shop, key, blank):
+    headers = {"Authorization": f"Bearer {shop.merchant['secret_key']}", "Idempotency-Key": blank}
+    headers["Content-Type"] = "application/x-www-form-urlencoded"
+    with contextlib.closing(http.client.HTTPConnection(urlsplit(shop.api).netloc, timeout=30)) as connection:
+        connection.request("POST", "/v1/payment_intents", urlencode(PAYMENT | {"order_reference": key}), headers)
+        answer = connection.getresponse()
+        assert (answer.status, b"Idempotency-Key is empty" in answer.read()) == (400, True)
+    assert shop.intents.list({"order_reference": key}).data == []
+
+
+def test_a_request_that_committed_nothing_may_be_repeated_with_its_key(shop, key):
+    intent = shop.create()
+    path, form = f"/v1/payment_intents/{intent.id}/confirm", {"client_secret": intent.client_secret}
+    for _ in range(3):
+        answer = shop.post(path, form, key=shop.merchant["publishable_key"], idempotency_key=key)
+        assert (answer.status_code, answer.json()["status"]) == (200, "requires_payment_method")

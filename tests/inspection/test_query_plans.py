@@ -15,6 +15,7 @@ from adapters.vocabulary import Notice
 from gateway.core.ids import id_at
 from gateway.core.settings import Settings
 from gateway.payments.resolution import callbacks, expiry, inquiries, lost_calls
+from gateway.payments.store import tables
 from gateway.payments.store.pages import Window, read_page
 from gateway.payments.store.shard import Shard
 from gateway.storage.database import Database
@@ -79,6 +80,10 @@ class Planned(Exception):
     pass
 
 
+def is_search(node):
+    return "Index Name" in node or node["Node Type"] == "Seq Scan"
+
+
 def nodes_of(plan):
     yield plan
     for child in plan.get("Plans", ()):
@@ -112,10 +117,14 @@ async def test_a_shards_statements_use_their_indexes(postgres, age):
             "prepared": (finder._find("upi_a", Notice("evt_1", prepared="1")), "operations_prepared"),
             "inquiries": (database.fetch(inquiries._CLAIM), "intents_inquiry"),
             "expiries": (database.fetch(expiry._CLAIM), "intents_expiry"),
-            "old keys": (database.fetch(expiry._FORGET_KEYS), "idempotency_keys_age"),
+            "late outcomes": (database.fetch(tables._RENEW_KEYS.replace("$n", "$1")), "idempotency_keys_age"),
         }
         used = {name: await database.scans(work) for name, (work, _) in meant.items()}
         assert used == {name: set(indexes.split()) for name, (_, indexes) in meant.items()}
+        with pytest.raises(Planned):  # it reads the whole of the small table of calls
+            await database.fetch(expiry._FORGET_KEYS)
+        scans = {node.get("Index Name") or node["Relation Name"] for node in database.nodes if is_search(node)}
+        assert scans == {"idempotency_keys_age", "intents_inquiry", "calls_in_flight"}
         for (table, column), index in PAGES.items():
             for from_oldest in (False, True):
                 page = read_page(shard, table, column, "", Window("", "~", 10, from_oldest))

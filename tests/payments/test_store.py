@@ -98,7 +98,7 @@ async def test_a_repeat_is_replayed_even_if_its_work_could_no_longer_be_done(sha
         return plane.capabilities_of("removed")
 
     async with Cache(redis_url) as cache:
-        idempotency = Idempotency(cache)
+        idempotency = Idempotency(cache, Clock())
         answered = await idempotency.once(first, work)
         replayed = await idempotency.once(again, work_without_its_provider)
         assert (replayed.request, replayed.subject.intent) == ("1", answered.subject.intent)

@@ -11,6 +11,7 @@ from gateway.events.records import MethodRecord, PaymentRecord, Record, Source
 from gateway.payments.checks.records import Breach
 from gateway.payments.checks.rows import History, check_history, readable
 from gateway.payments.store.current import CURRENT
+from gateway.payments.store.tables import LOST_SEQ
 from gateway.storage.database import Database
 from gateway.storage.scans import PAGE_ROWS, pages, snapshot
 
@@ -117,7 +118,10 @@ async def orders_are_paid_once(shard: Database) -> AsyncIterator[Breach]:
 
 async def keys_have_answers(shard: Database) -> AsyncIterator[Breach]:
     # Calls about webhook endpoints and events share the keys, and keep their answers outside the log.
-    sql = "SELECT object_id, request FROM idempotency_keys WHERE object_id !~ '^(we|evt)_' ORDER BY object_id"
+    sql = (
+        "SELECT object_id, request FROM idempotency_keys "
+        f"WHERE object_id !~ '^(we|evt)_' AND seq <> {LOST_SEQ} ORDER BY object_id"
+    )
     async for keys in pages(shard, sql):
         async with snapshot(shard) as fetch:
             rows = await fetch(_RECORDS, list({object_id for object_id, _ in keys}))

@@ -16,9 +16,13 @@ WHERE ctid = ANY(ARRAY(
     SELECT ctid FROM intents WHERE expire_at_ms <= $1 ORDER BY expire_at_ms LIMIT $2 FOR UPDATE SKIP LOCKED))
 RETURNING merchant, id
 """
+# A payment with an open operation keeps its keys. The commit that ends that operation renews its key.
 _FORGET_KEYS = """
 DELETE FROM idempotency_keys
-WHERE ctid = ANY(ARRAY(SELECT ctid FROM idempotency_keys WHERE created_ms < $1 ORDER BY created_ms LIMIT $2))
+WHERE ctid = ANY(ARRAY(
+    SELECT ctid FROM idempotency_keys WHERE created_ms < $1 AND object_id NOT IN (
+        SELECT id FROM intents WHERE inquire_at_ms IS NOT NULL UNION ALL SELECT unnest(intents) FROM calls_in_flight)
+    ORDER BY created_ms LIMIT $2))
 RETURNING 1
 """
 

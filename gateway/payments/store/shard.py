@@ -95,6 +95,8 @@ class Shard:
             try:
                 conflict = await self._commits.submit(commit)
                 if conflict is None or (doubt is not None and await self._has(commit)):
+                    if commit.key:
+                        commit.key.committed_ms = commit.records[-1].at_ms
                     return
                 raise _CONFLICTS[conflict]()
             except Unavailable as fault:

@@ -13,7 +13,8 @@ from typing import Any
 from msgspec import Struct
 
 from adapters.vocabulary import Step
-from gateway.events.objects import Intent, Operation, State
+from gateway.core.ids import created_ms
+from gateway.events.objects import OPEN_STATES, Intent, Operation, State
 from gateway.events.packing import pack
 from gateway.events.records import CustomerRecord, MethodRecord, Payment, PaymentRecord, Record
 from gateway.payments.rules.lapses import expiry_due_ms
@@ -22,18 +23,21 @@ from gateway.payments.rules.outcomes import SENDER_GRACE_MS
 Row = tuple[Any, ...]
 
 CALLS_ROW_SPAN_MS = 500  # calls that fall due this close together share a row
+LATE_OUTCOME_MS = 600_000  # after this long, an operation's end renews its key. Most buyers have acted by then
+LOST_SEQ = 0  # of a key whose request was carried out, and whose records a restore has lost
 
 _AUTHORIZE, _SENDING, _FAILED = Step.AUTHORIZE, State.SENDING, State.FAILED
 _first_column = itemgetter(0)
 _AWAITED = frozenset({State.UNKNOWN, State.WAITING})
 
 
-class KeyRow(Struct, frozen=True, gc=False):
+class KeyRow(Struct, gc=False):
     digest: bytes
     fingerprint: bytes
     object_id: str
     request: str
     seq: int = 1  # as read back; a commit takes it from its last record
+    committed_ms: int = 0  # set once its commit is known to be durable
 
 
 class Commit(Struct, frozen=True, gc=False):
@@ -57,9 +61,15 @@ def _upsert(table: str, key: str, others: str) -> str:
 
 _INTENT = "status, customer, order_key, pending_since_ms, inquire_at_ms, expire_at_ms"
 _OPERATION = "merchant, intent, kind, state, amount, captured, live_attempt, attempt, customer, prepared"
+_RENEW_KEYS = """
+UPDATE idempotency_keys AS kept SET created_ms = late.ended_ms FROM unnest($n::late_outcomes_row[]) AS late
+WHERE kept.created_ms = ANY(ARRAY(SELECT created_ms FROM unnest($n::late_outcomes_row[])))
+  AND kept.request = late.request
+"""
 _WRITES = {
     "log": _insert("log", "object_id, seq, packed, parts_in, collections"),
     "keys": _insert("idempotency_keys", "digest, fingerprint, object_id, request, created_ms, seq"),
+    "late outcomes": _RENEW_KEYS,
     "callback events": _insert("callback_events", "event_key, intent"),
     "calls": _insert(
         "calls_in_flight",
@@ -144,6 +154,8 @@ class _Batch:
                 if earlier.id == operation.id:
                     if row != _operation_row(intent, earlier):
                         changed.append(row)
+                    if record.request is None and earlier.state in OPEN_STATES:
+                        self._renew_key(operation, after, record.at_ms)
                     break
             else:
                 new.append(row)
@@ -154,6 +166,13 @@ class _Batch:
         for dispute in record.disputes:
             if all(each.id != dispute.id for each in before.disputes):
                 rows["new disputes"].append((dispute.id, intent.merchant, intent.id))
+
+    def _renew_key(self, operation: Operation, payment: Payment, at_ms: int) -> None:
+        """Keys are indexed by time and not by request. One has the time of its request's first operation."""
+        if operation.request and operation.state not in OPEN_STATES:
+            first_ms = min([created_ms(each.id) for each in payment.operations if each.request == operation.request])
+            if at_ms > first_ms + LATE_OUTCOME_MS:
+                self._rows["late outcomes"].append((operation.request, first_ms, at_ms))
 
     def _intent_row(self, payment: Payment) -> Row:
         """An operation whose call is in flight sets no timer here."""

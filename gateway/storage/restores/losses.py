@@ -1,5 +1,6 @@
 """What one store is known to lack, and closing and reopening it."""
 
+import contextlib
 from uuid import UUID
 
 from msgspec import Struct
@@ -11,6 +12,7 @@ from gateway.storage.schema import Connection
 _LOSSES = """
 SELECT run::text, cause, kept_ms, seen_ms, noticed_ms FROM lost_runs WHERE approval IS NULL ORDER BY noticed_ms, run
 """
+_CLOSED_SINCE = "SELECT EXISTS (SELECT FROM lost_runs WHERE noticed_ms >= $1 AND approval IS NOT NULL)"
 _REOPEN = "UPDATE lost_runs SET approval = $2 WHERE run = ANY($1::text[]::uuid[]) AND approval IS NULL"
 
 
@@ -37,6 +39,23 @@ async def open_losses(store: Database | Connection) -> list[Loss]:
 async def close_store(store: Database | Connection, loss: UUID, cause: str) -> None:
     """For a loss that the watermarks have not shown. One that has been reopened does not close the store again."""
     await store.fetch("SELECT close_store($1, $2)", loss, cause)
+
+
+async def close_at_once(store: Database, loss: UUID, cause: str) -> None:
+    """For a role, whose connections are otherwise ended only at the next survey."""
+    async with store.connection() as connection:
+        await close_store(connection, loss, cause)
+        try:
+            if store.guard:
+                with contextlib.suppress(StoreClosed):
+                    await store.guard.admit(store.name, connection)
+        finally:
+            connection.terminate()
+
+
+async def was_closed_since(store: Database, real_ms: int) -> bool:
+    """And has been reopened, so that operators have accepted the loss of what it lacks from before then."""
+    return bool(await store.value(_CLOSED_SINCE, real_ms))
 
 
 async def reopen_store(store: Database | Connection, losses: list[str], approval: Struct) -> None:

@@ -1,0 +1,106 @@
+"""What Redis keeps of a request whose idempotency key was committed.
+
+It is never an answer. It shows that a shard which lacks the key has gone back, and tells its recovery what was lost.
+"""
+
+from collections.abc import AsyncIterator
+
+import msgspec
+from msgspec import Struct
+
+from adapters.vocabulary import Reason, Step
+from gateway.events.objects import Customer, Debt, PaymentMethod, State, Status
+from gateway.events.records import Payment
+from gateway.payments.store.tables import KeyRow
+from gateway.storage.cache import Cache
+
+COMMITTED = b"c"
+DIGEST_BYTES = 16  # of a key, and of a fingerprint
+SCAN_KEYS = 5_000  # in one call, which then holds Redis up for a few milliseconds
+
+_FAILED, _CANCELED = State.FAILED, Status.CANCELED  # an enum's member is slow to look up
+
+
+class MarkedOperation(Struct, frozen=True, array_like=True, gc=False):
+    id: str
+    kind: Step
+    provider: str
+    amount: int
+    prepared: str | None
+    failure: Reason | None
+    is_own: bool  # or else it is the attempt that the request acted on
+
+
+class KeyMark(Struct, frozen=True, array_like=True, gc=False):
+    request: str
+    at_ms: int
+    merchant: str
+    object_id: str
+    is_ended: bool = False  # the object was canceled, deleted or detached
+    currency: str = ""
+    is_manual: bool = False
+    order_reference: str | None = None
+    collections: Debt | None = None
+    operations: list[MarkedOperation] = []
+
+
+_encode = msgspec.msgpack.Encoder().encode
+_decode = msgspec.msgpack.Decoder(KeyMark).decode
+
+
+def mark_of(key: KeyRow, merchant: str, subject: object) -> bytes:
+    request = key.request
+    if isinstance(subject, Payment):
+        intent = subject.intent
+        operations = [
+            MarkedOperation(
+                each.id,
+                each.kind,
+                each.provider,
+                each.amount,
+                each.prepared,
+                (each.reason or Reason.GENERIC_DECLINE) if each.state is _FAILED else None,
+                each.request == request,
+            )
+            for each in subject.operations
+            if each.request == request or each.id == intent.attempt
+        ]
+        mark = KeyMark(
+            request,
+            key.committed_ms,
+            merchant,
+            key.object_id,
+            intent.status is _CANCELED,
+            intent.currency,
+            intent.capture_method == "manual",
+            intent.order_reference,
+            intent.collections,
+            operations,
+        )
+    else:
+        is_deleted = isinstance(subject, Customer) and subject.deleted
+        is_ended = is_deleted or (isinstance(subject, PaymentMethod) and subject.detached)
+        mark = KeyMark(request, key.committed_ms, merchant, key.object_id, is_ended)
+    return COMMITTED + key.fingerprint + _encode(mark)
+
+
+def read_mark(digest: bytes, value: bytes | None) -> tuple[KeyRow, KeyMark] | None:
+    """None for any other value, such as a lease."""
+    if not value or not value.startswith(COMMITTED):
+        return None
+    try:
+        mark = _decode(value[1 + DIGEST_BYTES :])
+    except msgspec.DecodeError:
+        return None
+    return KeyRow(digest, value[1 : 1 + DIGEST_BYTES], mark.object_id, mark.request), mark
+
+
+async def scan_marks(cache: Cache) -> AsyncIterator[list[tuple[KeyRow, KeyMark]]]:
+    """Every shard's, in no order. One may come twice."""
+    cursor = b"0"
+    while True:
+        cursor, digests = await cache.call("SCAN", cursor, "MATCH", "?" * DIGEST_BYTES, "COUNT", SCAN_KEYS)
+        if digests:
+            yield [found for found in map(read_mark, digests, await cache.call("MGET", *digests)) if found]
+        if cursor == b"0":
+            return
