@@ -18,10 +18,13 @@ import pytest
 import requests
 import uvloop
 
+from gateway.collections.segmentation import rule_versions
 from gateway.collections.segmentation.model import RULES_1_0, process, read_update
+from gateway.collections.segmentation.turns import Turns
+from gateway.core.clock import Clock
 from gateway.core.settings import Collections, Settings
 from gateway.sandbox.stack.ports import HOST, free_block
-from gateway.storage.stores import collections_schema
+from gateway.storage.stores import collections_database, collections_schema
 from tests.support.collections import update
 from tests.support.servers import fresh_store, running_postgres
 from tests.support.stack import ROOT, TILLGATE, wait_for
@@ -65,6 +68,7 @@ def test_the_pure_step(capsys):
 class Server:
     def __init__(self, section, process):
         self.url, self.headers = f"http://{section.listen}", {"Authorization": f"Bearer {section.key}"}
+        self.settings = Settings("live", collections=section)
         self.process, self.session = psutil.Process(process.pid), requests.Session()
 
     def call(self, method, path, **options):
@@ -76,6 +80,11 @@ class Server:
         headers = self.headers | {"Content-Type": "application/x-ndjson"}
         answer = requests.post(f"{self.url}/v1/account-updates", body, headers=headers, timeout=120).content
         return answer.count(b'"classification":"Apply"')
+
+    async def activate(self, version):
+        """As an operator's command does, since a live service's key cannot."""
+        async with collections_database(self.settings) as database:
+            await rule_versions.activate(Turns(database, Clock()), version)
 
     def is_up(self):
         with contextlib.suppress(requests.ConnectionError):
@@ -123,7 +132,7 @@ def test_ingestion_the_sweep_and_a_queues_first_page(server, capsys):
         server.call("POST", "/v1/rule-versions", json={"version": "1.1", "L": 4, "acceptedSchemaVersions": ["2.0"]})
         memory = [server.process.memory_info().rss]
         with server.timed(figures, "Sweep", ACCOUNTS):
-            server.call("POST", "/v1/rule-versions/1.1/activate")
+            uvloop.run(server.activate("1.1"))
             while server.call("GET", "/v1/rule-versions/1.1")["sweep"] == "running":
                 memory.append(server.process.memory_info().rss)
                 time.sleep(0.2)

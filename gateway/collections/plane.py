@@ -5,6 +5,7 @@ from collections.abc import Awaitable, Callable, Mapping
 from msgspec import Struct
 
 from gateway.core.clock import Clock
+from gateway.core.errors import Refusal
 from gateway.core.runner import Role
 from gateway.core.settings import Collections, Settings
 from gateway.operators import trail
@@ -21,6 +22,13 @@ class Plane(Struct, frozen=True):
     role: Role
     database: Database
     clock: Clock  # business time
+
+
+def refuse_if_live(settings: Settings, change: str, command: str) -> None:
+    """For a change that lets more customers be chased. A shared key says nothing of who made it."""
+    if settings.mode == "live":
+        message = f"In live mode the collections key cannot {change}. An operator runs `tillgate {command}`."
+        raise Refusal("permission_denied", message, status=403)
 
 
 async def announce(settings: Settings, action: str, subject: str, detail: Mapping[str, object]) -> None:

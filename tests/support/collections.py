@@ -87,13 +87,13 @@ class Service:
 
 
 @contextlib.asynccontextmanager
-async def collections_service(postgres, *, store=None, clock=None, settings=None, **section):
+async def collections_service(postgres, *, store=None, clock=None, settings=None, mode="sandbox", **section):
     """`store` is an earlier service's, for a restart or a second process. `settings` holds other sections."""
-    store, role = store or await fresh_store(postgres, SCHEMA), Role("collections")
+    store, role = store or await fresh_store(postgres, collections_schema(Settings(mode))), Role("collections")
     with free_block() as port:
         own = Collections(store, **{"key": secrets.token_hex(24), "listen": f"{HOST}:{port}"} | section)
         async with (
-            serve_on(Settings("sandbox", collections=own, **settings or {}), role, clock or Clock()) as plane,
+            serve_on(Settings(mode, collections=own, **settings or {}), role, clock or Clock()) as plane,
             aiohttp.ClientSession(headers={"Authorization": f"Bearer {own.key}"}) as session,
         ):
             yield Service(plane, session)

@@ -1,22 +1,27 @@
-"""The commands of `tillgate collections` that show convergence. They only read."""
+"""The commands of `tillgate collections` that show convergence, and the one that clears a doubt."""
 
 from datetime import datetime
+from functools import partial
 from typing import Annotated
 
 import typer
 from rich.console import Group
 from rich.table import Column, Table
 
-from gateway.cli import times
+from gateway.cli import acting, times
 from gateway.cli.collections.words import Account, account_id
 from gateway.cli.shell import AsJson, group, report
 from gateway.cli.viewing import PLAIN, SUPPORT, showing
-from gateway.collections.convergence import breaks, reading, views
+from gateway.collections.convergence import breaks, clearances, reading, views
+from gateway.collections.convergence.bodies import checked
 from gateway.collections.convergence.delay import CANDIDATE_HOURS, DelayReport, Spread
 from gateway.collections.convergence.knowledge import Flag
+from gateway.collections.convergence.store import ConvergenceStore
 from gateway.core.clock import parse_duration_ms
 from gateway.core.settings import Settings, required
-from gateway.storage.stores import collections_database
+from gateway.operators import trail
+from gateway.operators.operator import Role
+from gateway.storage.stores import collections_database, control_database
 
 app = group()
 
@@ -31,8 +36,45 @@ async def periods(settings: Settings, account: Account, as_json: AsJson = False)
     async with collections_database(settings, bulk=True) as database, breaks.open_books(settings) as books:
         sight = await breaks.sight_of(database, books, [account])
         found = await views.period_views(database, policy, clock, sight, account)
+        chase = (await views.chase_views(database, [account], clock.now_ms(), sight))[account]
     text = "\n\n".join(map(_period_text, found)) or f"{account} has no due date and no payment attempt."
-    report({"periods": found}, as_json, text)
+    verdict = "yes" if chase.permitted else f"no. {chase.message}"
+    report({"periods": found, "chase": chase}, as_json, f"{text}\n\nMay be chased: {verdict}")
+
+
+@showing(app, "clear", SUPPORT, needs_case=True)
+async def clear(
+    settings: Settings,
+    attempt: Annotated[str, typer.Argument(metavar="ATTEMPT", help="The failed attempt's id.")],
+    reason: acting.Reason,
+    doubt: Annotated[
+        list[str] | None,
+        typer.Option(metavar="TEXT", help="A doubt that you looked into. Name each; with none, they are listed."),
+    ] = None,
+    actor: acting.As = None,
+    as_json: AsJson = False,
+) -> None:
+    """Record that a failed attempt is unpaid in spite of later word of its money, so that it may be chased."""
+    attempt, reason = checked("attemptId", attempt), checked("reason", trail.checked_reason(reason))
+    policy, clock = reading.policy_of(required(settings.collections, "collections")), await times.clock(settings)
+    async with (
+        control_database(settings) as control,
+        collections_database(settings) as database,
+        breaks.open_books(settings) as books,
+    ):
+        operator = await acting.operator(control, actor)
+        operator.require(Role.SUPPORT)
+        is_new = await clearances.clear(
+            ConvergenceStore(database, clock, policy),
+            attempt,
+            set(doubt or ()),
+            operator.name,
+            reason,
+            partial(breaks.sight_of, database, books),
+            partial(acting.announce, settings, actor, Role.SUPPORT, clearances.TRAIL_ACTION, attempt),
+        )
+        shown = views.attempt_view(await clearances.read_attempt(database, attempt), clock.now_ms())
+    report(shown, as_json, f"{attempt} is cleared." if is_new else f"{attempt} was cleared already.")
 
 
 @showing(app, "flagged", SUPPORT)

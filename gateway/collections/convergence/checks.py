@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import AsyncIterator, Iterator
 
+from msgspec import UNSET
 from msgspec.structs import replace
 
 from gateway.collections.convergence import invariants, reading
@@ -85,6 +86,10 @@ def _check_answer(answer: Answer, attempts: tuple[Attempt, ...]) -> Iterator[Bro
         {name: answer.instalment} if answer.instalment else {},
         answer.segment,
     )
+    if answer.cured_ms is not UNSET:
+        account = replace(account, cured_ms=answer.cured_ms)
+    elif answer.segment in ("NOT_PURSUABLE", "UP_TO_DATE"):  # an answer is judged by the rules of its time
+        account = replace(account, segment=None)
     period, action = period_of(account, name, answer.policy, at_ms), answer.action
     broken = list(invariants.of_permission(account, period, answer.policy, at_ms, action is None))
     refused = may_act(account, period, action, at_ms) if action else may_signal_inactivity(account, period, at_ms)

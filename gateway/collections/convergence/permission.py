@@ -30,12 +30,17 @@ MATRIX: Mapping[State, tuple[Action, ...]] = {
 }
 # A period takes the first of these that any of its attempts is in.
 PRECEDENCE = (State.ATTEMPTED, State.RESOLVING, State.SETTLED, State.INDETERMINATE, State.FAILED)
+CHASING = frozenset({Action.ARREARS, Action.ESCALATION, Action.COUNT_FAILURE})  # these assume a debt
+
+STATED_TIME_PRECISION_MS = 1_000  # many senders cut `attemptedAt` down to a whole second
 
 
 class Reason(StrEnum):
     NOT_CAUGHT_UP = "NotCaughtUp"
     HOLD = "AccountInHold"
     EXCEPTION = "AccountInException"
+    NOT_PURSUABLE = "AccountNotPursuable"
+    UP_TO_DATE = "AccountUpToDate"
     UNCONVERGED = "AttemptUnconverged"
     NOT_PERMITTED = "NotPermittedInState"
     CONTRADICTED = "FailureContradicted"
@@ -89,6 +94,7 @@ class Account(Struct, frozen=True):
     segment: str | None = None  # None if the host has sent no update for it
     caught_up: bool = True  # with Tillgate's log and books
     breaks: Breaks = {}
+    cured_ms: int | None = None  # when an UP_TO_DATE account last came out of arrears, if it ever was in them
 
     @property
     def periods(self) -> list[str]:
@@ -102,6 +108,7 @@ class Glance(Struct, frozen=True, gc=False):
     period: str
     state: State
     doubts: tuple[str, ...] = ()
+    made_ms: int = 0  # needed only for a failed attempt of an account that has `cured_ms`
 
 
 class Outline(Struct, frozen=True):
@@ -111,6 +118,7 @@ class Outline(Struct, frozen=True):
     instalments: Mapping[str, Instalment]
     segment: str | None
     caught_up: bool
+    cured_ms: int | None = None
 
 
 class Chase(Struct, frozen=True):
@@ -133,13 +141,19 @@ def doubts_of(attempt: Attempt, known: Knowledge, breaks: Breaks, now_ms: int) -
     return tuple(doubt for doubt in (*flagged, *breaks.get(attempt.id, ())) if doubt not in cleared)
 
 
+def glance_at(attempt: Attempt, period: str, known: Knowledge, breaks: Breaks, now_ms: int) -> Glance:
+    """An attempt counts from when it was made, since the debt may be paid another way before its signals come."""
+    made_ms = min(attempt.signals[0].received_ms, (known.event_ms or 0) + STATED_TIME_PRECISION_MS)
+    return Glance(attempt.id, period, known.state, doubts_of(attempt, known, breaks, now_ms), made_ms)
+
+
 def outline_of(account: Account, now_ms: int) -> Outline:
     attempts = [
-        Glance(each.id, place.period, known.state, doubts_of(each, known, account.breaks, now_ms))
+        glance_at(each, place.period, known, account.breaks, now_ms)
         for each in account.attempts
         if (place := each.place) and (known := know(each, now_ms)).history
     ]
-    return Outline(attempts, account.instalments, account.segment, account.caught_up)
+    return Outline(attempts, account.instalments, account.segment, account.caught_up, account.cured_ms)
 
 
 def period_of(account: Account, name: str, policy: Policy, now_ms: int) -> Period:
@@ -165,7 +179,7 @@ def period_of(account: Account, name: str, policy: Policy, now_ms: int) -> Perio
 def may_act(account: Account, period: Period, action: Action, now_ms: int) -> Refused | None:
     """None is permission."""
     outline = outline_of(account, now_ms)
-    refused = _account_refusal(outline) or _doubt(outline, period.name, period.state, action)
+    refused = _account_refusal(outline) or _chasing_refusal(outline, period.name, period.state, action)
     return refused or _period_refusal(period.name, period.state, period.grace_end_ms, action, now_ms)
 
 
@@ -190,13 +204,16 @@ def may_chase(account: Outline, now_ms: int) -> Chase:
     states = {name: period_state(each) for name, each in attempted.items()}
     grace_ends_ms = {name: each.grace_end_ms for name, each in account.instalments.items() if name not in states}
     failed = [name for name, state in states.items() if Action.ARREARS in MATRIX[state]]
-    doubts = {name: _doubt(account, name, State.FAILED, Action.ARREARS) for name in failed}
-    chased = [name for name in failed if doubts[name] is None]
-    chased += [name for name, end_ms in grace_ends_ms.items() if now_ms >= end_ms]
-    if chased or not (states or grace_ends_ms):
+    barred = {name: _chasing_refusal(account, name, State.FAILED, Action.ARREARS) for name in failed}
+    chased = [name for name in failed if barred[name] is None]
+    no_debt = _debt_refusal(account, None, Action.ARREARS)
+    chased += [name for name, end_ms in grace_ends_ms.items() if now_ms >= end_ms and not no_debt]
+    if chased:
         return Chase(tuple(sorted(chased)), None)
-    if doubts:
-        return Chase((), doubts[max(doubts)])
+    if barred:
+        return Chase((), barred[max(barred)])
+    if no_debt or not (states or grace_ends_ms):
+        return Chase((), no_debt)
     if states:
         name = max(states, key=lambda each: (states[each] is State.INDETERMINATE, each))
         return Chase((), _period_refusal(name, states[name], None, Action.ARREARS, now_ms))
@@ -218,13 +235,37 @@ def _account_refusal(account: Outline) -> Refused | None:
     return None
 
 
-def _doubt(account: Outline, name: str, state: State, action: Action) -> Refused | None:
+def _chasing_refusal(account: Outline, name: str, state: State, action: Action) -> Refused | None:
+    """What bars an action that assumes a debt, where the period's state alone would not."""
+    if action not in CHASING or state not in (State.FAILED, State.NO_ATTEMPT):
+        return None
+    failures = [each for each in account.attempts if each.period == name]
+    failed_ms = max((each.made_ms for each in failures), default=None)
+    return _debt_refusal(account, failed_ms, action) or _doubt(failures)
+
+
+def _debt_refusal(account: Outline, failed_ms: int | None, action: Action) -> Refused | None:
+    """Nobody is chased who owes nothing. `failed_ms` is when the period's latest failed attempt was made."""
+    if account.segment == "NOT_PURSUABLE":
+        return Refused(Reason.NOT_PURSUABLE, "The host says that the account has nothing to collect.")
+    if account.segment != "UP_TO_DATE":
+        return None
+    if action is Action.ESCALATION:
+        return Refused(Reason.UP_TO_DATE, "The account is up to date, so there is nothing to escalate.")
+    if failed_ms is None:
+        return Refused(Reason.UP_TO_DATE, "The account is up to date, so it is chased only for a failed payment.")
+    if account.cured_ms is not None and account.cured_ms >= failed_ms:
+        message = f"The account came out of arrears at {iso(account.cured_ms)}, after its payment had failed."
+        return Refused(Reason.UP_TO_DATE, message)
+    return None
+
+
+def _doubt(failures: Sequence[Glance]) -> Refused | None:
     """A contradicted failure keeps its state, but until it is cleared permits only what Indeterminate does."""
-    if state is State.FAILED and action in MATRIX[state] and action not in MATRIX[State.INDETERMINATE]:
-        for each in account.attempts:
-            if each.period == name and each.doubts:
-                word = f"Attempt {each.id} failed, but there is later word of its money: {'; '.join(each.doubts)}."
-                return Refused(Reason.CONTRADICTED, f"{word} If you find it unpaid, record a clearance of the attempt.")
+    for each in failures:
+        if each.doubts:
+            word = f"Attempt {each.id} failed, but there is later word of its money: {'; '.join(each.doubts)}."
+            return Refused(Reason.CONTRADICTED, f"{word} If you find it unpaid, record a clearance of the attempt.")
     return None
 
 

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import AsyncIterator, Sequence
 
 import msgspec
-from msgspec import Struct
+from msgspec import UNSET, Struct, UnsetType
 
 from gateway.collections.convergence.delay import DelayReport, DelayTally
 from gateway.collections.convergence.knowledge import Attempt, Clearance, Flag, Place, Signal, State, know
@@ -17,7 +17,7 @@ from gateway.collections.convergence.permission import (
     Outline,
     Policy,
     Refused,
-    doubts_of,
+    glance_at,
 )
 from gateway.core.settings import Collections
 from gateway.storage.database import Database
@@ -37,6 +37,17 @@ FROM attempts
 _STATES = """
 SELECT account_id, id, period, CASE WHEN due_ms < $2 THEN 'Indeterminate' ELSE state END, $3 = ANY(flags)
 FROM attempts WHERE account_id = ANY($1::text[])
+"""
+# An account was cured by the decision that follows the last one in which the host had it in arrears. That goes by
+# the host's figure and not by the segment, since an account can pass through HOLD or EXCEPTION on its way.
+_SEGMENTS = """
+SELECT account_id, segment, CASE WHEN segment = 'UP_TO_DATE' THEN (
+    SELECT decided_at_us / 1000 FROM decisions WHERE account_id = accounts.account_id AND seq = 1 + (
+        SELECT seq FROM decisions
+        WHERE account_id = accounts.account_id AND (record -> 'S' ->> 'monthsInArrears')::integer > 0
+        ORDER BY seq DESC LIMIT 1)
+) END
+FROM accounts WHERE account_id = ANY($1::text[])
 """
 _STATE_NAMED = {state.value: state for state in State}
 _decode_signals = msgspec.json.Decoder(tuple[Signal, ...]).decode
@@ -71,6 +82,7 @@ class Answer(Struct, frozen=True):
     policy: Policy
     seen: dict[str, int]  # how many signals each of the account's attempts had
     indeterminate: tuple[str, ...]  # those of the period's attempts that could still be corrected
+    cured_ms: int | UnsetType | None = UNSET  # unset by the first release, which did not ask what an account owed
 
 
 class Sight(Struct, frozen=True):
@@ -137,7 +149,7 @@ async def accounts_by_id(reader: Reader, ids: Sequence[str], sight: Sight) -> di
     attempts = defaultdict(list)
     for each in await _tracked(reader, "WHERE account_id = ANY($1::text[])", ids):
         attempts[each.account].append(each.attempt)
-    instalments, segments = await instalments_of(reader, ids), await _segments(reader, ids)
+    instalments, (segments, cured_ms) = await instalments_of(reader, ids), await _segments(reader, ids)
     return {
         each: Account(
             tuple(sorted(attempts[each], key=_age)),
@@ -145,6 +157,7 @@ async def accounts_by_id(reader: Reader, ids: Sequence[str], sight: Sight) -> di
             segments.get(each),
             sight.caught_up,
             sight.breaks,
+            cured_ms.get(each),
         )
         for each in ids
     }
@@ -153,21 +166,28 @@ async def accounts_by_id(reader: Reader, ids: Sequence[str], sight: Sight) -> di
 async def outlines_by_id(reader: Reader, ids: Sequence[str], now_ms: int, sight: Sight) -> dict[str, Outline]:
     """From the attempts' rows. Between two signals, all that time can do is to pass `due_ms`."""
     rows = await reader.fetch(_STATES, ids, now_ms, Flag.CONTRADICTORY_OUTCOME)
-    doubted = [name for _, name, _, _, flagged in rows if flagged or name in sight.breaks]
-    doubts = {
-        name: doubts_of(each.attempt, know(each.attempt, max(now_ms, each.as_of_ms)), sight.breaks, now_ms)
-        for name, each in (await attempts_by_id(reader, doubted) if doubted else {}).items()
-    }
+    instalments, (segments, cured_ms) = await instalments_of(reader, ids), await _segments(reader, ids)
+    needing_signals = [
+        name for account, name, _, _, flagged in rows if flagged or name in sight.breaks or account in cured_ms
+    ]
+    whole = await attempts_by_id(reader, needing_signals) if needing_signals else {}
     attempts = defaultdict(list)
     for account, name, period, state, _ in rows:
-        attempts[account].append(Glance(name, period, _STATE_NAMED[state], doubts.get(name, ())))
-    instalments, segments = await instalments_of(reader, ids), await _segments(reader, ids)
-    return {each: Outline(attempts[each], instalments[each], segments.get(each), sight.caught_up) for each in ids}
+        if tracked := whole.get(name):
+            known = know(tracked.attempt, max(now_ms, tracked.as_of_ms))
+            attempts[account].append(glance_at(tracked.attempt, period, known, sight.breaks, now_ms))
+        else:
+            attempts[account].append(Glance(name, period, _STATE_NAMED[state]))
+    return {
+        each: Outline(attempts[each], instalments[each], segments.get(each), sight.caught_up, cured_ms.get(each))
+        for each in ids
+    }
 
 
-async def _segments(reader: Reader, ids: Sequence[str]) -> dict[str, str]:
-    rows = await reader.fetch("SELECT account_id, segment FROM accounts WHERE account_id = ANY($1::text[])", ids)
-    return {row[0]: row[1] for row in rows}
+async def _segments(reader: Reader, ids: Sequence[str]) -> tuple[dict[str, str], dict[str, int]]:
+    """Each account's segment, and when those that are UP_TO_DATE came out of arrears."""
+    rows = await reader.fetch(_SEGMENTS, ids)
+    return {row[0]: row[1] for row in rows}, {row[0]: row[2] for row in rows if row[2] is not None}
 
 
 def _age(attempt: Attempt) -> tuple[list[int], str]:

@@ -1,20 +1,22 @@
 """The routes of convergence: parse, call, render."""
 
+from collections.abc import Mapping
+
 import msgspec
 import orjson
 from msgspec.structs import replace
 
 from gateway.collections import feed
 from gateway.collections.app import Route, page_limit, page_of, read_json, read_query
-from gateway.collections.convergence import bodies, breaks, reading, views
+from gateway.collections.convergence import bodies, breaks, clearances, reading, views
 from gateway.collections.convergence.bodies import checked, place_of
 from gateway.collections.convergence.follower import Barrier
-from gateway.collections.convergence.knowledge import Attempt, Clearance, Event, Flag, Place, State, know
-from gateway.collections.convergence.permission import Action, Reason, doubts_of
+from gateway.collections.convergence.knowledge import Attempt, Event, Flag, Place
+from gateway.collections.convergence.permission import Action
 from gateway.collections.convergence.store import Arrival, ConvergenceStore, Misplaced
-from gateway.collections.plane import announce
+from gateway.collections.plane import announce, refuse_if_live
 from gateway.core.batcher import Batcher
-from gateway.core.errors import Refusal, no_such
+from gateway.core.errors import Refusal
 from gateway.core.http import Request, Response, json_response
 from gateway.core.params import invalid, missing
 from gateway.core.settings import Settings
@@ -44,11 +46,11 @@ class ConvergenceRoutes:
 
     async def standing(self, account_ids: list[str]) -> dict[str, dict[str, object]]:
         """For a queue's entries: whether each account may be chased now."""
-        sight, now_ms = await self._sight(*account_ids), self._clock.now_ms()
-        outlines = await reading.outlines_by_id(self._database, account_ids, now_ms, sight)
-        return {name: {"chase": views.chase_view(each, now_ms)} for name, each in outlines.items()}
+        sight = await self._sight(account_ids)
+        chases = await views.chase_views(self._database, account_ids, self._clock.now_ms(), sight)
+        return {name: {"chase": each} for name, each in chases.items()}
 
-    async def _sight(self, *accounts: str) -> reading.Sight:
+    async def _sight(self, accounts: list[str]) -> reading.Sight:
         return await breaks.sight_of(self._database, self._books, accounts, await self._barrier.passed())
 
     async def _signal(self, request: Request) -> Response:
@@ -78,33 +80,25 @@ class ConvergenceRoutes:
     async def _attempt(self, request: Request, attempt_id: str) -> Response:
         read_query(request)
         await self._barrier.passed()
-        return json_response(views.attempt_view(await self._read(attempt_id), self._clock.now_ms()))
+        return await self._show(attempt_id)
 
-    async def _read(self, attempt_id: str) -> Attempt:
-        if not (found := await reading.attempts_by_id(self._database, [attempt_id])):
-            raise no_such("attempt", attempt_id)
-        return found[attempt_id].attempt
+    async def _show(self, attempt_id: str, status: int = 200) -> Response:
+        attempt = await clearances.read_attempt(self._database, attempt_id)
+        return json_response(views.attempt_view(attempt, self._clock.now_ms()), status)
 
     async def _clear(self, request: Request, attempt_id: str) -> Response:
+        refuse_if_live(self._settings, "clear a doubt", "collections clear")
         body = await read_json(request, bodies.ClearanceBody)
-        by, reason, place = checked("by", body.by), checked("reason", body.reason), (await self._read(attempt_id)).place
-        sight = await self._sight(*([place.account] if place else []))
-        if not sight.caught_up:
-            message = "Tillgate's log or books could not be read, so a doubt may be unseen. Send it again later."
-            raise Refusal(Reason.NOT_CAUGHT_UP, message, status=409)
-        attempt = await self._read(attempt_id)
-        known = know(attempt, now_ms := reading.present_ms([attempt], self._clock.now_ms()))
-        doubts = doubts_of(attempt, known, sight.breaks, now_ms)
-        if known.state is not State.FAILED or not (doubts or attempt.clearances):
-            message = f"Only a Failed attempt that is contradicted can be cleared. {attempt_id} is no such one."
-            raise Refusal("NothingToClear", message, status=409)
-        if not body.doubts.issuperset(doubts):  # one may have come since the person looked, or before a retry
-            message = f"If the attempt is unpaid in spite of each of these, name them in `doubts`: {'; '.join(doubts)}."
-            return _conflict("DoubtsUnnamed", message, {"doubts": doubts})
-        if doubts:
-            await announce(self._settings, "collections.clear", attempt_id, {"doubts": doubts, "for": by})
-            await self._store.clear(attempt_id, Clearance(now_ms, doubts, by, reason))
-        return json_response(views.attempt_view(await self._read(attempt_id), now_ms), 201 if doubts else 200)
+        by, reason = checked("by", body.by), checked("reason", body.reason)
+
+        async def note(detail: Mapping[str, object]) -> None:
+            await announce(self._settings, clearances.TRAIL_ACTION, attempt_id, {**detail, "for": by})
+
+        try:
+            is_new = await clearances.clear(self._store, attempt_id, body.doubts, by, reason, self._sight, note)
+        except clearances.DoubtsUnnamed as refusal:
+            return _conflict("DoubtsUnnamed", str(refusal), {"doubts": refusal.doubts})
+        return await self._show(attempt_id, 201 if is_new else 200)
 
     async def _flagged(self, request: Request) -> Response:
         query = read_query(request, "flag", "after", "limit")
@@ -127,7 +121,7 @@ class ConvergenceRoutes:
         return json_response((await self._views(place.account, place.period))[0])
 
     async def _views(self, account: str, period: str | None) -> list[views.PeriodView]:
-        sight = await self._sight(account)
+        sight = await self._sight([account])
         return await views.period_views(self._database, self._store.policy, self._clock, sight, account, period)
 
     async def _set_instalment(self, request: Request, account: str, period: str) -> Response:
@@ -144,7 +138,7 @@ class ConvergenceRoutes:
         return await self._ask(place_of(account, period), checked("id", body.id), None)
 
     async def _ask(self, place: Place, request_id: str, action: Action | None) -> Response:
-        answer = await self._store.ask(place, request_id, action, await self._sight(place.account))
+        answer = await self._store.ask(place, request_id, action, await self._sight([place.account]))
         if answer.action is not action:
             return _conflict("IdReused", f"{request_id} was a request for {answer.action}. Use a new id.", {})
         shown = views.answer_view(answer)

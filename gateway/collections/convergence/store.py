@@ -161,6 +161,7 @@ class ConvergenceStore:
             self.policy,
             seen={each.id: len(each.signals) for each in account.attempts},
             indeterminate=tuple(name for name, each in period.attempts.items() if each.state is State.INDETERMINATE),
+            cured_ms=account.cured_ms,
         )
 
 

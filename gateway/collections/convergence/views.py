@@ -168,11 +168,16 @@ def answer_view(answer: Answer) -> AnswerView:
     return AnswerView(answer.id, action, place.account, place.period, not refused, reason, message, answer.state, at)
 
 
-def chase_view(account: Outline, now_ms: int) -> ChaseView:
+def _chase_view(account: Outline, now_ms: int) -> ChaseView:
     chase = may_chase(account, now_ms)
     if chase.refused:
         return ChaseView(False, (), chase.refused.reason, chase.refused.message)
     return ChaseView(True, chase.periods, None, None)
+
+
+async def chase_views(reader: Reader, accounts: Sequence[str], now_ms: int, sight: Sight) -> dict[str, ChaseView]:
+    outlines = await reading.outlines_by_id(reader, accounts, now_ms, sight)
+    return {account: _chase_view(outline, now_ms) for account, outline in outlines.items()}
 
 
 async def period_views(

@@ -10,7 +10,7 @@ from msgspec import Meta, Struct, field
 
 from gateway.collections.app import MAX_PAGE_ITEMS, Route, page_limit, page_of, read_json, read_query, whole_number
 from gateway.collections.instants import parse_instant_us
-from gateway.collections.plane import Plane, Standing, announce
+from gateway.collections.plane import Plane, Standing, announce, refuse_if_live
 from gateway.collections.segmentation import history, pulls, rule_versions, sweeping
 from gateway.collections.segmentation.ingestion import Ingestion
 from gateway.collections.segmentation.model import SCHEMAS, RuleVersion, encode_record
@@ -150,6 +150,7 @@ class Routes:
         return json_response(await sweeping.dry_run(self._database, rules))
 
     async def _activate(self, request: Request, version: str) -> Response:
+        refuse_if_live(self._plane.settings, "activate rules", "collections rules activate")
         read_query(request)  # so that `?dry_run=true` cannot be taken for the real thing
         if (await read_body(request)).strip() not in (b"", b"{}", b"null"):
             raise Refusal("parameter_unknown", "Activation takes no body. To try a version, GET its /dry-run.")

@@ -24,8 +24,7 @@ async def queue(visit: Visit) -> View:
     page = await queues.queue_page(store, name, PAGE_ROWS, visit.query.get("from"))
     accounts = [each.account_id for each in page.data]
     sight = await breaks.sight_of(store, visit.backend.books_replica, accounts)
-    outlines = await reading.outlines_by_id(store, accounts, visit.now_ms, sight)
-    chase = {account: views.chase_view(outline, visit.now_ms) for account, outline in outlines.items()}
+    chase = await views.chase_views(store, accounts, visit.now_ms, sight)
     more = page.next and visit.url("/collections", queue=name, **{"from": page.next})
     return View("queue.html", {"queues": QUEUES, "name": name, "page": page, "chase": chase, "more": more})
 
@@ -41,7 +40,7 @@ async def account(visit: Visit) -> View:
     story = await explanation.explain(store, name)
     sight = await breaks.sight_of(store, visit.backend.books_replica, [name])
     periods = await views.period_views(store, policy, Clock(visit.now_ms - real_ms()), sight, name)
-    chase = views.chase_view((await reading.outlines_by_id(store, [name], visit.now_ms, sight))[name], visit.now_ms)
+    chase = (await views.chase_views(store, [name], visit.now_ms, sight))[name]
     deciding = {each.entry for each in story.decisions}
     moments = [(each.decided_at, each.seq, each, None) for each in story.decisions]
     idle = [(each.received_at, each.entry, None, each) for each in story.updates if each.entry not in deciding]

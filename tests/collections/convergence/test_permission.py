@@ -167,11 +167,17 @@ def test_an_account_may_be_chased_about_the_periods_that_permit_arrears_messagin
     assert chase(Account((), DUE), D).refused.reason == "GraceNotExpired"
 
 
-@settings(max_examples=150, derandomize=True, deadline=None, database=None)
-@given(st.lists(st.tuples(stories, st.sampled_from([PERIOD, PERIOD, "other"])), max_size=3), times, times)
-def test_whatever_is_permitted_keeps_the_invariants(attempts, due_ms, now_ms):
+@settings(max_examples=300, derandomize=True, deadline=None, database=None)
+@given(
+    st.lists(st.tuples(stories, st.sampled_from([PERIOD, PERIOD, "other"])), max_size=3),
+    times,
+    times,
+    st.sampled_from([None, "EARLY", "UP_TO_DATE", "NOT_PURSUABLE"]),
+    st.none() | times,
+)
+def test_whatever_is_permitted_keeps_the_invariants(attempts, due_ms, now_ms, segment, cured_ms):
     built = tuple(attempt(*signals, id=str(n), period=period) for n, (signals, period) in enumerate(attempts))
-    account = Account(built, {PERIOD: Instalment(due_ms, D)})
+    account = Account(built, {PERIOD: Instalment(due_ms, D)}, segment, cured_ms=cured_ms)
     for at_ms in (now_ms, now_ms + 3 * D):
         period = period_of(account, PERIOD, POLICY, at_ms)
         for action in Action:
@@ -179,6 +185,8 @@ def test_whatever_is_permitted_keeps_the_invariants(attempts, due_ms, now_ms):
                 assert not list(invariants.of_permission(account, period, POLICY, at_ms, False))
                 if action not in (Action.NEUTRAL, Action.NO_CONTACT):
                     assert all((each.state, each.outcome) == ("Failed", "failure") for each in period.attempts.values())
+                    assert segment != "NOT_PURSUABLE"
+                    assert segment != "UP_TO_DATE" or (period.attempts and action is not Action.ESCALATION)
                     heard = [s for each in built if each.id in period.attempts for s in each.signals]
                     assert not any(s.result == "success" and s.received_ms <= at_ms for s in heard)
         assert (PERIOD in chase(account, at_ms).periods) == (may_act(account, period, Action.ARREARS, at_ms) is None)

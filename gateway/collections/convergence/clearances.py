@@ -1,0 +1,55 @@
+"""Records a person's finding that a failed attempt is unpaid, in spite of later word of its money."""
+
+from collections.abc import Awaitable, Callable, Mapping, Set
+
+from gateway.collections.convergence import reading
+from gateway.collections.convergence.knowledge import Attempt, Clearance, State, know
+from gateway.collections.convergence.permission import Reason, doubts_of
+from gateway.collections.convergence.reading import Sight
+from gateway.collections.convergence.store import ConvergenceStore
+from gateway.core.errors import Refusal, no_such
+from gateway.storage.database import Database
+
+TRAIL_ACTION = "collections.clear"
+
+
+class DoubtsUnnamed(Refusal):
+    def __init__(self, doubts: tuple[str, ...]) -> None:
+        message = f"If the attempt is unpaid in spite of each of these doubts, name them all: {'; '.join(doubts)}."
+        super().__init__("DoubtsUnnamed", message, status=409)
+        self.doubts = doubts
+
+
+async def read_attempt(database: Database, attempt_id: str) -> Attempt:
+    if not (found := await reading.attempts_by_id(database, [attempt_id])):
+        raise no_such("attempt", attempt_id)
+    return found[attempt_id].attempt
+
+
+async def clear(
+    store: ConvergenceStore,
+    attempt_id: str,
+    named: Set[str],
+    by: str,
+    reason: str,
+    sight_of: Callable[[list[str]], Awaitable[Sight]],
+    announce: Callable[[Mapping[str, object]], Awaitable[None]],
+) -> bool:
+    """False if every doubt was cleared already. `announce` writes the audit trail's entry, which comes first."""
+    place = (await read_attempt(store.database, attempt_id)).place
+    sight = await sight_of([place.account] if place else [])
+    if not sight.caught_up:
+        message = "Tillgate's log or books could not be read, so a doubt may be unseen. Try again later."
+        raise Refusal(Reason.NOT_CAUGHT_UP, message, status=409)
+    attempt = await read_attempt(store.database, attempt_id)
+    known = know(attempt, now_ms := reading.present_ms([attempt], store.clock.now_ms()))
+    doubts = doubts_of(attempt, known, sight.breaks, now_ms)
+    if known.state is not State.FAILED or not (doubts or attempt.clearances):
+        message = f"Only a Failed attempt that is contradicted can be cleared. {attempt_id} is no such one."
+        raise Refusal("NothingToClear", message, status=409)
+    if not named >= set(doubts):  # one may have come since the person looked, or before a retry
+        raise DoubtsUnnamed(doubts)
+    if doubts:
+        await announce({"doubts": doubts})
+        await store.clear(attempt_id, Clearance(now_ms, doubts, by, reason))
+    return bool(doubts)
