@@ -58,7 +58,12 @@ async def serve(settings: Settings, role: Role) -> AsyncIterator[None]:
         with contextlib.suppress(Unavailable):  # which readiness reports
             await accounts.refresh()
         await stack.enter_async_context(role.repeating(accounts.refresh, REFRESH_S))
-        role.watch("vault", accounts.refresh, need="vault")  # not a ping: being ready includes having the credentials
+
+        async def check_vault() -> None:
+            await accounts.refresh()  # being ready includes having the credentials
+            await database.ping()
+
+        role.watch("vault", check_vault, need="vault")
 
         egress_tls = client_tls(cde.egress_ca)
         pools = {name: Pool(each.settings.base_url, egress_tls, cde.egress_proxy) for name, each in providers.items()}

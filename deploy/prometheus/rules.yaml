@@ -22,7 +22,7 @@ groups:
         expr: min by (role, check) (tillgate_check_passing) == 0
         for: 2m
         labels: {severity: page}
-        annotations: {summary: "A role cannot reach a store, its keys or the CDE"}
+        annotations: {summary: "A role cannot reach a store, its keys or the CDE, or a store's disk is full"}
   - name: The buyer's path
     rules:
       - record: tillgate:attempts:rate5m

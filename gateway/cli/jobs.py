@@ -48,9 +48,9 @@ async def serve(settings: Settings, role: Role) -> AsyncIterator[None]:
             await jobs.enter_async_context(role.background(compare_weekly(whole_books, plane.clock)))
             await jobs.enter_async_context(keeping_up(settings, role, plane.clock))
             await jobs.enter_async_context(receiving_files(settings, role, plane.clock, plane.cde.report_page))
-            watch = break_alarm.BreakWatch(
-                await jobs.enter_async_context(books_database(settings)), plane.clock, settings.breaks
-            )
+            books = await jobs.enter_async_context(books_database(settings))
+            role.watch("books", books.ping)  # holds expire and cards are erased without them
+            watch = break_alarm.BreakWatch(books, plane.clock, settings.breaks)
             await jobs.enter_async_context(role.repeating(watch.look, break_alarm.EVERY_S))
             if settings.approvals:
                 await jobs.enter_async_context(carrying_out(settings, role, actions(settings)))

@@ -13,6 +13,7 @@ import msgspec
 from gateway.core.errors import Refusal, Unavailable, Uncertain
 from gateway.core.settings import SettingsError, Store
 from gateway.storage.connecting import connect
+from gateway.storage.disk_space import DiskSpace
 from gateway.storage.schema import Connection, Schema, check_schema
 
 CONNECT_TIMEOUT_S = 1.5
@@ -81,6 +82,7 @@ class Database:
         self._timeout_s = None if bulk else STATEMENT_TIMEOUT_S
         self._resting_until = 0.0
         self._failing = False  # since its last fault, no statement has ended well
+        self._disk = DiskSpace()
         self._url = store.url
         self._server_settings = {"application_name": _application_name} | ({} if bulk else _INDEXED_PLANS)
         # asyncpg's own pool starts two tasks for each statement, which cost more than the statement.
@@ -113,11 +115,15 @@ class Database:
         return rows[0][0] if rows else None
 
     async def ping(self) -> None:
+        """Raises Unavailable unless the store answers and has room to write. Reads go on while it is full."""
         try:
-            await self.fetch("SELECT 1")
+            async with self.connection() as connection, asyncio.timeout(self._timeout_s):
+                await (self._disk.probe(connection) if self._disk.is_probe_due() else connection.fetchval("SELECT 1"))
         except asyncio.CancelledError:  # whoever asked has given up waiting
             self._failing = True
             raise
+        if self._disk.fault:
+            raise Unavailable(f"{self.name}: its disk is full, or cannot be written: {self._disk.fault}")
 
     def raise_if_failing(self) -> None:
         if self._failing:

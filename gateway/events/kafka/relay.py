@@ -32,6 +32,7 @@ class Relay:
         self._fault: Unavailable | None = None
 
     async def check(self) -> None:
+        await self._shard.ping()
         if self._fault:
             raise Unavailable(str(self._fault))
 
