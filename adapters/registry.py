@@ -54,6 +54,11 @@ def _connect(name: str, provider: Provider, settings: Settings) -> Connected:
         raise SettingsError(f"{place}: options needs {', '.join(sorted(lacking))}.")
     if settings.mode == "live" and (provider.finality_s or declared.finality_s) < declared.finality_s:
         raise SettingsError(f"{place}: finality_s must be at least {declared.finality_s}, or a late payment is lost.")
+    if settings.mode == "live" and not provider.currencies:
+        raise SettingsError(
+            f"{place}: live mode needs currencies, the list of those that this account settles unconverted. "
+            "A payment in any other would be settled in a currency that the books do not expect."
+        )
     capabilities = structs.replace(
         declared,
         currencies=currencies,

@@ -21,6 +21,7 @@ Count = Annotated[int, Meta(ge=1)]
 Seconds = Annotated[float, Meta(gt=0)]
 AccountNumber = Annotated[str, Meta(pattern=r"^[A-Z0-9]{1,34}$")]
 ProviderName = Annotated[str, Meta(pattern=r"^[a-z][a-z0-9_]{0,39}$")]
+TlsProxy = bool  # declares that a proxy provides the TLS that live mode otherwise asks for
 
 METRICS_DIRECTORY_VARIABLE = "PROMETHEUS_MULTIPROC_DIR"  # set by whoever starts several workers of a role
 
@@ -148,6 +149,7 @@ class Api(Section, frozen=True):
     keys: Keys
     listen: Address = "127.0.0.1:8700"
     tls: Tls | None = None
+    tls_proxy: TlsProxy = False
     internal_listen: Address = "127.0.0.1:8710"
     internal_tls: Tls | None = None
     ops_listen: Address = "127.0.0.1:8720"
@@ -161,6 +163,7 @@ class Cde(Section, frozen=True):
     keys: Keys
     listen: Address = "127.0.0.1:8701"
     tls: Tls | None = None
+    tls_proxy: TlsProxy = False
     link_listen: Address = "127.0.0.1:8711"
     link_tls: Tls | None = None
     ops_listen: Address = "127.0.0.1:8721"
@@ -221,6 +224,7 @@ class OpenSearch(Section, frozen=True):
     url: HttpUrl  # with the user and password, if it asks for them
     index: Annotated[str, Meta(pattern=r"^[a-z0-9][a-z0-9_-]{0,99}$")] = "tillgate-accounts"
     ca: str | None = None  # trusted in place of the system's certificate authorities
+    tls_proxy: TlsProxy = False
 
 
 class Collections(Section, frozen=True):
@@ -237,6 +241,13 @@ class Collections(Section, frozen=True):
     minimum_grace_s: Seconds = 48 * 3_600
     notification_interval_s: Seconds = 24 * 3_600
     opensearch: OpenSearch | None = None
+    tls: Tls | None = None
+    tls_proxy: TlsProxy = False
+    host_tls_proxy: TlsProxy = False
+
+    @property
+    def url(self) -> str:
+        return f"{'https' if self.tls else 'http'}://{self.listen}"
 
 
 class Approvals(Section, frozen=True):
@@ -259,6 +270,7 @@ class Console(Section, frozen=True):
     listen: Address = "127.0.0.1:8704"
     ops_listen: Address = "127.0.0.1:8731"
     tls: Tls | None = None
+    tls_proxy: TlsProxy = False
     replicas: Replicas = Replicas()
 
     def __post_init__(self) -> None:

@@ -1,7 +1,9 @@
-"""In live mode, what lets more customers be chased takes an operator, and the trail says which."""
+"""In live mode, what lets more customers be chased takes an operator, and the trail says which. The key travels in TLS."""
 
 import asyncio
+import ssl
 
+import aiohttp
 import msgspec
 import pytest
 
@@ -9,6 +11,7 @@ from gateway.core.settings import Settings
 from gateway.merchants.credentials import digest_of
 from gateway.operators import trail
 from gateway.storage.stores import control_database, control_schema
+from tests.cde_proxy.peers import self_signed
 from tests.support.collections import collections_service, update
 from tests.support.servers import fresh_store
 from tests.support.stack import tillgate
@@ -77,3 +80,11 @@ async def test_only_an_operator_activates_rules(service, run):
     assert "active" in (await run("bob", "rules", "activate", "1.1")).stdout
     await service.swept("1.1")
     assert await operators_in_the_trail(service, "collections.rules") == ["bob"]
+
+
+async def test_with_tls_it_answers_nothing_in_plaintext(postgres, tmp_path):
+    async with collections_service(postgres, mode="live", tls=(tls := self_signed(tmp_path))) as service:
+        trusting = ssl.create_default_context(cafile=tls.certificate)
+        assert (await service.ok("GET", "/v1/rule-versions", ssl=trusting))["mode"] == "live"
+        with pytest.raises(aiohttp.ClientError):
+            await service.session.get(service.url.replace("https:", "http:") + "/v1/rule-versions")

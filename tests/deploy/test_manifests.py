@@ -39,7 +39,7 @@ HELD = {
     "relay": "shard_0 kafka",
     "poster": "control shard_0 kafka books approvals.pem",
     "scheduler": "link control shard_0 kafka books approvals.pem bank.key bank_host_key",
-    "collections": "control shard_0 kafka books_reader collections collections_key",
+    "collections": "control shard_0 kafka books_reader collections collections_key collections.crt collections.key",
     "console": "control shard_0 books_console collections approvals.pem console pin console.crt console.key",
     "cde": "link vault redis pin cde.crt cde.key",
 }

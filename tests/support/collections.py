@@ -42,7 +42,7 @@ class Service:
     def __init__(self, plane, session):
         self.plane, self.session = plane, session
         self.settings, self.database, self.clock = plane.settings, plane.database, plane.clock
-        self.store, self.key, self.url = plane.section.store, plane.section.key, f"http://{plane.section.listen}"
+        self.store, self.key, self.url = plane.section.store, plane.section.key, plane.section.url
 
     async def call(self, method, path, json=None, **options):
         """The status and the decoded body."""

@@ -47,7 +47,7 @@ def _target(url: str | None) -> tuple[str, str]:
     """The key in the settings is never sent to another address."""
     if url is None:
         section = required(load_settings(config_path()).collections, "collections")
-        return f"http://{section.listen}", section.key
+        return section.url, section.key
     if not url.startswith(("http://", "https://")):
         fail("--url begins with http:// or https://.", UNUSABLE)
     if not ((key := os.environ.get(KEY_VARIABLE, "").strip()) and key.isprintable()):

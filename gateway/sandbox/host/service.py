@@ -108,7 +108,7 @@ class Host:
         return bool(page["hasMore"])
 
     async def _call(self, method: str, path: str, body: object = None) -> Any:
-        url, headers = f"http://{self._peer.listen}{path}", {"Authorization": f"Bearer {self._peer.key}"}
+        url, headers = self._peer.url + path, {"Authorization": f"Bearer {self._peer.key}"}
         try:
             async with self._session.request(method, url, json=body, headers=headers, raise_for_status=True) as answer:
                 return await answer.json(loads=orjson.loads)
