@@ -1,4 +1,4 @@
-"""In live mode, what lets more customers be chased takes an operator, and the trail says which. The key travels in TLS."""
+"""In live mode, what lets more customers be chased takes an operator, and the trail says which."""
 
 import asyncio
 import ssl

@@ -21,12 +21,13 @@ from tests.support.books import until
 from tests.support.collections import SCHEMA, collections_service, update
 from tests.support.servers import fresh_store, system_program
 
+DISK_MB = 64
 # A user namespace lets anybody mount a tmpfs, which only these processes see and which goes with them. The second
 # namespace is for PostgreSQL, which refuses to be root. Its write-ahead log is elsewhere, or it would simply stop.
 ON_A_SMALL_DISK = f"""
-mount -t tmpfs -o size=64m tmpfs disk
+mount -t tmpfs -o size={DISK_MB}m tmpfs disk
 exec unshare --map-user=1 --map-group=1 sh -ec '
-    initdb --no-sync --auth=scram-sha-256 --username={ADMIN_ROLE} --pwfile=password --waldir="$PWD/wal" -E UTF8 disk/data
+    initdb -N --auth=scram-sha-256 --username={ADMIN_ROLE} --pwfile=password --waldir="$PWD/wal" -E UTF8 disk/data
     exec postgres -D disk/data -h {HOST} -p "$PORT" -k ""'
 """
 
@@ -46,12 +47,12 @@ def small():
         argv = (*unshare, "sh", "-ec", ON_A_SMALL_DISK)
         supervisor.start(Program("postgres", argv, env, cluster.log, folder, 0, signal.SIGQUIT, signal.SIGQUIT))
         supervisor.wait_until(lambda: "ready to accept" in cluster.log.read_text(), "PostgreSQL")
-        yield cluster, Path(f"/proc/{supervisor.children[0].process.pid}/cwd/disk/filler")
+        yield cluster, Path(f"/proc/{supervisor.children[0].process.pid}/cwd/filler")  # it works in its data folder
 
 
 def fill(filler):
     with filler.open("ab", buffering=0) as file, pytest.raises(OSError, match="No space left"):
-        while True:
+        for _ in range(DISK_MB):
             file.write(bytes(1 << 20))
 
 
