@@ -12,6 +12,7 @@ from cde_proxy.entry_limits import EntryLimits
 from cde_proxy.masking import MIN_CARD_DIGITS
 from cde_proxy.validation import TypedCard, read_card
 from cde_proxy.vault import Vault
+from gateway.core.card_numbers import holds_card
 from gateway.core.clock import real_ms
 from gateway.core.errors import Refusal, Unavailable
 from gateway.core.http import Request, Response, api_key, json_response, read_fields
@@ -75,8 +76,9 @@ def _refuse_stray_numbers(leaving: dict[str, Any], card: TypedCard) -> None:
     """These values go on to the api, which must never see a card number."""
     entered = "".join(filter(str.isdigit, card.number or "")).encode()
     for name, value in leaving.items():
+        is_card = holds_card_number(value) and holds_card(name, value)
         # Not orjson, which refuses the integers beyond 64 bits that a body may hold.
-        if holds_card_number(value) or (len(entered) >= MIN_CARD_DIGITS and entered in msgspec.json.encode(value)):
+        if is_card or (len(entered) >= MIN_CARD_DIGITS and entered in msgspec.json.encode(value)):
             message = f"{name} holds what looks like a card number. Send it only as card[number]."
             raise Refusal("parameter_invalid", message, param=name)
 

@@ -1,7 +1,7 @@
 """Compiled, pure functions for the work that every request or account update repeats."""
 
 from hotpath.canonical import CanonicalJsonError, canonical_json, state_hash
-from hotpath.cards import card_brand, count_digits, holds_card_number, mask_card_numbers, passes_luhn
+from hotpath.cards import card_brand, count_digits, find_card_numbers, holds_card_number, mask_card_numbers, passes_luhn
 from hotpath.egress import encode_request
 from hotpath.form import FormError, decode_form
 from hotpath.http_reader import ParsedRequest, RequestReader
@@ -19,6 +19,7 @@ __all__ = [
     "count_digits",
     "decode_form",
     "encode_request",
+    "find_card_numbers",
     "holds_card_number",
     "mask_card_numbers",
     "pack_id",

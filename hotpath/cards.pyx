@@ -16,6 +16,12 @@ cdef enum:
     SHOWN_DIGITS = 4
     MAX_PHONE_DIGITS = 15  # E.164
     MAX_IBAN_GROUPS = 9  # 34 characters, in fours
+    MAX_IBAN_CHARS = 34
+    MAX_SEPARATOR_CHARS = 3  # As in " - "
+    MAX_UTF8_BYTES = 4
+    MIN_HEX_ID_CHARS = 24  # MongoDB's ids. Hashes, and UUIDs without their dashes, are longer.
+    UUID_CHARS = 36
+    LAYOUT_COUNT = 6
     MAX_DEPTH = 128  # Levels of containers: far beyond any request, and well within the C stack.
 
 # Brand, ranges of the first four digits, lengths. Where ranges overlap, the earlier row names the brand.
@@ -33,7 +39,17 @@ cdef tuple SCHEMES = (
 )
 
 # Digits per group, ended by 0. The longer of two that start alike comes first, so that more is masked.
-cdef int[4][6] LAYOUTS = [[4, 4, 4, 4, 3, 0], [4, 4, 4, 4, 0, 0], [4, 6, 5, 0, 0, 0], [4, 6, 4, 0, 0, 0]]
+cdef int[LAYOUT_COUNT][6] LAYOUTS = [
+    [4, 4, 4, 4, 3, 0], [4, 4, 4, 4, 0, 0], [4, 4, 4, 3, 0, 0], [4, 4, 4, 2, 0, 0],
+    [4, 6, 5, 0, 0, 0], [4, 6, 4, 0, 0, 0],
+]
+
+# One text in 97 has an IBAN's check digits by chance, so CC4242… must not pass for one.
+cdef frozenset IBAN_COUNTRIES = frozenset(
+    b"AD AE AL AT AZ BA BE BG BH BI BR BY CH CR CY CZ DE DJ DK DO EE EG ES FI FK FO FR GB GE GI GL GR GT HN HR HU IE "
+    b"IL IQ IS IT JO KW KZ LB LC LI LT LU LV LY MC MD ME MK MN MR MT MU NI NL NO OM PK PL PS PT QA RO RS RU SA SC SD "
+    b"SE SI SK SM SO ST SV TL TN TR UA VA VG XK YE".split()
+)
 
 cdef uint32_t[10000] LENGTHS_BY_PREFIX  # Bit n is set where a scheme issues numbers of n digits.
 cdef list BRAND_BY_PREFIX = ["unknown"] * 10000
@@ -56,7 +72,7 @@ index_schemes()
 cdef struct Text:
     const char* chars
     Py_ssize_t size
-    bint escaped  # Whether it may be form-encoded, so that + and %20 are spaces.
+    bint is_utf8  # Otherwise each byte is a character.
 
 
 cdef struct Number:
@@ -97,16 +113,23 @@ def holds_card_number(value):
     return value_holds(value, 0)
 
 
+def find_card_numbers(str string not None):
+    """Return the start and the end of each number that holds_card_number would find in the string."""
+    cdef list spans = []
+    search(string, spans)
+    return spans
+
+
 def mask_card_numbers(data):
     """Return bytes of the same length, with * for all but the last four digits of each card number."""
     cdef bytes original = PyBytes_FromObject(data)
     cdef bytes masked = original
     cdef Text text = Text(original, len(original), True)
     cdef Number number
-    cdef Py_ssize_t at
+    cdef Py_ssize_t at = -1
     cdef int digit
-    for at in range(text.size - MIN_DIGITS + 1):
-        if is_digit(text.chars[at]) and must_mask(&text, at, &number):
+    while (at := next_prefix(&text, at + 1)) >= 0:
+        if read_contiguous(&text, at, &number) or read_grouped(&text, at, &number):
             if masked is original:
                 masked = PyBytes_FromStringAndSize(text.chars, text.size)
             for digit in range(number.count - SHOWN_DIGITS):
@@ -114,32 +137,52 @@ def mask_card_numbers(data):
     return masked
 
 
-cdef bint must_mask(Text* text, Py_ssize_t at, Number* number) noexcept:
-    cdef char before = 0 if follows_escape(text, at) else char_at(text, at - 1)
-    if is_digit(before):
-        return False
-    if read_contiguous(text, at, number):
-        return True
-    # Groups that touch a letter are left alone, since the middle of a UUID looks like that.
-    return not is_letter(before) and read_grouped(text, at, number)
+cdef Py_ssize_t next_prefix(Text* text, Py_ssize_t at) noexcept:
+    """Where digits next begin with a scheme's prefix, or -1. It looks from the fourth back, and so skips most text."""
+    cdef const char* chars = text.chars
+    cdef Py_ssize_t last = text.size - MIN_DIGITS
+    while at <= last:
+        if not is_digit(chars[at + 3]):
+            at += 4
+        elif not is_digit(chars[at + 2]):
+            at += 3
+        elif not is_digit(chars[at + 1]):
+            at += 2
+        elif is_digit(chars[at]) and lengths_of(chars + at) and not follows_digit(text, at):
+            return at
+        else:
+            at += 1
+    return -1
 
 
-cdef inline bint follows_escape(Text* text, Py_ssize_t at) noexcept:
-    r"""The end of %22, \n, \x22 or \u0022 is no real neighbour of what follows."""
-    return (
-        (char_at(text, at - 3) == c'%' and is_hex(text, at - 2, at))
-        or (char_at(text, at - 2) == c'\\' and is_letter(text.chars[at - 1]))
-        or (char_at(text, at - 4) == c'\\' and text.chars[at - 3] == c'x' and is_hex(text, at - 2, at))
-        or (char_at(text, at - 6) == c'\\' and text.chars[at - 5] == c'u' and is_hex(text, at - 4, at))
+cdef inline bint follows_digit(Text* text, Py_ssize_t at) noexcept:
+    r"""The end of %22, \x22 or \u0022 is no digit."""
+    return is_digit(char_at(text, at - 1)) and not (
+        escape_length(text, at - 3) == 3 or escape_length(text, at - 4) == 4 or escape_length(text, at - 6) == 6
     )
+
+
+cdef inline int escape_length(Text* text, Py_ssize_t at) noexcept:
+    r"""Of the %22, \n, \x22 or \u0022 that starts here, or 0."""
+    cdef char first = char_at(text, at), second
+    if first == c'%':
+        return 3 if is_hex(text, at + 1, at + 3) else 0
+    if first != c'\\':
+        return 0
+    second = char_at(text, at + 1)
+    if second == c'x' and is_hex(text, at + 2, at + 4):
+        return 4
+    if second == c'u' and is_hex(text, at + 2, at + 6):
+        return 6
+    return 2 if is_letter(second) else 0
 
 
 cdef bint value_holds(object value, int depth) except -1:
     if isinstance(value, str):
-        return string_holds(value)
+        return search(value, None)
     if isinstance(value, int):
         size = abs(value)
-        return 10_000_000_000_000 <= size < 10_000_000_000_000_000_000 and string_holds(str(size))
+        return 10_000_000_000_000 <= size < 10_000_000_000_000_000_000 and search(str(size), None)
     if not isinstance(value, (dict, list, tuple)):
         return False
     if depth == MAX_DEPTH:
@@ -155,9 +198,11 @@ cdef bint value_holds(object value, int depth) except -1:
     return False
 
 
-cdef bint string_holds(object string) except -1:
+cdef bint search(object string, list spans) except -1:
+    """Without `spans` to add to, it stops at the first number."""
     cdef Text text = Text(NULL, PyUnicode_GetLength(string), False)
-    cdef Py_ssize_t at
+    cdef Number number
+    cdef Py_ssize_t at = -1
     if text.size < MIN_DIGITS:
         return False
     if PyUnicode_KIND(string) == PyUnicode_1BYTE_KIND:
@@ -165,23 +210,52 @@ cdef bint string_holds(object string) except -1:
     else:
         narrow = str.encode(string, "ascii", "replace")
         text.chars = narrow
-    for at in range(text.size - MIN_DIGITS + 1):
-        if is_digit(text.chars[at]) and not is_alnum(char_at(&text, at - 1)) and stands_alone(&text, at):
-            return True
-    return False
+    while (at := next_prefix(&text, at + 1)) >= 0:
+        if reads_as_card(&text, at, &number):
+            if spans is None:
+                return True
+            spans.append((at, number.end))
+    return spans is not None and len(spans) > 0
 
 
-cdef bint stands_alone(Text* text, Py_ssize_t at) noexcept:
+cdef bint reads_as_card(Text* text, Py_ssize_t at, Number* number) except -1:
     """Whether a card number starts here that is not better read as part of something else."""
-    cdef Number number
     cdef char before = char_at(text, at - 1)
-    if read_contiguous(text, at, &number):
+    if read_contiguous(text, at, number):
         return not (
-            is_letter(char_at(text, number.end))
-            or (before == c'+' and number.count <= MAX_PHONE_DIGITS)
+            (before == c'+' and number.count <= MAX_PHONE_DIGITS)
             or (before == c'.' and is_digit(char_at(text, at - 2)))  # A decimal fraction
+            or within_hex_id(text, at, number.end)
+            or within_account_number(text, at, number.end)
         )
-    return read_grouped(text, at, &number) and not within_iban(text, at, number.end)
+    return read_grouped(text, at, number) and not within_iban(text, at, number.end)
+
+
+cdef bint within_hex_id(Text* text, Py_ssize_t start, Py_ssize_t end) noexcept:
+    while end - start < MIN_HEX_ID_CHARS and is_hex(text, start - 1, start):
+        start -= 1
+    while end - start < MIN_HEX_ID_CHARS and is_hex(text, end, end + 1):
+        end += 1
+    return end - start == MIN_HEX_ID_CHARS
+
+
+cdef bint within_account_number(Text* text, Py_ssize_t start, Py_ssize_t end) except -1:
+    """An IBAN with no spaces, or a domestic number behind ISO 13616's name for one."""
+    while end - start < MAX_IBAN_CHARS and is_alnum(char_at(text, start - 1)):
+        start -= 1
+    head = text.chars[start:start + 4]
+    return head == b"BBAN" or (head[:2] in IBAN_COUNTRIES and iban_reaches(text, start, start + 4, end))
+
+
+cdef bint is_uuid(Text* text, Py_ssize_t start) noexcept:
+    cdef int place
+    for place in range(UUID_CHARS):
+        if place in (8, 13, 18, 23):
+            if char_at(text, start + place) != c'-':
+                return False
+        elif not is_hex(text, start + place, start + place + 1):
+            return False
+    return True
 
 
 cdef bint within_iban(Text* text, Py_ssize_t start, Py_ssize_t end) noexcept:
@@ -192,16 +266,16 @@ cdef bint within_iban(Text* text, Py_ssize_t start, Py_ssize_t end) noexcept:
         if start < 0 or text.chars[start + 4] != c' ':
             return False
         if is_letter(text.chars[start]) and is_letter(text.chars[start + 1]) and is_digit(text.chars[start + 2]):
-            if iban_reaches(text, start, end):
+            if iban_reaches(text, start, start + 5, end):
                 return True
     return False
 
 
-cdef bint iban_reaches(Text* text, Py_ssize_t start, Py_ssize_t end) noexcept:
+cdef bint iban_reaches(Text* text, Py_ssize_t start, Py_ssize_t body, Py_ssize_t end) noexcept:
     """Whether the check digits of an IBAN that starts here hold at some word's end, at or after `end`."""
     cdef int remainder = 0, whole
     cdef Py_ssize_t at, head
-    for at in range(start + 5, start + 5 * MAX_IBAN_GROUPS):
+    for at in range(body, start + 5 * MAX_IBAN_GROUPS):
         if is_alnum(char_at(text, at)):
             remainder = append_mod97(remainder, text.chars[at])
             continue
@@ -228,27 +302,65 @@ cdef bint read_contiguous(Text* text, Py_ssize_t at, Number* number) noexcept:
 
 cdef bint read_grouped(Text* text, Py_ssize_t at, Number* number) noexcept:
     cdef int layout
-    if separator_at(text, at + 4) == 0:
+    if is_alnum(text.chars[at + 4]):
         return False
-    for layout in range(4):
+    for layout in range(LAYOUT_COUNT):
         if read_layout(text, at, LAYOUTS[layout], number) and is_card(text, number):
-            return True
+            return not (is_uuid(text, at - 4) or is_uuid(text, at - 9))  # Its middle is in fours too.
     return False
 
 
 cdef bint read_layout(Text* text, Py_ssize_t at, const int* groups, Number* number) noexcept:
-    # One kind of separator throughout: "5555-0100 5555-0199" is two phone numbers.
-    cdef char separator = separator_at(text, at + groups[0])
+    cdef char[4] marks = [0, 0, 0, 0]
+    cdef int group = 1
     number.count = 0
     number.end = at
-    while read_digits(text, number, groups[0]):
-        groups += 1
-        if groups[0] == 0:
-            return not is_alnum(char_at(text, number.end))
-        if separator_at(text, number.end) != separator:
+    if not read_digits(text, number, groups[0]):
+        return False
+    while groups[group]:
+        # Escapes come second, since the %00 in 4000%0027%6000%3184 is none.
+        marks[group - 1] = (
+            read_separator(text, number, groups[group], False) or read_separator(text, number, groups[group], True)
+        )
+        if not marks[group - 1]:
+            return False
+        read_digits(text, number, groups[group])
+        group += 1
+    # "5555-0100 5555-0199" is two phone numbers, and "4000.1234, 5000.5678" two decimals.
+    return marks[0] == c' ' or marks[0] != marks[2] or marks[0] == marks[1]
+
+
+cdef char read_separator(Text* text, Number* number, int digits, bint unescape) noexcept:
+    """Move past a separator if a group of exactly `digits` follows it, and return its mark, or else 0.
+
+    A separator is a few characters that are no ASCII letter or digit. Its mark is the first that is not a space.
+    """
+    cdef Py_ssize_t at = number.end, after
+    cdef char c, mark = c' '
+    cdef int _, length
+    for _ in range(MAX_SEPARATOR_CHARS):
+        c = char_at(text, at)
+        if at >= text.size or is_alnum(c):
             break
-        number.end += 3 if text.chars[number.end] == c'%' else 1
-    return False
+        length = escape_length(text, at) if unescape else 0
+        # \n or \t, or an escaped space
+        if length == 2 or (length and text.chars[at + length - 2] == c'2' and text.chars[at + length - 1] == c'0'):
+            c = c' '
+        elif <unsigned char>c > 127:
+            c = c'?'
+            length = 1
+            while text.is_utf8 and length < MAX_UTF8_BYTES and char_at(text, at + length) & 0xC0 == 0x80:
+                length += 1
+        if mark == c' ' and c > c' ' and c != c'+':
+            mark = c
+        at += length or 1
+    after = at
+    while after - at <= digits and is_digit(char_at(text, after)):
+        after += 1
+    if at == number.end or after - at != digits:
+        return 0
+    number.end = at
+    return mark
 
 
 cdef inline bint read_digits(Text* text, Number* number, int wanted) noexcept:
@@ -261,24 +373,15 @@ cdef inline bint read_digits(Text* text, Number* number, int wanted) noexcept:
     return wanted == 0
 
 
-cdef inline char separator_at(Text* text, Py_ssize_t at) noexcept:
-    cdef char c = char_at(text, at)
-    if c == c' ' or c == c'-':
-        return c
-    if text.escaped and (
-        c == c'+' or (c == c'%' and char_at(text, at + 1) == c'2' and char_at(text, at + 2) == c'0')
-    ):
-        return c' '
-    return 0
-
-
 cdef bint is_card(Text* text, Number* number) noexcept:
-    cdef int prefix = 0, index
-    if number.count < MIN_DIGITS:
-        return False
+    return lengths_of(text.chars + number.places[0]) >> number.count & 1 and has_check_digit(text, number)
+
+
+cdef inline uint32_t lengths_of(const char* prefix) noexcept:
+    cdef int value = 0, index
     for index in range(PREFIX_DIGITS):
-        prefix = prefix * 10 + text.chars[number.places[index]] - c'0'
-    return LENGTHS_BY_PREFIX[prefix] >> number.count & 1 and has_check_digit(text, number)
+        value = value * 10 + prefix[index] - c'0'
+    return LENGTHS_BY_PREFIX[value]
 
 
 cdef bint has_check_digit(Text* text, Number* number) noexcept:

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from gateway.api.card_numbers import Lookalikes, refuse_card_numbers
 from gateway.api.endpoints import Endpoint
 from gateway.core.errors import Refusal, no_such
 from gateway.core.http import Request, decode_fields
@@ -15,6 +16,7 @@ from hotpath import holds_card_number
 
 _ACCOUNT, _CONTEXT = "Stripe-Account", "Stripe-Context"
 _SUSPECT_FIELDS = wire.UNHONOURED | {"card", "payment_method_data"}
+_CURSORS = frozenset({"starting_after", "ending_before"})  # empty, they ask for the first page
 
 
 def authorize(endpoint: Endpoint, request: Request, credential: Credential) -> None:
@@ -30,16 +32,23 @@ def authorize(endpoint: Endpoint, request: Request, credential: Credential) -> N
         raise Refusal("parameter_unsupported", message, param=header)
 
 
-def read_params(endpoint: Endpoint, request: Request, body: bytes, path_id: str, browser: bool) -> wire.Expanding:
+def read_params(
+    endpoint: Endpoint, request: Request, body: bytes, path_id: str, browser: bool
+) -> tuple[wire.Expanding, Lookalikes]:
     fields, schema = decode_fields(request, body), wire.BrowserConfirm if browser else endpoint.params
-    if not _SUSPECT_FIELDS.isdisjoint(fields) or holds_card_number(fields):
+    lookalikes: Lookalikes = ()
+    if not _SUSPECT_FIELDS.isdisjoint(fields):
         _refuse_card_fields(fields)
-        refuse_card_numbers(fields)
         _refuse_unhonoured(fields, schema)
+    if holds_card_number(fields):
+        lookalikes = refuse_card_numbers(fields)
     params = parse_params(fields, schema)
+    if endpoint.method == "GET":
+        for name in sorted(fields.keys() - _CURSORS):
+            _refuse_blank(name, fields[name])
     if path_id and not endpoint.is_list and not path_id.startswith(PREFIXES[endpoint.kind]):
         raise no_such(endpoint.kind, path_id)
-    return params
+    return params, lookalikes
 
 
 def check_browser(params: wire.BrowserConfirm, intent_id: str, secrets: ClientSecrets) -> None:
@@ -50,14 +59,14 @@ def check_browser(params: wire.BrowserConfirm, intent_id: str, secrets: ClientSe
         raise Refusal("secret_key_required", "Only a secret key can expand.", param="expand")
 
 
-def refuse_card_numbers(fields: dict[str, Any]) -> None:
-    if holds_card_number(fields):
-        name = next(name for name, value in fields.items() if holds_card_number([name, value]))
-        message = (
-            f"{name} holds what looks like a card number, which cannot be stored here. "
-            "If it is a reference of your own, put a letter directly before its digits."
-        )
-        raise Refusal("card_data_refused", message, param=name)
+def _refuse_blank(param: str, value: object) -> None:
+    """A filter whose value a shop's bug has lost must not list every buyer's objects."""
+    if value in (None, [], {}) or (isinstance(value, str) and not value.strip()):
+        message = f"{param} is empty. Give it a value, or leave it out to list without this filter."
+        raise Refusal("parameter_invalid_empty", message, param=param)
+    if isinstance(value, dict | list):
+        for key, item in value.items() if isinstance(value, dict) else enumerate(value):
+            _refuse_blank(f"{param}[{key}]", item)
 
 
 def _refuse_card_fields(fields: dict[str, Any]) -> None:

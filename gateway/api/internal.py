@@ -8,7 +8,7 @@ import msgspec
 from msgspec import Meta
 
 from adapters import link
-from gateway.api.intake import refuse_card_numbers
+from gateway.api.card_numbers import refuse_card_numbers
 from gateway.api.presenter import Presenter
 from gateway.core import logs
 from gateway.core.errors import Refusal

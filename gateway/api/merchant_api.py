@@ -4,6 +4,7 @@ import time
 from functools import partial
 
 from gateway.api.admission import Admission
+from gateway.api.card_numbers import refuse_own_cards
 from gateway.api.endpoints import Endpoint
 from gateway.api.intake import authorize, check_browser, read_params
 from gateway.api.presenter import Expansion, Presenter, plan_expansion
@@ -50,7 +51,7 @@ class MerchantApi:
                 body = await read_body(request)
                 shard = self._plane.shard(merchant.shard)
                 await ticket.take_turn(shard.database.raise_if_failing)
-                params = read_params(endpoint, request, body, path_id, browser)
+                params, lookalikes = read_params(endpoint, request, body, path_id, browser)
                 if isinstance(params, wire.BrowserConfirm):
                     check_browser(params, path_id, self._secrets)
                 expand = params.expand
@@ -63,6 +64,8 @@ class MerchantApi:
                 if endpoint.method == "GET" or endpoint.shape is not None:
                     response = await self._show(endpoint, caller, request.path, path_id, params, plan)
                 else:
+                    if lookalikes:
+                        await refuse_own_cards(caller, path_id, params, lookalikes)
                     run = endpoint.browser if browser and endpoint.browser else endpoint.run
                     answered = await self._idempotency.once(caller, partial(run, caller, path_id, params))
                     response = await self._answer(endpoint.kind, caller, answered, path_id, plan, browser)

@@ -1,9 +1,10 @@
 """Searches every table of a store for card numbers, by the test with which the api refuses them."""
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterator
 
 import msgspec
 
+from gateway.core.card_numbers import suspects_in
 from gateway.events.packing import unpack
 from gateway.payments.checks.records import Breach
 from gateway.storage.database import Database
@@ -33,8 +34,29 @@ async def no_card_numbers(store: Database) -> AsyncIterator[Breach]:
         async for rows in pages(store, f"SELECT {selected} FROM {table}"):
             for subject, *values in rows:
                 for column, value in zip(columns, values, strict=True):
-                    if holds_card_number(_content(value) if isinstance(value, bytes) else value):
+                    content = _content(value) if isinstance(value, bytes) else value
+                    if holds_card_number(content) and _holds_card(column, content):
                         yield Breach("card_number", subject, f"{table}.{column} holds a card number")
+
+
+def _holds_card(column: str, content: object) -> bool:
+    if column == "order_key":  # a merchant's id, and then its reference
+        column, content = "order_reference", str(content).partition(" ")[2]
+    suspects = list(suspects_in(column, content))
+    if any(each.is_card for each in suspects):
+        return True
+    return any(each.matches(*card) for card in _cards_in(content) for each in suspects)
+
+
+def _cards_in(content: object) -> Iterator[tuple[str, str]]:
+    """The first six and last four digits of each card that a record describes."""
+    if isinstance(content, dict):
+        if isinstance(card := content.get("card"), dict) and {"bin", "last4"} <= card.keys():
+            yield str(card["bin"]), str(card["last4"])
+        content = list(content.values())
+    if isinstance(content, list):
+        for item in content:
+            yield from _cards_in(item)
 
 
 def _content(stored: bytes) -> object:

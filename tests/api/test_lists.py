@@ -44,3 +44,27 @@ def test_created_bounds_are_exact_to_the_second(filled, bound, place):
     expected = [each for each in newest_first if getattr(each.created, f"__{bound.replace('te', 'e')}__")(second)]
     listed = shop.intents.list({"created": second if bound == "eq" else {bound: second}, "limit": 100})
     assert ids(listed.data) == ids(expected)
+
+
+def test_every_filter_of_every_list_is_refused_when_it_is_empty_or_blank(shop):
+    paths, tried = shop.request("GET", "/openapi.json").json()["paths"], set()
+    customer = shop.v1.customers.create({}).id
+    for path, methods in paths.items():
+        names = {each["name"] for each in methods.get("get", {}).get("parameters", []) if each.get("in") == "query"}
+        if "limit" in names:
+            needed = {"customer": customer} if path == "/v1/payment_methods" else {}
+            for name in {*names, "created[gte]"} - {"starting_after", "ending_before"}:
+                for blank in ("", " \t"):
+                    answer = shop.request("GET", path.replace("{id}", customer), params=needed | {name: blank})
+                    assert (answer.status_code, answer.json()["error"]["param"]) == (400, name.replace("[]", "[0]")), (
+                        path
+                    )
+                tried.add(name)
+    assert tried >= {"customer", "order_reference", "email", "payment_intent", "charge", "type", "payout", "event"}
+    for path in ("/v1/charges?customer", "/v1/events?types[]=+", "/v1/customers//payment_methods"):
+        assert shop.request("GET", path).status_code in (400, 404), path
+
+
+def test_an_empty_cursor_asks_for_the_first_page(filled):
+    shop, newest_first = filled
+    assert ids(shop.intents.list({"starting_after": ""}).data) == ids(newest_first[:10])

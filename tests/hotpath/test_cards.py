@@ -6,10 +6,19 @@ import uuid
 import pytest
 from stdnum import iban, luhn
 
-from hotpath import card_brand, count_digits, holds_card_number, mask_card_numbers, pack_id, passes_luhn
+from hotpath import (
+    card_brand,
+    count_digits,
+    find_card_numbers,
+    holds_card_number,
+    mask_card_numbers,
+    pack_id,
+    passes_luhn,
+)
 from tests.support.cards import ISSUED
 
 LAYOUTS = {14: [4, 6, 4], 15: [4, 6, 5], 16: [4, 4, 4, 4], 19: [4, 4, 4, 4, 3]}
+SEPARATORS = ["", *" -./_,+%*\t\n\xa0\u2013\u3000", "  ", " - ", " \u2014 ", "%20", "%2D", "\\n"]
 BRANDS = {
     "4242424242424242": "visa",
     "5555555555554444": "mastercard",
@@ -46,12 +55,19 @@ def test_every_prefix_and_length_is_judged_as_the_schemes_issue_them():
 
 
 @pytest.mark.parametrize("number", BRANDS)
-@pytest.mark.parametrize("separator", ["", " ", "-"])
-@pytest.mark.parametrize("around", ["{}", "card: {}.", "€é{}€", "é{} 12/30", "2030 {}, 123", "ref_{}_1"])
-def test_a_number_is_found_and_masked_however_it_is_printed(number, separator, around):
-    text = around.format(printed(number, separator))
+@pytest.mark.parametrize("separator", SEPARATORS)
+def test_a_number_is_found_and_masked_however_it_is_printed(number, separator):
+    for around in ("{}", "card: {}.", "€é{}€", "é{} 12/30", "2030 {}, 123", "ref_{}_1", "CC{}", "{}exp", "a{}b"):
+        text, start = around.format(shown := printed(number, separator)), around.index("{")
+        assert holds_card_number(text), text
+        assert (start, start + len(shown)) in find_card_numbers(text)
+        assert mask_card_numbers(text.encode()).decode() == around.format(printed(starred(number), separator))
+
+
+@pytest.mark.parametrize("text", ["4242 4242-4242.4242", "4242 4242\n4242 4242", "3782 8224 6310 005"])
+def test_separators_may_differ_and_any_number_may_be_in_fours(text):
     assert holds_card_number(text)
-    assert mask_card_numbers(text.encode()).decode() == around.format(printed(starred(number), separator))
+    assert count_digits(mask_card_numbers(text.encode()).decode()) == 4
 
 
 def test_a_security_code_after_a_number_does_not_hide_it():
@@ -79,12 +95,13 @@ def test_what_is_too_deep_to_search_does_not_pass_as_clean():
 @pytest.mark.parametrize(
     "text",
     [
-        "a4242424242424242",
-        "4242424242424242a",
+        "abcd4242424242424242abcd",
+        "BBAN4242424242424242",
+        "GB59TILL36227206271667",
         "42424242424242420",
         "4242 4242 4242 42420",
-        "4242  4242  4242  4242",
-        "4242+4242+4242+4242",
+        "4242    4242    4242    4242",
+        "4242.4242, 4242.4242",
         "5555-5555 5555-4444",
         "+36227206271667",
         "0.4242424242424242",
@@ -107,6 +124,8 @@ def test_identifiers_times_phones_and_ibans_never_raise_the_alarm():
             str(uuid.UUID(digits)),
             digits,
             rng.randbytes(32).hex(),
+            account.replace(" ", ""),
+            f"GB{iban.calc_check_digits(f'GB00TILL{digits[:14]}')}TILL{digits[:14]}",
             f"+{digits[:14]}",
             f"+{digits[:15]}",
         ]

@@ -301,6 +301,13 @@ def a_card_number_behind_an_escape(shop):
     return forge(shop, shop.pay(), lambda records: records[0].update(note=f"card:\n{VISA}"))
 
 
+@plants("card_number", "log.packed")
+def a_reference_that_turns_out_to_be_the_payments_own_card(shop):
+    number = "5425233430109903"
+    intent = shop.create(metadata={"order_id": number})
+    return shop.intents.confirm(intent.id, {"payment_method": shop.card(number)}).id
+
+
 @plants("card_number", "notes.said")
 def a_card_number_in_a_table_that_is_new(shop):
     sql(shop, "CREATE TABLE notes AS SELECT 'note_1' AS id, '4242 4242 4242 4242' AS said", store="control")

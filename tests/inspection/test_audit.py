@@ -1,6 +1,7 @@
 """`tillgate audit` on a stack of its own: silent while all is well, under traffic too, and then damaged."""
 
 import json
+import random
 import socket
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -14,8 +15,11 @@ from gateway.inspection import journal
 from gateway.inspection.stores import open_stores
 from tests.inspection import plantings
 from tests.inspection.plantings import PLANTINGS
+from tests.support.cards import lookalike
 from tests.support.shop import VISA, Shop, refused
 from tests.support.stack import Stack, tillgate, wait_for
+
+DRAW = random.Random(19)
 
 
 @pytest.fixture(scope="module")
@@ -38,6 +42,9 @@ def trade(shop):
     plantings.declined_then_paid(shop)
     plantings.refunded(shop)
     shop.pay("pm_card_softDeclineOnce", metadata={"note": "é\n\x1b"})
+    order = f"ORD{lookalike(DRAW)}"
+    referring = shop.pay(order_reference=order, metadata={"order": order}, return_url=f"https://shop.example/{order}")
+    shop.intents.update(referring.id, {"metadata": {"order": order[3:]}})
     shop.pay("pm_card_resetApproved")
     shop.scripted(decision="ignore")
     shop.scripted(decision="decline", reply="reset", callbacks="twice")

@@ -8,6 +8,7 @@ from msgspec import Meta, Struct
 
 from gateway.collections.convergence.knowledge import Event, Place, Result, Signal
 from gateway.collections.convergence.permission import Action, Instalment
+from gateway.core.card_numbers import holds_card
 from gateway.core.clock import DAY_MS, iso
 from gateway.core.params import invalid, missing
 from gateway.wire.params import ACCOUNT_PATTERN, PERIOD_PATTERN
@@ -30,6 +31,7 @@ _TEXTS = {
     "by": _PROSE,
     "reason": _PROSE,
 }
+_REFERENCES = [field for field, form in _TEXTS.items() if form is not _PROSE]
 
 
 class _Body(Struct, frozen=True, rename="camel", forbid_unknown_fields=True):
@@ -84,7 +86,7 @@ def checked(field: str, text: str) -> str:
     pattern, expected = _TEXTS[field]
     if not re.fullmatch(pattern, text):
         raise invalid(field, expected)
-    if holds_card_number(text):
+    if holds_card_number(text) and holds_card(field, text, _REFERENCES):
         raise invalid(field, "free of anything that reads as a card number")
     return text
 

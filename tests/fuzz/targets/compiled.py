@@ -18,8 +18,11 @@ INLINE_BYTES = 2_048  # as in canonical.pyx
 
 _NAME = re.compile(r"([^][]+)((?:\[[^][]+\])*)(\[\])?")
 _BASE_62 = string.digits + string.ascii_uppercase + string.ascii_lowercase
-_LAYOUTS = ((4, 4, 4, 4, 3), (4, 4, 4, 4), (4, 6, 5), (4, 6, 4))
-_AFTER_ESCAPE = re.compile(r"(%[0-9a-fA-F]{2}|\\[a-zA-Z]|\\x[0-9a-fA-F]{2}|\\u[0-9a-fA-F]{4})\Z")
+_LAYOUTS = ((4, 4, 4, 4, 3), (4, 4, 4, 4), (4, 4, 4, 3), (4, 4, 4, 2), (4, 6, 5), (4, 6, 4))
+_HEX = "[0-9a-fA-F]"
+_ESCAPE = rf"%{_HEX}{{2}}|\\x{_HEX}{{2}}|\\u{_HEX}{{4}}|\\[a-zA-Z]"
+_AFTER_ESCAPE = re.compile(rf"({_ESCAPE})\Z")
+_UUID = re.compile("-".join(f"{_HEX}{{{size}}}" for size in (8, 4, 4, 4, 12)))
 _MAY_BE_IBAN = re.compile(r"[a-zA-Z]{2}[0-9]. ", re.DOTALL)
 
 
@@ -107,47 +110,73 @@ def queue_model(data):
     return sorted(rows, key=lambda row: (-row[0], -row[1], row[2].encode()))
 
 
-def _grouped(*separators):
-    return [
-        re.compile(separator.join(f"([0-9]{{{size}}})" for size in layout) + "(?![0-9a-zA-Z])")
-        for layout in _LAYOUTS
-        for separator in separators
-    ]
+def _mark(pieces):
+    for piece in pieces:
+        if re.fullmatch(r"[\0- +]|\\[a-zA-Z]|[%\\].*20", piece) is None:
+            return piece[0] if piece.isascii() else "?"
+    return " "
 
 
-_TOGETHER = [re.compile("([0-9]{14,19})(?![0-9])")]
-_PRINTED, _ESCAPED = _grouped(" ", "-"), _grouped(r"(?: |\+|%20)", "-")
+def _group_after(text, at, size, character):
+    """The mark of the separator that starts here, and where the group after it starts."""
+    for unit in (character, f"{_ESCAPE}|{character}"):
+        if match := re.compile(f"((?>{unit}){{1,3}}+)[0-9]{{{size}}}(?![0-9])").match(text, at):
+            return _mark(re.findall(unit, match[1])), match.end(1)
+    return None
 
 
-def card_at(text, at, patterns):
-    """The places of the digits of a card number that starts here."""
-    for match in filter(None, (pattern.match(text, at) for pattern in patterns)):
-        if ISSUED.fullmatch(number := "".join(match.groups())) and luhn.is_valid(number):
-            return [place for group in range(match.lastindex) for place in range(*match.span(group + 1))]
+def _is_card(text, places):
+    return ISSUED.fullmatch(number := "".join(text[place] for place in places)) and luhn.is_valid(number)
+
+
+def _grouped_at(text, at, character):
+    for layout in _LAYOUTS:
+        places, marks = list(range(at, at + 4)), []
+        for size in layout[1:]:
+            if (found := _group_after(text, places[-1] + 1, size, character)) is None:
+                break
+            marks.append(found[0])
+            places += range(found[1], found[1] + size)
+        else:
+            is_two_pairs = len(marks) > 2 and marks[0] == marks[2] not in (" ", marks[1])
+            if not is_two_pairs and _is_card(text, places):
+                return [] if any(at >= back and _UUID.match(text, at - back) for back in (4, 9)) else places
     return []
 
 
-def mask_model(data):
-    text, masked = data.decode("latin-1"), bytearray(data)
+def cards_in(text, character):
+    """The places of each card number's digits, and whether they are in groups."""
     for at in (match.start() for match in re.finditer("(?=[0-9]{4})", text)):
-        before = "" if _AFTER_ESCAPE.search(text[max(at - 6, 0) : at]) else text[max(at - 1, 0) : at]
-        if not re.match("[0-9]", before):
-            for place in card_at(text, at, _TOGETHER + ([] if re.match("[a-zA-Z]", before) else _ESCAPED))[:-4]:
-                masked[place] = ord("*")
+        if not re.match("[0-9]", text[max(at - 1, 0) : at]) or _AFTER_ESCAPE.search(text[max(at - 6, 0) : at]):
+            places = range(*re.compile("[0-9]+").match(text, at).span())
+            if _is_card(text, places):
+                yield places, False
+            elif places := _grouped_at(text, at, character):
+                yield places, True
+
+
+def mask_model(data):
+    masked = bytearray(data)
+    for places, _ in cards_in(data.decode("latin-1"), r"[\x80-\xff][\x80-\xbf]{0,3}|[^0-9a-zA-Z]"):
+        for place in places[:-4]:
+            masked[place] = ord("*")
     return bytes(masked)
 
 
 def check_alarm(data, result):
     text, (alarm, nested, brand) = text_of(data), result
-    together = grouped = False
-    for at in (match.start() for match in re.finditer("(?<![0-9a-zA-Z])[0-9]{4}", text)):
-        if places := card_at(text, at, _TOGETHER):
-            before, after = text[max(at - 2, 0) : at], text[places[-1] + 1 :][:1]
+    certain = possible = False
+    for places, grouped in cards_in(text, "[^0-9a-zA-Z]"):
+        before, after = text[: places[0]], text[places[-1] + 1 :]
+        if not grouped:
+            hex_beside = len(re.match(f"{_HEX}*", before[::-1])[0] + re.match(f"{_HEX}*", after)[0])
             is_phone = before.endswith("+") and len(places) <= 15
-            together |= not (is_phone or re.fullmatch(r"[0-9]\.", before) or re.match("[a-zA-Z]", after))
-        grouped |= bool(card_at(text, at, _PRINTED))
-    assert alarm == nested
-    assert alarm == (together or grouped) or (not alarm and not together and _MAY_BE_IBAN.search(text))
+            if is_phone or re.fullmatch(r"[0-9]\.", before[-2:]) or hex_beside + len(places) >= 24:
+                continue
+        possible = True
+        certain |= not (_MAY_BE_IBAN.search(before) if grouped else re.search("[A-Z]{2}", before[-34:]))
+    assert alarm == nested == bool(hotpath.find_card_numbers(text))
+    assert certain <= alarm <= possible
     assert (brand == "visa") == bool(re.match("4[0-9]{3}", text))
 
 
@@ -165,6 +194,7 @@ _CARDS = [
         f"€ +36227206271667 0.{VISA} x{VISA}",
         "to DE95 4242 4242 4242 4242 00 today",
         "6205 5000 0000 0000 004",
+        "CC4242.4242 \u2013 4242%2D4242x abcd4242-4242-4242-4242-abcdefabcdef 5555-5555 5555-4444",
     )
 ]
 _DOCUMENTS = [
