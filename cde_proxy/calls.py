@@ -77,15 +77,18 @@ class Caller:
     def start(self, call: Call, reply: Reply, *, inquiry: bool) -> None:
         self.in_flight += 1
         started = _CallInFlight(self, call, reply, inquiry)
-        if not started.is_possible():
-            return
-        if started.card_token is None:
-            started.send(None)
-        elif self._awaiting_cards >= MAX_WAITING_ITEMS:
-            started.end_unsent("vault_unavailable")
-        else:
-            self._awaiting_cards += 1
-            self._card_reads.post(started)
+        try:
+            if not started.is_possible():
+                return
+            if started.card_token is None:
+                started.send(None)
+            elif self._awaiting_cards >= MAX_WAITING_ITEMS:
+                started.end_unsent("vault_unavailable")
+            else:
+                self._awaiting_cards += 1
+                self._card_reads.post(started)
+        except Exception as error:  # noqa: BLE001 - it would drop the link, with every call that is on it
+            started.end_by_bug(error)
 
     async def _send_with_cards(self, calls: list["_CallInFlight"]) -> list[None]:
         self._awaiting_cards -= len(calls)
@@ -98,15 +101,18 @@ class Caller:
                 each.end_unsent("vault_unavailable")
         else:
             for each, sealed in zip(calls, cards, strict=True):
-                if sealed is None:
-                    each.end_unsent("unknown_token")
-                else:
-                    each.send(sealed)
+                try:
+                    if sealed is None:
+                        each.end_unsent("unknown_token")
+                    else:
+                        each.send(sealed)
+                except Exception as error:  # noqa: BLE001 - the rest of the batch must still be sent
+                    each.end_by_bug(error)
         return [None] * len(calls)
 
 
 class _CallInFlight:
-    __slots__ = ("_account", "_caller", "_inquiry", "_number", "_provider", "_reply", "call", "card_token")
+    __slots__ = ("_account", "_caller", "_ended", "_inquiry", "_number", "_provider", "_reply", "call", "card_token")
 
     _provider: Connected
     _account: Account
@@ -116,6 +122,7 @@ class _CallInFlight:
         self.call = call
         self._reply = reply
         self._inquiry = inquiry
+        self._ended = False
         self._number: str | None = None
         # Until the card is known to have no security code that could be left behind.
         self.card_token = call.token if not inquiry and call.step in _CARD_STEPS else None
@@ -175,6 +182,11 @@ class _CallInFlight:
     def end_unsent(self, cause: str) -> None:
         self._finish(unknown(Reason.NOT_SENT, cause) if self._asks_about_earlier_call() else not_sent(cause))
 
+    def end_by_bug(self, error: Exception) -> None:
+        """Its request may have been queued already, so the outcome is unknown."""
+        log_bug("a call to a provider failed", error, self.call.provider)
+        self._finish(unknown(Reason.UNCLEAR_REPLY, "internal_error"))
+
     def _unsupported(self) -> None:
         if self._asks_about_earlier_call():
             self._finish(unknown(Reason.UNSUPPORTED))
@@ -184,10 +196,12 @@ class _CallInFlight:
             self._finish(Result(Outcome.HARD_DECLINE, Reason.UNSUPPORTED))
 
     def _finish(self, result: Result) -> None:
-        call = self.call
-        if self.card_token is not None and not keeps_code(call, result):
-            self._caller.codes.forget(self.card_token)
+        if self._ended:
+            return
+        call, self._ended = self.call, True
         self._caller.in_flight -= 1
         outcome = _NOT_SENT if result.reason is _NOT_SENT else result.outcome
         self._caller.ended[call.provider, "inquiry" if self._inquiry else call.step, outcome] += 1
         self._reply(Operated(result))
+        if self.card_token is not None and not keeps_code(call, result):
+            self._caller.codes.forget(self.card_token)

@@ -234,6 +234,21 @@ async def test_an_adapters_bug_is_answered_and_logged_without_its_message(cde, c
     assert CARD.number not in logged
 
 
+@pytest.mark.parametrize("step", [Step.AUTHORIZE, Step.REFUND])  # with a card from the vault, and with none
+async def test_a_bug_in_one_call_costs_no_other_its_answer(cde, monkeypatch, step):
+    def send(pool, request, deadline_ms, on_done):
+        if deadline_ms == cursed_ms:
+            raise ValueError(request.body)
+        sound_send(pool, request, deadline_ms, on_done)
+
+    sound_send, cursed_ms = calls.Pool.send, real_ms() + 9_000
+    monkeypatch.setattr(calls.Pool, "send", send)
+    sound = await cde.ask(step=step)
+    results = await asyncio.gather(cde.ask(step=step), cde.ask(step=step, deadline_ms=cursed_ms), cde.ask(step=step))
+    assert results == [sound, unknown(Reason.UNCLEAR_REPLY, "internal_error"), sound] and sound == APPROVED
+    assert len(cde.provider.requests) == 3
+
+
 async def test_shutdown_lets_a_call_in_flight_finish(cde):
     cde.provider.answer = always(b"")
     call = asyncio.create_task(cde.ask())
