@@ -7,7 +7,7 @@ from typing import Any
 
 import hiredis
 from redis._parsers.hiredis import NOT_ENOUGH_DATA
-from redis.asyncio.connection import AbstractConnection, ConnectionPool
+from redis.asyncio.connection import AbstractConnection, ConnectionPool, parse_url
 from redis.exceptions import ConnectionError as ConnectionLost
 from redis.exceptions import RedisError
 
@@ -15,6 +15,9 @@ from gateway.core.errors import Unavailable
 
 TIMEOUT_S = 1.0  # for a whole call, with any connecting
 REST_AFTER_FAULT_S = 1.0  # a hung Redis then delays some batches, not every one
+
+# Whatever the address asks for. In RESP2 the server sends nothing but replies, and the callers expect bytes.
+_FIXED_OPTIONS = {"protocol": 2, "decode_responses": False, "socket_timeout": None}
 
 _pack: Callable[[Any], bytes] = hiredis.pack_command  # whose stub allows only one word
 
@@ -28,8 +31,8 @@ class Cache:
     """Uses redis-py's connections without its client, whose bookkeeping costs several times as much as a command."""
 
     def __init__(self, url: str) -> None:
-        # In RESP2 the server sends nothing but replies.
-        self._new_connection = ConnectionPool.from_url(url, socket_timeout=None, protocol=2).make_connection
+        options: dict[str, Any] = {**parse_url(url), **_FIXED_OPTIONS}
+        self._new_connection = ConnectionPool(**options).make_connection
         self._idle: list[AbstractConnection] = []  # each connects, or connects again, when it is next used
         self._resting_until = 0.0
 

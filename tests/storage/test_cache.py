@@ -40,3 +40,10 @@ async def test_a_refused_command_fails_its_pipeline_and_leaves_no_reply_behind(r
         with pytest.raises(Unavailable, match="wrong number of arguments"):
             await cache.pipeline(commands)
         assert await cache.call("ECHO", "mine") == b"mine"
+
+
+async def test_an_address_cannot_change_the_shape_of_replies(redis_url):
+    async with Cache(f"{redis_url}?protocol=3&decode_responses=true&client_name=named") as cache:
+        await cache.call("HSET", "shaped", "a", b"\xff")
+        assert await cache.call("HGETALL", "shaped") == [b"a", b"\xff"]
+        assert await cache.call("CLIENT", "GETNAME") == b"named"
