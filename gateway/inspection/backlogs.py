@@ -1,15 +1,20 @@
 """What is waiting, and for how long: payments in `processing`, records not yet posted, and open breaks."""
 
+from bisect import bisect_right
 from collections.abc import Sequence
 from functools import partial
 
 from msgspec import Struct
 
 from gateway.books.ledger.reading import log_positions
+from gateway.core.clock import real_ms
+from gateway.events.objects import Status
 from gateway.inspection.traffic import Span, first_since, record_time, sample
+from gateway.payments.store.current import read_payments
 from gateway.storage.database import Database
 
 MAX_COUNTED = 100_000  # in one store. Beyond it the exact number changes nothing that an operator would do
+MAX_LOST_CALLS = 5_000  # on one shard. Each is read from the log, and only a stopped resolver leaves many
 BUDGET_BATCHES = 2_000  # of the poster's, read for one chart
 MINUTE_MS, HOUR_MS = 60_000, 3_600_000
 PROCESSING_BANDS = {
@@ -27,6 +32,12 @@ SELECT width_bucket($1 - pending_since_ms, $2::bigint[]), count(*), min(pending_
     SELECT pending_since_ms FROM intents WHERE inquire_at_ms IS NOT NULL AND status = 'processing'
     AND pending_since_ms <= $1 LIMIT {MAX_COUNTED}
 ) AS waiting GROUP BY 1
+"""
+# Past their deadline with no outcome, as when the api died, and not yet given a timer by the resolver.
+_LOST = f"""
+SELECT intent FROM calls_in_flight, unnest(intents, seqs) AS call (intent, seq)
+WHERE due_real_ms <= $1 AND (SELECT true FROM log WHERE object_id = call.intent AND log.seq = call.seq + 1) IS NULL
+LIMIT {MAX_LOST_CALLS}
 """
 _UNREAD = f"SELECT count(*) FROM (SELECT FROM log WHERE position > $1 ORDER BY position LIMIT {MAX_COUNTED}) AS unread"
 _LAGS = """
@@ -65,6 +76,12 @@ async def processing(shards: Sequence[Database], now_ms: int) -> Processing:
         for band, count, oldest_ms in rows:
             by_age[names[band - 1]] += count
             since.append(oldest_ms)
+        lost = [intent_id for (intent_id,) in await shard.fetch(_LOST, real_ms())]
+        capped |= len(lost) == MAX_LOST_CALLS
+        for payment in await read_payments(shard, lost) if lost else ():
+            if payment.intent.status is Status.PROCESSING and (since_ms := payment.intent.pending_since_ms):
+                by_age[names[bisect_right(list(PROCESSING_BANDS.values()), max(now_ms - since_ms, 0)) - 1]] += 1
+                since.append(since_ms)
     return Processing(by_age, min(since, default=None), capped)
 
 

@@ -6,7 +6,7 @@ A filter that no index serves is applied to a bounded run of candidates, and the
 import asyncio
 from collections.abc import Sequence
 
-from msgspec import Struct
+from msgspec import DecodeError, Struct
 
 from gateway.core.errors import Unavailable
 from gateway.core.ids import first_id_at, shard_of
@@ -24,8 +24,11 @@ _PAGE = "id > 'pi_' AND id < $1"
 # Each gives the ids of up to $2 candidates below $1.
 _EVERY = """SELECT object_id FROM log WHERE object_id > 'pi_' AND object_id < $1 AND seq = 1
             ORDER BY object_id DESC LIMIT $2"""
+# A payment has no timer while its call is in flight. Some of those calls are refunds, which `Wanted.fits` drops.
 _PROCESSING = f"""WITH open AS MATERIALIZED (SELECT id, status FROM intents WHERE inquire_at_ms IS NOT NULL)
-                  SELECT id FROM open WHERE status = 'processing' AND {_PAGE} ORDER BY id DESC LIMIT $2"""
+                  SELECT id FROM (SELECT id FROM open WHERE status = 'processing'
+                                  UNION SELECT intent FROM unanswered_calls) AS waiting
+                  WHERE {_PAGE} ORDER BY id DESC LIMIT $2"""
 _OF_EACH = f"""SELECT id FROM unnest($3::text[]) AS wanted, LATERAL (
                    SELECT id FROM intents WHERE {{0}} = ANY(ARRAY[wanted]) AND {_PAGE}
                    ORDER BY {{0}} DESC, id DESC LIMIT $2
@@ -53,6 +56,7 @@ class Found(Struct, frozen=True):
     rows: list[Row]
     next: str | None  # the id below which to go on
     unavailable: list[str]  # the stores that could not be searched
+    damaged: list[str] = []  # payments that may belong on this page, and whose records cannot be read
 
 
 async def search(stores: Stores, wanted: Wanted, before: str | None, limit: int) -> Found:
@@ -61,26 +65,34 @@ async def search(stores: Stores, wanted: Wanted, before: str | None, limit: int)
     is_indexed = not wanted.amount and (not wanted.status or sql == _PROCESSING)
     scan = limit + 1 if is_indexed else max(SCAN_PAYMENTS, limit + 1)
 
-    async def read(shard: Database) -> list[Row]:
+    async def read(shard: Database) -> dict[str, Row | None]:
         found = f"SELECT id AS owner FROM ({sql}) AS each (id) ORDER BY id DESC LIMIT $2"
         try:
             rows = await shard.fetch(
-                f"SELECT record, earlier FROM ({found}) AS found, {CURRENT}", below, scan, *arguments
+                f"SELECT owner, record, earlier FROM ({found}) AS found, {CURRENT}", below, scan, *arguments
             )
         except Unavailable:
             unavailable.append(shard.name)
-            return []
-        return [_row(each) for row in rows if isinstance(each := decode_current(*row), Payment)]
+            return {}
+        return {owner: _row(record, earlier) for owner, record, earlier in rows}
 
     runs = await asyncio.gather(*map(read, stores.shards))
     # Below the highest place where a shard's run was cut off, that shard may have payments that were not read.
-    floor = max((min(each.intent.id for each in run) for run in runs if len(run) == scan), default=None)
-    fitting = [each for run in runs for each in run if each.intent.id >= (floor or "") and wanted.fits(each.intent)]
+    floor = max((min(run) for run in runs if len(run) == scan), default=None)
+    seen = {intent_id: row for run in runs for intent_id, row in run.items() if intent_id >= (floor or "")}
+    fitting = [each for each in seen.values() if each and wanted.fits(each.intent)]
     page = sorted(fitting, key=lambda each: each.intent.id, reverse=True)[:limit]
-    return Found(page, page[-1].intent.id if len(fitting) > limit else floor, unavailable)
+    end = page[-1].intent.id if len(fitting) > limit else floor
+    return Found(page, end, unavailable, [each for each, row in seen.items() if row is None and each >= (end or "")])
 
 
-def _row(payment: Payment) -> Row:
+def _row(record: bytes, earlier: Sequence[bytes] | None) -> Row | None:
+    try:
+        payment = decode_current(record, earlier)
+    except DecodeError:
+        return None
+    if not isinstance(payment, Payment):
+        return None
     return Row(payment.intent, payment.operation(payment.intent.attempt) if payment.intent.attempt else None)
 
 

@@ -6,12 +6,17 @@ import contextlib
 import pytest
 from msgspec.structs import replace
 
+from gateway.core.clock import real_ms
+from gateway.core.errors import Refusal
 from gateway.core.settings import Settings
-from gateway.inspection import search
+from gateway.events.packing import pack
+from gateway.inspection import backlogs, search
 from gateway.inspection.stores import Stores
 from gateway.inspection.traffic import Span, traffic
+from gateway.payments.store.pages import Window, read_page
+from gateway.payments.store.shard import Shard
 from gateway.storage.stores import shard_databases, shard_schema
-from tests.support.books import payment
+from tests.support.books import payment, refund
 from tests.support.servers import fresh_store
 
 START_MS, PAYMENTS = 1_800_000_000_000, 1_200
@@ -62,3 +67,58 @@ async def test_traffic_is_exact_within_its_budget_and_close_beyond_it(stores):
     assert (exact.one_in, [each.attempts for each in exact.steps["card_a"]]) == (1, [300] * 3)
     assert (exact.totals["card_a"].approved, exact.totals["card_a"].approval_percent) == (900, 100)
     assert sampled.one_in == 5 and sampled.totals["card_a"].attempts == pytest.approx(900, rel=0.15)
+
+
+@pytest.fixture
+async def shard(postgres):
+    empty = Settings("sandbox")
+    settings = replace(empty, shards=(await fresh_store(postgres, shard_schema(empty, 0)),))
+    async with shard_databases(settings)[0] as database:
+        yield database
+
+
+async def write(shard, records, cut_bytes=0):
+    for each in records:
+        packed, intent = pack(each), each.intent
+        sql = "INSERT INTO log (object_id, seq, packed) VALUES ($1, $2, $3)"
+        await shard.fetch(sql, intent.id, intent.seq, packed[: len(packed) - cut_bytes])
+    await shard.fetch("INSERT INTO intents (merchant, id) VALUES ($1, $2)", intent.merchant, intent.id)
+    return intent.id
+
+
+async def test_a_call_with_no_outcome_is_found_at_once_and_counted_from_its_deadline_with_no_resolver(shard):
+    now_ms = real_ms()
+
+    async def call(age_ms, kept):
+        """The first `kept` of a payment's three records: its call, its approval and its refund's call."""
+        sent, paid = payment(at_ms=now_ms - age_ms)
+        sent = replace(sent, intent=replace(sent.intent, pending_since_ms=now_ms - age_ms + 8_000))
+        intent_id = await write(shard, [sent, paid, refund(paid, 1)][:kept])
+        due = "INSERT INTO calls_in_flight VALUES ($1, ARRAY[$2], ARRAY[$3::integer])"
+        await shard.fetch(due, now_ms - age_ms + 9_500, intent_id, 3 if kept == 3 else 1)
+        return intent_id
+
+    in_flight, lost, _, _ = [await call(*each) for each in ((-600_000, 1), (120_000, 1), (130_000, 2), (140_000, 3))]
+    found = await search.search(Stores(None, None, [shard], None), search.Wanted(status="processing"), None, 10)
+    assert [each.intent.id for each in found.rows] == [in_flight, lost]
+    counted = await backlogs.processing([shard], now_ms)
+    assert {band: count for band, count in counted.by_age.items() if count} == {"1-10 min": 1}
+
+
+async def test_a_damaged_payment_is_named_and_hides_no_other(shard):
+    old, damaged, new = [await write(shard, payment(at_ms=START_MS + n * 1_000), cut_bytes=n % 2) for n in range(3)]
+    for limit in (1, 2, 10):
+        rows, named, before = [], [], "pi_~"
+        while before:
+            found = await search.search(Stores(None, None, [shard], None), search.Wanted(), before, limit)
+            rows, named, before = rows + found.rows, named + found.damaged, found.next
+        assert ([each.intent.id for each in rows], named) == ([new, old], [damaged])
+
+    async def listed(above="", below="~"):
+        page, _ = await read_page(Shard(0, shard, 60), "intents", "merchant", "acct_a", Window(above, below, 10, False))
+        return [each for each, _ in page]
+
+    with pytest.raises(Refusal) as raised:
+        await listed()
+    assert (raised.value.code, raised.value.details) == ("record_unreadable", {"object_id": damaged})
+    assert (await listed(above=damaged), await listed(below=damaged)) == ([new], [old])

@@ -4,12 +4,13 @@ from collections.abc import Iterable
 from functools import cache
 from typing import Literal
 
-from msgspec import Struct
+from msgspec import DecodeError, Struct
 
-from gateway.core.errors import no_such
+from gateway.core.errors import Refusal, no_such
 from gateway.core.ids import first_id_at, shard_of
+from gateway.core.logs import log
 from gateway.core.params import invalid
-from gateway.payments.store.current import CURRENT, Current, decode_current
+from gateway.payments.store.current import CURRENT, Current, Stored, decode_current
 from gateway.payments.store.shard import Shard
 from gateway.wire.params import MAX_TIME_S, Paging, Span
 
@@ -63,7 +64,19 @@ async def read_page(
     )
     stored = {row[0]: (row[1], row[2]) for row in rows}
     ids, has_more = window.cut(sorted(stored, reverse=not window.from_oldest))
-    return [(each, decode_current(*stored[each])) for each in ids], has_more
+    return [(each, _decode(each, stored[each])) for each in ids], has_more
+
+
+def _decode(object_id: str, stored: Stored) -> Current:
+    """A page that left a damaged object out would say that an order has no payment, so it fails and names the id."""
+    try:
+        return decode_current(*stored)
+    except DecodeError:
+        log.error("an object's record cannot be read", id=object_id)
+        message = f"The stored record of {object_id} is damaged. List past it with starting_after or ending_before."
+        refusal = Refusal("record_unreadable", message, status=500, type="api_error", retry=False)
+        refusal.details["object_id"] = object_id
+        raise refusal from None
 
 
 @cache
