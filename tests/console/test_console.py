@@ -13,7 +13,7 @@ from gateway.console.pages import ROUTES
 from gateway.console.seals import Seals
 from gateway.core.settings import Replicas
 from gateway.sandbox.bank.accounts import RETURNING
-from tests.support.console import DEBTOR, HOSTILE, Business, Seat, new_link, printed_links
+from tests.support.console import DEBTOR, HOSTILE, PAID_UP, Business, Seat, new_link, printed_links
 from tests.support.stack import Stack, tillgate, wait_for
 from tests.webhooks.receiver import Receiver
 
@@ -299,7 +299,10 @@ def test_an_account_is_explained(business, one):
     page = one.elevated().get("/collections").submit("Open", account=DEBTOR.lower())
     assert "Number 1 in the early queue" in page.text and "926.53 GBP pursuable, 2 months in arrears" in page.text
     assert "changed nothing" in page.text
+    assert "May be chasedYes" in page.text
     assert "No such account" in one.get("/collections").submit("Open", account="NOBODY").text
+    paid_up = one.get("/collections").submit("Open", account=PAID_UP)
+    assert "May be chasedNo. The host says that the account has nothing to collect" in paid_up.text
 
 
 def _address(stack, route):

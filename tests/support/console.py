@@ -19,7 +19,7 @@ from tests.support.shop import Shop
 from tests.support.stack import wait_for
 
 HOSTILE = """"'><img src=x onerror=alert(1)><script>alert(2)</script>{{7*7}}Zanzibar"""
-DEBTOR = "ZQ77001234"
+DEBTOR, PAID_UP = "ZQ77001234", "ZQ77009012"
 _PRESENT, _VERIFIED, _ATTESTED = 0x01, 0x04, 0x40
 
 
@@ -175,6 +175,6 @@ class Business:
     def _lend(self, words):
         info = self.stack.info
         updates = [update(DEBTOR, 1, 92_653), update(DEBTOR, 1, 92_653), update("ZQ77005678", 1, status=words)]
-        for each in updates:
+        for each in (*updates, update(PAID_UP, 1, 0)):
             auth = {"Authorization": f"Bearer {info['collections_key']}"}
             assert requests.post(f"{info['collections']}/v1/account-updates", json=each, headers=auth, timeout=60).ok
