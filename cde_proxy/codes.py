@@ -4,12 +4,27 @@ import contextlib
 
 from gateway.core.batcher import MAX_WAITING_ITEMS, Batcher
 from gateway.core.errors import Unavailable
+from gateway.core.settings import Settings, SettingsError
 from gateway.storage.cache import Cache
 
 CODE_LIFETIME_MS = 15 * 60_000  # time enough to finish a checkout
 
 _key = "code:".__add__
 _KEEP = "for i, key in ipairs(KEYS) do redis.call('SET', key, ARGV[i + 1], 'PX', ARGV[1]) end"
+
+
+async def refuse_persistent_redis(settings: Settings) -> None:
+    """A security code may not be stored, even sealed, and Redis saves snapshots unless it is told not to."""
+    if settings.mode != "live" or settings.cde is None:
+        return
+    async with Cache(settings.cde.redis) as cache:
+        reply = await cache.call("CONFIG", "GET", "save", "appendonly")
+    found = dict(zip(reply[::2], reply[1::2], strict=True))
+    if found.get(b"save") or found.get(b"appendonly") == b"yes":
+        raise SettingsError(
+            "[cde] redis: live mode refuses a Redis that would write security codes to disk. "
+            'Run it with --save "" --appendonly no, and delete the files that it has saved.'
+        )
 
 
 class Codes:

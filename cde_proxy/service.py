@@ -7,7 +7,7 @@ from adapters.link import Question
 from adapters.registry import connected_providers
 from cde_proxy.calls import PUBLISH_METRICS_S, Caller
 from cde_proxy.checkout.routes import checkout_routes
-from cde_proxy.codes import Codes
+from cde_proxy.codes import Codes, refuse_persistent_redis
 from cde_proxy.credentials import REFRESH_S, Accounts
 from cde_proxy.egress import Pool
 from cde_proxy.entry import CardEntry
@@ -19,6 +19,7 @@ from gateway.core.errors import Unavailable
 from gateway.core.http import listen
 from gateway.core.link_server import serve_link
 from gateway.core.link_tls import client_tls
+from gateway.core.logs import log
 from gateway.core.routes import dispatch
 from gateway.core.runner import Role
 from gateway.core.settings import Settings, SettingsError, required
@@ -35,6 +36,10 @@ MAX_API_CONNECTIONS = 256  # the api answers in a few milliseconds
 async def serve(settings: Settings, role: Role) -> AsyncIterator[None]:
     cde, link = required(settings.cde, "cde"), required(settings.link, "link")
     providers = connected_providers(settings)
+    try:
+        await refuse_persistent_redis(settings)
+    except Unavailable as fault:  # saved cards pay without Redis, and a hosted one may hide its settings
+        log.warning("cannot check that the CDE's Redis saves nothing to disk", cause=fault)
     keyring = open_keyring(cde.keys, settings.mode)
     keyring.check(KEY_LABELS)
 

@@ -101,7 +101,20 @@ def _file_problems(settings: Settings) -> list[str]:
 async def reachability_problems(settings: Settings) -> list[str]:
     """Tries each store, Redis and set of keys as its role would. Providers are not called."""
     stores = await asyncio.gather(*(_store_problem(store, schema) for store, schema in configured_stores(settings)))
-    return [*filter(None, stores), *await redis_problems(settings), *_key_problems(settings)]
+    redis = await redis_problems(settings) or await _persistence_problems(settings)
+    return [*filter(None, stores), *redis, *_key_problems(settings)]
+
+
+async def _persistence_problems(settings: Settings) -> list[str]:
+    from cde_proxy.codes import refuse_persistent_redis
+
+    try:
+        await refuse_persistent_redis(settings)
+    except SettingsError as error:
+        return [str(error)]
+    except Unavailable:
+        pass  # it has just answered a ping, so it hides its settings
+    return []
 
 
 def _key_problems(settings: Settings) -> list[str]:
