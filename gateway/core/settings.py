@@ -294,7 +294,6 @@ class Dev(Section, frozen=True):
 
 class Settings(Section, frozen=True):
     mode: Mode
-    watermarks_file: str | None = None  # a witness of the stores. Beside the settings, unless given. "" for none
     control: Store | None = None
     shards: tuple[Store, ...] = ()  # a shard's number is its place here, so only ever append
     vault: Store | None = None
@@ -317,6 +316,7 @@ class Settings(Section, frozen=True):
     console: Console | None = None
     sandbox: Sandbox | None = None
     dev: Dev = Dev()
+    watermarks_file: str | None = None  # a witness of the stores. Beside the settings, unless given. "" for none
 
 
 def required(section: T | None, name: str) -> T:
