@@ -9,6 +9,7 @@ from msgspec import Struct
 from msgspec.structs import astuple, replace
 
 from gateway.books.ledger.facts import Fact
+from gateway.books.ledger.transaction import Transaction
 from gateway.events.log import Entry, Log, Unreadable, subject_of, time_of
 from gateway.storage.database import Database
 from gateway.storage.schema import Connection
@@ -67,7 +68,7 @@ async def rewind(books: Database, logs: Sequence[Log]) -> dict[str, int]:
     return moved
 
 
-async def told_again(connection: Connection, facts: Sequence[Fact]) -> dict[str, int | None]:
+async def told_again(connection: Database | Connection, facts: Sequence[Fact]) -> dict[str, int | None]:
     """Of those that were posted from a record which a restore lost: each one's `seq`, or None if its money differs.
 
     A restored shard learns again from the provider that a payment was paid or disputed, and says so in a new record.
@@ -80,6 +81,11 @@ async def told_again(connection: Connection, facts: Sequence[Fact]) -> dict[str,
         for each in facts
         if each.event_id in lost
     }
+
+
+def moves_the_same(lost: Transaction, told: Transaction) -> bool:
+    """For a transaction whose record a restore lost, and what a later record of that fact gives under its rules."""
+    return lost.lines == told.lines and _however_told(lost.fact) == _however_told(told.fact)
 
 
 def _however_told(fact: Fact) -> Fact:

@@ -5,8 +5,8 @@ from collections.abc import AsyncIterator, Sequence
 from msgspec import Struct
 
 from gateway.books.ledger import parking, registry
-from gateway.books.ledger.checkpoints import gone_back
-from gateway.books.ledger.facts import Unpostable, facts_of
+from gateway.books.ledger.checkpoints import gone_back, moves_the_same, told_again
+from gateway.books.ledger.facts import Fact, Unpostable, facts_of
 from gateway.books.ledger.posting import post
 from gateway.books.ledger.reading import last_number, log_positions, snapshot, transactions_for_events
 from gateway.core.errors import Refusal
@@ -96,15 +96,24 @@ class _Comparison:
                     wanted |= {fact.event_id: entry.record for fact in facts_of(entry.record)}
                 except Unpostable as fault:
                     yield Breach("record_unposted", entry.record.subject.id, f"it is not parked, though {fault}")
+        retold: list[Fact] = []  # the same money at another time or `seq`, as only a restored shard may give it
         for posted in await transactions_for_events(self._books, list(wanted)):
             stored, event_id = posted.transaction, posted.transaction.fact.event_id
             record = wanted.pop(event_id)
             if posted.number < len(self.explained):
                 self.explained[posted.number] = 1
             try:
-                if stored not in post(record, await self._rulebooks.load(stored.rules), stored.period):
-                    yield _about("transaction_differs", event_id, f"it is not what {stored.rules} makes of its record")
+                made = post(record, await self._rulebooks.load(stored.rules), stored.period)
             except (Refusal, Unpostable) as fault:
                 yield _about("transaction_differs", event_id, str(fault))
+                continue
+            if stored not in made:
+                retold += (alike := [each.fact for each in made if moves_the_same(stored, each)])
+                if not alike:
+                    yield _about("transaction_differs", event_id, f"it is not what {stored.rules} makes of its record")
+        lost = await told_again(self._books, retold) if retold else {}
+        for fact in retold:
+            if fact.event_id not in lost:
+                yield _about("transaction_differs", fact.event_id, "its record has another time or number than it has")
         for event_id in wanted:
             yield _about("record_unposted", event_id, "the poster has passed its record, and it has no transaction")

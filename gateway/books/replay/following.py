@@ -9,9 +9,10 @@ from msgspec import Struct
 
 from gateway.books.ledger import registry
 from gateway.books.ledger.chart import full_name
+from gateway.books.ledger.checkpoints import moves_the_same
 from gateway.books.ledger.facts import Unpostable
 from gateway.books.ledger.posting import day_of, post
-from gateway.books.ledger.reading import Posted, Run, journal, transactions_between
+from gateway.books.ledger.reading import Posted, Run, journal, transactions_between, transactions_for_events
 from gateway.books.ledger.transaction import Line, Transaction, canonical
 from gateway.books.replay.scratch import Scratch
 from gateway.core.errors import Refusal
@@ -63,6 +64,7 @@ class Follower:
         self._rulebooks = registry.Rulebooks(books)
         self._closings: set[date] = set()
         self._rewinds: list[tuple[str, int, int]] = []
+        self._retold: dict[str, tuple[AnyRecord, int]] = {}  # in this page: the records that give lost ones' facts
 
     async def through(self, last_run: int) -> AsyncIterator[list[Rebuilt]]:
         self._closings = {row[0] for row in await self._books.fetch("SELECT through FROM closings")}
@@ -78,6 +80,8 @@ class Follower:
                 runs, size = [], 0
         if runs:
             yield await self._page(runs)
+        for event_id in self._scratch.take_all_lost():
+            self.differences.add(event_id, "it is in the ledger, and its record was lost when the log was restored")
 
     async def _page(self, runs: list[Run]) -> list[Rebuilt]:
         wanted: dict[str, set[int]] = defaultdict(set)
@@ -98,7 +102,23 @@ class Follower:
             page += rebuilt
         for posted in (each for strays in stored.values() for each in strays):
             self.differences.add(posted.transaction.fact.event_id, f"its number is not one of run {posted.run}'s")
-        return page
+        return page + await self._rebuild_retold()
+
+    async def _rebuild_retold(self) -> list[Rebuilt]:
+        """The poster passed over each of these, so it must give the lost one's entries, by that one's rules."""
+        retold, self._retold, rebuilt = self._retold, {}, []
+        for posted in await transactions_for_events(self._books, list(retold)) if retold else ():
+            old, (record, position) = posted.transaction, retold[posted.transaction.fact.event_id]
+            try:
+                made = post(record, await self._rulebooks.load(old.rules), old.period)
+            except (Unpostable, Refusal) as fault:
+                self.differences.add(old.fact.event_id, f"a restored log gives it again, but {fault}")
+                continue
+            new = next(each for each in made if each.fact.event_id == old.fact.event_id)
+            rebuilt.append(Rebuilt(record, position, new))
+            if not moves_the_same(old, new):
+                self.differences.add(old.fact.event_id, "; ".join(contrasts(old, new)))
+        return rebuilt
 
     async def _read(self, name: str, positions: list[int]) -> dict[int, Entry | Unreadable]:
         if name not in self._logs:
@@ -123,12 +143,13 @@ class Follower:
     async def _rebuild(self, run: Run, entries: dict[int, Entry | Unreadable], own: list[Posted]) -> list[Rebuilt]:
         sure = self._sure_through(run)
         self._scratch.note(run.log, (each for each in run.positions if each <= sure))
-        makers = {(each.position, each.transaction.fact.subject, each.transaction.fact.seq) for each in own}
+        makers = {(each.position, (fact := each.transaction.fact).subject, fact.seq, fact.at_ms) for each in own}
         rebuilt = []
         for position in run.positions:
             entry = entries.get(position)
             record = entry.record if isinstance(entry, Entry) else None
-            if position > sure and (not record or (position, record.subject.id, record.subject.seq) not in makers):
+            named = record and (position, record.subject.id, record.subject.seq, record.at_ms)
+            if position > sure and named not in makers:
                 continue
             try:
                 if record is None:
@@ -138,7 +159,11 @@ class Follower:
             except (Unpostable, Refusal) as fault:
                 self.differences.add(f"{run.log}, position {position}", f"it is in the journal, but {fault}")
             else:
-                rebuilt += [Rebuilt(record, position, new) for new in posted if self._scratch.is_new(new.fact.event_id)]
+                for new in posted:
+                    if self._scratch.is_new(new.fact.event_id):
+                        rebuilt.append(Rebuilt(record, position, new))
+                    elif self._scratch.take_lost(new.fact.event_id):
+                        self._retold[new.fact.event_id] = record, position
         return rebuilt
 
     def _sure_through(self, run: Run) -> int:
@@ -174,8 +199,10 @@ class Follower:
                 number = old.number
         for event_id, old in left.items():
             self._scratch.is_new(event_id)  # the poster passed over any later coming, so that is no second difference
-            lost = " (it was lost when the log was restored)" if old.position > self._sure_through(run) else ""
-            self.differences.add(event_id, f"it is in the ledger, and no record of its run gives it{lost}")
+            if old.position > self._sure_through(run):
+                self._scratch.note_lost(event_id)
+            else:
+                self.differences.add(event_id, "it is in the ledger, and no record of its run gives it")
         if not in_order and self.differences.count == before:
             self.differences.add(f"run {run.run}", "its transactions are not in the order of its records")
 

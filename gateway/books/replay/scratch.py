@@ -11,6 +11,7 @@ class Scratch:
         self._file.executescript(
             """PRAGMA journal_mode = OFF;
                CREATE TABLE events (id TEXT PRIMARY KEY) WITHOUT ROWID;
+               CREATE TABLE lost (id TEXT PRIMARY KEY) WITHOUT ROWID;
                CREATE TABLE journalled (log TEXT, first INTEGER, last INTEGER,
                                         PRIMARY KEY (log, first, last)) WITHOUT ROWID"""
         )
@@ -21,6 +22,17 @@ class Scratch:
     def is_new(self, event_id: str) -> bool:
         """True only the first time."""
         return self._file.execute("INSERT OR IGNORE INTO events VALUES (?)", (event_id,)).rowcount == 1
+
+    def note_lost(self, event_id: str) -> None:
+        """Its record was lost in a restore, and a later one may yet give it."""
+        self._file.execute("INSERT OR IGNORE INTO lost VALUES (?)", (event_id,))
+
+    def take_lost(self, event_id: str) -> bool:
+        return self._file.execute("DELETE FROM lost WHERE id = ?", (event_id,)).rowcount == 1
+
+    def take_all_lost(self) -> Iterator[str]:
+        yield from (event_id for (event_id,) in self._file.execute("SELECT id FROM lost ORDER BY id"))
+        self._file.execute("DELETE FROM lost")
 
     def note(self, log: str, positions: Iterable[int]) -> None:
         for _, unbroken in groupby(enumerate(sorted(positions)), lambda pair: pair[1] - pair[0]):

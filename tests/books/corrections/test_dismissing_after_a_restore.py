@@ -48,7 +48,7 @@ async def test_an_ending_that_contradicts_a_lost_one_is_parked_until_two_operato
     refunded = {"merchant_receivable:acct_a": 70, "provider_receivable:card_a": -70}
     assert {name: by for name, by in moved.items() if by} == refunded
     await sweep_room(office.settings, "usd")  # refused while anything is parked
-    assert {rule for rule, _ in await office.audit()} == {"transaction_differs", "transaction_without_record"}
+    assert {rule for rule, _ in await office.audit()} == {"transaction_without_record"}
 
     await ledger.restore(3)  # again, and another record of the payment takes the dismissed one's position
     await rewind(ledger.books, ledger.logs)

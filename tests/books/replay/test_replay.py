@@ -6,6 +6,7 @@ from msgspec.structs import replace
 
 from gateway.books.ledger import parking, registry
 from gateway.books.ledger.checkpoints import rewind
+from gateway.books.ledger.checks import ledger_follows_the_logs
 from gateway.books.ledger.periods import archive_periods, close_periods
 from gateway.books.replay import following
 from gateway.books.replay.whole import replay
@@ -97,6 +98,22 @@ async def test_a_record_that_was_parked_replays_from_where_it_was_posted(ledger,
     await ledger.balances()
     found = await replay(ledger.books, ledger.logs)
     assert (found.transactions, found.differences, found.parked) == (2, 0, 0)
+
+
+@pytest.mark.parametrize("others_before", [0, 1])
+async def test_a_lost_transaction_is_rebuilt_from_the_record_that_tells_it_again(ledger, others_before):
+    await ledger.start_poster()
+    lost = payment(777)
+    await ledger.append(*lost)
+    await ledger.balances()
+    await ledger.restore(0)
+    await ledger.append(*payment(888) * others_before, *(replace(each, at_ms=each.at_ms + 9) for each in lost))
+    await rewind(ledger.books, ledger.logs)
+    await ledger.start_poster()
+    await ledger.balances()
+    found = await replay(ledger.books, ledger.logs)
+    assert (found.transactions, found.examples) == (1 + others_before, [])
+    assert [each async for each in ledger_follows_the_logs(ledger.books, ledger.logs)] == []
 
 
 async def test_after_a_restore_only_the_lost_records_transactions_are_differences(ledger):

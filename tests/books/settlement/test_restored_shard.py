@@ -188,4 +188,4 @@ def test_what_files_and_callbacks_had_told_is_heard_again_and_posted_once(tmp_pa
         refused = stack.cli("books", "parked", "dismiss", "1", *options, check=False)
         assert "Nothing is parked at shard 1, position 1" in refused.stderr
         found = json.loads(stack.cli("audit", "--json", check=False).stdout)["violations"]
-        assert {each["rule"] for each in found} == {"transaction_differs"}
+        assert found == []
