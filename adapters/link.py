@@ -1,8 +1,10 @@
 """The messages between the gateway and the CDE. None of them can hold a card number."""
 
 from datetime import date
+from typing import Annotated
+from uuid import UUID
 
-from msgspec import Struct
+from msgspec import Meta, Struct
 
 from adapters.vocabulary import Call, Result
 
@@ -58,9 +60,20 @@ class EraseCards(Message, frozen=True):
     tokens: list[str]
 
 
+class DescribeVault(Message, frozen=True):
+    """Has the vault compared with its witnesses first."""
+
+
+class ReopenVault(Message, frozen=True):
+    losses: list[UUID]
+    approval: bytes  # as JSON, for the vault to keep
+
+
 REPORT_DEADLINE_MS = 10_000  # for a page, and within the CDE's drain
 
-Question = Operate | Inquire | VerifyCallback | DescribeTestCards | FetchReport | EraseCards
+Question = (
+    Operate | Inquire | VerifyCallback | DescribeTestCards | FetchReport | EraseCards | DescribeVault | ReopenVault
+)
 
 
 class Operated(Message, frozen=True):
@@ -93,13 +106,30 @@ class CardsErased(Message, frozen=True):
     pass
 
 
+class VaultState(Message, frozen=True):
+    """Answers DescribeVault and ReopenVault."""
+
+    losses: bytes  # a list, as JSON. The vault is closed while there are any
+    credentials_set_ms: dict[str, int]  # by provider
+    generation: int  # of the keys that seal
+
+
 class CannotAnswer(Message, frozen=True):
     """The CDE lacks something, such as its vault, that it needs for a question other than Operate or Inquire."""
 
     cause: str
 
 
-Answer = Operated | GenuineCallback | RefusedCallback | DescribedTestCards | ReportPage | CardsErased | CannotAnswer
+Answer = (
+    Operated
+    | GenuineCallback
+    | RefusedCallback
+    | DescribedTestCards
+    | ReportPage
+    | CardsErased
+    | VaultState
+    | CannotAnswer
+)
 
 
 # The CDE asks, as JSON over HTTP on the api's internal listener, with `Authorization: Bearer` the link's secret.
@@ -107,6 +137,13 @@ Answer = Operated | GenuineCallback | RefusedCallback | DescribedTestCards | Rep
 
 CHECK_CARD_ENTRY_PATH = "/internal/card_entries"
 REGISTER_CARD_PATH = "/internal/payment_methods"
+WATERMARKS_PATH = "/internal/vault_watermarks"
+
+
+class VaultWatermarks(Struct, frozen=True):
+    """How far each of the vault's runs has got. Answered with the same, as the gateway's stores remember it."""
+
+    runs: dict[UUID, Annotated[int, Meta(ge=0, lt=2**53)]]
 
 
 class CheckCardEntry(Struct, frozen=True):

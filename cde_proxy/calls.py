@@ -24,6 +24,7 @@ from gateway.core.errors import Unavailable
 from gateway.core.link_server import Reply
 from gateway.core.settings import SettingsError
 from gateway.keys import BrokenSeal
+from gateway.storage.restores.losses import StoreClosed
 
 CALLS = Counter("tillgate_provider_calls", "Calls to providers that have ended", ["provider", "step", "outcome"])
 IN_FLIGHT = Gauge("tillgate_provider_calls_in_flight", "Calls to providers under way", multiprocess_mode="livesum")
@@ -98,7 +99,7 @@ class Caller:
             if not isinstance(error, Unavailable):
                 log_bug("the vault could not be read", error, calls[0].call.provider)
             for each in calls:
-                each.end_unsent("vault_unavailable")
+                each.end_unsent("vault_closed" if isinstance(error, StoreClosed) else "vault_unavailable")
         else:
             for each, sealed in zip(calls, cards, strict=True):
                 try:

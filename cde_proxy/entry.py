@@ -5,21 +5,18 @@ from typing import Any, Literal
 import msgspec
 from msgspec import Struct
 
-from adapters.interface import HttpReply, HttpRequest
+from adapters.interface import HttpReply
 from adapters.link import CHECK_CARD_ENTRY_PATH, REGISTER_CARD_PATH, CardEntryAllowed, CheckCardEntry, RegisterCard
-from cde_proxy.egress import Failure, Pool
+from cde_proxy.api_client import ApiClient
 from cde_proxy.entry_limits import EntryLimits
 from cde_proxy.masking import MIN_CARD_DIGITS
 from cde_proxy.validation import TypedCard, read_card
 from cde_proxy.vault import Vault
 from gateway.core.card_numbers import holds_card
-from gateway.core.clock import real_ms
-from gateway.core.errors import Refusal, Unavailable
+from gateway.core.errors import Refusal
 from gateway.core.http import Request, Response, api_key, json_response, read_fields
 from gateway.core.params import parse_params
 from hotpath import holds_card_number
-
-API_TIMEOUT_MS = 6_000  # longer than the api waits for its own stores
 
 _FOR_THE_API = ("billing_details", "metadata", "allow_redisplay")
 
@@ -31,9 +28,8 @@ class _Params(Struct, frozen=True):
 
 
 class CardEntry:
-    def __init__(self, api: Pool, link_secret: str, limits: EntryLimits, vault: Vault) -> None:
+    def __init__(self, api: ApiClient, limits: EntryLimits, vault: Vault) -> None:
         self._api = api
-        self._api_headers = {"Authorization": f"Bearer {link_secret}", "Content-Type": "application/json"}
         self._limits = limits
         self._vault = vault
 
@@ -47,7 +43,7 @@ class CardEntry:
         leaving = {"Authorization": key, "client_secret": params.client_secret, **described}
         _refuse_stray_numbers(leaving, params.card)
 
-        checked = await self._ask_api(CHECK_CARD_ENTRY_PATH, CheckCardEntry(key, params.client_secret))
+        checked = await self._api.ask(CHECK_CARD_ENTRY_PATH, CheckCardEntry(key, params.client_secret))
         if checked.status != 200:
             return _pass_on(checked)
         allowed = msgspec.json.decode(checked.body, type=CardEntryAllowed)
@@ -59,17 +55,10 @@ class CardEntry:
         await self._limits.count(allowed.intent, failed=False)
 
         facts = await self._vault.store(card, allowed.merchant)
-        registered = await self._ask_api(REGISTER_CARD_PATH, RegisterCard(allowed.merchant, facts, described))
+        registered = await self._api.ask(REGISTER_CARD_PATH, RegisterCard(allowed.merchant, facts, described))
         if 400 <= registered.status < 500:  # nothing will ever name this card
             await self._vault.erase([facts.token])
         return _pass_on(registered)
-
-    async def _ask_api(self, path: str, question: Struct) -> HttpReply:
-        request = HttpRequest("POST", path, self._api_headers, msgspec.json.encode(question))
-        reply = await self._api.fetch(request, real_ms() + API_TIMEOUT_MS)
-        if isinstance(reply, Failure):
-            raise Unavailable(f"the api: {reply.cause}")
-        return reply
 
 
 def _refuse_stray_numbers(leaving: dict[str, Any], card: TypedCard) -> None:

@@ -9,6 +9,7 @@ from adapters.link import (
     CannotAnswer,
     CardsErased,
     DescribedTestCards,
+    DescribeVault,
     EraseCards,
     FetchReport,
     GenuineCallback,
@@ -16,6 +17,7 @@ from adapters.link import (
     Operate,
     Question,
     RefusedCallback,
+    ReopenVault,
     VerifyCallback,
 )
 from adapters.sandbox import TEST_CARDS
@@ -23,6 +25,7 @@ from cde_proxy.bugs import log_bug
 from cde_proxy.calls import Caller
 from cde_proxy.masking import MAX_CODE_CHARS, MAX_REFERENCE_CHARS, mask_body, mask_text, reference_fields
 from cde_proxy.reports import fetch_report
+from cde_proxy.restores import VaultGuard
 from gateway.core.clock import real_ms
 from gateway.core.errors import Unavailable
 from gateway.core.link_server import Reply
@@ -30,7 +33,8 @@ from gateway.core.settings import Mode, SettingsError
 
 
 class Questions:
-    def __init__(self, caller: Caller, mode: Mode) -> None:
+    def __init__(self, caller: Caller, guard: VaultGuard, mode: Mode) -> None:
+        self._guard = guard
         self._caller = caller
         self._mode = mode
         self._working: set[asyncio.Task[None]] = set()
@@ -46,6 +50,10 @@ class Questions:
             self._answer_later(fetch_report(self._caller, question), reply)
         elif isinstance(question, EraseCards):
             self._answer_later(self._erase(question.tokens), reply)
+        elif isinstance(question, DescribeVault):
+            self._answer_later(self._guard.describe(), reply)
+        elif isinstance(question, ReopenVault):
+            self._answer_later(self._guard.reopen(question.losses, question.approval), reply)
         elif self._mode == "sandbox":
             self._answer_later(self._describe_test_cards(), reply)
         else:
@@ -53,7 +61,10 @@ class Questions:
 
     def _answer_later(self, work: Coroutine[None, None, Answer], reply: Reply) -> None:
         async def answer() -> None:
-            reply(await work)
+            try:
+                reply(await work)
+            except (Unavailable, SettingsError) as fault:
+                reply(CannotAnswer(str(fault)))
 
         self._working.add(task := asyncio.create_task(answer()))
         task.add_done_callback(self._working.discard)
@@ -78,14 +89,8 @@ class Questions:
         return GenuineCallback(mask_body(callback.body, reference_fields(provider.adapter)), nonce, event_id)
 
     async def _erase(self, tokens: list[str]) -> Answer:
-        try:
-            await self._caller.vault.erase(tokens)
-        except Unavailable as fault:
-            return CannotAnswer(str(fault))
+        await self._caller.vault.erase(tokens)
         return CardsErased()
 
     async def _describe_test_cards(self) -> Answer:
-        try:
-            return DescribedTestCards(await self._caller.vault.seed(TEST_CARDS))
-        except (Unavailable, SettingsError) as fault:
-            return CannotAnswer(str(fault))
+        return DescribedTestCards(await self._caller.vault.seed(TEST_CARDS))

@@ -5,6 +5,8 @@ from collections.abc import AsyncIterator
 
 from adapters.link import Question
 from adapters.registry import connected_providers
+from cde_proxy import restores
+from cde_proxy.api_client import ApiClient
 from cde_proxy.calls import PUBLISH_METRICS_S, Caller
 from cde_proxy.checkout.routes import checkout_routes
 from cde_proxy.codes import Codes, refuse_persistent_redis
@@ -51,14 +53,21 @@ async def serve(settings: Settings, role: Role) -> AsyncIterator[None]:
 
     async with contextlib.AsyncExitStack() as stack:
         database = await stack.enter_async_context(vault_database(settings))
+        api_pool = Pool(link.api, client_tls(link.cde_ca), max_connections=MAX_API_CONNECTIONS)
+        stack.callback(api_pool.close)
+        api = ApiClient(api_pool, link.secret)
+        guard = restores.VaultGuard(database, api, settings.watermarks_file)
+        stack.push_async_callback(guard.drain)
         await database.verify()
+        await stack.enter_async_context(role.repeating(guard.survey, restores.EVERY_S))
+        role.watch("vault open", guard.check_not_closed)  # no need: refunds go on, and it is reopened over the link
         cache = await stack.enter_async_context(Cache(cde.redis))
         role.watch("keys", check_keys, need="keys")
         role.watch("redis", cache.ping)  # saved cards pay without it
 
         codes = Codes(cache)
         stack.push_async_callback(codes.drain)
-        vault = Vault(database, codes, keyring)
+        vault = Vault(database, codes, keyring, guard.check_open)
         accounts = Accounts(providers, database, keyring)
         with contextlib.suppress(Unavailable):  # which readiness reports
             await accounts.refresh()
@@ -72,11 +81,10 @@ async def serve(settings: Settings, role: Role) -> AsyncIterator[None]:
 
         egress_tls = client_tls(cde.egress_ca)
         pools = {name: Pool(each.settings.base_url, egress_tls, cde.egress_proxy) for name, each in providers.items()}
-        api = Pool(link.api, client_tls(link.cde_ca), max_connections=MAX_API_CONNECTIONS)
-        for pool in (*pools.values(), api):
+        for pool in pools.values():
             stack.callback(pool.close)
 
-        entry = CardEntry(api, link.secret, EntryLimits(cache), vault)
+        entry = CardEntry(api, EntryLimits(cache), vault)
         routes = dispatch(
             [
                 ("POST", "/v1/payment_methods", entry.create_payment_method),
@@ -88,7 +96,7 @@ async def serve(settings: Settings, role: Role) -> AsyncIterator[None]:
         await stack.enter_async_context(listen(cde.listen, routes, tls=cde.tls, thin=True))
         caller = Caller(providers, pools, accounts, vault, codes)
         await stack.enter_async_context(role.repeating(caller.publish_metrics, PUBLISH_METRICS_S))
-        questions = Questions(caller, settings.mode)
+        questions = Questions(caller, guard, settings.mode)
         await stack.enter_async_context(
             serve_link(cde.link_listen, link.secret, Question, questions.answer, tls=cde.link_tls)
         )

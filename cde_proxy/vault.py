@@ -1,7 +1,7 @@
 """Cards by token: sealed on the way in, and unsealed for one provider call at a time."""
 
 import base64
-from collections.abc import Mapping
+from collections.abc import Awaitable, Callable, Mapping
 
 from msgspec import Struct
 
@@ -37,7 +37,14 @@ class SealedCard(Struct, frozen=True, gc=False):
 
 
 class Vault:
-    def __init__(self, database: Database, codes: Codes, keyring: Keyring) -> None:
+    def __init__(
+        self,
+        database: Database,
+        codes: Codes,
+        keyring: Keyring,
+        check_open: Callable[[], Awaitable[None]] | None = None,
+    ) -> None:
+        self._check_open = check_open
         self._database = database
         self._codes = codes
         self._keyring = keyring
@@ -45,6 +52,8 @@ class Vault:
 
     async def store(self, card: Card, merchant: str) -> CardFacts:
         facts = _facts(new_id("tok_", _REAL_TIME), card, self._fingerprint(card.number, merchant))
+        if self._check_open:
+            await self._check_open()
         await self._writes.submit(self._seal(facts.token, card))
         return facts
 
@@ -64,9 +73,13 @@ class Vault:
         for token in tokens:
             self._codes.forget(token)
         await self._database.fetch("DELETE FROM cards WHERE token = ANY($1::text[])", tokens)
+        if guard := self._database.guard:
+            guard.note_write(self._database.name)
 
     async def read(self, tokens: list[str]) -> list[SealedCard | None]:
         rows = await self._database.fetch(_SELECT, " ".join(tokens).replace("\0", " "))  # a NUL would fail them all
+        if self._check_open:
+            await self._check_open()
         now_ms = real_ms()
         # Redis is asked only about cards entered a moment ago, so its outage does not even slow a saved card.
         codes = await self._codes.read([row[0] for row in rows if row[2] > now_ms])

@@ -11,7 +11,7 @@ from adapters import link
 from gateway.api.card_numbers import refuse_card_numbers
 from gateway.api.presenter import Presenter
 from gateway.core import logs
-from gateway.core.errors import Refusal
+from gateway.core.errors import Refusal, Unavailable
 from gateway.core.http import Request, Response, api_key, json_response, read_body
 from gateway.core.params import parse_params
 from gateway.core.routes import dispatch
@@ -23,6 +23,8 @@ from gateway.payments.customers import Customers
 from gateway.payments.plane import Caller, Plane
 from gateway.payments.resolution.reconciliation import apply_transition, open_operation_ids
 from gateway.payments.rules.attempts import check_confirmable
+from gateway.storage.database import Database
+from gateway.storage.restores.witnesses import StoreWitness, Watermarks, merge
 from gateway.wire.params import MethodUpdate
 
 T = TypeVar("T")
@@ -48,6 +50,7 @@ class InternalApi:
             [
                 ("POST", link.CHECK_CARD_ENTRY_PATH, self._check_card_entry),
                 ("POST", link.REGISTER_CARD_PATH, self._register_card),
+                ("POST", link.WATERMARKS_PATH, self._witness_vault),
                 ("POST", TRANSITIONS_PATH, self._transitions),
                 ("GET", OPEN_OPERATIONS_PATH, self._open_operations),
             ]
@@ -78,6 +81,22 @@ class InternalApi:
         caller = Caller(merchant, self._plane.shard(merchant.shard), logs.request_id.get() or "")
         method = await self._customers.register_card(caller, entry.card, parse_params(entry.fields, MethodUpdate))
         return json_response(self._presenter.shape("payment_method", method))
+
+    async def _witness_vault(self, request: Request, _id: str) -> Response:
+        told = {"vault": {str(run): ms for run, ms in (await _read(request, link.VaultWatermarks)).runs.items()}}
+        heard: Watermarks = {}
+
+        async def hear(store: Database) -> bool:
+            try:
+                merge(heard, await StoreWitness(store).exchange(told, {}))
+            except Unavailable:
+                return False
+            return True
+
+        stores = [self._plane.control, *(shard.database for shard in self._plane.shards)]
+        if not any(await asyncio.gather(*map(hear, stores))):
+            raise Unavailable("no store answers")
+        return json_response({"runs": heard.get("vault", {})})
 
     async def _transitions(self, request: Request, _id: str) -> Response:
         batch = await _read(request, _Transitions)

@@ -1,19 +1,25 @@
 """Who is running a command, and the entry that its change leaves in the audit trail."""
 
+import functools
 import os
+import sys
 from collections.abc import Callable, Mapping
-from functools import partial
+from contextvars import ContextVar
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any, cast
 
 import typer
 
-from gateway.cli.shell import UNUSABLE, Body, command, fail, report
+from gateway.cli.shell import UNUSABLE, Body, command, config_path, fail, report
+from gateway.core.errors import Unavailable
 from gateway.core.settings import Settings
+from gateway.core.settings_file import load_settings
 from gateway.merchants.onboarding import Witness
+from gateway.office import lost_changes
 from gateway.operators import trail
 from gateway.operators.operator import Operator, Role, authenticate
 from gateway.storage.database import Database
+from gateway.storage.restores.survey import survey
 from gateway.storage.stores import control_database
 
 CREDENTIAL_VARIABLE = "TILLGATE_OPERATOR"
@@ -25,6 +31,7 @@ As = Annotated[Path | None, typer.Option("--as", metavar="FILE", help=_AS_HELP)]
 Reason = Annotated[str, typer.Option(metavar="TEXT", help="Why, for the audit trail.")]
 
 RECORDED: set[tuple[str, str]] = set()  # each command that leaves an entry, by its function's module and name
+_checked: ContextVar[bool] = ContextVar("checked", default=False)  # for a restore, by this command
 
 
 def recorded(app: typer.Typer, name: str) -> Callable[[Body], Body]:
@@ -38,6 +45,29 @@ def recorded(app: typer.Typer, name: str) -> Callable[[Body], Body]:
         return command(app, name)(body)
 
     return register
+
+
+def copied(body: Body) -> Body:
+    """For a command whose change to the control store a restore must not undo."""
+
+    @functools.wraps(body)
+    async def copying(**arguments: Any) -> None:
+        await check_for_restore()
+        await body(**arguments)
+        try:
+            await lost_changes.copy_now(arguments["settings"])
+        except Unavailable as fault:
+            print(f"tillgate: This is done, but {fault}. The scheduler will copy it.", file=sys.stderr)
+
+    return cast(Body, copying)
+
+
+async def check_for_restore() -> None:
+    """Closes the control store if it has gone back, and takes away again the rights that this brought back."""
+    if not _checked.get():
+        _checked.set(True)
+        if "control" in (await survey(settings := load_settings(config_path()))).closed:
+            await lost_changes.reapply_if_closed(settings)
 
 
 def given_credential(file: Path | None) -> str | None:
@@ -61,12 +91,15 @@ def required_credential(file: Path | None) -> str:
 
 
 async def operator(control: Database, file: Path | None) -> Operator:
-    return await authenticate(control, required_credential(file))
+    credential = required_credential(file)
+    await check_for_restore()
+    return await authenticate(control, credential)
 
 
 async def anyone(settings: Settings, control: Database, file: Path | None) -> Operator | None:
     """For a change that a sandbox allows with no credential. One that is given must still be good."""
     credential = given_credential(file) if settings.mode == "sandbox" else required_credential(file)
+    await check_for_restore()
     return None if credential is None else await authenticate(control, credential)
 
 
@@ -74,7 +107,7 @@ async def witness(settings: Settings, control: Database, file: Path | None, role
     actor = await anyone(settings, control, file)
     if actor is not None:
         actor.require(role)
-    return partial(trail.record, actor)
+    return functools.partial(trail.record, actor)
 
 
 async def announce(

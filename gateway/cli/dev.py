@@ -91,7 +91,7 @@ def dev(
                 start_postgres(supervisor, programs, plan.clusters)
             merchant = asyncio.run(_set_up(folder, plan, state))
             links = asyncio.run(_enrolment_links(folder, plan.settings))
-            closed = asyncio.run(survey(load_settings(folder / SETTINGS_FILE))).closed
+            closed = asyncio.run(survey(load_settings(folder / SETTINGS_FILE), without=())).closed
             _start_roles(supervisor, folder, plan.settings, Readiness(just_started=bool(closed)))
             for store in sorted(closed):
                 _say(f"{StoreClosed(store)}.", sys.stderr)

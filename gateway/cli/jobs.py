@@ -15,6 +15,7 @@ from gateway.books.settlement.upkeep import keeping_up
 from gateway.core.priority import give_way
 from gateway.core.runner import Role
 from gateway.core.settings import Settings
+from gateway.office import card_recovery
 from gateway.office.kinds import actions
 from gateway.operators import watch as operators_watch
 from gateway.payments.erasure import eraser
@@ -22,6 +23,7 @@ from gateway.payments.opening import open_plane
 from gateway.payments.resolution.callbacks import Callbacks
 from gateway.payments.resolution.expiry import Expiry
 from gateway.payments.resolution.sweep import sweeping
+from gateway.storage.changes import copies
 from gateway.storage.stores import books_database
 
 TIDY_EVERY_S = 10
@@ -33,7 +35,14 @@ async def serve(settings: Settings, role: Role) -> AsyncIterator[None]:
         await jobs.enter_async_context(role.repeating(Callbacks(plane).forget_nonces, TIDY_EVERY_S))
         counting = partial(operators_watch.count_elevations, plane.control)
         await jobs.enter_async_context(role.repeating(counting, operators_watch.EVERY_S))
+        copying = partial(copies.copy_changes, settings, plane.control, [each.database for each in plane.shards])
+        await jobs.enter_async_context(role.repeating(copying, copies.EVERY_S))
+        await jobs.enter_async_context(
+            role.repeating(partial(card_recovery.watch_vault, plane), card_recovery.WATCH_EVERY_S)
+        )
         for shard in plane.shards:
+            copying = partial(copies.copy_changes, settings, shard.database, [plane.control])
+            await jobs.enter_async_context(role.repeating(copying, copies.EVERY_S))
             expiry = Expiry(plane, shard)
             await jobs.enter_async_context(sweeping(role, expiry.claim_due, expiry.expire))
             await jobs.enter_async_context(role.repeating(expiry.forget_keys, TIDY_EVERY_S))

@@ -38,17 +38,23 @@ _SHOWN_ONCE = "Only a hash is kept, so a key cannot be shown again."
 
 
 @recorded(merchants, "create")
+@acting.copied
 async def create(
     settings: Settings,
     name: Annotated[str, typer.Argument(metavar="NAME", help="Its trading name.")],
+    lost_id: Annotated[
+        str | None, typer.Option("--id", metavar="MERCHANT", help="Bring back a merchant that a restore has lost.")
+    ] = None,
     actor: As = None,
     as_json: AsJson = False,
 ) -> None:
     """Create a merchant, on the shard that has the fewest, with a secret and a publishable key."""
     async with control_database(settings) as control:
         witness = await acting.witness(settings, control, actor, Role.MERCHANTS)
-        new = await onboarding.create_merchant(control, settings, name, witness)
+        new = await onboarding.create_merchant(control, settings, name, witness, lost_id=lost_id)
     text = f"Merchant         {new.id}\nSecret key       {new.secret_key}\nPublishable key  {new.publishable_key}"
+    if lost_id is not None:
+        text += "\nIt has the default terms, and its payouts are paused. Change both with `merchants set`."
     report(new, as_json, f"{text}\n{_SHOWN_ONCE}")
 
 
@@ -61,6 +67,7 @@ async def list_merchants(settings: Settings, as_json: AsJson = False) -> None:
 
 
 @showing(merchants, "set", MERCHANTS, ours=_TERMS)
+@acting.copied
 async def set_terms(
     settings: Settings,
     merchant: MerchantId,
@@ -126,6 +133,7 @@ async def set_terms(
 
 
 @recorded(keys, "issue")
+@acting.copied
 async def issue(
     settings: Settings,
     merchant: MerchantId,
@@ -170,6 +178,7 @@ async def list_keys(settings: Settings, merchant: MerchantId, as_json: AsJson = 
 
 
 @recorded(keys, "rotate")
+@acting.copied
 async def rotate(
     settings: Settings,
     key: KeyId,
@@ -186,6 +195,7 @@ async def rotate(
 
 
 @recorded(keys, "revoke")
+@acting.copied
 async def revoke(settings: Settings, key: KeyId, actor: As = None, as_json: AsJson = False) -> None:
     """Stop a key from working, on every worker within five seconds."""
     async with control_database(settings) as control:

@@ -74,6 +74,7 @@ def _report_proposal(proposal: Proposal, name: str, code: str, as_json: bool) ->
 
 
 @recorded(operators, "init")
+@acting.copied
 async def init(settings: Settings, name: Name, out: Out, as_json: AsJson = False) -> None:
     """Become one of the first two operators, with every role. It works twice in an installation's life."""
     name = _name(name)
@@ -121,6 +122,7 @@ async def set_roles(
 
 
 @recorded(operators, "enrol")
+@acting.copied
 async def enrol(settings: Settings, out: Out, as_json: AsJson = False) -> None:
     """Trade the proposer's and the approver's codes for a credential. It asks for them, or reads standard input."""
     if sys.stdin.isatty():
@@ -138,6 +140,7 @@ async def enrol(settings: Settings, out: Out, as_json: AsJson = False) -> None:
 
 
 @recorded(operators, "rotate")
+@acting.copied
 async def rotate(settings: Settings, out: Out, actor: As = None, as_json: AsJson = False) -> None:
     """Replace your own credential. The old one stops working at once."""
     async with control_database(settings) as control:
@@ -148,6 +151,7 @@ async def rotate(settings: Settings, out: Out, actor: As = None, as_json: AsJson
 
 
 @recorded(operators, "revoke")
+@acting.copied
 async def revoke(
     settings: Settings, name: Name, reason: Reason = "", actor: As = None, as_json: AsJson = False
 ) -> None:
@@ -159,6 +163,7 @@ async def revoke(
 
 
 @recorded(operators, "remove")
+@acting.copied
 async def remove(
     settings: Settings, name: Name, reason: Reason = "", actor: As = None, as_json: AsJson = False
 ) -> None:

@@ -73,6 +73,7 @@ async def show(settings: Settings, proposal_id: ProposalId, as_json: AsJson = Fa
 
 
 @showing(commands, "approve", FINANCE)
+@acting.copied
 async def approve(settings: Settings, proposal_id: ProposalId, actor: As = None, as_json: AsJson = False) -> None:
     """Approve another operator's proposal, which carries it out."""
     async with control_database(settings) as control:
@@ -87,6 +88,7 @@ async def approve(settings: Settings, proposal_id: ProposalId, actor: As = None,
 
 
 @showing(commands, "reject", FINANCE)
+@acting.copied
 async def reject(
     settings: Settings, proposal_id: ProposalId, reason: Reason = "", actor: As = None, as_json: AsJson = False
 ) -> None:

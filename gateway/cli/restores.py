@@ -18,7 +18,7 @@ from gateway.core.settings import Settings
 from gateway.office import restores
 from gateway.office.lost_items import LostItem
 from gateway.operators.operator import Role
-from gateway.storage.restores.losses import Loss, close_store, open_losses
+from gateway.storage.restores.losses import close_store
 from gateway.storage.restores.survey import survey
 from gateway.storage.stores import control_database, database_named
 
@@ -33,14 +33,10 @@ _ROW = "  {:<30} {:<14} {:>18}  {:<12} {}"  # fixed widths, since rows are print
 @showing(commands, "status", PLAIN)
 async def status(settings: Settings, as_json: AsJson = False) -> None:
     """Compare every store with its witnesses. Exits with 1 if any is closed or does not answer."""
-    found = await survey(settings)
-    closed: dict[str, list[Loss]] = {}
-    for name in sorted(found.closed):
-        async with database_named(settings, name) as store:
-            closed[name] = await open_losses(store)
+    closed, silent = await restores.closed_stores(settings)
     lines = [f"{name}: {restores.describe_loss(each)}" for name, losses in closed.items() for each in losses]
-    lines += [f"{name} does not answer." for name in sorted(found.silent)]
-    report({"closed": closed, "silent": sorted(found.silent)}, as_json, "\n".join(lines) or "No store has gone back.")
+    lines += [f"{name} does not answer." for name in silent]
+    report({"closed": closed, "silent": silent}, as_json, "\n".join(lines) or "No store has gone back.")
     if lines:
         raise typer.Exit(REFUSED)
 
@@ -59,9 +55,13 @@ async def declare(settings: Settings, name: StoreName, actor: As = None, as_json
 @showing(commands, "recover", FINANCE, needs_case=True)
 async def recover(settings: Settings, name: StoreName, actor: As = None, as_json: AsJson = False) -> None:
     """Bring back what other stores remember of a closed store, and list what it lost. Safe to run again."""
-    store = database_named(settings, name).name
+    store = restores.store_named(settings, name)
     await acting.announce(settings, actor, Role.FINANCE, "store.recover", store, {})
-    await (_print_json if as_json else _print_table)(restores.recover(settings, name))
+    if restores.steps_for(store).recover:
+        await (_print_json if as_json else _print_table)(restores.recover(settings, name))
+    else:
+        notes = (await restores.prepare_reopening(settings, store)).notes
+        report({"notes": notes}, as_json, "\n".join(map(spelt_out, notes)))
 
 
 async def _print_json(items: AsyncIterator[LostItem]) -> None:

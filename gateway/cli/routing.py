@@ -116,6 +116,7 @@ async def list_policies(settings: Settings, as_json: AsJson = False) -> None:
 
 
 @recorded(routing, "drain")
+@acting.copied
 async def drain(
     settings: Settings, provider: Provider, reason: Reason = "", actor: As = None, as_json: AsJson = False
 ) -> None:
@@ -124,6 +125,7 @@ async def drain(
 
 
 @recorded(routing, "undrain")
+@acting.copied
 async def undrain(
     settings: Settings, provider: Provider, reason: Reason = "", actor: As = None, as_json: AsJson = False
 ) -> None:

@@ -15,7 +15,7 @@ from gateway.core.errors import Refusal
 from gateway.core.settings import Settings
 from gateway.operators import elevation
 from gateway.operators.masking import Veil
-from gateway.operators.operator import Role, authenticate
+from gateway.operators.operator import Role
 from gateway.storage.stores import control_database
 
 Roles = tuple[Role, ...]
@@ -81,7 +81,7 @@ async def _begin(
         return
     credential = acting.given_credential(file) if case is None else acting.required_credential(file)
     async with control_database(settings) as control:
-        operator = None if credential is None else await authenticate(control, credential)
+        operator = None if credential is None else await acting.operator(control, file)
         may_unmask = operator is not None and bool(set(roles) & set(operator.roles))
         if case is not None and not may_unmask:
             fail(f"To see this unmasked takes the {' or '.join(roles)} role.")

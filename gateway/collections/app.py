@@ -11,6 +11,7 @@ import msgspec
 from gateway.core.errors import Refusal, overloaded
 from gateway.core.http import Handler, Request, Response, api_key, read_body
 from gateway.core.params import invalid
+from gateway.storage.database import Database
 
 T = TypeVar("T")
 
@@ -24,7 +25,8 @@ MAX_PAGE_ITEMS = 1_000
 
 
 class App:
-    def __init__(self, key: str, routes: Iterable[Route]) -> None:
+    def __init__(self, key: str, routes: Iterable[Route], store: Database) -> None:
+        self._store = store
         self._key = key.encode()
         self._in_flight = 0
         self._targets: dict[re.Pattern[str], dict[str, Callable[..., Awaitable[Response]]]] = {}
@@ -41,6 +43,8 @@ class App:
             return await self._resolve(request.method, request.raw_path.partition("?")[0])(request)
         finally:
             self._in_flight -= 1
+            if request.method != "GET" and self._store.guard:  # so that a restore to just before it is found
+                self._store.guard.note_write(self._store.name)
 
     def _resolve(self, method: str, path: str) -> Handler:
         for pattern, targets in self._targets.items():

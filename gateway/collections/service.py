@@ -38,6 +38,6 @@ async def serve_on(settings: Settings, role: Role, clock: Clock) -> AsyncIterato
         plane = Plane(settings, section, role, database, clock)
         convergence = await stack.enter_async_context(serve_convergence(plane))
         routes = convergence.table() + await stack.enter_async_context(open_segmentation(plane, convergence.standing))
-        app = App(section.key, routes)
+        app = App(section.key, routes, database)
         await stack.enter_async_context(listen(section.listen, app, shared=role.shares_ports, tls=section.tls))
         yield plane

@@ -14,13 +14,17 @@ from gateway.console.pages import ROUTES
 from gateway.console.rendering import render
 from gateway.console.visit import OUTAGES, Done, Route, View, Visit
 from gateway.core.clock import real_ms
-from gateway.core.errors import Refusal, Uncertain
+from gateway.core.errors import Refusal, Unavailable, Uncertain
 from gateway.core.http import Request, Response, json_response, read_body, read_fields
 from gateway.core.logs import log
 from gateway.core.routes import Routes
 from gateway.core.settings import Settings
+from gateway.office import lost_changes
 from gateway.operators import elevation, sessions, trail
+from gateway.storage.changes.copies import copy_changes
 from gateway.storage.database import Database
+from gateway.storage.restores.losses import read_run
+from gateway.storage.restores.survey import survey
 
 NOTICE_LIFETIME_S = 30  # only to outlive a redirect
 _STATIC = {"/console.css": "text/css", "/console.js": "text/javascript"}
@@ -41,6 +45,7 @@ class Site:
     def __init__(self, settings: Settings, control: Database, stack: contextlib.AsyncExitStack) -> None:
         self._backend = Backend(settings, control, stack)
         self._ceremony = Ceremony(self._backend)
+        self._surveyed_run = ""  # of the control store
         self._origin = self._backend.section.public_url
         self._is_secure = self._origin.startswith("https:")
         # Browsers share cookies between a host's ports, where several stacks may be.
@@ -76,6 +81,7 @@ class Site:
             return _html(render(_DOORS[path], None))
         elif path == "/favicon.ico":
             return Response(status=204)
+        await self._check_for_restore()
         secret = request.cookies.get(self._cookie, "")
         session = (
             secret and secret.isascii() and await sessions.resume(backend.control, backend.notary, secret, real_ms())
@@ -94,7 +100,17 @@ class Site:
             status, message = _told(error, request)
             return _html(render("problem.html", visit, problem=message), status)
 
+    async def _check_for_restore(self) -> None:
+        """Before anybody is recognised, so that no right which a restore has brought back is used."""
+        backend = self._backend
+        if (run := await read_run(backend.control)).id != self._surveyed_run:
+            await survey(backend.settings)
+            self._surveyed_run, run = run.id, await read_run(backend.control)
+        if run.closed_ms is not None:
+            await lost_changes.reapply_if_closed(backend.settings)
+
     async def _passkey(self, request: Request) -> Response:
+        await self._check_for_restore()
         try:
             message = msgspec.json.decode(await read_body(request), type=Message)
         except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
@@ -142,6 +158,8 @@ class Site:
                 return _html(await self._page(visit, back, problem=message), status)
             except (Refusal, *OUTAGES):
                 return _html(render("problem.html", replace(visit, path=back), problem=message), status)
+        with contextlib.suppress(Unavailable):  # the scheduler then copies it
+            await copy_changes(self._backend.settings, self._backend.control, self._backend.stores.shards)
         if isinstance(result, View):
             return _html(render(result.template, replace(visit, path=back), **result.values))
         return self._conclude(result, back)

@@ -25,6 +25,7 @@ WHERE approved_content(proposal, 'routing.activate', 'routing')->>'policy' IS DI
 UNION ALL
 SELECT name, 'this operator was added with no approved proposal' FROM operators
 WHERE founder IS NULL AND approved_content(proposal, 'operator.add', 'admin')->>'name' IS DISTINCT FROM name
+  AND NOT EXISTS (SELECT FROM audit_trail WHERE subject = name AND action = 'store.reapply.operator')
 """
 
 

@@ -9,6 +9,7 @@ from gateway.core.settings import Mode
 from gateway.merchants.credentials import Credential, check_mode, digest_of
 from gateway.merchants.merchant import Merchant
 from gateway.storage.database import Database
+from gateway.storage.restores.losses import StoreClosed, read_run
 
 REFRESH_S = 1.0  # a revoked key must stop working within five seconds
 PAGE_ROWS = 10_000
@@ -29,22 +30,26 @@ class Directory:
         self._merchants: dict[str, Merchant] = {}
         self._credentials: dict[str, Credential] = {}
         self._revision = 0
-        self._loaded = False
+        self._run: str | None = None  # of the control store, once all of it has been read
+        self._closed = False
         self._refreshes = Batcher(self._catch_up)  # a flood of unknown keys shares one query at a time
 
     async def refresh(self) -> None:
         await self._refreshes.submit(None)
 
     async def check_loaded(self) -> None:
-        if not self._loaded:
+        if self._run is None:
             await self.refresh()
+        self._require_open()
 
     async def authenticate(self, key: str) -> tuple[Merchant, Credential]:
+        self._require_open()
         digest = digest_of(key)
         credential = self._credentials.get(digest)
         if credential is None or credential.merchant not in self._merchants:
             check_mode(key, self._mode)
             await self.refresh()  # so that a new key works at once
+            self._require_open()
             credential = self._credentials.get(digest)
             if credential is None:
                 raise Refusal(None, "Invalid API key. Check that it was copied whole.", status=401)
@@ -55,19 +60,37 @@ class Directory:
     async def merchant(self, merchant_id: str) -> Merchant:
         if merchant_id not in self._merchants:
             await self.refresh()
+        self._require_open()
         return self._merchants[merchant_id]
 
+    def _require_open(self) -> None:
+        if self._closed:
+            raise StoreClosed(self._control.name)
+
     async def _catch_up(self, askers: list[None]) -> list[None]:
+        run = await read_run(self._control)
+        if run.closed_ms is not None:
+            self._closed, self._run = True, None
+        elif run.id == self._run:
+            self._revision = await self._read(self._revision, self._merchants, self._credentials)
+        else:  # a store that was restored uses its revisions again. The old copy serves until the new one is whole
+            merchants: dict[str, Merchant] = {}
+            credentials: dict[str, Credential] = {}
+            self._revision = await self._read(0, merchants, credentials)
+            self._merchants, self._credentials, self._run, self._closed = merchants, credentials, run.id, False
+        return askers
+
+    async def _read(self, after: int, merchants: dict[str, Merchant], credentials: dict[str, Credential]) -> int:
+        """Adds what has changed since a revision, and gives the latest."""
         while True:
-            rows = await self._control.fetch(_CHANGES, self._revision, PAGE_ROWS)
+            rows = await self._control.fetch(_CHANGES, after, PAGE_ROWS)
             for revision, is_merchant, body in rows:
                 if is_merchant:
                     merchant = msgspec.json.decode(body, type=Merchant)
-                    self._merchants[merchant.id] = merchant
+                    merchants[merchant.id] = merchant
                 else:
                     credential = msgspec.json.decode(body, type=Credential)
-                    self._credentials[credential.digest] = credential
-                self._revision = revision
+                    credentials[credential.digest] = credential
+                after = revision
             if len(rows) < PAGE_ROWS:
-                self._loaded = True
-                return askers
+                return after

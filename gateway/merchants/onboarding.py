@@ -5,11 +5,11 @@ from collections.abc import Awaitable, Callable, Mapping
 import msgspec
 from msgspec import Struct
 
-from gateway.core.errors import Refusal, no_such
-from gateway.core.ids import new_id
+from gateway.core.errors import Mistyped, Refusal, no_such
+from gateway.core.ids import new_id, shard_of
 from gateway.core.settings import Settings, required
 from gateway.merchants.credentials import Credential, Kind, digest_of, new_key
-from gateway.merchants.merchant import Merchant, Terms, require_sound
+from gateway.merchants.merchant import Merchant, PayoutSchedule, Terms, require_sound
 from gateway.storage.business_time import read_clock
 from gateway.storage.database import Database
 from gateway.storage.schema import Connection
@@ -46,16 +46,27 @@ class IssuedKey(Struct, frozen=True):
 
 
 async def create_merchant(
-    control: Database, settings: Settings, name: str, witness: Witness = _unwitnessed, terms: Terms | None = None
+    control: Database,
+    settings: Settings,
+    name: str,
+    witness: Witness = _unwitnessed,
+    terms: Terms | None = None,
+    lost_id: str | None = None,
 ) -> Onboarded:
+    """`lost_id` is that of one which a restore has lost. Its terms are not known, so its payouts start paused."""
     name = name.strip()
     if not name.isprintable() or not 0 < len(name) <= MAX_NAME_CHARS or holds_card_number(name):
         raise Refusal(None, f"A merchant's name is 1 to {MAX_NAME_CHARS} printable characters, with no card number.")
     clock = await read_clock(control)
     async with control.transaction() as connection:
         await _take_turn(connection)
-        shard = await connection.fetchval(_EMPTIEST_SHARD, len(required(settings.shards, "shards")))
-        merchant = new_id("acct_", clock, shard)
+        shards = len(required(settings.shards, "shards"))
+        if lost_id is None:
+            shard = await connection.fetchval(_EMPTIEST_SHARD, shards)
+            merchant = new_id("acct_", clock, shard)
+        else:
+            merchant, terms = lost_id.strip(), Terms(payouts=PayoutSchedule("paused"))
+            shard = await _shard_of_lost(connection, merchant, shards)
         await connection.execute(
             "INSERT INTO merchants VALUES ($1, $2, $3, $4)", merchant, shard, name, terms or Terms()
         )
@@ -134,6 +145,15 @@ async def revoke_key(control: Database, key_id: str, witness: Witness) -> Creden
         await connection.execute("UPDATE credentials SET revoked = true WHERE id = $1", credential.id)
         await witness(connection, "key.revoke", credential.merchant, {"key": credential.id})
         return await _credential(connection, credential.id)
+
+
+async def _shard_of_lost(connection: Connection, merchant_id: str, shards: int) -> int:
+    shard = shard_of(merchant_id) if merchant_id.startswith("acct_") else None
+    if shard is None or shard >= shards:
+        raise Mistyped("That is not the id of a merchant on one of these shards. Copy it from `restores recover`.")
+    if await connection.fetchval("SELECT true FROM merchants WHERE id = $1", merchant_id):
+        raise Refusal(None, f"{merchant_id} is not lost. To give it a key, run `merchants keys issue`.")
+    return shard
 
 
 async def _take_turn(connection: Connection) -> None:

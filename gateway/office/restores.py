@@ -1,15 +1,18 @@
 """Recovering a store that has gone back, and reopening it, which takes two finance operators."""
 
-from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from functools import partial
 
 from msgspec import Struct
 
 from gateway.core.clock import iso
-from gateway.core.errors import Refusal
+from gateway.core.errors import Refusal, Unavailable
 from gateway.core.settings import Settings
+from gateway.office import card_recovery
+from gateway.office.collections_recovery import recover_collections
+from gateway.office.control_recovery import recover_control
 from gateway.office.lost_items import LostItem
-from gateway.operators import proposals
+from gateway.operators import proposals, trail
 from gateway.operators.notary import Notary
 from gateway.operators.operator import Operator, Role
 from gateway.operators.proposals import Effect, Kind, Proposal
@@ -19,10 +22,13 @@ from gateway.storage.restores.survey import survey
 from gateway.storage.schema import Connection
 from gateway.storage.stores import database_named
 
+VAULT = "vault"  # which is reached through the CDE
+
 
 class Reopening(Struct, frozen=True):
     store: str
     losses: list[Loss]  # their ids are random, so an approval is no good for another restore
+    notes: list[str] = []
 
 
 class Steps(Struct, frozen=True):
@@ -32,6 +38,8 @@ class Steps(Struct, frozen=True):
     recover: Callable[[Settings, Database], AsyncIterator[LostItem]] | None = None
     # Raises a Refusal that says what is still to be done. It is asked at the proposal, and again at the approval.
     require_ready: Callable[[Settings, Database], Awaitable[None]] | None = None
+    # Takes away again what the restore brought back, and gives notes for both operators. Every proposal runs it.
+    prepare: Callable[[Settings, str, Sequence[Loss]], Awaitable[list[str]]] | None = None
 
 
 async def _reopened_otherwise(_settings: Settings, _books: Database) -> None:
@@ -39,29 +47,49 @@ async def _reopened_otherwise(_settings: Settings, _books: Database) -> None:
 
 
 STEPS: Mapping[str, Steps] = {
-    "shard": Steps(),
+    "shard": Steps(prepare=card_recovery.recover_shards_cards),
     "books": Steps(require_ready=_reopened_otherwise),
-    "control": Steps(),
-    "vault": Steps(),
-    "collections": Steps(),
+    "control": Steps(prepare=recover_control),
+    VAULT: Steps(prepare=card_recovery.recover_vault),
+    "collections": Steps(prepare=recover_collections),
 }
 
 
-def steps_for(store: Database) -> Steps:
-    return STEPS[store.name.partition(" ")[0]]
+def store_named(settings: Settings, name: str) -> str:
+    return VAULT if name.strip().lower() == VAULT else database_named(settings, name).name
+
+
+def steps_for(store: str) -> Steps:
+    return STEPS[store.partition(" ")[0]]
+
+
+async def closed_stores(settings: Settings) -> tuple[dict[str, list[Loss]], list[str]]:
+    """Also gives those that do not answer. A host that has the vault's address needs no CDE for this."""
+    found = await survey(settings, without=())
+    closed, silent = {}, found.silent
+    for name in sorted(found.closed):
+        async with database_named(settings, name) as store:
+            closed[name] = await open_losses(store)
+    if settings.link and not settings.vault:
+        try:
+            if losses := await card_recovery.vault_losses(settings):
+                closed[VAULT] = losses
+        except Unavailable:
+            silent.add(VAULT)
+    return closed, sorted(silent)
 
 
 async def recover(settings: Settings, name: str) -> AsyncIterator[LostItem]:
     await survey(settings)
     async with database_named(settings, name, bulk=True) as store:
-        if (step := steps_for(store).recover) is None:
+        if (step := steps_for(store.name).recover) is None:
             raise Refusal(None, f"No other store can tell what {store.name} has lost. See the restore guide.")
         async for item in step(settings, store):
             yield item
 
 
 def reopening_kind(settings: Settings) -> Kind:
-    return Kind("store.reopening", Role.FINANCE, partial(_carry_out, settings), Notary(settings), _describe)
+    return Kind(trail.REOPENING, Role.FINANCE, partial(_carry_out, settings), Notary(settings), _describe)
 
 
 def describe_loss(loss: Loss) -> str:
@@ -69,13 +97,17 @@ def describe_loss(loss: Loss) -> str:
     return f"Closed at {iso(loss.noticed_ms)}, because {loss.cause}. {kept}, and was in use until {iso(loss.seen_ms)}."
 
 
+async def prepare_reopening(settings: Settings, store: str) -> Reopening:
+    await survey(settings)
+    losses, prepare = await _losses_if_ready(settings, store), steps_for(store).prepare
+    return Reopening(store, losses, await prepare(settings, store, losses) if prepare else [])
+
+
 async def propose_reopening(
     settings: Settings, control: Database, proposer: Operator, name: str, reason: str
 ) -> tuple[Proposal, str]:
-    await survey(settings)
-    async with database_named(settings, name) as store:
-        reopening = Reopening(store.name, await open_losses(store))
-        await _check(settings, store, reopening)
+    proposer.require(Role.FINANCE)
+    reopening = await prepare_reopening(settings, store_named(settings, name))
     async with control.transaction() as connection:
         proposal = await proposals.propose(connection, proposer, reopening_kind(settings), reopening, reason)
     return proposal, _describe(proposal)
@@ -86,23 +118,32 @@ def _describe(proposal: Proposal) -> str:
     lines = [
         f"Reopen {reopening.store}, and do without whatever it still lacks.",
         *map(describe_loss, reopening.losses),
+        *reopening.notes,
     ]
     return "\n".join(lines)
 
 
-async def _check(settings: Settings, store: Database, reopening: Reopening) -> None:
-    if not (losses := await open_losses(store)):
-        raise Refusal(None, f"{store.name} is not closed.")
-    if losses != reopening.losses:
-        raise Refusal(None, f"More has been found missing from {store.name} since this was proposed. Propose it again.")
-    if require_ready := steps_for(store).require_ready:
-        await require_ready(settings, store)
+async def _losses_if_ready(settings: Settings, name: str) -> list[Loss]:
+    if name == VAULT:
+        losses = await card_recovery.vault_losses(settings)
+    else:
+        async with database_named(settings, name) as store:
+            if (losses := await open_losses(store)) and (require_ready := steps_for(name).require_ready):
+                await require_ready(settings, store)
+    if not losses:
+        raise Refusal(None, f"{name} is not closed.")
+    return losses
 
 
 async def _carry_out(settings: Settings, _control: Connection, proposal: Proposal) -> Effect:
     """The store keeps the signed approval, so its evidence is there even if the control store's commit then fails."""
     reopening = proposal.read(Reopening)
-    async with database_named(settings, reopening.store) as store:
-        await _check(settings, store, reopening)
-        await reopen_store(store, [each.id for each in reopening.losses], proposal.approval)
-    return Effect(f"{reopening.store} is open. The roles take it up within a few seconds.")
+    name, losses = reopening.store, reopening.losses
+    if await _losses_if_ready(settings, name) != losses:
+        raise Refusal(None, f"More has been found missing from {name} since this was proposed. Propose it again.")
+    if name == VAULT:
+        await card_recovery.reopen_vault(settings, losses, proposal.approval)
+    else:
+        async with database_named(settings, name) as store:
+            await reopen_store(store, [each.id for each in losses], proposal.approval)
+    return Effect(f"{name} is open. The roles take it up within a few seconds.")

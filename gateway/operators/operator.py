@@ -21,6 +21,7 @@ _TURN_LOCK = 7_411_010
 _HOLDER = """
 SELECT name, roles FROM operator_credentials JOIN operators ON name = operator
 WHERE digest = $1 AND NOT revoked AND NOT removed
+  AND NOT EXISTS (SELECT FROM lost_runs WHERE approval IS NULL AND run NOT IN (SELECT run FROM recovered_losses))
 """
 
 

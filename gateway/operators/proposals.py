@@ -156,7 +156,7 @@ async def approve(
             )
             proposal = replace(proposal, approval_signature=kind.notary.sign(approval_statement(proposal.approval)))
         try:
-            proposal = await _decide(connection, approver, proposal, "", approved=True)
+            proposal = await decide(connection, approver, proposal, "", approved=True)
         except asyncpg.CheckViolationError as error:
             raise Refusal(None, f"{proposal.id} cannot be approved: {error}.") from None
         return proposal, await kind.carry_out(connection, proposal)
@@ -182,12 +182,12 @@ async def reject(control: Database, operator: Operator, proposal_id: str, reason
         proposal = await _pending(connection, proposal_id)
         if operator.name != proposal.proposer:
             operator.require(proposal.role)
-        return await _decide(connection, operator, proposal, trail.checked_reason(reason), approved=False)
+        return await decide(connection, operator, proposal, trail.checked_reason(reason), approved=False)
 
 
 async def reject_all_of(connection: Connection, operator: Operator, proposer: str, reason: str) -> None:
     for proposal in await _select(connection, f"{_PENDING} AND p.proposer = $1", proposer):
-        await _decide(connection, operator, proposal, reason, approved=False)
+        await decide(connection, operator, proposal, reason, approved=False)
 
 
 async def find(connection: Connection, proposal_id: str) -> Proposal:
@@ -226,7 +226,7 @@ async def _pending(connection: Connection, proposal_id: str) -> Proposal:
     return proposal
 
 
-async def _decide(
+async def decide(
     connection: Connection, operator: Operator, proposal: Proposal, reason: str, *, approved: bool
 ) -> Proposal:
     decided_ms = await connection.fetchval(

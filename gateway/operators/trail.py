@@ -9,11 +9,19 @@ from msgspec import Struct
 from gateway.core.errors import Refusal
 from gateway.operators.operator import Operator
 from gateway.storage.database import Database
+from gateway.storage.restores.losses import StoreClosed, open_losses
 from gateway.storage.schema import Connection
 from hotpath import holds_card_number
 
 MAX_REASON_CHARS = 500
 PAGE_ENTRIES = 1_000
+REOPENING = "store.reopening"  # the kind of proposal
+
+# How the actions begin that a closed control store allows: looking, recovering, and taking a right away.
+_WHILE_CLOSED = (
+    *("read.", "session.", "elevation.", "console.refused", "store.", "books.restored"),
+    *("key.revoke", "operator.revoke", "operator.remove", "passkey.revoke", "proposal.reject"),
+)
 
 _PAGE = """
 SELECT row_to_json(t) FROM audit_trail t
@@ -44,6 +52,9 @@ def checked_reason(reason: str) -> str:
 async def record(
     operator: Operator | None, connection: Connection, action: str, subject: str, detail: Mapping[str, object]
 ) -> None:
+    """No change is made without its entry, so this is where a closed control store refuses one."""
+    if not action.startswith(_WHILE_CLOSED) and detail.get("kind") != REOPENING and await open_losses(connection):
+        raise Refusal(None, f"{StoreClosed('control')}.", status=503)
     await connection.execute(
         "INSERT INTO audit_trail (operator, action, subject, detail) VALUES ($1, $2, $3, $4)",
         operator.name if operator else None,

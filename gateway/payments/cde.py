@@ -12,6 +12,7 @@ from gateway.events.records import Payment
 PREPARE_DEADLINE_MS = 3_000  # it moves no money, so giving up early is safe and leaves time for another provider
 LINK_MARGIN_S = 0.3  # for the CDE's own report of a time-out to arrive
 QUESTION_TIMEOUT_S = 3.0
+VAULT_TIMEOUT_S = 10.0  # the CDE first asks the api, which may wait for a store that is hung
 
 # Not the provider's fault: every other provider is behind the same link.
 _CDE_DOWN = Result(Outcome.SOFT_DECLINE, Reason.NOT_SENT, raw_code="cde_unavailable")
@@ -102,6 +103,12 @@ class Cde:
         answer = await self._client.ask(link.EraseCards(tokens), QUESTION_TIMEOUT_S)
         if not isinstance(answer, link.CardsErased):
             raise Unavailable(f"the CDE cannot erase cards: {answer}")
+
+    async def ask_about_vault(self, question: link.DescribeVault | link.ReopenVault) -> link.VaultState:
+        answer = await self._client.ask(question, VAULT_TIMEOUT_S)
+        if not isinstance(answer, link.VaultState):
+            raise Unavailable(f"the CDE cannot describe the vault: {answer}")
+        return answer
 
     async def report_page(self, question: link.FetchReport) -> link.ReportPage:
         answer = await self._client.ask(question, link.REPORT_DEADLINE_MS / 1_000 + LINK_MARGIN_S)

@@ -1,15 +1,18 @@
 """Reads and changes customers and payment methods."""
 
+import contextlib
+
 from msgspec import UNSET
 
 from adapters.link import CardFacts
-from gateway.core.errors import Refusal, no_such
+from gateway.core.errors import Refusal, Unavailable, no_such
 from gateway.core.ids import new_id
 from gateway.events.objects import Customer, PaymentMethod
 from gateway.events.records import CustomerRecord, MethodRecord, Source
 from gateway.payments.plane import Caller, Plane
 from gateway.payments.rules import wallet
 from gateway.payments.store.tables import Commit
+from gateway.storage.changes.copies import copy_changes
 from gateway.wire import params as wire
 
 CARDS_GO_TO_THE_CDE = "Card details cannot be sent here. Send them to the CDE's /v1/payment_methods, and use its id."
@@ -72,7 +75,9 @@ class Customers:
             method, _ = await self.method(caller, method_id)
             customer = await caller.shard.customer(caller.merchant.id, method.customer or "")
             *others, detached = wallet.detach(method, customer, self._plane.cause(Source.REQUEST, caller))
-            return await self._commit_method(caller, detached, *others)
+            await self._commit_method(caller, detached, *others)
+            await self._copy_retirement(caller)
+            return detached.subject
 
         return await caller.shard.exclusively(method_id, once)
 
@@ -99,9 +104,15 @@ class Customers:
             customer = await self.customer(caller, customer_id)
             record = wallet.delete_customer(customer, self._plane.cause(Source.REQUEST, caller))
             await caller.shard.commit(Commit((record,), await caller.claim(customer_id)))
+            await self._copy_retirement(caller)
             return record.subject
 
         return await caller.shard.exclusively(customer_id, once)
+
+    async def _copy_retirement(self, caller: Caller) -> None:
+        """Before the answer, so that no restore of the shard undoes it. After an outage, the scheduler copies it."""
+        with contextlib.suppress(Unavailable):
+            await copy_changes(self._plane.settings, caller.shard.database, [self._plane.control])
 
     async def _edit_customer(
         self, caller: Caller, customer: Customer, params: wire.CustomerUpdate, attaching: tuple[MethodRecord, ...] = ()

@@ -24,6 +24,7 @@ ADVANCE_TIMEOUT_S = 10
 MAX_OFFSET_DAYS = 36_500  # ids hold times for about three centuries more
 
 _FOLLOWERS, _LEADERS = 7_411_002, 7_411_102  # classes of lock
+_CATCH_UP = "UPDATE business_clock SET generation = generation + 1, offset_ms = $1 WHERE offset_ms < $1"
 _BEHIND = """
 SELECT count(*) FROM pg_locks
 WHERE locktype = 'advisory' AND classid::bigint = ANY($2::bigint[]) AND objid::bigint < $1
@@ -65,6 +66,9 @@ async def _follow(connection: Connection, clock: Clock, has_time: asyncio.Event,
     while True:
         async with asyncio.timeout(STATEMENT_TIMEOUT_S):
             [(generation, offset_ms)] = await connection.fetch("SELECT generation, offset_ms FROM business_clock")
+            if offset_ms < clock.offset_ms:  # the store was restored, and time must not go back with it
+                await connection.execute(_CATCH_UP, clock.offset_ms)
+                continue
             may_wait = lock_class == _FOLLOWERS and has_time.is_set() and generation != held
             waits = may_wait and await connection.fetchval(_BEHIND, generation, [_LEADERS])
             if not waits:

@@ -8,7 +8,9 @@ from gateway.storage.database import Database
 from gateway.storage.schema import Schema
 
 _RESTORES = "gateway.storage.restores"
+_CHANGES = "gateway.storage.changes"
 _CONTROL = (
+    _CHANGES,
     "gateway.storage",
     _RESTORES,
     "gateway.merchants",
@@ -18,6 +20,7 @@ _CONTROL = (
 )
 _SHARD = (
     _RESTORES,
+    _CHANGES,
     "gateway.events",
     "gateway.events.kafka",
     "gateway.payments",

@@ -81,6 +81,6 @@ def test_a_snapshot_of_every_store_at_once_is_found_with_redis_emptied():
         assert pay(stack, "lost").status_code == 200
         copy.put_back()
         assert pay(stack, "lost").status_code == 503
-        assert closed_stores(stack) == ["books", "collections", "control", "shard 0"]
+        assert closed_stores(stack) == ["books", "collections", "control", "shard 0", "vault"]
         assert "shard 0 has gone back" in stack.output()
         assert len(stack.journal()) == 1

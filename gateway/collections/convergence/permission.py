@@ -32,11 +32,13 @@ MATRIX: Mapping[State, tuple[Action, ...]] = {
 PRECEDENCE = (State.ATTEMPTED, State.RESOLVING, State.SETTLED, State.INDETERMINATE, State.FAILED)
 CHASING = frozenset({Action.ARREARS, Action.ESCALATION, Action.COUNT_FAILURE})  # these assume a debt
 
+NOT_REPUBLISHED = "NOT_REPUBLISHED"  # in place of a segment that a restore may have put back
 STATED_TIME_PRECISION_MS = 1_000  # many senders cut `attemptedAt` down to a whole second
 
 
 class Reason(StrEnum):
     NOT_CAUGHT_UP = "NotCaughtUp"
+    NOT_REPUBLISHED = "AccountNotRepublished"
     HOLD = "AccountInHold"
     EXCEPTION = "AccountInException"
     NOT_PURSUABLE = "AccountNotPursuable"
@@ -222,6 +224,9 @@ def may_chase(account: Outline, now_ms: int) -> Chase:
 
 
 def _account_refusal(account: Outline) -> Refused | None:
+    if account.segment == NOT_REPUBLISHED:
+        message = "The store was restored, so the customer may have paid. Have the host publish the account again."
+        return Refused(Reason.NOT_REPUBLISHED, message)
     if account.segment == "HOLD":
         return Refused(Reason.HOLD, "The account is in HOLD until the host sends a valid update.")
     if account.segment == "EXCEPTION":

@@ -9,6 +9,7 @@ from msgspec import UNSET, Struct, UnsetType
 from gateway.collections.convergence.delay import DelayReport, DelayTally
 from gateway.collections.convergence.knowledge import Attempt, Clearance, Flag, Place, Signal, State, know
 from gateway.collections.convergence.permission import (
+    NOT_REPUBLISHED,
     Account,
     Action,
     Breaks,
@@ -48,6 +49,15 @@ SELECT account_id, segment, CASE WHEN segment = 'UP_TO_DATE' THEN (
         ORDER BY seq DESC LIMIT 1)
 ) END
 FROM accounts WHERE account_id = ANY($1::text[])
+"""
+# A host that publishes no accounts shows by a due date that it has sent an account's signals again.
+_NOT_REPUBLISHED = """
+SELECT id FROM (SELECT number, after_entry FROM restores ORDER BY number DESC LIMIT 1) AS last, unnest($1::text[]) AS id
+WHERE NOT EXISTS (SELECT FROM decisions WHERE account_id = id AND entry > after_entry)
+  AND NOT EXISTS (SELECT FROM ingestion
+                  WHERE account_id = id AND NOT decided AND position > after_entry AND classification <> 'Stale')
+  AND (EXISTS (SELECT FROM accounts WHERE account_id = id)
+       OR NOT EXISTS (SELECT FROM instalments WHERE account_id = id AND after_restore = number))
 """
 _STATE_NAMED = {state.value: state for state in State}
 _decode_signals = msgspec.json.Decoder(tuple[Signal, ...]).decode
@@ -187,7 +197,8 @@ async def outlines_by_id(reader: Reader, ids: Sequence[str], now_ms: int, sight:
 async def _segments(reader: Reader, ids: Sequence[str]) -> tuple[dict[str, str], dict[str, int]]:
     """Each account's segment, and when those that are UP_TO_DATE came out of arrears."""
     rows = await reader.fetch(_SEGMENTS, ids)
-    return {row[0]: row[1] for row in rows}, {row[0]: row[2] for row in rows if row[2] is not None}
+    outdated = {row[0]: NOT_REPUBLISHED for row in await reader.fetch(_NOT_REPUBLISHED, ids)}
+    return {row[0]: row[1] for row in rows} | outdated, {row[0]: row[2] for row in rows if row[2] is not None}
 
 
 def _age(attempt: Attempt) -> tuple[list[int], str]:

@@ -54,8 +54,9 @@ INSERT INTO followed_logs VALUES ($1, $2, $3, $4)
 ON CONFLICT (log) DO UPDATE SET position = $2, object_id = $3, at_ms = $4
 """
 _SAVE_INSTALMENT = """
-INSERT INTO instalments VALUES ($1, $2, $3, $4)
-ON CONFLICT (account_id, period) DO UPDATE SET due_ms = excluded.due_ms, grace_ms = excluded.grace_ms
+INSERT INTO instalments VALUES ($1, $2, $3, $4, (SELECT max(number) FROM restores))
+ON CONFLICT (account_id, period) DO UPDATE
+SET due_ms = excluded.due_ms, grace_ms = excluded.grace_ms, after_restore = excluded.after_restore
 """
 _FIND_ANSWER = "SELECT body FROM answers WHERE (account_id, period, inactivity, id) = ($1, $2, $3, $4)"
 _SAVE_ANSWER = "INSERT INTO answers VALUES ($1, $2, $3, $4, $5, $6) ON CONFLICT DO NOTHING"

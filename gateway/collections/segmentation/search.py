@@ -140,7 +140,7 @@ class Projector:
             await connection.execute("SELECT pg_advisory_unlock($1)", SEARCH_LOCK)
 
     async def _bring_to(self, last: int) -> None:
-        sql = "SELECT name, position FROM search_indexes WHERE name = ANY($1::text[])"
+        sql = "SELECT name, position FROM search_indexes WHERE name = ANY($1::text[]) AND NOT is_ahead"
         if rows := await self._database.fetch(sql, await self._aliased()):
             name, self._given = rows[0]
             # Through the alias, since a write to an index that has just been deleted would make one with no mapping.

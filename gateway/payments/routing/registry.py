@@ -21,7 +21,7 @@ Providers = Mapping[str, Connected]
 
 _STEERING = """
 SELECT (SELECT policy FROM routing_activations ORDER BY position DESC LIMIT 1),
-       ARRAY(SELECT provider FROM routing_drains)
+       ARRAY(SELECT provider FROM routing_drains), EXISTS (SELECT FROM routing_policies WHERE id = $1)
 """
 _LISTING = """
 SELECT id, body::json->>'description', stored_ms, (SELECT max(at_ms) FROM routing_activations WHERE policy = id)
@@ -51,10 +51,10 @@ class Listed(Struct, frozen=True):
 
 async def steering(connection: Connection, providers: Providers, known: Version | None = None) -> Steering:
     """What is in force. The built-in policy is stored before it is given out, since attempts will name it."""
-    [(active, drained)] = await connection.fetch(_STEERING)
+    [(active, drained, is_stored)] = await connection.fetch(_STEERING, known and known.id)
     if active is None:
         version = built_in(providers)
-        if known is None or known.id != version.id:
+        if known is None or known.id != version.id or not is_stored:  # a restore may have lost it
             await _store(connection, version)
     else:
         version = known if known and known.id == active else await find(connection, active)

@@ -90,12 +90,16 @@ def attach(method: PaymentMethod, customer_id: str, cause: Cause) -> MethodRecor
     return _method_record("updated" if method.customer else "attached", method, cause, customer=customer_id)
 
 
+def retire(method: PaymentMethod, cause: Cause) -> MethodRecord:
+    return _method_record("detached", method, cause, customer=None, detached=True)
+
+
 def detach(
     method: PaymentMethod, customer: Customer | None, cause: Cause
 ) -> tuple[*tuple[CustomerRecord, ...], MethodRecord]:
     if customer is None:
         raise Refusal("payment_method_unexpected_state", "This payment method is not attached to a customer.")
-    detached = _method_record("detached", method, cause, customer=None, detached=True)
+    detached = retire(method, cause)
     if customer.default_payment_method != method.id:
         return (detached,)
     return _customer_record("updated", customer, cause, default_payment_method=None), detached

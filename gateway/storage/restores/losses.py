@@ -3,7 +3,7 @@
 import contextlib
 from uuid import UUID
 
-from msgspec import Struct
+from msgspec import Raw, Struct
 
 from gateway.core.errors import Unavailable
 from gateway.storage.database import Database
@@ -13,6 +13,7 @@ _LOSSES = """
 SELECT run::text, cause, kept_ms, seen_ms, noticed_ms FROM lost_runs WHERE approval IS NULL ORDER BY noticed_ms, run
 """
 _CLOSED_SINCE = "SELECT EXISTS (SELECT FROM lost_runs WHERE noticed_ms >= $1 AND approval IS NOT NULL)"
+_RUN = "SELECT lineage, present, closed_ms FROM check_runs('{}', '{}')"
 _REOPEN = "UPDATE lost_runs SET approval = $2 WHERE run = ANY($1::text[]::uuid[]) AND approval IS NULL"
 
 
@@ -29,6 +30,18 @@ class Loss(Struct, frozen=True):
     kept_ms: int  # the store has all that was committed before this
     seen_ms: int  # the last time at which a witness saw what it lacks
     noticed_ms: int
+
+
+class Run(Struct, frozen=True):
+    lineage: str  # the store's first run
+    id: str
+    closed_ms: int | None
+
+
+async def read_run(store: Database | Connection) -> Run:
+    """What was cached under another may be newer than what the store now holds."""
+    [row] = await store.fetch(_RUN)
+    return Run(*row)
 
 
 async def open_losses(store: Database | Connection) -> list[Loss]:
@@ -58,5 +71,5 @@ async def was_closed_since(store: Database, real_ms: int) -> bool:
     return bool(await store.value(_CLOSED_SINCE, real_ms))
 
 
-async def reopen_store(store: Database | Connection, losses: list[str], approval: Struct) -> None:
+async def reopen_store(store: Database | Connection, losses: list[str], approval: Struct | Raw) -> None:
     await store.fetch(_REOPEN, losses, approval)

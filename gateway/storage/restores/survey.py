@@ -120,9 +120,9 @@ class Survey(Struct, frozen=True):
     silent: set[str]
 
 
-async def survey(settings: Settings) -> Survey:
+async def survey(settings: Settings, *, without: Collection[str] = ("vault",)) -> Survey:
     """For a command: before it relies on the stores, or after a change that a restore must not undo unnoticed."""
     surveyor = Surveyor()
-    async with open_peers(settings) as peers:
+    async with open_peers(settings, without=without) as peers:
         silent = await surveyor.survey(peers)
     return Survey(surveyor.closed, silent)

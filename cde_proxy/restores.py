@@ -1,0 +1,110 @@
+"""Keeps the CDE from using the cards of a vault that has gone back.
+
+The CDE reaches no other store, so the api is its witness, and keeps the vault's watermarks in the gateway's stores.
+"""
+
+from pathlib import Path
+from uuid import UUID
+
+import msgspec
+
+from adapters.link import WATERMARKS_PATH, VaultState, VaultWatermarks
+from cde_proxy.api_client import ApiClient
+from gateway.core.batcher import Batcher
+from gateway.core.errors import Unavailable
+from gateway.core.logs import log
+from gateway.storage.database import Database
+from gateway.storage.restores.losses import StoreClosed, open_losses, read_run, reopen_store
+from gateway.storage.restores.survey import FILE, Peers, Surveyor
+from gateway.storage.restores.witnesses import FileWitness, Lineages, Watermarks, Witness
+from gateway.storage.schema import Connection
+
+EVERY_S = 2.0  # between the times that the witnesses are told
+
+_API = "the api"
+_CREDENTIALS = "SELECT provider, (extract(epoch FROM set_at) * 1000)::bigint FROM provider_credentials"
+
+
+class _ApiWitness:
+    def __init__(self, api: ApiClient, store: str) -> None:
+        self._api = api
+        self._store = store
+
+    async def exchange(self, known: Watermarks, lineages: Lineages) -> Watermarks:
+        reply = await self._api.ask(
+            WATERMARKS_PATH, VaultWatermarks({UUID(run): ms for run, ms in known.get(self._store, {}).items()})
+        )
+        if reply.status != 200:
+            raise Unavailable(f"the api: HTTP {reply.status}")
+        runs = msgspec.json.decode(reply.body, type=VaultWatermarks).runs
+        return {self._store: {str(run): reached_ms for run, reached_ms in runs.items()}}
+
+
+class VaultGuard:
+    def __init__(self, vault: Database, api: ApiClient, watermarks_file: str | None) -> None:
+        witnesses: dict[str, Witness] = {_API: _ApiWitness(api, vault.name)}
+        if watermarks_file:
+            witnesses[FILE] = FileWitness(Path(watermarks_file))
+        self._vault = vault
+        self._peers = Peers({vault.name: vault}, witnesses)
+        self._surveyor = Surveyor()
+        self._surveys = Batcher(self._survey)
+        self._vouched = False  # from then on, this process is a witness itself
+        self._reported = False
+        vault.guard = self
+
+    async def admit(self, store: str, connection: Connection) -> None:
+        """A closed vault stays in use for erasing cards, and for the credentials that refunds need."""
+        await self._surveyor.check(store, connection)
+
+    def require_open(self, store: str) -> None:
+        if store in self._surveyor.closed:
+            raise StoreClosed(store)
+
+    def note_write(self, store: str) -> None:
+        self._surveys.post(None)
+
+    async def check_open(self) -> None:
+        """Call it after a read and before using what was read, since a restore is found by a new connection."""
+        if not self._vouched:
+            await self.survey()
+        self.require_open(self._vault.name)
+        if not self._vouched:
+            raise Unavailable("the vault may have gone back, and the api does not answer")
+
+    async def check_not_closed(self) -> None:
+        self.require_open(self._vault.name)
+
+    async def drain(self) -> None:
+        await self._surveys.drain()
+
+    async def survey(self) -> None:
+        await self._surveys.submit(None)
+
+    async def describe(self) -> VaultState:
+        await self.survey()
+        vault = self._vault
+        credentials = {row[0]: row[1] for row in await vault.fetch(_CREDENTIALS)}
+        generation = await vault.value("SELECT max(generation) FROM key_generations")
+        return VaultState(msgspec.json.encode(await open_losses(vault)), credentials, generation)
+
+    async def reopen(self, losses: list[UUID], approval: bytes) -> VaultState:
+        await reopen_store(self._vault, list(map(str, losses)), msgspec.Raw(approval))
+        return await self.describe()
+
+    async def _survey(self, askers: list[None]) -> list[None]:
+        surveyor, peers, name = self._surveyor, self._peers, self._vault.name
+        if _API not in surveyor.heard_from:  # the watermark must not rise before it has been compared
+            await surveyor.check(name, self._vault)
+            await surveyor.publish(peers, (), peers.witnesses)
+            await surveyor.check(name, self._vault)
+        if _API in surveyor.heard_from:
+            self._vouched = True
+            await surveyor.publish(peers, peers.stores, peers.witnesses)
+        else:
+            run = await read_run(self._vault)
+            self._vouched = run.id == run.lineage  # it has never been restarted or copied
+        if name in surveyor.closed and not self._reported:
+            log.error("a store has gone back, and is closed; see `tillgate restores status`", store=name)
+        self._reported = name in surveyor.closed
+        return askers

@@ -1,0 +1,192 @@
+"""What is applied again to a control store that has lost changes, and what a copy cannot do."""
+
+from types import SimpleNamespace
+from uuid import uuid4
+
+import pytest
+from msgspec.structs import replace
+
+from gateway.core.clock import Clock
+from gateway.core.errors import Refusal, Unavailable
+from gateway.core.ids import new_id
+from gateway.core.settings import Settings, Store
+from gateway.inspection.control_checks import changes_had_two_operators
+from gateway.merchants import onboarding
+from gateway.merchants.directory import Directory
+from gateway.merchants.merchant import PayoutSchedule
+from gateway.office.control_recovery import recover_control
+from gateway.office.lost_changes import copy_now, reapply_if_closed
+from gateway.operators import proposals, roster
+from gateway.operators.checks import rows_are_signed
+from gateway.operators.notary import Notary
+from gateway.operators.operator import authenticate
+from gateway.payments.routing import registry
+from gateway.storage.connecting import connect
+from gateway.storage.provision import read_login
+from gateway.storage.restores.losses import StoreClosed, close_store, open_losses
+from gateway.storage.restores.survey import survey
+from gateway.storage.stores import control_database, control_schema, shard_databases, shard_schema
+from tests.cde_proxy.peers import refusing_port
+from tests.support.approvals import ONE, TWO, approvals_section, found_operators
+from tests.support.servers import fresh_store
+
+SANDBOX = Settings("sandbox")
+
+
+async def unwitnessed(*_change):
+    pass
+
+
+@pytest.fixture
+async def site(postgres, tmp_path):
+    """Its `back_up` copies the control store, and its `restore` puts that copy in the store's place."""
+    settings = Settings(
+        "sandbox",
+        control=await fresh_store(postgres, control_schema(SANDBOX)),
+        shards=(await fresh_store(postgres, shard_schema(SANDBOX, 0)),),
+        approvals=approvals_section(tmp_path),
+        watermarks_file=str(tmp_path / "watermarks"),
+    )
+    name, admin = read_login(settings.control.url, "url").database, await connect(postgres.admin_url)
+
+    async def back_up():
+        await copy_now(settings)
+        await admin.execute("SELECT pg_terminate_backend(pid, 5000) FROM pg_stat_activity WHERE datname = $1", name)
+        await admin.execute(f"CREATE DATABASE {name}_copy TEMPLATE {name}")
+
+    async def restore():
+        await copy_now(settings)
+        await admin.execute(f"DROP DATABASE {name} WITH (FORCE)")
+        await admin.execute(f"ALTER DATABASE {name}_copy RENAME TO {name}")
+        assert (await survey(settings)).closed == {"control"}
+
+    async def notes():
+        return "\n".join(await recover_control(settings, "control", await open_losses(control)))
+
+    async with control_database(settings) as control, shard_databases(settings)[0] as shard:
+        await found_operators(control, notary := Notary(settings))
+        yield SimpleNamespace(
+            settings=settings,
+            control=control,
+            shard=shard,
+            notary=notary,
+            back_up=back_up,
+            restore=restore,
+            notes=notes,
+        )
+    await admin.close()
+
+
+async def add(site, name, *roles):
+    proposal, code = await roster.propose_adding(site.control, site.notary, ONE, name, roles, "")
+    _, effect = await proposals.approve(site.control, TWO, proposal.id, roster.kinds(site.notary))
+    await roster.enrol(site.control, site.notary, [code, effect.values["code"]], f"credential of {name}")
+
+
+async def test_the_operators_are_as_they_last_were_before_anybody_is_authenticated(site):
+    control, notary = site.control, site.notary
+    await add(site, "demoted", "finance", "support")
+    unwanted, _ = await roster.propose_adding(control, notary, TWO, "unwanted", ("admin",), "")
+    await site.back_up()
+    await add(site, "heir", "admin", "finance")
+    demotion = await roster.propose_roles(control, notary, ONE, "demoted", ("support",), "")
+    await proposals.approve(control, TWO, demotion.id, roster.kinds(notary))
+    await proposals.reject(control, ONE, unwanted.id, "")
+    await roster.remove(control, TWO, "one", "")
+    await registry.set_drained(control, TWO, "card_a", "", drained=True)
+    await roster.rotate(control, notary, TWO, "rotated")
+    await site.restore()
+
+    with pytest.raises(Refusal):
+        await authenticate(control, "credential of demoted")
+    assert await reapply_if_closed(site.settings) == await reapply_if_closed(site.settings)
+    for credential in ("credential of one", "credential of two"):
+        with pytest.raises(Refusal):
+            await authenticate(control, credential)
+    assert (await authenticate(control, "rotated")).name == "two"
+    assert (await authenticate(control, "credential of heir")).roles == ("admin", "finance")
+    assert (await authenticate(control, "credential of demoted")).roles == ("support",)
+    assert await proposals.list_proposals(control, pending_only=True) == []
+    assert await control.value("SELECT provider FROM routing_drains") == "card_a"
+    assert [each async for each in changes_had_two_operators(control)] == []
+    assert [each async for each in rows_are_signed(control, notary.public_keys)] == []
+
+
+async def test_a_merchants_terms_and_a_rotated_keys_end_outlive_a_restore(site):
+    control, settings = site.control, site.settings
+    merchant = await onboarding.create_merchant(control, settings, "A shop")
+    await site.back_up()
+    paused = PayoutSchedule("paused")
+    await onboarding.change_terms(control, merchant.id, lambda terms: replace(terms, payouts=paused), unwitnessed)
+    new = await onboarding.rotate_key(control, settings, merchant.secret_key, 0, unwitnessed)
+    await site.restore()
+
+    with pytest.raises(StoreClosed):
+        await Directory(control, "sandbox", Clock()).authenticate(merchant.publishable_key)
+    assert f"The key {new.id} of {merchant.id} is lost" in await site.notes()
+    assert (await onboarding.find_merchant(control, merchant.id)).terms.payouts == paused
+    keys = await onboarding.list_keys(control, merchant.id)
+    assert [each.kind for each in keys if each.works_at(Clock().now_ms())] == ["publishable"]
+    copies = str(await site.shard.fetch("SELECT string_agg(changes::text, ' ') FROM changes"))
+    assert not any(each.digest in copies for each in keys)
+
+
+async def test_a_copy_that_is_unsigned_or_unreadable_gives_nothing_and_stops_nothing(site):
+    await site.back_up()
+    for kind, subject, state in [
+        (
+            "operator",
+            "unsigned",
+            {"roles": ["admin"], "founder": None, "proposal": "p", "removed": False, "signature": ""},
+        ),
+        ("credential", "digest", {"operator": "one", "revoked": False, "signature": ""}),
+        ("key", "key_1", ["of another shape"]),
+    ]:
+        await site.shard.fetch(
+            "INSERT INTO changes (store, kind, subject, state) VALUES ('control', $1, $2, $3)", kind, subject, state
+        )
+    await site.restore()
+    assert "the key 'key_1' cannot be applied" in await site.notes()
+    counts = "SELECT (SELECT count(*) FROM operators), (SELECT count(*) FROM operator_credentials)"
+    assert tuple((await site.control.fetch(counts))[0]) == (2, 2)
+
+
+async def test_a_revocation_made_while_the_shard_is_down_is_copied_later_and_its_silence_is_told(site):
+    await site.back_up()
+    await roster.revoke(site.control, ONE, "two", "")
+    with refusing_port() as port:
+        cut_off = replace(
+            site.settings, shards=(Store(f"postgresql://shard@127.0.0.1:{port}/shard"),), watermarks_file=""
+        )
+        with pytest.raises(Unavailable, match="no other store has taken a copy"):
+            await copy_now(cut_off)
+        await site.restore()
+        assert (await reapply_if_closed(cut_off)).copies.doubts == ["shard 0, which keeps the copies, does not answer"]
+    assert "A credential of two is revoked again" in await site.notes()
+
+
+async def test_if_the_shard_went_back_too_the_file_remembers_and_all_that_is_in_force_is_listed(site):
+    merchant = await onboarding.create_merchant(site.control, site.settings, "A shop")
+    await site.back_up()
+    leaked = await onboarding.revoke_key(site.control, merchant.secret_key, unwitnessed)
+    await site.restore()
+    owner = await connect(site.settings.shards[0].owner_url)
+    await owner.execute("DELETE FROM changes")
+    await close_store(owner, uuid4(), "it shares the server")
+    await owner.close()
+
+    done, in_force = (await site.notes()).split("because shard 0, which keeps the copies, has gone back too")
+    assert f"The key {leaked.id} of {merchant.id} is revoked again" in done and leaked.id not in in_force
+    assert "the operator two, with" in in_force and f"ends in {merchant.publishable_key[-4:]}" in in_force
+
+
+async def test_a_merchant_that_only_a_shard_knows_is_named_and_can_be_made_again_under_its_id(site):
+    lost = new_id("acct_", Clock())
+    await site.shard.fetch("INSERT INTO intents (merchant, id) VALUES ($1, 'pi_1')", lost)
+    await close_store(site.control, uuid4(), "a test says so")
+    assert f"merchants create NAME --id {lost}" in await site.notes()
+    assert (await onboarding.create_merchant(site.control, site.settings, "Found", lost_id=lost)).id == lost
+    assert (await onboarding.find_merchant(site.control, lost)).terms.payouts.interval == "paused"
+    for bad, why in [(lost, "is not lost"), ("acct_1", "not the id"), (new_id("acct_", Clock(), 1), "not the id")]:
+        with pytest.raises(Refusal, match=why):
+            await onboarding.create_merchant(site.control, site.settings, "Found", lost_id=bad)
