@@ -16,7 +16,7 @@ from tests.adapters.stand_in import running_localstripe
 from tests.cde_proxy.peers import self_signed
 from tests.support.examples import blocks
 from tests.support.servers import running_redis, system_program
-from tests.support.stack import wait_for
+from tests.support.stack import ROOT, wait_for
 
 _INSTALLING, YOUR_VALUES, *STEPS = blocks("docs/install.md", "sh")
 MADE_UP_CARD = "4999990000000007"  # live mode refuses the well-known test cards
@@ -62,6 +62,7 @@ def installers_shell(postgres, redis_url, tmp_path):
         assert re.findall(r"^(?:export )?(\w+)=", YOUR_VALUES, re.MULTILINE) == list(values)
         path = os.pathsep.join([str(programs), str(Path(sys.executable).parent), os.environ["PATH"]])
         env = values | {"CARD": f"{MADE_UP_CARD} 12 40 123", "PATH": path, "SSL_CERT_FILE": stripes_tls.certificate}
+        env["PYTHONPATH"] = str(ROOT)  # the installed command may belong to another checkout
         bash = ["bash", "-euo", "pipefail"]
         with subprocess.Popen(bash, cwd=folder, env=env, stdin=subprocess.PIPE, text=True, process_group=0) as process:
             try:
