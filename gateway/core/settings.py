@@ -149,13 +149,13 @@ class Api(Section, frozen=True):
     keys: Keys
     listen: Address = "127.0.0.1:8700"
     tls: Tls | None = None
-    tls_proxy: TlsProxy = False
     internal_listen: Address = "127.0.0.1:8710"
     internal_tls: Tls | None = None
     ops_listen: Address = "127.0.0.1:8720"
     workers: Count = 1
     merchant_concurrency: Count = 2_000
     books_url: PostgresUrl | None = None  # the reader_url of [books], for a host that is not given that section
+    tls_proxy: TlsProxy = False
 
 
 class Cde(Section, frozen=True):
@@ -163,12 +163,12 @@ class Cde(Section, frozen=True):
     keys: Keys
     listen: Address = "127.0.0.1:8701"
     tls: Tls | None = None
-    tls_proxy: TlsProxy = False
     link_listen: Address = "127.0.0.1:8711"
     link_tls: Tls | None = None
     ops_listen: Address = "127.0.0.1:8721"
     egress_proxy: HttpUrl | None = None
     egress_ca: str | None = None  # trusted in place of the system's certificate authorities
+    tls_proxy: TlsProxy = False
 
 
 class Sandbox(Section, frozen=True):
@@ -270,8 +270,8 @@ class Console(Section, frozen=True):
     listen: Address = "127.0.0.1:8704"
     ops_listen: Address = "127.0.0.1:8731"
     tls: Tls | None = None
-    tls_proxy: TlsProxy = False
     replicas: Replicas = Replicas()
+    tls_proxy: TlsProxy = False
 
     def __post_init__(self) -> None:
         url = urlsplit(self.public_url)
