@@ -39,7 +39,7 @@ async def periods(settings: Settings, account: Account, as_json: AsJson = False)
         chase = (await views.chase_views(database, [account], clock.now_ms(), sight))[account]
     text = "\n\n".join(map(_period_text, found)) or f"{account} has no due date and no payment attempt."
     verdict = "yes" if chase.permitted else f"no. {chase.message}"
-    report({"periods": found, "chase": chase}, as_json, f"{text}\n\nMay be chased: {verdict}")
+    report({"periods": found}, as_json, f"{text}\n\nMay be chased: {verdict}")
 
 
 @showing(app, "clear", SUPPORT, needs_case=True)

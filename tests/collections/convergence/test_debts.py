@@ -1,7 +1,5 @@
 """Nobody is chased who owes nothing: by a request, in a queue's entry, in a command or in `audit`'s eyes."""
 
-import json
-
 import asyncpg
 import pytest
 
@@ -82,13 +80,12 @@ async def test_an_account_with_no_period_is_shown_as_not_to_be_chased(lender, mo
         return lender.service.clock
 
     monkeypatch.setattr(times, "clock", clock)
-    for seq, (state, reason) in enumerate([({}, None), ({"minor": 0}, NOTHING), ({"months": 0}, CURRENT)], 1):
+    verdicts = [({}, "yes"), ({"minor": 0}, "no. The host says"), ({"months": 0}, "no. The account is up to date")]
+    for seq, (state, verdict) in enumerate(verdicts, 1):
         await lender.service.send(update(lender.account, seq, **state))
         capsys.readouterr()
-        await convergence.periods(lender.service.settings, lender.account, as_json=True)
-        assert json.loads(capsys.readouterr().out)["chase"]["reason"] == reason
-    await convergence.periods(lender.service.settings, lender.account)
-    assert "May be chased: no. The account is up to date" in capsys.readouterr().out
+        await convergence.periods(lender.service.settings, lender.account)
+        assert f"May be chased: {verdict}" in capsys.readouterr().out
 
 
 async def test_audit_finds_a_chase_with_no_debt_unless_the_first_release_permitted_it(debtor):
