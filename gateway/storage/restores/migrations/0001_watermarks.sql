@@ -91,3 +91,4 @@ $$;
 -- Every login of this database may use the functions, since they can close the store and never open it.
 GRANT SELECT ON lost_runs TO PUBLIC;
 GRANT UPDATE (approval) ON lost_runs TO :runtime;
+GRANT SELECT ON store_runs, watermarks TO :runtime;  -- for `audit`, which searches every table
