@@ -182,12 +182,14 @@ class Presenter:
         if operation.kind is Step.VOID and intent.status is Status.SUCCEEDED:
             return self.with_intent(IntentRefusal(intent, "The buyer paid before it could be canceled."), for_browser)
         error: Mapping[str, Any] | None
-        if operation.kind is Step.AUTHORIZE and intent.failure is not None:
+        # A request that died unanswered is shown the payment as it stands, which may have had later attempts.
+        if intent.failure is not None and intent.failure.attempt == operation.id:
             error = describe_failure(intent.failure, intent.kind) if for_browser else self._render.last_error(intent)
         else:
             code, _ = code_and_message(operation.reason)
             message = f"The {operation.kind} did not go through ({operation.reason}). Nothing has changed."
-            error = {"code": code, "decline_code": operation.reason, "message": message, "charge": intent.attempt}
+            charge = operation.attempt or operation.id
+            error = {"code": code, "decline_code": operation.reason, "message": message, "charge": charge}
         refusal = Refusal(None, "Declined.", status=402, type="card_error")
         refusal.details = dict(error or {})
         # A key that may refund or answer a dispute need not be one that may read the intent.

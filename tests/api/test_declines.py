@@ -1,0 +1,22 @@
+"""A decline names the attempt that its own request made, whatever the payment has been through since."""
+
+import pytest
+from msgspec.structs import replace
+
+from adapters.vocabulary import Reason
+from gateway.api.presenter import Presenter
+from gateway.events.objects import Failure, State
+from gateway.events.records import Payment
+from gateway.wire.render import Renderer
+from tests.support.books import payment
+
+
+@pytest.mark.parametrize("later_was_declined", [False, True])
+def test_a_repeat_of_a_request_that_died_is_not_told_that_a_later_charge_failed(later_was_declined):
+    _, paid = payment()
+    [later] = paid.operations
+    first = replace(later, id="ch_first", state=State.FAILED, reason=Reason.EXPIRED_CARD, request="req_died")
+    failure = Failure(later.id, Reason.LOST_CARD, False, later.method) if later_was_declined else None
+    as_it_stands = Payment(replace(paid.intent, failure=failure), (first, later))
+    error = Presenter(Renderer(False), None, None, None, None).decline(as_it_stands, "req_died", True).details
+    assert (error["charge"], error["decline_code"]) == (first.id, "expired_card")
