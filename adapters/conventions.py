@@ -1,6 +1,7 @@
 """What the adapters do alike: guard a request, decode a body, and word the common results."""
 
 import re
+from http import HTTPStatus
 from typing import Annotated, TypeVar
 
 import msgspec
@@ -60,8 +61,10 @@ def unclear(code: str | None) -> Result:
     return unknown(Reason.UNCLEAR_REPLY, code)
 
 
-def unreadable(reply: HttpReply) -> Result:
-    return unclear(f"http_{reply.status}")
+def unreadable(reply: HttpReply, code: str | None = None) -> Result:
+    """A 500 is the provider's own. The other 5xx come from what stands in front of it."""
+    reason = Reason.SERVER_ERROR if reply.status == HTTPStatus.INTERNAL_SERVER_ERROR else Reason.UNCLEAR_REPLY
+    return unknown(reason, code or f"http_{reply.status}")
 
 
 def refused(code: str | None) -> Result:

@@ -20,6 +20,8 @@ class Capabilities(Struct, frozen=True):
     currencies: frozenset[str]
     credentials: tuple[str, ...]  # the names of the secrets that an account needs
     options: tuple[str, ...] = ()  # the names of the settings that an account needs
+    resubmission_s: int = 0  # for how long it may send again a capture or a refund that the card scheme rejected
+    rolls_forward: bool = False  # it may finish, at any later time, any call of which we got no clear answer
 
 
 class Secretive(Struct, frozen=True, gc=False):

@@ -56,6 +56,7 @@ class Reason(StrEnum):
     TIMEOUT = "timeout"
     CONNECTION_LOST = "connection_lost"
     UNCLEAR_REPLY = "unclear_reply"
+    SERVER_ERROR = "server_error"  # the provider broke down half-way, and may finish the work at any later time
 
 
 class Usage(StrEnum):
@@ -129,6 +130,17 @@ class DisputeNews(Struct, frozen=True, omit_defaults=True):
     currency: str
     reason: str = "general"  # one of Stripe's dispute reasons
     due_by_s: int | None = None
+    stage: int = 1  # 2 when the buyer's bank challenges a win (pre-arbitration), and 3 when it does so again
+
+
+class Submission(Struct, frozen=True, gc=False):
+    """The provider has sent a capture or a refund to the card scheme, or has had it rejected and may send it again.
+
+    These can alternate under one reference and arrive in any order, so the provider's own time tells the latest.
+    """
+
+    rejected: bool
+    at_ms: int
 
 
 class Notice(Struct, frozen=True, omit_defaults=True):
@@ -144,3 +156,4 @@ class Notice(Struct, frozen=True, omit_defaults=True):
     amount: int | None = None  # with a result, where the provider states it: an approval must agree with ours
     currency: str | None = None
     dispute: DisputeNews | None = None
+    submission: Submission | None = None

@@ -8,7 +8,7 @@ from typing import Literal
 from adapters.adyen.objects import Batch, Item, split_reference
 from adapters.conventions import decoded_callback, hard_decline, unclear, unplaced
 from adapters.interface import Account, Forged, Verified
-from adapters.vocabulary import DisputeNews, Notice, Outcome, Reason, Result, Step
+from adapters.vocabulary import DisputeNews, Notice, Outcome, Reason, Result, Step, Submission
 
 # Events whose `success` is the outcome of a step.
 _OUTCOMES = {
@@ -18,12 +18,15 @@ _OUTCOMES = {
     "TECHNICAL_CANCEL": Step.VOID,
     "REFUND": Step.REFUND,
 }
-# Events that, with `success` true, say that one of these steps has failed after all.
-_FAILURES = {
-    "OFFER_CLOSED": (Step.AUTHORIZE,),
-    "CAPTURE_FAILED": (Step.CAPTURE, Step.AUTHORIZE),  # an automatic capture has the payment's reference
+# Events that, with `success` true, say that one of these steps has failed for good.
+_FAILURES = {"OFFER_CLOSED": Step.AUTHORIZE, "REFUNDED_REVERSED": Step.REFUND}
+# Events that say that one of these steps has gone to the card scheme, or has been rejected there. Adyen sends it again
+# if the cause was technical, and the cause is not signed. An automatic capture has the payment's reference.
+_SUBMISSIONS = {
+    "CAPTURE": (Step.CAPTURE, Step.AUTHORIZE),
+    "CAPTURE_FAILED": (Step.CAPTURE, Step.AUTHORIZE),
+    "REFUND": (Step.REFUND,),
     "REFUND_FAILED": (Step.REFUND,),
-    "REFUNDED_REVERSED": (Step.REFUND,),
 }
 # A dispute opens when its money is taken, and ends only on a final event: a reversal can be charged back again.
 _DISPUTES: Mapping[str, Literal["open", "won", "lost"]] = {
@@ -38,6 +41,8 @@ _DISPUTES: Mapping[str, Literal["open", "won", "lost"]] = {
     "PREARBITRATION_LOST": "lost",
     "SCHEME_ARBITRATION_LOST": "lost",
 }
+# One loss can be told by several of these, so they are all one stage.
+_SECOND_STAGE = ("SECOND_CHARGEBACK", "PREARBITRATION_", "SCHEME_ARBITRATION_")
 # For an operator to look at. We ask for neither of the first two, and the fields that are signed do not say whether
 # the third ends its dispute.
 _NEVER_APPLIED = ("CANCEL_OR_REFUND", "REFUND_WITH_DATA", "PREARBITRATION_ISSUER_WITHDRAWN")
@@ -76,20 +81,25 @@ def _read_item(item: Item) -> Notice | None:
     code, psp, money = item.event_code, item.psp_reference, item.amount.ours
     event_id = f"{psp}:{code}:{item.success}"
     reference, step = split_reference(item.merchant_reference or "")
+    if item.success == "true" and step in _SUBMISSIONS.get(code, ()) and money:
+        result = _outcome(item) if _OUTCOMES.get(code) == step else None
+        submission = Submission(code.endswith("_FAILED"), item.at_ms)
+        return Notice(event_id, reference, None, result, *money, submission=submission)
     if _OUTCOMES.get(code) == step:
         if step == Step.VOID:  # which releases everything, whatever amount is shown
             return Notice(event_id, reference, result=_outcome(item))
         return Notice(event_id, reference, None, _outcome(item), *money) if money else unplaced(event_id)
-    if code == "CAPTURE":  # of a payment that we asked to be captured at once, and have already counted as paid
-        return None if item.success == "true" else unplaced(event_id)
+    if code == "CAPTURE":  # under the payment's reference, it may be somebody's try at capturing it a second time
+        return unplaced(event_id)
     if item.success != "true":
         return None
-    if step in _FAILURES.get(code, ()):
+    if _FAILURES.get(code) == step:
         reason = Reason.ATTEMPT_EXPIRED if code == "OFFER_CLOSED" else Reason.GENERIC_DECLINE
         return Notice(event_id, reference, result=hard_decline(reason, code))
     if code in _DISPUTES and money:
-        return Notice(event_id, reference, dispute=DisputeNews(psp, _DISPUTES[code], *money))
-    moves_money = code in _OUTCOMES or code in _FAILURES or code in _DISPUTES or code in _NEVER_APPLIED
+        stage = 2 if code.startswith(_SECOND_STAGE) else 1
+        return Notice(event_id, reference, dispute=DisputeNews(psp, _DISPUTES[code], *money, stage=stage))
+    moves_money = any(code in codes for codes in (_OUTCOMES, _FAILURES, _SUBMISSIONS, _DISPUTES, _NEVER_APPLIED))
     return unplaced(event_id) if moves_money else None
 
 

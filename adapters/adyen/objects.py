@@ -1,5 +1,7 @@
 """What Adyen can do, its units, and the parts of its messages that we read."""
 
+from datetime import UTC, datetime
+
 from msgspec import Struct, field
 
 from adapters.interface import Capabilities
@@ -8,6 +10,7 @@ from adapters.vocabulary import Call, Step
 from gateway.core.money import EXPONENTS
 
 FINALITY_S = 86_400  # Adyen closes an unfinished card payment after 12 hours, and its callback may be late
+RESUBMISSION_S = 15 * 86_400  # Adyen gives 10 days. This allows for working days, and for its callback to be late
 
 UNITS = Units(
     {currency: exponent for currency, exponent in EXPONENTS.items() if exponent <= 3}
@@ -23,6 +26,7 @@ CAPABILITIES = Capabilities(
     currencies=UNITS.currencies,
     credentials=("api_key", "hmac_key"),
     options=("merchant_account",),
+    resubmission_s=RESUBMISSION_S,
 )
 
 
@@ -86,7 +90,7 @@ class ServiceError(Message, frozen=True):
 
 
 class Item(Message, frozen=True):
-    """Beside the signature, it has only the fields that the signature covers. No other is to be believed."""
+    """The signature covers all of these but the date, which therefore only puts signed events in order."""
 
     psp_reference: str
     merchant_account_code: str
@@ -95,7 +99,17 @@ class Item(Message, frozen=True):
     success: str
     original_reference: str | None = None
     merchant_reference: str | None = None
+    event_date: str | None = None
     additional_data: AdditionalData = AdditionalData()
+
+    @property
+    def at_ms(self) -> int:
+        """0 for a date that cannot be read, which is no reason to refuse a signed event."""
+        try:
+            date = datetime.fromisoformat(self.event_date or "")
+        except ValueError:
+            return 0
+        return int(date.replace(tzinfo=date.tzinfo or UTC).timestamp() * 1_000)
 
 
 class Wrapper(Struct, frozen=True):

@@ -96,5 +96,5 @@ def _read_error(call: Call, reply: HttpReply) -> Result:
     code = error.error_code
     # When a resume is refused, the payment may have been made all the same.
     if reply.status not in _DID_NOTHING or code == _STILL_IN_FLIGHT or call.step is Step.RESUME:
-        return unclear(code)
+        return unreadable(reply, code)
     return hard_decline(_INVALID[code], code) if code in _INVALID else refused(code)

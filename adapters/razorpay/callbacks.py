@@ -20,6 +20,7 @@ _DISPUTE_STATUSES: Mapping[str, Literal["open", "won", "lost"]] = {
     "lost": "lost",
 }
 _QUESTIONS = ("fraud", "retrieval")  # phases in which a bank only asks, and takes no money
+_STAGES = {"pre_arbitration": 2, "arbitration": 3}  # phases in which a chargeback that was won comes back
 
 
 def verify_callback(headers: Mapping[str, str], body: bytes, account: Account, now_s: int) -> Verified:
@@ -59,5 +60,6 @@ def _of_dispute(event_id: str, order: str | None, dispute: Dispute) -> list[Noti
     status = _DISPUTE_STATUSES.get(dispute.status)
     if status is None or dispute.money is None:
         return [unplaced(event_id)]
-    news = DisputeNews(dispute.id, status, *dispute.money, due_by_s=dispute.respond_by)
+    stage = _STAGES.get(dispute.phase or "", 1)
+    news = DisputeNews(dispute.id, status, *dispute.money, due_by_s=dispute.respond_by, stage=stage)
     return [Notice(event_id, prepared=order, dispute=news)]

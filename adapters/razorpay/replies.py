@@ -108,7 +108,8 @@ def _read_refund(call: Call, refund: Refund) -> Result:
 def _read_error(call: Call, reply: HttpReply) -> Result:
     body = decoded(reply.body, ErrorReply)
     if body is None or reply.status not in _DID_NOTHING:
-        return unreadable(reply)
+        # Whatever Razorpay makes of a payment later, the buyer has no link to pay it by.
+        return unclear(f"http_{reply.status}") if call.step is Step.AUTHORIZE else unreadable(reply)
     error = body.error
     payment_id = error.metadata.payment_id if isinstance(error.metadata, ErrorSubject) else None
     if call.step is Step.AUTHORIZE:

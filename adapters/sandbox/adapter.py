@@ -35,6 +35,7 @@ from adapters.vocabulary import Action, Call, DisputeNews, Notice, Outcome, Reas
 from gateway.core.money import EXPONENTS
 
 FINALITY_S = 3_600
+RESUBMISSION_S = 10 * 86_400
 
 _APPROVED, _HARD, _SOFT = Outcome.APPROVED, Outcome.HARD_DECLINE, Outcome.SOFT_DECLINE
 _RESUME, _EVIDENCE, _OFF_SESSION = Step.RESUME, Step.EVIDENCE, Usage.OFF_SESSION  # a member is slow to look up
@@ -124,12 +125,12 @@ class _Sandbox:
     def read_callback(self, body: bytes, event_id: str | None) -> list[Notice]:
         event = decoded_callback(body, Event)
         if dispute := event.dispute:
-            news = DisputeNews(
-                dispute.id, dispute.status, dispute.amount, event.currency, dispute.reason, dispute.due_by_s
-            )
+            money = dispute.amount, event.currency
+            news = DisputeNews(dispute.id, dispute.status, *money, dispute.reason, dispute.due_by_s, dispute.stage)
             return [Notice(event.id, event.reference, event.order, dispute=news)]
-        if event.answer:
-            return [Notice(event.id, event.reference, event.order, _result(event.answer), event.amount, event.currency)]
+        if event.answer or event.submission:
+            result, money = _result(event.answer) if event.answer else None, (event.amount, event.currency)
+            return [Notice(event.id, event.reference, event.order, result, *money, submission=event.submission)]
         return []
 
 
@@ -141,6 +142,7 @@ class SandboxCard(_Sandbox):
         finality_s=FINALITY_S,
         currencies=frozenset(EXPONENTS),
         credentials=("secret",),
+        resubmission_s=RESUBMISSION_S,
     )
 
     def _check(self, call: Call, card: Card | None) -> None:
@@ -156,6 +158,7 @@ class SandboxUpi(_Sandbox):
         finality_s=FINALITY_S,
         currencies=frozenset({"inr"}),
         credentials=("secret",),
+        resubmission_s=RESUBMISSION_S,
     )
 
     def _check(self, call: Call, card: Card | None) -> None:

@@ -12,6 +12,7 @@ from msgspec import Meta, Struct
 
 from adapters.conventions import UnixTime
 from adapters.interface import Secretive
+from adapters.vocabulary import Submission
 
 MAX_AMOUNT_MINOR = 10**15  # far above any payment, and far below what a 64-bit column holds
 
@@ -23,6 +24,7 @@ Id = Annotated[str, Meta(min_length=1, max_length=64)]
 Amount = Annotated[int, Meta(ge=0, le=MAX_AMOUNT_MINOR)]
 Currency = Annotated[str, Meta(min_length=3, max_length=3)]
 DisputeStatus = Literal["open", "won", "lost"]
+Stage = Annotated[int, Meta(ge=1, le=3)]  # chargeback, pre-arbitration, arbitration
 
 
 class Code(StrEnum):
@@ -74,16 +76,17 @@ class Answer(Struct, frozen=True, omit_defaults=True, gc=False):
     upi_link: str | None = None
 
 
-class Dispute(Struct, frozen=True, gc=False):
+class Dispute(Struct, frozen=True, omit_defaults=True, gc=False):
     id: Id
     status: DisputeStatus
     amount: Amount
     reason: str
     due_by_s: UnixTime
+    stage: Stage = 1
 
 
 class Event(Struct, frozen=True, omit_defaults=True):
-    """An operation's answer, or a dispute on an attempt. `amount` is the operation's."""
+    """An operation's answer or its fate at the card scheme, or a dispute on an attempt. `amount` is the operation's."""
 
     id: Id
     reference: Id
@@ -92,6 +95,7 @@ class Event(Struct, frozen=True, omit_defaults=True):
     order: Id | None = None
     answer: Answer | None = None
     dispute: Dispute | None = None
+    submission: Submission | None = None
 
 
 def signature(secret: str, time_s: int, nonce: str, body: bytes) -> str:

@@ -9,7 +9,7 @@ from adapters.vocabulary import Step
 from gateway.core.money import EXPONENTS
 
 API_VERSION = "2026-12-16.endive"
-FINALITY_S = 3_600  # Stripe gives up on a request within minutes, so an intent untouched for this long stays so
+FINALITY_S = 3_600  # Stripe gives up on a request within minutes, so an intent untouched for this long is called off
 
 # Keys of the metadata in which Stripe echoes our references.
 REFERENCE = "tillgate_reference"
@@ -31,6 +31,7 @@ CAPABILITIES = Capabilities(
     finality_s=FINALITY_S,
     currencies=UNITS.currencies,
     credentials=("secret_key", "webhook_secret"),
+    rolls_forward=True,  # after a 500, and a reply that never reached us may have been one
 )
 
 

@@ -83,4 +83,4 @@ def _read_error(call: Call, reply: HttpReply) -> Result:
         if decline := results.of_decline(error, call.prepared if call.step is Step.AUTHORIZE else None):
             return decline
     code = error.decline_code or error.code or f"http_{reply.status}"
-    return refused(code) if reply.status in _DID_NOTHING and error.type in _REFUSAL_TYPES else unclear(code)
+    return refused(code) if reply.status in _DID_NOTHING and error.type in _REFUSAL_TYPES else unreadable(reply, code)

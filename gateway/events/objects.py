@@ -133,6 +133,9 @@ class Operation(Stored, frozen=True):
     metadata: dict[str, str] = {}
     fee_returned: int = 0  # to the merchant, by a refund
     tax_returned: int = 0
+    # Of one that moves money:
+    resubmitting: bool = False  # it had succeeded, was rejected by the card scheme, and has not succeeded since
+    event_ms: int | None = None  # the provider's own time of its latest submission or rejection
 
 
 class NextAction(Stored, frozen=True):
@@ -219,6 +222,7 @@ class Dispute(Stored, frozen=True):
     won_ms: int | None = None
     from_file: bool = False  # opened by a settlement line, and no callback has described it yet
     ordinal: int = 1  # among its payment's disputes of the same amount
+    stage: int = 1  # the latest that the provider has told of. One that comes back after a win is a new dispute
 
     def is_past_due(self, now_ms: int) -> bool:
         return self.due_by_s is not None and now_ms > self.due_by_s * 1_000

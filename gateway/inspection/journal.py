@@ -16,7 +16,7 @@ import msgspec
 from gateway.core.errors import Unavailable
 from gateway.core.ids import shard_of
 from gateway.inspection.stores import Stores
-from gateway.payments.checks.journal import REFUND_REVERSED, Entry, agrees_with_journal
+from gateway.payments.checks.journal import AWAITING_CALLBACK, Entry, agrees_with_journal
 from gateway.payments.checks.records import Breach, latest
 from gateway.payments.checks.rows import History
 from gateway.payments.checks.stored import histories, log_end, read_histories
@@ -98,7 +98,7 @@ class Journal:
             for ids in self._pages_of("suspects"):
                 for intent_id in ids:
                     breaches = await self._look_again(intent_id)
-                    if wait_s and any(breach.rule == REFUND_REVERSED for breach in breaches):
+                    if wait_s and any(breach.rule in AWAITING_CALLBACK for breach in breaches):
                         waiting = True
                         continue
                     self._scratch.execute("DELETE FROM suspects WHERE intent = ?", (intent_id,))

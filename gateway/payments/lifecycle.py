@@ -25,6 +25,7 @@ CANCELED = Status.CANCELED
 SAME = None
 
 _ANY = tuple(Status)
+_ONCE_PAID = (SUCCEEDED, PROCESSING, CANCELED)  # a refund runs its course, even if its capture is rejected meanwhile
 _BY_REQUEST = Source.REQUEST
 _REQUEST = (_BY_REQUEST,)
 _RESPONSE = (Source.RESPONSE,)
@@ -53,12 +54,15 @@ _ROWS: Iterable[tuple[Signal, tuple[Status, ...], Status | None, tuple[Source, .
     (Signal.LAPSED, (HELD, PROCESSING), CANCELED, (Source.EXPIRY,)),
     (Signal.UNKNOWN, (ACTION,), PROCESSING, (Source.INQUIRY, Source.EXPIRY)),
     # Any operation
-    (Signal.ACCEPTED, (PROCESSING, SUCCEEDED), SAME, _PROVIDER),
-    (Signal.UNKNOWN, (PROCESSING, SUCCEEDED), SAME, (Source.RESPONSE, Source.INQUIRY)),
+    (Signal.ACCEPTED, _ONCE_PAID, SAME, _PROVIDER),
+    (Signal.UNKNOWN, _ONCE_PAID, SAME, (Source.RESPONSE, Source.INQUIRY)),
     # Captures and voids
     (Signal.CAPTURE_STARTED, (HELD,), PROCESSING, _REQUEST),
     (Signal.CAPTURED, (PROCESSING,), SUCCEEDED, _PROVIDER),
     (Signal.CAPTURE_FAILED, (PROCESSING,), HELD, _PROVIDER),
+    (Signal.CAPTURE_REOPENED, (SUCCEEDED,), PROCESSING, (Source.CALLBACK,)),
+    (Signal.RECAPTURED, (PROCESSING,), SUCCEEDED, _PROVIDER),
+    (Signal.CAPTURE_REVERSED, (PROCESSING,), CANCELED, _PROVIDER),
     (Signal.VOID_STARTED, (ACTION, HELD), PROCESSING, (Source.REQUEST, Source.EXPIRY)),
     (Signal.VOID_STARTED, (PROCESSING,), SAME, (Source.EXPIRY,)),
     (Signal.VOIDED, (PROCESSING,), CANCELED, _PROVIDER),
@@ -67,10 +71,11 @@ _ROWS: Iterable[tuple[Signal, tuple[Status, ...], Status | None, tuple[Source, .
     (Signal.VOID_FAILED_UNDECIDED, (PROCESSING,), SAME, _PROVIDER),
     # Refunds
     (Signal.REFUND_STARTED, (SUCCEEDED,), SAME, _REQUEST),
-    (Signal.REFUND_DESCRIBED, (SUCCEEDED,), SAME, _REQUEST),
-    (Signal.REFUNDED, (SUCCEEDED,), SAME, _PROVIDER),
-    (Signal.REFUND_FAILED, (SUCCEEDED,), SAME, _PROVIDER),
-    (Signal.REFUND_REVERSED, (SUCCEEDED,), SAME, (Source.CALLBACK,)),
+    (Signal.REFUND_DESCRIBED, _ONCE_PAID, SAME, _REQUEST),
+    (Signal.REFUNDED, _ONCE_PAID, SAME, _PROVIDER),
+    (Signal.REFUND_FAILED, _ONCE_PAID, SAME, _PROVIDER),
+    (Signal.REFUND_REVERSED, _ONCE_PAID, SAME, (Source.CALLBACK,)),
+    (Signal.REFUND_REOPENED, _ONCE_PAID, SAME, (Source.CALLBACK,)),
     # Disputes. Parked news is applied with whatever word brings the money, so it can have any provider's source.
     (Signal.PARKED, (PROCESSING, ACTION, HELD), SAME, _AFTERWARDS),
     (Signal.DISPUTE_OPENED, (SUCCEEDED,), SAME, _PROVIDER),

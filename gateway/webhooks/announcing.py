@@ -36,6 +36,9 @@ NAMED: Mapping[Signal, tuple[str, ...]] = {
     Signal.LAPSED: ("charge.failed", "charge.expired", "intent.canceled"),
     Signal.CAPTURED: ("charge.captured", "intent.succeeded"),
     Signal.CAPTURE_FAILED: ("intent.amount_capturable_updated",),
+    Signal.CAPTURE_REOPENED: ("charge.pending", "intent.processing"),
+    Signal.RECAPTURED: ("charge.succeeded", "intent.succeeded"),
+    Signal.CAPTURE_REVERSED: ("charge.failed", "intent.canceled"),
     Signal.VOIDED: ("charge.failed", "charge.expired", "intent.canceled"),
     Signal.VOID_FAILED: ("intent.amount_capturable_updated",),
     Signal.CALL_OFF_FAILED: ("intent.requires_action",),
@@ -47,7 +50,7 @@ NAMED: Mapping[Signal, tuple[str, ...]] = {
     Signal.DISPUTE_LOST: ("charge.dispute.closed",),
     # Edits, which `.updated` covers
     **dict.fromkeys((Signal.DESCRIBED, Signal.REVISED, Signal.METHOD_SET, Signal.METHOD_CLEARED), ()),
-    **dict.fromkeys((Signal.REFUND_DESCRIBED, Signal.DISPUTE_DESCRIBED), ()),
+    **dict.fromkeys((Signal.REFUND_DESCRIBED, Signal.REFUND_REOPENED, Signal.DISPUTE_DESCRIBED), ()),
     **dict.fromkeys((Signal.DISPUTE_ANSWERED, Signal.DISPUTE_ANSWER_FAILED), ()),
     # Calls in flight
     **dict.fromkeys((Signal.CONFIRMED, Signal.PREPARED, Signal.CAPTURE_STARTED, Signal.VOID_STARTED), ()),
@@ -140,6 +143,8 @@ class Story:
 
     def _name_intent(self, name: str, event_type: str, record: PaymentRecord) -> None:
         intent = record.intent
+        if intent.status is _PROCESSING and name == "intent.succeeded":
+            return  # the capture's rejection overtook its approval, and one record has both
         if name not in _RECURRING:
             self._say(event_type, intent.id, View(record, None, None, name == "intent.created"))
         elif name != "intent.processing" or (intent.status is _PROCESSING and not self.in_flight):

@@ -8,7 +8,7 @@ from jsonschema import Draft202012Validator, ValidationError
 
 from adapters.adyen import Adyen
 from adapters.interface import Account, Forged, Unsupported
-from adapters.vocabulary import DisputeNews, Notice, Outcome, Step, Usage
+from adapters.vocabulary import DisputeNews, Notice, Outcome, Step, Submission, Usage
 from tests.adapters import canned
 from tests.adapters.canned import ADYEN, CARD, REFERENCE, encoded, reply
 from tests.adapters.canned import adyen_batch as batch
@@ -242,12 +242,9 @@ def test_fields_outside_the_signature_change_nothing(code, success):
         ("OFFER_CLOSED", "true", Step.AUTHORIZE, HARD),
         ("CAPTURE", "true", Step.CAPTURE, APPROVED),
         ("CAPTURE", "false", Step.CAPTURE, HARD),
-        ("CAPTURE_FAILED", "true", Step.CAPTURE, HARD),
-        ("CAPTURE_FAILED", "true", Step.AUTHORIZE, HARD),
         ("CANCELLATION", "true", Step.VOID, APPROVED),
         ("TECHNICAL_CANCEL", "false", Step.VOID, HARD),
         ("REFUND", "true", Step.REFUND, APPROVED),
-        ("REFUND_FAILED", "true", Step.REFUND, HARD),
         ("REFUNDED_REVERSED", "true", Step.REFUND, HARD),
     ],
 )
@@ -265,15 +262,28 @@ def test_a_change_made_at_adyen_never_passes_for_the_payments_outcome(code):
     assert notices(item(code, REFERENCE)) == [Notice(f"PSP1:{code}:true")]
 
 
-def test_an_automatic_capture_is_of_interest_only_if_it_fails():
-    assert notices(item("CAPTURE", REFERENCE), item("CAPTURE", REFERENCE, "false")) == [Notice("PSP1:CAPTURE:false")]
+def test_an_automatic_capture_decides_nothing_by_itself():
+    sent_on, refused = notices(item("CAPTURE", REFERENCE), item("CAPTURE", REFERENCE, "false"))
+    assert (sent_on.result, sent_on.submission.rejected, refused) == (None, False, Notice("PSP1:CAPTURE:false"))
+
+
+@pytest.mark.parametrize(
+    ("code", "step"),
+    [("CAPTURE_FAILED", Step.CAPTURE), ("CAPTURE_FAILED", Step.AUTHORIZE), ("REFUND_FAILED", Step.REFUND)],
+)
+def test_a_rejection_by_the_scheme_is_no_decline(code, step):
+    event = item(code, sent(call(step))["reference"], original="PSP0")
+    [notice] = notices(event)
+    assert (notice.reference, notice.result, notice.submission) == (REFERENCE, None, Submission(True, 1767225600_000))
+    validate(batch(event), openapi(WEBHOOKS)["webhooks"][f"/{code}"]["post"]["requestBody"], WEBHOOKS)
+    assert notices(event | {"eventDate": "soon"})[0].submission == Submission(True, 0)
 
 
 def test_a_dispute_opens_with_its_chargeback_and_a_reversal_is_not_yet_a_win():
     codes = "REQUEST_FOR_INFORMATION NOTIFICATION_OF_CHARGEBACK CHARGEBACK CHARGEBACK_REVERSED SECOND_CHARGEBACK"
     heard = notices(*(item(code, REFERENCE, psp="D1") for code in [*codes.split(), "PREARBITRATION_WON"]))
     assert [each.dispute for each in heard] == [
-        DisputeNews("D1", s, 1099, "usd") for s in ("open", "open", "lost", "won")
+        DisputeNews("D1", s, 1099, "usd", stage=n) for s, n in (("open", 1), ("open", 1), ("lost", 2), ("won", 2))
     ]
     assert len({each.event_id for each in heard}) == 4
 

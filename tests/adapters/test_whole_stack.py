@@ -192,7 +192,8 @@ def test_adyen_takes_a_challenge_and_tells_the_rest_by_signed_batches(world):
 
     refund = shop.v1.refunds.create({"payment_intent": intent.id, "amount": 300})
     assert refund.status == "pending"
-    for code, status in (("REFUND", "succeeded"), ("REFUND_FAILED", "failed")):
+    ends = [("REFUND", "succeeded"), ("REFUND_FAILED", "pending"), ("REFUND", "succeeded")]
+    for code, status in (*ends, ("REFUNDED_REVERSED", "failed")):
         tell((code, world.adyen.requests[-1].body["reference"], 30_000, "REFUNDS"))
         shop.becomes(refund, status)
 

@@ -13,13 +13,13 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from adapters.sandbox import SandboxCard
-from adapters.vocabulary import Action, DisputeNews, Outcome, Reason, Result, Step
+from adapters.vocabulary import Action, DisputeNews, Notice, Outcome, Reason, Result, Step, Submission
 from gateway.books.payouts import lifecycle as payouts
 from gateway.collections.convergence import invariants
 from gateway.core.errors import Refusal
 from gateway.core.ids import id_at
 from gateway.core.settings import Payments
-from gateway.events.objects import FeeTerms, PaymentMethod, Status
+from gateway.events.objects import FeeTerms, PaymentMethod, State, Status
 from gateway.events.records import Signal, Source
 from gateway.payments.lifecycle import TRANSITIONS, Cause
 from gateway.payments.rules import attempts, disputes, holds, intents, lapses, outcomes, refunds
@@ -71,6 +71,11 @@ def _what_can_happen(payment):
         for result in _RESULTS:
             for cause in (_cause(Source.RESPONSE), _cause(Source.CALLBACK, _YEAR_MS)):
                 yield partial(outcomes.hear, payment, operation.id, result, cause, _LIMITS)
+        rejection = Notice("evt", submission=Submission(True, 0))
+        if operation.state is State.SUCCEEDED:
+            yield partial(outcomes.hear_notice, payment, operation.id, rejection, _cause(Source.CALLBACK), _LIMITS)
+        if operation.resubmitting:
+            yield partial(outcomes.hear, payment, operation.id, _RESULTS[0], _cause(Source.INQUIRY), _LIMITS)
         yield partial(lapses.no_word, payment, operation.id, _NO_VOID, late, _LIMITS)
     for dispute in payment.disputes:
         for end in ("won", "lost"):
@@ -100,7 +105,9 @@ def _payment_steps(payment):
 
 
 def _payment_key(payment):
-    operations = tuple((each.kind, each.state, each.outcome, each.doubted) for each in payment.operations)
+    operations = tuple(
+        (each.kind, each.state, each.outcome, each.doubted, each.resubmitting) for each in payment.operations
+    )
     return payment.intent.status, bool(payment.intent.action), operations, tuple(d.status for d in payment.disputes)
 
 

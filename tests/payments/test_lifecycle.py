@@ -8,12 +8,13 @@ import pytest
 from msgspec.structs import replace
 
 from adapters.sandbox import SandboxCard
-from adapters.vocabulary import Action, DisputeNews, Notice, Outcome, Reason, Result, Step
+from adapters.vocabulary import Action, DisputeNews, Notice, Outcome, Reason, Result, Step, Submission
 from gateway.core.errors import Refusal
 from gateway.core.ids import id_at
 from gateway.core.settings import Payments
 from gateway.events.objects import OPEN_STATES, Basis, FeeTerms, Intent, PaymentMethod, Routing, State, Status
 from gateway.events.records import Payment, Signal, Source
+from gateway.payments.checks.records import status_agrees, sums_agree
 from gateway.payments.lifecycle import TRANSITIONS, Cause, IllegalTransition, move
 from gateway.payments.rules import attempts, disputes, holds, intents, lapses, outcomes, refunds
 from gateway.wire import params as wire
@@ -37,9 +38,10 @@ def ends_from(status, sources=tuple(Source)):
     return {end for (start, _, source), end in TRANSITIONS.items() if start is status and source in sources}
 
 
-@pytest.mark.parametrize("status", [Status.SUCCEEDED, Status.CANCELED])
-def test_an_end_never_reopens(status):
-    assert ends_from(status) == {status}
+def test_an_end_never_reopens_unless_the_provider_says_that_the_scheme_rejected_the_capture():
+    ends = (Status.SUCCEEDED, Status.CANCELED)
+    ways_out = {way for way, end in TRANSITIONS.items() if way[0] in ends and end is not way[0]}
+    assert ways_out == {(Status.SUCCEEDED, Signal.CAPTURE_REOPENED, Source.CALLBACK)}
 
 
 def test_no_request_leads_out_of_processing_and_time_leads_to_no_second_attempt():
@@ -105,7 +107,11 @@ def word(draw, payment, cause):
         if operation.kind is Step.AUTHORIZE and attempts.may_fail_over(operation, result):
             return attempts.fail_over(payment, operation, result, route_to("card_b"), cause)
         return outcomes.hear(payment, operation.id, result, cause, LIMITS)
-    news = DisputeNews(draw.choice("ab"), draw.choice(["open", "open", "won", "lost"]), 100, "usd")
+    if cause.source is Source.CALLBACK and draw.random() < 0.4:
+        notice = Notice("evt", submission=Submission(draw.random() < 0.7, draw.randrange(3)))
+        return outcomes.hear_notice(payment, operation.id, notice, cause, LIMITS)
+    status = draw.choice(["open", "open", "won", "lost"])
+    news = DisputeNews(draw.choice("ab"), status, 100, "usd", stage=draw.choice([1, 1, 2]))
     notice = Notice("evt", dispute=news) if draw.random() < 0.25 else Notice("evt", result=result)
     return outcomes.hear_notice(payment, operation.id, notice, cause, LIMITS)
 
@@ -129,13 +135,13 @@ def check_step(before, after):
     )
     assert [each.id for each in live] in ([], [intent.attempt])
     assert not any(each.doubted for each in tries[:-1])
-    assert (
-        refunded
-        == sum(each.refunded for each in tries)
-        <= sum(each.captured for each in tries)
-        == intent.amount_received
-    )
-    assert (intent.amount_received > 0) == (intent.status is Status.SUCCEEDED)
+    rejected = [each for each in after.operations if each.resubmitting and each.kind is not Step.REFUND]
+    reversed_ = sum(each.amount for each in rejected if each.state is State.FAILED)
+    assert sum(each.captured for each in tries) == intent.amount_received
+    assert refunded == sum(each.refunded for each in tries) <= intent.amount_received + reversed_
+    is_booked = intent.status is Status.SUCCEEDED or (intent.status is Status.PROCESSING and bool(rejected))
+    assert (intent.amount_received > 0) == is_booked
+    assert not [*sums_agree(after), *status_agrees(after)]
     pending = {each.kind for each in after.operations if each.state in OPEN_STATES}
     waits = intent.status in (Status.PROCESSING, Status.REQUIRES_ACTION)
     assert waits == bool(pending & {Step.AUTHORIZE, Step.CAPTURE, Step.VOID})
@@ -146,7 +152,8 @@ def check_step(before, after):
     assert not intent.parked or waits or intent.status is Status.REQUIRES_CAPTURE
     for each in after.operations:
         if each.id in was and was[each.id].state not in OPEN_STATES and each.state is not was[each.id].state:
-            assert (each.kind, each.state) == (Step.REFUND, State.FAILED)
+            assert was[each.id].state is State.SUCCEEDED
+            assert (each.kind, each.state) == (Step.REFUND, State.FAILED) or each.resubmitting
 
 
 def challenged_and_canceled():

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 
 import msgspec
 from msgspec import Struct
+from msgspec.structs import replace
 
 from adapters.vocabulary import Step
 from gateway.books.ledger import correcting
@@ -43,6 +44,9 @@ AMOUNTS: Mapping[str, tuple[str, ...]] = {
     "payout_returned": ("amount",),
 }
 
+# Kinds that have no rule of their own. Each is posted by another's, with the sides changed.
+REVERSALS: Mapping[str, str] = {"capture_reversed": "payment_captured"}
+
 # A payout's changes that move money, each with its kind and the end of its event id. It is paid or fails, never both.
 _PAYOUTS = {
     "created": ("payout_instructed", "instructed"),
@@ -55,7 +59,7 @@ _PAYOUTS = {
 _CAPTURES = frozenset({Signal.PAID, Signal.CAPTURED})
 _REFUND_FAILURES = frozenset({Signal.REFUND_FAILED, Signal.REFUND_REVERSED})
 _DISPUTES = {Signal.DISPUTE_OPENED: None, Signal.DISPUTE_WON: "won", Signal.DISPUTE_LOST: "lost"}
-_AFTER_CAPTURE = frozenset({Signal.REFUND_STARTED, *_REFUND_FAILURES, *_DISPUTES})
+_AFTER_CAPTURE = frozenset({Signal.CAPTURE_REVERSED, Signal.REFUND_STARTED, *_REFUND_FAILURES, *_DISPUTES})
 _MONEY = _CAPTURES | _AFTER_CAPTURE
 
 
@@ -87,7 +91,7 @@ def facts_of(record: AnyRecord) -> list[Fact]:
             return []
         facts = [] if _CAPTURES.isdisjoint(record.signals) else [_capture(record)]
         if not _AFTER_CAPTURE.isdisjoint(record.signals):
-            facts += _refunds(record) + _disputes(record)
+            facts += _capture_reversals(record) + _refunds(record) + _disputes(record)
     elif isinstance(record, MovementRecord):
         return [_movement(record)] if record.amount or record.fee or record.cost else []
     elif isinstance(record, PayoutRecord) and record.change in _PAYOUTS:
@@ -199,6 +203,19 @@ def _capture(record: PaymentRecord) -> Fact:
                 attempt.terms.hold_days,
             )
     raise Unpostable("it reports a capture, and lacks the attempt or its fee terms")
+
+
+def _capture_reversals(record: PaymentRecord) -> list[Fact]:
+    if Signal.CAPTURE_REVERSED not in record.signals:
+        return []
+    intent = record.intent
+    rejected = [each for each in record.operations if each.resubmitting and each.kind is not Step.REFUND]
+    if len(rejected) != 1:
+        raise Unpostable("it reverses a capture, and does not show which")
+    # The attempt no longer says what was captured, so the capture's fact is made again with that put back.
+    undone = [replace(each, captured=rejected[0].amount) for each in record.operations]
+    capture = _capture(replace(record, operations=tuple(undone)))
+    return [replace(capture, event_id=f"{intent.id}:capture_reversed", kind="capture_reversed", hold_days=0)]
 
 
 def _refunds(record: PaymentRecord) -> list[Fact]:

@@ -3,7 +3,9 @@
 import functools
 from datetime import date, timedelta
 
-from gateway.books.ledger.facts import Fact, Unpostable, correction_of, facts_of
+from msgspec.structs import replace
+
+from gateway.books.ledger.facts import REVERSALS, Fact, Unpostable, correction_of, facts_of
 from gateway.books.ledger.rulebook import Rulebook
 from gateway.books.ledger.transaction import Line, Transaction
 from gateway.core.clock import DAY_MS
@@ -36,6 +38,9 @@ def post(record: AnyRecord, rulebook: Rulebook, period: date) -> list[Transactio
 def _lines(fact: Fact, rulebook: Rulebook) -> tuple[Line, ...]:
     legs = rulebook.rules.get(fact.kind)
     if legs is None:
+        if fact.kind in REVERSALS:
+            undone = _lines(replace(fact, kind=REVERSALS[fact.kind]), rulebook)
+            return tuple([replace(line, amount=-line.amount) for line in undone])
         raise Unpostable(f"the posting rules {rulebook.version} have no rule for {fact.kind}")
     holders = {"merchant": fact.merchant, "provider": fact.provider, "platform": ""}
     return tuple(

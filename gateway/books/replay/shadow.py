@@ -7,7 +7,7 @@ from collections.abc import AsyncIterator, Collection, Sequence
 from msgspec import Struct
 
 from gateway.books.ledger import registry
-from gateway.books.ledger.facts import Unpostable
+from gateway.books.ledger.facts import REVERSALS, Unpostable
 from gateway.books.ledger.posting import post
 from gateway.books.ledger.reading import last_run
 from gateway.books.ledger.rulebook import Rulebook
@@ -97,7 +97,7 @@ class Shadow:
 
     def _try(self, rebuilt: Rebuilt) -> None:
         fact = rebuilt.transaction.fact
-        kind = self._kinds.setdefault(fact.kind, KindReport(False))
+        kind = self._kinds.setdefault(REVERSALS.get(fact.kind, fact.kind), KindReport(False))
         kind.transactions += 1
         try:
             live, new = _under(self._in_force, rebuilt), _under(self._candidate, rebuilt)

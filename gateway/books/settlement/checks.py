@@ -41,7 +41,7 @@ FROM settlement_lines line LEFT JOIN settlement_items its ON its.id = item
      LEFT JOIN transactions captured ON type = 'payment' AND event_id = intent || ':captured'
 WHERE line.state = 'matched' AND type NOT IN ('fee', 'payout', 'carry')
   AND ((its.provider, its.currency, its.amount) IS DISTINCT FROM (line.provider, line.currency, abs(gross))
-       OR its.state IN ('pending', 'held') OR (type = 'payment' AND its.state <> 'done')
+       OR its.state IN ('pending', 'held') OR (type = 'payment' AND its.state NOT IN ('done', 'resubmitting'))
        OR (captured.source, captured.amount, captured.fee) <> (its.id, its.amount, its.fee))
 """
 # The index may have read a record that a restore then lost before it was posted. A poster that is behind the index

@@ -43,12 +43,13 @@ WHERE old.id = ANY($1) AND old.id = later.id
 """
 # A restored shard opens a lost dispute again under a new id, which takes the old one's place and lines. Failing the
 # provider's reference, which a file and a callback can give differently, the old one is known as the ledger knows it.
+# So is a later stage, since it has the reference of the dispute that was won.
 _TAKE_OVER = """
 WITH old AS (
     DELETE FROM settlement_items WHERE id = (
         SELECT id FROM settlement_items
         WHERE charge = $2 AND kind = 'dispute' AND (provider_ref = $3 OR (amount = $4 AND ordinal = $5))
-        ORDER BY provider_ref <> $3 LIMIT 1
+        ORDER BY provider_ref <> $3, ordinal <> $5 LIMIT 1
     ) RETURNING id
 ), forgotten AS (
     DELETE FROM unsettled_items USING old WHERE item = old.id
@@ -96,11 +97,13 @@ def items_of(record: PaymentRecord) -> Iterator[Item]:
 
 
 def _state(operation: Operation, record: PaymentRecord) -> ItemState:
+    if Signal.CAPTURE_REVERSED in record.signals:
+        return "undone"
     if operation.state is State.SUCCEEDED:
         return "held" if operation.kind is Step.AUTHORIZE and not operation.captured else "done"
     if operation.state is State.FAILED:
-        return "undone" if Signal.REFUND_REVERSED in record.signals else "failed"
-    return "pending"
+        return "undone" if operation.resubmitting or Signal.REFUND_REVERSED in record.signals else "failed"
+    return "resubmitting" if operation.resubmitting else "pending"
 
 
 def contradiction_id(operation: str) -> str:
@@ -198,7 +201,9 @@ async def _write(connection: Connection, latest: Mapping[str, tuple[Item, Paymen
         else:
             new.append((*astuple(item), record.intent.id, *when))
             if item.kind == "dispute":
-                opened.append((item.id, item.charge, item.provider_ref, item.amount, item.ordinal))
+                is_first = all(each.stage == 1 for each in record.disputes if each.id == item.id)
+                ref = item.provider_ref if is_first else None
+                opened.append((item.id, item.charge, ref, item.amount, item.ordinal))
     if changed:
         await connection.execute(_UPDATE, *zip(*changed, strict=True))
     if opened:
@@ -208,7 +213,7 @@ async def _write(connection: Connection, latest: Mapping[str, tuple[Item, Paymen
 
 
 def _contradiction(item: Item) -> NewBreak:
-    first, then = ("failed", "approved") if item.state == "failed" else ("succeeded", "declined")
+    first, then = ("failed", "approved") if item.state in ("failed", "undone") else ("succeeded", "declined")
     cause = f"{item.id} had {first}, and then the provider {then} it. Ask the provider whether money moved."
     line = f"{item.kind} {item.id} of {format_money(item.amount, item.currency)}, in no file"
     return NewBreak(contradiction_id(item.id), "settlement", item.provider, item.currency, 0, cause, line, item.charge)

@@ -12,7 +12,8 @@ from gateway.events.transitions import MAX_TEXT_CHARS, ChargedBack, Settled, Tra
 
 Kind = Literal["charge", "capture", "refund", "dispute"]
 # `held` is authorized and not captured. A dispute is `contested`, then `done` if lost and `undone` if won.
-ItemState = Literal["pending", "held", "contested", "done", "undone", "failed"]
+# `resubmitting` is booked, but rejected by the card scheme: it may yet be `done`.
+ItemState = Literal["pending", "resubmitting", "held", "contested", "done", "undone", "failed"]
 LineState = Literal["waiting", "matched", "unmatched", "disputed", "removed"]
 
 # For each type of line that is about an item: the kinds that it may name, and the direction of its money.
@@ -23,6 +24,12 @@ NAMES: Mapping[str, tuple[tuple[Kind, ...], int]] = {
     LineType.CHARGEBACK: (("dispute",), -1),
     LineType.CHARGEBACK_REVERSAL: (("dispute",), 1),
 }
+
+_UNDONE_BY: Mapping[str, str] = {
+    LineType.REFUND: LineType.REFUND_REVERSAL,
+    LineType.CHARGEBACK: LineType.CHARGEBACK_REVERSAL,
+}
+_OPEN = ("pending", "resubmitting")
 
 
 class Item(Struct, frozen=True, gc=False):
@@ -118,15 +125,16 @@ def judge(line: FiledLine, known: Known) -> Finding:
     subject = item
     if line.type == "payment":
         subject = item = known.by_id.get(item.charge, item)
-        if item.state == "held":
-            item = next((each for each in known.parts_of(item.id, "capture") if each.state == "pending"), item)
+        if item.state in ("held", "done") and item.id in known.parts:
+            awaited = "pending" if item.state == "held" else "resubmitting"
+            item = next((each for each in known.parts_of(item.id, "capture") if each.state == awaited), item)
     if line.currency != item.currency or line.gross != sign * item.amount:
         theirs, expected = format_money(line.gross, line.currency), format_money(sign * item.amount, item.currency)
         due = sign * item.amount if line.currency == item.currency and sign * line.gross > 0 else 0
         return Finding("disputed", subject, f"The line is for {theirs}, but {subject.id} is for {expected}.", due=due)
     if (other := known.settled.get((subject.id, line.type))) is not None:
         return Finding("disputed", subject, f"{subject.id} has had its {line.type} line already: {line_name(other)}.")
-    if item.state == "pending" and line.type != "refund_reversal":
+    if item.state in _OPEN and line.type != "refund_reversal":
         word = Settled(line.provider, item.id, line.name, item.amount, item.currency, sayable(line.provider_ref))
         return Finding("disputed", subject, f"{item.id} is pending, and a file cannot close it.", word)
     return _by_state(line, subject, known)
@@ -134,12 +142,16 @@ def judge(line: FiledLine, known: Known) -> Finding:
 
 def _by_state(line: FiledLine, item: Item, known: Known) -> Finding:
     match line.type, item.state:
-        case ("payment" | "refund", "done") | ("refund", "undone") | ("chargeback", _):
+        case ("payment" | "refund", "done") | ("chargeback", "contested" | "done"):
             return Finding("matched", item)
         case ("refund_reversal", "undone" | "failed") | ("chargeback_reversal", "undone"):
             return Finding("matched", item)
-        case "refund", "failed" if (item.id, "refund_reversal") in known.settled:
+        case "refund" | "chargeback", "undone" | "failed" if _has_its_reversal(line, item, known):
             return Finding("matched", item)
+        case "refund" | "chargeback", "undone":
+            ended = "has failed" if item.kind == "refund" else "was won"
+            cause = f"The provider has taken money for {item.id}, which {ended}, and no line has brought it back."
+            return Finding("disputed", item, cause)
         case "chargeback_reversal", "contested":
             ref = sayable(item.provider_ref) or line.name
             word = ChargedBack(line.provider, item.charge, line.name, item.amount, item.currency, ref, reversed=True)
@@ -153,11 +165,24 @@ def _by_state(line: FiledLine, item: Item, known: Known) -> Finding:
     return Finding("disputed", item, f"The provider has settled {item.id}, which had ended as failed.")
 
 
+def _has_its_reversal(line: FiledLine, item: Item, known: Known) -> bool:
+    return (item.id, _UNDONE_BY.get(line.type)) in known.settled
+
+
+def _fit(line: FiledLine, dispute: Item, known: Known) -> tuple[bool, bool, bool, int]:
+    """Ranks the stages of a dispute, which lines do not tell apart. A reversal goes to one that was won if it can."""
+    is_won = dispute.state == "undone"
+    explains = (not is_won or _has_its_reversal(line, dispute, known)) if line.type == "chargeback" else is_won
+    return (dispute.id, line.type) not in known.settled, dispute.amount == abs(line.gross), explains, -dispute.ordinal
+
+
 def _named(line: FiledLine, ref: str, kinds: tuple[Kind, ...], known: Known) -> Item | None:
     """By the provider's reference. Our own stands in where we never learned that one, as after a time-out."""
     found = [each for each in known.by_ref.get(ref, ()) if each.provider == line.provider and each.kind in kinds]
     if len(found) == 1:
         return found[0]
+    if found and found[0].kind == "dispute":
+        return max(found, key=lambda each: _fit(line, each, known))
     if found:
         return max(found, key=lambda each: (each.id == line.reference, each.state != "failed"))
     ours = known.by_id.get(line.reference)
@@ -183,6 +208,8 @@ def _by_likeness(line: FiledLine, kind: Kind, amount: int, known: Known) -> Item
         and (each.id, line.type) not in known.settled
         and (kind == "dispute" or not (each.provider_ref and line.provider_ref))
     ]
+    if kind == "dispute":
+        return max(alike, key=lambda each: _fit(line, each, known), default=None)
     return min(alike, key=lambda each: (each.state == "failed", each.id), default=None)
 
 

@@ -32,7 +32,8 @@ ORDER BY e.id
 _UNRELEASED = """
 SELECT captured.*, item FROM settlement_lines line LEFT JOIN LATERAL (
     SELECT t.merchant, t.amount - t.fee - t.tax AS net, t.at_ms + t.hold_days * 86400000::bigint AS free_ms
-    FROM transactions t WHERE event_id = (SELECT intent FROM settlement_items WHERE id = line.item) || ':captured'
+    FROM transactions t
+    WHERE event_id = (SELECT intent FROM settlement_items WHERE id = line.item AND state <> 'undone') || ':captured'
       AND t.source = line.item
       AND line.item NOT IN (SELECT about FROM breaks WHERE state = 'open' AND about <> '' AND strpos(id, '_undo') > 0)
     OFFSET 0

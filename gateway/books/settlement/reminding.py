@@ -12,11 +12,13 @@ from gateway.events.transitions import MAX_TRANSITIONS, Settled
 EVERY_S = 2  # between looks at the clock
 EVERY_MS = 300_000  # of business time. Only a restore makes work here, so this need not be quick
 
-# A capture's line is filed under its charge.
+# A capture's line is filed under its charge. It outweighs a rejection that is told afterwards, since the merchant may
+# have been paid from it. A refund's does not: that is paid for first, and its money comes back if it fails.
 _SETTLED = """
 SELECT its.id, line.id, line.provider, abs(gross), line.currency, line.provider_ref
 FROM settlement_items its JOIN settlement_lines line ON item = CASE kind WHEN 'capture' THEN charge ELSE its.id END
-WHERE its.id = ANY($1::text[]) AND its.state IN ('done', 'pending')
+WHERE its.id = ANY($1::text[])
+  AND (its.state IN ('done', 'pending') OR (its.state = 'resubmitting' AND kind <> 'refund'))
   AND line.state = 'matched' AND type = CASE kind WHEN 'refund' THEN 'refund' ELSE 'payment' END
   AND NOT EXISTS (SELECT FROM settlement_lines WHERE item = its.id AND state = 'matched' AND type = 'refund_reversal')
 """

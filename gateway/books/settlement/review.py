@@ -27,12 +27,16 @@ _RELEASABLE = "UPDATE expected_deposits SET release_at_ms = 0 WHERE batch = ANY(
 
 def classify(lines: Sequence[FiledLine], known: Known) -> list[Finding]:
     """In order, so that of two lines for one item the first settles it."""
-    findings = []
-    for line in lines:
-        findings.append(found := judge(line, known))
+
+    def settle(line: FiledLine) -> Finding:
+        found = judge(line, known)
         if found.state == "matched" and found.item:
             known.settled[found.item.id, line.type] = line.id
-    return findings
+        return found
+
+    findings = [settle(line) for line in lines]
+    # A debit for what was undone matches only with its reversal, which a file has further down.
+    return [settle(line) if found.state == "disputed" else found for line, found in zip(lines, findings, strict=True)]
 
 
 async def review_page(matcher: Matcher, connection: Connection, providers: Sequence[str], after: int) -> int | None:

@@ -1,16 +1,16 @@
 """A payment against the simulated providers' own record of it. Pure. An open operation may be anything there."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence, Set
 
 from msgspec import Struct
 
-from adapters.vocabulary import Step
-from gateway.events.objects import OPEN_STATES, Operation, State
+from adapters.vocabulary import Outcome, Step
+from gateway.events.objects import OPEN_STATES, Operation, State, Status
 from gateway.events.records import Payment
 from gateway.payments.checks.records import Breach
 
-# The one way in which a provider may rightly be ahead of a closed operation, until its callback arrives.
-REFUND_REVERSED = "refund_reversed"
+# The ways in which a provider may rightly be ahead of a closed operation, until its callback arrives.
+REFUND_REVERSED, CAPTURE_REJECTED = AWAITING_CALLBACK = ("refund_reversed", "capture_rejected")
 
 
 class Entry(Struct, frozen=True, gc=False):
@@ -24,6 +24,7 @@ class Entry(Struct, frozen=True, gc=False):
     captured: int = 0
     voided: bool = False
     live: bool = False
+    rejected: bool = False
 
 
 def agrees_with_journal(payment: Payment, entries: Sequence[Entry], simulators: Mapping[str, str]) -> Iterator[Breach]:
@@ -38,19 +39,23 @@ def agrees_with_journal(payment: Payment, entries: Sequence[Entry], simulators: 
     by_reference: dict[str, list[Entry]] = {}
     for entry in entries:
         by_reference.setdefault(entry.reference, []).append(entry)
+    released = {entry.reference for entry in entries if entry.operation is Step.VOID and entry.approved}
     for operation in payment.operations:
         own = by_reference.pop(operation.id, [])
         if len(own) > 1:
             yield Breach("sent_twice", intent_id, f"{operation.id} reached its provider {len(own)} times")
         if operation.provider in simulators:
             best = max(own, key=lambda each: each.approved, default=None)
-            yield from _compare(payment, operation, best, simulators[operation.provider])
+            yield from _compare(payment, operation, best, simulators[operation.provider], released)
     for reference, (stray, *_) in by_reference.items():
         detail = f"{stray.provider} received {stray.operation} {reference}, which the gateway never recorded"
         yield Breach("unrecorded_operation", intent_id, detail)
 
 
-def _compare(payment: Payment, operation: Operation, entry: Entry | None, simulator: str) -> Iterator[Breach]:
+def _compare(
+    payment: Payment, operation: Operation, entry: Entry | None, simulator: str, released: Set[str]
+) -> Iterator[Breach]:
+    """`released` has the voids that the providers carried out."""
     intent_id, named = payment.intent.id, f"{operation.kind} {operation.id}"
     if entry is not None:
         # Saving a card has no currency here, though a provider must be given one.
@@ -63,21 +68,40 @@ def _compare(payment: Payment, operation: Operation, entry: Entry | None, simula
     if operation.state in OPEN_STATES or operation.kind not in (Step.AUTHORIZE, Step.CAPTURE, Step.REFUND):
         return
     if operation.state is State.FAILED:
-        if entry and (entry.live if operation.kind is Step.AUTHORIZE else entry.approved):
+        stands = entry and (entry.live if operation.kind is Step.AUTHORIZE else entry.approved)
+        if entry and stands and (entry.captured or not _was_left_to_lapse(payment, operation)):
             detail = f"{named} failed, yet {entry.provider} approved it for {entry.amount} {entry.currency}"
             yield Breach("money_after_the_end", intent_id, detail)
     elif entry is None or not entry.approved:
-        rule = REFUND_REVERSED if entry and operation.kind is Step.REFUND else "not_approved"
+        rule = "not_approved"
+        if entry and operation.kind is Step.REFUND:
+            rule = REFUND_REVERSED
+        elif entry and entry.rejected:
+            rule = CAPTURE_REJECTED
         yield Breach(rule, intent_id, f"{named} succeeded, and the journal has no approval of it")
     elif operation.kind is Step.AUTHORIZE:
-        yield from _compare_hold(payment, operation, entry)
+        yield from _compare_hold(payment, operation, entry, released)
 
 
-def _compare_hold(payment: Payment, attempt: Operation, entry: Entry) -> Iterator[Breach]:
+def _was_left_to_lapse(payment: Payment, attempt: Operation) -> bool:
+    """Time ended an authorization that the provider neither declined nor voided. Its hold runs out at the issuer."""
+    intent = payment.intent
+    is_hold = attempt.id == intent.attempt and intent.capture_method == "manual" and intent.status is Status.CANCELED
+    voided = any(each.kind is Step.VOID and each.state is State.SUCCEEDED for each in payment.operations)
+    return is_hold and attempt.raw_code is None and not voided
+
+
+def _was_carried_out(void: Operation, released: Set[str]) -> bool:
+    """Of a void that time ended with no answer, the gateway claims nothing. So the journal's word on it stands."""
+    unanswered = void.outcome in (Outcome.UNKNOWN, Outcome.PENDING)
+    return void.state is State.SUCCEEDED or (unanswered and void.id in released)
+
+
+def _compare_hold(payment: Payment, attempt: Operation, entry: Entry, released: Set[str]) -> Iterator[Breach]:
     later = [each for each in payment.operations if each.kind in (Step.CAPTURE, Step.VOID)]
     if any(each.state in OPEN_STATES for each in later):
         return
-    voided = any(each.kind is Step.VOID and each.state is State.SUCCEEDED for each in later)
+    voided = any(each.kind is Step.VOID and _was_carried_out(each, released) for each in later)
     if (entry.captured, entry.voided) != (attempt.captured, voided):
         ours, theirs = _hold(attempt.captured, voided), _hold(entry.captured, entry.voided)
         yield Breach("journal_differs", payment.intent.id, f"{attempt.id} is {ours} here, and {theirs} in the journal")

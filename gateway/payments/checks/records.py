@@ -14,6 +14,7 @@ from gateway.payments.lifecycle import TRANSITIONS
 
 _DECIDING = (Step.AUTHORIZE, Step.CAPTURE, Step.VOID)  # the operations on which a status waits
 _FIXED = ("kind", "amount", "currency", "provider", "attempt")
+_REOPENINGS = frozenset({Signal.CAPTURE_REOPENED, Signal.REFUND_REOPENED})
 
 
 class Breach(Struct, frozen=True):
@@ -84,7 +85,9 @@ def closed_stays_closed(records: Sequence[PaymentRecord]) -> Iterator[Breach]:
             before, known[now.id] = known.get(now.id, now), now
             reversal = now.kind is Step.REFUND and now.state is State.FAILED
             reversal = reversal and Signal.REFUND_REVERSED in record.signals
-            if before.state not in OPEN_STATES and now.state is not before.state and not reversal:
+            rejection = (before.state, now.state, now.resubmitting) == (State.SUCCEEDED, State.WAITING, True)
+            rejection = rejection and not _REOPENINGS.isdisjoint(record.signals)
+            if before.state not in OPEN_STATES and now.state is not before.state and not (reversal or rejection):
                 detail = f"record {record.intent.seq}: {now.id} went from {before.state} to {now.state}"
                 yield Breach("operation_reopened", record.intent.id, detail)
             if changed := [name for name in _FIXED if getattr(before, name) != getattr(now, name)]:
@@ -99,15 +102,18 @@ def sums_agree(payment: Payment) -> Iterator[Breach]:
     problems = [f"{each.id} belongs to no attempt" for each in later if all(a.id != each.attempt for a in attempts)]
     for attempt in attempts:
         own = [each for each in later if each.attempt == attempt.id]
-        captured = sum(each.amount for each in own if each.kind is Step.CAPTURE and each.state is State.SUCCEEDED)
+        captures = [each for each in own if each.kind is Step.CAPTURE]
+        if intent.capture_method != "manual":
+            captures.append(attempt)
+        # One that the card scheme rejected counts until it has failed, and may have been refunded before it did.
+        approved = [each for each in captures if each.state is State.SUCCEEDED or each.resubmitting]
+        captured = sum(each.amount for each in approved if each.state is not State.FAILED)
         refunded = sum(each.amount for each in own if each.kind is Step.REFUND and each.state is not State.FAILED)
-        if attempt.state is State.SUCCEEDED and intent.capture_method != "manual":
-            captured += attempt.amount
         if attempt.captured != captured:
             problems.append(f"{attempt.id} says {attempt.captured} was captured, and its operations make {captured}")
         if attempt.refunded != refunded:
             problems.append(f"{attempt.id} says {attempt.refunded} was refunded, and its refunds make {refunded}")
-        if not refunded <= captured <= attempt.amount:
+        if not refunded <= sum(each.amount for each in approved) <= attempt.amount:
             problems.append(f"{attempt.id} is for {attempt.amount}, with {captured} captured and {refunded} refunded")
         if attempt.state is not State.FAILED and (attempt.amount, attempt.currency) != (intent.amount, intent.currency):
             problems.append(f"{attempt.id} is for {attempt.amount} {attempt.currency}, which the intent is not")

@@ -133,12 +133,17 @@ class Callbacks:
             heard = outcomes.hear_notice(payment, operation_id, notice, cause, self._plane.limits)
             return outcomes.note_agreement(heard, cause)
 
+        def decide_again(payment: Payment, cause: Cause) -> Payment:
+            return outcomes.hear_again(payment, operation_id, notice, cause, self._plane.limits)
+
         cause = self._plane.cause(Source.CALLBACK, evidence=callback.hash)
         try:
             event = scoped(callback.provider, notice.event_id)
             await self._plane.change(shard, merchant, intent_id, cause, decide, callback_event=event)
         except EventSeen:
             _CALLBACKS.labels(callback.provider, "duplicate").inc()
+            if notice.submission is not None:
+                await self._plane.change(shard, merchant, intent_id, cause, decide_again)
         return True
 
     async def _find(self, provider: str, notice: Notice) -> tuple[Shard, str, str, str] | None:

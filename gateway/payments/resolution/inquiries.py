@@ -12,7 +12,7 @@ from gateway.payments.cde import call_for
 from gateway.payments.lifecycle import Cause
 from gateway.payments.plane import Decide, Plane
 from gateway.payments.rules import attempts, lapses, outcomes
-from gateway.payments.rules.operations import open_operations
+from gateway.payments.rules.operations import may_roll_forward, open_operations
 from gateway.payments.store.shard import Shard
 
 MAX_BACKOFF_MS = 3_600_000
@@ -79,11 +79,16 @@ class Inquiries:
         asked_ms = self._plane.clock.now_ms()
         result = await self._plane.cde.inquire(self._call(payment, operation)) if capabilities.inquiry else None
         if result is None or result.outcome is Outcome.UNKNOWN:
-            return await self._plane.start_and_send(
-                self._shard,
-                payment.intent.merchant,
-                payment.intent.id,
-                lambda now, cause: lapses.no_word(now, operation.id, capabilities, cause, limits),
+            if operation.resubmitting:
+                return await self._change(
+                    payment, lambda now, cause: outcomes.not_resubmitted(now, operation.id, capabilities, cause, limits)
+                )
+            return await self._lapse(
+                payment, lambda now, cause: lapses.no_word(now, operation.id, capabilities, cause, limits)
+            )
+        if result.outcome is Outcome.NOT_FOUND and may_roll_forward(operation, capabilities):
+            return await self._lapse(
+                payment, lambda now, cause: lapses.no_trace(now, operation.id, capabilities, cause)
             )
 
         def decide(now: Payment, cause: Cause) -> Payment:
@@ -94,6 +99,9 @@ class Inquiries:
     def _call(self, payment: Payment, operation: Operation) -> Call:
         call = call_for(payment, operation, self._plane.capabilities(payment))
         return replace(call, deadline_ms=real_ms() + DEADLINE_MS)
+
+    async def _lapse(self, payment: Payment, start: Decide) -> Payment:
+        return await self._plane.start_and_send(self._shard, payment.intent.merchant, payment.intent.id, start)
 
     async def _change(self, payment: Payment, decide: Decide) -> Payment:
         intent = payment.intent

@@ -4,15 +4,15 @@ import contextlib
 
 from prometheus_client import Counter
 
-from adapters.vocabulary import DisputeNews, Notice, Outcome, Result, Step
+from adapters.vocabulary import DisputeNews, Notice, Outcome, Result
 from gateway.core.errors import Refusal, Unavailable
-from gateway.events.objects import OPEN_STATES, Operation, State
+from gateway.events.objects import OPEN_STATES, Operation, State, Status
 from gateway.events.records import Payment, Source
 from gateway.events.transitions import ChargedBack, Settled, Transition, Verdict
 from gateway.payments.lifecycle import Cause
 from gateway.payments.plane import Plane
 from gateway.payments.rules import disputes, outcomes
-from gateway.payments.rules.operations import open_operations, takes_money_at_once
+from gateway.payments.rules.operations import NOT_IN_FILES, open_operations, takes_or_returns_money
 from gateway.payments.store.current import read_payments
 
 MAX_LISTED_INTENTS = 5_000  # of each shard. Those next to be asked about come first, so in a backlog they take turns
@@ -58,8 +58,7 @@ def _weigh(plane: Plane, payment: Payment, word: Transition, cause: Cause) -> tu
     operation = payment.operation(word.reference)
     if isinstance(word, ChargedBack):
         return _weigh_chargeback(payment, operation, word, cause)
-    is_payment = operation.kind is Step.AUTHORIZE and takes_money_at_once(payment.intent)
-    if not is_payment and operation.kind not in (Step.CAPTURE, Step.REFUND):
+    if not takes_or_returns_money(payment.intent, operation):
         return "proves_nothing", payment  # it moves no money, so files have nothing to say of it
     if outcomes.is_in_flight(operation, cause.real_ms):
         return "try_again", payment
@@ -75,18 +74,19 @@ def _weigh(plane: Plane, payment: Payment, word: Transition, cause: Cause) -> tu
     as_of_ms, capabilities = min(word.through_s * 1_000, cause.at_ms), plane.capabilities(payment)
     if operation.state is State.WAITING and capabilities.inquiry:
         return "proves_nothing", payment  # the provider has it, may be slow to settle it, and will say how it ends
-    heard = outcomes.hear_absence(payment, operation.id, "not_in_files", capabilities, as_of_ms, cause, plane.limits)
+    heard = outcomes.hear_absence(payment, operation.id, NOT_IN_FILES, capabilities, as_of_ms, cause, plane.limits)
     return "applied" if heard.signals else "proves_nothing", heard
 
 
 def _weigh_chargeback(payment: Payment, attempt: Operation, word: ChargedBack, cause: Cause) -> tuple[Verdict, Payment]:
-    dispute = next((each for each in payment.disputes if each.provider_ref == word.dispute_ref), None)
+    dispute = disputes.latest_named(payment, word.dispute_ref)
     if dispute is None:
-        if word.reversed or not attempt.captured:
+        if word.reversed or not attempt.captured or payment.intent.status is not Status.SUCCEEDED:
             return "proves_nothing", payment
         if word.amount + sum(each.amount for each in payment.disputes if each.status != "won") > attempt.captured:
             return "contradicted", payment
-    news = DisputeNews(word.dispute_ref, "won" if word.reversed else "open", word.amount, word.currency)
+    stage = dispute.stage if dispute else 1
+    news = DisputeNews(word.dispute_ref, "won" if word.reversed else "open", word.amount, word.currency, stage=stage)
     heard = disputes.hear_news(payment, attempt, news, cause, from_file=True)
     if heard.note:
         return "contradicted", payment

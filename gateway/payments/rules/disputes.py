@@ -32,10 +32,15 @@ def hear_news(
         return move(payment, Signal.PARKED, cause, parked=parked)
     if not allows(payment, Signal.DISPUTE_OPENED, cause.source):
         return ignore(payment, cause, f"{about} is on a payment that is {intent.status}")
-    dispute = next((each for each in payment.disputes if each.provider_ref == news.provider_ref), None)
+    dispute = latest_named(payment, news.provider_ref)
+    if dispute is not None and news.stage < dispute.stage:
+        return payment
+    if dispute is not None and _comes_back(dispute, news):
+        dispute = None
     if not from_file:
         # A file may name a dispute otherwise than its callbacks do, and the merchant must not pay for it twice.
-        dispute = dispute or next((d for d in payment.disputes if d.from_file and d.amount == news.amount), None)
+        alike = (d for d in payment.disputes if d.from_file and d.amount == news.amount and not _comes_back(d, news))
+        dispute = dispute or next(alike, None)
         if dispute is not None and dispute.from_file:
             told = {"provider_ref": news.provider_ref, "reason": news.reason, "due_by_s": news.due_by_s}
             dispute = replace(dispute, from_file=False, **told)
@@ -46,8 +51,11 @@ def hear_news(
             dispute_id, attempt.id, news.provider_ref, "needs_response", news.amount, news.reason, news.due_by_s
         )
         ordinal = 1 + sum(each.amount == news.amount for each in payment.disputes)
-        dispute = replace(dispute, provider=attempt.provider, from_file=from_file, ordinal=ordinal)
+        dispute = replace(dispute, provider=attempt.provider, from_file=from_file, ordinal=ordinal, stage=news.stage)
         payment = move(payment, Signal.DISPUTE_OPENED, cause, replace(attempt, disputed=True), dispute)
+    elif news.stage > dispute.stage:
+        dispute = replace(dispute, stage=news.stage, due_by_s=news.due_by_s or dispute.due_by_s)
+        payment = move(payment, Signal.AGREED, cause, dispute)
     if news.status == "open" or news.status == dispute.status:
         return payment
     if dispute.status in _ENDS:
@@ -57,6 +65,16 @@ def hear_news(
     overtaken = [replace(answer, state=State.SUCCEEDED) for answer in _open_answers(payment, dispute)]
     ended = replace(dispute, status=news.status, won_ms=cause.at_ms if news.status == "won" else None)
     return move(payment, _ENDS[news.status], cause, ended, *overtaken)
+
+
+def latest_named(payment: Payment, provider_ref: str) -> Dispute | None:
+    """A provider may keep one reference through all of a dispute's stages."""
+    return next((each for each in reversed(payment.disputes) if each.provider_ref == provider_ref), None)
+
+
+def _comes_back(dispute: Dispute, news: DisputeNews) -> bool:
+    """The merchant has had the money back, so what challenges the win must take it again, as a dispute of its own."""
+    return dispute.status == "won" and news.stage > dispute.stage and news.status != "won"
 
 
 def unpark(payment: Payment, cause: Cause) -> Payment:

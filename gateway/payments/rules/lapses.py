@@ -5,12 +5,12 @@ from msgspec.structs import replace
 from adapters.interface import Capabilities
 from adapters.vocabulary import Reason, Step, unknown
 from gateway.core.settings import Payments as Limits
-from gateway.events.objects import Intent, State, Status
+from gateway.events.objects import Intent, Operation, State, Status
 from gateway.events.records import Payment, Signal
 from gateway.payments.lifecycle import Cause
 from gateway.payments.rules.attempts import lose_track
 from gateway.payments.rules.holds import end_unpaid, void
-from gateway.payments.rules.operations import final_at_ms, open_operations, takes_money_at_once
+from gateway.payments.rules.operations import final_at_ms, may_roll_forward, open_operations, takes_money_at_once
 
 MAX_REFUSED_VOIDS = 3  # after these, an authorization is left to lapse at the issuer; it has moved no money
 
@@ -54,12 +54,23 @@ def no_word(payment: Payment, operation_id: str, capabilities: Capabilities, cau
         if cause.at_ms < operation.since_ms + limits.authorization_lifetime_s * 1_000:
             return payment
         return end_unpaid(payment, Signal.LAPSED, operation.motive, cause, replace(operation, state=State.FAILED))
+    return _call_off(payment, operation, capabilities, cause)
+
+
+def no_trace(payment: Payment, operation_id: str, capabilities: Capabilities, cause: Cause) -> Payment:
+    """The provider has no record of an operation that it may yet roll forward. An attempt it can be told to drop."""
+    operation = payment.operation(operation_id)
+    return _call_off(payment, operation, capabilities, cause) if may_roll_forward(operation, capabilities) else payment
+
+
+def _call_off(payment: Payment, operation: Operation, capabilities: Capabilities, cause: Cause) -> Payment:
+    intent = payment.intent
     if operation.kind is not Step.AUTHORIZE or intent.action is not None or open_operations(payment, Step.VOID):
         return payment
     if cause.at_ms < max(final_at_ms(operation, capabilities), intent.next_void_ms or 0):
         return payment
     if intent.is_setup or not _will_void(intent, capabilities):
-        return end_unpaid(payment, Signal.LAPSED, "automatic", cause)
+        return payment if takes_money_at_once(intent) else end_unpaid(payment, Signal.LAPSED, "automatic", cause)
     return void(payment, "automatic", capabilities, cause)
 
 

@@ -12,6 +12,12 @@ from gateway.events.records import Payment, Source
 from gateway.payments.lifecycle import Cause, IntentRefusal
 
 MAX_OPERATIONS = 500  # a payment is read and changed as a whole, so it must stay small
+# Providers set no limit on rolling a call forward. They do it while clearing up after an incident, which takes days.
+ROLL_FORWARD_S = 7 * 86_400
+
+MOVE_MONEY = (Step.AUTHORIZE, Step.CAPTURE, Step.REFUND)
+# The raw codes of a failure that we concluded, and that the provider never stated.
+NOT_FOUND, NOT_IN_FILES, NOT_RESUBMITTED = PRESUMED = ("not_found", "not_in_files", "not_resubmitted")
 
 _PREFIXES = {Step.AUTHORIZE: "ch_", Step.REFUND: "re_"}
 
@@ -66,11 +72,24 @@ def is_refusal(decline: Result) -> bool:
 
 def final_at_ms(operation: Operation, capabilities: Capabilities) -> int:
     """From then on, a provider that has no record of the operation never will have."""
-    return operation.since_ms + DEADLINE_MS + capabilities.finality_s * 1_000
+    window_s = max(capabilities.finality_s, capabilities.resubmission_s if operation.resubmitting else 0)
+    return operation.since_ms + DEADLINE_MS + window_s * 1_000
+
+
+def may_roll_forward(operation: Operation, capabilities: Capabilities) -> bool:
+    """Whether the provider could yet move its money, however long it has had no record of it."""
+    if operation.state is not State.UNKNOWN or operation.kind not in MOVE_MONEY or not operation.amount:
+        return False
+    return capabilities.rolls_forward or operation.reason is Reason.SERVER_ERROR
 
 
 def takes_money_at_once(intent: Intent) -> bool:
     return intent.capture_method != "manual" and not intent.is_setup
+
+
+def takes_or_returns_money(intent: Intent, operation: Operation) -> bool:
+    """Whether it goes to the card scheme for clearing, and so into a settlement file."""
+    return takes_money_at_once(intent) if operation.kind is Step.AUTHORIZE else operation.kind in MOVE_MONEY
 
 
 def latest_attempt(payment: Payment) -> Operation:

@@ -9,13 +9,23 @@ from collections.abc import Callable, Mapping
 from msgspec.structs import replace
 
 from adapters.interface import Capabilities
-from adapters.vocabulary import Notice, Outcome, Reason, Result, Step, not_sent, unknown
+from adapters.vocabulary import Notice, Outcome, Reason, Result, Step, Submission, not_sent, unknown
 from gateway.core.settings import Payments as Limits
 from gateway.events.objects import OPEN_STATES, Operation, State
-from gateway.events.records import Payment, Signal, with_part
+from gateway.events.records import Payment, Signal, Source, with_part
 from gateway.payments.lifecycle import Cause, allows, ignore, move
-from gateway.payments.rules import attempts, disputes, holds, lapses, refunds
-from gateway.payments.rules.operations import final_at_ms, with_result
+from gateway.payments.rules import attempts, disputes, holds, lapses, refunds, resubmissions
+from gateway.payments.rules.operations import (
+    MOVE_MONEY,
+    NOT_FOUND,
+    NOT_IN_FILES,
+    NOT_RESUBMITTED,
+    ROLL_FORWARD_S,
+    final_at_ms,
+    may_roll_forward,
+    takes_or_returns_money,
+    with_result,
+)
 
 Rule = Callable[[Payment, Operation, Result, Cause, Limits], Payment]
 
@@ -31,7 +41,11 @@ _ENDINGS: Mapping[Step, tuple[Rule, Rule]] = {
     Step.EVIDENCE: (disputes.answered, disputes.answer_failed),
     Step.CONCEDE: (disputes.answered, disputes.answer_failed),
 }
-_MOVE_MONEY = (Step.AUTHORIZE, Step.CAPTURE, Step.REFUND)
+_RESUBMITTED_ENDINGS: Mapping[Step, tuple[Rule, Rule]] = {
+    **dict.fromkeys((Step.AUTHORIZE, Step.CAPTURE), (resubmissions.recaptured, resubmissions.capture_reversed)),
+    Step.REFUND: _ENDINGS[Step.REFUND],
+}
+_APPROVED = Result(Outcome.APPROVED)
 _DECIDED = {
     Outcome.APPROVED: State.SUCCEEDED,
     Outcome.SOFT_DECLINE: State.FAILED,
@@ -49,6 +63,12 @@ def hear(payment: Payment, operation_id: str, result: Result, cause: Cause, limi
     decided = _DECIDED.get(result.outcome)
     if operation.state not in OPEN_STATES:
         return _hear_after_the_end(payment, operation, decided, result, cause, limits)
+    if operation.resubmitting:
+        # A reply or a callback that gives no time may be the first approval, come late.
+        is_stale = decided is State.SUCCEEDED and cause.source in (Source.RESPONSE, Source.CALLBACK)
+        if decided is None or is_stale:
+            return _note_references(payment, operation, result, cause)
+        return _end_resubmission(payment, operation, result, cause, limits)
     if operation.state is State.SENDING and not is_in_flight(operation, cause.real_ms):
         operation = replace(operation, doubted=True)
     if decided is not None:
@@ -69,24 +89,41 @@ def hear(payment: Payment, operation_id: str, result: Result, cause: Cause, limi
     return payment
 
 
+def _note_references(payment: Payment, operation: Operation, result: Result, cause: Cause) -> Payment:
+    fuller = replace(
+        operation,
+        provider_ref=operation.provider_ref or result.provider_ref,
+        network_ref=operation.network_ref or result.network_ref,
+    )
+    return payment if fuller == operation else move(payment, Signal.AGREED, cause, fuller)
+
+
+def _end_resubmission(payment: Payment, operation: Operation, result: Result, cause: Cause, limits: Limits) -> Payment:
+    on_approval, on_decline = _RESUBMITTED_ENDINGS[operation.kind]
+    if result.outcome is Outcome.APPROVED:
+        ended = on_approval(payment, replace(operation, resubmitting=False), result, cause, limits)
+    else:
+        ended = on_decline(payment, operation, result, cause, limits)
+    return disputes.unpark(ended, cause)
+
+
 def _hear_after_the_end(
     payment: Payment, operation: Operation, decided: State | None, result: Result, cause: Cause, limits: Limits
 ) -> Payment:
     if decided is None or decided is operation.state:
-        fuller = replace(
-            operation,
-            provider_ref=operation.provider_ref or result.provider_ref,
-            network_ref=operation.network_ref or result.network_ref,
-        )
-        return payment if fuller == operation else move(payment, Signal.AGREED, cause, fuller)
+        return _note_references(payment, operation, result, cause)
     reversed_refund = operation.kind is Step.REFUND and decided is State.FAILED
     if reversed_refund and allows(payment, Signal.REFUND_REVERSED, cause.source):
         return refunds.failed(payment, operation, result, cause, limits)
-    note = f"{result.outcome} for {operation.id}, which had already {operation.state}"
-    paid_after_all = operation.kind is Step.AUTHORIZE and decided is State.SUCCEEDED
+    return _contradiction(payment, operation, result.outcome, cause)
+
+
+def _contradiction(payment: Payment, operation: Operation, word: str, cause: Cause) -> Payment:
+    note = f"{word} for {operation.id}, which had already {operation.state}"
+    paid_after_all = operation.kind is Step.AUTHORIZE and operation.state is State.FAILED
     intent = payment.intent
     twice = intent.doubly_answered
-    if operation.kind in _MOVE_MONEY and operation.id not in twice and not intent.is_setup:
+    if operation.kind in MOVE_MONEY and operation.id not in twice and not intent.is_setup:
         twice = (*twice, operation.id)
     contradicted = operation.id if paid_after_all else intent.contradicted
     return ignore(payment, cause, note, contradicted=contradicted, doubly_answered=twice)
@@ -95,13 +132,17 @@ def _hear_after_the_end(
 def hear_notice(payment: Payment, operation_id: str, notice: Notice, cause: Cause, limits: Limits) -> Payment:
     """For word that we did not ask for, which must first be shown to be about this money."""
     operation = payment.operation(operation_id)
-    if notice.result is not None:
-        differs = notice.amount not in (None, operation.amount) or notice.currency not in (None, operation.currency)
-        if differs and not payment.intent.is_setup and notice.result.outcome is Outcome.APPROVED:
-            ours, theirs = f"{operation.amount} {operation.currency}", f"{notice.amount} {notice.currency}"
-            return ignore(payment, cause, f"approved for {theirs}, but {operation.id} is for {ours}")
+    approves = notice.result is not None and notice.result.outcome is Outcome.APPROVED
+    differs = notice.amount not in (None, operation.amount) or notice.currency not in (None, operation.currency)
+    if differs and not payment.intent.is_setup and (approves or notice.submission):
+        ours, theirs = f"{operation.amount} {operation.currency}", f"{notice.amount} {notice.currency}"
+        word = "rejected" if notice.submission and notice.submission.rejected else "approved"
+        return ignore(payment, cause, f"{word} for {theirs}, but {operation.id} is for {ours}")
+    if notice.submission is not None:
+        payment = _hear_submission(payment, operation, notice.submission, notice.result, cause, limits)
+    elif notice.result is not None:
         lacks_handle = operation.kind is Step.AUTHORIZE and operation.state in OPEN_STATES and not operation.prepared
-        if lacks_handle and notice.prepared and notice.result.outcome is Outcome.APPROVED:
+        if lacks_handle and notice.prepared and approves:
             # A restore has lost it, and a capture or a refund will need it.
             with_handle = replace(operation, prepared=notice.prepared)
             payment = replace(payment, operations=with_part(payment.operations, with_handle))
@@ -110,6 +151,47 @@ def hear_notice(payment: Payment, operation_id: str, notice: Notice, cause: Caus
         attempt = payment.operation(operation.attempt or operation.id)
         payment = disputes.hear_news(payment, attempt, notice.dispute, cause)
     return payment
+
+
+def hear_again(payment: Payment, operation_id: str, notice: Notice, cause: Cause, limits: Limits) -> Payment:
+    """For an event whose id has been seen. A resubmission has the id of the first try, and only its time is new."""
+    operation, submission = payment.operation(operation_id), notice.submission
+    if submission is None or operation.event_ms is None:
+        return payment
+    answers_rejection = operation.resubmitting and operation.state in OPEN_STATES and not submission.rejected
+    if submission.at_ms > operation.event_ms or answers_rejection:
+        return hear_notice(payment, operation_id, notice, cause, limits)
+    return payment
+
+
+def _hear_submission(
+    payment: Payment, operation: Operation, submission: Submission, result: Result | None, cause: Cause, limits: Limits
+) -> Payment:
+    if not takes_or_returns_money(payment.intent, operation):
+        return ignore(payment, cause, f"news of a capture for {operation.id}, which captures nothing")
+    if operation.event_ms is not None and submission.at_ms < operation.event_ms:
+        return _note_references(payment, operation, result, cause) if result else payment
+    if submission.rejected and not operation.resubmitting:
+        return _hear_rejection(payment, operation, submission.at_ms, cause, limits)
+    dated = replace(operation, event_ms=submission.at_ms)
+    if dated != operation:
+        payment = move(payment, Signal.AGREED, cause, dated)
+    if submission.rejected or not (result or operation.resubmitting):
+        return payment
+    if operation.resubmitting and operation.state in OPEN_STATES:
+        return _end_resubmission(payment, dated, result or _APPROVED, cause, limits)
+    return hear(payment, operation.id, result or _APPROVED, cause, limits)
+
+
+def _hear_rejection(payment: Payment, operation: Operation, at_ms: int, cause: Cause, limits: Limits) -> Payment:
+    if operation.state is State.FAILED:
+        return payment
+    # Only what the provider has approved goes to the scheme, so this may have overtaken that approval.
+    payment = hear(payment, operation.id, _APPROVED, cause, limits)
+    operation = payment.operation(operation.id)
+    if resubmissions.may_reopen(payment, operation):
+        return resubmissions.reopen(payment, operation, at_ms, cause)
+    return _contradiction(payment, operation, "rejected", cause)
 
 
 def note_agreement(payment: Payment, cause: Cause) -> Payment:
@@ -141,12 +223,24 @@ def hear_inquiry(
     limits: Limits,
 ) -> Payment:
     """That nothing was found, or nothing paid, is final only if the question was asked after finality."""
+    operation = payment.operation(operation_id)
+    if operation.resubmitting and asked_ms <= operation.since_ms:
+        return payment  # the answer may be from before the rejection
     if result.outcome is Outcome.NOT_FOUND:
-        return hear_absence(payment, operation_id, "not_found", capabilities, asked_ms, cause, limits)
+        return hear_absence(payment, operation_id, NOT_FOUND, capabilities, asked_ms, cause, limits)
     heard = hear(payment, operation_id, result, cause, limits)
     if heard is payment and result.outcome is Outcome.PENDING and operation_id == payment.intent.attempt:
         return lapses.still_unpaid(payment, capabilities, asked_ms, cause)
     return heard
+
+
+def not_resubmitted(
+    payment: Payment, operation_id: str, capabilities: Capabilities, cause: Cause, limits: Limits
+) -> Payment:
+    """The provider's last word was a rejection. That stands once its time for sending the operation again is over."""
+    if not payment.operation(operation_id).resubmitting:
+        return payment
+    return hear_absence(payment, operation_id, NOT_RESUBMITTED, capabilities, cause.at_ms, cause, limits)
 
 
 def hear_absence(
@@ -161,6 +255,9 @@ def hear_absence(
     """The provider had no record of the operation as of a time, which means nothing until finality."""
     operation = payment.operation(operation_id)
     if operation.state not in (State.UNKNOWN, State.WAITING) or as_of_ms < final_at_ms(operation, capabilities):
+        return payment
+    outlasted_by_files = raw_code == NOT_IN_FILES and as_of_ms >= operation.since_ms + ROLL_FORWARD_S * 1_000
+    if may_roll_forward(operation, capabilities) and not outlasted_by_files:
         return payment
     buyer_could_act = operation.kind is Step.AUTHORIZE and payment.intent.action is not None
     if buyer_could_act and as_of_ms < (payment.intent.expires_ms or 0) + capabilities.finality_s * 1_000:

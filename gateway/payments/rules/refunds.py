@@ -12,7 +12,7 @@ from gateway.events.fees import fee_and_tax_to_return
 from gateway.events.objects import Operation, State
 from gateway.events.records import Payment, Signal
 from gateway.payments.lifecycle import Cause, move, require
-from gateway.payments.rules.operations import follow, latest_attempt, with_result
+from gateway.payments.rules.operations import PRESUMED, follow, latest_attempt, with_result
 from gateway.wire import params as wire
 from gateway.wire.amounts import read_amount
 
@@ -27,7 +27,7 @@ def start(payment: Payment, params: wire.RefundCreate, capabilities: Capabilitie
         raise Refusal("charge_not_refundable", "This charge took no money, so there is none to refund.", param="charge")
     if any(dispute.status != "won" for dispute in payment.disputes):
         raise Refusal("charge_disputed", f"Charge {attempt.id} has been charged back, and cannot be refunded too.")
-    left = attempt.captured - attempt.refunded
+    left = max(attempt.captured - attempt.refunded - _paid_after_all(payment), 0)
     amount = left if params.amount is UNSET else read_amount(params.amount, attempt.currency)
     if not left:
         raise Refusal("charge_already_refunded", f"Charge {attempt.id} has already been refunded.")
@@ -39,6 +39,12 @@ def start(payment: Payment, params: wire.RefundCreate, capabilities: Capabilitie
     fee, tax = fee_and_tax_to_return(attempt, payment.operations, amount)
     refund = replace(refund, fee_returned=fee, tax_returned=tax)
     return move(payment, Signal.REFUND_STARTED, cause, replace(attempt, refunded=attempt.refunded + amount), refund)
+
+
+def _paid_after_all(payment: Payment) -> int:
+    """By refunds that we had given up on. Each is a break, and the buyer must not be sent that money again."""
+    contradicted = map(payment.operation, payment.intent.doubly_answered)
+    return sum(each.amount for each in contradicted if each.kind is Step.REFUND and each.raw_code in PRESUMED)
 
 
 def describe(payment: Payment, refund_id: str, params: wire.Annotating, cause: Cause) -> Payment:

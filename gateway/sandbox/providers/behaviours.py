@@ -14,9 +14,24 @@ MAX_PENDING_MS = 86_400_000  # a day outlasts any test
 MAX_SCRIPT_TIMES = 1_000_000  # as good as for ever
 MAX_SCRIPTS = 10_000  # waiting at once; the oldest are forgotten, since a test may never use what it queued
 PENDING_MS = 1_000  # long enough for the gateway to have stored the reply
+LATER_S = 5_400  # beyond the finality window that the adapter declares
+MAX_LATER_S = 365 * 86_400  # long after the gateway has given up
 
-Decision = Literal["approve", "decline", "soft_decline", "pending_then_approve", "pending_then_decline", "ignore"]
-Reply = Literal["normal", "hang", "reset", "html_502", "truncated", "unknown_code", "unavailable", "not_found"]
+Decision = Literal[
+    "approve",
+    "decline",
+    "soft_decline",
+    "pending_then_approve",
+    "pending_then_decline",
+    "ignore",
+    "reject_then_approve",
+    "reject_then_decline",
+    "roll_forward",
+    "roll_back",
+]
+Reply = Literal[
+    "normal", "hang", "reset", "html_502", "truncated", "unknown_code", "unavailable", "not_found", "server_error"
+]
 RequestKind = Literal["prepare", "authorize", "resume", "capture", "void", "refund", "evidence", "concede", "inquiry"]
 DelayMs = Annotated[int, Meta(ge=0, le=MAX_DELAY_MS)]
 
@@ -26,6 +41,7 @@ class Behaviour(Struct, frozen=True, forbid_unknown_fields=True, kw_only=True):
 
     decision: Decision | None = None
     pending_ms: Annotated[int, Meta(ge=0, le=MAX_PENDING_MS)] = PENDING_MS
+    later_s: Annotated[int, Meta(ge=0, le=MAX_LATER_S)] = LATER_S  # of business time
     reply: Reply | None = None
     delay_ms: DelayMs | None = None
     callbacks: CallbackMode | None = None

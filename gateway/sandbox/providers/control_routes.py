@@ -8,7 +8,7 @@ import msgspec
 from msgspec import Meta, Struct
 
 from adapters.sandbox import PROVIDERS
-from adapters.sandbox.protocol import MAX_AMOUNT_MINOR, DisputeStatus, Id
+from adapters.sandbox.protocol import MAX_AMOUNT_MINOR, DisputeStatus, Id, Stage
 from gateway.core.errors import Refusal
 from gateway.core.http import Request, Response, json_response, read_body, read_fields
 from gateway.sandbox.providers.behaviours import Behaviours, Script, Standing
@@ -38,6 +38,8 @@ class _DisputeOrder(Struct, frozen=True, forbid_unknown_fields=True):
     status: DisputeStatus = "open"
     amount: Annotated[int, Meta(ge=1, le=MAX_AMOUNT_MINOR)] | None = None
     callbacks: CallbackMode | None = None
+    stage: Stage | None = None
+    deducted: Literal["at_once", "when_lost"] = "at_once"
 
 
 class ControlRoutes:
@@ -102,7 +104,12 @@ class ControlRoutes:
     async def _dispute(self, request: Request, _id: str) -> Response:
         order = await read_json(request, _DisputeOrder)
         attempt, deliveries = await self._simulator.dispute(
-            order.payment_intent, order.status, order.amount, order.callbacks
+            order.payment_intent,
+            order.status,
+            order.amount,
+            order.callbacks,
+            order.stage,
+            order.deducted == "when_lost",
         )
         return json_response({"dispute": attempt.dispute, "deliveries": deliveries})
 

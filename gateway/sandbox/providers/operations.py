@@ -6,13 +6,13 @@ from urllib.parse import quote, urlencode
 from msgspec import Struct
 
 from adapters.sandbox.protocol import Answer, Code, Dispute, DisputeStatus, Event
-from adapters.vocabulary import Step
+from adapters.vocabulary import Step, Submission
 from gateway.core.money import format_money
 
 Status = Literal["approved", "pending", "declined"]
 CallbackMode = Literal["prompt", "early", "late", "twice", "reversed", "held", "none", "never"]
 Quirk = Literal["disputed", "slow_refunds", "failing_refunds", "secret"]
-Fate = Literal["approve", "decline", "dispute"]
+Fate = Literal["approve", "decline", "dispute", "reject"]
 
 # An enum's member takes as long to look up as a function does to call, and the rules name a dozen for each request.
 PREPARE, AUTHORIZE, RESUME, CAPTURE = Step.PREPARE, Step.AUTHORIZE, Step.RESUME, Step.CAPTURE
@@ -24,6 +24,13 @@ JOURNALLED = frozenset({AUTHORIZE, CAPTURE, VOID, REFUND})
 class Moment(Struct, frozen=True, gc=False):
     real_ms: int
     business_ms: int
+
+
+class Resubmission(Struct, frozen=True, array_like=True, gc=False):
+    """What comes of sending again what the card scheme has rejected, and how long after the rejection."""
+
+    fate: Fate
+    after_ms: int
 
 
 class Operation(Struct, frozen=True, array_like=True, omit_defaults=True, gc=False):
@@ -46,7 +53,7 @@ class Operation(Struct, frozen=True, array_like=True, omit_defaults=True, gc=Fal
     capture: bool = True  # whether an attempt takes the money at once
     code: Code | None = None
     callbacks: CallbackMode | None = None  # a script's, which outranks the provider's for the rest of its life
-    fate: Fate | None = None  # what happens by itself at `due_ms`
+    fate: Fate | None = None  # what happens by itself at `due_ms`, or else at `expires_ms`
     due_ms: int | None = None  # real time
     verdict: DisputeStatus | None = None  # what evidence or a concession does to the dispute
     # An attempt's:
@@ -56,6 +63,11 @@ class Operation(Struct, frozen=True, array_like=True, omit_defaults=True, gc=Fal
     return_url: str | None = None
     expires_ms: int | None = None  # business time
     dispute: Dispute | None = None
+    deducts_when_lost: bool = False  # its dispute takes no money until then
+    # Of one that moves money:
+    resubmission: Resubmission | None = None  # until that has ended
+    rejected_ms: int | None = None  # by the card scheme, in business time
+    hidden: bool = False  # the provider broke down half-way through it, and shows no trace of it
 
     @property
     def live(self) -> bool:
@@ -90,14 +102,22 @@ def answer(operation: Operation, public_url: str) -> Answer:
 
 def news(before: Operation | None, after: Operation, public_url: str) -> list[Event]:
     """The callbacks that a change is worth. Each id names one fact, so it is the same whenever that fact is told."""
-    if after.step not in JOURNALLED:
+    if after.step not in JOURNALLED or after.hidden:
         return []
     about = after.reference, after.amount, after.currency, after.parent if after.step is AUTHORIZE else None
     events = []
     if after.status != (before.status if before else "pending") and not after.voided:  # a void speaks for itself
-        events.append(Event(f"evt_{after.id}_{after.status}", *about, answer=answer(after, public_url)))
+        event_id, rejected_ms = f"evt_{after.id}_{after.status}", after.rejected_ms
+        if rejected_ms is None:
+            events.append(Event(event_id, *about, answer=answer(after, public_url)))
+        elif after.status == "pending":
+            events.append(Event(event_id, *about, submission=Submission(True, rejected_ms)))
+        elif after.status == "approved":  # under the first approval's id. Of giving up it says nothing, as Adyen does
+            again = Submission(False, rejected_ms + 1)
+            events.append(Event(event_id, *about, answer=answer(after, public_url), submission=again))
     if after.dispute and after.dispute != (before and before.dispute):
-        events.append(Event(f"evt_{after.dispute.id}_{after.dispute.status}", *about, dispute=after.dispute))
+        dispute = after.dispute
+        events.append(Event(f"evt_{dispute.id}_{dispute.status}_{dispute.stage}", *about, dispute=dispute))
     return events
 
 
@@ -115,6 +135,10 @@ def journal_entry(operation: Operation) -> dict[str, object]:
         "provider_ref": operation.id,
         "created": operation.created_ms // 1_000,
     }
+    if operation.resubmission or operation.rejected_ms:
+        entry["rejected"] = operation.rejected_ms is not None
+    if operation.deducts_when_lost:
+        entry["deducted"] = "when_lost"
     if operation.step is not AUTHORIZE:
         return entry | {"attempt_ref": operation.parent}
     return entry | {

@@ -73,7 +73,7 @@ class ProviderRoutes:
             told = None
         else:
             operation = await self._simulator.operate(provider, step, instruction, behaviour)
-            told = answer(operation, self._simulator.public_url)
+            told = None if operation.hidden else answer(operation, self._simulator.public_url)
         return await self._reply(request, provider, behaviour, told)
 
     async def _inquire(self, provider: str, request: Request, _id: str) -> Response:
@@ -90,7 +90,7 @@ class ProviderRoutes:
         return await self._reply(request, provider, behaviour, told)
 
     def _tell(self, operation: Operation | None, reference: str) -> Answer | None:
-        if operation is None:
+        if operation is None or operation.hidden:
             return Answer("not_found", reference)
         if operation.quirk == "secret":
             return None
@@ -109,6 +109,8 @@ class ProviderRoutes:
                 return Response()
             case "html_502":
                 return Response(body=_BAD_GATEWAY, status=502, content_type="text/html")
+            case "server_error":
+                return json_response({"message": "Something went wrong."}, 500)
             case "truncated":
                 body = msgspec.json.encode(told or Answer("pending"))
                 return json_response(body[: len(body) // 2])

@@ -23,6 +23,7 @@ from gateway.sandbox.providers.operations import (
     VOID,
     Moment,
     Operation,
+    Resubmission,
 )
 
 UPI_LIFETIME_MS = 30 * 60_000  # inside the finality window that the adapter declares
@@ -97,6 +98,18 @@ def receive(
             return [replace(operation, fate="approve", due_ms=now.real_ms + behaviour.pending_ms)]
         case "pending_then_decline":
             return [replace(operation, fate="decline", due_ms=now.real_ms + behaviour.pending_ms)]
+        case "reject_then_approve" | "reject_then_decline" if _goes_to_the_scheme(operation):
+            approves = behaviour.decision == "reject_then_approve"
+            then = Resubmission("approve" if approves else "decline", behaviour.later_s * 1_000)
+            approved, *others = _approve(history, operation, now)
+            others = [replace(each, fate=None, due_ms=None) for each in others]  # no dispute yet, whatever the card
+            due_ms = now.real_ms + behaviour.pending_ms
+            return [replace(approved, fate="reject", due_ms=due_ms, resubmission=then), *others]
+        case "roll_forward" if step in (AUTHORIZE, CAPTURE, REFUND):
+            expires_ms = now.business_ms + behaviour.later_s * 1_000
+            return [replace(operation, hidden=True, fate="approve", expires_ms=expires_ms)]
+        case "roll_back" if step in (AUTHORIZE, CAPTURE, REFUND):
+            return [replace(_decline(operation, Code.ISSUER_ERROR), hidden=True)]
     if step is AUTHORIZE:
         return _authorize(history, operation, instruction, now)
     if step is REFUND:
@@ -119,6 +132,17 @@ def _is_upi(provider: str) -> bool:
     return PROVIDERS[provider] == "sandbox_upi"
 
 
+def _goes_to_the_scheme(operation: Operation) -> bool:
+    if operation.step is AUTHORIZE:
+        return operation.capture and operation.amount > 0 and not _is_upi(operation.provider)
+    return operation.step in (CAPTURE, REFUND)
+
+
+def is_cleared(history: History, attempt: Operation) -> bool:
+    """Whether its money has been taken, and the card scheme is not about to reject that."""
+    return attempt.captured > 0 and not any(each.resubmission and each.step is not REFUND for each in history.values())
+
+
 def _objection(history: History, operation: Operation) -> Code | None:
     step = operation.step
     if step is PREPARE or (step is AUTHORIZE and not _is_upi(operation.provider)):
@@ -126,18 +150,20 @@ def _objection(history: History, operation: Operation) -> Code | None:
     parent = history.get(operation.parent or "")
     if parent is None or parent.provider != operation.provider:
         return Code.NO_SUCH_OBJECT
+    # What the scheme has rejected is still the provider's to send again, and nobody else's to capture or void.
+    is_taken = parent.captured or any(each.resubmission and each.id != operation.id for each in history.values())
     if step is VOID:
-        return Code.WRONG_STATE if parent.captured else None
+        return Code.WRONG_STATE if is_taken else None
     if step in (EVIDENCE, CONCEDE):
         return None if parent.dispute and parent.dispute.status == "open" else Code.WRONG_STATE
     if step is AUTHORIZE:
         possible = parent.step is PREPARE and parent.status == "approved"
         fits = operation.amount == parent.amount
     elif step is CAPTURE:
-        possible = parent.live and not parent.captured
+        possible = parent.live and not is_taken
         fits = 0 < operation.amount <= parent.amount
     else:  # A refund's sum is not guarded, so that the journal shows a gateway that refunds too much.
-        possible = parent.captured > 0
+        possible = is_cleared(history, parent)
         fits = operation.amount > 0
     if not possible:
         return Code.WRONG_STATE
@@ -170,6 +196,15 @@ def _decline(operation: Operation, code: Code) -> Operation:
     return replace(operation, status="declined", code=code, fate=None, due_ms=None, expires_ms=None)
 
 
+def _reject(history: History, operation: Operation, then: Resubmission, now: Moment) -> list[Operation]:
+    at_ms = now.business_ms
+    waiting = replace(operation, status="pending", fate=then.fate, due_ms=None, expires_ms=at_ms + then.after_ms)
+    rejected = replace(waiting, rejected_ms=at_ms, captured=0)
+    if operation.step is CAPTURE:
+        return [rejected, replace(history[operation.parent or ""], captured=0)]
+    return [rejected]
+
+
 def _approve(history: History, operation: Operation, now: Moment) -> list[Operation]:
     approved = replace(operation, status="approved", fate=None, due_ms=None, expires_ms=None)
     if approved.step is AUTHORIZE:
@@ -181,7 +216,7 @@ def _approve(history: History, operation: Operation, now: Moment) -> list[Operat
         return [approved, _take_money(attempt, approved.amount, now)]
     if approved.step is VOID and attempt.status != "declined":
         ended = _decline(attempt, Code.VOIDED) if attempt.status == "pending" else attempt
-        return [approved, replace(ended, voided=True)]
+        return [approved, replace(ended, voided=True, hidden=False)]
     return [approved, dispute(attempt, approved.verdict, None, now)] if approved.verdict else [approved]
 
 
@@ -191,10 +226,14 @@ def _take_money(attempt: Operation, amount: int, now: Moment) -> Operation:
     return replace(attempt, captured=amount)
 
 
-def dispute(attempt: Operation, status: DisputeStatus, amount: int | None, now: Moment) -> Operation:
-    """Opens a paid attempt's one dispute or ends it, or both at once."""
+def dispute(
+    attempt: Operation, status: DisputeStatus, amount: int | None, now: Moment, stage: int | None = None
+) -> Operation:
+    """Opens a paid attempt's one dispute or ends it, or both at once. A later `stage` brings back one that was won."""
     due_by_s = now.business_ms // 1_000 + EVIDENCE_WINDOW_S
     opened = attempt.dispute or Dispute(f"dsp_{attempt.id}", "open", amount or attempt.captured, "fraudulent", due_by_s)
+    if stage is not None and stage != opened.stage:
+        opened = replace(opened, stage=stage, due_by_s=due_by_s)
     return replace(attempt, dispute=replace(opened, status=status), fate=None, due_ms=None)
 
 
@@ -208,13 +247,17 @@ def buyer_decides(history: History, attempt: Operation, completes: bool, now: Mo
 
 def pass_time(history: History, operation: Operation, now: Moment) -> list[Operation]:
     if operation.expires_ms is not None and operation.expires_ms <= now.business_ms:
-        return [_decline(operation, Code.EXPIRED)]
+        return meet_fate(history, operation, now) or [_decline(operation, Code.EXPIRED)]
     if operation.due_ms is not None and operation.due_ms <= now.real_ms:
         return meet_fate(history, operation, now)
     return []
 
 
 def meet_fate(history: History, operation: Operation, now: Moment) -> list[Operation]:
+    if operation.fate == "reject" and operation.resubmission:
+        return _reject(history, operation, operation.resubmission, now)
+    if operation.fate and (operation.resubmission or operation.hidden):
+        operation = replace(operation, resubmission=None, hidden=False)
     match operation.fate:
         case "dispute":
             return [dispute(operation, "open", None, now)]

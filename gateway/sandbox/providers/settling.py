@@ -96,15 +96,17 @@ def _close_batches(db: sqlite3.Connection, directory: Path, now_ms: int) -> None
     def was_settled(kind: LineType, ref: str) -> bool:
         return bool(db.execute("SELECT 1 FROM lines WHERE type = ? AND provider_ref = ?", (kind, ref)).fetchone())
 
-    def add(line: Line) -> bool:
-        row = line.batch, line.type, line.provider_ref, _encode(line)
+    def add(line: Line, repeats: int = 0) -> bool:
+        row = line.batch, line.type, line.provider_ref + "+" * repeats, _encode(line)
         return bool(db.execute("INSERT OR IGNORE INTO lines VALUES (?, ?, ?, ?)", row).rowcount)
 
     owed = Counter[tuple[str, str]]()
     for operation in read_operations(directory):
+        types: list[LineType] = []
         for line in movements(operation, batches[operation.provider], now_ms, was_settled):
-            if add(line):
+            if add(line, types.count(line.type)):
                 owed[line.batch, line.currency] += line.net
+            types.append(line.type)
     for (batch, currency), amount in sorted(owed.items()):
         reference = f"{batch.replace('_', '')}-{currency}".upper()  # in the characters that banks pass on
         add(Line(0, batch, LineType.PAYOUT, reference, "", currency, -amount, 0, -amount, now_ms))

@@ -3,6 +3,8 @@
 from collections.abc import Callable
 from functools import partial
 
+from msgspec.structs import replace
+
 from adapters.sandbox.protocol import DisputeStatus, Instruction
 from adapters.vocabulary import Step
 from gateway.core.clock import Clock, real_ms
@@ -78,20 +80,31 @@ class Simulator:
         return history[attempt.id]
 
     async def dispute(
-        self, payment_intent: str, status: DisputeStatus, amount: int | None, mode: CallbackMode | None
+        self,
+        payment_intent: str,
+        status: DisputeStatus,
+        amount: int | None,
+        mode: CallbackMode | None,
+        stage: int | None = None,
+        deducts_when_lost: bool = False,
     ) -> tuple[Operation, list[Delivery]]:
-        paid = [attempt for attempt in (await self.history(payment_intent)).values() if attempt.captured]
+        known = await self.history(payment_intent)
+        paid = [attempt for attempt in known.values() if rules.is_cleared(known, attempt)]
         if not paid:
             raise Refusal(None, f"No provider has taken money for {payment_intent}. Pay or capture it first.")
         attempt = paid[-1]
 
         def decide(history: History, now: Moment) -> list[Operation]:
             present = history[attempt.id].dispute
-            if present and (present.status != "open" or status == "open"):
+            comes_back = present and present.status == "won" and stage == present.stage + 1
+            if not comes_back and stage not in (None, present.stage if present else 1):
+                raise Refusal(None, "Only a dispute that was won goes on, and to the next stage.", param="stage")
+            if present and not comes_back and (present.status != "open" or status == "open"):
                 raise Refusal(None, f"The dispute on {payment_intent} is already {present.status}.")
             if present and amount not in (None, present.amount):
                 raise Refusal(None, f"The dispute was opened for {present.amount}. Leave amount out.", param="amount")
-            return [rules.dispute(history[attempt.id], status, amount, now)]
+            disputed = rules.dispute(history[attempt.id], status, amount, now, stage)
+            return [disputed if present else replace(disputed, deducts_when_lost=deducts_when_lost)]
 
         history, deliveries = await self._intervene(attempt, decide, mode)
         return history[attempt.id], deliveries

@@ -70,7 +70,9 @@ _RIPE = """
 SELECT payment_intent FROM records WHERE due_ms > 0 AND due_ms <= ?
 UNION ALL SELECT payment_intent FROM records WHERE expires_ms > 0 AND expires_ms <= ? LIMIT ?
 """
-_UNPAID = "SELECT record, expires_ms FROM records WHERE expires_ms > 0 AND expires_ms > ? ORDER BY 2 DESC LIMIT ?"
+_UNPAID = (
+    "SELECT record, expires_ms FROM records WHERE expires_ms > 0 AND expires_ms > ? AND visited ORDER BY 2 DESC LIMIT ?"
+)
 _CALLBACK = "seq, payment_intent, provider, body, reversed, tries"
 _JSON_OBJECT = ord("{")
 

@@ -14,6 +14,7 @@ CHARGE = Item("ch_1", "charge", "done", "ch_1", "acct_a", "card_a", "P1", "usd",
 CAPTURE = replace(CHARGE, id="op_1", kind="capture", state="pending", provider_ref="", amount=60)
 REFUND = replace(CHARGE, id="re_1", kind="refund", provider_ref="R1", amount=40)
 DISPUTE = replace(CHARGE, id="du_1", kind="dispute", state="contested", provider_ref="D1")
+WON, AGAIN = replace(DISPUTE, state="undone", ordinal=1), replace(DISPUTE, id="du_2", ordinal=2)
 
 
 def line(kind="payment", gross=100, ref="P1", ours="", of="", currency="usd", number=1):
@@ -63,7 +64,17 @@ CASES = {
     ),
     "a refund made elsewhere": (line("refund", -40, "R2", of="P1"), [CHARGE, REFUND], "unmatched"),
     "a refund that failed": (line("refund", -40, "R1"), [at(REFUND, "failed")], "disputed re_1"),
-    "a refund that was later reversed": (line("refund", -40, "R1"), [at(REFUND, "undone")], "matched re_1"),
+    "a late debit for a refund that was undone": (line("refund", -40, "R1"), [at(REFUND, "undone")], "disputed re_1"),
+    "a late debit for a dispute that was won": (line("chargeback", -100, "D1"), [WON], "disputed du_1"),
+    "a debit for a dispute that came back": (line("chargeback", -100, "D1"), [WON, AGAIN], "matched du_2"),
+    "the first stage's reversal never wins the second": (
+        line("chargeback_reversal", 100, "D1"),
+        [WON, AGAIN],
+        "matched du_1",
+    ),
+    "a refund that was resubmitted": (line("refund", -40, "R1"), [at(REFUND, "resubmitting")], "ask of re_1"),
+    "a capture that was resubmitted": (line(), [CHARGE, at(CAPTURE, "resubmitting", amount=100)], "ask of op_1"),
+    "a capture that was reversed": (line(), [at(CHARGE, "undone")], "disputed ch_1"),
     "a refund's reversal": (line("refund_reversal", 40, "R1"), [at(REFUND, "undone")], "matched re_1"),
     "a reversal never reopens a refund": (line("refund_reversal", 40, "R1"), [REFUND], "disputed re_1"),
     "a chargeback while its dispute is open": (line("chargeback", -100, "D1"), [DISPUTE], "matched du_1"),
@@ -94,13 +105,24 @@ def test_a_failed_refund_matches_once_its_money_has_come_back():
     assert outcome(line("refund", -40, "R1"), at(REFUND, "failed"), settled=settled) == "matched re_1"
 
 
+@pytest.mark.parametrize("order", [1, -1])
+@pytest.mark.parametrize(("kind", "item"), [("refund", at(REFUND, "undone")), ("chargeback", WON)])
+def test_a_debit_for_what_was_undone_matches_with_its_reversal_and_only_once(kind, item, order):
+    debit, credit = (
+        line(kind, -item.amount, item.provider_ref),
+        line(f"{kind}_reversal", item.amount, item.provider_ref),
+    )
+    findings = classify([*[debit, credit][::order], debit], Known([item], {}))
+    assert sorted(each.state for each in findings) == ["disputed", "matched", "matched"]
+
+
 def test_a_payment_that_timed_out_is_known_by_its_handle():
     sent, _ = payment(100)
     attempt = replace(sent.operations[0], prepared="pi_theirs")
     assert outcome(line(ref="pi_theirs"), *items_of(replace(sent, operations=(attempt,)))) == f"ask of {attempt.id}"
 
 
-states = st.sampled_from(["pending", "held", "contested", "done", "undone", "failed"])
+states = st.sampled_from(["pending", "resubmitting", "held", "contested", "done", "undone", "failed"])
 said = st.tuples(
     st.sampled_from(list(NAMES)),
     st.sampled_from([100, -100, 40, -40, 60]),
@@ -122,3 +144,5 @@ def test_nothing_is_settled_twice_or_for_another_amount(rows, charge, refund, di
     ]
     assert len({(each.type, item.id) for each, item in matched}) == len(matched)
     assert all(each.gross == NAMES[each.type][1] * item.amount and item.state != "pending" for each, item in matched)
+    debits = {item.id for each, item in matched if each.gross < 0 and item.state in ("undone", "failed")}
+    assert debits <= {item.id for each, item in matched if each.gross > 0}

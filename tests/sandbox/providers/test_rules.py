@@ -29,13 +29,14 @@ def test_in_any_order_an_attempt_is_captured_once_or_voided_but_never_both(card,
 
     def receive(step, amount, decision, number=None):
         instruction = Instruction("op", "pi", amount, "usd", number, capture)
-        keep(rules.receive(history, str(len(history)), "card_a", step, instruction, Behaviour(decision=decision), now))
+        behaviour = Behaviour(decision=decision, later_s=1)
+        keep(rules.receive(history, str(len(history)), "card_a", step, instruction, behaviour, now))
 
     def approved(step):
         return [past.amount for past in history.values() if past.step is step and past.status == "approved"]
 
     receive(Step.AUTHORIZE, 100, decision, TEST_CARDS[card])
-    for move, amount, decision in [*moves, ("wait", 0, None)]:
+    for move, amount, decision in [*moves, *[("wait", 0, None)] * 2]:
         if isinstance(move, Step):
             receive(move, amount, decision)
         elif move == "wait":

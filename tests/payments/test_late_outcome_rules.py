@@ -1,0 +1,236 @@
+"""The real adapters' own messages, through the rules and into the ledger."""
+
+import itertools
+from collections import Counter
+
+import pytest
+from msgspec.structs import replace
+
+from adapters.interface import HttpReply
+from adapters.registry import ADAPTERS
+from adapters.vocabulary import Call, Outcome, Reason, Result, Step, unknown
+from gateway.books.ledger.posting import EPOCH, post
+from gateway.books.ledger.rulebook import default_rulebook
+from gateway.core.clock import DAY_MS
+from gateway.core.errors import Refusal
+from gateway.core.ids import id_at
+from gateway.events.objects import State, Status
+from gateway.events.records import PaymentRecord, Source
+from gateway.payments.checks.journal import Entry, agrees_with_journal
+from gateway.payments.checks.records import check_payment
+from gateway.payments.lifecycle import Cause
+from gateway.payments.rules import attempts, holds, intents, lapses, outcomes, refunds
+from gateway.wire import params as wire
+from tests.adapters import canned
+from tests.payments.test_lifecycle import LIMITS, METHOD, route_to
+from tests.support.books import TERMS
+
+ADYEN, STRIPE, RAZORPAY = (ADAPTERS[name] for name in ("adyen", "stripe", "razorpay"))
+APPROVED, RECEIVED = Result(Outcome.APPROVED, provider_ref="PSP0"), Result(Outcome.PENDING)
+
+
+class Story:
+    """One payment of 10.99, with the records that the plane would commit for it."""
+
+    def __init__(self, currency="usd", first=APPROVED, **params):
+        self.now_ms, self.records, self.seen = 10**12, [], set()
+        cause = self.cause(Source.REQUEST)
+        params = wire.PaymentCreate(amount=1099, currency=currency, **params)
+        new = intents.create(id_at("pi_", cause.at_us, 0), "acct_1", params, cause)
+        ready = intents.set_method(new, METHOD, cause)
+        self.payment = replace(new, signals=())
+        self.do(
+            Source.REQUEST, lambda _, c: attempts.start(ready, METHOD, attempts.Confirmation(), route_to("a"), TERMS, c)
+        )
+        self.reply(first)
+
+    def cause(self, source):
+        self.now_ms += 1
+        return Cause(
+            source, self.now_ms * 1_000, self.now_ms, self.now_ms, "req_1" if source is Source.REQUEST else None
+        )
+
+    def do(self, source, rule):
+        before, after = self.payment, rule(self.payment, cause := self.cause(source))
+        if after.signals:
+            intent = replace(after.intent, seq=len(self.records) + 1)
+            changed = [
+                tuple(each for each in getattr(after, parts) if each not in getattr(before, parts))
+                for parts in ("operations", "disputes")
+            ]
+            self.records.append(PaymentRecord(after.signals, intent, *changed, source=source, at_ms=cause.at_ms))
+            self.payment = replace(after, intent=intent, signals=(), note=None)
+        assert list(check_payment(self.records, self.payment)) == []
+
+    @property
+    def last(self):
+        return self.payment.operations[-1]
+
+    def reply(self, result):
+        self.do(Source.RESPONSE, lambda now, cause: outcomes.hear(now, self.last.id, result, cause, LIMITS))
+
+    def call_back(self, adapter, body, operation=None):
+        [notice] = adapter.read_callback(body, None)
+        hear = outcomes.hear_again if notice.event_id in self.seen else outcomes.hear_notice
+        self.seen.add(notice.event_id)
+        self.do(Source.CALLBACK, lambda now, cause: hear(now, (operation or self.last).id, notice, cause, LIMITS))
+
+    def adyen_says(self, code, day=1, operation=None):
+        about = operation or self.last
+        reference = about.id if about.kind is Step.AUTHORIZE else f"{about.id}-{about.kind}"
+        item = canned.adyen_item(code, reference, value=about.amount) | {
+            "eventDate": f"2027-01-{day:02}T10:00:00+01:00"
+        }
+        self.call_back(ADYEN, canned.encoded(canned.adyen_batch(item)), about)
+
+    def refund(self, result=RECEIVED, **params):
+        refunds.check_refundable(self.payment)
+        self.do(
+            Source.REQUEST,
+            lambda now, cause: refunds.start(now, wire.RefundCreate(**params), ADYEN.capabilities, cause),
+        )
+        self.reply(result)
+
+    def capture(self, result=RECEIVED):
+        self.do(
+            Source.REQUEST,
+            lambda now, cause: holds.capture(now, wire.Capture(amount_to_capture=700), ADYEN.capabilities, cause),
+        )
+        self.reply(result)
+
+    def adyen_is_silent(self, days, operation=None):
+        self.now_ms += days * DAY_MS
+        name = (operation or self.last).id
+        self.do(
+            Source.INQUIRY, lambda now, cause: outcomes.not_resubmitted(now, name, ADYEN.capabilities, cause, LIMITS)
+        )
+
+    def balances(self):
+        posted = [each for record in self.records for each in post(record, default_rulebook(), EPOCH)]
+        assert len({each.fact.event_id for each in posted}) == len(posted)
+        sums = Counter()
+        for line in (line for each in posted for line in each.lines):
+            sums[line.account] += line.amount
+        return {account: amount for account, amount in sums.items() if amount}
+
+
+def begun(step):
+    story = Story(capture_method="manual" if step is Step.CAPTURE else "automatic")
+    {Step.AUTHORIZE: lambda: None, Step.CAPTURE: story.capture, Step.REFUND: story.refund}[step]()
+    return story, "REFUND" if step is Step.REFUND else "CAPTURE"
+
+
+each_step = pytest.mark.parametrize("step", [Step.AUTHORIZE, Step.CAPTURE, Step.REFUND])
+
+
+@each_step
+@pytest.mark.parametrize("order", list(itertools.permutations(range(3))))
+def test_adyens_resubmission_counts_in_whatever_order_and_however_often_it_is_told(step, order):
+    (story, code), (plain, _) = begun(step), begun(step)
+    events = [(code, 1), (f"{code}_FAILED", 2), (code, 3)]
+    for place in order * 2:
+        story.adyen_says(*events[place])
+    story.adyen_is_silent(days=100)
+    plain.adyen_says(code)
+    assert (story.last.state, story.payment.intent.status) == (State.SUCCEEDED, Status.SUCCEEDED)
+    assert story.balances() == plain.balances()
+
+
+@each_step
+@pytest.mark.parametrize("order", [1, -1])
+def test_what_adyen_never_resubmits_is_open_for_its_whole_window_and_then_leaves_no_money(step, order):
+    story, code = begun(step)
+    for event in [(code, 1), (f"{code}_FAILED", 2)][::order] * 2:
+        story.adyen_says(*event)
+    story.adyen_is_silent(days=14)
+    assert story.last.state is State.WAITING
+    with pytest.raises(Refusal):
+        story.refund()
+    story.adyen_is_silent(days=2)
+    assert story.last.state is State.FAILED
+    wanted = (Status.SUCCEEDED, Story().balances()) if step is Step.REFUND else (Status.CANCELED, {})
+    assert (story.payment.intent.status, story.balances()) == wanted
+
+    story.adyen_says(code, 30)
+    assert (story.payment.intent.doubly_answered, story.balances()) == ((story.last.id,), wanted[1])
+    with pytest.raises(Refusal):
+        story.refund()
+
+
+def test_a_refund_runs_its_course_when_its_capture_is_reversed():
+    story = Story()
+    attempt = story.last
+    story.refund(amount=300)
+    story.adyen_says("CAPTURE_FAILED", operation=attempt)
+    story.adyen_is_silent(days=16, operation=attempt)
+    story.adyen_says("REFUND")
+    assert story.balances() == {"merchant_available": 300, "provider_receivable": -300}
+    story.adyen_says("REFUNDED_REVERSED")
+    assert story.balances() == {}
+
+
+@pytest.mark.parametrize("order", list(itertools.permutations(range(4))))
+def test_razorpays_pre_arbitration_is_paid_for_once_in_whatever_order_it_is_told(order):
+    story = Story("inr")
+    news = [("chargeback", "open"), ("chargeback", "won"), ("pre_arbitration", "open"), ("pre_arbitration", "lost")]
+    for phase, status in (news[place] for place in order):
+        dispute = canned.razorpay_entity("disp_1", status, phase=phase)
+        story.call_back(RAZORPAY, canned.razorpay_event(f"payment.dispute.{status}", dispute=dispute))
+    balances = story.balances()
+    assert (balances["merchant_available"], balances.keys() & {"dispute_reserve", "provider_receivable"}) == (
+        1099,
+        set(),
+    )
+
+
+def test_adyens_second_chargeback_takes_the_money_again_after_a_win():
+    story = Story()
+    for code in ("CHARGEBACK", "ISSUER_RESPONSE_TIMEFRAME_EXPIRED", "PREARBITRATION_LOST", "SECOND_CHARGEBACK"):
+        story.adyen_says(code)
+    assert [each.status for each in story.payment.disputes] == ["won", "lost"]
+    assert story.balances()["merchant_available"] == 1099
+
+
+def answered_500(adapter):
+    call = Call("a", Step.REFUND, "re_1", "pi_1", 1099, "usd", 0)
+    return adapter.read_reply(call, HttpReply(500, b'{"error": {"type": "api_error"}, "errorCode": "000"}'))
+
+
+@pytest.mark.parametrize(
+    ("adapter", "reply"),
+    [*((each, answered_500(each)) for each in ADAPTERS.values()), (STRIPE, unknown(Reason.TIMEOUT))],
+)
+def test_a_refund_that_may_be_rolled_forward_is_ended_only_by_a_week_of_files(adapter, reply):
+    def absent(evidence, days):
+        as_of_ms = story.now_ms + days * DAY_MS
+        story.do(
+            Source.RECONCILIATION,
+            lambda now, cause: outcomes.hear_absence(
+                now, story.last.id, evidence, adapter.capabilities, as_of_ms, cause, LIMITS
+            ),
+        )
+        return story.last.state
+
+    story = Story()
+    story.refund(reply)
+    assert absent("not_found", 1_000) is absent("not_in_files", 6) is State.UNKNOWN
+    assert absent("not_in_files", 8) is State.FAILED
+
+
+def test_only_a_void_that_time_ended_may_differ_from_the_journal():
+    def breaches(void_result, void_approved, voided):
+        story = Story(capture_method="manual")
+        story.do(Source.REQUEST, lambda now, cause: holds.void(now, None, STRIPE.capabilities, cause))
+        story.reply(void_result)
+        story.now_ms += 8 * DAY_MS
+        story.do(
+            Source.EXPIRY, lambda now, cause: lapses.no_word(now, story.last.id, STRIPE.capabilities, cause, LIMITS)
+        )
+        attempt, void = (Entry("a", each.kind, "", 1099, "usd", True, each.id) for each in story.payment.operations)
+        entries = [replace(attempt, voided=voided, live=not voided), replace(void, approved=void_approved)]
+        return [each.rule for each in agrees_with_journal(story.payment, entries, {"a": "a"})]
+
+    lost = unknown(Reason.CONNECTION_LOST)
+    assert breaches(lost, True, True) == breaches(lost, False, False) == []
+    for case in ((lost, False, True), (Result(Outcome.HARD_DECLINE), True, True), (APPROVED, False, False)):
+        assert breaches(*case) == ["journal_differs"]
