@@ -39,7 +39,10 @@ RULES = {
             SELECT DISTINCT id FROM told WHERE id NOT GLOB 'ch_*' AND id NOT IN (SELECT id FROM listed)""",
         "an end that the client was told has changed": """
             SELECT DISTINCT id FROM told JOIN listed USING (id) WHERE told.status IN ('succeeded', 'canceled')
-            AND (told.status, told.amount) <> (listed.status, listed.amount)""",
+            AND (told.status, told.amount) <> (listed.status, listed.amount)
+            AND NOT EXISTS (SELECT 1 FROM journal WHERE rejected AND NOT approved AND reference = id)
+            AND NOT EXISTS (SELECT 1 FROM journal WHERE rejected AND NOT approved AND intent = id
+                            AND operation <> 'refund')""",
         "a hold that the client was told of never existed": """
             SELECT DISTINCT id FROM told WHERE status = 'requires_capture'
             AND NOT EXISTS (SELECT 1 FROM journal WHERE intent = id AND operation = 'authorize' AND approved)""",
@@ -61,10 +64,11 @@ RULES = {
         "an object's last event does not show its final state": """
             SELECT id, status FROM listed
             WHERE status IS NOT (SELECT status FROM received WHERE object = listed.id ORDER BY seq DESC LIMIT 1)""",
+        # A stage whose news was overtaken by the next one's is not a dispute of its own.
         "the providers' disputes are not those announced": """
-            SELECT * FROM (SELECT count(*) AS theirs FROM journal WHERE dispute IS NOT NULL),
+            SELECT * FROM (SELECT count(*) AS theirs, sum(stage) AS stages FROM journal WHERE dispute IS NOT NULL),
                           (SELECT count(DISTINCT object) AS ours FROM received WHERE object GLOB 'du_*')
-            WHERE theirs <> ours""",
+            WHERE ours NOT BETWEEN theirs AND coalesce(stages, 0)""",
     },
     BOOKED: {
         "a payment is not posted just as it was captured": """

@@ -20,7 +20,8 @@ CREATE TABLE told (id, status, amount INTEGER);
 CREATE TABLE received (id, object, seq INTEGER, status);
 -- The providers' own.
 CREATE TABLE journal (provider, operation, intent, reference, currency, amount INTEGER, approved INTEGER,
-                      live INTEGER, captured INTEGER, dispute, disputed INTEGER);
+                      live INTEGER, captured INTEGER, dispute, disputed INTEGER, stage INTEGER, deducted,
+                      rejected INTEGER);
 -- The gateway's, at the end: its lists of intents and refunds, its events, and the captures in its ledger.
 CREATE TABLE listed (id, status, amount INTEGER);
 CREATE TABLE stored_events (id);

@@ -12,7 +12,7 @@ COSTS = {"card": 120, "upi": 30}
 Account = tuple[str, str, str]  # its name, its holder and its currency
 
 _PAYMENTS = """
-SELECT provider, currency, amount, captured, dispute, disputed,
+SELECT provider, currency, amount, captured, dispute, disputed, deducted,
        (SELECT coalesce(sum(amount), 0) FROM journal AS refund WHERE refund.intent = journal.intent
         AND operation = 'refund' AND approved)
 FROM journal WHERE captured
@@ -22,18 +22,20 @@ FROM journal WHERE captured
 def expected_balances(evidence: Evidence, merchant_of: Callable[[int], str]) -> dict[Account, int]:
     """Debits positive, once all is settled, deposited and released, and before any payout."""
     books: Counter[Account] = Counter()
-    for provider, currency, amount, captured, dispute, disputed, refunded in evidence.db.execute(_PAYMENTS):
+    for provider, currency, amount, captured, dispute, disputed, deducted, refunded in evidence.db.execute(_PAYMENTS):
         merchant = merchant_of(amount)
         fee = (captured * FEE + 5_000) // 10_000
         tax = (fee * TAX + 5_000) // 10_000
-        cost = captured * COSTS[provider.partition("_")[0]] // 10_000 + disputed * CHARGEBACK_COST // 10_000
+        debited = disputed if dispute == "lost" or deducted != "when_lost" else 0
+        cost = captured * COSTS[provider.partition("_")[0]] // 10_000 + debited * CHARGEBACK_COST // 10_000
         kept = captured - refunded - (0 if dispute == "won" else disputed)
         undecided = disputed if dispute == "open" else 0
-        books["client_bank", "", currency] += kept - cost
+        withheld = undecided if debited else 0
+        books["client_bank", "", currency] += kept + undecided - withheld - cost
         books["provider_cost", provider, currency] += cost
         books["fee_revenue", "", currency] -= fee
         books["tax_withheld", "", currency] -= tax
         books["merchant_available", merchant, currency] -= kept - fee - tax
-        books["provider_receivable", provider, currency] += undecided
+        books["provider_receivable", provider, currency] += withheld
         books["dispute_reserve", merchant, currency] -= undecided
     return {account: amount for account, amount in books.items() if amount}

@@ -94,3 +94,9 @@ class Buyers:
             for status in order.dice.choice((("open",), ("open", "won"), ("open", "lost"))):
                 news = {"payment_intent": intent.id, "status": status, "callbacks": callbacks}
                 await self._providers.control("POST", "/disputes", news)
+        elif draw < 0.19:  # as at Razorpay: a win is challenged, and money is taken only for a loss
+            about = {"payment_intent": intent.id, "deducted": "when_lost"}
+            about["callbacks"] = order.dice.choice(("prompt", "twice", "reversed"))
+            again = order.dice.choice((("open",), ("open", "won"), ("open", "lost"), ("lost",)))
+            for stage, status in ((1, "open"), (1, "won"), *((2, each) for each in again)):
+                await self._providers.control("POST", "/disputes", about | {"status": status, "stage": stage})

@@ -35,6 +35,10 @@ FAULTS: dict[str, dict[str, object]] = {
     "cuts its reply short, and calls back late": {"reply": "truncated", "callbacks": "late"},
     "answers with an unknown code": {"reply": "unknown_code", **_SILENT},
     "calls back before it replies": {"decision": "pending_then_approve", "callbacks": "early"},
+    "answers 500, and rolls forward": {"decision": "roll_forward", "reply": "server_error"},
+    "answers 500, and rolls back": {"decision": "roll_back", "reply": "server_error"},
+    "is rejected by the scheme, and resubmits": {"decision": "reject_then_approve"},
+    "is rejected by the scheme for good": {"decision": "reject_then_decline"},
 }
 # What each wrong callback claims is the opposite of what the gateway should end by believing.
 _OF_OPEN_PAYMENTS = ("forged", "for another amount", "stale", "from another provider")
@@ -45,6 +49,7 @@ LIES = (*_OF_OPEN_PAYMENTS, *_OF_ENDED_PAYMENTS)
 class Providers:
     def __init__(self, sandbox: Pool, api: Pool, secret: str, evidence: Evidence, tallies: Tallies) -> None:
         self.unruly = False
+        self.each_has_struck = asyncio.Event()
         self._share = 0.0
         self._sandbox = sandbox
         self._api = api
@@ -82,6 +87,8 @@ class Providers:
                 counts = [await self.control("GET", f"/providers/{each}/behaviour") for each in PROVIDERS]
                 struck = sum(each["struck"] for each in counts)
             self._tallies.add(f"provider {name}", struck)
+            if turn + 1 == len(FAULTS):
+                self.each_has_struck.set()
         self.unruly = False
         await self.behave()
 
@@ -93,7 +100,7 @@ class Providers:
             return
         journal = (await self.control("GET", f"/journal?payment_intent={intent.id}"))["data"]
         entry = next((each for each in journal if each["reference"] == intent.latest_charge), None)
-        if entry is None:
+        if entry is None or "rejected" in entry:  # a decline would be believed of that one, and rightly
             return
         lie, provider, reference = next(self._lies[is_open]), entry["provider"], entry["reference"]
         if lie == "from another provider":

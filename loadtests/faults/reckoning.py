@@ -45,11 +45,13 @@ _UNDELIVERED = """
 SELECT (SELECT count(*) FROM deliveries) + 100 * ((SELECT coalesce(max(position), 0) FROM log)
        - coalesce((SELECT (positions ->> $1)::bigint FROM event_stream), 0))
 """
+_UNSENT = "SELECT (SELECT count(*) FROM callbacks) + (SELECT count(*) FROM entries WHERE due_ms > 0)"
 _END = "SELECT coalesce(max(position), 0) FROM log"
 _BALANCES = "SELECT account, holder, currency, sum(amount) FROM all_entries GROUP BY 1, 2, 3 HAVING sum(amount) <> 0"
 _CAPTURES = """
 SELECT subject, sum(entry.amount)::bigint FROM transactions JOIN all_entries AS entry USING (number)
-WHERE kind = 'payment_captured' AND account = 'provider_receivable' GROUP BY number, subject
+WHERE kind IN ('payment_captured', 'capture_reversed') AND account = 'provider_receivable'
+GROUP BY subject HAVING sum(entry.amount) <> 0
 """
 
 
@@ -131,6 +133,16 @@ class Reckoning:
         for _ in range(2):  # the end of a buyer's time to act, and then the providers' finality
             await self._advance(HOUR_S + 60)
             await dwindle(self._open, patience_s=SHORT_PATIENCE_S)  # some will wait for the file
+        await self._wait_out(self._callbacks_owed)  # of what was rolled forward or resubmitted meanwhile
+        await self._settle()
+        await self._wait_out(self._undelivered, an_hour)  # before their three days run out
+        await self._advance(8 * DAY_S)
+        if not await dwindle(self._open, patience_s=SHORT_PATIENCE_S):
+            await self._settle()  # only a week of files shows that what was answered with a 500 was rolled back
+        await self._wait_out(self._open, an_hour)
+        await self._wait_out(self._undelivered, an_hour)
+
+    async def _settle(self) -> None:
         files = Path(self._stack.dir, "files")
         await self._command(AUDITED, "sandbox", "settle", "--out", files)
         for name in PROVIDERS:
@@ -139,10 +151,6 @@ class Reckoning:
                 self._compared["settlement lines"] += counts["matched"]
                 if odd := {each: counts[each] for each in ("unmatched", "disputed") if counts[each]}:
                     self._evidence.find(AUDITED, "a file has lines that do not match", f"{name}: {odd}")
-        await self._wait_out(self._undelivered, an_hour)  # before their three days run out
-        await self._advance(8 * DAY_S)
-        await self._wait_out(self._open, an_hour)
-        await self._wait_out(self._undelivered, an_hour)
 
     async def _close(self) -> None:
         now_s = int(time.time()) + await self._control.fetchval("SELECT offset_ms FROM business_clock") // 1_000
@@ -166,7 +174,7 @@ class Reckoning:
 
     async def _callbacks_owed(self) -> int:
         with contextlib.closing(sqlite3.connect(Path(self._settings.sandbox.directory, FILE_NAME))) as providers:
-            [(unsent,)] = providers.execute("SELECT count(*) FROM callbacks")
+            [(unsent,)] = providers.execute(_UNSENT)
         return unsent + await self._control.fetchval("SELECT count(*) FROM callbacks WHERE retry_at_ms IS NOT NULL")
 
     async def _audit(self) -> None:
@@ -210,7 +218,8 @@ class Reckoning:
                     "journal",
                     *(it["provider"], it["operation"], it["payment_intent"], it["reference"], it["currency"]),
                     *(it["amount"], it["approved"], it.get("live", 0), it.get("captured", 0)),
-                    *(dispute["status"], dispute["amount"]),
+                    *(dispute["status"], dispute["amount"], dispute.get("stage", 1), it.get("deducted")),
+                    it.get("rejected", 0),
                 )
 
     async def _read_list(self, turns: asyncio.Semaphore, seller: Seller, path: str) -> None:

@@ -110,6 +110,8 @@ class Run:
             await self.payments_succeed(time.monotonic() + TIMEOUT_S)
             await disturb(self)
             await self.make_attempts()
+            if unruly:
+                await self.providers.each_has_struck.wait()
             enough.set()
         self.endpoint.refusing = 0
         if unruly:
