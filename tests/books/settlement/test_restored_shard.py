@@ -129,7 +129,9 @@ async def test_a_won_dispute_that_was_renamed_is_not_taken_over_by_one_of_its_ol
     await ledger.append(sent, paid, opened, won, renamed)
     await load(matcher, [line_for([paid])])
     await ledger.append(with_dispute(dispute(replace(renamed, at_ms=paid.at_ms + 1), 300, "won")[0], ordinal=2))
-    assert counts(await load(matcher, [chargeback(paid, ref, batch="later") for ref in ("d1", "d2")])) == (2, 0, 0)
+    debits = [chargeback(paid, ref, batch="later") for ref in ("d1", "d2")]
+    reversal = line("chargeback_reversal", 300, ref="d2", batch="later")
+    assert counts(await load(matcher, [*debits, reversal])) == (3, 0, 0)
 
 
 async def test_audit_finds_the_line_of_a_lost_dispute_that_has_the_amount_of_a_posted_one(ledger):
