@@ -69,7 +69,7 @@ async def test_following_a_log_of_payments_that_name_no_account(cluster):
         with Meter("a record that names no account", len(records)):
             while not await follower.catch_up():
                 pass
-        assert (await reading.bookmark(own, shard.name)).position == len(records)
+        assert (await reading.checkpoint(own, shard.name)).position == len(records)
 
 
 async def test_signals_permissions_queue_pages_and_the_report(cluster):

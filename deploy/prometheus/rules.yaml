@@ -134,10 +134,14 @@ groups:
           or (tillgate_poster_duty_faults_total > 0 unless tillgate_poster_duty_faults_total offset 1h)
         labels: {severity: page}
         annotations: {summary: "The books refused payouts that the poster made"}
+      - alert: RecordUnreadable
+        expr: max(tillgate_unreadable_records) > 0 or max(increase(tillgate_webhook_deliveries_held_total[10m])) > 0
+        labels: {severity: page}
+        annotations: {summary: "A reader cannot decode a log record"}
       - alert: LogWentBack
         expr: max by (log) (tillgate_log_went_back) > 0
         labels: {severity: page}
-        annotations: {summary: "A shard lacks records that were posted from it"}
+        annotations: {summary: "A shard lacks records that were read from it"}
       - alert: ProjectionsDiffer
         expr: max(tillgate_projection_differences) > 0
         labels: {severity: page}

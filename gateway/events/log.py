@@ -13,6 +13,7 @@ from typing import Protocol, cast
 import msgspec
 from msgspec import Struct
 
+from gateway.events.checkpoints import Checkpoint
 from gateway.events.movements import AnyRecord, decode_any_record
 from gateway.events.records import Record, decode_record
 from gateway.storage.database import Database
@@ -42,7 +43,10 @@ WHERE locktype = 'relation' AND relation = 'log'::regclass AND mode = 'RowExclus
   AND database = (SELECT oid FROM pg_database WHERE datname = current_database())
 """
 _WRITTEN_BY = "SELECT record FROM records WHERE object_id = $1 AND seq >= $2 AND seq < $3 ORDER BY seq"
+_RECORDS_OF = "SELECT position, record, object_id FROM records WHERE object_id = $1 AND position + 0 <= $2 ORDER BY seq"
 _MAX_BIGINT = 2**63 - 1
+
+DECODING_FAULTS = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
 
 Row = tuple[int, bytes, str]  # a position, the record as it is stored, and its object's id
 
@@ -67,13 +71,16 @@ class Backlog(Struct, frozen=True):
 
 
 class Log(Protocol):
-    """What the books need of a log. A record may come again, at a later position."""
+    """What a consumer needs of a log. A record may come again, at a later position."""
 
     @property
     def name(self) -> str: ...
+    @property
+    def database(self) -> Database: ...
     async def read(self, after: int, limit: int) -> Sequence[Entry | Unreadable]: ...
     async def backlog(self, after: int) -> Backlog: ...
-    async def still_holds(self, position: int, object_id: str, at_ms: int | None) -> bool:
+    async def records_of(self, object_id: str, through: int) -> Sequence[Entry | Unreadable]: ...
+    async def still_holds(self, checkpoint: Checkpoint) -> bool:
         """False if the record that was once read there is gone, as it is after a restore from an older copy."""
 
 
@@ -81,18 +88,15 @@ def subject_of(entry: Entry | Unreadable) -> str:
     return entry.record.subject.id if isinstance(entry, Entry) else entry.object_id
 
 
-def time_of(entry: Entry | Unreadable) -> int | None:
-    return entry.record.at_ms if isinstance(entry, Entry) else None
+def checkpoint_at(entry: Entry | Unreadable) -> Checkpoint:
+    return Checkpoint(entry.position, subject_of(entry), entry.record.at_ms if isinstance(entry, Entry) else None)
 
 
-def is_the_one_read(entry: Entry | Unreadable, object_id: str, at_ms: int | None) -> bool:
-    """A restored log may give a lost record's position and `seq` to another of the same object, but not its time."""
-    return subject_of(entry) == object_id and (at_ms is None or time_of(entry) in (at_ms, None))
-
-
-async def still_holds(store: Database | Connection, position: int, object_id: str, at_ms: int | None) -> bool:
-    rows = await store.fetch(_PAGE, position - 1, position, 1)
-    return any(is_the_one_read(entry_of(*row), object_id, at_ms) for row in rows)
+async def still_holds(store: Database | Connection, checkpoint: Checkpoint, page_sql: str = _PAGE) -> bool:
+    if not checkpoint.position:
+        return True
+    rows = await store.fetch(page_sql, checkpoint.position - 1, checkpoint.position, 1)
+    return any(checkpoint.is_same_record(checkpoint_at(entry_of(*row))) for row in rows)
 
 
 async def pages_through(log: Log, after: int, end: int, limit: int) -> AsyncIterator[list[Entry | Unreadable]]:
@@ -110,11 +114,11 @@ async def pages_through(log: Log, after: int, end: int, limit: int) -> AsyncIter
 def entry_of(position: int, body: bytes, object_id: str) -> Entry | Unreadable:
     try:
         record = decode_any_record(body)
-    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+    except DECODING_FAULTS as error:
         return Unreadable(position, object_id, body, str(error))
     if record.subject.id != object_id:  # a reader that noted the record's id would take the log for a restored one
         return Unreadable(position, object_id, body, "its row names another object than it does")
-    if not 0 <= record.at_ms <= _MAX_BIGINT:  # each reader stores the time with its place
+    if not 0 <= record.at_ms <= _MAX_BIGINT:  # each reader stores the time with its checkpoint
         return Unreadable(position, object_id, body, "its time is out of range")
     return Entry(position, record)
 
@@ -178,7 +182,7 @@ class TolerantLog:
 
     def __init__(self, database: Database, source: ShardLog | None = None) -> None:
         self.name = database.name
-        self._database = database
+        self.database = database
         self._log = source or ShardLog(database)
 
     def held_up_s(self) -> float:
@@ -189,7 +193,10 @@ class TolerantLog:
 
     async def backlog(self, after: int) -> Backlog:
         sql = "SELECT count(*), coalesce(max(position), $1) FROM log WHERE position > $1"
-        return Backlog(*(await self._database.fetch(sql, after))[0])
+        return Backlog(*(await self.database.fetch(sql, after))[0])
 
-    async def still_holds(self, position: int, object_id: str, at_ms: int | None) -> bool:
-        return await still_holds(self._database, position, object_id, at_ms)
+    async def records_of(self, object_id: str, through: int) -> list[Entry | Unreadable]:
+        return [entry_of(*row) for row in await self.database.fetch(_RECORDS_OF, object_id, through)]
+
+    async def still_holds(self, checkpoint: Checkpoint) -> bool:
+        return await still_holds(self.database, checkpoint)

@@ -19,6 +19,7 @@ from gateway.collections.segmentation import checks as segmentation
 from gateway.core.errors import Unavailable
 from gateway.core.logs import scrub
 from gateway.events.log import TolerantLog
+from gateway.events.parking import no_object_is_parked
 from gateway.inspection.card_numbers import no_card_numbers
 from gateway.inspection.control_checks import changes_had_two_operators, decisions_are_reproduced
 from gateway.inspection.journal import journals
@@ -69,6 +70,7 @@ def checks(stores: Stores) -> Iterator[Check]:
         yield Check("evidence", shard.name, payments.evidence_is_stored(shard, control))
         yield Check("routing", shard.name, decisions_are_reproduced(shard, control))
         yield Check("events", shard.name, webhooks.events_follow_the_log(shard))
+        yield Check("parked objects", shard.name, no_object_is_parked(shard))
         yield Check("deliveries", shard.name, webhooks.deliveries_are_accounted_for(shard))
         yield Check("card numbers", shard.name, no_card_numbers(shard))
         if stores.vault:
@@ -76,6 +78,7 @@ def checks(stores: Stores) -> Iterator[Check]:
     if books := stores.books:
         yield Check("entries", books.name, ledger.entries_balance(books))
         yield Check("parked records", books.name, ledger.nothing_is_parked(books))
+        yield Check("parked objects", books.name, no_object_is_parked(books))
         yield Check(
             "postings", books.name, ledger.ledger_follows_the_logs(books, [*map(TolerantLog, (*stores.shards, books))])
         )

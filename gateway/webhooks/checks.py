@@ -2,15 +2,16 @@
 
 from collections.abc import AsyncIterator, Iterator
 
-import msgspec
 from msgspec import Struct
 
-from gateway.events.records import Record, decode_record
+from gateway.events.parking import Parking
+from gateway.events.records import Record
 from gateway.storage.database import Database
 from gateway.webhooks.announcing import Story
 from gateway.webhooks.catalogue import MAX_TYPES
 from gateway.webhooks.event_ids import PREFIX, micros_in_sql, shard_number
 from gateway.webhooks.history import History, histories
+from gateway.webhooks.recorder import POLICY
 from gateway.webhooks.stream import read_head
 from hotpath import pack_id
 
@@ -62,12 +63,14 @@ async def events_follow_the_log(shard: Database) -> AsyncIterator[Breach]:
     for event_id, micros, entropy in await shard.fetch(_WITHOUT_RECORD):
         event_id = event_id or pack_id(PREFIX, micros, shard_number(shard), entropy)
         yield Breach("event_without_record", event_id, "the log record that it shows is missing")
-    read_through, after = (await read_head(shard)).positions.get(shard.name, 0), ""
+    read_through, after = (await read_head(shard)).checkpoint(shard.name).position, ""
+    parked = {each.object_id for each in await Parking(POLICY.reader, shard.name).parked(shard)}
     while owners := [row[0] for row in await shard.fetch(_OWNERS, after, PAGE_OBJECTS)]:
         after = owners[-1]
-        for history in (await histories(shard, owners, read_through, _decode_if_sound)).values():
-            for breach in _breaches_in(history):
-                yield breach
+        for owner, history in (await histories(shard, owners, read_through)).items():
+            if not history.unreadable and owner not in parked:  # other checks report both
+                for breach in _breaches_in(history):
+                    yield breach
 
 
 async def deliveries_are_accounted_for(shard: Database) -> AsyncIterator[Breach]:
@@ -93,14 +96,6 @@ def _breaches_in(history: History) -> Iterator[Breach]:
 
 def _gap(object_id: str, count: int, highest: int) -> Breach:
     return Breach("event_seq_gap", object_id, f"its highest seq is {highest}, but it has {count} events")
-
-
-def _decode_if_sound(stored: bytes) -> Record | None:
-    """The checks of the log itself report a damaged record."""
-    try:
-        return decode_record(stored)
-    except msgspec.DecodeError:
-        return None
 
 
 def _last_announced(records: list[Record]) -> dict[str, int]:

@@ -1,12 +1,13 @@
 """Reads a payment's, a customer's or a payment method's records together with the events that they gave."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from itertools import groupby
 from operator import itemgetter
 
 from msgspec import Struct
 
-from gateway.events.records import PaymentRecord, Record, decode_record
+from gateway.events.log import Entry, entry_of
+from gateway.events.records import PaymentRecord, Record
 from gateway.storage.database import Database
 from gateway.webhooks.catalogue import type_in
 from gateway.webhooks.event_ids import PREFIX, shard_number
@@ -18,7 +19,7 @@ _LOG_END = 2**63 - 1
 
 # Events are in the order of their records, and only each record's first is indexed by position.
 _RECORDS = f"""
-SELECT wanted.id, record, ARRAY(
+SELECT wanted.id, own.position, record, ARRAY(
     SELECT (micros, entropy, list, seq, extra::text) FROM log_events
     WHERE position = own.position AND micros >= coalesce((
         SELECT micros FROM log_events WHERE ordinal = 0 AND position <= own.position ORDER BY position DESC LIMIT 1
@@ -46,21 +47,19 @@ class PastEvent(Struct, frozen=True, gc=False):
 class History(Struct, frozen=True, gc=False):
     records: list[Record]  # in order
     events: list[PastEvent]  # in no order
+    unreadable: list[int]  # the positions of records that are left out, as their events may be
 
 
-async def histories(
-    shard: Database,
-    owners: Iterable[str],
-    through: int = _LOG_END,
-    decode: Callable[[bytes], Record | None] = decode_record,
-) -> dict[str, History]:
-    """Up to a position in the log. An object is left out if `decode` gives None for any of its records."""
+async def histories(shard: Database, owners: Iterable[str], through: int = _LOG_END) -> dict[str, History]:
+    """Up to a position in the log."""
     number, found, object_ids = shard_number(shard), {}, set()
     for owner, rows in groupby(await shard.fetch(_RECORDS, list(owners), through), itemgetter(0)):
-        history = History([], [])
-        for _, stored, events in rows:
-            if (record := decode(stored)) is None:
-                break
+        history = found[owner] = History([], [], [])
+        for _, position, stored, events in rows:
+            entry = entry_of(position, stored, owner)
+            if not (isinstance(entry, Entry) and isinstance(record := entry.record, Record)):
+                history.unreadable.append(position)
+                continue
             history.records.append(record)
             if isinstance(record, PaymentRecord):
                 object_ids.update([each.id for each in record.operations + record.disputes])
@@ -68,8 +67,6 @@ async def histories(
                 event_id, event_type = pack_id(PREFIX, micros, number, entropy), type_in(in_list)
                 object_id = object_of(record, event_type, decode_extra(extra))
                 history.events.append(PastEvent(event_id, event_type, object_id, seq, record.subject.seq))
-        else:
-            found[owner] = history
     for owner, *event in await shard.fetch(_OLDER_EVENTS, [*found, *object_ids]):
         if owner in found:
             found[owner].events.append(PastEvent(*event))

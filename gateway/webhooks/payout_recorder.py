@@ -9,22 +9,47 @@ from msgspec.structs import replace
 
 from gateway.core.clock import Clock
 from gateway.core.ids import shard_of
+from gateway.events.checkpoints import START, Checkpoint
+from gateway.events.consumer import Consumer, OnLoss, OnUnreadable, Page, Policy, Reader
+from gateway.events.log import Entry, TolerantLog, Unreadable, checkpoint_at, entry_of, still_holds, subject_of
 from gateway.events.movements import Payout, PayoutRecord
+from gateway.events.parking import ParkedObject, Parking
 from gateway.storage.database import Database
 from gateway.storage.schema import Connection
 from gateway.webhooks.announcing import former
 from gateway.webhooks.objects import Extra, decode_extra
-from gateway.webhooks.stream import Head, NewEvent, append, appending, read_head
+from gateway.webhooks.stream import NewEvent, append, appending, read_head
 from gateway.wire.payouts import render_payout
 
-LOG = "books"
-LAST_MS = "books, time"  # of the last record that was read, kept beside its position
+POLICY = Policy(
+    "dispatcher",
+    OnLoss.CLOSE_AND_REWIND,  # the books have forgotten a payout. While closed they still cancel and settle others
+    OnUnreadable.PARK,  # a payout's events are in order, so its own wait, and nobody else's
+)
 BATCH_RECORDS = 500  # the shard's other events wait while a batch is written
 
-_PAGE = "SELECT position, record FROM payout_log WHERE position > $1 ORDER BY position LIMIT $2"
-_LAST_THROUGH = "SELECT position, record FROM payout_log WHERE position <= $1 ORDER BY position DESC LIMIT 1"
+_LOG_END = 2**63 - 1
+_PAGE = """
+SELECT position, record, object_id FROM payout_log WHERE position > $1 AND position <= $2 ORDER BY position LIMIT $3
+"""
+_RECORDS_OF = "SELECT position, record, object_id FROM payout_log WHERE object_id = $1 AND position + 0 <= $2"
 _TOLD = "SELECT object_id, type, extra FROM events WHERE object_id = ANY($1::text[])"
-_decode = msgspec.json.Decoder(PayoutRecord).decode
+# What an event says of a payout. The rest of its shape may differ between releases, which is no news.
+_NEWS = ("status", "amount", "arrival_date", "destination", "failure_code")
+
+
+class _PayoutLog(TolerantLog):
+    """The part of the books' log that the dispatcher may read. Its writers take turns, so no gap is ever filled."""
+
+    async def read(self, after: int, limit: int = BATCH_RECORDS) -> list[Entry | Unreadable]:
+        return [entry_of(*row) for row in await self.database.fetch(_PAGE, after, _LOG_END, limit)]
+
+    async def records_of(self, object_id: str, through: int) -> list[Entry | Unreadable]:
+        rows = await self.database.fetch(_RECORDS_OF, object_id, through)
+        return sorted((entry_of(*row) for row in rows), key=lambda each: each.position)
+
+    async def still_holds(self, checkpoint: Checkpoint) -> bool:
+        return await still_holds(self.database, checkpoint, _PAGE)
 
 
 def event_of(record: PayoutRecord, livemode: bool) -> NewEvent:
@@ -37,27 +62,33 @@ def event_of(record: PayoutRecord, livemode: bool) -> NewEvent:
     return NewEvent(record.at_ms, payout.merchant, f"payout.{name}", payout.id, payout.seq, extra)
 
 
+def _said(event_type: str, extra: Extra | None) -> list[object]:
+    return [event_type, *map(((extra and extra.shown) or {}).get, _NEWS)]
+
+
 async def _renumbered(shard: Connection, events: Sequence[NewEvent]) -> list[NewEvent]:
     """Restored books use a payout's `seq` again. What its merchant has been told is dropped, and the rest counts on."""
-    told: dict[str, list[tuple[str, object]]] = defaultdict(list)
+    told: dict[str, list[list[object]]] = defaultdict(list)
     for payout, kind, extra in await shard.fetch(_TOLD, [each.object_id for each in events]):
-        told[payout].append((kind, decode_extra(extra).shown))
+        told[payout].append(_said(kind, decode_extra(extra)))
     news = []
     for event in events:
-        earlier, said = told[event.object_id], (event.type, event.extra and event.extra.shown)
+        earlier, said = told[event.object_id], _said(event.type, event.extra)
         if event.seq > len(earlier) or said not in earlier:
             earlier.append(said)
             news.append(replace(event, seq=len(earlier)))
     return news
 
 
-class PayoutRecorder:
+class PayoutRecorder(Reader):
     def __init__(
         self, shard: int, database: Database, books: Database, clock: Clock, livemode: bool, on_duty: Callable[[], bool]
     ) -> None:
         self._shard = shard
         self._database = database
-        self._books = books
+        self._name = books.name
+        self._consumer = Consumer(_PayoutLog(books), POLICY, BATCH_RECORDS)
+        self._parking = Parking(POLICY.reader, books.name)
         self._clock = clock
         self._livemode = livemode
         self._on_duty = on_duty
@@ -65,30 +96,47 @@ class PayoutRecorder:
     async def step(self) -> bool:
         """Records one batch, and says whether more may be waiting."""
         if not self._on_duty():
+            self._consumer.stand_by()
             return False
-        place = _place_in(await read_head(self._database))
-        after = await self._last_read(*place)
-        if not (rows := await self._books.fetch(_PAGE, after, BATCH_RECORDS)):
-            return False
-        records = [_decode(body) for _, body in rows]
-        events = [event_of(each, self._livemode) for each in records if shard_of(each.subject.id) == self._shard]
+        progress = await self._consumer.step(self)
+        await self._consumer.pause()
+        return progress.more
+
+    async def checkpoint(self) -> Checkpoint:
+        return (await read_head(self._database)).checkpoint(self._name)
+
+    async def take(self, after: Checkpoint, page: Page) -> None:
+        ours = [each for each in page if shard_of(subject_of(each)) == self._shard]
+        await self._record(after, ours, checkpoint_at(page[-1]))
+
+    async def rewind(self) -> None:
+        """To the start, since nothing but what each merchant has been told can show which records are new."""
+        await self._record(await self.checkpoint(), (), START)
+
+    async def parked(self) -> list[ParkedObject]:
+        return await self._parking.parked(self._database)
+
+    async def take_up(self, parked: ParkedObject, records: Sequence[Entry], through: Checkpoint) -> bool:
+        return await self._record(through, records, through, releasing=parked.object_id)
+
+    async def _record(self, after: Checkpoint, page: Page, reached: Checkpoint, releasing: str | None = None) -> bool:
+        """False, with nothing written, if another dispatcher has moved the checkpoint."""
         # The head is locked, since at peak the payments' events would move it on before every try.
         async with appending(self._database) as connection:
             head = await read_head(connection, lock=True)
-            if _place_in(head) == place:
-                news, moved = await _renumbered(connection, events), {LOG: rows[-1][0], LAST_MS: records[-1].at_ms}
-                await append(connection, self._shard, head, news, moved, self._clock.now_ms())
-        return len(rows) == BATCH_RECORDS
-
-    async def _last_read(self, position: int, at_ms: int) -> int:
-        """Restored books give old positions to new records, which are known by their later times."""
-        while rows := await self._books.fetch(_LAST_THROUGH, position):
-            [(position, body)] = rows
-            if _decode(body).at_ms <= at_ms:
-                return int(position)
-            position -= 1
-        return 0
-
-
-def _place_in(head: Head) -> tuple[int, int]:
-    return head.positions.get(LOG, 0), head.positions.get(LAST_MS, 0)
+            if head.checkpoint(self._name) != after:
+                return False
+            if releasing:
+                await self._parking.release(connection, releasing)
+            held, events = {each.object_id for each in await self._parking.parked(connection)}, []
+            for entry in page:
+                if subject_of(entry) in held:
+                    continue
+                if isinstance(entry, Unreadable):
+                    held.add(entry.object_id)
+                    await self._parking.park(connection, [ParkedObject(entry.object_id, entry.position, entry.cause)])
+                elif isinstance(entry.record, PayoutRecord):
+                    events.append(event_of(entry.record, self._livemode))
+            news = await _renumbered(connection, events)
+            await append(connection, self._shard, head, news, {self._name: reached}, self._clock.now_ms())
+        return True

@@ -58,6 +58,8 @@ WHERE id = ANY(ARRAY(SELECT DISTINCT endpoint FROM tried WHERE succeeded_ms IS N
 _DISCARD = """
 DELETE FROM deliveries WHERE ctid = ANY(ARRAY(SELECT ctid FROM deliveries WHERE endpoint = $1 LIMIT $2))
 """
+_HOLD = "UPDATE deliveries SET due_ms = $4 WHERE (endpoint, due_ms, id) = ($1, $2, $3)"
+_HELD = Counter("tillgate_webhook_deliveries_held", "Times that a delivery waited because its record cannot be read")
 _DISABLED = Counter("tillgate_webhook_endpoints_disabled", "Endpoints disabled for failing too long")
 
 
@@ -101,8 +103,15 @@ class Queues:
         return [(decode_endpoint(body), [_decode_delivery(each) for each in front]) for body, front in rows if body]
 
     async def bodies(self, event_ids: set[str]) -> dict[str, bytes]:
+        """An event is left out while the record that it shows cannot be read."""
         events = await reading.stored_events(self._database, event_ids) if event_ids else []
-        return {event.id: msgspec.json.encode(self._show.event(event)) for event in events}
+        return {e.id: msgspec.json.encode(self._show.event(e)) for e in events if e.record or e.extra.shown}
+
+    async def hold(self, endpoint_id: str, delivery: Delivery, until_ms: int) -> None:
+        """It counts as no attempt, so the delivery is never given up for this."""
+        await self._database.fetch(_HOLD, endpoint_id, delivery.due_ms, delivery.id, until_ms)
+        _HELD.inc()
+        log.error("delivery held: its event's record cannot be read", endpoint=endpoint_id, id=delivery.event)
 
     async def discard_some(self, endpoint_id: str) -> None:
         await self._database.fetch(_DISCARD, endpoint_id, PAGE_ROWS)

@@ -3,12 +3,13 @@
 `= ANY(ARRAY[...])` keeps a column in the sort order, so that only the index that is meant can give that order.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Protocol
 
 import asyncpg
 import msgspec
 
+from gateway.events.log import DECODING_FAULTS
 from gateway.events.records import Record, decode_record
 from gateway.storage.database import Database
 from gateway.webhooks.catalogue import CODES, MAX_TYPES, type_in
@@ -74,10 +75,10 @@ async def stored_event(database: Database, event_id: str) -> StoredEvent | None:
 
 
 async def stored_events(database: Database, ids: Iterable[str]) -> list[StoredEvent]:
-    """Those that exist, in no order."""
+    """Those that exist, in no order. One whose record cannot be read comes without it."""
     wanted = set(ids)
     rows = _by_id(database, await database.fetch(_EVENTS, [micros_of(each) for each in wanted], list(wanted)))
-    return _decoded(rows, [each for each in rows if each in wanted])
+    return _decoded(rows, [each for each in rows if each in wanted], _decode_if_sound)
 
 
 async def event(database: Database, show: Showing, merchant: str, event_id: str) -> Event | None:
@@ -107,14 +108,23 @@ def _by_id(database: Database, rows: Sequence[asyncpg.Record]) -> dict[str, asyn
     return {row[0] or pack_id(PREFIX, row[5][0], shard, row[5][1]): row for row in rows}
 
 
-def _decoded(rows: dict[str, asyncpg.Record], ids: list[str]) -> list[StoredEvent]:
-    records: dict[bytes, Record] = {}  # several events may show one
+def _decode_if_sound(stored: bytes) -> Record | None:
+    try:
+        return decode_record(stored)
+    except DECODING_FAULTS:
+        return None
+
+
+def _decoded(
+    rows: dict[str, asyncpg.Record], ids: list[str], decode: Callable[[bytes], Record | None] = decode_record
+) -> list[StoredEvent]:
+    records: dict[bytes, Record | None] = {}  # several events may show one
     found = []
     for event_id in ids:
         has_id, seq, endpoints, stored_extra, stored, own = rows[event_id]
         extra, record = decode_extra(stored_extra), records.get(stored)
         if record is None and stored:
-            record = records[stored] = decode_record(stored)
+            record = records[stored] = decode(stored)
         if has_id:
             merchant, event_type, object_id = own
         elif record:

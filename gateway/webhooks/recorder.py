@@ -2,20 +2,26 @@
 
 import asyncio
 from collections import OrderedDict
-from collections.abc import Awaitable, Sequence
-from typing import Protocol
+from collections.abc import Sequence
 
+from msgspec.structs import replace
 from prometheus_client import Counter, Gauge
 
 from gateway.core.clock import Clock
-from gateway.core.priority import Throttle
-from gateway.events.log import Entry, still_holds
+from gateway.events.checkpoints import Checkpoint
+from gateway.events.consumer import Consumer, OnLoss, OnUnreadable, Page, Policy, Reader
+from gateway.events.log import Entry, Log, Unreadable, checkpoint_at, still_holds
+from gateway.events.parking import ParkedObject, Parking
 from gateway.events.records import Record
-from gateway.storage.database import Database
 from gateway.webhooks.announcing import Story
-from gateway.webhooks.history import histories
+from gateway.webhooks.history import History, histories
 from gateway.webhooks.stream import Head, NewEvent, append, appending, end_stalled_appends, read_head
 
+POLICY = Policy(
+    "dispatcher",
+    OnLoss.RELOAD,  # the events and their checkpoint are in the shard, and go back with it
+    OnUnreadable.PARK,  # an object's events are in order, so its own wait, and nobody else's
+)
 BATCH_RECORDS = 2_000  # no delivery starts while a batch is being worked on, which takes some 30 ms
 # Each batch costs a commit and a few queries whatever its size. So after one of this many records, more are awaited.
 BUSY_RECORDS = 40
@@ -28,87 +34,164 @@ _EVENTS = Counter("tillgate_events", "Events recorded", ["shard"])
 _LAG = Gauge("tillgate_event_lag_seconds", "The age of the last log record read, or 0 if there was none", ["shard"])
 
 
-class Log(Protocol):
-    """It gives records in order, with their positions in the shard's log, and may repeat those that it has given."""
-
-    @property
-    def name(self) -> str: ...
-    def read(self, after: int, limit: int) -> Awaitable[Sequence[Entry]]: ...
+class _Inconsistent(Exception):
+    """An object's records are not enough to tell its events."""
 
 
-class Recorder:
-    def __init__(self, shard: int, database: Database, log: Log, clock: Clock) -> None:
+class Recorder(Reader):
+    def __init__(self, shard: int, source: Log, clock: Clock) -> None:
         self._shard = shard
-        self._database = database
-        self._log = log
+        self._database = source.database
+        self._name = source.name
         self._clock = clock
-        self._throttle = Throttle()
-        self._head: Head | None = None  # while it is known, the stories agree with it
+        self._consumer = Consumer(source, POLICY, BATCH_RECORDS)
+        self._parking = Parking(POLICY.reader, source.name)
+        self._head: Head | None = None  # while it is known, the stories and what is parked agree with it
+        self._parked: dict[str, ParkedObject] = {}
         self._at_rest: OrderedDict[str, Story] = OrderedDict()  # in each, the longest unheard of comes first
         self._in_flight: OrderedDict[str, Story] = OrderedDict()
 
     async def step(self) -> bool:
         """Records one batch, and says whether more may be waiting."""
-        head, self._head = self._head, None
-        if head is None:
+        progress = await self._consumer.step(self)
+        at_ms = progress.checkpoint.at_ms if progress.records else None
+        _LAG.labels(self._shard).set(0 if at_ms is None else (self._clock.now_ms() - at_ms) / 1_000)
+        await self._consumer.pause()
+        if self._head is None or progress.more:
+            return True
+        if progress.records >= BUSY_RECORDS:
+            await asyncio.sleep(GATHER_S)
+        return False
+
+    def stand_by(self) -> None:
+        self._head = None
+        self._consumer.stand_by()
+
+    async def checkpoint(self) -> Checkpoint:
+        if self._head is None:
             self._at_rest.clear()
             self._in_flight.clear()
             await end_stalled_appends(self._database)  # one may be why the last step failed
             head = await read_head(self._database)
-        limit = self._throttle.start_page(BATCH_RECORDS)
-        entries = await self._log.read(head.positions.get(self._log.name, 0), limit)
-        lag_ms = self._clock.now_ms() - entries[-1].record.at_ms if entries else 0
-        _LAG.labels(self._shard).set(lag_ms / 1_000)
-        if not entries:
+            self._parked = {each.object_id: each for each in await self._parking.parked(self._database)}
             self._head = head
-            return False
-        self._head = await self._record(head, entries)
-        for stories, most in ((self._at_rest, KEPT_STORIES), (self._in_flight, KEPT_IN_FLIGHT)):
-            for _ in range(len(stories) - most):
-                stories.popitem(last=False)
-        await self._throttle.after_page(len(entries))
-        if self._head and BUSY_RECORDS <= len(entries) < limit:
-            await asyncio.sleep(GATHER_S)
-        return self._head is None or len(entries) == limit
+        return self._head.checkpoint(self._name)
 
-    async def _record(self, head: Head, entries: Sequence[Entry]) -> Head | None:
-        position = head.positions.get(self._log.name, 0)
-        stories = await self._stories(entries, position)
-        events = []
-        for entry in entries:
-            record = entry.record
-            if entry.position <= position or not isinstance(record, Record):
+    async def rewind(self) -> None:
+        self._head = None
+
+    async def parked(self) -> list[ParkedObject]:
+        return list(self._parked.values())
+
+    async def take(self, after: Checkpoint, page: Page) -> None:
+        head, self._head = self._head, None
+        assert head is not None
+        stories, parking = await self._stories(page, after.position)
+        events: list[NewEvent] = []
+        position = after.position
+        for entry in page:
+            if entry.position <= position:
                 continue
-            position, subject = entry.position, record.subject
-            for ordinal, each in enumerate(stories[subject.id].hear(record)):
-                kind, extra = each.type, each.view.extra(each.type, each.previous)
-                events.append(
-                    NewEvent(record.at_ms, subject.merchant, kind, each.object_id, each.seq, extra, position, ordinal)
-                )
-        for owner, story in stories.items():
-            (self._in_flight if story.in_flight else self._at_rest)[owner] = story
+            position = entry.position
+            if isinstance(entry, Unreadable):
+                stories.pop(entry.object_id, None)
+                parking.setdefault(entry.object_id, ParkedObject(entry.object_id, position, entry.cause))
+            elif (story := stories.get(owner := entry.record.subject.id)) is not None:
+                try:
+                    events += _events_of(story, entry)
+                except _Inconsistent as fault:
+                    del stories[owner]
+                    parking[owner] = ParkedObject(owner, position, str(fault))
+        self._remember(stories)
+        newly_parked = [each for each in parking.values() if each.object_id not in self._parked]
+        last = checkpoint_at(page[-1])
+        reached = {self._name: last} if last.position > after.position else {}
         # A restored shard gives lost positions to other merchants' records, which these events would then show.
         # No connection outlives a restore, so the check and the append share one.
-        last = entries[-1]
         async with appending(self._database) as shard:
-            if not await still_holds(shard, last.position, last.record.subject.id, last.record.at_ms):
-                return None
-            moved = await append(shard, self._shard, head, events, {self._log.name: position}, self._clock.now_ms())
-        if moved is not None:
-            _EVENTS.labels(self._shard).inc(len(events))
-        return moved
+            if not await still_holds(shard, last):
+                return
+            if (moved := await append(shard, self._shard, head, events, reached, self._clock.now_ms())) is None:
+                return
+            await self._parking.park(shard, newly_parked)
+        self._parked |= {each.object_id: each for each in newly_parked}
+        self._head = moved
+        _EVENTS.labels(self._shard).inc(len(events))
 
-    async def _stories(self, entries: Sequence[Entry], read_through: int) -> dict[str, Story]:
-        """Takes out each entry's story, as it stood at that position. A new or a recent one needs no query."""
-        stories, forgotten = {}, []
-        for entry in entries:
-            subject = entry.record.subject
-            if (owner := subject.id) not in stories:
+    async def take_up(self, parked: ParkedObject, records: Sequence[Entry], through: Checkpoint) -> bool:
+        owner, head, events = parked.object_id, self._head, []
+        if head is None or self._parked.get(owner) != parked:  # another dispatcher has been at work
+            return False
+        try:
+            story = _resumed((await histories(self._database, [owner], parked.position - 1)).get(owner))
+            for entry in records:
+                if entry.position >= parked.position:
+                    late_for = owner, entry.record.subject.seq
+                    events += [replace(each, position=0, late_for=late_for) for each in _events_of(story, entry)]
+        except _Inconsistent:
+            return False
+        self._head = None
+        async with appending(self._database) as shard:
+            if (moved := await append(shard, self._shard, head, events, {}, self._clock.now_ms())) is None:
+                return False
+            await self._parking.release(shard, owner)
+        del self._parked[owner]
+        self._head = moved
+        _EVENTS.labels(self._shard).inc(len(events))
+        return True
+
+    async def _stories(self, page: Page, read_through: int) -> tuple[dict[str, Story], dict[str, ParkedObject]]:
+        """Takes out each object's story as it stood at that position, or else says why the object must be parked.
+
+        A new or a recent one needs no query. One that is already parked has neither.
+        """
+        stories, forgotten, parking = {}, [], {}
+        for entry in page:
+            if isinstance(entry, Unreadable):
+                self._in_flight.pop(entry.object_id, None)
+                self._at_rest.pop(entry.object_id, None)
+            elif (owner := (subject := entry.record.subject).id) not in stories and owner not in self._parked:
                 story = self._in_flight.pop(owner, None) or self._at_rest.pop(owner, None)
                 stories[owner] = story or Story()
                 if story is None and (subject.seq > 1 or entry.position <= read_through):
                     forgotten.append(owner)
-        if forgotten:
-            for owner, history in (await histories(self._database, forgotten, read_through)).items():
-                stories[owner].resume(history.records, [(each.object_id, each.seq) for each in history.events])
-        return stories
+        for owner, history in (await histories(self._database, forgotten, read_through)).items() if forgotten else ():
+            try:
+                stories[owner] = _resumed(history)
+            except _Inconsistent as fault:
+                del stories[owner]
+                parking[owner] = ParkedObject(owner, read_through + 1, str(fault))
+        return stories, parking
+
+    def _remember(self, stories: dict[str, Story]) -> None:
+        for owner, story in stories.items():
+            (self._in_flight if story.in_flight else self._at_rest)[owner] = story
+        for kept, most in ((self._at_rest, KEPT_STORIES), (self._in_flight, KEPT_IN_FLIGHT)):
+            for _ in range(len(kept) - most):
+                kept.popitem(last=False)
+
+
+def _resumed(history: History | None) -> Story:
+    story = Story()
+    if history:
+        if history.unreadable:
+            raise _Inconsistent(f"its earlier record at {history.unreadable[0]} cannot be read")
+        try:
+            story.resume(history.records, [(each.object_id, each.seq) for each in history.events])
+        except KeyError as missing:
+            raise _Inconsistent(f"no earlier record has {missing}") from None
+    return story
+
+
+def _events_of(story: Story, entry: Entry) -> list[NewEvent]:
+    record, events = entry.record, []
+    if not isinstance(record, Record):
+        return []
+    try:
+        news = story.hear(record)
+    except KeyError as missing:
+        raise _Inconsistent(f"no earlier record has {missing}") from None
+    for ordinal, each in enumerate(news):
+        kind, merchant, extra = each.type, record.subject.merchant, each.view.extra(each.type, each.previous)
+        events.append(NewEvent(record.at_ms, merchant, kind, each.object_id, each.seq, extra, entry.position, ordinal))
+    return events

@@ -31,6 +31,7 @@ MAX_REST_S = 0.25
 SETTLE_ATTEMPTS = 1_000
 TICK_S = 0.1  # business time can jump, so timers are looked at and not slept on
 WRONG_KEY_WAIT_MS = 60_000
+UNREADABLE_WAIT_MS = 60_000  # each try is a line in the log
 DRAIN_S = 2.0  # a post that is cut off after this is sent again by the next dispatcher
 
 _ATTEMPTS = Counter("tillgate_webhook_attempts", "Posts to webhook endpoints", ["result"])
@@ -211,7 +212,11 @@ class Sender:
                     later[endpoint.id] = free[len(due)].due_ms
         bodies = await self._queues.bodies({delivery.event for _, delivery in taken})
         for endpoint, delivery in taken:
-            if not (lane := self._lanes[endpoint.id]).changed:
+            if delivery.event not in bodies:
+                await self._queues.hold(endpoint.id, delivery, until_ms := now_ms + UNREADABLE_WAIT_MS)
+                later[endpoint.id] = min(later.get(endpoint.id, until_ms), until_ms)
+        for endpoint, delivery in taken:
+            if delivery.event in bodies and not (lane := self._lanes[endpoint.id]).changed:
                 lane.held.add(delivery.id)
                 lane.ready.append((endpoint, delivery, bodies[delivery.event]))
         return later

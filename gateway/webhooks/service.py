@@ -9,6 +9,7 @@ from gateway.core.priority import give_way
 from gateway.core.runner import Role
 from gateway.core.settings import Settings, SettingsError
 from gateway.events.following import follow
+from gateway.events.log import TolerantLog
 from gateway.keys import open_keyring
 from gateway.storage.business_time import business_clock
 from gateway.storage.stores import control_database, projections_database, shard_databases
@@ -52,7 +53,8 @@ async def serve(settings: Settings, role: Role) -> AsyncIterator[None]:
             role.watch(database.name, database.ping, need="a shard")
             duty = Duty(database)
             sender = Sender(Queues(number, database, show, clock), courier, sockets, secrets, clock, duty.is_held)
-            recorder = Recorder(number, database, await stack.enter_async_context(follow(settings, database)), clock)
+            source = TolerantLog(database, await stack.enter_async_context(follow(settings, database)))
+            recorder = Recorder(number, source, clock)
             await stack.enter_async_context(_dispatching(role, recorder, duty, sender))
             if books:  # a task of its own, so that no payment's event waits for the books
                 payouts = PayoutRecorder(number, database, books, clock, settings.mode == "live", duty.is_held)
@@ -64,7 +66,10 @@ async def serve(settings: Settings, role: Role) -> AsyncIterator[None]:
 @contextlib.asynccontextmanager
 async def _dispatching(role: Role, recorder: Recorder, duty: Duty, sender: Sender) -> AsyncIterator[None]:
     async def record() -> bool:
-        return duty.is_held() and await recorder.step()
+        if duty.is_held():
+            return await recorder.step()
+        recorder.stand_by()
+        return False
 
     channels = {"delivery_queued": sender.wake, "endpoint_changed": sender.endpoint_changed}
     async with role.background(sender.run()), role.background(duty.keep(sender.start_afresh, channels)):

@@ -1,13 +1,16 @@
-"""Adds events to a shard, with their deliveries and the reader's position, in one transaction."""
+"""Adds events to a shard, with their deliveries and the reader's checkpoint, in one transaction."""
 
 import contextlib
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Mapping, Sequence
 from random import getrandbits
+from typing import Any
 
 import msgspec
 from msgspec import Struct
+from msgspec.structs import astuple
 
 from gateway.core.ids import created_ms
+from gateway.events.checkpoints import Checkpoint
 from gateway.storage.bulk import copy_rows
 from gateway.storage.database import Database
 from gateway.storage.schema import Connection
@@ -34,9 +37,10 @@ WITH moved AS (
 ), numbered AS (
     INSERT INTO event_merchants (merchant, number)
     SELECT * FROM unnest($7::text[], $8::bigint[]) WHERE EXISTS (SELECT FROM moved)
-), self_contained AS (
+), with_ids AS (
     INSERT INTO events (id, merchant, type, object_id, seq, endpoints, extra, owner, owner_seq)
-    SELECT f ->> 0, f ->> 1, f ->> 2, f ->> 3, (f ->> 4)::integer, (f ->> 5)::smallint, (f ->> 6)::json, f ->> 3, 0
+    SELECT f ->> 0, f ->> 1, f ->> 2, f ->> 3, (f ->> 4)::integer, (f ->> 5)::smallint, (f ->> 6)::json,
+           f ->> 7, (f ->> 8)::integer
     FROM json_array_elements($9) AS f WHERE EXISTS (SELECT FROM moved)
 )
 SELECT * FROM moved
@@ -49,7 +53,15 @@ class Head(Struct, frozen=True):
 
     version: int
     last_us: int
-    positions: dict[str, int]
+    positions: dict[str, Any]  # each field of each log's checkpoint
+
+    def checkpoint(self, log: str) -> Checkpoint:
+        position, object_id, at_ms = map(self.positions.get, _keys_of(log))
+        return Checkpoint(position or 0, object_id, at_ms)
+
+
+def _keys_of(log: str) -> tuple[str, str, str]:
+    return log, f"{log}, object", f"{log}, time"
 
 
 class NewEvent(Struct, frozen=True, gc=False):
@@ -59,14 +71,15 @@ class NewEvent(Struct, frozen=True, gc=False):
     object_id: str
     seq: int
     extra: Extra | None
-    position: int = 0  # of the record that it is rendered from, or 0 if `extra` has its whole object
+    position: int = 0  # of the record that it is rendered from. 0 if `late_for` names that, or `extra` has it all
     ordinal: int = 0  # among that record's events
+    late_for: tuple[str, int] | None = None  # a parked record's object and `seq`. `log_events` keeps the log's order
 
 
 async def read_head(store: Database | Connection, *, lock: bool = False) -> Head:
     sql = "SELECT version, last_us, positions FROM event_stream WHERE singleton" + (" FOR UPDATE" if lock else "")
     [(version, last_us, positions)] = await store.fetch(sql)
-    return Head(version, last_us, msgspec.json.decode(positions, type=dict[str, int]))
+    return Head(version, last_us, msgspec.json.decode(positions, type=dict[str, Any]))
 
 
 @contextlib.asynccontextmanager
@@ -87,14 +100,14 @@ async def append(
     shard: int,
     head: Head,
     events: Sequence[NewEvent],
-    positions: dict[str, int],
+    checkpoints: Mapping[str, Checkpoint],
     now_ms: int,
 ) -> Head | None:
     """Call it in a transaction. None, with nothing written, if the stream has moved on since `head`."""
     numbers, listening = await _merchants(store, {event.merchant for event in events})
     newcomers: dict[str, int] = {}
     cells: list[int | str] = []  # of `log_events`, row after row
-    micros, self_contained, queue_endpoints, queue_events = head.last_us, [], [], []
+    micros, with_ids, queue_endpoints, queue_events = head.last_us, [], [], []
     for event in events:
         merchant, at_us = event.merchant, event.at_ms * 1_000
         micros = at_us if at_us > micros else micros + 1
@@ -113,12 +126,16 @@ async def append(
             cells += (micros, entropy, event.position, in_list, event.seq, event.ordinal, takers, extra or "")
         else:
             event_id = pack_id(PREFIX, micros, shard, entropy)
-            self_contained.append((event_id, merchant, event.type, event.object_id, event.seq, takers, extra))
+            owner = event.late_for or (event.object_id, 0)
+            with_ids.append((event_id, merchant, event.type, event.object_id, event.seq, takers, extra, *owner))
+    positions = {
+        key: value for log, each in checkpoints.items() for key, value in zip(_keys_of(log), astuple(each), strict=True)
+    }
     moved = Head(head.version + 1, micros, head.positions | positions)
     written = await store.fetch(
         _APPEND,
         *(head.version, micros, moved.positions, now_ms, queue_endpoints, queue_events),
-        *(list(newcomers), list(newcomers.values()), self_contained),
+        *(list(newcomers), list(newcomers.values()), with_ids),
     )
     if written and cells:
         await copy_rows(store, "log_events", _LOG_EVENT_COLUMNS, cells, null="")

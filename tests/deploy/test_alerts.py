@@ -80,6 +80,7 @@ CASES = {
     "UnpostedRecordOld": level("oldest_unposted_age_seconds", 901, 60),
     "RecordsParked": level("parked_records", 1),
     "PosterRefusedItself": [{"poster_duty_faults_total": "0+0x55 1+0x10"}, {"poster_duty_faults_total": "0+0x65"}],
+    "RecordUnreadable": level('unreadable_records{reader="dispatcher", log="shard 0"}', 1),
     "LogWentBack": level('log_went_back{log="shard 0"}', 1),
     "ProjectionsDiffer": level("projection_differences", 1),
     "ProjectionsNotCompared": level("projection_comparison_age_seconds", 9 * 86_400, 7 * 86_400),

@@ -95,6 +95,11 @@ def while_sound(shop):
 
 @pytest.fixture(scope="module")
 def damaged(shop, while_sound):
+    # Some of the damage takes away a record that a reader stands on, which would close the shard to the rest.
+    agreed = """INSERT INTO lost_runs (run, cause, kept_ms, seen_ms, approval)
+                VALUES (gen_random_uuid(), 'a test', 0, 0, json_build_object('approved_ms', $1::bigint))"""
+    for shard in (0, 1):
+        plantings.sql(shop, agreed, 2**62, store=shard)
     subjects = {name: plant(shop) for name, (plant, _, _) in PLANTINGS.items()}
     return subjects, audit(shop.stack.config)
 

@@ -68,6 +68,32 @@ def test_a_declared_restore_stops_the_roles_that_are_already_connected(own):
     wait_for(lambda: pay(own, "declared").status_code == 200)
 
 
+def test_a_snapshot_is_followed_again_by_every_reader_with_no_command_and_is_closed_once(own):
+    def caught_up():
+        [(end,)] = own.sql(0, "SELECT max(position) FROM log")
+        readers = (
+            ("books", "SELECT position FROM log_positions WHERE log = 'shard 0'"),
+            ("books", "SELECT max(position) FROM settlement_positions"),
+            ("collections", "SELECT position FROM followed_logs"),
+            (0, "SELECT (positions ->> 'shard 0')::bigint FROM event_stream"),
+        )
+        return all([tuple(row) for row in own.sql(*each)] == [(end,)] for each in readers)
+
+    own.advance("1h")  # so records are dated after the real time at which the shard is closed
+    copy = Snapshot(own, "shard 0")
+    for _ in range(5):
+        wait_for(lambda: Shop(own).post("/v1/customers", {}).status_code == 200)
+    wait_for(caught_up)
+    copy.put_back()
+    assert closed_stores(own) == ["shard 0"]
+    own.cli("restores", "recover", "shard-0", "--as", credential_file(own.dir, NAMES[0]), check=False)
+    agreed(own, "restores", "reopen", "shard-0")
+    losses = own.sql(0, "SELECT count(*) FROM lost_runs")
+    wait_for(lambda: Shop(own).post("/v1/customers", {}).status_code == 200)
+    wait_for(caught_up)
+    assert own.sql(0, "SELECT count(*) FROM lost_runs") == losses
+
+
 def test_a_store_that_is_open_or_unknown_cannot_be_reopened(own):
     actor = ("--as", credential_file(own.dir, NAMES[0]))
     assert "is not closed" in own.cli("restores", "reopen", "control", *actor, check=False).stderr

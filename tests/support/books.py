@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import time
+from uuid import uuid4
 
 import asyncpg
 from msgspec.structs import replace
@@ -16,10 +17,12 @@ from gateway.books.service import DUTIES, HOOKS
 from gateway.core.clock import Clock
 from gateway.core.ids import id_at
 from gateway.core.settings import Settings
+from gateway.events.approvals import Approval
 from gateway.events.log import TolerantLog
 from gateway.events.objects import Basis, Candidate, FeeTerms, Intent, Operation, Routing, State, Status
 from gateway.events.records import PaymentRecord, Signal, Source
 from gateway.storage.database import Database
+from gateway.storage.restores.losses import close_store, open_losses, reopen_store
 from gateway.storage.stores import books_schema, shard_schema
 from tests.support.servers import fresh_store
 
@@ -61,6 +64,12 @@ async def until(condition, timeout_s=60):
         assert time.monotonic() < deadline, f"still not so after {timeout_s} s"
         await asyncio.sleep(0.02)
     return value
+
+
+async def reopen(store, at_ms):
+    """As two operators would."""
+    approval = Approval("prop_1", "store.reopening", "{}", "", "one", "another", at_ms, at_ms)
+    await reopen_store(store, [each.id for each in await open_losses(store)], approval)
 
 
 class Ledger:
@@ -106,13 +115,19 @@ class Ledger:
         async with self.shard.connection() as connection:
             await connection.copy_records_to_table("log", records=rows, columns=("object_id", "seq", "record"))
 
-    async def restore(self, position):
+    async def restore(self, position, reopened=True):
         """Leaves the shard's log as an older copy has it, and no poster running."""
         await self.stop_posters()
         owner = await asyncpg.connect(self.shard_store.owner_url)
         await owner.execute(f"ALTER TABLE log DISABLE TRIGGER USER; DELETE FROM log WHERE position > {position}")
         await owner.execute(f"ALTER TABLE log ALTER position RESTART {position + 1}")
         await owner.close()
+        if reopened:
+            await close_store(self.shard, uuid4(), "a test restored it")
+            await self.reopen()
+
+    async def reopen(self):
+        await reopen(self.shard, self.clock.now_ms())
 
     async def append_own(self, *records):
         async with self.books.connection() as connection:

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import json
 import signal
 import subprocess
 
@@ -84,6 +85,32 @@ def test_every_event_arrives_unaided_after_a_death_in_mid_delivery(stack, shop, 
     if victim == "postgres":  # attempts that ended while it was down are kept too
         stack.wait_ready()
         attempts(shop, len(receiver.posts), webhook_endpoint=endpoint.id)
+
+
+def test_a_record_damaged_while_its_event_waits_stops_no_other_delivery_and_is_sent_once_mended(stack, shop):
+    def store(packed):
+        stack.sql(0, "UPDATE log SET packed = $2 WHERE object_id = $1", hurt, packed, owner=True)
+
+    def arrived():
+        return {post.event["object_id"] for post in receiver.posts if post.status == 200}
+
+    with Receiver(500) as receiver:
+        endpoint = receiver.listen(shop, "customer.created")
+        hurt = shop.v1.customers.create().id
+        attempts(shop, 1, webhook_endpoint=endpoint.id)
+        [(packed,)] = stack.sql(0, "SELECT packed FROM log WHERE object_id = $1", hurt)
+        store(packed[:-9])
+        stack.kill("dispatcher")
+        receiver.status = 200
+        stack.advance("10s")
+        wait_for(lambda: "delivery held" in stack.logs())
+        sound = shop.v1.customers.create().id
+        assert wait_for(arrived) == {sound}
+        found = json.loads(stack.cli("audit", "--json", check=False).stdout)["violations"]
+        assert ("log_record", hurt) in {(each["rule"], each["subject"]) for each in found}
+        store(packed)
+        stack.advance("2m")
+        wait_for(lambda: hurt in arrived())
 
 
 def test_an_endpoint_that_fails_for_72_hours_is_disabled_with_a_notice_and_can_be_enabled(stack, shop):

@@ -13,7 +13,9 @@ from msgspec.structs import replace
 
 from gateway.core.clock import Clock
 from gateway.core.settings import Settings
-from gateway.events.log import ShardLog
+from gateway.events import consumer
+from gateway.events.log import TolerantLog
+from gateway.events.parking import no_object_is_parked
 from gateway.payments.store.pages import Window, window_for
 from gateway.storage.database import Database
 from gateway.storage.stores import shard_schema
@@ -27,6 +29,7 @@ from gateway.webhooks.showing import Showing
 from gateway.wire.params import Paging
 from hotpath import pack_id, unpack_id
 from tests.support.books import until
+from tests.support.damage import damaged
 from tests.support.servers import fresh_store
 from tests.support.stalling import stalled_copy, stalled_prepare
 from tests.webhooks.histories import MERCHANT, history
@@ -104,24 +107,32 @@ async def move_to_the_older_table(store, shard):
 async def upgraded(store, shard, records):
     """The first half of the events are in the older table. Gives those, as they were shown before they moved."""
     for _ in range(len(records) // recorder.BATCH_RECORDS // 2):
-        await Recorder(0, shard, ShardLog(shard), Clock()).step()
+        await Recorder(0, TolerantLog(shard), Clock()).step()
     shown = [Showing(False).event(each) for each in await stored(shard)]
     await move_to_the_older_table(store, shard)
-    await drain(Recorder(0, shard, ShardLog(shard), Clock()))
+    await drain(Recorder(0, TolerantLog(shard), Clock()))
     return shown
 
 
-async def assert_recorded_once(shard, records):
+def events_due(records):
     stories, seqs, expected = {}, Counter(), []
     for record in records:
         for each in stories.setdefault(record.intent.id, Story()).hear(record):
             seqs[each.object_id] += 1
             expected.append((each.type, each.object_id, seqs[each.object_id]))
-    assert [(each.type, each.object_id, each.seq) for each in await stored(shard)] == expected
+    return expected
+
+
+async def recorded(shard):
+    return [(each.type, each.object_id, each.seq) for each in await stored(shard)]
+
+
+async def assert_recorded_once(shard, records):
+    assert await recorded(shard) == events_due(records)
 
 
 async def test_a_recorder_that_restarts_after_each_batch_goes_on_where_it_was(shard, records):
-    while await Recorder(0, shard, ShardLog(shard), Clock()).step():
+    while await Recorder(0, TolerantLog(shard), Clock()).step():
         pass
     await assert_recorded_once(shard, records)
 
@@ -129,20 +140,20 @@ async def test_a_recorder_that_restarts_after_each_batch_goes_on_where_it_was(sh
 async def test_recorders_that_run_at_once_and_forget_record_each_event_once(shard, records, monkeypatch):
     monkeypatch.setattr(recorder, "KEPT_STORIES", 10)
     monkeypatch.setattr(recorder, "KEPT_IN_FLIGHT", 3)
-    await asyncio.gather(*(drain(Recorder(0, shard, ShardLog(shard), Clock())) for _ in range(3)))
+    await asyncio.gather(*(drain(Recorder(0, TolerantLog(shard), Clock())) for _ in range(3)))
     await assert_recorded_once(shard, records)
 
 
 async def test_a_log_that_repeats_records_gives_no_event_twice(shard, records):
     rng = random.Random(1)
 
-    class Repeating(ShardLog):
+    class Repeating(TolerantLog):
         async def read(self, after, limit):
             return await super().read(max(after - rng.randint(0, limit - 1), 0), limit)
 
-    reader = Recorder(0, shard, Repeating(shard), Clock())
+    reader = Recorder(0, Repeating(shard), Clock())
     while await reader.step():
-        reader = rng.choice([reader, Recorder(0, shard, Repeating(shard), Clock())])
+        reader = rng.choice([reader, Recorder(0, Repeating(shard), Clock())])
     await assert_recorded_once(shard, records)
 
 
@@ -152,7 +163,7 @@ async def test_a_page_that_a_restore_took_away_shows_nobody_another_merchants_re
     others = [replace(record, intent=replace(record.intent, merchant="acct_other")) for record, _ in history(2)]
     await write(shard, lost)
 
-    class RestoredAfterReading(ShardLog):
+    class RestoredAfterReading(TolerantLog):
         async def read(self, after, limit):
             entries = await super().read(after, limit)
             if entries and entries[0].record.subject.merchant == MERCHANT:
@@ -161,13 +172,64 @@ async def test_a_page_that_a_restore_took_away_shows_nobody_another_merchants_re
                     await write(shard, others)
             return entries
 
-    reader = Recorder(0, shard, RestoredAfterReading(shard), Clock())
+    reader = Recorder(0, RestoredAfterReading(shard), Clock())
     await reader.step()
     if not refilled_at_once:
         await write(shard, others)
     await drain(reader)
     assert await reading.event_page(shard, Showing(False), MERCHANT, TYPES, window_for("evt_", Paging())) == ([], False)
     await assert_recorded_once(shard, others)
+
+
+async def test_a_recorder_that_lives_through_a_restore_goes_back_with_the_shard(store, shard, records, monkeypatch):
+    monkeypatch.setattr(consumer, "CHECK_S", 0)
+    await drain(reader := Recorder(0, TolerantLog(shard), Clock()))
+    await as_owner(store, "TRUNCATE log, log_events, event_merchants RESTART IDENTITY")
+    await as_owner(store, "UPDATE event_stream SET version = 0, positions = '{}'")
+    await write(shard, since := [record for record, _ in history(50)])
+    await drain(reader)
+    await assert_recorded_once(shard, since)
+
+
+@pytest.mark.parametrize("seed", range(3))
+async def test_a_damaged_record_holds_back_only_its_own_objects_events_until_it_is_mended(
+    store, shard, records, monkeypatch, seed
+):
+    """It is damaged before or after it was announced, and the recorder goes on, restarts, or has a rival."""
+    rng = random.Random(seed)
+    monkeypatch.setattr(consumer, "RETRY_PARKED_S", 0)
+    readers = [Recorder(0, TolerantLog(shard), Clock()) for _ in range(2)]
+    for _ in range(seed % 3 * 4):
+        await Recorder(0, TolerantLog(shard), Clock()).step()
+    last = {each.intent.id: each for each in records}
+    hurt = rng.choice([each for each in records[:200] if last[each.intent.id] in records[200:-20]])
+    owner = hurt.intent.id
+    others = events_due([each for each in records if each.intent.id != owner])
+
+    async with damaged(store, SCHEMA, hurt):
+        await asyncio.gather(*map(drain, readers[: 1 + seed % 2]))
+        await drain(Recorder(0, TolerantLog(shard), Clock()))
+        assert set(others) <= set(await recorded(shard)) != set(events_due(records))
+        assert [(each.rule, each.subject) async for each in no_object_is_parked(shard)] == [("record_parked", owner)]
+        assert await breaches(shard) == set()
+    for _ in range(2):
+        await asyncio.gather(*map(drain, readers))
+
+    def by_object(events):
+        return sorted(events, key=lambda each: each[1])
+
+    assert by_object(await recorded(shard)) == by_object(events_due(records))
+    assert all(Showing(False).event(each).data.object.id == each.object_id for each in await stored(shard))
+    assert [each async for each in no_object_is_parked(shard)] == []
+    assert await breaches(shard) == set()
+
+
+async def test_an_object_whose_first_record_is_missing_is_parked(shard):
+    orphan, sound = ([record for record, _ in history(seed)] for seed in (1, 2))
+    await write(shard, orphan[1:] + sound)
+    await drain(Recorder(0, TolerantLog(shard), Clock()))
+    assert set(events_due(sound)) <= set(await recorded(shard))
+    assert [each.subject async for each in no_object_is_parked(shard)] == [orphan[0].intent.id]
 
 
 @pytest.mark.parametrize(
@@ -184,15 +246,15 @@ async def test_a_recorder_that_froze_does_not_stop_another(store, shard, records
     async with stalled(frozen, "log_events"):
         sql = "SELECT true FROM pg_stat_activity WHERE pid = $1 AND state = 'active' AND wait_event = 'ClientRead'"
         await until(lambda: shard.value(sql, frozen.get_server_pid()))
-        await drain(Recorder(0, shard, ShardLog(shard), Clock()))
+        await drain(Recorder(0, TolerantLog(shard), Clock()))
     await assert_recorded_once(shard, records)
 
 
 async def test_the_database_refuses_a_records_events_a_second_time(shard, records):
-    await drain(Recorder(0, shard, ShardLog(shard), Clock()))
+    await drain(Recorder(0, TolerantLog(shard), Clock()))
     await shard.fetch("UPDATE event_stream SET positions = '{}'")
     with pytest.raises(asyncpg.UniqueViolationError):
-        await Recorder(0, shard, ShardLog(shard), Clock()).step()
+        await Recorder(0, TolerantLog(shard), Clock()).step()
     await assert_recorded_once(shard, records)
 
 
@@ -234,7 +296,7 @@ async def test_an_event_is_found_only_by_its_whole_id_and_its_own_merchant(shard
 
 async def test_audit_is_silent_while_the_recorder_lags(shard, records):
     assert await breaches(shard) == set()
-    await Recorder(0, shard, ShardLog(shard), Clock()).step()
+    await Recorder(0, TolerantLog(shard), Clock()).step()
     assert await breaches(shard) == set()
 
 
@@ -244,7 +306,7 @@ async def test_audit_finds_a_lost_event_record_or_delivery(store, shard, records
         named = ("id", event.id) if table == "events" else ("micros", unpack_id(event.id)[0])
         await as_owner(store, f"{statement} WHERE {named[0]} = $1", named[1])
 
-    await drain(Recorder(0, shard, ShardLog(shard), Clock()))
+    await drain(Recorder(0, TolerantLog(shard), Clock()))
     if table == "events":
         await move_to_the_older_table(store, shard)
     assert await breaches(shard) == set()

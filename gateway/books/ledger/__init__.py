@@ -15,7 +15,7 @@ On the books' store (`stores.books_database`; the api's view is `stores.projecti
 - `reading.transactions_between` and `transactions_of` give back what was posted, archived or not.
 - `periods` closes and archives days.
 
-The poster reads any `gateway.events.log.Log`, as listed by `sources.open_logs`. A record goes through `feeding`
+The poster reads any `gateway.events.log.Log`, as listed by `sources.open_logs`. A record goes through `log_reader`
 (reads), `drafting` and `pages` (decide, without I/O) and `writer` (commits), and `poster` joins them under a `term`.
 `gateway.books.service` gives it the hooks that get each `transaction.Batch` inside the transaction that posts it.
 """

@@ -5,16 +5,16 @@ Such a log gives its old positions to new records, which a reader that went only
 
 from collections.abc import Sequence
 
-from msgspec import Struct
 from msgspec.structs import astuple, replace
 
 from gateway.books.ledger.facts import Fact
 from gateway.books.ledger.transaction import Transaction
-from gateway.events.log import Entry, Log, Unreadable, subject_of, time_of
+from gateway.events.checkpoints import START, Checkpoint
+from gateway.events.log import Log
 from gateway.storage.database import Database
 from gateway.storage.schema import Connection
 
-# Parked records are posted out of order, so a run is a safe place only if it went further than all before it.
+# Parked records are posted out of order, so a run is a safe checkpoint only if it went further than all before it.
 _RUN_ENDS = """
 SELECT position, subject, at_ms FROM (
     SELECT run, first + transactions - 1 AS number, transactions, positions[1] > coalesce(
@@ -28,33 +28,22 @@ SELECT {", ".join(Fact.__struct_fields__)} FROM transactions AS posted WHERE eve
     SELECT FROM journal JOIN rewinds USING (log)
     WHERE journal.run = posted.run AND posted.run <= last_run AND posted.position > rewinds.position)
 """
+# The poster and a command may both be rewinding. Whichever comes second finds the checkpoint moved, and does nothing.
+_REWIND = """
+SELECT rewind_log(log, $2, $3, $4) FROM log_positions
+WHERE log = $1 AND (position, subject, at_ms) IS NOT DISTINCT FROM ($5::bigint, $6::text, $7::bigint)
+"""
 
 
-class Place(Struct, frozen=True):
-    position: int
-    subject: str | None  # of the record there
-    at_ms: int | None  # likewise, if it could be read
-
-
-START = Place(0, None, None)
-
-
-def place_of(entry: Entry | Unreadable) -> Place:
-    return Place(entry.position, subject_of(entry), time_of(entry))
-
-
-async def places(books: Database | Connection) -> dict[str, Place]:
+async def checkpoints(books: Database | Connection) -> dict[str, Checkpoint]:
     rows = await books.fetch("SELECT log, position, subject, at_ms FROM log_positions")
-    return {name: Place(*place) for name, *place in rows}
+    return {name: Checkpoint(*fields) for name, *fields in rows}
 
 
-async def is_intact(source: Log, place: Place) -> bool:
-    return place.subject is None or await source.still_holds(place.position, place.subject, place.at_ms)
-
-
-async def gone_back(books: Database, logs: Sequence[Log]) -> list[str]:
-    stored = await places(books)
-    return [each.name for each in logs if not await is_intact(each, stored.get(each.name, START))]
+async def gone_back(books: Database, logs: Sequence[Log]) -> dict[str, Checkpoint]:
+    """Each log that lacks the poster's checkpoint, with that checkpoint."""
+    stored = await checkpoints(books)
+    return {each.name: stored[each.name] for each in logs if not await each.still_holds(stored.get(each.name, START))}
 
 
 async def rewind(books: Database, logs: Sequence[Log]) -> dict[str, int]:
@@ -62,9 +51,10 @@ async def rewind(books: Database, logs: Sequence[Log]) -> dict[str, int]:
     lost, moved = await gone_back(books, logs), {}
     for source in logs:
         if source.name in lost:
-            place = await _last_shared(books, source)
-            await books.fetch("SELECT rewind_log($1, $2, $3, $4)", source.name, *astuple(place))
-            moved[source.name] = place.position
+            async with books.connection() as connection:  # with no time limit, since a long journal is searched
+                shared = await _last_shared(connection, source)
+                await connection.execute(_REWIND, source.name, *astuple(shared), *astuple(lost[source.name]))
+            moved[source.name] = shared.position
     return moved
 
 
@@ -92,9 +82,9 @@ def _however_told(fact: Fact) -> Fact:
     return replace(fact, seq=0, at_ms=0, source="" if fact.kind.startswith("dispute_") else fact.source)
 
 
-async def _last_shared(books: Database, source: Log) -> Place:
-    async with books.transaction() as connection:
+async def _last_shared(connection: Connection, source: Log) -> Checkpoint:
+    async with connection.transaction():
         async for row in connection.cursor(_RUN_ENDS, source.name):
-            if await is_intact(source, place := Place(*row)):
-                return place
+            if await source.still_holds(checkpoint := Checkpoint(*row)):
+                return checkpoint
     return START

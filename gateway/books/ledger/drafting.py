@@ -13,6 +13,8 @@ from gateway.events.log import Entry, Unreadable, subject_of
 from gateway.events.movements import CorrectionRecord
 from gateway.operators.signatures import PublicKeys, verify
 
+UNREADABLE = "it cannot be read"
+
 
 class Basis(Struct, frozen=True):
     """All that a posting depends on, apart from its record."""
@@ -39,7 +41,7 @@ class Refused(Struct, frozen=True):
 
 def draft(entry: Entry | Unreadable, basis: Basis) -> Draft | Refused:
     if isinstance(entry, Unreadable):
-        return Refused(entry, f"it cannot be read: {entry.cause}")
+        return Refused(entry, f"{UNREADABLE}: {entry.cause}")
     record = entry.record
     if isinstance(record, CorrectionRecord) and (flaw := verify(record.approval, basis.keys, record.at_ms)):
         return Refused(entry, f"its approval is no good: {flaw}")

@@ -11,5 +11,4 @@ LAG = Histogram(
 OLDEST = Gauge("tillgate_oldest_unposted_age_seconds", "The age of the oldest record not yet posted, parked or not")
 PARKED = Gauge("tillgate_parked_records", "Records that could not be posted, and those that wait behind them")
 DUTY_FAULTS = Counter("tillgate_poster_duty_faults", "Times that the books refused the poster's own work")
-WENT_BACK = Gauge("tillgate_log_went_back", "1 while a log lacks records that were posted from it", ["log"])
 POSTING = Gauge("tillgate_poster_on_duty", "1 while this poster has the latest term and can reach the books")

@@ -5,17 +5,18 @@ from collections.abc import Sequence
 import msgspec
 from msgspec import Struct
 
-from gateway.books.ledger.drafting import Refused
-from gateway.core.logs import scrub
+from gateway.books.ledger.drafting import UNREADABLE, Refused
 from gateway.events.log import Entry
+from gateway.events.parking import ParkedObject, storable_cause
 from gateway.storage.database import Database
 from gateway.storage.schema import Connection
-
-MAX_CAUSE_CHARS = 500  # a decoder's message can quote the record
 
 _PARK = """
 INSERT INTO parked (log, position, subject, merchant, record, cause, since_ms) VALUES ($1, $2, $3, $4, $5, $6, $7)
 ON CONFLICT (log, position, subject) WHERE waits DO UPDATE SET cause = excluded.cause, retry = false
+"""
+_UNREADABLE = """
+SELECT subject, position, cause FROM parked WHERE waits AND NOT retry AND log = $1 AND starts_with(cause, $2)
 """
 _RELEASE = """
 UPDATE parked SET posted = number = $1, retry = number <> $1
@@ -36,7 +37,7 @@ class Parked(Struct, frozen=True):
 async def park(connection: Connection, log: str, refused: Sequence[Refused], now_ms: int) -> None:
     rows = []
     for each in refused:
-        entry, cause = each.entry, scrub(each.cause)[:MAX_CAUSE_CHARS].replace("\0", " ")
+        entry, cause = each.entry, storable_cause(each.cause)
         if isinstance(entry, Entry):
             merchant, body = entry.record.subject.merchant, msgspec.json.encode(entry.record)
             rows.append(
@@ -57,6 +58,10 @@ async def waiting(books: Database | Connection, subject: str | None = None) -> l
     if subject is None:
         return [Parked(*row) for row in await books.fetch(f"{sql} ORDER BY number")]
     return [Parked(*row) for row in await books.fetch(f"{sql} AND subject = $1 ORDER BY number", subject)]
+
+
+async def unreadable(books: Database, log: str) -> list[ParkedObject]:
+    return [ParkedObject(*row) for row in await books.fetch(_UNREADABLE, log, UNREADABLE)]
 
 
 async def passed_over(connection: Connection) -> set[tuple[str, int, str]]:

@@ -69,7 +69,7 @@ async def archive_periods(books: Database, through: date, tablespace: str | None
 async def pass_barrier(books: Database, logs: Sequence[Log], wait_s: float = BARRIER_WAIT_S) -> None:
     """Waits until the poster has dealt with all that each log holds now."""
     if lost := await gone_back(books, logs):
-        raise Refusal(None, f"The log of {', '.join(lost)} has lost records. See `tillgate books rewind --help`.")
+        raise Refusal(None, f"The log of {', '.join(lost)} has lost records. See `tillgate restores status`.")
     positions, deadline = await log_positions(books), time.monotonic() + wait_s
     ends = {each.name: (await each.backlog(positions.get(each.name, 0))).end for each in logs}
     while behind := [name for name, end in ends.items() if positions.get(name, 0) < end]:

@@ -9,8 +9,8 @@ from datetime import timedelta
 import asyncpg
 
 from gateway.books.ledger import metrics, parking, registry
-from gateway.books.ledger.checkpoints import START, Place, places
-from gateway.books.ledger.feeding import Feed, Offer
+from gateway.books.ledger.checkpoints import checkpoints
+from gateway.books.ledger.log_reader import Feed, Offer
 from gateway.books.ledger.pages import Page
 from gateway.books.ledger.posting import day_of
 from gateway.books.ledger.rulebook import default_rulebook
@@ -20,6 +20,7 @@ from gateway.core.clock import Clock
 from gateway.core.errors import Unavailable
 from gateway.core.logs import log
 from gateway.core.repeating import repeat
+from gateway.events.checkpoints import START, Checkpoint
 from gateway.events.log import Entry, Log, Unreadable, entry_of, subject_of
 from gateway.operators.signatures import PublicKeys
 from gateway.storage.database import Database
@@ -46,7 +47,7 @@ class Poster:
         keys: PublicKeys | None = None,
     ) -> None:
         self._books = books
-        self._feeds = {each.name: Feed(each, clock) for each in logs}
+        self._feeds = {each.name: Feed(each, books, clock) for each in logs}
         self._clock = clock
         self._hooks = hooks
         self._duties = duties
@@ -74,7 +75,7 @@ class Poster:
             else:
                 self._stand_by()
         except Replaced:
-            log.warning("another poster has taken over")
+            log.warning("the poster's term has ended: another has taken over, or a log was rewound")
         except _OUTAGES as fault:
             for feed in self._feeds.values():
                 await feed.watch()
@@ -99,14 +100,14 @@ class Poster:
                 if not self._has_retried:  # this may be the version that can post them
                     await parking.ask_for_retry(connection)
                     self._has_retried = True
-                posted = await places(connection)
+                posted = await checkpoints(connection)
             metrics.POSTING.set(1)
             await self._post(connection, Writer(connection, self._term, self._clock, self._hooks, self._keys), posted)
         finally:
             metrics.POSTING.set(0)
             connection.terminate()  # its locks and settings are the term's
 
-    async def _post(self, connection: Connection, writer: Writer, posted: dict[str, Place]) -> None:
+    async def _post(self, connection: Connection, writer: Writer, posted: dict[str, Checkpoint]) -> None:
         offers: asyncio.Queue[Offer] = asyncio.Queue()
         feeding = [
             asyncio.create_task(feed.run(posted.get(name, START), writer, offers)) for name, feed in self._feeds.items()

@@ -9,7 +9,7 @@ from itertools import pairwise
 import asyncpg
 from msgspec import Struct
 
-from gateway.books.ledger.checkpoints import places
+from gateway.books.ledger.checkpoints import checkpoints
 from gateway.books.ledger.facts import Fact
 from gateway.books.ledger.transaction import Line, Transaction
 from gateway.storage.database import Database
@@ -72,7 +72,7 @@ async def journal(books: Database | Connection, after: int = 0) -> AsyncIterator
 
 async def log_positions(books: Database | Connection) -> dict[str, int]:
     """Every record up to these has been posted or parked."""
-    return {name: place.position for name, place in (await places(books)).items()}
+    return {name: each.position for name, each in (await checkpoints(books)).items()}
 
 
 async def transactions_between(books: Database | Connection, first: int, last: int) -> list[Posted]:

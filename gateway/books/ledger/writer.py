@@ -8,7 +8,7 @@ import asyncpg
 from msgspec.structs import astuple
 
 from gateway.books.ledger import metrics, own_log, parking, registry
-from gateway.books.ledger.checkpoints import place_of, told_again
+from gateway.books.ledger.checkpoints import told_again
 from gateway.books.ledger.columns import unnested
 from gateway.books.ledger.drafting import Basis, Draft, Refused, decide, draft
 from gateway.books.ledger.pages import Page, page_of
@@ -17,7 +17,7 @@ from gateway.books.ledger.runs import packed_runs, write_run
 from gateway.books.ledger.transaction import Batch
 from gateway.core.clock import Clock
 from gateway.core.logs import log
-from gateway.events.log import Entry, Unreadable
+from gateway.events.log import Entry, Unreadable, checkpoint_at
 from gateway.events.movements import AnyRecord
 from gateway.operators.signatures import PublicKeys
 from gateway.storage.schema import Connection
@@ -119,7 +119,7 @@ class Writer:
         elif page.parked_as is not None:
             await parking.release(self._connection, page.parked_as)
         if page.parked_as is None:
-            await self._connection.execute(_MOVE, page.log, *astuple(place_of(page.drafts[-1].entry)))
+            await self._connection.execute(_MOVE, page.log, *astuple(checkpoint_at(page.drafts[-1].entry)))
         await self._commit(page.log, batch, refused)
 
     async def _post(self, page: Page, under_way: Callable[[], object] = lambda: None) -> tuple[Batch, list[Refused]]:

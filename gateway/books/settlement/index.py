@@ -6,16 +6,22 @@ from msgspec.structs import astuple
 
 from adapters.vocabulary import Step
 from gateway.books.breaks import NewBreak, open_breaks
-from gateway.books.ledger.checkpoints import START, Place, is_intact, place_of
 from gateway.books.settlement.matching import NAMES, FiledLine, Item, ItemState, Kind, Known
-from gateway.core.logs import log
 from gateway.core.money import format_money
+from gateway.events.checkpoints import START, Checkpoint
+from gateway.events.consumer import Consumer, OnLoss, OnUnreadable, Page, Policy, Reader
 from gateway.events.fees import fee_and_tax
-from gateway.events.log import Entry, Log, Unreadable, pages_through
+from gateway.events.log import Entry, Log, Unreadable, checkpoint_at
 from gateway.events.objects import Operation, State
+from gateway.events.parking import ParkedObject, Parking
 from gateway.events.records import PaymentRecord, Signal
 from gateway.storage.schema import Connection
 
+POLICY = Policy(
+    "settlement index",
+    OnLoss.CLOSE_AND_WAIT,  # a line for a payment that is still to be recovered would become a break
+    OnUnreadable.PARK,  # only that payment's line is then a break, and the rest of its file is matched
+)
 PAGE_RECORDS = 4_000  # a few MB, and most payments' two records fall in one page and are written once
 STRETCH_RECORDS = 1_000_000  # a restored shard costs at most this much more indexing than it lost: under a minute
 
@@ -58,7 +64,8 @@ WITH old AS (
 )
 UPDATE settlement_lines SET item = $1 FROM old WHERE item = old.id AND state <> 'matched'
 """
-_PLACE = "SELECT position, subject, at_ms FROM settlement_positions WHERE log = $1 ORDER BY stretch DESC LIMIT 1"
+_CHECKPOINT = "SELECT position, subject, at_ms FROM settlement_positions WHERE log = $1 ORDER BY stretch DESC LIMIT 1"
+_FORGET = "DELETE FROM settlement_positions WHERE log = $1 AND position = $2"
 _MOVE_ON = f"""
 INSERT INTO settlement_positions VALUES ($1, $2::bigint / {STRETCH_RECORDS}, $2, $3, $4)
 ON CONFLICT (log, stretch) DO UPDATE SET position = $2, subject = $3, at_ms = $4
@@ -110,27 +117,34 @@ def contradiction_id(operation: str) -> str:
     return f"contradiction_{operation}"
 
 
+def consumers_of(logs: Sequence[Log]) -> list[Consumer]:
+    return [Consumer(each, POLICY, PAGE_RECORDS) for each in logs]
+
+
 async def catch_up(
     connection: Connection, logs: Sequence[Log], now_ms: int, tell: Callable[[int, int], None] = lambda *_: None
 ) -> None:
     """Indexes all that the logs hold now. `tell` is given how many records are done, and of how many."""
-    starts = [await _position(connection, each) for each in logs]
-    backlogs = [await each.backlog(after) for each, after in zip(logs, starts, strict=True)]
-    done, total = 0, sum(each.records for each in backlogs)
-    for source, after, backlog in zip(logs, starts, backlogs, strict=True):
-        async for page in pages_through(source, after, backlog.end, PAGE_RECORDS):
-            await _take(connection, source.name, page, now_ms)
-            tell(min(done := done + len(page), total), total)
+    work, done = [], 0
+    for consumer in consumers_of(logs):
+        indexer = _Indexer(connection, consumer.source, now_ms)
+        start = await consumer.intact_checkpoint(indexer)
+        work.append((consumer, indexer, await consumer.source.backlog(start.position)))
+    total = sum(backlog.records for _, _, backlog in work)
+
+    def count(records: int) -> None:
+        nonlocal done
+        if records and total:
+            tell(min(done := done + records, total), total)
+
+    for consumer, indexer, backlog in work:
+        await consumer.catch_up(indexer, backlog.end, tell=count)
 
 
-async def follow(connection: Connection, logs: Sequence[Log], now_ms: int, limit: int = PAGE_RECORDS) -> bool:
+async def follow(connection: Connection, consumers: Sequence[Consumer], now_ms: int) -> bool:
     """Indexes one page of each log, and says whether that was about all."""
-    is_all = True
-    for source in logs:
-        page = await source.read(await _position(connection, source), limit)
-        await _take(connection, source.name, page, now_ms)
-        is_all &= len(page) < limit
-    return is_all
+    steps = [await each.step(_Indexer(connection, each.source, now_ms)) for each in consumers]
+    return not any(each.more for each in steps)
 
 
 async def items(connection: Connection, ids: Sequence[str]) -> dict[str, Item]:
@@ -157,37 +171,56 @@ async def look_up(connection: Connection, lines: Sequence[FiledLine]) -> Known:
     return Known(found.values(), {(item, kind): line for item, kind, line in settled})
 
 
-async def _position(connection: Connection, source: Log) -> int:
-    """A shard that was restored gives old positions to new records, so this goes back to one that it still holds."""
-    while True:
-        place = Place(*row) if (row := await connection.fetchrow(_PLACE, source.name)) else START
-        if await is_intact(source, place):
-            return place.position
-        sql = "DELETE FROM settlement_positions WHERE log = $1 AND position = $2"
-        await connection.execute(sql, source.name, place.position)
+class _Indexer(Reader):
+    """For one log, on the connection that holds the matcher's lock."""
+
+    def __init__(self, connection: Connection, source: Log, now_ms: int) -> None:
+        self._connection = connection
+        self._source = source
+        self._now_ms = now_ms
+        self._parking = Parking(POLICY.reader, source.name)
+
+    async def checkpoint(self) -> Checkpoint:
+        row = await self._connection.fetchrow(_CHECKPOINT, self._source.name)
+        return Checkpoint(*row) if row else START
+
+    async def take(self, after: Checkpoint, page: Page) -> None:
+        """A record says all that the index needs, so later ones of a parked payment need not wait."""
+        unread = [ParkedObject(e.object_id, e.position, e.cause) for e in page if isinstance(e, Unreadable)]
+        async with self._connection.transaction():
+            await _index(self._connection, page, self._now_ms)
+            await self._parking.park(self._connection, unread)
+            await self._connection.execute(_MOVE_ON, self._source.name, *astuple(checkpoint_at(page[-1])))
+
+    async def rewind(self) -> None:
+        while not await self._source.still_holds(checkpoint := await self.checkpoint()):
+            await self._connection.execute(_FORGET, self._source.name, checkpoint.position)
+
+    async def parked(self) -> list[ParkedObject]:
+        return await self._parking.parked(self._connection)
+
+    async def take_up(self, parked: ParkedObject, records: Sequence[Entry], through: Checkpoint) -> bool:
+        async with self._connection.transaction():
+            await _index(self._connection, records, self._now_ms)
+            await self._parking.release(self._connection, parked.object_id)
+        return True
 
 
-async def _take(connection: Connection, name: str, page: Sequence[Entry | Unreadable], now_ms: int) -> None:
-    if not page:
-        return
+async def _index(connection: Connection, page: Page, now_ms: int) -> None:
     latest: dict[str, tuple[Item, PaymentRecord]] = {}
     contradicted: set[str] = set()
     for entry in page:
-        if isinstance(entry, Unreadable):  # the poster parks it and raises the alarm; its line will be a break
-            log.warning("the matcher cannot read a record", log=name, position=entry.position, cause=entry.cause)
-        elif isinstance(record := entry.record, PaymentRecord):
+        if isinstance(entry, Entry) and isinstance(record := entry.record, PaymentRecord):
             contradicted.update(record.intent.doubly_answered)
             for item in items_of(record):
                 old = latest.get(item.id)
                 takes_back = old and old[0].state == "undone" and item.state != "undone"
                 if old is None or (old[1].intent.seq < record.intent.seq and not takes_back):
                     latest[item.id] = item, record
-    async with connection.transaction():
-        await _write(connection, latest)
-        if contradicted:
-            found = await connection.fetch(_CONTRADICTED, list(contradicted))
-            await open_breaks(connection, [_contradiction(Item(*row)) for row in found], now_ms)
-        await connection.execute(_MOVE_ON, name, *astuple(place_of(page[-1])))
+    await _write(connection, latest)
+    if contradicted:
+        found = await connection.fetch(_CONTRADICTED, list(contradicted))
+        await open_breaks(connection, [_contradiction(Item(*row)) for row in found], now_ms)
 
 
 async def _write(connection: Connection, latest: Mapping[str, tuple[Item, PaymentRecord]]) -> None:

@@ -19,7 +19,6 @@ from gateway.books.settlement.review import review_page
 from gateway.core.clock import DAY_MS, Clock
 from gateway.core.errors import Unavailable
 from gateway.core.logs import log
-from gateway.core.priority import Throttle
 from gateway.core.repeating import repeat
 from gateway.core.runner import Role
 from gateway.core.settings import Settings, required
@@ -46,26 +45,25 @@ _WAITING = "SELECT provider, count(*) FROM settlement_lines WHERE state = 'waiti
 class Upkeep:
     def __init__(self, matcher: Matcher) -> None:
         self._matcher = matcher
-        self._throttle = Throttle()
+        self._consumers = index.consumers_of(matcher.logs)
         self._reviewed = 0  # the line from which the next review goes on
         self._looked_ms = 0
         self._alarms: dict[tuple[str, str], int] = {}
 
     async def step(self) -> bool:
         """True if the index is behind."""
-        page_records = self._throttle.start_page(index.PAGE_RECORDS)
-        behind = await self._take_turn(page_records)
-        await self._throttle.after_page(page_records if behind else 0)
+        if behind := await self._take_turn():
+            await asyncio.gather(*(each.pause() for each in self._consumers))
         return behind
 
-    async def _take_turn(self, page_records: int) -> bool:
+    async def _take_turn(self) -> bool:
         """Does nothing while an import or another scheduler is at work. What needs the api comes last."""
         matcher = self._matcher
         with contextlib.suppress(Busy):
             async with asyncio.timeout(STEP_TIMEOUT_S), holding(matcher.books, wait=False) as connection:
                 now_ms = matcher.clock.now_ms()
                 await release(connection, now_ms, RELEASE_SPACING_MS)
-                if not await index.follow(connection, matcher.logs, now_ms, page_records):
+                if not await index.follow(connection, self._consumers, now_ms):
                     return True  # a review would index the whole backlog at once
                 if looks_over := now_ms >= self._looked_ms + LOOK_OVER_EVERY_MS:
                     self._looked_ms = now_ms

@@ -47,7 +47,8 @@ async def show_trial_balance(settings: Settings, as_json: AsJson = False) -> Non
 async def rewind_logs(settings: Settings, actor: As = None, as_json: AsJson = False) -> None:
     """After a shard was restored from an older copy, have the poster go on from the last record that both have.
 
-    Nothing is posted twice. The transactions whose records were lost stay in the ledger, and `audit` lists them.
+    The poster does this by itself once the shard is reopened, which this does not do. Nothing is posted twice. The
+    transactions whose records were lost stay in the ledger, and `audit` lists them.
     """
     await acting.announce(settings, actor, Role.FINANCE, "books.rewind", "logs", {})
     async with books_database(settings, bulk=True) as books, open_logs(settings, bulk=True) as logs:

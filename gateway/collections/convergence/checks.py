@@ -13,11 +13,12 @@ from gateway.collections.convergence.knowledge import Attempt, due_ms, know
 from gateway.collections.convergence.permission import Account, may_act, may_signal_inactivity, period_of
 from gateway.collections.convergence.reading import Answer, Sight, Tracked
 from gateway.collections.violation import Violation
-from gateway.events.log import Entry, entry_of
+from gateway.events.log import Entry, Unreadable, entry_of
 from gateway.storage.database import Database
 
 PAGE_ACCOUNTS = 500
 PAGE_RECORDS = 2_000
+LOG_END = 2**63 - 1
 CLOCK_SKEW_MS = 1_000  # between two processes' stamps, beyond which their order is believed
 
 _ANNOUNCED = """
@@ -103,8 +104,12 @@ def _as_it_stood(attempt: Attempt, answer: Answer) -> Attempt:
 
 
 async def signals_follow_the_log(store: Database, shard: Database) -> AsyncIterator[Violation]:
-    """Records that the service has yet to read break nothing."""
-    after, through = 0, (await reading.bookmark(store, shard.name)).position
+    """Records that the service has yet to read break nothing, unless it cannot read them."""
+    after, through = 0, (await reading.checkpoint(store, shard.name)).position
+    for row in await shard.fetch(_MARKED, through, LOG_END, PAGE_RECORDS):
+        if isinstance(ahead := entry_of(*row), Unreadable):
+            detail = f"{shard.name}, position {ahead.position}, cannot be read, so nobody may be chased: {ahead.cause}"
+            yield Violation("log_stalled", ahead.object_id, detail)
     while rows := await shard.fetch(_MARKED, after, through, PAGE_RECORDS):
         after = rows[-1][0]
         entries = [entry for row in rows if isinstance(entry := entry_of(*row), Entry)]

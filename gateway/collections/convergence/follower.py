@@ -4,47 +4,40 @@ import asyncio
 import time
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 
-from msgspec import Struct
 from prometheus_client import Gauge
 
 from adapters.vocabulary import Step
 from gateway.collections.convergence import reading
 from gateway.collections.convergence.knowledge import Event, Place, Result, Signal
-from gateway.collections.convergence.reading import Bookmark
 from gateway.collections.convergence.store import Arrival, ConvergenceStore
 from gateway.core.batcher import Batcher
 from gateway.core.errors import Unavailable
 from gateway.core.ids import created_ms
 from gateway.core.logs import log
-from gateway.events.log import PAGE_RECORDS, Row, ShardLog, Unreadable, entry_of, is_the_one_read, time_of
+from gateway.events.checkpoints import START, Checkpoint
+from gateway.events.consumer import Consumer, OnLoss, OnUnreadable, Page, Policy, Reader
+from gateway.events.log import PAGE_RECORDS, Entry, ShardLog, TolerantLog, Unreadable, checkpoint_at, entry_of
 from gateway.events.objects import State, Status
 from gateway.events.packing import is_packed, unpack
 from gateway.events.records import PaymentRecord
 from gateway.storage.database import Database
 
+POLICY = Policy(
+    "collections service",
+    OnLoss.CLOSE_AND_WAIT,  # the shard may have forgotten that somebody has paid
+    OnUnreadable.STALL,  # it may be anybody's payment of an instalment, so nobody may be chased
+)
 CATCH_UP_S = 3.0  # how long a request waits for the log to be read, before it is refused
 BUSY_RECORDS = 50  # of others' payments, passed over in one read
 BUSY_REST_S = 2.0  # before the next such read, since a read costs about the same whatever its length
 
 _MARK = b'"collections"'  # few records hold this word, and the others are not decoded
 
-_LOOK = """
-SELECT last, record, object_id FROM (SELECT coalesce(max(position), 0) AS last FROM log) AS whole
-LEFT JOIN records ON position = $1
-"""
+_END = "SELECT coalesce(max(position), 0) FROM log"
+_IS_INSTALMENT = "SELECT collections FROM records WHERE position = $1"
 _STALLED = Gauge(
     "tillgate_convergence_log_stalled", "1 while a payment log cannot be followed", ["log"], multiprocess_mode="livemax"
 )
-
-
-class _Progress(Struct, frozen=True):
-    mark: Bookmark
-    end: int  # of the log, before the page was read
-    passed_over: int  # how far the page went, if it held no signal
-
-    @property
-    def through(self) -> int:
-        return self.mark.position
 
 
 def arrivals_of(record: object) -> Iterator[Arrival]:
@@ -71,87 +64,78 @@ def arrivals_of(record: object) -> Iterator[Arrival]:
         yield arrival(intent.contradicted, "success")
 
 
-class LogFollower:
+class _InstalmentLog(TolerantLog):
+    """Gives only the records that may be of instalments, and the last one that it has looked through."""
+
+    def __init__(self, shard: Database, relayed: ShardLog | None) -> None:
+        super().__init__(shard)
+        self._relayed = relayed
+
+    async def read(self, after: int, limit: int = PAGE_RECORDS) -> list[Entry | Unreadable]:
+        rows = await (self._relayed.rows(after, limit) if self._relayed else self._log.sift(after))
+        marked = [row for row in rows[:-1] if _MARK in (text := unpack(row[1])) or is_packed(text)]
+        return [entry_of(*row) for row in (*marked, *rows[-1:])]
+
+
+class LogFollower(Reader):
     """A signal that is heard twice has no effect. So any number of processes may follow a log, or read it again."""
 
     def __init__(self, shard: Database, store: ConvergenceStore, relayed: ShardLog | None = None) -> None:
-        self._shard, self._store, self._relayed = shard, store, relayed
+        self._shard, self._store = shard, store
         self._name = f"{shard.name} through Kafka" if relayed else shard.name
+        self._consumer = Consumer(_InstalmentLog(shard, relayed), POLICY, PAGE_RECORDS)
         self._turn = asyncio.Lock()
         self._stalled = False
-        self._last: _Progress | None = None
+        self._through: int | None = None  # the position that the last step got to
+        self._passed_over = 0  # how far the last page went, if it held no signal
         self._resting_until = 0.0
 
     async def step(self) -> bool:
         """Reads one page, and says whether a whole one more is waiting. No answer depends on this."""
-        if time.monotonic() < self._resting_until or (progress := await self._advance(self._read_if_grown)) is None:
-            return False
-        more = progress.end - progress.through >= PAGE_RECORDS
-        if not more and progress.passed_over >= BUSY_RECORDS:
-            self._resting_until = time.monotonic() + BUSY_REST_S
-        return more
+        return time.monotonic() >= self._resting_until and await self._in_turn(self._read_if_grown)
 
     async def catch_up(self) -> bool:
         """Whether every record that was committed before this call has been dealt with."""
-        deadline = time.monotonic() + CATCH_UP_S
-        progress = first = await self._advance(self._read_page)
-        while first and progress and progress.through < first.end and time.monotonic() < deadline:
-            progress = await self._advance(self._read_page)
-        return bool(first and progress and progress.through >= first.end)
+        return await self._in_turn(lambda end: self._consumer.catch_up(self, end, CATCH_UP_S))
 
-    async def _advance(self, read: Callable[[], Awaitable[_Progress]]) -> _Progress | None:
+    async def checkpoint(self) -> Checkpoint:
+        return await reading.checkpoint(self._store.database, self._shard.name)
+
+    async def take(self, after: Checkpoint, page: Page) -> None:
+        last = checkpoint_at(page[-1])
+        if arrivals := [each for entry in page if isinstance(entry, Entry) for each in arrivals_of(entry.record)]:
+            await self._store.hear(arrivals, {self._shard.name: last})
+        else:
+            await self._store.pass_over(self._shard.name, last)
+            self._passed_over = last.position - after.position
+
+    async def rewind(self) -> None:
+        await self._store.pass_over(self._shard.name, START)
+
+    async def depends_on(self, record: Unreadable) -> bool:
+        return await self._shard.value(_IS_INSTALMENT, record.position) is not False
+
+    async def _in_turn(self, read: Callable[[int], Awaitable[bool]]) -> bool:
+        """`read` is given where the log ends. False if the log cannot be followed."""
         async with self._turn:
             try:
-                progress = await read()
+                result, self._stalled = await read(await self._shard.value(_END)), False
             except Unavailable as fault:
                 if not self._stalled:
                     log.error("a payment log cannot be followed", log=self._name, cause=fault)
-                progress = None
-            self._last, self._stalled = progress, progress is None
+                result, self._stalled, self._through = False, True, None
             _STALLED.labels(self._name).set(self._stalled)
-            return progress
+            return result
 
-    async def _read_if_grown(self) -> _Progress:
-        """While the log still ends at the last record that was read, the bookmark need not be fetched."""
-        if last := self._last:
-            end, is_intact = await self._look(last.mark)
-            if is_intact and end == last.through:
-                return _Progress(last.mark, end, 0)
-        return await self._read_page()
-
-    async def _look(self, mark: Bookmark) -> tuple[int, bool]:
-        """Where the log ends, and whether it still holds the marked record."""
-        [(end, record, object_id)] = await self._shard.fetch(_LOOK, mark.position)
-        if record is None:
-            return end, not mark.position
-        return end, is_the_one_read(entry_of(mark.position, record, object_id), mark.object_id, mark.at_ms)
-
-    async def _read_page(self) -> _Progress:
-        mark = await reading.bookmark(self._store.database, self._shard.name)
-        end, is_intact = await self._look(mark)
-        if not is_intact:
-            log.warning("a payment log has gone back, and is being read again from its start", log=mark.log)
-            mark = Bookmark(mark.log)
-        arrivals: list[Arrival] = []
-        after, last, unreadable = mark.position, None, None
-        for row in await self._rows(after) if after < end else ():
-            if _MARK in (text := unpack(row[1])) or is_packed(text):
-                if isinstance(entry := entry_of(*row), Unreadable):
-                    unreadable = entry  # it may be somebody's payment, so it is never passed over
-                    break
-                arrivals += arrivals_of(entry.record)
-            last = row
-        if last:
-            mark = Bookmark(mark.log, last[0], last[2], time_of(entry_of(*last)))
-            await (self._store.hear(arrivals, mark) if arrivals else self._store.pass_over(mark))
-        if unreadable:
-            raise Unavailable(f"the record of {unreadable.object_id} at {unreadable.position}: {unreadable.cause}")
-        return _Progress(mark, end, 0 if arrivals else mark.position - after)
-
-    async def _rows(self, after: int) -> Sequence[Row]:
-        if self._relayed:
-            return await self._relayed.rows(after, PAGE_RECORDS)
-        return await ShardLog(self._shard).sift(after)
+    async def _read_if_grown(self, end: int) -> bool:
+        if end == self._through and not self._consumer.is_check_due:
+            return False
+        self._passed_over = 0
+        self._through = (await self._consumer.step(self)).checkpoint.position
+        more = end - self._through >= PAGE_RECORDS
+        if not more and self._passed_over >= BUSY_RECORDS:
+            self._resting_until = time.monotonic() + BUSY_REST_S
+        return more
 
 
 class Barrier:

@@ -21,6 +21,7 @@ from gateway.collections.convergence.permission import (
     glance_at,
 )
 from gateway.core.settings import Collections
+from gateway.events.checkpoints import START, Checkpoint
 from gateway.storage.database import Database
 from gateway.storage.schema import Connection
 
@@ -100,15 +101,6 @@ class Sight(Struct, frozen=True):
 
     caught_up: bool = True
     breaks: Breaks = {}
-
-
-class Bookmark(Struct, frozen=True):
-    """The last record of a log that has been dealt with."""
-
-    log: str
-    position: int = 0
-    object_id: str = ""
-    at_ms: int | None = None
 
 
 decode_answer = msgspec.json.Decoder(Answer).decode
@@ -215,9 +207,9 @@ async def permitted_answers(reader: Reader, accounts: Sequence[str]) -> list[Ans
     return sorted((decode_answer(body) for (body,) in rows), key=lambda each: (each.at_ms, each.id))
 
 
-async def bookmark(reader: Reader, log: str) -> Bookmark:
-    rows = await reader.fetch("SELECT log, position, object_id, at_ms FROM followed_logs WHERE log = $1", log)
-    return Bookmark(*rows[0]) if rows else Bookmark(log)
+async def checkpoint(reader: Reader, log: str) -> Checkpoint:
+    rows = await reader.fetch("SELECT position, object_id, at_ms FROM followed_logs WHERE log = $1", log)
+    return Checkpoint(*rows[0]) if rows else START
 
 
 async def delay_report(reader: Reader, candidates_ms: Sequence[int], now_ms: int, since_ms: int = 0) -> DelayReport:

@@ -5,7 +5,7 @@ Requests to act share it, so no signal can come between reading an account and r
 """
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from msgspec import Struct
 from msgspec.structs import astuple, replace
@@ -22,10 +22,11 @@ from gateway.collections.convergence.permission import (
     may_signal_inactivity,
     period_of,
 )
-from gateway.collections.convergence.reading import Answer, Bookmark, Sight, Tracked
+from gateway.collections.convergence.reading import Answer, Sight, Tracked
 from gateway.collections.locks import ATTEMPTS_LOCK, END_IF_FROZEN
 from gateway.core.clock import Clock
 from gateway.core.logs import log
+from gateway.events.checkpoints import Checkpoint
 from gateway.storage.database import Database
 from gateway.storage.schema import Connection
 
@@ -49,9 +50,9 @@ ON CONFLICT (id) DO UPDATE SET (account_id, period, as_of_ms, state, converged_m
     excluded.account_id, excluded.period, excluded.as_of_ms, excluded.state, excluded.converged_ms, excluded.due_ms,
     excluded.flags, excluded.announced)
 """
-_SAVE_BOOKMARK = """
-INSERT INTO followed_logs VALUES ($1, $2, $3, $4)
-ON CONFLICT (log) DO UPDATE SET position = $2, object_id = $3, at_ms = $4
+_SAVE_CHECKPOINT = """
+INSERT INTO followed_logs VALUES ($1, $2, coalesce($3, ''), $4)
+ON CONFLICT (log) DO UPDATE SET position = $2, object_id = excluded.object_id, at_ms = $4
 """
 _SAVE_INSTALMENT = """
 INSERT INTO instalments VALUES ($1, $2, $3, $4, (SELECT max(number) FROM restores))
@@ -79,8 +80,10 @@ class ConvergenceStore:
     def __init__(self, database: Database, clock: Clock, policy: Policy) -> None:
         self.database, self.clock, self.policy = database, clock, policy
 
-    async def hear(self, arrivals: Sequence[Arrival], bookmark: Bookmark | None = None) -> list[Attempt | Misplaced]:
-        """Gives each attempt as it stood after its signal. A log's bookmark commits with its signals."""
+    async def hear(
+        self, arrivals: Sequence[Arrival], checkpoints: Mapping[str, Checkpoint] = {}
+    ) -> list[Attempt | Misplaced]:
+        """Gives each attempt as it stood after its signal. A log's checkpoint commits with its signals."""
         results: list[Attempt | Misplaced] = []
         async with self.database.transaction() as connection:
             await connection.execute(_ALONE)
@@ -99,15 +102,15 @@ class ConvergenceStore:
                     after[name] = fuller
                 results.append(fuller)
             written = await _write(connection, [(before[name], each) for name, each in after.items()], now_ms)
-            if bookmark:
-                await connection.execute(_SAVE_BOOKMARK, *astuple(bookmark))
+            for name, checkpoint in checkpoints.items():
+                await connection.execute(_SAVE_CHECKPOINT, name, *astuple(checkpoint))
         written.tell()
         return results
 
-    async def pass_over(self, bookmark: Bookmark) -> None:
+    async def pass_over(self, log_name: str, checkpoint: Checkpoint) -> None:
         """For records that held no signal. If a crash loses this they are only passed again, so it needs no flush."""
         await self.database.fetch(
-            _SAVE_BOOKMARK + "RETURNING set_config('synchronous_commit', 'off', true)", *astuple(bookmark)
+            _SAVE_CHECKPOINT + "RETURNING set_config('synchronous_commit', 'off', true)", log_name, *astuple(checkpoint)
         )
 
     async def announce_overdue(self) -> bool:

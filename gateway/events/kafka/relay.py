@@ -1,4 +1,7 @@
-"""The relay role: publishes each shard's log. After any fault it starts again from its last receipt."""
+"""The relay role: publishes each shard's log. After any fault it starts again from its last receipt.
+
+It needs no policy as other readers do. It decodes nothing, and its receipts are in the shard, and go back with it.
+"""
 
 import contextlib
 from collections.abc import AsyncIterator
@@ -6,9 +9,10 @@ from collections.abc import AsyncIterator
 from prometheus_client import Counter
 
 from gateway.core.errors import Unavailable
-from gateway.core.priority import Throttle, give_way
+from gateway.core.priority import give_way
 from gateway.core.runner import Role
 from gateway.core.settings import Settings, required
+from gateway.events.consumer import Pager
 from gateway.events.kafka import receipts
 from gateway.events.kafka.clients import TopicWriter
 from gateway.events.log import ShardLog
@@ -27,8 +31,7 @@ class Relay:
         self._shard = shard
         self._writer = writer
         self._log = ShardLog(shard)
-        self._throttle = Throttle()
-        self._limit = PAGE_RECORDS
+        self._pager = Pager(PAGE_RECORDS)
         self._fault: Unavailable | None = None
 
     async def check(self) -> None:
@@ -38,18 +41,18 @@ class Relay:
 
     async def step(self) -> bool:
         """Publishes one page, and says whether more may be waiting."""
-        limit = self._throttle.start_page(self._limit)
         try:
-            after = await receipts.published_through(self._shard)
-            if page := await self._log.rows(after, limit):
-                as_json = [(position, unpack(record), object_id) for position, record, object_id in page]
-                await receipts.add(self._shard, after, page, await self._writer.publish(as_json))
+            with self._pager.page() as limit:
+                after = await receipts.published_through(self._shard)
+                if page := await self._log.rows(after, limit):
+                    as_json = [(position, unpack(record), object_id) for position, record, object_id in page]
+                    await receipts.add(self._shard, after, page, await self._writer.publish(as_json))
         except Unavailable as fault:
-            self._limit, self._fault = max(limit // 4, 1), fault  # very large records may be what took too long
+            self._fault = fault
             raise
-        self._limit, self._fault = min(self._limit * 2, PAGE_RECORDS), None
+        self._fault = None
         _PUBLISHED.labels(self._shard.name).inc(len(page))
-        await self._throttle.after_page(len(page))
+        await self._pager.throttle.after_page(len(page))
         return len(page) > limit // 4
 
 

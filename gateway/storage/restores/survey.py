@@ -11,6 +11,7 @@ from gateway.core.errors import Unavailable
 from gateway.core.settings import Settings
 from gateway.storage.cache import Cache
 from gateway.storage.database import Database
+from gateway.storage.restores.lost_records import compare_with_the_ledger
 from gateway.storage.restores.witnesses import FileWitness, RedisWitness, StoreWitness, Watermarks, Witness, merge
 from gateway.storage.schema import Connection
 from gateway.storage.stores import configured_stores, projections_database
@@ -71,6 +72,9 @@ class Surveyor:
         """Hears the witnesses before it raises any watermark. Gives the stores that did not answer."""
         silent = await _failures({name: self.check(name, each) for name, each in peers.stores.items()})
         silent |= await self._exchange(peers, peers.witnesses.keys() - silent)
+        if "books" in peers.stores.keys() - silent:
+            shards = [each for name, each in peers.stores.items() if name.startswith("shard") and name not in silent]
+            await _failures({each.name: self._compare(each, peers.stores["books"]) for each in shards})
         silent |= await self.publish(peers, peers.stores.keys() - silent, peers.witnesses.keys() - silent)
         return silent & peers.stores.keys()
 
@@ -90,6 +94,10 @@ class Surveyor:
                 await store.fetch(_DISCONNECT, closed_ms)
             self.closed.add(name)
         return str(run)
+
+    async def _compare(self, shard: Database, books: Database) -> None:
+        await self.check(shard.name, shard)  # the watermarks come first, since they tell how much was kept
+        await compare_with_the_ledger(shard, books)
 
     async def _raise(self, store: Database) -> None:
         run = await self.check(store.name, store)

@@ -10,7 +10,7 @@ import pytest
 from msgspec.structs import replace
 from prometheus_client import REGISTRY
 
-from gateway.books.ledger import checks, feeding, parking, poster, registry, term
+from gateway.books.ledger import checks, log_reader, parking, poster, registry, term
 from gateway.books.ledger.checkpoints import rewind
 from gateway.books.ledger.pages import fitting
 from gateway.books.ledger.periods import archive_periods, close_periods, list_periods
@@ -22,6 +22,7 @@ from gateway.books.ledger.writer import Writer
 from gateway.books.service import HOOKS
 from gateway.core.clock import DAY_MS
 from gateway.core.errors import Refusal, Unavailable
+from gateway.events import consumer
 from gateway.events.log import Entry, TolerantLog
 from gateway.events.movements import Payout, PayoutRecord
 from tests.support.books import payment, refund, until
@@ -152,7 +153,8 @@ async def test_a_page_that_ends_with_an_impossible_time_is_parked_and_passed(led
     assert (await ledger.balances(unposted=1))[OWED] == 30
 
 
-async def test_a_parked_record_holds_up_only_its_own_object_until_it_is_retried(ledger):
+async def test_a_parked_record_holds_up_only_its_own_object_until_it_is_retried(ledger, monkeypatch):
+    monkeypatch.setattr(consumer, "RETRY_PARKED_S", 3_600)
     unreadable, refused, sound = payment(1_000), payment(200), payment(30)
     revise = "INSERT INTO account_revisions VALUES ('merchant_available', $1, 'liability', 'merchant', '', $2)"
     await execute(ledger.store.owner_url, revise, 2, False)
@@ -297,12 +299,12 @@ async def test_a_page_that_is_too_large_to_read_in_time_is_read_in_smaller_ones(
 
 
 async def test_a_log_that_comes_back_whole_is_followed_again_unasked(ledger, monkeypatch):
-    monkeypatch.setattr(feeding, "CHECK_PLACE_S", 0.05)
+    monkeypatch.setattr(consumer, "HELD_UP_S", 0.05)
     answers = [True, False, False]
 
     class Stale(TolerantLog):
-        async def still_holds(self, *place):
-            return answers.pop() if answers else await super().still_holds(*place)
+        async def still_holds(self, checkpoint):
+            return answers.pop() if answers else await super().still_holds(checkpoint)
 
     await ledger.append(*payment(100))
     await ledger.start_poster(logs=[Stale(ledger.shard)])
@@ -332,7 +334,7 @@ def test_a_page_holds_no_more_charges_to_release_than_it_would_records():
 
 
 def test_a_burst_is_read_at_once_and_a_long_stream_or_silence_twice_a_second():
-    pace, now_s = feeding.Pace(0), 0
+    pace, now_s = log_reader.Pace(0), 0
 
     def reads_in(span_s, found):
         nonlocal now_s

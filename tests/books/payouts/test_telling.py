@@ -15,8 +15,11 @@ from gateway.api.presenter import Presenter
 from gateway.books.payouts import review
 from gateway.books.payouts.lifecycle import Paid, Rejected, Returned
 from gateway.core.errors import Refusal
+from gateway.events import consumer
 from gateway.events.movements import decode_any_record
+from gateway.events.parking import no_object_is_parked
 from gateway.storage.database import Database
+from gateway.storage.restores.losses import open_losses
 from gateway.storage.stores import projections_database
 from gateway.webhooks import checks, reading
 from gateway.webhooks.payout_recorder import PayoutRecorder
@@ -25,6 +28,7 @@ from gateway.wire.balance_shapes import BalanceTransactionList
 from gateway.wire.payouts import PayoutList
 from gateway.wire.render import Renderer
 from tests.support.books import BOOKS, SHARD, refund
+from tests.support.damage import damaged
 from tests.support.story import dispute
 
 
@@ -32,7 +36,33 @@ def caller(merchant):
     return SimpleNamespace(merchant=SimpleNamespace(id=merchant), step_aside=lambda: None)
 
 
-async def test_restored_books_announce_what_is_new_and_nothing_twice(office):
+async def told(office, payout):
+    rows = await office.ledger.shard.fetch("SELECT seq, type FROM events WHERE object_id = $1", payout.id)
+    return sorted(map(tuple, rows))
+
+
+async def test_a_damaged_record_holds_back_only_its_own_payouts_events_until_it_is_mended(office, monkeypatch):
+    monkeypatch.setattr(consumer, "RETRY_PARKED_S", 0)
+    for _ in range(2):
+        await office.earn(await office.merchant())
+    one, two = (await office.run()).payouts
+    await office.tell(Paid(one.key, one.amount, "usd"), Paid(two.key, two.amount, "usd"))
+    recorder = PayoutRecorder(0, office.ledger.shard, office.books, office.clock, False, lambda: True)
+    first = await office.books.value("SELECT record FROM log WHERE object_id = $1 AND seq = 1", one.id)
+    both = [(1, "payout.created"), (2, "payout.paid")]
+
+    async with damaged(office.ledger.store, BOOKS, decode_any_record(first)):
+        await recorder.step()
+        assert (await told(office, one), await told(office, two)) == ([], both)
+        assert [each.subject async for each in no_object_is_parked(office.ledger.shard)] == [one.id]
+    await recorder.step()
+    assert (await told(office, one), await told(office, two)) == (both, both)
+    assert [each async for each in no_object_is_parked(office.ledger.shard)] == []
+
+
+@pytest.mark.parametrize("later_ms", [60_000, -60_000], ids=["later", "dated back"])
+async def test_restored_books_announce_what_is_new_and_nothing_twice(office, monkeypatch, later_ms):
+    monkeypatch.setattr(consumer, "CHECK_S", 0)
     for _ in range(2):
         await office.earn(await office.merchant())
     one, two = (await office.run()).payouts
@@ -49,17 +79,14 @@ async def test_restored_books_announce_what_is_new_and_nothing_twice(office):
             record = decode_any_record(body)
             if record.subject.id == two.id:
                 record = replace(record, change="canceled", subject=replace(record.subject, status="canceled"))
-            again = replace(record, at_ms=record.at_ms + 60_000)
+            again = replace(record, at_ms=record.at_ms + later_ms)
             await owner.fetch("UPDATE log SET record = $2 WHERE position = $1", position, again)
     for _ in range(2):
         await recorder.step()
 
-    async def told(payout):
-        rows = await office.ledger.shard.fetch("SELECT seq, type FROM events WHERE object_id = $1", payout.id)
-        return sorted(map(tuple, rows))
-
-    assert await told(one) == [(1, "payout.created"), (2, "payout.paid")]
-    assert await told(two) == [(1, "payout.created"), (2, "payout.paid"), (3, "payout.canceled")]
+    assert len(await open_losses(office.books)) == 1
+    assert await told(office, one) == [(1, "payout.created"), (2, "payout.paid")]
+    assert await told(office, two) == [(1, "payout.created"), (2, "payout.paid"), (3, "payout.canceled")]
 
 
 async def test_events_objects_and_lines_agree_to_the_minor_unit(unlisted_office):

@@ -189,7 +189,7 @@ async def test_records_that_come_again_do_not_take_the_index_back(ledger, matche
         async def backlog(self, after):
             return Backlog(4 - after, 4)
 
-        async def still_holds(self, *_):
+        async def still_holds(self, _checkpoint):
             return True
 
     assert counts(await load(replace(matcher, logs=[Repeating()]), [line_for([approved])])) == (1, 0, 0)

@@ -12,12 +12,12 @@ from gateway.collections.convergence.follower import arrivals_of
 from gateway.collections.convergence.store import ConvergenceStore
 from gateway.core.clock import Clock, iso
 from gateway.core.settings import Store
-from gateway.events import log
+from gateway.events import consumer, log
 from gateway.events.log import PAGE_RECORDS
 from gateway.events.objects import Debt, State, Status
 from gateway.sandbox.stack.ports import HOST, free_block
 from gateway.storage.database import Database
-from tests.support.books import BOOKS, SHARD, payment, until
+from tests.support.books import BOOKS, SHARD, payment, reopen, until
 from tests.support.collections import SCHEMA, collections_service, update
 from tests.support.convergence import POLICY
 from tests.support.servers import fresh_store
@@ -90,7 +90,7 @@ async def test_a_payment_committed_just_before_a_request_is_seen(postgres, shard
     await shard.append(paid)
     async with collections_service(postgres, store=service.store, settings=shard.settings) as service:
         assert (await service.get(lender.path()))["state"] == "Resolving"
-        assert heard == [sent, paid], "others' records were heard, or ours twice"
+        assert [each for each in heard if each.intent.collections] == [sent, paid], "ours were heard twice"
         assert decoded == {400, 800, PAGE_RECORDS + 3, PAGE_RECORDS + 4}, "only ours, and each page's last"
         confirmed = await lender_at(service).signal("EntityUpdateConfirmed", sent.intent.attempt)
         assert (confirmed["state"], confirmed["flags"]) == ("Settled", [])
@@ -108,6 +108,8 @@ async def test_unasked_a_follower_takes_what_is_new_and_rests_after_many_payment
     postgres, shard, monkeypatch
 ):
     monkeypatch.setattr(follower, "BUSY_REST_S", 3_600)
+    monkeypatch.setattr(consumer, "CHECK_S", 0)
+    monkeypatch.setattr(consumer, "HELD_UP_S", 0)
     async with Database(await fresh_store(postgres, SCHEMA), SCHEMA) as database:
         following = follower.LogFollower(shard.database, ConvergenceStore(database, Clock(), POLICY))
 
@@ -118,7 +120,9 @@ async def test_unasked_a_follower_takes_what_is_new_and_rests_after_many_payment
 
         assert [await attempts_after(), await attempts_after(instalment()[0]), await attempts_after()] == [0, 1, 1]
         await shard.owner.execute("TRUNCATE log RESTART IDENTITY")  # a restored log that ends where it did
-        assert await attempts_after(instalment()[0]) == 2
+        assert await attempts_after(instalment()[0]) == 1
+        await reopen(shard.database, Clock().now_ms())
+        assert [await attempts_after(), await attempts_after()] == [1, 2]  # it rewinds, and then reads
         await attempts_after(*(each for _ in range(follower.BUSY_RECORDS) for each in payment()))
         assert await attempts_after(instalment()[0]) == 2
         assert await following.catch_up()
@@ -214,6 +218,8 @@ async def test_nothing_is_permitted_while_a_payment_could_be_unseen(postgres, sh
         await shard.owner.execute("TRUNCATE log RESTART IDENTITY")
         sent, paid = instalment()
         await shard.append(sent, *payment(), *payment(), version(sent, seq=paid.intent.seq))
+        assert await lender.ask("ArrearsMessaging") == "NotCaughtUp"
+        await reopen(shard.database, Clock().now_ms())
         assert await lender.ask("ArrearsMessaging") == "AttemptUnconverged"
 
         # And again, where the same payment takes the last position that had been read.

@@ -5,24 +5,28 @@ import contextlib
 import time
 from collections import deque
 from collections.abc import Sequence
-from functools import partial
 
 from msgspec import Struct
 
-from gateway.books.ledger import metrics
-from gateway.books.ledger.checkpoints import START, Place, is_intact, place_of
+from gateway.books.ledger import checkpoints, parking
 from gateway.books.ledger.pages import Page, fitting, work_of
 from gateway.books.ledger.writer import WRITE_TIMEOUT_S, Writer
 from gateway.core.clock import Clock
 from gateway.core.errors import Unavailable
-from gateway.core.logs import log
-from gateway.core.priority import Throttle
 from gateway.core.repeating import repeat
-from gateway.events.log import Entry, Log, Unreadable, time_of
+from gateway.events.checkpoints import START, Checkpoint
+from gateway.events.consumer import Consumer, OnLoss, OnUnreadable, Policy, Reader
+from gateway.events.log import Entry, Log, Unreadable, checkpoint_at
+from gateway.events.parking import ParkedObject
+from gateway.storage.database import Database
 
+POLICY = Policy(
+    "poster",
+    OnLoss.CLOSE_AND_WAIT,  # a rewind is written in the books for good, and this may merely be the wrong copy
+    OnUnreadable.PARK,  # one payment must not keep everybody's out of the ledger
+)
 PAGE_RECORDS = 4_000  # about 2,000 payments and 5 MB; a larger page is no quicker
 QUICK_PAGE_S = WRITE_TIMEOUT_S / 10  # after one that took less, a page twice the size is safe to try
-CHECK_PLACE_S = 5  # between checks that a log with nothing new has not gone back
 POLL_S = 0.1  # between reads that reach the log's end
 STEADY_POLL_S = 0.5  # the same, in a long stream or silence. Any page costs as much as about 70 payments do
 STEADY_AFTER_S = 10  # a burst, such as a command's steps, is given this long's worth of steady reads at once
@@ -49,33 +53,35 @@ class Offer(Struct, frozen=True):
     under_way: asyncio.Event  # the feed waits for this before it makes another
 
 
-class Feed:
-    def __init__(self, source: Log, clock: Clock) -> None:
+class Feed(Reader):
+    _writer: Writer  # the term's, as is the queue
+    _offers: asyncio.Queue[Offer]
+
+    def __init__(self, source: Log, books: Database, clock: Clock) -> None:
         self.source = source
+        self._books = books
         self._clock = clock
+        self._consumer = Consumer(source, POLICY, PAGE_RECORDS)
         self._pace = Pace(time.monotonic())
-        self._throttle = Throttle()
-        self._limit = PAGE_RECORDS  # of a read
         self._work = PAGE_RECORDS  # of a page
-        self._checked_at = 0.0
         self._offered = START
-        self._posted: Place | None = None  # unknown unless this poster has the term, or had it when the books failed
+        self._posted: Checkpoint | None = None  # unknown unless this poster has the term, or had it until a fault
         self._unposted_ms: deque[int] = deque()  # a time for each page
 
     def oldest_unposted_ms(self) -> int | None:
         return self._unposted_ms[0] if self._unposted_ms else None
 
-    async def run(self, posted: Place, writer: Writer, offers: asyncio.Queue[Offer]) -> None:
+    async def run(self, posted: Checkpoint, writer: Writer, offers: asyncio.Queue[Offer]) -> None:
         """For one term, until it is cancelled."""
         self._offered = self._posted = posted
-        self._checked_at = 0.0
+        self._writer, self._offers = writer, offers
         self._unposted_ms.clear()
-        await repeat(partial(self._offer_more, writer, offers), POLL_S)
+        await repeat(self._step, POLL_S)
 
     def note_posted(self, page: Page, took_s: float) -> None:
-        self._posted = place_of(page.drafts[-1].entry)
+        self._posted = checkpoint_at(page.drafts[-1].entry)
         self._unposted_ms.popleft()
-        self._throttle.charge(took_s)
+        self._consumer.charge(took_s)
         if took_s < QUICK_PAGE_S:
             self._work = min(self._work * 2, PAGE_RECORDS)
 
@@ -83,6 +89,7 @@ class Feed:
         self._work = max(sum(work_of(each.entry) for each in page.drafts) // 4, 1)
 
     def stand_by(self) -> None:
+        self._consumer.stand_by()
         self._posted = None
         self._unposted_ms.clear()
 
@@ -92,44 +99,38 @@ class Feed:
             with contextlib.suppress(Unavailable):
                 self._unposted_ms.extend(map(self._time_of, await self.source.read(self._posted.position, 1)))
 
-    async def _offer_more(self, writer: Writer, offers: asyncio.Queue[Offer]) -> bool:
-        limit = self._throttle.start_page(self._limit)
-        try:
-            entries = await self._read(limit)
-        except Unavailable:
-            self._limit = max(limit // 4, 1)  # a page of very large records can be what took too long
-            raise
-        self._limit, found = min(self._limit * 2, PAGE_RECORDS), len(entries)
-        while entries:
-            count = fitting(entries, self._work)
-            self._offered = place_of(entries[count - 1])
-            self._unposted_ms.append(self._time_of(entries[0]))
-            offers.put_nowait(Offer(self, writer.page(self.source.name, entries[:count]), under_way := asyncio.Event()))
-            entries = entries[count:]
+    async def checkpoint(self) -> Checkpoint:
+        """What has been offered is committed, or else the term ends."""
+        return self._offered
+
+    async def take(self, after: Checkpoint, page: Sequence[Entry | Unreadable]) -> None:
+        while page:
+            count, under_way = fitting(page, self._work), asyncio.Event()
+            self._offered = checkpoint_at(page[count - 1])
+            self._unposted_ms.append(self._time_of(page[0]))
+            self._offers.put_nowait(Offer(self, self._writer.page(self.source.name, page[:count]), under_way))
+            page = page[count:]
             await under_way.wait()
-        await self._throttle.after_page(found)
-        if found < limit:
-            await asyncio.sleep(self._pace.pause_s(found > 0, time.monotonic()))
+
+    async def rewind(self) -> None:
+        """That ends the term, and the next one starts from the stored checkpoint."""
+        await checkpoints.rewind(self._books, [self.source])
+        raise Unavailable(f"{self.source.name} has been rewound, and is read on in the poster's next term")
+
+    async def parked(self) -> list[ParkedObject]:
+        return await parking.unreadable(self._books, self.source.name)
+
+    async def take_up(self, parked: ParkedObject, records: Sequence[Entry], through: Checkpoint) -> bool:
+        """The poster's next round posts it. One that a restore has lost stays, for operators to dismiss."""
+        is_there = any(each.position == parked.position for each in records)
+        return is_there and bool(await parking.ask_for_retry(self._books, parked.object_id))
+
+    async def _step(self) -> bool:
+        progress = await self._consumer.step(self)
+        await self._consumer.pause()
+        if not progress.more:
+            await asyncio.sleep(self._pace.pause_s(progress.records > 0, time.monotonic()))
         return True
 
-    async def _read(self, limit: int) -> Sequence[Entry | Unreadable]:
-        entries = await self.source.read(self._offered.position, limit)
-        if entries or time.monotonic() > self._checked_at + CHECK_PLACE_S:
-            if not await is_intact(self.source, self._offered):  # after the read, so that it vouches for what was read
-                await self._wait_until_intact()
-                entries = ()
-            metrics.WENT_BACK.labels(self.source.name).set(0)
-            self._checked_at = time.monotonic()
-        return entries
-
-    async def _wait_until_intact(self) -> None:
-        """The right copy of the shard may yet come back. Otherwise a rewind ends this term."""
-        metrics.WENT_BACK.labels(self.source.name).set(1)
-        log.error("the log has lost records that were posted; see `tillgate books rewind`", log=self.source.name)
-        while True:
-            await asyncio.sleep(CHECK_PLACE_S)
-            if await is_intact(self.source, self._offered):
-                return
-
     def _time_of(self, entry: Entry | Unreadable) -> int:
-        return self._clock.now_ms() if (at_ms := time_of(entry)) is None else at_ms
+        return entry.record.at_ms if isinstance(entry, Entry) else self._clock.now_ms()

@@ -1,0 +1,244 @@
+"""The one way to follow a log: pages, the throttle, and the check that the log still has the reader's checkpoint.
+
+A reader says what a page means and where its checkpoint is stored, and commits the two together. Its `Policy` says
+what happens when the log has gone back, and when a record cannot be decoded. docs/log.md has the table of them.
+"""
+
+import asyncio
+import contextlib
+import math
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from enum import Enum, auto
+from typing import NoReturn, cast
+
+from msgspec import Struct
+from prometheus_client import Gauge
+
+from gateway.core.errors import Unavailable
+from gateway.core.logs import log
+from gateway.core.priority import Throttle
+from gateway.events.checkpoints import Checkpoint
+from gateway.events.log import WRITER_WAITS_S, Entry, Log, Unreadable, checkpoint_at
+from gateway.events.parking import ParkedObject
+from gateway.storage.restores.losses import StoreClosed
+from gateway.storage.restores.lost_records import report_lost_record
+
+CHECK_S = 5.0  # between checks that a log with nothing new has not gone back
+HELD_UP_S = 1.0  # between tries of a reader that must wait, since each may read a whole page for nothing
+RETRY_PARKED_S = 5.0  # between looks at whether parked records can now be read
+RETRIES_AT_ONCE = 50  # objects. Each costs a query, and new records wait meanwhile
+
+_WENT_BACK = Gauge(
+    "tillgate_log_went_back", "1 while a log lacks records that were read from it", ["log"], multiprocess_mode="livemax"
+)
+_UNREADABLE = Gauge(
+    "tillgate_unreadable_records",
+    "Objects that a reader has parked or is stalled on, because it cannot read a record of theirs",
+    ["reader", "log"],
+    multiprocess_mode="livemax",
+)
+
+Page = Sequence[Entry | Unreadable]
+
+
+class OnLoss(Enum):
+    """What to do when the log no longer holds the checkpoint."""
+
+    RELOAD = auto()  # the stored checkpoint is in the log's own store and went back with it, so only memory is wrong
+    CLOSE_AND_WAIT = auto()  # close the log's store, and rewind once operators have reopened it
+    CLOSE_AND_REWIND = auto()  # close it, and rewind at once
+
+
+class OnUnreadable(Enum):
+    """What to do with a record that cannot be decoded. Either way it is taken up as soon as it can be."""
+
+    PARK = auto()  # the reader puts its object aside, and all others go on
+    STALL = auto()  # nothing after it is read
+
+
+class Policy(Struct, frozen=True):
+    reader: str
+    on_loss: OnLoss
+    on_unreadable: OnUnreadable
+
+
+class Reader(ABC):
+    @abstractmethod
+    async def checkpoint(self) -> Checkpoint:
+        """The record after which to read on."""
+
+    @abstractmethod
+    async def take(self, after: Checkpoint, page: Page) -> None:
+        """Commits what the page means, together with the checkpoint of its last record. It is never empty."""
+
+    @abstractmethod
+    async def rewind(self) -> None:
+        """Moves the checkpoint back to one that the log holds."""
+
+    async def depends_on(self, record: Unreadable) -> bool:
+        """For a reader that stalls: False only if the record is sure to be none of its business."""
+        return True
+
+    async def parked(self) -> Sequence[ParkedObject]:
+        """For a reader that parks, as is `take_up`."""
+        raise NotImplementedError
+
+    async def take_up(self, parked: ParkedObject, records: Sequence[Entry], through: Checkpoint) -> bool:
+        """Is given all of the object's records up to the checkpoint, once each can be read. False if it stays."""
+        raise NotImplementedError
+
+
+class Progress(Struct, frozen=True):
+    checkpoint: Checkpoint
+    records: int
+    more: bool  # may be waiting
+
+
+class Pager:
+    """Sizes pages, and pauses between them, so that reading neither crowds payments out nor times out for ever."""
+
+    def __init__(self, most_records: int) -> None:
+        self.throttle = Throttle()
+        self._most_records = self._records = most_records
+
+    @contextlib.contextmanager
+    def page(self, *, throttled: bool = True) -> Iterator[int]:
+        """Gives how many records to read."""
+        limit = self.throttle.start_page(self._records) if throttled else self._records
+        try:
+            yield limit
+        except Unavailable:
+            self._records = max(limit // 4, 1)  # a page of very large records can be what took too long
+            raise
+        self._records = min(self._records * 2, self._most_records)
+
+
+class Consumer:
+    def __init__(self, source: Log, policy: Policy, page_records: int) -> None:
+        self.source = source
+        self._policy = policy
+        self._pager = Pager(page_records)
+        self._went_back = _WENT_BACK.labels(source.name)
+        self._unreadable = _UNREADABLE.labels(policy.reader, source.name)
+        self._is_lost = False
+        self._check_at = self._retry_at = self._held_until = 0.0
+        self._held_by = ""
+        self._retried_through = ""  # an object's id
+        self._last_records = 0
+
+    @property
+    def is_check_due(self) -> bool:
+        return time.monotonic() >= self._check_at
+
+    async def step(self, reader: Reader, *, urgent: bool = False) -> Progress:
+        """Gives the reader one page. Raises Unavailable while it must wait. If somebody is waiting, it is `urgent`."""
+        if not urgent and time.monotonic() < self._held_until:
+            raise Unavailable(self._held_by)
+        after = await reader.checkpoint()
+        with self._pager.page(throttled=not urgent) as limit:
+            page = await self.source.read(after.position, limit)
+        self._last_records = len(page)
+        # After the read, so that it vouches for what was read.
+        if (urgent or self._needs_check(page)) and await self._rewind_if_lost(reader, after):
+            return Progress(await reader.checkpoint(), 0, True)
+        if self._policy.on_unreadable is OnUnreadable.STALL:
+            await self._take_or_stall(reader, after, page)
+        else:
+            if page:
+                await reader.take(after, page)
+            if time.monotonic() >= self._retry_at:
+                await self._retry_parked(reader)
+        return Progress(checkpoint_at(page[-1]) if page else after, len(page), len(page) >= limit)
+
+    async def pause(self) -> None:
+        """Gives way to payments for as long as the last step calls for. Hold no lock meanwhile."""
+        await self._pager.throttle.after_page(self._last_records)
+
+    def charge(self, seconds: float) -> None:
+        """For work on a page that went on after its step. The next pause pays for it."""
+        self._pager.throttle.charge(seconds)
+
+    async def catch_up(
+        self, reader: Reader, end: int, within_s: float = math.inf, tell: Callable[[int], None] = lambda _: None
+    ) -> bool:
+        """Whether it has got to position `end`. `tell` is given the number of records in each page."""
+        deadline = time.monotonic() + within_s
+        while True:
+            progress = await self.step(reader, urgent=True)
+            tell(progress.records)
+            if progress.checkpoint.position >= end:
+                return True
+            if time.monotonic() >= deadline:
+                return False
+            if not (progress.records or progress.more):
+                if not (await self.source.backlog(progress.checkpoint.position)).records:
+                    return False
+                await asyncio.sleep(WRITER_WAITS_S[-1])  # a slow writer is in the way
+
+    async def intact_checkpoint(self, reader: Reader) -> Checkpoint:
+        """The reader's, after any rewinding that its policy calls for."""
+        checkpoint = await reader.checkpoint()
+        return await reader.checkpoint() if await self._rewind_if_lost(reader, checkpoint) else checkpoint
+
+    def stand_by(self) -> None:
+        """The process that is on duty reports the figures."""
+        self._went_back.set(0)
+        self._unreadable.set(0)
+        self._is_lost = False
+
+    def _needs_check(self, page: Page) -> bool:
+        if page:  # a commit to the log's own store fails by itself if it starts from a checkpoint that was lost
+            return self._policy.on_loss is not OnLoss.RELOAD
+        return self.is_check_due
+
+    async def _rewind_if_lost(self, reader: Reader, checkpoint: Checkpoint) -> bool:
+        if is_lost := not await self.source.still_holds(checkpoint):
+            if self._policy.on_loss is not OnLoss.RELOAD:
+                await self._close_store(checkpoint)
+            await reader.rewind()
+        self._went_back.set(0)
+        self._is_lost, self._check_at, self._held_until = False, time.monotonic() + CHECK_S, 0
+        return is_lost
+
+    async def _close_store(self, lost: Checkpoint) -> None:
+        """Returns when the reader may rewind. Until then the right copy of the store may yet come back."""
+        name, store = self.source.name, self.source.database
+        if not self._is_lost:
+            log.error("a log has lost records that were read", reader=self._policy.reader, log=name)
+        self._went_back.set(1)
+        self._is_lost, self._check_at = True, 0
+        is_reopened = await report_lost_record(store, self._policy.reader, lost.position, lost.object_id, lost.at_ms)
+        if not is_reopened and self._policy.on_loss is OnLoss.CLOSE_AND_WAIT:
+            self._hold_up(str(StoreClosed(name)))
+        log.warning("a log is being read again", reader=self._policy.reader, log=name)
+
+    async def _take_or_stall(self, reader: Reader, after: Checkpoint, page: Page) -> None:
+        for count, entry in enumerate(page):
+            if isinstance(entry, Unreadable) and await reader.depends_on(entry):
+                if count:
+                    await reader.take(after, page[:count])
+                self._unreadable.set(1)
+                self._hold_up(f"the record of {entry.object_id} at {entry.position}: {entry.cause}")
+        if page:
+            await reader.take(after, page)
+        self._unreadable.set(0)
+
+    def _hold_up(self, cause: str) -> NoReturn:
+        self._held_by, self._held_until = cause, time.monotonic() + HELD_UP_S
+        raise Unavailable(cause)
+
+    async def _retry_parked(self, reader: Reader) -> None:
+        """Goes round them in turn, so that those which stay unreadable keep none of the others waiting."""
+        parked, taken = await reader.parked(), 0
+        due = sorted(parked, key=lambda each: (each.object_id <= self._retried_through, each.object_id))
+        for each in due[:RETRIES_AT_ONCE]:
+            self._retried_through, through = each.object_id, await reader.checkpoint()
+            records = await self.source.records_of(each.object_id, through.position)
+            is_readable = all(isinstance(entry, Entry) for entry in records)
+            if is_readable and await reader.take_up(each, cast(Sequence[Entry], records), through):
+                log.info("a parked record can be read", reader=self._policy.reader, id=each.object_id)
+                taken += 1
+        self._unreadable.set(len(parked) - taken)
+        self._retry_at = time.monotonic() + (0 if taken else RETRY_PARKED_S)
