@@ -46,6 +46,7 @@ class Reason(StrEnum):
     AUTHENTICATION_REQUIRED = "authentication_required"
     AUTHENTICATION_FAILED = "authentication_failed"
     ATTEMPT_EXPIRED = "payment_attempt_expired"
+    ATTEMPT_REPLACED = "payment_attempt_replaced"  # ours: called off, because another method was offered
     PROCESSING_ERROR = "processing_error"
     ISSUER_NOT_AVAILABLE = "issuer_not_available"
     TRY_AGAIN_LATER = "try_again_later"

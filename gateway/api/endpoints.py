@@ -58,7 +58,7 @@ def endpoints(checkout: Checkout, aftercare: Aftercare, customers: Customers) ->
             ),
         ]
 
-    in_browser = checkout.confirm_from_browser
+    in_browser = checkout.confirm  # it knows a browser by its parameters
     return [
         *reads("payment_intent", wire.PaymentList),
         *post("payment_intent", "", wire.PaymentCreate, lambda c, _, p: checkout.create(c, p), "Start a payment"),

@@ -22,7 +22,7 @@ from gateway.payments.client_secrets import ClientSecrets
 from gateway.payments.customers import Customers
 from gateway.payments.plane import Caller, Plane
 from gateway.payments.resolution.reconciliation import apply_transition, open_operation_ids
-from gateway.payments.rules.attempts import check_confirmable
+from gateway.payments.rules.replacements import check_takes_cards
 from gateway.storage.database import Database
 from gateway.storage.restores.witnesses import StoreWitness, Watermarks, merge
 from gateway.wire.params import MethodUpdate
@@ -71,7 +71,7 @@ class InternalApi:
         if not payment:
             message = "The client_secret is not that of one of this merchant's intents."
             raise Refusal("payment_intent_invalid_parameter", message, param="client_secret")
-        check_confirmable(payment, self._plane.limits)
+        check_takes_cards(payment, self._plane.limits)
         return json_response(link.CardEntryAllowed(merchant.id, payment.intent.id, self._plane.clock.now_ms()))
 
     async def _register_card(self, request: Request, _id: str) -> Response:

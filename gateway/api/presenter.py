@@ -172,7 +172,7 @@ class Presenter:
         intent = payment.intent
         asked = []
         for each in payment.operations:
-            if each.request == request:
+            if each.request == request and not each.replaces:
                 if each.state is not State.FAILED or each.doubted:
                     return None
                 asked.append(each)

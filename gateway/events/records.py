@@ -55,6 +55,7 @@ class Signal(StrEnum):
     VOID_STARTED = "void_started"
     VOIDED = "voided"
     VOID_FAILED = "void_failed"
+    CALLED_OFF = "called_off"
     CALL_OFF_FAILED = "call_off_failed"
     VOID_FAILED_UNDECIDED = "void_failed_undecided"
     REFUND_STARTED = "refund_started"

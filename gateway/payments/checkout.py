@@ -1,5 +1,6 @@
 """The buyer's path: create or edit an intent, route it, commit the attempt, send it, and commit the outcome."""
 
+import asyncio
 from functools import partial
 
 from msgspec import UNSET, Struct
@@ -10,19 +11,24 @@ from gateway.core.clock import real_ms
 from gateway.core.errors import Refusal
 from gateway.core.ids import id_at
 from gateway.core.params import invalid
-from gateway.events.objects import Basis, Operation, PaymentMethod, State
+from gateway.events.objects import Basis, Intent, Operation, PaymentMethod, State, Status
 from gateway.events.records import MethodRecord, Payment, Signal, Source
 from gateway.payments.cde import PREPARE_DEADLINE_MS, call_for
 from gateway.payments.client_secrets import ClientSecrets
 from gateway.payments.customers import Customers
-from gateway.payments.lifecycle import Cause, IntentRefusal
+from gateway.payments.lifecycle import Cause, IntentRefusal, require
 from gateway.payments.plane import Caller, Plane
 from gateway.payments.routing.router import Router
-from gateway.payments.rules import attempts, intents
+from gateway.payments.rules import attempts, intents, replacements
 from gateway.payments.rules.attempts import Confirmation, Route
-from gateway.payments.store.shard import method_of
+from gateway.payments.rules.outcomes import is_in_flight
+from gateway.payments.store.shard import KeyTaken, method_of
 from gateway.payments.store.tables import scoped
 from gateway.wire import params as wire
+
+Confirm = wire.PaymentConfirm | wire.SetupConfirm | wire.BrowserConfirm
+
+VOID_POLL_S = 0.1  # between looks at a void that another request is sending, which takes 8 s at most
 
 _NO_PROVIDER = not_sent("no_provider_available")
 # An enum's member is slow to look up, and this is the buyer's path.
@@ -51,7 +57,7 @@ class Checkout:
             "pi_" if isinstance(params, wire.PaymentCreate) else "seti_", cause.at_us, caller.shard.number
         )
         new = intents.create(intent_id, caller.merchant.id, params, cause)
-        how = _confirmation(params) if params.confirm else None
+        how = _confirmation(params, new.intent) if params.confirm else None
         return await self._send(caller, await self._start(caller, new, new, params, how, cause))
 
     async def update(self, caller: Caller, intent_id: str, params: wire.IntentFields) -> Payment:
@@ -61,30 +67,74 @@ class Checkout:
 
         return (await caller.shard.exclusively(intent_id, once)).payment
 
-    async def confirm(self, caller: Caller, intent_id: str, params: wire.PaymentConfirm | wire.SetupConfirm) -> Payment:
-        async def once() -> Started:
-            before, named, cause = await self._read(caller, intent_id, params)
-            attempts.check_confirmable(before, self._plane.limits)
-            edited = intents.edit(before, params, cause)
-            return await self._start(caller, before, edited, params, _confirmation(params), cause, named)
-
-        return await self._send(caller, await caller.shard.exclusively(intent_id, once))
-
-    async def confirm_from_browser(self, caller: Caller, intent_id: str, params: wire.BrowserConfirm) -> Payment:
-        """Where there is nothing to start this starts nothing, which is how a page learns a later outcome."""
+    async def confirm(self, caller: Caller, intent_id: str, params: Confirm) -> Payment:
+        """From a browser, where there is nothing to start this starts nothing. So a page learns a later outcome."""
 
         async def once() -> Started:
             before, named, cause = await self._read(caller, intent_id, params)
-            fixed = before.intent.payment_method
-            offered = params.payment_method or params.payment_method_data
-            if not attempts.is_startable(before.intent) or not (fixed or offered):
-                return Started(before)
-            if fixed and offered and offered != fixed:
-                raise invalid("payment_method", "left out, because the merchant has already chosen it")
-            attempts.check_confirmable(before, self._plane.limits)
-            return await self._start(caller, before, before, params, Confirmation(params.return_url), cause, named)
+            if attempts.is_startable(before.intent) and (edited := self._to_confirm(before, params, cause)):
+                how = _confirmation(params, before.intent)
+                return await self._start(caller, before, edited, params, how, cause, named)
+            return Started(before)
 
-        return await self._send(caller, await caller.shard.exclusively(intent_id, once))
+        started = await caller.shard.exclusively(intent_id, once)
+        if started.route is None:
+            if replacements.is_asked_for(started.payment, params):
+                await self._call_off(caller, started.payment, params)
+                started = await caller.shard.exclusively(intent_id, once)
+                if started.route is None:
+                    raise replacements.refusal(started.payment)
+            elif not isinstance(params, wire.BrowserConfirm):
+                require(started.payment, Signal.METHOD_SET, "confirm")
+        return await self._send(caller, started)
+
+    def _to_confirm(self, before: Payment, params: Confirm, cause: Cause) -> Payment | None:
+        """The intent with the request's edits, or None if a browser has nothing to confirm it with."""
+        if not isinstance(params, wire.BrowserConfirm):
+            attempts.check_confirmable(before, self._plane.limits)
+            return intents.edit(before, params, cause)
+        fixed = before.intent.payment_method
+        offered = params.payment_method or params.payment_method_data
+        if not (fixed or offered):
+            return None
+        if fixed and offered and offered != fixed:
+            raise invalid("payment_method", "left out, because the merchant has already chosen it")
+        attempts.check_confirmable(before, self._plane.limits)
+        return before
+
+    async def _call_off(self, caller: Caller, payment: Payment, params: Confirm) -> None:
+        """Returns once the void of the open attempt, whichever request began it, is no longer in flight.
+
+        The idempotency key is committed with the new attempt, and not with the void. So after a crash in between,
+        a repeat of the request is carried out on the intent as the void left it.
+        """
+        plane, shard, intent = self._plane, caller.shard, payment.intent
+        if intent.status is Status.REQUIRES_ACTION:
+            capabilities, from_browser = plane.capabilities(payment), isinstance(params, wire.BrowserConfirm)
+
+            def start(now: Payment, cause: Cause) -> Payment:
+                is_same = now.intent.status is Status.REQUIRES_ACTION and now.intent.attempt == intent.attempt
+                return replacements.call_off(now, capabilities, from_browser, cause) if is_same else now
+
+            # A request that is going to be refused must leave the open attempt alone.
+            cause = plane.cause(_REQUEST, caller)
+            freed = replacements.if_called_off(start(payment, cause), cause)
+            try:
+                edited = self._to_confirm(freed, params, cause) or freed
+            except IntentRefusal as refusal:
+                refusal.intent = intent  # as it still stands
+                raise
+            method, _ = await self._method_for(caller, edited.intent, params, True)
+            assert method is not None  # or no replacement would have been asked for
+            intents.set_method(edited, method, cause)
+            if caller.digest is not None and await shard.key(caller.digest):
+                raise KeyTaken  # a repeat that got past Redis, and would undo what came after its first run
+            keyless = replace(caller, digest=None, key=None)
+            payment = await plane.start_and_send(shard, intent.merchant, intent.id, start, keyless)
+        while (void := attempts.replacing_void(payment)) and is_in_flight(void, real_ms()):
+            caller.step_aside()
+            await asyncio.sleep(VOID_POLL_S)
+            payment = await plane.read(shard, intent.merchant, intent.id)
 
     async def _read(
         self, caller: Caller, intent_id: str, params: wire.ChoosingMethod
@@ -112,19 +162,7 @@ class Checkout:
     ) -> Started:
         """Commits the key, the intent and any attempt together. From then on a crash reads as `unknown`."""
         intent = payment.intent
-        if intent.collections and getattr(params, "collections", None) and not caller.merchant.terms.collections:
-            raise invalid("collections", "left out until the operator enables this merchant for collections")
-        if intent.customer and (how or getattr(params, "customer", None)):
-            await self._customers.customer(caller, intent.customer, "customer")
-        method = named
-        made: tuple[MethodRecord, ...] = ()
-        if params.payment_method_data is not None:
-            if params.payment_method is not UNSET:
-                raise invalid("payment_method_data", "left out when payment_method is given")
-            record = self._customers.cardless_method(caller, params.payment_method_data)
-            method, made = record.subject, (record,)
-        elif method is None and (method_id := params.payment_method or (how and intent.payment_method)):
-            method, made = await self._customers.method(caller, method_id, "payment_method")
+        method, made = await self._method_for(caller, intent, params, how is not None, named)
         key = await caller.claim(intent.id)  # before routing, which may take a breaker's one probe
         if method is not None:
             payment = intents.set_method(payment, method, cause)
@@ -143,6 +181,28 @@ class Checkout:
         else:
             payment = await self._plane.commit(caller.shard, before, payment, cause, key=key, also=made)
         return Started(payment, method if how else None, route)
+
+    async def _method_for(
+        self,
+        caller: Caller,
+        intent: Intent,
+        params: wire.ChoosingMethod,
+        confirming: bool,
+        named: PaymentMethod | None = None,
+    ) -> tuple[PaymentMethod | None, tuple[MethodRecord, ...]]:
+        """Checks what the request names, and gives its method with any record that must be committed to make it."""
+        if intent.collections and getattr(params, "collections", None) and not caller.merchant.terms.collections:
+            raise invalid("collections", "left out until the operator enables this merchant for collections")
+        if intent.customer and (confirming or getattr(params, "customer", None)):
+            await self._customers.customer(caller, intent.customer, "customer")
+        if params.payment_method_data is not None:
+            if params.payment_method is not UNSET:
+                raise invalid("payment_method_data", "left out when payment_method is given")
+            record = self._customers.cardless_method(caller, params.payment_method_data)
+            return record.subject, (record,)
+        if named is None and (method_id := params.payment_method or (confirming and intent.payment_method)):
+            return await self._customers.method(caller, method_id, "payment_method")
+        return named, ()
 
     async def _send(self, caller: Caller, started: Started) -> Payment:
         """One call and one commit a turn. There is another turn only after a prepare step or a failover."""
@@ -193,10 +253,11 @@ class Checkout:
         return self._plane.hear_reply(call.reference, result, payment, cause)
 
 
-def _confirmation(params: wire.PaymentConfirm | wire.SetupConfirm) -> Confirmation:
-    if isinstance(params, wire.SetupConfirm):
-        return Confirmation(params.return_url)
-    return Confirmation(params.return_url, bool(params.off_session), params.error_on_requires_action)
+def _confirmation(params: Confirm, intent: Intent) -> Confirmation:
+    if isinstance(params, wire.PaymentConfirm):
+        return Confirmation(params.return_url, bool(params.off_session), params.error_on_requires_action)
+    buyers_choice = isinstance(params, wire.BrowserConfirm) and intent.payment_method is None
+    return Confirmation(params.return_url, buyers_choice=buyers_choice)
 
 
 def _no_method(payment: Payment) -> Refusal:

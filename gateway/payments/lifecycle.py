@@ -67,6 +67,7 @@ _ROWS: Iterable[tuple[Signal, tuple[Status, ...], Status | None, tuple[Source, .
     (Signal.VOID_STARTED, (PROCESSING,), SAME, (Source.EXPIRY,)),
     (Signal.VOIDED, (PROCESSING,), CANCELED, _PROVIDER),
     (Signal.VOID_FAILED, (PROCESSING,), HELD, _PROVIDER),
+    (Signal.CALLED_OFF, (PROCESSING,), NEW, _PROVIDER),
     (Signal.CALL_OFF_FAILED, (PROCESSING,), ACTION, _PROVIDER),
     (Signal.VOID_FAILED_UNDECIDED, (PROCESSING,), SAME, _PROVIDER),
     # Refunds

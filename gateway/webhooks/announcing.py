@@ -41,6 +41,7 @@ NAMED: Mapping[Signal, tuple[str, ...]] = {
     Signal.CAPTURE_REVERSED: ("charge.failed", "intent.canceled"),
     Signal.VOIDED: ("charge.failed", "charge.expired", "intent.canceled"),
     Signal.VOID_FAILED: ("intent.amount_capturable_updated",),
+    Signal.CALLED_OFF: ("charge.failed",),
     Signal.CALL_OFF_FAILED: ("intent.requires_action",),
     Signal.REFUNDED: ("refund.created", "charge.refunded"),
     Signal.REFUND_FAILED: _REFUND_LOST,

@@ -15,6 +15,7 @@ _WORDS: dict[Reason, tuple[str, str]] = {
     Reason.AUTHENTICATION_REQUIRED: ("authentication_required", "Your bank needs you to approve this payment."),
     Reason.AUTHENTICATION_FAILED: ("{intent}_authentication_failure", "Your bank could not confirm that it was you."),
     Reason.ATTEMPT_EXPIRED: ("payment_intent_payment_attempt_expired", "The payment was not completed in time."),
+    Reason.ATTEMPT_REPLACED: ("payment_attempt_replaced", "The earlier payment was called off. Nothing was charged."),
     Reason.NOT_SENT: ("processing_error", "The payment could not be sent, and nothing was charged. Try again."),
     Reason.PROCESSING_ERROR: _TRY_AGAIN,
     Reason.ISSUER_NOT_AVAILABLE: _TRY_AGAIN,

@@ -52,9 +52,8 @@ def test_the_return_address_cannot_be_made_from_a_charge_id(shop):
 
 def test_a_challenge_holds_its_intent_until_the_provider_calls_it_off(shop):
     intent = shop.pay(CARD)
-    assert refused(shop.intents.confirm, intent.id, {"payment_method": "pm_card_visa"}).code.endswith(
-        "unexpected_state"
-    )
+    for params in ({}, {"payment_method": intent.payment_method}):
+        assert refused(shop.intents.confirm, intent.id, params).code == "payment_intent_unexpected_state"
     shop.script(intent.id, "void", decision="decline")
     assert refused(shop.intents.cancel, intent.id, status=402).payment_intent.status == "requires_action"
     assert shop.intents.cancel(intent.id).status == "canceled"

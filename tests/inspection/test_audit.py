@@ -61,6 +61,9 @@ def trade(shop):
     challenged = {"method": "pm_card_authenticationRequired", "return_url": "https://shop.example/back"}
     shop.answer_challenge(shop.pay(**challenged))
     shop.intents.cancel(shop.pay(**challenged).id)
+    for capture_method in ("automatic", "manual"):
+        replaced = shop.pay(**challenged, capture_method=capture_method)
+        shop.intents.confirm(replaced.id, {"payment_method": "pm_card_visa"})
     shop.answer_upi(shop.pay_by_upi())
     shop.pay_by_upi()
     shop.v1.disputes.close(shop.v1.disputes.list({"payment_intent": plantings.disputed(shop).id}).data[0].id)

@@ -16,7 +16,7 @@ from gateway.events.objects import OPEN_STATES, Basis, FeeTerms, Intent, Payment
 from gateway.events.records import Payment, Signal, Source
 from gateway.payments.checks.records import status_agrees, sums_agree
 from gateway.payments.lifecycle import TRANSITIONS, Cause, IllegalTransition, move
-from gateway.payments.rules import attempts, disputes, holds, intents, lapses, outcomes, refunds
+from gateway.payments.rules import attempts, disputes, holds, intents, lapses, outcomes, refunds, replacements
 from gateway.wire import params as wire
 
 LIMITS, CAPABILITIES = Payments(), SandboxCard.capabilities
@@ -72,6 +72,8 @@ def confirmed(payment, how, cause):
 
 def request(draw, payment, cause):
     kind = draw.choice(["confirm", "confirm", "capture", "cancel", "refund", "refund", "evidence", "concede"])
+    if kind == "confirm" and payment.intent.status is Status.REQUIRES_ACTION:
+        return replacements.call_off(payment, CAPABILITIES, False, cause)
     if kind == "confirm":
         attempts.check_confirmable(payment, LIMITS)
         how = attempts.Confirmation(off_session=draw.random() < 0.2)

@@ -15,6 +15,7 @@ import redis
 import requests
 
 from gateway.core.ids import shard_of
+from tests.payments.test_replacements import CHALLENGED, MASTERCARD, REPLACED, calls, challenged, offer
 from tests.support.shop import Shop, at_once, refused
 from tests.support.stack import Stack, wait_for
 
@@ -203,3 +204,35 @@ def test_a_refused_connection_is_definite_and_fails_over():
             paid, unsent = shop.v1.charges.list({"payment_intent": intent.id})
             assert (paid.status, unsent.status, unsent.outcome.reason) == ("succeeded", "failed", "not_sent")
             assert (unsent.outcome.network_status, len(shop.journal(intent.id))) == ("not_sent_to_network", 1)
+
+
+def forget_leases(shop):
+    with redis.Redis.from_url(shop.stack.info["redis"]) as cache:
+        cache.flushall()
+
+
+def test_a_repeat_that_redis_has_forgotten_calls_off_no_later_attempt(own):
+    intent, keys = own.create(), [uuid.uuid4().hex for _ in range(2)]
+    first = [offer(own, intent, CHALLENGED, idempotency_key=key).json() for key in keys]
+    forget_leases(own)
+    assert [offer(own, intent, CHALLENGED, idempotency_key=key).json() for key in keys] == first
+    assert [operation for operation, _ in calls(own, intent)] == ["authorize", "void", "authorize"]
+
+
+def test_after_a_crash_between_a_void_and_its_replacement_a_repeat_pays_once(own):
+    intent, key = challenged(own), uuid.uuid4().hex
+    own.script(intent.id, "void", reply="hang", callbacks="held")
+    with ThreadPoolExecutor() as threads:
+        dying = threads.submit(offer, own, intent, MASTERCARD, idempotency_key=key)
+        wait_for(lambda: own.journal(intent.id, "void"))
+        for index in range(len(own.stack.info["pids"]["api"])):
+            own.stack.kill("api", index=index)
+        assert isinstance(dying.exception(), requests.ConnectionError)
+    own.stack.wait_ready()
+    own.control("/callbacks/release", payment_intent=intent.id)
+    own.becomes(intent, "requires_payment_method")
+    assert calls(own, intent) == REPLACED[:2]
+    forget_leases(own)  # or the repeat would wait for the dead request's to run out
+    assert offer(own, intent, MASTERCARD, idempotency_key=key).json()["status"] == "succeeded"
+    assert calls(own, intent) == REPLACED
+    assert refused(own.intents.confirm, intent.id, MASTERCARD).code == "payment_intent_unexpected_state"

@@ -13,7 +13,7 @@ from gateway.core.settings import Payments as Limits
 from gateway.events.objects import FeeTerms, PaymentMethod, State
 from gateway.events.records import Payment, PaymentRecord, Source
 from gateway.payments.lifecycle import Cause
-from gateway.payments.rules import attempts, disputes, holds, intents, lapses, outcomes, refunds
+from gateway.payments.rules import attempts, disputes, holds, intents, lapses, outcomes, refunds, replacements
 from gateway.payments.rules.operations import latest_attempt, open_operations
 from gateway.wire import params as wire
 
@@ -57,6 +57,8 @@ def _moves(payment, rng):
     yield Source.EXPIRY, lambda c: lapses.expire(payment, rng.choice([ABLE, UNABLE]), replace(c, at_ms=2 * START_MS))
     if holds.needs_void(payment):
         yield Source.REQUEST, lambda c: holds.void(payment, None, ABLE, c)
+    if payment.intent.status == "requires_action":
+        yield Source.REQUEST, lambda c: replacements.call_off(payment, ABLE, False, c)
     if payment.intent.is_setup:
         return
     news = DisputeNews(rng.choice("xy"), rng.choice(["open", "open", "won", "lost"]), 100, "usd")

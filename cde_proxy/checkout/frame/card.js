@@ -69,8 +69,8 @@ async function enter(key, body) {
   }
   if (response.ok) return { paymentMethod: answer.id };
   if (!answer.error || response.headers.get("Stripe-Should-Retry") === "true") return null;
-  const { type, code, message, param } = answer.error;
-  return { error: { type, code, message, param } };
+  const { type, code, message, param, earlier_payment } = answer.error;
+  return { error: { type, code, message, param, ...(earlier_payment && { earlier_payment }) } };
 }
 
 function start(style) {

@@ -8,8 +8,10 @@ const MAX_PAUSE_MS = 4_000; // between tries or polls: the longest that good new
 const PAUSE_GROWTH = 1.3;
 const MAX_UNKNOWN_MS = 120_000; // spans the gateway's first inquiry, at 60 s
 const MAX_ACTION_MS = 3_600_000; // the default time that a buyer has for 3-D Secure or UPI
+const NOTICE_MS = 6_000; // to read two short sentences
 
 const UPI_ACTION = "upi_handle_redirect_or_display_qr_code";
+const REPLACED = "payment_attempt_replaced";
 const failure = (type, code, message) => ({ type, code, message });
 const UNKNOWN = failure("pending", "outcome_unknown", "Your payment may have gone through. Do not pay again.");
 const WAITING = failure("pending", "action_unfinished", "This payment is still waiting for you to approve it.");
@@ -20,9 +22,12 @@ const UPI_FAILED = "The UPI payment did not go through, and nothing was charged.
 
 // Intents that this page has sent to be paid and has not seen fail. Of these it must never say "nothing was charged".
 const mayBePaid = new Set();
+const reportedPaid = new Set();
 
 const grown = (pauseMs) => Math.min(pauseMs * PAUSE_GROWTH, MAX_PAUSE_MS);
 const isOpen = (intent) => intent.status === "processing" || intent.status === "requires_action";
+const isPaid = (intent) => intent.status === "succeeded" || intent.status === "requires_capture";
+const lastError = (intent) => intent.last_payment_error ?? intent.last_setup_error;
 
 class Confirmation {
   #key;
@@ -31,26 +36,65 @@ class Confirmation {
   #kind;
   #panel;
   #byUpi;
+  #earlier = null; // how an earlier payment was made, if it kept what this call offers from being used
+  #waitsForBuyer = false;
+  #successor = null; // a later call that offers another way to pay, and answers for this one
+  #wake = () => {};
+  #ended;
+  result;
 
-  constructor(key, secret, options) {
+  // It starts once `previous`, a call that gives way to it, has ended.
+  constructor(key, secret, options, previous) {
     this.#key = key;
     this.#secret = secret;
     this.#options = options;
     this.#byUpi = Boolean(options.upi);
     this.#kind = secret.startsWith("seti_") ? "setup_intent" : "payment_intent";
     this.#panel = new Panel(options.container);
+    const run = () => this.#run();
+    this.#ended = previous ? previous.#giveWay(this).then(run, run) : run();
+    this.result = this.#ended.then((result) => this.#successor?.result ?? result);
   }
 
-  async run() {
+  // Whether a call with these options is a change of mind, rather than a second click.
+  givesWayTo({ card, upi }) {
+    return upi ? !this.#byUpi : Boolean(card) && (this.#waitsForBuyer || !this.#options.card);
+  }
+
+  #giveWay(successor) {
+    this.#successor = successor;
+    this.#wake();
+    return this.#ended;
+  }
+
+  async #run() {
     try {
       const { fields, error } = await this.#choose();
       const neverAsked = ["card_not_sent", "card_unavailable", "rate_limit"].includes(error?.code);
       if (error) return { error: neverAsked && mayBePaid.has(this.#secret) ? { ...UNKNOWN } : error };
-      const sent = await this.#send({ ...fields, return_url: this.#options.returnUrl });
-      return sent.error ? this.#result(sent.intent, sent.error) : await this.#follow(sent.intent);
+      return this.#successor ? {} : await this.#pay({ ...fields, return_url: this.#options.returnUrl });
     } finally {
       this.#panel.remove();
     }
+  }
+
+  async #pay(fields) {
+    const sent = await this.#send(fields);
+    if (sent.error?.earlier_payment) this.#earlier = sent.error.earlier_payment;
+    else if (sent.error) return this.#result(sent.intent, sent.error);
+    const intent = await this.#follow(sent.intent);
+    // The earlier payment was slow to be called off, and the buyer is still waiting to pay the new way.
+    const isFreed = intent.status === "requires_payment_method" && lastError(intent)?.code === REPLACED;
+    if (sent.error && isFreed && !this.#panel.closed.aborted && !this.#successor) {
+      this.#earlier = null;
+      this.#panel.show("processing");
+      return this.#pay(fields);
+    }
+    if (this.#earlier && isPaid(intent) && !reportedPaid.has(this.#secret)) {
+      this.#panel.show("done", { note: this.#note("has gone through") });
+      await this.#pause(NOTICE_MS);
+    }
+    return this.#result(intent, this.#errorOf(intent));
   }
 
   async #choose() {
@@ -59,8 +103,9 @@ class Confirmation {
     if (!card) return { fields: {} };
     const { paymentMethod, error } = await card[tokenise](this.#key, this.#secret, billingDetails);
     // The intent is past taking a card, so the buyer needs to hear where it stands.
-    if (error?.code === `${this.#kind}_unexpected_state`) return { fields: {} };
-    return { fields: { payment_method: paymentMethod }, error };
+    if (error?.code !== `${this.#kind}_unexpected_state`) return { fields: { payment_method: paymentMethod }, error };
+    this.#earlier = error.earlier_payment;
+    return { fields: {} };
   }
 
   async #send(fields) {
@@ -81,12 +126,15 @@ class Confirmation {
   }
 
   async #follow(intent) {
-    if (this.#options.returnUrl && intent.next_action?.redirect_to_url?.return_url) {
-      await leaveFor(intent.next_action.redirect_to_url.url);
-    }
+    // Nobody is taken to the bank of a card that they did not just choose.
+    const mayLeave = this.#options.returnUrl && !this.#earlier && !this.#successor;
+    const redirect = intent.next_action?.redirect_to_url;
+    if (mayLeave && redirect?.return_url) await leaveFor(redirect.url);
     let [status, since, pauseMs] = [null, 0, 0];
     while (isOpen(intent)) {
       if (intent.status !== status) [status, since, pauseMs] = [intent.status, Date.now(), FIRST_POLL_MS];
+      this.#waitsForBuyer = status === "requires_action";
+      if (this.#waitsForBuyer && this.#successor) break;
       this.#showWait(intent.next_action);
       const patient = Date.now() - since < (status === "processing" ? MAX_UNKNOWN_MS : MAX_ACTION_MS);
       const goOn = patient && (await this.#pause(pauseMs));
@@ -95,24 +143,39 @@ class Confirmation {
       if (!goOn) break;
       pauseMs = grown(pauseMs);
     }
-    return this.#result(intent, this.#errorOf(intent));
+    return intent;
   }
 
   #showWait(action) {
-    this.#byUpi ||= action?.type === UPI_ACTION;
-    if (action?.[UPI_ACTION]) this.#panel.show("upi", action[UPI_ACTION]);
-    else if (action?.redirect_to_url) this.#panel.show("challenge", { url: webUrl(action.redirect_to_url.url) });
-    else this.#panel.show("processing");
+    if (!action) return this.#panel.show("processing", { note: this.#note("has no outcome yet") });
+    this.#byUpi = action.type === UPI_ACTION;
+    const note = this.#stillOpen();
+    if (this.#byUpi) this.#panel.show("upi", { ...action[UPI_ACTION], note });
+    else this.#panel.show("challenge", { url: webUrl(action.redirect_to_url.url), note });
+  }
+
+  #note(state, advice = "") {
+    if (!this.#earlier) return null;
+    const noun = this.#kind === "setup_intent" ? "card check" : "payment";
+    const offered = this.#options.upi ? "UPI" : "the card that you just entered";
+    return `Your earlier ${noun} with ${this.#earlier} ${state}, so ${offered} was not used.${advice}`;
+  }
+
+  #stillOpen() {
+    const how = this.#byUpi ? "in your UPI app, or let it expire," : "on your bank’s page";
+    return this.#note("is still open", ` You can finish it. Or decline it ${how} and then try again.`);
   }
 
   #errorOf(intent) {
-    if (intent.status === "succeeded" || intent.status === "requires_capture") return null;
-    const byStatus = { processing: UNKNOWN, requires_action: WAITING, canceled: CANCELED };
-    return byStatus[intent.status] ?? intent.last_payment_error ?? intent.last_setup_error ?? UNSTARTED;
+    if (isPaid(intent)) return null;
+    const waiting = { ...WAITING, message: this.#stillOpen() ?? WAITING.message };
+    const byStatus = { processing: UNKNOWN, requires_action: waiting, canceled: CANCELED };
+    return byStatus[intent.status] ?? lastError(intent) ?? UNSTARTED;
   }
 
   #result(intent, error) {
     if (error?.code === UNKNOWN.code) error = UNKNOWN;
+    if (!error) reportedPaid.add(this.#secret);
     if (!error || error.type === "pending") mayBePaid.add(this.#secret);
     else if (intent) mayBePaid.delete(this.#secret);
     if (this.#byUpi && error?.code === "card_declined") error = { ...error, message: UPI_FAILED };
@@ -151,6 +214,7 @@ class Confirmation {
         over.abort();
         resolve(!closed.aborted);
       };
+      this.#wake = end;
       setTimeout(end, closed.aborted ? 0 : ms);
       closed.addEventListener("abort", end, { signal: over.signal });
       document.addEventListener("visibilitychange", () => document.hidden || end(), { signal: over.signal });

@@ -15,10 +15,12 @@ const VIEWS = {
     make("strong", {}, "Do not pay again."),
     make("p", {}, "Your payment may already have gone through. We are finding out, and the shop will be told."),
   ],
-  challenge: ({ url }) => [
+  done: () => [heading("Already done"), make("p", {}, "There is nothing more to do.")],
+  challenge: ({ url, note }) => [
     heading("Your bank needs to check that it’s you"),
     make("p", {}, "It opens in a new tab. Come back here when you have finished."),
     make("a", { href: url, target: "_blank", rel: "noopener noreferrer" }, "Continue to your bank"),
+    ...(note ? [] : [make("p", { className: "aside" }, "To pay another way, close this.")]),
   ],
   upi: ({ link, qr_code }) => [
     heading("Scan with any UPI app"),
@@ -40,11 +42,13 @@ class Panel {
     this.#container = container;
   }
 
-  show(view, values) {
+  // A note is about an earlier payment, and comes first.
+  show(view, values = {}) {
     const wanted = JSON.stringify([view, values]);
     if (wanted === this.#shown) return;
     this.#shown = wanted;
-    this.#content.replaceChildren(...VIEWS[view](values));
+    const note = values.note ? [make("p", { className: "note" }, values.note)] : [];
+    this.#content.replaceChildren(...note, ...VIEWS[view](values));
     if (!this.#host) this.#open();
   }
 

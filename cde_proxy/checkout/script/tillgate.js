@@ -39,11 +39,11 @@ window.Tillgate = function Tillgate(publishableKey) {
         throw new TypeError("Tillgate: confirm() takes the client_secret of a payment intent or a setup intent.");
       }
       const checked = readOptions(options);
-      if (!confirming.has(clientSecret)) {
-        const running = new Confirmation(publishableKey, clientSecret, checked).run();
-        confirming.set(clientSecret, running.finally(() => confirming.delete(clientSecret)));
-      }
-      return confirming.get(clientSecret);
+      const previous = confirming.get(clientSecret);
+      if (previous && !previous.givesWayTo(checked)) return previous.result;
+      const latest = new Confirmation(publishableKey, clientSecret, checked, previous);
+      confirming.set(clientSecret, latest);
+      return latest.result.finally(() => confirming.get(clientSecret) === latest && confirming.delete(clientSecret));
     },
   };
 };

@@ -83,11 +83,18 @@ def _compare(
         yield from _compare_hold(payment, operation, entry, released)
 
 
+def _captures_and_voids(payment: Payment, attempt: Operation) -> list[Operation]:
+    own = [each for each in payment.operations if each.attempt == attempt.id]
+    return [each for each in own if each.kind in (Step.CAPTURE, Step.VOID)]
+
+
 def _was_left_to_lapse(payment: Payment, attempt: Operation) -> bool:
     """Time ended an authorization that the provider neither declined nor voided. Its hold runs out at the issuer."""
     intent = payment.intent
     is_hold = attempt.id == intent.attempt and intent.capture_method == "manual" and intent.status is Status.CANCELED
-    voided = any(each.kind is Step.VOID and each.state is State.SUCCEEDED for each in payment.operations)
+    voided = any(
+        each.kind is Step.VOID and each.state is State.SUCCEEDED for each in _captures_and_voids(payment, attempt)
+    )
     return is_hold and attempt.raw_code is None and not voided
 
 
@@ -98,7 +105,7 @@ def _was_carried_out(void: Operation, released: Set[str]) -> bool:
 
 
 def _compare_hold(payment: Payment, attempt: Operation, entry: Entry, released: Set[str]) -> Iterator[Breach]:
-    later = [each for each in payment.operations if each.kind in (Step.CAPTURE, Step.VOID)]
+    later = _captures_and_voids(payment, attempt)
     if any(each.state in OPEN_STATES for each in later):
         return
     voided = any(each.kind is Step.VOID and _was_carried_out(each, released) for each in later)

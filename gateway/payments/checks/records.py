@@ -143,6 +143,7 @@ def _possible_statuses(payment: Payment, live: list[Operation]) -> tuple[Status,
         return Status.REQUIRES_PAYMENT_METHOD, Status.REQUIRES_CONFIRMATION, Status.CANCELED
     if live[0].captured or payment.intent.is_setup:
         return (Status.SUCCEEDED,)
-    if any(each.kind is Step.VOID and each.state is State.SUCCEEDED for each in payment.operations):
+    own = [each for each in payment.operations if each.attempt == live[0].id]
+    if any(each.kind is Step.VOID and each.state is State.SUCCEEDED for each in own):
         return (Status.CANCELED,)
     return Status.REQUIRES_CAPTURE, Status.CANCELED  # a hold that cannot be voided is left to lapse

@@ -33,6 +33,7 @@ class Confirmation(Struct, frozen=True, gc=False):
     return_url: str | None = None
     off_session: bool = False
     refuse_action: bool = False
+    buyers_choice: bool = False
 
 
 class Route(Struct, frozen=True, gc=False):
@@ -69,6 +70,7 @@ def start(
         billing_details=method.billing_details,
         usage=_usage(intent, method, how),
         unattended=how.off_session or how.refuse_action,
+        buyers_choice=how.buyers_choice,
         terms=terms,
         routing=route.routing,
     )
@@ -94,7 +96,7 @@ def may_fail_over(attempt: Operation, result: Result) -> bool:
 
 
 def fail_over(payment: Payment, attempt: Operation, result: Result, route: Route, cause: Cause) -> Payment:
-    kept = ("method", "customer", "card", "billing_details", "usage", "unattended", "terms")
+    kept = ("method", "customer", "card", "billing_details", "usage", "unattended", "buyers_choice", "terms")
     same = {name: getattr(attempt, name) for name in kept}
     second = begin(payment, Step.AUTHORIZE, attempt.amount, route.provider, cause, routing=route.routing, **same)
     failed = with_result(attempt, State.FAILED, result)
@@ -133,6 +135,8 @@ def lose_track(payment: Payment, attempt: Operation, result: Result, cause: Caus
 
 
 def declined(payment: Payment, attempt: Operation, result: Result, cause: Cause, _limits: Limits) -> Payment:
+    if (void := replacing_void(payment)) and not attempt.doubted:
+        return replaced(payment, with_result(attempt, attempt.state, result), void, cause)
     failed = with_result(attempt, State.FAILED, result)
     soft = result.outcome is Outcome.SOFT_DECLINE
     failure = Failure(attempt.id, result.reason or Reason.GENERIC_DECLINE, soft, attempt.method or "", attempt.card)
@@ -144,6 +148,31 @@ def declined(payment: Payment, attempt: Operation, result: Result, cause: Cause,
         return move(payment, Signal.UNPAID, cause, failed, *voids, **changes)
     failed_confirms = payment.intent.failed_confirms + is_refusal(result)
     return move(payment, Signal.DECLINED, cause, failed, failed_confirms=failed_confirms, **changes)
+
+
+def replacing_void(payment: Payment) -> Operation | None:
+    return next((void for void in open_operations(payment, Step.VOID) if void.replaces), None)
+
+
+def replaced(payment: Payment, attempt: Operation, void: Operation, cause: Cause) -> Payment:
+    """The provider has ended an attempt that was being called off to make way for another.
+
+    It counts as a decline towards the intent's limit, since a challenge tells a card tester as much as one does.
+    """
+    reason = Reason.ATTEMPT_REPLACED
+    return move(
+        payment,
+        # A merchant who has been told of a wait must be told that it has failed. Otherwise the next attempt follows.
+        Signal.CALLED_OFF if void.state is State.SENDING else Signal.DECLINED,
+        cause,
+        replace(attempt, state=State.FAILED, outcome=Outcome.HARD_DECLINE, reason=reason),
+        replace(void, state=State.SUCCEEDED),
+        failure=Failure(attempt.id, reason, False, attempt.method or "", attempt.card),
+        failed_confirms=payment.intent.failed_confirms + 1,
+        payment_method=None,
+        action=None,
+        expires_ms=None,
+    )
 
 
 def action_required(

@@ -72,6 +72,8 @@ def void(payment: Payment, motive: str | None, capabilities: Capabilities, cause
 
 
 def voided(payment: Payment, operation: Operation, result: Result, cause: Cause, _limits: Limits) -> Payment:
+    if operation.replaces and not (attempt := latest_attempt(payment)).doubted:
+        return attempts.replaced(payment, attempt, with_result(operation, operation.state, result), cause)
     return end_unpaid(payment, Signal.VOIDED, operation.motive, cause, with_result(operation, State.SUCCEEDED, result))
 
 

@@ -8,7 +8,7 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.support.browser import CardForm
-from tests.support.stack import ROOT
+from tests.support.stack import ROOT, wait_for
 
 CHALLENGED, DECLINED = "4000002760003184", "4000000000009995"
 CONFIRM = "**/confirm"
@@ -171,6 +171,72 @@ def test_upi_shows_its_code_again_after_a_close_and_can_be_retried_after_a_failu
         result = page.evaluate("result")
         assert ("error" in result) == (answer == "fail")
         assert "card" not in result.get("error", {}).get("message", "")
+    assert approvals(shop, intent) == [False, True]
+
+
+def leave_challenge_open(page, form, intent):
+    """Gives the address of the bank's page."""
+    form.fill(CHALLENGED)
+    begin(page, intent)
+    url = page.get_by_role("link", name="Continue to your bank").get_attribute("href")
+    page.get_by_role("button", name="Close").click()
+    assert page.evaluate("result")["error"]["code"] == "action_unfinished"
+    form.fill("5555555555554444")
+    return url
+
+
+def test_after_back_from_the_bank_a_setup_intent_saves_the_new_card(page, form, mount, shop):
+    customer = shop.v1.customers.create({})
+    form.fill(CHALLENGED)
+    begin(page, intent := shop.v1.setup_intents.create({"customer": customer.id}), "{card, returnUrl: '/back'}")
+    page.wait_for_url("**/challenges/*")
+    page.go_back()
+    mount(page).fill("5555555555554444")
+    assert confirm(page, intent, "{card, returnUrl: '/back'}")["setupIntent"]["status"] == "succeeded"
+    assert [each.card.last4 for each in shop.v1.customers.payment_methods.list(customer.id)] == ["4444"]
+
+
+def test_a_new_card_is_used_once_a_slow_void_has_ended(page, form, shop):
+    shop.script((intent := shop.create()).id, "void", decision="pending_then_approve", pending_ms=1, callbacks="held")
+    shop.script(intent.id, "authorize", callbacks="never")
+    shop.script(intent.id, "inquiry", reply="unavailable", times=100)
+    leave_challenge_open(page, form, intent)
+    begin(page, intent)
+    expect(page.get_by_role("dialog")).to_contain_text("Visa ending 3184 has no outcome yet")
+    wait_for(lambda: shop.control("/callbacks/release", payment_intent=intent.id)["deliveries"])
+    assert (status_of(page.evaluate("result")), approvals(shop, intent)) == ("succeeded", [False, True])
+
+
+def test_a_buyer_is_told_of_a_challenge_that_stays_open_and_is_not_taken_to_it(page, form, shop):
+    shop.script((intent := shop.create()).id, "void", decision="decline")
+    url = leave_challenge_open(page, form, intent)
+    begin(page, intent, "{card, returnUrl: '/back'}")
+    expect(page.get_by_role("dialog")).to_contain_text("Visa ending 3184 is still open")
+    expect(page.get_by_role("link", name="Continue to your bank")).to_have_attribute("href", url)
+    page.get_by_role("button", name="Close").click()
+    assert "the card that you just entered was not used" in page.evaluate("result")["error"]["message"]
+    assert approvals(shop, intent) == [False]
+
+
+def test_a_buyer_who_paid_in_another_tab_is_told_with_which_card(page, form, shop):
+    leave_challenge_open(page, form, intent := shop.create())
+    shop.answer_challenge(shop.intents.retrieve(intent.id))
+    begin(page, intent)
+    expect(page.get_by_role("dialog", name="Already done")).to_contain_text("Visa ending 3184 has gone through")
+    page.keyboard.press("Escape")
+    assert (status_of(page.evaluate("result")), approvals(shop, intent)) == ("succeeded", [True])
+
+
+def test_a_call_that_offers_another_way_takes_over_from_one_that_waits_in_the_page(page, form, shop):
+    form.fill(CHALLENGED)
+    begin(page, intent := shop.create(currency="inr"), "{card, container: 'body'}")
+    expect(page.get_by_role("link", name="Continue to your bank")).to_be_visible()
+    page.evaluate("() => { window.first = result; }")
+    begin(page, intent, "{upi: true, container: 'body'}")
+    expect(page.get_by_alt_text("QR code")).to_be_visible()
+    expect(page.get_by_role("dialog")).to_have_count(1)
+    shop.answer_upi(shop.intents.retrieve(intent.id))
+    assert [status_of(page.evaluate(each)) for each in ("first", "result")] == ["succeeded"] * 2
     assert approvals(shop, intent) == [False, True]
 
 

@@ -43,14 +43,40 @@ def test_the_keyboard_alone_pays_after_a_failed_challenge(page, shop):
     expect_paid_once(page, shop, intent, "Mastercard ending 4444")
 
 
-def test_a_buyer_who_backs_out_of_a_challenge_is_offered_it_again(page, shop):
-    form, _ = visit(page, shop)
+def test_a_buyer_who_backs_out_of_a_challenge_is_offered_it_again_and_can_pay_with_another_card(page, shop):
+    form, intent = visit(page, shop)
     form.fill("4000002760003184")
     form.cvc.press("Enter")
     page.wait_for_url("**/challenges/*")
-    challenge = page.url
+    challenge, other_tab = page.url, page.context.new_page()
+    other_tab.goto(challenge)
     page.go_back()
     expect(page.get_by_role("link", name="Continue to your bank")).to_have_attribute("href", challenge)
+    page.get_by_role("button", name="Close").click()
+    CardForm(page).fill("5555555555554444")
+    page.get_by_role("button", name="Pay $64.50").click()
+    expect(page.get_by_role("heading", level=1)).to_contain_text("Your order is paid")
+    other_tab.get_by_role("button", name="Complete").click()
+    expect(page.get_by_text("Mastercard ending 4444", exact=True)).to_be_visible()
+    assert [entry["approved"] for entry in shop.journal(intent.id, "authorize")] == [False, True]
+
+
+def test_a_buyer_who_turns_from_upi_to_a_card_is_told_to_decline_it_first(page, shop):
+    form, intent = visit(page, shop, "/?currency=inr")
+    pay = page.get_by_role("button", name="Pay ₹4,150.00")
+    page.get_by_label("UPI").check()
+    pay.click()
+    expect(page.get_by_alt_text("QR code")).to_be_visible()
+    page.get_by_role("button", name="Close").click()
+    page.get_by_role("radio", name="Card").check()
+    form.fill()
+    pay.click()
+    expect(page.get_by_text("Your earlier payment with UPI is still open")).to_be_visible()
+    shop.answer_upi(shop.intents.retrieve(intent.id), "fail")
+    expect(page.get_by_role("alert")).to_contain_text("nothing was charged")
+    assert [entry["approved"] for entry in shop.journal(intent.id)] == [False]
+    pay.click()
+    expect_paid_once(page, shop, intent, "Visa ending 4242")
 
 
 def test_an_unknown_outcome_leaves_no_way_to_pay_again(page, shop):
