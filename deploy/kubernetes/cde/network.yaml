@@ -5,7 +5,9 @@ metadata: {name: cde}
 spec:
   podSelector: {matchLabels: {role: cde}}
   ingress:
-    - from: [ipBlock: {cidr: 10.10.0.0/15}] # both sites' gateways
+    - from:
+        - ipBlock: {cidr: 10.10.0.0/15} # both sites' gateways
+        - ipBlock: {cidr: 10.30.0.0/28} # the administration hosts, to reopen a restored vault
       ports: [port: 8711]
   egress:
     - to: [ipBlock: {cidr: 10.10.0.0/15}]
