@@ -3,13 +3,13 @@
 import contextlib
 import posixpath
 import stat
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
 
 import asyncssh
 
-from gateway.books.transport import Files, Listed, describe, hidden_name
+from gateway.books.transport import Files, Listed, describe
 from gateway.core.errors import Unavailable
 from gateway.core.settings import SettingsError, Sftp
 
@@ -40,7 +40,7 @@ def _keys(place: Sftp) -> tuple[list[asyncssh.SSHKey], list[asyncssh.SSHKey]]:
 
 
 @contextlib.asynccontextmanager
-async def open_sftp(place: Sftp, staging: str) -> AsyncIterator[Files]:
+async def open_sftp(place: Sftp) -> AsyncIterator[Files]:
     trusted, ours = _keys(place)
     async with contextlib.AsyncExitStack() as stack:
         with _trying("log in to", place):
@@ -61,20 +61,16 @@ async def open_sftp(place: Sftp, staging: str) -> AsyncIterator[Files]:
                 )
             )
             client = await stack.enter_async_context(connection.start_sftp_client(path_errors="replace"))
-        yield _RemoteFiles(client, place, staging)
+        yield _RemoteFiles(client, place)
 
 
 class _RemoteFiles:
-    def __init__(self, client: asyncssh.SFTPClient, place: Sftp, staging: str) -> None:
+    def __init__(self, client: asyncssh.SFTPClient, place: Sftp) -> None:
         self._client = client
         self._place = place
-        self._staging = staging
 
     def _path(self, name: str) -> str:
         return posixpath.join(self._place.path, name)
-
-    def _hidden(self, name: str) -> str:
-        return self._path(hidden_name(name, self._staging))
 
     async def list(self) -> list[Listed]:
         with _trying("list", self._place):
@@ -89,27 +85,54 @@ class _RemoteFiles:
         with _trying(f"fetch {name} from", self._place):
             await self._client.get(self._path(name), into, follow_symlinks=True)
 
-    async def put_hidden(self, name: str, content: bytes) -> None:
-        with _trying(f"put {name} in", self._place):
-            async with self._client.open(self._hidden(name), "wb") as file:
+    async def real_path(self) -> str:
+        with _trying("find", self._place):
+            return posixpath.join("/", str(await self._client.realpath(self._place.path)))
+
+    async def names(self, folder: str) -> Sequence[str]:
+        with _trying(f"list {folder} from", self._place):
+            return [*map(str, await self._client.listdir(self._path(folder)))] if await self.is_folder(folder) else ()
+
+    async def is_folder(self, path: str) -> bool:
+        """What our login may not look at is no folder that it can use."""
+        with _trying(f"look for {path} from", self._place):
+            return await self._client.isdir(self._path(path))
+
+    async def make_folder(self, path: str) -> None:
+        with _trying(f"put the folder {path} in", self._place):
+            try:
+                await self._client.mkdir(posixpath.normpath(self._path(path)))
+            except asyncssh.SFTPError:
+                if not await self.is_folder(path):
+                    raise
+
+    async def read(self, path: str) -> bytes:
+        with _trying(f"read {path} from", self._place):
+            async with self._client.open(self._path(path), "rb") as file:
+                content: bytes = await file.read()
+        return content
+
+    async def write(self, path: str, content: bytes) -> None:
+        with _trying(f"put {path} in", self._place):
+            async with self._client.open(self._path(path), "wb") as file:
                 await file.write(content)
 
-    async def reveal(self, name: str) -> None:
-        with _trying(f"rename {name} in", self._place):
-            await self._unless_gone(name, partial(self._client.rename, newpath=self._path(name)))
+    async def rename(self, source: str, target: str) -> bool:
+        with _trying(f"rename {source} into", self._place):
+            return await self._unless_gone(source, partial(self._client.rename, newpath=self._path(target)))
 
-    async def discard_hidden(self, name: str) -> None:
-        with _trying(f"remove the hidden {name} from", self._place):
-            await self._unless_gone(name, self._client.remove)
+    async def remove(self, path: str) -> bool:
+        with _trying(f"remove {path} from", self._place):
+            return await self._unless_gone(path, self._client.remove)
 
-    async def _unless_gone(self, name: str, act: Callable[[str], Awaitable[None]]) -> None:
+    async def _unless_gone(self, path: str, act: Callable[[str], Awaitable[None]]) -> bool:
         """The client's own `exists` would take a refusal for absence."""
         try:
+            await act(self._path(path))
+        except asyncssh.SFTPError:  # of any kind: to the slower of two senders a server says that the name is taken
             try:
-                await act(self._hidden(name))
-            except asyncssh.SFTPError:  # of any kind: to the slower of two senders a server says that the name is taken
-                await self._client.stat(self._hidden(name))
-                raise
-        except asyncssh.SFTPNoSuchFile:  # it has been done before, provided that the folders are there
-            for folder in (self._place.path, self._path(self._staging)):
-                await self._client.stat(folder)
+                await self._client.stat(self._path(path))
+            except asyncssh.SFTPNoSuchFile:
+                return False
+            raise
+        return True

@@ -6,9 +6,8 @@ A name that starts with a dot is a file still being written. Every failure is Un
 import asyncio
 import contextlib
 import os
-import posixpath
 import shutil
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 from pathlib import Path
 from typing import Protocol
 
@@ -30,45 +29,45 @@ class Files(Protocol):
 
     async def fetch(self, name: str, into: Path) -> None: ...
 
-    async def put_hidden(self, name: str, content: bytes) -> None:
-        """The first half of a delivery that must never be repeated, even once the file has been collected."""
+    async def real_path(self) -> str:
+        """Of the place's own folder. The paths below are from that folder, unless they are absolute."""
 
-    async def reveal(self, name: str) -> None:
-        """Renames the hidden file. If it is gone from a folder that is still there, this has been done before."""
+    async def names(self, folder: str) -> Sequence[str]:
+        """All that it holds, which is nothing if it is missing."""
 
-    async def discard_hidden(self, name: str) -> None: ...
+    async def is_folder(self, path: str) -> bool: ...
+    async def make_folder(self, path: str) -> None: ...
+    async def read(self, path: str) -> bytes: ...
+    async def write(self, path: str, content: bytes) -> None: ...
+
+    async def rename(self, source: str, target: str) -> bool:
+        """False if there is no such source."""
+
+    async def remove(self, path: str) -> bool:
+        """False if there is no such file."""
 
 
 def describe(place: Place) -> str:
     return place.path if isinstance(place, Folder) else f"sftp://{place.host}:{place.port}/{place.path.lstrip('/')}"
 
 
-def hidden_name(name: str, staging: str) -> str:
-    """From the place's folder, unless `staging` is absolute."""
-    return posixpath.join(staging, f".{name}.part")
-
-
 @contextlib.asynccontextmanager
-async def open_place(place: Place, staging: str = "") -> AsyncIterator[Files]:
-    """Hidden files wait in `staging`, on the same file system, or else in the place itself."""
+async def open_place(place: Place) -> AsyncIterator[Files]:
     if isinstance(place, Folder):
-        yield _LocalFiles(Path(place.path), staging)
+        yield LocalFiles(Path(place.path))
         return
     try:
         from gateway.books.sftp import open_sftp
     except ModuleNotFoundError:
         raise SettingsError("SFTP needs asyncssh. Install it with: pip install asyncssh") from None
-    async with open_sftp(place, staging) as files:
+    async with open_sftp(place) as files:
         yield files
 
 
-class _LocalFiles:
-    def __init__(self, folder: Path, staging: str) -> None:
+class LocalFiles:
+    def __init__(self, folder: Path, *, private: bool = False) -> None:
         self._folder = folder
-        self._staging = staging
-
-    def _hidden(self, name: str) -> Path:
-        return self._folder / hidden_name(name, self._staging)
+        self._mode = 0o770 if private else 0o777  # of the folders that it makes
 
     @contextlib.asynccontextmanager
     async def _trying(self, verb: str) -> AsyncIterator[None]:
@@ -85,17 +84,36 @@ class _LocalFiles:
         async with self._trying(f"fetch {name} from"):
             await asyncio.to_thread(shutil.copyfile, self._folder / name, into)
 
-    async def put_hidden(self, name: str, content: bytes) -> None:
-        async with self._trying(f"put {name} in"):
-            await asyncio.to_thread(_write, self._hidden(name), content)
+    async def real_path(self) -> str:
+        return await asyncio.to_thread(os.path.realpath, self._folder)
 
-    async def reveal(self, name: str) -> None:
-        async with self._trying(f"rename {name} in"):
-            await asyncio.to_thread(_reveal, self._hidden(name), self._folder / name)
+    async def names(self, folder: str) -> Sequence[str]:
+        async with self._trying(f"list {folder} from"):
+            return await asyncio.to_thread(os.listdir, self._folder / folder) if await self.is_folder(folder) else ()
 
-    async def discard_hidden(self, name: str) -> None:
-        async with self._trying(f"remove the hidden {name} from"):
-            await asyncio.to_thread(self._hidden(name).unlink, missing_ok=True)
+    async def is_folder(self, path: str) -> bool:
+        async with self._trying(f"look for {path} from"):
+            return await asyncio.to_thread((self._folder / path).is_dir)
+
+    async def make_folder(self, path: str) -> None:
+        async with self._trying("put a folder in"):
+            await asyncio.to_thread(_make_folder, self._folder / path, self._mode)
+
+    async def read(self, path: str) -> bytes:
+        async with self._trying(f"read {path} from"):
+            return await asyncio.to_thread((self._folder / path).read_bytes)
+
+    async def write(self, path: str, content: bytes) -> None:
+        async with self._trying(f"put {path} in"):
+            await asyncio.to_thread(_write, self._folder / path, content)
+
+    async def rename(self, source: str, target: str) -> bool:
+        async with self._trying(f"rename {source} into"):
+            return await asyncio.to_thread(_rename, self._folder / source, self._folder / target)
+
+    async def remove(self, path: str) -> bool:
+        async with self._trying(f"remove {path} from"):
+            return await asyncio.to_thread(_remove, self._folder / path)
 
 
 def _list_folder(folder: Path) -> list[Listed]:
@@ -108,8 +126,13 @@ def _list_folder(folder: Path) -> list[Listed]:
     return listed
 
 
+def _make_folder(path: Path, mode: int) -> None:
+    if not path.is_dir():
+        path.mkdir(mode, parents=True, exist_ok=True)
+        _sync_folder_of(path)
+
+
 def _write(path: Path, content: bytes) -> None:
-    path.parent.mkdir(parents=True, exist_ok=True)
     with path.open("wb") as file:
         file.write(content)
         file.flush()
@@ -117,11 +140,25 @@ def _write(path: Path, content: bytes) -> None:
     _sync_folder_of(path)
 
 
-def _reveal(hidden: Path, path: Path) -> None:
-    with contextlib.suppress(FileNotFoundError):
-        hidden.rename(path)
-    _sync_folder_of(path)  # which fails if it was a folder that was missing
-    _sync_folder_of(hidden)
+def _rename(source: Path, target: Path) -> bool:
+    try:
+        source.rename(target)
+    except FileNotFoundError:
+        if source.exists():  # it is the target's folder that is missing
+            raise
+        return False
+    _sync_folder_of(target)
+    _sync_folder_of(source)
+    return True
+
+
+def _remove(path: Path) -> bool:
+    try:
+        path.unlink()
+    except FileNotFoundError:
+        return False
+    _sync_folder_of(path)
+    return True
 
 
 def _sync_folder_of(path: Path) -> None:

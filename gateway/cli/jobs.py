@@ -16,7 +16,7 @@ from gateway.core.priority import give_way
 from gateway.core.runner import Role
 from gateway.core.settings import Settings
 from gateway.office import card_recovery
-from gateway.office.kinds import actions
+from gateway.office.actions import actions
 from gateway.operators import watch as operators_watch
 from gateway.payments.erasure import eraser
 from gateway.payments.opening import open_plane

@@ -1,5 +1,6 @@
 """`tillgate restores`: stores that have gone back."""
 
+import contextlib
 import sys
 from collections import Counter
 from collections.abc import AsyncIterator
@@ -9,10 +10,12 @@ from uuid import uuid4
 import msgspec
 import typer
 
-from gateway.cli import acting
+from gateway.books.closing.restores import notice
+from gateway.cli import acting, times
 from gateway.cli.acting import As, Reason, recorded
 from gateway.cli.shell import REFUSED, AsJson, console, group, report, spelt_out
 from gateway.cli.viewing import FINANCE, PLAIN, showing
+from gateway.core.errors import Unavailable
 from gateway.core.money import format_money
 from gateway.core.settings import Settings
 from gateway.office import restores
@@ -20,7 +23,7 @@ from gateway.office.lost_items import LostItem
 from gateway.operators.operator import Role
 from gateway.storage.restores.losses import close_store
 from gateway.storage.restores.survey import survey
-from gateway.storage.stores import control_database, database_named
+from gateway.storage.stores import books_database, control_database, database_named
 
 app = group()
 commands = group("Stores that have gone back, and are closed until they are reopened.", under=app, name="restores")
@@ -33,6 +36,10 @@ _ROW = "  {:<30} {:<14} {:>18}  {:<12} {}"  # fixed widths, since rows are print
 @showing(commands, "status", PLAIN)
 async def status(settings: Settings, as_json: AsJson = False) -> None:
     """Compare every store with its witnesses. Exits with 1 if any is closed or does not answer."""
+    if settings.books and settings.control:  # a new timeline or a receipt closes the books too
+        with contextlib.suppress(Unavailable):
+            async with books_database(settings, bulk=True) as books:
+                await notice(books, settings, await times.now_ms(settings), at_the_bank=True)
     closed, silent = await restores.closed_stores(settings)
     lines = [f"{name}: {restores.describe_loss(each)}" for name, losses in closed.items() for each in losses]
     lines += [f"{name} does not answer." for name in silent]

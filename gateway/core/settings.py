@@ -121,7 +121,7 @@ class Bank(Section, frozen=True):
     name: Annotated[str, Meta(min_length=1, max_length=70)]  # the accounts' holder
     client_accounts: dict[str, AccountNumber]  # by currency. Merchants' money, and nothing else
     outbox: Place  # where instructions go
-    staging: str = ""  # a folder beside the outbox that the bank never reads, where files wait until they are committed
+    staging: str = ""  # a folder that the bank never reads, where files wait. Otherwise one is made beside the outbox
     inbox: Place | None = None  # watched for statements and status reports
     operating_account: AccountNumber | None = None  # where fees and tax are swept to
     bic: Annotated[str, Meta(pattern=r"^[A-Z]{6}[A-Z2-9][A-NP-Z0-9]([A-Z0-9]{3})?$")] | None = None

@@ -12,6 +12,7 @@ from gateway.books.corrections.checks import approvals_are_signed, corrections_a
 from gateway.books.ledger import checks as ledger
 from gateway.books.payouts import checks as payouts
 from gateway.books.projections.checks import projections_follow_the_ledger
+from gateway.books.recovery.checks import nothing_is_lost
 from gateway.books.replay.promotion import promotions_were_approved
 from gateway.books.settlement.checks import settlement_adds_up
 from gateway.collections.convergence import checks as convergence
@@ -85,11 +86,12 @@ def checks(stores: Stores) -> Iterator[Check]:
         yield Check("breaks", books.name, breaks_equal_their_account(books))
         yield Check("approvals", books.name, approvals_are_signed(books, keys))
         yield Check("corrections", books.name, corrections_are_approved(books, keys))
-        yield Check("posting rules", books.name, promotions_were_approved(books))
+        yield Check("posting rules", books.name, promotions_were_approved(books, keys))
         yield Check("bank statements", books.name, statements_are_accounted_for(books))
         yield Check("projections", books.name, projections_follow_the_ledger(books))
         yield Check("settlement", books.name, settlement_adds_up(books))
         yield Check("payouts", books.name, payouts.payouts_follow_the_ledger(books))
+        yield Check("receipts", books.name, nothing_is_lost(stores.settings, control, books))
         yield Check("payees", books.name, payouts.payees_were_approved(books, stores.settings))
     if collections := stores.collections:
         for name, check in segmentation.CHECKS.items():

@@ -9,7 +9,8 @@ from gateway.books.payouts import review
 from gateway.core.errors import Refusal, no_such
 from gateway.core.settings import Settings
 from gateway.events.movements import Payout
-from gateway.office.kinds import actions, kinds
+from gateway.office.actions import actions
+from gateway.office.kinds import kinds
 from gateway.operators import proposals, roster, trail
 from gateway.operators.operator import Operator, Role
 from gateway.operators.proposals import Effect, Proposal

@@ -39,7 +39,7 @@ class Notary:
     """Opens nothing until it is used. Checking needs only the public keys, and signing needs `keys` too."""
 
     def __init__(self, settings: Settings) -> None:
-        self._settings = settings
+        self.settings = settings
 
     @cached_property
     def public_keys(self) -> PublicKeys:
@@ -71,14 +71,14 @@ class Notary:
 
     def now_ms(self, stores_time_ms: int) -> int:
         """Live business time is real time, whatever has been written to the store's clock."""
-        return real_ms() if self._settings.mode == "live" else stores_time_ms
+        return real_ms() if self.settings.mode == "live" else stores_time_ms
 
     def take_founders_place(self, place: int) -> None:
         """Marks it in the HSM, so that emptying the table of operators does not open the founding again."""
         from gateway.keys import create_keys
 
         label = f"founder-{place}"
-        if isinstance(self._keys, Pkcs11) and not create_keys(self._keys, self._settings.mode, {label: "mac"}):
+        if isinstance(self._keys, Pkcs11) and not create_keys(self._keys, self.settings.mode, {label: "mac"}):
             raise Refusal(None, f"The HSM token has the mark {label}, so that operator has been made once already.")
 
     def publish(self) -> None:
@@ -86,7 +86,7 @@ class Notary:
 
     @property
     def _section(self) -> Approvals:
-        return required(self._settings.approvals, "approvals")
+        return required(self.settings.approvals, "approvals")
 
     @property
     def _label(self) -> str:
@@ -102,4 +102,4 @@ class Notary:
     def _keyring(self) -> "Keyring":
         from gateway.keys import open_keyring  # slow to import, and few commands sign
 
-        return open_keyring(self._keys, self._settings.mode)
+        return open_keyring(self._keys, self.settings.mode)

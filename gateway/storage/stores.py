@@ -17,6 +17,7 @@ _CONTROL = (
     "gateway.operators",
     "gateway.payments.resolution",
     "gateway.payments.routing",
+    "gateway.books.recovery",
 )
 _SHARD = (
     _RESTORES,

@@ -3,10 +3,13 @@
 import json
 import time
 from collections import Counter
+from pathlib import Path
 
 import pytest
 
 from gateway.sandbox.bank.accounts import RETURNING
+from tests.support.payouts import IBAN
+from tests.support.restores import Snapshot
 from tests.support.shop import Shop
 from tests.support.stack import Stack, get, wait_for
 from tests.webhooks.receiver import Receiver
@@ -140,3 +143,30 @@ def test_all_that_those_days_posted_replays_and_is_projected_as_a_rebuild_projec
     replayed = days.stack.cli_json("books", "replay")
     assert (replayed["differences"], replayed["transactions"] > 10) == (0, True)
     assert days.stack.cli_json("books", "projections", "compare")["differences"] == 0
+
+
+def test_books_put_back_from_a_snapshot_pay_nothing_twice_with_no_command_to_remember(days):
+    stack, outbox = days.stack, Path(days.stack.settings.bank.outbox.path)
+    days.approved("settlement-account", "set", days.shop.merchant["id"], "--holder", "A shop", "--iban", IBAN)
+    days.move_to(hour=3, days_later=1)
+    days.statement()
+    stack.cli("books", "close")
+    snapshot = Snapshot(stack, "books")
+    [payout] = [each for each in stack.cli_json("payouts", "run")["payouts"] if each["status"] == "pending"]
+
+    snapshot.put_back()
+    assert stack.cli("payouts", "run", check=False).returncode == 1
+    assert [each.stem for each in outbox.iterdir()] == [payout["file"]]
+    assert list(json.loads(stack.cli("restores", "status", "--json", check=False).stdout)["closed"]) == ["books"]
+    violations = json.loads(stack.cli("audit", "--json", check=False).stdout)["violations"]
+    assert ("instruction_lost", payout["id"]) in [(each["rule"], each["subject"]) for each in violations]
+    [item] = stack.cli_json("restores", "recover", "books")["items"]
+    assert (item["id"], item["amount"], item["outcome"]) == (payout["id"], 4_882, "recovered")
+
+    days.move_to(hour=3, days_later=4)
+    assert days.statement()["payouts"] == 1
+    days.approved("books", "resume")
+    stack.cli("books", "close")
+    assert (stack.cli_json("payouts", "run")["payouts"], list(outbox.iterdir())) == ([], [])
+    assert days.event("payout.paid", payout["id"])["amount"] == 4_882
+    assert stack.cli_json("audit")["violations"] == []

@@ -1,9 +1,10 @@
 import pytest
 from msgspec.structs import replace
 
+from gateway.books.payouts.staging import open_staging
 from gateway.books.transport import open_place
 from gateway.core.errors import Unavailable
-from gateway.core.settings import Folder, SettingsError
+from gateway.core.settings import Bank, Folder, SettingsError
 from tests.support.sftp import new_key, public, sftp_server
 
 
@@ -39,7 +40,7 @@ async def test_only_plain_visible_files_are_listed_and_each_comes_whole(place, r
 async def test_a_staged_file_reaches_the_outbox_only_by_one_rename_and_never_a_missing_outbox(place, root):
     for name in ("out", "staging"):
         (root / name).mkdir()
-    async with open_place(replace(place, path=f"{place.path}/out"), "../staging") as files:
+    async with open_staging(Bank("Us", {}, replace(place, path=f"{place.path}/out"), "../staging")) as files:
         await files.put_hidden("order.xml", b"pay")
         (root / "out").rmdir()  # so it was empty
         with pytest.raises(Unavailable, match="Cannot rename"):
@@ -50,6 +51,25 @@ async def test_a_staged_file_reaches_the_outbox_only_by_one_rename_and_never_a_m
         (root / "out/order.xml").unlink()
         await files.reveal("order.xml")
     assert list(root.glob("*/*")) == []
+
+
+async def test_by_default_nothing_is_in_the_outbox_until_the_rename(place, root):
+    (root / "out").mkdir()
+    for content in (b"first", b"second"):
+        async with open_staging(Bank("Us", {}, replace(place, path=f"{place.path}/out"))) as staging:
+            await staging.put_hidden("order.xml", content)
+            assert (list((root / "out").iterdir()), staging.is_in_outbox) == ([], False)
+            await staging.reveal("order.xml")
+        assert [each.read_bytes() for each in (root / "out").iterdir()] == [content]
+        (root / "out/order.xml").unlink()
+
+
+async def test_an_outbox_with_nothing_beside_it_gets_a_hidden_folder_of_its_own(sftp, root):
+    async with open_staging(Bank("Us", {}, sftp)) as staging:
+        await staging.put_hidden("order.xml", b"pay")
+        assert ([each for each in root.iterdir() if each.is_file()], staging.is_in_outbox) == ([], True)
+        await staging.reveal("order.xml")
+    assert [each.name for each in root.rglob("*") if each.is_file()] == ["order.xml"]
 
 
 async def test_a_server_is_trusted_only_with_one_of_the_named_host_keys(sftp):

@@ -359,7 +359,7 @@ async def test_the_consoles_own_login_can_write_no_projection_and_no_entry(own, 
         )
         assert {name for (name,) in writable} == {
             *("approvals", "log", "breaks", "parked", "rule_activations", "settlement_lines"),
-            *("payouts", "payout_holds", "payout_releases", "settlement_accounts"),
+            *("payouts", "payout_holds", "payout_releases", "settlement_accounts", "lost_runs"),
         }
         lent = "SELECT proname FROM pg_proc WHERE prosecdef AND prorettype <> 'trigger'::regtype"
         assert await connection.fetch(f"{lent} AND has_function_privilege(oid, 'EXECUTE')") == []

@@ -2,15 +2,19 @@
 
 import asyncio
 import contextlib
+import json
 import time
 from uuid import uuid4
 
 import asyncpg
+from cryptography.hazmat.primitives.asymmetric import ec
+from cryptography.hazmat.primitives.asymmetric.utils import decode_dss_signature
+from cryptography.hazmat.primitives.hashes import SHA256
 from msgspec.structs import replace
 
 from adapters.link import CardFacts
 from adapters.vocabulary import Outcome, Step
-from gateway.books.ledger import own_log
+from gateway.books.ledger import own_log, registry
 from gateway.books.ledger.poster import Poster
 from gateway.books.ledger.trial_balance import trial_balance
 from gateway.books.service import DUTIES, HOOKS
@@ -21,6 +25,7 @@ from gateway.events.approvals import Approval
 from gateway.events.log import TolerantLog
 from gateway.events.objects import Basis, Candidate, FeeTerms, Intent, Operation, Routing, State, Status
 from gateway.events.records import PaymentRecord, Signal, Source
+from gateway.operators.signatures import approval_statement, fingerprint, written
 from gateway.storage.database import Database
 from gateway.storage.restores.losses import close_store, open_losses, reopen_store
 from gateway.storage.stores import books_schema, shard_schema
@@ -128,6 +133,18 @@ class Ledger:
 
     async def reopen(self):
         await reopen(self.shard, self.clock.now_ms())
+
+    async def promote(self, rulebook):
+        """Puts rules in force under a true signature, with no replay first. The poster knows the key from now on."""
+        key, content = ec.generate_private_key(ec.SECP256R1()), json.dumps({"version": rulebook.version})
+        self.keys[fingerprint(key.public_key())] = key.public_key()
+        approval = Approval(f"prop_{len(self.keys)}", registry.PROMOTION, content, "", "one", "two", 0, 1)
+        r, s = decode_dss_signature(key.sign(approval_statement(approval), ec.ECDSA(SHA256())))
+        approval = replace(approval, signature=written(key.public_key(), r.to_bytes(32) + s.to_bytes(32)))
+        await registry.register(self.books, rulebook)
+        sql = "INSERT INTO approvals VALUES ($1, $2, $3, true, '', 0)"
+        await self.books.fetch(sql, approval.proposal, approval.kind, approval)
+        await registry.activate(self.books, rulebook.version, approval.proposal)
 
     async def append_own(self, *records):
         async with self.books.connection() as connection:

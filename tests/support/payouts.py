@@ -46,19 +46,22 @@ def transfers_in(body):
 
 
 def collect(outbox):
-    """As a bank does: takes each file that is not hidden, and removes it."""
+    """As the greediest bank does: takes every file, hidden or not and in any folder, and removes it."""
     found = []
-    for path in sorted(outbox.glob("[!.]*")):
-        found += transfers_in(path.read_bytes())
+    for path in sorted(each for each in outbox.rglob("*") if each.is_file()):
+        found += transfers_in(body) if (body := path.read_bytes()) else []
         path.unlink()
     return found
 
 
 class Office:
     def __init__(self, ledger, control, settings, outbox):
-        self.ledger, self.control, self.settings, self.outbox = ledger, control, settings, outbox
+        self.ledger, self.control, self.outbox = ledger, control, outbox
         self.books, self.clock = ledger.books, ledger.clock
-        self.desk = Desk(control, ledger.books, Notary(settings))
+        self.use(settings)
+
+    def use(self, settings):
+        self.settings, self.desk = settings, Desk(self.control, self.books, Notary(settings))
 
     async def merchant(self, name="A shop", **terms):
         merchant = (await create_merchant(self.control, self.settings, name)).id

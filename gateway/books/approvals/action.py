@@ -28,3 +28,4 @@ class Action(Struct, Generic[Content], frozen=True):
     check: Callable[[Connection, Content], Awaitable[None]]
     carry_out: Callable[[Connection, Content, Approval, int], Awaitable[str]]
     role: Role = Role.FINANCE
+    outlives_restore: bool = True  # it is carried out again if the books lose it

@@ -14,6 +14,8 @@ import msgspec
 from msgspec import Struct
 
 from gateway.books.approvals.action import Action, Content
+from gateway.books.recovery.copies import Copies
+from gateway.books.recovery.receipts import Decided
 from gateway.core.errors import Refusal, Unavailable
 from gateway.core.logs import log
 from gateway.core.settings import Settings
@@ -41,6 +43,7 @@ class Desk:
         self.control = control
         self.books = books
         self._notary = notary
+        self._copies = Copies(notary.settings, control, books)
         self._stuck: set[str] = set()
 
     async def propose(self, proposer: Operator, action: Action[Content], content: Content, reason: str) -> Proposal:
@@ -76,6 +79,22 @@ class Desk:
         self._stuck = left
         return len(left)
 
+    async def redo(self, approval: Approval, action: Action[Any]) -> None:
+        """For a verified approval that a restore has lost, as of its own time. A Refusal leaves nothing of it."""
+        async with self.books.transaction() as connection:
+            await _take_turn(connection)
+            if await outcome_of(connection, approval.proposal):
+                return
+            if not (outcome := await _settle(connection, action, approval, approval.approved_ms)).done:
+                raise Refusal(None, outcome.message)
+
+    async def void(self, approval: Approval, why: str) -> None:
+        """For one that a restore has lost, and that must stay without effect."""
+        async with self.books.transaction() as connection:
+            await _take_turn(connection)
+            if await outcome_of(connection, approval.proposal) is None:
+                await record_void(connection, approval, why, approval.approved_ms)
+
     async def _check(self, action: Action[Content], content: Content) -> None:
         async with self.books.transaction() as connection:
             await _take_turn(connection)
@@ -90,6 +109,7 @@ class Desk:
         async with self.books.transaction() as connection:
             await _take_turn(connection)
             outcome = await outcome_of(connection, proposal.id) or await _settle(connection, action, approval, now_ms)
+        await self._copies.keep(Decided(proposal.id, approval, outcome.done))
         await proposals.note_effect(self.control, proposal.id)
         return outcome
 
@@ -108,6 +128,10 @@ def kind_of(action: Action[Any], notary: Notary) -> Kind:
 async def outcome_of(books: Database | Connection, proposal_id: str) -> Outcome | None:
     rows = await books.fetch("SELECT done, why_void FROM approvals WHERE proposal = $1", proposal_id)
     return Outcome(rows[0]["done"], rows[0]["why_void"] or "It has been carried out.") if rows else None
+
+
+async def record_void(connection: Connection, approval: Approval, why: str, now_ms: int) -> None:
+    await connection.execute(_RECORD, approval.proposal, approval.kind, approval, False, why, now_ms)
 
 
 def _describe(action: Action[Any], proposal: Proposal) -> str:
@@ -130,5 +154,5 @@ async def _settle(connection: Connection, action: Action[Any], approval: Approva
     except (Refusal, asyncpg.IntegrityConstraintViolationError) as refusal:
         why = str(refusal.args[0])
     await connection.execute("ROLLBACK TO effect")
-    await connection.execute(_RECORD, approval.proposal, approval.kind, approval, False, why, now_ms)
+    await record_void(connection, approval, why, now_ms)
     return Outcome(False, why)

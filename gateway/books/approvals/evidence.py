@@ -11,16 +11,26 @@ from gateway.storage.schema import Connection
 
 def signed_content(stored: bytes, action: Action[Content], keys: PublicKeys) -> tuple[str, Content] | None:
     """The proposal's id and content, if this is a true approval of that action."""
+    return signed_as(stored, action.name, action.shape, keys)
+
+
+def signed_as(stored: bytes, kind: str, shape: type[Content], keys: PublicKeys) -> tuple[str, Content] | None:
     try:
         approval = msgspec.json.decode(stored, type=Approval)
-        if approval.kind != action.name or verify(approval, keys, approval.approved_ms):
+        if approval.kind != kind or verify(approval, keys, approval.approved_ms):
             return None
-        return approval.proposal, msgspec.json.decode(approval.content, type=action.shape)
+        return approval.proposal, msgspec.json.decode(approval.content, type=shape)
     except msgspec.DecodeError:
         return None
 
 
 async def carried_out(books: Database | Connection, action: Action[Content], keys: PublicKeys) -> list[Content]:
     """In no order, and without those that cannot be verified, which `audit` reports."""
-    rows = await books.fetch("SELECT evidence FROM approvals WHERE done AND kind = $1", action.name)
-    return [signed[1] for (stored,) in rows if (signed := signed_content(stored, action, keys))]
+    return await signed_contents(books, action.name, action.shape, keys)
+
+
+async def signed_contents(
+    books: Database | Connection, kind: str, shape: type[Content], keys: PublicKeys
+) -> list[Content]:
+    rows = await books.fetch("SELECT evidence FROM approvals WHERE done AND kind = $1", kind)
+    return [signed[1] for (stored,) in rows if (signed := signed_as(stored, kind, shape, keys))]

@@ -16,7 +16,6 @@ from gateway.books.payouts import news
 from gateway.books.payouts.lifecycle import News, Paid, Returned
 from gateway.books.settlement.batches import BankLine, hold_deposits, record_deposit
 from gateway.core.money import format_money
-from gateway.core.settings import Bank
 from gateway.events.movements import MovementRecord, Subject
 from gateway.storage.schema import Connection
 
@@ -28,7 +27,7 @@ _CHARGE_CODES = {"CHRG", "FEES", "COMM", "COME", "COMT", "INTR", "NCHG", "FCHG",
 _COLUMNS = ("id", "statement", "place", "currency", "amount", "meaning", "about", "seq", "body")
 # The row's lock decides a race with a resolution, or with a provider's file that explains the same line.
 _UNEXPLAINED = """
-SELECT line.id, line.currency, body, seq FROM breaks JOIN bank_lines line USING (id)
+SELECT line.id, line.currency, body, seq, statement, place FROM breaks JOIN bank_lines line USING (id)
 WHERE state = 'open' AND meaning = 'break' ORDER BY number FOR UPDATE OF breaks
 """
 
@@ -55,15 +54,21 @@ def payout_news(line: Line, currency: str) -> News:
 
 
 async def post_lines(
-    connection: Connection, bank: Bank, statement: int, currency: str, found: Sequence[Found], now_ms: int
+    connection: Connection,
+    charge_codes: Sequence[str],
+    statement: int,
+    currency: str,
+    found: Sequence[Found],
+    now_ms: int,
+    parts_of: str = "",
 ) -> Counter[str]:
     """Counts them by meaning."""
     corrections = await awaited.unseen(connection, currency)
     found = [
         part for each in found if each.line.amount for part in await _unbatched(connection, each, currency, corrections)
     ]
-    ids = [f"bank_{statement}_{number}" for number in range(1, len(found) + 1)]
-    charges = {index for index, each in enumerate(found) if is_charge(each.line, bank.charge_codes)}
+    ids = [f"{parts_of or f'bank_{statement}'}_{number}" for number in range(1, len(found) + 1)]
+    charges = {index for index, each in enumerate(found) if is_charge(each.line, charge_codes)}
     named = [index for index, each in enumerate(found) if each.line.end_to_end and index not in charges]
     heard = await news.hear(connection, [payout_news(found[index].line, currency) for index in named], now_ms)
     payouts = {index for index, recognised in zip(named, heard, strict=True) if recognised}
@@ -100,7 +105,7 @@ async def match_late_corrections(connection: Connection, now_ms: int) -> int:
     if not (corrections := await awaited.unseen(connection)):
         return 0
     matched = 0
-    rows = await _unexplained(connection)
+    rows = await hold_unexplained(connection)
     for loosely in (False, True):
         for row in list(rows):
             line = msgspec.json.decode(row["body"], type=Line)
@@ -112,23 +117,41 @@ async def match_late_corrections(connection: Connection, now_ms: int) -> int:
     return matched
 
 
+async def match_late_instructions(connection: Connection, now_ms: int) -> None:
+    """For lines that the bank showed before the books knew of their instruction, as after a restore."""
+    for row in await hold_unexplained(connection):
+        line, currency = msgspec.json.decode(row["body"], type=Line), row["currency"]
+        if line.group and not line.end_to_end:
+            whole = Found(line, row["place"], row["id"])
+            if await _unbatched(connection, whole, currency, await awaited.unseen(connection, currency)) != [whole]:
+                await _undo_break(connection, row["id"], currency, line.amount, "withdrawn", "", now_ms)
+                await post_lines(connection, (), row["statement"], currency, [whole], now_ms, parts_of=row["id"])
+    rows = await hold_unexplained(connection)
+    named = [(row, line) for row in rows if (line := msgspec.json.decode(row["body"], type=Line)).end_to_end]
+    heard = await news.hear(connection, [payout_news(line, row["currency"]) for row, line in named], now_ms)
+    for (row, line), recognised in zip(named, heard, strict=True):
+        if recognised:
+            meaning, key = "payout" if line.amount < 0 else "return", line.end_to_end.upper()
+            await _undo_break(connection, row["id"], row["currency"], line.amount, meaning, key, now_ms)
+
+
 async def withdraw_lines(connection: Connection, statement: int, place: int, now_ms: int) -> list[Line]:
     """Of an entry that the bank takes back. An open break goes with its line. Returns lines that undo the others."""
-    still_open = {row["id"] for row in await _unexplained(connection)}
+    still_open = {row["id"] for row in await hold_unexplained(connection)}
     sql = "SELECT id, currency, meaning, body FROM bank_lines WHERE statement = $1 AND place = $2"
     undoing = []
     for line_id, currency, meaning, body in await connection.fetch(sql, statement, place):
         line = msgspec.json.decode(body, type=Line)
         if line_id in still_open:
             await _undo_break(connection, line_id, currency, line.amount, "withdrawn", "", now_ms)
-        else:
+        elif meaning != "withdrawn":  # otherwise its parts have taken its place
             undoing.append(
                 Line(-line.amount, text=words_of(line), code=line.code if meaning == "charge" else WITHDRAWN)
             )
     return undoing
 
 
-async def _unexplained(connection: Connection) -> list[asyncpg.Record]:
+async def hold_unexplained(connection: Connection) -> list[asyncpg.Record]:
     await hold_deposits(connection)
     return await connection.fetch(_UNEXPLAINED)
 

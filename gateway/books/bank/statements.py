@@ -55,6 +55,7 @@ class Intake:
     async def take_waiting(self, to_report: set[bytes] | None = None) -> None:
         """Those that now follow on, or that an opening balance now explains."""
         await lines.match_late_corrections(self._connection, self._now_ms)
+        await lines.match_late_instructions(self._connection, self._now_ms)
         left = await store.waiting(self._connection)
         gaps: list[tuple[str, Statement, str]] = []
         while left:
@@ -109,7 +110,7 @@ class Intake:
         number = await store.add(connection, file, statement, verdict, self._now_ms)
         if any(each.line.amount for each in found):
             self.counts += await lines.post_lines(
-                connection, self._bank, number, statement.currency, found, self._now_ms
+                connection, self._bank.charge_codes, number, statement.currency, found, self._now_ms
             )
         note = ""
         if history.head and chain.skipped(statement, history.head):

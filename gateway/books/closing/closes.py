@@ -10,6 +10,7 @@ from gateway.books.bank import store
 from gateway.books.bank.statements import Intake
 from gateway.books.closing.position import Proof
 from gateway.books.closing.proving import proof
+from gateway.books.closing.restores import require_sources_open
 from gateway.books.ledger.periods import close_periods
 from gateway.books.ledger.trial_balance import Balance, presented_balances
 from gateway.books.settlement.release import release_due
@@ -36,6 +37,7 @@ async def close(
 ) -> Close:
     """It can be run any number of times, and proves afresh each time. `books` is opened bulk."""
     bank = required(settings.bank, "bank")
+    await require_sources_open(settings)
     through = await close_periods(books, logs, now_ms)
     async with store.turn(books) as connection:
         await (intake := Intake(connection, bank, now_ms)).take_waiting()

@@ -13,6 +13,7 @@ from gateway.books.closing.timetable import Standing, due
 from gateway.books.ledger.posting import day_of
 from gateway.books.ledger.sources import open_whole
 from gateway.books.payouts.run import Unproved, run_payouts
+from gateway.books.recovery.copies import Copies, share_with_the_bank
 from gateway.core.clock import DAY_MS, Clock
 from gateway.core.errors import Refusal, Unavailable
 from gateway.core.logs import log
@@ -21,10 +22,11 @@ from gateway.core.runner import Role
 from gateway.core.settings import Settings, SettingsError
 from gateway.events.log import Log
 from gateway.storage.database import Database
+from gateway.storage.stores import control_database
 
 LOOK_EVERY_S = 2
 AFTER_FAULT_S = 15  # a close or a run that fails is costly to try again
-RESTORES_EVERY_S = 15  # only for the alarm, since each proof looks for itself
+RESTORES_EVERY_S = 15  # for the alarm and this host's receipts. Each proof looks for itself
 
 PROVED = Gauge("tillgate_books_proved", "0 while the latest close is not proved")
 CLOSED = Gauge("tillgate_books_closed_until_seconds", "The end of the last day that a close has ended, as a Unix time")
@@ -43,6 +45,7 @@ FROM (SELECT) AS one LEFT JOIN (SELECT number, taken_ms FROM bank_statements ORD
 class Timetable:
     def __init__(self, settings: Settings, books: Database, logs: Sequence[Log], clock: Clock) -> None:
         self._settings, self._books, self._logs, self._clock = settings, books, logs, clock
+        self._at_the_bank: set[str] = set()  # changes of account
 
     async def keep(self) -> None:
         """Does all that is due, unless another scheduler is doing it."""
@@ -55,6 +58,12 @@ class Timetable:
 
     async def watch_for_restore(self) -> None:
         RESTORED.set(await restores.holds_payouts(self._books, self._settings, self._clock.now_ms()))
+        async with control_database(self._settings, bulk=True) as control:
+            copies = Copies(self._settings, control, self._books)
+            await restores.compare_receipts(self._books, copies, self._clock.now_ms())
+            if (changes := await copies.account_changes()) != self._at_the_bank:
+                await share_with_the_bank(self._settings, control, self._books)
+                self._at_the_bank = changes
 
     async def _due(self) -> str | None:
         now_ms = self._clock.now_ms()

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from gateway.books.bank import awaited, store
-from gateway.books.closing import restores
+from gateway.books.closing import restores, resumption
 from gateway.books.closing.position import Position, Proof, judge
 from gateway.books.ledger.periods import pass_barrier
 from gateway.books.ledger.posting import day_of
@@ -20,7 +20,8 @@ from gateway.storage.schema import Connection
 async def proof(books: Database, logs: Sequence[Log], settings: Settings, now_ms: int) -> Proof:
     """Whether the books are proved now, once the poster has caught up. `books` is opened bulk."""
     bank = required(settings.bank, "bank")
-    await restores.notice(books, now_ms)
+    if closed_stores := await restores.notice(books, settings, now_ms):
+        return Proof(False, None, [restores.why_sources_hold(closed_stores)], [])
     await pass_barrier(books, logs)  # the long wait, if there is one, holds up no import
     # No statement is taken meanwhile, so the ledger that is read holds every line of those that are compared with it.
     async with store.turn(books):
@@ -31,7 +32,7 @@ async def proof(books: Database, logs: Sequence[Log], settings: Settings, now_ms
             positions = await _positions(connection, bank)
             found = judge(positions, bank.client_accounts, closed, day_of(now_ms), await store.last_taken(connection))
             if restore := await restores.open_restore(connection, settings):
-                why = await restores.why_held(connection, restore, [*bank.client_accounts])
+                why = await resumption.why_held(connection, restore, [*bank.client_accounts])
                 return replace(found, proved=False, reasons=[why, *found.reasons])
             return found
 

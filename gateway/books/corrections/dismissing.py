@@ -16,6 +16,7 @@ from gateway.books.ledger.checkpoints import told_again
 from gateway.books.ledger.drafting import Basis, Draft, Refused, decide, draft
 from gateway.books.ledger.facts import Fact
 from gateway.books.ledger.rulebook import default_rulebook
+from gateway.books.settlement.accepting import falsely_accepted
 from gateway.core.errors import Refusal
 from gateway.core.logs import scrub
 from gateway.core.settings import Settings
@@ -103,7 +104,7 @@ def _facts(position: int, body: bytes, subject: str) -> list[Fact]:
 
 async def _could_post(connection: Connection, keys: PublicKeys, position: int, body: bytes, subject: str) -> bool:
     drafted = _draft(position, body, subject, keys)
-    if not isinstance(drafted, Draft):
+    if not isinstance(drafted, Draft) or await falsely_accepted(connection, [subject], keys):
         return False
     if isinstance(drafted.entry.record, CorrectionRecord):
         return bool(await connection.fetchval("SELECT done FROM approvals WHERE proposal = $1", subject))

@@ -4,11 +4,20 @@ from typing import Literal
 
 from msgspec import Struct
 
+from gateway.books.approvals.evidence import signed_as
 from gateway.books.ledger.rulebook import Rulebook, parse_rulebook, require_complete
 from gateway.core.errors import Refusal
+from gateway.core.logs import log
+from gateway.operators.signatures import PublicKeys
 from gateway.storage.database import Database
 from gateway.storage.schema import Connection
 
+PROMOTION = "rules.promote"  # the kind of proposal
+
+_ACTIVATIONS = """
+SELECT number, version, activation.proposal, evidence FROM rule_activations AS activation
+LEFT JOIN approvals ON approvals.proposal = activation.proposal AND done ORDER BY number DESC
+"""
 _VERSIONS = """
 SELECT version, (extract(epoch FROM stored_at) * 1000)::bigint, CASE
     WHEN number IS NULL THEN 'unused' WHEN number = max(number) OVER () THEN 'in force' ELSE 'replaced' END, proposal
@@ -23,6 +32,16 @@ class Version(Struct, frozen=True):
     stored_ms: int
     state: Literal["unused", "in force", "replaced"]
     proposal: str | None  # that last put it in force
+
+
+class Activation(Struct, frozen=True):
+    number: int
+    version: str
+    is_approved: bool
+
+
+class _Promoted(Struct, frozen=True):
+    version: str
 
 
 class Rulebooks:
@@ -66,6 +85,23 @@ async def version_in_force(books: Database | Connection) -> str | None:
     """None until the first poster has started."""
     rows = await books.fetch("SELECT version FROM rule_activations ORDER BY number DESC LIMIT 1")
     return rows[0][0] if rows else None
+
+
+async def activations(books: Database | Connection, keys: PublicKeys) -> list[Activation]:
+    """Latest first. The books' password can add a row, so each but the original needs two operators' signature."""
+    found = []
+    for number, version, proposal, evidence in await books.fetch(_ACTIVATIONS):
+        signed = evidence and signed_as(evidence, PROMOTION, _Promoted, keys)
+        found.append(Activation(number, version, number == 1 or signed == (proposal, _Promoted(version))))
+    return found
+
+
+async def approved_version(books: Database | Connection, keys: PublicKeys) -> str:
+    """The one that the poster uses."""
+    found = await activations(books, keys)
+    if not found[0].is_approved:
+        log.error("posting rules not used, because their approval is no good", version=found[0].version)
+    return next(each.version for each in found if each.is_approved)
 
 
 async def activate(books: Database | Connection, version: str, proposal: str | None) -> None:

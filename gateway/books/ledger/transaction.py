@@ -6,6 +6,7 @@ import msgspec
 from msgspec import Struct
 
 from gateway.books.ledger.facts import Fact
+from gateway.operators.signatures import PublicKeys
 
 
 class Line(Struct, frozen=True, gc=False):
@@ -29,6 +30,7 @@ class Batch(Struct, frozen=True):
 
     first: int
     transactions: list[Transaction]
+    keys: PublicKeys = {}  # for a hook that verifies an approval
 
     @property
     def last(self) -> int:

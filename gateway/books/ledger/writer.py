@@ -31,7 +31,7 @@ Duty = Callable[[Connection], Awaitable[Sequence[AnyRecord]]]
 
 _RECORD_FAULTS = (asyncpg.IntegrityConstraintViolationError, asyncpg.DataError, asyncpg.ProgramLimitExceededError)
 _STANDING = """
-SELECT (SELECT version FROM rule_activations ORDER BY number DESC LIMIT 1), (SELECT max(through) FROM closings),
+SELECT (SELECT max(number) FROM rule_activations), (SELECT max(through) FROM closings),
        (SELECT coalesce(max(run), 0) FROM journal), (SELECT coalesce(max(number), 0) FROM transactions),
        EXISTS (SELECT FROM parked WHERE waits)
 """
@@ -55,7 +55,8 @@ class Writer:
         self._term = term
         self._clock = clock
         self._hooks = hooks
-        self._basis = Basis(default_rulebook(), None, keys or {})
+        self._basis = Basis(default_rulebook(), None, {} if keys is None else keys)
+        self._rules = 0, ""  # the last activation that was seen, and the approved version as of then
         self._opened: set[date] = set()
 
     def page(self, log_name: str, entries: Sequence[Entry | Unreadable], parked_as: int | None = None) -> Page:
@@ -124,7 +125,10 @@ class Writer:
 
     async def _post(self, page: Page, under_way: Callable[[], object] = lambda: None) -> tuple[Batch, list[Refused]]:
         connection = self._connection
-        [(version, closed_through, last_run, number, any_parked)] = await connection.fetch(_STANDING)
+        [(activation, closed_through, last_run, number, any_parked)] = await connection.fetch(_STANDING)
+        if activation != self._rules[0]:
+            self._rules = activation, await registry.approved_version(connection, self._basis.keys)
+        version = self._rules[1]
         if (version, closed_through) != (self._basis.rulebook.version, self._basis.closed_through):
             self._basis = Basis(await registry.load(connection, version), closed_through, self._basis.keys)
         if page.basis is not self._basis:
@@ -135,7 +139,7 @@ class Writer:
         if (posted := await self._already_posted(page)) or held:
             accepted, refused = decide(page.drafts, posted, held)
             runs = packed_runs(accepted)
-        batch = Batch(number + 1, [])
+        batch = Batch(number + 1, [], self._basis.keys)
         for run, each in enumerate(runs, last_run + 1):
             await self.open_period(each.period)
             before, now_ms = batch.last, self._clock.now_ms()

@@ -32,12 +32,18 @@ _QUERIES = (
     ),
     (
         "payout_lines_differ",
+        # One that a restore lost is put back whatever the balance then is, and the next takes up the difference.
         """SELECT payout FROM (
-               SELECT *, lag(number, 1, 0::bigint) OVER (PARTITION BY merchant, currency ORDER BY number) AS cycle
-               FROM merchant_payout_marks
-           ) AS marks LEFT JOIN (
-               SELECT merchant, currency, cycle, sum(net) FROM merchant_lines GROUP BY 1, 2, 3
-           ) AS lines USING (merchant, currency, cycle) WHERE sum IS DISTINCT FROM 0""",
+               SELECT payout, sum, sum(sum) OVER (PARTITION BY merchant, currency ORDER BY number) AS left_over FROM (
+                   SELECT *, lag(number, 1, 0::bigint) OVER (PARTITION BY merchant, currency ORDER BY number) AS cycle
+                   FROM merchant_payout_marks
+               ) AS marks LEFT JOIN (
+                   SELECT merchant, currency, cycle, sum(net) FROM merchant_lines GROUP BY 1, 2, 3
+               ) AS lines USING (merchant, currency, cycle)
+           ) AS cycles
+           WHERE (sum IS NULL OR sum <> 0 AND left_over <> 0) AND payout NOT IN (
+               SELECT subject FROM instructions JOIN recovered_files USING (file) JOIN payouts USING (key) WHERE run = 0
+           )""",
         "its balance transactions do not sum to its amount",
     ),
     (

@@ -15,7 +15,7 @@ from gateway.storage.schema import Connection
 ORDERS_PER_TURN = 4_000  # about a second, for which other postings wait
 LAPSE_S = 30  # a run that has not been heard from for this long is dead, and its proof may be stale
 
-SkipCause = Literal["parked_record", "no_account", "untrusted_account", "unexplained_debit", "cash"]
+SkipCause = Literal["parked_record", "no_account", "untrusted_account", "unexplained_debit", "restore", "cash"]
 
 _RUN = """
 SELECT number, allowance, offset_ms + (extract(epoch FROM clock_timestamp()) * 1000)::bigint FROM payout_runs

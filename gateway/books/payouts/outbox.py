@@ -1,9 +1,9 @@
 """Hands each instruction to the bank exactly once, though the bank may collect and remove a file at any moment.
 
-A file is stored, and copied to the bank under a hidden name. Then one transaction commits to it, taking each
-instruction's unique key. Only then is the copy renamed, and a rename can succeed only once. So after a crash, a file
-that was not committed is thrown away, and one that was is renamed if its hidden copy is still there. No file is ever
-copied twice, and no stored bytes are ever read back and sent.
+A file is stored, and copied to the staging folder. Then one transaction commits to it, taking each instruction's unique
+key, and it is recorded outside the books. Only then is the copy renamed into the outbox, and a rename can succeed only
+once. So after a crash, a file that was not committed is thrown away, and one that was is renamed if its copy is still
+there. No file is ever copied twice, and no stored bytes are ever read back and sent.
 """
 
 import base64
@@ -12,11 +12,13 @@ from collections.abc import Awaitable, Callable, Sequence
 
 import asyncpg
 
+from gateway.books.bank import awaited
+from gateway.books.breaks import NewBreak, open_breaks
 from gateway.books.ledger.posting import day_of
-from gateway.books.payouts import pain001, store
+from gateway.books.payouts import pain001, review, store
 from gateway.books.payouts.bank_account import own_account
 from gateway.books.payouts.pain001 import Transfer
-from gateway.books.transport import Files
+from gateway.books.payouts.staging import Staging
 from gateway.core.settings import Bank
 from gateway.storage.database import Database
 from gateway.storage.schema import Connection
@@ -25,9 +27,29 @@ MAX_TRANSFERS = 5_000  # in a file: about 3 MB, and within what banks take
 
 # Called in the committing transaction. False means that the file is no longer wanted.
 Confirm = Callable[[Connection], Awaitable[bool]]
+# Called with a committed file's id. It raises if the file must not leave yet, and is False if it must never.
+Record = Callable[[str], Awaitable[bool]]
 
+_STORE = "INSERT INTO instruction_files (id, made_ms, currency, body, in_outbox) VALUES ($1, $2, $3, $4, $5)"
+_UNFINISHED = "SELECT id, state FROM instruction_files WHERE state <> 'sent'"
 _COMMIT = "UPDATE instruction_files SET state = 'committed' WHERE id = $1 AND state = 'stored' RETURNING true"
-_TAKE_KEYS = "INSERT INTO instructions (file, key, subject) SELECT $1, * FROM unnest($2::text[], $3::text[])"
+_SENT = "UPDATE instruction_files SET state = 'sent' WHERE id = $1"
+_HOLD_STORED = """
+SELECT made_ms, currency, body, coalesce(in_outbox, $2) FROM instruction_files WHERE id = $1 AND state = 'stored'
+FOR UPDATE
+"""
+_ON_A_STATEMENT = """
+SELECT true FROM breaks JOIN bank_lines line USING (id)
+WHERE state = 'open' AND (upper(body ->> 'end_to_end') = ANY($2::text[]) OR body ->> 'group' = $1)
+"""
+_UNSENT_PAYOUTS = """
+SELECT key, id FROM payouts
+WHERE key = ANY($1::text[]) AND status = 'pending' AND NOT EXISTS (SELECT FROM instructions WHERE key = payouts.key)
+"""
+_COLLECTED = (
+    "This file was unfinished, and the bank may have collected it, so it counts as sent. If no statement shows it and "
+    "the bank does not have it, use `tillgate payouts recall`."
+)
 
 
 def file_name(file_id: str) -> str:
@@ -35,32 +57,38 @@ def file_name(file_id: str) -> str:
 
 
 async def has_unfinished(books: Database) -> bool:
-    return bool(await books.value("SELECT true FROM instruction_files WHERE state <> 'sent' LIMIT 1"))
+    return bool(await books.fetch(_UNFINISHED))
 
 
 class Outbox:
-    def __init__(self, books: Database, bank: Bank, files: Files) -> None:
+    def __init__(self, books: Database, bank: Bank, staging: Staging, record: Record) -> None:
         self._books = books
         self._bank = bank
-        self._files = files
+        self._staging = staging
+        self._record = record
 
     async def finish(self) -> None:
         """Clears up after an earlier sender."""
-        for file_id, state in await self._books.fetch("SELECT id, state FROM instruction_files WHERE state <> 'sent'"):
+        strays = await self._staging.hidden_names()
+        for file_id, state in await self._books.fetch(_UNFINISHED):
             await (self._reveal if state == "committed" else self._abandon)(file_id)
+            strays.discard(file_name(file_id))
+        for name in strays:
+            await self._staging.discard_hidden(name)
 
     async def send(self, transfers: Sequence[Transfer], now_ms: int, confirm: Confirm) -> str | None:
         """Gives the file's id, or None if nothing was sent. The transfers are in one currency."""
-        bank, currency = self._bank, transfers[0].currency
+        bank, staging, currency = self._bank, self._staging, transfers[0].currency
         file_id = f"TG{day_of(now_ms):%Y%m%d}-{base64.b32encode(os.urandom(10)).decode()}"
         debtor = own_account(bank.name, bank.client_accounts[currency], bank.bic)
         body = pain001.render(bank.instruction_format, file_id, now_ms, debtor, transfers)
-        sql = "INSERT INTO instruction_files (id, made_ms, currency, body) VALUES ($1, $2, $3, $4)"
-        await self._books.fetch(sql, file_id, now_ms, currency, body)
-        await self._files.put_hidden(file_name(file_id), body)
+        if staging.is_in_outbox:  # so that a stored file which is not there must have been taken
+            await staging.put_hidden(file_name(file_id), b"")
+        await self._books.fetch(_STORE, file_id, now_ms, currency, body, staging.is_in_outbox)
+        await staging.put_hidden(file_name(file_id), body)
         if not await self._commit(file_id, transfers, confirm):
-            await self._books.fetch("DELETE FROM instruction_files WHERE id = $1 AND state = 'stored'", file_id)
-            await self._files.discard_hidden(file_name(file_id))
+            if not await self._abandon(file_id):
+                await staging.discard_hidden(file_name(file_id))
             return None
         await self._reveal(file_id)
         return file_id
@@ -70,9 +98,8 @@ class Outbox:
             await connection.execute("BEGIN")
             await store.take_turn(connection)
             try:
-                keys, subjects = [each.key for each in transfers], [each.subject for each in transfers]
                 if is_wanted := bool(await connection.fetchval(_COMMIT, file_id)):
-                    await connection.execute(_TAKE_KEYS, file_id, keys, subjects)
+                    await store.take_keys(connection, file_id, {each.key: each.subject for each in transfers})
                     is_wanted = await confirm(connection)
             except asyncpg.UniqueViolationError:  # another sender has sent one of them
                 is_wanted = False
@@ -80,11 +107,35 @@ class Outbox:
         return is_wanted
 
     async def _reveal(self, file_id: str) -> None:
-        await self._files.reveal(file_name(file_id))
-        await self._books.fetch("UPDATE instruction_files SET state = 'sent' WHERE id = $1", file_id)
+        if await self._record(file_id):
+            await self._staging.reveal(file_name(file_id))
+        await self._books.fetch(_SENT, file_id)
 
-    async def _abandon(self, file_id: str) -> None:
-        # The row goes first. Were its sender still alive, it must not commit to a copy that has been removed.
-        sql = "DELETE FROM instruction_files WHERE id = $1 AND state = 'stored' RETURNING true"
-        if await self._books.value(sql, file_id):
-            await self._files.discard_hidden(file_name(file_id))
+    async def _abandon(self, file_id: str) -> bool:
+        """False if it is not a stored file. Its row is held, since its sender must not commit to a removed copy."""
+        async with self._books.transaction() as connection:
+            await store.take_turn(connection)
+            # A row that does not say where its copy was put is from 0.1.0, whose default was the outbox.
+            was_in_outbox = not self._bank.staging or self._staging.is_in_outbox
+            if not (row := await connection.fetchrow(_HOLD_STORED, file_id, was_in_outbox)):
+                return False
+            made_ms, currency, body, in_outbox = row
+            was_there = await self._staging.discard_hidden(file_name(file_id))
+            keys = pain001.keys_in(body) if in_outbox else []
+            is_collected = keys and (not was_there or await connection.fetchval(_ON_A_STATEMENT, file_id, keys))
+            if not (unsent := await _unsent(connection, keys) if is_collected else {}):
+                await connection.execute("DELETE FROM instruction_files WHERE id = $1", file_id)
+                return True
+            await connection.execute(_COMMIT, file_id)
+            await store.take_keys(connection, file_id, unsent)
+            await review.lift_holds(connection, [*unsent.values()], made_ms)
+            doubt = NewBreak(f"collected_{file_id}", "bank", "", currency, 0, _COLLECTED, file_name(file_id))
+            await open_breaks(connection, [doubt], made_ms)
+        await self._reveal(file_id)  # there is nothing to rename, but it is recorded as any other
+        return True
+
+
+async def _unsent(connection: Connection, keys: Sequence[str]) -> dict[str, str]:
+    """The payouts and sweeps, by key."""
+    sweeps = {each.key: each.id for each in await awaited.unseen(connection) if each.key in keys and not each.file}
+    return sweeps | {row["key"]: row["id"] for row in await connection.fetch(_UNSENT_PAYOUTS, keys)}

@@ -16,6 +16,7 @@ MAX_NAME_CHARS = 70  # SEPA's and SWIFT's limit, which is half the schema's
 MAX_REMITTANCE_CHARS = 140  # the schema's. A name can grow severalfold in Latin letters
 
 _OLD_FORMAT = "pain.001.001.03"
+_KEY = re.compile(rb"<EndToEndId>([0-9A-Za-z]+)</EndToEndId>")
 _UNSAFE = re.compile(r"[^A-Za-z0-9/?:().,'+ -]")  # outside the characters that every bank takes
 
 
@@ -82,6 +83,11 @@ def render(file_format: str, message_id: str, now_ms: int, debtor: BankAccount, 
         add_account(item, "Cdtr", each.to)
         add(item, "RmtInf/Ustrd", _plain(each.remittance)[-MAX_REMITTANCE_CHARS:].strip())  # the key comes last
     return etree.tostring(document, xml_declaration=True, encoding="UTF-8", pretty_print=True)
+
+
+def keys_in(body: bytes) -> list[str]:
+    """Of a file that `render` wrote."""
+    return [each.decode() for each in _KEY.findall(body)]
 
 
 def _plain(text: str) -> str:

@@ -18,6 +18,7 @@ from gateway.events.approvals import Approval
 from gateway.events.movements import Payout
 from gateway.operators.signatures import PublicKeys
 from gateway.storage.database import Database
+from gateway.storage.restores.losses import open_losses
 from gateway.storage.schema import Connection
 
 FIRST_OWNER = "finance"  # the team, until somebody takes it
@@ -86,6 +87,8 @@ async def cancel(books: Database, payout_id: str, now_ms: int) -> Payout:
     async with books.transaction() as connection:
         await store.take_turn(connection)
         await open_hold(connection, payout_id)
+        if await open_losses(connection):
+            raise Refusal(None, f"The books were restored, so {payout_id} may have left. Reopen them first.")
         if not (canceled := await _cancel(connection, payout_id, now_ms)):
             raise Refusal(None, f"{payout_id} has gone to the bank, so it cannot be canceled.")
     return canceled[0]
@@ -131,7 +134,7 @@ async def record_verdicts(books: Database, verdicts: Mapping[str, Grounds | None
             for payout_id, grounds in verdicts.items()
             if grounds != (before[payout_id].grounds if payout_id in before else None)
         }
-        await connection.execute(_CLOSE, list(changed), "lifted", now_ms)
+        await lift_holds(connection, list(changed), now_ms)
         rows = [
             (
                 *(payout_id, grounds.cause, grounds.destination, msgspec.json.encode(grounds.matches).decode()),
@@ -144,6 +147,10 @@ async def record_verdicts(books: Database, verdicts: Mapping[str, Grounds | None
             await connection.execute(_OPEN, *zip(*rows, strict=True))
     if rows:
         log.warning("payouts held for review", count=len(rows), first=rows[0][0], cause=rows[0][1])
+
+
+async def lift_holds(connection: Connection, payout_ids: Sequence[str], now_ms: int) -> None:
+    await connection.execute(_CLOSE, payout_ids, "lifted", now_ms)
 
 
 async def _cancel(connection: Connection, payout_id: str | None, now_ms: int) -> list[Payout]:

@@ -20,9 +20,11 @@ from gateway.books.payouts.reading import Summary
 from gateway.books.payouts.schedule import due_period
 from gateway.books.payouts.sender import Sender
 from gateway.books.projections.balances import all_balances
+from gateway.books.recovery import holds
+from gateway.books.recovery.copies import share_with_the_bank
 from gateway.books.settlement.release import release_due
 from gateway.core.clock import Clock
-from gateway.core.errors import Refusal
+from gateway.core.errors import Refusal, Unavailable
 from gateway.core.ids import created_ms
 from gateway.core.settings import Settings
 from gateway.events.log import Log
@@ -90,6 +92,8 @@ async def run_payouts(settings: Settings, *, scheduled: bool = False, clock: Clo
         _alone(books),
     ):
         clock = clock or await read_clock(control)
+        with contextlib.suppress(Unavailable):  # the sender asks again, and sends nothing until it has an answer
+            await share_with_the_bank(settings, control, books)
         allowance = await _proved_cash(books, logs, settings, clock)
         if await release_due(books, clock.now_ms()):  # the proof must cover this money too
             allowance = await _proved_cash(books, logs, settings, clock)
@@ -98,7 +102,7 @@ async def run_payouts(settings: Settings, *, scheduled: bool = False, clock: Clo
         wanted, skips = await _plan(books, merchants, payees, today)
         number = await _order(books, _Terms(today, clock.offset_ms, scheduled, allowance), wanted, skips)
         await _wait_for_poster(books, number)
-        sent = await Sender(books, settings, payees, clock).send(merchants)
+        sent = await Sender(control, books, settings, payees, clock).send(merchants)
         runs = [number] if scheduled else [each for (each,) in await books.fetch(_TO_REPORT, number, today)]
         payouts = await reading.of_runs(books, runs, sent.subjects)
         sweeps = sorted(set(sent.subjects) - {each.id for each in payouts})
@@ -135,10 +139,13 @@ async def _plan(
                 due[merchant.id, balance.currency] = period
     accounts = await payees.of([merchants[each] for each in {merchant_id for merchant_id, _ in due}])
     overpaid = {tuple(row) for row in await books.fetch(_OVERPAID)}
+    held = await holds.held(books)
     wanted, skips = [], []
     for (merchant_id, currency), period in due.items():
         if (merchant_id, currency) in overpaid:
             skips.append(Skip(merchant_id, currency, "unexplained_debit"))
+        elif merchant_id in held:
+            skips.append(Skip(merchant_id, currency, "restore"))
         elif payee := accounts.get(merchant_id):
             wanted.append(Order(merchant_id, currency, period, payee.id))
         else:

@@ -3,7 +3,8 @@ signed approval, so a forged row neither makes a payment nor redirects one.
 """
 
 import asyncio
-from collections.abc import Iterator, Mapping, Sequence
+import contextlib
+from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
 from functools import cache, partial
 from itertools import groupby
 
@@ -17,8 +18,10 @@ from gateway.books.payouts.outbox import Outbox
 from gateway.books.payouts.pain001 import Transfer
 from gateway.books.payouts.screening import lists
 from gateway.books.payouts.screening.names import Screen
+from gateway.books.payouts.staging import open_staging
 from gateway.books.payouts.sweeps import unsent_sweeps
-from gateway.books.transport import open_place
+from gateway.books.recovery.copies import Copies
+from gateway.books.recovery.receipts import sent_file
 from gateway.core.clock import Clock
 from gateway.core.errors import Refusal
 from gateway.core.logs import log
@@ -47,7 +50,8 @@ class Sent(Struct, frozen=True):
 
 
 class Sender:
-    def __init__(self, books: Database, settings: Settings, payees: Payees, clock: Clock) -> None:
+    def __init__(self, control: Database, books: Database, settings: Settings, payees: Payees, clock: Clock) -> None:
+        self._control = control
         self._books = books
         self._bank = required(settings.bank, "bank")
         self._keys = public_keys(settings)
@@ -57,12 +61,37 @@ class Sender:
 
     async def send(self, merchants: Mapping[str, Merchant]) -> Sent:
         sent = Sent()
+        if await outbox.has_unfinished(self._books):
+            async with self._open_outbox():
+                pass
         for _ in range(MAX_PASSES):
             if await self._pass(merchants, sent):
                 break
-            if await restores.holds_payouts(self._books, self._settings, self._clock.now_ms()):
-                raise Refusal(None, "The books were restored or promoted during this run, so it has sent no more.")
+            await self._require_open()
         return sent
+
+    @contextlib.asynccontextmanager
+    async def _open_outbox(self) -> AsyncIterator[Outbox]:
+        """Once the books are seen to have all that was sent, and what an earlier sender left is cleared up."""
+        async with open_staging(self._bank) as staging:
+            copies = Copies(self._settings, self._control, self._books, staging)
+            await restores.compare_receipts(self._books, copies, self._clock.now_ms())
+            await self._require_open()
+            box = Outbox(self._books, self._bank, staging, partial(self._record, copies))
+            await box.finish()
+            yield box
+
+    async def _record(self, copies: Copies, file_id: str) -> bool:
+        """After this, no copy of the books that lacks the file can pass for the latest."""
+        if receipt := await sent_file(self._books, file_id):
+            await copies.keep(receipt)
+        await restores.require_sources_open(self._settings)
+        await self._require_open()
+        return receipt is not None
+
+    async def _require_open(self) -> None:
+        if await restores.holds_payouts(self._books, self._settings, self._clock.now_ms()):
+            raise Refusal(None, "The books were restored or promoted during this run, so it has sent no more.")
 
     async def _pass(self, merchants: Mapping[str, Merchant], sent: Sent) -> bool:
         """False if a file was given up, because what it was made from changed before it could be committed."""
@@ -73,12 +102,10 @@ class Sender:
             for each, to in cleared.values()
         ]
         transfers += await unsent_sweeps(self._books, self._bank, self._keys)
-        if not transfers and not await outbox.has_unfinished(self._books):
+        if not transfers:
             return True
         is_done = True
-        async with open_place(self._bank.outbox, self._bank.staging) as files:
-            box = Outbox(self._books, self._bank, files)
-            await box.finish()
+        async with self._open_outbox() as box:
             for batch in self._batches(transfers):
                 now_ms, paying = self._clock.now_ms(), [cleared[t.subject] for t in batch if t.subject in cleared]
                 if file_id := await box.send(batch, now_ms, partial(self._confirm, paying, screened_by, now_ms)):

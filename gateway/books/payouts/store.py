@@ -1,6 +1,6 @@
 """The payouts' rows. Whoever changes one takes the turn first, and appends its record in the same transaction."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from datetime import date
 
 import msgspec
@@ -26,6 +26,7 @@ FROM unnest($1::text[], $2::text[], $3::bigint[], $4::boolean[], $5::boolean[], 
     AS new (id, status, arrival_s, debited, credited, late_rejection, body)
 WHERE payouts.id = new.id
 """
+_TAKE_KEYS = "INSERT INTO instructions (file, key, subject) SELECT $1, * FROM unnest($2::text[], $3::text[])"
 
 decode_payout = msgspec.json.Decoder(Payout).decode
 
@@ -50,6 +51,11 @@ async def insert(connection: Connection, run: int, payouts: Sequence[Payout]) ->
     ]
     if rows:
         await connection.execute(_INSERT, run, *zip(*rows, strict=True))
+
+
+async def take_keys(connection: Connection, file_id: str, subjects: Mapping[str, str]) -> None:
+    """`subjects` are payouts and sweeps, by key. One that another file has is a UniqueViolation."""
+    await connection.execute(_TAKE_KEYS, file_id, list(subjects), list(subjects.values()))
 
 
 async def apply(connection: Connection, steps: Sequence[Step]) -> None:

@@ -4,6 +4,7 @@ from gateway.books.corrections.history import sweeps_to_send
 from gateway.books.payouts.bank_account import own_account
 from gateway.books.payouts.lifecycle import key_from
 from gateway.books.payouts.pain001 import Transfer
+from gateway.books.recovery import holds
 from gateway.core.logs import log
 from gateway.core.settings import Bank
 from gateway.operators.signatures import PublicKeys
@@ -18,6 +19,8 @@ UNION SELECT about FROM breaks WHERE about = ANY($2::text[]) AND about <> '' AND
 
 
 async def unsent_sweeps(books: Database, bank: Bank, keys: PublicKeys) -> list[Transfer]:
+    if holds.SWEEPS in await holds.held(books):
+        return []
     sweeps = await sweeps_to_send(books, keys)
     ids = [each.id for each in sweeps]
     done = {name for (name,) in await books.fetch(_DONE, ids, [*map(key_from, ids)])}

@@ -20,22 +20,16 @@ from gateway.events.approvals import Approval
 from gateway.events.log import Log
 from gateway.operators.operator import Operator, Role
 from gateway.operators.proposals import Proposal
+from gateway.operators.signatures import PublicKeys
 from gateway.storage.database import Database
 from gateway.storage.schema import Connection
 
-NAME = "rules.promote"
 GATE_MS = DAY_MS
 CATCH_UP_ROUNDS = 10  # each replays what was posted during the one before
 MAX_HOLD_S = 10  # of the poster, for the last round, which takes a fraction of a second
 
 # The books with no time limit, and every log.
 Opening = Callable[[], AbstractAsyncContextManager[tuple[Database, Sequence[Log]]]]
-
-_UNAPPROVED = f"""
-SELECT version, number FROM rule_activations AS activation WHERE number > 1 AND NOT EXISTS (
-    SELECT FROM approvals WHERE proposal = activation.proposal AND done AND kind = '{NAME}'
-    AND (evidence->>'content')::jsonb->>'version' = activation.version)
-"""
 
 
 class Change(Struct, frozen=True):
@@ -92,7 +86,7 @@ def promoting(opening: Opening) -> Action[Promotion]:
         await registry.activate(connection, promotion.version, approval.proposal)
         return f"The posting rules {promotion.version} are in force. Transactions replayed: {count}."
 
-    return Action(NAME, Promotion, describe, _check, carry_out, Role.FINANCE)
+    return Action(registry.PROMOTION, Promotion, describe, _check, carry_out, Role.FINANCE)
 
 
 async def propose(
@@ -126,6 +120,8 @@ def _require_pass(report: Report) -> int:
     return sum(each.transactions for each in report.kinds.values())
 
 
-async def promotions_were_approved(books: Database) -> AsyncIterator[Breach]:
-    for version, number in await books.fetch(_UNAPPROVED):
-        yield Breach("dual_control", version, f"activation {number} of the posting rules has no approved proposal")
+async def promotions_were_approved(books: Database, keys: PublicKeys) -> AsyncIterator[Breach]:
+    for each in await registry.activations(books, keys):
+        if not each.is_approved:
+            detail = f"activation {each.number} of the posting rules has no true approval"
+            yield Breach("dual_control", each.version, detail)

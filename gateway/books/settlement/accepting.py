@@ -4,10 +4,15 @@ The line's net stays. What its gross differs by becomes part of the provider's c
 other is. So a pending payment succeeds, the fee is earned, the merchant is paid, and a restatement undoes it all.
 """
 
+from collections.abc import Sequence
+
+import asyncpg
 from msgspec import Struct
 from msgspec.structs import replace
 
 from gateway.books.approvals.action import Action
+from gateway.books.approvals.evidence import signed_content
+from gateway.books.ledger.transaction import Batch
 from gateway.books.settlement import index
 from gateway.books.settlement.lock import hold_until_commit
 from gateway.books.settlement.matching import LINE_COLUMNS, FiledLine, Finding, judge, line_name
@@ -15,9 +20,14 @@ from gateway.books.settlement.recording import BROKEN, Changes
 from gateway.core.errors import Refusal
 from gateway.core.money import format_money
 from gateway.events.approvals import Approval
+from gateway.operators.signatures import PublicKeys
 from gateway.storage.schema import Connection
 
+_OF_LINES = frozenset({"payment_settled", "refund_settled", "dispute_settled", "line_unexplained"})
 _LINE = f"SELECT {LINE_COLUMNS} FROM settlement_lines WHERE id = $1"
+_ACCEPTED = """
+SELECT line, gross, proposal, evidence FROM accepted_lines JOIN approvals USING (proposal) WHERE line = ANY($1::text[])
+"""
 
 
 class Acceptance(Struct, frozen=True):
@@ -71,3 +81,20 @@ async def _carry_out(connection: Connection, terms: Acceptance, _approval: Appro
 
 
 ACCEPT = Action("settlement.acceptance", Acceptance, _describe, _check, _carry_out)
+
+
+async def falsely_accepted(connection: Connection, subjects: Sequence[str], keys: PublicKeys) -> list[str]:
+    """Those that are lines whose gross was changed, and not by an approval that two operators signed."""
+    forged = []
+    for line, gross, proposal, evidence in await connection.fetch(_ACCEPTED, subjects):
+        signed = signed_content(evidence, ACCEPT, keys)
+        if signed is None or (signed[0], line_name(signed[1].accepts), signed[1].gross) != (proposal, line, gross):
+            forged.append(line)
+    return forged
+
+
+async def require_accepted(connection: Connection, batch: Batch) -> None:
+    """The poster's hook. What it raises parks the record, as the store's own refusal would."""
+    lines = [each.fact.subject for each in batch.transactions if each.fact.kind in _OF_LINES]
+    if lines and (forged := await falsely_accepted(connection, lines, batch.keys)):
+        raise asyncpg.CheckViolationError(f"the approval that accepts {forged[0]} is no good")

@@ -2,8 +2,8 @@
 
 import msgspec
 
-from gateway.books.approvals.desk import Desk, open_desk
-from gateway.books.closing import restores
+from gateway.books.approvals.desk import open_desk
+from gateway.books.closing import restores, resumption
 from gateway.books.closing.closes import Close, close, closing_balances, recent_closes
 from gateway.books.closing.position import Position
 from gateway.books.ledger.sources import open_logs
@@ -14,8 +14,10 @@ from gateway.cli.books.unproved import fail_unproved
 from gateway.cli.shell import AsJson, fail, group, report
 from gateway.cli.viewing import FINANCE, showing
 from gateway.core.clock import iso
+from gateway.core.errors import Refusal
 from gateway.core.money import format_money
-from gateway.core.settings import Settings, required
+from gateway.core.settings import Settings
+from gateway.office.actions import actions
 from gateway.operators.operator import Role
 from gateway.storage.stores import books_database
 
@@ -55,10 +57,11 @@ async def list_closes(settings: Settings, limit: Limit = 10, as_json: AsJson = F
 
 @recorded(app, "restored")
 async def declare_restore(settings: Settings, actor: As = None, as_json: AsJson = False) -> None:
-    """Say that the books were restored from a backup. Payouts then wait for `books resume`."""
+    """Close books that were restored together with all their witnesses. Payouts then wait for `books resume`."""
     await acting.announce(settings, actor, Role.FINANCE, "books.restored", "books", {})
-    async with books_database(settings) as books:
-        await restores.notice(books, await times.now_ms(settings), declared=True)
+    async with books_database(settings, bulk=True) as books:
+        await restores.notice(books, settings, now_ms := await times.now_ms(settings))
+        await restores.note(books, now_ms, declared=True)
         restore = await restores.open_restore(books, settings)
     day = restore and restore.paid_by
     report({"statement_needed_for": day}, as_json, f"No payout will run before a statement covers {day}.")
@@ -68,26 +71,25 @@ async def declare_restore(settings: Settings, actor: As = None, as_json: AsJson 
 async def nothing_lost(settings: Settings, reason: Reason = "", actor: As = None, as_json: AsJson = False) -> None:
     """After a synchronous standby was promoted, propose that payouts go on. A second finance operator must approve."""
     async with open_desk(settings) as desk:
-        proposer, action = await acting.operator(desk.control, actor), restores.nothing_lost(settings)
-        restore = await _open_restore(settings, desk)
-        proposal = await desk.propose(proposer, action, restore, reason)
-    acting.report_proposal(proposal.id, as_json, action.describe(restore))
+        proposer, action = await acting.operator(desk.control, actor), resumption.nothing_lost(settings)
+        claim = await resumption.no_loss(desk, settings, await times.now_ms(settings))
+        proposal = await desk.propose(proposer, action, claim, reason)
+    acting.report_proposal(proposal.id, as_json, action.describe(claim))
 
 
 @showing(app, "resume", FINANCE, needs_case=True)
 async def resume(settings: Settings, reason: Reason = "", actor: As = None, as_json: AsJson = False) -> None:
-    """Once restored books have all that the bank paid, propose that payouts go on. A second operator must approve."""
+    """Put back what restored books have lost, and propose that payouts go on. A second operator must approve."""
     async with open_desk(settings) as desk:
-        proposer, action = await acting.operator(desk.control, actor), restores.resuming(settings)
-        currencies = sorted(required(settings.bank, "bank").client_accounts)
-        recovery = restores.Recovery(await _open_restore(settings, desk), currencies)
-        proposal = await desk.propose(proposer, action, recovery, reason)
+        proposer, action = await acting.operator(desk.control, actor), resumption.resuming(settings)
+        await acting.announce(settings, actor, Role.FINANCE, "store.recover", "books", {})
+        found = await resumption.recover(desk, settings, actions(settings), await times.now_ms(settings))
+        recovery = await resumption.recovery_after(desk, settings, found)
+        try:
+            proposal = await desk.propose(proposer, action, recovery, reason)
+        except Refusal as refusal:
+            fail("\n".join([str(refusal), *resumption.describe_progress(recovery)]))
     acting.report_proposal(proposal.id, as_json, action.describe(recovery))
-
-
-async def _open_restore(settings: Settings, desk: Desk) -> restores.Restore:
-    await restores.notice(desk.books, await times.now_ms(settings))
-    return await restores.open_restore(desk.books, settings) or fail("No restore or promotion is holding the payouts.")
 
 
 def _as_json(done: Close) -> dict[str, object]:

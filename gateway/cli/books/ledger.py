@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 
 from gateway.books.approvals.desk import open_desk
+from gateway.books.closing.restores import require_sources_open
 from gateway.books.corrections.dismissing import dismissal_of, dismissing
 from gateway.books.corrections.proposing import require_reason
 from gateway.books.ledger import own_log, parking
@@ -125,6 +126,7 @@ async def periods_close(
     through = day.date() if day else None
     await acting.announce(settings, actor, Role.FINANCE, "books.close", str(through or "yesterday"), {})
     now_ms = await times.now_ms(settings)
+    await require_sources_open(settings)
     async with books_database(settings, bulk=True) as books, open_logs(settings, bulk=True) as logs:
         closed = await close_periods(books, logs, now_ms, through)
     report({"closed_through": closed}, as_json, f"The books are closed through {closed}.")

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from gateway.books.approvals.desk import open_desk
-from gateway.books.payouts import outbox, reading, review
+from gateway.books.payouts import outbox, reading, recall, review
 from gateway.books.payouts.holds import describe_grounds
 from gateway.books.payouts.reading import Status, Summary
 from gateway.cli import acting, times
@@ -35,6 +35,7 @@ _SKIPS = {
     "no_account": "it has no settlement account. See `tillgate settlement-account set`",
     "untrusted_account": "the approval of its settlement account cannot be verified. Run `tillgate audit`",
     "unexplained_debit": "the bank may have paid it this money already. See `tillgate breaks list`",
+    "restore": "a restore lost something that bears on it. See `tillgate breaks list`",
     "cash": "its balance grew beyond the cash that was proved. Run this again",
 }
 
@@ -178,6 +179,23 @@ async def cancel(
         it = await deeds.cancel_payout(control, books, who, payout, reason, now_ms)
         summary = (await reading.story(books, payout)).summary
     report(summary, as_json, f"Canceled {it.id}. {format_money(it.amount, it.currency)} goes back to {it.merchant}.")
+
+
+@showing(commands, "recall", FINANCE, needs_case=True)
+async def recall_file(
+    settings: Settings,
+    file: Annotated[str, typer.Argument(metavar="FILE", help="The instruction file's id, as `payouts show` gives it.")],
+    reason: Reason = "",
+    actor: As = None,
+    as_json: AsJson = False,
+) -> None:
+    """Propose to fail the payouts of a file that the bank will never act on. A second finance operator must approve."""
+    async with open_desk(settings) as desk:
+        proposer = await acting.operator(desk.control, actor)
+        async with desk.books.connection() as connection:
+            content = await recall.recall_of(connection, file)
+        proposal = await desk.propose(proposer, recall.RECALL, content, reason)
+    acting.report_proposal(proposal.id, as_json, recall.RECALL.describe(content))
 
 
 def _rows(payouts: Sequence[Summary]) -> list[str]:

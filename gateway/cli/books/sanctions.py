@@ -9,6 +9,7 @@ from gateway.books.approvals.desk import open_desk
 from gateway.books.payouts.holds import Grounds, describe_grounds
 from gateway.books.payouts.screening import lists, ofac
 from gateway.books.payouts.screening.names import Screen
+from gateway.books.recovery.copies import Copies
 from gateway.cli import acting, times
 from gateway.cli.acting import As, Reason, recorded
 from gateway.cli.shell import REFUSED, UNUSABLE, AsJson, fail, group, report
@@ -18,7 +19,7 @@ from gateway.core.settings import Settings
 from gateway.operators.operator import Role
 from gateway.operators.signatures import public_keys
 from gateway.storage.database import Database
-from gateway.storage.stores import books_database
+from gateway.storage.stores import books_database, control_database
 
 app = group()
 sanctions = group("The list against which payees are screened.", under=app, name="sanctions")
@@ -44,8 +45,9 @@ async def import_list(
         settings, actor, Role.FINANCE, "sanctions.import", "list", {"digest": lists.digest_of(parties)}
     )
     now_ms = await times.now_ms(settings)
-    async with books_database(settings, bulk=True) as books:
+    async with control_database(settings, bulk=True) as control, books_database(settings, bulk=True) as books:
         await lists.import_list(books, parties, now_ms)
+        await Copies(settings, control, books).share()
         await _report_lists(settings, books, as_json)
 
 

@@ -1,28 +1,43 @@
-"""The books are dumped, go on to pay a merchant, and are then really put back as they were."""
+"""The books are copied, go on to pay a merchant, and are then really put back as they were."""
 
 import asyncio
 import subprocess
-from datetime import date
+from datetime import date, timedelta
 from urllib.parse import urlsplit
+from uuid import uuid4
 
 import asyncpg
 import pytest
+from msgspec.structs import replace
 
+from gateway.books.approvals.action import Action
+from gateway.books.bank.checks import statements_are_accounted_for
 from gateway.books.bank.importing import import_file
 from gateway.books.breaks.register import find_break
-from gateway.books.closing import restores
+from gateway.books.closing import restores, resumption
 from gateway.books.closing.closes import close
 from gateway.books.corrections.actions import correction_actions
+from gateway.books.corrections.checks import approvals_are_signed, corrections_are_approved
 from gateway.books.corrections.proposing import cash_correction, resolution
 from gateway.books.ledger import correcting, poster
 from gateway.books.ledger.posting import day_of
+from gateway.books.payouts.orders import Skip
 from gateway.books.payouts.run import Unproved, run_payouts
+from gateway.books.payouts.screening.parties import Party
+from gateway.books.recovery.checks import nothing_is_lost
+from gateway.books.replay.whole import replay
 from gateway.core.clock import DAY_MS
 from gateway.core.errors import Refusal
-from gateway.events.approvals import CorrectionLine
+from gateway.events.approvals import Correction, CorrectionLine
+from gateway.office.actions import actions
 from gateway.sandbox.stack.programs import server_programs
+from gateway.storage.restores.losses import close_store, open_losses, reopen_store
+from gateway.storage.restores.survey import survey
+from tests.support.approvals import ONE
 from tests.support.bank import camt, detail, entry, statement
-from tests.support.payouts import IBAN, open_office
+from tests.support.books import BOOKS
+from tests.support.payouts import IBAN, OTHER_IBAN, open_office
+from tests.support.restores import Snapshot
 from tests.support.story import movement
 
 FRIDAY_MS = 1_925_164_800_000  # 2031-01-03
@@ -65,9 +80,70 @@ def open_restore(office):
     return restores.open_restore(office.books, office.settings)
 
 
+async def recover(office):
+    return await resumption.recover(office.desk, office.settings, actions(office.settings), office.clock.now_ms())
+
+
 async def resume(office):
-    recovery = restores.Recovery(await open_restore(office), [*office.settings.bank.client_accounts])
-    await office.approved(restores.resuming(office.settings), recovery)
+    recovery = await resumption.recovery_after(office.desk, office.settings, await recover(office))
+    await office.approved(action := resumption.resuming(office.settings), recovery)
+    return action.describe(recovery)
+
+
+async def claim_no_loss(office):
+    claim = await resumption.no_loss(office.desk, office.settings, office.clock.now_ms())
+    await office.approved(resumption.nothing_lost(office.settings), claim)
+
+
+class Snapshots:
+    def __init__(self, office, postgres):
+        self._office, self._copies = office, []
+
+        class InOffice(Snapshot):
+            def _admin_url(self):
+                return postgres.admin_url
+
+        self._kind = InOffice
+
+    async def take(self, *stores):
+        await self._office.ledger.balances()
+        await survey(self._office.settings)
+        await self._while_stopped(lambda: self._copies.extend(self._kind(self._office, each) for each in stores))
+
+    async def put_back(self):
+        await self._while_stopped(lambda: [each.put_back() for each in self._copies])
+
+    async def _while_stopped(self, work):
+        await self._office.ledger.stop_posters()
+        await asyncio.to_thread(work)
+        await self._office.ledger.start_poster()
+
+
+async def lost(office):
+    return [(each.rule, each.subject) async for each in nothing_is_lost(office.settings, office.control, office.books)]
+
+
+async def breaches(office):
+    books, keys = office.books, office.ledger.keys
+    await office.ledger.balances()
+    checks = (
+        statements_are_accounted_for(books),
+        approvals_are_signed(books, keys),
+        corrections_are_approved(books, keys),
+    )
+    assert (await replay(books, office.ledger.logs)).differences == 0
+    # The office's first statements are made up with no entries, so their balances cannot be checked.
+    rules = [each.rule for check in checks async for each in check if each.rule != "bank_lines_differ"]
+    lines = await books.value("SELECT sum(amount) FROM bank_lines WHERE meaning <> 'withdrawn'")
+    assert lines == await books.value("SELECT sum(amount) FROM bank_entries")
+    return rules + await office.breaches() + await lost(office)
+
+
+async def merchant_with_money(office):
+    await office.set_account(merchant := await office.merchant())
+    await office.earn(merchant)
+    await office.prove()
+    return merchant
 
 
 async def resolve(office, name, *lines, rest_to=None):
@@ -104,10 +180,10 @@ async def test_a_payout_that_a_restore_lost_is_not_paid_again(office, postgres, 
     assert len(refusal.value.reasons) == 1
     paid_by = (await open_restore(office)).paid_by
     await state(office, paid_by, "200.00", "102.36", entry(f"-{amount}", paid_by, detail(key), code="PMNT/ICDT/DMCT"))
-    with pytest.raises(Refusal, match="nothing explains: 1"):
-        await resume(office)
+    with pytest.raises(Unproved, match="nothing explains: 1"):
+        await pay(office)
 
-    await resolve(office, "bank", rest_to=("merchant_available", merchant))
+    await resolve(office, "bank", rest_to=("merchant_available", merchant))  # by hand, so it is not put back too
     with pytest.raises(Unproved, match="books resume") as refusal:
         await pay(office)
     assert len(refusal.value.reasons) == 1
@@ -119,10 +195,113 @@ async def test_a_payout_that_a_restore_lost_is_not_paid_again(office, postgres, 
     assert [each[1:] for each in office.collect()] == [("48.82", IBAN)]
     newest = await office.books.value("SELECT max(position) FROM payout_log")
     assert newest > last_position + 1_000  # so the dispatcher, which had read that far, misses no event
-    assert await office.breaches() == []
+    assert await breaches(office) == []
 
 
-@pytest.mark.parametrize("booked", ["by its key", "as its file"])
+@pytest.mark.parametrize("bank", ["is on holiday", "has paid it", "has paid its file"])
+async def test_a_payout_that_a_snapshot_lost_is_named_and_put_back_however_late_the_bank_is(office, postgres, bank):
+    merchant = await merchant_with_money(office)
+    await office.import_list()
+    await (snapshots := Snapshots(office, postgres)).take("books")
+    [payout] = (await pay(office)).payouts
+    [(key, amount, _)] = office.collect()
+
+    await snapshots.put_back()
+    assert await lost(office) == [("instruction_lost", payout.id)]
+    with pytest.raises(Unproved, match="restored or promoted"):
+        await pay(office)
+    with pytest.raises(Refusal, match="did lose something"):
+        await claim_no_loss(office)
+    day = (await open_restore(office)).paid_by
+    named = f"<Btch><PmtInfId>{payout.file}</PmtInfId></Btch>" if bank == "has paid its file" else detail(key)
+    if bank == "is on holiday":
+        await state(office, day, "100.00", "100.00")
+    else:
+        await state(office, day, "100.00", "2.36", entry(f"-{amount}", day, named, code="PMNT/ICDT/DMCT"))
+    assert f"{payout.file}, with 1 transfers of 97.64 USD" in await resume(office)
+    assert (await open_losses(office.books), await office.available(merchant)) == ([], 0)
+    assert ((await pay(office)).files, office.collect()) == ([], [])
+
+    if bank == "is on holiday":
+        day = day_of(office.clock.now_ms())
+        await state(office, day, "100.00", "2.36", entry(f"-{amount}", day, named, code="PMNT/ICDT/DMCT"))
+    assert await office.books.value("SELECT status FROM payouts WHERE id = $1", payout.id) == "paid"
+    assert await office.books.value("SELECT count(*) FROM breaks WHERE state = 'open'") == 0
+    assert await breaches(office) == []
+
+
+@pytest.mark.parametrize("survivor", ["this host's folder", "the bank's end"])
+async def test_a_snapshot_of_both_stores_is_found_by_what_is_outside_them(office, postgres, tmp_path, survivor):
+    if has_folder := survivor == "this host's folder":
+        bank = replace(office.settings.bank, staging="tmp")  # in the outbox, where no receipt is put
+        office.use(replace(office.settings, bank=bank, watermarks_file=str(tmp_path / "watermarks.json")))
+    merchant = await merchant_with_money(office)
+    await office.import_list()
+    await (snapshots := Snapshots(office, postgres)).take("books", "control", "shard 0")
+    await office.earn(merchant, 1_000)  # which the books lose, so the payout is more than they think is owed
+    await office.set_account(merchant, OTHER_IBAN)
+    [payout] = (await office.run()).payouts
+    assert len(office.collect()) == 1
+
+    await snapshots.put_back()
+    with pytest.raises(Unproved, match="are closed: control, shard 0" if has_folder else "restored or promoted"):
+        await pay(office)
+    assert [rule for rule, _ in await lost(office)] == ["instruction_lost", "approval_lost"]
+    for store in (office.control, office.ledger.shard):
+        await reopen_store(store, [each.id for each in await open_losses(store)], ONE)
+    await state(office, (await open_restore(office)).paid_by, "100.00", "100.00")
+    assert ("The control store went back too" in await resume(office)) == has_folder
+    assert await office.available(merchant) == 9_764 - payout.amount
+
+    await office.earn(merchant)
+    await office.run(days_later=1)
+    [(_, amount, to)] = office.collect()
+    assert (amount, to, await office.breaches(), await lost(office)) == ("87.88", OTHER_IBAN, [], [])
+
+
+async def test_each_lost_approval_is_carried_out_again_or_holds_the_payouts_that_it_bears_on(office, postgres):
+    moved, moved_again, charged = [await merchant_with_money(office) for _ in range(3)]
+    await office.import_list()
+    await (snapshots := Snapshots(office, postgres)).take("books")
+    for each in (moved, moved_again):
+        await office.set_account(each, OTHER_IBAN)
+    fine = Correction("usd", (CorrectionLine("merchant_available", moved, 64), CorrectionLine("equity", "", -64)))
+    await office.approved(correction_actions(office.settings)[correcting.ADJUSTMENT], fine)
+    await state(office, day := day_of(office.clock.now_ms()) + timedelta(1), "300.00", "299.00", entry("-1.00", day))
+    await resolve(office, "bank", rest_to=("merchant_available", charged))
+    await office.import_list(parties := [Party(7, "NEWLY SANCTIONED", "entity")], adopted=False)
+    await restores.notice(office.books, office.settings, 0)
+
+    await snapshots.put_back()
+    assert [rule for rule, _ in await lost(office)] == [*["approval_lost"] * 4, "list_lost"]
+    await office.set_account(moved_again, IBAN, holder="The latest")
+    assert len((await recover(office)).waivers) == 1
+    await state(office, (await open_restore(office)).paid_by, "300.00", "300.00")
+    with pytest.raises(Refusal, match="lost a sanctions list"):
+        await resume(office)
+    await office.import_list(parties, adopted=False)
+    assert f"holds the payouts of: {charged}" in await resume(office)
+
+    assert (await pay(office)).skipped == [Skip(charged, "usd", "restore")]
+    assert sorted(each[1:] for each in office.collect()) == [("97.00", OTHER_IBAN), ("97.64", IBAN)]
+    await resolve(office, "lost_")
+    assert [each.merchant for each in (await pay(office)).payouts] == [charged]
+    assert await breaches(office) == []
+
+
+@pytest.mark.parametrize("store", ["control", "shard"])
+async def test_nothing_is_closed_or_paid_while_a_store_that_the_books_rest_on_is_closed(office, store):
+    await merchant_with_money(office)
+    await office.import_list()
+    await close_store(office.control if store == "control" else office.ledger.shard, uuid4(), "a test")
+    with pytest.raises(Unproved, match=f"are closed: {store}"):
+        await pay(office)
+    with pytest.raises(Refusal, match=f"are closed: {store}"):
+        await close(office.books, office.ledger.logs, office.settings, office.clock.now_ms() + DAY_MS)
+    assert await office.books.value("SELECT count(*) FROM payouts") == 0
+
+
+@pytest.mark.parametrize("booked", ["by its key", "as its file", "as its file, and resolved by hand"])
 async def test_a_sweep_that_left_after_the_backup_is_not_sent_again(office, postgres, tmp_path, booked):
     await office.ledger.append_own(movement("bank_charged", -700, at_ms=office.clock.now_ms()))  # interest
     await office.prove()
@@ -139,10 +318,10 @@ async def test_a_sweep_that_left_after_the_backup_is_not_sent_again(office, post
     paid_by = (await open_restore(office)).paid_by
     named = detail(key) if booked == "by its key" else f"<Btch><PmtInfId>{first.files[0][:-4]}</PmtInfId></Btch>"
     await state(office, paid_by, "7.00", "0.00", entry("-7.00", paid_by, named, code="PMNT/ICDT/DMCT"))
-    if booked == "as its file":
+    if "by hand" in booked:
         await resolve(office, "bank", rest_to=("operating_bank", ""))
     await resume(office)
-    if booked == "as its file":
+    if "by hand" in booked:
         with pytest.raises(Unproved, match=r"differ by 7\.00 USD"):
             await pay(office)
         await resolve(office, "canceled", CorrectionLine("client_bank", "", 700), rest_to=("operating_bank", ""))
@@ -155,10 +334,11 @@ async def test_only_two_operators_signature_on_this_very_restore_ends_it(office)
     await office.set_account(merchant := await office.merchant())
     await office.earn(merchant)
     await office.import_list()
-    action = restores.nothing_lost(office.settings)
-    await restores.notice(office.books, office.clock.now_ms(), declared=True)
-    await office.approved(action, first := await open_restore(office))
-    await restores.notice(office.books, 0, declared=True)
+    action = resumption.nothing_lost(office.settings)
+    await restores.note(office.books, office.clock.now_ms(), declared=True)
+    first = await open_restore(office)
+    await claim_no_loss(office)
+    await restores.note(office.books, 0, declared=True)
     second = await open_restore(office)
     assert second.noticed_ms >= first.noticed_ms
 
@@ -173,11 +353,34 @@ async def test_only_two_operators_signature_on_this_very_restore_ends_it(office)
         await office.run()
     with pytest.raises(Refusal, match="needs a statement that covers"):
         await resume(office)
-    await office.approved(action, second)
+    await office.books.fetch("UPDATE lost_runs SET approval = $1::text::json", true)
+    with pytest.raises(Unproved, match="restored or promoted"):
+        await pay(office)
+    await claim_no_loss(office)
     assert [each.amount for each in (await pay(office)).payouts] == [9_764]
+
+
+async def test_a_restore_that_the_first_release_left_open_still_holds_payouts_and_one_it_ended_does_not(office):
+    owner = await asyncpg.connect(office.settings.books.owner_url)
+    note = "INSERT INTO restores (copy, noticed_ms) VALUES (this_copy(), 5) RETURNING number, id, noticed_ms"
+    ended, left = [restores.Restore(n, its.hex, ms) for _ in "ab" for n, its, ms in await owner.fetch(note)]
+
+    async def nothing(*_):
+        return ""
+
+    await office.approved(Action(restores.NOTHING_LOST, restores.Restore, str, nothing, nothing), ended)
+    migration = BOOKS.migrations()["gateway.books.closing/0002_losses.sql"]
+    await owner.execute(migration.partition("CREATE OR REPLACE")[0])
+    await owner.close()
+    assert (await survey(office.settings)).closed == {"books"}
+    assert [each.id.replace("-", "") for each in await open_losses(office.books)] == [left.id]
+    with pytest.raises(Unproved, match="restored or promoted"):
+        await office.run()
+    await claim_no_loss(office)
+    assert ((await survey(office.settings)).closed, (await pay(office)).payouts) == (set(), [])
 
 
 @pytest.mark.parametrize(("through", "blocked"), [(None, True), (3, True), (5, True), (6, False)])
 def test_after_a_restore_on_friday_every_account_must_be_stated_through_monday(through, blocked):
     stated = [date(2031, 1, 6), through and date(2031, 1, through)]
-    assert bool(restores.doubt(restores.Restore(2, "", FRIDAY_MS), stated, 0)) == blocked
+    assert bool(resumption.doubt(restores.Restore(2, "", FRIDAY_MS), stated, 0)) == blocked

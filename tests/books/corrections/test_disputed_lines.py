@@ -1,20 +1,26 @@
 """A settlement line for another amount: accepted by two operators, or resolved and then restated."""
 
 import asyncpg
+import msgspec
 import pytest
 from msgspec.structs import replace
 
 from gateway.books.breaks.register import list_breaks
+from gateway.books.corrections.dismissing import dismissal_of, dismissing
 from gateway.books.corrections.proposing import resolution
+from gateway.books.ledger import parking
 from gateway.books.ledger.correcting import RESOLUTION
+from gateway.books.ledger.periods import pass_barrier
 from gateway.books.settlement.accepting import ACCEPT, acceptance_of
 from gateway.books.settlement.batches import BankLine, record_deposit
 from gateway.books.settlement.checks import settlement_adds_up
 from gateway.books.settlement.release import release_due
 from gateway.core.clock import DAY_MS
 from gateway.core.errors import Refusal
+from gateway.events.approvals import Approval
 from tests.support.approvals import ONE, TWO
 from tests.support.books import payment
+from tests.support.finance import open_finance
 from tests.support.settlement import counts, line_for, load, matcher_beside
 
 
@@ -71,6 +77,28 @@ async def test_an_accepted_line_settles_its_payment_once_and_leaves_no_residue(o
     assert counts(await load(matcher, [short, replace(short, gross=9_000)])) == (1, 0, 1)
     with pytest.raises(Refusal, match="has had its payment line already"):
         await propose_acceptance(office, (await lines_break(office, "usd")).id)
+
+
+async def test_the_poster_parks_what_a_forged_acceptance_leads_to(postgres, tmp_path):
+    async with open_finance(postgres, tmp_path) as finance:
+        office, books = finance.office, finance.books
+        await finance.settle(short := replace(await finance.sell(), gross=1_000, net=880))
+        before = await office.ledger.balances()
+        [found] = await list_breaks(books)
+        async with books.transaction() as connection:
+            terms = await acceptance_of(connection, found.id)
+            forged = Approval("prop_1", ACCEPT.name, msgspec.json.encode(terms).decode(), "", "one", "two", 0, 2**62)
+            sql = "INSERT INTO approvals VALUES ('prop_1', $1, $2, true, '', 0)"
+            await connection.execute(sql, ACCEPT.name, forged)
+            await ACCEPT.carry_out(connection, terms, forged, office.clock.now_ms())
+        await finance.settle(short)
+        assert await books.value("SELECT state FROM settlement_lines") == "matched"
+        await pass_barrier(books, office.ledger.logs)
+        assert await office.ledger.balances(unposted=2) == before
+        parked = await parking.waiting(books)
+        assert f"accepts {found.id} is no good" in parked[0].cause
+        positions = [each.position for each in parked]
+        await office.approved(dismissing(office.settings), await dismissal_of(books, positions))
 
 
 async def test_a_merchant_paid_by_a_resolution_is_not_paid_again_by_a_restatement(office, matcher):

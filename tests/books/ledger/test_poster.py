@@ -10,7 +10,7 @@ import pytest
 from msgspec.structs import replace
 from prometheus_client import REGISTRY
 
-from gateway.books.ledger import checks, log_reader, parking, poster, registry, term
+from gateway.books.ledger import checks, log_reader, parking, poster, term
 from gateway.books.ledger.checkpoints import rewind
 from gateway.books.ledger.pages import fitting
 from gateway.books.ledger.periods import archive_periods, close_periods, list_periods
@@ -217,8 +217,7 @@ async def test_each_transaction_keeps_its_rules_and_the_audit_finds_what_an_owne
     await ledger.start_poster()
     await ledger.balances()
     candidate = parse_rulebook(default_rulebook().text.replace("credit.deferred_fees", "credit.fee_revenue", 1))
-    await registry.register(ledger.books, candidate)
-    await registry.activate(ledger.books, candidate.version, "prop_1")
+    await ledger.promote(candidate)
     await ledger.append(*(record for each in payments[1:] for record in each))
     balances = await ledger.balances()
     assert (balances["deferred_fees"], balances["fee_revenue"]) == (-200, -800)

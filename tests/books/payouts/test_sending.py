@@ -9,13 +9,13 @@ import msgspec
 import pytest
 from msgspec.structs import replace
 
-from gateway.books import transport
-from gateway.books.payouts import accounts, lifecycle, review, store, watch
+from gateway.books.payouts import accounts, lifecycle, reading, recall, review, store, watch
 from gateway.books.payouts.bank_account import parse_account
 from gateway.books.payouts.orders import Skip
 from gateway.books.payouts.outbox import Outbox
 from gateway.books.payouts.pain001 import Transfer
 from gateway.books.payouts.screening.parties import Party
+from gateway.books.payouts.staging import Staging, open_staging
 from gateway.core.clock import DAY_MS
 from gateway.core.errors import Refusal, Unavailable
 from gateway.core.settings import Bank, Folder
@@ -40,6 +40,9 @@ class Crashing:
         self._files, self._call, self._after = files, call, after
 
     def __getattr__(self, name):
+        if name not in ("put_hidden", "reveal"):
+            return getattr(self._files, name)
+
         async def call(*arguments):
             if name != self._call or self._after:
                 await getattr(self._files, name)(*arguments)
@@ -49,7 +52,7 @@ class Crashing:
         return call
 
 
-async def wanted(_connection):
+async def wanted(_):
     return True
 
 
@@ -63,15 +66,18 @@ async def books(postgres):
 async def test_a_crash_at_any_step_pays_once_even_if_the_bank_has_collected_the_file(books, tmp_path, by_sftp):
     (outbox := tmp_path / "outbox").mkdir()
     bank, to = Bank("Us", {"usd": OTHER_IBAN}, Folder(str(outbox))), parse_account("A holder", iban=IBAN)
-    server = sftp_server(outbox, tmp_path / "key") if by_sftp else contextlib.nullcontext(bank.outbox)
-    async with server as place, transport.open_place(place) as files:
+    server = sftp_server(tmp_path, tmp_path / "key") if by_sftp else contextlib.nullcontext(bank.outbox)
+    async with (
+        server as place,
+        open_staging(replace(bank, outbox=replace(place, path="/outbox") if by_sftp else place)) as files,
+    ):
         for call, after in [(call, after) for call in ("put_hidden", "reveal") for after in (False, True)]:
             transfers = [Transfer(f"{call[0]}{after}", f"{call} {after}", 100, "usd", to, "words")]
             with pytest.raises(Crash):
-                await Outbox(books, bank, Crashing(files, call, after)).send(transfers, 0, wanted)
+                await Outbox(books, bank, Crashing(files, call, after), wanted).send(transfers, 0, wanted)
             collected = collect(outbox)
             for _ in range(2):
-                await (box := Outbox(books, bank, files)).finish()
+                await (box := Outbox(books, bank, files, wanted)).finish()
                 await box.send(transfers, 0, wanted)
                 collected += collect(outbox)
             assert collected == [(transfers[0].key, "1.00", IBAN)], (call, after)
@@ -100,6 +106,75 @@ def bank_unreachable(office):
     with pytest.raises(Unavailable, match="Cannot put"):  # a file is where the folder should be
         yield
     office.settings = settings
+
+
+async def killed_before_its_commit(office, monkeypatch):
+    async def die(*_):
+        raise Crash
+
+    await office.set_account(shop := await office.merchant())
+    await office.earn(shop)
+    with monkeypatch.context() as patch, pytest.raises(Crash):
+        patch.setattr(Outbox, "_commit", die)
+        await office.run()
+    return shop
+
+
+async def as_the_first_release_left_it(office):
+    [part] = office.outbox.parent.glob(".outbox.staging/*.part")
+    part.rename(office.outbox / part.name)
+    owner = await asyncpg.connect(office.settings.books.owner_url)
+    await owner.execute("UPDATE instruction_files SET in_outbox = NULL")
+    await owner.close()
+
+
+@pytest.mark.parametrize(
+    ("left", "is_collected"),
+    [("by default", True), ("by 0.1.0", True), ("by 0.1.0", False), ("in a folder of the outbox", True)],
+)
+async def test_a_killed_runs_file_is_paid_once_by_a_bank_that_collects_everything(
+    office, monkeypatch, left, is_collected
+):
+    if left == "in a folder of the outbox":
+        office.settings = replace(office.settings, bank=replace(office.settings.bank, staging="tmp"))
+    await killed_before_its_commit(office, monkeypatch)
+    if left == "by 0.1.0":
+        await as_the_first_release_left_it(office)
+    early = office.collect() if is_collected else []
+    await office.run()
+    [(key, amount, _)] = early + office.collect()
+    assert (amount, bool(early)) == ("97.64", is_collected and left != "by default")
+    assert await office.books.value("SELECT count(*) FROM breaks") == len(early)
+    assert (await office.tell(lifecycle.Paid(key, 9_764, "usd")), await office.breaches()) == ([True], [])
+
+
+async def test_two_operators_can_recall_a_file_that_the_bank_never_had(office, monkeypatch):
+    shop = await killed_before_its_commit(office, monkeypatch)
+    await as_the_first_release_left_it(office)
+    next(office.outbox.iterdir()).unlink()
+    await office.run()
+    [payout] = await reading.page(office.books, 10)
+    assert (office.collect(), await office.available(shop)) == ([], 0)
+    async with office.books.connection() as connection:
+        await office.approved(recall.RECALL, await recall.recall_of(connection, f"{payout.file}.xml"))
+        with pytest.raises(Refusal, match="is waiting for the bank"):
+            await recall.recall_of(connection, payout.file)
+    await office.run(days_later=1)
+    assert ([amount for _, amount, _ in office.collect()], await office.breaches()) == (["97.64"], [])
+
+
+async def test_no_file_leaves_until_it_is_on_record_outside_the_books(office):
+    await office.earn(await office.merchant())
+    owner = await asyncpg.connect(office.settings.control.owner_url)
+    await owner.execute("ALTER TABLE books_receipts ADD CONSTRAINT full_disk CHECK (id !~ '^TG')")
+    with pytest.raises(asyncpg.CheckViolationError):
+        await office.run()
+    assert office.collect() == []
+    await owner.execute("ALTER TABLE books_receipts DROP CONSTRAINT full_disk")
+    await owner.close()
+    await office.run()
+    [(key, _, _)] = office.collect()
+    assert key in await office.control.value("SELECT body::text FROM books_receipts WHERE id ~ '^TG'")
 
 
 async def test_an_account_takes_two_operators_and_a_payout_that_waits_follows_the_change(office):
@@ -133,14 +208,14 @@ async def test_a_file_is_made_again_if_an_account_or_the_list_changes_while_it_i
         lambda: office.set_account(moved, OTHER_IBAN),
         lambda: office.import_list([Party(7, "NEWLY SANCTIONED", "entity")], adopted=False),
     ]
-    upload = transport._LocalFiles.put_hidden
+    upload = Staging.put_hidden
 
     async def slowly(*arguments):
         await upload(*arguments)
         if changes:
             await changes.pop(0)()
 
-    monkeypatch.setattr(transport._LocalFiles, "put_hidden", slowly)
+    monkeypatch.setattr(Staging, "put_hidden", slowly)
     done = await office.run()
     assert sorted(each[1:] for each in office.collect()) == [("48.82", IBAN), ("97.64", OTHER_IBAN)]
     assert [each.merchant for each in done.payouts if each.status == "held"] == [listed]
@@ -149,7 +224,7 @@ async def test_a_file_is_made_again_if_an_account_or_the_list_changes_while_it_i
 
 async def test_a_run_sends_nothing_more_once_its_books_have_been_restored_or_promoted(office, monkeypatch):
     await office.earn(await office.merchant())
-    upload = transport._LocalFiles.put_hidden
+    upload = Staging.put_hidden
 
     async def slowly(*arguments):
         await upload(*arguments)
@@ -157,7 +232,7 @@ async def test_a_run_sends_nothing_more_once_its_books_have_been_restored_or_pro
         await owner.execute("CREATE OR REPLACE FUNCTION this_copy() RETURNS text RETURN 'a standby'")
         await owner.close()
 
-    monkeypatch.setattr(transport._LocalFiles, "put_hidden", slowly)
+    monkeypatch.setattr(Staging, "put_hidden", slowly)
     with pytest.raises(Refusal, match="restored or promoted during this run"):
         await office.run()
     assert list(office.outbox.iterdir()) == []
@@ -184,7 +259,6 @@ async def test_a_forged_row_redirects_nothing_and_pays_nothing(office):
         await store.insert(connection, 1, [lifecycle.create(honest, "usd", day, 5, "ba_1", 1).subject])
     await office.books.fetch("INSERT INTO instruction_files VALUES ('TG1', 'committed', 0, 'usd', 'pay the thief')")
 
-    office.outbox.mkdir()
     await office.earn(edited)
     done = await office.run(days_later=1)
     assert [(amount, iban) for _, amount, iban in office.collect()] == [("97.64", IBAN)]

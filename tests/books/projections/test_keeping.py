@@ -7,7 +7,6 @@ import msgspec
 import pytest
 from msgspec.structs import replace
 
-from gateway.books.ledger import registry
 from gateway.books.projections import statements
 from gateway.books.projections.balances import Balance, balances_of
 from gateway.books.projections.comparing import compare
@@ -114,8 +113,7 @@ async def test_any_other_fact_that_moves_a_merchants_money_is_an_adjustment_on_e
     await post(ledger, *payment())
     rule = {"debit": {"merchant_available": "amount"}, "credit": {"merchant_pending": "amount"}}
     changed = rules_with(["provider_charged"], provider_charged=rule)
-    await registry.register(ledger.books, changed)
-    await registry.activate(ledger.books, changed.version, "prop_1")
+    await ledger.promote(changed)
     await post(ledger, movement("provider_charged", 250, "acct_a", provider="card_a"))
     found = [each.line for each in await lines(ledger.books, replace(A, kinds=["adjustment"]))]
     assert [(each.net, each.pending, each.source) for each in found] == [(250, True, ""), (-250, False, "")]

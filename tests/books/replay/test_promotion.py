@@ -134,6 +134,7 @@ async def finance(ledger, postgres, tmp_path):
     schema, notary = control_schema(settings), Notary(settings)
     async with Database(await fresh_store(postgres, schema), schema) as control:
         await found_operators(control, notary)
+        ledger.keys = notary.public_keys
         await ledger.start_poster()
         await paid(ledger)
         yield Finance(ledger, Desk(control, ledger.books, notary))
@@ -165,9 +166,29 @@ async def test_a_promotion_takes_two_finance_operators_and_changes_only_what_is_
 
     # What an earlier promotion of the same day changed is not the next one's to declare.
     assert (await finance.approve(await finance.propose(rules_with([], payment_captured=TAX_TO_US)))).done
-    assert [each async for each in promotion.promotions_were_approved(ledger.books)] == []
+    assert [each async for each in promotion.promotions_were_approved(ledger.books, ledger.keys)] == []
     await registry.activate(ledger.books, DECLARED.version, "prop_forged")
-    assert [each.subject async for each in promotion.promotions_were_approved(ledger.books)] == [DECLARED.version]
+    assert [each.subject async for each in promotion.promotions_were_approved(ledger.books, ledger.keys)] == [
+        DECLARED.version
+    ]
+
+
+async def test_the_poster_uses_no_rules_that_two_operators_did_not_sign_for(ledger, finance):
+    assert (await finance.approve(await finance.propose(DECLARED))).done
+    true = await ledger.books.value("SELECT evidence::text FROM approvals")
+    [proposal] = await ledger.books.value("SELECT array_agg(proposal) FROM approvals")
+    await registry.register(ledger.books, theirs := rules_with(["payment_captured"], payment_captured=NO_FEE))
+    edited = true.replace(proposal, "prop_edited").replace(DECLARED.version, theirs.version)
+    for name, evidence in {"prop_unnamed": None, "prop_copied": true, "prop_edited": edited}.items():
+        if evidence:
+            sql = "INSERT INTO approvals VALUES ($1, $2, $3::text::json, true, '', 0)"
+            await ledger.books.fetch(sql, name, registry.PROMOTION, evidence)
+        await registry.activate(ledger.books, theirs.version, name)
+        await paid(ledger)
+    used = [row[0] for row in await ledger.books.fetch("SELECT rules FROM transactions ORDER BY number")]
+    assert used == [default_rulebook().version, *[DECLARED.version] * 3]
+    assert len([each async for each in promotion.promotions_were_approved(ledger.books, ledger.keys)]) == 3
+    assert (await replay(ledger.books, ledger.logs)).differences == 0
 
 
 async def test_the_replay_must_pass_for_all_that_is_posted_up_to_the_activation(ledger, finance, postgres, monkeypatch):

@@ -4,7 +4,7 @@ import asyncpg
 import pytest
 from msgspec.structs import replace
 
-from gateway.books.ledger import parking, registry
+from gateway.books.ledger import parking
 from gateway.books.ledger.checkpoints import rewind
 from gateway.books.ledger.checks import ledger_follows_the_logs
 from gateway.books.ledger.periods import archive_periods, close_periods
@@ -34,8 +34,7 @@ async def test_a_ledger_with_every_irregularity_that_is_allowed_replays_without_
     await ledger.balances()
     await archive_periods(ledger.books, await close_periods(ledger.books, ledger.logs, now_ms))
     changed = rules_with(["payment_captured"], payment_captured=TAX_TO_US)
-    await registry.register(ledger.books, changed)
-    await registry.activate(ledger.books, changed.version, "prop_1")
+    await ledger.promote(changed)
     await ledger.append(*payment(at_ms=now_ms - 2 * DAY_MS), payment(currency="zzz")[1], *payment())
     await until(lambda: parking.waiting(ledger.books))
     await ledger.balances(unposted=1)

@@ -1,0 +1,66 @@
+"""Two operators' word that the bank will never act on a file, which then counts as rejected."""
+
+from msgspec import Struct
+
+from gateway.books.approvals.action import Action
+from gateway.books.bank import awaited
+from gateway.books.bank.documents import Rejection, StatusReport
+from gateway.books.bank.reports import hear_report
+from gateway.books.payouts import news, store
+from gateway.core.errors import Refusal, no_such
+from gateway.core.money import format_money
+from gateway.events.approvals import Approval
+from gateway.storage.schema import Connection
+
+_REASON = "The instruction was withdrawn before the bank acted on it."
+_FILE = """
+SELECT currency, state, EXISTS (SELECT FROM instructions JOIN bank_lines ON about IN (key, subject) AND about <> ''
+                                WHERE file = $1)
+FROM instruction_files WHERE id = $1
+"""
+
+
+class Recall(Struct, frozen=True, forbid_unknown_fields=True):
+    file: str
+    currency: str
+    keys: tuple[str, ...]
+    total: int
+
+
+async def recall_of(connection: Connection, name: str) -> Recall:
+    file_id = name.strip().upper().removesuffix(".XML")
+    if not (row := await connection.fetchrow(_FILE, file_id)):
+        raise no_such("instruction file", name)
+    currency, state, is_on_a_statement = row
+    if state != "sent":
+        raise Refusal(None, f"{file_id} has not been sent. Run `tillgate payouts run` first.")
+    if is_on_a_statement:
+        raise Refusal(None, f"A statement shows that the bank has acted on {file_id}. Ask it to reject the rest.")
+    amounts = {each.key: each.amount for each in await news.debits_in_file(connection, file_id, pending_only=True)}
+    sweeps = [each for each in await awaited.unseen(connection) if each.file == file_id and not each.stopped]
+    amounts |= {each.key: -each.amount for each in sweeps}
+    if not amounts:
+        raise Refusal(None, f"Nothing in {file_id} is waiting for the bank.")
+    return Recall(file_id, currency, tuple(sorted(amounts)), sum(amounts.values()))
+
+
+def _describe(recall: Recall) -> str:
+    return (
+        f"The bank has confirmed that it will never act on {recall.file}. Fail its {len(recall.keys)} transfers, of "
+        f"{format_money(recall.total, recall.currency)}, so that the money is paid in a later period."
+    )
+
+
+async def _check(connection: Connection, recall: Recall) -> None:
+    await store.take_turn(connection)
+    if await recall_of(connection, recall.file) != recall:
+        raise Refusal(None, f"The bank has answered for part of {recall.file} since this was proposed.")
+
+
+async def _carry_out(connection: Connection, recall: Recall, _approval: Approval, now_ms: int) -> str:
+    rejections = tuple(Rejection(recall.file, key, "", _REASON) for key in recall.keys)
+    payouts, sweeps = await hear_report(connection, StatusReport(recall.file, rejections), now_ms)
+    return f"Payouts failed, with their balances restored: {payouts}. Sweeps, each with a break to resolve: {sweeps}."
+
+
+RECALL = Action("payout.recall", Recall, _describe, _check, _carry_out)

@@ -1,0 +1,79 @@
+"""The folder in which a file waits, out of the bank's sight, until one rename puts it in the outbox."""
+
+import contextlib
+import posixpath
+import re
+from collections.abc import AsyncIterator
+
+from gateway.books.transport import Files, open_place
+from gateway.core.errors import Unavailable
+from gateway.core.settings import Bank
+
+_HIDDEN = re.compile(r"\.(TG[0-9]{8}-[A-Z2-7]{16}\.xml)\.part")
+_ADVICE = "Set `staging` in [bank] to a folder on the outbox's file system that the bank never reads."
+
+
+class Staging:
+    """`outbox` and `folder` are absolute. A hidden file is also looked for in the outbox, where 0.1.0 put it."""
+
+    def __init__(self, files: Files, outbox: str, folder: str) -> None:
+        self.files = files
+        self.folder = folder
+        self.is_in_outbox = posixpath.commonpath((outbox, folder)) == outbox  # where a bank might look after all
+        self._outbox = outbox
+        self._folders = [*dict.fromkeys((folder, outbox))]
+
+    async def put_hidden(self, name: str, content: bytes) -> None:
+        """The first half of a delivery that must never be repeated, even once the file has been collected."""
+        try:
+            await self.files.make_folder(self.folder)
+        except Unavailable as fault:
+            raise Unavailable(f"{fault} {_ADVICE}") from fault
+        await self.files.write(_hidden(self.folder, name), content)
+
+    async def reveal(self, name: str) -> None:
+        """Renames the hidden file. If it is gone from folders that are still there, this has been done before."""
+        for folder in self._folders:
+            if await self.files.rename(_hidden(folder, name), posixpath.join(self._outbox, name)):
+                return
+            if not await self.files.is_folder(folder):
+                raise Unavailable(f"Cannot rename {name}, because the folder {folder} is missing.")
+
+    async def discard_hidden(self, name: str) -> bool:
+        """Says whether it was there."""
+        return any([await self.files.remove(_hidden(folder, name)) for folder in self._folders])
+
+    async def hidden_names(self) -> set[str]:
+        names = [name for folder in self._folders for name in await self.files.names(folder)]
+        return {found[1] for name in names if (found := _HIDDEN.fullmatch(name))}
+
+
+@contextlib.asynccontextmanager
+async def open_staging(bank: Bank, *, to_read: bool = False) -> AsyncIterator[Staging]:
+    async with open_place(bank.outbox) as files:
+        if not to_read:
+            await files.make_folder(".")
+        outbox = await files.real_path()
+        if bank.staging:
+            folder = posixpath.normpath(posixpath.join(outbox, bank.staging))
+        else:
+            folder = await _default_folder(files, outbox, to_read)
+        yield Staging(files, outbox, folder)
+
+
+async def _default_folder(files: Files, outbox: str, to_read: bool) -> str:
+    """Beside the outbox, unless that is the top of a file system or of all that our login may write."""
+    parent, name = posixpath.split(outbox)
+    beside, within = posixpath.join(parent, f".{name}.staging"), posixpath.join(outbox, ".staging")
+    if name and await files.is_folder(beside):
+        return beside
+    if not to_read:
+        with contextlib.suppress(Unavailable):  # moving it out shows that files can be moved in
+            await files.make_folder(within)
+            if name and (await files.rename(within, beside) or await files.is_folder(beside)):
+                return beside
+    return within
+
+
+def _hidden(folder: str, name: str) -> str:
+    return posixpath.join(folder, f".{name}.part")

@@ -1,0 +1,85 @@
+"""Carries out again the approvals that a restore lost. One that cannot be holds the payouts that it bears on."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+
+from gateway.books.approvals.action import Action
+from gateway.books.approvals.desk import Desk, record_void
+from gateway.books.approvals.evidence import signed_content
+from gateway.books.breaks import open_breaks
+from gateway.books.ledger import correcting
+from gateway.books.ledger.chart import CHART
+from gateway.books.payouts.accounts import SET_ACCOUNT, AccountChange
+from gateway.books.recovery import holds
+from gateway.books.recovery.receipts import Decided
+from gateway.core.errors import Refusal
+from gateway.events.approvals import Approval, Correction
+from gateway.operators.signatures import PublicKeys
+from gateway.storage.database import Database
+from gateway.storage.schema import Connection
+
+_LOST = "A restore lost this approval, and it could not be carried out again. Propose it again if it is still wanted."
+
+
+class Waiver(Struct, frozen=True):
+    """A lost approval that the books are to do without."""
+
+    approval: Approval
+    words: str  # what it did
+    why: str  # it cannot be carried out again
+
+
+async def redo(desk: Desk, lost: Sequence[Decided], actions: Iterable[Action[Any]], keys: PublicKeys) -> list[Waiver]:
+    """In their order, each under its own check. Gives those that are left, which can be tried again."""
+    by_name, left = {each.name: each for each in actions}, []
+    for each in lost:
+        approval, action = each.approval, by_name.get(each.approval.kind)
+        if action is None:
+            left.append(Waiver(approval, approval.kind, "This version does not know its kind."))
+            continue
+        content = msgspec.json.decode(approval.content, type=action.shape)
+        if not each.done:
+            await desk.void(approval, "It was void before the books were restored.")
+        elif not action.outlives_restore or await _is_superseded(desk.books, approval, action, content, keys):
+            await desk.void(approval, "A restore lost it, and it has been overtaken since.")
+        else:
+            try:
+                await desk.redo(approval, action)
+            except Refusal as refusal:
+                left.append(Waiver(approval, action.describe(content), str(refusal)))
+    return left
+
+
+async def waive(connection: Connection, waivers: Sequence[Waiver], currency: str, now_ms: int) -> None:
+    """`currency` is for the break of an approval that has none."""
+    for each in waivers:
+        await record_void(connection, each.approval, f"A restore lost it. {each.why}", now_ms)
+        line = f"{each.approval.proposal}: {each.words}"
+        breaks = [holds.hold(each.approval.proposal, whose, currency, _LOST, line) for whose in to_hold(each.approval)]
+        await open_breaks(connection, breaks, now_ms)
+
+
+def to_hold(approval: Approval) -> list[str]:
+    """Whose money could leave wrongly without it. Without any other kind, money only waits for longer."""
+    if approval.kind == SET_ACCOUNT.name:
+        return [msgspec.json.decode(approval.content, type=AccountChange).merchant]
+    if approval.kind not in correcting.KINDS:
+        return []
+    debits = [each for each in msgspec.json.decode(approval.content, type=Correction).lines if each.amount > 0]
+    merchants = sorted({each.holder for each in debits if CHART[each.account].kept_for == "merchant"})
+    return [holds.SWEEPS] if approval.kind == correcting.SWEEP else merchants
+
+
+async def _is_superseded(
+    books: Database, approval: Approval, action: Action[Any], content: Struct, keys: PublicKeys
+) -> bool:
+    """By a later approval of the same content, or of another account for the same merchant."""
+    sql = "SELECT evidence FROM approvals WHERE done AND kind = $1 AND at_ms > $2"
+    rows = await books.fetch(sql, approval.kind, approval.approved_ms)
+    later = [signed[1] for (stored,) in rows if (signed := signed_content(stored, action, keys))]
+    if isinstance(content, AccountChange):
+        return any(each.merchant == content.merchant for each in later)
+    return content in later

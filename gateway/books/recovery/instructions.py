@@ -1,0 +1,104 @@
+"""Puts a lost instruction file back in the books, as sent. Its payouts are then debited, and wait for the bank's word.
+
+So none is paid again, however long the bank takes over the file.
+"""
+
+from datetime import date
+
+import msgspec
+from msgspec.structs import replace
+
+from gateway.books.bank import lines
+from gateway.books.bank import store as bank_store
+from gateway.books.breaks import open_breaks
+from gateway.books.ledger import own_log
+from gateway.books.payouts import lifecycle, review, store
+from gateway.books.recovery import holds
+from gateway.books.recovery.receipts import Instruction, SentFile, describe_instruction
+from gateway.events.movements import Payout, PayoutRecord
+from gateway.storage.database import Database
+from gateway.storage.schema import Connection
+
+NO_RUN = 0  # of a payout that was put back
+
+_NOTE = """
+INSERT INTO recovered_files SELECT $1, max(number), $2 FROM restores ON CONFLICT DO NOTHING RETURNING true
+"""
+_FILE = """
+INSERT INTO instruction_files (id, state, made_ms, currency, body) VALUES ($1, 'sent', $2, $3, '')
+ON CONFLICT (id) DO UPDATE SET state = 'sent'
+"""
+_RESOLVED_DEBITS = """
+SELECT upper(coalesce(body ->> 'end_to_end', body ->> 'group')) FROM breaks JOIN bank_lines line USING (id)
+WHERE state = 'resolved' AND line.amount < 0
+"""
+_IN_THE_BOOKS = """
+SELECT body FROM unnest($2::text[], $3::date[]) AS lost (merchant, period) JOIN payouts USING (merchant, period)
+WHERE currency = $1
+"""
+_STATUSES = """
+SELECT key, coalesce(status, 'sent') AS status FROM instructions LEFT JOIN payouts USING (key) WHERE file = $1
+"""
+_CLASH = (
+    "A restore lost this payout, and the books have another for its period. Find out whether the bank has paid it, "
+    "and if so charge its debit to the merchant."
+)
+
+
+async def reinstate(books: Database, file: SentFile, now_ms: int) -> None:
+    """`books` is opened bulk."""
+    async with bank_store.turn(books) as connection:
+        await lines.hold_unexplained(connection)
+        await store.take_turn(connection)
+        if not await connection.fetchval(_NOTE, file.id, file):
+            return
+        await connection.execute(_FILE, file.id, file.made_ms, file.currency)
+        # Where two operators have booked the bank's debit by hand, the books have that money already.
+        booked = {each for (each,) in await connection.fetch(_RESOLVED_DEBITS)}
+        wanted = [each for each in file.instructions if booked.isdisjoint((each.key, file.id))]
+        await _reinstate(connection, file, wanted, now_ms)
+        await lines.match_late_instructions(connection, now_ms)
+
+
+async def recovered_since(books: Database | Connection, restore: int) -> list[SentFile]:
+    rows = await books.fetch("SELECT receipt FROM recovered_files WHERE restore >= $1 ORDER BY file", restore)
+    return [msgspec.json.decode(receipt, type=SentFile) for (receipt,) in rows]
+
+
+async def statuses(books: Database, file: SentFile) -> dict[str, str]:
+    """By key, of those that the books have in this file. A sweep is "sent"."""
+    return {row["key"]: row["status"] for row in await books.fetch(_STATUSES, file.id)}
+
+
+async def _reinstate(connection: Connection, file: SentFile, wanted: list[Instruction], now_ms: int) -> None:
+    sql = "SELECT key FROM instructions WHERE key = ANY($1::text[])"
+    taken = {key for (key,) in await connection.fetch(sql, [each.key for each in wanted])}
+    lost = [each.payout for each in wanted if each.payout]
+    periods = [each.merchant for each in lost], [date.fromisoformat(each.period) for each in lost]
+    found = [store.decode_payout(body) for (body,) in await connection.fetch(_IN_THE_BOOKS, file.currency, *periods)]
+    known = {(each.merchant, each.period): each for each in found}
+    subjects, created, steps, clashes = {}, [], [], []
+    for each in wanted:
+        if (sent := each.payout) is None:
+            if each.key not in taken:
+                subjects[each.key] = each.subject
+        elif (ours := known.get((sent.merchant, sent.period))) is None:
+            subjects[each.key] = sent.id
+            created.append(_as_created(sent))
+        elif (ours.key, ours.status) == (each.key, "pending") and each.key not in taken:
+            subjects[each.key] = ours.id
+            steps.append(lifecycle.send(ours, sent.destination, file.made_ms))
+        else:
+            line = describe_instruction(file, each)
+            clashes.append(holds.hold(file.id, sent.merchant, file.currency, _CLASH, line))
+    await store.insert(connection, NO_RUN, created)
+    await own_log.append(connection, [PayoutRecord(change="created", subject=each, at_ms=now_ms) for each in created])
+    await store.apply(connection, [each for each in steps if each.records])
+    await store.take_keys(connection, file.id, subjects)
+    await review.lift_holds(connection, [*subjects.values()], now_ms)
+    await open_breaks(connection, [*{each.id: each for each in clashes}.values()], now_ms)
+
+
+def _as_created(payout: Payout) -> Payout:
+    """What the bank has said of it is read again from the bank's own files."""
+    return replace(payout, seq=1, status="pending", failure_code="", failure_reason="")
