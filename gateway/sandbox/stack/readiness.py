@@ -15,9 +15,9 @@ PROBES_PER_WORKER = 4  # the system picks which worker gets a connection, so it 
 
 class _Answer(Struct, frozen=True):
     ready: bool
-    started: bool
     pid: int
     checks: dict[str, bool]
+    started: bool = False  # which the first release does not say
 
 
 class Readiness:
