@@ -94,6 +94,21 @@ def test_a_snapshot_is_followed_again_by_every_reader_with_no_command_and_is_clo
     assert own.sql(0, "SELECT count(*) FROM lost_runs") == losses
 
 
+def test_a_reader_that_misses_its_checkpoint_stops_the_api_though_no_watermark_shows_a_loss(own):
+    def is_open():
+        return Shop(own).request("GET", "/v1/customers").status_code == 200
+
+    lost = wait_for(lambda: is_open() and Shop(own).v1.customers.create()).id
+    wait_for(lambda: own.sql("books", "SELECT true FROM log_positions WHERE subject = $1", lost))
+    gone = "WITH listed AS (DELETE FROM customers WHERE id = $1) DELETE FROM log WHERE object_id = $1"
+    own.sql(0, gone, lost, owner=True)
+    wait_for(lambda: not is_open())
+    assert own.sql(0, "SELECT true FROM lost_runs WHERE approval IS NULL AND cause LIKE 'it lacks a record%'")
+    own.cli("restores", "recover", "shard-0", "--as", credential_file(own.dir, NAMES[0]), check=False)
+    agreed(own, "restores", "reopen", "shard-0")
+    wait_for(is_open)
+
+
 def test_a_store_that_is_open_or_unknown_cannot_be_reopened(own):
     actor = ("--as", credential_file(own.dir, NAMES[0]))
     assert "is not closed" in own.cli("restores", "reopen", "control", *actor, check=False).stderr

@@ -121,7 +121,7 @@ class Feed(Reader):
         return await parking.unreadable(self._books, self.source.name)
 
     async def take_up(self, parked: ParkedObject, records: Sequence[Entry], through: Checkpoint) -> bool:
-        """The poster's next round posts it. One that a restore has lost stays, for operators to dismiss."""
+        """The poster's next round posts it. One that a restore has lost stays parked."""
         is_there = any(each.position == parked.position for each in records)
         return is_there and bool(await parking.ask_for_retry(self._books, parked.object_id))
 
