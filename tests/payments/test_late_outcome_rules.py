@@ -234,3 +234,21 @@ def test_only_a_void_that_time_ended_may_differ_from_the_journal():
     assert breaches(lost, True, True) == breaches(lost, False, False) == []
     for case in ((lost, False, True), (Result(Outcome.HARD_DECLINE), True, True), (APPROVED, False, False)):
         assert breaches(*case) == ["journal_differs"]
+
+
+def test_a_payment_that_stripe_shows_no_trace_of_ends_only_once_stripe_has_canceled_it():
+    def finds_nothing(hours):
+        story.now_ms += hours * 3_600_000
+        story.do(Source.EXPIRY, lambda now, cause: lapses.no_trace(now, attempt.id, STRIPE.capabilities, cause))
+        return story.last.kind, story.last.state, story.payment.intent.status
+
+    story = Story(first=answered_500(STRIPE))
+    attempt = story.last
+    assert finds_nothing(hours=0) == (Step.AUTHORIZE, State.UNKNOWN, Status.PROCESSING)
+    for _ in range(lapses.MAX_REFUSED_VOIDS):
+        assert finds_nothing(hours=10) == (Step.VOID, State.SENDING, Status.PROCESSING)
+        asking = story.payment
+        story.reply(Result(Outcome.HARD_DECLINE))
+    assert finds_nothing(hours=10_000) == (Step.VOID, State.FAILED, Status.PROCESSING)
+    agreed = outcomes.hear(asking, story.last.id, APPROVED, story.cause(Source.RESPONSE), LIMITS)
+    assert agreed.intent.status is Status.CANCELED

@@ -71,6 +71,7 @@ JOIN unnest($1::bigint[], $2::text[]) AS changed (id, name) ON name = batch
 LEFT JOIN (SELECT key, count(*) {_LIVE} GROUP BY 1) AS live USING (key)
 WHERE occurrence > coalesce(count, 0) ORDER BY number
 """
+_RESTATED = "SELECT DISTINCT batch FROM settlement_revisions WHERE batch = ANY($1::bigint[]) AND revision > 1"
 _COVER = """
 UPDATE settlement_batches SET importing = NULL, covers = CASE WHEN $3::bigint IS NOT NULL THEN int8range($3, $4) END
 WHERE provider = $1 AND name = $2 AND (importing IS NOT NULL OR covers IS NULL)
@@ -253,6 +254,8 @@ async def _finish(
     async with connection.transaction():
         if promised:
             await batches.expect(connection, promised, now_ms)
+        if restated := [each for (each,) in await connection.fetch(_RESTATED, list(changed.values()))]:
+            await recording.dispute_unreturned(connection, restated, now_ms)
         await connection.executemany(_COVER, windows)
         sql = "UPDATE settlement_runs SET finished_ms = $2 WHERE id = $1 AND finished_ms IS NULL"
         await connection.execute(sql, run, now_ms)

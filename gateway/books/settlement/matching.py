@@ -149,9 +149,7 @@ def _by_state(line: FiledLine, item: Item, known: Known) -> Finding:
         case "refund" | "chargeback", "undone" | "failed" if _has_its_reversal(line, item, known):
             return Finding("matched", item)
         case "refund" | "chargeback", "undone":
-            ended = "has failed" if item.kind == "refund" else "was won"
-            cause = f"The provider has taken money for {item.id}, which {ended}, and no line has brought it back."
-            return Finding("disputed", item, cause)
+            return unreturned(item)
         case "chargeback_reversal", "contested":
             ref = sayable(item.provider_ref) or line.name
             word = ChargedBack(line.provider, item.charge, line.name, item.amount, item.currency, ref, reversed=True)
@@ -163,6 +161,12 @@ def _by_state(line: FiledLine, item: Item, known: Known) -> Finding:
         case _, "held":
             return Finding("disputed", item, f"The provider has settled {item.id}, which was never captured.")
     return Finding("disputed", item, f"The provider has settled {item.id}, which had ended as failed.")
+
+
+def unreturned(item: Item) -> Finding:
+    ended = "has failed" if item.kind == "refund" else "was won"
+    cause = f"The provider has taken money for {item.id}, which {ended}, and no line has brought it back."
+    return Finding("disputed", item, cause)
 
 
 def _has_its_reversal(line: FiledLine, item: Item, known: Known) -> bool:

@@ -7,7 +7,7 @@ from msgspec.structs import astuple
 from gateway.books.breaks import NewBreak, open_breaks, redescribe_breaks, withdraw_breaks
 from gateway.books.ledger import own_log
 from gateway.books.settlement import index
-from gateway.books.settlement.matching import FiledLine, Finding, Item
+from gateway.books.settlement.matching import LINE_COLUMNS, FiledLine, Finding, Item, unreturned
 from gateway.core.money import format_money
 from gateway.events.movements import MovementRecord, Subject
 from gateway.storage.schema import Connection
@@ -25,6 +25,14 @@ _SETTLES: Mapping[str, tuple[str, int]] = {
 _UPDATE = """
 UPDATE settlement_lines SET state = new.state, item = new.item, seq = new.seq
 FROM unnest($1::bigint[], $2::text[], $3::text[], $4::integer[]) AS new (line, state, item, seq) WHERE id = new.line
+"""
+_UNRETURNED = f"""
+SELECT {LINE_COLUMNS} FROM settlement_lines debit
+WHERE state = 'matched' AND type IN ('refund', 'chargeback') AND item = ANY(ARRAY(
+    SELECT item FROM settlement_lines
+    WHERE batch = ANY($1::bigint[]) AND state = 'removed' AND type IN ('refund_reversal', 'chargeback_reversal')))
+  AND (SELECT state FROM settlement_items WHERE id = debit.item) IN ('undone', 'failed')
+  AND (SELECT count(*) FROM settlement_lines WHERE item = debit.item AND state = 'matched') = 1
 """
 _OPEN_CONTRADICTIONS = "SELECT id FROM breaks WHERE id = ANY($1::text[]) AND withdrawn_ms IS NULL AND state = 'open'"
 
@@ -116,6 +124,17 @@ def _break_for(line: FiledLine, found: Finding) -> NewBreak:
     text = f"{line.run}, line {line.number}: {line.label or line.type} of {gross}, costing {cost} ({refs})"
     net, about = line.gross - line.cost, found.item.charge if found.item else ""
     return NewBreak(line.name, "settlement", line.provider, line.currency, net, found.cause, text, about)
+
+
+async def dispute_unreturned(connection: Connection, batches: Sequence[int], now_ms: int) -> None:
+    """Makes a break of each debit for what was undone, if a restatement of these batches took its reversal away."""
+    lines = [FiledLine(*row) for row in await connection.fetch(_UNRETURNED, batches)]
+    items = await index.items(connection, [line.item for line in lines if line.item])
+    changes = Changes(now_ms)
+    for line in lines:
+        item = items[line.item or ""]
+        changes.move(line, unreturned(item), item)
+    await changes.update(connection)
 
 
 async def remove(connection: Connection, lines: Sequence[FiledLine], now_ms: int) -> None:

@@ -17,8 +17,9 @@ from gateway.core.errors import Refusal
 from gateway.events.log import Backlog, Entry
 from gateway.events.objects import State
 from gateway.events.records import Signal
-from tests.support.books import payment
+from tests.support.books import payment, refund
 from tests.support.settlement import counts, file_of, line, line_for, load
+from tests.support.story import dispute, failed_refund
 
 
 async def paid(ledger, *amounts):
@@ -248,3 +249,24 @@ async def test_a_card_number_in_a_file_is_not_kept(ledger, matcher, monkeypatch)
     kept = b"".join([part async for part in keeping.kept(ledger.books, run.sha256)])
     assert kept == content.replace(b"4242424242424242", b"************4242")
     assert "42424242" not in await ledger.books.value("SELECT l::text FROM settlement_lines l")
+
+
+@pytest.mark.parametrize("kind", ["refund", "chargeback"])
+async def test_a_debit_for_what_was_undone_is_a_break_whenever_its_reversal_is_missing(ledger, matcher, kind):
+    async def open_breaks():
+        rows = await ledger.books.fetch("SELECT amount FROM breaks WHERE withdrawn_ms IS NULL")
+        return [amount for (amount,) in rows]
+
+    sent, paid = payment()
+    started = refund(paid, 300)
+    undone = [started, failed_refund(started)] if kind == "refund" else dispute(paid, 300, "won")
+    await ledger.append(sent, paid, *undone)
+    names = {"ours": started.operations[1].id} if kind == "refund" else {"ref": "d1"}
+    assert counts(await load(matcher, [line(kind, -300, **names)])) == (0, 0, 1)
+    assert await open_breaks() == [-300]
+    await load(matcher, [line(f"{kind}_reversal", 300, batch="later", **names)])
+    assert await open_breaks() == []
+    await load(matcher, [line(f"{kind}_reversal", 300, cost=5, batch="later", **names)])
+    assert await open_breaks() == []
+    await load(matcher, [line("fee", 0, cost=5, batch="later")])
+    assert await open_breaks() == [-300]
