@@ -6,6 +6,7 @@ import json
 from functools import partial
 
 import msgspec
+from msgspec.structs import replace
 
 from adapters.interface import Account, Forged, HttpReply, Unreadable
 from adapters.registry import ADAPTERS
@@ -55,7 +56,14 @@ def replies(name, *samples):
 def callbacks(name, account, sign, *bodies):
     """The input is headers, a blank line and a body."""
     adapter = ADAPTERS[name]
-    genuine = [notice for body in bodies for notice in adapter.read_callback(body, "evt_1")]
+
+    def as_signed(notice):
+        """Adyen does not sign an event's date, and nothing else tells a resubmission from the first try."""
+        if name == "adyen" and notice.submission:
+            return replace(notice, submission=replace(notice.submission, at_ms=0))
+        return notice
+
+    genuine = [as_signed(notice) for body in bodies for notice in adapter.read_callback(body, "evt_1")]
 
     def read(data):
         head, _, body = data.partition(b"\n\n")
@@ -67,7 +75,7 @@ def callbacks(name, account, sign, *bodies):
     def check(data, result):
         verified, notices = result
         assert verified or data not in samples
-        assert not verified or all(notice in genuine for notice in notices), "a change passed as genuine"
+        assert not verified or all(as_signed(notice) in genuine for notice in notices), "a change passed as genuine"
         for notice in notices:
             numbers = [notice.amount, *((notice.dispute.amount, notice.dispute.due_by_s) if notice.dispute else ())]
             assert all(0 <= number < 2**53 for number in numbers if number is not None), "a number cannot be kept"
