@@ -16,8 +16,8 @@ from gateway.payments.plane import Caller
 from gateway.payments.reading import Page, Subject
 from gateway.payments.store.pages import span_of
 from gateway.storage.database import Database
-from gateway.wire.amounts import read_currency, show_amount
-from gateway.wire.balance_shapes import NAMES, Balance, BalanceTransactionList, Funds
+from gateway.wire.amounts import read_currency
+from gateway.wire.balance_shapes import NAMES, BalanceTransactionList, show_balance
 from gateway.wire.shapes import PREFIXES
 
 FRESH_MS = 60_000  # no charge is settled, deposited and released so soon after its capture
@@ -33,9 +33,7 @@ class BalanceCalls:
 
     async def balance(self, caller: Caller, _id: str, _params: object) -> Shown:
         found = await balances_of(self.reach(caller), [caller.merchant.id])
-        available = [Funds(show_amount(each.available, each.currency), each.currency) for each in found]
-        pending = [Funds(show_amount(each.pending, each.currency), each.currency) for each in found]
-        return Shown(Balance(available, pending, self._livemode))
+        return Shown(show_balance([(each.currency, each.available, each.pending) for each in found], self._livemode))
 
     async def line(self, caller: Caller, wanted: str, _params: object = None) -> StatementLine:
         """A payment gives out its line's id a moment before the poster has written the line, so that is found too."""

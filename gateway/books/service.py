@@ -10,6 +10,7 @@ from gateway.books.ledger.sources import follow_logs
 from gateway.books.ledger.writer import Duty, Hook
 from gateway.books.payouts.orders import create_ordered
 from gateway.books.projections.balances import keep_up
+from gateway.books.projections.increases import note_increases
 from gateway.books.settlement.accepting import require_accepted
 from gateway.core.priority import give_way
 from gateway.core.runner import Role
@@ -18,7 +19,7 @@ from gateway.operators.signatures import public_keys
 from gateway.storage.business_time import business_clock
 from gateway.storage.stores import books_database, control_database
 
-HOOKS: Sequence[Hook] = (require_carried_out, require_accepted, keep_up)
+HOOKS: Sequence[Hook] = (require_carried_out, require_accepted, keep_up, note_increases)
 DUTIES: Sequence[Duty] = (create_ordered,)
 
 

@@ -19,6 +19,7 @@ from gateway.webhooks.showing import View
 from gateway.wire.render import Renderer
 
 _WAIT = ("charge.pending", "refund.created", "intent.processing")
+_OLDER_REFUND_UPDATE = "charge.refund.updated"  # which Stripe sent before it had `refund.` events, and still does
 _REFUND_LOST = ("refund.created", "refund.failed")
 
 # In the order of announcing. A name applies only to those objects that it is true of. `intent` is either kind.
@@ -139,7 +140,7 @@ class Story:
                     self._name_attempts(name, record)
                 else:
                     for object_id, view in self._parts_for(name, record):
-                        self._say(name, object_id, view)
+                        self._name_part(name, object_id, view)
         self._announce_the_rest(record)
 
     def _name_intent(self, name: str, event_type: str, record: PaymentRecord) -> None:
@@ -158,6 +159,17 @@ class Story:
                 shown = self._shown.get(attempt.id)
                 if shown is None or shown.attempt is None or shown.attempt.state not in states:
                     self._say(name, attempt.id, View(record, attempt))
+
+    def _name_part(self, name: str, object_id: str, view: View) -> None:
+        """With the events that Stripe sends beside it. A dispute's money moves when it opens and when it is won."""
+        shown = self._shown.get(object_id)
+        if name == "charge.dispute.closed" and isinstance(view.part, Dispute) and view.part.status == "won":
+            self._say("charge.dispute.funds_reinstated", object_id, view)
+        self._say(name, object_id, view)
+        if name == "charge.dispute.created":
+            self._say("charge.dispute.funds_withdrawn", object_id, view)
+        elif name == "refund.failed" and shown:
+            self._say(_OLDER_REFUND_UPDATE, object_id, view, _former_of(shown.shape(_RENDER), view.shape(_RENDER)))
 
     def _parts_for(self, name: str, record: PaymentRecord) -> Iterator[tuple[str, View]]:
         if name.startswith("charge.dispute."):
@@ -212,12 +224,18 @@ class Story:
         before, after = shown.shape(_RENDER), view.shape(_RENDER)
         if before != after:
             is_edit = event_type.endswith(".updated")
-            previous = former(msgspec.to_builtins(before), msgspec.to_builtins(after)) if is_edit else None
+            previous = _former_of(before, after) if is_edit else None
             self._say(event_type, object_id, view, previous)
+            if event_type == "refund.updated":
+                self._say(_OLDER_REFUND_UPDATE, object_id, view, previous)
 
 
 def _is_closed(dispute: object) -> bool:
     return isinstance(dispute, Dispute) and dispute.status in ("won", "lost")
+
+
+def _former_of(before: object, after: object) -> dict[str, Any]:
+    return former(msgspec.to_builtins(before), msgspec.to_builtins(after))
 
 
 def former(before: dict[str, Any], after: dict[str, Any]) -> dict[str, Any]:

@@ -10,6 +10,8 @@ def _family(prefix: str, names: str) -> tuple[str, ...]:
 
 
 ENDPOINT_DISABLED = "webhook_endpoint.disabled"
+PAYOUT_RECONCILED = "payout.reconciliation_completed"
+BALANCE_AVAILABLE = "balance.available"
 
 # Stripe has no event for an edited intent or a disabled endpoint.
 BEYOND_STRIPE = ("payment_intent.updated", "setup_intent.updated", ENDPOINT_DISABLED)
@@ -25,15 +27,14 @@ TYPES = (
     *_family("payment_method", "attached updated detached"),
     *_family("payout", "created updated paid failed canceled"),
     *("payment_intent.updated", "setup_intent.updated", ENDPOINT_DISABLED),
+    *_family("charge", "refund.updated dispute.funds_withdrawn dispute.funds_reinstated"),
+    *(PAYOUT_RECONCILED, BALANCE_AVAILABLE),
 )
 CODES = {name: code for code, name in enumerate(TYPES)}
 MAX_TYPES = 256  # `log_events.list` is a merchant's number times this, plus a type's code
-# An integration that was written for Stripe may ask for these, and is not refused.
-NEVER_SENT = (
-    *("payment_intent.partially_funded", "payment_method.automatically_updated", "charge.refund.updated"),
-    *_family("charge.dispute", "funds_withdrawn funds_reinstated"),
-    *("payout.reconciliation_completed", "balance.available"),
-)
+# An integration that was written for Stripe may ask for these, and is not refused. Their occasions never arise here:
+# no intent is funded from a customer's cash balance, and no card network updates a saved card.
+NEVER_SENT = ("payment_intent.partially_funded", "payment_method.automatically_updated")
 
 
 def type_in(event_list: int) -> str:

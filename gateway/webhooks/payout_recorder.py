@@ -1,4 +1,4 @@
-"""Reads payouts' records from the books' log and records one event for each, on its merchant's shard."""
+"""Reads payouts' records from the books' log and records their events, on its merchant's shard."""
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
@@ -17,6 +17,7 @@ from gateway.events.parking import ParkedObject, Parking
 from gateway.storage.database import Database
 from gateway.storage.schema import Connection
 from gateway.webhooks.announcing import former
+from gateway.webhooks.catalogue import PAYOUT_RECONCILED
 from gateway.webhooks.objects import Extra, decode_extra
 from gateway.webhooks.stream import NewEvent, append, appending, read_head
 from gateway.wire.payouts import render_payout
@@ -74,9 +75,11 @@ async def _renumbered(shard: Connection, events: Sequence[NewEvent]) -> list[New
     news = []
     for event in events:
         earlier, said = told[event.object_id], _said(event.type, event.extra)
-        if event.seq > len(earlier) or said not in earlier:
-            earlier.append(said)
-            news.append(replace(event, seq=len(earlier)))
+        if event.seq > sum(kind != PAYOUT_RECONCILED for kind, *_ in earlier) or said not in earlier:
+            # A payout's balance transactions can be listed from the moment that it is made.
+            for kind in (event.type, PAYOUT_RECONCILED) if event.type == "payout.created" else (event.type,):
+                earlier.append(_said(kind, event.extra))
+                news.append(replace(event, type=kind, seq=len(earlier)))
     return news
 
 

@@ -13,6 +13,7 @@ from gateway.events.log import TolerantLog
 from gateway.keys import open_keyring
 from gateway.storage.business_time import business_clock
 from gateway.storage.stores import control_database, projections_database, shard_databases
+from gateway.webhooks.balance_recorder import BalanceRecorder
 from gateway.webhooks.courier import Courier
 from gateway.webhooks.duty import Duty
 from gateway.webhooks.lanes import Sockets
@@ -25,7 +26,7 @@ from gateway.webhooks.signing import SigningSecrets
 
 KEY_LABELS: dict[str, str] = {}  # it uses one of the api's keys, and must never make its own
 POLL_S = 0.04
-PAYOUTS_POLL_S = 0.5
+BOOKS_POLL_S = 0.5
 MAX_POSTS = 20_000  # in flight; about 25 kB each without TLS
 SHARE_OF_FILES = 0.75  # the rest is for idle connections and the stores
 
@@ -48,7 +49,7 @@ async def serve(settings: Settings, role: Role) -> AsyncIterator[None]:
         if books := projections_database(settings):
             await stack.enter_async_context(books)
         else:
-            log.warning("payouts get no events: the settings have neither [api] books_url nor [books] reader_url")
+            log.warning("payouts and balances get no events: neither [api] books_url nor [books] reader_url is set")
         for number, database in enumerate(shards):
             role.watch(database.name, database.ping, need="a shard")
             duty = Duty(database)
@@ -56,9 +57,10 @@ async def serve(settings: Settings, role: Role) -> AsyncIterator[None]:
             source = TolerantLog(database, await stack.enter_async_context(follow(settings, database)))
             recorder = Recorder(number, source, clock)
             await stack.enter_async_context(_dispatching(role, recorder, duty, sender))
-            if books:  # a task of its own, so that no payment's event waits for the books
-                payouts = PayoutRecorder(number, database, books, clock, settings.mode == "live", duty.is_held)
-                await stack.enter_async_context(role.repeating(payouts.step, PAYOUTS_POLL_S))
+            if books:  # tasks of their own, so that no payment's event waits for the books
+                for kind in (PayoutRecorder, BalanceRecorder):
+                    of_books = kind(number, database, books, clock, settings.mode == "live", duty.is_held)
+                    await stack.enter_async_context(role.repeating(of_books.step, BOOKS_POLL_S))
         give_way(settings.dispatcher.nice)
         yield
 

@@ -59,7 +59,7 @@ def object_of(record: Record, event_type: str, extra: Extra) -> str:
             if record.disputes:
                 return record.disputes[0].id
         elif record.operations and event_type.startswith(("charge.", "refund.")):
-            return record.operations[0 if event_type.startswith("charge.") else -1].id
+            return record.operations[-1 if "refund." in event_type else 0].id
     return record.subject.id
 
 

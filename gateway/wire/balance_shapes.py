@@ -1,6 +1,6 @@
 """A balance and a balance transaction as Stripe's SDKs expect them, and what a list of the latter may ask for."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Literal
 
 from msgspec import Struct
@@ -41,6 +41,15 @@ class Balance(Struct, tag_field="object", tag="balance"):
     available: list[Funds]
     pending: list[Funds]
     livemode: bool
+
+
+def show_balance(funds: Sequence[tuple[str, int, int]], livemode: bool) -> Balance:
+    """From each currency with its available and its pending amount."""
+    return Balance(
+        [Funds(show_amount(available, currency), currency) for currency, available, _ in funds],
+        [Funds(show_amount(pending, currency), currency) for currency, _, pending in funds],
+        livemode,
+    )
 
 
 class FeeDetail(Struct, gc=False):

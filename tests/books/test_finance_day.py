@@ -20,7 +20,7 @@ DAY_S = 86_400
 class Days:
     def __init__(self, stack, folder, receiver):
         self.stack, self.folder, self.receiver, self.shop = stack, folder, receiver, Shop(stack)
-        receiver.listen(self.shop, "payout.created", "payout.paid", "payout.failed")
+        receiver.listen(self.shop, "payout.created", "payout.paid", "payout.failed", "balance.available")
 
     def move_to(self, hour, days_later):
         [(offset_ms,)] = self.stack.sql("control", "SELECT offset_ms FROM business_clock")
@@ -59,10 +59,10 @@ class Days:
         found = self.shop.v1.balance.retrieve()
         return sum(each.amount for each in found.pending), sum(each.amount for each in found.available)
 
-    def event(self, kind, payout_id):
+    def event(self, kind, object_id):
         def arrived():
             events = [post.event for post in self.receiver.posts]
-            return [each for each in events if (each["type"], each["data"]["object"]["id"]) == (kind, payout_id)]
+            return [each for each in events if (each["type"], each["object_id"]) == (kind, object_id)]
 
         return wait_for(arrived)[0]["data"]["object"]
 
@@ -109,6 +109,8 @@ def test_a_payment_is_settled_proved_paid_out_and_its_fee_swept_to_the_minor_uni
     got = v1.payouts.retrieve(payout["id"])
     assert (got.status, got.amount) == ("paid", 9_764)
     assert days.event("payout.paid", got.id) == json.loads(got.last_response.body)
+    released = days.event("balance.available", days.shop.merchant["id"])
+    assert released["available"] == [{"amount": 9_764, "currency": "usd"}]
     lines = [each for each in v1.balance_transactions.list({"payout": got.id}).data if each.type != "payout"]
     assert [(each.source, each.amount, each.fee, each.net) for each in lines] == [
         (intent.latest_charge, 10_000, 236, 9_764)

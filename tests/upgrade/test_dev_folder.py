@@ -12,6 +12,7 @@ import requests
 
 from gateway.sandbox.stack.ports import free_block
 from gateway.storage.stores import configured_stores
+from gateway.webhooks.catalogue import CODES, TYPES
 from tests.support.releases import first_release
 from tests.support.stack import ROOT, wait_for
 from tests.upgrade.folder import Folder
@@ -190,7 +191,7 @@ def test_a_half_migrated_folder_moves_no_money_wrongly_under_either_version(fold
 
 def masked(events):
     """Without the ids, times and references in which two runs of the same calls differ."""
-    text = json.dumps([event | {"request": None} for event in events])
+    text = json.dumps([event | {"request": None, "seq": None} for event in events])
     return json.loads(re.sub(r"\b\d{10}\b", "0", re.sub(r"[a-z]+_[0-9A-Za-z]{16,}|[0-9a-f]{8}x", "", text)))
 
 
@@ -244,7 +245,9 @@ class TestDevGoesOn:
             for name, thing in things_of(read).items():
                 theirs, ours = old[thing["id"]], new[getattr(unread, name)["id"]]
                 assert not old[getattr(unread, name)["id"]]
-                assert masked(ours[: len(theirs)]) == masked(theirs), name
+                assert [event["seq"] for event in ours] == list(range(1, len(ours) + 1))
+                alike = [event for event in ours if event["type"] not in TYPES[CODES["charge.refund.updated"] :]]
+                assert masked(alike[: len(theirs)]) == masked(theirs), name
 
     def test_collections_hears_how_an_old_instalment_ended_and_of_one_that_was_unread(self, folder):
         def outcomes(period):

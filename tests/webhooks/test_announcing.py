@@ -58,7 +58,7 @@ def test_a_type_keeps_the_code_under_which_it_is_stored():
 
 
 def test_the_catalogue_has_just_the_types_that_payments_give(stories):
-    others = catalogue.matching(["customer.*", "payment_method.*", "payout.*", "webhook_endpoint.*"])
+    others = catalogue.matching(["customer.*", "payment_method.*", "payout.*", "balance.*", "webhook_endpoint.*"])
     assert {each.type for _, _, each in announced(stories)} == set(catalogue.TYPES) - others
 
 
@@ -88,6 +88,33 @@ def test_a_type_is_true_of_its_object_and_a_milestone_comes_once(stories):
         if name in ("created", "succeeded", "canceled", "pending", "failed", "captured", "closed", "expired"):
             milestones[each.object_id, name] += 1
     assert set(milestones.values()) == {1}
+
+
+def test_stripes_companion_events_come_just_when_their_occasions_do(stories):
+    for story in stories:
+        for _, _, news in story:
+
+            def objects(*types, status=None, news=news):
+                return [e.object_id for e in news if e.type in types and status in (None, e.view.shape(RENDER).status)]
+
+            assert objects("charge.refund.updated") == objects("refund.updated", "refund.failed")
+            assert objects("charge.dispute.funds_withdrawn") == objects("charge.dispute.created")
+            assert objects("charge.dispute.funds_reinstated") == objects("charge.dispute.closed", status="won")
+
+
+def test_a_story_that_an_earlier_release_began_counts_on_from_its_events(stories):
+    later_types, resumed = catalogue.TYPES[39:], 0
+    for story in stories:
+        past, rest = story[: len(story) // 2], story[len(story) // 2 :]
+        told = [each.object_id for _, _, news in past for each in news]
+        seqs = Counter(each.object_id for _, _, news in past for each in news if each.type not in later_types)
+        (upgraded := Story()).resume([record for record, _, _ in past], seqs.items())
+        for record, _, _ in rest:
+            for each in upgraded.hear(record):
+                resumed += seqs[each.object_id] < told.count(each.object_id)
+                seqs[each.object_id] += 1
+                assert each.seq == seqs[each.object_id]
+    assert resumed
 
 
 def test_an_event_is_rebuilt_from_its_record_and_an_ordinary_one_from_that_alone(stories):

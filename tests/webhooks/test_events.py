@@ -12,6 +12,7 @@ from tests.webhooks.watching import caught_up, events_of, listed
 CREATED, SUCCEEDED = "payment_intent.created", "payment_intent.succeeded"
 PAID = [CREATED, "charge.succeeded", SUCCEEDED]
 HELD = [CREATED, "charge.succeeded", "payment_intent.amount_capturable_updated"]
+REFUND_UPDATED, REFUND_FAILED = ([f"refund.{name}", "charge.refund.updated"] for name in ("updated", "failed"))
 WAITED = [CREATED, "charge.pending", "payment_intent.processing"]
 CHALLENGED = [CREATED, "charge.pending", "payment_intent.requires_action"]
 
@@ -81,8 +82,8 @@ def test_an_ordinary_refund_is_never_announced_as_pending(shop):
     intent = shop.pay()
     refund = shop.v1.refunds.create({"payment_intent": intent.id, "amount": 99})
     shop.v1.refunds.update(refund.id, {"metadata": {"ticket": "7"}})
-    assert told(shop, intent) == [*PAID, "refund.created", "charge.refunded", "refund.updated"]
-    created, refunded, _ = (event["data"]["object"] for event in events_of(shop, intent)[3:])
+    assert told(shop, intent) == [*PAID, "refund.created", "charge.refunded", *REFUND_UPDATED]
+    created, refunded, *_ = (event["data"]["object"] for event in events_of(shop, intent)[3:])
     assert (created["status"], created["metadata"], refunded["amount_refunded"]) == ("succeeded", {}, 99)
 
 
@@ -91,8 +92,11 @@ def test_a_refund_that_waits_and_one_that_is_reversed(shop):
     first, second = map(shop.refund_unannounced, (waiting, reversed_))
     shop.announce(first, "succeeded")
     shop.announce(second, "failed")
-    assert told(shop, waiting)[3:] == ["refund.created", "charge.updated", "charge.refunded", "refund.updated"]
-    assert told(shop, reversed_)[3:] == ["refund.created", "charge.refunded", "refund.failed", "charge.updated"]
+    assert told(shop, waiting)[3:] == ["refund.created", "charge.updated", "charge.refunded", *REFUND_UPDATED]
+    assert told(shop, reversed_)[3:] == ["refund.created", "charge.refunded", *REFUND_FAILED, "charge.updated"]
+    update = events_of(shop, reversed_)[-2]["data"]
+    assert (update["object"]["id"], update["object"]["status"]) == (second.id, "failed")
+    assert update["previous_attributes"]["status"] == "succeeded"
 
 
 def test_a_dispute_from_opening_to_close(shop):
@@ -101,7 +105,8 @@ def test_a_dispute_from_opening_to_close(shop):
     shop.v1.disputes.update(dispute.id, {"evidence": {"uncategorized_text": "winning_evidence"}})
     shop.becomes(dispute, "won")
     types = [each for each in told(shop, intent) if "dispute" in each]
-    assert (types[0], types[-1]) == ("charge.dispute.created", "charge.dispute.closed")
+    names = [each.removeprefix("charge.dispute.") for each in types[:2] + types[-2:]]
+    assert names == ["created", "funds_withdrawn", "funds_reinstated", "closed"]
 
 
 def test_an_edit_says_what_it_changed_and_an_edit_of_nothing_is_no_event(shop):

@@ -22,6 +22,7 @@ from gateway.storage.database import Database
 from gateway.storage.restores.losses import open_losses
 from gateway.storage.stores import projections_database
 from gateway.webhooks import checks, reading
+from gateway.webhooks.balance_recorder import BalanceRecorder
 from gateway.webhooks.payout_recorder import PayoutRecorder
 from gateway.webhooks.showing import Showing
 from gateway.wire.balance_shapes import BalanceTransactionList
@@ -30,6 +31,8 @@ from gateway.wire.render import Renderer
 from tests.support.books import BOOKS, SHARD, refund
 from tests.support.damage import damaged
 from tests.support.story import dispute
+
+PAID = [(1, "payout.created"), (2, "payout.reconciliation_completed"), (3, "payout.paid")]
 
 
 def caller(merchant):
@@ -49,7 +52,7 @@ async def test_a_damaged_record_holds_back_only_its_own_payouts_events_until_it_
     await office.tell(Paid(one.key, one.amount, "usd"), Paid(two.key, two.amount, "usd"))
     recorder = PayoutRecorder(0, office.ledger.shard, office.books, office.clock, False, lambda: True)
     first = await office.books.value("SELECT record FROM log WHERE object_id = $1 AND seq = 1", one.id)
-    both = [(1, "payout.created"), (2, "payout.paid")]
+    both = PAID
 
     async with damaged(office.ledger.store, BOOKS, decode_any_record(first)):
         await recorder.step()
@@ -85,8 +88,43 @@ async def test_restored_books_announce_what_is_new_and_nothing_twice(office, mon
         await recorder.step()
 
     assert len(await open_losses(office.books)) == 1
-    assert await told(office, one) == [(1, "payout.created"), (2, "payout.paid")]
-    assert await told(office, two) == [(1, "payout.created"), (2, "payout.paid"), (3, "payout.canceled")]
+    assert await told(office, one) == PAID
+    assert await told(office, two) == [*PAID, (4, "payout.canceled")]
+
+
+async def test_a_payout_that_an_earlier_release_announced_counts_on_and_is_not_reconciled_late(office):
+    await office.earn(await office.merchant())
+    [payout] = (await office.run()).payouts
+    recorder = PayoutRecorder(0, office.ledger.shard, office.books, office.clock, False, lambda: True)
+    await recorder.step()
+    async with Database(replace(office.ledger.shard_store, url=office.ledger.shard_store.owner_url), SHARD) as owner:
+        await owner.fetch("DELETE FROM events WHERE type = 'payout.reconciliation_completed'")
+    await office.tell(Paid(payout.key, payout.amount, "usd"))
+    await recorder.rewind()
+    await PayoutRecorder(0, office.ledger.shard, office.books, office.clock, False, lambda: True).step()
+    assert await told(office, payout) == [(1, "payout.created"), (2, "payout.paid")]
+
+
+async def test_each_rise_in_an_available_balance_is_announced_once_as_it_then_was(office):
+    shop, shard = await office.merchant(), office.ledger.shard
+    await office.earn(shop)
+    [payout] = (await office.run()).payouts
+    await office.tell(Rejected(payout.key, "AC04"))
+    await office.ledger.append_own(refund(await office.earn(await office.merchant()), 100))
+    await office.available(shop)
+    async with projections_database(office.settings) as books:
+        recorders = [BalanceRecorder(0, shard, books, office.clock, False, lambda: True) for _ in range(2)]
+        for _ in range(2):
+            await asyncio.gather(*(each.step() for each in recorders))
+    ids = [row[0] for row in await shard.fetch("SELECT id FROM events ORDER BY id")]
+    *events, others = msgspec.to_builtins([await reading.event(shard, Showing(False), shop, each) for each in ids])
+    available, pending = ([{"amount": amount, "currency": "usd"}] for amount in (payout.amount, 0))
+    balance = {"object": "balance", "available": available, "pending": pending, "livemode": False}
+    assert [(each["type"], each["object_id"], each["seq"], each["data"]["object"]) for each in events] == [
+        ("balance.available", shop, seq, balance) for seq in (1, 2)
+    ]
+    assert others is None
+    assert [each async for each in checks.events_follow_the_log(shard)] == []
 
 
 async def test_events_objects_and_lines_agree_to_the_minor_unit(unlisted_office):
@@ -119,13 +157,14 @@ async def test_events_objects_and_lines_agree_to_the_minor_unit(unlisted_office)
         found = [await reading.event(shard, Showing(False), shop, each) for each in ids]
         events = msgspec.to_builtins([each for each in found if each])
         assert [each async for each in checks.events_follow_the_log(shard)] == []
+        made = ("created", 1), ("reconciliation_completed", 2)
         assert [(each["type"].removeprefix("payout."), each["seq"]) for each in events] == [
-            *(("created", 1), ("canceled", 2)),
-            *(("created", 1), ("updated", 2), ("paid", 3), ("failed", 4)),
-            *(("created", 1), ("failed", 2)),
-            *(("created", 1), ("paid", 2)),
+            *(*made, ("canceled", 3)),
+            *(*made, ("updated", 3), ("paid", 4), ("failed", 5)),
+            *(*made, ("failed", 3)),
+            *(*made, ("paid", 3)),
         ]
-        assert list(events[3]["data"]["previous_attributes"]) == ["arrival_date"]
+        assert list(events[5]["data"]["previous_attributes"]) == ["arrival_date"]
         last_told = {each["object_id"]: each["data"]["object"] for each in events}
 
         balances = BalanceCalls(books, office.clock, False)

@@ -1,0 +1,26 @@
+"""Notes each rise in a merchant's available balance, for its `balance.available` event."""
+
+from gateway.books.ledger.transaction import Batch
+from gateway.storage.schema import Connection
+
+_NOTE = """
+INSERT INTO balance_increases (position, at_ms, merchant, funds)
+SELECT place + greatest(
+           (extract(epoch FROM now()) * 1000000)::bigint, (SELECT max(position) FROM balance_increases)),
+       at_ms, risen.merchant,
+       (SELECT json_agg(json_build_array(currency, available, pending) ORDER BY currency)
+        FROM merchant_balances WHERE merchant = risen.merchant)
+FROM unnest($1::text[], $2::bigint[]) WITH ORDINALITY AS risen (merchant, at_ms, place)
+"""
+
+
+async def note_increases(connection: Connection, batch: Batch) -> None:
+    """The poster's hook, after the one that brings the balances up to date."""
+    risen = {
+        line.holder: each.fact.at_ms
+        for each in batch.transactions
+        for line in each.lines
+        if line.account == "merchant_available" and line.amount < 0
+    }
+    if risen:
+        await connection.execute(_NOTE, list(risen), list(risen.values()))

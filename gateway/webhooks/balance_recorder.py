@@ -1,0 +1,59 @@
+"""Records `balance.available` for each rise in a balance that the poster has noted, on its merchant's shard."""
+
+from collections.abc import Callable
+
+import msgspec
+
+from gateway.core.clock import Clock
+from gateway.core.ids import shard_of
+from gateway.events.checkpoints import Checkpoint
+from gateway.storage.database import Database
+from gateway.webhooks.catalogue import BALANCE_AVAILABLE
+from gateway.webhooks.objects import Extra
+from gateway.webhooks.stream import NewEvent, append, appending, read_head
+from gateway.wire.balance_shapes import show_balance
+
+SOURCE = "balances"
+BATCH_ROWS = 500  # the shard's other events wait while a batch is written
+
+_PAGE = "SELECT position, at_ms, merchant, funds FROM balance_increases WHERE position > $1 ORDER BY position LIMIT $2"
+_LAST_SEQS = """
+SELECT merchant, coalesce((SELECT max(seq) FROM events WHERE object_id = wanted.merchant), 0)
+FROM unnest($1::text[]) AS wanted (merchant)
+"""
+_decode_funds = msgspec.json.Decoder(list[tuple[str, int, int]]).decode
+
+
+class BalanceRecorder:
+    """A balance has no id, so its events count under its merchant's."""
+
+    def __init__(
+        self, shard: int, database: Database, books: Database, clock: Clock, livemode: bool, on_duty: Callable[[], bool]
+    ) -> None:
+        self._shard = shard
+        self._database = database
+        self._books = books
+        self._clock = clock
+        self._livemode = livemode
+        self._on_duty = on_duty
+
+    async def step(self) -> bool:
+        """Records one batch, and says whether more may be waiting."""
+        if not self._on_duty():
+            return False
+        after = (await read_head(self._database)).checkpoint(SOURCE)
+        if not (rows := await self._books.fetch(_PAGE, after.position, BATCH_ROWS)):
+            return False
+        ours = [row for row in rows if shard_of(row["merchant"]) == self._shard]
+        async with appending(self._database) as connection:
+            head = await read_head(connection, lock=True)
+            if head.checkpoint(SOURCE) != after:  # another dispatcher has recorded them
+                return True
+            found = await connection.fetch(_LAST_SEQS, [row["merchant"] for row in ours])
+            seqs, events = {row[0]: row[1] for row in found}, []
+            for _, at_ms, merchant, funds in ours:
+                seqs[merchant] += 1
+                extra = Extra(shown=msgspec.to_builtins(show_balance(_decode_funds(funds), self._livemode)))
+                events.append(NewEvent(at_ms, merchant, BALANCE_AVAILABLE, merchant, seqs[merchant], extra))
+            await append(connection, self._shard, head, events, {SOURCE: Checkpoint(rows[-1][0])}, self._clock.now_ms())
+        return len(rows) == BATCH_ROWS
