@@ -25,7 +25,7 @@ from gateway.storage.schema import Connection
 from gateway.storage.stores import control_database
 
 NOTHING_LOST, RESUMPTION = "books.nothing_lost", "books.resumption"
-LACKING = "it lacks an instruction, approval or list that is on record"
+_LACKING = "it lacks an instruction, approval or list that is on record"
 
 _RESTORES = """
 SELECT number, replace(id::text, '-', ''), restores.noticed_ms, approval IS NULL
@@ -67,8 +67,8 @@ async def note(books: Database | Connection, now_ms: int, *, declared: bool = Fa
 async def compare_receipts(books: Database, copies: Copies, now_ms: int) -> None:
     await note(books, now_ms)
     await copies.share()
-    if await copies.lost() and all(each.cause != LACKING for each in await open_losses(books)):
-        await close_store(books, uuid4(), LACKING)
+    if await copies.lost() and all(each.cause != _LACKING for each in await open_losses(books)):
+        await close_store(books, uuid4(), _LACKING)
         await note(books, now_ms)
 
 

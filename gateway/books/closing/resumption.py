@@ -31,7 +31,12 @@ from gateway.storage.restores.losses import open_losses, reopen_store
 from gateway.storage.schema import Connection
 from gateway.storage.stores import control_database
 
-_WITNESSED = ("a witness has seen it further on", restores.LACKING)  # the causes that show a loss
+# The causes that show only that the books are a copy. Any other is a witness's word that they lack something.
+_ONLY_COPIED = (
+    "it was restored, or a standby was promoted",
+    "it was restored from a dump",
+    "an operator declared it restored",
+)
 
 # A statement that is dated ahead says nothing of a day that had not begun when it came.
 _STATED = """
@@ -178,7 +183,7 @@ async def _still_lost(settings: Settings, connection: Connection, restore: Resto
 
 async def _check_no_loss(settings: Settings, connection: Connection, claim: NoLoss) -> None:
     lost = await _still_lost(settings, connection, claim.restores[-1])
-    if lost or any(each.cause in _WITNESSED for each in await open_losses(connection)):
+    if lost or any(each.cause not in _ONLY_COPIED for each in await open_losses(connection)):
         raise Refusal(None, "A witness shows that the books did lose something. Use `tillgate books resume`.")
     if claim.restores != await restores.open_restores(connection, settings):
         raise Refusal(None, "An earlier restore holds the payouts too. Propose it again.")

@@ -171,7 +171,6 @@ async def test_a_payout_that_a_restore_lost_is_not_paid_again(office, postgres, 
     await office.import_list()
     await pay(office)
     [(key, amount, _)] = office.collect()
-    last_position = await office.books.value("SELECT max(position) FROM log")
 
     await restore(office, postgres, tmp_path / "books.dump")
     await office.import_list()
@@ -193,8 +192,6 @@ async def test_a_payout_that_a_restore_lost_is_not_paid_again(office, postgres, 
     await office.earn(merchant, 5_000)
     await office.run(days_later=1)
     assert [each[1:] for each in office.collect()] == [("48.82", IBAN)]
-    newest = await office.books.value("SELECT max(position) FROM payout_log")
-    assert newest > last_position + 1_000  # so the dispatcher, which had read that far, misses no event
     assert await breaches(office) == []
 
 
@@ -287,6 +284,15 @@ async def test_each_lost_approval_is_carried_out_again_or_holds_the_payouts_that
     await resolve(office, "lost_")
     assert [each.merchant for each in (await pay(office)).payouts] == [charged]
     assert await breaches(office) == []
+
+
+async def test_nothing_lost_is_refused_on_a_witnesss_word_alone(office, postgres):
+    await (snapshots := Snapshots(office, postgres)).take("books")
+    await survey(office.settings)
+    await snapshots.put_back()
+    assert await lost(office) == []
+    with pytest.raises(Refusal, match="did lose something"):
+        await claim_no_loss(office)
 
 
 @pytest.mark.parametrize("store", ["control", "shard"])

@@ -25,14 +25,7 @@ BEGIN
     SELECT run, this_copy(),
            greatest(now_ms, (SELECT max(noticed_ms) FROM restores), (extract(epoch FROM now()) * 1000)::bigint)
     FROM lost_runs WHERE run NOT IN (SELECT id FROM restores) ORDER BY lost_runs.noticed_ms, run;
-    IF NOT FOUND THEN
-        RETURN false;
-    END IF;
-    -- The dispatcher's place in this log is kept in the shards, and may be among the lost positions. The time in
-    -- microseconds is past them all, even if this backup has been restored before.
-    PERFORM setval(name, greatest(nextval(name), (extract(epoch FROM clock_timestamp()) * 1e6)::bigint))
-    FROM pg_get_serial_sequence('log', 'position') AS name;
-    RETURN true;
+    RETURN FOUND;
 END $$;
 
 -- The instruction files that were put back from their receipts, each after the restore that lost it.

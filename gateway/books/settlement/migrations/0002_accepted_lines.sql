@@ -23,6 +23,8 @@ END $$;
 
 -- Earlier acceptances, since the poster may not have reached their records yet.
 INSERT INTO accepted_lines
-SELECT 'line_' || lpad(id::text, 12, '0'), gross, proposal FROM approvals
-JOIN settlement_lines ON id = substring(evidence->>'content' FROM '"accepts" *: *([0-9]{1,18})')::bigint
+SELECT 'line_' || lpad(id::text, 12, '0'), gross, proposal FROM approvals, LATERAL (
+    SELECT id, gross FROM settlement_lines
+    WHERE id = substring(evidence->>'content' FROM '"accepts" *: *([0-9]{1,18})')::bigint OFFSET 0
+) AS line
 WHERE done AND kind = 'settlement.acceptance';
