@@ -11,6 +11,7 @@ from gateway.core.money import format_money
 from gateway.events.checkpoints import START, Checkpoint
 from gateway.events.consumer import Consumer, OnLoss, OnUnreadable, Page, Policy, Reader
 from gateway.events.fees import fee_and_tax
+from gateway.events.key_digests import digest_of
 from gateway.events.log import Entry, Log, Unreadable, checkpoint_at
 from gateway.events.objects import Operation, State
 from gateway.events.parking import ParkedObject, Parking
@@ -30,7 +31,7 @@ _DISPUTES: Mapping[str, ItemState] = {"lost": "done", "won": "undone"}
 
 _FIELDS = ", ".join(Item.__struct_fields__)
 _ITEMS = f"SELECT {_FIELDS} FROM settlement_items"
-_COLUMNS = (*Item.__struct_fields__, "intent", "seq", "at_ms")
+_COLUMNS = (*Item.__struct_fields__, "intent", "seq", "at_ms", "hold_amount", "key_digest", "order_reference")
 _INDEXED = "SELECT id FROM settlement_items WHERE id = ANY($1::text[])"
 # With ANY, even a plan that was made while the table was empty reads only these rows. A restored shard uses a `seq`
 # again, so a step that is never taken back counts whatever its number. It can also have a settled charge unpaid again,
@@ -101,6 +102,14 @@ def items_of(record: PaymentRecord) -> Iterator[Item]:
         yield Item(
             dispute.id, "dispute", state, dispute.attempt, intent.merchant, *named, dispute.amount, 0, dispute.ordinal
         )
+
+
+def for_recovery(item: Item, record: PaymentRecord, key: str | None) -> tuple[int, bytes, str]:
+    """The columns that only a shard's recovery reads."""
+    intent, digest = record.intent, digest_of(item.merchant, "", key) if key else b""
+    if item.kind != "charge":
+        return 0, digest, ""
+    return intent.amount if intent.capture_method == "manual" else 0, digest, intent.order_reference or ""
 
 
 def _state(operation: Operation, record: PaymentRecord) -> ItemState:
@@ -209,21 +218,28 @@ class _Indexer(Reader):
 async def _index(connection: Connection, page: Page, now_ms: int) -> None:
     latest: dict[str, tuple[Item, PaymentRecord]] = {}
     contradicted: set[str] = set()
+    keys: dict[str, str] = {}  # by operation
     for entry in page:
         if isinstance(entry, Entry) and isinstance(record := entry.record, PaymentRecord):
             contradicted.update(record.intent.doubly_answered)
+            if record.idempotency_key:
+                for each in record.operations:
+                    if each.request == record.request:
+                        keys[each.id] = record.idempotency_key
             for item in items_of(record):
                 old = latest.get(item.id)
                 takes_back = old and old[0].state == "undone" and item.state != "undone"
                 if old is None or (old[1].intent.seq < record.intent.seq and not takes_back):
                     latest[item.id] = item, record
-    await _write(connection, latest)
+    await _write(connection, latest, keys)
     if contradicted:
         found = await connection.fetch(_CONTRADICTED, list(contradicted))
         await open_breaks(connection, [_contradiction(Item(*row)) for row in found], now_ms)
 
 
-async def _write(connection: Connection, latest: Mapping[str, tuple[Item, PaymentRecord]]) -> None:
+async def _write(
+    connection: Connection, latest: Mapping[str, tuple[Item, PaymentRecord]], keys: Mapping[str, str]
+) -> None:
     """Most are new, and COPY writes those for far less than an upsert. The matcher's lock keeps other writers off."""
     indexed = {name for (name,) in await connection.fetch(_INDEXED, list(latest))}
     new, changed, opened = [], [], []
@@ -232,7 +248,7 @@ async def _write(connection: Connection, latest: Mapping[str, tuple[Item, Paymen
         if item.id in indexed:
             changed.append((item.id, item.state, item.provider_ref, item.amount, item.fee, *when))
         else:
-            new.append((*astuple(item), record.intent.id, *when))
+            new.append((*astuple(item), record.intent.id, *when, *for_recovery(item, record, keys.get(item.id))))
             if item.kind == "dispute":
                 is_first = all(each.stage == 1 for each in record.disputes if each.id == item.id)
                 ref = item.provider_ref if is_first else None

@@ -1,0 +1,9 @@
+"""How an idempotency key is stored: in a shard, in Redis, and in the settlement index."""
+
+from hashlib import blake2b
+
+DIGEST_BYTES = 16
+
+
+def digest_of(merchant: str, namespace: str, key: str) -> bytes:
+    return blake2b(f"{merchant} {namespace} {key}".encode(errors="surrogateescape"), digest_size=DIGEST_BYTES).digest()
