@@ -15,6 +15,7 @@ from msgspec.structs import replace
 from adapters.vocabulary import Step
 from gateway.events.objects import Dispute, Operation, State, Status
 from gateway.events.records import CustomerRecord, PaymentRecord, Record, Signal
+from gateway.webhooks.seq_floors import SeqFloor
 from gateway.webhooks.showing import View
 from gateway.wire.render import Renderer
 
@@ -92,7 +93,7 @@ class Announcement(Struct, frozen=True, gc=False):
 class Story:
     """One payment, customer or payment method, as its records have told it so far. Give it every one, in order."""
 
-    __slots__ = ("_disputes", "_news", "_operations", "_seqs", "_shown", "in_flight")
+    __slots__ = ("_disputes", "_floor", "_news", "_operations", "_seqs", "_shown", "in_flight")
 
     def __init__(self) -> None:
         self.in_flight: tuple[Operation, ...] = ()
@@ -101,6 +102,7 @@ class Story:
         self._shown: dict[str, View] = {}  # each object as its last event had it
         self._seqs: dict[str, int] = {}  # and that event's `seq`
         self._news: list[Announcement] = []
+        self._floor: SeqFloor | None = None
 
     def resume(self, records: Iterable[Record], recorded: Iterable[tuple[str, int]]) -> None:
         """Each object counts on from its recorded events' `seq`, whatever today's rules make of those records."""
@@ -108,8 +110,8 @@ class Story:
             self.hear(record)
         self._seqs = dict(sorted(recorded))
 
-    def hear(self, record: Record) -> list[Announcement]:
-        self._news = []
+    def hear(self, record: Record, floor: SeqFloor | None = None) -> list[Announcement]:
+        self._news, self._floor = [], floor
         if isinstance(record, PaymentRecord):
             self._hear_payment(record)
             return self._news
@@ -215,6 +217,8 @@ class Story:
     def _say(self, event_type: str, object_id: str, view: View, previous: dict[str, Any] | None = None) -> None:
         self._shown[object_id] = view
         seq = self._seqs[object_id] = self._seqs.get(object_id, 0) + 1
+        if self._floor and seq <= self._floor.seq:
+            seq = self._seqs[object_id] = max(seq, self._floor.for_object(object_id) + 1)
         self._news.append(Announcement(event_type, object_id, seq, view, previous))
 
     def _if_changed(self, event_type: str, object_id: str, view: View) -> None:

@@ -1,6 +1,7 @@
 """This plane's invariants, for `audit`. Records that the dispatcher has yet to read break none of them."""
 
 from collections.abc import AsyncIterator, Iterator
+from itertools import pairwise
 
 from msgspec import Struct
 
@@ -12,6 +13,7 @@ from gateway.webhooks.catalogue import MAX_TYPES
 from gateway.webhooks.event_ids import PREFIX, micros_in_sql, shard_number
 from gateway.webhooks.history import History, histories
 from gateway.webhooks.recorder import POLICY
+from gateway.webhooks.seq_floors import seq_floors
 from gateway.webhooks.stream import read_head
 from hotpath import pack_id
 
@@ -64,12 +66,13 @@ async def events_follow_the_log(shard: Database) -> AsyncIterator[Breach]:
         event_id = event_id or pack_id(PREFIX, micros, shard_number(shard), entropy)
         yield Breach("event_without_record", event_id, "the log record that it shows is missing")
     read_through, after = (await read_head(shard)).checkpoint(shard.name).position, ""
+    floors = {each.seq for each in await seq_floors(shard)}
     parked = {each.object_id for each in await Parking(POLICY.reader, shard.name).parked(shard)}
     while owners := [row[0] for row in await shard.fetch(_OWNERS, after, PAGE_OBJECTS)]:
         after = owners[-1]
         for owner, history in (await histories(shard, owners, read_through)).items():
             if not history.unreadable and owner not in parked:  # other checks report both
-                for breach in _breaches_in(history):
+                for breach in _breaches_in(history, floors):
                     yield breach
 
 
@@ -79,7 +82,7 @@ async def deliveries_are_accounted_for(shard: Database) -> AsyncIterator[Breach]
         yield Breach("delivery_lost", event_id or pack_id(PREFIX, micros, shard_number(shard), entropy), detail)
 
 
-def _breaches_in(history: History) -> Iterator[Breach]:
+def _breaches_in(history: History, floors: set[int]) -> Iterator[Breach]:
     seqs: dict[str, list[int]] = {}
     latest: dict[str, int] = {}
     for event in history.events:
@@ -87,7 +90,8 @@ def _breaches_in(history: History) -> Iterator[Breach]:
         if event.record_seq > latest.get(event.object_id, 0):
             latest[event.object_id] = event.record_seq
     for object_id, own in seqs.items():
-        if sorted(own) != list(range(1, len(own) + 1)):
+        steps = pairwise([0, *sorted(own)])
+        if not all(seq == last + 1 or (seq > last and seq - 1 in floors) for last, seq in steps):
             yield _gap(object_id, len(own), max(own))
     for object_id, record_seq in _last_announced(history.records).items():
         if latest.get(object_id, 0) < record_seq:

@@ -15,6 +15,7 @@ from gateway.events.parking import ParkedObject, Parking
 from gateway.events.records import Record
 from gateway.webhooks.announcing import Story
 from gateway.webhooks.history import History, histories
+from gateway.webhooks.seq_floors import SeqFloor, seq_floors
 from gateway.webhooks.stream import Head, NewEvent, append, appending, end_stalled_appends, read_head
 
 POLICY = Policy(
@@ -48,6 +49,7 @@ class Recorder(Reader):
         self._parking = Parking(POLICY.reader, source.name)
         self._head: Head | None = None  # while it is known, the stories and what is parked agree with it
         self._parked: dict[str, ParkedObject] = {}
+        self._floor: SeqFloor | None = None
         self._at_rest: OrderedDict[str, Story] = OrderedDict()  # in each, the longest unheard of comes first
         self._in_flight: OrderedDict[str, Story] = OrderedDict()
 
@@ -74,6 +76,7 @@ class Recorder(Reader):
             await end_stalled_appends(self._database)  # one may be why the last step failed
             head = await read_head(self._database)
             self._parked = {each.object_id: each for each in await self._parking.parked(self._database)}
+            self._floor = next(iter(await seq_floors(self._database)), None)
             self._head = head
         return self._head.checkpoint(self._name)
 
@@ -98,7 +101,7 @@ class Recorder(Reader):
                 parking.setdefault(entry.object_id, ParkedObject(entry.object_id, position, entry.cause))
             elif (story := stories.get(owner := entry.record.subject.id)) is not None:
                 try:
-                    events += _events_of(story, entry)
+                    events += _events_of(story, entry, self._floor)
                 except _Inconsistent as fault:
                     del stories[owner]
                     parking[owner] = ParkedObject(owner, position, str(fault))
@@ -127,7 +130,8 @@ class Recorder(Reader):
             for entry in records:
                 if entry.position >= parked.position:
                     late_for = owner, entry.record.subject.seq
-                    events += [replace(each, position=0, late_for=late_for) for each in _events_of(story, entry)]
+                    news = _events_of(story, entry, self._floor)
+                    events += [replace(each, position=0, late_for=late_for) for each in news]
         except _Inconsistent:
             return False
         self._head = None
@@ -183,12 +187,12 @@ def _resumed(history: History | None) -> Story:
     return story
 
 
-def _events_of(story: Story, entry: Entry) -> list[NewEvent]:
+def _events_of(story: Story, entry: Entry, floor: SeqFloor | None) -> list[NewEvent]:
     record, events = entry.record, []
     if not isinstance(record, Record):
         return []
     try:
-        news = story.hear(record)
+        news = story.hear(record, floor)
     except KeyError as missing:
         raise _Inconsistent(f"no earlier record has {missing}") from None
     for ordinal, each in enumerate(news):
