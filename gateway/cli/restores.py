@@ -19,6 +19,7 @@ from gateway.core.errors import Unavailable
 from gateway.core.money import format_money
 from gateway.core.settings import Settings
 from gateway.office import restores
+from gateway.office.lost_item_dismissal import propose_dismissal
 from gateway.office.lost_items import LostItem
 from gateway.operators.operator import Role
 from gateway.storage.restores.losses import close_store
@@ -29,6 +30,7 @@ app = group()
 commands = group("Stores that have gone back, and are closed until they are reopened.", under=app, name="restores")
 
 StoreName = Annotated[str, typer.Argument(metavar="STORE", help="control, books, vault, collections, or shard-N.")]
+ItemIds = Annotated[list[str], typer.Argument(metavar="ID...", help="As `audit` lists them, under `unrecovered`.")]
 
 _ROW = "  {:<30} {:<14} {:>18}  {:<12} {}"  # fixed widths, since rows are printed as they come
 
@@ -94,6 +96,17 @@ async def _print_table(items: AsyncIterator[LostItem]) -> None:
         counts[item.outcome] += 1
     summary = ", ".join(f"{count} {outcome}" for outcome, count in sorted(counts.items()))
     console.print(f"{summary}." if counts else "No other store remembers anything that it lacks.")
+
+
+@recorded(commands, "dismiss")
+async def dismiss(
+    settings: Settings, name: StoreName, ids: ItemIds, reason: Reason = "", actor: As = None, as_json: AsJson = False
+) -> None:
+    """Propose to do without items that a shard's recovery could not bring back, and to lift their blocks."""
+    async with control_database(settings) as control:
+        proposer = await acting.operator(control, actor)
+        proposal, description = await propose_dismissal(settings, control, proposer, name, ids, reason)
+    acting.report_proposal(proposal.id, as_json, description)
 
 
 @recorded(commands, "reopen")

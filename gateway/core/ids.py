@@ -42,6 +42,10 @@ def created_ms(object_id: str) -> int:
     return (unpack_id(object_id) or _not_an_id())[0] // 1_000
 
 
+def created_us(object_id: str) -> int:
+    return (unpack_id(object_id) or _not_an_id())[0]
+
+
 def _not_an_id() -> NoReturn:
     raise ValueError("not an id")
 

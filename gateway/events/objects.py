@@ -138,6 +138,7 @@ class Operation(Stored, frozen=True):
     # Of one that moves money:
     resubmitting: bool = False  # it had succeeded, was rejected by the card scheme, and has not succeeded since
     event_ms: int | None = None  # the provider's own time of its latest submission or rejection
+    recovered: bool = False  # a restore lost it, and with it an attempt's card and routing decision
 
 
 class NextAction(Stored, frozen=True):

@@ -23,6 +23,7 @@ class Source(StrEnum):
     INQUIRY = "inquiry"
     RECONCILIATION = "reconciliation"
     EXPIRY = "expiry"
+    RECOVERY = "recovery"  # another store's memory of what a restored shard had lost
 
 
 class Signal(StrEnum):

@@ -28,6 +28,7 @@ from gateway.inspection.stores import Stores
 from gateway.operators.checks import rows_are_signed
 from gateway.operators.signatures import public_keys
 from gateway.payments.checks import stored as payments
+from gateway.payments.recovery import lost_items
 from gateway.webhooks import checks as webhooks
 
 
@@ -67,6 +68,7 @@ def checks(stores: Stores) -> Iterator[Check]:
         yield Check("stray rows", shard.name, payments.rows_have_records(shard))
         yield Check("orders", shard.name, payments.orders_are_paid_once(shard))
         yield Check("idempotency keys", shard.name, payments.keys_have_answers(shard))
+        yield Check("lost items", shard.name, lost_items.nothing_is_unrecovered(shard))
         yield Check("shard map", shard.name, payments.merchants_are_at_home(shard, number, control))
         yield Check("evidence", shard.name, payments.evidence_is_stored(shard, control))
         yield Check("routing", shard.name, decisions_are_reproduced(shard, control))
@@ -80,9 +82,8 @@ def checks(stores: Stores) -> Iterator[Check]:
         yield Check("entries", books.name, ledger.entries_balance(books))
         yield Check("parked records", books.name, ledger.nothing_is_parked(books))
         yield Check("parked objects", books.name, no_object_is_parked(books))
-        yield Check(
-            "postings", books.name, ledger.ledger_follows_the_logs(books, [*map(TolerantLog, (*stores.shards, books))])
-        )
+        postings = ledger.ledger_follows_the_logs(books, [*map(TolerantLog, (*stores.shards, books))])
+        yield Check("postings", books.name, _unless_dismissed(postings, stores))
         yield Check("breaks", books.name, breaks_equal_their_account(books))
         yield Check("approvals", books.name, approvals_are_signed(books, keys))
         yield Check("corrections", books.name, corrections_are_approved(books, keys))
@@ -102,6 +103,15 @@ def checks(stores: Stores) -> Iterator[Check]:
             yield Check("payment signals", collections.name, convergence.signals_follow_the_log(collections, shard))
     for journal in journals(stores):
         yield Check("journal", "sandbox", journal.compare())
+
+
+async def _unless_dismissed(findings: AsyncIterator[Finding], stores: Stores) -> AsyncIterator[Finding]:
+    """Two operators have agreed that a restored shard will do without these payments' lost records."""
+    async for found in findings:
+        if found.rule != "transaction_without_record" or not await lost_items.is_dismissed(
+            stores.shards, found.subject
+        ):
+            yield found
 
 
 def omissions(stores: Stores) -> list[str]:

@@ -20,6 +20,7 @@ from gateway.payments.checks.journal import AWAITING_CALLBACK, Entry, agrees_wit
 from gateway.payments.checks.records import Breach, latest
 from gateway.payments.checks.rows import History
 from gateway.payments.checks.stored import histories, log_end, read_histories
+from gateway.payments.recovery.lost_items import written_off
 from gateway.storage.database import Database
 from gateway.storage.scans import PAGE_ROWS
 
@@ -55,6 +56,7 @@ class Journal:
         async with aiohttp.ClientSession(timeout=timeout, raise_for_status=True) as self._http:
             with contextlib.closing(sqlite3.connect("")) as self._scratch:
                 try:
+                    self._written_off = await written_off(self._shards)
                     await self._find_suspects()
                     async for breach in self._strangers():
                         yield breach
@@ -68,7 +70,8 @@ class Journal:
     async def _entries(self, **query: str) -> AsyncIterator[Entry]:
         async with self._http.get(self._url, params=query) as response:
             async for item in ijson.items(response.content, "data.item"):
-                yield msgspec.convert(item, Entry)
+                if (entry := msgspec.convert(item, Entry)).reference not in self._written_off:
+                    yield entry
 
     async def _find_suspects(self) -> None:
         """Leaves in `entries` those of no payment that it met."""

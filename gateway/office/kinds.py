@@ -4,6 +4,7 @@ from adapters.registry import connected_providers
 from gateway.books.approvals.desk import kind_of
 from gateway.core.settings import Settings
 from gateway.office.actions import actions
+from gateway.office.lost_item_dismissal import dismissal_kind
 from gateway.office.restores import reopening_kind
 from gateway.operators import roster
 from gateway.operators.notary import Notary
@@ -16,6 +17,7 @@ def kinds(settings: Settings) -> list[Kind]:
     return [
         *roster.kinds(notary),
         reopening_kind(settings),
+        dismissal_kind(settings),
         activation_kind(connected_providers(settings)),
         *(kind_of(action, notary) for action in actions(settings)),
     ]

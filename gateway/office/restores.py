@@ -8,7 +8,7 @@ from msgspec import Struct
 from gateway.core.clock import iso
 from gateway.core.errors import Refusal, Unavailable
 from gateway.core.settings import Settings
-from gateway.office import card_recovery
+from gateway.office import card_recovery, shard_recovery
 from gateway.office.books_recovery import recover_books
 from gateway.office.collections_recovery import recover_collections
 from gateway.office.control_recovery import recover_control
@@ -48,8 +48,8 @@ async def _reopened_otherwise(_settings: Settings, _books: Database) -> None:
 
 
 STEPS: Mapping[str, Steps] = {
-    "shard": Steps(prepare=card_recovery.recover_shards_cards),
     "books": Steps(recover_books, require_ready=_reopened_otherwise),
+    "shard": Steps(shard_recovery.recover, shard_recovery.require_recovered, card_recovery.recover_shards_cards),
     "control": Steps(prepare=recover_control),
     VAULT: Steps(prepare=card_recovery.recover_vault),
     "collections": Steps(prepare=recover_collections),

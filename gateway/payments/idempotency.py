@@ -21,9 +21,10 @@ from gateway.core.clock import Clock, real_ms
 from gateway.core.errors import Refusal, Unavailable
 from gateway.core.ids import created_ms
 from gateway.core.logs import scrub
+from gateway.events.key_digests import DIGEST_BYTES, digest_of
 from gateway.events.objects import State
 from gateway.events.records import PaymentRecord, versions
-from gateway.payments.key_marks import COMMITTED, DIGEST_BYTES, mark_of, read_mark
+from gateway.payments.key_marks import COMMITTED, mark_of, read_mark
 from gateway.payments.plane import Caller, NotLeased
 from gateway.payments.reading import Subject
 from gateway.payments.rules.outcomes import is_in_flight
@@ -67,10 +68,6 @@ def attach_key(caller: Caller, key: str, namespace: str, target: str, params: St
     caller.digest = digest_of(caller.merchant.id, namespace, key)
     caller.fingerprint = fingerprint_of(target, params)
     caller.idempotency_key = scrub(key)  # this copy is shown in events
-
-
-def digest_of(merchant: str, namespace: str, key: str) -> bytes:
-    return blake2b(f"{merchant} {namespace} {key}".encode(errors="surrogateescape"), digest_size=DIGEST_BYTES).digest()
 
 
 def fingerprint_of(path: str, params: Struct) -> bytes:
@@ -239,10 +236,10 @@ async def _replay_or_raise(caller: Caller, error: Exception, waiter: _Waiter) ->
 
 
 async def _replay(caller: Caller, stored: KeyRow, waiter: _Waiter) -> Answered:
+    if stored.seq == LOST_SEQ:  # its fingerprint may be lost too
+        raise _answer_lost(stored)
     if stored.fingerprint != caller.fingerprint:
         raise _other_request()
-    if stored.seq == LOST_SEQ:
-        raise _answer_lost(stored)
     while True:
         # Read before the records, so that an answer committed in between is seen as one.
         is_payment = stored.object_id.startswith(("pi_", "seti_"))

@@ -9,13 +9,13 @@ import msgspec
 from msgspec import Struct
 
 from adapters.vocabulary import Reason, Step
-from gateway.events.objects import Customer, Debt, PaymentMethod, State, Status
+from gateway.events.key_digests import DIGEST_BYTES
+from gateway.events.objects import Debt, State, Status
 from gateway.events.records import Payment
 from gateway.payments.store.tables import KeyRow
 from gateway.storage.cache import Cache
 
 COMMITTED = b"c"
-DIGEST_BYTES = 16  # of a key, and of a fingerprint
 SCAN_KEYS = 5_000  # in one call, which then holds Redis up for a few milliseconds
 
 _FAILED, _CANCELED = State.FAILED, Status.CANCELED  # an enum's member is slow to look up
@@ -36,7 +36,7 @@ class KeyMark(Struct, frozen=True, array_like=True, gc=False):
     at_ms: int
     merchant: str
     object_id: str
-    is_ended: bool = False  # the object was canceled, deleted or detached
+    is_canceled: bool = False
     currency: str = ""
     is_manual: bool = False
     order_reference: str | None = None
@@ -78,9 +78,7 @@ def mark_of(key: KeyRow, merchant: str, subject: object) -> bytes:
             operations,
         )
     else:
-        is_deleted = isinstance(subject, Customer) and subject.deleted
-        is_ended = is_deleted or (isinstance(subject, PaymentMethod) and subject.detached)
-        mark = KeyMark(request, key.committed_ms, merchant, key.object_id, is_ended)
+        mark = KeyMark(request, key.committed_ms, merchant, key.object_id)
     return COMMITTED + key.fingerprint + _encode(mark)
 
 

@@ -95,7 +95,7 @@ TRANSITIONS: Mapping[tuple[Status, Signal, Source], Status] = {
     (start, signal, source): end or start
     for signal, starts, end, sources in _ROWS
     for start in starts
-    for source in sources
+    for source in (*sources, Source.RECOVERY)  # which says again what one of them had said
 }
 
 

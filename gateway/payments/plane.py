@@ -29,7 +29,7 @@ from gateway.storage.database import Database
 
 Decide = Callable[[Payment, Cause], Payment]
 
-_RESPONSE = Source.RESPONSE
+_REQUEST, _RESPONSE = Source.REQUEST, Source.RESPONSE
 _IGNORED = Counter("tillgate_ignored_transitions", "Word that contradicted a payment's state", ["source"])
 
 
@@ -119,6 +119,8 @@ class Plane:
         also: tuple[Record, ...] = (),
     ) -> Payment:
         """Commits the next version with its record, or raises Stale if `before` is no longer the latest."""
+        if before.intent.seq and cause.source is _REQUEST and len(after.operations) > len(before.operations):
+            await shard.blocks.require_none(before.intent, after.operations[-1])
         operations, pending_since_ms = [], None
         for each in after.operations:
             if each not in before.operations:

@@ -73,9 +73,9 @@ def method_card(card: CardFacts) -> parts.Card:
     }
 
 
-def charged_method(attempt: Operation) -> parts.ChargedMethod:
+def charged_method(attempt: Operation) -> parts.ChargedMethod | None:
     if attempt.card is None:
-        return {"type": "upi", "upi": {"vpa": None}}
+        return None if attempt.recovered else {"type": "upi", "upi": {"vpa": None}}
     card: parts.ChargedCard = {
         **_card(attempt.card),
         "network": attempt.card.brand,
@@ -91,9 +91,15 @@ def charged_method(attempt: Operation) -> parts.ChargedMethod:
     return {"type": "card", "card": card}
 
 
-def disputed_method(card: CardFacts | None) -> parts.DisputedMethod:
-    if card is None:
-        return {"type": "upi"}
+def refund_destination(attempt: Operation) -> parts.RefundDestination | None:
+    if attempt.card is None:
+        return None if attempt.recovered else {"type": "upi"}
+    return {"type": "card", "card": {"type": "refund"}}
+
+
+def disputed_method(attempt: Operation) -> parts.DisputedMethod | None:
+    if (card := attempt.card) is None:
+        return None if attempt.recovered else {"type": "upi"}
     return {
         "type": "card",
         "card": {"brand": card.brand, "network": card.brand, "case_type": "chargeback", "network_reason_code": None},

@@ -68,6 +68,8 @@ class Renderer:
         failure = intent.failure
         if failure is None:
             return None
+        if not failure.method:  # a restore lost it
+            return describe_failure(failure, intent.kind)
         tried = PaymentMethod(failure.method, intent.merchant, 0, "card" if failure.card else "upi", failure.card)
         return describe_failure(failure, intent.kind) | {"payment_method": self.payment_method(tried)}
 
@@ -167,7 +169,7 @@ class Renderer:
             payment_method=attempt.method,
             reason=refund.motive,
             balance_transaction=line_id(refund.id),
-            destination_details={"type": "card", "card": {"type": "refund"}} if attempt.card else {"type": "upi"},
+            destination_details=nested.refund_destination(attempt),
         )
         if refund.state is _FAILED:
             shown.failure_reason = "unknown" if refund.reason in (Reason.NOT_SENT, None) else "declined"
@@ -197,7 +199,7 @@ class Renderer:
             },
             balance_transactions=[show_line(each) for each in foreseen(dispute, intent.currency)],
             is_charge_refundable=dispute.status == "won" and attempt.refunded < attempt.captured,
-            payment_method_details=nested.disputed_method(attempt.card),
+            payment_method_details=nested.disputed_method(attempt),
         )
 
     def customer(self, customer: Customer) -> shapes.Customer | shapes.DeletedCustomer:

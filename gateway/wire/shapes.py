@@ -126,7 +126,7 @@ class Charge(Shape, kw_only=True, tag="charge"):
     outcome: parts.ChargeOutcome | None = None
     payment_intent: str
     payment_method: str | None = None
-    payment_method_details: parts.ChargedMethod
+    payment_method_details: parts.ChargedMethod | None  # null if a restore lost it
     receipt_email: str | None = None
     shipping: parts.Shipping | None = None
     statement_descriptor: str | None = None
@@ -159,7 +159,7 @@ class Refund(Shape, kw_only=True, tag="refund"):
     payment_method: str | None
     reason: str | None
     failure_reason: str | None = None
-    destination_details: parts.RefundDestination
+    destination_details: parts.RefundDestination | None
     balance_transaction: str
     failure_balance_transaction: str | None = None
     application: None = None
@@ -179,7 +179,7 @@ class Dispute(Shape, kw_only=True, tag="dispute"):
     evidence: Object
     evidence_details: parts.EvidenceDetails
     is_charge_refundable: bool
-    payment_method_details: parts.DisputedMethod
+    payment_method_details: parts.DisputedMethod | None
     balance_transactions: list[BalanceTransaction]
     enhanced_eligibility_types: tuple[str, ...] = ()
     intended_submission_method: None = None

@@ -114,7 +114,7 @@ async def test_a_shards_statements_use_their_indexes(postgres, age):
             "uncertain commit": (shard._has(commit), "log_pkey"),
             "replay": (shard.log.written_by("", "", 1), "log_pkey"),
             "log": (shard.log.read(0), "log_position"),
-            "prepared": (finder._find("upi_a", Notice("evt_1", prepared="1")), "operations_prepared"),
+            "prepared": (finder.find("upi_a", Notice("evt_1", prepared="1")), "operations_prepared"),
             "inquiries": (database.fetch(inquiries._CLAIM), "intents_inquiry"),
             "expiries": (database.fetch(expiry._CLAIM), "intents_expiry"),
             "late outcomes": (database.fetch(tables._RENEW_KEYS.replace("$n", "$1")), "idempotency_keys_age"),

@@ -43,6 +43,7 @@ def test_a_restored_shard_refuses_the_first_request_and_all_until_it_is_reopened
     assert (readiness.status_code, readiness.json()["checks"]["shard 0"]) == (503, False)
     assert closed_stores(own) == ["shard 0"]
 
+    own.cli("restores", "recover", "shard-0")
     first = credential_file(own.dir, NAMES[0])
     proposal = own.cli_json("restores", "reopen", "shard-0", "--as", first)["proposal"]
     assert own.cli("proposals", "approve", proposal, "--as", first, check=False).returncode == 1
@@ -64,6 +65,7 @@ def test_a_declared_restore_stops_the_roles_that_are_already_connected(own):
     wait_for(lambda: pay(own, "connected").status_code == 200)
     own.cli("restores", "declare", "shard_0")
     assert pay(own, "declared").status_code == 503
+    own.cli("restores", "recover", "shard0")
     agreed(own, "restores", "reopen", "Shard 0")
     wait_for(lambda: pay(own, "declared").status_code == 200)
 

@@ -97,7 +97,7 @@ class Callbacks:
             if provider is None:
                 raise Unreadable("its provider is no longer in the settings")
             for notice in provider.adapter.read_callback(callback.body, callback.event_id):
-                if not await self._apply(callback, notice):
+                if not await self.apply(callback, notice):
                     handling = "unmatched"
         except (Unreadable, asyncpg.DataError) as cause:
             log.error("callback unreadable", hash=callback.hash, cause=cause)
@@ -123,8 +123,8 @@ class Callbacks:
         sql = "DELETE FROM callback_nonces WHERE seen_at < now() - $1::integer * interval '1 second'"
         await self._plane.control.fetch(sql, 3 * FRESHNESS_S)
 
-    async def _apply(self, callback: Callback, notice: Notice) -> bool:
-        found = await self._find(callback.provider, notice)
+    async def apply(self, callback: Callback, notice: Notice) -> bool:
+        found = await self.find(callback.provider, notice)
         if found is None:
             return False
         shard, merchant, intent_id, operation_id = found
@@ -146,7 +146,7 @@ class Callbacks:
                 await self._plane.change(shard, merchant, intent_id, cause, decide_again)
         return True
 
-    async def _find(self, provider: str, notice: Notice) -> tuple[Shard, str, str, str] | None:
+    async def find(self, provider: str, notice: Notice) -> tuple[Shard, str, str, str] | None:
         """A provider is heard only on its own operations."""
         if notice.reference and (found := await self._plane.locate(notice.reference)):
             payment = await self._plane.read(*found)

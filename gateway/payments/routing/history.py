@@ -101,7 +101,7 @@ class Replayer:
         """None if the stored decision is reproduced."""
         routing = attempt.routing
         if routing is None:
-            return "it has no routing decision"
+            return None if attempt.recovered else "it has no routing decision"
         version = await self.version(routing.policy)
         if version is None or version.id != routing.policy:
             return f"its policy {routing.policy} is {'altered' if version else 'missing'}"

@@ -16,6 +16,7 @@ from gateway.events.log import ShardLog
 from gateway.events.objects import Customer, PaymentMethod
 from gateway.events.packing import pack, unpack
 from gateway.events.records import Payment
+from gateway.payments.store.blocks import Blocks
 from gateway.payments.store.current import Current, Stored, decode_current, read_stored
 from gateway.payments.store.tables import Commit, KeyRow, statement_for
 from gateway.storage.database import ITEM_FAULTS, Database
@@ -52,16 +53,19 @@ class EventSeen(Exception):
     """This event of the provider's has been applied before."""
 
 
-def _order_held() -> Refusal:
-    message = "Another payment intent with this order_reference is paid or may yet be. Look it up; do not pay again."
-    return Refusal("order_already_has_payment", message, param="order_reference")
+class OrderHeld(Refusal):
+    def __init__(self) -> None:
+        message = (
+            "Another payment intent with this order_reference is paid or may yet be. Look it up; do not pay again."
+        )
+        super().__init__("order_already_has_payment", message, param="order_reference")
 
 
 _CONFLICTS: dict[str | None, Callable[[], Exception]] = {
     "log_pkey": Stale,
     "idempotency_keys_pkey": KeyTaken,
     "callback_events_pkey": EventSeen,
-    "intents_one_per_order": _order_held,
+    "intents_one_per_order": OrderHeld,
 }
 
 
@@ -75,6 +79,7 @@ class Shard:
         self.number = number
         self.database = database
         self.log = ShardLog(database)
+        self.blocks = Blocks(database)
         self._first_inquiry_ms = int(first_inquiry_s * 1_000)
         self._commits = Batcher(self._write, item_faults=ITEM_FAULTS)
         self._objects = Batcher(self._read_objects, item_faults=ITEM_FAULTS)
@@ -150,7 +155,7 @@ class Shard:
         """Refuses an order that is plainly held. The index would too, but by failing everyone's batch."""
         async with self.lock(order_key):
             if await self._orders.submit(order_key):
-                raise _order_held()
+                raise OrderHeld
             yield
 
     def lock(self, name: str) -> asyncio.Lock:

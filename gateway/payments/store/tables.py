@@ -37,7 +37,7 @@ class KeyRow(Struct, gc=False):
     object_id: str
     request: str
     seq: int = 1  # as read back; a commit takes it from its last record
-    committed_ms: int = 0  # set once its commit is known to be durable
+    committed_ms: int = 0  # set once its commit is known to be durable. A recovered key has that of its lost one
 
 
 class Commit(Struct, frozen=True, gc=False):
@@ -116,8 +116,8 @@ class _Batch:
                 else:
                     self._add_other(record)
             if key := commit.key:
-                seq = record.subject.seq
-                rows["keys"].append((key.digest, key.fingerprint, key.object_id, key.request, record.at_ms, seq))
+                at_ms, seq = key.committed_ms or record.at_ms, record.subject.seq
+                rows["keys"].append((key.digest, key.fingerprint, key.object_id, key.request, at_ms, seq))
             if commit.callback_event:
                 rows["callback events"].append((commit.callback_event, record.subject.id))
 

@@ -1,0 +1,63 @@
+"""A restored shard's steps: its recovery, the list of what it lost, and what must hold before it is reopened."""
+
+import contextlib
+from collections.abc import AsyncIterator, Sequence
+
+import msgspec
+
+from gateway.core.errors import Refusal
+from gateway.core.settings import Settings, required
+from gateway.merchants.merchant import Terms
+from gateway.office.booked_traces import booked_traces
+from gateway.office.lost_items import LostItem
+from gateway.office.shard_report import report_of
+from gateway.payments.erasure.restores import retire_again
+from gateway.payments.opening import command_plane
+from gateway.payments.plane import Plane
+from gateway.payments.recovery import runs
+from gateway.payments.recovery.recovery import Recovery
+from gateway.payments.recovery.scratch import Scratch
+from gateway.payments.store.shard import Shard
+from gateway.storage.cache import Cache
+from gateway.storage.database import Database
+from gateway.storage.restores.losses import Loss, open_losses
+from gateway.storage.stores import books_database
+from gateway.webhooks.seq_floors import raise_seq_floor
+
+MARGIN_MS = 120_000  # a request is timed up to half a minute before its last commit, and by another host's clock
+
+_TERMS = "SELECT id, terms FROM merchants WHERE shard = $1"
+
+
+async def recover(settings: Settings, store: Database) -> AsyncIterator[LostItem]:
+    """Of a shard that has been reopened, it only gives the last recovery's list again."""
+    async with command_plane(settings) as plane:
+        shard = next(each for each in plane.shards if each.database.name == store.name)
+        if losses := await open_losses(store):
+            await _run(plane, shard, losses)
+        if (run := await runs.last_finished(store, losses)) is None:
+            raise Refusal(None, f"{store.name} is not closed, and has never been recovered.")
+        async for item in report_of(plane, shard, run):
+            yield item
+
+
+async def require_recovered(_settings: Settings, store: Database) -> None:
+    if await runs.last_finished(store, await open_losses(store)) is None:
+        command = f"tillgate restores recover {store.name.replace(' ', '-')}"
+        raise Refusal(None, f"{store.name} has not been recovered since this loss. Run `{command}` to its end.")
+
+
+async def _run(plane: Plane, shard: Shard, losses: Sequence[Loss]) -> None:
+    """Every source must answer, since a recovery that went without one would let its requests be run again."""
+    settings, since_ms = plane.settings, min(each.kept_ms for each in losses) - MARGIN_MS
+    rows = await plane.control.fetch(_TERMS, shard.number)
+    terms = {merchant: msgspec.json.decode(body, type=Terms) for merchant, body in rows}
+    with contextlib.closing(Scratch()) as scratch:
+        number = await runs.begin(shard.database, losses)
+        recovery = Recovery(plane, shard, number, terms, scratch)
+        async with books_database(settings, bulk=True) as books, Cache(required(settings.api, "api").redis) as cache:
+            await recovery.gather(booked_traces(books, shard.number, plane.providers, since_ms), cache, since_ms)
+        await recovery.apply()
+    await retire_again(plane, shard, losses)  # the proposal to reopen tells of any that may have been missed
+    await raise_seq_floor(shard.database, plane.clock.now_ms())
+    await runs.finish(shard.database, number)

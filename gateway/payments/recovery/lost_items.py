@@ -1,0 +1,91 @@
+"""What a recovery could not bring back. While money may depend on an item, it blocks what could repeat it."""
+
+from collections.abc import AsyncIterator, Sequence
+
+from msgspec import Struct
+from msgspec.structs import astuple
+
+from gateway.core.ids import shard_of
+from gateway.payments.checks.records import Breach
+from gateway.storage.database import Database
+from gateway.storage.scans import PAGE_ROWS
+
+_COLUMNS = "id, kind, cause, at_ms, moves_money, merchant, intent, provider, amount, currency"
+_KEEP = f"""
+INSERT INTO lost_items (recovery, {_COLUMNS})
+SELECT $1, * FROM unnest($2::text[], $3::text[], $4::text[], $5::bigint[], $6::boolean[], $7::text[], $8::text[],
+                         $9::text[], $10::bigint[], $11::text[])
+ON CONFLICT (id) DO UPDATE SET recovery = excluded.recovery
+"""
+_FORGET = """
+DELETE FROM lost_items WHERE recovery = $1 AND dismissal IS NULL AND moves_money
+  AND (EXISTS (SELECT FROM operations WHERE id = lost_items.id)
+       OR EXISTS (SELECT FROM disputes WHERE id = lost_items.id))
+"""
+_OF_RECOVERY = f"""
+SELECT {_COLUMNS}, dismissal IS NOT NULL FROM lost_items
+WHERE (recovery = $1 OR blocks) AND id > $2 ORDER BY id LIMIT $3
+"""
+_BLOCKING = "SELECT id FROM lost_items WHERE blocks AND id = ANY($1::text[])"
+_DISMISS = "UPDATE lost_items SET dismissal = $2 WHERE blocks AND id = ANY($1::text[])"
+_WRITTEN_OFF = "SELECT id FROM lost_items WHERE NOT blocks"
+_IS_DISMISSED = "SELECT bool_and(NOT blocks) FROM lost_items WHERE intent = $1 AND moves_money"
+
+
+class Lost(Struct, frozen=True):
+    id: str
+    kind: str
+    cause: str
+    at_ms: int
+    moves_money: bool
+    merchant: str | None = None
+    intent: str | None = None
+    provider: str | None = None
+    amount: int | None = None
+    currency: str | None = None
+    is_dismissed: bool = False
+
+
+async def keep(shard: Database, recovery: int, items: Sequence[Lost]) -> None:
+    """Of two with one id, the first is kept."""
+    if rows := list({each.id: astuple(each)[:-1] for each in reversed(items)}.values()):
+        await shard.fetch(_KEEP, recovery, *zip(*rows, strict=True))
+
+
+async def forget_recovered(shard: Database, recovery: int) -> None:
+    """Those that an earlier run kept, and that a later one has brought back."""
+    await shard.fetch(_FORGET, recovery)
+
+
+async def lost_in(shard: Database, recovery: int) -> AsyncIterator[Lost]:
+    """And any that an earlier recovery has left blocking."""
+    after = ""
+    while rows := await shard.fetch(_OF_RECOVERY, recovery, after, PAGE_ROWS):
+        after = rows[-1][0]
+        for row in rows:
+            yield Lost(*row)
+
+
+async def blocking(shard: Database, ids: Sequence[str]) -> list[str]:
+    return [item for (item,) in await shard.fetch(_BLOCKING, ids)]
+
+
+async def dismiss(shard: Database, ids: Sequence[str], approval: Struct) -> None:
+    await shard.fetch(_DISMISS, ids, approval)
+
+
+async def written_off(shards: Sequence[Database]) -> set[str]:
+    """The ids of those that no money depends on, or that operators have dismissed."""
+    return {item for shard in shards for (item,) in await shard.fetch(_WRITTEN_OFF)}
+
+
+async def is_dismissed(shards: Sequence[Database], intent_id: str) -> bool:
+    """Whether this payment had unrecovered items, and operators have dismissed them all."""
+    number = shard_of(intent_id)
+    return number is not None and number < len(shards) and bool(await shards[number].value(_IS_DISMISSED, intent_id))
+
+
+async def nothing_is_unrecovered(shard: Database) -> AsyncIterator[Breach]:
+    async for item in lost_in(shard, 0):
+        of = f" of {item.intent}" if item.intent else ""
+        yield Breach("unrecovered", item.id, f"a restore lost this {item.kind}{of}, and {item.cause}")

@@ -1,0 +1,201 @@
+"""One run of a closed shard's recovery: gather what is remembered, commit what fits, and keep what does not."""
+
+import asyncio
+import contextlib
+from collections import defaultdict
+from collections.abc import AsyncIterator, Mapping
+
+from msgspec.structs import replace
+
+from adapters.interface import Unreadable
+from adapters.vocabulary import Outcome
+from gateway.core.ids import created_ms, shard_of
+from gateway.events.records import Payment, Source
+from gateway.merchants.merchant import Terms
+from gateway.payments.idempotency import KEY_LIFETIME_MS, keep_lost_keys
+from gateway.payments.key_marks import KeyMark, scan_marks
+from gateway.payments.plane import Plane
+from gateway.payments.recovery import lost_items, rules
+from gateway.payments.recovery.lost_items import Lost
+from gateway.payments.recovery.scratch import Scratch, StoredNotice
+from gateway.payments.recovery.traces import Trace, kind_of, merge, traces_of_mark, with_notices
+from gateway.payments.resolution.callbacks import Callback, Callbacks
+from gateway.payments.store.shard import OrderHeld, Shard
+from gateway.storage.cache import Cache
+from gateway.storage.scans import pages
+from gateway.wire.shapes import PREFIXES
+
+_DECLINES = (Outcome.SOFT_DECLINE, Outcome.HARD_DECLINE)
+# An `op_` may be a void as well. Of the two, it is a capture that must not be repeated.
+_KINDS = {"ch": "authorize", "re": "refund", "op": "capture", "setatt": "setup_attempt"}
+_OBJECTS = {prefix.rstrip("_"): kind for kind, prefix in PREFIXES.items()}
+
+
+class Recovery:
+    def __init__(self, plane: Plane, shard: Shard, number: int, terms: Mapping[str, Terms], scratch: Scratch) -> None:
+        """`terms` has those of each merchant of this shard."""
+        self._plane = plane
+        self._shard = shard
+        self._number = number
+        self._terms = terms
+        self._scratch = scratch
+        self._callbacks = Callbacks(plane)
+
+    async def gather(self, booked: AsyncIterator[Trace], cache: Cache, since_ms: int) -> None:
+        """`since_ms` is a real time. Business time is never behind that, so it serves for both."""
+        scratch = self._scratch
+        async for trace in booked:
+            scratch.add_trace(trace)
+            if trace.digest and created_ms(trace.id) >= since_ms:
+                scratch.add_digest(trace.digest, trace.intent)
+        async for page in scan_marks(cache):
+            for key, mark in page:
+                if shard_of(mark.object_id) == self._shard.number and created_ms(mark.request) >= since_ms:
+                    scratch.add_mark(key, mark)
+                    for trace in traces_of_mark(key, mark):
+                        scratch.add_trace(trace)
+        async for rows in pages(self._shard.database, "SELECT intent FROM unanswered_calls"):
+            for (intent_id,) in rows:
+                scratch.add_payment(intent_id)
+        async for callback in self._callbacks.stored(["received", "applied", "unmatched"], since_ms):
+            self._add_notices(callback)
+
+    async def apply(self) -> None:
+        """What does not fit at first may once the callbacks have been heard, as when one frees a refund's amount."""
+        for ids in self._scratch.payments():
+            await asyncio.gather(*map(self._try, ids))
+        await self._hear_notices()
+        await lost_items.forget_recovered(self._shard.database, self._number)
+        for ids in self._scratch.payments():
+            for intent_id in ids:  # in turn, since two of them may be after one order
+                await self._keep(await self._try_finally(intent_id))
+        await self._hear_notices()
+        await self._keep_lost_requests()
+        for page in self._scratch.notices():
+            await self._keep([item for each in page.values() if (item := _unplaced(each))])
+
+    def _add_notices(self, callback: Callback) -> None:
+        if provider := self._plane.providers.get(callback.provider):
+            with contextlib.suppress(Unreadable):  # `callbacks list` has it, once it has been tried
+                for notice in provider.adapter.read_callback(callback.body, callback.event_id):
+                    if shard_of(notice.reference or "") in (None, self._shard.number):
+                        origin = callback.provider, callback.hash, callback.received_ms, callback.state == "applied"
+                        self._scratch.add_notice(StoredNotice(notice, *origin))
+
+    async def _try(self, intent_id: str) -> None:
+        with contextlib.suppress(OrderHeld):
+            if not await self._rebuild(intent_id):
+                self._scratch.payment_done(intent_id)
+
+    async def _try_finally(self, intent_id: str) -> list[Lost]:
+        try:
+            misfits = await self._rebuild(intent_id)
+        except OrderHeld:
+            misfits = await self._rebuild(intent_id, with_order=False)
+            cause = "it is back without its order_reference, which another intent holds"
+            merchant = self._scratch.traces(intent_id)[0].merchant
+            await self._keep([Lost(intent_id, "payment_intent", cause, created_ms(intent_id), False, merchant)])
+        return [
+            Lost(
+                *(trace.id, trace.kind, cause, created_ms(trace.id), _may_have_moved(trace)),
+                *(trace.merchant, trace.intent, trace.provider, trace.amount or trace.captured, trace.currency),
+            )
+            for trace, cause in misfits
+        ]
+
+    async def _rebuild(self, intent_id: str, *, with_order: bool = True) -> list[tuple[Trace, str]]:
+        """Gives the traces that do not fit, with why."""
+        plane, shard, scratch = self._plane, self._shard, self._scratch
+        traces = [with_notices(each, scratch.notices_about(each)) for each in merge(scratch.traces(intent_id))]
+
+        async def once() -> list[tuple[Trace, str]]:
+            found = await shard.current(intent_id)
+            payment = found if isinstance(found, Payment) else rules.blank(traces[0])
+            if (terms := self._terms.get(payment.intent.merchant)) is None and not payment.intent.seq:
+                return [(each, "the control store lacks its merchant") for each in traces if each.id != intent_id]
+            for_payment = (terms or Terms()).for_payment
+            while True:
+                cause = plane.cause(Source.RECOVERY)
+                change = rules.next_change(payment, traces, for_payment, cause, plane.limits)
+                if isinstance(change, rules.Misfits):
+                    return change.found
+                after, begun, key = change.after, change.begins, None
+                if not with_order:
+                    after = replace(after, intent=replace(after.intent, order_reference=None))
+                if begun and begun.key and not await shard.key(begun.key.digest):
+                    key = replace(begun.key, committed_ms=created_ms(begun.id))
+                cause = replace(cause, request=begun and begun.request)
+                payment = await plane.commit(shard, payment, after, cause, key=key)
+
+        return await shard.exclusively(intent_id, once)
+
+    async def _hear_notices(self) -> None:
+        for page in self._scratch.notices():
+            places = await asyncio.gather(*[self._callbacks.find(each.provider, each.notice) for each in page.values()])
+            by_intent: dict[tuple[str, str], list[tuple[StoredNotice, str]]] = defaultdict(list)
+            for stored, place in zip(page.values(), places, strict=True):
+                if place and place[0] is self._shard:
+                    by_intent[place[1:3]].append((stored, place[3]))
+            await asyncio.gather(*[self._hear(*owner, notices) for owner, notices in by_intent.items()])
+            self._scratch.notices_done(number for number, place in zip(page, places, strict=True) if place)
+
+    async def _hear(self, merchant: str, intent_id: str, notices: list[tuple[StoredNotice, str]]) -> None:
+        for stored, operation_id in notices:
+            payment = await self._plane.read(self._shard, merchant, intent_id)
+            if notice := rules.still_true(payment, operation_id, stored.notice, stored.received_ms):
+                await self._callbacks.apply(Callback(stored.hash, stored.provider, None, b""), notice)
+
+    async def _keep_lost_requests(self) -> None:
+        """A request whose key has not come back with its operation can be refused, though not answered."""
+        now_ms = self._plane.clock.now_ms()
+        for page in self._scratch.marks():
+            stored = await asyncio.gather(*[self._shard.key(key.digest) for key, _ in page])
+            lost = [
+                (key, mark)
+                for (key, mark), found in zip(page, stored, strict=True)
+                if found is None and mark.at_ms > now_ms - KEY_LIFETIME_MS
+            ]
+            await self._keep([item for _, mark in lost for item in _lost_requests(mark)])
+            await keep_lost_keys(self._shard.database, [key for key, _ in lost], now_ms)
+        for keys in self._scratch.digests():
+            await keep_lost_keys(self._shard.database, keys, now_ms)
+
+    async def _keep(self, items: list[Lost]) -> None:
+        await lost_items.keep(self._shard.database, self._number, items)
+
+
+def _may_have_moved(trace: Trace) -> bool:
+    """A refund is posted when it begins, so even one that failed is in the ledger."""
+    return trace.kind == "refund" or (trace.kind != "void" and trace.ending != "failed")
+
+
+def _lost_requests(mark: KeyMark) -> list[Lost]:
+    cause, prefix = "what a request did to it is not known", mark.object_id.partition("_")[0]
+    others = [each for each in mark.operations if each.is_own and (prefix != "pi" or not kind_of(each.kind))]
+    return [
+        Lost(mark.object_id, _OBJECTS.get(prefix, "object"), cause, mark.at_ms, False, mark.merchant),
+        *[
+            Lost(each.id, each.kind, "it moved no money", mark.at_ms, False, mark.merchant, mark.object_id)
+            for each in others
+        ],
+    ]
+
+
+def _unplaced(stored: StoredNotice) -> Lost | None:
+    """For word of an operation that no store can tie to an intent. One that was never ours to apply is left alone."""
+    notice = stored.notice
+    if notice.reference and shard_of(notice.reference) is not None:
+        name, at_ms = notice.reference, created_ms(notice.reference)
+        kind = _KINDS.get(name.partition("_")[0], "operation")
+    elif notice.prepared and stored.was_applied:
+        name, at_ms, kind = notice.prepared, stored.received_ms, "authorize"
+    else:
+        return None
+    amount, currency = notice.amount, notice.currency
+    if notice.dispute is not None:
+        name, kind = notice.dispute.provider_ref, "dispute"
+        amount, currency = notice.dispute.amount, notice.dispute.currency
+    # A decline that comes after other word of the same operation leaves that standing, for an operator to judge.
+    moves_money = bool(amount) and not (notice.result and notice.result.outcome in _DECLINES)
+    cause = f"only {stored.provider}'s callback {stored.hash[:16]} tells of it, which does not name its intent"
+    return Lost(name, kind, cause, at_ms, moves_money, None, None, stored.provider, amount, currency)

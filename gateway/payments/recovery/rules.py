@@ -1,0 +1,243 @@
+"""The next record that brings a payment nearer to what other stores remember of it. Pure."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Literal
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from adapters.vocabulary import DEADLINE_MS, DisputeNews, Notice, Outcome, Reason, Result, Step, unknown
+from gateway.core.ids import created_ms
+from gateway.core.settings import Payments as Limits
+from gateway.events.fees import fee_and_tax_to_return
+from gateway.events.objects import OPEN_STATES, Dispute, FeeTerms, Intent, Operation, State, Status
+from gateway.events.records import Payment, Signal
+from gateway.payments.lifecycle import Cause, allows, move
+from gateway.payments.recovery.inference import terms_for, timeline
+from gateway.payments.recovery.traces import Trace, approves
+from gateway.payments.rules import disputes, outcomes, resubmissions
+from gateway.payments.rules.operations import latest_attempt, open_operations
+
+RAW_CODE = "recovered"
+
+_STARTS: Mapping[str, Signal] = {
+    "capture": Signal.CAPTURE_STARTED,
+    "void": Signal.VOID_STARTED,
+    "refund": Signal.REFUND_STARTED,
+}
+
+
+class Misfit(Exception):
+    """A trace cannot be true of the payment as the shard has it, or says too little. The message says which."""
+
+
+class Change(Struct, frozen=True):
+    after: Payment
+    begins: Trace | None = None  # the operation, whose request and key go with this record
+
+
+class Misfits(Struct, frozen=True):
+    """There is nothing more to commit."""
+
+    found: list[tuple[Trace, str]]
+
+
+def blank(trace: Trace) -> Payment:
+    """Stands for an intent that the shard lacks, until its first attempt gives it an amount."""
+    return Payment(Intent(trace.intent, trace.merchant, 0, Status.REQUIRES_PAYMENT_METHOD, 0, trace.currency))
+
+
+def next_change(
+    payment: Payment, traces: Sequence[Trace], terms_in: Callable[[str], FeeTerms], cause: Cause, limits: Limits
+) -> Change | Misfits:
+    """`terms_in` gives the merchant's present terms in a currency."""
+    misfits = []
+    story = timeline(payment if payment.intent.seq else None, traces)
+    opened = {each.amount for each in story if each.kind == "dispute"}
+    if (parked := tuple(each for each in payment.intent.parked if each.amount not in opened)) != payment.intent.parked:
+        return Change(move(payment, Signal.AGREED, cause, parked=parked))  # or they would be opened under new ids
+    for trace in story:
+        # At a real time of 0 every call is in flight, so an outcome that is known is not taken to have been in doubt.
+        then = replace(cause, at_ms=trace.ended_ms or created_ms(trace.id), real_ms=0)
+        try:
+            if change := _catch_up(payment, trace, terms_in, then, cause, limits):
+                return change
+        except Misfit as misfit:
+            misfits.append((trace, str(misfit)))
+    for trace in story:  # last, since it ends a payment that may have had refunds
+        if trace.ending == "reversed" and (after := _reverse_capture(payment, trace, cause, limits)):
+            return Change(after)
+    for operation in open_operations(payment):
+        if operation.state is State.SENDING:  # even one with no handle, which it may have been given since the copy
+            return Change(
+                outcomes.hear(payment, operation.id, unknown(Reason.CONNECTION_LOST, RAW_CODE), cause, limits)
+            )
+    return Misfits(misfits)
+
+
+def still_true(payment: Payment, operation_id: str, notice: Notice, received_ms: int) -> Notice | None:
+    """What remains of a stored callback's notice, now that the payment has been given what came after it."""
+    operation, news = payment.operation(operation_id), notice.dispute
+    if news is not None:
+        for dispute in payment.disputes:
+            is_same = dispute.provider_ref == news.provider_ref or (dispute.from_file and dispute.amount == news.amount)
+            if is_same and dispute is payment.disputes[-1] and received_ms <= (dispute.won_ms or 0):
+                # Or a stage that it went through before the win would pass for a challenge of that win.
+                return replace(notice, dispute=replace(news, status="won"))
+    elif operation.state is State.FAILED and (operation.kind is Step.REFUND or operation.resubmitting):
+        is_approval = approves(notice) or (notice.submission is not None and not notice.submission.rejected)
+        if is_approval and received_ms <= max(operation.moved_ms or 0, operation.since_ms):
+            return None  # it was reversed afterwards, and this would pass for the provider's contradiction of that
+    return notice
+
+
+def _catch_up(
+    payment: Payment, trace: Trace, terms_in: Callable[[str], FeeTerms], then: Cause, now: Cause, limits: Limits
+) -> Change | None:
+    if trace.kind == "cancellation":
+        if payment.intent.seq and allows(payment, Signal.CANCELED, then.source):
+            return Change(move(payment, Signal.CANCELED, then, canceled_ms=then.at_ms))
+        return None
+    if trace.kind == "dispute":
+        after = _dispute(payment, trace, then)
+    elif operation := next((each for each in payment.operations if each.id == trace.id), None):
+        after = _end(payment, operation, trace, then, limits)
+    elif trace.kind != "authorize":
+        return Change(_follow(payment, trace, now), trace)
+    elif payment.intent.attempt and created_ms(payment.intent.attempt) > created_ms(trace.id):
+        if trace.ending == "failed":
+            return None
+        raise Misfit(f"the shard has gone on to another attempt, {payment.intent.attempt}")
+    elif (after := _make_way(payment, then, limits)) is None:
+        begun = _attempt(payment, trace, terms_for(trace, terms_in(trace.currency)), now)
+        if trace.ending == "failed":  # in one record, so that it never holds an order that another intent has paid
+            begun = outcomes.hear(begun, trace.id, _failure(trace), then, limits)
+        return Change(begun, trace)
+    return Change(after) if after else None
+
+
+def _operation(trace: Trace, amount: int, now: Cause) -> Operation:
+    return Operation(
+        trace.id,
+        Step(trace.kind),
+        State.SENDING,
+        amount,
+        trace.currency,
+        trace.provider,
+        now.real_ms - outcomes.SENDER_GRACE_MS,
+        created_ms(trace.id) + DEADLINE_MS,
+        trace.request,
+        provider_ref=trace.provider_ref,
+        recovered=True,
+    )
+
+
+def _failure(trace: Trace) -> Result:
+    return Result(Outcome.HARD_DECLINE, trace.reason or Reason.GENERIC_DECLINE, RAW_CODE, trace.provider_ref)
+
+
+def _make_way(payment: Payment, then: Cause, limits: Limits) -> Payment | None:
+    """A later attempt shows that the one before it was declined, or was called off."""
+    if not (attempts := open_operations(payment, Step.AUTHORIZE)) or attempts[0].doubted or attempts[0].resubmitting:
+        return None
+    if voids := open_operations(payment, Step.VOID):
+        payment = move(payment, Signal.AGREED, then, *[replace(each, state=State.SUCCEEDED) for each in voids])
+    declined = Result(Outcome.HARD_DECLINE, Reason.GENERIC_DECLINE, RAW_CODE)
+    return outcomes.hear(payment, attempts[0].id, declined, then, limits)
+
+
+def _attempt(payment: Payment, trace: Trace, terms: FeeTerms, now: Cause) -> Payment:
+    intent = payment.intent
+    if not allows(payment, Signal.METHOD_SET, now.source):
+        raise Misfit(f"its intent is {intent.status}, and cannot have had another attempt")
+    is_manual = intent.capture_method == "manual" if trace.is_manual is None else trace.is_manual
+    captured = trace.captured or 0
+    amount = trace.amount or (max(intent.amount, captured) if is_manual else captured)
+    wanted = {
+        "amount": amount,
+        "currency": trace.currency,
+        "order_reference": trace.order_reference or intent.order_reference,
+        "collections": intent.collections or trace.collections,
+    }
+    if is_manual != (intent.capture_method == "manual"):
+        wanted["capture_method"] = "manual" if is_manual else "automatic"
+    if changed := {name: value for name, value in wanted.items() if getattr(intent, name) != value}:
+        payment = move(payment, Signal.REVISED if intent.seq else Signal.CREATED, now, **changed)
+    attempt = replace(_operation(trace, amount, now), terms=terms, prepared=trace.prepared, customer=intent.customer)
+    return move(move(payment, Signal.METHOD_SET, now), Signal.CONFIRMED, now, attempt, attempt=attempt.id, failure=None)
+
+
+def _follow(payment: Payment, trace: Trace, now: Cause) -> Payment:
+    """Begins a capture, a void or a refund."""
+    signal = _STARTS[trace.kind]
+    if payment.intent.attempt is None:
+        raise Misfit("nothing is known of the attempt that it belongs to")
+    if not allows(payment, signal, now.source):
+        raise Misfit(f"its payment is {payment.intent.status}, as far as is known")
+    attempt, amount = latest_attempt(payment), trace.amount or 0
+    operation = replace(_operation(trace, amount, now), attempt=attempt.id)
+    if amount > (attempt.captured - attempt.refunded if trace.kind == "refund" else attempt.amount):
+        raise Misfit("it is for more than its payment has left")
+    if trace.kind != "refund":
+        return move(payment, signal, now, operation)
+    fee, tax = fee_and_tax_to_return(attempt, payment.operations, amount)
+    fee, tax = fee if trace.fee is None else trace.fee, tax if trace.tax is None else trace.tax
+    refund = replace(operation, fee_returned=fee, tax_returned=tax)
+    return move(payment, signal, now, replace(attempt, refunded=attempt.refunded + amount), refund)
+
+
+def _end(payment: Payment, operation: Operation, trace: Trace, then: Cause, limits: Limits) -> Payment | None:
+    if trace.prepared and operation.kind is Step.AUTHORIZE and not operation.prepared:
+        return move(payment, Signal.AGREED, then, replace(operation, prepared=trace.prepared))
+    if trace.ending is None:
+        return None
+    if operation.state is State.FAILED:
+        if trace.ending == "succeeded" and operation.kind is not Step.REFUND and not operation.resubmitting:
+            raise Misfit("it succeeded, and the shard has since ended it as failed")
+        return None
+    # Word of its success may be from before the card scheme rejected it.
+    if operation.state in OPEN_STATES and not operation.resubmitting:
+        if trace.ending == "failed":
+            return outcomes.hear(payment, trace.id, _failure(trace), then, limits)
+        approval = Result(Outcome.APPROVED, raw_code=RAW_CODE, provider_ref=trace.provider_ref)
+        heard = outcomes.hear(payment, trace.id, approval, then, limits)
+        return heard if heard.signals else None
+    if operation.kind is Step.REFUND and trace.ending != "succeeded":
+        return outcomes.hear(payment, trace.id, _failure(trace), then, limits)
+    return None
+
+
+def _reverse_capture(payment: Payment, trace: Trace, now: Cause, limits: Limits) -> Payment | None:
+    """The card scheme rejected it, and its provider did not send it again."""
+    operation = next((each for each in payment.operations if each.id == trace.id), None)
+    if operation is None or operation.kind is Step.REFUND or operation.state is State.FAILED:
+        return None
+    then = replace(now, at_ms=trace.ended_ms or now.at_ms)
+    if operation.resubmitting:
+        return outcomes.hear(payment, trace.id, _failure(trace), then, limits)
+    if resubmissions.may_reopen(payment, operation):
+        return resubmissions.reopen(payment, operation, 0, then)
+    return None
+
+
+def _dispute(payment: Payment, trace: Trace, then: Cause) -> Payment | None:
+    known = [each for each in payment.disputes if (each.amount, each.ordinal) == (trace.amount, trace.ordinal)]
+    if known and (trace.ending not in ("won", "lost") or trace.ending == known[0].status):
+        return None
+    if not allows(payment, Signal.DISPUTE_OPENED, then.source):
+        raise Misfit(f"its payment is {payment.intent.status}, as far as is known")
+    attempt = latest_attempt(payment)
+    if not known:
+        ref, amount = trace.provider_ref or trace.id, trace.amount or 0
+        stage = 1 + sum(each.provider_ref == ref for each in payment.disputes)
+        # Like one that a file opened, it takes its reason and its deadline from the first callback about it.
+        opened = Dispute(trace.id, attempt.id, ref, "needs_response", amount, "general", provider=attempt.provider)
+        opened = replace(opened, from_file=True, ordinal=trace.ordinal or 1, stage=stage)
+        return move(payment, Signal.DISPUTE_OPENED, then, replace(attempt, disputed=True), opened)
+    dispute = known[0]
+    status: Literal["won", "lost"] = "won" if trace.ending == "won" else "lost"
+    news = DisputeNews(dispute.provider_ref, status, dispute.amount, attempt.currency, stage=dispute.stage)
+    heard = disputes.hear_news(payment, attempt, news, then, from_file=True)
+    if heard.dispute(dispute.id).status != status:
+        raise Misfit(f"it was {status}, and the shard has it as {dispute.status}")
+    return heard

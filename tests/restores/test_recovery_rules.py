@@ -1,0 +1,116 @@
+"""Any history of a payment, cut at any record, is brought back to what the books have, by lawful records."""
+
+import random
+
+import pytest
+from msgspec.structs import replace
+
+from adapters.vocabulary import Step
+from gateway.books.ledger.facts import facts_of
+from gateway.books.settlement.index import for_recovery, items_of
+from gateway.core.ids import id_at
+from gateway.events.fees import fee_and_tax
+from gateway.events.objects import FeeTerms, State
+from gateway.events.records import Payment, PaymentRecord, Source
+from gateway.office.booked_traces import _of_fact, _of_item
+from gateway.payments.checks.records import check_payment
+from gateway.payments.key_marks import mark_of, read_mark
+from gateway.payments.lifecycle import Cause
+from gateway.payments.recovery import rules
+from gateway.payments.recovery.inference import terms_for
+from gateway.payments.recovery.traces import Trace, merge, traces_of_mark
+from gateway.payments.store.tables import KeyRow
+from gateway.webhooks.announcing import Story
+from tests.webhooks.histories import LIMITS, MERCHANT, START_MS, history
+
+NOW = Cause(Source.RECOVERY, (START_MS + 10**6) * 1_000, START_MS + 10**6, START_MS + 10**6)
+CHANGED_TERMS = FeeTerms(250, 30, 1_800, True, 7)
+MAX_RECORDS = 100  # far more than any history needs, so that a rule which never comes to rest fails
+
+
+def ledger(lost):
+    return [_of_fact(fact) for record, _ in lost for fact in facts_of(record)]
+
+
+def index(lost):
+    rows = {}
+    for record, _ in lost:
+        for item in items_of(record):
+            if item.id not in rows or rows[item.id][0].state != "undone":
+                rows[item.id] = item, record.intent.id, record.at_ms, *for_recovery(item, record, None)
+    return [_of_item(*row) for row in rows.values()]
+
+
+def marks(lost):
+    found = []
+    for record, payment in lost:
+        if record.source is Source.REQUEST:
+            request = next((each.request for each in record.operations if each.state is State.SENDING), "req_edit")
+            key = KeyRow(b"digest", b"f" * 16, record.intent.id, request, committed_ms=record.at_ms)
+            found += traces_of_mark(*read_mark(key.digest, mark_of(key, MERCHANT, payment)))
+    return found
+
+
+def recovered(kept, traces):
+    records, payment = [record for record, _ in kept], kept[-1][1] if kept else rules.blank(traces[0])
+    for _ in range(MAX_RECORDS):
+        change = rules.next_change(payment, merge(traces), lambda _: CHANGED_TERMS, NOW, LIMITS)
+        if isinstance(change, rules.Misfits):
+            return records, payment, change.found
+        after, intent = change.after, replace(change.after.intent, seq=payment.intent.seq + 1)
+        operations = tuple(each for each in after.operations if each not in payment.operations)
+        disputes = tuple(each for each in after.disputes if each not in payment.disputes)
+        records.append(PaymentRecord(after.signals, intent, operations, disputes, source=NOW.source, at_ms=NOW.at_ms))
+        payment = Payment(intent, after.operations, after.disputes)
+    raise AssertionError(records[-3:])
+
+
+def money(records):
+    facts = [fact for record in records for fact in facts_of(record)]
+    return sorted((replace(fact, seq=0, at_ms=0) for fact in facts), key=lambda fact: fact.event_id)
+
+
+@pytest.mark.parametrize("sources", [(ledger,), (ledger, index), (ledger, index, marks), (index,), (marks,)])
+def test_recovery_writes_lawful_records_and_tells_just_the_facts_that_were_posted(sources):
+    tried = 0
+    for seed in (each for each in range(1, 500) if each % 8):
+        whole = list(history(seed))
+        cut = random.Random(seed).choice([0, *range(len(whole))])
+        traces = [trace for source in sources for trace in source(whole[cut:])]
+        if not any(each.kind != "cancellation" for each in traces):
+            continue
+        records, payment, misfits = recovered(whole[:cut], traces)
+        story = Story()
+        for record in records:
+            story.hear(record)
+        assert not records or list(check_payment(records, payment)) == [], seed
+        assert all(each.state is not State.SENDING for each in payment.operations), seed
+        back = {each.id for each in payment.operations + payment.disputes} | {each.id for each, _ in misfits}
+        assert {each.id for each in traces if each.kind != "cancellation" and each.ending != "failed"} <= back, seed
+        if ledger in sources:
+            assert money(records) == money(record for record, _ in whole), seed
+        if index in sources:
+            assert [each for each, _ in misfits if each.kind != "void"] == [], seed
+        tried += 1
+    assert tried > 100
+
+
+def test_a_charge_that_the_shard_has_since_replaced_is_named_and_changes_nothing():
+    kept = next(each for each in (list(history(seed)) for seed in range(1, 8)) if each[-1][1].intent.amount_received)
+    intent = kept[-1][1].intent
+    for at_ms in (START_MS - 1, NOW.at_ms):
+        other = Trace(id_at("ch_", at_ms * 1_000, 0), "authorize", intent.id, MERCHANT, "card_a", "usd", 1_000)
+        _, payment, misfits = recovered(kept, [replace(other, ending="succeeded", captured=1_000)])
+        assert [each.id for each, _ in misfits] == [other.id]
+        assert [each.id for each in payment.operations if each.kind is Step.AUTHORIZE][-1] == intent.attempt
+
+
+def test_terms_are_found_that_give_any_posted_fee_and_tax():
+    draw = random.Random(1)
+    for _ in range(5_000):
+        amount = draw.randint(1, 10 ** draw.randint(1, 9))
+        rates = [draw.choice([0, 10_000, draw.randint(0, 10_000)]) for _ in range(2)]
+        fee, tax = fee_and_tax(amount, FeeTerms(rates[0], draw.choice([0, 30, 10**6]), rates[1], False, 2))
+        trace = Trace("ch_1", "authorize", "pi_1", MERCHANT, "card_a", "usd", captured=amount, fee=fee, tax=tax)
+        terms = terms_for(replace(trace, hold_days=2), CHANGED_TERMS)
+        assert (fee_and_tax(amount, terms), terms.hold_days) == ((fee, tax), 2)
