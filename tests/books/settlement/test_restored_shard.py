@@ -4,6 +4,7 @@ import json
 import subprocess
 
 import pytest
+import requests
 from msgspec.structs import replace
 
 from gateway.books.ledger.checkpoints import rewind
@@ -16,6 +17,7 @@ from gateway.core.ids import shard_of
 from gateway.events.objects import State
 from gateway.events.records import Signal
 from tests.support.books import payment
+from tests.support.restores import agreed
 from tests.support.settlement import counts, file_of, line, line_for, load, matcher_beside
 from tests.support.shop import Shop
 from tests.support.stack import Stack, wait_for
@@ -178,12 +180,12 @@ def test_what_files_and_callbacks_had_told_is_heard_again_and_posted_once(tmp_pa
         books = wait_for(lambda: (found := stack.cli_json("books", "trial-balance"))["unposted"] == 0 and found)
 
         v1 = copy(tmp_path / "backup", stack.dir / "postgres/1")
-        assert statuses(v1) == {"processing", "pending"}
-        assert list(stack.cli_json("books", "rewind")["rewound"]) == ["shard 1"]
-        stack.cli("callbacks", "reprocess", "--all", "--since", "3d")
+        assert len(stack.sql(1, "SELECT FROM intents WHERE inquire_at_ms IS NOT NULL")) == 3
+        stack.cli("restores", "recover", "shard-1")
+        agreed(stack, "restores", "reopen", "shard-1")
+        wait_for(lambda: requests.get(f"{stack.api}/v1/refunds", auth=(shop.merchant["secret_key"], ""), timeout=30).ok)
         assert sorted(each.status for each in v1.disputes.list().data) == ["needs_response", "won"]
-        stack.advance("6m")
-        wait_for(lambda: statuses(v1) == {"succeeded"})
+        assert statuses(v1) == {"succeeded"}
         again = wait_for(lambda: (found := stack.cli_json("books", "trial-balance"))["unposted"] == 0 and found)
         assert again["accounts"] == books["accounts"]
         options = "--log", "shard 1", "--reason", "a test", "--as", stack.info["operators"][0]["file"]
