@@ -104,7 +104,7 @@ class Site:
         """Before anybody is recognised, so that no right which a restore has brought back is used."""
         backend = self._backend
         if (run := await read_run(backend.control)).id != self._surveyed_run:
-            await survey(backend.settings)
+            await survey(backend.settings, without=("vault", "books"))  # its login to the books is no witness
             self._surveyed_run, run = run.id, await read_run(backend.control)
         if run.closed_ms is not None:
             await lost_changes.reapply_if_closed(backend.settings)

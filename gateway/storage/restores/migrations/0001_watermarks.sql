@@ -73,10 +73,12 @@ LANGUAGE sql SECURITY DEFINER SET search_path = public, pg_temp AS $$
 $$;
 
 -- A closed store's watermark stays put. So a copy that is opened beside the real store cannot make that look behind.
+-- So does that of a run which has ended, or a caller that slept through a restore would hide it.
 CREATE FUNCTION raise_watermark(run uuid) RETURNS bigint
 LANGUAGE sql SECURITY DEFINER SET search_path = public, pg_temp AS $$
     UPDATE store_runs SET reached_ms = greatest(reached_ms + 1, extract(epoch FROM clock_timestamp()) * 1000)
-    WHERE id = run AND NOT EXISTS (SELECT FROM lost_runs WHERE approval IS NULL) RETURNING reached_ms
+    WHERE id = run AND started = pg_postmaster_start_time() AND NOT EXISTS (SELECT FROM lost_runs WHERE approval IS NULL)
+    RETURNING reached_ms
 $$;
 
 CREATE FUNCTION exchange_watermarks(stores text[], runs uuid[], reached bigint[]) RETURNS SETOF watermarks
@@ -88,7 +90,8 @@ LANGUAGE sql SECURITY DEFINER SET search_path = public, pg_temp AS $$
     TABLE watermarks;
 $$;
 
--- Every login of this database may use the functions, since they can close the store and never open it.
+REVOKE ALL ON FUNCTION check_runs, close_store, raise_watermark, exchange_watermarks FROM PUBLIC;
+GRANT EXECUTE ON FUNCTION check_runs, close_store, raise_watermark, exchange_watermarks TO :runtime;
 GRANT SELECT ON lost_runs TO PUBLIC;
 GRANT UPDATE (approval) ON lost_runs TO :runtime;
 GRANT SELECT ON store_runs, watermarks TO :runtime;  -- for `audit`, which searches every table
