@@ -66,6 +66,8 @@ class Directory:
     def _require_open(self) -> None:
         if self._closed:
             raise StoreClosed(self._control.name)
+        if guard := self._control.guard:  # which may know a second before the next refresh
+            guard.require_open(self._control.name)
 
     async def _catch_up(self, askers: list[None]) -> list[None]:
         run = await read_run(self._control)

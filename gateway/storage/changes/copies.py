@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import fcntl
 import os
 from collections.abc import Sequence
 from pathlib import Path
@@ -112,8 +111,8 @@ async def _file_of(settings: Settings, origin: Database) -> Path | None:
 
 
 def _append(path: Path, changes: Sequence[Change]) -> None:
+    """In one write, which needs no lock for a frozen process to hold."""
     with os.fdopen(os.open(path, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o660), "ab") as file:
-        fcntl.flock(file, fcntl.LOCK_EX)
         file.write(b"".join(b"\n" + msgspec.json.encode(each) for each in changes))  # so a torn line spoils no other
         file.flush()
         os.fsync(file.fileno())

@@ -30,18 +30,17 @@ class RestoreGuard:
         self._without = ("vault",) if role == "collections" else ("vault", "collections")
         self._surveyor = Surveyor()
         self._surveys = Batcher(self._survey)
-        self._vouched: set[str] = set()  # runs
+        self._vouched: frozenset[str] = frozenset()  # runs
         self._reported: set[str] = set()
         self._written: set[str] = set()
         self._wrote = asyncio.Event()
 
     async def admit(self, store: str, connection: Connection) -> None:
-        if (run := await self._surveyor.check(store, connection)) not in self._vouched:
-            witnesses = await self._surveys.submit(None) - {store, FILE}
-            if witnesses and is_refused_when_closed(store) and not self._surveyor.heard_from - {store}:
+        vouched = self._vouched  # those whose witnesses were heard before this check
+        if (run := await self._surveyor.check(store, connection)) not in vouched:
+            if not await self._surveys.submit((store, run)):
                 raise Unavailable(f"{store} may have gone back, and none of its witnesses answers")
             await self._surveyor.check(store, connection)
-            self._vouched.add(run)
         self._report(store)
         if is_refused_when_closed(store):
             self.require_open(store)
@@ -76,10 +75,15 @@ class RestoreGuard:
             written, self._written = self._written, set()
             await self._surveyor.publish(peers, written, peers.witnesses.keys() & {REDIS})
 
-    async def _survey(self, askers: list[None]) -> list[set[str]]:
+    async def _survey(self, runs: list[tuple[str, str]]) -> list[bool]:
+        """It counts even if the asker has given up, as a readiness check does while a witness is hung."""
         async with open_peers(self._settings, without=self._without) as peers:
             await self._surveyor.survey(peers)
-        return [set(peers.witnesses)] * len(askers)
+        for store, run in runs:
+            needs_witness = is_refused_when_closed(store) and peers.witnesses.keys() - {store, FILE}
+            if not needs_witness or self._surveyor.heard_from - {store}:
+                self._vouched |= {run}
+        return [run in self._vouched for _, run in runs]
 
     def _report(self, store: str) -> None:
         is_closed = store in self._surveyor.closed

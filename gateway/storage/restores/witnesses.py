@@ -18,6 +18,9 @@ Watermarks = dict[str, dict[str, int]]  # by store, and then by run
 # Redis and a folder may serve several installations, so there a store goes by its first run and not by its name.
 Lineages = Mapping[str, str]
 
+FILE_TIMEOUT_S = 3.0  # as for a store. A process that is frozen may hold the file's lock for good
+LOCK_RETRY_S = 0.01  # a healthy process holds it for less
+
 _EXCHANGE = "SELECT store, run::text, reached_ms FROM exchange_watermarks($1, $2::text[]::uuid[], $3)"
 _EXCHANGE_IN_REDIS = """
 for at = 1, #ARGV, 2 do redis.call('ZADD', KEYS[1], 'GT', ARGV[at + 1], ARGV[at]) end
@@ -75,15 +78,22 @@ class FileWitness:
     async def exchange(self, known: Watermarks, lineages: Lineages) -> Watermarks:
         told = {lineage: dict(known.get(store, {})) for store, lineage in lineages.items()}
         try:
-            kept = await asyncio.to_thread(self._merge, told)
+            async with asyncio.timeout(FILE_TIMEOUT_S):
+                kept = await self._merge_in_turn(told)
         except OSError as error:
-            raise Unavailable(f"{self._path}: {error.strerror}") from error
+            raise Unavailable(f"{self._path}: {error.strerror or 'no answer in time'}") from error
         return {store: kept[lineage] for store, lineage in lineages.items()}
+
+    async def _merge_in_turn(self, told: Watermarks) -> Watermarks:
+        while True:
+            with contextlib.suppress(BlockingIOError):
+                return await asyncio.to_thread(self._merge, told)
+            await asyncio.sleep(LOCK_RETRY_S)
 
     def _merge(self, told: Watermarks) -> Watermarks:
         """Rewrites it in place, which a file system does without a flush. The text never gets shorter."""
         with os.fdopen(os.open(self._path, os.O_RDWR | os.O_CREAT, 0o660), "r+b") as file:
-            fcntl.flock(file, fcntl.LOCK_EX)
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
             kept: Watermarks = {}
             with contextlib.suppress(msgspec.DecodeError):  # new, or torn by a power cut
                 kept = msgspec.json.decode(file.read(), type=Watermarks)
