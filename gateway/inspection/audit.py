@@ -24,6 +24,7 @@ from gateway.events.parking import no_object_is_parked
 from gateway.inspection.card_numbers import no_card_numbers
 from gateway.inspection.control_checks import changes_had_two_operators, decisions_are_reproduced
 from gateway.inspection.journal import journals
+from gateway.inspection.reopenings import reopenings_were_approved
 from gateway.inspection.stores import Stores
 from gateway.operators.checks import rows_are_signed
 from gateway.operators.signatures import public_keys
@@ -63,6 +64,9 @@ def checks(stores: Stores) -> Iterator[Check]:
     yield Check("dual control", control.name, changes_had_two_operators(control))
     if keys:
         yield Check("signatures", control.name, rows_are_signed(control, keys))
+        # The books are left out, because they stay closed without a true approval.
+        for store in filter(None, (control, *stores.shards, stores.vault, stores.collections)):
+            yield Check("reopenings", store.name, reopenings_were_approved(store, keys))
     for number, shard in enumerate(stores.shards):
         yield Check("objects", shard.name, payments.objects_follow_their_records(shard, number))
         yield Check("stray rows", shard.name, payments.rows_have_records(shard))

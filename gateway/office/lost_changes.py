@@ -1,10 +1,11 @@
 """Keeps the control store's changes copied, and applies again those that a restore has undone.
 
 Whoever can write to a shard can write a copy. So one gives an operator nothing unless the approvals key signed it, and
-none gives a merchant a key.
+none gives a merchant a key. None undoes a revocation, whatever its time. The rest is shown to those who reopen.
 """
 
 import contextlib
+import json
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from typing import Any
 
@@ -19,7 +20,7 @@ from gateway.merchants.merchant import Terms
 from gateway.operators import proposals, trail
 from gateway.operators.notary import credential_statement, roles_statement
 from gateway.operators.operator import Operator, take_turn
-from gateway.operators.signatures import PublicKeys, flaw, public_keys
+from gateway.operators.signatures import flaw, public_keys
 from gateway.storage.changes.copies import Change, Copies, copy_changes, find_copies, take_back
 from gateway.storage.database import Database
 from gateway.storage.restores.losses import open_losses
@@ -27,9 +28,13 @@ from gateway.storage.restores.survey import survey
 from gateway.storage.schema import Connection
 from gateway.storage.stores import control_database, shard_databases
 
-_LATEST = """
-SELECT DISTINCT ON (subject) subject, state FROM changes
-WHERE store = '' AND kind = $1 AND subject = ANY($2::text[]) ORDER BY subject, at_us DESC
+# Every state that ends a right, and then the latest. A clock that was set back, or a forger, can make any the latest.
+_DECISIVE = """
+SELECT subject, state FROM (
+    SELECT subject, state, at_us, at_us = max(at_us) OVER (PARTITION BY subject) AS is_latest,
+           ('true' IN (state->>'revoked', state->>'removed') OR state->>'expires_ms' IS NOT NULL) IS TRUE AS ends
+    FROM changes WHERE store = '' AND kind = $1 AND subject = ANY($2::text[])
+) AS states WHERE ends OR is_latest ORDER BY subject, ends DESC, at_us
 """
 _ADD_OPERATOR = """
 INSERT INTO operators (name, roles, founder, proposal, signature) SELECT $1, $2, $3, $4, $5
@@ -41,10 +46,16 @@ UPDATE operators SET roles = ARRAY(SELECT role FROM unnest($2::text[]) AS role W
 WHERE name = $1 AND NOT removed AND (NOT roles <@ $2 OR ($4 AND roles <> $2)) RETURNING roles
 """
 _REMOVE_OPERATOR = "UPDATE operators SET removed = true WHERE name = $1 AND NOT removed RETURNING true"
-_ADD_CREDENTIAL = "INSERT INTO operator_credentials VALUES ($1, $2, false, $3) ON CONFLICT DO NOTHING RETURNING true"
+_ADD_CREDENTIAL = """
+INSERT INTO operator_credentials SELECT $1::text, $2, false, $3
+WHERE NOT EXISTS (SELECT FROM changes
+                  WHERE store = '' AND kind = 'credential' AND subject = $1 AND state->>'revoked' = 'true')
+ON CONFLICT DO NOTHING RETURNING true
+"""
 _REVOKE_CREDENTIAL = "UPDATE operator_credentials SET revoked = true WHERE digest = $1 AND NOT revoked RETURNING true"
 _REVOKE_PASSKEY = "UPDATE passkeys SET revoked = true WHERE id = $1 AND NOT revoked RETURNING true"
 _IS_UNDECIDED = "SELECT true FROM proposals WHERE id = $1 AND NOT EXISTS (SELECT FROM verdicts WHERE proposal = id)"
+_TERMS = "SELECT terms FROM merchants WHERE id = $1"
 _SET_MERCHANT = """
 INSERT INTO merchants VALUES ($1, $2, $3, $4) ON CONFLICT (id) DO UPDATE SET terms = excluded.terms
 WHERE merchants.terms::jsonb <> excluded.terms::jsonb RETURNING true
@@ -127,7 +138,7 @@ async def reapply_if_closed(settings: Settings) -> Reapplied | None:
         async with control.transaction() as connection:
             await take_turn(connection)
             await take_back(connection, copies.changes)
-            done = await _Reapplier(connection, public_keys(settings)).apply(copies.changes)
+            done = await _Reapplier(connection, settings).apply(copies.changes)
             if await connection.fetch(_RECOVERED, ids):
                 for (name,) in await connection.fetch(_END_SIGN_INS):
                     done.append(f"The enrolment codes of {name} are void, since they may have been used.")
@@ -135,12 +146,21 @@ async def reapply_if_closed(settings: Settings) -> Reapplied | None:
             return Reapplied(copies, list(dict.fromkeys(line for (line,) in await connection.fetch(_DONE, ids))))
 
 
+def _differences(before: Terms, after: Terms) -> str:
+    old, new = msgspec.to_builtins(before), msgspec.to_builtins(after)
+    changed = [
+        f"{name} from {json.dumps(old[name])} to {json.dumps(new[name])}" for name in new if new[name] != old[name]
+    ]
+    return f" changed in {', '.join(changed)}" if changed else ""
+
+
 class _Reapplier:
     """Each kind's method brings one subject to its latest state, and says what that changed, if anything."""
 
-    def __init__(self, connection: Connection, keys: PublicKeys) -> None:
+    def __init__(self, connection: Connection, settings: Settings) -> None:
         self._connection = connection
-        self._keys = keys
+        self._keys = public_keys(settings)
+        self._mode = settings.mode
 
     async def apply(self, changes: Sequence[Change]) -> list[str]:
         # In the order in which their rows refer to one another.
@@ -158,7 +178,7 @@ class _Reapplier:
         done = []
         for kind, shape, apply in kinds:
             subjects = [each.subject for each in changes if each.kind == kind]
-            for subject, state in await self._connection.fetch(_LATEST, kind, subjects):
+            for subject, state in await self._connection.fetch(_DECISIVE, kind, subjects):
                 await self._connection.execute("SAVEPOINT change")
                 try:
                     if line := await apply(subject, msgspec.json.decode(state, type=shape)):
@@ -171,6 +191,8 @@ class _Reapplier:
         return done
 
     async def _clock(self, _subject: str, state: dict[str, int]) -> str | None:
+        if self._mode == "live":
+            raise ValueError("only a sandbox's clock is ever advanced")
         return await self._say("The sandbox's clock is forward again.", _ADVANCE, state["offset_ms"])
 
     async def _operator(self, name: str, state: _Operator) -> str | None:
@@ -205,7 +227,9 @@ class _Reapplier:
         return f"The proposal {proposal_id} is rejected again."
 
     async def _merchant(self, merchant: str, state: _Merchant) -> str | None:
-        line = f"The merchant {merchant} is back as it last was. Check its terms with `merchants list`."
+        stored = await self._connection.fetchval(_TERMS, merchant)
+        differences = _differences(msgspec.json.decode(stored or b"{}", type=Terms), state.terms)
+        line = f"The merchant {merchant} is back, with the {'backed-up' if stored else 'default'} terms{differences}."
         return await self._say(line, _SET_MERCHANT, merchant, state.shard, state.name, state.terms)
 
     async def _key(self, key: str, state: _Key) -> str | None:

@@ -18,18 +18,12 @@ from gateway.operators.notary import Notary
 from gateway.operators.operator import Operator, Role
 from gateway.operators.proposals import Effect, Kind, Proposal
 from gateway.storage.database import Database
-from gateway.storage.restores.losses import Loss, open_losses, reopen_store
+from gateway.storage.restores.losses import Loss, Reopening, open_losses, reopen_store
 from gateway.storage.restores.survey import survey
 from gateway.storage.schema import Connection
 from gateway.storage.stores import database_named
 
 VAULT = "vault"  # which is reached through the CDE
-
-
-class Reopening(Struct, frozen=True):
-    store: str
-    losses: list[Loss]  # their ids are random, so an approval is no good for another restore
-    notes: list[str] = []
 
 
 class Steps(Struct, frozen=True):

@@ -4,6 +4,7 @@ from types import SimpleNamespace
 from uuid import uuid4
 
 import pytest
+from msgspec import Raw
 from msgspec.structs import replace
 
 from gateway.core.clock import Clock
@@ -11,16 +12,19 @@ from gateway.core.errors import Refusal, Unavailable
 from gateway.core.ids import new_id
 from gateway.core.settings import Settings, Store
 from gateway.inspection.control_checks import changes_had_two_operators
+from gateway.inspection.reopenings import reopenings_were_approved
 from gateway.merchants import onboarding
 from gateway.merchants.directory import Directory
 from gateway.merchants.merchant import PayoutSchedule
 from gateway.office.control_recovery import recover_control
 from gateway.office.lost_changes import copy_now, reapply_if_closed
-from gateway.operators import proposals, roster
+from gateway.office.restores import propose_reopening, reopening_kind
+from gateway.operators import passkeys, proposals, roster
 from gateway.operators.checks import rows_are_signed
 from gateway.operators.notary import Notary
 from gateway.operators.operator import authenticate
 from gateway.payments.routing import registry
+from gateway.payments.routing.policy import built_in
 from gateway.storage.connecting import connect
 from gateway.storage.provision import read_login
 from gateway.storage.restores.losses import StoreClosed, close_store, open_losses
@@ -142,13 +146,96 @@ async def test_a_copy_that_is_unsigned_or_unreadable_gives_nothing_and_stops_not
         ("credential", "digest", {"operator": "one", "revoked": False, "signature": ""}),
         ("key", "key_1", ["of another shape"]),
     ]:
-        await site.shard.fetch(
-            "INSERT INTO changes (store, kind, subject, state) VALUES ('control', $1, $2, $3)", kind, subject, state
-        )
+        await plant(site, kind, subject, state)
     await site.restore()
     assert "the key 'key_1' cannot be applied" in await site.notes()
     counts = "SELECT (SELECT count(*) FROM operators), (SELECT count(*) FROM operator_credentials)"
     assert tuple((await site.control.fetch(counts))[0]) == (2, 2)
+
+
+async def plant(site, kind, subject, state):
+    """A copy that is later than every true one."""
+    sql = "INSERT INTO changes (store, kind, subject, state) VALUES ('control', $1, $2, $3)"
+    await site.shard.fetch(sql, kind, subject, state)
+
+
+async def test_no_later_copy_undoes_a_revocation(site):
+    control, notary = site.control, site.notary
+    merchant = await onboarding.create_merchant(control, site.settings, "A shop")
+    await add(site, "leaver", "finance")
+    await add(site, "careless", "finance")
+    await add(site, "rotator", "finance")
+    await site.back_up()
+    await roster.rotate(control, notary, await authenticate(control, "credential of rotator"), "leaked")
+    await onboarding.revoke_key(control, merchant.secret_key, unwitnessed)
+    await onboarding.rotate_key(control, site.settings, merchant.publishable_key, 0, unwitnessed)
+    await roster.remove(control, ONE, "leaver", "")
+    for name in ("careless", "rotator"):
+        await roster.revoke(control, ONE, name, "")
+    await site.restore()
+    earliest = "SELECT DISTINCT ON (subject) kind, subject, state FROM changes ORDER BY subject, at_us"
+    for kind, subject, state in await site.shard.fetch(earliest):
+        await plant(site, kind, subject, Raw(state))
+
+    assert await reapply_if_closed(site.settings) == await reapply_if_closed(site.settings)
+    assert not any(each.works_at(Clock().now_ms()) for each in await onboarding.list_keys(control, merchant.id))
+    async with control.connection() as connection:
+        statuses = {each.name: each.status for each in await roster.list_members(connection)}
+    assert statuses == {
+        "one": "active",
+        "two": "active",
+        "leaver": "removed",
+        "careless": "locked",
+        "rotator": "locked",
+    }
+
+
+async def test_those_who_reopen_are_shown_each_term_that_a_copy_changed(site):
+    merchant = await onboarding.create_merchant(site.control, site.settings, "A shop")
+    await site.back_up()
+    await plant(site, "merchant", merchant.id, {"shard": 0, "name": "A shop", "terms": {"fee_bps": 0, "hold_days": 0}})
+    await site.restore()
+    assert "backed-up terms changed in fee_bps from 200 to 0, hold_days from null to 0." in await site.notes()
+
+
+async def test_a_revoked_passkey_and_a_lost_policy_are_put_right(site):
+    control, version = site.control, built_in({})
+    operator = await authenticate(control, "credential of one")
+    link = await passkeys.issue_link(control, site.notary, operator, "", 2)
+    await passkeys.enrol(control, site.notary, link.partition("#")[2], "passkey", b"key", 1)
+    await site.back_up()
+    await passkeys.revoke(control, operator, "passkey")
+    async with control.connection() as connection:
+        await registry.steering(connection, {})
+    await site.restore()
+
+    assert [each.id for each in await passkeys.in_use(control)] == ["passkey"]
+    await reapply_if_closed(site.settings)
+    assert await passkeys.in_use(control) == []
+    async with control.connection() as connection:
+        assert (await registry.find(connection, version.id)).body == version.body
+
+
+async def test_audit_accepts_only_the_approval_that_was_given_for_this_very_loss(site):
+    async def flaws():
+        return [each.detail async for each in reopenings_were_approved(site.control, site.notary.public_keys)]
+
+    await site.back_up()
+    await site.restore()
+    await reapply_if_closed(site.settings)
+    proposal, _ = await propose_reopening(site.settings, site.control, ONE, "control", "")
+    proposal, _ = await proposals.approve(site.control, TWO, proposal.id, [reopening_kind(site.settings)])
+    assert await flaws() == []
+
+    await close_store(site.control, loss := uuid4(), "it went back again")
+    for forged, why in [
+        (proposal.approval, "given for something else"),
+        (replace(proposal.approval, content="{}"), "not what was signed"),
+        ({}, "cannot be read"),
+    ]:
+        await site.control.fetch("UPDATE lost_runs SET approval = $2 WHERE run = $1", loss, forged)
+        [flaw] = await flaws()
+        assert why in flaw
 
 
 async def test_a_revocation_made_while_the_shard_is_down_is_copied_later_and_its_silence_is_told(site):

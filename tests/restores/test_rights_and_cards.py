@@ -142,7 +142,8 @@ def test_a_restored_shard_brings_back_no_card_that_was_removed(own):
     assert [charge(shop, card).status_code for card in (detached, orphaned)] == [400, 400]
     assert "detached" in refused(shop.pay, unsaved).message
     violations = json.loads(own.cli("audit", "--json", check=False).stdout)["violations"]
-    assert [each for each in violations if each["rule"] in ("card_not_in_vault", "card_number", "unchecked")] == []
+    rules = ("card_not_in_vault", "card_number", "forged_row", "unchecked")
+    assert [each for each in violations if each["rule"] in rules] == []
 
 
 def test_after_a_restore_of_collections_nobody_is_chased_until_the_host_has_published_them_again(own):

@@ -32,6 +32,14 @@ class Loss(Struct, frozen=True):
     noticed_ms: int
 
 
+class Reopening(Struct, frozen=True):
+    """The content of a proposal."""
+
+    store: str
+    losses: list[Loss]  # with their times, so an approval is no good for another restore
+    notes: list[str] = []
+
+
 class Run(Struct, frozen=True):
     lineage: str  # the store's first run
     id: str
