@@ -172,10 +172,11 @@ def _may_have_moved(trace: Trace) -> bool:
 def _lost_requests(mark: KeyMark) -> list[Lost]:
     cause, prefix = "what a request did to it is not known", mark.object_id.partition("_")[0]
     others = [each for each in mark.operations if each.is_own and (prefix != "pi" or not kind_of(each.kind))]
+    place = mark.at_ms, False, mark.merchant, mark.object_id
     return [
         Lost(mark.object_id, _OBJECTS.get(prefix, "object"), cause, mark.at_ms, False, mark.merchant),
         *[
-            Lost(each.id, each.kind, "it moved no money", mark.at_ms, False, mark.merchant, mark.object_id)
+            Lost(each.id, each.kind if prefix == "pi" else _KINDS["setatt"], "it moved no money", *place)
             for each in others
         ],
     ]
