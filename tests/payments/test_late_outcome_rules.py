@@ -252,3 +252,16 @@ def test_a_payment_that_stripe_shows_no_trace_of_ends_only_once_stripe_has_cance
     assert finds_nothing(hours=10_000) == (Step.VOID, State.FAILED, Status.PROCESSING)
     agreed = outcomes.hear(asking, story.last.id, APPROVED, story.cause(Source.RESPONSE), LIMITS)
     assert agreed.intent.status is Status.CANCELED
+
+
+@each_step
+def test_a_rejection_that_is_replayed_with_a_later_date_moves_no_money(step):
+    story, code = begun(step)
+    for event in [(code, 1), (f"{code}_FAILED", 2), (f"{code}_FAILED", 20), (code, 3)]:
+        story.adyen_says(*event)
+    assert story.last.state is State.SUCCEEDED
+    booked = story.balances()
+    story.adyen_says(f"{code}_FAILED", 21)
+    story.adyen_is_silent(days=100)
+    assert (story.last.state, story.balances()) == (State.SUCCEEDED, booked)
+    assert story.payment.intent.doubly_answered == (story.last.id,)

@@ -154,12 +154,19 @@ def hear_notice(payment: Payment, operation_id: str, notice: Notice, cause: Caus
 
 
 def hear_again(payment: Payment, operation_id: str, notice: Notice, cause: Cause, limits: Limits) -> Payment:
-    """For an event whose id has been seen. A resubmission has the id of the first try, and only its time is new."""
+    """For an event whose id has been seen. A resubmission has the id of the first try, and only its time is new.
+
+    That time may be unsigned, so a replay could have any. It can therefore leave money where it is booked, but cannot
+    start to take it back: a second rejection is left to a person.
+    """
     operation, submission = payment.operation(operation_id), notice.submission
     if submission is None or operation.event_ms is None:
         return payment
-    answers_rejection = operation.resubmitting and operation.state in OPEN_STATES and not submission.rejected
-    if submission.at_ms > operation.event_ms or answers_rejection:
+    is_later = submission.at_ms > operation.event_ms
+    if submission.rejected:
+        is_news = is_later and operation.state is State.SUCCEEDED and operation.id not in payment.intent.doubly_answered
+        return _contradiction(payment, operation, "rejected", cause) if is_news else payment
+    if is_later or (operation.resubmitting and operation.state in OPEN_STATES):
         return hear_notice(payment, operation_id, notice, cause, limits)
     return payment
 
