@@ -265,3 +265,11 @@ def test_a_rejection_that_is_replayed_with_a_later_date_moves_no_money(step):
     story.adyen_is_silent(days=100)
     assert (story.last.state, story.balances()) == (State.SUCCEEDED, booked)
     assert story.payment.intent.doubly_answered == (story.last.id,)
+
+
+@pytest.mark.parametrize("answer", [APPROVED, Result(Outcome.HARD_DECLINE)])
+def test_a_buyer_who_reloads_the_return_page_does_not_end_a_rejected_capture(answer):
+    story = Story()
+    story.adyen_says("CAPTURE_FAILED")
+    story.do(Source.INQUIRY, lambda now, cause: outcomes.hear_resumed(now, story.last.id, answer, cause, LIMITS))
+    assert story.payment.intent.status is Status.PROCESSING

@@ -4,14 +4,14 @@ import asyncio
 
 from msgspec.structs import replace
 
-from adapters.vocabulary import DEADLINE_MS, Call, Outcome, Reason, Step, Usage
+from adapters.vocabulary import DEADLINE_MS, Call, Outcome, Step, Usage
 from gateway.core.clock import real_ms
 from gateway.events.objects import Operation, State
 from gateway.events.records import Payment, Source
 from gateway.payments.cde import call_for
 from gateway.payments.lifecycle import Cause
 from gateway.payments.plane import Decide, Plane
-from gateway.payments.rules import attempts, lapses, outcomes
+from gateway.payments.rules import lapses, outcomes
 from gateway.payments.rules.operations import may_roll_forward, open_operations
 from gateway.payments.store.shard import Shard
 
@@ -58,14 +58,10 @@ class Inquiries:
         if Step.RESUME not in self._plane.capabilities(payment).steps:
             return await self._ask(payment, attempt)
         call = replace(self._call(payment, attempt), step=Step.RESUME, fields=fields)
-        result = await self._plane.cde.operate(call)
-
-        def decide(now: Payment, cause: Cause) -> Payment:
-            if result.outcome is Outcome.UNKNOWN and result.reason not in (Reason.NOT_SENT, Reason.UNSUPPORTED):
-                return attempts.lose_track(now, now.operation(attempt.id), result, cause)
-            return outcomes.hear(now, attempt.id, result, cause, self._plane.limits)
-
-        return await self._change(payment, decide)
+        result, limits = await self._plane.cde.operate(call), self._plane.limits
+        return await self._change(
+            payment, lambda now, cause: outcomes.hear_resumed(now, attempt.id, result, cause, limits)
+        )
 
     async def _ask(self, payment: Payment, operation: Operation) -> Payment:
         capabilities, limits = self._plane.capabilities(payment), self._plane.limits

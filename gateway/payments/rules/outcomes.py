@@ -201,6 +201,16 @@ def _hear_rejection(payment: Payment, operation: Operation, at_ms: int, cause: C
     return _contradiction(payment, operation, "rejected", cause)
 
 
+def hear_resumed(payment: Payment, attempt_id: str, result: Result, cause: Cause, limits: Limits) -> Payment:
+    """The answer to a buyer's return. It tells of the authorization, and not of what the card scheme did later."""
+    attempt = payment.operation(attempt_id)
+    if attempt.resubmitting:
+        return payment
+    if result.outcome is Outcome.UNKNOWN and result.reason not in (Reason.NOT_SENT, Reason.UNSUPPORTED):
+        return attempts.lose_track(payment, attempt, result, cause)
+    return hear(payment, attempt_id, result, cause, limits)
+
+
 def note_agreement(payment: Payment, cause: Cause) -> Payment:
     """Replies and callbacks are recorded even when they change nothing."""
     return payment if payment.signals else move(payment, Signal.AGREED, cause)
