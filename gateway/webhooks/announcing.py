@@ -77,6 +77,8 @@ _CHARGE_STATES = {
 }
 # News only after a change
 _RECURRING = frozenset({"intent.processing", "intent.requires_action", "intent.amount_capturable_updated"})
+# Never said after `intent.succeeded`, since a shop ships on it. What the card scheme does later is an `.updated`.
+_UNTIL_PAID = frozenset({"intent.processing", "intent.succeeded", "charge.pending", "charge.succeeded"})
 # Looking up an enum's member costs several times as much as a global.
 _SENDING, _PROCESSING, _AUTHORIZE, _REFUND = State.SENDING, Status.PROCESSING, Step.AUTHORIZE, Step.REFUND
 _RENDER = Renderer(livemode=False)  # only for comparing
@@ -93,7 +95,7 @@ class Announcement(Struct, frozen=True, gc=False):
 class Story:
     """One payment, customer or payment method, as its records have told it so far. Give it every one, in order."""
 
-    __slots__ = ("_disputes", "_floor", "_news", "_operations", "_seqs", "_shown", "in_flight")
+    __slots__ = ("_disputes", "_floor", "_news", "_operations", "_paid", "_refunded", "_seqs", "_shown", "in_flight")
 
     def __init__(self) -> None:
         self.in_flight: tuple[Operation, ...] = ()
@@ -103,6 +105,8 @@ class Story:
         self._seqs: dict[str, int] = {}  # and that event's `seq`
         self._news: list[Announcement] = []
         self._floor: SeqFloor | None = None
+        self._paid = False  # `intent.succeeded` has been said
+        self._refunded: tuple[str, ...] = ()  # the refunds for which `charge.refunded` has been
 
     def resume(self, records: Iterable[Record], recorded: Iterable[tuple[str, int]]) -> None:
         """Each object counts on from its recorded events' `seq`, whatever today's rules make of those records."""
@@ -134,6 +138,8 @@ class Story:
         is_setup = record.intent.is_setup
         for signal in record.signals:
             for name in NAMED[signal]:
+                if self._paid and name in _UNTIL_PAID:
+                    continue
                 if name in _INTENT_TYPES:
                     self._name_intent(name, _INTENT_TYPES[name][is_setup], record)
                 elif is_setup:
@@ -147,8 +153,10 @@ class Story:
 
     def _name_intent(self, name: str, event_type: str, record: PaymentRecord) -> None:
         intent = record.intent
-        if intent.status is _PROCESSING and name == "intent.succeeded":
-            return  # the capture's rejection overtook its approval, and one record has both
+        if name == "intent.succeeded":
+            if intent.status is _PROCESSING:
+                return  # the capture's rejection overtook its approval, and one record has both
+            self._paid = True
         if name not in _RECURRING:
             self._say(event_type, intent.id, View(record, None, None, name == "intent.created"))
         elif name != "intent.processing" or (intent.status is _PROCESSING and not self.in_flight):
@@ -186,6 +194,12 @@ class Story:
             for refund in record.operations:
                 if refund.kind is Step.REFUND and (name == "refund.failed" or refund.id not in self._shown):
                     yield refund.id, View(record, self._operations[refund.attempt or ""], refund)
+        elif name == "charge.refunded":
+            for refund in record.operations:
+                if refund.kind is _REFUND and refund.state is State.SUCCEEDED and refund.id not in self._refunded:
+                    self._refunded += (refund.id,)
+                    attempt = self._operations[refund.attempt or ""]
+                    yield attempt.id, View(record, attempt)
         else:
             attempt = self._operations[record.intent.attempt or ""]
             ran_out = attempt.state is State.SUCCEEDED and record.intent.cancellation_reason == "automatic"

@@ -20,6 +20,7 @@ from gateway.payments.checks.journal import Entry, agrees_with_journal
 from gateway.payments.checks.records import check_payment
 from gateway.payments.lifecycle import Cause
 from gateway.payments.rules import attempts, holds, intents, lapses, outcomes, refunds
+from gateway.webhooks import announcing
 from gateway.wire import params as wire
 from tests.adapters import canned
 from tests.payments.test_lifecycle import LIMITS, METHOD, route_to
@@ -273,3 +274,19 @@ def test_a_buyer_who_reloads_the_return_page_does_not_end_a_rejected_capture(ans
     story.adyen_says("CAPTURE_FAILED")
     story.do(Source.INQUIRY, lambda now, cause: outcomes.hear_resumed(now, story.last.id, answer, cause, LIMITS))
     assert story.payment.intent.status is Status.PROCESSING
+
+
+@each_step
+@pytest.mark.parametrize("order", list(itertools.permutations(range(3))))
+def test_a_resubmission_tells_a_shop_of_no_success_twice(step, order):
+    (story, code), told = begun(step), announcing.Story()
+    events = [(code, 1), (f"{code}_FAILED", 2), (code, 3)]
+    for place in order:
+        story.adyen_says(*events[place])
+    news = [each for record in story.records for each in told.hear(record)]
+    types = [each.type for each in news]
+    assert (types.count("charge.succeeded"), types.count("charge.refunded")) == (1, step is Step.REFUND)
+    after = types[types.index("payment_intent.succeeded") + 1 :]
+    assert {"payment_intent.succeeded", "payment_intent.processing"}.isdisjoint(after)
+    *_, last = (each for each in news if each.object_id == story.payment.intent.id)
+    assert last.view.record.intent.status is Status.SUCCEEDED
