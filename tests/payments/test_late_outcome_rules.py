@@ -33,15 +33,16 @@ APPROVED, RECEIVED = Result(Outcome.APPROVED, provider_ref="PSP0"), Result(Outco
 class Story:
     """One payment of 10.99, with the records that the plane would commit for it."""
 
-    def __init__(self, currency="usd", first=APPROVED, **params):
-        self.now_ms, self.records, self.seen = 10**12, [], set()
+    def __init__(self, currency="usd", first=APPROVED, provider="a", now_ms=10**12, **params):
+        self.now_ms, self.records, self.seen = now_ms, [], set()
         cause = self.cause(Source.REQUEST)
         params = wire.PaymentCreate(amount=1099, currency=currency, **params)
         new = intents.create(id_at("pi_", cause.at_us, 0), "acct_1", params, cause)
         ready = intents.set_method(new, METHOD, cause)
         self.payment = replace(new, signals=())
         self.do(
-            Source.REQUEST, lambda _, c: attempts.start(ready, METHOD, attempts.Confirmation(), route_to("a"), TERMS, c)
+            Source.REQUEST,
+            lambda _, c: attempts.start(ready, METHOD, attempts.Confirmation(), route_to(provider), TERMS, c),
         )
         self.reply(first)
 
