@@ -74,7 +74,10 @@ class Derivation:
                 covered = [line_id(charge) for charge in fact.covers.split()]
                 changes.releases.append(Release(posted.number, fact.at_ms, self._cycle(account), *account, covered))
             else:
-                changes.lines.extend(self._adjustments(posted, moved))
+                changes.lines.extend(adjustments := list(self._adjustments(posted, moved)))
+                if fact.kind == "capture_reversed":  # no release will come for the charge, and the two cancel out
+                    both = [line_id(fact.source), *(each.id for each in adjustments)]
+                    changes.releases.append(Release(posted.number, fact.at_ms, self._cycle(account), *account, both))
             if fact.kind == "payout_instructed":
                 changes.payouts.append((*account, posted.number, fact.source))
                 self._last_payout[account] = posted.number

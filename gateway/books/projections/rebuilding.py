@@ -24,7 +24,7 @@ SWAP_PAUSE_S = 0.5  # the poster's turn
 
 _RELEASE = """
 UPDATE {schema}.lines SET cycle = $3, available_ms = $2
-WHERE id = ANY($6::text[]) AND cycle IS NULL AND number + 0 < $1 AND (merchant, currency) IS NOT DISTINCT FROM ($4, $5)
+WHERE id = ANY($6::text[]) AND cycle IS NULL AND number + 0 <= $1 AND (merchant, currency) IS NOT DISTINCT FROM ($4, $5)
 """
 _BALANCE = """
 INSERT INTO {schema}.balances VALUES ($1, $2, $3, $4)

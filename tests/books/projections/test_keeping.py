@@ -14,6 +14,7 @@ from gateway.books.projections.statements import Selection, find, page
 from gateway.core.settings import Store
 from gateway.events.statement import KINDS, foreseen, line_id
 from gateway.storage.database import Database
+from tests.payments.test_late_outcome_rules import Story
 from tests.support.books import BOOKS, TERMS, payment, refund
 from tests.support.story import dispute, failed_refund, history, movement, payout, release, rules_with
 
@@ -190,3 +191,14 @@ async def test_no_read_grows_with_history_even_by_a_plan_made_while_there_was_no
                 rows, pages = await worst(middle.position, middle.cycle, middle.line.source)
                 assert 11 <= rows <= 20
                 assert pages <= 60  # a few for each kind, where reading one index whole would take 30
+
+
+async def test_a_reversed_capture_leaves_no_line_pending(ledger):
+    await ledger.start_poster()
+    story = Story(now_ms=ledger.clock.now_ms() - 17 * 86_400_000)
+    story.adyen_says("CAPTURE_FAILED")
+    story.adyen_is_silent(days=16)
+    await post(ledger, *story.records)
+    found = await lines(ledger.books, Selection(story.payment.intent.merchant))
+    assert [(each.line.net, each.line.pending) for each in found] == [(1_073, False), (-1_073, False)]
+    assert (await compare(ledger.books, 0)).differences == 0
