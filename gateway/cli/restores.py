@@ -68,6 +68,9 @@ async def recover(settings: Settings, name: StoreName, actor: As = None, as_json
     await acting.announce(settings, actor, Role.FINANCE, "store.recover", store, {})
     if restores.steps_for(store).recover:
         await (_print_json if as_json else _print_table)(restores.recover(settings, name))
+        if store.startswith("shard") and store not in (await survey(settings)).closed:
+            advice = "If it has gone back again, run `tillgate restores declare` first."
+            print(f"tillgate: {store} is not closed, so that is its last recovery's list. {advice}", file=sys.stderr)
     else:
         notes = (await restores.prepare_reopening(settings, store)).notes
         report({"notes": notes}, as_json, "\n".join(map(spelt_out, notes)))

@@ -36,7 +36,7 @@ async def recover(settings: Settings, store: Database) -> AsyncIterator[LostItem
         if losses := await open_losses(store):
             await _run(plane, shard, losses)
         if (run := await runs.last_finished(store, losses)) is None:
-            raise Refusal(None, f"{store.name} is not closed, and has never been recovered.")
+            raise Refusal(None, f"{store.name} is not closed. If it has gone back, run `tillgate restores declare`.")
         async for item in report_of(plane, shard, run):
             yield item
 

@@ -204,7 +204,8 @@ def test_what_the_books_and_redis_remember_comes_back_and_is_never_run_again(own
     posted(own)
     assert violations(own) == []
     own.cli("books", "replay")
-    assert lost in own.cli("restores", "recover", "shard-0", "--json").stdout
+    again = own.cli("restores", "recover", "shard-0", "--json")
+    assert (lost in again.stdout, "is not closed" in again.stderr) == (True, True)
 
 
 async def test_what_only_redis_or_a_callback_remembers_is_asked_about_or_blocked(own, monkeypatch):
@@ -225,7 +226,7 @@ async def test_what_only_redis_or_a_callback_remembers_is_asked_about_or_blocked
         stored = "SELECT FROM callbacks WHERE position(convert_to($1, 'UTF8') IN body) > 0"
         wait_for(lambda: own.sql("control", stored, charge) and own.sql("control", stored, refund))
         copy.put_back()
-    own.cli("restores", "status", check=False)
+    own.cli("restores", "declare", "shard-0")  # with the books frozen, no witness may have heard of so short a loss
     caught = await caught_before_its_handle(own, shop, unprepared.id)
 
     async def die(*_):
