@@ -224,6 +224,10 @@ groups:
         expr: time() - (max(tillgate_books_closed_until_seconds) > 0) > 28 * 3600
         labels: {severity: page}
         annotations: {summary: "Yesterday is not closed by 04:00 UTC"}
+      - alert: StoreClosed
+        expr: max by (store) (tillgate_store_closed) > 0
+        labels: {severity: page}
+        annotations: {summary: "A store has gone back, and waits for two operators to reopen it"}
       - alert: BooksRestored
         expr: max(tillgate_books_restored) > 0
         labels: {severity: page}

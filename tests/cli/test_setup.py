@@ -12,7 +12,7 @@ from gateway.storage.schema import Schema
 from tests.support.servers import fresh_store, unused_store
 from tests.support.stack import tillgate
 
-SMALL = Schema("control", "sandbox", ("gateway.storage",))
+SMALL = Schema("control", "sandbox", ("gateway.storage.changes", "gateway.storage"))
 
 
 def write(path, settings):

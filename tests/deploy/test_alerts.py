@@ -98,6 +98,7 @@ CASES = {
     "DepositOverdue": level('overdue_deposits{provider="p"}', 1),
     "BooksNotProved": level("books_proved", 0, 1),
     "BooksNotClosed": level("books_closed_until_seconds", 1, 86_400),
+    "StoreClosed": level('store_closed{store="shard 0"}', 1),
     "BooksRestored": level("books_restored", 1),
     "CashDiffers": level("books_proved", 0, 1, cash_difference_minor=f"-5+0x{MINUTES}"),
     "CashShort": level('cash_shortfall_minor{currency="usd"}', 1),

@@ -1,6 +1,7 @@
-"""Types the commands of docs/install.md and docs/backup.md into one shell, in live mode."""
+"""Types the commands of docs/install.md, backup.md and restore.md into one shell, in live mode."""
 
 import asyncio
+import re
 
 import pytest
 
@@ -13,7 +14,8 @@ from tests.support.examples import blocks
 from tests.support.installation import STEPS, installers_shell
 from tests.support.stack import wait_for
 
-BACK_UP, RESTORE = blocks("docs/backup.md", "sh")
+[BACK_UP] = blocks("docs/backup.md", "sh")
+PUT_BACK, LOOK, *REOPEN, CHECK = blocks("docs/restore.md", "sh")
 
 
 @pytest.fixture
@@ -36,14 +38,26 @@ def test_the_guides_lead_to_a_first_payment_and_to_another_after_all_is_lost_and
         asyncio.run(tell_api(Link(secret, cde_ca=f"{shell.folder.parent}/server.crt", api=api), word))
 
     shell.run(BACK_UP)
+    with_the_stored_card = """
+        call secret_key https://127.0.0.1:8700/v1/payment_intents -d amount=500 -d currency=eur -d confirm=true \\
+            -d payment_method="$(field id <card.json)" -H "Idempotency-Key: after the backup" | field id
+    """
+    lost = shell.run(with_the_stored_card)
     shell.run("""
         kill $(jobs -p); wait; rm -r tokens secrets approvals.pem tillgate.toml
         for store in books shard_0 vault control; do dropdb -f --maintenance-db "$TILLGATE_ADMIN_URL" $store; done
     """)
-    assert "No payout will run before a statement covers" in shell.run(RESTORE)
-    shell.run("start cde; ready 8721; start api; ready 8720")
-    with_the_stored_card = """
-        call secret_key https://127.0.0.1:8700/v1/payment_intents -d amount=500 -d currency=eur -d confirm=true \
-            -d payment_method="$(field id <card.json)" | field status
-    """
-    assert shell.run(with_the_stored_card) == "succeeded\n"
+    shell.run(PUT_BACK)
+    assert "No payout will run before a statement covers" in shell.run("tillgate books restored")
+    assert closed_in(shell.run(LOOK)) == ["books", "control", "shard 0", "vault"]
+    assert lost.strip() in "".join(map(shell.run, REOPEN))
+    assert shell.run(with_the_stored_card) == lost
+    assert (
+        shell.run(with_the_stored_card.replace("backup", "restore").replace("| field id", "| field status"))
+        == "succeeded\n"
+    )
+    assert closed_in(shell.run(CHECK)) == ["books"]
+
+
+def closed_in(output):
+    return sorted(set(re.findall(r"^([\w ]+): Closed at", output, re.MULTILINE)))
