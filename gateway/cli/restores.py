@@ -94,7 +94,8 @@ async def _print_table(items: AsyncIterator[LostItem]) -> None:
             console.print(merchant or "No merchant known")
             console.print(_ROW.format("id", "kind", "amount", "outcome", "what became of it, and what to do"))
         amount = format_money(item.amount, item.currency) if item.amount and item.currency else ""
-        told = " ".join(filter(None, (item.detail, item.to_do)))
+        of = f"Of {item.payment_intent}." if item.payment_intent not in (None, item.id) else ""
+        told = " ".join(filter(None, (of, item.detail, item.to_do)))
         console.print(spelt_out(_ROW.format(item.id, item.kind, amount, item.outcome, told)))
         counts[item.outcome] += 1
     summary = ", ".join(f"{count} {outcome}" for outcome, count in sorted(counts.items()))
