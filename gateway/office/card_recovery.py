@@ -52,19 +52,14 @@ async def recover_vault(settings: Settings, _name: str, losses: Sequence[Loss]) 
     async with command_plane(settings) as plane, _linked(settings) as cde:
         for shard in plane.shards:
             if its_losses := await open_losses(shard.database):
-                lines += await _retire_again(plane, shard, its_losses)
+                lines += await retire_cards_again(plane, shard, its_losses)
             await erase_again(plane, shard.database, losses, cde.erase_cards)
         lines.append("Every card that the shards know to have been erased is erased again.")
         lines.append("Cards entered after the backup are lost. Their buyers must enter them again.")
         return lines + await _secrets_gone_back(plane, await cde.ask_about_vault(link.DescribeVault()), losses)
 
 
-async def recover_shards_cards(settings: Settings, name: str, losses: Sequence[Loss]) -> list[str]:
-    async with command_plane(settings) as plane:
-        return await _retire_again(plane, next(each for each in plane.shards if each.database.name == name), losses)
-
-
-async def _retire_again(plane: Plane, shard: Shard, losses: Sequence[Loss]) -> list[str]:
+async def retire_cards_again(plane: Plane, shard: Shard, losses: Sequence[Loss]) -> list[str]:
     retired = await retire_again(plane, shard, losses)
     lines = []
     if retired.methods or retired.customers:

@@ -43,7 +43,7 @@ async def _reopened_otherwise(_settings: Settings, _books: Database) -> None:
 
 STEPS: Mapping[str, Steps] = {
     "books": Steps(recover_books, require_ready=_reopened_otherwise),
-    "shard": Steps(shard_recovery.recover, shard_recovery.require_recovered, card_recovery.recover_shards_cards),
+    "shard": Steps(shard_recovery.recover, shard_recovery.require_recovered, shard_recovery.take_away_again),
     "control": Steps(prepare=recover_control),
     VAULT: Steps(prepare=card_recovery.recover_vault),
     "collections": Steps(prepare=recover_collections),

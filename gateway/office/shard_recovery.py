@@ -9,6 +9,7 @@ from gateway.core.errors import Refusal
 from gateway.core.settings import Settings, required
 from gateway.merchants.merchant import Terms
 from gateway.office.booked_traces import booked_traces
+from gateway.office.card_recovery import retire_cards_again
 from gateway.office.lost_items import LostItem
 from gateway.office.shard_report import report_of
 from gateway.payments.erasure.restores import retire_again
@@ -19,9 +20,11 @@ from gateway.payments.recovery.recovery import Recovery
 from gateway.payments.recovery.scratch import Scratch
 from gateway.payments.store.shard import Shard
 from gateway.storage.cache import Cache
+from gateway.storage.changes.copies import find_copies
 from gateway.storage.database import Database
 from gateway.storage.restores.losses import Loss, open_losses
 from gateway.storage.stores import books_database
+from gateway.webhooks.restores import stop_changed_endpoints
 from gateway.webhooks.seq_floors import raise_seq_floor
 
 MARGIN_MS = 120_000  # a request is timed up to half a minute before its last commit, and by another host's clock
@@ -45,6 +48,18 @@ async def require_recovered(_settings: Settings, store: Database) -> None:
     if await runs.last_finished(store, await open_losses(store)) is None:
         command = f"tillgate restores recover {store.name.replace(' ', '-')}"
         raise Refusal(None, f"{store.name} has not been recovered since this loss. Run `{command}` to its end.")
+
+
+async def take_away_again(settings: Settings, name: str, losses: Sequence[Loss]) -> list[str]:
+    """The cards and webhook endpoints that the restore brought back."""
+    async with command_plane(settings) as plane:
+        shard = next(each for each in plane.shards if each.database.name == name)
+        copies = await find_copies(settings, shard.database, [plane.control], losses)
+        kept_ms = min(each.kept_ms for each in losses)
+        return [
+            *await retire_cards_again(plane, shard, losses),
+            *await stop_changed_endpoints(shard.database, copies.changes, kept_ms, plane.clock.now_ms()),
+        ]
 
 
 async def _run(plane: Plane, shard: Shard, losses: Sequence[Loss]) -> None:

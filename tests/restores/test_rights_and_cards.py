@@ -122,11 +122,16 @@ def test_a_restored_vault_charges_no_card_and_erases_again_what_had_been_erased(
     assert charge(shop, kept).json()["status"] == "succeeded"
 
 
-def test_a_restored_shard_brings_back_no_card_that_was_removed(own):
+def test_a_restored_shard_brings_back_no_card_or_endpoint_that_was_removed(own):
     shop = Shop(own)
     detached, orphaned, kept, unsaved = saved_card(shop), saved_card(shop), saved_card(shop), shop.card()
+    endpoints, form = shop.v1.webhook_endpoints, {"url": f"{own.sandbox}/old", "enabled_events": ["payout.paid"]}
+    deleted, moved, rotated, untouched = (endpoints.create(form).id for _ in range(4))
     copies = [Snapshot(own, "shard 0"), Dump(own, "vault")]
     wait_for(lambda: shop.post(f"/v1/payment_methods/{unsaved}/attach", {"customer": orphaned.customer}).ok)
+    endpoints.delete(deleted)
+    endpoints.update(moved, {"url": f"{own.sandbox}/new"})
+    assert shop.post(f"/v1/webhook_endpoints/{rotated}/rotate_secret").ok
     shop.v1.payment_methods.detach(detached.id)
     shop.v1.customers.delete(orphaned.customer)
     wait_for(lambda: not own.sql(0, "SELECT FROM retired_methods WHERE erased_ms IS NULL"))
@@ -137,8 +142,13 @@ def test_a_restored_shard_brings_back_no_card_that_was_removed(own):
     reopen(own, "vault")
     assert cards_in_vault(own) == cards
     own.cli("restores", "recover", "shard-0")
-    assert "are so again: 1 detached, and 1 deleted" in reopen(own, "shard-0")
+    shown = reopen(own, "shard-0")
+    assert "are so again: 1 detached, and 1 deleted" in shown
+    assert [each in shown for each in (deleted, moved, rotated)] == [True] * 3
     wait_for(lambda: charge(shop, kept).ok)
+    statuses = {each.id: each.status for each in endpoints.list().data}
+    assert statuses == {moved: "disabled", rotated: "disabled", untouched: "enabled"}
+    assert own.sql(0, "SELECT body ->> 'generation' FROM webhook_endpoints WHERE id = $1", rotated)[0][0] == "2"
     assert [charge(shop, card).status_code for card in (detached, orphaned)] == [400, 400]
     assert "detached" in refused(shop.pay, unsaved).message
     violations = json.loads(own.cli("audit", "--json", check=False).stdout)["violations"]

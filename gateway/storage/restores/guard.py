@@ -73,7 +73,9 @@ class RestoreGuard:
             await asyncio.sleep(AFTER_WRITE_S)
             self._wrote.clear()
             written, self._written = self._written, set()
-            await self._surveyor.publish(peers, written, peers.witnesses.keys() & {REDIS})
+            # A shard that has just come back may refuse this connection for a moment longer than the payments'.
+            for store in written & await self._surveyor.publish(peers, written, peers.witnesses.keys() & {REDIS}):
+                self.note_write(store)
 
     async def _survey(self, runs: list[tuple[str, str]]) -> list[bool]:
         """It counts even if the asker has given up, as a readiness check does while a witness is hung."""
