@@ -86,6 +86,9 @@ class Checkout:
                     raise replacements.refusal(started.payment)
             elif not isinstance(params, wire.BrowserConfirm):
                 require(started.payment, Signal.METHOD_SET, "confirm")
+            elif params.payment_method or params.payment_method_data:
+                offered, _ = await self._method_for(caller, started.payment.intent, params, False)
+                replacements.check_not_passed_over(started.payment, offered)
         return await self._send(caller, started)
 
     def _to_confirm(self, before: Payment, params: Confirm, cause: Cause) -> Payment | None:

@@ -119,6 +119,18 @@ def test_a_buyer_who_has_paid_meanwhile_is_not_charged_again(shop):
     assert [each for each in calls(shop, intent) if each[0] == "authorize"] == [("authorize", True)]
 
 
+def test_a_browser_that_offers_upi_while_a_card_is_being_paid_is_told_of_the_card(shop):
+    shop.script((intent := shop.create(currency="inr")).id, "authorize", reply="reset", callbacks="held")
+    shop.script(intent.id, "inquiry", reply="unavailable", times=1_000)
+    assert offer(shop, intent, MASTERCARD, "publishable").json()["status"] == "processing"
+    assert told(offer(shop, intent, UPI, "publishable")) == ("Mastercard ending 4444", "processing")
+    shop.control("/callbacks/release", payment_intent=intent.id)
+    shop.becomes(intent, "succeeded")
+    assert told(offer(shop, intent, UPI, "publishable")) == ("Mastercard ending 4444", "succeeded")
+    assert offer(shop, intent, MASTERCARD, "publishable").json()["status"] == "succeeded"
+    assert calls(shop, intent) == [("authorize", True)]
+
+
 def test_an_unknown_void_starts_nothing_until_the_same_request_comes_again(shop):
     intent, key = shop.scripted(CHALLENGED["payment_method"], callbacks="never"), uuid.uuid4().hex
     shop.script(intent.id, "inquiry", reply="unavailable", times=1_000)

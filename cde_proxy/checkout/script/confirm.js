@@ -38,6 +38,7 @@ class Confirmation {
   #byUpi;
   #earlier = null; // how an earlier payment was made, if it kept what this call offers from being used
   #waitsForBuyer = false;
+  #isOfferOver = false; // the buyer has been told to try again, so what this call offers must never be used
   #successor = null; // a later call that offers another way to pay, and answers for this one
   #wake = () => {};
   #ended;
@@ -85,7 +86,7 @@ class Confirmation {
     const intent = await this.#follow(sent.intent);
     // The earlier payment was slow to be called off, and the buyer is still waiting to pay the new way.
     const isFreed = intent.status === "requires_payment_method" && lastError(intent)?.code === REPLACED;
-    if (sent.error && isFreed && !this.#panel.closed.aborted && !this.#successor) {
+    if (sent.error && isFreed && !this.#isOfferOver && !this.#panel.closed.aborted && !this.#successor) {
       this.#earlier = null;
       this.#panel.show("processing");
       return this.#pay(fields);
@@ -134,6 +135,7 @@ class Confirmation {
     while (isOpen(intent)) {
       if (intent.status !== status) [status, since, pauseMs] = [intent.status, Date.now(), FIRST_POLL_MS];
       this.#waitsForBuyer = status === "requires_action";
+      this.#isOfferOver ||= this.#waitsForBuyer;
       if (this.#waitsForBuyer && this.#successor) break;
       this.#showWait(intent.next_action);
       const patient = Date.now() - since < (status === "processing" ? MAX_UNKNOWN_MS : MAX_ACTION_MS);

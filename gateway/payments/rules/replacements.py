@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from adapters.interface import Capabilities
 from adapters.vocabulary import Step
 from gateway.core.settings import Payments as Limits
-from gateway.events.objects import Operation, Status
+from gateway.events.objects import Operation, PaymentMethod, Status
 from gateway.events.records import Payment, Signal, Source
 from gateway.payments.lifecycle import Cause, IntentRefusal, move
 from gateway.payments.rules import attempts
@@ -42,6 +42,14 @@ def check_takes_cards(payment: Payment, limits: Limits) -> None:
     if not attempts.is_startable(payment.intent):
         raise refusal(payment)
     attempts.check_confirmable(payment, limits)
+
+
+def check_not_passed_over(payment: Payment, offered: PaymentMethod | None) -> None:
+    """For a browser's confirm that starts nothing, whose buyer would take the answer to be about what they offered."""
+    if offered and payment.intent.status is not Status.CANCELED:
+        used = latest_attempt(payment).card
+        if (offered.card and offered.card.fingerprint) != (used and used.fingerprint):
+            raise refusal(payment)
 
 
 def call_off(payment: Payment, capabilities: Capabilities, from_browser: bool, cause: Cause) -> Payment:

@@ -218,6 +218,20 @@ def test_a_buyer_is_told_of_a_challenge_that_stays_open_and_is_not_taken_to_it(p
     assert approvals(shop, intent) == [False]
 
 
+def test_a_card_that_was_not_used_is_not_charged_when_another_tab_frees_the_intent(page, form, shop):
+    shop.script((intent := shop.create()).id, "void", decision="decline")
+    shop.script(intent.id, "authorize", callbacks="never")
+    shop.script(intent.id, "inquiry", reply="unavailable", times=100)
+    leave_challenge_open(page, form, intent)
+    begin(page, intent)
+    expect(page.get_by_role("dialog")).to_contain_text("Visa ending 3184 is still open")
+    shop.script(intent.id, "void", reply="reset", callbacks="held")
+    assert shop.confirm_in_browser(intent, payment_method="pm_card_amex").status_code == 400
+    wait_for(lambda: shop.control("/callbacks/release", payment_intent=intent.id)["deliveries"])
+    result = page.evaluate("result")
+    assert (approvals(shop, intent), result["error"]["code"]) == ([False], "payment_attempt_replaced")
+
+
 def test_a_buyer_who_paid_in_another_tab_is_told_with_which_card(page, form, shop):
     leave_challenge_open(page, form, intent := shop.create())
     shop.answer_challenge(shop.intents.retrieve(intent.id))
