@@ -137,6 +137,7 @@ Answer = (
 
 CHECK_CARD_ENTRY_PATH = "/internal/card_entries"
 REGISTER_CARD_PATH = "/internal/payment_methods"
+MISSING_METHODS_PATH = "/internal/missing_payment_methods"
 WATERMARKS_PATH = "/internal/vault_watermarks"
 
 
@@ -155,6 +156,7 @@ class CardEntryAllowed(Struct, frozen=True):
     merchant: str
     intent: str
     now_ms: int  # business time, against which the expiry date is checked
+    method: str = ""  # the id that the card's payment method will have
 
 
 class RegisterCard(Struct, frozen=True):
@@ -163,3 +165,10 @@ class RegisterCard(Struct, frozen=True):
     merchant: str
     card: CardFacts
     fields: dict[str, object]  # `billing_details`, `metadata` and `allow_redisplay` as sent, for the api to parse
+    method: str = ""  # from `CardEntryAllowed`
+
+
+class MethodIds(Struct, frozen=True):
+    """Answered with the same, holding those that their shards do not have."""
+
+    ids: list[str]

@@ -54,8 +54,9 @@ class CardEntry:
             raise
         await self._limits.count(allowed.intent, failed=False)
 
-        facts = await self._vault.store(card, allowed.merchant)
-        registered = await self._api.ask(REGISTER_CARD_PATH, RegisterCard(allowed.merchant, facts, described))
+        facts = await self._vault.store(card, allowed.merchant, allowed.method)
+        registration = RegisterCard(allowed.merchant, facts, described, allowed.method)
+        registered = await self._api.ask(REGISTER_CARD_PATH, registration)
         if 400 <= registered.status < 500:  # nothing will ever name this card
             await self._vault.erase([facts.token])
         return _pass_on(registered)

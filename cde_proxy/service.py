@@ -2,10 +2,11 @@
 
 import contextlib
 from collections.abc import AsyncIterator
+from functools import partial
 
 from adapters.link import Question
 from adapters.registry import connected_providers
-from cde_proxy import restores
+from cde_proxy import orphans, restores
 from cde_proxy.api_client import ApiClient
 from cde_proxy.calls import PUBLISH_METRICS_S, Caller
 from cde_proxy.checkout.routes import checkout_routes
@@ -84,6 +85,8 @@ async def serve(settings: Settings, role: Role) -> AsyncIterator[None]:
         for pool in pools.values():
             stack.callback(pool.close)
 
+        erase_orphans = partial(orphans.erase_orphans, database, vault, api)
+        await stack.enter_async_context(role.repeating(erase_orphans, orphans.EVERY_S))
         entry = CardEntry(api, EntryLimits(cache), vault)
         routes = dispatch(
             [

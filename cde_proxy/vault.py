@@ -4,6 +4,7 @@ import base64
 from collections.abc import Awaitable, Callable, Mapping
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from adapters.interface import Card
 from adapters.link import CardFacts
@@ -20,6 +21,11 @@ TEST_CARD_EXPIRY = 12, 2070
 FINGERPRINT_BYTES = 10  # sixteen characters, as long as Stripe's
 
 _INSERT = """
+WITH noted AS (
+    INSERT INTO recent_entries (token, method)
+    SELECT * FROM unnest($1::text[], $4::text[]) AS entry (token, method) WHERE method <> ''
+    ON CONFLICT DO NOTHING
+)
 INSERT INTO cards (token, sealed, code_until_ms)
 SELECT * FROM unnest($1::text[], $2::bytea[], $3::bigint[])
 ON CONFLICT DO NOTHING
@@ -34,6 +40,7 @@ class SealedCard(Struct, frozen=True, gc=False):
     card: bytes
     code: bytes | None
     code_expected: bool  # a code may be in Redis, whether or not it could be read
+    method: str = ""  # while it is being entered, the id that its payment method will have
 
 
 class Vault:
@@ -50,11 +57,11 @@ class Vault:
         self._keyring = keyring
         self._writes = Batcher(self._write)
 
-    async def store(self, card: Card, merchant: str) -> CardFacts:
+    async def store(self, card: Card, merchant: str, method: str = "") -> CardFacts:
         facts = _facts(new_id("tok_", _REAL_TIME), card, self._fingerprint(card.number, merchant))
         if self._check_open:
             await self._check_open()
-        await self._writes.submit(self._seal(facts.token, card))
+        await self._writes.submit(replace(self._seal(facts.token, card), method=method))
         return facts
 
     async def seed(self, numbers: Mapping[str, str]) -> dict[str, CardFacts]:
@@ -112,6 +119,7 @@ class Vault:
             [card.token for card in cards],
             [card.card for card in cards],
             [until_ms if card.code else 0 for card in cards],
+            [card.method for card in cards],
         )
         return [None] * len(cards)
 

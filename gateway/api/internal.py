@@ -2,6 +2,7 @@
 
 import asyncio
 import hmac
+from collections import defaultdict
 from typing import Annotated, TypeVar
 
 import msgspec
@@ -13,6 +14,7 @@ from gateway.api.presenter import Presenter
 from gateway.core import logs
 from gateway.core.errors import Refusal, Unavailable
 from gateway.core.http import Request, Response, api_key, json_response, read_body
+from gateway.core.ids import new_id, shard_of
 from gateway.core.params import parse_params
 from gateway.core.routes import dispatch
 from gateway.core.settings import required
@@ -30,6 +32,8 @@ from gateway.wire.params import MethodUpdate
 T = TypeVar("T")
 
 MAX_BODY_BYTES = 2 * 1024 * 1024  # a full batch of transitions
+
+_MISSING = "SELECT unnest($1::text[]) EXCEPT SELECT id FROM payment_methods WHERE id = ANY($1::text[])"
 
 
 class _Transitions(msgspec.Struct, frozen=True):
@@ -50,6 +54,7 @@ class InternalApi:
             [
                 ("POST", link.CHECK_CARD_ENTRY_PATH, self._check_card_entry),
                 ("POST", link.REGISTER_CARD_PATH, self._register_card),
+                ("POST", link.MISSING_METHODS_PATH, self._missing_methods),
                 ("POST", link.WATERMARKS_PATH, self._witness_vault),
                 ("POST", TRANSITIONS_PATH, self._transitions),
                 ("GET", OPEN_OPERATIONS_PATH, self._open_operations),
@@ -72,15 +77,27 @@ class InternalApi:
             message = "The client_secret is not that of one of this merchant's intents."
             raise Refusal("payment_intent_invalid_parameter", message, param="client_secret")
         check_takes_cards(payment, self._plane.limits)
-        return json_response(link.CardEntryAllowed(merchant.id, payment.intent.id, self._plane.clock.now_ms()))
+        clock = self._plane.clock
+        method_id = new_id("pm_", clock, merchant.shard)
+        return json_response(link.CardEntryAllowed(merchant.id, payment.intent.id, clock.now_ms(), method_id))
 
     async def _register_card(self, request: Request, _id: str) -> Response:
         entry = await _read(request, link.RegisterCard)
         refuse_card_numbers(entry.fields)
         merchant = await self._directory.merchant(entry.merchant)
         caller = Caller(merchant, self._plane.shard(merchant.shard), logs.request_id.get() or "")
-        method = await self._customers.register_card(caller, entry.card, parse_params(entry.fields, MethodUpdate))
+        params = parse_params(entry.fields, MethodUpdate)
+        method = await self._customers.register_card(caller, entry.card, params, entry.method)
         return json_response(self._presenter.shape("payment_method", method))
+
+    async def _missing_methods(self, request: Request, _id: str) -> Response:
+        """The CDE erases their cards. So a shard that is down, closed or not in the settings fails the request."""
+        by_shard = defaultdict(list)
+        for method_id in (await _read(request, link.MethodIds)).ids:
+            if (number := shard_of(method_id)) is not None:
+                by_shard[number].append(method_id)
+        found = [await self._plane.shard(number).database.fetch(_MISSING, ids) for number, ids in by_shard.items()]
+        return json_response(link.MethodIds([method_id for rows in found for (method_id,) in rows]))
 
     async def _witness_vault(self, request: Request, _id: str) -> Response:
         told = {"vault": {str(run): ms for run, ms in (await _read(request, link.VaultWatermarks)).runs.items()}}

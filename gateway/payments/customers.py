@@ -50,8 +50,10 @@ class Customers:
     async def create_method(self, caller: Caller, params: wire.MethodCreate) -> PaymentMethod:
         return await self._commit_method(caller, self.cardless_method(caller, params))
 
-    async def register_card(self, caller: Caller, card: CardFacts, params: wire.MethodUpdate) -> PaymentMethod:
-        return await self._commit_method(caller, self._new_method(caller, card, params))
+    async def register_card(
+        self, caller: Caller, card: CardFacts, params: wire.MethodUpdate, method_id: str
+    ) -> PaymentMethod:
+        return await self._commit_method(caller, self._new_method(caller, card, params, method_id))
 
     async def update_method(self, caller: Caller, method_id: str, params: wire.MethodUpdate) -> PaymentMethod:
         async def once() -> PaymentMethod:
@@ -127,8 +129,10 @@ class Customers:
         await caller.shard.commit(Commit((*attaching, record), await caller.claim(customer.id)))
         return record.subject
 
-    def _new_method(self, caller: Caller, card: CardFacts | None, params: wire.MethodUpdate) -> MethodRecord:
-        method_id = new_id("pm_", self._plane.clock, caller.shard.number)
+    def _new_method(
+        self, caller: Caller, card: CardFacts | None, params: wire.MethodUpdate, method_id: str = ""
+    ) -> MethodRecord:
+        method_id = method_id or new_id("pm_", self._plane.clock, caller.shard.number)
         cause = self._plane.cause(Source.REQUEST, caller)
         return wallet.create_method(method_id, caller.merchant.id, "card" if card else "upi", card, params, cause)
 

@@ -236,3 +236,22 @@ def test_after_a_crash_between_a_void_and_its_replacement_a_repeat_pays_once(own
     assert offer(own, intent, MASTERCARD, idempotency_key=key).json()["status"] == "succeeded"
     assert calls(own, intent) == REPLACED
     assert refused(own.intents.confirm, intent.id, MASTERCARD).code == "payment_intent_unexpected_state"
+
+
+def test_a_card_whose_entry_got_no_payment_method_is_erased_and_no_other_is(own):
+    def tokens(table):
+        return {token for (token,) in own.stack.sql("vault", f"SELECT token FROM {table}")}
+
+    kept, intent = own.card(), own.create()
+    named, shard = tokens("cards"), shard_of(kept)
+    refuse = "CREATE FUNCTION refuse() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN RAISE disk_full; END $$"
+    own.stack.sql(shard, refuse, owner=True)
+    own.stack.sql(shard, "CREATE TRIGGER refuse BEFORE INSERT ON payment_methods EXECUTE FUNCTION refuse()", owner=True)
+    try:
+        assert own.enter_card(intent).status_code == 503
+        own.stack.sql("vault", "UPDATE recent_entries SET entered_at = now() - interval '2 hours'", owner=True)
+        wait_for(lambda: not tokens("recent_entries"))
+        assert tokens("cards") == named
+    finally:
+        own.stack.sql(shard, "DROP FUNCTION refuse CASCADE", owner=True)
+    assert own.pay(kept).status == "succeeded"
