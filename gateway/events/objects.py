@@ -121,6 +121,7 @@ class Operation(Stored, frozen=True):
     unattended: bool = False  # nobody is there to take an action
     buyers_choice: bool = False  # the browser chose its method, and so may choose another
     terms: FeeTerms | None = None
+    fee_unit: int = 1  # the minor units to which its fee and tax are rounded
     routing: Routing | None = None
     prepared: str | None = None
     network_ref: str | None = None

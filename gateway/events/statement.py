@@ -44,7 +44,7 @@ def foreseen(part: Operation | Dispute, currency: str) -> list[StatementLine]:
         tax, undone = part.tax_returned, part.state is State.FAILED
         net = part.amount - part.fee_returned - tax
     elif part.captured and part.terms is not None:
-        fee, tax = fee_and_tax(part.captured, part.terms)
+        fee, tax = fee_and_tax(part.captured, part.terms, part.fee_unit)
         at_ms, net = part.moved_ms or began_ms, part.captured - fee - tax
         until_ms = at_ms + (part.terms.hold_days * DAY_MS if net else 0)
         money = (part.captured, net, tax)

@@ -52,6 +52,15 @@ def test_the_balance_is_the_sum_of_its_transactions_in_stripes_units(trader):
     assert oldest.available_on - oldest.created == 2 * 86_400
 
 
+def test_lines_in_ariary_sum_to_the_balance(stack):
+    shop = Shop(stack, fresh=True)
+    for _ in range(3):
+        shop.pay(amount=1_234, currency="mga")
+    wait_for(lambda: len(listed(shop)) == 3)
+    assert [(each.fee, each.net) for each in listed(shop)] == [(25 + 5, 1_204)] * 3
+    assert amounts(shop.v1.balance.retrieve().pending) == {"mga": 3 * 1_204}
+
+
 def test_charges_refunds_and_disputes_name_their_transactions(trader):
     by_source = {each.source: each.to_dict() for each in listed(trader)}
     held, *captured = trader.v1.charges.list({"expand": ["data.balance_transaction"]}).data

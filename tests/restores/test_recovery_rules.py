@@ -17,7 +17,7 @@ from gateway.payments.checks.records import check_payment
 from gateway.payments.key_marks import mark_of, read_mark
 from gateway.payments.lifecycle import Cause
 from gateway.payments.recovery import rules
-from gateway.payments.recovery.inference import terms_for
+from gateway.payments.recovery.inference import fee_unit_for, terms_for
 from gateway.payments.recovery.traces import Trace, merge, traces_of_mark
 from gateway.payments.store.tables import KeyRow
 from gateway.webhooks.announcing import Story
@@ -105,12 +105,13 @@ def test_a_charge_that_the_shard_has_since_replaced_is_named_and_changes_nothing
         assert [each.id for each in payment.operations if each.kind is Step.AUTHORIZE][-1] == intent.attempt
 
 
-def test_terms_are_found_that_give_any_posted_fee_and_tax():
+@pytest.mark.parametrize(("currency", "unit"), [("usd", 1), ("mga", 1), ("mga", 100)])
+def test_terms_are_found_that_give_any_posted_fee_and_tax(currency, unit):
     draw = random.Random(1)
     for _ in range(5_000):
-        amount = draw.randint(1, 10 ** draw.randint(1, 9))
+        amount = draw.randint(1, 10 ** draw.randint(1, 9)) * (100 if currency == "mga" else 1)
         rates = [draw.choice([0, 10_000, draw.randint(0, 10_000)]) for _ in range(2)]
-        fee, tax = fee_and_tax(amount, FeeTerms(rates[0], draw.choice([0, 30, 10**6]), rates[1], False, 2))
-        trace = Trace("ch_1", "authorize", "pi_1", MERCHANT, "card_a", "usd", captured=amount, fee=fee, tax=tax)
+        fee, tax = fee_and_tax(amount, FeeTerms(rates[0], draw.choice([0, 30, 10**6]), rates[1], False, 2), unit)
+        trace = Trace("ch_1", "authorize", "pi_1", MERCHANT, "card_a", currency, captured=amount, fee=fee, tax=tax)
         terms = terms_for(replace(trace, hold_days=2), CHANGED_TERMS)
-        assert (fee_and_tax(amount, terms), terms.hold_days) == ((fee, tax), 2)
+        assert (fee_and_tax(amount, terms, fee_unit_for(trace)), terms.hold_days) == ((fee, tax), 2)

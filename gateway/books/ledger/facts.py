@@ -199,7 +199,7 @@ def _capture(record: PaymentRecord) -> Fact:
                 attempt.provider,
                 attempt.currency,
                 attempt.captured,
-                *fee_and_tax(attempt.captured, attempt.terms),
+                *fee_and_tax(attempt.captured, attempt.terms, attempt.fee_unit),
                 attempt.terms.hold_days,
             )
     raise Unpostable("it reports a capture, and lacks the attempt or its fee terms")

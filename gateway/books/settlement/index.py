@@ -89,7 +89,7 @@ def items_of(record: PaymentRecord) -> Iterator[Item]:
         if kind := _KINDS.get(each.kind):
             amount, fee = each.amount, each.fee_returned
             if kind == "charge" and each.captured and each.terms:
-                amount, fee = each.captured, fee_and_tax(each.captured, each.terms)[0]
+                amount, fee = each.captured, fee_and_tax(each.captured, each.terms, each.fee_unit)[0]
             # After a time-out there may be only the handle, by which some providers' files know the payment.
             ref = each.provider_ref or (each.state is not State.SUCCEEDED and each.prepared) or ""
             named = each.provider, ref, each.currency

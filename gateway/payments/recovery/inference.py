@@ -6,7 +6,7 @@ from itertools import pairwise
 from msgspec.structs import replace
 
 from gateway.core.ids import child_id, created_ms, created_us
-from gateway.events.fees import fee_and_tax
+from gateway.events.fees import FEE_UNITS, fee_and_tax
 from gateway.events.objects import FeeTerms, State
 from gateway.events.records import Payment
 from gateway.payments.recovery.traces import Trace, kind_of, merge
@@ -86,6 +86,12 @@ def _capture_of(attempt: Trace, steps: Sequence[Trace]) -> Trace | None:
     return replace(capture, ending=ending, ended_ms=attempt.ended_ms or created_ms(capture.id))
 
 
+def fee_unit_for(attempt: Trace) -> int:
+    """Its currency's, unless the books have a finer fee, as the first release charged."""
+    unit = FEE_UNITS.get(attempt.currency, 1)
+    return 1 if (attempt.fee or 0) % unit or (attempt.tax or 0) % unit else unit
+
+
 def terms_for(attempt: Trace, present: FeeTerms) -> FeeTerms:
     """The merchant's present terms or, if they have changed since, some that give what the books have."""
     terms = replace(present, hold_days=present.hold_days if attempt.hold_days is None else attempt.hold_days)
@@ -100,6 +106,7 @@ def terms_for(attempt: Trace, present: FeeTerms) -> FeeTerms:
         for bps in (rate, rate + 1, _WHOLE_BPS)
     ]
     for each in (terms, *flat):
-        if fee_and_tax(captured, each)[0] == fee and tax in (None, fee_and_tax(captured, each)[1]):
+        its_fee, its_tax = fee_and_tax(captured, each, fee_unit_for(attempt))
+        if its_fee == fee and tax in (None, its_tax):
             return each
     return terms

@@ -13,7 +13,7 @@ from gateway.events.fees import fee_and_tax_to_return
 from gateway.events.objects import OPEN_STATES, Dispute, FeeTerms, Intent, Operation, State, Status
 from gateway.events.records import Payment, Signal
 from gateway.payments.lifecycle import Cause, allows, move
-from gateway.payments.recovery.inference import terms_for, timeline
+from gateway.payments.recovery.inference import fee_unit_for, terms_for, timeline
 from gateway.payments.recovery.traces import Trace, approves
 from gateway.payments.rules import disputes, outcomes, resubmissions
 from gateway.payments.rules.operations import latest_attempt, open_operations
@@ -163,7 +163,13 @@ def _attempt(payment: Payment, trace: Trace, terms: FeeTerms, now: Cause) -> Pay
         wanted["capture_method"] = "manual" if is_manual else "automatic"
     if changed := {name: value for name, value in wanted.items() if getattr(intent, name) != value}:
         payment = move(payment, Signal.REVISED if intent.seq else Signal.CREATED, now, **changed)
-    attempt = replace(_operation(trace, amount, now), terms=terms, prepared=trace.prepared, customer=intent.customer)
+    attempt = replace(
+        _operation(trace, amount, now),
+        terms=terms,
+        fee_unit=fee_unit_for(trace),
+        prepared=trace.prepared,
+        customer=intent.customer,
+    )
     return move(move(payment, Signal.METHOD_SET, now), Signal.CONFIRMED, now, attempt, attempt=attempt.id, failure=None)
 
 

@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from adapters.vocabulary import DEADLINE_MS, Action, Outcome, Reason, Result, Step, Usage
 from gateway.core.settings import Payments as Limits
+from gateway.events.fees import FEE_UNITS
 from gateway.events.objects import (
     Failure,
     FeeTerms,
@@ -72,6 +73,7 @@ def start(
         unattended=how.off_session or how.refuse_action,
         buyers_choice=how.buyers_choice,
         terms=terms,
+        fee_unit=FEE_UNITS.get(intent.currency, 1),
         routing=route.routing,
     )
     return move(payment, _CONFIRMED, cause, attempt, attempt=attempt.id, failure=None, return_url=how.return_url)
@@ -96,8 +98,9 @@ def may_fail_over(attempt: Operation, result: Result) -> bool:
 
 
 def fail_over(payment: Payment, attempt: Operation, result: Result, route: Route, cause: Cause) -> Payment:
-    kept = ("method", "customer", "card", "billing_details", "usage", "unattended", "buyers_choice", "terms")
-    same = {name: getattr(attempt, name) for name in kept}
+    kept = ("method", "customer", "card", "billing_details", "usage", "unattended", "buyers_choice")
+    fees = ("terms", "fee_unit")
+    same = {name: getattr(attempt, name) for name in (*kept, *fees)}
     second = begin(payment, Step.AUTHORIZE, attempt.amount, route.provider, cause, routing=route.routing, **same)
     failed = with_result(attempt, State.FAILED, result)
     return move(payment, Signal.FAILED_OVER, cause, failed, second, attempt=second.id)

@@ -14,9 +14,11 @@ from gateway.books.ledger.rulebook import default_rulebook, parse_rulebook, requ
 from gateway.books.ledger.transaction import canonical
 from gateway.core.clock import DAY_MS
 from gateway.core.errors import Refusal
-from gateway.events.fees import fee_and_tax, fee_and_tax_to_return
+from gateway.core.money import EXPONENTS
+from gateway.events.fees import FEE_UNITS, fee_and_tax, fee_and_tax_to_return
 from gateway.events.objects import Dispute, FeeTerms, State
 from gateway.events.records import Signal
+from gateway.wire.amounts import read_amount, show_amount
 from tests.support.books import TERMS, payment, refund
 
 DAY = date(2031, 3, 1)
@@ -70,6 +72,19 @@ def test_refunds_that_complete_a_payment_return_exactly_its_fee_whichever_failed
         if failing is not None:
             refunds[failing % len(refunds)] = replace(refunds[failing % len(refunds)], state=State.FAILED)
     assert (standing("fee_returned"), standing("tax_returned")) == whole
+
+
+@pytest.mark.parametrize("fixed", [0, 1_250])
+def test_the_api_can_show_every_fee_tax_and_returned_share_exactly(fixed):
+    terms = FeeTerms(290, fixed, 1_800, True, 0)
+    for currency in EXPONENTS:
+        for shown in (100, 700, 123_400):
+            captured, part = read_amount(shown * 3, currency), read_amount(shown, currency)
+            attempt = replace(payment(captured, terms=terms)[1].operations[0], fee_unit=FEE_UNITS.get(currency, 1))
+            whole = fee_and_tax(captured, terms, attempt.fee_unit)
+            for amount in (*whole, *fee_and_tax_to_return(attempt, [], part)):
+                assert amount == 0 or read_amount(show_amount(amount, currency), currency) == amount
+            assert fee_and_tax_to_return(attempt, [], captured) == whole
 
 
 def test_one_record_can_hold_a_payment_and_the_disputes_that_came_before_it():
