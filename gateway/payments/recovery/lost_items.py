@@ -17,6 +17,7 @@ SELECT $1, * FROM unnest($2::text[], $3::text[], $4::text[], $5::bigint[], $6::b
                          $9::text[], $10::bigint[], $11::text[])
 ON CONFLICT (id) DO UPDATE SET recovery = excluded.recovery
 """
+_FORGET_HARMLESS = "DELETE FROM lost_items WHERE id = ANY($1::text[]) AND NOT moves_money"
 _FORGET = """
 DELETE FROM lost_items WHERE recovery = $1 AND dismissal IS NULL AND moves_money
   AND (EXISTS (SELECT FROM operations WHERE id = lost_items.id)
@@ -47,8 +48,11 @@ class Lost(Struct, frozen=True):
 
 
 async def keep(shard: Database, recovery: int, items: Sequence[Lost]) -> None:
-    """Of two with one id, the first is kept."""
-    if rows := list({each.id: astuple(each)[:-1] for each in reversed(items)}.values()):
+    """Of several with one id, it keeps the first that may have moved money: an approval can follow a decline."""
+    moving = [each for each in items if each.moves_money]
+    if moving:
+        await shard.fetch(_FORGET_HARMLESS, [each.id for each in moving])
+    if rows := list({each.id: astuple(each)[:-1] for each in reversed([*moving, *items])}.values()):
         await shard.fetch(_KEEP, recovery, *zip(*rows, strict=True))
 
 
