@@ -26,6 +26,7 @@ from tests.support.stack import Stack, wait_for
 
 PAYMENT = {"amount": 5000, "currency": "usd", "payment_method": "pm_card_visa", "confirm": "true"}
 VISA = {"payment_method": "pm_card_visa"}
+STORED_CALLBACK = "SELECT FROM callbacks WHERE position(convert_to($1, 'UTF8') IN body) > 0"
 
 
 @pytest.fixture(scope="module")
@@ -223,8 +224,7 @@ async def test_what_only_redis_or_a_callback_remembers_is_asked_about_or_blocked
         sent.send("confirm", f"/v1/payment_intents/{quiet.id}/confirm", VISA)
         charge = shop.post(f"/v1/payment_intents/{called_back.id}/confirm", VISA).json()["latest_charge"]
         refund = shop.post("/v1/refunds", {"payment_intent": paid.id}).json()["id"]
-        stored = "SELECT FROM callbacks WHERE position(convert_to($1, 'UTF8') IN body) > 0"
-        wait_for(lambda: own.sql("control", stored, charge) and own.sql("control", stored, refund))
+        wait_for(lambda: own.sql("control", STORED_CALLBACK, charge) and own.sql("control", STORED_CALLBACK, refund))
         copy.put_back()
     own.cli("restores", "declare", "shard-0")  # with the books frozen, no witness may have heard of so short a loss
     caught = await caught_before_its_handle(own, shop, unprepared.id)
@@ -283,3 +283,32 @@ def test_a_key_that_redis_has_and_the_shard_lacks_closes_the_shard_and_is_never_
         assert sent.repeat("payment").json()["error"]["code"] == "idempotency_answer_lost"
         flush(own)
     assert (len(shop.journal(intent)), len(shop.intents.list().data)) == (1, 1)
+
+
+def test_a_damaged_payment_is_named_and_stops_no_other_from_coming_back(own):
+    def outcomes():
+        items = recover(own)
+        return items[refund]["outcome"], items[sound.latest_charge]["outcome"]
+
+    def store(packed):
+        own.sql(0, "UPDATE log SET packed = $3 WHERE (object_id, seq) = ($1, $2)", hurt.id, seq, packed, owner=True)
+
+    shop = Shop(own, fresh=True)
+    hurt = shop.pay()
+    copy = Snapshot(own, "shard 0")
+    wait_for(lambda: shop.request("GET", "/v1/refunds").ok)
+    shop.script(hurt.id, "refund", callbacks="prompt")
+    refund, sound = shop.v1.refunds.create({"payment_intent": hurt.id}).id, shop.pay()
+    wait_for(lambda: own.sql("control", STORED_CALLBACK, refund))
+    wait_for(
+        lambda: own.sql("books", "SELECT FROM settlement_items WHERE id = $1 AND state = 'done'", sound.latest_charge)
+    )
+    copy.put_back()
+    own.cli("restores", "status", check=False)
+    [(seq, packed)] = own.sql(0, "SELECT seq, packed FROM log WHERE object_id = $1 ORDER BY seq DESC LIMIT 1", hurt.id)
+
+    store(packed[:-9])
+    assert outcomes() == ("unrecovered", "recovered")
+    store(packed)
+    assert outcomes() == ("recovered", "recovered")
+    reopen(shop)

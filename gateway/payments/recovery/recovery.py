@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from adapters.interface import Unreadable
 from adapters.vocabulary import Outcome
 from gateway.core.ids import created_ms, shard_of
+from gateway.events.log import DECODING_FAULTS
 from gateway.events.records import Payment, Source
 from gateway.merchants.merchant import Terms
 from gateway.payments.idempotency import KEY_LIFETIME_MS, keep_lost_keys
@@ -109,7 +110,10 @@ class Recovery:
         traces = [with_notices(each, scratch.notices_about(each)) for each in merge(scratch.traces(intent_id))]
 
         async def once() -> list[tuple[Trace, str]]:
-            found = await shard.current(intent_id)
+            try:
+                found = await shard.current(intent_id)
+            except DECODING_FAULTS:
+                return [(each, "its payment's stored record is damaged") for each in traces if each.id != intent_id]
             payment = found if isinstance(found, Payment) else rules.blank(traces[0])
             if (terms := self._terms.get(payment.intent.merchant)) is None and not payment.intent.seq:
                 return [(each, "the control store lacks its merchant") for each in traces if each.id != intent_id]
@@ -131,13 +135,23 @@ class Recovery:
 
     async def _hear_notices(self) -> None:
         for page in self._scratch.notices():
-            places = await asyncio.gather(*[self._callbacks.find(each.provider, each.notice) for each in page.values()])
+            places = await asyncio.gather(*map(self._place_of, page.values()))
             by_intent: dict[tuple[str, str], list[tuple[StoredNotice, str]]] = defaultdict(list)
             for stored, place in zip(page.values(), places, strict=True):
                 if place and place[0] is self._shard:
                     by_intent[place[1:3]].append((stored, place[3]))
             await asyncio.gather(*[self._hear(*owner, notices) for owner, notices in by_intent.items()])
             self._scratch.notices_done(number for number, place in zip(page, places, strict=True) if place)
+
+    async def _place_of(self, stored: StoredNotice) -> tuple[Shard, str, str, str] | None:
+        """A damaged payment can hear nothing, so word of it is kept as unplaced."""
+        try:
+            place = await self._callbacks.find(stored.provider, stored.notice)
+            if place and place[0] is self._shard:
+                await self._shard.current(place[2])
+        except DECODING_FAULTS:
+            return None
+        return place
 
     async def _hear(self, merchant: str, intent_id: str, notices: list[tuple[StoredNotice, str]]) -> None:
         for stored, operation_id in notices:
@@ -196,7 +210,6 @@ def _unplaced(stored: StoredNotice) -> Lost | None:
     if notice.dispute is not None:
         name, kind = notice.dispute.provider_ref, "dispute"
         amount, currency = notice.dispute.amount, notice.dispute.currency
-    # A decline that comes after other word of the same operation leaves that standing, for an operator to judge.
     moves_money = bool(amount) and not (notice.result and notice.result.outcome in _DECLINES)
     cause = f"only {stored.provider}'s callback {stored.hash[:16]} tells of it, which does not name its intent"
     return Lost(name, kind, cause, at_ms, moves_money, None, None, stored.provider, amount, currency)
