@@ -53,6 +53,13 @@ def no_such(kind: str, object_id: str, param: str | None = None) -> Refusal:
     return Refusal("resource_missing", message, param=param or "id", status=400 if param else 404)
 
 
+def record_unreadable(object_id: str) -> Refusal:
+    message = f"The stored record of {object_id} is damaged. List past it with starting_after or ending_before."
+    refusal = Refusal("record_unreadable", message, status=500, type="api_error", retry=False)
+    refusal.details["object_id"] = object_id
+    return refusal
+
+
 def overloaded(cause: str) -> Refusal:
     message = f"{cause} Nothing was done. Send the request again after a pause."
     return Refusal("rate_limit", message, status=429, retry=True)

@@ -3,12 +3,14 @@
 `= ANY(ARRAY[...])` keeps a column in the sort order, so that only the index that is meant can give that order.
 """
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Protocol
 
 import asyncpg
 import msgspec
 
+from gateway.core.errors import record_unreadable
+from gateway.core.logs import log
 from gateway.events.log import DECODING_FAULTS
 from gateway.events.records import Record, decode_record
 from gateway.storage.database import Database
@@ -78,7 +80,7 @@ async def stored_events(database: Database, ids: Iterable[str]) -> list[StoredEv
     """Those that exist, in no order. One whose record cannot be read comes without it."""
     wanted = set(ids)
     rows = _by_id(database, await database.fetch(_EVENTS, [micros_of(each) for each in wanted], list(wanted)))
-    return _decoded(rows, [each for each in rows if each in wanted], _decode_if_sound)
+    return _decoded(rows, [each for each in rows if each in wanted], with_damaged=True)
 
 
 async def event(database: Database, show: Showing, merchant: str, event_id: str) -> Event | None:
@@ -115,16 +117,18 @@ def _decode_if_sound(stored: bytes) -> Record | None:
         return None
 
 
-def _decoded(
-    rows: dict[str, asyncpg.Record], ids: list[str], decode: Callable[[bytes], Record | None] = decode_record
-) -> list[StoredEvent]:
+def _decoded(rows: dict[str, asyncpg.Record], ids: list[str], *, with_damaged: bool = False) -> list[StoredEvent]:
+    """A page that left a damaged event out would lose it for a shop that polls, so it fails and names the id."""
     records: dict[bytes, Record | None] = {}  # several events may show one
     found = []
     for event_id in ids:
         has_id, seq, endpoints, stored_extra, stored, own = rows[event_id]
         extra, record = decode_extra(stored_extra), records.get(stored)
         if record is None and stored:
-            record = records[stored] = decode(stored)
+            record = records[stored] = _decode_if_sound(stored)
+            if record is None and not with_damaged:
+                log.error("an event's record cannot be read", id=event_id)
+                raise record_unreadable(event_id)
         if has_id:
             merchant, event_type, object_id = own
         elif record:

@@ -12,6 +12,7 @@ import pytest
 from msgspec.structs import replace
 
 from gateway.core.clock import Clock
+from gateway.core.errors import Refusal
 from gateway.core.settings import Settings
 from gateway.events import consumer
 from gateway.events.log import TolerantLog
@@ -292,6 +293,23 @@ async def test_an_event_is_found_only_by_its_whole_id_and_its_own_merchant(shard
         assert await reading.event(shard, Showing(False), "acct_other", event.id) is None
         assert await reading.event(shard, Showing(False), MERCHANT, event.id) == Showing(False).event(event)
         assert await reading.stored_events(shard, others) == []
+
+
+async def test_a_list_names_each_damaged_event_and_can_be_read_past_it(store, shard, records):
+    await drain(Recorder(0, TolerantLog(shard), Clock()))
+    events = (await stored(shard))[::-1]
+    hurt, named, listed, cursor = events[5].record, [], [], {}
+    async with damaged(store, SCHEMA, hurt):
+        for _ in range(20):
+            window = window_for("evt_", Paging(limit=1, **cursor))
+            try:
+                [event], _ = await reading.event_page(shard, Showing(False), MERCHANT, TYPES, window)
+                listed.append(last := event.id)
+            except Refusal as refusal:
+                named.append(last := refusal.details["object_id"])
+            cursor = {"starting_after": last}
+    assert named == [each.id for each in events[:20] if each.record == hurt]
+    assert listed == [each.id for each in events[:20] if each.record != hurt]
 
 
 async def test_audit_is_silent_while_the_recorder_lags(shard, records):

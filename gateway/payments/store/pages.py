@@ -6,7 +6,7 @@ from typing import Literal
 
 from msgspec import DecodeError, Struct
 
-from gateway.core.errors import Refusal, no_such
+from gateway.core.errors import no_such, record_unreadable
 from gateway.core.ids import first_id_at, shard_of
 from gateway.core.logs import log
 from gateway.core.params import invalid
@@ -73,10 +73,7 @@ def _decode(object_id: str, stored: Stored) -> Current:
         return decode_current(*stored)
     except DecodeError:
         log.error("an object's record cannot be read", id=object_id)
-        message = f"The stored record of {object_id} is damaged. List past it with starting_after or ending_before."
-        refusal = Refusal("record_unreadable", message, status=500, type="api_error", retry=False)
-        refusal.details["object_id"] = object_id
-        raise refusal from None
+        raise record_unreadable(object_id) from None
 
 
 @cache
