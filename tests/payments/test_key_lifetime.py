@@ -17,15 +17,19 @@ async def test_a_key_outlives_its_open_operation_by_its_lifetime(own):
     def is_replayed(key):
         return "Idempotent-Replayed" in own.post(*requests[key], idempotency_key=key).headers
 
+    challenged = own.pay("pm_card_threeDSecure2Required", return_url="https://shop.example/back")
+    assert challenged.status == "requires_action"
     fresh, held, paid = own.create(), own.pay(capture_method="manual"), own.pay()
     requests = {
         "authorize": (f"/v1/payment_intents/{fresh.id}/confirm", {"payment_method": "pm_card_visa"}),
+        "replacement": (f"/v1/payment_intents/{challenged.id}/confirm", {"payment_method": "pm_card_visa"}),
         "capture": (f"/v1/payment_intents/{held.id}/capture", {}),
         "refund": ("/v1/refunds", {"payment_intent": paid.id, "amount": 100}),
         "ordinary": ("/v1/payment_intents", PAYMENT),
     }
-    intents = {"authorize": fresh, "capture": held, "refund": paid}
-    for operation, intent in intents.items():
+    intents = {"authorize": fresh, "replacement": challenged, "capture": held, "refund": paid}
+    for name, intent in intents.items():
+        operation = "authorize" if name == "replacement" else name
         own.script(intent.id, operation, reply="reset", callbacks="held")
         own.script(intent.id, "inquiry", reply="unavailable", times=1_000)
     assert not any(map(is_replayed, requests))

@@ -168,9 +168,13 @@ class _Batch:
                 rows["new disputes"].append((dispute.id, intent.merchant, intent.id))
 
     def _renew_key(self, operation: Operation, payment: Payment, at_ms: int) -> None:
-        """Keys are indexed by time and not by request. One has the time of its request's first operation."""
+        """Keys are indexed by time and not by request.
+
+        One has the time of its request's first operation of this kind: a void that made way for an attempt has no key.
+        """
         if operation.request and operation.state not in OPEN_STATES:
-            first_ms = min([created_ms(each.id) for each in payment.operations if each.request == operation.request])
+            own = operation.request, operation.kind
+            first_ms = min([created_ms(each.id) for each in payment.operations if (each.request, each.kind) == own])
             if at_ms > first_ms + LATE_OUTCOME_MS:
                 self._rows["late outcomes"].append((operation.request, first_ms, at_ms))
 
