@@ -64,8 +64,12 @@ async def test_by_default_nothing_is_in_the_outbox_until_the_rename(place, root)
         (root / "out/order.xml").unlink()
 
 
-async def test_an_outbox_with_nothing_beside_it_gets_a_hidden_folder_of_its_own(sftp, root):
-    async with open_staging(Bank("Us", {}, sftp)) as staging:
+async def test_an_outbox_with_nothing_beside_it_is_staged_in_only_where_the_settings_say(sftp, root):
+    with pytest.raises(Unavailable, match=r"beside the outbox /\. Set `staging`"):
+        async with open_staging(Bank("Us", {}, sftp)):
+            pass
+    assert list(root.iterdir()) == []
+    async with open_staging(Bank("Us", {}, sftp, ".staging")) as staging:
         await staging.put_hidden("order.xml", b"pay")
         assert ([each for each in root.iterdir() if each.is_file()], staging.is_in_outbox) == ([], True)
         await staging.reveal("order.xml")

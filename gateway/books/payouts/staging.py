@@ -62,17 +62,18 @@ async def open_staging(bank: Bank, *, to_read: bool = False) -> AsyncIterator[St
 
 
 async def _default_folder(files: Files, outbox: str, to_read: bool) -> str:
-    """Beside the outbox, unless that is the top of a file system or of all that our login may write."""
+    """Beside the outbox and never in it, since only the bank can say what it leaves alone there."""
     parent, name = posixpath.split(outbox)
-    beside, within = posixpath.join(parent, f".{name}.staging"), posixpath.join(outbox, ".staging")
-    if name and await files.is_folder(beside):
+    beside = posixpath.join(parent, f".{name}.staging")
+    if to_read:
         return beside
-    if not to_read:
-        with contextlib.suppress(Unavailable):  # moving it out shows that files can be moved in
-            await files.make_folder(within)
-            if name and (await files.rename(within, beside) or await files.is_folder(beside)):
-                return beside
-    return within
+    if name and not await files.is_folder(beside):
+        with contextlib.suppress(Unavailable):  # moving an empty folder out shows that files can be moved in
+            await files.make_folder(probe := posixpath.join(outbox, ".staging"))
+            await files.rename(probe, beside)
+    if not (name and await files.is_folder(beside)):
+        raise Unavailable(f"Cannot make a staging folder beside the outbox {outbox}. {_ADVICE}")
+    return beside
 
 
 def _hidden(folder: str, name: str) -> str:
