@@ -16,7 +16,8 @@ from gateway.books.approvals.desk import Desk
 from gateway.books.bank import awaited, lines, store
 from gateway.books.closing import restores
 from gateway.books.closing.restores import Ending, NoLoss, Restore
-from gateway.books.payouts import review
+from gateway.books.payouts import outbox, review
+from gateway.books.payouts.staging import open_staging
 from gateway.books.recovery import approvals, instructions
 from gateway.books.recovery.approvals import Waiver
 from gateway.books.recovery.copies import Copies, Lost, share_with_the_bank
@@ -105,6 +106,8 @@ async def recover(desk: Desk, settings: Settings, actions: Iterable[Action[Any]]
     async with store.turn(books) as connection:
         await lines.match_late_corrections(connection, now_ms)
         await lines.match_late_instructions(connection, now_ms)
+    async with open_staging(required(settings.bank, "bank")) as staging:
+        await outbox.report_still_staged(books, staging)
     return Recovered(closed[-1], lost, await instructions.recovered_since(books, closed[0].number), waivers)
 
 

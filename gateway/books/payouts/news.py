@@ -10,6 +10,11 @@ _SENT = """
 SELECT key, body, debited, credited, late_rejection FROM payouts JOIN instructions USING (key)
 WHERE key = ANY($1::text[])
 """
+_ON_A_STATEMENT = """
+SELECT EXISTS (SELECT FROM instructions JOIN bank_lines ON about IN (key, subject) AND about <> '' WHERE file = $1)
+    OR EXISTS (SELECT FROM breaks JOIN bank_lines USING (id) WHERE state = 'open' AND (
+        body ->> 'group' = $1 OR upper(body ->> 'end_to_end') IN (SELECT key FROM instructions WHERE file = $1)))
+"""
 
 
 async def hear(connection: Connection, news: Sequence[News], now_ms: int) -> list[bool]:
@@ -37,6 +42,11 @@ async def hear(connection: Connection, news: Sequence[News], now_ms: int) -> lis
 async def keys_in_file(connection: Connection, message_id: str) -> list[str]:
     """For a report that rejects a file as a whole. A file has one payment group, whose id is the message's."""
     return [key for (key,) in await connection.fetch("SELECT key FROM instructions WHERE file = $1", message_id)]
+
+
+async def is_on_a_statement(connection: Connection, message_id: str) -> bool:
+    """Whether any line names the file or a transfer of it, even with an amount that made the line a break."""
+    return bool(await connection.fetchval(_ON_A_STATEMENT, message_id))
 
 
 async def debits_in_file(connection: Connection, message_id: str, *, pending_only: bool) -> list[Paid]:

@@ -15,7 +15,7 @@ import asyncpg
 from gateway.books.bank import awaited
 from gateway.books.breaks import NewBreak, open_breaks
 from gateway.books.ledger.posting import day_of
-from gateway.books.payouts import pain001, review, store
+from gateway.books.payouts import news, pain001, review, store
 from gateway.books.payouts.bank_account import own_account
 from gateway.books.payouts.pain001 import Transfer
 from gateway.books.payouts.staging import Staging
@@ -46,6 +46,14 @@ _UNSENT_PAYOUTS = """
 SELECT key, id FROM payouts
 WHERE key = ANY($1::text[]) AND status = 'pending' AND NOT EXISTS (SELECT FROM instructions WHERE key = payouts.key)
 """
+_SENT_WITH_NO_BREAK = """
+SELECT id, currency, made_ms FROM instruction_files file WHERE id || '.xml' = ANY($1::text[]) AND state = 'sent'
+  AND NOT EXISTS (SELECT FROM breaks WHERE breaks.id = 'staged_' || file.id)
+"""
+_STAGED = (
+    "This file counts as sent, but a copy was still in the staging folder. It never left, unless that folder was "
+    "restored too. If the bank does not have it, use `tillgate payouts recall`."
+)
 _COLLECTED = (
     "This file was unfinished, and the bank may have collected it, so it counts as sent. If no statement shows it and "
     "the bank does not have it, use `tillgate payouts recall`."
@@ -60,6 +68,20 @@ async def has_unfinished(books: Database) -> bool:
     return bool(await books.fetch(_UNFINISHED))
 
 
+async def report_still_staged(books: Database, staging: Staging) -> None:
+    """Opens a break for each file that counts as sent and may not have left. To send it might be to send it twice."""
+    if not (names := await staging.hidden_names()):
+        return
+    async with books.transaction() as connection:
+        await store.take_turn(connection)
+        rows = await connection.fetch(_SENT_WITH_NO_BREAK, list(names))
+        names = await staging.hidden_names()  # without those that a sender has renamed meanwhile
+        for file_id, currency, made_ms in rows:
+            if file_name(file_id) in names and not await news.is_on_a_statement(connection, file_id):
+                doubt = NewBreak(f"staged_{file_id}", "bank", "", currency, 0, _STAGED, file_name(file_id))
+                await open_breaks(connection, [doubt], made_ms)
+
+
 class Outbox:
     def __init__(self, books: Database, bank: Bank, staging: Staging, record: Record) -> None:
         self._books = books
@@ -69,6 +91,7 @@ class Outbox:
 
     async def finish(self) -> None:
         """Clears up after an earlier sender."""
+        await report_still_staged(self._books, self._staging)
         strays = await self._staging.hidden_names()
         for file_id, state in await self._books.fetch(_UNFINISHED):
             await (self._reveal if state == "committed" else self._abandon)(file_id)

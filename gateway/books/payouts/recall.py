@@ -6,18 +6,17 @@ from gateway.books.approvals.action import Action
 from gateway.books.bank import awaited
 from gateway.books.bank.documents import Rejection, StatusReport
 from gateway.books.bank.reports import hear_report
-from gateway.books.payouts import news, store
+from gateway.books.payouts import news, outbox, store
+from gateway.books.transport import open_place
 from gateway.core.errors import Refusal, no_such
 from gateway.core.money import format_money
+from gateway.core.settings import Bank
 from gateway.events.approvals import Approval
+from gateway.storage.database import Database
 from gateway.storage.schema import Connection
 
 _REASON = "The instruction was withdrawn before the bank acted on it."
-_FILE = """
-SELECT currency, state, EXISTS (SELECT FROM instructions JOIN bank_lines ON about IN (key, subject) AND about <> ''
-                                WHERE file = $1)
-FROM instruction_files WHERE id = $1
-"""
+_FILE = "SELECT currency, state FROM instruction_files WHERE id = $1"
 
 
 class Recall(Struct, frozen=True, forbid_unknown_fields=True):
@@ -27,14 +26,25 @@ class Recall(Struct, frozen=True, forbid_unknown_fields=True):
     total: int
 
 
-async def recall_of(connection: Connection, name: str) -> Recall:
+async def recall_of(books: Database, bank: Bank, name: str) -> Recall:
+    """A bank that has not collected a file will truly say that it has none, and may then collect it."""
+    async with books.connection() as connection:
+        recall = await _waiting_in(connection, name)
+    async with open_place(bank.outbox) as files:
+        if outbox.file_name(recall.file) in await files.names("."):
+            advice = "Remove it, and then ask the bank whether it has read it."
+            raise Refusal(None, f"{recall.file} is still in the outbox, where the bank may yet collect it. {advice}")
+    return recall
+
+
+async def _waiting_in(connection: Connection, name: str) -> Recall:
     file_id = name.strip().upper().removesuffix(".XML")
     if not (row := await connection.fetchrow(_FILE, file_id)):
         raise no_such("instruction file", name)
-    currency, state, is_on_a_statement = row
+    currency, state = row
     if state != "sent":
         raise Refusal(None, f"{file_id} has not been sent. Run `tillgate payouts run` first.")
-    if is_on_a_statement:
+    if await news.is_on_a_statement(connection, file_id):
         raise Refusal(None, f"A statement shows that the bank has acted on {file_id}. Ask it to reject the rest.")
     amounts = {each.key: each.amount for each in await news.debits_in_file(connection, file_id, pending_only=True)}
     sweeps = [each for each in await awaited.unseen(connection) if each.file == file_id and not each.stopped]
@@ -53,7 +63,7 @@ def _describe(recall: Recall) -> str:
 
 async def _check(connection: Connection, recall: Recall) -> None:
     await store.take_turn(connection)
-    if await recall_of(connection, recall.file) != recall:
+    if await _waiting_in(connection, recall.file) != recall:
         raise Refusal(None, f"The bank has answered for part of {recall.file} since this was proposed.")
 
 

@@ -17,7 +17,7 @@ from gateway.cli.shell import AsJson, group, report
 from gateway.cli.viewing import FINANCE, showing
 from gateway.core.clock import iso
 from gateway.core.money import format_money
-from gateway.core.settings import Settings
+from gateway.core.settings import Settings, required
 from gateway.office import deeds
 from gateway.operators.operator import Role
 from gateway.storage.stores import books_database, control_database
@@ -192,8 +192,7 @@ async def recall_file(
     """Propose to fail the payouts of a file that the bank will never act on. A second finance operator must approve."""
     async with open_desk(settings) as desk:
         proposer = await acting.operator(desk.control, actor)
-        async with desk.books.connection() as connection:
-            content = await recall.recall_of(connection, file)
+        content = await recall.recall_of(desk.books, required(settings.bank, "bank"), file)
         proposal = await desk.propose(proposer, recall.RECALL, content, reason)
     acting.report_proposal(proposal.id, as_json, recall.RECALL.describe(content))
 

@@ -21,13 +21,15 @@ from gateway.books.corrections.checks import approvals_are_signed, corrections_a
 from gateway.books.corrections.proposing import cash_correction, resolution
 from gateway.books.ledger import correcting, poster
 from gateway.books.ledger.posting import day_of
+from gateway.books.payouts import recall
 from gateway.books.payouts.orders import Skip
 from gateway.books.payouts.run import Unproved, run_payouts
 from gateway.books.payouts.screening.parties import Party
+from gateway.books.payouts.staging import Staging
 from gateway.books.recovery.checks import nothing_is_lost
 from gateway.books.replay.whole import replay
 from gateway.core.clock import DAY_MS
-from gateway.core.errors import Refusal
+from gateway.core.errors import Refusal, Unavailable
 from gateway.events.approvals import Correction, CorrectionLine
 from gateway.office.actions import actions
 from gateway.sandbox.stack.programs import server_programs
@@ -284,6 +286,47 @@ async def test_each_lost_approval_is_carried_out_again_or_holds_the_payouts_that
     await resolve(office, "lost_")
     assert [each.merchant for each in (await pay(office)).payouts] == [charged]
     assert await breaches(office) == []
+
+
+@pytest.mark.parametrize("backup", ["lacks the file", "has it unfinished"])
+async def test_a_file_that_recovery_counts_as_sent_and_that_never_left_gets_a_break(
+    office, postgres, monkeypatch, backup
+):
+    async def cut_off(*_):
+        raise Unavailable("no answer")
+
+    await merchant_with_money(office)
+    await office.import_list()
+    snapshots = Snapshots(office, postgres)
+    if backup == "lacks the file":
+        await snapshots.take("books")
+    with monkeypatch.context() as patch, pytest.raises(Unavailable):
+        patch.setattr(Staging, "reveal", cut_off)
+        await pay(office)
+    await snapshots.put_back()
+    await restores.notice(office.books, office.settings, office.clock.now_ms())
+    await restores.note(office.books, office.clock.now_ms(), declared=True)
+    await state(office, (await open_restore(office)).paid_by, "100.00", "100.00")
+    await recover(office)
+    await resume(office)
+    [(name, cause)] = await office.books.fetch("SELECT line, cause FROM breaks WHERE state = 'open'")
+    assert "It never left" in cause
+    await office.approved(recall.RECALL, await recall.recall_of(office.books, office.settings.bank, name))
+    await office.run(days_later=1)
+    assert [each[1:] for each in office.collect()] == [("97.64", IBAN)]
+
+
+async def test_no_file_is_recalled_that_the_bank_may_yet_collect_or_that_a_break_names(office):
+    await merchant_with_money(office)
+    await office.import_list()
+    [payout] = (await pay(office)).payouts
+    with pytest.raises(Refusal, match="still in the outbox"):
+        await recall.recall_of(office.books, office.settings.bank, payout.file)
+    office.collect()
+    day = day_of(office.clock.now_ms()) + timedelta(1)
+    await state(office, day, "100.00", "2.00", entry("-98.00", day, detail(payout.key), code="PMNT/ICDT/DMCT"))
+    with pytest.raises(Refusal, match="the bank has acted"):
+        await recall.recall_of(office.books, office.settings.bank, payout.file)
 
 
 async def test_nothing_lost_is_refused_on_a_witnesss_word_alone(office, postgres):

@@ -155,10 +155,11 @@ async def test_two_operators_can_recall_a_file_that_the_bank_never_had(office, m
     await office.run()
     [payout] = await reading.page(office.books, 10)
     assert (office.collect(), await office.available(shop)) == ([], 0)
-    async with office.books.connection() as connection:
-        await office.approved(recall.RECALL, await recall.recall_of(connection, f"{payout.file}.xml"))
-        with pytest.raises(Refusal, match="is waiting for the bank"):
-            await recall.recall_of(connection, payout.file)
+    await office.approved(
+        recall.RECALL, await recall.recall_of(office.books, office.settings.bank, f"{payout.file}.xml")
+    )
+    with pytest.raises(Refusal, match="is waiting for the bank"):
+        await recall.recall_of(office.books, office.settings.bank, payout.file)
     await office.run(days_later=1)
     assert ([amount for _, amount, _ in office.collect()], await office.breaches()) == (["97.64"], [])
 
