@@ -67,7 +67,8 @@ async def note(books: Database | Connection, now_ms: int, *, declared: bool = Fa
 async def compare_receipts(books: Database, copies: Copies, now_ms: int) -> None:
     await note(books, now_ms)
     await copies.share()
-    if await copies.lost() and all(each.cause != _LACKING for each in await open_losses(books)):
+    # In this order, or books that were reopened between the two questions would be closed again.
+    if all(each.cause != _LACKING for each in await open_losses(books)) and await copies.lost():
         await close_store(books, uuid4(), _LACKING)
         await note(books, now_ms)
 

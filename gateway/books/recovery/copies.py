@@ -14,6 +14,7 @@ from pathlib import Path
 import msgspec
 from msgspec import Struct
 
+from gateway.books.payouts.accounts import SET_ACCOUNT
 from gateway.books.payouts.staging import Staging, open_staging
 from gateway.books.recovery import receipts
 from gateway.books.recovery.receipts import Books, Decided, ImportedList, Receipt, SentFile
@@ -30,6 +31,9 @@ SELECT id FROM books_receipts WHERE CASE WHEN starts_with(id, 'prop_') THEN
     body #>> '{approval,kind}' = 'settlement_account.set'
     AND ($1 OR body #>> '{approval,content}' !~ '"revision":1[,}]')
 END
+"""
+_LAST_ENDED = """
+SELECT coalesce(max(restores.noticed_ms), 0) FROM restores JOIN lost_runs ON run = id WHERE approval IS NOT NULL
 """
 _KEEP = "INSERT INTO books_receipts VALUES ($1, $2) ON CONFLICT DO NOTHING"
 
@@ -109,8 +113,11 @@ class Copies:
         held = await receipts.ids_in(self._books)
         found = {each.id: each for folder, ids in folders for each in await folder.read(ids - kept - held)}
         found |= {each.id: each for each in await self._read([*(kept - held)])}
-        files = [each for each in found.values() if isinstance(each, SentFile)]
+        files = [each for each in found.values() if isinstance(each, SentFile) and receipts.is_consistent(each)]
         approvals = [each for each in found.values() if isinstance(each, Decided) and self._is_signed(each)]
+        if any(each.migrated for each in approvals):
+            [(ended_ms,)] = await self._books.fetch(_LAST_ENDED)
+            approvals = [each for each in approvals if not _was_left_to_operators(each, ended_ms)]
         lists = [each for each in found.values() if isinstance(each, ImportedList)]
         return Lost(
             sorted(files, key=lambda each: (each.made_ms, each.id)),
@@ -153,6 +160,14 @@ class Copies:
     async def _folder_name(self) -> str:
         """A folder may serve several installations."""
         return f"receipts-{(await self._books.fetch(_INSTALLATION))[0][0]}"
+
+
+def _was_left_to_operators(lost: Decided, ended_ms: int) -> bool:
+    """After a restore under 0.1.0 they proposed again what it had lost, so to redo that now could book it twice.
+
+    A change of account that they overlooked must still come to light, and a later one replaces it.
+    """
+    return lost.migrated and lost.approval.approved_ms < ended_ms and lost.approval.kind != SET_ACCOUNT.name
 
 
 async def share_with_the_bank(settings: Settings, control: Database, books: Books) -> None:

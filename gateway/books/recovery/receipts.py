@@ -1,5 +1,7 @@
 """The receipts, and how each is made from the books' own rows."""
 
+from datetime import date
+
 import msgspec
 from msgspec import Struct
 
@@ -47,6 +49,7 @@ class Decided(Struct, frozen=True, tag="approval"):
     id: str  # the proposal's
     approval: Approval
     done: bool  # otherwise it was void
+    migrated: bool = False  # made by the upgrade that brought receipts, from the control store's proposals
 
 
 class ImportedList(Struct, frozen=True, tag="list"):
@@ -100,6 +103,21 @@ async def sent_file(books: Books, file_id: str) -> SentFile | None:
 async def is_replaced(books: Books, lost: ImportedList) -> bool:
     """Payees are screened against every list since the adopted one, so the same list or a later one makes it good."""
     return bool(await books.fetch(_IS_REPLACED, lost.digest, lost.imported_ms))
+
+
+def is_consistent(file: SentFile) -> bool:
+    """A true one is. A forged one could otherwise put back a payout as unsent, or one that approvers are not shown."""
+    for each in file.instructions:
+        if (payout := each.payout) is None:
+            continue
+        try:
+            date.fromisoformat(payout.period)
+        except ValueError:
+            return False
+        told = each.key, each.subject, each.amount, file.currency
+        if each.amount <= 0 or told != (payout.key, payout.id, payout.amount, payout.currency):
+            return False
+    return True
 
 
 def describe_instruction(file: SentFile, instruction: Instruction) -> str:

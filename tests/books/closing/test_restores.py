@@ -21,12 +21,14 @@ from gateway.books.corrections.checks import approvals_are_signed, corrections_a
 from gateway.books.corrections.proposing import cash_correction, resolution
 from gateway.books.ledger import correcting, poster
 from gateway.books.ledger.posting import day_of
-from gateway.books.payouts import recall
+from gateway.books.payouts import lifecycle, recall
 from gateway.books.payouts.orders import Skip
 from gateway.books.payouts.run import Unproved, run_payouts
 from gateway.books.payouts.screening.parties import Party
 from gateway.books.payouts.staging import Staging
 from gateway.books.recovery.checks import nothing_is_lost
+from gateway.books.recovery.copies import find_lost
+from gateway.books.recovery.receipts import Instruction, SentFile
 from gateway.books.replay.whole import replay
 from gateway.core.clock import DAY_MS
 from gateway.core.errors import Refusal, Unavailable
@@ -35,6 +37,7 @@ from gateway.office.actions import actions
 from gateway.sandbox.stack.programs import server_programs
 from gateway.storage.restores.losses import close_store, open_losses, reopen_store
 from gateway.storage.restores.survey import survey
+from gateway.storage.stores import control_schema
 from tests.support.approvals import ONE
 from tests.support.bank import camt, detail, entry, statement
 from tests.support.books import BOOKS
@@ -327,6 +330,42 @@ async def test_no_file_is_recalled_that_the_bank_may_yet_collect_or_that_a_break
     await state(office, day, "100.00", "2.00", entry("-98.00", day, detail(payout.key), code="PMNT/ICDT/DMCT"))
     with pytest.raises(Refusal, match="the bank has acted"):
         await recall.recall_of(office.books, office.settings.bank, payout.file)
+
+
+async def test_the_upgrade_does_not_redo_what_operators_made_good_after_an_earlier_restore(office, postgres):
+    merchant = await merchant_with_money(office)
+    await (snapshots := Snapshots(office, postgres)).take("books")
+    fine = Correction("usd", (CorrectionLine("merchant_available", merchant, 64), CorrectionLine("equity", "", -64)))
+    await office.approved(correction_actions(office.settings)[correcting.ADJUSTMENT], fine)
+    await office.set_account(merchant, OTHER_IBAN)
+    await snapshots.put_back()
+    owner = await asyncpg.connect(office.settings.control.owner_url)
+    migration = control_schema(office.settings).migrations()["gateway.books.recovery/0001_receipts.sql"]
+    upgrade = "TRUNCATE books_receipts;" + migration.partition(":runtime;")[2]
+
+    async def lost_kinds():
+        await owner.execute(upgrade)
+        return [
+            each.approval.kind for each in (await find_lost(office.settings, office.control, office.books)).approvals
+        ]
+
+    assert await lost_kinds() == [correcting.ADJUSTMENT, "settlement_account.set"]
+    await owner.execute("TRUNCATE books_receipts")
+    await restores.note(office.books, office.clock.now_ms(), declared=True)
+    await claim_no_loss(office)
+    assert await lost_kinds() == ["settlement_account.set"]
+    await owner.close()
+
+
+async def test_a_receipt_that_contradicts_itself_puts_nothing_back(office):
+    merchant = await office.merchant()
+    true = lifecycle.create(merchant, "usd", date(2020, 1, 1), 5, "ba_1", 1).subject
+    changes = [{"key": "OTHER"}, {"amount": 500_000}, {"currency": "jpy"}, {"period": "never"}]
+    for number, change in enumerate([*changes, {}]):
+        assert await lost(office) == []
+        file = SentFile(f"TG{number}", 0, "usd", [Instruction(true.key, true.id, 5, replace(true, **change))])
+        await office.control.fetch("INSERT INTO books_receipts VALUES ($1, $2)", file.id, file)
+    assert await lost(office) == [("instruction_lost", true.id)]
 
 
 async def test_nothing_lost_is_refused_on_a_witnesss_word_alone(office, postgres):
