@@ -15,6 +15,7 @@ from gateway.books.payouts.screening.lists import ADOPT
 from gateway.books.replay.promotion import promoting
 from gateway.books.settlement.accepting import ACCEPT
 from gateway.core.settings import Settings
+from gateway.operators.signatures import public_keys
 
 
 def actions(settings: Settings) -> list[Action[Any]]:
@@ -28,5 +29,5 @@ def actions(settings: Settings) -> list[Action[Any]]:
         resuming(settings),
         dismissing(settings),
         ACCEPT,
-        promoting(partial(open_whole, settings)),
+        promoting(partial(open_whole, settings), public_keys(settings)),
     ]

@@ -32,7 +32,7 @@ async def foreseen_balances(connection: Connection) -> Counter[tuple[str, str, s
     balances: Counter[tuple[str, str, str]] = Counter()
     for account, holder, currency, balance in await account_balances(connection):
         balances[account, holder, currency] += balance
-    version = await registry.version_in_force(connection)
+    version = await registry.last_activated(connection)
     rulebook = await registry.load(connection, version) if version else default_rulebook()
     cursor = await connection.cursor(_UNPOSTED, (await log_positions(connection)).get(own_log.NAME, 0), own_log.NAME)
     while rows := await cursor.fetch(PAGE_RECORDS):

@@ -94,7 +94,7 @@ class Poster:
         try:
             async with asyncio.timeout(WRITE_TIMEOUT_S):
                 self._term = await begin_term(connection)
-                if await registry.version_in_force(connection) is None:
+                if await registry.last_activated(connection) is None:
                     await registry.register(connection, default_rulebook())
                     await registry.activate(connection, default_rulebook().version, None)
                 if not self._has_retried:  # this may be the version that can post them

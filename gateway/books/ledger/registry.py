@@ -20,9 +20,11 @@ LEFT JOIN approvals ON approvals.proposal = activation.proposal AND done ORDER B
 """
 _VERSIONS = """
 SELECT version, (extract(epoch FROM stored_at) * 1000)::bigint, CASE
-    WHEN number IS NULL THEN 'unused' WHEN number = max(number) OVER () THEN 'in force' ELSE 'replaced' END, proposal
-FROM posting_rules
-LEFT JOIN (SELECT DISTINCT ON (version) * FROM rule_activations ORDER BY version, number DESC) AS latest USING (version)
+    WHEN number IS NULL THEN 'unused' WHEN number <> ALL($1::integer[]) THEN 'unapproved'
+    WHEN number = ($1::integer[])[1] THEN 'in force' ELSE 'replaced' END, proposal
+FROM posting_rules LEFT JOIN (
+    SELECT DISTINCT ON (version) * FROM rule_activations ORDER BY version, number = ANY($1::integer[]) DESC, number DESC
+) AS latest USING (version)
 ORDER BY stored_at, version
 """
 
@@ -30,7 +32,7 @@ ORDER BY stored_at, version
 class Version(Struct, frozen=True):
     version: str
     stored_ms: int
-    state: Literal["unused", "in force", "replaced"]
+    state: Literal["unused", "in force", "replaced", "unapproved"]
     proposal: str | None  # that last put it in force
 
 
@@ -57,8 +59,9 @@ class Rulebooks:
         return self._loaded[version]
 
 
-async def versions(books: Database) -> list[Version]:
-    return [Version(*row) for row in await books.fetch(_VERSIONS)]
+async def versions(books: Database, keys: PublicKeys) -> list[Version]:
+    approved = [each.number for each in await activations(books, keys) if each.is_approved]
+    return [Version(*row) for row in await books.fetch(_VERSIONS, approved)]
 
 
 async def register(books: Database | Connection, rulebook: Rulebook) -> None:
@@ -81,8 +84,8 @@ async def load(books: Database | Connection, version: str) -> Rulebook:
     return rulebook
 
 
-async def version_in_force(books: Database | Connection) -> str | None:
-    """None until the first poster has started."""
+async def last_activated(books: Database | Connection) -> str | None:
+    """With or without an approval. None until the first poster has started."""
     rows = await books.fetch("SELECT version FROM rule_activations ORDER BY number DESC LIMIT 1")
     return rows[0][0] if rows else None
 

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import AbstractAsyncContextManager
+from functools import partial
 
 from msgspec import Struct
 
@@ -70,10 +71,10 @@ def describe(promotion: Promotion) -> str:
     return "\n".join(lines if promotion.changes else [*lines, "No rule changes."])
 
 
-def promoting(opening: Opening) -> Action[Promotion]:
+def promoting(opening: Opening, keys: PublicKeys) -> Action[Promotion]:
     async def carry_out(connection: Connection, promotion: Promotion, approval: Approval, now_ms: int) -> str:
         candidate = await registry.load(connection, promotion.version)
-        async with opening() as (books, logs), shadowing(books, logs, candidate, now_ms - GATE_MS) as shadow:
+        async with opening() as (books, logs), shadowing(books, logs, keys, candidate, now_ms - GATE_MS) as shadow:
             for _ in range(CATCH_UP_ROUNDS):
                 if await shadow.catch_up() < PAGE_RECORDS:
                     break
@@ -86,26 +87,26 @@ def promoting(opening: Opening) -> Action[Promotion]:
         await registry.activate(connection, promotion.version, approval.proposal)
         return f"The posting rules {promotion.version} are in force. Transactions replayed: {count}."
 
-    return Action(registry.PROMOTION, Promotion, describe, _check, carry_out, Role.FINANCE)
+    return Action(registry.PROMOTION, Promotion, describe, partial(_check, keys), carry_out, Role.FINANCE)
 
 
 async def propose(
-    desk: Desk, opening: Opening, proposer: Operator, candidate: Rulebook, reason: str
+    desk: Desk, opening: Opening, keys: PublicKeys, proposer: Operator, candidate: Rulebook, reason: str
 ) -> tuple[Proposal, Report]:
     """Passes the replay now as well, so that nobody is asked to approve what would fail it."""
     proposer.require(Role.FINANCE)
     require_complete(candidate)
     now_ms = await desk.control.value("SELECT business_now_ms()")
-    async with opening() as (books, logs), shadowing(books, logs, candidate, now_ms - GATE_MS) as shadow:
+    async with opening() as (books, logs), shadowing(books, logs, keys, candidate, now_ms - GATE_MS) as shadow:
         await shadow.catch_up()
     _require_pass(report := shadow.report())
     await registry.register(desk.books, candidate)
     content = promotion_of(await registry.load(desk.books, report.in_force), candidate)
-    return await desk.propose(proposer, promoting(opening), content, reason), report
+    return await desk.propose(proposer, promoting(opening, keys), content, reason), report
 
 
-async def _check(connection: Connection, promotion: Promotion) -> None:
-    in_force, candidate = await rules_in_force(connection), await registry.load(connection, promotion.version)
+async def _check(keys: PublicKeys, connection: Connection, promotion: Promotion) -> None:
+    in_force, candidate = await rules_in_force(connection, keys), await registry.load(connection, promotion.version)
     if in_force.version == candidate.version:
         raise Refusal(None, f"The posting rules {candidate.version} are in force already.")
     if promotion != promotion_of(in_force, candidate):

@@ -17,6 +17,7 @@ from gateway.books.replay.following import Difference, Follower, Rebuilt, entrie
 from gateway.books.replay.scratch import Scratch
 from gateway.core.errors import Refusal
 from gateway.events.log import Log
+from gateway.operators.signatures import PublicKeys
 from gateway.storage.database import Database
 from gateway.storage.schema import Connection
 
@@ -52,11 +53,10 @@ class Report(Struct, frozen=True):
     examples: list[Difference]
 
 
-async def rules_in_force(books: Database | Connection) -> Rulebook:
-    version = await registry.version_in_force(books)
-    if version is None:
+async def rules_in_force(books: Database | Connection, keys: PublicKeys) -> Rulebook:
+    if await registry.last_activated(books) is None:
         raise Refusal(None, "No posting rules are in force yet. Start the poster, which installs the packaged ones.")
-    return await registry.load(books, version)
+    return await registry.load(books, await registry.approved_version(books, keys))
 
 
 def changed_kinds(old: Rulebook, new: Rulebook) -> list[str]:
@@ -129,9 +129,11 @@ def _under(rulebook: Rulebook, rebuilt: Rebuilt) -> Transaction:
 
 
 @contextlib.asynccontextmanager
-async def shadowing(books: Database, logs: Sequence[Log], candidate: Rulebook, since_ms: int) -> AsyncIterator[Shadow]:
+async def shadowing(
+    books: Database, logs: Sequence[Log], keys: PublicKeys, candidate: Rulebook, since_ms: int
+) -> AsyncIterator[Shadow]:
     """It starts with what was posted at `since_ms`."""
-    in_force = await rules_in_force(books)
+    in_force = await rules_in_force(books, keys)
     after, number = next(iter(await books.fetch(_RUN_BEFORE, since_ms)), (0, 0))
     closed = {row[0] for row in await books.fetch("SELECT name FROM accounts WHERE NOT open")}
     with contextlib.closing(Scratch()) as scratch:

@@ -30,6 +30,7 @@ from gateway.core.errors import Refusal
 from gateway.core.money import format_money
 from gateway.core.settings import Settings
 from gateway.operators.operator import Role
+from gateway.operators.signatures import public_keys
 from gateway.storage.stores import books_database
 
 FOLLOW_POLL_S = 1
@@ -80,7 +81,7 @@ async def register(settings: Settings, file: File, actor: As = None, as_json: As
 async def list_versions(settings: Settings, as_json: AsJson = False) -> None:
     """List the stored versions, oldest first."""
     async with books_database(settings, bulk=True) as books:
-        found = await registry.versions(books)
+        found = await registry.versions(books, public_keys(settings))
     lines = [f"{each.version}  stored {iso(each.stored_ms)}  {each.state}  {each.proposal or ''}" for each in found]
     report({"versions": found}, as_json, "\n".join(map(str.rstrip, lines)) or "None yet: the poster has not started.")
 
@@ -93,7 +94,9 @@ async def show(
 ) -> None:
     """Print a version's file, from which the next can be made."""
     async with books_database(settings) as books:
-        rulebook = await (registry.load(books, version.strip()) if version else rules_in_force(books))
+        rulebook = await (
+            registry.load(books, version.strip()) if version else rules_in_force(books, public_keys(settings))
+        )
     shown = {"version": rulebook.version, "changes": rulebook.changes, "text": rulebook.text}
     report(shown, as_json, rulebook.text.rstrip())
 
@@ -108,8 +111,8 @@ async def shadow_rules(
 ) -> None:
     """Report how live records would post under a candidate, booking nothing. Exits with 1 if it bars a promotion."""
     since_ms, until = await times.since_ms(settings, since), time.monotonic() + parse_duration_ms(follow) / 1_000
-    candidate = await _candidate(settings, rules)
-    async with open_whole(settings) as (books, logs), shadowing(books, logs, candidate, since_ms) as shadow:
+    candidate, keys = await _candidate(settings, rules), public_keys(settings)
+    async with open_whole(settings) as (books, logs), shadowing(books, logs, keys, candidate, since_ms) as shadow:
         await shadow.catch_up()
         stopped = asyncio.Event()
         asyncio.get_running_loop().add_signal_handler(signal.SIGINT, stopped.set)
@@ -130,7 +133,8 @@ async def propose(
     candidate = await _candidate(settings, rules)
     async with open_desk(settings) as desk:
         proposer = await acting.operator(desk.control, actor)
-        proposal, found = await promotion.propose(desk, partial(open_whole, settings), proposer, candidate, reason)
+        opening, keys = partial(open_whole, settings), public_keys(settings)
+        proposal, found = await promotion.propose(desk, opening, keys, proposer, candidate, reason)
     text = f"{_shadow_text(found)}\n{acting.how_to_approve(proposal.id)}"
     report({"version": candidate.version, "proposal": proposal.id, "shadow": found}, as_json, text)
 

@@ -38,7 +38,7 @@ async def paid(ledger, *records):
 
 
 async def shadow_of(ledger, candidate, since_ms=0):
-    async with shadowing(ledger.books, ledger.logs, candidate, since_ms) as shadow:
+    async with shadowing(ledger.books, ledger.logs, ledger.keys, candidate, since_ms) as shadow:
         await shadow.catch_up()
     return shadow.report()
 
@@ -46,7 +46,7 @@ async def shadow_of(ledger, candidate, since_ms=0):
 async def test_a_shadow_follows_live_records_reports_what_would_differ_and_books_nothing(ledger):
     await ledger.start_poster()
     await paid(ledger, *payment(), movement("bank_charged", 5))
-    async with shadowing(ledger.books, ledger.logs, DECLARED, 0) as shadow:
+    async with shadowing(ledger.books, ledger.logs, ledger.keys, DECLARED, 0) as shadow:
         await shadow.catch_up()
         await paid(ledger)
         assert await shadow.catch_up() == 2
@@ -119,13 +119,15 @@ class Finance:
         return contextlib.nullcontext((self.ledger.books, self.ledger.logs))
 
     async def propose(self, candidate, proposer=ONE):
-        return (await promotion.propose(self.desk, self.opening, proposer, candidate, "The tax is ours"))[0]
+        return (
+            await promotion.propose(self.desk, self.opening, self.ledger.keys, proposer, candidate, "The tax is ours")
+        )[0]
 
     async def approve(self, proposal, approver=TWO):
-        return (await self.desk.approve(approver, proposal.id, promotion.promoting(self.opening)))[1]
+        return (await self.desk.approve(approver, proposal.id, promotion.promoting(self.opening, self.ledger.keys)))[1]
 
     async def in_force(self):
-        return await registry.version_in_force(self.ledger.books)
+        return await registry.last_activated(self.ledger.books)
 
 
 @pytest.fixture
@@ -161,7 +163,11 @@ async def test_a_promotion_takes_two_finance_operators_and_changes_only_what_is_
     await paid(ledger)
     used = [row[0] for row in await ledger.books.fetch("SELECT rules FROM transactions ORDER BY number")]
     assert used == [default_rulebook().version, DECLARED.version]
-    assert [each.state for each in await registry.versions(ledger.books)] == ["replaced", "in force", "unused"]
+    assert [each.state for each in await registry.versions(ledger.books, ledger.keys)] == [
+        "replaced",
+        "in force",
+        "unused",
+    ]
     assert (await replay(ledger.books, ledger.logs)).differences == 0
 
     # What an earlier promotion of the same day changed is not the next one's to declare.
@@ -187,6 +193,10 @@ async def test_the_poster_uses_no_rules_that_two_operators_did_not_sign_for(ledg
         await paid(ledger)
     used = [row[0] for row in await ledger.books.fetch("SELECT rules FROM transactions ORDER BY number")]
     assert used == [default_rulebook().version, *[DECLARED.version] * 3]
+    states = [each.state for each in await registry.versions(ledger.books, ledger.keys)]
+    assert states == ["replaced", "in force", "unapproved"]
+    # Or an approver would be shown only what differs from the forged version.
+    assert (await shadow_of(ledger, theirs)).in_force == DECLARED.version
     assert len([each async for each in promotion.promotions_were_approved(ledger.books, ledger.keys)]) == 3
     assert (await replay(ledger.books, ledger.logs)).differences == 0
 
