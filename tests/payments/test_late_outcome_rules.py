@@ -199,13 +199,10 @@ def answered_500(adapter):
 
 
 @pytest.mark.parametrize(
-    ("adapter", "reply", "ended_by"),
-    [
-        *((each, answered_500(each), "not_in_files") for each in ADAPTERS.values()),
-        *((STRIPE, unknown(Reason.TIMEOUT), each) for each in ("not_in_files", "not_found")),
-    ],
+    ("adapter", "reply"),
+    [*((each, answered_500(each)) for each in ADAPTERS.values()), (STRIPE, unknown(Reason.TIMEOUT))],
 )
-def test_a_refund_that_may_be_rolled_forward_ends_after_a_week_and_after_a_500_only_by_files(adapter, reply, ended_by):
+def test_a_refund_that_may_be_rolled_forward_is_ended_only_by_a_week_of_files(adapter, reply):
     def absent(evidence, days):
         as_of_ms = story.now_ms + days * DAY_MS
         story.do(
@@ -218,9 +215,8 @@ def test_a_refund_that_may_be_rolled_forward_ends_after_a_week_and_after_a_500_o
 
     story = Story()
     story.refund(reply)
-    days = 1_000 if reply.reason is Reason.SERVER_ERROR else 6
-    assert absent("not_found", days) is absent("not_in_files", 6) is State.UNKNOWN
-    assert absent(ended_by, 8) is State.FAILED
+    assert absent("not_found", 1_000) is absent("not_in_files", 6) is State.UNKNOWN
+    assert absent("not_in_files", 8) is State.FAILED
 
 
 def test_only_a_void_that_time_ended_may_differ_from_the_journal():

@@ -82,7 +82,7 @@ class Inquiries:
             return await self._lapse(
                 payment, lambda now, cause: lapses.no_word(now, operation.id, capabilities, cause, limits)
             )
-        if result.outcome is Outcome.NOT_FOUND and may_roll_forward(operation, capabilities, asked_ms):
+        if result.outcome is Outcome.NOT_FOUND and may_roll_forward(operation, capabilities):
             return await self._lapse(
                 payment, lambda now, cause: lapses.no_trace(now, operation.id, capabilities, cause)
             )

@@ -60,9 +60,7 @@ def no_word(payment: Payment, operation_id: str, capabilities: Capabilities, cau
 def no_trace(payment: Payment, operation_id: str, capabilities: Capabilities, cause: Cause) -> Payment:
     """The provider has no record of an operation that it may yet roll forward. An attempt it can be told to drop."""
     operation = payment.operation(operation_id)
-    if not may_roll_forward(operation, capabilities, cause.at_ms):
-        return payment
-    return _call_off(payment, operation, capabilities, cause)
+    return _call_off(payment, operation, capabilities, cause) if may_roll_forward(operation, capabilities) else payment
 
 
 def _call_off(payment: Payment, operation: Operation, capabilities: Capabilities, cause: Cause) -> Payment:

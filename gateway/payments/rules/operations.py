@@ -76,21 +76,11 @@ def final_at_ms(operation: Operation, capabilities: Capabilities) -> int:
     return operation.since_ms + DEADLINE_MS + window_s * 1_000
 
 
-def may_roll_forward(operation: Operation, capabilities: Capabilities, as_of_ms: int) -> bool:
-    """Whether the provider could yet move its money, though it had no record of it at that time.
-
-    Only a 500 that we saw has no limit. A capture or a refund that merely had no answer most likely never arrived, and
-    cannot be called off as an attempt can.
-    """
+def may_roll_forward(operation: Operation, capabilities: Capabilities) -> bool:
+    """Whether the provider could yet move its money, however long it has had no record of it."""
     if operation.state is not State.UNKNOWN or operation.kind not in MOVE_MONEY or not operation.amount:
         return False
-    if operation.reason is Reason.SERVER_ERROR:
-        return True
-    return capabilities.rolls_forward and (operation.kind is Step.AUTHORIZE or not is_outlasted(operation, as_of_ms))
-
-
-def is_outlasted(operation: Operation, as_of_ms: int) -> bool:
-    return as_of_ms >= operation.since_ms + ROLL_FORWARD_S * 1_000
+    return capabilities.rolls_forward or operation.reason is Reason.SERVER_ERROR
 
 
 def takes_money_at_once(intent: Intent) -> bool:

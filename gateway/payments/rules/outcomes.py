@@ -20,8 +20,8 @@ from gateway.payments.rules.operations import (
     NOT_FOUND,
     NOT_IN_FILES,
     NOT_RESUBMITTED,
+    ROLL_FORWARD_S,
     final_at_ms,
-    is_outlasted,
     may_roll_forward,
     takes_or_returns_money,
     with_result,
@@ -273,8 +273,8 @@ def hear_absence(
     operation = payment.operation(operation_id)
     if operation.state not in (State.UNKNOWN, State.WAITING) or as_of_ms < final_at_ms(operation, capabilities):
         return payment
-    outlasted_by_files = raw_code == NOT_IN_FILES and is_outlasted(operation, as_of_ms)
-    if may_roll_forward(operation, capabilities, as_of_ms) and not outlasted_by_files:
+    outlasted_by_files = raw_code == NOT_IN_FILES and as_of_ms >= operation.since_ms + ROLL_FORWARD_S * 1_000
+    if may_roll_forward(operation, capabilities) and not outlasted_by_files:
         return payment
     buyer_could_act = operation.kind is Step.AUTHORIZE and payment.intent.action is not None
     if buyer_could_act and as_of_ms < (payment.intent.expires_ms or 0) + capabilities.finality_s * 1_000:
