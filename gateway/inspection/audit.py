@@ -88,7 +88,7 @@ def checks(stores: Stores) -> Iterator[Check]:
         yield Check("parked objects", books.name, no_object_is_parked(books))
         postings = ledger.ledger_follows_the_logs(books, [*map(TolerantLog, (*stores.shards, books))])
         yield Check("postings", books.name, _unless_dismissed(postings, stores))
-        yield Check("breaks", books.name, breaks_equal_their_account(books))
+        yield Check("breaks", books.name, breaks_equal_their_account(books, keys))
         yield Check("approvals", books.name, approvals_are_signed(books, keys))
         yield Check("corrections", books.name, corrections_are_approved(books, keys))
         yield Check("posting rules", books.name, promotions_were_approved(books, keys))

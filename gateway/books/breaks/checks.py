@@ -6,6 +6,7 @@ from gateway.books.breaks.register import open_sums
 from gateway.books.ledger.checks import Breach
 from gateway.books.ledger.foreseeing import foreseen_balances
 from gateway.books.ledger.reading import snapshot
+from gateway.operators.signatures import PublicKeys
 from gateway.storage.database import Database
 
 _UNAPPROVED = """
@@ -14,9 +15,9 @@ WHERE resolved_by IS NOT NULL AND ((evidence->>'content')::json->'clears'->>'num
 """
 
 
-async def breaks_equal_their_account(books: Database) -> AsyncIterator[Breach]:
+async def breaks_equal_their_account(books: Database, keys: PublicKeys) -> AsyncIterator[Breach]:
     async with snapshot(books) as connection:
-        balances = await foreseen_balances(connection)
+        balances = await foreseen_balances(connection, keys)
         listed = {currency: sums.net for currency, sums in (await open_sums(connection)).items()}
     posted = {currency: -balance for (account, _, currency), balance in balances.items() if account == "break"}
     for currency in sorted(listed.keys() | posted.keys()):

@@ -14,6 +14,7 @@ from gateway.core.money import format_money
 from gateway.core.settings import Settings
 from gateway.events.approvals import Approval, Cleared, Correction
 from gateway.events.movements import CorrectionRecord, Subject
+from gateway.operators.signatures import public_keys
 from gateway.storage.schema import Connection
 from gateway.storage.stores import books_database
 
@@ -51,7 +52,7 @@ def cleared(found: register.Break) -> Cleared:
 
 async def sweep_room(settings: Settings, currency: str) -> Room:
     async with books_database(settings, bulk=True) as books, open_logs(settings, bulk=True) as logs:
-        return await room_to_sweep(books, logs, currency)
+        return await room_to_sweep(books, logs, public_keys(settings), currency)
 
 
 def require_room(room: Room, amount: int, currency: str) -> None:

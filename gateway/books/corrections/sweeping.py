@@ -11,6 +11,7 @@ from gateway.books.ledger.periods import pass_barrier
 from gateway.books.ledger.reading import snapshot
 from gateway.core.errors import Refusal, Unavailable
 from gateway.events.log import Log
+from gateway.operators.signatures import PublicKeys
 from gateway.storage.database import Database
 
 _EARNINGS = ("fee_revenue", "tax_withheld", "provider_cost", "bank_charges", "operating_bank")
@@ -52,7 +53,7 @@ def room_of(balances: Mapping[tuple[str, str], int], deposited_and_held: int, un
     return Room(-sum(net[account] for account in _EARNINGS), spare)
 
 
-async def room_to_sweep(books: Database, logs: Sequence[Log], currency: str) -> Room:
+async def room_to_sweep(books: Database, logs: Sequence[Log], keys: PublicKeys, currency: str) -> Room:
     """Raises Unavailable while the ledger lacks something that has happened. `books` is opened bulk."""
     try:
         await pass_barrier(books, logs)
@@ -61,7 +62,7 @@ async def room_to_sweep(books: Database, logs: Sequence[Log], currency: str) -> 
     async with snapshot(books) as connection:
         if await connection.fetchval("SELECT true FROM parked WHERE waits"):
             raise Refusal(None, "Nothing can be swept while a record is parked. See `tillgate books parked list`.")
-        balances = await foreseen_balances(connection)
+        balances = await foreseen_balances(connection, keys)
         held = int(await connection.fetchval(_DEPOSITED_AND_HELD, currency))
         unexplained = (await open_sums(connection)).get(currency, Sums()).came_in  # which may be anyone's
     ours = {(account, holder): balance for (account, holder, its), balance in balances.items() if its == currency}

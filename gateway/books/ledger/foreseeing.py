@@ -15,6 +15,7 @@ from gateway.books.ledger.transaction import Transaction
 from gateway.books.ledger.trial_balance import account_balances
 from gateway.events.log import Entry, entry_of
 from gateway.events.movements import CorrectionRecord
+from gateway.operators.signatures import PublicKeys
 from gateway.storage.schema import Connection
 
 PAGE_RECORDS = 2_000
@@ -27,13 +28,14 @@ _POSTED = "SELECT ARRAY(SELECT event_id FROM transactions WHERE event_id = ANY($
 _DONE = "SELECT true FROM approvals WHERE proposal = $1 AND done"
 
 
-async def foreseen_balances(connection: Connection) -> Counter[tuple[str, str, str]]:
+async def foreseen_balances(connection: Connection, keys: PublicKeys) -> Counter[tuple[str, str, str]]:
     """By account, holder and currency, debits positive. Call it in a `reading.snapshot`."""
     balances: Counter[tuple[str, str, str]] = Counter()
     for account, holder, currency, balance in await account_balances(connection):
         balances[account, holder, currency] += balance
-    version = await registry.last_activated(connection)
-    rulebook = await registry.load(connection, version) if version else default_rulebook()
+    rulebook = default_rulebook()  # which the first poster will install
+    if await registry.last_activated(connection):
+        rulebook = await registry.load(connection, await registry.approved_version(connection, keys))
     cursor = await connection.cursor(_UNPOSTED, (await log_positions(connection)).get(own_log.NAME, 0), own_log.NAME)
     while rows := await cursor.fetch(PAGE_RECORDS):
         due: dict[str, Transaction] = {}

@@ -91,7 +91,7 @@ class Office:
     async def audit(self, keys=None):
         books, keys = self.books, self.ledger.keys if keys is None else keys
         checks = (
-            breaks_equal_their_account(books),
+            breaks_equal_their_account(books, keys),
             approvals_are_signed(books, keys),
             corrections_are_approved(books, keys),
             ledger_follows_the_logs(books, self.ledger.logs),

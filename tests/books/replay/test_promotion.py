@@ -7,8 +7,10 @@ import typer
 from msgspec.structs import replace
 
 from gateway.books.approvals.desk import Desk
-from gateway.books.ledger import registry
+from gateway.books.ledger import own_log, registry
 from gateway.books.ledger.checkpoints import rewind
+from gateway.books.ledger.foreseeing import foreseen_balances
+from gateway.books.ledger.reading import snapshot
 from gateway.books.ledger.rulebook import default_rulebook
 from gateway.books.replay import promotion
 from gateway.books.replay.fitness import misfits
@@ -199,6 +201,18 @@ async def test_the_poster_uses_no_rules_that_two_operators_did_not_sign_for(ledg
     assert (await shadow_of(ledger, theirs)).in_force == DECLARED.version
     assert len([each async for each in promotion.promotions_were_approved(ledger.books, ledger.keys)]) == 3
     assert (await replay(ledger.books, ledger.logs)).differences == 0
+
+
+async def test_balances_are_not_foreseen_by_rules_that_nobody_approved(ledger):
+    hidden = {"debit": {"provider_cost": "amount"}, "credit": {"break": "amount"}}
+    for rulebook in (default_rulebook(), rules_with(["bank_charged"], bank_charged=hidden)):
+        await registry.register(ledger.books, rulebook)
+        await registry.activate(ledger.books, rulebook.version, None if rulebook is default_rulebook() else "prop_none")
+    async with ledger.books.transaction() as connection:
+        await own_log.append(connection, [movement("bank_charged", 5)])
+    async with snapshot(ledger.books) as connection:
+        foreseen = await foreseen_balances(connection, ledger.keys)
+    assert {account: balance for (account, _, _), balance in foreseen.items()} == {"bank_charges": 5, "client_bank": -5}
 
 
 async def test_the_replay_must_pass_for_all_that_is_posted_up_to_the_activation(ledger, finance, postgres, monkeypatch):
