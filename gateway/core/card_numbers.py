@@ -1,7 +1,7 @@
 """Tells a card number from a reference. One random 16-digit id in 25 has a card's prefix and check digit.
 
 So an unbroken run of digits in a reference counts as a card only on further evidence. Anywhere else, and in groups
-anywhere, whatever reads as a card is one, except that a URL or a tracking number holds one only if it stands alone.
+anywhere, whatever reads as a card is one.
 """
 
 import re
@@ -9,11 +9,12 @@ from collections.abc import Collection, Iterator
 
 from msgspec import Struct
 
-from hotpath import find_card_numbers, holds_card_number
+from hotpath import find_card_numbers
 
-REFERENCE_FIELDS = frozenset({"order_reference", "metadata"})  # at any depth, they hold a merchant's own ids
-# These are no prose. Their digits run into letters and punctuation, in a form that the merchant often cannot choose.
-CODED_FIELDS = frozenset({"return_url", "tracking_number", "shipping_tracking_number"})
+# The fields, at any depth, that hold a merchant's own ids. A return URL usually names the order.
+REFERENCE_FIELDS = frozenset(
+    {"order_reference", "metadata", "return_url", "tracking_number", "shipping_tracking_number"}
+)
 MAX_DEPTH = 128  # levels of containers, as for the compiled search
 NEARBY_WORDS = 4  # on each side of a number
 NEARBY_CHARS = 80  # in which those words are looked for
@@ -32,11 +33,6 @@ _PUBLISHED = """
 """
 TEST_NUMBERS = frozenset(_PUBLISHED.split())
 
-# Unbroken, or as a card is printed with only spaces or only dashes, and with no letter against it.
-_ALONE = re.compile(
-    r"(?<![0-9A-Za-z])(?:\d{14,19}|\d{4}([ -])(?:\d{4}\1\d{4}\1\d{4}(?:\1\d{3})?|\d{6}\1\d{4,5}))(?![0-9A-Za-z])",
-    re.ASCII,
-)
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")  # also splits camelCase
 _CARD_WORD = re.compile(
     r"(?:(?:credit|debit|bank|payment|master)?cards?|cc|pan)(?:n|no|nr|num|number|holder)?"
@@ -77,16 +73,11 @@ def suspects_in(
     elif isinstance(value, str) or (isinstance(value, int) and value.bit_length() <= 64):
         text = str(value)
         for start, end in find_card_numbers(text):
-            if within or name not in CODED_FIELDS or _stands_alone(text, start):
-                yield Suspect(text[start:end], not within or _has_evidence(name, text, start, end))
+            yield Suspect(text[start:end], not within or _has_evidence(name, text, start, end))
 
 
 def holds_card(name: str, value: object, references: Collection[str] = REFERENCE_FIELDS) -> bool:
     return any(each.is_card for each in suspects_in(name, value, references))
-
-
-def _stands_alone(text: str, start: int) -> bool:
-    return (found := _ALONE.match(text, start)) is not None and holds_card_number(found[0])
 
 
 def _has_evidence(name: str, text: str, start: int, end: int) -> bool:

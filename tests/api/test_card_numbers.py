@@ -16,7 +16,7 @@ def shop(stack):
 @pytest.mark.parametrize("reference", [ORDER, f"ORD-{ORDER}"])
 def test_a_reference_comes_back_whole_in_the_api_in_events_and_in_look_ups(shop, reference):
     sent = {"order_reference": reference, "metadata": {"order_id": reference}}
-    intent = shop.pay(shop.card(CARD), return_url=f"https://shop.example/orders/N{ORDER}", **sent)
+    intent = shop.pay(shop.card(CARD), return_url=f"https://shop.example/orders/{reference}", **sent)
     [found] = shop.request("GET", "/v1/payment_intents", params={"order_reference": reference}).json()["data"]
     for shown in (intent.to_dict(), found, events_of(shop, intent)[-1]["data"]["object"]):
         assert (shown["id"], shown["status"], {name: shown[name] for name in sent}) == (intent.id, "succeeded", sent)
@@ -30,7 +30,6 @@ def test_a_reference_comes_back_whole_in_the_api_in_events_and_in_look_ups(shop,
         {"description": "4242.4242.4242.4242"},
         {"description": "CC4242424242424242"},
         {"description": f"ORD-{ORDER}"},
-        {"return_url": f"https://shop.example/orders/{ORDER}"},
         {"order_reference": "4539/1488/0343/6467"},
         {"order_reference": "4242424242424242"},
         {"metadata": {"card": ORDER}},

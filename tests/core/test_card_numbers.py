@@ -19,7 +19,7 @@ PLACES = [
     lambda text: ("order_reference", text),
     lambda text: ("metadata", {"order_id": text}),
     lambda text: ("payment_method_data", {"metadata": {"account": text}}),
-    lambda text: ("metadata", {"tracking_number": text}),
+    lambda text: ("shipping", {"tracking_number": text}),
 ]
 
 
@@ -39,23 +39,6 @@ def test_a_reference_is_a_card_only_on_evidence_and_free_text_always_is():
             assert holds_card("description", text), text
             for shown in (scrub(text), str(Refusal(None, text))):
                 assert shown.count("*") >= text.count("*") + len(number) - 4, text
-
-
-@pytest.mark.parametrize(
-    "place",
-    [
-        lambda text: ("return_url", f"https://a.example/?o={text}"),
-        lambda text: ("shipping", {"tracking_number": text}),
-        lambda text: ("evidence", {"shipping_tracking_number": text}),
-    ],
-)
-def test_a_url_or_a_tracking_number_holds_a_card_only_if_it_stands_alone(place):
-    draw = random.Random(19)
-    for number in (lookalike(draw) for _ in range(300)):
-        for shown in (number, printed(number, " "), printed(number, "-")):
-            assert all(holds_card(*place(each.format(shown))) for each in ("{}", "ORD-{}", "{}/2", "A{0} or {0}"))
-        for text in (f"ORD{number}", f"{number}GB", f"%20{number}", printed(number, "."), printed(number, "/")):
-            assert not holds_card(*place(text)), text
 
 
 def test_the_published_numbers_are_valid_and_include_the_sandboxs():
