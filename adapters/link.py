@@ -63,6 +63,8 @@ class EraseCards(Message, frozen=True):
 class DescribeVault(Message, frozen=True):
     """Has the vault compared with its witnesses first."""
 
+    tokens: tuple[str, ...] = ()  # to look for
+
 
 class ReopenVault(Message, frozen=True):
     losses: list[UUID]
@@ -112,6 +114,7 @@ class VaultState(Message, frozen=True):
     losses: bytes  # a list, as JSON. The vault is closed while there are any
     credentials_set_ms: dict[str, int]  # by provider
     generation: int  # of the keys that seal
+    lacking: tuple[str, ...] = ()  # of the tokens that were asked about
 
 
 class CannotAnswer(Message, frozen=True):

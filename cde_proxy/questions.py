@@ -51,7 +51,7 @@ class Questions:
         elif isinstance(question, EraseCards):
             self._answer_later(self._erase(question.tokens), reply)
         elif isinstance(question, DescribeVault):
-            self._answer_later(self._guard.describe(), reply)
+            self._answer_later(self._guard.describe(question.tokens), reply)
         elif isinstance(question, ReopenVault):
             self._answer_later(self._guard.reopen(question.losses, question.approval), reply)
         elif self._mode == "sandbox":

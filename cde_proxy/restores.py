@@ -23,6 +23,7 @@ EVERY_S = 2.0  # between the times that the witnesses are told
 
 _API = "the api"
 _CREDENTIALS = "SELECT provider, (extract(epoch FROM set_at) * 1000)::bigint FROM provider_credentials"
+_LACKING = "SELECT * FROM unnest($1::text[]) AS wanted WHERE NOT EXISTS (SELECT FROM cards WHERE token = wanted)"
 
 
 class _ApiWitness:
@@ -81,12 +82,13 @@ class VaultGuard:
     async def survey(self) -> None:
         await self._surveys.submit(None)
 
-    async def describe(self) -> VaultState:
+    async def describe(self, tokens: tuple[str, ...] = ()) -> VaultState:
         await self.survey()
         vault = self._vault
         credentials = {row[0]: row[1] for row in await vault.fetch(_CREDENTIALS)}
         generation = await vault.value("SELECT max(generation) FROM key_generations")
-        return VaultState(msgspec.json.encode(await open_losses(vault)), credentials, generation)
+        lacking = tuple(token for (token,) in await vault.fetch(_LACKING, tokens)) if tokens else ()
+        return VaultState(msgspec.json.encode(await open_losses(vault)), credentials, generation, lacking)
 
     async def reopen(self, losses: list[UUID], approval: bytes) -> VaultState:
         await reopen_store(self._vault, list(map(str, losses)), msgspec.Raw(approval))

@@ -81,7 +81,7 @@ def checks(stores: Stores) -> Iterator[Check]:
         yield Check("deliveries", shard.name, webhooks.deliveries_are_accounted_for(shard))
         yield Check("card numbers", shard.name, no_card_numbers(shard))
         if stores.vault:
-            yield Check("tokens", shard.name, payments.cards_are_in_the_vault(shard, stores.vault))
+            yield Check("tokens", shard.name, payments.cards_are_in_the_vault(shard, stores.vault, control))
     if books := stores.books:
         yield Check("entries", books.name, ledger.entries_balance(books))
         yield Check("parked records", books.name, ledger.nothing_is_parked(books))

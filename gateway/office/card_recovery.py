@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+from collections import defaultdict
 from collections.abc import AsyncIterator, Sequence
 from uuid import UUID
 
@@ -15,10 +16,11 @@ from gateway.core.settings import Settings
 from gateway.events.approvals import Approval
 from gateway.operators import trail
 from gateway.payments.cde import Cde
-from gateway.payments.erasure.restores import erase_again, is_erased_again, retire_again
+from gateway.payments.erasure.restores import cards_since, erase_again, is_erased_again, retire_again
 from gateway.payments.opening import command_plane
 from gateway.payments.plane import Plane
 from gateway.payments.store.shard import Shard
+from gateway.storage.database import Database
 from gateway.storage.restores.losses import Loss, open_losses
 from gateway.storage.stores import database_named
 
@@ -54,6 +56,7 @@ async def recover_vault(settings: Settings, _name: str, losses: Sequence[Loss]) 
             if its_losses := await open_losses(shard.database):
                 lines += await retire_cards_again(plane, shard, its_losses)
             await erase_again(plane, shard.database, losses, cde.erase_cards)
+            lines += await _lost_cards(shard.database, losses, cde)
         lines.append("Every card that the shards know to have been erased is erased again.")
         lines.append("Cards entered after the backup are lost. Their buyers must enter them again.")
         return lines + await _secrets_gone_back(plane, await cde.ask_about_vault(link.DescribeVault()), losses)
@@ -72,6 +75,15 @@ async def retire_cards_again(plane: Plane, shard: Shard, losses: Sequence[Loss])
             f"removed after {iso(min(each.kept_ms for each in losses))}."
         )
     return lines
+
+
+async def _lost_cards(shard: Database, losses: Sequence[Loss], cde: Cde) -> list[str]:
+    """A line for each merchant, who must be told."""
+    lost: dict[str, list[str]] = defaultdict(list)
+    async for methods in cards_since(shard, losses):
+        for token in (await cde.ask_about_vault(link.DescribeVault(tuple(methods)))).lacking:
+            lost[methods[token].merchant].append(methods[token].id)
+    return [f"These cards of {merchant} are lost: {', '.join(sorted(ids))}." for merchant, ids in sorted(lost.items())]
 
 
 async def _secrets_gone_back(plane: Plane, vault: link.VaultState, losses: Sequence[Loss]) -> list[str]:

@@ -22,12 +22,10 @@ from gateway.payments.store.shard import Shard
 from gateway.storage.cache import Cache
 from gateway.storage.changes.copies import find_copies
 from gateway.storage.database import Database
-from gateway.storage.restores.losses import Loss, open_losses
+from gateway.storage.restores.losses import MARGIN_MS, Loss, open_losses
 from gateway.storage.stores import books_database
 from gateway.webhooks.restores import stop_changed_endpoints
 from gateway.webhooks.seq_floors import raise_seq_floor
-
-MARGIN_MS = 120_000  # a request is timed up to half a minute before its last commit, and by another host's clock
 
 _TERMS = "SELECT id, terms FROM merchants WHERE shard = $1"
 

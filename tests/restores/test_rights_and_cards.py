@@ -47,6 +47,11 @@ def cards_in_vault(stack):
     return stack.sql("vault", "SELECT count(*) FROM cards WHERE token NOT LIKE 'tok_test_%'")[0][0]
 
 
+def violations_in(stack):
+    found = json.loads(stack.cli("audit", "--json", check=False).stdout)["violations"]
+    return {(each["rule"], each["subject"]) for each in found}
+
+
 def charge(shop, card):
     form = {"amount": 500, "currency": "usd", "confirm": "true", "payment_method": card.id, "customer": card.customer}
     return shop.post("/v1/payment_intents", form)
@@ -64,6 +69,10 @@ def test_a_restored_control_store_serves_nobody_and_brings_back_no_right(own, tm
 
     wait_for(lambda: own.cli("merchants", "keys", "revoke", leaked["secret_key"], check=False).returncode == 0)
     own.cli("operators", "remove", "leaver", *acting(own))
+    wait_for(lambda: status_with(own, shop.merchant["secret_key"]) == 200)
+    disputed = shop.pay().id
+    shop.control("/disputes", payment_intent=disputed)
+    wait_for(lambda: shop.v1.disputes.list().data)
     newer = own.cli_json("merchants", "create", "Newer")
     for _ in range(3):  # revisions that the restored store will use again
         own.new_merchant()
@@ -79,7 +88,9 @@ def test_a_restored_control_store_serves_nobody_and_brings_back_no_right(own, tm
     for change in (("merchants", "create", "Another"), ("operators", "add", "another", "--role", "admin")):
         assert "control has gone back" in own.cli(*change, *acting(own), check=False).stderr
 
+    assert ("evidence_missing", disputed) in violations_in(own)
     shown = reopen(own, "control")
+    assert ("evidence_missing", disputed) not in violations_in(own)
     assert "The operator leaver is removed again" in shown and f"of {leaked['id']} is revoked again" in shown
     assert f"The merchant {newer['id']} is back" in shown and f"of {newer['id']} is lost" in shown
     assert "Revocations may be lost" not in shown
@@ -97,6 +108,7 @@ def test_a_restored_vault_charges_no_card_and_erases_again_what_had_been_erased(
     shop.v1.payment_methods.detach(removed.id)
     wait_for(lambda: cards_in_vault(own) == cards - 1)
     own.cli("providers", "credentials", "set", "card_b", input=json.dumps({"secret": own.settings.sandbox.secret}))
+    lost = saved_card(shop)
     paid, calls = charge(shop, kept).json(), len(own.journal())
     copy.put_back()
     killed = own.kill("cde")  # and with it, what it remembered
@@ -118,7 +130,12 @@ def test_a_restored_vault_charges_no_card_and_erases_again_what_had_been_erased(
     assert list(
         json.loads(tillgate("--config", outside, "restores", "status", "--json", check=False).stdout)["closed"]
     ) == ["vault"]
-    assert "The credentials of card_b have gone back" in reopen(own, "vault")
+    assert ("card_not_in_vault", lost.id) in violations_in(own)
+    shown = reopen(own, "vault")
+    assert "The credentials of card_b have gone back" in shown
+    assert (lost.id in shown, kept.id in shown, removed.id in shown) == (True, False, False)
+    assert ("card_not_in_vault", lost.id) not in violations_in(own)
+    assert charge(shop, lost).status_code == 402
     assert charge(shop, kept).json()["status"] == "succeeded"
 
 

@@ -6,13 +6,16 @@ callback) was committed before the pointer was, and is looked up after it, so it
 
 from collections.abc import AsyncIterator, Iterable
 
+from gateway.core.ids import created_ms
 from gateway.events.packing import unpack
 from gateway.events.records import MethodRecord, PaymentRecord, Record, Source
 from gateway.payments.checks.records import Breach
 from gateway.payments.checks.rows import History, check_history, readable
 from gateway.payments.store.current import CURRENT
 from gateway.payments.store.tables import LOST_SEQ
+from gateway.storage.business_time import read_clock
 from gateway.storage.database import Database
+from gateway.storage.restores.losses import accepted_gaps
 from gateway.storage.scans import PAGE_ROWS, pages, snapshot
 
 # `+ 0` keeps the planner off the index of positions, which would sort the whole log for each page.
@@ -143,7 +146,8 @@ async def merchants_are_at_home(shard: Database, number: int, control: Database)
                 yield Breach("wrong_shard", merchant, f"it has objects on shard {number}, and {where}")
 
 
-async def cards_are_in_the_vault(shard: Database, vault: Database) -> AsyncIterator[Breach]:
+async def cards_are_in_the_vault(shard: Database, vault: Database, control: Database) -> AsyncIterator[Breach]:
+    gaps = await accepted_gaps(vault, (await read_clock(control)).offset_ms)
     async for rows in pages(
         shard, f"SELECT owner, record FROM (SELECT id AS owner FROM payment_methods) AS method, {CURRENT}"
     ):
@@ -151,7 +155,8 @@ async def cards_are_in_the_vault(shard: Database, vault: Database) -> AsyncItera
         absent = await _lacking(vault, "cards", "token", tokens)
         # A method is retired before its card is erased, so this is looked up second.
         for method_id in await _lacking(shard, "retired_methods", "id", {each: each for each in absent}):
-            yield Breach("card_not_in_vault", method_id, "the vault has no card for its token")
+            if not any(created_ms(method_id) in gap for gap in gaps):
+                yield Breach("card_not_in_vault", method_id, "the vault has no card for its token")
 
 
 def _token(record: Record | None) -> str | None:
@@ -160,12 +165,15 @@ def _token(record: Record | None) -> str | None:
 
 
 async def evidence_is_stored(shard: Database, control: Database) -> AsyncIterator[Breach]:
+    gaps = await accepted_gaps(control, (await read_clock(control)).offset_ms)
     async for rows in pages(shard, "SELECT record FROM records"):
         records = [readable(text) for (stored,) in rows if b'"callback"' in (text := unpack(stored))]
         cited = {
             f"{record.intent.id} {record.intent.seq}": record.evidence or ""
             for record in records
-            if isinstance(record, PaymentRecord) and record.source is Source.CALLBACK
+            if isinstance(record, PaymentRecord)
+            and record.source is Source.CALLBACK
+            and not any(record.at_ms in gap for gap in gaps)
         }
         for place in await _lacking(control, "callbacks", "hash", cited):
             intent_id, _, seq = place.rpartition(" ")

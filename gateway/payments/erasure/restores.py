@@ -1,11 +1,12 @@
-"""Takes away again the cards that a restore of a shard or of the vault has brought back."""
+"""Takes away again the cards that a restore of a shard or of the vault has brought back, and finds those it lost."""
 
 from collections import Counter
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 
 import msgspec
 from msgspec import Struct
 
+from gateway.core.ids import created_ms
 from gateway.events.objects import Customer, PaymentMethod
 from gateway.events.records import CustomerRecord, MethodRecord, Source
 from gateway.payments.erasure.eraser import Eraser
@@ -17,9 +18,11 @@ from gateway.payments.store.tables import Commit
 from gateway.storage.changes.copies import MARGIN_MS, find_copies
 from gateway.storage.database import Database
 from gateway.storage.restores.losses import Loss
+from gateway.storage.scans import pages
 
 _RETIRE = "INSERT INTO retired_methods (id) VALUES ($1) ON CONFLICT DO NOTHING"
 _ERASE_AGAIN = "UPDATE retired_methods SET erased_ms = NULL WHERE erased_ms >= $1"
+_IN_USE = "SELECT id FROM payment_methods m WHERE NOT EXISTS (SELECT FROM retired_methods WHERE id = m.id)"
 _IS_ERASED = "SELECT $1::text[] <@ ARRAY(SELECT id FROM vault_losses)"
 _NOTE_ERASED = "INSERT INTO vault_losses (id) SELECT unnest($1::text[]) ON CONFLICT DO NOTHING"
 
@@ -56,6 +59,15 @@ async def _detachment(plane: Plane, shard: Shard, method: PaymentMethod) -> tupl
     if customer := await shard.customer(method.merchant, method.customer or ""):
         return wallet.detach(method, customer, cause)
     return (wallet.retire(method, cause),)  # it was saved after the backup, too
+
+
+async def cards_since(shard: Database, losses: Sequence[Loss]) -> AsyncIterator[dict[str, PaymentMethod]]:
+    """Pages, by token, of the cards in use that a vault with these losses may lack."""
+    since_ms = min(each.kept_ms for each in losses) - MARGIN_MS
+    async for rows in pages(shard, _IN_USE):
+        if ids := {method_id for (method_id,) in rows if created_ms(method_id) >= since_ms}:
+            methods = (await read_current(shard, ids)).values()
+            yield {each.card.token: each for each in methods if isinstance(each, PaymentMethod) and each.card}
 
 
 async def is_erased_again(shard: Database, losses: Sequence[Loss]) -> bool:

@@ -9,10 +9,13 @@ from gateway.core.errors import Unavailable
 from gateway.storage.database import Database
 from gateway.storage.schema import Connection
 
+MARGIN_MS = 120_000  # a request is timed up to half a minute before its last commit, and by another host's clock
+
 _LOSSES = """
 SELECT run::text, cause, kept_ms, seen_ms, noticed_ms FROM lost_runs WHERE approval IS NULL ORDER BY noticed_ms, run
 """
 _CLOSED_SINCE = "SELECT EXISTS (SELECT FROM lost_runs WHERE noticed_ms >= $1 AND approval IS NOT NULL)"
+_ACCEPTED = "SELECT kept_ms, noticed_ms FROM lost_runs WHERE approval IS NOT NULL"
 _RUN = "SELECT lineage, present, closed_ms FROM check_runs('{}', '{}')"
 _REOPEN = "UPDATE lost_runs SET approval = $2 WHERE run = ANY($1::text[]::uuid[]) AND approval IS NULL"
 
@@ -77,6 +80,14 @@ async def close_at_once(store: Database, loss: UUID, cause: str) -> None:
 async def was_closed_since(store: Database, real_ms: int) -> bool:
     """And has been reopened, so that operators have accepted the loss of what it lacks from before then."""
     return bool(await store.value(_CLOSED_SINCE, real_ms))
+
+
+async def accepted_gaps(store: Database, offset_ms: int) -> list[range]:
+    """The business times from which operators have agreed to do without what it lacks.
+
+    `offset_ms` is how far business time is ahead now, which is at least as far as it was then.
+    """
+    return [range(kept - MARGIN_MS, noticed + offset_ms + MARGIN_MS) for kept, noticed in await store.fetch(_ACCEPTED)]
 
 
 async def reopen_store(store: Database | Connection, losses: list[str], approval: Struct | Raw) -> None:
