@@ -21,7 +21,7 @@ def main(
     attempts: options.Attempts = 2_000,
     seed: options.Seed = 1,
     rate: Annotated[float | None, typer.Option(min=1, help="Orders a second. Otherwise it suits the attempts.")] = None,
-    strike: Annotated[list[str] | None, typer.Option(help="Only these, as in 'kill redis' or 'pause cde'.")] = None,
+    strike: Annotated[list[str] | None, typer.Option(help="Only these, as in 'restore shard by dump'.")] = None,
     rest: Annotated[float, typer.Option(min=0, help="Seconds from a recovery to the next fault.")] = MEAN_REST_S,
     without: Annotated[str | None, typer.Option(help=f"Remove a guard, so as to fail: {', '.join(GUARDS)}.")] = None,
     workers: options.Workers = 2,

@@ -1,9 +1,11 @@
 """The merchants' servers: each request is repeated under its key until it has an answer, which is written down."""
 
 import asyncio
+import contextlib
+import re
 import time
 from collections import Counter, deque
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from random import Random
 from typing import Any
 
@@ -27,6 +29,8 @@ REDELIVERY_GAP_S = 0.2  # so that some meet a stack that is recovering, and most
 
 _TRY_AGAIN = (0, 409, 429, 500, 503)
 _FAIR_REFUSALS = ("order_already_has_payment", "payment_intent_unexpected_state", "amount_too_large")
+_AFTER_A_RESTORE = ("idempotency_answer_lost", "resource_missing")  # fair only of an intent that a recovery named
+_INTENT = re.compile(r"pi_\w+")
 
 
 class Shown(Struct, gc=False):
@@ -78,6 +82,7 @@ class Client:
         self.answers: Counter[str] = Counter()
         self._evidence = evidence
         self._latest: deque[Sent] = deque(maxlen=REDELIVERED)
+        self._remembered: list[Sent] | None = None
 
     async def post(self, order: Order, path: str, form: str = "") -> Shown:
         """For a refusal, the answer has an `error` and is otherwise the intent, if the refusal shows one."""
@@ -95,17 +100,28 @@ class Client:
             shown = await self._insist(order, message, confirms, hasty=draw > 1 - HASTY_SHARE)
         self.answers[_outcome(shown)] += 1
         if shown.id and (shown.error is None or shown.error.decline_code):  # a refusal is carried out afresh
-            self._latest.append((order, message, confirms, shown.id))
+            self._latest.append(sent := (order, message, confirms, shown.id))
+            if self._remembered is not None:
+                self._remembered.append(sent)
         return shown
+
+    @contextlib.contextmanager
+    def remembering(self) -> Iterator[list[Sent]]:
+        """Every request that is answered within the block."""
+        self._remembered = []
+        try:
+            yield self._remembered
+        finally:
+            self._remembered = None
 
     def take_latest(self) -> list[Sent]:
         return [self._latest.pop() for _ in range(len(self._latest))]
 
-    async def redeliver(self, answered: list[Sent]) -> None:
+    async def redeliver(self, answered: list[Sent], gap_s: float) -> None:
         """As a merchant's job queue does after an outage, with requests that had their answers before it."""
 
         async def again(place: int, order: Order, message: bytes, confirms: bool, first_id: str) -> None:
-            await asyncio.sleep(place * REDELIVERY_GAP_S)
+            await asyncio.sleep(place * gap_s)
             self._compare(first_id, await self._insist(order, message, confirms))
 
         self.repeats += len(answered)
@@ -132,7 +148,9 @@ class Client:
 
     def _note(self, status: int, shown: Shown, confirms: bool) -> Shown:
         if (error := shown.error) is not None:
-            if status != 402 and error.code not in _FAIR_REFUSALS:
+            if error.code in _AFTER_A_RESTORE and (intent := _INTENT.search(error.message)):
+                self._evidence.add("refused", intent[0], error.code)
+            elif status != 402 and error.code not in _FAIR_REFUSALS:
                 self._evidence.find(ANSWERED, "a good request was refused", f"{status} {error.code} {error.message}")
             if status == 402 and confirms and error.charge:
                 self._evidence.add("told", error.charge, "failed", 0)

@@ -20,6 +20,7 @@ _REFUSED = b"HTTP/1.1 503 Service Unavailable\r\nContent-Length: 0\r\n\r\n"
 
 class _Object(Struct, gc=False):
     status: str | None = None
+    payment_intent: str | None = None
 
 
 class _Data(Struct, gc=False):
@@ -58,7 +59,9 @@ class Endpoint:
         time, _, digest = signature.removeprefix(b"t=").partition(b",v1=")
         if hmac.digest(self.secrets[path], b"%b.%b" % (time, body), "sha256").hex().encode() != digest:
             self._evidence.find(DELIVERED, "an event's signature is wrong", event.id)
-        self._evidence.add("received", event.id, event.object_id, event.seq, event.data.object.status)
+        shown = event.data.object
+        intent = shown.payment_intent or event.object_id
+        self._evidence.add("received", event.id, event.object_id, event.seq, shown.status, intent)
         return _ACCEPTED
 
 

@@ -16,14 +16,25 @@ PRAGMA synchronous = OFF;
 PRAGMA cache_size = -64000;
 -- The client's own: every intent, refund and declined charge that an answer showed. `amount` is the money moved.
 CREATE TABLE told (id, status, amount INTEGER);
+-- And each intent of which it was told that it is missing, or that an answer about it is lost.
+CREATE TABLE refused (intent, code);
+-- The operators' own: all that `restores recover` listed, and the business times between which a store was closed.
+CREATE TABLE named (id, intent, outcome);
+CREATE TABLE closed (store, since_ms INTEGER, until_ms INTEGER);
+-- The bank's own: every transfer that it was told to make.
+CREATE TABLE transfers (key, currency, amount INTEGER);
 -- The webhook endpoint's own: every event that it accepted.
-CREATE TABLE received (id, object, seq INTEGER, status);
+CREATE TABLE received (id, object, seq INTEGER, status, intent);
 -- The providers' own.
 CREATE TABLE journal (provider, operation, intent, reference, currency, amount INTEGER, approved INTEGER,
                       live INTEGER, captured INTEGER, dispute, disputed INTEGER, stage INTEGER, deducted,
                       rejected INTEGER);
+-- When each of those operations was begun, and on which shard, as its reference tells.
+CREATE TABLE begun (reference, store, at_ms INTEGER);
 -- The gateway's, at the end: its lists of intents and refunds, its events, and the captures in its ledger.
 CREATE TABLE listed (id, status, amount INTEGER);
+CREATE TABLE payouts (id, key, merchant, currency, amount INTEGER);
+CREATE TABLE seq_floors (seq INTEGER);
 CREATE TABLE stored_events (id);
 CREATE TABLE posted (intent, amount INTEGER);
 """

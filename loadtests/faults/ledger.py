@@ -17,10 +17,11 @@ SELECT provider, currency, amount, captured, dispute, disputed, deducted,
         AND operation = 'refund' AND approved)
 FROM journal WHERE captured
 """
+_PAID_OUT = "SELECT merchant, transfers.currency, transfers.amount FROM transfers JOIN payouts USING (key)"
 
 
 def expected_balances(evidence: Evidence, merchant_of: Callable[[int], str]) -> dict[Account, int]:
-    """Debits positive, once all is settled, deposited and released, and before any payout."""
+    """Debits positive, once all is settled, deposited and released, and the bank has made its transfers."""
     books: Counter[Account] = Counter()
     for provider, currency, amount, captured, dispute, disputed, deducted, refunded in evidence.db.execute(_PAYMENTS):
         merchant = merchant_of(amount)
@@ -38,4 +39,7 @@ def expected_balances(evidence: Evidence, merchant_of: Callable[[int], str]) -> 
         books["merchant_available", merchant, currency] -= kept - fee - tax
         books["provider_receivable", provider, currency] += withheld
         books["dispute_reserve", merchant, currency] -= undecided
+    for merchant, currency, amount in evidence.db.execute(_PAID_OUT):
+        books["client_bank", "", currency] -= amount
+        books["merchant_available", merchant, currency] += amount
     return {account: amount for account, amount in books.items() if amount}

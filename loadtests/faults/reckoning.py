@@ -9,16 +9,16 @@ import urllib.request
 from collections import Counter
 from collections.abc import Awaitable, Callable
 from pathlib import Path
-from typing import Any
 
 import asyncpg
 import ijson
 import msgspec
-import orjson
+from lxml import etree
 from msgspec import Struct
 
-from adapters.sandbox import PROVIDERS
 from gateway.core.errors import Refusal
+from gateway.core.ids import created_ms, shard_of
+from gateway.sandbox.bank.record import bank_folder
 from gateway.sandbox.providers.store import FILE_NAME
 from hotpath import pack_id
 from loadtests.faults import checks
@@ -26,9 +26,10 @@ from loadtests.faults.checks import AUDITED, BOOKED, REPLAYED
 from loadtests.faults.client import TIMEOUT_S, Shown, money_of, seller_of
 from loadtests.faults.evidence import BATCH_ROWS, Evidence
 from loadtests.faults.ledger import expected_balances
+from loadtests.faults.operators import Operators
 from loadtests.faults.pool import Pool, request
 from loadtests.faults.second_poster import compare_with_a_second_poster
-from loadtests.faults.waiting import COMMAND_TIMEOUT_S, PATIENCE_S, connected, dwindle
+from loadtests.faults.waiting import PATIENCE_S, connected, dwindle
 from loadtests.market import Seller
 from tests.support.stack import Stack
 
@@ -47,6 +48,7 @@ SELECT (SELECT count(*) FROM deliveries) + 100 * ((SELECT coalesce(max(position)
 """
 _UNSENT = "SELECT (SELECT count(*) FROM callbacks) + (SELECT count(*) FROM entries WHERE due_ms > 0)"
 _END = "SELECT coalesce(max(position), 0) FROM log"
+_PAYOUTS = "SELECT id, key, merchant, currency, amount FROM payouts WHERE status <> 'canceled'"
 _BALANCES = "SELECT account, holder, currency, sum(amount) FROM all_entries GROUP BY 1, 2, 3 HAVING sum(amount) <> 0"
 _CAPTURES = """
 SELECT subject, sum(entry.amount)::bigint FROM transactions JOIN all_entries AS entry USING (number)
@@ -71,8 +73,12 @@ class Reckoning:
     _books: asyncpg.Connection
     _shards: list[asyncpg.Connection]
 
-    def __init__(self, stack: Stack, sellers: list[Seller], api: Pool, evidence: Evidence) -> None:
+    def __init__(
+        self, stack: Stack, sellers: list[Seller], api: Pool, evidence: Evidence, operators: Operators
+    ) -> None:
         self._stack = stack
+        self._operators = operators
+        self._command = operators.command
         self._settings = stack.settings
         self._sellers = sellers
         self._api = api
@@ -103,12 +109,6 @@ class Reckoning:
         self._evidence.complete()
         checks.judge(self._evidence, [checks.ONCE])
         return {}
-
-    async def _command(self, requirement: str, *words: object) -> Any:
-        done = await asyncio.to_thread(self._stack.cli, *words, "--json", check=False, timeout_s=COMMAND_TIMEOUT_S)
-        if done.returncode:
-            self._evidence.find(requirement, f"`tillgate {' '.join(map(str, words[:2]))}` failed", done.stderr[-500:])
-        return orjson.loads(done.stdout or "null")
 
     async def _wait_out(
         self, left: Callable[[], Awaitable[int]], nudge: Callable[[], Awaitable[None]] | None = None
@@ -143,22 +143,22 @@ class Reckoning:
         await self._wait_out(self._undelivered, an_hour)
 
     async def _settle(self) -> None:
-        files = Path(self._stack.dir, "files")
-        await self._command(AUDITED, "sandbox", "settle", "--out", files)
-        for name in PROVIDERS:
-            words = ("settlement", "import", files / f"{name}.csv", "--provider", name)
-            if counts := await self._command(AUDITED, *words):
-                self._compared["settlement lines"] += counts["matched"]
-                if odd := {each: counts[each] for each in ("unmatched", "disputed") if counts[each]}:
-                    self._evidence.find(AUDITED, "a file has lines that do not match", f"{name}: {odd}")
+        for name, counts in (await self._operators.import_settlement()).items():
+            self._compared["settlement lines"] += counts["matched"]
+            if odd := {each: counts[each] for each in ("unmatched", "disputed") if counts[each]}:
+                self._evidence.find(AUDITED, "a file has lines that do not match", f"{name}: {odd}")
 
     async def _close(self) -> None:
-        now_s = int(time.time()) + await self._control.fetchval("SELECT offset_ms FROM business_clock") // 1_000
+        now_s = await self._operators.now_ms() // 1_000
         await self._advance(DAY_S - now_s % DAY_S + 60)  # hours before the scheduler would pay out
-        statement = Path(self._stack.dir, "files/statement.xml")
-        await self._command(AUDITED, "sandbox", "statement", "--out", statement)
-        await self._command(AUDITED, "bank", "import", statement)
+        await self._operators.import_statement()
         await self._wait_out(self._unposted)
+        if self._operators.books_are_closed:  # and a payout that they had forgotten would now be made again
+            await self._operators.resume_books()
+            await self._command(AUDITED, "books", "close")
+            await self._operators.pay_out()
+            await self._operators.import_statement()
+            await self._wait_out(self._unposted)
         await self._command(AUDITED, "books", "close")
         await self._wait_out(self._unposted)
 
@@ -198,12 +198,15 @@ class Reckoning:
         await asyncio.gather(*(self._read_list(turns, *each) for each in lists))
         for number, shard in enumerate(self._shards):
             await self._copy(shard, "SELECT id FROM events", "stored_events")
+            await self._copy(shard, "SELECT seq FROM seq_floors", "seq_floors")
             async with shard.transaction():
                 async for micros, entropy in shard.cursor(
                     "SELECT micros, entropy FROM log_events", prefetch=BATCH_ROWS
                 ):
                     self._evidence.add("stored_events", pack_id("evt_", micros, number, entropy))
         await self._copy(self._books, _CAPTURES, "posted")
+        await self._copy(self._books, _PAYOUTS, "payouts")
+        self._read_transfers()
         self._evidence.complete()
         tables = {"told": "answers", "journal": "journal entries", "listed": "intents and refunds"}
         for table, name in (tables | {"stored_events": "events", "received": "deliveries"}).items():
@@ -221,6 +224,17 @@ class Reckoning:
                     *(dispute["status"], dispute["amount"], dispute.get("stage", 1), it.get("deducted")),
                     it.get("rejected", 0),
                 )
+                if (shard := shard_of(reference := it["reference"])) is not None:
+                    self._evidence.add("begun", reference, f"shard {shard}", created_ms(reference))
+
+    def _read_transfers(self) -> None:
+        """From the files that the bank has collected, each arrival under a name of its own."""
+        for file in (bank_folder(self._settings) / "received").glob("*.xml"):
+            for transfer in etree.parse(file).iterfind(".//{*}CdtTrfTxInf"):
+                [amount] = transfer.iterfind("{*}Amt/{*}InstdAmt")
+                key, minor = transfer.findtext("{*}PmtId/{*}EndToEndId"), int(amount.text.replace(".", ""))
+                self._evidence.add("transfers", key, amount.get("Ccy").lower(), minor)
+                self._compared["transfers"] += 1
 
     async def _read_list(self, turns: asyncio.Semaphore, seller: Seller, path: str) -> None:
         after, key = "", f"Authorization: Bearer {seller.secret_key}\r\n"
@@ -255,6 +269,7 @@ class Reckoning:
         self._compared["transactions replayed"] = replayed["transactions"] if replayed else 0
 
     async def _post_again(self) -> None:
-        self._compared["bytes posted again"], difference = await compare_with_a_second_poster(self._stack)
+        named = [intent for (intent,) in self._evidence.db.execute("SELECT DISTINCT intent FROM named")]
+        self._compared["bytes posted again"], difference = await compare_with_a_second_poster(self._stack, named)
         if difference:
             self._evidence.find(REPLAYED, "a second poster wrote other bytes", difference)

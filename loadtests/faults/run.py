@@ -6,17 +6,20 @@ import math
 import resource
 import sys
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Sequence
 from pathlib import Path
 from random import Random
+from typing import Any
 
 import orjson
 from msgspec import Struct
 
+from gateway.merchants.onboarding import Onboarded
 from loadtests.faults.checks import ANSWERED, ONCE, REQUIREMENTS
-from loadtests.faults.client import TIMEOUT_S, Client, Order, Sent
+from loadtests.faults.client import REDELIVERY_GAP_S, TIMEOUT_S, Client, Order, Sent
 from loadtests.faults.endpoint import Endpoint
 from loadtests.faults.evidence import Broken, Evidence
+from loadtests.faults.operators import Operators
 from loadtests.faults.orders import Buyers
 from loadtests.faults.pool import Pool, request
 from loadtests.faults.providers import Providers
@@ -58,11 +61,13 @@ class Report(Struct, frozen=True):
 class Run:
     def __init__(self, stack: Stack, apis: Sequence[str], seed: int, attempts: int) -> None:
         self.stack, self.seed = stack, seed
+        self.accounts: list[Onboarded] = []
         self.sellers: list[Seller] = []
         self.tallies = Tallies()
         self.figures: dict[str, float] = {}
         self.evidence = Evidence(Path(stack.dir, "evidence.sqlite"))
         self.client = Client(Pool(apis), self.evidence)
+        self.operators = Operators(stack, self.evidence)
         self.endpoint = Endpoint(self.evidence, seed)
         self.sandbox = Pool([stack.sandbox])
         secret = stack.settings.sandbox.secret
@@ -78,8 +83,12 @@ class Run:
         while not self.has_attempted_all():  # noqa: ASYNC110 - an event would cost every request
             await asyncio.sleep(TICK_S)
 
-    def redeliver(self, answered: list[Sent]) -> None:
-        self._tasks.create_task(self.client.redeliver(answered))
+    def meanwhile(self, work: Coroutine[Any, Any, None]) -> None:
+        """The traffic is not over until this is."""
+        self._tasks.create_task(work)
+
+    def redeliver(self, answered: list[Sent], gap_s: float = REDELIVERY_GAP_S) -> None:
+        self.meanwhile(self.client.redeliver(answered, gap_s))
 
     async def payments_succeed(self, give_up_at: float) -> None:
         before = self.client.answers["succeeded"]
@@ -91,12 +100,13 @@ class Run:
 
     async def open_shops(self) -> None:
         merchants = min(max(self._attempts // ATTEMPTS_PER_MERCHANT, MIN_MERCHANTS), MAX_MERCHANTS)
-        for account in (accounts := await open_accounts(self.stack, merchants)):
+        self.accounts = await open_accounts(self.stack, merchants)
+        for account in self.accounts:
             form = f"url=http://127.0.0.1:{self.endpoint.port}/{account.id}&enabled_events[]=*".encode()
             message = request("POST", "/v1/webhook_endpoints", form, f"Authorization: Bearer {account.secret_key}\r\n")
             reply = await self.client.api.exchange(message, TIMEOUT_S)
             self.endpoint.secrets[f"/{account.id}".encode()] = orjson.loads(reply.body)["secret"].encode()
-        self.sellers = await vault_cards(self.stack, accounts, merchants * CARDS_PER_MERCHANT)
+        self.sellers = await vault_cards(self.stack, self.accounts, merchants * CARDS_PER_MERCHANT)
 
     async def trade(self, rate: float, disturb: Disturbance, *, unruly: bool) -> None:
         """Places orders until the attempts have been made and the disturbance is over, and sees each to its end."""
@@ -163,7 +173,7 @@ async def perform(
         started = time.monotonic()
         await run.trade(rate, disturb, unruly=unruly)
         traded = time.monotonic()
-        reckoning = Reckoning(stack, run.sellers, run.client.api, run.evidence)
+        reckoning = Reckoning(stack, run.sellers, run.client.api, run.evidence, run.operators)
         compared = reckoning.glance() if brief else await reckoning.make()
     return Report(
         seed,

@@ -3,6 +3,7 @@
 import asyncio
 import itertools
 import os
+from collections.abc import Sequence
 from pathlib import Path
 
 import msgspec
@@ -20,16 +21,18 @@ from loadtests.faults.waiting import connected, dwindle
 from tests.support.stack import ROOT, TILLGATE, Stack
 
 _PLACES = "SELECT coalesce(sum(position), 0)::bigint FROM log_positions WHERE log LIKE 'shard %'"
-# Every column but the numbering, which follows from how the shards' records happened to be interleaved.
+# Every column but the numbering, which follows from how the shards' records happened to be interleaved. A payment
+# that a recovery named was posted from records that are gone, so only its money is compared, and not its place or time.
 _LEDGER = """
-SELECT event_id, kind, position, at_ms, posted.period, rules, subject, seq, source, merchant, provider, posted.amount,
+SELECT event_id, kind, CASE WHEN subject <> ALL($1::text[]) THEN (position, at_ms, posted.period, seq) END, rules,
+       subject, source, merchant, provider, posted.amount,
        fee, tax, cost, hold_days, line, class, account, holder, entry.currency, entry.amount
 FROM transactions AS posted JOIN all_entries AS entry USING (number)
 WHERE run IN (SELECT run FROM journal WHERE log LIKE 'shard %') ORDER BY event_id, line
 """
 
 
-async def compare_with_a_second_poster(stack: Stack) -> tuple[int, str | None]:
+async def compare_with_a_second_poster(stack: Stack, recovered: Sequence[str]) -> tuple[int, str | None]:
     """The bytes that were compared, and the first line that differs."""
     settings, folder = stack.settings, Path(stack.dir)
     state, server = read_state(folder), read_login(settings.control.url, "control").server
@@ -51,8 +54,8 @@ async def compare_with_a_second_poster(stack: Stack) -> tuple[int, str | None]:
             supervisor.start(Program("poster", argv, dict(os.environ), folder / "logs/second_poster.log", ROOT))
             await dwindle(left)
         dumps = folder / "first.ledger", folder / "second.ledger"
-        await first.copy_from_query(_LEDGER, output=dumps[0])
-        await second.copy_from_query(_LEDGER, output=dumps[1])
+        await first.copy_from_query(_LEDGER, recovered, output=dumps[0])
+        await second.copy_from_query(_LEDGER, recovered, output=dumps[1])
     return await asyncio.to_thread(first_difference, *dumps)
 
 

@@ -12,6 +12,7 @@ from gateway.storage.connecting import connect
 
 COMMAND_TIMEOUT_S = 4 * 3_600  # an audit of millions of payments
 PATIENCE_S = 60  # with no progress at all
+RECOVERY_S = 120  # for payments to resume after a fault
 NUDGE_EVERY_S = 3
 POLL_S = 0.2
 

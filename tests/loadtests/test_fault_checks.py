@@ -8,16 +8,26 @@ from loadtests.faults.ledger import expected_balances
 from loadtests.faults.second_poster import first_difference
 
 SOUND = """
-INSERT INTO journal VALUES ('card_a', 'authorize', 'pi_1', 'ch_1', 'usd', 10000, 1, 1, 10000, 'open', 1000),
-                           ('card_a', 'refund', 'pi_1', 're_1', 'usd', 2000, 1, 0, 0, NULL, 0),
-                           ('card_a', 'authorize', 'pi_2', 'ch_2', 'usd', 10001, 0, 0, 0, NULL, 0);
+INSERT INTO journal VALUES
+    ('card_a', 'authorize', 'pi_1', 'ch_1', 'usd', 10000, 1, 1, 10000, 'open', 1000, 1, 'when_opened', 0),
+    ('card_a', 'refund', 'pi_1', 're_1', 'usd', 2000, 1, 0, 0, NULL, 0, 1, NULL, 0),
+    ('card_a', 'authorize', 'pi_2', 'ch_2', 'usd', 10001, 0, 0, 0, NULL, 0, 1, NULL, 0);
+INSERT INTO begun VALUES ('ch_1', 'shard 0', 10), ('re_1', 'shard 0', 20), ('ch_2', 'shard 1', 30);
+INSERT INTO closed VALUES ('shard 1', 5, 25), ('vault', 15, 25), ('books', 0, 40), ('control', 35, 40);
+INSERT INTO payouts VALUES ('po_1', 'key', 'shop of 10000', 'usd', 700);
+INSERT INTO transfers VALUES ('key', 'usd', 700);
 INSERT INTO listed VALUES ('pi_1', 'succeeded', 10000), ('re_1', 'succeeded', 2000), ('pi_2', 'canceled', 0);
 INSERT INTO told SELECT * FROM listed UNION ALL VALUES ('ch_2', 'failed', 0);
-INSERT INTO received VALUES ('e1', 'pi_1', 1, 'processing'), ('e2', 'pi_1', 2, 'succeeded'),
-                            ('e2', 'pi_1', 2, 'succeeded'),
-                            ('e3', 're_1', 1, 'succeeded'), ('e4', 'pi_2', 1, 'canceled'), ('e5', 'du_1', 1, 'open');
+INSERT INTO received VALUES ('e1', 'pi_1', 1, 'processing', 'pi_1'), ('e2', 'pi_1', 2, 'succeeded', 'pi_1'),
+                            ('e2', 'pi_1', 2, 'succeeded', 'pi_1'), ('e3', 're_1', 1, 'succeeded', 'pi_1'),
+                            ('e4', 'pi_2', 1, 'canceled', 'pi_2'), ('e5', 'du_1', 1, 'open', 'pi_1');
 INSERT INTO stored_events SELECT DISTINCT id FROM received;
 INSERT INTO posted VALUES ('pi_1', 10000);
+-- A restore lost pi_3 with its event, and its recovery said so.
+INSERT INTO named VALUES ('pi_3', 'pi_3', 'lost');
+INSERT INTO told VALUES ('pi_3', 'requires_payment_method', 0);
+INSERT INTO refused VALUES ('pi_3', 'resource_missing');
+INSERT INTO received VALUES ('e0', 'pi_3', 1, 'requires_payment_method', 'pi_3');
 """
 PLANTINGS = {
     "an order has two live charges": "UPDATE journal SET live = 1, amount = 10000 WHERE reference = 'ch_2'",
@@ -25,6 +35,11 @@ PLANTINGS = {
     "more was refunded than captured": "UPDATE journal SET amount = 10001 WHERE reference = 're_1'",
     "money moved that the client never heard of": "DELETE FROM told WHERE id = 're_1'",
     "a buyer who was told of a decline was charged": "UPDATE journal SET live = 1 WHERE reference = 'ch_2'",
+    "the bank was told twice to make a transfer": "INSERT INTO transfers SELECT * FROM transfers",
+    "the bank made a transfer that the books lack": "INSERT INTO transfers VALUES ('other', 'usd', 700)",
+    "a payout never reached the bank": "DELETE FROM transfers",
+    "an operation was begun while its store was closed": "UPDATE closed SET until_ms = 30 WHERE store = 'shard 1'",
+    "an intent or an answer is lost that no recovery named": "INSERT INTO refused VALUES ('pi_1', 'any')",
     "the client was shown something that is gone": "DELETE FROM listed WHERE id = 'pi_2'",
     "an end that the client was told has changed": "INSERT INTO told VALUES ('pi_2', 'succeeded', 10001)",
     "a hold that the client was told of never existed": "INSERT INTO told VALUES ('pi_2', 'requires_capture', 0)",
@@ -61,13 +76,25 @@ def test_each_rule_finds_what_it_is_about(rule):
     assert rule in broken_rules(PLANTINGS[rule])
 
 
+def test_a_restore_excuses_only_what_its_recovery_named_as_lost():
+    gone = {"the client was shown something that is gone", "an intent or an answer is lost that no recovery named"}
+    assert broken_rules("UPDATE named SET outcome = 'recovered'") == gone
+    assert broken_rules("DELETE FROM named") == {*gone, "an event came that is not stored"}
+
+
+def test_events_may_count_on_from_a_floor_but_never_share_a_number():
+    assert broken_rules("INSERT INTO seq_floors VALUES (90); UPDATE received SET seq = 91 WHERE id = 'e2'") == set()
+    again = "INSERT INTO received VALUES ('e9', 'pi_3', 1, 'canceled', 'pi_3')"
+    assert broken_rules(again) == {"an object's events are not numbered 1, 2, 3"}
+
+
 def test_the_expected_balances_are_those_that_an_accountant_would_work_out():
     assert expected_balances(evidence_with(), lambda amount: f"shop of {amount}") == {
-        ("client_bank", "", "usd"): 10_000 - 2_000 - 1_000 - 120 - 5,
+        ("client_bank", "", "usd"): 10_000 - 2_000 - 1_000 - 120 - 5 - 700,
         ("provider_cost", "card_a", "usd"): 120 + 5,
         ("fee_revenue", "", "usd"): -200,
         ("tax_withheld", "", "usd"): -36,
-        ("merchant_available", "shop of 10000", "usd"): -(9_764 - 2_000 - 1_000),
+        ("merchant_available", "shop of 10000", "usd"): -(9_764 - 2_000 - 1_000 - 700),
         ("provider_receivable", "card_a", "usd"): 1_000,
         ("dispute_reserve", "shop of 10000", "usd"): -1_000,
     }
