@@ -20,6 +20,7 @@ from gateway.payments.checks.journal import Entry, agrees_with_journal
 from gateway.payments.checks.records import check_payment
 from gateway.payments.lifecycle import Cause
 from gateway.payments.rules import attempts, holds, intents, lapses, outcomes, refunds
+from gateway.payments.rules.operations import RECOVERED
 from gateway.webhooks import announcing
 from gateway.wire import params as wire
 from tests.adapters import canned
@@ -200,7 +201,11 @@ def answered_500(adapter):
 
 @pytest.mark.parametrize(
     ("adapter", "reply"),
-    [*((each, answered_500(each)) for each in ADAPTERS.values()), (STRIPE, unknown(Reason.TIMEOUT))],
+    [
+        *((each, answered_500(each)) for each in ADAPTERS.values()),
+        (STRIPE, unknown(Reason.TIMEOUT)),
+        *((each, unknown(Reason.CONNECTION_LOST, RECOVERED)) for each in ADAPTERS.values()),
+    ],
 )
 def test_a_refund_that_may_be_rolled_forward_is_ended_only_by_a_week_of_files(adapter, reply):
     def absent(evidence, days):

@@ -16,9 +16,7 @@ from gateway.payments.lifecycle import Cause, allows, move
 from gateway.payments.recovery.inference import fee_unit_for, terms_for, timeline
 from gateway.payments.recovery.traces import Trace, approves
 from gateway.payments.rules import disputes, outcomes, resubmissions
-from gateway.payments.rules.operations import latest_attempt, open_operations
-
-RAW_CODE = "recovered"
+from gateway.payments.rules.operations import RECOVERED, latest_attempt, open_operations
 
 _STARTS: Mapping[str, Signal] = {
     "capture": Signal.CAPTURE_STARTED,
@@ -70,7 +68,7 @@ def next_change(
     for operation in open_operations(payment):
         if operation.state is State.SENDING:  # even one with no handle, which it may have been given since the copy
             return Change(
-                outcomes.hear(payment, operation.id, unknown(Reason.CONNECTION_LOST, RAW_CODE), cause, limits)
+                outcomes.hear(payment, operation.id, unknown(Reason.CONNECTION_LOST, RECOVERED), cause, limits)
             )
     return Misfits(misfits)
 
@@ -133,7 +131,7 @@ def _operation(trace: Trace, amount: int, now: Cause) -> Operation:
 
 
 def _failure(trace: Trace) -> Result:
-    return Result(Outcome.HARD_DECLINE, trace.reason or Reason.GENERIC_DECLINE, RAW_CODE, trace.provider_ref)
+    return Result(Outcome.HARD_DECLINE, trace.reason or Reason.GENERIC_DECLINE, RECOVERED, trace.provider_ref)
 
 
 def _make_way(payment: Payment, then: Cause, limits: Limits) -> Payment | None:
@@ -142,7 +140,7 @@ def _make_way(payment: Payment, then: Cause, limits: Limits) -> Payment | None:
         return None
     if voids := open_operations(payment, Step.VOID):
         payment = move(payment, Signal.AGREED, then, *[replace(each, state=State.SUCCEEDED) for each in voids])
-    declined = Result(Outcome.HARD_DECLINE, Reason.GENERIC_DECLINE, RAW_CODE)
+    declined = Result(Outcome.HARD_DECLINE, Reason.GENERIC_DECLINE, RECOVERED)
     return outcomes.hear(payment, attempts[0].id, declined, then, limits)
 
 
@@ -205,7 +203,7 @@ def _end(payment: Payment, operation: Operation, trace: Trace, then: Cause, limi
     if operation.state in OPEN_STATES and not operation.resubmitting:
         if trace.ending == "failed":
             return outcomes.hear(payment, trace.id, _failure(trace), then, limits)
-        approval = Result(Outcome.APPROVED, raw_code=RAW_CODE, provider_ref=trace.provider_ref)
+        approval = Result(Outcome.APPROVED, raw_code=RECOVERED, provider_ref=trace.provider_ref)
         heard = outcomes.hear(payment, trace.id, approval, then, limits)
         return heard if heard.signals else None
     if operation.kind is Step.REFUND and trace.ending != "succeeded":

@@ -16,6 +16,7 @@ MAX_OPERATIONS = 500  # a payment is read and changed as a whole, so it must sta
 ROLL_FORWARD_S = 7 * 86_400
 
 MOVE_MONEY = (Step.AUTHORIZE, Step.CAPTURE, Step.REFUND)
+RECOVERED = "recovered"  # the raw code of what a shard's recovery has written
 # The raw codes of a failure that we concluded, and that the provider never stated.
 NOT_FOUND, NOT_IN_FILES, NOT_RESUBMITTED = PRESUMED = ("not_found", "not_in_files", "not_resubmitted")
 
@@ -80,7 +81,8 @@ def may_roll_forward(operation: Operation, capabilities: Capabilities) -> bool:
     """Whether the provider could yet move its money, however long it has had no record of it."""
     if operation.state is not State.UNKNOWN or operation.kind not in MOVE_MONEY or not operation.amount:
         return False
-    return capabilities.rolls_forward or operation.reason is Reason.SERVER_ERROR
+    # A restore may have lost the 500.
+    return capabilities.rolls_forward or operation.reason is Reason.SERVER_ERROR or operation.raw_code == RECOVERED
 
 
 def takes_money_at_once(intent: Intent) -> bool:
