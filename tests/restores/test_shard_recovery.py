@@ -5,10 +5,12 @@ import json
 import signal
 import uuid
 
+import msgspec
 import pytest
 import redis
 from msgspec.structs import replace
 
+from adapters.sandbox.protocol import Answer, Event
 from gateway.events.objects import PaymentMethod
 from gateway.events.records import Source
 from gateway.merchants.merchant import Terms
@@ -149,6 +151,10 @@ def test_what_the_books_and_redis_remember_comes_back_and_is_never_run_again(own
     shop.post(f"/v1/payment_intents/{unkeyed}/capture", {"amount_to_capture": 4000})
     for intent, status in ((unkeyed, "open"), (unkeyed, "won"), (fresh.id, "open")):
         shop.control("/disputes", payment_intent=intent, status=status, amount=300)
+    claim = Answer("approved", paid.latest_charge, "ref")
+    misdirected = Event("evt_misdirected", paid.latest_charge, paid.amount, "usd", answer=claim)
+    other = "card_b" if shop.journal(paid.id)[0]["provider"] == "card_a" else "card_a"
+    assert shop.call_back(msgspec.json.encode(misdirected), other).ok  # which must not make a lost item of it
     shop.v1.payment_methods.detach(card)
     wait_for(lambda: sorted(each.status for each in shop.v1.disputes.list().data) == ["needs_response", "won"])
     wait_for(lambda: len(own.sql("books", "SELECT FROM settlement_items WHERE kind = 'dispute' AND state = 'undone'")))

@@ -73,7 +73,10 @@ class Recovery:
         await self._hear_notices()
         await self._keep_lost_requests()
         for page in self._scratch.notices():
-            await self._keep([item for each in page.values() if (item := _unplaced(each))])
+            # Word of an operation that the shard has is unplaced only because it came from the wrong provider.
+            owners = await asyncio.gather(*[self._plane.locate(each.notice.reference or "") for each in page.values()])
+            strangers = [each for each, owner in zip(page.values(), owners, strict=True) if owner is None]
+            await self._keep([item for each in strangers if (item := _unplaced(each))])
 
     def _add_notices(self, callback: Callback) -> None:
         if provider := self._plane.providers.get(callback.provider):
