@@ -81,9 +81,12 @@ RULES = {
     },
     DELIVERED: {
         "a stored event never came": "SELECT id FROM stored_events WHERE id NOT IN (SELECT id FROM received)",
+        # A record that was in the copy before its events were is announced again, above the next floor.
         "an event came that is not stored": f"""
-            SELECT DISTINCT id, object FROM received
-            WHERE id NOT IN (SELECT id FROM stored_events) AND intent NOT IN {_NAMED}""",
+            SELECT DISTINCT id, object FROM received AS event
+            WHERE id NOT IN (SELECT id FROM stored_events) AND intent NOT IN {_NAMED} AND NOT EXISTS (
+                SELECT 1 FROM received WHERE object = event.object AND status IS event.status
+                AND seq > (SELECT min(seq) FROM seq_floors WHERE seq >= event.seq))""",
         # After a restore they count on from a floor, and one that was lost before it came leaves a gap.
         "an object's events are not numbered 1, 2, 3": f"""
             SELECT object, seq FROM received AS event GROUP BY 1, 2

@@ -88,6 +88,13 @@ def test_events_may_count_on_from_a_floor_but_never_share_a_number():
     assert broken_rules(again) == {"an object's events are not numbered 1, 2, 3"}
 
 
+def test_an_event_that_is_gone_is_excused_by_the_same_news_from_after_a_restore():
+    gone = "INSERT INTO seq_floors VALUES (90); DELETE FROM stored_events WHERE id = 'e5';"
+    again = "INSERT INTO stored_events VALUES ('e9'); INSERT INTO received VALUES ('e9', 'du_1', 91, '{}', 'pi_1')"
+    assert broken_rules(gone + again.format("open")) == set()
+    assert broken_rules(gone + again.format("won")) == {"an event came that is not stored"}
+
+
 def test_the_expected_balances_are_those_that_an_accountant_would_work_out():
     assert expected_balances(evidence_with(), lambda amount: f"shop of {amount}") == {
         ("client_bank", "", "usd"): 10_000 - 2_000 - 1_000 - 120 - 5 - 700,
