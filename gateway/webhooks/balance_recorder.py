@@ -10,6 +10,7 @@ from gateway.events.checkpoints import Checkpoint
 from gateway.storage.database import Database
 from gateway.webhooks.catalogue import BALANCE_AVAILABLE
 from gateway.webhooks.objects import Extra
+from gateway.webhooks.seq_floors import seq_floors
 from gateway.webhooks.stream import NewEvent, append, appending, read_head
 from gateway.wire.balance_shapes import show_balance
 
@@ -51,6 +52,8 @@ class BalanceRecorder:
                 return True
             found = await connection.fetch(_LAST_SEQS, [row["merchant"] for row in ours])
             seqs, events = {row[0]: row[1] for row in found}, []
+            for floor in await seq_floors(connection):
+                seqs = {merchant: max(seq, floor.for_object(merchant)) for merchant, seq in seqs.items()}
             for _, at_ms, merchant, funds in ours:
                 seqs[merchant] += 1
                 extra = Extra(shown=msgspec.to_builtins(show_balance(_decode_funds(funds), self._livemode)))

@@ -20,7 +20,11 @@ from hotpath import pack_id
 PAGE_OBJECTS = 500
 
 _SELF_CONTAINED_GAPS = """
-SELECT object_id, count(*), max(seq) FROM events WHERE owner_seq = 0 GROUP BY object_id HAVING count(*) <> max(seq)
+SELECT object_id, count(*), max(seq) FROM (
+    SELECT object_id, seq, lag(seq, 1, 0) OVER (PARTITION BY object_id ORDER BY seq) AS last
+    FROM events WHERE owner_seq = 0
+) AS steps GROUP BY object_id
+HAVING bool_or(seq <> last + 1 AND NOT (seq > last AND seq - 1 IN (SELECT seq FROM seq_floors)))
 """
 _WITHOUT_RECORD = """
 SELECT NULL, micros, entropy FROM log_events WHERE NOT EXISTS (SELECT FROM log WHERE position = log_events.position)

@@ -9,6 +9,7 @@ from msgspec import Struct
 from gateway.core.clock import real_ms
 from gateway.core.ids import created_ms
 from gateway.storage.database import Database
+from gateway.storage.schema import Connection
 
 EPOCH_S = 1_700_000_000  # counted from here, a floor fits the column until 2091
 
@@ -32,6 +33,6 @@ async def raise_seq_floor(shard: Database, now_ms: int) -> None:
     await shard.fetch(_RAISE, real_ms() // 1_000 - EPOCH_S, now_ms)
 
 
-async def seq_floors(shard: Database) -> list[SeqFloor]:
+async def seq_floors(shard: Database | Connection) -> list[SeqFloor]:
     """The first is the one in force."""
     return [SeqFloor(*row) for row in await shard.fetch(_FLOORS)]

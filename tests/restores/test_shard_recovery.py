@@ -203,6 +203,8 @@ def test_what_the_books_and_redis_remember_comes_back_and_is_never_run_again(own
     charge = shop.intents.retrieve(lost).latest_charge
     last = wait_for(lambda: [e for e in events(shop) if e["object_id"] == charge and e["data"]["object"]["refunded"]])
     assert last[0]["seq"] > highest[charge]
+    balances = wait_for(lambda: shop.request("GET", "/v1/events?type=balance.available").json()["data"])
+    assert balances[0]["seq"] > own.sql(0, "SELECT max(seq) FROM seq_floors")[0][0]
 
     own.cli("sandbox", "settle", "--out", tmp_path)
     for file in tmp_path.glob("card_*.csv"):
