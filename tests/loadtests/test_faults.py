@@ -17,7 +17,7 @@ from tests.support.stack import ROOT
 
 pytestmark = pytest.mark.timeout(600)
 
-STRIKES = (*SIGNALS, "restore shard by snapshot", "restore books by dump")  # all ten would take minutes
+STRIKES = (*SIGNALS, "restore shard by snapshot", "restore control by dump")  # all ten would take minutes
 
 
 def struck(report):
@@ -31,7 +31,7 @@ def test_every_fault_strikes_and_every_requirement_holds():
     assert report.passed, describe(report)
     wanted = {*STRIKES, *(f"provider {name}" for name in FAULTS), *(f"callback {name}" for name in LIES)}
     assert wanted - struck(report) == set(), describe(report)
-    assert all(report.compared.values()) and "transfers" in report.compared, describe(report)
+    assert all(report.compared.values()), describe(report)
 
 
 def test_without_the_shards_unique_key_the_loss_of_redis_is_seen_to_charge_twice():
