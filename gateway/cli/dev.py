@@ -21,7 +21,6 @@ from gateway.cli.welcome import describe_stack, welcome
 from gateway.core.errors import Unavailable
 from gateway.core.listeners import require_free
 from gateway.core.settings import Settings, required
-from gateway.core.settings_file import load_settings
 from gateway.core.supervisor import Child, Interrupted, Supervisor, describe_exit
 from gateway.merchants.merchant import Terms
 from gateway.merchants.onboarding import Onboarded, create_merchant
@@ -91,7 +90,7 @@ def dev(
                 start_postgres(supervisor, programs, plan.clusters)
             merchant = asyncio.run(_set_up(folder, plan, state))
             links = asyncio.run(_enrolment_links(folder, plan.settings))
-            closed = asyncio.run(survey(load_settings(folder / SETTINGS_FILE), without=())).closed
+            closed = asyncio.run(survey(plan.settings, without=())).closed
             _start_roles(supervisor, folder, plan.settings, Readiness(just_started=bool(closed)))
             for store in sorted(closed):
                 _say(f"{StoreClosed(store)}.", sys.stderr)

@@ -137,7 +137,7 @@ HARMLESS = [
 
 async def test_a_destructive_migration_would_fail_that_and_a_harmless_one_would_not(postgres, made):
     schema = stores.books_schema(SANDBOX)
-    packages = ("gateway.events", "gateway.books.ledger", "gateway.books.projections")
+    packages = ("gateway.storage.restores", "gateway.events", "gateway.books.ledger", "gateway.books.projections")
     async with migrated(postgres, made, replace(schema, packages=packages)) as trial:
         await trial.connection.execute("SAVEPOINT sound")
         for sql in (*DESTRUCTIVE, *HARMLESS):

@@ -11,6 +11,7 @@ from msgspec import Struct
 
 from adapters.sandbox import PROVIDERS
 from gateway.core.settings import Dev, Settings, SettingsError
+from gateway.core.settings_file import WATERMARKS_FILE
 from gateway.sandbox.bank.accounts import bank_settings
 from gateway.sandbox.stack.files import write_private
 from gateway.sandbox.stack.folder import SETTINGS_FILE, STACK_FILE, STATE_FILE, State
@@ -155,6 +156,6 @@ def _merged(under: Table, over: Table) -> Table:
 
 def _convert(folder: Path, table: Table) -> Settings:
     try:
-        return msgspec.convert(table, Settings)
+        return msgspec.convert({"watermarks_file": str(folder / WATERMARKS_FILE)} | table, Settings)
     except msgspec.ValidationError as error:
         raise SettingsError(f"{folder / SETTINGS_FILE}: {error}") from None
