@@ -23,8 +23,7 @@ from stdnum import luhn
 
 from adapters.sandbox import PROVIDERS
 from cde_proxy.entry_limits import MAX_ENTRIES
-from gateway.merchants.onboarding import Onboarded, create_merchant
-from gateway.storage.stores import control_database
+from gateway.merchants.onboarding import Onboarded
 from loadtests.generator import Client, connected
 from tests.support.softhsm import softhsm_token
 from tests.support.stack import Stack
@@ -107,9 +106,7 @@ async def open_market(stack: Stack, merchants: int, cards: int) -> Market:
 
 
 async def open_accounts(stack: Stack, merchants: int) -> list[Onboarded]:
-    settings = stack.settings
-    async with control_database(settings) as control:
-        return [await create_merchant(control, settings, f"Shop {number}") for number in range(merchants)]
+    return msgspec.convert(stack.new_merchants(merchants), list[Onboarded])
 
 
 async def vault_cards(stack: Stack, accounts: Sequence[Onboarded], cards: int) -> list[Seller]:

@@ -12,7 +12,9 @@ from gateway.storage.database import Database
 from gateway.storage.schema import Schema
 from tests.support.servers import fresh_store
 
-LIVE = Schema("control", "live", ("gateway.storage.changes", "gateway.storage", "gateway.operators"))
+LIVE = Schema(
+    "control", "live", ("gateway.storage.changes", "gateway.storage.restores", "gateway.storage", "gateway.operators")
+)
 MOVE = "UPDATE business_clock SET offset_ms = 5"
 OFFSET = "SELECT offset_ms FROM business_clock"
 

@@ -1,8 +1,11 @@
 """Runs another checkout of Tillgate, such as an earlier release, with this interpreter."""
 
+import json
 import os
 import subprocess
+import sys
 
+from tests.support import merchants
 from tests.support.stack import TILLGATE, WAIT_TIMEOUT_S, Stack
 
 
@@ -26,6 +29,11 @@ class StackOf(Stack):
 
     def __init__(self, checkout, **options):
         super().__init__(cwd=checkout, **options)
+
+    def new_merchants(self, count):
+        """With its own code, since ours refuses a store that lacks our migrations."""
+        script = [sys.executable, "-P", merchants.__file__, self.config, str(count)]
+        return json.loads(subprocess.check_output(script, env=os.environ | {"PYTHONPATH": str(self._cwd)}))
 
     def cli(self, *args, **options):
         return tillgate_of(self._cwd, "--config", self.config, *args, env=self.env, **options)

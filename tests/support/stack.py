@@ -21,12 +21,12 @@ import msgspec
 from gateway.core.clock import parse_duration_ms
 from gateway.core.settings import CONSUMERS
 from gateway.core.settings_file import load_settings
-from gateway.merchants.onboarding import create_merchant
 from gateway.sandbox.stack.programs import server_programs
 from gateway.sandbox.stack.readiness import Readiness
 from gateway.storage.business_time import advance
 from gateway.storage.stores import control_database
 from tests.support.commands import run_command
+from tests.support.merchants import create_merchants
 
 ROOT = Path(__file__).resolve().parents[2]
 TILLGATE = (sys.executable, "-m", "gateway.cli")
@@ -186,7 +186,10 @@ class Stack:
 
     def new_merchant(self):
         """As `tillgate merchants create --json`."""
-        return msgspec.to_builtins(self._in_control(lambda control: create_merchant(control, self.settings, "A shop")))
+        return self.new_merchants(1)[0]
+
+    def new_merchants(self, count):
+        return msgspec.to_builtins(_run(create_merchants(self.settings, count)))
 
     def _in_control(self, work):
         async def run():
