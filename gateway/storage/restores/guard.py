@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import time
 from collections.abc import AsyncIterator
 
 from prometheus_client import Gauge
@@ -17,7 +18,10 @@ from gateway.storage.restores.survey import FILE, REDIS, Peers, Surveyor, is_ref
 from gateway.storage.schema import Connection
 
 EVERY_S = 2.0  # between the times that every witness is told of every store
+API_EVERY_S = 10.0  # the same, by each api worker, which only stands in for the scheduler
 AFTER_WRITE_S = 0.1  # Redis is told this soon after a payment's commit. It costs one more commit
+STEADY_S = 1.0  # between such commits in a long stream of payments. Ten a second would cost the peak 3%
+BURST_S = 10.0  # this long's worth of those may be made at once
 
 _CLOSED = Gauge(
     "tillgate_store_closed", "1 while a restored store waits to be reopened", ["store"], multiprocess_mode="livemax"
@@ -28,6 +32,7 @@ class RestoreGuard:
     def __init__(self, settings: Settings, role: str) -> None:
         self._settings = settings
         self._without = ("vault",) if role == "collections" else ("vault", "collections")
+        self._every_s = API_EVERY_S if role == "api" else EVERY_S
         self._surveyor = Surveyor()
         self._surveys = Batcher(self._survey)
         self._vouched: frozenset[str] = frozenset()  # runs
@@ -63,14 +68,16 @@ class RestoreGuard:
 
     async def _publish_all(self, peers: Peers) -> None:
         while True:
-            await asyncio.sleep(EVERY_S)
+            await asyncio.sleep(self._every_s)
             await self._surveyor.publish(peers, peers.stores, peers.witnesses)
             for store in peers.stores:
                 self._report(store)
 
     async def _publish_writes(self, peers: Peers) -> None:
+        paid_until_s = 0.0
         while await self._wrote.wait():
-            await asyncio.sleep(AFTER_WRITE_S)
+            paid_until_s = max(paid_until_s, time.monotonic() - BURST_S) + STEADY_S
+            await asyncio.sleep(max(AFTER_WRITE_S, paid_until_s - time.monotonic()))
             self._wrote.clear()
             written, self._written = self._written, set()
             # A shard that has just come back may refuse this connection for a moment longer than the payments'.
