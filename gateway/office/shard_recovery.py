@@ -1,10 +1,13 @@
 """A restored shard's steps: its recovery, the list of what it lost, and what must hold before it is reopened."""
 
+import asyncio
 import contextlib
 from collections.abc import AsyncIterator, Sequence
 
 import msgspec
 
+from adapters.vocabulary import DEADLINE_MS
+from gateway.core.clock import real_ms
 from gateway.core.errors import Refusal
 from gateway.core.settings import Settings, required
 from gateway.merchants.merchant import Terms
@@ -18,7 +21,7 @@ from gateway.payments.plane import Plane
 from gateway.payments.recovery import runs
 from gateway.payments.recovery.recovery import Recovery
 from gateway.payments.recovery.scratch import Scratch
-from gateway.payments.store.shard import Shard
+from gateway.payments.store.shard import COMMIT_PATIENCE_S, Shard
 from gateway.storage.cache import Cache
 from gateway.storage.changes.copies import find_copies
 from gateway.storage.database import Database
@@ -26,6 +29,10 @@ from gateway.storage.restores.losses import MARGIN_MS, Loss, open_losses
 from gateway.storage.stores import books_database
 from gateway.webhooks.restores import stop_changed_endpoints
 from gateway.webhooks.seq_floors import raise_seq_floor
+
+# A request that was with its provider at the restore tells Redis of itself only when it ends. Until then it could
+# also commit its outcome to a reopened shard that lacks its beginning.
+LAST_REQUEST_S = DEADLINE_MS / 1_000 + COMMIT_PATIENCE_S + 1
 
 _TERMS = "SELECT id, terms FROM merchants WHERE shard = $1"
 
@@ -63,6 +70,8 @@ async def take_away_again(settings: Settings, name: str, losses: Sequence[Loss])
 async def _run(plane: Plane, shard: Shard, losses: Sequence[Loss]) -> None:
     """Every source must answer, since a recovery that went without one would let its requests be run again."""
     settings, since_ms = plane.settings, min(each.kept_ms for each in losses) - MARGIN_MS
+    closed_for_s = (real_ms() - min(each.noticed_ms for each in losses)) / 1_000
+    await asyncio.sleep(LAST_REQUEST_S - max(closed_for_s, 0))
     rows = await plane.control.fetch(_TERMS, shard.number)
     terms = {merchant: msgspec.json.decode(body, type=Terms) for merchant, body in rows}
     with contextlib.closing(Scratch()) as scratch:

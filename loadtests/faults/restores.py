@@ -51,7 +51,7 @@ class Restorer:
             if pays := kind == "books" and not self._operators.books_are_closed:
                 await self._operators.prepare_to_pay()
             copy = await asyncio.to_thread(COPIES[way], run.stack, store)
-            rows, known = await self._count(store), await self._losses(store)
+            rows = await self._count(store)
             with run.client.remembering() as answered:
                 wanted, _ = await asyncio.gather(self._use(kind, shard, pays=pays), asyncio.sleep(LOST_S))
                 await run.payments_succeed(time.monotonic() + RECOVERY_S)
@@ -59,7 +59,7 @@ class Restorer:
                 await asyncio.to_thread(copy.put_back)
             back_ms = await self._operators.now_ms()
             run.redeliver(answered, REPEAT_OVER_S / max(len(answered), 1))
-            if await self._is_found(store, known):
+            if await self._is_found(store):
                 await self._mend(store, back_ms, wanted)
             else:
                 self._evidence.find(FOUND, "no role found that a store had gone back", name)
@@ -115,10 +115,10 @@ class Restorer:
         evidence.add("closed", store, back_ms, await operators.now_ms())
         await operators.reopen(store)
 
-    async def _is_found(self, store: str, known: set[object]) -> bool:
-        """By the roles alone: no command has been run, and this only reads."""
+    async def _is_found(self, store: str) -> bool:
+        """By the roles alone: no command has been run, and this only reads. Books that were closed must still be."""
         give_up_at = time.monotonic() + FIND_S
-        while not await self._losses(store) - known:
+        while not await self._losses(store):
             if time.monotonic() > give_up_at:
                 return False
             await asyncio.sleep(POLL_S)

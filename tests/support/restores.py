@@ -60,6 +60,7 @@ class Snapshot(_Copy):
             f"DROP DATABASE {self._database} WITH (FORCE)",
             f"CREATE DATABASE {self._database} TEMPLATE {self._name} OID {oid} OWNER {owner}",
             f"UPDATE pg_database SET datacl = '{rights}' WHERE oid = {oid}",
+            "CHECKPOINT",  # or a crash would set the copied sequences back, which had been logged ahead elsewhere
         )
 
 
