@@ -8,6 +8,7 @@ from gateway.core.errors import Unavailable, Uncertain
 from gateway.core.link import LinkClient
 from gateway.events.objects import Operation, PaymentMethod
 from gateway.events.records import Payment
+from gateway.payments.rules.operations import CDE_SILENT
 
 PREPARE_DEADLINE_MS = 3_000  # it moves no money, so giving up early is safe and leaves time for another provider
 LINK_MARGIN_S = 0.3  # for the CDE's own report of a time-out to arrive
@@ -75,7 +76,7 @@ class Cde:
             return _result(await self._client.ask(link.Operate(call), _timeout_s(call)))
         except Uncertain:
             late = real_ms() >= call.deadline_ms
-            return unknown(Reason.TIMEOUT if late else Reason.CONNECTION_LOST, "cde_silent")
+            return unknown(Reason.TIMEOUT if late else Reason.CONNECTION_LOST, CDE_SILENT)
         except Unavailable:
             return unknown(Reason.NOT_SENT) if call.step is Step.RESUME else _CDE_DOWN
 

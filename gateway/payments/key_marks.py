@@ -18,7 +18,8 @@ from gateway.storage.cache import Cache
 COMMITTED = b"c"
 SCAN_KEYS = 5_000  # in one call, which then holds Redis up for a few milliseconds
 
-_FAILED, _CANCELED = State.FAILED, Status.CANCELED  # an enum's member is slow to look up
+# An enum's member is slow to look up.
+_FAILED, _SUCCEEDED, _CANCELED, _AUTHORIZE = State.FAILED, State.SUCCEEDED, Status.CANCELED, Step.AUTHORIZE
 
 
 class MarkedOperation(Struct, frozen=True, array_like=True, gc=False):
@@ -29,6 +30,7 @@ class MarkedOperation(Struct, frozen=True, array_like=True, gc=False):
     prepared: str | None
     failure: Reason | None
     is_own: bool  # or else it is the attempt that the request acted on
+    hold_ref: str | None = None  # the provider's, for an authorization that it approved and that is captured apart
 
 
 class KeyMark(Struct, frozen=True, array_like=True, gc=False):
@@ -52,6 +54,7 @@ def mark_of(key: KeyRow, merchant: str, subject: object) -> bytes:
     request = key.request
     if isinstance(subject, Payment):
         intent = subject.intent
+        is_manual = intent.capture_method == "manual"
         operations = [
             MarkedOperation(
                 each.id,
@@ -61,6 +64,7 @@ def mark_of(key: KeyRow, merchant: str, subject: object) -> bytes:
                 each.prepared,
                 (each.reason or Reason.GENERIC_DECLINE) if each.state is _FAILED else None,
                 each.request == request,
+                each.provider_ref if is_manual and each.kind is _AUTHORIZE and each.state is _SUCCEEDED else None,
             )
             for each in subject.operations
             if each.request == request or each.id == intent.attempt
@@ -72,7 +76,7 @@ def mark_of(key: KeyRow, merchant: str, subject: object) -> bytes:
             key.object_id,
             intent.status is _CANCELED,
             intent.currency,
-            intent.capture_method == "manual",
+            is_manual,
             intent.order_reference,
             intent.collections,
             operations,

@@ -20,7 +20,7 @@ from gateway.payments.checks.journal import Entry, agrees_with_journal
 from gateway.payments.checks.records import check_payment
 from gateway.payments.lifecycle import Cause
 from gateway.payments.rules import attempts, holds, intents, lapses, outcomes, refunds
-from gateway.payments.rules.operations import RECOVERED
+from gateway.payments.rules.operations import CDE_SILENT, RECOVERED, SENDER_LOST
 from gateway.webhooks import announcing
 from gateway.wire import params as wire
 from tests.adapters import canned
@@ -203,6 +203,7 @@ def answered_500(adapter):
     ("adapter", "reply"),
     [
         *((each, answered_500(each)) for each in ADAPTERS.values()),
+        *((RAZORPAY, unknown(Reason.CONNECTION_LOST, lost)) for lost in (SENDER_LOST, CDE_SILENT)),
         (STRIPE, unknown(Reason.TIMEOUT)),
         *((each, unknown(Reason.CONNECTION_LOST, RECOVERED)) for each in ADAPTERS.values()),
     ],

@@ -95,6 +95,15 @@ def test_recovery_writes_lawful_records_and_tells_just_the_facts_that_were_poste
     assert tried > 100
 
 
+def test_a_hold_that_only_redis_remembers_comes_back_approved_with_its_reference():
+    stories = (payment for seed in range(1, 100) for _, payment in history(seed))
+    held = next(each for each in stories if each.intent.status == "requires_capture" and len(each.operations) == 1)
+    held = replace(held, operations=(replace(held.operations[0], provider_ref="theirs", request="req_1"),))
+    key = KeyRow(b"digest", b"f" * 16, held.intent.id, "req_1", committed_ms=START_MS)
+    _, payment, _ = recovered([], list(traces_of_mark(*read_mark(key.digest, mark_of(key, MERCHANT, held)))))
+    assert (payment.intent.status, payment.operations[0].provider_ref) == ("requires_capture", "theirs")
+
+
 def test_a_charge_that_the_shard_has_since_replaced_is_named_and_changes_nothing():
     kept = next(each for each in (list(history(seed)) for seed in range(1, 8)) if each[-1][1].intent.amount_received)
     intent = kept[-1][1].intent

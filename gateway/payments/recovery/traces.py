@@ -59,7 +59,10 @@ def kind_of(step: Step) -> Kind | None:
 
 
 def traces_of_mark(key: KeyRow, mark: KeyMark) -> Iterator[Trace]:
-    """An approval is left out, so that the provider is asked, and gives its own reference."""
+    """An approval is left out, so that the provider is asked, and gives its own reference.
+
+    A hold's is not. No ledger or settlement file has it, so nothing would expose a callback that wrongly declined it.
+    """
     if not mark.object_id.startswith("pi_"):
         return
     owner = mark.object_id, mark.merchant
@@ -68,6 +71,8 @@ def traces_of_mark(key: KeyRow, mark: KeyMark) -> Iterator[Trace]:
             trace = Trace(each.id, kind, *owner, each.provider, mark.currency, each.amount, prepared=each.prepared)
             if each.failure:
                 trace = replace(trace, ending="failed", reason=each.failure)
+            elif each.hold_ref:
+                trace = replace(trace, ending="succeeded", provider_ref=each.hold_ref)
             elif kind == "void" and mark.is_canceled:
                 trace = replace(trace, ending="succeeded")
             if each.is_own:

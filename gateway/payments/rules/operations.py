@@ -17,6 +17,7 @@ ROLL_FORWARD_S = 7 * 86_400
 
 MOVE_MONEY = (Step.AUTHORIZE, Step.CAPTURE, Step.REFUND)
 RECOVERED = "recovered"  # the raw code of what a shard's recovery has written
+SENDER_LOST, CDE_SILENT = "sender_lost", "cde_silent"  # the raw codes of a reply that was lost inside Tillgate
 # The raw codes of a failure that we concluded, and that the provider never stated.
 NOT_FOUND, NOT_IN_FILES, NOT_RESUBMITTED = PRESUMED = ("not_found", "not_in_files", "not_resubmitted")
 
@@ -81,8 +82,11 @@ def may_roll_forward(operation: Operation, capabilities: Capabilities) -> bool:
     """Whether the provider could yet move its money, however long it has had no record of it."""
     if operation.state is not State.UNKNOWN or operation.kind not in MOVE_MONEY or not operation.amount:
         return False
-    # A restore may have lost the 500.
-    return capabilities.rolls_forward or operation.reason is Reason.SERVER_ERROR or operation.raw_code == RECOVERED
+    if capabilities.rolls_forward or operation.reason is Reason.SERVER_ERROR or operation.raw_code == RECOVERED:
+        return True
+    # The reply that we lost may have been a 500. A buyer who never got a UPI link cannot pay, whatever it was.
+    needs_link = operation.kind is Step.AUTHORIZE and capabilities.rail == "upi"
+    return operation.raw_code in (SENDER_LOST, CDE_SILENT) and not needs_link
 
 
 def takes_money_at_once(intent: Intent) -> bool:

@@ -21,6 +21,7 @@ from gateway.payments.rules.operations import (
     NOT_IN_FILES,
     NOT_RESUBMITTED,
     ROLL_FORWARD_S,
+    SENDER_LOST,
     final_at_ms,
     may_roll_forward,
     takes_or_returns_money,
@@ -226,7 +227,7 @@ def sender_died(
     # The call that moves money is made only after the handle is committed, and there is none.
     prepares = capabilities is not None and Step.PREPARE in capabilities.steps
     unprepared = operation.kind is Step.AUTHORIZE and prepares and not operation.prepared
-    result = not_sent("never_prepared") if unprepared else unknown(Reason.CONNECTION_LOST, "sender_lost")
+    result = not_sent("never_prepared") if unprepared else unknown(Reason.CONNECTION_LOST, SENDER_LOST)
     return hear(payment, operation_id, result, cause, limits)
 
 
