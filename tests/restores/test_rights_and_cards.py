@@ -152,6 +152,7 @@ def test_a_restored_shard_brings_back_no_card_or_endpoint_that_was_removed(own):
     shop.v1.payment_methods.detach(detached.id)
     shop.v1.customers.delete(orphaned.customer)
     wait_for(lambda: not own.sql(0, "SELECT FROM retired_methods WHERE erased_ms IS NULL"))
+    wait_for(lambda: not own.sql(0, "SELECT FROM changes WHERE NOT copied"))
     cards = cards_in_vault(own)
     for copy in copies:
         copy.put_back()
