@@ -5,7 +5,7 @@ import random
 import pytest
 from msgspec.structs import replace
 
-from adapters.vocabulary import Step
+from adapters.vocabulary import Notice, Outcome, Result, Step
 from gateway.books.ledger.facts import facts_of
 from gateway.books.settlement.index import for_recovery, items_of
 from gateway.core.ids import id_at
@@ -18,7 +18,7 @@ from gateway.payments.key_marks import mark_of, read_mark
 from gateway.payments.lifecycle import Cause
 from gateway.payments.recovery import rules
 from gateway.payments.recovery.inference import fee_unit_for, terms_for
-from gateway.payments.recovery.traces import Trace, merge, traces_of_mark
+from gateway.payments.recovery.traces import Trace, merge, traces_of_mark, with_notices
 from gateway.payments.store.tables import KeyRow
 from gateway.webhooks.announcing import Story
 from tests.webhooks.histories import LIMITS, MERCHANT, START_MS, history
@@ -102,6 +102,14 @@ def test_a_hold_that_only_redis_remembers_comes_back_approved_with_its_reference
     key = KeyRow(b"digest", b"f" * 16, held.intent.id, "req_1", committed_ms=START_MS)
     _, payment, _ = recovered([], list(traces_of_mark(*read_mark(key.digest, mark_of(key, MERCHANT, held)))))
     assert (payment.intent.status, payment.operations[0].provider_ref) == ("requires_capture", "theirs")
+
+
+def test_an_approvals_reference_replaces_the_handle_that_a_lagging_index_had():
+    posted = Trace("ch_1", "authorize", "pi_1", MERCHANT, "upi_a", "inr", ending="succeeded")
+    [trace] = merge([posted, replace(posted, ending=None, provider_ref="ord_1")])
+    approval = Notice("evt_1", prepared="ord_1", result=Result(Outcome.APPROVED, provider_ref="pay_1"))
+    found = with_notices(trace, [approval])
+    assert (found.prepared, found.provider_ref) == ("ord_1", "pay_1")
 
 
 def test_a_charge_that_the_shard_has_since_replaced_is_named_and_changes_nothing():

@@ -41,6 +41,7 @@ class Recovery:
         self._terms = terms
         self._scratch = scratch
         self._callbacks = Callbacks(plane)
+        self._about_damaged: set[str] = set()  # callbacks, by hash
 
     async def gather(self, booked: AsyncIterator[Trace], cache: Cache, since_ms: int) -> None:
         """`since_ms` is a real time. Business time is never behind that, so it serves for both."""
@@ -73,9 +74,10 @@ class Recovery:
         await self._hear_notices()
         await self._keep_lost_requests()
         for page in self._scratch.notices():
-            # Word of an operation that the shard has is unplaced only because it came from the wrong provider.
+            # Word of an operation that the shard has, and can read, came from the wrong provider.
             owners = await asyncio.gather(*[self._plane.locate(each.notice.reference or "") for each in page.values()])
-            strangers = [each for each, owner in zip(page.values(), owners, strict=True) if owner is None]
+            pairs = zip(page.values(), owners, strict=True)
+            strangers = [each for each, owner in pairs if owner is None or each.hash in self._about_damaged]
             await self._keep([item for each in strangers if (item := _unplaced(each))])
 
     def _add_notices(self, callback: Callback) -> None:
@@ -153,6 +155,7 @@ class Recovery:
             if place and place[0] is self._shard:
                 await self._shard.current(place[2])
         except DECODING_FAULTS:
+            self._about_damaged.add(stored.hash)
             return None
         return place
 

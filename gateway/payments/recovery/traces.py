@@ -112,7 +112,9 @@ def with_notices(trace: Trace, notices: Sequence[Notice]) -> Trace:
             ref = None if trace.provider_ref == notice.prepared and trace.ending != "succeeded" else trace.provider_ref
             trace = replace(trace, prepared=trace.prepared or notice.prepared, provider_ref=ref)
         if notice.result is not None and approves(notice):
-            ref = trace.provider_ref or notice.result.provider_ref
+            # An index that was behind the ledger has left the handle on an attempt that is known to have succeeded.
+            known = None if trace.provider_ref == trace.prepared else trace.provider_ref
+            ref = known or notice.result.provider_ref or trace.provider_ref
             ending = "reversed" if (trace.kind, trace.ending) == ("refund", "failed") else trace.ending
             trace = replace(trace, provider_ref=ref, ending=ending)
     return trace
