@@ -70,13 +70,14 @@ async def take_away_again(settings: Settings, name: str, losses: Sequence[Loss])
 async def _run(plane: Plane, shard: Shard, losses: Sequence[Loss]) -> None:
     """Every source must answer, since a recovery that went without one would let its requests be run again."""
     settings, since_ms = plane.settings, min(each.kept_ms for each in losses) - MARGIN_MS
-    closed_for_s = (real_ms() - max(each.noticed_ms for each in losses)) / 1_000
+    closed_ms = max(each.noticed_ms for each in losses)
+    closed_for_s = (real_ms() - closed_ms) / 1_000
     await asyncio.sleep(LAST_REQUEST_S - max(closed_for_s, 0))
     rows = await plane.control.fetch(_TERMS, shard.number)
     terms = {merchant: msgspec.json.decode(body, type=Terms) for merchant, body in rows}
     with contextlib.closing(Scratch()) as scratch:
         number = await runs.begin(shard.database, losses)
-        recovery = Recovery(plane, shard, number, terms, scratch)
+        recovery = Recovery(plane, shard, number, terms, scratch, closed_ms + plane.clock.offset_ms)
         async with books_database(settings, bulk=True) as books, Cache(required(settings.api, "api").redis) as cache:
             await recovery.gather(booked_traces(books, shard.number, plane.providers, since_ms), cache, since_ms)
         await recovery.apply()

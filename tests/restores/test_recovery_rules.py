@@ -5,12 +5,12 @@ import random
 import pytest
 from msgspec.structs import replace
 
-from adapters.vocabulary import Notice, Outcome, Result, Step
+from adapters.vocabulary import DisputeNews, Notice, Outcome, Result, Step
 from gateway.books.ledger.facts import facts_of
 from gateway.books.settlement.index import for_recovery, items_of
 from gateway.core.ids import id_at
 from gateway.events.fees import fee_and_tax
-from gateway.events.objects import FeeTerms, State
+from gateway.events.objects import Dispute, FeeTerms, State
 from gateway.events.records import Payment, PaymentRecord, Source
 from gateway.office.booked_traces import _of_fact, _of_item
 from gateway.payments.checks.records import check_payment
@@ -110,6 +110,15 @@ def test_an_approvals_reference_replaces_the_handle_that_a_lagging_index_had():
     approval = Notice("evt_1", prepared="ord_1", result=Result(Outcome.APPROVED, provider_ref="pay_1"))
     found = with_notices(trace, [approval])
     assert (found.prepared, found.provider_ref) == ("ord_1", "pay_1")
+
+
+@pytest.mark.parametrize(("closed_ms", "status"), [(30, "won"), (15, "open")])
+def test_a_challenge_is_taken_for_an_earlier_stage_only_of_a_win_from_before_the_restore(closed_ms, status):
+    paid = next(each for seed in range(1, 8) for _, each in history(seed) if each.intent.amount_received)
+    won = Dispute("du_1", paid.intent.attempt, "dp_1", "won", 1, "general", won_ms=20)
+    challenge = Notice("evt_1", dispute=DisputeNews("dp_1", "open", 1, "usd", stage=2))
+    heard = rules.still_true(replace(paid, disputes=(won,)), paid.intent.attempt, challenge, 10, closed_ms)
+    assert heard.dispute.status == status
 
 
 def test_a_charge_that_the_shard_has_since_replaced_is_named_and_changes_nothing():

@@ -33,8 +33,11 @@ _OBJECTS = {prefix.rstrip("_"): kind for kind, prefix in PREFIXES.items()}
 
 
 class Recovery:
-    def __init__(self, plane: Plane, shard: Shard, number: int, terms: Mapping[str, Terms], scratch: Scratch) -> None:
-        """`terms` has those of each merchant of this shard."""
+    def __init__(
+        self, plane: Plane, shard: Shard, number: int, terms: Mapping[str, Terms], scratch: Scratch, closed_ms: int
+    ) -> None:
+        """`terms` has those of each merchant of this shard. `closed_ms` is a business time."""
+        self._closed_ms = closed_ms
         self._plane = plane
         self._shard = shard
         self._number = number
@@ -162,7 +165,7 @@ class Recovery:
     async def _hear(self, merchant: str, intent_id: str, notices: list[tuple[StoredNotice, str]]) -> None:
         for stored, operation_id in notices:
             payment = await self._plane.read(self._shard, merchant, intent_id)
-            if notice := rules.still_true(payment, operation_id, stored.notice, stored.received_ms):
+            if notice := rules.still_true(payment, operation_id, stored.notice, stored.received_ms, self._closed_ms):
                 await self._callbacks.apply(Callback(stored.hash, stored.provider, None, b""), notice)
 
     async def _keep_lost_requests(self) -> None:

@@ -73,13 +73,16 @@ def next_change(
     return Misfits(misfits)
 
 
-def still_true(payment: Payment, operation_id: str, notice: Notice, received_ms: int) -> Notice | None:
-    """What remains of a stored callback's notice, now that the payment has been given what came after it."""
+def still_true(payment: Payment, operation_id: str, notice: Notice, received_ms: int, closed_ms: int) -> Notice | None:
+    """What remains of a stored callback's notice, now that the payment has been given what came after it.
+
+    A win that is later than `closed_ms` was heard from these same callbacks, which come in their order.
+    """
     operation, news = payment.operation(operation_id), notice.dispute
     if news is not None:
         for dispute in payment.disputes:
             is_same = dispute.provider_ref == news.provider_ref or (dispute.from_file and dispute.amount == news.amount)
-            if is_same and dispute is payment.disputes[-1] and received_ms <= (dispute.won_ms or 0):
+            if is_same and dispute is payment.disputes[-1] and received_ms <= (dispute.won_ms or 0) <= closed_ms:
                 # Or a stage that it went through before the win would pass for a challenge of that win.
                 return replace(notice, dispute=replace(news, status="won"))
     elif operation.state is State.FAILED and (operation.kind is Step.REFUND or operation.resubmitting):
