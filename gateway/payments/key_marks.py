@@ -19,7 +19,7 @@ COMMITTED = b"c"
 SCAN_KEYS = 5_000  # in one call, which then holds Redis up for a few milliseconds
 
 # An enum's member is slow to look up.
-_FAILED, _SUCCEEDED, _CANCELED, _AUTHORIZE = State.FAILED, State.SUCCEEDED, Status.CANCELED, Step.AUTHORIZE
+_FAILED, _SUCCEEDED, _CANCELED = State.FAILED, State.SUCCEEDED, Status.CANCELED
 
 
 class MarkedOperation(Struct, frozen=True, array_like=True, gc=False):
@@ -30,7 +30,7 @@ class MarkedOperation(Struct, frozen=True, array_like=True, gc=False):
     prepared: str | None
     failure: Reason | None
     is_own: bool  # or else it is the attempt that the request acted on
-    hold_ref: str | None = None  # the provider's, for an authorization that it approved and that is captured apart
+    approved_ref: str | None = None  # the provider's reference, if it had approved by the time of the answer
 
 
 class KeyMark(Struct, frozen=True, array_like=True, gc=False):
@@ -54,7 +54,6 @@ def mark_of(key: KeyRow, merchant: str, subject: object) -> bytes:
     request = key.request
     if isinstance(subject, Payment):
         intent = subject.intent
-        is_manual = intent.capture_method == "manual"
         operations = [
             MarkedOperation(
                 each.id,
@@ -64,7 +63,7 @@ def mark_of(key: KeyRow, merchant: str, subject: object) -> bytes:
                 each.prepared,
                 (each.reason or Reason.GENERIC_DECLINE) if each.state is _FAILED else None,
                 each.request == request,
-                each.provider_ref if is_manual and each.kind is _AUTHORIZE and each.state is _SUCCEEDED else None,
+                each.provider_ref if each.state is _SUCCEEDED else None,
             )
             for each in subject.operations
             if each.request == request or each.id == intent.attempt
@@ -76,7 +75,7 @@ def mark_of(key: KeyRow, merchant: str, subject: object) -> bytes:
             key.object_id,
             intent.status is _CANCELED,
             intent.currency,
-            is_manual,
+            intent.capture_method == "manual",
             intent.order_reference,
             intent.collections,
             operations,

@@ -95,13 +95,14 @@ def test_recovery_writes_lawful_records_and_tells_just_the_facts_that_were_poste
     assert tried > 100
 
 
-def test_a_hold_that_only_redis_remembers_comes_back_approved_with_its_reference():
+@pytest.mark.parametrize("status", ["requires_capture", "succeeded"])
+def test_an_approval_that_only_redis_remembers_comes_back_with_its_reference(status):
     stories = (payment for seed in range(1, 100) for _, payment in history(seed))
-    held = next(each for each in stories if each.intent.status == "requires_capture" and len(each.operations) == 1)
-    held = replace(held, operations=(replace(held.operations[0], provider_ref="theirs", request="req_1"),))
-    key = KeyRow(b"digest", b"f" * 16, held.intent.id, "req_1", committed_ms=START_MS)
-    _, payment, _ = recovered([], list(traces_of_mark(*read_mark(key.digest, mark_of(key, MERCHANT, held)))))
-    assert (payment.intent.status, payment.operations[0].provider_ref) == ("requires_capture", "theirs")
+    told = next(each for each in stories if each.intent.status == status and len(each.operations) == 1)
+    told = replace(told, operations=(replace(told.operations[0], provider_ref="theirs", request="req_1"),))
+    key = KeyRow(b"digest", b"f" * 16, told.intent.id, "req_1", committed_ms=START_MS)
+    _, payment, _ = recovered([], list(traces_of_mark(*read_mark(key.digest, mark_of(key, MERCHANT, told)))))
+    assert (payment.intent.status, payment.operations[0].provider_ref) == (status, "theirs")
 
 
 def test_an_approvals_reference_replaces_the_handle_that_a_lagging_index_had():

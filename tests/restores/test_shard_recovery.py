@@ -10,7 +10,7 @@ import pytest
 import redis
 from msgspec.structs import replace
 
-from adapters.sandbox.protocol import Answer, Event
+from adapters.sandbox.protocol import Answer, Code, Event
 from gateway.events.objects import PaymentMethod
 from gateway.events.records import Source
 from gateway.merchants.merchant import Terms
@@ -217,7 +217,7 @@ def test_what_the_books_and_redis_remember_comes_back_and_is_never_run_again(own
     assert (lost in again.stdout, "is not closed" in again.stderr) == (True, True)
 
 
-async def test_what_only_redis_or_a_callback_remembers_is_asked_about_or_blocked(own, monkeypatch):
+async def test_what_only_redis_or_a_callback_remembers_comes_back_as_it_was_told_or_is_blocked(own, monkeypatch):
     shop = Shop(own, fresh=True)
     sent = Requests(shop)
     quiet, called_back, other, paid = shop.create(), shop.create(amount=777), shop.create(), shop.pay(amount=888)
@@ -230,6 +230,10 @@ async def test_what_only_redis_or_a_callback_remembers_is_asked_about_or_blocked
         shop.script(called_back.id, "authorize", callbacks="prompt")
         shop.script(paid.id, "refund", callbacks="prompt")
         sent.send("confirm", f"/v1/payment_intents/{quiet.id}/confirm", VISA)
+        [paid_once] = shop.journal(quiet.id)
+        denial = Answer("declined", paid_once["reference"], "ref", Code.DECLINED)
+        contrary = Event("evt_contrary", paid_once["reference"], quiet.amount, "usd", answer=denial)
+        assert shop.call_back(msgspec.json.encode(contrary), paid_once["provider"]).ok
         charge = shop.post(f"/v1/payment_intents/{called_back.id}/confirm", VISA).json()["latest_charge"]
         refund = shop.post("/v1/refunds", {"payment_intent": paid.id}).json()["id"]
         wait_for(lambda: own.sql("control", STORED_CALLBACK, charge) and own.sql("control", STORED_CALLBACK, refund))
@@ -248,12 +252,13 @@ async def test_what_only_redis_or_a_callback_remembers_is_asked_about_or_blocked
 
     items = recover(own)
     found = {each["payment_intent"] or name: each["outcome"] for name, each in items.items()}
-    assert found == {quiet.id: "pending", unprepared.id: "pending", charge: "unrecovered", refund: "unrecovered"}
+    unplaced = dict.fromkeys((charge, refund), "unrecovered")
+    assert found == {quiet.id: "recovered", unprepared.id: "pending"} | unplaced, items
     assert "restores dismiss" in own.cli("restores", "recover", "shard-0").stdout
     flush(own)
     reopen(shop)
 
-    shop.becomes(quiet, "succeeded")
+    assert shop.intents.retrieve(quiet.id).status == "succeeded"
     assert sent.repeat("confirm").headers["Idempotent-Replayed"] == "true"
     assert shop.v1.charges.retrieve(caught).status == "pending"
     blocked = [

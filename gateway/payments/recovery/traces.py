@@ -59,10 +59,7 @@ def kind_of(step: Step) -> Kind | None:
 
 
 def traces_of_mark(key: KeyRow, mark: KeyMark) -> Iterator[Trace]:
-    """An approval is left out, so that the provider is asked, and gives its own reference.
-
-    A hold's is not. No ledger or settlement file has it, so nothing would expose a callback that wrongly declined it.
-    """
+    """Each has the outcome that the merchant was told. Left open, it could be ended by a contrary callback."""
     if not mark.object_id.startswith("pi_"):
         return
     owner = mark.object_id, mark.merchant
@@ -71,10 +68,10 @@ def traces_of_mark(key: KeyRow, mark: KeyMark) -> Iterator[Trace]:
             trace = Trace(each.id, kind, *owner, each.provider, mark.currency, each.amount, prepared=each.prepared)
             if each.failure:
                 trace = replace(trace, ending="failed", reason=each.failure)
-            elif each.hold_ref:
-                trace = replace(trace, ending="succeeded", provider_ref=each.hold_ref)
-            elif kind == "void" and mark.is_canceled:
-                trace = replace(trace, ending="succeeded")
+            elif kind == "void":
+                trace = replace(trace, ending="succeeded" if mark.is_canceled else None)
+            elif each.approved_ref:
+                trace = replace(trace, ending="succeeded", provider_ref=each.approved_ref)
             if each.is_own:
                 trace = replace(trace, request=mark.request, key=key)
             if kind == "authorize":
