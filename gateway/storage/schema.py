@@ -1,7 +1,8 @@
 """Forward-only migrations, and the stamp that says which store and mode a database belongs to.
 
-A package that owns tables keeps `migrations/NNNN_name.sql` beside its code. `:runtime` in a file stands for the
-role that processes connect as, which gets only what the files grant it. `:reader` is the role of `reader_url`.
+A package that owns tables keeps `migrations/NNNN_name.sql` beside its code. A migration is known by its file's name
+alone, so a package may move. `:runtime` in a file stands for the role that processes connect as, which gets only what
+the files grant it. `:reader` is the role of `reader_url`.
 """
 
 import hashlib
@@ -51,12 +52,15 @@ class Schema(Struct, frozen=True):
     console_grants: str | None = None  # the package whose grants.sql says what the role of `console_url` may do
 
     def migrations(self) -> dict[str, str]:
-        return {
-            f"{package}/{file.name}": file.read_text("utf-8")
+        files = [
+            file
             for package in self.packages
             for file in sorted((resources.files(package) / "migrations").iterdir(), key=lambda f: f.name)
             if file.name.endswith(".sql")
-        }
+        ]
+        by_name = {file.name: file.read_text("utf-8") for file in files}
+        assert len(by_name) == len(files), f"two migrations of {self.store} have one name"
+        return by_name
 
 
 def quote_identifier(name: str) -> str:
@@ -108,6 +112,12 @@ async def check_schema(connection: Connection, schema: Schema) -> None:
         raise SettingsError(f"The {schema.store} database is behind this version. Run `tillgate migrate`.")
 
 
+async def applied_migrations(connection: Connection) -> dict[str, bytes]:
+    """Each one's hash, by its name. Release 0.1.0 stored a package and a slash before the name."""
+    rows = await connection.fetch("SELECT name, sha256 FROM migrations")
+    return {name.rpartition("/")[2]: sha256 for name, sha256 in rows}
+
+
 async def _pending(connection: Connection, schema: Schema) -> dict[str, str]:
     [(stamp, mode)] = await connection.fetch("SELECT store, mode FROM installation")
     store, _, needed = stamp.partition(_NEEDING)
@@ -116,7 +126,7 @@ async def _pending(connection: Connection, schema: Schema) -> dict[str, str]:
             f"The settings name a database as {schema.store} in {schema.mode} mode, "
             f"but it is stamped as {store} in {mode} mode. Correct the address or the mode."
         )
-    applied = {row["name"]: row["sha256"] for row in await connection.fetch("SELECT name, sha256 FROM migrations")}
+    applied = await applied_migrations(connection)
     known = schema.migrations()
     if needed and needed not in known:
         raise SettingsError(f"The {schema.store} database is in a later release's format ({needed}). Run that release.")

@@ -33,7 +33,7 @@ def _migrations():
     others = (stores.control_schema, stores.vault_schema, stores.books_schema, stores.collections_schema)
     for schema in (stores.shard_schema(settings, 0), *(each(settings) for each in others)):
         for name, sql in schema.migrations().items():
-            yield f"migration {name} {hashlib.sha256(sql.encode()).hexdigest()[:16]}"
+            yield f"migration {schema.store.split()[0]} {name} {hashlib.sha256(sql.encode()).hexdigest()[:16]}"
 
 
 def _commands(command, words=()):

@@ -50,10 +50,18 @@ async def test_newer_code_needs_a_migration_after_which_older_code_still_runs(po
     assert await verify(store, NEWER) == await verify(store, SCHEMA) == 0
 
 
+async def test_a_migration_is_known_by_its_name_whichever_package_it_was_applied_from(postgres):
+    store = await fresh_store(postgres, SCHEMA)
+    owner = await asyncpg.connect(store.owner_url)
+    await owner.execute("UPDATE migrations SET name = 'another.package/' || name")
+    await owner.close()
+    assert await migrate(store, SCHEMA) == []
+
+
 async def test_a_database_whose_stamp_names_a_migration_that_this_code_lacks_is_refused(postgres):
     store = await fresh_store(postgres, SCHEMA)
     owner = await asyncpg.connect(store.owner_url)
-    await owner.execute("UPDATE installation SET store = 'shard 0 for releases with gateway.events/9999_later.sql'")
+    await owner.execute("UPDATE installation SET store = 'shard 0 for releases with 9999_later.sql'")
     await owner.close()
     for use in (verify, migrate):
         with pytest.raises(SettingsError, match="later release's format"):

@@ -6,7 +6,7 @@ import subprocess
 
 import asyncpg
 
-from gateway.storage.schema import _MIGRATION_LOCK
+from gateway.storage.schema import _MIGRATION_LOCK, applied_migrations
 from tests.support.stack import ROOT, TILLGATE, WAIT_TIMEOUT_S
 from tests.upgrade.history import BULK_PAYMENTS
 
@@ -40,7 +40,7 @@ async def _owning(store):
 
 async def applied(store):
     async with _owning(store) as owner:
-        return {name for (name,) in await owner.fetch("SELECT name FROM migrations")}
+        return set(await applied_migrations(owner))
 
 
 async def kill_before(config, store):

@@ -13,4 +13,4 @@ FROM log;
 GRANT SELECT ON records TO :runtime;
 
 -- An earlier release would pass over packed records without seeing them, so it must refuse this store.
-UPDATE installation SET store = store || ' for releases with gateway.events/0002_packed_records.sql';
+UPDATE installation SET store = store || ' for releases with 0002_packed_records.sql';

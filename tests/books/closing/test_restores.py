@@ -340,7 +340,7 @@ async def test_the_upgrade_does_not_redo_what_operators_made_good_after_an_earli
     await office.set_account(merchant, OTHER_IBAN)
     await snapshots.put_back()
     owner = await asyncpg.connect(office.settings.control.owner_url)
-    migration = control_schema(office.settings).migrations()["gateway.books.recovery/0001_receipts.sql"]
+    migration = control_schema(office.settings).migrations()["0001_books_receipts.sql"]
     upgrade = "TRUNCATE books_receipts;" + migration.partition(":runtime;")[2]
 
     async def lost_kinds():
@@ -457,7 +457,7 @@ async def test_a_restore_that_the_first_release_left_open_still_holds_payouts_an
         return ""
 
     await office.approved(Action(restores.NOTHING_LOST, restores.Restore, str, nothing, nothing), ended)
-    migration = BOOKS.migrations()["gateway.books.closing/0002_losses.sql"]
+    migration = BOOKS.migrations()["0002_losses.sql"]
     await owner.execute(migration.partition("CREATE OR REPLACE")[0])
     await owner.close()
     assert (await survey(office.settings)).closed == {"books"}
