@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from loadtests.calls import describe, measure_calls, shortfalls
-from tests.support.releases import first_release
+from loadtests.harness.releases import first_release
 
 pytestmark = pytest.mark.timeout(1_200)
 

@@ -9,20 +9,20 @@ import time
 
 import pytest
 
-from gateway.collections.convergence import reading
+from gateway.collections.convergence import queries
 from gateway.collections.convergence.delay import CANDIDATE_HOURS
-from gateway.collections.convergence.follower import Barrier, LogFollower
 from gateway.collections.convergence.knowledge import Event, Place, Signal
+from gateway.collections.convergence.log_consumer import Barrier, LogFollower
 from gateway.collections.convergence.permission import Action, Instalment
 from gateway.collections.convergence.routes import ConvergenceRoutes
 from gateway.collections.convergence.store import Arrival, ConvergenceStore
 from gateway.core.clock import Clock
 from gateway.core.settings import Settings
 from gateway.storage.database import Database
+from loadtests.harness.servers import fresh_store, running_postgres
 from tests.support.books import SHARD, payment
 from tests.support.collections import SCHEMA
 from tests.support.convergence import HOUR, POLICY
-from tests.support.servers import fresh_store, running_postgres
 
 ACCOUNTS = int(os.environ.get("TILLGATE_BENCH_ACCOUNTS", "5000"))
 PERIODS = 12
@@ -69,7 +69,7 @@ async def test_following_a_log_of_payments_that_name_no_account(cluster):
         with Meter("a record that names no account", len(records)):
             while not await follower.catch_up():
                 pass
-        assert (await reading.checkpoint(own, shard.name)).position == len(records)
+        assert (await queries.checkpoint(own, shard.name)).position == len(records)
 
 
 async def test_signals_permissions_queue_pages_and_the_report(cluster):
@@ -87,12 +87,12 @@ async def test_signals_permissions_queue_pages_and_the_report(cluster):
             places = (Place(account, f"2031-{month:02}") for month in range(1, PERIODS + 1))
             await asyncio.gather(*(store.set_instalment(place, Instalment(0, 72 * HOUR)) for place in places))
         with Meter("a permission", len(page)):
-            answers = [await store.ask(Place(each, "2031-12"), "1", Action.ARREARS, reading.Sight()) for each in page]
+            answers = [await store.ask(Place(each, "2031-12"), "1", Action.ARREARS, queries.Sight()) for each in page]
         with Meter(f"the verdicts on a page of {len(page)} accounts", 20):
             for _ in range(20):
                 verdicts = await routes.standing(page)
         with Meter("an attempt in the delay report", ACCOUNTS * PERIODS):
-            report = await reading.delay_report(database, [h * HOUR for h in CANDIDATE_HOURS], Clock().now_ms())
+            report = await queries.delay_report(database, [h * HOUR for h in CANDIDATE_HOURS], Clock().now_ms())
     assert not any(each.refused for each in answers)
     assert {each["chase"].periods for each in verdicts.values()} == {("2031-12",)}
     assert report.states["Failed"] == ACCOUNTS

@@ -10,13 +10,13 @@ import time
 import pytest
 import uvloop
 
-from gateway.books.ledger.reading import log_positions
-from gateway.books.ledger.term import begin_term
-from gateway.books.ledger.writer import Writer
+from gateway.books.ledger.poster.fencing import begin_term
+from gateway.books.ledger.poster.writer import Writer
+from gateway.books.ledger.queries.journal import log_positions
 from gateway.books.service import HOOKS
 from gateway.core.runner import GC_THRESHOLD_OBJECTS
+from loadtests.harness.servers import running_postgres
 from tests.support.books import Ledger, ledger_stores, payment, until
-from tests.support.servers import running_postgres
 
 ROUND_PAYMENTS = 50_000  # enough that the poster's start is a small part of a round
 ROUNDS = 2

@@ -21,8 +21,8 @@ from gateway.events.records import Payment, PaymentRecord, Signal, Source
 from gateway.payments.store.tables import Commit, statement_for
 from gateway.storage.stores import shard_databases
 from hotpath import pack_id
+from loadtests.harness.stack import Stack
 from tests.support.shop import Shop
-from tests.support.stack import Stack
 
 SMALL, LARGE = 10_000, 1_000_000
 CUSTOMERS = 5

@@ -15,10 +15,10 @@ from gateway.books.payouts.run import run_payouts
 from gateway.books.payouts.screening.names import Screen
 from gateway.core.ids import id_at
 from gateway.merchants.merchant import Terms
+from loadtests.harness.servers import running_postgres
 from tests.support.books import payment
 from tests.support.names import Names
 from tests.support.payouts import open_office
-from tests.support.servers import running_postgres
 from tests.support.story import movement, release
 
 MERCHANTS = int(os.environ.get("TILLGATE_BENCH_MERCHANTS", "50000"))

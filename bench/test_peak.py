@@ -9,10 +9,10 @@ import pytest
 
 from loadtests.bare import MIN_BUSY
 from loadtests.compare import Comparison
+from loadtests.harness.stack import ROOT
 from loadtests.isolation import Isolation
 from loadtests.peak import Peak
 from loadtests.soak import Soak
-from tests.support.stack import ROOT
 
 HELD_RATE = 4_000
 RUNS = 3

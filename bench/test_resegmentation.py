@@ -20,14 +20,14 @@ import uvloop
 
 from gateway.collections.segmentation import rule_versions
 from gateway.collections.segmentation.model import RULES_1_0, process, read_update
-from gateway.collections.segmentation.turns import Turns
+from gateway.collections.segmentation.writer import Turns
 from gateway.core.clock import Clock
 from gateway.core.settings import Collections, Settings
-from gateway.sandbox.stack.ports import HOST, free_block
+from gateway.dev.ports import HOST, free_block
 from gateway.storage.stores import collections_database, collections_schema
+from loadtests.harness.servers import fresh_store, running_postgres
+from loadtests.harness.stack import ROOT, TILLGATE, wait_for
 from tests.support.collections import update
-from tests.support.servers import fresh_store, running_postgres
-from tests.support.stack import ROOT, TILLGATE, wait_for
 
 ACCOUNTS = int(os.environ.get("TILLGATE_BENCH_ACCOUNTS", "1000000"))
 STEP_ACCOUNTS = 10_000

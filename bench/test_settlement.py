@@ -22,14 +22,14 @@ from msgspec.structs import replace
 
 from adapters.sandbox.settlement import write_settlement
 from adapters.settlement import Window
-from gateway.books.settlement import index
 from gateway.books.settlement.lock import holding
+from gateway.books.settlement.reconciliation import operation_index
 from gateway.core.settings import Link, Settings
 from gateway.events.log import TolerantLog
 from gateway.storage.database import Database
 from gateway.storage.stores import control_schema
+from loadtests.harness.servers import fresh_store, running_postgres
 from tests.support.books import SHARD, Ledger, ledger_stores, payment
-from tests.support.servers import fresh_store, running_postgres
 from tests.support.settlement import PROVIDERS, line_for
 
 LINES = int(os.environ.get("SETTLEMENT_LINES", 1_000_000))
@@ -81,7 +81,7 @@ async def prepare(postgres, folder, count):
             file.writelines(write_settlement({lines[0].batch: Window(0, 1)}, lines))
         began = time.perf_counter()
         async with holding(ledger.books) as connection, Database(shard, SHARD, bulk=True) as as_a_command:
-            await index.catch_up(connection, [TolerantLog(as_a_command)], ledger.clock.now_ms())
+            await operation_index.catch_up(connection, [TolerantLog(as_a_command)], ledger.clock.now_ms())
         return time.perf_counter() - began
 
 

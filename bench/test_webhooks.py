@@ -18,9 +18,9 @@ import pytest
 
 from gateway.core.clock import real_ms
 from gateway.core.ids import id_at
-from gateway.events.packing import pack, unpack
+from gateway.events.compression import pack, unpack
 from gateway.storage.stores import shard_databases
-from tests.support.stack import Stack
+from loadtests.harness.stack import Stack
 
 DRAINED_PAYMENTS = 20_000
 HANGING_ENDPOINTS = 1_000

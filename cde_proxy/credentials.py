@@ -6,8 +6,8 @@ import msgspec
 
 from adapters.interface import Account
 from adapters.registry import Connected, connected_providers
-from cde_proxy import labels
-from cde_proxy.generation import follow_generation
+from cde_proxy import key_labels
+from cde_proxy.key_generation import follow_generation
 from gateway.core.errors import Unavailable
 from gateway.core.logs import log
 from gateway.core.settings import Settings, SettingsError, required
@@ -40,7 +40,7 @@ async def set_credentials(settings: Settings, provider: str, credentials: Mappin
     async with vault_database(settings) as vault:
         await vault.verify()
         await follow_generation(vault, keyring)
-        sealed = keyring.seal(labels.CREDENTIALS, msgspec.json.encode(values), provider.encode())
+        sealed = keyring.seal(key_labels.CREDENTIALS, msgspec.json.encode(values), provider.encode())
         await vault.fetch(_SET, provider, sealed)
 
 
@@ -69,7 +69,7 @@ class Accounts:
 
     def _open(self, provider: str, sealed: bytes) -> None:
         try:
-            plaintext = self._keyring.unseal(labels.CREDENTIALS, sealed, provider.encode())
+            plaintext = self._keyring.unseal(key_labels.CREDENTIALS, sealed, provider.encode())
         except BrokenSeal:
             log.error("credentials cannot be unsealed with this CDE's keys; set them again", provider=provider)
             self._accounts.pop(provider, None)

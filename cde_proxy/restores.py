@@ -14,8 +14,8 @@ from gateway.core.batcher import Batcher
 from gateway.core.errors import Unavailable
 from gateway.core.logs import log
 from gateway.storage.database import Database
+from gateway.storage.restores.detection import FILE, Peers, Surveyor
 from gateway.storage.restores.losses import StoreClosed, open_losses, read_run, reopen_store
-from gateway.storage.restores.survey import FILE, Peers, Surveyor
 from gateway.storage.restores.witnesses import FileWitness, Lineages, Watermarks, Witness
 from gateway.storage.schema import Connection
 

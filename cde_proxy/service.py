@@ -6,17 +6,17 @@ from functools import partial
 
 from adapters.link import Question
 from adapters.registry import connected_providers
-from cde_proxy import orphans, restores
+from cde_proxy import orphan_cards, restores
 from cde_proxy.api_client import ApiClient
-from cde_proxy.calls import PUBLISH_METRICS_S, Caller
+from cde_proxy.card_entry import CardEntry
+from cde_proxy.card_entry_limits import EntryLimits
 from cde_proxy.checkout.routes import checkout_routes
-from cde_proxy.codes import Codes, refuse_persistent_redis
 from cde_proxy.credentials import REFRESH_S, Accounts
 from cde_proxy.egress import Pool
-from cde_proxy.entry import CardEntry
-from cde_proxy.entry_limits import EntryLimits
-from cde_proxy.labels import KEY_LABELS
-from cde_proxy.questions import Questions
+from cde_proxy.key_labels import KEY_LABELS
+from cde_proxy.link_handlers import Questions
+from cde_proxy.provider_calls import PUBLISH_METRICS_S, Caller
+from cde_proxy.security_codes import Codes, refuse_persistent_redis
 from cde_proxy.vault import Vault
 from gateway.core.errors import Unavailable
 from gateway.core.http import listen
@@ -85,8 +85,8 @@ async def serve(settings: Settings, role: Role) -> AsyncIterator[None]:
         for pool in pools.values():
             stack.callback(pool.close)
 
-        erase_orphans = partial(orphans.erase_orphans, database, vault, api)
-        await stack.enter_async_context(role.repeating(erase_orphans, orphans.EVERY_S))
+        erase_orphans = partial(orphan_cards.erase_orphans, database, vault, api)
+        await stack.enter_async_context(role.repeating(erase_orphans, orphan_cards.EVERY_S))
         entry = CardEntry(api, EntryLimits(cache), vault)
         routes = dispatch(
             [

@@ -8,8 +8,8 @@ from msgspec.structs import replace
 
 from adapters.interface import Card
 from adapters.link import CardFacts
-from cde_proxy import labels
-from cde_proxy.codes import CODE_LIFETIME_MS, Codes
+from cde_proxy import key_labels
+from cde_proxy.security_codes import CODE_LIFETIME_MS, Codes
 from gateway.core.batcher import Batcher
 from gateway.core.clock import Clock, real_ms
 from gateway.core.ids import new_id
@@ -98,17 +98,17 @@ class Vault:
 
     def unseal(self, sealed: SealedCard) -> Card:
         context = sealed.token.encode()
-        number, month, year = self._keyring.unseal(labels.CARDS, sealed.card, context).decode().split()
-        code = self._keyring.unseal(labels.CODES, sealed.code, context).decode() if sealed.code else None
+        number, month, year = self._keyring.unseal(key_labels.CARDS, sealed.card, context).decode().split()
+        code = self._keyring.unseal(key_labels.CODES, sealed.code, context).decode() if sealed.code else None
         return Card(number, int(month), int(year), code)
 
     def _seal(self, token: str, card: Card) -> SealedCard:
         context, plaintext = token.encode(), f"{card.number} {card.exp_month} {card.exp_year}".encode()
-        code = self._keyring.seal(labels.CODES, card.cvc.encode(), context) if card.cvc else None
-        return SealedCard(token, self._keyring.seal(labels.CARDS, plaintext, context), code, code is not None)
+        code = self._keyring.seal(key_labels.CODES, card.cvc.encode(), context) if card.cvc else None
+        return SealedCard(token, self._keyring.seal(key_labels.CARDS, plaintext, context), code, code is not None)
 
     def _fingerprint(self, number: str, merchant: str) -> str:
-        digest = self._keyring.mac(labels.FINGERPRINTS, f"{merchant} {number}".encode())
+        digest = self._keyring.mac(key_labels.FINGERPRINTS, f"{merchant} {number}".encode())
         return base64.b32encode(digest[:FINGERPRINT_BYTES]).decode()
 
     async def _write(self, cards: list[SealedCard]) -> list[None]:

@@ -14,8 +14,8 @@ from aiohttp import web
 from msgspec import Struct
 
 from loadtests.generator import connected
+from loadtests.harness.stack import ROOT
 from loadtests.usage import cpu_s
-from tests.support.stack import ROOT
 
 CONNECTIONS = 64
 WARM_UP_S = 0.5

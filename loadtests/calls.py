@@ -18,10 +18,10 @@ from msgspec import Struct
 from stdnum import luhn
 
 from loadtests import options
-from loadtests.market import take_over_process
+from loadtests.harness.checkouts import StackOf
+from loadtests.harness.stack import ROOT, Stack
 from loadtests.usage import cpu_used, until_at_rest
-from tests.support.checkouts import StackOf
-from tests.support.stack import ROOT, Stack
+from loadtests.workload import take_over_process
 
 PAYMENTS = 12_000  # a count and not a time, so that every build reads and audits as much
 READ_S = 2.0

@@ -10,12 +10,12 @@ import uvloop
 from msgspec import Struct
 
 from loadtests import options
-from loadtests.market import CARDS, MERCHANTS, Market, open_market, take_over_process
+from loadtests.harness.checkouts import StackOf
+from loadtests.harness.releases import first_release
+from loadtests.harness.stack import ROOT
 from loadtests.runs import measure_capacity
 from loadtests.usage import until_at_rest
-from tests.support.checkouts import StackOf
-from tests.support.releases import first_release
-from tests.support.stack import ROOT
+from loadtests.workload import CARDS, MERCHANTS, Market, open_market, take_over_process
 
 
 class Comparison(Struct, frozen=True):

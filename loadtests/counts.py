@@ -7,7 +7,7 @@ from collections.abc import Mapping
 import orjson
 
 from loadtests.generator import REFUSED, SUCCEEDED
-from tests.support.stack import Stack, get
+from loadtests.harness.stack import Stack, get
 
 SETTLE_S = 60  # for outcomes that were answered as unknown to be closed
 

@@ -10,9 +10,9 @@ from msgspec import Struct
 
 from loadtests import lag, options
 from loadtests.counts import payment_mismatches, verdict
-from loadtests.market import CARDS, MERCHANTS, Market, open_market, own_stack
 from loadtests.plot import latency_plot
 from loadtests.runs import Run, is_held, run_at
+from loadtests.workload import CARDS, MERCHANTS, Market, open_market, own_stack
 
 SHARES = (0.25, 0.5, 0.75, 1)
 BISECTIONS = 2  # which find the steady rate to a sixteenth of the peak

@@ -12,13 +12,13 @@ import typer
 import uvloop
 
 from loadtests import options
-from loadtests.faults import aim
+from loadtests.faults import freeze
 from loadtests.faults.checks import KEPT
+from loadtests.faults.injection import RECOVERY_S
 from loadtests.faults.run import Run, describe, perform
-from loadtests.faults.strikes import RECOVERY_S
 from loadtests.faults.waiting import connected, dwindle
-from loadtests.market import take_over_process
-from loadtests.site import Site, own_site
+from loadtests.installation import Site, own_site
+from loadtests.workload import take_over_process
 
 FOLLOWED = "the promoted server found without a restart"
 WARM_UP_S = 1
@@ -44,11 +44,11 @@ async def fail_over(site: Site, run: Run, *, silently: bool = False) -> None:
             async with connected(pair.primary.admin_url) as admin, connected(url) as reader:
                 await dwindle(partial(_is_empty, reader, _NEWEST[store]))
                 # A standby that keeps up would lose nothing by luck, so it is cut off first, as by a failing network.
-                sender = aim.freeze(await admin.fetchval("SELECT pid FROM pg_stat_replication"), family=False)
-                afterwards.callback(aim.send, sender, signal.SIGKILL)
+                sender = freeze.freeze(await admin.fetchval("SELECT pid FROM pg_stat_replication"), family=False)
+                afterwards.callback(freeze.send, sender, signal.SIGKILL)
                 await asyncio.sleep(CUT_OFF_S)
                 shown, unconfirmed = await reader.fetchrow(_NEWEST[store]), await admin.fetchval(_UNCONFIRMED)
-            afterwards.callback(aim.send, aim.freeze(site.pid_of(pair.primary), family=True), signal.SIGKILL)
+            afterwards.callback(freeze.send, freeze.freeze(site.pid_of(pair.primary), family=True), signal.SIGKILL)
             answered = run.client.take_latest()
             if not silently:
                 afterwards.close()

@@ -12,10 +12,10 @@ from msgspec import Struct
 from adapters.vocabulary import DEADLINE_MS
 from gateway.core.clock import real_ms
 from gateway.payments.routing.breaker import MAX_REST_S
-from gateway.payments.routing.history import Replayer, past_attempts
+from gateway.payments.routing.replay import Replayer, past_attempts
 from gateway.storage.stores import control_database, shard_databases
 from loadtests import options
-from loadtests.market import Market, open_market, own_stack
+from loadtests.workload import Market, open_market, own_stack
 
 PROVIDER = "card_a"
 WARM_S = 3

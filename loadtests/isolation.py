@@ -11,9 +11,9 @@ from msgspec import Struct
 from loadtests import options
 from loadtests.counts import payment_mismatches, verdict
 from loadtests.generator import REFUSED, SUCCEEDED
-from loadtests.market import CARDS, MERCHANTS, Market, open_market, own_stack
 from loadtests.runs import PROBE_S, Latency, connections_for, measure_capacity, run_at
 from loadtests.usage import largest_worker_mb
+from loadtests.workload import CARDS, MERCHANTS, Market, open_market, own_stack
 
 EVEN_LOAD = 0.8  # of capacity
 SPIKE = 10  # times capacity

@@ -6,7 +6,7 @@ import time
 from msgspec import Struct
 
 from loadtests.faults.waiting import connected
-from tests.support.stack import Stack
+from loadtests.harness.stack import Stack
 
 MAX_DRAIN_S = 1_800
 LOOK_EVERY_S = 1

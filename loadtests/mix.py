@@ -18,7 +18,7 @@ from msgspec import Struct
 from loadtests import options
 from loadtests.counts import mismatches, verdict
 from loadtests.generator import ANSWER_TIMEOUT_S, SUCCEEDED
-from loadtests.market import CARDS, MERCHANTS, Market, open_market, own_stack
+from loadtests.workload import CARDS, MERCHANTS, Market, open_market, own_stack
 
 
 class Mix(Struct, frozen=True):

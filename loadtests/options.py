@@ -9,8 +9,8 @@ import msgspec
 import typer
 
 from gateway.cli.dev import MAX_SHARDS, MAX_WORKERS
-from loadtests.market import MAX_SECONDS
-from tests.support.stack import Stack
+from loadtests.harness.stack import Stack
+from loadtests.workload import MAX_SECONDS
 
 Seconds = Annotated[float, typer.Option(min=0.5, max=MAX_SECONDS, help="The length of a measured run.")]
 Workers = Annotated[int | None, typer.Option(min=1, max=MAX_WORKERS, help="Processes for the api, if not dev's own.")]

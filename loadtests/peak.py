@@ -11,18 +11,7 @@ from loadtests import lag, options
 from loadtests.bare import MIN_BUSY, Bare, measure_bare
 from loadtests.counts import payment_mismatches, verdict
 from loadtests.faults.waiting import COMMAND_TIMEOUT_S
-from loadtests.market import (
-    CARDS,
-    MERCHANTS,
-    PROMPT,
-    Conditions,
-    Market,
-    Seller,
-    open_market,
-    own_stack,
-    payments,
-    set_providers,
-)
+from loadtests.harness.stack import Stack
 from loadtests.runs import (
     PROBE_S,
     SATURATING_CONNECTIONS,
@@ -35,7 +24,18 @@ from loadtests.runs import (
 )
 from loadtests.search import TRIAL_S, highest_held
 from loadtests.usage import largest_worker_mb
-from tests.support.stack import Stack
+from loadtests.workload import (
+    CARDS,
+    MERCHANTS,
+    PROMPT,
+    Conditions,
+    Market,
+    Seller,
+    open_market,
+    own_stack,
+    payments,
+    set_providers,
+)
 
 IDLE_RATE = 50  # payments a second, so that each finds the stack at rest
 CHECKS = ("audit", "books replay")

@@ -12,12 +12,12 @@ import uvloop
 from adapters.vocabulary import Reason
 from gateway.events.records import decode_record
 from loadtests import options
-from loadtests.faults import aim
+from loadtests.faults import freeze
+from loadtests.faults.injection import RECOVERY_S
 from loadtests.faults.run import Run, describe, perform
-from loadtests.faults.strikes import RECOVERY_S
 from loadtests.faults.waiting import connected, dwindle
-from loadtests.market import take_over_process
-from loadtests.site import TWINNED, Instance, Site, is_well, own_site
+from loadtests.installation import TWINNED, Instance, Site, is_well, own_site
+from loadtests.workload import take_over_process
 
 UNNOTICED = "no unknown from a restart"
 PROVIDER_LATENCY_MS = 300  # as a real one's, so that every drain has calls to wait for
@@ -31,8 +31,8 @@ _RECORDS = "SELECT record FROM records"
 async def roll(site: Site, run: Run, stop: int = signal.SIGTERM) -> None:
     await run.providers.behave(PROVIDER_LATENCY_MS)
     for instance in (each for role in TWINNED for each in site.instances if each.role == role):
-        count = aim.requests_on(run.client.api) if instance.role == "api" else aim.unread(site.sandbox)
-        async with aim.frozen(lambda instance=instance: instance.child.process.pid, count) as victim:
+        count = freeze.requests_on(run.client.api) if instance.role == "api" else freeze.unread(site.sandbox)
+        async with freeze.frozen(lambda instance=instance: instance.child.process.pid, count) as victim:
             run.tallies.add(f"restart {instance.role}", victim.caught)
             victim.send(stop)
         await _restart(site, instance)

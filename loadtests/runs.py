@@ -9,8 +9,8 @@ from msgspec import Struct
 from adapters.vocabulary import DEADLINE_MS
 from loadtests import lag
 from loadtests.generator import PROCESSING, Tally
-from loadtests.market import PROMPT, Conditions, Market
 from loadtests.usage import cpu_used, postgres_used
+from loadtests.workload import PROMPT, Conditions, Market
 
 MAX_P99_MS = 250  # beyond the provider's time. A rate is held if it stays under this, with no errors
 PROBE_S = 4.0  # of each closed-loop measurement

@@ -10,9 +10,9 @@ from msgspec import Struct
 
 from loadtests import lag, options
 from loadtests.counts import payment_mismatches, verdict
-from loadtests.market import CARDS, MERCHANTS, Market, open_market, own_stack
 from loadtests.runs import PROBE_S, Run, is_held, measure_capacity, run_at
 from loadtests.usage import memory_mb
+from loadtests.workload import CARDS, MERCHANTS, Market, open_market, own_stack
 
 PERIODS = 10
 LOOKS = 11  # at the lags, in each period. A lag saws, so a period's is their median

@@ -6,10 +6,10 @@ from typing import Annotated
 
 import typer
 
-from gateway.webhooks.catalogue import CODES, MAX_TYPES
+from gateway.webhooks.event_types import CODES, MAX_TYPES
 from loadtests.generator import SUCCEEDED
-from loadtests.market import open_market, own_stack
-from tests.support.stack import Stack, wait_for
+from loadtests.harness.stack import Stack, wait_for
+from loadtests.workload import open_market, own_stack
 
 STORES = {"shard": 0, "books": "books", "control": "control", "vault": "vault"}
 MERCHANTS = 10

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 import psutil
 
 from gateway.cli.roles import ROLES
-from tests.support.stack import Stack
+from loadtests.harness.stack import Stack
 
 RESTING_CORES = 0.25  # a stack that uses less has no backlog in any consumer
 REST_LOOK_S = 0.5

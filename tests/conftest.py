@@ -5,8 +5,8 @@ from collections import Counter
 
 import pytest
 
-from tests.support.servers import running_postgres, running_redis
-from tests.support.stack import Stack
+from loadtests.harness.servers import running_postgres, running_redis
+from loadtests.harness.stack import Stack
 
 
 @pytest.fixture(scope="session")

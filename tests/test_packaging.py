@@ -14,7 +14,7 @@ import pytest
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
-from tests.support.stack import ROOT, Stack
+from loadtests.harness.stack import ROOT, Stack
 
 PACKAGES = ("hotpath", "adapters", "cde_proxy", "gateway")
 GENERATED = ("__pycache__", "*.so", "*.c")

@@ -4,7 +4,7 @@ import os
 import shutil
 import subprocess
 
-from tests.support.stack import ROOT
+from loadtests.harness.stack import ROOT
 
 PYPROJECT = """
 [build-system]

@@ -14,7 +14,7 @@ from gateway.core.money import format_money
 from gateway.events.objects import Intent, Operation, Status
 from gateway.events.records import Payment
 from gateway.payments.client_secrets import ClientSecrets
-from gateway.payments.plane import Plane
+from gateway.payments.engine import PaymentEngine
 from gateway.payments.resolution.inquiries import Inquiries
 from gateway.payments.store.shard import Shard
 
@@ -33,14 +33,14 @@ _WORDS = {
 
 
 class BuyerPages:
-    def __init__(self, plane: Plane, secrets: ClientSecrets) -> None:
-        self._plane = plane
+    def __init__(self, engine: PaymentEngine, secrets: ClientSecrets) -> None:
+        self._engine = engine
         self._secrets = secrets
 
     async def come_back(self, request: Request, token: str) -> Response:
         shard, payment, attempt = await self._attempt(self._secrets.owner_of(token) or "")
         fields = {name: value for name, value in (await read_fields(request)).items() if isinstance(value, str)}
-        return self._onward((await Inquiries(self._plane, shard).buyer_returned(payment, attempt, fields)).intent)
+        return self._onward((await Inquiries(self._engine, shard).buyer_returned(payment, attempt, fields)).intent)
 
     async def upi(self, _request: Request, attempt_id: str) -> Response:
         """Needs no secret, since all that it offers is to pay. So it does not lead on to the merchant's page."""
@@ -61,10 +61,10 @@ class BuyerPages:
         return Response(body=image, content_type="image/png" if kind == "png" else "image/svg+xml", headers=_PRIVATE)
 
     async def _attempt(self, attempt_id: str) -> tuple[Shard, Payment, Operation]:
-        found = await self._plane.locate(attempt_id) if attempt_id.startswith(("ch_", "setatt_")) else None
+        found = await self._engine.locate(attempt_id) if attempt_id.startswith(("ch_", "setatt_")) else None
         if found is None:
             raise _no_page()
-        payment = await self._plane.read(*found)
+        payment = await self._engine.read(*found)
         return found[0], payment, payment.operation(attempt_id)
 
     def _onward(self, intent: Intent) -> Response:

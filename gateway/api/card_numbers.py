@@ -8,7 +8,7 @@ from gateway.core.card_numbers import Suspect, suspects_in
 from gateway.core.errors import Refusal
 from gateway.events.objects import Customer, PaymentMethod
 from gateway.events.records import Payment
-from gateway.payments.plane import Caller
+from gateway.payments.engine import Caller
 from gateway.wire.shapes import PREFIXES
 
 Lookalikes = tuple[tuple[str, Suspect], ...]  # references that read as card numbers, each with its parameter

@@ -5,14 +5,14 @@ from typing import Any
 
 from msgspec import Struct
 
-from gateway.api.balance_calls import BalanceCalls
-from gateway.api.payout_calls import PayoutCalls
-from gateway.api.webhook_calls import WebhookCalls
-from gateway.payments import reading
-from gateway.payments.aftercare import Aftercare
-from gateway.payments.checkout import Checkout
+from gateway.api.balance_handlers import BalanceCalls
+from gateway.api.payout_handlers import PayoutCalls
+from gateway.api.webhook_handlers import WebhookCalls
+from gateway.payments import queries
+from gateway.payments.authorizations import Authorizations
 from gateway.payments.customers import Customers
-from gateway.payments.plane import Caller
+from gateway.payments.engine import Caller
+from gateway.payments.modifications import Modifications
 from gateway.wire import params as wire
 from gateway.wire import webhook_params as hooks
 from gateway.wire.balance_shapes import Balance, BalanceTransactionList
@@ -43,7 +43,7 @@ class Endpoint(Struct, frozen=True):
         return issubclass(self.params, wire.Paging)
 
 
-def endpoints(checkout: Checkout, aftercare: Aftercare, customers: Customers) -> list[Endpoint]:
+def endpoints(checkout: Authorizations, modifications: Modifications, customers: Customers) -> list[Endpoint]:
     def post(
         kind: str, suffix: str, params: type[wire.Expanding], run: Run, summary: str, browser: Run | None = None
     ) -> list[Endpoint]:
@@ -52,9 +52,9 @@ def endpoints(checkout: Checkout, aftercare: Aftercare, customers: Customers) ->
     def reads(kind: str, filters: type[wire.Paging]) -> list[Endpoint]:
         path, noun = f"/v1/{kind}s", kind.replace("_", " ")
         return [
-            Endpoint("GET", path, kind, filters, lambda c, _, p: reading.page(c, kind, p), f"List {noun}s"),
+            Endpoint("GET", path, kind, filters, lambda c, _, p: queries.page(c, kind, p), f"List {noun}s"),
             Endpoint(
-                "GET", path + "/{id}", kind, wire.Expanding, lambda c, i, _: reading.find(c, kind, i), f"Get a {noun}"
+                "GET", path + "/{id}", kind, wire.Expanding, lambda c, i, _: queries.find(c, kind, i), f"Get a {noun}"
             ),
         ]
 
@@ -66,24 +66,30 @@ def endpoints(checkout: Checkout, aftercare: Aftercare, customers: Customers) ->
         *post(
             "payment_intent", "/{id}/confirm", wire.PaymentConfirm, checkout.confirm, "Attempt the payment", in_browser
         ),
-        *post("payment_intent", "/{id}/capture", wire.Capture, aftercare.capture, "Capture all or part of a hold"),
-        *post("payment_intent", "/{id}/cancel", wire.Cancel, aftercare.cancel, "Cancel a payment, releasing any hold"),
+        *post("payment_intent", "/{id}/capture", wire.Capture, modifications.capture, "Capture all or part of a hold"),
+        *post(
+            "payment_intent", "/{id}/cancel", wire.Cancel, modifications.cancel, "Cancel a payment, releasing any hold"
+        ),
         *reads("setup_intent", wire.SetupList),
         *post("setup_intent", "", wire.SetupCreate, lambda c, _, p: checkout.create(c, p), "Start saving a card"),
         *post("setup_intent", "/{id}", wire.SetupUpdate, checkout.update, "Update a setup intent"),
         *post(
             "setup_intent", "/{id}/confirm", wire.SetupConfirm, checkout.confirm, "Check and save the card", in_browser
         ),
-        *post("setup_intent", "/{id}/cancel", wire.Cancel, aftercare.cancel, "Cancel a setup intent"),
+        *post("setup_intent", "/{id}/cancel", wire.Cancel, modifications.cancel, "Cancel a setup intent"),
         *reads("charge", wire.ChargeList),
         *reads("refund", wire.PartList),
         *post(
-            "refund", "", wire.RefundCreate, lambda c, _, p: aftercare.refund(c, p), "Refund all or part of a charge"
+            "refund",
+            "",
+            wire.RefundCreate,
+            lambda c, _, p: modifications.refund(c, p),
+            "Refund all or part of a charge",
         ),
-        *post("refund", "/{id}", wire.Annotating, aftercare.describe_refund, "Update a refund's metadata"),
+        *post("refund", "/{id}", wire.Annotating, modifications.describe_refund, "Update a refund's metadata"),
         *reads("dispute", wire.PartList),
-        *post("dispute", "/{id}", wire.DisputeUpdate, aftercare.update_dispute, "Save or submit evidence"),
-        *post("dispute", "/{id}/close", wire.Expanding, lambda c, i, _: aftercare.concede_dispute(c, i), "Concede"),
+        *post("dispute", "/{id}", wire.DisputeUpdate, modifications.update_dispute, "Save or submit evidence"),
+        *post("dispute", "/{id}/close", wire.Expanding, lambda c, i, _: modifications.concede_dispute(c, i), "Concede"),
         *reads("customer", wire.CustomerList),
         *post("customer", "", wire.CustomerCreate, lambda c, _, p: customers.create_customer(c, p), "Add a customer"),
         *post("customer", "/{id}", wire.CustomerUpdate, customers.update_customer, "Update a customer"),
@@ -100,7 +106,7 @@ def endpoints(checkout: Checkout, aftercare: Aftercare, customers: Customers) ->
             "/v1/customers/{id}/payment_methods",
             "payment_method",
             wire.CustomerMethodList,
-            lambda c, i, p: reading.page(c, "payment_method", p, customer=i),
+            lambda c, i, p: queries.page(c, "payment_method", p, customer=i),
             "List a customer's saved cards",
         ),
         *reads("payment_method", wire.MethodList),

@@ -18,11 +18,11 @@ from gateway.core.ids import new_id, shard_of
 from gateway.core.params import parse_params
 from gateway.core.routes import dispatch
 from gateway.core.settings import required
-from gateway.events.transitions import MAX_TRANSITIONS, OPEN_OPERATIONS_PATH, TRANSITIONS_PATH, Transition
+from gateway.events.settlement_evidence import MAX_TRANSITIONS, OPEN_OPERATIONS_PATH, TRANSITIONS_PATH, Transition
 from gateway.merchants.directory import Directory
 from gateway.payments.client_secrets import ClientSecrets
 from gateway.payments.customers import Customers
-from gateway.payments.plane import Caller, Plane
+from gateway.payments.engine import Caller, PaymentEngine
 from gateway.payments.resolution.reconciliation import apply_transition, open_operation_ids
 from gateway.payments.rules.replacements import check_takes_cards
 from gateway.storage.database import Database
@@ -42,14 +42,19 @@ class _Transitions(msgspec.Struct, frozen=True):
 
 class InternalApi:
     def __init__(
-        self, plane: Plane, directory: Directory, customers: Customers, presenter: Presenter, secrets: ClientSecrets
+        self,
+        engine: PaymentEngine,
+        directory: Directory,
+        customers: Customers,
+        presenter: Presenter,
+        secrets: ClientSecrets,
     ) -> None:
-        self._plane = plane
+        self._engine = engine
         self._directory = directory
         self._customers = customers
         self._presenter = presenter
         self._secrets = secrets
-        self._link_secret = required(plane.settings.link, "link").secret.encode()
+        self._link_secret = required(engine.settings.link, "link").secret.encode()
         self._dispatch = dispatch(
             [
                 ("POST", link.CHECK_CARD_ENTRY_PATH, self._check_card_entry),
@@ -72,12 +77,12 @@ class InternalApi:
         if credential.kind != "publishable":
             raise Refusal(None, "Card entry takes the publishable key. Keep the secret key on your server.", status=401)
         intent_id = self._secrets.owner_of(entry.client_secret)
-        payment = intent_id and await self._plane.shard(merchant.shard).payment(merchant.id, intent_id)
+        payment = intent_id and await self._engine.shard(merchant.shard).payment(merchant.id, intent_id)
         if not payment:
             message = "The client_secret is not that of one of this merchant's intents."
             raise Refusal("payment_intent_invalid_parameter", message, param="client_secret")
-        check_takes_cards(payment, self._plane.limits)
-        clock = self._plane.clock
+        check_takes_cards(payment, self._engine.limits)
+        clock = self._engine.clock
         method_id = new_id("pm_", clock, merchant.shard)
         return json_response(link.CardEntryAllowed(merchant.id, payment.intent.id, clock.now_ms(), method_id))
 
@@ -85,7 +90,7 @@ class InternalApi:
         entry = await _read(request, link.RegisterCard)
         refuse_card_numbers(entry.fields)
         merchant = await self._directory.merchant(entry.merchant)
-        caller = Caller(merchant, self._plane.shard(merchant.shard), logs.request_id.get() or "")
+        caller = Caller(merchant, self._engine.shard(merchant.shard), logs.request_id.get() or "")
         params = parse_params(entry.fields, MethodUpdate)
         method = await self._customers.register_card(caller, entry.card, params, entry.method)
         return json_response(self._presenter.shape("payment_method", method))
@@ -96,7 +101,7 @@ class InternalApi:
         for method_id in (await _read(request, link.MethodIds)).ids:
             if (number := shard_of(method_id)) is not None:
                 by_shard[number].append(method_id)
-        found = [await self._plane.shard(number).database.fetch(_MISSING, ids) for number, ids in by_shard.items()]
+        found = [await self._engine.shard(number).database.fetch(_MISSING, ids) for number, ids in by_shard.items()]
         return json_response(link.MethodIds([method_id for rows in found for (method_id,) in rows]))
 
     async def _witness_vault(self, request: Request, _id: str) -> Response:
@@ -110,18 +115,18 @@ class InternalApi:
                 return False
             return True
 
-        stores = [self._plane.control, *(shard.database for shard in self._plane.shards)]
+        stores = [self._engine.control, *(shard.database for shard in self._engine.shards)]
         if not any(await asyncio.gather(*map(hear, stores))):
             raise Unavailable("no store answers")
         return json_response({"runs": heard.get("vault", {})})
 
     async def _transitions(self, request: Request, _id: str) -> Response:
         batch = await _read(request, _Transitions)
-        verdicts = await asyncio.gather(*(apply_transition(self._plane, each) for each in batch.transitions))
+        verdicts = await asyncio.gather(*(apply_transition(self._engine, each) for each in batch.transitions))
         return json_response({"verdicts": verdicts})
 
     async def _open_operations(self, _request: Request, _id: str) -> Response:
-        return json_response({"operations": await open_operation_ids(self._plane)})
+        return json_response({"operations": await open_operation_ids(self._engine)})
 
 
 async def _read(request: Request, kind: type[T]) -> T:

@@ -6,33 +6,33 @@ from functools import partial
 from gateway.api.admission import Admission
 from gateway.api.card_numbers import refuse_own_cards
 from gateway.api.endpoints import Endpoint
-from gateway.api.intake import authorize, check_browser, read_params
+from gateway.api.metrics import RequestTimes
 from gateway.api.presenter import Expansion, Presenter, plan_expansion
-from gateway.api.request_times import RequestTimes
-from gateway.api.webhook_calls import Shown
+from gateway.api.validation import authorize, check_browser, read_params
+from gateway.api.webhook_handlers import Shown
 from gateway.core import logs
 from gateway.core.errors import Refusal, Unavailable
 from gateway.core.http import Request, Response, api_key, json_response, most_body_bytes, read_body, refusal_response
 from gateway.events.records import Payment
 from gateway.merchants.directory import Directory
 from gateway.payments.client_secrets import ClientSecrets
+from gateway.payments.engine import Caller, PaymentEngine
 from gateway.payments.idempotency import Answered, Idempotency, attach_key
 from gateway.payments.lifecycle import IntentRefusal
-from gateway.payments.plane import Caller, Plane
 from gateway.wire import params as wire
 
 
 class MerchantApi:
     def __init__(
         self,
-        plane: Plane,
+        engine: PaymentEngine,
         directory: Directory,
         admission: Admission,
         idempotency: Idempotency,
         presenter: Presenter,
         secrets: ClientSecrets,
     ) -> None:
-        self._plane = plane
+        self._engine = engine
         self._directory = directory
         self._admission = admission
         self._idempotency = idempotency
@@ -49,7 +49,7 @@ class MerchantApi:
             authorize(endpoint, request, credential)
             with await self._admission.admit(merchant, most_body_bytes(request), public=browser) as ticket:
                 body = await read_body(request)
-                shard = self._plane.shard(merchant.shard)
+                shard = self._engine.shard(merchant.shard)
                 await ticket.take_turn(shard.database.raise_if_failing)
                 params, lookalikes = read_params(endpoint, request, body, path_id, browser)
                 if isinstance(params, wire.BrowserConfirm):

@@ -8,7 +8,7 @@ from msgspec import UNSET, Struct
 
 from gateway.api.presenter import EXPANDABLE, SOURCES
 from gateway.core.params import MAX_LIST_ITEMS
-from gateway.webhooks.catalogue import TYPES
+from gateway.webhooks.event_types import TYPES
 from gateway.wire import shapes
 from gateway.wire.balance_shapes import BalanceTransaction
 from gateway.wire.params import EVIDENCE_FIELDS, MAX_METADATA_KEYS

@@ -7,21 +7,21 @@ from typing import Any
 import msgspec
 
 from adapters.vocabulary import Step
-from gateway.api.balance_calls import BalanceCalls
-from gateway.api.payout_calls import PayoutCalls
+from gateway.api.balance_handlers import BalanceCalls
+from gateway.api.payout_handlers import PayoutCalls
 from gateway.core.clock import Clock
 from gateway.core.errors import Refusal
 from gateway.core.params import invalid
-from gateway.events.movements import Payout
+from gateway.events.books_records import Payout
 from gateway.events.objects import Customer, Intent, PaymentMethod, State, Status
 from gateway.events.records import Payment
-from gateway.events.statement import StatementLine
+from gateway.events.statement_line import StatementLine
 from gateway.merchants.credentials import Credential
-from gateway.payments import reading
+from gateway.payments import queries
 from gateway.payments.client_secrets import ClientSecrets
+from gateway.payments.engine import Caller
 from gateway.payments.lifecycle import IntentRefusal
-from gateway.payments.plane import Caller
-from gateway.payments.reading import Subject
+from gateway.payments.queries import Subject
 from gateway.wire import shapes
 from gateway.wire.balance_shapes import show_line
 from gateway.wire.declines import code_and_message, describe_failure
@@ -126,13 +126,13 @@ class Presenter:
             if target and field == "refunds" and isinstance(subject, Payment):
                 refunds = [o.id for o in subject.operations if o.kind is Step.REFUND and o.attempt == part_id]
                 newest = [(each, subject) for each in sorted(refunds, reverse=True)[:REFUNDS_SHOWN]]
-                page = reading.Page(list(newest), len(refunds) > REFUNDS_SHOWN)
+                page = queries.Page(list(newest), len(refunds) > REFUNDS_SHOWN)
                 shown[field] = await self.listed(
                     caller, "refund", page, f"/v1/refunds?charge={part_id}", inner, changing
                 )
             elif field == "invoice_settings" and inner and (settings := shown.get(field)):
                 if method_id := settings["default_payment_method"]:
-                    method = await reading.find(caller, "payment_method", method_id)
+                    method = await queries.find(caller, "payment_method", method_id)
                     deeper = inner["default_payment_method"]
                     settings["default_payment_method"] = await self.expanded(
                         caller, "payment_method", method, "", deeper
@@ -146,18 +146,18 @@ class Presenter:
                     if target == "payout":
                         owner = await self._payouts.payout(caller, target_id)
                     else:
-                        owner = await reading.find(caller, target, target_id)
+                        owner = await queries.find(caller, target, target_id)
                 elif isinstance(subject, Payout):
                     owner = await self._balances.line(caller, target_id)
                 elif target == "balance_transaction" and isinstance(subject, Payment):
                     owner = await self._balances.line_of(caller, subject, part_id, target_id, changing)
                 elif target in ("customer", "payment_method"):
-                    owner = await reading.find(caller, target, target_id)
+                    owner = await queries.find(caller, target, target_id)
                 shown[field] = await self.expanded(caller, target, owner, target_id, inner, changing)
         return shown
 
     async def listed(
-        self, caller: Caller, kind: str, page: reading.Page, url: str, plan: Expansion, changing: bool = False
+        self, caller: Caller, kind: str, page: queries.Page, url: str, plan: Expansion, changing: bool = False
     ) -> shapes.List:
         if plan:
             showing = (self.expanded(caller, kind, subject, each, plan, changing) for each, subject in page.items)

@@ -7,16 +7,16 @@ from functools import partial
 from typing import Literal
 
 from gateway.api.admission import Admission
-from gateway.api.balance_calls import BalanceCalls
+from gateway.api.balance_handlers import BalanceCalls
 from gateway.api.buyer_pages import BuyerPages
 from gateway.api.cors import merchant_routes
 from gateway.api.endpoints import balance_routes, endpoints, payout_routes, webhook_routes
 from gateway.api.internal import InternalApi
 from gateway.api.merchant_api import MerchantApi
 from gateway.api.openapi import serving_document
-from gateway.api.payout_calls import PayoutCalls
+from gateway.api.payout_handlers import PayoutCalls
 from gateway.api.presenter import Presenter
-from gateway.api.webhook_calls import WebhookCalls
+from gateway.api.webhook_handlers import WebhookCalls
 from gateway.core.errors import Unavailable
 from gateway.core.http import Request, Response, json_response, listen, read_body
 from gateway.core.routes import dispatch
@@ -24,13 +24,13 @@ from gateway.core.runner import Role
 from gateway.core.settings import Settings, required
 from gateway.keys import open_keyring
 from gateway.merchants.directory import REFRESH_S, Directory
-from gateway.payments.aftercare import Aftercare
-from gateway.payments.checkout import Checkout
+from gateway.payments.authorizations import Authorizations
+from gateway.payments.bootstrap import open_engine
 from gateway.payments.client_secrets import ClientSecrets
 from gateway.payments.customers import Customers
+from gateway.payments.engine import PaymentEngine
 from gateway.payments.idempotency import Idempotency
-from gateway.payments.opening import open_plane
-from gateway.payments.plane import Plane
+from gateway.payments.modifications import Modifications
 from gateway.payments.resolution.callbacks import Callbacks
 from gateway.payments.routing.router import REVIEW_S, Router
 from gateway.storage.cache import Cache
@@ -50,33 +50,33 @@ async def serve(settings: Settings, role: Role) -> AsyncIterator[None]:
     keyring = open_keyring(api.keys, settings.mode)
     working_key = keyring.mac("client-secrets", b"working key")
     secrets = ClientSecrets(working_key, settings.payments.public_url)
-    async with open_plane(settings, role) as plane, Cache(api.redis) as cache, contextlib.AsyncExitStack() as stack:
+    async with open_engine(settings, role) as engine, Cache(api.redis) as cache, contextlib.AsyncExitStack() as stack:
         role.watch("redis", cache.ping)
-        directory = Directory(plane.control, settings.mode, plane.clock)
+        directory = Directory(engine.control, settings.mode, engine.clock)
         role.watch("merchants", directory.check_loaded, need="merchants")
         await stack.enter_async_context(role.repeating(directory.refresh, REFRESH_S))
-        router = Router(plane.providers, settings.mode, plane.control, plane.cde.is_stalled)
+        router = Router(engine.providers, settings.mode, engine.control, engine.cde.is_stalled)
         role.watch("routing", router.check_loaded, need="a routing policy")
         await stack.enter_async_context(role.repeating(router.refresh, REFRESH_S))
         await stack.enter_async_context(role.repeating(router.review, REVIEW_S))
-        await _warm_up(plane, role)
-        customers = Customers(plane)
+        await _warm_up(engine, role)
+        customers = Customers(engine)
         if books := projections_database(settings):  # it connects on first use, and readiness does not wait for it
             await stack.enter_async_context(books)
-        balances = BalanceCalls(books, plane.clock, livemode=settings.mode == "live")
+        balances = BalanceCalls(books, engine.clock, livemode=settings.mode == "live")
         payouts = PayoutCalls(balances.reach)
-        presenter = Presenter(Renderer(livemode=settings.mode == "live"), secrets, plane.clock, balances, payouts)
-        idempotency = Idempotency(cache, plane.clock)
+        presenter = Presenter(Renderer(livemode=settings.mode == "live"), secrets, engine.clock, balances, payouts)
+        idempotency = Idempotency(cache, engine.clock)
         stack.push_async_callback(idempotency.drain)
-        merchants = MerchantApi(plane, directory, Admission(api.merchant_concurrency), idempotency, presenter, secrets)
-        table = endpoints(Checkout(plane, customers, router, secrets), Aftercare(plane), customers)
+        merchants = MerchantApi(engine, directory, Admission(api.merchant_concurrency), idempotency, presenter, secrets)
+        table = endpoints(Authorizations(engine, customers, router, secrets), Modifications(engine), customers)
         table += balance_routes(balances) + payout_routes(payouts)
-        table += webhook_routes(WebhookCalls(signing.SigningSecrets(keyring), plane.clock, settings.mode))
-        pages = BuyerPages(plane, secrets)
+        table += webhook_routes(WebhookCalls(signing.SigningSecrets(keyring), engine.clock, settings.mode))
+        pages = BuyerPages(engine, secrets)
         public = dispatch(
             [
                 *merchant_routes(table, merchants.handle),
-                ("POST", "/callbacks/{id}", partial(_receive_callback, Callbacks(plane))),
+                ("POST", "/callbacks/{id}", partial(_receive_callback, Callbacks(engine))),
                 ("GET", "/return/{id}", pages.come_back),
                 ("POST", "/return/{id}", pages.come_back),
                 ("GET", "/pay/{id}", pages.upi),
@@ -87,7 +87,7 @@ async def serve(settings: Settings, role: Role) -> AsyncIterator[None]:
                 ("GET", "/readyz", role.readiness),
             ]
         )
-        internal = InternalApi(plane, directory, customers, presenter, secrets)
+        internal = InternalApi(engine, directory, customers, presenter, secrets)
         await stack.enter_async_context(
             listen(api.internal_listen, internal.handle, shared=role.shares_ports, tls=api.internal_tls, thin=True)
         )
@@ -95,14 +95,14 @@ async def serve(settings: Settings, role: Role) -> AsyncIterator[None]:
         yield
 
 
-async def _warm_up(plane: Plane, role: Role) -> None:
+async def _warm_up(engine: PaymentEngine, role: Role) -> None:
     with contextlib.suppress(TimeoutError):
-        await asyncio.wait_for(plane.cde.wait_connected(), WAIT_FOR_CDE_S)
-    if plane.settings.mode == "sandbox":
+        await asyncio.wait_for(engine.cde.wait_connected(), WAIT_FOR_CDE_S)
+    if engine.settings.mode == "sandbox":
         # Known ahead of need, a test card fails as any card does while the CDE is down.
-        role.watch("test cards", plane.cde.test_cards)
+        role.watch("test cards", engine.cde.test_cards)
         with contextlib.suppress(Unavailable):
-            await plane.cde.test_cards()
+            await engine.cde.test_cards()
 
 
 async def _receive_callback(callbacks: Callbacks, request: Request, provider: str) -> Response:

@@ -3,18 +3,18 @@
 import contextlib
 from collections.abc import AsyncIterator, Sequence
 
-from gateway.books.corrections.guard import require_carried_out
-from gateway.books.ledger import metrics
-from gateway.books.ledger.poster import Poster
-from gateway.books.ledger.sources import follow_logs
-from gateway.books.ledger.writer import Duty, Hook
+from gateway.books.corrections.void_approvals import require_carried_out
+from gateway.books.ledger.input.logs import follow_logs
+from gateway.books.ledger.poster import metrics
+from gateway.books.ledger.poster.loop import Poster
+from gateway.books.ledger.poster.writer import Duty, Hook
 from gateway.books.payouts.orders import create_ordered
+from gateway.books.projections.balance_increases import note_increases
 from gateway.books.projections.balances import keep_up
-from gateway.books.projections.increases import note_increases
-from gateway.books.settlement.accepting import require_accepted
-from gateway.core.priority import give_way
+from gateway.books.settlement.reconciliation.mismatch_acceptance import require_accepted
 from gateway.core.runner import Role
 from gateway.core.settings import Settings
+from gateway.core.throttle import give_way
 from gateway.operators.signatures import public_keys
 from gateway.storage.business_time import business_clock
 from gateway.storage.stores import books_database, control_database

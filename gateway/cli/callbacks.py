@@ -7,16 +7,16 @@ from typing import Annotated
 import typer
 from rich.table import Table
 
-from gateway.cli import acting, times
-from gateway.cli.acting import As, recorded
+from gateway.cli import identity, times
+from gateway.cli.audited_reads import SUPPORT, showing
+from gateway.cli.identity import As, recorded
 from gateway.cli.shell import UNUSABLE, AsJson, fail, group, report
 from gateway.cli.times import Since
-from gateway.cli.viewing import SUPPORT, showing
 from gateway.core.clock import iso
 from gateway.core.logs import start_logging
 from gateway.core.settings import Settings
 from gateway.operators.operator import Role
-from gateway.payments.opening import command_plane
+from gateway.payments.bootstrap import command_engine
 from gateway.payments.resolution.callbacks import Callbacks
 
 app = group()
@@ -47,8 +47,8 @@ async def list_callbacks(
 ) -> None:
     """List those that are not applied: for an unknown payment, unreadable, or waiting for a shard."""
     selection = await _selection(settings, body_hash, everything, since)
-    async with command_plane(settings) as plane:
-        found = [each async for each in Callbacks(plane).stored(*selection)]
+    async with command_engine(settings) as engine:
+        found = [each async for each in Callbacks(engine).stored(*selection)]
     rows = [
         {"hash": each.hash, "provider": each.provider, "received": iso(each.received_ms), "state": each.state}
         | {"body": each.body.decode(errors="replace")}
@@ -72,11 +72,11 @@ async def reprocess(
     """Read stored bodies again, as after mending an adapter. An event that was applied is not applied twice."""
     start_logging("callbacks")
     counts: Counter[str] = Counter(dict.fromkeys(("applied", "unmatched", "unreadable"), 0))
-    async with command_plane(settings) as plane:
-        stored = Callbacks(plane)
+    async with command_engine(settings) as engine:
+        stored = Callbacks(engine)
         selection = await _selection(settings, body_hash, everything, since)
         detail = {"all": everything, "since": since}
-        await acting.announce(settings, actor, Role.SUPPORT, "callbacks.reprocess", body_hash.lower() or "*", detail)
+        await identity.announce(settings, actor, Role.SUPPORT, "callbacks.reprocess", body_hash.lower() or "*", detail)
         async for callback in stored.stored(*selection):
             counts[await stored.process(callback)] += 1
     if body_hash and not counts.total():

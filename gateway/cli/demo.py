@@ -7,7 +7,7 @@ from importlib import import_module
 from gateway.cli.main import COMMANDS, main
 from gateway.cli.shell import command, fail, group
 from gateway.core.supervisor import Interrupted
-from gateway.sandbox.stack.programs import server_programs
+from gateway.dev.programs import server_programs
 
 app = group()
 
@@ -15,9 +15,9 @@ app = group()
 @command(app, "demo")
 def demo() -> None:
     """Play a week of payments and bookkeeping on a stack of its own, and tell the story. Leaves nothing behind."""
-    from gateway.sandbox.demo.stage import fresh_stage
-    from gateway.sandbox.demo.telling import heading, say
-    from gateway.sandbox.demo.week import Week
+    from gateway.demo.driver import fresh_stage
+    from gateway.demo.output import heading, say
+    from gateway.demo.scenario import Week
 
     heading("A week at Tillgate")
     say(

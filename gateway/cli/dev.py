@@ -13,7 +13,7 @@ from msgspec import structs
 
 from adapters.registry import connected_providers
 from adapters.sandbox import PROVIDERS
-from gateway.cli.problems import redis_problems
+from gateway.cli.config_check import redis_problems
 from gateway.cli.roles import as_forks, listeners, needed_roles, worker_programs
 from gateway.cli.setup import create_role_keys
 from gateway.cli.shell import DEFAULT_CONFIG, UNUSABLE, command, config_option, fail, group
@@ -22,11 +22,8 @@ from gateway.core.errors import Unavailable
 from gateway.core.listeners import require_free
 from gateway.core.settings import Settings, required
 from gateway.core.supervisor import Child, Interrupted, Supervisor, describe_exit
-from gateway.merchants.merchant import Terms
-from gateway.merchants.onboarding import Onboarded, create_merchant
-from gateway.operators import trail
-from gateway.sandbox.stack import operators
-from gateway.sandbox.stack.folder import (
+from gateway.dev import operators
+from gateway.dev.folder import (
     SETTINGS_FILE,
     STACK_FILE,
     STATE_FILE,
@@ -35,16 +32,19 @@ from gateway.sandbox.stack.folder import (
     read_state,
     write_json,
 )
-from gateway.sandbox.stack.plan import Plan, make_plan, read_own_settings, write_settings
-from gateway.sandbox.stack.ports import BLOCK_PORTS, DEFAULT_PORT, HOST, free_block
-from gateway.sandbox.stack.programs import server_programs
-from gateway.sandbox.stack.readiness import Readiness
-from gateway.sandbox.stack.sanctions import import_made_up_list
-from gateway.sandbox.stack.servers import start_postgres, start_redis
-from gateway.sandbox.stack.writeback import Writeback
+from gateway.dev.plan import Plan, make_plan, read_own_settings, write_settings
+from gateway.dev.ports import BLOCK_PORTS, DEFAULT_PORT, HOST, free_block
+from gateway.dev.programs import server_programs
+from gateway.dev.readiness import Readiness
+from gateway.dev.sanctions import import_made_up_list
+from gateway.dev.servers import start_postgres, start_redis
+from gateway.dev.writeback import Writeback
+from gateway.merchants.merchant import Terms
+from gateway.merchants.onboarding import Onboarded, create_merchant
+from gateway.operators import audit_trail
 from gateway.storage.provision import initialise
+from gateway.storage.restores.detection import survey
 from gateway.storage.restores.losses import StoreClosed
-from gateway.storage.restores.survey import survey
 from gateway.storage.stores import configured_stores, control_database
 
 MAX_WORKERS = 16  # each keeps a pool to every store, and a cluster takes 300 connections
@@ -127,7 +127,7 @@ async def _set_up(folder: Path, plan: Plan, state: State) -> Onboarded:
         # The databases may be newer than the folder: deleted, or on another server that [dev] now names.
         if state.merchant and await control.value("SELECT true FROM merchants WHERE id = $1", state.merchant.id):
             return state.merchant
-        witness = functools.partial(trail.record, None)
+        witness = functools.partial(audit_trail.record, None)
         merchant = await create_merchant(control, settings, "Sandbox merchant", witness, Terms(collections=True))
     write_json(folder / STATE_FILE, structs.replace(state, merchant=merchant))
     return merchant

@@ -7,13 +7,13 @@ from typing import Annotated
 import msgspec
 import typer
 
+from gateway.cli.audited_reads import ADMIN, FINANCE, PAYMENTS, showing
 from gateway.cli.shell import MASKED, REFUSED, UNUSABLE, AsJson, fail, group, spelt_out, veil, veiled, veiled_data
-from gateway.cli.viewing import ADMIN, FINANCE, PAYMENTS, showing
 from gateway.core.ids import shard_of
 from gateway.core.settings import Settings
-from gateway.inspection.audit import checks, omissions, violations
-from gateway.inspection.case import open_case
-from gateway.inspection.explain import tell
+from gateway.inspection.audit.runner import checks, omissions, violations
+from gateway.inspection.explain.case import open_case
+from gateway.inspection.explain.report import tell
 from gateway.inspection.stores import open_stores
 
 app = group()

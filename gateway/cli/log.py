@@ -8,11 +8,11 @@ import typer
 from msgspec import Raw, Struct
 
 from gateway.cli.arguments import Limit
+from gateway.cli.audited_reads import PAYMENTS, showing
 from gateway.cli.shell import UNUSABLE, AsJson, fail, group, report
-from gateway.cli.viewing import PAYMENTS, showing
 from gateway.core.ids import shard_of
 from gateway.core.settings import Settings
-from gateway.events.packing import unpack
+from gateway.events.compression import unpack
 from gateway.inspection.stores import open_stores
 
 app = group()

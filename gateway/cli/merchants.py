@@ -10,11 +10,11 @@ from rich.text import Text
 
 from adapters.registry import connected_providers
 from gateway.books.payouts.schedule import describe_schedule, parse_schedule
-from gateway.cli import acting, times
-from gateway.cli.acting import As, recorded
+from gateway.cli import identity, times
 from gateway.cli.arguments import MerchantId, usage
+from gateway.cli.audited_reads import MERCHANTS, showing
+from gateway.cli.identity import As, recorded
 from gateway.cli.shell import UNUSABLE, AsJson, fail, group, report
-from gateway.cli.viewing import MERCHANTS, showing
 from gateway.core.clock import iso, parse_duration_ms
 from gateway.core.money import EXPONENTS, format_money
 from gateway.core.settings import Settings
@@ -38,7 +38,7 @@ _SHOWN_ONCE = "Only a hash is kept, so a key cannot be shown again."
 
 
 @recorded(merchants, "create")
-@acting.copied
+@identity.copied
 async def create(
     settings: Settings,
     name: Annotated[str, typer.Argument(metavar="NAME", help="Its trading name.")],
@@ -50,7 +50,7 @@ async def create(
 ) -> None:
     """Create a merchant, on the shard that has the fewest, with a secret and a publishable key."""
     async with control_database(settings) as control:
-        witness = await acting.witness(settings, control, actor, Role.MERCHANTS)
+        witness = await identity.witness(settings, control, actor, Role.MERCHANTS)
         new = await onboarding.create_merchant(control, settings, name, witness, lost_id=lost_id)
     text = f"Merchant         {new.id}\nSecret key       {new.secret_key}\nPublishable key  {new.publishable_key}"
     if lost_id is not None:
@@ -67,7 +67,7 @@ async def list_merchants(settings: Settings, as_json: AsJson = False) -> None:
 
 
 @showing(merchants, "set", MERCHANTS, ours=_TERMS)
-@acting.copied
+@identity.copied
 async def set_terms(
     settings: Settings,
     merchant: MerchantId,
@@ -121,7 +121,7 @@ async def set_terms(
         return replace(terms, fixed_fees=kept, providers=replace(terms.providers, **named), **changes)
 
     async with control_database(settings) as control:
-        witness = await acting.witness(settings, control, actor, Role.MERCHANTS)
+        witness = await identity.witness(settings, control, actor, Role.MERCHANTS)
 
         async def checking(connection: Connection, action: str, subject: str, detail: Mapping[str, object]) -> None:
             if only or never:
@@ -133,7 +133,7 @@ async def set_terms(
 
 
 @recorded(keys, "issue")
-@acting.copied
+@identity.copied
 async def issue(
     settings: Settings,
     merchant: MerchantId,
@@ -147,7 +147,7 @@ async def issue(
     """Issue another key."""
     scopes = parse_scopes(scope) if scope else None
     async with control_database(settings) as control:
-        witness = await acting.witness(settings, control, actor, Role.MERCHANTS)
+        witness = await identity.witness(settings, control, actor, Role.MERCHANTS)
         new = await onboarding.issue_key(
             control, settings, merchant, "publishable" if publishable else "secret", scopes, witness
         )
@@ -178,7 +178,7 @@ async def list_keys(settings: Settings, merchant: MerchantId, as_json: AsJson = 
 
 
 @recorded(keys, "rotate")
-@acting.copied
+@identity.copied
 async def rotate(
     settings: Settings,
     key: KeyId,
@@ -189,17 +189,17 @@ async def rotate(
     """Issue a key of the same kind and scopes, and let the old one expire."""
     overlap_ms = parse_duration_ms(overlap)
     async with control_database(settings) as control:
-        witness = await acting.witness(settings, control, actor, Role.MERCHANTS)
+        witness = await identity.witness(settings, control, actor, Role.MERCHANTS)
         new = await onboarding.rotate_key(control, settings, key, overlap_ms, witness)
     report(new, as_json, f"{new.id}  {new.key}\nThe old key works for {overlap} more. {_SHOWN_ONCE}")
 
 
 @recorded(keys, "revoke")
-@acting.copied
+@identity.copied
 async def revoke(settings: Settings, key: KeyId, actor: As = None, as_json: AsJson = False) -> None:
     """Stop a key from working, on every worker within five seconds."""
     async with control_database(settings) as control:
-        witness = await acting.witness(settings, control, actor, Role.MERCHANTS)
+        witness = await identity.witness(settings, control, actor, Role.MERCHANTS)
         revoked = await onboarding.revoke_key(control, key, witness)
     report({"id": revoked.id, "merchant": revoked.merchant, "revoked": True}, as_json, f"Revoked {revoked.id}.")
 

@@ -10,16 +10,16 @@ from typing import Annotated
 import typer
 from rich.table import Table
 
-from gateway.cli import acting, trail
-from gateway.cli.acting import As, Reason, recorded
+from gateway.cli import audit_trail, identity
 from gateway.cli.arguments import usage
+from gateway.cli.audited_reads import PLAIN, showing
+from gateway.cli.identity import As, Reason, recorded
 from gateway.cli.shell import UNUSABLE, AsJson, command, fail, group, report
-from gateway.cli.viewing import PLAIN, showing
 from gateway.core.clock import iso, real_ms
 from gateway.core.errors import Refusal, Unavailable, Uncertain
 from gateway.core.settings import Settings, SettingsError, required
 from gateway.operators import passkeys, roster
-from gateway.operators.notary import Notary
+from gateway.operators.notary import ApprovalSigner
 from gateway.operators.operator import Role, new_secret, parse_name, parse_roles
 from gateway.operators.proposals import Proposal
 from gateway.storage.stores import control_database
@@ -28,7 +28,7 @@ MAX_CODES_BYTES = 1_024
 
 app = group()
 operators = group("The people who run this installation, and what they have done.", under=app, name="operators")
-operators.add_typer(trail.app)
+operators.add_typer(audit_trail.app)
 
 Name = Annotated[str, typer.Argument(metavar="NAME", help="The operator's name.")]
 Roles = Annotated[list[str], typer.Option("--role", metavar="ROLE", help=f"Repeatable: {', '.join(Role)}.")]
@@ -66,7 +66,7 @@ def _report_credential(name: str, out: Path, as_json: bool) -> None:
 
 def _report_proposal(proposal: Proposal, name: str, code: str, as_json: bool) -> None:
     text = (
-        f"{acting.how_to_approve(proposal.id)}\n"
+        f"{identity.how_to_approve(proposal.id)}\n"
         f"Give this code to {name} yourself, and never by way of the approver:\n  {code}\n"
         f"With it and the approver's, {name} runs: tillgate operators enrol --out FILE"
     )
@@ -74,13 +74,13 @@ def _report_proposal(proposal: Proposal, name: str, code: str, as_json: bool) ->
 
 
 @recorded(operators, "init")
-@acting.copied
+@identity.copied
 async def init(settings: Settings, name: Name, out: Out, as_json: AsJson = False) -> None:
     """Become one of the first two operators, with every role. It works twice in an installation's life."""
     name = _name(name)
     async with control_database(settings) as control:
         with _new_credential(out) as credential:
-            await roster.found(control, Notary(settings), name, credential)
+            await roster.found(control, ApprovalSigner(settings), name, credential)
     _report_credential(name, out, as_json)
 
 
@@ -92,7 +92,7 @@ async def add(
     name, held = _name(name), _roles(roles)
     async with control_database(settings) as control:
         proposal, code = await roster.propose_adding(
-            control, Notary(settings), await acting.operator(control, actor), name, held, reason
+            control, ApprovalSigner(settings), await identity.operator(control, actor), name, held, reason
         )
     _report_proposal(proposal, name, code, as_json)
 
@@ -103,7 +103,7 @@ async def reset(settings: Settings, name: Name, reason: Reason = "", actor: As =
     name = _name(name)
     async with control_database(settings) as control:
         proposal, code = await roster.propose_reset(
-            control, Notary(settings), await acting.operator(control, actor), name, reason
+            control, ApprovalSigner(settings), await identity.operator(control, actor), name, reason
         )
     _report_proposal(proposal, name, code, as_json)
 
@@ -116,13 +116,13 @@ async def set_roles(
     name, held = _name(name), _roles(roles)
     async with control_database(settings) as control:
         proposal = await roster.propose_roles(
-            control, Notary(settings), await acting.operator(control, actor), name, held, reason
+            control, ApprovalSigner(settings), await identity.operator(control, actor), name, held, reason
         )
-    report({"proposal": proposal.id}, as_json, acting.how_to_approve(proposal.id))
+    report({"proposal": proposal.id}, as_json, identity.how_to_approve(proposal.id))
 
 
 @recorded(operators, "enrol")
-@acting.copied
+@identity.copied
 async def enrol(settings: Settings, out: Out, as_json: AsJson = False) -> None:
     """Trade the proposer's and the approver's codes for a credential. It asks for them, or reads standard input."""
     if sys.stdin.isatty():
@@ -135,42 +135,42 @@ async def enrol(settings: Settings, out: Out, as_json: AsJson = False) -> None:
         fail("Standard input must hold two codes, the proposer's and the approver's.", UNUSABLE)
     async with control_database(settings) as control:
         with _new_credential(out) as credential:
-            name = await roster.enrol(control, Notary(settings), codes, credential)
+            name = await roster.enrol(control, ApprovalSigner(settings), codes, credential)
     _report_credential(name, out, as_json)
 
 
 @recorded(operators, "rotate")
-@acting.copied
+@identity.copied
 async def rotate(settings: Settings, out: Out, actor: As = None, as_json: AsJson = False) -> None:
     """Replace your own credential. The old one stops working at once."""
     async with control_database(settings) as control:
-        operator = await acting.operator(control, actor)
+        operator = await identity.operator(control, actor)
         with _new_credential(out) as credential:
-            await roster.rotate(control, Notary(settings), operator, credential)
+            await roster.rotate(control, ApprovalSigner(settings), operator, credential)
     _report_credential(operator.name, out, as_json)
 
 
 @recorded(operators, "revoke")
-@acting.copied
+@identity.copied
 async def revoke(
     settings: Settings, name: Name, reason: Reason = "", actor: As = None, as_json: AsJson = False
 ) -> None:
     """Stop an operator's credential at once, and reject their pending proposals. Giving another takes two admins."""
     name = _name(name)
     async with control_database(settings) as control:
-        await roster.revoke(control, await acting.operator(control, actor), name, reason)
+        await roster.revoke(control, await identity.operator(control, actor), name, reason)
     report({"name": name, "status": "locked"}, as_json, f"{name} has no credential now. See `operators reset`.")
 
 
 @recorded(operators, "remove")
-@acting.copied
+@identity.copied
 async def remove(
     settings: Settings, name: Name, reason: Reason = "", actor: As = None, as_json: AsJson = False
 ) -> None:
     """Remove an operator for good."""
     name = _name(name)
     async with control_database(settings) as control:
-        await roster.remove(control, await acting.operator(control, actor), name, reason)
+        await roster.remove(control, await identity.operator(control, actor), name, reason)
     report({"name": name, "status": "removed"}, as_json, f"Removed {name}.")
 
 
@@ -189,7 +189,7 @@ async def list_operators(settings: Settings, as_json: AsJson = False) -> None:
 async def whoami(settings: Settings, actor: As = None, as_json: AsJson = False) -> None:
     """Say whose credential this is."""
     async with control_database(settings) as control:
-        operator = await acting.operator(control, actor)
+        operator = await identity.operator(control, actor)
     report({"name": operator.name, "roles": operator.roles}, as_json, f"{operator.name}: {', '.join(operator.roles)}")
 
 
@@ -198,7 +198,7 @@ async def link(settings: Settings, actor: As = None, as_json: AsJson = False) ->
     """Print a link that enrols one passkey for the console, in your own name. It lasts 15 minutes."""
     public_url, expires_ms = required(settings.console, "console").public_url, real_ms() + passkeys.LINK_LIFETIME_MS
     async with control_database(settings) as control:
-        operator = await acting.operator(control, actor)
-        url = await passkeys.issue_link(control, Notary(settings), operator, public_url, expires_ms)
+        operator = await identity.operator(control, actor)
+        url = await passkeys.issue_link(control, ApprovalSigner(settings), operator, public_url, expires_ms)
     text = f"Open this yourself. Whoever opens it first can sign in as {operator.name}.\n{url}"
     report({"name": operator.name, "link": url, "expires": iso(expires_ms)}, as_json, text)

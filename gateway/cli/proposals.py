@@ -6,15 +6,15 @@ import msgspec
 import typer
 from rich.table import Table
 
-from gateway.cli import acting, viewing
-from gateway.cli.acting import As, Reason
+from gateway.backoffice import operator_actions
+from gateway.backoffice.proposal_kinds import kinds
+from gateway.cli import audited_reads, identity
+from gateway.cli.audited_reads import FINANCE, showing
+from gateway.cli.identity import As, Reason
 from gateway.cli.shell import AsJson, group, report
-from gateway.cli.viewing import FINANCE, showing
 from gateway.core.clock import iso
 from gateway.core.ids import created_ms
 from gateway.core.settings import Settings
-from gateway.office import deeds
-from gateway.office.kinds import kinds
 from gateway.operators import proposals
 from gateway.operators.proposals import Proposal
 from gateway.storage.stores import books_database, control_database
@@ -26,8 +26,8 @@ ProposalId = Annotated[str, typer.Argument(metavar="PROPOSAL", parser=str.strip,
 
 
 def _mask_only_money(proposal: Proposal) -> None:
-    if not deeds.concerns_money(proposal):
-        viewing.nothing_to_mask()
+    if not operator_actions.concerns_money(proposal):
+        audited_reads.nothing_to_mask()
 
 
 def _described(proposal: Proposal) -> dict[str, object]:
@@ -66,34 +66,34 @@ async def show(settings: Settings, proposal_id: ProposalId, as_json: AsJson = Fa
     kind, described = proposals.kind_for(proposal, kinds(settings)), _described(proposal)
     if proposal.status == "approved" and kind.carry_out is proposals.await_effect:
         async with books_database(settings) as books:
-            described["effect"] = await deeds.effect_in(books, proposal)
+            described["effect"] = await operator_actions.effect_in(books, proposal)
     lines = [f"{name:<11} {value}" for name, value in described.items() if value and name != "content"]
     words = kind.describe(proposal) if kind.describe else msgspec.json.format(proposal.content)
     report(described | {"description": words}, as_json, "\n".join([*lines, "", words]))
 
 
 @showing(commands, "approve", FINANCE)
-@acting.copied
+@identity.copied
 async def approve(settings: Settings, proposal_id: ProposalId, actor: As = None, as_json: AsJson = False) -> None:
     """Approve another operator's proposal, which carries it out."""
     async with control_database(settings) as control:
-        approver = await acting.operator(control, actor)
+        approver = await identity.operator(control, actor)
         async with control.connection() as connection:
             proposal = await proposals.find(connection, proposal_id)
         _mask_only_money(proposal)
-        viewing.require_clear()  # nobody approves amounts that they may not see
-        proposal, effect = await deeds.approve(settings, control, approver, proposal)
+        audited_reads.require_clear()  # nobody approves amounts that they may not see
+        proposal, effect = await operator_actions.approve(settings, control, approver, proposal)
     text = "\n  ".join([f"Approved. {effect.message}", *effect.values.values()])
     report({**_described(proposal), **effect.values}, as_json, text)
 
 
 @showing(commands, "reject", FINANCE)
-@acting.copied
+@identity.copied
 async def reject(
     settings: Settings, proposal_id: ProposalId, reason: Reason = "", actor: As = None, as_json: AsJson = False
 ) -> None:
     """Reject a proposal, or withdraw your own."""
     async with control_database(settings) as control:
-        proposal = await proposals.reject(control, await acting.operator(control, actor), proposal_id, reason)
+        proposal = await proposals.reject(control, await identity.operator(control, actor), proposal_id, reason)
     _mask_only_money(proposal)
     report(_described(proposal), as_json, f"Rejected {proposal.id}.")

@@ -8,8 +8,8 @@ import orjson
 import typer
 
 from adapters.registry import connected_providers
-from gateway.cli import acting
-from gateway.cli.acting import As, recorded
+from gateway.cli import identity
+from gateway.cli.identity import As, recorded
 from gateway.cli.shell import UNUSABLE, AsJson, fail, group, report
 from gateway.core.settings import Settings, SettingsError
 from gateway.operators.operator import Role
@@ -36,7 +36,7 @@ async def credentials_set(
         raise SettingsError(f"The settings have no [providers.{name}]. They have: {', '.join(providers) or 'none'}.")
     fields = providers[name].capabilities.credentials
     secrets = _ask_secrets(fields) if sys.stdin.isatty() else _read_secrets(fields)
-    await acting.announce(settings, actor, Role.ADMIN, "provider.credentials", name, {"fields": fields})
+    await identity.announce(settings, actor, Role.ADMIN, "provider.credentials", name, {"fields": fields})
     await set_credentials(settings, name, secrets)
     report({"provider": name, "credentials": fields}, as_json, f"Stored {', '.join(fields)} for {name}.")
 

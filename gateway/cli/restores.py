@@ -10,20 +10,20 @@ from uuid import uuid4
 import msgspec
 import typer
 
-from gateway.books.closing.restores import notice
-from gateway.cli import acting, times
-from gateway.cli.acting import As, Reason, recorded
+from gateway.backoffice.recovery import procedure
+from gateway.backoffice.recovery.lost_item_dismissal import propose_dismissal
+from gateway.backoffice.recovery.report_item import LostItem
+from gateway.books.closing.restore_hold import notice
+from gateway.cli import identity, times
+from gateway.cli.audited_reads import FINANCE, PLAIN, showing
+from gateway.cli.identity import As, Reason, recorded
 from gateway.cli.shell import REFUSED, AsJson, console, group, report, spelt_out
-from gateway.cli.viewing import FINANCE, PLAIN, showing
 from gateway.core.errors import Unavailable
 from gateway.core.money import format_money
 from gateway.core.settings import Settings
-from gateway.office import restores
-from gateway.office.lost_item_dismissal import propose_dismissal
-from gateway.office.lost_items import LostItem
 from gateway.operators.operator import Role
+from gateway.storage.restores.detection import survey
 from gateway.storage.restores.losses import close_store
-from gateway.storage.restores.survey import survey
 from gateway.storage.stores import books_database, control_database, database_named
 
 app = group()
@@ -42,8 +42,8 @@ async def status(settings: Settings, as_json: AsJson = False) -> None:
         with contextlib.suppress(Unavailable):
             async with books_database(settings, bulk=True) as books:
                 await notice(books, settings, await times.now_ms(settings), at_the_bank=True)
-    closed, silent = await restores.closed_stores(settings)
-    lines = [f"{name}: {restores.describe_loss(each)}" for name, losses in closed.items() for each in losses]
+    closed, silent = await procedure.closed_stores(settings)
+    lines = [f"{name}: {procedure.describe_loss(each)}" for name, losses in closed.items() for each in losses]
     lines += [f"{name} does not answer." for name in silent]
     report({"closed": closed, "silent": silent}, as_json, "\n".join(lines) or "No store has gone back.")
     if lines:
@@ -54,7 +54,7 @@ async def status(settings: Settings, as_json: AsJson = False) -> None:
 async def declare(settings: Settings, name: StoreName, actor: As = None, as_json: AsJson = False) -> None:
     """Close a store that has gone back together with all its witnesses, as when a whole machine is restored."""
     async with database_named(settings, name) as store:
-        await acting.announce(settings, actor, Role.FINANCE, "store.declare_restored", store.name, {})
+        await identity.announce(settings, actor, Role.FINANCE, "store.declare_restored", store.name, {})
         await survey(settings)
         await close_store(store, uuid4(), "an operator declared it restored")
     await survey(settings)
@@ -64,15 +64,15 @@ async def declare(settings: Settings, name: StoreName, actor: As = None, as_json
 @showing(commands, "recover", FINANCE, needs_case=True)
 async def recover(settings: Settings, name: StoreName, actor: As = None, as_json: AsJson = False) -> None:
     """Bring back what other stores remember of a closed store, and list what it lost. Safe to run again."""
-    store = restores.store_named(settings, name)
-    await acting.announce(settings, actor, Role.FINANCE, "store.recover", store, {})
-    if restores.steps_for(store).recover:
-        await (_print_json if as_json else _print_table)(restores.recover(settings, name))
+    store = procedure.store_named(settings, name)
+    await identity.announce(settings, actor, Role.FINANCE, "store.recover", store, {})
+    if procedure.steps_for(store).recover:
+        await (_print_json if as_json else _print_table)(procedure.recover(settings, name))
         if store.startswith("shard") and store not in (await survey(settings)).closed:
             advice = "If it has gone back again, run `tillgate restores declare` first."
             print(f"tillgate: {store} is not closed, so that is its last recovery's list. {advice}", file=sys.stderr)
     else:
-        notes = (await restores.prepare_reopening(settings, store)).notes
+        notes = (await procedure.prepare_reopening(settings, store)).notes
         report({"notes": notes}, as_json, "\n".join(map(spelt_out, notes)))
 
 
@@ -108,9 +108,9 @@ async def dismiss(
 ) -> None:
     """Propose to do without items that a shard's recovery could not bring back, and to lift their blocks."""
     async with control_database(settings) as control:
-        proposer = await acting.operator(control, actor)
+        proposer = await identity.operator(control, actor)
         proposal, description = await propose_dismissal(settings, control, proposer, name, ids, reason)
-    acting.report_proposal(proposal.id, as_json, description)
+    identity.report_proposal(proposal.id, as_json, description)
 
 
 @recorded(commands, "reopen")
@@ -119,6 +119,6 @@ async def reopen(
 ) -> None:
     """Propose that a closed store is used again. A second finance operator must approve."""
     async with control_database(settings) as control:
-        proposer = await acting.operator(control, actor)
-        proposal, description = await restores.propose_reopening(settings, control, proposer, name, reason)
-    acting.report_proposal(proposal.id, as_json, description)
+        proposer = await identity.operator(control, actor)
+        proposal, description = await procedure.propose_reopening(settings, control, proposer, name, reason)
+    identity.report_proposal(proposal.id, as_json, description)

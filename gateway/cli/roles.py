@@ -36,7 +36,7 @@ ROLES = {
         restores="publishes",
     ),
     "resolver": RoleEntry("gateway.payments.resolution.service", 0),
-    "scheduler": RoleEntry("gateway.cli.jobs", 0, restores="publishes"),
+    "scheduler": RoleEntry("gateway.scheduler.service", 0, restores="publishes"),
     "dispatcher": RoleEntry("gateway.webhooks.service", 0),
     "relay": RoleEntry("gateway.events.kafka.relay", 0, lambda settings: int(settings.kafka is not None)),
     "poster": RoleEntry("gateway.books.service", 0),

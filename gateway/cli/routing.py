@@ -12,18 +12,19 @@ from rich.console import Group
 from rich.table import Table
 
 from adapters.registry import connected_providers
-from gateway.cli import acting, times
-from gateway.cli.acting import As, Reason, recorded
+from gateway.cli import identity, times
+from gateway.cli.audited_reads import ROUTING, nothing_to_mask, require_clear, showing
+from gateway.cli.identity import As, Reason, recorded
 from gateway.cli.shell import REFUSED, UNUSABLE, AsJson, fail, group, report
 from gateway.cli.times import Since
-from gateway.cli.viewing import ROUTING, nothing_to_mask, require_clear, showing
 from gateway.core.clock import iso
 from gateway.core.money import format_money
 from gateway.core.settings import Settings
-from gateway.payments.routing import history, registry
-from gateway.payments.routing.history import Difference, Simulation
+from gateway.payments.routing import registry
+from gateway.payments.routing import replay as history
 from gateway.payments.routing.policy import Version
 from gateway.payments.routing.policy_file import read_policy
+from gateway.payments.routing.replay import Difference, Simulation
 from gateway.payments.routing.yaml_tree import MAX_BYTES, PolicyError, not_one_of
 from gateway.payments.rules.intents import NO_CURRENCY
 from gateway.storage.database import Database
@@ -71,9 +72,9 @@ async def propose(
     """Store a policy, and propose that it become the active one."""
     version = _read(settings, file)
     async with control_database(settings) as control:
-        proposer = await acting.operator(control, actor)
+        proposer = await identity.operator(control, actor)
         proposal = await registry.propose(control, proposer, version, connected_providers(settings), reason)
-    text = f"Stored {version.id}.\n{acting.how_to_approve(proposal.id)}"
+    text = f"Stored {version.id}.\n{identity.how_to_approve(proposal.id)}"
     report({"policy": version.id, "proposal": proposal.id}, as_json, text)
 
 
@@ -116,7 +117,7 @@ async def list_policies(settings: Settings, as_json: AsJson = False) -> None:
 
 
 @recorded(routing, "drain")
-@acting.copied
+@identity.copied
 async def drain(
     settings: Settings, provider: Provider, reason: Reason = "", actor: As = None, as_json: AsJson = False
 ) -> None:
@@ -125,7 +126,7 @@ async def drain(
 
 
 @recorded(routing, "undrain")
-@acting.copied
+@identity.copied
 async def undrain(
     settings: Settings, provider: Provider, reason: Reason = "", actor: As = None, as_json: AsJson = False
 ) -> None:
@@ -142,7 +143,7 @@ async def _set_drained(
             before = (await registry.steering(connection, providers)).drained
         if provider not in providers and provider not in before:
             fail(not_one_of(provider, list(providers), "a provider in the settings"), UNUSABLE)
-        operator = await acting.operator(control, actor)
+        operator = await identity.operator(control, actor)
         changed = await registry.set_drained(control, operator, provider, reason, drained=drained)
     text = f"{provider} {'is now' if changed else 'was already'} {'drained' if drained else 'in service'}."
     left = {each.capabilities.rail for name, each in providers.items() if name != provider and name not in before}

@@ -39,9 +39,9 @@ async def settle(
     as_json: AsJson = False,
 ) -> None:
     """Have the simulated providers settle all that they have not yet, and pay the simulated bank."""
-    from gateway.sandbox.providers import settling
+    from gateway.sandbox.providers import settlement
 
-    files = settling.settle(settings, await times.clock(settings), out, again=again)
+    files = settlement.settle(settings, await times.clock(settings), out, again=again)
     text = []
     for file in files:
         paid = ", ".join(format_money(deposit.amount, deposit.currency) for deposit in file.deposits) or "nothing"
@@ -57,7 +57,7 @@ async def statement(
     as_json: AsJson = False,
 ) -> None:
     """Have the simulated bank carry out its instructions, and write a camt.053 statement from its last one to now."""
-    from gateway.sandbox.bank.teller import write_statement
+    from gateway.sandbox.bank.processor import write_statement
 
     done = write_statement(settings, out, await times.now_ms(settings), from_opening=whole)
     text = [f"Wrote {done.file}. Entries: {done.entries}. Instructions paid: {done.paid}, rejected: {done.rejected}."]

@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from gateway.cli.live import live_mode_problems
+from gateway.cli.live_checks import live_mode_problems
 from gateway.cli.roles import ROLES, listeners, worker_programs
 from gateway.cli.shell import UNUSABLE, command, config_path, fail, group
 from gateway.core.errors import Refusal

@@ -5,14 +5,14 @@ from typing import Annotated
 import typer
 from rich.console import Console
 
-from gateway.cli import acting
-from gateway.cli.acting import As, recorded
-from gateway.cli.problems import reachability_problems, static_problems
+from gateway.cli import identity
+from gateway.cli.config_check import reachability_problems, static_problems
+from gateway.cli.identity import As, recorded
 from gateway.cli.roles import role_keys
 from gateway.cli.shell import REFUSED, AsJson, command, config_path, group, report
 from gateway.core.settings import Settings, SettingsError
 from gateway.keys import create_keys
-from gateway.operators.notary import Notary
+from gateway.operators.notary import ApprovalSigner
 from gateway.operators.operator import Role
 from gateway.storage.provision import Stores, initialise, migrate_all
 from gateway.storage.stores import configured_stores
@@ -59,9 +59,9 @@ async def keys_rotate(
     as_json: AsJson = False,
 ) -> None:
     """Seal the vault again under new keys, while payments go on. Run it again to finish one that was cut short."""
-    from cde_proxy.rotation import Rotation, prepare, rotate
+    from cde_proxy.key_rotation import Rotation, prepare, rotate
 
-    await acting.announce(settings, actor, Role.ADMIN, "keys.rotate", "vault", {"prepare": only_prepare})
+    await identity.announce(settings, actor, Role.ADMIN, "keys.rotate", "vault", {"prepare": only_prepare})
     if only_prepare:
         generation = await prepare(settings)
         report(Rotation(generation), as_json, f"The keys of generation {generation} exist, and are not in use.")
@@ -87,7 +87,7 @@ def create_role_keys(settings: Settings) -> dict[str, list[str]]:
     """Makes each role's missing keys, and returns the labels of those made."""
     made = {role: create_keys(keys, settings.mode, labels) for role, keys, labels in role_keys(settings)}
     if "approvals" in made:
-        Notary(settings).publish()
+        ApprovalSigner(settings).publish()
     return made
 
 

@@ -22,7 +22,7 @@ from gateway.core.settings import SettingsError
 from gateway.core.settings_file import load_settings
 
 if TYPE_CHECKING:  # the CDE is started through this module, and all that it loads is in PCI scope
-    from gateway.operators.masking import Veil
+    from gateway.operators.masking import Masker
 
 CONFIG_VARIABLE = "TILLGATE_CONFIG"
 DEFAULT_CONFIG = Path(".tillgate/tillgate.toml")
@@ -37,7 +37,7 @@ Body = TypeVar("Body", bound=Callable[..., Any])
 # Users' text is printed as it is: no markup, emoji codes or line breaks are read into it.
 console = Console(markup=False, emoji=False, highlight=False, soft_wrap=True)
 config_option: ContextVar[Path | None] = ContextVar("config_option", default=None)
-veil: ContextVar["Veil | None"] = ContextVar("veil", default=None)  # set while payment data is to be masked
+veil: ContextVar["Masker | None"] = ContextVar("veil", default=None)  # set while payment data is to be masked
 
 _CONFIG_HELP = f"The settings file. Otherwise ${CONFIG_VARIABLE}, or {DEFAULT_CONFIG}."
 _Config = Annotated[Path | None, typer.Option("--config", metavar="FILE", help=_CONFIG_HELP)]

@@ -8,10 +8,10 @@ from gateway.cli.roles import listeners, needed_roles
 from gateway.cli.shell import DEFAULT_CONFIG
 from gateway.core.settings import required
 from gateway.core.supervisor import Child
+from gateway.dev import operators
+from gateway.dev.folder import SETTINGS_FILE
+from gateway.dev.plan import Plan
 from gateway.merchants.onboarding import Onboarded
-from gateway.sandbox.stack import operators
-from gateway.sandbox.stack.folder import SETTINGS_FILE
-from gateway.sandbox.stack.plan import Plan
 
 
 def describe_stack(folder: Path, plan: Plan, merchant: Onboarded, children: list[Child]) -> dict[str, Any]:

@@ -4,8 +4,8 @@ import contextlib
 from collections.abc import AsyncIterator
 
 from gateway.collections.app import App
+from gateway.collections.context import ServiceContext
 from gateway.collections.convergence.service import serve_convergence
-from gateway.collections.plane import Plane
 from gateway.collections.segmentation.service import open_segmentation
 from gateway.core.clock import Clock
 from gateway.core.http import listen
@@ -28,16 +28,16 @@ async def serve(settings: Settings, role: Role) -> AsyncIterator[None]:
 
 
 @contextlib.asynccontextmanager
-async def serve_on(settings: Settings, role: Role, clock: Clock) -> AsyncIterator[Plane]:
+async def serve_on(settings: Settings, role: Role, clock: Clock) -> AsyncIterator[ServiceContext]:
     """Serves both models on the given business time."""
     section = required(settings.collections, "collections")
     async with contextlib.AsyncExitStack() as stack:
         database = await stack.enter_async_context(collections_database(settings))
         await database.verify()
         role.watch("collections", database.ping, need="its store")
-        plane = Plane(settings, section, role, database, clock)
-        convergence = await stack.enter_async_context(serve_convergence(plane))
-        routes = convergence.table() + await stack.enter_async_context(open_segmentation(plane, convergence.standing))
+        context = ServiceContext(settings, section, role, database, clock)
+        convergence = await stack.enter_async_context(serve_convergence(context))
+        routes = convergence.table() + await stack.enter_async_context(open_segmentation(context, convergence.standing))
         app = App(section.key, routes, database)
         await stack.enter_async_context(listen(section.listen, app, shared=role.shares_ports, tls=section.tls))
-        yield plane
+        yield context

@@ -5,14 +5,14 @@ import contextlib
 from msgspec.structs import replace
 
 from adapters.registry import connected_providers
-from gateway.books.approvals.desk import Desk
-from gateway.console.costly import Recent
-from gateway.console.seals import Seals
+from gateway.books.approvals.executor import ApprovalExecutor
+from gateway.console.report_cache import Recent
+from gateway.console.tokens import Seals
 from gateway.core.errors import no_such
 from gateway.core.ids import shard_of
 from gateway.core.settings import Settings, Store, required
 from gateway.inspection.stores import Stores
-from gateway.operators.notary import Notary
+from gateway.operators.notary import ApprovalSigner
 from gateway.storage.database import Database
 from gateway.storage.stores import books_database, collections_database, shard_databases
 
@@ -32,13 +32,13 @@ class Backend:
             )
 
         self.settings, self.section, self.control = settings, required(settings.console, "console"), control
-        self.notary, self.seals = Notary(settings), Seals(self.section.secret)
+        self.notary, self.seals = ApprovalSigner(settings), Seals(self.section.secret)
         self.providers = connected_providers(settings)
         self.stores, self.replicas = stores(settings), stores(reading := _on_replicas(settings))
         self.books, self.books_replica = required(self.stores.books, "books"), required(self.replicas.books, "books")
         # For what may read many rows. It has no time limit but the one in `costly`.
         self.whole_books_replica = kept(books_database(reading, bulk=True))
-        self.desk = Desk(control, kept(books_database(settings, bulk=True)), self.notary)
+        self.desk = ApprovalExecutor(control, kept(books_database(settings, bulk=True)), self.notary)
         self.recent = Recent()
 
 

@@ -10,7 +10,7 @@ from markupsafe import Markup
 
 from gateway.books.payouts.holds import describe_grounds
 from gateway.console.pages import MENU
-from gateway.console.visit import Down, Visit
+from gateway.console.request_context import Down, Visit
 from gateway.core.clock import iso, real_ms
 from gateway.core.ids import created_ms
 from gateway.core.money import EXPONENTS, decimal_text

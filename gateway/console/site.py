@@ -8,23 +8,23 @@ from urllib.parse import urlsplit
 import msgspec
 from msgspec.structs import replace
 
+from gateway.backoffice.recovery import lost_changes
 from gateway.console.backend import Backend
-from gateway.console.ceremony import Ceremony, Message
 from gateway.console.pages import ROUTES
+from gateway.console.passkey_ceremony import Ceremony, Message
 from gateway.console.rendering import render
-from gateway.console.visit import OUTAGES, Done, Route, View, Visit
+from gateway.console.request_context import OUTAGES, Done, Route, View, Visit
 from gateway.core.clock import real_ms
 from gateway.core.errors import Refusal, Unavailable, Uncertain
 from gateway.core.http import Request, Response, json_response, read_body, read_fields
 from gateway.core.logs import log
 from gateway.core.routes import Routes
 from gateway.core.settings import Settings
-from gateway.office import lost_changes
-from gateway.operators import elevation, sessions, trail
+from gateway.operators import audit_trail, elevation, sessions
 from gateway.storage.changes.copies import copy_changes
 from gateway.storage.database import Database
+from gateway.storage.restores.detection import survey
 from gateway.storage.restores.losses import read_run
-from gateway.storage.restores.survey import survey
 
 NOTICE_LIFETIME_S = 30  # only to outlive a redirect
 _STATIC = {"/console.css": "text/css", "/console.js": "text/javascript"}
@@ -176,7 +176,7 @@ class Site:
         route, sealed = _ROUTES.resolve(method, path)
         if not set(route.roles) & set(operator.roles):
             async with self._backend.control.transaction() as connection:
-                await trail.record(operator, connection, "console.refused", route.name, {})
+                await audit_trail.record(operator, connection, "console.refused", route.name, {})
             message = f"This needs the {' or '.join(route.roles)} role, which {operator.name} lacks."
             raise Refusal("permission_denied", message, status=403)
         subject = seals.unseal(route.path, sealed, str) if "{id}" in route.path else ""

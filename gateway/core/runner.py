@@ -18,7 +18,7 @@ from prometheus_client.multiprocess import MultiProcessCollector
 from gateway.core.errors import Unavailable
 from gateway.core.http import Request, Response, json_response, listen
 from gateway.core.logs import log, start_logging
-from gateway.core.repeating import Step, repeat
+from gateway.core.periodic import Step, repeat
 from gateway.core.routes import dispatch
 from gateway.core.settings import METRICS_DIRECTORY_VARIABLE, Settings
 from hotpath.scheduling import use_batch_scheduling

@@ -18,10 +18,10 @@ from prometheus_client import Gauge
 
 from gateway.core.errors import Unavailable
 from gateway.core.logs import log
-from gateway.core.priority import Throttle
+from gateway.core.throttle import Throttle
 from gateway.events.checkpoints import Checkpoint
 from gateway.events.log import WRITER_WAITS_S, Entry, Log, Unreadable, checkpoint_at
-from gateway.events.parking import ParkedObject
+from gateway.events.parked_objects import ParkedObject
 from gateway.storage.restores.losses import StoreClosed
 from gateway.storage.restores.lost_records import report_lost_record
 

@@ -13,8 +13,8 @@ from typing import Protocol, cast
 import msgspec
 from msgspec import Struct
 
+from gateway.events.books_records import AnyRecord, decode_any_record
 from gateway.events.checkpoints import Checkpoint
-from gateway.events.movements import AnyRecord, decode_any_record
 from gateway.events.records import Record, decode_record
 from gateway.storage.database import Database
 from gateway.storage.schema import Connection

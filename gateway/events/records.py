@@ -10,8 +10,8 @@ from typing import Literal, TypeVar
 import msgspec
 from msgspec import Struct
 
+from gateway.events.compression import unpack
 from gateway.events.objects import Customer, Dispute, Intent, Operation, PaymentMethod, Stored
-from gateway.events.packing import unpack
 
 
 class Source(StrEnum):

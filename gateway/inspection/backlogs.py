@@ -6,7 +6,7 @@ from functools import partial
 
 from msgspec import Struct
 
-from gateway.books.ledger.reading import log_positions
+from gateway.books.ledger.queries.journal import log_positions
 from gateway.core.clock import real_ms
 from gateway.events.objects import Status
 from gateway.inspection.traffic import Span, first_since, record_time, sample

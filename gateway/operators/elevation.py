@@ -6,7 +6,7 @@ from msgspec import Struct
 
 from gateway.core.errors import Mistyped
 from gateway.core.logs import scrub
-from gateway.operators import trail
+from gateway.operators import audit_trail
 from gateway.operators.operator import Operator
 from gateway.storage.database import Database
 
@@ -27,7 +27,7 @@ class Elevation(Struct, frozen=True):
 
 
 def checked_case(case: str) -> str:
-    if not MIN_CASE_CHARS <= len(case := trail.checked_reason(case)) <= MAX_CASE_CHARS:
+    if not MIN_CASE_CHARS <= len(case := audit_trail.checked_reason(case)) <= MAX_CASE_CHARS:
         raise Mistyped(f"A case reference is {MIN_CASE_CHARS} to {MAX_CASE_CHARS} characters, such as a ticket's.")
     return case
 
@@ -42,7 +42,7 @@ async def elevate(
     async with control.transaction() as connection:
         await connection.execute(_ELEVATE, holder, granted.case, granted.expires_ms)
         detail = {"case": granted.case, "for_s": span_ms // 1_000}
-        await trail.record(operator, connection, "elevation.begin", granted.case, detail)
+        await audit_trail.record(operator, connection, "elevation.begin", granted.case, detail)
     return granted
 
 
@@ -56,7 +56,7 @@ async def end(control: Database, operator: Operator, holder: str) -> None:
         if case := await connection.fetchval(
             "DELETE FROM elevations WHERE holder = $1 RETURNING case_reference", holder
         ):
-            await trail.record(operator, connection, "elevation.end", case, {})
+            await audit_trail.record(operator, connection, "elevation.end", case, {})
 
 
 async def note_read(
@@ -65,8 +65,8 @@ async def note_read(
     """Call it before anything is shown. A read with no case was masked."""
     detail = {"case": case, **{name: _fit(text) for name, text in asked.items() if text}}
     async with control.transaction() as connection:
-        await trail.record(operator, connection, f"read.{what}", _fit(subject), detail)
+        await audit_trail.record(operator, connection, f"read.{what}", _fit(subject), detail)
 
 
 def _fit(text: str) -> str:
-    return scrub(text)[: trail.MAX_REASON_CHARS]
+    return scrub(text)[: audit_trail.MAX_REASON_CHARS]

@@ -74,7 +74,7 @@ def sentence(text: str, *, counts: bool = False, but: Container[str] = ()) -> st
     return _PIECES.sub(masked, text)
 
 
-class Veil:
+class Masker:
     """Masks a report's data, and then its text, from which it also takes every string that it hid in the data."""
 
     def __init__(self, ours: Iterable[str] = ()) -> None:

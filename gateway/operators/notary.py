@@ -35,7 +35,7 @@ def credential_statement(name: str, digest: str) -> bytes:
     return statement("credential", name, digest)
 
 
-class Notary:
+class ApprovalSigner:
     """Opens nothing until it is used. Checking needs only the public keys, and signing needs `keys` too."""
 
     def __init__(self, settings: Settings) -> None:

@@ -7,8 +7,8 @@ from msgspec import Struct
 
 from gateway.core.errors import Refusal, no_such
 from gateway.merchants.credentials import digest_of
-from gateway.operators import trail
-from gateway.operators.notary import Notary
+from gateway.operators import audit_trail
+from gateway.operators.notary import ApprovalSigner
 from gateway.operators.operator import Operator, new_secret, take_turn
 from gateway.operators.signatures import statement
 from gateway.storage.database import Database
@@ -48,18 +48,20 @@ class Passkey(Struct, frozen=True):
         return _passkey_statement(self.operator, self.credential, self.id, self.public_key)
 
 
-async def issue_link(control: Database, notary: Notary, operator: Operator, public_url: str, expires_ms: int) -> str:
+async def issue_link(
+    control: Database, notary: ApprovalSigner, operator: Operator, public_url: str, expires_ms: int
+) -> str:
     """It takes the place of any earlier one. Its secret is in the fragment, which reaches no proxy's log."""
     secret = new_secret("link")
     row = (operator.credential, digest_of(secret), expires_ms)
     async with control.transaction() as connection:
         await notary.vouch_for(connection, operator)
         await connection.execute(_NEW_LINK, *row, notary.sign(statement("passkey link", operator.name, *row)))
-        await trail.record(operator, connection, "passkey.link", operator.name, {})
+        await audit_trail.record(operator, connection, "passkey.link", operator.name, {})
     return f"{public_url}/enrol#{secret}"
 
 
-async def invited(connection: Connection, notary: Notary, secret: str, now_ms: int) -> Operator:
+async def invited(connection: Connection, notary: ApprovalSigner, secret: str, now_ms: int) -> Operator:
     """Whose link this is."""
     row = await connection.fetchrow(_LINK, digest := digest_of(secret))
     if row is None or now_ms >= row["expires_ms"]:
@@ -70,7 +72,7 @@ async def invited(connection: Connection, notary: Notary, secret: str, now_ms: i
 
 
 async def enrol(
-    control: Database, notary: Notary, secret: str, passkey_id: str, public_key: bytes, now_ms: int
+    control: Database, notary: ApprovalSigner, secret: str, passkey_id: str, public_key: bytes, now_ms: int
 ) -> None:
     async with control.transaction() as connection:
         await take_turn(connection)
@@ -80,10 +82,10 @@ async def enrol(
         if not await connection.fetchval(_ADD, *row):
             raise Refusal(None, _SPENT, status=403)
         await connection.execute("DELETE FROM passkey_links WHERE credential = $1", operator.credential)
-        await trail.record(operator, connection, "passkey.enrol", operator.name, {"passkey": passkey_id})
+        await audit_trail.record(operator, connection, "passkey.enrol", operator.name, {"passkey": passkey_id})
 
 
-async def trusted(control: Database, notary: Notary, passkey_id: str) -> Passkey:
+async def trusted(control: Database, notary: ApprovalSigner, passkey_id: str) -> Passkey:
     if not (rows := await control.fetch(f"{_PASSKEYS} AND id = $1", passkey_id)):
         raise Refusal(None, "This passkey is unknown here, or it or its operator's credential was revoked.", status=403)
     passkey = Passkey(*rows[0])
@@ -102,7 +104,7 @@ async def revoke(control: Database, operator: Operator, passkey_id: str) -> None
     async with control.transaction() as connection:
         if not await connection.fetchval(sql, passkey_id, operator.credential):
             raise no_such("passkey", passkey_id)
-        await trail.record(operator, connection, "passkey.revoke", operator.name, {"passkey": passkey_id})
+        await audit_trail.record(operator, connection, "passkey.revoke", operator.name, {"passkey": passkey_id})
 
 
 def _passkey_statement(name: str, credential: str, passkey_id: str, public_key: bytes) -> bytes:

@@ -16,8 +16,8 @@ from msgspec.structs import replace
 from gateway.core.errors import Refusal, no_such
 from gateway.core.ids import id_at
 from gateway.events.approvals import Approval
-from gateway.operators import trail
-from gateway.operators.notary import Notary
+from gateway.operators import audit_trail
+from gateway.operators.notary import ApprovalSigner
 from gateway.operators.operator import Operator, Role, take_turn
 from gateway.operators.signatures import approval_statement, statement
 from gateway.storage.database import Database
@@ -92,14 +92,14 @@ class Kind(Struct, frozen=True):
     name: str
     role: Role  # which both operators need
     carry_out: Callable[[Connection, Proposal], Awaitable[Effect]]
-    notary: Notary | None = None
+    notary: ApprovalSigner | None = None
     describe: Callable[[Proposal], str] | None = None  # the content in words, for the approver
 
 
 async def propose(connection: Connection, proposer: Operator, kind: Kind, content: Struct, reason: str) -> Proposal:
     """Call it in a transaction, with whatever else the proposal needs stored."""
     proposer.require(kind.role)
-    reason = trail.checked_reason(reason)
+    reason = audit_trail.checked_reason(reason)
     now_ms = await _now_ms(connection, kind)
     # orjson would round an integer beyond 64 bits, which must be refused.
     exact = canonical_json(msgspec.json.decode(msgspec.json.encode(content))).decode()
@@ -113,7 +113,7 @@ async def propose(connection: Connection, proposer: Operator, kind: Kind, conten
         "INSERT INTO proposals VALUES ($1, $2, $3, $4, $5, $6, $7, $8)", *row, proposal.expires_ms, proposal.signature
     )
     detail = {"kind": kind.name, "digest": proposal.digest, "reason": reason}
-    await trail.record(proposer, connection, "proposal.make", proposal.id, detail)
+    await audit_trail.record(proposer, connection, "proposal.make", proposal.id, detail)
     return proposal
 
 
@@ -182,7 +182,7 @@ async def reject(control: Database, operator: Operator, proposal_id: str, reason
         proposal = await _pending(connection, proposal_id)
         if operator.name != proposal.proposer:
             operator.require(proposal.role)
-        return await decide(connection, operator, proposal, trail.checked_reason(reason), approved=False)
+        return await decide(connection, operator, proposal, audit_trail.checked_reason(reason), approved=False)
 
 
 async def reject_all_of(connection: Connection, operator: Operator, proposer: str, reason: str) -> None:
@@ -241,7 +241,9 @@ async def decide(
         proposal.lapses_ms,
     )
     detail = {"kind": proposal.kind, "digest": proposal.digest, "proposer": proposal.proposer, "reason": reason}
-    await trail.record(operator, connection, f"proposal.{'approve' if approved else 'reject'}", proposal.id, detail)
+    await audit_trail.record(
+        operator, connection, f"proposal.{'approve' if approved else 'reject'}", proposal.id, detail
+    )
     # Not read back, since the effect must follow from the very content that was checked.
     status: Literal["approved", "rejected"] = "approved" if approved else "rejected"
     return replace(proposal, status=status, decided_by=operator.name, decided_ms=decided_ms)

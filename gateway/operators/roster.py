@@ -12,8 +12,8 @@ from msgspec import Struct
 
 from gateway.core.errors import Refusal, no_such
 from gateway.merchants.credentials import digest_of
-from gateway.operators import proposals, trail
-from gateway.operators.notary import Notary, credential_statement, roles_statement
+from gateway.operators import audit_trail, proposals
+from gateway.operators.notary import ApprovalSigner, credential_statement, roles_statement
 from gateway.operators.operator import Operator, Role, new_secret, take_turn
 from gateway.operators.proposals import Effect, Kind, Proposal
 from gateway.operators.signatures import statement
@@ -63,7 +63,7 @@ async def founders_wanted(connection: Connection) -> int:
     return FOUNDERS - int(await connection.fetchval("SELECT count(founder) FROM operators"))
 
 
-async def found(control: Database, notary: Notary, name: str, credential: str) -> None:
+async def found(control: Database, notary: ApprovalSigner, name: str, credential: str) -> None:
     """Adds one of the first two operators. Both have every role, since any proposal needs two who hold one."""
     async with control.transaction() as connection:
         await take_turn(connection)
@@ -73,12 +73,12 @@ async def found(control: Database, notary: Notary, name: str, credential: str) -
         held, place = sorted(role.value for role in Role), FOUNDERS + 1 - wanted
         await connection.execute(_INSERT, name, held, place, None, notary.sign(roles_statement(name, held)))
         await _give_credential(connection, notary, name, credential)
-        await trail.record(None, connection, "operator.found", name, {"roles": held})
+        await audit_trail.record(None, connection, "operator.found", name, {"roles": held})
         notary.take_founders_place(place)
 
 
 async def propose_adding(
-    control: Database, notary: Notary, proposer: Operator, name: str, roles: tuple[str, ...], reason: str
+    control: Database, notary: ApprovalSigner, proposer: Operator, name: str, roles: tuple[str, ...], reason: str
 ) -> tuple[Proposal, str]:
     """Also gives the proposer's code."""
     code = new_secret("enrolment")
@@ -89,7 +89,7 @@ async def propose_adding(
 
 
 async def propose_reset(
-    control: Database, notary: Notary, proposer: Operator, name: str, reason: str
+    control: Database, notary: ApprovalSigner, proposer: Operator, name: str, reason: str
 ) -> tuple[Proposal, str]:
     code = new_secret("enrolment")
     async with control.transaction() as connection:
@@ -99,14 +99,14 @@ async def propose_reset(
 
 
 async def propose_roles(
-    control: Database, notary: Notary, proposer: Operator, name: str, roles: tuple[str, ...], reason: str
+    control: Database, notary: ApprovalSigner, proposer: Operator, name: str, roles: tuple[str, ...], reason: str
 ) -> Proposal:
     async with control.transaction() as connection:
         await _member(connection, name)
         return await proposals.propose(connection, proposer, _kind(SET_ROLES, notary), Access(name, roles), reason)
 
 
-async def enrol(control: Database, notary: Notary, codes: Sequence[str], credential: str) -> str:
+async def enrol(control: Database, notary: ApprovalSigner, codes: Sequence[str], credential: str) -> str:
     """Uses up the two codes, given in either order, and returns whose they were."""
     async with control.transaction() as connection:
         await take_turn(connection)
@@ -116,11 +116,11 @@ async def enrol(control: Database, notary: Notary, codes: Sequence[str], credent
         name: str = row["operator"]
         notary.believe(f"The enrolment of {name}", row["signature"], statement("enrolment", *row[:4]))
         await _give_credential(connection, notary, name, credential)
-        await trail.record(Operator(name, ()), connection, "operator.enrol", name, {})
+        await audit_trail.record(Operator(name, ()), connection, "operator.enrol", name, {})
         return name
 
 
-async def rotate(control: Database, notary: Notary, operator: Operator, new: str) -> None:
+async def rotate(control: Database, notary: ApprovalSigner, operator: Operator, new: str) -> None:
     async with control.transaction() as connection:
         await take_turn(connection)
         await notary.vouch_for(connection, operator)
@@ -128,7 +128,7 @@ async def rotate(control: Database, notary: Notary, operator: Operator, new: str
             "UPDATE operator_credentials SET revoked = true WHERE digest = $1", operator.credential
         )
         await _give_credential(connection, notary, operator.name, new)
-        await trail.record(operator, connection, "operator.rotate", operator.name, {})
+        await audit_trail.record(operator, connection, "operator.rotate", operator.name, {})
 
 
 async def revoke(control: Database, actor: Operator, name: str, reason: str) -> None:
@@ -139,7 +139,9 @@ async def revoke(control: Database, actor: Operator, name: str, reason: str) -> 
         await take_turn(connection)
         await _member(connection, name)
         await _lock_out(connection, actor, name)
-        await trail.record(actor, connection, "operator.revoke", name, {"reason": trail.checked_reason(reason)})
+        await audit_trail.record(
+            actor, connection, "operator.revoke", name, {"reason": audit_trail.checked_reason(reason)}
+        )
 
 
 async def remove(control: Database, actor: Operator, name: str, reason: str) -> None:
@@ -149,10 +151,12 @@ async def remove(control: Database, actor: Operator, name: str, reason: str) -> 
         await _require_admins_without(connection, await _member(connection, name))
         await _lock_out(connection, actor, name)
         await connection.execute("UPDATE operators SET removed = true WHERE name = $1", name)
-        await trail.record(actor, connection, "operator.remove", name, {"reason": trail.checked_reason(reason)})
+        await audit_trail.record(
+            actor, connection, "operator.remove", name, {"reason": audit_trail.checked_reason(reason)}
+        )
 
 
-async def _add(notary: Notary, connection: Connection, proposal: Proposal) -> Effect:
+async def _add(notary: ApprovalSigner, connection: Connection, proposal: Proposal) -> Effect:
     access = proposal.read(Access)
     await _require_unused(connection, access.name)
     signature = notary.sign(roles_statement(access.name, access.roles))
@@ -160,14 +164,14 @@ async def _add(notary: Notary, connection: Connection, proposal: Proposal) -> Ef
     return await _open_enrolment(connection, notary, proposal, access)
 
 
-async def _reset(notary: Notary, connection: Connection, proposal: Proposal) -> Effect:
+async def _reset(notary: ApprovalSigner, connection: Connection, proposal: Proposal) -> Effect:
     access = proposal.read(Access)
     await _member(connection, access.name)
     await _lock_out(connection, Operator(proposal.decided_by or "", ()), access.name)
     return await _open_enrolment(connection, notary, proposal, access)
 
 
-async def _set_roles(notary: Notary, connection: Connection, proposal: Proposal) -> Effect:
+async def _set_roles(notary: ApprovalSigner, connection: Connection, proposal: Proposal) -> Effect:
     access = proposal.read(Access)
     member = await _member(connection, access.name)
     if Role.ADMIN not in access.roles:
@@ -179,22 +183,22 @@ async def _set_roles(notary: Notary, connection: Connection, proposal: Proposal)
     return Effect(f"{access.name} now has these roles: {', '.join(access.roles)}.")
 
 
-_EFFECTS: dict[str, Callable[[Notary, Connection, Proposal], Awaitable[Effect]]] = {
+_EFFECTS: dict[str, Callable[[ApprovalSigner, Connection, Proposal], Awaitable[Effect]]] = {
     ADD: _add,
     RESET: _reset,
     SET_ROLES: _set_roles,
 }
 
 
-def kinds(notary: Notary) -> list[Kind]:
+def kinds(notary: ApprovalSigner) -> list[Kind]:
     return [_kind(name, notary) for name in _EFFECTS]
 
 
-def _kind(name: str, notary: Notary) -> Kind:
+def _kind(name: str, notary: ApprovalSigner) -> Kind:
     return Kind(name, Role.ADMIN, partial(_EFFECTS[name], notary), notary=notary)
 
 
-async def _open_enrolment(connection: Connection, notary: Notary, proposal: Proposal, access: Access) -> Effect:
+async def _open_enrolment(connection: Connection, notary: ApprovalSigner, proposal: Proposal, access: Access) -> Effect:
     code = new_secret("enrolment")
     row = (access.name, access.code_digest, digest_of(code), proposal.signed_ms + ENROLMENT_LIFETIME_MS)
     signature = notary.sign(statement("enrolment", *row))
@@ -202,7 +206,7 @@ async def _open_enrolment(connection: Connection, notary: Notary, proposal: Prop
     return Effect(f"Give this code to {access.name} yourself, and never by way of {proposal.proposer}:", {"code": code})
 
 
-async def _give_credential(connection: Connection, notary: Notary, name: str, credential: str) -> None:
+async def _give_credential(connection: Connection, notary: ApprovalSigner, name: str, credential: str) -> None:
     digest = digest_of(credential)
     signature = notary.sign(credential_statement(name, digest))
     await connection.execute("INSERT INTO operator_credentials VALUES ($1, $2, false, $3)", digest, name, signature)

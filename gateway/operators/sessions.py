@@ -4,8 +4,8 @@ from msgspec import Struct
 
 from gateway.core.errors import Refusal
 from gateway.merchants.credentials import digest_of
-from gateway.operators import trail
-from gateway.operators.notary import Notary, roles_statement
+from gateway.operators import audit_trail
+from gateway.operators.notary import ApprovalSigner, roles_statement
 from gateway.operators.operator import Operator, new_secret
 from gateway.operators.passkeys import Passkey
 from gateway.operators.signatures import flaw, statement
@@ -31,7 +31,7 @@ class Session(Struct, frozen=True):
 
 
 async def begin(
-    control: Database, notary: Notary, passkey: Passkey, challenge: str, sign_count: int, now_ms: int
+    control: Database, notary: ApprovalSigner, passkey: Passkey, challenge: str, sign_count: int, now_ms: int
 ) -> str:
     """For a trusted passkey that has just answered `challenge`. Returns the session's secret."""
     secret, expires_ms = new_secret("session"), now_ms + LIFETIME_MS
@@ -42,11 +42,11 @@ async def begin(
         if not await connection.fetchval(_OPEN, digest, passkey.id, challenge, expires_ms, signature, now_ms):
             raise Refusal(None, "That answer has been used already. Try again.", status=403)
         await connection.execute(_USED, passkey.id, now_ms, sign_count)
-        await trail.record(operator, connection, "session.begin", operator.name, {"passkey": passkey.id})
+        await audit_trail.record(operator, connection, "session.begin", operator.name, {"passkey": passkey.id})
     return secret
 
 
-async def resume(control: Database, notary: Notary, secret: str, now_ms: int) -> Session | None:
+async def resume(control: Database, notary: ApprovalSigner, secret: str, now_ms: int) -> Session | None:
     digest = digest_of(secret)
     if not (rows := await control.fetch(_RESUME, digest, now_ms, now_ms - IDLE_MS)):
         return None
@@ -61,7 +61,7 @@ async def resume(control: Database, notary: Notary, secret: str, now_ms: int) ->
 async def end(control: Database, session: Session) -> None:
     async with control.transaction() as connection:
         await connection.execute("UPDATE sessions SET ended = true WHERE digest = $1 AND NOT ended", session.digest)
-        await trail.record(session.operator, connection, "session.end", session.operator.name, {})
+        await audit_trail.record(session.operator, connection, "session.end", session.operator.name, {})
 
 
 def _statement(operator: Operator, passkey: str, digest: str, expires_ms: int) -> bytes:

@@ -9,8 +9,8 @@ from gateway.core.errors import Refusal, Unavailable, no_such
 from gateway.core.ids import new_id
 from gateway.events.objects import Customer, PaymentMethod
 from gateway.events.records import CustomerRecord, MethodRecord, Source
-from gateway.payments.plane import Caller, Plane
-from gateway.payments.rules import wallet
+from gateway.payments.engine import Caller, PaymentEngine
+from gateway.payments.rules import customers
 from gateway.payments.store.tables import Commit
 from gateway.storage.changes.copies import copy_changes
 from gateway.wire import params as wire
@@ -21,8 +21,8 @@ _TEST_CARD_PREFIX = "pm_card_"
 
 
 class Customers:
-    def __init__(self, plane: Plane) -> None:
-        self._plane = plane
+    def __init__(self, engine: PaymentEngine) -> None:
+        self._engine = engine
 
     async def customer(self, caller: Caller, customer_id: str, param: str | None = None) -> Customer:
         customer = await caller.shard.customer(caller.merchant.id, customer_id)
@@ -34,8 +34,8 @@ class Customers:
         self, caller: Caller, method_id: str, param: str | None = None
     ) -> tuple[PaymentMethod, tuple[MethodRecord, ...]]:
         """Also gives the records that must be committed with any use of it: a test card's id makes a new method."""
-        if method_id.startswith(_TEST_CARD_PREFIX) and self._plane.settings.mode == "sandbox":
-            if card := (await self._plane.cde.test_cards()).get(method_id):
+        if method_id.startswith(_TEST_CARD_PREFIX) and self._engine.settings.mode == "sandbox":
+            if card := (await self._engine.cde.test_cards()).get(method_id):
                 record = self._new_method(caller, card, wire.MethodUpdate())
                 return record.subject, (record,)
         elif method := await caller.shard.method(caller.merchant.id, method_id):
@@ -58,8 +58,8 @@ class Customers:
     async def update_method(self, caller: Caller, method_id: str, params: wire.MethodUpdate) -> PaymentMethod:
         async def once() -> PaymentMethod:
             method, made = await self.method(caller, method_id)
-            cause = self._plane.cause(Source.REQUEST, caller)
-            return await self._commit_method(caller, wallet.edit_method(method, params, cause), *made)
+            cause = self._engine.cause(Source.REQUEST, caller)
+            return await self._commit_method(caller, customers.edit_method(method, params, cause), *made)
 
         return await caller.shard.exclusively(method_id, once)
 
@@ -67,8 +67,8 @@ class Customers:
         async def once() -> PaymentMethod:
             method, made = await self.method(caller, method_id)
             await self.customer(caller, customer_id, "customer")
-            cause = self._plane.cause(Source.REQUEST, caller)
-            return await self._commit_method(caller, wallet.attach(method, customer_id, cause), *made)
+            cause = self._engine.cause(Source.REQUEST, caller)
+            return await self._commit_method(caller, customers.attach(method, customer_id, cause), *made)
 
         return await caller.shard.exclusively(method_id, once)
 
@@ -76,7 +76,7 @@ class Customers:
         async def once() -> PaymentMethod:
             method, _ = await self.method(caller, method_id)
             customer = await caller.shard.customer(caller.merchant.id, method.customer or "")
-            *others, detached = wallet.detach(method, customer, self._plane.cause(Source.REQUEST, caller))
+            *others, detached = customers.detach(method, customer, self._engine.cause(Source.REQUEST, caller))
             await self._commit_method(caller, detached, *others)
             await self._copy_retirement(caller)
             return detached.subject
@@ -84,13 +84,13 @@ class Customers:
         return await caller.shard.exclusively(method_id, once)
 
     async def create_customer(self, caller: Caller, params: wire.CustomerCreate) -> Customer:
-        customer = Customer(new_id("cus_", self._plane.clock, caller.shard.number), caller.merchant.id, 0)
+        customer = Customer(new_id("cus_", self._engine.clock, caller.shard.number), caller.merchant.id, 0)
 
         async def once() -> Customer:
             if params.payment_method is None:
                 return await self._edit_customer(caller, customer, params)
             method, made = await self.method(caller, params.payment_method, "payment_method")
-            attached = wallet.attach(method, customer.id, self._plane.cause(Source.REQUEST, caller))
+            attached = customers.attach(method, customer.id, self._engine.cause(Source.REQUEST, caller))
             return await self._edit_customer(caller, customer, params, (*made, attached))
 
         return await caller.shard.exclusively(customer.id, once)
@@ -104,7 +104,7 @@ class Customers:
     async def delete(self, caller: Caller, customer_id: str) -> Customer:
         async def once() -> Customer:
             customer = await self.customer(caller, customer_id)
-            record = wallet.delete_customer(customer, self._plane.cause(Source.REQUEST, caller))
+            record = customers.delete_customer(customer, self._engine.cause(Source.REQUEST, caller))
             await caller.shard.commit(Commit((record,), await caller.claim(customer_id)))
             await self._copy_retirement(caller)
             return record.subject
@@ -114,7 +114,7 @@ class Customers:
     async def _copy_retirement(self, caller: Caller) -> None:
         """Before the answer, so that no restore of the shard undoes it. After an outage, the scheduler copies it."""
         with contextlib.suppress(Unavailable):
-            await copy_changes(self._plane.settings, caller.shard.database, [self._plane.control])
+            await copy_changes(self._engine.settings, caller.shard.database, [self._engine.control])
 
     async def _edit_customer(
         self, caller: Caller, customer: Customer, params: wire.CustomerUpdate, attaching: tuple[MethodRecord, ...] = ()
@@ -125,16 +125,16 @@ class Customers:
                 default = attaching[-1].subject
             else:
                 default, _ = await self.method(caller, named, "invoice_settings[default_payment_method]")
-        record = wallet.edit_customer(customer, params, default, self._plane.cause(Source.REQUEST, caller))
+        record = customers.edit_customer(customer, params, default, self._engine.cause(Source.REQUEST, caller))
         await caller.shard.commit(Commit((*attaching, record), await caller.claim(customer.id)))
         return record.subject
 
     def _new_method(
         self, caller: Caller, card: CardFacts | None, params: wire.MethodUpdate, method_id: str = ""
     ) -> MethodRecord:
-        method_id = method_id or new_id("pm_", self._plane.clock, caller.shard.number)
-        cause = self._plane.cause(Source.REQUEST, caller)
-        return wallet.create_method(method_id, caller.merchant.id, "card" if card else "upi", card, params, cause)
+        method_id = method_id or new_id("pm_", self._engine.clock, caller.shard.number)
+        cause = self._engine.cause(Source.REQUEST, caller)
+        return customers.create_method(method_id, caller.merchant.id, "card" if card else "upi", card, params, cause)
 
     async def _commit_method(
         self, caller: Caller, record: MethodRecord, *earlier: MethodRecord | CustomerRecord

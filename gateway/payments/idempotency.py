@@ -24,9 +24,9 @@ from gateway.core.logs import scrub
 from gateway.events.key_digests import DIGEST_BYTES, digest_of
 from gateway.events.objects import State
 from gateway.events.records import PaymentRecord, versions
-from gateway.payments.key_marks import COMMITTED, mark_of, read_mark
-from gateway.payments.plane import Caller, NotLeased
-from gateway.payments.reading import Subject
+from gateway.payments.engine import Caller, NotLeased
+from gateway.payments.idempotency_records import COMMITTED, mark_of, read_mark
+from gateway.payments.queries import Subject
 from gateway.payments.rules.outcomes import is_in_flight
 from gateway.payments.store.shard import KeyTaken
 from gateway.payments.store.tables import LOST_SEQ, KeyRow

@@ -12,7 +12,7 @@ import msgspec
 
 from gateway.core.errors import Refusal, Unavailable, Uncertain
 from gateway.core.settings import SettingsError, Store
-from gateway.storage.connecting import connect
+from gateway.storage.connection import connect
 from gateway.storage.disk_space import DiskSpace
 from gateway.storage.schema import Connection, Schema, check_schema
 

@@ -15,7 +15,7 @@ from msgspec.structs import asdict
 
 from gateway.core.errors import Refusal, Unavailable
 from gateway.core.settings import SettingsError, Store
-from gateway.storage.connecting import connect, each_server
+from gateway.storage.connection import connect, each_server
 from gateway.storage.schema import Connection, Schema, migrate, quote_identifier
 
 CONNECT_TIMEOUT_S = 5

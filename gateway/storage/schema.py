@@ -15,7 +15,7 @@ from msgspec import Struct
 
 from gateway.core.errors import Refusal
 from gateway.core.settings import Mode, SettingsError, Store
-from gateway.storage.connecting import connect
+from gateway.storage.connection import connect
 
 if TYPE_CHECKING:
     Connection = asyncpg.Connection[Any]

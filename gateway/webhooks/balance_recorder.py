@@ -8,10 +8,10 @@ from gateway.core.clock import Clock
 from gateway.core.ids import shard_of
 from gateway.events.checkpoints import Checkpoint
 from gateway.storage.database import Database
-from gateway.webhooks.catalogue import BALANCE_AVAILABLE
+from gateway.webhooks.event_store import NewEvent, append, appending, read_head
+from gateway.webhooks.event_types import BALANCE_AVAILABLE
 from gateway.webhooks.objects import Extra
 from gateway.webhooks.seq_floors import seq_floors
-from gateway.webhooks.stream import NewEvent, append, appending, read_head
 from gateway.wire.balance_shapes import show_balance
 
 SOURCE = "balances"

@@ -5,16 +5,16 @@ from itertools import pairwise
 
 from msgspec import Struct
 
-from gateway.events.parking import Parking
+from gateway.events.parked_objects import Parking
 from gateway.events.records import Record
 from gateway.storage.database import Database
-from gateway.webhooks.announcing import Story
-from gateway.webhooks.catalogue import MAX_TYPES
 from gateway.webhooks.event_ids import PREFIX, micros_in_sql, shard_number
+from gateway.webhooks.event_rules import Story
+from gateway.webhooks.event_store import read_head
+from gateway.webhooks.event_types import MAX_TYPES
 from gateway.webhooks.history import History, histories
 from gateway.webhooks.recorder import POLICY
 from gateway.webhooks.seq_floors import seq_floors
-from gateway.webhooks.stream import read_head
 from hotpath import pack_id
 
 PAGE_OBJECTS = 500

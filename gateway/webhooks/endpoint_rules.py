@@ -7,7 +7,7 @@ from yarl import URL
 from gateway.core.errors import Refusal
 from gateway.core.params import invalid, missing
 from gateway.core.settings import Mode
-from gateway.webhooks.catalogue import NEVER_SENT, TYPES, matching
+from gateway.webhooks.event_types import NEVER_SENT, TYPES, matching
 from gateway.webhooks.objects import Endpoint, OldSecret
 from gateway.wire.params import given, merge_metadata
 from gateway.wire.webhook_params import EndpointCreate, EndpointUpdate

@@ -7,8 +7,8 @@ import msgspec
 from gateway.core.errors import Refusal, no_such
 from gateway.storage.database import Database
 from gateway.storage.schema import Connection
-from gateway.webhooks.catalogue import subscribed
 from gateway.webhooks.endpoint_rules import MAX_ENDPOINTS
+from gateway.webhooks.event_types import subscribed
 from gateway.webhooks.objects import Endpoint
 
 _COUNTING_LOCK = 7_411_010

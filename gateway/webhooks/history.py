@@ -9,10 +9,10 @@ from msgspec import Struct
 from gateway.events.log import Entry, entry_of
 from gateway.events.records import PaymentRecord, Record
 from gateway.storage.database import Database
-from gateway.webhooks.catalogue import type_in
 from gateway.webhooks.event_ids import PREFIX, shard_number
+from gateway.webhooks.event_types import type_in
 from gateway.webhooks.objects import decode_extra
-from gateway.webhooks.showing import object_of
+from gateway.webhooks.render import object_of
 from hotpath import pack_id
 
 _LOG_END = 2**63 - 1

@@ -9,17 +9,17 @@ from msgspec.structs import replace
 
 from gateway.core.clock import Clock
 from gateway.core.ids import shard_of
+from gateway.events.books_records import Payout, PayoutRecord
 from gateway.events.checkpoints import START, Checkpoint
 from gateway.events.consumer import Consumer, OnLoss, OnUnreadable, Page, Policy, Reader
 from gateway.events.log import Entry, TolerantLog, Unreadable, checkpoint_at, entry_of, still_holds, subject_of
-from gateway.events.movements import Payout, PayoutRecord
-from gateway.events.parking import ParkedObject, Parking
+from gateway.events.parked_objects import ParkedObject, Parking
 from gateway.storage.database import Database
 from gateway.storage.schema import Connection
-from gateway.webhooks.announcing import former
-from gateway.webhooks.catalogue import PAYOUT_RECONCILED
+from gateway.webhooks.event_rules import former
+from gateway.webhooks.event_store import NewEvent, append, appending, read_head
+from gateway.webhooks.event_types import PAYOUT_RECONCILED
 from gateway.webhooks.objects import Extra, decode_extra
-from gateway.webhooks.stream import NewEvent, append, appending, read_head
 from gateway.wire.payouts import render_payout
 
 POLICY = Policy(

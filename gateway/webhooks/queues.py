@@ -9,11 +9,11 @@ from gateway.core.clock import Clock
 from gateway.core.ids import created_ms
 from gateway.core.logs import log
 from gateway.storage.database import Database
-from gateway.webhooks import reading, stream
-from gateway.webhooks.catalogue import ENDPOINT_DISABLED
+from gateway.webhooks import event_store, queries
 from gateway.webhooks.endpoint_store import decode_endpoint
+from gateway.webhooks.event_types import ENDPOINT_DISABLED
 from gateway.webhooks.objects import Attempt, Endpoint, Extra
-from gateway.webhooks.showing import Showing
+from gateway.webhooks.render import Showing
 
 PAGE_ROWS = 5_000
 
@@ -104,7 +104,7 @@ class Queues:
 
     async def bodies(self, event_ids: set[str]) -> dict[str, bytes]:
         """An event is left out while the record that it shows cannot be read."""
-        events = await reading.stored_events(self._database, event_ids) if event_ids else []
+        events = await queries.stored_events(self._database, event_ids) if event_ids else []
         return {e.id: msgspec.json.encode(self._show.event(e)) for e in events if e.record or e.extra.shown}
 
     async def hold(self, endpoint_id: str, delivery: Delivery, until_ms: int) -> None:
@@ -143,8 +143,10 @@ class Queues:
             endpoint = replace(endpoint, disabled="deliveries_failing", notices=endpoint.notices + 1)
             await connection.execute("UPDATE webhook_endpoints SET body = $2 WHERE id = $1", endpoint_id, endpoint)
             shown = Extra(shown=msgspec.to_builtins(self._show.endpoint(endpoint)))
-            notice = stream.NewEvent(now_ms, endpoint.merchant, ENDPOINT_DISABLED, endpoint_id, endpoint.notices, shown)
-            head = await stream.read_head(connection, lock=True)
-            await stream.append(connection, self.shard, head, [notice], {}, now_ms)
+            notice = event_store.NewEvent(
+                now_ms, endpoint.merchant, ENDPOINT_DISABLED, endpoint_id, endpoint.notices, shown
+            )
+            head = await event_store.read_head(connection, lock=True)
+            await event_store.append(connection, self.shard, head, [notice], {}, now_ms)
         _DISABLED.inc()
         log.warning("webhook endpoint disabled", endpoint=endpoint_id, merchant=endpoint.merchant)

@@ -11,12 +11,12 @@ from gateway.core.clock import Clock
 from gateway.events.checkpoints import Checkpoint
 from gateway.events.consumer import Consumer, OnLoss, OnUnreadable, Page, Policy, Reader
 from gateway.events.log import Entry, Log, Unreadable, checkpoint_at, still_holds
-from gateway.events.parking import ParkedObject, Parking
+from gateway.events.parked_objects import ParkedObject, Parking
 from gateway.events.records import Record
-from gateway.webhooks.announcing import Story
+from gateway.webhooks.event_rules import Story
+from gateway.webhooks.event_store import Head, NewEvent, append, appending, end_stalled_appends, read_head
 from gateway.webhooks.history import History, histories
 from gateway.webhooks.seq_floors import SeqFloor, seq_floors
-from gateway.webhooks.stream import Head, NewEvent, append, appending, end_stalled_appends, read_head
 
 POLICY = Policy(
     "dispatcher",

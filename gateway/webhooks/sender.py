@@ -17,7 +17,7 @@ from gateway.core.clock import Clock, real_ms
 from gateway.core.errors import Unavailable
 from gateway.core.ids import new_id
 from gateway.core.logs import log
-from gateway.webhooks.courier import Courier
+from gateway.webhooks.http_client import WebhookClient
 from gateway.webhooks.lanes import Lane, Sockets, Turns
 from gateway.webhooks.objects import Attempt, Endpoint
 from gateway.webhooks.queues import Delivery, Queues, Tried
@@ -42,7 +42,7 @@ class Sender:
     def __init__(
         self,
         queues: Queues,
-        courier: Courier,
+        courier: WebhookClient,
         sockets: Sockets,
         secrets: SigningSecrets,
         clock: Clock,

@@ -5,23 +5,23 @@ import resource
 from collections.abc import AsyncIterator
 
 from gateway.core.logs import log
-from gateway.core.priority import give_way
 from gateway.core.runner import Role
 from gateway.core.settings import Settings, SettingsError
-from gateway.events.following import follow
+from gateway.core.throttle import give_way
 from gateway.events.log import TolerantLog
+from gateway.events.log_source import follow
 from gateway.keys import open_keyring
 from gateway.storage.business_time import business_clock
 from gateway.storage.stores import control_database, projections_database, shard_databases
 from gateway.webhooks.balance_recorder import BalanceRecorder
-from gateway.webhooks.courier import Courier
-from gateway.webhooks.duty import Duty
+from gateway.webhooks.http_client import WebhookClient
 from gateway.webhooks.lanes import Sockets
+from gateway.webhooks.leader_lock import Duty
 from gateway.webhooks.payout_recorder import PayoutRecorder
 from gateway.webhooks.queues import Queues
 from gateway.webhooks.recorder import Recorder
+from gateway.webhooks.render import Showing
 from gateway.webhooks.sender import Sender
-from gateway.webhooks.showing import Showing
 from gateway.webhooks.signing import SigningSecrets
 
 KEY_LABELS: dict[str, str] = {}  # it uses one of the api's keys, and must never make its own
@@ -45,7 +45,7 @@ async def serve(settings: Settings, role: Role) -> AsyncIterator[None]:
             await stack.enter_async_context(database)
             await database.verify()
         clock = await stack.enter_async_context(business_clock(settings, role, control))
-        courier = await stack.enter_async_context(Courier(settings.mode))
+        courier = await stack.enter_async_context(WebhookClient(settings.mode))
         if books := projections_database(settings):
             await stack.enter_async_context(books)
         else:

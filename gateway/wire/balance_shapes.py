@@ -5,7 +5,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-from gateway.events.statement import StatementLine
+from gateway.events.statement_line import StatementLine
 from gateway.wire.amounts import show_amount
 from gateway.wire.params import Id, Paging
 

@@ -6,8 +6,8 @@ from typing import Literal
 from msgspec import Struct
 
 from gateway.core.ids import created_ms
-from gateway.events import movements
-from gateway.events.statement import line_id
+from gateway.events import books_records
+from gateway.events.statement_line import line_id
 from gateway.wire.amounts import show_amount
 from gateway.wire.params import Expanding, Id, Line, Paging, Span, Time
 from gateway.wire.shapes import Shape
@@ -55,7 +55,7 @@ class TraceId(Struct, gc=False):
 class Payout(Shape, kw_only=True, tag="payout"):
     amount: int
     currency: str
-    status: movements.PayoutStatus
+    status: books_records.PayoutStatus
     arrival_date: int
     destination: str
     balance_transaction: str
@@ -77,7 +77,7 @@ class Payout(Shape, kw_only=True, tag="payout"):
     statement_descriptor: None = None
 
 
-def render_payout(payout: movements.Payout, livemode: bool) -> Payout:
+def render_payout(payout: books_records.Payout, livemode: bool) -> Payout:
     code = message = None
     if payout.status == "failed":
         code, message = _FAILURES.get(payout.failure_code, _OTHER_FAILURE)

@@ -7,7 +7,7 @@ needs are built from 15 fields at most, and then given the rest.
 from adapters.vocabulary import Rail, Reason
 from gateway.core.ids import created_ms
 from gateway.events.objects import Customer, Dispute, Intent, Operation, PaymentMethod, State, Status
-from gateway.events.statement import foreseen, line_id
+from gateway.events.statement_line import foreseen, line_id
 from gateway.wire import nested, parts, shapes
 from gateway.wire.amounts import show_amount
 from gateway.wire.balance_shapes import show_line

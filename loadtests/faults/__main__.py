@@ -8,9 +8,9 @@ import uvloop
 
 from loadtests import options
 from loadtests.faults.guards import GUARDS, stack_without
+from loadtests.faults.injection import MEAN_REST_S, STRIKES, strike_in_rounds
 from loadtests.faults.run import describe, perform
-from loadtests.faults.strikes import MEAN_REST_S, STRIKES, strike_in_rounds
-from loadtests.market import MAX_RUN_S, take_over_process
+from loadtests.workload import MAX_RUN_S, take_over_process
 
 ROUND_S = 40  # about what the first round of faults takes without its restores
 MIN_RATE, MAX_RATE = 10, 400  # orders a second. Two cores can carry the second, and post and deliver it too

@@ -16,7 +16,7 @@ from gateway.core.ids import shard_of
 from loadtests.faults.checks import ANSWERED
 from loadtests.faults.evidence import Evidence
 from loadtests.faults.pool import Pool, request
-from loadtests.market import Seller
+from loadtests.workload import Seller
 
 FIRST_AMOUNT = 1_000  # an order's amount is this plus its number
 TIMEOUT_S = 30  # above the api's slowest answer

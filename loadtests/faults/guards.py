@@ -8,7 +8,7 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from tests.support.stack import ROOT, Stack
+from loadtests.harness.stack import ROOT, Stack
 
 PACKAGES = ("hotpath", "adapters", "cde_proxy", "gateway")
 
@@ -26,7 +26,7 @@ GUARDS: dict[str, Edit | str] = {
     # A call that was lost with the CDE is taken as never sent.
     "doubt": Edit("gateway/payments/cde.py", "except Uncertain:", "except ():"),
     # A commit is acknowledged before it is on disk.
-    "durability": Edit("gateway/sandbox/stack/servers.py", '"synchronous_commit": "on"', '"synchronous_commit": "off"'),
+    "durability": Edit("gateway/dev/servers.py", '"synchronous_commit": "on"', '"synchronous_commit": "off"'),
     # A callback's approval counts whatever its amount.
     "callback-amount": Edit("gateway/payments/rules/outcomes.py", "if differs and not", "if False and not"),
     # A webhook is tried once.

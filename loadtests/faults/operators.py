@@ -9,11 +9,11 @@ from typing import Any
 import orjson
 
 from adapters.sandbox import PROVIDERS
-from gateway.sandbox.stack.operators import NAMES, credential_file
+from gateway.dev.operators import NAMES, credential_file
 from loadtests.faults.checks import AUDITED, FOUND, PAID_ONCE
 from loadtests.faults.evidence import Evidence
 from loadtests.faults.waiting import COMMAND_TIMEOUT_S, connected
-from tests.support.stack import Stack
+from loadtests.harness.stack import Stack
 
 TRIES = 3  # of a command that is safe to repeat, since a snapshot ends the store's connections
 

@@ -23,10 +23,10 @@ from loadtests.faults.operators import Operators
 from loadtests.faults.orders import Buyers
 from loadtests.faults.pool import Pool, request
 from loadtests.faults.providers import Providers
-from loadtests.faults.reckoning import Reckoning
 from loadtests.faults.tally import Tallies, Tally
-from loadtests.market import Seller, open_accounts, vault_cards
-from tests.support.stack import Stack
+from loadtests.faults.verification import Reckoning
+from loadtests.harness.stack import Stack
+from loadtests.workload import Seller, open_accounts, vault_cards
 
 ATTEMPTS_PER_MERCHANT, MIN_MERCHANTS, MAX_MERCHANTS = 1_000, 4, 100
 CARDS_PER_MERCHANT = 5

@@ -11,14 +11,14 @@ from msgspec.structs import replace
 
 from gateway.core.settings import Store
 from gateway.core.supervisor import Program, Supervisor
-from gateway.sandbox.stack.files import write_private
-from gateway.sandbox.stack.folder import read_state
-from gateway.sandbox.stack.ports import HOST
-from gateway.sandbox.stack.servers import ADMIN_ROLE
+from gateway.dev.files import write_private
+from gateway.dev.folder import read_state
+from gateway.dev.ports import HOST
+from gateway.dev.servers import ADMIN_ROLE
 from gateway.storage.provision import initialise, read_login
 from gateway.storage.stores import books_schema
 from loadtests.faults.waiting import connected, dwindle
-from tests.support.stack import ROOT, TILLGATE, Stack
+from loadtests.harness.stack import ROOT, TILLGATE, Stack
 
 _PLACES = "SELECT coalesce(sum(position), 0)::bigint FROM log_positions WHERE log LIKE 'shard %'"
 # Every column but the numbering, which follows from how the shards' records happened to be interleaved. A payment

@@ -8,7 +8,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 
 import asyncpg
 
-from gateway.storage.connecting import connect
+from gateway.storage.connection import connect
 
 COMMAND_TIMEOUT_S = 4 * 3_600  # an audit of millions of payments
 PATIENCE_S = 60  # with no progress at all

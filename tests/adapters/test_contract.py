@@ -15,22 +15,22 @@ from adapters import link
 from adapters.interface import Account
 from adapters.registry import ADAPTERS
 from adapters.vocabulary import Outcome, Reason, Step
-from cde_proxy.codes import Codes
 from cde_proxy.credentials import set_credentials
+from cde_proxy.security_codes import Codes
 from cde_proxy.service import KEY_LABELS, serve
 from cde_proxy.vault import Vault
 from gateway.core.clock import real_ms
 from gateway.core.link import LinkClient
 from gateway.core.runner import Role
 from gateway.core.settings import Cde, KeyFile, Link, Provider, Settings
+from gateway.dev.ports import free_block
 from gateway.keys import create_keys, open_keyring
-from gateway.sandbox.stack.ports import free_block
 from gateway.storage.cache import Cache
 from gateway.storage.stores import vault_database, vault_schema
+from loadtests.harness.servers import fresh_store
 from tests.adapters import canned
 from tests.adapters.canned import CARD, REFERENCE, encoded
 from tests.cde_proxy.peers import Scripted, always, http
-from tests.support.servers import fresh_store
 
 pytestmark = pytest.mark.asyncio(loop_scope="module")
 

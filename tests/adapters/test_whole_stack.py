@@ -13,21 +13,21 @@ import pytest
 import requests
 
 from adapters import link
-from gateway.books.settlement.matcher import open_matcher
-from gateway.books.settlement.sources.arrivals import Arrivals
-from gateway.books.settlement.sources.fetching import Fetcher
+from gateway.books.settlement.reconciliation.matcher import open_matcher
+from gateway.books.settlement.sources.api_fetcher import Fetcher
+from gateway.books.settlement.sources.received_files import Arrivals
 from gateway.core.clock import Clock
 from gateway.core.errors import Unavailable
 from gateway.core.link import LinkClient
 from gateway.payments.cde import Cde
-from gateway.webhooks.catalogue import CODES, MAX_TYPES
+from gateway.webhooks.event_types import CODES, MAX_TYPES
+from loadtests.harness.stack import Stack, get, wait_for
 from tests.adapters import canned
 from tests.adapters.stand_in import running_localstripe, stand_in
 from tests.support import stored
 from tests.support.deployment import metrics_named
 from tests.support.kafka import fresh_topics
 from tests.support.shop import VISA, Shop, refused
-from tests.support.stack import Stack, get, wait_for
 
 PSP = "4111111111111111"  # Adyen's references can be all digits, and this one passes for a card number
 ACCOUNTS = {"stripe": canned.STRIPE, "adyen": canned.ADYEN, "razorpay": canned.RAZORPAY}

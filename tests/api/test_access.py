@@ -3,8 +3,8 @@
 import pytest
 import requests
 
+from loadtests.harness.stack import wait_for
 from tests.support.shop import Shop, refused
-from tests.support.stack import wait_for
 
 
 @pytest.fixture(scope="module")

@@ -5,8 +5,8 @@ import io
 
 import pytest
 
+from loadtests.harness.stack import get, wait_for
 from tests.support.shop import Shop, refused
-from tests.support.stack import get, wait_for
 
 
 def listed(shop, **filters):

@@ -2,8 +2,8 @@
 
 import pytest
 
+from loadtests.harness.stack import wait_for
 from tests.support.shop import refused
-from tests.support.stack import wait_for
 
 
 def disputes_of(shop, intent):

@@ -9,8 +9,8 @@ import pytest
 import redis
 import requests
 
+from loadtests.harness.stack import wait_for
 from tests.support.shop import Shop, at_once
-from tests.support.stack import wait_for
 
 PAYMENT = {"amount": 1099, "currency": "usd", "payment_method": "pm_card_visa", "confirm": "true"}
 

@@ -7,9 +7,9 @@ import random
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
-from gateway.api import request_times
-from gateway.api.request_times import RequestTimes
-from tests.support.stack import get, wait_for
+from gateway.api import metrics
+from gateway.api.metrics import RequestTimes
+from loadtests.harness.stack import get, wait_for
 
 
 def test_every_worker_reports_the_requests_of_all(shop):
@@ -31,9 +31,9 @@ async def test_times_that_are_published_in_bulk_count_as_they_would_one_by_one()
     times, draw = RequestTimes(), random.Random(1)
     for seconds in (0, 0.005, 0.25, 20, 21, *(draw.randrange(4096) / 1024 for _ in range(200))):
         times.observe("GET", "in bulk", 200, seconds)
-        request_times._REQUESTS.labels("GET", "one by one", 200).observe(seconds)
-    await asyncio.sleep(2 * request_times.PUBLISH_AFTER_S)
-    [family] = request_times._REQUESTS.collect()
+        metrics._REQUESTS.labels("GET", "one by one", 200).observe(seconds)
+    await asyncio.sleep(2 * metrics.PUBLISH_AFTER_S)
+    [family] = metrics._REQUESTS.collect()
     in_bulk, one_by_one = (
         [each.value for each in family.samples if each.labels["route"] == route and "_created" not in each.name]
         for route in ("in bulk", "one by one")

@@ -15,8 +15,8 @@ from schemathesis.checks import not_a_server_error
 from schemathesis.specs.openapi import checks
 
 from gateway.core.ids import id_at
+from loadtests.harness.stack import wait_for
 from tests.support.shop import Shop
-from tests.support.stack import wait_for
 
 CHECKS = [
     *(not_a_server_error, checks.status_code_conformance),

@@ -4,8 +4,8 @@ import json
 
 import pytest
 
+from loadtests.harness.stack import wait_for
 from tests.support.samples import sample_path
-from tests.support.stack import wait_for
 
 
 def a_dispute(shop):

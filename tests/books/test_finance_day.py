@@ -8,10 +8,10 @@ from pathlib import Path
 import pytest
 
 from gateway.sandbox.bank.accounts import RETURNING
+from loadtests.harness.backups import Snapshot
+from loadtests.harness.stack import Stack, get, wait_for
 from tests.support.payouts import IBAN
-from tests.support.restores import Snapshot
 from tests.support.shop import Shop
-from tests.support.stack import Stack, get, wait_for
 from tests.webhooks.receiver import Receiver
 
 DAY_S = 86_400

@@ -1,8 +1,8 @@
 import pytest
 from msgspec.structs import replace
 
+from gateway.books.file_transfer.transport import open_place
 from gateway.books.payouts.staging import open_staging
-from gateway.books.transport import open_place
 from gateway.core.errors import Unavailable
 from gateway.core.settings import Bank, Folder, SettingsError
 from tests.support.sftp import new_key, public, sftp_server

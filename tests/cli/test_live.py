@@ -3,7 +3,7 @@
 import msgspec
 import pytest
 
-from gateway.cli.problems import static_problems
+from gateway.cli.config_check import static_problems
 from gateway.core.settings import Settings
 
 SECRET, TLS = "s" * 32, {"certificate": __file__, "key": __file__}

@@ -10,10 +10,10 @@ import psutil
 import pytest
 from msgspec import structs
 
-from gateway.sandbox.stack.ports import free_block
-from gateway.sandbox.stack.readiness import Readiness
+from gateway.dev.ports import free_block
+from gateway.dev.readiness import Readiness
+from loadtests.harness.stack import ROOT, TILLGATE, tillgate, wait_for
 from tests.support.processes import family, survivors
-from tests.support.stack import ROOT, TILLGATE, tillgate, wait_for
 
 
 @pytest.fixture

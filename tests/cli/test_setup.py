@@ -9,8 +9,8 @@ from gateway.core.errors import Refusal
 from gateway.core.settings import Store
 from gateway.storage.provision import initialise, read_login
 from gateway.storage.schema import Schema
-from tests.support.servers import fresh_store, unused_store
-from tests.support.stack import tillgate
+from loadtests.harness.servers import fresh_store, unused_store
+from loadtests.harness.stack import tillgate
 
 SMALL = Schema("control", "sandbox", ("gateway.storage.changes", "gateway.storage"))
 

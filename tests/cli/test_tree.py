@@ -4,7 +4,7 @@ from importlib import import_module
 
 import typer
 
-from gateway.cli.acting import RECORDED
+from gateway.cli.identity import RECORDED
 from gateway.cli.main import COMMANDS
 
 # None of these reads or changes a live store's business data.

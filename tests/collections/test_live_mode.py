@@ -9,12 +9,12 @@ import pytest
 
 from gateway.core.settings import Settings
 from gateway.merchants.credentials import digest_of
-from gateway.operators import trail
+from gateway.operators import audit_trail
 from gateway.storage.stores import control_database, control_schema
+from loadtests.harness.servers import fresh_store
+from loadtests.harness.stack import tillgate
 from tests.cde_proxy.peers import self_signed
 from tests.support.collections import collections_service, update
-from tests.support.servers import fresh_store
-from tests.support.stack import tillgate
 
 ACCOUNT = "AB12345678"
 
@@ -40,7 +40,7 @@ def run(service, tmp_path):
 
 async def operators_in_the_trail(service, action):
     async with control_database(service.settings) as control:
-        return [each.operator async for each in trail.entries(control, action=action)]
+        return [each.operator async for each in audit_trail.entries(control, action=action)]
 
 
 async def test_only_an_operator_clears_a_doubt(service, run):

@@ -6,11 +6,11 @@ import json
 import pytest
 import requests
 
+from loadtests.harness.servers import system_program
+from loadtests.harness.stack import Stack, wait_for
 from tests.support.examples import Reader, blocks
-from tests.support.servers import system_program
 from tests.support.settlement import file_of, line
 from tests.support.shop import Shop, refused
-from tests.support.stack import Stack, wait_for
 
 PAGE = "docs/convergence.md"
 ACCOUNT = "AB12345678"

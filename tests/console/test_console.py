@@ -10,11 +10,11 @@ import pytest
 from playwright.sync_api import expect
 
 from gateway.console.pages import ROUTES
-from gateway.console.seals import Seals
+from gateway.console.tokens import Seals
 from gateway.core.settings import Replicas
 from gateway.sandbox.bank.accounts import RETURNING
+from loadtests.harness.stack import Stack, tillgate, wait_for
 from tests.support.console import DEBTOR, HOSTILE, PAID_UP, Business, Seat, new_link, printed_links
-from tests.support.stack import Stack, tillgate, wait_for
 from tests.webhooks.receiver import Receiver
 
 AUTHENTICATOR = {"protocol": "ctap2", "transport": "internal"} | dict.fromkeys(

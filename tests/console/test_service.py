@@ -7,8 +7,8 @@ from gateway.console.service import serve
 from gateway.core.runner import Role
 from gateway.core.settings import Console, Settings
 from gateway.storage.stores import books_schema, control_schema
+from loadtests.harness.servers import fresh_store
 from tests.support.approvals import approvals_section
-from tests.support.servers import fresh_store
 
 
 async def test_a_login_that_could_write_projections_ends_it_though_the_books_were_down_at_its_start(postgres, tmp_path):

@@ -7,7 +7,7 @@ import h11
 import msgspec
 
 from gateway.core.http import Response, json_response, listen, read_body
-from gateway.sandbox.stack.ports import HOST, free_block
+from gateway.dev.ports import HOST, free_block
 
 PAGE = bytes(64 * 1024)
 

@@ -16,7 +16,7 @@ from gateway.core.link import LinkClient
 from gateway.core.link_frames import MAX_MESSAGE_BYTES, Kind
 from gateway.core.link_server import serve_link
 from gateway.core.settings import Link, host_and_port
-from gateway.sandbox.stack.ports import free_block
+from gateway.dev.ports import free_block
 from tests.cde_proxy.peers import self_signed, until
 
 SECRET = "s" * 32

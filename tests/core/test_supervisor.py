@@ -9,8 +9,8 @@ from prometheus_client.multiprocess import MultiProcessCollector
 
 from gateway.core.errors import Unavailable
 from gateway.core.supervisor import METRICS_DIRECTORY_VARIABLE, Program, Supervisor
+from loadtests.harness.stack import ROOT, wait_for
 from tests.support.processes import family, survivors
-from tests.support.stack import ROOT, wait_for
 
 
 def shell(script, log=None, stage=0):
@@ -70,7 +70,7 @@ def test_a_dead_workers_gauges_are_dropped_and_its_counts_kept(tmp_path):
 
 WITH_POSTGRES = """
 import sys
-from tests.support.servers import running_postgres
+from loadtests.harness.servers import running_postgres
 with running_postgres():
     print(flush=True)
     sys.stdin.read()

@@ -9,9 +9,9 @@ import yaml
 from prometheus_client import REGISTRY
 
 from gateway.cli.roles import ROLES
+from loadtests.harness.servers import system_program
+from loadtests.harness.stack import ROOT
 from tests.support.deployment import DEPLOY, RULES, read_yaml
-from tests.support.servers import system_program
-from tests.support.stack import ROOT
 
 ALL_RULES = [rule for group in read_yaml(RULES.read_text())[0]["groups"] for rule in group["rules"]]
 ALERTS = {rule["alert"]: rule for rule in ALL_RULES if "alert" in rule}

@@ -5,14 +5,14 @@ import re
 
 import pytest
 
-from gateway.books.settlement.matcher import tell_api
+from gateway.books.settlement.reconciliation.matcher import tell_api
 from gateway.core.errors import Unavailable
 from gateway.core.settings import Link
-from gateway.events.transitions import Settled
-from gateway.sandbox.stack.ports import HOST
+from gateway.dev.ports import HOST
+from gateway.events.settlement_evidence import Settled
+from loadtests.harness.stack import wait_for
 from tests.support.examples import blocks
 from tests.support.installation import STEPS, installers_shell
-from tests.support.stack import wait_for
 
 [BACK_UP] = blocks("docs/backup.md", "sh")
 PUT_BACK, LOOK, *REOPEN, CHECK = blocks("docs/restore.md", "sh")

@@ -14,13 +14,13 @@ import typer
 
 from adapters.vocabulary import DEADLINE_MS
 from gateway.cli import serve
-from gateway.cli.problems import static_problems
+from gateway.cli.config_check import static_problems
 from gateway.cli.roles import ROLES, listeners
 from gateway.core.settings_file import load_settings
 from gateway.merchants.credentials import cohort_of, new_key
 from gateway.storage.stores import projections_database
+from loadtests.harness.stack import ROOT
 from tests.support.deployment import DEPLOY, read_yaml, run_tool
-from tests.support.stack import ROOT
 
 CLUSTERS = ["site-a/gateway", "site-b/gateway", "site-a/cde", "site-b/cde"]
 # Each Secret's keys, from the table that tells an operator what to make.

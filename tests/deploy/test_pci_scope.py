@@ -7,12 +7,12 @@ from pathlib import Path
 
 import msgspec
 
-from cde_proxy.labels import KEY_LABELS
+from cde_proxy.key_labels import KEY_LABELS
 from gateway.core.settings import Cde, KeyFile, Link, Settings, Store
+from gateway.dev.ports import HOST, free_block
 from gateway.keys import create_keys
-from gateway.sandbox.stack.ports import HOST, free_block
+from loadtests.harness.stack import ROOT
 from tests.support.deployment import DEPLOY
-from tests.support.stack import ROOT
 
 
 def test_the_cde_loads_and_answers_only_what_is_recorded(tmp_path):

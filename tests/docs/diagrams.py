@@ -22,7 +22,7 @@ from gateway.core.settings import Payments
 from gateway.events.objects import FeeTerms, PaymentMethod, State, Status
 from gateway.events.records import Signal, Source
 from gateway.payments.lifecycle import TRANSITIONS, Cause
-from gateway.payments.rules import attempts, disputes, holds, intents, lapses, outcomes, refunds
+from gateway.payments.rules import attempts, captures, disputes, expiry, intents, outcomes, refunds
 from gateway.payments.rules.operations import latest_attempt
 from gateway.wire import params as wire
 
@@ -70,28 +70,32 @@ def _what_can_happen(payment):
     for operation in payment.operations:
         for result in _RESULTS:
             for cause in (_cause(Source.RESPONSE), _cause(Source.CALLBACK, _YEAR_MS)):
-                yield partial(outcomes.hear, payment, operation.id, result, cause, _LIMITS)
+                yield partial(outcomes.apply_result, payment, operation.id, result, cause, _LIMITS)
         rejection = Notice("evt", submission=Submission(True, 0))
         if operation.state is State.SUCCEEDED:
-            yield partial(outcomes.hear_notice, payment, operation.id, rejection, _cause(Source.CALLBACK), _LIMITS)
+            yield partial(outcomes.apply_notice, payment, operation.id, rejection, _cause(Source.CALLBACK), _LIMITS)
         if operation.resubmitting:
-            yield partial(outcomes.hear, payment, operation.id, _RESULTS[0], _cause(Source.INQUIRY), _LIMITS)
-        yield partial(lapses.no_word, payment, operation.id, _NO_VOID, late, _LIMITS)
+            yield partial(outcomes.apply_result, payment, operation.id, _RESULTS[0], _cause(Source.INQUIRY), _LIMITS)
+        yield partial(expiry.no_word, payment, operation.id, _NO_VOID, late, _LIMITS)
     for dispute in payment.disputes:
         for end in ("won", "lost"):
             news = DisputeNews(dispute.provider_ref, end, 100, "usd")
-            yield partial(disputes.hear_news, payment, attempt, news, _cause(Source.CALLBACK))
+            yield partial(disputes.apply_dispute_update, payment, attempt, news, _cause(Source.CALLBACK))
     if len(payment.operations) == _MAX_OPERATIONS:
         return
     if attempts.may_fail_over(attempt, _SOFT):
         yield partial(attempts.fail_over, payment, attempt, _SOFT, _ROUTE, _cause(Source.RESPONSE))
-    yield partial(lapses.no_word, payment, attempt.id, _ABLE, late, _LIMITS)
-    if holds.needs_void(payment):
-        yield partial(holds.void, payment, None, _ABLE, asked)
+    yield partial(expiry.no_word, payment, attempt.id, _ABLE, late, _LIMITS)
+    if captures.needs_void(payment):
+        yield partial(captures.void, payment, None, _ABLE, asked)
     if payment.intent.status is Status.SUCCEEDED:
         yield partial(refunds.start, payment, wire.RefundCreate(), _ABLE, asked)
         yield partial(
-            disputes.hear_news, payment, attempt, DisputeNews("x", "open", 100, "usd"), _cause(Source.CALLBACK)
+            disputes.apply_dispute_update,
+            payment,
+            attempt,
+            DisputeNews("x", "open", 100, "usd"),
+            _cause(Source.CALLBACK),
         )
     for dispute in payment.disputes:
         yield partial(disputes.concede, payment, dispute.id, _ABLE, asked)

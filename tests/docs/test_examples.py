@@ -2,8 +2,8 @@
 
 import pytest
 
+from loadtests.harness.servers import system_program
 from tests.support.examples import Reader, blocks
-from tests.support.servers import system_program
 from tests.support.shop import Shop
 
 

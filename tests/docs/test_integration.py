@@ -12,10 +12,10 @@ import requests
 import stripe
 from playwright.sync_api import expect
 
+from loadtests.harness.stack import wait_for
 from tests.support.browser import CardForm
 from tests.support.examples import Reader, files
 from tests.support.shop import Shop
-from tests.support.stack import wait_for
 
 
 class Guide(Reader):

@@ -2,7 +2,7 @@
 
 import re
 
-from tests.support.stack import ROOT
+from loadtests.harness.stack import ROOT
 
 
 def prose(page):

@@ -9,7 +9,7 @@ from gateway.core import http, params
 from gateway.payments.idempotency import MAX_KEY_CHARS
 from gateway.wire import amounts
 from gateway.wire import params as wire
-from tests.support.stack import ROOT
+from loadtests.harness.stack import ROOT
 
 PAGE = (ROOT / "docs/api.md").read_text()
 

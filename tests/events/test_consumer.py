@@ -5,27 +5,28 @@ import re
 import pytest
 from prometheus_client import REGISTRY
 
-from gateway.books.ledger import log_reader, parking
-from gateway.books.settlement import index
+from gateway.books.ledger.input import log_reader
+from gateway.books.ledger.poster import parked_records
 from gateway.books.settlement.lock import holding
-from gateway.collections.convergence import checks, follower
+from gateway.books.settlement.reconciliation import operation_index
+from gateway.collections.convergence import checks, log_consumer
 from gateway.collections.convergence.store import ConvergenceStore
 from gateway.core.errors import Unavailable
 from gateway.core.settings import Settings, Store
 from gateway.events import consumer
 from gateway.events.checkpoints import Checkpoint
-from gateway.events.parking import no_object_is_parked
+from gateway.events.parked_objects import no_object_is_parked
 from gateway.storage.database import Database
+from gateway.storage.restores.detection import survey
 from gateway.storage.restores.losses import open_losses
-from gateway.storage.restores.survey import survey
 from gateway.webhooks import payout_recorder, recorder
-from tests.collections.convergence.test_follower import instalment
+from loadtests.harness.servers import fresh_store
+from loadtests.harness.stack import ROOT
+from tests.collections.convergence.test_log_consumer import instalment
 from tests.support.books import SHARD, Ledger, ledger_stores, payment, refund, until
 from tests.support.collections import SCHEMA
 from tests.support.convergence import POLICY
 from tests.support.damage import damaged
-from tests.support.servers import fresh_store
-from tests.support.stack import ROOT
 
 OWED = "provider_receivable:card_a"
 
@@ -46,12 +47,12 @@ async def collections(postgres, ledger):
 
 @pytest.fixture
 def following(ledger, collections):
-    return follower.LogFollower(ledger.shard, ConvergenceStore(collections, ledger.clock, POLICY))
+    return log_consumer.LogFollower(ledger.shard, ConvergenceStore(collections, ledger.clock, POLICY))
 
 
 async def indexed(ledger):
     async with holding(ledger.books) as connection:
-        await index.catch_up(connection, ledger.logs[:1], ledger.clock.now_ms())
+        await operation_index.catch_up(connection, ledger.logs[:1], ledger.clock.now_ms())
     return await ledger.books.value("SELECT sum(amount) FROM settlement_items WHERE (kind, state) = ('charge', 'done')")
 
 
@@ -133,12 +134,18 @@ async def test_the_poster_and_the_index_park_a_damaged_record_and_take_it_up_una
         await ledger.start_poster()
         assert ((await ledger.balances(unposted=1))[OWED], await indexed(ledger)) == (20, 20)
         [finding] = [each async for each in no_object_is_parked(ledger.books)]
-        assert (finding.rule, finding.subject, unreadable(index.POLICY)) == ("record_parked", hurt[0].intent.id, 1)
+        assert (finding.rule, finding.subject, unreadable(operation_index.POLICY)) == (
+            "record_parked",
+            hurt[0].intent.id,
+            1,
+        )
         await ledger.append(refund(hurt[1], 7))
         await ledger.balances(unposted=2)
     assert ((await ledger.balances())[OWED], await indexed(ledger)) == (113, 120)
-    assert [each async for each in no_object_is_parked(ledger.books)] == await parking.waiting(ledger.books) == []
-    assert unreadable(index.POLICY) == 0
+    assert (
+        [each async for each in no_object_is_parked(ledger.books)] == await parked_records.waiting(ledger.books) == []
+    )
+    assert unreadable(operation_index.POLICY) == 0
 
 
 async def test_records_that_stay_unreadable_keep_no_other_from_being_taken_up(ledger, monkeypatch):
@@ -146,11 +153,11 @@ async def test_records_that_stay_unreadable_keep_no_other_from_being_taken_up(le
     monkeypatch.setattr(consumer, "RETRY_PARKED_S", 0)
     stays, mended = sorted([payment(100), payment(100)], key=lambda records: records[0].intent.id)
     await ledger.append(*stays, *mended)
-    consumers = index.consumers_of(ledger.logs[:1])
+    consumers = operation_index.consumers_of(ledger.logs[:1])
     async with damaged(ledger.shard_store, SHARD, stays[1]), holding(ledger.books) as connection:
         async with damaged(ledger.shard_store, SHARD, mended[1]):
-            await index.follow(connection, consumers, 0)
-        await index.follow(connection, consumers, 0)
+            await operation_index.follow(connection, consumers, 0)
+        await operation_index.follow(connection, consumers, 0)
         assert [each.subject async for each in no_object_is_parked(ledger.books)] == [stays[0].intent.id]
 
 
@@ -165,10 +172,10 @@ async def test_collections_stalls_on_a_damaged_instalment_and_on_no_other_record
     await ledger.append(*debtors)
     async with damaged(ledger.shard_store, SHARD, debtors[1]):
         assert not await following.catch_up()
-        assert (await findings(), unreadable(follower.POLICY)) == ([("log_stalled", debtors[0].intent.id)], 1)
+        assert (await findings(), unreadable(log_consumer.POLICY)) == ([("log_stalled", debtors[0].intent.id)], 1)
         assert await collections.value("SELECT state FROM attempts") == "Attempted"
     assert await following.catch_up()
-    assert (await findings(), unreadable(follower.POLICY)) == ([], 0)
+    assert (await findings(), unreadable(log_consumer.POLICY)) == ([], 0)
     assert await collections.value("SELECT state FROM attempts") == "Resolving"
     assert await open_losses(ledger.shard) == []
 
@@ -184,5 +191,5 @@ def test_the_manuals_table_has_each_readers_policy():
     words |= {"PARK": "Parks", "STALL": "Stalls"}
     page = (ROOT / "docs/log.md").read_text()
     listed = re.findall(r"^\| .+ \| \*\*(.+?)\.\*\*.+ \| \*\*(.+?)\.\*\*.+ \|$", page, re.MULTILINE)
-    policies = [each.POLICY for each in (log_reader, index, follower, recorder, payout_recorder)]
+    policies = [each.POLICY for each in (log_reader, operation_index, log_consumer, recorder, payout_recorder)]
     assert listed == [(words[each.on_loss.name], words[each.on_unreadable.name]) for each in policies]

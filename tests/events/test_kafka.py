@@ -9,18 +9,18 @@ from confluent_kafka import Consumer, Producer, TopicPartition
 from prometheus_client import REGISTRY
 
 from gateway.books.ledger.periods import pass_barrier
-from gateway.books.ledger.reading import journal
-from gateway.books.ledger.trial_balance import trial_balance
+from gateway.books.ledger.queries.journal import journal
+from gateway.books.ledger.queries.trial_balance import trial_balance
 from gateway.core.errors import Refusal, Unavailable
 from gateway.core.settings import Kafka, SettingsError, Store
+from gateway.events.compression import pack, unpack
 from gateway.events.kafka import clients, receipts
 from gateway.events.kafka.clients import TopicWriter
 from gateway.events.log import ShardLog, TolerantLog
-from gateway.events.packing import pack, unpack
 from gateway.storage.database import Database
+from loadtests.harness.servers import fresh_store
 from tests.support.books import SHARD, Ledger, ledger_stores, payment
 from tests.support.kafka import REAL_BROKERS, MockCluster, Relayed, fresh_topics
-from tests.support.servers import fresh_store
 
 
 @pytest.fixture

@@ -8,14 +8,14 @@ import asyncpg
 import pytest
 
 from gateway.core.settings import Settings
+from gateway.events.compression import pack
 from gateway.events.log import Entry, ShardLog
 from gateway.events.objects import Customer
-from gateway.events.packing import pack
 from gateway.events.records import CustomerRecord, Source, decode_record
 from gateway.storage.database import Database
 from gateway.storage.stores import shard_schema
+from loadtests.harness.servers import fresh_store
 from tests.support.kafka import Relayed, fresh_topics
-from tests.support.servers import fresh_store
 
 SCHEMA = shard_schema(Settings("sandbox"), 0)
 

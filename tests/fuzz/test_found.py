@@ -7,7 +7,7 @@ import pytest
 from adapters.registry import ADAPTERS
 from adapters.vocabulary import Notice, Outcome, Result
 from cde_proxy.masking import mask_body, mask_result
-from gateway.books.bank.files import read_file
+from gateway.books.bank.formats.detection import read_file
 from gateway.core.logs import scrub
 from tests.adapters import canned
 from tests.fuzz.target import VISA

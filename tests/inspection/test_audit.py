@@ -11,13 +11,13 @@ import pytest
 from msgspec.structs import replace
 
 from gateway.core.settings import Store
-from gateway.inspection import journal
+from gateway.inspection.audit import provider_journal
 from gateway.inspection.stores import open_stores
+from loadtests.harness.stack import Stack, tillgate, wait_for
 from tests.inspection import plantings
 from tests.inspection.plantings import PLANTINGS
 from tests.support.cards import lookalike
 from tests.support.shop import VISA, Shop, refused
-from tests.support.stack import Stack, tillgate, wait_for
 
 DRAW = random.Random(19)
 
@@ -161,7 +161,7 @@ async def test_a_reversed_refund_is_a_violation_only_if_its_callback_does_not_co
         shop.script(intent.id, "refund", callbacks="held")
         assert shop.v1.refunds.create({"payment_intent": intent.id}).status == "succeeded"
     wait_for(lambda: not any(shop.journal(each.id, "refund")[0]["approved"] for each in (told, untold)))
-    look_again = journal.Journal._look_again
+    look_again = provider_journal.Journal._look_again
 
     async def look_and_then_deliver(self, intent_id):
         found = await look_again(self, intent_id)
@@ -169,17 +169,17 @@ async def test_a_reversed_refund_is_a_violation_only_if_its_callback_does_not_co
             shop.control("/callbacks/release", payment_intent=told.id)
         return found
 
-    monkeypatch.setattr(journal.Journal, "_look_again", look_and_then_deliver)
-    monkeypatch.setattr(journal, "CALLBACK_WAITS_S", (0.01,))
+    monkeypatch.setattr(provider_journal.Journal, "_look_again", look_and_then_deliver)
+    monkeypatch.setattr(provider_journal, "CALLBACK_WAITS_S", (0.01,))
     async with open_stores(shop.stack.settings, bulk=True) as stores:
-        [sandbox] = journal.journals(stores)
+        [sandbox] = provider_journal.journals(stores)
         found = [(each.subject, each.rule) async for each in sandbox.compare() if each.subject in (told.id, untold.id)]
     assert found == [(untold.id, "refund_reversed")]
 
 
 async def test_what_happens_after_the_journal_was_copied_is_no_violation(shop, monkeypatch):
     held, unpaid = shop.pay(capture_method="manual"), shop.create()
-    histories, new = journal.histories, []
+    histories, new = provider_journal.histories, []
 
     def trade_first(shard, end):
         if not new:
@@ -188,9 +188,9 @@ async def test_what_happens_after_the_journal_was_copied_is_no_violation(shop, m
             new.append(shop.pay())
         return histories(shard, end)
 
-    monkeypatch.setattr(journal, "histories", trade_first)
-    monkeypatch.setattr(journal, "CALLBACK_WAITS_S", ())
+    monkeypatch.setattr(provider_journal, "histories", trade_first)
+    monkeypatch.setattr(provider_journal, "CALLBACK_WAITS_S", ())
     async with open_stores(shop.stack.settings, bulk=True) as stores:
-        [sandbox] = journal.journals(stores)
+        [sandbox] = provider_journal.journals(stores)
         blamed = {each.subject async for each in sandbox.compare()}
     assert blamed.isdisjoint({held.id, unpaid.id, new[0].id})

@@ -3,8 +3,8 @@
 import requests
 
 from gateway.core.ids import id_at
+from loadtests.harness.stack import wait_for
 from tests.support.shop import Shop
-from tests.support.stack import wait_for
 from tests.webhooks.watching import caught_up
 
 

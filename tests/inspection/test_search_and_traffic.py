@@ -9,15 +9,15 @@ from msgspec.structs import replace
 from gateway.core.clock import real_ms
 from gateway.core.errors import Refusal
 from gateway.core.settings import Settings
-from gateway.events.packing import pack
+from gateway.events.compression import pack
 from gateway.inspection import backlogs, search
 from gateway.inspection.stores import Stores
 from gateway.inspection.traffic import Span, traffic
-from gateway.payments.store.pages import Window, read_page
+from gateway.payments.store.pagination import Window, read_page
 from gateway.payments.store.shard import Shard
 from gateway.storage.stores import shard_databases, shard_schema
+from loadtests.harness.servers import fresh_store
 from tests.support.books import payment, refund
-from tests.support.servers import fresh_store
 
 START_MS, PAYMENTS = 1_800_000_000_000, 1_200
 

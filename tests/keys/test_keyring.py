@@ -17,7 +17,7 @@ from gateway.core.errors import Unavailable
 from gateway.core.settings import KeyFile, SettingsError
 from gateway.keys import BrokenSeal, Keyring, create_keys, hsm, open_keyring
 from gateway.keys.file import FileHolder
-from tests.support.softhsm import softhsm_token
+from loadtests.harness.softhsm import softhsm_token
 
 LABELS = {"cards": "seal", "codes": "seal", "prints": "mac"}
 

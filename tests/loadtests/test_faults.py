@@ -8,12 +8,12 @@ import uvloop
 from loadtests.failover import fail_over
 from loadtests.faults.checks import ONCE
 from loadtests.faults.guards import GUARDS, Edit, edited, stack_without
+from loadtests.faults.injection import SIGNALS, strike_in_rounds
 from loadtests.faults.providers import FAULTS, LIES
 from loadtests.faults.run import describe, perform
-from loadtests.faults.strikes import SIGNALS, strike_in_rounds
+from loadtests.harness.stack import ROOT
+from loadtests.installation import own_site
 from loadtests.rolling import UNNOTICED, roll
-from loadtests.site import own_site
-from tests.support.stack import ROOT
 
 pytestmark = pytest.mark.timeout(600)
 

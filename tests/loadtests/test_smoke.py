@@ -12,15 +12,15 @@ from loadtests import lag
 from loadtests import soak as soaks
 from loadtests.counts import mismatches
 from loadtests.generator import REFUSED, SUCCEEDED, UNANSWERED, connected
+from loadtests.harness.stack import Stack
 from loadtests.isolation import describe as describe_isolation
 from loadtests.isolation import measure_isolation
-from loadtests.market import open_market
 from loadtests.mix import run_mix
 from loadtests.peak import describe, measure_peak
 from loadtests.plot import latency_plot
 from loadtests.search import LOWEST_SHARE, RESOLUTION, highest_held
 from loadtests.usage import postgres_used
-from tests.support.stack import Stack
+from loadtests.workload import open_market
 
 REQUEST = b"GET / HTTP/1.1\r\n\r\n"
 

@@ -2,9 +2,9 @@
 
 import pytest
 
+from loadtests.harness.stack import wait_for
 from tests.support import stored
 from tests.support.shop import Shop, at_once, refused
-from tests.support.stack import wait_for
 
 
 @pytest.fixture(scope="module")

@@ -6,10 +6,10 @@ from pathlib import Path
 
 import pytest
 
+from loadtests.harness.servers import system_program
+from loadtests.harness.stack import get
 from tests.support.examples import Reader, blocks
-from tests.support.servers import system_program
 from tests.support.shop import Shop
-from tests.support.stack import get
 
 CLIENT = """
 import {{ readFileSync }} from "node:fs";

@@ -9,10 +9,10 @@ import pytest
 
 from gateway.core.settings import Settings
 from gateway.storage.stores import control_schema
+from loadtests.harness.servers import fresh_store, unused_store
+from loadtests.harness.softhsm import softhsm_token
+from loadtests.harness.stack import tillgate
 from tests.support.approvals import approvals_section
-from tests.support.servers import fresh_store, unused_store
-from tests.support.softhsm import softhsm_token
-from tests.support.stack import tillgate
 
 
 @pytest.fixture

@@ -7,14 +7,14 @@ import pytest
 
 from gateway.core.errors import Refusal
 from gateway.core.settings import Settings
-from gateway.operators import proposals, roster, trail
-from gateway.operators.notary import Notary
+from gateway.operators import audit_trail, proposals, roster
+from gateway.operators.notary import ApprovalSigner
 from gateway.operators.operator import Role, authenticate
 from gateway.operators.proposals import Effect, Kind
 from gateway.storage.database import Database
 from gateway.storage.stores import control_schema
+from loadtests.harness.servers import fresh_store
 from tests.support.approvals import ONE, TWO, approvals_section, found_operators
-from tests.support.servers import fresh_store
 
 SCHEMA = control_schema(Settings("sandbox"))
 VERDICT = "INSERT INTO verdicts (proposal, proposer, operator, approved) VALUES ($1, $2, $3, true)"
@@ -27,7 +27,7 @@ async def store(postgres):
 
 @pytest.fixture
 def notary(tmp_path):
-    return Notary(Settings("sandbox", approvals=approvals_section(tmp_path)))
+    return ApprovalSigner(Settings("sandbox", approvals=approvals_section(tmp_path)))
 
 
 @pytest.fixture
@@ -94,7 +94,7 @@ async def test_an_approval_works_once_and_commits_with_its_effect(control):
     ended = await asyncio.gather(*approvals, return_exceptions=True)
     assert sum("already approved by two" in str(each) for each in ended) == 3
     assert effects == ['{"name":"x"}'] * 2
-    actions = [entry.action async for entry in trail.entries(control, subject=proposal.id)]
+    actions = [entry.action async for entry in audit_trail.entries(control, subject=proposal.id)]
     assert actions == ["proposal.make", "proposal.approve"]
 
 
@@ -115,10 +115,10 @@ async def test_an_expired_or_rejected_proposal_cannot_be_approved(control, notar
 async def test_the_trail_is_paged_from_its_end_by_operator_and_subject(control):
     async with control.connection() as connection:
         for number, (who, subject) in enumerate([(ONE, "a"), (TWO, "a"), (ONE, "b"), (ONE, "a")]):
-            await trail.record(who, connection, str(number), subject, {})
-    [last] = await trail.newest(control, 2**63 - 1, 1)
+            await audit_trail.record(who, connection, str(number), subject, {})
+    [last] = await audit_trail.newest(control, 2**63 - 1, 1)
     for operator, subject, actions in (("", "", "21"), ("one", "", "20"), ("", "a", "10"), ("one", "a", "0")):
-        found = await trail.newest(control, last.position, 2, operator, subject)
+        found = await audit_trail.newest(control, last.position, 2, operator, subject)
         assert "".join(each.action for each in found) == actions
 
 
@@ -174,4 +174,4 @@ async def test_even_the_owner_cannot_rewrite_the_record(control, notary, store):
 @pytest.mark.parametrize("reason", ["card 4242 4242 4242 4242", "operator_secret_abc", "\x1b[2J", "x" * 501])
 def test_what_could_never_be_taken_out_again_is_kept_out_of_the_trail(reason):
     with pytest.raises(Refusal, match="A reason is"):
-        trail.checked_reason(reason)
+        audit_trail.checked_reason(reason)

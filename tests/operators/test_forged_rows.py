@@ -12,12 +12,12 @@ from gateway.core.settings import Settings, SettingsError
 from gateway.merchants.credentials import digest_of
 from gateway.operators import proposals, roster
 from gateway.operators.checks import rows_are_signed
-from gateway.operators.notary import Notary
+from gateway.operators.notary import ApprovalSigner
 from gateway.operators.operator import authenticate
 from gateway.storage.stores import control_database, control_schema
+from loadtests.harness.servers import fresh_store
+from loadtests.harness.softhsm import softhsm_token
 from tests.support.approvals import ONE, TWO, approvals_section, found_operators
-from tests.support.servers import fresh_store
-from tests.support.softhsm import softhsm_token
 
 VERDICT = "INSERT INTO verdicts (proposal, proposer, operator, approved) VALUES ($1, 'one', 'two', true)"
 
@@ -27,7 +27,7 @@ def settings(postgres, tmp_path_factory):
     async def install(approvals):
         made = Settings("live", await fresh_store(postgres, control_schema(Settings("live"))), approvals=approvals)
         async with control_database(made, bulk=True) as control:
-            await found_operators(control, Notary(made))
+            await found_operators(control, ApprovalSigner(made))
         return made
 
     folder = tmp_path_factory.mktemp("hsm")
@@ -37,7 +37,7 @@ def settings(postgres, tmp_path_factory):
 
 class Scene:
     def __init__(self, settings, control, owner):
-        self.control, self.owner, self.notary = control, owner, Notary(settings)
+        self.control, self.owner, self.notary = control, owner, ApprovalSigner(settings)
 
     async def propose(self, name, proposer=ONE, role="admin"):
         return await roster.propose_adding(self.control, self.notary, proposer, name, (role,), "")
@@ -163,11 +163,11 @@ async def test_freeing_a_founders_place_in_the_table_does_not_reopen_the_foundin
 
 def test_the_key_cannot_leave_the_token_and_a_verifier_cannot_sign(settings):
     token = settings.approvals.keys
-    Notary(settings).sign(b"logs this process in")
+    ApprovalSigner(settings).sign(b"logs this process in")
     with pkcs11.lib(token.module).get_token(token_label=token.token).open() as session:
         key = session.get_key(pkcs11.ObjectClass.PRIVATE_KEY)
         assert key[pkcs11.Attribute.NEVER_EXTRACTABLE]
         with pytest.raises(pkcs11.AttributeSensitive):
             key[pkcs11.Attribute.VALUE]
     with pytest.raises(SettingsError, match="host that signs"):
-        Notary(replace(settings, approvals=replace(settings.approvals, keys=None))).sign(b"")
+        ApprovalSigner(replace(settings, approvals=replace(settings.approvals, keys=None))).sign(b"")

@@ -14,11 +14,11 @@ from gateway.core.ids import id_at
 from gateway.core.money import EXPONENTS, format_money
 from gateway.core.settings import Collections, Console, Settings
 from gateway.merchants.credentials import digest_of
-from gateway.operators.masking import Veil, sentence
+from gateway.operators.masking import Masker, sentence
 from gateway.storage.stores import collections_schema, control_database, control_schema, shard_databases, shard_schema
+from loadtests.harness.servers import fresh_store
+from loadtests.harness.stack import tillgate
 from tests.support.books import payment
-from tests.support.servers import fresh_store
-from tests.support.stack import tillgate
 
 CHARGE = id_at("ch_", 1_700_000_000_000_000, 0)
 
@@ -46,7 +46,7 @@ def test_a_sentence_keeps_its_sense_and_loses_its_particulars(said, shown):
 
 
 def test_a_report_keeps_its_shape_and_counts_and_masks_any_field_that_it_does_not_know():
-    veil = Veil()
+    veil = Masker()
     data = {"matched": 1200, "proved": True, "examples": [{"status": "paid", "novel": 45, "whose": "Ann Lee"}]}
     assert veil.data(data) == data | {"examples": [{"status": "paid", "novel": None, "whose": "••••"}]}
     assert veil.text("Matched: 1,200. Ann Lee is out by 45.") == "Matched: 1,200. •••• is out by ••••."

@@ -2,8 +2,8 @@
 
 import pytest
 
+from loadtests.harness.stack import Stack
 from tests.support.shop import Shop
-from tests.support.stack import Stack
 
 
 @pytest.fixture(scope="module")

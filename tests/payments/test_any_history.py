@@ -6,9 +6,9 @@ from hypothesis import HealthCheck, Phase, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule, run_state_machine_as_test
 
+from loadtests.harness.stack import wait_for
 from tests.support import stored
 from tests.support.shop import at_once
-from tests.support.stack import wait_for
 
 AMOUNT = 1_000
 CARDS = ["pm_card_visa"] * 4 + [

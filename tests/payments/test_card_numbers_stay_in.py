@@ -11,7 +11,7 @@ import redis
 import requests
 from stdnum import luhn
 
-from gateway.events.packing import unpack
+from gateway.events.compression import unpack
 
 NUMBERS = [stem + luhn.calc_check_digit(stem) for stem in ("453201511283036", "542523343010990", "37424545540012")]
 WRONG_CHECK_DIGIT = "4532015112830367"

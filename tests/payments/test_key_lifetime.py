@@ -1,8 +1,8 @@
 """A key is kept while its operation is open, and for its ordinary lifetime after that."""
 
-from gateway.payments.opening import command_plane
+from gateway.payments.bootstrap import command_engine
 from gateway.payments.resolution.expiry import Expiry
-from tests.support.stack import wait_for
+from loadtests.harness.stack import wait_for
 
 PAYMENT = {"amount": 1099, "currency": "usd", "payment_method": "pm_card_visa", "confirm": "true"}
 
@@ -10,9 +10,9 @@ PAYMENT = {"amount": 1099, "currency": "usd", "payment_method": "pm_card_visa", 
 async def test_a_key_outlives_its_open_operation_by_its_lifetime(own):
     async def after(duration):
         own.stack.advance(duration)
-        async with command_plane(own.stack.settings) as plane:
-            for shard in plane.shards:
-                await Expiry(plane, shard).forget_keys()
+        async with command_engine(own.stack.settings) as engine:
+            for shard in engine.shards:
+                await Expiry(engine, shard).forget_keys()
 
     def is_replayed(key):
         return "Idempotent-Replayed" in own.post(*requests[key], idempotency_key=key).headers

@@ -9,8 +9,8 @@ from msgspec.structs import replace
 from adapters.interface import HttpReply
 from adapters.registry import ADAPTERS
 from adapters.vocabulary import Call, Outcome, Reason, Result, Step, unknown
-from gateway.books.ledger.posting import EPOCH, post
-from gateway.books.ledger.rulebook import default_rulebook
+from gateway.books.ledger.rules.post import EPOCH, post
+from gateway.books.ledger.rules.rulebook import default_rulebook
 from gateway.core.clock import DAY_MS
 from gateway.core.errors import Refusal
 from gateway.core.ids import id_at
@@ -19,9 +19,9 @@ from gateway.events.records import PaymentRecord, Source
 from gateway.payments.checks.journal import Entry, agrees_with_journal
 from gateway.payments.checks.records import check_payment
 from gateway.payments.lifecycle import Cause
-from gateway.payments.rules import attempts, holds, intents, lapses, outcomes, refunds
+from gateway.payments.rules import attempts, captures, expiry, intents, outcomes, refunds
 from gateway.payments.rules.operations import CDE_SILENT, RECOVERED, SENDER_LOST
-from gateway.webhooks import announcing
+from gateway.webhooks import event_rules
 from gateway.wire import params as wire
 from tests.adapters import canned
 from tests.payments.test_lifecycle import LIMITS, METHOD, route_to
@@ -70,11 +70,11 @@ class Story:
         return self.payment.operations[-1]
 
     def reply(self, result):
-        self.do(Source.RESPONSE, lambda now, cause: outcomes.hear(now, self.last.id, result, cause, LIMITS))
+        self.do(Source.RESPONSE, lambda now, cause: outcomes.apply_result(now, self.last.id, result, cause, LIMITS))
 
     def call_back(self, adapter, body, operation=None):
         [notice] = adapter.read_callback(body, None)
-        hear = outcomes.hear_again if notice.event_id in self.seen else outcomes.hear_notice
+        hear = outcomes.apply_duplicate_notice if notice.event_id in self.seen else outcomes.apply_notice
         self.seen.add(notice.event_id)
         self.do(Source.CALLBACK, lambda now, cause: hear(now, (operation or self.last).id, notice, cause, LIMITS))
 
@@ -97,7 +97,7 @@ class Story:
     def capture(self, result=RECEIVED):
         self.do(
             Source.REQUEST,
-            lambda now, cause: holds.capture(now, wire.Capture(amount_to_capture=700), ADYEN.capabilities, cause),
+            lambda now, cause: captures.capture(now, wire.Capture(amount_to_capture=700), ADYEN.capabilities, cause),
         )
         self.reply(result)
 
@@ -213,7 +213,7 @@ def test_a_refund_that_may_be_rolled_forward_is_ended_only_by_a_week_of_files(ad
         as_of_ms = story.now_ms + days * DAY_MS
         story.do(
             Source.RECONCILIATION,
-            lambda now, cause: outcomes.hear_absence(
+            lambda now, cause: outcomes.apply_absence(
                 now, story.last.id, evidence, adapter.capabilities, as_of_ms, cause, LIMITS
             ),
         )
@@ -228,11 +228,11 @@ def test_a_refund_that_may_be_rolled_forward_is_ended_only_by_a_week_of_files(ad
 def test_only_a_void_that_time_ended_may_differ_from_the_journal():
     def breaches(void_result, void_approved, voided):
         story = Story(capture_method="manual")
-        story.do(Source.REQUEST, lambda now, cause: holds.void(now, None, STRIPE.capabilities, cause))
+        story.do(Source.REQUEST, lambda now, cause: captures.void(now, None, STRIPE.capabilities, cause))
         story.reply(void_result)
         story.now_ms += 8 * DAY_MS
         story.do(
-            Source.EXPIRY, lambda now, cause: lapses.no_word(now, story.last.id, STRIPE.capabilities, cause, LIMITS)
+            Source.EXPIRY, lambda now, cause: expiry.no_word(now, story.last.id, STRIPE.capabilities, cause, LIMITS)
         )
         attempt, void = (Entry("a", each.kind, "", 1099, "usd", True, each.id) for each in story.payment.operations)
         entries = [replace(attempt, voided=voided, live=not voided), replace(void, approved=void_approved)]
@@ -247,18 +247,18 @@ def test_only_a_void_that_time_ended_may_differ_from_the_journal():
 def test_a_payment_that_stripe_shows_no_trace_of_ends_only_once_stripe_has_canceled_it():
     def finds_nothing(hours):
         story.now_ms += hours * 3_600_000
-        story.do(Source.EXPIRY, lambda now, cause: lapses.no_trace(now, attempt.id, STRIPE.capabilities, cause))
+        story.do(Source.EXPIRY, lambda now, cause: expiry.no_trace(now, attempt.id, STRIPE.capabilities, cause))
         return story.last.kind, story.last.state, story.payment.intent.status
 
     story = Story(first=answered_500(STRIPE))
     attempt = story.last
     assert finds_nothing(hours=0) == (Step.AUTHORIZE, State.UNKNOWN, Status.PROCESSING)
-    for _ in range(lapses.MAX_REFUSED_VOIDS):
+    for _ in range(expiry.MAX_REFUSED_VOIDS):
         assert finds_nothing(hours=10) == (Step.VOID, State.SENDING, Status.PROCESSING)
         asking = story.payment
         story.reply(Result(Outcome.HARD_DECLINE))
     assert finds_nothing(hours=10_000) == (Step.VOID, State.FAILED, Status.PROCESSING)
-    agreed = outcomes.hear(asking, story.last.id, APPROVED, story.cause(Source.RESPONSE), LIMITS)
+    agreed = outcomes.apply_result(asking, story.last.id, APPROVED, story.cause(Source.RESPONSE), LIMITS)
     assert agreed.intent.status is Status.CANCELED
 
 
@@ -279,14 +279,14 @@ def test_a_rejection_that_is_replayed_with_a_later_date_moves_no_money(step):
 def test_a_buyer_who_reloads_the_return_page_does_not_end_a_rejected_capture(answer):
     story = Story()
     story.adyen_says("CAPTURE_FAILED")
-    story.do(Source.INQUIRY, lambda now, cause: outcomes.hear_resumed(now, story.last.id, answer, cause, LIMITS))
+    story.do(Source.INQUIRY, lambda now, cause: outcomes.apply_resume_result(now, story.last.id, answer, cause, LIMITS))
     assert story.payment.intent.status is Status.PROCESSING
 
 
 @each_step
 @pytest.mark.parametrize("order", list(itertools.permutations(range(3))))
 def test_a_resubmission_tells_a_shop_of_no_success_twice(step, order):
-    (story, code), told = begun(step), announcing.Story()
+    (story, code), told = begun(step), event_rules.Story()
     events = [(code, 1), (f"{code}_FAILED", 2), (code, 3)]
     for place in order:
         story.adyen_says(*events[place])

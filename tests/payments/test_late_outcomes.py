@@ -4,8 +4,8 @@ import json
 
 import pytest
 
+from loadtests.harness.stack import Stack, wait_for
 from tests.support.shop import Shop, refused
-from tests.support.stack import Stack, wait_for
 
 DAY_S = 86_400
 NET = 1_099 - 22 - 4  # less the fee and its tax

@@ -16,7 +16,7 @@ from gateway.events.objects import OPEN_STATES, Basis, FeeTerms, Intent, Payment
 from gateway.events.records import Payment, Signal, Source
 from gateway.payments.checks.records import status_agrees, sums_agree
 from gateway.payments.lifecycle import TRANSITIONS, Cause, IllegalTransition, move
-from gateway.payments.rules import attempts, disputes, holds, intents, lapses, outcomes, refunds, replacements
+from gateway.payments.rules import attempts, captures, disputes, expiry, intents, outcomes, refunds, replacements
 from gateway.wire import params as wire
 
 LIMITS, CAPABILITIES = Payments(), SandboxCard.capabilities
@@ -79,13 +79,15 @@ def request(draw, payment, cause):
         how = attempts.Confirmation(off_session=draw.random() < 0.2)
         return confirmed(payment, how, cause)
     if kind == "capture":
-        holds.check_capturable(payment)
-        return holds.capture(payment, wire.Capture(amount_to_capture=draw.choice([60, 100, 101])), CAPABILITIES, cause)
+        captures.check_capturable(payment)
+        return captures.capture(
+            payment, wire.Capture(amount_to_capture=draw.choice([60, 100, 101])), CAPABILITIES, cause
+        )
     if kind == "cancel":
         return (
-            holds.void(payment, None, CAPABILITIES, cause)
-            if holds.needs_void(payment)
-            else holds.cancel(payment, None, cause)
+            captures.void(payment, None, CAPABILITIES, cause)
+            if captures.needs_void(payment)
+            else captures.cancel(payment, None, cause)
         )
     if kind == "refund":
         refunds.check_refundable(payment)
@@ -104,25 +106,25 @@ def word(draw, payment, cause):
     operation, result = draw.choice(payment.operations[-3:]), draw.choice(RESULTS)
     if cause.source is Source.INQUIRY:
         payment = outcomes.sender_died(payment, operation.id, CAPABILITIES, cause, LIMITS)
-        return outcomes.hear_inquiry(payment, operation.id, result, CAPABILITIES, cause.at_ms, cause, LIMITS)
+        return outcomes.apply_inquiry_result(payment, operation.id, result, CAPABILITIES, cause.at_ms, cause, LIMITS)
     if cause.source is Source.RESPONSE:
         if operation.kind is Step.AUTHORIZE and attempts.may_fail_over(operation, result):
             return attempts.fail_over(payment, operation, result, route_to("card_b"), cause)
-        return outcomes.hear(payment, operation.id, result, cause, LIMITS)
+        return outcomes.apply_result(payment, operation.id, result, cause, LIMITS)
     if cause.source is Source.CALLBACK and draw.random() < 0.4:
         notice = Notice("evt", submission=Submission(draw.random() < 0.7, draw.randrange(3)))
-        return outcomes.hear_notice(payment, operation.id, notice, cause, LIMITS)
+        return outcomes.apply_notice(payment, operation.id, notice, cause, LIMITS)
     status = draw.choice(["open", "open", "won", "lost"])
     news = DisputeNews(draw.choice("ab"), status, 100, "usd", stage=draw.choice([1, 1, 2]))
     notice = Notice("evt", dispute=news) if draw.random() < 0.25 else Notice("evt", result=result)
-    return outcomes.hear_notice(payment, operation.id, notice, cause, LIMITS)
+    return outcomes.apply_notice(payment, operation.id, notice, cause, LIMITS)
 
 
 def time_passes(draw, payment, cause):
     capabilities = draw.choice([CAPABILITIES, NO_VOID])
     if draw.random() < 0.5:
-        return lapses.expire(payment, capabilities, cause)
-    after = lapses.no_word(payment, draw.choice(payment.operations[-2:]).id, capabilities, cause, LIMITS)
+        return expiry.expire(payment, capabilities, cause)
+    after = expiry.no_word(payment, draw.choice(payment.operations[-2:]).id, capabilities, cause, LIMITS)
     # Silence never ends what could have taken money.
     assert after.intent.status is not Status.CANCELED or not after.signals or payment.intent.capture_method == "manual"
     return after
@@ -147,7 +149,7 @@ def check_step(before, after):
     pending = {each.kind for each in after.operations if each.state in OPEN_STATES}
     waits = intent.status in (Status.PROCESSING, Status.REQUIRES_ACTION)
     assert waits == bool(pending & {Step.AUTHORIZE, Step.CAPTURE, Step.VOID})
-    assert (lapses.expiry_due_ms(intent) is not None) == (
+    assert (expiry.expiry_due_ms(intent) is not None) == (
         intent.status in (Status.REQUIRES_ACTION, Status.REQUIRES_CAPTURE)
     )
     assert [each.ordinal for each in after.disputes] == list(range(1, len(after.disputes) + 1))  # all have one amount
@@ -165,10 +167,12 @@ def challenged_and_canceled():
     payment = intents.create(id_at("pi_", 10**15, 0), "acct_1", wire.PaymentCreate(amount=100, currency="usd"), asking)
     payment = confirmed(payment, attempts.Confirmation(), asking)
     attempt = payment.intent.attempt
-    payment = holds.void(outcomes.hear(payment, attempt, RESULTS[-1], told, LIMITS), None, CAPABILITIES, asking)
+    payment = captures.void(
+        outcomes.apply_result(payment, attempt, RESULTS[-1], told, LIMITS), None, CAPABILITIES, asking
+    )
     void = payment.operations[-1].id
     for operation, outcome in ((void, Outcome.PENDING), (attempt, Outcome.APPROVED)):
-        payment = outcomes.hear(payment, operation, Result(outcome), told, LIMITS)
+        payment = outcomes.apply_result(payment, operation, Result(outcome), told, LIMITS)
     return payment, void, told
 
 
@@ -179,7 +183,7 @@ def challenged_and_canceled():
 def test_an_approval_that_crosses_a_void_waits_for_it(outcome, status, received):
     payment, void, told = challenged_and_canceled()
     assert (payment.intent.status, payment.intent.amount_received) == (Status.PROCESSING, 0)
-    intent = outcomes.hear(payment, void, Result(outcome), told, LIMITS).intent
+    intent = outcomes.apply_result(payment, void, Result(outcome), told, LIMITS).intent
     assert (intent.status, intent.amount_received) == (status, received)
 
 
@@ -187,7 +191,9 @@ def test_a_settlement_line_does_not_wait_for_a_void():
     payment, _, told = challenged_and_canceled()
     settled = replace(told, source=Source.RECONCILIATION)
     assert (
-        outcomes.hear(payment, payment.intent.attempt, Result(Outcome.APPROVED), settled, LIMITS).intent.amount_received
+        outcomes.apply_result(
+            payment, payment.intent.attempt, Result(Outcome.APPROVED), settled, LIMITS
+        ).intent.amount_received
         == 100
     )
 
@@ -198,7 +204,7 @@ def test_an_approval_gives_an_attempt_the_handle_that_it_lacks(outcome, kept):
     payment = intents.create(id_at("pi_", 10**15, 0), "acct_1", wire.PaymentCreate(amount=100, currency="usd"), cause)
     payment = confirmed(payment, attempts.Confirmation(), cause)
     notice = Notice("evt", payment.intent.attempt, "handle", Result(outcome))
-    heard = outcomes.hear_notice(payment, notice.reference, notice, replace(cause, source=Source.CALLBACK), LIMITS)
+    heard = outcomes.apply_notice(payment, notice.reference, notice, replace(cause, source=Source.CALLBACK), LIMITS)
     assert heard.operations[0].prepared == kept
 
 

@@ -15,9 +15,9 @@ import redis
 import requests
 
 from gateway.core.ids import shard_of
+from loadtests.harness.stack import Stack, wait_for
 from tests.payments.test_replacements import CHALLENGED, MASTERCARD, REPLACED, calls, challenged, offer
 from tests.support.shop import Shop, at_once, refused
-from tests.support.stack import Stack, wait_for
 
 PAYMENT = {"amount": 1099, "currency": "usd", "payment_method": "pm_card_visa", "confirm": "true"}
 

@@ -12,8 +12,8 @@ from gateway.core.clock import Clock
 from gateway.core.errors import Unavailable, Uncertain
 from gateway.core.ids import new_id
 from gateway.core.settings import Store
+from gateway.events.compression import pack
 from gateway.events.objects import Customer
-from gateway.events.packing import pack
 from gateway.events.records import CustomerRecord, Source
 from gateway.payments.store import shard as shard_module
 from gateway.payments.store.current import read_current
@@ -21,7 +21,7 @@ from gateway.payments.store.shard import EventSeen, KeyTaken, Shard, Stale
 from gateway.payments.store.tables import Commit, KeyRow
 from gateway.storage.database import Database
 from gateway.storage.schema import Schema
-from tests.support.servers import fresh_store
+from loadtests.harness.servers import fresh_store
 
 SCHEMA = Schema("shard 0", "sandbox", ("gateway.events", "gateway.payments"))
 

@@ -14,9 +14,9 @@ from gateway.core.ids import new_id
 from gateway.core.settings import Settings
 from gateway.events.objects import Intent, Operation, State, Status
 from gateway.events.records import Payment, Signal, Source
+from gateway.payments.engine import Caller, PaymentEngine
 from gateway.payments.idempotency import Idempotency
 from gateway.payments.lifecycle import Cause
-from gateway.payments.plane import Caller, Plane
 from gateway.payments.resolution import lost_calls
 from gateway.payments.resolution.lost_calls import LostCalls
 from gateway.payments.resolution.reconciliation import open_operation_ids
@@ -25,9 +25,9 @@ from gateway.payments.store.shard import Shard
 from gateway.storage.cache import Cache
 from gateway.storage.database import Database
 from gateway.storage.stores import shard_schema
+from loadtests.harness.servers import fresh_store
+from loadtests.harness.stack import wait_for
 from tests.support import stored
-from tests.support.servers import fresh_store
-from tests.support.stack import wait_for
 
 SETTINGS = Settings("sandbox")
 SCHEMA = shard_schema(SETTINGS, 0)
@@ -42,7 +42,7 @@ async def shard(postgres):
 
 async def commit(shard, before, *operations):
     after = replace(before, operations=operations, signals=(Signal.AGREED,))
-    return await Plane(SETTINGS, Clock(), None, [shard], None).commit(shard, before, after, CAUSE)
+    return await PaymentEngine(SETTINGS, Clock(), None, [shard], None).commit(shard, before, after, CAUSE)
 
 
 async def sending(shard, deadline_real_ms, provider="card_a"):
@@ -76,26 +76,26 @@ async def test_a_claim_that_comes_to_nothing_is_made_again_until_there_is_an_out
 
 async def test_a_lost_call_gets_its_timer_even_if_its_provider_has_left_the_settings(shard):
     """Only a payment with a timer is counted as pending, and can raise an alarm."""
-    plane = Plane(SETTINGS, Clock(), None, [shard], None)
+    engine = PaymentEngine(SETTINGS, Clock(), None, [shard], None)
     payment = await sending(shard, 1, provider="removed")
-    await LostCalls(plane, shard).record(payment.intent.id)
-    assert await open_operation_ids(plane) == [payment.intent.attempt]
+    await LostCalls(engine, shard).record(payment.intent.id)
+    assert await open_operation_ids(engine) == [payment.intent.attempt]
     assert (await shard.current(payment.intent.id)).operations[0].state is State.UNKNOWN
 
 
 async def test_a_repeat_is_replayed_even_if_its_work_could_no_longer_be_done(shard, redis_url):
-    plane, before = Plane(SETTINGS, Clock(), None, [shard], None), await sending(shard, 1)
+    engine, before = PaymentEngine(SETTINGS, Clock(), None, [shard], None), await sending(shard, 1)
     key = (before.intent.id.encode(), b"f" * 16)
     first, again = (
         Caller(SimpleNamespace(id="acct_1"), shard, request, digest=key[0], fingerprint=key[1]) for request in "12"
     )
 
     async def work():
-        after, cause = replace(before, signals=(Signal.DESCRIBED,)), plane.cause(Source.REQUEST, first)
-        return await plane.commit(shard, before, after, cause, key=await first.claim(before.intent.id))
+        after, cause = replace(before, signals=(Signal.DESCRIBED,)), engine.cause(Source.REQUEST, first)
+        return await engine.commit(shard, before, after, cause, key=await first.claim(before.intent.id))
 
     async def work_without_its_provider():
-        return plane.capabilities_of("removed")
+        return engine.capabilities_of("removed")
 
     async with Cache(redis_url) as cache:
         idempotency = Idempotency(cache, Clock())

@@ -11,15 +11,15 @@ from gateway.core.settings import Settings
 from gateway.events.records import Source
 from gateway.payments.checks.rows import check_history
 from gateway.payments.checks.stored import read_histories
+from gateway.payments.engine import PaymentEngine
 from gateway.payments.lifecycle import Cause
-from gateway.payments.plane import Plane
 from gateway.payments.rules import intents, outcomes
 from gateway.payments.store.shard import Shard
 from gateway.storage.database import Database
 from gateway.storage.stores import shard_schema
 from gateway.wire import params as wire
+from loadtests.harness.servers import fresh_store
 from tests.payments.test_lifecycle import request, time_passes, word
-from tests.support.servers import fresh_store
 
 SETTINGS = Settings("sandbox")
 SCHEMA = shard_schema(SETTINGS, 0)
@@ -27,8 +27,8 @@ PAYMENTS, STEPS = 100, 25
 
 
 class Walk:
-    def __init__(self, plane, seed):
-        self.plane, self.shard, self.draw = plane, plane.shards[0], random.Random(seed)
+    def __init__(self, engine, seed):
+        self.engine, self.shard, self.draw = engine, engine.shards[0], random.Random(seed)
         self.payment, self.now_ms = None, 10**12
 
     def cause(self, source):
@@ -44,7 +44,7 @@ class Walk:
             amount=100, currency="usd", capture_method=draw.choice(["automatic", "manual"]), **order
         )
         new = intents.create(intent_id, "acct_1", params, cause)
-        self.payment = await self.plane.commit(self.shard, new, new, cause)
+        self.payment = await self.engine.commit(self.shard, new, new, cause)
 
     async def step(self):
         draw = self.draw
@@ -63,13 +63,13 @@ class Walk:
         else:
             after = outcomes.note_agreement(word(draw, before, cause), cause)
         if after.signals:
-            self.payment = await self.plane.commit(self.shard, before, after, cause)
+            self.payment = await self.engine.commit(self.shard, before, after, cause)
 
 
 async def test_every_version_of_any_history_reads_back_whole_with_its_rows_and_timers(postgres):
     async with Database(await fresh_store(postgres, SCHEMA), SCHEMA) as database:
-        plane = Plane(SETTINGS, Clock(), None, [Shard(0, database, 60)], None)
-        walks = [Walk(plane, seed) for seed in range(PAYMENTS)]
+        engine = PaymentEngine(SETTINGS, Clock(), None, [Shard(0, database, 60)], None)
+        walks = [Walk(engine, seed) for seed in range(PAYMENTS)]
         await asyncio.gather(*(each.begin() for each in walks))
         for _ in range(STEPS):
             await asyncio.gather(*(each.step() for each in walks))

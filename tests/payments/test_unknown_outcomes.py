@@ -3,9 +3,9 @@
 import pytest
 
 from gateway.core.ids import shard_of
+from loadtests.harness.stack import wait_for
 from tests.support import stored
 from tests.support.shop import at_once, refused
-from tests.support.stack import wait_for
 
 
 def attempt_of(shop, intent):

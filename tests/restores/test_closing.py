@@ -5,10 +5,10 @@ import json
 import pytest
 import requests
 
-from gateway.sandbox.stack.operators import NAMES, credential_file
-from tests.support.restores import ClusterSnapshot, Dump, Snapshot, agreed
+from gateway.dev.operators import NAMES, credential_file
+from loadtests.harness.backups import ClusterSnapshot, Dump, Snapshot, agreed
+from loadtests.harness.stack import Stack, wait_for
 from tests.support.shop import Shop
-from tests.support.stack import Stack, wait_for
 
 PAYMENT = {"amount": 5000, "currency": "usd", "payment_method": "pm_card_visa", "confirm": "true"}
 

@@ -1,10 +1,10 @@
 """A collections host whose settings name no other store still has a witness: the file beside them."""
 
 from gateway.core.settings import Collections, Settings
-from gateway.storage.connecting import connect
-from gateway.storage.restores.survey import survey
+from gateway.storage.connection import connect
+from gateway.storage.restores.detection import survey
+from loadtests.harness.servers import fresh_store
 from tests.support.collections import SCHEMA
-from tests.support.servers import fresh_store
 
 
 async def test_a_store_that_is_behind_the_file_is_closed_and_its_search_index_is_given_up(postgres, tmp_path):

@@ -14,14 +14,14 @@ from gateway.core.errors import Unavailable
 from gateway.core.settings import Settings
 from gateway.merchants.directory import Directory
 from gateway.merchants.onboarding import create_merchant
-from gateway.storage.connecting import connect
+from gateway.storage.connection import connect
 from gateway.storage.restores import witnesses
+from gateway.storage.restores.detection import survey
 from gateway.storage.restores.guard import RestoreGuard
 from gateway.storage.restores.losses import StoreClosed, close_at_once, read_run
-from gateway.storage.restores.survey import survey
 from gateway.storage.stores import control_database, control_schema, shard_databases, shard_schema
+from loadtests.harness.servers import fresh_store
 from tests.support.books import until
-from tests.support.servers import fresh_store
 
 SANDBOX = Settings("sandbox")
 

@@ -7,32 +7,32 @@ import pytest
 from msgspec import Raw
 from msgspec.structs import replace
 
+from gateway.backoffice.recovery.control import recover_control
+from gateway.backoffice.recovery.lost_changes import copy_now, reapply_if_closed
+from gateway.backoffice.recovery.procedure import propose_reopening, reopening_kind
 from gateway.core.clock import Clock
 from gateway.core.errors import Refusal, Unavailable
 from gateway.core.ids import new_id
 from gateway.core.settings import Settings, Store
-from gateway.inspection.control_checks import changes_had_two_operators
-from gateway.inspection.reopenings import reopenings_were_approved
+from gateway.inspection.audit.control_checks import changes_had_two_operators
+from gateway.inspection.audit.reopenings import reopenings_were_approved
 from gateway.merchants import onboarding
 from gateway.merchants.directory import Directory
 from gateway.merchants.merchant import PayoutSchedule
-from gateway.office.control_recovery import recover_control
-from gateway.office.lost_changes import copy_now, reapply_if_closed
-from gateway.office.restores import propose_reopening, reopening_kind
 from gateway.operators import passkeys, proposals, roster
 from gateway.operators.checks import rows_are_signed
-from gateway.operators.notary import Notary
+from gateway.operators.notary import ApprovalSigner
 from gateway.operators.operator import authenticate
 from gateway.payments.routing import registry
 from gateway.payments.routing.policy import built_in
-from gateway.storage.connecting import connect
+from gateway.storage.connection import connect
 from gateway.storage.provision import read_login
+from gateway.storage.restores.detection import survey
 from gateway.storage.restores.losses import StoreClosed, close_store, open_losses
-from gateway.storage.restores.survey import survey
 from gateway.storage.stores import control_database, control_schema, shard_databases, shard_schema
+from loadtests.harness.servers import fresh_store
 from tests.cde_proxy.peers import refusing_port
 from tests.support.approvals import ONE, TWO, approvals_section, found_operators
-from tests.support.servers import fresh_store
 
 SANDBOX = Settings("sandbox")
 
@@ -68,7 +68,7 @@ async def site(postgres, tmp_path):
         return "\n".join(await recover_control(settings, "control", await open_losses(control)))
 
     async with control_database(settings) as control, shard_databases(settings)[0] as shard:
-        await found_operators(control, notary := Notary(settings))
+        await found_operators(control, notary := ApprovalSigner(settings))
         yield SimpleNamespace(
             settings=settings,
             control=control,

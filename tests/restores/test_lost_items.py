@@ -11,7 +11,7 @@ from gateway.payments.recovery.recovery import _unplaced
 from gateway.payments.recovery.scratch import StoredNotice
 from gateway.storage.database import Database
 from gateway.storage.stores import shard_schema
-from tests.support.servers import fresh_store
+from loadtests.harness.servers import fresh_store
 
 SCHEMA = shard_schema(Settings("sandbox"), 0)
 DECLINED, APPROVED = (Result(Outcome.HARD_DECLINE, Reason.GENERIC_DECLINE),), (Result(Outcome.APPROVED), 700, "usd")

@@ -6,21 +6,21 @@ import pytest
 from msgspec.structs import replace
 
 from adapters.vocabulary import DisputeNews, Notice, Outcome, Result, Step
-from gateway.books.ledger.facts import facts_of
-from gateway.books.settlement.index import for_recovery, items_of
+from gateway.backoffice.recovery.booked_traces import _of_fact, _of_item
+from gateway.books.ledger.rules.facts import facts_of
+from gateway.books.settlement.reconciliation.operation_index import for_recovery, items_of
 from gateway.core.ids import id_at
 from gateway.events.fees import fee_and_tax
 from gateway.events.objects import Dispute, FeeTerms, State
 from gateway.events.records import Payment, PaymentRecord, Source
-from gateway.office.booked_traces import _of_fact, _of_item
 from gateway.payments.checks.records import check_payment
-from gateway.payments.key_marks import mark_of, read_mark
+from gateway.payments.idempotency_records import mark_of, read_mark
 from gateway.payments.lifecycle import Cause
 from gateway.payments.recovery import rules
 from gateway.payments.recovery.inference import fee_unit_for, terms_for
 from gateway.payments.recovery.traces import Trace, merge, traces_of_mark, with_notices
 from gateway.payments.store.tables import KeyRow
-from gateway.webhooks.announcing import Story
+from gateway.webhooks.event_rules import Story
 from tests.webhooks.histories import LIMITS, MERCHANT, START_MS, history
 
 NOW = Cause(Source.RECOVERY, (START_MS + 10**6) * 1_000, START_MS + 10**6, START_MS + 10**6)

@@ -8,12 +8,12 @@ import pytest
 import requests
 
 from gateway.core.settings_file import WATERMARKS_FILE
-from gateway.sandbox.stack.operators import NAMES, credential_file
+from gateway.dev.operators import NAMES, credential_file
+from loadtests.harness.backups import Dump, Snapshot
+from loadtests.harness.stack import Stack, tillgate, wait_for
 from tests.support.collections import update
 from tests.support.console import Seat
-from tests.support.restores import Dump, Snapshot
 from tests.support.shop import Shop, refused
-from tests.support.stack import Stack, tillgate, wait_for
 
 
 @pytest.fixture(scope="module")

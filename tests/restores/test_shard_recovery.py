@@ -11,20 +11,20 @@ import redis
 from msgspec.structs import replace
 
 from adapters.sandbox.protocol import Answer, Code, Event
+from gateway.backoffice.recovery import procedure
+from gateway.dev.operators import NAMES, credential_file
 from gateway.events.objects import PaymentMethod
 from gateway.events.records import Source
 from gateway.merchants.merchant import Terms
-from gateway.office import restores
+from gateway.payments.bootstrap import command_engine
 from gateway.payments.idempotency import digest_of
-from gateway.payments.key_marks import COMMITTED
-from gateway.payments.opening import command_plane
+from gateway.payments.idempotency_records import COMMITTED
 from gateway.payments.recovery.recovery import Recovery
 from gateway.payments.rules import attempts, intents
 from gateway.payments.rules.attempts import Confirmation, Route
-from gateway.sandbox.stack.operators import NAMES, credential_file
-from tests.support.restores import Snapshot, agreed
+from loadtests.harness.backups import Snapshot, agreed
+from loadtests.harness.stack import Stack, wait_for
 from tests.support.shop import Shop, refused
-from tests.support.stack import Stack, wait_for
 
 PAYMENT = {"amount": 5000, "currency": "usd", "payment_method": "pm_card_visa", "confirm": "true"}
 VISA = {"payment_method": "pm_card_visa"}
@@ -91,15 +91,15 @@ def frozen(stack, *roles):
 
 async def caught_before_its_handle(stack, shop, intent_id):
     """Leaves a UPI attempt as a copy has it between its first commit and its second."""
-    async with command_plane(stack.settings) as plane:
-        [shard], cause = plane.shards, replace(plane.cause(Source.REQUEST), real_ms=1, request="req_1")
-        before = await plane.read(shard, shop.merchant["id"], intent_id)
+    async with command_engine(stack.settings) as engine:
+        [shard], cause = engine.shards, replace(engine.cause(Source.REQUEST), real_ms=1, request="req_1")
+        before = await engine.read(shard, shop.merchant["id"], intent_id)
         method, route = PaymentMethod("pm_1", shop.merchant["id"], 1, "upi"), Route("upi_a", None, False)
         after = attempts.start(
             intents.set_method(before, method, cause), method, Confirmation(), route, Terms().for_payment("inr"), cause
         )
         after = replace(after, operations=(replace(after.operations[0], recovered=True),))  # it has no routing decision
-        return (await plane.commit(shard, before, after, cause)).intent.attempt
+        return (await engine.commit(shard, before, after, cause)).intent.attempt
 
 
 class Killed(Exception):
@@ -246,7 +246,7 @@ async def test_what_only_redis_or_a_callback_remembers_comes_back_as_it_was_told
 
     with monkeypatch.context() as patch, pytest.raises(Killed):
         patch.setattr(Recovery, "_hear_notices", die)
-        await anext(restores.recover(own.settings, "shard 0"))
+        await anext(procedure.recover(own.settings, "shard 0"))
     actor = "--as", credential_file(own.dir, NAMES[0])
     assert "to its end" in own.cli("restores", "reopen", "shard-0", *actor, check=False).stderr
 

@@ -7,8 +7,8 @@ from gateway.core.http import listen
 from gateway.core.routes import dispatch
 from gateway.core.runner import Role
 from gateway.core.settings import Sandbox
+from gateway.dev.ports import HOST, free_block
 from gateway.sandbox.host.service import open_host
-from gateway.sandbox.stack.ports import HOST, free_block
 from tests.support.books import until
 from tests.support.collections import collections_service, update
 

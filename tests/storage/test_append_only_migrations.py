@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from gateway.core.settings import Settings
 from gateway.storage import stores
 from gateway.storage.schema import Schema
-from tests.support.servers import fresh_store
+from loadtests.harness.servers import fresh_store
 
 SANDBOX = Settings("sandbox")
 SCHEMAS = [

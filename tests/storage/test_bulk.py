@@ -5,7 +5,7 @@ import pytest
 
 from gateway.storage.bulk import copy_rows
 from gateway.storage.schema import Schema
-from tests.support.servers import fresh_store
+from loadtests.harness.servers import fresh_store
 
 PIECES = ("a", "é", "%s", "\\", "\\N", "\\.", "\t", "\n", "\r", '"', " ")
 

@@ -10,7 +10,7 @@ from gateway.core.errors import Refusal
 from gateway.storage.business_time import read_clock
 from gateway.storage.database import Database
 from gateway.storage.schema import Schema
-from tests.support.servers import fresh_store
+from loadtests.harness.servers import fresh_store
 
 LIVE = Schema(
     "control", "live", ("gateway.storage.changes", "gateway.storage.restores", "gateway.storage", "gateway.operators")

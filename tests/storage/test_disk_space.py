@@ -12,14 +12,14 @@ import asyncpg
 import pytest
 
 from gateway.core.supervisor import Program, Supervisor
-from gateway.sandbox.stack.ports import HOST, free_block
-from gateway.sandbox.stack.programs import server_programs
-from gateway.sandbox.stack.servers import ADMIN_ROLE, Postgres
+from gateway.dev.ports import HOST, free_block
+from gateway.dev.programs import server_programs
+from gateway.dev.servers import ADMIN_ROLE, Postgres
 from gateway.storage import disk_space
 from gateway.storage.database import Database
+from loadtests.harness.servers import fresh_store, system_program
 from tests.support.books import until
 from tests.support.collections import SCHEMA, collections_service, update
-from tests.support.servers import fresh_store, system_program
 
 DISK_MB = 64
 # A user namespace lets anybody mount a tmpfs, which only these processes see and which goes with them. The second

@@ -11,7 +11,7 @@ from gateway.core.settings import SettingsError
 from gateway.storage import schema
 from gateway.storage.database import Database
 from gateway.storage.schema import Schema, migrate
-from tests.support.servers import fresh_store
+from loadtests.harness.servers import fresh_store
 
 SCHEMA = Schema("shard 0", "sandbox", ("gateway.events",))
 NEWER = replace(SCHEMA, packages=("gateway.events", "gateway.payments"))

@@ -14,9 +14,10 @@ from msgspec.structs import replace
 
 from adapters.link import CardFacts
 from adapters.vocabulary import Outcome, Step
-from gateway.books.ledger import own_log, registry
-from gateway.books.ledger.poster import Poster
-from gateway.books.ledger.trial_balance import trial_balance
+from gateway.books.ledger.input import books_log
+from gateway.books.ledger.poster.loop import Poster
+from gateway.books.ledger.queries.trial_balance import trial_balance
+from gateway.books.ledger.rules import versions
 from gateway.books.service import DUTIES, HOOKS
 from gateway.core.clock import Clock
 from gateway.core.ids import id_at
@@ -29,7 +30,7 @@ from gateway.operators.signatures import approval_statement, fingerprint, writte
 from gateway.storage.database import Database
 from gateway.storage.restores.losses import close_store, open_losses, reopen_store
 from gateway.storage.stores import books_schema, shard_schema
-from tests.support.servers import fresh_store
+from loadtests.harness.servers import fresh_store
 
 BOOKS, SHARD = books_schema(Settings("sandbox")), shard_schema(Settings("sandbox"), 0)
 TERMS = FeeTerms(200, 0, 1_800, False, 2)
@@ -138,17 +139,17 @@ class Ledger:
         """Puts rules in force under a true signature, with no replay first. The poster knows the key from now on."""
         key, content = ec.generate_private_key(ec.SECP256R1()), json.dumps({"version": rulebook.version})
         self.keys[fingerprint(key.public_key())] = key.public_key()
-        approval = Approval(f"prop_{len(self.keys)}", registry.PROMOTION, content, "", "one", "two", 0, 1)
+        approval = Approval(f"prop_{len(self.keys)}", versions.PROMOTION, content, "", "one", "two", 0, 1)
         r, s = decode_dss_signature(key.sign(approval_statement(approval), ec.ECDSA(SHA256())))
         approval = replace(approval, signature=written(key.public_key(), r.to_bytes(32) + s.to_bytes(32)))
-        await registry.register(self.books, rulebook)
+        await versions.register(self.books, rulebook)
         sql = "INSERT INTO approvals VALUES ($1, $2, $3, true, '', 0)"
         await self.books.fetch(sql, approval.proposal, approval.kind, approval)
-        await registry.activate(self.books, rulebook.version, approval.proposal)
+        await versions.activate(self.books, rulebook.version, approval.proposal)
 
     async def append_own(self, *records):
         async with self.books.connection() as connection:
-            await own_log.append(connection, records)
+            await books_log.append(connection, records)
 
     async def balances(self, unposted=0):
         """Waits until only this many records are unposted."""

@@ -5,7 +5,7 @@ import contextlib
 
 from playwright.sync_api import expect, sync_playwright
 
-from tests.support.servers import system_program
+from loadtests.harness.servers import system_program
 
 TIMEOUT_MS = 45_000
 FLAGS = (

@@ -10,10 +10,10 @@ from gateway.collections.service import serve_on
 from gateway.core.clock import Clock
 from gateway.core.runner import Role
 from gateway.core.settings import Collections, Settings
-from gateway.sandbox.stack.ports import HOST, free_block
+from gateway.dev.ports import HOST, free_block
 from gateway.storage.stores import collections_schema
+from loadtests.harness.servers import fresh_store
 from tests.support.books import until
-from tests.support.servers import fresh_store
 
 SCHEMA = collections_schema(Settings("sandbox"))
 
@@ -39,10 +39,10 @@ def as_bytes(body):
 class Service:
     """Move `clock.offset_ms` to advance its business time."""
 
-    def __init__(self, plane, session):
-        self.plane, self.session = plane, session
-        self.settings, self.database, self.clock = plane.settings, plane.database, plane.clock
-        self.store, self.key, self.url = plane.section.store, plane.section.key, plane.section.url
+    def __init__(self, context, session):
+        self.context, self.session = context, session
+        self.settings, self.database, self.clock = context.settings, context.database, context.clock
+        self.store, self.key, self.url = context.section.store, context.section.key, context.section.url
 
     async def call(self, method, path, json=None, **options):
         """The status and the decoded body."""
@@ -93,8 +93,8 @@ async def collections_service(postgres, *, store=None, clock=None, settings=None
     with free_block() as port:
         own = Collections(store, **{"key": secrets.token_hex(24), "listen": f"{HOST}:{port}"} | section)
         async with (
-            serve_on(Settings(mode, collections=own, **settings or {}), role, clock or Clock()) as plane,
+            serve_on(Settings(mode, collections=own, **settings or {}), role, clock or Clock()) as context,
             aiohttp.ClientSession(headers={"Authorization": f"Bearer {own.key}"}) as session,
         ):
-            yield Service(plane, session)
+            yield Service(context, session)
     assert not role.failed, "a background task crashed"

@@ -14,9 +14,9 @@ import requests
 from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.hazmat.primitives.hashes import SHA256
 
+from loadtests.harness.stack import wait_for
 from tests.support.collections import update
 from tests.support.shop import Shop
-from tests.support.stack import wait_for
 
 HOSTILE = """"'><img src=x onerror=alert(1)><script>alert(2)</script>{{7*7}}Zanzibar"""
 DEBTOR, PAID_UP = "ZQ77001234", "ZQ77009012"

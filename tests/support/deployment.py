@@ -5,8 +5,8 @@ import subprocess
 
 import yaml
 
-from gateway.sandbox.stack.programs import installed
-from tests.support.stack import ROOT
+from gateway.dev.programs import installed
+from loadtests.harness.stack import ROOT
 
 DEPLOY = ROOT / "deploy"
 RULES = DEPLOY / "prometheus/rules.yaml"

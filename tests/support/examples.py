@@ -7,7 +7,7 @@ import re
 import subprocess
 import sys
 
-from tests.support.stack import ROOT, WAIT_TIMEOUT_S
+from loadtests.harness.stack import ROOT, WAIT_TIMEOUT_S
 
 _FENCE = re.compile(r"^```(\w+)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
 _FILE_NAME = re.compile(r"(?:#|<!--) ([\w/]+\.\w+)(?:, continued)?(?: -->)?\n")

@@ -6,11 +6,11 @@ from datetime import timedelta
 from msgspec.structs import replace
 
 from gateway.books.bank.checks import statements_are_accounted_for
-from gateway.books.bank.importing import import_file
-from gateway.books.closing.closes import close
+from gateway.books.bank.importer import import_file
+from gateway.books.closing.daily_close import close
 from gateway.books.corrections.actions import correction_actions
-from gateway.books.corrections.proposing import cash_correction
-from gateway.books.ledger.posting import day_of
+from gateway.books.corrections.proposals import cash_correction
+from gateway.books.ledger.rules.post import day_of
 from gateway.books.payouts.run import run_payouts
 from gateway.core.clock import DAY_MS
 from tests.support.bank import CLIENT, camt, detail, entry, statement

@@ -9,14 +9,14 @@ import subprocess
 import sys
 from pathlib import Path
 
-from gateway.sandbox.stack.ports import HOST, free_block
-from gateway.sandbox.stack.programs import server_programs
+from gateway.dev.ports import HOST, free_block
+from gateway.dev.programs import server_programs
+from loadtests.harness.servers import running_redis, system_program
+from loadtests.harness.stack import ROOT, wait_for
 from tests.adapters import canned
 from tests.adapters.stand_in import running_localstripe
 from tests.cde_proxy.peers import self_signed
 from tests.support.examples import blocks
-from tests.support.servers import running_redis, system_program
-from tests.support.stack import ROOT, wait_for
 
 _INSTALLING, YOUR_VALUES, *STEPS = blocks("docs/install.md", "sh")
 MADE_UP_CARD = "4999990000000007"  # live mode refuses the well-known test cards

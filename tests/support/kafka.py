@@ -8,10 +8,10 @@ import secrets
 from confluent_kafka import Producer
 
 from gateway.core.settings import Kafka, Settings
-from gateway.events.following import follow
 from gateway.events.kafka.clients import TopicWriter
 from gateway.events.kafka.receipts import topic_of
 from gateway.events.kafka.relay import Relay
+from gateway.events.log_source import follow
 
 REAL_BROKERS = os.environ.get("TILLGATE_TEST_KAFKA")
 

@@ -7,10 +7,10 @@ import tempfile
 from pathlib import Path
 
 from gateway.core.supervisor import Program, Supervisor
-from gateway.sandbox.stack.ports import HOST, free_block
-from gateway.sandbox.stack.programs import installed
-from gateway.sandbox.stack.servers import not_as_root, stand_in
-from tests.support.stack import get
+from gateway.dev.ports import HOST, free_block
+from gateway.dev.programs import installed
+from gateway.dev.servers import not_as_root, stand_in
+from loadtests.harness.stack import get
 
 # It lives for seconds, so an optimising compiler, a parallel collector and checking bytecode cost more than they save.
 JAVA_OPTIONS = (

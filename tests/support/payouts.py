@@ -5,25 +5,25 @@ import contextlib
 from lxml import etree
 from msgspec.structs import replace
 
-from gateway.books.approvals.desk import Desk
+from gateway.books.approvals.executor import ApprovalExecutor
 from gateway.books.ledger.periods import close_periods, pass_barrier
-from gateway.books.ledger.posting import day_of
-from gateway.books.payouts import accounts, checks, news
+from gateway.books.ledger.rules.post import day_of
+from gateway.books.payouts import accounts, bank_status, checks
 from gateway.books.payouts.bank_account import parse_account
 from gateway.books.payouts.run import run_payouts
 from gateway.books.payouts.screening import lists
 from gateway.books.projections.balances import balances_of
 from gateway.core.clock import DAY_MS
 from gateway.core.settings import Bank, Folder, Settings
+from gateway.dev.sanctions import PARTIES
 from gateway.merchants.onboarding import change_terms, create_merchant, find_merchant
-from gateway.operators.notary import Notary
+from gateway.operators.notary import ApprovalSigner
 from gateway.operators.signatures import public_keys
 from gateway.sandbox.bank.accounts import made_up_iban
-from gateway.sandbox.stack.sanctions import PARTIES
 from gateway.storage.stores import control_database, control_schema
+from loadtests.harness.servers import fresh_store
 from tests.support.approvals import ONE, TWO, approvals_section, found_operators
 from tests.support.books import Ledger, ledger_stores, payment
-from tests.support.servers import fresh_store
 from tests.support.story import movement, release
 
 IBAN, OTHER_IBAN = "DE89370400440532013000", "GB29NWBK60161331926819"
@@ -61,7 +61,7 @@ class Office:
         self.use(settings)
 
     def use(self, settings):
-        self.settings, self.desk = settings, Desk(self.control, self.books, Notary(settings))
+        self.settings, self.desk = settings, ApprovalExecutor(self.control, self.books, ApprovalSigner(settings))
 
     async def merchant(self, name="A shop", **terms):
         merchant = (await create_merchant(self.control, self.settings, name)).id
@@ -111,7 +111,7 @@ class Office:
 
     async def tell(self, *items):
         async with self.books.transaction() as connection:
-            return await news.hear(connection, items, self.clock.now_ms())
+            return await bank_status.hear(connection, items, self.clock.now_ms())
 
     async def available(self, merchant, currency="usd"):
         await pass_barrier(self.books, self.ledger.logs)
@@ -134,7 +134,7 @@ async def open_office(postgres, folder):
     stores = {"control": control_store, "shards": (shard_store,), "books": books_store}
     settings = Settings("sandbox", bank=bank, approvals=approvals_section(folder), **stores)
     async with Ledger(books_store, shard_store) as ledger, control_database(settings) as control:
-        await found_operators(control, Notary(settings))
+        await found_operators(control, ApprovalSigner(settings))
         ledger.keys = public_keys(settings)
         await ledger.start_poster()
         yield Office(ledger, control, settings, folder / "outbox")

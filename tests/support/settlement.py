@@ -8,8 +8,8 @@ from functools import partial
 from adapters.registry import connected_providers
 from adapters.sandbox.settlement import write_settlement
 from adapters.settlement import Line, LineType, Window
-from gateway.books.settlement.importing import import_file
-from gateway.books.settlement.matcher import Matcher, tell_api
+from gateway.books.settlement.imports.importer import import_file
+from gateway.books.settlement.reconciliation.matcher import Matcher, tell_api
 from gateway.core.settings import Link, Provider, Settings
 
 PROVIDERS = {name: Provider("sandbox_card", "http://127.0.0.1") for name in ("card_a", "card_b")}

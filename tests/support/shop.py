@@ -9,7 +9,7 @@ import requests
 import stripe
 
 from adapters.sandbox.protocol import signed_headers
-from tests.support.stack import wait_for
+from loadtests.harness.stack import wait_for
 
 VISA = "4242424242424242"
 

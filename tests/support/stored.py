@@ -3,7 +3,7 @@
 import json
 
 from gateway.core.ids import shard_of
-from gateway.events.packing import pack, unpack
+from gateway.events.compression import pack, unpack
 
 
 def records(stack, *object_ids):

@@ -8,11 +8,11 @@ import asyncpg
 import msgspec
 from msgspec.structs import replace
 
-from gateway.books.ledger.facts import facts_of
-from gateway.books.ledger.rulebook import default_rulebook, parse_rulebook
+from gateway.books.ledger.rules.facts import facts_of
+from gateway.books.ledger.rules.rulebook import default_rulebook, parse_rulebook
 from gateway.core.clock import Clock
 from gateway.core.ids import id_at
-from gateway.events.movements import MovementRecord, Payout, PayoutRecord, Subject
+from gateway.events.books_records import MovementRecord, Payout, PayoutRecord, Subject
 from gateway.events.objects import Dispute, State
 from gateway.events.records import Signal
 from tests.support.books import TERMS, payment, refund

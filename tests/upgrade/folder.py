@@ -10,14 +10,14 @@ from pathlib import Path
 
 from gateway.core.settings_file import load_settings
 from gateway.core.supervisor import Program, Supervisor
-from gateway.sandbox.stack.folder import SETTINGS_FILE, read_state
-from gateway.sandbox.stack.plan import make_plan, read_own_settings
-from gateway.sandbox.stack.ports import HOST, ROLE_OFFSETS
-from gateway.sandbox.stack.programs import server_programs
-from gateway.sandbox.stack.readiness import Readiness
-from gateway.sandbox.stack.servers import start_postgres, start_redis
-from tests.support.checkouts import StackOf, tillgate_of
-from tests.support.stack import TILLGATE
+from gateway.dev.folder import SETTINGS_FILE, read_state
+from gateway.dev.plan import make_plan, read_own_settings
+from gateway.dev.ports import HOST, ROLE_OFFSETS
+from gateway.dev.programs import server_programs
+from gateway.dev.readiness import Readiness
+from gateway.dev.servers import start_postgres, start_redis
+from loadtests.harness.checkouts import StackOf, tillgate_of
+from loadtests.harness.stack import TILLGATE
 
 SHARDS = 2
 _FORKING = Path(__file__).with_name("forking.py")

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import requests
 
-from tests.support.stack import wait_for
+from loadtests.harness.stack import wait_for
 
 TIMEOUT_S = 60
 

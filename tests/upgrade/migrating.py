@@ -7,7 +7,7 @@ import subprocess
 import asyncpg
 
 from gateway.storage.schema import _MIGRATION_LOCK, applied_migrations
-from tests.support.stack import ROOT, TILLGATE, WAIT_TIMEOUT_S
+from loadtests.harness.stack import ROOT, TILLGATE, WAIT_TIMEOUT_S
 from tests.upgrade.history import BULK_PAYMENTS
 
 MAX_TRIES = 5

@@ -10,11 +10,11 @@ import asyncpg
 import pytest
 import requests
 
-from gateway.sandbox.stack.ports import free_block
+from gateway.dev.ports import free_block
 from gateway.storage.stores import configured_stores
-from gateway.webhooks.catalogue import CODES, TYPES
-from tests.support.releases import first_release
-from tests.support.stack import ROOT, wait_for
+from gateway.webhooks.event_types import CODES, TYPES
+from loadtests.harness.releases import first_release
+from loadtests.harness.stack import ROOT, wait_for
 from tests.upgrade.folder import Folder
 from tests.upgrade.history import all_posted, instalment, settle_and_pay_out, things_of, write_history
 from tests.upgrade.merchant import path_of

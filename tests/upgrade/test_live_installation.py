@@ -6,11 +6,11 @@ import textwrap
 
 import pytest
 
+from loadtests.harness.releases import first_release
+from loadtests.harness.servers import running_postgres
+from loadtests.harness.stack import ROOT, wait_for
 from tests.support.examples import blocks
 from tests.support.installation import installers_shell
-from tests.support.releases import first_release
-from tests.support.servers import running_postgres
-from tests.support.stack import ROOT, wait_for
 
 API = "https://127.0.0.1:8700/v1"
 LISTS = ("payment_intents", "charges", "refunds", "customers", "events", "balance_transactions", "balance")

@@ -13,7 +13,7 @@ from gateway.core.settings import Payments as Limits
 from gateway.events.objects import FeeTerms, PaymentMethod, State
 from gateway.events.records import Payment, PaymentRecord, Source
 from gateway.payments.lifecycle import Cause
-from gateway.payments.rules import attempts, disputes, holds, intents, lapses, outcomes, refunds, replacements
+from gateway.payments.rules import attempts, captures, disputes, expiry, intents, outcomes, refunds, replacements
 from gateway.payments.rules.operations import latest_attempt, open_operations
 from gateway.wire import params as wire
 
@@ -45,26 +45,26 @@ def _moves(payment, rng):
     yield Source.REQUEST, lambda c: intents.edit(payment, edit, c)
     yield Source.REQUEST, lambda c: _confirm(payment, c)
     if payment.intent.attempt is None:
-        yield Source.REQUEST, lambda c: holds.cancel(payment, None, c)
+        yield Source.REQUEST, lambda c: captures.cancel(payment, None, c)
         return
     attempt, result = latest_attempt(payment), rng.choice(RESULTS)
     for each in open_operations(payment) * 3:
         if each.kind is Step.AUTHORIZE and attempts.may_fail_over(each, result):
             yield Source.RESPONSE, lambda c: attempts.fail_over(payment, attempt, result, ROUTE, c)
-        yield Source.RESPONSE, lambda c, each=each: outcomes.hear(payment, each.id, result, c, LIMITS)
+        yield Source.RESPONSE, lambda c, each=each: outcomes.apply_result(payment, each.id, result, c, LIMITS)
     late = rng.choice(payment.operations)
-    yield Source.CALLBACK, lambda c: outcomes.hear(payment, late.id, result, c, LIMITS)
-    yield Source.EXPIRY, lambda c: lapses.expire(payment, rng.choice([ABLE, UNABLE]), replace(c, at_ms=2 * START_MS))
-    if holds.needs_void(payment):
-        yield Source.REQUEST, lambda c: holds.void(payment, None, ABLE, c)
+    yield Source.CALLBACK, lambda c: outcomes.apply_result(payment, late.id, result, c, LIMITS)
+    yield Source.EXPIRY, lambda c: expiry.expire(payment, rng.choice([ABLE, UNABLE]), replace(c, at_ms=2 * START_MS))
+    if captures.needs_void(payment):
+        yield Source.REQUEST, lambda c: captures.void(payment, None, ABLE, c)
     if payment.intent.status == "requires_action":
         yield Source.REQUEST, lambda c: replacements.call_off(payment, ABLE, False, c)
     if payment.intent.is_setup:
         return
     news = DisputeNews(rng.choice("xy"), rng.choice(["open", "open", "won", "lost"]), 100, "usd")
-    yield Source.CALLBACK, lambda c: disputes.hear_news(payment, attempt, news, c)
+    yield Source.CALLBACK, lambda c: disputes.apply_dispute_update(payment, attempt, news, c)
     if payment.intent.status == "requires_capture":
-        yield Source.REQUEST, lambda c: holds.capture(payment, wire.Capture(metadata=metadata), ABLE, c)
+        yield Source.REQUEST, lambda c: captures.capture(payment, wire.Capture(metadata=metadata), ABLE, c)
     if payment.intent.status == "succeeded":
         yield from [(Source.REQUEST, lambda c: refunds.start(payment, wire.RefundCreate(amount=300), ABLE, c))] * 3
     if late.kind is Step.REFUND:

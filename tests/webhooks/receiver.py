@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import stripe
 
-from tests.support.stack import wait_for
+from loadtests.harness.stack import wait_for
 
 
 class Post(NamedTuple):

@@ -4,8 +4,8 @@ import pytest
 import redis
 
 from gateway.webhooks.endpoint_rules import MAX_ENDPOINTS
+from loadtests.harness.stack import wait_for
 from tests.support.shop import VISA, Shop, at_once, refused
-from tests.support.stack import wait_for
 from tests.webhooks.receiver import Receiver
 from tests.webhooks.watching import attempts, caught_up, events_of, listed
 

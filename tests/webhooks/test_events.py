@@ -5,8 +5,8 @@ import json
 import pytest
 import stripe
 
+from loadtests.harness.stack import wait_for
 from tests.support.shop import Shop, at_once, refused
-from tests.support.stack import wait_for
 from tests.webhooks.watching import caught_up, events_of, listed
 
 CREATED, SUCCEEDED = "payment_intent.created", "payment_intent.succeeded"

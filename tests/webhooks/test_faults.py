@@ -12,12 +12,12 @@ import pytest
 from msgspec.structs import replace
 
 from gateway.core.settings import Dispatcher, KeyFile
+from gateway.dev.ports import free_block
 from gateway.keys import create_keys
-from gateway.sandbox.stack.ports import free_block
 from gateway.webhooks.lanes import MIN_WINDOW
 from gateway.webhooks.signing import KEY_LABELS
+from loadtests.harness.stack import ROOT, TILLGATE, Stack, wait_for
 from tests.support.shop import Shop
-from tests.support.stack import ROOT, TILLGATE, Stack, wait_for
 from tests.webhooks.receiver import Receiver
 from tests.webhooks.watching import attempts, caught_up, listed
 

@@ -16,22 +16,22 @@ from gateway.core.errors import Refusal
 from gateway.core.settings import Settings
 from gateway.events import consumer
 from gateway.events.log import TolerantLog
-from gateway.events.parking import no_object_is_parked
-from gateway.payments.store.pages import Window, window_for
+from gateway.events.parked_objects import no_object_is_parked
+from gateway.payments.store.pagination import Window, window_for
 from gateway.storage.database import Database
 from gateway.storage.stores import shard_schema
+from gateway.webhooks import event_store, queries, queues, recorder
 from gateway.webhooks import history as past
-from gateway.webhooks import queues, reading, recorder, stream
-from gateway.webhooks.announcing import Story
-from gateway.webhooks.catalogue import TYPES
 from gateway.webhooks.checks import deliveries_are_accounted_for, events_follow_the_log
+from gateway.webhooks.event_rules import Story
+from gateway.webhooks.event_types import TYPES
 from gateway.webhooks.recorder import Recorder
-from gateway.webhooks.showing import Showing
+from gateway.webhooks.render import Showing
 from gateway.wire.params import Paging
 from hotpath import pack_id, unpack_id
+from loadtests.harness.servers import fresh_store
 from tests.support.books import until
 from tests.support.damage import damaged
-from tests.support.servers import fresh_store
 from tests.support.stalling import stalled_copy, stalled_prepare
 from tests.webhooks.histories import MERCHANT, history
 
@@ -82,7 +82,7 @@ async def stored(shard):
     """Every event, oldest first."""
     ids = [pack_id("evt_", row[0], 0, row[1]) for row in await shard.fetch("SELECT micros, entropy FROM log_events")]
     ids += [row[0] for row in await shard.fetch("SELECT id FROM events")]
-    return sorted(await reading.stored_events(shard, ids), key=lambda each: each.id)
+    return sorted(await queries.stored_events(shard, ids), key=lambda each: each.id)
 
 
 async def breaches(shard):
@@ -178,7 +178,7 @@ async def test_a_page_that_a_restore_took_away_shows_nobody_another_merchants_re
     if not refilled_at_once:
         await write(shard, others)
     await drain(reader)
-    assert await reading.event_page(shard, Showing(False), MERCHANT, TYPES, window_for("evt_", Paging())) == ([], False)
+    assert await queries.event_page(shard, Showing(False), MERCHANT, TYPES, window_for("evt_", Paging())) == ([], False)
     await assert_recorded_once(shard, others)
 
 
@@ -241,7 +241,7 @@ async def test_an_object_whose_first_record_is_missing_is_parked(shard):
     ],
 )
 async def test_a_recorder_that_froze_does_not_stop_another(store, shard, records, monkeypatch, locking, stalled):
-    monkeypatch.setattr(stream, "STALLED_AFTER_S", 0)
+    monkeypatch.setattr(event_store, "STALLED_AFTER_S", 0)
     frozen = await asyncpg.connect(store.url)
     await frozen.execute(f"BEGIN; {locking}")
     async with stalled(frozen, "log_events"):
@@ -279,9 +279,9 @@ async def test_any_page_is_that_part_of_both_tables_events(shard, upgraded):
         paging = Paging(limit=rng.choice([1, 3, 100]), **{rng.choice(["starting_after", "ending_before"]): cursor})
         types, window = rng.sample(TYPES, rng.choice([2, 10, len(TYPES)])), window_for("evt_", paging)
         expected, has_more = window.select(each for each in ids if events[each].type in types)
-        page = await reading.event_page(shard, show, MERCHANT, types, window)
+        page = await queries.event_page(shard, show, MERCHANT, types, window)
         assert page == ([events[each] for each in expected], has_more)
-        assert await reading.event_page(shard, show, "acct_other", types, window) == ([], False)
+        assert await queries.event_page(shard, show, "acct_other", types, window) == ([], False)
 
 
 async def test_an_event_is_found_only_by_its_whole_id_and_its_own_merchant(shard, upgraded):
@@ -289,10 +289,10 @@ async def test_an_event_is_found_only_by_its_whole_id_and_its_own_merchant(shard
         others = [event.id[:-1] + ("1" if event.id[-1] == "0" else "0"), f"{event.id[:14]}1{event.id[15:]}"]
         others += ["evt_", "", "é", event.id.replace("evt_", "pi_", 1)]
         for other in others:
-            assert await reading.event(shard, Showing(False), MERCHANT, other) is None
-        assert await reading.event(shard, Showing(False), "acct_other", event.id) is None
-        assert await reading.event(shard, Showing(False), MERCHANT, event.id) == Showing(False).event(event)
-        assert await reading.stored_events(shard, others) == []
+            assert await queries.event(shard, Showing(False), MERCHANT, other) is None
+        assert await queries.event(shard, Showing(False), "acct_other", event.id) is None
+        assert await queries.event(shard, Showing(False), MERCHANT, event.id) == Showing(False).event(event)
+        assert await queries.stored_events(shard, others) == []
 
 
 async def test_a_list_names_each_damaged_event_and_can_be_read_past_it(store, shard, records):
@@ -303,7 +303,7 @@ async def test_a_list_names_each_damaged_event_and_can_be_read_past_it(store, sh
         for _ in range(20):
             window = window_for("evt_", Paging(limit=1, **cursor))
             try:
-                [event], _ = await reading.event_page(shard, Showing(False), MERCHANT, TYPES, window)
+                [event], _ = await queries.event_page(shard, Showing(False), MERCHANT, TYPES, window)
                 listed.append(last := event.id)
             except Refusal as refusal:
                 named.append(last := refusal.details["object_id"])
@@ -364,18 +364,18 @@ async def test_a_plan_made_on_empty_tables_walks_none_of_them(store, shard, anal
     queued, endpoint = "deliveries_pkey", "webhook_endpoints_pkey"
     statements = [queues._WAITING, queues._FRONTS, queues._SETTLE, queues._DISCARD]
     indexes = [{queued}, {queued, endpoint}, {queued, endpoint}, {queued}]
-    statements += [past._RECORDS, past._OLDER_EVENTS, stream._MERCHANTS]
+    statements += [past._RECORDS, past._OLDER_EVENTS, event_store._MERCHANTS]
     indexes += [
         {"log_pkey", "log_events_once", "log_events_pkey"},
         {"events_once"},
         {"event_merchants_pkey", "webhook_endpoints_merchant"},
     ]
-    statements += [reading._EVENT, reading._EVENTS, reading._NEWEST, reading._OLDEST]
+    statements += [queries._EVENT, queries._EVENTS, queries._NEWEST, queries._OLDEST]
     indexes += [{"log_events_pkey", "log_position", "events_pkey", "log_pkey"}] * 2
     indexes += [{"event_merchants_pkey", "log_events_listed", "log_position", "events_listed", "log_pkey"}] * 2
     window, show = Window("", "", 1, False), Showing(False)
     for name, filters in {"pkey": (None, None), "event": ("e", "w"), "endpoint": (None, "w")}.items():
-        await reading.attempt_page(Collecting(), show, "m", *filters, window)
+        await queries.attempt_page(Collecting(), show, "m", *filters, window)
         indexes.append({f"delivery_attempts_{name}"})
     if analyzed:
         await as_owner(store, "VACUUM ANALYZE")

@@ -1,6 +1,6 @@
 """What a merchant sees of its events and delivery attempts."""
 
-from tests.support.stack import wait_for
+from loadtests.harness.stack import wait_for
 
 
 def listed(shop, path="/v1/events", **params):

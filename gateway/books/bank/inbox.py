@@ -4,10 +4,10 @@ import asyncio
 import tempfile
 from pathlib import Path
 
-from gateway.books.bank.documents import UnreadableFile
-from gateway.books.bank.files import check_size
-from gateway.books.bank.importing import import_file
-from gateway.books.transport import Files, Listed, open_place
+from gateway.books.bank.formats.detection import check_size
+from gateway.books.bank.formats.model import UnreadableFile
+from gateway.books.bank.importer import import_file
+from gateway.books.file_transfer.transport import Files, Listed, open_place
 from gateway.core.clock import Clock
 from gateway.core.errors import Refusal, Unavailable
 from gateway.core.logs import log

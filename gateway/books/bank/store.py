@@ -5,8 +5,8 @@ from collections.abc import AsyncIterator, Mapping
 
 import msgspec
 
-from gateway.books.bank.chain import Adds, History, Known, Taken
-from gateway.books.bank.documents import Statement, plain
+from gateway.books.bank.formats.model import Statement, plain
+from gateway.books.bank.statement_sequence import Adds, History, Known, Taken
 from gateway.storage.database import Database
 from gateway.storage.schema import Connection
 from hotpath import mask_card_numbers

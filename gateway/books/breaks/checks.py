@@ -4,8 +4,8 @@ from collections.abc import AsyncIterator
 
 from gateway.books.breaks.register import open_sums
 from gateway.books.ledger.checks import Breach
-from gateway.books.ledger.foreseeing import foreseen_balances
-from gateway.books.ledger.reading import snapshot
+from gateway.books.ledger.queries.journal import snapshot
+from gateway.books.ledger.queries.projected_balances import foreseen_balances
 from gateway.operators.signatures import PublicKeys
 from gateway.storage.database import Database
 

@@ -4,33 +4,34 @@ from functools import partial
 
 from gateway.books.approvals.action import Action
 from gateway.books.breaks import register
+from gateway.books.corrections.fee_sweeps import Room, room_to_sweep
 from gateway.books.corrections.history import corrections_made
-from gateway.books.corrections.sweeping import Room, room_to_sweep
-from gateway.books.ledger import correcting, own_log
-from gateway.books.ledger.chart import full_name
-from gateway.books.ledger.sources import open_logs
+from gateway.books.ledger.chart_of_accounts import full_name
+from gateway.books.ledger.input import books_log
+from gateway.books.ledger.input.logs import open_logs
+from gateway.books.ledger.rules import corrections
 from gateway.core.errors import Refusal
 from gateway.core.money import format_money
 from gateway.core.settings import Settings
 from gateway.events.approvals import Approval, Cleared, Correction
-from gateway.events.movements import CorrectionRecord, Subject
+from gateway.events.books_records import CorrectionRecord, Subject
 from gateway.operators.signatures import public_keys
 from gateway.storage.schema import Connection
 from gateway.storage.stores import books_database
 
 _HEADINGS = {
-    correcting.ADJUSTMENT: "An adjustment.",
-    correcting.RESOLUTION: "A break's resolution.",
-    correcting.OPENING_BALANCE: "An opening balance: our own money, in the client account before these books began.",
-    correcting.TOP_UP: "A top-up: our own money, paid into the client account.",
-    correcting.SWEEP: "A sweep of fees and tax. The bank will be told to move it to the operating account.",
+    corrections.ADJUSTMENT: "An adjustment.",
+    corrections.RESOLUTION: "A break's resolution.",
+    corrections.OPENING_BALANCE: "An opening balance: our own money, in the client account before these books began.",
+    corrections.TOP_UP: "A top-up: our own money, paid into the client account.",
+    corrections.SWEEP: "A sweep of fees and tax. The bank will be told to move it to the operating account.",
 }
 
 
 def correction_actions(settings: Settings) -> dict[str, Action[Correction]]:
     return {
         kind: Action(kind, Correction, partial(describe, kind), partial(_check, settings, kind), _carry_out)
-        for kind in correcting.KINDS
+        for kind in corrections.KINDS
     }
 
 
@@ -67,7 +68,7 @@ def require_room(room: Room, amount: int, currency: str) -> None:
 
 async def _check(settings: Settings, kind: str, connection: Connection, correction: Correction) -> None:
     currency = correction.currency
-    if problems := correcting.problems(kind, correction):
+    if problems := corrections.problems(kind, correction):
         raise Refusal(None, " ".join(problems))
     closed = "SELECT min(name) FROM accounts WHERE NOT open AND name = ANY($1::text[])"
     if account := await connection.fetchval(closed, [line.account for line in correction.lines]):
@@ -77,22 +78,22 @@ async def _check(settings: Settings, kind: str, connection: Connection, correcti
         found.require_open()
         if (cleared(found), found.currency) != (correction.clears, currency):
             raise Refusal(None, f"The break {found.id} is not as this proposal describes it.")
-    elif kind == correcting.OPENING_BALANCE:
+    elif kind == corrections.OPENING_BALANCE:
         for each in await corrections_made(connection, kind):
             if each.correction.currency == currency:
                 message = f"{each.approval.proposal} gave {currency.upper()} its opening balance. Adjust it, or top up."
                 raise Refusal(None, message)
-    elif kind == correcting.SWEEP:
+    elif kind == corrections.SWEEP:
         # No other action is under way, so every earlier sweep is committed and counts.
-        require_room(await sweep_room(settings, currency), correcting.total(correction), currency)
+        require_room(await sweep_room(settings, currency), corrections.total(correction), currency)
 
 
 async def _carry_out(connection: Connection, correction: Correction, approval: Approval, now_ms: int) -> str:
     if correction.lines:
         record = CorrectionRecord(
-            subject=Subject(approval.proposal, 1, correcting.merchant_of(correction)), approval=approval, at_ms=now_ms
+            subject=Subject(approval.proposal, 1, corrections.merchant_of(correction)), approval=approval, at_ms=now_ms
         )
-        await own_log.append(connection, [record])
+        await books_log.append(connection, [record])
     if correction.clears:
         await register.mark_resolved(connection, correction.clears.number, approval.proposal)
     return describe(approval.kind, correction)

@@ -4,16 +4,16 @@ from collections.abc import AsyncIterator
 
 import msgspec
 
-from gateway.books.ledger import correcting
 from gateway.books.ledger.checks import Breach
-from gateway.books.ledger.facts import Unpostable
-from gateway.books.ledger.posting import post
-from gateway.books.ledger.reading import transactions_for_events
-from gateway.books.ledger.rulebook import default_rulebook
+from gateway.books.ledger.queries.journal import transactions_for_events
+from gateway.books.ledger.rules import corrections
+from gateway.books.ledger.rules.facts import Unpostable
+from gateway.books.ledger.rules.post import post
+from gateway.books.ledger.rules.rulebook import default_rulebook
 from gateway.books.ledger.transaction import Transaction
 from gateway.events.approvals import Approval
+from gateway.events.books_records import CorrectionRecord
 from gateway.events.log import Entry, entry_of
-from gateway.events.movements import CorrectionRecord
 from gateway.operators.signatures import PublicKeys, verify
 from gateway.storage.database import Database
 
@@ -45,14 +45,14 @@ async def approvals_are_signed(books: Database, keys: PublicKeys) -> AsyncIterat
             flaw = "it cannot be read"
         if flaw:
             yield Breach("approval_signature", proposal, f"it was carried out, and its approval is no good: {flaw}")
-    for (proposal,) in await books.fetch(_UNRECORDED, correcting.KINDS):
+    for (proposal,) in await books.fetch(_UNRECORDED, corrections.KINDS):
         yield Breach("correction_lost", proposal, "it was carried out, and has no record in the books' log")
     for (subject,) in await books.fetch(_DISMISSED_ALONE):
         yield Breach("dual_control", subject, "its parked record is marked dismissed, and no approval names it")
 
 
 async def corrections_are_approved(books: Database, keys: PublicKeys) -> AsyncIterator[Breach]:
-    rows = await books.fetch(_POSTED, correcting.FACT_KIND)
+    rows = await books.fetch(_POSTED, corrections.FACT_KIND)
     posted = await transactions_for_events(books, [row["event_id"] for row in rows])
     transactions = {each.transaction.fact.event_id: each.transaction for each in posted}
     for event_id, subject, position, body, done in rows:

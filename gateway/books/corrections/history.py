@@ -3,7 +3,7 @@
 import msgspec
 from msgspec import Struct
 
-from gateway.books.ledger import correcting
+from gateway.books.ledger.rules import corrections
 from gateway.core.logs import log
 from gateway.events.approvals import Approval, Correction
 from gateway.operators.signatures import PublicKeys, verify
@@ -34,25 +34,25 @@ class CashMove(Struct, frozen=True):
 async def corrections_made(books: Database | Connection, *kinds: str) -> list[Made]:
     """Oldest first, of the given kinds or else of all."""
     made = []
-    for proposal, kind, evidence, at_ms in await books.fetch(_MADE, kinds or correcting.KINDS):
+    for proposal, kind, evidence, at_ms in await books.fetch(_MADE, kinds or corrections.KINDS):
         try:
             approval = msgspec.json.decode(evidence, type=Approval)
             correction = msgspec.json.decode(approval.content, type=Correction)
         except msgspec.DecodeError:
             continue  # forged, which `audit` reports
-        if (approval.proposal, approval.kind) == (proposal, kind) and not correcting.problems(kind, correction):
+        if (approval.proposal, approval.kind) == (proposal, kind) and not corrections.problems(kind, correction):
             made.append(Made(approval, correction, at_ms))
     return made
 
 
 async def cash_moves(books: Database | Connection) -> list[CashMove]:
     """Every opening balance, top-up and sweep, to match with statements. These are not verified, so send none."""
-    return [_cash_move(each) for each in await corrections_made(books, *correcting.CASH_KINDS)]
+    return [_cash_move(each) for each in await corrections_made(books, *corrections.CASH_KINDS)]
 
 
 async def sweeps_to_send(books: Database | Connection, keys: PublicKeys) -> list[CashMove]:
     """Every sweep whose signature is good and which the poster has posted. The sender knows which it has sent."""
-    made = {each.approval.proposal: each for each in await corrections_made(books, correcting.SWEEP)}
+    made = {each.approval.proposal: each for each in await corrections_made(books, corrections.SWEEP)}
     sql = "SELECT subject FROM transactions WHERE event_id = ANY($1::text[]) ORDER BY number + 0"
     sweeps = []
     for (proposal,) in await books.fetch(sql, [f"{proposal}:1" for proposal in made]):

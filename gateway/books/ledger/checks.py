@@ -4,14 +4,15 @@ from collections.abc import AsyncIterator, Sequence
 
 from msgspec import Struct
 
-from gateway.books.ledger import parking, registry
-from gateway.books.ledger.checkpoints import gone_back, moves_the_same, told_again
-from gateway.books.ledger.facts import Fact, Unpostable, facts_of
-from gateway.books.ledger.posting import post
-from gateway.books.ledger.reading import last_number, log_positions, snapshot, transactions_for_events
+from gateway.books.ledger.input.checkpoints import gone_back, moves_the_same, told_again
+from gateway.books.ledger.poster import parked_records
+from gateway.books.ledger.queries.journal import last_number, log_positions, snapshot, transactions_for_events
+from gateway.books.ledger.rules import versions
+from gateway.books.ledger.rules.facts import Fact, Unpostable, facts_of
+from gateway.books.ledger.rules.post import post
 from gateway.core.errors import Refusal
+from gateway.events.books_records import AnyRecord
 from gateway.events.log import Entry, Log, Unreadable, pages_through, subject_of
-from gateway.events.movements import AnyRecord
 from gateway.storage.database import Database
 
 PAGE_RECORDS = 2_000
@@ -56,7 +57,7 @@ async def entries_balance(books: Database) -> AsyncIterator[Breach]:
 
 
 async def nothing_is_parked(books: Database) -> AsyncIterator[Breach]:
-    for each in await parking.waiting(books):
+    for each in await parked_records.waiting(books):
         yield Breach("record_parked", each.subject, f"{each.log}, position {each.position}: {each.cause}")
 
 
@@ -64,7 +65,7 @@ async def ledger_follows_the_logs(books: Database, logs: Sequence[Log]) -> Async
     """Each money fact that the poster has passed has the transaction that its rules give, and there is no other."""
     async with snapshot(books) as connection:
         positions = await log_positions(connection)
-        parked = await parking.passed_over(connection)
+        parked = await parked_records.passed_over(connection)
         last = await last_number(connection)
     for name in await gone_back(books, logs):
         yield Breach("log_went_back", name, "it lacks the last record that was posted from it, so posting has stopped")
@@ -86,7 +87,7 @@ class _Comparison:
     def __init__(self, books: Database, last: int) -> None:
         self.explained = bytearray(last + 1)  # by number
         self._books = books
-        self._rulebooks = registry.Rulebooks(books)
+        self._rulebooks = versions.Rulebooks(books)
 
     async def compare(self, page: Sequence[Entry | Unreadable]) -> AsyncIterator[Breach]:
         wanted: dict[str, AnyRecord] = {}

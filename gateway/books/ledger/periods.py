@@ -9,9 +9,9 @@ from typing import Literal
 import asyncpg
 from msgspec import Struct
 
-from gateway.books.ledger.checkpoints import gone_back
-from gateway.books.ledger.posting import day_of
-from gateway.books.ledger.reading import log_positions
+from gateway.books.ledger.input.checkpoints import gone_back
+from gateway.books.ledger.queries.journal import log_positions
+from gateway.books.ledger.rules.post import day_of
 from gateway.core.errors import Refusal
 from gateway.events.log import Log
 from gateway.storage.database import Database

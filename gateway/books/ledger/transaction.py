@@ -5,7 +5,7 @@ from datetime import date
 import msgspec
 from msgspec import Struct
 
-from gateway.books.ledger.facts import Fact
+from gateway.books.ledger.rules.facts import Fact
 from gateway.operators.signatures import PublicKeys
 
 

@@ -8,7 +8,7 @@ from functools import cache
 from msgspec import Struct
 
 from gateway.books.approvals.action import Action
-from gateway.books.approvals.evidence import signed_content
+from gateway.books.approvals.signed_approvals import signed_content
 from gateway.books.payouts import store
 from gateway.books.payouts.bank_account import BankAccount, made_up_account
 from gateway.core.errors import Refusal

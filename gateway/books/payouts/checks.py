@@ -3,10 +3,10 @@
 from collections import defaultdict
 from collections.abc import AsyncIterator
 
-from gateway.books.approvals.evidence import signed_content
+from gateway.books.approvals.signed_approvals import signed_content
 from gateway.books.ledger.checks import Breach
 from gateway.books.payouts.accounts import SET_ACCOUNT
-from gateway.books.payouts.review import RELEASE
+from gateway.books.payouts.review_queue import RELEASE
 from gateway.core.settings import Settings
 from gateway.operators.signatures import public_keys
 from gateway.storage.database import Database

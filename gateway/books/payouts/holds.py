@@ -6,7 +6,7 @@ from typing import Literal
 from msgspec import Struct
 
 from gateway.books.payouts.screening.parties import Match
-from gateway.events.movements import Payout
+from gateway.events.books_records import Payout
 
 Cause = Literal["match", "no_list", "account"]
 

@@ -7,9 +7,9 @@ from datetime import UTC, date, datetime, timedelta
 from msgspec import Struct
 from msgspec.structs import replace
 
-from gateway.books.ledger.posting import day_of
+from gateway.books.ledger.rules.post import day_of
 from gateway.core.ids import id_at, shard_of
-from gateway.events.movements import Payout, PayoutChange, PayoutRecord
+from gateway.events.books_records import Payout, PayoutChange, PayoutRecord
 from gateway.events.records import Source
 from hotpath import mask_card_numbers
 

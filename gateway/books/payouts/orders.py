@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from gateway.books.payouts import lifecycle, store
 from gateway.books.projections.balances import balances_of
-from gateway.events.movements import PayoutRecord
+from gateway.events.books_records import PayoutRecord
 from gateway.storage.schema import Connection
 
 ORDERS_PER_TURN = 4_000  # about a second, for which other postings wait

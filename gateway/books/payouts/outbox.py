@@ -12,10 +12,10 @@ from collections.abc import Awaitable, Callable, Sequence
 
 import asyncpg
 
-from gateway.books.bank import awaited
+from gateway.books.bank import outstanding_items
 from gateway.books.breaks import NewBreak, open_breaks
-from gateway.books.ledger.posting import day_of
-from gateway.books.payouts import news, pain001, review, store
+from gateway.books.ledger.rules.post import day_of
+from gateway.books.payouts import bank_status, pain001, review_queue, store
 from gateway.books.payouts.bank_account import own_account
 from gateway.books.payouts.pain001 import Transfer
 from gateway.books.payouts.staging import Staging
@@ -77,7 +77,7 @@ async def report_still_staged(books: Database, staging: Staging) -> None:
         rows = await connection.fetch(_SENT_WITH_NO_BREAK, list(names))
         names = await staging.hidden_names()  # without those that a sender has renamed meanwhile
         for file_id, currency, made_ms in rows:
-            if file_name(file_id) in names and not await news.is_on_a_statement(connection, file_id):
+            if file_name(file_id) in names and not await bank_status.is_on_a_statement(connection, file_id):
                 doubt = NewBreak(f"staged_{file_id}", "bank", "", currency, 0, _STAGED, file_name(file_id))
                 await open_breaks(connection, [doubt], made_ms)
 
@@ -151,7 +151,7 @@ class Outbox:
                 return True
             await connection.execute(_COMMIT, file_id)
             await store.take_keys(connection, file_id, unsent)
-            await review.lift_holds(connection, [*unsent.values()], made_ms)
+            await review_queue.lift_holds(connection, [*unsent.values()], made_ms)
             doubt = NewBreak(f"collected_{file_id}", "bank", "", currency, 0, _COLLECTED, file_name(file_id))
             await open_breaks(connection, [doubt], made_ms)
         await self._reveal(file_id)  # there is nothing to rename, but it is recorded as any other
@@ -160,5 +160,7 @@ class Outbox:
 
 async def _unsent(connection: Connection, keys: Sequence[str]) -> dict[str, str]:
     """The payouts and sweeps, by key."""
-    sweeps = {each.key: each.id for each in await awaited.unseen(connection) if each.key in keys and not each.file}
+    sweeps = {
+        each.key: each.id for each in await outstanding_items.unseen(connection) if each.key in keys and not each.file
+    }
     return sweeps | {row["key"]: row["id"] for row in await connection.fetch(_UNSENT_PAYOUTS, keys)}

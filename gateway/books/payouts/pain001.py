@@ -7,7 +7,7 @@ from anyascii import anyascii
 from lxml import etree
 from msgspec import Struct
 
-from gateway.books.ledger.posting import day_of
+from gateway.books.ledger.rules.post import day_of
 from gateway.books.payouts.bank_account import BankAccount
 from gateway.core.clock import iso
 from gateway.core.money import decimal_text

@@ -3,11 +3,11 @@
 from msgspec import Struct
 
 from gateway.books.approvals.action import Action
-from gateway.books.bank import awaited
-from gateway.books.bank.documents import Rejection, StatusReport
-from gateway.books.bank.reports import hear_report
-from gateway.books.payouts import news, outbox, store
-from gateway.books.transport import open_place
+from gateway.books.bank import outstanding_items
+from gateway.books.bank.formats.model import Rejection, StatusReport
+from gateway.books.bank.rejections import hear_report
+from gateway.books.file_transfer.transport import open_place
+from gateway.books.payouts import bank_status, outbox, store
 from gateway.core.errors import Refusal, no_such
 from gateway.core.money import format_money
 from gateway.core.settings import Bank
@@ -44,10 +44,12 @@ async def _waiting_in(connection: Connection, name: str) -> Recall:
     currency, state = row
     if state != "sent":
         raise Refusal(None, f"{file_id} has not been sent. Run `tillgate payouts run` first.")
-    if await news.is_on_a_statement(connection, file_id):
+    if await bank_status.is_on_a_statement(connection, file_id):
         raise Refusal(None, f"A statement shows that the bank has acted on {file_id}. Ask it to reject the rest.")
-    amounts = {each.key: each.amount for each in await news.debits_in_file(connection, file_id, pending_only=True)}
-    sweeps = [each for each in await awaited.unseen(connection) if each.file == file_id and not each.stopped]
+    amounts = {
+        each.key: each.amount for each in await bank_status.debits_in_file(connection, file_id, pending_only=True)
+    }
+    sweeps = [each for each in await outstanding_items.unseen(connection) if each.file == file_id and not each.stopped]
     amounts |= {each.key: -each.amount for each in sweeps}
     if not amounts:
         raise Refusal(None, f"Nothing in {file_id} is waiting for the bank.")

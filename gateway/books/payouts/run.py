@@ -9,20 +9,20 @@ from datetime import date, timedelta
 from msgspec import Struct
 from msgspec.structs import astuple
 
-from gateway.books.closing.position import Proof
-from gateway.books.closing.proving import proof
-from gateway.books.ledger.posting import day_of
-from gateway.books.ledger.sources import open_logs
-from gateway.books.payouts import orders, reading, store
+from gateway.books.closing.bank_reconciliation import proof
+from gateway.books.closing.cash_position import Proof
+from gateway.books.ledger.input.logs import open_logs
+from gateway.books.ledger.rules.post import day_of
+from gateway.books.payouts import operator_queries, orders, store
 from gateway.books.payouts.accounts import Payees
+from gateway.books.payouts.operator_queries import Summary
 from gateway.books.payouts.orders import Order, Skip
-from gateway.books.payouts.reading import Summary
 from gateway.books.payouts.schedule import due_period
 from gateway.books.payouts.sender import Sender
 from gateway.books.projections.balances import all_balances
 from gateway.books.recovery import holds
-from gateway.books.recovery.copies import share_with_the_bank
-from gateway.books.settlement.release import release_due
+from gateway.books.recovery.receipt_store import share_with_the_bank
+from gateway.books.settlement.funding.balance_release import release_due
 from gateway.core.clock import Clock
 from gateway.core.errors import Refusal, Unavailable
 from gateway.core.ids import created_ms
@@ -104,9 +104,9 @@ async def run_payouts(settings: Settings, *, scheduled: bool = False, clock: Clo
         await _wait_for_poster(books, number)
         sent = await Sender(control, books, settings, payees, clock).send(merchants)
         runs = [number] if scheduled else [each for (each,) in await books.fetch(_TO_REPORT, number, today)]
-        payouts = await reading.of_runs(books, runs, sent.subjects)
+        payouts = await operator_queries.of_runs(books, runs, sent.subjects)
         sweeps = sorted(set(sent.subjects) - {each.id for each in payouts})
-        return Run(payouts, await reading.skips_of(books, number), sweeps, sent.files)
+        return Run(payouts, await operator_queries.skips_of(books, number), sweeps, sent.files)
 
 
 @contextlib.asynccontextmanager
@@ -129,7 +129,7 @@ async def _plan(
 ) -> tuple[list[Order], list[Skip]]:
     rows = await books.fetch(_LAST_SERVED, today)
     last_run, last_day = rows[0] if rows else (0, date.min)
-    passed_over = {(each.merchant, each.currency) for each in await reading.skips_of(books, last_run)}
+    passed_over = {(each.merchant, each.currency) for each in await operator_queries.skips_of(books, last_run)}
     due = {}
     for balance in await all_balances(books):
         if balance.available > 0 and (merchant := merchants.get(balance.merchant)):

@@ -10,23 +10,23 @@ from itertools import groupby
 
 from msgspec import Struct
 
-from gateway.books.closing import restores
-from gateway.books.payouts import lifecycle, outbox, review, store
+from gateway.books.closing import restore_hold
+from gateway.books.payouts import lifecycle, outbox, review_queue, store
 from gateway.books.payouts.accounts import Payee, Payees, are_in_force
+from gateway.books.payouts.fee_sweeps import unsent_sweeps
 from gateway.books.payouts.holds import Grounds, grounds_to_hold, never_released
 from gateway.books.payouts.outbox import Outbox
 from gateway.books.payouts.pain001 import Transfer
 from gateway.books.payouts.screening import lists
 from gateway.books.payouts.screening.names import Screen
 from gateway.books.payouts.staging import open_staging
-from gateway.books.payouts.sweeps import unsent_sweeps
-from gateway.books.recovery.copies import Copies
+from gateway.books.recovery.receipt_store import Copies
 from gateway.books.recovery.receipts import sent_file
 from gateway.core.clock import Clock
 from gateway.core.errors import Refusal
 from gateway.core.logs import log
 from gateway.core.settings import Settings, required
-from gateway.events.movements import Payout
+from gateway.events.books_records import Payout
 from gateway.merchants.merchant import Merchant
 from gateway.operators.signatures import public_keys
 from gateway.storage.database import Database
@@ -75,7 +75,7 @@ class Sender:
         """Once the books are seen to have all that was sent, and what an earlier sender left is cleared up."""
         async with open_staging(self._bank) as staging:
             copies = Copies(self._settings, self._control, self._books, staging)
-            await restores.compare_receipts(self._books, copies, self._clock.now_ms())
+            await restore_hold.compare_receipts(self._books, copies, self._clock.now_ms())
             await self._require_open()
             box = Outbox(self._books, self._bank, staging, partial(self._record, copies))
             await box.finish()
@@ -85,12 +85,12 @@ class Sender:
         """After this, no copy of the books that lacks the file can pass for the latest."""
         if receipt := await sent_file(self._books, file_id):
             await copies.keep(receipt)
-        await restores.require_sources_open(self._settings)
+        await restore_hold.require_sources_open(self._settings)
         await self._require_open()
         return receipt is not None
 
     async def _require_open(self) -> None:
-        if await restores.holds_payouts(self._books, self._settings, self._clock.now_ms()):
+        if await restore_hold.holds_payouts(self._books, self._settings, self._clock.now_ms()):
             raise Refusal(None, "The books were restored or promoted during this run, so it has sent no more.")
 
     async def _pass(self, merchants: Mapping[str, Merchant], sent: Sent) -> bool:
@@ -132,9 +132,9 @@ class Sender:
         whose = sorted({each.merchant for each in unsent} & merchants.keys())
         payees = await self._payees.of([merchants[each] for each in whose])
         listed = await lists.in_force(self._books, self._keys, self._settings.mode)
-        releases = await review.verified_releases(self._books, self._keys, whose)
-        past = await review.past_matches(self._books)
-        held = {each.payout.id: each.grounds.matches for each in await review.queue(self._books)}
+        releases = await review_queue.verified_releases(self._books, self._keys, whose)
+        past = await review_queue.past_matches(self._books)
+        held = {each.payout.id: each.grounds.matches for each in await review_queue.queue(self._books)}
 
         def judge_all() -> dict[str, Grounds | None]:
             matches_of, verdicts = cache(Screen(listed.parties).matches), {}
@@ -149,7 +149,7 @@ class Sender:
             return verdicts
 
         verdicts = await asyncio.to_thread(judge_all)  # the scheduler's other jobs go on meanwhile
-        await review.record_verdicts(self._books, verdicts, self._clock.now_ms())
+        await review_queue.record_verdicts(self._books, verdicts, self._clock.now_ms())
         return {each.id: (each, payee) for each in unsent if not verdicts[each.id] and (payee := payees[each.merchant])}
 
     def _batches(self, transfers: list[Transfer]) -> Iterator[list[Transfer]]:
@@ -169,7 +169,7 @@ class Sender:
         A standby may also have been promoted that lacks this run's earlier files, and so shows their payouts as unsent.
         """
         if (
-            await restores.holds_payouts(connection, self._settings, now_ms)
+            await restore_hold.holds_payouts(connection, self._settings, now_ms)
             or await connection.fetchval(_STILL_PENDING, [payout.id for payout, _ in paying]) != len(paying)
             or not await are_in_force(connection, {payout.merchant: payee for payout, payee in paying})
             or await lists.version(connection) != screened_by

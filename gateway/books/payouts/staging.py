@@ -5,7 +5,7 @@ import posixpath
 import re
 from collections.abc import AsyncIterator
 
-from gateway.books.transport import Files, open_place
+from gateway.books.file_transfer.transport import Files, open_place
 from gateway.core.errors import Unavailable
 from gateway.core.settings import Bank
 

@@ -5,9 +5,9 @@ from datetime import date
 
 import msgspec
 
-from gateway.books.ledger import own_log
+from gateway.books.ledger.input import books_log
 from gateway.books.payouts.lifecycle import Step
-from gateway.events.movements import Payout
+from gateway.events.books_records import Payout
 from gateway.storage.schema import Connection
 
 LOCK_CLASS = 7_411_090
@@ -70,7 +70,7 @@ async def apply(connection: Connection, steps: Sequence[Step]) -> None:
     ]
     if rows:
         await connection.execute(_UPDATE, *zip(*rows, strict=True))
-        await own_log.append(connection, [record for each in steps for record in each.records])
+        await books_log.append(connection, [record for each in steps for record in each.records])
 
 
 def _text(payout: Payout) -> str:

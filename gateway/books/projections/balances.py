@@ -5,7 +5,7 @@ from collections.abc import AsyncIterator, Sequence
 
 from msgspec import Struct
 
-from gateway.books.ledger.reading import snapshot
+from gateway.books.ledger.queries.journal import snapshot
 from gateway.books.ledger.transaction import Batch
 from gateway.storage.database import Database
 from gateway.storage.schema import Connection

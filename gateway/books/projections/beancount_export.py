@@ -5,9 +5,9 @@ from datetime import date, timedelta
 from functools import cache
 from typing import TextIO
 
-from gateway.books.ledger.chart import CHART
-from gateway.books.ledger.reading import Posted, snapshot, transactions_between
-from gateway.books.ledger.trial_balance import account_balances
+from gateway.books.ledger.chart_of_accounts import CHART
+from gateway.books.ledger.queries.journal import Posted, snapshot, transactions_between
+from gateway.books.ledger.queries.trial_balance import account_balances
 from gateway.core.money import decimal_text
 from gateway.storage.database import Database
 

@@ -3,9 +3,9 @@
 from collections.abc import AsyncIterator
 
 from gateway.books.ledger.checks import Breach
-from gateway.books.ledger.trial_balance import account_balances
+from gateway.books.ledger.queries.trial_balance import account_balances
 from gateway.books.projections.balances import all_balances, snapshot_with_projections
-from gateway.books.projections.comparing import latest_comparison
+from gateway.books.projections.comparison import latest_comparison
 from gateway.core.clock import iso
 from gateway.storage.database import Database
 

@@ -6,9 +6,9 @@ from collections.abc import Iterable, Iterator
 
 from msgspec import Struct
 
-from gateway.books.ledger.reading import Posted
+from gateway.books.ledger.queries.journal import Posted
 from gateway.core.clock import DAY_MS
-from gateway.events.statement import PREFIX, line_id
+from gateway.events.statement_line import PREFIX, line_id
 
 Account = tuple[str, str]  # a merchant and a currency
 

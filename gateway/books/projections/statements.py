@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import asyncpg
 from msgspec import Struct
 
-from gateway.events.statement import KINDS, StatementLine, line_id
+from gateway.events.statement_line import KINDS, StatementLine, line_id
 from gateway.storage.database import Database
 from gateway.storage.schema import Connection
 

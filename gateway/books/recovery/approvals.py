@@ -7,11 +7,11 @@ import msgspec
 from msgspec import Struct
 
 from gateway.books.approvals.action import Action
-from gateway.books.approvals.desk import Desk, record_void
-from gateway.books.approvals.evidence import signed_content
+from gateway.books.approvals.executor import ApprovalExecutor, record_void
+from gateway.books.approvals.signed_approvals import signed_content
 from gateway.books.breaks import open_breaks
-from gateway.books.ledger import correcting
-from gateway.books.ledger.chart import CHART
+from gateway.books.ledger.chart_of_accounts import CHART
+from gateway.books.ledger.rules import corrections
 from gateway.books.payouts.accounts import SET_ACCOUNT, AccountChange
 from gateway.books.recovery import holds
 from gateway.books.recovery.receipts import Decided
@@ -32,7 +32,9 @@ class Waiver(Struct, frozen=True):
     why: str  # it cannot be carried out again
 
 
-async def redo(desk: Desk, lost: Sequence[Decided], actions: Iterable[Action[Any]], keys: PublicKeys) -> list[Waiver]:
+async def redo(
+    desk: ApprovalExecutor, lost: Sequence[Decided], actions: Iterable[Action[Any]], keys: PublicKeys
+) -> list[Waiver]:
     """In their order, each under its own check. Gives those that are left, which can be tried again."""
     by_name, left = {each.name: each for each in actions}, []
     for each in lost:
@@ -66,11 +68,11 @@ def to_hold(approval: Approval) -> list[str]:
     """Whose money could leave wrongly without it. Without any other kind, money only waits for longer."""
     if approval.kind == SET_ACCOUNT.name:
         return [msgspec.json.decode(approval.content, type=AccountChange).merchant]
-    if approval.kind not in correcting.KINDS:
+    if approval.kind not in corrections.KINDS:
         return []
     debits = [each for each in msgspec.json.decode(approval.content, type=Correction).lines if each.amount > 0]
     merchants = sorted({each.holder for each in debits if CHART[each.account].kept_for == "merchant"})
-    return [holds.SWEEPS] if approval.kind == correcting.SWEEP else merchants
+    return [holds.SWEEPS] if approval.kind == corrections.SWEEP else merchants
 
 
 async def _is_superseded(

@@ -3,7 +3,7 @@
 from collections.abc import AsyncIterator, Iterator
 
 from gateway.books.ledger.checks import Breach
-from gateway.books.recovery.copies import Lost, find_lost
+from gateway.books.recovery.receipt_store import Lost, find_lost
 from gateway.books.recovery.receipts import describe_instruction
 from gateway.core.clock import iso
 from gateway.core.settings import Settings

@@ -8,14 +8,14 @@ from datetime import date
 import msgspec
 from msgspec.structs import replace
 
-from gateway.books.bank import lines
+from gateway.books.bank import line_matching
 from gateway.books.bank import store as bank_store
 from gateway.books.breaks import open_breaks
-from gateway.books.ledger import own_log
-from gateway.books.payouts import lifecycle, review, store
+from gateway.books.ledger.input import books_log
+from gateway.books.payouts import lifecycle, review_queue, store
 from gateway.books.recovery import holds
 from gateway.books.recovery.receipts import Instruction, SentFile, describe_instruction
-from gateway.events.movements import Payout, PayoutRecord
+from gateway.events.books_records import Payout, PayoutRecord
 from gateway.storage.database import Database
 from gateway.storage.schema import Connection
 
@@ -48,7 +48,7 @@ _CLASH = (
 async def reinstate(books: Database, file: SentFile, now_ms: int) -> None:
     """`books` is opened bulk."""
     async with bank_store.turn(books) as connection:
-        await lines.hold_unexplained(connection)
+        await line_matching.hold_unexplained(connection)
         await store.take_turn(connection)
         if not await connection.fetchval(_NOTE, file.id, file):
             return
@@ -57,7 +57,7 @@ async def reinstate(books: Database, file: SentFile, now_ms: int) -> None:
         booked = {each for (each,) in await connection.fetch(_RESOLVED_DEBITS)}
         wanted = [each for each in file.instructions if booked.isdisjoint((each.key, file.id))]
         await _reinstate(connection, file, wanted, now_ms)
-        await lines.match_late_instructions(connection, now_ms)
+        await line_matching.match_late_instructions(connection, now_ms)
 
 
 async def recovered_since(books: Database | Connection, restore: int) -> list[SentFile]:
@@ -92,10 +92,10 @@ async def _reinstate(connection: Connection, file: SentFile, wanted: list[Instru
             line = describe_instruction(file, each)
             clashes.append(holds.hold(file.id, sent.merchant, file.currency, _CLASH, line))
     await store.insert(connection, NO_RUN, created)
-    await own_log.append(connection, [PayoutRecord(change="created", subject=each, at_ms=now_ms) for each in created])
+    await books_log.append(connection, [PayoutRecord(change="created", subject=each, at_ms=now_ms) for each in created])
     await store.apply(connection, [each for each in steps if each.records])
     await store.take_keys(connection, file.id, subjects)
-    await review.lift_holds(connection, [*subjects.values()], now_ms)
+    await review_queue.lift_holds(connection, [*subjects.values()], now_ms)
     await open_breaks(connection, [*{each.id: each for each in clashes}.values()], now_ms)
 
 

@@ -9,7 +9,7 @@ from gateway.books.corrections.history import cash_moves
 from gateway.core.clock import iso
 from gateway.core.money import format_money
 from gateway.events.approvals import Approval
-from gateway.events.movements import Payout
+from gateway.events.books_records import Payout
 from gateway.storage.database import Database
 from gateway.storage.schema import Connection
 

@@ -8,12 +8,12 @@ from functools import partial
 from msgspec import Struct
 
 from gateway.books.approvals.action import Action
-from gateway.books.approvals.desk import Desk
-from gateway.books.ledger import registry
+from gateway.books.approvals.executor import ApprovalExecutor
 from gateway.books.ledger.checks import Breach
-from gateway.books.ledger.rulebook import Leg, Rulebook, require_complete
-from gateway.books.ledger.term import hold_poster
-from gateway.books.replay.following import PAGE_RECORDS
+from gateway.books.ledger.poster.fencing import hold_poster
+from gateway.books.ledger.rules import versions
+from gateway.books.ledger.rules.rulebook import Leg, Rulebook, require_complete
+from gateway.books.replay.journal_replay import PAGE_RECORDS
 from gateway.books.replay.shadow import Report, changed_kinds, rules_in_force, shadowing
 from gateway.core.clock import DAY_MS
 from gateway.core.errors import Refusal
@@ -73,7 +73,7 @@ def describe(promotion: Promotion) -> str:
 
 def promoting(opening: Opening, keys: PublicKeys) -> Action[Promotion]:
     async def carry_out(connection: Connection, promotion: Promotion, approval: Approval, now_ms: int) -> str:
-        candidate = await registry.load(connection, promotion.version)
+        candidate = await versions.load(connection, promotion.version)
         async with opening() as (books, logs), shadowing(books, logs, keys, candidate, now_ms - GATE_MS) as shadow:
             for _ in range(CATCH_UP_ROUNDS):
                 if await shadow.catch_up() < PAGE_RECORDS:
@@ -84,14 +84,14 @@ def promoting(opening: Opening, keys: PublicKeys) -> Action[Promotion]:
                 await hold_poster(connection, MAX_HOLD_S)
                 await shadow.catch_up()
             count = _require_pass(shadow.report())
-        await registry.activate(connection, promotion.version, approval.proposal)
+        await versions.activate(connection, promotion.version, approval.proposal)
         return f"The posting rules {promotion.version} are in force. Transactions replayed: {count}."
 
-    return Action(registry.PROMOTION, Promotion, describe, partial(_check, keys), carry_out, Role.FINANCE)
+    return Action(versions.PROMOTION, Promotion, describe, partial(_check, keys), carry_out, Role.FINANCE)
 
 
 async def propose(
-    desk: Desk, opening: Opening, keys: PublicKeys, proposer: Operator, candidate: Rulebook, reason: str
+    desk: ApprovalExecutor, opening: Opening, keys: PublicKeys, proposer: Operator, candidate: Rulebook, reason: str
 ) -> tuple[Proposal, Report]:
     """Passes the replay now as well, so that nobody is asked to approve what would fail it."""
     proposer.require(Role.FINANCE)
@@ -100,13 +100,13 @@ async def propose(
     async with opening() as (books, logs), shadowing(books, logs, keys, candidate, now_ms - GATE_MS) as shadow:
         await shadow.catch_up()
     _require_pass(report := shadow.report())
-    await registry.register(desk.books, candidate)
-    content = promotion_of(await registry.load(desk.books, report.in_force), candidate)
+    await versions.register(desk.books, candidate)
+    content = promotion_of(await versions.load(desk.books, report.in_force), candidate)
     return await desk.propose(proposer, promoting(opening, keys), content, reason), report
 
 
 async def _check(keys: PublicKeys, connection: Connection, promotion: Promotion) -> None:
-    in_force, candidate = await rules_in_force(connection, keys), await registry.load(connection, promotion.version)
+    in_force, candidate = await rules_in_force(connection, keys), await versions.load(connection, promotion.version)
     if in_force.version == candidate.version:
         raise Refusal(None, f"The posting rules {candidate.version} are in force already.")
     if promotion != promotion_of(in_force, candidate):
@@ -122,7 +122,7 @@ def _require_pass(report: Report) -> int:
 
 
 async def promotions_were_approved(books: Database, keys: PublicKeys) -> AsyncIterator[Breach]:
-    for each in await registry.activations(books, keys):
+    for each in await versions.activations(books, keys):
         if not each.is_approved:
             detail = f"activation {each.number} of the posting rules has no true approval"
             yield Breach("dual_control", each.version, detail)

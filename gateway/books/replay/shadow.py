@@ -6,14 +6,14 @@ from collections.abc import AsyncIterator, Collection, Sequence
 
 from msgspec import Struct
 
-from gateway.books.ledger import registry
-from gateway.books.ledger.facts import REVERSALS, Unpostable
-from gateway.books.ledger.posting import post
-from gateway.books.ledger.reading import last_run
-from gateway.books.ledger.rulebook import Rulebook
+from gateway.books.ledger.queries.journal import last_run
+from gateway.books.ledger.rules import versions
+from gateway.books.ledger.rules.facts import REVERSALS, Unpostable
+from gateway.books.ledger.rules.post import post
+from gateway.books.ledger.rules.rulebook import Rulebook
 from gateway.books.ledger.transaction import Transaction, canonical
-from gateway.books.replay.fitness import misfits
-from gateway.books.replay.following import Difference, Follower, Rebuilt, entries_text
+from gateway.books.replay.journal_replay import Difference, Follower, Rebuilt, entries_text
+from gateway.books.replay.rule_requirements import misfits
 from gateway.books.replay.scratch import Scratch
 from gateway.core.errors import Refusal
 from gateway.events.log import Log
@@ -54,9 +54,9 @@ class Report(Struct, frozen=True):
 
 
 async def rules_in_force(books: Database | Connection, keys: PublicKeys) -> Rulebook:
-    if await registry.last_activated(books) is None:
+    if await versions.last_activated(books) is None:
         raise Refusal(None, "No posting rules are in force yet. Start the poster, which installs the packaged ones.")
-    return await registry.load(books, await registry.approved_version(books, keys))
+    return await versions.load(books, await versions.approved_version(books, keys))
 
 
 def changed_kinds(old: Rulebook, new: Rulebook) -> list[str]:

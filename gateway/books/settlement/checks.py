@@ -2,12 +2,12 @@
 
 from collections.abc import AsyncIterator, Mapping
 
-from gateway.books.ledger import own_log
 from gateway.books.ledger.checks import Breach
+from gateway.books.ledger.input import books_log
 from gateway.storage.database import Database
 
 _NAME = "'line_' || lpad(line.id::text, 12, '0')"
-_DISMISSED = f"SELECT position FROM parked WHERE parked.log = '{own_log.NAME}' AND dismissed_by IS NOT NULL"
+_DISMISSED = f"SELECT position FROM parked WHERE parked.log = '{books_log.NAME}' AND dismissed_by IS NOT NULL"
 _RECORDS = f"(SELECT * FROM log WHERE position NOT IN ({_DISMISSED})) log"
 
 _LINE_POSTING = f"""

@@ -5,13 +5,13 @@ from typing import Annotated
 
 import typer
 
-from gateway.books.bank.documents import MAX_FILE_BYTES, UnreadableFile, plain
-from gateway.books.bank.importing import Imported, import_file
-from gateway.cli import acting, times
-from gateway.cli.acting import As
+from gateway.books.bank.formats.model import MAX_FILE_BYTES, UnreadableFile, plain
+from gateway.books.bank.importer import Imported, import_file
+from gateway.cli import identity, times
+from gateway.cli.audited_reads import FINANCE, showing
 from gateway.cli.books.unproved import sandbox_advice
+from gateway.cli.identity import As
 from gateway.cli.shell import UNUSABLE, AsJson, fail, group, report
-from gateway.cli.viewing import FINANCE, showing
 from gateway.core.errors import Refusal
 from gateway.core.money import format_money
 from gateway.core.settings import Settings, required
@@ -36,7 +36,7 @@ async def import_bank_file(
     bank = required(settings.bank, "bank")
     with file.open("rb") as stream:
         content = stream.read(MAX_FILE_BYTES + 1)
-    await acting.announce(settings, actor, Role.FINANCE, "bank.import", plain(file.name), {"replace": replace})
+    await identity.announce(settings, actor, Role.FINANCE, "bank.import", plain(file.name), {"replace": replace})
     now_ms = await times.now_ms(settings)
     async with books_database(settings, bulk=True) as books:
         try:

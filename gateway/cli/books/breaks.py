@@ -5,24 +5,24 @@ from typing import Annotated
 import typer
 from msgspec.structs import asdict
 
-from gateway.books.approvals.desk import open_desk
+from gateway.backoffice import operator_actions
+from gateway.books.approvals.executor import open_desk
 from gateway.books.breaks import register
 from gateway.books.breaks.register import Break
-from gateway.books.corrections.proposing import require_reason, resolution
-from gateway.books.corrections.typed import read_account, read_lines
-from gateway.books.ledger.correcting import RESOLUTION
-from gateway.books.settlement.accepting import ACCEPT, acceptance_of
-from gateway.cli import acting, times
-from gateway.cli.acting import As, recorded
+from gateway.books.corrections.parsing import read_account, read_lines
+from gateway.books.corrections.proposals import require_reason, resolution
+from gateway.books.ledger.rules.corrections import RESOLUTION
+from gateway.books.settlement.reconciliation.mismatch_acceptance import ACCEPT, acceptance_of
+from gateway.cli import identity, times
 from gateway.cli.arguments import Limit
+from gateway.cli.audited_reads import FINANCE, showing
 from gateway.cli.books import corrections
 from gateway.cli.books.corrections import Credits, Debits, Why
+from gateway.cli.identity import As, recorded
 from gateway.cli.shell import UNUSABLE, AsJson, fail, group, report
-from gateway.cli.viewing import FINANCE, showing
 from gateway.core.clock import iso
 from gateway.core.money import format_money
 from gateway.core.settings import Breaks, Settings
-from gateway.office import deeds
 from gateway.storage.stores import books_database, control_database
 
 app = group()
@@ -103,7 +103,9 @@ async def assign(
     """Give an open break to an operator."""
     owner = owner.strip().lower()
     async with control_database(settings) as control, books_database(settings, bulk=True) as books:
-        await deeds.assign_break(control, books, await acting.anyone(settings, control, actor), break_id, owner)
+        await operator_actions.assign_break(
+            control, books, await identity.anyone(settings, control, actor), break_id, owner
+        )
     report({"id": break_id, "owner": owner}, as_json, f"{break_id} is now {owner}'s.")
 
 
@@ -133,8 +135,8 @@ async def accept(settings: Settings, break_id: BreakId, reason: Why, actor: As =
     """Propose that a line for another amount settles its item after all. The difference goes to the provider's cost."""
     require_reason(reason)
     async with open_desk(settings) as desk:
-        proposer = await acting.operator(desk.control, actor)
+        proposer = await identity.operator(desk.control, actor)
         async with desk.books.connection() as connection:
             terms = await acceptance_of(connection, break_id)
         proposal = await desk.propose(proposer, ACCEPT, terms, reason)
-    acting.report_proposal(proposal.id, as_json, ACCEPT.describe(terms), content=terms)
+    identity.report_proposal(proposal.id, as_json, ACCEPT.describe(terms), content=terms)

@@ -2,22 +2,22 @@
 
 import msgspec
 
-from gateway.books.approvals.desk import open_desk
-from gateway.books.closing import restores, resumption
-from gateway.books.closing.closes import Close, close, closing_balances, recent_closes
-from gateway.books.closing.position import Position
-from gateway.books.ledger.sources import open_logs
-from gateway.cli import acting, times
-from gateway.cli.acting import As, Reason, recorded
+from gateway.backoffice.books_actions import actions
+from gateway.books.approvals.executor import open_desk
+from gateway.books.closing import reopening, restore_hold
+from gateway.books.closing.cash_position import Position
+from gateway.books.closing.daily_close import Close, close, closing_balances, recent_closes
+from gateway.books.ledger.input.logs import open_logs
+from gateway.cli import identity, times
 from gateway.cli.arguments import Limit
+from gateway.cli.audited_reads import FINANCE, showing
 from gateway.cli.books.unproved import fail_unproved
+from gateway.cli.identity import As, Reason, recorded
 from gateway.cli.shell import AsJson, fail, group, report
-from gateway.cli.viewing import FINANCE, showing
 from gateway.core.clock import iso
 from gateway.core.errors import Refusal
 from gateway.core.money import format_money
 from gateway.core.settings import Settings
-from gateway.office.actions import actions
 from gateway.operators.operator import Role
 from gateway.storage.stores import books_database
 
@@ -27,7 +27,7 @@ app = group()
 @showing(app, "close", FINANCE, ours="name")
 async def close_books(settings: Settings, actor: As = None, as_json: AsJson = False) -> None:
     """Close every finished day, and prove the books against the bank. Exits with 1 if they are not proved."""
-    await acting.announce(settings, actor, Role.FINANCE, "books.close", "yesterday", {})
+    await identity.announce(settings, actor, Role.FINANCE, "books.close", "yesterday", {})
     now_ms = await times.now_ms(settings)
     async with books_database(settings, bulk=True) as books, open_logs(settings, bulk=True) as logs:
         done = await close(books, logs, settings, now_ms)
@@ -58,11 +58,11 @@ async def list_closes(settings: Settings, limit: Limit = 10, as_json: AsJson = F
 @recorded(app, "restored")
 async def declare_restore(settings: Settings, actor: As = None, as_json: AsJson = False) -> None:
     """Close books that were restored together with all their witnesses. Payouts then wait for `books resume`."""
-    await acting.announce(settings, actor, Role.FINANCE, "books.restored", "books", {})
+    await identity.announce(settings, actor, Role.FINANCE, "books.restored", "books", {})
     async with books_database(settings, bulk=True) as books:
-        await restores.notice(books, settings, now_ms := await times.now_ms(settings))
-        await restores.note(books, now_ms, declared=True)
-        restore = await restores.open_restore(books, settings)
+        await restore_hold.notice(books, settings, now_ms := await times.now_ms(settings))
+        await restore_hold.note(books, now_ms, declared=True)
+        restore = await restore_hold.open_restore(books, settings)
     day = restore and restore.paid_by
     report({"statement_needed_for": day}, as_json, f"No payout will run before a statement covers {day}.")
 
@@ -71,25 +71,25 @@ async def declare_restore(settings: Settings, actor: As = None, as_json: AsJson 
 async def nothing_lost(settings: Settings, reason: Reason = "", actor: As = None, as_json: AsJson = False) -> None:
     """After a synchronous standby was promoted, propose that payouts go on. A second finance operator must approve."""
     async with open_desk(settings) as desk:
-        proposer, action = await acting.operator(desk.control, actor), resumption.nothing_lost(settings)
-        claim = await resumption.no_loss(desk, settings, await times.now_ms(settings))
+        proposer, action = await identity.operator(desk.control, actor), reopening.nothing_lost(settings)
+        claim = await reopening.no_loss(desk, settings, await times.now_ms(settings))
         proposal = await desk.propose(proposer, action, claim, reason)
-    acting.report_proposal(proposal.id, as_json, action.describe(claim))
+    identity.report_proposal(proposal.id, as_json, action.describe(claim))
 
 
 @showing(app, "resume", FINANCE, needs_case=True)
 async def resume(settings: Settings, reason: Reason = "", actor: As = None, as_json: AsJson = False) -> None:
     """Put back what restored books have lost, and propose that payouts go on. A second operator must approve."""
     async with open_desk(settings) as desk:
-        proposer, action = await acting.operator(desk.control, actor), resumption.resuming(settings)
-        await acting.announce(settings, actor, Role.FINANCE, "store.recover", "books", {})
-        found = await resumption.recover(desk, settings, actions(settings), await times.now_ms(settings))
-        recovery = await resumption.recovery_after(desk, settings, found)
+        proposer, action = await identity.operator(desk.control, actor), reopening.resuming(settings)
+        await identity.announce(settings, actor, Role.FINANCE, "store.recover", "books", {})
+        found = await reopening.recover(desk, settings, actions(settings), await times.now_ms(settings))
+        recovery = await reopening.recovery_after(desk, settings, found)
         try:
             proposal = await desk.propose(proposer, action, recovery, reason)
         except Refusal as refusal:
-            fail("\n".join([str(refusal), *resumption.describe_progress(recovery)]))
-    acting.report_proposal(proposal.id, as_json, action.describe(recovery))
+            fail("\n".join([str(refusal), *reopening.describe_progress(recovery)]))
+    identity.report_proposal(proposal.id, as_json, action.describe(recovery))
 
 
 def _as_json(done: Close) -> dict[str, object]:

@@ -4,16 +4,16 @@ from typing import Annotated
 
 import typer
 
-from gateway.books.approvals.desk import open_desk
+from gateway.books.approvals.executor import open_desk
 from gateway.books.corrections.actions import describe, require_room, sweep_room
 from gateway.books.corrections.history import corrections_made
-from gateway.books.corrections.proposing import cash_correction, propose_correction
-from gateway.books.corrections.typed import read_amount, read_currency, read_lines
-from gateway.books.ledger import correcting
-from gateway.cli import acting
-from gateway.cli.acting import As
+from gateway.books.corrections.parsing import read_amount, read_currency, read_lines
+from gateway.books.corrections.proposals import cash_correction, propose_correction
+from gateway.books.ledger.rules import corrections
+from gateway.cli import identity
+from gateway.cli.audited_reads import FINANCE, showing
+from gateway.cli.identity import As
 from gateway.cli.shell import AsJson, group, report
-from gateway.cli.viewing import FINANCE, showing
 from gateway.core.clock import iso
 from gateway.core.money import format_money
 from gateway.core.settings import Settings
@@ -37,9 +37,9 @@ Why = Annotated[str, typer.Option("--reason", metavar="TEXT", help="Why, for the
 
 async def propose(settings: Settings, kind: str, correction: Correction, reason: str, actor: As, as_json: bool) -> None:
     async with open_desk(settings) as desk:
-        proposer = await acting.operator(desk.control, actor)
+        proposer = await identity.operator(desk.control, actor)
         proposal = await propose_correction(settings, desk, proposer, kind, correction, reason)
-    acting.report_proposal(proposal.id, as_json, describe(kind, correction), content=correction)
+    identity.report_proposal(proposal.id, as_json, describe(kind, correction), content=correction)
 
 
 @showing(commands, "adjust", FINANCE, needs_case=True)
@@ -55,7 +55,7 @@ async def adjust(
     """Propose any balanced entries, but for the break account's and a sweep's."""
     currency = read_currency(currency)
     correction = Correction(currency, read_lines(debits, credited, currency))
-    await propose(settings, correcting.ADJUSTMENT, correction, reason, actor, as_json)
+    await propose(settings, corrections.ADJUSTMENT, correction, reason, actor, as_json)
 
 
 @showing(commands, "opening-balance", FINANCE, needs_case=True)
@@ -64,8 +64,8 @@ async def opening_balance(
 ) -> None:
     """Propose what a client account held before these books began. Once for each currency."""
     currency = read_currency(currency)
-    correction = cash_correction(correcting.OPENING_BALANCE, currency, read_amount(amount, currency))
-    await propose(settings, correcting.OPENING_BALANCE, correction, reason, actor, as_json)
+    correction = cash_correction(corrections.OPENING_BALANCE, currency, read_amount(amount, currency))
+    await propose(settings, corrections.OPENING_BALANCE, correction, reason, actor, as_json)
 
 
 @showing(commands, "top-up", FINANCE, needs_case=True)
@@ -74,8 +74,8 @@ async def top_up(
 ) -> None:
     """Propose to record our own money that is paid into a client account."""
     currency = read_currency(currency)
-    correction = cash_correction(correcting.TOP_UP, currency, read_amount(amount, currency))
-    await propose(settings, correcting.TOP_UP, correction, reason, actor, as_json)
+    correction = cash_correction(corrections.TOP_UP, currency, read_amount(amount, currency))
+    await propose(settings, corrections.TOP_UP, correction, reason, actor, as_json)
 
 
 @showing(commands, "sweep", FINANCE, needs_case=True)
@@ -94,8 +94,8 @@ async def sweep(
         require_room(room, minor_units := room.sweepable, currency)
     else:
         minor_units = read_amount(amount, currency)
-    correction = cash_correction(correcting.SWEEP, currency, minor_units)
-    await propose(settings, correcting.SWEEP, correction, reason, actor, as_json)
+    correction = cash_correction(corrections.SWEEP, currency, minor_units)
+    await propose(settings, corrections.SWEEP, correction, reason, actor, as_json)
 
 
 @showing(commands, "sweepable", FINANCE)
@@ -115,7 +115,7 @@ async def list_corrections(settings: Settings, as_json: AsJson = False) -> None:
         made = await corrections_made(books)
     lines = [
         f"{iso(each.at_ms)}  {each.approval.proposal}  {each.approval.kind}  "
-        f"{format_money(correcting.total(each.correction), each.correction.currency)}  "
+        f"{format_money(corrections.total(each.correction), each.correction.currency)}  "
         f"{each.approval.proposer} and {each.approval.approver}: {each.approval.reason}"
         for each in made
     ]

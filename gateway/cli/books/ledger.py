@@ -6,21 +6,22 @@ from typing import Annotated
 
 import typer
 
-from gateway.books.approvals.desk import open_desk
-from gateway.books.closing.restores import require_sources_open
-from gateway.books.corrections.dismissing import dismissal_of, dismissing
-from gateway.books.corrections.proposing import require_reason
-from gateway.books.ledger import own_log, parking
-from gateway.books.ledger.checkpoints import rewind
+from gateway.books.approvals.executor import open_desk
+from gateway.books.closing.restore_hold import require_sources_open
+from gateway.books.corrections.dismissal import dismissal_of, dismissing
+from gateway.books.corrections.proposals import require_reason
+from gateway.books.ledger.input import books_log
+from gateway.books.ledger.input.checkpoints import rewind
+from gateway.books.ledger.input.logs import open_logs
 from gateway.books.ledger.periods import archive_periods, close_periods, list_periods
-from gateway.books.ledger.sources import open_logs
-from gateway.books.ledger.trial_balance import TrialBalance, trial_balance
-from gateway.cli import acting, times
-from gateway.cli.acting import As, recorded
+from gateway.books.ledger.poster import parked_records
+from gateway.books.ledger.queries.trial_balance import TrialBalance, trial_balance
+from gateway.cli import identity, times
+from gateway.cli.audited_reads import FINANCE, PLAIN, showing
 from gateway.cli.books import closing, projections, rules
 from gateway.cli.books.corrections import Why
+from gateway.cli.identity import As, recorded
 from gateway.cli.shell import AsJson, fail, group, report
-from gateway.cli.viewing import FINANCE, PLAIN, showing
 from gateway.core.clock import iso
 from gateway.core.money import format_money
 from gateway.core.settings import Settings
@@ -51,7 +52,7 @@ async def rewind_logs(settings: Settings, actor: As = None, as_json: AsJson = Fa
     The poster does this by itself once the shard is reopened, which this does not do. Nothing is posted twice. The
     transactions whose records were lost stay in the ledger, and `audit` lists them.
     """
-    await acting.announce(settings, actor, Role.FINANCE, "books.rewind", "logs", {})
+    await identity.announce(settings, actor, Role.FINANCE, "books.rewind", "logs", {})
     async with books_database(settings, bulk=True) as books, open_logs(settings, bulk=True) as logs:
         moved = await rewind(books, logs)
     lines = [f"{name} will be read again after position {position}." for name, position in moved.items()]
@@ -62,7 +63,7 @@ async def rewind_logs(settings: Settings, actor: As = None, as_json: AsJson = Fa
 async def parked_list(settings: Settings, as_json: AsJson = False) -> None:
     """List the parked records, oldest first, each with its cause."""
     async with books_database(settings, bulk=True) as books:
-        parked = await parking.waiting(books)
+        parked = await parked_records.waiting(books)
     lines = [
         f"{iso(each.since_ms)}  {each.subject}  {each.log}, position {each.position}: {each.cause}" for each in parked
     ]
@@ -79,10 +80,10 @@ async def parked_retry(
     """Have the poster try parked records again, in order."""
     subject = subject and subject.strip()
     async with books_database(settings, bulk=True) as books:
-        if subject is not None and not await parking.waiting(books, subject):
+        if subject is not None and not await parked_records.waiting(books, subject):
             fail(f"No record of {subject} is parked. `tillgate books parked list` shows those that are.")
-        await acting.announce(settings, actor, Role.FINANCE, "books.retry", subject or "all", {})
-        count = await parking.ask_for_retry(books, subject)
+        await identity.announce(settings, actor, Role.FINANCE, "books.retry", subject or "all", {})
+        count = await parked_records.ask_for_retry(books, subject)
     report({"retrying": count}, as_json, f"Records that the poster will try again: {count}.")
 
 
@@ -91,7 +92,7 @@ async def parked_dismiss(
     settings: Settings,
     positions: Annotated[list[int], typer.Argument(metavar="POSITION...", min=1, max=2**53, help="From the list.")],
     reason: Why,
-    log: Annotated[str, typer.Option(help="The log that they are in, as the list names it.")] = own_log.NAME,
+    log: Annotated[str, typer.Option(help="The log that they are in, as the list names it.")] = books_log.NAME,
     actor: As = None,
     as_json: AsJson = False,
 ) -> None:
@@ -99,10 +100,10 @@ async def parked_dismiss(
     require_reason(reason)
     action = dismissing(settings)
     async with open_desk(settings) as desk:
-        proposer = await acting.operator(desk.control, actor)
+        proposer = await identity.operator(desk.control, actor)
         dismissal = await dismissal_of(desk.books, positions, log)
         proposal = await desk.propose(proposer, action, dismissal, reason)
-    acting.report_proposal(proposal.id, as_json, action.describe(dismissal), content=dismissal)
+    identity.report_proposal(proposal.id, as_json, action.describe(dismissal), content=dismissal)
 
 
 @showing(periods_app, "list", PLAIN)
@@ -124,7 +125,7 @@ async def periods_close(
 ) -> None:
     """Close every UTC day up to DAY (as 2031-12-31), once the poster has caught up. It cannot be undone."""
     through = day.date() if day else None
-    await acting.announce(settings, actor, Role.FINANCE, "books.close", str(through or "yesterday"), {})
+    await identity.announce(settings, actor, Role.FINANCE, "books.close", str(through or "yesterday"), {})
     now_ms = await times.now_ms(settings)
     await require_sources_open(settings)
     async with books_database(settings, bulk=True) as books, open_logs(settings, bulk=True) as logs:
@@ -141,7 +142,7 @@ async def periods_archive(
     as_json: AsJson = False,
 ) -> None:
     """Move the entries of every day up to DAY to the archive, where they can still be queried."""
-    await acting.announce(settings, actor, Role.FINANCE, "books.archive", str(day.date()), {"tablespace": tablespace})
+    await identity.announce(settings, actor, Role.FINANCE, "books.archive", str(day.date()), {"tablespace": tablespace})
     async with books_database(settings, bulk=True) as books:
         days: list[date] = await archive_periods(books, day.date(), tablespace)
     report({"archived": days}, as_json, f"Archived: {', '.join(map(str, days)) or 'nothing new'}.")

@@ -5,20 +5,21 @@ from typing import Annotated
 
 import typer
 
-from gateway.books.approvals.desk import open_desk
-from gateway.books.payouts import outbox, reading, recall, review
+from gateway.backoffice import operator_actions
+from gateway.books.approvals.executor import open_desk
+from gateway.books.payouts import operator_queries, outbox, recall
+from gateway.books.payouts import review_queue as review
 from gateway.books.payouts.holds import describe_grounds
-from gateway.books.payouts.reading import Status, Summary
-from gateway.cli import acting, times
-from gateway.cli.acting import As, Reason, recorded
+from gateway.books.payouts.operator_queries import Status, Summary
+from gateway.cli import identity, times
 from gateway.cli.arguments import Limit
+from gateway.cli.audited_reads import FINANCE, showing
 from gateway.cli.books.unproved import fail_unproved
+from gateway.cli.identity import As, Reason, recorded
 from gateway.cli.shell import AsJson, group, report
-from gateway.cli.viewing import FINANCE, showing
 from gateway.core.clock import iso
 from gateway.core.money import format_money
 from gateway.core.settings import Settings, required
-from gateway.office import deeds
 from gateway.operators.operator import Role
 from gateway.storage.stores import books_database, control_database
 
@@ -45,7 +46,7 @@ async def run(settings: Settings, actor: As = None, as_json: AsJson = False) -> 
     """Pay every balance that is due. Does nothing, and exits with 1, unless the books are proved."""
     from gateway.books.payouts.run import Unproved, run_payouts  # loads the screening and XML libraries
 
-    await acting.announce(settings, actor, Role.FINANCE, "payouts.run", "payouts", {})
+    await identity.announce(settings, actor, Role.FINANCE, "payouts.run", "payouts", {})
     try:
         done = await run_payouts(settings)
     except Unproved as refusal:
@@ -76,7 +77,7 @@ async def list_payouts(
 ) -> None:
     """List payouts, newest first."""
     async with books_database(settings, bulk=True) as books:
-        found = await reading.page(books, limit, merchant and merchant.strip(), status, before)
+        found = await operator_queries.page(books, limit, merchant and merchant.strip(), status, before)
     report({"payouts": found}, as_json, "\n".join(_rows(found)) or "None.")
 
 
@@ -88,7 +89,7 @@ async def show(
 ) -> None:
     """Show one payout, and all that has happened to it."""
     async with books_database(settings, bulk=True) as books:
-        story = await reading.story(books, payout.strip())
+        story = await operator_queries.story(books, payout.strip())
     it, summary = story.payout, story.summary
     facts = {
         "id": it.id,
@@ -146,7 +147,9 @@ async def assign(
     """Make a finance operator the owner of a held payout."""
     owner = owner.strip().lower()
     async with control_database(settings) as control, books_database(settings) as books:
-        await deeds.assign_payout(control, books, await acting.anyone(settings, control, actor), payout, owner)
+        await operator_actions.assign_payout(
+            control, books, await identity.anyone(settings, control, actor), payout, owner
+        )
     report({"id": payout, "owner": owner}, as_json, f"{payout} is now with {owner}.")
 
 
@@ -163,10 +166,10 @@ async def release(
 ) -> None:
     """Propose that a held payout be sent. A second finance operator must approve."""
     async with open_desk(settings) as desk:
-        proposer = await acting.operator(desk.control, actor)
+        proposer = await identity.operator(desk.control, actor)
         content = await review.release_for(desk.books, payout, lasting=lasting)
         proposal = await desk.propose(proposer, review.RELEASE, content, reason)
-    acting.report_proposal(proposal.id, as_json, review.RELEASE.describe(content))
+    identity.report_proposal(proposal.id, as_json, review.RELEASE.describe(content))
 
 
 @showing(commands, "cancel", FINANCE, needs_case=True)
@@ -175,9 +178,9 @@ async def cancel(
 ) -> None:
     """Cancel a held payout, which puts its amount back in the merchant's balance."""
     async with control_database(settings) as control, books_database(settings, bulk=True) as books:
-        who, now_ms = await acting.anyone(settings, control, actor), await times.now_ms(settings)
-        it = await deeds.cancel_payout(control, books, who, payout, reason, now_ms)
-        summary = (await reading.story(books, payout)).summary
+        who, now_ms = await identity.anyone(settings, control, actor), await times.now_ms(settings)
+        it = await operator_actions.cancel_payout(control, books, who, payout, reason, now_ms)
+        summary = (await operator_queries.story(books, payout)).summary
     report(summary, as_json, f"Canceled {it.id}. {format_money(it.amount, it.currency)} goes back to {it.merchant}.")
 
 
@@ -191,10 +194,10 @@ async def recall_file(
 ) -> None:
     """Propose to fail the payouts of a file that the bank will never act on. A second finance operator must approve."""
     async with open_desk(settings) as desk:
-        proposer = await acting.operator(desk.control, actor)
+        proposer = await identity.operator(desk.control, actor)
         content = await recall.recall_of(desk.books, required(settings.bank, "bank"), file)
         proposal = await desk.propose(proposer, recall.RECALL, content, reason)
-    acting.report_proposal(proposal.id, as_json, recall.RECALL.describe(content))
+    identity.report_proposal(proposal.id, as_json, recall.RECALL.describe(content))
 
 
 def _rows(payouts: Sequence[Summary]) -> list[str]:

@@ -12,14 +12,14 @@ import typer
 from gateway.books.projections import statements
 from gateway.books.projections.balances import all_balances, balances_of
 from gateway.books.projections.beancount_export import write_beancount
-from gateway.books.projections.comparing import compare
+from gateway.books.projections.comparison import compare
 from gateway.books.projections.csv_export import write_statement
-from gateway.books.projections.rebuilding import rebuild
-from gateway.cli import acting, times
-from gateway.cli.acting import As, recorded
+from gateway.books.projections.rebuild import rebuild
+from gateway.cli import identity, times
 from gateway.cli.arguments import MerchantId
+from gateway.cli.audited_reads import FINANCE, showing
+from gateway.cli.identity import As, recorded
 from gateway.cli.shell import REFUSED, UNUSABLE, AsJson, fail, group, report
-from gateway.cli.viewing import FINANCE, showing
 from gateway.core.clock import DAY_MS
 from gateway.core.money import EXPONENTS, format_money
 from gateway.core.settings import Settings
@@ -106,7 +106,7 @@ async def compare_projections(settings: Settings, as_json: AsJson = False) -> No
 @recorded(projections_app, "rebuild")
 async def rebuild_projections(settings: Settings, actor: As = None, as_json: AsJson = False) -> None:
     """Build them afresh from the ledger, and swap them in. The poster and the api can go on running."""
-    await acting.announce(settings, actor, Role.FINANCE, "books.rebuild", "projections", {})
+    await identity.announce(settings, actor, Role.FINANCE, "books.rebuild", "projections", {})
     async with books_database(settings, bulk=True) as books:
         done = await rebuild(books)
     report(done, as_json, f"Version {done.version} is live. Transactions: {done.transactions}.")

@@ -11,20 +11,20 @@ from typing import Annotated
 import msgspec
 import typer
 
-from gateway.books.approvals.desk import open_desk
-from gateway.books.ledger import registry
-from gateway.books.ledger.rulebook import MAX_FILE_CHARS, Rulebook, parse_rulebook, require_complete
-from gateway.books.ledger.sources import open_whole
+from gateway.books.approvals.executor import open_desk
+from gateway.books.ledger.input.logs import open_whole
+from gateway.books.ledger.rules import versions
+from gateway.books.ledger.rules.rulebook import MAX_FILE_CHARS, Rulebook, parse_rulebook, require_complete
 from gateway.books.replay import promotion
-from gateway.books.replay.fitness import misfits
-from gateway.books.replay.following import Difference
+from gateway.books.replay.full_replay import replay
+from gateway.books.replay.journal_replay import Difference
+from gateway.books.replay.rule_requirements import misfits
 from gateway.books.replay.shadow import Report, rules_in_force, shadowing
-from gateway.books.replay.whole import replay
-from gateway.cli import acting, times
-from gateway.cli.acting import As, Reason, recorded
+from gateway.cli import identity, times
+from gateway.cli.audited_reads import FINANCE, PLAIN, showing
 from gateway.cli.books.progress import progress_bar
+from gateway.cli.identity import As, Reason, recorded
 from gateway.cli.shell import REFUSED, UNUSABLE, AsJson, command, fail, group, report
-from gateway.cli.viewing import FINANCE, PLAIN, showing
 from gateway.core.clock import iso, parse_duration_ms
 from gateway.core.errors import Refusal
 from gateway.core.money import format_money
@@ -71,9 +71,9 @@ def check(file: File, as_json: AsJson = False) -> None:
 async def register(settings: Settings, file: File, actor: As = None, as_json: AsJson = False) -> None:
     """Store a file as a version, without putting it in force."""
     rulebook = _read(file)
-    await acting.announce(settings, actor, Role.FINANCE, "rules.register", rulebook.version, {})
+    await identity.announce(settings, actor, Role.FINANCE, "rules.register", rulebook.version, {})
     async with books_database(settings) as books:
-        await registry.register(books, rulebook)
+        await versions.register(books, rulebook)
     report({"version": rulebook.version}, as_json, f"Stored {rulebook.version}.")
 
 
@@ -81,7 +81,7 @@ async def register(settings: Settings, file: File, actor: As = None, as_json: As
 async def list_versions(settings: Settings, as_json: AsJson = False) -> None:
     """List the stored versions, oldest first."""
     async with books_database(settings, bulk=True) as books:
-        found = await registry.versions(books, public_keys(settings))
+        found = await versions.versions(books, public_keys(settings))
     lines = [f"{each.version}  stored {iso(each.stored_ms)}  {each.state}  {each.proposal or ''}" for each in found]
     report({"versions": found}, as_json, "\n".join(map(str.rstrip, lines)) or "None yet: the poster has not started.")
 
@@ -95,7 +95,7 @@ async def show(
     """Print a version's file, from which the next can be made."""
     async with books_database(settings) as books:
         rulebook = await (
-            registry.load(books, version.strip()) if version else rules_in_force(books, public_keys(settings))
+            versions.load(books, version.strip()) if version else rules_in_force(books, public_keys(settings))
         )
     shown = {"version": rulebook.version, "changes": rulebook.changes, "text": rulebook.text}
     report(shown, as_json, rulebook.text.rstrip())
@@ -132,10 +132,10 @@ async def propose(
     """Replay the last 24 hours under a candidate and, if it passes, propose that it be put in force."""
     candidate = await _candidate(settings, rules)
     async with open_desk(settings) as desk:
-        proposer = await acting.operator(desk.control, actor)
+        proposer = await identity.operator(desk.control, actor)
         opening, keys = partial(open_whole, settings), public_keys(settings)
         proposal, found = await promotion.propose(desk, opening, keys, proposer, candidate, reason)
-    text = f"{_shadow_text(found)}\n{acting.how_to_approve(proposal.id)}"
+    text = f"{_shadow_text(found)}\n{identity.how_to_approve(proposal.id)}"
     report({"version": candidate.version, "proposal": proposal.id, "shadow": found}, as_json, text)
 
 
@@ -155,7 +155,7 @@ async def _candidate(settings: Settings, given: str) -> Rulebook:
     if not (given.strip().startswith("pr_") and given.strip()[3:].isalnum()):
         return _read(Path(given))
     async with books_database(settings) as books:
-        return await registry.load(books, given.strip())
+        return await versions.load(books, given.strip())
 
 
 def _listed(examples: list[Difference], count: int) -> list[str]:

@@ -5,15 +5,15 @@ from typing import Annotated
 
 import typer
 
-from gateway.books.approvals.desk import open_desk
+from gateway.books.approvals.executor import open_desk
 from gateway.books.payouts.holds import Grounds, describe_grounds
 from gateway.books.payouts.screening import lists, ofac
 from gateway.books.payouts.screening.names import Screen
-from gateway.books.recovery.copies import Copies
-from gateway.cli import acting, times
-from gateway.cli.acting import As, Reason, recorded
+from gateway.books.recovery.receipt_store import Copies
+from gateway.cli import identity, times
+from gateway.cli.audited_reads import FINANCE, PLAIN, showing
+from gateway.cli.identity import As, Reason, recorded
 from gateway.cli.shell import REFUSED, UNUSABLE, AsJson, fail, group, report
-from gateway.cli.viewing import FINANCE, PLAIN, showing
 from gateway.core.clock import iso
 from gateway.core.settings import Settings
 from gateway.operators.operator import Role
@@ -41,7 +41,7 @@ async def import_list(
         fail(str(error), UNUSABLE)
     if not (aliases or no_aliases or ofac.is_xml(file)):
         fail(f"{file} does not hold its parties' aliases. Give ALT.CSV after it, or else --no-aliases.", UNUSABLE)
-    await acting.announce(
+    await identity.announce(
         settings, actor, Role.FINANCE, "sanctions.import", "list", {"digest": lists.digest_of(parties)}
     )
     now_ms = await times.now_ms(settings)
@@ -55,10 +55,10 @@ async def import_list(
 async def adopt_list(settings: Settings, reason: Reason = "", actor: As = None, as_json: AsJson = False) -> None:
     """Propose the latest list as the one to rely on. A second finance operator must approve."""
     async with open_desk(settings) as desk:
-        proposer = await acting.operator(desk.control, actor)
+        proposer = await identity.operator(desk.control, actor)
         adoption = await lists.adoption_of_latest(desk.books, public_keys(settings), settings.mode)
         proposal = await desk.propose(proposer, lists.ADOPT, adoption, reason)
-    acting.report_proposal(proposal.id, as_json, lists.ADOPT.describe(adoption))
+    identity.report_proposal(proposal.id, as_json, lists.ADOPT.describe(adoption))
 
 
 @showing(sanctions, "show", PLAIN)

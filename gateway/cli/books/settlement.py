@@ -9,15 +9,17 @@ import msgspec
 import typer
 
 from adapters.settlement import UnreadableFile, Window
-from gateway.books.settlement import batches, keeping, runs, unsettled
-from gateway.books.settlement.importing import import_file
-from gateway.books.settlement.matcher import open_matcher
-from gateway.cli import acting, times
-from gateway.cli.acting import As
+from gateway.books.settlement.funding import deposits as batches
+from gateway.books.settlement.imports import file_archive, runs
+from gateway.books.settlement.imports.importer import import_file
+from gateway.books.settlement.reconciliation import unsettled
+from gateway.books.settlement.reconciliation.matcher import open_matcher
+from gateway.cli import identity, times
 from gateway.cli.arguments import Limit
+from gateway.cli.audited_reads import FINANCE, require_clear, showing
 from gateway.cli.books.progress import progress_bar
+from gateway.cli.identity import As
 from gateway.cli.shell import UNUSABLE, AsJson, fail, group, report
-from gateway.cli.viewing import FINANCE, require_clear, showing
 from gateway.core.clock import iso
 from gateway.core.money import format_money
 from gateway.core.settings import Settings
@@ -59,7 +61,7 @@ async def import_(
             "revert": revert,
             "covers": window and [iso(window.from_ms), iso(window.through_ms)],
         }
-        await acting.announce(settings, actor, Role.FINANCE, "settlement.import", provider, detail)
+        await identity.announce(settings, actor, Role.FINANCE, "settlement.import", provider, detail)
         clock = await times.clock(settings)
         try:
             async with open_matcher(settings, clock, bulk=True) as matcher:
@@ -112,7 +114,7 @@ async def show(
         if save:
             require_clear()
             with save.open("xb") as stream:
-                async for part in keeping.kept(books, standing.run.sha256):
+                async for part in file_archive.kept(books, standing.run.sha256):
                     stream.write(part)
     lines = [
         f"  {each.id}  line {each.number}  {each.state}{' (resolved)' * each.resolved}  {each.type}  "

@@ -5,14 +5,14 @@ from typing import Annotated
 import typer
 from msgspec.structs import asdict
 
-from gateway.books.approvals.desk import open_desk
+from gateway.books.approvals.executor import open_desk
 from gateway.books.payouts import accounts
 from gateway.books.payouts.bank_account import parse_account
-from gateway.cli import acting
-from gateway.cli.acting import As, Reason
+from gateway.cli import identity
 from gateway.cli.arguments import MerchantId, usage
+from gateway.cli.audited_reads import FINANCE, showing
+from gateway.cli.identity import As, Reason
 from gateway.cli.shell import AsJson, fail, group, report
-from gateway.cli.viewing import FINANCE, showing
 from gateway.core.settings import Settings
 from gateway.merchants.onboarding import find_merchant
 from gateway.operators.signatures import public_keys
@@ -40,10 +40,10 @@ async def set_account(
     with usage():
         given = parse_account(holder, iban=iban, number=number, bic=bic, clearing=clearing, not_a_card=not_a_card)
     async with open_desk(settings) as desk:
-        proposer = await acting.operator(desk.control, actor)
+        proposer = await identity.operator(desk.control, actor)
         change = await accounts.change_for(desk.books, await find_merchant(desk.control, merchant), given)
         proposal = await desk.propose(proposer, accounts.SET_ACCOUNT, change, reason)
-    acting.report_proposal(proposal.id, as_json, accounts.SET_ACCOUNT.describe(change))
+    identity.report_proposal(proposal.id, as_json, accounts.SET_ACCOUNT.describe(change))
 
 
 @showing(account, "show", FINANCE)

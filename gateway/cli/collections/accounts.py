@@ -5,10 +5,17 @@ from typing import Annotated
 import typer
 
 from gateway.cli.arguments import Limit
+from gateway.cli.audited_reads import SUPPORT, showing
 from gateway.cli.collections import conformance, convergence, intake, rule_versions, search
-from gateway.cli.collections.words import LISTED_ITEMS, Account, OneAccount, account_id, known_account, report_record
+from gateway.cli.collections.formatting import (
+    LISTED_ITEMS,
+    Account,
+    OneAccount,
+    account_id,
+    known_account,
+    report_record,
+)
 from gateway.cli.shell import REFUSED, UNUSABLE, AsJson, fail, group
-from gateway.cli.viewing import SUPPORT, showing
 from gateway.collections.instants import parse_instant_us
 from gateway.collections.segmentation import explanation, queues, replay
 from gateway.collections.segmentation.model import QUEUES

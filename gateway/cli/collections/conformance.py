@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from gateway.cli.collections.words import report_record
+from gateway.cli.collections.formatting import report_record
 from gateway.cli.shell import REFUSED, UNUSABLE, AsJson, command, config_path, fail, group
 from gateway.collections.segmentation.conformance import fixtures, subjects
 from gateway.core.settings import required

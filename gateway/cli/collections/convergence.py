@@ -8,18 +8,18 @@ import typer
 from rich.console import Group
 from rich.table import Column, Table
 
-from gateway.cli import acting, times
-from gateway.cli.collections.words import Account, account_id
+from gateway.cli import identity, times
+from gateway.cli.audited_reads import PLAIN, SUPPORT, showing
+from gateway.cli.collections.formatting import Account, account_id
 from gateway.cli.shell import AsJson, group, report
-from gateway.cli.viewing import PLAIN, SUPPORT, showing
-from gateway.collections.convergence import breaks, clearances, reading, views
+from gateway.collections.convergence import breaks, clearances, queries, views
 from gateway.collections.convergence.bodies import checked
 from gateway.collections.convergence.delay import CANDIDATE_HOURS, DelayReport, Spread
 from gateway.collections.convergence.knowledge import Flag
 from gateway.collections.convergence.store import ConvergenceStore
 from gateway.core.clock import parse_duration_ms
 from gateway.core.settings import Settings, required
-from gateway.operators import trail
+from gateway.operators import audit_trail
 from gateway.operators.operator import Role
 from gateway.storage.stores import collections_database, control_database
 
@@ -32,7 +32,7 @@ _UNITS_MS = (("d", 86_400_000), ("h", 3_600_000), ("m", 60_000), ("s", 1_000))
 async def periods(settings: Settings, account: Account, as_json: AsJson = False) -> None:
     """Show an account's periods: their attempts, grace, what may be done, and what was done."""
     account = account_id(account)
-    policy, clock = reading.policy_of(required(settings.collections, "collections")), await times.clock(settings)
+    policy, clock = queries.policy_of(required(settings.collections, "collections")), await times.clock(settings)
     async with collections_database(settings, bulk=True) as database, breaks.open_books(settings) as books:
         sight = await breaks.sight_of(database, books, [account])
         found = await views.period_views(database, policy, clock, sight, account)
@@ -46,23 +46,23 @@ async def periods(settings: Settings, account: Account, as_json: AsJson = False)
 async def clear(
     settings: Settings,
     attempt: Annotated[str, typer.Argument(metavar="ATTEMPT", help="The failed attempt's id.")],
-    reason: acting.Reason,
+    reason: identity.Reason,
     doubt: Annotated[
         list[str] | None,
         typer.Option(metavar="TEXT", help="A doubt that you looked into. Name each; with none, they are listed."),
     ] = None,
-    actor: acting.As = None,
+    actor: identity.As = None,
     as_json: AsJson = False,
 ) -> None:
     """Record that a failed attempt is unpaid in spite of later word of its money, so that it may be chased."""
-    attempt, reason = checked("attemptId", attempt), checked("reason", trail.checked_reason(reason))
-    policy, clock = reading.policy_of(required(settings.collections, "collections")), await times.clock(settings)
+    attempt, reason = checked("attemptId", attempt), checked("reason", audit_trail.checked_reason(reason))
+    policy, clock = queries.policy_of(required(settings.collections, "collections")), await times.clock(settings)
     async with (
         control_database(settings) as control,
         collections_database(settings) as database,
         breaks.open_books(settings) as books,
     ):
-        operator = await acting.operator(control, actor)
+        operator = await identity.operator(control, actor)
         operator.require(Role.SUPPORT)
         is_new = await clearances.clear(
             ConvergenceStore(database, clock, policy),
@@ -71,7 +71,7 @@ async def clear(
             operator.name,
             reason,
             partial(breaks.sight_of, database, books),
-            partial(acting.announce, settings, actor, Role.SUPPORT, clearances.TRAIL_ACTION, attempt),
+            partial(identity.announce, settings, actor, Role.SUPPORT, clearances.TRAIL_ACTION, attempt),
         )
         shown = views.attempt_view(await clearances.read_attempt(database, attempt), clock.now_ms())
     report(shown, as_json, f"{attempt} is cleared." if is_new else f"{attempt} was cleared already.")
@@ -87,7 +87,7 @@ async def flagged(
     now_ms, after = await times.now_ms(settings), ""
     found: list[views.AttemptView] = []
     async with collections_database(settings, bulk=True) as database:
-        while page := await reading.flagged_attempts(database, flag, after, reading.PAGE_ATTEMPTS):
+        while page := await queries.flagged_attempts(database, flag, after, queries.PAGE_ATTEMPTS):
             found += [views.attempt_view(each.attempt, now_ms) for each in page]
             after = page[-1].attempt.id
     lines = [f"{each.account_id or '(no account)'}  {each.period or ''}  {_attempt_text(each)}" for each in found]
@@ -107,12 +107,12 @@ async def delay(
 ) -> None:
     """Report how long attempts take to converge, and what share each D would have left Indeterminate."""
     tried_ms = [parse_duration_ms(word) for given in candidate or () for word in given.split(",")]
-    deadline_ms = reading.policy_of(required(settings.collections, "collections")).deadline_ms
+    deadline_ms = queries.policy_of(required(settings.collections, "collections")).deadline_ms
     tried_ms = [*(tried_ms or (hours * 3_600_000 for hours in CANDIDATE_HOURS)), deadline_ms]
     since_ms = times.utc_ms(since) if since else 0
     now_ms = await times.now_ms(settings)
     async with collections_database(settings, bulk=True) as database:
-        found = await reading.delay_report(database, tried_ms, now_ms, since_ms)
+        found = await queries.delay_report(database, tried_ms, now_ms, since_ms)
     report(found, as_json, _delay_text(found, deadline_ms) if found.attempts else "There are no attempts to report on.")
 
 

@@ -5,12 +5,12 @@ from typing import Annotated
 
 import typer
 
-from gateway.cli import acting
-from gateway.cli.acting import As, recorded
+from gateway.cli import identity
 from gateway.cli.arguments import Limit
-from gateway.cli.collections.words import LISTED_ITEMS, OneAccount, account_id, known_account, report_record
+from gateway.cli.audited_reads import SUPPORT, showing
+from gateway.cli.collections.formatting import LISTED_ITEMS, OneAccount, account_id, known_account, report_record
+from gateway.cli.identity import As, recorded
 from gateway.cli.shell import UNUSABLE, AsJson, fail, group, report
-from gateway.cli.viewing import SUPPORT, showing
 from gateway.collections.segmentation import history, pulls
 from gateway.core.settings import Settings
 from gateway.operators.operator import Role
@@ -72,6 +72,6 @@ async def ask_again(settings: Settings, account: OneAccount = None, actor: As = 
     """Once the host is mended, start again the pulls that ended in a contract breach."""
     async with collections_database(settings, bulk=True) as database:
         account = await known_account(database, account)
-        await acting.announce(settings, actor, Role.SUPPORT, "collections.ask_again", account or "all", {})
+        await identity.announce(settings, actor, Role.SUPPORT, "collections.ask_again", account or "all", {})
         count = await pulls.ask_again(database, account)
     report({"restarted": count}, as_json, f"Pulls started again: {count}.")

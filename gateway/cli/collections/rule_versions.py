@@ -4,15 +4,15 @@ from typing import Annotated
 
 import typer
 
-from gateway.cli import acting, times
-from gateway.cli.acting import As, recorded
+from gateway.cli import identity, times
+from gateway.cli.audited_reads import PLAIN, showing
+from gateway.cli.identity import As, recorded
 from gateway.cli.shell import UNUSABLE, AsJson, fail, group, report
-from gateway.cli.viewing import PLAIN, showing
-from gateway.collections.segmentation import rule_versions, sweeping
+from gateway.collections.segmentation import rule_versions, sweep
 from gateway.collections.segmentation.model import SCHEMAS, RuleVersion
 from gateway.collections.segmentation.rule_versions import Published
-from gateway.collections.segmentation.sweeping import Move
-from gateway.collections.segmentation.turns import Turns
+from gateway.collections.segmentation.sweep import Move
+from gateway.collections.segmentation.writer import Turns
 from gateway.core.settings import Settings
 from gateway.operators.operator import Role
 from gateway.storage.stores import collections_database
@@ -54,7 +54,7 @@ async def publish(
 ) -> None:
     """Store a rule version, which can never be changed. It has no effect until it is activated."""
     rule_versions.require_publishable(rules := RuleVersion(version, late, tuple(sorted(set(schema or SCHEMAS)))))
-    await acting.announce(settings, actor, Role.ADMIN, "collections.publish", version, {"L": late})
+    await identity.announce(settings, actor, Role.ADMIN, "collections.publish", version, {"L": late})
     async with collections_database(settings) as database:
         await rule_versions.publish(database, rules)
         found = await rule_versions.describe(database, version)
@@ -76,7 +76,7 @@ async def dry_run(
             rules = RuleVersion(f"L={late}", late, tuple(SCHEMAS))
         else:
             fail("Give either a published VERSION or --late.", UNUSABLE)
-        found = await sweeping.dry_run(database, rules)
+        found = await sweep.dry_run(database, rules)
     total = f"{rules.version} would move {found.moved} of {found.accounts} accounts. {found.held} would stay Held."
     report(found, as_json, "\n".join([total, *move_lines(found.moves)]))
 
@@ -87,7 +87,7 @@ async def activate(settings: Settings, version: Version, actor: As = None, as_js
     clock = await times.clock(settings)
     async with collections_database(settings) as database:
         rules = await rule_versions.read_rules(database, version)
-        await acting.announce(settings, actor, Role.ADMIN, "collections.rules", version, {"L": rules.late_months})
+        await identity.announce(settings, actor, Role.ADMIN, "collections.rules", version, {"L": rules.late_months})
         await rule_versions.activate(Turns(database, clock), version)
         found = await rule_versions.describe(database, version)
     report(found, as_json, _line(found))

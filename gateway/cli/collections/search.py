@@ -2,11 +2,11 @@
 
 import typer
 
-from gateway.cli import acting
-from gateway.cli.acting import As, recorded
-from gateway.cli.collections.words import report_record
+from gateway.cli import identity
+from gateway.cli.audited_reads import SUPPORT, showing
+from gateway.cli.collections.formatting import report_record
+from gateway.cli.identity import As, recorded
 from gateway.cli.shell import REFUSED, AsJson, group, report
-from gateway.cli.viewing import SUPPORT, showing
 from gateway.collections.segmentation.search import open_projector
 from gateway.core.settings import OpenSearch, Settings, required
 from gateway.operators.operator import Role
@@ -23,7 +23,7 @@ def _opensearch(settings: Settings) -> OpenSearch:
 @recorded(search_app, "rebuild")
 async def rebuild(settings: Settings, actor: As = None, as_json: AsJson = False) -> None:
     """Fill a new index from the decision records, and then put it in the old one's place."""
-    await acting.announce(settings, actor, Role.ADMIN, "collections.rebuild", "search", {})
+    await identity.announce(settings, actor, Role.ADMIN, "collections.rebuild", "search", {})
     async with (
         collections_database(settings, bulk=True) as store,
         open_projector(_opensearch(settings), store) as search,

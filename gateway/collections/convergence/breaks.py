@@ -7,7 +7,7 @@ import contextlib
 from collections import defaultdict
 from collections.abc import AsyncIterator, Sequence
 
-from gateway.collections.convergence.reading import Sight
+from gateway.collections.convergence.queries import Sight
 from gateway.core.clock import iso
 from gateway.core.errors import Unavailable
 from gateway.core.logs import log

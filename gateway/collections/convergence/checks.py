@@ -6,12 +6,12 @@ from collections.abc import AsyncIterator, Iterator
 from msgspec import UNSET
 from msgspec.structs import replace
 
-from gateway.collections.convergence import invariants, reading
-from gateway.collections.convergence.follower import arrivals_of
+from gateway.collections.convergence import invariants, queries
 from gateway.collections.convergence.invariants import Broken
 from gateway.collections.convergence.knowledge import Attempt, due_ms, know
+from gateway.collections.convergence.log_consumer import arrivals_of
 from gateway.collections.convergence.permission import Account, may_act, may_signal_inactivity, period_of
-from gateway.collections.convergence.reading import Answer, Sight, Tracked
+from gateway.collections.convergence.queries import Answer, Sight, Tracked
 from gateway.collections.violation import Violation
 from gateway.events.log import Entry, Unreadable, entry_of
 from gateway.storage.database import Database
@@ -33,7 +33,7 @@ WHERE position > $1 AND position <= $2 AND collections ORDER BY position LIMIT $
 
 
 async def attempts_follow_their_signals(store: Database) -> AsyncIterator[Violation]:
-    async for page in reading.all_attempts(store):
+    async for page in queries.all_attempts(store):
         announced = defaultdict(list)
         for attempt_id, step, state in await store.fetch(_ANNOUNCED, [each.attempt.id for each in page]):
             announced[attempt_id].append((step, state))
@@ -69,8 +69,8 @@ async def permissions_were_due(store: Database) -> AsyncIterator[Violation]:
     after = ""
     while names := [name for (name,) in await store.fetch(_ACTED_ON, after, PAGE_ACCOUNTS)]:
         after = names[-1]
-        answers = await reading.permitted_answers(store, names)
-        accounts = await reading.accounts_by_id(store, names, Sight())
+        answers = await queries.permitted_answers(store, names)
+        accounts = await queries.accounts_by_id(store, names, Sight())
         for answer in answers:
             place = answer.place
             for rule, detail in _check_answer(answer, accounts[place.account].attempts):
@@ -105,7 +105,7 @@ def _as_it_stood(attempt: Attempt, answer: Answer) -> Attempt:
 
 async def signals_follow_the_log(store: Database, shard: Database) -> AsyncIterator[Violation]:
     """Records that the service has yet to read break nothing, unless it cannot read them."""
-    after, through = 0, (await reading.checkpoint(store, shard.name)).position
+    after, through = 0, (await queries.checkpoint(store, shard.name)).position
     for row in await shard.fetch(_MARKED, through, LOG_END, PAGE_RECORDS):
         if isinstance(ahead := entry_of(*row), Unreadable):
             detail = f"{shard.name}, position {ahead.position}, cannot be read, so nobody may be chased: {ahead.cause}"
@@ -115,7 +115,7 @@ async def signals_follow_the_log(store: Database, shard: Database) -> AsyncItera
         entries = [entry for row in rows if isinstance(entry := entry_of(*row), Entry)]
         arrivals = [each for entry in entries for each in arrivals_of(entry.record)]
         expected = dict.fromkeys((each.attempt_id, each.signal.event, each.signal.result) for each in arrivals)
-        found = await reading.attempts_by_id(store, [name for name, _, _ in expected])
+        found = await queries.attempts_by_id(store, [name for name, _, _ in expected])
         heard = {(name, signal.event, signal.result) for name, each in found.items() for signal in each.attempt.signals}
         for name, event, result in expected:
             if (name, event, result) not in heard:

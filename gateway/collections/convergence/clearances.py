@@ -2,10 +2,10 @@
 
 from collections.abc import Awaitable, Callable, Mapping, Set
 
-from gateway.collections.convergence import reading
+from gateway.collections.convergence import queries
 from gateway.collections.convergence.knowledge import Attempt, Clearance, State, know
 from gateway.collections.convergence.permission import Reason, doubts_of
-from gateway.collections.convergence.reading import Sight
+from gateway.collections.convergence.queries import Sight
 from gateway.collections.convergence.store import ConvergenceStore
 from gateway.core.errors import Refusal, no_such
 from gateway.storage.database import Database
@@ -21,7 +21,7 @@ class DoubtsUnnamed(Refusal):
 
 
 async def read_attempt(database: Database, attempt_id: str) -> Attempt:
-    if not (found := await reading.attempts_by_id(database, [attempt_id])):
+    if not (found := await queries.attempts_by_id(database, [attempt_id])):
         raise no_such("attempt", attempt_id)
     return found[attempt_id].attempt
 
@@ -42,7 +42,7 @@ async def clear(
         message = "Tillgate's log or books could not be read, so a doubt may be unseen. Try again later."
         raise Refusal(Reason.NOT_CAUGHT_UP, message, status=409)
     attempt = await read_attempt(store.database, attempt_id)
-    known = know(attempt, now_ms := reading.present_ms([attempt], store.clock.now_ms()))
+    known = know(attempt, now_ms := queries.present_ms([attempt], store.clock.now_ms()))
     doubts = doubts_of(attempt, known, sight.breaks, now_ms)
     if known.state is not State.FAILED or not (doubts or attempt.clearances):
         message = f"Only a Failed attempt that is contradicted can be cleared. {attempt_id} is no such one."

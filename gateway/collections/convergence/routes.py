@@ -8,13 +8,13 @@ from msgspec.structs import replace
 
 from gateway.collections import feed
 from gateway.collections.app import Route, page_limit, page_of, read_json, read_query
-from gateway.collections.convergence import bodies, breaks, clearances, reading, views
+from gateway.collections.context import announce, refuse_if_live
+from gateway.collections.convergence import bodies, breaks, clearances, queries, views
 from gateway.collections.convergence.bodies import checked, place_of
-from gateway.collections.convergence.follower import Barrier
 from gateway.collections.convergence.knowledge import Attempt, Event, Flag, Place
+from gateway.collections.convergence.log_consumer import Barrier
 from gateway.collections.convergence.permission import Action
 from gateway.collections.convergence.store import Arrival, ConvergenceStore, Misplaced
-from gateway.collections.plane import announce, refuse_if_live
 from gateway.core.batcher import Batcher
 from gateway.core.errors import Refusal
 from gateway.core.http import Request, Response, json_response
@@ -50,7 +50,7 @@ class ConvergenceRoutes:
         chases = await views.chase_views(self._database, account_ids, self._clock.now_ms(), sight)
         return {name: {"chase": each} for name, each in chases.items()}
 
-    async def _sight(self, accounts: list[str]) -> reading.Sight:
+    async def _sight(self, accounts: list[str]) -> queries.Sight:
         return await breaks.sight_of(self._database, self._books, accounts, await self._barrier.passed())
 
     async def _signal(self, request: Request) -> Response:
@@ -71,7 +71,7 @@ class ConvergenceRoutes:
         if account is None and period is None and body.type is not Event.NOTIFIED:
             return None
         if account is None or period is None:
-            known = (await reading.attempts_by_id(self._database, [body.attempt_id])).get(body.attempt_id)
+            known = (await queries.attempts_by_id(self._database, [body.attempt_id])).get(body.attempt_id)
             if known is None or (place := known.attempt.place) is None:
                 raise missing("accountId" if account is None else "period")
             account, period = account or place.account, period or place.period
@@ -107,7 +107,7 @@ class ConvergenceRoutes:
         flag, limit = Flag(query["flag"]) if "flag" in query else None, page_limit(query)
         after = checked("after", query["after"]) if "after" in query else ""
         await self._barrier.passed()
-        found = await reading.flagged_attempts(self._database, flag, after, limit + 1)
+        found = await queries.flagged_attempts(self._database, flag, after, limit + 1)
         data = [views.attempt_view(each.attempt, self._clock.now_ms()) for each in found]
         return json_response(page_of(data, limit, lambda attempt: attempt.attempt_id))
 

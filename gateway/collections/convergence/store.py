@@ -11,7 +11,7 @@ from msgspec import Struct
 from msgspec.structs import astuple, replace
 from prometheus_client import Counter, Histogram
 
-from gateway.collections.convergence import invariants, reading, views
+from gateway.collections.convergence import invariants, queries, views
 from gateway.collections.convergence.delay import CANDIDATE_HOURS
 from gateway.collections.convergence.knowledge import Attempt, Clearance, Place, Signal, State, due_ms, know, receive
 from gateway.collections.convergence.permission import (
@@ -22,7 +22,7 @@ from gateway.collections.convergence.permission import (
     may_signal_inactivity,
     period_of,
 )
-from gateway.collections.convergence.reading import Answer, Sight, Tracked
+from gateway.collections.convergence.queries import Answer, Sight, Tracked
 from gateway.collections.locks import ATTEMPTS_LOCK, END_IF_FROZEN
 from gateway.core.clock import Clock
 from gateway.core.logs import log
@@ -87,7 +87,7 @@ class ConvergenceStore:
         results: list[Attempt | Misplaced] = []
         async with self.database.transaction() as connection:
             await connection.execute(_ALONE)
-            before = await reading.attempts_by_id(connection, [each.attempt_id for each in arrivals])
+            before = await queries.attempts_by_id(connection, [each.attempt_id for each in arrivals])
             now_ms = max([self.clock.now_ms(), *(each.as_of_ms for each in before.values())])
             after: dict[str, Attempt] = {}
             for arrival in arrivals:
@@ -115,12 +115,12 @@ class ConvergenceStore:
 
     async def announce_overdue(self) -> bool:
         """Puts attempts that have passed D in the feed, and says whether more may wait. No state depends on this."""
-        if not await reading.overdue_attempts(self.database, self.clock.now_ms(), 1):
+        if not await queries.overdue_attempts(self.database, self.clock.now_ms(), 1):
             return False
         async with self.database.transaction() as connection:
             await connection.execute(_ALONE)
             now_ms = self.clock.now_ms()
-            overdue = await reading.overdue_attempts(connection, now_ms, OVERDUE_PER_TURN)
+            overdue = await queries.overdue_attempts(connection, now_ms, OVERDUE_PER_TURN)
             written = await _write(connection, [(each, each.attempt) for each in overdue], now_ms)
         written.tell()
         return len(overdue) == OVERDUE_PER_TURN
@@ -140,15 +140,15 @@ class ConvergenceStore:
             await connection.execute("SELECT FROM accounts WHERE account_id = $1 FOR SHARE", place.account)
             answer = await self._decide(connection, place, request_id, action, sight)
             if await connection.execute(_SAVE_ANSWER, *key, answer.refused is None, answer) == "INSERT 0 0":
-                answer = reading.decode_answer(await connection.fetchval(_FIND_ANSWER, *key))
+                answer = queries.decode_answer(await connection.fetchval(_FIND_ANSWER, *key))
         _ANSWERS.labels(answer.refused.reason if answer.refused else "none").inc()
         return answer
 
     async def _decide(
         self, connection: Connection, place: Place, request_id: str, action: Action | None, sight: Sight
     ) -> Answer:
-        account = (await reading.accounts_by_id(connection, [place.account], sight))[place.account]
-        now_ms = reading.present_ms(account.attempts, self.clock.now_ms())
+        account = (await queries.accounts_by_id(connection, [place.account], sight))[place.account]
+        now_ms = queries.present_ms(account.attempts, self.clock.now_ms())
         period = period_of(account, place.period, self.policy, now_ms)
         refused = may_act(account, period, action, now_ms) if action else may_signal_inactivity(account, period, now_ms)
         if refused is None:
@@ -192,7 +192,7 @@ async def _write(connection: Connection, versions: list[tuple[Tracked, Attempt]]
         return written
     answers = defaultdict(list)
     correctable = [before.account for before, _ in versions if before.account and _may_be_corrected(before, clock_ms)]
-    for answer in await reading.permitted_answers(connection, correctable) if correctable else ():
+    for answer in await queries.permitted_answers(connection, correctable) if correctable else ():
         answers[answer.place].append(answer)
     position = await connection.fetchval("SELECT coalesce(max(position), 0) FROM knowledge_changes")
     rows, signals, changes = [], [], []

@@ -5,7 +5,7 @@ from typing import Literal
 
 from msgspec import Struct, field
 
-from gateway.collections.convergence import reading
+from gateway.collections.convergence import queries
 from gateway.collections.convergence.knowledge import (
     Attempt,
     Event,
@@ -28,7 +28,7 @@ from gateway.collections.convergence.permission import (
     may_chase,
     period_of,
 )
-from gateway.collections.convergence.reading import Answer, Reader, Sight
+from gateway.collections.convergence.queries import Answer, Reader, Sight
 from gateway.core.clock import Clock, iso
 
 
@@ -127,7 +127,7 @@ class AnswerView(View, frozen=True):
 
 
 def attempt_view(attempt: Attempt, clock_ms: int) -> AttemptView:
-    known, place = know(attempt, reading.present_ms([attempt], clock_ms)), attempt.place
+    known, place = know(attempt, queries.present_ms([attempt], clock_ms)), attempt.place
     return AttemptView(
         attempt.id,
         place.account if place else None,
@@ -176,7 +176,7 @@ def _chase_view(account: Outline, now_ms: int) -> ChaseView:
 
 
 async def chase_views(reader: Reader, accounts: Sequence[str], now_ms: int, sight: Sight) -> dict[str, ChaseView]:
-    outlines = await reading.outlines_by_id(reader, accounts, now_ms, sight)
+    outlines = await queries.outlines_by_id(reader, accounts, now_ms, sight)
     return {account: _chase_view(outline, now_ms) for account, outline in outlines.items()}
 
 
@@ -184,9 +184,9 @@ async def period_views(
     reader: Reader, policy: Policy, clock: Clock, sight: Sight, account_id: str, name: str | None = None
 ) -> list[PeriodView]:
     """The named period or, with no name, each that the account has."""
-    account = (await reading.accounts_by_id(reader, [account_id], sight))[account_id]
-    answers = await reading.permitted_answers(reader, [account_id])
-    now_ms = reading.present_ms(account.attempts, clock.now_ms())
+    account = (await queries.accounts_by_id(reader, [account_id], sight))[account_id]
+    answers = await queries.permitted_answers(reader, [account_id])
+    now_ms = queries.present_ms(account.attempts, clock.now_ms())
     names = [name] if name else account.periods
     return [_period_view(account, Place(account_id, each), answers, policy, now_ms) for each in names]
 

@@ -7,7 +7,7 @@ import msgspec
 from gateway.collections.segmentation import model
 from gateway.collections.segmentation.model import SCHEMAS, Record, broken_invariants, decode_record
 from gateway.collections.segmentation.replay import Reproduction, Versions, differences, snapshot
-from gateway.collections.segmentation.turns import FILING
+from gateway.collections.segmentation.writer import FILING
 from gateway.collections.violation import Violation
 from gateway.storage.database import Database
 

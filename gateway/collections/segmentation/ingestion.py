@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from gateway.collections.segmentation import metrics, pulls
 from gateway.collections.segmentation.model import Unreadable, Update, decode_record, process, read_update
-from gateway.collections.segmentation.turns import Account, Turns
+from gateway.collections.segmentation.writer import Account, Turns
 from gateway.core.batcher import Batcher
 from gateway.core.logs import log
 from hotpath import mask_card_numbers

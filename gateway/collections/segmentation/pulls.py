@@ -11,11 +11,11 @@ import aiohttp
 import asyncpg
 from msgspec import Struct
 
-from gateway.collections.plane import Plane
+from gateway.collections.context import ServiceContext
 from gateway.collections.segmentation import metrics
 from gateway.collections.segmentation.model import Step
 from gateway.collections.segmentation.model.exact_json import MAX_BYTES
-from gateway.collections.segmentation.turns import Turn
+from gateway.collections.segmentation.writer import Turn
 from gateway.core.clock import iso
 from gateway.core.logs import log
 from gateway.storage.database import Database
@@ -94,21 +94,23 @@ def raise_alarms(rows: Iterable[asyncpg.Record]) -> None:
 
 
 class Puller:
-    def __init__(self, plane: Plane, session: aiohttp.ClientSession, admit: Callable[[bytes], Awaitable[object]]):
-        self._plane = plane
+    def __init__(
+        self, context: ServiceContext, session: aiohttp.ClientSession, admit: Callable[[bytes], Awaitable[object]]
+    ):
+        self._context = context
         self._session = session
         self._admit = admit
 
     async def make_round(self) -> bool:
-        plane, section = self._plane, self._plane.section
+        context, section = self._context, self._context.section
         interval_ms = round(section.pull_interval_s * 1_000)
-        due = await plane.database.fetch(_CLAIM, plane.clock.now_ms(), interval_ms, section.pull_attempts)
+        due = await context.database.fetch(_CLAIM, context.clock.now_ms(), interval_ms, section.pull_attempts)
         raise_alarms(due)
         await asyncio.gather(*(self._ask(row[0], row[1]) for row in due if row["breached_at_ms"] is None))
         return len(due) == ROUND_PULLS
 
     async def _ask(self, account_id: str, request_id: str) -> None:
-        section, snapshot, cause = self._plane.section, bytearray(), None
+        section, snapshot, cause = self._context.section, bytearray(), None
         try:
             async with self._session.post(
                 f"{section.host_url}/snapshot-requests",

@@ -14,8 +14,8 @@ from msgspec import Struct
 
 from gateway.collections.segmentation import model
 from gateway.collections.segmentation.model import RuleVersion, Step, Update, decode_record, encode_record
-from gateway.collections.segmentation.sweeping import Move, as_moves
-from gateway.collections.segmentation.turns import decode_rules
+from gateway.collections.segmentation.sweep import Move, as_moves
+from gateway.collections.segmentation.writer import decode_rules
 from gateway.storage.database import Database
 
 PREFETCH_ROWS = 200  # each may hold a megabyte

@@ -9,13 +9,13 @@ import orjson
 from msgspec import Meta, Struct, field
 
 from gateway.collections.app import MAX_PAGE_ITEMS, Route, page_limit, page_of, read_json, read_query, whole_number
+from gateway.collections.context import ServiceContext, Standing, announce, refuse_if_live
 from gateway.collections.instants import parse_instant_us
-from gateway.collections.plane import Plane, Standing, announce, refuse_if_live
-from gateway.collections.segmentation import history, pulls, rule_versions, sweeping
+from gateway.collections.segmentation import history, pulls, rule_versions, sweep
 from gateway.collections.segmentation.ingestion import Ingestion
 from gateway.collections.segmentation.model import SCHEMAS, RuleVersion, encode_record
 from gateway.collections.segmentation.queues import queue_page
-from gateway.collections.segmentation.turns import Turns
+from gateway.collections.segmentation.writer import Turns
 from gateway.core.errors import Refusal, no_such, overloaded
 from gateway.core.http import Request, Response, json_response, read_body
 from gateway.core.params import invalid
@@ -35,9 +35,9 @@ class _Proposal(Struct, frozen=True, rename="camel", forbid_unknown_fields=True)
 
 
 class Routes:
-    def __init__(self, plane: Plane, turns: Turns, ingestion: Ingestion, standing: Standing) -> None:
-        self._plane = plane
-        self._database = plane.database
+    def __init__(self, context: ServiceContext, turns: Turns, ingestion: Ingestion, standing: Standing) -> None:
+        self._context = context
+        self._database = context.database
         self._turns = turns
         self._ingestion = ingestion
         self._standing = standing
@@ -128,7 +128,7 @@ class Routes:
         return json_response(body)
 
     async def _versions(self, _request: Request) -> Response:
-        return _answer({"data": await rule_versions.published(self._database), "mode": self._plane.settings.mode})
+        return _answer({"data": await rule_versions.published(self._database), "mode": self._context.settings.mode})
 
     async def _publish(self, request: Request) -> Response:
         given = await read_json(request, _Proposal)
@@ -138,7 +138,7 @@ class Routes:
         rules = RuleVersion(given.version, late, tuple(sorted(set(given.accepted_schema_versions))))
         rule_versions.require_publishable(rules)
         if not await rule_versions.published(self._database, rules.version):
-            await announce(self._plane.settings, "collections.publish", rules.version, {"L": rules.late_months})
+            await announce(self._context.settings, "collections.publish", rules.version, {"L": rules.late_months})
         is_new = await rule_versions.publish(self._database, rules)
         return json_response(await rule_versions.describe(self._database, rules.version), 201 if is_new else 200)
 
@@ -147,17 +147,17 @@ class Routes:
 
     async def _dry_run(self, _request: Request, version: str) -> Response:
         rules = await rule_versions.read_rules(self._database, version)
-        return json_response(await sweeping.dry_run(self._database, rules))
+        return json_response(await sweep.dry_run(self._database, rules))
 
     async def _activate(self, request: Request, version: str) -> Response:
-        refuse_if_live(self._plane.settings, "activate rules", "collections rules activate")
+        refuse_if_live(self._context.settings, "activate rules", "collections rules activate")
         read_query(request)  # so that `?dry_run=true` cannot be taken for the real thing
         if (await read_body(request)).strip() not in (b"", b"{}", b"null"):
             raise Refusal("parameter_unknown", "Activation takes no body. To try a version, GET its /dry-run.")
         found = await rule_versions.describe(self._database, version)
         if found.active:
             return json_response(found)
-        await announce(self._plane.settings, "collections.rules", version, {"L": found.late_months})
+        await announce(self._context.settings, "collections.rules", version, {"L": found.late_months})
         await rule_versions.activate(self._turns, version)
         return await self._version(request, version)
 

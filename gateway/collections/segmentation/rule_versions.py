@@ -8,7 +8,7 @@ from msgspec import Struct, field
 
 from gateway.collections.instants import shown
 from gateway.collections.segmentation.model import RuleVersion, failed_preconditions
-from gateway.collections.segmentation.turns import Turns, decode_rules
+from gateway.collections.segmentation.writer import Turns, decode_rules
 from gateway.core.errors import Refusal, no_such
 from gateway.core.logs import log
 from gateway.storage.database import Database

@@ -1,6 +1,6 @@
 """An operator's own passkeys, elevation and signing out."""
 
-from gateway.console.visit import ANYONE, Done, Route, View, Visit
+from gateway.console.request_context import ANYONE, Done, Route, View, Visit
 from gateway.core.clock import parse_duration_ms, real_ms
 from gateway.operators import elevation, passkeys, sessions
 

@@ -2,10 +2,10 @@
 
 from collections import Counter, defaultdict
 
-from gateway.books.closing.closes import recent_closes
-from gateway.books.ledger.chart import CHART
-from gateway.books.ledger.trial_balance import Balance, trial_balance
-from gateway.console.visit import FINANCE, PAGE_ROWS, Route, View, Visit, panel
+from gateway.books.closing.daily_close import recent_closes
+from gateway.books.ledger.chart_of_accounts import CHART
+from gateway.books.ledger.queries.trial_balance import Balance, trial_balance
+from gateway.console.request_context import FINANCE, PAGE_ROWS, Route, View, Visit, panel
 from gateway.inspection import backlogs
 from gateway.inspection.search import merchant_names
 

@@ -1,17 +1,17 @@
 """Breaks: the list, one break, its owner, and the proposal that clears it."""
 
+from gateway.backoffice import operator_actions
 from gateway.books.breaks import register
-from gateway.books.corrections.proposing import propose_correction, require_reason, resolution
-from gateway.books.corrections.typed import read_account
-from gateway.books.ledger.correcting import RESOLUTION
-from gateway.books.settlement.accepting import ACCEPT, Acceptance, acceptance_of
-from gateway.books.settlement.matching import line_name
+from gateway.books.corrections.parsing import read_account
+from gateway.books.corrections.proposals import propose_correction, require_reason, resolution
+from gateway.books.ledger.rules.corrections import RESOLUTION
+from gateway.books.settlement.reconciliation.mismatch_acceptance import ACCEPT, Acceptance, acceptance_of
+from gateway.books.settlement.reconciliation.rules import line_name
 from gateway.console.pages import entries
 from gateway.console.pages.proposals import proposed
-from gateway.console.visit import FINANCE, PAGE_ROWS, Done, Route, View, Visit
+from gateway.console.request_context import FINANCE, PAGE_ROWS, Done, Route, View, Visit
 from gateway.core.errors import Refusal
 from gateway.events.approvals import Correction
-from gateway.office import deeds
 from gateway.operators import proposals
 from gateway.operators.proposals import Proposal
 
@@ -43,7 +43,7 @@ async def one(visit: Visit) -> View:
         "it": found,
         "pending": pending,
         "acceptance": acceptance and ACCEPT.describe(acceptance),
-        "team": await deeds.finance_team(control),
+        "team": await operator_actions.finance_team(control),
     }
     return View("break.html", values | {"accounts": entries.account_choices(visit), "rows": entries.ROWS})
 
@@ -67,7 +67,7 @@ async def accept(visit: Visit) -> Done:
 
 async def assign(visit: Visit) -> Done:
     backend, owner = visit.backend, visit.field("owner")
-    await deeds.assign_break(backend.control, backend.books, visit.operator, visit.subject, owner)
+    await operator_actions.assign_break(backend.control, backend.books, visit.operator, visit.subject, owner)
     return Done(f"This break is now {owner}'s.")
 
 

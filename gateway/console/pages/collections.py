@@ -1,9 +1,9 @@
 """Collections queues, and why an account is where it is."""
 
-from gateway.collections.convergence import breaks, reading, views
+from gateway.collections.convergence import breaks, queries, views
 from gateway.collections.segmentation import explanation, history, queues
 from gateway.collections.segmentation.model import QUEUES
-from gateway.console.visit import PAGE_ROWS, Done, Route, View, Visit
+from gateway.console.request_context import PAGE_ROWS, Done, Route, View, Visit
 from gateway.core.clock import Clock, real_ms
 from gateway.core.errors import Refusal
 from gateway.core.settings import required
@@ -36,7 +36,7 @@ async def look_up(visit: Visit) -> Done:
 
 async def account(visit: Visit) -> View:
     store, name = _store(visit), visit.subject
-    policy = reading.policy_of(required(visit.backend.settings.collections, "collections"))
+    policy = queries.policy_of(required(visit.backend.settings.collections, "collections"))
     story = await explanation.explain(store, name)
     sight = await breaks.sight_of(store, visit.backend.books_replica, [name])
     periods = await views.period_views(store, policy, Clock(visit.now_ms - real_ms()), sight, name)

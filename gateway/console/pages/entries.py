@@ -1,8 +1,8 @@
 """The rows of a form in which an operator enters a correction."""
 
-from gateway.books.corrections.typed import read_lines
-from gateway.books.ledger.chart import CHART
-from gateway.console.visit import Visit
+from gateway.books.corrections.parsing import read_lines
+from gateway.books.ledger.chart_of_accounts import CHART
+from gateway.console.request_context import Visit
 from gateway.events.approvals import CorrectionLine
 
 ROWS = 6  # a longer correction is made with the command

@@ -5,7 +5,7 @@ from typing import Any
 
 from gateway.books.breaks import register
 from gateway.console import charts
-from gateway.console.visit import ANYONE, Route, View, Visit, panel
+from gateway.console.request_context import ANYONE, Route, View, Visit, panel
 from gateway.inspection import backlogs
 from gateway.inspection.traffic import Span, traffic
 from gateway.operators.operator import Role

@@ -3,14 +3,14 @@
 from datetime import UTC, date, datetime, time
 from typing import Any
 
-from gateway.books.corrections.typed import read_amount, read_currency
-from gateway.console.visit import PAGE_ROWS, Route, View, Visit, filtering
+from gateway.books.corrections.parsing import read_amount, read_currency
+from gateway.console.request_context import PAGE_ROWS, Route, View, Visit, filtering
 from gateway.core.clock import iso
 from gateway.core.errors import Mistyped
 from gateway.core.ids import created_ms
 from gateway.events.objects import Status
-from gateway.inspection.case import open_case
-from gateway.inspection.explain import tell
+from gateway.inspection.explain.case import open_case
+from gateway.inspection.explain.report import tell
 from gateway.inspection.search import Found, Wanted, merchant_names, search
 from gateway.operators.operator import Role
 

@@ -2,18 +2,18 @@
 
 import msgspec
 
-from gateway.books.corrections.proposing import cash_correction, propose_correction
-from gateway.books.corrections.typed import read_amount, read_currency
-from gateway.books.ledger import correcting
+from gateway.backoffice import operator_actions
+from gateway.backoffice.proposal_kinds import kinds
+from gateway.books.corrections.parsing import read_amount, read_currency
+from gateway.books.corrections.proposals import cash_correction, propose_correction
+from gateway.books.ledger.rules import corrections
 from gateway.books.payouts import accounts
 from gateway.books.payouts.bank_account import parse_account
 from gateway.console.pages import entries
-from gateway.console.visit import ANYONE, FINANCE, PAGE_ROWS, Done, Route, View, Visit, panel
+from gateway.console.request_context import ANYONE, FINANCE, PAGE_ROWS, Done, Route, View, Visit, panel
 from gateway.core.errors import Mistyped, Refusal
 from gateway.events.approvals import Correction
 from gateway.merchants.onboarding import find_merchant
-from gateway.office import deeds
-from gateway.office.kinds import kinds
 from gateway.operators import proposals
 from gateway.operators.proposals import Proposal
 from gateway.payments.routing.registry import Activation, activation_kind
@@ -41,22 +41,24 @@ async def _find(visit: Visit) -> Proposal:
 
 async def one(visit: Visit) -> View:
     backend, proposal = visit.backend, await _find(visit)
-    kind, is_money = proposals.kind_for(proposal, kinds(backend.settings)), deeds.concerns_money(proposal)
+    kind, is_money = proposals.kind_for(proposal, kinds(backend.settings)), operator_actions.concerns_money(proposal)
     has_effect = is_money and proposal.status == "approved"
     values = {
         "it": proposal,
         "readable": not is_money or visit.elevation is not None,
         "words": kind.describe(proposal) if kind.describe else msgspec.json.format(proposal.content),
-        "effect": await panel("the books' store", deeds.effect_in(backend.books, proposal)) if has_effect else None,
+        "effect": await panel("the books' store", operator_actions.effect_in(backend.books, proposal))
+        if has_effect
+        else None,
         "activation": proposal.read(Activation) if kind.name == activation_kind(backend.providers).name else None,
     }
     return View("proposal.html", values)
 
 
 async def approve(visit: Visit) -> View | Done:
-    if deeds.concerns_money(proposal := await _find(visit)) and visit.elevation is None:
+    if operator_actions.concerns_money(proposal := await _find(visit)) and visit.elevation is None:
         raise Refusal(None, "Elevate first, so that you can read what you are approving.", status=403)
-    _, effect = await deeds.approve(visit.backend.settings, visit.backend.control, visit.operator, proposal)
+    _, effect = await operator_actions.approve(visit.backend.settings, visit.backend.control, visit.operator, proposal)
     return View("approved.html", {"effect": effect}) if effect.values else Done("Approved, and carried out.")
 
 
@@ -66,16 +68,16 @@ async def reject(visit: Visit) -> Done:
 
 
 async def forms(visit: Visit) -> View:
-    values = {"which": visit.query.get("which", "adjustment"), "cash_kinds": correcting.CASH_KINDS}
+    values = {"which": visit.query.get("which", "adjustment"), "cash_kinds": corrections.CASH_KINDS}
     return View("propose.html", values | {"accounts": entries.account_choices(visit), "rows": entries.ROWS})
 
 
 async def correct(visit: Visit) -> Done:
     backend, kind, currency = visit.backend, visit.field("kind"), read_currency(visit.field("currency"))
-    if kind in correcting.CASH_KINDS:
+    if kind in corrections.CASH_KINDS:
         correction = cash_correction(kind, currency, read_amount(visit.field("amount"), currency))
     else:
-        kind, correction = correcting.ADJUSTMENT, Correction(currency, entries.typed_lines(visit, currency))
+        kind, correction = corrections.ADJUSTMENT, Correction(currency, entries.typed_lines(visit, currency))
     made = propose_correction(backend.settings, backend.desk, visit.operator, kind, correction, visit.field("reason"))
     return proposed(visit, await made)
 

@@ -7,7 +7,7 @@ import msgspec
 import orjson
 
 from gateway.console.pages.proposals import proposed
-from gateway.console.visit import PAGE_ROWS, Done, Route, View, Visit
+from gateway.console.request_context import PAGE_ROWS, Done, Route, View, Visit
 from gateway.core.errors import Mistyped
 from gateway.operators.operator import Role
 from gateway.payments.routing import registry

@@ -1,8 +1,10 @@
 """Settlement runs, and what is still awaited."""
 
-from gateway.books.settlement import batches, runs, unsettled
-from gateway.console.costly import time_limit
-from gateway.console.visit import FINANCE, PAGE_ROWS, Route, View, Visit
+from gateway.books.settlement.funding import deposits as batches
+from gateway.books.settlement.imports import runs
+from gateway.books.settlement.reconciliation import unsettled
+from gateway.console.report_cache import time_limit
+from gateway.console.request_context import FINANCE, PAGE_ROWS, Route, View, Visit
 
 MAX_ODD_LINES = 200  # of one run. The breaks' page has them all
 

@@ -2,12 +2,12 @@
 
 import asyncio
 
+from gateway.backoffice import operator_actions
 from gateway.console.backend import shard_for
-from gateway.console.visit import PAGE_ROWS, Done, Down, Route, View, Visit, filtering, panel
+from gateway.console.request_context import PAGE_ROWS, Done, Down, Route, View, Visit, filtering, panel
 from gateway.inspection.search import merchant_names, merchants_called
-from gateway.office import deeds
 from gateway.operators.operator import Role
-from gateway.webhooks import overseeing
+from gateway.webhooks import operator_queries
 
 _ROLES = (Role.SUPPORT,)
 
@@ -17,29 +17,31 @@ async def endpoints(visit: Visit) -> View:
     merchants = await merchants_called(control, term) if term else None
     shards = visit.backend.replicas.shards
     parts = await asyncio.gather(
-        *(panel(s.name, overseeing.endpoints(s, merchants, before, PAGE_ROWS + 1)) for s in shards)
+        *(panel(s.name, operator_queries.endpoints(s, merchants, before, PAGE_ROWS + 1)) for s in shards)
     )
     found = sorted(
         (each for part in parts if not isinstance(part, Down) for each in part), key=lambda each: each.endpoint.id
     )
     rows, more = visit.paged(found[::-1], "/webhooks", lambda each: each.endpoint.id)
     names = await merchant_names(control, [each.endpoint.merchant for each in rows])
-    values = {"rows": rows, "more": more, "names": names, "most": overseeing.MAX_COUNTED}
+    values = {"rows": rows, "more": more, "names": names, "most": operator_queries.MAX_COUNTED}
     return View("webhooks.html", values | {"unavailable": [part for part in parts if isinstance(part, Down)]})
 
 
 async def deliveries(visit: Visit) -> View:
     shard = shard_for(visit.backend.replicas, visit.subject)
-    standing = await overseeing.endpoint(shard, visit.subject)
-    found = await overseeing.deliveries(shard, visit.subject, visit.query.get("from", "~"), PAGE_ROWS + 1)
+    standing = await operator_queries.endpoint(shard, visit.subject)
+    found = await operator_queries.deliveries(shard, visit.subject, visit.query.get("from", "~"), PAGE_ROWS + 1)
     rows, more = visit.paged(found, "/webhooks/{id}", lambda each: each.id)
-    return View("deliveries.html", {"standing": standing, "rows": rows, "more": more, "most": overseeing.MAX_COUNTED})
+    return View(
+        "deliveries.html", {"standing": standing, "rows": rows, "more": more, "most": operator_queries.MAX_COUNTED}
+    )
 
 
 async def resend(visit: Visit) -> Done:
     endpoint, _, event = visit.subject.partition(" ")
     shard = shard_for(visit.backend.stores, endpoint)
-    await deeds.resend(visit.backend.control, shard, visit.operator, event, endpoint, visit.now_ms)
+    await operator_actions.resend(visit.backend.control, shard, visit.operator, event, endpoint, visit.now_ms)
     return Done(f"{event} is queued to be sent again.")
 
 

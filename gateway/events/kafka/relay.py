@@ -9,14 +9,14 @@ from collections.abc import AsyncIterator
 from prometheus_client import Counter
 
 from gateway.core.errors import Unavailable
-from gateway.core.priority import give_way
 from gateway.core.runner import Role
 from gateway.core.settings import Settings, required
+from gateway.core.throttle import give_way
+from gateway.events.compression import unpack
 from gateway.events.consumer import Pager
 from gateway.events.kafka import receipts
 from gateway.events.kafka.clients import TopicWriter
 from gateway.events.log import ShardLog
-from gateway.events.packing import unpack
 from gateway.storage.database import Database
 from gateway.storage.stores import shard_databases
 

@@ -7,7 +7,7 @@ callback) was committed before the pointer was, and is looked up after it, so it
 from collections.abc import AsyncIterator, Iterable
 
 from gateway.core.ids import created_ms
-from gateway.events.packing import unpack
+from gateway.events.compression import unpack
 from gateway.events.records import MethodRecord, PaymentRecord, Record, Source
 from gateway.payments.checks.records import Breach
 from gateway.payments.checks.rows import History, check_history, readable

@@ -8,7 +8,7 @@ from collections.abc import Awaitable, Callable
 from gateway.core.clock import DAY_MS, Clock
 from gateway.core.ids import first_id_at
 from gateway.events.objects import PaymentMethod
-from gateway.payments.rules.wallet import UNSAVED_CARD_DAYS
+from gateway.payments.rules.customers import UNSAVED_CARD_DAYS
 from gateway.payments.store.current import read_current
 from gateway.storage.database import Database
 

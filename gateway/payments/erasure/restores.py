@@ -9,9 +9,9 @@ from msgspec import Struct
 from gateway.core.ids import created_ms
 from gateway.events.objects import Customer, PaymentMethod
 from gateway.events.records import CustomerRecord, MethodRecord, Source
+from gateway.payments.engine import PaymentEngine
 from gateway.payments.erasure.eraser import Eraser
-from gateway.payments.plane import Plane
-from gateway.payments.rules import wallet
+from gateway.payments.rules import customers as wallet
 from gateway.payments.store.current import read_current
 from gateway.payments.store.shard import Shard
 from gateway.payments.store.tables import Commit
@@ -35,9 +35,9 @@ class Retired(Struct, frozen=True):
     doubts: list[str]  # why others may have been missed
 
 
-async def retire_again(plane: Plane, shard: Shard, losses: Sequence[Loss]) -> Retired:
+async def retire_again(engine: PaymentEngine, shard: Shard, losses: Sequence[Loss]) -> Retired:
     """Deletes the customers and detaches the cards whose deletion or detachment this closed shard has lost."""
-    copies = await find_copies(plane.settings, shard.database, [plane.control], losses)
+    copies = await find_copies(engine.settings, shard.database, [engine.control], losses)
     customers = [each for each in copies.changes if each.kind == "deletion"]
     methods = {each.subject for each in copies.changes if each.kind == "detachment"}
     owned = {method: each.subject for each in customers for method in msgspec.json.decode(each.state, type=list[str])}
@@ -45,17 +45,19 @@ async def retire_again(plane: Plane, shard: Shard, losses: Sequence[Loss]) -> Re
         # One that is still its deleted customer's goes with that customer.
         if isinstance(method, PaymentMethod) and not method.detached and method.customer != owned.get(method.id, ""):
             await shard.database.fetch(_RETIRE, method.id)
-            await shard.commit(Commit(await _detachment(plane, shard, method)))
+            await shard.commit(Commit(await _detachment(engine, shard, method)))
     for customer in (await read_current(shard.database, {each.subject for each in customers})).values():
         if isinstance(customer, Customer) and not customer.deleted:
-            await shard.commit(Commit((wallet.delete_customer(customer, plane.cause(Source.REQUEST)),)))
+            await shard.commit(Commit((wallet.delete_customer(customer, engine.cause(Source.REQUEST)),)))
     kept_us = min(each.kept_ms for each in losses) * 1_000
     lost = Counter({each.subject: each.kind for each in copies.changes if each.at_us >= kept_us}.values())
     return Retired(lost["detachment"], lost["deletion"], copies.doubts)
 
 
-async def _detachment(plane: Plane, shard: Shard, method: PaymentMethod) -> tuple[CustomerRecord | MethodRecord, ...]:
-    cause = plane.cause(Source.REQUEST)
+async def _detachment(
+    engine: PaymentEngine, shard: Shard, method: PaymentMethod
+) -> tuple[CustomerRecord | MethodRecord, ...]:
+    cause = engine.cause(Source.REQUEST)
     if customer := await shard.customer(method.merchant, method.customer or ""):
         return wallet.detach(method, customer, cause)
     return (wallet.retire(method, cause),)  # it was saved after the backup, too
@@ -75,11 +77,11 @@ async def is_erased_again(shard: Database, losses: Sequence[Loss]) -> bool:
 
 
 async def erase_again(
-    plane: Plane, shard: Database, losses: Sequence[Loss], erase_cards: Callable[[list[str]], Awaitable[None]]
+    engine: PaymentEngine, shard: Database, losses: Sequence[Loss], erase_cards: Callable[[list[str]], Awaitable[None]]
 ) -> None:
     """For a vault with these losses. It reads every retired method's row, so `shard` must have no time limit."""
     await shard.fetch(_ERASE_AGAIN, min(each.kept_ms for each in losses) - MARGIN_MS)
-    eraser = Eraser(shard, plane.clock, erase_cards)
+    eraser = Eraser(shard, engine.clock, erase_cards)
     while await eraser.step():
         pass
     await shard.fetch(_NOTE_ERASED, [each.id for each in losses])

@@ -13,9 +13,9 @@ from gateway.core.ids import created_ms, shard_of
 from gateway.events.log import DECODING_FAULTS
 from gateway.events.records import Payment, Source
 from gateway.merchants.merchant import Terms
+from gateway.payments.engine import PaymentEngine
 from gateway.payments.idempotency import KEY_LIFETIME_MS, keep_lost_keys
-from gateway.payments.key_marks import KeyMark, scan_marks
-from gateway.payments.plane import Plane
+from gateway.payments.idempotency_records import KeyMark, scan_marks
 from gateway.payments.recovery import lost_items, rules
 from gateway.payments.recovery.lost_items import Lost
 from gateway.payments.recovery.scratch import Scratch, StoredNotice
@@ -34,16 +34,22 @@ _OBJECTS = {prefix.rstrip("_"): kind for kind, prefix in PREFIXES.items()}
 
 class Recovery:
     def __init__(
-        self, plane: Plane, shard: Shard, number: int, terms: Mapping[str, Terms], scratch: Scratch, closed_ms: int
+        self,
+        engine: PaymentEngine,
+        shard: Shard,
+        number: int,
+        terms: Mapping[str, Terms],
+        scratch: Scratch,
+        closed_ms: int,
     ) -> None:
         """`terms` has those of each merchant of this shard. `closed_ms` is a business time."""
         self._closed_ms = closed_ms
-        self._plane = plane
+        self._engine = engine
         self._shard = shard
         self._number = number
         self._terms = terms
         self._scratch = scratch
-        self._callbacks = Callbacks(plane)
+        self._callbacks = Callbacks(engine)
         self._about_damaged: set[str] = set()  # callbacks, by hash
 
     async def gather(self, booked: AsyncIterator[Trace], cache: Cache, since_ms: int) -> None:
@@ -78,13 +84,13 @@ class Recovery:
         await self._keep_lost_requests()
         for page in self._scratch.notices():
             # Word of an operation that the shard has, and can read, came from the wrong provider.
-            owners = await asyncio.gather(*[self._plane.locate(each.notice.reference or "") for each in page.values()])
+            owners = await asyncio.gather(*[self._engine.locate(each.notice.reference or "") for each in page.values()])
             pairs = zip(page.values(), owners, strict=True)
             strangers = [each for each, owner in pairs if owner is None or each.hash in self._about_damaged]
             await self._keep([item for each in strangers if (item := _unplaced(each))])
 
     def _add_notices(self, callback: Callback) -> None:
-        if provider := self._plane.providers.get(callback.provider):
+        if provider := self._engine.providers.get(callback.provider):
             with contextlib.suppress(Unreadable):  # `callbacks list` has it, once it has been tried
                 for notice in provider.adapter.read_callback(callback.body, callback.event_id):
                     if shard_of(notice.reference or "") in (None, self._shard.number):
@@ -114,7 +120,7 @@ class Recovery:
 
     async def _rebuild(self, intent_id: str, *, with_order: bool = True) -> list[tuple[Trace, str]]:
         """Gives the traces that do not fit, with why."""
-        plane, shard, scratch = self._plane, self._shard, self._scratch
+        engine, shard, scratch = self._engine, self._shard, self._scratch
         traces = [with_notices(each, scratch.notices_about(each)) for each in merge(scratch.traces(intent_id))]
 
         async def once() -> list[tuple[Trace, str]]:
@@ -127,8 +133,8 @@ class Recovery:
                 return [(each, "the control store lacks its merchant") for each in traces if each.id != intent_id]
             for_payment = (terms or Terms()).for_payment
             while True:
-                cause = plane.cause(Source.RECOVERY)
-                change = rules.next_change(payment, traces, for_payment, cause, plane.limits)
+                cause = engine.cause(Source.RECOVERY)
+                change = rules.next_change(payment, traces, for_payment, cause, engine.limits)
                 if isinstance(change, rules.Misfits):
                     return change.found
                 after, begun, key = change.after, change.begins, None
@@ -137,7 +143,7 @@ class Recovery:
                 if begun and begun.key and not await shard.key(begun.key.digest):
                     key = replace(begun.key, committed_ms=created_ms(begun.id))
                 cause = replace(cause, request=begun and begun.request)
-                payment = await plane.commit(shard, payment, after, cause, key=key)
+                payment = await engine.commit(shard, payment, after, cause, key=key)
 
         return await shard.exclusively(intent_id, once)
 
@@ -164,13 +170,13 @@ class Recovery:
 
     async def _hear(self, merchant: str, intent_id: str, notices: list[tuple[StoredNotice, str]]) -> None:
         for stored, operation_id in notices:
-            payment = await self._plane.read(self._shard, merchant, intent_id)
+            payment = await self._engine.read(self._shard, merchant, intent_id)
             if notice := rules.still_true(payment, operation_id, stored.notice, stored.received_ms, self._closed_ms):
                 await self._callbacks.apply(Callback(stored.hash, stored.provider, None, b""), notice)
 
     async def _keep_lost_requests(self) -> None:
         """A request whose key has not come back with its operation can be refused, though not answered."""
-        now_ms = self._plane.clock.now_ms()
+        now_ms = self._engine.clock.now_ms()
         for page in self._scratch.marks():
             stored = await asyncio.gather(*[self._shard.key(key.digest) for key, _ in page])
             lost = [

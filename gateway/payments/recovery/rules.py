@@ -68,7 +68,7 @@ def next_change(
     for operation in open_operations(payment):
         if operation.state is State.SENDING:  # even one with no handle, which it may have been given since the copy
             return Change(
-                outcomes.hear(payment, operation.id, unknown(Reason.CONNECTION_LOST, RECOVERED), cause, limits)
+                outcomes.apply_result(payment, operation.id, unknown(Reason.CONNECTION_LOST, RECOVERED), cause, limits)
             )
     return Misfits(misfits)
 
@@ -112,7 +112,7 @@ def _catch_up(
     elif (after := _make_way(payment, then, limits)) is None:
         begun = _attempt(payment, trace, terms_for(trace, terms_in(trace.currency)), now)
         if trace.ending == "failed":  # in one record, so that it never holds an order that another intent has paid
-            begun = outcomes.hear(begun, trace.id, _failure(trace), then, limits)
+            begun = outcomes.apply_result(begun, trace.id, _failure(trace), then, limits)
         return Change(begun, trace)
     return Change(after) if after else None
 
@@ -144,7 +144,7 @@ def _make_way(payment: Payment, then: Cause, limits: Limits) -> Payment | None:
     if voids := open_operations(payment, Step.VOID):
         payment = move(payment, Signal.AGREED, then, *[replace(each, state=State.SUCCEEDED) for each in voids])
     declined = Result(Outcome.HARD_DECLINE, Reason.GENERIC_DECLINE, RECOVERED)
-    return outcomes.hear(payment, attempts[0].id, declined, then, limits)
+    return outcomes.apply_result(payment, attempts[0].id, declined, then, limits)
 
 
 def _attempt(payment: Payment, trace: Trace, terms: FeeTerms, now: Cause) -> Payment:
@@ -205,12 +205,12 @@ def _end(payment: Payment, operation: Operation, trace: Trace, then: Cause, limi
     # Word of its success may be from before the card scheme rejected it.
     if operation.state in OPEN_STATES and not operation.resubmitting:
         if trace.ending == "failed":
-            return outcomes.hear(payment, trace.id, _failure(trace), then, limits)
+            return outcomes.apply_result(payment, trace.id, _failure(trace), then, limits)
         approval = Result(Outcome.APPROVED, raw_code=RECOVERED, provider_ref=trace.provider_ref)
-        heard = outcomes.hear(payment, trace.id, approval, then, limits)
+        heard = outcomes.apply_result(payment, trace.id, approval, then, limits)
         return heard if heard.signals else None
     if operation.kind is Step.REFUND and trace.ending != "succeeded":
-        return outcomes.hear(payment, trace.id, _failure(trace), then, limits)
+        return outcomes.apply_result(payment, trace.id, _failure(trace), then, limits)
     return None
 
 
@@ -221,7 +221,7 @@ def _reverse_capture(payment: Payment, trace: Trace, now: Cause, limits: Limits)
         return None
     then = replace(now, at_ms=trace.ended_ms or now.at_ms)
     if operation.resubmitting:
-        return outcomes.hear(payment, trace.id, _failure(trace), then, limits)
+        return outcomes.apply_result(payment, trace.id, _failure(trace), then, limits)
     if resubmissions.may_reopen(payment, operation):
         return resubmissions.reopen(payment, operation, 0, then)
     return None
@@ -244,7 +244,7 @@ def _dispute(payment: Payment, trace: Trace, then: Cause) -> Payment | None:
     dispute = known[0]
     status: Literal["won", "lost"] = "won" if trace.ending == "won" else "lost"
     news = DisputeNews(dispute.provider_ref, status, dispute.amount, attempt.currency, stage=dispute.stage)
-    heard = disputes.hear_news(payment, attempt, news, then, from_file=True)
+    heard = disputes.apply_dispute_update(payment, attempt, news, then, from_file=True)
     if heard.dispute(dispute.id).status != status:
         raise Misfit(f"it was {status}, and the shard has it as {dispute.status}")
     return heard

@@ -7,7 +7,7 @@ import msgspec
 from msgspec import Struct
 
 from adapters.vocabulary import Notice
-from gateway.payments.key_marks import KeyMark
+from gateway.payments.idempotency_records import KeyMark
 from gateway.payments.recovery.traces import Trace
 from gateway.payments.store.tables import KeyRow
 

@@ -8,7 +8,7 @@ from msgspec.structs import asdict, replace
 
 from adapters.vocabulary import Notice, Outcome, Reason, Step
 from gateway.events.objects import Debt
-from gateway.payments.key_marks import KeyMark
+from gateway.payments.idempotency_records import KeyMark
 from gateway.payments.store.tables import KeyRow
 
 Kind = Literal["authorize", "capture", "void", "refund", "dispute", "cancellation"]

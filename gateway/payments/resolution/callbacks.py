@@ -16,8 +16,8 @@ from gateway.core.batcher import Batcher
 from gateway.core.errors import Refusal, Unavailable, no_such
 from gateway.core.logs import log
 from gateway.events.records import Payment, Source
+from gateway.payments.engine import PaymentEngine
 from gateway.payments.lifecycle import Cause
-from gateway.payments.plane import Plane
 from gateway.payments.rules import outcomes
 from gateway.payments.store.shard import EventSeen, Shard
 from gateway.payments.store.tables import scoped
@@ -65,16 +65,16 @@ class Callback(Struct, frozen=True):
 
 
 class Callbacks:
-    def __init__(self, plane: Plane) -> None:
-        self._plane = plane
+    def __init__(self, engine: PaymentEngine) -> None:
+        self._engine = engine
         self._stores = Batcher(self._store, item_faults=ITEM_FAULTS, max_batch=PAGE_CALLBACKS)
         self._marks = Batcher(self._mark, item_faults=ITEM_FAULTS)
 
     async def receive(self, provider: str, headers: Mapping[str, str], body: bytes) -> None:
         """Returns once the callback is durable. From then on, applying it is our business and not the provider's."""
-        if provider not in self._plane.providers:
+        if provider not in self._engine.providers:
             raise no_such("provider", provider)
-        verdict = await self._plane.cde.verify_callback(link.VerifyCallback(provider, dict(headers), body))
+        verdict = await self._engine.cde.verify_callback(link.VerifyCallback(provider, dict(headers), body))
         if isinstance(verdict, link.RefusedCallback):
             _CALLBACKS.labels(provider, "forged").inc()
             raise Refusal("signature_invalid", verdict.cause)
@@ -91,7 +91,7 @@ class Callbacks:
 
     async def process(self, callback: Callback) -> Handling:
         """Safe to repeat: an event is applied in the same commit as the row that says it was."""
-        provider = self._plane.providers.get(callback.provider)
+        provider = self._engine.providers.get(callback.provider)
         handling: Handling = "applied"
         try:
             if provider is None:
@@ -107,12 +107,12 @@ class Callbacks:
         return handling
 
     async def claim_due(self, limit: int) -> list[Callback]:
-        return [Callback(*row) for row in await self._plane.control.fetch(_CLAIM, self._plane.clock.now_ms(), limit)]
+        return [Callback(*row) for row in await self._engine.control.fetch(_CLAIM, self._engine.clock.now_ms(), limit)]
 
     async def stored(self, states: list[str], since_ms: int = 0, hash_prefix: str = "") -> AsyncIterator[Callback]:
         """Oldest first."""
         after = (since_ms, "", "")
-        while rows := await self._plane.control.fetch(_STORED, *after, states, f"{hash_prefix}%", PAGE_CALLBACKS):
+        while rows := await self._engine.control.fetch(_STORED, *after, states, f"{hash_prefix}%", PAGE_CALLBACKS):
             for row in rows:
                 callback = Callback(*row)
                 after = (callback.received_ms, callback.hash, callback.provider)
@@ -121,7 +121,7 @@ class Callbacks:
     async def forget_nonces(self) -> None:
         """A signed time is refused as stale long before its nonce is forgotten."""
         sql = "DELETE FROM callback_nonces WHERE seen_at < now() - $1::integer * interval '1 second'"
-        await self._plane.control.fetch(sql, 3 * FRESHNESS_S)
+        await self._engine.control.fetch(sql, 3 * FRESHNESS_S)
 
     async def apply(self, callback: Callback, notice: Notice) -> bool:
         found = await self.find(callback.provider, notice)
@@ -130,32 +130,32 @@ class Callbacks:
         shard, merchant, intent_id, operation_id = found
 
         def decide(payment: Payment, cause: Cause) -> Payment:
-            heard = outcomes.hear_notice(payment, operation_id, notice, cause, self._plane.limits)
+            heard = outcomes.apply_notice(payment, operation_id, notice, cause, self._engine.limits)
             return outcomes.note_agreement(heard, cause)
 
         def decide_again(payment: Payment, cause: Cause) -> Payment:
-            return outcomes.hear_again(payment, operation_id, notice, cause, self._plane.limits)
+            return outcomes.apply_duplicate_notice(payment, operation_id, notice, cause, self._engine.limits)
 
-        cause = self._plane.cause(Source.CALLBACK, evidence=callback.hash)
+        cause = self._engine.cause(Source.CALLBACK, evidence=callback.hash)
         try:
             event = scoped(callback.provider, notice.event_id)
-            await self._plane.change(shard, merchant, intent_id, cause, decide, callback_event=event)
+            await self._engine.change(shard, merchant, intent_id, cause, decide, callback_event=event)
         except EventSeen:
             _CALLBACKS.labels(callback.provider, "duplicate").inc()
             if notice.submission is not None:
-                await self._plane.change(shard, merchant, intent_id, cause, decide_again)
+                await self._engine.change(shard, merchant, intent_id, cause, decide_again)
         return True
 
     async def find(self, provider: str, notice: Notice) -> tuple[Shard, str, str, str] | None:
         """A provider is heard only on its own operations."""
-        if notice.reference and (found := await self._plane.locate(notice.reference)):
-            payment = await self._plane.read(*found)
+        if notice.reference and (found := await self._engine.locate(notice.reference)):
+            payment = await self._engine.read(*found)
             if any(each.id == notice.reference and each.provider == provider for each in payment.operations):
                 return *found, notice.reference
         if notice.prepared is None:
             return None
         sql = "SELECT merchant, intent, id FROM operations WHERE prepared = $1"
-        shards = self._plane.shards
+        shards = self._engine.shards
         asking = (shard.database.fetch(sql, scoped(provider, notice.prepared)) for shard in shards)
         answers = await asyncio.gather(*asking, return_exceptions=True)
         for shard, rows in zip(shards, answers, strict=True):
@@ -168,11 +168,11 @@ class Callbacks:
 
     async def _store(self, items: list[tuple[Callback, str | None]]) -> list[None]:
         rows = [(nonce, each.hash, each.provider, each.event_id, each.body) for each, nonce in items]
-        now_ms = self._plane.clock.now_ms()
-        await self._plane.control.fetch(_STORE, *zip(*rows, strict=True), now_ms, now_ms + FIRST_RETRY_MS)
+        now_ms = self._engine.clock.now_ms()
+        await self._engine.control.fetch(_STORE, *zip(*rows, strict=True), now_ms, now_ms + FIRST_RETRY_MS)
         return [None] * len(items)
 
     async def _mark(self, items: list[tuple[Callback, Handling]]) -> list[None]:
         rows = [(each.hash, each.provider, handling) for each, handling in items]
-        await self._plane.control.fetch(_MARK, *zip(*rows, strict=True))
+        await self._engine.control.fetch(_MARK, *zip(*rows, strict=True))
         return [None] * len(items)

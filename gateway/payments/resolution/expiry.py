@@ -1,10 +1,10 @@
 """Timed work on a shard: ending stale authorizations and abandoned challenges, and forgetting old keys."""
 
 from gateway.events.records import Payment
+from gateway.payments.engine import PaymentEngine
 from gateway.payments.idempotency import KEY_LIFETIME_MS
 from gateway.payments.lifecycle import Cause
-from gateway.payments.plane import Plane
-from gateway.payments.rules import lapses
+from gateway.payments.rules import expiry
 from gateway.payments.store.shard import Shard
 
 CLAIM_MS = 600_000  # if the claimer dies, another takes the intent after this long
@@ -28,21 +28,21 @@ RETURNING 1
 
 
 class Expiry:
-    def __init__(self, plane: Plane, shard: Shard) -> None:
-        self._plane = plane
+    def __init__(self, engine: PaymentEngine, shard: Shard) -> None:
+        self._engine = engine
         self._shard = shard
 
     async def claim_due(self, limit: int) -> list[tuple[str, str]]:
-        rows = await self._shard.database.fetch(_CLAIM, self._plane.clock.now_ms(), limit)
+        rows = await self._shard.database.fetch(_CLAIM, self._engine.clock.now_ms(), limit)
         return [(merchant, intent_id) for merchant, intent_id in rows]
 
     async def expire(self, due: tuple[str, str]) -> None:
         def start(payment: Payment, cause: Cause) -> Payment:
-            return lapses.expire(payment, self._plane.capabilities(payment), cause)
+            return expiry.expire(payment, self._engine.capabilities(payment), cause)
 
-        await self._plane.start_and_send(self._shard, *due, start)
+        await self._engine.start_and_send(self._shard, *due, start)
 
     async def forget_keys(self) -> bool:
         """Keys are kept for twice as long as promised, so that no retry meets the edge. True if more are due."""
-        before_ms = self._plane.clock.now_ms() - 2 * KEY_LIFETIME_MS
+        before_ms = self._engine.clock.now_ms() - 2 * KEY_LIFETIME_MS
         return len(await self._shard.database.fetch(_FORGET_KEYS, before_ms, KEYS_PER_STATEMENT)) == KEYS_PER_STATEMENT

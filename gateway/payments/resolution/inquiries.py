@@ -9,9 +9,9 @@ from gateway.core.clock import real_ms
 from gateway.events.objects import Operation, State
 from gateway.events.records import Payment, Source
 from gateway.payments.cde import call_for
+from gateway.payments.engine import Decide, PaymentEngine
 from gateway.payments.lifecycle import Cause
-from gateway.payments.plane import Decide, Plane
-from gateway.payments.rules import lapses, outcomes
+from gateway.payments.rules import expiry, outcomes
 from gateway.payments.rules.operations import may_roll_forward, open_operations
 from gateway.payments.store.shard import Shard
 
@@ -27,17 +27,17 @@ RETURNING merchant, id
 
 
 class Inquiries:
-    def __init__(self, plane: Plane, shard: Shard) -> None:
-        self._plane = plane
+    def __init__(self, engine: PaymentEngine, shard: Shard) -> None:
+        self._engine = engine
         self._shard = shard
-        self._first_inquiry_ms = int(plane.limits.first_inquiry_s * 1_000)
+        self._first_inquiry_ms = int(engine.limits.first_inquiry_s * 1_000)
 
     async def claim_due(self, limit: int) -> list[tuple[str, str]]:
-        rows = await self._shard.database.fetch(_CLAIM, self._plane.clock.now_ms(), self._first_inquiry_ms, limit)
+        rows = await self._shard.database.fetch(_CLAIM, self._engine.clock.now_ms(), self._first_inquiry_ms, limit)
         return [(merchant, intent_id) for merchant, intent_id in rows]
 
     async def follow_up(self, due: tuple[str, str]) -> None:
-        payment = await self._plane.read(self._shard, *due)
+        payment = await self._engine.read(self._shard, *due)
         pending = [each for each in open_operations(payment) if not outcomes.is_in_flight(each, real_ms())]
         await asyncio.gather(*(self._ask(payment, operation) for operation in pending))
 
@@ -55,16 +55,16 @@ class Inquiries:
         return payment
 
     async def _resume(self, payment: Payment, attempt: Operation, fields: dict[str, str]) -> Payment:
-        if Step.RESUME not in self._plane.capabilities(payment).steps:
+        if Step.RESUME not in self._engine.capabilities(payment).steps:
             return await self._ask(payment, attempt)
         call = replace(self._call(payment, attempt), step=Step.RESUME, fields=fields)
-        result, limits = await self._plane.cde.operate(call), self._plane.limits
+        result, limits = await self._engine.cde.operate(call), self._engine.limits
         return await self._change(
-            payment, lambda now, cause: outcomes.hear_resumed(now, attempt.id, result, cause, limits)
+            payment, lambda now, cause: outcomes.apply_resume_result(now, attempt.id, result, cause, limits)
         )
 
     async def _ask(self, payment: Payment, operation: Operation) -> Payment:
-        capabilities, limits = self._plane.capabilities(payment), self._plane.limits
+        capabilities, limits = self._engine.capabilities(payment), self._engine.limits
         if operation.state is State.SENDING:
             payment = await self._change(
                 payment, lambda now, cause: outcomes.sender_died(now, operation.id, capabilities, cause, limits)
@@ -72,34 +72,34 @@ class Inquiries:
             operation = payment.operation(operation.id)
             if operation.state not in (State.UNKNOWN, State.WAITING):
                 return payment
-        asked_ms = self._plane.clock.now_ms()
-        result = await self._plane.cde.inquire(self._call(payment, operation)) if capabilities.inquiry else None
+        asked_ms = self._engine.clock.now_ms()
+        result = await self._engine.cde.inquire(self._call(payment, operation)) if capabilities.inquiry else None
         if result is None or result.outcome is Outcome.UNKNOWN:
             if operation.resubmitting:
                 return await self._change(
                     payment, lambda now, cause: outcomes.not_resubmitted(now, operation.id, capabilities, cause, limits)
                 )
             return await self._lapse(
-                payment, lambda now, cause: lapses.no_word(now, operation.id, capabilities, cause, limits)
+                payment, lambda now, cause: expiry.no_word(now, operation.id, capabilities, cause, limits)
             )
         if result.outcome is Outcome.NOT_FOUND and may_roll_forward(operation, capabilities):
             return await self._lapse(
-                payment, lambda now, cause: lapses.no_trace(now, operation.id, capabilities, cause)
+                payment, lambda now, cause: expiry.no_trace(now, operation.id, capabilities, cause)
             )
 
         def decide(now: Payment, cause: Cause) -> Payment:
-            return outcomes.hear_inquiry(now, operation.id, result, capabilities, asked_ms, cause, limits)
+            return outcomes.apply_inquiry_result(now, operation.id, result, capabilities, asked_ms, cause, limits)
 
         return await self._change(payment, decide)
 
     def _call(self, payment: Payment, operation: Operation) -> Call:
-        call = call_for(payment, operation, self._plane.capabilities(payment))
+        call = call_for(payment, operation, self._engine.capabilities(payment))
         return replace(call, deadline_ms=real_ms() + DEADLINE_MS)
 
     async def _lapse(self, payment: Payment, start: Decide) -> Payment:
-        return await self._plane.start_and_send(self._shard, payment.intent.merchant, payment.intent.id, start)
+        return await self._engine.start_and_send(self._shard, payment.intent.merchant, payment.intent.id, start)
 
     async def _change(self, payment: Payment, decide: Decide) -> Payment:
         intent = payment.intent
-        cause = self._plane.cause(Source.INQUIRY)
-        return await self._plane.change(self._shard, intent.merchant, intent.id, cause, decide)
+        cause = self._engine.cause(Source.INQUIRY)
+        return await self._engine.change(self._shard, intent.merchant, intent.id, cause, decide)

@@ -5,8 +5,8 @@ That version sets the payment's inquiry timer. Until it is committed, the call s
 
 from gateway.core.clock import real_ms
 from gateway.events.records import Payment, Source
+from gateway.payments.engine import PaymentEngine
 from gateway.payments.lifecycle import Cause
-from gateway.payments.plane import Plane
 from gateway.payments.rules import outcomes
 from gateway.payments.store.shard import Shard
 
@@ -36,25 +36,25 @@ SELECT intent FROM lost WHERE claimed
 
 
 class LostCalls:
-    def __init__(self, plane: Plane, shard: Shard) -> None:
-        self._plane = plane
+    def __init__(self, engine: PaymentEngine, shard: Shard) -> None:
+        self._engine = engine
         self._shard = shard
 
     async def claim_due(self, limit: int) -> list[str]:
         return [intent_id for (intent_id,) in await self._shard.database.fetch(_CLAIM, real_ms(), limit)]
 
     async def record(self, intent_id: str) -> None:
-        plane = self._plane
+        engine = self._engine
 
         def decide(payment: Payment, cause: Cause) -> Payment:
             for operation in payment.operations:
                 # If its provider has left the settings it still needs its timer, by which it is counted as pending.
-                provider = plane.providers.get(operation.provider)
+                provider = engine.providers.get(operation.provider)
                 capabilities = provider.capabilities if provider else None
-                heard = outcomes.sender_died(payment, operation.id, capabilities, cause, plane.limits)
+                heard = outcomes.sender_died(payment, operation.id, capabilities, cause, engine.limits)
                 if heard.signals:  # the inquiry that follows deals with any other
                     return heard
             return payment
 
         if isinstance(found := await self._shard.current(intent_id), Payment):
-            await plane.change(self._shard, found.intent.merchant, intent_id, plane.cause(Source.INQUIRY), decide)
+            await engine.change(self._shard, found.intent.merchant, intent_id, engine.cause(Source.INQUIRY), decide)

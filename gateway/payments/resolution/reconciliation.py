@@ -8,9 +8,9 @@ from adapters.vocabulary import DisputeNews, Notice, Outcome, Result
 from gateway.core.errors import Refusal, Unavailable
 from gateway.events.objects import OPEN_STATES, Operation, State, Status
 from gateway.events.records import Payment, Source
-from gateway.events.transitions import ChargedBack, Settled, Transition, Verdict
+from gateway.events.settlement_evidence import ChargedBack, Settled, Transition, Verdict
+from gateway.payments.engine import PaymentEngine
 from gateway.payments.lifecycle import Cause
-from gateway.payments.plane import Plane
 from gateway.payments.rules import disputes, outcomes
 from gateway.payments.rules.operations import NOT_IN_FILES, open_operations, takes_or_returns_money
 from gateway.payments.store.current import read_payments
@@ -23,36 +23,36 @@ _VERDICTS = Counter(
 )
 
 
-async def open_operation_ids(plane: Plane) -> list[str]:
+async def open_operation_ids(engine: PaymentEngine) -> list[str]:
     """Of the shards that answer."""
     ids: list[str] = []
-    for shard in plane.shards:
+    for shard in engine.shards:
         with contextlib.suppress(Unavailable):
             pending = await read_payments(shard.database, [name for (name,) in await shard.browse(_PENDING)])
             ids += [operation.id for payment in pending for operation in open_operations(payment)]
     return ids
 
 
-async def apply_transition(plane: Plane, word: Transition) -> Verdict:
+async def apply_transition(engine: PaymentEngine, word: Transition) -> Verdict:
     """Only `applied` changes anything, so running a file again leaves no trace."""
     verdict: Verdict = "unmatched"
 
     def decide(payment: Payment, cause: Cause) -> Payment:
         nonlocal verdict
-        verdict, heard = _weigh(plane, payment, word, cause)
+        verdict, heard = _weigh(engine, payment, word, cause)
         return heard if verdict == "applied" else payment
 
     try:
-        if found := await plane.locate(word.reference):
-            await plane.change(*found, plane.cause(Source.RECONCILIATION, evidence=word.evidence), decide)
+        if found := await engine.locate(word.reference):
+            await engine.change(*found, engine.cause(Source.RECONCILIATION, evidence=word.evidence), decide)
     except (Unavailable, Refusal):
         return "try_again"
-    if word.provider in plane.providers:
+    if word.provider in engine.providers:
         _VERDICTS.labels(word.provider, verdict).inc()
     return verdict
 
 
-def _weigh(plane: Plane, payment: Payment, word: Transition, cause: Cause) -> tuple[Verdict, Payment]:
+def _weigh(engine: PaymentEngine, payment: Payment, word: Transition, cause: Cause) -> tuple[Verdict, Payment]:
     if not any(each.id == word.reference and each.provider == word.provider for each in payment.operations):
         return "unmatched", payment
     operation = payment.operation(word.reference)
@@ -65,16 +65,16 @@ def _weigh(plane: Plane, payment: Payment, word: Transition, cause: Cause) -> tu
     if isinstance(word, Settled):
         result = Result(Outcome.APPROVED, provider_ref=word.provider_ref)
         notice = Notice(word.evidence, result=result, amount=word.amount, currency=word.currency)
-        heard = outcomes.hear_notice(payment, operation.id, notice, cause, plane.limits)
+        heard = outcomes.apply_notice(payment, operation.id, notice, cause, engine.limits)
         if heard.operation(operation.id).state is not operation.state:
             return "applied", heard
         return "contradicted" if heard.note else "already_so", payment
     if operation.state not in OPEN_STATES:
         return "already_so" if operation.state is State.FAILED else "contradicted", payment
-    as_of_ms, capabilities = min(word.through_s * 1_000, cause.at_ms), plane.capabilities(payment)
+    as_of_ms, capabilities = min(word.through_s * 1_000, cause.at_ms), engine.capabilities(payment)
     if operation.state is State.WAITING and capabilities.inquiry:
         return "proves_nothing", payment  # the provider has it, may be slow to settle it, and will say how it ends
-    heard = outcomes.hear_absence(payment, operation.id, NOT_IN_FILES, capabilities, as_of_ms, cause, plane.limits)
+    heard = outcomes.apply_absence(payment, operation.id, NOT_IN_FILES, capabilities, as_of_ms, cause, engine.limits)
     return "applied" if heard.signals else "proves_nothing", heard
 
 
@@ -87,7 +87,7 @@ def _weigh_chargeback(payment: Payment, attempt: Operation, word: ChargedBack, c
             return "contradicted", payment
     stage = dispute.stage if dispute else 1
     news = DisputeNews(word.dispute_ref, "won" if word.reversed else "open", word.amount, word.currency, stage=stage)
-    heard = disputes.hear_news(payment, attempt, news, cause, from_file=True)
+    heard = disputes.apply_dispute_update(payment, attempt, news, cause, from_file=True)
     if heard.note:
         return "contradicted", payment
     return "applied" if heard.signals else "already_so", heard

@@ -8,12 +8,12 @@ from prometheus_client import Gauge
 
 from gateway.core.runner import Role
 from gateway.core.settings import Settings
-from gateway.payments.opening import open_plane
-from gateway.payments.plane import Plane
+from gateway.payments.bootstrap import open_engine
+from gateway.payments.engine import PaymentEngine
 from gateway.payments.resolution.callbacks import Callbacks
+from gateway.payments.resolution.due_work import sweeping
 from gateway.payments.resolution.inquiries import Inquiries
 from gateway.payments.resolution.lost_calls import LostCalls
-from gateway.payments.resolution.sweep import sweeping
 from gateway.payments.store.shard import Shard
 
 MEASURE_EVERY_S = 5
@@ -24,19 +24,19 @@ _OLDEST = Gauge("tillgate_oldest_pending_seconds", "How long the oldest of them 
 
 @contextlib.asynccontextmanager
 async def serve(settings: Settings, role: Role) -> AsyncIterator[None]:
-    async with open_plane(settings, role) as plane, contextlib.AsyncExitStack() as stack:
-        callbacks = Callbacks(plane)
+    async with open_engine(settings, role) as engine, contextlib.AsyncExitStack() as stack:
+        callbacks = Callbacks(engine)
         await stack.enter_async_context(sweeping(role, callbacks.claim_due, callbacks.process))
-        for shard in plane.shards:
-            lost, inquiries = LostCalls(plane, shard), Inquiries(plane, shard)
+        for shard in engine.shards:
+            lost, inquiries = LostCalls(engine, shard), Inquiries(engine, shard)
             await stack.enter_async_context(sweeping(role, lost.claim_due, lost.record))
             await stack.enter_async_context(sweeping(role, inquiries.claim_due, inquiries.follow_up))
-            await stack.enter_async_context(role.repeating(partial(_measure, plane, shard), MEASURE_EVERY_S))
+            await stack.enter_async_context(role.repeating(partial(_measure, engine, shard), MEASURE_EVERY_S))
         yield
 
 
-async def _measure(plane: Plane, shard: Shard) -> None:
-    now_ms = plane.clock.now_ms()
+async def _measure(engine: PaymentEngine, shard: Shard) -> None:
+    now_ms = engine.clock.now_ms()
     [(count, oldest_ms)] = await shard.database.fetch(
         "SELECT count(*), min(pending_since_ms) FROM intents "
         "WHERE inquire_at_ms IS NOT NULL AND pending_since_ms <= $1",

@@ -9,7 +9,7 @@ from msgspec import Struct
 from adapters.registry import Connected
 from gateway.core.errors import Refusal, no_such
 from gateway.merchants.merchant import Merchant
-from gateway.operators import proposals, trail
+from gateway.operators import audit_trail, proposals
 from gateway.operators.operator import Operator, Role, take_turn
 from gateway.operators.proposals import Effect, Kind, Proposal
 from gateway.payments.routing.coverage import require_coverage, require_merchant_coverage
@@ -105,7 +105,7 @@ def activation_kind(providers: Providers) -> Kind:
 async def set_drained(control: Database, operator: Operator, provider: str, reason: str, *, drained: bool) -> bool:
     """False if it was so already."""
     operator.require(Role.ROUTING)
-    detail = {"reason": trail.checked_reason(reason)}
+    detail = {"reason": audit_trail.checked_reason(reason)}
     if drained:
         action, change = "drain", "INSERT INTO routing_drains VALUES ($1) ON CONFLICT DO NOTHING RETURNING true"
     else:
@@ -113,7 +113,7 @@ async def set_drained(control: Database, operator: Operator, provider: str, reas
     async with control.transaction() as connection:
         await take_turn(connection)
         if changed := bool(await connection.fetchval(change, provider)):
-            await trail.record(operator, connection, f"routing.{action}", provider, detail)
+            await audit_trail.record(operator, connection, f"routing.{action}", provider, detail)
         return changed
 
 

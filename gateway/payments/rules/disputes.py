@@ -18,7 +18,7 @@ _ENDS = {"won": Signal.DISPUTE_WON, "lost": Signal.DISPUTE_LOST}
 _ANSWERS = (Step.EVIDENCE, Step.CONCEDE)
 
 
-def hear_news(
+def apply_dispute_update(
     payment: Payment, attempt: Operation, news: DisputeNews, cause: Cause, *, from_file: bool = False
 ) -> Payment:
     intent = payment.intent
@@ -87,7 +87,7 @@ def unpark(payment: Payment, cause: Cause) -> Payment:
         return ignore(payment, cause, f"dispute {refs} was parked on a payment that is now {status}", parked=())
     payment = replace(payment, intent=replace(payment.intent, parked=()))
     for news in parked:
-        payment = hear_news(payment, latest_attempt(payment), news, cause)
+        payment = apply_dispute_update(payment, latest_attempt(payment), news, cause)
     return payment
 
 

@@ -9,7 +9,7 @@ from gateway.core.params import invalid, missing
 from gateway.events.objects import Debt, Intent, PaymentMethod, Status
 from gateway.events.records import Payment, Signal
 from gateway.payments.lifecycle import Cause, move, require
-from gateway.payments.rules.wallet import why_retired
+from gateway.payments.rules.customers import why_retired
 from gateway.wire import params as wire
 from gateway.wire.amounts import read_amount, read_currency, show_amount
 from gateway.wire.render import method_types

@@ -14,7 +14,7 @@ from gateway.core.settings import Payments as Limits
 from gateway.events.objects import OPEN_STATES, Operation, State
 from gateway.events.records import Payment, Signal, Source, with_part
 from gateway.payments.lifecycle import Cause, allows, ignore, move
-from gateway.payments.rules import attempts, disputes, holds, lapses, refunds, resubmissions
+from gateway.payments.rules import attempts, captures, disputes, expiry, refunds, resubmissions
 from gateway.payments.rules.operations import (
     MOVE_MONEY,
     NOT_FOUND,
@@ -36,8 +36,8 @@ SENDER_GRACE_MS = 1_500
 _ENDINGS: Mapping[Step, tuple[Rule, Rule]] = {
     # kind: when approved, when declined
     Step.AUTHORIZE: (attempts.approved, attempts.declined),
-    Step.CAPTURE: (holds.captured, holds.capture_failed),
-    Step.VOID: (holds.voided, holds.void_failed),
+    Step.CAPTURE: (captures.captured, captures.capture_failed),
+    Step.VOID: (captures.voided, captures.void_failed),
     Step.REFUND: (refunds.refunded, refunds.failed),
     Step.EVIDENCE: (disputes.answered, disputes.answer_failed),
     Step.CONCEDE: (disputes.answered, disputes.answer_failed),
@@ -58,7 +58,7 @@ def is_in_flight(operation: Operation, real_ms: int) -> bool:
     return operation.state is State.SENDING and real_ms < operation.deadline_real_ms + SENDER_GRACE_MS
 
 
-def hear(payment: Payment, operation_id: str, result: Result, cause: Cause, limits: Limits) -> Payment:
+def apply_result(payment: Payment, operation_id: str, result: Result, cause: Cause, limits: Limits) -> Payment:
     """Gives back `payment` itself where there is nothing new in `result`."""
     operation = payment.operation(operation_id)
     decided = _DECIDED.get(result.outcome)
@@ -130,7 +130,7 @@ def _contradiction(payment: Payment, operation: Operation, word: str, cause: Cau
     return ignore(payment, cause, note, contradicted=contradicted, doubly_answered=twice)
 
 
-def hear_notice(payment: Payment, operation_id: str, notice: Notice, cause: Cause, limits: Limits) -> Payment:
+def apply_notice(payment: Payment, operation_id: str, notice: Notice, cause: Cause, limits: Limits) -> Payment:
     """For word that we did not ask for, which must first be shown to be about this money."""
     operation = payment.operation(operation_id)
     approves = notice.result is not None and notice.result.outcome is Outcome.APPROVED
@@ -147,14 +147,16 @@ def hear_notice(payment: Payment, operation_id: str, notice: Notice, cause: Caus
             # A restore has lost it, and a capture or a refund will need it.
             with_handle = replace(operation, prepared=notice.prepared)
             payment = replace(payment, operations=with_part(payment.operations, with_handle))
-        payment = hear(payment, operation_id, notice.result, cause, limits)
+        payment = apply_result(payment, operation_id, notice.result, cause, limits)
     if notice.dispute is not None:
         attempt = payment.operation(operation.attempt or operation.id)
-        payment = disputes.hear_news(payment, attempt, notice.dispute, cause)
+        payment = disputes.apply_dispute_update(payment, attempt, notice.dispute, cause)
     return payment
 
 
-def hear_again(payment: Payment, operation_id: str, notice: Notice, cause: Cause, limits: Limits) -> Payment:
+def apply_duplicate_notice(
+    payment: Payment, operation_id: str, notice: Notice, cause: Cause, limits: Limits
+) -> Payment:
     """For an event whose id has been seen. A resubmission has the id of the first try, and only its time is new.
 
     That time may be unsigned, so a replay could have any. It can therefore leave money where it is booked, but cannot
@@ -168,7 +170,7 @@ def hear_again(payment: Payment, operation_id: str, notice: Notice, cause: Cause
         is_news = is_later and operation.state is State.SUCCEEDED and operation.id not in payment.intent.doubly_answered
         return _contradiction(payment, operation, "rejected", cause) if is_news else payment
     if is_later or (operation.resubmitting and operation.state in OPEN_STATES):
-        return hear_notice(payment, operation_id, notice, cause, limits)
+        return apply_notice(payment, operation_id, notice, cause, limits)
     return payment
 
 
@@ -188,28 +190,28 @@ def _hear_submission(
         return payment
     if operation.resubmitting and operation.state in OPEN_STATES:
         return _end_resubmission(payment, dated, result or _APPROVED, cause, limits)
-    return hear(payment, operation.id, result or _APPROVED, cause, limits)
+    return apply_result(payment, operation.id, result or _APPROVED, cause, limits)
 
 
 def _hear_rejection(payment: Payment, operation: Operation, at_ms: int, cause: Cause, limits: Limits) -> Payment:
     if operation.state is State.FAILED:
         return payment
     # Only what the provider has approved goes to the scheme, so this may have overtaken that approval.
-    payment = hear(payment, operation.id, _APPROVED, cause, limits)
+    payment = apply_result(payment, operation.id, _APPROVED, cause, limits)
     operation = payment.operation(operation.id)
     if resubmissions.may_reopen(payment, operation):
         return resubmissions.reopen(payment, operation, at_ms, cause)
     return _contradiction(payment, operation, "rejected", cause)
 
 
-def hear_resumed(payment: Payment, attempt_id: str, result: Result, cause: Cause, limits: Limits) -> Payment:
+def apply_resume_result(payment: Payment, attempt_id: str, result: Result, cause: Cause, limits: Limits) -> Payment:
     """The answer to a buyer's return. It tells of the authorization, and not of what the card scheme did later."""
     attempt = payment.operation(attempt_id)
     if attempt.resubmitting:
         return payment
     if result.outcome is Outcome.UNKNOWN and result.reason not in (Reason.NOT_SENT, Reason.UNSUPPORTED):
         return attempts.lose_track(payment, attempt, result, cause)
-    return hear(payment, attempt_id, result, cause, limits)
+    return apply_result(payment, attempt_id, result, cause, limits)
 
 
 def note_agreement(payment: Payment, cause: Cause) -> Payment:
@@ -228,10 +230,10 @@ def sender_died(
     prepares = capabilities is not None and Step.PREPARE in capabilities.steps
     unprepared = operation.kind is Step.AUTHORIZE and prepares and not operation.prepared
     result = not_sent("never_prepared") if unprepared else unknown(Reason.CONNECTION_LOST, SENDER_LOST)
-    return hear(payment, operation_id, result, cause, limits)
+    return apply_result(payment, operation_id, result, cause, limits)
 
 
-def hear_inquiry(
+def apply_inquiry_result(
     payment: Payment,
     operation_id: str,
     result: Result,
@@ -245,10 +247,10 @@ def hear_inquiry(
     if operation.resubmitting and asked_ms <= operation.since_ms:
         return payment  # the answer may be from before the rejection
     if result.outcome is Outcome.NOT_FOUND:
-        return hear_absence(payment, operation_id, NOT_FOUND, capabilities, asked_ms, cause, limits)
-    heard = hear(payment, operation_id, result, cause, limits)
+        return apply_absence(payment, operation_id, NOT_FOUND, capabilities, asked_ms, cause, limits)
+    heard = apply_result(payment, operation_id, result, cause, limits)
     if heard is payment and result.outcome is Outcome.PENDING and operation_id == payment.intent.attempt:
-        return lapses.still_unpaid(payment, capabilities, asked_ms, cause)
+        return expiry.still_unpaid(payment, capabilities, asked_ms, cause)
     return heard
 
 
@@ -258,10 +260,10 @@ def not_resubmitted(
     """The provider's last word was a rejection. That stands once its time for sending the operation again is over."""
     if not payment.operation(operation_id).resubmitting:
         return payment
-    return hear_absence(payment, operation_id, NOT_RESUBMITTED, capabilities, cause.at_ms, cause, limits)
+    return apply_absence(payment, operation_id, NOT_RESUBMITTED, capabilities, cause.at_ms, cause, limits)
 
 
-def hear_absence(
+def apply_absence(
     payment: Payment,
     operation_id: str,
     raw_code: str,
@@ -283,4 +285,4 @@ def hear_absence(
     # Nobody has declined it, so it ends as an unknown does: with no second attempt.
     doubted = replace(payment, operations=with_part(payment.operations, replace(operation, doubted=True)))
     absent = Result(Outcome.SOFT_DECLINE, Reason.PROCESSING_ERROR, raw_code, blames_provider=True)
-    return hear(doubted, operation_id, absent, cause, limits)
+    return apply_result(doubted, operation_id, absent, cause, limits)

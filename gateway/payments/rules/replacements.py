@@ -13,7 +13,7 @@ from gateway.events.objects import Operation, PaymentMethod, Status
 from gateway.events.records import Payment, Signal, Source
 from gateway.payments.lifecycle import Cause, IntentRefusal, move
 from gateway.payments.rules import attempts
-from gateway.payments.rules.lapses import MAX_REFUSED_VOIDS
+from gateway.payments.rules.expiry import MAX_REFUSED_VOIDS
 from gateway.payments.rules.operations import follow, latest_attempt
 from gateway.wire import params as wire
 

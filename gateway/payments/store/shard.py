@@ -12,12 +12,12 @@ import asyncpg
 from gateway.core.batcher import Batcher
 from gateway.core.errors import Refusal, Unavailable, Uncertain
 from gateway.core.ids import shard_of
+from gateway.events.compression import pack, unpack
 from gateway.events.log import ShardLog
 from gateway.events.objects import Customer, PaymentMethod
-from gateway.events.packing import pack, unpack
 from gateway.events.records import Payment
-from gateway.payments.store.blocks import Blocks
 from gateway.payments.store.current import Current, Stored, decode_current, read_stored
+from gateway.payments.store.restore_blocks import Blocks
 from gateway.payments.store.tables import Commit, KeyRow, statement_for
 from gateway.storage.database import ITEM_FAULTS, Database
 

@@ -14,10 +14,10 @@ from msgspec import Struct
 
 from adapters.vocabulary import Step
 from gateway.core.ids import created_ms
+from gateway.events.compression import pack
 from gateway.events.objects import OPEN_STATES, Intent, Operation, State
-from gateway.events.packing import pack
 from gateway.events.records import CustomerRecord, MethodRecord, Payment, PaymentRecord, Record
-from gateway.payments.rules.lapses import expiry_due_ms
+from gateway.payments.rules.expiry import expiry_due_ms
 from gateway.payments.rules.outcomes import SENDER_GRACE_MS
 
 Row = tuple[Any, ...]

@@ -11,7 +11,7 @@ from gateway.core.clock import Clock
 from gateway.core.http import Request, Response, json_response
 from gateway.core.logs import scrub
 from gateway.core.settings import Settings
-from gateway.sandbox.bank.record import CREDIT_TRANSFER, DEBIT_TRANSFER, Booking, client_account, open_record
+from gateway.sandbox.bank.store import CREDIT_TRANSFER, DEBIT_TRANSFER, Booking, client_account, open_record
 from gateway.sandbox.providers.control_routes import read_json
 
 _KINDS = {

@@ -12,7 +12,7 @@ from adapters.sandbox.protocol import MAX_AMOUNT_MINOR, DisputeStatus, Id, Stage
 from gateway.core.errors import Refusal
 from gateway.core.http import Request, Response, json_response, read_body, read_fields
 from gateway.sandbox.providers.behaviours import Behaviours, Script, Standing
-from gateway.sandbox.providers.courier import Courier
+from gateway.sandbox.providers.callback_sender import CallbackSender
 from gateway.sandbox.providers.operations import JOURNALLED, CallbackMode, journal_entry
 from gateway.sandbox.providers.simulator import Simulator
 from gateway.sandbox.providers.store import Store
@@ -43,7 +43,7 @@ class _DisputeOrder(Struct, frozen=True, forbid_unknown_fields=True):
 
 
 class ControlRoutes:
-    def __init__(self, simulator: Simulator, behaviours: Behaviours, store: Store, courier: Courier) -> None:
+    def __init__(self, simulator: Simulator, behaviours: Behaviours, store: Store, courier: CallbackSender) -> None:
         self._simulator = simulator
         self._behaviours = behaviours
         self._store = store

@@ -17,11 +17,11 @@ from adapters.sandbox.protocol import Answer, Code, Id, Instruction
 from adapters.vocabulary import Step
 from gateway.core.http import Request, Response, json_response, read_body, read_fields
 from gateway.sandbox.providers import rules
-from gateway.sandbox.providers.alarms import Alarms
 from gateway.sandbox.providers.behaviours import Behaviour, Behaviours
 from gateway.sandbox.providers.issuer import habits_of
 from gateway.sandbox.providers.operations import RESUME, Operation, answer
 from gateway.sandbox.providers.simulator import Simulator
+from gateway.sandbox.providers.timers import Alarms
 
 HANG_MS = 30_000  # well past the gateway's deadline
 WATCH_S = 0.25  # how soon a waiting reply notices that its peer has gone, or that the process is stopping

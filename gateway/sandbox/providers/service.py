@@ -14,8 +14,8 @@ from gateway.core.settings import Settings, SettingsError, required
 from gateway.sandbox.bank.routes import bank_routes
 from gateway.sandbox.host.service import open_host
 from gateway.sandbox.providers.behaviours import Behaviours
+from gateway.sandbox.providers.callback_sender import CallbackSender
 from gateway.sandbox.providers.control_routes import ControlRoutes
-from gateway.sandbox.providers.courier import Courier
 from gateway.sandbox.providers.pages import Pages
 from gateway.sandbox.providers.provider_routes import ProviderRoutes
 from gateway.sandbox.providers.simulator import Simulator
@@ -50,7 +50,7 @@ async def simulate(settings: Settings, role: Role, clock: Clock) -> AsyncIterato
         store = Store(Path(sandbox.directory))
         stack.push_async_callback(store.close)
         session = await stack.enter_async_context(aiohttp.ClientSession(cookie_jar=aiohttp.DummyCookieJar()))
-        courier = Courier(store, session, sandbox.callback_url or settings.payments.public_url, sandbox.secret)
+        courier = CallbackSender(store, session, sandbox.callback_url or settings.payments.public_url, sandbox.secret)
         behaviours = Behaviours()
         simulator = Simulator(store, courier, behaviours, clock, sandbox.public_url)
         routes = [

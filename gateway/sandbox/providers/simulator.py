@@ -12,7 +12,7 @@ from gateway.core.errors import Refusal
 from gateway.core.ids import new_id
 from gateway.sandbox.providers import rules
 from gateway.sandbox.providers.behaviours import Behaviour, Behaviours
-from gateway.sandbox.providers.courier import Courier, Delivery
+from gateway.sandbox.providers.callback_sender import CallbackSender, Delivery
 from gateway.sandbox.providers.operations import CallbackMode, Moment, Operation, news
 from gateway.sandbox.providers.store import Callback, Store
 
@@ -34,7 +34,9 @@ History = dict[str, Operation]
 class Simulator:
     """All four providers. They share a store, so that the journal can tell one intent's whole story."""
 
-    def __init__(self, store: Store, courier: Courier, behaviours: Behaviours, clock: Clock, public_url: str) -> None:
+    def __init__(
+        self, store: Store, courier: CallbackSender, behaviours: Behaviours, clock: Clock, public_url: str
+    ) -> None:
         self.public_url = public_url
         self._store = store
         self._courier = courier

@@ -13,8 +13,8 @@ from gateway.core.logs import log
 from gateway.core.runner import Role, Service
 from gateway.core.settings import Settings
 from gateway.storage import database
+from gateway.storage.restores.detection import FILE, REDIS, Peers, Surveyor, is_refused_when_closed, open_peers
 from gateway.storage.restores.losses import StoreClosed
-from gateway.storage.restores.survey import FILE, REDIS, Peers, Surveyor, is_refused_when_closed, open_peers
 from gateway.storage.schema import Connection
 
 EVERY_S = 2.0  # between the times that every witness is told of every store

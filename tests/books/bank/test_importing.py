@@ -6,14 +6,14 @@ import hashlib
 import asyncpg
 import pytest
 
-from gateway.books.bank.documents import MAX_FILE_BYTES, UnreadableFile
+from gateway.books.bank.formats.model import MAX_FILE_BYTES, UnreadableFile
 from gateway.books.bank.inbox import Inbox
-from gateway.books.bank.tracing import deposits_for
-from gateway.books.ledger.correcting import OPENING_BALANCE, SWEEP, TOP_UP
+from gateway.books.bank.payment_trace import deposits_for
+from gateway.books.ledger.rules.corrections import OPENING_BALANCE, SWEEP, TOP_UP
 from gateway.books.payouts.run import run_payouts
 from gateway.core.errors import Refusal
+from loadtests.harness.servers import add_a_column_to_every_table
 from tests.support.bank import CLIENT, camt, entry, pain002, statement
-from tests.support.servers import add_a_column_to_every_table
 from tests.support.settlement import line
 from tests.support.sftp import sftp_server
 

@@ -8,8 +8,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from lxml import etree
 
-from gateway.books.bank.documents import Line, UnreadableFile, minor_units
-from gateway.books.bank.files import read_file
+from gateway.books.bank.formats.detection import read_file
+from gateway.books.bank.formats.model import Line, UnreadableFile, minor_units
 from gateway.core.money import format_money
 from tests.support.bank import CLIENT, camt, detail, entry, pain002, statement
 from tests.support.samples import sample_path

@@ -10,39 +10,40 @@ import asyncpg
 import pytest
 from msgspec.structs import replace
 
+from gateway.backoffice.books_actions import actions
 from gateway.books.approvals.action import Action
 from gateway.books.bank.checks import statements_are_accounted_for
-from gateway.books.bank.importing import import_file
+from gateway.books.bank.importer import import_file
 from gateway.books.breaks.register import find_break
-from gateway.books.closing import restores, resumption
-from gateway.books.closing.closes import close
+from gateway.books.closing import reopening, restore_hold
+from gateway.books.closing.daily_close import close
 from gateway.books.corrections.actions import correction_actions
 from gateway.books.corrections.checks import approvals_are_signed, corrections_are_approved
-from gateway.books.corrections.proposing import cash_correction, resolution
-from gateway.books.ledger import correcting, poster
-from gateway.books.ledger.posting import day_of
+from gateway.books.corrections.proposals import cash_correction, resolution
+from gateway.books.ledger.poster import loop
+from gateway.books.ledger.rules import corrections
+from gateway.books.ledger.rules.post import day_of
 from gateway.books.payouts import lifecycle, recall
 from gateway.books.payouts.orders import Skip
 from gateway.books.payouts.run import Unproved, run_payouts
 from gateway.books.payouts.screening.parties import Party
 from gateway.books.payouts.staging import Staging
 from gateway.books.recovery.checks import nothing_is_lost
-from gateway.books.recovery.copies import find_lost
+from gateway.books.recovery.receipt_store import find_lost
 from gateway.books.recovery.receipts import Instruction, SentFile
-from gateway.books.replay.whole import replay
+from gateway.books.replay.full_replay import replay
 from gateway.core.clock import DAY_MS
 from gateway.core.errors import Refusal, Unavailable
+from gateway.dev.programs import server_programs
 from gateway.events.approvals import Correction, CorrectionLine
-from gateway.office.actions import actions
-from gateway.sandbox.stack.programs import server_programs
+from gateway.storage.restores.detection import survey
 from gateway.storage.restores.losses import close_store, open_losses, reopen_store
-from gateway.storage.restores.survey import survey
 from gateway.storage.stores import control_schema
+from loadtests.harness.backups import Snapshot
 from tests.support.approvals import ONE
 from tests.support.bank import camt, detail, entry, statement
 from tests.support.books import BOOKS
 from tests.support.payouts import IBAN, OTHER_IBAN, open_office
-from tests.support.restores import Snapshot
 from tests.support.story import movement
 
 FRIDAY_MS = 1_925_164_800_000  # 2031-01-03
@@ -50,7 +51,7 @@ FRIDAY_MS = 1_925_164_800_000  # 2031-01-03
 
 @pytest.fixture
 async def office(postgres, tmp_path, monkeypatch):
-    monkeypatch.setattr(poster, "ROUNDS_S", 0.1)
+    monkeypatch.setattr(loop, "ROUNDS_S", 0.1)
     async with open_office(postgres, tmp_path) as office:
         yield office
 
@@ -82,22 +83,22 @@ async def state(office, day, opening, closing, *entries):
 
 
 def open_restore(office):
-    return restores.open_restore(office.books, office.settings)
+    return restore_hold.open_restore(office.books, office.settings)
 
 
 async def recover(office):
-    return await resumption.recover(office.desk, office.settings, actions(office.settings), office.clock.now_ms())
+    return await reopening.recover(office.desk, office.settings, actions(office.settings), office.clock.now_ms())
 
 
 async def resume(office):
-    recovery = await resumption.recovery_after(office.desk, office.settings, await recover(office))
-    await office.approved(action := resumption.resuming(office.settings), recovery)
+    recovery = await reopening.recovery_after(office.desk, office.settings, await recover(office))
+    await office.approved(action := reopening.resuming(office.settings), recovery)
     return action.describe(recovery)
 
 
 async def claim_no_loss(office):
-    claim = await resumption.no_loss(office.desk, office.settings, office.clock.now_ms())
-    await office.approved(resumption.nothing_lost(office.settings), claim)
+    claim = await reopening.no_loss(office.desk, office.settings, office.clock.now_ms())
+    await office.approved(reopening.nothing_lost(office.settings), claim)
 
 
 class Snapshots:
@@ -153,7 +154,7 @@ async def merchant_with_money(office):
 
 async def resolve(office, name, *lines, rest_to=None):
     found = await find_break(office.books, await office.books.value("SELECT id FROM breaks WHERE id ~ $1", name))
-    action = correction_actions(office.settings)[correcting.RESOLUTION]
+    action = correction_actions(office.settings)[corrections.RESOLUTION]
     await office.approved(action, resolution(found, lines, rest_to))
 
 
@@ -268,11 +269,11 @@ async def test_each_lost_approval_is_carried_out_again_or_holds_the_payouts_that
     for each in (moved, moved_again):
         await office.set_account(each, OTHER_IBAN)
     fine = Correction("usd", (CorrectionLine("merchant_available", moved, 64), CorrectionLine("equity", "", -64)))
-    await office.approved(correction_actions(office.settings)[correcting.ADJUSTMENT], fine)
+    await office.approved(correction_actions(office.settings)[corrections.ADJUSTMENT], fine)
     await state(office, day := day_of(office.clock.now_ms()) + timedelta(1), "300.00", "299.00", entry("-1.00", day))
     await resolve(office, "bank", rest_to=("merchant_available", charged))
     await office.import_list(parties := [Party(7, "NEWLY SANCTIONED", "entity")], adopted=False)
-    await restores.notice(office.books, office.settings, 0)
+    await restore_hold.notice(office.books, office.settings, 0)
 
     await snapshots.put_back()
     assert [rule for rule, _ in await lost(office)] == [*["approval_lost"] * 4, "list_lost"]
@@ -307,8 +308,8 @@ async def test_a_file_that_recovery_counts_as_sent_and_that_never_left_gets_a_br
         patch.setattr(Staging, "reveal", cut_off)
         await pay(office)
     await snapshots.put_back()
-    await restores.notice(office.books, office.settings, office.clock.now_ms())
-    await restores.note(office.books, office.clock.now_ms(), declared=True)
+    await restore_hold.notice(office.books, office.settings, office.clock.now_ms())
+    await restore_hold.note(office.books, office.clock.now_ms(), declared=True)
     await state(office, (await open_restore(office)).paid_by, "100.00", "100.00")
     await recover(office)
     await resume(office)
@@ -336,7 +337,7 @@ async def test_the_upgrade_does_not_redo_what_operators_made_good_after_an_earli
     merchant = await merchant_with_money(office)
     await (snapshots := Snapshots(office, postgres)).take("books")
     fine = Correction("usd", (CorrectionLine("merchant_available", merchant, 64), CorrectionLine("equity", "", -64)))
-    await office.approved(correction_actions(office.settings)[correcting.ADJUSTMENT], fine)
+    await office.approved(correction_actions(office.settings)[corrections.ADJUSTMENT], fine)
     await office.set_account(merchant, OTHER_IBAN)
     await snapshots.put_back()
     owner = await asyncpg.connect(office.settings.control.owner_url)
@@ -349,9 +350,9 @@ async def test_the_upgrade_does_not_redo_what_operators_made_good_after_an_earli
             each.approval.kind for each in (await find_lost(office.settings, office.control, office.books)).approvals
         ]
 
-    assert await lost_kinds() == [correcting.ADJUSTMENT, "settlement_account.set"]
+    assert await lost_kinds() == [corrections.ADJUSTMENT, "settlement_account.set"]
     await owner.execute("TRUNCATE books_receipts")
-    await restores.note(office.books, office.clock.now_ms(), declared=True)
+    await restore_hold.note(office.books, office.clock.now_ms(), declared=True)
     await claim_no_loss(office)
     assert await lost_kinds() == ["settlement_account.set"]
     await owner.close()
@@ -393,8 +394,8 @@ async def test_nothing_is_closed_or_paid_while_a_store_that_the_books_rest_on_is
 async def test_a_sweep_that_left_after_the_backup_is_not_sent_again(office, postgres, tmp_path, booked):
     await office.ledger.append_own(movement("bank_charged", -700, at_ms=office.clock.now_ms()))  # interest
     await office.prove()
-    sweep = correction_actions(office.settings)[correcting.SWEEP]
-    await office.approved(sweep, cash_correction(correcting.SWEEP, "usd", 700))
+    sweep = correction_actions(office.settings)[corrections.SWEEP]
+    await office.approved(sweep, cash_correction(corrections.SWEEP, "usd", 700))
     await back_up(office, tmp_path / "books.dump")
     first, second = await pay(office), await pay(office)
     [(key, amount, to)] = office.collect()
@@ -422,11 +423,11 @@ async def test_only_two_operators_signature_on_this_very_restore_ends_it(office)
     await office.set_account(merchant := await office.merchant())
     await office.earn(merchant)
     await office.import_list()
-    action = resumption.nothing_lost(office.settings)
-    await restores.note(office.books, office.clock.now_ms(), declared=True)
+    action = reopening.nothing_lost(office.settings)
+    await restore_hold.note(office.books, office.clock.now_ms(), declared=True)
     first = await open_restore(office)
     await claim_no_loss(office)
-    await restores.note(office.books, 0, declared=True)
+    await restore_hold.note(office.books, 0, declared=True)
     second = await open_restore(office)
     assert second.noticed_ms >= first.noticed_ms
 
@@ -451,12 +452,12 @@ async def test_only_two_operators_signature_on_this_very_restore_ends_it(office)
 async def test_a_restore_that_the_first_release_left_open_still_holds_payouts_and_one_it_ended_does_not(office):
     owner = await asyncpg.connect(office.settings.books.owner_url)
     note = "INSERT INTO restores (copy, noticed_ms) VALUES (this_copy(), 5) RETURNING number, id, noticed_ms"
-    ended, left = [restores.Restore(n, its.hex, ms) for _ in "ab" for n, its, ms in await owner.fetch(note)]
+    ended, left = [restore_hold.Restore(n, its.hex, ms) for _ in "ab" for n, its, ms in await owner.fetch(note)]
 
     async def nothing(*_):
         return ""
 
-    await office.approved(Action(restores.NOTHING_LOST, restores.Restore, str, nothing, nothing), ended)
+    await office.approved(Action(restore_hold.NOTHING_LOST, restore_hold.Restore, str, nothing, nothing), ended)
     migration = BOOKS.migrations()["0002_losses.sql"]
     await owner.execute(migration.partition("CREATE OR REPLACE")[0])
     await owner.close()
@@ -471,4 +472,4 @@ async def test_a_restore_that_the_first_release_left_open_still_holds_payouts_an
 @pytest.mark.parametrize(("through", "blocked"), [(None, True), (3, True), (5, True), (6, False)])
 def test_after_a_restore_on_friday_every_account_must_be_stated_through_monday(through, blocked):
     stated = [date(2031, 1, 6), through and date(2031, 1, through)]
-    assert bool(resumption.doubt(restores.Restore(2, "", FRIDAY_MS), stated, 0)) == blocked
+    assert bool(reopening.doubt(restore_hold.Restore(2, "", FRIDAY_MS), stated, 0)) == blocked

@@ -6,26 +6,26 @@ import secrets
 
 import pytest
 
-from gateway.books.approvals.desk import open_desk
+from gateway.books.approvals.executor import open_desk
 from gateway.books.breaks import NewBreak, open_breaks, withdraw_breaks
 from gateway.books.breaks.checks import breaks_equal_their_account
 from gateway.books.breaks.register import find_break
 from gateway.books.corrections.actions import correction_actions
 from gateway.books.corrections.checks import approvals_are_signed, corrections_are_approved
-from gateway.books.corrections.proposing import cash_correction
-from gateway.books.ledger import own_log
+from gateway.books.corrections.proposals import cash_correction
 from gateway.books.ledger.checks import ledger_follows_the_logs
+from gateway.books.ledger.input import books_log
 from gateway.books.ledger.periods import pass_barrier
-from gateway.books.ledger.trial_balance import trial_balance
+from gateway.books.ledger.queries.trial_balance import trial_balance
 from gateway.core.settings import Settings
-from gateway.events.movements import MovementRecord, Subject
-from gateway.operators.notary import Notary
+from gateway.events.books_records import MovementRecord, Subject
+from gateway.operators.notary import ApprovalSigner
 from gateway.operators.signatures import public_keys
 from gateway.storage.stores import control_database, control_schema
+from loadtests.harness.servers import fresh_store
+from loadtests.harness.softhsm import softhsm_token
 from tests.support.approvals import ONE, TWO, approvals_section, found_operators
 from tests.support.books import Ledger, ledger_stores
-from tests.support.servers import fresh_store
-from tests.support.softhsm import softhsm_token
 
 
 @contextlib.contextmanager
@@ -35,7 +35,7 @@ def installation(postgres, folder):
         control = await fresh_store(postgres, control_schema(Settings("sandbox")))
         settings = Settings("sandbox", control, (shard,), books=books, approvals=approvals)
         async with control_database(settings, bulk=True) as database:
-            await found_operators(database, Notary(settings))
+            await found_operators(database, ApprovalSigner(settings))
         return settings
 
     with pytest.MonkeyPatch.context() as patch:
@@ -75,13 +75,13 @@ class Office:
         async with self.books.transaction() as connection:
             new = NewBreak(name, "bank", "", currency, amount, "nothing explains it", "line 7")
             await open_breaks(connection, [new], self.ledger.clock.now_ms())
-            await own_log.append(connection, [self.movement("bank_line_unexplained", currency, amount, name, seq)])
+            await books_log.append(connection, [self.movement("bank_line_unexplained", currency, amount, name, seq)])
         return await find_break(self.books, name)
 
     async def withdraw(self, connection, found):
         await withdraw_breaks(connection, [found.id], self.ledger.clock.now_ms())
         reversal = self.movement("bank_line_unexplained", found.currency, -found.amount, found.id, 2)
-        await own_log.append(connection, [reversal])
+        await books_log.append(connection, [reversal])
 
     async def balances(self, currency):
         await pass_barrier(self.books, self.ledger.logs)

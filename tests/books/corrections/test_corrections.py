@@ -9,15 +9,15 @@ from msgspec.structs import replace
 from prometheus_client import REGISTRY
 from structlog.testing import capture_logs
 
-from gateway.books.approvals.desk import kind_of, outcome_of
+from gateway.books.approvals.executor import kind_of, outcome_of
 from gateway.books.breaks import register
-from gateway.books.breaks.alarm import BreakWatch
+from gateway.books.breaks.jobs import BreakWatch
 from gateway.books.corrections.actions import sweep_room
 from gateway.books.corrections.history import cash_moves, sweeps_to_send
-from gateway.books.corrections.proposing import propose_correction, resolution
-from gateway.books.ledger.correcting import ADJUSTMENT, OPENING_BALANCE, RESOLUTION, SWEEP, TOP_UP
-from gateway.books.settlement.batches import BankLine, record_deposit
-from gateway.books.settlement.release import release_due
+from gateway.books.corrections.proposals import propose_correction, resolution
+from gateway.books.ledger.rules.corrections import ADJUSTMENT, OPENING_BALANCE, RESOLUTION, SWEEP, TOP_UP
+from gateway.books.settlement.funding.balance_release import release_due
+from gateway.books.settlement.funding.deposits import BankLine, record_deposit
 from gateway.cli.setup import create_role_keys
 from gateway.core.clock import DAY_MS, Clock
 from gateway.core.errors import Refusal
@@ -25,12 +25,12 @@ from gateway.core.settings import Breaks
 from gateway.events.approvals import Correction, CorrectionLine
 from gateway.operators import proposals
 from gateway.operators.checks import rows_are_signed
-from gateway.operators.notary import Notary
+from gateway.operators.notary import ApprovalSigner
+from loadtests.harness.stack import tillgate
 from tests.books.corrections.office import open_office
 from tests.support.approvals import ONE, TWO
 from tests.support.books import payment, until
 from tests.support.settlement import line_for, load, matcher_beside
-from tests.support.stack import tillgate
 
 CHARGES = ("bank_charges", "")
 _WAITING = "SELECT count(*) FROM pg_stat_activity WHERE datname = current_database() AND wait_event_type = 'Lock'"
@@ -41,13 +41,13 @@ def goodwill(currency, holder="acct_a"):
 
 
 async def approve_and_crash(office, proposal):
-    kind = kind_of(office.actions[proposal.kind], Notary(office.settings))
+    kind = kind_of(office.actions[proposal.kind], ApprovalSigner(office.settings))
     await proposals.approve(office.control, TWO, proposal.id, [kind])
 
 
 async def test_an_adjustment_posts_what_was_shown_once_and_only_after_a_second_operator_approves(office):
     proposal = await office.propose(ADJUSTMENT, goodwill("usd"))
-    shown = kind_of(office.actions[ADJUSTMENT], Notary(office.settings)).describe(proposal)
+    shown = kind_of(office.actions[ADJUSTMENT], ApprovalSigner(office.settings)).describe(proposal)
     assert " ".join(shown.split()).endswith("debit 5.00 USD equity credit 5.00 USD merchant_available:acct_a")
     with pytest.raises(Refusal, match="different operator"):
         await office.approve(proposal, ONE)

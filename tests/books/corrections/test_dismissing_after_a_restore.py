@@ -5,9 +5,9 @@ import pytest
 from msgspec.structs import replace
 
 from gateway.books.corrections.actions import sweep_room
-from gateway.books.corrections.dismissing import dismissal_of, dismissing
-from gateway.books.ledger import parking
-from gateway.books.ledger.checkpoints import rewind
+from gateway.books.corrections.dismissal import dismissal_of, dismissing
+from gateway.books.ledger.input.checkpoints import rewind
+from gateway.books.ledger.poster import parked_records
 from gateway.core.errors import Refusal
 from tests.support.approvals import ONE, TWO
 from tests.support.books import payment, refund
@@ -29,7 +29,7 @@ async def test_an_ending_that_contradicts_a_lost_one_is_parked_until_two_operato
     await ledger.append(opened, ended, refund(ended, 70))
     await ledger.start_poster()
     assert await ledger.balances(unposted=2) == before
-    rival, behind = (each.position for each in await parking.waiting(office.books))
+    rival, behind = (each.position for each in await parked_records.waiting(office.books))
 
     with pytest.raises(Refusal, match=f"Nothing is parked at books, position {rival}"):
         await dismissal_of(office.books, [rival])
@@ -55,4 +55,4 @@ async def test_an_ending_that_contradicts_a_lost_one_is_parked_until_two_operato
     await ledger.append(replace(ended, at_ms=ended.at_ms + 1))
     await ledger.start_poster()
     assert await ledger.balances(unposted=1) == after
-    assert [each.position for each in await parking.waiting(office.books)] == [rival]
+    assert [each.position for each in await parked_records.waiting(office.books)] == [rival]

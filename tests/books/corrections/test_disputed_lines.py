@@ -6,15 +6,15 @@ import pytest
 from msgspec.structs import replace
 
 from gateway.books.breaks.register import list_breaks
-from gateway.books.corrections.dismissing import dismissal_of, dismissing
-from gateway.books.corrections.proposing import resolution
-from gateway.books.ledger import parking
-from gateway.books.ledger.correcting import RESOLUTION
+from gateway.books.corrections.dismissal import dismissal_of, dismissing
+from gateway.books.corrections.proposals import resolution
 from gateway.books.ledger.periods import pass_barrier
-from gateway.books.settlement.accepting import ACCEPT, acceptance_of
-from gateway.books.settlement.batches import BankLine, record_deposit
+from gateway.books.ledger.poster import parked_records
+from gateway.books.ledger.rules.corrections import RESOLUTION
 from gateway.books.settlement.checks import settlement_adds_up
-from gateway.books.settlement.release import release_due
+from gateway.books.settlement.funding.balance_release import release_due
+from gateway.books.settlement.funding.deposits import BankLine, record_deposit
+from gateway.books.settlement.reconciliation.mismatch_acceptance import ACCEPT, acceptance_of
 from gateway.core.clock import DAY_MS
 from gateway.core.errors import Refusal
 from gateway.events.approvals import Approval
@@ -95,7 +95,7 @@ async def test_the_poster_parks_what_a_forged_acceptance_leads_to(postgres, tmp_
         assert await books.value("SELECT state FROM settlement_lines") == "matched"
         await pass_barrier(books, office.ledger.logs)
         assert await office.ledger.balances(unposted=2) == before
-        parked = await parking.waiting(books)
+        parked = await parked_records.waiting(books)
         assert f"accepts {found.id} is no good" in parked[0].cause
         positions = [each.position for each in parked]
         await office.approved(dismissing(office.settings), await dismissal_of(books, positions))

@@ -5,18 +5,18 @@ import msgspec
 import pytest
 from msgspec.structs import replace
 
-from gateway.books.approvals.desk import kind_of
+from gateway.books.approvals.executor import kind_of
 from gateway.books.corrections.actions import sweep_room
-from gateway.books.corrections.dismissing import dismissal_of, dismissing
-from gateway.books.corrections.proposing import resolution
-from gateway.books.ledger import parking
-from gateway.books.ledger.correcting import OPENING_BALANCE, RESOLUTION, TOP_UP
-from gateway.books.replay.whole import replay
+from gateway.books.corrections.dismissal import dismissal_of, dismissing
+from gateway.books.corrections.proposals import resolution
+from gateway.books.ledger.poster import parked_records
+from gateway.books.ledger.rules.corrections import OPENING_BALANCE, RESOLUTION, TOP_UP
+from gateway.books.replay.full_replay import replay
 from gateway.core.errors import Refusal
 from gateway.core.settings import Settings
-from gateway.events.movements import CorrectionRecord, Subject
+from gateway.events.books_records import CorrectionRecord, Subject
 from gateway.operators import proposals
-from gateway.operators.notary import Notary
+from gateway.operators.notary import ApprovalSigner
 from gateway.operators.signatures import approval_statement
 from tests.support.approvals import ONE, TWO, approvals_section
 from tests.support.books import until
@@ -28,7 +28,7 @@ DONE = "INSERT INTO approvals VALUES ($1, $2, $3, true, '', $4)"
 async def signed(office, kind, currency):
     """A real approval that has not reached the books."""
     proposal = await office.propose_cash(kind, currency, 700)
-    kinds = [kind_of(office.actions[kind], Notary(office.settings))]
+    kinds = [kind_of(office.actions[kind], ApprovalSigner(office.settings))]
     return (await proposals.approve(office.control, TWO, proposal.id, kinds))[0].approval
 
 
@@ -45,8 +45,8 @@ def resigned(approval, notary):
 async def test_a_forged_record_is_parked_with_its_cause_and_posts_nothing(office, tmp_path):
     real = await signed(office, TOP_UP, "usd")
     await office.desk.catch_up(office.actions.values())
-    stranger = Notary(Settings("sandbox", approvals=approvals_section(tmp_path)))
-    selfish = resigned(replace(real, proposal="prop_self", approver="one"), Notary(office.settings))
+    stranger = ApprovalSigner(Settings("sandbox", approvals=approvals_section(tmp_path)))
+    selfish = resigned(replace(real, proposal="prop_self", approver="one"), ApprovalSigner(office.settings))
     forgeries = {
         "prop_bare": (record_of(replace(real, proposal="prop_bare", signature="")), "not signed"),
         "prop_new": (record_of(replace(real, proposal="prop_new")), "not what was signed"),
@@ -65,7 +65,7 @@ async def test_a_forged_record_is_parked_with_its_cause_and_posts_nothing(office
         await office.books.fetch(LOG, "elsewhere" if name == "misfiled" else record.subject.id, seq, record)
     await office.books.fetch(LOG, real.proposal, 99, record_of(real))  # the very record again
     assert await office.balances("usd") == {"client_bank": 700, "equity": -700}
-    for parked, (_, why) in zip(await parking.waiting(office.books), forgeries.values(), strict=True):
+    for parked, (_, why) in zip(await parked_records.waiting(office.books), forgeries.values(), strict=True):
         assert why in parked.cause
     assert await office.audit() >= {("approval_signature", name) for name in forgeries if name.startswith("prop_")}
 
@@ -79,14 +79,14 @@ async def test_a_well_signed_approval_that_is_void_cannot_be_put_in_the_log_by_h
         await office.books.fetch("UPDATE approvals SET done = true")
     await office.books.fetch(LOG, void.proposal, 1, record_of(void))
     assert (await office.balances("eur"))["client_bank"] == 700
-    assert "is void" in (await parking.waiting(office.books, void.proposal))[0].cause
+    assert "is void" in (await parked_records.waiting(office.books, void.proposal))[0].cause
 
 
 async def test_two_operators_dismiss_what_can_never_be_posted_and_nothing_else(office):
     forged, sound = (office.movement(kind, "nok", 5, "both", seq) for seq, kind in ((1, "gift"), (2, "bank_charged")))
     await office.ledger.append_own(forged, sound)
     await office.balances("nok")
-    *positions, behind = [each.position for each in await parking.waiting(office.books)]
+    *positions, behind = [each.position for each in await parked_records.waiting(office.books)]
     action, before = dismissing(office.settings), await office.audit()
     with pytest.raises(Refusal, match="while a record is parked"):
         await sweep_room(office.settings, "nok")
@@ -102,7 +102,7 @@ async def test_two_operators_dismiss_what_can_never_be_posted_and_nothing_else(o
         await office.books.fetch(alone, proposal.id, behind)
     await office.ledger.start_poster()
     await until(lambda: office.balances("nok"))
-    assert (await parking.waiting(office.books), (await sweep_room(office.settings, "nok")).accrued) == ([], -5)
+    assert (await parked_records.waiting(office.books), (await sweep_room(office.settings, "nok")).accrued) == ([], -5)
     assert await office.audit() == before
     assert (await replay(office.books, office.ledger.logs)).differences == 0
 

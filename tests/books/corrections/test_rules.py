@@ -4,9 +4,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from gateway.books.corrections.sweeping import room_of
-from gateway.books.corrections.typed import read_account, read_amount
-from gateway.books.ledger.correcting import ADJUSTMENT, RESOLUTION, SWEEP, TOP_UP, problems
+from gateway.books.corrections.fee_sweeps import room_of
+from gateway.books.corrections.parsing import read_account, read_amount
+from gateway.books.ledger.rules.corrections import ADJUSTMENT, RESOLUTION, SWEEP, TOP_UP, problems
 from gateway.core.errors import Mistyped
 from gateway.events.approvals import Cleared, Correction, CorrectionLine
 

@@ -1,10 +1,10 @@
 """A correction reaches each merchant that it touches as an adjustment, and replays like any other transaction."""
 
-from gateway.books.ledger.correcting import ADJUSTMENT
+from gateway.books.ledger.rules.corrections import ADJUSTMENT
 from gateway.books.projections.balances import Balance, balances_of
-from gateway.books.projections.comparing import compare
+from gateway.books.projections.comparison import compare
 from gateway.books.projections.statements import Selection, page
-from gateway.books.replay.whole import replay
+from gateway.books.replay.full_replay import replay
 from gateway.events.approvals import Correction, CorrectionLine
 from tests.support.books import payment
 

@@ -10,21 +10,23 @@ import pytest
 from msgspec.structs import replace
 from prometheus_client import REGISTRY
 
-from gateway.books.ledger import checks, log_reader, parking, poster, term
-from gateway.books.ledger.checkpoints import rewind
-from gateway.books.ledger.pages import fitting
+from gateway.books.ledger import checks
+from gateway.books.ledger.input import log_reader
+from gateway.books.ledger.input.checkpoints import rewind
 from gateway.books.ledger.periods import archive_periods, close_periods, list_periods
-from gateway.books.ledger.posting import day_of
-from gateway.books.ledger.reading import journal, transactions_of
-from gateway.books.ledger.rulebook import default_rulebook, parse_rulebook
-from gateway.books.ledger.term import Replaced
-from gateway.books.ledger.writer import Writer
+from gateway.books.ledger.poster import fencing, loop, parked_records
+from gateway.books.ledger.poster.fencing import Replaced
+from gateway.books.ledger.poster.pages import fitting
+from gateway.books.ledger.poster.writer import Writer
+from gateway.books.ledger.queries.journal import journal, transactions_of
+from gateway.books.ledger.rules.post import day_of
+from gateway.books.ledger.rules.rulebook import default_rulebook, parse_rulebook
 from gateway.books.service import HOOKS
 from gateway.core.clock import DAY_MS
 from gateway.core.errors import Refusal, Unavailable
 from gateway.events import consumer
+from gateway.events.books_records import Payout, PayoutRecord
 from gateway.events.log import Entry, TolerantLog
-from gateway.events.movements import Payout, PayoutRecord
 from tests.support.books import payment, refund, until
 from tests.support.stalling import stalled_copy, stalled_prepare
 from tests.support.story import movement
@@ -58,7 +60,7 @@ async def test_a_record_that_comes_again_posts_once_and_a_rival_claim_to_its_fac
     assert (await ledger.balances())[OWED] == 120
     await ledger.shard.fetch(insert, first[1].intent.id, 9, first[1])
     await ledger.append(replace(second[1], intent=replace(second[1].intent, seq=3)))
-    await until(lambda: parking.waiting(ledger.books))
+    await until(lambda: parked_records.waiting(ledger.books))
     assert (await ledger.balances(unposted=1))[OWED] == 120
     assert [position async for run in journal(ledger.books) for position in run.positions] == [1, 2, 3, 4, 5, 6]
     assert await breaches(ledger) == {("record_parked", second[1].intent.id)}
@@ -92,12 +94,12 @@ async def test_a_poster_paused_inside_its_transaction_neither_writes_nor_blocks_
 
 @pytest.mark.parametrize("stalled", [stalled_copy, stalled_prepare])
 async def test_a_standby_takes_over_from_a_poster_that_froze_without_seeming_idle(ledger, monkeypatch, stalled):
-    monkeypatch.setattr(term, "SILENT_AFTER_S", 1)
+    monkeypatch.setattr(fencing, "SILENT_AFTER_S", 1)
     await ledger.start_poster()
     await ledger.append(*payment(1))
     await ledger.balances()
     frozen = await asyncpg.connect(ledger.store.url)
-    its_term = await term.begin_term(frozen)
+    its_term = await fencing.begin_term(frozen)
     await frozen.execute(f"BEGIN; SELECT hold_term({its_term})")
     async with stalled(frozen, "transactions"):
         await ledger.append(*(later := payment(20)))
@@ -111,7 +113,7 @@ async def test_text_that_the_store_refuses_early_in_a_long_copy_is_parked_alone(
     await ledger.append(*refused, *kept, *(payment(1_000)[1] for _ in range(3_000)))
     await ledger.start_poster()
     assert (await ledger.balances(unposted=1))[OWED] == 3_000_005
-    assert [each.subject for each in await parking.waiting(ledger.books)] == [refused[0].intent.id]
+    assert [each.subject for each in await parked_records.waiting(ledger.books)] == [refused[0].intent.id]
     [posted] = await transactions_of(ledger.books, kept[0].intent.id)
     assert posted.transaction.fact.merchant == odd
     assert odd in {line.holder for line in posted.transaction.lines}
@@ -147,7 +149,7 @@ async def test_a_page_that_ends_with_an_impossible_time_is_parked_and_passed(led
     await ledger.append(sent, replace(approved, at_ms=at_ms))
     await ledger.start_poster()
     await ledger.balances(unposted=1)
-    [parked] = await until(lambda: parking.waiting(ledger.books))
+    [parked] = await until(lambda: parked_records.waiting(ledger.books))
     assert "its time is out of range" in parked.cause
     await ledger.append(*payment(30))
     assert (await ledger.balances(unposted=1))[OWED] == 30
@@ -164,7 +166,7 @@ async def test_a_parked_record_holds_up_only_its_own_object_until_it_is_retried(
     await ledger.start_poster()
     await until(lambda: transactions_of(ledger.books, sound[0].intent.id))
     assert (await ledger.balances(unposted=3))[OWED] == 230
-    causes = [each.cause for each in await parking.waiting(ledger.books)]
+    causes = [each.cause for each in await parked_records.waiting(ledger.books)]
     assert [each.split(":")[0].split(" for")[0] for each in causes] == [
         "it cannot be read",
         "it waits",
@@ -172,11 +174,11 @@ async def test_a_parked_record_holds_up_only_its_own_object_until_it_is_retried(
     ]
 
     await execute(ledger.store.owner_url, revise, 3, True)
-    assert await parking.ask_for_retry(ledger.books) == 3
+    assert await parked_records.ask_for_retry(ledger.books) == 3
     assert (await ledger.balances(unposted=2))[OWED] == 228
     restore = "UPDATE log SET record = $1 WHERE position = 2"
     await execute(ledger.shard_store.owner_url, restore, msgspec.json.encode(unreadable[1]).decode())
-    assert await parking.ask_for_retry(ledger.books, unreadable[0].intent.id) == 2
+    assert await parked_records.ask_for_retry(ledger.books, unreadable[0].intent.id) == 2
     assert (await ledger.balances())[OWED] == 1_221
     posted = await transactions_of(ledger.books, unreadable[0].intent.id)
     assert [each.transaction.fact.kind for each in posted] == ["payment_captured", "refund_created"]
@@ -324,7 +326,7 @@ async def test_a_capture_that_a_restored_shard_learns_again_is_no_rival_unless_i
     assert await rewind(ledger.books, ledger.logs) == {"shard 0": 0}
     await ledger.start_poster()
     assert (await ledger.balances(unposted=1))[OWED] == 113
-    assert [each.subject for each in await parking.waiting(ledger.books)] == [other.intent.id]
+    assert [each.subject for each in await parked_records.waiting(ledger.books)] == [other.intent.id]
 
 
 def test_a_page_holds_no_more_charges_to_release_than_it_would_records():
@@ -348,7 +350,7 @@ def test_a_burst_is_read_at_once_and_a_long_stream_or_silence_twice_a_second():
 
 
 async def test_neither_a_page_nor_a_duty_that_always_times_out_stops_the_posting(ledger, monkeypatch):
-    monkeypatch.setattr(poster, "ROUNDS_S", 0.05)
+    monkeypatch.setattr(loop, "ROUNDS_S", 0.05)
 
     async def slow_for_many(_connection, batch):
         if len(batch.transactions) > 1:
@@ -363,7 +365,7 @@ async def test_neither_a_page_nor_a_duty_that_always_times_out_stops_the_posting
     faults = REGISTRY.get_sample_value("tillgate_poster_duty_faults_total")
     await ledger.append(*payment(100), *payment(20), *payment(3, merchant=secrets.token_hex(4_000)))
     await ledger.start_poster([*HOOKS, slow_for_many], ledger.logs[:1], [broken, endless])
-    await until(lambda: parking.waiting(ledger.books))  # the last is too long for an index
+    await until(lambda: parked_records.waiting(ledger.books))  # the last is too long for an index
     assert (await ledger.balances(unposted=1))[OWED] == 120
     assert REGISTRY.get_sample_value("tillgate_poster_duty_faults_total") > faults
 
@@ -374,7 +376,7 @@ async def test_a_record_parked_behind_one_that_is_then_posted_follows_it_unasked
     await ledger.shard.fetch("INSERT INTO log (object_id, seq, record) VALUES ($1, 2, '[]')", records[0].intent.id)
     await ledger.append(refund(records[1], 7))
     await ledger.start_poster()
-    await until(lambda: parking.waiting(ledger.books))
+    await until(lambda: parked_records.waiting(ledger.books))
     for forged in ("UPDATE parked SET posted = true", "UPDATE log_positions SET position = 9"):
         with pytest.raises(asyncpg.CheckViolationError):
             await ledger.books.fetch(forged)

@@ -8,9 +8,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
-from gateway.books.ledger.facts import Unpostable
-from gateway.books.ledger.posting import period_for, post
-from gateway.books.ledger.rulebook import default_rulebook, parse_rulebook, require_complete
+from gateway.books.ledger.rules.facts import Unpostable
+from gateway.books.ledger.rules.post import period_for, post
+from gateway.books.ledger.rules.rulebook import default_rulebook, parse_rulebook, require_complete
 from gateway.books.ledger.transaction import canonical
 from gateway.core.clock import DAY_MS
 from gateway.core.errors import Refusal

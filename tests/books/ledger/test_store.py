@@ -6,10 +6,10 @@ import itertools
 import asyncpg
 import pytest
 
-from gateway.books.ledger.chart import CHART
-from gateway.books.ledger.rulebook import default_rulebook
+from gateway.books.ledger.chart_of_accounts import CHART
+from gateway.books.ledger.rules.rulebook import default_rulebook
+from loadtests.harness.servers import fresh_store
 from tests.support.books import BOOKS
-from tests.support.servers import fresh_store
 
 RULES = default_rulebook().version
 ARCHIVED, CLOSED, OPEN, LATER = "2031-02-28", "2031-03-01", "2031-03-02", "2031-03-03"

@@ -1,8 +1,8 @@
 """What a merchant does through the api, as the books then show it."""
 
+from loadtests.harness.stack import get, wait_for
 from tests.support import stored
 from tests.support.shop import Shop
-from tests.support.stack import get, wait_for
 
 _BALANCES = """
 SELECT account, sum(entry.amount) FROM transactions JOIN entries AS entry USING (number)

@@ -5,8 +5,8 @@ from itertools import product
 
 import pytest
 
-from gateway.books.ledger.posting import post
-from gateway.books.ledger.rulebook import default_rulebook
+from gateway.books.ledger.rules.post import post
+from gateway.books.ledger.rules.rulebook import default_rulebook
 from gateway.books.payouts import lifecycle
 from gateway.books.payouts.lifecycle import Paid, Rejected, Returned, Standing
 

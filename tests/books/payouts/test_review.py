@@ -2,18 +2,18 @@
 
 import pytest
 
-from gateway.books.payouts import reading, review, watch
+from gateway.books.payouts import jobs, operator_queries, review_queue
 from gateway.books.payouts.lifecycle import Paid
 from gateway.books.payouts.screening import lists
 from gateway.books.payouts.screening.parties import Party
 from gateway.core.clock import DAY_MS
 from gateway.core.errors import Refusal
-from gateway.sandbox.stack.sanctions import PARTIES
+from gateway.dev.sanctions import PARTIES
 from tests.support.payouts import OTHER_IBAN
 
 
 async def release(office, payout_id, **options):
-    await office.approved(review.RELEASE, await review.release_for(office.books, payout_id, **options))
+    await office.approved(review_queue.RELEASE, await review_queue.release_for(office.books, payout_id, **options))
 
 
 async def test_with_no_adopted_list_every_payout_is_held_until_it_is_released_or_screened(unlisted_office):
@@ -22,32 +22,32 @@ async def test_with_no_adopted_list_every_payout_is_held_until_it_is_released_or
         await office.earn(await office.merchant(name))
     urgent, patient, listed = (await office.run()).payouts
     assert ({urgent.status, patient.status, listed.status}, office.collect()) == ({"held"}, [])
-    assert [len(await reading.page(office.books, 5, status=each)) for each in ("held", "pending")] == [3, 0]
-    assert await review.queue(office.books, limit=1, passed=1) == (await review.queue(office.books))[1:2]
-    assert await review.queue_length(office.books) == 3
+    assert [len(await operator_queries.page(office.books, 5, status=each)) for each in ("held", "pending")] == [3, 0]
+    assert await review_queue.queue(office.books, limit=1, passed=1) == (await review_queue.queue(office.books))[1:2]
+    assert await review_queue.queue_length(office.books) == 3
     assert await office.tell(Paid(urgent.key, urgent.amount, "usd")) == [False]
     with pytest.raises(Refusal, match="Only a match"):
         await release(office, urgent.id, lasting=True)
     await release(office, urgent.id)
     await office.import_list(PARTIES[1:], adopted=False)  # by one operator, who also forges its adoption
     other = await office.books.value("SELECT evidence::text FROM approvals")
-    forged = other.replace(review.RELEASE.name, lists.ADOPT.name)
+    forged = other.replace(review_queue.RELEASE.name, lists.ADOPT.name)
     await office.books.fetch(
         "INSERT INTO approvals VALUES ('p', $1, $2::text::json, true, '', 0)", lists.ADOPT.name, forged
     )
     await office.run()
     assert [key for key, _, _ in office.collect()] == [urgent.key]
 
-    before = await review.assign(office.books, listed.id, "two")
+    before = await review_queue.assign(office.books, listed.id, "two")
     await office.import_list()
     await office.run(days_later=1)
     assert [key for key, _, _ in office.collect()] == [patient.key]
-    [hold] = await review.queue(office.books)
+    [hold] = await review_queue.queue(office.books)
     assert (hold.grounds.cause, hold.owner, hold.since_ms) == ("match", "two", before.since_ms)
-    figures = await watch.figures(office.books, before.since_ms + DAY_MS)
+    figures = await jobs.figures(office.books, before.since_ms + DAY_MS)
     assert (figures.payouts_held, figures.oldest_payout_hold_age_seconds) == (1, 86_400)
     assert figures.alarms == {"held payouts are overdue for review": 1}
-    assert (await watch.figures(office.books, before.since_ms + DAY_MS - 1)).alarms == {}
+    assert (await jobs.figures(office.books, before.since_ms + DAY_MS - 1)).alarms == {}
     assert await office.breaches() == []
 
 
@@ -70,9 +70,9 @@ async def test_one_operator_cannot_get_a_match_paid(office):
 
     await office.import_list(PARTIES[:1])
     await office.run()
-    assert (await review.cancel(office.books, held.id, office.clock.now_ms())).status == "canceled"
+    assert (await review_queue.cancel(office.books, held.id, office.clock.now_ms())).status == "canceled"
     with pytest.raises(Refusal, match=r"is not held\. It is canceled"):
-        await review.cancel(office.books, held.id, office.clock.now_ms())
+        await review_queue.cancel(office.books, held.id, office.clock.now_ms())
     assert await office.available(shop) == 9_764
     [again] = (await office.run(days_later=1)).payouts
     assert (again.status, await office.breaches()) == ("held", [])
@@ -81,7 +81,7 @@ async def test_one_operator_cannot_get_a_match_paid(office):
     account = await office.books.value("SELECT approval::text FROM settlement_accounts")
     await office.books.fetch("INSERT INTO payout_releases VALUES ('prop_1', $1, $2::text::json)", shop, account)
     await office.run()
-    assert (office.collect(), (await reading.story(office.books, again.id)).summary.status) == ([], "held")
+    assert (office.collect(), (await operator_queries.story(office.books, again.id)).summary.status) == ([], "held")
     assert await office.breaches() == ["release_unapproved"] * 2
 
 
@@ -97,15 +97,15 @@ async def test_a_release_covers_one_payout_unless_it_is_lasting_and_never_anothe
     second = await next_payout()
     assert ([key for key, _, _ in office.collect()], second.status) == ([first.key], "held")
     with pytest.raises(Refusal, match="is not held"):
-        await review.cancel(office.books, first.id, office.clock.now_ms())
+        await review_queue.cancel(office.books, first.id, office.clock.now_ms())
     await release(office, second.id, lasting=True)
     assert ((await next_payout()).status, len(office.collect())) == ("pending", 2)
 
     await office.import_list([*PARTIES, Party(9, "BLOCKED TRADING S.A.", "entity")], adopted=False)
     fourth = await next_payout()
-    assert [each.party for each in (await review.open_hold(office.books, fourth.id)).grounds.matches] == [9]
+    assert [each.party for each in (await review_queue.open_hold(office.books, fourth.id)).grounds.matches] == [9]
     await release(office, fourth.id, lasting=True)
     await office.set_account(shop, OTHER_IBAN)
     await office.run()
-    assert [each.party for each in (await review.open_hold(office.books, fourth.id)).grounds.matches] == [1, 9]
+    assert [each.party for each in (await review_queue.open_hold(office.books, fourth.id)).grounds.matches] == [1, 9]
     assert (office.collect(), await office.breaches()) == ([], [])

@@ -5,15 +5,15 @@ import asyncio
 import asyncpg
 import pytest
 
-from gateway.books.ledger import parking
-from gateway.books.ledger.posting import day_of
-from gateway.books.payouts import reading, run, watch
+from gateway.books.ledger.poster import parked_records
+from gateway.books.ledger.rules.post import day_of
+from gateway.books.payouts import jobs, operator_queries, run
 from gateway.books.payouts.lifecycle import Paid, Rejected, Returned
 from gateway.books.payouts.orders import Skip
 from gateway.books.payouts.run import Unproved, run_payouts
 from gateway.core.clock import DAY_MS
 from gateway.core.errors import Refusal
-from gateway.events.statement import line_id
+from gateway.events.statement_line import line_id
 from gateway.merchants.merchant import PayoutSchedule
 from tests.support.books import refund
 from tests.support.story import dispute
@@ -62,7 +62,9 @@ async def test_a_debt_is_netted_first_and_a_failed_payout_goes_out_again_in_a_la
     await office.ledger.append_own(dispute(second_sale, 1_000, "lost")[0])
     [first] = (await office.run(days_later=1)).payouts
     assert first.amount == 19_528 - 236 - 1_000
-    lines = await reading.payouts_of_lines(office.books, shop, [line_id(e.intent.attempt) for e in (sale, second_sale)])
+    lines = await operator_queries.payouts_of_lines(
+        office.books, shop, [line_id(e.intent.attempt) for e in (sale, second_sale)]
+    )
     assert [(each.net, each.payout) for each in lines] == [(9_764, first), (19_528, first)]
 
     rejection = Rejected(first.key, "AC04", "Closed")
@@ -72,19 +74,19 @@ async def test_a_debt_is_netted_first_and_a_failed_payout_goes_out_again_in_a_la
     [second] = (await office.run(days_later=1)).payouts
     debit, credit = Paid(second.key, first.amount, "usd"), Returned(second.key, first.amount, "usd", "AC06")
     assert await office.tell(debit, Rejected(second.key, "AC06")) == [True, True]
-    assert (await watch.figures(office.books, office.clock.now_ms())).alarms == {
+    assert (await jobs.figures(office.books, office.clock.now_ms())).alarms == {
         "the bank rejected payouts that it had paid": 1
     }
     assert await office.tell(credit, credit, debit) == [True, False, False]
     assert await office.available(shop) == first.amount
 
-    story = await reading.story(office.books, second.key.lower())
+    story = await operator_queries.story(office.books, second.key.lower())
     assert [each.change for each in story.changes] == ["created", "paid", "returned"]
     assert (story.payout.failure_code, (await office.ledger.balances())["client_bank"]) == ("AC06", 30_000)
     [third] = (await office.run(days_later=1)).payouts
     assert len({key for key, _, _ in office.collect()}) == 3
-    assert await reading.page(office.books, 5, shop, "pending") == [third]
-    assert (await watch.figures(office.books, office.clock.now_ms() + 5 * DAY_MS)).payouts_unconfirmed == 1
+    assert await operator_queries.page(office.books, 5, shop, "pending") == [third]
+    assert (await jobs.figures(office.books, office.clock.now_ms() + 5 * DAY_MS)).payouts_unconfirmed == 1
     assert await office.breaches() == []
 
 
@@ -102,10 +104,10 @@ async def test_schedules_are_kept_and_a_parked_record_holds_its_own_merchant_unt
     late = await office.run(days_later=2)  # nothing ran on the payday itself
     assert [each.merchant for each in late.payouts] == [on_time]
     assert late.skipped == [Skip(parked, "usd", "parked_record")]
-    assert (await watch.figures(office.books, office.clock.now_ms())).payouts_skipped == 1
+    assert (await jobs.figures(office.books, office.clock.now_ms())).payouts_skipped == 1
 
     await set_open(office, "dispute_reserve", 3, True)
-    await parking.ask_for_retry(office.books)
+    await parked_records.ask_for_retry(office.books)
     await office.ledger.balances()
     await office.earn(on_time)
     assert paid(await office.run(days_later=1)) == [(parked, 9_664, "usd", "pending")]

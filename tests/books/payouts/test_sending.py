@@ -9,7 +9,7 @@ import msgspec
 import pytest
 from msgspec.structs import replace
 
-from gateway.books.payouts import accounts, lifecycle, reading, recall, review, store, watch
+from gateway.books.payouts import accounts, jobs, lifecycle, operator_queries, recall, review_queue, store
 from gateway.books.payouts.bank_account import parse_account
 from gateway.books.payouts.orders import Skip
 from gateway.books.payouts.outbox import Outbox
@@ -22,10 +22,10 @@ from gateway.core.settings import Bank, Folder
 from gateway.events.approvals import Approval
 from gateway.merchants.onboarding import find_merchant
 from gateway.storage.database import Database
+from loadtests.harness.servers import fresh_store
 from tests.support.approvals import ONE, TWO
 from tests.support.books import BOOKS
 from tests.support.payouts import IBAN, OTHER_IBAN, collect
-from tests.support.servers import fresh_store
 from tests.support.sftp import sftp_server
 
 
@@ -153,7 +153,7 @@ async def test_two_operators_can_recall_a_file_that_the_bank_never_had(office, m
     await as_the_first_release_left_it(office)
     next(office.outbox.iterdir()).unlink()
     await office.run()
-    [payout] = await reading.page(office.books, 10)
+    [payout] = await operator_queries.page(office.books, 10)
     assert (office.collect(), await office.available(shop)) == ([], 0)
     await office.approved(
         recall.RECALL, await recall.recall_of(office.books, office.settings.bank, f"{payout.file}.xml")
@@ -190,7 +190,7 @@ async def test_an_account_takes_two_operators_and_a_payout_that_waits_follows_th
     await office.earn(shop)
     with bank_unreachable(office):
         await office.run()
-    assert (await watch.figures(office.books, office.clock.now_ms() + DAY_MS)).payouts_unsent == 1
+    assert (await jobs.figures(office.books, office.clock.now_ms() + DAY_MS)).payouts_unsent == 1
     await office.set_account(shop)
     with pytest.raises(Refusal, match="has changed since this was proposed"):
         await office.desk.approve(TWO, proposal.id, accounts.SET_ACCOUNT)
@@ -264,10 +264,10 @@ async def test_a_forged_row_redirects_nothing_and_pays_nothing(office):
     done = await office.run(days_later=1)
     assert [(amount, iban) for _, amount, iban in office.collect()] == [("97.64", IBAN)]
     assert done.skipped == [Skip(edited, "usd", "untrusted_account")]
-    holds = await review.queue(office.books)
+    holds = await review_queue.queue(office.books)
     assert {(each.payout.merchant, each.grounds.cause) for each in holds} == {(each, "account") for each in forged}
     with pytest.raises(Refusal, match="no account to go to"):
-        await office.approved(review.RELEASE, await review.release_for(office.books, holds[0].payout.id))
+        await office.approved(review_queue.RELEASE, await review_queue.release_for(office.books, holds[0].payout.id))
     assert await office.breaches() == [
         *["account_unapproved"] * 3,
         "payout_differs_from_ledger",

@@ -13,14 +13,14 @@ from hypothesis import strategies as st
 from msgspec.structs import replace
 
 from gateway.books.ledger.periods import archive_periods, close_periods
-from gateway.books.ledger.posting import day_of
+from gateway.books.ledger.rules.post import day_of
 from gateway.books.projections import csv_export
 from gateway.books.projections.balances import balances_of
 from gateway.books.projections.beancount_export import account_name, write_beancount
 from gateway.books.projections.statements import Found, Selection
 from gateway.core.clock import DAY_MS
 from gateway.core.money import decimal_text
-from gateway.events.statement import StatementLine
+from gateway.events.statement_line import StatementLine
 from tests.support.books import payment
 from tests.support.story import history, movement
 

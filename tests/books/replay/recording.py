@@ -17,10 +17,10 @@ from pathlib import Path
 import msgspec
 from msgspec import Raw, Struct
 
-from gateway.books.ledger import registry
-from gateway.books.ledger.sources import open_whole
+from gateway.books.ledger.input.logs import open_whole
+from gateway.books.ledger.rules import versions
 from gateway.books.ledger.transaction import canonical
-from gateway.books.replay.following import Follower
+from gateway.books.replay.journal_replay import Follower
 from gateway.books.replay.scratch import Scratch
 from gateway.core.settings_file import load_settings
 
@@ -66,7 +66,7 @@ async def extend(settings):
         if follower.differences.count:
             sys.exit(f"That ledger does not replay: {follower.differences.examples[0]}")
         for version in {each.rules for each in new}:
-            (FOLDER / f"{version}.toml").write_text((await registry.load(books, version)).text, "utf-8")
+            (FOLDER / f"{version}.toml").write_text((await versions.load(books, version)).text, "utf-8")
     with LOG.open("ab") as log:
         log.write(msgspec.json.Encoder().encode_lines(new))
     print(f"Records added: {len(new)}.")

@@ -6,26 +6,27 @@ import pytest
 import typer
 from msgspec.structs import replace
 
-from gateway.books.approvals.desk import Desk
-from gateway.books.ledger import own_log, registry
-from gateway.books.ledger.checkpoints import rewind
-from gateway.books.ledger.foreseeing import foreseen_balances
-from gateway.books.ledger.reading import snapshot
-from gateway.books.ledger.rulebook import default_rulebook
+from gateway.books.approvals.executor import ApprovalExecutor
+from gateway.books.ledger.input import books_log
+from gateway.books.ledger.input.checkpoints import rewind
+from gateway.books.ledger.queries.journal import snapshot
+from gateway.books.ledger.queries.projected_balances import foreseen_balances
+from gateway.books.ledger.rules import versions
+from gateway.books.ledger.rules.rulebook import default_rulebook
 from gateway.books.replay import promotion
-from gateway.books.replay.fitness import misfits
+from gateway.books.replay.full_replay import replay
+from gateway.books.replay.rule_requirements import misfits
 from gateway.books.replay.shadow import Shadow, Shift, shadowing
-from gateway.books.replay.whole import replay
 from gateway.cli.books import rules
 from gateway.core.clock import DAY_MS
 from gateway.core.errors import Refusal
 from gateway.core.settings import Settings
-from gateway.operators.notary import Notary
+from gateway.operators.notary import ApprovalSigner
 from gateway.storage.database import Database
 from gateway.storage.stores import control_schema
+from loadtests.harness.servers import fresh_store
 from tests.support.approvals import ONE, TWO, approvals_section, found_operators
 from tests.support.books import payment, until
-from tests.support.servers import fresh_store
 from tests.support.story import TAX_TO_US, movement, rules_with, unguarded
 
 DECLARED = rules_with(["payment_captured"], payment_captured=TAX_TO_US)
@@ -129,19 +130,19 @@ class Finance:
         return (await self.desk.approve(approver, proposal.id, promotion.promoting(self.opening, self.ledger.keys)))[1]
 
     async def in_force(self):
-        return await registry.last_activated(self.ledger.books)
+        return await versions.last_activated(self.ledger.books)
 
 
 @pytest.fixture
 async def finance(ledger, postgres, tmp_path):
     settings = Settings("sandbox", approvals=approvals_section(tmp_path))
-    schema, notary = control_schema(settings), Notary(settings)
+    schema, notary = control_schema(settings), ApprovalSigner(settings)
     async with Database(await fresh_store(postgres, schema), schema) as control:
         await found_operators(control, notary)
         ledger.keys = notary.public_keys
         await ledger.start_poster()
         await paid(ledger)
-        yield Finance(ledger, Desk(control, ledger.books, notary))
+        yield Finance(ledger, ApprovalExecutor(control, ledger.books, notary))
 
 
 async def test_a_promotion_takes_two_finance_operators_and_changes_only_what_is_posted_next(ledger, finance):
@@ -165,7 +166,7 @@ async def test_a_promotion_takes_two_finance_operators_and_changes_only_what_is_
     await paid(ledger)
     used = [row[0] for row in await ledger.books.fetch("SELECT rules FROM transactions ORDER BY number")]
     assert used == [default_rulebook().version, DECLARED.version]
-    assert [each.state for each in await registry.versions(ledger.books, ledger.keys)] == [
+    assert [each.state for each in await versions.versions(ledger.books, ledger.keys)] == [
         "replaced",
         "in force",
         "unused",
@@ -175,7 +176,7 @@ async def test_a_promotion_takes_two_finance_operators_and_changes_only_what_is_
     # What an earlier promotion of the same day changed is not the next one's to declare.
     assert (await finance.approve(await finance.propose(rules_with([], payment_captured=TAX_TO_US)))).done
     assert [each async for each in promotion.promotions_were_approved(ledger.books, ledger.keys)] == []
-    await registry.activate(ledger.books, DECLARED.version, "prop_forged")
+    await versions.activate(ledger.books, DECLARED.version, "prop_forged")
     assert [each.subject async for each in promotion.promotions_were_approved(ledger.books, ledger.keys)] == [
         DECLARED.version
     ]
@@ -185,17 +186,17 @@ async def test_the_poster_uses_no_rules_that_two_operators_did_not_sign_for(ledg
     assert (await finance.approve(await finance.propose(DECLARED))).done
     true = await ledger.books.value("SELECT evidence::text FROM approvals")
     [proposal] = await ledger.books.value("SELECT array_agg(proposal) FROM approvals")
-    await registry.register(ledger.books, theirs := rules_with(["payment_captured"], payment_captured=NO_FEE))
+    await versions.register(ledger.books, theirs := rules_with(["payment_captured"], payment_captured=NO_FEE))
     edited = true.replace(proposal, "prop_edited").replace(DECLARED.version, theirs.version)
     for name, evidence in {"prop_unnamed": None, "prop_copied": true, "prop_edited": edited}.items():
         if evidence:
             sql = "INSERT INTO approvals VALUES ($1, $2, $3::text::json, true, '', 0)"
-            await ledger.books.fetch(sql, name, registry.PROMOTION, evidence)
-        await registry.activate(ledger.books, theirs.version, name)
+            await ledger.books.fetch(sql, name, versions.PROMOTION, evidence)
+        await versions.activate(ledger.books, theirs.version, name)
         await paid(ledger)
     used = [row[0] for row in await ledger.books.fetch("SELECT rules FROM transactions ORDER BY number")]
     assert used == [default_rulebook().version, *[DECLARED.version] * 3]
-    states = [each.state for each in await registry.versions(ledger.books, ledger.keys)]
+    states = [each.state for each in await versions.versions(ledger.books, ledger.keys)]
     assert states == ["replaced", "in force", "unapproved"]
     # Or an approver would be shown only what differs from the forged version.
     assert (await shadow_of(ledger, theirs)).in_force == DECLARED.version
@@ -206,10 +207,10 @@ async def test_the_poster_uses_no_rules_that_two_operators_did_not_sign_for(ledg
 async def test_balances_are_not_foreseen_by_rules_that_nobody_approved(ledger):
     hidden = {"debit": {"provider_cost": "amount"}, "credit": {"break": "amount"}}
     for rulebook in (default_rulebook(), rules_with(["bank_charged"], bank_charged=hidden)):
-        await registry.register(ledger.books, rulebook)
-        await registry.activate(ledger.books, rulebook.version, None if rulebook is default_rulebook() else "prop_none")
+        await versions.register(ledger.books, rulebook)
+        await versions.activate(ledger.books, rulebook.version, None if rulebook is default_rulebook() else "prop_none")
     async with ledger.books.transaction() as connection:
-        await own_log.append(connection, [movement("bank_charged", 5)])
+        await books_log.append(connection, [movement("bank_charged", 5)])
     async with snapshot(ledger.books) as connection:
         foreseen = await foreseen_balances(connection, ledger.keys)
     assert {account: balance for (account, _, _), balance in foreseen.items()} == {"bank_charges": 5, "client_bank": -5}

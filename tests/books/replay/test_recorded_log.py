@@ -4,12 +4,12 @@ from functools import cache
 
 import msgspec
 
-from gateway.books.ledger.correcting import FACT_KIND
-from gateway.books.ledger.facts import AMOUNTS
-from gateway.books.ledger.posting import post
-from gateway.books.ledger.rulebook import default_rulebook, parse_rulebook
+from gateway.books.ledger.rules.corrections import FACT_KIND
+from gateway.books.ledger.rules.facts import AMOUNTS
+from gateway.books.ledger.rules.post import post
+from gateway.books.ledger.rules.rulebook import default_rulebook, parse_rulebook
 from gateway.books.ledger.transaction import canonical
-from gateway.events.movements import decode_any_record
+from gateway.events.books_records import decode_any_record
 from tests.books.replay.recording import FOLDER, recorded, shape_of
 from tests.support.story import TAX_TO_US, rules_with
 

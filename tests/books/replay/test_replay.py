@@ -4,12 +4,12 @@ import asyncpg
 import pytest
 from msgspec.structs import replace
 
-from gateway.books.ledger import parking
-from gateway.books.ledger.checkpoints import rewind
 from gateway.books.ledger.checks import ledger_follows_the_logs
+from gateway.books.ledger.input.checkpoints import rewind
 from gateway.books.ledger.periods import archive_periods, close_periods
-from gateway.books.replay import following
-from gateway.books.replay.whole import replay
+from gateway.books.ledger.poster import parked_records
+from gateway.books.replay import journal_replay
+from gateway.books.replay.full_replay import replay
 from gateway.core.clock import DAY_MS
 from tests.support.books import payment, until
 from tests.support.story import TAX_TO_US, history, rules_with, unguarded
@@ -17,7 +17,7 @@ from tests.support.story import TAX_TO_US, history, rules_with, unguarded
 
 @pytest.fixture(autouse=True)
 def small_pages(monkeypatch):
-    monkeypatch.setattr(following, "PAGE_RECORDS", 25)
+    monkeypatch.setattr(journal_replay, "PAGE_RECORDS", 25)
 
 
 async def test_a_ledger_with_every_irregularity_that_is_allowed_replays_without_a_difference(ledger):
@@ -36,7 +36,7 @@ async def test_a_ledger_with_every_irregularity_that_is_allowed_replays_without_
     changed = rules_with(["payment_captured"], payment_captured=TAX_TO_US)
     await ledger.promote(changed)
     await ledger.append(*payment(at_ms=now_ms - 2 * DAY_MS), payment(currency="zzz")[1], *payment())
-    await until(lambda: parking.waiting(ledger.books))
+    await until(lambda: parked_records.waiting(ledger.books))
     await ledger.balances(unposted=1)
     found = await replay(ledger.books, ledger.logs)
     assert (found.examples, found.differences, found.parked) == ([], 0, 1)
@@ -93,7 +93,7 @@ async def test_a_record_that_was_parked_replays_from_where_it_was_posted(ledger,
     await ledger.balances(unposted=1)
     await unguarded(postgres, ledger.shard_store, "DELETE FROM log WHERE position = 2")
     await ledger.shard.fetch("INSERT INTO log OVERRIDING SYSTEM VALUE VALUES (2, 2, $1, $2)", paid.intent.id, paid)
-    await parking.ask_for_retry(ledger.books)
+    await parked_records.ask_for_retry(ledger.books)
     await ledger.balances()
     found = await replay(ledger.books, ledger.logs)
     assert (found.transactions, found.differences, found.parked) == (2, 0, 0)

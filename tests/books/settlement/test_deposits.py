@@ -5,14 +5,20 @@ import pytest
 from msgspec.structs import replace
 
 from gateway.books.breaks import NewBreak, open_breaks
-from gateway.books.ledger import own_log
-from gateway.books.ledger.checkpoints import rewind
-from gateway.books.settlement import release
-from gateway.books.settlement.batches import BankLine, ExpectedDeposit, choose, expected_deposits, record_deposit
+from gateway.books.ledger.input import books_log
+from gateway.books.ledger.input.checkpoints import rewind
 from gateway.books.settlement.checks import settlement_adds_up
-from gateway.books.settlement.release import release_due
+from gateway.books.settlement.funding import balance_release
+from gateway.books.settlement.funding.balance_release import release_due
+from gateway.books.settlement.funding.deposits import (
+    BankLine,
+    ExpectedDeposit,
+    choose,
+    expected_deposits,
+    record_deposit,
+)
 from gateway.core.clock import DAY_MS
-from gateway.events.movements import MovementRecord, Subject
+from gateway.events.books_records import MovementRecord, Subject
 from tests.support.books import payment
 from tests.support.settlement import line, line_for, load, matcher_beside
 from tests.support.story import unguarded
@@ -24,7 +30,7 @@ async def deposit(ledger, name, amount, batch="batch-000001"):
         found = await record_deposit(connection, BankLine(name, "usd", amount, f"Settlement {batch}"), 1)
         if found is None:
             fields = {"kind": "bank_line_unexplained", "currency": "usd", "amount": amount, "at_ms": 1}
-            await own_log.append(connection, [MovementRecord(subject=Subject(name), **fields)])
+            await books_log.append(connection, [MovementRecord(subject=Subject(name), **fields)])
             await open_breaks(connection, [NewBreak(name, "bank", "", "usd", amount, "unknown", "a line")], 1)
     return found
 
@@ -45,7 +51,7 @@ async def open_amounts(ledger):
 
 
 async def test_money_is_released_once_when_deposited_and_past_its_hold(ledger, matcher, monkeypatch):
-    monkeypatch.setattr(release, "MAX_COVERS", 4)
+    monkeypatch.setattr(balance_release, "MAX_COVERS", 4)
     late = payment(merchant="acct_b", at_ms=ledger.clock.now_ms() + 2 * DAY_MS)
     lines = await posted(ledger, *(payment() for _ in range(5)), *(payment(merchant="acct_b") for _ in range(3)), late)
     await load(matcher, lines)

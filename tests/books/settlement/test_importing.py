@@ -7,11 +7,12 @@ import pytest
 from msgspec.structs import replace
 
 from adapters.settlement import UnreadableFile
-from gateway.books.settlement import importing, index, keeping, runs, unsettled
-from gateway.books.settlement.importing import OlderRevision
+from gateway.books.settlement.imports import file_archive, importer, runs
+from gateway.books.settlement.imports.importer import OlderRevision
+from gateway.books.settlement.imports.interrupted import Resumer
+from gateway.books.settlement.jobs import UNFINISHED, UNSETTLED, Upkeep
 from gateway.books.settlement.lock import holding
-from gateway.books.settlement.resuming import Resumer
-from gateway.books.settlement.upkeep import UNFINISHED, UNSETTLED, Upkeep
+from gateway.books.settlement.reconciliation import operation_index, unsettled
 from gateway.core.clock import DAY_MS
 from gateway.core.errors import Refusal
 from gateway.events.log import Backlog, Entry
@@ -63,7 +64,7 @@ async def test_importing_again_changes_nothing_however_the_file_was_saved(ledger
     assert (counts(resaved), resaved.added, resaved.removed, await records(ledger)) == ((5, 1, 1), 0, 0, 7)
     assert [each.revision for each in resaved.standing.batches] == [1]
     assert resaved.standing.run.sha256 == hashlib.sha256(saved).hexdigest()
-    assert [part async for part in keeping.kept(ledger.books, resaved.standing.run.sha256)] == [saved]
+    assert [part async for part in file_archive.kept(ledger.books, resaved.standing.run.sha256)] == [saved]
 
 
 async def test_a_file_that_is_unreadable_or_another_providers_imports_nothing(ledger, matcher):
@@ -105,7 +106,7 @@ async def test_a_payment_in_two_batches_is_a_break_until_one_gives_it_up(ledger,
 
 async def cut_short(matcher, lines, monkeypatch):
     """After four lines."""
-    monkeypatch.setattr(importing, "CHUNK_LINES", 2)
+    monkeypatch.setattr(importer, "CHUNK_LINES", 2)
 
     def crash(stage, done, _total):
         if (stage, done) == ("Matching", 4):
@@ -205,7 +206,7 @@ async def test_a_contradiction_is_one_break_whose_place_the_money_takes(ledger, 
         intent = replace(approved.intent, seq=seq, doubly_answered=(attempt.id,))
         await ledger.append(replace(approved, signals=(Signal.IGNORED_TRANSITION,), intent=intent, operations=()))
         async with holding(ledger.books) as connection:
-            await index.catch_up(connection, matcher.logs, 0)
+            await operation_index.catch_up(connection, matcher.logs, 0)
         assert await open_breaks(ledger) == [0]
     assert counts(await load(matcher, [line_for([approved])])) == (0, 0, 1)
     assert await open_breaks(ledger) == [9_880]
@@ -244,9 +245,9 @@ async def test_a_payment_that_no_file_mentions_raises_the_alarm_until_one_does(l
 
 async def test_a_card_number_in_a_file_is_not_kept(ledger, matcher, monkeypatch):
     content = file_of([line(ref="4242424242424242")])
-    monkeypatch.setattr(keeping, "PART_BYTES", content.index(b"42424242") + 8)
+    monkeypatch.setattr(file_archive, "PART_BYTES", content.index(b"42424242") + 8)
     run = (await load(matcher, content)).standing.run
-    kept = b"".join([part async for part in keeping.kept(ledger.books, run.sha256)])
+    kept = b"".join([part async for part in file_archive.kept(ledger.books, run.sha256)])
     assert kept == content.replace(b"4242424242424242", b"************4242")
     assert "42424242" not in await ledger.books.value("SELECT l::text FROM settlement_lines l")
 

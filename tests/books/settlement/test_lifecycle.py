@@ -6,14 +6,14 @@ from pathlib import Path
 
 import pytest
 
-from gateway.books.settlement.matcher import open_matcher
-from gateway.sandbox.providers.settling import settle
+from gateway.books.settlement.reconciliation.matcher import open_matcher
+from gateway.sandbox.providers.settlement import settle
 from gateway.storage.business_time import read_clock
 from gateway.storage.stores import control_database
+from loadtests.harness.stack import Stack, wait_for
 from tests.support import stored
 from tests.support.settlement import counts, file_of, line, load
 from tests.support.shop import Shop
-from tests.support.stack import Stack, wait_for
 
 HOUR_MS = 3_600_000
 

@@ -5,9 +5,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
-from gateway.books.settlement.index import items_of
-from gateway.books.settlement.matching import NAMES, FiledLine, Item, Known, judge
-from gateway.books.settlement.review import classify
+from gateway.books.settlement.reconciliation.operation_index import items_of
+from gateway.books.settlement.reconciliation.rematch import classify
+from gateway.books.settlement.reconciliation.rules import NAMES, FiledLine, Item, Known, judge
 from tests.support.books import payment
 
 CHARGE = Item("ch_1", "charge", "done", "ch_1", "acct_a", "card_a", "P1", "usd", 100, 2)

@@ -7,20 +7,20 @@ import pytest
 import requests
 from msgspec.structs import replace
 
-from gateway.books.ledger.checkpoints import rewind
-from gateway.books.settlement import index, unsettled
+from gateway.books.ledger.input.checkpoints import rewind
 from gateway.books.settlement.checks import settlement_adds_up
+from gateway.books.settlement.jobs import Upkeep
 from gateway.books.settlement.lock import holding
-from gateway.books.settlement.upkeep import Upkeep
+from gateway.books.settlement.reconciliation import operation_index, unsettled
 from gateway.core.clock import DAY_MS
 from gateway.core.ids import shard_of
 from gateway.events.objects import State
 from gateway.events.records import Signal
+from loadtests.harness.backups import agreed
+from loadtests.harness.stack import Stack, wait_for
 from tests.support.books import payment
-from tests.support.restores import agreed
 from tests.support.settlement import counts, file_of, line, line_for, load, matcher_beside
 from tests.support.shop import Shop
-from tests.support.stack import Stack, wait_for
 from tests.support.story import dispute
 
 
@@ -29,7 +29,7 @@ async def restore_and_catch_up(ledger, matcher, position):
     await ledger.start_poster()
     await ledger.balances()
     async with holding(ledger.books) as connection:
-        await index.catch_up(connection, matcher.logs, 0)
+        await operation_index.catch_up(connection, matcher.logs, 0)
 
 
 async def broken_rules(ledger):

@@ -8,12 +8,12 @@ import pytest
 from prometheus_client import REGISTRY
 from structlog.testing import capture_logs
 
-from gateway.books.settlement import index
 from gateway.books.settlement.lock import holding
-from gateway.books.settlement.sources.arrivals import Arrivals, refused_files
-from gateway.books.settlement.sources.fetching import days_due
+from gateway.books.settlement.reconciliation import operation_index
+from gateway.books.settlement.sources.api_fetcher import days_due
+from gateway.books.settlement.sources.folder_watcher import Watcher
 from gateway.books.settlement.sources.jobs import Alarms
-from gateway.books.settlement.sources.watching import Watcher
+from gateway.books.settlement.sources.received_files import Arrivals, refused_files
 from gateway.core.clock import DAY_MS
 from gateway.core.settings import Folder, SettlementSource
 from tests.support.books import payment
@@ -110,7 +110,7 @@ async def test_a_file_is_overdue_only_from_a_provider_that_has_moved_money_since
     assert await overdue_after(30) == []
     await ledger.append(*(records := payment(at_ms=matcher.clock.now_ms())))
     async with holding(matcher.books) as connection:
-        await index.catch_up(connection, matcher.logs, matcher.clock.now_ms())
+        await operation_index.catch_up(connection, matcher.logs, matcher.clock.now_ms())
     assert await overdue_after(4) == []
     assert await overdue_after(2) == ["card_a"]
     await load(matcher, fee_file("b1", 200))

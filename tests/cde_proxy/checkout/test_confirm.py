@@ -7,8 +7,8 @@ from urllib.parse import parse_qsl, unquote_plus, urlsplit
 import pytest
 from playwright.sync_api import expect
 
+from loadtests.harness.stack import ROOT, wait_for
 from tests.support.browser import CardForm
-from tests.support.stack import ROOT, wait_for
 
 CHALLENGED, DECLINED = "4000002760003184", "4000000000009995"
 CONFIRM = "**/confirm"

@@ -4,9 +4,9 @@ import secrets
 
 import requests
 
+from loadtests.harness.stack import wait_for
 from tests.payments.resolution.test_callbacks import deliver, event
 from tests.support.shop import Shop, refused
-from tests.support.stack import wait_for
 
 
 def instalment():

@@ -4,8 +4,8 @@ import asyncio
 
 from gateway.collections import feed
 from gateway.collections.convergence import checks, store
+from loadtests.harness.servers import add_a_column_to_every_table
 from tests.support.collections import collections_service, update
-from tests.support.servers import add_a_column_to_every_table
 
 
 async def test_a_queue_entry_says_whether_it_may_be_chased_and_a_payment_never_moves_it(lender):

@@ -6,7 +6,7 @@ from gateway.collections.segmentation.conformance import fixtures, subjects
 from gateway.collections.segmentation.model import admission, allocation
 from gateway.core.errors import Refusal
 from gateway.core.http import json_response, listen
-from gateway.sandbox.stack.ports import HOST, free_block
+from gateway.dev.ports import HOST, free_block
 from tests.support.collections import collections_service
 
 NAMES = [*(f"F{n}" for n in range(1, 22)), "tie"]

@@ -7,9 +7,9 @@ import msgspec
 
 from gateway.collections.segmentation.routes import Routes
 from gateway.core.settings import Collections
+from loadtests.harness.servers import system_program
+from loadtests.harness.stack import ROOT
 from tests.support.examples import Reader, blocks
-from tests.support.servers import system_program
-from tests.support.stack import ROOT
 
 PAGE = "docs/collections.md"
 
@@ -25,6 +25,6 @@ def test_the_first_run_queues_an_account_that_the_command_explains(shop, tmp_pat
 
 async def test_the_page_has_every_route_and_its_code_and_settings_work(service):
     listed = set(re.findall(r"^\| `(GET|POST) (\S+)` \|", (ROOT / PAGE).read_text(), re.MULTILINE))
-    assert listed == {route[:2] for route in Routes(service.plane, None, None, None).table()}
+    assert listed == {route[:2] for route in Routes(service.context, None, None, None).table()}
     exec(blocks(PAGE, "python")[0], {})
     msgspec.convert(tomllib.loads(blocks(PAGE, "toml")[0])["collections"], Collections)

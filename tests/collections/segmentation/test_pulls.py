@@ -5,7 +5,7 @@ from gateway.collections.segmentation import metrics, pulls
 from gateway.collections.segmentation import service as segmentation
 from gateway.core.clock import Clock
 from gateway.core.http import Response, json_response, listen
-from gateway.sandbox.stack.ports import HOST, free_block
+from gateway.dev.ports import HOST, free_block
 from tests.support.books import until
 from tests.support.collections import collections_service, update
 

@@ -3,9 +3,9 @@ import asyncio
 import asyncpg
 import pytest
 
-from gateway.collections.segmentation import checks, replay, rule_versions, sweeping
+from gateway.collections.segmentation import checks, replay, rule_versions, sweep
 from gateway.collections.segmentation.model import RuleVersion
-from gateway.collections.segmentation.turns import Turn, Turns
+from gateway.collections.segmentation.writer import Turn, Turns
 from gateway.storage.database import Database
 from tests.support.collections import SCHEMA, collections_service, update
 
@@ -60,7 +60,7 @@ async def test_a_dry_run_foretells_the_sweep_and_reproduction_is_not_re_evaluati
 
 
 async def test_a_sweep_resumes_after_a_crash_and_is_safe_beside_updates(postgres, monkeypatch):
-    monkeypatch.setattr(sweeping, "SWEEP_ACCOUNTS", 4)
+    monkeypatch.setattr(sweep, "SWEEP_ACCOUNTS", 4)
     async with collections_service(postgres) as service:
         await service.send_many(BOOK)
     async with Database(service.store, SCHEMA) as database:
@@ -68,10 +68,10 @@ async def test_a_sweep_resumes_after_a_crash_and_is_safe_beside_updates(postgres
         for version, late in (("1.1", 2), ("1.2", 5)):
             await rule_versions.publish(database, RuleVersion(version, late, ("2.0",)))
             await rule_versions.activate(turns, version)
-            assert await sweeping.sweep(turns)
+            assert await sweep.sweep(turns)
         with monkeypatch.context() as patch, pytest.raises(asyncpg.DivisionByZeroError):
             patch.setattr(Turn, "store", lambda turn: turn.connection.execute("SELECT 1 / 0"))
-            await sweeping.sweep(turns)
+            await sweep.sweep(turns)
         assert [each.sweep for each in await rule_versions.published(database)] == ["complete", "superseded", "running"]
         assert await violations(database) == []
 

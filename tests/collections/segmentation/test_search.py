@@ -6,7 +6,7 @@ import pytest
 from gateway.collections.segmentation import search
 from gateway.core.errors import Unavailable
 from gateway.core.settings import OpenSearch
-from gateway.sandbox.stack.ports import HOST, free_block
+from gateway.dev.ports import HOST, free_block
 from tests.support.books import until
 from tests.support.collections import collections_service, update
 from tests.support.opensearch import running_opensearch

@@ -7,8 +7,8 @@ from fractions import Fraction
 from pathlib import Path
 from xml.etree import ElementTree
 
-from gateway.books.bank.documents import StatusReport, UnreadableFile
-from gateway.books.bank.files import read_file
+from gateway.books.bank.formats.detection import read_file
+from gateway.books.bank.formats.model import StatusReport, UnreadableFile
 from gateway.books.payouts.screening.ofac import UnreadableList, read_list
 from gateway.core.money import EXPONENTS
 from tests.fuzz.target import Target, assert_showable, text_of

@@ -6,7 +6,7 @@ from collections import Counter
 import msgspec
 import yaml
 
-from gateway.books.ledger.rulebook import parse_rulebook
+from gateway.books.ledger.rules.rulebook import parse_rulebook
 from gateway.core.errors import Refusal
 from gateway.payments.routing.yaml_tree import PolicyError, read_tree
 from tests.fuzz.target import Target, text_of
@@ -90,7 +90,7 @@ TARGETS = {
     "rulebook": Target(
         read=lambda data: parse_rulebook(text_of(data)),
         samples=[RULES],
-        sources="gateway/books/ledger/chart.py",
+        sources="gateway/books/ledger/chart_of_accounts.py",
         refusals=(Refusal,),
         check=check_rules,
     ),

@@ -8,10 +8,10 @@ from concurrent.futures import ThreadPoolExecutor
 
 import msgspec
 
-from gateway.sandbox.stack.ports import free_block
+from gateway.dev.ports import free_block
 from gateway.storage.business_time import POLL_S
+from loadtests.harness.stack import ROOT, TILLGATE, wait_for
 from tests.support.shop import refused
-from tests.support.stack import ROOT, TILLGATE, wait_for
 
 
 @contextlib.contextmanager

@@ -13,8 +13,8 @@ from gateway.merchants.merchant import Merchant, ProviderTerms, Terms
 from gateway.payments.routing.coverage import require_coverage
 from gateway.payments.routing.policy import built_in
 from gateway.payments.routing.yaml_tree import MAX_BYTES, PolicyError
+from loadtests.harness.stack import ROOT
 from tests.payments.routing.providers import PROVIDERS, version
-from tests.support.stack import ROOT
 
 CLEAN = """\
 issuers:

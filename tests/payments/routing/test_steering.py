@@ -11,9 +11,9 @@ import asyncpg
 import pytest
 from stdnum import luhn
 
+from loadtests.harness.stack import Stack, get, wait_for
 from tests.support import stored
 from tests.support.shop import Shop, refused
-from tests.support.stack import Stack, get, wait_for
 
 POLICY = """
 description: Mastercard goes to card_b

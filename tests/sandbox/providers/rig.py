@@ -14,7 +14,7 @@ from adapters.sandbox import PROVIDERS, TEST_CARDS
 from adapters.vocabulary import Call, Reason, Step, unknown
 from gateway.core.http import Response, listen, read_body
 from gateway.core.settings import Payments, Sandbox, Settings
-from gateway.sandbox.stack.ports import HOST, free_block
+from gateway.dev.ports import HOST, free_block
 
 SECRET = "the-simulators-key-in-these-tests"
 ACCOUNT = Account({"secret": SECRET}, {})

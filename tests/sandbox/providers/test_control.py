@@ -4,7 +4,7 @@ import time
 import pytest
 
 from adapters.vocabulary import Outcome, Reason, Step
-from gateway.sandbox.providers import courier, store
+from gateway.sandbox.providers import callback_sender, store
 from gateway.sandbox.providers.behaviours import MAX_SCRIPTS, ORDINARY, Behaviours, Script
 
 APPROVED, HARD = Outcome.APPROVED, Outcome.HARD_DECLINE
@@ -98,7 +98,7 @@ async def test_a_callback_is_tried_again_until_it_is_accepted(rig):
 
 
 async def test_callbacks_are_bounded_in_tries_and_in_number(rig, monkeypatch):
-    monkeypatch.setattr(courier, "MAX_TRIES", 1)
+    monkeypatch.setattr(callback_sender, "MAX_TRIES", 1)
     monkeypatch.setattr(store, "MAX_CALLBACKS", 2)
     rig.callback_status = 500
     await rig.script("authorize", callbacks="held", times=3)

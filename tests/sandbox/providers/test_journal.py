@@ -14,8 +14,8 @@ from gateway.sandbox.providers import control_routes
 from gateway.sandbox.providers.service import serve
 from gateway.storage.business_time import advance
 from gateway.storage.stores import control_database, control_schema
+from loadtests.harness.servers import fresh_store
 from tests.sandbox.providers.rig import WAIT_S, gateway_side
-from tests.support.servers import fresh_store
 
 
 async def test_a_request_sent_twice_is_two_entries_and_a_double_charge(rig, monkeypatch):

@@ -11,7 +11,7 @@ import msgspec
 from msgspec import Struct
 
 from gateway.books.approvals.action import Action
-from gateway.books.approvals.evidence import carried_out
+from gateway.books.approvals.signed_approvals import carried_out
 from gateway.books.payouts.screening.parties import Party
 from gateway.core.clock import iso
 from gateway.core.errors import Refusal

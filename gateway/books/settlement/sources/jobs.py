@@ -6,15 +6,15 @@ from collections.abc import AsyncIterator, Mapping
 
 from prometheus_client import Gauge
 
-from gateway.books.settlement.matcher import open_matcher
-from gateway.books.settlement.sources.arrivals import Arrivals, refused_files
-from gateway.books.settlement.sources.fetching import Ask, Fetcher
-from gateway.books.settlement.sources.overdue import overdue_files
-from gateway.books.settlement.sources.watching import Watcher
+from gateway.books.settlement.reconciliation.matcher import open_matcher
+from gateway.books.settlement.sources.api_fetcher import Ask, Fetcher
+from gateway.books.settlement.sources.folder_watcher import Watcher
+from gateway.books.settlement.sources.overdue_files import overdue_files
+from gateway.books.settlement.sources.received_files import Arrivals, refused_files
 from gateway.core.clock import Clock, iso
 from gateway.core.errors import Unavailable
 from gateway.core.logs import log
-from gateway.core.repeating import Step, repeat
+from gateway.core.periodic import Step, repeat
 from gateway.core.runner import Role
 from gateway.core.settings import Provider, Settings, SettingsError
 from gateway.storage.database import Database

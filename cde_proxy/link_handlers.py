@@ -1,0 +1,96 @@
+"""Answers the questions that come over the link."""
+
+import asyncio
+from collections.abc import Coroutine
+
+from adapters.interface import Forged, Unreadable
+from adapters.link import (
+    Answer,
+    CannotAnswer,
+    CardsErased,
+    DescribedTestCards,
+    DescribeVault,
+    EraseCards,
+    FetchReport,
+    GenuineCallback,
+    Inquire,
+    Operate,
+    Question,
+    RefusedCallback,
+    ReopenVault,
+    VerifyCallback,
+)
+from adapters.sandbox import TEST_CARDS
+from cde_proxy.masking import MAX_CODE_CHARS, MAX_REFERENCE_CHARS, mask_body, mask_text, reference_fields
+from cde_proxy.provider_calls import Caller
+from cde_proxy.restores import VaultGuard
+from cde_proxy.safe_logging import log_bug
+from cde_proxy.settlement_reports import fetch_report
+from gateway.core.clock import real_ms
+from gateway.core.errors import Unavailable
+from gateway.core.link_server import Reply
+from gateway.core.settings import Mode, SettingsError
+
+
+class Questions:
+    def __init__(self, caller: Caller, guard: VaultGuard, mode: Mode) -> None:
+        self._guard = guard
+        self._caller = caller
+        self._mode = mode
+        self._working: set[asyncio.Task[None]] = set()
+
+    def answer(self, question: Question, reply: Reply) -> None:
+        if isinstance(question, Operate):
+            self._caller.start(question.call, reply, inquiry=False)
+        elif isinstance(question, Inquire):
+            self._caller.start(question.call, reply, inquiry=True)
+        elif isinstance(question, VerifyCallback):
+            reply(self._verify(question))
+        elif isinstance(question, FetchReport):
+            self._answer_later(fetch_report(self._caller, question), reply)
+        elif isinstance(question, EraseCards):
+            self._answer_later(self._erase(question.tokens), reply)
+        elif isinstance(question, DescribeVault):
+            self._answer_later(self._guard.describe(question.tokens), reply)
+        elif isinstance(question, ReopenVault):
+            self._answer_later(self._guard.reopen(question.losses, question.approval), reply)
+        elif self._mode == "sandbox":
+            self._answer_later(self._describe_test_cards(), reply)
+        else:
+            reply(CannotAnswer("live mode has no test cards"))
+
+    def _answer_later(self, work: Coroutine[None, None, Answer], reply: Reply) -> None:
+        async def answer() -> None:
+            try:
+                reply(await work)
+            except (Unavailable, SettingsError) as fault:
+                reply(CannotAnswer(str(fault)))
+
+        self._working.add(task := asyncio.create_task(answer()))
+        task.add_done_callback(self._working.discard)
+
+    def _verify(self, callback: VerifyCallback) -> Answer:
+        provider = self._caller.providers.get(callback.provider)
+        if provider is None:
+            return RefusedCallback("no such provider")
+        account = self._caller.accounts.of(provider.name)
+        if account is None:
+            return CannotAnswer(f"{provider.name} has no credentials in the vault")
+        try:
+            verified = provider.adapter.verify_callback(callback.headers, callback.body, account, real_ms() // 1000)
+        except (Forged, Unreadable) as error:
+            return RefusedCallback(mask_text(str(error))[:MAX_CODE_CHARS])
+        except Exception as error:  # noqa: BLE001 - anyone can send a callback, and a bug must not drop the link
+            log_bug("an adapter failed to verify a callback", error, provider.name)
+            return CannotAnswer("the adapter failed")
+        nonce, event_id = (
+            text and mask_text(text)[:MAX_REFERENCE_CHARS] for text in (verified.nonce, verified.event_id)
+        )
+        return GenuineCallback(mask_body(callback.body, reference_fields(provider.adapter)), nonce, event_id)
+
+    async def _erase(self, tokens: list[str]) -> Answer:
+        await self._caller.vault.erase(tokens)
+        return CardsErased()
+
+    async def _describe_test_cards(self) -> Answer:
+        return DescribedTestCards(await self._caller.vault.seed(TEST_CARDS))

@@ -1,0 +1,47 @@
+"""The calls about payouts. They only read, through the same pool on the books as a balance."""
+
+from collections.abc import Callable
+
+from gateway.books.payouts import merchant_queries
+from gateway.core.errors import Refusal, no_such
+from gateway.core.ids import shard_of
+from gateway.events.books_records import Payout
+from gateway.payments.engine import Caller
+from gateway.payments.queries import Page
+from gateway.payments.store.pagination import span_of, window_for
+from gateway.storage.database import Database
+from gateway.wire.params import Paging
+from gateway.wire.payouts import PayoutList
+from gateway.wire.shapes import PREFIXES
+
+
+class PayoutCalls:
+    def __init__(self, reach_books: Callable[[Caller], Database]) -> None:
+        self._reach_books = reach_books
+
+    async def payout(self, caller: Caller, payout_id: str, _params: object = None) -> Payout:
+        is_id = shard_of(payout_id) is not None
+        if is_id and (found := await merchant_queries.find(self._reach_books(caller), caller.merchant.id, payout_id)):
+            return found
+        raise no_such("payout", payout_id)
+
+    async def payouts(self, caller: Caller, _id: str, params: PayoutList) -> Page:
+        window, arriving = window_for(PREFIXES["payout"], params), span_of(Paging(created=params.arrival_date))
+        if params.destination and shard_of(params.destination) is None:
+            raise no_such("bank account", params.destination, "destination")
+        wanted = merchant_queries.Wanted(
+            caller.merchant.id, window.above, window.below, *arriving, params.status, params.destination
+        )
+        nearest = await merchant_queries.nearest(
+            self._reach_books(caller), wanted, window.limit + 1, window.from_oldest
+        )
+        by_id = {each.id: each for each in nearest}
+        ids, has_more = window.cut(list(by_id))
+        return Page([(each, by_id[each]) for each in ids], has_more)
+
+    async def create(self, _caller: Caller, _id: str, _params: object) -> None:
+        message = (
+            "Payouts cannot be created through the API. Each takes the whole available balance, on the merchant's "
+            "schedule, once the books have been proved. Ask the operator to change the schedule."
+        )
+        raise Refusal("payouts_not_allowed", message)

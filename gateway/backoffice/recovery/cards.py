@@ -1,0 +1,125 @@
+"""Cards after a restore of the vault or of a shard. The vault is reached over the link, as only the CDE may open it."""
+
+import asyncio
+import contextlib
+from collections import defaultdict
+from collections.abc import AsyncIterator, Sequence
+from uuid import UUID
+
+import msgspec
+
+from adapters import link
+from gateway.core.clock import iso
+from gateway.core.errors import Refusal, Unavailable
+from gateway.core.link import LinkClient
+from gateway.core.settings import Settings
+from gateway.events.approvals import Approval
+from gateway.operators import audit_trail
+from gateway.payments.bootstrap import command_engine
+from gateway.payments.cde import Cde
+from gateway.payments.engine import PaymentEngine
+from gateway.payments.erasure.restores import cards_since, erase_again, is_erased_again, retire_again
+from gateway.payments.store.shard import Shard
+from gateway.storage.database import Database
+from gateway.storage.restores.losses import Loss, open_losses
+from gateway.storage.stores import database_named
+
+WATCH_EVERY_S = 5
+CONNECT_TIMEOUT_S = 2.0  # an approval's transaction has three
+
+
+async def vault_losses(settings: Settings) -> list[Loss]:
+    async with _linked(settings) as cde:
+        return _losses(await cde.ask_about_vault(link.DescribeVault()))
+
+
+async def reopen_vault(settings: Settings, losses: Sequence[Loss], approval: Approval) -> None:
+    async with _linked(settings) as cde:
+        await cde.ask_about_vault(link.ReopenVault([UUID(each.id) for each in losses], msgspec.json.encode(approval)))
+
+
+async def watch_vault(engine: PaymentEngine) -> None:
+    """The scheduler's job, so that erased cards do not stay in a restored vault until somebody comes to reopen it."""
+    with contextlib.suppress(Unavailable):  # readiness reports the CDE and the shards
+        if losses := _losses(await engine.cde.ask_about_vault(link.DescribeVault())):
+            for shard in engine.shards:
+                with contextlib.suppress(Unavailable):
+                    async with database_named(engine.settings, shard.database.name, bulk=True) as whole:
+                        if not await is_erased_again(whole, losses):
+                            await erase_again(engine, whole, losses, engine.cde.erase_cards)
+
+
+async def recover_vault(settings: Settings, _name: str, losses: Sequence[Loss]) -> list[str]:
+    lines = []
+    async with command_engine(settings) as engine, _linked(settings) as cde:
+        for shard in engine.shards:
+            if its_losses := await open_losses(shard.database):
+                lines += await retire_cards_again(engine, shard, its_losses)
+            await erase_again(engine, shard.database, losses, cde.erase_cards)
+            lines += await _lost_cards(shard.database, losses, cde)
+        lines.append("Every card that the shards know to have been erased is erased again.")
+        lines.append("Cards entered after the backup are lost. Their buyers must enter them again.")
+        return lines + await _secrets_gone_back(engine, await cde.ask_about_vault(link.DescribeVault()), losses)
+
+
+async def retire_cards_again(engine: PaymentEngine, shard: Shard, losses: Sequence[Loss]) -> list[str]:
+    retired = await retire_again(engine, shard, losses)
+    lines = []
+    if retired.methods or retired.customers:
+        counts = f"{retired.methods} detached, and {retired.customers} deleted"
+        lines.append(f"The cards and customers of {shard.database.name} that had been removed are so again: {counts}.")
+    if retired.doubts:
+        lines.append(
+            f"Cards that were detached may be chargeable again, because {' and '.join(retired.doubts)}. Have the "
+            f"merchants of {shard.database.name} detach again the cards, and delete again the customers, that they "
+            f"removed after {iso(min(each.kept_ms for each in losses))}."
+        )
+    return lines
+
+
+async def _lost_cards(shard: Database, losses: Sequence[Loss], cde: Cde) -> list[str]:
+    """A line for each merchant, who must be told."""
+    lost: dict[str, list[str]] = defaultdict(list)
+    async for methods in cards_since(shard, losses):
+        for token in (await cde.ask_about_vault(link.DescribeVault(tuple(methods)))).lacking:
+            lost[methods[token].merchant].append(methods[token].id)
+    return [f"These cards of {merchant} are lost: {', '.join(sorted(ids))}." for merchant, ids in sorted(lost.items())]
+
+
+async def _secrets_gone_back(engine: PaymentEngine, vault: link.VaultState, losses: Sequence[Loss]) -> list[str]:
+    """The audit trail has each change. It may have gone back too, so what the vault has is listed in any case."""
+    kept_ms, noticed_ms = min(each.kept_ms for each in losses), max(each.noticed_ms for each in losses)
+    changed = {
+        each.subject async for each in audit_trail.entries(engine.control, since_ms=kept_ms, action="provider.cred")
+    }
+    lines = []
+    for provider in sorted(changed | vault.credentials_set_ms.keys()):
+        set_ms = vault.credentials_set_ms.get(provider, 0)
+        if provider in changed and set_ms < noticed_ms:
+            lines.append(f"The credentials of {provider} have gone back. Run `providers credentials set {provider}`.")
+        else:
+            lines.append(f"The credentials of {provider} were set at {iso(set_ms)}. If you have newer, set them again.")
+    if [each async for each in audit_trail.entries(engine.control, since_ms=kept_ms, action="keys.rotate")]:
+        return [*lines, f"The keys have gone back to generation {vault.generation}. Run `keys rotate` again."]
+    return [*lines, f"The keys are of generation {vault.generation}. If you had rotated past it, rotate again."]
+
+
+def _losses(state: link.VaultState) -> list[Loss]:
+    return msgspec.json.decode(state.losses, type=list[Loss])
+
+
+@contextlib.asynccontextmanager
+async def _linked(settings: Settings) -> AsyncIterator[Cde]:
+    if settings.link is None:
+        raise Refusal(None, "The vault is reached through the CDE. Do this by command, on a host that has [link].")
+    client: LinkClient[link.Answer] = LinkClient(settings.link, link.Answer)
+    running = asyncio.create_task(client.run())
+    try:
+        try:
+            await asyncio.wait_for(client.wait_connected(), CONNECT_TIMEOUT_S)
+        except TimeoutError:
+            raise Unavailable("No CDE answers, and the vault is reached through one. Start the cde role.") from None
+        yield Cde(client)
+    finally:
+        running.cancel()
+        await asyncio.wait([running])

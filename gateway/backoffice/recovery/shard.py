@@ -1,0 +1,86 @@
+"""A restored shard's steps: its recovery, the list of what it lost, and what must hold before it is reopened."""
+
+import asyncio
+import contextlib
+from collections.abc import AsyncIterator, Sequence
+
+import msgspec
+
+from adapters.vocabulary import DEADLINE_MS
+from gateway.backoffice.recovery.booked_traces import booked_traces
+from gateway.backoffice.recovery.cards import retire_cards_again
+from gateway.backoffice.recovery.report_item import LostItem
+from gateway.backoffice.recovery.shard_report import report_of
+from gateway.core.clock import real_ms
+from gateway.core.errors import Refusal
+from gateway.core.settings import Settings, required
+from gateway.merchants.merchant import Terms
+from gateway.payments.bootstrap import command_engine
+from gateway.payments.engine import PaymentEngine
+from gateway.payments.erasure.restores import retire_again
+from gateway.payments.recovery import runs
+from gateway.payments.recovery.recovery import Recovery
+from gateway.payments.recovery.scratch import Scratch
+from gateway.payments.store.shard import COMMIT_PATIENCE_S, Shard
+from gateway.storage.cache import Cache
+from gateway.storage.changes.copies import find_copies
+from gateway.storage.database import Database
+from gateway.storage.restores.losses import MARGIN_MS, Loss, open_losses
+from gateway.storage.stores import books_database
+from gateway.webhooks.restores import stop_changed_endpoints
+from gateway.webhooks.seq_floors import raise_seq_floor
+
+# A request that was with its provider at the restore tells Redis of itself only when it ends. Until then it could
+# also commit its outcome to a reopened shard that lacks its beginning.
+LAST_REQUEST_S = DEADLINE_MS / 1_000 + COMMIT_PATIENCE_S + 1
+
+_TERMS = "SELECT id, terms FROM merchants WHERE shard = $1"
+
+
+async def recover(settings: Settings, store: Database) -> AsyncIterator[LostItem]:
+    """Of a shard that has been reopened, it only gives the last recovery's list again."""
+    async with command_engine(settings) as engine:
+        shard = next(each for each in engine.shards if each.database.name == store.name)
+        if losses := await open_losses(store):
+            await _run(engine, shard, losses)
+        if (run := await runs.last_finished(store, losses)) is None:
+            raise Refusal(None, f"{store.name} is not closed. If it has gone back, run `tillgate restores declare`.")
+        async for item in report_of(engine, shard, run):
+            yield item
+
+
+async def require_recovered(_settings: Settings, store: Database) -> None:
+    if await runs.last_finished(store, await open_losses(store)) is None:
+        command = f"tillgate restores recover {store.name.replace(' ', '-')}"
+        raise Refusal(None, f"{store.name} has not been recovered since this loss. Run `{command}` to its end.")
+
+
+async def take_away_again(settings: Settings, name: str, losses: Sequence[Loss]) -> list[str]:
+    """The cards and webhook endpoints that the restore brought back."""
+    async with command_engine(settings) as engine:
+        shard = next(each for each in engine.shards if each.database.name == name)
+        copies = await find_copies(settings, shard.database, [engine.control], losses)
+        kept_ms = min(each.kept_ms for each in losses)
+        return [
+            *await retire_cards_again(engine, shard, losses),
+            *await stop_changed_endpoints(shard.database, copies.changes, kept_ms, engine.clock.now_ms()),
+        ]
+
+
+async def _run(engine: PaymentEngine, shard: Shard, losses: Sequence[Loss]) -> None:
+    """Every source must answer, since a recovery that went without one would let its requests be run again."""
+    settings, since_ms = engine.settings, min(each.kept_ms for each in losses) - MARGIN_MS
+    closed_ms = max(each.noticed_ms for each in losses)
+    closed_for_s = (real_ms() - closed_ms) / 1_000
+    await asyncio.sleep(LAST_REQUEST_S - max(closed_for_s, 0))
+    rows = await engine.control.fetch(_TERMS, shard.number)
+    terms = {merchant: msgspec.json.decode(body, type=Terms) for merchant, body in rows}
+    with contextlib.closing(Scratch()) as scratch:
+        number = await runs.begin(shard.database, losses)
+        recovery = Recovery(engine, shard, number, terms, scratch, closed_ms + engine.clock.offset_ms)
+        async with books_database(settings, bulk=True) as books, Cache(required(settings.api, "api").redis) as cache:
+            await recovery.gather(booked_traces(books, shard.number, engine.providers, since_ms), cache, since_ms)
+        await recovery.apply()
+    await retire_again(engine, shard, losses)  # the proposal to reopen tells of any that may have been missed
+    await raise_seq_floor(shard.database, engine.clock.now_ms())
+    await runs.finish(shard.database, number)

@@ -1,0 +1,113 @@
+"""Lists what a shard's recovery brought back and what it could not, by merchant, with what is left to do."""
+
+import contextlib
+import sqlite3
+from collections.abc import AsyncIterator, Iterator
+
+import msgspec
+
+from adapters.vocabulary import Step
+from gateway.backoffice.recovery.report_item import LostItem, Outcome
+from gateway.events.log import PAGE_RECORDS, Entry, TolerantLog, pages_through
+from gateway.events.objects import OPEN_STATES, Dispute, Operation
+from gateway.events.records import CustomerRecord, MethodRecord, Payment, PaymentRecord, Signal
+from gateway.payments.engine import PaymentEngine
+from gateway.payments.recovery.lost_items import Lost, lost_in
+from gateway.payments.recovery.runs import Run
+from gateway.payments.store.current import read_payments
+from gateway.payments.store.shard import Shard
+
+_ITEMS = "PRAGMA journal_mode = OFF; CREATE TABLE items (id TEXT PRIMARY KEY, merchant TEXT, body BLOB)"
+_NAMES = {"authorize": "charge"}  # as merchants know it
+
+_DETAILS_LOST = "Tell the merchant that its card, customer and metadata are lost."
+_HANDLE_LOST = "Its provider's handle for it is lost, so look it up, capture it or refund it at the provider."
+_ASK = "Ask the provider what became of it, correct the books if money moved, and then run `tillgate restores dismiss`."
+_TELL = "Tell the merchant, who may have to make the request again with a new key."
+
+
+async def report_of(engine: PaymentEngine, shard: Shard, run: Run) -> AsyncIterator[LostItem]:
+    with contextlib.closing(sqlite3.connect("")) as scratch:  # a temporary file, in which they are sorted
+        scratch.executescript(_ITEMS)
+
+        def add(item: LostItem) -> None:
+            row = item.id, item.merchant, msgspec.json.encode(item)
+            scratch.execute("INSERT OR REPLACE INTO items VALUES (?, ?, ?)", row)
+
+        async for lost in lost_in(shard.database, run.number):
+            if not lost.moves_money:
+                add(_of_lost(lost))
+        log = TolerantLog(shard.database)
+        async for page in pages_through(log, run.after_position, run.through_position, PAGE_RECORDS):
+            records = [each.record for each in page if isinstance(each, Entry)]
+            payments = {
+                each.intent.id: each for each in await read_payments(shard.database, {r.subject.id for r in records})
+            }
+            for record in records:
+                if isinstance(record, PaymentRecord):
+                    for item in _of_record(engine, record, payments[record.intent.id]):
+                        add(item)
+                elif isinstance(record, CustomerRecord | MethodRecord) and record.change in ("deleted", "detached"):
+                    kind = str(record.__struct_config__.tag)
+                    add(
+                        LostItem(
+                            record.subject.merchant, record.subject.id, kind, "recovered", f"It is {record.change}."
+                        )
+                    )
+        async for lost in lost_in(shard.database, run.number):
+            if lost.moves_money:  # which outweighs anything else that is known of it
+                add(_of_lost(lost))
+        for (body,) in scratch.execute("SELECT body FROM items ORDER BY merchant IS NULL, merchant, id"):
+            yield msgspec.json.decode(body, type=LostItem)
+
+
+def _of_record(engine: PaymentEngine, record: PaymentRecord, payment: Payment) -> Iterator[LostItem]:
+    """Each as it now stands."""
+    intent = payment.intent
+    if record.signals == (Signal.AGREED,):
+        return
+    if Signal.CANCELED in record.signals:
+        yield LostItem(intent.merchant, intent.id, intent.kind, "recovered", "It is canceled.", "", intent.id)
+    # An attempt is written again with each of its refunds, captures and disputes.
+    later = [each for each in record.operations if each.kind is not Step.AUTHORIZE]
+    for operation in later if later or record.disputes else record.operations:
+        yield _of_operation(engine, payment, payment.operation(operation.id))
+    for dispute in record.disputes:
+        yield _of_dispute(payment, payment.dispute(dispute.id))
+
+
+def _of_operation(engine: PaymentEngine, payment: Payment, operation: Operation) -> LostItem:
+    intent, is_open, to_do = payment.intent, operation.state in OPEN_STATES, []
+    detail = "Its outcome will come from its provider." if is_open else f"It {operation.state}."
+    if operation.kind is Step.AUTHORIZE:
+        provider = engine.providers.get(operation.provider)
+        if provider and Step.PREPARE in provider.capabilities.steps and not operation.prepared:
+            to_do.append(_HANDLE_LOST)
+        if operation.recovered:
+            to_do.append(_DETAILS_LOST)
+    outcome: Outcome = "pending" if is_open else "recovered"
+    named = intent.merchant, operation.id, _NAMES.get(operation.kind, operation.kind)
+    return LostItem(*named, outcome, detail, " ".join(to_do), intent.id, operation.amount, operation.currency)
+
+
+def _of_dispute(payment: Payment, dispute: Dispute) -> LostItem:
+    intent = payment.intent
+    to_do = "Tell the merchant that any answer to it is lost here." if dispute.status == "needs_response" else ""
+    told = f"Its status is {dispute.status}.", to_do
+    return LostItem(
+        intent.merchant, dispute.id, "dispute", "recovered", *told, intent.id, dispute.amount, intent.currency
+    )
+
+
+def _of_lost(lost: Lost) -> LostItem:
+    detail = f"{lost.cause[0].upper()}{lost.cause[1:]}."
+    outcome: Outcome
+    if lost.is_dismissed:
+        outcome, to_do = "dismissed", ""
+    elif lost.moves_money:
+        outcome, to_do = "unrecovered", _ASK
+        detail += f" {lost.intent} is blocked." if lost.intent else " Older intents are blocked from repeating it."
+    else:
+        outcome, to_do = "lost", _TELL if lost.merchant else ""
+    named = lost.merchant, lost.id, _NAMES.get(lost.kind, lost.kind)
+    return LostItem(*named, outcome, detail, to_do, lost.intent, lost.amount, lost.currency)

@@ -1,0 +1,158 @@
+"""Takes an action from its proposal to its effect, across two stores.
+
+The signed approval commits in the control store first, and waits there until the books have a row for it. The
+approver's own command carries it over. If that dies, the scheduler does. The books' row commits with the effect.
+"""
+
+import contextlib
+from collections.abc import AsyncIterator, Iterable
+from functools import partial
+from typing import Any
+
+import asyncpg
+import msgspec
+from msgspec import Struct
+
+from gateway.books.approvals.action import Action, Content
+from gateway.books.recovery.receipt_store import Copies
+from gateway.books.recovery.receipts import Decided
+from gateway.core.errors import Refusal, Unavailable
+from gateway.core.logs import log
+from gateway.core.settings import Settings
+from gateway.events.approvals import Approval
+from gateway.operators import proposals
+from gateway.operators.notary import ApprovalSigner
+from gateway.operators.operator import Operator
+from gateway.operators.proposals import Kind, Proposal
+from gateway.operators.signatures import verify
+from gateway.storage.database import Database
+from gateway.storage.schema import Connection
+from gateway.storage.stores import books_database, control_database
+
+_TURN_LOCK = 7_411_070
+_RECORD = "INSERT INTO approvals VALUES ($1, $2, $3, $4, $5, $6)"
+
+
+class Outcome(Struct, frozen=True):
+    done: bool
+    message: str  # what was done, or why the approval is void
+
+
+class ApprovalExecutor:
+    def __init__(self, control: Database, books: Database, notary: ApprovalSigner) -> None:
+        self.control = control
+        self.books = books
+        self._notary = notary
+        self._copies = Copies(notary.settings, control, books)
+        self._stuck: set[str] = set()
+
+    async def propose(self, proposer: Operator, action: Action[Content], content: Content, reason: str) -> Proposal:
+        proposer.require(action.role)
+        await self._check(action, content)
+        async with self.control.transaction() as connection:
+            return await proposals.propose(connection, proposer, kind_of(action, self._notary), content, reason)
+
+    async def approve(self, approver: Operator, proposal_id: str, action: Action[Any]) -> tuple[Proposal, Outcome]:
+        kind = kind_of(action, self._notary)
+        async with self.control.transaction() as connection:
+            proposal, _ = await proposals.approvable(connection, approver, proposal_id, [kind])
+        await self._check(action, proposal.read(action.shape))
+        proposal, _ = await proposals.approve(self.control, approver, proposal_id, [kind])
+        try:
+            return proposal, await self._carry_over(proposal, action)
+        except Unavailable as fault:
+            raise Unavailable(f"{proposal.id} is approved, and the scheduler will carry it out. {fault}") from fault
+
+    async def catch_up(self, actions: Iterable[Action[Any]]) -> int:
+        """Carries out what was approved and then left. Returns how many approvals still wait."""
+        by_name, left = {action.name: action for action in actions}, set()
+        for proposal in await proposals.awaiting_effect(self.control):
+            try:
+                if proposal.kind not in by_name:
+                    raise Refusal(None, f"This version cannot carry out a proposal of the kind {proposal.kind}.")
+                if not (outcome := await self._carry_over(proposal, by_name[proposal.kind])).done:
+                    log.error("approval void", id=proposal.id, cause=outcome.message)
+            except Refusal as refusal:
+                left.add(proposal.id)
+                if proposal.id not in self._stuck:
+                    log.error("approval not carried out", id=proposal.id, cause=str(refusal))
+        self._stuck = left
+        return len(left)
+
+    async def redo(self, approval: Approval, action: Action[Any]) -> None:
+        """For a verified approval that a restore has lost, as of its own time. A Refusal leaves nothing of it."""
+        async with self.books.transaction() as connection:
+            await _take_turn(connection)
+            if await outcome_of(connection, approval.proposal):
+                return
+            if not (outcome := await _settle(connection, action, approval, approval.approved_ms)).done:
+                raise Refusal(None, outcome.message)
+
+    async def void(self, approval: Approval, why: str) -> None:
+        """For one that a restore has lost, and that must stay without effect."""
+        async with self.books.transaction() as connection:
+            await _take_turn(connection)
+            if await outcome_of(connection, approval.proposal) is None:
+                await record_void(connection, approval, why, approval.approved_ms)
+
+    async def _check(self, action: Action[Content], content: Content) -> None:
+        async with self.books.transaction() as connection:
+            await _take_turn(connection)
+            await action.check(connection, content)
+
+    async def _carry_over(self, proposal: Proposal, action: Action[Any]) -> Outcome:
+        approval = proposal.approval
+        # One that cannot be verified is left waiting and not made void: this host may lack a new public key.
+        if flaw := verify(approval, self._notary.public_keys, approval.approved_ms):
+            raise Refusal(None, f"The approval of {proposal.id} cannot be trusted: {flaw}.")
+        now_ms = self._notary.now_ms(await self.control.value("SELECT business_now_ms()"))
+        async with self.books.transaction() as connection:
+            await _take_turn(connection)
+            outcome = await outcome_of(connection, proposal.id) or await _settle(connection, action, approval, now_ms)
+        await self._copies.keep(Decided(proposal.id, approval, outcome.done))
+        await proposals.note_effect(self.control, proposal.id)
+        return outcome
+
+
+@contextlib.asynccontextmanager
+async def open_desk(settings: Settings) -> AsyncIterator[ApprovalExecutor]:
+    # A check may sum the ledger or wait behind an import, so it has no time limit.
+    async with control_database(settings) as control, books_database(settings, bulk=True) as books:
+        yield ApprovalExecutor(control, books, ApprovalSigner(settings))
+
+
+def kind_of(action: Action[Any], notary: ApprovalSigner) -> Kind:
+    return Kind(action.name, action.role, proposals.await_effect, notary=notary, describe=partial(_describe, action))
+
+
+async def outcome_of(books: Database | Connection, proposal_id: str) -> Outcome | None:
+    rows = await books.fetch("SELECT done, why_void FROM approvals WHERE proposal = $1", proposal_id)
+    return Outcome(rows[0]["done"], rows[0]["why_void"] or "It has been carried out.") if rows else None
+
+
+async def record_void(connection: Connection, approval: Approval, why: str, now_ms: int) -> None:
+    await connection.execute(_RECORD, approval.proposal, approval.kind, approval, False, why, now_ms)
+
+
+def _describe(action: Action[Any], proposal: Proposal) -> str:
+    return action.describe(proposal.read(action.shape))
+
+
+async def _take_turn(connection: Connection) -> None:
+    await connection.execute("SELECT pg_advisory_xact_lock($1)", _TURN_LOCK)
+
+
+async def _settle(connection: Connection, action: Action[Any], approval: Approval, now_ms: int) -> Outcome:
+    content = msgspec.json.decode(approval.content, type=action.shape)
+    await connection.execute("SAVEPOINT effect")
+    try:
+        if now_ms >= approval.expires_ms:
+            raise Refusal(None, "The approval expired before it reached the books.")
+        await action.check(connection, content)
+        await connection.execute(_RECORD, approval.proposal, approval.kind, approval, True, "", now_ms)
+        return Outcome(True, await action.carry_out(connection, content, approval, now_ms))
+    except (Refusal, asyncpg.IntegrityConstraintViolationError) as refusal:
+        why = str(refusal.args[0])
+    await connection.execute("ROLLBACK TO effect")
+    await record_void(connection, approval, why, now_ms)
+    return Outcome(False, why)

@@ -1,0 +1,204 @@
+"""What each new line of a client account's statement is, and the record that posts it. Any other is a break."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+import asyncpg
+import msgspec
+from msgspec import Struct
+from msgspec.structs import replace
+
+from gateway.books.bank import outstanding_items
+from gateway.books.bank.formats.model import Line
+from gateway.books.breaks import NewBreak, open_breaks, withdraw_breaks
+from gateway.books.ledger.input import books_log
+from gateway.books.payouts import bank_status
+from gateway.books.payouts.lifecycle import News, Paid, Returned
+from gateway.books.settlement.funding.deposits import BankLine, hold_deposits, record_deposit
+from gateway.core.money import format_money
+from gateway.events.books_records import MovementRecord, Subject
+from gateway.storage.schema import Connection
+
+OPENING = "OPENING"  # the code of the line that stands for an account's first balance
+WITHDRAWN = "WITHDRAWN"  # and of one that undoes an entry which a corrected statement no longer has
+
+# ISO 20022's sub-families for charges, fees, commission and interest, and SWIFT's codes for the same.
+_CHARGE_CODES = {"CHRG", "FEES", "COMM", "COME", "COMT", "INTR", "NCHG", "FCHG", "NCOM", "FCOM", "NINT", "FINT"}
+_COLUMNS = ("id", "statement", "place", "currency", "amount", "meaning", "about", "seq", "body")
+# The row's lock decides a race with a resolution, or with a provider's file that explains the same line.
+_UNEXPLAINED = """
+SELECT line.id, line.currency, body, seq, statement, place FROM breaks JOIN bank_lines line USING (id)
+WHERE state = 'open' AND meaning = 'break' ORDER BY number FOR UPDATE OF breaks
+"""
+
+
+class Found(Struct, frozen=True, gc=False):
+    line: Line
+    place: int  # its entry's in the statement
+    where: str  # for the person who must explain it
+
+
+def is_charge(line: Line, own_codes: Sequence[str]) -> bool:
+    return line.code.rpartition("/")[2] in _CHARGE_CODES or line.code in own_codes
+
+
+def words_of(line: Line) -> str:
+    return " ".join(filter(None, (line.party, line.end_to_end, line.text)))
+
+
+def payout_news(line: Line, currency: str) -> News:
+    key = line.end_to_end.upper()
+    if line.amount < 0:
+        return Paid(key, -line.amount, currency)
+    return Returned(key, line.amount, currency, line.return_code, line.text)
+
+
+async def post_lines(
+    connection: Connection,
+    charge_codes: Sequence[str],
+    statement: int,
+    currency: str,
+    found: Sequence[Found],
+    now_ms: int,
+    parts_of: str = "",
+) -> Counter[str]:
+    """Counts them by meaning."""
+    corrections = await outstanding_items.unseen(connection, currency)
+    found = [
+        part for each in found if each.line.amount for part in await _unbatched(connection, each, currency, corrections)
+    ]
+    ids = [f"{parts_of or f'bank_{statement}'}_{number}" for number in range(1, len(found) + 1)]
+    charges = {index for index, each in enumerate(found) if is_charge(each.line, charge_codes)}
+    named = [index for index, each in enumerate(found) if each.line.end_to_end and index not in charges]
+    heard = await bank_status.hear(connection, [payout_news(found[index].line, currency) for index in named], now_ms)
+    payouts = {index for index, recognised in zip(named, heard, strict=True) if recognised}
+    rows, records, breaks = [], [], []
+    for index, (line_id, each) in enumerate(zip(ids, found, strict=True)):
+        line, about, kind = each.line, "", None
+        as_deposit = BankLine(line_id, currency, line.amount, words_of(line))
+        if index in charges:
+            meaning, kind = "charge", "bank_charged"
+        elif index in payouts:
+            meaning, about = "payout" if line.amount < 0 else "return", line.end_to_end.upper()
+        elif about := outstanding_items.claim(
+            corrections, currency, line.amount, words_of(line), by_amount=line.code == OPENING
+        ):
+            meaning = "correction"
+        elif line.code != WITHDRAWN and (batch := await record_deposit(connection, as_deposit, now_ms)):
+            meaning, about = "deposit", batch.batch
+        elif about := outstanding_items.claim(corrections, currency, line.amount, "", by_amount=line.code != WITHDRAWN):
+            meaning = "correction"
+        else:
+            meaning, kind = "break", "bank_line_unexplained"
+            said = f"{each.where}: {format_money(line.amount, currency)} {words_of(line)}".strip()
+            breaks.append(NewBreak(line_id, "bank", "", currency, line.amount, _cause(line), said))
+        if kind:
+            amount = -line.amount if meaning == "charge" else line.amount
+            records.append(_record(line_id, 1, kind, currency, amount, now_ms))
+        rows.append((line_id, statement, each.place, currency, line.amount, meaning, about, int(bool(kind)), line))
+    await connection.copy_records_to_table("bank_lines", records=rows, columns=_COLUMNS)
+    await books_log.append(connection, records)
+    await open_breaks(connection, breaks, now_ms)
+    return Counter(row[5] for row in rows)
+
+
+async def match_late_corrections(connection: Connection, now_ms: int) -> int:
+    """For money that the bank showed before its correction was approved. It was posted twice, so the break goes."""
+    if not (corrections := await outstanding_items.unseen(connection)):
+        return 0
+    matched = 0
+    rows = await hold_unexplained(connection)
+    for loosely in (False, True):
+        for row in list(rows):
+            line = msgspec.json.decode(row["body"], type=Line)
+            by_amount = loosely and line.code != WITHDRAWN
+            if about := outstanding_items.claim(
+                corrections, row["currency"], line.amount, words_of(line), by_amount=by_amount
+            ):
+                await _undo_break(connection, row["id"], row["currency"], line.amount, "correction", about, now_ms)
+                rows.remove(row)
+                matched += 1
+    return matched
+
+
+async def match_late_instructions(connection: Connection, now_ms: int) -> None:
+    """For lines that the bank showed before the books knew of their instruction, as after a restore."""
+    for row in await hold_unexplained(connection):
+        line, currency = msgspec.json.decode(row["body"], type=Line), row["currency"]
+        if line.group and not line.end_to_end:
+            whole = Found(line, row["place"], row["id"])
+            if await _unbatched(connection, whole, currency, await outstanding_items.unseen(connection, currency)) != [
+                whole
+            ]:
+                await _undo_break(connection, row["id"], currency, line.amount, "withdrawn", "", now_ms)
+                await post_lines(connection, (), row["statement"], currency, [whole], now_ms, parts_of=row["id"])
+    rows = await hold_unexplained(connection)
+    named = [(row, line) for row in rows if (line := msgspec.json.decode(row["body"], type=Line)).end_to_end]
+    heard = await bank_status.hear(connection, [payout_news(line, row["currency"]) for row, line in named], now_ms)
+    for (row, line), recognised in zip(named, heard, strict=True):
+        if recognised:
+            meaning, key = "payout" if line.amount < 0 else "return", line.end_to_end.upper()
+            await _undo_break(connection, row["id"], row["currency"], line.amount, meaning, key, now_ms)
+
+
+async def withdraw_lines(connection: Connection, statement: int, place: int, now_ms: int) -> list[Line]:
+    """Of an entry that the bank takes back. An open break goes with its line. Returns lines that undo the others."""
+    still_open = {row["id"] for row in await hold_unexplained(connection)}
+    sql = "SELECT id, currency, meaning, body FROM bank_lines WHERE statement = $1 AND place = $2"
+    undoing = []
+    for line_id, currency, meaning, body in await connection.fetch(sql, statement, place):
+        line = msgspec.json.decode(body, type=Line)
+        if line_id in still_open:
+            await _undo_break(connection, line_id, currency, line.amount, "withdrawn", "", now_ms)
+        elif meaning != "withdrawn":  # otherwise its parts have taken its place
+            undoing.append(
+                Line(-line.amount, text=words_of(line), code=line.code if meaning == "charge" else WITHDRAWN)
+            )
+    return undoing
+
+
+async def hold_unexplained(connection: Connection) -> list[asyncpg.Record]:
+    await hold_deposits(connection)
+    return await connection.fetch(_UNEXPLAINED)
+
+
+async def _undo_break(
+    connection: Connection, line_id: str, currency: str, amount: int, meaning: str, about: str, now_ms: int
+) -> None:
+    sql = "UPDATE bank_lines SET meaning = $2, about = $3, seq = seq + 1 WHERE id = $1 RETURNING seq"
+    seq = await connection.fetchval(sql, line_id, meaning, about)
+    await withdraw_breaks(connection, [line_id], now_ms)
+    await books_log.append(connection, [_record(line_id, seq, "bank_line_unexplained", currency, -amount, now_ms)])
+
+
+async def _unbatched(
+    connection: Connection, found: Found, currency: str, corrections: Sequence[outstanding_items.Awaited]
+) -> list[Found]:
+    """A bank may book a whole instruction file as one debit, with no details, and with or without what it rejected."""
+    line = found.line
+    if line.group and not line.end_to_end and line.amount < 0:
+        for pending_only in (True, False):
+            paid = await bank_status.debits_in_file(connection, line.group, pending_only=pending_only)
+            paid += [
+                Paid(each.key, -each.amount, each.currency)
+                for each in corrections
+                if each.file == line.group and not (pending_only and each.stopped)
+            ]
+            if sum(each.amount for each in paid if each.currency == currency) == -line.amount:
+                return [replace(found, line=replace(line, amount=-each.amount, end_to_end=each.key)) for each in paid]
+    return [found]
+
+
+def _cause(line: Line) -> str:
+    if line.code == WITHDRAWN:
+        return "The bank's corrected statement no longer has this line, which the books had acted on."
+    if line.reverses:
+        return "The bank returned or reversed something, and no payout or batch has that reference and amount."
+    if line.amount < 0:
+        return "Money left the client account, and no waiting payout, sweep or batch has that reference and amount."
+    return "Money came into the client account, and no batch, payout or top-up explains it."
+
+
+def _record(line_id: str, seq: int, kind: str, currency: str, amount: int, now_ms: int) -> MovementRecord:
+    subject = Subject(line_id, seq)
+    return MovementRecord(subject=subject, kind=kind, currency=currency, amount=amount, about=line_id, at_ms=now_ms)

@@ -1,0 +1,65 @@
+"""Gathers the books' side and the bank's at one instant, and has them judged."""
+
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+
+from msgspec.structs import replace
+
+from gateway.books.bank import outstanding_items, store
+from gateway.books.closing import reopening, restore_hold
+from gateway.books.closing.cash_position import Position, Proof, judge
+from gateway.books.ledger.periods import pass_barrier
+from gateway.books.ledger.queries.trial_balance import account_balances
+from gateway.books.ledger.rules.post import day_of
+from gateway.core.settings import Bank, Settings, required
+from gateway.events.log import Log
+from gateway.storage.database import Database
+from gateway.storage.schema import Connection
+
+
+async def proof(books: Database, logs: Sequence[Log], settings: Settings, now_ms: int) -> Proof:
+    """Whether the books are proved now, once the poster has caught up. `books` is opened bulk."""
+    bank = required(settings.bank, "bank")
+    if closed_stores := await restore_hold.notice(books, settings, now_ms):
+        return Proof(False, None, [restore_hold.why_sources_hold(closed_stores)], [])
+    await pass_barrier(books, logs)  # the long wait, if there is one, holds up no import
+    # No statement is taken meanwhile, so the ledger that is read holds every line of those that are compared with it.
+    async with store.turn(books):
+        await pass_barrier(books, logs)
+        async with books.transaction() as connection:
+            await connection.execute("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ READ ONLY")
+            closed = await connection.fetchval("SELECT max(through) FROM closings")
+            positions = await _positions(connection, bank)
+            found = judge(positions, bank.client_accounts, closed, day_of(now_ms), await store.last_taken(connection))
+            if restore := await restore_hold.open_restore(connection, settings):
+                why = await reopening.why_held(connection, restore, [*bank.client_accounts])
+                return replace(found, proved=False, reasons=[why, *found.reasons])
+            return found
+
+
+async def _positions(connection: Connection, bank: Bank) -> list[Position]:
+    sums: defaultdict[str, Counter[str]] = defaultdict(Counter)
+    for account, _holder, currency, balance in await account_balances(connection):
+        sums[currency]["unbalanced"] += balance
+        if account == "client_bank":
+            sums[currency]["ledger"] += balance
+        elif account == "merchant_available":
+            sums[currency]["available"] += max(0, -balance)
+        elif account == "payouts_in_transit":
+            sums[currency]["in_transit"] -= balance
+    heads = await store.heads(connection, bank.client_accounts)
+    for each in await outstanding_items.unseen(connection):
+        if each.posted and each.is_under_way(heads[each.currency].until_ms if each.currency in heads else 0):
+            sums[each.currency]["arriving" if each.amount > 0 else "leaving"] += abs(each.amount)
+    waiting = await store.why_waiting(connection, bank.client_accounts)
+    return [
+        Position(
+            currency=currency,
+            bank=heads[currency].closing if currency in heads else None,
+            through=heads[currency].through if currency in heads else None,
+            tolerance=bank.tolerance.get(currency, 0),
+            waiting=waiting.get(currency, ""),
+            **sums[currency],
+        )
+        for currency in sorted(sums.keys() | bank.client_accounts.keys())
+    ]

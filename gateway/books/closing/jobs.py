@@ -1,0 +1,109 @@
+"""The scheduler's part: it closes and pays out by the timetable, and shows how the books stand."""
+
+import contextlib
+from collections.abc import AsyncIterator, Sequence
+from datetime import UTC, datetime, time
+
+from prometheus_client import Gauge
+
+from gateway.books.bank import store
+from gateway.books.closing import restore_hold
+from gateway.books.closing.daily_close import close, recent_closes
+from gateway.books.closing.schedule import Standing, due
+from gateway.books.ledger.input.logs import open_whole
+from gateway.books.ledger.rules.post import day_of
+from gateway.books.payouts.run import Unproved, run_payouts
+from gateway.books.recovery.receipt_store import Copies, share_with_the_bank
+from gateway.core.clock import DAY_MS, Clock
+from gateway.core.errors import Refusal, Unavailable
+from gateway.core.logs import log
+from gateway.core.periodic import repeat
+from gateway.core.runner import Role
+from gateway.core.settings import Settings, SettingsError
+from gateway.events.log import Log
+from gateway.storage.database import Database
+from gateway.storage.stores import control_database
+
+LOOK_EVERY_S = 2
+AFTER_FAULT_S = 15  # a close or a run that fails is costly to try again
+RESTORES_EVERY_S = 15  # for the alarm and this host's receipts. Each proof looks for itself
+
+PROVED = Gauge("tillgate_books_proved", "0 while the latest close is not proved")
+CLOSED = Gauge("tillgate_books_closed_until_seconds", "The end of the last day that a close has ended, as a Unix time")
+DIFFERENCE = Gauge("tillgate_cash_difference_minor", "The books' client cash less the bank's", ["currency"])
+SHORTFALL = Gauge("tillgate_cash_shortfall_minor", "What client cash lacks to cover merchants' money", ["currency"])
+RESTORED = Gauge("tillgate_books_restored", "1 while payouts wait because the books were restored or promoted")
+PROVED.set(1)
+
+_STANDING = """
+SELECT (SELECT period FROM transactions ORDER BY number LIMIT 1), coalesce(number, 0), coalesce(taken_ms, 0),
+       (SELECT max(day) FROM payout_days), (SELECT coalesce(max(statement), 0) FROM payout_days)
+FROM (SELECT) AS one LEFT JOIN (SELECT number, taken_ms FROM bank_statements ORDER BY 1 DESC LIMIT 1) AS last ON true
+"""
+
+
+class Timetable:
+    def __init__(self, settings: Settings, books: Database, logs: Sequence[Log], clock: Clock) -> None:
+        self._settings, self._books, self._logs, self._clock = settings, books, logs, clock
+        self._at_the_bank: set[str] = set()  # changes of account
+
+    async def keep(self) -> None:
+        """Does all that is due, unless another scheduler is doing it."""
+        if not await self._due():
+            return
+        async with self._books.transaction() as claim:
+            if await claim.fetchval("SELECT pg_try_advisory_xact_lock($1, 2)", store.LOCK_CLASS):
+                while duty := await self._due():
+                    await (self._close() if duty == "close" else self._pay())
+
+    async def watch_for_restore(self) -> None:
+        RESTORED.set(await restore_hold.holds_payouts(self._books, self._settings, self._clock.now_ms()))
+        async with control_database(self._settings, bulk=True) as control:
+            copies = Copies(self._settings, control, self._books)
+            await restore_hold.compare_receipts(self._books, copies, self._clock.now_ms())
+            if (changes := await copies.account_changes()) != self._at_the_bank:
+                await share_with_the_bank(self._settings, control, self._books)
+                self._at_the_bank = changes
+
+    async def _due(self) -> str | None:
+        now_ms = self._clock.now_ms()
+        [(first_day, *news)] = await self._books.fetch(_STANDING)
+        standing = Standing(first_day, next(iter(await recent_closes(self._books, 1)), None), *news)
+        if last := standing.last:
+            PROVED.set(last.proof.proved)
+            CLOSED.set(datetime.combine(last.through, time(), UTC).timestamp() + DAY_MS // 1_000)
+            DIFFERENCE.clear()
+            SHORTFALL.clear()
+            for each in last.proof.positions:
+                DIFFERENCE.labels(each.currency).set(each.difference)
+                SHORTFALL.labels(each.currency).set(max(0, each.available + each.in_transit - each.cash))
+        return due(standing, now_ms)
+
+    async def _close(self) -> None:
+        done = await close(self._books, self._logs, self._settings, self._clock.now_ms(), scheduled=True)
+        if done.proof.proved:
+            log.info("books proved", through=done.through)
+        else:
+            log.error("books not proved", through=done.through, cause=" ".join(done.proof.reasons))
+
+    async def _pay(self) -> None:
+        today, statement = day_of(self._clock.now_ms()), await store.last_taken(self._books)
+        try:
+            run = await run_payouts(self._settings, scheduled=True, clock=self._clock)
+        except Unproved:  # something has changed since the close
+            await self._close()
+            raise
+        await self._books.fetch("INSERT INTO payout_days VALUES ($1, $2) ON CONFLICT DO NOTHING", today, statement)
+        log.info("payouts run", day=today, payouts=len(run.payouts), skipped=len(run.skipped))
+
+
+@contextlib.asynccontextmanager
+async def daily_jobs(settings: Settings, role: Role, clock: Clock) -> AsyncIterator[None]:
+    """Each can be cut short at any point, so none holds up a shutdown."""
+    async with open_whole(settings) as (books, logs):
+        timetable, outages = Timetable(settings, books, logs, clock), (Unavailable, Refusal, SettingsError)
+        async with (
+            role.background(repeat(timetable.keep, LOOK_EVERY_S, outages=outages, outage_pause_s=AFTER_FAULT_S)),
+            role.background(repeat(timetable.watch_for_restore, RESTORES_EVERY_S, outages=outages)),
+        ):
+            yield

@@ -1,0 +1,121 @@
+"""Books that were restored may have forgotten what the bank was told to pay, and would pay it again.
+
+They are closed as any store is, and also when they lack what a receipt shows. Closed books are not proved. Only two
+operators' signature reopens them, and `resumption` has the two kinds.
+"""
+
+import contextlib
+from datetime import date
+from uuid import uuid4
+
+from msgspec import Struct
+
+from gateway.books.approvals.signed_approvals import signed_contents
+from gateway.books.ledger.rules.post import day_of
+from gateway.books.payouts import lifecycle
+from gateway.books.recovery.receipt_store import Copies, share_with_the_bank
+from gateway.core.errors import Refusal, Unavailable
+from gateway.core.logs import log
+from gateway.core.settings import Settings, SettingsError
+from gateway.operators.signatures import public_keys
+from gateway.storage.database import Database
+from gateway.storage.restores.detection import survey
+from gateway.storage.restores.losses import close_store, open_losses
+from gateway.storage.schema import Connection
+from gateway.storage.stores import control_database
+
+NOTHING_LOST, RESUMPTION = "books.nothing_lost", "books.resumption"
+_LACKING = "it lacks an instruction, approval or list that is on record"
+
+_RESTORES = """
+SELECT number, replace(id::text, '-', ''), restores.noticed_ms, approval IS NULL
+FROM restores LEFT JOIN lost_runs ON run = id WHERE number > 1 ORDER BY number
+"""
+
+
+class Restore(Struct, frozen=True):
+    """One loss of the books."""
+
+    number: int
+    id: str  # with the time, it makes an approval no good for another restore of the same backup
+    noticed_ms: int  # business time
+
+    @property
+    def paid_by(self) -> date:
+        """The day by whose end the bank has usually made whatever it was sent before the restore."""
+        return day_of(lifecycle.arrival_s(self.noticed_ms) * 1_000)
+
+
+class NoLoss(Restore, frozen=True):
+    earlier: tuple[Restore, ...] = ()
+
+    @property
+    def restores(self) -> list[Restore]:
+        return [*self.earlier, Restore(self.number, self.id, self.noticed_ms)]
+
+
+class Ending(Struct, frozen=True):
+    restore: Restore  # and all before it
+
+
+async def note(books: Database | Connection, now_ms: int, *, declared: bool = False) -> None:
+    """Closes books that are a new copy or `declared` restored, and dates every loss that has been found."""
+    if (await books.fetch("SELECT note_restore($1, $2)", now_ms, declared))[0][0]:
+        log.error("the books were restored or promoted, so payouts wait")
+
+
+async def compare_receipts(books: Database, copies: Copies, now_ms: int) -> None:
+    await note(books, now_ms)
+    await copies.share()
+    # In this order, or books that were reopened between the two questions would be closed again.
+    if all(each.cause != _LACKING for each in await open_losses(books)) and await copies.lost():
+        await close_store(books, uuid4(), _LACKING)
+        await note(books, now_ms)
+
+
+async def notice(books: Database, settings: Settings, now_ms: int, *, at_the_bank: bool = False) -> list[str]:
+    """Asks every witness about the books. Gives the closed stores that they rest on."""
+    closed = await closed_sources(settings)
+    async with control_database(settings, bulk=True) as control:
+        if at_the_bank and settings.bank:
+            with contextlib.suppress(Unavailable, SettingsError):  # nothing is sent until it has answered
+                await share_with_the_bank(settings, control, books)
+        await compare_receipts(books, Copies(settings, control, books), now_ms)
+    return closed
+
+
+async def closed_sources(settings: Settings) -> list[str]:
+    """Of the control store and the shards. This also raises every watermark, and tells the witnesses."""
+    return sorted(each for each in (await survey(settings)).closed if each.startswith(("control", "shard")))
+
+
+def why_sources_hold(closed: list[str]) -> str:
+    return f"These stores have gone back, and are closed: {', '.join(closed)}. See `tillgate restores status`."
+
+
+async def require_sources_open(settings: Settings) -> None:
+    if closed := await closed_sources(settings):
+        raise Refusal(None, why_sources_hold(closed))
+
+
+async def open_restores(books: Database | Connection, settings: Settings) -> list[Restore]:
+    """Oldest first. The books' password can mark a loss as reopened, so that counts only with a true approval."""
+    if not (rows := await books.fetch(_RESTORES)):
+        return []
+    keys = public_keys(settings)
+    harmless = [one for each in await signed_contents(books, NOTHING_LOST, NoLoss, keys) for one in each.restores]
+    resumed = [each.restore for each in await signed_contents(books, RESUMPTION, Ending, keys)]
+    restores = [(Restore(*facts), is_open) for *facts, is_open in rows]
+    ended = max((each.number for each, _ in restores if each in resumed), default=0)
+    return [each for each, is_open in restores if is_open or not (each.number <= ended or each in harmless)]
+
+
+async def open_restore(books: Database | Connection, settings: Settings) -> Restore | None:
+    """The latest of those that still hold the payouts."""
+    return next(reversed(await open_restores(books, settings)), None)
+
+
+async def holds_payouts(books: Database | Connection, settings: Settings, now_ms: int) -> bool:
+    """By what has been found so far."""
+    await note(books, now_ms)
+    return await open_restore(books, settings) is not None

@@ -1,0 +1,69 @@
+"""How much of the client account is ours to take."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+
+from msgspec import Struct
+
+from gateway.books.breaks.register import Sums, open_sums
+from gateway.books.ledger.periods import pass_barrier
+from gateway.books.ledger.queries.journal import snapshot
+from gateway.books.ledger.queries.projected_balances import foreseen_balances
+from gateway.core.errors import Refusal, Unavailable
+from gateway.events.log import Log
+from gateway.operators.signatures import PublicKeys
+from gateway.storage.database import Database
+
+_EARNINGS = ("fee_revenue", "tax_withheld", "provider_cost", "bank_charges", "operating_bank")
+_PAYABLE = ("merchant_available", "payouts_in_transit", "dispute_reserve")
+
+# What merchants are owed for charges whose batch has reached the bank, and whose hold is not over.
+_DEPOSITED_AND_HELD = """
+SELECT coalesce(sum(greatest(t.amount - t.fee - t.tax, 0)), 0)
+FROM expected_deposits e
+JOIN settlement_lines line USING (batch, currency)
+JOIN settlement_items item ON item.id = line.item
+JOIN transactions t ON t.event_id = item.intent || ':captured' AND t.source = item.id
+WHERE e.currency = $1 AND e.release_at_ms IS NOT NULL AND (e.deposited IS NOT NULL OR e.amount <= 0)
+  AND line.state = 'matched' AND line.type = 'payment'
+  AND NOT EXISTS (SELECT FROM released_charges WHERE charge = line.item)
+"""
+
+
+class Room(Struct, frozen=True):
+    accrued: int  # fees and tax, less providers' costs, bank charges and what has been swept
+    spare: int  # cash in the client account on which nobody else has a claim
+
+    @property
+    def sweepable(self) -> int:
+        return max(0, min(self.accrued, self.spare))
+
+
+def room_of(balances: Mapping[tuple[str, str], int], deposited_and_held: int, unexplained_in: int) -> Room:
+    """`balances` are one currency's, by account and holder, debits positive."""
+    net: Counter[str] = Counter()
+    owed: Counter[str] = Counter()  # one merchant's debt pays no other
+    for (account, _), balance in balances.items():
+        net[account] += balance
+        owed[account] += max(0, -balance)
+    free = net["client_bank"] - sum(owed[account] for account in _PAYABLE) - unexplained_in
+    # Some of the cash is owed back to providers, for refunds and chargebacks that they will keep from later deposits.
+    to_come = net["provider_receivable"] + net["settlement_clearing"] - owed["deferred_fees"]
+    spare = min(free - deposited_and_held, free + to_come - owed["merchant_pending"])
+    return Room(-sum(net[account] for account in _EARNINGS), spare)
+
+
+async def room_to_sweep(books: Database, logs: Sequence[Log], keys: PublicKeys, currency: str) -> Room:
+    """Raises Unavailable while the ledger lacks something that has happened. `books` is opened bulk."""
+    try:
+        await pass_barrier(books, logs)
+    except Refusal as behind:
+        raise Unavailable(str(behind)) from None
+    async with snapshot(books) as connection:
+        if await connection.fetchval("SELECT true FROM parked WHERE waits"):
+            raise Refusal(None, "Nothing can be swept while a record is parked. See `tillgate books parked list`.")
+        balances = await foreseen_balances(connection, keys)
+        held = int(await connection.fetchval(_DEPOSITED_AND_HELD, currency))
+        unexplained = (await open_sums(connection)).get(currency, Sums()).came_in  # which may be anyone's
+    ours = {(account, holder): balance for (account, holder, its), balance in balances.items() if its == currency}
+    return room_of(ours, held, unexplained)

@@ -1,0 +1,1 @@
+"""Exchanges files with providers and banks, in a local folder or over SFTP."""

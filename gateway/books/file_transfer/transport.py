@@ -1,0 +1,169 @@
+"""Where files are exchanged with providers and banks: a local folder, or one on an SFTP server.
+
+A name that starts with a dot is a file still being written. Every failure is Unavailable, and names the place.
+"""
+
+import asyncio
+import contextlib
+import os
+import shutil
+from collections.abc import AsyncIterator, Sequence
+from pathlib import Path
+from typing import Protocol
+
+from msgspec import Struct
+
+from gateway.core.errors import Unavailable
+from gateway.core.settings import Folder, Place, SettingsError
+
+
+class Listed(Struct, frozen=True):
+    name: str
+    size: int
+    modified_ms: int
+
+
+class Files(Protocol):
+    async def list(self) -> list[Listed]:
+        """The plain files, by name, without those that are hidden."""
+
+    async def fetch(self, name: str, into: Path) -> None: ...
+
+    async def real_path(self) -> str:
+        """Of the place's own folder. The paths below are from that folder, unless they are absolute."""
+
+    async def names(self, folder: str) -> Sequence[str]:
+        """All that it holds, which is nothing if it is missing."""
+
+    async def is_folder(self, path: str) -> bool: ...
+    async def make_folder(self, path: str) -> None: ...
+    async def read(self, path: str) -> bytes: ...
+    async def write(self, path: str, content: bytes) -> None: ...
+
+    async def rename(self, source: str, target: str) -> bool:
+        """False if there is no such source."""
+
+    async def remove(self, path: str) -> bool:
+        """False if there is no such file."""
+
+
+def describe(place: Place) -> str:
+    return place.path if isinstance(place, Folder) else f"sftp://{place.host}:{place.port}/{place.path.lstrip('/')}"
+
+
+@contextlib.asynccontextmanager
+async def open_place(place: Place) -> AsyncIterator[Files]:
+    if isinstance(place, Folder):
+        yield LocalFiles(Path(place.path))
+        return
+    try:
+        from gateway.books.file_transfer.sftp import open_sftp
+    except ModuleNotFoundError:
+        raise SettingsError("SFTP needs asyncssh. Install it with: pip install asyncssh") from None
+    async with open_sftp(place) as files:
+        yield files
+
+
+class LocalFiles:
+    def __init__(self, folder: Path, *, private: bool = False) -> None:
+        self._folder = folder
+        self._mode = 0o770 if private else 0o777  # of the folders that it makes
+
+    @contextlib.asynccontextmanager
+    async def _trying(self, verb: str) -> AsyncIterator[None]:
+        try:
+            yield
+        except OSError as error:
+            raise Unavailable(f"Cannot {verb} {self._folder}: {error.strerror}.") from error
+
+    async def list(self) -> list[Listed]:
+        async with self._trying("list"):
+            return await asyncio.to_thread(_list_folder, self._folder)
+
+    async def fetch(self, name: str, into: Path) -> None:
+        async with self._trying(f"fetch {name} from"):
+            await asyncio.to_thread(shutil.copyfile, self._folder / name, into)
+
+    async def real_path(self) -> str:
+        return await asyncio.to_thread(os.path.realpath, self._folder)
+
+    async def names(self, folder: str) -> Sequence[str]:
+        async with self._trying(f"list {folder} from"):
+            return await asyncio.to_thread(os.listdir, self._folder / folder) if await self.is_folder(folder) else ()
+
+    async def is_folder(self, path: str) -> bool:
+        async with self._trying(f"look for {path} from"):
+            return await asyncio.to_thread((self._folder / path).is_dir)
+
+    async def make_folder(self, path: str) -> None:
+        async with self._trying("put a folder in"):
+            await asyncio.to_thread(_make_folder, self._folder / path, self._mode)
+
+    async def read(self, path: str) -> bytes:
+        async with self._trying(f"read {path} from"):
+            return await asyncio.to_thread((self._folder / path).read_bytes)
+
+    async def write(self, path: str, content: bytes) -> None:
+        async with self._trying(f"put {path} in"):
+            await asyncio.to_thread(_write, self._folder / path, content)
+
+    async def rename(self, source: str, target: str) -> bool:
+        async with self._trying(f"rename {source} into"):
+            return await asyncio.to_thread(_rename, self._folder / source, self._folder / target)
+
+    async def remove(self, path: str) -> bool:
+        async with self._trying(f"remove {path} from"):
+            return await asyncio.to_thread(_remove, self._folder / path)
+
+
+def _list_folder(folder: Path) -> list[Listed]:
+    listed = []
+    for path in sorted(folder.iterdir()):
+        with contextlib.suppress(FileNotFoundError):  # renamed since the folder was read
+            if not path.name.startswith(".") and path.is_file():
+                status = path.stat()
+                listed.append(Listed(path.name, status.st_size, status.st_mtime_ns // 1_000_000))
+    return listed
+
+
+def _make_folder(path: Path, mode: int) -> None:
+    if not path.is_dir():
+        path.mkdir(mode, parents=True, exist_ok=True)
+        _sync_folder_of(path)
+
+
+def _write(path: Path, content: bytes) -> None:
+    with path.open("wb") as file:
+        file.write(content)
+        file.flush()
+        os.fsync(file.fileno())
+    _sync_folder_of(path)
+
+
+def _rename(source: Path, target: Path) -> bool:
+    try:
+        source.rename(target)
+    except FileNotFoundError:
+        if source.exists():  # it is the target's folder that is missing
+            raise
+        return False
+    _sync_folder_of(target)
+    _sync_folder_of(source)
+    return True
+
+
+def _remove(path: Path) -> bool:
+    try:
+        path.unlink()
+    except FileNotFoundError:
+        return False
+    _sync_folder_of(path)
+    return True
+
+
+def _sync_folder_of(path: Path) -> None:
+    folder = os.open(path.parent, os.O_RDONLY)
+    try:
+        os.fsync(folder)
+    finally:
+        os.close(folder)

@@ -1,0 +1,1 @@
+"""Stage 1: reads the shards' logs and the books' own, from the poster's checkpoints."""

@@ -1,0 +1,34 @@
+"""The books' own log, by which settlement, the bank, payouts and corrections reach the poster."""
+
+from collections.abc import Sequence
+
+import msgspec
+
+from gateway.events.books_records import AnyRecord
+from gateway.events.log import Entry
+from gateway.storage.schema import Connection
+
+NAME = "books"
+
+_APPEND = """
+INSERT INTO log (object_id, seq, record) SELECT * FROM unnest($1::text[], $2::integer[], $3::text[]::json[])
+RETURNING position
+"""
+
+
+async def append(connection: Connection, records: Sequence[AnyRecord]) -> None:
+    """Call it in the transaction that writes the caller's own rows. A repeated (id, seq) is a unique violation."""
+    if records:
+        rows = [(each.subject.id, each.subject.seq, each) for each in records]
+        await connection.copy_records_to_table("log", records=rows, columns=("object_id", "seq", "record"))
+
+
+async def append_placed(connection: Connection, records: Sequence[AnyRecord]) -> list[Entry]:
+    """For the poster, which journals each record's position."""
+    rows = await connection.fetch(
+        _APPEND,
+        [each.subject.id for each in records],
+        [each.subject.seq for each in records],
+        [msgspec.json.encode(each).decode() for each in records],
+    )
+    return [Entry(position, record) for (position,), record in zip(rows, records, strict=True)]

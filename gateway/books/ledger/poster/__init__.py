@@ -1,0 +1,1 @@
+"""Stage 3: the ledger's one writer."""

@@ -1,0 +1,76 @@
+"""Records that could not be posted. Each is kept, and the later ones of its object wait behind it."""
+
+from collections.abc import Sequence
+
+import msgspec
+from msgspec import Struct
+
+from gateway.books.ledger.poster.decisions import UNREADABLE, Refused
+from gateway.events.log import Entry
+from gateway.events.parked_objects import ParkedObject, storable_cause
+from gateway.storage.database import Database
+from gateway.storage.schema import Connection
+
+_PARK = """
+INSERT INTO parked (log, position, subject, merchant, record, cause, since_ms) VALUES ($1, $2, $3, $4, $5, $6, $7)
+ON CONFLICT (log, position, subject) WHERE waits DO UPDATE SET cause = excluded.cause, retry = false
+"""
+_UNREADABLE = """
+SELECT subject, position, cause FROM parked WHERE waits AND NOT retry AND log = $1 AND starts_with(cause, $2)
+"""
+_RELEASE = """
+UPDATE parked SET posted = number = $1, retry = number <> $1
+WHERE waits AND number >= $1 AND subject = (SELECT subject FROM parked WHERE number = $1)
+"""
+
+
+class Parked(Struct, frozen=True):
+    log: str
+    position: int
+    subject: str
+    merchant: str | None
+    cause: str
+    since_ms: int
+    retry: bool  # asked for, and not yet made
+
+
+async def park(connection: Connection, log: str, refused: Sequence[Refused], now_ms: int) -> None:
+    rows = []
+    for each in refused:
+        entry, cause = each.entry, storable_cause(each.cause)
+        if isinstance(entry, Entry):
+            merchant, body = entry.record.subject.merchant, msgspec.json.encode(entry.record)
+            rows.append(
+                (log, entry.position, each.subject, None if "\0" in merchant else merchant, body, cause, now_ms)
+            )
+        else:
+            rows.append((log, entry.position, each.subject, None, entry.body, cause, now_ms))
+    await connection.executemany(_PARK, rows)
+
+
+async def release(connection: Connection, number: int) -> None:
+    """Those that waited behind it are tried next."""
+    await connection.execute(_RELEASE, number)
+
+
+async def waiting(books: Database | Connection, subject: str | None = None) -> list[Parked]:
+    sql = f"SELECT {', '.join(Parked.__struct_fields__)} FROM parked WHERE waits"
+    if subject is None:
+        return [Parked(*row) for row in await books.fetch(f"{sql} ORDER BY number")]
+    return [Parked(*row) for row in await books.fetch(f"{sql} AND subject = $1 ORDER BY number", subject)]
+
+
+async def unreadable(books: Database, log: str) -> list[ParkedObject]:
+    return [ParkedObject(*row) for row in await books.fetch(_UNREADABLE, log, UNREADABLE)]
+
+
+async def passed_over(connection: Connection) -> set[tuple[str, int, str]]:
+    """The log, position and subject of each record that the poster has passed and not posted: waiting, or dismissed."""
+    rows = await connection.fetch("SELECT log, position, subject FROM parked WHERE NOT posted")
+    return {(log, position, subject) for log, position, subject in rows}
+
+
+async def ask_for_retry(books: Database | Connection, subject: str | None = None) -> int:
+    """Has the poster try one object's records again, or every object's. Returns how many."""
+    sql = "UPDATE parked SET retry = true WHERE waits AND subject = coalesce($1, subject) RETURNING true"
+    return len(await books.fetch(sql, subject))

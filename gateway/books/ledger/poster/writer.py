@@ -1,0 +1,183 @@
+"""Writes a page of records in one database transaction: journal, entries, parked records, hooks and the position."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Sequence
+from datetime import date
+
+import asyncpg
+from msgspec.structs import astuple
+
+from gateway.books.ledger.input import books_log
+from gateway.books.ledger.input.checkpoints import told_again
+from gateway.books.ledger.poster import metrics, parked_records
+from gateway.books.ledger.poster.columns import unnested
+from gateway.books.ledger.poster.decisions import Basis, Draft, Refused, decide, draft
+from gateway.books.ledger.poster.packed_runs import packed_runs, write_run
+from gateway.books.ledger.poster.pages import Page, page_of
+from gateway.books.ledger.rules import versions
+from gateway.books.ledger.rules.rulebook import default_rulebook
+from gateway.books.ledger.transaction import Batch
+from gateway.core.clock import Clock
+from gateway.core.logs import log
+from gateway.events.books_records import AnyRecord
+from gateway.events.log import Entry, Unreadable, checkpoint_at
+from gateway.operators.signatures import PublicKeys
+from gateway.storage.schema import Connection
+
+WRITE_TIMEOUT_S = 30  # a full page takes well under a second; beyond this the books are taken to be down
+SUMMARIZE_EVERY_TRANSACTIONS = 1_000  # until then their entries are outside the index, and each page's checks read them
+
+Hook = Callable[[Connection, Batch], Awaitable[None]]
+# Runs in the poster's transaction, so what it reads of the ledger holds until its records are posted.
+Duty = Callable[[Connection], Awaitable[Sequence[AnyRecord]]]
+
+_RECORD_FAULTS = (asyncpg.IntegrityConstraintViolationError, asyncpg.DataError, asyncpg.ProgramLimitExceededError)
+_STANDING = """
+SELECT (SELECT max(number) FROM rule_activations), (SELECT max(through) FROM closings),
+       (SELECT coalesce(max(run), 0) FROM journal), (SELECT coalesce(max(number), 0) FROM transactions),
+       EXISTS (SELECT FROM parked WHERE waits)
+"""
+_HELD = "SELECT ARRAY(SELECT subject FROM parked WHERE waits AND subject = ANY($1::text[]) AND number < $2)"
+_POSTED = f"SELECT event_id, seq FROM transactions WHERE event_id = ANY(ARRAY(SELECT {unnested([str], 1)}))"
+_MOVE = """
+INSERT INTO log_positions VALUES ($1, $2, $3, $4)
+ON CONFLICT (log) DO UPDATE SET position = $2, subject = $3, at_ms = $4
+"""
+_CHECK_ENTRIES = "SET CONSTRAINTS entries_checked IMMEDIATE"  # not at the commit, so that hooks see only sound entries
+_EVERY_PARKED = 2**63 - 1
+
+
+class Writer:
+    """Good for one term, on one connection. All that it decides from is read afresh in each transaction."""
+
+    def __init__(
+        self, connection: Connection, term: int, clock: Clock, hooks: Sequence[Hook], keys: PublicKeys | None = None
+    ) -> None:
+        self._connection = connection
+        self._term = term
+        self._clock = clock
+        self._hooks = hooks
+        self._basis = Basis(default_rulebook(), None, {} if keys is None else keys)
+        self._rules = 0, ""  # the last activation that was seen, and the approved version as of then
+        self._opened: set[date] = set()
+
+    def page(self, log_name: str, entries: Sequence[Entry | Unreadable], parked_as: int | None = None) -> Page:
+        return page_of(log_name, self._basis, [draft(entry, self._basis) for entry in entries], parked_as)
+
+    async def write(self, page: Page, under_way: Callable[[], object] = lambda: None) -> None:
+        """A record that the store refuses is found by halving the page, and parked.
+
+        `under_way` is called once the store has the work, which leaves this process free to prepare more.
+        """
+        try:
+            async with asyncio.timeout(WRITE_TIMEOUT_S):
+                await self._write(page, under_way)
+        except _RECORD_FAULTS as fault:
+            async with asyncio.timeout(WRITE_TIMEOUT_S):
+                await self._connection.execute("ROLLBACK")
+            if middle := len(page.drafts) // 2:
+                for half in (page.drafts[:middle], page.drafts[middle:]):
+                    await self.write(page_of(page.log, page.basis, half))
+            elif isinstance(page.drafts[0], Draft) or page.basis is not self._basis:
+                refused = Refused(page.drafts[0].entry, f"the books refused it: {fault.args[0]}")
+                await self.write(page_of(page.log, self._basis, [refused], page.parked_as))
+            else:
+                raise
+
+    async def perform(self, duty: Duty) -> None:
+        """Appends the duty's records to the books' log and posts them, or else leaves nothing of its work."""
+        async with asyncio.timeout(WRITE_TIMEOUT_S):
+            await self._begin()
+            try:
+                records = await duty(self._connection)
+                if not records:
+                    await self._connection.execute("COMMIT")
+                    return
+                page = self.page(books_log.NAME, await books_log.append_placed(self._connection, records))
+                batch, refused = await self._post(page)
+                cause = refused[0].cause if refused else None
+            except asyncpg.PostgresError as fault:  # none may stop the posting. A lost connection fails the rollback
+                cause = fault.args[0]
+            if cause is None:
+                await self._commit(page.log, batch, [])
+            else:
+                await self._connection.execute("ROLLBACK")
+                metrics.DUTY_FAULTS.inc()
+                log.error("the poster's own work was refused", cause=cause)
+
+    async def open_period(self, period: date) -> None:
+        if period not in self._opened:
+            await self._connection.execute("SELECT open_period($1), summarize_entries($1)", period)
+            if not self._connection.is_in_transaction():
+                self._opened.add(period)
+
+    async def _begin(self) -> None:
+        await self._connection.execute(f"BEGIN ISOLATION LEVEL READ COMMITTED; SELECT hold_term({self._term})")
+
+    async def _write(self, page: Page, under_way: Callable[[], object]) -> None:
+        await self._begin()
+        batch, refused = await self._post(page, under_way)
+        if refused:
+            await parked_records.park(self._connection, page.log, refused, self._clock.now_ms())
+        elif page.parked_as is not None:
+            await parked_records.release(self._connection, page.parked_as)
+        if page.parked_as is None:
+            await self._connection.execute(_MOVE, page.log, *astuple(checkpoint_at(page.drafts[-1].entry)))
+        await self._commit(page.log, batch, refused)
+
+    async def _post(self, page: Page, under_way: Callable[[], object] = lambda: None) -> tuple[Batch, list[Refused]]:
+        connection = self._connection
+        [(activation, closed_through, last_run, number, any_parked)] = await connection.fetch(_STANDING)
+        if activation != self._rules[0]:
+            self._rules = activation, await versions.approved_version(connection, self._basis.keys)
+        version = self._rules[1]
+        if (version, closed_through) != (self._basis.rulebook.version, self._basis.closed_through):
+            self._basis = Basis(await versions.load(connection, version), closed_through, self._basis.keys)
+        if page.basis is not self._basis:
+            again = self.page(page.log, [each.entry for each in page.drafts], page.parked_as)
+            return await self._post(again, under_way)
+        runs, refused = page.runs, page.refused
+        held = await connection.fetchval(_HELD, page.subjects, page.parked_as or _EVERY_PARKED) if any_parked else ()
+        if (posted := await self._already_posted(page)) or held:
+            accepted, refused = decide(page.drafts, posted, held)
+            runs = packed_runs(accepted)
+        batch = Batch(number + 1, [], self._basis.keys)
+        for run, each in enumerate(runs, last_run + 1):
+            await self.open_period(each.period)
+            before, now_ms = batch.last, self._clock.now_ms()
+            await write_run(
+                connection,
+                each,
+                number=run,
+                term=self._term,
+                log=page.log,
+                rules=version,
+                now_ms=now_ms,
+                first=before + 1,
+            )
+            batch.transactions.extend(each.transactions)
+            if batch.last // SUMMARIZE_EVERY_TRANSACTIONS > before // SUMMARIZE_EVERY_TRANSACTIONS:
+                await connection.execute("SELECT summarize_entries($1)", each.period)
+        if runs:
+            under_way()
+        if batch.transactions:
+            await connection.execute(_CHECK_ENTRIES)
+            for hook in self._hooks:
+                await hook(connection, batch)
+        return batch, refused
+
+    async def _already_posted(self, page: Page) -> dict[str, int | None]:
+        rows = await self._connection.fetch(_POSTED, page.event_ids) if page.subjects else ()
+        if not (posted := {row[0]: row[1] for row in rows}):
+            return {}
+        facts = (new.fact for each in page.drafts if isinstance(each, Draft) for new in each.transactions)
+        return posted | await told_again(self._connection, [fact for fact in facts if fact.event_id in posted])
+
+    async def _commit(self, log_name: str, batch: Batch, refused: list[Refused]) -> None:
+        await self._connection.execute("COMMIT")
+        if batch.transactions:
+            self._opened.add(batch.transactions[-1].period)
+            metrics.TRANSACTIONS.inc(len(batch.transactions))
+            metrics.LAG.observe(max(0, self._clock.now_ms() - batch.transactions[0].fact.at_ms) / 1_000)
+        for each in refused:
+            log.error("record parked", log=log_name, position=each.entry.position, id=each.subject, cause=each.cause)

@@ -1,0 +1,268 @@
+"""What money moved, according to one log record. Which accounts it moved between is the posting rules' business."""
+
+from collections.abc import Mapping
+
+import msgspec
+from msgspec import Struct
+from msgspec.structs import replace
+
+from adapters.vocabulary import Step
+from gateway.books.ledger.rules import corrections
+from gateway.books.ledger.rules.corrections import MAX_AMOUNT
+from gateway.core.money import EXPONENTS
+from gateway.events.approvals import Correction
+from gateway.events.books_records import AnyRecord, CorrectionRecord, MovementRecord, PayoutRecord
+from gateway.events.fees import fee_and_tax
+from gateway.events.objects import Dispute, Operation, State
+from gateway.events.records import PaymentRecord, Signal
+
+# The kinds that a MovementRecord may name. Their amounts are signed.
+MOVEMENTS: Mapping[str, tuple[str, ...]] = {
+    "payment_settled": ("amount", "fee", "cost"),
+    "refund_settled": ("amount", "fee", "cost"),
+    "dispute_settled": ("amount", "cost"),
+    "provider_charged": ("amount",),
+    "line_unexplained": ("amount",),
+    "deposit_seen": ("amount",),
+    "bank_charged": ("amount",),
+    "bank_line_unexplained": ("amount",),
+    "funds_released": ("amount",),
+}
+
+# Each kind of fact, with the amounts that its rule may use.
+AMOUNTS: Mapping[str, tuple[str, ...]] = {
+    "payment_captured": ("amount", "fee", "tax"),
+    "refund_created": ("amount", "fee", "tax"),  # the fee and tax that go back to the merchant
+    "refund_failed": ("amount", "fee", "tax"),
+    "dispute_opened": ("amount",),
+    "dispute_won": ("amount",),
+    "dispute_lost": ("amount",),
+    **MOVEMENTS,
+    "payout_instructed": ("amount",),
+    "payout_paid": ("amount",),
+    "payout_failed": ("amount",),
+    "payout_returned": ("amount",),
+}
+
+# Kinds that have no rule of their own. Each is posted by another's, with the sides changed.
+REVERSALS: Mapping[str, str] = {"capture_reversed": "payment_captured"}
+
+# A payout's changes that move money, each with its kind and the end of its event id. It is paid or fails, never both.
+_PAYOUTS = {
+    "created": ("payout_instructed", "instructed"),
+    "paid": ("payout_paid", "ended"),
+    "failed": ("payout_failed", "ended"),
+    "canceled": ("payout_failed", "ended"),
+    "returned": ("payout_returned", "returned"),
+}
+
+_CAPTURES = frozenset({Signal.PAID, Signal.CAPTURED})
+_REFUND_FAILURES = frozenset({Signal.REFUND_FAILED, Signal.REFUND_REVERSED})
+_DISPUTES = {Signal.DISPUTE_OPENED: None, Signal.DISPUTE_WON: "won", Signal.DISPUTE_LOST: "lost"}
+_AFTER_CAPTURE = frozenset({Signal.CAPTURE_REVERSED, Signal.REFUND_STARTED, *_REFUND_FAILURES, *_DISPUTES})
+_MONEY = _CAPTURES | _AFTER_CAPTURE
+
+
+class Unpostable(Exception):
+    """The record says that money moved, and cannot be turned into transactions. The message says why."""
+
+
+class Fact(Struct, frozen=True, gc=False):
+    event_id: str  # names the fact and not the record, so no two records can post one fact. It starts `subject:`
+    kind: str
+    at_ms: int
+    subject: str  # the object whose record this is
+    seq: int
+    source: str  # the charge, refund, dispute, batch, break or payout
+    merchant: str
+    provider: str
+    currency: str
+    amount: int  # the kind gives the direction, and only a movement's amounts can be negative
+    fee: int = 0
+    tax: int = 0
+    hold_days: int = 0
+    cost: int = 0
+    covers: str = ""  # the charges that a release makes available, with spaces between
+
+
+def facts_of(record: AnyRecord) -> list[Fact]:
+    if isinstance(record, PaymentRecord):
+        if _MONEY.isdisjoint(record.signals) or record.intent.is_setup:
+            return []
+        facts = [] if _CAPTURES.isdisjoint(record.signals) else [_capture(record)]
+        if not _AFTER_CAPTURE.isdisjoint(record.signals):
+            facts += _capture_reversals(record) + _refunds(record) + _disputes(record)
+    elif isinstance(record, MovementRecord):
+        return [_movement(record)] if record.amount or record.fee or record.cost else []
+    elif isinstance(record, PayoutRecord) and record.change in _PAYOUTS:
+        facts = [_payout(record)]
+    elif isinstance(record, CorrectionRecord):
+        facts = [_correction(record)]
+    else:
+        return []
+    for fact in facts:
+        _require_currency(fact.source, fact.currency)
+        if not (0 < fact.amount <= MAX_AMOUNT and 0 <= fact.fee <= MAX_AMOUNT and 0 <= fact.tax <= MAX_AMOUNT):
+            raise Unpostable(f"{fact.source} has an amount, fee or tax that is out of range")
+    return facts
+
+
+def _require_currency(source: str, currency: str) -> None:
+    if currency not in EXPONENTS:
+        raise Unpostable(f"{source} is in {currency!r}, which is not a currency")
+
+
+def _movement(record: MovementRecord) -> Fact:
+    subject, allowed = record.subject, MOVEMENTS.get(record.kind)
+    if allowed is None:
+        raise Unpostable(f"{record.kind!r} is not a kind of movement")
+    _require_currency(subject.id, record.currency)
+    if max(abs(record.amount), abs(record.fee), abs(record.cost)) > MAX_AMOUNT:
+        raise Unpostable(f"{subject.id} has an amount, fee or cost that is out of range")
+    if (record.fee and "fee" not in allowed) or (record.cost and "cost" not in allowed):
+        raise Unpostable(f"{subject.id} has a fee or cost, which {record.kind} would leave unposted")
+    return Fact(
+        f"{subject.id}:{subject.seq}",
+        record.kind,
+        record.at_ms,
+        subject.id,
+        subject.seq,
+        record.about,
+        subject.merchant,
+        record.provider,
+        record.currency,
+        record.amount,
+        record.fee,
+        cost=record.cost,
+        covers=" ".join(record.covers),
+    )
+
+
+def correction_of(record: CorrectionRecord) -> Correction:
+    """What its approval says. The signature is checked where the public keys are: in `drafting`, and by `audit`."""
+    approval = record.approval
+    if (record.subject.id, record.subject.seq) != (approval.proposal, 1):  # so one approval has one event id
+        raise Unpostable("its approval is another proposal's")
+    try:
+        correction = msgspec.json.decode(approval.content, type=Correction)
+    except (msgspec.DecodeError, RecursionError):
+        raise Unpostable("what was approved is not a correction") from None
+    if problems := corrections.problems(approval.kind, correction):
+        raise Unpostable(" ".join(problems))
+    return correction
+
+
+def _correction(record: CorrectionRecord) -> Fact:
+    correction, proposal = correction_of(record), record.subject.id
+    return Fact(
+        f"{proposal}:1",
+        corrections.FACT_KIND,
+        record.at_ms,
+        proposal,
+        1,
+        correction.clears.id if correction.clears else proposal,
+        corrections.merchant_of(correction),
+        "",
+        correction.currency,
+        corrections.total(correction),
+    )
+
+
+def _payout(record: PayoutRecord) -> Fact:
+    payout, (kind, happening) = record.subject, _PAYOUTS[record.change]
+    return Fact(
+        f"{payout.id}:{happening}",
+        kind,
+        record.at_ms,
+        payout.id,
+        payout.seq,
+        payout.id,
+        payout.merchant,
+        "",
+        payout.currency,
+        payout.amount,
+    )
+
+
+def _capture(record: PaymentRecord) -> Fact:
+    intent = record.intent
+    for attempt in record.operations:
+        if attempt.id == intent.attempt and attempt.terms is not None:
+            return Fact(
+                f"{intent.id}:captured",
+                "payment_captured",
+                record.at_ms,
+                intent.id,
+                intent.seq,
+                attempt.id,
+                intent.merchant,
+                attempt.provider,
+                attempt.currency,
+                attempt.captured,
+                *fee_and_tax(attempt.captured, attempt.terms, attempt.fee_unit),
+                attempt.terms.hold_days,
+            )
+    raise Unpostable("it reports a capture, and lacks the attempt or its fee terms")
+
+
+def _capture_reversals(record: PaymentRecord) -> list[Fact]:
+    if Signal.CAPTURE_REVERSED not in record.signals:
+        return []
+    intent = record.intent
+    rejected = [each for each in record.operations if each.resubmitting and each.kind is not Step.REFUND]
+    if len(rejected) != 1:
+        raise Unpostable("it reverses a capture, and does not show which")
+    # The attempt no longer says what was captured, so the capture's fact is made again with that put back.
+    undone = [replace(each, captured=rejected[0].amount) for each in record.operations]
+    capture = _capture(replace(record, operations=tuple(undone)))
+    return [replace(capture, event_id=f"{intent.id}:capture_reversed", kind="capture_reversed", hold_days=0)]
+
+
+def _refunds(record: PaymentRecord) -> list[Fact]:
+    started = record.signals.count(Signal.REFUND_STARTED)
+    failed = sum(signal in _REFUND_FAILURES for signal in record.signals)
+    refunds = [each for each in record.operations if each.kind is Step.REFUND]
+    new = refunds if started else []
+    undone = [each for each in refunds if failed and each.state is State.FAILED]
+    if (len(new), len(undone)) != (started, failed):
+        raise Unpostable("its refunds do not match its signals")
+    return [
+        _part_fact(record, kind, refund, refund.fee_returned, refund.tax_returned)
+        for kind, some in (("refund_created", new), ("refund_failed", undone))
+        for refund in some
+    ]
+
+
+def _disputes(record: PaymentRecord) -> list[Fact]:
+    if len({(each.amount, each.ordinal) for each in record.disputes}) < len(record.disputes):
+        raise Unpostable("two of its disputes have one amount and ordinal")
+    facts = []
+    for signal, status in _DISPUTES.items():
+        if count := record.signals.count(signal):
+            disputes = [each for each in record.disputes if status in (None, each.status)]
+            if len(disputes) != count:
+                raise Unpostable("its disputes do not match its signals")
+            facts += [_part_fact(record, signal.value, dispute) for dispute in disputes]
+    return facts
+
+
+def _part_fact(record: PaymentRecord, kind: str, part: Operation | Dispute, fee: int = 0, tax: int = 0) -> Fact:
+    intent = record.intent
+    # A dispute ends once, so its two endings share an id.
+    happening = "ended" if kind in ("dispute_won", "dispute_lost") else kind.partition("_")[2]
+    # A restored shard gives a lost dispute a new id when it hears of it again, so that cannot name the fact.
+    name = f"dispute_{part.amount}_{part.ordinal}" if isinstance(part, Dispute) else part.id
+    return Fact(
+        f"{intent.id}:{name}:{happening}",
+        kind,
+        record.at_ms,
+        intent.id,
+        intent.seq,
+        part.id,
+        intent.merchant,
+        part.provider,
+        intent.currency,
+        part.amount,
+        fee,
+        tax,
+    )

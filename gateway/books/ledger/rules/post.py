@@ -1,0 +1,59 @@
+"""The posting function. What it gives depends on its three arguments and on nothing else."""
+
+import functools
+from datetime import date, timedelta
+
+from msgspec.structs import replace
+
+from gateway.books.ledger.rules.facts import REVERSALS, Fact, Unpostable, correction_of, facts_of
+from gateway.books.ledger.rules.rulebook import Rulebook
+from gateway.books.ledger.transaction import Line, Transaction
+from gateway.core.clock import DAY_MS
+from gateway.events.books_records import AnyRecord, CorrectionRecord
+
+EPOCH = date(1970, 1, 1)
+LAST_DAY = 365 * 400  # counted from the epoch; beyond what an id can hold
+
+
+def day_of(at_ms: int) -> date:
+    """The UTC day."""
+    return _day(at_ms // DAY_MS)
+
+
+def period_for(at_ms: int, closed_through: date | None) -> date:
+    """A record's own day or, if that is closed, the first one that is open."""
+    day = _day(at_ms // DAY_MS)
+    return day if closed_through is None or day > closed_through else closed_through + timedelta(1)
+
+
+def post(record: AnyRecord, rulebook: Rulebook, period: date) -> list[Transaction]:
+    """One transaction for each money fact in the record, which is usually none. Raises Unpostable."""
+    if isinstance(record, CorrectionRecord):
+        given = correction_of(record)
+        lines = tuple(Line(each.account, each.holder, given.currency, each.amount) for each in given.lines)
+        return [Transaction(fact, period, rulebook.version, lines) for fact in facts_of(record)]
+    return [Transaction(fact, period, rulebook.version, _lines(fact, rulebook)) for fact in facts_of(record)]
+
+
+def _lines(fact: Fact, rulebook: Rulebook) -> tuple[Line, ...]:
+    legs = rulebook.rules.get(fact.kind)
+    if legs is None:
+        if fact.kind in REVERSALS:
+            undone = _lines(replace(fact, kind=REVERSALS[fact.kind]), rulebook)
+            return tuple([replace(line, amount=-line.amount) for line in undone])
+        raise Unpostable(f"the posting rules {rulebook.version} have no rule for {fact.kind}")
+    holders = {"merchant": fact.merchant, "provider": fact.provider, "platform": ""}
+    return tuple(
+        [
+            Line(leg.account, holders[leg.kept_for], fact.currency, amount)
+            for leg in legs
+            if (amount := leg.amount * fact.amount + leg.fee * fact.fee + leg.tax * fact.tax + leg.cost * fact.cost)
+        ]
+    )
+
+
+@functools.lru_cache(maxsize=64)
+def _day(number: int) -> date:
+    if not 0 <= number <= LAST_DAY:
+        raise Unpostable("its time is out of range")
+    return EPOCH + timedelta(number)

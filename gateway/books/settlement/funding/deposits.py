@@ -1,0 +1,203 @@
+"""The deposits that providers' batches promise, and the bank's lines that keep those promises."""
+
+import re
+from collections.abc import Mapping, Sequence
+
+from msgspec import Struct
+
+from adapters.settlement import Deposit
+from gateway.books.breaks import NewBreak, open_breaks, withdraw_breaks
+from gateway.books.ledger.input import books_log
+from gateway.core.logs import scrub
+from gateway.core.money import format_money
+from gateway.events.books_records import MovementRecord, Subject
+from gateway.storage.database import Database
+from gateway.storage.schema import Connection
+
+MIN_REFERENCE_CHARS = 8  # a shorter one, such as a batch's number, can stand in a bank's text by chance
+
+_LOCK = "SELECT pg_advisory_xact_lock(7411072)"  # so that a deposit and its file cannot pass each other unseen
+_EXPECTED = """
+SELECT e.id, provider, name, currency, amount, reference, deposited, since_ms
+FROM expected_deposits e JOIN settlement_batches b ON b.id = e.batch
+"""
+_CANDIDATES = f"{_EXPECTED} WHERE currency = $1 AND (strpos($2, spelling) > 0 OR (deposited IS NULL AND amount = $3))"
+_EXPECT = """
+INSERT INTO expected_deposits (batch, currency, amount, owed, carried, reference, spelling, since_ms)
+VALUES ($1, $2, $3, $3::bigint - $4, $5, $6, $7, $8)
+ON CONFLICT (batch, currency)
+DO UPDATE SET amount = $3, owed = excluded.owed, carried = $5, reference = $6, spelling = $7, release_at_ms = 0
+"""
+_UNPLACED = """
+SELECT d.id, d.currency, d.amount, text FROM breaks JOIN deposits d USING (id)
+WHERE state = 'open' AND withdrawn_ms IS NULL AND expected IS NULL ORDER BY number FOR UPDATE OF breaks
+"""
+# Where a batch's lines and its payout disagree, the bank decides between them, unless no deposit is to come.
+_UNSQUARED = """
+SELECT e.id, provider, name, currency, owed, paid, difference, seq
+FROM expected_deposits e JOIN settlement_batches b ON b.id = e.batch,
+     LATERAL (SELECT coalesce(deposited, CASE amount WHEN 0 THEN 0 ELSE owed END) AS paid) AS so_far
+WHERE batch = ANY($1::bigint[]) AND paid - owed <> difference
+"""
+
+
+class ExpectedDeposit(Struct, frozen=True):
+    id: int
+    provider: str
+    batch: str
+    currency: str
+    amount: int  # negative where the provider collects a debt
+    reference: str
+    deposited: int | None  # None until the bank shows any of it
+    since_ms: int
+
+
+class BankLine(Struct, frozen=True):
+    id: str  # unique, and without a colon
+    currency: str
+    amount: int  # money in is positive
+    text: str  # all that the statement says of it: references, remittance text and the other party's name
+
+
+async def expected_deposits(books: Database | Connection) -> list[ExpectedDeposit]:
+    """Those of which the bank has shown nothing yet, oldest first."""
+    rows = await books.fetch(f"{_EXPECTED} WHERE deposited IS NULL AND amount <> 0 ORDER BY since_ms, e.id")
+    return [ExpectedDeposit(*row) for row in rows]
+
+
+async def deposits_of(books: Database | Connection, batches: Sequence[int]) -> list[ExpectedDeposit]:
+    rows = await books.fetch(f"{_EXPECTED} WHERE batch = ANY($1::bigint[]) ORDER BY e.id", batches)
+    return [ExpectedDeposit(*row) for row in rows]
+
+
+async def hold_deposits(connection: Connection) -> None:
+    """Until commit. Take it before locking any of the bank's breaks, which is the order that an import keeps."""
+    await connection.execute(_LOCK)
+
+
+async def record_deposit(connection: Connection, line: BankLine, now_ms: int) -> ExpectedDeposit | None:
+    """Call it once, in the statement's transaction, for a line that nothing else explains.
+
+    If the line is a batch's, it is posted here, and any difference from what the batch promised is a break.
+    If not, the caller posts `bank_line_unexplained` for its whole amount and opens a break with the line's id.
+    Should a file explain it while that break is open, the break is withdrawn and its amount reversed.
+    """
+    await hold_deposits(connection)
+    sql = "INSERT INTO deposits (id, currency, amount, text) VALUES ($1, $2, $3, $4)"
+    await connection.execute(sql, line.id, line.currency, line.amount, scrub(line.text))
+    if found := await _batch_of(connection, line):
+        await _credit(connection, line, found, now_ms)
+    return found
+
+
+async def expect(connection: Connection, promised: Mapping[int, Sequence[tuple[Deposit, int]]], now_ms: int) -> None:
+    """Sets the deposits of batches that have just been imported, each with the sum of its carry lines."""
+    await hold_deposits(connection)
+    sql = "UPDATE expected_deposits SET amount = 0, owed = 0, carried = 0 WHERE batch = ANY($1::bigint[])"
+    await connection.execute(sql, list(promised))
+    rows = [
+        (
+            batch,
+            each.currency,
+            each.amount,
+            each.unexplained,
+            carried,
+            each.reference,
+            _spelling(each.reference),
+            now_ms,
+        )
+        for batch, deposits in promised.items()
+        for each, carried in deposits
+    ]
+    await connection.executemany(_EXPECT, rows)
+    await _square(connection, list(promised), now_ms)
+    for row in await connection.fetch(_UNPLACED):
+        if found := await _batch_of(connection, line := BankLine(*row)):
+            await withdraw_breaks(connection, [line.id], now_ms)
+            await _credit(connection, line, found, now_ms, was_unexplained=True)
+
+
+def choose(line: BankLine, candidates: Sequence[ExpectedDeposit]) -> ExpectedDeposit | None:
+    """A reference is enough. A short one needs the amount or the provider's name too; with none, it takes both."""
+
+    def evidence(each: ExpectedDeposit) -> tuple[bool, bool, bool, bool, int]:
+        referred, named = _mentions(line.text, each.reference), _mentions(line.text, each.provider)
+        exact = line.amount == each.amount - (each.deposited or 0)
+        telling = referred and len(_spelling(each.reference)) >= MIN_REFERENCE_CHARS
+        return telling or referred + named + exact >= 2, referred, exact, named, -each.id
+
+    best = max(candidates, key=evidence, default=None)
+    return best if best and evidence(best)[0] else None
+
+
+def difference_id(expected: int) -> str:
+    return f"deposit_{expected}"
+
+
+def _spelling(text: str) -> str:
+    return re.sub(r"[\W_]", "", text).lower()
+
+
+def _mentions(text: str, words: str) -> bool:
+    """Banks change the case of a reference, drop its punctuation and break it over lines."""
+    pattern = r"[\W_]*".join(map(re.escape, _spelling(words)))
+    return bool(pattern and re.search(rf"(?<![^\W_]){pattern}(?![^\W_])", text, re.IGNORECASE))
+
+
+async def _batch_of(connection: Connection, line: BankLine) -> ExpectedDeposit | None:
+    rows = await connection.fetch(_CANDIDATES, line.currency, _spelling(line.text), line.amount)
+    return choose(line, [ExpectedDeposit(*row) for row in rows])
+
+
+async def _credit(
+    connection: Connection, line: BankLine, to: ExpectedDeposit, now_ms: int, *, was_unexplained: bool = False
+) -> None:
+    await connection.execute("UPDATE deposits SET expected = $2 WHERE id = $1", line.id, to.id)
+    sql = "UPDATE expected_deposits SET deposited = coalesce(deposited, 0) + $2 WHERE id = $1 RETURNING batch"
+    batch = await connection.fetchval(sql, to.id, line.amount)
+    moves = [("bank_line_unexplained", -line.amount, "", line.id)] if was_unexplained else []
+    moves.append(("deposit_seen", line.amount, to.provider, to.batch))
+    records = [
+        MovementRecord(
+            subject=Subject(f"{line.id}_deposit", seq),
+            kind=kind,
+            currency=line.currency,
+            amount=amount,
+            provider=provider,
+            about=about,
+            at_ms=now_ms,
+        )
+        for seq, (kind, amount, provider, about) in enumerate(moves, 1)
+        if amount
+    ]
+    await books_log.append(connection, records)
+    await _square(connection, [batch], now_ms)
+
+
+async def _square(connection: Connection, batches: Sequence[int], now_ms: int) -> None:
+    """Keeps what was deposited beyond or short of each batch's lines in the break account, as one break."""
+    for expected, provider, batch, currency, owed, paid, old, seq in await connection.fetch(_UNSQUARED, batches):
+        name, new = difference_id(expected), paid - owed
+        records = [
+            MovementRecord(
+                subject=Subject(name, number),
+                kind="line_unexplained",
+                currency=currency,
+                amount=change,
+                provider=provider,
+                about=batch,
+                at_ms=now_ms,
+            )
+            for number, change in enumerate(filter(None, (-old, new)), seq + 1)
+        ]
+        await books_log.append(connection, records)
+        sql = "UPDATE expected_deposits SET difference = $2, seq = $3 WHERE id = $1"
+        await connection.execute(sql, expected, new, seq + len(records))
+        await withdraw_breaks(connection, [name], now_ms)
+        if new:
+            cause = f"The bank shows {format_money(abs(new), currency)} {'more' if new > 0 else 'less'} than the batch."
+            lines, shown = format_money(owed, currency), format_money(paid, currency)
+            line = f"{provider} batch {batch}: its lines come to {lines}, and {shown} was deposited"
+            await open_breaks(
+                connection, [NewBreak(name, "settlement", provider, currency, new, cause, line, batch)], now_ms
+            )

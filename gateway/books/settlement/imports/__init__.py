@@ -1,0 +1,1 @@
+"""Stage 2: reads a provider's file, archives it, and imports its batches."""

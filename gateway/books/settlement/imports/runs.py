@@ -1,0 +1,115 @@
+"""What has been imported: each run, and how the lines of its batches stand now."""
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import Literal
+
+from msgspec import Struct
+
+from gateway.books.settlement.funding.deposits import ExpectedDeposit, deposits_of
+from gateway.books.settlement.reconciliation.rules import LINE_COLUMNS, FiledLine
+from gateway.core.errors import Refusal
+from gateway.storage.database import Database
+from gateway.storage.schema import Connection
+
+_RUNS = """
+SELECT id, provider, file, sha256, lines, started_ms, added, removed,
+       CASE WHEN finished_ms IS NOT NULL THEN 'finished'
+            WHEN EXISTS (SELECT FROM settlement_batches WHERE importing = run.id) THEN 'unfinished'
+            ELSE 'superseded' END
+FROM settlement_runs run
+"""
+_BATCHES = """
+SELECT b.id, name, revision, r.run, lower(covers), upper(covers)
+FROM settlement_batches b,
+     LATERAL (SELECT revision, run FROM settlement_revisions WHERE batch = b.id ORDER BY 1 DESC LIMIT 1) r
+WHERE b.id = ANY((SELECT batches FROM settlement_runs WHERE id = $1)::bigint[]) ORDER BY b.id
+"""
+_COUNTS = "SELECT state, count(*) FROM settlement_lines WHERE batch = ANY($1::bigint[]) GROUP BY 1"
+_EXCEPTIONS = f"""
+SELECT {LINE_COLUMNS} FROM settlement_lines
+WHERE state IN ('waiting', 'unmatched', 'disputed') AND batch = ANY($1::bigint[]) ORDER BY id LIMIT $2
+"""
+_CAUSES = "SELECT id, cause, state FROM breaks WHERE id = ANY($1::text[]) AND withdrawn_ms IS NULL"
+
+
+class Run(Struct, frozen=True):
+    id: str
+    provider: str
+    file: str
+    sha256: str
+    lines: int
+    started_ms: int
+    added: int
+    removed: int
+    state: Literal["finished", "unfinished", "superseded"]  # the last was cut short, and a later run did its work
+
+
+class BatchState(Struct, frozen=True):
+    id: int
+    name: str
+    revision: int  # the current one
+    run: str  # that brought it
+    covers_from_ms: int | None
+    covers_through_ms: int | None
+
+
+class Standing(Struct, frozen=True):
+    """The counts are of the lines that the run's batches have now."""
+
+    run: Run
+    matched: int
+    unmatched: int
+    disputed: int
+    waiting: int  # for the api to close a pending payment
+    batches: list[BatchState]
+    deposits: list[ExpectedDeposit]
+
+
+class Oddity(Struct, frozen=True):
+    """A line that is not matched."""
+
+    id: str  # its break's too
+    state: str
+    number: int
+    type: str
+    provider_ref: str
+    reference: str
+    currency: str
+    net: int
+    cause: str
+    resolved: bool
+
+
+async def list_runs(
+    books: Database, provider: str | None = None, before: str | None = None, limit: int = 50
+) -> list[Run]:
+    """Newest first."""
+    sql = f"{_RUNS} WHERE provider = coalesce($1, provider) AND id < coalesce($2, '~') ORDER BY id DESC LIMIT $3"
+    return [Run(*row) for row in await books.fetch(sql, provider, before, limit)]
+
+
+async def standing_of(books: Database | Connection, run_id: str) -> Standing:
+    if not (rows := await books.fetch(f"{_RUNS} WHERE id = $1", run_id)):
+        raise Refusal(None, f"No run is called {run_id}. `tillgate settlement runs` lists them.")
+    batches = [BatchState(*row) for row in await books.fetch(_BATCHES, run_id)]
+    ids = [each.id for each in batches]
+    counts = Counter({row[0]: row[1] for row in await books.fetch(_COUNTS, ids)})
+    by_state = counts["matched"], counts["unmatched"], counts["disputed"], counts["waiting"]
+    return Standing(Run(*rows[0]), *by_state, batches, await deposits_of(books, ids))
+
+
+async def oddities(books: Database, batches: Sequence[BatchState], limit: int) -> list[Oddity]:
+    lines = [FiledLine(*row) for row in await books.fetch(_EXCEPTIONS, [each.id for each in batches], limit)]
+    breaks = {
+        name: (cause, state != "open")
+        for name, cause, state in await books.fetch(_CAUSES, [each.name for each in lines])
+    }
+    return [
+        Oddity(
+            *(line.name, line.state, line.number, line.type, line.provider_ref, line.reference, line.currency),
+            line.gross - line.cost,
+            *breaks.get(line.name, ("It waits for the api to close what is pending.", False)),
+        )
+        for line in lines
+    ]

@@ -1,0 +1,114 @@
+"""The scheduler's share of settlement: the index, lines that wait, releases, unfinished imports and the alarms."""
+
+import asyncio
+import contextlib
+from collections import Counter
+from collections.abc import AsyncIterator, Mapping
+from functools import partial
+
+import asyncpg
+from prometheus_client import Gauge
+
+from gateway.books.settlement.funding.balance_release import release
+from gateway.books.settlement.funding.deposits import expected_deposits
+from gateway.books.settlement.imports import interrupted
+from gateway.books.settlement.lock import Busy, holding
+from gateway.books.settlement.reconciliation import operation_index, settled_notices, unsettled
+from gateway.books.settlement.reconciliation.absent_operations import report_absences
+from gateway.books.settlement.reconciliation.matcher import Matcher, open_matcher, open_operations
+from gateway.books.settlement.reconciliation.rematch import review_page
+from gateway.core.clock import DAY_MS, Clock
+from gateway.core.errors import Unavailable
+from gateway.core.logs import log
+from gateway.core.periodic import repeat
+from gateway.core.runner import Role
+from gateway.core.settings import Settings, required
+from gateway.storage.schema import Connection
+
+EVERY_S = 2  # while the index is up to date
+RELEASE_SPACING_MS = 3_600_000  # so that holds which end one after another do not each make a transaction
+LOOK_OVER_EVERY_MS = 20_000  # of business time: for absences and the alarms
+STEP_TIMEOUT_S = 900  # ample for releasing a batch of millions, and an end to a connection that has gone silent
+NAMED_IN_LOG = 10
+
+UNSETTLED = Gauge(
+    "tillgate_unsettled_items", "Payments, refunds and disputes that no file mentioned in time", ["provider"]
+)
+UNDEPOSITED = Gauge("tillgate_overdue_deposits", "Deposits of which the bank has shown nothing in time", ["provider"])
+UNFINISHED = Gauge("tillgate_unfinished_batches", "Batches whose import was cut short", ["provider"])
+WAITING = Gauge("tillgate_waiting_settlement_lines", "Lines that wait for the api to close a payment", ["provider"])
+
+_OUTAGES = (Unavailable, OSError, asyncpg.DeadlockDetectedError)  # an OSError is a time-out or a full temporary folder
+_UNFINISHED = "SELECT provider, count(*) FROM settlement_batches WHERE importing IS NOT NULL GROUP BY 1"
+_WAITING = "SELECT provider, count(*) FROM settlement_lines WHERE state = 'waiting' GROUP BY 1"
+
+
+class Upkeep:
+    def __init__(self, matcher: Matcher) -> None:
+        self._matcher = matcher
+        self._consumers = operation_index.consumers_of(matcher.logs)
+        self._reviewed = 0  # the line from which the next review goes on
+        self._looked_ms = 0
+        self._alarms: dict[tuple[str, str], int] = {}
+
+    async def step(self) -> bool:
+        """True if the index is behind."""
+        if behind := await self._take_turn():
+            await asyncio.gather(*(each.pause() for each in self._consumers))
+        return behind
+
+    async def _take_turn(self) -> bool:
+        """Does nothing while an import or another scheduler is at work. What needs the api comes last."""
+        matcher = self._matcher
+        with contextlib.suppress(Busy):
+            async with asyncio.timeout(STEP_TIMEOUT_S), holding(matcher.books, wait=False) as connection:
+                now_ms = matcher.clock.now_ms()
+                await release(connection, now_ms, RELEASE_SPACING_MS)
+                if not await operation_index.follow(connection, self._consumers, now_ms):
+                    return True  # a review would index the whole backlog at once
+                if looks_over := now_ms >= self._looked_ms + LOOK_OVER_EVERY_MS:
+                    self._looked_ms = now_ms
+                    await self._raise_alarms(connection, now_ms)
+                self._reviewed = await review_page(matcher, connection, [*matcher.providers], self._reviewed) or 0
+                for provider in matcher.providers if looks_over else ():
+                    await report_absences(matcher, connection, provider)
+        return False
+
+    async def _raise_alarms(self, connection: Connection, now_ms: int) -> None:
+        providers = self._matcher.providers
+        before_ms = {name: now_ms - each.settings.settles_within_days * DAY_MS for name, each in providers.items()}
+        if new := await unsettled.notice(connection, before_ms):
+            log.error("no settlement file has mentioned these in time", count=len(new), first=new[:NAMED_IN_LOG])
+        for name, count in (dict.fromkeys(providers, 0) | await unsettled.count_by_provider(connection)).items():
+            UNSETTLED.labels(name).set(count)
+        expected = await expected_deposits(connection)
+        late = Counter(each.provider for each in expected if each.since_ms < before_ms.get(each.provider, 0))
+        self._alarm(UNDEPOSITED, "deposits are overdue", late)
+        for gauge, event, sql in (
+            (UNFINISHED, "an import was cut short", _UNFINISHED),
+            (WAITING, "settlement lines are waiting for the api", _WAITING),
+        ):
+            self._alarm(gauge, event, {row[0]: row[1] for row in await connection.fetch(sql)})
+
+    def _alarm(self, gauge: Gauge, event: str, counts: Mapping[str, int]) -> None:
+        for provider in self._matcher.providers:
+            gauge.labels(provider).set(count := counts.get(provider, 0))
+            if count > self._alarms.get((event, provider), 0):
+                log.error(event, provider=provider, count=count)
+            self._alarms[event, provider] = count
+
+
+@contextlib.asynccontextmanager
+async def keeping_up(settings: Settings, role: Role, clock: Clock) -> AsyncIterator[None]:
+    """Each job can be cut short at any point, so none holds up a shutdown."""
+    ask_api = partial(open_operations, required(settings.link, "link"))
+    async with (
+        open_matcher(settings, clock, follows=True) as following,
+        open_matcher(settings, clock, bulk=True) as importing,
+        role.background(repeat(Upkeep(following).step, EVERY_S, outages=_OUTAGES)),
+        role.background(repeat(interrupted.Resumer(importing).step, interrupted.EVERY_S, outages=_OUTAGES)),
+        role.background(
+            repeat(settled_notices.Reminder(following, ask_api).step, settled_notices.EVERY_S, outages=_OUTAGES)
+        ),
+    ):
+        yield

@@ -1,0 +1,1 @@
+"""Stage 3: reconciles each settlement line with the gateway's own operations."""

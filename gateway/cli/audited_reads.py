@@ -1,0 +1,104 @@
+"""Commands that read a store. In live mode each run is in the audit trail, and is masked unless it has a case."""
+
+import functools
+import inspect
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from gateway.cli import identity, shell
+from gateway.cli.shell import Body, fail
+from gateway.core.clock import real_ms
+from gateway.core.errors import Refusal
+from gateway.core.settings import Settings
+from gateway.operators import elevation
+from gateway.operators.masking import Masker
+from gateway.operators.operator import Role
+from gateway.storage.stores import control_database
+
+Roles = tuple[Role, ...]
+
+# Who may unmask a command's report. Any one of the roles will do.
+ADMIN, FINANCE, MERCHANTS = (Role.ADMIN,), (Role.FINANCE,), (Role.MERCHANTS,)
+ROUTING, SUPPORT, PAYMENTS = (Role.ROUTING,), (Role.SUPPORT,), (Role.SUPPORT, Role.FINANCE)
+PLAIN: Roles = ()  # it has only counts, times, states and our own settings, so there is nothing to mask
+
+Case = Annotated[str | None, typer.Option("--case", metavar="CASE", help="In live mode, unmask this run for a case.")]
+_UNASKED = ("settings", "as_json", "actor", "limit", "reason")
+
+
+def showing(
+    app: typer.Typer, name: str, roles: Roles, *, ours: str = "", needs_case: bool = False
+) -> Callable[[Body], Body]:
+    """In place of `command`. `ours` names the report's further fields that are not masked, with spaces between.
+
+    `needs_case` is for raw data, which cannot be masked, and for acting on money, which nobody does unseen.
+    """
+
+    def register(body: Body) -> Body:
+        own = inspect.signature(body).parameters
+
+        @functools.wraps(body)
+        async def viewed(context: typer.Context, case: str | None = None, **arguments: Any) -> None:
+            actor = arguments["actor"] if "actor" in own else arguments.pop("actor")
+            asked = {key: str(value).strip() for key, value in arguments.items() if value and key not in _UNASKED}
+            what = ".".join(context.command_path.split()[1:])
+            await _begin(arguments["settings"], actor, case, roles, Masker(ours.split()), what, asked)
+            if needs_case:
+                require_clear()
+            try:
+                await body(**arguments)
+            except Refusal as refusal:
+                refusal.args = (shell.veiled(str(refusal)),)
+                raise
+
+        options = {"context": typer.Context, "actor": identity.As} | ({"case": Case} if roles else {})
+        added = [
+            inspect.Parameter(key, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=shape)
+            for key, shape in options.items()
+            if key not in own
+        ]
+        viewed.__dict__["__signature__"] = inspect.Signature([*own.values(), *added])
+        identity.recorded(app, name)(viewed)
+        return body
+
+    return register
+
+
+async def _begin(
+    settings: Settings,
+    file: Path | None,
+    case: str | None,
+    roles: Roles,
+    veil: Masker,
+    what: str,
+    asked: Mapping[str, str],
+) -> None:
+    """Records the read, and has `report` mask what follows unless the operator is elevated."""
+    if settings.mode != "live":
+        return
+    credential = identity.given_credential(file) if case is None else identity.required_credential(file)
+    async with control_database(settings) as control:
+        operator = None if credential is None else await identity.operator(control, file)
+        may_unmask = operator is not None and bool(set(roles) & set(operator.roles))
+        if case is not None and not may_unmask:
+            fail(f"To see this unmasked takes the {' or '.join(roles)} role.")
+        if case is not None:
+            case = elevation.checked_case(case)
+        elif operator and may_unmask and (standing := await elevation.current(control, operator.credential, real_ms())):
+            case = standing.case
+        await elevation.note_read(control, operator, what, next(iter(asked.values()), what), case, asked)
+    if roles and case is None:
+        shell.veil.set(veil)
+
+
+def require_clear() -> None:
+    if shell.veil.get():
+        fail("This cannot be masked. Give --case, or run `tillgate operators elevate` first.")
+
+
+def nothing_to_mask() -> None:
+    """For a command that has found that what it is about to print is not payment data."""
+    shell.veil.set(None)

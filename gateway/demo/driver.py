@@ -1,0 +1,130 @@
+"""The demo's own stack, reached only as a user reaches one: by its commands and over HTTP."""
+
+import contextlib
+import os
+import signal
+import sys
+import tempfile
+import time
+import urllib.error
+import urllib.request
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any, TypeVar
+
+import msgspec
+import orjson
+from msgspec import Struct
+
+from gateway.core.errors import Refusal, Unavailable
+from gateway.core.settings import CONSUMERS
+from gateway.core.supervisor import Program, Supervisor
+from gateway.dev.files import write_private
+from gateway.dev.folder import SETTINGS_FILE, STACK_FILE
+
+PATIENCE_S = 90  # for anything that takes a second or two on an idle machine
+POLL_S = 0.2
+
+Main = Callable[[Sequence[str]], None]  # does what `tillgate` does with these arguments
+T = TypeVar("T")
+
+_DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+
+
+class NotAsTold(Refusal):
+    def __init__(self, claim: str, found: object) -> None:
+        super().__init__(None, f"The demo went wrong. It should be so that {claim}, but it found: {found}")
+
+
+class Answer(Struct, frozen=True):
+    status: int  # HTTP's, or a command's exit status
+    body: Any  # its JSON
+    error: str = ""
+
+
+class Stage:
+    def __init__(self, supervisor: Supervisor, folder: Path, main: Main) -> None:
+        self.folder = folder
+        self._supervisor = supervisor
+        self._main = main
+        # The story waits for the log's consumers, so on a busy machine it would crawl if they gave way.
+        write_private(folder / SETTINGS_FILE, msgspec.toml.encode({role: {"nice": 0} for role in CONSUMERS}))
+        supervisor.start(self._program("dev", ["dev", "--port", "0", "--workers", "1"]))
+        supervisor.wait_until((folder / STACK_FILE).exists, "The demo's stack")
+        self.stack: dict[str, Any] = orjson.loads((folder / STACK_FILE).read_bytes())
+
+    def _program(self, name: str, words: Sequence[str]) -> Program:
+        # The reader's own settings and operator credential belong to another installation.
+        env = {key: value for key, value in os.environ.items() if not key.startswith("TILLGATE_")}
+        main = partial(
+            self._in_fork, self.folder / f"{name}.out", [*words, "--config", f"{self.folder}/{SETTINGS_FILE}"]
+        )
+        return Program(name, (), env, self.folder / f"{name}.log", abort_signal=signal.SIGTERM, main=main)
+
+    def _in_fork(self, output: Path, words: Sequence[str]) -> None:
+        os.chdir(self.folder)
+        os.dup2(os.open(output, os.O_WRONLY | os.O_CREAT | os.O_TRUNC), 1)
+        try:
+            self._main(words)
+        finally:
+            sys.stdout.flush()
+
+    def attempt(self, *words: str) -> Answer:
+        """Runs a command that may be refused. Files are named from the stack's folder."""
+        (log := self.folder / "command.log").write_bytes(b"")
+        status = self._supervisor.outcome(self._program("command", [*words, "--json"]))
+        printed = (self.folder / "command.out").read_bytes()
+        return Answer(status, orjson.loads(printed or b"null"), log.read_text().removeprefix("tillgate: ").strip())
+
+    def run(self, *words: str) -> Any:
+        if (answer := self.attempt(*words)).status:
+            raise NotAsTold(f"`tillgate {' '.join(words)}` succeeds", answer.error or answer.body)
+        return answer.body
+
+    def ask(
+        self, service: str, method: str, path: str, body: object = None, headers: Mapping[str, str] | None = None
+    ) -> Answer:
+        """Makes a request that may be refused. `service` is `api`, `collections` or `sandbox`."""
+        key = self.stack["collections_key"] if service == "collections" else self.stack["merchant"]["secret_key"]
+        headers = {"Authorization": f"Bearer {key}", "Content-Type": "application/json", **(headers or {})}
+        data = None if body is None else orjson.dumps(body)
+        request = urllib.request.Request(self.stack[service] + path, data, headers, method=method)
+        try:
+            with _DIRECT.open(request, timeout=PATIENCE_S) as response:
+                return Answer(response.status, orjson.loads(response.read()))
+        except urllib.error.HTTPError as refused:
+            with refused:
+                return Answer(refused.code, orjson.loads(refused.read()))
+        except OSError as error:
+            raise Unavailable(f"The demo's {service} did not answer {method} {path}: {error}") from None
+
+    def call(self, service: str, method: str, path: str, body: object = None) -> Any:
+        if (answer := self.ask(service, method, path, body)).status >= 300:
+            raise NotAsTold(f"{method} {path} succeeds", answer.body)
+        return answer.body
+
+    def get(self, path: str) -> Any:
+        return self.call("api", "GET", path)
+
+
+@contextlib.contextmanager
+def fresh_stage(main: Main) -> Iterator[Stage]:
+    with tempfile.TemporaryDirectory(prefix="tillgate-demo-") as folder, Supervisor() as supervisor:
+        supervisor.stop_on_signals()
+        yield Stage(supervisor, Path(folder).resolve(), main)
+
+
+def expect(claim: str, found: object, wanted: object) -> None:
+    if found != wanted:
+        raise NotAsTold(claim, found)
+
+
+def once(claim: str, read: Callable[[], T], holds: Callable[[T], object]) -> T:
+    """Waits for what another process is about to do."""
+    deadline = time.monotonic() + PATIENCE_S
+    while not holds(found := read()):
+        if time.monotonic() > deadline:
+            raise NotAsTold(claim, found)
+        time.sleep(POLL_S)
+    return found

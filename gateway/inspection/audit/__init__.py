@@ -1,0 +1,1 @@
+"""`tillgate audit`: checks every invariant across the stores."""

@@ -1,0 +1,139 @@
+"""The list of checks, and the loop that runs them. One that cannot finish is itself a violation."""
+
+from collections.abc import AsyncIterator, Iterable, Iterator
+from typing import Protocol
+
+import asyncpg
+from msgspec import Struct
+
+from gateway.books.bank.checks import statements_are_accounted_for
+from gateway.books.breaks.checks import breaks_equal_their_account
+from gateway.books.corrections.checks import approvals_are_signed, corrections_are_approved
+from gateway.books.ledger import checks as ledger
+from gateway.books.payouts import checks as payouts
+from gateway.books.projections.checks import projections_follow_the_ledger
+from gateway.books.recovery.checks import nothing_is_lost
+from gateway.books.replay.promotion import promotions_were_approved
+from gateway.books.settlement.checks import settlement_adds_up
+from gateway.collections.convergence import checks as convergence
+from gateway.collections.segmentation import checks as segmentation
+from gateway.core.errors import Unavailable
+from gateway.core.logs import scrub
+from gateway.events.log import TolerantLog
+from gateway.events.parked_objects import no_object_is_parked
+from gateway.inspection.audit.card_numbers import no_card_numbers
+from gateway.inspection.audit.control_checks import changes_had_two_operators, decisions_are_reproduced
+from gateway.inspection.audit.provider_journal import journals
+from gateway.inspection.audit.reopenings import reopenings_were_approved
+from gateway.inspection.stores import Stores
+from gateway.operators.checks import rows_are_signed
+from gateway.operators.signatures import public_keys
+from gateway.payments.checks import stored as payments
+from gateway.payments.recovery import lost_items
+from gateway.webhooks import checks as webhooks
+
+
+class Finding(Protocol):
+    """What a check yields. The planes share no module, so each may have its own struct of this shape."""
+
+    @property
+    def rule(self) -> str: ...
+    @property
+    def subject(self) -> str: ...
+    @property
+    def detail(self) -> str: ...
+
+
+class Check(Struct, frozen=True):
+    name: str
+    store: str
+    findings: AsyncIterator[Finding]  # does nothing until it is read
+
+
+class Violation(Struct, frozen=True):
+    rule: str
+    store: str
+    subject: str
+    detail: str
+
+
+def checks(stores: Stores) -> Iterator[Check]:
+    control, keys = stores.control, public_keys(stores.settings)
+    yield Check("callbacks", control.name, payments.callbacks_match_their_hashes(control))
+    yield Check("card numbers", control.name, no_card_numbers(control))
+    yield Check("dual control", control.name, changes_had_two_operators(control))
+    if keys:
+        yield Check("signatures", control.name, rows_are_signed(control, keys))
+        # The books are left out, because they stay closed without a true approval.
+        for store in filter(None, (control, *stores.shards, stores.vault, stores.collections)):
+            yield Check("reopenings", store.name, reopenings_were_approved(store, keys))
+    for number, shard in enumerate(stores.shards):
+        yield Check("objects", shard.name, payments.objects_follow_their_records(shard, number))
+        yield Check("stray rows", shard.name, payments.rows_have_records(shard))
+        yield Check("orders", shard.name, payments.orders_are_paid_once(shard))
+        yield Check("idempotency keys", shard.name, payments.keys_have_answers(shard))
+        yield Check("lost items", shard.name, lost_items.nothing_is_unrecovered(shard))
+        yield Check("shard map", shard.name, payments.merchants_are_at_home(shard, number, control))
+        yield Check("evidence", shard.name, payments.evidence_is_stored(shard, control))
+        yield Check("routing", shard.name, decisions_are_reproduced(shard, control))
+        yield Check("events", shard.name, webhooks.events_follow_the_log(shard))
+        yield Check("parked objects", shard.name, no_object_is_parked(shard))
+        yield Check("deliveries", shard.name, webhooks.deliveries_are_accounted_for(shard))
+        yield Check("card numbers", shard.name, no_card_numbers(shard))
+        if stores.vault:
+            yield Check("tokens", shard.name, payments.cards_are_in_the_vault(shard, stores.vault, control))
+    if books := stores.books:
+        yield Check("entries", books.name, ledger.entries_balance(books))
+        yield Check("parked records", books.name, ledger.nothing_is_parked(books))
+        yield Check("parked objects", books.name, no_object_is_parked(books))
+        postings = ledger.ledger_follows_the_logs(books, [*map(TolerantLog, (*stores.shards, books))])
+        yield Check("postings", books.name, _unless_dismissed(postings, stores))
+        yield Check("breaks", books.name, breaks_equal_their_account(books, keys))
+        yield Check("approvals", books.name, approvals_are_signed(books, keys))
+        yield Check("corrections", books.name, corrections_are_approved(books, keys))
+        yield Check("posting rules", books.name, promotions_were_approved(books, keys))
+        yield Check("bank statements", books.name, statements_are_accounted_for(books))
+        yield Check("projections", books.name, projections_follow_the_ledger(books))
+        yield Check("settlement", books.name, settlement_adds_up(books))
+        yield Check("payouts", books.name, payouts.payouts_follow_the_ledger(books))
+        yield Check("receipts", books.name, nothing_is_lost(stores.settings, control, books))
+        yield Check("payees", books.name, payouts.payees_were_approved(books, stores.settings))
+    if collections := stores.collections:
+        for name, check in segmentation.CHECKS.items():
+            yield Check(name, collections.name, check(collections))
+        yield Check("attempts", collections.name, convergence.attempts_follow_their_signals(collections))
+        yield Check("permissions", collections.name, convergence.permissions_were_due(collections))
+        for shard in stores.shards:
+            yield Check("payment signals", collections.name, convergence.signals_follow_the_log(collections, shard))
+    for journal in journals(stores):
+        yield Check("journal", "sandbox", journal.compare())
+
+
+async def _unless_dismissed(findings: AsyncIterator[Finding], stores: Stores) -> AsyncIterator[Finding]:
+    """Two operators have agreed that a restored shard will do without these payments' lost records."""
+    async for found in findings:
+        if found.rule != "transaction_without_record" or not await lost_items.is_dismissed(
+            stores.shards, found.subject
+        ):
+            yield found
+
+
+def omissions(stores: Stores) -> list[str]:
+    """What these settings give no way to check."""
+    needs = (
+        ("Cards' tokens were", "vault", stores.vault),
+        ("The ledger was", "books", stores.books),
+        ("Collections were", "collections store", stores.settings.collections),
+        ("Operators' signatures were", "approvals' public keys", stores.settings.approvals),
+    )
+    return [f"{what} not checked, because the settings do not name the {name}." for what, name, has in needs if not has]
+
+
+async def violations(wanted: Iterable[Check]) -> AsyncIterator[Violation]:
+    for check in wanted:
+        try:
+            async for found in check.findings:
+                # What is wrong in a store may be that it holds a card number.
+                yield Violation(found.rule, check.store, scrub(found.subject), scrub(found.detail))
+        except (Unavailable, asyncpg.PostgresError) as fault:
+            yield Violation("unchecked", check.store, check.name, scrub(f"this check could not finish: {fault}"))

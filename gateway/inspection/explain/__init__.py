@@ -1,0 +1,1 @@
+"""`tillgate explain`: the whole history of one payment."""

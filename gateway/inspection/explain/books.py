@@ -1,0 +1,104 @@
+"""The sections of `explain` that come from the books: from the ledger, through settlement, to the payout."""
+
+from gateway.books.bank.payment_trace import deposits_for
+from gateway.books.breaks.register import breaks_about
+from gateway.books.ledger.chart_of_accounts import full_name
+from gateway.books.ledger.poster import parked_records
+from gateway.books.ledger.queries.journal import transactions_of
+from gateway.books.ledger.rules.facts import Unpostable, facts_of
+from gateway.books.payouts.operator_queries import payouts_of_lines
+from gateway.books.settlement.payment_trace import TracedLine, trace
+from gateway.core.money import format_money
+from gateway.events.objects import Dispute, Operation
+from gateway.events.statement_line import foreseen
+from gateway.inspection.explain.case import Case, Section
+
+_NO_BOOKS = Section(None, ["Not read, because the settings do not name the books."])
+
+
+async def ledger(case: Case) -> Section:
+    books, intent_id = case.stores.books, case.payment.intent.id
+    if books is None:
+        return _NO_BOOKS
+    transactions = [posted.transaction for posted in await transactions_of(books, intent_id)]
+    parked = await parked_records.waiting(books, intent_id)
+    posted_ids = {each.fact.event_id for each in transactions}
+    unposted = [event_id for event_id in _event_ids(case) if event_id not in posted_ids]
+    lines = []
+    for each in transactions:
+        lines.append(f"{each.fact.kind} of {each.fact.source}, in {each.period} by the rules {each.rules}")
+        for line in sorted(each.lines, key=lambda line: line.amount < 0):
+            side, money = "debit " if line.amount > 0 else "credit", format_money(abs(line.amount), line.currency)
+            lines.append(f"  {side}  {money:>14}  {full_name(line.account, line.holder)}")
+    lines += [f"not posted yet: {event_id}" for event_id in unposted]
+    lines += [f"parked at position {each.position} of {each.log}: {each.cause}" for each in parked]
+    return Section({"transactions": transactions, "unposted": unposted, "parked": parked}, lines)
+
+
+def _event_ids(case: Case) -> list[str]:
+    ids = []
+    for record in case.records:
+        try:
+            ids += [fact.event_id for fact in facts_of(record)]
+        except Unpostable:
+            ids.append(f"{record.intent.id}, record {record.intent.seq}")
+    return ids
+
+
+async def settlement(case: Case) -> Section:
+    books, payment = case.stores.books, case.payment
+    if books is None:
+        return Section(None, [])
+    found = await trace(books, case.part_ids)
+    lines = [text for line in found.lines for text in _line_text(line)]
+    if payment.intent.amount_received:
+        lines += [] if found.lines else ["in no file yet"]
+        lines.append(f"released to the merchant by {found.release}" if found.release else "not released yet")
+    return Section(found, lines)
+
+
+def _line_text(line: TracedLine) -> list[str]:
+    gross, cost = format_money(line.gross, line.currency), format_money(line.cost, line.currency)
+    place = f"  line {line.number} of {line.run}, in batch {line.batch}"
+    if line.promised is not None:
+        seen = format_money(line.deposited or 0, line.currency)
+        place += f": {seen} deposited of {format_money(line.promised, line.currency)}"
+    return [f"{line.id} {line.state}: {line.type} of {line.item} for {gross}, costing {cost}", place]
+
+
+async def bank(case: Case) -> Section:
+    if case.stores.books is None:
+        return Section(None, [])
+    found = await deposits_for(case.stores.books, case.part_ids)
+    lines = [
+        f"{each.line}: {format_money(each.amount, each.currency)} for batch {each.batch}, booked on {each.day} "
+        f"in statement {each.statement} of {each.account}"
+        for each in found
+    ]
+    return Section(found, lines)
+
+
+async def breaks(case: Case) -> Section:
+    if case.stores.books is None:
+        return Section(None, [])
+    found = await breaks_about(case.stores.books, [case.payment.intent.id, *case.part_ids])
+    lines = [f"{each.id}, {each.state}, {format_money(each.amount, each.currency)}: {each.cause}" for each in found]
+    return Section(found, lines)
+
+
+async def payout(case: Case) -> Section:
+    books, payment = case.stores.books, case.payment
+    if books is None:
+        return _NO_BOOKS
+    currency = payment.intent.currency
+    parts: list[Operation | Dispute] = [*payment.operations, *payment.disputes]
+    ids = [line.id for part in parts for line in foreseen(part, currency)]
+    found, lines = await payouts_of_lines(books, payment.intent.merchant, ids), []
+    for each in found:
+        what, carrier = f"{format_money(each.net, currency)} of {each.source}", each.payout
+        if carrier is not None:
+            total = format_money(carrier.amount, currency)
+            lines.append(f"{what} is in {carrier.id}, of {total} for {carrier.period}, which is {carrier.status}")
+        else:
+            lines.append(f"{what} {'waits for the next payout' if each.available else 'is not available yet'}")
+    return Section(found, lines)

@@ -1,0 +1,131 @@
+"""The sections of `explain` that come from a payment's own records."""
+
+from gateway.core.clock import iso
+from gateway.core.ids import created_ms
+from gateway.core.money import format_money
+from gateway.events.objects import OPEN_STATES, Dispute, Operation
+from gateway.events.records import PaymentRecord, Source
+from gateway.inspection.explain.case import Case, Section
+
+_CALLBACKS = """
+SELECT hash, provider, received_ms, state FROM callbacks WHERE hash = ANY($1::text[]) ORDER BY received_ms
+"""
+_SHOWN = ("customer", "payment_method", "order_reference", "description", "cancellation_reason")
+
+
+async def summary(case: Case) -> Section:
+    intent = case.payment.intent
+    facts = {"merchant": intent.merchant, "store": case.shard.name, "created": iso(created_ms(intent.id))}
+    facts |= {name: getattr(intent, name) for name in _SHOWN}
+    if debt := intent.collections:
+        facts["collections"] = f"account {debt.account}, period {debt.period}"
+    headline = f"{intent.id}  {intent.status}"
+    if not intent.is_setup:
+        asked, received = (format_money(each, intent.currency) for each in (intent.amount, intent.amount_received))
+        headline += f"  {asked}, of which {received} received ({intent.capture_method} capture)"
+    data = {"id": intent.id, "object": intent.kind, "status": intent.status, "amount": intent.amount}
+    data |= {"amount_received": intent.amount_received, "currency": intent.currency, "metadata": intent.metadata}
+    lines = [f"{name.replace('_', ' ')}: {value}" for name, value in facts.items() if value]
+    return Section(data | facts, [headline, *lines, *(f"metadata[{k}]: {v}" for k, v in intent.metadata.items())])
+
+
+async def operations(case: Case) -> Section:
+    ordered = sorted(case.payment.operations, key=lambda each: created_ms(each.id))
+    lines = []
+    for each in ordered:
+        card = each.card and f"{each.card.brand} ending {each.card.last4}"
+        refunded = each.refunded and f"{format_money(each.refunded, each.currency)} refunded"
+        reference = each.provider_ref and f"the provider's {each.provider_ref}"
+        remarks = (card, reference, refunded, each.doubted and "has been unknown", each.motive)
+        lines.append(_operation_line(each))
+        if said := "; ".join(remark for remark in remarks if remark):
+            lines.append(f"    {said}")
+    return Section([_operation_data(each) for each in ordered], lines)
+
+
+async def disputes(case: Case) -> Section:
+    found, currency = case.payment.disputes, case.payment.intent.currency
+    return Section(found, [_dispute_line(each, currency) for each in found])
+
+
+async def timeline(case: Case) -> Section:
+    lines = []
+    for record in case.records:
+        intent = record.intent
+        lines.append(f"{iso(record.at_ms)}  {record.source}: {', '.join(record.signals)} -> {intent.status}")
+        details = [
+            *map(_operation_line, record.operations),
+            *(_dispute_line(each, intent.currency) for each in record.disputes),
+            record.note and f"ignored: {record.note}",
+            record.evidence and f"evidence {record.evidence}",
+            record.source is Source.REQUEST and _request_line(record),
+        ]
+        lines += [f"    {detail}" for detail in details if detail]
+    return Section([_record_data(record) for record in case.records], lines)
+
+
+async def callbacks(case: Case) -> Section:
+    hashes = [record.evidence for record in case.records if record.source is Source.CALLBACK]
+    rows = await case.stores.control.fetch(_CALLBACKS, hashes) if hashes else []
+    data = [{"hash": row[0], "provider": row[1], "received": iso(row[2]), "state": row[3]} for row in rows]
+    lines = ["{received}  {provider}  {state}  {hash}".format_map(each) for each in data]
+    lost = sorted({str(each) for each in hashes} - {row[0] for row in rows})
+    data += [{"hash": each, "provider": None, "received": None, "state": "missing"} for each in lost]
+    return Section(data, lines + [f"missing from the store: {each}" for each in lost])
+
+
+async def pending(case: Case) -> Section:
+    intent, providers = case.payment.intent, case.stores.settings.providers
+    waiting = [each for each in case.payment.operations if each.state in OPEN_STATES]
+    # The timer also runs for a provider that takes no inquiries, but then it asks nothing.
+    asked = [each for each in waiting if each.provider in providers and providers[each.provider].inquiry]
+    next_inquiry = iso(case.inquire_at_ms) if asked and case.inquire_at_ms else None
+    expires = iso(intent.expires_ms) if case.expire_at_ms and intent.expires_ms else None
+    lines = []
+    for each in waiting:
+        plan = "it waits for a callback or a settlement file, as its provider cannot be asked"
+        if each in asked:
+            plan = f"{each.provider} will next be asked at {next_inquiry}" if next_inquiry else "it has no timer"
+        lines.append(f"{each.kind} {each.id} is {each.state}; {plan}")
+    if expires:
+        lines.append(
+            f"{'The action asked of the buyer' if intent.action else 'The authorization'} expires at {expires}"
+        )
+    lines += [f"News of dispute {news.provider_ref} ({news.status}) waits for the money" for news in intent.parked]
+    data = {"operations": [each.id for each in waiting], "next_inquiry": next_inquiry, "expires": expires}
+    return Section(data | {"parked": intent.parked}, lines or ["Nothing."])
+
+
+def _operation_line(operation: Operation) -> str:
+    amount = f" of {format_money(operation.amount, operation.currency)}" if operation.amount else ""
+    said = (operation.outcome, operation.reason, operation.raw_code and f"raw code {operation.raw_code}")
+    result = ", ".join(filter(None, said))
+    line = f"{operation.id}  {operation.kind}{amount} at {operation.provider}: {operation.state}"
+    return f"{line} ({result})" if result else line
+
+
+def _dispute_line(dispute: Dispute, currency: str) -> str:
+    return f"{dispute.id}  dispute of {format_money(dispute.amount, currency)} ({dispute.reason}): {dispute.status}"
+
+
+def _request_line(record: PaymentRecord) -> str | None:
+    return f"{record.request}, idempotency key {record.idempotency_key}" if record.idempotency_key else record.request
+
+
+def _operation_data(operation: Operation) -> dict[str, object]:
+    """Not the whole operation, which holds the card's token and the buyer's address."""
+    names = ("id", "kind", "state", "amount", "currency", "provider", "provider_ref", "outcome", "reason", "raw_code")
+    data = {name: getattr(operation, name) for name in (*names, "doubted", "captured", "refunded", "attempt", "motive")}
+    return data | {"card": operation.card and {"brand": operation.card.brand, "last4": operation.card.last4}}
+
+
+def _record_data(record: PaymentRecord) -> dict[str, object]:
+    names = ("source", "signals", "request", "idempotency_key", "evidence", "note")
+    return {
+        "seq": record.intent.seq,
+        "at": iso(record.at_ms),
+        "status": record.intent.status,
+        **{name: getattr(record, name) for name in names},
+        "operations": [_operation_data(each) for each in record.operations],
+        "disputes": [{"id": each.id, "status": each.status} for each in record.disputes],
+    }

@@ -1,0 +1,70 @@
+"""The section of `explain` that says why each attempt went where it did."""
+
+from gateway.events.objects import Basis, Candidate, Operation, Routing, Standing
+from gateway.inspection.explain.case import Case, Section
+from gateway.payments.routing.decision import DRAW_BITS
+from gateway.payments.routing.policy import Rule
+from gateway.payments.routing.replay import Replayer
+
+_BASES = {
+    Basis.WEIGHT: "by weight",
+    Basis.FALLBACK: "as the first fallback that could take it",
+    Basis.PREFERENCE: "as the merchant prefers it",
+    Basis.APPROVAL: "as no other's approval rate was close to its own",
+    Basis.COST: "as the cheapest of those whose approval rates were close",
+    Basis.NONE: "but was not sent, as no provider was available",
+}
+_STANDINGS = {
+    Standing.OK: "available",
+    Standing.PROBE: "breaker half open",
+    Standing.OPEN: "breaker open",
+    Standing.DRAINED: "drained",
+    Standing.BARRED: "barred by the merchant's constraints",
+    Standing.TRIED: "had just declined through its own fault",
+}
+
+
+async def decisions(case: Case) -> Section:
+    replayer = Replayer(case.stores.control)
+    data, lines = [], []
+    for attempt in case.payment.operations:
+        if (routing := attempt.routing) is None:
+            continue
+        version = await replayer.version(routing.policy)
+        rule = version.policy.rules[routing.rule] if version and routing.rule < len(version.policy.rules) else None
+        problem = await replayer.problem(case.payment.intent.merchant, attempt)
+        data.append(_data(attempt, routing, rule) | {"reproduced": problem is None})
+        lines += [
+            f"{attempt.id}  went to {attempt.provider} {_BASES[routing.basis]}",
+            f"    policy {routing.policy}, rule {routing.rule + 1}" + (f" ({rule.name})" if rule else ""),
+            *(f"    {_candidate_line(each, rule, routing)}" for each in routing.candidates),
+            f"    draw {routing.draw} of {1 << DRAW_BITS}; "
+            + (f"NOT REPRODUCED: {problem}" if problem else "reproduced"),
+        ]
+    return Section(data, lines)
+
+
+def _data(attempt: Operation, routing: Routing, rule: Rule | None) -> dict[str, object]:
+    return {
+        "attempt": attempt.id,
+        "provider": attempt.provider,
+        **{name: getattr(routing, name) for name in ("policy", "evaluator", "basis", "method", "draw", "preferred")},
+        "rule": rule,
+        "candidates": [{name: getattr(each, name) for name in each.__struct_fields__} for each in routing.candidates],
+    }
+
+
+def _candidate_line(candidate: Candidate, rule: Rule | None, routing: Routing) -> str:
+    name, bps = candidate.provider, candidate.approval_bps
+    said = [_STANDINGS[candidate.standing]]
+    if rule and name in rule.providers:
+        said.append(f"weight {rule.providers[name]}")
+    elif rule:
+        said.append("fallback" if name in rule.fallback else "not in the rule")
+    if name in routing.preferred:
+        said.append("preferred")
+    if bps is not None:
+        said.append(f"approving {bps // 100}.{bps % 100:02}%")
+    if candidate.latency_ms is not None:
+        said.append(f"taking {candidate.latency_ms} ms")
+    return f"{name}: {', '.join(said)}"

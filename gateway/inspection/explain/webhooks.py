@@ -1,0 +1,20 @@
+"""What the merchant was told about a payment, and when."""
+
+from gateway.inspection.explain.case import Case, Section
+from gateway.webhooks.payment_trace import trace
+
+
+async def webhooks(case: Case) -> Section:
+    intent = case.payment.intent
+    events = await trace(case.shard, intent.merchant, intent.id)
+    lines = []
+    for event in events:
+        lines.append(f"{event.id}  {event.type}, seq {event.seq} of {event.object_id}")
+        for attempt in event.attempts:
+            result = f"failed ({attempt.failure_reason})" if attempt.failure_reason else "delivered"
+            status = f", HTTP {attempt.response_status}" if attempt.response_status else ""
+            lines.append(f"  {attempt.at}  {'resent' if attempt.resent else 'sent'} to {attempt.url}: {result}{status}")
+        for waiting in event.waiting:
+            when = "until it is enabled" if waiting.endpoint_disabled else f"and due at {waiting.due_at}"
+            lines.append(f"  waiting for {waiting.endpoint} {when}")
+    return Section(events, lines)

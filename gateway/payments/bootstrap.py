@@ -1,0 +1,46 @@
+"""Opens the plane's stores and its link, for a role or for one command."""
+
+import contextlib
+from collections.abc import AsyncIterator
+
+from adapters import link
+from gateway.core.link import LinkClient
+from gateway.core.runner import Role
+from gateway.core.settings import Settings, required
+from gateway.payments.cde import Cde
+from gateway.payments.engine import PaymentEngine
+from gateway.payments.store.shard import Shard
+from gateway.storage.business_time import business_clock, read_clock
+from gateway.storage.database import Database
+from gateway.storage.stores import control_database, shard_databases
+
+
+@contextlib.asynccontextmanager
+async def _stores(settings: Settings, bulk: bool) -> AsyncIterator[tuple[Database, list[Shard]]]:
+    async with contextlib.AsyncExitStack() as stack:
+        databases = [control_database(settings, bulk=bulk), *shard_databases(settings, bulk=bulk)]
+        for database in databases:
+            await stack.enter_async_context(database)
+            await database.verify()
+        control, *shards = databases
+        yield control, [Shard(number, each, settings.payments.first_inquiry_s) for number, each in enumerate(shards)]
+
+
+@contextlib.asynccontextmanager
+async def open_engine(settings: Settings, role: Role) -> AsyncIterator[PaymentEngine]:
+    client: LinkClient[link.Answer] = LinkClient(required(settings.link, "link"), link.Answer)
+    async with _stores(settings, bulk=False) as (control, shards), role.background(client.run()):
+        role.watch("control", control.ping)
+        role.watch("cde", client.ping)
+        for shard in shards:
+            role.watch(shard.database.name, shard.database.ping, need="a shard")
+        async with business_clock(settings, role, control) as clock:
+            yield PaymentEngine(settings, clock, control, shards, Cde(client))
+
+
+@contextlib.asynccontextmanager
+async def command_engine(settings: Settings) -> AsyncIterator[PaymentEngine]:
+    """Its link is never connected, so a command cannot reach a provider."""
+    client: LinkClient[link.Answer] = LinkClient(required(settings.link, "link"), link.Answer)
+    async with _stores(settings, bulk=True) as (control, shards):
+        yield PaymentEngine(settings, await read_clock(control), control, shards, Cde(client))

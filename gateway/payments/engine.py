@@ -1,0 +1,226 @@
+"""The shell around the rules: read a payment, decide, commit, and carry an operation to its provider and back."""
+
+from collections.abc import Awaitable, Callable
+from functools import partial
+
+from msgspec import Struct
+from msgspec.structs import replace
+from prometheus_client import Counter
+
+from adapters.interface import Capabilities
+from adapters.registry import connected_providers
+from adapters.vocabulary import Result
+from gateway.core.clock import Clock
+from gateway.core.errors import Refusal, Unavailable, no_such
+from gateway.core.ids import shard_of
+from gateway.core.logs import log
+from gateway.core.settings import Settings
+from gateway.events.objects import OPEN_STATES, Operation
+from gateway.events.records import MethodRecord, Payment, PaymentRecord, Record, Source
+from gateway.merchants.merchant import Merchant
+from gateway.payments.cde import Cde, call_for
+from gateway.payments.lifecycle import Cause
+from gateway.payments.rules import customers, outcomes
+from gateway.payments.rules.operations import latest_attempt
+from gateway.payments.store.current import earlier_parts
+from gateway.payments.store.shard import Shard, Stale
+from gateway.payments.store.tables import Commit, KeyRow
+from gateway.storage.database import Database
+
+Decide = Callable[[Payment, Cause], Payment]
+
+_REQUEST, _RESPONSE = Source.REQUEST, Source.RESPONSE
+_IGNORED = Counter("tillgate_ignored_transitions", "Word that contradicted a payment's state", ["source"])
+
+
+class NotLeased(Exception):
+    """Redis did not give this request the lease on its idempotency key, so it must not commit yet."""
+
+
+class Caller(Struct, gc=False):
+    """One API request, as the plane sees it."""
+
+    merchant: Merchant
+    shard: Shard
+    request: str
+    step_aside: Callable[[], None] = lambda: None  # to call before a wait that uses none of our own capacity
+    idempotency_key: str | None = None
+    digest: bytes | None = None
+    fingerprint: bytes = b""
+    lease: Awaitable[object] | None = None  # gives None if it is granted. The request's reads go on meanwhile
+    key: KeyRow | None = None  # once it has been claimed
+
+    async def claim(self, object_id: str) -> KeyRow | None:
+        """The key to commit with. Everything that a request does before this must be free of effects."""
+        if self.lease is not None and await self.lease is not None:
+            raise NotLeased
+        if self.digest is not None and self.key is None:
+            self.key = KeyRow(self.digest, self.fingerprint, object_id, self.request)
+        elif self.key is not None:
+            self.key.object_id = object_id  # a second try at creating something draws another id
+        return self.key
+
+
+class PaymentEngine:
+    def __init__(self, settings: Settings, clock: Clock, control: Database, shards: list[Shard], cde: Cde) -> None:
+        self.settings = settings
+        self.limits = settings.payments
+        self.clock = clock
+        self.control = control
+        self.shards = shards
+        self.cde = cde
+        self.providers = connected_providers(settings)
+
+    def cause(self, source: Source, caller: Caller | None = None, evidence: str | None = None) -> Cause:
+        at_us = self.clock.now_us()
+        at_ms = at_us // 1_000
+        real_ms = at_ms - self.clock.offset_ms
+        if caller is None:
+            return Cause(source, at_us, at_ms, real_ms, evidence=evidence)
+        return Cause(source, at_us, at_ms, real_ms, caller.request, caller.idempotency_key)
+
+    def shard(self, number: int) -> Shard:
+        if number >= len(self.shards):
+            raise Unavailable(f"shard {number} is not in this process's settings")
+        return self.shards[number]
+
+    def capabilities(self, payment: Payment) -> Capabilities:
+        """Of the provider that has the payment's latest attempt."""
+        return self.capabilities_of(latest_attempt(payment).provider)
+
+    def capabilities_of(self, provider: str) -> Capabilities:
+        if provider not in self.providers:
+            raise Unavailable(f"provider {provider} is no longer in the settings")
+        return self.providers[provider].capabilities
+
+    async def locate(self, part_id: str) -> tuple[Shard, str, str] | None:
+        """The shard, merchant and intent of an operation, from nothing but the reference that a provider echoes."""
+        number = shard_of(part_id)
+        if number is None or number >= len(self.shards):
+            return None
+        owner = await self.shards[number].owner_of(part_id)
+        return owner and (self.shards[number], *owner)
+
+    async def read(self, shard: Shard, merchant: str, intent_id: str) -> Payment:
+        payment = await shard.payment(merchant, intent_id)
+        if payment is None:
+            raise no_such("setup_intent" if intent_id.startswith("seti_") else "payment_intent", intent_id)
+        return payment
+
+    async def commit(
+        self,
+        shard: Shard,
+        before: Payment,
+        after: Payment,
+        cause: Cause,
+        *,
+        key: KeyRow | None = None,
+        callback_event: str | None = None,
+        also: tuple[Record, ...] = (),
+    ) -> Payment:
+        """Commits the next version with its record, or raises Stale if `before` is no longer the latest."""
+        if before.intent.seq and cause.source is _REQUEST and len(after.operations) > len(before.operations):
+            await shard.blocks.require_none(before.intent, after.operations[-1])
+        operations, pending_since_ms = [], None
+        for each in after.operations:
+            if each not in before.operations:
+                operations.append(each)
+            if each.state in OPEN_STATES and (pending_since_ms is None or each.since_ms < pending_since_ms):
+                pending_since_ms = each.since_ms
+        if not operations and cause.request:
+            # A callback overtook the reply. The answer is replayed from this request's records, so they must show it.
+            operations = [each for each in after.operations if each.request == cause.request]
+        intent = replace(after.intent, seq=before.intent.seq + 1, pending_since_ms=pending_since_ms)
+        record = PaymentRecord(
+            after.signals,
+            intent,
+            tuple(operations),
+            after.disputes and tuple([each for each in after.disputes if each not in before.disputes]),
+            after.note,
+            source=cause.source,
+            at_ms=cause.at_ms,
+            request=cause.request,
+            idempotency_key=cause.idempotency_key,
+            evidence=cause.evidence,
+        )
+        if intent.setup_future_usage and customers.is_news_of_card(before, after):
+            also = (*also, *await self._save_card(shard, after, cause))
+        is_whole = len(operations) == len(after.operations) and not after.disputes
+        elsewhere = () if is_whole else earlier_parts(before, record)
+        committed = Payment(intent, after.operations, after.disputes, earlier_parts=elsewhere)
+        commit = Commit((*also, record) if also else (record,), key, callback_event, (before, committed))
+        await shard.commit(commit, patient=cause.source is _RESPONSE)
+        if after.note is not None:
+            _IGNORED.labels(cause.source).inc()
+            log.warning("ignored_transition", intent=intent.id, source=cause.source, note=after.note)
+        return committed
+
+    async def _save_card(self, shard: Shard, payment: Payment, cause: Cause) -> tuple[MethodRecord, ...]:
+        attempt = latest_attempt(payment)
+        method = await shard.method(payment.intent.merchant, attempt.method or "")
+        return () if method is None else customers.saved_by(method, attempt, cause)
+
+    async def change(
+        self,
+        shard: Shard,
+        merchant: str,
+        intent_id: str,
+        cause: Cause,
+        decide: Decide,
+        *,
+        caller: Caller | None = None,
+        callback_event: str | None = None,
+    ) -> Payment:
+        """Applies a rule to the latest version. A rule that gives no signal commits nothing."""
+
+        async def once() -> Payment:
+            before = await self.read(shard, merchant, intent_id)
+            after = decide(before, cause)
+            if not after.signals:
+                return before
+            key = await caller.claim(intent_id) if caller else None
+            return await self.commit(shard, before, after, cause, key=key, callback_event=callback_event)
+
+        return await shard.exclusively(intent_id, once)
+
+    async def settle(self, shard: Shard, payment: Payment, cause: Cause, decide: Decide) -> Payment | None:
+        """Commits what the provider replied. None if that could not be done: the operation then stays open."""
+        intent = payment.intent
+        try:
+            try:
+                return await self.commit(shard, payment, decide(payment, cause), cause)
+            except Stale:
+                return await self.change(shard, intent.merchant, intent.id, cause, decide)
+        except (Unavailable, Refusal) as fault:
+            log.error("reply not stored, so it is left to resolution", intent=intent.id, cause=fault)
+            return None
+
+    def hear_reply(self, operation_id: str, result: Result, payment: Payment, cause: Cause) -> Payment:
+        heard = outcomes.apply_result(payment, operation_id, result, cause, self.limits)
+        return outcomes.note_agreement(heard, cause)
+
+    async def start_and_send(
+        self, shard: Shard, merchant: str, intent_id: str, start: Decide, caller: Caller | None = None
+    ) -> Payment:
+        """Commits what `start` decides and, if that began an operation, sends it and commits the reply.
+
+        With no caller, it is time that starts it.
+        """
+        begun: list[Operation] = []
+
+        def decide(payment: Payment, cause: Cause) -> Payment:
+            after = start(payment, cause)
+            begun[:] = after.operations[len(payment.operations) :]
+            return after
+
+        cause = self.cause(Source.REQUEST if caller else Source.EXPIRY, caller)
+        payment = await self.change(shard, merchant, intent_id, cause, decide, caller=caller)
+        for operation in begun:
+            if caller is not None:
+                caller.step_aside()
+            result = await self.cde.operate(call_for(payment, operation, self.capabilities_of(operation.provider)))
+            heard = self.cause(Source.RESPONSE, caller)
+            payment = (
+                await self.settle(shard, payment, heard, partial(self.hear_reply, operation.id, result)) or payment
+            )
+        return payment

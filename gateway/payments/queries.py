@@ -1,0 +1,101 @@
+"""Finds and lists a merchant's objects. A charge, refund or dispute is read through its payment."""
+
+from collections.abc import Sequence
+
+from msgspec import Struct
+
+from gateway.core.errors import no_such
+from gateway.core.ids import shard_of
+from gateway.core.params import invalid
+from gateway.events.books_records import Payout
+from gateway.events.objects import Customer, Dispute, Operation, PaymentMethod
+from gateway.events.records import Payment
+from gateway.events.statement_line import StatementLine
+from gateway.payments.engine import Caller
+from gateway.payments.store.pagination import Index, Table, Window, read_page, window_for
+from gateway.payments.store.tables import scoped
+from gateway.wire import params as wire
+from gateway.wire.shapes import PREFIXES
+
+Subject = Payment | Customer | PaymentMethod | StatementLine | Payout
+
+_PARTS = ("charge", "refund", "dispute")
+_TABLES: dict[str, Table] = {
+    "payment_intent": "intents",
+    "setup_intent": "intents",
+    "charge": "operations",
+    "refund": "operations",
+    "dispute": "disputes",
+    "customer": "customers",
+    "payment_method": "payment_methods",
+}
+
+
+class Page(Struct, frozen=True):
+    items: Sequence[tuple[str, Subject]]  # each id, with the object or the payment that holds it
+    has_more: bool
+
+
+async def find(caller: Caller, kind: str, object_id: str) -> Subject:
+    owner_id = await intent_of(caller, kind, object_id) if kind in _PARTS else object_id
+    found = await _read(caller, kind, owner_id)
+    if found is None:
+        raise no_such(kind, object_id)
+    return found
+
+
+async def intent_of(caller: Caller, kind: str, part_id: str, param: str | None = None) -> str:
+    """The intent to which one of this merchant's charges, refunds or disputes belongs."""
+    owner = await caller.shard.owner_of(part_id) if part_id.startswith(PREFIXES[kind]) else None
+    if owner is None or owner[0] != caller.merchant.id:
+        raise no_such(kind, part_id, param)
+    return owner[1]
+
+
+async def _read(caller: Caller, kind: str, owner_id: str) -> Subject | None:
+    if kind == "customer":
+        return await caller.shard.customer(caller.merchant.id, owner_id)
+    if kind == "payment_method":
+        return await caller.shard.method(caller.merchant.id, owner_id)
+    return await caller.shard.payment(caller.merchant.id, owner_id)
+
+
+async def page(caller: Caller, kind: str, params: wire.Paging, customer: str | None = None) -> Page:
+    window = window_for(PREFIXES[kind], params)
+    customer = customer or getattr(params, "customer", None)
+    if customer is not None:
+        owner = await caller.shard.customer(caller.merchant.id, customer)
+        if owner is None or (owner.deleted and kind == "payment_method"):
+            raise no_such("customer", customer, "customer")
+    if isinstance(params, wire.CustomerMethodList) and params.type == "upi":
+        return Page([], False)  # only cards are ever saved
+    if getattr(params, "payment_intent", None) or getattr(params, "charge", None):
+        return await _page_within_payment(caller, params, customer, window)
+    index, value = _index_for(caller, params, customer)
+    return Page(*await read_page(caller.shard, _TABLES[kind], index, value, window))
+
+
+def _index_for(caller: Caller, params: wire.Paging, customer: str | None) -> tuple[Index, str | None]:
+    if isinstance(params, wire.PaymentList) and params.order_reference:
+        if customer:
+            raise invalid("order_reference", "left out when customer is given")
+        return "order_key", scoped(caller.merchant.id, params.order_reference)
+    if isinstance(params, wire.CustomerList) and params.email:
+        return "email_key", scoped(caller.merchant.id, params.email)
+    return ("customer", customer) if customer else ("merchant", caller.merchant.id)
+
+
+async def _page_within_payment(caller: Caller, params: wire.Paging, customer: str | None, window: Window) -> Page:
+    charge: str | None = getattr(params, "charge", None)
+    named: str | None = getattr(params, "payment_intent", None)
+    intent_id = await intent_of(caller, "charge", charge, "charge") if charge else named or ""
+    payment = await caller.shard.payment(caller.merchant.id, intent_id) if shard_of(intent_id) is not None else None
+    if payment is None or named not in (None, intent_id):
+        raise no_such("payment_intent", named or intent_id, "payment_intent")
+    parts: list[Operation | Dispute] = [*payment.operations, *payment.disputes]
+    ids, has_more = window.select(
+        part.id
+        for part in parts
+        if charge in (None, part.attempt) and customer in (None, getattr(part, "customer", None))
+    )
+    return Page([(each, payment) for each in ids], has_more)

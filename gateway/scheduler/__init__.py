@@ -1,0 +1,1 @@
+"""The scheduler role, which runs every package's periodic jobs."""

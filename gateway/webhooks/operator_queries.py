@@ -1,0 +1,70 @@
+"""Endpoints and their deliveries across merchants, for operators. Each page is a bounded walk of an index."""
+
+from collections.abc import Sequence
+
+from msgspec import Struct
+
+from gateway.core.errors import no_such
+from gateway.storage.database import Database
+from gateway.webhooks.endpoint_store import decode_endpoint
+from gateway.webhooks.objects import Attempt, Endpoint
+from gateway.webhooks.queries import decode_attempt, stored_events
+
+MAX_COUNTED = 1_000  # deliveries waiting for one endpoint. With that many it is plainly down
+
+_STANDING = f"""
+SELECT body, (SELECT count(*) FROM (SELECT FROM deliveries WHERE endpoint = e.id LIMIT {MAX_COUNTED}) AS waiting),
+       last.id, last.tried
+FROM (SELECT id, body FROM webhook_endpoints WHERE {{}}) AS e LEFT JOIN LATERAL (
+    SELECT id, body AS tried FROM delivery_attempts WHERE endpoint = ANY(ARRAY[e.id])
+    ORDER BY endpoint DESC, id DESC LIMIT 1) AS last ON true
+"""
+_ATTEMPTS = """
+SELECT id, event, body FROM delivery_attempts
+WHERE endpoint = ANY(ARRAY[$1::text]) AND id < $2 ORDER BY endpoint DESC, id DESC LIMIT $3
+"""
+
+
+class Standing(Struct, frozen=True):
+    endpoint: Endpoint
+    waiting: int
+    last_id: str | None
+    last: Attempt | None
+
+
+class Delivered(Struct, frozen=True):
+    id: str
+    event: str
+    type: str
+    owner: str  # the payment or other object whose change the event tells of
+    attempt: Attempt
+
+
+async def endpoints(shard: Database, merchants: Sequence[str] | None, before: str, limit: int) -> list[Standing]:
+    """Newest first, without those that are deleted."""
+    whose, arguments = (
+        ("merchant IS NOT NULL", []) if merchants is None else ("merchant = ANY($3::text[])", [merchants])
+    )
+    return await _standings(shard, f"id < $1 AND {whose} ORDER BY id DESC LIMIT $2", before, limit, *arguments)
+
+
+async def endpoint(shard: Database, endpoint_id: str) -> Standing:
+    if not (found := await _standings(shard, "id = $1", endpoint_id)):
+        raise no_such("webhook_endpoint", endpoint_id)
+    return found[0]
+
+
+async def deliveries(shard: Database, endpoint_id: str, before: str, limit: int) -> list[Delivered]:
+    rows = await shard.fetch(_ATTEMPTS, endpoint_id, before, limit)
+    about = {
+        each.id: (each.type, each.record.subject.id if each.record else each.object_id)
+        for each in await stored_events(shard, [event for _, event, _ in rows])
+    }
+    return [Delivered(name, event, *about[event], decode_attempt(body)) for name, event, body in rows]
+
+
+async def _standings(shard: Database, condition: str, *arguments: object) -> list[Standing]:
+    return [
+        Standing(decode_endpoint(body), waiting, last_id, last and decode_attempt(last))
+        for body, waiting, last_id, last in await shard.fetch(_STANDING.format(condition), *arguments)
+    ]

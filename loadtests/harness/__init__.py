@@ -1,0 +1,1 @@
+"""Starts real stacks and servers on loopback. The load tests, the benchmarks and the tests share it."""

@@ -1,0 +1,41 @@
+"""A line that was matched before the card scheme's rejection was told."""
+
+import pytest
+from msgspec.structs import replace
+
+from gateway.books.settlement.lock import holding
+from gateway.books.settlement.reconciliation import operation_index, settled_notices
+from gateway.core.clock import DAY_MS
+from tests.payments.test_late_outcome_rules import Story
+from tests.support.settlement import counts, line, load
+
+
+@pytest.mark.parametrize(
+    ("days", "later_lines", "stands"),
+    [(6, (), False), (8, (), True), (8, ("refund_reversal",), False), (8, ("refund_reversal", "refund"), True)],
+)
+async def test_a_rejected_refund_stands_if_its_money_stays_away(
+    ledger, matcher, monkeypatch, days, later_lines, stands
+):
+    story, told = Story(provider="card_a", now_ms=ledger.clock.now_ms() - days * DAY_MS), []
+    story.refund()
+    story.adyen_says("REFUND")
+    refund = story.last.id
+    await ledger.append(*story.records)
+    assert counts(await load(matcher, [line("refund", -1099, ours=refund)])) == (1, 0, 0)
+    story.adyen_says("REFUND_FAILED", 2)
+    await ledger.append(story.records[-1])
+    for kind in later_lines:
+        await load(matcher, [line(kind, -1099 if kind == "refund" else 1099, ours=refund, batch=kind)])
+    async with holding(ledger.books) as connection:
+        await operation_index.catch_up(connection, matcher.logs, 0)
+
+    async def tell_api(words):
+        told.extend(word.reference for word in words)
+
+    async def open_operations():
+        return [refund]
+
+    monkeypatch.setattr(settled_notices, "EVERY_MS", 0)
+    await settled_notices.Reminder(replace(matcher, tell_api=tell_api), open_operations).step()
+    assert told == [refund] * stands

@@ -1,0 +1,19 @@
+import asyncio
+import random
+import time
+
+from gateway.sandbox.providers.timers import Alarms
+
+
+async def test_no_alarm_rings_early_and_one_that_is_given_up_spoils_no_other():
+    alarms, draw, start = Alarms(), random.Random(0), time.monotonic()
+
+    async def lateness(due):
+        await alarms.at(due)
+        return time.monotonic() - due
+
+    waits = [asyncio.create_task(lateness(start + draw.uniform(-0.01, 0.05))) for _ in range(500)]
+    await asyncio.sleep(0)
+    for wait in waits[::2]:
+        wait.cancel()
+    assert min(await asyncio.gather(*waits[1::2])) >= 0

@@ -1,0 +1,84 @@
+"""One post, against the tests' own loopback listener. No other address is ever connected to."""
+
+import socket
+import ssl
+from ipaddress import IPv6Address
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from gateway.core.errors import Refusal
+from gateway.webhooks import endpoint_rules
+from gateway.webhooks.destinations import is_public
+from gateway.webhooks.http_client import KEPT_CHARS, READ_BYTES, WebhookClient
+from gateway.wire.webhook_params import EndpointCreate
+from tests.cde_proxy.peers import refusing_port, self_signed
+from tests.webhooks.receiver import Receiver
+
+NOT_PUBLIC = """
+0.0.0.0 0.1.2.3 10.0.0.1 100.64.0.1 100.127.255.255 127.0.0.1 127.255.255.254 169.254.1.1 172.16.0.1 172.31.255.255
+192.0.0.8 192.0.2.1 192.168.1.1 198.18.0.1 198.51.100.1 203.0.113.1 224.0.0.1 240.0.0.1 255.255.255.255
+:: ::1 ::127.0.0.1 ::ffff:127.0.0.1 ::ffff:10.0.0.1 ::ffff:0:10.0.0.1 64:ff9b::7f00:1 64:ff9b::192.168.0.1 64:ff9b:1::1
+100::1 2001::1 2001:db8::1 2002:7f00:1:: fc00::1 fd12::1 fe80::1 fe80::1%lo fec0::1 ff02::1
+localhost 127.1 0x7f.0.0.1 0177.0.0.1 2130706433
+"""
+PUBLIC = "11.0.0.1 100.63.255.255 100.128.0.0 172.15.255.255 172.32.0.0 223.255.255.254 2a00::1 64:ff9b::11.0.0.1"
+
+
+async def post(url, mode="sandbox", **options):
+    async with WebhookClient(mode, **options) as courier:
+        return await courier.post(url, b"{}", "t=0")
+
+
+def test_only_an_address_of_the_public_internet_is_public():
+    assert [text for text in (NOT_PUBLIC + PUBLIC).split() if is_public(text)] == PUBLIC.split()
+
+
+@settings(derandomize=True, database=None, deadline=None, max_examples=300)
+@given(st.ip_addresses(v=4))
+def test_an_address_is_judged_alike_however_ipv6_wraps_it(address):
+    wrapped = [str(IPv6Address(prefix) + int(address)) for prefix in ("::ffff:0:0", "64:ff9b::")]
+    assert {is_public(each) for each in wrapped} == {is_public(str(address))}
+    assert address.is_global or not is_public(str(address))
+
+
+@pytest.mark.parametrize("host", ["127.0.0.1", "localhost", "[::ffff:127.0.0.1]"])
+async def test_a_live_installation_never_connects_to_the_loopback_listener(host):
+    with Receiver() as receiver, socket.socket(socket.AF_INET6) if socket.has_ipv6 else socket.socket() as held:
+        if any(each[4][0] == "::1" for each in socket.getaddrinfo("localhost", None)):
+            held.bind(("::1", receiver.server_port))  # so that every address of the name is ours
+        for scheme in ("https", "http"):
+            assert (await post(f"{scheme}://{host}:{receiver.server_port}/", "live")).fault == "destination_refused"
+        assert (await post(receiver.url)).fault is None
+        assert receiver.connections == 1
+
+
+def test_a_live_endpoint_must_be_https():
+    with pytest.raises(Refusal, match="starts with https://"):
+        endpoint_rules.create("we_", "m", EndpointCreate(url="http://127.0.0.1/", enabled_events=("*",)), "", "live")
+
+
+@pytest.mark.parametrize("status", [301, 302, 303, 307, 308])
+async def test_a_redirect_is_a_failure_and_is_not_followed(status):
+    with Receiver() as elsewhere, Receiver(status, {"Location": elsewhere.url}) as receiver:
+        reply = await post(receiver.url)
+    assert (reply.fault, reply.status, elsewhere.connections) == ("redirect", status, 0)
+
+
+@pytest.mark.parametrize(("status", "fault", "kept"), [(200, None, None), (500, "http_status", "x" * KEPT_CHARS)])
+async def test_only_the_start_of_a_response_that_never_ends_is_waited_for(status, fault, kept):
+    with Receiver(status, {"Content-Length": 10**12}, b"x" * READ_BYTES) as receiver:
+        reply = await post(receiver.url, timeout_s=3_600)
+    assert (reply.fault, reply.text) == (fault, kept)
+
+
+async def test_each_way_of_failing_has_its_name(tmp_path):
+    files, tls = self_signed(tmp_path), ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    tls.load_cert_chain(files.certificate, files.key)
+    with Receiver(None) as hanging, Receiver(tls=tls) as untrusted, Receiver(200, {"Content-Length": "x"}) as garbled:
+        assert (await post(hanging.url, timeout_s=0.05)).fault == "timeout"
+        assert (await post(untrusted.url)).fault == "tls_failed"
+        assert (await post(garbled.url)).fault == "invalid_response"
+    with refusing_port() as port:
+        assert (await post(f"http://127.0.0.1:{port}/")).fault == "connection_failed"
