@@ -1,4 +1,4 @@
-# A sandbox on one machine, with each role in a container. docs/deployment.md says how to use it.
+# A sandbox on one machine, with each role in a container. docs/operators/deployment.md says how to use it.
 name: tillgate
 
 x-tillgate: &tillgate

@@ -1,4 +1,4 @@
-# Each alert has an entry of the same name in docs/runbook.md. Targets need the labels job="tillgate" and role.
+# Each alert has an entry of the same name in docs/operators/runbook.md. Targets need the labels job="tillgate" and role.
 # A counter with labels first appears at 1, which increase() cannot see, so rare events also look for a new series.
 groups:
   - name: Processes

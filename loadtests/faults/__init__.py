@@ -1,1 +1,4 @@
-"""Traffic under faults, and then the proof that no money or word was lost. docs/faults.md has the method."""
+"""Traffic under faults, and then the proof that no money or word was lost.
+
+docs/contributors/faults.md has the method.
+"""

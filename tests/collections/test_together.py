@@ -12,7 +12,7 @@ from tests.support.examples import Reader, blocks
 from tests.support.settlement import file_of, line
 from tests.support.shop import Shop, refused
 
-PAGE = "docs/convergence.md"
+PAGE = "docs/collections/convergence.md"
 ACCOUNT = "AB12345678"
 CHASING = ("ArrearsMessaging", "Escalation", "CountFailure")
 

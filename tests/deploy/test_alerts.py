@@ -190,5 +190,7 @@ def test_the_cases_use_only_labels_that_the_metrics_have():
 
 
 def test_the_runbook_has_an_entry_for_each_alert_and_no_other():
-    entries = re.findall(r"^\| `([A-Z]\w+)` \|.+\|.+\|$", (ROOT / "docs/runbook.md").read_text(), re.MULTILINE)
+    entries = re.findall(
+        r"^\| `([A-Z]\w+)` \|.+\|.+\|$", (ROOT / "docs/operators/runbook.md").read_text(), re.MULTILINE
+    )
     assert entries == list(ALERTS)

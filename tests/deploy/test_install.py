@@ -1,4 +1,4 @@
-"""Types the commands of docs/install.md, backup.md and restore.md into one shell, in live mode."""
+"""Types the commands of docs/operators/install.md, backup.md and restore.md into one shell, in live mode."""
 
 import asyncio
 import re
@@ -14,8 +14,8 @@ from loadtests.harness.stack import wait_for
 from tests.support.examples import blocks
 from tests.support.installation import STEPS, installers_shell
 
-[BACK_UP] = blocks("docs/backup.md", "sh")
-PUT_BACK, LOOK, *REOPEN, CHECK = blocks("docs/restore.md", "sh")
+[BACK_UP] = blocks("docs/operators/backup.md", "sh")
+PUT_BACK, LOOK, *REOPEN, CHECK = blocks("docs/operators/restore.md", "sh")
 
 
 @pytest.fixture

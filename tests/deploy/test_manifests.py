@@ -27,7 +27,7 @@ CLUSTERS = ["site-a/gateway", "site-b/gateway", "site-a/cde", "site-b/cde"]
 SECRETS = {
     name: re.findall(r"`([\w.]+)`", keys)
     for name, keys in re.findall(
-        r"^\| Secret `([\w-]+)` \|[^|]+\|([^|]+)\|", (ROOT / "docs/deployment.md").read_text(), re.M
+        r"^\| Secret `([\w-]+)` \|[^|]+\|([^|]+)\|", (ROOT / "docs/operators/deployment.md").read_text(), re.M
     )
 }
 

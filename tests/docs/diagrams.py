@@ -191,5 +191,5 @@ def redrawn(text):
 
 
 if __name__ == "__main__":
-    for page in DOCS.glob("*.md"):
+    for page in DOCS.rglob("*.md"):
         page.write_text(redrawn(page.read_text()))

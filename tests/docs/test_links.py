@@ -17,7 +17,7 @@ def anchors(page):
 def test_no_link_is_broken():
     links = [
         (page, page.parent / (path or page.name), anchor)
-        for page in (*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"))
+        for page in (*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md"))
         for path, anchor in re.findall(r"\]\((?!\w+:)([^)#]*)#?([^)]*)\)", prose(page))
     ]
     broken = [link for link in links if not link[1].exists() or (link[2] and link[2] not in anchors(link[1]))]

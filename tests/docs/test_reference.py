@@ -11,7 +11,7 @@ from gateway.wire import amounts
 from gateway.wire import params as wire
 from loadtests.harness.stack import ROOT
 
-PAGE = (ROOT / "docs/api.md").read_text()
+PAGE = (ROOT / "docs/merchants/api.md").read_text()
 
 
 def test_the_table_of_routes_is_complete(stack):

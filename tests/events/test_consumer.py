@@ -189,7 +189,7 @@ def test_what_a_checkpoint_does_not_know_is_not_compared():
 def test_the_manuals_table_has_each_readers_policy():
     words = {"RELOAD": "Reloads", "CLOSE_AND_WAIT": "Closes, and waits", "CLOSE_AND_REWIND": "Closes, and rewinds"}
     words |= {"PARK": "Parks", "STALL": "Stalls"}
-    page = (ROOT / "docs/log.md").read_text()
+    page = (ROOT / "docs/contributors/log.md").read_text()
     listed = re.findall(r"^\| .+ \| \*\*(.+?)\.\*\*.+ \| \*\*(.+?)\.\*\*.+ \|$", page, re.MULTILINE)
     policies = [each.POLICY for each in (log_reader, operation_index, log_consumer, recorder, payout_recorder)]
     assert listed == [(words[each.on_loss.name], words[each.on_unreadable.name]) for each in policies]

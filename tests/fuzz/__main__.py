@@ -1,4 +1,7 @@
-"""Fuzzes the parsers, with hotpath built under AddressSanitizer and UndefinedBehaviorSanitizer. See docs/fuzzing.md."""
+"""Fuzzes the parsers, with hotpath built under AddressSanitizer and UndefinedBehaviorSanitizer.
+
+See docs/contributors/fuzzing.md.
+"""
 
 import argparse
 import os

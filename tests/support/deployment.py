@@ -26,5 +26,5 @@ def run_tool(name, *arguments):
 
 def metrics_named():
     """Every metric that a rule, an autoscaler or the runbook relies on."""
-    files = [RULES, ROOT / "docs/runbook.md", *DEPLOY.glob("kubernetes/**/*.yaml")]
+    files = [RULES, ROOT / "docs/operators/runbook.md", *DEPLOY.glob("kubernetes/**/*.yaml")]
     return {name for file in files for name in re.findall(r"\btillgate_\w+", file.read_text())}

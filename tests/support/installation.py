@@ -1,4 +1,4 @@
-"""One shell in which to type the commands of docs/install.md, and of the pages that follow on from it."""
+"""One shell in which to type the commands of docs/operators/install.md, and of the pages that follow on from it."""
 
 import contextlib
 import json
@@ -18,7 +18,7 @@ from tests.adapters.stand_in import running_localstripe
 from tests.cde_proxy.peers import self_signed
 from tests.support.examples import blocks
 
-_INSTALLING, YOUR_VALUES, *STEPS = blocks("docs/install.md", "sh")
+_INSTALLING, YOUR_VALUES, *STEPS = blocks("docs/operators/install.md", "sh")
 MADE_UP_CARD = "4999990000000007"  # live mode refuses the well-known test cards
 
 

@@ -8,7 +8,7 @@ from gateway.core.settings import Settings
 
 _SIMULATED_BANK = (
     "The simulated bank writes its next statement for `tillgate sandbox statement --out FILE`, and with --all one "
-    "that makes up for any that were lost. docs/sandbox.md says how to pay money in."
+    "that makes up for any that were lost. docs/merchants/sandbox.md says how to pay money in."
 )
 
 

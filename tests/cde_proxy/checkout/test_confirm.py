@@ -274,7 +274,7 @@ def test_a_developers_mistake_throws_and_names_its_cause(page, form, shop):
 
 def test_the_manuals_example_takes_a_payment(page, shop, site):
     intent = shop.create()
-    html = re.search(r"```html\n(.*?)```", (ROOT / "docs/checkout.md").read_text(), re.DOTALL)[1]
+    html = re.search(r"```html\n(.*?)```", (ROOT / "docs/merchants/checkout.md").read_text(), re.DOTALL)[1]
     values = {
         "CDE": shop.cde,
         "PUBLISHABLE_KEY": shop.merchant["publishable_key"],

@@ -1,4 +1,4 @@
-"""docs/collections.md, followed on the real stack."""
+"""docs/collections/collections.md, followed on the real stack."""
 
 import re
 import tomllib
@@ -11,7 +11,7 @@ from loadtests.harness.servers import system_program
 from loadtests.harness.stack import ROOT
 from tests.support.examples import Reader, blocks
 
-PAGE = "docs/collections.md"
+PAGE = "docs/collections/collections.md"
 
 
 def test_the_first_run_queues_an_account_that_the_command_explains(shop, tmp_path):

@@ -147,5 +147,5 @@ def test_a_policy_must_serve_each_merchant_within_its_constraints():
 
 
 def test_the_manuals_example_is_a_valid_policy():
-    example = re.search(r"```yaml\n(.*?)```", (ROOT / "docs/routing.md").read_text(), re.DOTALL)[1]
+    example = re.search(r"```yaml\n(.*?)```", (ROOT / "docs/operators/routing.md").read_text(), re.DOTALL)[1]
     require_coverage(version(example.replace(", upi_b: 50", "")).policy, PROVIDERS, [])

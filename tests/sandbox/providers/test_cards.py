@@ -39,7 +39,7 @@ async def test_reply_inquiry_and_journal_agree_on_each_card(rig, card, outcome, 
 
 
 def test_the_manual_lists_every_test_card_with_its_number():
-    manual = (Path(__file__).parents[3] / "docs/sandbox.md").read_text()
+    manual = (Path(__file__).parents[3] / "docs/merchants/sandbox.md").read_text()
     rows = re.findall(r"^\| (`pm_card.*?) \| (\d+) \|", manual, re.MULTILINE)
     assert {card: number for ids, number in rows for card in re.findall(r"\w+", ids)} == TEST_CARDS
 
