@@ -52,7 +52,7 @@ async def one_run(cluster, folder):
         took_s, cpu_s = time.perf_counter() - began, time.process_time() - began_cpu
         statuses = Counter(each.status for each in done.payouts)
         assert (statuses.total(), len(office.collect())) == (MERCHANTS, statuses["pending"])
-        assert await office.breaches() == []
+        assert await office.findings() == []
         return {"run_s": round(took_s, 1), "cpu_s": round(cpu_s, 1), "files": len(done.files), **statuses}
 
 

@@ -4,6 +4,7 @@ from collections.abc import AsyncIterator, Iterable
 
 from msgspec import Struct
 
+from gateway.core.findings import Finding
 from gateway.core.logs import log, scrub
 from gateway.storage.database import Database
 from gateway.storage.schema import Connection
@@ -20,12 +21,6 @@ class ParkedObject(Struct, frozen=True):
     object_id: str
     position: int  # of its first record that has not been dealt with
     cause: str
-
-
-class Finding(Struct, frozen=True):
-    rule: str
-    subject: str
-    detail: str
 
 
 def storable_cause(cause: str) -> str:

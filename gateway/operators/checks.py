@@ -2,8 +2,7 @@
 
 from collections.abc import AsyncIterator
 
-from msgspec import Struct
-
+from gateway.core.findings import Finding
 from gateway.operators import passkeys
 from gateway.operators.notary import credential_statement, roles_statement
 from gateway.operators.operator import Role
@@ -14,26 +13,20 @@ from gateway.storage.database import Database
 _SIGNED_ROLES = (Role.ADMIN, Role.FINANCE)  # every proposal that needs one of these is signed
 
 
-class Forgery(Struct, frozen=True):
-    subject: str
-    detail: str
-    rule: str = "forged_row"
-
-
-async def rows_are_signed(control: Database, keys: PublicKeys) -> AsyncIterator[Forgery]:
+async def rows_are_signed(control: Database, keys: PublicKeys) -> AsyncIterator[Finding]:
     for name, roles, signature in await control.fetch("SELECT name, roles, signature FROM operators WHERE NOT removed"):
         if found := flaw(signature, roles_statement(name, roles), keys):
-            yield Forgery(name, f"this operator's list of roles: {found}")
+            yield Finding("forged_row", name, f"this operator's list of roles: {found}")
     credentials = "SELECT operator, digest, signature FROM operator_credentials WHERE NOT revoked"
     for name, digest, signature in await control.fetch(credentials):
         if found := flaw(signature, credential_statement(name, digest), keys):
-            yield Forgery(name, f"a credential of this operator: {found}")
+            yield Finding("forged_row", name, f"a credential of this operator: {found}")
     for passkey in await passkeys.in_use(control):
         if found := flaw(passkey.signature, passkey.statement, keys):
-            yield Forgery(passkey.operator, f"a passkey of this operator: {found}")
+            yield Finding("forged_row", passkey.operator, f"a passkey of this operator: {found}")
     for each in await list_proposals(control, pending_only=False):
         if each.status in ("pending", "approved") and (each.signature or each.role in _SIGNED_ROLES):
             if found := flaw(each.signature, each.statement, keys):
-                yield Forgery(each.id, f"this proposal: {found}")
+                yield Finding("forged_row", each.id, f"this proposal: {found}")
             elif each.status == "approved" and (found := verify(each.approval, keys, each.signed_ms)):
-                yield Forgery(each.id, f"this proposal's approval: {found}")
+                yield Finding("forged_row", each.id, f"this proposal's approval: {found}")

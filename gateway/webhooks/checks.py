@@ -3,8 +3,7 @@
 from collections.abc import AsyncIterator, Iterator
 from itertools import pairwise
 
-from msgspec import Struct
-
+from gateway.core.findings import Finding
 from gateway.events.parked_objects import Parking
 from gateway.events.records import Record
 from gateway.storage.database import Database
@@ -57,18 +56,12 @@ WHERE endpoints > coalesce(count, 0) + coalesce(excused, 0)
 """
 
 
-class Breach(Struct, frozen=True):
-    rule: str
-    subject: str
-    detail: str
-
-
-async def events_follow_the_log(shard: Database) -> AsyncIterator[Breach]:
+async def events_follow_the_log(shard: Database) -> AsyncIterator[Finding]:
     for object_id, count, highest in await shard.fetch(_SELF_CONTAINED_GAPS):
         yield _gap(object_id, count, highest)
     for event_id, micros, entropy in await shard.fetch(_WITHOUT_RECORD):
         event_id = event_id or pack_id(PREFIX, micros, shard_number(shard), entropy)
-        yield Breach("event_without_record", event_id, "the log record that it shows is missing")
+        yield Finding("event_without_record", event_id, "the log record that it shows is missing")
     read_through, after = (await read_head(shard)).checkpoint(shard.name).position, ""
     floors = {each.seq for each in await seq_floors(shard)}
     parked = {each.object_id for each in await Parking(POLICY.reader, shard.name).parked(shard)}
@@ -76,17 +69,17 @@ async def events_follow_the_log(shard: Database) -> AsyncIterator[Breach]:
         after = owners[-1]
         for owner, history in (await histories(shard, owners, read_through)).items():
             if not history.unreadable and owner not in parked:  # other checks report both
-                for breach in _breaches_in(history, floors):
-                    yield breach
+                for finding in _findings_in(history, floors):
+                    yield finding
 
 
-async def deliveries_are_accounted_for(shard: Database) -> AsyncIterator[Breach]:
+async def deliveries_are_accounted_for(shard: Database) -> AsyncIterator[Finding]:
     for event_id, micros, entropy, queued, accounted in await shard.fetch(_UNACCOUNTED):
         detail = f"it was queued for {queued} endpoints, and is waiting, delivered or given up for only {accounted}"
-        yield Breach("delivery_lost", event_id or pack_id(PREFIX, micros, shard_number(shard), entropy), detail)
+        yield Finding("delivery_lost", event_id or pack_id(PREFIX, micros, shard_number(shard), entropy), detail)
 
 
-def _breaches_in(history: History, floors: set[int]) -> Iterator[Breach]:
+def _findings_in(history: History, floors: set[int]) -> Iterator[Finding]:
     seqs: dict[str, list[int]] = {}
     latest: dict[str, int] = {}
     for event in history.events:
@@ -99,11 +92,11 @@ def _breaches_in(history: History, floors: set[int]) -> Iterator[Breach]:
             yield _gap(object_id, len(own), max(own))
     for object_id, record_seq in _last_announced(history.records).items():
         if latest.get(object_id, 0) < record_seq:
-            yield Breach("event_missing", object_id, f"no event shows its change in record {record_seq}")
+            yield Finding("event_missing", object_id, f"no event shows its change in record {record_seq}")
 
 
-def _gap(object_id: str, count: int, highest: int) -> Breach:
-    return Breach("event_seq_gap", object_id, f"its highest seq is {highest}, but it has {count} events")
+def _gap(object_id: str, count: int, highest: int) -> Finding:
+    return Finding("event_seq_gap", object_id, f"its highest seq is {highest}, but it has {count} events")
 
 
 def _last_announced(records: list[Record]) -> dict[str, int]:

@@ -226,7 +226,7 @@ def test_a_refund_that_may_be_rolled_forward_is_ended_only_by_a_week_of_files(ad
 
 
 def test_only_a_void_that_time_ended_may_differ_from_the_journal():
-    def breaches(void_result, void_approved, voided):
+    def findings(void_result, void_approved, voided):
         story = Story(capture_method="manual")
         story.do(Source.REQUEST, lambda now, cause: captures.void(now, None, STRIPE.capabilities, cause))
         story.reply(void_result)
@@ -239,9 +239,9 @@ def test_only_a_void_that_time_ended_may_differ_from_the_journal():
         return [each.rule for each in agrees_with_journal(story.payment, entries, {"a": "a"})]
 
     lost = unknown(Reason.CONNECTION_LOST)
-    assert breaches(lost, True, True) == breaches(lost, False, False) == []
+    assert findings(lost, True, True) == findings(lost, False, False) == []
     for case in ((lost, False, True), (Result(Outcome.HARD_DECLINE), True, True), (APPROVED, False, False)):
-        assert breaches(*case) == ["journal_differs"]
+        assert findings(*case) == ["journal_differs"]
 
 
 def test_a_payment_that_stripe_shows_no_trace_of_ends_only_once_stripe_has_canceled_it():

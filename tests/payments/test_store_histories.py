@@ -74,5 +74,5 @@ async def test_every_version_of_any_history_reads_back_whole_with_its_rows_and_t
         for _ in range(STEPS):
             await asyncio.gather(*(each.step() for each in walks))
             histories = await read_histories(database, [each.payment.intent.id for each in walks])
-            assert [breach for each in histories for breach in check_history(each, 0)] == []
+            assert [finding for each in histories for finding in check_history(each, 0)] == []
         assert any(each.payment.disputes and len(each.payment.earlier_parts) > 2 for each in walks)

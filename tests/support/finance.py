@@ -84,7 +84,7 @@ class Finance:
             amount for (amount,) in await self.books.fetch("SELECT amount FROM breaks WHERE state = 'open' ORDER BY 1")
         ]
 
-    async def breaches(self):
+    async def findings(self):
         return [each.rule async for each in statements_are_accounted_for(self.books)]
 
 

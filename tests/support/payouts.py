@@ -120,9 +120,9 @@ class Office:
     def collect(self):
         return collect(self.outbox)
 
-    async def breaches(self):
+    async def findings(self):
         found = [checks.payouts_follow_the_ledger(self.books), checks.payees_were_approved(self.books, self.settings)]
-        return sorted([breach.rule for check in found async for breach in check])
+        return sorted([finding.rule for check in found async for finding in check])
 
 
 @contextlib.asynccontextmanager

@@ -85,7 +85,7 @@ async def stored(shard):
     return sorted(await queries.stored_events(shard, ids), key=lambda each: each.id)
 
 
-async def breaches(shard):
+async def findings(shard):
     checks = (events_follow_the_log, deliveries_are_accounted_for)
     return {(each.rule, each.subject) for check in checks async for each in check(shard)}
 
@@ -212,7 +212,7 @@ async def test_a_damaged_record_holds_back_only_its_own_objects_events_until_it_
         await drain(Recorder(0, TolerantLog(shard), Clock()))
         assert set(others) <= set(await recorded(shard)) != set(events_due(records))
         assert [(each.rule, each.subject) async for each in no_object_is_parked(shard)] == [("record_parked", owner)]
-        assert await breaches(shard) == set()
+        assert await findings(shard) == set()
     for _ in range(2):
         await asyncio.gather(*map(drain, readers))
 
@@ -222,7 +222,7 @@ async def test_a_damaged_record_holds_back_only_its_own_objects_events_until_it_
     assert by_object(await recorded(shard)) == by_object(events_due(records))
     assert all(Showing(False).event(each).data.object.id == each.object_id for each in await stored(shard))
     assert [each async for each in no_object_is_parked(shard)] == []
-    assert await breaches(shard) == set()
+    assert await findings(shard) == set()
 
 
 async def test_an_object_whose_first_record_is_missing_is_parked(shard):
@@ -264,7 +264,7 @@ async def test_objects_count_on_from_their_events_in_the_older_table(shard, reco
     events = await stored(shard)
     assert [Showing(False).event(each) for each in events[: len(upgraded)]] == upgraded
     assert {each.object_id for each in upgraded} & {each.object_id for each in events[len(upgraded) :]}
-    assert await breaches(shard) == set()
+    assert await findings(shard) == set()
 
 
 async def test_any_page_is_that_part_of_both_tables_events(shard, upgraded):
@@ -313,9 +313,9 @@ async def test_a_list_names_each_damaged_event_and_can_be_read_past_it(store, sh
 
 
 async def test_audit_is_silent_while_the_recorder_lags(shard, records):
-    assert await breaches(shard) == set()
+    assert await findings(shard) == set()
     await Recorder(0, TolerantLog(shard), Clock()).step()
-    assert await breaches(shard) == set()
+    assert await findings(shard) == set()
 
 
 @pytest.mark.parametrize("table", ["log_events", "events"])
@@ -327,21 +327,21 @@ async def test_audit_finds_a_lost_event_record_or_delivery(store, shard, records
     await drain(Recorder(0, TolerantLog(shard), Clock()))
     if table == "events":
         await move_to_the_older_table(store, shard)
-    assert await breaches(shard) == set()
+    assert await findings(shard) == set()
     events = await stored(shard)
     first, last = [each.object_id for each in events if each.seq == 2][:2]
     for each in events:
         if (each.object_id, each.seq) == (first, 1) or (each.object_id == last and each.seq > 1):
             await damage(f"DELETE FROM {table}", each)
     expected = {("event_seq_gap", first), ("event_missing", last)}
-    assert await breaches(shard) == expected
+    assert await findings(shard) == expected
     await damage(f"UPDATE {table} SET endpoints = 1", events[-1])
-    assert await breaches(shard) == expected | {("delivery_lost", events[-1].id)}
+    assert await findings(shard) == expected | {("delivery_lost", events[-1].id)}
     await shard.fetch("INSERT INTO deliveries (endpoint, event, due_ms) VALUES ('we_1', $1, 0)", events[-1].id)
     subject = events[-1].record.subject
     await as_owner(store, "DELETE FROM log WHERE object_id = $1 AND seq = $2", subject.id, subject.seq)
     orphans = {("event_without_record", each.id) for each in events if each.record.subject == subject}
-    assert await breaches(shard) == expected | orphans
+    assert await findings(shard) == expected | orphans
 
 
 @pytest.mark.parametrize(

@@ -2,7 +2,7 @@
 
 from collections.abc import AsyncIterator
 
-from gateway.books.ledger.checks import Breach
+from gateway.core.findings import Finding
 from gateway.storage.database import Database
 
 _CHECKS = {
@@ -41,7 +41,7 @@ _CHECKS = {
 }
 
 
-async def statements_are_accounted_for(books: Database) -> AsyncIterator[Breach]:
+async def statements_are_accounted_for(books: Database) -> AsyncIterator[Finding]:
     for rule, sql in _CHECKS.items():
         for subject, detail in await books.fetch(sql):
-            yield Breach(rule, subject, detail)
+            yield Finding(rule, subject, detail)

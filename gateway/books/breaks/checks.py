@@ -3,9 +3,9 @@
 from collections.abc import AsyncIterator
 
 from gateway.books.breaks.register import open_sums
-from gateway.books.ledger.checks import Breach
 from gateway.books.ledger.queries.journal import snapshot
 from gateway.books.ledger.queries.projected_balances import foreseen_balances
+from gateway.core.findings import Finding
 from gateway.operators.signatures import PublicKeys
 from gateway.storage.database import Database
 
@@ -15,13 +15,13 @@ WHERE resolved_by IS NOT NULL AND ((evidence->>'content')::json->'clears'->>'num
 """
 
 
-async def breaks_equal_their_account(books: Database, keys: PublicKeys) -> AsyncIterator[Breach]:
+async def breaks_equal_their_account(books: Database, keys: PublicKeys) -> AsyncIterator[Finding]:
     async with snapshot(books) as connection:
         balances = await foreseen_balances(connection, keys)
         listed = {currency: sums.net for currency, sums in (await open_sums(connection)).items()}
     posted = {currency: -balance for (account, _, currency), balance in balances.items() if account == "break"}
     for currency in sorted(listed.keys() | posted.keys()):
         if (ours := listed.get(currency, 0)) != (ledgers := posted.get(currency, 0)):
-            yield Breach("break_account", currency, f"the open breaks sum to {ours}, and their account to {ledgers}")
+            yield Finding("break_account", currency, f"the open breaks sum to {ours}, and their account to {ledgers}")
     for (break_id,) in await books.fetch(_UNAPPROVED):
-        yield Breach("dual_control", break_id, "this break is marked resolved, and no approval names it")
+        yield Finding("dual_control", break_id, "this break is marked resolved, and no approval names it")

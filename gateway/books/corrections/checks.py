@@ -4,13 +4,13 @@ from collections.abc import AsyncIterator
 
 import msgspec
 
-from gateway.books.ledger.checks import Breach
 from gateway.books.ledger.queries.journal import transactions_for_events
 from gateway.books.ledger.rules import corrections
 from gateway.books.ledger.rules.facts import Unpostable
 from gateway.books.ledger.rules.post import post
 from gateway.books.ledger.rules.rulebook import default_rulebook
 from gateway.books.ledger.transaction import Transaction
+from gateway.core.findings import Finding
 from gateway.events.approvals import Approval
 from gateway.events.books_records import CorrectionRecord
 from gateway.events.log import Entry, entry_of
@@ -33,7 +33,7 @@ WHERE dismissed_by IS NOT NULL
 """
 
 
-async def approvals_are_signed(books: Database, keys: PublicKeys) -> AsyncIterator[Breach]:
+async def approvals_are_signed(books: Database, keys: PublicKeys) -> AsyncIterator[Finding]:
     for proposal, kind, evidence, at_ms in await books.fetch(
         "SELECT proposal, kind, evidence, at_ms FROM approvals WHERE done"
     ):
@@ -44,14 +44,14 @@ async def approvals_are_signed(books: Database, keys: PublicKeys) -> AsyncIterat
         except msgspec.DecodeError:
             flaw = "it cannot be read"
         if flaw:
-            yield Breach("approval_signature", proposal, f"it was carried out, and its approval is no good: {flaw}")
+            yield Finding("approval_signature", proposal, f"it was carried out, and its approval is no good: {flaw}")
     for (proposal,) in await books.fetch(_UNRECORDED, corrections.KINDS):
-        yield Breach("correction_lost", proposal, "it was carried out, and has no record in the books' log")
+        yield Finding("correction_lost", proposal, "it was carried out, and has no record in the books' log")
     for (subject,) in await books.fetch(_DISMISSED_ALONE):
-        yield Breach("dual_control", subject, "its parked record is marked dismissed, and no approval names it")
+        yield Finding("dual_control", subject, "its parked record is marked dismissed, and no approval names it")
 
 
-async def corrections_are_approved(books: Database, keys: PublicKeys) -> AsyncIterator[Breach]:
+async def corrections_are_approved(books: Database, keys: PublicKeys) -> AsyncIterator[Finding]:
     rows = await books.fetch(_POSTED, corrections.FACT_KIND)
     posted = await transactions_for_events(books, [row["event_id"] for row in rows])
     transactions = {each.transaction.fact.event_id: each.transaction for each in posted}
@@ -62,7 +62,7 @@ async def corrections_are_approved(books: Database, keys: PublicKeys) -> AsyncIt
         else:
             flaw = _flaw(transactions[event_id], entry.record, keys) or (None if done else "it is void")
         if flaw:
-            yield Breach("correction_unapproved", subject, f"it is in the ledger without a good approval: {flaw}")
+            yield Finding("correction_unapproved", subject, f"it is in the ledger without a good approval: {flaw}")
 
 
 def _flaw(stored: Transaction, record: CorrectionRecord, keys: PublicKeys) -> str | None:

@@ -2,8 +2,6 @@
 
 from collections.abc import AsyncIterator, Sequence
 
-from msgspec import Struct
-
 from gateway.books.ledger.input.checkpoints import gone_back, moves_the_same, told_again
 from gateway.books.ledger.poster import parked_records
 from gateway.books.ledger.queries.journal import last_number, log_positions, snapshot, transactions_for_events
@@ -11,6 +9,7 @@ from gateway.books.ledger.rules import versions
 from gateway.books.ledger.rules.facts import Fact, Unpostable, facts_of
 from gateway.books.ledger.rules.post import post
 from gateway.core.errors import Refusal
+from gateway.core.findings import Finding
 from gateway.events.books_records import AnyRecord
 from gateway.events.log import Entry, Log, Unreadable, pages_through, subject_of
 from gateway.storage.database import Database
@@ -31,19 +30,13 @@ WHERE (sum, count) IS DISTINCT FROM (amount, entries)
 """
 
 
-class Breach(Struct, frozen=True):
-    rule: str
-    subject: str
-    detail: str
-
-
-def _about(rule: str, event_id: str, detail: str) -> Breach:
+def _about(rule: str, event_id: str, detail: str) -> Finding:
     """The subject is the payment, which `explain` takes."""
     subject, _, fact = event_id.partition(":")
-    return Breach(rule, subject, f"{fact}: {detail}" if fact else detail)
+    return Finding(rule, subject, f"{fact}: {detail}" if fact else detail)
 
 
-async def entries_balance(books: Database) -> AsyncIterator[Breach]:
+async def entries_balance(books: Database) -> AsyncIterator[Finding]:
     days = "SELECT period, period IN (SELECT period FROM totalled_periods) FROM periods ORDER BY 1"
     for day, is_totalled in await books.fetch(days):
         for subject, currency, excess in await books.fetch(_UNBALANCED, day):
@@ -53,34 +46,34 @@ async def entries_balance(books: Database) -> AsyncIterator[Breach]:
                 yield _about("entry_stray", subject, f"it has entries in {day}, and is no transaction of that period")
         for account, holder, currency in await books.fetch(_MISTOTALLED, day) if is_totalled else ():
             detail = f"the {currency} entries of {account} {holder} differ from their total at the close"
-            yield Breach("closed_period_changed", str(day), detail)
+            yield Finding("closed_period_changed", str(day), detail)
 
 
-async def nothing_is_parked(books: Database) -> AsyncIterator[Breach]:
+async def nothing_is_parked(books: Database) -> AsyncIterator[Finding]:
     for each in await parked_records.waiting(books):
-        yield Breach("record_parked", each.subject, f"{each.log}, position {each.position}: {each.cause}")
+        yield Finding("record_parked", each.subject, f"{each.log}, position {each.position}: {each.cause}")
 
 
-async def ledger_follows_the_logs(books: Database, logs: Sequence[Log]) -> AsyncIterator[Breach]:
+async def ledger_follows_the_logs(books: Database, logs: Sequence[Log]) -> AsyncIterator[Finding]:
     """Each money fact that the poster has passed has the transaction that its rules give, and there is no other."""
     async with snapshot(books) as connection:
         positions = await log_positions(connection)
         parked = await parked_records.passed_over(connection)
         last = await last_number(connection)
     for name in await gone_back(books, logs):
-        yield Breach("log_went_back", name, "it lacks the last record that was posted from it, so posting has stopped")
+        yield Finding("log_went_back", name, "it lacks the last record that was posted from it, so posting has stopped")
     comparison = _Comparison(books, last)
     for source in logs:
         async for page in pages_through(source, 0, positions.get(source.name, 0), PAGE_RECORDS):
             passed = [each for each in page if (source.name, each.position, subject_of(each)) not in parked]
-            async for breach in comparison.compare(passed):
-                yield breach
+            async for finding in comparison.compare(passed):
+                yield finding
     number = 0
     while (number := comparison.explained.find(0, number + 1)) > 0:
         if event_id := await books.value("SELECT event_id FROM transactions WHERE number = $1", number):
             yield _about("transaction_without_record", event_id, "no record in any log accounts for it")
         else:
-            yield Breach("transaction_removed", f"transaction {number}", "later ones exist, and this one does not")
+            yield Finding("transaction_removed", f"transaction {number}", "later ones exist, and this one does not")
 
 
 class _Comparison:
@@ -89,14 +82,14 @@ class _Comparison:
         self._books = books
         self._rulebooks = versions.Rulebooks(books)
 
-    async def compare(self, page: Sequence[Entry | Unreadable]) -> AsyncIterator[Breach]:
+    async def compare(self, page: Sequence[Entry | Unreadable]) -> AsyncIterator[Finding]:
         wanted: dict[str, AnyRecord] = {}
         for entry in page:
             if isinstance(entry, Entry):  # the log's own checks report a record that cannot be read
                 try:
                     wanted |= {fact.event_id: entry.record for fact in facts_of(entry.record)}
                 except Unpostable as fault:
-                    yield Breach("record_unposted", entry.record.subject.id, f"it is not parked, though {fault}")
+                    yield Finding("record_unposted", entry.record.subject.id, f"it is not parked, though {fault}")
         retold: list[Fact] = []  # the same money at another time or `seq`, as only a restored shard may give it
         for posted in await transactions_for_events(self._books, list(wanted)):
             stored, event_id = posted.transaction, posted.transaction.fact.event_id

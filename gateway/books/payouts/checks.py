@@ -4,9 +4,9 @@ from collections import defaultdict
 from collections.abc import AsyncIterator
 
 from gateway.books.approvals.signed_approvals import signed_content
-from gateway.books.ledger.checks import Breach
 from gateway.books.payouts.accounts import SET_ACCOUNT
 from gateway.books.payouts.review_queue import RELEASE
+from gateway.core.findings import Finding
 from gateway.core.settings import Settings
 from gateway.operators.signatures import public_keys
 from gateway.storage.database import Database
@@ -67,28 +67,28 @@ _QUERIES = (
 _RELEASED = "SELECT payout FROM payout_holds WHERE outcome = 'released'"
 
 
-async def payouts_follow_the_ledger(books: Database) -> AsyncIterator[Breach]:
+async def payouts_follow_the_ledger(books: Database) -> AsyncIterator[Finding]:
     for rule, sql, detail in _QUERIES:
         for (payout_id,) in await books.fetch(sql):
-            yield Breach(rule, payout_id, detail)
+            yield Finding(rule, payout_id, detail)
 
 
-async def payees_were_approved(books: Database, settings: Settings) -> AsyncIterator[Breach]:
+async def payees_were_approved(books: Database, settings: Settings) -> AsyncIterator[Finding]:
     marked = {payout_id for (payout_id,) in await books.fetch(_RELEASED)}
     keys = public_keys(settings)
     revisions: defaultdict[str, list[int]] = defaultdict(list)
     for proposal, merchant, stored in await books.fetch("SELECT proposal, merchant, approval FROM settlement_accounts"):
         signed = signed_content(stored, SET_ACCOUNT, keys)
         if signed is None or (signed[0], signed[1].merchant) != (proposal, merchant):
-            yield Breach("account_unapproved", merchant, f"the settlement account of {proposal} has no true approval")
+            yield Finding("account_unapproved", merchant, f"the settlement account of {proposal} has no true approval")
         elif signed[1].revision in revisions[merchant]:
-            yield Breach("account_unapproved", merchant, f"it has two accounts of revision {signed[1].revision}")
+            yield Finding("account_unapproved", merchant, f"it has two accounts of revision {signed[1].revision}")
         else:
             revisions[merchant].append(signed[1].revision)
     for proposal, stored in await books.fetch("SELECT proposal, approval FROM payout_releases"):
         if release := signed_content(stored, RELEASE, keys):
             marked.discard(release[1].payout)
         else:
-            yield Breach("release_unapproved", proposal, "this release of a payout has no true approval")
+            yield Finding("release_unapproved", proposal, "this release of a payout has no true approval")
     for payout_id in sorted(marked):
-        yield Breach("release_unapproved", payout_id, "its hold is marked as released, and no approval says so")
+        yield Finding("release_unapproved", payout_id, "its hold is marked as released, and no approval says so")

@@ -2,25 +2,25 @@
 
 from collections.abc import AsyncIterator, Iterator
 
-from gateway.books.ledger.checks import Breach
 from gateway.books.recovery.receipt_store import Lost, find_lost
 from gateway.books.recovery.receipts import describe_instruction
 from gateway.core.clock import iso
+from gateway.core.findings import Finding
 from gateway.core.settings import Settings
 from gateway.storage.database import Database
 
 
-def breaches_of(lost: Lost) -> Iterator[Breach]:
+def findings_of(lost: Lost) -> Iterator[Finding]:
     for file in lost.files:
         for each in file.instructions:
-            yield Breach("instruction_lost", each.subject, f"the books lack {describe_instruction(file, each)}")
+            yield Finding("instruction_lost", each.subject, f"the books lack {describe_instruction(file, each)}")
     for approval in (each.approval for each in lost.approvals):
         what = f"this {approval.kind}, approved at {iso(approval.approved_ms)}"
-        yield Breach("approval_lost", approval.proposal, f"the books lack {what}")
+        yield Finding("approval_lost", approval.proposal, f"the books lack {what}")
     for one in lost.lists:
-        yield Breach("list_lost", one.digest, f"the books lack the sanctions list imported at {iso(one.imported_ms)}")
+        yield Finding("list_lost", one.digest, f"the books lack the sanctions list imported at {iso(one.imported_ms)}")
 
 
-async def nothing_is_lost(settings: Settings, control: Database, books: Database) -> AsyncIterator[Breach]:
-    for breach in breaches_of(await find_lost(settings, control, books)):
-        yield breach
+async def nothing_is_lost(settings: Settings, control: Database, books: Database) -> AsyncIterator[Finding]:
+    for finding in findings_of(await find_lost(settings, control, books)):
+        yield finding

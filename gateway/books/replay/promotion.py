@@ -9,7 +9,6 @@ from msgspec import Struct
 
 from gateway.books.approvals.action import Action
 from gateway.books.approvals.executor import ApprovalExecutor
-from gateway.books.ledger.checks import Breach
 from gateway.books.ledger.poster.fencing import hold_poster
 from gateway.books.ledger.rules import versions
 from gateway.books.ledger.rules.rulebook import Leg, Rulebook, require_complete
@@ -17,6 +16,7 @@ from gateway.books.replay.journal_replay import PAGE_RECORDS
 from gateway.books.replay.shadow import Report, changed_kinds, rules_in_force, shadowing
 from gateway.core.clock import DAY_MS
 from gateway.core.errors import Refusal
+from gateway.core.findings import Finding
 from gateway.events.approvals import Approval
 from gateway.events.log import Log
 from gateway.operators.operator import Operator, Role
@@ -121,8 +121,8 @@ def _require_pass(report: Report) -> int:
     return sum(each.transactions for each in report.kinds.values())
 
 
-async def promotions_were_approved(books: Database, keys: PublicKeys) -> AsyncIterator[Breach]:
+async def promotions_were_approved(books: Database, keys: PublicKeys) -> AsyncIterator[Finding]:
     for each in await versions.activations(books, keys):
         if not each.is_approved:
             detail = f"activation {each.number} of the posting rules has no true approval"
-            yield Breach("dual_control", each.version, detail)
+            yield Finding("dual_control", each.version, detail)

@@ -2,8 +2,8 @@
 
 from collections.abc import AsyncIterator, Mapping
 
-from gateway.books.ledger.checks import Breach
 from gateway.books.ledger.input import books_log
+from gateway.core.findings import Finding
 from gateway.storage.database import Database
 
 _NAME = "'line_' || lpad(line.id::text, 12, '0')"
@@ -116,7 +116,7 @@ _RULES: Mapping[str, str] = {
 }
 
 
-async def settlement_adds_up(books: Database) -> AsyncIterator[Breach]:
+async def settlement_adds_up(books: Database) -> AsyncIterator[Finding]:
     for rule, sql in _RULES.items():
         for subject, detail in await books.fetch(sql):
-            yield Breach(rule, subject, detail)
+            yield Finding(rule, subject, detail)

@@ -12,7 +12,7 @@ from gateway.collections.convergence.knowledge import Attempt, due_ms, know
 from gateway.collections.convergence.log_consumer import arrivals_of
 from gateway.collections.convergence.permission import Account, may_act, may_signal_inactivity, period_of
 from gateway.collections.convergence.queries import Answer, Sight, Tracked
-from gateway.collections.violation import Violation
+from gateway.core.findings import Finding
 from gateway.events.log import Entry, Unreadable, entry_of
 from gateway.storage.database import Database
 
@@ -32,17 +32,17 @@ WHERE position > $1 AND position <= $2 AND collections ORDER BY position LIMIT $
 """
 
 
-async def attempts_follow_their_signals(store: Database) -> AsyncIterator[Violation]:
+async def attempts_follow_their_signals(store: Database) -> AsyncIterator[Finding]:
     async for page in queries.all_attempts(store):
         announced = defaultdict(list)
         for attempt_id, step, state in await store.fetch(_ANNOUNCED, [each.attempt.id for each in page]):
             announced[attempt_id].append((step, state))
         for each in page:
             for rule, detail in _check_attempt(each, announced[each.attempt.id]):
-                yield Violation(rule, each.attempt.id, detail)
+                yield Finding(rule, each.attempt.id, detail)
     [(count, last)] = await store.fetch("SELECT count(*), coalesce(max(position), 0) FROM knowledge_changes")
     if count != last:
-        yield Violation("change_missing", "the feed", f"it has {count} changes of state, and the last is number {last}")
+        yield Finding("change_missing", "the feed", f"it has {count} changes of state, and the last is number {last}")
 
 
 def _check_attempt(tracked: Tracked, announced: list[tuple[int, str]]) -> Iterator[Broken]:
@@ -65,7 +65,7 @@ def _check_attempt(tracked: Tracked, announced: list[tuple[int, str]]) -> Iterat
         yield "change_missing", "the feed does not show each of its changes of state once, in order"
 
 
-async def permissions_were_due(store: Database) -> AsyncIterator[Violation]:
+async def permissions_were_due(store: Database) -> AsyncIterator[Finding]:
     after = ""
     while names := [name for (name,) in await store.fetch(_ACTED_ON, after, PAGE_ACCOUNTS)]:
         after = names[-1]
@@ -74,7 +74,7 @@ async def permissions_were_due(store: Database) -> AsyncIterator[Violation]:
         for answer in answers:
             place = answer.place
             for rule, detail in _check_answer(answer, accounts[place.account].attempts):
-                yield Violation(rule, f"{place.account} {place.period} {answer.id}", detail)
+                yield Finding(rule, f"{place.account} {place.period} {answer.id}", detail)
 
 
 def _check_answer(answer: Answer, attempts: tuple[Attempt, ...]) -> Iterator[Broken]:
@@ -103,13 +103,13 @@ def _as_it_stood(attempt: Attempt, answer: Answer) -> Attempt:
     return replace(attempt, signals=attempt.signals[: max(earlier, answer.seen.get(attempt.id, 0))])
 
 
-async def signals_follow_the_log(store: Database, shard: Database) -> AsyncIterator[Violation]:
+async def signals_follow_the_log(store: Database, shard: Database) -> AsyncIterator[Finding]:
     """Records that the service has yet to read break nothing, unless it cannot read them."""
     after, through = 0, (await queries.checkpoint(store, shard.name)).position
     for row in await shard.fetch(_MARKED, through, LOG_END, PAGE_RECORDS):
         if isinstance(ahead := entry_of(*row), Unreadable):
             detail = f"{shard.name}, position {ahead.position}, cannot be read, so nobody may be chased: {ahead.cause}"
-            yield Violation("log_stalled", ahead.object_id, detail)
+            yield Finding("log_stalled", ahead.object_id, detail)
     while rows := await shard.fetch(_MARKED, after, through, PAGE_RECORDS):
         after = rows[-1][0]
         entries = [entry for row in rows if isinstance(entry := entry_of(*row), Entry)]
@@ -119,6 +119,6 @@ async def signals_follow_the_log(store: Database, shard: Database) -> AsyncItera
         heard = {(name, signal.event, signal.result) for name, each in found.items() for signal in each.attempt.signals}
         for name, event, result in expected:
             if (name, event, result) not in heard:
-                yield Violation(
+                yield Finding(
                     "signal_missing", name, f"the log of {shard.name} gives it an {event}, which is not stored"
                 )

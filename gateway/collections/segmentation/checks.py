@@ -8,7 +8,7 @@ from gateway.collections.segmentation import model
 from gateway.collections.segmentation.model import SCHEMAS, Record, broken_invariants, decode_record
 from gateway.collections.segmentation.replay import Reproduction, Versions, differences, snapshot
 from gateway.collections.segmentation.writer import FILING
-from gateway.collections.violation import Violation
+from gateway.core.findings import Finding
 from gateway.storage.database import Database
 
 _HISTORIES = """
@@ -49,7 +49,7 @@ WHERE swept_through IS NULL OR account_id <= swept_through
 """
 
 
-async def records_keep_the_invariants(store: Database) -> AsyncIterator[Violation]:
+async def records_keep_the_invariants(store: Database) -> AsyncIterator[Finding]:
     """I1 to I7, after every step that was ever taken."""
     account, count = "", 0
     before: Record | None = None
@@ -58,42 +58,42 @@ async def records_keep_the_invariants(store: Database) -> AsyncIterator[Violatio
             account, count, before = account_id, 0, None
         subject = f"{account_id} decision {seq}"
         if seq != count + 1:
-            yield Violation("I4", subject, f"it follows decision {count}, so the history has a gap")
+            yield Finding("I4", subject, f"it follows decision {count}, so the history has a gap")
         count = seq
         try:
             record = decode_record(stored)
         except msgspec.DecodeError as error:
-            yield Violation("I1", subject, f"it is no record with one allocation: {error}")
+            yield Finding("I1", subject, f"it is no record with one allocation: {error}")
             continue
         for broken in broken_invariants(record, before):
-            yield Violation(broken.rule, subject, broken.detail)
+            yield Finding(broken.rule, subject, broken.detail)
         has_moved = before is None or before.A != record.A
         if (segment, queue, minor, months, moved) != (record.A.segment, record.A.queue, *record.A.ranks, has_moved):
-            yield Violation("I1", subject, "it is filed under another allocation than its record has")
+            yield Finding("I1", subject, "it is filed under another allocation than its record has")
         before = record
 
 
-async def accounts_are_their_latest_decisions(store: Database) -> AsyncIterator[Violation]:
+async def accounts_are_their_latest_decisions(store: Database) -> AsyncIterator[Finding]:
     async for (account_id,) in snapshot(store, _ASTRAY):
-        yield Violation("I1", account_id, "its current record and allocation are not those of its latest decision")
+        yield Finding("I1", account_id, "its current record and allocation are not those of its latest decision")
     async for (account_id,) in snapshot(store, _PULLS_ASTRAY):
-        yield Violation("I3", account_id, "it must have a pull, for its open request, exactly when it is in HOLD")
+        yield Finding("I3", account_id, "it must have a pull, for its open request, exactly when it is in HOLD")
 
 
-async def versions_are_kept(store: Database) -> AsyncIterator[Violation]:
+async def versions_are_kept(store: Database) -> AsyncIterator[Finding]:
     versions = Versions(store)
     for rule_version, schema_version in await store.fetch(_VERSIONS_USED):
         if await versions.get(rule_version) is None:
-            yield Violation("I8", f"rule version {rule_version}", "decisions name it, but it is missing or damaged")
+            yield Finding("I8", f"rule version {rule_version}", "decisions name it, but it is missing or damaged")
         if schema_version is not None and schema_version not in SCHEMAS:
-            yield Violation("I8", f"schema version {schema_version}", "decisions name it, but it is not published")
+            yield Finding("I8", f"schema version {schema_version}", "decisions name it, but it is not published")
     for (table,) in await store.fetch(_UNGUARDED):
-        yield Violation("I8", table, "the trigger that keeps it from being changed is missing or disabled")
+        yield Finding("I8", table, "the trigger that keeps it from being changed is missing or disabled")
 
 
-async def the_active_version_rules(store: Database) -> AsyncIterator[Violation]:
+async def the_active_version_rules(store: Database) -> AsyncIterator[Finding]:
     async for account_id, seq, used, active in snapshot(store, _OUT_OF_TERM):
-        yield Violation("P5", f"{account_id} decision {seq}", f"it was made under {used} while {active} was active")
+        yield Finding("P5", f"{account_id} decision {seq}", f"it was made under {used} while {active} was active")
     versions = Versions(store)
     async for account_id, used, stored, active in snapshot(store, _SWEPT):
         rules = await versions.get(active)
@@ -104,12 +104,12 @@ async def the_active_version_rules(store: Database) -> AsyncIterator[Violation]:
             continue
         if record.ing == "Synchronised" and (used != active or record.S is None or due != record):
             detail = f"it is {record.A.segment} under {used}, which is not a decision of the active version, {active}"
-            yield Violation("I9", account_id, detail)
+            yield Finding("I9", account_id, detail)
 
 
-async def decisions_are_reproduced(store: Database) -> AsyncIterator[Violation]:
+async def decisions_are_reproduced(store: Database) -> AsyncIterator[Finding]:
     async for difference in differences(store, Reproduction(), None):
-        yield Violation("reproduction", difference.subject, difference.detail)
+        yield Finding("reproduction", difference.subject, difference.detail)
 
 
 CHECKS = {

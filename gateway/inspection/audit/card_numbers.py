@@ -5,8 +5,8 @@ from collections.abc import AsyncIterator, Iterator
 import msgspec
 
 from gateway.core.card_numbers import suspects_in
+from gateway.core.findings import Finding
 from gateway.events.compression import unpack
-from gateway.payments.checks.records import Breach
 from gateway.storage.database import Database
 from gateway.storage.scans import pages, snapshot
 from gateway.storage.schema import quote_identifier
@@ -25,7 +25,7 @@ ORDER BY 1
 _NAMING = ("id", "object_id", "hash")
 
 
-async def no_card_numbers(store: Database) -> AsyncIterator[Breach]:
+async def no_card_numbers(store: Database) -> AsyncIterator[Finding]:
     async with snapshot(store) as fetch:
         tables = await fetch(_TABLES)
     for table, columns in tables:
@@ -36,7 +36,7 @@ async def no_card_numbers(store: Database) -> AsyncIterator[Breach]:
                 for column, value in zip(columns, values, strict=True):
                     content = _content(value) if isinstance(value, bytes) else value
                     if holds_card_number(content) and _holds_card(column, content):
-                        yield Breach("card_number", subject, f"{table}.{column} holds a card number")
+                        yield Finding("card_number", subject, f"{table}.{column} holds a card number")
 
 
 def _holds_card(column: str, content: object) -> bool:

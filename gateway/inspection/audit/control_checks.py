@@ -2,7 +2,7 @@
 
 from collections.abc import AsyncIterator
 
-from gateway.payments.checks.records import Breach
+from gateway.core.findings import Finding
 from gateway.payments.routing.replay import Replayer
 from gateway.storage.database import Database
 from gateway.storage.scans import pages
@@ -29,13 +29,13 @@ WHERE founder IS NULL AND approved_content(proposal, 'operator.add', 'admin')->>
 """
 
 
-async def decisions_are_reproduced(shard: Database, control: Database) -> AsyncIterator[Breach]:
+async def decisions_are_reproduced(shard: Database, control: Database) -> AsyncIterator[Finding]:
     async for difference in Replayer(control).replay([shard]):
         if difference is not None:
-            yield Breach("routing", difference.attempt, difference.problem)
+            yield Finding("routing", difference.attempt, difference.problem)
 
 
-async def changes_had_two_operators(control: Database) -> AsyncIterator[Breach]:
+async def changes_had_two_operators(control: Database) -> AsyncIterator[Finding]:
     async for rows in pages(control, _UNAPPROVED):
         for subject, detail in rows:
-            yield Breach("dual_control", subject, detail)
+            yield Finding("dual_control", subject, detail)

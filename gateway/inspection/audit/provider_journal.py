@@ -14,10 +14,11 @@ import ijson  # type: ignore[import-untyped]
 import msgspec
 
 from gateway.core.errors import Unavailable
+from gateway.core.findings import Finding
 from gateway.core.ids import shard_of
 from gateway.inspection.stores import Stores
 from gateway.payments.checks.journal import AWAITING_CALLBACK, Entry, agrees_with_journal
-from gateway.payments.checks.records import Breach, latest
+from gateway.payments.checks.records import latest
 from gateway.payments.checks.rows import History
 from gateway.payments.checks.stored import histories, log_end, read_histories
 from gateway.payments.recovery.lost_items import written_off
@@ -51,17 +52,17 @@ class Journal:
         self._simulators = simulators
         self._shards = shards
 
-    async def compare(self) -> AsyncIterator[Breach]:
+    async def compare(self) -> AsyncIterator[Finding]:
         timeout = aiohttp.ClientTimeout(sock_connect=SILENCE_S, sock_read=SILENCE_S)
         async with aiohttp.ClientSession(timeout=timeout, raise_for_status=True) as self._http:
             with contextlib.closing(sqlite3.connect("")) as self._scratch:
                 try:
                     self._written_off = await written_off(self._shards)
                     await self._find_suspects()
-                    async for breach in self._strangers():
-                        yield breach
-                    async for breach in self._confirm_suspects():
-                        yield breach
+                    async for finding in self._strangers():
+                        yield finding
+                    async for finding in self._confirm_suspects():
+                        yield finding
                 except (aiohttp.ClientError, TimeoutError, ijson.JSONError, msgspec.ValidationError) as error:
                     raise Unavailable(f"the journal at {self._url}: {str(error) or 'no answer in time'}") from error
                 except sqlite3.OperationalError as error:
@@ -85,43 +86,43 @@ class Journal:
             async for page in histories(shard, end):
                 for history in page:
                     rows = self._scratch.execute("DELETE FROM entries WHERE intent = ? RETURNING entry", (history.id,))
-                    if self._breaches([history], [_decode(entry) for (entry,) in rows]):
+                    if self._findings([history], [_decode(entry) for (entry,) in rows]):
                         self._scratch.execute("INSERT OR IGNORE INTO suspects VALUES (?)", (history.id,))
 
-    async def _strangers(self) -> AsyncIterator[Breach]:
+    async def _strangers(self) -> AsyncIterator[Finding]:
         """A payment is committed before a provider hears of it, so one that is merely new is in the log by now."""
         for ids in self._pages_of("entries"):
             known = {history.id for shard in self._shards for history in await read_histories(shard, ids)}
             for intent_id in sorted(set(ids) - known):
-                yield Breach("unrecorded_operation", intent_id, "the providers know this payment, and no shard does")
+                yield Finding("unrecorded_operation", intent_id, "the providers know this payment, and no shard does")
 
-    async def _confirm_suspects(self) -> AsyncIterator[Breach]:
+    async def _confirm_suspects(self) -> AsyncIterator[Finding]:
         for wait_s in (*CALLBACK_WAITS_S, None):
             waiting = False
             for ids in self._pages_of("suspects"):
                 for intent_id in ids:
-                    breaches = await self._look_again(intent_id)
-                    if wait_s and any(breach.rule in AWAITING_CALLBACK for breach in breaches):
+                    findings = await self._look_again(intent_id)
+                    if wait_s and any(finding.rule in AWAITING_CALLBACK for finding in findings):
                         waiting = True
                         continue
                     self._scratch.execute("DELETE FROM suspects WHERE intent = ?", (intent_id,))
-                    for breach in breaches:
-                        yield breach
+                    for finding in findings:
+                        yield finding
             if not (waiting and wait_s):
                 return
             await asyncio.sleep(wait_s)
 
-    async def _look_again(self, intent_id: str) -> list[Breach]:
+    async def _look_again(self, intent_id: str) -> list[Finding]:
         """What is wrong by the payment as it was both before and after the journal was read is no race."""
         number = shard_of(intent_id)
         if number is None or number >= len(self._shards):
             return []  # reported as being on the wrong shard
         before = await read_histories(self._shards[number], [intent_id])
         entries = [entry async for entry in self._entries(payment_intent=intent_id)]
-        still = self._breaches(await read_histories(self._shards[number], [intent_id]), entries)
-        return [breach for breach in self._breaches(before, entries) if breach in still]
+        still = self._findings(await read_histories(self._shards[number], [intent_id]), entries)
+        return [finding for finding in self._findings(before, entries) if finding in still]
 
-    def _breaches(self, found: list[History], entries: list[Entry]) -> list[Breach]:
+    def _findings(self, found: list[History], entries: list[Entry]) -> list[Finding]:
         records = [record for history in found for record in history.payment_records()]
         return list(agrees_with_journal(latest(records), entries, self._simulators)) if records else []
 

@@ -4,9 +4,9 @@ from collections.abc import AsyncIterator
 
 import msgspec
 
+from gateway.core.findings import Finding
 from gateway.events.approvals import Approval
 from gateway.operators.audit_trail import REOPENING
-from gateway.operators.checks import Forgery
 from gateway.operators.signatures import PublicKeys, verify
 from gateway.storage.database import Database
 from gateway.storage.restores.losses import Reopening
@@ -14,7 +14,7 @@ from gateway.storage.restores.losses import Reopening
 _REOPENED = "SELECT run::text, noticed_ms, approval FROM lost_runs WHERE approval IS NOT NULL ORDER BY noticed_ms, run"
 
 
-async def reopenings_were_approved(store: Database, keys: PublicKeys) -> AsyncIterator[Forgery]:
+async def reopenings_were_approved(store: Database, keys: PublicKeys) -> AsyncIterator[Finding]:
     for loss, noticed_ms, evidence in await store.fetch(_REOPENED):
         try:
             approval = msgspec.json.decode(evidence, type=Approval)
@@ -22,7 +22,7 @@ async def reopenings_were_approved(store: Database, keys: PublicKeys) -> AsyncIt
         except msgspec.DecodeError:
             flaw = "it cannot be read"
         if flaw:
-            yield Forgery(loss, f"the approval that reopened this store after a restore: {flaw}")
+            yield Finding("forged_row", loss, f"the approval that reopened this store after a restore: {flaw}")
 
 
 def _misuse(approval: Approval, store: str, loss: str, noticed_ms: int) -> str | None:

@@ -1,7 +1,6 @@
 """The list of checks, and the loop that runs them. One that cannot finish is itself a violation."""
 
 from collections.abc import AsyncIterator, Iterable, Iterator
-from typing import Protocol
 
 import asyncpg
 from msgspec import Struct
@@ -18,6 +17,7 @@ from gateway.books.settlement.checks import settlement_adds_up
 from gateway.collections.convergence import checks as convergence
 from gateway.collections.segmentation import checks as segmentation
 from gateway.core.errors import Unavailable
+from gateway.core.findings import Finding
 from gateway.core.logs import scrub
 from gateway.events.log import TolerantLog
 from gateway.events.parked_objects import no_object_is_parked
@@ -31,17 +31,6 @@ from gateway.operators.signatures import public_keys
 from gateway.payments.checks import stored as payments
 from gateway.payments.recovery import lost_items
 from gateway.webhooks import checks as webhooks
-
-
-class Finding(Protocol):
-    """What a check yields. The planes share no module, so each may have its own struct of this shape."""
-
-    @property
-    def rule(self) -> str: ...
-    @property
-    def subject(self) -> str: ...
-    @property
-    def detail(self) -> str: ...
 
 
 class Check(Struct, frozen=True):

@@ -5,9 +5,9 @@ from collections.abc import Iterator, Mapping, Sequence, Set
 from msgspec import Struct
 
 from adapters.vocabulary import Outcome, Step
+from gateway.core.findings import Finding
 from gateway.events.objects import OPEN_STATES, Operation, State, Status
 from gateway.events.records import Payment
-from gateway.payments.checks.records import Breach
 
 # The ways in which a provider may rightly be ahead of a closed operation, until its callback arrives.
 REFUND_REVERSED, CAPTURE_REJECTED = AWAITING_CALLBACK = ("refund_reversed", "capture_rejected")
@@ -27,15 +27,15 @@ class Entry(Struct, frozen=True, gc=False):
     rejected: bool = False
 
 
-def agrees_with_journal(payment: Payment, entries: Sequence[Entry], simulators: Mapping[str, str]) -> Iterator[Breach]:
+def agrees_with_journal(payment: Payment, entries: Sequence[Entry], simulators: Mapping[str, str]) -> Iterator[Finding]:
     """`simulators` maps each provider that writes this journal to the name under which it does."""
     intent_id = payment.intent.id
     if len(live := [entry.reference for entry in entries if entry.live]) > 1:
-        yield Breach("double_charge", intent_id, f"the providers hold {len(live)} live charges: {', '.join(live)}")
+        yield Finding("double_charge", intent_id, f"the providers hold {len(live)} live charges: {', '.join(live)}")
     captured = sum(entry.captured for entry in entries)
     refunded = sum(entry.amount for entry in entries if entry.operation is Step.REFUND and entry.approved)
     if refunded > captured:
-        yield Breach("over_refunded", intent_id, f"the providers captured {captured} and refunded {refunded}")
+        yield Finding("over_refunded", intent_id, f"the providers captured {captured} and refunded {refunded}")
     by_reference: dict[str, list[Entry]] = {}
     for entry in entries:
         by_reference.setdefault(entry.reference, []).append(entry)
@@ -43,18 +43,18 @@ def agrees_with_journal(payment: Payment, entries: Sequence[Entry], simulators: 
     for operation in payment.operations:
         own = by_reference.pop(operation.id, [])
         if len(own) > 1:
-            yield Breach("sent_twice", intent_id, f"{operation.id} reached its provider {len(own)} times")
+            yield Finding("sent_twice", intent_id, f"{operation.id} reached its provider {len(own)} times")
         if operation.provider in simulators:
             best = max(own, key=lambda each: each.approved, default=None)
             yield from _compare(payment, operation, best, simulators[operation.provider], released)
     for reference, (stray, *_) in by_reference.items():
         detail = f"{stray.provider} received {stray.operation} {reference}, which the gateway never recorded"
-        yield Breach("unrecorded_operation", intent_id, detail)
+        yield Finding("unrecorded_operation", intent_id, detail)
 
 
 def _compare(
     payment: Payment, operation: Operation, entry: Entry | None, simulator: str, released: Set[str]
-) -> Iterator[Breach]:
+) -> Iterator[Finding]:
     """`released` has the voids that the providers carried out."""
     intent_id, named = payment.intent.id, f"{operation.kind} {operation.id}"
     if entry is not None:
@@ -63,7 +63,7 @@ def _compare(
         theirs = entry.operation, entry.amount, entry.currency, entry.provider
         if theirs != (operation.kind, operation.amount, currency, simulator):
             detail = f"{named} is in the journal as {entry.operation} of {entry.amount} {entry.currency}"
-            yield Breach("journal_differs", intent_id, f"{detail} at {entry.provider}")
+            yield Finding("journal_differs", intent_id, f"{detail} at {entry.provider}")
     # A void is judged by what became of its attempt, since a decline ends one whether or not it ever arrived.
     if operation.state in OPEN_STATES or operation.kind not in (Step.AUTHORIZE, Step.CAPTURE, Step.REFUND):
         return
@@ -71,14 +71,14 @@ def _compare(
         stands = entry and (entry.live if operation.kind is Step.AUTHORIZE else entry.approved)
         if entry and stands and (entry.captured or not _was_left_to_lapse(payment, operation)):
             detail = f"{named} failed, yet {entry.provider} approved it for {entry.amount} {entry.currency}"
-            yield Breach("money_after_the_end", intent_id, detail)
+            yield Finding("money_after_the_end", intent_id, detail)
     elif entry is None or not entry.approved:
         rule = "not_approved"
         if entry and operation.kind is Step.REFUND:
             rule = REFUND_REVERSED
         elif entry and entry.rejected:
             rule = CAPTURE_REJECTED
-        yield Breach(rule, intent_id, f"{named} succeeded, and the journal has no approval of it")
+        yield Finding(rule, intent_id, f"{named} succeeded, and the journal has no approval of it")
     elif operation.kind is Step.AUTHORIZE:
         yield from _compare_hold(payment, operation, entry, released)
 
@@ -104,14 +104,14 @@ def _was_carried_out(void: Operation, released: Set[str]) -> bool:
     return void.state is State.SUCCEEDED or (unanswered and void.id in released)
 
 
-def _compare_hold(payment: Payment, attempt: Operation, entry: Entry, released: Set[str]) -> Iterator[Breach]:
+def _compare_hold(payment: Payment, attempt: Operation, entry: Entry, released: Set[str]) -> Iterator[Finding]:
     later = _captures_and_voids(payment, attempt)
     if any(each.state in OPEN_STATES for each in later):
         return
     voided = any(each.kind is Step.VOID and _was_carried_out(each, released) for each in later)
     if (entry.captured, entry.voided) != (attempt.captured, voided):
         ours, theirs = _hold(attempt.captured, voided), _hold(entry.captured, entry.voided)
-        yield Breach("journal_differs", payment.intent.id, f"{attempt.id} is {ours} here, and {theirs} in the journal")
+        yield Finding("journal_differs", payment.intent.id, f"{attempt.id} is {ours} here, and {theirs} in the journal")
 
 
 def _hold(captured: int, voided: bool) -> str:

@@ -1,13 +1,12 @@
-"""A payment's invariants, as pure functions of its records. Each reports every breach that it finds.
+"""A payment's invariants, as pure functions of its records. Each reports everything that it finds wrong.
 
 They restate the rules and do not call them, so that a fault in a rule cannot hide itself.
 """
 
 from collections.abc import Iterator, Sequence
 
-from msgspec import Struct
-
 from adapters.vocabulary import Step
+from gateway.core.findings import Finding
 from gateway.events.objects import OPEN_STATES, Operation, State, Status
 from gateway.events.records import Payment, PaymentRecord, Signal, versions
 from gateway.payments.lifecycle import TRANSITIONS
@@ -17,19 +16,13 @@ _FIXED = ("kind", "amount", "currency", "provider", "attempt")
 _REOPENINGS = frozenset({Signal.CAPTURE_REOPENED, Signal.REFUND_REOPENED})
 
 
-class Breach(Struct, frozen=True):
-    rule: str
-    subject: str
-    detail: str
-
-
 def latest(records: Sequence[PaymentRecord]) -> Payment:
     for payment in versions(records):  # noqa: B007 - only the last is wanted, and the others must not pile up
         pass
     return payment
 
 
-def check_payment(records: Sequence[PaymentRecord], payment: Payment) -> Iterator[Breach]:
+def check_payment(records: Sequence[PaymentRecord], payment: Payment) -> Iterator[Finding]:
     """`payment` is the version that `records` end with."""
     yield from legal_walk(records)
     yield from one_live_attempt(records)
@@ -38,11 +31,11 @@ def check_payment(records: Sequence[PaymentRecord], payment: Payment) -> Iterato
     yield from status_agrees(payment)
 
 
-def legal_walk(records: Sequence[PaymentRecord]) -> Iterator[Breach]:
+def legal_walk(records: Sequence[PaymentRecord]) -> Iterator[Finding]:
     status = Status.REQUIRES_PAYMENT_METHOD
     for record in records:
         if problem := _misstep(status, record):
-            yield Breach("lifecycle", record.intent.id, f"record {record.intent.seq}: {problem}")
+            yield Finding("lifecycle", record.intent.id, f"record {record.intent.seq}: {problem}")
         status = record.intent.status
 
 
@@ -58,7 +51,7 @@ def _misstep(status: Status, record: PaymentRecord) -> str | None:
     return None if status is record.intent.status else f"its signals lead to {status}, not {record.intent.status}"
 
 
-def one_live_attempt(records: Sequence[PaymentRecord]) -> Iterator[Breach]:
+def one_live_attempt(records: Sequence[PaymentRecord]) -> Iterator[Finding]:
     seen: set[str] = set()
     live: set[str] = set()
     doubted: set[str] = set()
@@ -69,16 +62,18 @@ def one_live_attempt(records: Sequence[PaymentRecord]) -> Iterator[Breach]:
         for attempt in attempts:
             if attempt.id not in seen:
                 if live:
-                    yield Breach("one_live_attempt", record.intent.id, f"{attempt.id} began while {min(live)} was live")
+                    yield Finding(
+                        "one_live_attempt", record.intent.id, f"{attempt.id} began while {min(live)} was live"
+                    )
                 if earlier := doubted - {attempt.id}:
                     detail = f"{attempt.id} began after {min(earlier)} had been unknown"
-                    yield Breach("attempt_after_doubt", record.intent.id, detail)
+                    yield Finding("attempt_after_doubt", record.intent.id, detail)
             seen.add(attempt.id)
             if attempt.state is not State.FAILED:
                 live.add(attempt.id)
 
 
-def closed_stays_closed(records: Sequence[PaymentRecord]) -> Iterator[Breach]:
+def closed_stays_closed(records: Sequence[PaymentRecord]) -> Iterator[Finding]:
     known: dict[str, Operation] = {}
     for record in records:
         for now in record.operations:
@@ -89,13 +84,13 @@ def closed_stays_closed(records: Sequence[PaymentRecord]) -> Iterator[Breach]:
             rejection = rejection and not _REOPENINGS.isdisjoint(record.signals)
             if before.state not in OPEN_STATES and now.state is not before.state and not (reversal or rejection):
                 detail = f"record {record.intent.seq}: {now.id} went from {before.state} to {now.state}"
-                yield Breach("operation_reopened", record.intent.id, detail)
+                yield Finding("operation_reopened", record.intent.id, detail)
             if changed := [name for name in _FIXED if getattr(before, name) != getattr(now, name)]:
                 detail = f"record {record.intent.seq}: {now.id} changed its {', '.join(changed)}"
-                yield Breach("operation_altered", record.intent.id, detail)
+                yield Finding("operation_altered", record.intent.id, detail)
 
 
-def sums_agree(payment: Payment) -> Iterator[Breach]:
+def sums_agree(payment: Payment) -> Iterator[Finding]:
     intent = payment.intent
     attempts = [each for each in payment.operations if each.kind is Step.AUTHORIZE]
     later = [each for each in payment.operations if each.kind is not Step.AUTHORIZE]
@@ -120,17 +115,17 @@ def sums_agree(payment: Payment) -> Iterator[Breach]:
     received = sum(attempt.captured for attempt in attempts)
     if intent.amount_received != received:
         problems.append(f"amount_received is {intent.amount_received}, and its attempts captured {received}")
-    return (Breach("sums", intent.id, problem) for problem in problems)
+    return (Finding("sums", intent.id, problem) for problem in problems)
 
 
-def status_agrees(payment: Payment) -> Iterator[Breach]:
+def status_agrees(payment: Payment) -> Iterator[Finding]:
     intent = payment.intent
     live = [each for each in payment.operations if each.kind is Step.AUTHORIZE and each.state is not State.FAILED]
     possible = _possible_statuses(payment, live)
     if intent.status not in possible:
-        yield Breach("status", intent.id, f"it is {intent.status}, and its operations make it {' or '.join(possible)}")
+        yield Finding("status", intent.id, f"it is {intent.status}, and its operations make it {' or '.join(possible)}")
     if live and all(each.id != intent.attempt for each in live):
-        yield Breach("status", intent.id, f"{live[0].id} is live, and is not the intent's latest attempt")
+        yield Finding("status", intent.id, f"{live[0].id} is live, and is not the intent's latest attempt")
 
 
 def _possible_statuses(payment: Payment, live: list[Operation]) -> tuple[Status, ...]:

@@ -7,10 +7,11 @@ import msgspec
 from msgspec import Struct
 
 from adapters.vocabulary import Step
+from gateway.core.findings import Finding
 from gateway.core.ids import shard_of
 from gateway.events.objects import OPEN_STATES, Customer, PaymentMethod, State, Status
 from gateway.events.records import Payment, PaymentRecord, Record, decode_record
-from gateway.payments.checks.records import Breach, check_payment, latest
+from gateway.payments.checks.records import check_payment, latest
 from gateway.payments.store.tables import scoped
 
 Row = Mapping[str, Any]
@@ -40,7 +41,7 @@ def readable(record: bytes) -> Record | None:
         return None
 
 
-def check_history(history: History, shard: int) -> Iterator[Breach]:
+def check_history(history: History, shard: int) -> Iterator[Finding]:
     yield from _log_is_whole(history)
     last = history.records[-1]
     if last is None:
@@ -61,35 +62,35 @@ def check_history(history: History, shard: int) -> Iterator[Breach]:
     yield from _rows_agree(history.id, expected, history.rows)
     for _, part_id in expected:
         if shard_of(part_id) != shard:
-            yield Breach("wrong_shard", history.id, f"{part_id} is not an id of shard {shard}, where it is stored")
+            yield Finding("wrong_shard", history.id, f"{part_id} is not an id of shard {shard}, where it is stored")
 
 
-def _log_is_whole(history: History) -> Iterator[Breach]:
+def _log_is_whole(history: History) -> Iterator[Finding]:
     previous = 0
     for seq, record in zip(history.seqs, history.records, strict=True):
         if seq != previous + 1:
-            yield Breach("log_gap", history.id, f"record {previous + 1} is missing, and the next is {seq}")
+            yield Finding("log_gap", history.id, f"record {previous + 1} is missing, and the next is {seq}")
         if record is None:
-            yield Breach("log_record", history.id, f"record {seq} cannot be read")
+            yield Finding("log_record", history.id, f"record {seq} cannot be read")
         elif (record.subject.id, record.subject.seq) != (history.id, seq):
-            yield Breach("log_record", history.id, f"record {seq} holds {record.subject.id} at {record.subject.seq}")
+            yield Finding("log_record", history.id, f"record {seq} holds {record.subject.id} at {record.subject.seq}")
         previous = seq
     if len({record.subject.merchant for record in history.records if record}) > 1:
-        yield Breach("log_record", history.id, "its records name more than one merchant")
+        yield Finding("log_record", history.id, "its records name more than one merchant")
 
 
-def _parts_are_found(history: History, records: list[PaymentRecord]) -> Iterator[Breach]:
+def _parts_are_found(history: History, records: list[PaymentRecord]) -> Iterator[Finding]:
     """A payment is read from its last record and those that it names, so they must hold every part's last version."""
     if history.parts_in is not None:
         last_in = {part.id: record.intent.seq for record in records for part in record.operations + record.disputes}
         for part_id, seq in last_in.items():
             if seq != records[-1].intent.seq and seq not in history.parts_in:
-                yield Breach(
+                yield Finding(
                     "log_record", history.id, f"its last record does not name record {seq}, which has {part_id}"
                 )
 
 
-def _timers_are_set(payment: Payment, history: History) -> Iterator[Breach]:
+def _timers_are_set(payment: Payment, history: History) -> Iterator[Finding]:
     intent, row = payment.intent, history.rows.get(("intents", history.id))
     if row is None:
         return
@@ -97,13 +98,13 @@ def _timers_are_set(payment: Payment, history: History) -> Iterator[Breach]:
     if None in (row["inquire_at_ms"], row["pending_since_ms"]):
         for each in pending:
             if each.state is not State.SENDING or not history.is_in_flight:
-                yield Breach("timer", intent.id, f"{each.id} is {each.state}, and nothing will ask about it")
+                yield Finding("timer", intent.id, f"{each.id} is {each.state}, and nothing will ask about it")
     if not pending and row["inquire_at_ms"] is not None:
-        yield Breach("timer", intent.id, "it has an inquiry timer and no open operation")
+        yield Finding("timer", intent.id, "it has an inquiry timer and no open operation")
     if intent.status in _EXPIRING and None in (row["expire_at_ms"], intent.expires_ms):
-        yield Breach("timer", intent.id, f"it is {intent.status}, and nothing will expire it")
+        yield Finding("timer", intent.id, f"it is {intent.status}, and nothing will expire it")
     if intent.status not in _EXPIRING and row["expire_at_ms"] is not None:
-        yield Breach("timer", intent.id, f"it has an expiry timer while {intent.status}")
+        yield Finding("timer", intent.id, f"it has an expiry timer while {intent.status}")
 
 
 def _payment_rows(payment: Payment) -> Rows:
@@ -139,15 +140,15 @@ def _customer_row(customer: Customer) -> Row:
     return {"merchant": customer.merchant, "email_key": scoped(customer.merchant, customer.email)}
 
 
-def _rows_agree(object_id: str, expected: Rows, stored: Rows) -> Iterator[Breach]:
+def _rows_agree(object_id: str, expected: Rows, stored: Rows) -> Iterator[Finding]:
     for table, row_id in sorted(stored.keys() - expected.keys()):
-        yield Breach("row_without_records", object_id, f"{table} holds {row_id}, which no record made")
+        yield Finding("row_without_records", object_id, f"{table} holds {row_id}, which no record made")
     for (table, row_id), wanted in expected.items():
         row = stored.get((table, row_id))
         if row is None:
-            yield Breach("records_without_row", object_id, f"{table} does not hold {row_id}")
+            yield Finding("records_without_row", object_id, f"{table} does not hold {row_id}")
             continue
         # Names only: the values may be users' text.
         if differing := [name for name, value in wanted.items() if row[name] != value]:
             detail = f"{row_id} in {table} differs from its records in {', '.join(differing)}"
-            yield Breach("row_differs", object_id, detail)
+            yield Finding("row_differs", object_id, detail)

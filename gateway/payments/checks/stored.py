@@ -6,10 +6,10 @@ callback) was committed before the pointer was, and is looked up after it, so it
 
 from collections.abc import AsyncIterator, Iterable
 
+from gateway.core.findings import Finding
 from gateway.core.ids import created_ms
 from gateway.events.compression import unpack
 from gateway.events.records import MethodRecord, PaymentRecord, Record, Source
-from gateway.payments.checks.records import Breach
 from gateway.payments.checks.rows import History, check_history, readable
 from gateway.payments.store.current import CURRENT
 from gateway.payments.store.tables import LOST_SEQ
@@ -95,31 +95,31 @@ def _is_pending(record: Record | None) -> bool:
     return isinstance(record, PaymentRecord) and record.intent.pending_since_ms is not None
 
 
-async def objects_follow_their_records(shard: Database, number: int) -> AsyncIterator[Breach]:
+async def objects_follow_their_records(shard: Database, number: int) -> AsyncIterator[Finding]:
     async for page in histories(shard, await log_end(shard)):
         for history in page:
-            for breach in check_history(history, number):
-                yield breach
+            for finding in check_history(history, number):
+                yield finding
 
 
-async def rows_have_records(shard: Database) -> AsyncIterator[Breach]:
+async def rows_have_records(shard: Database) -> AsyncIterator[Finding]:
     for table, owner in ({"intents": "id", "callback_events": "intent"} | _OWNERS).items():
         sql = f"SELECT {owner} FROM {table} WHERE NOT EXISTS (SELECT FROM log WHERE object_id = {table}.{owner})"
         async for rows in pages(shard, sql):
             for (object_id,) in rows:
-                yield Breach("row_without_records", object_id, f"{table} has a row for it, and the log has nothing")
+                yield Finding("row_without_records", object_id, f"{table} has a row for it, and the log has nothing")
     async for rows in pages(shard, "SELECT id FROM intents GROUP BY id HAVING count(*) > 1"):
         for (object_id,) in rows:
-            yield Breach("row_without_records", object_id, "intents holds it for more than one merchant")
+            yield Finding("row_without_records", object_id, "intents holds it for more than one merchant")
 
 
-async def orders_are_paid_once(shard: Database) -> AsyncIterator[Breach]:
+async def orders_are_paid_once(shard: Database) -> AsyncIterator[Finding]:
     async for rows in pages(shard, _ORDERS_PAID_TWICE):
         for ((first, *others),) in rows:
-            yield Breach("order_paid_twice", first, f"its order is also paid, or may yet be, by {', '.join(others)}")
+            yield Finding("order_paid_twice", first, f"its order is also paid, or may yet be, by {', '.join(others)}")
 
 
-async def keys_have_answers(shard: Database) -> AsyncIterator[Breach]:
+async def keys_have_answers(shard: Database) -> AsyncIterator[Finding]:
     # Calls about webhook endpoints and events share the keys, and keep their answers outside the log.
     sql = (
         "SELECT object_id, request FROM idempotency_keys "
@@ -131,10 +131,10 @@ async def keys_have_answers(shard: Database) -> AsyncIterator[Breach]:
         answered = {(object_id, record.request) for object_id, _, stored in rows if (record := readable(stored))}
         for object_id, request in keys:
             if (object_id, request) not in answered:
-                yield Breach("idempotency_key", object_id, f"a key names {request}, which wrote none of its records")
+                yield Finding("idempotency_key", object_id, f"a key names {request}, which wrote none of its records")
 
 
-async def merchants_are_at_home(shard: Database, number: int, control: Database) -> AsyncIterator[Breach]:
+async def merchants_are_at_home(shard: Database, number: int, control: Database) -> AsyncIterator[Finding]:
     async for rows in pages(shard, _MERCHANTS):
         merchants = [row[0] for row in rows]
         async with snapshot(control) as fetch:
@@ -143,10 +143,10 @@ async def merchants_are_at_home(shard: Database, number: int, control: Database)
         for merchant in merchants:
             if (home := homes.get(merchant)) != number:
                 where = "is not in the shard map" if home is None else f"belongs on shard {home}"
-                yield Breach("wrong_shard", merchant, f"it has objects on shard {number}, and {where}")
+                yield Finding("wrong_shard", merchant, f"it has objects on shard {number}, and {where}")
 
 
-async def cards_are_in_the_vault(shard: Database, vault: Database, control: Database) -> AsyncIterator[Breach]:
+async def cards_are_in_the_vault(shard: Database, vault: Database, control: Database) -> AsyncIterator[Finding]:
     gaps = await accepted_gaps(vault, (await read_clock(control)).offset_ms)
     async for rows in pages(
         shard, f"SELECT owner, record FROM (SELECT id AS owner FROM payment_methods) AS method, {CURRENT}"
@@ -156,7 +156,7 @@ async def cards_are_in_the_vault(shard: Database, vault: Database, control: Data
         # A method is retired before its card is erased, so this is looked up second.
         for method_id in await _lacking(shard, "retired_methods", "id", {each: each for each in absent}):
             if not any(created_ms(method_id) in gap for gap in gaps):
-                yield Breach("card_not_in_vault", method_id, "the vault has no card for its token")
+                yield Finding("card_not_in_vault", method_id, "the vault has no card for its token")
 
 
 def _token(record: Record | None) -> str | None:
@@ -164,7 +164,7 @@ def _token(record: Record | None) -> str | None:
     return card.token if card else None
 
 
-async def evidence_is_stored(shard: Database, control: Database) -> AsyncIterator[Breach]:
+async def evidence_is_stored(shard: Database, control: Database) -> AsyncIterator[Finding]:
     gaps = await accepted_gaps(control, (await read_clock(control)).offset_ms)
     async for rows in pages(shard, "SELECT record FROM records"):
         records = [readable(text) for (stored,) in rows if b'"callback"' in (text := unpack(stored))]
@@ -177,13 +177,13 @@ async def evidence_is_stored(shard: Database, control: Database) -> AsyncIterato
         }
         for place in await _lacking(control, "callbacks", "hash", cited):
             intent_id, _, seq = place.rpartition(" ")
-            yield Breach("evidence_missing", intent_id, f"record {seq} came from a callback that is not stored")
+            yield Finding("evidence_missing", intent_id, f"record {seq} came from a callback that is not stored")
 
 
-async def callbacks_match_their_hashes(control: Database) -> AsyncIterator[Breach]:
+async def callbacks_match_their_hashes(control: Database) -> AsyncIterator[Finding]:
     async for rows in pages(control, _MISHASHED):
         for body_hash, provider in rows:
-            yield Breach("callback_altered", body_hash, f"the body stored for {provider} does not have this hash")
+            yield Finding("callback_altered", body_hash, f"the body stored for {provider} does not have this hash")
 
 
 async def _lacking(store: Database, table: str, column: str, needs: dict[str, str]) -> list[str]:

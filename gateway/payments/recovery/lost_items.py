@@ -5,8 +5,8 @@ from collections.abc import AsyncIterator, Sequence
 from msgspec import Struct
 from msgspec.structs import astuple
 
+from gateway.core.findings import Finding
 from gateway.core.ids import shard_of
-from gateway.payments.checks.records import Breach
 from gateway.storage.database import Database
 from gateway.storage.scans import PAGE_ROWS
 
@@ -89,7 +89,7 @@ async def is_dismissed(shards: Sequence[Database], intent_id: str) -> bool:
     return number is not None and number < len(shards) and bool(await shards[number].value(_IS_DISMISSED, intent_id))
 
 
-async def nothing_is_unrecovered(shard: Database) -> AsyncIterator[Breach]:
+async def nothing_is_unrecovered(shard: Database) -> AsyncIterator[Finding]:
     async for item in lost_in(shard, 0):
         of = f" of {item.intent}" if item.intent else ""
-        yield Breach("unrecovered", item.id, f"a restore lost this {item.kind}{of}, and {item.cause}")
+        yield Finding("unrecovered", item.id, f"a restore lost this {item.kind}{of}, and {item.cause}")

@@ -39,7 +39,7 @@ async def test_each_line_posts_once_by_what_it_is_however_often_it_comes(finance
     names = ("client_bank", "settlement_clearing", "bank_charges", "break")
     assert await finance.balances(*names) == [10_555, 0, 25, -700]
     assert (await finance.close()).proved
-    assert await finance.breaches() == []
+    assert await finance.findings() == []
     kept = await finance.books.value(
         "SELECT content FROM bank_files WHERE sha256 = $1", hashlib.sha256(content).hexdigest()
     )
@@ -62,7 +62,7 @@ async def test_a_deposit_is_matched_before_or_after_its_file_and_a_wrong_one_lea
         *([("batch-000001", 9_880)], [("batch-000002", 9_800)], [("batch-000003", 9_900)]),
         [("batch-000004", 9_880)] * 2,
     ]
-    assert await finance.breaches() == []
+    assert await finance.findings() == []
 
 
 async def test_a_file_that_is_refused_is_kept_and_changes_nothing(finance):
@@ -113,7 +113,7 @@ async def test_the_banks_corrected_statement_replaces_its_latest(finance):
     await finance.take(finance.file("0", "3.00", stays, goes[0], name="S"), replacing=True)  # and corrected again
     assert await finance.balances("client_bank", "bank_charges") == [300, 0]
     assert await finance.open_breaks() == [-9_880, 100, 200]
-    assert await finance.breaches() == []
+    assert await finance.findings() == []
 
 
 async def test_a_sale_is_settled_and_paid_out_after_a_later_version_has_added_columns(finance):
@@ -147,7 +147,7 @@ async def test_payouts_are_confirmed_rejected_and_returned_and_one_paid_twice_is
     }
     assert await finance.balances("client_bank", "payouts_in_transit", "merchant_available") == [10_012, 0, -19_528]
     assert "top-up of 95.16 USD" in (await finance.close()).reasons[0]
-    assert await finance.breaches() == []
+    assert await finance.findings() == []
 
 
 async def test_a_rejection_as_a_duplicate_or_in_another_files_report_restores_no_balance(finance):
@@ -197,7 +197,7 @@ async def test_an_opening_balance_and_top_ups_are_matched_whichever_comes_first(
     assert (await finance.state("57.00", "60.00", finance.line("3.00"))).corrections == 1
     assert (await finance.close()).payable == {"usd": 6_000}
     assert await finance.balances("client_bank", "equity", "break") == [6_000, -6_000, 0]
-    assert await finance.breaches() == []
+    assert await finance.findings() == []
 
 
 async def test_a_sweep_may_be_on_its_way_for_some_days_unless_the_bank_rejects_it(finance):
@@ -245,7 +245,7 @@ async def test_audit_finds_what_was_changed_behind_the_importers_back(finance):
     owner = await asyncpg.connect(finance.settings.books.owner_url)
     await owner.execute("UPDATE bank_files SET content = ''; UPDATE bank_lines SET amount = 2 WHERE meaning = 'break'")
     await owner.close()
-    assert await finance.breaches() == [
+    assert await finance.findings() == [
         "bank_file_changed",
         "bank_lines_differ",
         "bank_line_unrecorded",

@@ -129,7 +129,7 @@ async def lost(office):
     return [(each.rule, each.subject) async for each in nothing_is_lost(office.settings, office.control, office.books)]
 
 
-async def breaches(office):
+async def findings(office):
     books, keys = office.books, office.ledger.keys
     await office.ledger.balances()
     checks = (
@@ -142,7 +142,7 @@ async def breaches(office):
     rules = [each.rule for check in checks async for each in check if each.rule != "bank_lines_differ"]
     lines = await books.value("SELECT sum(amount) FROM bank_lines WHERE meaning <> 'withdrawn'")
     assert lines == await books.value("SELECT sum(amount) FROM bank_entries")
-    return rules + await office.breaches() + await lost(office)
+    return rules + await office.findings() + await lost(office)
 
 
 async def merchant_with_money(office):
@@ -198,7 +198,7 @@ async def test_a_payout_that_a_restore_lost_is_not_paid_again(office, postgres, 
     await office.earn(merchant, 5_000)
     await office.run(days_later=1)
     assert [each[1:] for each in office.collect()] == [("48.82", IBAN)]
-    assert await breaches(office) == []
+    assert await findings(office) == []
 
 
 @pytest.mark.parametrize("bank", ["is on holiday", "has paid it", "has paid its file"])
@@ -230,7 +230,7 @@ async def test_a_payout_that_a_snapshot_lost_is_named_and_put_back_however_late_
         await state(office, day, "100.00", "2.36", entry(f"-{amount}", day, named, code="PMNT/ICDT/DMCT"))
     assert await office.books.value("SELECT status FROM payouts WHERE id = $1", payout.id) == "paid"
     assert await office.books.value("SELECT count(*) FROM breaks WHERE state = 'open'") == 0
-    assert await breaches(office) == []
+    assert await findings(office) == []
 
 
 @pytest.mark.parametrize("survivor", ["this host's folder", "the bank's end"])
@@ -259,7 +259,7 @@ async def test_a_snapshot_of_both_stores_is_found_by_what_is_outside_them(office
     await office.earn(merchant)
     await office.run(days_later=1)
     [(_, amount, to)] = office.collect()
-    assert (amount, to, await office.breaches(), await lost(office)) == ("87.88", OTHER_IBAN, [], [])
+    assert (amount, to, await office.findings(), await lost(office)) == ("87.88", OTHER_IBAN, [], [])
 
 
 async def test_each_lost_approval_is_carried_out_again_or_holds_the_payouts_that_it_bears_on(office, postgres):
@@ -289,7 +289,7 @@ async def test_each_lost_approval_is_carried_out_again_or_holds_the_payouts_that
     assert sorted(each[1:] for each in office.collect()) == [("97.00", OTHER_IBAN), ("97.64", IBAN)]
     await resolve(office, "lost_")
     assert [each.merchant for each in (await pay(office)).payouts] == [charged]
-    assert await breaches(office) == []
+    assert await findings(office) == []
 
 
 @pytest.mark.parametrize("backup", ["lacks the file", "has it unfinished"])

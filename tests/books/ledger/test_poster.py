@@ -42,7 +42,7 @@ async def execute(url, sql, *arguments):
         await connection.close()
 
 
-async def breaches(ledger):
+async def findings(ledger):
     found = (
         checks.entries_balance(ledger.books),
         checks.nothing_is_parked(ledger.books),
@@ -63,7 +63,7 @@ async def test_a_record_that_comes_again_posts_once_and_a_rival_claim_to_its_fac
     await until(lambda: parked_records.waiting(ledger.books))
     assert (await ledger.balances(unposted=1))[OWED] == 120
     assert [position async for run in journal(ledger.books) for position in run.positions] == [1, 2, 3, 4, 5, 6]
-    assert await breaches(ledger) == {("record_parked", second[1].intent.id)}
+    assert await findings(ledger) == {("record_parked", second[1].intent.id)}
 
 
 async def test_a_poster_paused_inside_its_transaction_neither_writes_nor_blocks_the_next(ledger):
@@ -182,7 +182,7 @@ async def test_a_parked_record_holds_up_only_its_own_object_until_it_is_retried(
     assert (await ledger.balances())[OWED] == 1_221
     posted = await transactions_of(ledger.books, unreadable[0].intent.id)
     assert [each.transaction.fact.kind for each in posted] == ["payment_captured", "refund_created"]
-    assert await breaches(ledger) == set()
+    assert await findings(ledger) == set()
 
 
 async def test_days_close_behind_the_poster_take_nothing_more_and_can_be_read_once_archived(ledger):
@@ -209,7 +209,7 @@ async def test_days_close_behind_the_poster_take_nothing_more_and_can_be_read_on
     assert [((each.period - today).days, len(each.lines)) for each in found] == [(-3, 3), (0, 2), (30, 2)]
     assert [each.state for each in await list_periods(ledger.books)][:2] == ["archived", "open"]
     assert await ledger.books.value("SELECT count(*) FROM entries") == 4
-    assert await breaches(ledger) == set()
+    assert await findings(ledger) == set()
 
 
 async def test_each_transaction_keeps_its_rules_and_the_audit_finds_what_an_owner_has_altered(ledger):
@@ -226,7 +226,7 @@ async def test_each_transaction_keeps_its_rules_and_the_audit_finds_what_an_owne
     versions = await ledger.books.value("SELECT array_agg(rules ORDER BY number) FROM transactions")
     assert versions == [default_rulebook().version, *[candidate.version] * 4]
     await close_periods(ledger.books, ledger.logs, ledger.clock.now_ms())
-    assert await breaches(ledger) == set()
+    assert await findings(ledger) == set()
 
     await ledger.stop_posters()
     await execute(
@@ -238,7 +238,7 @@ async def test_each_transaction_keeps_its_rules_and_the_audit_finds_what_an_owne
     )
     await execute(ledger.shard_store.owner_url, "DELETE FROM log WHERE object_id = $1", payments[3][0].intent.id)
     ids = [each[0].intent.id for each in payments]
-    assert await breaches(ledger) == {
+    assert await findings(ledger) == {
         ("transaction_unbalanced", ids[0]),
         ("transaction_differs", ids[0]),
         ("transaction_differs", ids[1]),
@@ -267,11 +267,11 @@ async def test_a_log_restored_from_an_older_copy_stops_the_poster_and_the_close_
     await until(alarmed)
     with pytest.raises(Refusal, match="shard 0 has lost records"):
         await close_periods(ledger.books, ledger.logs, ledger.clock.now_ms())
-    assert ("log_went_back", "shard 0") in await breaches(ledger)
+    assert ("log_went_back", "shard 0") in await findings(ledger)
     assert (await ledger.balances(unposted=2))[OWED] == 120
     assert await rewind(ledger.books, ledger.logs) == {"shard 0": 2}
     assert (await ledger.balances())[OWED] == 4_123
-    assert await breaches(ledger) == {("transaction_without_record", lost[0].intent.id)}
+    assert await findings(ledger) == {("transaction_without_record", lost[0].intent.id)}
     assert not await alarmed()
 
 
@@ -284,7 +284,7 @@ async def test_a_restore_is_noticed_when_the_same_payment_takes_the_lost_positio
     await ledger.append(replace(paid, at_ms=paid.at_ms + 1))
     assert await rewind(ledger.books, ledger.logs) == {"shard 0": 2}
     await ledger.start_poster()
-    assert ((await ledger.balances())[OWED], await breaches(ledger)) == (120, set())
+    assert ((await ledger.balances())[OWED], await findings(ledger)) == (120, set())
 
 
 async def test_a_page_that_is_too_large_to_read_in_time_is_read_in_smaller_ones(ledger):
@@ -401,4 +401,4 @@ async def test_a_duty_is_posted_with_its_own_rows_once_or_leaves_nothing(ledger)
     await until(lambda: transactions_of(ledger.books, "po_1"))
     assert await ledger.balances() == {"merchant_receivable:acct_a": 70, "payouts_in_transit:acct_a": -70}
     assert await ledger.books.value("SELECT array_agg(currency) FROM done") == ["usd"]
-    assert await breaches(ledger) == set()
+    assert await findings(ledger) == set()

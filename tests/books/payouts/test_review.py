@@ -48,7 +48,7 @@ async def test_with_no_adopted_list_every_payout_is_held_until_it_is_released_or
     assert (figures.payouts_held, figures.oldest_payout_hold_age_seconds) == (1, 86_400)
     assert figures.alarms == {"held payouts are overdue for review": 1}
     assert (await jobs.figures(office.books, before.since_ms + DAY_MS - 1)).alarms == {}
-    assert await office.breaches() == []
+    assert await office.findings() == []
 
 
 async def test_importing_an_older_list_again_drops_nobody_whom_a_later_one_added(office):
@@ -75,14 +75,14 @@ async def test_one_operator_cannot_get_a_match_paid(office):
         await review_queue.cancel(office.books, held.id, office.clock.now_ms())
     assert await office.available(shop) == 9_764
     [again] = (await office.run(days_later=1)).payouts
-    assert (again.status, await office.breaches()) == ("held", [])
+    assert (again.status, await office.findings()) == ("held", [])
 
     await office.books.fetch("UPDATE payout_holds SET outcome = 'released' WHERE outcome IS NULL")
     account = await office.books.value("SELECT approval::text FROM settlement_accounts")
     await office.books.fetch("INSERT INTO payout_releases VALUES ('prop_1', $1, $2::text::json)", shop, account)
     await office.run()
     assert (office.collect(), (await operator_queries.story(office.books, again.id)).summary.status) == ([], "held")
-    assert await office.breaches() == ["release_unapproved"] * 2
+    assert await office.findings() == ["release_unapproved"] * 2
 
 
 async def test_a_release_covers_one_payout_unless_it_is_lasting_and_never_another_match_or_account(office):
@@ -108,4 +108,4 @@ async def test_a_release_covers_one_payout_unless_it_is_lasting_and_never_anothe
     await office.set_account(shop, OTHER_IBAN)
     await office.run()
     assert [each.party for each in (await review_queue.open_hold(office.books, fourth.id)).grounds.matches] == [1, 9]
-    assert (office.collect(), await office.breaches()) == ([], [])
+    assert (office.collect(), await office.findings()) == ([], [])

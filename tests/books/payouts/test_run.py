@@ -50,7 +50,7 @@ async def test_only_proved_books_pay_and_each_balance_leaves_once_in_a_period(of
     assert paid(await office.run(days_later=1, scheduled=True)) == [(shop, 976, "usd", "pending")]
     assert paid(await office.run()) == [(shop, 976, "usd", "pending")]  # the scheduler's, told once
     assert (paid(await office.run()), len(office.collect())) == ([], 1)
-    assert await office.breaches() == []
+    assert await office.findings() == []
 
 
 async def test_a_debt_is_netted_first_and_a_failed_payout_goes_out_again_in_a_later_period(office):
@@ -87,7 +87,7 @@ async def test_a_debt_is_netted_first_and_a_failed_payout_goes_out_again_in_a_la
     assert len({key for key, _, _ in office.collect()}) == 3
     assert await operator_queries.page(office.books, 5, shop, "pending") == [third]
     assert (await jobs.figures(office.books, office.clock.now_ms() + 5 * DAY_MS)).payouts_unconfirmed == 1
-    assert await office.breaches() == []
+    assert await office.findings() == []
 
 
 async def test_schedules_are_kept_and_a_parked_record_holds_its_own_merchant_until_it_is_posted(office):

@@ -145,7 +145,7 @@ async def test_a_killed_runs_file_is_paid_once_by_a_bank_that_collects_everythin
     [(key, amount, _)] = early + office.collect()
     assert (amount, bool(early)) == ("97.64", is_collected and left != "by default")
     assert await office.books.value("SELECT count(*) FROM breaks") == len(early)
-    assert (await office.tell(lifecycle.Paid(key, 9_764, "usd")), await office.breaches()) == ([True], [])
+    assert (await office.tell(lifecycle.Paid(key, 9_764, "usd")), await office.findings()) == ([True], [])
 
 
 async def test_two_operators_can_recall_a_file_that_the_bank_never_had(office, monkeypatch):
@@ -161,7 +161,7 @@ async def test_two_operators_can_recall_a_file_that_the_bank_never_had(office, m
     with pytest.raises(Refusal, match="is waiting for the bank"):
         await recall.recall_of(office.books, office.settings.bank, payout.file)
     await office.run(days_later=1)
-    assert ([amount for _, amount, _ in office.collect()], await office.breaches()) == (["97.64"], [])
+    assert ([amount for _, amount, _ in office.collect()], await office.findings()) == (["97.64"], [])
 
 
 async def test_no_file_leaves_until_it_is_on_record_outside_the_books(office):
@@ -197,7 +197,7 @@ async def test_an_account_takes_two_operators_and_a_payout_that_waits_follows_th
     [payout] = (await office.run()).payouts
     assert office.collect() == [(payout.key, "97.64", IBAN)]
     assert await office.books.value("SELECT record ->> 'change' FROM log ORDER BY position DESC LIMIT 1") == "updated"
-    assert await office.breaches() == []
+    assert await office.findings() == []
 
 
 async def test_a_file_is_made_again_if_an_account_or_the_list_changes_while_it_is_uploaded(office, monkeypatch):
@@ -220,7 +220,7 @@ async def test_a_file_is_made_again_if_an_account_or_the_list_changes_while_it_i
     done = await office.run()
     assert sorted(each[1:] for each in office.collect()) == [("48.82", IBAN), ("97.64", OTHER_IBAN)]
     assert [each.merchant for each in done.payouts if each.status == "held"] == [listed]
-    assert (list(office.outbox.iterdir()), await office.breaches()) == ([], [])
+    assert (list(office.outbox.iterdir()), await office.findings()) == ([], [])
 
 
 async def test_a_run_sends_nothing_more_once_its_books_have_been_restored_or_promoted(office, monkeypatch):
@@ -268,7 +268,7 @@ async def test_a_forged_row_redirects_nothing_and_pays_nothing(office):
     assert {(each.payout.merchant, each.grounds.cause) for each in holds} == {(each, "account") for each in forged}
     with pytest.raises(Refusal, match="no account to go to"):
         await office.approved(review_queue.RELEASE, await review_queue.release_for(office.books, holds[0].payout.id))
-    assert await office.breaches() == [
+    assert await office.findings() == [
         *["account_unapproved"] * 3,
         "payout_differs_from_ledger",
         "payout_differs_from_log",

@@ -39,7 +39,7 @@ async def owner(ledger):
         yield database
 
 
-async def breaches(ledger):
+async def findings(ledger):
     return [each async for each in projections_follow_the_ledger(ledger.books)]
 
 
@@ -51,9 +51,9 @@ async def test_each_planted_difference_is_found_and_a_rebuild_removes_it(ledger,
     for sql, rows in PLANTED.items():
         await owner.fetch(sql)
         assert (await compare(ledger.books, 0)).differences == rows, sql
-        assert {each.rule for each in await breaches(ledger)} == {"projection_differs"}
+        assert {each.rule for each in await findings(ledger)} == {"projection_differs"}
         await rebuild(ledger.books)
-        assert await breaches(ledger) == []
+        assert await findings(ledger) == []
     assert (await compare(ledger.books, 0)).differences == 0
     assert await schemas(ledger) == [f"projections_{1 + len(PLANTED)}"]
 
@@ -65,7 +65,7 @@ async def test_the_scheduler_compares_once_a_week_and_the_alarm_stands_until_a_r
 
     assert await alarm_at(0) == 0
     await owner.fetch(next(iter(PLANTED)))
-    assert [each.subject for each in await breaches(ledger)] == ["acct_a"]  # the audit does not wait for the week
+    assert [each.subject for each in await findings(ledger)] == ["acct_a"]  # the audit does not wait for the week
     assert await alarm_at(EVERY_MS - 1) == 0
     with capture_logs() as logged:
         assert await alarm_at(EVERY_MS) == 2
@@ -102,7 +102,7 @@ async def test_swaps_and_comparisons_beside_a_live_poster_lose_nothing_and_fail_
         assert (await compare(ledger.books, 0)).differences == 0
     await asyncio.gather(feeding, reading, ledger.balances())
     assert (await compare(ledger.books, 0)).differences == 0
-    assert await breaches(ledger) == []
+    assert await findings(ledger) == []
 
 
 async def test_a_swap_takes_in_what_was_posted_after_the_build(ledger, owner):
