@@ -58,9 +58,6 @@ async def measure_bare(requests: Iterator[bytes], seconds: float) -> Bare:
 @contextlib.contextmanager
 def _on_separate_cores(handler_pid: int) -> Iterator[None]:
     """Linux tends to put two processes that wake each other on one core, which would flatter the ratio."""
-    if sys.platform != "linux":
-        yield
-        return
     cores = os.sched_getaffinity(0)
     os.sched_setaffinity(handler_pid, {min(cores)})
     os.sched_setaffinity(0, {max(cores)})

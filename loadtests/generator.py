@@ -4,7 +4,6 @@ import asyncio
 import contextlib
 import math
 import os
-import sys
 from array import array
 from collections import Counter, deque
 from collections.abc import AsyncIterator, Callable, Iterator
@@ -66,7 +65,7 @@ def outcome_of(status: int, response: bytes) -> str:
 def _never_preempting() -> Iterator[None]:
     """Otherwise each answer takes the core from the process that wrote it. Waiting for a core counts as latency."""
     with contextlib.ExitStack() as restore:
-        if sys.platform == "linux" and os.sched_getscheduler(0) == os.SCHED_OTHER:
+        if os.sched_getscheduler(0) == os.SCHED_OTHER:
             with contextlib.suppress(OSError):  # which some containers raise
                 os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
                 restore.callback(os.sched_setscheduler, 0, os.SCHED_OTHER, os.sched_param(0))

@@ -1,10 +1,5 @@
 """`tillgate demo`."""
 
-import sys
-from collections.abc import Sequence
-from importlib import import_module
-
-from gateway.cli.main import COMMANDS, main
 from gateway.cli.shell import command, fail, group
 from gateway.core.supervisor import Interrupted
 from gateway.dev.programs import server_programs
@@ -25,16 +20,9 @@ def demo() -> None:
         " its clock through one week. Every figure below is read back from it, and every claim is checked."
     )
     server_programs()  # here, where a first download can be watched
-    for module in COMMANDS:  # once, for all the commands that are forked from this process
-        import_module(module)
     try:
-        with fresh_stage(_tillgate) as stage:
+        with fresh_stage() as stage:
             Week(stage).play()
     except Interrupted:
         fail("The demo was stopped, and its stack removed.")
     say("The stack has been removed. `tillgate dev` starts one that stays, for you to try.")
-
-
-def _tillgate(words: Sequence[str]) -> None:
-    sys.argv[1:] = words
-    main()

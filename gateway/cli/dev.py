@@ -14,7 +14,7 @@ from msgspec import structs
 from adapters.registry import connected_providers
 from adapters.sandbox import PROVIDERS
 from gateway.cli.config_check import redis_problems
-from gateway.cli.roles import as_forks, listeners, needed_roles, worker_programs
+from gateway.cli.roles import listeners, needed_roles, worker_programs
 from gateway.cli.setup import create_role_keys
 from gateway.cli.shell import DEFAULT_CONFIG, UNUSABLE, command, config_option, fail, group
 from gateway.cli.welcome import describe_stack, welcome
@@ -142,7 +142,7 @@ def _start_roles(supervisor: Supervisor, folder: Path, settings: Settings, readi
     pids = {}
     for role in needed_roles(settings):
         metrics, log = folder / "run/metrics" / role, folder / f"logs/{role}.log"
-        programs = as_forks(worker_programs(role, settings, folder / SETTINGS_FILE, metrics, log), settings)
+        programs = worker_programs(role, settings, folder / SETTINGS_FILE, metrics, log)
         pids[role] = [supervisor.start(program).process.pid for program in programs]
     for role in needed_roles(settings):
         ops = listeners(settings, role)["ops_listen"]

@@ -3,9 +3,13 @@
 import gc
 import sys
 from importlib import import_module
+from importlib.metadata import version
 from itertools import pairwise
+from typing import Annotated
 
-from gateway.cli.shell import group
+import typer
+
+from gateway.cli.shell import Config, group, note_config
 from gateway.core.logs import log_to_stderr
 
 # Each module has an `app`, made by shell.group(), that holds the first words listed beside it.
@@ -36,14 +40,28 @@ COMMANDS = {
 }
 
 
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(f"tillgate {version('tillgate')}")
+        raise typer.Exit
+
+
+_Version = Annotated[bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version.")]
+
+
+def _root(config: Config = None, version: _Version = False) -> None:
+    note_config(config)
+
+
 def main() -> None:
     log_to_stderr()
     gc.disable()  # importing makes no garbage, and looking for some is a fifth of its time
-    app = group("Tillgate, a self-hosted payment gateway. Start with `tillgate dev`.")
+    app = group()
+    app.callback(help="Tillgate, a self-hosted payment gateway. Start with `tillgate dev`.")(_root)
     # Importing only the module that is asked for keeps every command's start short.
     first = next((word for before, word in pairwise(sys.argv) if word[:1] != "-" and before != "--config"), None)
     asked = [module for module, words in COMMANDS.items() if first in words]
-    for module in asked or COMMANDS:
+    for module in () if sys.argv[1:] == ["--version"] else asked or COMMANDS:
         app.add_typer(import_module(module).app)
     gc.freeze()
     gc.enable()

@@ -3,17 +3,15 @@
 import os
 import shutil
 import sys
-from collections.abc import Callable, Mapping, Sequence
-from functools import partial
+from collections.abc import Callable, Mapping
 from importlib import import_module
 from pathlib import Path
 from typing import Any, Literal
 
 from msgspec import Struct
-from msgspec.structs import replace
 
 import gateway
-from gateway.core.settings import METRICS_DIRECTORY_VARIABLE, Keys, Pkcs11, Settings, required
+from gateway.core.settings import METRICS_DIRECTORY_VARIABLE, Keys, Settings, required
 from gateway.core.supervisor import Program
 
 
@@ -83,19 +81,3 @@ def worker_programs(role: str, settings: Settings, config: Path, metrics: Path, 
     flags = () if Path(gateway.__file__).parents[1] == Path.cwd() else ("-P",)
     argv = (sys.executable, *flags, "-m", "gateway.cli", "serve", role, "--worker", "--config", str(config))
     return [Program(role, argv, env, log, stage=ROLES[role].stage)] * workers
-
-
-def as_forks(programs: list[Program], settings: Settings) -> list[Program]:
-    """For `dev`, which then starts in half the time. A PKCS#11 library that it has used does not survive a fork."""
-    if sys.platform != "linux" or any(isinstance(keys, Pkcs11) for _, keys, _ in role_keys(settings)):
-        return programs
-    return [replace(each, main=partial(_start_afresh, each.argv[each.argv.index("serve") :])) for each in programs]
-
-
-def _start_afresh(arguments: Sequence[str]) -> None:
-    """Keeps only the libraries, so a worker has its own role's code and metrics, as if it had been run by itself."""
-    for name in list(sys.modules):
-        if name.partition(".")[0] in ("gateway", "adapters", "cde_proxy", "prometheus_client"):
-            del sys.modules[name]
-    sys.argv[1:] = arguments
-    import_module("gateway.cli.main").main()

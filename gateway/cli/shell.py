@@ -40,10 +40,10 @@ config_option: ContextVar[Path | None] = ContextVar("config_option", default=Non
 veil: ContextVar["Masker | None"] = ContextVar("veil", default=None)  # set while payment data is to be masked
 
 _CONFIG_HELP = f"The settings file. Otherwise ${CONFIG_VARIABLE}, or {DEFAULT_CONFIG}."
-_Config = Annotated[Path | None, typer.Option("--config", metavar="FILE", help=_CONFIG_HELP)]
+Config = Annotated[Path | None, typer.Option("--config", metavar="FILE", help=_CONFIG_HELP)]
 
 
-def _note_config(config: _Config = None) -> None:
+def note_config(config: Config = None) -> None:
     if config is not None:
         config_option.set(config)
 
@@ -61,7 +61,7 @@ def group(summary: str | None = None, *, under: typer.Typer | None = None, name:
     """`group()` is a module's `app`. `group("Summary.", under=app, name="keys")` is a word with commands below it."""
     app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
     if summary is not None:
-        app.callback(help=summary, short_help=_first_sentence(summary))(_note_config)
+        app.callback(help=summary, short_help=_first_sentence(summary))(note_config)
     if under is not None:
         under.add_typer(app, name=name)
     return app
@@ -76,11 +76,11 @@ def command(app: typer.Typer, name: str) -> Callable[[Body], Body]:
     def register(body: Body) -> Body:
         parameters = dict(inspect.signature(body).parameters)
         takes_settings = parameters.pop("settings", None) is not None
-        option = inspect.Parameter("config", inspect.Parameter.KEYWORD_ONLY, default=None, annotation=_Config)
+        option = inspect.Parameter("config", inspect.Parameter.KEYWORD_ONLY, default=None, annotation=Config)
 
         @functools.wraps(body, assigned=("__module__", "__name__", "__doc__"))
         def invoke(config: Path | None = None, **arguments: Any) -> None:
-            _note_config(config)
+            note_config(config)
             try:
                 if takes_settings:
                     arguments["settings"] = load_settings(config_path())

@@ -15,7 +15,7 @@ ABORT_TIMEOUT_S = 7  # PostgreSQL gives its backends five seconds to quit, then 
 def _signal_group(leader: int, number: int) -> bool:
     try:
         os.killpg(leader, number)
-    except (ProcessLookupError, PermissionError):  # macOS refuses a signal to a group of zombies
+    except (ProcessLookupError, PermissionError):  # the id may have passed to another user's process
         return False
     return True
 

@@ -15,7 +15,6 @@ from prometheus_client.multiprocess import mark_process_dead
 
 from gateway.core import reaper
 from gateway.core.errors import Unavailable
-from gateway.core.forking import Fork
 from gateway.core.settings import METRICS_DIRECTORY_VARIABLE
 
 POLL_S = 0.05
@@ -25,8 +24,8 @@ STEADY_AFTER_S = 5  # a child that lived this long is restarted at once
 FIRST_BACKOFF_S = 0.1
 MAX_BACKOFF_S = 5
 
-_PR_SET_PDEATHSIG, _PR_SET_NAME = 1, 15
-_prctl = ctypes.CDLL(None).prctl if sys.platform == "linux" else None
+_PR_SET_PDEATHSIG = 1
+_prctl = ctypes.CDLL(None).prctl
 
 
 class Program(Struct, frozen=True):
@@ -38,13 +37,12 @@ class Program(Struct, frozen=True):
     stage: int = 0  # lower stages have ended before higher ones are told to stop
     stop_signal: int = signal.SIGTERM
     abort_signal: int = signal.SIGKILL
-    main: Callable[[], object] | None = None  # does what `argv` would, in a fork of the supervisor
 
 
 class Child:
     def __init__(self, program: Program) -> None:
         self.program = program
-        self.process: subprocess.Popen[bytes] | Fork
+        self.process: subprocess.Popen[bytes]
         self.started_at = 0.0
         self.backoff_s = 0.0
         self.restart_at: float | None = None  # set while it is dead
@@ -97,22 +95,15 @@ class Supervisor:
 
     def run(self, programs: Iterable[Program]) -> None:
         """Runs one-off programs side by side, each to a successful end."""
-        for child in self._run(programs):
-            if child.process.returncode:
-                raise Unavailable(_obituary(child))
-
-    def outcome(self, program: Program) -> int:
-        """Runs a one-off program that may fail, and gives its exit status."""
-        return self._run([program])[0].process.wait()
-
-    def _run(self, programs: Iterable[Program]) -> list[Child]:
         running = [self.start(program) for program in programs]
         while any(child.process.poll() is None for child in running):
             self._pause()
         for child in running:
-            self._forget(child)
+            self._unregister(child)
             self.children.remove(child)
-        return running
+        for child in running:
+            if child.process.returncode:
+                raise Unavailable(_describe_failure(child))
 
     def wait_until(self, ready: Callable[[], bool], what: str) -> None:
         """For start-up, when a child that dies is an error and is not restarted."""
@@ -120,7 +111,7 @@ class Supervisor:
         while not ready():
             for child in self.children:
                 if child.process.poll() is not None:
-                    raise Unavailable(_obituary(child))
+                    raise Unavailable(_describe_failure(child))
             if time.monotonic() > deadline:
                 raise Unavailable(f"{what} was not ready within {START_TIMEOUT_S} s.")
             self._pause()
@@ -129,15 +120,15 @@ class Supervisor:
         self,
         died: Callable[[Child], None],
         restarted: Callable[[Child], None],
-        upkeep: Callable[[], None] = lambda: None,
+        on_tick: Callable[[], None] = lambda: None,
     ) -> None:
-        """Keeps every child running until a stop is asked for. `upkeep` is called often, and must be brief."""
+        """Keeps every child running until a stop is asked for. `on_tick` is called often, and must be brief."""
         while not self.stop_requests:
-            upkeep()
+            on_tick()
             for child in self.children:
                 now = time.monotonic()
                 if child.restart_at is None and child.process.poll() is not None:
-                    self._forget(child)
+                    self._unregister(child)
                     longer = min(max(2 * child.backoff_s, FIRST_BACKOFF_S), MAX_BACKOFF_S)
                     child.backoff_s = 0 if now - child.started_at > STEADY_AFTER_S else longer
                     child.restart_at = now + child.backoff_s
@@ -156,15 +147,13 @@ class Supervisor:
     def _spawn(self, child: Child) -> None:
         program = child.program
 
-        def enlist() -> None:  # runs in the child, so there is no moment at which the reaper does not know of it
+        def register() -> None:  # runs in the child, so there is no moment at which the reaper does not know of it
             self._tell_reaper(child, os.getpid())
-            if _prctl is not None:  # for when the reaper is killed along with the supervisor
-                _prctl(_PR_SET_PDEATHSIG, ctypes.c_ulong(program.abort_signal))
-                _prctl(_PR_SET_NAME, program.name.encode())  # by which `top` tells forks apart
+            _prctl(_PR_SET_PDEATHSIG, ctypes.c_ulong(program.abort_signal))  # in case the reaper is killed too
 
         with program.log.open("ab") if program.log else contextlib.nullcontext() as log:
             try:
-                child.process = _launch(program, log.fileno() if log else None, enlist)
+                child.process = _launch(program, log.fileno() if log else None, register)
             except OSError:
                 self._tell_reaper(child, 0)
                 raise
@@ -175,7 +164,7 @@ class Supervisor:
         with contextlib.suppress(BrokenPipeError):
             os.write(self._reaper.stdin.fileno(), b"%d %d %d\n" % (id(child), pid, child.program.abort_signal))
 
-    def _forget(self, child: Child) -> None:
+    def _unregister(self, child: Child) -> None:
         self._tell_reaper(child, 0)
         if directory := child.program.env.get(METRICS_DIRECTORY_VARIABLE):
             mark_process_dead(child.process.pid, directory)  # type: ignore[no-untyped-call]
@@ -197,12 +186,10 @@ class Supervisor:
             except subprocess.TimeoutExpired:
                 child.process.kill()
                 child.process.wait()
-            self._forget(child)
+            self._unregister(child)
 
 
-def _launch(program: Program, output: int | None, enlist: Callable[[], None]) -> subprocess.Popen[bytes] | Fork:
-    if program.main is not None:
-        return Fork(program.main, program.env, output, enlist)
+def _launch(program: Program, output: int | None, register: Callable[[], None]) -> subprocess.Popen[bytes]:
     return subprocess.Popen(
         program.argv,
         env=program.env,
@@ -212,7 +199,7 @@ def _launch(program: Program, output: int | None, enlist: Callable[[], None]) ->
         stderr=output,
         start_new_session=True,  # or Ctrl-C would reach every child at once
         restore_signals=False,  # SIGPIPE must not end a child that finds the reaper gone
-        preexec_fn=enlist,
+        preexec_fn=register,
     )
 
 
@@ -222,7 +209,7 @@ def describe_exit(child: Child) -> str:
     return f"{child.program.name} (pid {child.process.pid}) {how}"
 
 
-def _obituary(child: Child) -> str:
+def _describe_failure(child: Child) -> str:
     if child.program.log is None:
         return f"{describe_exit(child)}."
     with child.program.log.open("rb") as log:

@@ -3,13 +3,13 @@
 import contextlib
 import os
 import signal
+import subprocess
 import sys
 import tempfile
 import time
 import urllib.error
 import urllib.request
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from functools import partial
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -19,14 +19,13 @@ from msgspec import Struct
 
 from gateway.core.errors import Refusal, Unavailable
 from gateway.core.settings import CONSUMERS
-from gateway.core.supervisor import Program, Supervisor
+from gateway.core.supervisor import Interrupted, Program, Supervisor
 from gateway.dev.files import write_private
 from gateway.dev.folder import SETTINGS_FILE, STACK_FILE
 
 PATIENCE_S = 90  # for anything that takes a second or two on an idle machine
 POLL_S = 0.2
 
-Main = Callable[[Sequence[str]], None]  # does what `tillgate` does with these arguments
 T = TypeVar("T")
 
 _DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
@@ -44,38 +43,29 @@ class Answer(Struct, frozen=True):
 
 
 class Stage:
-    def __init__(self, supervisor: Supervisor, folder: Path, main: Main) -> None:
+    def __init__(self, supervisor: Supervisor, folder: Path) -> None:
         self.folder = folder
         self._supervisor = supervisor
-        self._main = main
+        # The reader's own settings and operator credential belong to another installation.
+        self._env = {key: value for key, value in os.environ.items() if not key.startswith("TILLGATE_")}
         # The story waits for the log's consumers, so on a busy machine it would crawl if they gave way.
         write_private(folder / SETTINGS_FILE, msgspec.toml.encode({role: {"nice": 0} for role in CONSUMERS}))
-        supervisor.start(self._program("dev", ["dev", "--port", "0", "--workers", "1"]))
+        dev = self._argv("dev", "--port", "0", "--workers", "1")
+        supervisor.start(Program("dev", dev, self._env, folder / "dev.log", folder, abort_signal=signal.SIGTERM))
         supervisor.wait_until((folder / STACK_FILE).exists, "The demo's stack")
         self.stack: dict[str, Any] = orjson.loads((folder / STACK_FILE).read_bytes())
 
-    def _program(self, name: str, words: Sequence[str]) -> Program:
-        # The reader's own settings and operator credential belong to another installation.
-        env = {key: value for key, value in os.environ.items() if not key.startswith("TILLGATE_")}
-        main = partial(
-            self._in_fork, self.folder / f"{name}.out", [*words, "--config", f"{self.folder}/{SETTINGS_FILE}"]
-        )
-        return Program(name, (), env, self.folder / f"{name}.log", abort_signal=signal.SIGTERM, main=main)
-
-    def _in_fork(self, output: Path, words: Sequence[str]) -> None:
-        os.chdir(self.folder)
-        os.dup2(os.open(output, os.O_WRONLY | os.O_CREAT | os.O_TRUNC), 1)
-        try:
-            self._main(words)
-        finally:
-            sys.stdout.flush()
+    def _argv(self, *words: str) -> tuple[str, ...]:
+        return sys.executable, "-m", "gateway.cli", *words, "--config", str(self.folder / SETTINGS_FILE)
 
     def attempt(self, *words: str) -> Answer:
         """Runs a command that may be refused. Files are named from the stack's folder."""
-        (log := self.folder / "command.log").write_bytes(b"")
-        status = self._supervisor.outcome(self._program("command", [*words, "--json"]))
-        printed = (self.folder / "command.out").read_bytes()
-        return Answer(status, orjson.loads(printed or b"null"), log.read_text().removeprefix("tillgate: ").strip())
+        argv = self._argv(*words, "--json")
+        done = subprocess.run(argv, cwd=self.folder, env=self._env, input="", capture_output=True, text=True)
+        if self._supervisor.stop_requests:
+            raise Interrupted
+        error = done.stderr.removeprefix("tillgate: ").strip()
+        return Answer(done.returncode, orjson.loads(done.stdout or "null"), error)
 
     def run(self, *words: str) -> Any:
         if (answer := self.attempt(*words)).status:
@@ -109,10 +99,10 @@ class Stage:
 
 
 @contextlib.contextmanager
-def fresh_stage(main: Main) -> Iterator[Stage]:
+def fresh_stage() -> Iterator[Stage]:
     with tempfile.TemporaryDirectory(prefix="tillgate-demo-") as folder, Supervisor() as supervisor:
         supervisor.stop_on_signals()
-        yield Stage(supervisor, Path(folder).resolve(), main)
+        yield Stage(supervisor, Path(folder).resolve())
 
 
 def expect(claim: str, found: object, wanted: object) -> None:

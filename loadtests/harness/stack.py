@@ -133,7 +133,7 @@ class Stack:
                 stdin=subprocess.DEVNULL,
                 stdout=output,
                 stderr=output,
-                preexec_fn=_end_with_parent if sys.platform == "linux" else None,
+                preexec_fn=_end_with_parent,
             )
         wait_for(lambda: self.process.poll() is not None or self._info_if_any() not in (None, stale))
         assert self.process.poll() is None, f"dev did not start:\n{self.output()}"

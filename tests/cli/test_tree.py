@@ -1,11 +1,13 @@
 """What holds for every command."""
 
+import tomllib
 from importlib import import_module
 
 import typer
 
 from gateway.cli.identity import RECORDED
 from gateway.cli.main import COMMANDS
+from loadtests.harness.stack import ROOT, tillgate
 
 # None of these reads or changes a live store's business data.
 UNRECORDED = {
@@ -38,6 +40,11 @@ def test_every_command_and_parameter_has_help_and_every_report_can_be_json():
     assert [words for words, each in TREE.items() if unexplained(each)] == []
     without_json = {words for words, each in TREE.items() if "as_json" not in each.__annotations__}
     assert without_json == {"dev", "demo", "serve", "books statement", "books export"}
+
+
+def test_the_version_is_the_projects():
+    version = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["version"]
+    assert tillgate("--version").stdout == f"tillgate {version}\n"
 
 
 def test_the_table_has_each_modules_first_words():
