@@ -1,6 +1,10 @@
-"""What users may have come to rely on, a line for each thing. Run as a module, it adds what is new to the record."""
+"""What the two promises cover: each released migration, and the names that the released manual shows.
+
+`interface.txt` has a line for each. Run this module when a release is made, to write that file afresh.
+"""
 
 import hashlib
+import re
 from importlib import import_module
 from pathlib import Path
 
@@ -11,6 +15,7 @@ import hotpath
 from gateway.cli.main import COMMANDS
 from gateway.core.settings import Settings
 from gateway.storage import stores
+from loadtests.harness.stack import ROOT
 
 RECORD = Path(__file__).with_name("interface.txt")
 
@@ -26,6 +31,19 @@ def current():
         *_settings(inspect.type_info(Settings)),
         *(f"hotpath {name}" for name in hotpath.__all__),
     }
+
+
+def covered(lines, manual):
+    """`--config` is left out, since every command gets it from one place."""
+    shown = set(re.findall(r"[\w-]+", " ".join(re.findall(r"```.*?```|`[^`]+`", manual, re.DOTALL)))) - {"--config"}
+    return {line for line in lines if line.startswith("migration") or shown.issuperset(re.split("[ .]", line)[1:])}
+
+
+def broken_promises(released, present, changelog):
+    """A name may go if the changelog's section "Removed" has it, with its upgrade step. A migration never may."""
+    removed = "".join(re.findall(r"^### Removed\n(.*?)(?=^#|\Z)", changelog, re.DOTALL | re.MULTILINE))
+    gone = (line.split(" ", 1) for line in released - present)
+    return {f"{kind} {name}" for kind, name in gone if kind == "migration" or f"`{name}`" not in removed}
 
 
 def _migrations():
@@ -55,4 +73,6 @@ def _settings(shape, path=()):
 
 
 if __name__ == "__main__":
-    RECORD.write_text("".join(f"{line}\n" for line in sorted(recorded() | current())))
+    pages = [ROOT / "README.md", *ROOT.glob("docs/**/*.md")]
+    lines = covered(current(), "".join(page.read_text() for page in pages))
+    RECORD.write_text("".join(f"{line}\n" for line in sorted(lines)))
