@@ -12,7 +12,7 @@ import uvloop
 
 from gateway.books.ledger.periods import pass_barrier
 from gateway.books.payouts.run import run_payouts
-from gateway.books.payouts.screening.names import Screen
+from gateway.books.payouts.screening.names import NameScreener
 from gateway.core.ids import id_at
 from gateway.merchants.merchant import Terms
 from loadtests.harness.servers import running_postgres
@@ -66,7 +66,7 @@ def test_a_run_pays_every_merchant(benchmark, tmp_path):
 
 def test_screening_finds_disguises_and_seldom_a_stranger(benchmark):
     names = Names()
-    screen, strangers = Screen(parties := names.parties(PARTIES)), names.payees(STRANGERS)
+    screen, strangers = NameScreener(parties := names.parties(PARTIES)), names.payees(STRANGERS)
     false = benchmark.pedantic(lambda: sum(bool(screen.matches(each)) for each in strangers), rounds=1)
     found = Counter()
     for party in parties[:: PARTIES // DISGUISED]:

@@ -14,8 +14,8 @@ from gateway.core.batcher import Batcher
 from gateway.core.errors import Unavailable
 from gateway.core.logs import log
 from gateway.storage.database import Database
-from gateway.storage.restores.detection import FILE, Peers, Surveyor
-from gateway.storage.restores.losses import StoreClosed, open_losses, read_run, reopen_store
+from gateway.storage.restores.detection import FILE, Peers, RestoreDetector
+from gateway.storage.restores.losses import StoreClosed, open_losses, read_store_run, reopen_store
 from gateway.storage.restores.witnesses import FileWitness, Lineages, Watermarks, Witness
 from gateway.storage.schema import Connection
 
@@ -48,42 +48,42 @@ class VaultGuard:
             witnesses[FILE] = FileWitness(Path(watermarks_file))
         self._vault = vault
         self._peers = Peers({vault.name: vault}, witnesses)
-        self._surveyor = Surveyor()
-        self._surveys = Batcher(self._survey)
-        self._vouched = False  # from then on, this process is a witness itself
+        self._detector = RestoreDetector()
+        self._detections = Batcher(self._detect)
+        self._verified = False  # from then on, this process is a witness itself
         self._reported = False
         vault.guard = self
 
     async def admit(self, store: str, connection: Connection) -> None:
         """A closed vault stays in use for erasing cards, and for the credentials that refunds need."""
-        await self._surveyor.check(store, connection)
+        await self._detector.check(store, connection)
 
     def require_open(self, store: str) -> None:
-        if store in self._surveyor.closed:
+        if store in self._detector.closed:
             raise StoreClosed(store)
 
     def note_write(self, store: str) -> None:
-        self._surveys.post(None)
+        self._detections.post(None)
 
     async def check_open(self) -> None:
         """Call it after a read and before using what was read, since a restore is found by a new connection."""
-        if not self._vouched:
-            await self.survey()
+        if not self._verified:
+            await self.detect()
         self.require_open(self._vault.name)
-        if not self._vouched:
+        if not self._verified:
             raise Unavailable("the vault may have gone back, and the api does not answer")
 
     async def check_not_closed(self) -> None:
         self.require_open(self._vault.name)
 
     async def drain(self) -> None:
-        await self._surveys.drain()
+        await self._detections.drain()
 
-    async def survey(self) -> None:
-        await self._surveys.submit(None)
+    async def detect(self) -> None:
+        await self._detections.submit(None)
 
     async def describe(self, tokens: tuple[str, ...] = ()) -> VaultState:
-        await self.survey()
+        await self.detect()
         vault = self._vault
         credentials = {row[0]: row[1] for row in await vault.fetch(_CREDENTIALS)}
         generation = await vault.value("SELECT max(generation) FROM key_generations")
@@ -94,19 +94,19 @@ class VaultGuard:
         await reopen_store(self._vault, list(map(str, losses)), msgspec.Raw(approval))
         return await self.describe()
 
-    async def _survey(self, askers: list[None]) -> list[None]:
-        surveyor, peers, name = self._surveyor, self._peers, self._vault.name
-        if _API not in surveyor.heard_from:  # the watermark must not rise before it has been compared
-            await surveyor.check(name, self._vault)
-            await surveyor.publish(peers, (), peers.witnesses)
-            await surveyor.check(name, self._vault)
-        if _API in surveyor.heard_from:
-            self._vouched = True
-            await surveyor.publish(peers, peers.stores, peers.witnesses)
+    async def _detect(self, askers: list[None]) -> list[None]:
+        detector, peers, name = self._detector, self._peers, self._vault.name
+        if _API not in detector.witnesses_reached:  # the watermark must not rise before it has been compared
+            await detector.check(name, self._vault)
+            await detector.publish(peers, (), peers.witnesses)
+            await detector.check(name, self._vault)
+        if _API in detector.witnesses_reached:
+            self._verified = True
+            await detector.publish(peers, peers.stores, peers.witnesses)
         else:
-            run = await read_run(self._vault)
-            self._vouched = run.id == run.lineage  # it has never been restarted or copied
-        if name in surveyor.closed and not self._reported:
+            run = await read_store_run(self._vault)
+            self._verified = run.id == run.lineage  # it has never been restarted or copied
+        if name in detector.closed and not self._reported:
             log.error("a store has gone back, and is closed; see `tillgate restores status`", store=name)
-        self._reported = name in surveyor.closed
+        self._reported = name in detector.closed
         return askers

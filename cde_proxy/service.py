@@ -60,7 +60,7 @@ async def serve(settings: Settings, role: Role) -> AsyncIterator[None]:
         guard = restores.VaultGuard(database, api, settings.watermarks_file)
         stack.push_async_callback(guard.drain)
         await database.verify()
-        await stack.enter_async_context(role.repeating(guard.survey, restores.EVERY_S))
+        await stack.enter_async_context(role.repeating(guard.detect, restores.EVERY_S))
         role.watch("vault open", guard.check_not_closed)  # no need: refunds go on, and it is reopened over the link
         cache = await stack.enter_async_context(Cache(cde.redis))
         role.watch("keys", check_keys, need="keys")

@@ -23,7 +23,7 @@ from stdnum import luhn
 
 from adapters.sandbox import PROVIDERS
 from cde_proxy.card_entry_limits import MAX_ENTRIES
-from gateway.merchants.onboarding import Onboarded
+from gateway.merchants.onboarding import NewMerchant
 from loadtests.generator import Client, connected
 from loadtests.harness.softhsm import softhsm_token
 from loadtests.harness.stack import Stack
@@ -105,11 +105,11 @@ async def open_market(stack: Stack, merchants: int, cards: int) -> Market:
     return Market(stack, await vault_cards(stack, await open_accounts(stack, merchants), cards))
 
 
-async def open_accounts(stack: Stack, merchants: int) -> list[Onboarded]:
-    return msgspec.convert(stack.new_merchants(merchants), list[Onboarded])
+async def open_accounts(stack: Stack, merchants: int) -> list[NewMerchant]:
+    return msgspec.convert(stack.new_merchants(merchants), list[NewMerchant])
 
 
-async def vault_cards(stack: Stack, accounts: Sequence[Onboarded], cards: int) -> list[Seller]:
+async def vault_cards(stack: Stack, accounts: Sequence[NewMerchant], cards: int) -> list[Seller]:
     """Enters each card at the CDE as a buyer's browser would."""
     each = max(cards // len(accounts), 1)
     async with _session() as session:
@@ -128,7 +128,7 @@ async def set_providers(stack: Stack, conditions: Conditions) -> None:
 
 
 async def _enter_cards(
-    session: aiohttp.ClientSession, stack: Stack, account: Onboarded, first: int, count: int
+    session: aiohttp.ClientSession, stack: Stack, account: NewMerchant, first: int, count: int
 ) -> Seller:
     api, cde, cards = stack.api, stack.cde, []
     for place in range(count):

@@ -26,7 +26,7 @@ from gateway.payments.engine import Caller, PaymentEngine
 from gateway.payments.resolution.reconciliation import apply_transition, open_operation_ids
 from gateway.payments.rules.replacements import check_takes_cards
 from gateway.storage.database import Database
-from gateway.storage.restores.witnesses import StoreWitness, Watermarks, merge
+from gateway.storage.restores.witnesses import StoreWitness, Watermarks, merge_watermarks
 from gateway.wire.params import MethodUpdate
 
 T = TypeVar("T")
@@ -110,7 +110,7 @@ class InternalApi:
 
         async def hear(store: Database) -> bool:
             try:
-                merge(heard, await StoreWitness(store).exchange(told, {}))
+                merge_watermarks(heard, await StoreWitness(store).exchange(told, {}))
             except Unavailable:
                 return False
             return True

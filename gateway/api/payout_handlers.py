@@ -21,7 +21,9 @@ class PayoutCalls:
 
     async def payout(self, caller: Caller, payout_id: str, _params: object = None) -> Payout:
         is_id = shard_of(payout_id) is not None
-        if is_id and (found := await merchant_queries.find(self._reach_books(caller), caller.merchant.id, payout_id)):
+        if is_id and (
+            found := await merchant_queries.find_payout(self._reach_books(caller), caller.merchant.id, payout_id)
+        ):
             return found
         raise no_such("payout", payout_id)
 
@@ -29,10 +31,10 @@ class PayoutCalls:
         window, arriving = window_for(PREFIXES["payout"], params), span_of(Paging(created=params.arrival_date))
         if params.destination and shard_of(params.destination) is None:
             raise no_such("bank account", params.destination, "destination")
-        wanted = merchant_queries.Wanted(
+        wanted = merchant_queries.PayoutFilter(
             caller.merchant.id, window.above, window.below, *arriving, params.status, params.destination
         )
-        nearest = await merchant_queries.nearest(
+        nearest = await merchant_queries.list_payouts(
             self._reach_books(caller), wanted, window.limit + 1, window.from_oldest
         )
         by_id = {each.id: each for each in nearest}

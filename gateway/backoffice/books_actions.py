@@ -4,29 +4,29 @@ from functools import partial
 from typing import Any
 
 from gateway.books.approvals.action import Action
-from gateway.books.closing.reopening import nothing_lost, resuming
 from gateway.books.corrections.actions import correction_actions
 from gateway.books.corrections.dismissal import dismissing
 from gateway.books.ledger.input.logs import open_whole
-from gateway.books.payouts.accounts import SET_ACCOUNT
-from gateway.books.payouts.recall import RECALL
-from gateway.books.payouts.review_queue import RELEASE
 from gateway.books.payouts.screening.lists import ADOPT
+from gateway.books.payouts.screening.review_queue import RELEASE
+from gateway.books.payouts.sending.recall import RECALL
+from gateway.books.payouts.settlement_accounts import SET_ACCOUNT
+from gateway.books.recovery.reopening import nothing_lost_action, resume_action
 from gateway.books.replay.promotion import promoting
 from gateway.books.settlement.reconciliation.mismatch_acceptance import ACCEPT
 from gateway.core.settings import Settings
 from gateway.operators.signatures import public_keys
 
 
-def actions(settings: Settings) -> list[Action[Any]]:
+def books_actions(settings: Settings) -> list[Action[Any]]:
     return [
         *correction_actions(settings).values(),
         SET_ACCOUNT,
         RELEASE,
         RECALL,
         ADOPT,
-        nothing_lost(settings),
-        resuming(settings),
+        nothing_lost_action(settings),
+        resume_action(settings),
         dismissing(settings),
         ACCEPT,
         promoting(partial(open_whole, settings), public_keys(settings)),

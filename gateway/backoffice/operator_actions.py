@@ -3,40 +3,40 @@
 An actor of None is a sandbox that is used with no credential.
 """
 
-from gateway.backoffice.books_actions import actions
-from gateway.backoffice.proposal_kinds import kinds
+from gateway.backoffice.books_actions import books_actions
+from gateway.backoffice.proposal_kinds import proposal_kinds
 from gateway.books.approvals.executor import open_desk, outcome_of
 from gateway.books.breaks import register
-from gateway.books.payouts import review_queue
+from gateway.books.payouts.screening import review_queue
 from gateway.core.errors import Refusal, no_such
 from gateway.core.settings import Settings
 from gateway.events.books_records import Payout
 from gateway.operators import audit_trail, proposals, roster
-from gateway.operators.operator import Operator, Role
-from gateway.operators.proposals import Effect, Proposal
+from gateway.operators.operator import Operator, OperatorRole
+from gateway.operators.proposals import ApprovalEffect, Proposal
 from gateway.storage.database import Database
 from gateway.webhooks import endpoint_store, queries
 
 
 async def approve(
     settings: Settings, control: Database, approver: Operator, proposal: Proposal
-) -> tuple[Proposal, Effect]:
-    action = next((each for each in actions(settings) if each.name == proposal.kind), None)
+) -> tuple[Proposal, ApprovalEffect]:
+    action = next((each for each in books_actions(settings) if each.name == proposal.kind), None)
     if action is None:
-        return await proposals.approve(control, approver, proposal.id, kinds(settings))
+        return await proposals.approve(control, approver, proposal.id, proposal_kinds(settings))
     async with open_desk(settings) as desk:
         proposal, outcome = await desk.approve(approver, proposal.id, action)
     if not outcome.done:
         raise Refusal(None, f"{proposal.id} was approved, but is void and has changed nothing. {outcome.message}")
-    return proposal, Effect(outcome.message)
+    return proposal, ApprovalEffect(outcome.message)
 
 
 def concerns_money(proposal: Proposal) -> bool:
     """Whether its effect is in the books, and so its content is payment data."""
-    return proposal.role == Role.FINANCE
+    return proposal.role == OperatorRole.FINANCE
 
 
-async def effect_in(books: Database, proposal: Proposal) -> str:
+async def describe_effect(books: Database, proposal: Proposal) -> str:
     outcome = await outcome_of(books, proposal.id)
     return "waiting" if outcome is None else "done" if outcome.done else f"void: {outcome.message}"
 
@@ -44,7 +44,7 @@ async def effect_in(books: Database, proposal: Proposal) -> str:
 async def finance_team(control: Database) -> list[str]:
     async with control.connection() as connection:
         members = await roster.list_members(connection)
-    return [each.name for each in members if each.status == "active" and Role.FINANCE in each.roles]
+    return [each.name for each in members if each.status == "active" and OperatorRole.FINANCE in each.roles]
 
 
 async def assign_break(control: Database, books: Database, actor: Operator | None, break_id: str, owner: str) -> None:
@@ -52,36 +52,40 @@ async def assign_break(control: Database, books: Database, actor: Operator | Non
         those = ", ".join(able) or "none"
         raise Refusal(None, f"A break's owner is an active operator with the finance role. Those are: {those}.")
     (found := await register.find_break(books, break_id)).require_open()
-    await _announce(control, actor, Role.FINANCE, "break.assign", found.id, owner=owner)
+    await _record_action(control, actor, OperatorRole.FINANCE, "break.assign", found.id, owner=owner)
     await register.assign(books, found.number, owner)
 
 
 async def assign_payout(control: Database, books: Database, actor: Operator | None, payout: str, owner: str) -> None:
-    if owner not in (able := [review_queue.FIRST_OWNER, *await finance_team(control)]):
+    if owner not in (able := [review_queue.DEFAULT_OWNER, *await finance_team(control)]):
         raise Refusal(None, f"{owner!r} is not a finance operator. Give one of: {', '.join(able)}.")
-    await review_queue.open_hold(books, payout)
-    await _announce(control, actor, Role.FINANCE, "payout.assign", payout, owner=owner)
+    await review_queue.require_open_hold(books, payout)
+    await _record_action(control, actor, OperatorRole.FINANCE, "payout.assign", payout, owner=owner)
     await review_queue.assign(books, payout, owner)
 
 
 async def cancel_payout(
     control: Database, books: Database, actor: Operator | None, payout: str, reason: str, now_ms: int
 ) -> Payout:
-    await review_queue.open_hold(books, payout)
-    await _announce(control, actor, Role.FINANCE, "payout.cancel", payout, reason=audit_trail.checked_reason(reason))
+    await review_queue.require_open_hold(books, payout)
+    await _record_action(
+        control, actor, OperatorRole.FINANCE, "payout.cancel", payout, reason=audit_trail.clean_reason(reason)
+    )
     return await review_queue.cancel(books, payout, now_ms)
 
 
-async def resend(control: Database, shard: Database, actor: Operator, event: str, endpoint: str, now_ms: int) -> None:
+async def resend_webhook(
+    control: Database, shard: Database, actor: Operator, event: str, endpoint: str, now_ms: int
+) -> None:
     if not (found := await queries.stored_event(shard, event)):
         raise no_such("event", event)
-    await _announce(control, actor, Role.SUPPORT, "webhook.resend", event, endpoint=endpoint)
+    await _record_action(control, actor, OperatorRole.SUPPORT, "webhook.resend", event, endpoint=endpoint)
     async with shard.transaction() as connection:
         await endpoint_store.queue_again(connection, found.merchant, event, found.type, endpoint, now_ms)
 
 
-async def _announce(
-    control: Database, actor: Operator | None, role: Role, action: str, subject: str, **detail: str
+async def _record_action(
+    control: Database, actor: Operator | None, role: OperatorRole, action: str, subject: str, **detail: str
 ) -> None:
     if actor is not None:
         actor.require(role)

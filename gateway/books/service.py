@@ -8,7 +8,7 @@ from gateway.books.ledger.input.logs import follow_logs
 from gateway.books.ledger.poster import metrics
 from gateway.books.ledger.poster.loop import Poster
 from gateway.books.ledger.poster.writer import Duty, Hook
-from gateway.books.payouts.orders import create_ordered
+from gateway.books.payouts.orders import create_ordered_payouts
 from gateway.books.projections.balance_increases import note_increases
 from gateway.books.projections.balances import keep_up
 from gateway.books.settlement.reconciliation.mismatch_acceptance import require_accepted
@@ -20,7 +20,7 @@ from gateway.storage.business_time import business_clock
 from gateway.storage.stores import books_database, control_database
 
 HOOKS: Sequence[Hook] = (require_carried_out, require_accepted, keep_up, note_increases)
-DUTIES: Sequence[Duty] = (create_ordered,)
+DUTIES: Sequence[Duty] = (create_ordered_payouts,)
 
 
 @contextlib.asynccontextmanager

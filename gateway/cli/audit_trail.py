@@ -7,9 +7,9 @@ import typer
 
 from gateway.cli import identity, times
 from gateway.cli.arguments import usage
-from gateway.cli.audited_reads import ADMIN, showing
-from gateway.cli.identity import As, recorded
-from gateway.cli.shell import AsJson, group, report, spelt_out, veil, veiled_data
+from gateway.cli.audited_reads import ADMIN, audited_read
+from gateway.cli.identity import As, audited_change
+from gateway.cli.shell import AsJson, active_masker, group, mask_data, report, spelt_out
 from gateway.cli.times import Since
 from gateway.core.clock import iso, parse_duration_ms, real_ms
 from gateway.core.settings import Settings
@@ -20,13 +20,13 @@ from gateway.storage.stores import control_database
 app = group()
 
 
-@recorded(app, "elevate")
+@audited_change(app, "elevate")
 async def elevate(
     settings: Settings,
     case: Annotated[str, typer.Argument(metavar="CASE", help="Its reference, for the audit trail.")],
     span: Annotated[
         str, typer.Option("--for", metavar="DURATION", help="Up to an hour.")
-    ] = f"{elevation.USUAL_MS // 60_000}m",
+    ] = f"{elevation.DEFAULT_MS // 60_000}m",
     actor: As = None,
     as_json: AsJson = False,
 ) -> None:
@@ -39,7 +39,7 @@ async def elevate(
     report({"case": granted.case, "expires": until}, as_json, f"Unmasked for the case {granted.case}, until {until}.")
 
 
-@recorded(app, "mask")
+@audited_change(app, "mask")
 async def mask(settings: Settings, actor: As = None, as_json: AsJson = False) -> None:
     """End your elevation now."""
     async with control_database(settings) as control:
@@ -48,7 +48,7 @@ async def mask(settings: Settings, actor: As = None, as_json: AsJson = False) ->
     report({"masked": True}, as_json, "Your commands are masked again.")
 
 
-@showing(app, "trail", ADMIN)
+@audited_read(app, "trail", ADMIN)
 async def show_trail(
     settings: Settings,
     since: Since = None,
@@ -62,16 +62,16 @@ async def show_trail(
     with usage():
         operator = operator and parse_name(operator)
     async with control_database(settings, bulk=True) as control:
-        found = audit_trail.entries(
+        found = audit_trail.read_entries(
             control, since_ms=since_ms, operator=operator, subject=subject, action=action.lower()
         )
         # Each is printed as it is read, so that seven years of them fit in memory.
         print('{"entries": [' if as_json else "", end="")
         separator = ""
         async for entry in found:
-            if veil.get():
+            if active_masker.get():
                 entry = msgspec.structs.replace(
-                    entry, subject=masking.identifier(entry.subject), detail=veiled_data(entry.detail)
+                    entry, subject=masking.mask_identifier(entry.subject), detail=mask_data(entry.detail)
                 )
             if as_json:
                 row = msgspec.structs.asdict(entry) | {"at": iso(entry.at_ms)}

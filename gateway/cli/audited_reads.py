@@ -15,22 +15,26 @@ from gateway.core.errors import Refusal
 from gateway.core.settings import Settings
 from gateway.operators import elevation
 from gateway.operators.masking import Masker
-from gateway.operators.operator import Role
+from gateway.operators.operator import OperatorRole
 from gateway.storage.stores import control_database
 
-Roles = tuple[Role, ...]
+Roles = tuple[OperatorRole, ...]
 
 # Who may unmask a command's report. Any one of the roles will do.
-ADMIN, FINANCE, MERCHANTS = (Role.ADMIN,), (Role.FINANCE,), (Role.MERCHANTS,)
-ROUTING, SUPPORT, PAYMENTS = (Role.ROUTING,), (Role.SUPPORT,), (Role.SUPPORT, Role.FINANCE)
+ADMIN, FINANCE, MERCHANTS = (OperatorRole.ADMIN,), (OperatorRole.FINANCE,), (OperatorRole.MERCHANTS,)
+ROUTING, SUPPORT, PAYMENTS = (
+    (OperatorRole.ROUTING,),
+    (OperatorRole.SUPPORT,),
+    (OperatorRole.SUPPORT, OperatorRole.FINANCE),
+)
 PLAIN: Roles = ()  # it has only counts, times, states and our own settings, so there is nothing to mask
 
 Case = Annotated[str | None, typer.Option("--case", metavar="CASE", help="In live mode, unmask this run for a case.")]
-_UNASKED = ("settings", "as_json", "actor", "limit", "reason")
+_NOT_RECORDED = ("settings", "as_json", "actor", "limit", "reason")
 
 
-def showing(
-    app: typer.Typer, name: str, roles: Roles, *, ours: str = "", needs_case: bool = False
+def audited_read(
+    app: typer.Typer, name: str, roles: Roles, *, unmasked: str = "", needs_case: bool = False
 ) -> Callable[[Body], Body]:
     """In place of `command`. `ours` names the report's further fields that are not masked, with spaces between.
 
@@ -43,15 +47,15 @@ def showing(
         @functools.wraps(body)
         async def viewed(context: typer.Context, case: str | None = None, **arguments: Any) -> None:
             actor = arguments["actor"] if "actor" in own else arguments.pop("actor")
-            asked = {key: str(value).strip() for key, value in arguments.items() if value and key not in _UNASKED}
+            asked = {key: str(value).strip() for key, value in arguments.items() if value and key not in _NOT_RECORDED}
             what = ".".join(context.command_path.split()[1:])
-            await _begin(arguments["settings"], actor, case, roles, Masker(ours.split()), what, asked)
+            await _begin(arguments["settings"], actor, case, roles, Masker(unmasked.split()), what, asked)
             if needs_case:
-                require_clear()
+                require_unmasked()
             try:
                 await body(**arguments)
             except Refusal as refusal:
-                refusal.args = (shell.veiled(str(refusal)),)
+                refusal.args = (shell.mask_text(str(refusal)),)
                 raise
 
         options = {"context": typer.Context, "actor": identity.As} | ({"case": Case} if roles else {})
@@ -61,7 +65,7 @@ def showing(
             if key not in own
         ]
         viewed.__dict__["__signature__"] = inspect.Signature([*own.values(), *added])
-        identity.recorded(app, name)(viewed)
+        identity.audited_change(app, name)(viewed)
         return body
 
     return register
@@ -72,7 +76,7 @@ async def _begin(
     file: Path | None,
     case: str | None,
     roles: Roles,
-    veil: Masker,
+    masker: Masker,
     what: str,
     asked: Mapping[str, str],
 ) -> None:
@@ -86,19 +90,23 @@ async def _begin(
         if case is not None and not may_unmask:
             fail(f"To see this unmasked takes the {' or '.join(roles)} role.")
         if case is not None:
-            case = elevation.checked_case(case)
-        elif operator and may_unmask and (standing := await elevation.current(control, operator.credential, real_ms())):
+            case = elevation.clean_case(case)
+        elif (
+            operator
+            and may_unmask
+            and (standing := await elevation.current_elevation(control, operator.credential, real_ms()))
+        ):
             case = standing.case
-        await elevation.note_read(control, operator, what, next(iter(asked.values()), what), case, asked)
+        await elevation.record_read(control, operator, what, next(iter(asked.values()), what), case, asked)
     if roles and case is None:
-        shell.veil.set(veil)
+        shell.active_masker.set(masker)
 
 
-def require_clear() -> None:
-    if shell.veil.get():
+def require_unmasked() -> None:
+    if shell.active_masker.get():
         fail("This cannot be masked. Give --case, or run `tillgate operators elevate` first.")
 
 
 def nothing_to_mask() -> None:
     """For a command that has found that what it is about to print is not payment data."""
-    shell.veil.set(None)
+    shell.active_masker.set(None)

@@ -8,14 +8,14 @@ import typer
 from rich.table import Table
 
 from gateway.cli import identity, times
-from gateway.cli.audited_reads import SUPPORT, showing
-from gateway.cli.identity import As, recorded
+from gateway.cli.audited_reads import SUPPORT, audited_read
+from gateway.cli.identity import As, audited_change
 from gateway.cli.shell import UNUSABLE, AsJson, fail, group, report
 from gateway.cli.times import Since
 from gateway.core.clock import iso
 from gateway.core.logs import start_logging
 from gateway.core.settings import Settings
-from gateway.operators.operator import Role
+from gateway.operators.operator import OperatorRole
 from gateway.payments.bootstrap import command_engine
 from gateway.payments.resolution.callbacks import Callbacks
 
@@ -37,7 +37,7 @@ async def _selection(
     return [*_UNAPPLIED, "applied"] if everything or body_hash else _UNAPPLIED, since_ms, body_hash.lower()
 
 
-@showing(callbacks, "list", SUPPORT)
+@audited_read(callbacks, "list", SUPPORT)
 async def list_callbacks(
     settings: Settings,
     body_hash: Hash = "",
@@ -60,7 +60,7 @@ async def list_callbacks(
     report({"callbacks": rows}, as_json, table if rows else "None.")
 
 
-@recorded(callbacks, "reprocess")
+@audited_change(callbacks, "reprocess")
 async def reprocess(
     settings: Settings,
     body_hash: Hash = "",
@@ -76,7 +76,9 @@ async def reprocess(
         stored = Callbacks(engine)
         selection = await _selection(settings, body_hash, everything, since)
         detail = {"all": everything, "since": since}
-        await identity.announce(settings, actor, Role.SUPPORT, "callbacks.reprocess", body_hash.lower() or "*", detail)
+        await identity.record_action(
+            settings, actor, OperatorRole.SUPPORT, "callbacks.reprocess", body_hash.lower() or "*", detail
+        )
         async for callback in stored.stored(*selection):
             counts[await stored.process(callback)] += 1
     if body_hash and not counts.total():

@@ -40,10 +40,10 @@ from gateway.dev.sanctions import import_made_up_list
 from gateway.dev.servers import start_postgres, start_redis
 from gateway.dev.writeback import Writeback
 from gateway.merchants.merchant import Terms
-from gateway.merchants.onboarding import Onboarded, create_merchant
+from gateway.merchants.onboarding import NewMerchant, create_merchant
 from gateway.operators import audit_trail
 from gateway.storage.provision import initialise
-from gateway.storage.restores.detection import survey
+from gateway.storage.restores.detection import detect_restores
 from gateway.storage.restores.losses import StoreClosed
 from gateway.storage.stores import configured_stores, control_database
 
@@ -90,7 +90,7 @@ def dev(
                 start_postgres(supervisor, programs, plan.clusters)
             merchant = asyncio.run(_set_up(folder, plan, state))
             links = asyncio.run(_enrolment_links(folder, plan.settings))
-            closed = asyncio.run(survey(plan.settings, without=())).closed
+            closed = asyncio.run(detect_restores(plan.settings, without=())).closed
             _start_roles(supervisor, folder, plan.settings, Readiness(just_started=bool(closed)))
             for store in sorted(closed):
                 _say(f"{StoreClosed(store)}.", sys.stderr)
@@ -111,7 +111,7 @@ def _require_ports(plan: Plan) -> None:
         require_free(address, "Stop what is there, or give another --port (0 picks free ones).")
 
 
-async def _set_up(folder: Path, plan: Plan, state: State) -> Onboarded:
+async def _set_up(folder: Path, plan: Plan, state: State) -> NewMerchant:
     from cde_proxy.credentials import set_credentials
 
     settings = plan.settings
@@ -150,7 +150,9 @@ def _start_roles(supervisor: Supervisor, folder: Path, settings: Settings, readi
         supervisor.wait_until(functools.partial(readiness.all_well, ops, pids[role]), what)
 
 
-def _keep_running(supervisor: Supervisor, folder: Path, plan: Plan, merchant: Onboarded, links: dict[str, str]) -> None:
+def _keep_running(
+    supervisor: Supervisor, folder: Path, plan: Plan, merchant: NewMerchant, links: dict[str, str]
+) -> None:
     def publish(_restarted: Child | None = None) -> None:
         write_json(folder / STACK_FILE, describe_stack(folder, plan, merchant, supervisor.children))
 

@@ -15,11 +15,11 @@ from gateway.cli.shell import UNUSABLE, Body, command, config_path, fail, report
 from gateway.core.errors import Unavailable
 from gateway.core.settings import Settings
 from gateway.core.settings_file import load_settings
-from gateway.merchants.onboarding import Witness
+from gateway.merchants.onboarding import AuditHook
 from gateway.operators import audit_trail
-from gateway.operators.operator import Operator, Role, authenticate
+from gateway.operators.operator import Operator, OperatorRole, authenticate
 from gateway.storage.database import Database
-from gateway.storage.restores.detection import survey
+from gateway.storage.restores.detection import detect_restores
 from gateway.storage.stores import control_database
 
 CREDENTIAL_VARIABLE = "TILLGATE_OPERATOR"
@@ -30,24 +30,24 @@ _AS_HELP = f"A file with your operator credential. Otherwise ${CREDENTIAL_VARIAB
 As = Annotated[Path | None, typer.Option("--as", metavar="FILE", help=_AS_HELP)]
 Reason = Annotated[str, typer.Option(metavar="TEXT", help="Why, for the audit trail.")]
 
-RECORDED: set[tuple[str, str]] = set()  # each command that leaves an entry, by its function's module and name
+AUDITED_COMMANDS: set[tuple[str, str]] = set()  # each command that leaves an entry, by its function's module and name
 _checked: ContextVar[bool] = ContextVar("checked", default=False)  # for a restore, by this command
 
 
-def recorded(app: typer.Typer, name: str) -> Callable[[Body], Body]:
+def audited_change(app: typer.Typer, name: str) -> Callable[[Body], Body]:
     """In place of `command`, for a change that writes its own entry and prints only what was given or newly made.
 
     One that prints anything else from a store takes `viewing.showing`.
     """
 
     def register(body: Body) -> Body:
-        RECORDED.add((body.__module__, body.__name__))
+        AUDITED_COMMANDS.add((body.__module__, body.__name__))
         return command(app, name)(body)
 
     return register
 
 
-def copied(body: Body) -> Body:
+def copies_changes(body: Body) -> Body:
     """For a command whose change to the control store a restore must not undo."""
 
     @functools.wraps(body)
@@ -66,7 +66,7 @@ async def check_for_restore() -> None:
     """Closes the control store if it has gone back, and takes away again the rights that this brought back."""
     if not _checked.get():
         _checked.set(True)
-        if "control" in (await survey(settings := load_settings(config_path()))).closed:
+        if "control" in (await detect_restores(settings := load_settings(config_path()))).closed:
             await lost_changes.reapply_if_closed(settings)
 
 
@@ -96,28 +96,28 @@ async def operator(control: Database, file: Path | None) -> Operator:
     return await authenticate(control, credential)
 
 
-async def anyone(settings: Settings, control: Database, file: Path | None) -> Operator | None:
+async def optional_operator(settings: Settings, control: Database, file: Path | None) -> Operator | None:
     """For a change that a sandbox allows with no credential. One that is given must still be good."""
     credential = given_credential(file) if settings.mode == "sandbox" else required_credential(file)
     await check_for_restore()
     return None if credential is None else await authenticate(control, credential)
 
 
-async def witness(settings: Settings, control: Database, file: Path | None, role: Role) -> Witness:
-    actor = await anyone(settings, control, file)
+async def audit_hook(settings: Settings, control: Database, file: Path | None, role: OperatorRole) -> AuditHook:
+    actor = await optional_operator(settings, control, file)
     if actor is not None:
         actor.require(role)
     return functools.partial(audit_trail.record, actor)
 
 
-async def announce(
-    settings: Settings, file: Path | None, role: Role, action: str, subject: str, detail: Mapping[str, object]
+async def record_action(
+    settings: Settings, file: Path | None, role: OperatorRole, action: str, subject: str, detail: Mapping[str, object]
 ) -> None:
     """For a change to another store, which cannot commit with its entry. The entry comes first, so none is missing."""
     if settings.control is None and settings.mode == "sandbox":  # as on a host that runs only collections
         return
     async with control_database(settings) as control:
-        note = await witness(settings, control, file, role)
+        note = await audit_hook(settings, control, file, role)
         async with control.connection() as connection:
             await note(connection, action, subject, detail)
 

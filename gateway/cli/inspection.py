@@ -7,8 +7,19 @@ from typing import Annotated
 import msgspec
 import typer
 
-from gateway.cli.audited_reads import ADMIN, FINANCE, PAYMENTS, showing
-from gateway.cli.shell import MASKED, REFUSED, UNUSABLE, AsJson, fail, group, spelt_out, veil, veiled, veiled_data
+from gateway.cli.audited_reads import ADMIN, FINANCE, PAYMENTS, audited_read
+from gateway.cli.shell import (
+    MASKED,
+    REFUSED,
+    UNUSABLE,
+    AsJson,
+    active_masker,
+    fail,
+    group,
+    mask_data,
+    mask_text,
+    spelt_out,
+)
 from gateway.core.ids import shard_of
 from gateway.core.settings import Settings
 from gateway.inspection.audit.runner import checks, omissions, violations
@@ -26,7 +37,7 @@ def _json(value: object) -> str:
     return json.dumps(msgspec.to_builtins(value))
 
 
-@showing(app, "audit", ADMIN + FINANCE)
+@audited_read(app, "audit", ADMIN + FINANCE)
 async def audit(settings: Settings, as_json: AsJson = False) -> None:
     """Check every invariant across the stores, and list each violation. Safe while payments run."""
     count = 0
@@ -35,7 +46,7 @@ async def audit(settings: Settings, as_json: AsJson = False) -> None:
         # Each is printed as it is found, so that no number of them fills memory.
         print('{"violations": [' if as_json else "", end="")
         async for found in violations(wanted):
-            shown = veiled_data(msgspec.structs.asdict(found))
+            shown = mask_data(msgspec.structs.asdict(found))
             if as_json:
                 print(", " if count else "", _json(shown), sep="", end="")
             else:
@@ -49,23 +60,23 @@ async def audit(settings: Settings, as_json: AsJson = False) -> None:
         raise typer.Exit(REFUSED)
 
 
-@showing(app, "explain", PAYMENTS, ours="name")
+@audited_read(app, "explain", PAYMENTS, unmasked="name")
 async def explain(settings: Settings, any_id: AnyId, as_json: AsJson = False) -> None:
     """Tell the whole story of one payment, from any of its ids."""
     if shard_of(any_id := any_id.strip()) is None:
         fail("That is not an id. Give a whole one that begins pi_, seti_, ch_, setatt_, re_, du_ or op_.", UNUSABLE)
     async with open_stores(settings, bulk=False) as stores:
         story = await tell(await open_case(stores, any_id))
-    data = veiled_data({name: section.data for name, section in story.sections.items()})
+    data = mask_data({name: section.data for name, section in story.sections.items()})
     if as_json:
         print(_json(data))
     else:
         told = {
-            name.replace("_", " ").capitalize(): map(veiled, each.lines)
+            name.replace("_", " ").capitalize(): map(mask_text, each.lines)
             for name, each in story.sections.items()
             if each.lines
         }
         parts = ["\n  ".join([title, *map(spelt_out, lines)]) for title, lines in told.items()]
-        print("\n\n".join([*parts, MASKED] if veil.get() else parts))
+        print("\n\n".join([*parts, MASKED] if active_masker.get() else parts))
     if story.unavailable:
         fail("; ".join(f"Could not read {name}: {cause}" for name, cause in story.unavailable.items()))

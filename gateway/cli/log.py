@@ -8,7 +8,7 @@ import typer
 from msgspec import Raw, Struct
 
 from gateway.cli.arguments import Limit
-from gateway.cli.audited_reads import PAYMENTS, showing
+from gateway.cli.audited_reads import PAYMENTS, audited_read
 from gateway.cli.shell import UNUSABLE, AsJson, fail, group, report
 from gateway.core.ids import shard_of
 from gateway.core.settings import Settings
@@ -32,7 +32,7 @@ class _Shown(Struct, frozen=True, omit_defaults=True):
     damaged_hex: str | None = None
 
 
-@showing(log_app, "show", PAYMENTS, needs_case=True)
+@audited_read(log_app, "show", PAYMENTS, needs_case=True)
 async def show(
     settings: Settings,
     object_id: Annotated[str, typer.Argument(metavar="[ID]", help="Only this intent's, or other object's.")] = "",

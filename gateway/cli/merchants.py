@@ -12,8 +12,8 @@ from adapters.registry import connected_providers
 from gateway.books.payouts.schedule import describe_schedule, parse_schedule
 from gateway.cli import identity, times
 from gateway.cli.arguments import MerchantId, usage
-from gateway.cli.audited_reads import MERCHANTS, showing
-from gateway.cli.identity import As, recorded
+from gateway.cli.audited_reads import MERCHANTS, audited_read
+from gateway.cli.identity import As, audited_change
 from gateway.cli.shell import UNUSABLE, AsJson, fail, group, report
 from gateway.core.clock import iso, parse_duration_ms
 from gateway.core.money import EXPONENTS, format_money
@@ -21,7 +21,7 @@ from gateway.core.settings import Settings
 from gateway.merchants import onboarding
 from gateway.merchants.credentials import parse_scopes
 from gateway.merchants.merchant import Merchant, RiskTier, Terms
-from gateway.operators.operator import Role
+from gateway.operators.operator import OperatorRole
 from gateway.payments.routing import registry
 from gateway.storage.schema import Connection
 from gateway.storage.stores import control_database
@@ -37,8 +37,8 @@ _TERMS = "shard fee_bps tax_bps risk_tier hold_days concurrency prefer only neve
 _SHOWN_ONCE = "Only a hash is kept, so a key cannot be shown again."
 
 
-@recorded(merchants, "create")
-@identity.copied
+@audited_change(merchants, "create")
+@identity.copies_changes
 async def create(
     settings: Settings,
     name: Annotated[str, typer.Argument(metavar="NAME", help="Its trading name.")],
@@ -50,15 +50,15 @@ async def create(
 ) -> None:
     """Create a merchant, on the shard that has the fewest, with a secret and a publishable key."""
     async with control_database(settings) as control:
-        witness = await identity.witness(settings, control, actor, Role.MERCHANTS)
-        new = await onboarding.create_merchant(control, settings, name, witness, lost_id=lost_id)
+        audit = await identity.audit_hook(settings, control, actor, OperatorRole.MERCHANTS)
+        new = await onboarding.create_merchant(control, settings, name, audit, lost_id=lost_id)
     text = f"Merchant         {new.id}\nSecret key       {new.secret_key}\nPublishable key  {new.publishable_key}"
     if lost_id is not None:
         text += "\nIt has the default terms, and its payouts are paused. Change both with `merchants set`."
     report(new, as_json, f"{text}\n{_SHOWN_ONCE}")
 
 
-@showing(merchants, "list", MERCHANTS, ours=_TERMS)
+@audited_read(merchants, "list", MERCHANTS, unmasked=_TERMS)
 async def list_merchants(settings: Settings, as_json: AsJson = False) -> None:
     """List the merchants, with their shards and terms."""
     async with control_database(settings, bulk=True) as control:
@@ -66,8 +66,8 @@ async def list_merchants(settings: Settings, as_json: AsJson = False) -> None:
     report({"merchants": found}, as_json, _merchant_table(found))
 
 
-@showing(merchants, "set", MERCHANTS, ours=_TERMS)
-@identity.copied
+@audited_read(merchants, "set", MERCHANTS, unmasked=_TERMS)
+@identity.copies_changes
 async def set_terms(
     settings: Settings,
     merchant: MerchantId,
@@ -121,19 +121,19 @@ async def set_terms(
         return replace(terms, fixed_fees=kept, providers=replace(terms.providers, **named), **changes)
 
     async with control_database(settings) as control:
-        witness = await identity.witness(settings, control, actor, Role.MERCHANTS)
+        audit = await identity.audit_hook(settings, control, actor, OperatorRole.MERCHANTS)
 
         async def checking(connection: Connection, action: str, subject: str, detail: Mapping[str, object]) -> None:
             if only or never:
                 await registry.check_merchant(connection, subject, connected_providers(settings))
-            await witness(connection, action, subject, detail)
+            await audit(connection, action, subject, detail)
 
         changed = await onboarding.change_terms(control, merchant, change, checking)
     report(changed, as_json, _merchant_table([changed]))
 
 
-@recorded(keys, "issue")
-@identity.copied
+@audited_change(keys, "issue")
+@identity.copies_changes
 async def issue(
     settings: Settings,
     merchant: MerchantId,
@@ -147,14 +147,14 @@ async def issue(
     """Issue another key."""
     scopes = parse_scopes(scope) if scope else None
     async with control_database(settings) as control:
-        witness = await identity.witness(settings, control, actor, Role.MERCHANTS)
+        audit = await identity.audit_hook(settings, control, actor, OperatorRole.MERCHANTS)
         new = await onboarding.issue_key(
-            control, settings, merchant, "publishable" if publishable else "secret", scopes, witness
+            control, settings, merchant, "publishable" if publishable else "secret", scopes, audit
         )
     report(new, as_json, f"{new.id}  {new.key}\n{_SHOWN_ONCE}")
 
 
-@showing(keys, "list", MERCHANTS, ours="scopes")
+@audited_read(keys, "list", MERCHANTS, unmasked="scopes")
 async def list_keys(settings: Settings, merchant: MerchantId, as_json: AsJson = False) -> None:
     """List a merchant's keys, by id and last four characters."""
     async with control_database(settings) as control:
@@ -177,8 +177,8 @@ async def list_keys(settings: Settings, merchant: MerchantId, as_json: AsJson = 
     report({"keys": rows}, as_json, table)
 
 
-@recorded(keys, "rotate")
-@identity.copied
+@audited_change(keys, "rotate")
+@identity.copies_changes
 async def rotate(
     settings: Settings,
     key: KeyId,
@@ -189,18 +189,18 @@ async def rotate(
     """Issue a key of the same kind and scopes, and let the old one expire."""
     overlap_ms = parse_duration_ms(overlap)
     async with control_database(settings) as control:
-        witness = await identity.witness(settings, control, actor, Role.MERCHANTS)
-        new = await onboarding.rotate_key(control, settings, key, overlap_ms, witness)
+        audit = await identity.audit_hook(settings, control, actor, OperatorRole.MERCHANTS)
+        new = await onboarding.rotate_key(control, settings, key, overlap_ms, audit)
     report(new, as_json, f"{new.id}  {new.key}\nThe old key works for {overlap} more. {_SHOWN_ONCE}")
 
 
-@recorded(keys, "revoke")
-@identity.copied
+@audited_change(keys, "revoke")
+@identity.copies_changes
 async def revoke(settings: Settings, key: KeyId, actor: As = None, as_json: AsJson = False) -> None:
     """Stop a key from working, on every worker within five seconds."""
     async with control_database(settings) as control:
-        witness = await identity.witness(settings, control, actor, Role.MERCHANTS)
-        revoked = await onboarding.revoke_key(control, key, witness)
+        audit = await identity.audit_hook(settings, control, actor, OperatorRole.MERCHANTS)
+        revoked = await onboarding.revoke_key(control, key, audit)
     report({"id": revoked.id, "merchant": revoked.merchant, "revoked": True}, as_json, f"Revoked {revoked.id}.")
 
 

@@ -12,15 +12,15 @@ from rich.table import Table
 
 from gateway.cli import audit_trail, identity
 from gateway.cli.arguments import usage
-from gateway.cli.audited_reads import PLAIN, showing
-from gateway.cli.identity import As, Reason, recorded
+from gateway.cli.audited_reads import PLAIN, audited_read
+from gateway.cli.identity import As, Reason, audited_change
 from gateway.cli.shell import UNUSABLE, AsJson, command, fail, group, report
 from gateway.core.clock import iso, real_ms
 from gateway.core.errors import Refusal, Unavailable, Uncertain
 from gateway.core.settings import Settings, SettingsError, required
 from gateway.operators import passkeys, roster
 from gateway.operators.notary import ApprovalSigner
-from gateway.operators.operator import Role, new_secret, parse_name, parse_roles
+from gateway.operators.operator import OperatorRole, new_secret, parse_name, parse_roles
 from gateway.operators.proposals import Proposal
 from gateway.storage.stores import control_database
 
@@ -31,7 +31,7 @@ operators = group("The people who run this installation, and what they have done
 operators.add_typer(audit_trail.app)
 
 Name = Annotated[str, typer.Argument(metavar="NAME", help="The operator's name.")]
-Roles = Annotated[list[str], typer.Option("--role", metavar="ROLE", help=f"Repeatable: {', '.join(Role)}.")]
+Roles = Annotated[list[str], typer.Option("--role", metavar="ROLE", help=f"Repeatable: {', '.join(OperatorRole)}.")]
 Out = Annotated[Path, typer.Option("--out", metavar="FILE", help="A new file for the credential.")]
 
 
@@ -73,18 +73,18 @@ def _report_proposal(proposal: Proposal, name: str, code: str, as_json: bool) ->
     report({"proposal": proposal.id, "code": code}, as_json, text)
 
 
-@recorded(operators, "init")
-@identity.copied
+@audited_change(operators, "init")
+@identity.copies_changes
 async def init(settings: Settings, name: Name, out: Out, as_json: AsJson = False) -> None:
     """Become one of the first two operators, with every role. It works twice in an installation's life."""
     name = _name(name)
     async with control_database(settings) as control:
         with _new_credential(out) as credential:
-            await roster.found(control, ApprovalSigner(settings), name, credential)
+            await roster.add_founder(control, ApprovalSigner(settings), name, credential)
     _report_credential(name, out, as_json)
 
 
-@recorded(operators, "add")
+@audited_change(operators, "add")
 async def add(
     settings: Settings, name: Name, roles: Roles, reason: Reason = "", actor: As = None, as_json: AsJson = False
 ) -> None:
@@ -97,7 +97,7 @@ async def add(
     _report_proposal(proposal, name, code, as_json)
 
 
-@recorded(operators, "reset")
+@audited_change(operators, "reset")
 async def reset(settings: Settings, name: Name, reason: Reason = "", actor: As = None, as_json: AsJson = False) -> None:
     """Propose a new credential for an operator whose own is lost or revoked."""
     name = _name(name)
@@ -108,7 +108,7 @@ async def reset(settings: Settings, name: Name, reason: Reason = "", actor: As =
     _report_proposal(proposal, name, code, as_json)
 
 
-@recorded(operators, "set-roles")
+@audited_change(operators, "set-roles")
 async def set_roles(
     settings: Settings, name: Name, roles: Roles, reason: Reason = "", actor: As = None, as_json: AsJson = False
 ) -> None:
@@ -121,8 +121,8 @@ async def set_roles(
     report({"proposal": proposal.id}, as_json, identity.how_to_approve(proposal.id))
 
 
-@recorded(operators, "enrol")
-@identity.copied
+@audited_change(operators, "enrol")
+@identity.copies_changes
 async def enrol(settings: Settings, out: Out, as_json: AsJson = False) -> None:
     """Trade the proposer's and the approver's codes for a credential. It asks for them, or reads standard input."""
     if sys.stdin.isatty():
@@ -139,8 +139,8 @@ async def enrol(settings: Settings, out: Out, as_json: AsJson = False) -> None:
     _report_credential(name, out, as_json)
 
 
-@recorded(operators, "rotate")
-@identity.copied
+@audited_change(operators, "rotate")
+@identity.copies_changes
 async def rotate(settings: Settings, out: Out, actor: As = None, as_json: AsJson = False) -> None:
     """Replace your own credential. The old one stops working at once."""
     async with control_database(settings) as control:
@@ -150,8 +150,8 @@ async def rotate(settings: Settings, out: Out, actor: As = None, as_json: AsJson
     _report_credential(operator.name, out, as_json)
 
 
-@recorded(operators, "revoke")
-@identity.copied
+@audited_change(operators, "revoke")
+@identity.copies_changes
 async def revoke(
     settings: Settings, name: Name, reason: Reason = "", actor: As = None, as_json: AsJson = False
 ) -> None:
@@ -162,8 +162,8 @@ async def revoke(
     report({"name": name, "status": "locked"}, as_json, f"{name} has no credential now. See `operators reset`.")
 
 
-@recorded(operators, "remove")
-@identity.copied
+@audited_change(operators, "remove")
+@identity.copies_changes
 async def remove(
     settings: Settings, name: Name, reason: Reason = "", actor: As = None, as_json: AsJson = False
 ) -> None:
@@ -174,7 +174,7 @@ async def remove(
     report({"name": name, "status": "removed"}, as_json, f"Removed {name}.")
 
 
-@showing(operators, "list", PLAIN)
+@audited_read(operators, "list", PLAIN)
 async def list_operators(settings: Settings, as_json: AsJson = False) -> None:
     """List the operators, past and present."""
     async with control_database(settings) as control, control.connection() as connection:
@@ -193,7 +193,7 @@ async def whoami(settings: Settings, actor: As = None, as_json: AsJson = False) 
     report({"name": operator.name, "roles": operator.roles}, as_json, f"{operator.name}: {', '.join(operator.roles)}")
 
 
-@recorded(operators, "link")
+@audited_change(operators, "link")
 async def link(settings: Settings, actor: As = None, as_json: AsJson = False) -> None:
     """Print a link that enrols one passkey for the console, in your own name. It lasts 15 minutes."""
     public_url, expires_ms = required(settings.console, "console").public_url, real_ms() + passkeys.LINK_LIFETIME_MS

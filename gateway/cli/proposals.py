@@ -7,9 +7,9 @@ import typer
 from rich.table import Table
 
 from gateway.backoffice import operator_actions
-from gateway.backoffice.proposal_kinds import kinds
+from gateway.backoffice.proposal_kinds import proposal_kinds
 from gateway.cli import audited_reads, identity
-from gateway.cli.audited_reads import FINANCE, showing
+from gateway.cli.audited_reads import FINANCE, audited_read
 from gateway.cli.identity import As, Reason
 from gateway.cli.shell import AsJson, group, report
 from gateway.core.clock import iso
@@ -41,7 +41,7 @@ def _described(proposal: Proposal) -> dict[str, object]:
     }
 
 
-@showing(commands, "list", FINANCE)
+@audited_read(commands, "list", FINANCE)
 async def list_proposals(
     settings: Settings,
     everything: Annotated[bool, typer.Option("--all", help="Those that are decided or expired, too.")] = False,
@@ -57,23 +57,23 @@ async def list_proposals(
     report({"proposals": [_described(each) for each in found]}, as_json, table if found else "None.")
 
 
-@showing(commands, "show", FINANCE)
+@audited_read(commands, "show", FINANCE)
 async def show(settings: Settings, proposal_id: ProposalId, as_json: AsJson = False) -> None:
     """Show exactly what an approval would cover."""
     async with control_database(settings) as control, control.connection() as connection:
         proposal = await proposals.find(connection, proposal_id)
     _mask_only_money(proposal)
-    kind, described = proposals.kind_for(proposal, kinds(settings)), _described(proposal)
-    if proposal.status == "approved" and kind.carry_out is proposals.await_effect:
+    kind, described = proposals.verified_kind(proposal, proposal_kinds(settings)), _described(proposal)
+    if proposal.status == "approved" and kind.execute is proposals.defer_effect:
         async with books_database(settings) as books:
-            described["effect"] = await operator_actions.effect_in(books, proposal)
+            described["effect"] = await operator_actions.describe_effect(books, proposal)
     lines = [f"{name:<11} {value}" for name, value in described.items() if value and name != "content"]
     words = kind.describe(proposal) if kind.describe else msgspec.json.format(proposal.content)
     report(described | {"description": words}, as_json, "\n".join([*lines, "", words]))
 
 
-@showing(commands, "approve", FINANCE)
-@identity.copied
+@audited_read(commands, "approve", FINANCE)
+@identity.copies_changes
 async def approve(settings: Settings, proposal_id: ProposalId, actor: As = None, as_json: AsJson = False) -> None:
     """Approve another operator's proposal, which carries it out."""
     async with control_database(settings) as control:
@@ -81,14 +81,14 @@ async def approve(settings: Settings, proposal_id: ProposalId, actor: As = None,
         async with control.connection() as connection:
             proposal = await proposals.find(connection, proposal_id)
         _mask_only_money(proposal)
-        audited_reads.require_clear()  # nobody approves amounts that they may not see
+        audited_reads.require_unmasked()  # nobody approves amounts that they may not see
         proposal, effect = await operator_actions.approve(settings, control, approver, proposal)
     text = "\n  ".join([f"Approved. {effect.message}", *effect.values.values()])
     report({**_described(proposal), **effect.values}, as_json, text)
 
 
-@showing(commands, "reject", FINANCE)
-@identity.copied
+@audited_read(commands, "reject", FINANCE)
+@identity.copies_changes
 async def reject(
     settings: Settings, proposal_id: ProposalId, reason: Reason = "", actor: As = None, as_json: AsJson = False
 ) -> None:

@@ -9,10 +9,10 @@ import typer
 
 from adapters.registry import connected_providers
 from gateway.cli import identity
-from gateway.cli.identity import As, recorded
+from gateway.cli.identity import As, audited_change
 from gateway.cli.shell import UNUSABLE, AsJson, fail, group, report
 from gateway.core.settings import Settings, SettingsError
-from gateway.operators.operator import Role
+from gateway.operators.operator import OperatorRole
 
 MAX_CREDENTIALS_BYTES = 64 * 1024  # a private key in PEM is under 4 kB
 
@@ -21,7 +21,7 @@ providers_app = group("Accounts at providers.", under=app, name="providers")
 credentials_app = group("Providers' secrets, which only the CDE holds.", under=providers_app, name="credentials")
 
 
-@recorded(credentials_app, "set")
+@audited_change(credentials_app, "set")
 async def credentials_set(
     settings: Settings,
     name: Annotated[str, typer.Argument(metavar="NAME", help="A provider in the settings file.")],
@@ -36,7 +36,7 @@ async def credentials_set(
         raise SettingsError(f"The settings have no [providers.{name}]. They have: {', '.join(providers) or 'none'}.")
     fields = providers[name].capabilities.credentials
     secrets = _ask_secrets(fields) if sys.stdin.isatty() else _read_secrets(fields)
-    await identity.announce(settings, actor, Role.ADMIN, "provider.credentials", name, {"fields": fields})
+    await identity.record_action(settings, actor, OperatorRole.ADMIN, "provider.credentials", name, {"fields": fields})
     await set_credentials(settings, name, secrets)
     report({"provider": name, "credentials": fields}, as_json, f"Stored {', '.join(fields)} for {name}.")
 

@@ -12,17 +12,17 @@ import typer
 
 from gateway.backoffice.recovery import procedure
 from gateway.backoffice.recovery.lost_item_dismissal import propose_dismissal
-from gateway.backoffice.recovery.report_item import LostItem
-from gateway.books.closing.restore_hold import notice
+from gateway.backoffice.recovery.report_line import ReportLine
+from gateway.books.recovery.restore_hold import detect_books_restore
 from gateway.cli import identity, times
-from gateway.cli.audited_reads import FINANCE, PLAIN, showing
-from gateway.cli.identity import As, Reason, recorded
+from gateway.cli.audited_reads import FINANCE, PLAIN, audited_read
+from gateway.cli.identity import As, Reason, audited_change
 from gateway.cli.shell import REFUSED, AsJson, console, group, report, spelt_out
 from gateway.core.errors import Unavailable
 from gateway.core.money import format_money
 from gateway.core.settings import Settings
-from gateway.operators.operator import Role
-from gateway.storage.restores.detection import survey
+from gateway.operators.operator import OperatorRole
+from gateway.storage.restores.detection import detect_restores
 from gateway.storage.restores.losses import close_store
 from gateway.storage.stores import books_database, control_database, database_named
 
@@ -35,40 +35,40 @@ ItemIds = Annotated[list[str], typer.Argument(metavar="ID...", help="As `audit` 
 _ROW = "  {:<30} {:<14} {:>18}  {:<12} {}"  # fixed widths, since rows are printed as they come
 
 
-@showing(commands, "status", PLAIN)
+@audited_read(commands, "status", PLAIN)
 async def status(settings: Settings, as_json: AsJson = False) -> None:
     """Compare every store with its witnesses. Exits with 1 if any is closed or does not answer."""
     if settings.books and settings.control:  # a new timeline or a receipt closes the books too
         with contextlib.suppress(Unavailable):
             async with books_database(settings, bulk=True) as books:
-                await notice(books, settings, await times.now_ms(settings), at_the_bank=True)
-    closed, silent = await procedure.closed_stores(settings)
+                await detect_books_restore(books, settings, await times.now_ms(settings), at_the_bank=True)
+    closed, unreachable = await procedure.closed_stores(settings)
     lines = [f"{name}: {procedure.describe_loss(each)}" for name, losses in closed.items() for each in losses]
-    lines += [f"{name} does not answer." for name in silent]
-    report({"closed": closed, "silent": silent}, as_json, "\n".join(lines) or "No store has gone back.")
+    lines += [f"{name} does not answer." for name in unreachable]
+    report({"closed": closed, "silent": unreachable}, as_json, "\n".join(lines) or "No store has gone back.")
     if lines:
         raise typer.Exit(REFUSED)
 
 
-@recorded(commands, "declare")
+@audited_change(commands, "declare")
 async def declare(settings: Settings, name: StoreName, actor: As = None, as_json: AsJson = False) -> None:
     """Close a store that has gone back together with all its witnesses, as when a whole machine is restored."""
     async with database_named(settings, name) as store:
-        await identity.announce(settings, actor, Role.FINANCE, "store.declare_restored", store.name, {})
-        await survey(settings)
+        await identity.record_action(settings, actor, OperatorRole.FINANCE, "store.declare_restored", store.name, {})
+        await detect_restores(settings)
         await close_store(store, uuid4(), "an operator declared it restored")
-    await survey(settings)
+    await detect_restores(settings)
     report({"closed": store.name}, as_json, f"{store.name} is closed.")
 
 
-@showing(commands, "recover", FINANCE, needs_case=True)
+@audited_read(commands, "recover", FINANCE, needs_case=True)
 async def recover(settings: Settings, name: StoreName, actor: As = None, as_json: AsJson = False) -> None:
     """Bring back what other stores remember of a closed store, and list what it lost. Safe to run again."""
     store = procedure.store_named(settings, name)
-    await identity.announce(settings, actor, Role.FINANCE, "store.recover", store, {})
+    await identity.record_action(settings, actor, OperatorRole.FINANCE, "store.recover", store, {})
     if procedure.steps_for(store).recover:
         await (_print_json if as_json else _print_table)(procedure.recover(settings, name))
-        if store.startswith("shard") and store not in (await survey(settings)).closed:
+        if store.startswith("shard") and store not in (await detect_restores(settings)).closed:
             advice = "If it has gone back again, run `tillgate restores declare` first."
             print(f"tillgate: {store} is not closed, so that is its last recovery's list. {advice}", file=sys.stderr)
     else:
@@ -76,7 +76,7 @@ async def recover(settings: Settings, name: StoreName, actor: As = None, as_json
         report({"notes": notes}, as_json, "\n".join(map(spelt_out, notes)))
 
 
-async def _print_json(items: AsyncIterator[LostItem]) -> None:
+async def _print_json(items: AsyncIterator[ReportLine]) -> None:
     """An item at a time, since there may be millions. Nothing is printed if the recovery fails before the first."""
     opening = before = b'{"items":['
     async for item in items:
@@ -85,7 +85,7 @@ async def _print_json(items: AsyncIterator[LostItem]) -> None:
     sys.stdout.buffer.write((opening if before is opening else b"") + b"]}\n")
 
 
-async def _print_table(items: AsyncIterator[LostItem]) -> None:
+async def _print_table(items: AsyncIterator[ReportLine]) -> None:
     counts: Counter[str] = Counter()
     merchant = None
     async for item in items:
@@ -102,7 +102,7 @@ async def _print_table(items: AsyncIterator[LostItem]) -> None:
     console.print(f"{summary}." if counts else "No other store remembers anything that it lacks.")
 
 
-@recorded(commands, "dismiss")
+@audited_change(commands, "dismiss")
 async def dismiss(
     settings: Settings, name: StoreName, ids: ItemIds, reason: Reason = "", actor: As = None, as_json: AsJson = False
 ) -> None:
@@ -113,7 +113,7 @@ async def dismiss(
     identity.report_proposal(proposal.id, as_json, description)
 
 
-@recorded(commands, "reopen")
+@audited_change(commands, "reopen")
 async def reopen(
     settings: Settings, name: StoreName, reason: Reason = "", actor: As = None, as_json: AsJson = False
 ) -> None:

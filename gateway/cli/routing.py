@@ -13,8 +13,8 @@ from rich.table import Table
 
 from adapters.registry import connected_providers
 from gateway.cli import identity, times
-from gateway.cli.audited_reads import ROUTING, nothing_to_mask, require_clear, showing
-from gateway.cli.identity import As, Reason, recorded
+from gateway.cli.audited_reads import ROUTING, audited_read, nothing_to_mask, require_unmasked
+from gateway.cli.identity import As, Reason, audited_change
 from gateway.cli.shell import REFUSED, UNUSABLE, AsJson, fail, group, report
 from gateway.cli.times import Since
 from gateway.core.clock import iso
@@ -56,7 +56,7 @@ async def _past(settings: Settings, since: str | None) -> AsyncIterator[tuple[Da
         yield control, shards, since_ms
 
 
-@showing(routing, "check", ROUTING)
+@audited_read(routing, "check", ROUTING)
 async def check(settings: Settings, file: File, as_json: AsJson = False) -> None:
     """Check a policy against the providers and the merchants' constraints, and print its id. Stores nothing."""
     version = _read(settings, file)
@@ -65,7 +65,7 @@ async def check(settings: Settings, file: File, as_json: AsJson = False) -> None
     report({"policy": version.id}, as_json, f"{version.id} is valid, and gives every payment a provider.")
 
 
-@showing(routing, "propose", ROUTING)
+@audited_read(routing, "propose", ROUTING)
 async def propose(
     settings: Settings, file: File, reason: Reason = "", actor: As = None, as_json: AsJson = False
 ) -> None:
@@ -78,7 +78,7 @@ async def propose(
     report({"policy": version.id, "proposal": proposal.id}, as_json, text)
 
 
-@showing(routing, "show", ROUTING)
+@audited_read(routing, "show", ROUTING)
 async def show(
     settings: Settings,
     policy: Annotated[str | None, typer.Argument(metavar="[POLICY]", help="An id. Otherwise the active one.")] = None,
@@ -89,7 +89,7 @@ async def show(
         now = await registry.steering(connection, connected_providers(settings))
         version = await registry.find(connection, policy.strip()) if policy else now.version
     if "acct_" in version.body:  # weights and prices are settings, but merchants are not
-        require_clear()
+        require_unmasked()
     nothing_to_mask()
     active, drained = version.id == now.version.id, sorted(now.drained)
     heading = f"# {version.id}{', active' * active}" + (f"\n# Drained now: {', '.join(drained)}" if drained else "")
@@ -98,7 +98,7 @@ async def show(
     report(shown, as_json, f"{heading}\n{text}")
 
 
-@showing(routing, "list", ROUTING, ours="stored activated drained description")
+@audited_read(routing, "list", ROUTING, unmasked="stored activated drained description")
 async def list_policies(settings: Settings, as_json: AsJson = False) -> None:
     """List the stored policies, and the providers that are drained."""
     async with control_database(settings) as control, control.connection() as connection:
@@ -116,8 +116,8 @@ async def list_policies(settings: Settings, as_json: AsJson = False) -> None:
     report({"policies": rows, "drained": drained}, as_json, Group(table, f"Drained: {', '.join(drained) or 'none'}"))
 
 
-@recorded(routing, "drain")
-@identity.copied
+@audited_change(routing, "drain")
+@identity.copies_changes
 async def drain(
     settings: Settings, provider: Provider, reason: Reason = "", actor: As = None, as_json: AsJson = False
 ) -> None:
@@ -125,8 +125,8 @@ async def drain(
     await _set_drained(settings, provider, reason, actor, as_json, drained=True)
 
 
-@recorded(routing, "undrain")
-@identity.copied
+@audited_change(routing, "undrain")
+@identity.copies_changes
 async def undrain(
     settings: Settings, provider: Provider, reason: Reason = "", actor: As = None, as_json: AsJson = False
 ) -> None:
@@ -152,7 +152,7 @@ async def _set_drained(
     report({"provider": provider, "drained": drained, "changed": changed}, as_json, text)
 
 
-@showing(routing, "replay", ROUTING)
+@audited_read(routing, "replay", ROUTING)
 async def replay(settings: Settings, since: Since = None, as_json: AsJson = False) -> None:
     """Make every stored decision again from its stored inputs. Exits with 1 on any difference."""
     attempts = different = 0
@@ -169,7 +169,7 @@ async def replay(settings: Settings, since: Since = None, as_json: AsJson = Fals
         raise typer.Exit(REFUSED)
 
 
-@showing(routing, "simulate", ROUTING)
+@audited_read(routing, "simulate", ROUTING)
 async def simulate(
     settings: Settings,
     policy: Annotated[str, typer.Argument(metavar="POLICY", help="A file, or the id of a stored policy.")],

@@ -7,13 +7,13 @@ from rich.console import Console
 
 from gateway.cli import identity
 from gateway.cli.config_check import reachability_problems, static_problems
-from gateway.cli.identity import As, recorded
+from gateway.cli.identity import As, audited_change
 from gateway.cli.roles import role_keys
 from gateway.cli.shell import REFUSED, AsJson, command, config_path, group, report
 from gateway.core.settings import Settings, SettingsError
 from gateway.keys import create_keys
 from gateway.operators.notary import ApprovalSigner
-from gateway.operators.operator import Role
+from gateway.operators.operator import OperatorRole
 from gateway.storage.provision import Stores, initialise, migrate_all
 from gateway.storage.stores import configured_stores
 
@@ -51,7 +51,7 @@ def keys_init(settings: Settings, as_json: AsJson = False) -> None:
     report({"keys": keys}, as_json, "\n".join(_key_lines(keys)))
 
 
-@recorded(keys_app, "rotate")
+@audited_change(keys_app, "rotate")
 async def keys_rotate(
     settings: Settings,
     only_prepare: Annotated[bool, typer.Option("--prepare", help=_PREPARE_HELP)] = False,
@@ -61,7 +61,7 @@ async def keys_rotate(
     """Seal the vault again under new keys, while payments go on. Run it again to finish one that was cut short."""
     from cde_proxy.key_rotation import Rotation, prepare, rotate
 
-    await identity.announce(settings, actor, Role.ADMIN, "keys.rotate", "vault", {"prepare": only_prepare})
+    await identity.record_action(settings, actor, OperatorRole.ADMIN, "keys.rotate", "vault", {"prepare": only_prepare})
     if only_prepare:
         generation = await prepare(settings)
         report(Rotation(generation), as_json, f"The keys of generation {generation} exist, and are not in use.")

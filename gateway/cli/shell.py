@@ -37,7 +37,7 @@ Body = TypeVar("Body", bound=Callable[..., Any])
 # Users' text is printed as it is: no markup, emoji codes or line breaks are read into it.
 console = Console(markup=False, emoji=False, highlight=False, soft_wrap=True)
 config_option: ContextVar[Path | None] = ContextVar("config_option", default=None)
-veil: ContextVar["Masker | None"] = ContextVar("veil", default=None)  # set while payment data is to be masked
+active_masker: ContextVar["Masker | None"] = ContextVar("veil", default=None)  # set while payment data is to be masked
 
 _CONFIG_HELP = f"The settings file. Otherwise ${CONFIG_VARIABLE}, or {DEFAULT_CONFIG}."
 Config = Annotated[Path | None, typer.Option("--config", metavar="FILE", help=_CONFIG_HELP)]
@@ -107,27 +107,27 @@ def command(app: typer.Typer, name: str) -> Callable[[Body], Body]:
 
 def report(value: object, as_json: bool, text: object) -> None:
     """Prints `value` as JSON if that was asked for, or else `text`: a string or anything that rich can draw."""
-    if veil.get():
-        value = veiled_data(value)
+    if active_masker.get():
+        value = mask_data(value)
         drawn = io.StringIO()
         Console(file=drawn, width=_UNWRAPPED_COLUMNS, markup=False, emoji=False, color_system=None).print(text)
-        text = f"{veiled(drawn.getvalue()).rstrip()}\n{MASKED}"
+        text = f"{mask_text(drawn.getvalue()).rstrip()}\n{MASKED}"
     if as_json:
         sys.stdout.buffer.write(msgspec.json.encode(value) + b"\n")
     else:
         console.print(text)
 
 
-def veiled_data(value: object) -> Any:
-    masking = veil.get()
+def mask_data(value: object) -> Any:
+    masking = active_masker.get()
     # Not orjson, since a sum of amounts may pass 64 bits.
-    return masking.data(msgspec.json.decode(msgspec.json.encode(value))) if masking else value
+    return masking.mask_data(msgspec.json.decode(msgspec.json.encode(value))) if masking else value
 
 
-def veiled(text: str) -> str:
-    """Call `veiled_data` first, so that other people's words can be told from ours."""
-    masking = veil.get()
-    return masking.text(text) if masking else text
+def mask_text(text: str) -> str:
+    """Call `mask_data` first, so that other people's words can be told from ours."""
+    masking = active_masker.get()
+    return masking.mask_text(text) if masking else text
 
 
 def spelt_out(line: str) -> str:
@@ -136,5 +136,5 @@ def spelt_out(line: str) -> str:
 
 
 def fail(message: str, status: int = REFUSED) -> NoReturn:
-    print(f"tillgate: {scrub(veiled(message))}", file=sys.stderr)
+    print(f"tillgate: {scrub(mask_text(message))}", file=sys.stderr)
     raise typer.Exit(status)

@@ -11,10 +11,10 @@ from gateway.core.supervisor import Child
 from gateway.dev import operators
 from gateway.dev.folder import SETTINGS_FILE
 from gateway.dev.plan import Plan
-from gateway.merchants.onboarding import Onboarded
+from gateway.merchants.onboarding import NewMerchant
 
 
-def describe_stack(folder: Path, plan: Plan, merchant: Onboarded, children: list[Child]) -> dict[str, Any]:
+def describe_stack(folder: Path, plan: Plan, merchant: NewMerchant, children: list[Child]) -> dict[str, Any]:
     settings = plan.settings
     api, cde = required(settings.api, "api"), required(settings.cde, "cde")
     clusters = {cluster.name for cluster in plan.clusters}
@@ -44,7 +44,7 @@ def describe_stack(folder: Path, plan: Plan, merchant: Onboarded, children: list
     }
 
 
-def welcome(folder: Path, stack: dict[str, Any], merchant: Onboarded, links: dict[str, str]) -> str:
+def welcome(folder: Path, stack: dict[str, Any], merchant: NewMerchant, links: dict[str, str]) -> str:
     is_default = folder == DEFAULT_CONFIG.parent.resolve()
     config = "" if is_default else f"\n  Other commands   --config {shlex.quote(str(folder / SETTINGS_FILE))}"
     first, second = (shlex.quote(each["file"]) for each in stack["operators"])

@@ -6,8 +6,8 @@ from msgspec.structs import replace
 
 from adapters.registry import connected_providers
 from gateway.books.approvals.executor import ApprovalExecutor
-from gateway.console.report_cache import Recent
-from gateway.console.tokens import Seals
+from gateway.console.report_cache import ReportCache
+from gateway.console.tokens import Sealer
 from gateway.core.errors import no_such
 from gateway.core.ids import shard_of
 from gateway.core.settings import Settings, Store, required
@@ -32,14 +32,14 @@ class Backend:
             )
 
         self.settings, self.section, self.control = settings, required(settings.console, "console"), control
-        self.notary, self.seals = ApprovalSigner(settings), Seals(self.section.secret)
+        self.signer, self.seals = ApprovalSigner(settings), Sealer(self.section.secret)
         self.providers = connected_providers(settings)
         self.stores, self.replicas = stores(settings), stores(reading := _on_replicas(settings))
         self.books, self.books_replica = required(self.stores.books, "books"), required(self.replicas.books, "books")
         # For what may read many rows. It has no time limit but the one in `costly`.
         self.whole_books_replica = kept(books_database(reading, bulk=True))
-        self.desk = ApprovalExecutor(control, kept(books_database(settings, bulk=True)), self.notary)
-        self.recent = Recent()
+        self.desk = ApprovalExecutor(control, kept(books_database(settings, bulk=True)), self.signer)
+        self.recent = ReportCache()
 
 
 def shard_for(stores: Stores, object_id: str) -> Database:

@@ -21,27 +21,27 @@ CHALLENGE_LIFETIME_MS = 5 * 60_000  # to find the key and touch it
 _MALFORMED = (WebAuthnException, ValueError, KeyError, TypeError)  # the library lets these out of a damaged answer
 
 
-class Message(Struct, frozen=True):
+class PasskeyMessage(Struct, frozen=True):
     link: str = ""
     challenge: str = ""
     answer: dict[str, Any] = {}
 
 
-class Ceremony:
+class PasskeyCeremony:
     """A challenge is sealed and not stored, so a stranger can make the console write nothing."""
 
     def __init__(self, backend: Backend) -> None:
-        self._control, self._notary, self._seals = backend.control, backend.notary, backend.seals
+        self._control, self._signer, self._seals = backend.control, backend.signer, backend.seals
         self._origin = backend.section.public_url
         self._host = urlsplit(self._origin).hostname or ""
 
-    async def offer(self, message: Message) -> object:
+    async def offer(self, message: PasskeyMessage) -> object:
         """The options for enrolling if there is a link, and otherwise for signing in."""
         challenge = self._seals.seal("challenge", [real_ms() + CHALLENGE_LIFETIME_MS, secrets.token_hex(16)])
         verified = UserVerificationRequirement.REQUIRED
         if message.link:
             async with self._control.connection() as connection:
-                operator = await passkeys.invited(connection, self._notary, message.link, real_ms())
+                operator = await passkeys.operator_of_link(connection, self._signer, message.link, real_ms())
             options = webauthn.options_to_json(
                 webauthn.generate_registration_options(
                     rp_id=self._host,
@@ -62,7 +62,7 @@ class Ceremony:
             )
         return {"challenge": challenge, "options": msgspec.Raw(options)}
 
-    async def finish(self, message: Message) -> str:
+    async def finish(self, message: PasskeyMessage) -> str:
         """The new session's secret."""
         expires_ms, nonce = self._seals.unseal("challenge", message.challenge, tuple[int, str])
         if (now_ms := real_ms()) >= expires_ms:
@@ -74,21 +74,21 @@ class Ceremony:
             "require_user_verification": True,
         }
         passkey, sign_count = await (self._enrol if message.link else self._recognise)(message, expected)
-        return await sessions.begin(self._control, self._notary, passkey, nonce, sign_count, now_ms)
+        return await sessions.begin(self._control, self._signer, passkey, nonce, sign_count, now_ms)
 
-    async def _enrol(self, message: Message, expected: dict[str, Any]) -> tuple[passkeys.Passkey, int]:
+    async def _enrol(self, message: PasskeyMessage, expected: dict[str, Any]) -> tuple[passkeys.Passkey, int]:
         try:
             made = webauthn.verify_registration_response(credential=message.answer, **expected)
         except _MALFORMED as error:
             raise _rejected(error) from None
         name = bytes_to_base64url(made.credential_id)
-        await passkeys.enrol(self._control, self._notary, message.link, name, made.credential_public_key, real_ms())
-        return await passkeys.trusted(self._control, self._notary, name), made.sign_count
+        await passkeys.enrol(self._control, self._signer, message.link, name, made.credential_public_key, real_ms())
+        return await passkeys.verified_passkey(self._control, self._signer, name), made.sign_count
 
-    async def _recognise(self, message: Message, expected: dict[str, Any]) -> tuple[passkeys.Passkey, int]:
+    async def _recognise(self, message: PasskeyMessage, expected: dict[str, Any]) -> tuple[passkeys.Passkey, int]:
         try:
             answer = parse_authentication_credential_json(message.answer)
-            passkey = await passkeys.trusted(self._control, self._notary, bytes_to_base64url(answer.raw_id))
+            passkey = await passkeys.verified_passkey(self._control, self._signer, bytes_to_base64url(answer.raw_id))
             return passkey, webauthn.verify_authentication_response(
                 credential=answer,
                 credential_public_key=passkey.public_key,

@@ -8,9 +8,9 @@ import jinja2
 from jinja2.runtime import Context
 from markupsafe import Markup
 
-from gateway.books.payouts.holds import describe_grounds
+from gateway.books.payouts.screening.holds import describe_grounds
 from gateway.console.pages import MENU
-from gateway.console.request_context import Down, Visit
+from gateway.console.request_context import RequestContext, StoreDown
 from gateway.core.clock import iso, real_ms
 from gateway.core.ids import created_ms
 from gateway.core.money import EXPONENTS, decimal_text
@@ -20,11 +20,11 @@ _UNITS_MS = (("d", 86_400_000), ("h", 3_600_000), ("min", 60_000), ("s", 1_000))
 _HIDDEN = Markup('<span class="hidden" title="Masked">{}</span>')
 
 
-def render(template: str, visit: Visit | None, **values: Any) -> str:
+def render(template: str, visit: RequestContext | None, **values: Any) -> str:
     return _TEMPLATES.get_template(template).render({"notice": "", "problem": "", "visit": visit} | values)
 
 
-def _is_clear(context: Context) -> bool:
+def _is_elevated(context: Context) -> bool:
     return bool(context["visit"] and context["visit"].elevation)
 
 
@@ -38,7 +38,7 @@ def _masked_by(mask: Callable[[str], str], shown: str) -> Callable[[Context, obj
     def show(context: Context, value: object) -> str:
         if value is None or value == "":
             return ""
-        return Markup(shown).format(_spelt_out(value) if _is_clear(context) else mask(_spelt_out(value)))
+        return Markup(shown).format(_spelt_out(value) if _is_elevated(context) else mask(_spelt_out(value)))
 
     return show
 
@@ -47,12 +47,14 @@ def _masked_by(mask: Callable[[str], str], shown: str) -> Callable[[Context, obj
 def _theirs(context: Context, value: object) -> str:
     if value is None or value == "":
         return ""
-    return Markup("<bdi>{}</bdi>").format(_spelt_out(value)) if _is_clear(context) else _HIDDEN.format(masking.HIDDEN)
+    return (
+        Markup("<bdi>{}</bdi>").format(_spelt_out(value)) if _is_elevated(context) else _HIDDEN.format(masking.HIDDEN)
+    )
 
 
 @jinja2.pass_context
 def _money(context: Context, amount: int, currency: str) -> str:
-    if not _is_clear(context):
+    if not _is_elevated(context):
         return Markup("{}&nbsp;{}").format(_HIDDEN.format(masking.HIDDEN), currency.upper())
     text = decimal_text(amount, currency) if currency in EXPONENTS else str(amount)
     return Markup("{}&nbsp;{}").format(
@@ -85,10 +87,10 @@ _TEMPLATES = jinja2.Environment(
     auto_reload=False,
 )
 _TEMPLATES.filters |= {
-    "id": _masked_by(masking.identifier, "<code>{}</code>"),
-    "prose": _masked_by(masking.sentence, "<bdi>{}</bdi>"),  # an operator's words, or ours around a file's
-    "ours": _masked_by(lambda text: masking.sentence(text, counts=True), "{}"),
-    "case": _masked_by(masking.without_ids, "<bdi>{}</bdi>"),
+    "id": _masked_by(masking.mask_identifier, "<code>{}</code>"),
+    "prose": _masked_by(masking.mask_sentence, "<bdi>{}</bdi>"),  # an operator's words, or ours around a file's
+    "ours": _masked_by(lambda text: masking.mask_sentence(text, counts=True), "{}"),
+    "case": _masked_by(masking.mask_ids, "<bdi>{}</bdi>"),
     "theirs": _theirs,  # a merchant's, a buyer's or a bank's
     "money": _money,
     "plain": _spelt_out,
@@ -99,5 +101,5 @@ _TEMPLATES.filters |= {
     "words": lambda name: re.sub(r"[_.]|(?<=[a-z])(?=[A-Z])", " ", str(name)).capitalize(),
     "grounds": describe_grounds,
 }
-_TEMPLATES.tests["down"] = lambda value: isinstance(value, Down)
+_TEMPLATES.tests["down"] = lambda value: isinstance(value, StoreDown)
 _TEMPLATES.globals |= {"menu": MENU, "real_ms": real_ms}

@@ -24,7 +24,7 @@ async def time_limit() -> AsyncIterator[None]:
         raise Unavailable(f"no answer in {SLOW_REPORT_S} s") from None
 
 
-class Recent:
+class ReportCache:
     """No name is ever forgotten, so each comes from the code."""
 
     def __init__(self) -> None:

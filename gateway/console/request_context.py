@@ -10,19 +10,19 @@ from gateway.console.backend import Backend
 from gateway.core.errors import Unavailable
 from gateway.core.logs import log
 from gateway.operators.elevation import Elevation
-from gateway.operators.operator import Operator, Role
+from gateway.operators.operator import Operator, OperatorRole
 from gateway.operators.sessions import Session
 
 PAGE_ROWS = 50
 MAX_TERM_CHARS = 500  # the longest order reference or name
-ANYONE = tuple(Role)
-FINANCE = (Role.FINANCE,)
+ANYONE = tuple(OperatorRole)
+FINANCE = (OperatorRole.FINANCE,)
 OUTAGES = (Unavailable, asyncpg.SerializationError)  # a replica cancels a query that holds up its replay
 
 T = TypeVar("T")
 
 
-class Visit(Struct, frozen=True):
+class RequestContext(Struct, frozen=True):
     backend: Backend
     session: Session
     elevation: Elevation | None
@@ -51,45 +51,45 @@ class Visit(Struct, frozen=True):
         return rows[:PAGE_ROWS], self.url(pattern, self.subject, **{**self.query, "from": cursor(rows[PAGE_ROWS - 1])})
 
 
-class View(Struct, frozen=True):
+class PageView(Struct, frozen=True):
     template: str
     values: dict[str, Any]
 
 
-class Done(Struct, frozen=True):
+class Redirection(Struct, frozen=True):
     notice: str = ""
     location: str | None = None  # otherwise the page that held the form
 
 
-class Route(Struct, frozen=True):
+class ConsoleRoute(Struct, frozen=True):
     """A GET is a read, which the trail records under `name`. A POST is an action, which records itself."""
 
     method: str
     path: str
     name: str
-    roles: tuple[Role, ...]  # any one will do
-    handler: Callable[[Visit], Awaitable[View | Done]]
+    roles: tuple[OperatorRole, ...]  # any one will do
+    handler: Callable[[RequestContext], Awaitable[PageView | Redirection]]
     elevated: bool = False  # nobody acts on money that they have not seen
 
 
-class Down(Struct, frozen=True):
+class StoreDown(Struct, frozen=True):
     """Stands in for a panel's figures."""
 
     store: str
 
 
-async def panel(store: str, reading: Awaitable[T]) -> T | Down:
+async def read_panel(store: str, reading: Awaitable[T]) -> T | StoreDown:
     try:
         return await reading
     except OUTAGES as fault:
         log.warning("unavailable", cause=fault)
-        return Down(store)
+        return StoreDown(store)
 
 
-def filtering(path: str, *names: str) -> Callable[[Visit], Awaitable[Done]]:
+def search_redirect(path: str, *names: str) -> Callable[[RequestContext], Awaitable[Redirection]]:
     """A search form is posted, so that what was typed reaches the address only sealed."""
 
-    async def redirect(visit: Visit) -> Done:
-        return Done(location=visit.url(path, **{name: visit.field(name)[:MAX_TERM_CHARS] for name in names}))
+    async def redirect(visit: RequestContext) -> Redirection:
+        return Redirection(location=visit.url(path, **{name: visit.field(name)[:MAX_TERM_CHARS] for name in names}))
 
     return redirect

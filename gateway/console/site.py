@@ -11,9 +11,9 @@ from msgspec.structs import replace
 from gateway.backoffice.recovery import lost_changes
 from gateway.console.backend import Backend
 from gateway.console.pages import ROUTES
-from gateway.console.passkey_ceremony import Ceremony, Message
+from gateway.console.passkey_ceremony import PasskeyCeremony, PasskeyMessage
 from gateway.console.rendering import render
-from gateway.console.request_context import OUTAGES, Done, Route, View, Visit
+from gateway.console.request_context import OUTAGES, ConsoleRoute, PageView, Redirection, RequestContext
 from gateway.core.clock import real_ms
 from gateway.core.errors import Refusal, Unavailable, Uncertain
 from gateway.core.http import Request, Response, json_response, read_body, read_fields
@@ -23,12 +23,12 @@ from gateway.core.settings import Settings
 from gateway.operators import audit_trail, elevation, sessions
 from gateway.storage.changes.copies import copy_changes
 from gateway.storage.database import Database
-from gateway.storage.restores.detection import survey
-from gateway.storage.restores.losses import read_run
+from gateway.storage.restores.detection import detect_restores
+from gateway.storage.restores.losses import read_store_run
 
 NOTICE_LIFETIME_S = 30  # only to outlive a redirect
 _STATIC = {"/console.css": "text/css", "/console.js": "text/javascript"}
-_DOORS = {"/sign-in": "sign_in.html", "/enrol": "enrol.html"}
+_SIGNED_OUT_PAGES = {"/sign-in": "sign_in.html", "/enrol": "enrol.html"}
 _HEADERS = {
     "Content-Security-Policy": "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; "
     "img-src 'self'; form-action 'self'; base-uri 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'",
@@ -44,7 +44,7 @@ _ROUTES = Routes((each.method, each.path, each) for each in ROUTES)
 class Site:
     def __init__(self, settings: Settings, control: Database, stack: contextlib.AsyncExitStack) -> None:
         self._backend = Backend(settings, control, stack)
-        self._ceremony = Ceremony(self._backend)
+        self._ceremony = PasskeyCeremony(self._backend)
         self._surveyed_run = ""  # of the control store
         self._origin = self._backend.section.public_url
         self._is_secure = self._origin.startswith("https:")
@@ -55,7 +55,7 @@ class Site:
         try:
             response = await self._answer(request)
         except (Refusal, *OUTAGES) as error:
-            status, message = _told(error, request)
+            status, message = _describe_error(error, request)
             if request.path.startswith("/passkey/"):
                 response = json_response({"message": message}, status)
             else:
@@ -77,42 +77,44 @@ class Site:
             return Response(body=body, content_type=_STATIC[path], charset="utf-8")
         elif request.host.startswith("127.0.0.1") and self._origin.startswith("http://localhost"):
             return _redirect(self._origin + request.raw_path)  # no passkey works at an address
-        elif path in _DOORS:
-            return _html(render(_DOORS[path], None))
+        elif path in _SIGNED_OUT_PAGES:
+            return _html(render(_SIGNED_OUT_PAGES[path], None))
         elif path == "/favicon.ico":
             return Response(status=204)
         await self._check_for_restore()
         secret = request.cookies.get(self._cookie, "")
         session = (
-            secret and secret.isascii() and await sessions.resume(backend.control, backend.notary, secret, real_ms())
+            secret and secret.isascii() and await sessions.resume(backend.control, backend.signer, secret, real_ms())
         )
         if not session:
             if request.method == "GET":  # in its place, so that a colleague's link opens after signing in
                 return _html(render("sign_in.html", None), 401)
             raise Refusal(None, "Your session has ended, so nothing was done. Sign in again.", status=401)
-        now_ms = backend.notary.now_ms(await backend.control.value("SELECT business_now_ms()"))
-        visit = Visit(backend, session, await elevation.current(backend.control, session.digest, real_ms()), now_ms)
+        now_ms = backend.signer.now_ms(await backend.control.value("SELECT business_now_ms()"))
+        visit = RequestContext(
+            backend, session, await elevation.current_elevation(backend.control, session.digest, real_ms()), now_ms
+        )
         try:
             if request.method == "GET":
                 return await self._read(request, visit)
             return await self._act(request, visit)
         except (Refusal, *OUTAGES) as error:
-            status, message = _told(error, request)
+            status, message = _describe_error(error, request)
             return _html(render("problem.html", visit, problem=message), status)
 
     async def _check_for_restore(self) -> None:
         """Before anybody is recognised, so that no right which a restore has brought back is used."""
         backend = self._backend
-        if (run := await read_run(backend.control)).id != self._surveyed_run:
-            await survey(backend.settings, without=("vault", "books"))  # its login to the books is no witness
-            self._surveyed_run, run = run.id, await read_run(backend.control)
+        if (run := await read_store_run(backend.control)).id != self._surveyed_run:
+            await detect_restores(backend.settings, without=("vault", "books"))  # its login to the books is no witness
+            self._surveyed_run, run = run.id, await read_store_run(backend.control)
         if run.closed_ms is not None:
             await lost_changes.reapply_if_closed(backend.settings)
 
     async def _passkey(self, request: Request) -> Response:
         await self._check_for_restore()
         try:
-            message = msgspec.json.decode(await read_body(request), type=Message)
+            message = msgspec.json.decode(await read_body(request), type=PasskeyMessage)
         except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
             raise Refusal(None, "That is not what the sign-in page sends.") from None
         if request.path == "/passkey/offer":
@@ -121,7 +123,7 @@ class Site:
         self._set_cookie(response, self._cookie, await self._ceremony.finish(message), sessions.LIFETIME_MS // 1_000)
         return response
 
-    async def _read(self, request: Request, visit: Visit) -> Response:
+    async def _read(self, request: Request, visit: RequestContext) -> Response:
         notice, name = "", f"{self._cookie}-notice"
         with contextlib.suppress(Refusal):
             notice = self._backend.seals.unseal("notice", request.cookies.get(name, ""), str)
@@ -130,16 +132,16 @@ class Site:
             self._set_cookie(response, name, "", 0)
         return response
 
-    async def _page(self, visit: Visit, address: str, **said: str) -> str:
+    async def _page(self, visit: RequestContext, address: str, **said: str) -> str:
         route, visit = await self._admit(visit, "GET", address)
         case = visit.elevation.case if visit.elevation else None
         subject = visit.subject or visit.query.get("term") or route.name
-        await elevation.note_read(self._backend.control, visit.operator, route.name, subject, case, visit.query)
+        await elevation.record_read(self._backend.control, visit.operator, route.name, subject, case, visit.query)
         view = await route.handler(visit)
-        assert isinstance(view, View)
+        assert isinstance(view, PageView)
         return render(view.template, visit, **view.values, **said)
 
-    async def _act(self, request: Request, visit: Visit) -> Response:
+    async def _act(self, request: Request, visit: RequestContext) -> Response:
         form = await read_fields(request)
         if not all(isinstance(value, str) and "\0" not in value for value in form.values()):
             raise Refusal(None, "That is not what the form sends.")
@@ -153,25 +155,25 @@ class Site:
                 raise Refusal(None, "Elevate first, so that you can see what you are acting on.", status=403)
             result = await route.handler(visit)
         except (Refusal, *OUTAGES) as error:
-            status, message = _told(error, request)
+            status, message = _describe_error(error, request)
             try:  # with the form as it was filled in
                 return _html(await self._page(visit, back, problem=message), status)
             except (Refusal, *OUTAGES):
                 return _html(render("problem.html", replace(visit, path=back), problem=message), status)
         with contextlib.suppress(Unavailable):  # the scheduler then copies it
             await copy_changes(self._backend.settings, self._backend.control, self._backend.stores.shards)
-        if isinstance(result, View):
+        if isinstance(result, PageView):
             return _html(render(result.template, replace(visit, path=back), **result.values))
         return self._conclude(result, back)
 
-    def _conclude(self, done: Done, back: str) -> Response:
+    def _conclude(self, done: Redirection, back: str) -> Response:
         response = _redirect(done.location or back)
         if done.notice:
             sealed = self._backend.seals.seal("notice", done.notice)
             self._set_cookie(response, f"{self._cookie}-notice", sealed, NOTICE_LIFETIME_S)
         return response
 
-    async def _admit(self, visit: Visit, method: str, address: str) -> tuple[Route, Visit]:
+    async def _admit(self, visit: RequestContext, method: str, address: str) -> tuple[ConsoleRoute, RequestContext]:
         (path, _, query), seals, operator = address.partition("?"), self._backend.seals, visit.operator
         route, sealed = _ROUTES.resolve(method, path)
         if not set(route.roles) & set(operator.roles):
@@ -188,7 +190,7 @@ class Site:
         response.set_cookie(name, value, max_age=lifetime_s, secure=self._is_secure, httponly=True, samesite="Lax")
 
 
-def _told(error: Exception, request: Request) -> tuple[int, str]:
+def _describe_error(error: Exception, request: Request) -> tuple[int, str]:
     if isinstance(error, Refusal):
         return error.status, str(error)
     log.warning("unavailable", cause=error)

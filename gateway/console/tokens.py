@@ -13,7 +13,7 @@ from gateway.core.errors import Refusal
 T = TypeVar("T")
 
 
-class Seals:
+class Sealer:
     """AES-SIV gives one value one seal, so an address can be bookmarked, or passed to a colleague."""
 
     def __init__(self, secret: str) -> None:

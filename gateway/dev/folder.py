@@ -15,7 +15,7 @@ from gateway.core.errors import Refusal
 from gateway.core.reaper import ABORT_TIMEOUT_S
 from gateway.core.settings import SettingsError
 from gateway.dev.files import write_private
-from gateway.merchants.onboarding import Onboarded
+from gateway.merchants.onboarding import NewMerchant
 
 SETTINGS_FILE = "tillgate.toml"
 STACK_FILE = "stack.json"
@@ -25,7 +25,7 @@ STATE_FILE = "state.json"
 class State(Struct, frozen=True):
     seed: str
     shards: int = 1
-    merchant: Onboarded | None = None  # kept here because the database holds only hashes of its keys
+    merchant: NewMerchant | None = None  # kept here because the database holds only hashes of its keys
 
     def secret(self, purpose: str) -> str:
         """Each password is derived, so a store that a later version adds needs nothing new to be saved."""

@@ -22,11 +22,11 @@ def credential_file(folder: Path, name: str) -> Path:
 
 async def found_operators(control: Database, settings: Settings, folder: Path) -> None:
     async with control.connection() as connection:
-        wanted = await roster.founders_wanted(connection)
+        wanted = await roster.founders_missing(connection)
     for name in NAMES[len(NAMES) - wanted :]:
         credential = new_secret("operator")
         write_private(credential_file(folder, name), f"{credential}\n".encode())
-        await roster.found(control, ApprovalSigner(settings), name, credential)
+        await roster.add_founder(control, ApprovalSigner(settings), name, credential)
 
 
 async def enrolment_links(control: Database, settings: Settings, folder: Path) -> dict[str, str]:

@@ -11,7 +11,7 @@ from msgspec import Struct
 from gateway.core.errors import Mistyped, Refusal
 from gateway.core.settings import Mode
 
-Kind = Literal["secret", "publishable"]
+KeyKind = Literal["secret", "publishable"]
 
 RESOURCES = (
     *("payment_intents", "setup_intents", "charges", "refunds", "disputes", "customers", "payment_methods"),
@@ -26,7 +26,7 @@ _MODE_WORDS: dict[Mode, str] = {"sandbox": "test", "live": "live"}
 class Credential(Struct, frozen=True):
     id: str
     merchant: str
-    kind: Kind
+    kind: KeyKind
     digest: str
     last4: str
     scopes: frozenset[str] | None = None  # None allows all that its kind can do
@@ -51,7 +51,7 @@ def cohort_of(merchant: str) -> str:
     return f"{int(digest_of(merchant), 16) % 100:02}"
 
 
-def new_key(kind: Kind, mode: Mode, merchant: str) -> str:
+def new_key(kind: KeyKind, mode: Mode, merchant: str) -> str:
     body = "".join(secrets.choice(string.ascii_letters + string.digits) for _ in range(KEY_CHARS))
     return f"{kind[0]}k_{_MODE_WORDS[mode]}_{cohort_of(merchant)}{body}"
 

@@ -9,7 +9,7 @@ from gateway.core.settings import Mode
 from gateway.merchants.credentials import Credential, check_mode, digest_of
 from gateway.merchants.merchant import Merchant
 from gateway.storage.database import Database
-from gateway.storage.restores.losses import StoreClosed, read_run
+from gateway.storage.restores.losses import StoreClosed, read_store_run
 
 REFRESH_S = 1.0  # a revoked key must stop working within five seconds
 PAGE_ROWS = 10_000
@@ -70,7 +70,7 @@ class Directory:
             guard.require_open(self._control.name)
 
     async def _catch_up(self, askers: list[None]) -> list[None]:
-        run = await read_run(self._control)
+        run = await read_store_run(self._control)
         if run.closed_ms is not None:
             self._closed, self._run = True, None
         elif run.id == self._run:

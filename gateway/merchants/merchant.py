@@ -51,7 +51,7 @@ class Terms(Struct, frozen=True):
         return FeeTerms(self.fee_bps, fixed, self.tax_bps, self.refund_returns_fee, self.effective_hold_days)
 
 
-def require_sound(terms: Terms) -> None:
+def validate_terms(terms: Terms) -> None:
     try:
         msgspec.convert(msgspec.to_builtins(terms), Terms)
     except msgspec.ValidationError as error:

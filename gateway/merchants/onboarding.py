@@ -8,8 +8,8 @@ from msgspec import Struct
 from gateway.core.errors import Mistyped, Refusal, no_such
 from gateway.core.ids import new_id, shard_of
 from gateway.core.settings import Settings, required
-from gateway.merchants.credentials import Credential, Kind, digest_of, new_key
-from gateway.merchants.merchant import Merchant, PayoutSchedule, Terms, require_sound
+from gateway.merchants.credentials import Credential, KeyKind, digest_of, new_key
+from gateway.merchants.merchant import Merchant, PayoutSchedule, Terms, validate_terms
 from gateway.storage.business_time import read_clock
 from gateway.storage.database import Database
 from gateway.storage.schema import Connection
@@ -24,14 +24,14 @@ ORDER BY (SELECT count(*) FROM merchants WHERE shard = number), number LIMIT 1
 
 
 # Told of each change inside its transaction: the action, its subject and its details. It may refuse by raising.
-Witness = Callable[[Connection, str, str, Mapping[str, object]], Awaitable[None]]
+AuditHook = Callable[[Connection, str, str, Mapping[str, object]], Awaitable[None]]
 
 
-async def _unwitnessed(*_change: object) -> None:
+async def _no_audit(*_change: object) -> None:
     pass
 
 
-class Onboarded(Struct, frozen=True):
+class NewMerchant(Struct, frozen=True):
     id: str
     secret_key: str
     publishable_key: str
@@ -49,17 +49,17 @@ async def create_merchant(
     control: Database,
     settings: Settings,
     name: str,
-    witness: Witness = _unwitnessed,
+    audit: AuditHook = _no_audit,
     terms: Terms | None = None,
     lost_id: str | None = None,
-) -> Onboarded:
+) -> NewMerchant:
     """`lost_id` is that of one which a restore has lost. Its terms are not known, so its payouts start paused."""
     name = name.strip()
     if not name.isprintable() or not 0 < len(name) <= MAX_NAME_CHARS or holds_card_number(name):
         raise Refusal(None, f"A merchant's name is 1 to {MAX_NAME_CHARS} printable characters, with no card number.")
     clock = await read_clock(control)
     async with control.transaction() as connection:
-        await _take_turn(connection)
+        await _lock_directory(connection)
         shards = len(required(settings.shards, "shards"))
         if lost_id is None:
             shard = await connection.fetchval(_EMPTIEST_SHARD, shards)
@@ -70,10 +70,10 @@ async def create_merchant(
         await connection.execute(
             "INSERT INTO merchants VALUES ($1, $2, $3, $4)", merchant, shard, name, terms or Terms()
         )
-        secret = await _issue(connection, settings, new_id("key_", clock), merchant, "secret", None)
-        publishable = await _issue(connection, settings, new_id("key_", clock), merchant, "publishable", None)
-        await witness(connection, "merchant.create", merchant, {"name": name, "keys": [secret.id, publishable.id]})
-    return Onboarded(merchant, secret.key, publishable.key)
+        secret = await _insert_key(connection, settings, new_id("key_", clock), merchant, "secret", None)
+        publishable = await _insert_key(connection, settings, new_id("key_", clock), merchant, "publishable", None)
+        await audit(connection, "merchant.create", merchant, {"name": name, "keys": [secret.id, publishable.id]})
+    return NewMerchant(merchant, secret.key, publishable.key)
 
 
 async def list_merchants(control: Database) -> list[Merchant]:
@@ -83,20 +83,20 @@ async def list_merchants(control: Database) -> list[Merchant]:
 
 async def find_merchant(control: Database, merchant_id: str) -> Merchant:
     async with control.connection() as connection:
-        return await _merchant(connection, merchant_id)
+        return await _read_merchant(connection, merchant_id)
 
 
 async def change_terms(
-    control: Database, merchant_id: str, change: Callable[[Terms], Terms], witness: Witness
+    control: Database, merchant_id: str, change: Callable[[Terms], Terms], audit: AuditHook
 ) -> Merchant:
     """New terms govern attempts made from now on."""
     async with control.transaction() as connection:
-        await _take_turn(connection)
-        before = (await _merchant(connection, merchant_id)).terms
-        require_sound(terms := change(before))
+        await _lock_directory(connection)
+        before = (await _read_merchant(connection, merchant_id)).terms
+        validate_terms(terms := change(before))
         await connection.execute("UPDATE merchants SET terms = $2 WHERE id = $1", merchant_id, terms)
-        await witness(connection, "merchant.set", merchant_id, {"before": before, "after": terms})
-        return await _merchant(connection, merchant_id)
+        await audit(connection, "merchant.set", merchant_id, {"before": before, "after": terms})
+        return await _read_merchant(connection, merchant_id)
 
 
 async def list_keys(control: Database, merchant_id: str) -> list[Credential]:
@@ -106,25 +106,25 @@ async def list_keys(control: Database, merchant_id: str) -> list[Credential]:
 
 
 async def issue_key(
-    control: Database, settings: Settings, merchant_id: str, kind: Kind, scopes: list[str] | None, witness: Witness
+    control: Database, settings: Settings, merchant_id: str, kind: KeyKind, scopes: list[str] | None, audit: AuditHook
 ) -> IssuedKey:
     if kind == "publishable" and scopes is not None:
         raise Refusal(None, "A publishable key can only confirm, so it takes no scopes.")
     key_id = new_id("key_", await read_clock(control))
     async with control.transaction() as connection:
-        await _merchant(connection, merchant_id)
-        await witness(connection, "key.issue", merchant_id, {"key": key_id, "kind": kind, "scopes": scopes})
-        return await _issue(connection, settings, key_id, merchant_id, kind, scopes)
+        await _read_merchant(connection, merchant_id)
+        await audit(connection, "key.issue", merchant_id, {"key": key_id, "kind": kind, "scopes": scopes})
+        return await _insert_key(connection, settings, key_id, merchant_id, kind, scopes)
 
 
 async def rotate_key(
-    control: Database, settings: Settings, key_id: str, overlap_ms: int, witness: Witness
+    control: Database, settings: Settings, key_id: str, overlap_ms: int, audit: AuditHook
 ) -> IssuedKey:
     """Issues a key like this one, which itself goes on working for the overlap."""
     clock = await read_clock(control)
     async with control.transaction() as connection:
-        await _take_turn(connection)
-        old = await _credential(connection, key_id)
+        await _lock_directory(connection)
+        old = await _read_credential(connection, key_id)
         if not old.works_at(clock.now_ms()):
             raise Refusal(None, f"{old.id} no longer works, so there is nothing to rotate. Issue a new key.")
         await connection.execute(
@@ -133,18 +133,18 @@ async def rotate_key(
             clock.now_ms() + overlap_ms,
         )
         scopes = None if old.scopes is None else sorted(old.scopes)
-        new = await _issue(connection, settings, new_id("key_", clock), old.merchant, old.kind, scopes)
-        await witness(connection, "key.rotate", old.merchant, {"key": old.id, "new": new.id, "overlap_ms": overlap_ms})
+        new = await _insert_key(connection, settings, new_id("key_", clock), old.merchant, old.kind, scopes)
+        await audit(connection, "key.rotate", old.merchant, {"key": old.id, "new": new.id, "overlap_ms": overlap_ms})
         return new
 
 
-async def revoke_key(control: Database, key_id: str, witness: Witness) -> Credential:
+async def revoke_key(control: Database, key_id: str, audit: AuditHook) -> Credential:
     async with control.transaction() as connection:
-        await _take_turn(connection)
-        credential = await _credential(connection, key_id)
+        await _lock_directory(connection)
+        credential = await _read_credential(connection, key_id)
         await connection.execute("UPDATE credentials SET revoked = true WHERE id = $1", credential.id)
-        await witness(connection, "key.revoke", credential.merchant, {"key": credential.id})
-        return await _credential(connection, credential.id)
+        await audit(connection, "key.revoke", credential.merchant, {"key": credential.id})
+        return await _read_credential(connection, credential.id)
 
 
 async def _shard_of_lost(connection: Connection, merchant_id: str, shards: int) -> int:
@@ -156,18 +156,18 @@ async def _shard_of_lost(connection: Connection, merchant_id: str, shards: int) 
     return shard
 
 
-async def _take_turn(connection: Connection) -> None:
+async def _lock_directory(connection: Connection) -> None:
     await connection.execute("SELECT FROM directory_revision FOR UPDATE")
 
 
-async def _merchant(connection: Connection, merchant_id: str) -> Merchant:
+async def _read_merchant(connection: Connection, merchant_id: str) -> Merchant:
     body = await connection.fetchval("SELECT row_to_json(m) FROM merchants m WHERE id = $1", merchant_id)
     if body is None:
         raise no_such("merchant", merchant_id)
     return msgspec.json.decode(body, type=Merchant)
 
 
-async def _credential(connection: Connection, id_or_key: str) -> Credential:
+async def _read_credential(connection: Connection, id_or_key: str) -> Credential:
     """A leaked key is usually found as the key itself, so that names it too."""
     body = await connection.fetchval(
         "SELECT row_to_json(c) FROM credentials c WHERE id = $1 OR digest = $2",
@@ -179,8 +179,8 @@ async def _credential(connection: Connection, id_or_key: str) -> Credential:
     return msgspec.json.decode(body, type=Credential)
 
 
-async def _issue(
-    connection: Connection, settings: Settings, key_id: str, merchant: str, kind: Kind, scopes: list[str] | None
+async def _insert_key(
+    connection: Connection, settings: Settings, key_id: str, merchant: str, kind: KeyKind, scopes: list[str] | None
 ) -> IssuedKey:
     key = new_key(kind, settings.mode, merchant)
     await connection.execute(

@@ -18,7 +18,7 @@ PAGE_ENTRIES = 1_000
 REOPENING = "store.reopening"  # the kind of proposal
 
 # How the actions begin that a closed control store allows: looking, recovering, and taking a right away.
-_WHILE_CLOSED = (
+_ALLOWED_WHILE_CLOSED = (
     *("read.", "session.", "elevation.", "console.refused", "store.", "books.restored"),
     *("key.revoke", "operator.revoke", "operator.remove", "passkey.revoke", "proposal.reject"),
 )
@@ -31,7 +31,7 @@ ORDER BY position LIMIT $6
 """
 
 
-class Entry(Struct, frozen=True):
+class AuditEntry(Struct, frozen=True):
     position: int
     at_ms: int
     operator: str | None
@@ -40,7 +40,7 @@ class Entry(Struct, frozen=True):
     detail: dict[str, Any]
 
 
-def checked_reason(reason: str) -> str:
+def clean_reason(reason: str) -> str:
     """Nothing can be taken out of the trail again, so free text is checked on its way in."""
     reason = " ".join(reason.split())
     if len(reason) > MAX_REASON_CHARS or not reason.isprintable() or holds_card_number(reason) or "_secret_" in reason:
@@ -53,7 +53,11 @@ async def record(
     operator: Operator | None, connection: Connection, action: str, subject: str, detail: Mapping[str, object]
 ) -> None:
     """No change is made without its entry, so this is where a closed control store refuses one."""
-    if not action.startswith(_WHILE_CLOSED) and detail.get("kind") != REOPENING and await open_losses(connection):
+    if (
+        not action.startswith(_ALLOWED_WHILE_CLOSED)
+        and detail.get("kind") != REOPENING
+        and await open_losses(connection)
+    ):
         raise Refusal(None, f"{StoreClosed('control')}.", status=503)
     await connection.execute(
         "INSERT INTO audit_trail (operator, action, subject, detail) VALUES ($1, $2, $3, $4)",
@@ -64,19 +68,21 @@ async def record(
     )
 
 
-async def entries(
+async def read_entries(
     control: Database, *, since_ms: int = 0, operator: str | None = None, subject: str | None = None, action: str = ""
-) -> AsyncIterator[Entry]:
+) -> AsyncIterator[AuditEntry]:
     """Oldest first. `action` may be just the start of one, such as `routing`."""
     after = 0
     while rows := await control.fetch(_PAGE, after, since_ms, operator, subject, action, PAGE_ENTRIES):
         for (body,) in rows:
-            entry = msgspec.json.decode(body, type=Entry)
+            entry = msgspec.json.decode(body, type=AuditEntry)
             after = entry.position
             yield entry
 
 
-async def newest(control: Database, before: int, limit: int, operator: str = "", subject: str = "") -> list[Entry]:
+async def page_of_entries(
+    control: Database, before: int, limit: int, operator: str = "", subject: str = ""
+) -> list[AuditEntry]:
     """A page of those before a position."""
     given = {name: value for name, value in (("subject", subject), ("operator", operator)) if value}
     # With `=`, the planner may walk the whole trail by position. This way only the first filter's index has the order.
@@ -84,4 +90,4 @@ async def newest(control: Database, before: int, limit: int, operator: str = "",
     order = f"{next(iter(given))} DESC, position DESC" if given else "position DESC"
     sql = f"SELECT row_to_json(t) FROM audit_trail t WHERE position < $1{filters} ORDER BY {order} LIMIT $2"
     rows = await control.fetch(sql, before, limit, *given.values())
-    return [msgspec.json.decode(body, type=Entry) for (body,) in rows]
+    return [msgspec.json.decode(body, type=AuditEntry) for (body,) in rows]

@@ -5,28 +5,28 @@ from collections.abc import AsyncIterator
 from gateway.core.findings import Finding
 from gateway.operators import passkeys
 from gateway.operators.notary import credential_statement, roles_statement
-from gateway.operators.operator import Role
+from gateway.operators.operator import OperatorRole
 from gateway.operators.proposals import list_proposals
-from gateway.operators.signatures import PublicKeys, flaw, verify
+from gateway.operators.signatures import PublicKeys, approval_error, signature_error
 from gateway.storage.database import Database
 
-_SIGNED_ROLES = (Role.ADMIN, Role.FINANCE)  # every proposal that needs one of these is signed
+_SIGNED_ROLES = (OperatorRole.ADMIN, OperatorRole.FINANCE)  # every proposal that needs one of these is signed
 
 
 async def rows_are_signed(control: Database, keys: PublicKeys) -> AsyncIterator[Finding]:
     for name, roles, signature in await control.fetch("SELECT name, roles, signature FROM operators WHERE NOT removed"):
-        if found := flaw(signature, roles_statement(name, roles), keys):
+        if found := signature_error(signature, roles_statement(name, roles), keys):
             yield Finding("forged_row", name, f"this operator's list of roles: {found}")
     credentials = "SELECT operator, digest, signature FROM operator_credentials WHERE NOT revoked"
     for name, digest, signature in await control.fetch(credentials):
-        if found := flaw(signature, credential_statement(name, digest), keys):
+        if found := signature_error(signature, credential_statement(name, digest), keys):
             yield Finding("forged_row", name, f"a credential of this operator: {found}")
-    for passkey in await passkeys.in_use(control):
-        if found := flaw(passkey.signature, passkey.statement, keys):
+    for passkey in await passkeys.list_passkeys(control):
+        if found := signature_error(passkey.signature, passkey.statement, keys):
             yield Finding("forged_row", passkey.operator, f"a passkey of this operator: {found}")
     for each in await list_proposals(control, pending_only=False):
         if each.status in ("pending", "approved") and (each.signature or each.role in _SIGNED_ROLES):
-            if found := flaw(each.signature, each.statement, keys):
+            if found := signature_error(each.signature, each.statement, keys):
                 yield Finding("forged_row", each.id, f"this proposal: {found}")
-            elif each.status == "approved" and (found := verify(each.approval, keys, each.signed_ms)):
+            elif each.status == "approved" and (found := approval_error(each.approval, keys, each.signed_ms)):
                 yield Finding("forged_row", each.id, f"this proposal's approval: {found}")

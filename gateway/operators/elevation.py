@@ -10,8 +10,8 @@ from gateway.operators import audit_trail
 from gateway.operators.operator import Operator
 from gateway.storage.database import Database
 
-USUAL_MS = 15 * 60_000  # one case
-LONGEST_MS = 60 * 60_000
+DEFAULT_MS = 15 * 60_000  # one case
+MAX_MS = 60 * 60_000
 MIN_CASE_CHARS = 3
 MAX_CASE_CHARS = 100  # a ticket's number or address
 
@@ -26,8 +26,8 @@ class Elevation(Struct, frozen=True):
     expires_ms: int  # real time
 
 
-def checked_case(case: str) -> str:
-    if not MIN_CASE_CHARS <= len(case := audit_trail.checked_reason(case)) <= MAX_CASE_CHARS:
+def clean_case(case: str) -> str:
+    if not MIN_CASE_CHARS <= len(case := audit_trail.clean_reason(case)) <= MAX_CASE_CHARS:
         raise Mistyped(f"A case reference is {MIN_CASE_CHARS} to {MAX_CASE_CHARS} characters, such as a ticket's.")
     return case
 
@@ -36,9 +36,9 @@ async def elevate(
     control: Database, operator: Operator, holder: str, case: str, span_ms: int, now_ms: int
 ) -> Elevation:
     """`holder` is what is elevated: one session, or the commands that are run with one credential."""
-    if not 0 < span_ms <= LONGEST_MS:
-        raise Mistyped(f"An elevation lasts up to {LONGEST_MS // 60_000} minutes.")
-    granted = Elevation(checked_case(case), now_ms + span_ms)
+    if not 0 < span_ms <= MAX_MS:
+        raise Mistyped(f"An elevation lasts up to {MAX_MS // 60_000} minutes.")
+    granted = Elevation(clean_case(case), now_ms + span_ms)
     async with control.transaction() as connection:
         await connection.execute(_ELEVATE, holder, granted.case, granted.expires_ms)
         detail = {"case": granted.case, "for_s": span_ms // 1_000}
@@ -46,7 +46,7 @@ async def elevate(
     return granted
 
 
-async def current(control: Database, holder: str, now_ms: int) -> Elevation | None:
+async def current_elevation(control: Database, holder: str, now_ms: int) -> Elevation | None:
     rows = await control.fetch(_CURRENT, holder, now_ms)
     return Elevation(*rows[0]) if rows else None
 
@@ -59,14 +59,14 @@ async def end(control: Database, operator: Operator, holder: str) -> None:
             await audit_trail.record(operator, connection, "elevation.end", case, {})
 
 
-async def note_read(
+async def record_read(
     control: Database, operator: Operator | None, what: str, subject: str, case: str | None, asked: Mapping[str, str]
 ) -> None:
     """Call it before anything is shown. A read with no case was masked."""
-    detail = {"case": case, **{name: _fit(text) for name, text in asked.items() if text}}
+    detail = {"case": case, **{name: _scrub_and_trim(text) for name, text in asked.items() if text}}
     async with control.transaction() as connection:
-        await audit_trail.record(operator, connection, f"read.{what}", _fit(subject), detail)
+        await audit_trail.record(operator, connection, f"read.{what}", _scrub_and_trim(subject), detail)
 
 
-def _fit(text: str) -> str:
+def _scrub_and_trim(text: str) -> str:
     return scrub(text)[: audit_trail.MAX_REASON_CHARS]

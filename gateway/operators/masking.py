@@ -22,7 +22,7 @@ _SMALL = re.compile(r"\d{1,3}(?:\.\d\d?(?=%)|h|\b(?![.,/@+-]\w))")
 _COUNT = re.compile(r"(?<=: )\d{1,3}(?:,?\d{3})*(?=[.,]?(?:\s|$))")
 
 # Fields by name. One that is in none of these is masked, so a new field is safe until somebody says otherwise.
-_OPEN = frozenset(
+_UNMASKED_FIELDS = frozenset(
     """action age_s at attempted attemptedAt attempts basis batches breaks charges classification closed_through code
     convergedAt corrections count created currency decided decidedAt decided_by decisions deposits different differences
     digest disputed dueAt entries entry expires flags format from graceExpiresAt hostSeq ing kind lines matched
@@ -32,11 +32,11 @@ _OPEN = frozenset(
     schemaVersion segment seq signals standing state status store through to transactions trigger type unmatched
     unposted unrouted waiting went_to would_go_to""".split()  # noqa: SIM905
 )
-_SENTENCES = frozenset({"cause", "detail", "effect", "message", "note", "problem", "reason", "reasons", "source"})
-_THEIR_TABLES = frozenset({"metadata"})
+_SENTENCE_FIELDS = frozenset({"cause", "detail", "effect", "message", "note", "problem", "reason", "reasons", "source"})
+_FREE_FORM_FIELDS = frozenset({"metadata"})
 
 
-def identifier(text: str) -> str:
+def mask_identifier(text: str) -> str:
     """Ours keep their kind and their last four characters, so that two can be told apart."""
     if text.startswith(("prop_", "pol_")):  # they name a decision, not a payment
         return text
@@ -44,11 +44,11 @@ def identifier(text: str) -> str:
     return f"{found[1]}{HIDDEN}{found[2]}" if found else text and HIDDEN
 
 
-def without_ids(text: str) -> str:
-    return _OUR_ID.sub(lambda found: identifier(found[0]), text)
+def mask_ids(text: str) -> str:
+    return _OUR_ID.sub(lambda found: mask_identifier(found[0]), text)
 
 
-def sentence(text: str, *, counts: bool = False, but: Container[str] = ()) -> str:
+def mask_sentence(text: str, *, counts: bool = False, but: Container[str] = ()) -> str:
     """Hides quotations, addresses and whatever has a digit in it, but for dates.
 
     `counts` is for our own wording, where money always has its currency and so a bare number is a count,
@@ -69,7 +69,7 @@ def sentence(text: str, *, counts: bool = False, but: Container[str] = ()) -> st
             and any((n := each.match(text, piece.start())) and n.end() == piece.end() for each in (_SMALL, _COUNT))
         ):
             return word
-        return identifier(word) if re.search(r"[\d@]|_[A-Z]", word) else word
+        return mask_identifier(word) if re.search(r"[\d@]|_[A-Z]", word) else word
 
     return _PIECES.sub(masked, text)
 
@@ -77,41 +77,41 @@ def sentence(text: str, *, counts: bool = False, but: Container[str] = ()) -> st
 class Masker:
     """Masks a report's data, and then its text, from which it also takes every string that it hid in the data."""
 
-    def __init__(self, ours: Iterable[str] = ()) -> None:
+    def __init__(self, unmasked: Iterable[str] = ()) -> None:
         """`ours` are fields that are open in this report alone."""
-        self._open = _OPEN.union(ours)
+        self._unmasked = _UNMASKED_FIELDS.union(unmasked)
         self._hidden: set[str] = set()
         self._shown: set[str] = set()
         self._bare_amounts: set[str] = set()
 
-    def data(self, value: Any, field: str = "") -> Any:
+    def mask_data(self, value: Any, field: str = "") -> Any:
         """JSON keeps its shape. A masked number is null."""
         if field == "examples":  # of differences, which are printed as they are stored, in minor units
             self._bare_amounts.update(re.findall(r"\d+", str(value)))
         if isinstance(value, dict):
-            if field in _THEIR_TABLES:
+            if field in _FREE_FORM_FIELDS:
                 self._hidden.update(map(str, (*value, *value.values())))
                 return {}
-            return {without_ids(name): self.data(each, name) for name, each in value.items()}
+            return {mask_ids(name): self.mask_data(each, name) for name, each in value.items()}
         if isinstance(value, list):  # a struct that is stored as an array has no names to go by
-            return [self.data(each, field if isinstance(each, str) else "") for each in value]
+            return [self.mask_data(each, field if isinstance(each, str) else "") for each in value]
         if isinstance(value, str):
             return self._string(value, field)
-        return value if isinstance(value, bool) or field in self._open or field.endswith("_ms") else None
+        return value if isinstance(value, bool) or field in self._unmasked or field.endswith("_ms") else None
 
     def _string(self, value: str, field: str) -> str:
-        if field in _SENTENCES or (field in self._open and " " in value):
-            return sentence(value, counts=field in self._open)
-        if field in self._open or (field == "account" and _LEDGER_ACCOUNT.fullmatch(value)):
+        if field in _SENTENCE_FIELDS or (field in self._unmasked and " " in value):
+            return mask_sentence(value, counts=field in self._unmasked)
+        if field in self._unmasked or (field == "account" and _LEDGER_ACCOUNT.fullmatch(value)):
             self._shown.add(value)
-            return without_ids(value)
+            return mask_ids(value)
         self._hidden.add(value)
-        return identifier(value)
+        return mask_identifier(value)
 
-    def text(self, text: str) -> str:
+    def mask_text(self, text: str) -> str:
         # Our ids are found by their shape, so a long list of them costs no more than its length.
-        theirs = [each for each in self._hidden - self._shown if each.strip() and identifier(each) == HIDDEN]
+        theirs = [each for each in self._hidden - self._shown if each.strip() and mask_identifier(each) == HIDDEN]
         if theirs := [each for each in theirs if each in text]:
             longest_first = "|".join(map(re.escape, sorted(theirs, key=len, reverse=True)))
             text = re.sub(rf"(?<!\w)(?:{longest_first})(?![\w-])", HIDDEN, text)
-        return sentence(text, counts=True, but=self._bare_amounts)
+        return mask_sentence(text, counts=True, but=self._bare_amounts)

@@ -49,31 +49,31 @@ class ApprovalSigner:
         key = self._keyring.public_key(self._label)
         if signatures.fingerprint(key) not in self.public_keys:
             raise SettingsError(f"{self._section.public_keys} lacks the key {self._label}. Run `tillgate keys init`.")
-        return signatures.written(key, self._keyring.sign(self._label, signed))
+        return signatures.encode_signature(key, self._keyring.sign(self._label, signed))
 
-    def believe(self, what: str, signature: str, signed: bytes) -> None:
-        if flaw := signatures.flaw(signature, signed, self.public_keys):
+    def require_signature(self, what: str, signature: str, signed: bytes) -> None:
+        if flaw := signatures.signature_error(signature, signed, self.public_keys):
             raise Refusal(None, f"{what} cannot be trusted: {flaw}. Run `tillgate audit`.", status=403)
 
-    async def vouch_for(self, connection: Connection, operator: Operator) -> None:
+    async def verify_credential(self, connection: Connection, operator: Operator) -> None:
         """The credential that this operator presented must be one that was signed for them."""
         signature = await connection.fetchval(_CREDENTIAL, operator.credential, operator.name)
         if signature is None:
             raise Refusal(None, "This operator credential has just been revoked.", status=401)
         signed = credential_statement(operator.name, operator.credential)
-        self.believe(f"This credential of {operator.name}", signature, signed)
+        self.require_signature(f"This credential of {operator.name}", signature, signed)
 
     async def require_role(self, connection: Connection, name: str, role: str) -> None:
         roles, signature = await connection.fetchrow(_ROLES, name) or ((), None)
         if signature is not None:
-            self.believe(f"The list of {name}'s roles", signature, roles_statement(name, roles))
+            self.require_signature(f"The list of {name}'s roles", signature, roles_statement(name, roles))
         Operator(name, tuple(roles)).require(role)
 
     def now_ms(self, stores_time_ms: int) -> int:
         """Live business time is real time, whatever has been written to the store's clock."""
         return real_ms() if self.settings.mode == "live" else stores_time_ms
 
-    def take_founders_place(self, place: int) -> None:
+    def mark_founder_created(self, place: int) -> None:
         """Marks it in the HSM, so that emptying the table of operators does not open the founding again."""
         from gateway.keys import create_keys
 
@@ -82,7 +82,7 @@ class ApprovalSigner:
             raise Refusal(None, f"The HSM token has the mark {label}, so that operator has been made once already.")
 
     def publish(self) -> None:
-        signatures.publish(Path(self._section.public_keys), self._keyring.public_key(self._label))
+        signatures.publish_key(Path(self._section.public_keys), self._keyring.public_key(self._label))
 
     @property
     def _section(self) -> Approvals:

@@ -25,7 +25,7 @@ WHERE digest = $1 AND NOT revoked AND NOT removed
 """
 
 
-class Role(StrEnum):
+class OperatorRole(StrEnum):
     ADMIN = "admin"  # operators, and providers' credentials
     FINANCE = "finance"
     MERCHANTS = "merchants"  # merchants, their terms and their keys
@@ -52,8 +52,8 @@ def parse_name(given: str) -> str:
 
 def parse_roles(given: Iterable[str]) -> tuple[str, ...]:
     roles = sorted({role.strip().lower() for text in given for role in text.split(",")})
-    if unknown := [role for role in roles if role not in tuple(Role)]:
-        raise ValueError(f"{unknown[0]!r} is not a role. The roles are {', '.join(Role)}.")
+    if unknown := [role for role in roles if role not in tuple(OperatorRole)]:
+        raise ValueError(f"{unknown[0]!r} is not a role. The roles are {', '.join(OperatorRole)}.")
     return tuple(roles)
 
 
@@ -68,6 +68,6 @@ async def authenticate(control: Database, credential: str) -> Operator:
     return Operator(rows[0]["name"], tuple(rows[0]["roles"]), digest_of(credential))
 
 
-async def take_turn(connection: Connection) -> None:
+async def lock_operators(connection: Connection) -> None:
     """Operators' changes are rare, so they go one at a time, and none can race a removal or another approval."""
     await connection.execute("SELECT pg_advisory_xact_lock($1)", _TURN_LOCK)

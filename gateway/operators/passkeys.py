@@ -9,7 +9,7 @@ from gateway.core.errors import Refusal, no_such
 from gateway.merchants.credentials import digest_of
 from gateway.operators import audit_trail
 from gateway.operators.notary import ApprovalSigner
-from gateway.operators.operator import Operator, new_secret, take_turn
+from gateway.operators.operator import Operator, lock_operators, new_secret
 from gateway.operators.signatures import statement
 from gateway.storage.database import Database
 from gateway.storage.schema import Connection
@@ -49,35 +49,35 @@ class Passkey(Struct, frozen=True):
 
 
 async def issue_link(
-    control: Database, notary: ApprovalSigner, operator: Operator, public_url: str, expires_ms: int
+    control: Database, signer: ApprovalSigner, operator: Operator, public_url: str, expires_ms: int
 ) -> str:
     """It takes the place of any earlier one. Its secret is in the fragment, which reaches no proxy's log."""
     secret = new_secret("link")
     row = (operator.credential, digest_of(secret), expires_ms)
     async with control.transaction() as connection:
-        await notary.vouch_for(connection, operator)
-        await connection.execute(_NEW_LINK, *row, notary.sign(statement("passkey link", operator.name, *row)))
+        await signer.verify_credential(connection, operator)
+        await connection.execute(_NEW_LINK, *row, signer.sign(statement("passkey link", operator.name, *row)))
         await audit_trail.record(operator, connection, "passkey.link", operator.name, {})
     return f"{public_url}/enrol#{secret}"
 
 
-async def invited(connection: Connection, notary: ApprovalSigner, secret: str, now_ms: int) -> Operator:
+async def operator_of_link(connection: Connection, signer: ApprovalSigner, secret: str, now_ms: int) -> Operator:
     """Whose link this is."""
     row = await connection.fetchrow(_LINK, digest := digest_of(secret))
     if row is None or now_ms >= row["expires_ms"]:
         raise Refusal(None, _SPENT, status=403)
     name, credential, expires_ms, signature = row
-    notary.believe("This link", signature, statement("passkey link", name, credential, digest, expires_ms))
+    signer.require_signature("This link", signature, statement("passkey link", name, credential, digest, expires_ms))
     return Operator(name, (), credential)
 
 
 async def enrol(
-    control: Database, notary: ApprovalSigner, secret: str, passkey_id: str, public_key: bytes, now_ms: int
+    control: Database, signer: ApprovalSigner, secret: str, passkey_id: str, public_key: bytes, now_ms: int
 ) -> None:
     async with control.transaction() as connection:
-        await take_turn(connection)
-        operator = await invited(connection, notary, secret, now_ms)
-        signature = notary.sign(_passkey_statement(operator.name, operator.credential, passkey_id, public_key))
+        await lock_operators(connection)
+        operator = await operator_of_link(connection, signer, secret, now_ms)
+        signature = signer.sign(_passkey_statement(operator.name, operator.credential, passkey_id, public_key))
         row = (passkey_id, operator.credential, public_key, digest_of(secret), signature, now_ms)
         if not await connection.fetchval(_ADD, *row):
             raise Refusal(None, _SPENT, status=403)
@@ -85,15 +85,15 @@ async def enrol(
         await audit_trail.record(operator, connection, "passkey.enrol", operator.name, {"passkey": passkey_id})
 
 
-async def trusted(control: Database, notary: ApprovalSigner, passkey_id: str) -> Passkey:
+async def verified_passkey(control: Database, signer: ApprovalSigner, passkey_id: str) -> Passkey:
     if not (rows := await control.fetch(f"{_PASSKEYS} AND id = $1", passkey_id)):
         raise Refusal(None, "This passkey is unknown here, or it or its operator's credential was revoked.", status=403)
     passkey = Passkey(*rows[0])
-    notary.believe("This passkey", passkey.signature, passkey.statement)
+    signer.require_signature("This passkey", passkey.signature, passkey.statement)
     return passkey
 
 
-async def in_use(control: Database, name: str | None = None) -> list[Passkey]:
+async def list_passkeys(control: Database, name: str | None = None) -> list[Passkey]:
     rows = await control.fetch(f"{_PASSKEYS} AND name = coalesce($1, name) ORDER BY made_ms", name)
     return [Passkey(*row) for row in rows]
 

@@ -18,7 +18,7 @@ from gateway.core.ids import id_at
 from gateway.events.approvals import Approval
 from gateway.operators import audit_trail
 from gateway.operators.notary import ApprovalSigner
-from gateway.operators.operator import Operator, Role, take_turn
+from gateway.operators.operator import Operator, OperatorRole, lock_operators
 from gateway.operators.signatures import approval_statement, statement
 from gateway.storage.database import Database
 from gateway.storage.schema import Connection
@@ -79,36 +79,38 @@ class Proposal(Struct, frozen=True):
         return msgspec.json.decode(self.content, type=shape)
 
 
-class Effect(Struct, frozen=True):
+class ApprovalEffect(Struct, frozen=True):
     """What the approver is told. It is stored nowhere, so it may hold a secret."""
 
     message: str
     values: Mapping[str, str] = {}
 
 
-class Kind(Struct, frozen=True):
+class ProposalKind(Struct, frozen=True):
     """`carry_out` runs in the approval's transaction. If it raises, the proposal stays pending."""
 
     name: str
-    role: Role  # which both operators need
-    carry_out: Callable[[Connection, Proposal], Awaitable[Effect]]
-    notary: ApprovalSigner | None = None
+    role: OperatorRole  # which both operators need
+    execute: Callable[[Connection, Proposal], Awaitable[ApprovalEffect]]
+    signer: ApprovalSigner | None = None
     describe: Callable[[Proposal], str] | None = None  # the content in words, for the approver
 
 
-async def propose(connection: Connection, proposer: Operator, kind: Kind, content: Struct, reason: str) -> Proposal:
+async def propose(
+    connection: Connection, proposer: Operator, kind: ProposalKind, content: Struct, reason: str
+) -> Proposal:
     """Call it in a transaction, with whatever else the proposal needs stored."""
     proposer.require(kind.role)
-    reason = audit_trail.checked_reason(reason)
+    reason = audit_trail.clean_reason(reason)
     now_ms = await _now_ms(connection, kind)
     # orjson would round an integer beyond 64 bits, which must be refused.
     exact = canonical_json(msgspec.json.decode(msgspec.json.encode(content))).decode()
     row = (id_at("prop_", now_ms * 1_000, 0), kind.name, kind.role.value, exact, reason, proposer.name)
     proposal = Proposal(*row, now_ms + LIFETIME_MS, "pending", None, None)
-    if kind.notary:
-        await kind.notary.vouch_for(connection, proposer)
-        await kind.notary.require_role(connection, proposer.name, kind.role)
-        proposal = replace(proposal, signature=kind.notary.sign(proposal.statement))
+    if kind.signer:
+        await kind.signer.verify_credential(connection, proposer)
+        await kind.signer.require_role(connection, proposer.name, kind.role)
+        proposal = replace(proposal, signature=kind.signer.sign(proposal.statement))
     await connection.execute(
         "INSERT INTO proposals VALUES ($1, $2, $3, $4, $5, $6, $7, $8)", *row, proposal.expires_ms, proposal.signature
     )
@@ -117,77 +119,77 @@ async def propose(connection: Connection, proposer: Operator, kind: Kind, conten
     return proposal
 
 
-def kind_for(proposal: Proposal, kinds: Iterable[Kind]) -> Kind:
+def verified_kind(proposal: Proposal, kinds: Iterable[ProposalKind]) -> ProposalKind:
     """Refuses a forged or edited proposal, so that what an approver is shown is what would be approved."""
     kind = next((each for each in kinds if (each.name, each.role) == (proposal.kind, proposal.role)), None)
     if kind is None:
         raise Refusal(None, f"This version cannot carry out a proposal of the kind {proposal.kind}.")
-    if kind.notary:
-        kind.notary.believe(f"The proposal {proposal.id}", proposal.signature, proposal.statement)
+    if kind.signer:
+        kind.signer.require_signature(f"The proposal {proposal.id}", proposal.signature, proposal.statement)
     return kind
 
 
-async def approvable(
-    connection: Connection, approver: Operator, proposal_id: str, kinds: Iterable[Kind]
-) -> tuple[Proposal, Kind]:
-    proposal = await _pending(connection, proposal_id)
-    kind = kind_for(proposal, kinds)
+async def check_approvable(
+    connection: Connection, approver: Operator, proposal_id: str, kinds: Iterable[ProposalKind]
+) -> tuple[Proposal, ProposalKind]:
+    proposal = await _lock_pending(connection, proposal_id)
+    kind = verified_kind(proposal, kinds)
     if approver.name == proposal.proposer:
         raise Refusal(None, f"{approver.name} made this proposal, so a different operator must approve it.")
     approver.require(kind.role)
-    if kind.notary:
+    if kind.signer:
         if await _now_ms(connection, kind) >= proposal.expires_ms:
             raise Refusal(None, f"{proposal.id} has expired. Propose it again.")
-        await kind.notary.vouch_for(connection, approver)
+        await kind.signer.verify_credential(connection, approver)
         for name in (approver.name, proposal.proposer):
-            await kind.notary.require_role(connection, name, kind.role)
+            await kind.signer.require_role(connection, name, kind.role)
     return proposal, kind
 
 
 async def approve(
-    control: Database, approver: Operator, proposal_id: str, kinds: Iterable[Kind]
-) -> tuple[Proposal, Effect]:
+    control: Database, approver: Operator, proposal_id: str, kinds: Iterable[ProposalKind]
+) -> tuple[Proposal, ApprovalEffect]:
     async with control.transaction() as connection:
-        proposal, kind = await approvable(connection, approver, proposal_id, kinds)
-        if kind.notary:
+        proposal, kind = await check_approvable(connection, approver, proposal_id, kinds)
+        if kind.signer:
             now_ms = await _now_ms(connection, kind)
             proposal = replace(
                 proposal, decided_by=approver.name, signed_ms=now_ms, lapses_ms=now_ms + APPROVAL_LIFETIME_MS
             )
-            proposal = replace(proposal, approval_signature=kind.notary.sign(approval_statement(proposal.approval)))
+            proposal = replace(proposal, approval_signature=kind.signer.sign(approval_statement(proposal.approval)))
         try:
-            proposal = await decide(connection, approver, proposal, "", approved=True)
+            proposal = await record_verdict(connection, approver, proposal, "", approved=True)
         except asyncpg.CheckViolationError as error:
             raise Refusal(None, f"{proposal.id} cannot be approved: {error}.") from None
-        return proposal, await kind.carry_out(connection, proposal)
+        return proposal, await kind.execute(connection, proposal)
 
 
-async def await_effect(connection: Connection, proposal: Proposal) -> Effect:
+async def defer_effect(connection: Connection, proposal: Proposal) -> ApprovalEffect:
     """The `carry_out` of a kind whose effect is in another store, and so must follow the approval's commit."""
     await connection.execute("INSERT INTO awaiting_effect VALUES ($1)", proposal.id)
-    return Effect("The scheduler will carry it out.")
+    return ApprovalEffect("The scheduler will carry it out.")
 
 
-async def awaiting_effect(control: Database) -> list[Proposal]:
+async def list_awaiting_effect(control: Database) -> list[Proposal]:
     return await _select(control, "approved AND id = ANY(ARRAY(TABLE awaiting_effect)) ORDER BY id")
 
 
-async def note_effect(control: Database, proposal_id: str) -> None:
+async def mark_effect_done(control: Database, proposal_id: str) -> None:
     await control.fetch("DELETE FROM awaiting_effect WHERE proposal = $1", proposal_id)
 
 
 async def reject(control: Database, operator: Operator, proposal_id: str, reason: str) -> Proposal:
     """Its own proposer may, too."""
     async with control.transaction() as connection:
-        proposal = await _pending(connection, proposal_id)
+        proposal = await _lock_pending(connection, proposal_id)
         if operator.name != proposal.proposer:
             operator.require(proposal.role)
-        return await decide(connection, operator, proposal, audit_trail.checked_reason(reason), approved=False)
+        return await record_verdict(connection, operator, proposal, audit_trail.clean_reason(reason), approved=False)
 
 
 async def reject_all_of(connection: Connection, operator: Operator, proposer: str, reason: str) -> None:
     for proposal in await _select(connection, f"{_PENDING} AND p.proposer = $1", proposer):
-        await decide(connection, operator, proposal, reason, approved=False)
+        await record_verdict(connection, operator, proposal, reason, approved=False)
 
 
 async def find(connection: Connection, proposal_id: str) -> Proposal:
@@ -200,7 +202,9 @@ async def list_proposals(control: Database, *, pending_only: bool) -> list[Propo
     return await _select(control, f"{_PENDING if pending_only else 'true'} ORDER BY id")
 
 
-async def newest(control: Database, roles: Iterable[str], pending: bool, before: str, limit: int) -> list[Proposal]:
+async def page_of_proposals(
+    control: Database, roles: Iterable[str], pending: bool, before: str, limit: int
+) -> list[Proposal]:
     """A page of those that need one of these roles: either the pending ones, or the rest."""
     page = f"{_PENDING if pending else _OVER} AND role = ANY($1::text[]) AND id < $2 ORDER BY id DESC LIMIT $3"
     return await _select(control, page, list(roles), before, limit)
@@ -211,13 +215,13 @@ async def _select(control: Database | Connection, condition: str, *arguments: ob
     return [msgspec.json.decode(body, type=Proposal) for (body,) in rows]
 
 
-async def _now_ms(connection: Connection, kind: Kind) -> int:
+async def _now_ms(connection: Connection, kind: ProposalKind) -> int:
     now_ms: int = await connection.fetchval("SELECT business_now_ms()")
-    return kind.notary.now_ms(now_ms) if kind.notary else now_ms
+    return kind.signer.now_ms(now_ms) if kind.signer else now_ms
 
 
-async def _pending(connection: Connection, proposal_id: str) -> Proposal:
-    await take_turn(connection)
+async def _lock_pending(connection: Connection, proposal_id: str) -> Proposal:
+    await lock_operators(connection)
     proposal = await find(connection, proposal_id)
     if proposal.status == "expired":
         raise Refusal(None, f"{proposal.id} has expired. Propose it again.")
@@ -226,7 +230,7 @@ async def _pending(connection: Connection, proposal_id: str) -> Proposal:
     return proposal
 
 
-async def decide(
+async def record_verdict(
     connection: Connection, operator: Operator, proposal: Proposal, reason: str, *, approved: bool
 ) -> Proposal:
     decided_ms = await connection.fetchval(

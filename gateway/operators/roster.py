@@ -14,8 +14,8 @@ from gateway.core.errors import Refusal, no_such
 from gateway.merchants.credentials import digest_of
 from gateway.operators import audit_trail, proposals
 from gateway.operators.notary import ApprovalSigner, credential_statement, roles_statement
-from gateway.operators.operator import Operator, Role, new_secret, take_turn
-from gateway.operators.proposals import Effect, Kind, Proposal
+from gateway.operators.operator import Operator, OperatorRole, lock_operators, new_secret
+from gateway.operators.proposals import ApprovalEffect, Proposal, ProposalKind
 from gateway.operators.signatures import statement
 from gateway.storage.database import Database
 from gateway.storage.schema import Connection
@@ -41,13 +41,13 @@ RETURNING operator, proposer_code, approver_code, expires_ms, signature, busines
 """
 
 
-class Member(Struct, frozen=True):
+class RosterEntry(Struct, frozen=True):
     name: str
     roles: tuple[str, ...]
     status: str
 
 
-class Access(Struct, frozen=True, omit_defaults=True):
+class AccessRequest(Struct, frozen=True, omit_defaults=True):
     """The content of a proposal about an operator."""
 
     name: str
@@ -55,160 +55,166 @@ class Access(Struct, frozen=True, omit_defaults=True):
     code_digest: str = ""  # of the proposer's code
 
 
-async def list_members(connection: Connection) -> list[Member]:
-    return [msgspec.json.decode(body, type=Member) for (body,) in await connection.fetch(_MEMBERS)]
+async def list_members(connection: Connection) -> list[RosterEntry]:
+    return [msgspec.json.decode(body, type=RosterEntry) for (body,) in await connection.fetch(_MEMBERS)]
 
 
-async def founders_wanted(connection: Connection) -> int:
+async def founders_missing(connection: Connection) -> int:
     return FOUNDERS - int(await connection.fetchval("SELECT count(founder) FROM operators"))
 
 
-async def found(control: Database, notary: ApprovalSigner, name: str, credential: str) -> None:
+async def add_founder(control: Database, signer: ApprovalSigner, name: str, credential: str) -> None:
     """Adds one of the first two operators. Both have every role, since any proposal needs two who hold one."""
     async with control.transaction() as connection:
-        await take_turn(connection)
-        if not (wanted := await founders_wanted(connection)):
+        await lock_operators(connection)
+        if not (wanted := await founders_missing(connection)):
             raise Refusal(None, "The first two operators have been made. Propose another with `operators add`.")
         await _require_unused(connection, name)
-        held, place = sorted(role.value for role in Role), FOUNDERS + 1 - wanted
-        await connection.execute(_INSERT, name, held, place, None, notary.sign(roles_statement(name, held)))
-        await _give_credential(connection, notary, name, credential)
+        held, place = sorted(role.value for role in OperatorRole), FOUNDERS + 1 - wanted
+        await connection.execute(_INSERT, name, held, place, None, signer.sign(roles_statement(name, held)))
+        await _give_credential(connection, signer, name, credential)
         await audit_trail.record(None, connection, "operator.found", name, {"roles": held})
-        notary.take_founders_place(place)
+        signer.mark_founder_created(place)
 
 
 async def propose_adding(
-    control: Database, notary: ApprovalSigner, proposer: Operator, name: str, roles: tuple[str, ...], reason: str
+    control: Database, signer: ApprovalSigner, proposer: Operator, name: str, roles: tuple[str, ...], reason: str
 ) -> tuple[Proposal, str]:
     """Also gives the proposer's code."""
     code = new_secret("enrolment")
     async with control.transaction() as connection:
         await _require_unused(connection, name)
-        access = Access(name, roles, digest_of(code))
-        return await proposals.propose(connection, proposer, _kind(ADD, notary), access, reason), code
+        access = AccessRequest(name, roles, digest_of(code))
+        return await proposals.propose(connection, proposer, _kind(ADD, signer), access, reason), code
 
 
 async def propose_reset(
-    control: Database, notary: ApprovalSigner, proposer: Operator, name: str, reason: str
+    control: Database, signer: ApprovalSigner, proposer: Operator, name: str, reason: str
 ) -> tuple[Proposal, str]:
     code = new_secret("enrolment")
     async with control.transaction() as connection:
         await _member(connection, name)
-        access = Access(name, (), digest_of(code))
-        return await proposals.propose(connection, proposer, _kind(RESET, notary), access, reason), code
+        access = AccessRequest(name, (), digest_of(code))
+        return await proposals.propose(connection, proposer, _kind(RESET, signer), access, reason), code
 
 
 async def propose_roles(
-    control: Database, notary: ApprovalSigner, proposer: Operator, name: str, roles: tuple[str, ...], reason: str
+    control: Database, signer: ApprovalSigner, proposer: Operator, name: str, roles: tuple[str, ...], reason: str
 ) -> Proposal:
     async with control.transaction() as connection:
         await _member(connection, name)
-        return await proposals.propose(connection, proposer, _kind(SET_ROLES, notary), Access(name, roles), reason)
+        return await proposals.propose(
+            connection, proposer, _kind(SET_ROLES, signer), AccessRequest(name, roles), reason
+        )
 
 
-async def enrol(control: Database, notary: ApprovalSigner, codes: Sequence[str], credential: str) -> str:
+async def enrol(control: Database, signer: ApprovalSigner, codes: Sequence[str], credential: str) -> str:
     """Uses up the two codes, given in either order, and returns whose they were."""
     async with control.transaction() as connection:
-        await take_turn(connection)
+        await lock_operators(connection)
         row = await connection.fetchrow(_USE_CODES, [digest_of(code) for code in codes])
-        if row is None or notary.now_ms(row["business_now_ms"]) >= row["expires_ms"]:
+        if row is None or signer.now_ms(row["business_now_ms"]) >= row["expires_ms"]:
             raise Refusal(None, "These are not the proposer's and the approver's codes, or they are used or expired.")
         name: str = row["operator"]
-        notary.believe(f"The enrolment of {name}", row["signature"], statement("enrolment", *row[:4]))
-        await _give_credential(connection, notary, name, credential)
+        signer.require_signature(f"The enrolment of {name}", row["signature"], statement("enrolment", *row[:4]))
+        await _give_credential(connection, signer, name, credential)
         await audit_trail.record(Operator(name, ()), connection, "operator.enrol", name, {})
         return name
 
 
-async def rotate(control: Database, notary: ApprovalSigner, operator: Operator, new: str) -> None:
+async def rotate(control: Database, signer: ApprovalSigner, operator: Operator, new: str) -> None:
     async with control.transaction() as connection:
-        await take_turn(connection)
-        await notary.vouch_for(connection, operator)
+        await lock_operators(connection)
+        await signer.verify_credential(connection, operator)
         await connection.execute(
             "UPDATE operator_credentials SET revoked = true WHERE digest = $1", operator.credential
         )
-        await _give_credential(connection, notary, operator.name, new)
+        await _give_credential(connection, signer, operator.name, new)
         await audit_trail.record(operator, connection, "operator.rotate", operator.name, {})
 
 
 async def revoke(control: Database, actor: Operator, name: str, reason: str) -> None:
     """Always allowed, even for the last admin, because a leaked credential cannot wait."""
     if actor.name != name:
-        actor.require(Role.ADMIN)
+        actor.require(OperatorRole.ADMIN)
     async with control.transaction() as connection:
-        await take_turn(connection)
+        await lock_operators(connection)
         await _member(connection, name)
         await _lock_out(connection, actor, name)
         await audit_trail.record(
-            actor, connection, "operator.revoke", name, {"reason": audit_trail.checked_reason(reason)}
+            actor, connection, "operator.revoke", name, {"reason": audit_trail.clean_reason(reason)}
         )
 
 
 async def remove(control: Database, actor: Operator, name: str, reason: str) -> None:
-    actor.require(Role.ADMIN)
+    actor.require(OperatorRole.ADMIN)
     async with control.transaction() as connection:
-        await take_turn(connection)
+        await lock_operators(connection)
         await _require_admins_without(connection, await _member(connection, name))
         await _lock_out(connection, actor, name)
         await connection.execute("UPDATE operators SET removed = true WHERE name = $1", name)
         await audit_trail.record(
-            actor, connection, "operator.remove", name, {"reason": audit_trail.checked_reason(reason)}
+            actor, connection, "operator.remove", name, {"reason": audit_trail.clean_reason(reason)}
         )
 
 
-async def _add(notary: ApprovalSigner, connection: Connection, proposal: Proposal) -> Effect:
-    access = proposal.read(Access)
+async def _add(signer: ApprovalSigner, connection: Connection, proposal: Proposal) -> ApprovalEffect:
+    access = proposal.read(AccessRequest)
     await _require_unused(connection, access.name)
-    signature = notary.sign(roles_statement(access.name, access.roles))
+    signature = signer.sign(roles_statement(access.name, access.roles))
     await connection.execute(_INSERT, access.name, access.roles, None, proposal.id, signature)
-    return await _open_enrolment(connection, notary, proposal, access)
+    return await _open_enrolment(connection, signer, proposal, access)
 
 
-async def _reset(notary: ApprovalSigner, connection: Connection, proposal: Proposal) -> Effect:
-    access = proposal.read(Access)
+async def _reset(signer: ApprovalSigner, connection: Connection, proposal: Proposal) -> ApprovalEffect:
+    access = proposal.read(AccessRequest)
     await _member(connection, access.name)
     await _lock_out(connection, Operator(proposal.decided_by or "", ()), access.name)
-    return await _open_enrolment(connection, notary, proposal, access)
+    return await _open_enrolment(connection, signer, proposal, access)
 
 
-async def _set_roles(notary: ApprovalSigner, connection: Connection, proposal: Proposal) -> Effect:
-    access = proposal.read(Access)
+async def _set_roles(signer: ApprovalSigner, connection: Connection, proposal: Proposal) -> ApprovalEffect:
+    access = proposal.read(AccessRequest)
     member = await _member(connection, access.name)
-    if Role.ADMIN not in access.roles:
+    if OperatorRole.ADMIN not in access.roles:
         await _require_admins_without(connection, member)
-    signature = notary.sign(roles_statement(access.name, access.roles))
+    signature = signer.sign(roles_statement(access.name, access.roles))
     await connection.execute(
         "UPDATE operators SET roles = $2, signature = $3 WHERE name = $1", access.name, access.roles, signature
     )
-    return Effect(f"{access.name} now has these roles: {', '.join(access.roles)}.")
+    return ApprovalEffect(f"{access.name} now has these roles: {', '.join(access.roles)}.")
 
 
-_EFFECTS: dict[str, Callable[[ApprovalSigner, Connection, Proposal], Awaitable[Effect]]] = {
+_EFFECTS: dict[str, Callable[[ApprovalSigner, Connection, Proposal], Awaitable[ApprovalEffect]]] = {
     ADD: _add,
     RESET: _reset,
     SET_ROLES: _set_roles,
 }
 
 
-def kinds(notary: ApprovalSigner) -> list[Kind]:
-    return [_kind(name, notary) for name in _EFFECTS]
+def proposal_kinds(signer: ApprovalSigner) -> list[ProposalKind]:
+    return [_kind(name, signer) for name in _EFFECTS]
 
 
-def _kind(name: str, notary: ApprovalSigner) -> Kind:
-    return Kind(name, Role.ADMIN, partial(_EFFECTS[name], notary), notary=notary)
+def _kind(name: str, signer: ApprovalSigner) -> ProposalKind:
+    return ProposalKind(name, OperatorRole.ADMIN, partial(_EFFECTS[name], signer), signer=signer)
 
 
-async def _open_enrolment(connection: Connection, notary: ApprovalSigner, proposal: Proposal, access: Access) -> Effect:
+async def _open_enrolment(
+    connection: Connection, signer: ApprovalSigner, proposal: Proposal, access: AccessRequest
+) -> ApprovalEffect:
     code = new_secret("enrolment")
     row = (access.name, access.code_digest, digest_of(code), proposal.signed_ms + ENROLMENT_LIFETIME_MS)
-    signature = notary.sign(statement("enrolment", *row))
+    signature = signer.sign(statement("enrolment", *row))
     await connection.execute("INSERT INTO enrolments VALUES ($1, $2, $3, $4, $5)", *row, signature)
-    return Effect(f"Give this code to {access.name} yourself, and never by way of {proposal.proposer}:", {"code": code})
+    return ApprovalEffect(
+        f"Give this code to {access.name} yourself, and never by way of {proposal.proposer}:", {"code": code}
+    )
 
 
-async def _give_credential(connection: Connection, notary: ApprovalSigner, name: str, credential: str) -> None:
+async def _give_credential(connection: Connection, signer: ApprovalSigner, name: str, credential: str) -> None:
     digest = digest_of(credential)
-    signature = notary.sign(credential_statement(name, digest))
+    signature = signer.sign(credential_statement(name, digest))
     await connection.execute("INSERT INTO operator_credentials VALUES ($1, $2, false, $3)", digest, name, signature)
 
 
@@ -218,7 +224,7 @@ async def _lock_out(connection: Connection, actor: Operator, name: str) -> None:
     await proposals.reject_all_of(connection, actor, name, "The proposer's credential was revoked.")
 
 
-async def _member(connection: Connection, name: str) -> Member:
+async def _member(connection: Connection, name: str) -> RosterEntry:
     for member in await list_members(connection):
         if member.name == name and member.status != "removed":
             return member
@@ -230,8 +236,10 @@ async def _require_unused(connection: Connection, name: str) -> None:
         raise Refusal(None, f"There is or was an operator called {name}. A name is never used twice.")
 
 
-async def _require_admins_without(connection: Connection, leaving: Member) -> None:
+async def _require_admins_without(connection: Connection, leaving: RosterEntry) -> None:
     members = await list_members(connection)
-    staying = [each for each in members if each != leaving and each.status == "active" and Role.ADMIN in each.roles]
-    if Role.ADMIN in leaving.roles and len(staying) < FOUNDERS:
+    staying = [
+        each for each in members if each != leaving and each.status == "active" and OperatorRole.ADMIN in each.roles
+    ]
+    if OperatorRole.ADMIN in leaving.roles and len(staying) < FOUNDERS:
         raise Refusal(None, "That would leave fewer than two admins, who could approve nothing. Add another first.")

@@ -8,7 +8,7 @@ from gateway.operators import audit_trail
 from gateway.operators.notary import ApprovalSigner, roles_statement
 from gateway.operators.operator import Operator, new_secret
 from gateway.operators.passkeys import Passkey
-from gateway.operators.signatures import flaw, statement
+from gateway.operators.signatures import signature_error, statement
 from gateway.storage.database import Database
 
 LIFETIME_MS = 8 * 3_600_000  # a shift
@@ -31,14 +31,14 @@ class Session(Struct, frozen=True):
 
 
 async def begin(
-    control: Database, notary: ApprovalSigner, passkey: Passkey, challenge: str, sign_count: int, now_ms: int
+    control: Database, signer: ApprovalSigner, passkey: Passkey, challenge: str, sign_count: int, now_ms: int
 ) -> str:
     """For a trusted passkey that has just answered `challenge`. Returns the session's secret."""
     secret, expires_ms = new_secret("session"), now_ms + LIFETIME_MS
     digest, operator = digest_of(secret), Operator(passkey.operator, (), passkey.credential)
     async with control.transaction() as connection:
-        await notary.vouch_for(connection, operator)
-        signature = notary.sign(_statement(operator, passkey.id, digest, expires_ms))
+        await signer.verify_credential(connection, operator)
+        signature = signer.sign(_statement(operator, passkey.id, digest, expires_ms))
         if not await connection.fetchval(_OPEN, digest, passkey.id, challenge, expires_ms, signature, now_ms):
             raise Refusal(None, "That answer has been used already. Try again.", status=403)
         await connection.execute(_USED, passkey.id, now_ms, sign_count)
@@ -46,15 +46,15 @@ async def begin(
     return secret
 
 
-async def resume(control: Database, notary: ApprovalSigner, secret: str, now_ms: int) -> Session | None:
+async def resume(control: Database, signer: ApprovalSigner, secret: str, now_ms: int) -> Session | None:
     digest = digest_of(secret)
     if not (rows := await control.fetch(_RESUME, digest, now_ms, now_ms - IDLE_MS)):
         return None
     name, roles, credential, passkey, expires_ms, signature, roles_signature = rows[0]
     operator = Operator(name, tuple(roles), credential)
-    if flaw(signature, _statement(operator, passkey, digest, expires_ms), notary.public_keys):
+    if signature_error(signature, _statement(operator, passkey, digest, expires_ms), signer.public_keys):
         return None
-    notary.believe(f"The list of {name}'s roles", roles_signature, roles_statement(name, roles))
+    signer.require_signature(f"The list of {name}'s roles", roles_signature, roles_statement(name, roles))
     return Session(digest, operator, passkey)
 
 

@@ -40,11 +40,11 @@ def fingerprint(key: ec.EllipticCurvePublicKey) -> str:
     return base64.b32encode(digest[:10]).decode().lower()
 
 
-def written(key: ec.EllipticCurvePublicKey, r_and_s: bytes) -> str:
+def encode_signature(key: ec.EllipticCurvePublicKey, r_and_s: bytes) -> str:
     return f"{fingerprint(key)}:{base64.b64encode(r_and_s).decode()}"
 
 
-def flaw(signature: str, signed: bytes, keys: PublicKeys) -> str | None:
+def signature_error(signature: str, signed: bytes, keys: PublicKeys) -> str | None:
     """Why the signature is no good, or None if it is."""
     if not (parts := _SIGNATURE.fullmatch(signature)):
         return "it is not signed"
@@ -59,9 +59,9 @@ def flaw(signature: str, signed: bytes, keys: PublicKeys) -> str | None:
     return None
 
 
-def verify(approval: Approval, keys: PublicKeys, at_ms: int) -> str | None:
+def approval_error(approval: Approval, keys: PublicKeys, at_ms: int) -> str | None:
     """Why this is no authority for something done at that time, or None if it is."""
-    if found := flaw(approval.signature, approval_statement(approval), keys):
+    if found := signature_error(approval.signature, approval_statement(approval), keys):
         return found
     if approval.proposer == approval.approver:
         return "its own proposer approved it"
@@ -88,7 +88,7 @@ def read_public_keys(path: Path) -> PublicKeys:
     return {fingerprint(key): key for key in keys}
 
 
-def publish(path: Path, key: ec.EllipticCurvePublicKey) -> None:
+def publish_key(path: Path, key: ec.EllipticCurvePublicKey) -> None:
     """Adds to the file. The earlier keys stay, so that all they signed can still be verified."""
     if not path.exists() or fingerprint(key) not in read_public_keys(path):
         with path.open("ab") as file:

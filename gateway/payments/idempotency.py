@@ -32,7 +32,7 @@ from gateway.payments.store.shard import KeyTaken
 from gateway.payments.store.tables import LOST_SEQ, KeyRow
 from gateway.storage.cache import Cache, command_template
 from gateway.storage.database import Database
-from gateway.storage.restores.losses import StoreClosed, close_at_once, was_closed_since
+from gateway.storage.restores.losses import StoreClosed, close_and_disconnect, has_accepted_loss_since
 from gateway.storage.schema import Connection
 
 MAX_KEY_CHARS = 255
@@ -132,11 +132,11 @@ class Idempotency:
             return await _replay_or_raise(caller, error, waiter)
 
     async def _refuse_lost(self, shard: Database, key: KeyRow) -> NoReturn:
-        if await was_closed_since(shard, created_ms(key.request)):  # a request's id has the real time
+        if await has_accepted_loss_since(shard, created_ms(key.request)):  # a request's id has the real time
             await keep_lost_keys(shard, [key], self._clock.now_ms())
             raise _answer_lost(key)
         loss = UUID(bytes=digest_of("", "", key.request))
-        await close_at_once(shard, loss, "it lacks an idempotency key that Redis has as committed")
+        await close_and_disconnect(shard, loss, "it lacks an idempotency key that Redis has as committed")
         raise StoreClosed(shard.name)
 
     async def drain(self) -> None:

@@ -4,7 +4,7 @@ import contextlib
 from collections.abc import AsyncIterator
 from functools import partial
 
-from gateway.backoffice.books_actions import actions
+from gateway.backoffice.books_actions import books_actions
 from gateway.backoffice.recovery import cards
 from gateway.books.approvals.jobs import carrying_out
 from gateway.books.bank.jobs import watching_bank
@@ -60,6 +60,6 @@ async def serve(settings: Settings, role: Role) -> AsyncIterator[None]:
             watch = break_alarm.BreakWatch(books, engine.clock, settings.breaks)
             await jobs.enter_async_context(role.repeating(watch.look, break_alarm.EVERY_S))
             if settings.approvals:
-                await jobs.enter_async_context(carrying_out(settings, role, actions(settings)))
+                await jobs.enter_async_context(carrying_out(settings, role, books_actions(settings)))
         give_way(settings.scheduler.nice)
         yield

@@ -7,7 +7,7 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
-from gateway.storage.changes.copies import Change, take_back
+from gateway.storage.changes.copies import RecordedChange, adopt_copies
 from gateway.storage.database import Database
 from gateway.webhooks import endpoint_store
 from gateway.webhooks.objects import Endpoint
@@ -25,7 +25,9 @@ class _Changed(Struct, frozen=True):
     generation: int
 
 
-async def stop_changed_endpoints(shard: Database, changes: Sequence[Change], kept_ms: int, now_ms: int) -> list[str]:
+async def stop_changed_endpoints(
+    shard: Database, changes: Sequence[RecordedChange], kept_ms: int, now_ms: int
+) -> list[str]:
     """One that was deleted is so again. Any other is disabled, and gets its latest secret. Gives a line for each."""
     lines = {}
     for change in (each for each in changes if each.kind == "endpoint"):
@@ -34,7 +36,7 @@ async def stop_changed_endpoints(shard: Database, changes: Sequence[Change], kep
             if is_lost := await connection.fetchval(_IS_LOST, change.id, change.subject):
                 stop = partial(_stopped, changed)
                 await endpoint_store.change(connection, changed.merchant, change.subject, stop, change.id, now_ms)
-                await take_back(connection, [change])
+                await adopt_copies(connection, [change])
         if is_lost or change.at_us >= kept_ms * 1_000:
             what = "is deleted again" if changed.deleted else "had been changed. Have it checked and enabled again"
             lines[change.subject] = f"The webhook endpoint {change.subject} of {changed.merchant} {what}."

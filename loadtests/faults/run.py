@@ -14,7 +14,7 @@ from typing import Any
 import orjson
 from msgspec import Struct
 
-from gateway.merchants.onboarding import Onboarded
+from gateway.merchants.onboarding import NewMerchant
 from loadtests.faults.checks import ANSWERED, ONCE, REQUIREMENTS
 from loadtests.faults.client import REDELIVERY_GAP_S, TIMEOUT_S, Client, Order, Sent
 from loadtests.faults.endpoint import Endpoint
@@ -61,7 +61,7 @@ class Report(Struct, frozen=True):
 class Run:
     def __init__(self, stack: Stack, apis: Sequence[str], seed: int, attempts: int) -> None:
         self.stack, self.seed = stack, seed
-        self.accounts: list[Onboarded] = []
+        self.accounts: list[NewMerchant] = []
         self.sellers: list[Seller] = []
         self.tallies = Tallies()
         self.figures: dict[str, float] = {}

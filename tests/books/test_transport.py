@@ -2,7 +2,7 @@ import pytest
 from msgspec.structs import replace
 
 from gateway.books.file_transfer.transport import open_place
-from gateway.books.payouts.staging import open_staging
+from gateway.books.payouts.sending.staging import open_staging
 from gateway.core.errors import Unavailable
 from gateway.core.settings import Bank, Folder, SettingsError
 from tests.support.sftp import new_key, public, sftp_server
@@ -41,15 +41,15 @@ async def test_a_staged_file_reaches_the_outbox_only_by_one_rename_and_never_a_m
     for name in ("out", "staging"):
         (root / name).mkdir()
     async with open_staging(Bank("Us", {}, replace(place, path=f"{place.path}/out"), "../staging")) as files:
-        await files.put_hidden("order.xml", b"pay")
+        await files.stage("order.xml", b"pay")
         (root / "out").rmdir()  # so it was empty
         with pytest.raises(Unavailable, match="Cannot rename"):
-            await files.reveal("order.xml")
+            await files.deliver("order.xml")
         (root / "out").mkdir()
-        await files.reveal("order.xml")
+        await files.deliver("order.xml")
         assert (root / "out/order.xml").read_bytes() == b"pay"
         (root / "out/order.xml").unlink()
-        await files.reveal("order.xml")
+        await files.deliver("order.xml")
     assert list(root.glob("*/*")) == []
 
 
@@ -57,9 +57,9 @@ async def test_by_default_nothing_is_in_the_outbox_until_the_rename(place, root)
     (root / "out").mkdir()
     for content in (b"first", b"second"):
         async with open_staging(Bank("Us", {}, replace(place, path=f"{place.path}/out"))) as staging:
-            await staging.put_hidden("order.xml", content)
+            await staging.stage("order.xml", content)
             assert (list((root / "out").iterdir()), staging.is_in_outbox) == ([], False)
-            await staging.reveal("order.xml")
+            await staging.deliver("order.xml")
         assert [each.read_bytes() for each in (root / "out").iterdir()] == [content]
         (root / "out/order.xml").unlink()
 
@@ -70,9 +70,9 @@ async def test_an_outbox_with_nothing_beside_it_is_staged_in_only_where_the_sett
             pass
     assert list(root.iterdir()) == []
     async with open_staging(Bank("Us", {}, sftp, ".staging")) as staging:
-        await staging.put_hidden("order.xml", b"pay")
+        await staging.stage("order.xml", b"pay")
         assert ([each for each in root.iterdir() if each.is_file()], staging.is_in_outbox) == ([], True)
-        await staging.reveal("order.xml")
+        await staging.deliver("order.xml")
     assert [each.name for each in root.rglob("*") if each.is_file()] == ["order.xml"]
 
 

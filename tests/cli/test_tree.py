@@ -5,7 +5,7 @@ from importlib import import_module
 
 import typer
 
-from gateway.cli.identity import RECORDED
+from gateway.cli.identity import AUDITED_COMMANDS
 from gateway.cli.main import COMMANDS
 from loadtests.harness.stack import ROOT, tillgate
 
@@ -27,7 +27,7 @@ TREE = {words: function for module in COMMANDS for words, function in commands(i
 
 
 def test_every_command_that_touches_business_data_leaves_an_entry_in_the_audit_trail():
-    unrecorded = {words for words, each in TREE.items() if (each.__module__, each.__name__) not in RECORDED}
+    unrecorded = {words for words, each in TREE.items() if (each.__module__, each.__name__) not in AUDITED_COMMANDS}
     assert unrecorded == UNRECORDED, "register it with `viewing.showing` or `acting.recorded`"
 
 

@@ -40,7 +40,7 @@ def run(service, tmp_path):
 
 async def operators_in_the_trail(service, action):
     async with control_database(service.settings) as control:
-        return [each.operator async for each in audit_trail.entries(control, action=action)]
+        return [each.operator async for each in audit_trail.read_entries(control, action=action)]
 
 
 async def test_only_an_operator_clears_a_doubt(service, run):

@@ -10,11 +10,11 @@ import pytest
 from playwright.sync_api import expect
 
 from gateway.console.pages import ROUTES
-from gateway.console.tokens import Seals
+from gateway.console.tokens import Sealer
 from gateway.core.settings import Replicas
 from gateway.sandbox.bank.accounts import RETURNING
 from loadtests.harness.stack import Stack, tillgate, wait_for
-from tests.support.console import DEBTOR, HOSTILE, PAID_UP, Business, Seat, new_link, printed_links
+from tests.support.console import DEBTOR, HOSTILE, PAID_UP, ConsoleClient, SampleBusiness, new_link, printed_links
 from tests.webhooks.receiver import Receiver
 
 AUTHENTICATOR = {"protocol": "ctap2", "transport": "internal"} | dict.fromkeys(
@@ -37,17 +37,17 @@ def files(own):
 
 @pytest.fixture(scope="module")
 def passkeys(own):
-    return [Seat(own.info["console"]).enter(link).passkey for link in printed_links(own).values()]
+    return [ConsoleClient(own.info["console"]).enter(link).passkey for link in printed_links(own).values()]
 
 
 @pytest.fixture
 def one(own, passkeys):
-    return Seat(own.info["console"], passkeys[0]).enter()
+    return ConsoleClient(own.info["console"], passkeys[0]).enter()
 
 
 @pytest.fixture
 def two(own, passkeys):
-    return Seat(own.info["console"], passkeys[1]).enter()
+    return ConsoleClient(own.info["console"], passkeys[1]).enter()
 
 
 @pytest.fixture(scope="module")
@@ -58,7 +58,7 @@ def receiver():
 
 @pytest.fixture(scope="module")
 def business(own, receiver, tmp_path_factory):
-    made = Business(own, receiver, tmp_path_factory.mktemp("files"))
+    made = SampleBusiness(own, receiver, tmp_path_factory.mktemp("files"))
     wait_for(lambda: own.sql(0, "SELECT FROM delivery_attempts") or own.sql(1, "SELECT FROM delivery_attempts"))
     return made
 
@@ -83,7 +83,7 @@ def test_every_page_of_a_new_installation_says_that_it_is_empty(one):
 
 
 def test_a_printed_link_works_once_and_the_address_leads_to_the_host_name(own, passkeys):
-    stranger = Seat(own.info["console"])
+    stranger = ConsoleClient(own.info["console"])
     secret = printed_links(own)["operator1"].partition("#")[2]
     again = stranger.http.post(f"{stranger.origin}/passkey/offer", json={"link": secret})
     assert (again.status_code, "used or expired" in again.text) == (403, True)
@@ -93,8 +93,8 @@ def test_a_printed_link_works_once_and_the_address_leads_to_the_host_name(own, p
 
 
 def test_a_passkeys_answer_must_be_verified_fresh_and_for_this_origin(own, passkeys):
-    seat = Seat(own.info["console"], passkeys[0])
-    good, stranger = seat.message(), Seat(seat.origin).message()
+    seat = ConsoleClient(own.info["console"], passkeys[0])
+    good, stranger = seat.message(), ConsoleClient(seat.origin).message()
     stranger["answer"] |= {name: good["answer"][name] for name in ("id", "rawId")}
     for message in (seat.message(verified=False), seat.message(origin="http://localhost:1"), stranger):
         assert seat.finish(message).status_code == 403
@@ -133,7 +133,7 @@ def test_elevation_unmasks_one_session_for_its_time_and_each_read_names_the_case
     ):
         assert said in story.text
     assert ("operator1", business.paid.id, {"case": "CASE-7"}) in trail(own, "read.payment")
-    assert "873.13" not in Seat(one.origin, passkeys[0]).enter().get(story.url).source
+    assert "873.13" not in ConsoleClient(one.origin, passkeys[0]).enter().get(story.url).source
     own.sql("control", "UPDATE elevations SET expires_ms = expires_ms - 15 * 60000")
     assert "873.13" not in one.get(story.url).source
     assert trail(own, "read.payment")[-1] == ("operator1", business.paid.id, {"case": None})
@@ -306,7 +306,7 @@ def test_an_account_is_explained(business, one):
 
 
 def _address(stack, route):
-    return route.path.replace("{id}", Seals(stack.settings.console.secret).seal(route.path, "x"))
+    return route.path.replace("{id}", Sealer(stack.settings.console.secret).seal(route.path, "x"))
 
 
 def test_every_action_needs_this_sessions_token_and_this_origin(own, one, two):
@@ -332,7 +332,7 @@ def test_every_route_checks_the_role_and_a_removed_operator_is_out_at_once(own, 
         .tree.findtext(".//pre")
     )
     own.cli("operators", "enrol", "--out", tmp_path / "new", input=f"{proposed['code']} {code}")
-    seat = Seat(two.origin).enter(new_link(own, tmp_path / "new")).elevated()
+    seat = ConsoleClient(two.origin).enter(new_link(own, tmp_path / "new")).elevated()
     token = {"token": seat.get("/").tree.xpath("//*[@name='token']/@value")[0]}
     assert {re.sub(r"\?.*", "", path) for path in seat.crawl()} == {"/", "/account", "/proposals"}
     guarded = [each for each in ROUTES if "merchants" not in each.roles]

@@ -146,14 +146,14 @@ def _payout_edges():
     key = created.subject.key
 
     def steps_from(standing):
-        news = (payouts.Paid(key, 100, "usd"), payouts.Rejected(key), payouts.Returned(key, 100, "usd"))
-        steps = [payouts.hear(standing, each, _NOW_MS) for each in news]
+        news = (payouts.BankDebit(key, 100, "usd"), payouts.BankRejection(key), payouts.BankReturn(key, 100, "usd"))
+        steps = [payouts.apply_bank_update(standing, each, _NOW_MS) for each in news]
         if standing.payout.status == "pending":
             steps.append(payouts.cancel(standing.payout, _NOW_MS))
         return [(step.standing, step.records) for step in steps if step]
 
     yield START, created.subject.status, created.change
-    for before, _, records in _explore(payouts.Standing(created.subject), steps_from, lambda standing: standing):
+    for before, _, records in _explore(payouts.PayoutState(created.subject), steps_from, lambda standing: standing):
         status = before.payout.status
         for record in records:
             yield status, (status := record.subject.status), record.change

@@ -17,7 +17,7 @@ from gateway.events import consumer
 from gateway.events.checkpoints import Checkpoint
 from gateway.events.parked_objects import no_object_is_parked
 from gateway.storage.database import Database
-from gateway.storage.restores.detection import survey
+from gateway.storage.restores.detection import detect_restores
 from gateway.storage.restores.losses import open_losses
 from gateway.webhooks import payout_recorder, recorder
 from loadtests.harness.servers import fresh_store
@@ -106,11 +106,11 @@ async def test_a_survey_finds_the_posters_checkpoint_gone_with_no_poster_running
     await ledger.append(*payment())
     await ledger.start_poster()
     await ledger.balances()
-    assert (await survey(settings)).closed == set()
+    assert (await detect_restores(settings)).closed == set()
     await ledger.restore(1, reopened=False)  # which leaves the watermarks as they were
-    assert (await survey(settings)).closed == {"shard 0"}
+    assert (await detect_restores(settings)).closed == {"shard 0"}
     await ledger.reopen()
-    assert (await survey(settings)).closed == set()
+    assert (await detect_restores(settings)).closed == set()
 
 
 async def test_a_reopening_excuses_no_record_that_came_after_it(ledger, following):

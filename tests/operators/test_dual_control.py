@@ -9,12 +9,12 @@ from gateway.core.errors import Refusal
 from gateway.core.settings import Settings
 from gateway.operators import audit_trail, proposals, roster
 from gateway.operators.notary import ApprovalSigner
-from gateway.operators.operator import Role, authenticate
-from gateway.operators.proposals import Effect, Kind
+from gateway.operators.operator import OperatorRole, authenticate
+from gateway.operators.proposals import ApprovalEffect, ProposalKind
 from gateway.storage.database import Database
 from gateway.storage.stores import control_schema
 from loadtests.harness.servers import fresh_store
-from tests.support.approvals import ONE, TWO, approvals_section, found_operators
+from tests.support.approvals import ONE, TWO, add_founders, approvals_section
 
 SCHEMA = control_schema(Settings("sandbox"))
 VERDICT = "INSERT INTO verdicts (proposal, proposer, operator, approved) VALUES ($1, $2, $3, true)"
@@ -26,88 +26,88 @@ async def store(postgres):
 
 
 @pytest.fixture
-def notary(tmp_path):
+def signer(tmp_path):
     return ApprovalSigner(Settings("sandbox", approvals=approvals_section(tmp_path)))
 
 
 @pytest.fixture
-async def control(store, notary):
+async def control(store, signer):
     async with Database(store, SCHEMA, bulk=True) as database:
-        await found_operators(database, notary)
+        await add_founders(database, signer)
         yield database
 
 
-async def approve(control, notary, operator, proposal):
-    return (await proposals.approve(control, operator, proposal.id, roster.kinds(notary)))[1]
+async def approve(control, signer, operator, proposal):
+    return (await proposals.approve(control, operator, proposal.id, roster.proposal_kinds(signer)))[1]
 
 
-async def add(control, notary, name, *roles):
-    proposal, code = await roster.propose_adding(control, notary, ONE, name, roles, "")
-    effect = await approve(control, notary, TWO, proposal)
-    await roster.enrol(control, notary, [effect.values["code"], code], f"credential of {name}")
+async def add(control, signer, name, *roles):
+    proposal, code = await roster.propose_adding(control, signer, ONE, name, roles, "")
+    effect = await approve(control, signer, TWO, proposal)
+    await roster.enrol(control, signer, [effect.values["code"], code], f"credential of {name}")
     return await authenticate(control, f"credential of {name}")
 
 
-async def pending(control, notary):
-    return (await roster.propose_adding(control, notary, ONE, "new", ("support",), ""))[0]
+async def pending(control, signer):
+    return (await roster.propose_adding(control, signer, ONE, "new", ("support",), ""))[0]
 
 
-async def test_nobody_approves_their_own_proposal_even_in_sql(control, notary):
-    proposal = await pending(control, notary)
+async def test_nobody_approves_their_own_proposal_even_in_sql(control, signer):
+    proposal = await pending(control, signer)
     with pytest.raises(Refusal, match="different operator"):
-        await approve(control, notary, ONE, proposal)
+        await approve(control, signer, ONE, proposal)
     with pytest.raises(asyncpg.CheckViolationError, match="no_self_approval"):
         await control.fetch(VERDICT, proposal.id, "one", "one")
     with pytest.raises(asyncpg.ForeignKeyViolationError):
         await control.fetch(VERDICT, proposal.id, "two", "one")
 
 
-async def test_both_operators_need_the_role(control, notary):
-    router, proposal = await add(control, notary, "router", "routing"), await pending(control, notary)
+async def test_both_operators_need_the_role(control, signer):
+    router, proposal = await add(control, signer, "router", "routing"), await pending(control, signer)
     for attempt in (
-        approve(control, notary, router, proposal),
-        roster.propose_adding(control, notary, router, "x", ("admin",), ""),
+        approve(control, signer, router, proposal),
+        roster.propose_adding(control, signer, router, "x", ("admin",), ""),
     ):
         with pytest.raises(Refusal, match="needs the admin role"):
             await attempt
     with pytest.raises(asyncpg.CheckViolationError, match="admin role"):
         await control.fetch(VERDICT, proposal.id, "one", "router")
-    await approve(control, notary, TWO, await roster.propose_roles(control, notary, ONE, "router", ("admin",), ""))
-    await approve(control, notary, await authenticate(control, "credential of router"), proposal)
+    await approve(control, signer, TWO, await roster.propose_roles(control, signer, ONE, "router", ("admin",), ""))
+    await approve(control, signer, await authenticate(control, "credential of router"), proposal)
 
 
 async def test_an_approval_works_once_and_commits_with_its_effect(control):
     effects = []
 
-    async def carry_out(_connection, proposal):
+    async def execute(_connection, proposal):
         effects.append(proposal.content)
         if len(effects) == 1:
             raise Refusal(None, "Not yet.")
-        return Effect("Done.")
+        return ApprovalEffect("Done.")
 
-    kind = Kind("test", Role.FINANCE, carry_out)
+    kind = ProposalKind("test", OperatorRole.FINANCE, execute)
     async with control.transaction() as connection:
-        proposal = await proposals.propose(connection, ONE, kind, roster.Access("x"), "")
+        proposal = await proposals.propose(connection, ONE, kind, roster.AccessRequest("x"), "")
     with pytest.raises(Refusal, match="Not yet"):
         await proposals.approve(control, TWO, proposal.id, [kind])
     approvals = (proposals.approve(control, TWO, proposal.id, [kind]) for _ in range(4))
     ended = await asyncio.gather(*approvals, return_exceptions=True)
     assert sum("already approved by two" in str(each) for each in ended) == 3
     assert effects == ['{"name":"x"}'] * 2
-    actions = [entry.action async for entry in audit_trail.entries(control, subject=proposal.id)]
+    actions = [entry.action async for entry in audit_trail.read_entries(control, subject=proposal.id)]
     assert actions == ["proposal.make", "proposal.approve"]
 
 
-async def test_an_expired_or_rejected_proposal_cannot_be_approved(control, notary):
-    rejected, expired = await pending(control, notary), await pending(control, notary)
+async def test_an_expired_or_rejected_proposal_cannot_be_approved(control, signer):
+    rejected, expired = await pending(control, signer), await pending(control, signer)
     await proposals.reject(control, TWO, rejected.id, "no")
     await control.fetch("UPDATE business_clock SET offset_ms = $1", proposals.LIFETIME_MS)
-    fresh = await pending(control, notary)
+    fresh = await pending(control, signer)
     for is_pending, listed in ((True, {fresh.id}), (False, {rejected.id, expired.id})):
-        assert {each.id for each in await proposals.newest(control, ["admin"], is_pending, "~", 9)} == listed
+        assert {each.id for each in await proposals.page_of_proposals(control, ["admin"], is_pending, "~", 9)} == listed
     for proposal, why in ((rejected, "already rejected"), (expired, "has expired")):
         with pytest.raises(Refusal, match=why):
-            await approve(control, notary, TWO, proposal)
+            await approve(control, signer, TWO, proposal)
     with pytest.raises(asyncpg.CheckViolationError, match="expired"):
         await control.fetch(VERDICT, expired.id, "one", "two")
 
@@ -116,51 +116,51 @@ async def test_the_trail_is_paged_from_its_end_by_operator_and_subject(control):
     async with control.connection() as connection:
         for number, (who, subject) in enumerate([(ONE, "a"), (TWO, "a"), (ONE, "b"), (ONE, "a")]):
             await audit_trail.record(who, connection, str(number), subject, {})
-    [last] = await audit_trail.newest(control, 2**63 - 1, 1)
+    [last] = await audit_trail.page_of_entries(control, 2**63 - 1, 1)
     for operator, subject, actions in (("", "", "21"), ("one", "", "20"), ("", "a", "10"), ("one", "a", "0")):
-        found = await audit_trail.newest(control, last.position, 2, operator, subject)
+        found = await audit_trail.page_of_entries(control, last.position, 2, operator, subject)
         assert "".join(each.action for each in found) == actions
 
 
-async def test_neither_proposer_nor_approver_alone_gets_the_new_credential(control, notary):
-    proposal, ours = await roster.propose_adding(control, notary, ONE, "new", ("admin",), "")
-    theirs = (await approve(control, notary, TWO, proposal)).values["code"]
+async def test_neither_proposer_nor_approver_alone_gets_the_new_credential(control, signer):
+    proposal, ours = await roster.propose_adding(control, signer, ONE, "new", ("admin",), "")
+    theirs = (await approve(control, signer, TWO, proposal)).values["code"]
     for codes in ([ours, ours], [theirs, theirs]):
         with pytest.raises(Refusal, match="not the proposer's and the approver's"):
-            await roster.enrol(control, notary, codes, "mine")
-    assert await roster.enrol(control, notary, [ours, theirs], "first") == "new"
+            await roster.enrol(control, signer, codes, "mine")
+    assert await roster.enrol(control, signer, [ours, theirs], "first") == "new"
     with pytest.raises(Refusal, match="used or expired"):
-        await roster.enrol(control, notary, [ours, theirs], "second")
+        await roster.enrol(control, signer, [ours, theirs], "second")
 
 
-async def test_removing_operators_never_reopens_the_founding(control, notary):
+async def test_removing_operators_never_reopens_the_founding(control, signer):
     with pytest.raises(Refusal, match="fewer than two admins"):
         await roster.remove(control, ONE, "two", "")
-    await add(control, notary, "three", "admin")
+    await add(control, signer, "three", "admin")
     await roster.remove(control, ONE, "two", "")
     with pytest.raises(Refusal, match="first two operators have been made"):
-        await roster.found(control, notary, "four", "credential")
+        await roster.add_founder(control, signer, "four", "credential")
     with pytest.raises(Refusal, match="never used twice"):
-        await roster.propose_adding(control, notary, ONE, "two", ("admin",), "")
+        await roster.propose_adding(control, signer, ONE, "two", ("admin",), "")
     for place in ("2, NULL", "3, NULL", "NULL, NULL", "NULL, 'prop_1'"):
         with pytest.raises(asyncpg.IntegrityConstraintViolationError):
             await control.fetch(f"INSERT INTO operators VALUES ('four', '{{admin}}', {place})")
 
 
-async def test_a_revocation_ends_the_credential_and_its_proposals_until_two_admins_reset_it(control, notary):
-    three, proposal = await add(control, notary, "three", "admin"), await pending(control, notary)
+async def test_a_revocation_ends_the_credential_and_its_proposals_until_two_admins_reset_it(control, signer):
+    three, proposal = await add(control, signer, "three", "admin"), await pending(control, signer)
     await roster.revoke(control, TWO, "one", "lost laptop")
     with pytest.raises(Refusal, match="revoked"):
         await authenticate(control, "credential of one")
     with pytest.raises(Refusal, match="already rejected"):
-        await approve(control, notary, TWO, proposal)
-    reset, code = await roster.propose_reset(control, notary, TWO, "one", "")
-    await roster.enrol(control, notary, [code, (await approve(control, notary, three, reset)).values["code"]], "fresh")
+        await approve(control, signer, TWO, proposal)
+    reset, code = await roster.propose_reset(control, signer, TWO, "one", "")
+    await roster.enrol(control, signer, [code, (await approve(control, signer, three, reset)).values["code"]], "fresh")
     assert (await authenticate(control, "fresh")).name == "one"
 
 
-async def test_even_the_owner_cannot_rewrite_the_record(control, notary, store):
-    await add(control, notary, "three", "admin")
+async def test_even_the_owner_cannot_rewrite_the_record(control, signer, store):
+    await add(control, signer, "three", "admin")
     owner = await asyncpg.connect(store.owner_url)
     for table, column in (("audit_trail", "operator"), ("proposals", "proposer"), ("verdicts", "operator")):
         for statement in (f"UPDATE {table} SET {column} = 'two'", f"DELETE FROM {table}", f"TRUNCATE {table} CASCADE"):
@@ -174,4 +174,4 @@ async def test_even_the_owner_cannot_rewrite_the_record(control, notary, store):
 @pytest.mark.parametrize("reason", ["card 4242 4242 4242 4242", "operator_secret_abc", "\x1b[2J", "x" * 501])
 def test_what_could_never_be_taken_out_again_is_kept_out_of_the_trail(reason):
     with pytest.raises(Refusal, match="A reason is"):
-        audit_trail.checked_reason(reason)
+        audit_trail.clean_reason(reason)

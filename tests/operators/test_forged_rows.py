@@ -17,7 +17,7 @@ from gateway.operators.operator import authenticate
 from gateway.storage.stores import control_database, control_schema
 from loadtests.harness.servers import fresh_store
 from loadtests.harness.softhsm import softhsm_token
-from tests.support.approvals import ONE, TWO, approvals_section, found_operators
+from tests.support.approvals import ONE, TWO, add_founders, approvals_section
 
 VERDICT = "INSERT INTO verdicts (proposal, proposer, operator, approved) VALUES ($1, 'one', 'two', true)"
 
@@ -27,7 +27,7 @@ def settings(postgres, tmp_path_factory):
     async def install(approvals):
         made = Settings("live", await fresh_store(postgres, control_schema(Settings("live"))), approvals=approvals)
         async with control_database(made, bulk=True) as control:
-            await found_operators(control, ApprovalSigner(made))
+            await add_founders(control, ApprovalSigner(made))
         return made
 
     folder = tmp_path_factory.mktemp("hsm")
@@ -37,16 +37,16 @@ def settings(postgres, tmp_path_factory):
 
 class Scene:
     def __init__(self, settings, control, owner):
-        self.control, self.owner, self.notary = control, owner, ApprovalSigner(settings)
+        self.control, self.owner, self.signer = control, owner, ApprovalSigner(settings)
 
     async def propose(self, name, proposer=ONE, role="admin"):
-        return await roster.propose_adding(self.control, self.notary, proposer, name, (role,), "")
+        return await roster.propose_adding(self.control, self.signer, proposer, name, (role,), "")
 
     async def approve(self, approver, proposal_id):
-        return (await proposals.approve(self.control, approver, proposal_id, roster.kinds(self.notary)))[1]
+        return (await proposals.approve(self.control, approver, proposal_id, roster.proposal_kinds(self.signer)))[1]
 
     async def enrol(self, *codes):
-        await roster.enrol(self.control, self.notary, codes, codes[0])
+        await roster.enrol(self.control, self.signer, codes, codes[0])
         return await authenticate(self.control, codes[0])
 
     async def edit(self, table, statement, *arguments):
@@ -56,7 +56,7 @@ class Scene:
             await self.owner.execute(f"ALTER TABLE {table} ENABLE TRIGGER USER")
 
     async def reported(self):
-        return {each.subject async for each in rows_are_signed(self.control, self.notary.public_keys)}
+        return {each.subject async for each in rows_are_signed(self.control, self.signer.public_keys)}
 
 
 @pytest.fixture
@@ -79,7 +79,7 @@ async def test_a_credential_written_in_anothers_name_cannot_propose_approve_or_b
     for attempt in (
         scene.approve(forged, proposal.id),
         scene.propose("puppet", forged),
-        roster.rotate(scene.control, scene.notary, forged, "laundered"),
+        roster.rotate(scene.control, scene.signer, forged, "laundered"),
     ):
         with pytest.raises(Refusal, match="credential of two cannot be trusted"):
             await attempt
@@ -112,7 +112,7 @@ async def test_a_proposal_that_the_owner_has_edited_is_neither_shown_nor_approve
     async with scene.control.connection() as connection:
         edited = await proposals.find(connection, proposal.id)
     with pytest.raises(Refusal, match="not what was signed"):
-        proposals.kind_for(edited, roster.kinds(scene.notary))
+        proposals.verified_kind(edited, roster.proposal_kinds(scene.signer))
     with pytest.raises(Refusal, match="not what was signed"):
         await scene.approve(ONE if edited.proposer == "two" else TWO, proposal.id)
 
@@ -158,7 +158,7 @@ async def test_turning_back_the_stores_clock_revives_no_live_proposal(scene, mon
 async def test_freeing_a_founders_place_in_the_table_does_not_reopen_the_founding(scene):
     await scene.edit("operators", "UPDATE operators SET founder = NULL, proposal = 'prop_0' WHERE founder = 2")
     with pytest.raises(Refusal, match="has been made once already"):
-        await roster.found(scene.control, scene.notary, "second-self", "credential")
+        await roster.add_founder(scene.control, scene.signer, "second-self", "credential")
 
 
 def test_the_key_cannot_leave_the_token_and_a_verifier_cannot_sign(settings):

@@ -14,7 +14,7 @@ from gateway.core.ids import id_at
 from gateway.core.money import EXPONENTS, format_money
 from gateway.core.settings import Collections, Console, Settings
 from gateway.merchants.credentials import digest_of
-from gateway.operators.masking import Masker, sentence
+from gateway.operators.masking import Masker, mask_sentence
 from gateway.storage.stores import collections_schema, control_database, control_schema, shard_databases, shard_schema
 from loadtests.harness.servers import fresh_store
 from loadtests.harness.stack import tillgate
@@ -28,7 +28,7 @@ CHARGE = id_at("ch_", 1_700_000_000_000_000, 0)
     st.integers(-(10**15), 10**15), st.sampled_from(sorted(EXPONENTS)), st.sampled_from(["of {}.", "({})", "a: {}, b"])
 )
 def test_no_digit_of_an_amount_is_left_in_a_sentence(amount, currency, wording):
-    assert sentence(wording.format(format_money(amount, currency)), counts=True) == wording.format(
+    assert mask_sentence(wording.format(format_money(amount, currency)), counts=True) == wording.format(
         f"•••• {currency.upper()}"
     )
 
@@ -42,22 +42,22 @@ def test_no_digit_of_an_amount_is_left_in_a_sentence(amount, currency, wording):
     ],
 )
 def test_a_sentence_keeps_its_sense_and_loses_its_particulars(said, shown):
-    assert sentence(said.replace("CHARGE", CHARGE)) == shown.replace("MASKED", f"ch_••••{CHARGE[-4:]}")
+    assert mask_sentence(said.replace("CHARGE", CHARGE)) == shown.replace("MASKED", f"ch_••••{CHARGE[-4:]}")
 
 
 def test_a_report_keeps_its_shape_and_counts_and_masks_any_field_that_it_does_not_know():
-    veil = Masker()
+    masker = Masker()
     data = {"matched": 1200, "proved": True, "examples": [{"status": "paid", "novel": 45, "whose": "Ann Lee"}]}
-    assert veil.data(data) == data | {"examples": [{"status": "paid", "novel": None, "whose": "••••"}]}
-    assert veil.text("Matched: 1,200. Ann Lee is out by 45.") == "Matched: 1,200. •••• is out by ••••."
-    assert veil.data({"lines": [["break", 45]], "waiting": "It opens at 0.45 USD"}) == {
+    assert masker.mask_data(data) == data | {"examples": [{"status": "paid", "novel": None, "whose": "••••"}]}
+    assert masker.mask_text("Matched: 1,200. Ann Lee is out by 45.") == "Matched: 1,200. •••• is out by ••••."
+    assert masker.mask_data({"lines": [["break", 45]], "waiting": "It opens at 0.45 USD"}) == {
         "lines": [["••••", None]],
         "waiting": "It opens at •••• USD",
     }
 
 
 def test_the_padding_of_a_column_does_not_tell_how_long_an_amount_is():
-    assert len({sentence(f"total  {format_money(amount, 'usd'):>18}") for amount in (5, 5_000_000)}) == 1
+    assert len({mask_sentence(f"total  {format_money(amount, 'usd'):>18}") for amount in (5, 5_000_000)}) == 1
 
 
 @pytest.mark.parametrize("url", ["http://127.0.0.1:1", "https://10.0.0.1", "http://a.example", "https://a.example/x"])

@@ -14,28 +14,28 @@ from gateway.operators.notary import ApprovalSigner
 from gateway.operators.operator import new_secret
 from gateway.storage.stores import control_database, control_schema
 from loadtests.harness.servers import fresh_store
-from tests.support.approvals import ONE, TWO, approvals_section, found_operators
+from tests.support.approvals import ONE, TWO, add_founders, approvals_section
 
 NOW = 1_000_000_000
 
 
 class Scene:
-    def __init__(self, control, owner, notary):
-        self.control, self.owner, self.notary = control, owner, notary
+    def __init__(self, control, owner, signer):
+        self.control, self.owner, self.signer = control, owner, signer
 
     async def link(self, operator=ONE):
-        return (await passkeys.issue_link(self.control, self.notary, operator, "", NOW + 1)).partition("#")[2]
+        return (await passkeys.issue_link(self.control, self.signer, operator, "", NOW + 1)).partition("#")[2]
 
     async def enrol(self, link=None, now_ms=NOW):
         name = new_secret("passkey")
-        await passkeys.enrol(self.control, self.notary, link or await self.link(), name, b"a key", now_ms)
-        return await passkeys.trusted(self.control, self.notary, name)
+        await passkeys.enrol(self.control, self.signer, link or await self.link(), name, b"a key", now_ms)
+        return await passkeys.verified_passkey(self.control, self.signer, name)
 
     async def sign_in(self, passkey):
-        return await sessions.begin(self.control, self.notary, passkey, new_secret("challenge"), 0, NOW)
+        return await sessions.begin(self.control, self.signer, passkey, new_secret("challenge"), 0, NOW)
 
     async def who(self, secret, now_ms=NOW):
-        session = await sessions.resume(self.control, self.notary, secret, now_ms)
+        session = await sessions.resume(self.control, self.signer, secret, now_ms)
         return session and session.operator.name
 
 
@@ -45,7 +45,7 @@ def settings(postgres, tmp_path_factory):
         store = await fresh_store(postgres, control_schema(Settings("sandbox")))
         made = Settings("sandbox", store, approvals=approvals_section(tmp_path_factory.mktemp("keys")))
         async with control_database(made, bulk=True) as control:
-            await found_operators(control, ApprovalSigner(made))
+            await add_founders(control, ApprovalSigner(made))
         return made
 
     return asyncio.run(install())
@@ -83,9 +83,9 @@ async def test_a_passkey_that_is_moved_to_another_opens_nothing_and_audit_report
     secret = await scene.sign_in(passkey := await scene.enrol())
     await scene.owner.fetch("UPDATE passkeys SET credential = $1 WHERE id = $2", TWO.credential, passkey.id)
     with pytest.raises(Refusal, match="cannot be trusted"):
-        await passkeys.trusted(scene.control, scene.notary, passkey.id)
+        await passkeys.verified_passkey(scene.control, scene.signer, passkey.id)
     assert await scene.who(secret) is None
-    assert [each.subject async for each in rows_are_signed(scene.control, scene.notary.public_keys)] == ["two"]
+    assert [each.subject async for each in rows_are_signed(scene.control, scene.signer.public_keys)] == ["two"]
 
 
 async def test_a_session_cannot_be_copied_moved_or_lengthened(scene):
@@ -114,5 +114,5 @@ async def test_a_session_ends_with_its_passkey_and_with_its_credential(scene):
         await passkeys.revoke(scene.control, TWO, first.id)
     await passkeys.revoke(scene.control, ONE, first.id)
     assert [await scene.who(each) for each in secrets] == [None, "one"]
-    await roster.rotate(scene.control, scene.notary, ONE, new_secret("operator"))
-    assert (await scene.who(secrets[1]), await passkeys.in_use(scene.control, "one")) == (None, [])
+    await roster.rotate(scene.control, scene.signer, ONE, new_secret("operator"))
+    assert (await scene.who(secrets[1]), await passkeys.list_passkeys(scene.control, "one")) == (None, [])

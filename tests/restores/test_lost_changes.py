@@ -27,17 +27,17 @@ from gateway.payments.routing import registry
 from gateway.payments.routing.policy import built_in
 from gateway.storage.connection import connect
 from gateway.storage.provision import read_login
-from gateway.storage.restores.detection import survey
+from gateway.storage.restores.detection import detect_restores
 from gateway.storage.restores.losses import StoreClosed, close_store, open_losses
 from gateway.storage.stores import control_database, control_schema, shard_databases, shard_schema
 from loadtests.harness.servers import fresh_store
 from tests.cde_proxy.peers import refusing_port
-from tests.support.approvals import ONE, TWO, approvals_section, found_operators
+from tests.support.approvals import ONE, TWO, add_founders, approvals_section
 
 SANDBOX = Settings("sandbox")
 
 
-async def unwitnessed(*_change):
+async def no_audit(*_change):
     pass
 
 
@@ -62,18 +62,18 @@ async def site(postgres, tmp_path):
         await copy_now(settings)
         await admin.execute(f"DROP DATABASE {name} WITH (FORCE)")
         await admin.execute(f"ALTER DATABASE {name}_copy RENAME TO {name}")
-        assert (await survey(settings)).closed == {"control"}
+        assert (await detect_restores(settings)).closed == {"control"}
 
     async def notes():
         return "\n".join(await recover_control(settings, "control", await open_losses(control)))
 
     async with control_database(settings) as control, shard_databases(settings)[0] as shard:
-        await found_operators(control, notary := ApprovalSigner(settings))
+        await add_founders(control, signer := ApprovalSigner(settings))
         yield SimpleNamespace(
             settings=settings,
             control=control,
             shard=shard,
-            notary=notary,
+            signer=signer,
             back_up=back_up,
             restore=restore,
             notes=notes,
@@ -82,23 +82,23 @@ async def site(postgres, tmp_path):
 
 
 async def add(site, name, *roles):
-    proposal, code = await roster.propose_adding(site.control, site.notary, ONE, name, roles, "")
-    _, effect = await proposals.approve(site.control, TWO, proposal.id, roster.kinds(site.notary))
-    await roster.enrol(site.control, site.notary, [code, effect.values["code"]], f"credential of {name}")
+    proposal, code = await roster.propose_adding(site.control, site.signer, ONE, name, roles, "")
+    _, effect = await proposals.approve(site.control, TWO, proposal.id, roster.proposal_kinds(site.signer))
+    await roster.enrol(site.control, site.signer, [code, effect.values["code"]], f"credential of {name}")
 
 
 async def test_the_operators_are_as_they_last_were_before_anybody_is_authenticated(site):
-    control, notary = site.control, site.notary
+    control, signer = site.control, site.signer
     await add(site, "demoted", "finance", "support")
-    unwanted, _ = await roster.propose_adding(control, notary, TWO, "unwanted", ("admin",), "")
+    unwanted, _ = await roster.propose_adding(control, signer, TWO, "unwanted", ("admin",), "")
     await site.back_up()
     await add(site, "heir", "admin", "finance")
-    demotion = await roster.propose_roles(control, notary, ONE, "demoted", ("support",), "")
-    await proposals.approve(control, TWO, demotion.id, roster.kinds(notary))
+    demotion = await roster.propose_roles(control, signer, ONE, "demoted", ("support",), "")
+    await proposals.approve(control, TWO, demotion.id, roster.proposal_kinds(signer))
     await proposals.reject(control, ONE, unwanted.id, "")
     await roster.remove(control, TWO, "one", "")
     await registry.set_drained(control, TWO, "card_a", "", drained=True)
-    await roster.rotate(control, notary, TWO, "rotated")
+    await roster.rotate(control, signer, TWO, "rotated")
     await site.restore()
 
     with pytest.raises(Refusal):
@@ -113,7 +113,7 @@ async def test_the_operators_are_as_they_last_were_before_anybody_is_authenticat
     assert await proposals.list_proposals(control, pending_only=True) == []
     assert await control.value("SELECT provider FROM routing_drains") == "card_a"
     assert [each async for each in changes_had_two_operators(control)] == []
-    assert [each async for each in rows_are_signed(control, notary.public_keys)] == []
+    assert [each async for each in rows_are_signed(control, signer.public_keys)] == []
 
 
 async def test_a_merchants_terms_and_a_rotated_keys_end_outlive_a_restore(site):
@@ -121,8 +121,8 @@ async def test_a_merchants_terms_and_a_rotated_keys_end_outlive_a_restore(site):
     merchant = await onboarding.create_merchant(control, settings, "A shop")
     await site.back_up()
     paused = PayoutSchedule("paused")
-    await onboarding.change_terms(control, merchant.id, lambda terms: replace(terms, payouts=paused), unwitnessed)
-    new = await onboarding.rotate_key(control, settings, merchant.secret_key, 0, unwitnessed)
+    await onboarding.change_terms(control, merchant.id, lambda terms: replace(terms, payouts=paused), no_audit)
+    new = await onboarding.rotate_key(control, settings, merchant.secret_key, 0, no_audit)
     await site.restore()
 
     with pytest.raises(StoreClosed):
@@ -160,15 +160,15 @@ async def plant(site, kind, subject, state):
 
 
 async def test_no_later_copy_undoes_a_revocation(site):
-    control, notary = site.control, site.notary
+    control, signer = site.control, site.signer
     merchant = await onboarding.create_merchant(control, site.settings, "A shop")
     await add(site, "leaver", "finance")
     await add(site, "careless", "finance")
     await add(site, "rotator", "finance")
     await site.back_up()
-    await roster.rotate(control, notary, await authenticate(control, "credential of rotator"), "leaked")
-    await onboarding.revoke_key(control, merchant.secret_key, unwitnessed)
-    await onboarding.rotate_key(control, site.settings, merchant.publishable_key, 0, unwitnessed)
+    await roster.rotate(control, signer, await authenticate(control, "credential of rotator"), "leaked")
+    await onboarding.revoke_key(control, merchant.secret_key, no_audit)
+    await onboarding.rotate_key(control, site.settings, merchant.publishable_key, 0, no_audit)
     await roster.remove(control, ONE, "leaver", "")
     for name in ("careless", "rotator"):
         await roster.revoke(control, ONE, name, "")
@@ -201,24 +201,24 @@ async def test_those_who_reopen_are_shown_each_term_that_a_copy_changed(site):
 async def test_a_revoked_passkey_and_a_lost_policy_are_put_right(site):
     control, version = site.control, built_in({})
     operator = await authenticate(control, "credential of one")
-    link = await passkeys.issue_link(control, site.notary, operator, "", 2)
-    await passkeys.enrol(control, site.notary, link.partition("#")[2], "passkey", b"key", 1)
+    link = await passkeys.issue_link(control, site.signer, operator, "", 2)
+    await passkeys.enrol(control, site.signer, link.partition("#")[2], "passkey", b"key", 1)
     await site.back_up()
     await passkeys.revoke(control, operator, "passkey")
     async with control.connection() as connection:
         await registry.steering(connection, {})
     await site.restore()
 
-    assert [each.id for each in await passkeys.in_use(control)] == ["passkey"]
+    assert [each.id for each in await passkeys.list_passkeys(control)] == ["passkey"]
     await reapply_if_closed(site.settings)
-    assert await passkeys.in_use(control) == []
+    assert await passkeys.list_passkeys(control) == []
     async with control.connection() as connection:
         assert (await registry.find(connection, version.id)).body == version.body
 
 
 async def test_audit_accepts_only_the_approval_that_was_given_for_this_very_loss(site):
     async def flaws():
-        return [each.detail async for each in reopenings_were_approved(site.control, site.notary.public_keys)]
+        return [each.detail async for each in reopenings_were_approved(site.control, site.signer.public_keys)]
 
     await site.back_up()
     await site.restore()
@@ -255,7 +255,7 @@ async def test_a_revocation_made_while_the_shard_is_down_is_copied_later_and_its
 async def test_if_the_shard_went_back_too_the_file_remembers_and_all_that_is_in_force_is_listed(site):
     merchant = await onboarding.create_merchant(site.control, site.settings, "A shop")
     await site.back_up()
-    leaked = await onboarding.revoke_key(site.control, merchant.secret_key, unwitnessed)
+    leaked = await onboarding.revoke_key(site.control, merchant.secret_key, no_audit)
     await site.restore()
     owner = await connect(site.settings.shards[0].owner_url)
     await owner.execute("DELETE FROM changes")

@@ -12,7 +12,7 @@ from gateway.dev.operators import NAMES, credential_file
 from loadtests.harness.backups import Dump, Snapshot
 from loadtests.harness.stack import Stack, tillgate, wait_for
 from tests.support.collections import update
-from tests.support.console import Seat
+from tests.support.console import ConsoleClient
 from tests.support.shop import Shop, refused
 
 
@@ -62,7 +62,9 @@ def test_a_restored_control_store_serves_nobody_and_brings_back_no_right(own, tm
     added = own.cli_json("operators", "add", "leaver", "--role", "finance", *acting(own))
     code = own.cli_json("proposals", "approve", added["proposal"], *acting(own, 1))["code"]
     own.cli("operators", "enrol", "--out", leaver, input=f"{added['code']} {code}")
-    seat = Seat(own.settings.console.public_url).enter(own.cli_json("operators", "link", "--as", leaver)["link"])
+    seat = ConsoleClient(own.settings.console.public_url).enter(
+        own.cli_json("operators", "link", "--as", leaver)["link"]
+    )
     leaked, later = own.new_merchant(), own.new_merchant()
     intent = shop.create()
     copy = Snapshot(own, "control")

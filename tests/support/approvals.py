@@ -4,9 +4,9 @@ from gateway.cli.setup import create_role_keys
 from gateway.core.settings import Approvals, KeyFile, Settings
 from gateway.merchants.credentials import digest_of
 from gateway.operators import roster
-from gateway.operators.operator import Operator, Role
+from gateway.operators.operator import Operator, OperatorRole
 
-ONE, TWO = (Operator(name, tuple(sorted(Role)), digest_of(f"credential of {name}")) for name in ("one", "two"))
+ONE, TWO = (Operator(name, tuple(sorted(OperatorRole)), digest_of(f"credential of {name}")) for name in ("one", "two"))
 
 
 def approvals_section(folder, keys=None, mode="sandbox", generation=1):
@@ -16,6 +16,6 @@ def approvals_section(folder, keys=None, mode="sandbox", generation=1):
     return section
 
 
-async def found_operators(control, notary):
+async def add_founders(control, signer):
     for each in (ONE, TWO):
-        await roster.found(control, notary, each.name, f"credential of {each.name}")
+        await roster.add_founder(control, signer, each.name, f"credential of {each.name}")

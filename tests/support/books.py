@@ -26,7 +26,7 @@ from gateway.events.approvals import Approval
 from gateway.events.log import TolerantLog
 from gateway.events.objects import Basis, Candidate, FeeTerms, Intent, Operation, Routing, State, Status
 from gateway.events.records import PaymentRecord, Signal, Source
-from gateway.operators.signatures import approval_statement, fingerprint, written
+from gateway.operators.signatures import approval_statement, encode_signature, fingerprint
 from gateway.storage.database import Database
 from gateway.storage.restores.losses import close_store, open_losses, reopen_store
 from gateway.storage.stores import books_schema, shard_schema
@@ -141,7 +141,7 @@ class Ledger:
         self.keys[fingerprint(key.public_key())] = key.public_key()
         approval = Approval(f"prop_{len(self.keys)}", versions.PROMOTION, content, "", "one", "two", 0, 1)
         r, s = decode_dss_signature(key.sign(approval_statement(approval), ec.ECDSA(SHA256())))
-        approval = replace(approval, signature=written(key.public_key(), r.to_bytes(32) + s.to_bytes(32)))
+        approval = replace(approval, signature=encode_signature(key.public_key(), r.to_bytes(32) + s.to_bytes(32)))
         await versions.register(self.books, rulebook)
         sql = "INSERT INTO approvals VALUES ($1, $2, $3, true, '', 0)"
         await self.books.fetch(sql, approval.proposal, approval.kind, approval)

@@ -49,7 +49,7 @@ class SoftPasskey:
         return {"id": _text(self._id), "rawId": _text(self._id), "type": "public-key", "response": response}
 
 
-class Page:
+class HtmlPage:
     def __init__(self, seat, response):
         self.seat, self.status, self.source, self.url = seat, response.status_code, response.text, response.url
         self.headers, self.tree = response.headers, lxml.html.fromstring(response.text or "<p></p>")
@@ -76,7 +76,7 @@ class Page:
         ]
 
 
-class Seat:
+class ConsoleClient:
     def __init__(self, origin, passkey=None):
         self.origin, self.passkey, self.http = origin, passkey or SoftPasskey(), requests.Session()
         self.http.trust_env, self.http.headers["Origin"] = False, origin
@@ -102,10 +102,10 @@ class Seat:
         return self
 
     def get(self, path):
-        return Page(self, self.http.get(urljoin(self.origin, path), timeout=60))
+        return HtmlPage(self, self.http.get(urljoin(self.origin, path), timeout=60))
 
     def post(self, path, fields, **headers):
-        return Page(self, self.http.post(urljoin(self.origin, path), fields, headers=headers, timeout=60))
+        return HtmlPage(self, self.http.post(urljoin(self.origin, path), fields, headers=headers, timeout=60))
 
     def crawl(self, each_kind=3):
         """Every page that links lead to, but only a few at addresses of one kind."""
@@ -127,7 +127,7 @@ def new_link(stack, credential_file):
     return stack.cli_json("operators", "link", "--as", credential_file)["link"]
 
 
-class Business:
+class SampleBusiness:
     """Some days of a merchant that is paid, and of one whose payout is held. `words` goes in every free field."""
 
     def __init__(self, stack, receiver, folder, words=HOSTILE):

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from gateway.books.bank.checks import statements_are_accounted_for
 from gateway.books.bank.importer import import_file
-from gateway.books.closing.daily_close import close
+from gateway.books.closing.daily_close import run_daily_close
 from gateway.books.corrections.actions import correction_actions
 from gateway.books.corrections.proposals import cash_correction
 from gateway.books.ledger.rules.post import day_of
@@ -73,7 +73,7 @@ class Finance:
         await self.office.approved(correction_actions(self.settings)[kind], cash_correction(kind, "usd", amount))
 
     async def close(self):
-        return (await close(self.books, self.office.ledger.logs, self.settings, self.clock.now_ms())).proof
+        return (await run_daily_close(self.books, self.office.ledger.logs, self.settings, self.clock.now_ms())).proof
 
     async def balances(self, *names):
         found = await self.office.ledger.balances()

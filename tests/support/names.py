@@ -6,7 +6,7 @@ As in life, a few given names, surnames and trade words are very common, and bot
 import random
 from itertools import accumulate
 
-from gateway.books.payouts.screening.parties import Party
+from gateway.books.payouts.screening.parties import SanctionedParty
 
 _ONSETS = (*"bdfghklmnprstvz", "br", "ch", "dr", "gr", "kh", "sh", "st", "tr")
 _ENDINGS = ("", "", "n", "r", "s", "l", "ov", "ez", "son", "ani")
@@ -43,8 +43,10 @@ class Names:
 
     def parties(self, count):
         """Each has one alias, which is about the real list's average."""
-        people = (Party(n, self._listed(), "individual", (), (self._listed(),)) for n in range(0, count, 2))
-        firms = (Party(n, self._firm().upper(), "entity", (), (self._firm().upper(),)) for n in range(1, count, 2))
+        people = (SanctionedParty(n, self._listed(), "individual", (), (self._listed(),)) for n in range(0, count, 2))
+        firms = (
+            SanctionedParty(n, self._firm().upper(), "entity", (), (self._firm().upper(),)) for n in range(1, count, 2)
+        )
         return [*people, *firms]
 
     def _listed(self):

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from gateway.books.approvals.executor import ApprovalExecutor
 from gateway.books.ledger.periods import close_periods, pass_barrier
 from gateway.books.ledger.rules.post import day_of
-from gateway.books.payouts import accounts, bank_status, checks
+from gateway.books.payouts import bank_status, checks, settlement_accounts
 from gateway.books.payouts.bank_account import parse_account
 from gateway.books.payouts.run import run_payouts
 from gateway.books.payouts.screening import lists
@@ -22,7 +22,7 @@ from gateway.operators.signatures import public_keys
 from gateway.sandbox.bank.accounts import made_up_iban
 from gateway.storage.stores import control_database, control_schema
 from loadtests.harness.servers import fresh_store
-from tests.support.approvals import ONE, TWO, approvals_section, found_operators
+from tests.support.approvals import ONE, TWO, add_founders, approvals_section
 from tests.support.books import Ledger, ledger_stores, payment
 from tests.support.story import movement, release
 
@@ -54,7 +54,7 @@ def collect(outbox):
     return found
 
 
-class Office:
+class PayoutOffice:
     def __init__(self, ledger, control, settings, outbox):
         self.ledger, self.control, self.outbox = ledger, control, outbox
         self.books, self.clock = ledger.books, ledger.clock
@@ -70,10 +70,10 @@ class Office:
         return merchant
 
     async def set_terms(self, merchant, **terms):
-        async def unwitnessed(*_):
+        async def no_audit(*_):
             pass
 
-        await change_terms(self.control, merchant, lambda now: replace(now, **terms), unwitnessed)
+        await change_terms(self.control, merchant, lambda now: replace(now, **terms), no_audit)
 
     async def earn(self, merchant, amount=10_000, currency="usd"):
         """A payment that is deposited and released. Of 100.00, the merchant gets 97.64."""
@@ -101,17 +101,19 @@ class Office:
 
     async def set_account(self, merchant, iban=IBAN, holder="A holder"):
         whose, account = await find_merchant(self.control, merchant), parse_account(holder, iban=iban)
-        await self.approved(accounts.SET_ACCOUNT, await accounts.change_for(self.books, whose, account))
+        await self.approved(
+            settlement_accounts.SET_ACCOUNT, await settlement_accounts.build_account_change(self.books, whose, account)
+        )
 
     async def import_list(self, parties=PARTIES, adopted=True):
         await lists.import_list(self.books, parties, self.clock.now_ms())
         if adopted:
-            adoption = await lists.adoption_of_latest(self.books, self.ledger.keys, "sandbox")
+            adoption = await lists.build_adoption(self.books, self.ledger.keys, "sandbox")
             await self.approved(lists.ADOPT, adoption)
 
-    async def tell(self, *items):
+    async def apply_bank_updates(self, *items):
         async with self.books.transaction() as connection:
-            return await bank_status.hear(connection, items, self.clock.now_ms())
+            return await bank_status.apply_bank_updates(connection, items, self.clock.now_ms())
 
     async def available(self, merchant, currency="usd"):
         await pass_barrier(self.books, self.ledger.logs)
@@ -134,7 +136,7 @@ async def open_office(postgres, folder):
     stores = {"control": control_store, "shards": (shard_store,), "books": books_store}
     settings = Settings("sandbox", bank=bank, approvals=approvals_section(folder), **stores)
     async with Ledger(books_store, shard_store) as ledger, control_database(settings) as control:
-        await found_operators(control, ApprovalSigner(settings))
+        await add_founders(control, ApprovalSigner(settings))
         ledger.keys = public_keys(settings)
         await ledger.start_poster()
-        yield Office(ledger, control, settings, folder / "outbox")
+        yield PayoutOffice(ledger, control, settings, folder / "outbox")

@@ -4,11 +4,10 @@ from collections.abc import AsyncIterator
 
 from msgspec.structs import replace
 
-from gateway.backoffice.books_actions import actions
-from gateway.backoffice.recovery.report_item import LostItem
+from gateway.backoffice.books_actions import books_actions
+from gateway.backoffice.recovery.report_line import ReportLine
 from gateway.books.approvals.executor import open_desk, outcome_of
-from gateway.books.closing import reopening
-from gateway.books.recovery import approvals, instructions
+from gateway.books.recovery import approvals, instructions, reopening
 from gateway.core.clock import iso
 from gateway.core.settings import Settings
 from gateway.storage.business_time import read_clock
@@ -17,31 +16,31 @@ from gateway.storage.database import Database
 _SENT = "Import the bank's statements and reports since then."
 
 
-async def recover_books(settings: Settings, books: Database) -> AsyncIterator[LostItem]:
+async def recover_books(settings: Settings, books: Database) -> AsyncIterator[ReportLine]:
     async with open_desk(settings) as desk:
         now_ms = (await read_clock(desk.control)).now_ms()
-        found = await reopening.recover(desk, settings, actions(settings), now_ms)
+        found = await reopening.recover_from_receipts(desk, settings, books_actions(settings), now_ms)
     items = []
     for file in found.files:
-        statuses = await instructions.statuses(books, file)
+        statuses = await instructions.statuses_by_key(books, file)
         for each in file.instructions:
             merchant, kind = (each.payout.merchant, "payout") if each.payout else (None, "sweep")
             sent = f"It was sent in {file.id} at {iso(file.made_ms)}, with the key {each.key}."
             if status := statuses.get(each.key):
-                item = LostItem(merchant, each.subject, kind, "recovered", sent, _SENT if status == "pending" else "")
+                item = ReportLine(merchant, each.subject, kind, "recovered", sent, _SENT if status == "pending" else "")
             else:
-                item = LostItem(merchant, each.subject, kind, "unrecovered", sent, "See `tillgate breaks list`.")
+                item = ReportLine(merchant, each.subject, kind, "unrecovered", sent, "See `tillgate breaks list`.")
             items.append(replace(item, amount=each.amount, currency=file.currency))
     left = {each.approval.proposal: each for each in found.waivers}
-    for approval in (each.approval for each in found.lost.approvals if each.done):
+    for approval in (each.approval for each in found.missing.approvals if each.done):
         if waiver := left.get(approval.proposal):
-            held = ", ".join(approvals.to_hold(approval))
+            held = ", ".join(approvals.affected_payees(approval))
             to_do = f"Mend that and run this again, or resume without it{held and f', which holds {held}'}."
-            items.append(LostItem(None, approval.proposal, approval.kind, "unrecovered", waiver.why, to_do))
+            items.append(ReportLine(None, approval.proposal, approval.kind, "unrecovered", waiver.why, to_do))
         elif outcome := await outcome_of(books, approval.proposal):
-            items.append(LostItem(None, approval.proposal, approval.kind, "recovered", outcome.message))
-    for one in found.lost.lists:
+            items.append(ReportLine(None, approval.proposal, approval.kind, "recovered", outcome.message))
+    for one in found.missing.lists:
         imported, to_do = f"It was imported at {iso(one.imported_ms)}.", "Import it again, or a later one."
-        items.append(LostItem(None, one.digest, "sanctions list", "unrecovered", imported, to_do))
+        items.append(ReportLine(None, one.digest, "sanctions list", "unrecovered", imported, to_do))
     for item in sorted(items, key=lambda each: each.merchant or ""):
         yield item

@@ -21,27 +21,27 @@ from gateway.payments.engine import PaymentEngine
 from gateway.payments.erasure.restores import cards_since, erase_again, is_erased_again, retire_again
 from gateway.payments.store.shard import Shard
 from gateway.storage.database import Database
-from gateway.storage.restores.losses import Loss, open_losses
+from gateway.storage.restores.losses import StoreLoss, open_losses
 from gateway.storage.stores import database_named
 
 WATCH_EVERY_S = 5
 CONNECT_TIMEOUT_S = 2.0  # an approval's transaction has three
 
 
-async def vault_losses(settings: Settings) -> list[Loss]:
-    async with _linked(settings) as cde:
-        return _losses(await cde.ask_about_vault(link.DescribeVault()))
+async def vault_losses(settings: Settings) -> list[StoreLoss]:
+    async with _connect_to_cde(settings) as cde:
+        return _decode_losses(await cde.ask_about_vault(link.DescribeVault()))
 
 
-async def reopen_vault(settings: Settings, losses: Sequence[Loss], approval: Approval) -> None:
-    async with _linked(settings) as cde:
+async def reopen_vault(settings: Settings, losses: Sequence[StoreLoss], approval: Approval) -> None:
+    async with _connect_to_cde(settings) as cde:
         await cde.ask_about_vault(link.ReopenVault([UUID(each.id) for each in losses], msgspec.json.encode(approval)))
 
 
 async def watch_vault(engine: PaymentEngine) -> None:
     """The scheduler's job, so that erased cards do not stay in a restored vault until somebody comes to reopen it."""
     with contextlib.suppress(Unavailable):  # readiness reports the CDE and the shards
-        if losses := _losses(await engine.cde.ask_about_vault(link.DescribeVault())):
+        if losses := _decode_losses(await engine.cde.ask_about_vault(link.DescribeVault())):
             for shard in engine.shards:
                 with contextlib.suppress(Unavailable):
                     async with database_named(engine.settings, shard.database.name, bulk=True) as whole:
@@ -49,20 +49,22 @@ async def watch_vault(engine: PaymentEngine) -> None:
                             await erase_again(engine, whole, losses, engine.cde.erase_cards)
 
 
-async def recover_vault(settings: Settings, _name: str, losses: Sequence[Loss]) -> list[str]:
+async def recover_vault(settings: Settings, _name: str, losses: Sequence[StoreLoss]) -> list[str]:
     lines = []
-    async with command_engine(settings) as engine, _linked(settings) as cde:
+    async with command_engine(settings) as engine, _connect_to_cde(settings) as cde:
         for shard in engine.shards:
             if its_losses := await open_losses(shard.database):
                 lines += await retire_cards_again(engine, shard, its_losses)
             await erase_again(engine, shard.database, losses, cde.erase_cards)
-            lines += await _lost_cards(shard.database, losses, cde)
+            lines += await _describe_lost_cards(shard.database, losses, cde)
         lines.append("Every card that the shards know to have been erased is erased again.")
         lines.append("Cards entered after the backup are lost. Their buyers must enter them again.")
-        return lines + await _secrets_gone_back(engine, await cde.ask_about_vault(link.DescribeVault()), losses)
+        return lines + await _describe_rolled_back_secrets(
+            engine, await cde.ask_about_vault(link.DescribeVault()), losses
+        )
 
 
-async def retire_cards_again(engine: PaymentEngine, shard: Shard, losses: Sequence[Loss]) -> list[str]:
+async def retire_cards_again(engine: PaymentEngine, shard: Shard, losses: Sequence[StoreLoss]) -> list[str]:
     retired = await retire_again(engine, shard, losses)
     lines = []
     if retired.methods or retired.customers:
@@ -77,7 +79,7 @@ async def retire_cards_again(engine: PaymentEngine, shard: Shard, losses: Sequen
     return lines
 
 
-async def _lost_cards(shard: Database, losses: Sequence[Loss], cde: Cde) -> list[str]:
+async def _describe_lost_cards(shard: Database, losses: Sequence[StoreLoss], cde: Cde) -> list[str]:
     """A line for each merchant, who must be told."""
     lost: dict[str, list[str]] = defaultdict(list)
     async for methods in cards_since(shard, losses):
@@ -86,11 +88,14 @@ async def _lost_cards(shard: Database, losses: Sequence[Loss], cde: Cde) -> list
     return [f"These cards of {merchant} are lost: {', '.join(sorted(ids))}." for merchant, ids in sorted(lost.items())]
 
 
-async def _secrets_gone_back(engine: PaymentEngine, vault: link.VaultState, losses: Sequence[Loss]) -> list[str]:
+async def _describe_rolled_back_secrets(
+    engine: PaymentEngine, vault: link.VaultState, losses: Sequence[StoreLoss]
+) -> list[str]:
     """The audit trail has each change. It may have gone back too, so what the vault has is listed in any case."""
     kept_ms, noticed_ms = min(each.kept_ms for each in losses), max(each.noticed_ms for each in losses)
     changed = {
-        each.subject async for each in audit_trail.entries(engine.control, since_ms=kept_ms, action="provider.cred")
+        each.subject
+        async for each in audit_trail.read_entries(engine.control, since_ms=kept_ms, action="provider.cred")
     }
     lines = []
     for provider in sorted(changed | vault.credentials_set_ms.keys()):
@@ -99,17 +104,17 @@ async def _secrets_gone_back(engine: PaymentEngine, vault: link.VaultState, loss
             lines.append(f"The credentials of {provider} have gone back. Run `providers credentials set {provider}`.")
         else:
             lines.append(f"The credentials of {provider} were set at {iso(set_ms)}. If you have newer, set them again.")
-    if [each async for each in audit_trail.entries(engine.control, since_ms=kept_ms, action="keys.rotate")]:
+    if [each async for each in audit_trail.read_entries(engine.control, since_ms=kept_ms, action="keys.rotate")]:
         return [*lines, f"The keys have gone back to generation {vault.generation}. Run `keys rotate` again."]
     return [*lines, f"The keys are of generation {vault.generation}. If you had rotated past it, rotate again."]
 
 
-def _losses(state: link.VaultState) -> list[Loss]:
-    return msgspec.json.decode(state.losses, type=list[Loss])
+def _decode_losses(state: link.VaultState) -> list[StoreLoss]:
+    return msgspec.json.decode(state.losses, type=list[StoreLoss])
 
 
 @contextlib.asynccontextmanager
-async def _linked(settings: Settings) -> AsyncIterator[Cde]:
+async def _connect_to_cde(settings: Settings) -> AsyncIterator[Cde]:
     if settings.link is None:
         raise Refusal(None, "The vault is reached through the CDE. Do this by command, on a host that has [link].")
     client: LinkClient[link.Answer] = LinkClient(settings.link, link.Answer)

@@ -19,17 +19,17 @@ from gateway.core.settings import Settings
 from gateway.merchants.merchant import Terms
 from gateway.operators import audit_trail, proposals
 from gateway.operators.notary import credential_statement, roles_statement
-from gateway.operators.operator import Operator, take_turn
-from gateway.operators.signatures import flaw, public_keys
-from gateway.storage.changes.copies import Change, Copies, copy_changes, find_copies, take_back
+from gateway.operators.operator import Operator, lock_operators
+from gateway.operators.signatures import public_keys, signature_error
+from gateway.storage.changes.copies import ChangeCopies, RecordedChange, adopt_copies, copy_changes, find_copies
 from gateway.storage.database import Database
-from gateway.storage.restores.detection import survey
+from gateway.storage.restores.detection import detect_restores
 from gateway.storage.restores.losses import open_losses
 from gateway.storage.schema import Connection
 from gateway.storage.stores import control_database, shard_databases
 
 # Every state that ends a right, and then the latest. A clock that was set back, or a forger, can make any the latest.
-_DECISIVE = """
+_STATES_TO_APPLY = """
 SELECT subject, state FROM (
     SELECT subject, state, at_us, at_us = max(at_us) OVER (PARTITION BY subject) AS is_latest,
            ('true' IN (state->>'revoked', state->>'removed') OR state->>'expires_ms' IS NOT NULL) IS TRUE AS ends
@@ -69,7 +69,7 @@ _STORE_POLICY = "INSERT INTO routing_policies (id, body) VALUES ($1, $2) ON CONF
 _DRAIN = "INSERT INTO routing_drains VALUES ($1) ON CONFLICT DO NOTHING RETURNING true"
 _UNDRAIN = "DELETE FROM routing_drains WHERE provider = $1 RETURNING true"
 _ADVANCE = "UPDATE business_clock SET generation = generation + 1, offset_ms = $1 WHERE offset_ms < $1 RETURNING true"
-_RECOVERED = (
+_MARK_RECOVERED = (
     "INSERT INTO recovered_losses (run) SELECT unnest($1::text[]::uuid[]) ON CONFLICT DO NOTHING RETURNING true"
 )
 # Each works once or for a short time, and may have been used or ended since.
@@ -78,16 +78,16 @@ WITH ended AS (UPDATE sessions SET ended = true WHERE NOT ended), links AS (DELE
      elevated AS (DELETE FROM elevations)
 DELETE FROM enrolments RETURNING operator
 """
-_NOTE = "UPDATE recovered_losses SET done = done || $2::text[] WHERE run = $1::text::uuid"
+_APPEND_DONE = "UPDATE recovered_losses SET done = done || $2::text[] WHERE run = $1::text::uuid"
 _DONE = "SELECT unnest(done) FROM recovered_losses WHERE run = ANY($1::text[]::uuid[])"
 
 
-class Reapplied(Struct, frozen=True):
-    copies: Copies
+class ReapplyResult(Struct, frozen=True):
+    copies: ChangeCopies
     done: list[str]  # since the store was closed
 
 
-class _Operator(Struct, frozen=True):
+class _OperatorState(Struct, frozen=True):
     roles: list[str]
     founder: int | None
     proposal: str | None
@@ -95,26 +95,26 @@ class _Operator(Struct, frozen=True):
     signature: str
 
 
-class _Credential(Struct, frozen=True):
+class _CredentialState(Struct, frozen=True):
     operator: str
     revoked: bool
     signature: str
 
 
-class _Merchant(Struct, frozen=True):
+class _MerchantState(Struct, frozen=True):
     shard: int
     name: str
     terms: Terms
 
 
-class _Key(Struct, frozen=True):
+class _KeyState(Struct, frozen=True):
     merchant: str
     expires_ms: int | None
     revoked: bool
 
 
 @contextlib.asynccontextmanager
-async def open_holders(settings: Settings) -> AsyncIterator[list[Database]]:
+async def open_shards(settings: Settings) -> AsyncIterator[list[Database]]:
     async with contextlib.AsyncExitStack() as stack:
         yield [await stack.enter_async_context(each) for each in (shard_databases(settings) if settings.shards else ())]
 
@@ -122,28 +122,28 @@ async def open_holders(settings: Settings) -> AsyncIterator[list[Database]]:
 async def copy_now(settings: Settings) -> None:
     """After a change. It raises the watermark too, so that a restore to just before the change is found."""
     try:
-        async with control_database(settings) as control, open_holders(settings) as shards:
+        async with control_database(settings) as control, open_shards(settings) as shards:
             while await copy_changes(settings, control, shards):
                 pass
     finally:
-        await survey(settings)
+        await detect_restores(settings)
 
 
-async def reapply_if_closed(settings: Settings) -> Reapplied | None:
+async def reapply_if_closed(settings: Settings) -> ReapplyResult | None:
     """Call it before an operator is authenticated. It is safe to repeat, and then hears any shard that was down."""
-    async with control_database(settings, bulk=True) as control, open_holders(settings) as shards:
+    async with control_database(settings, bulk=True) as control, open_shards(settings) as shards:
         if not (losses := await open_losses(control)):
             return None
         copies, ids = await find_copies(settings, control, shards, losses), [each.id for each in losses]
         async with control.transaction() as connection:
-            await take_turn(connection)
-            await take_back(connection, copies.changes)
+            await lock_operators(connection)
+            await adopt_copies(connection, copies.changes)
             done = await _Reapplier(connection, settings).apply(copies.changes)
-            if await connection.fetch(_RECOVERED, ids):
+            if await connection.fetch(_MARK_RECOVERED, ids):
                 for (name,) in await connection.fetch(_END_SIGN_INS):
                     done.append(f"The enrolment codes of {name} are void, since they may have been used.")
-            await connection.execute(_NOTE, ids[0], done)
-            return Reapplied(copies, list(dict.fromkeys(line for (line,) in await connection.fetch(_DONE, ids))))
+            await connection.execute(_APPEND_DONE, ids[0], done)
+            return ReapplyResult(copies, list(dict.fromkeys(line for (line,) in await connection.fetch(_DONE, ids))))
 
 
 def _differences(before: Terms, after: Terms) -> str:
@@ -162,23 +162,23 @@ class _Reapplier:
         self._keys = public_keys(settings)
         self._mode = settings.mode
 
-    async def apply(self, changes: Sequence[Change]) -> list[str]:
+    async def apply(self, changes: Sequence[RecordedChange]) -> list[str]:
         # In the order in which their rows refer to one another.
         kinds: list[tuple[str, Any, Callable[[str, Any], Awaitable[str | None]]]] = [
             ("clock", dict[str, int], self._clock),
-            ("operator", _Operator, self._operator),
-            ("credential", _Credential, self._credential),
+            ("operator", _OperatorState, self._operator),
+            ("credential", _CredentialState, self._credential),
             ("passkey", object, self._passkey),
             ("rejection", dict[str, str], self._rejection),
-            ("merchant", _Merchant, self._merchant),
-            ("key", _Key, self._key),
+            ("merchant", _MerchantState, self._merchant),
+            ("key", _KeyState, self._key),
             ("policy", dict[str, str], self._policy),
             ("drain", object, self._drain),
         ]
         done = []
         for kind, shape, apply in kinds:
             subjects = [each.subject for each in changes if each.kind == kind]
-            for subject, state in await self._connection.fetch(_DECISIVE, kind, subjects):
+            for subject, state in await self._connection.fetch(_STATES_TO_APPLY, kind, subjects):
                 await self._connection.execute("SAVEPOINT change")
                 try:
                     if line := await apply(subject, msgspec.json.decode(state, type=shape)):
@@ -195,10 +195,10 @@ class _Reapplier:
     async def _clock(self, _subject: str, state: dict[str, int]) -> str | None:
         if self._mode == "live":
             raise ValueError("only a sandbox's clock is ever advanced")
-        return await self._say("The sandbox's clock is forward again.", _ADVANCE, state["offset_ms"])
+        return await self._line_if_changed("The sandbox's clock is forward again.", _ADVANCE, state["offset_ms"])
 
-    async def _operator(self, name: str, state: _Operator) -> str | None:
-        signed = not flaw(state.signature, roles_statement(name, state.roles), self._keys)
+    async def _operator(self, name: str, state: _OperatorState) -> str | None:
+        signed = not signature_error(state.signature, roles_statement(name, state.roles), self._keys)
         line, row = None, (name, state.roles, state.founder, state.proposal, state.signature)
         if signed and await self._connection.fetchval(_ADD_OPERATOR, *row):
             line = f"The operator {name} is added again, with these roles: {', '.join(state.roles)}."
@@ -207,45 +207,49 @@ class _Reapplier:
         ) is not None:
             line = f"The operator {name} has just these roles again: {', '.join(roles)}."
         if state.removed:
-            return await self._say(f"The operator {name} is removed again.", _REMOVE_OPERATOR, name)
+            return await self._line_if_changed(f"The operator {name} is removed again.", _REMOVE_OPERATOR, name)
         return line
 
-    async def _credential(self, digest: str, state: _Credential) -> str | None:
+    async def _credential(self, digest: str, state: _CredentialState) -> str | None:
         if state.revoked:
-            return await self._say(f"A credential of {state.operator} is revoked again.", _REVOKE_CREDENTIAL, digest)
-        if flaw(state.signature, credential_statement(state.operator, digest), self._keys):
+            return await self._line_if_changed(
+                f"A credential of {state.operator} is revoked again.", _REVOKE_CREDENTIAL, digest
+            )
+        if signature_error(state.signature, credential_statement(state.operator, digest), self._keys):
             return None
         line = f"The newest credential of {state.operator} works again."
-        return await self._say(line, _ADD_CREDENTIAL, digest, state.operator, state.signature)
+        return await self._line_if_changed(line, _ADD_CREDENTIAL, digest, state.operator, state.signature)
 
     async def _passkey(self, passkey: str, _state: object) -> str | None:
-        return await self._say(f"The passkey {passkey} is revoked again.", _REVOKE_PASSKEY, passkey)
+        return await self._line_if_changed(f"The passkey {passkey} is revoked again.", _REVOKE_PASSKEY, passkey)
 
     async def _rejection(self, proposal_id: str, state: dict[str, str]) -> str | None:
         if not await self._connection.fetchval(_IS_UNDECIDED, proposal_id):
             return None
         proposal, why = await proposals.find(self._connection, proposal_id), "A restore had undone its rejection."
-        await proposals.decide(self._connection, Operator(state["operator"], ()), proposal, why, approved=False)
+        await proposals.record_verdict(self._connection, Operator(state["operator"], ()), proposal, why, approved=False)
         return f"The proposal {proposal_id} is rejected again."
 
-    async def _merchant(self, merchant: str, state: _Merchant) -> str | None:
+    async def _merchant(self, merchant: str, state: _MerchantState) -> str | None:
         stored = await self._connection.fetchval(_TERMS, merchant)
         differences = _differences(msgspec.json.decode(stored or b"{}", type=Terms), state.terms)
         line = f"The merchant {merchant} is back, with the {'backed-up' if stored else 'default'} terms{differences}."
-        return await self._say(line, _SET_MERCHANT, merchant, state.shard, state.name, state.terms)
+        return await self._line_if_changed(line, _SET_MERCHANT, merchant, state.shard, state.name, state.terms)
 
-    async def _key(self, key: str, state: _Key) -> str | None:
+    async def _key(self, key: str, state: _KeyState) -> str | None:
         if not (row := await self._connection.fetchrow(_LIMIT_KEY, key, state.revoked, state.expires_ms)):
             return None
         how = "is revoked again" if row["revoked"] else f"expires again, at {iso(row['expires_ms'])}"
         return f"The key {key} of {state.merchant} {how}."
 
     async def _policy(self, policy: str, state: dict[str, str]) -> str | None:
-        return await self._say(f"The routing policy {policy} is stored again.", _STORE_POLICY, policy, state["body"])
+        return await self._line_if_changed(
+            f"The routing policy {policy} is stored again.", _STORE_POLICY, policy, state["body"]
+        )
 
     async def _drain(self, provider: str, state: object) -> str | None:
         how, sql = ("in service", _UNDRAIN) if state is None else ("drained", _DRAIN)
-        return await self._say(f"The provider {provider} is {how} again.", sql, provider)
+        return await self._line_if_changed(f"The provider {provider} is {how} again.", sql, provider)
 
-    async def _say(self, line: str, sql: str, *arguments: object) -> str | None:
+    async def _line_if_changed(self, line: str, sql: str, *arguments: object) -> str | None:
         return line if await self._connection.fetchval(sql, *arguments) else None

@@ -9,8 +9,8 @@ from gateway.core.errors import Mistyped, Refusal
 from gateway.core.settings import Settings
 from gateway.operators import proposals
 from gateway.operators.notary import ApprovalSigner
-from gateway.operators.operator import Operator, Role
-from gateway.operators.proposals import Effect, Kind, Proposal
+from gateway.operators.operator import Operator, OperatorRole
+from gateway.operators.proposals import ApprovalEffect, Proposal, ProposalKind
 from gateway.payments.recovery import lost_items
 from gateway.storage.database import Database
 from gateway.storage.schema import Connection
@@ -19,13 +19,15 @@ from gateway.storage.stores import database_named
 MAX_ITEMS = 1_000  # in one proposal, which is kept for good and shown whole to its approver
 
 
-class Dismissal(Struct, frozen=True):
+class LostItemDismissal(Struct, frozen=True):
     store: str
     items: list[str]
 
 
-def dismissal_kind(settings: Settings) -> Kind:
-    return Kind("store.dismissal", Role.FINANCE, partial(_carry_out, settings), ApprovalSigner(settings), _describe)
+def dismissal_kind(settings: Settings) -> ProposalKind:
+    return ProposalKind(
+        "store.dismissal", OperatorRole.FINANCE, partial(_execute, settings), ApprovalSigner(settings), _describe
+    )
 
 
 async def propose_dismissal(
@@ -38,7 +40,7 @@ async def propose_dismissal(
             raise Mistyped(f"Give at most {MAX_ITEMS} ids in one proposal.")
         if not reason.strip():
             raise Mistyped("Give --reason, with what the provider said became of them.")
-        dismissal = Dismissal(store.name, sorted(set(ids)))
+        dismissal = LostItemDismissal(store.name, sorted(set(ids)))
         await _check(store, dismissal)
     async with control.transaction() as connection:
         proposal = await proposals.propose(connection, proposer, dismissal_kind(settings), dismissal, reason)
@@ -46,18 +48,18 @@ async def propose_dismissal(
 
 
 def _describe(proposal: Proposal) -> str:
-    dismissal = proposal.read(Dismissal)
+    dismissal = proposal.read(LostItemDismissal)
     heading = f"Do without these, which {dismissal.store} lost. What they block can then be paid or refunded again:"
     return "\n  ".join([heading, *dismissal.items])
 
 
-async def _check(store: Database, dismissal: Dismissal) -> None:
+async def _check(store: Database, dismissal: LostItemDismissal) -> None:
     if others := set(dismissal.items).difference(await lost_items.blocking(store, dismissal.items)):
         raise Refusal(None, f"{min(others)} is not an unrecovered item of {store.name}. `tillgate audit` lists those.")
 
 
-async def _carry_out(settings: Settings, _control: Connection, proposal: Proposal) -> Effect:
-    dismissal = proposal.read(Dismissal)
+async def _execute(settings: Settings, _control: Connection, proposal: Proposal) -> ApprovalEffect:
+    dismissal = proposal.read(LostItemDismissal)
     async with database_named(settings, dismissal.store) as store:
         await lost_items.dismiss(store, dismissal.items, proposal.approval)
-    return Effect("They are dismissed, and block nothing.")
+    return ApprovalEffect("They are dismissed, and block nothing.")

@@ -9,44 +9,44 @@ from gateway.backoffice.recovery import cards, shard
 from gateway.backoffice.recovery.books import recover_books
 from gateway.backoffice.recovery.collections import recover_collections
 from gateway.backoffice.recovery.control import recover_control
-from gateway.backoffice.recovery.report_item import LostItem
+from gateway.backoffice.recovery.report_line import ReportLine
 from gateway.core.clock import iso
 from gateway.core.errors import Refusal, Unavailable
 from gateway.core.settings import Settings
 from gateway.operators import audit_trail, proposals
 from gateway.operators.notary import ApprovalSigner
-from gateway.operators.operator import Operator, Role
-from gateway.operators.proposals import Effect, Kind, Proposal
+from gateway.operators.operator import Operator, OperatorRole
+from gateway.operators.proposals import ApprovalEffect, Proposal, ProposalKind
 from gateway.storage.database import Database
-from gateway.storage.restores.detection import survey
-from gateway.storage.restores.losses import Loss, Reopening, open_losses, reopen_store
+from gateway.storage.restores.detection import detect_restores
+from gateway.storage.restores.losses import Reopening, StoreLoss, open_losses, reopen_store
 from gateway.storage.schema import Connection
 from gateway.storage.stores import database_named
 
 VAULT = "vault"  # which is reached through the CDE
 
 
-class Steps(Struct, frozen=True):
+class RecoverySteps(Struct, frozen=True):
     """What one kind of store needs between being closed and being reopened."""
 
     # Brings back what other stores remember, and gives what was lost, by merchant. It is safe to repeat and to kill.
-    recover: Callable[[Settings, Database], AsyncIterator[LostItem]] | None = None
+    recover: Callable[[Settings, Database], AsyncIterator[ReportLine]] | None = None
     # Raises a Refusal that says what is still to be done. It is asked at the proposal, and again at the approval.
     require_ready: Callable[[Settings, Database], Awaitable[None]] | None = None
     # Takes away again what the restore brought back, and gives notes for both operators. Every proposal runs it.
-    prepare: Callable[[Settings, str, Sequence[Loss]], Awaitable[list[str]]] | None = None
+    prepare: Callable[[Settings, str, Sequence[StoreLoss]], Awaitable[list[str]]] | None = None
 
 
-async def _reopened_otherwise(_settings: Settings, _books: Database) -> None:
+async def _refuse_reopening_books(_settings: Settings, _books: Database) -> None:
     raise Refusal(None, "The books are reopened with `tillgate books resume`, once the bank has been checked.")
 
 
-STEPS: Mapping[str, Steps] = {
-    "books": Steps(recover_books, require_ready=_reopened_otherwise),
-    "shard": Steps(shard.recover, shard.require_recovered, shard.take_away_again),
-    "control": Steps(prepare=recover_control),
-    VAULT: Steps(prepare=cards.recover_vault),
-    "collections": Steps(prepare=recover_collections),
+STEPS: Mapping[str, RecoverySteps] = {
+    "books": RecoverySteps(recover_books, require_ready=_refuse_reopening_books),
+    "shard": RecoverySteps(shard.recover, shard.require_recovered, shard.reapply_removals),
+    "control": RecoverySteps(prepare=recover_control),
+    VAULT: RecoverySteps(prepare=cards.recover_vault),
+    "collections": RecoverySteps(prepare=recover_collections),
 }
 
 
@@ -54,14 +54,14 @@ def store_named(settings: Settings, name: str) -> str:
     return VAULT if name.strip().lower() == VAULT else database_named(settings, name).name
 
 
-def steps_for(store: str) -> Steps:
+def steps_for(store: str) -> RecoverySteps:
     return STEPS[store.partition(" ")[0]]
 
 
-async def closed_stores(settings: Settings) -> tuple[dict[str, list[Loss]], list[str]]:
+async def closed_stores(settings: Settings) -> tuple[dict[str, list[StoreLoss]], list[str]]:
     """Also gives those that do not answer. A host that has the vault's address needs no CDE for this."""
-    found = await survey(settings, without=())
-    closed, silent = {}, found.silent
+    found = await detect_restores(settings, without=())
+    closed, unreachable = {}, found.unreachable
     for name in sorted(found.closed):
         async with database_named(settings, name) as store:
             closed[name] = await open_losses(store)
@@ -70,12 +70,12 @@ async def closed_stores(settings: Settings) -> tuple[dict[str, list[Loss]], list
             if losses := await cards.vault_losses(settings):
                 closed[VAULT] = losses
         except Unavailable:
-            silent.add(VAULT)
-    return closed, sorted(silent)
+            unreachable.add(VAULT)
+    return closed, sorted(unreachable)
 
 
-async def recover(settings: Settings, name: str) -> AsyncIterator[LostItem]:
-    await survey(settings)
+async def recover(settings: Settings, name: str) -> AsyncIterator[ReportLine]:
+    await detect_restores(settings)
     async with database_named(settings, name, bulk=True) as store:
         if (step := steps_for(store.name).recover) is None:
             raise Refusal(None, f"No other store can tell what {store.name} has lost. See the restore guide.")
@@ -83,17 +83,19 @@ async def recover(settings: Settings, name: str) -> AsyncIterator[LostItem]:
             yield item
 
 
-def reopening_kind(settings: Settings) -> Kind:
-    return Kind(audit_trail.REOPENING, Role.FINANCE, partial(_carry_out, settings), ApprovalSigner(settings), _describe)
+def reopening_kind(settings: Settings) -> ProposalKind:
+    return ProposalKind(
+        audit_trail.REOPENING, OperatorRole.FINANCE, partial(_execute, settings), ApprovalSigner(settings), _describe
+    )
 
 
-def describe_loss(loss: Loss) -> str:
+def describe_loss(loss: StoreLoss) -> str:
     kept = f"It has everything up to {iso(loss.kept_ms)}" if loss.kept_ms else "How much it has is not known"
     return f"Closed at {iso(loss.noticed_ms)}, because {loss.cause}. {kept}, and was in use until {iso(loss.seen_ms)}."
 
 
 async def prepare_reopening(settings: Settings, store: str) -> Reopening:
-    await survey(settings)
+    await detect_restores(settings)
     losses, prepare = await _losses_if_ready(settings, store), steps_for(store).prepare
     return Reopening(store, losses, await prepare(settings, store, losses) if prepare else [])
 
@@ -101,7 +103,7 @@ async def prepare_reopening(settings: Settings, store: str) -> Reopening:
 async def propose_reopening(
     settings: Settings, control: Database, proposer: Operator, name: str, reason: str
 ) -> tuple[Proposal, str]:
-    proposer.require(Role.FINANCE)
+    proposer.require(OperatorRole.FINANCE)
     reopening = await prepare_reopening(settings, store_named(settings, name))
     async with control.transaction() as connection:
         proposal = await proposals.propose(connection, proposer, reopening_kind(settings), reopening, reason)
@@ -118,7 +120,7 @@ def _describe(proposal: Proposal) -> str:
     return "\n".join(lines)
 
 
-async def _losses_if_ready(settings: Settings, name: str) -> list[Loss]:
+async def _losses_if_ready(settings: Settings, name: str) -> list[StoreLoss]:
     if name == VAULT:
         losses = await cards.vault_losses(settings)
     else:
@@ -130,7 +132,7 @@ async def _losses_if_ready(settings: Settings, name: str) -> list[Loss]:
     return losses
 
 
-async def _carry_out(settings: Settings, _control: Connection, proposal: Proposal) -> Effect:
+async def _execute(settings: Settings, _control: Connection, proposal: Proposal) -> ApprovalEffect:
     """The store keeps the signed approval, so its evidence is there even if the control store's commit then fails."""
     reopening = proposal.read(Reopening)
     name, losses = reopening.store, reopening.losses
@@ -141,4 +143,4 @@ async def _carry_out(settings: Settings, _control: Connection, proposal: Proposa
     else:
         async with database_named(settings, name) as store:
             await reopen_store(store, [each.id for each in losses], proposal.approval)
-    return Effect(f"{name} is open. The roles take it up within a few seconds.")
+    return ApprovalEffect(f"{name} is open. The roles take it up within a few seconds.")

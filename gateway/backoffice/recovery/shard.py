@@ -9,8 +9,8 @@ import msgspec
 from adapters.vocabulary import DEADLINE_MS
 from gateway.backoffice.recovery.booked_traces import booked_traces
 from gateway.backoffice.recovery.cards import retire_cards_again
-from gateway.backoffice.recovery.report_item import LostItem
-from gateway.backoffice.recovery.shard_report import report_of
+from gateway.backoffice.recovery.report_line import ReportLine
+from gateway.backoffice.recovery.shard_report import build_report
 from gateway.core.clock import real_ms
 from gateway.core.errors import Refusal
 from gateway.core.settings import Settings, required
@@ -25,7 +25,7 @@ from gateway.payments.store.shard import COMMIT_PATIENCE_S, Shard
 from gateway.storage.cache import Cache
 from gateway.storage.changes.copies import find_copies
 from gateway.storage.database import Database
-from gateway.storage.restores.losses import MARGIN_MS, Loss, open_losses
+from gateway.storage.restores.losses import MARGIN_MS, StoreLoss, open_losses
 from gateway.storage.stores import books_database
 from gateway.webhooks.restores import stop_changed_endpoints
 from gateway.webhooks.seq_floors import raise_seq_floor
@@ -37,7 +37,7 @@ LAST_REQUEST_S = DEADLINE_MS / 1_000 + COMMIT_PATIENCE_S + 1
 _TERMS = "SELECT id, terms FROM merchants WHERE shard = $1"
 
 
-async def recover(settings: Settings, store: Database) -> AsyncIterator[LostItem]:
+async def recover(settings: Settings, store: Database) -> AsyncIterator[ReportLine]:
     """Of a shard that has been reopened, it only gives the last recovery's list again."""
     async with command_engine(settings) as engine:
         shard = next(each for each in engine.shards if each.database.name == store.name)
@@ -45,7 +45,7 @@ async def recover(settings: Settings, store: Database) -> AsyncIterator[LostItem
             await _run(engine, shard, losses)
         if (run := await runs.last_finished(store, losses)) is None:
             raise Refusal(None, f"{store.name} is not closed. If it has gone back, run `tillgate restores declare`.")
-        async for item in report_of(engine, shard, run):
+        async for item in build_report(engine, shard, run):
             yield item
 
 
@@ -55,7 +55,7 @@ async def require_recovered(_settings: Settings, store: Database) -> None:
         raise Refusal(None, f"{store.name} has not been recovered since this loss. Run `{command}` to its end.")
 
 
-async def take_away_again(settings: Settings, name: str, losses: Sequence[Loss]) -> list[str]:
+async def reapply_removals(settings: Settings, name: str, losses: Sequence[StoreLoss]) -> list[str]:
     """The cards and webhook endpoints that the restore brought back."""
     async with command_engine(settings) as engine:
         shard = next(each for each in engine.shards if each.database.name == name)
@@ -67,7 +67,7 @@ async def take_away_again(settings: Settings, name: str, losses: Sequence[Loss])
         ]
 
 
-async def _run(engine: PaymentEngine, shard: Shard, losses: Sequence[Loss]) -> None:
+async def _run(engine: PaymentEngine, shard: Shard, losses: Sequence[StoreLoss]) -> None:
     """Every source must answer, since a recovery that went without one would let its requests be run again."""
     settings, since_ms = engine.settings, min(each.kept_ms for each in losses) - MARGIN_MS
     closed_ms = max(each.noticed_ms for each in losses)

@@ -7,7 +7,7 @@ from collections.abc import AsyncIterator, Iterator
 import msgspec
 
 from adapters.vocabulary import Step
-from gateway.backoffice.recovery.report_item import LostItem, Outcome
+from gateway.backoffice.recovery.report_line import RecoveryOutcome, ReportLine
 from gateway.events.log import PAGE_RECORDS, Entry, TolerantLog, pages_through
 from gateway.events.objects import OPEN_STATES, Dispute, Operation
 from gateway.events.records import CustomerRecord, MethodRecord, Payment, PaymentRecord, Signal
@@ -26,11 +26,11 @@ _ASK = "Ask the provider what became of it, correct the books if money moved, an
 _TELL = "Tell the merchant, who may have to make the request again with a new key."
 
 
-async def report_of(engine: PaymentEngine, shard: Shard, run: Run) -> AsyncIterator[LostItem]:
+async def build_report(engine: PaymentEngine, shard: Shard, run: Run) -> AsyncIterator[ReportLine]:
     with contextlib.closing(sqlite3.connect("")) as scratch:  # a temporary file, in which they are sorted
         scratch.executescript(_ITEMS)
 
-        def add(item: LostItem) -> None:
+        def add(item: ReportLine) -> None:
             row = item.id, item.merchant, msgspec.json.encode(item)
             scratch.execute("INSERT OR REPLACE INTO items VALUES (?, ?, ?)", row)
 
@@ -50,7 +50,7 @@ async def report_of(engine: PaymentEngine, shard: Shard, run: Run) -> AsyncItera
                 elif isinstance(record, CustomerRecord | MethodRecord) and record.change in ("deleted", "detached"):
                     kind = str(record.__struct_config__.tag)
                     add(
-                        LostItem(
+                        ReportLine(
                             record.subject.merchant, record.subject.id, kind, "recovered", f"It is {record.change}."
                         )
                     )
@@ -58,16 +58,16 @@ async def report_of(engine: PaymentEngine, shard: Shard, run: Run) -> AsyncItera
             if lost.moves_money:  # which outweighs anything else that is known of it
                 add(_of_lost(lost))
         for (body,) in scratch.execute("SELECT body FROM items ORDER BY merchant IS NULL, merchant, id"):
-            yield msgspec.json.decode(body, type=LostItem)
+            yield msgspec.json.decode(body, type=ReportLine)
 
 
-def _of_record(engine: PaymentEngine, record: PaymentRecord, payment: Payment) -> Iterator[LostItem]:
+def _of_record(engine: PaymentEngine, record: PaymentRecord, payment: Payment) -> Iterator[ReportLine]:
     """Each as it now stands."""
     intent = payment.intent
     if record.signals == (Signal.AGREED,):
         return
     if Signal.CANCELED in record.signals:
-        yield LostItem(intent.merchant, intent.id, intent.kind, "recovered", "It is canceled.", "", intent.id)
+        yield ReportLine(intent.merchant, intent.id, intent.kind, "recovered", "It is canceled.", "", intent.id)
     # An attempt is written again with each of its refunds, captures and disputes.
     later = [each for each in record.operations if each.kind is not Step.AUTHORIZE]
     for operation in later if later or record.disputes else record.operations:
@@ -76,7 +76,7 @@ def _of_record(engine: PaymentEngine, record: PaymentRecord, payment: Payment) -
         yield _of_dispute(payment, payment.dispute(dispute.id))
 
 
-def _of_operation(engine: PaymentEngine, payment: Payment, operation: Operation) -> LostItem:
+def _of_operation(engine: PaymentEngine, payment: Payment, operation: Operation) -> ReportLine:
     intent, is_open, to_do = payment.intent, operation.state in OPEN_STATES, []
     detail = "Its outcome will come from its provider." if is_open else f"It {operation.state}."
     if operation.kind is Step.AUTHORIZE:
@@ -85,23 +85,23 @@ def _of_operation(engine: PaymentEngine, payment: Payment, operation: Operation)
             to_do.append(_HANDLE_LOST)
         if operation.recovered:
             to_do.append(_DETAILS_LOST)
-    outcome: Outcome = "pending" if is_open else "recovered"
+    outcome: RecoveryOutcome = "pending" if is_open else "recovered"
     named = intent.merchant, operation.id, _NAMES.get(operation.kind, operation.kind)
-    return LostItem(*named, outcome, detail, " ".join(to_do), intent.id, operation.amount, operation.currency)
+    return ReportLine(*named, outcome, detail, " ".join(to_do), intent.id, operation.amount, operation.currency)
 
 
-def _of_dispute(payment: Payment, dispute: Dispute) -> LostItem:
+def _of_dispute(payment: Payment, dispute: Dispute) -> ReportLine:
     intent = payment.intent
     to_do = "Tell the merchant that any answer to it is lost here." if dispute.status == "needs_response" else ""
     told = f"Its status is {dispute.status}.", to_do
-    return LostItem(
+    return ReportLine(
         intent.merchant, dispute.id, "dispute", "recovered", *told, intent.id, dispute.amount, intent.currency
     )
 
 
-def _of_lost(lost: Lost) -> LostItem:
+def _of_lost(lost: Lost) -> ReportLine:
     detail = f"{lost.cause[0].upper()}{lost.cause[1:]}."
-    outcome: Outcome
+    outcome: RecoveryOutcome
     if lost.is_dismissed:
         outcome, to_do = "dismissed", ""
     elif lost.moves_money:
@@ -110,4 +110,4 @@ def _of_lost(lost: Lost) -> LostItem:
     else:
         outcome, to_do = "lost", _TELL if lost.merchant else ""
     named = lost.merchant, lost.id, _NAMES.get(lost.kind, lost.kind)
-    return LostItem(*named, outcome, detail, to_do, lost.intent, lost.amount, lost.currency)
+    return ReportLine(*named, outcome, detail, to_do, lost.intent, lost.amount, lost.currency)

@@ -6,7 +6,7 @@ from typing import Generic, TypeVar
 from msgspec import Struct
 
 from gateway.events.approvals import Approval
-from gateway.operators.operator import Role
+from gateway.operators.operator import OperatorRole
 from gateway.storage.schema import Connection
 
 Content = TypeVar("Content", bound=Struct)
@@ -27,5 +27,5 @@ class Action(Struct, Generic[Content], frozen=True):
     describe: Callable[[Content], str]  # all that the approver is agreeing to, from the content alone
     check: Callable[[Connection, Content], Awaitable[None]]
     carry_out: Callable[[Connection, Content, Approval, int], Awaitable[str]]
-    role: Role = Role.FINANCE
+    role: OperatorRole = OperatorRole.FINANCE
     outlives_restore: bool = True  # it is carried out again if the books lose it

@@ -14,8 +14,8 @@ import msgspec
 from msgspec import Struct
 
 from gateway.books.approvals.action import Action, Content
-from gateway.books.recovery.receipt_store import Copies
-from gateway.books.recovery.receipts import Decided
+from gateway.books.recovery.receipt_store import ReceiptStore
+from gateway.books.recovery.receipts import ApprovalReceipt
 from gateway.core.errors import Refusal, Unavailable
 from gateway.core.logs import log
 from gateway.core.settings import Settings
@@ -23,8 +23,8 @@ from gateway.events.approvals import Approval
 from gateway.operators import proposals
 from gateway.operators.notary import ApprovalSigner
 from gateway.operators.operator import Operator
-from gateway.operators.proposals import Kind, Proposal
-from gateway.operators.signatures import verify
+from gateway.operators.proposals import Proposal, ProposalKind
+from gateway.operators.signatures import approval_error
 from gateway.storage.database import Database
 from gateway.storage.schema import Connection
 from gateway.storage.stores import books_database, control_database
@@ -39,23 +39,23 @@ class Outcome(Struct, frozen=True):
 
 
 class ApprovalExecutor:
-    def __init__(self, control: Database, books: Database, notary: ApprovalSigner) -> None:
+    def __init__(self, control: Database, books: Database, signer: ApprovalSigner) -> None:
         self.control = control
         self.books = books
-        self._notary = notary
-        self._copies = Copies(notary.settings, control, books)
+        self._signer = signer
+        self._copies = ReceiptStore(signer.settings, control, books)
         self._stuck: set[str] = set()
 
     async def propose(self, proposer: Operator, action: Action[Content], content: Content, reason: str) -> Proposal:
         proposer.require(action.role)
         await self._check(action, content)
         async with self.control.transaction() as connection:
-            return await proposals.propose(connection, proposer, kind_of(action, self._notary), content, reason)
+            return await proposals.propose(connection, proposer, kind_of(action, self._signer), content, reason)
 
     async def approve(self, approver: Operator, proposal_id: str, action: Action[Any]) -> tuple[Proposal, Outcome]:
-        kind = kind_of(action, self._notary)
+        kind = kind_of(action, self._signer)
         async with self.control.transaction() as connection:
-            proposal, _ = await proposals.approvable(connection, approver, proposal_id, [kind])
+            proposal, _ = await proposals.check_approvable(connection, approver, proposal_id, [kind])
         await self._check(action, proposal.read(action.shape))
         proposal, _ = await proposals.approve(self.control, approver, proposal_id, [kind])
         try:
@@ -66,7 +66,7 @@ class ApprovalExecutor:
     async def catch_up(self, actions: Iterable[Action[Any]]) -> int:
         """Carries out what was approved and then left. Returns how many approvals still wait."""
         by_name, left = {action.name: action for action in actions}, set()
-        for proposal in await proposals.awaiting_effect(self.control):
+        for proposal in await proposals.list_awaiting_effect(self.control):
             try:
                 if proposal.kind not in by_name:
                     raise Refusal(None, f"This version cannot carry out a proposal of the kind {proposal.kind}.")
@@ -103,14 +103,14 @@ class ApprovalExecutor:
     async def _carry_over(self, proposal: Proposal, action: Action[Any]) -> Outcome:
         approval = proposal.approval
         # One that cannot be verified is left waiting and not made void: this host may lack a new public key.
-        if flaw := verify(approval, self._notary.public_keys, approval.approved_ms):
+        if flaw := approval_error(approval, self._signer.public_keys, approval.approved_ms):
             raise Refusal(None, f"The approval of {proposal.id} cannot be trusted: {flaw}.")
-        now_ms = self._notary.now_ms(await self.control.value("SELECT business_now_ms()"))
+        now_ms = self._signer.now_ms(await self.control.value("SELECT business_now_ms()"))
         async with self.books.transaction() as connection:
             await _take_turn(connection)
             outcome = await outcome_of(connection, proposal.id) or await _settle(connection, action, approval, now_ms)
-        await self._copies.keep(Decided(proposal.id, approval, outcome.done))
-        await proposals.note_effect(self.control, proposal.id)
+        await self._copies.save(ApprovalReceipt(proposal.id, approval, outcome.done))
+        await proposals.mark_effect_done(self.control, proposal.id)
         return outcome
 
 
@@ -121,8 +121,10 @@ async def open_desk(settings: Settings) -> AsyncIterator[ApprovalExecutor]:
         yield ApprovalExecutor(control, books, ApprovalSigner(settings))
 
 
-def kind_of(action: Action[Any], notary: ApprovalSigner) -> Kind:
-    return Kind(action.name, action.role, proposals.await_effect, notary=notary, describe=partial(_describe, action))
+def kind_of(action: Action[Any], signer: ApprovalSigner) -> ProposalKind:
+    return ProposalKind(
+        action.name, action.role, proposals.defer_effect, signer=signer, describe=partial(_describe, action)
+    )
 
 
 async def outcome_of(books: Database | Connection, proposal_id: str) -> Outcome | None:

@@ -4,7 +4,7 @@ import msgspec
 
 from gateway.books.approvals.action import Action, Content
 from gateway.events.approvals import Approval
-from gateway.operators.signatures import PublicKeys, verify
+from gateway.operators.signatures import PublicKeys, approval_error
 from gateway.storage.database import Database
 from gateway.storage.schema import Connection
 
@@ -17,7 +17,7 @@ def signed_content(stored: bytes, action: Action[Content], keys: PublicKeys) -> 
 def signed_as(stored: bytes, kind: str, shape: type[Content], keys: PublicKeys) -> tuple[str, Content] | None:
     try:
         approval = msgspec.json.decode(stored, type=Approval)
-        if approval.kind != kind or verify(approval, keys, approval.approved_ms):
+        if approval.kind != kind or approval_error(approval, keys, approval.approved_ms):
             return None
         return approval.proposal, msgspec.json.decode(approval.content, type=shape)
     except msgspec.DecodeError:

@@ -13,7 +13,7 @@ from gateway.books.bank.formats.model import Line
 from gateway.books.breaks import NewBreak, open_breaks, withdraw_breaks
 from gateway.books.ledger.input import books_log
 from gateway.books.payouts import bank_status
-from gateway.books.payouts.lifecycle import News, Paid, Returned
+from gateway.books.payouts.lifecycle import BankDebit, BankReturn, BankUpdate
 from gateway.books.settlement.funding.deposits import BankLine, hold_deposits, record_deposit
 from gateway.core.money import format_money
 from gateway.events.books_records import MovementRecord, Subject
@@ -46,11 +46,11 @@ def words_of(line: Line) -> str:
     return " ".join(filter(None, (line.party, line.end_to_end, line.text)))
 
 
-def payout_news(line: Line, currency: str) -> News:
+def payout_news(line: Line, currency: str) -> BankUpdate:
     key = line.end_to_end.upper()
     if line.amount < 0:
-        return Paid(key, -line.amount, currency)
-    return Returned(key, line.amount, currency, line.return_code, line.text)
+        return BankDebit(key, -line.amount, currency)
+    return BankReturn(key, line.amount, currency, line.return_code, line.text)
 
 
 async def post_lines(
@@ -70,7 +70,9 @@ async def post_lines(
     ids = [f"{parts_of or f'bank_{statement}'}_{number}" for number in range(1, len(found) + 1)]
     charges = {index for index, each in enumerate(found) if is_charge(each.line, charge_codes)}
     named = [index for index, each in enumerate(found) if each.line.end_to_end and index not in charges]
-    heard = await bank_status.hear(connection, [payout_news(found[index].line, currency) for index in named], now_ms)
+    heard = await bank_status.apply_bank_updates(
+        connection, [payout_news(found[index].line, currency) for index in named], now_ms
+    )
     payouts = {index for index, recognised in zip(named, heard, strict=True) if recognised}
     rows, records, breaks = [], [], []
     for index, (line_id, each) in enumerate(zip(ids, found, strict=True)):
@@ -134,7 +136,9 @@ async def match_late_instructions(connection: Connection, now_ms: int) -> None:
                 await post_lines(connection, (), row["statement"], currency, [whole], now_ms, parts_of=row["id"])
     rows = await hold_unexplained(connection)
     named = [(row, line) for row in rows if (line := msgspec.json.decode(row["body"], type=Line)).end_to_end]
-    heard = await bank_status.hear(connection, [payout_news(line, row["currency"]) for row, line in named], now_ms)
+    heard = await bank_status.apply_bank_updates(
+        connection, [payout_news(line, row["currency"]) for row, line in named], now_ms
+    )
     for (row, line), recognised in zip(named, heard, strict=True):
         if recognised:
             meaning, key = "payout" if line.amount < 0 else "return", line.end_to_end.upper()
@@ -180,7 +184,7 @@ async def _unbatched(
         for pending_only in (True, False):
             paid = await bank_status.debits_in_file(connection, line.group, pending_only=pending_only)
             paid += [
-                Paid(each.key, -each.amount, each.currency)
+                BankDebit(each.key, -each.amount, each.currency)
                 for each in corrections
                 if each.file == line.group and not (pending_only and each.stopped)
             ]

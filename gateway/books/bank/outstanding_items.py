@@ -4,7 +4,7 @@ from msgspec import Struct
 
 from gateway.books.breaks import NewBreak, open_breaks
 from gateway.books.corrections.history import cash_moves
-from gateway.books.payouts.lifecycle import key_from
+from gateway.books.payouts.lifecycle import derive_key
 from gateway.core.clock import DAY_MS
 from gateway.core.money import format_money
 from gateway.storage.schema import Connection
@@ -37,7 +37,7 @@ class Awaited(Struct, frozen=True):
     @property
     def key(self) -> str:
         """A sweep's end-to-end id."""
-        return key_from(self.id)
+        return derive_key(self.id)
 
     def is_under_way(self, statement_ms: int) -> bool:
         """Whether a statement that ends then could not be expected to show it."""
@@ -51,7 +51,7 @@ async def unseen(connection: Connection, currency: str | None = None) -> list[Aw
     """Oldest first."""
     moves = [each for each in await cash_moves(connection) if each.amount and currency in (None, each.currency)]
     ids = [each.id for each in moves]
-    facts = {move: rest for move, *rest in await connection.fetch(_UNSEEN, ids, [*map(key_from, ids)])}
+    facts = {move: rest for move, *rest in await connection.fetch(_UNSEEN, ids, [*map(derive_key, ids)])}
     return [
         Awaited(each.id, each.currency, each.amount, each.at_ms, *facts[each.id]) for each in moves if each.id in facts
     ]

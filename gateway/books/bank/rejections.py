@@ -8,7 +8,7 @@ from msgspec import Struct
 from gateway.books.bank.formats.model import Rejection, StatusReport
 from gateway.books.breaks import NewBreak, open_breaks
 from gateway.books.payouts import bank_status
-from gateway.books.payouts.lifecycle import Rejected
+from gateway.books.payouts.lifecycle import BankRejection
 from gateway.core.errors import Refusal
 from gateway.storage.schema import Connection
 
@@ -51,8 +51,8 @@ async def hear_report(connection: Connection, report: StatusReport, now_ms: int)
         raise Refusal("report_not_ours", f"It answers {message}, which is no instruction that we have sent.")
     found = sort_rejections(report, keys)
     waiting = {each.key for each in await bank_status.debits_in_file(connection, message, pending_only=True)}
-    said = [Rejected(key, why.code, why.reason) for key, why in found.sure.items()]
-    heard = await bank_status.hear(connection, said, now_ms)
+    said = [BankRejection(key, why.code, why.reason) for key, why in found.sure.items()]
+    heard = await bank_status.apply_bank_updates(connection, said, now_ms)
     doubts = [(key, why, _NOT_IN_FILE, "") for key, why in found.strangers.items()]
     doubts += [(key, why, _NO_PAYOUT, key) for (key, why), ok in zip(found.sure.items(), heard, strict=True) if not ok]
     if found.duplicates:  # one break will do for a whole file

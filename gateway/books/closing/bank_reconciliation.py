@@ -6,22 +6,22 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from gateway.books.bank import outstanding_items, store
-from gateway.books.closing import reopening, restore_hold
-from gateway.books.closing.cash_position import Position, Proof, judge
+from gateway.books.closing.cash_position import CashPosition, Proof, evaluate_proof
 from gateway.books.ledger.periods import pass_barrier
 from gateway.books.ledger.queries.trial_balance import account_balances
 from gateway.books.ledger.rules.post import day_of
+from gateway.books.recovery import reopening, restore_hold
 from gateway.core.settings import Bank, Settings, required
 from gateway.events.log import Log
 from gateway.storage.database import Database
 from gateway.storage.schema import Connection
 
 
-async def proof(books: Database, logs: Sequence[Log], settings: Settings, now_ms: int) -> Proof:
+async def prove_books(books: Database, logs: Sequence[Log], settings: Settings, now_ms: int) -> Proof:
     """Whether the books are proved now, once the poster has caught up. `books` is opened bulk."""
     bank = required(settings.bank, "bank")
-    if closed_stores := await restore_hold.notice(books, settings, now_ms):
-        return Proof(False, None, [restore_hold.why_sources_hold(closed_stores)], [])
+    if closed_stores := await restore_hold.detect_books_restore(books, settings, now_ms):
+        return Proof(False, None, [restore_hold.describe_closed_sources(closed_stores)], [])
     await pass_barrier(books, logs)  # the long wait, if there is one, holds up no import
     # No statement is taken meanwhile, so the ledger that is read holds every line of those that are compared with it.
     async with store.turn(books):
@@ -29,15 +29,17 @@ async def proof(books: Database, logs: Sequence[Log], settings: Settings, now_ms
         async with books.transaction() as connection:
             await connection.execute("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ READ ONLY")
             closed = await connection.fetchval("SELECT max(through) FROM closings")
-            positions = await _positions(connection, bank)
-            found = judge(positions, bank.client_accounts, closed, day_of(now_ms), await store.last_taken(connection))
-            if restore := await restore_hold.open_restore(connection, settings):
-                why = await reopening.why_held(connection, restore, [*bank.client_accounts])
+            positions = await _read_positions(connection, bank)
+            found = evaluate_proof(
+                positions, bank.client_accounts, closed, day_of(now_ms), await store.last_taken(connection)
+            )
+            if restore := await restore_hold.latest_unresolved_restore(connection, settings):
+                why = await reopening.describe_hold(connection, restore, [*bank.client_accounts])
                 return replace(found, proved=False, reasons=[why, *found.reasons])
             return found
 
 
-async def _positions(connection: Connection, bank: Bank) -> list[Position]:
+async def _read_positions(connection: Connection, bank: Bank) -> list[CashPosition]:
     sums: defaultdict[str, Counter[str]] = defaultdict(Counter)
     for account, _holder, currency, balance in await account_balances(connection):
         sums[currency]["unbalanced"] += balance
@@ -53,7 +55,7 @@ async def _positions(connection: Connection, bank: Bank) -> list[Position]:
             sums[each.currency]["arriving" if each.amount > 0 else "leaving"] += abs(each.amount)
     waiting = await store.why_waiting(connection, bank.client_accounts)
     return [
-        Position(
+        CashPosition(
             currency=currency,
             bank=heads[currency].closing if currency in heads else None,
             through=heads[currency].through if currency in heads else None,

@@ -10,7 +10,7 @@ from gateway.core.money import format_money
 MAX_CURRENCIES_NAMED = 5  # in one reason. A sandbox has an account in every currency
 
 
-class Position(Struct, frozen=True, kw_only=True):
+class CashPosition(Struct, frozen=True, kw_only=True):
     """All in minor units of `currency`."""
 
     currency: str
@@ -49,7 +49,7 @@ class Proof(Struct, frozen=True):
     proved: bool
     closed_through: date | None
     reasons: list[str]  # why not, in plain words
-    positions: list[Position]  # of the currencies that hold or owe anything
+    positions: list[CashPosition]  # of the currencies that hold or owe anything
     statement: int = 0  # the number of the last statement that had been taken
 
     @property
@@ -57,14 +57,14 @@ class Proof(Struct, frozen=True):
         return {each.currency: each.payable for each in self.positions} if self.proved else {}
 
 
-def judge(
-    positions: Sequence[Position], accounts: Mapping[str, str], closed: date | None, today: date, statement: int = 0
+def evaluate_proof(
+    positions: Sequence[CashPosition], accounts: Mapping[str, str], closed: date | None, today: date, statement: int = 0
 ) -> Proof:
     """`positions` has every currency that has a client account or an entry."""
     reasons = []
     if closed is None or closed < today - timedelta(1):
         reasons.append(f"{today - timedelta(1)} is over and not closed. Run `tillgate books close`.")
-    late: dict[date | None, list[Position]] = {}
+    late: dict[date | None, list[CashPosition]] = {}
     for each in positions:
         if each.unbalanced:
             reasons.append(f"The trial balance is out by {format_money(each.unbalanced, each.currency)}.")
@@ -77,11 +77,11 @@ def judge(
             late.setdefault(each.through, []).append(each)
         else:
             reasons += _cash_faults(each)
-    reasons += [_lateness(group, through, closed, len(accounts)) for through, group in late.items()]
+    reasons += [_describe_late_statements(group, through, closed, len(accounts)) for through, group in late.items()]
     return Proof(not reasons, closed, reasons, [each for each in positions if not each.is_idle], statement)
 
 
-def _cash_faults(position: Position) -> list[str]:
+def _cash_faults(position: CashPosition) -> list[str]:
     def money(amount: int) -> str:
         return format_money(amount, position.currency)
 
@@ -100,7 +100,9 @@ def _cash_faults(position: Position) -> list[str]:
     return faults
 
 
-def _lateness(positions: Sequence[Position], through: date | None, closed: date | None, accounts: int) -> str:
+def _describe_late_statements(
+    positions: Sequence[CashPosition], through: date | None, closed: date | None, accounts: int
+) -> str:
     names = [each.currency.upper() for each in sorted(positions, key=lambda each: each.is_idle)]
     listed, more = ", ".join(names[:MAX_CURRENCIES_NAMED]), len(names) - MAX_CURRENCIES_NAMED
     which = "any client account" if len(names) == accounts > 1 else listed + (f" and {more} more" if more > 0 else "")

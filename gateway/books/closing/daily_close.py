@@ -8,23 +8,25 @@ from msgspec import Struct
 
 from gateway.books.bank import store
 from gateway.books.bank.statement_import import Intake
-from gateway.books.closing.bank_reconciliation import proof
+from gateway.books.closing.bank_reconciliation import prove_books
 from gateway.books.closing.cash_position import Proof
-from gateway.books.closing.restore_hold import require_sources_open
 from gateway.books.ledger.periods import close_periods
 from gateway.books.ledger.queries.trial_balance import Balance, presented_balances
+from gateway.books.recovery.restore_hold import require_sources_open
 from gateway.books.settlement.funding.balance_release import release_due
 from gateway.core.logs import log
 from gateway.core.settings import Settings, required
 from gateway.events.log import Log
 from gateway.storage.database import Database
 
-_ADD = "INSERT INTO closes (through, proved, scheduled, at_ms, proof) VALUES ($1, $2, $3, $4, $5) RETURNING number"
+_INSERT_CLOSE = (
+    "INSERT INTO closes (through, proved, scheduled, at_ms, proof) VALUES ($1, $2, $3, $4, $5) RETURNING number"
+)
 _RECENT = "SELECT number, through, scheduled, at_ms, proof FROM closes ORDER BY number DESC LIMIT $1"
 _TOTALS = "SELECT account, holder, currency, sum(amount) FROM period_totals WHERE period <= $1 GROUP BY 1, 2, 3"
 
 
-class Close(Struct, frozen=True):
+class DailyClose(Struct, frozen=True):
     number: int
     through: date
     scheduled: bool
@@ -32,9 +34,9 @@ class Close(Struct, frozen=True):
     proof: Proof
 
 
-async def close(
+async def run_daily_close(
     books: Database, logs: Sequence[Log], settings: Settings, now_ms: int, *, scheduled: bool = False
-) -> Close:
+) -> DailyClose:
     """It can be run any number of times, and proves afresh each time. `books` is opened bulk."""
     bank = required(settings.bank, "bank")
     await require_sources_open(settings)
@@ -45,16 +47,16 @@ async def close(
         if each.state == "set_aside":
             log.error("bank statement not taken", cause=each.note)
     await release_due(books, now_ms)  # so that the cash is held against all that a payout run could take
-    found = await proof(books, logs, settings, now_ms)
-    number = await books.value(_ADD, through, found.proved, scheduled, now_ms, found)
-    return Close(number, through, scheduled, now_ms, found)
+    found = await prove_books(books, logs, settings, now_ms)
+    number = await books.value(_INSERT_CLOSE, through, found.proved, scheduled, now_ms, found)
+    return DailyClose(number, through, scheduled, now_ms, found)
 
 
-async def recent_closes(books: Database, limit: int) -> list[Close]:
+async def recent_closes(books: Database, limit: int) -> list[DailyClose]:
     """Latest first."""
     rows = await books.fetch(_RECENT, limit)
     return [
-        Close(number, through, scheduled, at_ms, msgspec.json.decode(found, type=Proof))
+        DailyClose(number, through, scheduled, at_ms, msgspec.json.decode(found, type=Proof))
         for number, through, scheduled, at_ms, found in rows
     ]
 

@@ -7,13 +7,13 @@ from datetime import UTC, datetime, time
 from prometheus_client import Gauge
 
 from gateway.books.bank import store
-from gateway.books.closing import restore_hold
-from gateway.books.closing.daily_close import close, recent_closes
-from gateway.books.closing.schedule import Standing, due
+from gateway.books.closing.daily_close import recent_closes, run_daily_close
+from gateway.books.closing.schedule import ScheduleState, next_due
 from gateway.books.ledger.input.logs import open_whole
 from gateway.books.ledger.rules.post import day_of
-from gateway.books.payouts.run import Unproved, run_payouts
-from gateway.books.recovery.receipt_store import Copies, share_with_the_bank
+from gateway.books.payouts.run import BooksNotProved, run_payouts
+from gateway.books.recovery import restore_hold
+from gateway.books.recovery.receipt_store import ReceiptStore, sync_with_bank_folder
 from gateway.core.clock import DAY_MS, Clock
 from gateway.core.errors import Refusal, Unavailable
 from gateway.core.logs import log
@@ -57,18 +57,18 @@ class Timetable:
                     await (self._close() if duty == "close" else self._pay())
 
     async def watch_for_restore(self) -> None:
-        RESTORED.set(await restore_hold.holds_payouts(self._books, self._settings, self._clock.now_ms()))
+        RESTORED.set(await restore_hold.payouts_are_held(self._books, self._settings, self._clock.now_ms()))
         async with control_database(self._settings, bulk=True) as control:
-            copies = Copies(self._settings, control, self._books)
-            await restore_hold.compare_receipts(self._books, copies, self._clock.now_ms())
+            copies = ReceiptStore(self._settings, control, self._books)
+            await restore_hold.close_if_records_missing(self._books, copies, self._clock.now_ms())
             if (changes := await copies.account_changes()) != self._at_the_bank:
-                await share_with_the_bank(self._settings, control, self._books)
+                await sync_with_bank_folder(self._settings, control, self._books)
                 self._at_the_bank = changes
 
     async def _due(self) -> str | None:
         now_ms = self._clock.now_ms()
         [(first_day, *news)] = await self._books.fetch(_STANDING)
-        standing = Standing(first_day, next(iter(await recent_closes(self._books, 1)), None), *news)
+        standing = ScheduleState(first_day, next(iter(await recent_closes(self._books, 1)), None), *news)
         if last := standing.last:
             PROVED.set(last.proof.proved)
             CLOSED.set(datetime.combine(last.through, time(), UTC).timestamp() + DAY_MS // 1_000)
@@ -77,10 +77,10 @@ class Timetable:
             for each in last.proof.positions:
                 DIFFERENCE.labels(each.currency).set(each.difference)
                 SHORTFALL.labels(each.currency).set(max(0, each.available + each.in_transit - each.cash))
-        return due(standing, now_ms)
+        return next_due(standing, now_ms)
 
     async def _close(self) -> None:
-        done = await close(self._books, self._logs, self._settings, self._clock.now_ms(), scheduled=True)
+        done = await run_daily_close(self._books, self._logs, self._settings, self._clock.now_ms(), scheduled=True)
         if done.proof.proved:
             log.info("books proved", through=done.through)
         else:
@@ -90,7 +90,7 @@ class Timetable:
         today, statement = day_of(self._clock.now_ms()), await store.last_taken(self._books)
         try:
             run = await run_payouts(self._settings, scheduled=True, clock=self._clock)
-        except Unproved:  # something has changed since the close
+        except BooksNotProved:  # something has changed since the close
             await self._close()
             raise
         await self._books.fetch("INSERT INTO payout_days VALUES ($1, $2) ON CONFLICT DO NOTHING", today, statement)

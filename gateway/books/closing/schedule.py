@@ -5,7 +5,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-from gateway.books.closing.daily_close import Close
+from gateway.books.closing.daily_close import DailyClose
 from gateway.books.ledger.rules.post import day_of
 from gateway.core.clock import DAY_MS
 
@@ -15,16 +15,16 @@ REPROVE_AFTER_MS = 15 * 60_000  # unproved books may be mended by a correction, 
 QUIET_MS = 20_000  # a late statement may be the first of several files, and whoever closes by hand may be about to pay
 
 
-class Standing(Struct, frozen=True):
+class ScheduleState(Struct, frozen=True):
     first_day: date | None  # on which anything was posted
-    last: Close | None
+    last: DailyClose | None
     statement: int = 0  # the number of the last one taken
     statement_ms: int = 0
     paid_day: date | None = None  # of the last scheduled run
     paid_statement: int = 0  # the last one that had been taken before that run
 
 
-def due(standing: Standing, now_ms: int) -> Literal["close", "payouts"] | None:
+def next_due(standing: ScheduleState, now_ms: int) -> Literal["close", "payouts"] | None:
     """Missed days need no runs of their own: one close ends them all, and a payout takes the whole balance."""
     last, today = standing.last, day_of(now_ms)
     to_close = day_of(now_ms - CLOSE_AT_MS) - timedelta(1)

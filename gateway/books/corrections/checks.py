@@ -14,7 +14,7 @@ from gateway.core.findings import Finding
 from gateway.events.approvals import Approval
 from gateway.events.books_records import CorrectionRecord
 from gateway.events.log import Entry, entry_of
-from gateway.operators.signatures import PublicKeys, verify
+from gateway.operators.signatures import PublicKeys, approval_error
 from gateway.storage.database import Database
 
 _POSTED = """
@@ -40,7 +40,7 @@ async def approvals_are_signed(books: Database, keys: PublicKeys) -> AsyncIterat
         try:
             approval = msgspec.json.decode(evidence, type=Approval)
             is_its_own = (approval.proposal, approval.kind) == (proposal, kind)
-            flaw = verify(approval, keys, at_ms) if is_its_own else "it is another proposal's"
+            flaw = approval_error(approval, keys, at_ms) if is_its_own else "it is another proposal's"
         except msgspec.DecodeError:
             flaw = "it cannot be read"
         if flaw:
@@ -66,7 +66,7 @@ async def corrections_are_approved(books: Database, keys: PublicKeys) -> AsyncIt
 
 
 def _flaw(stored: Transaction, record: CorrectionRecord, keys: PublicKeys) -> str | None:
-    if flaw := verify(record.approval, keys, record.at_ms):
+    if flaw := approval_error(record.approval, keys, record.at_ms):
         return flaw
     try:
         [signed] = post(record, default_rulebook(), stored.period)  # no rule has a say in a correction

@@ -6,7 +6,7 @@ from msgspec import Struct
 from gateway.books.ledger.rules import corrections
 from gateway.core.logs import log
 from gateway.events.approvals import Approval, Correction
-from gateway.operators.signatures import PublicKeys, verify
+from gateway.operators.signatures import PublicKeys, approval_error
 from gateway.storage.database import Database
 from gateway.storage.schema import Connection
 
@@ -57,7 +57,7 @@ async def sweeps_to_send(books: Database | Connection, keys: PublicKeys) -> list
     sweeps = []
     for (proposal,) in await books.fetch(sql, [f"{proposal}:1" for proposal in made]):
         each = made[proposal]
-        if flaw := verify(each.approval, keys, each.at_ms):
+        if flaw := approval_error(each.approval, keys, each.at_ms):
             log.error("sweep not sent", id=proposal, cause=flaw)
         else:
             sweeps.append(_cash_move(each))

@@ -48,32 +48,32 @@ def parse_account(
         raise ValueError("Give either an IBAN, or an account number with its bank's BIC or clearing code.")
     if number and not (bic or clearing):
         raise ValueError("An account number needs its bank: a BIC, or a clearing code such as USABA:021000021.")
-    account = _iban(iban) if iban else _DOMESTIC + _number(number, not_a_card)
-    return BankAccount(holder, account, bic and _bic(bic), clearing and _clearing(clearing))
+    account = _parse_iban(iban) if iban else _DOMESTIC + _parse_number(number, not_a_card)
+    return BankAccount(holder, account, bic and _parse_bic(bic), clearing and _parse_clearing(clearing))
 
 
-def own_account(holder: str, number: str, bic: str | None) -> BankAccount:
+def platform_account(holder: str, number: str, bic: str | None) -> BankAccount:
     """One that the settings name."""
     if ibans.is_valid(number, check_country=False):
         return BankAccount(holder, ibans.compact(number), bic or "")
     return BankAccount(holder, _DOMESTIC + number, bic or "")
 
 
-def made_up_account(merchant_id: str, name: str) -> BankAccount:
+def sandbox_account(merchant_id: str, name: str) -> BankAccount:
     """A sandbox merchant's first account, at a bank that does not exist."""
     digits = f"{int.from_bytes(hashlib.sha256(merchant_id.encode()).digest()[:8]) % 10**14:014}"
     check = 98 - int(f"29182121{digits}161100") % 97  # TILL and GB00 as digits. The library takes ten times as long
     return BankAccount(name[:MAX_HOLDER_CHARS], f"GB{check:02}TILL{digits}")
 
 
-def _iban(given: str) -> str:
+def _parse_iban(given: str) -> str:
     try:
         return str(ibans.validate(_SPACING.sub("", given).upper().removeprefix("IBAN").lstrip(":")))
     except ValidationError as error:
         raise ValueError(f"That is not an IBAN. {error} Check it against a bank statement.") from None
 
 
-def _number(given: str, not_a_card: bool) -> str:
+def _parse_number(given: str, not_a_card: bool) -> str:
     if not _NUMBER.fullmatch(number := _SPACING.sub("", given).upper()):
         raise ValueError("An account number is 4 to 34 letters and digits.")
     if ibans.is_valid(number):
@@ -83,14 +83,14 @@ def _number(given: str, not_a_card: bool) -> str:
     return number
 
 
-def _bic(given: str) -> str:
+def _parse_bic(given: str) -> str:
     # The second test is pain.001.001.03's, which is stricter.
     if not bics.is_valid(bic := _SPACING.sub("", given).upper()) or not re.match(r"[A-Z]{6}[A-Z2-9][^O]", bic):
         raise ValueError("That is not a BIC, which has 8 or 11 characters, as in DEUTDEFF.")
     return bic
 
 
-def _clearing(given: str) -> str:
+def _parse_clearing(given: str) -> str:
     system, _, member = _SPACING.sub("", given).upper().partition(":")
     form = _CLEARING.get(system, r"[A-Z0-9]{1,35}")
     if not re.fullmatch(r"[A-Z]{5}", system) or not re.fullmatch(form, member, re.ASCII):

@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 
 from gateway.books.payouts import lifecycle, store
-from gateway.books.payouts.lifecycle import News, Paid, Standing, Step
+from gateway.books.payouts.lifecycle import BankDebit, BankUpdate, PayoutState, PayoutTransition
 from gateway.storage.schema import Connection
 
-_SENT = """
+_SENT_PAYOUTS = """
 SELECT key, body, debited, credited, late_rejection FROM payouts JOIN instructions USING (key)
 WHERE key = ANY($1::text[])
 """
@@ -17,25 +17,25 @@ SELECT EXISTS (SELECT FROM instructions JOIN bank_lines ON about IN (key, subjec
 """
 
 
-async def hear(connection: Connection, news: Sequence[News], now_ms: int) -> list[bool]:
+async def apply_bank_updates(connection: Connection, news: Sequence[BankUpdate], now_ms: int) -> list[bool]:
     """Says of each item whether a payout explains it. One that is not explained changed nothing, and is a break.
 
     A rejection may be given any number of times. Give each statement line once: a second one is a second movement.
     """
     if not news:
         return []
-    await store.take_turn(connection)
-    rows = await connection.fetch(_SENT, [each.key for each in news])
-    standings = {key: Standing(store.decode_payout(body), *said) for key, body, *said in rows}
-    steps: list[Step] = []
+    await store.lock_payouts(connection)
+    rows = await connection.fetch(_SENT_PAYOUTS, [each.key for each in news])
+    states = {key: PayoutState(store.decode_payout(body), *said) for key, body, *said in rows}
+    steps: list[PayoutTransition] = []
     recognised = []
     for each in news:
-        step = lifecycle.hear(standings[each.key], each, now_ms) if each.key in standings else None
+        step = lifecycle.apply_bank_update(states[each.key], each, now_ms) if each.key in states else None
         recognised.append(step is not None)
         if step is not None:
-            standings[each.key] = step.standing
+            states[each.key] = step.state
             steps.append(step)
-    await store.apply(connection, steps)
+    await store.save_transitions(connection, steps)
     return recognised
 
 
@@ -49,8 +49,8 @@ async def is_on_a_statement(connection: Connection, message_id: str) -> bool:
     return bool(await connection.fetchval(_ON_A_STATEMENT, message_id))
 
 
-async def debits_in_file(connection: Connection, message_id: str, *, pending_only: bool) -> list[Paid]:
+async def debits_in_file(connection: Connection, message_id: str, *, pending_only: bool) -> list[BankDebit]:
     """The debits that a statement's one line for the whole file would stand for."""
     sql = """SELECT key, amount, currency FROM instructions JOIN payouts USING (key)
              WHERE file = $1 AND (status = 'pending' OR NOT $2) ORDER BY key"""
-    return [Paid(*row) for row in await connection.fetch(sql, message_id, pending_only)]
+    return [BankDebit(*row) for row in await connection.fetch(sql, message_id, pending_only)]

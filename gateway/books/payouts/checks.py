@@ -4,8 +4,8 @@ from collections import defaultdict
 from collections.abc import AsyncIterator
 
 from gateway.books.approvals.signed_approvals import signed_content
-from gateway.books.payouts.accounts import SET_ACCOUNT
-from gateway.books.payouts.review_queue import RELEASE
+from gateway.books.payouts.screening.review_queue import RELEASE
+from gateway.books.payouts.settlement_accounts import SET_ACCOUNT
 from gateway.core.findings import Finding
 from gateway.core.settings import Settings
 from gateway.operators.signatures import public_keys

@@ -1,10 +1,10 @@
 """Approved sweeps of fees and tax, as transfers to our operating account."""
 
 from gateway.books.corrections.history import sweeps_to_send
-from gateway.books.payouts.bank_account import own_account
-from gateway.books.payouts.lifecycle import key_from
-from gateway.books.payouts.pain001 import Transfer
-from gateway.books.recovery import holds
+from gateway.books.payouts.bank_account import platform_account
+from gateway.books.payouts.lifecycle import derive_key
+from gateway.books.payouts.sending.pain001 import Transfer
+from gateway.books.recovery import holding_breaks
 from gateway.core.logs import log
 from gateway.core.settings import Bank
 from gateway.operators.signatures import PublicKeys
@@ -19,15 +19,15 @@ UNION SELECT about FROM breaks WHERE about = ANY($2::text[]) AND about <> '' AND
 
 
 async def unsent_sweeps(books: Database, bank: Bank, keys: PublicKeys) -> list[Transfer]:
-    if holds.SWEEPS in await holds.held(books):
+    if holding_breaks.SWEEPS in await holding_breaks.held_payees(books):
         return []
     sweeps = await sweeps_to_send(books, keys)
     ids = [each.id for each in sweeps]
-    done = {name for (name,) in await books.fetch(_DONE, ids, [*map(key_from, ids)])}
-    sweeps = [each for each in sweeps if done.isdisjoint((each.id, key_from(each.id)))]
+    done = {name for (name,) in await books.fetch(_DONE, ids, [*map(derive_key, ids)])}
+    sweeps = [each for each in sweeps if done.isdisjoint((each.id, derive_key(each.id)))]
     if bank.operating_account is None:
         if sweeps:
             log.error("sweeps not sent, because [bank] has no operating_account", count=len(sweeps))
         return []
-    to = own_account(bank.name, bank.operating_account, bank.bic)
-    return [Transfer(key_from(each.id), each.id, -each.amount, each.currency, to, "Fees and tax") for each in sweeps]
+    to = platform_account(bank.name, bank.operating_account, bank.bic)
+    return [Transfer(derive_key(each.id), each.id, -each.amount, each.currency, to, "Fees and tax") for each in sweeps]

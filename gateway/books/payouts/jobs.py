@@ -7,7 +7,7 @@ from msgspec import Struct
 from msgspec.structs import asdict
 from prometheus_client import Gauge
 
-from gateway.books.payouts.review_queue import OVERDUE_MS
+from gateway.books.payouts.screening.review_queue import OVERDUE_MS
 from gateway.core.clock import DAY_MS, Clock
 from gateway.core.ids import first_id_at
 from gateway.core.logs import log

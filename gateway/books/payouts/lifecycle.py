@@ -19,7 +19,7 @@ MAX_REASON_CHARS = 300
 _SATURDAY = 5
 
 
-class Paid(Struct, frozen=True):
+class BankDebit(Struct, frozen=True):
     """A statement's debit. `key` is the end-to-end id, and the amount is positive."""
 
     key: str
@@ -27,7 +27,7 @@ class Paid(Struct, frozen=True):
     currency: str
 
 
-class Rejected(Struct, frozen=True):
+class BankRejection(Struct, frozen=True):
     """A status report's refusal. `code` is ISO 20022's, such as AC04."""
 
     key: str
@@ -35,7 +35,7 @@ class Rejected(Struct, frozen=True):
     reason: str = ""
 
 
-class Returned(Struct, frozen=True):
+class BankReturn(Struct, frozen=True):
     """A statement's credit, which brings the money back."""
 
     key: str
@@ -45,10 +45,10 @@ class Returned(Struct, frozen=True):
     reason: str = ""
 
 
-News = Paid | Rejected | Returned
+BankUpdate = BankDebit | BankRejection | BankReturn
 
 
-class Standing(Struct, frozen=True, gc=False):
+class PayoutState(Struct, frozen=True, gc=False):
     """A payout, and what the bank has said of it."""
 
     payout: Payout
@@ -57,20 +57,20 @@ class Standing(Struct, frozen=True, gc=False):
     late_rejection: str | None = None
 
 
-class Step(Struct, frozen=True, gc=False):
-    standing: Standing
+class PayoutTransition(Struct, frozen=True, gc=False):
+    state: PayoutState
     records: tuple[PayoutRecord, ...] = ()
 
 
-def key_of(merchant: str, currency: str, period: date, amount: int) -> str:
-    return key_from(f"{merchant} {currency} {period} {amount}")
+def payout_key(merchant: str, currency: str, period: date, amount: int) -> str:
+    return derive_key(f"{merchant} {currency} {period} {amount}")
 
 
-def key_from(facts: str) -> str:
+def derive_key(facts: str) -> str:
     return base64.b32encode(hashlib.sha256(facts.encode()).digest()).decode()[:KEY_CHARS]
 
 
-def arrival_s(sent_ms: int) -> int:
+def expected_arrival_s(sent_ms: int) -> int:
     """The start of the next weekday. Banks' holidays are not known."""
     day = day_of(sent_ms) + timedelta(1)
     while day.weekday() >= _SATURDAY:
@@ -85,65 +85,67 @@ def create(merchant: str, currency: str, period: date, amount: int, destination:
         1,
         amount,
         currency,
-        key=key_of(merchant, currency, period, amount),
+        key=payout_key(merchant, currency, period, amount),
         period=period.isoformat(),
         destination=destination,
-        arrival_s=arrival_s(now_us // 1_000),
+        arrival_s=expected_arrival_s(now_us // 1_000),
     )
     return PayoutRecord(change="created", subject=payout, at_ms=now_us // 1_000)
 
 
-def send(payout: Payout, destination: str, now_ms: int) -> Step:
+def send(payout: Payout, destination: str, now_ms: int) -> PayoutTransition:
     """One that had to wait arrives later than was said, and goes to the account that is in force now."""
-    sent = replace(payout, destination=destination, arrival_s=arrival_s(now_ms))
+    sent = replace(payout, destination=destination, arrival_s=expected_arrival_s(now_ms))
     if sent == payout:
-        return Step(Standing(payout))
-    record = replace(_record("updated", sent, now_ms), before=payout)
-    return Step(Standing(record.subject), (record,))
+        return PayoutTransition(PayoutState(payout))
+    record = replace(_next_record("updated", sent, now_ms), before=payout)
+    return PayoutTransition(PayoutState(record.subject), (record,))
 
 
-def cancel(payout: Payout, now_ms: int) -> Step:
-    record = replace(_record("canceled", replace(payout, status="canceled"), now_ms), source=Source.REQUEST)
-    return Step(Standing(record.subject), (record,))
+def cancel(payout: Payout, now_ms: int) -> PayoutTransition:
+    record = replace(_next_record("canceled", replace(payout, status="canceled"), now_ms), source=Source.REQUEST)
+    return PayoutTransition(PayoutState(record.subject), (record,))
 
 
-def hear(standing: Standing, news: News, now_ms: int) -> Step | None:
+def apply_bank_update(state: PayoutState, news: BankUpdate, now_ms: int) -> PayoutTransition | None:
     """None for cash that this payout does not explain: another amount, a second debit or a second credit."""
-    payout = standing.payout
-    if isinstance(news, Rejected):
+    payout = state.payout
+    if isinstance(news, BankRejection):
         if payout.status == "pending":
-            return _moved(standing, _record("failed", _failed(payout, news), now_ms))
+            return _transition(state, _next_record("failed", _mark_failed(payout, news), now_ms))
         if payout.status == "paid":  # the cash has left, so the balance waits until it is back
-            return Step(replace(standing, late_rejection=_plain(f"{news.code} {news.reason}")))
-        return Step(standing)
+            return PayoutTransition(replace(state, late_rejection=_sanitize(f"{news.code} {news.reason}")))
+        return PayoutTransition(state)
     if (news.amount, news.currency) != (payout.amount, payout.currency):
         return None
-    if isinstance(news, Paid):
-        if standing.debited or not (payout.status == "pending" or standing.credited):
+    if isinstance(news, BankDebit):
+        if state.debited or not (payout.status == "pending" or state.credited):
             return None
-        paid = [_record("paid", replace(payout, status="paid"), now_ms)] if payout.status == "pending" else []
-        return _moved(replace(standing, debited=True), *paid)
+        paid = [_next_record("paid", replace(payout, status="paid"), now_ms)] if payout.status == "pending" else []
+        return _transition(replace(state, debited=True), *paid)
     if payout.status not in ("pending", "paid"):
         return None
     # Money that comes back must have left, even if that line has not been read yet.
-    paid = [_record("paid", replace(payout, status="paid"), now_ms)] if payout.status == "pending" else []
-    returned = _record("returned", _failed(paid[0].subject if paid else payout, news), now_ms)
-    return _moved(replace(standing, credited=True, late_rejection=None), *paid, returned)
+    paid = [_next_record("paid", replace(payout, status="paid"), now_ms)] if payout.status == "pending" else []
+    returned = _next_record("returned", _mark_failed(paid[0].subject if paid else payout, news), now_ms)
+    return _transition(replace(state, credited=True, late_rejection=None), *paid, returned)
 
 
-def _failed(payout: Payout, news: Rejected | Returned) -> Payout:
-    return replace(payout, status="failed", failure_code=_plain(news.code).upper(), failure_reason=_plain(news.reason))
+def _mark_failed(payout: Payout, news: BankRejection | BankReturn) -> Payout:
+    return replace(
+        payout, status="failed", failure_code=_sanitize(news.code).upper(), failure_reason=_sanitize(news.reason)
+    )
 
 
-def _plain(text: str) -> str:
+def _sanitize(text: str) -> str:
     """The bank's words reach the merchant."""
     words = "".join(each if each.isprintable() else " " for each in text).split()
     return mask_card_numbers(" ".join(words).encode()).decode()[:MAX_REASON_CHARS]
 
 
-def _record(change: PayoutChange, payout: Payout, now_ms: int) -> PayoutRecord:
+def _next_record(change: PayoutChange, payout: Payout, now_ms: int) -> PayoutRecord:
     return PayoutRecord(change=change, subject=replace(payout, seq=payout.seq + 1), at_ms=now_ms)
 
 
-def _moved(standing: Standing, *records: PayoutRecord) -> Step:
-    return Step(replace(standing, payout=records[-1].subject) if records else standing, records)
+def _transition(state: PayoutState, *records: PayoutRecord) -> PayoutTransition:
+    return PayoutTransition(replace(state, payout=records[-1].subject) if records else state, records)

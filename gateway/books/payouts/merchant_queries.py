@@ -10,7 +10,7 @@ from gateway.storage.database import Database
 _decode = msgspec.json.Decoder(Payout).decode
 
 
-class Wanted(Struct, frozen=True):
+class PayoutFilter(Struct, frozen=True):
     merchant: str
     above: str  # ids, both excluded
     below: str
@@ -20,12 +20,12 @@ class Wanted(Struct, frozen=True):
     destination: str | None
 
 
-async def find(books: Database, merchant: str, payout_id: str) -> Payout | None:
+async def find_payout(books: Database, merchant: str, payout_id: str) -> Payout | None:
     body = await books.value("SELECT body FROM payouts WHERE merchant = $1 AND id = $2", merchant, payout_id)
     return None if body is None else _decode(body)
 
 
-async def nearest(books: Database, wanted: Wanted, limit: int, from_oldest: bool) -> list[Payout]:
+async def list_payouts(books: Database, wanted: PayoutFilter, limit: int, from_oldest: bool) -> list[Payout]:
     """One walk of the merchant's own payouts, of which there is at most one a day in each currency."""
     way = "ASC" if from_oldest else "DESC"
     rows = await books.fetch(

@@ -6,14 +6,14 @@ from typing import Literal
 import msgspec
 from msgspec import Struct
 
-from gateway.books.payouts import review_queue
-from gateway.books.payouts.orders import Skip
-from gateway.books.payouts.review_queue import Hold
+from gateway.books.payouts.orders import SkippedBalance
+from gateway.books.payouts.screening import review_queue
+from gateway.books.payouts.screening.review_queue import PayoutHold
 from gateway.core.errors import no_such
 from gateway.events.books_records import Payout, PayoutRecord
 from gateway.storage.database import Database
 
-Status = Literal["pending", "held", "paid", "failed", "canceled"]
+SummaryStatus = Literal["pending", "held", "paid", "failed", "canceled"]
 
 _SUMMARIES = """
 SELECT * FROM (
@@ -33,41 +33,45 @@ FROM merchant_lines AS line WHERE id = ANY($2::text[]) AND merchant || '' = $1 O
 """
 
 
-class Summary(Struct, frozen=True, gc=False):
+class PayoutSummary(Struct, frozen=True, gc=False):
     id: str
     merchant: str
     amount: int
     currency: str
-    status: Status
+    status: SummaryStatus
     period: str
     key: str
     file: str | None  # the pain.001 message that carries it
 
 
-class Change(Struct, frozen=True):
+class PayoutHistoryEntry(Struct, frozen=True):
     change: str
     at_ms: int
 
 
-class Story(Struct, frozen=True):
-    summary: Summary
+class PayoutHistory(Struct, frozen=True):
+    summary: PayoutSummary
     payout: Payout
-    changes: list[Change]
-    holds: list[Hold]
+    changes: list[PayoutHistoryEntry]
+    holds: list[PayoutHold]
     late_rejection: str | None
 
 
-class PaidLine(Struct, frozen=True):
+class LineWithPayout(Struct, frozen=True):
     line: str
     source: str
     net: int
     available: bool
-    payout: Summary | None
+    payout: PayoutSummary | None
 
 
-async def page(
-    books: Database, limit: int, merchant: str | None = None, status: Status | None = None, before: str | None = None
-) -> list[Summary]:
+async def list_payouts(
+    books: Database,
+    limit: int,
+    merchant: str | None = None,
+    status: SummaryStatus | None = None,
+    before: str | None = None,
+) -> list[PayoutSummary]:
     """Newest first."""
     # The stored status is the one that has an index.
     filters = {"merchant": merchant, "status": status, "stored": "pending" if status == "held" else status}
@@ -77,18 +81,18 @@ async def page(
     return await _summaries(books, sql, before or "~", limit, *given.values())
 
 
-async def of_runs(books: Database, runs: Sequence[int], others: Sequence[str]) -> list[Summary]:
+async def payouts_of_runs(books: Database, runs: Sequence[int], others: Sequence[str]) -> list[PayoutSummary]:
     made = await _summaries(books, "run = ANY($1::bigint[]) ORDER BY merchant, currency", runs)
     earlier = sorted(set(others) - {each.id for each in made})
     return await _summaries(books, "id = ANY($1::text[]) ORDER BY id", earlier) + made
 
 
-async def skips_of(books: Database, run: int) -> list[Skip]:
+async def skips_of_run(books: Database, run: int) -> list[SkippedBalance]:
     sql = "SELECT merchant, currency, cause FROM payout_skips WHERE run = $1 ORDER BY merchant, currency"
-    return [Skip(*row) for row in await books.fetch(sql, run)]
+    return [SkippedBalance(*row) for row in await books.fetch(sql, run)]
 
 
-async def story(books: Database, id_or_key: str) -> Story:
+async def payout_history(books: Database, id_or_key: str) -> PayoutHistory:
     """A bank names a payout by its key."""
     if not (found := await _summaries(books, "id = $1 OR key = upper($1)", id_or_key)):
         raise no_such("payout", id_or_key)
@@ -97,17 +101,17 @@ async def story(books: Database, id_or_key: str) -> Story:
     rows = await books.fetch("SELECT record FROM log WHERE object_id = $1 ORDER BY seq", summary.id)
     records = [msgspec.json.decode(record, type=PayoutRecord) for (record,) in rows]
     changes, holds = (
-        [Change(each.change, each.at_ms) for each in records],
-        await review_queue.history(books, summary.id),
+        [PayoutHistoryEntry(each.change, each.at_ms) for each in records],
+        await review_queue.holds_of_payout(books, summary.id),
     )
-    return Story(summary, msgspec.json.decode(body, type=Payout), changes, holds, late_rejection)
+    return PayoutHistory(summary, msgspec.json.decode(body, type=Payout), changes, holds, late_rejection)
 
 
-async def payouts_of_lines(books: Database, merchant: str, line_ids: Sequence[str]) -> list[PaidLine]:
+async def payouts_of_lines(books: Database, merchant: str, line_ids: Sequence[str]) -> list[LineWithPayout]:
     rows = await books.fetch(_LINES, merchant, line_ids)
     payouts = {each.id: each for each in await _summaries(books, "id = ANY($1::text[])", [row[4] for row in rows])}
-    return [PaidLine(row[0], row[1], row[2], row[3], payouts.get(row[4])) for row in rows]
+    return [LineWithPayout(row[0], row[1], row[2], row[3], payouts.get(row[4])) for row in rows]
 
 
-async def _summaries(books: Database, condition: str, *arguments: object) -> list[Summary]:
-    return [Summary(*row[:-2]) for row in await books.fetch(f"{_SUMMARIES} WHERE {condition}", *arguments)]
+async def _summaries(books: Database, condition: str, *arguments: object) -> list[PayoutSummary]:
+    return [PayoutSummary(*row[:-2]) for row in await books.fetch(f"{_SUMMARIES} WHERE {condition}", *arguments)]

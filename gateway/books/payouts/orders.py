@@ -12,17 +12,17 @@ from gateway.books.projections.balances import balances_of
 from gateway.events.books_records import PayoutRecord
 from gateway.storage.schema import Connection
 
-ORDERS_PER_TURN = 4_000  # about a second, for which other postings wait
-LAPSE_S = 30  # a run that has not been heard from for this long is dead, and its proof may be stale
+ORDERS_PER_BATCH = 4_000  # about a second, for which other postings wait
+ORDERS_EXPIRE_S = 30  # a run that has not been heard from for this long is dead, and its proof may be stale
 
 SkipCause = Literal["parked_record", "no_account", "untrusted_account", "unexplained_debit", "restore", "cash"]
 
-_RUN = """
+_LIVE_RUN = """
 SELECT number, allowance, offset_ms + (extract(epoch FROM clock_timestamp()) * 1000)::bigint FROM payout_runs
 WHERE number = (SELECT run FROM payout_orders ORDER BY merchant, currency LIMIT 1)
   AND orders_lapse_at > clock_timestamp()
 """
-_TAKE = """
+_CLAIM_ORDERS = """
 WITH taken AS (
     DELETE FROM payout_orders WHERE run = $1 AND ctid = ANY(ARRAY(
         SELECT ctid FROM payout_orders ORDER BY merchant, currency LIMIT $2))
@@ -32,45 +32,45 @@ SELECT * FROM taken WHERE (
     SELECT true FROM payouts WHERE (merchant, currency, period) = (taken.merchant, taken.currency, taken.period)
 ) IS NULL ORDER BY merchant, currency
 """
-_SKIP = "INSERT INTO payout_skips SELECT $1, * FROM unnest($2::text[], $3::text[], $4::text[])"
+_INSERT_SKIPS = "INSERT INTO payout_skips SELECT $1, * FROM unnest($2::text[], $3::text[], $4::text[])"
 
 
-class Order(Struct, frozen=True, gc=False):
+class PayoutOrder(Struct, frozen=True, gc=False):
     merchant: str
     currency: str
     period: date
     destination: str
 
 
-class Skip(Struct, frozen=True, gc=False):
+class SkippedBalance(Struct, frozen=True, gc=False):
     merchant: str
     currency: str
     cause: SkipCause
 
 
-class Decision(Struct, frozen=True):
+class PayoutBatch(Struct, frozen=True):
     records: list[PayoutRecord]
-    skips: list[Skip]
+    skips: list[SkippedBalance]
     allowance: dict[str, int]  # what is left of it
 
 
-def decide(
-    orders: Sequence[Order],
+def decide_payouts(
+    orders: Sequence[PayoutOrder],
     available: Mapping[tuple[str, str], int],
     parked: Collection[str | None],
     allowance: Mapping[str, int],
     now_us: int,
-) -> Decision:
+) -> PayoutBatch:
     """The whole balance or nothing. A parked record whose merchant is unknown (None) could be anyone's."""
-    decision = Decision([], [], dict(allowance))
+    decision = PayoutBatch([], [], dict(allowance))
     for order in orders:
         merchant, currency = order.merchant, order.currency
         if (amount := available.get((merchant, currency), 0)) <= 0:
             continue
         if merchant in parked or None in parked:
-            decision.skips.append(Skip(merchant, currency, "parked_record"))
+            decision.skips.append(SkippedBalance(merchant, currency, "parked_record"))
         elif amount > decision.allowance.get(currency, 0):
-            decision.skips.append(Skip(merchant, currency, "cash"))
+            decision.skips.append(SkippedBalance(merchant, currency, "cash"))
         else:
             decision.allowance[currency] -= amount
             decision.records.append(
@@ -79,25 +79,25 @@ def decide(
     return decision
 
 
-async def create_ordered(connection: Connection) -> Sequence[PayoutRecord]:
-    if not (runs := await connection.fetch(_RUN)) or not await store.try_turn(connection):
+async def create_ordered_payouts(connection: Connection) -> Sequence[PayoutRecord]:
+    if not (runs := await connection.fetch(_LIVE_RUN)) or not await store.try_lock_payouts(connection):
         return ()
     [(run, allowance, now_ms)] = runs
-    orders = [Order(*row) for row in await connection.fetch(_TAKE, run, ORDERS_PER_TURN)]
+    orders = [PayoutOrder(*row) for row in await connection.fetch(_CLAIM_ORDERS, run, ORDERS_PER_BATCH)]
     balances = await balances_of(connection, list({each.merchant for each in orders}))
-    decision = decide(
+    decision = decide_payouts(
         orders,
         {(each.merchant, each.currency): each.available for each in balances},
         {merchant for (merchant,) in await connection.fetch("SELECT DISTINCT merchant FROM parked WHERE waits")},
         msgspec.json.decode(allowance, type=dict[str, int]),
         now_ms * 1_000,
     )
-    await store.insert(connection, run, [each.subject for each in decision.records])
+    await store.insert_payouts(connection, run, [each.subject for each in decision.records])
     await record_skips(connection, run, decision.skips)
     await connection.execute("UPDATE payout_runs SET allowance = $2 WHERE number = $1", run, decision.allowance)
     return decision.records
 
 
-async def record_skips(connection: Connection, run: int, skips: Sequence[Skip]) -> None:
+async def record_skips(connection: Connection, run: int, skips: Sequence[SkippedBalance]) -> None:
     if skips:
-        await connection.execute(_SKIP, run, *zip(*map(msgspec.structs.astuple, skips), strict=True))
+        await connection.execute(_INSERT_SKIPS, run, *zip(*map(msgspec.structs.astuple, skips), strict=True))

@@ -9,19 +9,19 @@ from datetime import date, timedelta
 from msgspec import Struct
 from msgspec.structs import astuple
 
-from gateway.books.closing.bank_reconciliation import proof
+from gateway.books.closing.bank_reconciliation import prove_books
 from gateway.books.closing.cash_position import Proof
 from gateway.books.ledger.input.logs import open_logs
 from gateway.books.ledger.rules.post import day_of
 from gateway.books.payouts import operator_queries, orders, store
-from gateway.books.payouts.accounts import Payees
-from gateway.books.payouts.operator_queries import Summary
-from gateway.books.payouts.orders import Order, Skip
+from gateway.books.payouts.operator_queries import PayoutSummary
+from gateway.books.payouts.orders import PayoutOrder, SkippedBalance
 from gateway.books.payouts.schedule import due_period
-from gateway.books.payouts.sender import Sender
+from gateway.books.payouts.sending.sender import PayoutSender
+from gateway.books.payouts.settlement_accounts import PayeeResolver
 from gateway.books.projections.balances import all_balances
-from gateway.books.recovery import holds
-from gateway.books.recovery.receipt_store import share_with_the_bank
+from gateway.books.recovery import holding_breaks
+from gateway.books.recovery.receipt_store import sync_with_bank_folder
 from gateway.books.settlement.funding.balance_release import release_due
 from gateway.core.clock import Clock
 from gateway.core.errors import Refusal, Unavailable
@@ -40,11 +40,11 @@ POLL_S = 0.1
 
 _ONE_RUN = 2
 _LAST_SERVED = "SELECT number, day FROM payout_runs WHERE finished AND day < $1 ORDER BY number DESC LIMIT 1"
-_BEGIN = """
+_INSERT_RUN = """
 INSERT INTO payout_runs (day, offset_ms, scheduled, allowance, orders_lapse_at)
 VALUES ($1, $2, $3, $4, clock_timestamp() + $5::interval) RETURNING number
 """
-_STILL_WANTED = """
+_EXTEND_ORDERS = """
 UPDATE payout_runs SET orders_lapse_at = clock_timestamp() + $2::interval WHERE number = $1
 RETURNING (SELECT count(*) FROM payout_orders)
 """
@@ -54,33 +54,33 @@ SELECT merchant, payouts.currency FROM breaks JOIN bank_lines line USING (id)
 JOIN payouts ON key = upper(line.body ->> 'end_to_end')
 WHERE state = 'open' AND meaning = 'break' GROUP BY payouts.id HAVING sum(line.amount) < 0
 """
-_TO_REPORT = """
+_RUNS_TO_REPORT = """
 SELECT number FROM payout_runs WHERE day = $2 AND number <= $1
   AND number > (SELECT coalesce(max(number), 0) FROM payout_runs WHERE finished AND NOT scheduled AND number < $1)
 """
 
 
-class Unproved(Refusal):
+class BooksNotProved(Refusal):
     def __init__(self, found: Proof) -> None:
         super().__init__("books_unproved", f"The books are not proved, so nothing was paid. {' '.join(found.reasons)}")
         self.reasons = found.reasons
 
 
-class Run(Struct, frozen=True):
-    payouts: list[Summary]
-    skipped: list[Skip]  # balances that were due, and stay with their merchants
+class PayoutRun(Struct, frozen=True):
+    payouts: list[PayoutSummary]
+    skipped: list[SkippedBalance]  # balances that were due, and stay with their merchants
     sweeps: list[str]
     files: list[str]
 
 
-class _Terms(Struct, frozen=True):
+class _RunParameters(Struct, frozen=True):
     day: date
     offset_ms: int
     scheduled: bool
     allowance: dict[str, int]
 
 
-async def run_payouts(settings: Settings, *, scheduled: bool = False, clock: Clock | None = None) -> Run:
+async def run_payouts(settings: Settings, *, scheduled: bool = False, clock: Clock | None = None) -> PayoutRun:
     """Raises Unproved, having done nothing, unless the books are proved. Of two runs at once, one waits.
 
     A run by hand also lists what the scheduler has paid today since the last one, since it may have got there first.
@@ -89,28 +89,28 @@ async def run_payouts(settings: Settings, *, scheduled: bool = False, clock: Clo
         control_database(settings, bulk=True) as control,
         books_database(settings, bulk=True) as books,
         open_logs(settings, bulk=True) as logs,
-        _alone(books),
+        _lock_payout_run(books),
     ):
         clock = clock or await read_clock(control)
         with contextlib.suppress(Unavailable):  # the sender asks again, and sends nothing until it has an answer
-            await share_with_the_bank(settings, control, books)
+            await sync_with_bank_folder(settings, control, books)
         allowance = await _proved_cash(books, logs, settings, clock)
         if await release_due(books, clock.now_ms()):  # the proof must cover this money too
             allowance = await _proved_cash(books, logs, settings, clock)
         merchants = {each.id: each for each in await list_merchants(control)}
-        payees, today = Payees(books, public_keys(settings), settings.mode), day_of(clock.now_ms())
-        wanted, skips = await _plan(books, merchants, payees, today)
-        number = await _order(books, _Terms(today, clock.offset_ms, scheduled, allowance), wanted, skips)
+        payees, today = PayeeResolver(books, public_keys(settings), settings.mode), day_of(clock.now_ms())
+        wanted, skips = await _plan_orders(books, merchants, payees, today)
+        number = await _place_orders(books, _RunParameters(today, clock.offset_ms, scheduled, allowance), wanted, skips)
         await _wait_for_poster(books, number)
-        sent = await Sender(control, books, settings, payees, clock).send(merchants)
-        runs = [number] if scheduled else [each for (each,) in await books.fetch(_TO_REPORT, number, today)]
-        payouts = await operator_queries.of_runs(books, runs, sent.subjects)
+        sent = await PayoutSender(control, books, settings, payees, clock).send(merchants)
+        runs = [number] if scheduled else [each for (each,) in await books.fetch(_RUNS_TO_REPORT, number, today)]
+        payouts = await operator_queries.payouts_of_runs(books, runs, sent.subjects)
         sweeps = sorted(set(sent.subjects) - {each.id for each in payouts})
-        return Run(payouts, await operator_queries.skips_of(books, number), sweeps, sent.files)
+        return PayoutRun(payouts, await operator_queries.skips_of_run(books, number), sweeps, sent.files)
 
 
 @contextlib.asynccontextmanager
-async def _alone(books: Database) -> AsyncIterator[None]:
+async def _lock_payout_run(books: Database) -> AsyncIterator[None]:
     async with books.transaction() as connection:
         await connection.execute("SELECT pg_advisory_xact_lock($1, $2)", store.LOCK_CLASS, _ONE_RUN)
         yield
@@ -118,18 +118,18 @@ async def _alone(books: Database) -> AsyncIterator[None]:
 
 async def _proved_cash(books: Database, logs: Sequence[Log], settings: Settings, clock: Clock) -> dict[str, int]:
     """The proof passes the poster's barrier, so the balances that are read after it are up to date."""
-    found = await proof(books, logs, settings, clock.now_ms())
+    found = await prove_books(books, logs, settings, clock.now_ms())
     if not found.proved:
-        raise Unproved(found)
+        raise BooksNotProved(found)
     return found.payable
 
 
-async def _plan(
-    books: Database, merchants: Mapping[str, Merchant], payees: Payees, today: date
-) -> tuple[list[Order], list[Skip]]:
+async def _plan_orders(
+    books: Database, merchants: Mapping[str, Merchant], payees: PayeeResolver, today: date
+) -> tuple[list[PayoutOrder], list[SkippedBalance]]:
     rows = await books.fetch(_LAST_SERVED, today)
     last_run, last_day = rows[0] if rows else (0, date.min)
-    passed_over = {(each.merchant, each.currency) for each in await operator_queries.skips_of(books, last_run)}
+    passed_over = {(each.merchant, each.currency) for each in await operator_queries.skips_of_run(books, last_run)}
     due = {}
     for balance in await all_balances(books):
         if balance.available > 0 and (merchant := merchants.get(balance.merchant)):
@@ -137,40 +137,46 @@ async def _plan(
             served = max(served, day_of(created_ms(merchant.id)) - timedelta(1))
             if period := due_period(merchant.terms.payouts, today, served):
                 due[merchant.id, balance.currency] = period
-    accounts = await payees.of([merchants[each] for each in {merchant_id for merchant_id, _ in due}])
+    accounts = await payees.resolve([merchants[each] for each in {merchant_id for merchant_id, _ in due}])
     overpaid = {tuple(row) for row in await books.fetch(_OVERPAID)}
-    held = await holds.held(books)
+    held = await holding_breaks.held_payees(books)
     wanted, skips = [], []
     for (merchant_id, currency), period in due.items():
         if (merchant_id, currency) in overpaid:
-            skips.append(Skip(merchant_id, currency, "unexplained_debit"))
+            skips.append(SkippedBalance(merchant_id, currency, "unexplained_debit"))
         elif merchant_id in held:
-            skips.append(Skip(merchant_id, currency, "restore"))
+            skips.append(SkippedBalance(merchant_id, currency, "restore"))
         elif payee := accounts.get(merchant_id):
-            wanted.append(Order(merchant_id, currency, period, payee.id))
+            wanted.append(PayoutOrder(merchant_id, currency, period, payee.id))
         else:
-            skips.append(Skip(merchant_id, currency, "untrusted_account" if merchant_id in accounts else "no_account"))
+            skips.append(
+                SkippedBalance(merchant_id, currency, "untrusted_account" if merchant_id in accounts else "no_account")
+            )
     return wanted, skips
 
 
-async def _order(books: Database, terms: _Terms, wanted: list[Order], skips: list[Skip]) -> int:
+async def _place_orders(
+    books: Database, terms: _RunParameters, wanted: list[PayoutOrder], skips: list[SkippedBalance]
+) -> int:
     async with books.transaction() as connection:
-        await store.take_turn(connection)
+        await store.lock_payouts(connection)
         await connection.execute("DELETE FROM payout_orders")  # a dead run's
-        number: int = await connection.fetchval(_BEGIN, *astuple(terms), timedelta(seconds=orders.LAPSE_S))
+        number: int = await connection.fetchval(_INSERT_RUN, *astuple(terms), timedelta(seconds=orders.ORDERS_EXPIRE_S))
         rows = [(number, *astuple(each)) for each in wanted]
-        await connection.copy_records_to_table("payout_orders", records=rows, columns=("run", *Order.__struct_fields__))
+        await connection.copy_records_to_table(
+            "payout_orders", records=rows, columns=("run", *PayoutOrder.__struct_fields__)
+        )
         await orders.record_skips(connection, number, skips)
     return number
 
 
 async def _wait_for_poster(books: Database, number: int) -> None:
     before, deadline = None, 0.0
-    while left := await books.value(_STILL_WANTED, number, timedelta(seconds=orders.LAPSE_S)):
+    while left := await books.value(_EXTEND_ORDERS, number, timedelta(seconds=orders.ORDERS_EXPIRE_S)):
         if left != before:
             before, deadline = left, time.monotonic() + POSTER_WAIT_S
         elif time.monotonic() > deadline:
-            await books.fetch(_STILL_WANTED, number, timedelta(0))
+            await books.fetch(_EXTEND_ORDERS, number, timedelta(0))
             raise Refusal(None, f"The poster has not made {left} of the payouts, so none was sent. Is it running?")
         await asyncio.sleep(POLL_S)
     await books.fetch("UPDATE payout_runs SET finished = true WHERE number = $1", number)

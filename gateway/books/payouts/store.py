@@ -6,7 +6,7 @@ from datetime import date
 import msgspec
 
 from gateway.books.ledger.input import books_log
-from gateway.books.payouts.lifecycle import Step
+from gateway.books.payouts.lifecycle import PayoutTransition
 from gateway.events.books_records import Payout
 from gateway.storage.schema import Connection
 
@@ -26,22 +26,22 @@ FROM unnest($1::text[], $2::text[], $3::bigint[], $4::boolean[], $5::boolean[], 
     AS new (id, status, arrival_s, debited, credited, late_rejection, body)
 WHERE payouts.id = new.id
 """
-_TAKE_KEYS = "INSERT INTO instructions (file, key, subject) SELECT $1, * FROM unnest($2::text[], $3::text[])"
+_CLAIM_KEYS = "INSERT INTO instructions (file, key, subject) SELECT $1, * FROM unnest($2::text[], $3::text[])"
 
 decode_payout = msgspec.json.Decoder(Payout).decode
 
 
-async def take_turn(connection: Connection) -> None:
+async def lock_payouts(connection: Connection) -> None:
     """Held until commit. The dispatcher relies on payout records committing in the order of their positions."""
     await connection.execute("SELECT pg_advisory_xact_lock($1, $2)", LOCK_CLASS, _TURN)
 
 
-async def try_turn(connection: Connection) -> bool:
+async def try_lock_payouts(connection: Connection) -> bool:
     """For the poster, which waits for nobody."""
     return bool(await connection.fetchval("SELECT pg_try_advisory_xact_lock($1, $2)", LOCK_CLASS, _TURN))
 
 
-async def insert(connection: Connection, run: int, payouts: Sequence[Payout]) -> None:
+async def insert_payouts(connection: Connection, run: int, payouts: Sequence[Payout]) -> None:
     rows = [
         (
             *(each.id, each.key, each.merchant, each.currency, date.fromisoformat(each.period)),
@@ -53,14 +53,14 @@ async def insert(connection: Connection, run: int, payouts: Sequence[Payout]) ->
         await connection.execute(_INSERT, run, *zip(*rows, strict=True))
 
 
-async def take_keys(connection: Connection, file_id: str, subjects: Mapping[str, str]) -> None:
+async def claim_keys(connection: Connection, file_id: str, subjects: Mapping[str, str]) -> None:
     """`subjects` are payouts and sweeps, by key. One that another file has is a UniqueViolation."""
-    await connection.execute(_TAKE_KEYS, file_id, list(subjects), list(subjects.values()))
+    await connection.execute(_CLAIM_KEYS, file_id, list(subjects), list(subjects.values()))
 
 
-async def apply(connection: Connection, steps: Sequence[Step]) -> None:
+async def save_transitions(connection: Connection, steps: Sequence[PayoutTransition]) -> None:
     """Where a payout has several steps, its last one stands."""
-    latest = {each.standing.payout.id: each.standing for each in steps}
+    latest = {each.state.payout.id: each.state for each in steps}
     rows = [
         (
             *(payout_id, each.payout.status, each.payout.arrival_s),

@@ -12,9 +12,9 @@ from gateway.books.approvals.signed_approvals import signed_content
 from gateway.books.breaks import open_breaks
 from gateway.books.ledger.chart_of_accounts import CHART
 from gateway.books.ledger.rules import corrections
-from gateway.books.payouts.accounts import SET_ACCOUNT, AccountChange
-from gateway.books.recovery import holds
-from gateway.books.recovery.receipts import Decided
+from gateway.books.payouts.settlement_accounts import SET_ACCOUNT, AccountChange
+from gateway.books.recovery import holding_breaks
+from gateway.books.recovery.receipts import ApprovalReceipt
 from gateway.core.errors import Refusal
 from gateway.events.approvals import Approval, Correction
 from gateway.operators.signatures import PublicKeys
@@ -32,8 +32,8 @@ class Waiver(Struct, frozen=True):
     why: str  # it cannot be carried out again
 
 
-async def redo(
-    desk: ApprovalExecutor, lost: Sequence[Decided], actions: Iterable[Action[Any]], keys: PublicKeys
+async def execute_again(
+    desk: ApprovalExecutor, lost: Sequence[ApprovalReceipt], actions: Iterable[Action[Any]], keys: PublicKeys
 ) -> list[Waiver]:
     """In their order, each under its own check. Gives those that are left, which can be tried again."""
     by_name, left = {each.name: each for each in actions}, []
@@ -60,11 +60,14 @@ async def waive(connection: Connection, waivers: Sequence[Waiver], currency: str
     for each in waivers:
         await record_void(connection, each.approval, f"A restore lost it. {each.why}", now_ms)
         line = f"{each.approval.proposal}: {each.words}"
-        breaks = [holds.hold(each.approval.proposal, whose, currency, _LOST, line) for whose in to_hold(each.approval)]
+        breaks = [
+            holding_breaks.new_holding_break(each.approval.proposal, whose, currency, _LOST, line)
+            for whose in affected_payees(each.approval)
+        ]
         await open_breaks(connection, breaks, now_ms)
 
 
-def to_hold(approval: Approval) -> list[str]:
+def affected_payees(approval: Approval) -> list[str]:
     """Whose money could leave wrongly without it. Without any other kind, money only waits for longer."""
     if approval.kind == SET_ACCOUNT.name:
         return [msgspec.json.decode(approval.content, type=AccountChange).merchant]
@@ -72,7 +75,7 @@ def to_hold(approval: Approval) -> list[str]:
         return []
     debits = [each for each in msgspec.json.decode(approval.content, type=Correction).lines if each.amount > 0]
     merchants = sorted({each.holder for each in debits if CHART[each.account].kept_for == "merchant"})
-    return [holds.SWEEPS] if approval.kind == corrections.SWEEP else merchants
+    return [holding_breaks.SWEEPS] if approval.kind == corrections.SWEEP else merchants
 
 
 async def _is_superseded(

@@ -2,7 +2,7 @@
 
 from collections.abc import AsyncIterator, Iterator
 
-from gateway.books.recovery.receipt_store import Lost, find_lost
+from gateway.books.recovery.receipt_store import MissingRecords, find_missing_records
 from gateway.books.recovery.receipts import describe_instruction
 from gateway.core.clock import iso
 from gateway.core.findings import Finding
@@ -10,7 +10,7 @@ from gateway.core.settings import Settings
 from gateway.storage.database import Database
 
 
-def findings_of(lost: Lost) -> Iterator[Finding]:
+def findings_of(lost: MissingRecords) -> Iterator[Finding]:
     for file in lost.files:
         for each in file.instructions:
             yield Finding("instruction_lost", each.subject, f"the books lack {describe_instruction(file, each)}")
@@ -22,5 +22,5 @@ def findings_of(lost: Lost) -> Iterator[Finding]:
 
 
 async def nothing_is_lost(settings: Settings, control: Database, books: Database) -> AsyncIterator[Finding]:
-    for finding in findings_of(await find_lost(settings, control, books)):
+    for finding in findings_of(await find_missing_records(settings, control, books)):
         yield finding

@@ -12,19 +12,20 @@ from gateway.books.bank import line_matching
 from gateway.books.bank import store as bank_store
 from gateway.books.breaks import open_breaks
 from gateway.books.ledger.input import books_log
-from gateway.books.payouts import lifecycle, review_queue, store
-from gateway.books.recovery import holds
-from gateway.books.recovery.receipts import Instruction, SentFile, describe_instruction
+from gateway.books.payouts import lifecycle, store
+from gateway.books.payouts.screening import review_queue
+from gateway.books.recovery import holding_breaks
+from gateway.books.recovery.receipts import FileReceipt, SentInstruction, describe_instruction
 from gateway.events.books_records import Payout, PayoutRecord
 from gateway.storage.database import Database
 from gateway.storage.schema import Connection
 
 NO_RUN = 0  # of a payout that was put back
 
-_NOTE = """
+_RECORD_RECOVERED = """
 INSERT INTO recovered_files SELECT $1, max(number), $2 FROM restores ON CONFLICT DO NOTHING RETURNING true
 """
-_FILE = """
+_UPSERT_SENT_FILE = """
 INSERT INTO instruction_files (id, state, made_ms, currency, body) VALUES ($1, 'sent', $2, $3, '')
 ON CONFLICT (id) DO UPDATE SET state = 'sent'
 """
@@ -39,20 +40,20 @@ WHERE currency = $1
 _STATUSES = """
 SELECT key, coalesce(status, 'sent') AS status FROM instructions LEFT JOIN payouts USING (key) WHERE file = $1
 """
-_CLASH = (
+_CLASH_CAUSE = (
     "A restore lost this payout, and the books have another for its period. Find out whether the bank has paid it, "
     "and if so charge its debit to the merchant."
 )
 
 
-async def reinstate(books: Database, file: SentFile, now_ms: int) -> None:
+async def reinstate(books: Database, file: FileReceipt, now_ms: int) -> None:
     """`books` is opened bulk."""
     async with bank_store.turn(books) as connection:
         await line_matching.hold_unexplained(connection)
-        await store.take_turn(connection)
-        if not await connection.fetchval(_NOTE, file.id, file):
+        await store.lock_payouts(connection)
+        if not await connection.fetchval(_RECORD_RECOVERED, file.id, file):
             return
-        await connection.execute(_FILE, file.id, file.made_ms, file.currency)
+        await connection.execute(_UPSERT_SENT_FILE, file.id, file.made_ms, file.currency)
         # Where two operators have booked the bank's debit by hand, the books have that money already.
         booked = {each for (each,) in await connection.fetch(_RESOLVED_DEBITS)}
         wanted = [each for each in file.instructions if booked.isdisjoint((each.key, file.id))]
@@ -60,17 +61,17 @@ async def reinstate(books: Database, file: SentFile, now_ms: int) -> None:
         await line_matching.match_late_instructions(connection, now_ms)
 
 
-async def recovered_since(books: Database | Connection, restore: int) -> list[SentFile]:
+async def recovered_since(books: Database | Connection, restore: int) -> list[FileReceipt]:
     rows = await books.fetch("SELECT receipt FROM recovered_files WHERE restore >= $1 ORDER BY file", restore)
-    return [msgspec.json.decode(receipt, type=SentFile) for (receipt,) in rows]
+    return [msgspec.json.decode(receipt, type=FileReceipt) for (receipt,) in rows]
 
 
-async def statuses(books: Database, file: SentFile) -> dict[str, str]:
+async def statuses_by_key(books: Database, file: FileReceipt) -> dict[str, str]:
     """By key, of those that the books have in this file. A sweep is "sent"."""
     return {row["key"]: row["status"] for row in await books.fetch(_STATUSES, file.id)}
 
 
-async def _reinstate(connection: Connection, file: SentFile, wanted: list[Instruction], now_ms: int) -> None:
+async def _reinstate(connection: Connection, file: FileReceipt, wanted: list[SentInstruction], now_ms: int) -> None:
     sql = "SELECT key FROM instructions WHERE key = ANY($1::text[])"
     taken = {key for (key,) in await connection.fetch(sql, [each.key for each in wanted])}
     lost = [each.payout for each in wanted if each.payout]
@@ -90,11 +91,11 @@ async def _reinstate(connection: Connection, file: SentFile, wanted: list[Instru
             steps.append(lifecycle.send(ours, sent.destination, file.made_ms))
         else:
             line = describe_instruction(file, each)
-            clashes.append(holds.hold(file.id, sent.merchant, file.currency, _CLASH, line))
-    await store.insert(connection, NO_RUN, created)
+            clashes.append(holding_breaks.new_holding_break(file.id, sent.merchant, file.currency, _CLASH_CAUSE, line))
+    await store.insert_payouts(connection, NO_RUN, created)
     await books_log.append(connection, [PayoutRecord(change="created", subject=each, at_ms=now_ms) for each in created])
-    await store.apply(connection, [each for each in steps if each.records])
-    await store.take_keys(connection, file.id, subjects)
+    await store.save_transitions(connection, [each for each in steps if each.records])
+    await store.claim_keys(connection, file.id, subjects)
     await review_queue.lift_holds(connection, [*subjects.values()], now_ms)
     await open_breaks(connection, [*{each.id: each for each in clashes}.values()], now_ms)
 

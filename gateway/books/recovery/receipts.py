@@ -31,34 +31,34 @@ JOIN instructions ON instructions.file = file.id LEFT JOIN payouts USING (key) W
 _IS_REPLACED = "SELECT true FROM sanctions_lists WHERE NOT made_up AND (digest = $1 OR imported_ms > $2)"
 
 
-class Instruction(Struct, frozen=True, gc=False):
+class SentInstruction(Struct, frozen=True, gc=False):
     key: str
     subject: str  # the payout or the sweep
     amount: int
     payout: Payout | None
 
 
-class SentFile(Struct, frozen=True, tag="file"):
+class FileReceipt(Struct, frozen=True, tag="file"):
     id: str
     made_ms: int
     currency: str
-    instructions: list[Instruction]
+    instructions: list[SentInstruction]
 
 
-class Decided(Struct, frozen=True, tag="approval"):
+class ApprovalReceipt(Struct, frozen=True, tag="approval"):
     id: str  # the proposal's
     approval: Approval
     done: bool  # otherwise it was void
     migrated: bool = False  # made by the upgrade that brought receipts, from the control store's proposals
 
 
-class ImportedList(Struct, frozen=True, tag="list"):
+class ListReceipt(Struct, frozen=True, tag="list"):
     id: str
     digest: str
     imported_ms: int
 
 
-Receipt = SentFile | Decided | ImportedList
+Receipt = FileReceipt | ApprovalReceipt | ListReceipt
 _decoder: msgspec.json.Decoder[Receipt] = msgspec.json.Decoder(Receipt)
 
 
@@ -70,25 +70,25 @@ def decode_receipt(stored: bytes) -> Receipt | None:
         return None
 
 
-async def ids_in(books: Books) -> set[str]:
+async def receipt_ids_in(books: Books) -> set[str]:
     return {each for (each,) in await books.fetch(_IDS)}
 
 
-async def receipt_from(books: Books, receipt_id: str) -> Receipt | None:
+async def build_receipt(books: Books, receipt_id: str) -> Receipt | None:
     """None if the books have no such thing, or only a forged row."""
     if rows := await books.fetch("SELECT evidence, done FROM approvals WHERE proposal = $1", receipt_id):
         try:
-            return Decided(receipt_id, msgspec.json.decode(rows[0][0], type=Approval), rows[0][1])
+            return ApprovalReceipt(receipt_id, msgspec.json.decode(rows[0][0], type=Approval), rows[0][1])
         except msgspec.DecodeError:
             return None
     if rows := await books.fetch("SELECT receipt FROM recovered_files WHERE file = $1", receipt_id):
         return decode_receipt(rows[0][0])
     if rows := await books.fetch(f"SELECT * FROM ({_LISTS}) AS lists WHERE id = $1", receipt_id):
-        return ImportedList(*rows[0])
-    return await sent_file(books, receipt_id)
+        return ListReceipt(*rows[0])
+    return await build_file_receipt(books, receipt_id)
 
 
-async def sent_file(books: Books, file_id: str) -> SentFile | None:
+async def build_file_receipt(books: Books, file_id: str) -> FileReceipt | None:
     if not (rows := await books.fetch(_FILE, file_id)):
         return None
     has_sweeps = any(row["body"] is None for row in rows)
@@ -96,16 +96,16 @@ async def sent_file(books: Books, file_id: str) -> SentFile | None:
     instructions = []
     for _, _, key, subject, body in rows:
         payout = msgspec.json.decode(body, type=Payout) if body else None
-        instructions.append(Instruction(key, subject, payout.amount if payout else sweeps.get(subject, 0), payout))
-    return SentFile(file_id, rows[0]["made_ms"], rows[0]["currency"], instructions)
+        instructions.append(SentInstruction(key, subject, payout.amount if payout else sweeps.get(subject, 0), payout))
+    return FileReceipt(file_id, rows[0]["made_ms"], rows[0]["currency"], instructions)
 
 
-async def is_replaced(books: Books, lost: ImportedList) -> bool:
+async def is_replaced(books: Books, lost: ListReceipt) -> bool:
     """Payees are screened against every list since the adopted one, so the same list or a later one makes it good."""
     return bool(await books.fetch(_IS_REPLACED, lost.digest, lost.imported_ms))
 
 
-def is_consistent(file: SentFile) -> bool:
+def is_consistent(file: FileReceipt) -> bool:
     """A true one is. A forged one could otherwise put back a payout as unsent, or one that approvers are not shown."""
     for each in file.instructions:
         if (payout := each.payout) is None:
@@ -120,7 +120,7 @@ def is_consistent(file: SentFile) -> bool:
     return True
 
 
-def describe_instruction(file: SentFile, instruction: Instruction) -> str:
+def describe_instruction(file: FileReceipt, instruction: SentInstruction) -> str:
     money, payout = format_money(instruction.amount, file.currency), instruction.payout
     what = f"the payout {payout.id} of {money} to {payout.merchant}" if payout else f"a sweep of {money}"
     return f"{what}, sent in {file.id} at {iso(file.made_ms)} with the key {instruction.key}"

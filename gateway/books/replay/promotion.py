@@ -19,7 +19,7 @@ from gateway.core.errors import Refusal
 from gateway.core.findings import Finding
 from gateway.events.approvals import Approval
 from gateway.events.log import Log
-from gateway.operators.operator import Operator, Role
+from gateway.operators.operator import Operator, OperatorRole
 from gateway.operators.proposals import Proposal
 from gateway.operators.signatures import PublicKeys
 from gateway.storage.database import Database
@@ -87,14 +87,14 @@ def promoting(opening: Opening, keys: PublicKeys) -> Action[Promotion]:
         await versions.activate(connection, promotion.version, approval.proposal)
         return f"The posting rules {promotion.version} are in force. Transactions replayed: {count}."
 
-    return Action(versions.PROMOTION, Promotion, describe, partial(_check, keys), carry_out, Role.FINANCE)
+    return Action(versions.PROMOTION, Promotion, describe, partial(_check, keys), carry_out, OperatorRole.FINANCE)
 
 
 async def propose(
     desk: ApprovalExecutor, opening: Opening, keys: PublicKeys, proposer: Operator, candidate: Rulebook, reason: str
 ) -> tuple[Proposal, Report]:
     """Passes the replay now as well, so that nobody is asked to approve what would fail it."""
-    proposer.require(Role.FINANCE)
+    proposer.require(OperatorRole.FINANCE)
     require_complete(candidate)
     now_ms = await desk.control.value("SELECT business_now_ms()")
     async with opening() as (books, logs), shadowing(books, logs, keys, candidate, now_ms - GATE_MS) as shadow:

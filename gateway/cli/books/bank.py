@@ -8,14 +8,14 @@ import typer
 from gateway.books.bank.formats.model import MAX_FILE_BYTES, UnreadableFile, plain
 from gateway.books.bank.importer import Imported, import_file
 from gateway.cli import identity, times
-from gateway.cli.audited_reads import FINANCE, showing
+from gateway.cli.audited_reads import FINANCE, audited_read
 from gateway.cli.books.unproved import sandbox_advice
 from gateway.cli.identity import As
 from gateway.cli.shell import UNUSABLE, AsJson, fail, group, report
 from gateway.core.errors import Refusal
 from gateway.core.money import format_money
 from gateway.core.settings import Settings, required
-from gateway.operators.operator import Role
+from gateway.operators.operator import OperatorRole
 from gateway.storage.stores import books_database
 
 app = group()
@@ -24,7 +24,7 @@ bank_app = group("What the bank says of our accounts.", under=app, name="bank")
 _STATES = {"repeated": "nothing new", "waiting": "waiting", "set_aside": "set aside", "operating": "kept, not posted"}
 
 
-@showing(bank_app, "import", FINANCE)
+@audited_read(bank_app, "import", FINANCE)
 async def import_bank_file(
     settings: Settings,
     file: Annotated[Path, typer.Argument(metavar="FILE", help="camt.053, MT940 or pain.002.")],
@@ -36,7 +36,9 @@ async def import_bank_file(
     bank = required(settings.bank, "bank")
     with file.open("rb") as stream:
         content = stream.read(MAX_FILE_BYTES + 1)
-    await identity.announce(settings, actor, Role.FINANCE, "bank.import", plain(file.name), {"replace": replace})
+    await identity.record_action(
+        settings, actor, OperatorRole.FINANCE, "bank.import", plain(file.name), {"replace": replace}
+    )
     now_ms = await times.now_ms(settings)
     async with books_database(settings, bulk=True) as books:
         try:

@@ -15,10 +15,10 @@ from gateway.books.ledger.rules.corrections import RESOLUTION
 from gateway.books.settlement.reconciliation.mismatch_acceptance import ACCEPT, acceptance_of
 from gateway.cli import identity, times
 from gateway.cli.arguments import Limit
-from gateway.cli.audited_reads import FINANCE, showing
+from gateway.cli.audited_reads import FINANCE, audited_read
 from gateway.cli.books import corrections
 from gateway.cli.books.corrections import Credits, Debits, Why
-from gateway.cli.identity import As, recorded
+from gateway.cli.identity import As, audited_change
 from gateway.cli.shell import UNUSABLE, AsJson, fail, group, report
 from gateway.core.clock import iso
 from gateway.core.money import format_money
@@ -41,7 +41,7 @@ def _standing(found: Break, now_ms: int, limits: Breaks) -> str:
     return f"{'OVERDUE' if found.is_overdue(now_ms, limits) else 'open'} {age_ms // 3_600_000}h"
 
 
-@showing(commands, "list", FINANCE)
+@audited_read(commands, "list", FINANCE)
 async def list_breaks(
     settings: Settings,
     everything: Annotated[bool, typer.Option("--all", help="Those that are resolved or withdrawn, too.")] = False,
@@ -72,7 +72,7 @@ async def list_breaks(
     report({"breaks": described, "next": more, "totals": totals}, as_json, "\n".join(lines))
 
 
-@showing(commands, "show", FINANCE)
+@audited_read(commands, "show", FINANCE)
 async def show(settings: Settings, break_id: BreakId, as_json: AsJson = False) -> None:
     """Show one break, with its cause and its line."""
     now_ms = await times.now_ms(settings)
@@ -92,7 +92,7 @@ async def show(settings: Settings, break_id: BreakId, as_json: AsJson = False) -
     report(_described(found, now_ms, settings.breaks), as_json, text)
 
 
-@recorded(commands, "assign")
+@audited_change(commands, "assign")
 async def assign(
     settings: Settings,
     break_id: BreakId,
@@ -104,12 +104,12 @@ async def assign(
     owner = owner.strip().lower()
     async with control_database(settings) as control, books_database(settings, bulk=True) as books:
         await operator_actions.assign_break(
-            control, books, await identity.anyone(settings, control, actor), break_id, owner
+            control, books, await identity.optional_operator(settings, control, actor), break_id, owner
         )
     report({"id": break_id, "owner": owner}, as_json, f"{break_id} is now {owner}'s.")
 
 
-@showing(commands, "resolve", FINANCE, needs_case=True)
+@audited_read(commands, "resolve", FINANCE, needs_case=True)
 async def resolve(
     settings: Settings,
     break_id: BreakId,
@@ -130,7 +130,7 @@ async def resolve(
     await corrections.propose(settings, RESOLUTION, correction, reason, actor, as_json)
 
 
-@showing(commands, "accept", FINANCE, needs_case=True)
+@audited_read(commands, "accept", FINANCE, needs_case=True)
 async def accept(settings: Settings, break_id: BreakId, reason: Why, actor: As = None, as_json: AsJson = False) -> None:
     """Propose that a line for another amount settles its item after all. The difference goes to the provider's cost."""
     require_reason(reason)

@@ -2,35 +2,35 @@
 
 import msgspec
 
-from gateway.backoffice.books_actions import actions
+from gateway.backoffice.books_actions import books_actions
 from gateway.books.approvals.executor import open_desk
-from gateway.books.closing import reopening, restore_hold
-from gateway.books.closing.cash_position import Position
-from gateway.books.closing.daily_close import Close, close, closing_balances, recent_closes
+from gateway.books.closing.cash_position import CashPosition
+from gateway.books.closing.daily_close import DailyClose, closing_balances, recent_closes, run_daily_close
 from gateway.books.ledger.input.logs import open_logs
+from gateway.books.recovery import reopening, restore_hold
 from gateway.cli import identity, times
 from gateway.cli.arguments import Limit
-from gateway.cli.audited_reads import FINANCE, showing
+from gateway.cli.audited_reads import FINANCE, audited_read
 from gateway.cli.books.unproved import fail_unproved
-from gateway.cli.identity import As, Reason, recorded
+from gateway.cli.identity import As, Reason, audited_change
 from gateway.cli.shell import AsJson, fail, group, report
 from gateway.core.clock import iso
 from gateway.core.errors import Refusal
 from gateway.core.money import format_money
 from gateway.core.settings import Settings
-from gateway.operators.operator import Role
+from gateway.operators.operator import OperatorRole
 from gateway.storage.stores import books_database
 
 app = group()
 
 
-@showing(app, "close", FINANCE, ours="name")
+@audited_read(app, "close", FINANCE, unmasked="name")
 async def close_books(settings: Settings, actor: As = None, as_json: AsJson = False) -> None:
     """Close every finished day, and prove the books against the bank. Exits with 1 if they are not proved."""
-    await identity.announce(settings, actor, Role.FINANCE, "books.close", "yesterday", {})
+    await identity.record_action(settings, actor, OperatorRole.FINANCE, "books.close", "yesterday", {})
     now_ms = await times.now_ms(settings)
     async with books_database(settings, bulk=True) as books, open_logs(settings, bulk=True) as logs:
-        done = await close(books, logs, settings, now_ms)
+        done = await run_daily_close(books, logs, settings, now_ms)
         balances = await closing_balances(books, done.through)
     lines = [f"Trial balance at the end of {done.through}" + ("" if balances else ": empty")]
     lines += _columns([(each.name, each.balance, each.currency) for each in balances if each.balance])
@@ -42,7 +42,7 @@ async def close_books(settings: Settings, actor: As = None, as_json: AsJson = Fa
         fail_unproved(settings, "no payout will run", done.proof.reasons)
 
 
-@showing(app, "closes", FINANCE)
+@audited_read(app, "closes", FINANCE)
 async def list_closes(settings: Settings, limit: Limit = 10, as_json: AsJson = False) -> None:
     """List the latest closes, each with its verdict. --json has their cash positions."""
     async with books_database(settings) as books:
@@ -55,36 +55,38 @@ async def list_closes(settings: Settings, limit: Limit = 10, as_json: AsJson = F
     report({"closes": [*map(_as_json, closes)]}, as_json, "\n".join(lines) or "The books have not been closed yet.")
 
 
-@recorded(app, "restored")
+@audited_change(app, "restored")
 async def declare_restore(settings: Settings, actor: As = None, as_json: AsJson = False) -> None:
     """Close books that were restored together with all their witnesses. Payouts then wait for `books resume`."""
-    await identity.announce(settings, actor, Role.FINANCE, "books.restored", "books", {})
+    await identity.record_action(settings, actor, OperatorRole.FINANCE, "books.restored", "books", {})
     async with books_database(settings, bulk=True) as books:
-        await restore_hold.notice(books, settings, now_ms := await times.now_ms(settings))
-        await restore_hold.note(books, now_ms, declared=True)
-        restore = await restore_hold.open_restore(books, settings)
+        await restore_hold.detect_books_restore(books, settings, now_ms := await times.now_ms(settings))
+        await restore_hold.record_restores(books, now_ms, declared=True)
+        restore = await restore_hold.latest_unresolved_restore(books, settings)
     day = restore and restore.paid_by
     report({"statement_needed_for": day}, as_json, f"No payout will run before a statement covers {day}.")
 
 
-@showing(app, "nothing-lost", FINANCE, needs_case=True)
+@audited_read(app, "nothing-lost", FINANCE, needs_case=True)
 async def nothing_lost(settings: Settings, reason: Reason = "", actor: As = None, as_json: AsJson = False) -> None:
     """After a synchronous standby was promoted, propose that payouts go on. A second finance operator must approve."""
     async with open_desk(settings) as desk:
-        proposer, action = await identity.operator(desk.control, actor), reopening.nothing_lost(settings)
-        claim = await reopening.no_loss(desk, settings, await times.now_ms(settings))
+        proposer, action = await identity.operator(desk.control, actor), reopening.nothing_lost_action(settings)
+        claim = await reopening.build_no_loss_claim(desk, settings, await times.now_ms(settings))
         proposal = await desk.propose(proposer, action, claim, reason)
     identity.report_proposal(proposal.id, as_json, action.describe(claim))
 
 
-@showing(app, "resume", FINANCE, needs_case=True)
+@audited_read(app, "resume", FINANCE, needs_case=True)
 async def resume(settings: Settings, reason: Reason = "", actor: As = None, as_json: AsJson = False) -> None:
     """Put back what restored books have lost, and propose that payouts go on. A second operator must approve."""
     async with open_desk(settings) as desk:
-        proposer, action = await identity.operator(desk.control, actor), reopening.resuming(settings)
-        await identity.announce(settings, actor, Role.FINANCE, "store.recover", "books", {})
-        found = await reopening.recover(desk, settings, actions(settings), await times.now_ms(settings))
-        recovery = await reopening.recovery_after(desk, settings, found)
+        proposer, action = await identity.operator(desk.control, actor), reopening.resume_action(settings)
+        await identity.record_action(settings, actor, OperatorRole.FINANCE, "store.recover", "books", {})
+        found = await reopening.recover_from_receipts(
+            desk, settings, books_actions(settings), await times.now_ms(settings)
+        )
+        recovery = await reopening.build_recovery_claim(desk, settings, found)
         try:
             proposal = await desk.propose(proposer, action, recovery, reason)
         except Refusal as refusal:
@@ -92,13 +94,13 @@ async def resume(settings: Settings, reason: Reason = "", actor: As = None, as_j
     identity.report_proposal(proposal.id, as_json, action.describe(recovery))
 
 
-def _as_json(done: Close) -> dict[str, object]:
+def _as_json(done: DailyClose) -> dict[str, object]:
     positions = [msgspec.structs.asdict(each) | {"difference": each.difference} for each in done.proof.positions]
     verdict = {"closed_through": done.through, "proved": done.proof.proved, "reasons": done.proof.reasons}
     return verdict | {"at": iso(done.at_ms), "scheduled": done.scheduled, "cash": positions}
 
 
-def _figures(position: Position) -> list[tuple[str, int, str]]:
+def _figures(position: CashPosition) -> list[tuple[str, int, str]]:
     figures = {
         "client cash in the books": position.ledger,
         "approved, and still to leave the bank": position.leaving or None,

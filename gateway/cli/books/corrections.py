@@ -11,7 +11,7 @@ from gateway.books.corrections.parsing import read_amount, read_currency, read_l
 from gateway.books.corrections.proposals import cash_correction, propose_correction
 from gateway.books.ledger.rules import corrections
 from gateway.cli import identity
-from gateway.cli.audited_reads import FINANCE, showing
+from gateway.cli.audited_reads import FINANCE, audited_read
 from gateway.cli.identity import As
 from gateway.cli.shell import AsJson, group, report
 from gateway.core.clock import iso
@@ -42,7 +42,7 @@ async def propose(settings: Settings, kind: str, correction: Correction, reason:
     identity.report_proposal(proposal.id, as_json, describe(kind, correction), content=correction)
 
 
-@showing(commands, "adjust", FINANCE, needs_case=True)
+@audited_read(commands, "adjust", FINANCE, needs_case=True)
 async def adjust(
     settings: Settings,
     currency: Currency,
@@ -58,7 +58,7 @@ async def adjust(
     await propose(settings, corrections.ADJUSTMENT, correction, reason, actor, as_json)
 
 
-@showing(commands, "opening-balance", FINANCE, needs_case=True)
+@audited_read(commands, "opening-balance", FINANCE, needs_case=True)
 async def opening_balance(
     settings: Settings, amount: Amount, currency: Currency, reason: Why, actor: As = None, as_json: AsJson = False
 ) -> None:
@@ -68,7 +68,7 @@ async def opening_balance(
     await propose(settings, corrections.OPENING_BALANCE, correction, reason, actor, as_json)
 
 
-@showing(commands, "top-up", FINANCE, needs_case=True)
+@audited_read(commands, "top-up", FINANCE, needs_case=True)
 async def top_up(
     settings: Settings, amount: Amount, currency: Currency, reason: Why, actor: As = None, as_json: AsJson = False
 ) -> None:
@@ -78,7 +78,7 @@ async def top_up(
     await propose(settings, corrections.TOP_UP, correction, reason, actor, as_json)
 
 
-@showing(commands, "sweep", FINANCE, needs_case=True)
+@audited_read(commands, "sweep", FINANCE, needs_case=True)
 async def sweep(
     settings: Settings,
     currency: Currency,
@@ -98,7 +98,7 @@ async def sweep(
     await propose(settings, corrections.SWEEP, correction, reason, actor, as_json)
 
 
-@showing(commands, "sweepable", FINANCE)
+@audited_read(commands, "sweepable", FINANCE)
 async def sweepable(settings: Settings, currency: Currency, as_json: AsJson = False) -> None:
     """Show what has accrued, what cash is spare, and so how much a sweep may take."""
     currency = read_currency(currency)
@@ -108,7 +108,7 @@ async def sweepable(settings: Settings, currency: Currency, as_json: AsJson = Fa
     report({"currency": currency, **figures}, as_json, text)
 
 
-@showing(commands, "list", FINANCE)
+@audited_read(commands, "list", FINANCE)
 async def list_corrections(settings: Settings, as_json: AsJson = False) -> None:
     """List those that have been carried out, oldest first."""
     async with books_database(settings, bulk=True) as books:

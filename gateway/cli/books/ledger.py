@@ -7,7 +7,6 @@ from typing import Annotated
 import typer
 
 from gateway.books.approvals.executor import open_desk
-from gateway.books.closing.restore_hold import require_sources_open
 from gateway.books.corrections.dismissal import dismissal_of, dismissing
 from gateway.books.corrections.proposals import require_reason
 from gateway.books.ledger.input import books_log
@@ -16,16 +15,17 @@ from gateway.books.ledger.input.logs import open_logs
 from gateway.books.ledger.periods import archive_periods, close_periods, list_periods
 from gateway.books.ledger.poster import parked_records
 from gateway.books.ledger.queries.trial_balance import TrialBalance, trial_balance
+from gateway.books.recovery.restore_hold import require_sources_open
 from gateway.cli import identity, times
-from gateway.cli.audited_reads import FINANCE, PLAIN, showing
+from gateway.cli.audited_reads import FINANCE, PLAIN, audited_read
 from gateway.cli.books import closing, projections, rules
 from gateway.cli.books.corrections import Why
-from gateway.cli.identity import As, recorded
+from gateway.cli.identity import As, audited_change
 from gateway.cli.shell import AsJson, fail, group, report
 from gateway.core.clock import iso
 from gateway.core.money import format_money
 from gateway.core.settings import Settings
-from gateway.operators.operator import Role
+from gateway.operators.operator import OperatorRole
 from gateway.storage.stores import books_database
 
 app = group()
@@ -37,7 +37,7 @@ books_app.add_typer(projections.app)
 books_app.add_typer(rules.app)
 
 
-@showing(books_app, "trial-balance", FINANCE, ours="name")
+@audited_read(books_app, "trial-balance", FINANCE, unmasked="name")
 async def show_trial_balance(settings: Settings, as_json: AsJson = False) -> None:
     """Show every account's balance, debits positive, and how many records are not posted yet."""
     async with books_database(settings, bulk=True) as books, open_logs(settings, bulk=True) as logs:
@@ -45,21 +45,21 @@ async def show_trial_balance(settings: Settings, as_json: AsJson = False) -> Non
     report(found, as_json, "" if as_json else _trial_balance_text(found))
 
 
-@recorded(books_app, "rewind")
+@audited_change(books_app, "rewind")
 async def rewind_logs(settings: Settings, actor: As = None, as_json: AsJson = False) -> None:
     """After a shard was restored from an older copy, have the poster go on from the last record that both have.
 
     The poster does this by itself once the shard is reopened, which this does not do. Nothing is posted twice. The
     transactions whose records were lost stay in the ledger, and `audit` lists them.
     """
-    await identity.announce(settings, actor, Role.FINANCE, "books.rewind", "logs", {})
+    await identity.record_action(settings, actor, OperatorRole.FINANCE, "books.rewind", "logs", {})
     async with books_database(settings, bulk=True) as books, open_logs(settings, bulk=True) as logs:
         moved = await rewind(books, logs)
     lines = [f"{name} will be read again after position {position}." for name, position in moved.items()]
     report({"rewound": moved}, as_json, "\n".join(lines) or "No log has gone back.")
 
 
-@showing(parked_app, "list", FINANCE)
+@audited_read(parked_app, "list", FINANCE)
 async def parked_list(settings: Settings, as_json: AsJson = False) -> None:
     """List the parked records, oldest first, each with its cause."""
     async with books_database(settings, bulk=True) as books:
@@ -70,7 +70,7 @@ async def parked_list(settings: Settings, as_json: AsJson = False) -> None:
     report({"parked": parked}, as_json, "\n".join(lines) or "No record is parked.")
 
 
-@recorded(parked_app, "retry")
+@audited_change(parked_app, "retry")
 async def parked_retry(
     settings: Settings,
     subject: Annotated[str | None, typer.Argument(metavar="[ID]", help="An id from the list. Otherwise all.")] = None,
@@ -82,12 +82,12 @@ async def parked_retry(
     async with books_database(settings, bulk=True) as books:
         if subject is not None and not await parked_records.waiting(books, subject):
             fail(f"No record of {subject} is parked. `tillgate books parked list` shows those that are.")
-        await identity.announce(settings, actor, Role.FINANCE, "books.retry", subject or "all", {})
+        await identity.record_action(settings, actor, OperatorRole.FINANCE, "books.retry", subject or "all", {})
         count = await parked_records.ask_for_retry(books, subject)
     report({"retrying": count}, as_json, f"Records that the poster will try again: {count}.")
 
 
-@showing(parked_app, "dismiss", FINANCE, needs_case=True)
+@audited_read(parked_app, "dismiss", FINANCE, needs_case=True)
 async def parked_dismiss(
     settings: Settings,
     positions: Annotated[list[int], typer.Argument(metavar="POSITION...", min=1, max=2**53, help="From the list.")],
@@ -106,7 +106,7 @@ async def parked_dismiss(
     identity.report_proposal(proposal.id, as_json, action.describe(dismissal), content=dismissal)
 
 
-@showing(periods_app, "list", PLAIN)
+@audited_read(periods_app, "list", PLAIN)
 async def periods_list(settings: Settings, as_json: AsJson = False) -> None:
     """List the days that have partitions, and whether each is open, closed or archived."""
     async with books_database(settings, bulk=True) as books:
@@ -114,7 +114,7 @@ async def periods_list(settings: Settings, as_json: AsJson = False) -> None:
     report({"periods": periods}, as_json, "\n".join(f"{each.day}  {each.state}" for each in periods) or "None yet.")
 
 
-@recorded(periods_app, "close")
+@audited_change(periods_app, "close")
 async def periods_close(
     settings: Settings,
     day: Annotated[
@@ -125,7 +125,7 @@ async def periods_close(
 ) -> None:
     """Close every UTC day up to DAY (as 2031-12-31), once the poster has caught up. It cannot be undone."""
     through = day.date() if day else None
-    await identity.announce(settings, actor, Role.FINANCE, "books.close", str(through or "yesterday"), {})
+    await identity.record_action(settings, actor, OperatorRole.FINANCE, "books.close", str(through or "yesterday"), {})
     now_ms = await times.now_ms(settings)
     await require_sources_open(settings)
     async with books_database(settings, bulk=True) as books, open_logs(settings, bulk=True) as logs:
@@ -133,7 +133,7 @@ async def periods_close(
     report({"closed_through": closed}, as_json, f"The books are closed through {closed}.")
 
 
-@recorded(periods_app, "archive")
+@audited_change(periods_app, "archive")
 async def periods_archive(
     settings: Settings,
     day: Annotated[datetime, typer.Argument(formats=times.DAY, metavar="DAY", help="A closed day, as 2031-12-31.")],
@@ -142,7 +142,9 @@ async def periods_archive(
     as_json: AsJson = False,
 ) -> None:
     """Move the entries of every day up to DAY to the archive, where they can still be queried."""
-    await identity.announce(settings, actor, Role.FINANCE, "books.archive", str(day.date()), {"tablespace": tablespace})
+    await identity.record_action(
+        settings, actor, OperatorRole.FINANCE, "books.archive", str(day.date()), {"tablespace": tablespace}
+    )
     async with books_database(settings, bulk=True) as books:
         days: list[date] = await archive_periods(books, day.date(), tablespace)
     report({"archived": days}, as_json, f"Archived: {', '.join(map(str, days)) or 'nothing new'}.")

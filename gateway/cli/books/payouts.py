@@ -7,20 +7,21 @@ import typer
 
 from gateway.backoffice import operator_actions
 from gateway.books.approvals.executor import open_desk
-from gateway.books.payouts import operator_queries, outbox, recall
-from gateway.books.payouts import review_queue as review
-from gateway.books.payouts.holds import describe_grounds
-from gateway.books.payouts.operator_queries import Status, Summary
+from gateway.books.payouts import operator_queries
+from gateway.books.payouts.operator_queries import PayoutSummary, SummaryStatus
+from gateway.books.payouts.screening import review_queue as review
+from gateway.books.payouts.screening.holds import describe_grounds
+from gateway.books.payouts.sending import outbox, recall
 from gateway.cli import identity, times
 from gateway.cli.arguments import Limit
-from gateway.cli.audited_reads import FINANCE, showing
+from gateway.cli.audited_reads import FINANCE, audited_read
 from gateway.cli.books.unproved import fail_unproved
-from gateway.cli.identity import As, Reason, recorded
+from gateway.cli.identity import As, Reason, audited_change
 from gateway.cli.shell import AsJson, group, report
 from gateway.core.clock import iso
 from gateway.core.money import format_money
 from gateway.core.settings import Settings, required
-from gateway.operators.operator import Role
+from gateway.operators.operator import OperatorRole
 from gateway.storage.stores import books_database, control_database
 
 MAX_SHOWN = 50  # rows of a run's report. The JSON has them all
@@ -41,15 +42,15 @@ _SKIPS = {
 }
 
 
-@showing(commands, "run", FINANCE)
+@audited_read(commands, "run", FINANCE)
 async def run(settings: Settings, actor: As = None, as_json: AsJson = False) -> None:
     """Pay every balance that is due. Does nothing, and exits with 1, unless the books are proved."""
-    from gateway.books.payouts.run import Unproved, run_payouts  # loads the screening and XML libraries
+    from gateway.books.payouts.run import BooksNotProved, run_payouts  # loads the screening and XML libraries
 
-    await identity.announce(settings, actor, Role.FINANCE, "payouts.run", "payouts", {})
+    await identity.record_action(settings, actor, OperatorRole.FINANCE, "payouts.run", "payouts", {})
     try:
         done = await run_payouts(settings)
-    except Unproved as refusal:
+    except BooksNotProved as refusal:
         if as_json:
             report({"payouts": [], "reasons": refusal.reasons}, as_json, "")
         fail_unproved(settings, "nothing was paid", refusal.reasons)
@@ -66,22 +67,24 @@ async def run(settings: Settings, actor: As = None, as_json: AsJson = False) -> 
     report(done, as_json, "\n".join(lines))
 
 
-@showing(commands, "list", FINANCE)
+@audited_read(commands, "list", FINANCE)
 async def list_payouts(
     settings: Settings,
     merchant: Annotated[str | None, typer.Option(metavar="ID", help="Only this merchant's.")] = None,
-    status: Annotated[Status | None, typer.Option(case_sensitive=False, help="Only those with this status.")] = None,
+    status: Annotated[
+        SummaryStatus | None, typer.Option(case_sensitive=False, help="Only those with this status.")
+    ] = None,
     before: Annotated[str | None, typer.Option(metavar="PAYOUT", help="Only those older than this one.")] = None,
     limit: Limit = 50,
     as_json: AsJson = False,
 ) -> None:
     """List payouts, newest first."""
     async with books_database(settings, bulk=True) as books:
-        found = await operator_queries.page(books, limit, merchant and merchant.strip(), status, before)
+        found = await operator_queries.list_payouts(books, limit, merchant and merchant.strip(), status, before)
     report({"payouts": found}, as_json, "\n".join(_rows(found)) or "None.")
 
 
-@showing(commands, "show", FINANCE)
+@audited_read(commands, "show", FINANCE)
 async def show(
     settings: Settings,
     payout: Annotated[str, typer.Argument(metavar="PAYOUT", help="Its id, or the key by which the bank knows it.")],
@@ -89,7 +92,7 @@ async def show(
 ) -> None:
     """Show one payout, and all that has happened to it."""
     async with books_database(settings, bulk=True) as books:
-        story = await operator_queries.story(books, payout.strip())
+        story = await operator_queries.payout_history(books, payout.strip())
     it, summary = story.payout, story.summary
     facts = {
         "id": it.id,
@@ -112,12 +115,12 @@ async def show(
     report(story, as_json, "\n".join([*lines, "", *timeline]))
 
 
-@showing(commands, "review", FINANCE, ours="unlisted")
+@audited_read(commands, "review", FINANCE, unmasked="unlisted")
 async def review_queue(settings: Settings, limit: Limit = 1_000, as_json: AsJson = False) -> None:
     """List the payouts that are held, oldest first, each with its owner, its age and the cause."""
     async with books_database(settings, bulk=True) as books:
-        now_ms, holds = await times.now_ms(settings), await review.queue(books, limit=limit)
-        more = max(0, await review.queue_length(books) - limit)
+        now_ms, holds = await times.now_ms(settings), await review.list_open_holds(books, limit=limit)
+        more = max(0, await review.count_open_holds(books) - limit)
     rows, lines = [], []
     for each in holds:
         it, age_ms = each.payout, max(0, now_ms - each.since_ms)
@@ -136,7 +139,7 @@ async def review_queue(settings: Settings, limit: Limit = 1_000, as_json: AsJson
     report({"held": rows, "unlisted": more}, as_json, "\n".join(lines) or "No payout is held.")
 
 
-@recorded(commands, "assign")
+@audited_change(commands, "assign")
 async def assign(
     settings: Settings,
     payout: PayoutId,
@@ -148,12 +151,12 @@ async def assign(
     owner = owner.strip().lower()
     async with control_database(settings) as control, books_database(settings) as books:
         await operator_actions.assign_payout(
-            control, books, await identity.anyone(settings, control, actor), payout, owner
+            control, books, await identity.optional_operator(settings, control, actor), payout, owner
         )
     report({"id": payout, "owner": owner}, as_json, f"{payout} is now with {owner}.")
 
 
-@showing(commands, "release", FINANCE, needs_case=True)
+@audited_read(commands, "release", FINANCE, needs_case=True)
 async def release(
     settings: Settings,
     payout: PayoutId,
@@ -167,24 +170,24 @@ async def release(
     """Propose that a held payout be sent. A second finance operator must approve."""
     async with open_desk(settings) as desk:
         proposer = await identity.operator(desk.control, actor)
-        content = await review.release_for(desk.books, payout, lasting=lasting)
+        content = await review.build_release(desk.books, payout, lasting=lasting)
         proposal = await desk.propose(proposer, review.RELEASE, content, reason)
     identity.report_proposal(proposal.id, as_json, review.RELEASE.describe(content))
 
 
-@showing(commands, "cancel", FINANCE, needs_case=True)
+@audited_read(commands, "cancel", FINANCE, needs_case=True)
 async def cancel(
     settings: Settings, payout: PayoutId, reason: Reason = "", actor: As = None, as_json: AsJson = False
 ) -> None:
     """Cancel a held payout, which puts its amount back in the merchant's balance."""
     async with control_database(settings) as control, books_database(settings, bulk=True) as books:
-        who, now_ms = await identity.anyone(settings, control, actor), await times.now_ms(settings)
+        who, now_ms = await identity.optional_operator(settings, control, actor), await times.now_ms(settings)
         it = await operator_actions.cancel_payout(control, books, who, payout, reason, now_ms)
-        summary = (await operator_queries.story(books, payout)).summary
+        summary = (await operator_queries.payout_history(books, payout)).summary
     report(summary, as_json, f"Canceled {it.id}. {format_money(it.amount, it.currency)} goes back to {it.merchant}.")
 
 
-@showing(commands, "recall", FINANCE, needs_case=True)
+@audited_read(commands, "recall", FINANCE, needs_case=True)
 async def recall_file(
     settings: Settings,
     file: Annotated[str, typer.Argument(metavar="FILE", help="The instruction file's id, as `payouts show` gives it.")],
@@ -195,12 +198,12 @@ async def recall_file(
     """Propose to fail the payouts of a file that the bank will never act on. A second finance operator must approve."""
     async with open_desk(settings) as desk:
         proposer = await identity.operator(desk.control, actor)
-        content = await recall.recall_of(desk.books, required(settings.bank, "bank"), file)
+        content = await recall.build_recall(desk.books, required(settings.bank, "bank"), file)
         proposal = await desk.propose(proposer, recall.RECALL, content, reason)
     identity.report_proposal(proposal.id, as_json, recall.RECALL.describe(content))
 
 
-def _rows(payouts: Sequence[Summary]) -> list[str]:
+def _rows(payouts: Sequence[PayoutSummary]) -> list[str]:
     """Not a table, which would cut the ids or the amounts short on a narrow terminal."""
     return [
         f"{each.id}  {each.merchant}  {each.period}  {each.status:<8}  {format_money(each.amount, each.currency):>16}"

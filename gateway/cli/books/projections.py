@@ -17,14 +17,14 @@ from gateway.books.projections.csv_export import write_statement
 from gateway.books.projections.rebuild import rebuild
 from gateway.cli import identity, times
 from gateway.cli.arguments import MerchantId
-from gateway.cli.audited_reads import FINANCE, showing
-from gateway.cli.identity import As, recorded
+from gateway.cli.audited_reads import FINANCE, audited_read
+from gateway.cli.identity import As, audited_change
 from gateway.cli.shell import REFUSED, UNUSABLE, AsJson, fail, group, report
 from gateway.core.clock import DAY_MS
 from gateway.core.money import EXPONENTS, format_money
 from gateway.core.settings import Settings
 from gateway.merchants.onboarding import find_merchant
-from gateway.operators.operator import Role
+from gateway.operators.operator import OperatorRole
 from gateway.storage.stores import books_database, control_database
 
 app = group()
@@ -33,7 +33,7 @@ projections_app = group("The balances and statements that are derived from the l
 Out = Annotated[Path | None, typer.Option(metavar="FILE", help="Where to write it. Otherwise standard output.")]
 
 
-@showing(app, "balances", FINANCE)
+@audited_read(app, "balances", FINANCE)
 async def show_balances(
     settings: Settings,
     merchant: Annotated[str | None, typer.Argument(metavar="[MERCHANT]", help="Otherwise every one.")] = None,
@@ -50,7 +50,7 @@ async def show_balances(
     report({"balances": found}, as_json, "\n".join(lines) or "No money has moved yet.")
 
 
-@showing(app, "statement", FINANCE, needs_case=True)
+@audited_read(app, "statement", FINANCE, needs_case=True)
 async def export_statement(
     settings: Settings,
     merchant: MerchantId,
@@ -82,7 +82,7 @@ async def export_statement(
         print(f"Lines written to {out}: {count}.")
 
 
-@showing(app, "export", FINANCE, needs_case=True)
+@audited_read(app, "export", FINANCE, needs_case=True)
 async def export_ledger(settings: Settings, out: Out = None) -> None:
     """Write the whole ledger in Beancount's format, with an assertion of every balance."""
     async with books_database(settings, bulk=True) as books:
@@ -92,7 +92,7 @@ async def export_ledger(settings: Settings, out: Out = None) -> None:
         print(f"Transactions written to {out}: {count}.")
 
 
-@showing(projections_app, "compare", FINANCE)
+@audited_read(projections_app, "compare", FINANCE)
 async def compare_projections(settings: Settings, as_json: AsJson = False) -> None:
     """Compare them with a full rebuild, as the scheduler does weekly. Exits with 1 on any difference."""
     async with books_database(settings, bulk=True) as books:
@@ -103,10 +103,10 @@ async def compare_projections(settings: Settings, as_json: AsJson = False) -> No
         raise typer.Exit(REFUSED)
 
 
-@recorded(projections_app, "rebuild")
+@audited_change(projections_app, "rebuild")
 async def rebuild_projections(settings: Settings, actor: As = None, as_json: AsJson = False) -> None:
     """Build them afresh from the ledger, and swap them in. The poster and the api can go on running."""
-    await identity.announce(settings, actor, Role.FINANCE, "books.rebuild", "projections", {})
+    await identity.record_action(settings, actor, OperatorRole.FINANCE, "books.rebuild", "projections", {})
     async with books_database(settings, bulk=True) as books:
         done = await rebuild(books)
     report(done, as_json, f"Version {done.version} is live. Transactions: {done.transactions}.")

@@ -21,15 +21,15 @@ from gateway.books.replay.journal_replay import Difference
 from gateway.books.replay.rule_requirements import misfits
 from gateway.books.replay.shadow import Report, rules_in_force, shadowing
 from gateway.cli import identity, times
-from gateway.cli.audited_reads import FINANCE, PLAIN, showing
+from gateway.cli.audited_reads import FINANCE, PLAIN, audited_read
 from gateway.cli.books.progress import progress_bar
-from gateway.cli.identity import As, Reason, recorded
+from gateway.cli.identity import As, Reason, audited_change
 from gateway.cli.shell import REFUSED, UNUSABLE, AsJson, command, fail, group, report
 from gateway.core.clock import iso, parse_duration_ms
 from gateway.core.errors import Refusal
 from gateway.core.money import format_money
 from gateway.core.settings import Settings
-from gateway.operators.operator import Role
+from gateway.operators.operator import OperatorRole
 from gateway.operators.signatures import public_keys
 from gateway.storage.stores import books_database
 
@@ -42,7 +42,7 @@ File = Annotated[Path, typer.Argument(metavar="FILE", help="A TOML file of posti
 Candidate = Annotated[str, typer.Argument(metavar="RULES", help="A file of posting rules, or a stored version.")]
 
 
-@showing(app, "replay", FINANCE)
+@audited_read(app, "replay", FINANCE)
 async def replay_ledger(settings: Settings, as_json: AsJson = False) -> None:
     """Rebuild the whole ledger from the logs in scratch space, and compare. Exits with 1 on any difference."""
     async with open_whole(settings) as (books, logs):
@@ -67,17 +67,17 @@ def check(file: File, as_json: AsJson = False) -> None:
     report({"version": rulebook.version, "changes": rulebook.changes}, as_json, f"{file} balances: {rulebook.version}.")
 
 
-@recorded(rules_app, "register")
+@audited_change(rules_app, "register")
 async def register(settings: Settings, file: File, actor: As = None, as_json: AsJson = False) -> None:
     """Store a file as a version, without putting it in force."""
     rulebook = _read(file)
-    await identity.announce(settings, actor, Role.FINANCE, "rules.register", rulebook.version, {})
+    await identity.record_action(settings, actor, OperatorRole.FINANCE, "rules.register", rulebook.version, {})
     async with books_database(settings) as books:
         await versions.register(books, rulebook)
     report({"version": rulebook.version}, as_json, f"Stored {rulebook.version}.")
 
 
-@showing(rules_app, "list", PLAIN)
+@audited_read(rules_app, "list", PLAIN)
 async def list_versions(settings: Settings, as_json: AsJson = False) -> None:
     """List the stored versions, oldest first."""
     async with books_database(settings, bulk=True) as books:
@@ -86,7 +86,7 @@ async def list_versions(settings: Settings, as_json: AsJson = False) -> None:
     report({"versions": found}, as_json, "\n".join(map(str.rstrip, lines)) or "None yet: the poster has not started.")
 
 
-@showing(rules_app, "show", PLAIN)
+@audited_read(rules_app, "show", PLAIN)
 async def show(
     settings: Settings,
     version: Annotated[str | None, typer.Argument(metavar="[VERSION]", help="Otherwise the one in force.")] = None,
@@ -101,7 +101,7 @@ async def show(
     report(shown, as_json, rulebook.text.rstrip())
 
 
-@showing(rules_app, "shadow", FINANCE)
+@audited_read(rules_app, "shadow", FINANCE)
 async def shadow_rules(
     settings: Settings,
     rules: Candidate,
@@ -125,7 +125,7 @@ async def shadow_rules(
         raise typer.Exit(REFUSED)
 
 
-@showing(rules_app, "propose", FINANCE, needs_case=True)
+@audited_read(rules_app, "propose", FINANCE, needs_case=True)
 async def propose(
     settings: Settings, rules: Candidate, reason: Reason = "", actor: As = None, as_json: AsJson = False
 ) -> None:

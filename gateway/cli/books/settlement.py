@@ -16,14 +16,14 @@ from gateway.books.settlement.reconciliation import unsettled
 from gateway.books.settlement.reconciliation.matcher import open_matcher
 from gateway.cli import identity, times
 from gateway.cli.arguments import Limit
-from gateway.cli.audited_reads import FINANCE, require_clear, showing
+from gateway.cli.audited_reads import FINANCE, audited_read, require_unmasked
 from gateway.cli.books.progress import progress_bar
 from gateway.cli.identity import As
 from gateway.cli.shell import UNUSABLE, AsJson, fail, group, report
 from gateway.core.clock import iso
 from gateway.core.money import format_money
 from gateway.core.settings import Settings
-from gateway.operators.operator import Role
+from gateway.operators.operator import OperatorRole
 from gateway.storage.stores import books_database
 
 app = group()
@@ -35,7 +35,7 @@ _COVERS_HELP = (
 _Covers = Annotated[tuple[datetime, datetime] | None, typer.Option(metavar="FROM UNTIL", help=_COVERS_HELP)]
 
 
-@showing(settlement_app, "import", FINANCE)
+@audited_read(settlement_app, "import", FINANCE)
 async def import_(
     settings: Settings,
     file: Annotated[Path, typer.Argument(metavar="FILE", help="As the provider gave it, or saved again.")],
@@ -61,7 +61,7 @@ async def import_(
             "revert": revert,
             "covers": window and [iso(window.from_ms), iso(window.through_ms)],
         }
-        await identity.announce(settings, actor, Role.FINANCE, "settlement.import", provider, detail)
+        await identity.record_action(settings, actor, OperatorRole.FINANCE, "settlement.import", provider, detail)
         clock = await times.clock(settings)
         try:
             async with open_matcher(settings, clock, bulk=True) as matcher:
@@ -81,7 +81,7 @@ async def import_(
         )
 
 
-@showing(settlement_app, "runs", FINANCE)
+@audited_read(settlement_app, "runs", FINANCE)
 async def list_runs(
     settings: Settings,
     provider: Annotated[str | None, typer.Option(metavar="NAME", help="Only this provider's.")] = None,
@@ -99,7 +99,7 @@ async def list_runs(
     report({"runs": found}, as_json, "\n".join(lines) or "No file has been imported.")
 
 
-@showing(settlement_app, "show", FINANCE)
+@audited_read(settlement_app, "show", FINANCE)
 async def show(
     settings: Settings,
     run: Annotated[str, typer.Argument(metavar="RUN", help="An id from `settlement runs`.")],
@@ -112,7 +112,7 @@ async def show(
         standing = await runs.standing_of(books, run.strip())
         odd = await runs.oddities(books, standing.batches, limit)
         if save:
-            require_clear()
+            require_unmasked()
             with save.open("xb") as stream:
                 async for part in file_archive.kept(books, standing.run.sha256):
                     stream.write(part)
@@ -125,7 +125,7 @@ async def show(
     report(msgspec.structs.asdict(standing) | {"lines": odd}, as_json, text)
 
 
-@showing(settlement_app, "awaited", FINANCE)
+@audited_read(settlement_app, "awaited", FINANCE)
 async def awaited(settings: Settings, limit: Limit = 100, as_json: AsJson = False) -> None:
     """List the deposits that the bank has yet to show, and what no file has mentioned in time."""
     async with books_database(settings, bulk=True) as books:

@@ -6,11 +6,11 @@ import typer
 from msgspec.structs import asdict
 
 from gateway.books.approvals.executor import open_desk
-from gateway.books.payouts import accounts
+from gateway.books.payouts import settlement_accounts
 from gateway.books.payouts.bank_account import parse_account
 from gateway.cli import identity
 from gateway.cli.arguments import MerchantId, usage
-from gateway.cli.audited_reads import FINANCE, showing
+from gateway.cli.audited_reads import FINANCE, audited_read
 from gateway.cli.identity import As, Reason
 from gateway.cli.shell import AsJson, fail, group, report
 from gateway.core.settings import Settings
@@ -22,7 +22,7 @@ app = group()
 account = group("The bank account that a merchant is paid to.", under=app, name="settlement-account")
 
 
-@showing(account, "set", FINANCE, needs_case=True)
+@audited_read(account, "set", FINANCE, needs_case=True)
 async def set_account(
     settings: Settings,
     merchant: MerchantId,
@@ -41,21 +41,23 @@ async def set_account(
         given = parse_account(holder, iban=iban, number=number, bic=bic, clearing=clearing, not_a_card=not_a_card)
     async with open_desk(settings) as desk:
         proposer = await identity.operator(desk.control, actor)
-        change = await accounts.change_for(desk.books, await find_merchant(desk.control, merchant), given)
-        proposal = await desk.propose(proposer, accounts.SET_ACCOUNT, change, reason)
-    identity.report_proposal(proposal.id, as_json, accounts.SET_ACCOUNT.describe(change))
+        change = await settlement_accounts.build_account_change(
+            desk.books, await find_merchant(desk.control, merchant), given
+        )
+        proposal = await desk.propose(proposer, settlement_accounts.SET_ACCOUNT, change, reason)
+    identity.report_proposal(proposal.id, as_json, settlement_accounts.SET_ACCOUNT.describe(change))
 
 
-@showing(account, "show", FINANCE)
+@audited_read(account, "show", FINANCE)
 async def show_account(settings: Settings, merchant: MerchantId, as_json: AsJson = False) -> None:
     """Show the account in force, after verifying its approval."""
     async with control_database(settings) as control, books_database(settings) as books:
         whose = await find_merchant(control, merchant)
-        found = await accounts.Payees(books, public_keys(settings), settings.mode).of([whose])
+        found = await settlement_accounts.PayeeResolver(books, public_keys(settings), settings.mode).resolve([whose])
     if whose.id not in found:
         fail(f"{whose.id} has no settlement account. Propose one with `tillgate settlement-account set`.")
     if (payee := found[whose.id]) is None:
         fail(f"The approval of the account of {whose.id} cannot be verified, so it is not paid. Run `tillgate audit`.")
     it, source = payee.account, f"approved as {payee.proposal}" if payee.proposal else "made up by the sandbox"
     shown = asdict(it) | {"id": payee.id, "merchant": whose.id, "account": it.number, "proposal": payee.proposal}
-    report(shown, as_json, f"{payee.id}  {accounts.describe_account(it)}, {source}")
+    report(shown, as_json, f"{payee.id}  {settlement_accounts.describe_account(it)}, {source}")

@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from gateway.cli.arguments import Limit
-from gateway.cli.audited_reads import SUPPORT, showing
+from gateway.cli.audited_reads import SUPPORT, audited_read
 from gateway.cli.collections import conformance, convergence, intake, rule_versions, search
 from gateway.cli.collections.formatting import (
     LISTED_ITEMS,
@@ -33,7 +33,7 @@ for part in (intake, rule_versions, convergence, search, conformance):
     collections_app.add_typer(part.app)
 
 
-@showing(collections_app, "explain", SUPPORT)
+@audited_read(collections_app, "explain", SUPPORT)
 async def explain(settings: Settings, account: Account, as_json: AsJson = False) -> None:
     """Show where an account is, and each update, version and row that put it there."""
     async with collections_database(settings, bulk=True) as database:
@@ -41,7 +41,7 @@ async def explain(settings: Settings, account: Account, as_json: AsJson = False)
     report_record(story, as_json, explanation.tell(story))
 
 
-@showing(collections_app, "queue", SUPPORT)
+@audited_read(collections_app, "queue", SUPPORT)
 async def queue(
     settings: Settings,
     name: Annotated[str, typer.Argument(metavar="QUEUE", help=f"One of {', '.join(QUEUES)}.")],
@@ -68,7 +68,7 @@ async def queue(
     report_record(page, as_json, lines + (["There are more."] if page.next else []) or [f"{name} is empty."])
 
 
-@showing(collections_app, "reproduce", SUPPORT)
+@audited_read(collections_app, "reproduce", SUPPORT)
 async def reproduce(settings: Settings, account: OneAccount = None, as_json: AsJson = False) -> None:
     """Make every stored decision again from its own inputs and rule version. Exits with 1 on any difference."""
     async with collections_database(settings, bulk=True) as database:
@@ -81,7 +81,7 @@ async def reproduce(settings: Settings, account: OneAccount = None, as_json: AsJ
         raise typer.Exit(REFUSED)
 
 
-@showing(collections_app, "re-evaluate", SUPPORT)
+@audited_read(collections_app, "re-evaluate", SUPPORT)
 async def re_evaluate(
     settings: Settings,
     version: Annotated[str, typer.Argument(metavar="VERSION", help="A published rule version.")],

@@ -9,7 +9,7 @@ from rich.console import Group
 from rich.table import Column, Table
 
 from gateway.cli import identity, times
-from gateway.cli.audited_reads import PLAIN, SUPPORT, showing
+from gateway.cli.audited_reads import PLAIN, SUPPORT, audited_read
 from gateway.cli.collections.formatting import Account, account_id
 from gateway.cli.shell import AsJson, group, report
 from gateway.collections.convergence import breaks, clearances, queries, views
@@ -20,7 +20,7 @@ from gateway.collections.convergence.store import ConvergenceStore
 from gateway.core.clock import parse_duration_ms
 from gateway.core.settings import Settings, required
 from gateway.operators import audit_trail
-from gateway.operators.operator import Role
+from gateway.operators.operator import OperatorRole
 from gateway.storage.stores import collections_database, control_database
 
 app = group()
@@ -28,7 +28,7 @@ app = group()
 _UNITS_MS = (("d", 86_400_000), ("h", 3_600_000), ("m", 60_000), ("s", 1_000))
 
 
-@showing(app, "periods", SUPPORT)
+@audited_read(app, "periods", SUPPORT)
 async def periods(settings: Settings, account: Account, as_json: AsJson = False) -> None:
     """Show an account's periods: their attempts, grace, what may be done, and what was done."""
     account = account_id(account)
@@ -42,7 +42,7 @@ async def periods(settings: Settings, account: Account, as_json: AsJson = False)
     report({"periods": found}, as_json, f"{text}\n\nMay be chased: {verdict}")
 
 
-@showing(app, "clear", SUPPORT, needs_case=True)
+@audited_read(app, "clear", SUPPORT, needs_case=True)
 async def clear(
     settings: Settings,
     attempt: Annotated[str, typer.Argument(metavar="ATTEMPT", help="The failed attempt's id.")],
@@ -55,7 +55,7 @@ async def clear(
     as_json: AsJson = False,
 ) -> None:
     """Record that a failed attempt is unpaid in spite of later word of its money, so that it may be chased."""
-    attempt, reason = checked("attemptId", attempt), checked("reason", audit_trail.checked_reason(reason))
+    attempt, reason = checked("attemptId", attempt), checked("reason", audit_trail.clean_reason(reason))
     policy, clock = queries.policy_of(required(settings.collections, "collections")), await times.clock(settings)
     async with (
         control_database(settings) as control,
@@ -63,7 +63,7 @@ async def clear(
         breaks.open_books(settings) as books,
     ):
         operator = await identity.operator(control, actor)
-        operator.require(Role.SUPPORT)
+        operator.require(OperatorRole.SUPPORT)
         is_new = await clearances.clear(
             ConvergenceStore(database, clock, policy),
             attempt,
@@ -71,13 +71,13 @@ async def clear(
             operator.name,
             reason,
             partial(breaks.sight_of, database, books),
-            partial(identity.announce, settings, actor, Role.SUPPORT, clearances.TRAIL_ACTION, attempt),
+            partial(identity.record_action, settings, actor, OperatorRole.SUPPORT, clearances.TRAIL_ACTION, attempt),
         )
         shown = views.attempt_view(await clearances.read_attempt(database, attempt), clock.now_ms())
     report(shown, as_json, f"{attempt} is cleared." if is_new else f"{attempt} was cleared already.")
 
 
-@showing(app, "flagged", SUPPORT)
+@audited_read(app, "flagged", SUPPORT)
 async def flagged(
     settings: Settings,
     flag: Annotated[Flag | None, typer.Option(case_sensitive=False, help="Only those with this flag.")] = None,
@@ -94,7 +94,7 @@ async def flagged(
     report({"attempts": found}, as_json, "\n".join(lines) or "No attempt is flagged.")
 
 
-@showing(app, "delay", PLAIN)
+@audited_read(app, "delay", PLAIN)
 async def delay(
     settings: Settings,
     candidate: Annotated[

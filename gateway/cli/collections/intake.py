@@ -7,13 +7,13 @@ import typer
 
 from gateway.cli import identity
 from gateway.cli.arguments import Limit
-from gateway.cli.audited_reads import SUPPORT, showing
+from gateway.cli.audited_reads import SUPPORT, audited_read
 from gateway.cli.collections.formatting import LISTED_ITEMS, OneAccount, account_id, known_account, report_record
-from gateway.cli.identity import As, recorded
+from gateway.cli.identity import As, audited_change
 from gateway.cli.shell import UNUSABLE, AsJson, fail, group, report
 from gateway.collections.segmentation import history, pulls
 from gateway.core.settings import Settings
-from gateway.operators.operator import Role
+from gateway.operators.operator import OperatorRole
 from gateway.storage.stores import collections_database
 
 SHOWN_CHARS = 160  # of a dead letter in a list
@@ -21,7 +21,7 @@ SHOWN_CHARS = 160  # of a dead letter in a list
 app = group()
 
 
-@showing(app, "dead-letters", SUPPORT, needs_case=True)
+@audited_read(app, "dead-letters", SUPPORT, needs_case=True)
 async def dead_letters(
     settings: Settings,
     entry: Annotated[
@@ -46,7 +46,7 @@ async def dead_letters(
     report_record({"deadLetters": letters, "next": cursor}, as_json, lines + more or ["There are no dead letters."])
 
 
-@showing(app, "pulls", SUPPORT)
+@audited_read(app, "pulls", SUPPORT)
 async def list_pulls(
     settings: Settings,
     breached: Annotated[bool, typer.Option("--breached", help="Only those that have been given up.")] = False,
@@ -67,11 +67,13 @@ async def list_pulls(
     report_record({"pulls": found, "next": cursor}, as_json, lines + more or ["There are none."])
 
 
-@recorded(app, "ask-again")
+@audited_change(app, "ask-again")
 async def ask_again(settings: Settings, account: OneAccount = None, actor: As = None, as_json: AsJson = False) -> None:
     """Once the host is mended, start again the pulls that ended in a contract breach."""
     async with collections_database(settings, bulk=True) as database:
         account = await known_account(database, account)
-        await identity.announce(settings, actor, Role.SUPPORT, "collections.ask_again", account or "all", {})
+        await identity.record_action(
+            settings, actor, OperatorRole.SUPPORT, "collections.ask_again", account or "all", {}
+        )
         count = await pulls.ask_again(database, account)
     report({"restarted": count}, as_json, f"Pulls started again: {count}.")

@@ -5,8 +5,8 @@ from typing import Annotated
 import typer
 
 from gateway.cli import identity, times
-from gateway.cli.audited_reads import PLAIN, showing
-from gateway.cli.identity import As, recorded
+from gateway.cli.audited_reads import PLAIN, audited_read
+from gateway.cli.identity import As, audited_change
 from gateway.cli.shell import UNUSABLE, AsJson, fail, group, report
 from gateway.collections.segmentation import rule_versions, sweep
 from gateway.collections.segmentation.model import SCHEMAS, RuleVersion
@@ -14,7 +14,7 @@ from gateway.collections.segmentation.rule_versions import Published
 from gateway.collections.segmentation.sweep import Move
 from gateway.collections.segmentation.writer import Turns
 from gateway.core.settings import Settings
-from gateway.operators.operator import Role
+from gateway.operators.operator import OperatorRole
 from gateway.storage.stores import collections_database
 
 app = group()
@@ -33,7 +33,7 @@ def _line(each: Published) -> str:
     return f"{each.version}  L = {each.late_months}  schemas {', '.join(each.accepted_schema_versions)}  {state}"
 
 
-@showing(rules_app, "list", PLAIN)
+@audited_read(rules_app, "list", PLAIN)
 async def list_versions(settings: Settings, as_json: AsJson = False) -> None:
     """List the rule versions, and say which is active."""
     async with collections_database(settings) as database:
@@ -41,7 +41,7 @@ async def list_versions(settings: Settings, as_json: AsJson = False) -> None:
     report({"versions": found}, as_json, "\n".join(map(_line, found)))
 
 
-@recorded(rules_app, "publish")
+@audited_change(rules_app, "publish")
 async def publish(
     settings: Settings,
     version: Version,
@@ -54,14 +54,14 @@ async def publish(
 ) -> None:
     """Store a rule version, which can never be changed. It has no effect until it is activated."""
     rule_versions.require_publishable(rules := RuleVersion(version, late, tuple(sorted(set(schema or SCHEMAS)))))
-    await identity.announce(settings, actor, Role.ADMIN, "collections.publish", version, {"L": late})
+    await identity.record_action(settings, actor, OperatorRole.ADMIN, "collections.publish", version, {"L": late})
     async with collections_database(settings) as database:
         await rule_versions.publish(database, rules)
         found = await rule_versions.describe(database, version)
     report(found, as_json, _line(found))
 
 
-@showing(rules_app, "dry-run", PLAIN)
+@audited_read(rules_app, "dry-run", PLAIN)
 async def dry_run(
     settings: Settings,
     version: Annotated[str | None, typer.Argument(metavar="[VERSION]", help="A published one.")] = None,
@@ -81,13 +81,15 @@ async def dry_run(
     report(found, as_json, "\n".join([total, *move_lines(found.moves)]))
 
 
-@recorded(rules_app, "activate")
+@audited_change(rules_app, "activate")
 async def activate(settings: Settings, version: Version, actor: As = None, as_json: AsJson = False) -> None:
     """Decide by this version from now on. The collections role then sweeps the accounts."""
     clock = await times.clock(settings)
     async with collections_database(settings) as database:
         rules = await rule_versions.read_rules(database, version)
-        await identity.announce(settings, actor, Role.ADMIN, "collections.rules", version, {"L": rules.late_months})
+        await identity.record_action(
+            settings, actor, OperatorRole.ADMIN, "collections.rules", version, {"L": rules.late_months}
+        )
         await rule_versions.activate(Turns(database, clock), version)
         found = await rule_versions.describe(database, version)
     report(found, as_json, _line(found))

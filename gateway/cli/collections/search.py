@@ -3,13 +3,13 @@
 import typer
 
 from gateway.cli import identity
-from gateway.cli.audited_reads import SUPPORT, showing
+from gateway.cli.audited_reads import SUPPORT, audited_read
 from gateway.cli.collections.formatting import report_record
-from gateway.cli.identity import As, recorded
+from gateway.cli.identity import As, audited_change
 from gateway.cli.shell import REFUSED, AsJson, group, report
 from gateway.collections.segmentation.search import open_projector
 from gateway.core.settings import OpenSearch, Settings, required
-from gateway.operators.operator import Role
+from gateway.operators.operator import OperatorRole
 from gateway.storage.stores import collections_database
 
 app = group()
@@ -20,10 +20,10 @@ def _opensearch(settings: Settings) -> OpenSearch:
     return required(required(settings.collections, "collections").opensearch, "collections.opensearch")
 
 
-@recorded(search_app, "rebuild")
+@audited_change(search_app, "rebuild")
 async def rebuild(settings: Settings, actor: As = None, as_json: AsJson = False) -> None:
     """Fill a new index from the decision records, and then put it in the old one's place."""
-    await identity.announce(settings, actor, Role.ADMIN, "collections.rebuild", "search", {})
+    await identity.record_action(settings, actor, OperatorRole.ADMIN, "collections.rebuild", "search", {})
     async with (
         collections_database(settings, bulk=True) as store,
         open_projector(_opensearch(settings), store) as search,
@@ -32,7 +32,7 @@ async def rebuild(settings: Settings, actor: As = None, as_json: AsJson = False)
     report({"decisions": count}, as_json, f"Rebuilt the index from {count} decision records.")
 
 
-@showing(search_app, "check", SUPPORT, ours="agreed")
+@audited_read(search_app, "check", SUPPORT, unmasked="agreed")
 async def check(settings: Settings, as_json: AsJson = False) -> None:
     """Compare each queue's order in OpenSearch with PostgreSQL's. Exits with 1 on any difference."""
     async with (

@@ -1,21 +1,23 @@
 """The audit trail."""
 
-from gateway.console.request_context import PAGE_ROWS, Route, View, Visit, filtering
+from gateway.console.request_context import PAGE_ROWS, ConsoleRoute, PageView, RequestContext, search_redirect
 from gateway.operators import audit_trail
-from gateway.operators.operator import Role
+from gateway.operators.operator import OperatorRole
 
-_ROLES = (Role.ADMIN,)
+_ROLES = (OperatorRole.ADMIN,)
 
 
-async def listed(visit: Visit) -> View:
+async def list_entries(visit: RequestContext) -> PageView:
     query = visit.query
     before, who = int(query.get("from", 2**63 - 1)), query.get("operator", "").lower()
-    found = await audit_trail.newest(visit.backend.control, before, PAGE_ROWS + 1, who, query.get("subject", ""))
+    found = await audit_trail.page_of_entries(
+        visit.backend.control, before, PAGE_ROWS + 1, who, query.get("subject", "")
+    )
     rows, more = visit.paged(found, "/trail", lambda each: each.position)
-    return View("trail.html", {"rows": rows, "more": more})
+    return PageView("trail.html", {"rows": rows, "more": more})
 
 
 ROUTES = [
-    Route("GET", "/trail", "trail", _ROLES, listed),
-    Route("POST", "/trail", "trail", _ROLES, filtering("/trail", "operator", "subject")),
+    ConsoleRoute("GET", "/trail", "trail", _ROLES, list_entries),
+    ConsoleRoute("POST", "/trail", "trail", _ROLES, search_redirect("/trail", "operator", "subject")),
 ]

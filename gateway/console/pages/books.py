@@ -5,31 +5,31 @@ from collections import Counter, defaultdict
 from gateway.books.closing.daily_close import recent_closes
 from gateway.books.ledger.chart_of_accounts import CHART
 from gateway.books.ledger.queries.trial_balance import Balance, trial_balance
-from gateway.console.request_context import FINANCE, PAGE_ROWS, Route, View, Visit, panel
+from gateway.console.request_context import FINANCE, PAGE_ROWS, ConsoleRoute, PageView, RequestContext, read_panel
 from gateway.inspection import backlogs
 from gateway.inspection.search import merchant_names
 
 SHOWN_CLOSES = 14
 
 
-async def _balances(visit: Visit) -> list[Balance]:
+async def _balances(visit: RequestContext) -> list[Balance]:
     backend = visit.backend
     found = await backend.recent.get("trial balance", lambda: trial_balance(backend.whole_books_replica, []))
     return [each for each in found.accounts if each.balance]
 
 
-async def accounts(visit: Visit) -> View:
+async def show_trial_balance(visit: RequestContext) -> PageView:
     debits: defaultdict[str, Counter[str]] = defaultdict(Counter)
     credited: defaultdict[str, Counter[str]] = defaultdict(Counter)
     for each in await _balances(visit):
         (debits if each.balance > 0 else credited)[each.currency][each.name.partition(":")[0]] += abs(each.balance)
     backend = visit.backend
-    unposted = await panel("a payment shard", backlogs.unposted(backend.books_replica, backend.replicas.shards))
+    unposted = await read_panel("a payment shard", backlogs.unposted(backend.books_replica, backend.replicas.shards))
     values = {"currencies": sorted(debits.keys() | credited.keys()), "debits": debits, "credits": credited}
-    return View("trial_balance.html", values | {"chart": CHART, "unposted": unposted})
+    return PageView("trial_balance.html", values | {"chart": CHART, "unposted": unposted})
 
 
-async def holders(visit: Visit) -> View:
+async def list_holders(visit: RequestContext) -> PageView:
     account, currency = visit.subject, visit.query.get("currency", "")
     after = f"{account}:{visit.query.get('from', '')}"
     found = [
@@ -40,15 +40,15 @@ async def holders(visit: Visit) -> View:
     rows, more = visit.paged(found[: PAGE_ROWS + 1], "/trial-balance/{id}", lambda each: each[0])
     names = await merchant_names(visit.backend.control, [holder for holder, _ in rows])
     values = {"account": account, "currency": currency, "kept_for": CHART[account].kept_for}
-    return View("holders.html", values | {"rows": rows, "more": more, "names": names})
+    return PageView("holders.html", values | {"rows": rows, "more": more, "names": names})
 
 
-async def cash(visit: Visit) -> View:
-    return View("cash.html", {"closes": await recent_closes(visit.backend.books_replica, SHOWN_CLOSES)})
+async def show_cash_position(visit: RequestContext) -> PageView:
+    return PageView("cash.html", {"closes": await recent_closes(visit.backend.books_replica, SHOWN_CLOSES)})
 
 
 ROUTES = [
-    Route("GET", "/trial-balance", "trial_balance", FINANCE, accounts),
-    Route("GET", "/trial-balance/{id}", "balances", FINANCE, holders),
-    Route("GET", "/cash", "cash_position", FINANCE, cash),
+    ConsoleRoute("GET", "/trial-balance", "trial_balance", FINANCE, show_trial_balance),
+    ConsoleRoute("GET", "/trial-balance/{id}", "balances", FINANCE, list_holders),
+    ConsoleRoute("GET", "/cash", "cash_position", FINANCE, show_cash_position),
 ]

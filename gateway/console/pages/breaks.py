@@ -7,16 +7,16 @@ from gateway.books.corrections.proposals import propose_correction, require_reas
 from gateway.books.ledger.rules.corrections import RESOLUTION
 from gateway.books.settlement.reconciliation.mismatch_acceptance import ACCEPT, Acceptance, acceptance_of
 from gateway.books.settlement.reconciliation.rules import line_name
-from gateway.console.pages import entries
-from gateway.console.pages.proposals import proposed
-from gateway.console.request_context import FINANCE, PAGE_ROWS, Done, Route, View, Visit
+from gateway.console.pages import correction_form
+from gateway.console.pages.proposals import redirect_to_proposal
+from gateway.console.request_context import FINANCE, PAGE_ROWS, ConsoleRoute, PageView, Redirection, RequestContext
 from gateway.core.errors import Refusal
 from gateway.events.approvals import Correction
 from gateway.operators import proposals
 from gateway.operators.proposals import Proposal
 
 
-async def listed(visit: Visit) -> View:
+async def list_breaks(visit: RequestContext) -> PageView:
     books, which = visit.backend.books_replica, visit.query.get("which", "open")
     found = await register.list_breaks(
         books,
@@ -27,13 +27,15 @@ async def listed(visit: Visit) -> View:
     )
     rows, more = visit.paged(found, "/breaks", lambda each: each.number)
     totals = await register.totals(books, visit.now_ms, visit.backend.settings.breaks)
-    return View("breaks.html", {"rows": rows, "more": more, "totals": totals, "which": which})
+    return PageView("breaks.html", {"rows": rows, "more": more, "totals": totals, "which": which})
 
 
-async def one(visit: Visit) -> View:
+async def show_break(visit: RequestContext) -> PageView:
     control, found = visit.backend.control, await register.find_break(visit.backend.books, visit.subject)
     pending = [
-        each for each in await proposals.newest(control, FINANCE, True, "~", 10 * PAGE_ROWS) if _clears(each, found)
+        each
+        for each in await proposals.page_of_proposals(control, FINANCE, True, "~", 10 * PAGE_ROWS)
+        if _clears(each, found)
     ]
     try:
         acceptance = await _acceptance(visit)
@@ -45,7 +47,9 @@ async def one(visit: Visit) -> View:
         "acceptance": acceptance and ACCEPT.describe(acceptance),
         "team": await operator_actions.finance_team(control),
     }
-    return View("break.html", values | {"accounts": entries.account_choices(visit), "rows": entries.ROWS})
+    return PageView(
+        "break.html", values | {"accounts": correction_form.account_choices(visit), "rows": correction_form.ROWS}
+    )
 
 
 def _clears(proposal: Proposal, found: register.Break) -> bool:
@@ -55,38 +59,40 @@ def _clears(proposal: Proposal, found: register.Break) -> bool:
     return clears is not None and clears.number == found.number
 
 
-async def _acceptance(visit: Visit) -> Acceptance:
+async def _acceptance(visit: RequestContext) -> Acceptance:
     async with visit.backend.books.transaction() as connection:
         return await acceptance_of(connection, visit.subject)
 
 
-async def accept(visit: Visit) -> Done:
+async def accept(visit: RequestContext) -> Redirection:
     require_reason(reason := visit.field("why"))
-    return proposed(visit, await visit.backend.desk.propose(visit.operator, ACCEPT, await _acceptance(visit), reason))
+    return redirect_to_proposal(
+        visit, await visit.backend.desk.propose(visit.operator, ACCEPT, await _acceptance(visit), reason)
+    )
 
 
-async def assign(visit: Visit) -> Done:
+async def assign(visit: RequestContext) -> Redirection:
     backend, owner = visit.backend, visit.field("owner")
     await operator_actions.assign_break(backend.control, backend.books, visit.operator, visit.subject, owner)
-    return Done(f"This break is now {owner}'s.")
+    return Redirection(f"This break is now {owner}'s.")
 
 
-async def resolve(visit: Visit) -> Done:
+async def resolve(visit: RequestContext) -> Redirection:
     backend, rest_to = visit.backend, visit.field("to")
     found = await register.find_break(backend.books, visit.subject)
     correction = resolution(
-        found, entries.typed_lines(visit, found.currency), read_account(rest_to) if rest_to else None
+        found, correction_form.typed_lines(visit, found.currency), read_account(rest_to) if rest_to else None
     )
     made = propose_correction(
         backend.settings, backend.desk, visit.operator, RESOLUTION, correction, visit.field("reason")
     )
-    return proposed(visit, await made)
+    return redirect_to_proposal(visit, await made)
 
 
 ROUTES = [
-    Route("GET", "/breaks", "breaks", FINANCE, listed),
-    Route("GET", "/breaks/{id}", "break", FINANCE, one),
-    Route("POST", "/breaks/{id}/assign", "assign_break", FINANCE, assign),
-    Route("POST", "/breaks/{id}/accept", "accept_line", FINANCE, accept, elevated=True),
-    Route("POST", "/breaks/{id}/resolve", "resolve_break", FINANCE, resolve, elevated=True),
+    ConsoleRoute("GET", "/breaks", "breaks", FINANCE, list_breaks),
+    ConsoleRoute("GET", "/breaks/{id}", "break", FINANCE, show_break),
+    ConsoleRoute("POST", "/breaks/{id}/assign", "assign_break", FINANCE, assign),
+    ConsoleRoute("POST", "/breaks/{id}/accept", "accept_line", FINANCE, accept, elevated=True),
+    ConsoleRoute("POST", "/breaks/{id}/resolve", "resolve_break", FINANCE, resolve, elevated=True),
 ]

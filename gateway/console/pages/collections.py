@@ -3,38 +3,38 @@
 from gateway.collections.convergence import breaks, queries, views
 from gateway.collections.segmentation import explanation, history, queues
 from gateway.collections.segmentation.model import QUEUES
-from gateway.console.request_context import PAGE_ROWS, Done, Route, View, Visit
+from gateway.console.request_context import PAGE_ROWS, ConsoleRoute, PageView, Redirection, RequestContext
 from gateway.core.clock import Clock, real_ms
 from gateway.core.errors import Refusal
 from gateway.core.settings import required
-from gateway.operators.operator import Role
+from gateway.operators.operator import OperatorRole
 from gateway.storage.database import Database
 
-_ROLES = (Role.SUPPORT,)
+_ROLES = (OperatorRole.SUPPORT,)
 
 
-def _store(visit: Visit) -> Database:
+def _store(visit: RequestContext) -> Database:
     if (store := visit.backend.replicas.collections) is None:
         raise Refusal(None, "The console's settings have no [collections] section.", status=404)
     return store
 
 
-async def queue(visit: Visit) -> View:
+async def show_queue(visit: RequestContext) -> PageView:
     store, name = _store(visit), visit.query.get("queue", QUEUES[0])
     page = await queues.queue_page(store, name, PAGE_ROWS, visit.query.get("from"))
     accounts = [each.account_id for each in page.data]
     sight = await breaks.sight_of(store, visit.backend.books_replica, accounts)
     chase = await views.chase_views(store, accounts, visit.now_ms, sight)
     more = page.next and visit.url("/collections", queue=name, **{"from": page.next})
-    return View("queue.html", {"queues": QUEUES, "name": name, "page": page, "chase": chase, "more": more})
+    return PageView("queue.html", {"queues": QUEUES, "name": name, "page": page, "chase": chase, "more": more})
 
 
-async def look_up(visit: Visit) -> Done:
+async def look_up(visit: RequestContext) -> Redirection:
     await history.record_of(_store(visit), account := visit.field("account").upper())
-    return Done(location=visit.url("/collections/{id}", account))
+    return Redirection(location=visit.url("/collections/{id}", account))
 
 
-async def account(visit: Visit) -> View:
+async def show_account(visit: RequestContext) -> PageView:
     store, name = _store(visit), visit.subject
     policy = queries.policy_of(required(visit.backend.settings.collections, "collections"))
     story = await explanation.explain(store, name)
@@ -45,13 +45,13 @@ async def account(visit: Visit) -> View:
     moments = [(each.decided_at, each.seq, each, None) for each in story.decisions]
     idle = [(each.received_at, each.entry, None, each) for each in story.updates if each.entry not in deciding]
     latest = sorted([*moments, *idle], key=lambda each: each[:2], reverse=True)
-    return View(
+    return PageView(
         "debtor.html", {"story": story, "periods": periods, "chase": chase, "moments": latest, "most": 4 * PAGE_ROWS}
     )
 
 
 ROUTES = [
-    Route("GET", "/collections", "queue", _ROLES, queue),
-    Route("POST", "/collections", "queue", _ROLES, look_up),
-    Route("GET", "/collections/{id}", "collections_account", _ROLES, account),
+    ConsoleRoute("GET", "/collections", "queue", _ROLES, show_queue),
+    ConsoleRoute("POST", "/collections", "queue", _ROLES, look_up),
+    ConsoleRoute("GET", "/collections/{id}", "collections_account", _ROLES, show_account),
 ]

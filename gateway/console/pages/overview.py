@@ -5,29 +5,31 @@ from typing import Any
 
 from gateway.books.breaks import register
 from gateway.console import charts
-from gateway.console.request_context import ANYONE, Route, View, Visit, panel
+from gateway.console.request_context import ANYONE, ConsoleRoute, PageView, RequestContext, read_panel
 from gateway.inspection import backlogs
 from gateway.inspection.traffic import Span, traffic
-from gateway.operators.operator import Role
+from gateway.operators.operator import OperatorRole
 
 WINDOWS = {"hour": (120_000, 30), "day": (3_600_000, 24), "week": (6 * 3_600_000, 28)}  # a step, and how many
 
 
-async def overview(visit: Visit) -> View:
+async def show_overview(visit: RequestContext) -> PageView:
     window, backend = visit.query.get("window", "hour"), visit.backend
     span, books, shards = Span.ending(visit.now_ms, *WINDOWS[window]), backend.books_replica, backend.replicas.shards
     readings = {
-        "traffic": panel("a payment shard", _traffic(visit, window, span)),
-        "processing": panel("a payment shard", _processing(visit)),
-        "unposted": panel("the books' store, or a payment shard,", backlogs.unposted(books, shards)),
-        "lag": panel("the books' store", _lag(visit, span)),
-        "breaks": panel("the books' store", _breaks(visit)),
+        "traffic": read_panel("a payment shard", _traffic(visit, window, span)),
+        "processing": read_panel("a payment shard", _processing(visit)),
+        "unposted": read_panel("the books' store, or a payment shard,", backlogs.unposted(books, shards)),
+        "lag": read_panel("the books' store", _lag(visit, span)),
+        "breaks": read_panel("the books' store", _breaks(visit)),
     }
     found = dict(zip(readings, await asyncio.gather(*readings.values()), strict=True))
-    return View("overview.html", found | {"window": window, "in_finance": Role.FINANCE in visit.operator.roles})
+    return PageView(
+        "overview.html", found | {"window": window, "in_finance": OperatorRole.FINANCE in visit.operator.roles}
+    )
 
 
-async def _traffic(visit: Visit, window: str, span: Span) -> dict[str, Any]:
+async def _traffic(visit: RequestContext, window: str, span: Span) -> dict[str, Any]:
     found = await visit.backend.recent.get(window, lambda: traffic(visit.backend.replicas.shards, span))
     times, steps = charts.times(found.span), found.steps
     approvals = {name: [each.approval_percent for each in its] for name, its in steps.items()}
@@ -40,17 +42,17 @@ async def _traffic(visit: Visit, window: str, span: Span) -> dict[str, Any]:
     }
 
 
-async def _processing(visit: Visit) -> dict[str, Any]:
+async def _processing(visit: RequestContext) -> dict[str, Any]:
     found = await backlogs.processing(visit.backend.replicas.shards, visit.now_ms)
     return {"found": found, "chart": charts.bars({"Payments": list(found.by_age.values())}, list(found.by_age))}
 
 
-async def _lag(visit: Visit, span: Span) -> charts.Chart:
+async def _lag(visit: RequestContext, span: Span) -> charts.Chart:
     worst = await backlogs.posting_lag(visit.backend.books_replica, span)
     return charts.lines({"Longest wait": worst}, charts.times(span), charts.duration)
 
 
-async def _breaks(visit: Visit) -> dict[str, Any]:
+async def _breaks(visit: RequestContext) -> dict[str, Any]:
     """The bars are counts, since their heights would give masked amounts away."""
     books = visit.backend.books_replica
     bands = await backlogs.breaks_by_age(books, visit.now_ms)
@@ -59,4 +61,4 @@ async def _breaks(visit: Visit) -> dict[str, Any]:
     return {"bands": bands, "totals": totals, "chart": chart}
 
 
-ROUTES = [Route("GET", "/", "overview", ANYONE, overview)]
+ROUTES = [ConsoleRoute("GET", "/", "overview", ANYONE, show_overview)]

@@ -4,7 +4,7 @@ from datetime import UTC, date, datetime, time
 from typing import Any
 
 from gateway.books.corrections.parsing import read_amount, read_currency
-from gateway.console.request_context import PAGE_ROWS, Route, View, Visit, filtering
+from gateway.console.request_context import PAGE_ROWS, ConsoleRoute, PageView, RequestContext, search_redirect
 from gateway.core.clock import iso
 from gateway.core.errors import Mistyped
 from gateway.core.ids import created_ms
@@ -12,24 +12,24 @@ from gateway.events.objects import Status
 from gateway.inspection.explain.case import open_case
 from gateway.inspection.explain.report import tell
 from gateway.inspection.search import Found, Wanted, merchant_names, search
-from gateway.operators.operator import Role
+from gateway.operators.operator import OperatorRole
 
-_ROLES = (Role.SUPPORT, Role.FINANCE)
+_ROLES = (OperatorRole.SUPPORT, OperatorRole.FINANCE)
 _FIRST_DAY, _LAST_DAY = date(2000, 1, 1), date(2300, 1, 1)  # ids hold no later time
 
 
-async def payments(visit: Visit) -> View:
+async def search_payments(visit: RequestContext) -> PageView:
     query, values = visit.query, {}
     try:
-        found = await search(visit.backend.replicas, _wanted(visit), query.get("from"), PAGE_ROWS)
+        found = await search(visit.backend.replicas, _parse_filter(visit), query.get("from"), PAGE_ROWS)
     except Mistyped as refusal:
         found, values = Found([], None, []), {"problem": str(refusal)}
     names = await merchant_names(visit.backend.control, [each.intent.merchant for each in found.rows])
     more = found.next and visit.url("/payments", **{**query, "from": found.next})
-    return View("payments.html", values | {"found": found, "names": names, "more": more, "statuses": list(Status)})
+    return PageView("payments.html", values | {"found": found, "names": names, "more": more, "statuses": list(Status)})
 
 
-def _wanted(visit: Visit) -> Wanted:
+def _parse_filter(visit: RequestContext) -> Wanted:
     query, amount, until_s = visit.query, None, None
     if typed := query.get("amount"):
         if visit.elevation is None:
@@ -47,7 +47,7 @@ def _wanted(visit: Visit) -> Wanted:
     return Wanted(query.get("term", ""), query.get("status", ""), amount, until_s)
 
 
-async def payment(visit: Visit) -> View:
+async def show_payment(visit: RequestContext) -> PageView:
     case = await open_case(visit.backend.replicas, visit.subject)
     story = await tell(case)
     data: dict[str, Any] = {name: section.data for name, section in story.sections.items()}
@@ -62,13 +62,15 @@ async def payment(visit: Visit) -> View:
     moments += [(iso(created_ms(name)), "payout", each) for name, each in carriers.items()]
     merchant = case.payment.intent.merchant
     values = {"payment": case.payment, "story": story, "data": data, "moments": sorted(moments, key=lambda m: m[0])}
-    return View(
+    return PageView(
         "payment.html", values | {"merchant": (await merchant_names(visit.backend.control, [merchant])).get(merchant)}
     )
 
 
 ROUTES = [
-    Route("GET", "/payments", "payments", _ROLES, payments),
-    Route("POST", "/payments", "payments", _ROLES, filtering("/payments", "term", "status", "amount", "until")),
-    Route("GET", "/payments/{id}", "payment", _ROLES, payment),
+    ConsoleRoute("GET", "/payments", "payments", _ROLES, search_payments),
+    ConsoleRoute(
+        "POST", "/payments", "payments", _ROLES, search_redirect("/payments", "term", "status", "amount", "until")
+    ),
+    ConsoleRoute("GET", "/payments/{id}", "payment", _ROLES, show_payment),
 ]

@@ -3,14 +3,23 @@
 import msgspec
 
 from gateway.backoffice import operator_actions
-from gateway.backoffice.proposal_kinds import kinds
+from gateway.backoffice.proposal_kinds import proposal_kinds
 from gateway.books.corrections.parsing import read_amount, read_currency
 from gateway.books.corrections.proposals import cash_correction, propose_correction
 from gateway.books.ledger.rules import corrections
-from gateway.books.payouts import accounts
+from gateway.books.payouts import settlement_accounts
 from gateway.books.payouts.bank_account import parse_account
-from gateway.console.pages import entries
-from gateway.console.request_context import ANYONE, FINANCE, PAGE_ROWS, Done, Route, View, Visit, panel
+from gateway.console.pages import correction_form
+from gateway.console.request_context import (
+    ANYONE,
+    FINANCE,
+    PAGE_ROWS,
+    ConsoleRoute,
+    PageView,
+    Redirection,
+    RequestContext,
+    read_panel,
+)
 from gateway.core.errors import Mistyped, Refusal
 from gateway.events.approvals import Correction
 from gateway.merchants.onboarding import find_merchant
@@ -19,70 +28,77 @@ from gateway.operators.proposals import Proposal
 from gateway.payments.routing.registry import Activation, activation_kind
 
 
-def proposed(visit: Visit, proposal: Proposal) -> Done:
-    return Done(
+def redirect_to_proposal(visit: RequestContext, proposal: Proposal) -> Redirection:
+    return Redirection(
         "Proposed. Send this page's address to whoever will approve it.", visit.url("/proposals/{id}", proposal.id)
     )
 
 
-async def listed(visit: Visit) -> View:
+async def list_proposals(visit: RequestContext) -> PageView:
     pending, before = "decided" not in visit.query, visit.query.get("from", "~")
-    found = await proposals.newest(visit.backend.control, visit.operator.roles, pending, before, PAGE_ROWS + 1)
+    found = await proposals.page_of_proposals(
+        visit.backend.control, visit.operator.roles, pending, before, PAGE_ROWS + 1
+    )
     rows, more = visit.paged(found, "/proposals", lambda each: each.id)
-    return View("proposals.html", {"rows": rows, "more": more, "pending": pending})
+    return PageView("proposals.html", {"rows": rows, "more": more, "pending": pending})
 
 
-async def _find(visit: Visit) -> Proposal:
+async def _find(visit: RequestContext) -> Proposal:
     async with visit.backend.control.connection() as connection:
         proposal = await proposals.find(connection, visit.subject)
     visit.operator.require(proposal.role)
     return proposal
 
 
-async def one(visit: Visit) -> View:
+async def show_proposal(visit: RequestContext) -> PageView:
     backend, proposal = visit.backend, await _find(visit)
-    kind, is_money = proposals.kind_for(proposal, kinds(backend.settings)), operator_actions.concerns_money(proposal)
+    kind, is_money = (
+        proposals.verified_kind(proposal, proposal_kinds(backend.settings)),
+        operator_actions.concerns_money(proposal),
+    )
     has_effect = is_money and proposal.status == "approved"
     values = {
         "it": proposal,
         "readable": not is_money or visit.elevation is not None,
         "words": kind.describe(proposal) if kind.describe else msgspec.json.format(proposal.content),
-        "effect": await panel("the books' store", operator_actions.effect_in(backend.books, proposal))
+        "effect": await read_panel("the books' store", operator_actions.describe_effect(backend.books, proposal))
         if has_effect
         else None,
         "activation": proposal.read(Activation) if kind.name == activation_kind(backend.providers).name else None,
     }
-    return View("proposal.html", values)
+    return PageView("proposal.html", values)
 
 
-async def approve(visit: Visit) -> View | Done:
+async def approve(visit: RequestContext) -> PageView | Redirection:
     if operator_actions.concerns_money(proposal := await _find(visit)) and visit.elevation is None:
         raise Refusal(None, "Elevate first, so that you can read what you are approving.", status=403)
     _, effect = await operator_actions.approve(visit.backend.settings, visit.backend.control, visit.operator, proposal)
-    return View("approved.html", {"effect": effect}) if effect.values else Done("Approved, and carried out.")
+    return PageView("approved.html", {"effect": effect}) if effect.values else Redirection("Approved, and carried out.")
 
 
-async def reject(visit: Visit) -> Done:
+async def reject(visit: RequestContext) -> Redirection:
     await proposals.reject(visit.backend.control, visit.operator, visit.subject, visit.field("reason"))
-    return Done("Rejected.")
+    return Redirection("Rejected.")
 
 
-async def forms(visit: Visit) -> View:
+async def show_form(visit: RequestContext) -> PageView:
     values = {"which": visit.query.get("which", "adjustment"), "cash_kinds": corrections.CASH_KINDS}
-    return View("propose.html", values | {"accounts": entries.account_choices(visit), "rows": entries.ROWS})
+    return PageView(
+        "propose.html", values | {"accounts": correction_form.account_choices(visit), "rows": correction_form.ROWS}
+    )
 
 
-async def correct(visit: Visit) -> Done:
+async def submit_correction(visit: RequestContext) -> Redirection:
     backend, kind, currency = visit.backend, visit.field("kind"), read_currency(visit.field("currency"))
     if kind in corrections.CASH_KINDS:
         correction = cash_correction(kind, currency, read_amount(visit.field("amount"), currency))
     else:
-        kind, correction = corrections.ADJUSTMENT, Correction(currency, entries.typed_lines(visit, currency))
+        kind, correction = corrections.ADJUSTMENT, Correction(currency, correction_form.typed_lines(visit, currency))
     made = propose_correction(backend.settings, backend.desk, visit.operator, kind, correction, visit.field("reason"))
-    return proposed(visit, await made)
+    return redirect_to_proposal(visit, await made)
 
 
-async def set_account(visit: Visit) -> Done:
+async def submit_account(visit: RequestContext) -> Redirection:
     desk, field = visit.backend.desk, visit.field
     try:
         given = parse_account(
@@ -95,16 +111,20 @@ async def set_account(visit: Visit) -> Done:
         )
     except ValueError as error:
         raise Mistyped(str(error)) from None
-    change = await accounts.change_for(desk.books, await find_merchant(desk.control, field("merchant")), given)
-    return proposed(visit, await desk.propose(visit.operator, accounts.SET_ACCOUNT, change, field("reason")))
+    change = await settlement_accounts.build_account_change(
+        desk.books, await find_merchant(desk.control, field("merchant")), given
+    )
+    return redirect_to_proposal(
+        visit, await desk.propose(visit.operator, settlement_accounts.SET_ACCOUNT, change, field("reason"))
+    )
 
 
 ROUTES = [
-    Route("GET", "/proposals", "proposals", ANYONE, listed),
-    Route("GET", "/proposals/new", "proposal_form", FINANCE, forms),
-    Route("POST", "/proposals/correction", "propose_correction", FINANCE, correct, elevated=True),
-    Route("POST", "/proposals/account", "propose_account", FINANCE, set_account, elevated=True),
-    Route("GET", "/proposals/{id}", "proposal", ANYONE, one),
-    Route("POST", "/proposals/{id}/approve", "approve", ANYONE, approve),
-    Route("POST", "/proposals/{id}/reject", "reject", ANYONE, reject),
+    ConsoleRoute("GET", "/proposals", "proposals", ANYONE, list_proposals),
+    ConsoleRoute("GET", "/proposals/new", "proposal_form", FINANCE, show_form),
+    ConsoleRoute("POST", "/proposals/correction", "propose_correction", FINANCE, submit_correction, elevated=True),
+    ConsoleRoute("POST", "/proposals/account", "propose_account", FINANCE, submit_account, elevated=True),
+    ConsoleRoute("GET", "/proposals/{id}", "proposal", ANYONE, show_proposal),
+    ConsoleRoute("POST", "/proposals/{id}/approve", "approve", ANYONE, approve),
+    ConsoleRoute("POST", "/proposals/{id}/reject", "reject", ANYONE, reject),
 ]

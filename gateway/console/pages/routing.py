@@ -6,33 +6,33 @@ from functools import partial
 import msgspec
 import orjson
 
-from gateway.console.pages.proposals import proposed
-from gateway.console.request_context import PAGE_ROWS, Done, Route, View, Visit
+from gateway.console.pages.proposals import redirect_to_proposal
+from gateway.console.request_context import PAGE_ROWS, ConsoleRoute, PageView, Redirection, RequestContext
 from gateway.core.errors import Mistyped
-from gateway.operators.operator import Role
+from gateway.operators.operator import OperatorRole
 from gateway.payments.routing import registry
 from gateway.payments.routing.policy import Version
 from gateway.payments.routing.policy_file import read_policy
 from gateway.payments.routing.yaml_tree import PolicyError
 
-_ROLES = (Role.ROUTING,)
+_ROLES = (OperatorRole.ROUTING,)
 
 
 def _text(version: Version) -> str:
     return msgspec.yaml.encode(orjson.loads(version.body)).decode()
 
 
-async def routing(visit: Visit) -> View:
+async def show_routing(visit: RequestContext) -> PageView:
     providers = visit.backend.providers
     async with visit.backend.control.transaction() as connection:
         now, stored = await registry.steering(connection, providers), await registry.list_policies(connection)
     rails = {name: each.capabilities.rail for name, each in providers.items()} | dict.fromkeys(
         now.drained - providers.keys(), ""
     )
-    return View("routing.html", {"now": now, "rails": rails, "stored": stored[::-1][:PAGE_ROWS]})
+    return PageView("routing.html", {"now": now, "rails": rails, "stored": stored[::-1][:PAGE_ROWS]})
 
 
-async def policy(visit: Visit) -> View:
+async def show_policy(visit: RequestContext) -> PageView:
     async with visit.backend.control.transaction() as connection:
         active = (await registry.steering(connection, visit.backend.providers)).version
         version = await registry.find(connection, visit.subject)
@@ -40,29 +40,29 @@ async def policy(visit: Visit) -> View:
     # Weights and prices are settings. Only a policy that names merchants holds anything to mask.
     readable = visit.elevation is not None or not any("acct_" in each.body for each in (active, version))
     values = {"version": version, "is_active": version.id == active.id, "readable": readable}
-    return View("policy.html", values | {"text": _text(version), "changes": changes})
+    return PageView("policy.html", values | {"text": _text(version), "changes": changes})
 
 
-async def propose(visit: Visit) -> Done:
+async def propose(visit: RequestContext) -> Redirection:
     backend = visit.backend
     try:
         version = read_policy(visit.form.get("policy", "").encode(), backend.providers)
     except PolicyError as error:
         raise Mistyped(str(error)) from None
     made = registry.propose(backend.control, visit.operator, version, backend.providers, visit.field("reason"))
-    return proposed(visit, await made)
+    return redirect_to_proposal(visit, await made)
 
 
-async def set_drained(visit: Visit, *, drained: bool) -> Done:
+async def set_drained(visit: RequestContext, *, drained: bool) -> Redirection:
     backend, provider = visit.backend, visit.subject
     await registry.set_drained(backend.control, visit.operator, provider, visit.field("reason"), drained=drained)
-    return Done(f"{provider} is {'drained' if drained else 'in service'}, on every worker within five seconds.")
+    return Redirection(f"{provider} is {'drained' if drained else 'in service'}, on every worker within five seconds.")
 
 
 ROUTES = [
-    Route("GET", "/routing", "routing", _ROLES, routing),
-    Route("POST", "/routing", "propose_policy", _ROLES, propose),
-    Route("GET", "/routing/{id}", "policy", _ROLES, policy),
-    Route("POST", "/routing/{id}/drain", "drain", _ROLES, partial(set_drained, drained=True)),
-    Route("POST", "/routing/{id}/undrain", "undrain", _ROLES, partial(set_drained, drained=False)),
+    ConsoleRoute("GET", "/routing", "routing", _ROLES, show_routing),
+    ConsoleRoute("POST", "/routing", "propose_policy", _ROLES, propose),
+    ConsoleRoute("GET", "/routing/{id}", "policy", _ROLES, show_policy),
+    ConsoleRoute("POST", "/routing/{id}/drain", "drain", _ROLES, partial(set_drained, drained=True)),
+    ConsoleRoute("POST", "/routing/{id}/undrain", "undrain", _ROLES, partial(set_drained, drained=False)),
 ]

@@ -4,30 +4,30 @@ from gateway.books.settlement.funding import deposits as batches
 from gateway.books.settlement.imports import runs
 from gateway.books.settlement.reconciliation import unsettled
 from gateway.console.report_cache import time_limit
-from gateway.console.request_context import FINANCE, PAGE_ROWS, Route, View, Visit
+from gateway.console.request_context import FINANCE, PAGE_ROWS, ConsoleRoute, PageView, RequestContext
 
 MAX_ODD_LINES = 200  # of one run. The breaks' page has them all
 
 
-async def listed(visit: Visit) -> View:
+async def list_runs(visit: RequestContext) -> PageView:
     books = visit.backend.books_replica
     found = await runs.list_runs(books, None, visit.query.get("from"), PAGE_ROWS + 1)
     rows, more = visit.paged(found, "/settlement", lambda each: each.id)
     deposits, overdue = await batches.expected_deposits(books), await unsettled.overdue(books, PAGE_ROWS)
-    return View(
+    return PageView(
         "settlement.html", {"rows": rows, "more": more, "deposits": deposits, "overdue": overdue, "most": PAGE_ROWS}
     )
 
 
-async def run(visit: Visit) -> View:
+async def show_run(visit: RequestContext) -> PageView:
     books = visit.backend.whole_books_replica
     async with time_limit():
         standing = await runs.standing_of(books, visit.subject)  # which counts every line of the file
         odd = await runs.oddities(books, standing.batches, MAX_ODD_LINES)
-    return View("run.html", {"standing": standing, "odd": odd})
+    return PageView("run.html", {"standing": standing, "odd": odd})
 
 
 ROUTES = [
-    Route("GET", "/settlement", "settlement", FINANCE, listed),
-    Route("GET", "/settlement/{id}", "settlement_run", FINANCE, run),
+    ConsoleRoute("GET", "/settlement", "settlement", FINANCE, list_runs),
+    ConsoleRoute("GET", "/settlement/{id}", "settlement_run", FINANCE, show_run),
 ]

@@ -4,50 +4,59 @@ import asyncio
 
 from gateway.backoffice import operator_actions
 from gateway.console.backend import shard_for
-from gateway.console.request_context import PAGE_ROWS, Done, Down, Route, View, Visit, filtering, panel
+from gateway.console.request_context import (
+    PAGE_ROWS,
+    ConsoleRoute,
+    PageView,
+    Redirection,
+    RequestContext,
+    StoreDown,
+    read_panel,
+    search_redirect,
+)
 from gateway.inspection.search import merchant_names, merchants_called
-from gateway.operators.operator import Role
+from gateway.operators.operator import OperatorRole
 from gateway.webhooks import operator_queries
 
-_ROLES = (Role.SUPPORT,)
+_ROLES = (OperatorRole.SUPPORT,)
 
 
-async def endpoints(visit: Visit) -> View:
+async def list_endpoints(visit: RequestContext) -> PageView:
     control, term, before = visit.backend.control, visit.query.get("term"), visit.query.get("from", "~")
     merchants = await merchants_called(control, term) if term else None
     shards = visit.backend.replicas.shards
     parts = await asyncio.gather(
-        *(panel(s.name, operator_queries.endpoints(s, merchants, before, PAGE_ROWS + 1)) for s in shards)
+        *(read_panel(s.name, operator_queries.endpoints(s, merchants, before, PAGE_ROWS + 1)) for s in shards)
     )
     found = sorted(
-        (each for part in parts if not isinstance(part, Down) for each in part), key=lambda each: each.endpoint.id
+        (each for part in parts if not isinstance(part, StoreDown) for each in part), key=lambda each: each.endpoint.id
     )
     rows, more = visit.paged(found[::-1], "/webhooks", lambda each: each.endpoint.id)
     names = await merchant_names(control, [each.endpoint.merchant for each in rows])
     values = {"rows": rows, "more": more, "names": names, "most": operator_queries.MAX_COUNTED}
-    return View("webhooks.html", values | {"unavailable": [part for part in parts if isinstance(part, Down)]})
+    return PageView("webhooks.html", values | {"unavailable": [part for part in parts if isinstance(part, StoreDown)]})
 
 
-async def deliveries(visit: Visit) -> View:
+async def list_deliveries(visit: RequestContext) -> PageView:
     shard = shard_for(visit.backend.replicas, visit.subject)
     standing = await operator_queries.endpoint(shard, visit.subject)
     found = await operator_queries.deliveries(shard, visit.subject, visit.query.get("from", "~"), PAGE_ROWS + 1)
     rows, more = visit.paged(found, "/webhooks/{id}", lambda each: each.id)
-    return View(
+    return PageView(
         "deliveries.html", {"standing": standing, "rows": rows, "more": more, "most": operator_queries.MAX_COUNTED}
     )
 
 
-async def resend(visit: Visit) -> Done:
+async def resend(visit: RequestContext) -> Redirection:
     endpoint, _, event = visit.subject.partition(" ")
     shard = shard_for(visit.backend.stores, endpoint)
-    await operator_actions.resend(visit.backend.control, shard, visit.operator, event, endpoint, visit.now_ms)
-    return Done(f"{event} is queued to be sent again.")
+    await operator_actions.resend_webhook(visit.backend.control, shard, visit.operator, event, endpoint, visit.now_ms)
+    return Redirection(f"{event} is queued to be sent again.")
 
 
 ROUTES = [
-    Route("GET", "/webhooks", "webhooks", _ROLES, endpoints),
-    Route("POST", "/webhooks", "webhooks", _ROLES, filtering("/webhooks", "term")),
-    Route("GET", "/webhooks/{id}", "deliveries", _ROLES, deliveries),
-    Route("POST", "/webhooks/{id}/resend", "resend", _ROLES, resend),
+    ConsoleRoute("GET", "/webhooks", "webhooks", _ROLES, list_endpoints),
+    ConsoleRoute("POST", "/webhooks", "webhooks", _ROLES, search_redirect("/webhooks", "term")),
+    ConsoleRoute("GET", "/webhooks/{id}", "deliveries", _ROLES, list_deliveries),
+    ConsoleRoute("POST", "/webhooks/{id}/resend", "resend", _ROLES, resend),
 ]

@@ -7,7 +7,7 @@ import msgspec
 from gateway.core.findings import Finding
 from gateway.events.approvals import Approval
 from gateway.operators.audit_trail import REOPENING
-from gateway.operators.signatures import PublicKeys, verify
+from gateway.operators.signatures import PublicKeys, approval_error
 from gateway.storage.database import Database
 from gateway.storage.restores.losses import Reopening
 
@@ -18,7 +18,9 @@ async def reopenings_were_approved(store: Database, keys: PublicKeys) -> AsyncIt
     for loss, noticed_ms, evidence in await store.fetch(_REOPENED):
         try:
             approval = msgspec.json.decode(evidence, type=Approval)
-            flaw = verify(approval, keys, approval.approved_ms) or _misuse(approval, store.name, loss, noticed_ms)
+            flaw = approval_error(approval, keys, approval.approved_ms) or _misuse(
+                approval, store.name, loss, noticed_ms
+            )
         except msgspec.DecodeError:
             flaw = "it cannot be read"
         if flaw:

@@ -15,9 +15,9 @@ from gateway.payments.rules import customers as wallet
 from gateway.payments.store.current import read_current
 from gateway.payments.store.shard import Shard
 from gateway.payments.store.tables import Commit
-from gateway.storage.changes.copies import MARGIN_MS, find_copies
+from gateway.storage.changes.copies import CHANGE_MARGIN_MS, find_copies
 from gateway.storage.database import Database
-from gateway.storage.restores.losses import Loss
+from gateway.storage.restores.losses import StoreLoss
 from gateway.storage.scans import pages
 
 _RETIRE = "INSERT INTO retired_methods (id) VALUES ($1) ON CONFLICT DO NOTHING"
@@ -35,7 +35,7 @@ class Retired(Struct, frozen=True):
     doubts: list[str]  # why others may have been missed
 
 
-async def retire_again(engine: PaymentEngine, shard: Shard, losses: Sequence[Loss]) -> Retired:
+async def retire_again(engine: PaymentEngine, shard: Shard, losses: Sequence[StoreLoss]) -> Retired:
     """Deletes the customers and detaches the cards whose deletion or detachment this closed shard has lost."""
     copies = await find_copies(engine.settings, shard.database, [engine.control], losses)
     customers = [each for each in copies.changes if each.kind == "deletion"]
@@ -63,24 +63,27 @@ async def _detachment(
     return (wallet.retire(method, cause),)  # it was saved after the backup, too
 
 
-async def cards_since(shard: Database, losses: Sequence[Loss]) -> AsyncIterator[dict[str, PaymentMethod]]:
+async def cards_since(shard: Database, losses: Sequence[StoreLoss]) -> AsyncIterator[dict[str, PaymentMethod]]:
     """Pages, by token, of the cards in use that a vault with these losses may lack."""
-    since_ms = min(each.kept_ms for each in losses) - MARGIN_MS
+    since_ms = min(each.kept_ms for each in losses) - CHANGE_MARGIN_MS
     async for rows in pages(shard, _IN_USE):
         if ids := {method_id for (method_id,) in rows if created_ms(method_id) >= since_ms}:
             methods = (await read_current(shard, ids)).values()
             yield {each.card.token: each for each in methods if isinstance(each, PaymentMethod) and each.card}
 
 
-async def is_erased_again(shard: Database, losses: Sequence[Loss]) -> bool:
+async def is_erased_again(shard: Database, losses: Sequence[StoreLoss]) -> bool:
     return bool(await shard.value(_IS_ERASED, [each.id for each in losses]))
 
 
 async def erase_again(
-    engine: PaymentEngine, shard: Database, losses: Sequence[Loss], erase_cards: Callable[[list[str]], Awaitable[None]]
+    engine: PaymentEngine,
+    shard: Database,
+    losses: Sequence[StoreLoss],
+    erase_cards: Callable[[list[str]], Awaitable[None]],
 ) -> None:
     """For a vault with these losses. It reads every retired method's row, so `shard` must have no time limit."""
-    await shard.fetch(_ERASE_AGAIN, min(each.kept_ms for each in losses) - MARGIN_MS)
+    await shard.fetch(_ERASE_AGAIN, min(each.kept_ms for each in losses) - CHANGE_MARGIN_MS)
     eraser = Eraser(shard, engine.clock, erase_cards)
     while await eraser.step():
         pass

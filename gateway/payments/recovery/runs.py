@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from msgspec import Struct
 
 from gateway.storage.database import Database
-from gateway.storage.restores.losses import Loss
+from gateway.storage.restores.losses import StoreLoss
 
 _BEGIN = """
 WITH resumed AS (
@@ -29,7 +29,7 @@ class Run(Struct, frozen=True):
     through_position: int
 
 
-async def begin(shard: Database, losses: Sequence[Loss]) -> int:
+async def begin(shard: Database, losses: Sequence[StoreLoss]) -> int:
     """Or takes up again the one for these losses. Gives its number."""
     return int(await shard.value(_BEGIN, [each.id for each in losses]))
 
@@ -38,7 +38,7 @@ async def finish(shard: Database, number: int) -> None:
     await shard.fetch(_FINISH, number)
 
 
-async def last_finished(shard: Database, losses: Sequence[Loss]) -> Run | None:
+async def last_finished(shard: Database, losses: Sequence[StoreLoss]) -> Run | None:
     """Of those that covered all of these losses."""
     rows = await shard.fetch(_LAST, [each.id for each in losses])
     return Run(*rows[0]) if rows else None

@@ -10,8 +10,8 @@ from adapters.registry import Connected
 from gateway.core.errors import Refusal, no_such
 from gateway.merchants.merchant import Merchant
 from gateway.operators import audit_trail, proposals
-from gateway.operators.operator import Operator, Role, take_turn
-from gateway.operators.proposals import Effect, Kind, Proposal
+from gateway.operators.operator import Operator, OperatorRole, lock_operators
+from gateway.operators.proposals import ApprovalEffect, Proposal, ProposalKind
 from gateway.payments.routing.coverage import require_coverage, require_merchant_coverage
 from gateway.payments.routing.policy import Version, built_in
 from gateway.storage.database import Database
@@ -79,7 +79,7 @@ async def check(connection: Connection, version: Version, providers: Providers) 
 
 async def check_merchant(connection: Connection, merchant_id: str, providers: Providers) -> None:
     """For the transaction that has changed a merchant's constraints."""
-    await take_turn(connection)
+    await lock_operators(connection)
     if body := await connection.fetchval(f"{_CONSTRAINED} AND id = $1", merchant_id):
         active = (await steering(connection, providers)).version
         require_merchant_coverage(active.policy, providers, msgspec.json.decode(body, type=Merchant))
@@ -98,26 +98,26 @@ async def propose(
         return await proposals.propose(connection, proposer, activation_kind(providers), content, reason)
 
 
-def activation_kind(providers: Providers) -> Kind:
-    return Kind("routing.activate", Role.ROUTING, partial(_activate, providers))
+def activation_kind(providers: Providers) -> ProposalKind:
+    return ProposalKind("routing.activate", OperatorRole.ROUTING, partial(_activate, providers))
 
 
 async def set_drained(control: Database, operator: Operator, provider: str, reason: str, *, drained: bool) -> bool:
     """False if it was so already."""
-    operator.require(Role.ROUTING)
-    detail = {"reason": audit_trail.checked_reason(reason)}
+    operator.require(OperatorRole.ROUTING)
+    detail = {"reason": audit_trail.clean_reason(reason)}
     if drained:
         action, change = "drain", "INSERT INTO routing_drains VALUES ($1) ON CONFLICT DO NOTHING RETURNING true"
     else:
         action, change = "undrain", "DELETE FROM routing_drains WHERE provider = $1 RETURNING true"
     async with control.transaction() as connection:
-        await take_turn(connection)
+        await lock_operators(connection)
         if changed := bool(await connection.fetchval(change, provider)):
             await audit_trail.record(operator, connection, f"routing.{action}", provider, detail)
         return changed
 
 
-async def _activate(providers: Providers, connection: Connection, proposal: Proposal) -> Effect:
+async def _activate(providers: Providers, connection: Connection, proposal: Proposal) -> ApprovalEffect:
     activation = proposal.read(Activation)
     active = (await steering(connection, providers)).version
     if active.id != activation.replaces:
@@ -126,7 +126,7 @@ async def _activate(providers: Providers, connection: Connection, proposal: Prop
     await check(connection, await find(connection, activation.policy), providers)
     insert = "INSERT INTO routing_activations (policy, proposal) VALUES ($1, $2)"
     await connection.execute(insert, activation.policy, proposal.id)
-    return Effect("This policy is active, on every worker within five seconds:", {"policy": activation.policy})
+    return ApprovalEffect("This policy is active, on every worker within five seconds:", {"policy": activation.policy})
 
 
 async def _store(connection: Connection, version: Version) -> None:

@@ -12,28 +12,28 @@ from msgspec import Raw, Struct
 from gateway.core.errors import Unavailable
 from gateway.core.settings import Settings
 from gateway.storage.database import Database
-from gateway.storage.restores.losses import Loss, read_run
+from gateway.storage.restores.losses import StoreLoss, read_store_run
 from gateway.storage.schema import Connection
 
 EVERY_S = 2.0  # for a change whose maker could not copy it
 PAGE_CHANGES = 1_000
-MARGIN_MS = 3_600_000  # a change is timed before its commit, and by a clock that may have been set since
+CHANGE_MARGIN_MS = 3_600_000  # a change is timed before its commit, and by a clock that may have been set since
 
-_WAITING = """
+_UNCOPIED = """
 SELECT id::text, at_us, kind, subject, state, filed FROM changes WHERE NOT copied ORDER BY filed LIMIT $1
 """
-_MARK = "UPDATE changes SET filed = true, copied = copied OR $2 WHERE id = ANY($1::text[]::uuid[])"
-_KEEP = """
+_MARK_COPIED = "UPDATE changes SET filed = true, copied = copied OR $2 WHERE id = ANY($1::text[]::uuid[])"
+_INSERT_COPIES = """
 INSERT INTO changes (id, store, at_us, kind, subject, state, filed, copied)
 SELECT (given->>'id')::uuid, $1, (given->>'at_us')::bigint, given->>'kind', given->>'subject', given->'state',
        true, true
 FROM json_array_elements($2) AS given ORDER BY 1 ON CONFLICT DO NOTHING
 """
-_SINCE = "SELECT id::text, at_us, kind, subject, state FROM changes WHERE store = $1 AND at_us >= $2"
+_COPIES_SINCE = "SELECT id::text, at_us, kind, subject, state FROM changes WHERE store = $1 AND at_us >= $2"
 _WENT_BACK = "SELECT EXISTS (SELECT FROM lost_runs WHERE noticed_ms >= $1)"
 
 
-class Change(Struct, frozen=True):
+class RecordedChange(Struct, frozen=True):
     id: str
     at_us: int
     kind: str
@@ -41,14 +41,14 @@ class Change(Struct, frozen=True):
     state: Raw
 
 
-class Copies(Struct, frozen=True):
-    changes: list[Change]  # oldest first
+class ChangeCopies(Struct, frozen=True):
+    changes: list[RecordedChange]  # oldest first
     doubts: list[str]  # why there may have been others
 
 
 async def copy_changes(settings: Settings, origin: Database, holders: Sequence[Database]) -> bool:
     """Says whether more may be waiting. Changes that no holder takes go on waiting."""
-    if not (rows := await origin.fetch(_WAITING, PAGE_CHANGES)):
+    if not (rows := await origin.fetch(_UNCOPIED, PAGE_CHANGES)):
         return False
     changes = [_change(*row[:-1]) for row in rows]
     unfiled = [each for each, row in zip(changes, rows, strict=True) if not row["filed"]]
@@ -58,32 +58,32 @@ async def copy_changes(settings: Settings, origin: Database, holders: Sequence[D
 
     async def takes(holder: Database) -> bool:
         try:
-            await holder.fetch(_KEEP, origin.name, changes)
+            await holder.fetch(_INSERT_COPIES, origin.name, changes)
         except Unavailable:
             return False
         return True
 
     copied = any(await asyncio.gather(*map(takes, holders)))
     if copied or unfiled:
-        await origin.fetch(_MARK, [each.id for each in changes], copied)
+        await origin.fetch(_MARK_COPIED, [each.id for each in changes], copied)
     if not copied:
         raise Unavailable(f"no other store has taken a copy of the latest changes to {origin.name}")
     return len(rows) == PAGE_CHANGES
 
 
 async def find_copies(
-    settings: Settings, origin: Database, holders: Sequence[Database], losses: Sequence[Loss]
-) -> Copies:
+    settings: Settings, origin: Database, holders: Sequence[Database], losses: Sequence[StoreLoss]
+) -> ChangeCopies:
     """Of the changes that may have been lost. The store itself still has the earliest of them."""
     kept_ms = min(each.kept_ms for each in losses)
-    since_us = (kept_ms - MARGIN_MS) * 1_000
-    found: list[Change] = []
+    since_us = (kept_ms - CHANGE_MARGIN_MS) * 1_000
+    found: list[RecordedChange] = []
     doubts = [] if holders else ["these settings name no store that keeps copies"]
     if not kept_ms:
         doubts.append("the backup is from before copies were kept")
     for holder in holders:
         try:
-            found += [_change(*row) for row in await holder.fetch(_SINCE, origin.name, since_us)]
+            found += [_change(*row) for row in await holder.fetch(_COPIES_SINCE, origin.name, since_us)]
             if await holder.value(_WENT_BACK, kept_ms):
                 doubts.append(f"{holder.name}, which keeps the copies, has gone back too")
         except Unavailable:
@@ -91,26 +91,26 @@ async def find_copies(
     if path := await _file_of(settings, origin):
         with contextlib.suppress(OSError):
             found += await asyncio.to_thread(_read, path, since_us)
-    return Copies(sorted({each.id: each for each in found}.values(), key=lambda each: each.at_us), doubts)
+    return ChangeCopies(sorted({each.id: each for each in found}.values(), key=lambda each: each.at_us), doubts)
 
 
-async def take_back(origin: Database | Connection, changes: Sequence[Change]) -> None:
+async def adopt_copies(origin: Database | Connection, changes: Sequence[RecordedChange]) -> None:
     """Makes them the store's own again, for whoever then applies them."""
-    await origin.fetch(_KEEP, "", changes)
+    await origin.fetch(_INSERT_COPIES, "", changes)
 
 
-def _change(change_id: str, at_us: int, kind: str, subject: str, state: bytes) -> Change:
-    return Change(change_id, at_us, kind, subject, Raw(state))
+def _change(change_id: str, at_us: int, kind: str, subject: str, state: bytes) -> RecordedChange:
+    return RecordedChange(change_id, at_us, kind, subject, Raw(state))
 
 
 async def _file_of(settings: Settings, origin: Database) -> Path | None:
     """Named after the store's first run, since a folder may serve several installations."""
     if not settings.watermarks_file:
         return None
-    return Path(settings.watermarks_file).with_name(f"changes-{(await read_run(origin)).lineage}.jsonl")
+    return Path(settings.watermarks_file).with_name(f"changes-{(await read_store_run(origin)).lineage}.jsonl")
 
 
-def _append(path: Path, changes: Sequence[Change]) -> None:
+def _append(path: Path, changes: Sequence[RecordedChange]) -> None:
     """In one write, which needs no lock for a frozen process to hold."""
     with os.fdopen(os.open(path, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o660), "ab") as file:
         file.write(b"".join(b"\n" + msgspec.json.encode(each) for each in changes))  # so a torn line spoils no other
@@ -118,11 +118,11 @@ def _append(path: Path, changes: Sequence[Change]) -> None:
         os.fsync(file.fileno())
 
 
-def _read(path: Path, since_us: int) -> list[Change]:
+def _read(path: Path, since_us: int) -> list[RecordedChange]:
     changes = []
     with path.open("rb") as file:
         for line in file:
             with contextlib.suppress(msgspec.DecodeError):
-                if (change := msgspec.json.decode(line, type=Change)).at_us >= since_us:
+                if (change := msgspec.json.decode(line, type=RecordedChange)).at_us >= since_us:
                     changes.append(change)
     return changes

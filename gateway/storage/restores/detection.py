@@ -12,7 +12,14 @@ from gateway.core.settings import Settings
 from gateway.storage.cache import Cache
 from gateway.storage.database import Database
 from gateway.storage.restores.lost_records import compare_with_the_ledger
-from gateway.storage.restores.witnesses import FileWitness, RedisWitness, StoreWitness, Watermarks, Witness, merge
+from gateway.storage.restores.witnesses import (
+    FileWitness,
+    RedisWitness,
+    StoreWitness,
+    Watermarks,
+    Witness,
+    merge_watermarks,
+)
 from gateway.storage.schema import Connection
 from gateway.storage.stores import configured_stores, projections_database
 
@@ -59,29 +66,33 @@ async def open_peers(settings: Settings, *, without: Collection[str] = ("vault",
         yield Peers(stores, witnesses)
 
 
-class Surveyor:
+class RestoreDetector:
     """What one process has heard makes it a witness too. A peer that does not answer is passed over."""
 
     def __init__(self) -> None:
         self.closed: set[str] = set()
-        self.heard_from: set[str] = set()
+        self.witnesses_reached: set[str] = set()
         self._known: Watermarks = {}
         self._lineages: dict[str, str] = {}
 
-    async def survey(self, peers: Peers) -> set[str]:
+    async def detect(self, peers: Peers) -> set[str]:
         """Hears the witnesses before it raises any watermark. Gives the stores that did not answer."""
-        silent = await _failures({name: self.check(name, each) for name, each in peers.stores.items()})
-        silent |= await self._exchange(peers, peers.witnesses.keys() - silent)
-        if "books" in peers.stores.keys() - silent:
-            shards = [each for name, each in peers.stores.items() if name.startswith("shard") and name not in silent]
+        unreachable = await _failures({name: self.check(name, each) for name, each in peers.stores.items()})
+        unreachable |= await self._exchange(peers, peers.witnesses.keys() - unreachable)
+        if "books" in peers.stores.keys() - unreachable:
+            shards = [
+                each for name, each in peers.stores.items() if name.startswith("shard") and name not in unreachable
+            ]
             await _failures({each.name: self._compare(each, peers.stores["books"]) for each in shards})
-        silent |= await self.publish(peers, peers.stores.keys() - silent, peers.witnesses.keys() - silent)
-        return silent & peers.stores.keys()
+        unreachable |= await self.publish(
+            peers, peers.stores.keys() - unreachable, peers.witnesses.keys() - unreachable
+        )
+        return unreachable & peers.stores.keys()
 
     async def publish(self, peers: Peers, stores: Iterable[str], witnesses: Collection[str]) -> set[str]:
         """Raises these stores' watermarks and tells these witnesses. Gives those that did not answer."""
-        silent = await _failures({name: self._raise(peers.stores[name]) for name in stores})
-        return silent | await self._exchange(peers, set(witnesses) - silent)
+        unreachable = await _failures({name: self._raise(peers.stores[name]) for name in stores})
+        return unreachable | await self._exchange(peers, set(witnesses) - unreachable)
 
     async def check(self, name: str, store: Database | Connection) -> str:
         """Closes the store if it is behind what has been heard. Gives its present run."""
@@ -103,12 +114,12 @@ class Surveyor:
         run = await self.check(store.name, store)
         # Only an acknowledged commit's watermark is passed on, since a synchronous standby is then sure to have it.
         if reached_ms := await store.value(_RAISE, run):
-            merge(self._known, {store.name: {run: reached_ms}})
+            merge_watermarks(self._known, {store.name: {run: reached_ms}})
 
     async def _exchange(self, peers: Peers, names: Iterable[str]) -> set[str]:
         async def hear(name: str) -> None:
-            merge(self._known, await peers.witnesses[name].exchange(self._known, dict(self._lineages)))
-            self.heard_from.add(name)
+            merge_watermarks(self._known, await peers.witnesses[name].exchange(self._known, dict(self._lineages)))
+            self.witnesses_reached.add(name)
 
         return await _failures({name: hear(name) for name in names})
 
@@ -123,14 +134,14 @@ async def _failures(calls: dict[str, Awaitable[object]]) -> set[str]:
     return failed
 
 
-class Survey(Struct, frozen=True):
+class DetectionResult(Struct, frozen=True):
     closed: set[str]
-    silent: set[str]
+    unreachable: set[str]
 
 
-async def survey(settings: Settings, *, without: Collection[str] = ("vault",)) -> Survey:
+async def detect_restores(settings: Settings, *, without: Collection[str] = ("vault",)) -> DetectionResult:
     """For a command: before it relies on the stores, or after a change that a restore must not undo unnoticed."""
-    surveyor = Surveyor()
+    detector = RestoreDetector()
     async with open_peers(settings, without=without) as peers:
-        silent = await surveyor.survey(peers)
-    return Survey(surveyor.closed, silent)
+        unreachable = await detector.detect(peers)
+    return DetectionResult(detector.closed, unreachable)

@@ -13,7 +13,7 @@ from gateway.core.logs import log
 from gateway.core.runner import Role, Service
 from gateway.core.settings import Settings
 from gateway.storage import database
-from gateway.storage.restores.detection import FILE, REDIS, Peers, Surveyor, is_refused_when_closed, open_peers
+from gateway.storage.restores.detection import FILE, REDIS, Peers, RestoreDetector, is_refused_when_closed, open_peers
 from gateway.storage.restores.losses import StoreClosed
 from gateway.storage.schema import Connection
 
@@ -33,25 +33,25 @@ class RestoreGuard:
         self._settings = settings
         self._without = ("vault",) if role == "collections" else ("vault", "collections")
         self._every_s = API_EVERY_S if role == "api" else EVERY_S
-        self._surveyor = Surveyor()
-        self._surveys = Batcher(self._survey)
-        self._vouched: frozenset[str] = frozenset()  # runs
+        self._detector = RestoreDetector()
+        self._detections = Batcher(self._detect)
+        self._verified: frozenset[str] = frozenset()  # runs
         self._reported: set[str] = set()
         self._written: set[str] = set()
         self._wrote = asyncio.Event()
 
     async def admit(self, store: str, connection: Connection) -> None:
-        vouched = self._vouched  # those whose witnesses were heard before this check
-        if (run := await self._surveyor.check(store, connection)) not in vouched:
-            if not await self._surveys.submit((store, run)):
+        verified = self._verified  # those whose witnesses were heard before this check
+        if (run := await self._detector.check(store, connection)) not in verified:
+            if not await self._detections.submit((store, run)):
                 raise Unavailable(f"{store} may have gone back, and none of its witnesses answers")
-            await self._surveyor.check(store, connection)
+            await self._detector.check(store, connection)
         self._report(store)
         if is_refused_when_closed(store):
             self.require_open(store)
 
     def require_open(self, store: str) -> None:
-        if store in self._surveyor.closed:
+        if store in self._detector.closed:
             raise StoreClosed(store)
 
     def note_write(self, store: str) -> None:
@@ -61,15 +61,15 @@ class RestoreGuard:
     @contextlib.asynccontextmanager
     async def publishing(self, role: Role) -> AsyncIterator[None]:
         async with open_peers(self._settings, without=self._without) as peers:
-            await self._surveyor.survey(peers)
+            await self._detector.detect(peers)
             async with role.background(self._publish_all(peers)), role.background(self._publish_writes(peers)):
                 yield
-            await self._surveyor.publish(peers, peers.stores, peers.witnesses)
+            await self._detector.publish(peers, peers.stores, peers.witnesses)
 
     async def _publish_all(self, peers: Peers) -> None:
         while True:
             await asyncio.sleep(self._every_s)
-            await self._surveyor.publish(peers, peers.stores, peers.witnesses)
+            await self._detector.publish(peers, peers.stores, peers.witnesses)
             for store in peers.stores:
                 self._report(store)
 
@@ -81,21 +81,21 @@ class RestoreGuard:
             self._wrote.clear()
             written, self._written = self._written, set()
             # A shard that has just come back may refuse this connection for a moment longer than the payments'.
-            for store in written & await self._surveyor.publish(peers, written, peers.witnesses.keys() & {REDIS}):
+            for store in written & await self._detector.publish(peers, written, peers.witnesses.keys() & {REDIS}):
                 self.note_write(store)
 
-    async def _survey(self, runs: list[tuple[str, str]]) -> list[bool]:
+    async def _detect(self, runs: list[tuple[str, str]]) -> list[bool]:
         """It counts even if the asker has given up, as a readiness check does while a witness is hung."""
         async with open_peers(self._settings, without=self._without) as peers:
-            await self._surveyor.survey(peers)
+            await self._detector.detect(peers)
         for store, run in runs:
             needs_witness = is_refused_when_closed(store) and peers.witnesses.keys() - {store, FILE}
-            if not needs_witness or self._surveyor.heard_from - {store}:
-                self._vouched |= {run}
-        return [run in self._vouched for _, run in runs]
+            if not needs_witness or self._detector.witnesses_reached - {store}:
+                self._verified |= {run}
+        return [run in self._verified for _, run in runs]
 
     def _report(self, store: str) -> None:
-        is_closed = store in self._surveyor.closed
+        is_closed = store in self._detector.closed
         _CLOSED.labels(store).set(is_closed)
         if is_closed and store not in self._reported:
             log.error("a store has gone back, and is closed; see `tillgate restores status`", store=store)

@@ -14,7 +14,7 @@ MARGIN_MS = 120_000  # a request is timed up to half a minute before its last co
 _LOSSES = """
 SELECT run::text, cause, kept_ms, seen_ms, noticed_ms FROM lost_runs WHERE approval IS NULL ORDER BY noticed_ms, run
 """
-_CLOSED_SINCE = "SELECT EXISTS (SELECT FROM lost_runs WHERE noticed_ms >= $1 AND approval IS NOT NULL)"
+_ACCEPTED_SINCE = "SELECT EXISTS (SELECT FROM lost_runs WHERE noticed_ms >= $1 AND approval IS NOT NULL)"
 _ACCEPTED = "SELECT kept_ms, noticed_ms FROM lost_runs WHERE approval IS NOT NULL"
 _RUN = "SELECT lineage, present, closed_ms FROM check_runs('{}', '{}')"
 _REOPEN = "UPDATE lost_runs SET approval = $2 WHERE run = ANY($1::text[]::uuid[]) AND approval IS NULL"
@@ -25,7 +25,7 @@ class StoreClosed(Unavailable):
         super().__init__(f"{store} has gone back, and is closed until it is reopened. See `tillgate restores status`")
 
 
-class Loss(Struct, frozen=True):
+class StoreLoss(Struct, frozen=True):
     """Its times are real ones."""
 
     id: str
@@ -39,25 +39,25 @@ class Reopening(Struct, frozen=True):
     """The content of a proposal."""
 
     store: str
-    losses: list[Loss]  # with their times, so an approval is no good for another restore
+    losses: list[StoreLoss]  # with their times, so an approval is no good for another restore
     notes: list[str] = []
 
 
-class Run(Struct, frozen=True):
+class StoreRun(Struct, frozen=True):
     lineage: str  # the store's first run
     id: str
     closed_ms: int | None
 
 
-async def read_run(store: Database | Connection) -> Run:
+async def read_store_run(store: Database | Connection) -> StoreRun:
     """What was cached under another may be newer than what the store now holds."""
     [row] = await store.fetch(_RUN)
-    return Run(*row)
+    return StoreRun(*row)
 
 
-async def open_losses(store: Database | Connection) -> list[Loss]:
+async def open_losses(store: Database | Connection) -> list[StoreLoss]:
     """The store is closed while there are any."""
-    return [Loss(*row) for row in await store.fetch(_LOSSES)]
+    return [StoreLoss(*row) for row in await store.fetch(_LOSSES)]
 
 
 async def close_store(store: Database | Connection, loss: UUID, cause: str) -> None:
@@ -65,7 +65,7 @@ async def close_store(store: Database | Connection, loss: UUID, cause: str) -> N
     await store.fetch("SELECT close_store($1, $2)", loss, cause)
 
 
-async def close_at_once(store: Database, loss: UUID, cause: str) -> None:
+async def close_and_disconnect(store: Database, loss: UUID, cause: str) -> None:
     """For a role, whose connections are otherwise ended only at the next survey."""
     async with store.connection() as connection:
         await close_store(connection, loss, cause)
@@ -77,9 +77,9 @@ async def close_at_once(store: Database, loss: UUID, cause: str) -> None:
             connection.terminate()
 
 
-async def was_closed_since(store: Database, real_ms: int) -> bool:
+async def has_accepted_loss_since(store: Database, real_ms: int) -> bool:
     """And has been reopened, so that operators have accepted the loss of what it lacks from before then."""
-    return bool(await store.value(_CLOSED_SINCE, real_ms))
+    return bool(await store.value(_ACCEPTED_SINCE, real_ms))
 
 
 async def accepted_gaps(store: Database, offset_ms: int) -> list[range]:

@@ -3,16 +3,16 @@
 from uuid import NAMESPACE_OID, uuid5
 
 from gateway.storage.database import Database
-from gateway.storage.restores.losses import close_at_once
+from gateway.storage.restores.losses import close_and_disconnect
 
 # A copy that holds a reopening holds all that outlived the restore before it. So a record that is older than that
 # reopening, and is missing, was lost in a restore that operators have dealt with. Both times are business time.
-_STANDING = """
+_CLOSURE_STATUS = """
 SELECT bool_or(approval IS NULL), bool_or(run = $1 OR (approval ->> 'approved_ms')::bigint >= coalesce($2::bigint, 0))
 FROM lost_runs
 """
-_POSTED = "SELECT position, subject, at_ms FROM log_positions WHERE log = $1 AND subject IS NOT NULL"
-_HOLDS = "SELECT EXISTS (SELECT FROM log WHERE position = $1 AND object_id || '' = $2)"
+_POSTER_CHECKPOINT = "SELECT position, subject, at_ms FROM log_positions WHERE log = $1 AND subject IS NOT NULL"
+_HAS_RECORD = "SELECT EXISTS (SELECT FROM log WHERE position = $1 AND object_id || '' = $2)"
 
 
 async def report_lost_record(
@@ -20,14 +20,14 @@ async def report_lost_record(
 ) -> bool:
     """Closes the store, once for each restore however many readers find it. True if it has since been reopened."""
     loss = uuid5(NAMESPACE_OID, f"{store.name}/{position}/{object_id}/{at_ms}")
-    [(is_closed, was_reopened)] = await store.fetch(_STANDING, loss, at_ms)
+    [(is_closed, was_reopened)] = await store.fetch(_CLOSURE_STATUS, loss, at_ms)
     if not (is_closed or was_reopened):
-        await close_at_once(store, loss, f"it lacks a record that the {reader} has read")
+        await close_and_disconnect(store, loss, f"it lacks a record that the {reader} has read")
     return bool(was_reopened and not is_closed)
 
 
 async def compare_with_the_ledger(shard: Database, books: Database) -> None:
     """The poster's checkpoint can be later than any watermark. Its time is left for the poster, which can decode."""
-    for position, object_id, at_ms in await books.fetch(_POSTED, shard.name):
-        if not await shard.value(_HOLDS, position, object_id):
+    for position, object_id, at_ms in await books.fetch(_POSTER_CHECKPOINT, shard.name):
+        if not await shard.value(_HAS_RECORD, position, object_id):
             await report_lost_record(shard, "poster", position, object_id, at_ms)

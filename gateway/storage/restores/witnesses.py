@@ -33,7 +33,7 @@ class Witness(Protocol):
         """Takes in what is known, and gives all that it remembers."""
 
 
-def merge(into: Watermarks, heard: Watermarks) -> None:
+def merge_watermarks(into: Watermarks, heard: Watermarks) -> None:
     for store, runs in heard.items():
         known = into.setdefault(store, {})
         for run, reached_ms in runs.items():
@@ -97,7 +97,7 @@ class FileWitness:
             kept: Watermarks = {}
             with contextlib.suppress(msgspec.DecodeError):  # new, or torn by a power cut
                 kept = msgspec.json.decode(file.read(), type=Watermarks)
-            merge(kept, told)
+            merge_watermarks(kept, told)
             file.seek(0)
             file.write(msgspec.json.encode(kept))
             file.truncate()

@@ -4,14 +4,14 @@ from datetime import date
 
 import pytest
 
-from gateway.books.closing.cash_position import Position, judge
+from gateway.books.closing.cash_position import CashPosition, evaluate_proof
 
 CLOSED, TODAY = date(2031, 3, 4), date(2031, 3, 5)
 
 
 def verdict(closed=CLOSED, **changes):
     figures = {"currency": "usd", "ledger": 9_880, "bank": 9_880, "through": CLOSED, "available": 9_764} | changes
-    return judge([Position(**figures)], {"usd": "A"}, closed, TODAY)
+    return evaluate_proof([CashPosition(**figures)], {"usd": "A"}, closed, TODAY)
 
 
 @pytest.mark.parametrize(
@@ -56,7 +56,7 @@ def test_unproved_books_say_why_and_can_pay_nothing(changes, reason):
 
 
 def test_an_empty_account_needs_its_statement_too_and_one_currency_stops_all():
-    positions = [Position(currency="eur"), Position(currency="usd", ledger=5, bank=5, through=CLOSED)]
-    found = judge(positions, {"eur": "A", "usd": "B"}, CLOSED, TODAY)
+    positions = [CashPosition(currency="eur"), CashPosition(currency="usd", ledger=5, bank=5, through=CLOSED)]
+    found = evaluate_proof(positions, {"eur": "A", "usd": "B"}, CLOSED, TODAY)
     assert "for EUR" in found.reasons[0]
     assert found.payable == {}

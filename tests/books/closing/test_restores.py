@@ -10,33 +10,34 @@ import asyncpg
 import pytest
 from msgspec.structs import replace
 
-from gateway.backoffice.books_actions import actions
+from gateway.backoffice.books_actions import books_actions
 from gateway.books.approvals.action import Action
 from gateway.books.bank.checks import statements_are_accounted_for
 from gateway.books.bank.importer import import_file
 from gateway.books.breaks.register import find_break
-from gateway.books.closing import reopening, restore_hold
-from gateway.books.closing.daily_close import close
+from gateway.books.closing.daily_close import run_daily_close
 from gateway.books.corrections.actions import correction_actions
 from gateway.books.corrections.checks import approvals_are_signed, corrections_are_approved
 from gateway.books.corrections.proposals import cash_correction, resolution
 from gateway.books.ledger.poster import loop
 from gateway.books.ledger.rules import corrections
 from gateway.books.ledger.rules.post import day_of
-from gateway.books.payouts import lifecycle, recall
-from gateway.books.payouts.orders import Skip
-from gateway.books.payouts.run import Unproved, run_payouts
-from gateway.books.payouts.screening.parties import Party
-from gateway.books.payouts.staging import Staging
+from gateway.books.payouts import lifecycle
+from gateway.books.payouts.orders import SkippedBalance
+from gateway.books.payouts.run import BooksNotProved, run_payouts
+from gateway.books.payouts.screening.parties import SanctionedParty
+from gateway.books.payouts.sending import recall
+from gateway.books.payouts.sending.staging import StagingFolder
+from gateway.books.recovery import reopening, restore_hold
 from gateway.books.recovery.checks import nothing_is_lost
-from gateway.books.recovery.receipt_store import find_lost
-from gateway.books.recovery.receipts import Instruction, SentFile
+from gateway.books.recovery.receipt_store import find_missing_records
+from gateway.books.recovery.receipts import FileReceipt, SentInstruction
 from gateway.books.replay.full_replay import replay
 from gateway.core.clock import DAY_MS
 from gateway.core.errors import Refusal, Unavailable
 from gateway.dev.programs import server_programs
 from gateway.events.approvals import Correction, CorrectionLine
-from gateway.storage.restores.detection import survey
+from gateway.storage.restores.detection import detect_restores
 from gateway.storage.restores.losses import close_store, open_losses, reopen_store
 from gateway.storage.stores import control_schema
 from loadtests.harness.backups import Snapshot
@@ -79,26 +80,28 @@ async def state(office, day, opening, closing, *entries):
     dollars = statement(opening, closing, day, *entries, account=bank.client_accounts["usd"])
     yen = statement("0", "0", day, account=bank.client_accounts["jpy"], currency="JPY")
     await import_file(office.books, bank, "statement.xml", camt(dollars, yen), now_ms)
-    await close(office.books, office.ledger.logs, office.settings, now_ms)
+    await run_daily_close(office.books, office.ledger.logs, office.settings, now_ms)
 
 
 def open_restore(office):
-    return restore_hold.open_restore(office.books, office.settings)
+    return restore_hold.latest_unresolved_restore(office.books, office.settings)
 
 
 async def recover(office):
-    return await reopening.recover(office.desk, office.settings, actions(office.settings), office.clock.now_ms())
+    return await reopening.recover_from_receipts(
+        office.desk, office.settings, books_actions(office.settings), office.clock.now_ms()
+    )
 
 
 async def resume(office):
-    recovery = await reopening.recovery_after(office.desk, office.settings, await recover(office))
-    await office.approved(action := reopening.resuming(office.settings), recovery)
+    recovery = await reopening.build_recovery_claim(office.desk, office.settings, await recover(office))
+    await office.approved(action := reopening.resume_action(office.settings), recovery)
     return action.describe(recovery)
 
 
 async def claim_no_loss(office):
-    claim = await reopening.no_loss(office.desk, office.settings, office.clock.now_ms())
-    await office.approved(reopening.nothing_lost(office.settings), claim)
+    claim = await reopening.build_no_loss_claim(office.desk, office.settings, office.clock.now_ms())
+    await office.approved(reopening.nothing_lost_action(office.settings), claim)
 
 
 class Snapshots:
@@ -113,7 +116,7 @@ class Snapshots:
 
     async def take(self, *stores):
         await self._office.ledger.balances()
-        await survey(self._office.settings)
+        await detect_restores(self._office.settings)
         await self._while_stopped(lambda: self._copies.extend(self._kind(self._office, each) for each in stores))
 
     async def put_back(self):
@@ -180,16 +183,18 @@ async def test_a_payout_that_a_restore_lost_is_not_paid_again(office, postgres, 
 
     await restore(office, postgres, tmp_path / "books.dump")
     await office.import_list()
-    with pytest.raises(Unproved, match="restored or promoted") as refusal:  # though the old statement still agrees
+    with pytest.raises(
+        BooksNotProved, match="restored or promoted"
+    ) as refusal:  # though the old statement still agrees
         await pay(office)
     assert len(refusal.value.reasons) == 1
     paid_by = (await open_restore(office)).paid_by
     await state(office, paid_by, "200.00", "102.36", entry(f"-{amount}", paid_by, detail(key), code="PMNT/ICDT/DMCT"))
-    with pytest.raises(Unproved, match="nothing explains: 1"):
+    with pytest.raises(BooksNotProved, match="nothing explains: 1"):
         await pay(office)
 
     await resolve(office, "bank", rest_to=("merchant_available", merchant))  # by hand, so it is not put back too
-    with pytest.raises(Unproved, match="books resume") as refusal:
+    with pytest.raises(BooksNotProved, match="books resume") as refusal:
         await pay(office)
     assert len(refusal.value.reasons) == 1
     await resume(office)
@@ -211,7 +216,7 @@ async def test_a_payout_that_a_snapshot_lost_is_named_and_put_back_however_late_
 
     await snapshots.put_back()
     assert await lost(office) == [("instruction_lost", payout.id)]
-    with pytest.raises(Unproved, match="restored or promoted"):
+    with pytest.raises(BooksNotProved, match="restored or promoted"):
         await pay(office)
     with pytest.raises(Refusal, match="did lose something"):
         await claim_no_loss(office)
@@ -247,7 +252,7 @@ async def test_a_snapshot_of_both_stores_is_found_by_what_is_outside_them(office
     assert len(office.collect()) == 1
 
     await snapshots.put_back()
-    with pytest.raises(Unproved, match="are closed: control, shard 0" if has_folder else "restored or promoted"):
+    with pytest.raises(BooksNotProved, match="are closed: control, shard 0" if has_folder else "restored or promoted"):
         await pay(office)
     assert [rule for rule, _ in await lost(office)] == ["instruction_lost", "approval_lost"]
     for store in (office.control, office.ledger.shard):
@@ -272,8 +277,8 @@ async def test_each_lost_approval_is_carried_out_again_or_holds_the_payouts_that
     await office.approved(correction_actions(office.settings)[corrections.ADJUSTMENT], fine)
     await state(office, day := day_of(office.clock.now_ms()) + timedelta(1), "300.00", "299.00", entry("-1.00", day))
     await resolve(office, "bank", rest_to=("merchant_available", charged))
-    await office.import_list(parties := [Party(7, "NEWLY SANCTIONED", "entity")], adopted=False)
-    await restore_hold.notice(office.books, office.settings, 0)
+    await office.import_list(parties := [SanctionedParty(7, "NEWLY SANCTIONED", "entity")], adopted=False)
+    await restore_hold.detect_books_restore(office.books, office.settings, 0)
 
     await snapshots.put_back()
     assert [rule for rule, _ in await lost(office)] == [*["approval_lost"] * 4, "list_lost"]
@@ -285,7 +290,7 @@ async def test_each_lost_approval_is_carried_out_again_or_holds_the_payouts_that
     await office.import_list(parties, adopted=False)
     assert f"holds the payouts of: {charged}" in await resume(office)
 
-    assert (await pay(office)).skipped == [Skip(charged, "usd", "restore")]
+    assert (await pay(office)).skipped == [SkippedBalance(charged, "usd", "restore")]
     assert sorted(each[1:] for each in office.collect()) == [("97.00", OTHER_IBAN), ("97.64", IBAN)]
     await resolve(office, "lost_")
     assert [each.merchant for each in (await pay(office)).payouts] == [charged]
@@ -305,17 +310,17 @@ async def test_a_file_that_recovery_counts_as_sent_and_that_never_left_gets_a_br
     if backup == "lacks the file":
         await snapshots.take("books")
     with monkeypatch.context() as patch, pytest.raises(Unavailable):
-        patch.setattr(Staging, "reveal", cut_off)
+        patch.setattr(StagingFolder, "reveal", cut_off)
         await pay(office)
     await snapshots.put_back()
-    await restore_hold.notice(office.books, office.settings, office.clock.now_ms())
-    await restore_hold.note(office.books, office.clock.now_ms(), declared=True)
+    await restore_hold.detect_books_restore(office.books, office.settings, office.clock.now_ms())
+    await restore_hold.record_restores(office.books, office.clock.now_ms(), declared=True)
     await state(office, (await open_restore(office)).paid_by, "100.00", "100.00")
     await recover(office)
     await resume(office)
     [(name, cause)] = await office.books.fetch("SELECT line, cause FROM breaks WHERE state = 'open'")
     assert "It never left" in cause
-    await office.approved(recall.RECALL, await recall.recall_of(office.books, office.settings.bank, name))
+    await office.approved(recall.RECALL, await recall.build_recall(office.books, office.settings.bank, name))
     await office.run(days_later=1)
     assert [each[1:] for each in office.collect()] == [("97.64", IBAN)]
 
@@ -325,12 +330,12 @@ async def test_no_file_is_recalled_that_the_bank_may_yet_collect_or_that_a_break
     await office.import_list()
     [payout] = (await pay(office)).payouts
     with pytest.raises(Refusal, match="still in the outbox"):
-        await recall.recall_of(office.books, office.settings.bank, payout.file)
+        await recall.build_recall(office.books, office.settings.bank, payout.file)
     office.collect()
     day = day_of(office.clock.now_ms()) + timedelta(1)
     await state(office, day, "100.00", "2.00", entry("-98.00", day, detail(payout.key), code="PMNT/ICDT/DMCT"))
     with pytest.raises(Refusal, match="the bank has acted"):
-        await recall.recall_of(office.books, office.settings.bank, payout.file)
+        await recall.build_recall(office.books, office.settings.bank, payout.file)
 
 
 async def test_the_upgrade_does_not_redo_what_operators_made_good_after_an_earlier_restore(office, postgres):
@@ -347,12 +352,13 @@ async def test_the_upgrade_does_not_redo_what_operators_made_good_after_an_earli
     async def lost_kinds():
         await owner.execute(upgrade)
         return [
-            each.approval.kind for each in (await find_lost(office.settings, office.control, office.books)).approvals
+            each.approval.kind
+            for each in (await find_missing_records(office.settings, office.control, office.books)).approvals
         ]
 
     assert await lost_kinds() == [corrections.ADJUSTMENT, "settlement_account.set"]
     await owner.execute("TRUNCATE books_receipts")
-    await restore_hold.note(office.books, office.clock.now_ms(), declared=True)
+    await restore_hold.record_restores(office.books, office.clock.now_ms(), declared=True)
     await claim_no_loss(office)
     assert await lost_kinds() == ["settlement_account.set"]
     await owner.close()
@@ -364,14 +370,14 @@ async def test_a_receipt_that_contradicts_itself_puts_nothing_back(office):
     changes = [{"key": "OTHER"}, {"amount": 500_000}, {"currency": "jpy"}, {"period": "never"}]
     for number, change in enumerate([*changes, {}]):
         assert await lost(office) == []
-        file = SentFile(f"TG{number}", 0, "usd", [Instruction(true.key, true.id, 5, replace(true, **change))])
+        file = FileReceipt(f"TG{number}", 0, "usd", [SentInstruction(true.key, true.id, 5, replace(true, **change))])
         await office.control.fetch("INSERT INTO books_receipts VALUES ($1, $2)", file.id, file)
     assert await lost(office) == [("instruction_lost", true.id)]
 
 
 async def test_nothing_lost_is_refused_on_a_witnesss_word_alone(office, postgres):
     await (snapshots := Snapshots(office, postgres)).take("books")
-    await survey(office.settings)
+    await detect_restores(office.settings)
     await snapshots.put_back()
     assert await lost(office) == []
     with pytest.raises(Refusal, match="did lose something"):
@@ -383,10 +389,10 @@ async def test_nothing_is_closed_or_paid_while_a_store_that_the_books_rest_on_is
     await merchant_with_money(office)
     await office.import_list()
     await close_store(office.control if store == "control" else office.ledger.shard, uuid4(), "a test")
-    with pytest.raises(Unproved, match=f"are closed: {store}"):
+    with pytest.raises(BooksNotProved, match=f"are closed: {store}"):
         await pay(office)
     with pytest.raises(Refusal, match=f"are closed: {store}"):
-        await close(office.books, office.ledger.logs, office.settings, office.clock.now_ms() + DAY_MS)
+        await run_daily_close(office.books, office.ledger.logs, office.settings, office.clock.now_ms() + DAY_MS)
     assert await office.books.value("SELECT count(*) FROM payouts") == 0
 
 
@@ -402,7 +408,7 @@ async def test_a_sweep_that_left_after_the_backup_is_not_sent_again(office, post
     assert (len(first.sweeps), second.sweeps, amount, to) == (1, [], "7.00", office.settings.bank.operating_account)
 
     await restore(office, postgres, tmp_path / "books.dump")
-    with pytest.raises(Unproved, match="restored or promoted"):
+    with pytest.raises(BooksNotProved, match="restored or promoted"):
         await pay(office)
     paid_by = (await open_restore(office)).paid_by
     named = detail(key) if booked == "by its key" else f"<Btch><PmtInfId>{first.files[0][:-4]}</PmtInfId></Btch>"
@@ -411,7 +417,7 @@ async def test_a_sweep_that_left_after_the_backup_is_not_sent_again(office, post
         await resolve(office, "bank", rest_to=("operating_bank", ""))
     await resume(office)
     if "by hand" in booked:
-        with pytest.raises(Unproved, match=r"differ by 7\.00 USD"):
+        with pytest.raises(BooksNotProved, match=r"differ by 7\.00 USD"):
             await pay(office)
         await resolve(office, "canceled", CorrectionLine("client_bank", "", 700), rest_to=("operating_bank", ""))
     assert ((await pay(office)).sweeps, office.collect()) == ([], [])
@@ -423,11 +429,11 @@ async def test_only_two_operators_signature_on_this_very_restore_ends_it(office)
     await office.set_account(merchant := await office.merchant())
     await office.earn(merchant)
     await office.import_list()
-    action = reopening.nothing_lost(office.settings)
-    await restore_hold.note(office.books, office.clock.now_ms(), declared=True)
+    action = reopening.nothing_lost_action(office.settings)
+    await restore_hold.record_restores(office.books, office.clock.now_ms(), declared=True)
     first = await open_restore(office)
     await claim_no_loss(office)
-    await restore_hold.note(office.books, 0, declared=True)
+    await restore_hold.record_restores(office.books, 0, declared=True)
     second = await open_restore(office)
     assert second.noticed_ms >= first.noticed_ms
 
@@ -438,12 +444,12 @@ async def test_only_two_operators_signature_on_this_very_restore_ends_it(office)
         await office.books.fetch(sql, name, action.name, evidence)
     with pytest.raises(asyncpg.InsufficientPrivilegeError):
         await office.books.fetch("DELETE FROM restores")
-    with pytest.raises(Unproved, match="restored or promoted"):
+    with pytest.raises(BooksNotProved, match="restored or promoted"):
         await office.run()
     with pytest.raises(Refusal, match="needs a statement that covers"):
         await resume(office)
     await office.books.fetch("UPDATE lost_runs SET approval = $1::text::json", true)
-    with pytest.raises(Unproved, match="restored or promoted"):
+    with pytest.raises(BooksNotProved, match="restored or promoted"):
         await pay(office)
     await claim_no_loss(office)
     assert [each.amount for each in (await pay(office)).payouts] == [9_764]
@@ -452,24 +458,24 @@ async def test_only_two_operators_signature_on_this_very_restore_ends_it(office)
 async def test_a_restore_that_the_first_release_left_open_still_holds_payouts_and_one_it_ended_does_not(office):
     owner = await asyncpg.connect(office.settings.books.owner_url)
     note = "INSERT INTO restores (copy, noticed_ms) VALUES (this_copy(), 5) RETURNING number, id, noticed_ms"
-    ended, left = [restore_hold.Restore(n, its.hex, ms) for _ in "ab" for n, its, ms in await owner.fetch(note)]
+    ended, left = [restore_hold.BooksRestore(n, its.hex, ms) for _ in "ab" for n, its, ms in await owner.fetch(note)]
 
     async def nothing(*_):
         return ""
 
-    await office.approved(Action(restore_hold.NOTHING_LOST, restore_hold.Restore, str, nothing, nothing), ended)
+    await office.approved(Action(restore_hold.NOTHING_LOST, restore_hold.BooksRestore, str, nothing, nothing), ended)
     migration = BOOKS.migrations()["0002_losses.sql"]
     await owner.execute(migration.partition("CREATE OR REPLACE")[0])
     await owner.close()
-    assert (await survey(office.settings)).closed == {"books"}
+    assert (await detect_restores(office.settings)).closed == {"books"}
     assert [each.id.replace("-", "") for each in await open_losses(office.books)] == [left.id]
-    with pytest.raises(Unproved, match="restored or promoted"):
+    with pytest.raises(BooksNotProved, match="restored or promoted"):
         await office.run()
     await claim_no_loss(office)
-    assert ((await survey(office.settings)).closed, (await pay(office)).payouts) == (set(), [])
+    assert ((await detect_restores(office.settings)).closed, (await pay(office)).payouts) == (set(), [])
 
 
 @pytest.mark.parametrize(("through", "blocked"), [(None, True), (3, True), (5, True), (6, False)])
 def test_after_a_restore_on_friday_every_account_must_be_stated_through_monday(through, blocked):
     stated = [date(2031, 1, 6), through and date(2031, 1, through)]
-    assert bool(reopening.doubt(restore_hold.Restore(2, "", FRIDAY_MS), stated, 0)) == blocked
+    assert bool(reopening.reason_to_wait(restore_hold.BooksRestore(2, "", FRIDAY_MS), stated, 0)) == blocked

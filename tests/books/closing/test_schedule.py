@@ -5,8 +5,8 @@ from datetime import UTC, date, datetime
 import pytest
 
 from gateway.books.closing.cash_position import Proof
-from gateway.books.closing.daily_close import Close
-from gateway.books.closing.schedule import Standing, due
+from gateway.books.closing.daily_close import DailyClose
+from gateway.books.closing.schedule import ScheduleState, next_due
 
 
 def at(day, time):
@@ -19,14 +19,14 @@ def march(day):
 
 def after(through, proved=True, made="02:00", scheduled=True, **news):
     proof = Proof(proved, march(through), [], [], statement=7)
-    return Standing(march(1), Close(1, march(through), scheduled, at(through + 1, made), proof), **news)
+    return ScheduleState(march(1), DailyClose(1, march(through), scheduled, at(through + 1, made), proof), **news)
 
 
 CASES = {
-    "empty books": (Standing(None, None), at(5, "07:00"), None),
-    "the first day is not over": (Standing(march(5), None), at(5, "23:00"), None),
-    "before the first close": (Standing(march(4), None), at(5, "01:59:59"), None),
-    "the first close": (Standing(march(4), None), at(5, "02:00"), "close"),
+    "empty books": (ScheduleState(None, None), at(5, "07:00"), None),
+    "the first day is not over": (ScheduleState(march(5), None), at(5, "23:00"), None),
+    "before the first close": (ScheduleState(march(4), None), at(5, "01:59:59"), None),
+    "the first close": (ScheduleState(march(4), None), at(5, "02:00"), "close"),
     "before two": (after(3), at(5, "01:59:59"), None),
     "at two": (after(3), at(5, "02:00"), "close"),
     "days were missed": (after(1), at(5, "00:30"), "close"),
@@ -49,4 +49,4 @@ CASES = {
 @pytest.mark.parametrize("case", CASES)
 def test_what_is_due(case):
     standing, now_ms, duty = CASES[case]
-    assert due(standing, now_ms) == duty
+    assert next_due(standing, now_ms) == duty

@@ -24,7 +24,7 @@ from gateway.operators.signatures import public_keys
 from gateway.storage.stores import control_database, control_schema
 from loadtests.harness.servers import fresh_store
 from loadtests.harness.softhsm import softhsm_token
-from tests.support.approvals import ONE, TWO, approvals_section, found_operators
+from tests.support.approvals import ONE, TWO, add_founders, approvals_section
 from tests.support.books import Ledger, ledger_stores
 
 
@@ -35,7 +35,7 @@ def installation(postgres, folder):
         control = await fresh_store(postgres, control_schema(Settings("sandbox")))
         settings = Settings("sandbox", control, (shard,), books=books, approvals=approvals)
         async with control_database(settings, bulk=True) as database:
-            await found_operators(database, ApprovalSigner(settings))
+            await add_founders(database, ApprovalSigner(settings))
         return settings
 
     with pytest.MonkeyPatch.context() as patch:

@@ -72,7 +72,7 @@ async def test_an_approval_left_by_a_crash_is_carried_out_once_by_any_number_of_
     await asyncio.gather(*(office.desk.catch_up(office.actions.values()) for _ in range(3)))
     await office.control.fetch("INSERT INTO awaiting_effect VALUES ($1)", proposal.id)  # died after the books' commit
     assert await office.desk.catch_up(office.actions.values()) == 0
-    assert await proposals.awaiting_effect(office.control) == []
+    assert await proposals.list_awaiting_effect(office.control) == []
     assert await office.balances("eur") == {"client_bank": 700, "equity": -700}
 
 

@@ -38,8 +38,8 @@ def record_of(approval, **changes):
     )
 
 
-def resigned(approval, notary):
-    return replace(approval, signature=notary.sign(approval_statement(approval)))
+def resigned(approval, signer):
+    return replace(approval, signature=signer.sign(approval_statement(approval)))
 
 
 async def test_a_forged_record_is_parked_with_its_cause_and_posts_nothing(office, tmp_path):

@@ -8,23 +8,27 @@ import pytest
 from gateway.books.ledger.rules.post import post
 from gateway.books.ledger.rules.rulebook import default_rulebook
 from gateway.books.payouts import lifecycle
-from gateway.books.payouts.lifecycle import Paid, Rejected, Returned, Standing
+from gateway.books.payouts.lifecycle import BankDebit, BankRejection, BankReturn, PayoutState
 
 DAY = date(2027, 1, 8)  # a Friday
 NOW_MS = int(datetime(2027, 1, 8, 6, tzinfo=UTC).timestamp()) * 1_000
 CREATED = lifecycle.create("acct_a", "usd", DAY, 500, "ba_1", NOW_MS * 1_000)
 KEY = CREATED.subject.key
-PAID, REJECTED, RETURNED = Paid(KEY, 500, "usd"), Rejected(KEY, "AC01"), Returned(KEY, 500, "usd", "AC04", "Closed")
+PAID, REJECTED, RETURNED = (
+    BankDebit(KEY, 500, "usd"),
+    BankRejection(KEY, "AC01"),
+    BankReturn(KEY, 500, "usd", "AC04", "Closed"),
+)
 
 
 def told(*news):
-    standing, records, recognised = Standing(CREATED.subject), [CREATED], []
+    state, records, recognised = PayoutState(CREATED.subject), [CREATED], []
     for each in news:
-        if step := lifecycle.hear(standing, each, NOW_MS):
-            standing = step.standing
+        if step := lifecycle.apply_bank_update(state, each, NOW_MS):
+            state = step.state
             records += step.records
             recognised.append(each)
-    return standing, records, recognised
+    return state, records, recognised
 
 
 def balance(records, account):
@@ -35,8 +39,8 @@ def balance(records, account):
 
 def test_in_any_order_and_repetition_of_the_news_the_balance_is_restored_at_most_once_and_cash_follows_the_bank():
     for news in (each for count in range(6) for each in product((PAID, REJECTED, RETURNED), repeat=count)):
-        standing, records, recognised = told(*news)
-        status = standing.payout.status
+        state, records, recognised = told(*news)
+        status = state.payout.status
         assert [each.subject.seq for each in records] == list(range(1, len(records) + 1))
         assert balance(records, "merchant_available") == (0 if status == "failed" else 500), news
         assert balance(records, "payouts_in_transit") == (-500 if status == "pending" else 0), news
@@ -52,28 +56,30 @@ def test_a_return_that_is_read_before_its_debit_ends_as_one_read_after_it():
 
 
 def test_a_rejection_after_payment_restores_nothing_until_the_money_is_back():
-    standing, _, _ = told(PAID, REJECTED)
-    assert (standing.payout.status, standing.late_rejection) == ("paid", "AC01")
-    standing, _, _ = told(PAID, REJECTED, RETURNED)
-    assert (standing.payout.status, standing.payout.failure_code, standing.late_rejection) == ("failed", "AC04", None)
+    state, _, _ = told(PAID, REJECTED)
+    assert (state.payout.status, state.late_rejection) == ("paid", "AC01")
+    state, _, _ = told(PAID, REJECTED, RETURNED)
+    assert (state.payout.status, state.payout.failure_code, state.late_rejection) == ("failed", "AC04", None)
 
 
-@pytest.mark.parametrize("news", [Paid(KEY, 499, "usd"), Paid(KEY, 500, "eur"), Returned(KEY, 480, "usd")], ids=str)
+@pytest.mark.parametrize(
+    "news", [BankDebit(KEY, 499, "usd"), BankDebit(KEY, 500, "eur"), BankReturn(KEY, 480, "usd")], ids=str
+)
 def test_another_amount_or_currency_is_not_this_payout(news):
     assert told(news)[2] == []
 
 
 def test_the_banks_words_are_kept_as_one_line_with_no_card_number():
-    standing, _, _ = told(Rejected(KEY, "ms03", "No\x00 such\naccount 4242424242424242"))
-    assert standing.payout.failure_code == "MS03"
-    assert standing.payout.failure_reason.startswith("No such account ")
-    assert "4242424242424242" not in standing.payout.failure_reason
+    state, _, _ = told(BankRejection(KEY, "ms03", "No\x00 such\naccount 4242424242424242"))
+    assert state.payout.failure_code == "MS03"
+    assert state.payout.failure_reason.startswith("No such account ")
+    assert "4242424242424242" not in state.payout.failure_reason
 
 
 def test_the_key_follows_from_merchant_currency_period_and_amount_alone():
     assert lifecycle.create("acct_a", "usd", DAY, 500, "ba_2", 7).subject.key == KEY
     others = [("acct_b", "usd", DAY, 500), ("acct_a", "eur", DAY, 500), ("acct_a", "usd", DAY, 501)]
-    assert KEY not in [lifecycle.key_of(*each) for each in (*others, ("acct_a", "usd", date(2027, 1, 9), 500))]
+    assert KEY not in [lifecycle.payout_key(*each) for each in (*others, ("acct_a", "usd", date(2027, 1, 9), 500))]
 
 
 def test_a_payout_is_expected_on_the_next_weekday_and_is_updated_if_it_leaves_late():

@@ -12,8 +12,8 @@ from msgspec.structs import replace
 from gateway.api.balance_handlers import BalanceCalls
 from gateway.api.payout_handlers import PayoutCalls
 from gateway.api.presenter import Presenter
-from gateway.books.payouts import review_queue
-from gateway.books.payouts.lifecycle import Paid, Rejected, Returned
+from gateway.books.payouts.lifecycle import BankDebit, BankRejection, BankReturn
+from gateway.books.payouts.screening import review_queue
 from gateway.core.errors import Refusal
 from gateway.events import consumer
 from gateway.events.books_records import decode_any_record
@@ -49,7 +49,7 @@ async def test_a_damaged_record_holds_back_only_its_own_payouts_events_until_it_
     for _ in range(2):
         await office.earn(await office.merchant())
     one, two = (await office.run()).payouts
-    await office.tell(Paid(one.key, one.amount, "usd"), Paid(two.key, two.amount, "usd"))
+    await office.apply_bank_updates(BankDebit(one.key, one.amount, "usd"), BankDebit(two.key, two.amount, "usd"))
     recorder = PayoutRecorder(0, office.ledger.shard, office.books, office.clock, False, lambda: True)
     first = await office.books.value("SELECT record FROM log WHERE object_id = $1 AND seq = 1", one.id)
     both = PAID
@@ -69,7 +69,7 @@ async def test_restored_books_announce_what_is_new_and_nothing_twice(office, mon
     for _ in range(2):
         await office.earn(await office.merchant())
     one, two = (await office.run()).payouts
-    await office.tell(Paid(one.key, one.amount, "usd"), Paid(two.key, two.amount, "usd"))
+    await office.apply_bank_updates(BankDebit(one.key, one.amount, "usd"), BankDebit(two.key, two.amount, "usd"))
     recorder = PayoutRecorder(0, office.ledger.shard, office.books, office.clock, False, lambda: True)
     await recorder.step()
     await office.ledger.stop_posters()
@@ -99,7 +99,7 @@ async def test_a_payout_that_an_earlier_release_announced_counts_on_and_is_not_r
     await recorder.step()
     async with Database(replace(office.ledger.shard_store, url=office.ledger.shard_store.owner_url), SHARD) as owner:
         await owner.fetch("DELETE FROM events WHERE type = 'payout.reconciliation_completed'")
-    await office.tell(Paid(payout.key, payout.amount, "usd"))
+    await office.apply_bank_updates(BankDebit(payout.key, payout.amount, "usd"))
     await recorder.rewind()
     await PayoutRecorder(0, office.ledger.shard, office.books, office.clock, False, lambda: True).step()
     assert await told(office, payout) == [(1, "payout.created"), (2, "payout.paid")]
@@ -109,7 +109,7 @@ async def test_each_rise_in_an_available_balance_is_announced_once_as_it_then_wa
     shop, shard = await office.merchant(), office.ledger.shard
     await office.earn(shop)
     [payout] = (await office.run()).payouts
-    await office.tell(Rejected(payout.key, "AC04"))
+    await office.apply_bank_updates(BankRejection(payout.key, "AC04"))
     await office.ledger.append_own(refund(await office.earn(await office.merchant()), 100))
     await office.available(shop)
     async with projections_database(office.settings) as books:
@@ -140,11 +140,13 @@ async def test_events_objects_and_lines_agree_to_the_minor_unit(unlisted_office)
     [late] = (await office.run(days_later=1)).payouts
     await office.import_list()
     await office.run(days_later=4)
-    await office.tell(Paid(late.key, late.amount, "usd"), Returned(late.key, late.amount, "usd", "AC04", "Closed"))
+    await office.apply_bank_updates(
+        BankDebit(late.key, late.amount, "usd"), BankReturn(late.key, late.amount, "usd", "AC04", "Closed")
+    )
     [rejected] = (await office.run(days_later=1)).payouts
-    await office.tell(Rejected(rejected.key, "ZZ99"))
+    await office.apply_bank_updates(BankRejection(rejected.key, "ZZ99"))
     [paid] = (await office.run(days_later=1)).payouts
-    await office.tell(Paid(paid.key, paid.amount, "usd"))
+    await office.apply_bank_updates(BankDebit(paid.key, paid.amount, "usd"))
     await office.available(shop)
 
     async with projections_database(office.settings) as books, Database(office.ledger.shard_store, SHARD) as shard:

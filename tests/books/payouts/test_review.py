@@ -2,10 +2,10 @@
 
 import pytest
 
-from gateway.books.payouts import jobs, operator_queries, review_queue
-from gateway.books.payouts.lifecycle import Paid
-from gateway.books.payouts.screening import lists
-from gateway.books.payouts.screening.parties import Party
+from gateway.books.payouts import jobs, operator_queries
+from gateway.books.payouts.lifecycle import BankDebit
+from gateway.books.payouts.screening import lists, review_queue
+from gateway.books.payouts.screening.parties import SanctionedParty
 from gateway.core.clock import DAY_MS
 from gateway.core.errors import Refusal
 from gateway.dev.sanctions import PARTIES
@@ -13,7 +13,7 @@ from tests.support.payouts import OTHER_IBAN
 
 
 async def release(office, payout_id, **options):
-    await office.approved(review_queue.RELEASE, await review_queue.release_for(office.books, payout_id, **options))
+    await office.approved(review_queue.RELEASE, await review_queue.build_release(office.books, payout_id, **options))
 
 
 async def test_with_no_adopted_list_every_payout_is_held_until_it_is_released_or_screened(unlisted_office):
@@ -22,10 +22,16 @@ async def test_with_no_adopted_list_every_payout_is_held_until_it_is_released_or
         await office.earn(await office.merchant(name))
     urgent, patient, listed = (await office.run()).payouts
     assert ({urgent.status, patient.status, listed.status}, office.collect()) == ({"held"}, [])
-    assert [len(await operator_queries.page(office.books, 5, status=each)) for each in ("held", "pending")] == [3, 0]
-    assert await review_queue.queue(office.books, limit=1, passed=1) == (await review_queue.queue(office.books))[1:2]
-    assert await review_queue.queue_length(office.books) == 3
-    assert await office.tell(Paid(urgent.key, urgent.amount, "usd")) == [False]
+    assert [len(await operator_queries.list_payouts(office.books, 5, status=each)) for each in ("held", "pending")] == [
+        3,
+        0,
+    ]
+    assert (
+        await review_queue.list_open_holds(office.books, limit=1, offset=1)
+        == (await review_queue.list_open_holds(office.books))[1:2]
+    )
+    assert await review_queue.count_open_holds(office.books) == 3
+    assert await office.apply_bank_updates(BankDebit(urgent.key, urgent.amount, "usd")) == [False]
     with pytest.raises(Refusal, match="Only a match"):
         await release(office, urgent.id, lasting=True)
     await release(office, urgent.id)
@@ -42,7 +48,7 @@ async def test_with_no_adopted_list_every_payout_is_held_until_it_is_released_or
     await office.import_list()
     await office.run(days_later=1)
     assert [key for key, _, _ in office.collect()] == [patient.key]
-    [hold] = await review_queue.queue(office.books)
+    [hold] = await review_queue.list_open_holds(office.books)
     assert (hold.grounds.cause, hold.owner, hold.since_ms) == ("match", "two", before.since_ms)
     figures = await jobs.figures(office.books, before.since_ms + DAY_MS)
     assert (figures.payouts_held, figures.oldest_payout_hold_age_seconds) == (1, 86_400)
@@ -52,16 +58,16 @@ async def test_with_no_adopted_list_every_payout_is_held_until_it_is_released_or
 
 
 async def test_importing_an_older_list_again_drops_nobody_whom_a_later_one_added(office):
-    await office.import_list([*PARTIES, Party(7, "NEWLY SANCTIONED", "entity")], adopted=False)
+    await office.import_list([*PARTIES, SanctionedParty(7, "NEWLY SANCTIONED", "entity")], adopted=False)
     await office.import_list(PARTIES, adopted=False)
     await office.earn(await office.merchant("Newly Sanctioned"))
     assert ([each.status for each in (await office.run()).payouts], office.collect()) == (["held"], [])
-    assert (await lists.adoption_of_latest(office.books, office.ledger.keys, "live")).dropped == 1
+    assert (await lists.build_adoption(office.books, office.ledger.keys, "live")).dropped == 1
 
 
 async def test_one_operator_cannot_get_a_match_paid(office):
     await office.import_list(PARTIES[:1], adopted=False)  # without this party
-    assert (await lists.adoption_of_latest(office.books, office.ledger.keys, "live")).dropped == 2
+    assert (await lists.build_adoption(office.books, office.ledger.keys, "live")).dropped == 2
     shop = await office.merchant()
     await office.set_account(shop, holder="Testor Sanctionoff")
     await office.earn(shop)
@@ -81,7 +87,10 @@ async def test_one_operator_cannot_get_a_match_paid(office):
     account = await office.books.value("SELECT approval::text FROM settlement_accounts")
     await office.books.fetch("INSERT INTO payout_releases VALUES ('prop_1', $1, $2::text::json)", shop, account)
     await office.run()
-    assert (office.collect(), (await operator_queries.story(office.books, again.id)).summary.status) == ([], "held")
+    assert (office.collect(), (await operator_queries.payout_history(office.books, again.id)).summary.status) == (
+        [],
+        "held",
+    )
     assert await office.findings() == ["release_unapproved"] * 2
 
 
@@ -101,11 +110,16 @@ async def test_a_release_covers_one_payout_unless_it_is_lasting_and_never_anothe
     await release(office, second.id, lasting=True)
     assert ((await next_payout()).status, len(office.collect())) == ("pending", 2)
 
-    await office.import_list([*PARTIES, Party(9, "BLOCKED TRADING S.A.", "entity")], adopted=False)
+    await office.import_list([*PARTIES, SanctionedParty(9, "BLOCKED TRADING S.A.", "entity")], adopted=False)
     fourth = await next_payout()
-    assert [each.party for each in (await review_queue.open_hold(office.books, fourth.id)).grounds.matches] == [9]
+    assert [each.party for each in (await review_queue.require_open_hold(office.books, fourth.id)).grounds.matches] == [
+        9
+    ]
     await release(office, fourth.id, lasting=True)
     await office.set_account(shop, OTHER_IBAN)
     await office.run()
-    assert [each.party for each in (await review_queue.open_hold(office.books, fourth.id)).grounds.matches] == [1, 9]
+    assert [each.party for each in (await review_queue.require_open_hold(office.books, fourth.id)).grounds.matches] == [
+        1,
+        9,
+    ]
     assert (office.collect(), await office.findings()) == ([], [])

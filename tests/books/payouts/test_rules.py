@@ -8,11 +8,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from lxml import etree
 
-from gateway.books.payouts import pain001
-from gateway.books.payouts.bank_account import made_up_account, own_account, parse_account
-from gateway.books.payouts.orders import Order, decide
-from gateway.books.payouts.pain001 import Transfer
+from gateway.books.payouts.bank_account import parse_account, platform_account, sandbox_account
+from gateway.books.payouts.orders import PayoutOrder, decide_payouts
 from gateway.books.payouts.schedule import describe_schedule, parse_schedule, period_of
+from gateway.books.payouts.sending import pain001
+from gateway.books.payouts.sending.pain001 import Transfer
 from hotpath import holds_card_number
 from tests.support.payouts import IBAN
 from tests.support.samples import sample_path
@@ -52,8 +52,8 @@ def test_anything_else_is_no_schedule(text):
 def test_an_account_is_the_same_however_it_is_typed():
     typed = parse_account("  A\u00a0holder ", iban="IBAN: de89 3704-0044\u00a00532 0130 00", bic="coba de ff")
     assert typed == parse_account("A holder", iban=IBAN, bic="COBADEFF")
-    made_up = made_up_account("acct_a", "A shop")
-    assert parse_account("A shop", iban=made_up.number) == made_up != made_up_account("acct_b", "A shop")
+    made_up = sandbox_account("acct_a", "A shop")
+    assert parse_account("A shop", iban=made_up.number) == made_up != sandbox_account("acct_b", "A shop")
     alike = parse_account("A", number="4242424242424242", clearing="infsc:hdfc0000001", not_a_card=True)
     assert (alike.number, holds_card_number(alike.account)) == ("4242424242424242", False)
 
@@ -82,7 +82,9 @@ def test_a_mistyped_account_is_refused_with_the_cause(fields, cause):
 @given(st.lists(st.integers(-50, 100), max_size=6), st.integers(0, 300), st.sets(st.sampled_from(["m0", "m1", None])))
 def test_each_payout_is_a_whole_balance_and_together_they_never_exceed_the_proved_cash(balances, cash, parked):
     available = {(f"m{number}", "usd"): amount for number, amount in enumerate(balances)}
-    decision = decide([Order(*key, DAY, "ba_1") for key in available], available, parked, {"usd": cash, "eur": 9**9}, 1)
+    decision = decide_payouts(
+        [PayoutOrder(*key, DAY, "ba_1") for key in available], available, parked, {"usd": cash, "eur": 9**9}, 1
+    )
     paid = {each.subject.merchant: each.subject.amount for each in decision.records}
     assert sum(paid.values()) == cash - decision.allowance["usd"] <= cash
     assert all(amount == available[merchant, "usd"] > 0 for merchant, amount in paid.items())
@@ -102,7 +104,7 @@ def test_an_instruction_file_is_valid_against_its_schema_with_every_form_of_acco
         parse_account("B", number="12345678", clearing="GBDSC:60-16-13", bic="NWBKGB2L"),
     ]
     transfers = [Transfer(f"KEY{n}", f"po_{n}", 1_234, currency, to, "鑫" * 70 + " KEY") for n, to in enumerate(payees)]
-    for debtor in (own_account("Us", IBAN, "COBADEFF"), own_account("Us", "12345678", None)):
+    for debtor in (platform_account("Us", IBAN, "COBADEFF"), platform_account("Us", "12345678", None)):
         document = etree.fromstring(pain001.render(file_format, "TG1", 1_800_000_000_000, debtor, transfers))
         schema.assertValid(document)
         assert [each.text for each in document.iter("{*}CtrlSum")] == [total, total]

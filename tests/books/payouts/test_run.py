@@ -8,9 +8,9 @@ import pytest
 from gateway.books.ledger.poster import parked_records
 from gateway.books.ledger.rules.post import day_of
 from gateway.books.payouts import jobs, operator_queries, run
-from gateway.books.payouts.lifecycle import Paid, Rejected, Returned
-from gateway.books.payouts.orders import Skip
-from gateway.books.payouts.run import Unproved, run_payouts
+from gateway.books.payouts.lifecycle import BankDebit, BankRejection, BankReturn
+from gateway.books.payouts.orders import SkippedBalance
+from gateway.books.payouts.run import BooksNotProved, run_payouts
 from gateway.core.clock import DAY_MS
 from gateway.core.errors import Refusal
 from gateway.events.statement_line import line_id
@@ -35,7 +35,7 @@ async def test_only_proved_books_pay_and_each_balance_leaves_once_in_a_period(of
     await office.earn(shop)
     await office.earn(shop, 5_000, "jpy")
     await office.prove(off_by=1)
-    with pytest.raises(Unproved, match=r"differ by 0\.01 USD"):
+    with pytest.raises(BooksNotProved, match=r"differ by 0\.01 USD"):
         await run_payouts(office.settings, clock=office.clock)
     assert (await office.books.value("SELECT count(*) FROM payout_runs"), office.collect()) == (0, [])
 
@@ -67,25 +67,25 @@ async def test_a_debt_is_netted_first_and_a_failed_payout_goes_out_again_in_a_la
     )
     assert [(each.net, each.payout) for each in lines] == [(9_764, first), (19_528, first)]
 
-    rejection = Rejected(first.key, "AC04", "Closed")
-    assert await office.tell(rejection, rejection, Rejected("NOTOURS")) == [True, True, False]
+    rejection = BankRejection(first.key, "AC04", "Closed")
+    assert await office.apply_bank_updates(rejection, rejection, BankRejection("NOTOURS")) == [True, True, False]
     assert await office.available(shop) == first.amount
     assert paid(await office.run()) == []
     [second] = (await office.run(days_later=1)).payouts
-    debit, credit = Paid(second.key, first.amount, "usd"), Returned(second.key, first.amount, "usd", "AC06")
-    assert await office.tell(debit, Rejected(second.key, "AC06")) == [True, True]
+    debit, credit = BankDebit(second.key, first.amount, "usd"), BankReturn(second.key, first.amount, "usd", "AC06")
+    assert await office.apply_bank_updates(debit, BankRejection(second.key, "AC06")) == [True, True]
     assert (await jobs.figures(office.books, office.clock.now_ms())).alarms == {
         "the bank rejected payouts that it had paid": 1
     }
-    assert await office.tell(credit, credit, debit) == [True, False, False]
+    assert await office.apply_bank_updates(credit, credit, debit) == [True, False, False]
     assert await office.available(shop) == first.amount
 
-    story = await operator_queries.story(office.books, second.key.lower())
+    story = await operator_queries.payout_history(office.books, second.key.lower())
     assert [each.change for each in story.changes] == ["created", "paid", "returned"]
     assert (story.payout.failure_code, (await office.ledger.balances())["client_bank"]) == ("AC06", 30_000)
     [third] = (await office.run(days_later=1)).payouts
     assert len({key for key, _, _ in office.collect()}) == 3
-    assert await operator_queries.page(office.books, 5, shop, "pending") == [third]
+    assert await operator_queries.list_payouts(office.books, 5, shop, "pending") == [third]
     assert (await jobs.figures(office.books, office.clock.now_ms() + 5 * DAY_MS)).payouts_unconfirmed == 1
     assert await office.findings() == []
 
@@ -103,7 +103,7 @@ async def test_schedules_are_kept_and_a_parked_record_holds_its_own_merchant_unt
 
     late = await office.run(days_later=2)  # nothing ran on the payday itself
     assert [each.merchant for each in late.payouts] == [on_time]
-    assert late.skipped == [Skip(parked, "usd", "parked_record")]
+    assert late.skipped == [SkippedBalance(parked, "usd", "parked_record")]
     assert (await jobs.figures(office.books, office.clock.now_ms())).payouts_skipped == 1
 
     await set_open(office, "dispute_reserve", 3, True)

@@ -6,9 +6,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from gateway.books.payouts.screening.names import Screen
+from gateway.books.payouts.screening.names import NameScreener
 from gateway.books.payouts.screening.ofac import UnreadableList, read_list
-from gateway.books.payouts.screening.parties import Party
+from gateway.books.payouts.screening.parties import SanctionedParty
 from tests.support.names import Names
 
 NULLS = ",-0- " * 7
@@ -32,11 +32,11 @@ XML = """<?xml version="1.0" standalone="yes"?>
     <akaList><aka><uid>13</uid><lastName>O'BRANNIK</lastName><firstName>José</firstName></aka></akaList></sdnEntry>
 </sdnList>"""
 PARTIES = [
-    Party(36, "VELMORA SHIPPING CO., LTD.", "entity", ("ONE", "TWO"), ("ZANTORIA",), ("VSC",)),
-    Party(173, "AL-QURDANI, Muhammad Yusuf Tarek", "individual", ("ONE",), ("O'BRANNIK, José",)),
-    Party(200, "MORNING STAR", "vessel", ("TWO",)),
+    SanctionedParty(36, "VELMORA SHIPPING CO., LTD.", "entity", ("ONE", "TWO"), ("ZANTORIA",), ("VSC",)),
+    SanctionedParty(173, "AL-QURDANI, Muhammad Yusuf Tarek", "individual", ("ONE",), ("O'BRANNIK, José",)),
+    SanctionedParty(200, "MORNING STAR", "vessel", ("TWO",)),
 ]
-SCREEN = Screen([*PARTIES, Party(7, "PETROVSKIY, Aleksandr Ilyich", "individual")])
+SCREEN = NameScreener([*PARTIES, SanctionedParty(7, "PETROVSKIY, Aleksandr Ilyich", "individual")])
 
 
 def read(folder, *contents):
@@ -93,7 +93,7 @@ def test_a_name_matches_through_its_disguises_and_not_through_common_words(party
 
 def test_among_many_made_up_names_disguises_are_found_and_strangers_seldom_match():
     names = Names()
-    screen, missed = Screen(parties := names.parties(1_000)), Counter()
+    screen, missed = NameScreener(parties := names.parties(1_000)), Counter()
     for party in parties[::5]:
         for kind, name in names.disguises(party).items():
             missed[kind] += party.uid not in [each.party for each in screen.matches(name)]

@@ -9,13 +9,15 @@ import msgspec
 import pytest
 from msgspec.structs import replace
 
-from gateway.books.payouts import accounts, jobs, lifecycle, operator_queries, recall, review_queue, store
+from gateway.books.payouts import jobs, lifecycle, operator_queries, settlement_accounts, store
 from gateway.books.payouts.bank_account import parse_account
-from gateway.books.payouts.orders import Skip
-from gateway.books.payouts.outbox import Outbox
-from gateway.books.payouts.pain001 import Transfer
-from gateway.books.payouts.screening.parties import Party
-from gateway.books.payouts.staging import Staging, open_staging
+from gateway.books.payouts.orders import SkippedBalance
+from gateway.books.payouts.screening import review_queue
+from gateway.books.payouts.screening.parties import SanctionedParty
+from gateway.books.payouts.sending import recall
+from gateway.books.payouts.sending.outbox import Outbox
+from gateway.books.payouts.sending.pain001 import Transfer
+from gateway.books.payouts.sending.staging import StagingFolder, open_staging
 from gateway.core.clock import DAY_MS
 from gateway.core.errors import Refusal, Unavailable
 from gateway.core.settings import Bank, Folder
@@ -77,14 +79,14 @@ async def test_a_crash_at_any_step_pays_once_even_if_the_bank_has_collected_the_
                 await Outbox(books, bank, Crashing(files, call, after), wanted).send(transfers, 0, wanted)
             collected = collect(outbox)
             for _ in range(2):
-                await (box := Outbox(books, bank, files, wanted)).finish()
+                await (box := Outbox(books, bank, files, wanted)).finish_interrupted()
                 await box.send(transfers, 0, wanted)
                 collected += collect(outbox)
             assert collected == [(transfers[0].key, "1.00", IBAN)], (call, after)
             assert list(outbox.iterdir()) == []
 
         async def clear_up_and_send(transfers):
-            await box.finish()
+            await box.finish_interrupted()
             await box.send(transfers, 0, wanted)
 
         for number in range(5):
@@ -145,7 +147,10 @@ async def test_a_killed_runs_file_is_paid_once_by_a_bank_that_collects_everythin
     [(key, amount, _)] = early + office.collect()
     assert (amount, bool(early)) == ("97.64", is_collected and left != "by default")
     assert await office.books.value("SELECT count(*) FROM breaks") == len(early)
-    assert (await office.tell(lifecycle.Paid(key, 9_764, "usd")), await office.findings()) == ([True], [])
+    assert (await office.apply_bank_updates(lifecycle.BankDebit(key, 9_764, "usd")), await office.findings()) == (
+        [True],
+        [],
+    )
 
 
 async def test_two_operators_can_recall_a_file_that_the_bank_never_had(office, monkeypatch):
@@ -153,13 +158,13 @@ async def test_two_operators_can_recall_a_file_that_the_bank_never_had(office, m
     await as_the_first_release_left_it(office)
     next(office.outbox.iterdir()).unlink()
     await office.run()
-    [payout] = await operator_queries.page(office.books, 10)
+    [payout] = await operator_queries.list_payouts(office.books, 10)
     assert (office.collect(), await office.available(shop)) == ([], 0)
     await office.approved(
-        recall.RECALL, await recall.recall_of(office.books, office.settings.bank, f"{payout.file}.xml")
+        recall.RECALL, await recall.build_recall(office.books, office.settings.bank, f"{payout.file}.xml")
     )
     with pytest.raises(Refusal, match="is waiting for the bank"):
-        await recall.recall_of(office.books, office.settings.bank, payout.file)
+        await recall.build_recall(office.books, office.settings.bank, payout.file)
     await office.run(days_later=1)
     assert ([amount for _, amount, _ in office.collect()], await office.findings()) == (["97.64"], [])
 
@@ -181,11 +186,13 @@ async def test_no_file_leaves_until_it_is_on_record_outside_the_books(office):
 async def test_an_account_takes_two_operators_and_a_payout_that_waits_follows_the_change(office):
     shop = await office.merchant()
     merchant = await find_merchant(office.control, shop)
-    assert await accounts.Payees(office.books, {}, "live").of([merchant]) == {}
-    stale = await accounts.change_for(office.books, merchant, parse_account("A thief", iban=OTHER_IBAN))
-    proposal = await office.desk.propose(ONE, accounts.SET_ACCOUNT, stale, "asked for")
+    assert await settlement_accounts.PayeeResolver(office.books, {}, "live").resolve([merchant]) == {}
+    stale = await settlement_accounts.build_account_change(
+        office.books, merchant, parse_account("A thief", iban=OTHER_IBAN)
+    )
+    proposal = await office.desk.propose(ONE, settlement_accounts.SET_ACCOUNT, stale, "asked for")
     with pytest.raises(Refusal, match="a different operator"):
-        await office.desk.approve(ONE, proposal.id, accounts.SET_ACCOUNT)
+        await office.desk.approve(ONE, proposal.id, settlement_accounts.SET_ACCOUNT)
 
     await office.earn(shop)
     with bank_unreachable(office):
@@ -193,7 +200,7 @@ async def test_an_account_takes_two_operators_and_a_payout_that_waits_follows_th
     assert (await jobs.figures(office.books, office.clock.now_ms() + DAY_MS)).payouts_unsent == 1
     await office.set_account(shop)
     with pytest.raises(Refusal, match="has changed since this was proposed"):
-        await office.desk.approve(TWO, proposal.id, accounts.SET_ACCOUNT)
+        await office.desk.approve(TWO, proposal.id, settlement_accounts.SET_ACCOUNT)
     [payout] = (await office.run()).payouts
     assert office.collect() == [(payout.key, "97.64", IBAN)]
     assert await office.books.value("SELECT record ->> 'change' FROM log ORDER BY position DESC LIMIT 1") == "updated"
@@ -207,16 +214,16 @@ async def test_a_file_is_made_again_if_an_account_or_the_list_changes_while_it_i
         await office.earn(each, 10_000 if each == moved else 5_000)
     changes = [
         lambda: office.set_account(moved, OTHER_IBAN),
-        lambda: office.import_list([Party(7, "NEWLY SANCTIONED", "entity")], adopted=False),
+        lambda: office.import_list([SanctionedParty(7, "NEWLY SANCTIONED", "entity")], adopted=False),
     ]
-    upload = Staging.put_hidden
+    upload = StagingFolder.stage
 
     async def slowly(*arguments):
         await upload(*arguments)
         if changes:
             await changes.pop(0)()
 
-    monkeypatch.setattr(Staging, "put_hidden", slowly)
+    monkeypatch.setattr(StagingFolder, "put_hidden", slowly)
     done = await office.run()
     assert sorted(each[1:] for each in office.collect()) == [("48.82", IBAN), ("97.64", OTHER_IBAN)]
     assert [each.merchant for each in done.payouts if each.status == "held"] == [listed]
@@ -225,7 +232,7 @@ async def test_a_file_is_made_again_if_an_account_or_the_list_changes_while_it_i
 
 async def test_a_run_sends_nothing_more_once_its_books_have_been_restored_or_promoted(office, monkeypatch):
     await office.earn(await office.merchant())
-    upload = Staging.put_hidden
+    upload = StagingFolder.stage
 
     async def slowly(*arguments):
         await upload(*arguments)
@@ -233,7 +240,7 @@ async def test_a_run_sends_nothing_more_once_its_books_have_been_restored_or_pro
         await owner.execute("CREATE OR REPLACE FUNCTION this_copy() RETURNS text RETURN 'a standby'")
         await owner.close()
 
-    monkeypatch.setattr(Staging, "put_hidden", slowly)
+    monkeypatch.setattr(StagingFolder, "put_hidden", slowly)
     with pytest.raises(Refusal, match="restored or promoted during this run"):
         await office.run()
     assert list(office.outbox.iterdir()) == []
@@ -257,17 +264,17 @@ async def test_a_forged_row_redirects_nothing_and_pays_nothing(office):
         await office.books.fetch("INSERT INTO settlement_accounts VALUES ($1, $1, $2)", merchant, approval)
     async with office.books.transaction() as connection:
         day = date(2020, 1, 1)
-        await store.insert(connection, 1, [lifecycle.create(honest, "usd", day, 5, "ba_1", 1).subject])
+        await store.insert_payouts(connection, 1, [lifecycle.create(honest, "usd", day, 5, "ba_1", 1).subject])
     await office.books.fetch("INSERT INTO instruction_files VALUES ('TG1', 'committed', 0, 'usd', 'pay the thief')")
 
     await office.earn(edited)
     done = await office.run(days_later=1)
     assert [(amount, iban) for _, amount, iban in office.collect()] == [("97.64", IBAN)]
-    assert done.skipped == [Skip(edited, "usd", "untrusted_account")]
-    holds = await review_queue.queue(office.books)
+    assert done.skipped == [SkippedBalance(edited, "usd", "untrusted_account")]
+    holds = await review_queue.list_open_holds(office.books)
     assert {(each.payout.merchant, each.grounds.cause) for each in holds} == {(each, "account") for each in forged}
     with pytest.raises(Refusal, match="no account to go to"):
-        await office.approved(review_queue.RELEASE, await review_queue.release_for(office.books, holds[0].payout.id))
+        await office.approved(review_queue.RELEASE, await review_queue.build_release(office.books, holds[0].payout.id))
     assert await office.findings() == [
         *["account_unapproved"] * 3,
         "payout_differs_from_ledger",

@@ -25,7 +25,7 @@ from gateway.operators.notary import ApprovalSigner
 from gateway.storage.database import Database
 from gateway.storage.stores import control_schema
 from loadtests.harness.servers import fresh_store
-from tests.support.approvals import ONE, TWO, approvals_section, found_operators
+from tests.support.approvals import ONE, TWO, add_founders, approvals_section
 from tests.support.books import payment, until
 from tests.support.story import TAX_TO_US, movement, rules_with, unguarded
 
@@ -136,13 +136,13 @@ class Finance:
 @pytest.fixture
 async def finance(ledger, postgres, tmp_path):
     settings = Settings("sandbox", approvals=approvals_section(tmp_path))
-    schema, notary = control_schema(settings), ApprovalSigner(settings)
+    schema, signer = control_schema(settings), ApprovalSigner(settings)
     async with Database(await fresh_store(postgres, schema), schema) as control:
-        await found_operators(control, notary)
-        ledger.keys = notary.public_keys
+        await add_founders(control, signer)
+        ledger.keys = signer.public_keys
         await ledger.start_poster()
         await paid(ledger)
-        yield Finance(ledger, ApprovalExecutor(control, ledger.books, notary))
+        yield Finance(ledger, ApprovalExecutor(control, ledger.books, signer))
 
 
 async def test_a_promotion_takes_two_finance_operators_and_changes_only_what_is_posted_next(ledger, finance):

@@ -8,7 +8,7 @@ from lxml import etree
 
 from gateway.books.bank.formats.detection import read_file
 from gateway.books.payouts.bank_account import BankAccount
-from gateway.books.payouts.pain001 import Transfer, render
+from gateway.books.payouts.sending.pain001 import Transfer, render
 from gateway.core.money import EXPONENTS
 from gateway.core.settings import Bank, Sandbox, Settings
 from gateway.sandbox.bank.accounts import REJECTING, RETURNING, bank_settings

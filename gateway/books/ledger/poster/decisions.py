@@ -11,7 +11,7 @@ from gateway.books.ledger.rules.rulebook import Rulebook
 from gateway.books.ledger.transaction import Transaction
 from gateway.events.books_records import CorrectionRecord
 from gateway.events.log import Entry, Unreadable, subject_of
-from gateway.operators.signatures import PublicKeys, verify
+from gateway.operators.signatures import PublicKeys, approval_error
 
 UNREADABLE = "it cannot be read"
 
@@ -43,7 +43,7 @@ def draft(entry: Entry | Unreadable, basis: Basis) -> Draft | Refused:
     if isinstance(entry, Unreadable):
         return Refused(entry, f"{UNREADABLE}: {entry.cause}")
     record = entry.record
-    if isinstance(record, CorrectionRecord) and (flaw := verify(record.approval, basis.keys, record.at_ms)):
+    if isinstance(record, CorrectionRecord) and (flaw := approval_error(record.approval, basis.keys, record.at_ms)):
         return Refused(entry, f"its approval is no good: {flaw}")
     try:
         period = period_for(entry.record.at_ms, basis.closed_through)

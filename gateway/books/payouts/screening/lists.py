@@ -12,7 +12,7 @@ from msgspec import Struct
 
 from gateway.books.approvals.action import Action
 from gateway.books.approvals.signed_approvals import carried_out
-from gateway.books.payouts.screening.parties import Party
+from gateway.books.payouts.screening.parties import SanctionedParty
 from gateway.core.clock import iso
 from gateway.core.errors import Refusal
 from gateway.core.settings import Mode
@@ -38,42 +38,42 @@ class SanctionsList(Struct, frozen=True):
     names: int  # aliases included
 
 
-class Adoption(Struct, frozen=True, forbid_unknown_fields=True):
+class ListAdoption(Struct, frozen=True, forbid_unknown_fields=True):
     adopts: SanctionsList
     dropped: int  # how many of the parties in force it lacks
 
 
-class InForce(Struct, frozen=True):
-    parties: list[Party]
+class ActiveLists(Struct, frozen=True):
+    parties: list[SanctionedParty]
     is_adopted: bool  # whether any list is
 
 
-def digest_of(parties: Sequence[Party]) -> str:
+def digest_of(parties: Sequence[SanctionedParty]) -> str:
     return hashlib.sha256(msgspec.json.encode(parties)).hexdigest()
 
 
-async def latest(books: Database | Connection) -> SanctionsList | None:
+async def latest_list(books: Database | Connection) -> SanctionsList | None:
     rows = await books.fetch(f"{_LISTS} ORDER BY number DESC LIMIT 1")
     return SanctionsList(*rows[0]) if rows else None
 
 
-async def version(books: Database | Connection) -> int:
+async def latest_list_number(books: Database | Connection) -> int:
     """It changes with each import."""
-    return last.number if (last := await latest(books)) else 0
+    return last.number if (last := await latest_list(books)) else 0
 
 
 async def import_list(
-    books: Database, parties: Sequence[Party], now_ms: int, *, made_up: bool = False
+    books: Database, parties: Sequence[SanctionedParty], now_ms: int, *, made_up: bool = False
 ) -> SanctionsList:
     """Importing the latest again changes nothing. A sandbox takes one that is `made_up` as adopted."""
-    before, digest = await latest(books), digest_of(parties)
+    before, digest = await latest_list(books), digest_of(parties)
     if before is not None and before.digest == digest:
         return before
     facts = digest, now_ms, len(parties), sum(1 + len(each.aliases) + len(each.weak_aliases) for each in parties)
     return SanctionsList(await books.value(_ADD, *facts, made_up, parties), *facts)
 
 
-async def adopted(books: Database, keys: PublicKeys, mode: Mode) -> SanctionsList | None:
+async def adopted_list(books: Database, keys: PublicKeys, mode: Mode) -> SanctionsList | None:
     """As it was signed for."""
     if signed := [each.adopts for each in await carried_out(books, ADOPT, keys)]:
         return max(signed, key=lambda each: each.number)
@@ -81,33 +81,37 @@ async def adopted(books: Database, keys: PublicKeys, mode: Mode) -> SanctionsLis
     return SanctionsList(*rows[0]) if rows else None
 
 
-async def in_force(books: Database, keys: PublicKeys, mode: Mode) -> InForce:
-    agreed = await adopted(books, keys, mode)
-    parties = dict.fromkeys(await _parties(books, agreed))
+async def active_lists(books: Database, keys: PublicKeys, mode: Mode) -> ActiveLists:
+    agreed = await adopted_list(books, keys, mode)
+    parties = dict.fromkeys(await _read_parties(books, agreed))
     is_adopted = bool(parties)
     for row in await books.fetch(f"{_LISTS} WHERE number > $1 ORDER BY number", agreed.number if agreed else 0):
-        parties |= dict.fromkeys(await _parties(books, SanctionsList(*row)))
-    return InForce([*parties], is_adopted)
+        parties |= dict.fromkeys(await _read_parties(books, SanctionsList(*row)))
+    return ActiveLists([*parties], is_adopted)
 
 
-async def adoption_of_latest(books: Database, keys: PublicKeys, mode: Mode) -> Adoption:
-    if (last := await latest(books)) is None:
+async def build_adoption(books: Database, keys: PublicKeys, mode: Mode) -> ListAdoption:
+    if (last := await latest_list(books)) is None:
         raise Refusal(None, NO_LIST)
-    if await adopted(books, keys, mode) == last:
+    if await adopted_list(books, keys, mode) == last:
         raise Refusal(None, "The latest list has been adopted already.")
-    screened = {each.uid for each in (await in_force(books, keys, mode)).parties}
-    return Adoption(last, len(screened - {each.uid for each in await _parties(books, last)}))
+    screened = {each.uid for each in (await active_lists(books, keys, mode)).parties}
+    return ListAdoption(last, len(screened - {each.uid for each in await _read_parties(books, last)}))
 
 
-async def _parties(books: Database, which: SanctionsList | None) -> list[Party]:
+async def _read_parties(books: Database, which: SanctionsList | None) -> list[SanctionedParty]:
     """None at all, unless the row holds what the digest stands for."""
     if which is None:
         return []
     body = await books.value("SELECT body FROM sanctions_lists WHERE number = $1", which.number) or b""
-    return msgspec.json.decode(body, type=list[Party]) if hashlib.sha256(body).hexdigest() == which.digest else []
+    return (
+        msgspec.json.decode(body, type=list[SanctionedParty])
+        if hashlib.sha256(body).hexdigest() == which.digest
+        else []
+    )
 
 
-def _describe(adoption: Adoption) -> str:
+def _describe(adoption: ListAdoption) -> str:
     it = adoption.adopts
     return (
         f"Adopt the sanctions list imported at {iso(it.imported_ms)}, which has {it.parties} parties, {it.names} names "
@@ -115,13 +119,13 @@ def _describe(adoption: Adoption) -> str:
     )
 
 
-async def _check(connection: Connection, adoption: Adoption) -> None:
-    if await latest(connection) != adoption.adopts:
+async def _check(connection: Connection, adoption: ListAdoption) -> None:
+    if await latest_list(connection) != adoption.adopts:
         raise Refusal(None, "Another list has been imported since this was proposed. Propose that one.")
 
 
-async def _carry_out(_connection: Connection, _adoption: Adoption, _approval: Approval, _now_ms: int) -> str:
+async def _execute(_connection: Connection, _adoption: ListAdoption, _approval: Approval, _now_ms: int) -> str:
     return "The list is adopted. Payouts that were held for want of one are screened by the next run."
 
 
-ADOPT = Action("sanctions.adoption", Adoption, _describe, _check, _carry_out)
+ADOPT = Action("sanctions.adoption", ListAdoption, _describe, _check, _execute)

@@ -16,11 +16,11 @@ from msgspec import Struct
 from rapidfuzz import fuzz
 from rapidfuzz.distance import OSA
 
-from gateway.books.payouts.screening.parties import Match, Party
+from gateway.books.payouts.screening.parties import SanctionedParty, SanctionsMatch
 
 # The lengths from which one slip is allowed, and two. Shorter words that differ by a letter are other words.
-WORD_SLIPS = (5, 12)
-WHOLE_SLIPS = (7,)
+WORD_TYPO_LENGTHS = (5, 12)
+NAME_TYPO_LENGTHS = (7,)
 MIN_BRAND_LETTERS = 7  # a shorter word is too like others to be taken alone, or with a slip, for a firm
 COMMON_FROM_NAMES = 50  # a word that is in so many listed names, as Trading is, tells little
 
@@ -53,7 +53,7 @@ def _words(reading: str) -> list[str]:
 
 
 @lru_cache(maxsize=100_000)
-def _sound(word: str) -> str:
+def _phonetic(word: str) -> str:
     return _DOUBLED.sub(r"\1", _DIGRAPH.sub(lambda found: _DIGRAPHS[found[0]], word).translate(_LETTERS))
 
 
@@ -61,43 +61,43 @@ def _run_together(sounds: Sequence[str]) -> set[str]:
     return {_DOUBLED.sub(r"\1", "".join(each)) for each in (sounds, sorted(sounds))}
 
 
-class _Spellings:
+class _SpellingIndex:
     """Looks up near spellings. A slip leaves one end of a text as it was, so each is filed under both its ends."""
 
-    def __init__(self, texts: Iterable[str], slips: tuple[int, ...]) -> None:
-        self._slips = slips
-        self._filed: dict[int, tuple[int, defaultdict[str, list[str]], defaultdict[str, list[str]]]] = {}
+    def __init__(self, texts: Iterable[str], typo_lengths: tuple[int, ...]) -> None:
+        self._typo_lengths = typo_lengths
+        self._by_length: dict[int, tuple[int, defaultdict[str, list[str]], defaultdict[str, list[str]]]] = {}
         for text in texts:
-            if (letters := len(text)) not in self._filed:
-                kept = (letters - 1) // (1 + max(1, bisect(slips, letters)))
-                self._filed[letters] = kept, defaultdict(list), defaultdict(list)
-            kept, starts, ends = self._filed[letters]
+            if (letters := len(text)) not in self._by_length:
+                kept = (letters - 1) // (1 + max(1, bisect(typo_lengths, letters)))
+                self._by_length[letters] = kept, defaultdict(list), defaultdict(list)
+            kept, starts, ends = self._by_length[letters]
             starts[text[:kept]].append(text)
             ends[text[letters - kept :]].append(text)
 
     def near(self, text: str) -> set[str]:
         found: set[str] = set()
-        size, reach = len(text), len(self._slips)
+        size, reach = len(text), len(self._typo_lengths)
         for letters in range(size - reach, size + reach + 1):
-            most = bisect(self._slips, max(letters, size))
-            if letters in self._filed and abs(letters - size) <= most:
-                kept, starts, ends = self._filed[letters]
+            most = bisect(self._typo_lengths, max(letters, size))
+            if letters in self._by_length and abs(letters - size) <= most:
+                kept, starts, ends = self._by_length[letters]
                 for each in (*starts.get(text[:kept], ()), *ends.get(text[size - kept :], ())):
                     if OSA.distance(text, each, score_cutoff=most) <= most:
                         found.add(each)
         return found
 
 
-class _Listed(Struct, frozen=True, gc=False):
-    party: Party
+class _ListedName(Struct, frozen=True, gc=False):
+    party: SanctionedParty
     name: str
     surname: tuple[str, ...]  # or all the words of a name that is not a person's
     given: tuple[str, ...]
 
 
-class Screen:
-    def __init__(self, parties: Iterable[Party]) -> None:
-        self._listed: list[_Listed] = []
+class NameScreener:
+    def __init__(self, parties: Iterable[SanctionedParty]) -> None:
+        self._listed: list[_ListedName] = []
         self._by_spelling: defaultdict[str, list[int]] = defaultdict(list)
         self._by_sound: defaultdict[str, list[int]] = defaultdict(list)
         self._by_word: defaultdict[str, set[int]] = defaultdict(set)
@@ -108,50 +108,50 @@ class Screen:
                 is_broad = party.kind in ("vessel", "aircraft") or name not in (party.name, *party.aliases)
                 for reading in _readings(name):
                     self._add(party, name, reading, whole_only=is_broad)
-        self._near_wholes = _Spellings(self._by_spelling, WHOLE_SLIPS).near
-        self._near_words = cache(_Spellings(self._by_word, WORD_SLIPS).near)
+        self._near_wholes = _SpellingIndex(self._by_spelling, NAME_TYPO_LENGTHS).near
+        self._near_words = cache(_SpellingIndex(self._by_word, WORD_TYPO_LENGTHS).near)
         self._holding = cache(lambda word: set[int]().union(*(self._by_word[each] for each in self._near_words(word))))
 
-    def matches(self, name: str) -> list[Match]:
+    def matches(self, name: str) -> list[SanctionsMatch]:
         """One for each party, the closest first."""
-        best: dict[int, Match] = {}
+        best: dict[int, SanctionsMatch] = {}
         found = [each for reading in _readings(name) for each in self._matches(name, _words(reading))]
         for match in sorted(found, key=_closest_first):
             best.setdefault(match.party, match)
         return list(best.values())
 
-    def _matches(self, name: str, spelled: Sequence[str]) -> list[Match]:
-        words = [_sound(each) for each in spelled]
-        found = {place for whole in self._near_wholes("".join(spelled)) for place in self._by_spelling[whole]}
-        found.update(place for whole in _run_together(words) for place in self._by_sound.get(whole, ()))
-        found.update(place for word in words for place in self._by_lone_word.get(word, ()))
+    def _matches(self, name: str, spelled: Sequence[str]) -> list[SanctionsMatch]:
+        words = [_phonetic(each) for each in spelled]
+        found = {index for whole in self._near_wholes("".join(spelled)) for index in self._by_spelling[whole]}
+        found.update(index for whole in _run_together(words) for index in self._by_sound.get(whole, ()))
+        found.update(index for word in words for index in self._by_lone_word.get(word, ()))
         sharing = set[int]().union(*(self._holding(a) & self._holding(b) for a, b in combinations(set(words), 2)))
         if sharing := sharing - found:
             alike = set[str]().union(*map(self._near_words, words))
-            found.update(place for place in sharing if self._resembles(words, alike, self._listed[place]))
-        return [self._match(name, words, self._listed[place]) for place in found]
+            found.update(index for index in sharing if self._resembles(words, alike, self._listed[index]))
+        return [self._match(name, words, self._listed[index]) for index in found]
 
-    def _add(self, party: Party, name: str, reading: str, *, whole_only: bool) -> None:
+    def _add(self, party: SanctionedParty, name: str, reading: str, *, whole_only: bool) -> None:
         before, _, after = reading.partition(",") if party.kind == "individual" else (reading, "", "")
         surname, given = _words(before), _words(after)
-        listed = _Listed(party, name, tuple(map(_sound, surname)), tuple(map(_sound, given)))
+        listed = _ListedName(party, name, tuple(map(_phonetic, surname)), tuple(map(_phonetic, given)))
         if not (words := listed.given + listed.surname):
             return
-        place = len(self._listed)
+        index = len(self._listed)
         self._listed.append(listed)
         for whole in {"".join(given + surname), "".join(surname + given)}:
-            self._by_spelling[whole].append(place)
+            self._by_spelling[whole].append(index)
         for whole in _run_together(words) | _run_together(listed.surname + listed.given):
-            self._by_sound[whole].append(place)
+            self._by_sound[whole].append(index)
         if whole_only:
             return
         if len(words) > 1:
             for word in words:
-                self._by_word[word].add(place)
+                self._by_word[word].add(index)
         elif len(words[0]) >= MIN_BRAND_LETTERS:
-            self._by_lone_word[words[0]].append(place)
+            self._by_lone_word[words[0]].append(index)
 
-    def _resembles(self, words: Sequence[str], alike: set[str], listed: _Listed) -> bool:
+    def _resembles(self, words: Sequence[str], alike: set[str], listed: _ListedName) -> bool:
         theirs = {*listed.surname, *listed.given}
         shared = {each for each in theirs & alike if listed.given or len(each) >= MIN_BRAND_LETTERS or each in words}
         if len(shared) < 2:
@@ -164,15 +164,15 @@ class Screen:
         if listed.given:  # people leave out middle names, patronymics and second surnames
             return listed.given[0] in shared and not shared.isdisjoint(listed.surname)
         # One firm's name lies within the other. If a single word is all that tells, it must have no slip too.
-        telling = {word for word in theirs if len(self._by_word[word]) < COMMON_FROM_NAMES}
+        distinctive = {word for word in theirs if len(self._by_word[word]) < COMMON_FROM_NAMES}
         if 3 * len(shared) < 2 * len(theirs):
             return False
-        return len(telling & shared) > 1 or (telling <= set(words) and (bool(telling) or shared == theirs))
+        return len(distinctive & shared) > 1 or (distinctive <= set(words) and (bool(distinctive) or shared == theirs))
 
-    def _match(self, name: str, words: Sequence[str], listed: _Listed) -> Match:
+    def _match(self, name: str, words: Sequence[str], listed: _ListedName) -> SanctionsMatch:
         score = fuzz.token_sort_ratio(" ".join(words), " ".join(listed.given + listed.surname))
-        return Match(name, listed.party.uid, listed.name, listed.party.programs, round(score))
+        return SanctionsMatch(name, listed.party.uid, listed.name, listed.party.programs, round(score))
 
 
-def _closest_first(match: Match) -> tuple[int, int, str]:
+def _closest_first(match: SanctionsMatch) -> tuple[int, int, str]:
     return -match.score, match.party, match.listed

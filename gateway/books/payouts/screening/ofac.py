@@ -10,7 +10,7 @@ from pathlib import Path
 from lxml import etree
 from msgspec.structs import replace
 
-from gateway.books.payouts.screening.parties import Party
+from gateway.books.payouts.screening.parties import SanctionedParty
 
 MAX_FILE_BYTES = 200 * 1024 * 1024  # several times the real SDN.XML
 SDN_COLUMNS = 12  # ent_num, SDN_Name, SDN_Type, Program, seven about titles and vessels, Remarks
@@ -33,12 +33,12 @@ def is_xml(path: Path) -> bool:
         return stream.read(64).lstrip(b"\xef\xbb\xbf\xff\xfe\0 \t\r\n").startswith(b"<")
 
 
-def read_list(main: Path, aliases: Path | None = None) -> list[Party]:
+def read_list(main: Path, aliases: Path | None = None) -> list[SanctionedParty]:
     """In the order of their numbers, so that one list gives one result in whichever form it came."""
     for path in filter(None, (main, aliases)):
         if path.stat().st_size > MAX_FILE_BYTES:
             raise UnreadableList(f"{path} is larger than {MAX_FILE_BYTES >> 20} MB, so it is not OFAC's list.")
-    parties: dict[int, Party] = {}
+    parties: dict[int, SanctionedParty] = {}
     for line, party in _xml_parties(main) if is_xml(main) else _csv_parties(main):
         if not party.name or party.kind not in _KINDS:
             raise UnreadableList(f"{main}, line {line}: a party needs a name and a type ({', '.join(_KINDS)}).")
@@ -52,12 +52,14 @@ def read_list(main: Path, aliases: Path | None = None) -> list[Party]:
             raise UnreadableList(f"{aliases}, line {line}: {main} has no party {number}. Download both files again.")
         more[int(number)].append(name)
     return [
-        replace(each, aliases=_set(*each.aliases, *more[uid]), weak_aliases=_set(*each.weak_aliases))
+        replace(
+            each, aliases=_sorted_unique(*each.aliases, *more[uid]), weak_aliases=_sorted_unique(*each.weak_aliases)
+        )
         for uid, each in sorted(parties.items())
     ]
 
 
-def _set(*names: str) -> tuple[str, ...]:
+def _sorted_unique(*names: str) -> tuple[str, ...]:
     return tuple(sorted(set(filter(None, names))))
 
 
@@ -66,10 +68,10 @@ def _clean(text: str | None) -> str:
     return "" if cleaned == _NULL else cleaned
 
 
-def _csv_parties(path: Path) -> Iterator[tuple[int, Party]]:
+def _csv_parties(path: Path) -> Iterator[tuple[int, SanctionedParty]]:
     for line, (number, name, kind, programs, *_, remarks) in _rows(path, SDN_COLUMNS, "SDN.CSV"):
-        listed_under, weak = _set(*programs.strip("[]").split("] [")), tuple(_WEAK_ALIAS.findall(remarks))
-        yield line, Party(int(number), name, kind.lower() or "entity", listed_under, weak_aliases=weak)
+        listed_under, weak = _sorted_unique(*programs.strip("[]").split("] [")), tuple(_WEAK_ALIAS.findall(remarks))
+        yield line, SanctionedParty(int(number), name, kind.lower() or "entity", listed_under, weak_aliases=weak)
 
 
 def _rows(path: Path, columns: int, expected: str) -> Iterator[tuple[int, list[str]]]:
@@ -99,7 +101,7 @@ def _rows(path: Path, columns: int, expected: str) -> Iterator[tuple[int, list[s
         raise UnreadableList(f"{path}, line {skipped + reader.line_num}: {error}.") from None
 
 
-def _xml_parties(path: Path) -> Iterator[tuple[int, Party]]:
+def _xml_parties(path: Path) -> Iterator[tuple[int, SanctionedParty]]:
     """OFAC has changed the namespace before, so any is taken."""
     declared, found = "", 0
     with path.open("rb") as stream:
@@ -119,14 +121,14 @@ def _xml_parties(path: Path) -> Iterator[tuple[int, Party]]:
         raise UnreadableList(f"{path} says that it has {declared} parties, but has {found}. Download it again.")
 
 
-def _xml_party(uid: int, entry: etree._Element) -> Party:
+def _xml_party(uid: int, entry: etree._Element) -> SanctionedParty:
     strong: list[str] = []
     weak: list[str] = []
     for alias in entry.iterfind("{*}akaList/{*}aka"):
         (weak if _clean(alias.findtext("{*}category")).lower() == "weak" else strong).append(_xml_name(alias))
-    programs = _set(*(_clean(each.text) for each in entry.iterfind("{*}programList/{*}program")))
+    programs = _sorted_unique(*(_clean(each.text) for each in entry.iterfind("{*}programList/{*}program")))
     kind = _clean(entry.findtext("{*}sdnType")).lower()
-    return Party(uid, _xml_name(entry), kind, programs, tuple(strong), tuple(weak))
+    return SanctionedParty(uid, _xml_name(entry), kind, programs, tuple(strong), tuple(weak))
 
 
 def _xml_name(element: etree._Element) -> str:

@@ -3,7 +3,7 @@
 from msgspec import Struct
 
 
-class Party(Struct, frozen=True, gc=False, omit_defaults=True):
+class SanctionedParty(Struct, frozen=True, gc=False, omit_defaults=True):
     uid: int
     name: str  # a person's is `SURNAME, Given names`
     kind: str  # individual, entity, vessel or aircraft
@@ -12,7 +12,7 @@ class Party(Struct, frozen=True, gc=False, omit_defaults=True):
     weak_aliases: tuple[str, ...] = ()  # nicknames and acronyms, which OFAC marks as too broad to rely on
 
 
-class Match(Struct, frozen=True):
+class SanctionsMatch(Struct, frozen=True):
     screened: str
     party: int
     listed: str  # the name or alias that it resembles

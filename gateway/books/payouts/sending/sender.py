@@ -10,18 +10,19 @@ from itertools import groupby
 
 from msgspec import Struct
 
-from gateway.books.closing import restore_hold
-from gateway.books.payouts import lifecycle, outbox, review_queue, store
-from gateway.books.payouts.accounts import Payee, Payees, are_in_force
+from gateway.books.payouts import lifecycle, store
 from gateway.books.payouts.fee_sweeps import unsent_sweeps
-from gateway.books.payouts.holds import Grounds, grounds_to_hold, never_released
-from gateway.books.payouts.outbox import Outbox
-from gateway.books.payouts.pain001 import Transfer
-from gateway.books.payouts.screening import lists
-from gateway.books.payouts.screening.names import Screen
-from gateway.books.payouts.staging import open_staging
-from gateway.books.recovery.receipt_store import Copies
-from gateway.books.recovery.receipts import sent_file
+from gateway.books.payouts.screening import lists, review_queue
+from gateway.books.payouts.screening.holds import HoldGrounds, grounds_to_hold, unreleased_matches
+from gateway.books.payouts.screening.names import NameScreener
+from gateway.books.payouts.sending import outbox
+from gateway.books.payouts.sending.outbox import Outbox
+from gateway.books.payouts.sending.pain001 import Transfer
+from gateway.books.payouts.sending.staging import open_staging
+from gateway.books.payouts.settlement_accounts import Payee, PayeeResolver, payees_are_current
+from gateway.books.recovery import restore_hold
+from gateway.books.recovery.receipt_store import ReceiptStore
+from gateway.books.recovery.receipts import build_file_receipt
 from gateway.core.clock import Clock
 from gateway.core.errors import Refusal
 from gateway.core.logs import log
@@ -44,13 +45,15 @@ ORDER BY id
 _STILL_PENDING = "SELECT count(*) FROM payouts WHERE id = ANY($1::text[]) AND status || '' = 'pending'"
 
 
-class Sent(Struct, frozen=True):
+class SendResult(Struct, frozen=True):
     subjects: list[str] = []  # payouts and sweeps
     files: list[str] = []
 
 
-class Sender:
-    def __init__(self, control: Database, books: Database, settings: Settings, payees: Payees, clock: Clock) -> None:
+class PayoutSender:
+    def __init__(
+        self, control: Database, books: Database, settings: Settings, payees: PayeeResolver, clock: Clock
+    ) -> None:
         self._control = control
         self._books = books
         self._bank = required(settings.bank, "bank")
@@ -59,8 +62,8 @@ class Sender:
         self._payees = payees
         self._clock = clock
 
-    async def send(self, merchants: Mapping[str, Merchant]) -> Sent:
-        sent = Sent()
+    async def send(self, merchants: Mapping[str, Merchant]) -> SendResult:
+        sent = SendResult()
         if await outbox.has_unfinished(self._books):
             async with self._open_outbox():
                 pass
@@ -74,28 +77,28 @@ class Sender:
     async def _open_outbox(self) -> AsyncIterator[Outbox]:
         """Once the books are seen to have all that was sent, and what an earlier sender left is cleared up."""
         async with open_staging(self._bank) as staging:
-            copies = Copies(self._settings, self._control, self._books, staging)
-            await restore_hold.compare_receipts(self._books, copies, self._clock.now_ms())
+            copies = ReceiptStore(self._settings, self._control, self._books, staging)
+            await restore_hold.close_if_records_missing(self._books, copies, self._clock.now_ms())
             await self._require_open()
             box = Outbox(self._books, self._bank, staging, partial(self._record, copies))
-            await box.finish()
+            await box.finish_interrupted()
             yield box
 
-    async def _record(self, copies: Copies, file_id: str) -> bool:
+    async def _record(self, copies: ReceiptStore, file_id: str) -> bool:
         """After this, no copy of the books that lacks the file can pass for the latest."""
-        if receipt := await sent_file(self._books, file_id):
-            await copies.keep(receipt)
+        if receipt := await build_file_receipt(self._books, file_id):
+            await copies.save(receipt)
         await restore_hold.require_sources_open(self._settings)
         await self._require_open()
         return receipt is not None
 
     async def _require_open(self) -> None:
-        if await restore_hold.holds_payouts(self._books, self._settings, self._clock.now_ms()):
+        if await restore_hold.payouts_are_held(self._books, self._settings, self._clock.now_ms()):
             raise Refusal(None, "The books were restored or promoted during this run, so it has sent no more.")
 
-    async def _pass(self, merchants: Mapping[str, Merchant], sent: Sent) -> bool:
+    async def _pass(self, merchants: Mapping[str, Merchant], sent: SendResult) -> bool:
         """False if a file was given up, because what it was made from changed before it could be committed."""
-        screened_by = await lists.version(self._books)
+        screened_by = await lists.latest_list_number(self._books)
         cleared = await self._clear(await self._unsent(), merchants)
         transfers = [
             Transfer(each.key, each.id, each.amount, each.currency, to.account, f"{self._bank.name} payout {each.key}")
@@ -130,18 +133,18 @@ class Sender:
         if not unsent:
             return {}
         whose = sorted({each.merchant for each in unsent} & merchants.keys())
-        payees = await self._payees.of([merchants[each] for each in whose])
-        listed = await lists.in_force(self._books, self._keys, self._settings.mode)
+        payees = await self._payees.resolve([merchants[each] for each in whose])
+        listed = await lists.active_lists(self._books, self._keys, self._settings.mode)
         releases = await review_queue.verified_releases(self._books, self._keys, whose)
         past = await review_queue.past_matches(self._books)
-        held = {each.payout.id: each.grounds.matches for each in await review_queue.queue(self._books)}
+        held = {each.payout.id: each.grounds.matches for each in await review_queue.list_open_holds(self._books)}
 
-        def judge_all() -> dict[str, Grounds | None]:
-            matches_of, verdicts = cache(Screen(listed.parties).matches), {}
+        def judge_all() -> dict[str, HoldGrounds | None]:
+            matches_of, verdicts = cache(NameScreener(listed.parties).matches), {}
             for payout in unsent:
                 payee, merchant = payees.get(payout.merchant), payout.merchant
                 released = releases.get(merchant, ())
-                matches = [*never_released(past.get(merchant, ()), released), *held.get(payout.id, ())]
+                matches = [*unreleased_matches(past.get(merchant, ()), released), *held.get(payout.id, ())]
                 if payee is not None:
                     matches += matches_of(payee.merchant_name) + matches_of(payee.account.holder)
                 destination = payee.id if payee else None
@@ -149,7 +152,7 @@ class Sender:
             return verdicts
 
         verdicts = await asyncio.to_thread(judge_all)  # the scheduler's other jobs go on meanwhile
-        await review_queue.record_verdicts(self._books, verdicts, self._clock.now_ms())
+        await review_queue.update_holds(self._books, verdicts, self._clock.now_ms())
         return {each.id: (each, payee) for each in unsent if not verdicts[each.id] and (payee := payees[each.merchant])}
 
     def _batches(self, transfers: list[Transfer]) -> Iterator[list[Transfer]]:
@@ -169,12 +172,12 @@ class Sender:
         A standby may also have been promoted that lacks this run's earlier files, and so shows their payouts as unsent.
         """
         if (
-            await restore_hold.holds_payouts(connection, self._settings, now_ms)
+            await restore_hold.payouts_are_held(connection, self._settings, now_ms)
             or await connection.fetchval(_STILL_PENDING, [payout.id for payout, _ in paying]) != len(paying)
-            or not await are_in_force(connection, {payout.merchant: payee for payout, payee in paying})
-            or await lists.version(connection) != screened_by
+            or not await payees_are_current(connection, {payout.merchant: payee for payout, payee in paying})
+            or await lists.latest_list_number(connection) != screened_by
         ):
             return False
         steps = [lifecycle.send(payout, payee.id, now_ms) for payout, payee in paying]
-        await store.apply(connection, [each for each in steps if each.records])
+        await store.save_transitions(connection, [each for each in steps if each.records])
         return True

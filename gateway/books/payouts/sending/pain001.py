@@ -44,7 +44,7 @@ def render(file_format: str, message_id: str, now_ms: int, debtor: BankAccount, 
         add(parent, "CtrlSum", decimal_text(sum(each.amount for each in transfers), currency))
 
     def add_account(parent: etree._Element, role: str, account: BankAccount) -> etree._Element:
-        add(parent, f"{role}/Nm", _plain(account.holder)[:MAX_NAME_CHARS].strip())
+        add(parent, f"{role}/Nm", _to_bank_charset(account.holder)[:MAX_NAME_CHARS].strip())
         element = add(parent, f"{role}Acct")
         add(element, "Id/IBAN" if account.is_iban else "Id/Othr/Id", account.number)
         return element
@@ -65,7 +65,7 @@ def render(file_format: str, message_id: str, now_ms: int, debtor: BankAccount, 
     add(header := add(message, "GrpHdr"), "MsgId", message_id)
     add(header, "CreDtTm", iso(now_ms))
     add_totals(header)
-    add(header, "InitgPty/Nm", _plain(debtor.holder)[:MAX_NAME_CHARS].strip())
+    add(header, "InitgPty/Nm", _to_bank_charset(debtor.holder)[:MAX_NAME_CHARS].strip())
     add(group := add(message, "PmtInf"), "PmtInfId", message_id)
     add(group, "PmtMtd", "TRF")
     add(group, "BtchBookg", "false")  # so that the statement has a line for each
@@ -81,7 +81,9 @@ def render(file_format: str, message_id: str, now_ms: int, debtor: BankAccount, 
         if each.to.bic or each.to.clearing:
             add_bank(item, "Cdtr", each.to)
         add_account(item, "Cdtr", each.to)
-        add(item, "RmtInf/Ustrd", _plain(each.remittance)[-MAX_REMITTANCE_CHARS:].strip())  # the key comes last
+        add(
+            item, "RmtInf/Ustrd", _to_bank_charset(each.remittance)[-MAX_REMITTANCE_CHARS:].strip()
+        )  # the key comes last
     return etree.tostring(document, xml_declaration=True, encoding="UTF-8", pretty_print=True)
 
 
@@ -90,5 +92,5 @@ def keys_in(body: bytes) -> list[str]:
     return [each.decode() for each in _KEY.findall(body)]
 
 
-def _plain(text: str) -> str:
+def _to_bank_charset(text: str) -> str:
     return " ".join(_UNSAFE.sub(" ", anyascii(text).replace("&", "+")).split()) or "NOTPROVIDED"

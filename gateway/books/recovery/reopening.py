@@ -14,14 +14,14 @@ from msgspec import Struct
 from gateway.books.approvals.action import Action
 from gateway.books.approvals.executor import ApprovalExecutor
 from gateway.books.bank import line_matching, outstanding_items, store
-from gateway.books.closing import restore_hold
-from gateway.books.closing.restore_hold import Ending, NoLoss, Restore
-from gateway.books.payouts import outbox, review_queue
-from gateway.books.payouts.staging import open_staging
-from gateway.books.recovery import approvals, instructions
+from gateway.books.payouts.screening import review_queue
+from gateway.books.payouts.sending import outbox
+from gateway.books.payouts.sending.staging import open_staging
+from gateway.books.recovery import approvals, instructions, restore_hold
 from gateway.books.recovery.approvals import Waiver
-from gateway.books.recovery.receipt_store import Copies, Lost, share_with_the_bank
-from gateway.books.recovery.receipts import SentFile
+from gateway.books.recovery.receipt_store import MissingRecords, ReceiptStore, sync_with_bank_folder
+from gateway.books.recovery.receipts import FileReceipt
+from gateway.books.recovery.restore_hold import BooksRestore, NoLossClaim, Resumption
 from gateway.core.clock import iso
 from gateway.core.errors import Refusal
 from gateway.core.money import format_money
@@ -33,40 +33,40 @@ from gateway.storage.schema import Connection
 from gateway.storage.stores import control_database
 
 # The causes that show only that the books are a copy. Any other is a witness's word that they lack something.
-_ONLY_COPIED = (
+_COPY_CAUSES = (
     "it was restored, or a standby was promoted",
     "it was restored from a dump",
     "an operator declared it restored",
 )
 
 # A statement that is dated ahead says nothing of a day that had not begun when it came.
-_STATED = """
+_STATED_THROUGH = """
 SELECT least(through, (to_timestamp(taken_ms / 1000) AT TIME ZONE 'UTC')::date)
 FROM unnest($1::text[]) AS currency LEFT JOIN (
     SELECT DISTINCT ON (currency) * FROM bank_statements WHERE leads ORDER BY currency, number DESC
 ) AS latest USING (currency)
 """
-_DEBITS = "SELECT count(*) FROM breaks WHERE state = 'open' AND origin = 'bank' AND amount < 0"
+_UNEXPLAINED_DEBITS = "SELECT count(*) FROM breaks WHERE state = 'open' AND origin = 'bank' AND amount < 0"
 # The staging folder may have come back with the books, and hold a copy of a file that has left since.
 _COUNT_AS_SENT = "UPDATE instruction_files SET state = 'sent' WHERE state = 'committed'"
 _WENT_BACK = "SELECT EXISTS (SELECT FROM lost_runs WHERE noticed_ms >= $1)"
 
 
-class Recovered(Struct, frozen=True):
-    restore: Restore
-    lost: Lost  # until now
-    files: list[SentFile]  # that have been put back since the books were closed
+class RecoveryResult(Struct, frozen=True):
+    restore: BooksRestore
+    missing: MissingRecords  # until now
+    files: list[FileReceipt]  # that have been put back since the books were closed
     waivers: list[Waiver]
 
 
-class Recovery(Ending, frozen=True):
+class RecoveryClaim(Resumption, frozen=True):
     currencies: list[str]  # those that have a client account
     files: tuple[str, ...] = ()  # that were put back, in words
     waivers: tuple[Waiver, ...] = ()
     receipts_doubted: bool = False  # the control store went back too
 
 
-def doubt(restore: Restore, stated_through: Sequence[date | None], unexplained_debits: int) -> str | None:
+def reason_to_wait(restore: BooksRestore, stated_through: Sequence[date | None], unexplained_debits: int) -> str | None:
     """Why the books may still lack something that was paid. There is a day for each client account."""
     if any(each is None or each < restore.paid_by for each in stated_through):
         return f"Every client account needs a statement that covers {restore.paid_by}."
@@ -78,40 +78,45 @@ def doubt(restore: Restore, stated_through: Sequence[date | None], unexplained_d
     return None
 
 
-async def why_held(connection: Connection, restore: Restore, currencies: Sequence[str]) -> str:
-    step = await _doubt(connection, restore, currencies) or "Two operators must now agree to `tillgate books resume`."
+async def describe_hold(connection: Connection, restore: BooksRestore, currencies: Sequence[str]) -> str:
+    step = (
+        await _read_reason_to_wait(connection, restore, currencies)
+        or "Two operators must now agree to `tillgate books resume`."
+    )
     return (
         f"The books were restored or promoted, as was seen at {iso(restore.noticed_ms)}, and may lack payouts. "
         f"`tillgate restores recover books` lists them and puts them back. {step}"
     )
 
 
-async def no_loss(desk: ApprovalExecutor, settings: Settings, now_ms: int) -> NoLoss:
-    await restore_hold.notice(desk.books, settings, now_ms, at_the_bank=True)
+async def build_no_loss_claim(desk: ApprovalExecutor, settings: Settings, now_ms: int) -> NoLossClaim:
+    await restore_hold.detect_books_restore(desk.books, settings, now_ms, at_the_bank=True)
     *earlier, latest = await _require_closed(desk, settings)
-    return NoLoss(latest.number, latest.id, latest.noticed_ms, tuple(earlier))
+    return NoLossClaim(latest.number, latest.id, latest.noticed_ms, tuple(earlier))
 
 
-async def recover(desk: ApprovalExecutor, settings: Settings, actions: Iterable[Action[Any]], now_ms: int) -> Recovered:
+async def recover_from_receipts(
+    desk: ApprovalExecutor, settings: Settings, actions: Iterable[Action[Any]], now_ms: int
+) -> RecoveryResult:
     """Puts back all that the receipts show. It can be run any number of times."""
     books, control = desk.books, desk.control
-    await share_with_the_bank(settings, control, books)
-    await restore_hold.notice(books, settings, now_ms)
+    await sync_with_bank_folder(settings, control, books)
+    await restore_hold.detect_books_restore(books, settings, now_ms)
     closed = await _require_closed(desk, settings)
-    lost = await Copies(settings, control, books).lost()
+    lost = await ReceiptStore(settings, control, books).missing()
     await books.fetch(_COUNT_AS_SENT)
     for file in lost.files:
         await instructions.reinstate(books, file, now_ms)
-    waivers = await approvals.redo(desk, lost.approvals, actions, public_keys(settings))
+    waivers = await approvals.execute_again(desk, lost.approvals, actions, public_keys(settings))
     async with store.turn(books) as connection:
         await line_matching.match_late_corrections(connection, now_ms)
         await line_matching.match_late_instructions(connection, now_ms)
     async with open_staging(required(settings.bank, "bank")) as staging:
         await outbox.report_still_staged(books, staging)
-    return Recovered(closed[-1], lost, await instructions.recovered_since(books, closed[0].number), waivers)
+    return RecoveryResult(closed[-1], lost, await instructions.recovered_since(books, closed[0].number), waivers)
 
 
-async def recovery_after(desk: ApprovalExecutor, settings: Settings, found: Recovered) -> Recovery:
+async def build_recovery_claim(desk: ApprovalExecutor, settings: Settings, found: RecoveryResult) -> RecoveryClaim:
     files = [
         f"{each.id}, with {len(each.instructions)} transfers of "
         + format_money(sum(one.amount for one in each.instructions), each.currency)
@@ -120,46 +125,46 @@ async def recovery_after(desk: ApprovalExecutor, settings: Settings, found: Reco
     kept_ms = min((each.kept_ms for each in await open_losses(desk.books)), default=0)
     currencies = sorted(required(settings.bank, "bank").client_accounts)
     is_doubted = await desk.control.value(_WENT_BACK, kept_ms)
-    return Recovery(found.restore, currencies, tuple(files), tuple(found.waivers), is_doubted)
+    return RecoveryClaim(found.restore, currencies, tuple(files), tuple(found.waivers), is_doubted)
 
 
-def nothing_lost(settings: Settings) -> Action[NoLoss]:
+def nothing_lost_action(settings: Settings) -> Action[NoLossClaim]:
     check = partial(_check_no_loss, settings)
-    return Action(restore_hold.NOTHING_LOST, NoLoss, _describe_no_loss, check, _reopen, outlives_restore=False)
+    return Action(restore_hold.NOTHING_LOST, NoLossClaim, _describe_no_loss, check, _reopen, outlives_restore=False)
 
 
-def resuming(settings: Settings) -> Action[Recovery]:
+def resume_action(settings: Settings) -> Action[RecoveryClaim]:
     check = partial(_check_recovery, settings)
-    return Action(restore_hold.RESUMPTION, Recovery, _describe_recovery, check, _resume, outlives_restore=False)
+    return Action(restore_hold.RESUMPTION, RecoveryClaim, _describe_recovery, check, _resume, outlives_restore=False)
 
 
-def describe_progress(recovery: Recovery) -> list[str]:
+def describe_progress(recovery: RecoveryClaim) -> list[str]:
     return [*(f"Put back as sent: {each}." for each in recovery.files), *map(_describe_waiver, recovery.waivers)]
 
 
 def _describe_waiver(waiver: Waiver) -> str:
-    held = ", ".join(approvals.to_hold(waiver.approval))
+    held = ", ".join(approvals.affected_payees(waiver.approval))
     words = f"{waiver.approval.proposal} could not be carried out again. {waiver.why}\n  {waiver.words}"
     return f"{words}\n  Without it, a break holds the payouts of: {held}." if held else words
 
 
-async def _require_closed(desk: ApprovalExecutor, settings: Settings) -> list[Restore]:
-    if not (closed := await restore_hold.open_restores(desk.books, settings)):
+async def _require_closed(desk: ApprovalExecutor, settings: Settings) -> list[BooksRestore]:
+    if not (closed := await restore_hold.unresolved_restores(desk.books, settings)):
         raise Refusal(None, "No restore or promotion is holding the payouts.")
     return closed
 
 
-async def _doubt(connection: Connection, restore: Restore, currencies: Sequence[str]) -> str | None:
-    stated = await connection.fetch(_STATED, currencies)
-    return doubt(restore, [day for (day,) in stated], await connection.fetchval(_DEBITS))
+async def _read_reason_to_wait(connection: Connection, restore: BooksRestore, currencies: Sequence[str]) -> str | None:
+    stated = await connection.fetch(_STATED_THROUGH, currencies)
+    return reason_to_wait(restore, [day for (day,) in stated], await connection.fetchval(_UNEXPLAINED_DEBITS))
 
 
-def _describe_no_loss(claim: NoLoss) -> str:
+def _describe_no_loss(claim: NoLossClaim) -> str:
     times = " and ".join(dict.fromkeys(iso(each.noticed_ms) for each in claim.restores))
     return f"Let payouts go on after the restore or promotion seen at {times}, because the books lost nothing in it."
 
 
-def _describe_recovery(recovery: Recovery) -> str:
+def _describe_recovery(recovery: RecoveryClaim) -> str:
     restore = recovery.restore
     parts = [
         f"Let payouts go on after the restore or promotion seen at {iso(restore.noticed_ms)}, because the books have "
@@ -175,42 +180,42 @@ def _describe_recovery(recovery: Recovery) -> str:
     return "\n".join(parts)
 
 
-async def _still_lost(settings: Settings, connection: Connection, restore: Restore) -> Lost:
+async def _still_missing(settings: Settings, connection: Connection, restore: BooksRestore) -> MissingRecords:
     """Refuses unless this is the latest loss."""
-    latest = await restore_hold.open_restore(connection, settings)
+    latest = await restore_hold.latest_unresolved_restore(connection, settings)
     if latest != restore or await connection.fetchval("SELECT run FROM lost_runs EXCEPT SELECT id FROM restores"):
         raise Refusal(None, "That is no longer the restore which holds the payouts.")
     async with control_database(settings, bulk=True) as control:
-        return await Copies(settings, control, connection).lost()
+        return await ReceiptStore(settings, control, connection).missing()
 
 
-async def _check_no_loss(settings: Settings, connection: Connection, claim: NoLoss) -> None:
-    lost = await _still_lost(settings, connection, claim.restores[-1])
-    if lost or any(each.cause not in _ONLY_COPIED for each in await open_losses(connection)):
+async def _check_no_loss(settings: Settings, connection: Connection, claim: NoLossClaim) -> None:
+    lost = await _still_missing(settings, connection, claim.restores[-1])
+    if lost or any(each.cause not in _COPY_CAUSES for each in await open_losses(connection)):
         raise Refusal(None, "A witness shows that the books did lose something. Use `tillgate books resume`.")
-    if claim.restores != await restore_hold.open_restores(connection, settings):
+    if claim.restores != await restore_hold.unresolved_restores(connection, settings):
         raise Refusal(None, "An earlier restore holds the payouts too. Propose it again.")
 
 
-async def _check_recovery(settings: Settings, connection: Connection, recovery: Recovery) -> None:
-    lost = await _still_lost(settings, connection, recovery.restore)
+async def _check_recovery(settings: Settings, connection: Connection, recovery: RecoveryClaim) -> None:
+    lost = await _still_missing(settings, connection, recovery.restore)
     if lost.files or [each.approval for each in lost.approvals] != [each.approval for each in recovery.waivers]:
         why: str | None = "What the books lack is not as this proposal describes it. Run `tillgate books resume`."
     elif lost.lists:
         why = "The books have lost a sanctions list. Import it again, or a later one, with `tillgate sanctions import`."
     else:
-        why = await _doubt(connection, recovery.restore, recovery.currencies)
+        why = await _read_reason_to_wait(connection, recovery.restore, recovery.currencies)
     if why:
         raise Refusal(None, f"Payouts cannot go on yet. {why}")
 
 
-async def _reopen(connection: Connection, latest: Restore, approval: Approval, _now_ms: int) -> str:
+async def _reopen(connection: Connection, latest: BooksRestore, approval: Approval, _now_ms: int) -> str:
     rows = await connection.fetch("SELECT id::text FROM restores WHERE number <= $1", latest.number)
     await reopen_store(connection, [each for (each,) in rows], approval)
     return "Payouts may go on."
 
 
-async def _resume(connection: Connection, recovery: Recovery, approval: Approval, now_ms: int) -> str:
+async def _resume(connection: Connection, recovery: RecoveryClaim, approval: Approval, now_ms: int) -> str:
     """What the books show as unsent may have left with no receipt. Its debit has then been resolved as a break."""
     payouts, sweeps = (
         await review_queue.cancel_unsent(connection, now_ms),

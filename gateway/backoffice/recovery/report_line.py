@@ -4,7 +4,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-Outcome = Literal[
+RecoveryOutcome = Literal[
     "recovered",  # it is back
     "pending",  # it is back, and its provider will be asked how it ended
     "lost",  # it is not back, and no money depends on it
@@ -13,11 +13,11 @@ Outcome = Literal[
 ]
 
 
-class LostItem(Struct, frozen=True):
+class ReportLine(Struct, frozen=True):
     merchant: str | None
     id: str
     kind: str
-    outcome: Outcome
+    outcome: RecoveryOutcome
     detail: str  # what became of it
     to_do: str = ""
     payment_intent: str | None = None

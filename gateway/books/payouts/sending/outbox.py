@@ -15,10 +15,12 @@ import asyncpg
 from gateway.books.bank import outstanding_items
 from gateway.books.breaks import NewBreak, open_breaks
 from gateway.books.ledger.rules.post import day_of
-from gateway.books.payouts import bank_status, pain001, review_queue, store
-from gateway.books.payouts.bank_account import own_account
-from gateway.books.payouts.pain001 import Transfer
-from gateway.books.payouts.staging import Staging
+from gateway.books.payouts import bank_status, store
+from gateway.books.payouts.bank_account import platform_account
+from gateway.books.payouts.screening import review_queue
+from gateway.books.payouts.sending import pain001
+from gateway.books.payouts.sending.pain001 import Transfer
+from gateway.books.payouts.sending.staging import StagingFolder
 from gateway.core.settings import Bank
 from gateway.storage.database import Database
 from gateway.storage.schema import Connection
@@ -26,15 +28,15 @@ from gateway.storage.schema import Connection
 MAX_TRANSFERS = 5_000  # in a file: about 3 MB, and within what banks take
 
 # Called in the committing transaction. False means that the file is no longer wanted.
-Confirm = Callable[[Connection], Awaitable[bool]]
+CommitCheck = Callable[[Connection], Awaitable[bool]]
 # Called with a committed file's id. It raises if the file must not leave yet, and is False if it must never.
-Record = Callable[[str], Awaitable[bool]]
+ReceiptWriter = Callable[[str], Awaitable[bool]]
 
-_STORE = "INSERT INTO instruction_files (id, made_ms, currency, body, in_outbox) VALUES ($1, $2, $3, $4, $5)"
+_INSERT_FILE = "INSERT INTO instruction_files (id, made_ms, currency, body, in_outbox) VALUES ($1, $2, $3, $4, $5)"
 _UNFINISHED = "SELECT id, state FROM instruction_files WHERE state <> 'sent'"
-_COMMIT = "UPDATE instruction_files SET state = 'committed' WHERE id = $1 AND state = 'stored' RETURNING true"
-_SENT = "UPDATE instruction_files SET state = 'sent' WHERE id = $1"
-_HOLD_STORED = """
+_MARK_COMMITTED = "UPDATE instruction_files SET state = 'committed' WHERE id = $1 AND state = 'stored' RETURNING true"
+_MARK_SENT = "UPDATE instruction_files SET state = 'sent' WHERE id = $1"
+_LOCK_STORED_FILE = """
 SELECT made_ms, currency, body, coalesce(in_outbox, $2) FROM instruction_files WHERE id = $1 AND state = 'stored'
 FOR UPDATE
 """
@@ -50,11 +52,11 @@ _SENT_WITH_NO_BREAK = """
 SELECT id, currency, made_ms FROM instruction_files file WHERE id || '.xml' = ANY($1::text[]) AND state = 'sent'
   AND NOT EXISTS (SELECT FROM breaks WHERE breaks.id = 'staged_' || file.id)
 """
-_STAGED = (
+_STILL_STAGED_CAUSE = (
     "This file counts as sent, but a copy was still in the staging folder. It never left, unless that folder was "
     "restored too. If the bank does not have it, use `tillgate payouts recall`."
 )
-_COLLECTED = (
+_MAYBE_COLLECTED_CAUSE = (
     "This file was unfinished, and the bank may have collected it, so it counts as sent. If no statement shows it and "
     "the bank does not have it, use `tillgate payouts recall`."
 )
@@ -68,97 +70,99 @@ async def has_unfinished(books: Database) -> bool:
     return bool(await books.fetch(_UNFINISHED))
 
 
-async def report_still_staged(books: Database, staging: Staging) -> None:
+async def report_still_staged(books: Database, staging: StagingFolder) -> None:
     """Opens a break for each file that counts as sent and may not have left. To send it might be to send it twice."""
-    if not (names := await staging.hidden_names()):
+    if not (names := await staging.staged_names()):
         return
     async with books.transaction() as connection:
-        await store.take_turn(connection)
+        await store.lock_payouts(connection)
         rows = await connection.fetch(_SENT_WITH_NO_BREAK, list(names))
-        names = await staging.hidden_names()  # without those that a sender has renamed meanwhile
+        names = await staging.staged_names()  # without those that a sender has renamed meanwhile
         for file_id, currency, made_ms in rows:
             if file_name(file_id) in names and not await bank_status.is_on_a_statement(connection, file_id):
-                doubt = NewBreak(f"staged_{file_id}", "bank", "", currency, 0, _STAGED, file_name(file_id))
+                doubt = NewBreak(f"staged_{file_id}", "bank", "", currency, 0, _STILL_STAGED_CAUSE, file_name(file_id))
                 await open_breaks(connection, [doubt], made_ms)
 
 
 class Outbox:
-    def __init__(self, books: Database, bank: Bank, staging: Staging, record: Record) -> None:
+    def __init__(self, books: Database, bank: Bank, staging: StagingFolder, record: ReceiptWriter) -> None:
         self._books = books
         self._bank = bank
         self._staging = staging
         self._record = record
 
-    async def finish(self) -> None:
+    async def finish_interrupted(self) -> None:
         """Clears up after an earlier sender."""
         await report_still_staged(self._books, self._staging)
-        strays = await self._staging.hidden_names()
+        strays = await self._staging.staged_names()
         for file_id, state in await self._books.fetch(_UNFINISHED):
-            await (self._reveal if state == "committed" else self._abandon)(file_id)
+            await (self._deliver if state == "committed" else self._abandon)(file_id)
             strays.discard(file_name(file_id))
         for name in strays:
-            await self._staging.discard_hidden(name)
+            await self._staging.discard(name)
 
-    async def send(self, transfers: Sequence[Transfer], now_ms: int, confirm: Confirm) -> str | None:
+    async def send(self, transfers: Sequence[Transfer], now_ms: int, confirm: CommitCheck) -> str | None:
         """Gives the file's id, or None if nothing was sent. The transfers are in one currency."""
         bank, staging, currency = self._bank, self._staging, transfers[0].currency
         file_id = f"TG{day_of(now_ms):%Y%m%d}-{base64.b32encode(os.urandom(10)).decode()}"
-        debtor = own_account(bank.name, bank.client_accounts[currency], bank.bic)
+        debtor = platform_account(bank.name, bank.client_accounts[currency], bank.bic)
         body = pain001.render(bank.instruction_format, file_id, now_ms, debtor, transfers)
         if staging.is_in_outbox:  # so that a stored file which is not there must have been taken
-            await staging.put_hidden(file_name(file_id), b"")
-        await self._books.fetch(_STORE, file_id, now_ms, currency, body, staging.is_in_outbox)
-        await staging.put_hidden(file_name(file_id), body)
+            await staging.stage(file_name(file_id), b"")
+        await self._books.fetch(_INSERT_FILE, file_id, now_ms, currency, body, staging.is_in_outbox)
+        await staging.stage(file_name(file_id), body)
         if not await self._commit(file_id, transfers, confirm):
             if not await self._abandon(file_id):
-                await staging.discard_hidden(file_name(file_id))
+                await staging.discard(file_name(file_id))
             return None
-        await self._reveal(file_id)
+        await self._deliver(file_id)
         return file_id
 
-    async def _commit(self, file_id: str, transfers: Sequence[Transfer], confirm: Confirm) -> bool:
+    async def _commit(self, file_id: str, transfers: Sequence[Transfer], confirm: CommitCheck) -> bool:
         async with self._books.connection() as connection:
             await connection.execute("BEGIN")
-            await store.take_turn(connection)
+            await store.lock_payouts(connection)
             try:
-                if is_wanted := bool(await connection.fetchval(_COMMIT, file_id)):
-                    await store.take_keys(connection, file_id, {each.key: each.subject for each in transfers})
+                if is_wanted := bool(await connection.fetchval(_MARK_COMMITTED, file_id)):
+                    await store.claim_keys(connection, file_id, {each.key: each.subject for each in transfers})
                     is_wanted = await confirm(connection)
             except asyncpg.UniqueViolationError:  # another sender has sent one of them
                 is_wanted = False
             await connection.execute("COMMIT" if is_wanted else "ROLLBACK")
         return is_wanted
 
-    async def _reveal(self, file_id: str) -> None:
+    async def _deliver(self, file_id: str) -> None:
         if await self._record(file_id):
-            await self._staging.reveal(file_name(file_id))
-        await self._books.fetch(_SENT, file_id)
+            await self._staging.deliver(file_name(file_id))
+        await self._books.fetch(_MARK_SENT, file_id)
 
     async def _abandon(self, file_id: str) -> bool:
         """False if it is not a stored file. Its row is held, since its sender must not commit to a removed copy."""
         async with self._books.transaction() as connection:
-            await store.take_turn(connection)
+            await store.lock_payouts(connection)
             # A row that does not say where its copy was put is from 0.1.0, whose default was the outbox.
             was_in_outbox = not self._bank.staging or self._staging.is_in_outbox
-            if not (row := await connection.fetchrow(_HOLD_STORED, file_id, was_in_outbox)):
+            if not (row := await connection.fetchrow(_LOCK_STORED_FILE, file_id, was_in_outbox)):
                 return False
             made_ms, currency, body, in_outbox = row
-            was_there = await self._staging.discard_hidden(file_name(file_id))
+            was_there = await self._staging.discard(file_name(file_id))
             keys = pain001.keys_in(body) if in_outbox else []
             is_collected = keys and (not was_there or await connection.fetchval(_ON_A_STATEMENT, file_id, keys))
-            if not (unsent := await _unsent(connection, keys) if is_collected else {}):
+            if not (unsent := await _unsent_subjects(connection, keys) if is_collected else {}):
                 await connection.execute("DELETE FROM instruction_files WHERE id = $1", file_id)
                 return True
-            await connection.execute(_COMMIT, file_id)
-            await store.take_keys(connection, file_id, unsent)
+            await connection.execute(_MARK_COMMITTED, file_id)
+            await store.claim_keys(connection, file_id, unsent)
             await review_queue.lift_holds(connection, [*unsent.values()], made_ms)
-            doubt = NewBreak(f"collected_{file_id}", "bank", "", currency, 0, _COLLECTED, file_name(file_id))
+            doubt = NewBreak(
+                f"collected_{file_id}", "bank", "", currency, 0, _MAYBE_COLLECTED_CAUSE, file_name(file_id)
+            )
             await open_breaks(connection, [doubt], made_ms)
-        await self._reveal(file_id)  # there is nothing to rename, but it is recorded as any other
+        await self._deliver(file_id)  # there is nothing to rename, but it is recorded as any other
         return True
 
 
-async def _unsent(connection: Connection, keys: Sequence[str]) -> dict[str, str]:
+async def _unsent_subjects(connection: Connection, keys: Sequence[str]) -> dict[str, str]:
     """The payouts and sweeps, by key."""
     sweeps = {
         each.key: each.id for each in await outstanding_items.unseen(connection) if each.key in keys and not each.file

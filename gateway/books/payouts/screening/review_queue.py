@@ -9,8 +9,8 @@ from msgspec import Struct
 from gateway.books.approvals.action import Action
 from gateway.books.approvals.signed_approvals import signed_content
 from gateway.books.payouts import lifecycle, store
-from gateway.books.payouts.holds import Grounds, Release, describe_grounds
-from gateway.books.payouts.screening.parties import Match
+from gateway.books.payouts.screening.holds import HoldGrounds, HoldRelease, describe_grounds
+from gateway.books.payouts.screening.parties import SanctionsMatch
 from gateway.core.errors import Refusal, no_such
 from gateway.core.logs import log
 from gateway.core.money import format_money
@@ -21,7 +21,7 @@ from gateway.storage.database import Database
 from gateway.storage.restores.losses import open_losses
 from gateway.storage.schema import Connection
 
-FIRST_OWNER = "finance"  # the team, until somebody takes it
+DEFAULT_OWNER = "finance"  # the team, until somebody takes it
 OVERDUE_MS = 24 * 3_600_000  # by then the merchant has missed a day's money
 
 _HOLDS = """
@@ -38,38 +38,40 @@ _UNSENT = """
 SELECT body FROM payouts WHERE status = 'pending' AND id = coalesce($1, id)
   AND NOT EXISTS (SELECT FROM instructions WHERE instructions.key = payouts.key) ORDER BY id
 """
-_CLOSE = "UPDATE payout_holds SET outcome = $2, closed_ms = $3 WHERE payout = ANY($1::text[]) AND outcome IS NULL"
-_OPEN = """
+_CLOSE_HOLDS = "UPDATE payout_holds SET outcome = $2, closed_ms = $3 WHERE payout = ANY($1::text[]) AND outcome IS NULL"
+_OPEN_HOLDS = """
 INSERT INTO payout_holds (payout, cause, destination, matches, owner, since_ms)
 SELECT new.* FROM unnest($1::text[], $2::text[], $3::text[], $4::text[]::json[], $5::text[], $6::bigint[]) AS new (id)
 JOIN payouts USING (id) WHERE status = 'pending'
 """
 
 
-class Hold(Struct, frozen=True):
+class PayoutHold(Struct, frozen=True):
     payout: Payout
-    grounds: Grounds
+    grounds: HoldGrounds
     owner: str
     since_ms: int
     outcome: str | None  # released, canceled, or lifted because its cause went away
     closed_ms: int | None
 
 
-async def queue(books: Database | Connection, *, limit: int | None = None, passed: int = 0) -> list[Hold]:
+async def list_open_holds(
+    books: Database | Connection, *, limit: int | None = None, offset: int = 0
+) -> list[PayoutHold]:
     """Oldest first. The sender needs them all, and with no sanctions list that is one for each merchant."""
     page = "SELECT number FROM payout_holds WHERE outcome IS NULL ORDER BY since_ms, number LIMIT $1 OFFSET $2"
-    return await _holds(books, f"number = ANY(ARRAY({page})) ORDER BY since_ms, number", limit, passed)
+    return await _holds(books, f"number = ANY(ARRAY({page})) ORDER BY since_ms, number", limit, offset)
 
 
-async def queue_length(books: Database) -> int:
+async def count_open_holds(books: Database) -> int:
     return int(await books.value("SELECT count(*) FROM payout_holds WHERE outcome IS NULL"))
 
 
-async def history(books: Database | Connection, payout_id: str) -> list[Hold]:
+async def holds_of_payout(books: Database | Connection, payout_id: str) -> list[PayoutHold]:
     return await _holds(books, "payout = $1 ORDER BY number", payout_id)
 
 
-async def open_hold(books: Database | Connection, payout_id: str) -> Hold:
+async def require_open_hold(books: Database | Connection, payout_id: str) -> PayoutHold:
     if found := await _holds(books, "payout = $1 AND outcome IS NULL", payout_id):
         return found[0]
     if not (rows := await books.fetch("SELECT status FROM payouts WHERE id = $1", payout_id)):
@@ -77,16 +79,16 @@ async def open_hold(books: Database | Connection, payout_id: str) -> Hold:
     raise Refusal(None, f"{payout_id} is not held. It is {rows[0][0]}.")
 
 
-async def assign(books: Database, payout_id: str, owner: str) -> Hold:
+async def assign(books: Database, payout_id: str, owner: str) -> PayoutHold:
     await books.fetch("UPDATE payout_holds SET owner = $2 WHERE payout = $1 AND outcome IS NULL", payout_id, owner)
-    return await open_hold(books, payout_id)
+    return await require_open_hold(books, payout_id)
 
 
 async def cancel(books: Database, payout_id: str, now_ms: int) -> Payout:
     """The balance comes back, and is paid out in a later period if the payee passes screening then."""
     async with books.transaction() as connection:
-        await store.take_turn(connection)
-        await open_hold(connection, payout_id)
+        await store.lock_payouts(connection)
+        await require_open_hold(connection, payout_id)
         if await open_losses(connection):
             raise Refusal(None, f"The books were restored, so {payout_id} may have left. Reopen them first.")
         if not (canceled := await _cancel(connection, payout_id, now_ms)):
@@ -96,19 +98,21 @@ async def cancel(books: Database, payout_id: str, now_ms: int) -> Payout:
 
 async def cancel_unsent(connection: Connection, now_ms: int) -> int:
     """Every payout that no instruction names, held or not. A match that held one will hold its successor too."""
-    await store.take_turn(connection)
+    await store.lock_payouts(connection)
     return len(await _cancel(connection, None, now_ms))
 
 
-async def release_for(books: Database, payout_id: str, *, lasting: bool = False) -> Release:
-    hold = await open_hold(books, payout_id)
+async def build_release(books: Database, payout_id: str, *, lasting: bool = False) -> HoldRelease:
+    hold = await require_open_hold(books, payout_id)
     if lasting and hold.grounds.cause != "match":
         raise Refusal(None, f"Only a match can be cleared for later payouts, and {payout_id} is not held for one.")
-    return Release(payout_id, hold.payout.merchant, hold.payout.amount, hold.payout.currency, hold.grounds, lasting)
+    return HoldRelease(payout_id, hold.payout.merchant, hold.payout.amount, hold.payout.currency, hold.grounds, lasting)
 
 
-async def verified_releases(books: Database, keys: PublicKeys, merchants: Sequence[str]) -> Mapping[str, list[Release]]:
-    found: defaultdict[str, list[Release]] = defaultdict(list)
+async def verified_releases(
+    books: Database, keys: PublicKeys, merchants: Sequence[str]
+) -> Mapping[str, list[HoldRelease]]:
+    found: defaultdict[str, list[HoldRelease]] = defaultdict(list)
     sql = "SELECT approval FROM payout_releases WHERE merchant = ANY($1::text[])"
     for (stored,) in await books.fetch(sql, merchants):
         if signed := signed_content(stored, RELEASE, keys):
@@ -116,19 +120,19 @@ async def verified_releases(books: Database, keys: PublicKeys, merchants: Sequen
     return found
 
 
-async def past_matches(books: Database) -> Mapping[str, list[Match]]:
+async def past_matches(books: Database) -> Mapping[str, list[SanctionsMatch]]:
     """By merchant, all that have ever held a payout."""
-    found: defaultdict[str, list[Match]] = defaultdict(list)
+    found: defaultdict[str, list[SanctionsMatch]] = defaultdict(list)
     for merchant, matches in await books.fetch(_PAST_MATCHES):
-        found[merchant] += msgspec.json.decode(matches, type=list[Match])
+        found[merchant] += msgspec.json.decode(matches, type=list[SanctionsMatch])
     return found
 
 
-async def record_verdicts(books: Database, verdicts: Mapping[str, Grounds | None], now_ms: int) -> None:
+async def update_holds(books: Database, verdicts: Mapping[str, HoldGrounds | None], now_ms: int) -> None:
     """Brings the queue into line with the sender's verdicts. A hold whose grounds change keeps its owner and age."""
     async with books.transaction() as connection:
-        await store.take_turn(connection)
-        before = {each.payout.id: each for each in await queue(connection)}
+        await store.lock_payouts(connection)
+        before = {each.payout.id: each for each in await list_open_holds(connection)}
         changed = {
             payout_id: grounds
             for payout_id, grounds in verdicts.items()
@@ -138,36 +142,36 @@ async def record_verdicts(books: Database, verdicts: Mapping[str, Grounds | None
         rows = [
             (
                 *(payout_id, grounds.cause, grounds.destination, msgspec.json.encode(grounds.matches).decode()),
-                *((was.owner, was.since_ms) if (was := before.get(payout_id)) else (FIRST_OWNER, now_ms)),
+                *((was.owner, was.since_ms) if (was := before.get(payout_id)) else (DEFAULT_OWNER, now_ms)),
             )
             for payout_id, grounds in changed.items()
             if grounds is not None
         ]
         if rows:
-            await connection.execute(_OPEN, *zip(*rows, strict=True))
+            await connection.execute(_OPEN_HOLDS, *zip(*rows, strict=True))
     if rows:
         log.warning("payouts held for review", count=len(rows), first=rows[0][0], cause=rows[0][1])
 
 
 async def lift_holds(connection: Connection, payout_ids: Sequence[str], now_ms: int) -> None:
-    await connection.execute(_CLOSE, payout_ids, "lifted", now_ms)
+    await connection.execute(_CLOSE_HOLDS, payout_ids, "lifted", now_ms)
 
 
 async def _cancel(connection: Connection, payout_id: str | None, now_ms: int) -> list[Payout]:
     rows = await connection.fetch(_UNSENT, payout_id)
     steps = [lifecycle.cancel(store.decode_payout(body), now_ms) for (body,) in rows]
-    await store.apply(connection, steps)
-    canceled = [each.standing.payout for each in steps]
-    await connection.execute(_CLOSE, [each.id for each in canceled], "canceled", now_ms)
+    await store.save_transitions(connection, steps)
+    canceled = [each.state.payout for each in steps]
+    await connection.execute(_CLOSE_HOLDS, [each.id for each in canceled], "canceled", now_ms)
     return canceled
 
 
-async def _holds(books: Database | Connection, condition: str, *arguments: object) -> list[Hold]:
+async def _holds(books: Database | Connection, condition: str, *arguments: object) -> list[PayoutHold]:
     rows = await books.fetch(f"{_HOLDS} WHERE {condition}", *arguments)
-    return [msgspec.json.decode(body, type=Hold) for (body,) in rows]
+    return [msgspec.json.decode(body, type=PayoutHold) for (body,) in rows]
 
 
-def _describe(release: Release) -> str:
+def _describe(release: HoldRelease) -> str:
     money, grounds = format_money(release.amount, release.currency), release.grounds
     return (
         f"Send {release.payout}, of {money}, to the account {grounds.destination} of {release.merchant}, "
@@ -176,20 +180,20 @@ def _describe(release: Release) -> str:
     )
 
 
-async def _check(connection: Connection, release: Release) -> None:
-    await store.take_turn(connection)
-    hold = await open_hold(connection, release.payout)
+async def _check(connection: Connection, release: HoldRelease) -> None:
+    await store.lock_payouts(connection)
+    hold = await require_open_hold(connection, release.payout)
     if hold.grounds.cause == "account":
         raise Refusal(None, f"{release.payout} has no account to go to. Set the merchant's account again.")
     if hold.grounds != release.grounds:
         raise Refusal(None, f"{release.payout} is now held on other grounds. Review it, and propose again.")
 
 
-async def _carry_out(connection: Connection, release: Release, approval: Approval, now_ms: int) -> str:
+async def _execute(connection: Connection, release: HoldRelease, approval: Approval, now_ms: int) -> str:
     sql = "INSERT INTO payout_releases VALUES ($1, $2, $3)"
     await connection.execute(sql, approval.proposal, release.merchant, approval)
-    await connection.execute(_CLOSE, [release.payout], "released", now_ms)
+    await connection.execute(_CLOSE_HOLDS, [release.payout], "released", now_ms)
     return f"{release.payout} is released, and leaves with the next payout run."
 
 
-RELEASE = Action("payout.release", Release, _describe, _check, _carry_out)
+RELEASE = Action("payout.release", HoldRelease, _describe, _check, _execute)

@@ -13,19 +13,19 @@ from msgspec import Struct
 from gateway.books.approvals.signed_approvals import signed_contents
 from gateway.books.ledger.rules.post import day_of
 from gateway.books.payouts import lifecycle
-from gateway.books.recovery.receipt_store import Copies, share_with_the_bank
+from gateway.books.recovery.receipt_store import ReceiptStore, sync_with_bank_folder
 from gateway.core.errors import Refusal, Unavailable
 from gateway.core.logs import log
 from gateway.core.settings import Settings, SettingsError
 from gateway.operators.signatures import public_keys
 from gateway.storage.database import Database
-from gateway.storage.restores.detection import survey
+from gateway.storage.restores.detection import detect_restores
 from gateway.storage.restores.losses import close_store, open_losses
 from gateway.storage.schema import Connection
 from gateway.storage.stores import control_database
 
 NOTHING_LOST, RESUMPTION = "books.nothing_lost", "books.resumption"
-_LACKING = "it lacks an instruction, approval or list that is on record"
+_MISSING_RECORDS_CAUSE = "it lacks an instruction, approval or list that is on record"
 
 _RESTORES = """
 SELECT number, replace(id::text, '-', ''), restores.noticed_ms, approval IS NULL
@@ -33,7 +33,7 @@ FROM restores LEFT JOIN lost_runs ON run = id WHERE number > 1 ORDER BY number
 """
 
 
-class Restore(Struct, frozen=True):
+class BooksRestore(Struct, frozen=True):
     """One loss of the books."""
 
     number: int
@@ -43,79 +43,81 @@ class Restore(Struct, frozen=True):
     @property
     def paid_by(self) -> date:
         """The day by whose end the bank has usually made whatever it was sent before the restore."""
-        return day_of(lifecycle.arrival_s(self.noticed_ms) * 1_000)
+        return day_of(lifecycle.expected_arrival_s(self.noticed_ms) * 1_000)
 
 
-class NoLoss(Restore, frozen=True):
-    earlier: tuple[Restore, ...] = ()
+class NoLossClaim(BooksRestore, frozen=True):
+    earlier: tuple[BooksRestore, ...] = ()
 
     @property
-    def restores(self) -> list[Restore]:
-        return [*self.earlier, Restore(self.number, self.id, self.noticed_ms)]
+    def restores(self) -> list[BooksRestore]:
+        return [*self.earlier, BooksRestore(self.number, self.id, self.noticed_ms)]
 
 
-class Ending(Struct, frozen=True):
-    restore: Restore  # and all before it
+class Resumption(Struct, frozen=True):
+    restore: BooksRestore  # and all before it
 
 
-async def note(books: Database | Connection, now_ms: int, *, declared: bool = False) -> None:
+async def record_restores(books: Database | Connection, now_ms: int, *, declared: bool = False) -> None:
     """Closes books that are a new copy or `declared` restored, and dates every loss that has been found."""
     if (await books.fetch("SELECT note_restore($1, $2)", now_ms, declared))[0][0]:
         log.error("the books were restored or promoted, so payouts wait")
 
 
-async def compare_receipts(books: Database, copies: Copies, now_ms: int) -> None:
-    await note(books, now_ms)
-    await copies.share()
+async def close_if_records_missing(books: Database, copies: ReceiptStore, now_ms: int) -> None:
+    await record_restores(books, now_ms)
+    await copies.sync()
     # In this order, or books that were reopened between the two questions would be closed again.
-    if all(each.cause != _LACKING for each in await open_losses(books)) and await copies.lost():
-        await close_store(books, uuid4(), _LACKING)
-        await note(books, now_ms)
+    if all(each.cause != _MISSING_RECORDS_CAUSE for each in await open_losses(books)) and await copies.missing():
+        await close_store(books, uuid4(), _MISSING_RECORDS_CAUSE)
+        await record_restores(books, now_ms)
 
 
-async def notice(books: Database, settings: Settings, now_ms: int, *, at_the_bank: bool = False) -> list[str]:
+async def detect_books_restore(
+    books: Database, settings: Settings, now_ms: int, *, at_the_bank: bool = False
+) -> list[str]:
     """Asks every witness about the books. Gives the closed stores that they rest on."""
-    closed = await closed_sources(settings)
+    closed = await closed_source_stores(settings)
     async with control_database(settings, bulk=True) as control:
         if at_the_bank and settings.bank:
             with contextlib.suppress(Unavailable, SettingsError):  # nothing is sent until it has answered
-                await share_with_the_bank(settings, control, books)
-        await compare_receipts(books, Copies(settings, control, books), now_ms)
+                await sync_with_bank_folder(settings, control, books)
+        await close_if_records_missing(books, ReceiptStore(settings, control, books), now_ms)
     return closed
 
 
-async def closed_sources(settings: Settings) -> list[str]:
+async def closed_source_stores(settings: Settings) -> list[str]:
     """Of the control store and the shards. This also raises every watermark, and tells the witnesses."""
-    return sorted(each for each in (await survey(settings)).closed if each.startswith(("control", "shard")))
+    return sorted(each for each in (await detect_restores(settings)).closed if each.startswith(("control", "shard")))
 
 
-def why_sources_hold(closed: list[str]) -> str:
+def describe_closed_sources(closed: list[str]) -> str:
     return f"These stores have gone back, and are closed: {', '.join(closed)}. See `tillgate restores status`."
 
 
 async def require_sources_open(settings: Settings) -> None:
-    if closed := await closed_sources(settings):
-        raise Refusal(None, why_sources_hold(closed))
+    if closed := await closed_source_stores(settings):
+        raise Refusal(None, describe_closed_sources(closed))
 
 
-async def open_restores(books: Database | Connection, settings: Settings) -> list[Restore]:
+async def unresolved_restores(books: Database | Connection, settings: Settings) -> list[BooksRestore]:
     """Oldest first. The books' password can mark a loss as reopened, so that counts only with a true approval."""
     if not (rows := await books.fetch(_RESTORES)):
         return []
     keys = public_keys(settings)
-    harmless = [one for each in await signed_contents(books, NOTHING_LOST, NoLoss, keys) for one in each.restores]
-    resumed = [each.restore for each in await signed_contents(books, RESUMPTION, Ending, keys)]
-    restores = [(Restore(*facts), is_open) for *facts, is_open in rows]
+    harmless = [one for each in await signed_contents(books, NOTHING_LOST, NoLossClaim, keys) for one in each.restores]
+    resumed = [each.restore for each in await signed_contents(books, RESUMPTION, Resumption, keys)]
+    restores = [(BooksRestore(*facts), is_open) for *facts, is_open in rows]
     ended = max((each.number for each, _ in restores if each in resumed), default=0)
     return [each for each, is_open in restores if is_open or not (each.number <= ended or each in harmless)]
 
 
-async def open_restore(books: Database | Connection, settings: Settings) -> Restore | None:
+async def latest_unresolved_restore(books: Database | Connection, settings: Settings) -> BooksRestore | None:
     """The latest of those that still hold the payouts."""
-    return next(reversed(await open_restores(books, settings)), None)
+    return next(reversed(await unresolved_restores(books, settings)), None)
 
 
-async def holds_payouts(books: Database | Connection, settings: Settings, now_ms: int) -> bool:
+async def payouts_are_held(books: Database | Connection, settings: Settings, now_ms: int) -> bool:
     """By what has been found so far."""
-    await note(books, now_ms)
-    return await open_restore(books, settings) is not None
+    await record_restores(books, now_ms)
+    return await latest_unresolved_restore(books, settings) is not None

@@ -9,11 +9,11 @@ from gateway.books.file_transfer.transport import Files, open_place
 from gateway.core.errors import Unavailable
 from gateway.core.settings import Bank
 
-_HIDDEN = re.compile(r"\.(TG[0-9]{8}-[A-Z2-7]{16}\.xml)\.part")
+_STAGED_NAME = re.compile(r"\.(TG[0-9]{8}-[A-Z2-7]{16}\.xml)\.part")
 _ADVICE = "Set `staging` in [bank] to a folder on the outbox's file system that the bank never reads."
 
 
-class Staging:
+class StagingFolder:
     """`outbox` and `folder` are absolute. A hidden file is also looked for in the outbox, where 0.1.0 put it."""
 
     def __init__(self, files: Files, outbox: str, folder: str) -> None:
@@ -23,49 +23,49 @@ class Staging:
         self._outbox = outbox
         self._folders = [*dict.fromkeys((folder, outbox))]
 
-    async def put_hidden(self, name: str, content: bytes) -> None:
+    async def stage(self, name: str, content: bytes) -> None:
         """The first half of a delivery that must never be repeated, even once the file has been collected."""
         try:
             await self.files.make_folder(self.folder)
         except Unavailable as fault:
             raise Unavailable(f"{fault} {_ADVICE}") from fault
-        await self.files.write(_hidden(self.folder, name), content)
+        await self.files.write(_staged_path(self.folder, name), content)
 
-    async def reveal(self, name: str) -> None:
+    async def deliver(self, name: str) -> None:
         """Renames the hidden file. If it is gone from folders that are still there, this has been done before."""
         for folder in self._folders:
-            if await self.files.rename(_hidden(folder, name), posixpath.join(self._outbox, name)):
+            if await self.files.rename(_staged_path(folder, name), posixpath.join(self._outbox, name)):
                 return
             if not await self.files.is_folder(folder):
                 raise Unavailable(f"Cannot rename {name}, because the folder {folder} is missing.")
 
-    async def discard_hidden(self, name: str) -> bool:
+    async def discard(self, name: str) -> bool:
         """Says whether it was there."""
-        return any([await self.files.remove(_hidden(folder, name)) for folder in self._folders])
+        return any([await self.files.remove(_staged_path(folder, name)) for folder in self._folders])
 
-    async def hidden_names(self) -> set[str]:
+    async def staged_names(self) -> set[str]:
         names = [name for folder in self._folders for name in await self.files.names(folder)]
-        return {found[1] for name in names if (found := _HIDDEN.fullmatch(name))}
+        return {found[1] for name in names if (found := _STAGED_NAME.fullmatch(name))}
 
 
 @contextlib.asynccontextmanager
-async def open_staging(bank: Bank, *, to_read: bool = False) -> AsyncIterator[Staging]:
+async def open_staging(bank: Bank, *, read_only: bool = False) -> AsyncIterator[StagingFolder]:
     async with open_place(bank.outbox) as files:
-        if not to_read:
+        if not read_only:
             await files.make_folder(".")
         outbox = await files.real_path()
         if bank.staging:
             folder = posixpath.normpath(posixpath.join(outbox, bank.staging))
         else:
-            folder = await _default_folder(files, outbox, to_read)
-        yield Staging(files, outbox, folder)
+            folder = await _default_folder(files, outbox, read_only)
+        yield StagingFolder(files, outbox, folder)
 
 
-async def _default_folder(files: Files, outbox: str, to_read: bool) -> str:
+async def _default_folder(files: Files, outbox: str, read_only: bool) -> str:
     """Beside the outbox and never in it, since only the bank can say what it leaves alone there."""
     parent, name = posixpath.split(outbox)
     beside = posixpath.join(parent, f".{name}.staging")
-    if to_read:
+    if read_only:
         return beside
     if name and not await files.is_folder(beside):
         with contextlib.suppress(Unavailable):  # moving an empty folder out shows that files can be moved in
@@ -76,5 +76,5 @@ async def _default_folder(files: Files, outbox: str, to_read: bool) -> str:
     return beside
 
 
-def _hidden(folder: str, name: str) -> str:
+def _staged_path(folder: str, name: str) -> str:
     return posixpath.join(folder, f".{name}.part")

@@ -10,7 +10,7 @@ from msgspec import Struct
 from gateway.books.approvals.action import Action
 from gateway.books.approvals.signed_approvals import signed_content
 from gateway.books.payouts import store
-from gateway.books.payouts.bank_account import BankAccount, made_up_account
+from gateway.books.payouts.bank_account import BankAccount, sandbox_account
 from gateway.core.errors import Refusal
 from gateway.core.settings import Mode
 from gateway.events.approvals import Approval
@@ -35,7 +35,7 @@ class Payee(Struct, frozen=True, gc=False):
     revision: int = 0
 
 
-class Payees:
+class PayeeResolver:
     """Finds the account in force. Each signature is checked once in the life of this object."""
 
     def __init__(self, books: Database, keys: PublicKeys, mode: Mode) -> None:
@@ -43,7 +43,7 @@ class Payees:
         self._mode = mode
         self._signed = cache(lambda stored: signed_content(stored, SET_ACCOUNT, keys))
 
-    async def of(self, merchants: Collection[Merchant]) -> Mapping[str, Payee | None]:
+    async def resolve(self, merchants: Collection[Merchant]) -> Mapping[str, Payee | None]:
         """None where there is a row that cannot be trusted. A merchant who has no account is left out."""
         stored: defaultdict[str, list[bytes]] = defaultdict(list)
         sql = "SELECT merchant, approval FROM settlement_accounts WHERE merchant = ANY($1::text[])"
@@ -54,7 +54,7 @@ class Payees:
 
     def _payee(self, merchant: Merchant, stored: Sequence[bytes]) -> Payee | None:
         if not stored:
-            return Payee(_account_id(merchant.id), merchant.name, made_up_account(merchant.id, merchant.name))
+            return Payee(_account_id(merchant.id), merchant.name, sandbox_account(merchant.id, merchant.name))
         # With a forged row among them, no true approval has the last revision, so nothing is paid to any account.
         for proposal, change in filter(None, map(self._signed, reversed(stored))):
             if (change.merchant, change.revision) == (merchant.id, len(stored)):
@@ -62,11 +62,11 @@ class Payees:
         return None
 
 
-async def change_for(books: Database, merchant: Merchant, account: BankAccount) -> AccountChange:
-    return AccountChange(merchant.id, merchant.name, await _revisions(books, merchant.id) + 1, account)
+async def build_account_change(books: Database, merchant: Merchant, account: BankAccount) -> AccountChange:
+    return AccountChange(merchant.id, merchant.name, await _count_revisions(books, merchant.id) + 1, account)
 
 
-async def are_in_force(connection: Connection, payees: Mapping[str, Payee]) -> bool:
+async def payees_are_current(connection: Connection, payees: Mapping[str, Payee]) -> bool:
     """By merchant. For the holder of the payouts' turn, whom no change of account can pass."""
     sql = "SELECT count(*) FROM settlement_accounts WHERE merchant = ANY($1::text[])"
     revisions: int = await connection.fetchval(sql, list(payees))
@@ -82,7 +82,7 @@ def _account_id(source: str) -> str:
     return f"ba_{source.rpartition('_')[2]}"
 
 
-async def _revisions(books: Database | Connection, merchant: str) -> int:
+async def _count_revisions(books: Database | Connection, merchant: str) -> int:
     return int((await books.fetch("SELECT count(*) FROM settlement_accounts WHERE merchant = $1", merchant))[0][0])
 
 
@@ -91,15 +91,15 @@ def _describe(change: AccountChange) -> str:
 
 
 async def _check(connection: Connection, change: AccountChange) -> None:
-    if change.revision != await _revisions(connection, change.merchant) + 1:
+    if change.revision != await _count_revisions(connection, change.merchant) + 1:
         raise Refusal(None, f"The account of {change.merchant} has changed since this was proposed. Propose it again.")
 
 
-async def _carry_out(connection: Connection, change: AccountChange, approval: Approval, _now_ms: int) -> str:
-    await store.take_turn(connection)
+async def _execute(connection: Connection, change: AccountChange, approval: Approval, _now_ms: int) -> str:
+    await store.lock_payouts(connection)
     sql = "INSERT INTO settlement_accounts VALUES ($1, $2, $3)"
     await connection.execute(sql, approval.proposal, change.merchant, approval)
     return f"{change.merchant} is now paid to {_account_id(approval.proposal)}."
 
 
-SET_ACCOUNT = Action("settlement_account.set", AccountChange, _describe, _check, _carry_out)
+SET_ACCOUNT = Action("settlement_account.set", AccountChange, _describe, _check, _execute)

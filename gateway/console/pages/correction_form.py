@@ -2,20 +2,20 @@
 
 from gateway.books.corrections.parsing import read_lines
 from gateway.books.ledger.chart_of_accounts import CHART
-from gateway.console.request_context import Visit
+from gateway.console.request_context import RequestContext
 from gateway.events.approvals import CorrectionLine
 
 ROWS = 6  # a longer correction is made with the command
 
 
-def account_choices(visit: Visit) -> list[str]:
+def account_choices(visit: RequestContext) -> list[str]:
     """A merchant's accounts end in a colon, after which its id is typed."""
     endings = {"platform": [""], "merchant": [":"], "provider": [f":{name}" for name in visit.backend.providers]}
     usable = (name for name in CHART if name not in ("break", "merchant_receivable"))
     return [name + ending for name in usable for ending in endings[CHART[name].kept_for]]
 
 
-def typed_lines(visit: Visit, currency: str) -> tuple[CorrectionLine, ...]:
+def typed_lines(visit: RequestContext, currency: str) -> tuple[CorrectionLine, ...]:
     sides: dict[str, list[str]] = {"debit": [], "credit": []}
     for row in range(ROWS):
         account, amounts = visit.field(f"account{row}"), {side: visit.field(f"{side}{row}") for side in sides}

@@ -7,7 +7,8 @@ from gateway.books.bank import outstanding_items
 from gateway.books.bank.formats.model import Rejection, StatusReport
 from gateway.books.bank.rejections import hear_report
 from gateway.books.file_transfer.transport import open_place
-from gateway.books.payouts import bank_status, outbox, store
+from gateway.books.payouts import bank_status, store
+from gateway.books.payouts.sending import outbox
 from gateway.core.errors import Refusal, no_such
 from gateway.core.money import format_money
 from gateway.core.settings import Bank
@@ -26,10 +27,10 @@ class Recall(Struct, frozen=True, forbid_unknown_fields=True):
     total: int
 
 
-async def recall_of(books: Database, bank: Bank, name: str) -> Recall:
+async def build_recall(books: Database, bank: Bank, name: str) -> Recall:
     """A bank that has not collected a file will truly say that it has none, and may then collect it."""
     async with books.connection() as connection:
-        recall = await _waiting_in(connection, name)
+        recall = await _pending_transfers(connection, name)
     async with open_place(bank.outbox) as files:
         if outbox.file_name(recall.file) in await files.names("."):
             advice = "Remove it, and then ask the bank whether it has read it."
@@ -37,7 +38,7 @@ async def recall_of(books: Database, bank: Bank, name: str) -> Recall:
     return recall
 
 
-async def _waiting_in(connection: Connection, name: str) -> Recall:
+async def _pending_transfers(connection: Connection, name: str) -> Recall:
     file_id = name.strip().upper().removesuffix(".XML")
     if not (row := await connection.fetchrow(_FILE, file_id)):
         raise no_such("instruction file", name)
@@ -64,15 +65,15 @@ def _describe(recall: Recall) -> str:
 
 
 async def _check(connection: Connection, recall: Recall) -> None:
-    await store.take_turn(connection)
-    if await _waiting_in(connection, recall.file) != recall:
+    await store.lock_payouts(connection)
+    if await _pending_transfers(connection, recall.file) != recall:
         raise Refusal(None, f"The bank has answered for part of {recall.file} since this was proposed.")
 
 
-async def _carry_out(connection: Connection, recall: Recall, _approval: Approval, now_ms: int) -> str:
+async def _execute(connection: Connection, recall: Recall, _approval: Approval, now_ms: int) -> str:
     rejections = tuple(Rejection(recall.file, key, "", _REASON) for key in recall.keys)
     payouts, sweeps = await hear_report(connection, StatusReport(recall.file, rejections), now_ms)
     return f"Payouts failed, with their balances restored: {payouts}. Sweeps, each with a break to resolve: {sweeps}."
 
 
-RECALL = Action("payout.recall", Recall, _describe, _check, _carry_out)
+RECALL = Action("payout.recall", Recall, _describe, _check, _execute)
