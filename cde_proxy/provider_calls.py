@@ -113,7 +113,7 @@ class Caller:
 
 
 class _CallInFlight:
-    __slots__ = ("_account", "_caller", "_ended", "_inquiry", "_number", "_provider", "_reply", "call", "card_token")
+    __slots__ = ("_account", "_ended", "_inquiry", "_number", "_provider", "_reply", "_shared", "call", "card_token")
 
     _provider: Connected
     _account: Account

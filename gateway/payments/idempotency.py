@@ -198,7 +198,7 @@ async def _one_at_a_time(caller: Caller, work: Callable[[], Awaitable[Subject]])
 
 
 class _Waiter:
-    __slots__ = ("_caller", "_give_up_at", "_turns")
+    __slots__ = ("_caller", "_give_up_at", "_polls")
 
     def __init__(self, caller: Caller) -> None:
         self._caller = caller

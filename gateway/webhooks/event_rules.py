@@ -95,7 +95,7 @@ class Announcement(Struct, frozen=True, gc=False):
 class Story:
     """One payment, customer or payment method, as its records have told it so far. Give it every one, in order."""
 
-    __slots__ = ("_disputes", "_floor", "_news", "_operations", "_paid", "_refunded", "_seqs", "_shown", "in_flight")
+    __slots__ = ("_disputes", "_events", "_floor", "_operations", "_paid", "_refunded", "_seqs", "_shown", "in_flight")
 
     def __init__(self) -> None:
         self.in_flight: tuple[Operation, ...] = ()

@@ -18,7 +18,7 @@ REMEMBERED_ENDPOINTS = 20_000  # whose last post succeeded; one that is forgotte
 
 
 class Lane:
-    __slots__ = ("changed", "due_ms", "failed", "held", "hungry", "id", "posting", "reading", "ready", "window")
+    __slots__ = ("awaiting_read", "changed", "due_ms", "failed", "held", "id", "posting", "reading", "ready", "window")
 
     def __init__(self, endpoint_id: str) -> None:
         self.id = endpoint_id

@@ -102,7 +102,7 @@ async def test_in_a_batch_that_was_in_doubt_each_commit_learns_its_own_fate(cut_
 
 async def test_a_commit_that_stays_in_doubt_is_not_reported_as_undone(cut_shard, monkeypatch):
     cutter, shard = cut_shard
-    monkeypatch.setattr(shard_module, "COMMIT_PATIENCE_S", 0.5)
+    monkeypatch.setattr(shard_module, "COMMIT_RETRY_WINDOW_S", 0.5)
     cutter.when, cutter.stay_down = "after", True
     with pytest.raises(Uncertain):
         await shard.commit(commit_of("cut here"))

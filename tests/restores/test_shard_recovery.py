@@ -245,7 +245,7 @@ async def test_what_only_redis_or_a_callback_remembers_comes_back_as_it_was_told
         raise Killed
 
     with monkeypatch.context() as patch, pytest.raises(Killed):
-        patch.setattr(Recovery, "_hear_notices", die)
+        patch.setattr(Recovery, "_apply_notices", die)
         await anext(procedure.recover(own.settings, "shard 0"))
     actor = "--as", credential_file(own.dir, NAMES[0])
     assert "to its end" in own.cli("restores", "reopen", "shard-0", *actor, check=False).stderr

@@ -139,8 +139,8 @@ async def test_a_recorder_that_restarts_after_each_batch_goes_on_where_it_was(sh
 
 
 async def test_recorders_that_run_at_once_and_forget_record_each_event_once(shard, records, monkeypatch):
-    monkeypatch.setattr(recorder, "KEPT_STORIES", 10)
-    monkeypatch.setattr(recorder, "KEPT_IN_FLIGHT", 3)
+    monkeypatch.setattr(recorder, "CACHED_TIMELINES", 10)
+    monkeypatch.setattr(recorder, "CACHED_IN_FLIGHT", 3)
     await asyncio.gather(*(drain(Recorder(0, TolerantLog(shard), Clock())) for _ in range(3)))
     await assert_recorded_once(shard, records)
 
