@@ -4,7 +4,7 @@ import msgspec
 from msgspec import Struct
 
 from adapters.interface import HttpReply, HttpRequest
-from cde_proxy.egress import Failure, Pool
+from cde_proxy.egress import HttpFailure, Pool
 from gateway.core.clock import real_ms
 from gateway.core.errors import Unavailable
 
@@ -19,6 +19,6 @@ class ApiClient:
     async def ask(self, path: str, question: Struct) -> HttpReply:
         request = HttpRequest("POST", path, self._headers, msgspec.json.encode(question))
         reply = await self._pool.fetch(request, real_ms() + API_TIMEOUT_MS)
-        if isinstance(reply, Failure):
+        if isinstance(reply, HttpFailure):
             raise Unavailable(f"the api: {reply.cause}")
         return reply

@@ -36,7 +36,7 @@ _CAUSES = {
 }
 
 
-class _Entry(Struct, frozen=True, gc=False):
+class _CountedEntry(Struct, frozen=True, gc=False):
     intent: str
     failed: bool
 
@@ -48,11 +48,11 @@ class EntryLimits:
 
     async def count(self, intent: str, *, failed: bool) -> None:
         """Past a limit it refuses good and bad cards alike, so the answer tells nothing about either."""
-        if verdict := await self._entries.submit(_Entry(intent, failed)):
+        if verdict := await self._entries.submit(_CountedEntry(intent, failed)):
             message = f"{_CAUSES[verdict]} Do not retry. The merchant can start again with a new intent."
             raise Refusal("card_entry_limit_exceeded", message, status=429, retry=False)
 
-    async def _count(self, entries: list[_Entry]) -> list[int]:
+    async def _count(self, entries: list[_CountedEntry]) -> list[int]:
         keys = [f"{counter}:{entry.intent}" for entry in entries for counter in ("failures", "entries")]
         verdicts: list[int] = await self._cache.call(
             "EVAL", _COUNT, len(keys), *keys, *(int(entry.failed) for entry in entries)

@@ -44,7 +44,7 @@ async def set_credentials(settings: Settings, provider: str, credentials: Mappin
         await vault.fetch(_SET, provider, sealed)
 
 
-class Accounts:
+class ProviderAccounts:
     """Held in memory, so that a capture or a refund outlives an outage of the vault."""
 
     def __init__(self, providers: Mapping[str, Connected], database: Database, keyring: Keyring) -> None:

@@ -17,7 +17,7 @@ from gateway.storage.database import Database
 from gateway.storage.stores import vault_database
 
 PAGE_ROWS = 1_000  # under a second of HSM calls, and no lock is held meanwhile
-TAKE_UP_S = 2 * REFRESH_S  # by when every CDE that can reach the vault seals with the new keys
+PROPAGATION_S = 2 * REFRESH_S  # by when every CDE that can reach the vault seals with the new keys
 
 # Each table, with the column that a value is bound to, and the label of its key.
 _SEALED = (("provider_credentials", "provider", key_labels.CREDENTIALS), ("cards", "token", key_labels.CARDS))
@@ -46,7 +46,7 @@ async def rotate(settings: Settings, progress: Callable[[int], None]) -> Rotatio
     async with vault_database(settings, bulk=True) as vault:
         await vault.fetch("INSERT INTO key_generations (generation) VALUES ($1) ON CONFLICT DO NOTHING", generation)
         await follow_generation(vault, keyring)
-        await asyncio.sleep(TAKE_UP_S)
+        await asyncio.sleep(PROPAGATION_S)
         for table, column, label in _SEALED:
             after, prefix = "", keyring.prefix(label)
             select = f"""SELECT {column}, sealed FROM {table} WHERE {column} > $1 AND position($2 IN sealed) <> 1
@@ -62,20 +62,20 @@ async def rotate(settings: Settings, progress: Callable[[int], None]) -> Rotatio
 
 
 async def _reseal(
-    vault: Database, keyring: Keyring, table: str, column: str, label: str, olds: dict[str, bytes]
+    vault: Database, keyring: Keyring, table: str, column: str, label: str, sealed: dict[str, bytes]
 ) -> list[str]:
-    news = {}
-    for name, old in olds.items():
+    resealed = {}
+    for name, old in sealed.items():
         try:
-            news[name] = keyring.seal(label, keyring.unseal(label, old, name.encode()), name.encode())
+            resealed[name] = keyring.seal(label, keyring.unseal(label, old, name.encode()), name.encode())
         except BrokenSeal:
             continue
     # A value that was replaced in the meantime is left as it is now.
     await vault.fetch(
         f"""UPDATE {table} SET sealed = new FROM unnest($1::text[], $2::bytea[], $3::bytea[]) AS given (name, old, new)
             WHERE {column} = name AND sealed = old""",
-        list(news),
-        [olds[name] for name in news],
-        list(news.values()),
+        list(resealed),
+        [sealed[name] for name in resealed],
+        list(resealed.values()),
     )
-    return [name for name in olds if name not in news]
+    return [name for name in sealed if name not in resealed]

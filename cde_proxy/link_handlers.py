@@ -22,7 +22,7 @@ from adapters.link import (
 )
 from adapters.sandbox import TEST_CARDS
 from cde_proxy.masking import MAX_CODE_CHARS, MAX_REFERENCE_CHARS, mask_body, mask_text, reference_fields
-from cde_proxy.provider_calls import Caller
+from cde_proxy.provider_calls import ProviderCalls
 from cde_proxy.restores import VaultGuard
 from cde_proxy.safe_logging import log_bug
 from cde_proxy.settlement_reports import fetch_report
@@ -32,22 +32,22 @@ from gateway.core.link_server import Reply
 from gateway.core.settings import Mode, SettingsError
 
 
-class Questions:
-    def __init__(self, caller: Caller, guard: VaultGuard, mode: Mode) -> None:
+class LinkHandlers:
+    def __init__(self, calls: ProviderCalls, guard: VaultGuard, mode: Mode) -> None:
         self._guard = guard
-        self._caller = caller
+        self._calls = calls
         self._mode = mode
         self._working: set[asyncio.Task[None]] = set()
 
     def answer(self, question: Question, reply: Reply) -> None:
         if isinstance(question, Operate):
-            self._caller.start(question.call, reply, inquiry=False)
+            self._calls.start(question.call, reply, inquiry=False)
         elif isinstance(question, Inquire):
-            self._caller.start(question.call, reply, inquiry=True)
+            self._calls.start(question.call, reply, inquiry=True)
         elif isinstance(question, VerifyCallback):
             reply(self._verify(question))
         elif isinstance(question, FetchReport):
-            self._answer_later(fetch_report(self._caller, question), reply)
+            self._answer_later(fetch_report(self._calls, question), reply)
         elif isinstance(question, EraseCards):
             self._answer_later(self._erase(question.tokens), reply)
         elif isinstance(question, DescribeVault):
@@ -70,10 +70,10 @@ class Questions:
         task.add_done_callback(self._working.discard)
 
     def _verify(self, callback: VerifyCallback) -> Answer:
-        provider = self._caller.providers.get(callback.provider)
+        provider = self._calls.providers.get(callback.provider)
         if provider is None:
             return RefusedCallback("no such provider")
-        account = self._caller.accounts.of(provider.name)
+        account = self._calls.accounts.of(provider.name)
         if account is None:
             return CannotAnswer(f"{provider.name} has no credentials in the vault")
         try:
@@ -89,8 +89,8 @@ class Questions:
         return GenuineCallback(mask_body(callback.body, reference_fields(provider.adapter)), nonce, event_id)
 
     async def _erase(self, tokens: list[str]) -> Answer:
-        await self._caller.vault.erase(tokens)
+        await self._calls.vault.erase(tokens)
         return CardsErased()
 
     async def _describe_test_cards(self) -> Answer:
-        return DescribedTestCards(await self._caller.vault.seed(TEST_CARDS))
+        return DescribedTestCards(await self._calls.vault.seed(TEST_CARDS))

@@ -13,11 +13,11 @@ from adapters.interface import Account, HttpReply, Unsupported
 from adapters.link import Operated
 from adapters.registry import Connected
 from adapters.vocabulary import Call, Outcome, Reason, Result, Step, not_sent, unknown
-from cde_proxy.credentials import Accounts
-from cde_proxy.egress import Failure, Pool
+from cde_proxy.credentials import ProviderAccounts
+from cde_proxy.egress import HttpFailure, Pool
 from cde_proxy.masking import mask_result, reference_fields
 from cde_proxy.safe_logging import log_bug
-from cde_proxy.security_codes import Codes
+from cde_proxy.security_codes import SecurityCodes
 from cde_proxy.vault import SealedCard, Vault
 from gateway.core.batcher import MAX_WAITING_ITEMS, Batcher
 from gateway.core.errors import Unavailable
@@ -48,16 +48,16 @@ def keeps_code(call: Call, result: Result) -> bool:
     return call.may_fail_over and result.outcome not in (Outcome.SOFT_DECLINE, Outcome.HARD_DECLINE)
 
 
-class Caller:
+class ProviderCalls:
     """What every call shares."""
 
     def __init__(
         self,
         providers: Mapping[str, Connected],
         pools: Mapping[str, Pool],
-        accounts: Accounts,
+        accounts: ProviderAccounts,
         vault: Vault,
-        codes: Codes,
+        codes: SecurityCodes,
     ) -> None:
         self.providers = providers
         self.pools = pools
@@ -118,8 +118,8 @@ class _CallInFlight:
     _provider: Connected
     _account: Account
 
-    def __init__(self, caller: Caller, call: Call, reply: Reply, inquiry: bool) -> None:
-        self._caller = caller
+    def __init__(self, shared: ProviderCalls, call: Call, reply: Reply, inquiry: bool) -> None:
+        self._shared = shared
         self.call = call
         self._reply = reply
         self._inquiry = inquiry
@@ -130,12 +130,12 @@ class _CallInFlight:
 
     def is_possible(self) -> bool:
         """If not, the call has been answered."""
-        call, caller = self.call, self._caller
-        if (provider := caller.providers.get(call.provider)) is None:
+        call, shared = self.call, self._shared
+        if (provider := shared.providers.get(call.provider)) is None:
             self.end_unsent("unknown_provider")
         elif not (provider.capabilities.inquiry if self._inquiry else call.step in provider.capabilities.steps):
             self._unsupported()
-        elif (account := caller.accounts.of(call.provider)) is None:
+        elif (account := shared.accounts.of(call.provider)) is None:
             self.end_unsent("no_credentials")
         else:
             self._provider, self._account = provider, account
@@ -147,7 +147,7 @@ class _CallInFlight:
         if sealed is not None and not sealed.code_expected:
             self.card_token = None
         try:
-            card = None if sealed is None else self._caller.vault.unseal(sealed)
+            card = None if sealed is None else self._shared.vault.unseal(sealed)
             request = adapter.inquiry(call, account) if self._inquiry else adapter.request(call, card, account)
         except (Unavailable, SettingsError):
             self.end_unsent("keys_unavailable")
@@ -160,10 +160,10 @@ class _CallInFlight:
             self.end_unsent("adapter_failed")
         else:
             self._number = None if card is None else card.number
-            self._caller.pools[call.provider].send(request, call.deadline_ms, self._answered)
+            self._shared.pools[call.provider].send(request, call.deadline_ms, self._answered)
 
-    def _answered(self, reply: HttpReply | Failure) -> None:
-        if isinstance(reply, Failure):
+    def _answered(self, reply: HttpReply | HttpFailure) -> None:
+        if isinstance(reply, HttpFailure):
             if not reply.sent:
                 return self.end_unsent(reply.cause)
             return self._finish(unknown(_UNKNOWN_REASONS.get(reply.cause, Reason.UNCLEAR_REPLY), reply.cause))
@@ -200,9 +200,9 @@ class _CallInFlight:
         if self._ended:
             return
         call, self._ended = self.call, True
-        self._caller.in_flight -= 1
+        self._shared.in_flight -= 1
         outcome = _NOT_SENT if result.reason is _NOT_SENT else result.outcome
-        self._caller.ended[call.provider, "inquiry" if self._inquiry else call.step, outcome] += 1
+        self._shared.ended[call.provider, "inquiry" if self._inquiry else call.step, outcome] += 1
         self._reply(Operated(result))
         if self.card_token is not None and not keeps_code(call, result):
-            self._caller.codes.forget(self.card_token)
+            self._shared.codes.delete(self.card_token)

@@ -10,7 +10,7 @@ from gateway.storage.cache import Cache
 CODE_LIFETIME_MS = 15 * 60_000  # time enough to finish a checkout
 
 _key = "code:".__add__
-_KEEP = "for i, key in ipairs(KEYS) do redis.call('SET', key, ARGV[i + 1], 'PX', ARGV[1]) end"
+_STORE = "for i, key in ipairs(KEYS) do redis.call('SET', key, ARGV[i + 1], 'PX', ARGV[1]) end"
 
 
 async def refuse_persistent_redis(settings: Settings) -> None:
@@ -27,34 +27,34 @@ async def refuse_persistent_redis(settings: Settings) -> None:
         )
 
 
-class Codes:
+class SecurityCodes:
     def __init__(self, cache: Cache) -> None:
         self._cache = cache
-        self._deletions = Batcher(self._delete)
-        self._forgotten: set[str] = set()  # but not yet deleted, so that a read could overtake the deletion
+        self._deletions = Batcher(self._delete_batch)
+        self._deleting: set[str] = set()  # but not yet deleted, so that a read could overtake the deletion
 
-    async def keep(self, sealed: dict[str, bytes]) -> None:
+    async def store(self, sealed: dict[str, bytes]) -> None:
         if sealed:
-            await self._cache.call("EVAL", _KEEP, len(sealed), *map(_key, sealed), CODE_LIFETIME_MS, *sealed.values())
+            await self._cache.call("EVAL", _STORE, len(sealed), *map(_key, sealed), CODE_LIFETIME_MS, *sealed.values())
 
     async def read(self, tokens: list[str]) -> dict[str, bytes | None]:
         """Gives none while Redis is down, since a card can pay without its code."""
         if tokens:
-            forgotten = dict.fromkeys(self._forgotten.intersection(tokens))
+            deleting = dict.fromkeys(self._deleting.intersection(tokens))
             with contextlib.suppress(Unavailable):
-                return dict(zip(tokens, await self._cache.call("MGET", *map(_key, tokens)), strict=True)) | forgotten
+                return dict(zip(tokens, await self._cache.call("MGET", *map(_key, tokens)), strict=True)) | deleting
         return {}
 
-    def forget(self, token: str) -> None:
-        if token not in self._forgotten and len(self._forgotten) < MAX_WAITING_ITEMS:  # or else its lifetime ends it
-            self._forgotten.add(token)
+    def delete(self, token: str) -> None:
+        if token not in self._deleting and len(self._deleting) < MAX_WAITING_ITEMS:  # or else its lifetime ends it
+            self._deleting.add(token)
             self._deletions.post(token)
 
     async def drain(self) -> None:
         await self._deletions.drain()
 
-    async def _delete(self, tokens: list[str]) -> list[None]:
+    async def _delete_batch(self, tokens: list[str]) -> list[None]:
         with contextlib.suppress(Unavailable):
             await self._cache.call("DEL", *map(_key, tokens))
-        self._forgotten.difference_update(tokens)
+        self._deleting.difference_update(tokens)
         return [None] * len(tokens)

@@ -11,12 +11,12 @@ from cde_proxy.api_client import ApiClient
 from cde_proxy.card_entry import CardEntry
 from cde_proxy.card_entry_limits import EntryLimits
 from cde_proxy.checkout.routes import checkout_routes
-from cde_proxy.credentials import REFRESH_S, Accounts
+from cde_proxy.credentials import REFRESH_S, ProviderAccounts
 from cde_proxy.egress import Pool
 from cde_proxy.key_labels import KEY_LABELS
-from cde_proxy.link_handlers import Questions
-from cde_proxy.provider_calls import PUBLISH_METRICS_S, Caller
-from cde_proxy.security_codes import Codes, refuse_persistent_redis
+from cde_proxy.link_handlers import LinkHandlers
+from cde_proxy.provider_calls import PUBLISH_METRICS_S, ProviderCalls
+from cde_proxy.security_codes import SecurityCodes, refuse_persistent_redis
 from cde_proxy.vault import Vault
 from gateway.core.errors import Unavailable
 from gateway.core.http import listen
@@ -66,10 +66,10 @@ async def serve(settings: Settings, role: Role) -> AsyncIterator[None]:
         role.watch("keys", check_keys, need="keys")
         role.watch("redis", cache.ping)  # saved cards pay without it
 
-        codes = Codes(cache)
+        codes = SecurityCodes(cache)
         stack.push_async_callback(codes.drain)
         vault = Vault(database, codes, keyring, guard.check_open)
-        accounts = Accounts(providers, database, keyring)
+        accounts = ProviderAccounts(providers, database, keyring)
         with contextlib.suppress(Unavailable):  # which readiness reports
             await accounts.refresh()
         await stack.enter_async_context(role.repeating(accounts.refresh, REFRESH_S))
@@ -97,10 +97,10 @@ async def serve(settings: Settings, role: Role) -> AsyncIterator[None]:
             ]
         )
         await stack.enter_async_context(listen(cde.listen, routes, tls=cde.tls, thin=True))
-        caller = Caller(providers, pools, accounts, vault, codes)
-        await stack.enter_async_context(role.repeating(caller.publish_metrics, PUBLISH_METRICS_S))
-        questions = Questions(caller, guard, settings.mode)
+        calls = ProviderCalls(providers, pools, accounts, vault, codes)
+        await stack.enter_async_context(role.repeating(calls.publish_metrics, PUBLISH_METRICS_S))
+        handlers = LinkHandlers(calls, guard, settings.mode)
         await stack.enter_async_context(
-            serve_link(cde.link_listen, link.secret, Question, questions.answer, tls=cde.link_tls)
+            serve_link(cde.link_listen, link.secret, Question, handlers.answer, tls=cde.link_tls)
         )
         yield

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from adapters.interface import Card
 from adapters.link import CardFacts
 from cde_proxy import key_labels
-from cde_proxy.security_codes import CODE_LIFETIME_MS, Codes
+from cde_proxy.security_codes import CODE_LIFETIME_MS, SecurityCodes
 from gateway.core.batcher import Batcher
 from gateway.core.clock import Clock, real_ms
 from gateway.core.ids import new_id
@@ -47,7 +47,7 @@ class Vault:
     def __init__(
         self,
         database: Database,
-        codes: Codes,
+        codes: SecurityCodes,
         keyring: Keyring,
         check_open: Callable[[], Awaitable[None]] | None = None,
     ) -> None:
@@ -78,7 +78,7 @@ class Vault:
         """A test card stays, since every merchant's methods share its token."""
         tokens = [token for token in tokens if not token.startswith(_TEST_TOKEN)]
         for token in tokens:
-            self._codes.forget(token)
+            self._codes.delete(token)
         await self._database.fetch("DELETE FROM cards WHERE token = ANY($1::text[])", tokens)
         if guard := self._database.guard:
             guard.note_write(self._database.name)
@@ -112,7 +112,7 @@ class Vault:
         return base64.b32encode(digest[:FINGERPRINT_BYTES]).decode()
 
     async def _write(self, cards: list[SealedCard]) -> list[None]:
-        await self._codes.keep({card.token: card.code for card in cards if card.code})
+        await self._codes.store({card.token: card.code for card in cards if card.code})
         until_ms = real_ms() + CODE_LIFETIME_MS
         await self._database.fetch(
             _INSERT,

@@ -11,7 +11,7 @@ from msgspec import Struct
 
 from adapters.vocabulary import DEADLINE_MS
 from gateway.core.clock import real_ms
-from gateway.payments.routing.breaker import MAX_REST_S
+from gateway.payments.routing.breaker import MAX_COOLDOWN_S
 from gateway.payments.routing.replay import Replayer, past_attempts
 from gateway.storage.stores import control_database, shard_databases
 from loadtests import options
@@ -19,10 +19,10 @@ from loadtests.workload import Market, open_market, own_stack
 
 PROVIDER = "card_a"
 WARM_S = 3
-RECOVERY_S = MAX_REST_S + 5
+RECOVERY_S = MAX_COOLDOWN_S + 5
 SLICE_MS = 250
 LOST_BELOW, REGAINED_ABOVE = 0.1, 0.9  # its share of the attempts in a slice
-MAX_LOSE_S, MAX_REGAIN_S = 5, MAX_REST_S + 2
+MAX_LOSE_S, MAX_REGAIN_S = 5, MAX_COOLDOWN_S + 2
 CARDS_EACH = 20
 
 

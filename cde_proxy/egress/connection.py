@@ -12,15 +12,15 @@ from adapters.interface import HttpReply
 MAX_REPLY_BYTES = 1024 * 1024  # with its headers; a provider's answer about one payment is a few kB
 
 
-class Failure(Struct, frozen=True, gc=False):
+class HttpFailure(Struct, frozen=True, gc=False):
     sent: bool  # False only if no byte of the request was written
     cause: str
 
 
-OnDone = Callable[[HttpReply | Failure], None]
+OnDone = Callable[[HttpReply | HttpFailure], None]
 
-TIMED_OUT = Failure(True, "timeout")
-CONNECTION_LOST = Failure(True, "connection_lost")
+TIMED_OUT = HttpFailure(True, "timeout")
+CONNECTION_LOST = HttpFailure(True, "connection_lost")
 
 
 class Exchange(Struct, frozen=True):
@@ -33,10 +33,12 @@ class Exchange(Struct, frozen=True):
         return "<Exchange>"
 
 
-class Connection(asyncio.Protocol):
+class HttpConnection(asyncio.Protocol):
     transport: asyncio.Transport
 
-    def __init__(self, on_free: Callable[["Connection"], None], on_closed: Callable[["Connection"], None]) -> None:
+    def __init__(
+        self, on_free: Callable[["HttpConnection"], None], on_closed: Callable[["HttpConnection"], None]
+    ) -> None:
         self.exchange: Exchange | None = None
         self._on_free = on_free
         self._on_closed = on_closed
@@ -55,7 +57,7 @@ class Connection(asyncio.Protocol):
         self._complete = False
         self.transport.write(exchange.request)
 
-    def close(self, outcome: HttpReply | Failure = CONNECTION_LOST) -> None:
+    def close(self, outcome: HttpReply | HttpFailure = CONNECTION_LOST) -> None:
         exchange, self.exchange = self.exchange, None
         self.transport.abort()  # which also discards any of the request that is still unwritten
         if exchange is not None:
@@ -71,12 +73,12 @@ class Connection(asyncio.Protocol):
             return
         self._received_bytes += len(data)
         if self._received_bytes > MAX_REPLY_BYTES:
-            self.close(Failure(True, "reply_too_large"))
+            self.close(HttpFailure(True, "reply_too_large"))
             return
         try:
             self._parser.feed_data(data)
         except (HttpParserError, HttpParserUpgrade):  # not kept: the error may quote the reply
-            self.close(Failure(True, "reply_not_http"))
+            self.close(HttpFailure(True, "reply_not_http"))
             return
         if not self._complete:
             return

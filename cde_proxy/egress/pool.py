@@ -7,7 +7,7 @@ from collections import deque
 from itertools import takewhile
 
 from adapters.interface import HttpReply, HttpRequest
-from cde_proxy.egress.connection import TIMED_OUT, Connection, Exchange, Failure, OnDone
+from cde_proxy.egress.connection import TIMED_OUT, Exchange, HttpConnection, HttpFailure, OnDone
 from cde_proxy.egress.origin import Origin, ProxyRefused
 from gateway.core.clock import real_ms
 from gateway.core.logs import log
@@ -19,7 +19,7 @@ LAST_SEND_MS = 500  # a request sent closer to its deadline than this would most
 IDLE_MS = 4_000  # Apache and Node close at five seconds, and a request that crosses their close is unknown
 SWEEP_S = 0.05
 
-_TOO_LATE = Failure(False, "too_late")
+_TOO_LATE = HttpFailure(False, "too_late")
 
 
 class Pool:
@@ -29,8 +29,8 @@ class Pool:
         self._origin = Origin(base_url, tls, proxy_url)
         self._max_connections = max_connections
         self._loop = asyncio.get_running_loop()
-        self._open: set[Connection] = set()
-        self._idle: dict[Connection, int] = {}  # with when each became so, oldest first
+        self._open: set[HttpConnection] = set()
+        self._idle: dict[HttpConnection, int] = {}  # with when each became so, oldest first
         self._connecting: set[asyncio.Task[None]] = set()
         self._waiting: deque[Exchange] = deque()
         self._will_dispatch = False
@@ -43,10 +43,10 @@ class Pool:
         try:
             encoded = self._origin.encode(request)
         except ValueError:
-            on_done(Failure(False, "malformed_request"))
+            on_done(HttpFailure(False, "malformed_request"))
             return
         if len(self._waiting) >= MAX_WAITING_REQUESTS:
-            on_done(Failure(False, "too_many_calls"))
+            on_done(HttpFailure(False, "too_many_calls"))
             return
         if not self._will_dispatch:  # A write wakes the peer, which may take this core, so a turn's go out together.
             self._will_dispatch = True
@@ -57,14 +57,14 @@ class Pool:
         if self._sweeper is None:
             self._sweeper = self._loop.call_later(SWEEP_S, self._sweep)
 
-    async def fetch(self, request: HttpRequest, deadline_ms: int) -> HttpReply | Failure:
-        future: asyncio.Future[HttpReply | Failure] = self._loop.create_future()
+    async def fetch(self, request: HttpRequest, deadline_ms: int) -> HttpReply | HttpFailure:
+        future: asyncio.Future[HttpReply | HttpFailure] = self._loop.create_future()
         self.send(request, deadline_ms, lambda outcome: None if future.done() else future.set_result(outcome))
         return await future
 
     def close(self) -> None:
         while self._waiting:
-            self._waiting.popleft().on_done(Failure(False, "shutting_down"))
+            self._waiting.popleft().on_done(HttpFailure(False, "shutting_down"))
         for task in self._connecting:
             task.cancel()
         for connection in list(self._open):
@@ -88,7 +88,7 @@ class Pool:
             self._connecting.add(self._loop.create_task(self._connect()))
 
     async def _connect(self) -> None:
-        connection = Connection(self._freed, self._closed)
+        connection = HttpConnection(self._freed, self._closed)
         try:
             async with asyncio.timeout(CONNECT_TIMEOUT_S):
                 transport = await self._origin.connect(connection)
@@ -110,14 +110,14 @@ class Pool:
             log.warning("cannot connect", host=self._origin.host, cause=cause, detail=error)
             self._reported = cause
         if self._waiting:
-            self._waiting.popleft().on_done(Failure(False, cause))
+            self._waiting.popleft().on_done(HttpFailure(False, cause))
 
-    def _freed(self, connection: Connection) -> None:
+    def _freed(self, connection: HttpConnection) -> None:
         self._idle[connection] = real_ms()
         if self._waiting:
             self._dispatch()
 
-    def _closed(self, connection: Connection) -> None:
+    def _closed(self, connection: HttpConnection) -> None:
         self._open.discard(connection)
         self._idle.pop(connection, None)
         self._dispatch()

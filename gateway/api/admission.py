@@ -40,7 +40,7 @@ MAX_HOLD_S = 1.0
 
 _TOO_FAST = "Requests are arriving faster than they can be served."
 
-_Turn = asyncio.Future[bool]  # true if it was given a slot
+_SlotRequest = asyncio.Future[bool]  # true if it was given a slot
 
 
 class _Share:
@@ -51,7 +51,7 @@ class _Share:
     def __init__(self, gate: "_Gate") -> None:
         self.gate = gate
         self.requests = self.places = self.slots = 0
-        self.queue: OrderedDict[_Turn, float] | None = None  # with each one's arrival; never empty
+        self.queue: OrderedDict[_SlotRequest, float] | None = None  # with each one's arrival; never empty
 
     def has_backlog(self, now_s: float) -> bool:
         queue = self.queue
@@ -82,21 +82,21 @@ class _Gate:
         return True
 
     async def wait(self, share: _Share) -> bool:
-        turn: _Turn = self._loop.create_future()
+        waiter: _SlotRequest = self._loop.create_future()
         if share.queue is None:
             share.queue, self._queueing[share] = OrderedDict(), None
-        share.queue[turn] = self._loop.time()
+        share.queue[waiter] = self._loop.time()
         self._queued += 1
         if self._queued > self._admission.queue_limit():
             longest = max(self._queueing, key=lambda each: len(each.queue or ()))
             self._give_up(longest, next(reversed(longest.queue or {})))
-        timer = self._loop.call_later(MAX_QUEUE_WAIT_S, self._give_up, share, turn)
+        timer = self._loop.call_later(MAX_QUEUE_WAIT_S, self._give_up, share, waiter)
         try:
-            return await turn
+            return await waiter
         except asyncio.CancelledError:
-            if turn.cancelled():
-                self._give_up(share, turn)
-            elif turn.result():
+            if waiter.cancelled():
+                self._give_up(share, waiter)
+            elif waiter.result():
                 self.leave(share)
             raise
         finally:
@@ -105,18 +105,18 @@ class _Gate:
     def leave(self, share: _Share) -> None:
         self._release(share)
         while self._queueing and self._taken < GATE_SLOTS:
-            for turn_of in self._queueing:
-                if self.try_enter(turn_of, LEAD_SLOTS):
+            for next_share in self._queueing:
+                if self.try_enter(next_share, LEAD_SLOTS):
                     break
             else:
                 return
-            turn = next(iter(turn_of.queue or ()))
-            self._queueing[turn_of] = self._queueing.pop(turn_of)  # to the back
-            self._dequeue(turn_of, turn)
-            if turn.cancelled():
-                self._release(turn_of)
+            waiter = next(iter(next_share.queue or ()))
+            self._queueing[next_share] = self._queueing.pop(next_share)  # to the back
+            self._dequeue(next_share, waiter)
+            if waiter.cancelled():
+                self._release(next_share)
             else:
-                turn.set_result(True)
+                waiter.set_result(True)
 
     def _release(self, share: _Share) -> None:
         self._taken -= 1
@@ -124,12 +124,12 @@ class _Gate:
         if not share.slots:
             self._holders -= 1
 
-    def _give_up(self, share: _Share, turn: _Turn) -> None:
-        if self._dequeue(share, turn) and not turn.cancelled():
-            turn.set_result(False)
+    def _give_up(self, share: _Share, waiter: _SlotRequest) -> None:
+        if self._dequeue(share, waiter) and not waiter.cancelled():
+            waiter.set_result(False)
 
-    def _dequeue(self, share: _Share, turn: _Turn) -> bool:
-        if share.queue is None or share.queue.pop(turn, None) is None:
+    def _dequeue(self, share: _Share, waiter: _SlotRequest) -> bool:
+        if share.queue is None or share.queue.pop(waiter, None) is None:
             return False
         self._queued -= 1
         if not share.queue:
@@ -162,10 +162,10 @@ class Admission:
             self._last_share = share
         limit = merchant.terms.concurrency or self._default_concurrency
         if share.requests >= limit:
-            raise await self._held_back(f"This account already has {limit} requests in flight.")
+            raise await self._delayed_refusal(f"This account already has {limit} requests in flight.")
         # No merchant has more places than are left free, so however slow its requests, it leaves room for others.
         if share.places + places > self.free_places or (share.queue and share.has_backlog(self._now_s())):
-            raise await self._held_back(_TOO_FAST)
+            raise await self._delayed_refusal(_TOO_FAST)
         share.requests += 1
         share.places += places
         self.free_places -= places
@@ -182,7 +182,7 @@ class Admission:
             self._gates[shard] = _Gate(self)
         return self._shares.setdefault(name, _Share(self._gates[shard]))
 
-    async def _held_back(self, cause: str) -> Refusal:
+    async def _delayed_refusal(self, cause: str) -> Refusal:
         if self._held_refusals < PLACES:
             self._held_refusals += 1
             try:
@@ -202,12 +202,12 @@ class Ticket(Struct):
         return self
 
     def __exit__(self, _kind: object, _error: object, _traceback: object) -> None:
-        self.step_aside()
+        self.release_slot()
         self.share.requests -= 1
         self.share.places -= self.places
         self.admission.free_places += self.places
 
-    async def take_turn(self, check_shard: Callable[[], None] = lambda: None) -> None:
+    async def acquire_slot(self, check_shard: Callable[[], None] = lambda: None) -> None:
         """A queue also stands still behind a hung shard. `check_shard` raises then, since that is no overload."""
         share = self.share
         self.has_slot = (share.queue is None and share.gate.try_enter(share, BURST_SLOTS)) or await share.gate.wait(
@@ -217,7 +217,7 @@ class Ticket(Struct):
             check_shard()
             raise overloaded(_TOO_FAST)
 
-    def step_aside(self) -> None:
+    def release_slot(self) -> None:
         if self.has_slot:
             self.has_slot = False
             self.share.gate.leave(self.share)

@@ -2,7 +2,7 @@
 
 import contextlib
 
-from gateway.api.webhook_handlers import Shown
+from gateway.api.webhook_handlers import RenderedAnswer
 from gateway.books.projections import statements
 from gateway.books.projections.balances import balances_of
 from gateway.books.projections.statements import Position, Selection
@@ -13,11 +13,11 @@ from gateway.core.params import invalid
 from gateway.events.records import Payment
 from gateway.events.statement_line import PREFIX, StatementLine, foreseen, line_id
 from gateway.payments.engine import Caller
-from gateway.payments.queries import Page, Subject
-from gateway.payments.store.pagination import span_of
+from gateway.payments.queries import ApiObject, ObjectPage
+from gateway.payments.store.pagination import time_range_of
 from gateway.storage.database import Database
 from gateway.wire.amounts import read_currency
-from gateway.wire.balance_shapes import NAMES, BalanceTransactionList, show_balance
+from gateway.wire.balance_shapes import NAMES, BalanceTransactionList, render_balance
 from gateway.wire.shapes import PREFIXES
 
 FRESH_MS = 60_000  # no charge is settled, deposited and released so soon after its capture
@@ -25,15 +25,17 @@ FRESH_MS = 60_000  # no charge is settled, deposited and released so soon after 
 _KIND = "balance_transaction"
 
 
-class BalanceCalls:
+class BalanceHandlers:
     def __init__(self, books: Database | None, clock: Clock, livemode: bool) -> None:
         self._books = books
         self._clock = clock
         self._livemode = livemode
 
-    async def balance(self, caller: Caller, _id: str, _params: object) -> Shown:
-        found = await balances_of(self.reach(caller), [caller.merchant.id])
-        return Shown(show_balance([(each.currency, each.available, each.pending) for each in found], self._livemode))
+    async def balance(self, caller: Caller, _id: str, _params: object) -> RenderedAnswer:
+        found = await balances_of(self.books_for(caller), [caller.merchant.id])
+        return RenderedAnswer(
+            render_balance([(each.currency, each.available, each.pending) for each in found], self._livemode)
+        )
 
     async def line(self, caller: Caller, wanted: str, _params: object = None) -> StatementLine:
         """A payment gives out its line's id a moment before the poster has written the line, so that is found too."""
@@ -62,12 +64,12 @@ class BalanceCalls:
                 return found.line
         return line
 
-    async def lines(self, caller: Caller, _id: str, params: BalanceTransactionList) -> Page:
-        first_s, end_s = span_of(params)
+    async def lines(self, caller: Caller, _id: str, params: BalanceTransactionList) -> ObjectPage:
+        first_s, end_s = time_range_of(params)
         if params.payout and params.source:
             raise invalid("source", "left out when payout is given")
         currency = params.currency and read_currency(params.currency)
-        books, merchant = self.reach(caller), caller.merchant.id
+        books, merchant = self.books_for(caller), caller.merchant.id
         if params.payout and not (
             _is_id(params.payout) and await statements.payout_line(books, merchant, params.payout)
         ):
@@ -78,13 +80,13 @@ class BalanceCalls:
         if params.starting_after:
             below = min(below, await self._position(caller, params.starting_after, "starting_after"))
         if params.source and not _is_id(line_id(params.source)):
-            return Page([], False)
+            return ObjectPage([], False)
         kinds = [kind for kind, (type, _, _) in NAMES.items() if params.type in (None, type)]
         wanted = Selection(merchant, currency, kinds, above, below, params.source, params.payout)
         from_oldest = bool(params.ending_before)
         found = await statements.page(books, wanted, params.limit + 1, from_oldest=from_oldest)
-        nearest: list[tuple[str, Subject]] = [(each.line.id, each.line) for each in found[: params.limit]]
-        return Page(nearest[::-1] if from_oldest else nearest, len(found) > params.limit)
+        nearest: list[tuple[str, ApiObject]] = [(each.line.id, each.line) for each in found[: params.limit]]
+        return ObjectPage(nearest[::-1] if from_oldest else nearest, len(found) > params.limit)
 
     async def _position(self, caller: Caller, cursor: str, param: str) -> Position:
         if found := await self._posted(caller, cursor):
@@ -92,13 +94,13 @@ class BalanceCalls:
         raise no_such(_KIND, cursor, param)
 
     async def _posted(self, caller: Caller, wanted: str) -> statements.Found | None:
-        found = await statements.find(self.reach(caller), caller.merchant.id, [wanted]) if _is_id(wanted) else []
+        found = await statements.find(self.books_for(caller), caller.merchant.id, [wanted]) if _is_id(wanted) else []
         return found[0] if found else None
 
-    def reach(self, caller: Caller) -> Database:
+    def books_for(self, caller: Caller) -> Database:
         if self._books is None:
             raise Unavailable("the api's settings have neither api.books_url nor books.reader_url")
-        caller.step_aside()  # books that hang must not use up the turns that payments need
+        caller.release_slot()  # books that hang must not use up the turns that payments need
         return self._books
 
 

@@ -25,7 +25,7 @@ _PRIVATE = {
     "X-Content-Type-Options": "nosniff",
     "Content-Security-Policy": "default-src 'none'; img-src 'self'; style-src 'unsafe-inline'",
 }
-_WORDS = {
+_MESSAGES = {
     "succeeded": ("Done", "Thank you. You can close this page."),
     "failed": ("That did not go through", "Nothing was charged. Go back to the shop to try again."),
     "pending": ("Waiting for your bank", "Do not pay again. The shop will be told the outcome."),
@@ -37,17 +37,19 @@ class BuyerPages:
         self._engine = engine
         self._secrets = secrets
 
-    async def come_back(self, request: Request, token: str) -> Response:
+    async def handle_return(self, request: Request, token: str) -> Response:
         shard, payment, attempt = await self._attempt(self._secrets.owner_of(token) or "")
         fields = {name: value for name, value in (await read_fields(request)).items() if isinstance(value, str)}
-        return self._onward((await Inquiries(self._engine, shard).buyer_returned(payment, attempt, fields)).intent)
+        return self._redirect_to_merchant(
+            (await Inquiries(self._engine, shard).buyer_returned(payment, attempt, fields)).intent
+        )
 
     async def upi(self, _request: Request, attempt_id: str) -> Response:
         """Needs no secret, since all that it offers is to pay. So it does not lead on to the merchant's page."""
         _, payment, attempt = await self._attempt(attempt_id)
         link = _unpaid_link(payment, attempt)
         if link is None:
-            title, text = _WORDS[_progress(payment.intent) if attempt.id == payment.intent.attempt else "failed"]
+            title, text = _MESSAGES[_progress(payment.intent) if attempt.id == payment.intent.attempt else "failed"]
             return _page(title=title, text=text)
         title = f"Pay {format_money(attempt.amount, attempt.currency)}"
         return _page(title=title, text="Scan the code with any UPI app.", link=link, qr_code=f"{attempt.id}/qr.svg")
@@ -67,9 +69,9 @@ class BuyerPages:
         payment = await self._engine.read(*found)
         return found[0], payment, payment.operation(attempt_id)
 
-    def _onward(self, intent: Intent) -> Response:
+    def _redirect_to_merchant(self, intent: Intent) -> Response:
         if intent.return_url is None:
-            title, text = _WORDS[_progress(intent)]
+            title, text = _MESSAGES[_progress(intent)]
             return _page(title=title, text=text)
         added = {
             intent.kind: intent.id,

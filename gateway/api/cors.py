@@ -3,7 +3,7 @@
 from collections.abc import Awaitable, Callable, Iterable, Iterator
 from functools import partial
 
-from gateway.api.endpoints import Endpoint
+from gateway.api.endpoints import ApiEndpoint
 from gateway.core.http import Request, Response, api_key, failure_response
 
 Target = Callable[[Request, str], Awaitable[Response]]
@@ -24,7 +24,7 @@ _PREFLIGHT = {
 
 
 def merchant_routes(
-    table: Iterable[Endpoint], handle: Callable[[Endpoint, Request, str], Awaitable[Response]]
+    table: Iterable[ApiEndpoint], handle: Callable[[ApiEndpoint, Request, str], Awaitable[Response]]
 ) -> Iterator[tuple[str, str, Target]]:
     for endpoint in table:
         target = partial(handle, endpoint)

@@ -5,9 +5,9 @@ from typing import Any
 
 from msgspec import Struct
 
-from gateway.api.balance_handlers import BalanceCalls
-from gateway.api.payout_handlers import PayoutCalls
-from gateway.api.webhook_handlers import WebhookCalls
+from gateway.api.balance_handlers import BalanceHandlers
+from gateway.api.payout_handlers import PayoutHandlers
+from gateway.api.webhook_handlers import WebhookHandlers
 from gateway.payments import queries
 from gateway.payments.authorizations import Authorizations
 from gateway.payments.customers import Customers
@@ -19,17 +19,17 @@ from gateway.wire.balance_shapes import Balance, BalanceTransactionList
 from gateway.wire.payouts import Payout, PayoutCreate, PayoutList
 from gateway.wire.webhook_shapes import DeletedWebhookEndpoint, Event, WebhookAttempt, WebhookEndpoint
 
-Run = Callable[[Caller, str, Any], Awaitable[Any]]  # given the path's id and the parsed parameters
+Handler = Callable[[Caller, str, Any], Awaitable[Any]]  # given the path's id and the parsed parameters
 
 
-class Endpoint(Struct, frozen=True):
+class ApiEndpoint(Struct, frozen=True):
     method: str
     path: str
     kind: str  # of object
     params: type[wire.Expanding]
-    run: Run
+    run: Handler
     summary: str  # for the OpenAPI document
-    browser: Run | None = None  # what a publishable key gets, with wire.BrowserConfirm
+    browser: Handler | None = None  # what a publishable key gets, with wire.BrowserConfirm
     shape: type[Struct] | None = None  # set where `run` renders this itself, or a list of it, and gives a Shown
     offered: bool = True  # otherwise it is there only to explain its refusal, and is left out of the document
 
@@ -43,38 +43,48 @@ class Endpoint(Struct, frozen=True):
         return issubclass(self.params, wire.Paging)
 
 
-def endpoints(checkout: Authorizations, modifications: Modifications, customers: Customers) -> list[Endpoint]:
+def endpoints(authorizations: Authorizations, modifications: Modifications, customers: Customers) -> list[ApiEndpoint]:
     def post(
-        kind: str, suffix: str, params: type[wire.Expanding], run: Run, summary: str, browser: Run | None = None
-    ) -> list[Endpoint]:
-        return [Endpoint("POST", f"/v1/{kind}s{suffix}", kind, params, run, summary, browser)]
+        kind: str, suffix: str, params: type[wire.Expanding], run: Handler, summary: str, browser: Handler | None = None
+    ) -> list[ApiEndpoint]:
+        return [ApiEndpoint("POST", f"/v1/{kind}s{suffix}", kind, params, run, summary, browser)]
 
-    def reads(kind: str, filters: type[wire.Paging]) -> list[Endpoint]:
+    def reads(kind: str, filters: type[wire.Paging]) -> list[ApiEndpoint]:
         path, noun = f"/v1/{kind}s", kind.replace("_", " ")
         return [
-            Endpoint("GET", path, kind, filters, lambda c, _, p: queries.page(c, kind, p), f"List {noun}s"),
-            Endpoint(
+            ApiEndpoint("GET", path, kind, filters, lambda c, _, p: queries.list_page(c, kind, p), f"List {noun}s"),
+            ApiEndpoint(
                 "GET", path + "/{id}", kind, wire.Expanding, lambda c, i, _: queries.find(c, kind, i), f"Get a {noun}"
             ),
         ]
 
-    in_browser = checkout.confirm  # it knows a browser by its parameters
+    in_browser = authorizations.confirm  # it knows a browser by its parameters
     return [
         *reads("payment_intent", wire.PaymentList),
-        *post("payment_intent", "", wire.PaymentCreate, lambda c, _, p: checkout.create(c, p), "Start a payment"),
-        *post("payment_intent", "/{id}", wire.PaymentUpdate, checkout.update, "Update a payment intent"),
+        *post("payment_intent", "", wire.PaymentCreate, lambda c, _, p: authorizations.create(c, p), "Start a payment"),
+        *post("payment_intent", "/{id}", wire.PaymentUpdate, authorizations.update, "Update a payment intent"),
         *post(
-            "payment_intent", "/{id}/confirm", wire.PaymentConfirm, checkout.confirm, "Attempt the payment", in_browser
+            "payment_intent",
+            "/{id}/confirm",
+            wire.PaymentConfirm,
+            authorizations.confirm,
+            "Attempt the payment",
+            in_browser,
         ),
         *post("payment_intent", "/{id}/capture", wire.Capture, modifications.capture, "Capture all or part of a hold"),
         *post(
             "payment_intent", "/{id}/cancel", wire.Cancel, modifications.cancel, "Cancel a payment, releasing any hold"
         ),
         *reads("setup_intent", wire.SetupList),
-        *post("setup_intent", "", wire.SetupCreate, lambda c, _, p: checkout.create(c, p), "Start saving a card"),
-        *post("setup_intent", "/{id}", wire.SetupUpdate, checkout.update, "Update a setup intent"),
+        *post("setup_intent", "", wire.SetupCreate, lambda c, _, p: authorizations.create(c, p), "Start saving a card"),
+        *post("setup_intent", "/{id}", wire.SetupUpdate, authorizations.update, "Update a setup intent"),
         *post(
-            "setup_intent", "/{id}/confirm", wire.SetupConfirm, checkout.confirm, "Check and save the card", in_browser
+            "setup_intent",
+            "/{id}/confirm",
+            wire.SetupConfirm,
+            authorizations.confirm,
+            "Check and save the card",
+            in_browser,
         ),
         *post("setup_intent", "/{id}/cancel", wire.Cancel, modifications.cancel, "Cancel a setup intent"),
         *reads("charge", wire.ChargeList),
@@ -93,7 +103,7 @@ def endpoints(checkout: Authorizations, modifications: Modifications, customers:
         *reads("customer", wire.CustomerList),
         *post("customer", "", wire.CustomerCreate, lambda c, _, p: customers.create_customer(c, p), "Add a customer"),
         *post("customer", "/{id}", wire.CustomerUpdate, customers.update_customer, "Update a customer"),
-        Endpoint(
+        ApiEndpoint(
             "DELETE",
             "/v1/customers/{id}",
             "customer",
@@ -101,12 +111,12 @@ def endpoints(checkout: Authorizations, modifications: Modifications, customers:
             lambda c, i, _: customers.delete(c, i),
             "Delete a customer and erase its cards",
         ),
-        Endpoint(
+        ApiEndpoint(
             "GET",
             "/v1/customers/{id}/payment_methods",
             "payment_method",
             wire.CustomerMethodList,
-            lambda c, i, p: queries.page(c, "payment_method", p, customer=i),
+            lambda c, i, p: queries.list_page(c, "payment_method", p, customer=i),
             "List a customer's saved cards",
         ),
         *reads("payment_method", wire.MethodList),
@@ -125,40 +135,44 @@ def endpoints(checkout: Authorizations, modifications: Modifications, customers:
     ]
 
 
-def balance_routes(calls: BalanceCalls) -> list[Endpoint]:
+def balance_routes(handlers: BalanceHandlers) -> list[ApiEndpoint]:
     kind, path = "balance_transaction", "/v1/balance_transactions"
     return [
-        Endpoint("GET", "/v1/balance", "balance", wire.Expanding, calls.balance, "Get the balance", shape=Balance),
-        Endpoint("GET", path, kind, BalanceTransactionList, calls.lines, "List balance transactions"),
-        Endpoint("GET", path + "/{id}", kind, wire.Expanding, calls.line, "Get a balance transaction"),
+        ApiEndpoint(
+            "GET", "/v1/balance", "balance", wire.Expanding, handlers.balance, "Get the balance", shape=Balance
+        ),
+        ApiEndpoint("GET", path, kind, BalanceTransactionList, handlers.lines, "List balance transactions"),
+        ApiEndpoint("GET", path + "/{id}", kind, wire.Expanding, handlers.line, "Get a balance transaction"),
     ]
 
 
-def payout_routes(calls: PayoutCalls) -> list[Endpoint]:
+def payout_routes(handlers: PayoutHandlers) -> list[ApiEndpoint]:
     path = "/v1/payouts"
     return [
-        Endpoint("GET", path, "payout", PayoutList, calls.payouts, "List payouts"),
-        Endpoint("GET", path + "/{id}", "payout", wire.Expanding, calls.payout, "Get a payout"),
-        Endpoint("POST", path, "payout", PayoutCreate, calls.create, "Say why not", shape=Payout, offered=False),
+        ApiEndpoint("GET", path, "payout", PayoutList, handlers.payouts, "List payouts"),
+        ApiEndpoint("GET", path + "/{id}", "payout", wire.Expanding, handlers.payout, "Get a payout"),
+        ApiEndpoint("POST", path, "payout", PayoutCreate, handlers.create, "Say why not", shape=Payout, offered=False),
     ]
 
 
-def webhook_routes(calls: WebhookCalls) -> list[Endpoint]:
+def webhook_routes(handlers: WebhookHandlers) -> list[ApiEndpoint]:
     def route(
-        method: str, shape: type[Struct], suffix: str, params: type[wire.Expanding], run: Run, summary: str
-    ) -> Endpoint:
+        method: str, shape: type[Struct], suffix: str, params: type[wire.Expanding], run: Handler, summary: str
+    ) -> ApiEndpoint:
         kind = str(shape.__struct_config__.tag)
-        return Endpoint(method, f"/v1/{kind}s{suffix}", kind, params, run, summary, shape=shape)
+        return ApiEndpoint(method, f"/v1/{kind}s{suffix}", kind, params, run, summary, shape=shape)
 
     return [
-        route("GET", Event, "", hooks.EventList, calls.events, "List events"),
-        route("GET", Event, "/{id}", wire.Expanding, calls.event, "Get an event"),
-        route("POST", Event, "/{id}/resend", hooks.EventResend, calls.resend, "Deliver an event again"),
-        route("GET", WebhookEndpoint, "", wire.Paging, calls.endpoints, "List webhook endpoints"),
-        route("GET", WebhookEndpoint, "/{id}", wire.Expanding, calls.endpoint, "Get a webhook endpoint"),
-        route("POST", WebhookEndpoint, "", hooks.EndpointCreate, calls.create, "Add a webhook endpoint"),
-        route("POST", WebhookEndpoint, "/{id}", hooks.EndpointUpdate, calls.update, "Update a webhook endpoint"),
-        route("POST", WebhookEndpoint, "/{id}/rotate_secret", hooks.SecretRotation, calls.rotate, "Issue a new secret"),
-        route("DELETE", DeletedWebhookEndpoint, "/{id}", wire.Expanding, calls.delete, "Delete a webhook endpoint"),
-        route("GET", WebhookAttempt, "", hooks.AttemptList, calls.attempts, "List delivery attempts"),
+        route("GET", Event, "", hooks.EventList, handlers.events, "List events"),
+        route("GET", Event, "/{id}", wire.Expanding, handlers.event, "Get an event"),
+        route("POST", Event, "/{id}/resend", hooks.EventResend, handlers.resend, "Deliver an event again"),
+        route("GET", WebhookEndpoint, "", wire.Paging, handlers.endpoints, "List webhook endpoints"),
+        route("GET", WebhookEndpoint, "/{id}", wire.Expanding, handlers.endpoint, "Get a webhook endpoint"),
+        route("POST", WebhookEndpoint, "", hooks.EndpointCreate, handlers.create, "Add a webhook endpoint"),
+        route("POST", WebhookEndpoint, "/{id}", hooks.EndpointUpdate, handlers.update, "Update a webhook endpoint"),
+        route(
+            "POST", WebhookEndpoint, "/{id}/rotate_secret", hooks.SecretRotation, handlers.rotate, "Issue a new secret"
+        ),
+        route("DELETE", DeletedWebhookEndpoint, "/{id}", wire.Expanding, handlers.delete, "Delete a webhook endpoint"),
+        route("GET", WebhookAttempt, "", hooks.AttemptList, handlers.attempts, "List delivery attempts"),
     ]

@@ -105,20 +105,20 @@ class InternalApi:
         return json_response(link.MethodIds([method_id for rows in found for (method_id,) in rows]))
 
     async def _witness_vault(self, request: Request, _id: str) -> Response:
-        told = {"vault": {str(run): ms for run, ms in (await _read(request, link.VaultWatermarks)).runs.items()}}
-        heard: Watermarks = {}
+        from_cde = {"vault": {str(run): ms for run, ms in (await _read(request, link.VaultWatermarks)).runs.items()}}
+        merged: Watermarks = {}
 
-        async def hear(store: Database) -> bool:
+        async def exchange_with(store: Database) -> bool:
             try:
-                merge_watermarks(heard, await StoreWitness(store).exchange(told, {}))
+                merge_watermarks(merged, await StoreWitness(store).exchange(from_cde, {}))
             except Unavailable:
                 return False
             return True
 
         stores = [self._engine.control, *(shard.database for shard in self._engine.shards)]
-        if not any(await asyncio.gather(*map(hear, stores))):
+        if not any(await asyncio.gather(*map(exchange_with, stores))):
             raise Unavailable("no store answers")
-        return json_response({"runs": heard.get("vault", {})})
+        return json_response({"runs": merged.get("vault", {})})
 
     async def _transitions(self, request: Request, _id: str) -> Response:
         batch = await _read(request, _Transitions)

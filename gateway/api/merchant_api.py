@@ -5,11 +5,11 @@ from functools import partial
 
 from gateway.api.admission import Admission
 from gateway.api.card_numbers import refuse_own_cards
-from gateway.api.endpoints import Endpoint
+from gateway.api.endpoints import ApiEndpoint
 from gateway.api.metrics import RequestTimes
 from gateway.api.presenter import Expansion, Presenter, plan_expansion
 from gateway.api.validation import authorize, check_browser, read_params
-from gateway.api.webhook_handlers import Shown
+from gateway.api.webhook_handlers import RenderedAnswer
 from gateway.core import logs
 from gateway.core.errors import Refusal, Unavailable
 from gateway.core.http import Request, Response, api_key, json_response, most_body_bytes, read_body, refusal_response
@@ -17,7 +17,7 @@ from gateway.events.records import Payment
 from gateway.merchants.directory import Directory
 from gateway.payments.client_secrets import ClientSecrets
 from gateway.payments.engine import Caller, PaymentEngine
-from gateway.payments.idempotency import Answered, Idempotency, attach_key
+from gateway.payments.idempotency import Idempotency, IdempotentResult, attach_key
 from gateway.payments.lifecycle import IntentRefusal
 from gateway.wire import params as wire
 
@@ -40,7 +40,7 @@ class MerchantApi:
         self._secrets = secrets
         self._times = RequestTimes()
 
-    async def handle(self, endpoint: Endpoint, request: Request, path_id: str) -> Response:
+    async def handle(self, endpoint: ApiEndpoint, request: Request, path_id: str) -> Response:
         """Steps 1 and 2 of an attempt. `endpoint.run` takes the other three, in `payments/checkout.py`."""
         started, status = time.monotonic(), 500
         try:
@@ -50,13 +50,13 @@ class MerchantApi:
             with await self._admission.admit(merchant, most_body_bytes(request), public=browser) as ticket:
                 body = await read_body(request)
                 shard = self._engine.shard(merchant.shard)
-                await ticket.take_turn(shard.database.raise_if_failing)
+                await ticket.acquire_slot(shard.database.raise_if_failing)
                 params, lookalikes = read_params(endpoint, request, body, path_id, browser)
                 if isinstance(params, wire.BrowserConfirm):
                     check_browser(params, path_id, self._secrets)
                 expand = params.expand
                 plan = plan_expansion(endpoint.kind, expand, endpoint.is_list, credential) if expand else {}
-                caller = Caller(merchant, shard, logs.request_id.get() or "", ticket.step_aside)
+                caller = Caller(merchant, shard, logs.request_id.get() or "", ticket.release_slot)
                 if endpoint.method != "GET" and (key := request.headers.get("Idempotency-Key")) is not None:
                     # A browser's keys are kept apart for each intent, so a buyer cannot block or read the server's.
                     attach_key(caller, key, path_id if browser else "", f"{endpoint.method} {request.path}", params)
@@ -67,7 +67,7 @@ class MerchantApi:
                     if lookalikes:
                         await refuse_own_cards(caller, path_id, params, lookalikes)
                     run = endpoint.browser if browser and endpoint.browser else endpoint.run
-                    answered = await self._idempotency.once(caller, partial(run, caller, path_id, params))
+                    answered = await self._idempotency.run_once(caller, partial(run, caller, path_id, params))
                     response = await self._answer(endpoint.kind, caller, answered, path_id, plan, browser)
         except (Refusal, Unavailable) as error:
             status = error.status if isinstance(error, Refusal) else 503
@@ -81,18 +81,18 @@ class MerchantApi:
             self._times.observe(endpoint.method, endpoint.path, status, time.monotonic() - started)
 
     async def _show(
-        self, endpoint: Endpoint, caller: Caller, url: str, path_id: str, params: wire.Expanding, plan: Expansion
+        self, endpoint: ApiEndpoint, caller: Caller, url: str, path_id: str, params: wire.Expanding, plan: Expansion
     ) -> Response:
         """For a read, and for an endpoint that keeps its own keys and renders its own answer."""
         found = await endpoint.run(caller, path_id, params)
-        if isinstance(found, Shown):
+        if isinstance(found, RenderedAnswer):
             return _replaying(json_response(found.shape), found.replay_of)
         if endpoint.is_list:
             return json_response(await self._presenter.listed(caller, endpoint.kind, found, url, plan))
         return json_response(await self._presenter.expanded(caller, endpoint.kind, found, path_id, plan))
 
     async def _answer(
-        self, kind: str, caller: Caller, answered: Answered, shown_id: str, plan: Expansion, browser: bool
+        self, kind: str, caller: Caller, answered: IdempotentResult, shown_id: str, plan: Expansion, browser: bool
     ) -> Response:
         subject, decline = answered.subject, None
         if isinstance(subject, Payment):

@@ -6,7 +6,7 @@ from typing import Any
 
 import orjson
 
-from gateway.api.endpoints import Endpoint
+from gateway.api.endpoints import ApiEndpoint
 from gateway.api.openapi_schemas import (
     Schema,
     answer_schemas,
@@ -60,7 +60,7 @@ _IDEMPOTENCY_KEY = {
 _BRACKETS = {"style": "deepObject", "explode": True}
 
 
-def serving_document(table: Sequence[Endpoint]) -> Callable[[Request, str], Awaitable[Response]]:
+def serving_document(table: Sequence[ApiEndpoint]) -> Callable[[Request, str], Awaitable[Response]]:
     encoded = cache(lambda: orjson.dumps(document(table)))
 
     async def serve(_request: Request, _id: str) -> Response:
@@ -69,7 +69,7 @@ def serving_document(table: Sequence[Endpoint]) -> Callable[[Request, str], Awai
     return serve
 
 
-def document(table: Sequence[Endpoint]) -> dict[str, Any]:
+def document(table: Sequence[ApiEndpoint]) -> dict[str, Any]:
     table = [endpoint for endpoint in table if endpoint.offered]
     schemas = request_schemas([BrowserConfirm, *(endpoint.params for endpoint in table)])
     schemas |= answer_schemas(endpoint.shape for endpoint in table if endpoint.shape)
@@ -99,7 +99,7 @@ def document(table: Sequence[Endpoint]) -> dict[str, Any]:
     }
 
 
-def _operation(endpoint: Endpoint, schemas: dict[str, Schema]) -> dict[str, Any]:
+def _operation(endpoint: ApiEndpoint, schemas: dict[str, Schema]) -> dict[str, Any]:
     params = f"{endpoint.params.__name__}Params"
     parameters = [{"$ref": "#/components/parameters/Id"}] if "{id}" in endpoint.path else []
     errors = {str(status): {"$ref": f"#/components/responses/Error{status}"} for status in _error_statuses(endpoint)}
@@ -152,7 +152,7 @@ def _is_nested(field: Schema) -> bool:
     return any("$ref" in each or each.get("type") in ("object", "array") for each in field.get("anyOf", [field]))
 
 
-def _answer(endpoint: Endpoint) -> Schema:
+def _answer(endpoint: ApiEndpoint) -> Schema:
     name = name_of(endpoint.kind)
     if endpoint.is_list:
         return ref(f"{name}List")
@@ -163,7 +163,7 @@ def _answer(endpoint: Endpoint) -> Schema:
     return any_of(ref(name), ref(f"Browser{name}")) if endpoint.browser else ref(name)
 
 
-def _error_statuses(endpoint: Endpoint) -> list[int]:
+def _error_statuses(endpoint: ApiEndpoint) -> list[int]:
     never = set() if "{id}" in endpoint.path else {404}
     if endpoint.method != "POST":
         never |= {402, 408, 413, 415}

@@ -7,8 +7,8 @@ from typing import Any
 import msgspec
 
 from adapters.vocabulary import Step
-from gateway.api.balance_handlers import BalanceCalls
-from gateway.api.payout_handlers import PayoutCalls
+from gateway.api.balance_handlers import BalanceHandlers
+from gateway.api.payout_handlers import PayoutHandlers
 from gateway.core.clock import Clock
 from gateway.core.errors import Refusal
 from gateway.core.params import invalid
@@ -21,9 +21,9 @@ from gateway.payments import queries
 from gateway.payments.client_secrets import ClientSecrets
 from gateway.payments.engine import Caller
 from gateway.payments.lifecycle import IntentRefusal
-from gateway.payments.queries import Subject
+from gateway.payments.queries import ApiObject
 from gateway.wire import shapes
-from gateway.wire.balance_shapes import show_line
+from gateway.wire.balance_shapes import render_balance_transaction
 from gateway.wire.declines import code_and_message, describe_failure
 from gateway.wire.payouts import render_payout
 from gateway.wire.render import Renderer
@@ -81,7 +81,12 @@ def plan_expansion(kind: str, paths: tuple[str, ...], is_list: bool, credential:
 
 class Presenter:
     def __init__(
-        self, renderer: Renderer, secrets: ClientSecrets, clock: Clock, balances: BalanceCalls, payouts: PayoutCalls
+        self,
+        renderer: Renderer,
+        secrets: ClientSecrets,
+        clock: Clock,
+        balances: BalanceHandlers,
+        payouts: PayoutHandlers,
     ) -> None:
         self._render = renderer
         self._secrets = secrets
@@ -94,9 +99,9 @@ class Presenter:
             return self._render.intent_for_browser(intent)
         return self._render.intent(intent, self._secrets.secret_for(intent.id))
 
-    def shape(self, kind: str, subject: Subject, part_id: str = "") -> Any:
+    def shape(self, kind: str, subject: ApiObject, part_id: str = "") -> Any:
         if isinstance(subject, StatementLine):
-            return show_line(subject)
+            return render_balance_transaction(subject)
         if isinstance(subject, Payout):
             return render_payout(subject, self._render.livemode)
         if isinstance(subject, Customer):
@@ -115,7 +120,7 @@ class Presenter:
         return self.intent(subject.intent)
 
     async def expanded(
-        self, caller: Caller, kind: str, subject: Subject, part_id: str, plan: Expansion, changing: bool = False
+        self, caller: Caller, kind: str, subject: ApiObject, part_id: str, plan: Expansion, changing: bool = False
     ) -> Any:
         shape = self.shape(kind, subject, part_id)
         if not plan:
@@ -126,7 +131,7 @@ class Presenter:
             if target and field == "refunds" and isinstance(subject, Payment):
                 refunds = [o.id for o in subject.operations if o.kind is Step.REFUND and o.attempt == part_id]
                 newest = [(each, subject) for each in sorted(refunds, reverse=True)[:REFUNDS_SHOWN]]
-                page = queries.Page(list(newest), len(refunds) > REFUNDS_SHOWN)
+                page = queries.ObjectPage(list(newest), len(refunds) > REFUNDS_SHOWN)
                 shown[field] = await self.listed(
                     caller, "refund", page, f"/v1/refunds?charge={part_id}", inner, changing
                 )
@@ -157,7 +162,7 @@ class Presenter:
         return shown
 
     async def listed(
-        self, caller: Caller, kind: str, page: queries.Page, url: str, plan: Expansion, changing: bool = False
+        self, caller: Caller, kind: str, page: queries.ObjectPage, url: str, plan: Expansion, changing: bool = False
     ) -> shapes.List:
         if plan:
             showing = (self.expanded(caller, kind, subject, each, plan, changing) for each, subject in page.items)

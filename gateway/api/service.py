@@ -7,16 +7,16 @@ from functools import partial
 from typing import Literal
 
 from gateway.api.admission import Admission
-from gateway.api.balance_handlers import BalanceCalls
+from gateway.api.balance_handlers import BalanceHandlers
 from gateway.api.buyer_pages import BuyerPages
 from gateway.api.cors import merchant_routes
 from gateway.api.endpoints import balance_routes, endpoints, payout_routes, webhook_routes
 from gateway.api.internal import InternalApi
 from gateway.api.merchant_api import MerchantApi
 from gateway.api.openapi import serving_document
-from gateway.api.payout_handlers import PayoutCalls
+from gateway.api.payout_handlers import PayoutHandlers
 from gateway.api.presenter import Presenter
-from gateway.api.webhook_handlers import WebhookCalls
+from gateway.api.webhook_handlers import WebhookHandlers
 from gateway.core.errors import Unavailable
 from gateway.core.http import Request, Response, json_response, listen, read_body
 from gateway.core.routes import dispatch
@@ -63,22 +63,22 @@ async def serve(settings: Settings, role: Role) -> AsyncIterator[None]:
         customers = Customers(engine)
         if books := projections_database(settings):  # it connects on first use, and readiness does not wait for it
             await stack.enter_async_context(books)
-        balances = BalanceCalls(books, engine.clock, livemode=settings.mode == "live")
-        payouts = PayoutCalls(balances.reach)
+        balances = BalanceHandlers(books, engine.clock, livemode=settings.mode == "live")
+        payouts = PayoutHandlers(balances.books_for)
         presenter = Presenter(Renderer(livemode=settings.mode == "live"), secrets, engine.clock, balances, payouts)
         idempotency = Idempotency(cache, engine.clock)
         stack.push_async_callback(idempotency.drain)
         merchants = MerchantApi(engine, directory, Admission(api.merchant_concurrency), idempotency, presenter, secrets)
         table = endpoints(Authorizations(engine, customers, router, secrets), Modifications(engine), customers)
         table += balance_routes(balances) + payout_routes(payouts)
-        table += webhook_routes(WebhookCalls(signing.SigningSecrets(keyring), engine.clock, settings.mode))
+        table += webhook_routes(WebhookHandlers(signing.SigningSecrets(keyring), engine.clock, settings.mode))
         pages = BuyerPages(engine, secrets)
         public = dispatch(
             [
                 *merchant_routes(table, merchants.handle),
                 ("POST", "/callbacks/{id}", partial(_receive_callback, Callbacks(engine))),
-                ("GET", "/return/{id}", pages.come_back),
-                ("POST", "/return/{id}", pages.come_back),
+                ("GET", "/return/{id}", pages.handle_return),
+                ("POST", "/return/{id}", pages.handle_return),
                 ("GET", "/pay/{id}", pages.upi),
                 ("GET", "/pay/{id}/qr.png", partial(pages.qr_code, "png")),
                 ("GET", "/pay/{id}/qr.svg", partial(pages.qr_code, "svg")),

@@ -3,7 +3,7 @@
 from typing import Any
 
 from gateway.api.card_numbers import Lookalikes, refuse_card_numbers
-from gateway.api.endpoints import Endpoint
+from gateway.api.endpoints import ApiEndpoint
 from gateway.core.errors import Refusal, no_such
 from gateway.core.http import Request, decode_fields
 from gateway.core.params import parse_params
@@ -19,7 +19,7 @@ _SUSPECT_FIELDS = wire.UNHONOURED | {"card", "payment_method_data"}
 _CURSORS = frozenset({"starting_after", "ending_before"})  # empty, they ask for the first page
 
 
-def authorize(endpoint: Endpoint, request: Request, credential: Credential) -> None:
+def authorize(endpoint: ApiEndpoint, request: Request, credential: Credential) -> None:
     if credential.kind != "secret":
         if endpoint.browser is None:
             message = "A publishable key can only confirm an intent, with its client_secret. Use a secret key."
@@ -33,7 +33,7 @@ def authorize(endpoint: Endpoint, request: Request, credential: Credential) -> N
 
 
 def read_params(
-    endpoint: Endpoint, request: Request, body: bytes, path_id: str, browser: bool
+    endpoint: ApiEndpoint, request: Request, body: bytes, path_id: str, browser: bool
 ) -> tuple[wire.Expanding, Lookalikes]:
     fields, schema = decode_fields(request, body), wire.BrowserConfirm if browser else endpoint.params
     lookalikes: Lookalikes = ()

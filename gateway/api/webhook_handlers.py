@@ -12,13 +12,13 @@ from gateway.core.ids import new_id
 from gateway.core.params import invalid
 from gateway.core.settings import Mode
 from gateway.payments.engine import Caller
-from gateway.payments.idempotency import claim_key
+from gateway.payments.idempotency import insert_key
 from gateway.payments.store.pagination import window_for
 from gateway.storage.schema import Connection
 from gateway.webhooks import endpoint_rules, endpoint_store, queries
 from gateway.webhooks.event_types import matching
 from gateway.webhooks.objects import Endpoint
-from gateway.webhooks.render import Showing
+from gateway.webhooks.render import WebhookRenderer
 from gateway.webhooks.signing import SigningSecrets
 from gateway.wire import shapes
 from gateway.wire import webhook_params as wire
@@ -26,60 +26,62 @@ from gateway.wire.params import Paging
 from gateway.wire.webhook_shapes import Event
 
 
-class Shown(Struct, frozen=True):
+class RenderedAnswer(Struct, frozen=True):
     shape: Any
     replay_of: str | None = None  # the request that did the work, if it was not this one
 
 
-class WebhookCalls:
+class WebhookHandlers:
     def __init__(self, secrets: SigningSecrets, clock: Clock, mode: Mode) -> None:
         self._secrets = secrets
         self._clock = clock
         self._mode: Mode = mode
-        self._show = Showing(livemode=mode == "live")
+        self._renderer = WebhookRenderer(livemode=mode == "live")
 
-    async def event(self, caller: Caller, event_id: str, _params: object) -> Shown:
-        return Shown(await self._event(caller, event_id))
+    async def event(self, caller: Caller, event_id: str, _params: object) -> RenderedAnswer:
+        return RenderedAnswer(await self._event(caller, event_id))
 
-    async def events(self, caller: Caller, _id: str, params: wire.EventList) -> Shown:
+    async def events(self, caller: Caller, _id: str, params: wire.EventList) -> RenderedAnswer:
         if params.type and params.types:
             raise invalid("types", "left out when type is given")
         types = matching(params.types or [params.type or "*"])
         window = window_for(shapes.PREFIXES["event"], params)
-        page = await queries.event_page(caller.shard.database, self._show, caller.merchant.id, types, window)
-        return Shown(shapes.List(*page, "/v1/events"))
+        page = await queries.event_page(caller.shard.database, self._renderer, caller.merchant.id, types, window)
+        return RenderedAnswer(shapes.List(*page, "/v1/events"))
 
-    async def resend(self, caller: Caller, event_id: str, params: wire.EventResend) -> Shown:
+    async def resend(self, caller: Caller, event_id: str, params: wire.EventResend) -> RenderedAnswer:
         event, now_ms = await self._event(caller, event_id), self._clock.now_ms()
         async with caller.shard.database.transaction() as connection:
-            if first := await claim_key(connection, caller, event_id, now_ms):
-                return Shown(event, first.request)
+            if first := await insert_key(connection, caller, event_id, now_ms):
+                return RenderedAnswer(event, first.request)
             named = params.webhook_endpoint or None
-            await endpoint_store.queue_again(connection, caller.merchant.id, event_id, event.type, named, now_ms)
-        return Shown(event)
+            await endpoint_store.queue_resend(connection, caller.merchant.id, event_id, event.type, named, now_ms)
+        return RenderedAnswer(event)
 
-    async def attempts(self, caller: Caller, _id: str, params: wire.AttemptList) -> Shown:
+    async def attempts(self, caller: Caller, _id: str, params: wire.AttemptList) -> RenderedAnswer:
         database, merchant, endpoint = caller.shard.database, caller.merchant.id, params.webhook_endpoint
         window = window_for(shapes.PREFIXES["webhook_attempt"], params)
         if params.event:
             await self._event(caller, params.event, "event")
         if endpoint and not await queries.endpoint_was_of(database, merchant, endpoint):
             raise no_such("webhook_endpoint", endpoint, "webhook_endpoint")
-        page = await queries.attempt_page(database, self._show, merchant, params.event, endpoint, window)
-        return Shown(shapes.List(*page, "/v1/webhook_attempts"))
+        page = await queries.attempt_page(database, self._renderer, merchant, params.event, endpoint, window)
+        return RenderedAnswer(shapes.List(*page, "/v1/webhook_attempts"))
 
-    async def endpoint(self, caller: Caller, endpoint_id: str, _params: object) -> Shown:
+    async def endpoint(self, caller: Caller, endpoint_id: str, _params: object) -> RenderedAnswer:
         endpoint = await endpoint_store.find(caller.shard.database, caller.merchant.id, endpoint_id)
-        return Shown(self._show.endpoint(endpoint))
+        return RenderedAnswer(self._renderer.endpoint(endpoint))
 
-    async def endpoints(self, caller: Caller, _id: str, params: Paging) -> Shown:
+    async def endpoints(self, caller: Caller, _id: str, params: Paging) -> RenderedAnswer:
         window = window_for(shapes.PREFIXES["webhook_endpoint"], params)
         found = await endpoint_store.endpoints_of(caller.shard.database, [caller.merchant.id])
         by_id = {each.id: each for each in found.get(caller.merchant.id, [])}
         ids, has_more = window.select(by_id)
-        return Shown(shapes.List([self._show.endpoint(by_id[each]) for each in ids], has_more, "/v1/webhook_endpoints"))
+        return RenderedAnswer(
+            shapes.List([self._renderer.endpoint(by_id[each]) for each in ids], has_more, "/v1/webhook_endpoints")
+        )
 
-    async def create(self, caller: Caller, _id: str, params: wire.EndpointCreate) -> Shown:
+    async def create(self, caller: Caller, _id: str, params: wire.EndpointCreate) -> RenderedAnswer:
         endpoint_id = new_id(shapes.PREFIXES["webhook_endpoint"], self._clock, caller.shard.number)
 
         def add(connection: Connection, now_ms: int) -> Awaitable[Endpoint]:
@@ -88,27 +90,27 @@ class WebhookCalls:
 
         return await self._once(caller, endpoint_id, add, with_secret=True)
 
-    async def update(self, caller: Caller, endpoint_id: str, params: wire.EndpointUpdate) -> Shown:
+    async def update(self, caller: Caller, endpoint_id: str, params: wire.EndpointUpdate) -> RenderedAnswer:
         return await self._change(caller, endpoint_id, lambda now: endpoint_rules.update(now, params, self._mode))
 
-    async def rotate(self, caller: Caller, endpoint_id: str, params: wire.SecretRotation) -> Shown:
+    async def rotate(self, caller: Caller, endpoint_id: str, params: wire.SecretRotation) -> RenderedAnswer:
         def decide(endpoint: Endpoint) -> Endpoint:
             return endpoint_rules.rotate(endpoint, params.expires_in, self._secrets.key_id, self._clock.now_ms())
 
         return await self._change(caller, endpoint_id, decide, with_secret=True)
 
-    async def delete(self, caller: Caller, endpoint_id: str, _params: object) -> Shown:
+    async def delete(self, caller: Caller, endpoint_id: str, _params: object) -> RenderedAnswer:
         return await self._change(caller, endpoint_id, lambda now: replace(now, deleted=True))
 
     async def _event(self, caller: Caller, event_id: str, param: str | None = None) -> Event:
-        found = await queries.event(caller.shard.database, self._show, caller.merchant.id, event_id)
+        found = await queries.event(caller.shard.database, self._renderer, caller.merchant.id, event_id)
         if not found:
             raise no_such("event", event_id, param)
         return found
 
     async def _change(
         self, caller: Caller, endpoint_id: str, decide: Callable[[Endpoint], Endpoint], with_secret: bool = False
-    ) -> Shown:
+    ) -> RenderedAnswer:
         def change(connection: Connection, now_ms: int) -> Awaitable[Endpoint]:
             return endpoint_store.change(connection, caller.merchant.id, endpoint_id, decide, caller.request, now_ms)
 
@@ -120,12 +122,12 @@ class WebhookCalls:
         endpoint_id: str,
         work: Callable[[Connection, int], Awaitable[Endpoint]],
         with_secret: bool,
-    ) -> Shown:
+    ) -> RenderedAnswer:
         now_ms = self._clock.now_ms()
         async with caller.shard.database.transaction() as connection:
-            if first := await claim_key(connection, caller, endpoint_id, now_ms):
+            if first := await insert_key(connection, caller, endpoint_id, now_ms):
                 endpoint = await endpoint_store.version_made_by(connection, first.object_id, first.request)
             else:
                 endpoint = await work(connection, now_ms)
         secret = self._secrets.secret(endpoint.id, endpoint.generation) if with_secret else UNSET
-        return Shown(self._show.endpoint(endpoint, secret), first.request if first else None)
+        return RenderedAnswer(self._renderer.endpoint(endpoint, secret), first.request if first else None)

@@ -81,7 +81,7 @@ async def resend_webhook(
         raise no_such("event", event)
     await _record_action(control, actor, OperatorRole.SUPPORT, "webhook.resend", event, endpoint=endpoint)
     async with shard.transaction() as connection:
-        await endpoint_store.queue_again(connection, found.merchant, event, found.type, endpoint, now_ms)
+        await endpoint_store.queue_resend(connection, found.merchant, event, found.type, endpoint, now_ms)
 
 
 async def _record_action(

@@ -22,9 +22,9 @@ from gateway.core.money import format_money
 from gateway.core.settings import Settings
 from gateway.payments.routing import registry
 from gateway.payments.routing import replay as history
-from gateway.payments.routing.policy import Version
+from gateway.payments.routing.policy import PolicyVersion
 from gateway.payments.routing.policy_file import read_policy
-from gateway.payments.routing.replay import Difference, Simulation
+from gateway.payments.routing.replay import RoutingDifference, Simulation
 from gateway.payments.routing.yaml_tree import MAX_BYTES, PolicyError, not_one_of
 from gateway.payments.rules.intents import NO_CURRENCY
 from gateway.storage.database import Database
@@ -39,7 +39,7 @@ File = Annotated[Path, typer.Argument(metavar="FILE", help="A policy, in YAML.")
 Provider = Annotated[str, typer.Argument(metavar="PROVIDER", help="A provider in the settings file.")]
 
 
-def _read(settings: Settings, file: Path) -> Version:
+def _read(settings: Settings, file: Path) -> PolicyVersion:
     with file.open("rb") as stream:
         try:
             return read_policy(stream.read(MAX_BYTES + 1), connected_providers(settings))
@@ -86,7 +86,7 @@ async def show(
 ) -> None:
     """Print a stored policy, as a file that can be edited and proposed."""
     async with control_database(settings) as control, control.connection() as connection:
-        now = await registry.steering(connection, connected_providers(settings))
+        now = await registry.read_active(connection, connected_providers(settings))
         version = await registry.find(connection, policy.strip()) if policy else now.version
     if "acct_" in version.body:  # weights and prices are settings, but merchants are not
         require_unmasked()
@@ -102,7 +102,7 @@ async def show(
 async def list_policies(settings: Settings, as_json: AsJson = False) -> None:
     """List the stored policies, and the providers that are drained."""
     async with control_database(settings) as control, control.connection() as connection:
-        now = await registry.steering(connection, connected_providers(settings))
+        now = await registry.read_active(connection, connected_providers(settings))
         found = await registry.list_policies(connection)
     rows = []
     table = Table("id", "", "stored", "description", box=None)
@@ -140,7 +140,7 @@ async def _set_drained(
     provider, providers = provider.strip().lower(), connected_providers(settings)
     async with control_database(settings) as control:
         async with control.connection() as connection:
-            before = (await registry.steering(connection, providers)).drained
+            before = (await registry.read_active(connection, providers)).drained
         if provider not in providers and provider not in before:
             fail(not_one_of(provider, list(providers), "a provider in the settings"), UNUSABLE)
         operator = await identity.operator(control, actor)
@@ -156,7 +156,7 @@ async def _set_drained(
 async def replay(settings: Settings, since: Since = None, as_json: AsJson = False) -> None:
     """Make every stored decision again from its stored inputs. Exits with 1 on any difference."""
     attempts = different = 0
-    listed: list[Difference] = []
+    listed: list[RoutingDifference] = []
     async with _past(settings, since) as (control, shards, since_ms):
         async for difference in history.Replayer(control).replay(shards, since_ms):
             attempts += 1

@@ -20,7 +20,7 @@ from gateway.payments.engine import Caller, PaymentEngine
 from gateway.payments.lifecycle import Cause, IntentRefusal, require
 from gateway.payments.routing.router import Router
 from gateway.payments.rules import attempts, intents, replacements
-from gateway.payments.rules.attempts import Confirmation, Route
+from gateway.payments.rules.attempts import ConfirmOptions, Route
 from gateway.payments.rules.outcomes import is_in_flight
 from gateway.payments.store.shard import KeyTaken, method_of
 from gateway.payments.store.tables import scoped
@@ -36,7 +36,7 @@ _REQUEST, _RESPONSE = Source.REQUEST, Source.RESPONSE
 _SENDING, _PREPARE, _UNROUTED = State.SENDING, Step.PREPARE, Basis.NONE
 
 
-class Started(Struct, frozen=True, gc=False):
+class CommittedPayment(Struct, frozen=True, gc=False):
     """A committed version and, if it began an attempt, what the sender needs."""
 
     payment: Payment
@@ -57,11 +57,11 @@ class Authorizations:
             "pi_" if isinstance(params, wire.PaymentCreate) else "seti_", cause.at_us, caller.shard.number
         )
         new = intents.create(intent_id, caller.merchant.id, params, cause)
-        how = _confirmation(params, new.intent) if params.confirm else None
-        return await self._send(caller, await self._start(caller, new, new, params, how, cause))
+        options = _confirm_options(params, new.intent) if params.confirm else None
+        return await self._send(caller, await self._start(caller, new, new, params, options, cause))
 
     async def update(self, caller: Caller, intent_id: str, params: wire.IntentFields) -> Payment:
-        async def once() -> Started:
+        async def once() -> CommittedPayment:
             before, named, cause = await self._read(caller, intent_id, params)
             return await self._start(caller, before, intents.edit(before, params, cause), params, None, cause, named)
 
@@ -70,17 +70,17 @@ class Authorizations:
     async def confirm(self, caller: Caller, intent_id: str, params: Confirm) -> Payment:
         """From a browser, where there is nothing to start this starts nothing. So a page learns a later outcome."""
 
-        async def once() -> Started:
+        async def once() -> CommittedPayment:
             before, named, cause = await self._read(caller, intent_id, params)
-            if attempts.is_startable(before.intent) and (edited := self._to_confirm(before, params, cause)):
-                how = _confirmation(params, before.intent)
-                return await self._start(caller, before, edited, params, how, cause, named)
-            return Started(before)
+            if attempts.is_startable(before.intent) and (edited := self._edited_for_confirm(before, params, cause)):
+                options = _confirm_options(params, before.intent)
+                return await self._start(caller, before, edited, params, options, cause, named)
+            return CommittedPayment(before)
 
         started = await caller.shard.exclusively(intent_id, once)
         if started.route is None:
-            if replacements.is_asked_for(started.payment, params):
-                await self._call_off(caller, started.payment, params)
+            if replacements.is_requested(started.payment, params):
+                await self._void_open_attempt(caller, started.payment, params)
                 started = await caller.shard.exclusively(intent_id, once)
                 if started.route is None:
                     raise replacements.refusal(started.payment)
@@ -88,10 +88,10 @@ class Authorizations:
                 require(started.payment, Signal.METHOD_SET, "confirm")
             elif params.payment_method or params.payment_method_data:
                 offered, _ = await self._method_for(caller, started.payment.intent, params, False)
-                replacements.check_not_passed_over(started.payment, offered)
+                replacements.check_offer_was_used(started.payment, offered)
         return await self._send(caller, started)
 
-    def _to_confirm(self, before: Payment, params: Confirm, cause: Cause) -> Payment | None:
+    def _edited_for_confirm(self, before: Payment, params: Confirm, cause: Cause) -> Payment | None:
         """The intent with the request's edits, or None if a browser has nothing to confirm it with."""
         if not isinstance(params, wire.BrowserConfirm):
             attempts.check_confirmable(before, self._engine.limits)
@@ -105,7 +105,7 @@ class Authorizations:
         attempts.check_confirmable(before, self._engine.limits)
         return before
 
-    async def _call_off(self, caller: Caller, payment: Payment, params: Confirm) -> None:
+    async def _void_open_attempt(self, caller: Caller, payment: Payment, params: Confirm) -> None:
         """Returns once the void of the open attempt, whichever request began it, is no longer in flight.
 
         The idempotency key is committed with the new attempt, and not with the void. So after a crash in between,
@@ -117,13 +117,13 @@ class Authorizations:
 
             def start(now: Payment, cause: Cause) -> Payment:
                 is_same = now.intent.status is Status.REQUIRES_ACTION and now.intent.attempt == intent.attempt
-                return replacements.call_off(now, capabilities, from_browser, cause) if is_same else now
+                return replacements.start_void(now, capabilities, from_browser, cause) if is_same else now
 
             # A request that is going to be refused must leave the open attempt alone.
             cause = engine.cause(_REQUEST, caller)
-            freed = replacements.if_called_off(start(payment, cause), cause)
+            freed = replacements.as_if_voided(start(payment, cause), cause)
             try:
-                edited = self._to_confirm(freed, params, cause) or freed
+                edited = self._edited_for_confirm(freed, params, cause) or freed
             except IntentRefusal as refusal:
                 refusal.intent = intent  # as it still stands
                 raise
@@ -135,7 +135,7 @@ class Authorizations:
             keyless = replace(caller, digest=None, key=None)
             payment = await engine.start_and_send(shard, intent.merchant, intent.id, start, keyless)
         while (void := attempts.replacing_void(payment)) and is_in_flight(void, real_ms()):
-            caller.step_aside()
+            caller.release_slot()
             await asyncio.sleep(VOID_POLL_S)
             payment = await engine.read(shard, intent.merchant, intent.id)
 
@@ -144,13 +144,13 @@ class Authorizations:
     ) -> tuple[Payment, PaymentMethod | None, Cause]:
         """Also the stored method that the request names, if there is one, which is read in the same batch."""
         shard, merchant = caller.shard, caller.merchant.id
-        ahead = shard.ask_for(params.payment_method) if params.payment_method else None
+        prefetch = shard.fetch_stored(params.payment_method) if params.payment_method else None
         try:
             payment = await self._engine.read(shard, merchant, intent_id)
-            named = method_of(merchant, await ahead) if ahead else None
+            named = method_of(merchant, await prefetch) if prefetch else None
         finally:
-            if ahead:
-                ahead.cancel()  # so that a failure which both share is not also logged as unheard
+            if prefetch:
+                prefetch.cancel()  # so that a failure which both share is not also logged as unheard
         return payment, named, self._engine.cause(_REQUEST, caller)
 
     async def _start(
@@ -159,31 +159,31 @@ class Authorizations:
         before: Payment,
         payment: Payment,
         params: wire.ChoosingMethod,
-        how: Confirmation | None,
+        options: ConfirmOptions | None,
         cause: Cause,
         named: PaymentMethod | None = None,
-    ) -> Started:
+    ) -> CommittedPayment:
         """Commits the key, the intent and any attempt together. From then on a crash reads as `unknown`."""
         intent = payment.intent
-        method, made = await self._method_for(caller, intent, params, how is not None, named)
-        key = await caller.claim(intent.id)  # before routing, which may take a breaker's one probe
+        method, made = await self._method_for(caller, intent, params, options is not None, named)
+        key = await caller.claim_key(intent.id)  # before routing, which may take a breaker's one probe
         if method is not None:
             payment = intents.set_method(payment, method, cause)
         route = None
-        if how is not None:
+        if options is not None:
             if method is None:
                 raise _no_method(payment)
-            if self._router.steering is None:
+            if self._router.active is None:
                 await self._router.refresh()
             route = self._router.route(caller.merchant, intent, method)
             terms = caller.merchant.terms.for_payment(intent.currency)
-            payment = attempts.start(payment, method, how, route, terms, cause)
-        if how is not None and (order_key := scoped(intent.merchant, intent.order_reference)):
+            payment = attempts.start(payment, method, options, route, terms, cause)
+        if options is not None and (order_key := scoped(intent.merchant, intent.order_reference)):
             async with caller.shard.claiming_order(order_key):
                 payment = await self._engine.commit(caller.shard, before, payment, cause, key=key, also=made)
         else:
             payment = await self._engine.commit(caller.shard, before, payment, cause, key=key, also=made)
-        return Started(payment, method if how else None, route)
+        return CommittedPayment(payment, method if options else None, route)
 
     async def _method_for(
         self,
@@ -207,12 +207,12 @@ class Authorizations:
             return await self._customers.method(caller, method_id, "payment_method")
         return named, ()
 
-    async def _send(self, caller: Caller, started: Started) -> Payment:
+    async def _send(self, caller: Caller, started: CommittedPayment) -> Payment:
         """One call and one commit a turn. There is another turn only after a prepare step or a failover."""
         payment, method, route = started.payment, started.method, started.route
         if method is None or route is None:
             return payment
-        caller.step_aside()
+        caller.release_slot()
         engine, router = self._engine, self._router
         while (
             attempt := payment.operation(payment.intent.attempt)
@@ -221,14 +221,14 @@ class Authorizations:
             if route.routing.basis is _UNROUTED:
                 result = _NO_PROVIDER
             else:
-                watch = router.begin(call, caller.merchant.id, method)
+                tracked = router.begin(call, caller.merchant.id, method)
                 result = await engine.cde.operate(call)
-                router.end(call, watch, result)
+                router.end(call, tracked, result)
             decide = partial(self._after_call, caller, call, method, result)
-            settled = await engine.settle(caller.shard, payment, engine.cause(_RESPONSE, caller), decide)
-            if settled is None:
+            committed = await engine.commit_reply(caller.shard, payment, engine.cause(_RESPONSE, caller), decide)
+            if committed is None:
                 break
-            payment = settled
+            payment = committed
         return payment
 
     def _call(self, payment: Payment, attempt: Operation, method: PaymentMethod, may_fail_over: bool) -> Call:
@@ -253,14 +253,14 @@ class Authorizations:
                 route := self._router.fail_over(caller.merchant, payment.intent, method, attempt.provider)
             ):
                 return attempts.fail_over(payment, attempt, result, route, cause)
-        return self._engine.hear_reply(call.reference, result, payment, cause)
+        return self._engine.apply_reply(call.reference, result, payment, cause)
 
 
-def _confirmation(params: Confirm, intent: Intent) -> Confirmation:
+def _confirm_options(params: Confirm, intent: Intent) -> ConfirmOptions:
     if isinstance(params, wire.PaymentConfirm):
-        return Confirmation(params.return_url, bool(params.off_session), params.error_on_requires_action)
+        return ConfirmOptions(params.return_url, bool(params.off_session), params.error_on_requires_action)
     buyers_choice = isinstance(params, wire.BrowserConfirm) and intent.payment_method is None
-    return Confirmation(params.return_url, buyers_choice=buyers_choice)
+    return ConfirmOptions(params.return_url, buyers_choice=buyers_choice)
 
 
 def _no_method(payment: Payment) -> Refusal:

@@ -7,7 +7,7 @@ from adapters import link
 from gateway.core.link import LinkClient
 from gateway.core.runner import Role
 from gateway.core.settings import Settings, required
-from gateway.payments.cde import Cde
+from gateway.payments.cde import CdeClient
 from gateway.payments.engine import PaymentEngine
 from gateway.payments.store.shard import Shard
 from gateway.storage.business_time import business_clock, read_clock
@@ -35,7 +35,7 @@ async def open_engine(settings: Settings, role: Role) -> AsyncIterator[PaymentEn
         for shard in shards:
             role.watch(shard.database.name, shard.database.ping, need="a shard")
         async with business_clock(settings, role, control) as clock:
-            yield PaymentEngine(settings, clock, control, shards, Cde(client))
+            yield PaymentEngine(settings, clock, control, shards, CdeClient(client))
 
 
 @contextlib.asynccontextmanager
@@ -43,4 +43,4 @@ async def command_engine(settings: Settings) -> AsyncIterator[PaymentEngine]:
     """Its link is never connected, so a command cannot reach a provider."""
     client: LinkClient[link.Answer] = LinkClient(required(settings.link, "link"), link.Answer)
     async with _stores(settings, bulk=True) as (control, shards):
-        yield PaymentEngine(settings, await read_clock(control), control, shards, Cde(client))
+        yield PaymentEngine(settings, await read_clock(control), control, shards, CdeClient(client))

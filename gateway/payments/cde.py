@@ -60,7 +60,7 @@ def _currency_for_card_check(capabilities: Capabilities) -> str:
     return "usd" if "usd" in capabilities.currencies else min(capabilities.currencies)
 
 
-class Cde:
+class CdeClient:
     def __init__(self, client: LinkClient[link.Answer]) -> None:
         self._client = client
         self._test_cards: dict[str, link.CardFacts] = {}

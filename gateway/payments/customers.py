@@ -105,7 +105,7 @@ class Customers:
         async def once() -> Customer:
             customer = await self.customer(caller, customer_id)
             record = customers.delete_customer(customer, self._engine.cause(Source.REQUEST, caller))
-            await caller.shard.commit(Commit((record,), await caller.claim(customer_id)))
+            await caller.shard.commit(Commit((record,), await caller.claim_key(customer_id)))
             await self._copy_retirement(caller)
             return record.subject
 
@@ -126,7 +126,7 @@ class Customers:
             else:
                 default, _ = await self.method(caller, named, "invoice_settings[default_payment_method]")
         record = customers.edit_customer(customer, params, default, self._engine.cause(Source.REQUEST, caller))
-        await caller.shard.commit(Commit((*attaching, record), await caller.claim(customer.id)))
+        await caller.shard.commit(Commit((*attaching, record), await caller.claim_key(customer.id)))
         return record.subject
 
     def _new_method(
@@ -139,5 +139,5 @@ class Customers:
     async def _commit_method(
         self, caller: Caller, record: MethodRecord, *earlier: MethodRecord | CustomerRecord
     ) -> PaymentMethod:
-        await caller.shard.commit(Commit((*earlier, record), await caller.claim(record.subject.id)))
+        await caller.shard.commit(Commit((*earlier, record), await caller.claim_key(record.subject.id)))
         return record.subject

@@ -18,12 +18,12 @@ from gateway.core.settings import Settings
 from gateway.events.objects import OPEN_STATES, Operation
 from gateway.events.records import MethodRecord, Payment, PaymentRecord, Record, Source
 from gateway.merchants.merchant import Merchant
-from gateway.payments.cde import Cde, call_for
+from gateway.payments.cde import CdeClient, call_for
 from gateway.payments.lifecycle import Cause
 from gateway.payments.rules import customers, outcomes
 from gateway.payments.rules.operations import latest_attempt
 from gateway.payments.store.current import earlier_parts
-from gateway.payments.store.shard import Shard, Stale
+from gateway.payments.store.shard import Shard, StaleVersion
 from gateway.payments.store.tables import Commit, KeyRow
 from gateway.storage.database import Database
 
@@ -43,14 +43,14 @@ class Caller(Struct, gc=False):
     merchant: Merchant
     shard: Shard
     request: str
-    step_aside: Callable[[], None] = lambda: None  # to call before a wait that uses none of our own capacity
+    release_slot: Callable[[], None] = lambda: None  # to call before a wait that uses none of our own capacity
     idempotency_key: str | None = None
     digest: bytes | None = None
     fingerprint: bytes = b""
     lease: Awaitable[object] | None = None  # gives None if it is granted. The request's reads go on meanwhile
     key: KeyRow | None = None  # once it has been claimed
 
-    async def claim(self, object_id: str) -> KeyRow | None:
+    async def claim_key(self, object_id: str) -> KeyRow | None:
         """The key to commit with. Everything that a request does before this must be free of effects."""
         if self.lease is not None and await self.lease is not None:
             raise NotLeased
@@ -62,7 +62,9 @@ class Caller(Struct, gc=False):
 
 
 class PaymentEngine:
-    def __init__(self, settings: Settings, clock: Clock, control: Database, shards: list[Shard], cde: Cde) -> None:
+    def __init__(
+        self, settings: Settings, clock: Clock, control: Database, shards: list[Shard], cde: CdeClient
+    ) -> None:
         self.settings = settings
         self.limits = settings.payments
         self.clock = clock
@@ -143,13 +145,13 @@ class PaymentEngine:
             idempotency_key=cause.idempotency_key,
             evidence=cause.evidence,
         )
-        if intent.setup_future_usage and customers.is_news_of_card(before, after):
+        if intent.setup_future_usage and customers.has_new_card_approval(before, after):
             also = (*also, *await self._save_card(shard, after, cause))
         is_whole = len(operations) == len(after.operations) and not after.disputes
         elsewhere = () if is_whole else earlier_parts(before, record)
         committed = Payment(intent, after.operations, after.disputes, earlier_parts=elsewhere)
         commit = Commit((*also, record) if also else (record,), key, callback_event, (before, committed))
-        await shard.commit(commit, patient=cause.source is _RESPONSE)
+        await shard.commit(commit, wait_out_outage=cause.source is _RESPONSE)
         if after.note is not None:
             _IGNORED.labels(cause.source).inc()
             log.warning("ignored_transition", intent=intent.id, source=cause.source, note=after.note)
@@ -158,7 +160,7 @@ class PaymentEngine:
     async def _save_card(self, shard: Shard, payment: Payment, cause: Cause) -> tuple[MethodRecord, ...]:
         attempt = latest_attempt(payment)
         method = await shard.method(payment.intent.merchant, attempt.method or "")
-        return () if method is None else customers.saved_by(method, attempt, cause)
+        return () if method is None else customers.save_card(method, attempt, cause)
 
     async def change(
         self,
@@ -178,26 +180,26 @@ class PaymentEngine:
             after = decide(before, cause)
             if not after.signals:
                 return before
-            key = await caller.claim(intent_id) if caller else None
+            key = await caller.claim_key(intent_id) if caller else None
             return await self.commit(shard, before, after, cause, key=key, callback_event=callback_event)
 
         return await shard.exclusively(intent_id, once)
 
-    async def settle(self, shard: Shard, payment: Payment, cause: Cause, decide: Decide) -> Payment | None:
+    async def commit_reply(self, shard: Shard, payment: Payment, cause: Cause, decide: Decide) -> Payment | None:
         """Commits what the provider replied. None if that could not be done: the operation then stays open."""
         intent = payment.intent
         try:
             try:
                 return await self.commit(shard, payment, decide(payment, cause), cause)
-            except Stale:
+            except StaleVersion:
                 return await self.change(shard, intent.merchant, intent.id, cause, decide)
         except (Unavailable, Refusal) as fault:
             log.error("reply not stored, so it is left to resolution", intent=intent.id, cause=fault)
             return None
 
-    def hear_reply(self, operation_id: str, result: Result, payment: Payment, cause: Cause) -> Payment:
+    def apply_reply(self, operation_id: str, result: Result, payment: Payment, cause: Cause) -> Payment:
         heard = outcomes.apply_result(payment, operation_id, result, cause, self.limits)
-        return outcomes.note_agreement(heard, cause)
+        return outcomes.record_agreement(heard, cause)
 
     async def start_and_send(
         self, shard: Shard, merchant: str, intent_id: str, start: Decide, caller: Caller | None = None
@@ -217,10 +219,11 @@ class PaymentEngine:
         payment = await self.change(shard, merchant, intent_id, cause, decide, caller=caller)
         for operation in begun:
             if caller is not None:
-                caller.step_aside()
+                caller.release_slot()
             result = await self.cde.operate(call_for(payment, operation, self.capabilities_of(operation.provider)))
             heard = self.cause(Source.RESPONSE, caller)
             payment = (
-                await self.settle(shard, payment, heard, partial(self.hear_reply, operation.id, result)) or payment
+                await self.commit_reply(shard, payment, heard, partial(self.apply_reply, operation.id, result))
+                or payment
             )
         return payment

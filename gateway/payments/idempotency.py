@@ -25,8 +25,8 @@ from gateway.events.key_digests import DIGEST_BYTES, digest_of
 from gateway.events.objects import State
 from gateway.events.records import PaymentRecord, versions
 from gateway.payments.engine import Caller, NotLeased
-from gateway.payments.idempotency_records import COMMITTED, mark_of, read_mark
-from gateway.payments.queries import Subject
+from gateway.payments.idempotency_records import COMMITTED, decode_key_record, encode_key_record
+from gateway.payments.queries import ApiObject
 from gateway.payments.rules.outcomes import is_in_flight
 from gateway.payments.store.shard import KeyTaken
 from gateway.payments.store.tables import LOST_SEQ, KeyRow
@@ -42,12 +42,12 @@ MAX_WAIT_S = 25.0  # outlasts a confirm that prepares and fails over
 WAITS_S = (0.005, 0.01, 0.02, 0.05, 0.1)  # between looks at a request that is still running
 
 _DELETE_IF_EQUAL = b"if redis.call('GET', KEYS[1]) == ARGV[1] then redis.call('DEL', KEYS[1]) end"
-_TAKE = command_template(b"SET", b"?", b"?", b"NX", b"GET", b"PX", LEASE_MS)
-_MARK = command_template(b"SET", b"?", b"?", b"PX", KEY_LIFETIME_MS)
-_RELEASE = command_template(b"EVAL", _DELETE_IF_EQUAL, 1, b"?", b"?")
+_TAKE_LEASE = command_template(b"SET", b"?", b"?", b"NX", b"GET", b"PX", LEASE_MS)
+_SET_RECORD = command_template(b"SET", b"?", b"?", b"PX", KEY_LIFETIME_MS)
+_RELEASE_LEASE = command_template(b"EVAL", _DELETE_IF_EQUAL, 1, b"?", b"?")
 _RUNNING, _RELEASED = b"r", b"x"
 _NO_REDIS = b"?"
-_KEEP_LOST = f"""
+_STORE_LOST_KEYS = f"""
 INSERT INTO idempotency_keys (digest, fingerprint, object_id, request, created_ms, seq)
 SELECT unnest($1::bytea[]), unnest($2::bytea[]), unnest($3::text[]), unnest($4::text[]), $5, {LOST_SEQ}
 ON CONFLICT DO NOTHING
@@ -55,8 +55,8 @@ ON CONFLICT DO NOTHING
 _encode = msgspec.json.Encoder(order="deterministic").encode
 
 
-class Answered(Struct, frozen=True, gc=False):
-    subject: Subject
+class IdempotentResult(Struct, frozen=True, gc=False):
+    subject: ApiObject
     request: str  # the one that did the work
 
 
@@ -81,17 +81,17 @@ class Idempotency:
         self._clock = clock
         self._leases = Batcher(self._send_leases)
 
-    async def once(self, caller: Caller, work: Callable[[], Awaitable[Subject]]) -> Answered:
+    async def run_once(self, caller: Caller, work: Callable[[], Awaitable[ApiObject]]) -> IdempotentResult:
         """`work` starts while the lease is being asked for, and gets no further than `Caller.claim` without it."""
         if caller.digest is None:
-            return Answered(await work(), caller.request)
+            return IdempotentResult(await work(), caller.request)
         mine = caller.fingerprint + caller.request.encode()
         lease = caller.digest, _RUNNING + mine
         asked = caller.lease = self._leases.submit(lease)
         answered = None
         try:
             try:
-                answered = Answered(await work(), caller.request)
+                answered = IdempotentResult(await work(), caller.request)
             except (NotLeased, KeyTaken, Refusal) as error:
                 if await asked is None:
                     return await _replay_or_raise(caller, error, _Waiter(caller))
@@ -104,36 +104,40 @@ class Idempotency:
             return answered
         finally:
             if (key := caller.key) and key.committed_ms:
-                ending = mark_of(key, caller.merchant.id, answered and answered.subject)
+                ending = encode_key_record(key, caller.merchant.id, answered and answered.subject)
             else:
                 ending = _RELEASED + mine
             self._leases.post((caller.digest, ending))  # if it is dropped, the lease runs out
 
     async def _without_lease(
-        self, caller: Caller, lease: tuple[bytes, bytes], held: bytes | None, work: Callable[[], Awaitable[Subject]]
-    ) -> Answered:
+        self, caller: Caller, lease: tuple[bytes, bytes], held: bytes | None, work: Callable[[], Awaitable[ApiObject]]
+    ) -> IdempotentResult:
         """For a repeat, or while Redis is down. Whatever `work` read the first time is forgotten."""
         caller.lease, waiter = None, _Waiter(caller)
         while held not in (None, lease[1]):
             if held and held.startswith(_RUNNING):
                 if not held.startswith(caller.fingerprint, 1):
-                    raise _other_request()
+                    raise _key_reused()
                 await waiter.wait()
             elif stored := await caller.shard.key(lease[0]):
                 return await _replay(caller, stored, waiter)
-            elif (marked := read_mark(lease[0], held)) and marked[1].at_ms > self._clock.now_ms() - KEY_LIFETIME_MS:
-                await self._refuse_lost(caller.shard.database, marked[0])
+            elif (recorded := decode_key_record(lease[0], held)) and recorded[
+                1
+            ].at_ms > self._clock.now_ms() - KEY_LIFETIME_MS:
+                await self._refuse_lost(caller.shard.database, recorded[0])
             else:  # Redis is down, or a sandbox's clock has passed the key's lifetime sooner than Redis's has
                 break
             held = await self._leases.submit(lease)
         try:
-            return Answered(await (_one_at_a_time(caller, work) if held == _NO_REDIS else work()), caller.request)
+            return IdempotentResult(
+                await (_one_at_a_time(caller, work) if held == _NO_REDIS else work()), caller.request
+            )
         except (KeyTaken, Refusal) as error:
             return await _replay_or_raise(caller, error, waiter)
 
     async def _refuse_lost(self, shard: Database, key: KeyRow) -> NoReturn:
         if await has_accepted_loss_since(shard, created_ms(key.request)):  # a request's id has the real time
-            await keep_lost_keys(shard, [key], self._clock.now_ms())
+            await store_lost_keys(shard, [key], self._clock.now_ms())
             raise _answer_lost(key)
         loss = UUID(bytes=digest_of("", "", key.request))
         await close_and_disconnect(shard, loss, "it lacks an idempotency key that Redis has as committed")
@@ -148,18 +152,18 @@ class Idempotency:
         for key, value in leases:
             state = value[:1]
             if state == _RUNNING:
-                commands.append(_TAKE % (len(key), key, len(value), value))
+                commands.append(_TAKE_LEASE % (len(key), key, len(value), value))
             elif state == COMMITTED:
-                commands.append(_MARK % (len(key), key, len(value), value))
+                commands.append(_SET_RECORD % (len(key), key, len(value), value))
             else:
-                commands.append(_RELEASE % (len(key), key, len(value), _RUNNING + value[1:]))
+                commands.append(_RELEASE_LEASE % (len(key), key, len(value), _RUNNING + value[1:]))
         try:
             return await self._cache.pipeline(commands)
         except Unavailable:
             return [_NO_REDIS] * len(leases)
 
 
-async def claim_key(connection: Connection, caller: Caller, object_id: str, now_ms: int) -> KeyRow | None:
+async def insert_key(connection: Connection, caller: Caller, object_id: str, now_ms: int) -> KeyRow | None:
     """For work that is all in the caller's transaction. A repeat waits here for the first, and gets its row."""
     if caller.digest is None:
         return None
@@ -171,26 +175,26 @@ async def claim_key(connection: Connection, caller: Caller, object_id: str, now_
         sql = "SELECT digest, fingerprint, object_id, request FROM idempotency_keys WHERE digest = $1"
         if row := await connection.fetchrow(sql, caller.digest):  # or else it expired just now
             if row["fingerprint"] != caller.fingerprint:
-                raise _other_request()
+                raise _key_reused()
             return KeyRow(*row)
     return None
 
 
-async def keep_lost_keys(shard: Database, keys: list[KeyRow], now_ms: int) -> None:
+async def store_lost_keys(shard: Database, keys: list[KeyRow], now_ms: int) -> None:
     """From then on the shard itself refuses their requests. A key that it already has stays as it is."""
     rows = [(each.digest, each.fingerprint, each.object_id, each.request) for each in keys]
     if rows:
-        await shard.fetch(_KEEP_LOST, *zip(*rows, strict=True), now_ms)
+        await shard.fetch(_STORE_LOST_KEYS, *zip(*rows, strict=True), now_ms)
 
 
-async def _one_at_a_time(caller: Caller, work: Callable[[], Awaitable[Subject]]) -> Subject:
+async def _one_at_a_time(caller: Caller, work: Callable[[], Awaitable[ApiObject]]) -> ApiObject:
     """Stands in for the lease within this process, since each repeat that the shard refuses fails a whole batch."""
     assert caller.digest is not None
     lock = caller.shard.lock(caller.digest.hex())
     if not lock.locked():
         async with lock:
             return await work()
-    caller.step_aside()
+    caller.release_slot()
     async with lock:
         if await caller.shard.key(caller.digest):
             raise KeyTaken
@@ -203,18 +207,18 @@ class _Waiter:
     def __init__(self, caller: Caller) -> None:
         self._caller = caller
         self._give_up_at = time.monotonic() + MAX_WAIT_S
-        self._turns = 0
+        self._polls = 0
 
     async def wait(self) -> None:
         if time.monotonic() > self._give_up_at:
             message = "The first request with this Idempotency-Key is still running. Send this one again later."
             raise Refusal("idempotency_key_in_use", message, status=409, retry=True)
-        self._caller.step_aside()
-        await asyncio.sleep(WAITS_S[min(self._turns, len(WAITS_S) - 1)])
-        self._turns += 1
+        self._caller.release_slot()
+        await asyncio.sleep(WAITS_S[min(self._polls, len(WAITS_S) - 1)])
+        self._polls += 1
 
 
-def _other_request() -> Refusal:
+def _key_reused() -> Refusal:
     message = "This Idempotency-Key was first used with other parameters or another URL. Use a new key."
     return Refusal(None, message, type="idempotency_error")
 
@@ -227,7 +231,7 @@ def _answer_lost(key: KeyRow) -> Refusal:
     return Refusal("idempotency_answer_lost", message, type="idempotency_error", retry=False)
 
 
-async def _replay_or_raise(caller: Caller, error: Exception, waiter: _Waiter) -> Answered:
+async def _replay_or_raise(caller: Caller, error: Exception, waiter: _Waiter) -> IdempotentResult:
     """A repeat that got past Redis is usually refused by the state that its own first run left."""
     assert caller.digest is not None
     if (stored := await caller.shard.key(caller.digest)) is None:
@@ -235,25 +239,25 @@ async def _replay_or_raise(caller: Caller, error: Exception, waiter: _Waiter) ->
     return await _replay(caller, stored, waiter)
 
 
-async def _replay(caller: Caller, stored: KeyRow, waiter: _Waiter) -> Answered:
+async def _replay(caller: Caller, stored: KeyRow, waiter: _Waiter) -> IdempotentResult:
     if stored.seq == LOST_SEQ:  # its fingerprint may be lost too
         raise _answer_lost(stored)
     if stored.fingerprint != caller.fingerprint:
-        raise _other_request()
+        raise _key_reused()
     while True:
         # Read before the records, so that an answer committed in between is seen as one.
         is_payment = stored.object_id.startswith(("pi_", "seti_"))
         now = await caller.shard.payment(caller.merchant.id, stored.object_id) if is_payment else None
         records = await caller.shard.log.written_by(stored.request, stored.object_id, stored.seq)
         if not isinstance(records[-1], PaymentRecord):
-            return Answered(records[-1].subject, stored.request)
+            return IdempotentResult(records[-1].subject, stored.request)
         assert now is not None  # it was committed with the key
         *_, then = versions((each for each in records if isinstance(each, PaymentRecord)), upon=now)
         sending = {o.id for o in then.operations if o.request == stored.request and o.state is State.SENDING}
         if not sending:
-            return Answered(then, stored.request)
+            return IdempotentResult(then, stored.request)
         # While it waits for its provider it is running; a failover since `now` was read shows as an id not in it.
         over = {each.id for each in now.operations if not is_in_flight(each, real_ms())}
         if sending <= over:
-            return Answered(now, stored.request)  # the first never answered, so: as it stands
+            return IdempotentResult(now, stored.request)  # the first never answered, so: as it stands
         await waiter.wait()

@@ -22,7 +22,7 @@ SCAN_KEYS = 5_000  # in one call, which then holds Redis up for a few millisecon
 _FAILED, _SUCCEEDED, _CANCELED = State.FAILED, State.SUCCEEDED, Status.CANCELED
 
 
-class MarkedOperation(Struct, frozen=True, array_like=True, gc=False):
+class RecordedOperation(Struct, frozen=True, array_like=True, gc=False):
     id: str
     kind: Step
     provider: str
@@ -33,7 +33,7 @@ class MarkedOperation(Struct, frozen=True, array_like=True, gc=False):
     approved_ref: str | None = None  # the provider's reference, if it had approved by the time of the answer
 
 
-class KeyMark(Struct, frozen=True, array_like=True, gc=False):
+class IdempotencyRecord(Struct, frozen=True, array_like=True, gc=False):
     request: str
     at_ms: int
     merchant: str
@@ -43,19 +43,19 @@ class KeyMark(Struct, frozen=True, array_like=True, gc=False):
     is_manual: bool = False
     order_reference: str | None = None
     collections: Debt | None = None
-    operations: list[MarkedOperation] = []
+    operations: list[RecordedOperation] = []
 
 
 _encode = msgspec.msgpack.Encoder().encode
-_decode = msgspec.msgpack.Decoder(KeyMark).decode
+_decode = msgspec.msgpack.Decoder(IdempotencyRecord).decode
 
 
-def mark_of(key: KeyRow, merchant: str, subject: object) -> bytes:
+def encode_key_record(key: KeyRow, merchant: str, subject: object) -> bytes:
     request = key.request
     if isinstance(subject, Payment):
         intent = subject.intent
         operations = [
-            MarkedOperation(
+            RecordedOperation(
                 each.id,
                 each.kind,
                 each.provider,
@@ -68,7 +68,7 @@ def mark_of(key: KeyRow, merchant: str, subject: object) -> bytes:
             for each in subject.operations
             if each.request == request or each.id == intent.attempt
         ]
-        mark = KeyMark(
+        key_record = IdempotencyRecord(
             request,
             key.committed_ms,
             merchant,
@@ -81,27 +81,27 @@ def mark_of(key: KeyRow, merchant: str, subject: object) -> bytes:
             operations,
         )
     else:
-        mark = KeyMark(request, key.committed_ms, merchant, key.object_id)
-    return COMMITTED + key.fingerprint + _encode(mark)
+        key_record = IdempotencyRecord(request, key.committed_ms, merchant, key.object_id)
+    return COMMITTED + key.fingerprint + _encode(key_record)
 
 
-def read_mark(digest: bytes, value: bytes | None) -> tuple[KeyRow, KeyMark] | None:
+def decode_key_record(digest: bytes, value: bytes | None) -> tuple[KeyRow, IdempotencyRecord] | None:
     """None for any other value, such as a lease."""
     if not value or not value.startswith(COMMITTED):
         return None
     try:
-        mark = _decode(value[1 + DIGEST_BYTES :])
+        key_record = _decode(value[1 + DIGEST_BYTES :])
     except msgspec.DecodeError:
         return None
-    return KeyRow(digest, value[1 : 1 + DIGEST_BYTES], mark.object_id, mark.request), mark
+    return KeyRow(digest, value[1 : 1 + DIGEST_BYTES], key_record.object_id, key_record.request), key_record
 
 
-async def scan_marks(cache: Cache) -> AsyncIterator[list[tuple[KeyRow, KeyMark]]]:
+async def scan_key_records(cache: Cache) -> AsyncIterator[list[tuple[KeyRow, IdempotencyRecord]]]:
     """Every shard's, in no order. One may come twice."""
     cursor = b"0"
     while True:
         cursor, digests = await cache.call("SCAN", cursor, "MATCH", "?" * DIGEST_BYTES, "COUNT", SCAN_KEYS)
         if digests:
-            yield [found for found in map(read_mark, digests, await cache.call("MGET", *digests)) if found]
+            yield [found for found in map(decode_key_record, digests, await cache.call("MGET", *digests)) if found]
         if cursor == b"0":
             return

@@ -50,8 +50,8 @@ _ROWS: Iterable[tuple[Signal, tuple[Status, ...], Status | None, tuple[Source, .
     (Signal.PAID, (PROCESSING, ACTION), SUCCEEDED, _PROVIDER),
     (Signal.DECLINED, (PROCESSING, ACTION), NEW, _PROVIDER),
     (Signal.UNPAID, (PROCESSING, ACTION), CANCELED, _PROVIDER),
-    (Signal.LAPSED, (ACTION,), CANCELED, (Source.INQUIRY,)),
-    (Signal.LAPSED, (HELD, PROCESSING), CANCELED, (Source.EXPIRY,)),
+    (Signal.EXPIRED, (ACTION,), CANCELED, (Source.INQUIRY,)),
+    (Signal.EXPIRED, (HELD, PROCESSING), CANCELED, (Source.EXPIRY,)),
     (Signal.UNKNOWN, (ACTION,), PROCESSING, (Source.INQUIRY, Source.EXPIRY)),
     # Any operation
     (Signal.ACCEPTED, _ONCE_PAID, SAME, _PROVIDER),
@@ -67,8 +67,8 @@ _ROWS: Iterable[tuple[Signal, tuple[Status, ...], Status | None, tuple[Source, .
     (Signal.VOID_STARTED, (PROCESSING,), SAME, (Source.EXPIRY,)),
     (Signal.VOIDED, (PROCESSING,), CANCELED, _PROVIDER),
     (Signal.VOID_FAILED, (PROCESSING,), HELD, _PROVIDER),
-    (Signal.CALLED_OFF, (PROCESSING,), NEW, _PROVIDER),
-    (Signal.CALL_OFF_FAILED, (PROCESSING,), ACTION, _PROVIDER),
+    (Signal.VOIDED_FOR_REPLACEMENT, (PROCESSING,), NEW, _PROVIDER),
+    (Signal.ATTEMPT_VOID_FAILED, (PROCESSING,), ACTION, _PROVIDER),
     (Signal.VOID_FAILED_UNDECIDED, (PROCESSING,), SAME, _PROVIDER),
     # Refunds
     (Signal.REFUND_STARTED, (SUCCEEDED,), SAME, _REQUEST),

@@ -62,7 +62,7 @@ class Modifications:
 
     async def update_dispute(self, caller: Caller, dispute_id: str, params: wire.DisputeUpdate) -> Payment:
         def start(payment: Payment, cause: Cause) -> Payment:
-            return disputes.update(payment, dispute_id, params, self._engine.capabilities(payment), cause)
+            return disputes.update_evidence(payment, dispute_id, params, self._engine.capabilities(payment), cause)
 
         return await self._run(caller, await intent_of(caller, "dispute", dispute_id), start)
 

@@ -12,12 +12,12 @@ from gateway.events.objects import Customer, Dispute, Operation, PaymentMethod
 from gateway.events.records import Payment
 from gateway.events.statement_line import StatementLine
 from gateway.payments.engine import Caller
-from gateway.payments.store.pagination import Index, Table, Window, read_page, window_for
+from gateway.payments.store.pagination import Index, PageWindow, Table, read_page, window_for
 from gateway.payments.store.tables import scoped
 from gateway.wire import params as wire
 from gateway.wire.shapes import PREFIXES
 
-Subject = Payment | Customer | PaymentMethod | StatementLine | Payout
+ApiObject = Payment | Customer | PaymentMethod | StatementLine | Payout
 
 _PARTS = ("charge", "refund", "dispute")
 _TABLES: dict[str, Table] = {
@@ -31,12 +31,12 @@ _TABLES: dict[str, Table] = {
 }
 
 
-class Page(Struct, frozen=True):
-    items: Sequence[tuple[str, Subject]]  # each id, with the object or the payment that holds it
+class ObjectPage(Struct, frozen=True):
+    items: Sequence[tuple[str, ApiObject]]  # each id, with the object or the payment that holds it
     has_more: bool
 
 
-async def find(caller: Caller, kind: str, object_id: str) -> Subject:
+async def find(caller: Caller, kind: str, object_id: str) -> ApiObject:
     owner_id = await intent_of(caller, kind, object_id) if kind in _PARTS else object_id
     found = await _read(caller, kind, owner_id)
     if found is None:
@@ -52,7 +52,7 @@ async def intent_of(caller: Caller, kind: str, part_id: str, param: str | None =
     return owner[1]
 
 
-async def _read(caller: Caller, kind: str, owner_id: str) -> Subject | None:
+async def _read(caller: Caller, kind: str, owner_id: str) -> ApiObject | None:
     if kind == "customer":
         return await caller.shard.customer(caller.merchant.id, owner_id)
     if kind == "payment_method":
@@ -60,7 +60,7 @@ async def _read(caller: Caller, kind: str, owner_id: str) -> Subject | None:
     return await caller.shard.payment(caller.merchant.id, owner_id)
 
 
-async def page(caller: Caller, kind: str, params: wire.Paging, customer: str | None = None) -> Page:
+async def list_page(caller: Caller, kind: str, params: wire.Paging, customer: str | None = None) -> ObjectPage:
     window = window_for(PREFIXES[kind], params)
     customer = customer or getattr(params, "customer", None)
     if customer is not None:
@@ -68,11 +68,11 @@ async def page(caller: Caller, kind: str, params: wire.Paging, customer: str | N
         if owner is None or (owner.deleted and kind == "payment_method"):
             raise no_such("customer", customer, "customer")
     if isinstance(params, wire.CustomerMethodList) and params.type == "upi":
-        return Page([], False)  # only cards are ever saved
+        return ObjectPage([], False)  # only cards are ever saved
     if getattr(params, "payment_intent", None) or getattr(params, "charge", None):
         return await _page_within_payment(caller, params, customer, window)
     index, value = _index_for(caller, params, customer)
-    return Page(*await read_page(caller.shard, _TABLES[kind], index, value, window))
+    return ObjectPage(*await read_page(caller.shard, _TABLES[kind], index, value, window))
 
 
 def _index_for(caller: Caller, params: wire.Paging, customer: str | None) -> tuple[Index, str | None]:
@@ -85,7 +85,9 @@ def _index_for(caller: Caller, params: wire.Paging, customer: str | None) -> tup
     return ("customer", customer) if customer else ("merchant", caller.merchant.id)
 
 
-async def _page_within_payment(caller: Caller, params: wire.Paging, customer: str | None, window: Window) -> Page:
+async def _page_within_payment(
+    caller: Caller, params: wire.Paging, customer: str | None, window: PageWindow
+) -> ObjectPage:
     charge: str | None = getattr(params, "charge", None)
     named: str | None = getattr(params, "payment_intent", None)
     intent_id = await intent_of(caller, "charge", charge, "charge") if charge else named or ""
@@ -98,4 +100,4 @@ async def _page_within_payment(caller: Caller, params: wire.Paging, customer: st
         for part in parts
         if charge in (None, part.attempt) and customer in (None, getattr(part, "customer", None))
     )
-    return Page([(each, payment) for each in ids], has_more)
+    return ObjectPage([(each, payment) for each in ids], has_more)

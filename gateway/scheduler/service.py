@@ -32,7 +32,7 @@ TIDY_EVERY_S = 10
 @contextlib.asynccontextmanager
 async def serve(settings: Settings, role: Role) -> AsyncIterator[None]:
     async with open_engine(settings, role) as engine, contextlib.AsyncExitStack() as jobs:
-        await jobs.enter_async_context(role.repeating(Callbacks(engine).forget_nonces, TIDY_EVERY_S))
+        await jobs.enter_async_context(role.repeating(Callbacks(engine).purge_nonces, TIDY_EVERY_S))
         counting = partial(operators_watch.count_elevations, engine.control)
         await jobs.enter_async_context(role.repeating(counting, operators_watch.EVERY_S))
         copying = partial(copies.copy_changes, settings, engine.control, [each.database for each in engine.shards])
@@ -43,7 +43,7 @@ async def serve(settings: Settings, role: Role) -> AsyncIterator[None]:
             await jobs.enter_async_context(role.repeating(copying, copies.EVERY_S))
             expiry = Expiry(engine, shard)
             await jobs.enter_async_context(sweeping(role, expiry.claim_due, expiry.expire))
-            await jobs.enter_async_context(role.repeating(expiry.forget_keys, TIDY_EVERY_S))
+            await jobs.enter_async_context(role.repeating(expiry.purge_keys, TIDY_EVERY_S))
             erasing = eraser.Eraser(shard.database, engine.clock, engine.cde.erase_cards)
             await jobs.enter_async_context(role.repeating(erasing.step, eraser.EVERY_S))
         if settings.books and settings.bank:

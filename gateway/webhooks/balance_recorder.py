@@ -10,9 +10,9 @@ from gateway.events.checkpoints import Checkpoint
 from gateway.storage.database import Database
 from gateway.webhooks.event_store import NewEvent, append, appending, read_head
 from gateway.webhooks.event_types import BALANCE_AVAILABLE
-from gateway.webhooks.objects import Extra
+from gateway.webhooks.objects import EventExtra
 from gateway.webhooks.seq_floors import seq_floors
-from gateway.wire.balance_shapes import show_balance
+from gateway.wire.balance_shapes import render_balance
 
 SOURCE = "balances"
 BATCH_ROWS = 500  # the shard's other events wait while a batch is written
@@ -56,7 +56,7 @@ class BalanceRecorder:
                 seqs = {merchant: max(seq, floor.for_object(merchant)) for merchant, seq in seqs.items()}
             for _, at_ms, merchant, funds in ours:
                 seqs[merchant] += 1
-                extra = Extra(shown=msgspec.to_builtins(show_balance(_decode_funds(funds), self._livemode)))
+                extra = EventExtra(shown=msgspec.to_builtins(render_balance(_decode_funds(funds), self._livemode)))
                 events.append(NewEvent(at_ms, merchant, BALANCE_AVAILABLE, merchant, seqs[merchant], extra))
             await append(connection, self._shard, head, events, {SOURCE: Checkpoint(rows[-1][0])}, self._clock.now_ms())
         return len(rows) == BATCH_ROWS

@@ -8,10 +8,10 @@ from gateway.events.parked_objects import Parking
 from gateway.events.records import Record
 from gateway.storage.database import Database
 from gateway.webhooks.event_ids import PREFIX, micros_in_sql, shard_number
-from gateway.webhooks.event_rules import Story
+from gateway.webhooks.event_rules import EventTimeline
 from gateway.webhooks.event_store import read_head
 from gateway.webhooks.event_types import MAX_TYPES
-from gateway.webhooks.history import History, histories
+from gateway.webhooks.history import EventHistory, histories
 from gateway.webhooks.recorder import POLICY
 from gateway.webhooks.seq_floors import seq_floors
 from hotpath import pack_id
@@ -79,7 +79,7 @@ async def deliveries_are_accounted_for(shard: Database) -> AsyncIterator[Finding
         yield Finding("delivery_lost", event_id or pack_id(PREFIX, micros, shard_number(shard), entropy), detail)
 
 
-def _findings_in(history: History, floors: set[int]) -> Iterator[Finding]:
+def _findings_in(history: EventHistory, floors: set[int]) -> Iterator[Finding]:
     seqs: dict[str, list[int]] = {}
     latest: dict[str, int] = {}
     for event in history.events:
@@ -101,8 +101,8 @@ def _gap(object_id: str, count: int, highest: int) -> Finding:
 
 def _last_announced(records: list[Record]) -> dict[str, int]:
     """Nothing for a history that has lost a record, which the checks of the log also report."""
-    story = Story()
+    timeline = EventTimeline()
     try:
-        return {each.object_id: record.subject.seq for record in records for each in story.hear(record)}
+        return {each.object_id: record.subject.seq for record in records for each in timeline.apply(record)}
     except KeyError:
         return {}

@@ -44,7 +44,7 @@ async def add(connection: Connection, endpoint: Endpoint, request: str, now_ms: 
         "INSERT INTO webhook_endpoints (id, merchant, body, well_ms) VALUES ($1, $2, $3, $4)",
         *(endpoint.id, endpoint.merchant, endpoint, now_ms),
     )
-    return await _keep_version(connection, endpoint, request)
+    return await _store_version(connection, endpoint, request)
 
 
 async def change(
@@ -63,7 +63,7 @@ async def change(
         "UPDATE webhook_endpoints SET merchant = $2, body = $3, well_ms = greatest(well_ms, $4) WHERE id = $1",
         *(endpoint_id, None if after.deleted else merchant, after, now_ms if fresh_start else 0),
     )
-    return await _keep_version(connection, after, request)
+    return await _store_version(connection, after, request)
 
 
 async def version_made_by(connection: Connection, endpoint_id: str, request: str) -> Endpoint:
@@ -71,7 +71,7 @@ async def version_made_by(connection: Connection, endpoint_id: str, request: str
     return decode_endpoint(await connection.fetchval(sql, endpoint_id, request))
 
 
-async def queue_again(
+async def queue_resend(
     connection: Connection, merchant: str, event_id: str, event_type: str, endpoint_id: str | None, now_ms: int
 ) -> None:
     """For one endpoint, whatever its filter, or else for each that now asks for this type."""
@@ -90,7 +90,7 @@ async def queue_again(
     )
 
 
-async def _keep_version(connection: Connection, endpoint: Endpoint, request: str) -> Endpoint:
+async def _store_version(connection: Connection, endpoint: Endpoint, request: str) -> Endpoint:
     await connection.execute(
         "INSERT INTO webhook_endpoint_versions VALUES ($1, $2, $3)", endpoint.id, request, endpoint
     )

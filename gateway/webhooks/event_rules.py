@@ -15,7 +15,7 @@ from msgspec.structs import replace
 from adapters.vocabulary import Step
 from gateway.events.objects import Dispute, Operation, State, Status
 from gateway.events.records import CustomerRecord, PaymentRecord, Record, Signal
-from gateway.webhooks.render import View
+from gateway.webhooks.render import ObjectView
 from gateway.webhooks.seq_floors import SeqFloor
 from gateway.wire.render import Renderer
 
@@ -24,7 +24,7 @@ _OLDER_REFUND_UPDATE = "charge.refund.updated"  # which Stripe sent before it ha
 _REFUND_LOST = ("refund.created", "refund.failed")
 
 # In the order of announcing. A name applies only to those objects that it is true of. `intent` is either kind.
-NAMED: Mapping[Signal, tuple[str, ...]] = {
+EVENTS_BY_SIGNAL: Mapping[Signal, tuple[str, ...]] = {
     Signal.CREATED: ("intent.created",),
     Signal.CANCELED: ("intent.canceled",),
     Signal.FAILED_OVER: ("charge.failed",),
@@ -35,7 +35,7 @@ NAMED: Mapping[Signal, tuple[str, ...]] = {
     Signal.PAID: ("charge.succeeded", "intent.succeeded"),
     Signal.DECLINED: ("charge.failed", "intent.payment_failed"),
     Signal.UNPAID: ("charge.failed", "intent.canceled"),
-    Signal.LAPSED: ("charge.failed", "charge.expired", "intent.canceled"),
+    Signal.EXPIRED: ("charge.failed", "charge.expired", "intent.canceled"),
     Signal.CAPTURED: ("charge.captured", "intent.succeeded"),
     Signal.CAPTURE_FAILED: ("intent.amount_capturable_updated",),
     Signal.CAPTURE_REOPENED: ("charge.pending", "intent.processing"),
@@ -43,8 +43,8 @@ NAMED: Mapping[Signal, tuple[str, ...]] = {
     Signal.CAPTURE_REVERSED: ("charge.failed", "intent.canceled"),
     Signal.VOIDED: ("charge.failed", "charge.expired", "intent.canceled"),
     Signal.VOID_FAILED: ("intent.amount_capturable_updated",),
-    Signal.CALLED_OFF: ("charge.failed",),
-    Signal.CALL_OFF_FAILED: ("intent.requires_action",),
+    Signal.VOIDED_FOR_REPLACEMENT: ("charge.failed",),
+    Signal.ATTEMPT_VOID_FAILED: ("intent.requires_action",),
     Signal.REFUNDED: ("refund.created", "charge.refunded"),
     Signal.REFUND_FAILED: _REFUND_LOST,
     Signal.REFUND_REVERSED: _REFUND_LOST,
@@ -66,7 +66,7 @@ NAMED: Mapping[Signal, tuple[str, ...]] = {
 _SETUP_NAMES = {"payment_failed": "setup_failed", "processing": "updated"}
 _INTENT_TYPES = {  # for a payment intent, and for a setup intent
     name: (f"payment_intent.{change}", f"setup_intent.{_SETUP_NAMES.get(change, change)}")
-    for names in NAMED.values()
+    for names in EVENTS_BY_SIGNAL.values()
     for name in names
     if (change := name.removeprefix("intent.")) != name
 }
@@ -84,15 +84,15 @@ _SENDING, _PROCESSING, _AUTHORIZE, _REFUND = State.SENDING, Status.PROCESSING, S
 _RENDER = Renderer(livemode=False)  # only for comparing
 
 
-class Announcement(Struct, frozen=True, gc=False):
+class DerivedEvent(Struct, frozen=True, gc=False):
     type: str
     object_id: str
     seq: int
-    view: View
+    view: ObjectView
     previous: dict[str, Any] | None = None
 
 
-class Story:
+class EventTimeline:
     """One payment, customer or payment method, as its records have told it so far. Give it every one, in order."""
 
     __slots__ = ("_disputes", "_events", "_floor", "_operations", "_paid", "_refunded", "_seqs", "_shown", "in_flight")
@@ -101,9 +101,9 @@ class Story:
         self.in_flight: tuple[Operation, ...] = ()
         self._operations: dict[str, Operation] = {}
         self._disputes: dict[str, Dispute] = {}
-        self._shown: dict[str, View] = {}  # each object as its last event had it
+        self._shown: dict[str, ObjectView] = {}  # each object as its last event had it
         self._seqs: dict[str, int] = {}  # and that event's `seq`
-        self._news: list[Announcement] = []
+        self._events: list[DerivedEvent] = []
         self._floor: SeqFloor | None = None
         self._paid = False  # `intent.succeeded` has been said
         self._refunded: tuple[str, ...] = ()  # the refunds for which `charge.refunded` has been
@@ -111,24 +111,24 @@ class Story:
     def resume(self, records: Iterable[Record], recorded: Iterable[tuple[str, int]]) -> None:
         """Each object counts on from its recorded events' `seq`, whatever today's rules make of those records."""
         for record in records:
-            self.hear(record)
+            self.apply(record)
         self._seqs = dict(sorted(recorded))
 
-    def hear(self, record: Record, floor: SeqFloor | None = None) -> list[Announcement]:
-        self._news, self._floor = [], floor
+    def apply(self, record: Record, floor: SeqFloor | None = None) -> list[DerivedEvent]:
+        self._events, self._floor = [], floor
         if isinstance(record, PaymentRecord):
-            self._hear_payment(record)
-            return self._news
+            self._apply_payment(record)
+            return self._events
         subject = record.subject
         if record.change == "updated":
-            self._if_changed(f"{record.__struct_config__.tag}.updated", subject.id, View(record))
+            self._emit_if_changed(f"{record.__struct_config__.tag}.updated", subject.id, ObjectView(record))
         elif isinstance(record, CustomerRecord) or record.change != "created":
-            self._say(f"{record.__struct_config__.tag}.{record.change}", subject.id, View(record))
+            self._emit(f"{record.__struct_config__.tag}.{record.change}", subject.id, ObjectView(record))
         else:
-            self._shown[subject.id] = View(record)  # as at Stripe, entering a card is no event
-        return self._news
+            self._shown[subject.id] = ObjectView(record)  # as at Stripe, entering a card is no event
+        return self._events
 
-    def _hear_payment(self, record: PaymentRecord) -> None:
+    def _apply_payment(self, record: PaymentRecord) -> None:
         if record.operations:
             for operation in record.operations:
                 self._operations[operation.id] = operation
@@ -137,130 +137,130 @@ class Story:
             self._disputes[dispute.id] = dispute
         is_setup = record.intent.is_setup
         for signal in record.signals:
-            for name in NAMED[signal]:
+            for name in EVENTS_BY_SIGNAL[signal]:
                 if self._paid and name in _UNTIL_PAID:
                     continue
                 if name in _INTENT_TYPES:
-                    self._name_intent(name, _INTENT_TYPES[name][is_setup], record)
+                    self._emit_for_intent(name, _INTENT_TYPES[name][is_setup], record)
                 elif is_setup:
                     continue
                 elif name in _CHARGE_STATES:
-                    self._name_attempts(name, record)
+                    self._emit_for_attempts(name, record)
                 else:
                     for object_id, view in self._parts_for(name, record):
-                        self._name_part(name, object_id, view)
-        self._announce_the_rest(record)
+                        self._emit_for_part(name, object_id, view)
+        self._emit_updates(record)
 
-    def _name_intent(self, name: str, event_type: str, record: PaymentRecord) -> None:
+    def _emit_for_intent(self, name: str, event_type: str, record: PaymentRecord) -> None:
         intent = record.intent
         if name == "intent.succeeded":
             if intent.status is _PROCESSING:
                 return  # the capture's rejection overtook its approval, and one record has both
             self._paid = True
         if name not in _RECURRING:
-            self._say(event_type, intent.id, View(record, None, None, name == "intent.created"))
+            self._emit(event_type, intent.id, ObjectView(record, None, None, name == "intent.created"))
         elif name != "intent.processing" or (intent.status is _PROCESSING and not self.in_flight):
-            self._if_changed(event_type, intent.id, View(record))
+            self._emit_if_changed(event_type, intent.id, ObjectView(record))
 
-    def _name_attempts(self, name: str, record: PaymentRecord) -> None:
+    def _emit_for_attempts(self, name: str, record: PaymentRecord) -> None:
         states = _CHARGE_STATES[name]
         for attempt in record.operations:
             if attempt.kind is _AUTHORIZE and attempt.state in states:
                 shown = self._shown.get(attempt.id)
                 if shown is None or shown.attempt is None or shown.attempt.state not in states:
-                    self._say(name, attempt.id, View(record, attempt))
+                    self._emit(name, attempt.id, ObjectView(record, attempt))
 
-    def _name_part(self, name: str, object_id: str, view: View) -> None:
+    def _emit_for_part(self, name: str, object_id: str, view: ObjectView) -> None:
         """With the events that Stripe sends beside it. A dispute's money moves when it opens and when it is won."""
         shown = self._shown.get(object_id)
         if name == "charge.dispute.closed" and isinstance(view.part, Dispute) and view.part.status == "won":
-            self._say("charge.dispute.funds_reinstated", object_id, view)
-        self._say(name, object_id, view)
+            self._emit("charge.dispute.funds_reinstated", object_id, view)
+        self._emit(name, object_id, view)
         if name == "charge.dispute.created":
-            self._say("charge.dispute.funds_withdrawn", object_id, view)
+            self._emit("charge.dispute.funds_withdrawn", object_id, view)
         elif name == "refund.failed" and shown:
-            self._say(_OLDER_REFUND_UPDATE, object_id, view, _former_of(shown.shape(_RENDER), view.shape(_RENDER)))
+            self._emit(_OLDER_REFUND_UPDATE, object_id, view, _previous_of(shown.shape(_RENDER), view.shape(_RENDER)))
 
-    def _parts_for(self, name: str, record: PaymentRecord) -> Iterator[tuple[str, View]]:
+    def _parts_for(self, name: str, record: PaymentRecord) -> Iterator[tuple[str, ObjectView]]:
         if name.startswith("charge.dispute."):
             for dispute in record.disputes:
                 shown, attempt = self._shown.get(dispute.id), self._operations[dispute.attempt]
                 if name == "charge.dispute.created" and shown is None:
                     # Its opening and its end may come in one record.
-                    yield dispute.id, View(record, attempt, replace(dispute, status="needs_response"))
+                    yield dispute.id, ObjectView(record, attempt, replace(dispute, status="needs_response"))
                 elif name == "charge.dispute.closed" and _is_closed(dispute) and not _is_closed(shown and shown.part):
-                    yield dispute.id, View(record, attempt, dispute)
+                    yield dispute.id, ObjectView(record, attempt, dispute)
         elif name.startswith("refund."):
             for refund in record.operations:
                 if refund.kind is Step.REFUND and (name == "refund.failed" or refund.id not in self._shown):
-                    yield refund.id, View(record, self._operations[refund.attempt or ""], refund)
+                    yield refund.id, ObjectView(record, self._operations[refund.attempt or ""], refund)
         elif name == "charge.refunded":
             for refund in record.operations:
                 if refund.kind is _REFUND and refund.state is State.SUCCEEDED and refund.id not in self._refunded:
                     self._refunded += (refund.id,)
                     attempt = self._operations[refund.attempt or ""]
-                    yield attempt.id, View(record, attempt)
+                    yield attempt.id, ObjectView(record, attempt)
         else:
             attempt = self._operations[record.intent.attempt or ""]
-            ran_out = attempt.state is State.SUCCEEDED and record.intent.cancellation_reason == "automatic"
-            if ran_out or name != "charge.expired":
-                yield attempt.id, View(record, attempt)
+            expired = attempt.state is State.SUCCEEDED and record.intent.cancellation_reason == "automatic"
+            if expired or name != "charge.expired":
+                yield attempt.id, ObjectView(record, attempt)
 
-    def _announce_the_rest(self, record: PaymentRecord) -> None:
+    def _emit_updates(self, record: PaymentRecord) -> None:
         intent, in_flight, shown = record.intent, self.in_flight, self._shown
         for refund in record.operations:
             if refund.kind is _REFUND and refund.id in shown:
                 attempt = self._operations[refund.attempt or ""]
-                self._if_changed("refund.updated", refund.id, View(record, attempt, refund))
+                self._emit_if_changed("refund.updated", refund.id, ObjectView(record, attempt, refund))
         if self._disputes:
             answering = {each.dispute for each in in_flight}
             for dispute in self._disputes.values():
                 if dispute.id not in answering:
                     attempt = self._operations[dispute.attempt]
-                    self._if_changed("charge.dispute.updated", dispute.id, View(record, attempt, dispute))
+                    self._emit_if_changed("charge.dispute.updated", dispute.id, ObjectView(record, attempt, dispute))
         if in_flight and intent.status is _PROCESSING:
             return
         busy = {each.attempt for each in in_flight if each.dispute is None} if in_flight else ()
         for attempt in self._operations.values():
             last = shown.get(attempt.id)
             if last and last.record is not record and attempt.kind is _AUTHORIZE and attempt.id not in busy:
-                self._if_changed("charge.updated", attempt.id, View(record, attempt))
+                self._emit_if_changed("charge.updated", attempt.id, ObjectView(record, attempt))
         if shown[intent.id].record is not record:
-            self._if_changed(f"{intent.kind}.updated", intent.id, View(record))
+            self._emit_if_changed(f"{intent.kind}.updated", intent.id, ObjectView(record))
 
-    def _say(self, event_type: str, object_id: str, view: View, previous: dict[str, Any] | None = None) -> None:
+    def _emit(self, event_type: str, object_id: str, view: ObjectView, previous: dict[str, Any] | None = None) -> None:
         self._shown[object_id] = view
         seq = self._seqs[object_id] = self._seqs.get(object_id, 0) + 1
         if self._floor and seq <= self._floor.seq:
             seq = self._seqs[object_id] = max(seq, self._floor.for_object(object_id) + 1)
-        self._news.append(Announcement(event_type, object_id, seq, view, previous))
+        self._events.append(DerivedEvent(event_type, object_id, seq, view, previous))
 
-    def _if_changed(self, event_type: str, object_id: str, view: View) -> None:
+    def _emit_if_changed(self, event_type: str, object_id: str, view: ObjectView) -> None:
         shown = self._shown[object_id]
         if shown.record is view.record and shown.part == view.part:
             return
         before, after = shown.shape(_RENDER), view.shape(_RENDER)
         if before != after:
             is_edit = event_type.endswith(".updated")
-            previous = _former_of(before, after) if is_edit else None
-            self._say(event_type, object_id, view, previous)
+            previous = _previous_of(before, after) if is_edit else None
+            self._emit(event_type, object_id, view, previous)
             if event_type == "refund.updated":
-                self._say(_OLDER_REFUND_UPDATE, object_id, view, previous)
+                self._emit(_OLDER_REFUND_UPDATE, object_id, view, previous)
 
 
 def _is_closed(dispute: object) -> bool:
     return isinstance(dispute, Dispute) and dispute.status in ("won", "lost")
 
 
-def _former_of(before: object, after: object) -> dict[str, Any]:
-    return former(msgspec.to_builtins(before), msgspec.to_builtins(after))
+def _previous_of(before: object, after: object) -> dict[str, Any]:
+    return previous_attributes(msgspec.to_builtins(before), msgspec.to_builtins(after))
 
 
-def former(before: dict[str, Any], after: dict[str, Any]) -> dict[str, Any]:
+def previous_attributes(before: dict[str, Any], after: dict[str, Any]) -> dict[str, Any]:
     """Stripe's `previous_attributes`: what each changed field held, and null for a key that is new."""
     pairs = {name: (before.get(name), after.get(name)) for name in before | after}
     return {
-        name: former(old, new) if isinstance(old, dict) and isinstance(new, dict) else old
+        name: previous_attributes(old, new) if isinstance(old, dict) and isinstance(new, dict) else old
         for name, (old, new) in pairs.items()
         if old != new
     }

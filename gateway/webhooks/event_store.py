@@ -18,7 +18,7 @@ from gateway.storage.stalls import end_stalled_holders
 from gateway.webhooks.endpoint_store import decode_endpoint
 from gateway.webhooks.event_ids import ENTROPY_BITS, PREFIX
 from gateway.webhooks.event_types import CODES, MAX_TYPES, subscribed
-from gateway.webhooks.objects import Extra
+from gateway.webhooks.objects import EventExtra
 from hotpath import pack_id
 
 STALLED_AFTER_S = 5  # longer than a process that is running lets its own transaction last
@@ -48,7 +48,7 @@ SELECT * FROM moved
 _LOG_EVENT_COLUMNS = ("micros", "entropy", "position", "list", "seq", "ordinal", "endpoints", "extra")
 
 
-class Head(Struct, frozen=True):
+class StreamHead(Struct, frozen=True):
     """Where a shard's events end."""
 
     version: int
@@ -70,16 +70,16 @@ class NewEvent(Struct, frozen=True, gc=False):
     type: str
     object_id: str
     seq: int
-    extra: Extra | None
+    extra: EventExtra | None
     position: int = 0  # of the record that it is rendered from. 0 if `late_for` names that, or `extra` has it all
     ordinal: int = 0  # among that record's events
     late_for: tuple[str, int] | None = None  # a parked record's object and `seq`. `log_events` keeps the log's order
 
 
-async def read_head(store: Database | Connection, *, lock: bool = False) -> Head:
+async def read_head(store: Database | Connection, *, lock: bool = False) -> StreamHead:
     sql = "SELECT version, last_us, positions FROM event_stream WHERE singleton" + (" FOR UPDATE" if lock else "")
     [(version, last_us, positions)] = await store.fetch(sql)
-    return Head(version, last_us, msgspec.json.decode(positions, type=dict[str, Any]))
+    return StreamHead(version, last_us, msgspec.json.decode(positions, type=dict[str, Any]))
 
 
 @contextlib.asynccontextmanager
@@ -98,11 +98,11 @@ async def end_stalled_appends(shard: Database) -> None:
 async def append(
     store: Connection,
     shard: int,
-    head: Head,
+    head: StreamHead,
     events: Sequence[NewEvent],
     checkpoints: Mapping[str, Checkpoint],
     now_ms: int,
-) -> Head | None:
+) -> StreamHead | None:
     """Call it in a transaction. None, with nothing written, if the stream has moved on since `head`."""
     numbers, listening = await _merchants(store, {event.merchant for event in events})
     newcomers: dict[str, int] = {}
@@ -131,7 +131,7 @@ async def append(
     positions = {
         key: value for log, each in checkpoints.items() for key, value in zip(_keys_of(log), astuple(each), strict=True)
     }
-    moved = Head(head.version + 1, micros, head.positions | positions)
+    moved = StreamHead(head.version + 1, micros, head.positions | positions)
     written = await store.fetch(
         _APPEND,
         *(head.version, micros, moved.positions, now_ms, queue_endpoints, queue_events),

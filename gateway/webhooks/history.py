@@ -44,17 +44,17 @@ class PastEvent(Struct, frozen=True, gc=False):
     record_seq: int
 
 
-class History(Struct, frozen=True, gc=False):
+class EventHistory(Struct, frozen=True, gc=False):
     records: list[Record]  # in order
     events: list[PastEvent]  # in no order
     unreadable: list[int]  # the positions of records that are left out, as their events may be
 
 
-async def histories(shard: Database, owners: Iterable[str], through: int = _LOG_END) -> dict[str, History]:
+async def histories(shard: Database, owners: Iterable[str], through: int = _LOG_END) -> dict[str, EventHistory]:
     """Up to a position in the log."""
     number, found, object_ids = shard_number(shard), {}, set()
     for owner, rows in groupby(await shard.fetch(_RECORDS, list(owners), through), itemgetter(0)):
-        history = found[owner] = History([], [], [])
+        history = found[owner] = EventHistory([], [], [])
         for _, position, stored, events in rows:
             entry = entry_of(position, stored, owner)
             if not (isinstance(entry, Entry) and isinstance(record := entry.record, Record)):

@@ -9,7 +9,7 @@ import aiohttp
 from gateway.core.logs import scrub
 from gateway.core.settings import Mode
 from gateway.webhooks.destinations import DestinationRefused, public_socket
-from gateway.webhooks.objects import Reply
+from gateway.webhooks.objects import EndpointReply
 from gateway.wire.webhook_shapes import Fault
 
 TIMEOUT_S = 10.0  # for all of it, from the name's look-up; a handler should answer first and work afterwards
@@ -45,9 +45,9 @@ class WebhookClient:
     async def __aexit__(self, *_: object) -> None:
         await self._session.close()
 
-    async def post(self, url: str, body: bytes, signature: str) -> Reply:
+    async def post(self, url: str, body: bytes, signature: str) -> EndpointReply:
         if self._guarded and not url.lower().startswith("https://"):
-            return Reply(0, "destination_refused")
+            return EndpointReply(0, "destination_refused")
         started = time.monotonic()
         status, start_of_body, fault = None, b"", None
         try:
@@ -65,7 +65,7 @@ class WebhookClient:
         if status is not None:  # the status decides, whatever became of the body
             fault = None if 200 <= status < 300 else "redirect" if 300 <= status < 400 else "http_status"
         text = scrub(start_of_body.decode(errors="replace").replace("\0", ""))[:KEPT_CHARS] if fault else None
-        return Reply(int((time.monotonic() - started) * 1_000), fault, status, text or None)
+        return EndpointReply(int((time.monotonic() - started) * 1_000), fault, status, text or None)
 
 
 def _fault_of(error: Exception) -> Fault:

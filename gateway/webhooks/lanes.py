@@ -10,10 +10,10 @@ from gateway.webhooks.queues import Delivery
 MIN_WINDOW = 2
 MAX_WINDOW = 32
 WINDOWS_AHEAD = 4  # how much is read at once for an endpoint that is answering
-Standing = Literal["answering", "new", "silent"]
+LaneState = Literal["answering", "new", "silent"]
 # Deliveries read in one turn, for all the lanes of each standing. Opening a connection costs CPU, so a crowd of
 # silent endpoints gets little of each turn, and never stands in the same line as the others.
-TURN: dict[Standing, int] = {"answering": 256, "new": 12, "silent": 8}
+READS_PER_ROUND: dict[LaneState, int] = {"answering": 256, "new": 12, "silent": 8}
 REMEMBERED_ENDPOINTS = 20_000  # whose last post succeeded; one that is forgotten is new again
 
 
@@ -28,7 +28,7 @@ class Lane:
         self.window = MIN_WINDOW
         self.due_ms: int | None = None  # of the first delivery that is not held
         self.failed = False  # its last post did
-        self.hungry = False  # it is in line for a turn
+        self.awaiting_read = False  # it is in line for a turn
         self.reading = False
         self.changed = False  # its endpoint has, since the reading began
 
@@ -48,34 +48,34 @@ class Sockets:
         return self.used < (self.limit // 2 if lane.posting else self.limit)
 
 
-class Turns:
+class ReadScheduler:
     """The lanes that are waiting to be read for, in a line for each standing."""
 
     def __init__(self) -> None:
-        self._lines: dict[Standing, deque[Lane]] = {standing: deque() for standing in TURN}
+        self._queues: dict[LaneState, deque[Lane]] = {state: deque() for state in READS_PER_ROUND}
         self._answering: OrderedDict[str, None] = OrderedDict()
 
     def join(self, lane: Lane) -> None:
-        lane.hungry = True
-        self._lines[self._standing(lane)].append(lane)
+        lane.awaiting_read = True
+        self._queues[self._state_of(lane)].append(lane)
 
     def has_unproven(self) -> bool:
-        return bool(self._lines["new"] or self._lines["silent"])
+        return bool(self._queues["new"] or self._queues["silent"])
 
     def take(self, only_answering: bool) -> dict[str, int]:
         """How many deliveries to read for each lane whose turn it is."""
         wanted = {}
-        for standing, line in self._lines.items():
-            left = 0 if only_answering and standing != "answering" else TURN[standing]
-            share = max(left // (len(line) or 1), 2 * MIN_WINDOW)
-            while line and left > 0:
-                lane = line.popleft()
-                room = lane.window * WINDOWS_AHEAD if standing == "answering" else lane.window - lane.posting
+        for state, queue in self._queues.items():
+            left = 0 if only_answering and state != "answering" else READS_PER_ROUND[state]
+            share = max(left // (len(queue) or 1), 2 * MIN_WINDOW)
+            while queue and left > 0:
+                lane = queue.popleft()
+                room = lane.window * WINDOWS_AHEAD if state == "answering" else lane.window - lane.posting
                 wanted[lane.id] = max(min(room, share), 1)
                 left -= wanted[lane.id]
         return wanted
 
-    def judge(self, lane: Lane, failed: bool) -> None:
+    def record_result(self, lane: Lane, failed: bool) -> None:
         """After each post."""
         lane.failed = failed
         lane.window = max(lane.window // 2, MIN_WINDOW) if failed else min(lane.window + 1, MAX_WINDOW)
@@ -85,7 +85,7 @@ class Turns:
             if len(self._answering) > REMEMBERED_ENDPOINTS:
                 self._answering.popitem(last=False)
 
-    def _standing(self, lane: Lane) -> Standing:
+    def _state_of(self, lane: Lane) -> LaneState:
         if lane.id in self._answering:
             return "answering"
         return "silent" if lane.failed or lane.posting else "new"

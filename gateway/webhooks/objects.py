@@ -30,7 +30,7 @@ class Endpoint(Stored, frozen=True):
     deleted: bool = False
 
 
-class Extra(Stored, frozen=True):
+class EventExtra(Stored, frozen=True):
     """What an event needs beside its log record. These parts take the place of the record's own."""
 
     operations: tuple[Operation, ...] = ()
@@ -40,15 +40,15 @@ class Extra(Stored, frozen=True):
     object_id: str | None = None  # unless it is the one that the event's type and record suggest
 
 
-NO_EXTRA = Extra()
-_decode_extra = msgspec.json.Decoder(Extra).decode
+NO_EXTRA = EventExtra()
+_decode_extra = msgspec.json.Decoder(EventExtra).decode
 
 
-def decode_extra(stored: bytes | str | None) -> Extra:
+def decode_extra(stored: bytes | str | None) -> EventExtra:
     return _decode_extra(stored) if stored else NO_EXTRA
 
 
-class Reply(Stored, frozen=True):
+class EndpointReply(Stored, frozen=True):
     """How one POST to an endpoint ended. No fault means that it was delivered."""
 
     duration_ms: int
@@ -57,9 +57,9 @@ class Reply(Stored, frozen=True):
     text: str | None = None
 
 
-class Attempt(Stored, frozen=True):
+class DeliveryAttempt(Stored, frozen=True):
     url: str
     number: int
-    reply: Reply
+    reply: EndpointReply
     resent: bool = False
     next_ms: int | None = None

@@ -7,7 +7,7 @@ from msgspec import Struct
 from gateway.core.errors import no_such
 from gateway.storage.database import Database
 from gateway.webhooks.endpoint_store import decode_endpoint
-from gateway.webhooks.objects import Attempt, Endpoint
+from gateway.webhooks.objects import DeliveryAttempt, Endpoint
 from gateway.webhooks.queries import decode_attempt, stored_events
 
 MAX_COUNTED = 1_000  # deliveries waiting for one endpoint. With that many it is plainly down
@@ -25,22 +25,22 @@ WHERE endpoint = ANY(ARRAY[$1::text]) AND id < $2 ORDER BY endpoint DESC, id DES
 """
 
 
-class Standing(Struct, frozen=True):
+class EndpointStatus(Struct, frozen=True):
     endpoint: Endpoint
     waiting: int
     last_id: str | None
-    last: Attempt | None
+    last: DeliveryAttempt | None
 
 
-class Delivered(Struct, frozen=True):
+class DeliveryRow(Struct, frozen=True):
     id: str
     event: str
     type: str
     owner: str  # the payment or other object whose change the event tells of
-    attempt: Attempt
+    attempt: DeliveryAttempt
 
 
-async def endpoints(shard: Database, merchants: Sequence[str] | None, before: str, limit: int) -> list[Standing]:
+async def endpoints(shard: Database, merchants: Sequence[str] | None, before: str, limit: int) -> list[EndpointStatus]:
     """Newest first, without those that are deleted."""
     whose, arguments = (
         ("merchant IS NOT NULL", []) if merchants is None else ("merchant = ANY($3::text[])", [merchants])
@@ -48,23 +48,23 @@ async def endpoints(shard: Database, merchants: Sequence[str] | None, before: st
     return await _standings(shard, f"id < $1 AND {whose} ORDER BY id DESC LIMIT $2", before, limit, *arguments)
 
 
-async def endpoint(shard: Database, endpoint_id: str) -> Standing:
+async def endpoint(shard: Database, endpoint_id: str) -> EndpointStatus:
     if not (found := await _standings(shard, "id = $1", endpoint_id)):
         raise no_such("webhook_endpoint", endpoint_id)
     return found[0]
 
 
-async def deliveries(shard: Database, endpoint_id: str, before: str, limit: int) -> list[Delivered]:
+async def deliveries(shard: Database, endpoint_id: str, before: str, limit: int) -> list[DeliveryRow]:
     rows = await shard.fetch(_ATTEMPTS, endpoint_id, before, limit)
     about = {
         each.id: (each.type, each.record.subject.id if each.record else each.object_id)
         for each in await stored_events(shard, [event for _, event, _ in rows])
     }
-    return [Delivered(name, event, *about[event], decode_attempt(body)) for name, event, body in rows]
+    return [DeliveryRow(name, event, *about[event], decode_attempt(body)) for name, event, body in rows]
 
 
-async def _standings(shard: Database, condition: str, *arguments: object) -> list[Standing]:
+async def _standings(shard: Database, condition: str, *arguments: object) -> list[EndpointStatus]:
     return [
-        Standing(decode_endpoint(body), waiting, last_id, last and decode_attempt(last))
+        EndpointStatus(decode_endpoint(body), waiting, last_id, last and decode_attempt(last))
         for body, waiting, last_id, last in await shard.fetch(_STANDING.format(condition), *arguments)
     ]

@@ -27,7 +27,7 @@ class TracedAttempt(Struct, frozen=True):
     failure_reason: Fault | None
 
 
-class Waiting(Struct, frozen=True):
+class PendingDelivery(Struct, frozen=True):
     endpoint: str
     due_at: str
     endpoint_disabled: bool
@@ -39,7 +39,7 @@ class TracedEvent(Struct, frozen=True):
     object_id: str
     seq: int
     attempts: list[TracedAttempt] = []
-    waiting: list[Waiting] = []
+    waiting: list[PendingDelivery] = []
 
 
 async def trace(shard: Database, merchant: str, intent_id: str) -> list[TracedEvent]:
@@ -47,7 +47,7 @@ async def trace(shard: Database, merchant: str, intent_id: str) -> list[TracedEv
     past.sort(key=lambda each: each.id)
     events = {each.id: TracedEvent(each.id, each.type, each.object_id, each.seq) for each in past}
     for event_id, endpoint, due_ms, disabled in await shard.fetch(_WAITING, merchant, list(events)):
-        events[event_id].waiting.append(Waiting(endpoint, iso(due_ms), disabled))
+        events[event_id].waiting.append(PendingDelivery(endpoint, iso(due_ms), disabled))
     for attempt_id, event_id, endpoint, body in await shard.fetch(_ATTEMPTS, list(events)):
         attempt, at = decode_attempt(body), iso(created_ms(attempt_id))
         status, fault = attempt.reply.status, attempt.reply.fault

@@ -16,10 +16,10 @@ from gateway.events.log import Entry, TolerantLog, Unreadable, checkpoint_at, en
 from gateway.events.parked_objects import ParkedObject, Parking
 from gateway.storage.database import Database
 from gateway.storage.schema import Connection
-from gateway.webhooks.event_rules import former
+from gateway.webhooks.event_rules import previous_attributes
 from gateway.webhooks.event_store import NewEvent, append, appending, read_head
 from gateway.webhooks.event_types import PAYOUT_RECONCILED
-from gateway.webhooks.objects import Extra, decode_extra
+from gateway.webhooks.objects import EventExtra, decode_extra
 from gateway.wire.payouts import render_payout
 
 POLICY = Policy(
@@ -34,9 +34,9 @@ _PAGE = """
 SELECT position, record, object_id FROM payout_log WHERE position > $1 AND position <= $2 ORDER BY position LIMIT $3
 """
 _RECORDS_OF = "SELECT position, record, object_id FROM payout_log WHERE object_id = $1 AND position + 0 <= $2"
-_TOLD = "SELECT object_id, type, extra FROM events WHERE object_id = ANY($1::text[])"
+_RECORDED_EVENTS = "SELECT object_id, type, extra FROM events WHERE object_id = ANY($1::text[])"
 # What an event says of a payout. The rest of its shape may differ between releases, which is no news.
-_NEWS = ("status", "amount", "arrival_date", "destination", "failure_code")
+_COMPARED_FIELDS = ("status", "amount", "arrival_date", "destination", "failure_code")
 
 
 class _PayoutLog(TolerantLog):
@@ -59,28 +59,28 @@ def event_of(record: PayoutRecord, livemode: bool) -> NewEvent:
 
     payout, now = record.subject, shown(record.subject)
     name = "failed" if record.change == "returned" else record.change
-    extra = Extra(shown=now, previous=former(shown(record.before), now) if record.before else None)
+    extra = EventExtra(shown=now, previous=previous_attributes(shown(record.before), now) if record.before else None)
     return NewEvent(record.at_ms, payout.merchant, f"payout.{name}", payout.id, payout.seq, extra)
 
 
-def _said(event_type: str, extra: Extra | None) -> list[object]:
-    return [event_type, *map(((extra and extra.shown) or {}).get, _NEWS)]
+def _content_of(event_type: str, extra: EventExtra | None) -> list[object]:
+    return [event_type, *map(((extra and extra.shown) or {}).get, _COMPARED_FIELDS)]
 
 
 async def _renumbered(shard: Connection, events: Sequence[NewEvent]) -> list[NewEvent]:
     """Restored books use a payout's `seq` again. What its merchant has been told is dropped, and the rest counts on."""
-    told: dict[str, list[list[object]]] = defaultdict(list)
-    for payout, kind, extra in await shard.fetch(_TOLD, [each.object_id for each in events]):
-        told[payout].append(_said(kind, decode_extra(extra)))
-    news = []
+    recorded: dict[str, list[list[object]]] = defaultdict(list)
+    for payout, kind, extra in await shard.fetch(_RECORDED_EVENTS, [each.object_id for each in events]):
+        recorded[payout].append(_content_of(kind, decode_extra(extra)))
+    renumbered = []
     for event in events:
-        earlier, said = told[event.object_id], _said(event.type, event.extra)
-        if event.seq > sum(kind != PAYOUT_RECONCILED for kind, *_ in earlier) or said not in earlier:
+        earlier, content = recorded[event.object_id], _content_of(event.type, event.extra)
+        if event.seq > sum(kind != PAYOUT_RECONCILED for kind, *_ in earlier) or content not in earlier:
             # A payout's balance transactions can be listed from the moment that it is made.
             for kind in (event.type, PAYOUT_RECONCILED) if event.type == "payout.created" else (event.type,):
-                earlier.append(_said(kind, event.extra))
-                news.append(replace(event, type=kind, seq=len(earlier)))
-    return news
+                earlier.append(_content_of(kind, event.extra))
+                renumbered.append(replace(event, type=kind, seq=len(earlier)))
+    return renumbered
 
 
 class PayoutRecorder(Reader):
@@ -140,6 +140,6 @@ class PayoutRecorder(Reader):
                     await self._parking.park(connection, [ParkedObject(entry.object_id, entry.position, entry.cause)])
                 elif isinstance(entry.record, PayoutRecord):
                     events.append(event_of(entry.record, self._livemode))
-            news = await _renumbered(connection, events)
-            await append(connection, self._shard, head, news, {self._name: reached}, self._clock.now_ms())
+            renumbered = await _renumbered(connection, events)
+            await append(connection, self._shard, head, renumbered, {self._name: reached}, self._clock.now_ms())
         return True

@@ -16,8 +16,8 @@ from gateway.events.records import Record, decode_record
 from gateway.storage.database import Database
 from gateway.webhooks.event_ids import PREFIX, micros_near, micros_of, shard_number
 from gateway.webhooks.event_types import CODES, MAX_TYPES, type_in
-from gateway.webhooks.objects import Attempt, decode_extra
-from gateway.webhooks.render import Showing, StoredEvent, object_of
+from gateway.webhooks.objects import DeliveryAttempt, decode_extra
+from gateway.webhooks.render import StoredEvent, WebhookRenderer, object_of
 from gateway.wire.webhook_shapes import Event, WebhookAttempt
 from hotpath import pack_id
 
@@ -53,7 +53,7 @@ SELECT {_OF_EVENTS} FROM (
     ORDER BY id {{way}} LIMIT $2) AS found
 """
 _NEWEST, _OLDEST = (_NEAREST.format(way=way) for way in ("DESC", "ASC"))
-decode_attempt = msgspec.json.Decoder(Attempt).decode
+decode_attempt = msgspec.json.Decoder(DeliveryAttempt).decode
 
 
 class Window(Protocol):
@@ -83,14 +83,14 @@ async def stored_events(database: Database, ids: Iterable[str]) -> list[StoredEv
     return _decoded(rows, [each for each in rows if each in wanted], with_damaged=True)
 
 
-async def event(database: Database, show: Showing, merchant: str, event_id: str) -> Event | None:
+async def event(database: Database, renderer: WebhookRenderer, merchant: str, event_id: str) -> Event | None:
     """Another merchant's is as good as absent."""
     found = await stored_event(database, event_id)
-    return show.event(found) if found and found.merchant == merchant else None
+    return renderer.event(found) if found and found.merchant == merchant else None
 
 
 async def event_page(
-    database: Database, show: Showing, merchant: str, types: Iterable[str], window: Window
+    database: Database, renderer: WebhookRenderer, merchant: str, types: Iterable[str], window: Window
 ) -> tuple[list[Event], bool]:
     """Merges each type's nearest events, so that a rare type is found as quickly as a common one."""
     names, above, below = list(types), window.above, window.below
@@ -102,7 +102,7 @@ async def event_page(
     )
     found = _by_id(database, rows)
     ids, has_more = window.select(found)
-    return [show.event(each) for each in _decoded(found, ids)], has_more
+    return [renderer.event(each) for each in _decoded(found, ids)], has_more
 
 
 def _by_id(database: Database, rows: Sequence[asyncpg.Record]) -> dict[str, asyncpg.Record]:
@@ -141,7 +141,12 @@ def _decoded(rows: dict[str, asyncpg.Record], ids: list[str], *, with_damaged: b
 
 
 async def attempt_page(
-    database: Database, show: Showing, merchant: str, event: str | None, endpoint: str | None, window: Window
+    database: Database,
+    renderer: WebhookRenderer,
+    merchant: str,
+    event: str | None,
+    endpoint: str | None,
+    window: Window,
 ) -> tuple[list[WebhookAttempt], bool]:
     """`event` and `endpoint` must be known to be the merchant's."""
     index, value = ("event", event) if event else ("endpoint", endpoint) if endpoint else ("merchant", merchant)
@@ -152,7 +157,7 @@ async def attempt_page(
             ORDER BY {index} {way}, id {way} LIMIT $4""",
         *(value, window.above, window.below, window.limit + 1, endpoint),
     )
-    found = {row[0]: show.attempt(row[0], row[1], row[2], decode_attempt(row[3])) for row in rows}
+    found = {row[0]: renderer.attempt(row[0], row[1], row[2], decode_attempt(row[3])) for row in rows}
     ids, has_more = window.cut(list(found))
     return [found[each] for each in ids], has_more
 

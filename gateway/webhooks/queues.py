@@ -12,8 +12,8 @@ from gateway.storage.database import Database
 from gateway.webhooks import event_store, queries
 from gateway.webhooks.endpoint_store import decode_endpoint
 from gateway.webhooks.event_types import ENDPOINT_DISABLED
-from gateway.webhooks.objects import Attempt, Endpoint, Extra
-from gateway.webhooks.render import Showing
+from gateway.webhooks.objects import DeliveryAttempt, Endpoint, EventExtra
+from gateway.webhooks.render import WebhookRenderer
 
 PAGE_ROWS = 5_000
 
@@ -27,7 +27,7 @@ WITH RECURSIVE heads AS (
 )
 SELECT * FROM heads LIMIT $2
 """
-_FRONTS = """
+_PEEK = """
 SELECT (SELECT body FROM webhook_endpoints WHERE id = wanted.endpoint),
        ARRAY(SELECT json_build_array(id, due_ms, event, tries, first_tried_ms, resent) FROM deliveries
              WHERE endpoint = wanted.endpoint ORDER BY due_ms, id LIMIT wanted.count)
@@ -35,7 +35,7 @@ FROM unnest($1::text[], $2::integer[]) AS wanted (endpoint, count)
 """
 # Safe to run twice: the first run moves or removes the row, whose key includes when it was due. Rows are reached by
 # ctid, because a join that was planned while the queues were empty would walk all of them.
-_SETTLE = """
+_STORE_ATTEMPTS = """
 WITH tried AS (
     SELECT * FROM unnest($1::text[], $2::text[], $3::text[], $4::text[], $5::json[], $6::bigint[], $7::bigint[],
                          $8::bigint[], $9::bigint[], $10::bigint[])
@@ -72,22 +72,22 @@ class Delivery(Struct, frozen=True, array_like=True, gc=False):
     resent: bool
 
 
-class Tried(Struct, frozen=True, gc=False):
+class AttemptResult(Struct, frozen=True, gc=False):
     id: str
     endpoint: Endpoint
     delivery: Delivery
     first_tried_ms: int
-    attempt: Attempt
+    attempt: DeliveryAttempt
 
 
 _decode_delivery = msgspec.json.Decoder(Delivery).decode
 
 
 class Queues:
-    def __init__(self, shard: int, database: Database, show: Showing, clock: Clock) -> None:
+    def __init__(self, shard: int, database: Database, renderer: WebhookRenderer, clock: Clock) -> None:
         self.shard = shard
         self._database = database
-        self._show = show
+        self._renderer = renderer
         self._clock = clock
 
     async def waiting(self) -> dict[str, int]:
@@ -97,15 +97,15 @@ class Queues:
             found.update((endpoint, due_ms) for endpoint, due_ms in rows)
         return found
 
-    async def fronts(self, counts: dict[str, int]) -> list[tuple[Endpoint, list[Delivery]]]:
+    async def peek(self, counts: dict[str, int]) -> list[tuple[Endpoint, list[Delivery]]]:
         """The first so many of each endpoint's deliveries, due or not."""
-        rows = await self._database.fetch(_FRONTS, list(counts), list(counts.values()))
+        rows = await self._database.fetch(_PEEK, list(counts), list(counts.values()))
         return [(decode_endpoint(body), [_decode_delivery(each) for each in front]) for body, front in rows if body]
 
     async def bodies(self, event_ids: set[str]) -> dict[str, bytes]:
         """An event is left out while the record that it shows cannot be read."""
         events = await queries.stored_events(self._database, event_ids) if event_ids else []
-        return {e.id: msgspec.json.encode(self._show.event(e)) for e in events if e.record or e.extra.shown}
+        return {e.id: msgspec.json.encode(self._renderer.event(e)) for e in events if e.record or e.extra.shown}
 
     async def hold(self, endpoint_id: str, delivery: Delivery, until_ms: int) -> None:
         """It counts as no attempt, so the delivery is never given up for this."""
@@ -116,10 +116,10 @@ class Queues:
     async def discard_some(self, endpoint_id: str) -> None:
         await self._database.fetch(_DISCARD, endpoint_id, PAGE_ROWS)
 
-    async def settle(self, batch: list[Tried]) -> None:
+    async def store_attempts(self, batch: list[AttemptResult]) -> None:
         # First, so that no crash can come between an endpoint's last delivery going and its being disabled.
         for each in {e.endpoint.id: e for e in batch if e.attempt.reply.fault and e.attempt.next_ms is None}.values():
-            await self._disable_if_unwell(each.endpoint.id, each.first_tried_ms)
+            await self._disable_if_failing(each.endpoint.id, each.first_tried_ms)
         rows = [
             (
                 *(each.id, each.endpoint.merchant, each.endpoint.id, each.delivery.event, each.attempt),
@@ -128,9 +128,9 @@ class Queues:
             )
             for each in batch
         ]
-        await self._database.fetch(_SETTLE, *zip(*rows, strict=True))
+        await self._database.fetch(_STORE_ATTEMPTS, *zip(*rows, strict=True))
 
-    async def _disable_if_unwell(self, endpoint_id: str, since_ms: int) -> None:
+    async def _disable_if_failing(self, endpoint_id: str, since_ms: int) -> None:
         """If nothing has reached it in all the time that one delivery was tried for."""
         now_ms = self._clock.now_ms()
         async with self._database.transaction() as connection:
@@ -142,7 +142,7 @@ class Queues:
                 return
             endpoint = replace(endpoint, disabled="deliveries_failing", notices=endpoint.notices + 1)
             await connection.execute("UPDATE webhook_endpoints SET body = $2 WHERE id = $1", endpoint_id, endpoint)
-            shown = Extra(shown=msgspec.to_builtins(self._show.endpoint(endpoint)))
+            shown = EventExtra(shown=msgspec.to_builtins(self._renderer.endpoint(endpoint)))
             notice = event_store.NewEvent(
                 now_ms, endpoint.merchant, ENDPOINT_DISABLED, endpoint_id, endpoint.notices, shown
             )

@@ -13,9 +13,9 @@ from gateway.events.consumer import Consumer, OnLoss, OnUnreadable, Page, Policy
 from gateway.events.log import Entry, Log, Unreadable, checkpoint_at, still_holds
 from gateway.events.parked_objects import ParkedObject, Parking
 from gateway.events.records import Record
-from gateway.webhooks.event_rules import Story
-from gateway.webhooks.event_store import Head, NewEvent, append, appending, end_stalled_appends, read_head
-from gateway.webhooks.history import History, histories
+from gateway.webhooks.event_rules import EventTimeline
+from gateway.webhooks.event_store import NewEvent, StreamHead, append, appending, end_stalled_appends, read_head
+from gateway.webhooks.history import EventHistory, histories
 from gateway.webhooks.seq_floors import SeqFloor, seq_floors
 
 POLICY = Policy(
@@ -28,8 +28,8 @@ BATCH_RECORDS = 2_000  # no delivery starts while a batch is being worked on, wh
 BUSY_RECORDS = 40
 GATHER_S = 0.1
 # Of each shard, at about 3 kB each. A story that has been forgotten is read again from the log.
-KEPT_STORIES = 5_000  # a second at peak, or many more of a buyer's steps at an ordinary rate
-KEPT_IN_FLIGHT = 40_000  # those with a call in flight, which are sure to go on: the providers' deadline at peak
+CACHED_TIMELINES = 5_000  # a second at peak, or many more of a buyer's steps at an ordinary rate
+CACHED_IN_FLIGHT = 40_000  # those with a call in flight, which are sure to go on: the providers' deadline at peak
 
 _EVENTS = Counter("tillgate_events", "Events recorded", ["shard"])
 _LAG = Gauge("tillgate_event_lag_seconds", "The age of the last log record read, or 0 if there was none", ["shard"])
@@ -47,11 +47,11 @@ class Recorder(Reader):
         self._clock = clock
         self._consumer = Consumer(source, POLICY, BATCH_RECORDS)
         self._parking = Parking(POLICY.reader, source.name)
-        self._head: Head | None = None  # while it is known, the stories and what is parked agree with it
+        self._head: StreamHead | None = None  # while it is known, the stories and what is parked agree with it
         self._parked: dict[str, ParkedObject] = {}
         self._floor: SeqFloor | None = None
-        self._at_rest: OrderedDict[str, Story] = OrderedDict()  # in each, the longest unheard of comes first
-        self._in_flight: OrderedDict[str, Story] = OrderedDict()
+        self._at_rest: OrderedDict[str, EventTimeline] = OrderedDict()  # in each, the longest unheard of comes first
+        self._in_flight: OrderedDict[str, EventTimeline] = OrderedDict()
 
     async def step(self) -> bool:
         """Records one batch, and says whether more may be waiting."""
@@ -89,7 +89,7 @@ class Recorder(Reader):
     async def take(self, after: Checkpoint, page: Page) -> None:
         head, self._head = self._head, None
         assert head is not None
-        stories, parking = await self._stories(page, after.position)
+        timelines, parking = await self._timelines(page, after.position)
         events: list[NewEvent] = []
         position = after.position
         for entry in page:
@@ -97,15 +97,15 @@ class Recorder(Reader):
                 continue
             position = entry.position
             if isinstance(entry, Unreadable):
-                stories.pop(entry.object_id, None)
+                timelines.pop(entry.object_id, None)
                 parking.setdefault(entry.object_id, ParkedObject(entry.object_id, position, entry.cause))
-            elif (story := stories.get(owner := entry.record.subject.id)) is not None:
+            elif (timeline := timelines.get(owner := entry.record.subject.id)) is not None:
                 try:
-                    events += _events_of(story, entry, self._floor)
+                    events += _events_of(timeline, entry, self._floor)
                 except _Inconsistent as fault:
-                    del stories[owner]
+                    del timelines[owner]
                     parking[owner] = ParkedObject(owner, position, str(fault))
-        self._remember(stories)
+        self._cache(timelines)
         newly_parked = [each for each in parking.values() if each.object_id not in self._parked]
         last = checkpoint_at(page[-1])
         reached = {self._name: last} if last.position > after.position else {}
@@ -126,12 +126,12 @@ class Recorder(Reader):
         if head is None or self._parked.get(owner) != parked:  # another dispatcher has been at work
             return False
         try:
-            story = _resumed((await histories(self._database, [owner], parked.position - 1)).get(owner))
+            timeline = _resumed((await histories(self._database, [owner], parked.position - 1)).get(owner))
             for entry in records:
                 if entry.position >= parked.position:
                     late_for = owner, entry.record.subject.seq
-                    news = _events_of(story, entry, self._floor)
-                    events += [replace(each, position=0, late_for=late_for) for each in news]
+                    derived = _events_of(timeline, entry, self._floor)
+                    events += [replace(each, position=0, late_for=late_for) for each in derived]
         except _Inconsistent:
             return False
         self._head = None
@@ -144,58 +144,60 @@ class Recorder(Reader):
         _EVENTS.labels(self._shard).inc(len(events))
         return True
 
-    async def _stories(self, page: Page, read_through: int) -> tuple[dict[str, Story], dict[str, ParkedObject]]:
+    async def _timelines(
+        self, page: Page, read_through: int
+    ) -> tuple[dict[str, EventTimeline], dict[str, ParkedObject]]:
         """Takes out each object's story as it stood at that position, or else says why the object must be parked.
 
         A new or a recent one needs no query. One that is already parked has neither.
         """
-        stories, forgotten, parking = {}, [], {}
+        timelines, uncached, parking = {}, [], {}
         for entry in page:
             if isinstance(entry, Unreadable):
                 self._in_flight.pop(entry.object_id, None)
                 self._at_rest.pop(entry.object_id, None)
-            elif (owner := (subject := entry.record.subject).id) not in stories and owner not in self._parked:
-                story = self._in_flight.pop(owner, None) or self._at_rest.pop(owner, None)
-                stories[owner] = story or Story()
-                if story is None and (subject.seq > 1 or entry.position <= read_through):
-                    forgotten.append(owner)
-        for owner, history in (await histories(self._database, forgotten, read_through)).items() if forgotten else ():
+            elif (owner := (subject := entry.record.subject).id) not in timelines and owner not in self._parked:
+                timeline = self._in_flight.pop(owner, None) or self._at_rest.pop(owner, None)
+                timelines[owner] = timeline or EventTimeline()
+                if timeline is None and (subject.seq > 1 or entry.position <= read_through):
+                    uncached.append(owner)
+        for owner, history in (await histories(self._database, uncached, read_through)).items() if uncached else ():
             try:
-                stories[owner] = _resumed(history)
+                timelines[owner] = _resumed(history)
             except _Inconsistent as fault:
-                del stories[owner]
+                del timelines[owner]
                 parking[owner] = ParkedObject(owner, read_through + 1, str(fault))
-        return stories, parking
+        return timelines, parking
 
-    def _remember(self, stories: dict[str, Story]) -> None:
-        for owner, story in stories.items():
-            (self._in_flight if story.in_flight else self._at_rest)[owner] = story
-        for kept, most in ((self._at_rest, KEPT_STORIES), (self._in_flight, KEPT_IN_FLIGHT)):
+    def _cache(self, timelines: dict[str, EventTimeline]) -> None:
+        for owner, timeline in timelines.items():
+            (self._in_flight if timeline.in_flight else self._at_rest)[owner] = timeline
+        for kept, most in ((self._at_rest, CACHED_TIMELINES), (self._in_flight, CACHED_IN_FLIGHT)):
             for _ in range(len(kept) - most):
                 kept.popitem(last=False)
 
 
-def _resumed(history: History | None) -> Story:
-    story = Story()
+def _resumed(history: EventHistory | None) -> EventTimeline:
+    timeline = EventTimeline()
     if history:
         if history.unreadable:
             raise _Inconsistent(f"its earlier record at {history.unreadable[0]} cannot be read")
         try:
-            story.resume(history.records, [(each.object_id, each.seq) for each in history.events])
+            timeline.resume(history.records, [(each.object_id, each.seq) for each in history.events])
         except KeyError as missing:
             raise _Inconsistent(f"no earlier record has {missing}") from None
-    return story
+    return timeline
 
 
-def _events_of(story: Story, entry: Entry, floor: SeqFloor | None) -> list[NewEvent]:
+def _events_of(timeline: EventTimeline, entry: Entry, floor: SeqFloor | None) -> list[NewEvent]:
     record, events = entry.record, []
     if not isinstance(record, Record):
         return []
     try:
-        news = story.hear(record, floor)
+        derived = timeline.apply(record, floor)
     except KeyError as missing:
         raise _Inconsistent(f"no earlier record has {missing}") from None
-    for ordinal, each in enumerate(news):
+    for ordinal, each in enumerate(derived):
         kind, merchant, extra = each.type, record.subject.merchant, each.view.extra(each.type, each.previous)
         events.append(NewEvent(record.at_ms, merchant, kind, each.object_id, each.seq, extra, entry.position, ordinal))
     return events

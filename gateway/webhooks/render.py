@@ -8,12 +8,12 @@ from msgspec.structs import replace
 from gateway.core.ids import created_ms
 from gateway.events.objects import Dispute, Intent, Operation, Status
 from gateway.events.records import CustomerRecord, MethodRecord, PaymentRecord, Record
-from gateway.webhooks.objects import NO_EXTRA, Attempt, Endpoint, Extra
+from gateway.webhooks.objects import NO_EXTRA, DeliveryAttempt, Endpoint, EventExtra
 from gateway.wire import webhook_shapes as shapes
 from gateway.wire.render import Renderer
 
 
-class View(Struct, frozen=True, gc=False):
+class ObjectView(Struct, frozen=True, gc=False):
     """One object at one moment: the record of that moment and, for a part of a payment, what it is rendered from."""
 
     record: Record
@@ -35,22 +35,22 @@ class View(Struct, frozen=True, gc=False):
             return render.refund(record.intent, attempt, part)
         return render.dispute(record.intent, attempt, part, record.at_ms)
 
-    def extra(self, event_type: str, previous: dict[str, Any] | None) -> Extra | None:
+    def extra(self, event_type: str, previous: dict[str, Any] | None) -> EventExtra | None:
         """What must be stored for `object_of` and `view_of` to make this view again from the record."""
         record, attempt, part = self.record, self.attempt, self.part
         if attempt is None or not isinstance(record, PaymentRecord):
-            return Extra(previous=previous) if previous else None
+            return EventExtra(previous=previous) if previous else None
         object_id = (part or attempt).id
         unusual = None if object_id == object_of(record, event_type, NO_EXTRA) else object_id
         if not (part or previous or unusual) and attempt in record.operations:
             return None
         lacking = tuple(o for o in (attempt, part) if isinstance(o, Operation) and o not in record.operations)
         dispute = part if isinstance(part, Dispute) and part not in record.disputes else None
-        extra = Extra(lacking, dispute, previous, object_id=unusual)
+        extra = EventExtra(lacking, dispute, previous, object_id=unusual)
         return None if extra == NO_EXTRA else extra
 
 
-def object_of(record: Record, event_type: str, extra: Extra) -> str:
+def object_of(record: Record, event_type: str, extra: EventExtra) -> str:
     """The id of the object that an event shows. Stored events rely on this rule, so it cannot change."""
     if extra.object_id:
         return extra.object_id
@@ -63,14 +63,14 @@ def object_of(record: Record, event_type: str, extra: Extra) -> str:
     return record.subject.id
 
 
-def view_of(record: Record, event_type: str, object_id: str, extra: Extra) -> View:
+def view_of(record: Record, event_type: str, object_id: str, extra: EventExtra) -> ObjectView:
     if not isinstance(record, PaymentRecord) or object_id == record.intent.id:
-        return View(record, as_created=event_type.endswith(".created"))
+        return ObjectView(record, as_created=event_type.endswith(".created"))
     operations = {each.id: each for each in (*record.operations, *extra.operations)}
     part = operations.get(object_id) or extra.dispute or next(d for d in record.disputes if d.id == object_id)
     if isinstance(part, Operation) and part.attempt is None:
-        return View(record, part)
-    return View(record, operations[part.attempt or ""], part)
+        return ObjectView(record, part)
+    return ObjectView(record, operations[part.attempt or ""], part)
 
 
 def _before_any_attempt(intent: Intent) -> Intent:
@@ -87,11 +87,11 @@ class StoredEvent(Struct, frozen=True, gc=False):
     object_id: str
     seq: int
     endpoints: int
-    extra: Extra
+    extra: EventExtra
     record: Record | None
 
 
-class Showing:
+class WebhookRenderer:
     def __init__(self, livemode: bool) -> None:
         self._livemode = livemode
         self._render = Renderer(livemode)
@@ -131,7 +131,9 @@ class Showing:
             secret=secret,
         )
 
-    def attempt(self, attempt_id: str, endpoint_id: str, event_id: str, attempt: Attempt) -> shapes.WebhookAttempt:
+    def attempt(
+        self, attempt_id: str, endpoint_id: str, event_id: str, attempt: DeliveryAttempt
+    ) -> shapes.WebhookAttempt:
         return shapes.WebhookAttempt(
             id=attempt_id,
             created=created_ms(attempt_id) // 1_000,

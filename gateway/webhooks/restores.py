@@ -18,7 +18,7 @@ SELECT NOT EXISTS (SELECT FROM changes WHERE id = $1::text::uuid)
 """
 
 
-class _Changed(Struct, frozen=True):
+class _EndpointChange(Struct, frozen=True):
     merchant: str
     deleted: bool
     key_id: str
@@ -31,7 +31,7 @@ async def stop_changed_endpoints(
     """One that was deleted is so again. Any other is disabled, and gets its latest secret. Gives a line for each."""
     lines = {}
     for change in (each for each in changes if each.kind == "endpoint"):
-        changed = msgspec.json.decode(change.state, type=_Changed)
+        changed = msgspec.json.decode(change.state, type=_EndpointChange)
         async with shard.transaction() as connection:
             if is_lost := await connection.fetchval(_IS_LOST, change.id, change.subject):
                 stop = partial(_stopped, changed)
@@ -43,7 +43,7 @@ async def stop_changed_endpoints(
     return list(lines.values())
 
 
-def _stopped(changed: _Changed, endpoint: Endpoint) -> Endpoint:
+def _stopped(changed: _EndpointChange, endpoint: Endpoint) -> Endpoint:
     if changed.generation > endpoint.generation:
         endpoint = replace(endpoint, generation=changed.generation, key_id=changed.key_id, old_secrets=())
     return replace(endpoint, deleted=changed.deleted, disabled="requested")

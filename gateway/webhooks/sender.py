@@ -18,17 +18,17 @@ from gateway.core.errors import Unavailable
 from gateway.core.ids import new_id
 from gateway.core.logs import log
 from gateway.webhooks.http_client import WebhookClient
-from gateway.webhooks.lanes import Lane, Sockets, Turns
-from gateway.webhooks.objects import Attempt, Endpoint
-from gateway.webhooks.queues import Delivery, Queues, Tried
+from gateway.webhooks.lanes import Lane, ReadScheduler, Sockets
+from gateway.webhooks.objects import DeliveryAttempt, Endpoint
+from gateway.webhooks.queues import AttemptResult, Delivery, Queues
 from gateway.webhooks.retries import next_try_ms
 from gateway.webhooks.signing import SigningSecrets
 from gateway.wire.shapes import PREFIXES
 
 # After a turn, new and silent lanes sit out for this many times its length, so on a busy machine they give way.
-REST_TURNS = 3
-MAX_REST_S = 0.25
-SETTLE_ATTEMPTS = 1_000
+PAUSE_ROUNDS = 3
+MAX_PAUSE_S = 0.25
+ATTEMPTS_PER_STORE = 1_000
 TICK_S = 0.1  # business time can jump, so timers are looked at and not slept on
 WRONG_KEY_WAIT_MS = 60_000
 UNREADABLE_WAIT_MS = 60_000  # each try is a line in the log
@@ -38,45 +38,45 @@ _ATTEMPTS = Counter("tillgate_webhook_attempts", "Posts to webhook endpoints", [
 _LANES = Gauge("tillgate_webhook_queues", "Enabled endpoints with a delivery waiting", ["shard"])
 
 
-class Sender:
+class WebhookSender:
     def __init__(
         self,
         queues: Queues,
-        courier: WebhookClient,
+        client: WebhookClient,
         sockets: Sockets,
         secrets: SigningSecrets,
         clock: Clock,
         is_on_duty: Callable[[], bool],
     ) -> None:
         self._queues = queues
-        self._courier = courier
+        self._client = client
         self._sockets = sockets
         self._secrets = secrets
         self._clock = clock
         self._is_on_duty = is_on_duty
         self._lanes: dict[str, Lane] = {}
         self._timers: list[tuple[int, str]] = []
-        self._turns = Turns()
+        self._scheduler = ReadScheduler()
         self._short_of_sockets: dict[str, None] = {}
         self._sockets_checked_at = 0.0
-        self._tried: list[Tried] = []
-        self._resting = False
+        self._results: list[AttemptResult] = []
+        self._paused = False
         self._must_scan = False
         self._draining = False
         self._to_read = asyncio.Event()
-        self._to_settle = asyncio.Event()
+        self._to_store = asyncio.Event()
         self._tasks = asyncio.TaskGroup()
 
     async def run(self) -> None:
         async with self._tasks:
-            self._tasks.create_task(self._keep_settling())
-            await self._keep_reading()
+            self._tasks.create_task(self._store_loop())
+            await self._read_loop()
 
     async def drain(self) -> None:
         self._draining = True
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(DRAIN_S):
-                while self._tried or any(lane.posting for lane in self._lanes.values()):  # noqa: ASYNC110
+                while self._results or any(lane.posting for lane in self._lanes.values()):  # noqa: ASYNC110
                     await asyncio.sleep(0.02)
 
     def start_afresh(self) -> None:
@@ -115,11 +115,15 @@ class Sender:
         if lane.due_ms is None:
             if not lane.held:
                 del self._lanes[lane.id]
-        elif not (lane.ready or lane.hungry) and lane.posting < lane.window and lane.due_ms <= self._clock.now_ms():
-            self._turns.join(lane)
+        elif (
+            not (lane.ready or lane.awaiting_read)
+            and lane.posting < lane.window
+            and lane.due_ms <= self._clock.now_ms()
+        ):
+            self._scheduler.join(lane)
             self._to_read.set()
 
-    async def _keep_reading(self) -> None:
+    async def _read_loop(self) -> None:
         while True:
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(TICK_S):
@@ -128,28 +132,28 @@ class Sender:
             _LANES.labels(self._queues.shard).set(len(self._lanes))
             if not self._is_on_duty():
                 continue
-            self._ring_timers()
+            self._fire_timers()
             if self._must_scan:
                 await self._scan()
-            await self._take_turn()
+            await self._read_round()
 
-    async def _take_turn(self) -> None:
+    async def _read_round(self) -> None:
         started = time.monotonic()
-        rest_after = not self._resting and self._turns.has_unproven()
-        if wanted := self._turns.take(only_answering=self._resting):
+        pause_after = not self._paused and self._scheduler.has_unproven()
+        if wanted := self._scheduler.take(only_answering=self._paused):
             await self._read(wanted)
             self._to_read.set()
-        if rest_after:
+        if pause_after:
             await asyncio.sleep(0)  # starting the posts is part of the turn
-            self._resting = True
-            rest_s = min(REST_TURNS * (time.monotonic() - started), MAX_REST_S)
-            asyncio.get_running_loop().call_later(rest_s, self._end_rest)
+            self._paused = True
+            pause_s = min(PAUSE_ROUNDS * (time.monotonic() - started), MAX_PAUSE_S)
+            asyncio.get_running_loop().call_later(pause_s, self._end_pause)
 
-    def _end_rest(self) -> None:
-        self._resting = False
+    def _end_pause(self) -> None:
+        self._paused = False
         self._to_read.set()
 
-    def _ring_timers(self) -> None:
+    def _fire_timers(self) -> None:
         look_again = time.monotonic() > self._sockets_checked_at + TICK_S
         if look_again:
             self._sockets_checked_at = time.monotonic()
@@ -174,7 +178,7 @@ class Sender:
     async def _read(self, wanted: dict[str, int]) -> None:
         lanes = [self._lanes[endpoint_id] for endpoint_id in wanted]
         for lane in lanes:
-            lane.due_ms, lane.hungry, lane.reading, lane.changed = None, False, True, False
+            lane.due_ms, lane.awaiting_read, lane.reading, lane.changed = None, False, True, False
         try:
             later = await self._fill(wanted)
         except Unavailable:
@@ -191,7 +195,7 @@ class Sender:
         """Returns when each lane that has more waiting is next due."""
         # As they are before the query, because one that is settled while it runs may still be in its answer.
         held = {each: frozenset(self._lanes[each].held) for each in wanted}
-        fronts = await self._queues.fronts({each: wanted[each] + len(held[each]) + 1 for each in wanted})
+        fronts = await self._queues.peek({each: wanted[each] + len(held[each]) + 1 for each in wanted})
         now_ms = self._clock.now_ms()
         taken: list[tuple[Endpoint, Delivery]] = []
         later = {}
@@ -225,32 +229,32 @@ class Sender:
         attempt_id = new_id(PREFIXES["webhook_attempt"], self._clock, self._queues.shard)
         started_ms = self._clock.now_ms()
         signature = self._secrets.header(endpoint, body, real_ms() // 1_000, started_ms)
-        reply = await self._courier.post(endpoint.url, body, signature)
+        reply = await self._client.post(endpoint.url, body, signature)
         _ATTEMPTS.labels(reply.fault or "succeeded").inc()
         number, first_ms = delivery.tries + 1, delivery.first_tried_ms or started_ms
         next_ms = next_try_ms(number, first_ms, started_ms, random.random()) if reply.fault else None
         if next_ms is not None:
             next_ms += reply.duration_ms
-        attempt = Attempt(endpoint.url, number, reply, delivery.resent, next_ms)
-        self._tried.append(Tried(attempt_id, endpoint, delivery, first_ms, attempt))
-        self._to_settle.set()
-        self._turns.judge(lane, failed=reply.fault is not None)
+        attempt = DeliveryAttempt(endpoint.url, number, reply, delivery.resent, next_ms)
+        self._results.append(AttemptResult(attempt_id, endpoint, delivery, first_ms, attempt))
+        self._to_store.set()
+        self._scheduler.record_result(lane, failed=reply.fault is not None)
         lane.posting -= 1
         self._sockets.used -= 1
         self._advance(lane)
 
-    async def _keep_settling(self) -> None:
+    async def _store_loop(self) -> None:
         """Attempts wait here through an outage of the shard. They are few, because nothing can be read meanwhile."""
-        while await self._to_settle.wait():
-            batch = self._tried[:SETTLE_ATTEMPTS]
+        while await self._to_store.wait():
+            batch = self._results[:ATTEMPTS_PER_STORE]
             try:
-                await self._queues.settle(batch)
+                await self._queues.store_attempts(batch)
             except Unavailable:
                 await asyncio.sleep(TICK_S)
                 continue
-            del self._tried[: len(batch)]
-            if not self._tried:
-                self._to_settle.clear()
+            del self._results[: len(batch)]
+            if not self._results:
+                self._to_store.clear()
             for each in batch:
                 lane = self._lanes[each.endpoint.id]
                 lane.held.remove(each.delivery.id)

@@ -20,8 +20,8 @@ from gateway.webhooks.leader_lock import Duty
 from gateway.webhooks.payout_recorder import PayoutRecorder
 from gateway.webhooks.queues import Queues
 from gateway.webhooks.recorder import Recorder
-from gateway.webhooks.render import Showing
-from gateway.webhooks.sender import Sender
+from gateway.webhooks.render import WebhookRenderer
+from gateway.webhooks.sender import WebhookSender
 from gateway.webhooks.signing import SigningSecrets
 
 KEY_LABELS: dict[str, str] = {}  # it uses one of the api's keys, and must never make its own
@@ -38,14 +38,14 @@ async def serve(settings: Settings, role: Role) -> AsyncIterator[None]:
         raise SettingsError("[dispatcher] needs keys: those of [api], which hold the key that signs webhooks.")
     secrets = SigningSecrets(open_keyring(keys, settings.mode))
     sockets = Sockets(min(MAX_POSTS, int(resource.getrlimit(resource.RLIMIT_NOFILE)[0] * SHARE_OF_FILES)))
-    show = Showing(livemode=settings.mode == "live")
+    renderer = WebhookRenderer(livemode=settings.mode == "live")
     async with contextlib.AsyncExitStack() as stack:
         control, shards = control_database(settings), shard_databases(settings)
         for database in (control, *shards):
             await stack.enter_async_context(database)
             await database.verify()
         clock = await stack.enter_async_context(business_clock(settings, role, control))
-        courier = await stack.enter_async_context(WebhookClient(settings.mode))
+        client = await stack.enter_async_context(WebhookClient(settings.mode))
         if books := projections_database(settings):
             await stack.enter_async_context(books)
         else:
@@ -53,7 +53,9 @@ async def serve(settings: Settings, role: Role) -> AsyncIterator[None]:
         for number, database in enumerate(shards):
             role.watch(database.name, database.ping, need="a shard")
             duty = Duty(database)
-            sender = Sender(Queues(number, database, show, clock), courier, sockets, secrets, clock, duty.is_held)
+            sender = WebhookSender(
+                Queues(number, database, renderer, clock), client, sockets, secrets, clock, duty.is_held
+            )
             source = TolerantLog(database, await stack.enter_async_context(follow(settings, database)))
             recorder = Recorder(number, source, clock)
             await stack.enter_async_context(_dispatching(role, recorder, duty, sender))
@@ -66,7 +68,7 @@ async def serve(settings: Settings, role: Role) -> AsyncIterator[None]:
 
 
 @contextlib.asynccontextmanager
-async def _dispatching(role: Role, recorder: Recorder, duty: Duty, sender: Sender) -> AsyncIterator[None]:
+async def _dispatching(role: Role, recorder: Recorder, duty: Duty, sender: WebhookSender) -> AsyncIterator[None]:
     async def record() -> bool:
         if duty.is_held():
             return await recorder.step()

@@ -36,7 +36,7 @@ def read_amount(amount: int, currency: str, param: str = "amount") -> int:
         raise Refusal("parameter_invalid_integer", message, param=param) from None
 
 
-def show_amount(amount: int, currency: str) -> int:
+def render_amount(amount: int, currency: str) -> int:
     if currency not in _STRIPE_EXPONENTS:
         return amount
     # Only a provider can name part of an ariary, in a dispute. The books keep it; the wire has no digit for it.

@@ -6,7 +6,7 @@ from typing import Literal
 from msgspec import Struct
 
 from gateway.events.statement_line import StatementLine
-from gateway.wire.amounts import show_amount
+from gateway.wire.amounts import render_amount
 from gateway.wire.params import Id, Paging
 
 Type = Literal["charge", "refund", "refund_failure", "adjustment", "payout", "payout_failure"]
@@ -43,11 +43,11 @@ class Balance(Struct, tag_field="object", tag="balance"):
     livemode: bool
 
 
-def show_balance(funds: Sequence[tuple[str, int, int]], livemode: bool) -> Balance:
+def render_balance(funds: Sequence[tuple[str, int, int]], livemode: bool) -> Balance:
     """From each currency with its available and its pending amount."""
     return Balance(
-        [Funds(show_amount(available, currency), currency) for currency, available, _ in funds],
-        [Funds(show_amount(pending, currency), currency) for currency, _, pending in funds],
+        [Funds(render_amount(available, currency), currency) for currency, available, _ in funds],
+        [Funds(render_amount(pending, currency), currency) for currency, _, pending in funds],
         livemode,
     )
 
@@ -78,10 +78,10 @@ class BalanceTransaction(Struct, kw_only=True, tag_field="object", tag="balance_
     exchange_rate: None = None
 
 
-def show_line(line: StatementLine) -> BalanceTransaction:
+def render_balance_transaction(line: StatementLine) -> BalanceTransaction:
     currency = line.currency
     # Fees are differences, so that the parts sum to the whole even where the wire has fewer digits than the books.
-    amount, untaxed, net = (show_amount(each, currency) for each in (line.amount, line.net + line.tax, line.net))
+    amount, untaxed, net = (render_amount(each, currency) for each in (line.amount, line.net + line.tax, line.net))
     fees = (
         FeeDetail(amount - untaxed, currency, "stripe_fee", "Processing fee"),
         FeeDetail(untaxed - net, currency, "tax", "Tax on the fee"),

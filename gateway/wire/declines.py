@@ -7,7 +7,7 @@ from gateway.wire.parts import Decline
 _DECLINED = "card_declined", "Your card was declined."  # also for lost and stolen: a thief is told nothing
 _TRY_AGAIN = "processing_error", "An error occurred while processing your payment. Try again in a little while."
 
-_WORDS: dict[Reason, tuple[str, str]] = {
+_MESSAGES: dict[Reason, tuple[str, str]] = {
     Reason.INSUFFICIENT_FUNDS: ("card_declined", "Your card has insufficient funds."),
     Reason.EXPIRED_CARD: ("expired_card", "Your card has expired."),
     Reason.INCORRECT_CVC: ("incorrect_cvc", "Your card's security code is incorrect."),
@@ -25,7 +25,7 @@ _WORDS: dict[Reason, tuple[str, str]] = {
 
 
 def code_and_message(reason: Reason | None, intent_kind: str = "payment_intent") -> tuple[str, str]:
-    code, message = _WORDS.get(reason or Reason.GENERIC_DECLINE, _DECLINED)
+    code, message = _MESSAGES.get(reason or Reason.GENERIC_DECLINE, _DECLINED)
     return code.format(intent=intent_kind), message
 
 

@@ -8,7 +8,7 @@ from msgspec import Struct
 from gateway.core.ids import created_ms
 from gateway.events import books_records
 from gateway.events.statement_line import line_id
-from gateway.wire.amounts import show_amount
+from gateway.wire.amounts import render_amount
 from gateway.wire.params import Expanding, Id, Line, Paging, Span, Time
 from gateway.wire.shapes import Shape
 
@@ -89,7 +89,7 @@ def render_payout(payout: books_records.Payout, livemode: bool) -> Payout:
         created=created_ms(payout.id) // 1_000,
         livemode=livemode,
         metadata={},
-        amount=show_amount(payout.amount, payout.currency),
+        amount=render_amount(payout.amount, payout.currency),
         currency=payout.currency,
         status=payout.status,
         arrival_date=payout.arrival_s,

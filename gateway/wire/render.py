@@ -9,8 +9,8 @@ from gateway.core.ids import created_ms
 from gateway.events.objects import Customer, Dispute, Intent, Operation, PaymentMethod, State, Status
 from gateway.events.statement_line import foreseen, line_id
 from gateway.wire import nested, parts, shapes
-from gateway.wire.amounts import show_amount
-from gateway.wire.balance_shapes import show_line
+from gateway.wire.amounts import render_amount
+from gateway.wire.balance_shapes import render_balance_transaction
 from gateway.wire.declines import code_and_message, describe_failure
 from gateway.wire.params import EVIDENCE_FIELDS
 
@@ -74,7 +74,7 @@ class Renderer:
         return describe_failure(failure, intent.kind) | {"payment_method": self.payment_method(tried)}
 
     def _payment(self, intent: Intent) -> shapes.PaymentIntent:
-        amount = show_amount(intent.amount, intent.currency)
+        amount = render_amount(intent.amount, intent.currency)
         received = intent.amount_received
         shown = shapes.PaymentIntent(
             id=intent.id,
@@ -85,7 +85,7 @@ class Renderer:
             payment_method_types=method_types(intent),
             amount=amount,
             amount_capturable=amount if intent.status is _CAPTURABLE else 0,
-            amount_received=amount if received == intent.amount else show_amount(received, intent.currency),
+            amount_received=amount if received == intent.amount else render_amount(received, intent.currency),
             currency=intent.currency,
             capture_method=intent.capture_method,
             latest_charge=intent.attempt,
@@ -127,9 +127,9 @@ class Renderer:
             livemode=self.livemode,
             metadata=intent.metadata,
             status=_public_state(attempt),
-            amount=show_amount(attempt.amount, attempt.currency),
-            amount_captured=show_amount(attempt.captured, attempt.currency),
-            amount_refunded=show_amount(attempt.refunded, attempt.currency),
+            amount=render_amount(attempt.amount, attempt.currency),
+            amount_captured=render_amount(attempt.captured, attempt.currency),
+            amount_refunded=render_amount(attempt.refunded, attempt.currency),
             currency=attempt.currency,
             paid=attempt.state is _SUCCEEDED,
             captured=attempt.captured > 0,
@@ -161,7 +161,7 @@ class Renderer:
             livemode=self.livemode,
             metadata=refund.metadata,
             status=_public_state(refund),
-            amount=show_amount(refund.amount, intent.currency),
+            amount=render_amount(refund.amount, intent.currency),
             currency=intent.currency,
             charge=attempt.id,
             payment_intent=intent.id,
@@ -183,7 +183,7 @@ class Renderer:
             livemode=self.livemode,
             metadata=dispute.metadata,
             status=dispute.status,
-            amount=show_amount(dispute.amount, intent.currency),
+            amount=render_amount(dispute.amount, intent.currency),
             currency=intent.currency,
             charge=attempt.id,
             payment_intent=intent.id,
@@ -197,7 +197,7 @@ class Renderer:
                 "submission_method": "manual" if dispute.submissions else "not_submitted",
                 "enhanced_eligibility": {},
             },
-            balance_transactions=[show_line(each) for each in foreseen(dispute, intent.currency)],
+            balance_transactions=[render_balance_transaction(each) for each in foreseen(dispute, intent.currency)],
             is_charge_refundable=dispute.status == "won" and attempt.refunded < attempt.captured,
             payment_method_details=nested.disputed_method(attempt),
         )

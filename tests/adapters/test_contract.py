@@ -16,7 +16,7 @@ from adapters.interface import Account
 from adapters.registry import ADAPTERS
 from adapters.vocabulary import Outcome, Reason, Step
 from cde_proxy.credentials import set_credentials
-from cde_proxy.security_codes import Codes
+from cde_proxy.security_codes import SecurityCodes
 from cde_proxy.service import KEY_LABELS, serve
 from cde_proxy.vault import Vault
 from gateway.core.clock import real_ms
@@ -135,7 +135,7 @@ async def cde(postgres, redis_url, tmp_path_factory):
             await set_credentials(settings, name, dialect.account.credentials)
         cache = await stack.enter_async_context(Cache(redis_url))
         database = await stack.enter_async_context(vault_database(settings))
-        vault = Vault(database, Codes(cache), open_keyring(keys, "sandbox"))
+        vault = Vault(database, SecurityCodes(cache), open_keyring(keys, "sandbox"))
         client, role = LinkClient(settings.link, link.Answer), Role("cde")
         await stack.enter_async_context(serve(settings, role))
         await stack.enter_async_context(role.background(client.run()))

@@ -19,7 +19,7 @@ from gateway.books.settlement.sources.received_files import Arrivals
 from gateway.core.clock import Clock
 from gateway.core.errors import Unavailable
 from gateway.core.link import LinkClient
-from gateway.payments.cde import Cde
+from gateway.payments.cde import CdeClient
 from gateway.webhooks.event_types import CODES, MAX_TYPES
 from loadtests.harness.stack import Stack, get, wait_for
 from tests.adapters import canned
@@ -303,7 +303,7 @@ async def test_razorpays_report_is_fetched_page_by_page_through_the_cde(world):
     linking = asyncio.create_task(client.run())
     await client.wait_connected()
     async with open_matcher(settings, clock, bulk=True) as matcher:
-        fetcher = Fetcher(Arrivals(matcher, "razorpay", "api"), "razorpay", day, Cde(client).report_page, clock)
+        fetcher = Fetcher(Arrivals(matcher, "razorpay", "api"), "razorpay", day, CdeClient(client).report_page, clock)
         for each in (day, day + timedelta(1), day + timedelta(2)):
             RECON_PAGES[f"{each:year=%Y&month=%m&day=%d}&count=1000&skip=0"] = [item] * 1_000 * (each == day)
         with pytest.raises(Unavailable, match="razorpay answered with HTTP 504"):
@@ -312,7 +312,7 @@ async def test_razorpays_report_is_fetched_page_by_page_through_the_cde(world):
         RECON_PAGES[f"{day:year=%Y&month=%m&day=%d}&count=1000&skip=1000"] = [last]
         await fetcher.look()
         await fetcher.look()
-    page = await Cde(client).report_page(link.FetchReport("razorpay", day, 1))
+    page = await CdeClient(client).report_page(link.FetchReport("razorpay", day, 1))
     linking.cancel()
     assert (VISA.encode() in page.body, b"buyer" in page.body, page.is_last) == (False, False, True)
     assert sum(request.path.endswith("skip=1000") for request in world.razorpay.requests) == 3

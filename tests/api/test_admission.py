@@ -35,9 +35,9 @@ class Request:
                 if uploading:
                     await self._be("uploading")
                 self.state = "queued"
-                await ticket.take_turn()
+                await ticket.acquire_slot()
                 await self._be("working")
-                ticket.step_aside()
+                ticket.release_slot()
                 await self._be("aside")
         except Refusal as refusal:
             self.state, self.refusal = "refused", refusal

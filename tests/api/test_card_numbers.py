@@ -3,7 +3,7 @@
 import pytest
 
 from tests.support.shop import Shop, refused
-from tests.webhooks.watching import events_of
+from tests.webhooks.merchant_view import events_of
 
 ORDER, CARD = "4539148803436467", "5425233430109903"
 

@@ -7,7 +7,7 @@ import time
 import pytest
 
 from adapters.interface import HttpReply, HttpRequest
-from cde_proxy.egress import Failure, Pool
+from cde_proxy.egress import HttpFailure, Pool
 from cde_proxy.egress import pool as pool_module
 from cde_proxy.egress.connection import MAX_REPLY_BYTES
 from gateway.core.clock import real_ms
@@ -66,13 +66,13 @@ async def test_requests_go_under_the_base_path_on_one_kept_connection():
         (b"HTTP/1.1 100 Continue\r\n\r\n" + http(), OK),
         (b"HTTP/1.1 204 No Content\r\n\r\n", HttpReply(204, b"")),
         (http(b"", 307, b"Location: /elsewhere\r\n"), HttpReply(307, b"")),
-        (b"", Failure(True, "connection_lost")),
-        (http()[:-1], Failure(True, "connection_lost")),
-        (CHUNKED + b"2\r\n{}\r\n", Failure(True, "connection_lost")),
-        (b"HTTP/1.1 200 OK\r\nServer", Failure(True, "connection_lost")),
-        (b"4242424242424242\r\n\r\n", Failure(True, "reply_not_http")),
-        (http() + http(b"[]"), Failure(True, "reply_not_http")),
-        (http(b"x" * MAX_REPLY_BYTES), Failure(True, "reply_too_large")),
+        (b"", HttpFailure(True, "connection_lost")),
+        (http()[:-1], HttpFailure(True, "connection_lost")),
+        (CHUNKED + b"2\r\n{}\r\n", HttpFailure(True, "connection_lost")),
+        (b"HTTP/1.1 200 OK\r\nServer", HttpFailure(True, "connection_lost")),
+        (b"4242424242424242\r\n\r\n", HttpFailure(True, "reply_not_http")),
+        (http() + http(b"[]"), HttpFailure(True, "reply_not_http")),
+        (http(b"x" * MAX_REPLY_BYTES), HttpFailure(True, "reply_too_large")),
     ],
     ids=lambda value: repr(value)[:40],
 )
@@ -112,21 +112,25 @@ async def test_a_reply_that_comes_byte_by_byte_is_read_whole():
 async def test_text_that_could_reframe_a_request_is_never_written(path, headers):
     async with Scripted() as server:
         with pool_of(server.url) as pool:
-            assert await fetch(pool, HttpRequest("POST", path, headers)) == Failure(False, "malformed_request")
+            assert await fetch(pool, HttpRequest("POST", path, headers)) == HttpFailure(False, "malformed_request")
     assert server.connections == 0
 
 
 async def test_a_refused_connection_is_not_sent():
     with refusing_port() as port, pool_of(f"http://127.0.0.1:{port}") as pool:
         outcomes = await asyncio.gather(*(fetch(pool) for _ in range(20)))
-    assert outcomes == [Failure(False, "connection_refused")] * 20
+    assert outcomes == [HttpFailure(False, "connection_refused")] * 20
 
 
 async def test_waiting_ends_at_the_deadline_and_a_request_still_queued_is_never_sent():
     async with Scripted(always(b"")) as server:
         with pool_of(server.url, max_connections=1) as pool:
             outcomes = await asyncio.gather(*(fetch(pool, within_ms=ms) for ms in (1_200, 1_200, 400)))
-            assert outcomes == [Failure(True, "timeout"), Failure(False, "too_late"), Failure(False, "too_late")]
+            assert outcomes == [
+                HttpFailure(True, "timeout"),
+                HttpFailure(False, "too_late"),
+                HttpFailure(False, "too_late"),
+            ]
             await until(lambda: not server.open)
     assert len(server.requests) == 1
 
@@ -135,7 +139,7 @@ async def test_a_stall_while_connecting_does_not_send_after_the_last_moment():
     async with Scripted() as server:
         with pool_of(server.url) as pool:
             asyncio.get_running_loop().call_soon(time.sleep, 0.15)
-            assert await fetch(pool, within_ms=600) == Failure(False, "too_late")
+            assert await fetch(pool, within_ms=600) == HttpFailure(False, "too_late")
     assert server.requests == []
 
 
@@ -169,8 +173,8 @@ async def test_tls_is_verified_for_authority_and_name_before_anything_is_sent(tm
     right, misnamed = self_signed(tmp_path), self_signed(tmp_path, "misnamed", "127.0.0.2")
     for served, trusted, outcome in [
         (right, right.certificate, OK),
-        (right, None, Failure(False, "tls_failed")),
-        (misnamed, misnamed.certificate, Failure(False, "tls_failed")),
+        (right, None, HttpFailure(False, "tls_failed")),
+        (misnamed, misnamed.certificate, HttpFailure(False, "tls_failed")),
     ]:
         async with Scripted(tls=server_tls(served)) as server:
             with pool_of(server.url, client_tls(trusted)) as pool:
@@ -193,7 +197,7 @@ async def test_a_proxy_is_asked_for_one_tunnel_that_is_kept(tmp_path, secure):
 async def test_a_refusing_proxy_or_an_untrusted_server_behind_it_is_not_sent(tmp_path, reply, cause):
     async with Scripted(tls=server_tls(self_signed(tmp_path))) as server, proxy_to(server.port, [], reply) as proxy:
         with pool_of(server.url, SYSTEM_TLS, proxy) as pool:
-            assert await fetch(pool) == Failure(False, cause)
+            assert await fetch(pool) == HttpFailure(False, cause)
     assert server.requests == []
 
 

@@ -8,9 +8,9 @@ import msgspec
 from adapters.interface import Card
 from adapters.registry import connected_providers
 from cde_proxy import key_rotation
-from cde_proxy.credentials import Accounts, set_credentials
+from cde_proxy.credentials import ProviderAccounts, set_credentials
 from cde_proxy.key_labels import KEY_LABELS
-from cde_proxy.security_codes import Codes
+from cde_proxy.security_codes import SecurityCodes
 from cde_proxy.vault import Vault
 from gateway.core.settings import Cde, Provider, Settings
 from gateway.keys import create_keys, open_keyring
@@ -37,8 +37,8 @@ async def test_every_card_opens_throughout_and_ends_under_the_new_key(postgres, 
     await set_credentials(settings, "card", {"secret": "first"})
     keyring = open_keyring(keys, "sandbox")
     async with vault_database(settings) as database, Cache(redis_url) as cache:
-        vault = Vault(database, Codes(cache), keyring)
-        accounts = Accounts(connected_providers(settings), database, keyring)
+        vault = Vault(database, SecurityCodes(cache), keyring)
+        accounts = ProviderAccounts(connected_providers(settings), database, keyring)
         tokens = [each.token for each in await asyncio.gather(*(vault.store(CARD, "acct_1") for _ in range(1_100)))]
         await database.fetch("UPDATE cards SET sealed = sealed || 'x' WHERE token = $1", damaged := tokens.pop())
         assert await key_rotation.prepare(settings) == await key_rotation.prepare(settings) == 2

@@ -19,7 +19,7 @@ from adapters.sandbox import TEST_CARDS, SandboxCard, protocol
 from adapters.vocabulary import Call, Outcome, Reason, Result, Step, not_sent, unknown
 from cde_proxy import provider_calls
 from cde_proxy.credentials import set_credentials
-from cde_proxy.security_codes import CODE_LIFETIME_MS, Codes
+from cde_proxy.security_codes import CODE_LIFETIME_MS, SecurityCodes
 from cde_proxy.service import KEY_LABELS, serve
 from cde_proxy.vault import Vault
 from gateway.core.clock import real_ms
@@ -96,7 +96,7 @@ async def cde(vault_store, redis_url, keys, monkeypatch):
             await set_credentials(settings, name, {"secret": "first\n"})
         cache = await stack.enter_async_context(Cache(redis_url))
         database = await stack.enter_async_context(vault_database(settings))
-        vault = Vault(database, Codes(cache), open_keyring(keys, "sandbox"))
+        vault = Vault(database, SecurityCodes(cache), open_keyring(keys, "sandbox"))
         token = (await vault.store(CARD, "acct_1")).token
         client, role = LinkClient(settings.link, link.Answer), Role("cde")
         await stack.enter_async_context(role.background(client.run()))

@@ -1,7 +1,7 @@
 import pytest
 from msgspec.structs import replace
 
-from cde_proxy.security_codes import Codes, refuse_persistent_redis
+from cde_proxy.security_codes import SecurityCodes, refuse_persistent_redis
 from cde_proxy.service import serve
 from gateway.cli.config_check import reachability_problems
 from gateway.core.runner import Role
@@ -12,12 +12,12 @@ from loadtests.harness.servers import running_redis
 
 async def test_a_forgotten_code_is_not_read_though_its_deletion_is_still_to_come(redis_url):
     async with Cache(redis_url) as cache:
-        codes = Codes(cache)
-        await codes.keep({"tok_1": b"one", "tok_2": b"two"})
-        codes.forget("tok_1")
+        codes = SecurityCodes(cache)
+        await codes.store({"tok_1": b"one", "tok_2": b"two"})
+        codes.delete("tok_1")
         assert await codes.read(["tok_1", "tok_2"]) == {"tok_1": None, "tok_2": b"two"}
         await codes.drain()
-        assert await Codes(cache).read(["tok_1", "tok_2"]) == {"tok_1": None, "tok_2": b"two"}
+        assert await SecurityCodes(cache).read(["tok_1", "tok_2"]) == {"tok_1": None, "tok_2": b"two"}
 
 
 @pytest.fixture

@@ -11,7 +11,7 @@ from gateway.core.errors import Mistyped
 from gateway.core.ids import child_id, created_ms, first_id_at, id_at, shard_of
 from gateway.core.logs import scrub
 from gateway.core.money import EXPONENTS, Inexact, format_money, rescale
-from gateway.wire.amounts import read_amount, show_amount
+from gateway.wire.amounts import read_amount, render_amount
 
 seeded = settings(derandomize=True, database=None, deadline=None)
 
@@ -19,7 +19,7 @@ seeded = settings(derandomize=True, database=None, deadline=None)
 @seeded
 @given(st.integers(1, 999_999), st.sampled_from(sorted(EXPONENTS)))
 def test_an_amount_comes_back_on_the_wire_as_it_was_sent(hundreds, currency):
-    assert show_amount(read_amount(hundreds * 100, currency), currency) == hundreds * 100
+    assert render_amount(read_amount(hundreds * 100, currency), currency) == hundreds * 100
 
 
 def test_money_is_never_rounded_to_fit():

@@ -61,7 +61,7 @@ def _what_can_happen(payment):
     if payment.intent.attempt is None:
         method, how, terms = (
             PaymentMethod("pm_1", "acct_1", 1, "card"),
-            attempts.Confirmation(),
+            attempts.ConfirmOptions(),
             FeeTerms(0, 0, 0, 0, 0),
         )
         yield partial(attempts.start, intents.set_method(payment, method, asked), method, how, _ROUTE, terms, asked)
@@ -76,7 +76,7 @@ def _what_can_happen(payment):
             yield partial(outcomes.apply_notice, payment, operation.id, rejection, _cause(Source.CALLBACK), _LIMITS)
         if operation.resubmitting:
             yield partial(outcomes.apply_result, payment, operation.id, _RESULTS[0], _cause(Source.INQUIRY), _LIMITS)
-        yield partial(expiry.no_word, payment, operation.id, _NO_VOID, late, _LIMITS)
+        yield partial(expiry.on_no_answer, payment, operation.id, _NO_VOID, late, _LIMITS)
     for dispute in payment.disputes:
         for end in ("won", "lost"):
             news = DisputeNews(dispute.provider_ref, end, 100, "usd")
@@ -85,7 +85,7 @@ def _what_can_happen(payment):
         return
     if attempts.may_fail_over(attempt, _SOFT):
         yield partial(attempts.fail_over, payment, attempt, _SOFT, _ROUTE, _cause(Source.RESPONSE))
-    yield partial(expiry.no_word, payment, attempt.id, _ABLE, late, _LIMITS)
+    yield partial(expiry.on_no_answer, payment, attempt.id, _ABLE, late, _LIMITS)
     if captures.needs_void(payment):
         yield partial(captures.void, payment, None, _ABLE, asked)
     if payment.intent.status is Status.SUCCEEDED:

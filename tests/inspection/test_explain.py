@@ -5,7 +5,7 @@ import requests
 from gateway.core.ids import id_at
 from loadtests.harness.stack import wait_for
 from tests.support.shop import Shop
-from tests.webhooks.watching import caught_up
+from tests.webhooks.merchant_view import caught_up
 
 
 def test_every_id_of_a_payment_tells_the_same_whole_story(stack):

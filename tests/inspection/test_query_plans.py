@@ -16,7 +16,7 @@ from gateway.core.ids import id_at
 from gateway.core.settings import Settings
 from gateway.payments.resolution import callbacks, expiry, inquiries, lost_calls
 from gateway.payments.store import tables
-from gateway.payments.store.pagination import Window, read_page
+from gateway.payments.store.pagination import PageWindow, read_page
 from gateway.payments.store.shard import Shard
 from gateway.storage.database import Database
 from gateway.storage.stores import control_schema, shard_schema
@@ -122,12 +122,12 @@ async def test_a_shards_statements_use_their_indexes(postgres, age):
         used = {name: await database.scans(work) for name, (work, _) in meant.items()}
         assert used == {name: set(indexes.split()) for name, (_, indexes) in meant.items()}
         with pytest.raises(Planned):  # it reads the whole of the small table of calls
-            await database.fetch(expiry._FORGET_KEYS)
+            await database.fetch(expiry._PURGE_KEYS)
         scans = {node.get("Index Name") or node["Relation Name"] for node in database.nodes if is_search(node)}
         assert scans == {"idempotency_keys_age", "intents_inquiry", "calls_in_flight"}
         for (table, column), index in PAGES.items():
             for from_oldest in (False, True):
-                page = read_page(shard, table, column, "", Window("", "~", 10, from_oldest))
+                page = read_page(shard, table, column, "", PageWindow("", "~", 10, from_oldest))
                 assert await database.scans(page) == {index, "log_pkey"}
                 assert "Sort" not in [node["Node Type"] for node in database.nodes], index
 
@@ -149,7 +149,7 @@ async def test_an_operation_or_dispute_is_found_by_its_own_key(postgres):
 @ages
 async def test_the_callback_statements_use_their_indexes(postgres, age):
     async with planning(postgres, control_schema(Settings("sandbox")), age, FEW_CONTROL_ROWS) as database:
-        nonces = callbacks.Callbacks(SimpleNamespace(control=database)).forget_nonces()
+        nonces = callbacks.Callbacks(SimpleNamespace(control=database)).purge_nonces()
         works = (database.fetch(callbacks._MARK), database.fetch(callbacks._CLAIM), nonces)
         used = [await database.scans(work) for work in works]
         assert used == [{"callbacks_pkey"}, {"callbacks_retry"}, {"callback_nonces_age"}]

@@ -13,7 +13,7 @@ from gateway.events.compression import pack
 from gateway.inspection import backlogs, search
 from gateway.inspection.stores import Stores
 from gateway.inspection.traffic import Span, traffic
-from gateway.payments.store.pagination import Window, read_page
+from gateway.payments.store.pagination import PageWindow, read_page
 from gateway.payments.store.shard import Shard
 from gateway.storage.stores import shard_databases, shard_schema
 from loadtests.harness.servers import fresh_store
@@ -115,7 +115,9 @@ async def test_a_damaged_payment_is_named_and_hides_no_other(shard):
         assert ([each.intent.id for each in rows], named) == ([new, old], [damaged])
 
     async def listed(above="", below="~"):
-        page, _ = await read_page(Shard(0, shard, 60), "intents", "merchant", "acct_a", Window(above, below, 10, False))
+        page, _ = await read_page(
+            Shard(0, shard, 60), "intents", "merchant", "acct_a", PageWindow(above, below, 10, False)
+        )
         return [each for each, _ in page]
 
     with pytest.raises(Refusal) as raised:

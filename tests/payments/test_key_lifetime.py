@@ -12,7 +12,7 @@ async def test_a_key_outlives_its_open_operation_by_its_lifetime(own):
         own.stack.advance(duration)
         async with command_engine(own.stack.settings) as engine:
             for shard in engine.shards:
-                await Expiry(engine, shard).forget_keys()
+                await Expiry(engine, shard).purge_keys()
 
     def is_replayed(key):
         return "Idempotent-Replayed" in own.post(*requests[key], idempotency_key=key).headers

@@ -16,7 +16,7 @@ from gateway.core.errors import Refusal
 from gateway.core.ids import id_at
 from gateway.events.objects import State, Status
 from gateway.events.records import PaymentRecord, Source
-from gateway.payments.checks.journal import Entry, agrees_with_journal
+from gateway.payments.checks.journal import SimulatorEntry, agrees_with_journal
 from gateway.payments.checks.records import check_payment
 from gateway.payments.lifecycle import Cause
 from gateway.payments.rules import attempts, captures, expiry, intents, outcomes, refunds
@@ -31,7 +31,7 @@ ADYEN, STRIPE, RAZORPAY = (ADAPTERS[name] for name in ("adyen", "stripe", "razor
 APPROVED, RECEIVED = Result(Outcome.APPROVED, provider_ref="PSP0"), Result(Outcome.PENDING)
 
 
-class Story:
+class Scenario:
     """One payment of 10.99, with the records that the plane would commit for it."""
 
     def __init__(self, currency="usd", first=APPROVED, provider="a", now_ms=10**12, **params):
@@ -43,7 +43,7 @@ class Story:
         self.payment = replace(new, signals=())
         self.do(
             Source.REQUEST,
-            lambda _, c: attempts.start(ready, METHOD, attempts.Confirmation(), route_to(provider), TERMS, c),
+            lambda _, c: attempts.start(ready, METHOD, attempts.ConfirmOptions(), route_to(provider), TERMS, c),
         )
         self.reply(first)
 
@@ -74,9 +74,9 @@ class Story:
 
     def call_back(self, adapter, body, operation=None):
         [notice] = adapter.read_callback(body, None)
-        hear = outcomes.apply_duplicate_notice if notice.event_id in self.seen else outcomes.apply_notice
+        apply = outcomes.apply_duplicate_notice if notice.event_id in self.seen else outcomes.apply_notice
         self.seen.add(notice.event_id)
-        self.do(Source.CALLBACK, lambda now, cause: hear(now, (operation or self.last).id, notice, cause, LIMITS))
+        self.do(Source.CALLBACK, lambda now, cause: apply(now, (operation or self.last).id, notice, cause, LIMITS))
 
     def adyen_says(self, code, day=1, operation=None):
         about = operation or self.last
@@ -105,7 +105,8 @@ class Story:
         self.now_ms += days * DAY_MS
         name = (operation or self.last).id
         self.do(
-            Source.INQUIRY, lambda now, cause: outcomes.not_resubmitted(now, name, ADYEN.capabilities, cause, LIMITS)
+            Source.INQUIRY,
+            lambda now, cause: outcomes.expire_resubmission(now, name, ADYEN.capabilities, cause, LIMITS),
         )
 
     def balances(self):
@@ -118,9 +119,9 @@ class Story:
 
 
 def begun(step):
-    story = Story(capture_method="manual" if step is Step.CAPTURE else "automatic")
-    {Step.AUTHORIZE: lambda: None, Step.CAPTURE: story.capture, Step.REFUND: story.refund}[step]()
-    return story, "REFUND" if step is Step.REFUND else "CAPTURE"
+    scenario = Scenario(capture_method="manual" if step is Step.CAPTURE else "automatic")
+    {Step.AUTHORIZE: lambda: None, Step.CAPTURE: scenario.capture, Step.REFUND: scenario.refund}[step]()
+    return scenario, "REFUND" if step is Step.REFUND else "CAPTURE"
 
 
 each_step = pytest.mark.parametrize("step", [Step.AUTHORIZE, Step.CAPTURE, Step.REFUND])
@@ -129,57 +130,57 @@ each_step = pytest.mark.parametrize("step", [Step.AUTHORIZE, Step.CAPTURE, Step.
 @each_step
 @pytest.mark.parametrize("order", list(itertools.permutations(range(3))))
 def test_adyens_resubmission_counts_in_whatever_order_and_however_often_it_is_told(step, order):
-    (story, code), (plain, _) = begun(step), begun(step)
+    (scenario, code), (plain, _) = begun(step), begun(step)
     events = [(code, 1), (f"{code}_FAILED", 2), (code, 3)]
     for place in order * 2:
-        story.adyen_says(*events[place])
-    story.adyen_is_silent(days=100)
+        scenario.adyen_says(*events[place])
+    scenario.adyen_is_silent(days=100)
     plain.adyen_says(code)
-    assert (story.last.state, story.payment.intent.status) == (State.SUCCEEDED, Status.SUCCEEDED)
-    assert story.balances() == plain.balances()
+    assert (scenario.last.state, scenario.payment.intent.status) == (State.SUCCEEDED, Status.SUCCEEDED)
+    assert scenario.balances() == plain.balances()
 
 
 @each_step
 @pytest.mark.parametrize("order", [1, -1])
 def test_what_adyen_never_resubmits_is_open_for_its_whole_window_and_then_leaves_no_money(step, order):
-    story, code = begun(step)
+    scenario, code = begun(step)
     for event in [(code, 1), (f"{code}_FAILED", 2)][::order] * 2:
-        story.adyen_says(*event)
-    story.adyen_is_silent(days=14)
-    assert story.last.state is State.WAITING
+        scenario.adyen_says(*event)
+    scenario.adyen_is_silent(days=14)
+    assert scenario.last.state is State.WAITING
     with pytest.raises(Refusal):
-        story.refund()
-    story.adyen_is_silent(days=2)
-    assert story.last.state is State.FAILED
-    wanted = (Status.SUCCEEDED, Story().balances()) if step is Step.REFUND else (Status.CANCELED, {})
-    assert (story.payment.intent.status, story.balances()) == wanted
+        scenario.refund()
+    scenario.adyen_is_silent(days=2)
+    assert scenario.last.state is State.FAILED
+    wanted = (Status.SUCCEEDED, Scenario().balances()) if step is Step.REFUND else (Status.CANCELED, {})
+    assert (scenario.payment.intent.status, scenario.balances()) == wanted
 
-    story.adyen_says(code, 30)
-    assert (story.payment.intent.doubly_answered, story.balances()) == ((story.last.id,), wanted[1])
+    scenario.adyen_says(code, 30)
+    assert (scenario.payment.intent.doubly_answered, scenario.balances()) == ((scenario.last.id,), wanted[1])
     with pytest.raises(Refusal):
-        story.refund()
+        scenario.refund()
 
 
 def test_a_refund_runs_its_course_when_its_capture_is_reversed():
-    story = Story()
-    attempt = story.last
-    story.refund(amount=300)
-    story.adyen_says("CAPTURE_FAILED", operation=attempt)
-    story.adyen_is_silent(days=16, operation=attempt)
-    story.adyen_says("REFUND")
-    assert story.balances() == {"merchant_available": 300, "provider_receivable": -300}
-    story.adyen_says("REFUNDED_REVERSED")
-    assert story.balances() == {}
+    scenario = Scenario()
+    attempt = scenario.last
+    scenario.refund(amount=300)
+    scenario.adyen_says("CAPTURE_FAILED", operation=attempt)
+    scenario.adyen_is_silent(days=16, operation=attempt)
+    scenario.adyen_says("REFUND")
+    assert scenario.balances() == {"merchant_available": 300, "provider_receivable": -300}
+    scenario.adyen_says("REFUNDED_REVERSED")
+    assert scenario.balances() == {}
 
 
 @pytest.mark.parametrize("order", list(itertools.permutations(range(4))))
 def test_razorpays_pre_arbitration_is_paid_for_once_in_whatever_order_it_is_told(order):
-    story = Story("inr")
+    scenario = Scenario("inr")
     news = [("chargeback", "open"), ("chargeback", "won"), ("pre_arbitration", "open"), ("pre_arbitration", "lost")]
     for phase, status in (news[place] for place in order):
         dispute = canned.razorpay_entity("disp_1", status, phase=phase)
-        story.call_back(RAZORPAY, canned.razorpay_event(f"payment.dispute.{status}", dispute=dispute))
-    balances = story.balances()
+        scenario.call_back(RAZORPAY, canned.razorpay_event(f"payment.dispute.{status}", dispute=dispute))
+    balances = scenario.balances()
     assert (balances["merchant_available"], balances.keys() & {"dispute_reserve", "provider_receivable"}) == (
         1099,
         set(),
@@ -187,11 +188,11 @@ def test_razorpays_pre_arbitration_is_paid_for_once_in_whatever_order_it_is_told
 
 
 def test_adyens_second_chargeback_takes_the_money_again_after_a_win():
-    story = Story()
+    scenario = Scenario()
     for code in ("CHARGEBACK", "ISSUER_RESPONSE_TIMEFRAME_EXPIRED", "PREARBITRATION_LOST", "SECOND_CHARGEBACK"):
-        story.adyen_says(code)
-    assert [each.status for each in story.payment.disputes] == ["won", "lost"]
-    assert story.balances()["merchant_available"] == 1099
+        scenario.adyen_says(code)
+    assert [each.status for each in scenario.payment.disputes] == ["won", "lost"]
+    assert scenario.balances()["merchant_available"] == 1099
 
 
 def answered_500(adapter):
@@ -210,33 +211,36 @@ def answered_500(adapter):
 )
 def test_a_refund_that_may_be_rolled_forward_is_ended_only_by_a_week_of_files(adapter, reply):
     def absent(evidence, days):
-        as_of_ms = story.now_ms + days * DAY_MS
-        story.do(
+        as_of_ms = scenario.now_ms + days * DAY_MS
+        scenario.do(
             Source.RECONCILIATION,
             lambda now, cause: outcomes.apply_absence(
-                now, story.last.id, evidence, adapter.capabilities, as_of_ms, cause, LIMITS
+                now, scenario.last.id, evidence, adapter.capabilities, as_of_ms, cause, LIMITS
             ),
         )
-        return story.last.state
+        return scenario.last.state
 
-    story = Story()
-    story.refund(reply)
+    scenario = Scenario()
+    scenario.refund(reply)
     assert absent("not_found", 1_000) is absent("not_in_files", 6) is State.UNKNOWN
     assert absent("not_in_files", 8) is State.FAILED
 
 
 def test_only_a_void_that_time_ended_may_differ_from_the_journal():
     def findings(void_result, void_approved, voided):
-        story = Story(capture_method="manual")
-        story.do(Source.REQUEST, lambda now, cause: captures.void(now, None, STRIPE.capabilities, cause))
-        story.reply(void_result)
-        story.now_ms += 8 * DAY_MS
-        story.do(
-            Source.EXPIRY, lambda now, cause: expiry.no_word(now, story.last.id, STRIPE.capabilities, cause, LIMITS)
+        scenario = Scenario(capture_method="manual")
+        scenario.do(Source.REQUEST, lambda now, cause: captures.void(now, None, STRIPE.capabilities, cause))
+        scenario.reply(void_result)
+        scenario.now_ms += 8 * DAY_MS
+        scenario.do(
+            Source.EXPIRY,
+            lambda now, cause: expiry.on_no_answer(now, scenario.last.id, STRIPE.capabilities, cause, LIMITS),
         )
-        attempt, void = (Entry("a", each.kind, "", 1099, "usd", True, each.id) for each in story.payment.operations)
+        attempt, void = (
+            SimulatorEntry("a", each.kind, "", 1099, "usd", True, each.id) for each in scenario.payment.operations
+        )
         entries = [replace(attempt, voided=voided, live=not voided), replace(void, approved=void_approved)]
-        return [each.rule for each in agrees_with_journal(story.payment, entries, {"a": "a"})]
+        return [each.rule for each in agrees_with_journal(scenario.payment, entries, {"a": "a"})]
 
     lost = unknown(Reason.CONNECTION_LOST)
     assert findings(lost, True, True) == findings(lost, False, False) == []
@@ -246,54 +250,56 @@ def test_only_a_void_that_time_ended_may_differ_from_the_journal():
 
 def test_a_payment_that_stripe_shows_no_trace_of_ends_only_once_stripe_has_canceled_it():
     def finds_nothing(hours):
-        story.now_ms += hours * 3_600_000
-        story.do(Source.EXPIRY, lambda now, cause: expiry.no_trace(now, attempt.id, STRIPE.capabilities, cause))
-        return story.last.kind, story.last.state, story.payment.intent.status
+        scenario.now_ms += hours * 3_600_000
+        scenario.do(Source.EXPIRY, lambda now, cause: expiry.on_not_found(now, attempt.id, STRIPE.capabilities, cause))
+        return scenario.last.kind, scenario.last.state, scenario.payment.intent.status
 
-    story = Story(first=answered_500(STRIPE))
-    attempt = story.last
+    scenario = Scenario(first=answered_500(STRIPE))
+    attempt = scenario.last
     assert finds_nothing(hours=0) == (Step.AUTHORIZE, State.UNKNOWN, Status.PROCESSING)
     for _ in range(expiry.MAX_REFUSED_VOIDS):
         assert finds_nothing(hours=10) == (Step.VOID, State.SENDING, Status.PROCESSING)
-        asking = story.payment
-        story.reply(Result(Outcome.HARD_DECLINE))
+        asking = scenario.payment
+        scenario.reply(Result(Outcome.HARD_DECLINE))
     assert finds_nothing(hours=10_000) == (Step.VOID, State.FAILED, Status.PROCESSING)
-    agreed = outcomes.apply_result(asking, story.last.id, APPROVED, story.cause(Source.RESPONSE), LIMITS)
+    agreed = outcomes.apply_result(asking, scenario.last.id, APPROVED, scenario.cause(Source.RESPONSE), LIMITS)
     assert agreed.intent.status is Status.CANCELED
 
 
 @each_step
 def test_a_rejection_that_is_replayed_with_a_later_date_moves_no_money(step):
-    story, code = begun(step)
+    scenario, code = begun(step)
     for event in [(code, 1), (f"{code}_FAILED", 2), (f"{code}_FAILED", 20), (code, 3)]:
-        story.adyen_says(*event)
-    assert story.last.state is State.SUCCEEDED
-    booked = story.balances()
-    story.adyen_says(f"{code}_FAILED", 21)
-    story.adyen_is_silent(days=100)
-    assert (story.last.state, story.balances()) == (State.SUCCEEDED, booked)
-    assert story.payment.intent.doubly_answered == (story.last.id,)
+        scenario.adyen_says(*event)
+    assert scenario.last.state is State.SUCCEEDED
+    booked = scenario.balances()
+    scenario.adyen_says(f"{code}_FAILED", 21)
+    scenario.adyen_is_silent(days=100)
+    assert (scenario.last.state, scenario.balances()) == (State.SUCCEEDED, booked)
+    assert scenario.payment.intent.doubly_answered == (scenario.last.id,)
 
 
 @pytest.mark.parametrize("answer", [APPROVED, Result(Outcome.HARD_DECLINE)])
 def test_a_buyer_who_reloads_the_return_page_does_not_end_a_rejected_capture(answer):
-    story = Story()
-    story.adyen_says("CAPTURE_FAILED")
-    story.do(Source.INQUIRY, lambda now, cause: outcomes.apply_resume_result(now, story.last.id, answer, cause, LIMITS))
-    assert story.payment.intent.status is Status.PROCESSING
+    scenario = Scenario()
+    scenario.adyen_says("CAPTURE_FAILED")
+    scenario.do(
+        Source.INQUIRY, lambda now, cause: outcomes.apply_resume_result(now, scenario.last.id, answer, cause, LIMITS)
+    )
+    assert scenario.payment.intent.status is Status.PROCESSING
 
 
 @each_step
 @pytest.mark.parametrize("order", list(itertools.permutations(range(3))))
 def test_a_resubmission_tells_a_shop_of_no_success_twice(step, order):
-    (story, code), told = begun(step), event_rules.Story()
+    (scenario, code), timeline = begun(step), event_rules.EventTimeline()
     events = [(code, 1), (f"{code}_FAILED", 2), (code, 3)]
     for place in order:
-        story.adyen_says(*events[place])
-    news = [each for record in story.records for each in told.hear(record)]
+        scenario.adyen_says(*events[place])
+    news = [each for record in scenario.records for each in timeline.apply(record)]
     types = [each.type for each in news]
     assert (types.count("charge.succeeded"), types.count("charge.refunded")) == (1, step is Step.REFUND)
     after = types[types.index("payment_intent.succeeded") + 1 :]
     assert {"payment_intent.succeeded", "payment_intent.processing"}.isdisjoint(after)
-    *_, last = (each for each in news if each.object_id == story.payment.intent.id)
+    *_, last = (each for each in news if each.object_id == scenario.payment.intent.id)
     assert last.view.record.intent.status is Status.SUCCEEDED

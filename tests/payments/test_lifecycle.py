@@ -73,10 +73,10 @@ def confirmed(payment, how, cause):
 def request(draw, payment, cause):
     kind = draw.choice(["confirm", "confirm", "capture", "cancel", "refund", "refund", "evidence", "concede"])
     if kind == "confirm" and payment.intent.status is Status.REQUIRES_ACTION:
-        return replacements.call_off(payment, CAPABILITIES, False, cause)
+        return replacements.start_void(payment, CAPABILITIES, False, cause)
     if kind == "confirm":
         attempts.check_confirmable(payment, LIMITS)
-        how = attempts.Confirmation(off_session=draw.random() < 0.2)
+        how = attempts.ConfirmOptions(off_session=draw.random() < 0.2)
         return confirmed(payment, how, cause)
     if kind == "capture":
         captures.check_capturable(payment)
@@ -98,14 +98,14 @@ def request(draw, payment, cause):
     if kind == "concede":
         return disputes.concede(payment, dispute_id, CAPABILITIES, cause)
     params = wire.DisputeUpdate(evidence={"customer_name": "x"}, submit=draw.random() < 0.8)
-    return disputes.update(payment, dispute_id, params, CAPABILITIES, cause)
+    return disputes.update_evidence(payment, dispute_id, params, CAPABILITIES, cause)
 
 
-def word(draw, payment, cause):
+def provider_result(draw, payment, cause):
     """Anything at all about any operation, honest or not."""
     operation, result = draw.choice(payment.operations[-3:]), draw.choice(RESULTS)
     if cause.source is Source.INQUIRY:
-        payment = outcomes.sender_died(payment, operation.id, CAPABILITIES, cause, LIMITS)
+        payment = outcomes.apply_lost_call(payment, operation.id, CAPABILITIES, cause, LIMITS)
         return outcomes.apply_inquiry_result(payment, operation.id, result, CAPABILITIES, cause.at_ms, cause, LIMITS)
     if cause.source is Source.RESPONSE:
         if operation.kind is Step.AUTHORIZE and attempts.may_fail_over(operation, result):
@@ -124,7 +124,7 @@ def time_passes(draw, payment, cause):
     capabilities = draw.choice([CAPABILITIES, NO_VOID])
     if draw.random() < 0.5:
         return expiry.expire(payment, capabilities, cause)
-    after = expiry.no_word(payment, draw.choice(payment.operations[-2:]).id, capabilities, cause, LIMITS)
+    after = expiry.on_no_answer(payment, draw.choice(payment.operations[-2:]).id, capabilities, cause, LIMITS)
     # Silence never ends what could have taken money.
     assert after.intent.status is not Status.CANCELED or not after.signals or payment.intent.capture_method == "manual"
     return after
@@ -165,7 +165,7 @@ def challenged_and_canceled():
     asking = Cause(Source.REQUEST, 10**15, 10**12, 10**12, "req_1")
     told = replace(asking, source=Source.CALLBACK)
     payment = intents.create(id_at("pi_", 10**15, 0), "acct_1", wire.PaymentCreate(amount=100, currency="usd"), asking)
-    payment = confirmed(payment, attempts.Confirmation(), asking)
+    payment = confirmed(payment, attempts.ConfirmOptions(), asking)
     attempt = payment.intent.attempt
     payment = captures.void(
         outcomes.apply_result(payment, attempt, RESULTS[-1], told, LIMITS), None, CAPABILITIES, asking
@@ -202,7 +202,7 @@ def test_a_settlement_line_does_not_wait_for_a_void():
 def test_an_approval_gives_an_attempt_the_handle_that_it_lacks(outcome, kept):
     cause = Cause(Source.REQUEST, 10**15, 10**12, 10**12, "req_1")
     payment = intents.create(id_at("pi_", 10**15, 0), "acct_1", wire.PaymentCreate(amount=100, currency="usd"), cause)
-    payment = confirmed(payment, attempts.Confirmation(), cause)
+    payment = confirmed(payment, attempts.ConfirmOptions(), cause)
     notice = Notice("evt", payment.intent.attempt, "handle", Result(outcome))
     heard = outcomes.apply_notice(payment, notice.reference, notice, replace(cause, source=Source.CALLBACK), LIMITS)
     assert heard.operations[0].prepared == kept
@@ -223,7 +223,11 @@ def test_no_order_of_requests_and_words_breaks_a_payment():
                 with contextlib.suppress(Refusal):
                     payment = request(draw, payment, cause)
             else:
-                payment = time_passes(draw, payment, cause) if source is Source.EXPIRY else word(draw, payment, cause)
+                payment = (
+                    time_passes(draw, payment, cause)
+                    if source is Source.EXPIRY
+                    else provider_result(draw, payment, cause)
+                )
             check_step(before, payment)
             seen.update(payment.signals)
     edits = {Signal.CREATED, Signal.DESCRIBED, Signal.REVISED, Signal.METHOD_CLEARED, Signal.REFUND_DESCRIBED}

@@ -5,7 +5,7 @@ import uuid
 import pytest
 
 from tests.support.shop import at_once
-from tests.webhooks.watching import events_of
+from tests.webhooks.merchant_view import events_of
 
 CHALLENGED, MASTERCARD = {"payment_method": "pm_card_authenticationRequired"}, {"payment_method": "pm_card_mastercard"}
 UPI = {"payment_method_data[type]": "upi"}

@@ -17,7 +17,7 @@ from gateway.events.objects import Customer
 from gateway.events.records import CustomerRecord, Source
 from gateway.payments.store import shard as shard_module
 from gateway.payments.store.current import read_current
-from gateway.payments.store.shard import EventSeen, KeyTaken, Shard, Stale
+from gateway.payments.store.shard import EventSeen, KeyTaken, Shard, StaleVersion
 from gateway.payments.store.tables import Commit, KeyRow
 from gateway.storage.database import Database
 from gateway.storage.schema import Schema
@@ -85,7 +85,7 @@ async def test_a_retry_does_not_take_anothers_commit_for_its_own(cut_shard):
     first = commit_of("first")
     await shard.commit(first)
     cutter.when = "after"
-    with pytest.raises(Stale):
+    with pytest.raises(StaleVersion):
         await shard.commit(commit_of("cut here", first.records[0].subject.id))
 
 
@@ -96,7 +96,7 @@ async def test_in_a_batch_that_was_in_doubt_each_commit_learns_its_own_fate(cut_
     cutter.when = "after"
     commits = [commit_of("cut here"), commit_of("stale", first.records[0].subject.id), commit_of("again", key=b"taken")]
     answers = await asyncio.gather(*map(shard.commit, commits), return_exceptions=True)
-    assert ([answer and type(answer) for answer in answers], cutter.cuts) == ([None, Stale, KeyTaken], 1)
+    assert ([answer and type(answer) for answer in answers], cutter.cuts) == ([None, StaleVersion, KeyTaken], 1)
     assert await shard.database.value("SELECT count(*) FROM log") == 2
 
 
@@ -132,7 +132,7 @@ async def test_many_conflicts_in_a_batch_cost_two_more_statements(cut_shard, mon
     statements, fetch = [], shard.database.fetch
     monkeypatch.setattr(shard.database, "fetch", lambda *query: statements.append(query) or fetch(*query))
     answers = await asyncio.gather(*map(shard.commit, commits), return_exceptions=True)
-    assert [answer and type(answer) for answer in answers] == [Stale, None, KeyTaken, None, EventSeen, None] * 5
+    assert [answer and type(answer) for answer in answers] == [StaleVersion, None, KeyTaken, None, EventSeen, None] * 5
     assert (len(statements), await shard.database.value("SELECT count(*) FROM customers")) == (3, 16)
 
 

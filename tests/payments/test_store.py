@@ -92,18 +92,18 @@ async def test_a_repeat_is_replayed_even_if_its_work_could_no_longer_be_done(sha
 
     async def work():
         after, cause = replace(before, signals=(Signal.DESCRIBED,)), engine.cause(Source.REQUEST, first)
-        return await engine.commit(shard, before, after, cause, key=await first.claim(before.intent.id))
+        return await engine.commit(shard, before, after, cause, key=await first.claim_key(before.intent.id))
 
     async def work_without_its_provider():
         return engine.capabilities_of("removed")
 
     async with Cache(redis_url) as cache:
         idempotency = Idempotency(cache, Clock())
-        answered = await idempotency.once(first, work)
-        replayed = await idempotency.once(again, work_without_its_provider)
+        answered = await idempotency.run_once(first, work)
+        replayed = await idempotency.run_once(again, work_without_its_provider)
         assert (replayed.request, replayed.subject.intent) == ("1", answered.subject.intent)
         with pytest.raises(Unavailable):
-            await idempotency.once(replace(again, digest=key[0] + b" new"), work_without_its_provider)
+            await idempotency.run_once(replace(again, digest=key[0] + b" new"), work_without_its_provider)
         await idempotency.drain()
 
 

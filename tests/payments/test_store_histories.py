@@ -19,7 +19,7 @@ from gateway.storage.database import Database
 from gateway.storage.stores import shard_schema
 from gateway.wire import params as wire
 from loadtests.harness.servers import fresh_store
-from tests.payments.test_lifecycle import request, time_passes, word
+from tests.payments.test_lifecycle import provider_result, request, time_passes
 
 SETTINGS = Settings("sandbox")
 SCHEMA = shard_schema(SETTINGS, 0)
@@ -61,7 +61,7 @@ class Walk:
         elif source is Source.EXPIRY:
             after = time_passes(draw, before, cause)
         else:
-            after = outcomes.note_agreement(word(draw, before, cause), cause)
+            after = outcomes.record_agreement(provider_result(draw, before, cause), cause)
         if after.signals:
             self.payment = await self.engine.commit(self.shard, before, after, cause)
 

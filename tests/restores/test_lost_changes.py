@@ -206,7 +206,7 @@ async def test_a_revoked_passkey_and_a_lost_policy_are_put_right(site):
     await site.back_up()
     await passkeys.revoke(control, operator, "passkey")
     async with control.connection() as connection:
-        await registry.steering(connection, {})
+        await registry.read_active(connection, {})
     await site.restore()
 
     assert [each.id for each in await passkeys.list_passkeys(control)] == ["passkey"]

@@ -7,7 +7,7 @@ from gateway.core.clock import Clock
 from gateway.core.ids import new_id
 from gateway.core.settings import Settings
 from gateway.payments.recovery import lost_items, runs
-from gateway.payments.recovery.recovery import _unplaced
+from gateway.payments.recovery.recovery import _unmatched_item
 from gateway.payments.recovery.scratch import StoredNotice
 from gateway.storage.database import Database
 from gateway.storage.stores import shard_schema
@@ -19,16 +19,16 @@ DECLINED, APPROVED = (Result(Outcome.HARD_DECLINE, Reason.GENERIC_DECLINE),), (R
 
 async def test_an_approval_outweighs_a_decline_in_either_order_and_across_runs(postgres):
     def heard(charge, word):
-        return _unplaced(StoredNotice(Notice("event", charge, None, *word), "card_a", "hash", 1, True))
+        return _unmatched_item(StoredNotice(Notice("event", charge, None, *word), "card_a", "hash", 1, True))
 
     async with Database(await fresh_store(postgres, SCHEMA), SCHEMA) as shard:
         number, paid = await runs.begin(shard, []), []
-        await lost_items.keep(shard, number, [heard(new_id("ch_", Clock()), DECLINED)])
+        await lost_items.store(shard, number, [heard(new_id("ch_", Clock()), DECLINED)])
         for words in permutations([DECLINED, APPROVED]):
             together, apart = new_id("ch_", Clock()), new_id("ch_", Clock())
-            await lost_items.keep(shard, number, [heard(together, word) for word in words])
+            await lost_items.store(shard, number, [heard(together, word) for word in words])
             for word in words:
-                await lost_items.keep(shard, number, [heard(apart, word)])
+                await lost_items.store(shard, number, [heard(apart, word)])
             paid += together, apart
         blocking = {each.id: each.amount async for each in lost_items.lost_in(shard, number) if each.moves_money}
     assert blocking == dict.fromkeys(paid, 700)

@@ -14,13 +14,13 @@ from gateway.events.fees import fee_and_tax
 from gateway.events.objects import Dispute, FeeTerms, State
 from gateway.events.records import Payment, PaymentRecord, Source
 from gateway.payments.checks.records import check_payment
-from gateway.payments.idempotency_records import mark_of, read_mark
+from gateway.payments.idempotency_records import decode_key_record, encode_key_record
 from gateway.payments.lifecycle import Cause
 from gateway.payments.recovery import rules
 from gateway.payments.recovery.inference import fee_unit_for, terms_for
-from gateway.payments.recovery.traces import Trace, merge, traces_of_mark, with_notices
+from gateway.payments.recovery.traces import Trace, merge, traces_of_key_record, with_notices
 from gateway.payments.store.tables import KeyRow
-from gateway.webhooks.event_rules import Story
+from gateway.webhooks.event_rules import EventTimeline
 from tests.webhooks.histories import LIMITS, MERCHANT, START_MS, history
 
 NOW = Cause(Source.RECOVERY, (START_MS + 10**6) * 1_000, START_MS + 10**6, START_MS + 10**6)
@@ -47,15 +47,15 @@ def marks(lost):
         if record.source is Source.REQUEST:
             request = next((each.request for each in record.operations if each.state is State.SENDING), "req_edit")
             key = KeyRow(b"digest", b"f" * 16, record.intent.id, request, committed_ms=record.at_ms)
-            found += traces_of_mark(*read_mark(key.digest, mark_of(key, MERCHANT, payment)))
+            found += traces_of_key_record(*decode_key_record(key.digest, encode_key_record(key, MERCHANT, payment)))
     return found
 
 
 def recovered(kept, traces):
-    records, payment = [record for record, _ in kept], kept[-1][1] if kept else rules.blank(traces[0])
+    records, payment = [record for record, _ in kept], kept[-1][1] if kept else rules.blank_payment(traces[0])
     for _ in range(MAX_RECORDS):
         change = rules.next_change(payment, merge(traces), lambda _: CHANGED_TERMS, NOW, LIMITS)
-        if isinstance(change, rules.Misfits):
+        if isinstance(change, rules.RemainingConflicts):
             return records, payment, change.found
         after, intent = change.after, replace(change.after.intent, seq=payment.intent.seq + 1)
         operations = tuple(each for each in after.operations if each not in payment.operations)
@@ -80,9 +80,9 @@ def test_recovery_writes_lawful_records_and_tells_just_the_facts_that_were_poste
         if not any(each.kind != "cancellation" for each in traces):
             continue
         records, payment, misfits = recovered(whole[:cut], traces)
-        story = Story()
+        story = EventTimeline()
         for record in records:
-            story.hear(record)
+            story.apply(record)
         assert not records or list(check_payment(records, payment)) == [], seed
         assert all(each.state is not State.SENDING for each in payment.operations), seed
         back = {each.id for each in payment.operations + payment.disputes} | {each.id for each, _ in misfits}
@@ -101,7 +101,9 @@ def test_an_approval_that_only_redis_remembers_comes_back_with_its_reference(sta
     told = next(each for each in stories if each.intent.status == status and len(each.operations) == 1)
     told = replace(told, operations=(replace(told.operations[0], provider_ref="theirs", request="req_1"),))
     key = KeyRow(b"digest", b"f" * 16, told.intent.id, "req_1", committed_ms=START_MS)
-    _, payment, _ = recovered([], list(traces_of_mark(*read_mark(key.digest, mark_of(key, MERCHANT, told)))))
+    _, payment, _ = recovered(
+        [], list(traces_of_key_record(*decode_key_record(key.digest, encode_key_record(key, MERCHANT, told))))
+    )
     assert (payment.intent.status, payment.operations[0].provider_ref) == (status, "theirs")
 
 
@@ -118,7 +120,7 @@ def test_a_challenge_is_taken_for_an_earlier_stage_only_of_a_win_from_before_the
     paid = next(each for seed in range(1, 8) for _, each in history(seed) if each.intent.amount_received)
     won = Dispute("du_1", paid.intent.attempt, "dp_1", "won", 1, "general", won_ms=20)
     challenge = Notice("evt_1", dispute=DisputeNews("dp_1", "open", 1, "usd", stage=2))
-    heard = rules.still_true(replace(paid, disputes=(won,)), paid.intent.attempt, challenge, 10, closed_ms)
+    heard = rules.applicable_notice(replace(paid, disputes=(won,)), paid.intent.attempt, challenge, 10, closed_ms)
     assert heard.dispute.status == status
 
 

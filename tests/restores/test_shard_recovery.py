@@ -19,9 +19,9 @@ from gateway.merchants.merchant import Terms
 from gateway.payments.bootstrap import command_engine
 from gateway.payments.idempotency import digest_of
 from gateway.payments.idempotency_records import COMMITTED
-from gateway.payments.recovery.recovery import Recovery
+from gateway.payments.recovery.recovery import ShardRecovery
 from gateway.payments.rules import attempts, intents
-from gateway.payments.rules.attempts import Confirmation, Route
+from gateway.payments.rules.attempts import ConfirmOptions, Route
 from loadtests.harness.backups import Snapshot, agreed
 from loadtests.harness.stack import Stack, wait_for
 from tests.support.shop import Shop, refused
@@ -96,7 +96,12 @@ async def caught_before_its_handle(stack, shop, intent_id):
         before = await engine.read(shard, shop.merchant["id"], intent_id)
         method, route = PaymentMethod("pm_1", shop.merchant["id"], 1, "upi"), Route("upi_a", None, False)
         after = attempts.start(
-            intents.set_method(before, method, cause), method, Confirmation(), route, Terms().for_payment("inr"), cause
+            intents.set_method(before, method, cause),
+            method,
+            ConfirmOptions(),
+            route,
+            Terms().for_payment("inr"),
+            cause,
         )
         after = replace(after, operations=(replace(after.operations[0], recovered=True),))  # it has no routing decision
         return (await engine.commit(shard, before, after, cause)).intent.attempt
@@ -245,7 +250,7 @@ async def test_what_only_redis_or_a_callback_remembers_comes_back_as_it_was_told
         raise Killed
 
     with monkeypatch.context() as patch, pytest.raises(Killed):
-        patch.setattr(Recovery, "_apply_notices", die)
+        patch.setattr(ShardRecovery, "_apply_notices", die)
         await anext(procedure.recover(own.settings, "shard 0"))
     actor = "--as", credential_file(own.dir, NAMES[0])
     assert "to its end" in own.cli("restores", "reopen", "shard-0", *actor, check=False).stderr

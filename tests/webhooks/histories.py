@@ -35,7 +35,7 @@ RESULTS = [
 def _confirm(payment, cause):
     method = PaymentMethod(id_at("pm_", cause.at_us, 0), MERCHANT, 1, "card")
     ready = intents.set_method(payment, method, cause)
-    return attempts.start(ready, method, attempts.Confirmation(), ROUTE, FeeTerms(0, 0, 0, False, 0), cause)
+    return attempts.start(ready, method, attempts.ConfirmOptions(), ROUTE, FeeTerms(0, 0, 0, False, 0), cause)
 
 
 def _moves(payment, rng):
@@ -58,7 +58,7 @@ def _moves(payment, rng):
     if captures.needs_void(payment):
         yield Source.REQUEST, lambda c: captures.void(payment, None, ABLE, c)
     if payment.intent.status == "requires_action":
-        yield Source.REQUEST, lambda c: replacements.call_off(payment, ABLE, False, c)
+        yield Source.REQUEST, lambda c: replacements.start_void(payment, ABLE, False, c)
     if payment.intent.is_setup:
         return
     news = DisputeNews(rng.choice("xy"), rng.choice(["open", "open", "won", "lost"]), 100, "usd")
@@ -71,7 +71,10 @@ def _moves(payment, rng):
         yield Source.REQUEST, lambda c: refunds.describe(payment, late.id, wire.Annotating(metadata=metadata), c)
     for each in payment.disputes:
         answer = wire.DisputeUpdate(evidence={"uncategorized_text": rng.choice("ab")}, submit=rng.random() < 0.5)
-        yield Source.REQUEST, lambda c, each=each, answer=answer: disputes.update(payment, each.id, answer, ABLE, c)
+        yield (
+            Source.REQUEST,
+            lambda c, each=each, answer=answer: disputes.update_evidence(payment, each.id, answer, ABLE, c),
+        )
         yield Source.REQUEST, lambda c, each=each: disputes.concede(payment, each.id, ABLE, c)
 
 

@@ -6,8 +6,8 @@ import redis
 from gateway.webhooks.endpoint_rules import MAX_ENDPOINTS
 from loadtests.harness.stack import wait_for
 from tests.support.shop import VISA, Shop, at_once, refused
+from tests.webhooks.merchant_view import attempts, caught_up, events_of, listed
 from tests.webhooks.receiver import Receiver
-from tests.webhooks.watching import attempts, caught_up, events_of, listed
 
 PATH = "/v1/webhook_endpoints"
 

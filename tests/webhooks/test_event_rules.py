@@ -11,8 +11,8 @@ from adapters.vocabulary import Step
 from gateway.events.objects import State
 from gateway.events.records import Signal
 from gateway.webhooks import event_types
-from gateway.webhooks.event_rules import NAMED, Story
-from gateway.webhooks.objects import Extra
+from gateway.webhooks.event_rules import EVENTS_BY_SIGNAL, EventTimeline
+from gateway.webhooks.objects import EventExtra
 from gateway.webhooks.render import object_of, view_of
 from gateway.wire.render import Renderer
 from tests.webhooks.histories import history, is_at_rest
@@ -21,13 +21,15 @@ RENDER = Renderer(livemode=False)
 
 
 @pytest.fixture(scope="module")
-def stories():
-    told = [(Story(), list(history(seed))) for seed in range(600)]
-    return [[(record, payment, story.hear(record)) for record, payment in steps] for story, steps in told]
+def timelines():
+    told = [(EventTimeline(), list(history(seed))) for seed in range(600)]
+    return [[(record, payment, timeline.apply(record)) for record, payment in steps] for timeline, steps in told]
 
 
-def announced(stories):
-    return [(record, payment, each) for story in stories for record, payment, news in story for each in news]
+def announced(timelines):
+    return [
+        (record, payment, each) for timeline in timelines for record, payment, derived in timeline for each in derived
+    ]
 
 
 def as_the_api_shows(payment, now_ms):
@@ -43,7 +45,7 @@ def as_the_api_shows(payment, now_ms):
 
 
 def test_every_signal_is_mapped():
-    assert set(NAMED) == set(Signal)
+    assert set(EVENTS_BY_SIGNAL) == set(Signal)
 
 
 def test_every_type_is_stripes_unless_it_is_listed_as_ours():
@@ -57,32 +59,32 @@ def test_a_type_keeps_the_code_under_which_it_is_stored():
     assert len(event_types.CODES) == len(event_types.TYPES) <= event_types.MAX_TYPES
 
 
-def test_the_catalogue_has_just_the_types_that_payments_give(stories):
+def test_the_catalogue_has_just_the_types_that_payments_give(timelines):
     others = event_types.matching(["customer.*", "payment_method.*", "payout.*", "balance.*", "webhook_endpoint.*"])
-    assert {each.type for _, _, each in announced(stories)} == set(event_types.TYPES) - others
+    assert {each.type for _, _, each in announced(timelines)} == set(event_types.TYPES) - others
 
 
-def test_whenever_no_call_is_in_flight_each_objects_last_event_shows_it_as_it_is(stories):
-    for story in stories:
+def test_whenever_no_call_is_in_flight_each_objects_last_event_shows_it_as_it_is(timelines):
+    for timeline in timelines:
         last = {}
-        for record, payment, news in story:
-            last |= {each.object_id: each.view.shape(RENDER) for each in news}
+        for record, payment, derived in timeline:
+            last |= {each.object_id: each.view.shape(RENDER) for each in derived}
             if is_at_rest(payment):
                 assert last == {shape.id: shape for shape in as_the_api_shows(payment, record.at_ms)}
 
 
-def test_no_event_shows_a_call_in_flight_as_a_wait(stories):
-    for _, payment, each in announced(stories):
+def test_no_event_shows_a_call_in_flight_as_a_wait(timelines):
+    for _, payment, each in announced(timelines):
         status = each.view.shape(RENDER).status
         assert status != "processing" or is_at_rest(payment)
         assert status != "pending" or payment.operation(each.object_id).state is not State.SENDING
 
 
-def test_a_type_is_true_of_its_object_and_a_milestone_comes_once(stories):
+def test_a_type_is_true_of_its_object_and_a_milestone_comes_once(timelines):
     statuses = {"payment_failed": "requires_payment_method", "amount_capturable_updated": "requires_capture"}
     statuses |= {name: name for name in ("processing", "requires_action", "succeeded", "canceled", "pending", "failed")}
     milestones = Counter()
-    for _, _, each in announced(stories):
+    for _, _, each in announced(timelines):
         name, status = each.type.rpartition(".")[2], each.view.shape(RENDER).status
         assert status == statuses.get(name, status)
         if name in ("created", "succeeded", "canceled", "pending", "failed", "captured", "closed", "expired"):
@@ -90,37 +92,39 @@ def test_a_type_is_true_of_its_object_and_a_milestone_comes_once(stories):
     assert set(milestones.values()) == {1}
 
 
-def test_stripes_companion_events_come_just_when_their_occasions_do(stories):
-    for story in stories:
-        for _, _, news in story:
+def test_stripes_companion_events_come_just_when_their_occasions_do(timelines):
+    for timeline in timelines:
+        for _, _, derived in timeline:
 
-            def objects(*types, status=None, news=news):
-                return [e.object_id for e in news if e.type in types and status in (None, e.view.shape(RENDER).status)]
+            def objects(*types, status=None, derived=derived):
+                return [
+                    e.object_id for e in derived if e.type in types and status in (None, e.view.shape(RENDER).status)
+                ]
 
             assert objects("charge.refund.updated") == objects("refund.updated", "refund.failed")
             assert objects("charge.dispute.funds_withdrawn") == objects("charge.dispute.created")
             assert objects("charge.dispute.funds_reinstated") == objects("charge.dispute.closed", status="won")
 
 
-def test_a_story_that_an_earlier_release_began_counts_on_from_its_events(stories):
+def test_a_story_that_an_earlier_release_began_counts_on_from_its_events(timelines):
     later_types, resumed = event_types.TYPES[39:], 0
-    for story in stories:
-        past, rest = story[: len(story) // 2], story[len(story) // 2 :]
-        told = [each.object_id for _, _, news in past for each in news]
-        seqs = Counter(each.object_id for _, _, news in past for each in news if each.type not in later_types)
-        (upgraded := Story()).resume([record for record, _, _ in past], seqs.items())
+    for timeline in timelines:
+        past, rest = timeline[: len(timeline) // 2], timeline[len(timeline) // 2 :]
+        told = [each.object_id for _, _, derived in past for each in derived]
+        seqs = Counter(each.object_id for _, _, derived in past for each in derived if each.type not in later_types)
+        (upgraded := EventTimeline()).resume([record for record, _, _ in past], seqs.items())
         for record, _, _ in rest:
-            for each in upgraded.hear(record):
+            for each in upgraded.apply(record):
                 resumed += seqs[each.object_id] < told.count(each.object_id)
                 seqs[each.object_id] += 1
                 assert each.seq == seqs[each.object_id]
     assert resumed
 
 
-def test_an_event_is_rebuilt_from_its_record_and_an_ordinary_one_from_that_alone(stories):
-    for record, _, each in announced(stories):
+def test_an_event_is_rebuilt_from_its_record_and_an_ordinary_one_from_that_alone(timelines):
+    for record, _, each in announced(timelines):
         extra = each.view.extra(each.type, each.previous)
-        stored = msgspec.json.decode(msgspec.json.encode(extra or Extra()), type=Extra)
+        stored = msgspec.json.decode(msgspec.json.encode(extra or EventExtra()), type=EventExtra)
         assert object_of(record, each.type, stored) == each.object_id
         assert view_of(record, each.type, each.object_id, stored).shape(RENDER) == each.view.shape(RENDER)
         assert extra is None or each.type not in ("payment_intent.created", "charge.succeeded", "charge.failed")

@@ -7,7 +7,7 @@ import stripe
 
 from loadtests.harness.stack import wait_for
 from tests.support.shop import Shop, at_once, refused
-from tests.webhooks.watching import caught_up, events_of, listed
+from tests.webhooks.merchant_view import caught_up, events_of, listed
 
 CREATED, SUCCEEDED = "payment_intent.created", "payment_intent.succeeded"
 PAID = [CREATED, "charge.succeeded", SUCCEEDED]

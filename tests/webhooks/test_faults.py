@@ -18,8 +18,8 @@ from gateway.webhooks.lanes import MIN_WINDOW
 from gateway.webhooks.signing import KEY_LABELS
 from loadtests.harness.stack import ROOT, TILLGATE, Stack, wait_for
 from tests.support.shop import Shop
+from tests.webhooks.merchant_view import attempts, caught_up, listed
 from tests.webhooks.receiver import Receiver
-from tests.webhooks.watching import attempts, caught_up, listed
 
 
 @pytest.fixture(scope="module")

@@ -27,8 +27,8 @@ PUBLIC = "11.0.0.1 100.63.255.255 100.128.0.0 172.15.255.255 172.32.0.0 223.255.
 
 
 async def post(url, mode="sandbox", **options):
-    async with WebhookClient(mode, **options) as courier:
-        return await courier.post(url, b"{}", "t=0")
+    async with WebhookClient(mode, **options) as client:
+        return await client.post(url, b"{}", "t=0")
 
 
 def test_only_an_address_of_the_public_internet_is_public():

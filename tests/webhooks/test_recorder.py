@@ -17,16 +17,16 @@ from gateway.core.settings import Settings
 from gateway.events import consumer
 from gateway.events.log import TolerantLog
 from gateway.events.parked_objects import no_object_is_parked
-from gateway.payments.store.pagination import Window, window_for
+from gateway.payments.store.pagination import PageWindow, window_for
 from gateway.storage.database import Database
 from gateway.storage.stores import shard_schema
 from gateway.webhooks import event_store, queries, queues, recorder
 from gateway.webhooks import history as past
 from gateway.webhooks.checks import deliveries_are_accounted_for, events_follow_the_log
-from gateway.webhooks.event_rules import Story
+from gateway.webhooks.event_rules import EventTimeline
 from gateway.webhooks.event_types import TYPES
 from gateway.webhooks.recorder import Recorder
-from gateway.webhooks.render import Showing
+from gateway.webhooks.render import WebhookRenderer
 from gateway.wire.params import Paging
 from hotpath import pack_id, unpack_id
 from loadtests.harness.servers import fresh_store
@@ -109,16 +109,16 @@ async def upgraded(store, shard, records):
     """The first half of the events are in the older table. Gives those, as they were shown before they moved."""
     for _ in range(len(records) // recorder.BATCH_RECORDS // 2):
         await Recorder(0, TolerantLog(shard), Clock()).step()
-    shown = [Showing(False).event(each) for each in await stored(shard)]
+    shown = [WebhookRenderer(False).event(each) for each in await stored(shard)]
     await move_to_the_older_table(store, shard)
     await drain(Recorder(0, TolerantLog(shard), Clock()))
     return shown
 
 
 def events_due(records):
-    stories, seqs, expected = {}, Counter(), []
+    timelines, seqs, expected = {}, Counter(), []
     for record in records:
-        for each in stories.setdefault(record.intent.id, Story()).hear(record):
+        for each in timelines.setdefault(record.intent.id, EventTimeline()).apply(record):
             seqs[each.object_id] += 1
             expected.append((each.type, each.object_id, seqs[each.object_id]))
     return expected
@@ -178,7 +178,10 @@ async def test_a_page_that_a_restore_took_away_shows_nobody_another_merchants_re
     if not refilled_at_once:
         await write(shard, others)
     await drain(reader)
-    assert await queries.event_page(shard, Showing(False), MERCHANT, TYPES, window_for("evt_", Paging())) == ([], False)
+    assert await queries.event_page(shard, WebhookRenderer(False), MERCHANT, TYPES, window_for("evt_", Paging())) == (
+        [],
+        False,
+    )
     await assert_recorded_once(shard, others)
 
 
@@ -220,7 +223,7 @@ async def test_a_damaged_record_holds_back_only_its_own_objects_events_until_it_
         return sorted(events, key=lambda each: each[1])
 
     assert by_object(await recorded(shard)) == by_object(events_due(records))
-    assert all(Showing(False).event(each).data.object.id == each.object_id for each in await stored(shard))
+    assert all(WebhookRenderer(False).event(each).data.object.id == each.object_id for each in await stored(shard))
     assert [each async for each in no_object_is_parked(shard)] == []
     assert await findings(shard) == set()
 
@@ -262,14 +265,14 @@ async def test_the_database_refuses_a_records_events_a_second_time(shard, record
 async def test_objects_count_on_from_their_events_in_the_older_table(shard, records, upgraded):
     await assert_recorded_once(shard, records)
     events = await stored(shard)
-    assert [Showing(False).event(each) for each in events[: len(upgraded)]] == upgraded
+    assert [WebhookRenderer(False).event(each) for each in events[: len(upgraded)]] == upgraded
     assert {each.object_id for each in upgraded} & {each.object_id for each in events[len(upgraded) :]}
     assert await findings(shard) == set()
 
 
 async def test_any_page_is_that_part_of_both_tables_events(shard, upgraded):
-    rng, show = random.Random(2), Showing(False)
-    events = {each.id: show.event(each) for each in await stored(shard)}
+    rng, renderer = random.Random(2), WebhookRenderer(False)
+    events = {each.id: renderer.event(each) for each in await stored(shard)}
     ids = list(events)
     for _ in range(300):
         near = rng.choice(ids if rng.random() < 0.5 else ids[len(upgraded) - 5 : len(upgraded) + 5])
@@ -279,9 +282,9 @@ async def test_any_page_is_that_part_of_both_tables_events(shard, upgraded):
         paging = Paging(limit=rng.choice([1, 3, 100]), **{rng.choice(["starting_after", "ending_before"]): cursor})
         types, window = rng.sample(TYPES, rng.choice([2, 10, len(TYPES)])), window_for("evt_", paging)
         expected, has_more = window.select(each for each in ids if events[each].type in types)
-        page = await queries.event_page(shard, show, MERCHANT, types, window)
+        page = await queries.event_page(shard, renderer, MERCHANT, types, window)
         assert page == ([events[each] for each in expected], has_more)
-        assert await queries.event_page(shard, show, "acct_other", types, window) == ([], False)
+        assert await queries.event_page(shard, renderer, "acct_other", types, window) == ([], False)
 
 
 async def test_an_event_is_found_only_by_its_whole_id_and_its_own_merchant(shard, upgraded):
@@ -289,9 +292,11 @@ async def test_an_event_is_found_only_by_its_whole_id_and_its_own_merchant(shard
         others = [event.id[:-1] + ("1" if event.id[-1] == "0" else "0"), f"{event.id[:14]}1{event.id[15:]}"]
         others += ["evt_", "", "é", event.id.replace("evt_", "pi_", 1)]
         for other in others:
-            assert await queries.event(shard, Showing(False), MERCHANT, other) is None
-        assert await queries.event(shard, Showing(False), "acct_other", event.id) is None
-        assert await queries.event(shard, Showing(False), MERCHANT, event.id) == Showing(False).event(event)
+            assert await queries.event(shard, WebhookRenderer(False), MERCHANT, other) is None
+        assert await queries.event(shard, WebhookRenderer(False), "acct_other", event.id) is None
+        assert await queries.event(shard, WebhookRenderer(False), MERCHANT, event.id) == WebhookRenderer(False).event(
+            event
+        )
         assert await queries.stored_events(shard, others) == []
 
 
@@ -303,7 +308,7 @@ async def test_a_list_names_each_damaged_event_and_can_be_read_past_it(store, sh
         for _ in range(20):
             window = window_for("evt_", Paging(limit=1, **cursor))
             try:
-                [event], _ = await queries.event_page(shard, Showing(False), MERCHANT, TYPES, window)
+                [event], _ = await queries.event_page(shard, WebhookRenderer(False), MERCHANT, TYPES, window)
                 listed.append(last := event.id)
             except Refusal as refusal:
                 named.append(last := refusal.details["object_id"])
@@ -362,7 +367,7 @@ async def test_a_plan_made_on_empty_tables_walks_none_of_them(store, shard, anal
             return []
 
     queued, endpoint = "deliveries_pkey", "webhook_endpoints_pkey"
-    statements = [queues._WAITING, queues._FRONTS, queues._SETTLE, queues._DISCARD]
+    statements = [queues._WAITING, queues._PEEK, queues._STORE_ATTEMPTS, queues._DISCARD]
     indexes = [{queued}, {queued, endpoint}, {queued, endpoint}, {queued}]
     statements += [past._RECORDS, past._OLDER_EVENTS, event_store._MERCHANTS]
     indexes += [
@@ -373,9 +378,9 @@ async def test_a_plan_made_on_empty_tables_walks_none_of_them(store, shard, anal
     statements += [queries._EVENT, queries._EVENTS, queries._NEWEST, queries._OLDEST]
     indexes += [{"log_events_pkey", "log_position", "events_pkey", "log_pkey"}] * 2
     indexes += [{"event_merchants_pkey", "log_events_listed", "log_position", "events_listed", "log_pkey"}] * 2
-    window, show = Window("", "", 1, False), Showing(False)
+    window, renderer = PageWindow("", "", 1, False), WebhookRenderer(False)
     for name, filters in {"pkey": (None, None), "event": ("e", "w"), "endpoint": (None, "w")}.items():
-        await queries.attempt_page(Collecting(), show, "m", *filters, window)
+        await queries.attempt_page(Collecting(), renderer, "m", *filters, window)
         indexes.append({f"delivery_attempts_{name}"})
     if analyzed:
         await as_owner(store, "VACUUM ANALYZE")

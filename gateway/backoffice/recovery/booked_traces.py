@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from gateway.books.ledger.rules.facts import Fact
 from gateway.books.settlement.reconciliation.rules import Item
 from gateway.core.ids import shard_of
-from gateway.payments.recovery.traces import Ending, Kind, Trace
+from gateway.payments.recovery.traces import Ending, Trace, TraceKind
 from gateway.storage.database import Database
 from gateway.storage.scans import PAGE_ROWS
 
@@ -22,7 +22,7 @@ FROM settlement_items
 WHERE provider = ANY($2::text[]) AND at_ms >= $1
 """
 
-_FACTS: Mapping[str, tuple[Kind, Ending | None]] = {
+_FACTS: Mapping[str, tuple[TraceKind, Ending | None]] = {
     "payment_captured": ("authorize", "succeeded"),
     "capture_reversed": ("authorize", "reversed"),
     "refund_created": ("refund", None),
@@ -31,7 +31,12 @@ _FACTS: Mapping[str, tuple[Kind, Ending | None]] = {
     "dispute_won": ("dispute", "won"),
     "dispute_lost": ("dispute", "lost"),
 }
-_KINDS: Mapping[str, Kind] = {"charge": "authorize", "capture": "capture", "refund": "refund", "dispute": "dispute"}
+_KINDS: Mapping[str, TraceKind] = {
+    "charge": "authorize",
+    "capture": "capture",
+    "refund": "refund",
+    "dispute": "dispute",
+}
 _ENDINGS: Mapping[str, Ending] = {
     "held": "succeeded",
     "done": "succeeded",

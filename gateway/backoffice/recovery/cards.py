@@ -16,7 +16,7 @@ from gateway.core.settings import Settings
 from gateway.events.approvals import Approval
 from gateway.operators import audit_trail
 from gateway.payments.bootstrap import command_engine
-from gateway.payments.cde import Cde
+from gateway.payments.cde import CdeClient
 from gateway.payments.engine import PaymentEngine
 from gateway.payments.erasure.restores import cards_since, erase_again, is_erased_again, retire_again
 from gateway.payments.store.shard import Shard
@@ -79,7 +79,7 @@ async def retire_cards_again(engine: PaymentEngine, shard: Shard, losses: Sequen
     return lines
 
 
-async def _describe_lost_cards(shard: Database, losses: Sequence[StoreLoss], cde: Cde) -> list[str]:
+async def _describe_lost_cards(shard: Database, losses: Sequence[StoreLoss], cde: CdeClient) -> list[str]:
     """A line for each merchant, who must be told."""
     lost: dict[str, list[str]] = defaultdict(list)
     async for methods in cards_since(shard, losses):
@@ -114,7 +114,7 @@ def _decode_losses(state: link.VaultState) -> list[StoreLoss]:
 
 
 @contextlib.asynccontextmanager
-async def _connect_to_cde(settings: Settings) -> AsyncIterator[Cde]:
+async def _connect_to_cde(settings: Settings) -> AsyncIterator[CdeClient]:
     if settings.link is None:
         raise Refusal(None, "The vault is reached through the CDE. Do this by command, on a host that has [link].")
     client: LinkClient[link.Answer] = LinkClient(settings.link, link.Answer)
@@ -124,7 +124,7 @@ async def _connect_to_cde(settings: Settings) -> AsyncIterator[Cde]:
             await asyncio.wait_for(client.wait_connected(), CONNECT_TIMEOUT_S)
         except TimeoutError:
             raise Unavailable("No CDE answers, and the vault is reached through one. Start the cde role.") from None
-        yield Cde(client)
+        yield CdeClient(client)
     finally:
         running.cancel()
         await asyncio.wait([running])

@@ -19,9 +19,9 @@ from gateway.payments.bootstrap import command_engine
 from gateway.payments.engine import PaymentEngine
 from gateway.payments.erasure.restores import retire_again
 from gateway.payments.recovery import runs
-from gateway.payments.recovery.recovery import Recovery
-from gateway.payments.recovery.scratch import Scratch
-from gateway.payments.store.shard import COMMIT_PATIENCE_S, Shard
+from gateway.payments.recovery.recovery import ShardRecovery
+from gateway.payments.recovery.scratch import RecoveryScratch
+from gateway.payments.store.shard import COMMIT_RETRY_WINDOW_S, Shard
 from gateway.storage.cache import Cache
 from gateway.storage.changes.copies import find_copies
 from gateway.storage.database import Database
@@ -32,7 +32,7 @@ from gateway.webhooks.seq_floors import raise_seq_floor
 
 # A request that was with its provider at the restore tells Redis of itself only when it ends. Until then it could
 # also commit its outcome to a reopened shard that lacks its beginning.
-LAST_REQUEST_S = DEADLINE_MS / 1_000 + COMMIT_PATIENCE_S + 1
+LAST_REQUEST_S = DEADLINE_MS / 1_000 + COMMIT_RETRY_WINDOW_S + 1
 
 _TERMS = "SELECT id, terms FROM merchants WHERE shard = $1"
 
@@ -75,9 +75,9 @@ async def _run(engine: PaymentEngine, shard: Shard, losses: Sequence[StoreLoss])
     await asyncio.sleep(LAST_REQUEST_S - max(closed_for_s, 0))
     rows = await engine.control.fetch(_TERMS, shard.number)
     terms = {merchant: msgspec.json.decode(body, type=Terms) for merchant, body in rows}
-    with contextlib.closing(Scratch()) as scratch:
+    with contextlib.closing(RecoveryScratch()) as scratch:
         number = await runs.begin(shard.database, losses)
-        recovery = Recovery(engine, shard, number, terms, scratch, closed_ms + engine.clock.offset_ms)
+        recovery = ShardRecovery(engine, shard, number, terms, scratch, closed_ms + engine.clock.offset_ms)
         async with books_database(settings, bulk=True) as books, Cache(required(settings.api, "api").redis) as cache:
             await recovery.gather(booked_traces(books, shard.number, engine.providers, since_ms), cache, since_ms)
         await recovery.apply()

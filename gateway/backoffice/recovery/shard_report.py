@@ -12,8 +12,8 @@ from gateway.events.log import PAGE_RECORDS, Entry, TolerantLog, pages_through
 from gateway.events.objects import OPEN_STATES, Dispute, Operation
 from gateway.events.records import CustomerRecord, MethodRecord, Payment, PaymentRecord, Signal
 from gateway.payments.engine import PaymentEngine
-from gateway.payments.recovery.lost_items import Lost, lost_in
-from gateway.payments.recovery.runs import Run
+from gateway.payments.recovery.lost_items import LostItem, lost_in
+from gateway.payments.recovery.runs import RecoveryRun
 from gateway.payments.store.current import read_payments
 from gateway.payments.store.shard import Shard
 
@@ -26,7 +26,7 @@ _ASK = "Ask the provider what became of it, correct the books if money moved, an
 _TELL = "Tell the merchant, who may have to make the request again with a new key."
 
 
-async def build_report(engine: PaymentEngine, shard: Shard, run: Run) -> AsyncIterator[ReportLine]:
+async def build_report(engine: PaymentEngine, shard: Shard, run: RecoveryRun) -> AsyncIterator[ReportLine]:
     with contextlib.closing(sqlite3.connect("")) as scratch:  # a temporary file, in which they are sorted
         scratch.executescript(_ITEMS)
 
@@ -99,7 +99,7 @@ def _of_dispute(payment: Payment, dispute: Dispute) -> ReportLine:
     )
 
 
-def _of_lost(lost: Lost) -> ReportLine:
+def _of_lost(lost: LostItem) -> ReportLine:
     detail = f"{lost.cause[0].upper()}{lost.cause[1:]}."
     outcome: RecoveryOutcome
     if lost.is_dismissed:

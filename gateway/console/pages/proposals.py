@@ -25,7 +25,7 @@ from gateway.events.approvals import Correction
 from gateway.merchants.onboarding import find_merchant
 from gateway.operators import proposals
 from gateway.operators.proposals import Proposal
-from gateway.payments.routing.registry import Activation, activation_kind
+from gateway.payments.routing.registry import PolicyActivation, activation_kind
 
 
 def redirect_to_proposal(visit: RequestContext, proposal: Proposal) -> Redirection:
@@ -64,7 +64,7 @@ async def show_proposal(visit: RequestContext) -> PageView:
         "effect": await read_panel("the books' store", operator_actions.describe_effect(backend.books, proposal))
         if has_effect
         else None,
-        "activation": proposal.read(Activation) if kind.name == activation_kind(backend.providers).name else None,
+        "activation": proposal.read(PolicyActivation) if kind.name == activation_kind(backend.providers).name else None,
     }
     return PageView("proposal.html", values)
 

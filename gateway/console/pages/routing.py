@@ -11,21 +11,21 @@ from gateway.console.request_context import PAGE_ROWS, ConsoleRoute, PageView, R
 from gateway.core.errors import Mistyped
 from gateway.operators.operator import OperatorRole
 from gateway.payments.routing import registry
-from gateway.payments.routing.policy import Version
+from gateway.payments.routing.policy import PolicyVersion
 from gateway.payments.routing.policy_file import read_policy
 from gateway.payments.routing.yaml_tree import PolicyError
 
 _ROLES = (OperatorRole.ROUTING,)
 
 
-def _text(version: Version) -> str:
+def _text(version: PolicyVersion) -> str:
     return msgspec.yaml.encode(orjson.loads(version.body)).decode()
 
 
 async def show_routing(visit: RequestContext) -> PageView:
     providers = visit.backend.providers
     async with visit.backend.control.transaction() as connection:
-        now, stored = await registry.steering(connection, providers), await registry.list_policies(connection)
+        now, stored = await registry.read_active(connection, providers), await registry.list_policies(connection)
     rails = {name: each.capabilities.rail for name, each in providers.items()} | dict.fromkeys(
         now.drained - providers.keys(), ""
     )
@@ -34,7 +34,7 @@ async def show_routing(visit: RequestContext) -> PageView:
 
 async def show_policy(visit: RequestContext) -> PageView:
     async with visit.backend.control.transaction() as connection:
-        active = (await registry.steering(connection, visit.backend.providers)).version
+        active = (await registry.read_active(connection, visit.backend.providers)).version
         version = await registry.find(connection, visit.subject)
     changes = list(difflib.unified_diff(_text(active).splitlines(), _text(version).splitlines(), lineterm=""))[2:]
     # Weights and prices are settings. Only a policy that names merchants holds anything to mask.

@@ -17,9 +17,9 @@ from gateway.core.errors import Unavailable
 from gateway.core.findings import Finding
 from gateway.core.ids import shard_of
 from gateway.inspection.stores import Stores
-from gateway.payments.checks.journal import AWAITING_CALLBACK, Entry, agrees_with_journal
+from gateway.payments.checks.journal import AWAITING_CALLBACK, SimulatorEntry, agrees_with_journal
 from gateway.payments.checks.records import latest
-from gateway.payments.checks.rows import History
+from gateway.payments.checks.rows import ObjectHistory
 from gateway.payments.checks.stored import histories, log_end, read_histories
 from gateway.payments.recovery.lost_items import written_off
 from gateway.storage.database import Database
@@ -33,7 +33,7 @@ CREATE TABLE entries (intent TEXT, entry BLOB);
 CREATE INDEX entries_intent ON entries (intent);
 CREATE TABLE suspects (intent TEXT PRIMARY KEY);
 """
-_decode = msgspec.json.Decoder(Entry).decode
+_decode = msgspec.json.Decoder(SimulatorEntry).decode
 
 
 def journals(stores: Stores) -> list["Journal"]:
@@ -68,10 +68,10 @@ class Journal:
                 except sqlite3.OperationalError as error:
                     raise Unavailable(f"the journal's temporary copy: {error}") from error
 
-    async def _entries(self, **query: str) -> AsyncIterator[Entry]:
+    async def _entries(self, **query: str) -> AsyncIterator[SimulatorEntry]:
         async with self._http.get(self._url, params=query) as response:
             async for item in ijson.items(response.content, "data.item"):
-                if (entry := msgspec.convert(item, Entry)).reference not in self._written_off:
+                if (entry := msgspec.convert(item, SimulatorEntry)).reference not in self._written_off:
                     yield entry
 
     async def _find_suspects(self) -> None:
@@ -122,7 +122,7 @@ class Journal:
         still = self._findings(await read_histories(self._shards[number], [intent_id]), entries)
         return [finding for finding in self._findings(before, entries) if finding in still]
 
-    def _findings(self, found: list[History], entries: list[Entry]) -> list[Finding]:
+    def _findings(self, found: list[ObjectHistory], entries: list[SimulatorEntry]) -> list[Finding]:
         records = [record for history in found for record in history.payment_records()]
         return list(agrees_with_journal(latest(records), entries, self._simulators)) if records else []
 

@@ -62,7 +62,7 @@ def checks(stores: Stores) -> Iterator[Check]:
         yield Check("orders", shard.name, payments.orders_are_paid_once(shard))
         yield Check("idempotency keys", shard.name, payments.keys_have_answers(shard))
         yield Check("lost items", shard.name, lost_items.nothing_is_unrecovered(shard))
-        yield Check("shard map", shard.name, payments.merchants_are_at_home(shard, number, control))
+        yield Check("shard map", shard.name, payments.merchants_are_on_their_shard(shard, number, control))
         yield Check("evidence", shard.name, payments.evidence_is_stored(shard, control))
         yield Check("routing", shard.name, decisions_are_reproduced(shard, control))
         yield Check("events", shard.name, webhooks.events_follow_the_log(shard))

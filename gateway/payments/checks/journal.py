@@ -13,7 +13,7 @@ from gateway.events.records import Payment
 REFUND_REVERSED, CAPTURE_REJECTED = AWAITING_CALLBACK = ("refund_reversed", "capture_rejected")
 
 
-class Entry(Struct, frozen=True, gc=False):
+class SimulatorEntry(Struct, frozen=True, gc=False):
     provider: str
     operation: Step
     payment_intent: str
@@ -27,7 +27,9 @@ class Entry(Struct, frozen=True, gc=False):
     rejected: bool = False
 
 
-def agrees_with_journal(payment: Payment, entries: Sequence[Entry], simulators: Mapping[str, str]) -> Iterator[Finding]:
+def agrees_with_journal(
+    payment: Payment, entries: Sequence[SimulatorEntry], simulators: Mapping[str, str]
+) -> Iterator[Finding]:
     """`simulators` maps each provider that writes this journal to the name under which it does."""
     intent_id = payment.intent.id
     if len(live := [entry.reference for entry in entries if entry.live]) > 1:
@@ -36,7 +38,7 @@ def agrees_with_journal(payment: Payment, entries: Sequence[Entry], simulators: 
     refunded = sum(entry.amount for entry in entries if entry.operation is Step.REFUND and entry.approved)
     if refunded > captured:
         yield Finding("over_refunded", intent_id, f"the providers captured {captured} and refunded {refunded}")
-    by_reference: dict[str, list[Entry]] = {}
+    by_reference: dict[str, list[SimulatorEntry]] = {}
     for entry in entries:
         by_reference.setdefault(entry.reference, []).append(entry)
     released = {entry.reference for entry in entries if entry.operation is Step.VOID and entry.approved}
@@ -53,7 +55,7 @@ def agrees_with_journal(payment: Payment, entries: Sequence[Entry], simulators: 
 
 
 def _compare(
-    payment: Payment, operation: Operation, entry: Entry | None, simulator: str, released: Set[str]
+    payment: Payment, operation: Operation, entry: SimulatorEntry | None, simulator: str, released: Set[str]
 ) -> Iterator[Finding]:
     """`released` has the voids that the providers carried out."""
     intent_id, named = payment.intent.id, f"{operation.kind} {operation.id}"
@@ -69,7 +71,7 @@ def _compare(
         return
     if operation.state is State.FAILED:
         stands = entry and (entry.live if operation.kind is Step.AUTHORIZE else entry.approved)
-        if entry and stands and (entry.captured or not _was_left_to_lapse(payment, operation)):
+        if entry and stands and (entry.captured or not _was_left_to_expire(payment, operation)):
             detail = f"{named} failed, yet {entry.provider} approved it for {entry.amount} {entry.currency}"
             yield Finding("money_after_the_end", intent_id, detail)
     elif entry is None or not entry.approved:
@@ -88,7 +90,7 @@ def _captures_and_voids(payment: Payment, attempt: Operation) -> list[Operation]
     return [each for each in own if each.kind in (Step.CAPTURE, Step.VOID)]
 
 
-def _was_left_to_lapse(payment: Payment, attempt: Operation) -> bool:
+def _was_left_to_expire(payment: Payment, attempt: Operation) -> bool:
     """Time ended an authorization that the provider neither declined nor voided. Its hold runs out at the issuer."""
     intent = payment.intent
     is_hold = attempt.id == intent.attempt and intent.capture_method == "manual" and intent.status is Status.CANCELED
@@ -98,17 +100,17 @@ def _was_left_to_lapse(payment: Payment, attempt: Operation) -> bool:
     return is_hold and attempt.raw_code is None and not voided
 
 
-def _was_carried_out(void: Operation, released: Set[str]) -> bool:
+def _was_executed(void: Operation, released: Set[str]) -> bool:
     """Of a void that time ended with no answer, the gateway claims nothing. So the journal's word on it stands."""
     unanswered = void.outcome in (Outcome.UNKNOWN, Outcome.PENDING)
     return void.state is State.SUCCEEDED or (unanswered and void.id in released)
 
 
-def _compare_hold(payment: Payment, attempt: Operation, entry: Entry, released: Set[str]) -> Iterator[Finding]:
+def _compare_hold(payment: Payment, attempt: Operation, entry: SimulatorEntry, released: Set[str]) -> Iterator[Finding]:
     later = _captures_and_voids(payment, attempt)
     if any(each.state in OPEN_STATES for each in later):
         return
-    voided = any(each.kind is Step.VOID and _was_carried_out(each, released) for each in later)
+    voided = any(each.kind is Step.VOID and _was_executed(each, released) for each in later)
     if (entry.captured, entry.voided) != (attempt.captured, voided):
         ours, theirs = _hold(attempt.captured, voided), _hold(entry.captured, entry.voided)
         yield Finding("journal_differs", payment.intent.id, f"{attempt.id} is {ours} here, and {theirs} in the journal")

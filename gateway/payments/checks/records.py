@@ -24,22 +24,22 @@ def latest(records: Sequence[PaymentRecord]) -> Payment:
 
 def check_payment(records: Sequence[PaymentRecord], payment: Payment) -> Iterator[Finding]:
     """`payment` is the version that `records` end with."""
-    yield from legal_walk(records)
+    yield from transitions_are_legal(records)
     yield from one_live_attempt(records)
     yield from closed_stays_closed(records)
     yield from sums_agree(payment)
     yield from status_agrees(payment)
 
 
-def legal_walk(records: Sequence[PaymentRecord]) -> Iterator[Finding]:
+def transitions_are_legal(records: Sequence[PaymentRecord]) -> Iterator[Finding]:
     status = Status.REQUIRES_PAYMENT_METHOD
     for record in records:
-        if problem := _misstep(status, record):
+        if problem := _illegal_transition(status, record):
             yield Finding("lifecycle", record.intent.id, f"record {record.intent.seq}: {problem}")
         status = record.intent.status
 
 
-def _misstep(status: Status, record: PaymentRecord) -> str | None:
+def _illegal_transition(status: Status, record: PaymentRecord) -> str | None:
     if not record.signals:
         return "it has no signal"
     for place, signal in enumerate(record.signals):

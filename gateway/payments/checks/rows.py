@@ -20,7 +20,7 @@ Rows = dict[tuple[str, str], Row]  # by table and id
 _EXPIRING = (Status.REQUIRES_ACTION, Status.REQUIRES_CAPTURE)
 
 
-class History(Struct):
+class ObjectHistory(Struct):
     """All that a shard holds of one object."""
 
     id: str
@@ -41,7 +41,7 @@ def readable(record: bytes) -> Record | None:
         return None
 
 
-def check_history(history: History, shard: int) -> Iterator[Finding]:
+def check_history(history: ObjectHistory, shard: int) -> Iterator[Finding]:
     yield from _log_is_whole(history)
     last = history.records[-1]
     if last is None:
@@ -65,7 +65,7 @@ def check_history(history: History, shard: int) -> Iterator[Finding]:
             yield Finding("wrong_shard", history.id, f"{part_id} is not an id of shard {shard}, where it is stored")
 
 
-def _log_is_whole(history: History) -> Iterator[Finding]:
+def _log_is_whole(history: ObjectHistory) -> Iterator[Finding]:
     previous = 0
     for seq, record in zip(history.seqs, history.records, strict=True):
         if seq != previous + 1:
@@ -79,7 +79,7 @@ def _log_is_whole(history: History) -> Iterator[Finding]:
         yield Finding("log_record", history.id, "its records name more than one merchant")
 
 
-def _parts_are_found(history: History, records: list[PaymentRecord]) -> Iterator[Finding]:
+def _parts_are_found(history: ObjectHistory, records: list[PaymentRecord]) -> Iterator[Finding]:
     """A payment is read from its last record and those that it names, so they must hold every part's last version."""
     if history.parts_in is not None:
         last_in = {part.id: record.intent.seq for record in records for part in record.operations + record.disputes}
@@ -90,7 +90,7 @@ def _parts_are_found(history: History, records: list[PaymentRecord]) -> Iterator
                 )
 
 
-def _timers_are_set(payment: Payment, history: History) -> Iterator[Finding]:
+def _timers_are_set(payment: Payment, history: ObjectHistory) -> Iterator[Finding]:
     intent, row = payment.intent, history.rows.get(("intents", history.id))
     if row is None:
         return

@@ -10,7 +10,7 @@ from gateway.core.findings import Finding
 from gateway.core.ids import created_ms
 from gateway.events.compression import unpack
 from gateway.events.records import MethodRecord, PaymentRecord, Record, Source
-from gateway.payments.checks.rows import History, check_history, readable
+from gateway.payments.checks.rows import ObjectHistory, check_history, readable
 from gateway.payments.store.current import CURRENT
 from gateway.payments.store.tables import LOST_SEQ
 from gateway.storage.business_time import read_clock
@@ -57,7 +57,7 @@ async def log_end(shard: Database) -> int:
         return int((await fetch("SELECT coalesce(max(position), 0) FROM log"))[0][0])
 
 
-async def histories(shard: Database, end: int) -> AsyncIterator[list[History]]:
+async def histories(shard: Database, end: int) -> AsyncIterator[list[ObjectHistory]]:
     """Every object that had a record by position `end`, as it is now. Without an end, traffic could outrun this."""
     after = ""
     while True:
@@ -69,11 +69,11 @@ async def histories(shard: Database, end: int) -> AsyncIterator[list[History]]:
         after = ids[-1]
 
 
-async def read_histories(shard: Database, ids: Iterable[str]) -> list[History]:
-    found: dict[str, History] = {}
+async def read_histories(shard: Database, ids: Iterable[str]) -> list[ObjectHistory]:
+    found: dict[str, ObjectHistory] = {}
     async with snapshot(shard) as fetch:
         for object_id, seq, record, parts_in in await fetch(_HISTORIES, list(set(ids))):
-            history = found.get(object_id) or found.setdefault(object_id, History(object_id, [], [], {}))
+            history = found.get(object_id) or found.setdefault(object_id, ObjectHistory(object_id, [], [], {}))
             history.seqs.append(seq)
             history.records.append(readable(record))
             history.parts_in = parts_in
@@ -134,7 +134,7 @@ async def keys_have_answers(shard: Database) -> AsyncIterator[Finding]:
                 yield Finding("idempotency_key", object_id, f"a key names {request}, which wrote none of its records")
 
 
-async def merchants_are_at_home(shard: Database, number: int, control: Database) -> AsyncIterator[Finding]:
+async def merchants_are_on_their_shard(shard: Database, number: int, control: Database) -> AsyncIterator[Finding]:
     async for rows in pages(shard, _MERCHANTS):
         merchants = [row[0] for row in rows]
         async with snapshot(control) as fetch:

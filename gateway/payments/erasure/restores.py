@@ -27,7 +27,7 @@ _IS_ERASED = "SELECT $1::text[] <@ ARRAY(SELECT id FROM vault_losses)"
 _NOTE_ERASED = "INSERT INTO vault_losses (id) SELECT unnest($1::text[]) ON CONFLICT DO NOTHING"
 
 
-class Retired(Struct, frozen=True):
+class RetirementCounts(Struct, frozen=True):
     """How many were removed after the backup."""
 
     methods: int
@@ -35,7 +35,7 @@ class Retired(Struct, frozen=True):
     doubts: list[str]  # why others may have been missed
 
 
-async def retire_again(engine: PaymentEngine, shard: Shard, losses: Sequence[StoreLoss]) -> Retired:
+async def retire_again(engine: PaymentEngine, shard: Shard, losses: Sequence[StoreLoss]) -> RetirementCounts:
     """Deletes the customers and detaches the cards whose deletion or detachment this closed shard has lost."""
     copies = await find_copies(engine.settings, shard.database, [engine.control], losses)
     customers = [each for each in copies.changes if each.kind == "deletion"]
@@ -51,7 +51,7 @@ async def retire_again(engine: PaymentEngine, shard: Shard, losses: Sequence[Sto
             await shard.commit(Commit((wallet.delete_customer(customer, engine.cause(Source.REQUEST)),)))
     kept_us = min(each.kept_ms for each in losses) * 1_000
     lost = Counter({each.subject: each.kind for each in copies.changes if each.at_us >= kept_us}.values())
-    return Retired(lost["detachment"], lost["deletion"], copies.doubts)
+    return RetirementCounts(lost["detachment"], lost["deletion"], copies.doubts)
 
 
 async def _detachment(

@@ -11,14 +11,14 @@ from gateway.storage.database import Database
 from gateway.storage.scans import PAGE_ROWS
 
 _COLUMNS = "id, kind, cause, at_ms, moves_money, merchant, intent, provider, amount, currency"
-_KEEP = f"""
+_STORE = f"""
 INSERT INTO lost_items (recovery, {_COLUMNS})
 SELECT $1, * FROM unnest($2::text[], $3::text[], $4::text[], $5::bigint[], $6::boolean[], $7::text[], $8::text[],
                          $9::text[], $10::bigint[], $11::text[])
 ON CONFLICT (id) DO UPDATE SET recovery = excluded.recovery
 """
-_FORGET_HARMLESS = "DELETE FROM lost_items WHERE id = ANY($1::text[]) AND NOT moves_money"
-_FORGET = """
+_DELETE_HARMLESS = "DELETE FROM lost_items WHERE id = ANY($1::text[]) AND NOT moves_money"
+_DELETE_RECOVERED = """
 DELETE FROM lost_items WHERE recovery = $1 AND dismissal IS NULL AND moves_money
   AND (EXISTS (SELECT FROM operations WHERE id = lost_items.id)
        OR EXISTS (SELECT FROM disputes WHERE id = lost_items.id))
@@ -33,7 +33,7 @@ _WRITTEN_OFF = "SELECT id FROM lost_items WHERE NOT blocks"
 _IS_DISMISSED = "SELECT bool_and(NOT blocks) FROM lost_items WHERE intent = $1 AND moves_money"
 
 
-class Lost(Struct, frozen=True):
+class LostItem(Struct, frozen=True):
     id: str
     kind: str
     cause: str
@@ -47,27 +47,27 @@ class Lost(Struct, frozen=True):
     is_dismissed: bool = False
 
 
-async def keep(shard: Database, recovery: int, items: Sequence[Lost]) -> None:
+async def store(shard: Database, recovery: int, items: Sequence[LostItem]) -> None:
     """Of several with one id, it keeps the first that may have moved money: an approval can follow a decline."""
     moving = [each for each in items if each.moves_money]
     if moving:
-        await shard.fetch(_FORGET_HARMLESS, [each.id for each in moving])
+        await shard.fetch(_DELETE_HARMLESS, [each.id for each in moving])
     if rows := list({each.id: astuple(each)[:-1] for each in reversed([*moving, *items])}.values()):
-        await shard.fetch(_KEEP, recovery, *zip(*rows, strict=True))
+        await shard.fetch(_STORE, recovery, *zip(*rows, strict=True))
 
 
-async def forget_recovered(shard: Database, recovery: int) -> None:
+async def delete_recovered(shard: Database, recovery: int) -> None:
     """Those that an earlier run kept, and that a later one has brought back."""
-    await shard.fetch(_FORGET, recovery)
+    await shard.fetch(_DELETE_RECOVERED, recovery)
 
 
-async def lost_in(shard: Database, recovery: int) -> AsyncIterator[Lost]:
+async def lost_in(shard: Database, recovery: int) -> AsyncIterator[LostItem]:
     """And any that an earlier recovery has left blocking."""
     after = ""
     while rows := await shard.fetch(_OF_RECOVERY, recovery, after, PAGE_ROWS):
         after = rows[-1][0]
         for row in rows:
-            yield Lost(*row)
+            yield LostItem(*row)
 
 
 async def blocking(shard: Database, ids: Sequence[str]) -> list[str]:

@@ -14,13 +14,13 @@ from gateway.events.log import DECODING_FAULTS
 from gateway.events.records import Payment, Source
 from gateway.merchants.merchant import Terms
 from gateway.payments.engine import PaymentEngine
-from gateway.payments.idempotency import KEY_LIFETIME_MS, keep_lost_keys
-from gateway.payments.idempotency_records import KeyMark, scan_marks
+from gateway.payments.idempotency import KEY_LIFETIME_MS, store_lost_keys
+from gateway.payments.idempotency_records import IdempotencyRecord, scan_key_records
 from gateway.payments.recovery import lost_items, rules
-from gateway.payments.recovery.lost_items import Lost
-from gateway.payments.recovery.scratch import Scratch, StoredNotice
-from gateway.payments.recovery.traces import Trace, kind_of, merge, traces_of_mark, with_notices
-from gateway.payments.resolution.callbacks import Callback, Callbacks
+from gateway.payments.recovery.lost_items import LostItem
+from gateway.payments.recovery.scratch import RecoveryScratch, StoredNotice
+from gateway.payments.recovery.traces import Trace, kind_of, merge, traces_of_key_record, with_notices
+from gateway.payments.resolution.callbacks import Callbacks, StoredCallback
 from gateway.payments.store.shard import OrderHeld, Shard
 from gateway.storage.cache import Cache
 from gateway.storage.scans import pages
@@ -32,14 +32,14 @@ _KINDS = {"ch": "authorize", "re": "refund", "op": "capture", "setatt": "setup_a
 _OBJECTS = {prefix.rstrip("_"): kind for kind, prefix in PREFIXES.items()}
 
 
-class Recovery:
+class ShardRecovery:
     def __init__(
         self,
         engine: PaymentEngine,
         shard: Shard,
         number: int,
         terms: Mapping[str, Terms],
-        scratch: Scratch,
+        scratch: RecoveryScratch,
         closed_ms: int,
     ) -> None:
         """`terms` has those of each merchant of this shard. `closed_ms` is a business time."""
@@ -59,11 +59,11 @@ class Recovery:
             scratch.add_trace(trace)
             if trace.digest and created_ms(trace.id) >= since_ms:
                 scratch.add_digest(trace.digest, trace.intent)
-        async for page in scan_marks(cache):
-            for key, mark in page:
-                if shard_of(mark.object_id) == self._shard.number and created_ms(mark.request) >= since_ms:
-                    scratch.add_mark(key, mark)
-                    for trace in traces_of_mark(key, mark):
+        async for page in scan_key_records(cache):
+            for key, key_record in page:
+                if shard_of(key_record.object_id) == self._shard.number and created_ms(key_record.request) >= since_ms:
+                    scratch.add_key_record(key, key_record)
+                    for trace in traces_of_key_record(key, key_record):
                         scratch.add_trace(trace)
         async for rows in pages(self._shard.database, "SELECT intent FROM unanswered_calls"):
             for (intent_id,) in rows:
@@ -75,21 +75,21 @@ class Recovery:
         """What does not fit at first may once the callbacks have been heard, as when one frees a refund's amount."""
         for ids in self._scratch.payments():
             await asyncio.gather(*map(self._try, ids))
-        await self._hear_notices()
-        await lost_items.forget_recovered(self._shard.database, self._number)
+        await self._apply_notices()
+        await lost_items.delete_recovered(self._shard.database, self._number)
         for ids in self._scratch.payments():
             for intent_id in ids:  # in turn, since two of them may be after one order
-                await self._keep(await self._try_finally(intent_id))
-        await self._hear_notices()
-        await self._keep_lost_requests()
+                await self._store_lost(await self._try_finally(intent_id))
+        await self._apply_notices()
+        await self._store_lost_requests()
         for page in self._scratch.notices():
             # Word of an operation that the shard has, and can read, came from the wrong provider.
             owners = await asyncio.gather(*[self._engine.locate(each.notice.reference or "") for each in page.values()])
             pairs = zip(page.values(), owners, strict=True)
-            strangers = [each for each, owner in pairs if owner is None or each.hash in self._about_damaged]
-            await self._keep([item for each in strangers if (item := _unplaced(each))])
+            unmatched = [each for each, owner in pairs if owner is None or each.hash in self._about_damaged]
+            await self._store_lost([item for each in unmatched if (item := _unmatched_item(each))])
 
-    def _add_notices(self, callback: Callback) -> None:
+    def _add_notices(self, callback: StoredCallback) -> None:
         if provider := self._engine.providers.get(callback.provider):
             with contextlib.suppress(Unreadable):  # `callbacks list` has it, once it has been tried
                 for notice in provider.adapter.read_callback(callback.body, callback.event_id):
@@ -102,20 +102,22 @@ class Recovery:
             if not await self._rebuild(intent_id):
                 self._scratch.payment_done(intent_id)
 
-    async def _try_finally(self, intent_id: str) -> list[Lost]:
+    async def _try_finally(self, intent_id: str) -> list[LostItem]:
         try:
-            misfits = await self._rebuild(intent_id)
+            conflicts = await self._rebuild(intent_id)
         except OrderHeld:
-            misfits = await self._rebuild(intent_id, with_order=False)
+            conflicts = await self._rebuild(intent_id, with_order=False)
             cause = "it is back without its order_reference, which another intent holds"
             merchant = self._scratch.traces(intent_id)[0].merchant
-            await self._keep([Lost(intent_id, "payment_intent", cause, created_ms(intent_id), False, merchant)])
+            await self._store_lost(
+                [LostItem(intent_id, "payment_intent", cause, created_ms(intent_id), False, merchant)]
+            )
         return [
-            Lost(
+            LostItem(
                 *(trace.id, trace.kind, cause, created_ms(trace.id), _may_have_moved(trace)),
                 *(trace.merchant, trace.intent, trace.provider, trace.amount or trace.captured, trace.currency),
             )
-            for trace, cause in misfits
+            for trace, cause in conflicts
         ]
 
     async def _rebuild(self, intent_id: str, *, with_order: bool = True) -> list[tuple[Trace, str]]:
@@ -128,14 +130,14 @@ class Recovery:
                 found = await shard.current(intent_id)
             except DECODING_FAULTS:
                 return [(each, "its payment's stored record is damaged") for each in traces if each.id != intent_id]
-            payment = found if isinstance(found, Payment) else rules.blank(traces[0])
+            payment = found if isinstance(found, Payment) else rules.blank_payment(traces[0])
             if (terms := self._terms.get(payment.intent.merchant)) is None and not payment.intent.seq:
                 return [(each, "the control store lacks its merchant") for each in traces if each.id != intent_id]
             for_payment = (terms or Terms()).for_payment
             while True:
                 cause = engine.cause(Source.RECOVERY)
                 change = rules.next_change(payment, traces, for_payment, cause, engine.limits)
-                if isinstance(change, rules.Misfits):
+                if isinstance(change, rules.RemainingConflicts):
                     return change.found
                 after, begun, key = change.after, change.begins, None
                 if not with_order:
@@ -147,50 +149,52 @@ class Recovery:
 
         return await shard.exclusively(intent_id, once)
 
-    async def _hear_notices(self) -> None:
+    async def _apply_notices(self) -> None:
         for page in self._scratch.notices():
-            places = await asyncio.gather(*map(self._place_of, page.values()))
+            locations = await asyncio.gather(*map(self._locate, page.values()))
             by_intent: dict[tuple[str, str], list[tuple[StoredNotice, str]]] = defaultdict(list)
-            for stored, place in zip(page.values(), places, strict=True):
-                if place and place[0] is self._shard:
-                    by_intent[place[1:3]].append((stored, place[3]))
-            await asyncio.gather(*[self._hear(*owner, notices) for owner, notices in by_intent.items()])
-            self._scratch.notices_done(number for number, place in zip(page, places, strict=True) if place)
+            for stored, location in zip(page.values(), locations, strict=True):
+                if location and location[0] is self._shard:
+                    by_intent[location[1:3]].append((stored, location[3]))
+            await asyncio.gather(*[self._apply_to_payment(*owner, notices) for owner, notices in by_intent.items()])
+            self._scratch.notices_done(number for number, location in zip(page, locations, strict=True) if location)
 
-    async def _place_of(self, stored: StoredNotice) -> tuple[Shard, str, str, str] | None:
+    async def _locate(self, stored: StoredNotice) -> tuple[Shard, str, str, str] | None:
         """A damaged payment can hear nothing, so word of it is kept as unplaced."""
         try:
-            place = await self._callbacks.find(stored.provider, stored.notice)
-            if place and place[0] is self._shard:
-                await self._shard.current(place[2])
+            location = await self._callbacks.find(stored.provider, stored.notice)
+            if location and location[0] is self._shard:
+                await self._shard.current(location[2])
         except DECODING_FAULTS:
             self._about_damaged.add(stored.hash)
             return None
-        return place
+        return location
 
-    async def _hear(self, merchant: str, intent_id: str, notices: list[tuple[StoredNotice, str]]) -> None:
+    async def _apply_to_payment(self, merchant: str, intent_id: str, notices: list[tuple[StoredNotice, str]]) -> None:
         for stored, operation_id in notices:
             payment = await self._engine.read(self._shard, merchant, intent_id)
-            if notice := rules.still_true(payment, operation_id, stored.notice, stored.received_ms, self._closed_ms):
-                await self._callbacks.apply(Callback(stored.hash, stored.provider, None, b""), notice)
+            if notice := rules.applicable_notice(
+                payment, operation_id, stored.notice, stored.received_ms, self._closed_ms
+            ):
+                await self._callbacks.apply(StoredCallback(stored.hash, stored.provider, None, b""), notice)
 
-    async def _keep_lost_requests(self) -> None:
+    async def _store_lost_requests(self) -> None:
         """A request whose key has not come back with its operation can be refused, though not answered."""
         now_ms = self._engine.clock.now_ms()
-        for page in self._scratch.marks():
+        for page in self._scratch.key_records():
             stored = await asyncio.gather(*[self._shard.key(key.digest) for key, _ in page])
             lost = [
-                (key, mark)
-                for (key, mark), found in zip(page, stored, strict=True)
-                if found is None and mark.at_ms > now_ms - KEY_LIFETIME_MS
+                (key, key_record)
+                for (key, key_record), found in zip(page, stored, strict=True)
+                if found is None and key_record.at_ms > now_ms - KEY_LIFETIME_MS
             ]
-            await self._keep([item for _, mark in lost for item in _lost_requests(mark)])
-            await keep_lost_keys(self._shard.database, [key for key, _ in lost], now_ms)
+            await self._store_lost([item for _, key_record in lost for item in _lost_requests(key_record)])
+            await store_lost_keys(self._shard.database, [key for key, _ in lost], now_ms)
         for keys in self._scratch.digests():
-            await keep_lost_keys(self._shard.database, keys, now_ms)
+            await store_lost_keys(self._shard.database, keys, now_ms)
 
-    async def _keep(self, items: list[Lost]) -> None:
-        await lost_items.keep(self._shard.database, self._number, items)
+    async def _store_lost(self, items: list[LostItem]) -> None:
+        await lost_items.store(self._shard.database, self._number, items)
 
 
 def _may_have_moved(trace: Trace) -> bool:
@@ -198,20 +202,22 @@ def _may_have_moved(trace: Trace) -> bool:
     return trace.kind == "refund" or (trace.kind != "void" and trace.ending != "failed")
 
 
-def _lost_requests(mark: KeyMark) -> list[Lost]:
-    cause, prefix = "what a request did to it is not known", mark.object_id.partition("_")[0]
-    others = [each for each in mark.operations if each.is_own and (prefix != "pi" or not kind_of(each.kind))]
-    place = mark.at_ms, False, mark.merchant, mark.object_id
+def _lost_requests(key_record: IdempotencyRecord) -> list[LostItem]:
+    cause, prefix = "what a request did to it is not known", key_record.object_id.partition("_")[0]
+    others = [each for each in key_record.operations if each.is_own and (prefix != "pi" or not kind_of(each.kind))]
+    location = key_record.at_ms, False, key_record.merchant, key_record.object_id
     return [
-        Lost(mark.object_id, _OBJECTS.get(prefix, "object"), cause, mark.at_ms, False, mark.merchant),
+        LostItem(
+            key_record.object_id, _OBJECTS.get(prefix, "object"), cause, key_record.at_ms, False, key_record.merchant
+        ),
         *[
-            Lost(each.id, each.kind if prefix == "pi" else _KINDS["setatt"], "it moved no money", *place)
+            LostItem(each.id, each.kind if prefix == "pi" else _KINDS["setatt"], "it moved no money", *location)
             for each in others
         ],
     ]
 
 
-def _unplaced(stored: StoredNotice) -> Lost | None:
+def _unmatched_item(stored: StoredNotice) -> LostItem | None:
     """For word of an operation that no store can tie to an intent. One that was never ours to apply is left alone."""
     notice = stored.notice
     if notice.reference and shard_of(notice.reference) is not None:
@@ -227,4 +233,4 @@ def _unplaced(stored: StoredNotice) -> Lost | None:
         amount, currency = notice.dispute.amount, notice.dispute.currency
     moves_money = bool(amount) and not (notice.result and notice.result.outcome in _DECLINES)
     cause = f"only {stored.provider}'s callback {stored.hash[:16]} tells of it, which does not name its intent"
-    return Lost(name, kind, cause, at_ms, moves_money, None, None, stored.provider, amount, currency)
+    return LostItem(name, kind, cause, at_ms, moves_money, None, None, stored.provider, amount, currency)

@@ -25,66 +25,70 @@ _STARTS: Mapping[str, Signal] = {
 }
 
 
-class Misfit(Exception):
+class TraceConflict(Exception):
     """A trace cannot be true of the payment as the shard has it, or says too little. The message says which."""
 
 
-class Change(Struct, frozen=True):
+class RecoveryStep(Struct, frozen=True):
     after: Payment
     begins: Trace | None = None  # the operation, whose request and key go with this record
 
 
-class Misfits(Struct, frozen=True):
+class RemainingConflicts(Struct, frozen=True):
     """There is nothing more to commit."""
 
     found: list[tuple[Trace, str]]
 
 
-def blank(trace: Trace) -> Payment:
+def blank_payment(trace: Trace) -> Payment:
     """Stands for an intent that the shard lacks, until its first attempt gives it an amount."""
     return Payment(Intent(trace.intent, trace.merchant, 0, Status.REQUIRES_PAYMENT_METHOD, 0, trace.currency))
 
 
 def next_change(
     payment: Payment, traces: Sequence[Trace], terms_in: Callable[[str], FeeTerms], cause: Cause, limits: Limits
-) -> Change | Misfits:
+) -> RecoveryStep | RemainingConflicts:
     """`terms_in` gives the merchant's present terms in a currency."""
-    misfits = []
-    story = timeline(payment if payment.intent.seq else None, traces)
-    opened = {each.amount for each in story if each.kind == "dispute"}
+    conflicts = []
+    history = timeline(payment if payment.intent.seq else None, traces)
+    opened = {each.amount for each in history if each.kind == "dispute"}
     if (parked := tuple(each for each in payment.intent.parked if each.amount not in opened)) != payment.intent.parked:
-        return Change(move(payment, Signal.AGREED, cause, parked=parked))  # or they would be opened under new ids
-    for trace in story:
+        return RecoveryStep(move(payment, Signal.AGREED, cause, parked=parked))  # or they would be opened under new ids
+    for trace in history:
         # At a real time of 0 every call is in flight, so an outcome that is known is not taken to have been in doubt.
         then = replace(cause, at_ms=trace.ended_ms or created_ms(trace.id), real_ms=0)
         try:
             if change := _catch_up(payment, trace, terms_in, then, cause, limits):
                 return change
-        except Misfit as misfit:
-            misfits.append((trace, str(misfit)))
-    for trace in story:  # last, since it ends a payment that may have had refunds
+        except TraceConflict as conflict:
+            conflicts.append((trace, str(conflict)))
+    for trace in history:  # last, since it ends a payment that may have had refunds
         if trace.ending == "reversed" and (after := _reverse_capture(payment, trace, cause, limits)):
-            return Change(after)
+            return RecoveryStep(after)
     for operation in open_operations(payment):
         if operation.state is State.SENDING:  # even one with no handle, which it may have been given since the copy
-            return Change(
+            return RecoveryStep(
                 outcomes.apply_result(payment, operation.id, unknown(Reason.CONNECTION_LOST, RECOVERED), cause, limits)
             )
-    return Misfits(misfits)
+    return RemainingConflicts(conflicts)
 
 
-def still_true(payment: Payment, operation_id: str, notice: Notice, received_ms: int, closed_ms: int) -> Notice | None:
+def applicable_notice(
+    payment: Payment, operation_id: str, notice: Notice, received_ms: int, closed_ms: int
+) -> Notice | None:
     """What remains of a stored callback's notice, now that the payment has been given what came after it.
 
     A win that is later than `closed_ms` was heard from these same callbacks, which come in their order.
     """
-    operation, news = payment.operation(operation_id), notice.dispute
-    if news is not None:
+    operation, update = payment.operation(operation_id), notice.dispute
+    if update is not None:
         for dispute in payment.disputes:
-            is_same = dispute.provider_ref == news.provider_ref or (dispute.from_file and dispute.amount == news.amount)
+            is_same = dispute.provider_ref == update.provider_ref or (
+                dispute.from_file and dispute.amount == update.amount
+            )
             if is_same and dispute is payment.disputes[-1] and received_ms <= (dispute.won_ms or 0) <= closed_ms:
                 # Or a stage that it went through before the win would pass for a challenge of that win.
-                return replace(notice, dispute=replace(news, status="won"))
+                return replace(notice, dispute=replace(update, status="won"))
     elif operation.state is State.FAILED and (operation.kind is Step.REFUND or operation.resubmitting):
         is_approval = approves(notice) or (notice.submission is not None and not notice.submission.rejected)
         if is_approval and received_ms <= max(operation.moved_ms or 0, operation.since_ms):
@@ -94,27 +98,27 @@ def still_true(payment: Payment, operation_id: str, notice: Notice, received_ms:
 
 def _catch_up(
     payment: Payment, trace: Trace, terms_in: Callable[[str], FeeTerms], then: Cause, now: Cause, limits: Limits
-) -> Change | None:
+) -> RecoveryStep | None:
     if trace.kind == "cancellation":
         if payment.intent.seq and allows(payment, Signal.CANCELED, then.source):
-            return Change(move(payment, Signal.CANCELED, then, canceled_ms=then.at_ms))
+            return RecoveryStep(move(payment, Signal.CANCELED, then, canceled_ms=then.at_ms))
         return None
     if trace.kind == "dispute":
-        after = _dispute(payment, trace, then)
+        after = _recover_dispute(payment, trace, then)
     elif operation := next((each for each in payment.operations if each.id == trace.id), None):
-        after = _end(payment, operation, trace, then, limits)
+        after = _end_operation(payment, operation, trace, then, limits)
     elif trace.kind != "authorize":
-        return Change(_follow(payment, trace, now), trace)
+        return RecoveryStep(_begin_modification(payment, trace, now), trace)
     elif payment.intent.attempt and created_ms(payment.intent.attempt) > created_ms(trace.id):
         if trace.ending == "failed":
             return None
-        raise Misfit(f"the shard has gone on to another attempt, {payment.intent.attempt}")
-    elif (after := _make_way(payment, then, limits)) is None:
-        begun = _attempt(payment, trace, terms_for(trace, terms_in(trace.currency)), now)
+        raise TraceConflict(f"the shard has gone on to another attempt, {payment.intent.attempt}")
+    elif (after := _fail_previous_attempt(payment, then, limits)) is None:
+        begun = _begin_attempt(payment, trace, terms_for(trace, terms_in(trace.currency)), now)
         if trace.ending == "failed":  # in one record, so that it never holds an order that another intent has paid
             begun = outcomes.apply_result(begun, trace.id, _failure(trace), then, limits)
-        return Change(begun, trace)
-    return Change(after) if after else None
+        return RecoveryStep(begun, trace)
+    return RecoveryStep(after) if after else None
 
 
 def _operation(trace: Trace, amount: int, now: Cause) -> Operation:
@@ -137,7 +141,7 @@ def _failure(trace: Trace) -> Result:
     return Result(Outcome.HARD_DECLINE, trace.reason or Reason.GENERIC_DECLINE, RECOVERED, trace.provider_ref)
 
 
-def _make_way(payment: Payment, then: Cause, limits: Limits) -> Payment | None:
+def _fail_previous_attempt(payment: Payment, then: Cause, limits: Limits) -> Payment | None:
     """A later attempt shows that the one before it was declined, or was called off."""
     if not (attempts := open_operations(payment, Step.AUTHORIZE)) or attempts[0].doubted or attempts[0].resubmitting:
         return None
@@ -147,10 +151,10 @@ def _make_way(payment: Payment, then: Cause, limits: Limits) -> Payment | None:
     return outcomes.apply_result(payment, attempts[0].id, declined, then, limits)
 
 
-def _attempt(payment: Payment, trace: Trace, terms: FeeTerms, now: Cause) -> Payment:
+def _begin_attempt(payment: Payment, trace: Trace, terms: FeeTerms, now: Cause) -> Payment:
     intent = payment.intent
     if not allows(payment, Signal.METHOD_SET, now.source):
-        raise Misfit(f"its intent is {intent.status}, and cannot have had another attempt")
+        raise TraceConflict(f"its intent is {intent.status}, and cannot have had another attempt")
     is_manual = intent.capture_method == "manual" if trace.is_manual is None else trace.is_manual
     captured = trace.captured or 0
     amount = trace.amount or (max(intent.amount, captured) if is_manual else captured)
@@ -174,17 +178,17 @@ def _attempt(payment: Payment, trace: Trace, terms: FeeTerms, now: Cause) -> Pay
     return move(move(payment, Signal.METHOD_SET, now), Signal.CONFIRMED, now, attempt, attempt=attempt.id, failure=None)
 
 
-def _follow(payment: Payment, trace: Trace, now: Cause) -> Payment:
+def _begin_modification(payment: Payment, trace: Trace, now: Cause) -> Payment:
     """Begins a capture, a void or a refund."""
     signal = _STARTS[trace.kind]
     if payment.intent.attempt is None:
-        raise Misfit("nothing is known of the attempt that it belongs to")
+        raise TraceConflict("nothing is known of the attempt that it belongs to")
     if not allows(payment, signal, now.source):
-        raise Misfit(f"its payment is {payment.intent.status}, as far as is known")
+        raise TraceConflict(f"its payment is {payment.intent.status}, as far as is known")
     attempt, amount = latest_attempt(payment), trace.amount or 0
     operation = replace(_operation(trace, amount, now), attempt=attempt.id)
     if amount > (attempt.captured - attempt.refunded if trace.kind == "refund" else attempt.amount):
-        raise Misfit("it is for more than its payment has left")
+        raise TraceConflict("it is for more than its payment has left")
     if trace.kind != "refund":
         return move(payment, signal, now, operation)
     fee, tax = fee_and_tax_to_return(attempt, payment.operations, amount)
@@ -193,22 +197,22 @@ def _follow(payment: Payment, trace: Trace, now: Cause) -> Payment:
     return move(payment, signal, now, replace(attempt, refunded=attempt.refunded + amount), refund)
 
 
-def _end(payment: Payment, operation: Operation, trace: Trace, then: Cause, limits: Limits) -> Payment | None:
+def _end_operation(payment: Payment, operation: Operation, trace: Trace, then: Cause, limits: Limits) -> Payment | None:
     if trace.prepared and operation.kind is Step.AUTHORIZE and not operation.prepared:
         return move(payment, Signal.AGREED, then, replace(operation, prepared=trace.prepared))
     if trace.ending is None:
         return None
     if operation.state is State.FAILED:
         if trace.ending == "succeeded" and operation.kind is not Step.REFUND and not operation.resubmitting:
-            raise Misfit("it succeeded, and the shard has since ended it as failed")
+            raise TraceConflict("it succeeded, and the shard has since ended it as failed")
         return None
     # Word of its success may be from before the card scheme rejected it.
     if operation.state in OPEN_STATES and not operation.resubmitting:
         if trace.ending == "failed":
             return outcomes.apply_result(payment, trace.id, _failure(trace), then, limits)
         approval = Result(Outcome.APPROVED, raw_code=RECOVERED, provider_ref=trace.provider_ref)
-        heard = outcomes.apply_result(payment, trace.id, approval, then, limits)
-        return heard if heard.signals else None
+        updated = outcomes.apply_result(payment, trace.id, approval, then, limits)
+        return updated if updated.signals else None
     if operation.kind is Step.REFUND and trace.ending != "succeeded":
         return outcomes.apply_result(payment, trace.id, _failure(trace), then, limits)
     return None
@@ -227,12 +231,12 @@ def _reverse_capture(payment: Payment, trace: Trace, now: Cause, limits: Limits)
     return None
 
 
-def _dispute(payment: Payment, trace: Trace, then: Cause) -> Payment | None:
+def _recover_dispute(payment: Payment, trace: Trace, then: Cause) -> Payment | None:
     known = [each for each in payment.disputes if (each.amount, each.ordinal) == (trace.amount, trace.ordinal)]
     if known and (trace.ending not in ("won", "lost") or trace.ending == known[0].status):
         return None
     if not allows(payment, Signal.DISPUTE_OPENED, then.source):
-        raise Misfit(f"its payment is {payment.intent.status}, as far as is known")
+        raise TraceConflict(f"its payment is {payment.intent.status}, as far as is known")
     attempt = latest_attempt(payment)
     if not known:
         ref, amount = trace.provider_ref or trace.id, trace.amount or 0
@@ -243,8 +247,8 @@ def _dispute(payment: Payment, trace: Trace, then: Cause) -> Payment | None:
         return move(payment, Signal.DISPUTE_OPENED, then, replace(attempt, disputed=True), opened)
     dispute = known[0]
     status: Literal["won", "lost"] = "won" if trace.ending == "won" else "lost"
-    news = DisputeNews(dispute.provider_ref, status, dispute.amount, attempt.currency, stage=dispute.stage)
-    heard = disputes.apply_dispute_update(payment, attempt, news, then, from_file=True)
-    if heard.dispute(dispute.id).status != status:
-        raise Misfit(f"it was {status}, and the shard has it as {dispute.status}")
-    return heard
+    update = DisputeNews(dispute.provider_ref, status, dispute.amount, attempt.currency, stage=dispute.stage)
+    updated = disputes.apply_dispute_update(payment, attempt, update, then, from_file=True)
+    if updated.dispute(dispute.id).status != status:
+        raise TraceConflict(f"it was {status}, and the shard has it as {dispute.status}")
+    return updated

@@ -23,7 +23,7 @@ WHERE through_position IS NOT NULL AND losses @> $1 ORDER BY number DESC LIMIT 1
 """
 
 
-class Run(Struct, frozen=True):
+class RecoveryRun(Struct, frozen=True):
     number: int
     after_position: int
     through_position: int
@@ -38,7 +38,7 @@ async def finish(shard: Database, number: int) -> None:
     await shard.fetch(_FINISH, number)
 
 
-async def last_finished(shard: Database, losses: Sequence[StoreLoss]) -> Run | None:
+async def last_finished(shard: Database, losses: Sequence[StoreLoss]) -> RecoveryRun | None:
     """Of those that covered all of these losses."""
     rows = await shard.fetch(_LAST, [each.id for each in losses])
-    return Run(*rows[0]) if rows else None
+    return RecoveryRun(*rows[0]) if rows else None

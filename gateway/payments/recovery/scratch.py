@@ -7,7 +7,7 @@ import msgspec
 from msgspec import Struct
 
 from adapters.vocabulary import Notice
-from gateway.payments.idempotency_records import KeyMark
+from gateway.payments.idempotency_records import IdempotencyRecord
 from gateway.payments.recovery.traces import Trace
 from gateway.payments.store.tables import KeyRow
 
@@ -42,11 +42,11 @@ class StoredNotice(Struct, frozen=True):
 _encode = msgspec.msgpack.Encoder().encode
 _decode_trace = msgspec.msgpack.Decoder(Trace).decode
 _decode_key = msgspec.msgpack.Decoder(KeyRow).decode
-_decode_mark = msgspec.msgpack.Decoder(tuple[KeyRow, KeyMark]).decode
+_decode_key_record = msgspec.msgpack.Decoder(tuple[KeyRow, IdempotencyRecord]).decode
 _decode_notice = msgspec.msgpack.Decoder(StoredNotice).decode
 
 
-class Scratch:
+class RecoveryScratch:
     def __init__(self) -> None:
         self._file = sqlite3.connect("")
         self._file.executescript(_TABLES)
@@ -62,8 +62,8 @@ class Scratch:
         self.add_payment(trace.intent)
         self._file.execute("INSERT INTO traces VALUES (?, ?)", (trace.intent, _encode(trace)))
 
-    def add_mark(self, key: KeyRow, mark: KeyMark) -> None:
-        self._file.execute("INSERT INTO marks VALUES (?)", (_encode((key, mark)),))
+    def add_key_record(self, key: KeyRow, key_record: IdempotencyRecord) -> None:
+        self._file.execute("INSERT INTO marks VALUES (?)", (_encode((key, key_record)),))
 
     def add_digest(self, digest: bytes, intent_id: str) -> None:
         self._file.execute("INSERT INTO digests VALUES (?)", (_encode(KeyRow(digest, b"", intent_id, "")),))
@@ -99,9 +99,9 @@ class Scratch:
     def notices_done(self, numbers: Iterable[int]) -> None:
         self._file.executemany("UPDATE notices SET waits = 0 WHERE rowid = ?", [(each,) for each in numbers])
 
-    def marks(self) -> Iterator[list[tuple[KeyRow, KeyMark]]]:
+    def key_records(self) -> Iterator[list[tuple[KeyRow, IdempotencyRecord]]]:
         for page in self._pages("marks WHERE"):
-            yield [_decode_mark(body) for _, body in page]
+            yield [_decode_key_record(body) for _, body in page]
 
     def digests(self) -> Iterator[list[KeyRow]]:
         for page in self._pages("digests WHERE"):

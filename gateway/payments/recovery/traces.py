@@ -8,15 +8,15 @@ from msgspec.structs import asdict, replace
 
 from adapters.vocabulary import Notice, Outcome, Reason, Step
 from gateway.events.objects import Debt
-from gateway.payments.idempotency_records import KeyMark
+from gateway.payments.idempotency_records import IdempotencyRecord
 from gateway.payments.store.tables import KeyRow
 
-Kind = Literal["authorize", "capture", "void", "refund", "dispute", "cancellation"]
+TraceKind = Literal["authorize", "capture", "void", "refund", "dispute", "cancellation"]
 # Later ones outrank earlier ones. `reversed` had succeeded first. A dispute that is won or lost has ended so.
 Ending = Literal["succeeded", "failed", "reversed", "won", "lost"]
 
 _RANKS: dict[Ending | None, int] = {None: 0, "succeeded": 1, "failed": 2, "reversed": 3, "won": 1, "lost": 1}
-_KINDS: dict[Step, Kind] = {
+_KINDS: dict[Step, TraceKind] = {
     Step.AUTHORIZE: "authorize",
     Step.CAPTURE: "capture",
     Step.VOID: "void",
@@ -28,7 +28,7 @@ class Trace(Struct, frozen=True, omit_defaults=True):
     """None is what this store does not know."""
 
     id: str
-    kind: Kind
+    kind: TraceKind
     intent: str
     merchant: str
     provider: str
@@ -53,33 +53,35 @@ class Trace(Struct, frozen=True, omit_defaults=True):
     collections: Debt | None = None
 
 
-def kind_of(step: Step) -> Kind | None:
+def kind_of(step: Step) -> TraceKind | None:
     """None for an answer to a dispute, which moves no money. The dispute's own news tells how that went."""
     return _KINDS.get(step)
 
 
-def traces_of_mark(key: KeyRow, mark: KeyMark) -> Iterator[Trace]:
+def traces_of_key_record(key: KeyRow, key_record: IdempotencyRecord) -> Iterator[Trace]:
     """Each has the outcome that the merchant was told. Left open, it could be ended by a contrary callback."""
-    if not mark.object_id.startswith("pi_"):
+    if not key_record.object_id.startswith("pi_"):
         return
-    owner = mark.object_id, mark.merchant
-    for each in mark.operations:
+    owner = key_record.object_id, key_record.merchant
+    for each in key_record.operations:
         if kind := kind_of(each.kind):
-            trace = Trace(each.id, kind, *owner, each.provider, mark.currency, each.amount, prepared=each.prepared)
+            trace = Trace(
+                each.id, kind, *owner, each.provider, key_record.currency, each.amount, prepared=each.prepared
+            )
             if each.failure:
                 trace = replace(trace, ending="failed", reason=each.failure)
             elif kind == "void":
-                trace = replace(trace, ending="succeeded" if mark.is_canceled else None)
+                trace = replace(trace, ending="succeeded" if key_record.is_canceled else None)
             elif each.approved_ref:
                 trace = replace(trace, ending="succeeded", provider_ref=each.approved_ref)
             if each.is_own:
-                trace = replace(trace, request=mark.request, key=key)
+                trace = replace(trace, request=key_record.request, key=key)
             if kind == "authorize":
-                terms = {"order_reference": mark.order_reference, "collections": mark.collections}
-                trace = replace(trace, is_manual=mark.is_manual, **terms)
+                terms = {"order_reference": key_record.order_reference, "collections": key_record.collections}
+                trace = replace(trace, is_manual=key_record.is_manual, **terms)
             yield trace
-    if mark.is_canceled:
-        yield Trace(mark.object_id, "cancellation", *owner, "", mark.currency, ended_ms=mark.at_ms)
+    if key_record.is_canceled:
+        yield Trace(key_record.object_id, "cancellation", *owner, "", key_record.currency, ended_ms=key_record.at_ms)
 
 
 def merge(traces: Iterable[Trace]) -> list[Trace]:

@@ -55,7 +55,7 @@ ORDER BY received_ms, hash, provider LIMIT $6
 _CALLBACKS = Counter("tillgate_callbacks", "Callbacks by what became of them", ["provider", "handling"])
 
 
-class Callback(Struct, frozen=True):
+class StoredCallback(Struct, frozen=True):
     hash: str
     provider: str
     event_id: str | None
@@ -78,7 +78,7 @@ class Callbacks:
         if isinstance(verdict, link.RefusedCallback):
             _CALLBACKS.labels(provider, "forged").inc()
             raise Refusal("signature_invalid", verdict.cause)
-        callback = Callback(hashlib.sha256(verdict.body).hexdigest(), provider, verdict.event_id, verdict.body)
+        callback = StoredCallback(hashlib.sha256(verdict.body).hexdigest(), provider, verdict.event_id, verdict.body)
         try:
             await self._stores.submit((callback, scoped(provider, verdict.nonce)))
         except asyncpg.UniqueViolationError:
@@ -89,7 +89,7 @@ class Callbacks:
         except (Unavailable, Refusal) as fault:
             log.warning("callback stored, to be applied later", hash=callback.hash, cause=fault)
 
-    async def process(self, callback: Callback) -> Handling:
+    async def process(self, callback: StoredCallback) -> Handling:
         """Safe to repeat: an event is applied in the same commit as the row that says it was."""
         provider = self._engine.providers.get(callback.provider)
         handling: Handling = "applied"
@@ -106,32 +106,36 @@ class Callbacks:
         _CALLBACKS.labels(callback.provider, handling).inc()
         return handling
 
-    async def claim_due(self, limit: int) -> list[Callback]:
-        return [Callback(*row) for row in await self._engine.control.fetch(_CLAIM, self._engine.clock.now_ms(), limit)]
+    async def claim_due(self, limit: int) -> list[StoredCallback]:
+        return [
+            StoredCallback(*row) for row in await self._engine.control.fetch(_CLAIM, self._engine.clock.now_ms(), limit)
+        ]
 
-    async def stored(self, states: list[str], since_ms: int = 0, hash_prefix: str = "") -> AsyncIterator[Callback]:
+    async def stored(
+        self, states: list[str], since_ms: int = 0, hash_prefix: str = ""
+    ) -> AsyncIterator[StoredCallback]:
         """Oldest first."""
         after = (since_ms, "", "")
         while rows := await self._engine.control.fetch(_STORED, *after, states, f"{hash_prefix}%", PAGE_CALLBACKS):
             for row in rows:
-                callback = Callback(*row)
+                callback = StoredCallback(*row)
                 after = (callback.received_ms, callback.hash, callback.provider)
                 yield callback
 
-    async def forget_nonces(self) -> None:
+    async def purge_nonces(self) -> None:
         """A signed time is refused as stale long before its nonce is forgotten."""
         sql = "DELETE FROM callback_nonces WHERE seen_at < now() - $1::integer * interval '1 second'"
         await self._engine.control.fetch(sql, 3 * FRESHNESS_S)
 
-    async def apply(self, callback: Callback, notice: Notice) -> bool:
+    async def apply(self, callback: StoredCallback, notice: Notice) -> bool:
         found = await self.find(callback.provider, notice)
         if found is None:
             return False
         shard, merchant, intent_id, operation_id = found
 
         def decide(payment: Payment, cause: Cause) -> Payment:
-            heard = outcomes.apply_notice(payment, operation_id, notice, cause, self._engine.limits)
-            return outcomes.note_agreement(heard, cause)
+            updated = outcomes.apply_notice(payment, operation_id, notice, cause, self._engine.limits)
+            return outcomes.record_agreement(updated, cause)
 
         def decide_again(payment: Payment, cause: Cause) -> Payment:
             return outcomes.apply_duplicate_notice(payment, operation_id, notice, cause, self._engine.limits)
@@ -166,13 +170,13 @@ class Callbacks:
                 raise fault
         return None
 
-    async def _store(self, items: list[tuple[Callback, str | None]]) -> list[None]:
+    async def _store(self, items: list[tuple[StoredCallback, str | None]]) -> list[None]:
         rows = [(nonce, each.hash, each.provider, each.event_id, each.body) for each, nonce in items]
         now_ms = self._engine.clock.now_ms()
         await self._engine.control.fetch(_STORE, *zip(*rows, strict=True), now_ms, now_ms + FIRST_RETRY_MS)
         return [None] * len(items)
 
-    async def _mark(self, items: list[tuple[Callback, Handling]]) -> list[None]:
+    async def _mark(self, items: list[tuple[StoredCallback, Handling]]) -> list[None]:
         rows = [(each.hash, each.provider, handling) for each, handling in items]
         await self._engine.control.fetch(_MARK, *zip(*rows, strict=True))
         return [None] * len(items)

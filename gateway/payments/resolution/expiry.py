@@ -17,7 +17,7 @@ WHERE ctid = ANY(ARRAY(
 RETURNING merchant, id
 """
 # A payment with an open operation keeps its keys. The commit that ends that operation renews its key.
-_FORGET_KEYS = """
+_PURGE_KEYS = """
 DELETE FROM idempotency_keys
 WHERE ctid = ANY(ARRAY(
     SELECT ctid FROM idempotency_keys WHERE created_ms < $1 AND object_id NOT IN (
@@ -42,7 +42,7 @@ class Expiry:
 
         await self._engine.start_and_send(self._shard, *due, start)
 
-    async def forget_keys(self) -> bool:
+    async def purge_keys(self) -> bool:
         """Keys are kept for twice as long as promised, so that no retry meets the edge. True if more are due."""
         before_ms = self._engine.clock.now_ms() - 2 * KEY_LIFETIME_MS
-        return len(await self._shard.database.fetch(_FORGET_KEYS, before_ms, KEYS_PER_STATEMENT)) == KEYS_PER_STATEMENT
+        return len(await self._shard.database.fetch(_PURGE_KEYS, before_ms, KEYS_PER_STATEMENT)) == KEYS_PER_STATEMENT

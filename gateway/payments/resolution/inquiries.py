@@ -39,7 +39,7 @@ class Inquiries:
     async def follow_up(self, due: tuple[str, str]) -> None:
         payment = await self._engine.read(self._shard, *due)
         pending = [each for each in open_operations(payment) if not outcomes.is_in_flight(each, real_ms())]
-        await asyncio.gather(*(self._ask(payment, operation) for operation in pending))
+        await asyncio.gather(*(self._inquire(payment, operation) for operation in pending))
 
     async def buyer_returned(self, payment: Payment, attempt: Operation, fields: dict[str, str]) -> Payment:
         """Nothing that the browser brings is believed: it is handed to the provider, whose answer is."""
@@ -48,7 +48,7 @@ class Inquiries:
             return payment
         async with asking:
             if attempt.state is State.SUCCEEDED and attempt.usage is Usage.SAVING and attempt.network_ref is None:
-                return await self._ask(payment, attempt)  # a callback came first, and they lack the scheme's id
+                return await self._inquire(payment, attempt)  # a callback came first, and they lack the scheme's id
             # Resuming can complete the payment, which must not be done to one that is being called off.
             if attempt.state in (State.WAITING, State.UNKNOWN) and not open_operations(payment, Step.VOID):
                 return await self._resume(payment, attempt, fields)
@@ -56,18 +56,18 @@ class Inquiries:
 
     async def _resume(self, payment: Payment, attempt: Operation, fields: dict[str, str]) -> Payment:
         if Step.RESUME not in self._engine.capabilities(payment).steps:
-            return await self._ask(payment, attempt)
+            return await self._inquire(payment, attempt)
         call = replace(self._call(payment, attempt), step=Step.RESUME, fields=fields)
         result, limits = await self._engine.cde.operate(call), self._engine.limits
         return await self._change(
             payment, lambda now, cause: outcomes.apply_resume_result(now, attempt.id, result, cause, limits)
         )
 
-    async def _ask(self, payment: Payment, operation: Operation) -> Payment:
+    async def _inquire(self, payment: Payment, operation: Operation) -> Payment:
         capabilities, limits = self._engine.capabilities(payment), self._engine.limits
         if operation.state is State.SENDING:
             payment = await self._change(
-                payment, lambda now, cause: outcomes.sender_died(now, operation.id, capabilities, cause, limits)
+                payment, lambda now, cause: outcomes.apply_lost_call(now, operation.id, capabilities, cause, limits)
             )
             operation = payment.operation(operation.id)
             if operation.state not in (State.UNKNOWN, State.WAITING):
@@ -77,14 +77,15 @@ class Inquiries:
         if result is None or result.outcome is Outcome.UNKNOWN:
             if operation.resubmitting:
                 return await self._change(
-                    payment, lambda now, cause: outcomes.not_resubmitted(now, operation.id, capabilities, cause, limits)
+                    payment,
+                    lambda now, cause: outcomes.expire_resubmission(now, operation.id, capabilities, cause, limits),
                 )
-            return await self._lapse(
-                payment, lambda now, cause: expiry.no_word(now, operation.id, capabilities, cause, limits)
+            return await self._apply_expiry(
+                payment, lambda now, cause: expiry.on_no_answer(now, operation.id, capabilities, cause, limits)
             )
         if result.outcome is Outcome.NOT_FOUND and may_roll_forward(operation, capabilities):
-            return await self._lapse(
-                payment, lambda now, cause: expiry.no_trace(now, operation.id, capabilities, cause)
+            return await self._apply_expiry(
+                payment, lambda now, cause: expiry.on_not_found(now, operation.id, capabilities, cause)
             )
 
         def decide(now: Payment, cause: Cause) -> Payment:
@@ -96,7 +97,7 @@ class Inquiries:
         call = call_for(payment, operation, self._engine.capabilities(payment))
         return replace(call, deadline_ms=real_ms() + DEADLINE_MS)
 
-    async def _lapse(self, payment: Payment, start: Decide) -> Payment:
+    async def _apply_expiry(self, payment: Payment, start: Decide) -> Payment:
         return await self._engine.start_and_send(self._shard, payment.intent.merchant, payment.intent.id, start)
 
     async def _change(self, payment: Payment, decide: Decide) -> Payment:

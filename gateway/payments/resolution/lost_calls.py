@@ -51,9 +51,9 @@ class LostCalls:
                 # If its provider has left the settings it still needs its timer, by which it is counted as pending.
                 provider = engine.providers.get(operation.provider)
                 capabilities = provider.capabilities if provider else None
-                heard = outcomes.sender_died(payment, operation.id, capabilities, cause, engine.limits)
-                if heard.signals:  # the inquiry that follows deals with any other
-                    return heard
+                updated = outcomes.apply_lost_call(payment, operation.id, capabilities, cause, engine.limits)
+                if updated.signals:  # the inquiry that follows deals with any other
+                    return updated
             return payment
 
         if isinstance(found := await self._shard.current(intent_id), Payment):

@@ -7,13 +7,13 @@ CONFIRM_S = 1.5  # a stall of our own, such as the vault's three-second time-out
 MIN_CARDS = 5  # faults on fewer may be those cards' own, unless they come as a burst:
 BURST_CALLS = 20
 BURST_S = 10.0
-FORGET_S = 300.0
-FIRST_REST_S = 2.0
-MAX_REST_S = 8.0  # each probe risks a real payment, and each rest delays the provider's return
+STALE_AFTER_S = 300.0
+FIRST_COOLDOWN_S = 2.0
+MAX_COOLDOWN_S = 8.0  # each probe risks a real payment, and each rest delays the provider's return
 PROBES_TO_CLOSE = 2
 
 
-class Suspicion:
+class FailureStreak:
     """A run of calls in which faults have outnumbered answers from the start."""
 
     def __init__(self, now_s: float, most_per_merchant: int | None = None) -> None:
@@ -39,22 +39,22 @@ class Suspicion:
         return is_wide and self.lead >= MIN_LEAD and now_s - self._since_s >= CONFIRM_S
 
     def is_stale(self, now_s: float) -> bool:
-        return now_s - self._faults_s[-1] > FORGET_S
+        return now_s - self._faults_s[-1] > STALE_AFTER_S
 
 
 class OpenBreaker:
     """Lets one payment through after each rest. A probe is taken to have failed until it is answered."""
 
     def __init__(self, now_s: float) -> None:
-        self.probe_at_s = now_s + FIRST_REST_S
-        self._rest_s = FIRST_REST_S
+        self.probe_at_s = now_s + FIRST_COOLDOWN_S
+        self._cooldown_s = FIRST_COOLDOWN_S
         self._passed = 0
 
     def take_probe(self, now_s: float) -> None:
-        self._rest_s = min(self._rest_s * 2, MAX_REST_S)
-        self.probe_at_s = now_s + self._rest_s
+        self._cooldown_s = min(self._cooldown_s * 2, MAX_COOLDOWN_S)
+        self.probe_at_s = now_s + self._cooldown_s
 
-    def hear_probe(self, answered: bool, now_s: float) -> bool:
+    def record_probe(self, answered: bool, now_s: float) -> bool:
         """True if that closes it."""
         self._passed = self._passed + 1 if answered else 0
         if answered:

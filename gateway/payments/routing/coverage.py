@@ -6,15 +6,15 @@ from adapters.registry import Connected
 from gateway.core.errors import Refusal
 from gateway.core.money import format_money
 from gateway.merchants.merchant import Merchant, ProviderTerms
-from gateway.payments.routing.policy import Band, Policy, Rule, When, can_take
+from gateway.payments.routing.policy import Band, RoutingPolicy, Rule, When, can_take
 from gateway.payments.rules.intents import NO_CURRENCY
 
 _ALWAYS = When()
 
 
-def require_coverage(policy: Policy, providers: Mapping[str, Connected], merchants: Iterable[Merchant]) -> None:
+def require_coverage(policy: RoutingPolicy, providers: Mapping[str, Connected], merchants: Iterable[Merchant]) -> None:
     """For any merchant to come, and for each present one whose constraints narrow its choice."""
-    if payment := _stranded(policy, providers, ProviderTerms(), ""):
+    if payment := _unroutable_payment(policy, providers, ProviderTerms(), ""):
         raise Refusal(None, f"The policy gives no provider to {payment}. End `rules` with one that takes the rest.")
     named = {merchant for rule in policy.rules for merchant in (rule.when or _ALWAYS).merchant or ()}
     checked = {(ProviderTerms(), "")}
@@ -26,16 +26,18 @@ def require_coverage(policy: Policy, providers: Mapping[str, Connected], merchan
         checked.add(case)
 
 
-def require_merchant_coverage(policy: Policy, providers: Mapping[str, Connected], merchant: Merchant) -> None:
+def require_merchant_coverage(policy: RoutingPolicy, providers: Mapping[str, Connected], merchant: Merchant) -> None:
     terms = merchant.terms.providers
     if not any(map(terms.allows, providers)):
         raise Refusal(None, f"The constraints of {merchant.id} allow none of the providers in the settings.")
-    if payment := _stranded(policy, providers, terms, merchant.id):
+    if payment := _unroutable_payment(policy, providers, terms, merchant.id):
         message = f"Within the constraints of {merchant.id}, the policy gives no provider to {payment}."
         raise Refusal(None, f"{message} It must name one that the merchant allows, if only as a fallback.")
 
 
-def _stranded(policy: Policy, providers: Mapping[str, Connected], terms: ProviderTerms, merchant: str) -> str | None:
+def _unroutable_payment(
+    policy: RoutingPolicy, providers: Mapping[str, Connected], terms: ProviderTerms, merchant: str
+) -> str | None:
     allowed = {name: each.capabilities for name, each in providers.items() if terms.allows(name)}
     kinds = {(each.rail, currency) for each in allowed.values() for currency in each.currencies}
     saving = [("card", NO_CURRENCY)] if any(rail == "card" for rail, _ in kinds) else []

@@ -10,7 +10,7 @@ from itertools import accumulate, compress
 from msgspec import Struct
 
 from gateway.events.objects import Basis, Candidate, Operation, Routing, Standing
-from gateway.payments.routing.policy import Cost, HealthLimits, Policy, Rule, When
+from gateway.payments.routing.policy import Cost, HealthLimits, RoutingPolicy, Rule, When
 
 DRAW_BITS = 16  # a share is exact to one part in 65,536
 
@@ -45,11 +45,16 @@ class Shortlist(Struct, frozen=True, gc=False):
     all_drained: bool = False
 
 
-class Plan:
+class RoutingPlan:
     """The part of a decision that is the same for many payments. Each rule is worked out when one first reaches it."""
 
     def __init__(
-        self, policy: Policy, method: str, currency: str, candidates: tuple[Candidate, ...], preferred: tuple[str, ...]
+        self,
+        policy: RoutingPolicy,
+        method: str,
+        currency: str,
+        candidates: tuple[Candidate, ...],
+        preferred: tuple[str, ...],
     ) -> None:
         self.candidates = candidates
         self._policy = policy
@@ -91,14 +96,14 @@ def cost_of(cost: Cost, amount: int, currency: str) -> int:
     return amount * cost.bps + cost.fixed.get(currency, 0) * 10_000
 
 
-def decide(policy: Policy, inputs: Inputs) -> Choice | None:
+def decide(policy: RoutingPolicy, inputs: Inputs) -> Choice | None:
     """By the first matching rule that names a provider which may take the payment. None if there is no such rule."""
-    plan = Plan(policy, inputs.method, inputs.currency, inputs.candidates, inputs.preferred)
+    plan = RoutingPlan(policy, inputs.method, inputs.currency, inputs.candidates, inputs.preferred)
     return plan.choose(inputs.merchant, inputs.amount, inputs.brand, inputs.bin, inputs.draw)
 
 
 EVALUATOR = 1
-EVALUATORS: Mapping[int, Callable[[Policy, Inputs], Choice | None]] = {EVALUATOR: decide}
+EVALUATORS: Mapping[int, Callable[[RoutingPolicy, Inputs], Choice | None]] = {EVALUATOR: decide}
 
 
 def _covers(when: When, method: str, currency: str) -> bool:
@@ -109,7 +114,7 @@ def _depends_on_payment(when: When) -> bool:
     return any(each is not None for each in (when.amount, when.brand, when.merchant, when.bin, when.issuer))
 
 
-def _matches(when: When, policy: Policy, merchant: str, amount: int, brand: str, bin_: str) -> bool:
+def _matches(when: When, policy: RoutingPolicy, merchant: str, amount: int, brand: str, bin_: str) -> bool:
     band = when.amount
     return (
         (band is None or (band.min <= amount and (band.max is None or amount <= band.max)))
@@ -120,7 +125,7 @@ def _matches(when: When, policy: Policy, merchant: str, amount: int, brand: str,
     )
 
 
-def _is_issued_by(bin_: str, issuers: frozenset[str], policy: Policy) -> bool:
+def _is_issued_by(bin_: str, issuers: frozenset[str], policy: RoutingPolicy) -> bool:
     return any(_starts_with_any(bin_, policy.issuers[name]) for name in issuers)
 
 
@@ -129,7 +134,7 @@ def _starts_with_any(bin_: str, prefixes: frozenset[str]) -> bool:
 
 
 def _shortlist(
-    policy: Policy, number: int, candidates: tuple[Candidate, ...], preferred: tuple[str, ...]
+    policy: RoutingPolicy, number: int, candidates: tuple[Candidate, ...], preferred: tuple[str, ...]
 ) -> Shortlist | None:
     """None if the rule names no provider that may take the payment."""
     rule = policy.rules[number]
@@ -151,7 +156,7 @@ def _shortlist(
 
 
 def _finalists(
-    policy: Policy, rule: Rule, usable: list[Candidate], preferred: tuple[str, ...]
+    policy: RoutingPolicy, rule: Rule, usable: list[Candidate], preferred: tuple[str, ...]
 ) -> tuple[list[str], Basis]:
     limits = policy.health
     if limits.min_approval_bps or limits.max_latency_ms:

@@ -4,7 +4,7 @@ import math
 
 from prometheus_client import Counter, Gauge
 
-from gateway.payments.routing.health import EVERYBODY, Health
+from gateway.payments.routing.health import EVERYBODY, ProviderHealth
 
 _OF = ["provider", "method"]
 
@@ -18,7 +18,7 @@ _APPROVAL = Gauge("tillgate_provider_approval_ratio", "Over the rolling window",
 _LATENCY = Gauge("tillgate_provider_latency_seconds", "The rolling window's mean", _OF, multiprocess_mode="liveall")
 
 
-def publish(health: Health, method: str, drained: bool) -> None:
+def publish(health: ProviderHealth, method: str, drained: bool) -> None:
     labels, figures = (health.provider, method), health.summary.overall
     shared = EVERYBODY in health.breakers
     _OPEN.labels(*labels, "all").set(shared)

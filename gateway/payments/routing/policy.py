@@ -60,7 +60,7 @@ class HealthLimits(Stored, frozen=True):
 DEFAULT_HEALTH = HealthLimits()
 
 
-class Policy(Stored, frozen=True):
+class RoutingPolicy(Stored, frozen=True):
     rules: tuple[Rule, ...]
     description: str = ""
     issuers: dict[str, frozenset[str]] = field(default_factory=dict)  # each one's BINs
@@ -68,31 +68,31 @@ class Policy(Stored, frozen=True):
     health: HealthLimits = DEFAULT_HEALTH
 
 
-class Version(Struct, frozen=True):
+class PolicyVersion(Struct, frozen=True):
     """A policy under its content address."""
 
     id: str
     body: str
-    policy: Policy
+    policy: RoutingPolicy
 
     @classmethod
-    def of(cls, policy: Policy) -> "Version":
+    def of(cls, policy: RoutingPolicy) -> "PolicyVersion":
         # orjson would round an integer beyond 64 bits, which must be refused.
         return cls.from_body(canonical_json(msgspec.json.decode(msgspec.json.encode(policy, order="sorted"))).decode())
 
     @classmethod
-    def from_body(cls, body: str) -> "Version":
+    def from_body(cls, body: str) -> "PolicyVersion":
         digest = hashlib.sha256(body.encode()).hexdigest()
-        return cls(f"pol_{digest[:ID_HEX_DIGITS]}", body, msgspec.json.decode(body, type=Policy))
+        return cls(f"pol_{digest[:ID_HEX_DIGITS]}", body, msgspec.json.decode(body, type=RoutingPolicy))
 
 
-def built_in(providers: Mapping[str, Connected]) -> Version:
+def built_in(providers: Mapping[str, Connected]) -> PolicyVersion:
     """The first provider in the settings that can take a payment gets it, and the others stand by in order."""
     rules = []
     for rail in sorted({each.capabilities.rail for each in providers.values()}):
         first, *others = (name for name, each in providers.items() if each.capabilities.rail == rail)
         rules.append(Rule(rail, {first: 100}, tuple(others), When(method=frozenset({rail}))))
-    return Version.of(Policy(tuple(rules), "Built in: the providers in the order of the settings."))
+    return PolicyVersion.of(RoutingPolicy(tuple(rules), "Built in: the providers in the order of the settings."))
 
 
 def can_take(capabilities: Capabilities, method: str, currency: str, manual_capture: bool) -> bool:

@@ -14,9 +14,9 @@ from gateway.payments.routing.policy import (
     Band,
     Cost,
     HealthLimits,
-    Policy,
+    PolicyVersion,
+    RoutingPolicy,
     Rule,
-    Version,
     When,
 )
 from gateway.payments.routing.yaml_tree import Node, read_tree
@@ -36,10 +36,10 @@ _BPS = "a rate in basis points (250 for 2.5%)"
 _PROVIDER = "a provider in the settings"
 
 
-def read_policy(data: bytes, providers: Mapping[str, Connected]) -> Version:
+def read_policy(data: bytes, providers: Mapping[str, Connected]) -> PolicyVersion:
     """Raises PolicyError. Whether every payment has a provider is a separate question."""
     root = read_tree(data)
-    top = root.mapping(Policy.__struct_fields__)
+    top = root.mapping(RoutingPolicy.__struct_fields__)
     if "rules" not in top:
         root.refuse("a policy needs `rules`.")
     issuers = top["issuers"].mapping() if "issuers" in top else {}
@@ -55,8 +55,8 @@ def read_policy(data: bytes, providers: Mapping[str, Connected]) -> Version:
         rule = _rule(node, f"rule {number}", providers, list(issuers), costs)
         if rules.setdefault(rule.name, rule) is not rule:
             node.refuse(f"an earlier rule is also called {rule.name!r}.")
-    return Version.of(
-        Policy(
+    return PolicyVersion.of(
+        RoutingPolicy(
             tuple(rules.values()),
             _label(top["description"]) if "description" in top and top["description"].value else "",
             {name: frozenset(map(_bin, node.items())) for name, node in issuers.items()},

@@ -13,13 +13,13 @@ from gateway.operators import audit_trail, proposals
 from gateway.operators.operator import Operator, OperatorRole, lock_operators
 from gateway.operators.proposals import ApprovalEffect, Proposal, ProposalKind
 from gateway.payments.routing.coverage import require_coverage, require_merchant_coverage
-from gateway.payments.routing.policy import Version, built_in
+from gateway.payments.routing.policy import PolicyVersion, built_in
 from gateway.storage.database import Database
 from gateway.storage.schema import Connection
 
 Providers = Mapping[str, Connected]
 
-_STEERING = """
+_ACTIVE = """
 SELECT (SELECT policy FROM routing_activations ORDER BY position DESC LIMIT 1),
        ARRAY(SELECT provider FROM routing_drains), EXISTS (SELECT FROM routing_policies WHERE id = $1)
 """
@@ -30,49 +30,51 @@ FROM routing_policies ORDER BY stored_ms, id
 _CONSTRAINED = "SELECT row_to_json(m) FROM merchants m WHERE terms::jsonb->'providers' ?| ARRAY['only', 'never']"
 
 
-class Steering(Struct, frozen=True):
-    version: Version
+class ActiveRouting(Struct, frozen=True):
+    version: PolicyVersion
     drained: frozenset[str]
 
 
-class Activation(Struct, frozen=True):
+class PolicyActivation(Struct, frozen=True):
     """The content of a proposal. A policy's id is its hash, so this covers every word of it."""
 
     policy: str
     replaces: str
 
 
-class Listed(Struct, frozen=True):
+class PolicyListing(Struct, frozen=True):
     id: str
     description: str | None
     stored_ms: int
     activated_ms: int | None
 
 
-async def steering(connection: Connection, providers: Providers, known: Version | None = None) -> Steering:
+async def read_active(
+    connection: Connection, providers: Providers, known: PolicyVersion | None = None
+) -> ActiveRouting:
     """What is in force. The built-in policy is stored before it is given out, since attempts will name it."""
-    [(active, drained, is_stored)] = await connection.fetch(_STEERING, known and known.id)
+    [(active, drained, is_stored)] = await connection.fetch(_ACTIVE, known and known.id)
     if active is None:
         version = built_in(providers)
         if known is None or known.id != version.id or not is_stored:  # a restore may have lost it
             await _store(connection, version)
     else:
         version = known if known and known.id == active else await find(connection, active)
-    return Steering(version, frozenset(drained))
+    return ActiveRouting(version, frozenset(drained))
 
 
-async def find(connection: Connection, policy_id: str) -> Version:
+async def find(connection: Connection, policy_id: str) -> PolicyVersion:
     body = await connection.fetchval("SELECT body FROM routing_policies WHERE id = $1", policy_id)
     if body is None:
         raise no_such("policy", policy_id)
-    return Version.from_body(body)
+    return PolicyVersion.from_body(body)
 
 
-async def list_policies(connection: Connection) -> list[Listed]:
-    return [Listed(*row) for row in await connection.fetch(_LISTING)]
+async def list_policies(connection: Connection) -> list[PolicyListing]:
+    return [PolicyListing(*row) for row in await connection.fetch(_LISTING)]
 
 
-async def check(connection: Connection, version: Version, providers: Providers) -> None:
+async def check(connection: Connection, version: PolicyVersion, providers: Providers) -> None:
     merchants = [msgspec.json.decode(body, type=Merchant) for (body,) in await connection.fetch(_CONSTRAINED)]
     require_coverage(version.policy, providers, merchants)
 
@@ -81,20 +83,20 @@ async def check_merchant(connection: Connection, merchant_id: str, providers: Pr
     """For the transaction that has changed a merchant's constraints."""
     await lock_operators(connection)
     if body := await connection.fetchval(f"{_CONSTRAINED} AND id = $1", merchant_id):
-        active = (await steering(connection, providers)).version
+        active = (await read_active(connection, providers)).version
         require_merchant_coverage(active.policy, providers, msgspec.json.decode(body, type=Merchant))
 
 
 async def propose(
-    control: Database, proposer: Operator, version: Version, providers: Providers, reason: str
+    control: Database, proposer: Operator, version: PolicyVersion, providers: Providers, reason: str
 ) -> Proposal:
     async with control.transaction() as connection:
         await check(connection, version, providers)
-        active = (await steering(connection, providers)).version
+        active = (await read_active(connection, providers)).version
         if active.id == version.id:
             raise Refusal(None, f"{version.id} is already the active policy.")
         await _store(connection, version)
-        content = Activation(version.id, active.id)
+        content = PolicyActivation(version.id, active.id)
         return await proposals.propose(connection, proposer, activation_kind(providers), content, reason)
 
 
@@ -118,8 +120,8 @@ async def set_drained(control: Database, operator: Operator, provider: str, reas
 
 
 async def _activate(providers: Providers, connection: Connection, proposal: Proposal) -> ApprovalEffect:
-    activation = proposal.read(Activation)
-    active = (await steering(connection, providers)).version
+    activation = proposal.read(PolicyActivation)
+    active = (await read_active(connection, providers)).version
     if active.id != activation.replaces:
         message = f"This was to replace {activation.replaces}, but {active.id} is active now. Propose it again."
         raise Refusal(None, message)
@@ -129,7 +131,7 @@ async def _activate(providers: Providers, connection: Connection, proposal: Prop
     return ApprovalEffect("This policy is active, on every worker within five seconds:", {"policy": activation.policy})
 
 
-async def _store(connection: Connection, version: Version) -> None:
+async def _store(connection: Connection, version: PolicyVersion) -> None:
     insert = "INSERT INTO routing_policies (id, body) VALUES ($1, $2) ON CONFLICT DO NOTHING"
     await connection.execute(insert, version.id, version.body)
     if (await find(connection, version.id)).body != version.body:

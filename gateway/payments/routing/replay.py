@@ -12,7 +12,7 @@ from gateway.events.objects import Basis, Operation, Standing
 from gateway.events.records import Payment
 from gateway.payments.routing import registry
 from gateway.payments.routing.decision import EVALUATORS, Choice, cost_of, decide, stored_inputs
-from gateway.payments.routing.policy import Policy, Version
+from gateway.payments.routing.policy import PolicyVersion, RoutingPolicy
 from gateway.payments.rules.intents import NO_CURRENCY
 from gateway.payments.store.current import CURRENT, decode_current
 from gateway.storage.database import Database
@@ -29,14 +29,14 @@ LEFT JOIN {CURRENT} ON true ORDER BY id
 """
 
 
-class Past(Struct, frozen=True, gc=False):
+class PastAttempt(Struct, frozen=True, gc=False):
     id: str
     merchant: str
     intent: str
     attempt: Operation | None  # None if its record cannot be read
 
 
-class Difference(Struct, frozen=True):
+class RoutingDifference(Struct, frozen=True):
     attempt: str
     intent: str
     problem: str
@@ -71,22 +71,22 @@ def _attempt_in(record: bytes, earlier: Sequence[bytes] | None, attempt_id: str)
         return None
 
 
-async def past_attempts(shards: Sequence[Database], since_ms: int = 0) -> AsyncIterator[Past]:
+async def past_attempts(shards: Sequence[Database], since_ms: int = 0) -> AsyncIterator[PastAttempt]:
     for shard in shards:
         for prefix in _ATTEMPT_PREFIXES:
             after = first_id_at(prefix, max(since_ms, 0) // 1_000)
             while rows := await shard.fetch(_PAGE, after, f"{prefix}~", PAGE_ATTEMPTS):
                 for attempt_id, merchant, intent, record, earlier in rows:
-                    yield Past(attempt_id, merchant, intent, record and _attempt_in(record, earlier, attempt_id))
+                    yield PastAttempt(attempt_id, merchant, intent, record and _attempt_in(record, earlier, attempt_id))
                 after = attempt_id
 
 
 class Replayer:
     def __init__(self, control: Database) -> None:
         self._control = control
-        self._versions: dict[str, Version | None] = {}
+        self._versions: dict[str, PolicyVersion | None] = {}
 
-    async def version(self, policy_id: str) -> Version | None:
+    async def version(self, policy_id: str) -> PolicyVersion | None:
         if policy_id not in self._versions:
             if len(self._versions) >= MAX_CACHED_POLICIES:
                 self._versions.clear()
@@ -108,18 +108,18 @@ class Replayer:
         if routing.evaluator not in EVALUATORS:
             return f"it was decided by evaluator {routing.evaluator}, which this version does not have"
         choice = EVALUATORS[routing.evaluator](version.policy, stored_inputs(merchant, attempt, routing))
-        stored = _told(attempt.provider, routing.rule, routing.basis)
-        replayed = _told(choice.provider, choice.rule, choice.basis) if choice else "no rule"
+        stored = _describe(attempt.provider, routing.rule, routing.basis)
+        replayed = _describe(choice.provider, choice.rule, choice.basis) if choice else "no rule"
         return None if stored == replayed else f"it has {stored}, but its inputs give {replayed}"
 
-    async def replay(self, shards: Sequence[Database], since_ms: int = 0) -> AsyncIterator[Difference | None]:
+    async def replay(self, shards: Sequence[Database], since_ms: int = 0) -> AsyncIterator[RoutingDifference | None]:
         """One item for each attempt: None if it was reproduced."""
         async for past in past_attempts(shards, since_ms):
             problem = await self.problem(past.merchant, past.attempt) if past.attempt else "it cannot be read"
-            yield Difference(past.id, past.intent, problem) if problem else None
+            yield RoutingDifference(past.id, past.intent, problem) if problem else None
 
 
-async def simulate(version: Version, shards: Sequence[Database], since_ms: int = 0) -> Simulation:
+async def simulate(version: PolicyVersion, shards: Sequence[Database], since_ms: int = 0) -> Simulation:
     """With each attempt's own health figures, drains and draw. Failovers are left out: they might not have happened."""
     policy = version.policy
     counts: Counter[tuple[str, str, str]] = Counter()
@@ -146,7 +146,7 @@ def _destination(choice: Choice | None) -> str:
     return NOBODY if choice is None or choice.basis is Basis.NONE else choice.provider
 
 
-def _costs(policy: Policy, flows: list[Flow]) -> tuple[dict[str, int], dict[str, int]]:
+def _costs(policy: RoutingPolicy, flows: list[Flow]) -> tuple[dict[str, int], dict[str, int]]:
     before: Counter[str] = Counter()
     after: Counter[str] = Counter()
     for flow in flows:
@@ -157,5 +157,5 @@ def _costs(policy: Policy, flows: list[Flow]) -> tuple[dict[str, int], dict[str,
     return {key: sum_ // 10_000 for key, sum_ in before.items()}, {key: sum_ // 10_000 for key, sum_ in after.items()}
 
 
-def _told(provider: str, rule: int, basis: Basis) -> str:
+def _describe(provider: str, rule: int, basis: Basis) -> str:
     return f"{provider} by rule {rule + 1} ({basis})"

@@ -28,7 +28,7 @@ _AUTHORIZE, _SUCCEEDED, _ONCE = Step.AUTHORIZE, State.SUCCEEDED, Usage.ONCE
 _CONFIRMED, _PAID = Signal.CONFIRMED, Signal.PAID
 
 
-class Confirmation(Struct, frozen=True, gc=False):
+class ConfirmOptions(Struct, frozen=True, gc=False):
     """How one confirm asks to be carried out."""
 
     return_url: str | None = None
@@ -56,7 +56,7 @@ def check_confirmable(payment: Payment, limits: Limits) -> None:
 
 
 def start(
-    payment: Payment, method: PaymentMethod, how: Confirmation, route: Route, terms: FeeTerms, cause: Cause
+    payment: Payment, method: PaymentMethod, options: ConfirmOptions, route: Route, terms: FeeTerms, cause: Cause
 ) -> Payment:
     intent = payment.intent
     attempt = begin(
@@ -69,18 +69,18 @@ def start(
         customer=intent.customer,
         card=method.card,
         billing_details=method.billing_details,
-        usage=_usage(intent, method, how),
-        unattended=how.off_session or how.refuse_action,
-        buyers_choice=how.buyers_choice,
+        usage=_usage(intent, method, options),
+        unattended=options.off_session or options.refuse_action,
+        buyers_choice=options.buyers_choice,
         terms=terms,
         fee_unit=FEE_UNITS.get(intent.currency, 1),
         routing=route.routing,
     )
-    return move(payment, _CONFIRMED, cause, attempt, attempt=attempt.id, failure=None, return_url=how.return_url)
+    return move(payment, _CONFIRMED, cause, attempt, attempt=attempt.id, failure=None, return_url=options.return_url)
 
 
-def _usage(intent: Intent, method: PaymentMethod, how: Confirmation) -> Usage:
-    if how.off_session:
+def _usage(intent: Intent, method: PaymentMethod, options: ConfirmOptions) -> Usage:
+    if options.off_session:
         return Usage.OFF_SESSION
     if intent.setup_future_usage:
         return Usage.SAVING
@@ -129,7 +129,7 @@ def _expiring(expires_ms: int) -> dict[str, int | None]:
     return {"expires_ms": expires_ms, "refused_voids": 0, "next_void_ms": None}
 
 
-def lose_track(payment: Payment, attempt: Operation, result: Result, cause: Cause) -> Payment:
+def mark_unknown(payment: Payment, attempt: Operation, result: Result, cause: Cause) -> Payment:
     """The buyer may have taken the action, and the provider does not say what came of it."""
     if payment.intent.status is not Status.REQUIRES_ACTION or attempt.state is not State.WAITING:
         return payment
@@ -166,7 +166,7 @@ def replaced(payment: Payment, attempt: Operation, void: Operation, cause: Cause
     return move(
         payment,
         # A merchant who has been told of a wait must be told that it has failed. Otherwise the next attempt follows.
-        Signal.CALLED_OFF if void.state is State.SENDING else Signal.DECLINED,
+        Signal.VOIDED_FOR_REPLACEMENT if void.state is State.SENDING else Signal.DECLINED,
         cause,
         replace(attempt, state=State.FAILED, outcome=Outcome.HARD_DECLINE, reason=reason),
         replace(void, state=State.SUCCEEDED),

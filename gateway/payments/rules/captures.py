@@ -12,15 +12,15 @@ from gateway.events.objects import Operation, State
 from gateway.events.records import Payment, Signal, Source
 from gateway.payments.lifecycle import Cause, IntentRefusal, allows, move, require
 from gateway.payments.rules import attempts
-from gateway.payments.rules.disputes import unpark
-from gateway.payments.rules.operations import follow, is_refusal, latest_attempt, with_result
+from gateway.payments.rules.disputes import apply_parked_updates
+from gateway.payments.rules.operations import begin_modification, is_refusal, latest_attempt, with_result
 from gateway.wire import params as wire
 from gateway.wire.amounts import read_amount
 
 FIRST_VOID_RETRY_MS = 3_600_000  # of a void that expiry began
 MAX_VOID_RETRY_DOUBLINGS = 7
 
-_CALLED_OFF = Result(Outcome.HARD_DECLINE, Reason.ATTEMPT_EXPIRED)
+_ATTEMPT_EXPIRED = Result(Outcome.HARD_DECLINE, Reason.ATTEMPT_EXPIRED)
 
 
 def check_capturable(payment: Payment) -> None:
@@ -38,7 +38,7 @@ def capture(payment: Payment, params: wire.Capture, capabilities: Capabilities, 
         amount = read_amount(params.amount_to_capture, intent.currency, "amount_to_capture")
     if amount > intent.amount:
         raise Refusal("amount_too_large", "amount_to_capture is more than was authorized.", param="amount_to_capture")
-    operation = follow(payment, Step.CAPTURE, amount, capabilities, cause)
+    operation = begin_modification(payment, Step.CAPTURE, amount, capabilities, cause)
     metadata = wire.merge_metadata(intent.metadata, params.metadata)
     return move(payment, Signal.CAPTURE_STARTED, cause, operation, metadata=metadata)
 
@@ -67,7 +67,7 @@ def void(payment: Payment, motive: str | None, capabilities: Capabilities, cause
     if Step.VOID not in capabilities.steps:
         message = "The buyer could still pay this, and its provider cannot call it off. It will expire if unpaid."
         raise IntentRefusal(payment.intent, message)
-    operation = follow(payment, Step.VOID, payment.intent.amount, capabilities, cause, motive=motive)
+    operation = begin_modification(payment, Step.VOID, payment.intent.amount, capabilities, cause, motive=motive)
     return move(payment, Signal.VOID_STARTED, cause, operation)
 
 
@@ -88,7 +88,7 @@ def void_failed(payment: Payment, operation: Operation, result: Result, cause: C
     if attempt.state is State.SUCCEEDED:
         return move(payment, Signal.VOID_FAILED, cause, failed, **changes)
     if attempt.outcome is not Outcome.APPROVED and intent.action is not None:
-        return move(payment, Signal.CALL_OFF_FAILED, cause, failed, **changes)
+        return move(payment, Signal.ATTEMPT_VOID_FAILED, cause, failed, **changes)
     payment = move(payment, Signal.VOID_FAILED_UNDECIDED, cause, failed, **changes)
     if attempt.outcome is not Outcome.APPROVED:
         return payment
@@ -98,6 +98,6 @@ def void_failed(payment: Payment, operation: Operation, result: Result, cause: C
 def end_unpaid(payment: Payment, signal: Signal, motive: str | None, cause: Cause, *parts: Operation) -> Payment:
     attempt = latest_attempt(payment)
     if attempt.state is not State.SUCCEEDED:
-        attempt = with_result(attempt, State.FAILED, _CALLED_OFF)
+        attempt = with_result(attempt, State.FAILED, _ATTEMPT_EXPIRED)
     changes = {"canceled_ms": cause.at_ms, "cancellation_reason": motive, "action": None, "expires_ms": None}
-    return unpark(move(payment, signal, cause, attempt, *parts, **changes), cause)
+    return apply_parked_updates(move(payment, signal, cause, attempt, *parts, **changes), cause)

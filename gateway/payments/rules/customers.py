@@ -105,7 +105,7 @@ def detach(
     return _customer_record("updated", customer, cause, default_payment_method=None), detached
 
 
-def is_news_of_card(before: Payment, after: Payment) -> bool:
+def has_new_card_approval(before: Payment, after: Payment) -> bool:
     """Whether an attempt has just been approved, or has since been given the scheme's id for it."""
     was, now = (
         [each.network_ref for each in payment.operations if each.card and each.state is State.SUCCEEDED]
@@ -114,7 +114,7 @@ def is_news_of_card(before: Payment, after: Payment) -> bool:
     return was != now
 
 
-def saved_by(method: PaymentMethod, attempt: Operation, cause: Cause) -> tuple[MethodRecord, ...]:
+def save_card(method: PaymentMethod, attempt: Operation, cause: Cause) -> tuple[MethodRecord, ...]:
     """What an approved attempt with `setup_future_usage` does to its card, unless that was taken meanwhile."""
     if why_retired(method, cause.at_ms) or method.customer not in (None, attempt.customer):
         return ()

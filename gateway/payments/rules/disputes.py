@@ -11,7 +11,7 @@ from gateway.core.settings import Payments as Limits
 from gateway.events.objects import Dispute, Operation, State, Status
 from gateway.events.records import Payment, Signal
 from gateway.payments.lifecycle import Cause, allows, ignore, move
-from gateway.payments.rules.operations import follow, latest_attempt, open_operations, with_result
+from gateway.payments.rules.operations import begin_modification, latest_attempt, open_operations, with_result
 from gateway.wire import params as wire
 
 _ENDS = {"won": Signal.DISPUTE_WON, "lost": Signal.DISPUTE_LOST}
@@ -19,79 +19,83 @@ _ANSWERS = (Step.EVIDENCE, Step.CONCEDE)
 
 
 def apply_dispute_update(
-    payment: Payment, attempt: Operation, news: DisputeNews, cause: Cause, *, from_file: bool = False
+    payment: Payment, attempt: Operation, update: DisputeNews, cause: Cause, *, from_file: bool = False
 ) -> Payment:
     intent = payment.intent
-    about = f"dispute {news.provider_ref} ({news.status})"
-    if news.currency != attempt.currency or news.amount < 1:
-        return ignore(payment, cause, f"{about} is for {news.amount} {news.currency}, not {attempt.currency}")
+    about = f"dispute {update.provider_ref} ({update.status})"
+    if update.currency != attempt.currency or update.amount < 1:
+        return ignore(payment, cause, f"{about} is for {update.amount} {update.currency}, not {attempt.currency}")
     if attempt.state is State.FAILED or attempt.id != intent.attempt or intent.is_setup:
         return ignore(payment, cause, f"{about} is on {attempt.id}, which took no money")
     if allows(payment, Signal.PARKED, cause.source):
-        parked = intent.parked if news in intent.parked else (*intent.parked, news)
+        parked = intent.parked if update in intent.parked else (*intent.parked, update)
         return move(payment, Signal.PARKED, cause, parked=parked)
     if not allows(payment, Signal.DISPUTE_OPENED, cause.source):
         return ignore(payment, cause, f"{about} is on a payment that is {intent.status}")
-    dispute = latest_named(payment, news.provider_ref)
-    if dispute is not None and news.stage < dispute.stage:
+    dispute = find_by_provider_ref(payment, update.provider_ref)
+    if dispute is not None and update.stage < dispute.stage:
         return payment
-    if dispute is not None and _comes_back(dispute, news):
+    if dispute is not None and _is_second_chargeback(dispute, update):
         dispute = None
     if not from_file:
         # A file may name a dispute otherwise than its callbacks do, and the merchant must not pay for it twice.
-        alike = (d for d in payment.disputes if d.from_file and d.amount == news.amount and not _comes_back(d, news))
+        alike = (
+            d
+            for d in payment.disputes
+            if d.from_file and d.amount == update.amount and not _is_second_chargeback(d, update)
+        )
         dispute = dispute or next(alike, None)
         if dispute is not None and dispute.from_file:
-            told = {"provider_ref": news.provider_ref, "reason": news.reason, "due_by_s": news.due_by_s}
-            dispute = replace(dispute, from_file=False, **told)
+            described = {"provider_ref": update.provider_ref, "reason": update.reason, "due_by_s": update.due_by_s}
+            dispute = replace(dispute, from_file=False, **described)
             payment = move(payment, Signal.AGREED, cause, dispute)
     if dispute is None:
         dispute_id = child_id("du_", intent.id, cause.at_us)
         dispute = Dispute(
-            dispute_id, attempt.id, news.provider_ref, "needs_response", news.amount, news.reason, news.due_by_s
+            dispute_id, attempt.id, update.provider_ref, "needs_response", update.amount, update.reason, update.due_by_s
         )
-        ordinal = 1 + sum(each.amount == news.amount for each in payment.disputes)
-        dispute = replace(dispute, provider=attempt.provider, from_file=from_file, ordinal=ordinal, stage=news.stage)
+        ordinal = 1 + sum(each.amount == update.amount for each in payment.disputes)
+        dispute = replace(dispute, provider=attempt.provider, from_file=from_file, ordinal=ordinal, stage=update.stage)
         payment = move(payment, Signal.DISPUTE_OPENED, cause, replace(attempt, disputed=True), dispute)
-    elif news.stage > dispute.stage:
-        dispute = replace(dispute, stage=news.stage, due_by_s=news.due_by_s or dispute.due_by_s)
+    elif update.stage > dispute.stage:
+        dispute = replace(dispute, stage=update.stage, due_by_s=update.due_by_s or dispute.due_by_s)
         payment = move(payment, Signal.AGREED, cause, dispute)
-    if news.status == "open" or news.status == dispute.status:
+    if update.status == "open" or update.status == dispute.status:
         return payment
     if dispute.status in _ENDS:
         return ignore(payment, cause, f"{about} was already {dispute.status}")
-    if news.amount != dispute.amount:  # the reserve is what ends; the provider's file will show what really moved
-        payment = ignore(payment, cause, f"{about} ends for {news.amount}, but was opened for {dispute.amount}")
+    if update.amount != dispute.amount:  # the reserve is what ends; the provider's file will show what really moved
+        payment = ignore(payment, cause, f"{about} ends for {update.amount}, but was opened for {dispute.amount}")
     overtaken = [replace(answer, state=State.SUCCEEDED) for answer in _open_answers(payment, dispute)]
-    ended = replace(dispute, status=news.status, won_ms=cause.at_ms if news.status == "won" else None)
-    return move(payment, _ENDS[news.status], cause, ended, *overtaken)
+    ended = replace(dispute, status=update.status, won_ms=cause.at_ms if update.status == "won" else None)
+    return move(payment, _ENDS[update.status], cause, ended, *overtaken)
 
 
-def latest_named(payment: Payment, provider_ref: str) -> Dispute | None:
+def find_by_provider_ref(payment: Payment, provider_ref: str) -> Dispute | None:
     """A provider may keep one reference through all of a dispute's stages."""
     return next((each for each in reversed(payment.disputes) if each.provider_ref == provider_ref), None)
 
 
-def _comes_back(dispute: Dispute, news: DisputeNews) -> bool:
+def _is_second_chargeback(dispute: Dispute, update: DisputeNews) -> bool:
     """The merchant has had the money back, so what challenges the win must take it again, as a dispute of its own."""
-    return dispute.status == "won" and news.stage > dispute.stage and news.status != "won"
+    return dispute.status == "won" and update.stage > dispute.stage and update.status != "won"
 
 
-def unpark(payment: Payment, cause: Cause) -> Payment:
+def apply_parked_updates(payment: Payment, cause: Cause) -> Payment:
     """Applies news that came early, as soon as the payment has settled one way or the other."""
     parked, status = payment.intent.parked, payment.intent.status
     if not parked or status in (Status.PROCESSING, Status.REQUIRES_ACTION, Status.REQUIRES_CAPTURE):
         return payment
     if status is not Status.SUCCEEDED:
-        refs = ", ".join(news.provider_ref for news in parked)
+        refs = ", ".join(update.provider_ref for update in parked)
         return ignore(payment, cause, f"dispute {refs} was parked on a payment that is now {status}", parked=())
     payment = replace(payment, intent=replace(payment.intent, parked=()))
-    for news in parked:
-        payment = apply_dispute_update(payment, latest_attempt(payment), news, cause)
+    for update in parked:
+        payment = apply_dispute_update(payment, latest_attempt(payment), update, cause)
     return payment
 
 
-def update(
+def update_evidence(
     payment: Payment, dispute_id: str, params: wire.DisputeUpdate, capabilities: Capabilities, cause: Cause
 ) -> Payment:
     """As at Stripe, evidence is submitted at once unless `submit=false`."""
@@ -107,7 +111,7 @@ def update(
         raise missing("evidence")
     if dispute.is_past_due(cause.at_ms):
         raise Refusal("dispute_past_due", "The time for submitting evidence on this dispute is over.")
-    operation = follow(payment, Step.EVIDENCE, 0, capabilities, cause, dispute=dispute.id)
+    operation = begin_modification(payment, Step.EVIDENCE, 0, capabilities, cause, dispute=dispute.id)
     submitted = replace(dispute, status="under_review", submissions=dispute.submissions + 1)
     return move(payment, Signal.DISPUTE_ANSWER_STARTED, cause, submitted, operation)
 
@@ -115,7 +119,7 @@ def update(
 def concede(payment: Payment, dispute_id: str, capabilities: Capabilities, cause: Cause) -> Payment:
     dispute = payment.dispute(dispute_id)
     _check_answerable(dispute)
-    operation = follow(payment, Step.CONCEDE, 0, capabilities, cause, dispute=dispute.id)
+    operation = begin_modification(payment, Step.CONCEDE, 0, capabilities, cause, dispute=dispute.id)
     return move(payment, Signal.DISPUTE_ANSWER_STARTED, cause, replace(dispute, status="under_review"), operation)
 
 

@@ -8,7 +8,7 @@ from gateway.core.settings import Payments as Limits
 from gateway.events.objects import Intent, Operation, State, Status
 from gateway.events.records import Payment, Signal
 from gateway.payments.lifecycle import Cause
-from gateway.payments.rules.attempts import lose_track
+from gateway.payments.rules.attempts import mark_unknown
 from gateway.payments.rules.captures import end_unpaid, void
 from gateway.payments.rules.operations import final_at_ms, may_roll_forward, open_operations, takes_money_at_once
 
@@ -29,17 +29,19 @@ def expire(payment: Payment, capabilities: Capabilities, cause: Cause) -> Paymen
     held = intent.status is Status.REQUIRES_CAPTURE
     if _will_void(intent, capabilities):
         return void(payment, "automatic" if held else "abandoned", capabilities, cause)
-    return end_unpaid(payment, Signal.LAPSED, "automatic", cause) if held else payment
+    return end_unpaid(payment, Signal.EXPIRED, "automatic", cause) if held else payment
 
 
-def still_unpaid(payment: Payment, capabilities: Capabilities, asked_ms: int, cause: Cause) -> Payment:
+def on_still_pending(payment: Payment, capabilities: Capabilities, asked_ms: int, cause: Cause) -> Payment:
     """The provider says that the buyer has not acted. That ends it if it was asked too late for the buyer to."""
     if _is_too_late_to_act(payment.intent, capabilities, asked_ms):
-        return end_unpaid(payment, Signal.LAPSED, "abandoned", cause)
+        return end_unpaid(payment, Signal.EXPIRED, "abandoned", cause)
     return payment
 
 
-def no_word(payment: Payment, operation_id: str, capabilities: Capabilities, cause: Cause, limits: Limits) -> Payment:
+def on_no_answer(
+    payment: Payment, operation_id: str, capabilities: Capabilities, cause: Cause, limits: Limits
+) -> Payment:
     """The provider cannot be asked about this operation, or gave no answer.
 
     What takes money will be in a settlement file or missing from them all, so it is left open. An authorization,
@@ -47,30 +49,34 @@ def no_word(payment: Payment, operation_id: str, capabilities: Capabilities, cau
     """
     intent, operation = payment.intent, payment.operation(operation_id)
     if _is_too_late_to_act(intent, capabilities, cause.at_ms):
-        return lose_track(payment, operation, unknown(Reason.TIMEOUT, "no_word_of_the_buyer"), cause)
+        return mark_unknown(payment, operation, unknown(Reason.TIMEOUT, "no_word_of_the_buyer"), cause)
     if takes_money_at_once(intent) or operation.state not in (State.UNKNOWN, State.WAITING):
         return payment
     if operation.kind is Step.VOID:
         if cause.at_ms < operation.since_ms + limits.authorization_lifetime_s * 1_000:
             return payment
-        return end_unpaid(payment, Signal.LAPSED, operation.motive, cause, replace(operation, state=State.FAILED))
-    return _call_off(payment, operation, capabilities, cause)
+        return end_unpaid(payment, Signal.EXPIRED, operation.motive, cause, replace(operation, state=State.FAILED))
+    return _void_or_expire(payment, operation, capabilities, cause)
 
 
-def no_trace(payment: Payment, operation_id: str, capabilities: Capabilities, cause: Cause) -> Payment:
+def on_not_found(payment: Payment, operation_id: str, capabilities: Capabilities, cause: Cause) -> Payment:
     """The provider has no record of an operation that it may yet roll forward. An attempt it can be told to drop."""
     operation = payment.operation(operation_id)
-    return _call_off(payment, operation, capabilities, cause) if may_roll_forward(operation, capabilities) else payment
+    return (
+        _void_or_expire(payment, operation, capabilities, cause)
+        if may_roll_forward(operation, capabilities)
+        else payment
+    )
 
 
-def _call_off(payment: Payment, operation: Operation, capabilities: Capabilities, cause: Cause) -> Payment:
+def _void_or_expire(payment: Payment, operation: Operation, capabilities: Capabilities, cause: Cause) -> Payment:
     intent = payment.intent
     if operation.kind is not Step.AUTHORIZE or intent.action is not None or open_operations(payment, Step.VOID):
         return payment
     if cause.at_ms < max(final_at_ms(operation, capabilities), intent.next_void_ms or 0):
         return payment
     if intent.is_setup or not _will_void(intent, capabilities):
-        return payment if takes_money_at_once(intent) else end_unpaid(payment, Signal.LAPSED, "automatic", cause)
+        return payment if takes_money_at_once(intent) else end_unpaid(payment, Signal.EXPIRED, "automatic", cause)
     return void(payment, "automatic", capabilities, cause)
 
 

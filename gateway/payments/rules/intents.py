@@ -11,7 +11,7 @@ from gateway.events.records import Payment, Signal
 from gateway.payments.lifecycle import Cause, move, require
 from gateway.payments.rules.customers import why_retired
 from gateway.wire import params as wire
-from gateway.wire.amounts import read_amount, read_currency, show_amount
+from gateway.wire.amounts import read_amount, read_currency, render_amount
 from gateway.wire.render import method_types
 
 NO_CURRENCY = "xxx"  # ISO 4217's code for none, which is what a setup intent has
@@ -84,7 +84,7 @@ def _money(intent: Intent, params: wire.IntentFields) -> dict[str, Any]:
     if not isinstance(params, wire.PaymentUpdate) or params.amount is params.currency is UNSET:
         return {}
     currency = intent.currency if params.currency is UNSET else read_currency(params.currency)
-    amount = show_amount(intent.amount, intent.currency) if params.amount is UNSET else params.amount
+    amount = render_amount(intent.amount, intent.currency) if params.amount is UNSET else params.amount
     return {"amount": read_amount(amount, currency), "currency": currency}
 
 

@@ -44,7 +44,7 @@ def begin(payment: Payment, kind: Step, amount: int, provider: str, cause: Cause
     )
 
 
-def follow(
+def begin_modification(
     payment: Payment, kind: Step, amount: int, capabilities: Capabilities, cause: Cause, **fields: Any
 ) -> Operation:
     """An operation on the intent's latest attempt, at the provider that has it."""

@@ -28,12 +28,12 @@ from gateway.payments.rules.operations import (
     with_result,
 )
 
-Rule = Callable[[Payment, Operation, Result, Cause, Limits], Payment]
+OutcomeRule = Callable[[Payment, Operation, Result, Cause, Limits], Payment]
 
 # Past its deadline, the sender has this long to commit what it heard before anyone takes it for dead.
 SENDER_GRACE_MS = 1_500
 
-_ENDINGS: Mapping[Step, tuple[Rule, Rule]] = {
+_ENDINGS: Mapping[Step, tuple[OutcomeRule, OutcomeRule]] = {
     # kind: when approved, when declined
     Step.AUTHORIZE: (attempts.approved, attempts.declined),
     Step.CAPTURE: (captures.captured, captures.capture_failed),
@@ -42,7 +42,7 @@ _ENDINGS: Mapping[Step, tuple[Rule, Rule]] = {
     Step.EVIDENCE: (disputes.answered, disputes.answer_failed),
     Step.CONCEDE: (disputes.answered, disputes.answer_failed),
 }
-_RESUBMITTED_ENDINGS: Mapping[Step, tuple[Rule, Rule]] = {
+_RESUBMITTED_ENDINGS: Mapping[Step, tuple[OutcomeRule, OutcomeRule]] = {
     **dict.fromkeys((Step.AUTHORIZE, Step.CAPTURE), (resubmissions.recaptured, resubmissions.capture_reversed)),
     Step.REFUND: _ENDINGS[Step.REFUND],
 }
@@ -63,23 +63,23 @@ def apply_result(payment: Payment, operation_id: str, result: Result, cause: Cau
     operation = payment.operation(operation_id)
     decided = _DECIDED.get(result.outcome)
     if operation.state not in OPEN_STATES:
-        return _hear_after_the_end(payment, operation, decided, result, cause, limits)
+        return _apply_late_result(payment, operation, decided, result, cause, limits)
     if operation.resubmitting:
         # A reply or a callback that gives no time may be the first approval, come late.
         is_stale = decided is State.SUCCEEDED and cause.source in (Source.RESPONSE, Source.CALLBACK)
         if decided is None or is_stale:
-            return _note_references(payment, operation, result, cause)
+            return _record_references(payment, operation, result, cause)
         return _end_resubmission(payment, operation, result, cause, limits)
     if operation.state is State.SENDING and not is_in_flight(operation, cause.real_ms):
         operation = replace(operation, doubted=True)
     if decided is not None:
         on_approval, on_decline = _ENDINGS[operation.kind]
         rule = on_approval if decided is State.SUCCEEDED else on_decline
-        return disputes.unpark(rule(payment, operation, result, cause, limits), cause)
+        return disputes.apply_parked_updates(rule(payment, operation, result, cause, limits), cause)
     if result.outcome is Outcome.PENDING:
         if result.action is not None and operation.kind is Step.AUTHORIZE:
             acting = attempts.action_required(payment, operation, result, result.action, cause, limits)
-            return disputes.unpark(acting, cause)
+            return disputes.apply_parked_updates(acting, cause)
         if operation.state is not State.WAITING:
             waiting = with_result(operation, State.WAITING, result, since_ms=cause.at_ms)
             return move(payment, Signal.ACCEPTED, cause, waiting)
@@ -90,7 +90,7 @@ def apply_result(payment: Payment, operation_id: str, result: Result, cause: Cau
     return payment
 
 
-def _note_references(payment: Payment, operation: Operation, result: Result, cause: Cause) -> Payment:
+def _record_references(payment: Payment, operation: Operation, result: Result, cause: Cause) -> Payment:
     fuller = replace(
         operation,
         provider_ref=operation.provider_ref or result.provider_ref,
@@ -105,22 +105,22 @@ def _end_resubmission(payment: Payment, operation: Operation, result: Result, ca
         ended = on_approval(payment, replace(operation, resubmitting=False), result, cause, limits)
     else:
         ended = on_decline(payment, operation, result, cause, limits)
-    return disputes.unpark(ended, cause)
+    return disputes.apply_parked_updates(ended, cause)
 
 
-def _hear_after_the_end(
+def _apply_late_result(
     payment: Payment, operation: Operation, decided: State | None, result: Result, cause: Cause, limits: Limits
 ) -> Payment:
     if decided is None or decided is operation.state:
-        return _note_references(payment, operation, result, cause)
+        return _record_references(payment, operation, result, cause)
     reversed_refund = operation.kind is Step.REFUND and decided is State.FAILED
     if reversed_refund and allows(payment, Signal.REFUND_REVERSED, cause.source):
         return refunds.failed(payment, operation, result, cause, limits)
-    return _contradiction(payment, operation, result.outcome, cause)
+    return _record_contradiction(payment, operation, result.outcome, cause)
 
 
-def _contradiction(payment: Payment, operation: Operation, word: str, cause: Cause) -> Payment:
-    note = f"{word} for {operation.id}, which had already {operation.state}"
+def _record_contradiction(payment: Payment, operation: Operation, reported: str, cause: Cause) -> Payment:
+    note = f"{reported} for {operation.id}, which had already {operation.state}"
     paid_after_all = operation.kind is Step.AUTHORIZE and operation.state is State.FAILED
     intent = payment.intent
     twice = intent.doubly_answered
@@ -137,10 +137,10 @@ def apply_notice(payment: Payment, operation_id: str, notice: Notice, cause: Cau
     differs = notice.amount not in (None, operation.amount) or notice.currency not in (None, operation.currency)
     if differs and not payment.intent.is_setup and (approves or notice.submission):
         ours, theirs = f"{operation.amount} {operation.currency}", f"{notice.amount} {notice.currency}"
-        word = "rejected" if notice.submission and notice.submission.rejected else "approved"
-        return ignore(payment, cause, f"{word} for {theirs}, but {operation.id} is for {ours}")
+        reported = "rejected" if notice.submission and notice.submission.rejected else "approved"
+        return ignore(payment, cause, f"{reported} for {theirs}, but {operation.id} is for {ours}")
     if notice.submission is not None:
-        payment = _hear_submission(payment, operation, notice.submission, notice.result, cause, limits)
+        payment = _apply_submission(payment, operation, notice.submission, notice.result, cause, limits)
     elif notice.result is not None:
         lacks_handle = operation.kind is Step.AUTHORIZE and operation.state in OPEN_STATES and not operation.prepared
         if lacks_handle and notice.prepared and approves:
@@ -167,22 +167,22 @@ def apply_duplicate_notice(
         return payment
     is_later = submission.at_ms > operation.event_ms
     if submission.rejected:
-        is_news = is_later and operation.state is State.SUCCEEDED and operation.id not in payment.intent.doubly_answered
-        return _contradiction(payment, operation, "rejected", cause) if is_news else payment
+        is_new = is_later and operation.state is State.SUCCEEDED and operation.id not in payment.intent.doubly_answered
+        return _record_contradiction(payment, operation, "rejected", cause) if is_new else payment
     if is_later or (operation.resubmitting and operation.state in OPEN_STATES):
         return apply_notice(payment, operation_id, notice, cause, limits)
     return payment
 
 
-def _hear_submission(
+def _apply_submission(
     payment: Payment, operation: Operation, submission: Submission, result: Result | None, cause: Cause, limits: Limits
 ) -> Payment:
     if not takes_or_returns_money(payment.intent, operation):
         return ignore(payment, cause, f"news of a capture for {operation.id}, which captures nothing")
     if operation.event_ms is not None and submission.at_ms < operation.event_ms:
-        return _note_references(payment, operation, result, cause) if result else payment
+        return _record_references(payment, operation, result, cause) if result else payment
     if submission.rejected and not operation.resubmitting:
-        return _hear_rejection(payment, operation, submission.at_ms, cause, limits)
+        return _apply_rejection(payment, operation, submission.at_ms, cause, limits)
     dated = replace(operation, event_ms=submission.at_ms)
     if dated != operation:
         payment = move(payment, Signal.AGREED, cause, dated)
@@ -193,7 +193,7 @@ def _hear_submission(
     return apply_result(payment, operation.id, result or _APPROVED, cause, limits)
 
 
-def _hear_rejection(payment: Payment, operation: Operation, at_ms: int, cause: Cause, limits: Limits) -> Payment:
+def _apply_rejection(payment: Payment, operation: Operation, at_ms: int, cause: Cause, limits: Limits) -> Payment:
     if operation.state is State.FAILED:
         return payment
     # Only what the provider has approved goes to the scheme, so this may have overtaken that approval.
@@ -201,7 +201,7 @@ def _hear_rejection(payment: Payment, operation: Operation, at_ms: int, cause: C
     operation = payment.operation(operation.id)
     if resubmissions.may_reopen(payment, operation):
         return resubmissions.reopen(payment, operation, at_ms, cause)
-    return _contradiction(payment, operation, "rejected", cause)
+    return _record_contradiction(payment, operation, "rejected", cause)
 
 
 def apply_resume_result(payment: Payment, attempt_id: str, result: Result, cause: Cause, limits: Limits) -> Payment:
@@ -210,16 +210,16 @@ def apply_resume_result(payment: Payment, attempt_id: str, result: Result, cause
     if attempt.resubmitting:
         return payment
     if result.outcome is Outcome.UNKNOWN and result.reason not in (Reason.NOT_SENT, Reason.UNSUPPORTED):
-        return attempts.lose_track(payment, attempt, result, cause)
+        return attempts.mark_unknown(payment, attempt, result, cause)
     return apply_result(payment, attempt_id, result, cause, limits)
 
 
-def note_agreement(payment: Payment, cause: Cause) -> Payment:
+def record_agreement(payment: Payment, cause: Cause) -> Payment:
     """Replies and callbacks are recorded even when they change nothing."""
     return payment if payment.signals else move(payment, Signal.AGREED, cause)
 
 
-def sender_died(
+def apply_lost_call(
     payment: Payment, operation_id: str, capabilities: Capabilities | None, cause: Cause, limits: Limits
 ) -> Payment:
     """Without its provider's capabilities, the call must be taken to have been made."""
@@ -248,13 +248,13 @@ def apply_inquiry_result(
         return payment  # the answer may be from before the rejection
     if result.outcome is Outcome.NOT_FOUND:
         return apply_absence(payment, operation_id, NOT_FOUND, capabilities, asked_ms, cause, limits)
-    heard = apply_result(payment, operation_id, result, cause, limits)
-    if heard is payment and result.outcome is Outcome.PENDING and operation_id == payment.intent.attempt:
-        return expiry.still_unpaid(payment, capabilities, asked_ms, cause)
-    return heard
+    updated = apply_result(payment, operation_id, result, cause, limits)
+    if updated is payment and result.outcome is Outcome.PENDING and operation_id == payment.intent.attempt:
+        return expiry.on_still_pending(payment, capabilities, asked_ms, cause)
+    return updated
 
 
-def not_resubmitted(
+def expire_resubmission(
     payment: Payment, operation_id: str, capabilities: Capabilities, cause: Cause, limits: Limits
 ) -> Payment:
     """The provider's last word was a rejection. That stands once its time for sending the operation again is over."""

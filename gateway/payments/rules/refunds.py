@@ -12,7 +12,7 @@ from gateway.events.fees import fee_and_tax_to_return
 from gateway.events.objects import Operation, State
 from gateway.events.records import Payment, Signal
 from gateway.payments.lifecycle import Cause, move, require
-from gateway.payments.rules.operations import PRESUMED, follow, latest_attempt, with_result
+from gateway.payments.rules.operations import PRESUMED, begin_modification, latest_attempt, with_result
 from gateway.wire import params as wire
 from gateway.wire.amounts import read_amount
 
@@ -35,7 +35,9 @@ def start(payment: Payment, params: wire.RefundCreate, capabilities: Capabilitie
         asked, rest = format_money(amount, attempt.currency), format_money(left, attempt.currency)
         raise Refusal("amount_too_large", f"The refund of {asked} is more than the {rest} left.", param="amount")
     metadata = wire.merge_metadata({}, params.metadata)
-    refund = follow(payment, Step.REFUND, amount, capabilities, cause, motive=params.reason, metadata=metadata)
+    refund = begin_modification(
+        payment, Step.REFUND, amount, capabilities, cause, motive=params.reason, metadata=metadata
+    )
     fee, tax = fee_and_tax_to_return(attempt, payment.operations, amount)
     refund = replace(refund, fee_returned=fee, tax_returned=tax)
     return move(payment, Signal.REFUND_STARTED, cause, replace(attempt, refunded=attempt.refunded + amount), refund)

@@ -14,7 +14,7 @@ from gateway.events.records import Payment, Signal, Source
 from gateway.payments.lifecycle import Cause, IntentRefusal, move
 from gateway.payments.rules import attempts
 from gateway.payments.rules.expiry import MAX_REFUSED_VOIDS
-from gateway.payments.rules.operations import follow, latest_attempt
+from gateway.payments.rules.operations import begin_modification, latest_attempt
 from gateway.wire import params as wire
 
 _BRANDS = {"amex": "American Express", "diners": "Diners Club", "jcb": "JCB", "unionpay": "UnionPay", "unknown": "card"}
@@ -26,7 +26,7 @@ def waits_for_buyer(payment: Payment) -> bool:
     return payment.intent.status is Status.REQUIRES_ACTION or attempts.replacing_void(payment) is not None
 
 
-def is_asked_for(payment: Payment, params: wire.ChoosingMethod) -> bool:
+def is_requested(payment: Payment, params: wire.ChoosingMethod) -> bool:
     if not waits_for_buyer(payment):
         return False
     attempt = latest_attempt(payment)
@@ -44,7 +44,7 @@ def check_takes_cards(payment: Payment, limits: Limits) -> None:
     attempts.check_confirmable(payment, limits)
 
 
-def check_not_passed_over(payment: Payment, offered: PaymentMethod | None) -> None:
+def check_offer_was_used(payment: Payment, offered: PaymentMethod | None) -> None:
     """For a browser's confirm that starts nothing, whose buyer would take the answer to be about what they offered."""
     if offered and payment.intent.status is not Status.CANCELED:
         used = latest_attempt(payment).card
@@ -52,7 +52,7 @@ def check_not_passed_over(payment: Payment, offered: PaymentMethod | None) -> No
             raise refusal(payment)
 
 
-def call_off(payment: Payment, capabilities: Capabilities, from_browser: bool, cause: Cause) -> Payment:
+def start_void(payment: Payment, capabilities: Capabilities, from_browser: bool, cause: Cause) -> Payment:
     attempt = latest_attempt(payment)
     refused = sum(each.replaces and each.attempt == attempt.id for each in payment.operations)
     if (
@@ -62,14 +62,16 @@ def call_off(payment: Payment, capabilities: Capabilities, from_browser: bool, c
         or (from_browser and not attempt.buyers_choice)
     ):
         raise refusal(payment)
-    void = follow(payment, Step.VOID, attempt.amount, capabilities, cause, motive="abandoned", replaces=True)
+    void = begin_modification(
+        payment, Step.VOID, attempt.amount, capabilities, cause, motive="abandoned", replaces=True
+    )
     return move(payment, Signal.VOID_STARTED, cause, void)
 
 
-def if_called_off(calling_off: Payment, cause: Cause) -> Payment:
+def as_if_voided(voiding: Payment, cause: Cause) -> Payment:
     """The payment as it will be if the provider agrees, on which the new confirm can be checked beforehand."""
-    told = replace(cause, source=Source.RESPONSE)
-    return attempts.replaced(calling_off, latest_attempt(calling_off), calling_off.operations[-1], told)
+    by_provider = replace(cause, source=Source.RESPONSE)
+    return attempts.replaced(voiding, latest_attempt(voiding), voiding.operations[-1], by_provider)
 
 
 def refusal(payment: Payment) -> IntentRefusal:

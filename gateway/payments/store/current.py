@@ -10,8 +10,8 @@ from gateway.events.objects import Customer, Dispute, Operation, PaymentMethod
 from gateway.events.records import Payment, PaymentRecord, decode_record
 from gateway.storage.database import Database
 
-Current = Payment | Customer | PaymentMethod
-Stored = tuple[bytes, Sequence[bytes] | None]
+CurrentObject = Payment | Customer | PaymentMethod
+StoredRecords = tuple[bytes, Sequence[bytes] | None]
 
 # To join to rows that have an `owner`, the object's id. A record that is not packed does not say where the other
 # parts are, so its whole history is read.
@@ -30,12 +30,12 @@ LATERAL (
 _BY_ID = f"SELECT owner, record, earlier FROM string_to_table($1, ' ') AS owner, {CURRENT}"
 
 
-async def read_stored(shard: Database, ids: Iterable[str]) -> dict[str, Stored]:
+async def read_stored(shard: Database, ids: Iterable[str]) -> dict[str, StoredRecords]:
     """No id may hold a space."""
     return {owner: (record, earlier) for owner, record, earlier in await shard.fetch(_BY_ID, " ".join(ids))}
 
 
-async def read_current(shard: Database, ids: Iterable[str]) -> dict[str, Current]:
+async def read_current(shard: Database, ids: Iterable[str]) -> dict[str, CurrentObject]:
     """For background work, which one damaged record must not stop. That object is left out, and `audit` reports it."""
     found = {}
     for owner, stored in (await read_stored(shard, ids)).items():
@@ -50,7 +50,7 @@ async def read_payments(shard: Database, ids: Iterable[str]) -> list[Payment]:
     return [each for each in (await read_current(shard, ids)).values() if isinstance(each, Payment)]
 
 
-def decode_current(stored: bytes, earlier: Sequence[bytes] | None) -> Current:
+def decode_current(stored: bytes, earlier: Sequence[bytes] | None) -> CurrentObject:
     last = decode_record(stored)
     if not isinstance(last, PaymentRecord):
         return last.subject

@@ -10,7 +10,7 @@ from gateway.core.errors import no_such, record_unreadable
 from gateway.core.ids import first_id_at, shard_of
 from gateway.core.logs import log
 from gateway.core.params import invalid
-from gateway.payments.store.current import CURRENT, Current, Stored, decode_current
+from gateway.payments.store.current import CURRENT, CurrentObject, StoredRecords, decode_current
 from gateway.payments.store.shard import Shard
 from gateway.wire.params import MAX_TIME_S, Paging, Span
 
@@ -18,7 +18,7 @@ Table = Literal["intents", "operations", "disputes", "customers", "payment_metho
 Index = Literal["merchant", "customer", "order_key", "email_key"]
 
 
-class Window(Struct, frozen=True):
+class PageWindow(Struct, frozen=True):
     """The ids that a page may hold, both ends excluded, and the end from which it is filled."""
 
     above: str
@@ -35,7 +35,7 @@ class Window(Struct, frozen=True):
         return self.cut(sorted(inside, reverse=not self.from_oldest))
 
 
-def span_of(paging: Paging) -> tuple[int, int]:
+def time_range_of(paging: Paging) -> tuple[int, int]:
     """The first second that a page may hold, and the one after its last."""
     if paging.starting_after and paging.ending_before:
         raise invalid("ending_before", "left out when starting_after is given")
@@ -44,22 +44,22 @@ def span_of(paging: Paging) -> tuple[int, int]:
     return first_s, min(MAX_TIME_S if span.lte is None else span.lte + 1, MAX_TIME_S if span.lt is None else span.lt)
 
 
-def window_for(prefix: str, paging: Paging) -> Window:
-    first_s, end_s = span_of(paging)
+def window_for(prefix: str, paging: Paging) -> PageWindow:
+    first_s, end_s = time_range_of(paging)
     for name in ("starting_after", "ending_before"):
         cursor = getattr(paging, name)
         if cursor is not None and (not cursor.startswith(prefix) or shard_of(cursor) is None):
             raise no_such("object", cursor, name)
     above = max(first_id_at(prefix, first_s)[:-1], paging.ending_before or "")
     below = min(first_id_at(prefix, end_s), paging.starting_after or "~")
-    return Window(above, below, paging.limit, paging.ending_before is not None)
+    return PageWindow(above, below, paging.limit, paging.ending_before is not None)
 
 
 async def read_page(
-    shard: Shard, table: Table, index: Index, value: str | None, window: Window
-) -> tuple[list[tuple[str, Current]], bool]:
+    shard: Shard, table: Table, index: Index, value: str | None, window: PageWindow
+) -> tuple[list[tuple[str, CurrentObject]], bool]:
     """Each id on the page, with its object or the payment that holds it."""
-    rows = await shard.browse(
+    rows = await shard.fetch_unbatched(
         _page_sql(table, index, window.from_oldest), value, window.above, window.below, window.limit + 1
     )
     stored = {row[0]: (row[1], row[2]) for row in rows}
@@ -67,7 +67,7 @@ async def read_page(
     return [(each, _decode(each, stored[each])) for each in ids], has_more
 
 
-def _decode(object_id: str, stored: Stored) -> Current:
+def _decode(object_id: str, stored: StoredRecords) -> CurrentObject:
     """A page that left a damaged object out would say that an order has no payment, so it fails and names the id."""
     try:
         return decode_current(*stored)

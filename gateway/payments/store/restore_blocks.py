@@ -13,7 +13,7 @@ FRESH_S = 1.0  # lost items are added only while the shard is closed, and reopen
 
 _LATEST = "SELECT coalesce(max(at_ms), 0) FROM lost_items WHERE blocks"
 # One whose intent is not known could be that of any intent which then existed, and is known by its amount.
-_IN_THE_WAY = """
+_BLOCKING_ITEM = """
 SELECT id FROM lost_items WHERE moves_money AND blocks AND intent = $1
 UNION ALL
 SELECT id FROM lost_items
@@ -23,7 +23,7 @@ LIMIT 1
 """
 
 
-class Blocks:
+class RestoreBlocks:
     """Costs a query a second while there are none."""
 
     def __init__(self, shard: Database) -> None:
@@ -40,7 +40,7 @@ class Blocks:
         if (since_ms := created_ms(intent.id)) > self._latest_ms:
             return
         like = operation.amount, operation.currency, operation.kind, since_ms, operation.provider
-        if await self._shard.value(_IN_THE_WAY, intent.id, *like):
+        if await self._shard.value(_BLOCKING_ITEM, intent.id, *like):
             message = (
                 f"This may repeat an operation on {intent.id} that was lost in a restore, so it has not been done. "
                 "Ask the gateway's operator what became of it. Do not take or return the money another way."

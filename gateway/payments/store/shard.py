@@ -16,14 +16,14 @@ from gateway.events.compression import pack, unpack
 from gateway.events.log import ShardLog
 from gateway.events.objects import Customer, PaymentMethod
 from gateway.events.records import Payment
-from gateway.payments.store.current import Current, Stored, decode_current, read_stored
-from gateway.payments.store.restore_blocks import Blocks
+from gateway.payments.store.current import CurrentObject, StoredRecords, decode_current, read_stored
+from gateway.payments.store.restore_blocks import RestoreBlocks
 from gateway.payments.store.tables import Commit, KeyRow, statement_for
 from gateway.storage.database import ITEM_FAULTS, Database
 
 T = TypeVar("T")
 
-COMMIT_PATIENCE_S = 4.0  # long enough for PostgreSQL to restart
+COMMIT_RETRY_WINDOW_S = 4.0  # long enough for PostgreSQL to restart
 COMMIT_RETRY_S = 0.3
 MAX_UNBATCHED_READS = 3
 MAX_CONFLICTS = 50  # each one means that another worker got its change in
@@ -32,7 +32,7 @@ _HELD_ORDERS = """
 SELECT order_key FROM intents
 WHERE order_key = ANY($1::text[]) AND status IN ('processing', 'requires_action', 'requires_capture', 'succeeded')
 """
-_TAKEN = """
+_FIND_CONFLICTS = """
 SELECT coalesce((SELECT 'log_pkey' FROM log WHERE object_id = wanted.id AND seq = wanted.seq),
                 (SELECT 'idempotency_keys_pkey' FROM idempotency_keys WHERE digest = wanted.digest),
                 (SELECT 'callback_events_pkey' FROM callback_events WHERE event_key = wanted.event))
@@ -41,7 +41,7 @@ ORDER BY place
 """
 
 
-class Stale(Exception):
+class StaleVersion(Exception):
     """Somebody else changed the object first. Read it again and decide again."""
 
 
@@ -62,14 +62,14 @@ class OrderHeld(Refusal):
 
 
 _CONFLICTS: dict[str | None, Callable[[], Exception]] = {
-    "log_pkey": Stale,
+    "log_pkey": StaleVersion,
     "idempotency_keys_pkey": KeyTaken,
     "callback_events_pkey": EventSeen,
     "intents_one_per_order": OrderHeld,
 }
 
 
-def method_of(merchant: str, stored: Stored | None) -> PaymentMethod | None:
+def method_of(merchant: str, stored: StoredRecords | None) -> PaymentMethod | None:
     found = stored and decode_current(*stored)
     return found if isinstance(found, PaymentMethod) and found.merchant == merchant else None
 
@@ -79,34 +79,34 @@ class Shard:
         self.number = number
         self.database = database
         self.log = ShardLog(database)
-        self.blocks = Blocks(database)
+        self.blocks = RestoreBlocks(database)
         self._first_inquiry_ms = int(first_inquiry_s * 1_000)
         self._commits = Batcher(self._write, item_faults=ITEM_FAULTS)
         self._objects = Batcher(self._read_objects, item_faults=ITEM_FAULTS)
         self._keys = Batcher(self._read_keys)
         self._orders = Batcher(self._read_held_orders, item_faults=ITEM_FAULTS)
-        self._browsing = asyncio.Semaphore(MAX_UNBATCHED_READS)
+        self._unbatched_reads = asyncio.Semaphore(MAX_UNBATCHED_READS)
         self._locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
 
-    async def commit(self, commit: Commit, *, patient: bool = False) -> None:
+    async def commit(self, commit: Commit, *, wait_out_outage: bool = False) -> None:
         """Returns only once the commit is known to be durable.
 
         One that may or may not have happened is sent again as it was. `patient` also waits out a shard that is
         plainly down, for a provider's word that would otherwise be lost.
         """
         doubt: Uncertain | None = None
-        give_up_at = time.monotonic() + COMMIT_PATIENCE_S
+        give_up_at = time.monotonic() + COMMIT_RETRY_WINDOW_S
         while True:
             try:
                 conflict = await self._commits.submit(commit)
-                if conflict is None or (doubt is not None and await self._has(commit)):
+                if conflict is None or (doubt is not None and await self._is_stored(commit)):
                     if commit.key:
                         commit.key.committed_ms = commit.records[-1].at_ms
                     return
                 raise _CONFLICTS[conflict]()
             except Unavailable as fault:
                 doubt = fault if isinstance(fault, Uncertain) else doubt
-                if not (doubt or patient) or time.monotonic() > give_up_at:
+                if not (doubt or wait_out_outage) or time.monotonic() > give_up_at:
                     raise doubt or fault from None
             await asyncio.sleep(COMMIT_RETRY_S)
 
@@ -116,18 +116,18 @@ class Shard:
             for _ in range(MAX_CONFLICTS):
                 try:
                     return await change()
-                except Stale:
+                except StaleVersion:
                     continue
         message = f"Too many other requests are changing {object_id}. Send this one again after a pause."
         raise Refusal("lock_timeout", message, status=429, retry=True)
 
-    def ask_for(self, object_id: str) -> asyncio.Future[Stored | None]:
+    def fetch_stored(self, object_id: str) -> asyncio.Future[StoredRecords | None]:
         # An id with a space would be taken for many, and everyone's batch would wait while they were read.
         return self._objects.submit("" if " " in object_id else object_id)
 
-    async def current(self, object_id: str) -> Current | None:
+    async def current(self, object_id: str) -> CurrentObject | None:
         """Whoever it belongs to."""
-        stored = await self.ask_for(object_id)
+        stored = await self.fetch_stored(object_id)
         return stored and decode_current(*stored)  # here, so that a damaged record fails nobody else's read
 
     async def payment(self, merchant: str, intent_id: str) -> Payment | None:
@@ -140,14 +140,14 @@ class Shard:
         return found if isinstance(found, Customer) and found.merchant == merchant else None
 
     async def method(self, merchant: str, method_id: str) -> PaymentMethod | None:
-        return method_of(merchant, await self.ask_for(method_id))
+        return method_of(merchant, await self.fetch_stored(method_id))
 
     def key(self, digest: bytes) -> Awaitable[KeyRow | None]:
         return self._keys.submit(digest)
 
-    async def browse(self, sql: str, *arguments: object) -> list[asyncpg.Record]:
+    async def fetch_unbatched(self, sql: str, *arguments: object) -> list[asyncpg.Record]:
         """For reads that are not batched. However many there are, they leave connections free for commits."""
-        async with self._browsing:
+        async with self._unbatched_reads:
             return await self.database.fetch(sql, *arguments)
 
     @contextlib.asynccontextmanager
@@ -169,7 +169,7 @@ class Shard:
         table = "disputes" if part_id.startswith("du_") else "operations"
         # Asking for an order keeps the planner on the primary key, however small the table once was.
         sql = f"SELECT merchant, intent FROM {table} WHERE id BETWEEN $1 AND $1 ORDER BY id LIMIT 1"
-        rows = await self.browse(sql, part_id)
+        rows = await self.fetch_unbatched(sql, part_id)
         return (rows[0][0], rows[0][1]) if rows else None
 
     async def _write(self, commits: list[Commit]) -> list[str | None]:
@@ -205,16 +205,16 @@ class Shard:
             )
             for each in commits
         ]
-        return [conflict for (conflict,) in await self.database.fetch(_TAKEN, *zip(*wanted, strict=True))]
+        return [conflict for (conflict,) in await self.database.fetch(_FIND_CONFLICTS, *zip(*wanted, strict=True))]
 
-    async def _has(self, commit: Commit) -> bool:
+    async def _is_stored(self, commit: Commit) -> bool:
         record = commit.records[-1]
         stored = await self.database.value(
             "SELECT packed FROM log WHERE object_id = $1 AND seq = $2", record.subject.id, record.subject.seq
         )
         return stored is not None and unpack(stored) == unpack(pack(record))
 
-    async def _read_objects(self, ids: list[str]) -> list[Stored | None]:
+    async def _read_objects(self, ids: list[str]) -> list[StoredRecords | None]:
         found = await read_stored(self.database, ids)
         return [found.get(object_id) for object_id in ids]
 

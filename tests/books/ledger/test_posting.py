@@ -18,7 +18,7 @@ from gateway.core.money import EXPONENTS
 from gateway.events.fees import FEE_UNITS, fee_and_tax, fee_and_tax_to_return
 from gateway.events.objects import Dispute, FeeTerms, State
 from gateway.events.records import Signal
-from gateway.wire.amounts import read_amount, show_amount
+from gateway.wire.amounts import read_amount, render_amount
 from tests.support.books import TERMS, payment, refund
 
 DAY = date(2031, 3, 1)
@@ -83,7 +83,7 @@ def test_the_api_can_show_every_fee_tax_and_returned_share_exactly(fixed):
             attempt = replace(payment(captured, terms=terms)[1].operations[0], fee_unit=FEE_UNITS.get(currency, 1))
             whole = fee_and_tax(captured, terms, attempt.fee_unit)
             for amount in (*whole, *fee_and_tax_to_return(attempt, [], part)):
-                assert amount == 0 or read_amount(show_amount(amount, currency), currency) == amount
+                assert amount == 0 or read_amount(render_amount(amount, currency), currency) == amount
             assert fee_and_tax_to_return(attempt, [], captured) == whole
 
 

@@ -9,8 +9,8 @@ import pytest
 import stripe
 from msgspec.structs import replace
 
-from gateway.api.balance_handlers import BalanceCalls
-from gateway.api.payout_handlers import PayoutCalls
+from gateway.api.balance_handlers import BalanceHandlers
+from gateway.api.payout_handlers import PayoutHandlers
 from gateway.api.presenter import Presenter
 from gateway.books.payouts.lifecycle import BankDebit, BankRejection, BankReturn
 from gateway.books.payouts.screening import review_queue
@@ -24,7 +24,7 @@ from gateway.storage.stores import projections_database
 from gateway.webhooks import checks, queries
 from gateway.webhooks.balance_recorder import BalanceRecorder
 from gateway.webhooks.payout_recorder import PayoutRecorder
-from gateway.webhooks.render import Showing
+from gateway.webhooks.render import WebhookRenderer
 from gateway.wire.balance_shapes import BalanceTransactionList
 from gateway.wire.payouts import PayoutList
 from gateway.wire.render import Renderer
@@ -117,7 +117,9 @@ async def test_each_rise_in_an_available_balance_is_announced_once_as_it_then_wa
         for _ in range(2):
             await asyncio.gather(*(each.step() for each in recorders))
     ids = [row[0] for row in await shard.fetch("SELECT id FROM events ORDER BY id")]
-    *events, others = msgspec.to_builtins([await queries.event(shard, Showing(False), shop, each) for each in ids])
+    *events, others = msgspec.to_builtins(
+        [await queries.event(shard, WebhookRenderer(False), shop, each) for each in ids]
+    )
     available, pending = ([{"amount": amount, "currency": "usd"}] for amount in (payout.amount, 0))
     balance = {"object": "balance", "available": available, "pending": pending, "livemode": False}
     assert [(each["type"], each["object_id"], each["seq"], each["data"]["object"]) for each in events] == [
@@ -156,7 +158,7 @@ async def test_events_objects_and_lines_agree_to_the_minor_unit(unlisted_office)
         for _ in range(2):
             await asyncio.gather(*(each.step() for each in recorders))
         ids = [row[0] for row in await shard.fetch("SELECT id FROM events ORDER BY id")]
-        found = [await queries.event(shard, Showing(False), shop, each) for each in ids]
+        found = [await queries.event(shard, WebhookRenderer(False), shop, each) for each in ids]
         events = msgspec.to_builtins([each for each in found if each])
         assert [each async for each in checks.events_follow_the_log(shard)] == []
         made = ("created", 1), ("reconciliation_completed", 2)
@@ -169,8 +171,8 @@ async def test_events_objects_and_lines_agree_to_the_minor_unit(unlisted_office)
         assert list(events[5]["data"]["previous_attributes"]) == ["arrival_date"]
         last_told = {each["object_id"]: each["data"]["object"] for each in events}
 
-        balances = BalanceCalls(books, office.clock, False)
-        calls = PayoutCalls(balances.reach)
+        balances = BalanceHandlers(books, office.clock, False)
+        calls = PayoutHandlers(balances.books_for)
         presenter = Presenter(Renderer(False), None, office.clock, balances, calls)
 
         async def listed(**filters):

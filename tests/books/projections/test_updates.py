@@ -14,7 +14,7 @@ from gateway.books.projections.statements import Selection, find, page
 from gateway.core.settings import Store
 from gateway.events.statement_line import KINDS, foreseen, line_id
 from gateway.storage.database import Database
-from tests.payments.test_late_outcome_rules import Story
+from tests.payments.test_late_outcome_rules import Scenario
 from tests.support.books import BOOKS, TERMS, payment, refund
 from tests.support.story import dispute, failed_refund, history, movement, payout, release, rules_with
 
@@ -195,7 +195,7 @@ async def test_no_read_grows_with_history_even_by_a_plan_made_while_there_was_no
 
 async def test_a_reversed_capture_leaves_no_line_pending(ledger):
     await ledger.start_poster()
-    story = Story(now_ms=ledger.clock.now_ms() - 17 * 86_400_000)
+    story = Scenario(now_ms=ledger.clock.now_ms() - 17 * 86_400_000)
     story.adyen_says("CAPTURE_FAILED")
     story.adyen_is_silent(days=16)
     await post(ledger, *story.records)

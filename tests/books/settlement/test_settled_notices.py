@@ -6,7 +6,7 @@ from msgspec.structs import replace
 from gateway.books.settlement.lock import holding
 from gateway.books.settlement.reconciliation import operation_index, settled_notices
 from gateway.core.clock import DAY_MS
-from tests.payments.test_late_outcome_rules import Story
+from tests.payments.test_late_outcome_rules import Scenario
 from tests.support.settlement import counts, line, load
 
 
@@ -17,7 +17,7 @@ from tests.support.settlement import counts, line, load
 async def test_a_rejected_refund_stands_if_its_money_stays_away(
     ledger, matcher, monkeypatch, days, later_lines, stands
 ):
-    story, told = Story(provider="card_a", now_ms=ledger.clock.now_ms() - days * DAY_MS), []
+    story, told = Scenario(provider="card_a", now_ms=ledger.clock.now_ms() - days * DAY_MS), []
     story.refund()
     story.adyen_says("REFUND")
     refund = story.last.id

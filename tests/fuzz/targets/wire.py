@@ -12,7 +12,7 @@ import msgspec
 
 from adapters import link
 from adapters.interface import HttpReply
-from cde_proxy.egress.connection import Connection, Exchange
+from cde_proxy.egress.connection import Exchange, HttpConnection
 from gateway.core.errors import Refusal
 from gateway.core.link_frames import Kind, Peer
 from gateway.core.params import parse_params
@@ -101,7 +101,7 @@ def check_frames(data, heard):
 
 def response(data, piece_bytes=PIECE_BYTES):
     outcomes = []
-    (connection := Connection(lambda _: None, lambda _: None)).connection_made(socket := Socket())
+    (connection := HttpConnection(lambda _: None, lambda _: None)).connection_made(socket := Socket())
     connection.start(Exchange(b"", 0, 0, outcomes.append))
     socket.deliver(connection, data, piece_bytes)
     connection.connection_lost(None)

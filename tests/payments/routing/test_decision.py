@@ -13,7 +13,7 @@ from gateway.events.objects import Basis, Candidate, Intent, PaymentMethod, Stan
 from gateway.merchants.merchant import Merchant, Terms
 from gateway.payments.routing.decision import DRAW_BITS, EVALUATORS, Inputs, decide
 from gateway.payments.routing.policy import built_in, can_take
-from gateway.payments.routing.registry import Steering
+from gateway.payments.routing.registry import ActiveRouting
 from gateway.payments.routing.router import Router
 from tests.payments.routing.providers import PROVIDERS, version
 
@@ -142,7 +142,7 @@ def test_the_first_evaluator_decides_for_ever_as_it_did():
 
 def test_live_mode_refuses_a_test_card():
     router = Router(PROVIDERS, "live", None, bool)
-    router.steering = Steering(built_in(PROVIDERS), frozenset())
+    router.active = ActiveRouting(built_in(PROVIDERS), frozenset())
 
     def route(last4):
         method = PaymentMethod("pm_1", SHOP, 1, "card", CardFacts("tok", "visa", "424242", last4, 1, 2044, "f"))

@@ -8,7 +8,7 @@ import pytest
 
 from adapters.vocabulary import Outcome, Reason, Result, not_sent, unknown
 from gateway.events.objects import Standing
-from gateway.payments.routing.health import EVERYBODY, Health
+from gateway.payments.routing.health import EVERYBODY, ProviderHealth
 
 APPROVE = 0.05, Result(Outcome.APPROVED)
 DECLINE = 0.05, Result(Outcome.HARD_DECLINE, Reason.STOLEN_CARD)
@@ -21,7 +21,7 @@ class Worker:
     """Sends a provider whatever its breakers let through."""
 
     def __init__(self):
-        self.health = Health("card_a")
+        self.health = ProviderHealth("card_a")
         self.now_s = 1_000.0
         self.opened = []
         self._out = []
@@ -33,15 +33,15 @@ class Worker:
         for step in range(int(seconds * rate)):
             self.now_s += 1 / rate
             while self._out and self._out[0][0] <= self.now_s:
-                ended_s, _, watch, result = heapq.heappop(self._out)
-                self.health.end(watch, result, ended_s)
+                ended_s, _, tracked, result = heapq.heappop(self._out)
+                self.health.end(tracked, result, ended_s)
             self.opened += self.health.review(self.now_s)
             merchant = merchants[(number := next(self._count)) % len(merchants)]
             if self.seen(merchant).standing is not Standing.OPEN:
                 self.health.take_probe(merchant, self.now_s)
                 took_s, result = fate(merchant) if callable(fate) else fate
-                watch = self.health.begin(merchant, str(number % cards), self.now_s)
-                heapq.heappush(self._out, (self.now_s + took_s, number, watch, result))
+                tracked = self.health.begin(merchant, str(number % cards), self.now_s)
+                heapq.heappush(self._out, (self.now_s + took_s, number, tracked, result))
                 sent.append(step / rate)
         return sent
 
@@ -112,7 +112,7 @@ def test_calls_behind_a_stalled_cde_are_excused():
     worker = Worker()
     for _ in range(12):
         worker.run(1, HANG)
-        worker.health.excuse()
+        worker.health.discount_open_calls()
     assert worker.opened == []
 
 

@@ -9,9 +9,9 @@ from adapters.vocabulary import Outcome, Result
 from gateway.events.objects import Basis, Candidate, Intent, PaymentMethod, Standing, Status
 from gateway.merchants.merchant import Merchant, ProviderTerms, Terms
 from gateway.payments.routing import router as routers
-from gateway.payments.routing.decision import DRAW_BITS, Inputs, Plan, decide
-from gateway.payments.routing.policy import Band, Cost, HealthLimits, Policy, Rule, When
-from gateway.payments.routing.registry import Steering
+from gateway.payments.routing.decision import DRAW_BITS, Inputs, RoutingPlan, decide
+from gateway.payments.routing.policy import Band, Cost, HealthLimits, RoutingPolicy, Rule, When
+from gateway.payments.routing.registry import ActiveRouting
 from tests.payments.routing import first_evaluator
 from tests.payments.routing.providers import PROVIDERS, version
 
@@ -40,7 +40,7 @@ def any_rule(rng):
 
 
 def any_policy(rng):
-    return Policy(
+    return RoutingPolicy(
         tuple(any_rule(rng) for _ in range(rng.randint(1, 5))),
         issuers={"one": frozenset({"42"}), "two": frozenset({"5", "37"})},
         costs={name: Cost(rng.choice([100, 200]), rng.choice([{}, {"usd": 10}])) for name in NAMES},
@@ -66,7 +66,9 @@ def test_a_plan_decides_as_the_first_evaluator_however_often_it_is_used():
     rng, bases = random.Random(1), set()
     for _ in range(3_000):
         policy, payments = any_policy(rng), list(any_payments(rng))
-        plan = Plan(policy, payments[0].method, payments[0].currency, payments[0].candidates, payments[0].preferred)
+        plan = RoutingPlan(
+            policy, payments[0].method, payments[0].currency, payments[0].candidates, payments[0].preferred
+        )
         for each in payments:
             choice = plan.choose(each.merchant, each.amount, each.brand, each.bin, each.draw)
             assert choice == decide(policy, each) == first_evaluator.decide(policy, each), (policy, each)
@@ -80,7 +82,7 @@ class Traffic:
     def __init__(self):
         self.now_s = 1_000.0
         self.router = routers.Router(PROVIDERS, "sandbox", None, bool)
-        self.router.steering = Steering(version("rules: [{providers: {card_a: 1}, fallback: card_b}]"), frozenset())
+        self.router.active = ActiveRouting(version("rules: [{providers: {card_a: 1}, fallback: card_b}]"), frozenset())
 
     def route(self, merchant, **terms):
         method = PaymentMethod("pm_1", merchant, 1, "card", CardFacts("tok", "visa", "424242", "1111", 1, 2044, "f"))
