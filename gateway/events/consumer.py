@@ -1,6 +1,6 @@
 """The one way to follow a log: pages, the throttle, and the check that the log still has the reader's checkpoint.
 
-A reader says what a page means and where its checkpoint is stored, and commits the two together. Its `Policy` says what
+A reader says what a page means and where its checkpoint is stored, and commits the two together. Its policy says what
 happens when the log has gone back, and when a record cannot be decoded. docs/contributors/log.md has the table of them.
 """
 
