@@ -10,8 +10,8 @@ import time
 import pytest
 import uvloop
 
-from gateway.books.ledger.poster.fencing import begin_term
-from gateway.books.ledger.poster.writer import Writer
+from gateway.books.ledger.poster.fencing import begin_epoch
+from gateway.books.ledger.poster.writer import PageWriter
 from gateway.books.ledger.queries.journal import log_positions
 from gateway.books.service import HOOKS
 from gateway.core.runner import GC_THRESHOLD_OBJECTS
@@ -54,7 +54,7 @@ async def singly(ledger):
     after = (await log_positions(ledger.books))[ledger.shard.name]
     await fill(ledger, SINGLY_PAYMENTS, MERCHANTS)
     async with ledger.poster_database() as books, books.connection() as connection:
-        writer = Writer(connection, await begin_term(connection), ledger.clock, HOOKS)
+        writer = PageWriter(connection, await begin_epoch(connection), ledger.clock, HOOKS)
         began = time.perf_counter()
         entries = await ledger.logs[0].read(after, 2 * SINGLY_PAYMENTS)
         for place in range(0, len(entries), 2):

@@ -10,7 +10,7 @@ from collections import Counter
 import pytest
 import uvloop
 
-from gateway.books.ledger.periods import pass_barrier
+from gateway.books.ledger.periods import wait_for_poster
 from gateway.books.payouts.run import run_payouts
 from gateway.books.payouts.screening.names import NameScreener
 from gateway.core.ids import id_at
@@ -45,7 +45,7 @@ async def one_run(cluster, folder):
         paid = [payment(10_000, each)[-1] for each in ids]
         deposit = movement("deposit_seen", 10_000 * MERCHANTS, provider="card_a")
         await office.ledger.append_own(*paid, deposit, *map(release, paid))
-        await pass_barrier(office.books, office.ledger.logs, wait_s=600)
+        await wait_for_poster(office.books, office.ledger.logs, wait_s=600)
         await office.prove()
         began, began_cpu = time.perf_counter(), time.process_time()
         done = await run_payouts(office.settings, clock=office.clock)

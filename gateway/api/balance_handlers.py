@@ -5,13 +5,13 @@ import contextlib
 from gateway.api.webhook_handlers import RenderedAnswer
 from gateway.books.projections import statements
 from gateway.books.projections.balances import balances_of
-from gateway.books.projections.statements import Position, Selection
+from gateway.books.projections.statements import LinePosition, StatementFilter
 from gateway.core.clock import Clock
 from gateway.core.errors import Unavailable, no_such
 from gateway.core.ids import shard_of
 from gateway.core.params import invalid
 from gateway.events.records import Payment
-from gateway.events.statement_line import PREFIX, StatementLine, foreseen, line_id
+from gateway.events.statement_line import PREFIX, StatementLine, expected_lines, line_id
 from gateway.payments.engine import Caller
 from gateway.payments.queries import ApiObject, ObjectPage
 from gateway.payments.store.pagination import time_range_of
@@ -82,19 +82,21 @@ class BalanceHandlers:
         if params.source and not _is_id(line_id(params.source)):
             return ObjectPage([], False)
         kinds = [kind for kind, (type, _, _) in NAMES.items() if params.type in (None, type)]
-        wanted = Selection(merchant, currency, kinds, above, below, params.source, params.payout)
+        wanted = StatementFilter(merchant, currency, kinds, above, below, params.source, params.payout)
         from_oldest = bool(params.ending_before)
-        found = await statements.page(books, wanted, params.limit + 1, from_oldest=from_oldest)
+        found = await statements.list_lines(books, wanted, params.limit + 1, from_oldest=from_oldest)
         nearest: list[tuple[str, ApiObject]] = [(each.line.id, each.line) for each in found[: params.limit]]
         return ObjectPage(nearest[::-1] if from_oldest else nearest, len(found) > params.limit)
 
-    async def _position(self, caller: Caller, cursor: str, param: str) -> Position:
+    async def _position(self, caller: Caller, cursor: str, param: str) -> LinePosition:
         if found := await self._posted(caller, cursor):
             return found.position
         raise no_such(_KIND, cursor, param)
 
-    async def _posted(self, caller: Caller, wanted: str) -> statements.Found | None:
-        found = await statements.find(self.books_for(caller), caller.merchant.id, [wanted]) if _is_id(wanted) else []
+    async def _posted(self, caller: Caller, wanted: str) -> statements.StatementRow | None:
+        found = (
+            await statements.find_lines(self.books_for(caller), caller.merchant.id, [wanted]) if _is_id(wanted) else []
+        )
         return found[0] if found else None
 
     def books_for(self, caller: Caller) -> Database:
@@ -110,4 +112,4 @@ def _is_id(text: str) -> bool:
 
 def _foreseen(payment: Payment, part_id: str, wanted: str) -> StatementLine | None:
     part = payment.dispute(part_id) if part_id.startswith(PREFIXES["dispute"]) else payment.operation(part_id)
-    return next((each for each in foreseen(part, payment.intent.currency) if each.id == wanted), None)
+    return next((each for each in expected_lines(part, payment.intent.currency) if each.id == wanted), None)

@@ -5,7 +5,7 @@ An actor of None is a sandbox that is used with no credential.
 
 from gateway.backoffice.books_actions import books_actions
 from gateway.backoffice.proposal_kinds import proposal_kinds
-from gateway.books.approvals.executor import open_desk, outcome_of
+from gateway.books.approvals.executor import execution_result, open_executor
 from gateway.books.breaks import register
 from gateway.books.payouts.screening import review_queue
 from gateway.core.errors import Refusal, no_such
@@ -24,8 +24,8 @@ async def approve(
     action = next((each for each in books_actions(settings) if each.name == proposal.kind), None)
     if action is None:
         return await proposals.approve(control, approver, proposal.id, proposal_kinds(settings))
-    async with open_desk(settings) as desk:
-        proposal, outcome = await desk.approve(approver, proposal.id, action)
+    async with open_executor(settings) as executor:
+        proposal, outcome = await executor.approve(approver, proposal.id, action)
     if not outcome.done:
         raise Refusal(None, f"{proposal.id} was approved, but is void and has changed nothing. {outcome.message}")
     return proposal, ApprovalEffect(outcome.message)
@@ -37,7 +37,7 @@ def concerns_money(proposal: Proposal) -> bool:
 
 
 async def describe_effect(books: Database, proposal: Proposal) -> str:
-    outcome = await outcome_of(books, proposal.id)
+    outcome = await execution_result(books, proposal.id)
     return "waiting" if outcome is None else "done" if outcome.done else f"void: {outcome.message}"
 
 

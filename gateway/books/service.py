@@ -3,14 +3,14 @@
 import contextlib
 from collections.abc import AsyncIterator, Sequence
 
-from gateway.books.corrections.void_approvals import require_carried_out
+from gateway.books.corrections.void_approvals import require_executed_approval
 from gateway.books.ledger.input.logs import follow_logs
 from gateway.books.ledger.poster import metrics
 from gateway.books.ledger.poster.loop import Poster
-from gateway.books.ledger.poster.writer import Duty, Hook
+from gateway.books.ledger.poster.writer import PosterTask, PostingHook
 from gateway.books.payouts.orders import create_ordered_payouts
-from gateway.books.projections.balance_increases import note_increases
-from gateway.books.projections.balances import keep_up
+from gateway.books.projections.balance_increases import record_balance_increases
+from gateway.books.projections.balances import update_projections
 from gateway.books.settlement.reconciliation.mismatch_acceptance import require_accepted
 from gateway.core.runner import Role
 from gateway.core.settings import Settings
@@ -19,8 +19,13 @@ from gateway.operators.signatures import public_keys
 from gateway.storage.business_time import business_clock
 from gateway.storage.stores import books_database, control_database
 
-HOOKS: Sequence[Hook] = (require_carried_out, require_accepted, keep_up, note_increases)
-DUTIES: Sequence[Duty] = (create_ordered_payouts,)
+HOOKS: Sequence[PostingHook] = (
+    require_executed_approval,
+    require_accepted,
+    update_projections,
+    record_balance_increases,
+)
+TASKS: Sequence[PosterTask] = (create_ordered_payouts,)
 
 
 @contextlib.asynccontextmanager
@@ -30,8 +35,8 @@ async def serve(settings: Settings, role: Role) -> AsyncIterator[None]:
         await books.verify()
         role.watch("books", books.ping, need="the books")
         async with business_clock(settings, role, control) as clock:
-            poster = Poster(books, logs, clock, HOOKS, DUTIES, keys=public_keys(settings))
-            metrics.OLDEST.set_function(lambda: max(poster.oldest_unposted_s(), *(each.held_up_s() for each in logs)))
+            poster = Poster(books, logs, clock, HOOKS, TASKS, keys=public_keys(settings))
+            metrics.OLDEST.set_function(lambda: max(poster.oldest_unposted_s(), *(each.delay_s() for each in logs)))
             async with role.background(poster.run()):
                 give_way(settings.poster.nice)
                 yield

@@ -24,7 +24,7 @@ SELECT position, object_id, seq, record FROM records WHERE object_id = $3 AND po
 """
 
 
-class _Shown(Struct, frozen=True, omit_defaults=True):
+class _PrintedRecord(Struct, frozen=True, omit_defaults=True):
     position: int
     object_id: str
     seq: int
@@ -52,7 +52,7 @@ async def show(
         if log is None:
             fail(f"The settings have no {'[books]' if books else f'shard {number}'}.", UNUSABLE)
         asked = log.fetch(_OF_OBJECT, after, limit, object_id) if object_id else log.fetch(_FROM_POSITION, after, limit)
-        records = [_shown(*row) for row in await asked]
+        records = [_printed_record(*row) for row in await asked]
     if object_id and not records and not after:
         fail(f"The log of {log.name} has no record of that id. A charge, refund or dispute is in its intent's records.")
     if as_json:
@@ -62,8 +62,8 @@ async def show(
             print(json.dumps(json.loads(msgspec.json.encode(each)), separators=(",", ":")))
 
 
-def _shown(position: int, object_id: str, seq: int, stored: bytes) -> _Shown:
+def _printed_record(position: int, object_id: str, seq: int, stored: bytes) -> _PrintedRecord:
     try:
-        return _Shown(position, object_id, seq, msgspec.json.decode(unpack(stored), type=Raw))
+        return _PrintedRecord(position, object_id, seq, msgspec.json.decode(unpack(stored), type=Raw))
     except msgspec.DecodeError:
-        return _Shown(position, object_id, seq, None, stored.hex())
+        return _PrintedRecord(position, object_id, seq, None, stored.hex())

@@ -38,7 +38,7 @@ class Backend:
         self.books, self.books_replica = required(self.stores.books, "books"), required(self.replicas.books, "books")
         # For what may read many rows. It has no time limit but the one in `costly`.
         self.whole_books_replica = kept(books_database(reading, bulk=True))
-        self.desk = ApprovalExecutor(control, kept(books_database(settings, bulk=True)), self.signer)
+        self.executor = ApprovalExecutor(control, kept(books_database(settings, bulk=True)), self.signer)
         self.recent = ReportCache()
 
 

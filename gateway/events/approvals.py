@@ -1,9 +1,9 @@
 """The signed evidence that two operators agreed, and what it says when it corrects the ledger. A stored format."""
 
-from gateway.events.objects import Stored
+from gateway.events.objects import StoredStruct
 
 
-class Approval(Stored, frozen=True):
+class Approval(StoredStruct, frozen=True):
     proposal: str
     kind: str
     content: str  # canonical JSON
@@ -15,13 +15,13 @@ class Approval(Stored, frozen=True):
     signature: str = ""  # over all of the above
 
 
-class CorrectionLine(Stored, frozen=True):
+class CorrectionLine(StoredStruct, frozen=True):
     account: str
     holder: str  # the merchant or provider, or "" for the platform's own account
     amount: int  # debits positive
 
 
-class Cleared(Stored, frozen=True):
+class ClearedBreak(StoredStruct, frozen=True):
     """A break as the two operators saw it."""
 
     number: int
@@ -31,9 +31,9 @@ class Cleared(Stored, frozen=True):
     line: str
 
 
-class Correction(Stored, frozen=True):
+class Correction(StoredStruct, frozen=True):
     """The content of a proposal to correct the ledger: the very entries that will be posted."""
 
     currency: str
     lines: tuple[CorrectionLine, ...]
-    clears: Cleared | None = None
+    clears: ClearedBreak | None = None

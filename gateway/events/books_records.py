@@ -6,8 +6,8 @@ import msgspec
 
 from gateway.events.approvals import Approval
 from gateway.events.compression import unpack
-from gateway.events.objects import Stored
-from gateway.events.records import Caused, Record, Source
+from gateway.events.objects import StoredStruct
+from gateway.events.records import BaseRecord, Record, Source
 
 MAX_COVERS = 50_000  # charges in one release, which keeps its record near 1.5 MB
 
@@ -15,16 +15,16 @@ PayoutStatus = Literal["pending", "paid", "failed", "canceled"]
 PayoutChange = Literal["created", "updated", "paid", "failed", "returned", "canceled"]
 
 
-class Subject(Stored, frozen=True):
+class RecordSubject(StoredStruct, frozen=True):
     id: str  # without a colon
     seq: int = 1
     merchant: str = ""
 
 
-class MovementRecord(Caused, frozen=True, kw_only=True, tag="movement"):
+class MovementRecord(BaseRecord, frozen=True, kw_only=True, tag="movement"):
     """Money that a provider's file, the bank or a release moved. A reversal is the next `seq`, with amounts negated."""
 
-    subject: Subject
+    subject: RecordSubject
     kind: str
     currency: str
     amount: int
@@ -36,7 +36,7 @@ class MovementRecord(Caused, frozen=True, kw_only=True, tag="movement"):
     source: Source = Source.RECONCILIATION
 
 
-class Payout(Stored, frozen=True):
+class Payout(StoredStruct, frozen=True):
     id: str
     merchant: str
     seq: int
@@ -51,17 +51,17 @@ class Payout(Stored, frozen=True):
     failure_reason: str = ""  # the bank's own words
 
 
-class PayoutRecord(Caused, frozen=True, kw_only=True, tag="payout"):
+class PayoutRecord(BaseRecord, frozen=True, kw_only=True, tag="payout"):
     change: PayoutChange
     subject: Payout
     before: Payout | None = None  # for an update
     source: Source = Source.RECONCILIATION
 
 
-class CorrectionRecord(Caused, frozen=True, kw_only=True, tag="correction"):
+class CorrectionRecord(BaseRecord, frozen=True, kw_only=True, tag="correction"):
     """Its subject is the proposal, and its entries are in the approval's content, where the signature covers them."""
 
-    subject: Subject
+    subject: RecordSubject
     approval: Approval
     source: Source = Source.REQUEST
 

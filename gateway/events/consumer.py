@@ -20,7 +20,7 @@ from gateway.core.errors import Unavailable
 from gateway.core.logs import log
 from gateway.core.throttle import Throttle
 from gateway.events.checkpoints import Checkpoint
-from gateway.events.log import WRITER_WAITS_S, Entry, Log, Unreadable, checkpoint_at
+from gateway.events.log import WRITER_WAITS_S, Log, LogEntry, UnreadableEntry, checkpoint_at
 from gateway.events.parked_objects import ParkedObject
 from gateway.storage.restores.losses import StoreClosed
 from gateway.storage.restores.lost_records import report_lost_record
@@ -30,7 +30,7 @@ HELD_UP_S = 1.0  # between tries of a reader that must wait, since each may read
 RETRY_PARKED_S = 5.0  # between looks at whether parked records can now be read
 RETRIES_AT_ONCE = 50  # objects. Each costs a query, and new records wait meanwhile
 
-_WENT_BACK = Gauge(
+_LOST_CHECKPOINT = Gauge(
     "tillgate_log_went_back", "1 while a log lacks records that were read from it", ["log"], multiprocess_mode="livemax"
 )
 _UNREADABLE = Gauge(
@@ -40,7 +40,7 @@ _UNREADABLE = Gauge(
     multiprocess_mode="livemax",
 )
 
-Page = Sequence[Entry | Unreadable]
+LogPage = Sequence[LogEntry | UnreadableEntry]
 
 
 class OnLoss(Enum):
@@ -58,45 +58,45 @@ class OnUnreadable(Enum):
     STALL = auto()  # nothing after it is read
 
 
-class Policy(Struct, frozen=True):
+class ReaderPolicy(Struct, frozen=True):
     reader: str
     on_loss: OnLoss
     on_unreadable: OnUnreadable
 
 
-class Reader(ABC):
+class LogReader(ABC):
     @abstractmethod
     async def checkpoint(self) -> Checkpoint:
         """The record after which to read on."""
 
     @abstractmethod
-    async def take(self, after: Checkpoint, page: Page) -> None:
+    async def apply_page(self, after: Checkpoint, page: LogPage) -> None:
         """Commits what the page means, together with the checkpoint of its last record. It is never empty."""
 
     @abstractmethod
     async def rewind(self) -> None:
         """Moves the checkpoint back to one that the log holds."""
 
-    async def depends_on(self, record: Unreadable) -> bool:
+    async def depends_on(self, record: UnreadableEntry) -> bool:
         """For a reader that stalls: False only if the record is sure to be none of its business."""
         return True
 
-    async def parked(self) -> Sequence[ParkedObject]:
+    async def list_parked(self) -> Sequence[ParkedObject]:
         """For a reader that parks, as is `take_up`."""
         raise NotImplementedError
 
-    async def take_up(self, parked: ParkedObject, records: Sequence[Entry], through: Checkpoint) -> bool:
+    async def retry_parked(self, parked: ParkedObject, records: Sequence[LogEntry], through: Checkpoint) -> bool:
         """Is given all of the object's records up to the checkpoint, once each can be read. False if it stays."""
         raise NotImplementedError
 
 
-class Progress(Struct, frozen=True):
+class ReadProgress(Struct, frozen=True):
     checkpoint: Checkpoint
     records: int
     more: bool  # may be waiting
 
 
-class Pager:
+class PageSizer:
     """Sizes pages, and pauses between them, so that reading neither crowds payments out nor times out for ever."""
 
     def __init__(self, most_records: int) -> None:
@@ -116,11 +116,11 @@ class Pager:
 
 
 class Consumer:
-    def __init__(self, source: Log, policy: Policy, page_records: int) -> None:
+    def __init__(self, source: Log, policy: ReaderPolicy, page_records: int) -> None:
         self.source = source
         self._policy = policy
-        self._pager = Pager(page_records)
-        self._went_back = _WENT_BACK.labels(source.name)
+        self._pager = PageSizer(page_records)
+        self._went_back = _LOST_CHECKPOINT.labels(source.name)
         self._unreadable = _UNREADABLE.labels(policy.reader, source.name)
         self._is_lost = False
         self._check_at = self._retry_at = self._held_until = 0.0
@@ -132,7 +132,7 @@ class Consumer:
     def is_check_due(self) -> bool:
         return time.monotonic() >= self._check_at
 
-    async def step(self, reader: Reader, *, urgent: bool = False) -> Progress:
+    async def step(self, reader: LogReader, *, urgent: bool = False) -> ReadProgress:
         """Gives the reader one page. Raises Unavailable while it must wait. If somebody is waiting, it is `urgent`."""
         if not urgent and time.monotonic() < self._held_until:
             raise Unavailable(self._held_by)
@@ -142,15 +142,15 @@ class Consumer:
         self._last_records = len(page)
         # After the read, so that it vouches for what was read.
         if (urgent or self._needs_check(page)) and await self._rewind_if_lost(reader, after):
-            return Progress(await reader.checkpoint(), 0, True)
+            return ReadProgress(await reader.checkpoint(), 0, True)
         if self._policy.on_unreadable is OnUnreadable.STALL:
             await self._take_or_stall(reader, after, page)
         else:
             if page:
-                await reader.take(after, page)
+                await reader.apply_page(after, page)
             if time.monotonic() >= self._retry_at:
                 await self._retry_parked(reader)
-        return Progress(checkpoint_at(page[-1]) if page else after, len(page), len(page) >= limit)
+        return ReadProgress(checkpoint_at(page[-1]) if page else after, len(page), len(page) >= limit)
 
     async def pause(self) -> None:
         """Gives way to payments for as long as the last step calls for. Hold no lock meanwhile."""
@@ -161,7 +161,7 @@ class Consumer:
         self._pager.throttle.charge(seconds)
 
     async def catch_up(
-        self, reader: Reader, end: int, within_s: float = math.inf, tell: Callable[[int], None] = lambda _: None
+        self, reader: LogReader, end: int, within_s: float = math.inf, tell: Callable[[int], None] = lambda _: None
     ) -> bool:
         """Whether it has got to position `end`. `tell` is given the number of records in each page."""
         deadline = time.monotonic() + within_s
@@ -177,7 +177,7 @@ class Consumer:
                     return False
                 await asyncio.sleep(WRITER_WAITS_S[-1])  # a slow writer is in the way
 
-    async def intact_checkpoint(self, reader: Reader) -> Checkpoint:
+    async def intact_checkpoint(self, reader: LogReader) -> Checkpoint:
         """The reader's, after any rewinding that its policy calls for."""
         checkpoint = await reader.checkpoint()
         return await reader.checkpoint() if await self._rewind_if_lost(reader, checkpoint) else checkpoint
@@ -188,13 +188,13 @@ class Consumer:
         self._unreadable.set(0)
         self._is_lost = False
 
-    def _needs_check(self, page: Page) -> bool:
+    def _needs_check(self, page: LogPage) -> bool:
         if page:  # a commit to the log's own store fails by itself if it starts from a checkpoint that was lost
             return self._policy.on_loss is not OnLoss.RELOAD
         return self.is_check_due
 
-    async def _rewind_if_lost(self, reader: Reader, checkpoint: Checkpoint) -> bool:
-        if is_lost := not await self.source.still_holds(checkpoint):
+    async def _rewind_if_lost(self, reader: LogReader, checkpoint: Checkpoint) -> bool:
+        if is_lost := not await self.source.contains_checkpoint(checkpoint):
             if self._policy.on_loss is not OnLoss.RELOAD:
                 await self._close_store(checkpoint)
             await reader.rewind()
@@ -214,30 +214,30 @@ class Consumer:
             self._hold_up(str(StoreClosed(name)))
         log.warning("a log is being read again", reader=self._policy.reader, log=name)
 
-    async def _take_or_stall(self, reader: Reader, after: Checkpoint, page: Page) -> None:
+    async def _take_or_stall(self, reader: LogReader, after: Checkpoint, page: LogPage) -> None:
         for count, entry in enumerate(page):
-            if isinstance(entry, Unreadable) and await reader.depends_on(entry):
+            if isinstance(entry, UnreadableEntry) and await reader.depends_on(entry):
                 if count:
-                    await reader.take(after, page[:count])
+                    await reader.apply_page(after, page[:count])
                 self._unreadable.set(1)
                 self._hold_up(f"the record of {entry.object_id} at {entry.position}: {entry.cause}")
         if page:
-            await reader.take(after, page)
+            await reader.apply_page(after, page)
         self._unreadable.set(0)
 
     def _hold_up(self, cause: str) -> NoReturn:
         self._held_by, self._held_until = cause, time.monotonic() + HELD_UP_S
         raise Unavailable(cause)
 
-    async def _retry_parked(self, reader: Reader) -> None:
+    async def _retry_parked(self, reader: LogReader) -> None:
         """Goes round them in turn, so that those which stay unreadable keep none of the others waiting."""
-        parked, taken = await reader.parked(), 0
+        parked, taken = await reader.list_parked(), 0
         due = sorted(parked, key=lambda each: (each.object_id <= self._retried_through, each.object_id))
         for each in due[:RETRIES_AT_ONCE]:
             self._retried_through, through = each.object_id, await reader.checkpoint()
             records = await self.source.records_of(each.object_id, through.position)
-            is_readable = all(isinstance(entry, Entry) for entry in records)
-            if is_readable and await reader.take_up(each, cast(Sequence[Entry], records), through):
+            is_readable = all(isinstance(entry, LogEntry) for entry in records)
+            if is_readable and await reader.retry_parked(each, cast(Sequence[LogEntry], records), through):
                 log.info("a parked record can be read", reader=self._policy.reader, id=each.object_id)
                 taken += 1
         self._unreadable.set(len(parked) - taken)

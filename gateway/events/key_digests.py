@@ -5,5 +5,5 @@ from hashlib import blake2b
 DIGEST_BYTES = 16
 
 
-def digest_of(merchant: str, namespace: str, key: str) -> bytes:
+def idempotency_key_digest(merchant: str, namespace: str, key: str) -> bytes:
     return blake2b(f"{merchant} {namespace} {key}".encode(errors="surrogateescape"), digest_size=DIGEST_BYTES).digest()

@@ -9,7 +9,7 @@ from gateway.storage.database import Database
 
 
 @contextlib.asynccontextmanager
-async def follow(settings: Settings, shard: Database) -> AsyncIterator[ShardLog]:
+async def open_shard_log(settings: Settings, shard: Database) -> AsyncIterator[ShardLog]:
     if settings.kafka is None:
         yield ShardLog(shard)
         return

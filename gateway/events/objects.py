@@ -13,7 +13,7 @@ from adapters.link import CardFacts
 from adapters.vocabulary import DisputeNews, Outcome, Rail, Reason, Step, Usage
 
 
-class Stored(Struct, frozen=True, omit_defaults=True, gc=False):
+class StoredStruct(Struct, frozen=True, omit_defaults=True, gc=False):
     pass
 
 
@@ -40,7 +40,7 @@ class State(StrEnum):
 OPEN_STATES = frozenset({State.SENDING, State.UNKNOWN, State.WAITING})
 
 
-class FeeTerms(Stored, frozen=True, array_like=True):
+class FeeTerms(StoredStruct, frozen=True, array_like=True):
     """The merchant's terms when an attempt was made. They govern its capture and refunds too."""
 
     rate_bps: int
@@ -50,7 +50,7 @@ class FeeTerms(Stored, frozen=True, array_like=True):
     hold_days: int
 
 
-class Standing(StrEnum):
+class Availability(StrEnum):
     """Whether a provider could be given an attempt. The first two can."""
 
     OK = "ok"
@@ -61,7 +61,7 @@ class Standing(StrEnum):
     TRIED = "tried"  # this attempt is the failover from it
 
 
-class Basis(StrEnum):
+class RoutingBasis(StrEnum):
     """What settled the choice among a rule's providers."""
 
     WEIGHT = "weight"
@@ -72,29 +72,29 @@ class Basis(StrEnum):
     NONE = "none"  # none was available, so nothing was sent
 
 
-class Candidate(Stored, frozen=True, array_like=True):
+class Candidate(StoredStruct, frozen=True, array_like=True):
     """A provider that is able to take the payment, as the worker saw it. A figure of None was not yet measured."""
 
     provider: str
-    standing: Standing = Standing.OK
+    standing: Availability = Availability.OK
     approval_bps: int | None = None
     latency_ms: int | None = None
 
 
-class Routing(Stored, frozen=True, array_like=True):
+class Routing(StoredStruct, frozen=True, array_like=True):
     """A routing decision, with those of its inputs that are not the attempt's own amount, currency and card."""
 
     evaluator: int
     policy: str
     rule: int  # counted from 0
-    basis: Basis
+    basis: RoutingBasis
     method: Rail
     draw: int
     candidates: tuple[Candidate, ...]
     preferred: tuple[str, ...] = ()  # by the merchant
 
 
-class Operation(Stored, frozen=True):
+class Operation(StoredStruct, frozen=True):
     """One thing asked of a provider. An `authorize` operation is an attempt, and the others belong to one."""
 
     id: str
@@ -142,13 +142,13 @@ class Operation(Stored, frozen=True):
     recovered: bool = False  # a restore lost it, and with it an attempt's card and routing decision
 
 
-class NextAction(Stored, frozen=True):
+class NextAction(StoredStruct, frozen=True):
     kind: Literal["redirect", "upi"]
     url: str
     page: str | None = None  # ours, showing a UPI link as a QR code
 
 
-class Failure(Stored, frozen=True):
+class AttemptFailure(StoredStruct, frozen=True):
     attempt: str
     reason: Reason
     soft: bool
@@ -156,14 +156,14 @@ class Failure(Stored, frozen=True):
     card: CardFacts | None = None
 
 
-class Debt(Stored, frozen=True):
+class InstalmentRef(StoredStruct, frozen=True):
     """The instalment that an intent pays, in the lender's terms."""
 
     account: str
     period: str
 
 
-class Intent(Stored, frozen=True):
+class Intent(StoredStruct, frozen=True):
     """A payment intent or, with an id in `seti_` and no amount, a setup intent."""
 
     id: str
@@ -179,7 +179,7 @@ class Intent(Stored, frozen=True):
     customer: str | None = None
     setup_future_usage: str | None = None
     order_reference: str | None = None
-    collections: Debt | None = None  # fixed from the first attempt on
+    collections: InstalmentRef | None = None  # fixed from the first attempt on
     return_url: str | None = None
     description: str | None = None
     metadata: dict[str, str] = {}
@@ -188,7 +188,7 @@ class Intent(Stored, frozen=True):
     statement_descriptor: str | None = None
     statement_descriptor_suffix: str | None = None
     attempt: str | None = None  # the latest
-    failure: Failure | None = None
+    failure: AttemptFailure | None = None
     failed_confirms: int = 0
     action: NextAction | None = None
     amount_received: int = 0
@@ -211,7 +211,7 @@ class Intent(Stored, frozen=True):
         return "setup_intent" if self.is_setup else "payment_intent"
 
 
-class Dispute(Stored, frozen=True):
+class Dispute(StoredStruct, frozen=True):
     id: str
     attempt: str
     provider_ref: str
@@ -232,7 +232,7 @@ class Dispute(Stored, frozen=True):
         return self.due_by_s is not None and now_ms > self.due_by_s * 1_000
 
 
-class Customer(Stored, frozen=True):
+class Customer(StoredStruct, frozen=True):
     id: str
     merchant: str
     seq: int
@@ -248,7 +248,7 @@ class Customer(Stored, frozen=True):
     deleted: bool = False
 
 
-class PaymentMethod(Stored, frozen=True):
+class PaymentMethod(StoredStruct, frozen=True):
     id: str
     merchant: str
     seq: int

@@ -14,7 +14,7 @@ MAX_CAUSE_CHARS = 500  # a decoder's message can quote the record
 _PARK = "INSERT INTO parked_objects VALUES ($1, $2, $3, $4, $5) ON CONFLICT DO NOTHING"
 _RELEASE = "DELETE FROM parked_objects WHERE (reader, log, object_id) = ($1, $2, $3)"
 _PARKED = "SELECT object_id, position, cause FROM parked_objects WHERE (reader, log) = ($1, $2) ORDER BY object_id"
-_EVERY = "SELECT reader, log, object_id, position, cause FROM parked_objects ORDER BY reader, log, position"
+_ALL_PARKED = "SELECT reader, log, object_id, position, cause FROM parked_objects ORDER BY reader, log, position"
 
 
 class ParkedObject(Struct, frozen=True):
@@ -27,7 +27,7 @@ def storable_cause(cause: str) -> str:
     return scrub(cause)[:MAX_CAUSE_CHARS].replace("\0", " ")
 
 
-class Parking(Struct, frozen=True):
+class ParkedObjectStore(Struct, frozen=True):
     """One reader's, for one log. Park and release in the transaction that has the reader's own rows."""
 
     reader: str
@@ -43,10 +43,10 @@ class Parking(Struct, frozen=True):
     async def release(self, connection: Connection, object_id: str) -> None:
         await connection.execute(_RELEASE, self.reader, self.log, object_id)
 
-    async def parked(self, store: Database | Connection) -> list[ParkedObject]:
+    async def list_parked(self, store: Database | Connection) -> list[ParkedObject]:
         return [ParkedObject(*row) for row in await store.fetch(_PARKED, self.reader, self.log)]
 
 
 async def no_object_is_parked(store: Database) -> AsyncIterator[Finding]:
-    for reader, name, object_id, position, cause in await store.fetch(_EVERY):
+    for reader, name, object_id, position, cause in await store.fetch(_ALL_PARKED):
         yield Finding("record_parked", object_id, f"{name}, position {position}, by the {reader}: {cause}")

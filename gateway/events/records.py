@@ -11,7 +11,7 @@ import msgspec
 from msgspec import Struct
 
 from gateway.events.compression import unpack
-from gateway.events.objects import Customer, Dispute, Intent, Operation, PaymentMethod, Stored
+from gateway.events.objects import Customer, Dispute, Intent, Operation, PaymentMethod, StoredStruct
 
 
 class Source(StrEnum):
@@ -77,7 +77,7 @@ class Signal(StrEnum):
     IGNORED_TRANSITION = "ignored_transition"
 
 
-class Caused(Stored, frozen=True, kw_only=True, tag_field="type"):
+class BaseRecord(StoredStruct, frozen=True, kw_only=True, tag_field="type"):
     source: Source
     at_ms: int
     request: str | None = None
@@ -85,7 +85,7 @@ class Caused(Stored, frozen=True, kw_only=True, tag_field="type"):
     evidence: str | None = None  # the callback's hash, or the settlement line
 
 
-class PaymentRecord(Caused, frozen=True, tag="payment"):
+class PaymentRecord(BaseRecord, frozen=True, tag="payment"):
     signals: tuple[Signal, ...]
     intent: Intent
     operations: tuple[Operation, ...] = ()
@@ -97,12 +97,12 @@ class PaymentRecord(Caused, frozen=True, tag="payment"):
         return self.intent
 
 
-class CustomerRecord(Caused, frozen=True, tag="customer"):
+class CustomerRecord(BaseRecord, frozen=True, tag="customer"):
     change: Literal["created", "updated", "deleted"]
     subject: Customer
 
 
-class MethodRecord(Caused, frozen=True, tag="payment_method"):
+class MethodRecord(BaseRecord, frozen=True, tag="payment_method"):
     change: Literal["created", "updated", "attached", "detached"]
     subject: PaymentMethod
 
@@ -148,7 +148,7 @@ def with_part(parts: tuple[Part, ...], new: Part) -> tuple[Part, ...]:
     return (*parts, new)
 
 
-def versions(records: Iterable[PaymentRecord], upon: Payment | None = None) -> Iterator[Payment]:
+def payment_versions(records: Iterable[PaymentRecord], upon: Payment | None = None) -> Iterator[Payment]:
     """Every version of a payment, from its records in `seq` order. Parts that they never mention come from `upon`."""
     operations = {each.id: each for each in upon.operations} if upon else {}
     disputes = {each.id: each for each in upon.disputes} if upon else {}

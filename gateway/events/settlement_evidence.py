@@ -9,7 +9,7 @@ OPEN_OPERATIONS_PATH = "/internal/open-operations"
 MAX_TRANSITIONS = 1_000  # in one request
 MAX_TEXT_CHARS = 255
 
-Verdict = Literal["applied", "already_so", "contradicted", "proves_nothing", "unmatched", "try_again"]
+TransitionVerdict = Literal["applied", "already_so", "contradicted", "proves_nothing", "unmatched", "try_again"]
 Text = Annotated[str, Meta(min_length=1, max_length=MAX_TEXT_CHARS, pattern=r"^[ -~]*$")]
 
 
@@ -19,19 +19,19 @@ class SettlementEvidence(Struct, frozen=True, forbid_unknown_fields=True, tag_fi
     evidence: Text  # names the settlement line, or the files
 
 
-class Settled(SettlementEvidence, frozen=True, tag="settled"):
+class SettledEvidence(SettlementEvidence, frozen=True, tag="settled"):
     amount: int
     currency: Text
     provider_ref: Text | None = None
 
 
-class Absent(SettlementEvidence, frozen=True, tag="absent"):
+class AbsenceEvidence(SettlementEvidence, frozen=True, tag="absent"):
     """The provider's files cover, with no gap, from before the operation until this time, and none mentions it."""
 
     through_s: int
 
 
-class ChargedBack(SettlementEvidence, frozen=True, tag="charged_back"):
+class ChargebackEvidence(SettlementEvidence, frozen=True, tag="charged_back"):
     """The provider has taken an attempt's money back or, with `reversed`, has returned it."""
 
     amount: int
@@ -40,4 +40,4 @@ class ChargedBack(SettlementEvidence, frozen=True, tag="charged_back"):
     reversed: bool = False
 
 
-Transition = Settled | Absent | ChargedBack
+Transition = SettledEvidence | AbsenceEvidence | ChargebackEvidence

@@ -28,12 +28,12 @@ class StatementLine(Struct, frozen=True, gc=False):
     pending: bool
 
 
-def line_id(source: str, *, undoing: bool = False) -> str:
+def line_id(source: str, *, reversal: bool = False) -> str:
     """`undoing` is for the line that gives the money back: a failed refund or payout, or a dispute that is won."""
-    return PREFIX + source.rpartition("_")[2] + ("r" if undoing else "")
+    return PREFIX + source.rpartition("_")[2] + ("r" if reversal else "")
 
 
-def foreseen(part: Operation | Dispute, currency: str) -> list[StatementLine]:
+def expected_lines(part: Operation | Dispute, currency: str) -> list[StatementLine]:
     """The lines of a charge, refund or dispute, as the packaged posting rules first post them."""
     began_ms = created_ms(part.id)
     if isinstance(part, Dispute):
@@ -56,6 +56,6 @@ def foreseen(part: Operation | Dispute, currency: str) -> list[StatementLine]:
 
     def line(kind: str, sign: int, at_ms: int) -> StatementLine:
         money = (sign * part.amount, sign * net, sign * tax)
-        return StatementLine(line_id(part.id, undoing=sign > 0), kind, part.id, currency, at_ms, *money, at_ms, False)
+        return StatementLine(line_id(part.id, reversal=sign > 0), kind, part.id, currency, at_ms, *money, at_ms, False)
 
     return [line(kinds[0], -1, began_ms), *([line(kinds[1], 1, undone_ms or began_ms)] if undone else [])]

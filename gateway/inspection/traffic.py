@@ -13,7 +13,7 @@ from msgspec import Struct
 
 from adapters.vocabulary import Step
 from gateway.core.ids import created_ms
-from gateway.events.log import Entry, entry_of
+from gateway.events.log import LogEntry, decode_entry
 from gateway.events.objects import State
 from gateway.events.records import PaymentRecord, Signal, Source
 from gateway.storage.database import Database
@@ -89,8 +89,8 @@ def sample(numbers: range, one_in: int) -> list[int]:
 
 async def record_time(log: Database, position: int) -> int:
     """Of the first record at or after a position. 0 if there is none, or it cannot be read."""
-    entries = [entry_of(*row) for row in await log.fetch(_FROM, position)]
-    return entries[0].record.at_ms if entries and isinstance(entries[0], Entry) else 0
+    entries = [decode_entry(*row) for row in await log.fetch(_FROM, position)]
+    return entries[0].record.at_ms if entries and isinstance(entries[0], LogEntry) else 0
 
 
 async def traffic(shards: Sequence[Database], span: Span, budget: int = BUDGET_RECORDS) -> Traffic:
@@ -103,8 +103,10 @@ async def traffic(shards: Sequence[Database], span: Span, budget: int = BUDGET_R
     for shard, its in zip(shards, positions, strict=True):
         chosen = sample(its, one_in)
         for start in range(0, len(chosen), CHUNK_RECORDS):
-            entries = (entry_of(*row) for row in await shard.fetch(_AT, chosen[start : start + CHUNK_RECORDS]))
-            _count(found, (e.record for e in entries if isinstance(e, Entry) and isinstance(e.record, PaymentRecord)))
+            entries = (decode_entry(*row) for row in await shard.fetch(_AT, chosen[start : start + CHUNK_RECORDS]))
+            _count(
+                found, (e.record for e in entries if isinstance(e, LogEntry) and isinstance(e.record, PaymentRecord))
+            )
     return Traffic(span, one_in, dict(sorted(found.steps.items())), dict(sorted(found.totals.items())))
 
 

@@ -11,7 +11,7 @@ from gateway.core.clock import real_ms
 from gateway.core.errors import Refusal
 from gateway.core.ids import id_at
 from gateway.core.params import invalid
-from gateway.events.objects import Basis, Intent, Operation, PaymentMethod, State, Status
+from gateway.events.objects import Intent, Operation, PaymentMethod, RoutingBasis, State, Status
 from gateway.events.records import MethodRecord, Payment, Signal, Source
 from gateway.payments.cde import PREPARE_DEADLINE_MS, call_for
 from gateway.payments.client_secrets import ClientSecrets
@@ -33,7 +33,7 @@ VOID_POLL_S = 0.1  # between looks at a void that another request is sending, wh
 _NO_PROVIDER = not_sent("no_provider_available")
 # An enum's member is slow to look up, and this is the buyer's path.
 _REQUEST, _RESPONSE = Source.REQUEST, Source.RESPONSE
-_SENDING, _PREPARE, _UNROUTED = State.SENDING, Step.PREPARE, Basis.NONE
+_SENDING, _PREPARE, _UNROUTED = State.SENDING, Step.PREPARE, RoutingBasis.NONE
 
 
 class CommittedPayment(Struct, frozen=True, gc=False):

@@ -21,9 +21,9 @@ from gateway.core.clock import Clock, real_ms
 from gateway.core.errors import Refusal, Unavailable
 from gateway.core.ids import created_ms
 from gateway.core.logs import scrub
-from gateway.events.key_digests import DIGEST_BYTES, digest_of
+from gateway.events.key_digests import DIGEST_BYTES, idempotency_key_digest
 from gateway.events.objects import State
-from gateway.events.records import PaymentRecord, versions
+from gateway.events.records import PaymentRecord, payment_versions
 from gateway.payments.engine import Caller, NotLeased
 from gateway.payments.idempotency_records import COMMITTED, decode_key_record, encode_key_record
 from gateway.payments.queries import ApiObject
@@ -65,7 +65,7 @@ def attach_key(caller: Caller, key: str, namespace: str, target: str, params: St
         raise Refusal("parameter_invalid", "The Idempotency-Key is empty. Send one that is unique, or no such header.")
     if len(key) > MAX_KEY_CHARS:
         raise Refusal("parameter_invalid", f"An Idempotency-Key has at most {MAX_KEY_CHARS} characters.")
-    caller.digest = digest_of(caller.merchant.id, namespace, key)
+    caller.digest = idempotency_key_digest(caller.merchant.id, namespace, key)
     caller.fingerprint = fingerprint_of(target, params)
     caller.idempotency_key = scrub(key)  # this copy is shown in events
 
@@ -139,7 +139,7 @@ class Idempotency:
         if await has_accepted_loss_since(shard, created_ms(key.request)):  # a request's id has the real time
             await store_lost_keys(shard, [key], self._clock.now_ms())
             raise _answer_lost(key)
-        loss = UUID(bytes=digest_of("", "", key.request))
+        loss = UUID(bytes=idempotency_key_digest("", "", key.request))
         await close_and_disconnect(shard, loss, "it lacks an idempotency key that Redis has as committed")
         raise StoreClosed(shard.name)
 
@@ -248,11 +248,11 @@ async def _replay(caller: Caller, stored: KeyRow, waiter: _Waiter) -> Idempotent
         # Read before the records, so that an answer committed in between is seen as one.
         is_payment = stored.object_id.startswith(("pi_", "seti_"))
         now = await caller.shard.payment(caller.merchant.id, stored.object_id) if is_payment else None
-        records = await caller.shard.log.written_by(stored.request, stored.object_id, stored.seq)
+        records = await caller.shard.log.records_by_request(stored.request, stored.object_id, stored.seq)
         if not isinstance(records[-1], PaymentRecord):
             return IdempotentResult(records[-1].subject, stored.request)
         assert now is not None  # it was committed with the key
-        *_, then = versions((each for each in records if isinstance(each, PaymentRecord)), upon=now)
+        *_, then = payment_versions((each for each in records if isinstance(each, PaymentRecord)), upon=now)
         sending = {o.id for o in then.operations if o.request == stored.request and o.state is State.SENDING}
         if not sending:
             return IdempotentResult(then, stored.request)

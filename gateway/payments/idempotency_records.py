@@ -10,7 +10,7 @@ from msgspec import Struct
 
 from adapters.vocabulary import Reason, Step
 from gateway.events.key_digests import DIGEST_BYTES
-from gateway.events.objects import Debt, State, Status
+from gateway.events.objects import InstalmentRef, State, Status
 from gateway.events.records import Payment
 from gateway.payments.store.tables import KeyRow
 from gateway.storage.cache import Cache
@@ -42,7 +42,7 @@ class IdempotencyRecord(Struct, frozen=True, array_like=True, gc=False):
     currency: str = ""
     is_manual: bool = False
     order_reference: str | None = None
-    collections: Debt | None = None
+    collections: InstalmentRef | None = None
     operations: list[RecordedOperation] = []
 
 

@@ -4,7 +4,7 @@ from collections.abc import AsyncIterator, Iterator
 from itertools import pairwise
 
 from gateway.core.findings import Finding
-from gateway.events.parked_objects import Parking
+from gateway.events.parked_objects import ParkedObjectStore
 from gateway.events.records import Record
 from gateway.storage.database import Database
 from gateway.webhooks.event_ids import PREFIX, micros_in_sql, shard_number
@@ -64,7 +64,7 @@ async def events_follow_the_log(shard: Database) -> AsyncIterator[Finding]:
         yield Finding("event_without_record", event_id, "the log record that it shows is missing")
     read_through, after = (await read_head(shard)).checkpoint(shard.name).position, ""
     floors = {each.seq for each in await seq_floors(shard)}
-    parked = {each.object_id for each in await Parking(POLICY.reader, shard.name).parked(shard)}
+    parked = {each.object_id for each in await ParkedObjectStore(POLICY.reader, shard.name).list_parked(shard)}
     while owners := [row[0] for row in await shard.fetch(_OWNERS, after, PAGE_OBJECTS)]:
         after = owners[-1]
         for owner, history in (await histories(shard, owners, read_through)).items():

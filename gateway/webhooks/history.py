@@ -6,7 +6,7 @@ from operator import itemgetter
 
 from msgspec import Struct
 
-from gateway.events.log import Entry, entry_of
+from gateway.events.log import LogEntry, decode_entry
 from gateway.events.records import PaymentRecord, Record
 from gateway.storage.database import Database
 from gateway.webhooks.event_ids import PREFIX, shard_number
@@ -56,8 +56,8 @@ async def histories(shard: Database, owners: Iterable[str], through: int = _LOG_
     for owner, rows in groupby(await shard.fetch(_RECORDS, list(owners), through), itemgetter(0)):
         history = found[owner] = EventHistory([], [], [])
         for _, position, stored, events in rows:
-            entry = entry_of(position, stored, owner)
-            if not (isinstance(entry, Entry) and isinstance(record := entry.record, Record)):
+            entry = decode_entry(position, stored, owner)
+            if not (isinstance(entry, LogEntry) and isinstance(record := entry.record, Record)):
                 history.unreadable.append(position)
                 continue
             history.records.append(record)

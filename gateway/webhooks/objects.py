@@ -5,16 +5,16 @@ from typing import Any
 import msgspec
 from msgspec import field
 
-from gateway.events.objects import Dispute, Operation, Stored
+from gateway.events.objects import Dispute, Operation, StoredStruct
 from gateway.wire.webhook_shapes import DisabledReason, Fault
 
 
-class OldSecret(Stored, frozen=True):
+class OldSecret(StoredStruct, frozen=True):
     generation: int
     until_ms: int
 
 
-class Endpoint(Stored, frozen=True):
+class Endpoint(StoredStruct, frozen=True):
     id: str
     merchant: str
     url: str
@@ -30,7 +30,7 @@ class Endpoint(Stored, frozen=True):
     deleted: bool = False
 
 
-class EventExtra(Stored, frozen=True):
+class EventExtra(StoredStruct, frozen=True):
     """What an event needs beside its log record. These parts take the place of the record's own."""
 
     operations: tuple[Operation, ...] = ()
@@ -48,7 +48,7 @@ def decode_extra(stored: bytes | str | None) -> EventExtra:
     return _decode_extra(stored) if stored else NO_EXTRA
 
 
-class EndpointReply(Stored, frozen=True):
+class EndpointReply(StoredStruct, frozen=True):
     """How one POST to an endpoint ended. No fault means that it was delivered."""
 
     duration_ms: int
@@ -57,7 +57,7 @@ class EndpointReply(Stored, frozen=True):
     text: str | None = None
 
 
-class DeliveryAttempt(Stored, frozen=True):
+class DeliveryAttempt(StoredStruct, frozen=True):
     url: str
     number: int
     reply: EndpointReply

@@ -11,9 +11,17 @@ from gateway.core.clock import Clock
 from gateway.core.ids import shard_of
 from gateway.events.books_records import Payout, PayoutRecord
 from gateway.events.checkpoints import START, Checkpoint
-from gateway.events.consumer import Consumer, OnLoss, OnUnreadable, Page, Policy, Reader
-from gateway.events.log import Entry, TolerantLog, Unreadable, checkpoint_at, entry_of, still_holds, subject_of
-from gateway.events.parked_objects import ParkedObject, Parking
+from gateway.events.consumer import Consumer, LogPage, LogReader, OnLoss, OnUnreadable, ReaderPolicy
+from gateway.events.log import (
+    LogEntry,
+    TolerantLog,
+    UnreadableEntry,
+    checkpoint_at,
+    contains_checkpoint,
+    decode_entry,
+    subject_of,
+)
+from gateway.events.parked_objects import ParkedObject, ParkedObjectStore
 from gateway.storage.database import Database
 from gateway.storage.schema import Connection
 from gateway.webhooks.event_rules import previous_attributes
@@ -22,7 +30,7 @@ from gateway.webhooks.event_types import PAYOUT_RECONCILED
 from gateway.webhooks.objects import EventExtra, decode_extra
 from gateway.wire.payouts import render_payout
 
-POLICY = Policy(
+POLICY = ReaderPolicy(
     "dispatcher",
     OnLoss.CLOSE_AND_REWIND,  # the books have forgotten a payout. While closed they still cancel and settle others
     OnUnreadable.PARK,  # a payout's events are in order, so its own wait, and nobody else's
@@ -42,15 +50,15 @@ _COMPARED_FIELDS = ("status", "amount", "arrival_date", "destination", "failure_
 class _PayoutLog(TolerantLog):
     """The part of the books' log that the dispatcher may read. Its writers take turns, so no gap is ever filled."""
 
-    async def read(self, after: int, limit: int = BATCH_RECORDS) -> list[Entry | Unreadable]:
-        return [entry_of(*row) for row in await self.database.fetch(_PAGE, after, _LOG_END, limit)]
+    async def read(self, after: int, limit: int = BATCH_RECORDS) -> list[LogEntry | UnreadableEntry]:
+        return [decode_entry(*row) for row in await self.database.fetch(_PAGE, after, _LOG_END, limit)]
 
-    async def records_of(self, object_id: str, through: int) -> list[Entry | Unreadable]:
+    async def records_of(self, object_id: str, through: int) -> list[LogEntry | UnreadableEntry]:
         rows = await self.database.fetch(_RECORDS_OF, object_id, through)
-        return sorted((entry_of(*row) for row in rows), key=lambda each: each.position)
+        return sorted((decode_entry(*row) for row in rows), key=lambda each: each.position)
 
-    async def still_holds(self, checkpoint: Checkpoint) -> bool:
-        return await still_holds(self.database, checkpoint, _PAGE)
+    async def contains_checkpoint(self, checkpoint: Checkpoint) -> bool:
+        return await contains_checkpoint(self.database, checkpoint, _PAGE)
 
 
 def event_of(record: PayoutRecord, livemode: bool) -> NewEvent:
@@ -83,7 +91,7 @@ async def _renumbered(shard: Connection, events: Sequence[NewEvent]) -> list[New
     return renumbered
 
 
-class PayoutRecorder(Reader):
+class PayoutRecorder(LogReader):
     def __init__(
         self, shard: int, database: Database, books: Database, clock: Clock, livemode: bool, on_duty: Callable[[], bool]
     ) -> None:
@@ -91,7 +99,7 @@ class PayoutRecorder(Reader):
         self._database = database
         self._name = books.name
         self._consumer = Consumer(_PayoutLog(books), POLICY, BATCH_RECORDS)
-        self._parking = Parking(POLICY.reader, books.name)
+        self._parking = ParkedObjectStore(POLICY.reader, books.name)
         self._clock = clock
         self._livemode = livemode
         self._on_duty = on_duty
@@ -108,7 +116,7 @@ class PayoutRecorder(Reader):
     async def checkpoint(self) -> Checkpoint:
         return (await read_head(self._database)).checkpoint(self._name)
 
-    async def take(self, after: Checkpoint, page: Page) -> None:
+    async def apply_page(self, after: Checkpoint, page: LogPage) -> None:
         ours = [each for each in page if shard_of(subject_of(each)) == self._shard]
         await self._record(after, ours, checkpoint_at(page[-1]))
 
@@ -116,13 +124,15 @@ class PayoutRecorder(Reader):
         """To the start, since nothing but what each merchant has been told can show which records are new."""
         await self._record(await self.checkpoint(), (), START)
 
-    async def parked(self) -> list[ParkedObject]:
-        return await self._parking.parked(self._database)
+    async def list_parked(self) -> list[ParkedObject]:
+        return await self._parking.list_parked(self._database)
 
-    async def take_up(self, parked: ParkedObject, records: Sequence[Entry], through: Checkpoint) -> bool:
+    async def retry_parked(self, parked: ParkedObject, records: Sequence[LogEntry], through: Checkpoint) -> bool:
         return await self._record(through, records, through, releasing=parked.object_id)
 
-    async def _record(self, after: Checkpoint, page: Page, reached: Checkpoint, releasing: str | None = None) -> bool:
+    async def _record(
+        self, after: Checkpoint, page: LogPage, reached: Checkpoint, releasing: str | None = None
+    ) -> bool:
         """False, with nothing written, if another dispatcher has moved the checkpoint."""
         # The head is locked, since at peak the payments' events would move it on before every try.
         async with appending(self._database) as connection:
@@ -131,11 +141,11 @@ class PayoutRecorder(Reader):
                 return False
             if releasing:
                 await self._parking.release(connection, releasing)
-            held, events = {each.object_id for each in await self._parking.parked(connection)}, []
+            held, events = {each.object_id for each in await self._parking.list_parked(connection)}, []
             for entry in page:
                 if subject_of(entry) in held:
                     continue
-                if isinstance(entry, Unreadable):
+                if isinstance(entry, UnreadableEntry):
                     held.add(entry.object_id)
                     await self._parking.park(connection, [ParkedObject(entry.object_id, entry.position, entry.cause)])
                 elif isinstance(entry.record, PayoutRecord):

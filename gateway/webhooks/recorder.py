@@ -9,16 +9,16 @@ from prometheus_client import Counter, Gauge
 
 from gateway.core.clock import Clock
 from gateway.events.checkpoints import Checkpoint
-from gateway.events.consumer import Consumer, OnLoss, OnUnreadable, Page, Policy, Reader
-from gateway.events.log import Entry, Log, Unreadable, checkpoint_at, still_holds
-from gateway.events.parked_objects import ParkedObject, Parking
+from gateway.events.consumer import Consumer, LogPage, LogReader, OnLoss, OnUnreadable, ReaderPolicy
+from gateway.events.log import Log, LogEntry, UnreadableEntry, checkpoint_at, contains_checkpoint
+from gateway.events.parked_objects import ParkedObject, ParkedObjectStore
 from gateway.events.records import Record
 from gateway.webhooks.event_rules import EventTimeline
 from gateway.webhooks.event_store import NewEvent, StreamHead, append, appending, end_stalled_appends, read_head
 from gateway.webhooks.history import EventHistory, histories
 from gateway.webhooks.seq_floors import SeqFloor, seq_floors
 
-POLICY = Policy(
+POLICY = ReaderPolicy(
     "dispatcher",
     OnLoss.RELOAD,  # the events and their checkpoint are in the shard, and go back with it
     OnUnreadable.PARK,  # an object's events are in order, so its own wait, and nobody else's
@@ -39,14 +39,14 @@ class _Inconsistent(Exception):
     """An object's records are not enough to tell its events."""
 
 
-class Recorder(Reader):
+class Recorder(LogReader):
     def __init__(self, shard: int, source: Log, clock: Clock) -> None:
         self._shard = shard
         self._database = source.database
         self._name = source.name
         self._clock = clock
         self._consumer = Consumer(source, POLICY, BATCH_RECORDS)
-        self._parking = Parking(POLICY.reader, source.name)
+        self._parking = ParkedObjectStore(POLICY.reader, source.name)
         self._head: StreamHead | None = None  # while it is known, the stories and what is parked agree with it
         self._parked: dict[str, ParkedObject] = {}
         self._floor: SeqFloor | None = None
@@ -75,7 +75,7 @@ class Recorder(Reader):
             self._in_flight.clear()
             await end_stalled_appends(self._database)  # one may be why the last step failed
             head = await read_head(self._database)
-            self._parked = {each.object_id: each for each in await self._parking.parked(self._database)}
+            self._parked = {each.object_id: each for each in await self._parking.list_parked(self._database)}
             self._floor = next(iter(await seq_floors(self._database)), None)
             self._head = head
         return self._head.checkpoint(self._name)
@@ -83,10 +83,10 @@ class Recorder(Reader):
     async def rewind(self) -> None:
         self._head = None
 
-    async def parked(self) -> list[ParkedObject]:
+    async def list_parked(self) -> list[ParkedObject]:
         return list(self._parked.values())
 
-    async def take(self, after: Checkpoint, page: Page) -> None:
+    async def apply_page(self, after: Checkpoint, page: LogPage) -> None:
         head, self._head = self._head, None
         assert head is not None
         timelines, parking = await self._timelines(page, after.position)
@@ -96,7 +96,7 @@ class Recorder(Reader):
             if entry.position <= position:
                 continue
             position = entry.position
-            if isinstance(entry, Unreadable):
+            if isinstance(entry, UnreadableEntry):
                 timelines.pop(entry.object_id, None)
                 parking.setdefault(entry.object_id, ParkedObject(entry.object_id, position, entry.cause))
             elif (timeline := timelines.get(owner := entry.record.subject.id)) is not None:
@@ -112,7 +112,7 @@ class Recorder(Reader):
         # A restored shard gives lost positions to other merchants' records, which these events would then show.
         # No connection outlives a restore, so the check and the append share one.
         async with appending(self._database) as shard:
-            if not await still_holds(shard, last):
+            if not await contains_checkpoint(shard, last):
                 return
             if (moved := await append(shard, self._shard, head, events, reached, self._clock.now_ms())) is None:
                 return
@@ -121,7 +121,7 @@ class Recorder(Reader):
         self._head = moved
         _EVENTS.labels(self._shard).inc(len(events))
 
-    async def take_up(self, parked: ParkedObject, records: Sequence[Entry], through: Checkpoint) -> bool:
+    async def retry_parked(self, parked: ParkedObject, records: Sequence[LogEntry], through: Checkpoint) -> bool:
         owner, head, events = parked.object_id, self._head, []
         if head is None or self._parked.get(owner) != parked:  # another dispatcher has been at work
             return False
@@ -145,7 +145,7 @@ class Recorder(Reader):
         return True
 
     async def _timelines(
-        self, page: Page, read_through: int
+        self, page: LogPage, read_through: int
     ) -> tuple[dict[str, EventTimeline], dict[str, ParkedObject]]:
         """Takes out each object's story as it stood at that position, or else says why the object must be parked.
 
@@ -153,7 +153,7 @@ class Recorder(Reader):
         """
         timelines, uncached, parking = {}, [], {}
         for entry in page:
-            if isinstance(entry, Unreadable):
+            if isinstance(entry, UnreadableEntry):
                 self._in_flight.pop(entry.object_id, None)
                 self._at_rest.pop(entry.object_id, None)
             elif (owner := (subject := entry.record.subject).id) not in timelines and owner not in self._parked:
@@ -189,7 +189,7 @@ def _resumed(history: EventHistory | None) -> EventTimeline:
     return timeline
 
 
-def _events_of(timeline: EventTimeline, entry: Entry, floor: SeqFloor | None) -> list[NewEvent]:
+def _events_of(timeline: EventTimeline, entry: LogEntry, floor: SeqFloor | None) -> list[NewEvent]:
     record, events = entry.record, []
     if not isinstance(record, Record):
         return []

@@ -9,7 +9,7 @@ from gateway.core.runner import Role
 from gateway.core.settings import Settings, SettingsError
 from gateway.core.throttle import give_way
 from gateway.events.log import TolerantLog
-from gateway.events.log_source import follow
+from gateway.events.log_source import open_shard_log
 from gateway.keys import open_keyring
 from gateway.storage.business_time import business_clock
 from gateway.storage.stores import control_database, projections_database, shard_databases
@@ -56,7 +56,7 @@ async def serve(settings: Settings, role: Role) -> AsyncIterator[None]:
             sender = WebhookSender(
                 Queues(number, database, renderer, clock), client, sockets, secrets, clock, duty.is_held
             )
-            source = TolerantLog(database, await stack.enter_async_context(follow(settings, database)))
+            source = TolerantLog(database, await stack.enter_async_context(open_shard_log(settings, database)))
             recorder = Recorder(number, source, clock)
             await stack.enter_async_context(_dispatching(role, recorder, duty, sender))
             if books:  # tasks of their own, so that no payment's event waits for the books

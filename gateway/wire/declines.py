@@ -1,7 +1,7 @@
 """A decline in Stripe's terms, with words that a buyer may be shown."""
 
 from adapters.vocabulary import Reason
-from gateway.events.objects import Failure
+from gateway.events.objects import AttemptFailure
 from gateway.wire.parts import Decline
 
 _DECLINED = "card_declined", "Your card was declined."  # also for lost and stolen: a thief is told nothing
@@ -29,7 +29,7 @@ def code_and_message(reason: Reason | None, intent_kind: str = "payment_intent")
     return code.format(intent=intent_kind), message
 
 
-def describe_failure(failure: Failure, intent_kind: str) -> Decline:
+def describe_failure(failure: AttemptFailure, intent_kind: str) -> Decline:
     code, message = code_and_message(failure.reason, intent_kind)
     return {
         "type": "card_error",

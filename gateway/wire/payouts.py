@@ -95,7 +95,7 @@ def render_payout(payout: books_records.Payout, livemode: bool) -> Payout:
         arrival_date=payout.arrival_s,
         destination=payout.destination,
         balance_transaction=line_id(payout.id),
-        failure_balance_transaction=line_id(payout.id, undoing=True) if is_restored else None,
+        failure_balance_transaction=line_id(payout.id, reversal=True) if is_restored else None,
         failure_code=code,
         failure_message=message,
         trace_id=TraceId(payout.key, "supported"),

@@ -7,7 +7,7 @@ needs are built from 15 fields at most, and then given the rest.
 from adapters.vocabulary import Rail, Reason
 from gateway.core.ids import created_ms
 from gateway.events.objects import Customer, Dispute, Intent, Operation, PaymentMethod, State, Status
-from gateway.events.statement_line import foreseen, line_id
+from gateway.events.statement_line import expected_lines, line_id
 from gateway.wire import nested, parts, shapes
 from gateway.wire.amounts import render_amount
 from gateway.wire.balance_shapes import render_balance_transaction
@@ -173,7 +173,7 @@ class Renderer:
         )
         if refund.state is _FAILED:
             shown.failure_reason = "unknown" if refund.reason in (Reason.NOT_SENT, None) else "declined"
-            shown.failure_balance_transaction = line_id(refund.id, undoing=True)
+            shown.failure_balance_transaction = line_id(refund.id, reversal=True)
         return shown
 
     def dispute(self, intent: Intent, attempt: Operation, dispute: Dispute, now_ms: int) -> shapes.Dispute:
@@ -197,7 +197,9 @@ class Renderer:
                 "submission_method": "manual" if dispute.submissions else "not_submitted",
                 "enhanced_eligibility": {},
             },
-            balance_transactions=[render_balance_transaction(each) for each in foreseen(dispute, intent.currency)],
+            balance_transactions=[
+                render_balance_transaction(each) for each in expected_lines(dispute, intent.currency)
+            ],
             is_charge_refundable=dispute.status == "won" and attempt.refunded < attempt.captured,
             payment_method_details=nested.disputed_method(attempt),
         )

@@ -5,7 +5,7 @@ from msgspec.structs import replace
 
 from adapters.vocabulary import Reason
 from gateway.api.presenter import Presenter
-from gateway.events.objects import Failure, State
+from gateway.events.objects import AttemptFailure, State
 from gateway.events.records import Payment
 from gateway.wire.render import Renderer
 from tests.support.books import payment
@@ -16,7 +16,7 @@ def test_a_repeat_of_a_request_that_died_is_not_told_that_a_later_charge_failed(
     _, paid = payment()
     [later] = paid.operations
     first = replace(later, id="ch_first", state=State.FAILED, reason=Reason.EXPIRED_CARD, request="req_died")
-    failure = Failure(later.id, Reason.LOST_CARD, False, later.method) if later_was_declined else None
+    failure = AttemptFailure(later.id, Reason.LOST_CARD, False, later.method) if later_was_declined else None
     as_it_stands = Payment(replace(paid.intent, failure=failure), (first, later))
     error = Presenter(Renderer(False), None, None, None, None).decline(as_it_stands, "req_died", True).details
     assert (error["charge"], error["decline_code"]) == (first.id, "expired_card")

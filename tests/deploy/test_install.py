@@ -9,7 +9,7 @@ from gateway.books.settlement.reconciliation.matcher import tell_api
 from gateway.core.errors import Unavailable
 from gateway.core.settings import Link
 from gateway.dev.ports import HOST
-from gateway.events.settlement_evidence import Settled
+from gateway.events.settlement_evidence import SettledEvidence
 from loadtests.harness.stack import wait_for
 from tests.support.examples import blocks
 from tests.support.installation import STEPS, installers_shell
@@ -32,7 +32,7 @@ def test_the_guides_lead_to_a_first_payment_and_to_another_after_all_is_lost_and
 
     # The CDE reached the api's internal listener to register that card. The matcher is its other client.
     secret, api = (shell.folder / "secrets/link").read_text().strip(), f"https://{HOST}:{shell.port + 10}"
-    word = [Settled(provider="stripe", reference="ch_unknown", evidence="a line", amount=1, currency="eur")]
+    word = [SettledEvidence(provider="stripe", reference="ch_unknown", evidence="a line", amount=1, currency="eur")]
     assert asyncio.run(tell_api(Link(secret, cde_ca=f"{shell.folder}/secrets/ca.crt", api=api), word)) == ["unmatched"]
     with pytest.raises(Unavailable, match="certificate verify failed"):
         asyncio.run(tell_api(Link(secret, cde_ca=f"{shell.folder.parent}/server.crt", api=api), word))

@@ -5,8 +5,7 @@ import re
 import pytest
 from prometheus_client import REGISTRY
 
-from gateway.books.ledger.input import log_reader
-from gateway.books.ledger.poster import parked_records
+from gateway.books.ledger.poster import log_reader, parked_records
 from gateway.books.settlement.lock import holding
 from gateway.books.settlement.reconciliation import operation_index
 from gateway.collections.convergence import checks, log_consumer
@@ -143,7 +142,9 @@ async def test_the_poster_and_the_index_park_a_damaged_record_and_take_it_up_una
         await ledger.balances(unposted=2)
     assert ((await ledger.balances())[OWED], await indexed(ledger)) == (113, 120)
     assert (
-        [each async for each in no_object_is_parked(ledger.books)] == await parked_records.waiting(ledger.books) == []
+        [each async for each in no_object_is_parked(ledger.books)]
+        == await parked_records.list_waiting(ledger.books)
+        == []
     )
     assert unreadable(operation_index.POLICY) == 0
 

@@ -8,8 +8,8 @@ import pytest
 from confluent_kafka import Consumer, Producer, TopicPartition
 from prometheus_client import REGISTRY
 
-from gateway.books.ledger.periods import pass_barrier
-from gateway.books.ledger.queries.journal import journal
+from gateway.books.ledger.periods import wait_for_poster
+from gateway.books.ledger.queries.journal import read_journal
 from gateway.books.ledger.queries.trial_balance import trial_balance
 from gateway.core.errors import Refusal, Unavailable
 from gateway.core.settings import Kafka, SettingsError, Store
@@ -63,7 +63,7 @@ def drops_are_expected_or_absent(request):
 async def test_a_payments_records_are_in_one_partition_in_order_under_its_id(way):
     await append(way.shard, 20)
     await way.publish()
-    [receipt] = await receipts.beyond(way.shard, 0)
+    [receipt] = await receipts.list_after(way.shard, 0)
     stranger = Consumer({"bootstrap.servers": ",".join(way.kafka.brokers), "group.id": "stranger"})
     stranger.assign([TopicPartition(way.topic, span.partition, span.first) for span in receipt.spans])
     messages = await asyncio.to_thread(stranger.consume, 40, 60)
@@ -125,7 +125,7 @@ async def test_records_that_a_restore_took_from_the_shard_are_not_read_from_kafk
 async def test_records_dropped_by_retention_are_an_alarm_and_are_read_from_the_shard(way):
     await append(way.shard, 5)
     await way.publish()
-    [receipt] = await receipts.beyond(way.shard, 0)
+    [receipt] = await receipts.list_after(way.shard, 0)
     crowd = Producer({"bootstrap.servers": ",".join(way.kafka.brokers)})
     for _ in range(8):  # the mock cluster keeps 5 MB of each partition
         crowd.produce(way.topic, os.urandom(900_000), partition=receipt.spans[0].partition)
@@ -153,7 +153,7 @@ async def test_a_receipt_for_a_partition_that_the_topic_no_longer_has_is_an_alar
     await append(way.shard, 1)
     page = await ShardLog(way.shard).rows(0, 2)
     await way.writer.publish(page)
-    await receipts.add(way.shard, 0, page, [receipts.Span(999, 0, 1)])
+    await receipts.add(way.shard, 0, page, [receipts.OffsetSpan(999, 0, 1)])
     assert await read_all(await way.new_log()) == await read_all(ShardLog(way.shard))
 
 
@@ -174,7 +174,7 @@ async def test_with_the_brokers_gone_nothing_is_passed_over(store, monkeypatch):
         with pytest.raises(Unavailable, match=way.topic):
             await way.relay.check()
         assert await receipts.published_through(shard) == 2
-        assert log.held_up_s() > 0
+        assert log.delay_s() > 0
 
 
 async def test_an_option_that_librdkafka_does_not_know_is_named(brokers):
@@ -199,12 +199,14 @@ async def test_the_books_move_to_kafka_and_back_with_each_payment_posted_once(po
         await append(ledger.shard, 1)
         assert (await trial_balance(ledger.books, logs)).unposted == 2
         with pytest.raises(Refusal, match="behind in shard 0"):
-            await pass_barrier(ledger.books, logs, wait_s=0.3)
+            await wait_for_poster(ledger.books, logs, wait_s=0.3)
         await way.publish()
-        await pass_barrier(ledger.books, logs)
+        await wait_for_poster(ledger.books, logs)
 
         await ledger.stop_posters()
         await append(ledger.shard, 1)
         await ledger.start_poster()
         assert (await ledger.balances())["provider_receivable:card_a"] == 11 * 10_000
-        assert [position async for run in journal(ledger.books) for position in run.positions] == list(range(1, 23))
+        assert [position async for run in read_journal(ledger.books) for position in run.positions] == list(
+            range(1, 23)
+        )

@@ -9,7 +9,7 @@ import pytest
 
 from gateway.core.settings import Settings
 from gateway.events.compression import pack
-from gateway.events.log import Entry, ShardLog
+from gateway.events.log import LogEntry, ShardLog
 from gateway.events.objects import Customer
 from gateway.events.records import CustomerRecord, Source, decode_record
 from gateway.storage.database import Database
@@ -28,7 +28,7 @@ class NaiveLog:
 
     async def read(self, after, limit):
         sql = "SELECT position, record FROM records WHERE position > $1 ORDER BY position LIMIT $2"
-        return [Entry(row[0], decode_record(row[1])) for row in await self._database.fetch(sql, after, limit)]
+        return [LogEntry(row[0], decode_record(row[1])) for row in await self._database.fetch(sql, after, limit)]
 
 
 class Direct:
@@ -133,7 +133,7 @@ async def test_a_writer_held_open_holds_back_only_what_follows_it_and_blocks_no_
 
 async def test_sifting_stops_short_of_a_writer_and_ends_with_a_record_to_go_on_from(database, connect):
     async def sifted(after):
-        return [(position, object_id) for position, _, object_id in await ShardLog(database).sift(after)]
+        return [(position, object_id) for position, _, object_id in await ShardLog(database).instalment_rows(after)]
 
     quick = await connect()
     for object_id in ("a", "wanted first", "b"):

@@ -3,7 +3,7 @@
 import msgspec
 
 from gateway.core.ids import shard_of
-from gateway.events.records import decode_record, versions
+from gateway.events.records import decode_record, payment_versions
 from gateway.wire.render import Renderer
 
 
@@ -33,7 +33,7 @@ def test_the_records_rebuild_every_answer(stack, shop):
     rows = stack.sql(shard_of(intent_id), "SELECT record FROM records WHERE object_id = $1 ORDER BY seq", intent_id)
     records = [decode_record(record) for (record,) in rows]
     # A request is answered with the last version that it wrote.
-    rebuilt = {record.request: payment for record, payment in zip(records, versions(records), strict=True)}
+    rebuilt = {record.request: payment for record, payment in zip(records, payment_versions(records), strict=True)}
     render = Renderer(livemode=False)
     for request, answer in answers.items():
         payment = rebuilt[request]

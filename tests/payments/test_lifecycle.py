@@ -12,7 +12,7 @@ from adapters.vocabulary import Action, DisputeNews, Notice, Outcome, Reason, Re
 from gateway.core.errors import Refusal
 from gateway.core.ids import id_at
 from gateway.core.settings import Payments
-from gateway.events.objects import OPEN_STATES, Basis, FeeTerms, Intent, PaymentMethod, Routing, State, Status
+from gateway.events.objects import OPEN_STATES, FeeTerms, Intent, PaymentMethod, Routing, RoutingBasis, State, Status
 from gateway.events.records import Payment, Signal, Source
 from gateway.payments.checks.records import status_agrees, sums_agree
 from gateway.payments.lifecycle import TRANSITIONS, Cause, IllegalTransition, move
@@ -31,7 +31,7 @@ RESULTS = [
 
 
 def route_to(provider):
-    return attempts.Route(provider, Routing(1, "pol_1", 0, Basis.WEIGHT, "card", 0, ()), True)
+    return attempts.Route(provider, Routing(1, "pol_1", 0, RoutingBasis.WEIGHT, "card", 0, ()), True)
 
 
 def ends_from(status, sources=tuple(Source)):

@@ -17,7 +17,7 @@ from gateway.events.objects import PaymentMethod
 from gateway.events.records import Source
 from gateway.merchants.merchant import Terms
 from gateway.payments.bootstrap import command_engine
-from gateway.payments.idempotency import digest_of
+from gateway.payments.idempotency import idempotency_key_digest
 from gateway.payments.idempotency_records import COMMITTED
 from gateway.payments.recovery.recovery import ShardRecovery
 from gateway.payments.rules import attempts, intents
@@ -167,7 +167,12 @@ def test_what_the_books_and_redis_remember_comes_back_and_is_never_run_again(own
     before, told, books, calls = shown(shop), events(shop), posted(own), len(own.journal())
     own.cli("merchants", "set", shop.merchant["id"], "--fee-bps", "310")
     with redis.Redis.from_url(own.info["redis"]) as client:
-        assert client.delete(*[digest_of(shop.merchant["id"], "", key) for _, _, key in evicted.sent.values()]) == 2
+        assert (
+            client.delete(
+                *[idempotency_key_digest(shop.merchant["id"], "", key) for _, _, key in evicted.sent.values()]
+            )
+            == 2
+        )
 
     copy.put_back()
     actor = "--as", credential_file(own.dir, NAMES[0])
@@ -286,7 +291,7 @@ def test_a_key_that_redis_has_and_the_shard_lacks_closes_the_shard_and_is_never_
     sent = Requests(shop)
     intent = sent.send("payment", "/v1/payment_intents", PAYMENT)
     with redis.Redis.from_url(own.info["redis"]) as client:
-        digest = digest_of(shop.merchant["id"], "", sent.sent["payment"][2])
+        digest = idempotency_key_digest(shop.merchant["id"], "", sent.sent["payment"][2])
         wait_for(lambda: (client.get(digest) or b"").startswith(COMMITTED))
     own.sql(0, "DELETE FROM idempotency_keys WHERE object_id = $1", intent)
 

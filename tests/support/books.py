@@ -18,13 +18,13 @@ from gateway.books.ledger.input import books_log
 from gateway.books.ledger.poster.loop import Poster
 from gateway.books.ledger.queries.trial_balance import trial_balance
 from gateway.books.ledger.rules import versions
-from gateway.books.service import DUTIES, HOOKS
+from gateway.books.service import HOOKS, TASKS
 from gateway.core.clock import Clock
 from gateway.core.ids import id_at
 from gateway.core.settings import Settings
 from gateway.events.approvals import Approval
 from gateway.events.log import TolerantLog
-from gateway.events.objects import Basis, Candidate, FeeTerms, Intent, Operation, Routing, State, Status
+from gateway.events.objects import Candidate, FeeTerms, Intent, Operation, Routing, RoutingBasis, State, Status
 from gateway.events.records import PaymentRecord, Signal, Source
 from gateway.operators.signatures import approval_statement, encode_signature, fingerprint
 from gateway.storage.database import Database
@@ -35,7 +35,7 @@ from loadtests.harness.servers import fresh_store
 BOOKS, SHARD = books_schema(Settings("sandbox")), shard_schema(Settings("sandbox"), 0)
 TERMS = FeeTerms(200, 0, 1_800, False, 2)
 _CARD = CardFacts("tok_8EcbtzTKj0038AbdsxsjT0", "visa", "424242", "4242", 12, 2044, "0123456789abcdef")
-_ROUTING = Routing(1, "0123456789abcdef", 0, Basis.WEIGHT, "card", 7, (Candidate("card_a"), Candidate("card_b")))
+_ROUTING = Routing(1, "0123456789abcdef", 0, RoutingBasis.WEIGHT, "card", 7, (Candidate("card_a"), Candidate("card_b")))
 
 
 def payment(amount=10_000, merchant="acct_a", at_ms=None, terms=TERMS, currency="usd"):
@@ -103,10 +103,10 @@ class Ledger:
     def poster_database(self):
         return Database(self.store, BOOKS)
 
-    async def start_poster(self, hooks=HOOKS, logs=None, duties=DUTIES):
+    async def start_poster(self, hooks=HOOKS, logs=None, tasks=TASKS):
         books = await self._stack.enter_async_context(self.poster_database())
         logs = logs or [self.logs[0], TolerantLog(books)]  # a fault that it meets must not rest the test's own pool
-        poster = Poster(books, logs, self.clock, hooks, duties, self.keys)
+        poster = Poster(books, logs, self.clock, hooks, tasks, self.keys)
         self._posters.append(asyncio.create_task(poster.run()))
         return poster
 

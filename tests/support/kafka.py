@@ -11,7 +11,7 @@ from gateway.core.settings import Kafka, Settings
 from gateway.events.kafka.clients import TopicWriter
 from gateway.events.kafka.receipts import topic_of
 from gateway.events.kafka.relay import Relay
-from gateway.events.log_source import follow
+from gateway.events.log_source import open_shard_log
 
 REAL_BROKERS = os.environ.get("TILLGATE_TEST_KAFKA")
 
@@ -70,4 +70,4 @@ class Relayed:
                     return
 
     async def new_log(self):
-        return await self._stack.enter_async_context(follow(Settings("sandbox", kafka=self.kafka), self.shard))
+        return await self._stack.enter_async_context(open_shard_log(Settings("sandbox", kafka=self.kafka), self.shard))

@@ -6,7 +6,7 @@ from lxml import etree
 from msgspec.structs import replace
 
 from gateway.books.approvals.executor import ApprovalExecutor
-from gateway.books.ledger.periods import close_periods, pass_barrier
+from gateway.books.ledger.periods import close_periods, wait_for_poster
 from gateway.books.ledger.rules.post import day_of
 from gateway.books.payouts import bank_status, checks, settlement_accounts
 from gateway.books.payouts.bank_account import parse_account
@@ -61,7 +61,7 @@ class PayoutOffice:
         self.use(settings)
 
     def use(self, settings):
-        self.settings, self.desk = settings, ApprovalExecutor(self.control, self.books, ApprovalSigner(settings))
+        self.settings, self.executor = settings, ApprovalExecutor(self.control, self.books, ApprovalSigner(settings))
 
     async def merchant(self, name="A shop", **terms):
         merchant = (await create_merchant(self.control, self.settings, name)).id
@@ -95,8 +95,8 @@ class PayoutOffice:
         return await run_payouts(self.settings, clock=self.clock, **options)
 
     async def approved(self, action, content):
-        proposal = await self.desk.propose(ONE, action, content, "asked for")
-        _, outcome = await self.desk.approve(TWO, proposal.id, action)
+        proposal = await self.executor.propose(ONE, action, content, "asked for")
+        _, outcome = await self.executor.approve(TWO, proposal.id, action)
         assert outcome.done, outcome.message
 
     async def set_account(self, merchant, iban=IBAN, holder="A holder"):
@@ -116,7 +116,7 @@ class PayoutOffice:
             return await bank_status.apply_bank_updates(connection, items, self.clock.now_ms())
 
     async def available(self, merchant, currency="usd"):
-        await pass_barrier(self.books, self.ledger.logs)
+        await wait_for_poster(self.books, self.ledger.logs)
         return sum(each.available for each in await balances_of(self.books, [merchant]) if each.currency == currency)
 
     def collect(self):

@@ -12,7 +12,7 @@ from gateway.books.ledger.rules.facts import facts_of
 from gateway.books.ledger.rules.rulebook import default_rulebook, parse_rulebook
 from gateway.core.clock import Clock
 from gateway.core.ids import id_at
-from gateway.events.books_records import MovementRecord, Payout, PayoutRecord, Subject
+from gateway.events.books_records import MovementRecord, Payout, PayoutRecord, RecordSubject
 from gateway.events.objects import Dispute, State
 from gateway.events.records import Signal
 from tests.support.books import TERMS, payment, refund
@@ -53,7 +53,7 @@ def dispute(before, amount, ending):
 
 def movement(kind, amount, merchant="", currency="usd", at_ms=None, **fields):
     at_ms = at_ms or Clock().now_ms()
-    subject = Subject(id_at("mv_", at_ms * 1_000, 0), 1, merchant)
+    subject = RecordSubject(id_at("mv_", at_ms * 1_000, 0), 1, merchant)
     return MovementRecord(subject=subject, kind=kind, currency=currency, amount=amount, at_ms=at_ms, **fields)
 
 

@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from gateway.backoffice.books_actions import books_actions
 from gateway.backoffice.recovery.report_line import ReportLine
-from gateway.books.approvals.executor import open_desk, outcome_of
+from gateway.books.approvals.executor import execution_result, open_executor
 from gateway.books.recovery import approvals, instructions, reopening
 from gateway.core.clock import iso
 from gateway.core.settings import Settings
@@ -17,9 +17,9 @@ _SENT = "Import the bank's statements and reports since then."
 
 
 async def recover_books(settings: Settings, books: Database) -> AsyncIterator[ReportLine]:
-    async with open_desk(settings) as desk:
-        now_ms = (await read_clock(desk.control)).now_ms()
-        found = await reopening.recover_from_receipts(desk, settings, books_actions(settings), now_ms)
+    async with open_executor(settings) as executor:
+        now_ms = (await read_clock(executor.control)).now_ms()
+        found = await reopening.recover_from_receipts(executor, settings, books_actions(settings), now_ms)
     items = []
     for file in found.files:
         statuses = await instructions.statuses_by_key(books, file)
@@ -37,7 +37,7 @@ async def recover_books(settings: Settings, books: Database) -> AsyncIterator[Re
             held = ", ".join(approvals.affected_payees(approval))
             to_do = f"Mend that and run this again, or resume without it{held and f', which holds {held}'}."
             items.append(ReportLine(None, approval.proposal, approval.kind, "unrecovered", waiver.why, to_do))
-        elif outcome := await outcome_of(books, approval.proposal):
+        elif outcome := await execution_result(books, approval.proposal):
             items.append(ReportLine(None, approval.proposal, approval.kind, "recovered", outcome.message))
     for one in found.missing.lists:
         imported, to_do = f"It was imported at {iso(one.imported_ms)}.", "Import it again, or a later one."

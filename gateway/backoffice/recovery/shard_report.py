@@ -8,7 +8,7 @@ import msgspec
 
 from adapters.vocabulary import Step
 from gateway.backoffice.recovery.report_line import RecoveryOutcome, ReportLine
-from gateway.events.log import PAGE_RECORDS, Entry, TolerantLog, pages_through
+from gateway.events.log import PAGE_RECORDS, LogEntry, TolerantLog, read_pages
 from gateway.events.objects import OPEN_STATES, Dispute, Operation
 from gateway.events.records import CustomerRecord, MethodRecord, Payment, PaymentRecord, Signal
 from gateway.payments.engine import PaymentEngine
@@ -38,8 +38,8 @@ async def build_report(engine: PaymentEngine, shard: Shard, run: RecoveryRun) ->
             if not lost.moves_money:
                 add(_of_lost(lost))
         log = TolerantLog(shard.database)
-        async for page in pages_through(log, run.after_position, run.through_position, PAGE_RECORDS):
-            records = [each.record for each in page if isinstance(each, Entry)]
+        async for page in read_pages(log, run.after_position, run.through_position, PAGE_RECORDS):
+            records = [each.record for each in page if isinstance(each, LogEntry)]
             payments = {
                 each.intent.id: each for each in await read_payments(shard.database, {r.subject.id for r in records})
             }

@@ -12,7 +12,7 @@ from gateway.storage.schema import Connection
 Content = TypeVar("Content", bound=Struct)
 
 
-class Action(Struct, Generic[Content], frozen=True):
+class BooksAction(Struct, Generic[Content], frozen=True):
     """Both functions get a transaction on the books, in which no other action is under way.
 
     `check` changes nothing, and raises Refusal if the content cannot be carried out now. It runs at the proposal,
@@ -23,9 +23,9 @@ class Action(Struct, Generic[Content], frozen=True):
     """
 
     name: str
-    shape: type[Content]
+    content_type: type[Content]
     describe: Callable[[Content], str]  # all that the approver is agreeing to, from the content alone
     check: Callable[[Connection, Content], Awaitable[None]]
-    carry_out: Callable[[Connection, Content, Approval, int], Awaitable[str]]
+    execute: Callable[[Connection, Content, Approval, int], Awaitable[str]]
     role: OperatorRole = OperatorRole.FINANCE
     outlives_restore: bool = True  # it is carried out again if the books lose it

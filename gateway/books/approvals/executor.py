@@ -13,7 +13,7 @@ import asyncpg
 import msgspec
 from msgspec import Struct
 
-from gateway.books.approvals.action import Action, Content
+from gateway.books.approvals.action import BooksAction, Content
 from gateway.books.recovery.receipt_store import ReceiptStore
 from gateway.books.recovery.receipts import ApprovalReceipt
 from gateway.core.errors import Refusal, Unavailable
@@ -33,7 +33,7 @@ _TURN_LOCK = 7_411_070
 _RECORD = "INSERT INTO approvals VALUES ($1, $2, $3, $4, $5, $6)"
 
 
-class Outcome(Struct, frozen=True):
+class ExecutionResult(Struct, frozen=True):
     done: bool
     message: str  # what was done, or why the approval is void
 
@@ -46,24 +46,30 @@ class ApprovalExecutor:
         self._copies = ReceiptStore(signer.settings, control, books)
         self._stuck: set[str] = set()
 
-    async def propose(self, proposer: Operator, action: Action[Content], content: Content, reason: str) -> Proposal:
+    async def propose(
+        self, proposer: Operator, action: BooksAction[Content], content: Content, reason: str
+    ) -> Proposal:
         proposer.require(action.role)
         await self._check(action, content)
         async with self.control.transaction() as connection:
-            return await proposals.propose(connection, proposer, kind_of(action, self._signer), content, reason)
+            return await proposals.propose(
+                connection, proposer, proposal_kind_of(action, self._signer), content, reason
+            )
 
-    async def approve(self, approver: Operator, proposal_id: str, action: Action[Any]) -> tuple[Proposal, Outcome]:
-        kind = kind_of(action, self._signer)
+    async def approve(
+        self, approver: Operator, proposal_id: str, action: BooksAction[Any]
+    ) -> tuple[Proposal, ExecutionResult]:
+        kind = proposal_kind_of(action, self._signer)
         async with self.control.transaction() as connection:
             proposal, _ = await proposals.check_approvable(connection, approver, proposal_id, [kind])
-        await self._check(action, proposal.read(action.shape))
+        await self._check(action, proposal.read(action.content_type))
         proposal, _ = await proposals.approve(self.control, approver, proposal_id, [kind])
         try:
             return proposal, await self._carry_over(proposal, action)
         except Unavailable as fault:
             raise Unavailable(f"{proposal.id} is approved, and the scheduler will carry it out. {fault}") from fault
 
-    async def catch_up(self, actions: Iterable[Action[Any]]) -> int:
+    async def execute_pending(self, actions: Iterable[BooksAction[Any]]) -> int:
         """Carries out what was approved and then left. Returns how many approvals still wait."""
         by_name, left = {action.name: action for action in actions}, set()
         for proposal in await proposals.list_awaiting_effect(self.control):
@@ -79,28 +85,28 @@ class ApprovalExecutor:
         self._stuck = left
         return len(left)
 
-    async def redo(self, approval: Approval, action: Action[Any]) -> None:
+    async def redo(self, approval: Approval, action: BooksAction[Any]) -> None:
         """For a verified approval that a restore has lost, as of its own time. A Refusal leaves nothing of it."""
         async with self.books.transaction() as connection:
             await _take_turn(connection)
-            if await outcome_of(connection, approval.proposal):
+            if await execution_result(connection, approval.proposal):
                 return
-            if not (outcome := await _settle(connection, action, approval, approval.approved_ms)).done:
+            if not (outcome := await _execute_or_void(connection, action, approval, approval.approved_ms)).done:
                 raise Refusal(None, outcome.message)
 
     async def void(self, approval: Approval, why: str) -> None:
         """For one that a restore has lost, and that must stay without effect."""
         async with self.books.transaction() as connection:
             await _take_turn(connection)
-            if await outcome_of(connection, approval.proposal) is None:
+            if await execution_result(connection, approval.proposal) is None:
                 await record_void(connection, approval, why, approval.approved_ms)
 
-    async def _check(self, action: Action[Content], content: Content) -> None:
+    async def _check(self, action: BooksAction[Content], content: Content) -> None:
         async with self.books.transaction() as connection:
             await _take_turn(connection)
             await action.check(connection, content)
 
-    async def _carry_over(self, proposal: Proposal, action: Action[Any]) -> Outcome:
+    async def _carry_over(self, proposal: Proposal, action: BooksAction[Any]) -> ExecutionResult:
         approval = proposal.approval
         # One that cannot be verified is left waiting and not made void: this host may lack a new public key.
         if flaw := approval_error(approval, self._signer.public_keys, approval.approved_ms):
@@ -108,53 +114,57 @@ class ApprovalExecutor:
         now_ms = self._signer.now_ms(await self.control.value("SELECT business_now_ms()"))
         async with self.books.transaction() as connection:
             await _take_turn(connection)
-            outcome = await outcome_of(connection, proposal.id) or await _settle(connection, action, approval, now_ms)
+            outcome = await execution_result(connection, proposal.id) or await _execute_or_void(
+                connection, action, approval, now_ms
+            )
         await self._copies.save(ApprovalReceipt(proposal.id, approval, outcome.done))
         await proposals.mark_effect_done(self.control, proposal.id)
         return outcome
 
 
 @contextlib.asynccontextmanager
-async def open_desk(settings: Settings) -> AsyncIterator[ApprovalExecutor]:
+async def open_executor(settings: Settings) -> AsyncIterator[ApprovalExecutor]:
     # A check may sum the ledger or wait behind an import, so it has no time limit.
     async with control_database(settings) as control, books_database(settings, bulk=True) as books:
         yield ApprovalExecutor(control, books, ApprovalSigner(settings))
 
 
-def kind_of(action: Action[Any], signer: ApprovalSigner) -> ProposalKind:
+def proposal_kind_of(action: BooksAction[Any], signer: ApprovalSigner) -> ProposalKind:
     return ProposalKind(
         action.name, action.role, proposals.defer_effect, signer=signer, describe=partial(_describe, action)
     )
 
 
-async def outcome_of(books: Database | Connection, proposal_id: str) -> Outcome | None:
+async def execution_result(books: Database | Connection, proposal_id: str) -> ExecutionResult | None:
     rows = await books.fetch("SELECT done, why_void FROM approvals WHERE proposal = $1", proposal_id)
-    return Outcome(rows[0]["done"], rows[0]["why_void"] or "It has been carried out.") if rows else None
+    return ExecutionResult(rows[0]["done"], rows[0]["why_void"] or "It has been carried out.") if rows else None
 
 
 async def record_void(connection: Connection, approval: Approval, why: str, now_ms: int) -> None:
     await connection.execute(_RECORD, approval.proposal, approval.kind, approval, False, why, now_ms)
 
 
-def _describe(action: Action[Any], proposal: Proposal) -> str:
-    return action.describe(proposal.read(action.shape))
+def _describe(action: BooksAction[Any], proposal: Proposal) -> str:
+    return action.describe(proposal.read(action.content_type))
 
 
 async def _take_turn(connection: Connection) -> None:
     await connection.execute("SELECT pg_advisory_xact_lock($1)", _TURN_LOCK)
 
 
-async def _settle(connection: Connection, action: Action[Any], approval: Approval, now_ms: int) -> Outcome:
-    content = msgspec.json.decode(approval.content, type=action.shape)
+async def _execute_or_void(
+    connection: Connection, action: BooksAction[Any], approval: Approval, now_ms: int
+) -> ExecutionResult:
+    content = msgspec.json.decode(approval.content, type=action.content_type)
     await connection.execute("SAVEPOINT effect")
     try:
         if now_ms >= approval.expires_ms:
             raise Refusal(None, "The approval expired before it reached the books.")
         await action.check(connection, content)
         await connection.execute(_RECORD, approval.proposal, approval.kind, approval, True, "", now_ms)
-        return Outcome(True, await action.carry_out(connection, content, approval, now_ms))
+        return ExecutionResult(True, await action.execute(connection, content, approval, now_ms))
     except (Refusal, asyncpg.IntegrityConstraintViolationError) as refusal:
         why = str(refusal.args[0])
     await connection.execute("ROLLBACK TO effect")
     await record_void(connection, approval, why, now_ms)
-    return Outcome(False, why)
+    return ExecutionResult(False, why)

@@ -6,8 +6,8 @@ from typing import Any
 
 from prometheus_client import Gauge
 
-from gateway.books.approvals.action import Action
-from gateway.books.approvals.executor import open_desk
+from gateway.books.approvals.action import BooksAction
+from gateway.books.approvals.executor import open_executor
 from gateway.core.runner import Role
 from gateway.core.settings import Settings
 
@@ -17,11 +17,11 @@ STUCK = Gauge("tillgate_stuck_approvals", "Approvals that the scheduler cannot v
 
 
 @contextlib.asynccontextmanager
-async def carrying_out(settings: Settings, role: Role, actions: Sequence[Action[Any]]) -> AsyncIterator[None]:
-    async with open_desk(settings) as desk:
+async def carrying_out(settings: Settings, role: Role, actions: Sequence[BooksAction[Any]]) -> AsyncIterator[None]:
+    async with open_executor(settings) as executor:
 
         async def catch_up() -> None:
-            STUCK.set(await desk.catch_up(actions))
+            STUCK.set(await executor.execute_pending(actions))
 
         async with role.repeating(catch_up, EVERY_S):
             yield

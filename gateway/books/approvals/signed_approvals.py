@@ -2,19 +2,21 @@
 
 import msgspec
 
-from gateway.books.approvals.action import Action, Content
+from gateway.books.approvals.action import BooksAction, Content
 from gateway.events.approvals import Approval
 from gateway.operators.signatures import PublicKeys, approval_error
 from gateway.storage.database import Database
 from gateway.storage.schema import Connection
 
 
-def signed_content(stored: bytes, action: Action[Content], keys: PublicKeys) -> tuple[str, Content] | None:
+def signed_content(stored: bytes, action: BooksAction[Content], keys: PublicKeys) -> tuple[str, Content] | None:
     """The proposal's id and content, if this is a true approval of that action."""
-    return signed_as(stored, action.name, action.shape, keys)
+    return signed_content_of_kind(stored, action.name, action.content_type, keys)
 
 
-def signed_as(stored: bytes, kind: str, shape: type[Content], keys: PublicKeys) -> tuple[str, Content] | None:
+def signed_content_of_kind(
+    stored: bytes, kind: str, shape: type[Content], keys: PublicKeys
+) -> tuple[str, Content] | None:
     try:
         approval = msgspec.json.decode(stored, type=Approval)
         if approval.kind != kind or approval_error(approval, keys, approval.approved_ms):
@@ -24,13 +26,15 @@ def signed_as(stored: bytes, kind: str, shape: type[Content], keys: PublicKeys) 
         return None
 
 
-async def carried_out(books: Database | Connection, action: Action[Content], keys: PublicKeys) -> list[Content]:
+async def executed_contents(
+    books: Database | Connection, action: BooksAction[Content], keys: PublicKeys
+) -> list[Content]:
     """In no order, and without those that cannot be verified, which `audit` reports."""
-    return await signed_contents(books, action.name, action.shape, keys)
+    return await executed_contents_of_kind(books, action.name, action.content_type, keys)
 
 
-async def signed_contents(
+async def executed_contents_of_kind(
     books: Database | Connection, kind: str, shape: type[Content], keys: PublicKeys
 ) -> list[Content]:
     rows = await books.fetch("SELECT evidence FROM approvals WHERE done AND kind = $1", kind)
-    return [signed[1] for (stored,) in rows if (signed := signed_as(stored, kind, shape, keys))]
+    return [signed[1] for (stored,) in rows if (signed := signed_content_of_kind(stored, kind, shape, keys))]

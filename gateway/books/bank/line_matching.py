@@ -16,7 +16,7 @@ from gateway.books.payouts import bank_status
 from gateway.books.payouts.lifecycle import BankDebit, BankReturn, BankUpdate
 from gateway.books.settlement.funding.deposits import BankLine, hold_deposits, record_deposit
 from gateway.core.money import format_money
-from gateway.events.books_records import MovementRecord, Subject
+from gateway.events.books_records import MovementRecord, RecordSubject
 from gateway.storage.schema import Connection
 
 OPENING = "OPENING"  # the code of the line that stands for an account's first balance
@@ -204,5 +204,5 @@ def _cause(line: Line) -> str:
 
 
 def _record(line_id: str, seq: int, kind: str, currency: str, amount: int, now_ms: int) -> MovementRecord:
-    subject = Subject(line_id, seq)
+    subject = RecordSubject(line_id, seq)
     return MovementRecord(subject=subject, kind=kind, currency=currency, amount=amount, about=line_id, at_ms=now_ms)

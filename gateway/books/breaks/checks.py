@@ -4,7 +4,7 @@ from collections.abc import AsyncIterator
 
 from gateway.books.breaks.register import open_sums
 from gateway.books.ledger.queries.journal import snapshot
-from gateway.books.ledger.queries.projected_balances import foreseen_balances
+from gateway.books.ledger.queries.projected_balances import projected_balances
 from gateway.core.findings import Finding
 from gateway.operators.signatures import PublicKeys
 from gateway.storage.database import Database
@@ -17,7 +17,7 @@ WHERE resolved_by IS NOT NULL AND ((evidence->>'content')::json->'clears'->>'num
 
 async def breaks_equal_their_account(books: Database, keys: PublicKeys) -> AsyncIterator[Finding]:
     async with snapshot(books) as connection:
-        balances = await foreseen_balances(connection, keys)
+        balances = await projected_balances(connection, keys)
         listed = {currency: sums.net for currency, sums in (await open_sums(connection)).items()}
     posted = {currency: -balance for (account, _, currency), balance in balances.items() if account == "break"}
     for currency in sorted(listed.keys() | posted.keys()):

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from gateway.books.bank import outstanding_items, store
 from gateway.books.closing.cash_position import CashPosition, Proof, evaluate_proof
-from gateway.books.ledger.periods import pass_barrier
+from gateway.books.ledger.periods import wait_for_poster
 from gateway.books.ledger.queries.trial_balance import account_balances
 from gateway.books.ledger.rules.post import day_of
 from gateway.books.recovery import reopening, restore_hold
@@ -22,10 +22,10 @@ async def prove_books(books: Database, logs: Sequence[Log], settings: Settings, 
     bank = required(settings.bank, "bank")
     if closed_stores := await restore_hold.detect_books_restore(books, settings, now_ms):
         return Proof(False, None, [restore_hold.describe_closed_sources(closed_stores)], [])
-    await pass_barrier(books, logs)  # the long wait, if there is one, holds up no import
+    await wait_for_poster(books, logs)  # the long wait, if there is one, holds up no import
     # No statement is taken meanwhile, so the ledger that is read holds every line of those that are compared with it.
     async with store.turn(books):
-        await pass_barrier(books, logs)
+        await wait_for_poster(books, logs)
         async with books.transaction() as connection:
             await connection.execute("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ READ ONLY")
             closed = await connection.fetchval("SELECT max(through) FROM closings")

@@ -11,7 +11,7 @@ from gateway.books.bank.statement_import import Intake
 from gateway.books.closing.bank_reconciliation import prove_books
 from gateway.books.closing.cash_position import Proof
 from gateway.books.ledger.periods import close_periods
-from gateway.books.ledger.queries.trial_balance import Balance, presented_balances
+from gateway.books.ledger.queries.trial_balance import AccountBalance, reporting_balances
 from gateway.books.recovery.restore_hold import require_sources_open
 from gateway.books.settlement.funding.balance_release import release_due
 from gateway.core.logs import log
@@ -61,7 +61,7 @@ async def recent_closes(books: Database, limit: int) -> list[DailyClose]:
     ]
 
 
-async def closing_balances(books: Database, through: date) -> list[Balance]:
+async def closing_balances(books: Database, through: date) -> list[AccountBalance]:
     """The trial balance at the end of a closed day, from the totals that were stored when it was closed."""
     rows = await books.fetch(_TOTALS, through)
-    return presented_balances((account, holder, currency, int(total)) for account, holder, currency, total in rows)
+    return reporting_balances((account, holder, currency, int(total)) for account, holder, currency, total in rows)

@@ -9,7 +9,7 @@ from prometheus_client import Gauge
 from gateway.books.bank import store
 from gateway.books.closing.daily_close import recent_closes, run_daily_close
 from gateway.books.closing.schedule import ScheduleState, next_due
-from gateway.books.ledger.input.logs import open_whole
+from gateway.books.ledger.input.logs import open_books_and_logs
 from gateway.books.ledger.rules.post import day_of
 from gateway.books.payouts.run import BooksNotProved, run_payouts
 from gateway.books.recovery import restore_hold
@@ -100,7 +100,7 @@ class Timetable:
 @contextlib.asynccontextmanager
 async def daily_jobs(settings: Settings, role: Role, clock: Clock) -> AsyncIterator[None]:
     """Each can be cut short at any point, so none holds up a shutdown."""
-    async with open_whole(settings) as (books, logs):
+    async with open_books_and_logs(settings) as (books, logs):
         timetable, outages = Timetable(settings, books, logs, clock), (Unavailable, Refusal, SettingsError)
         async with (
             role.background(repeat(timetable.keep, LOOK_EVERY_S, outages=outages, outage_pause_s=AFTER_FAULT_S)),

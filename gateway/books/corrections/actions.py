@@ -2,19 +2,19 @@
 
 from functools import partial
 
-from gateway.books.approvals.action import Action
+from gateway.books.approvals.action import BooksAction
 from gateway.books.breaks import register
-from gateway.books.corrections.fee_sweeps import Room, room_to_sweep
-from gateway.books.corrections.history import corrections_made
-from gateway.books.ledger.chart_of_accounts import full_name
+from gateway.books.corrections.fee_sweeps import SweepLimit, read_sweep_limit
+from gateway.books.corrections.history import executed_corrections
+from gateway.books.ledger.chart_of_accounts import full_account_name
 from gateway.books.ledger.input import books_log
 from gateway.books.ledger.input.logs import open_logs
 from gateway.books.ledger.rules import corrections
 from gateway.core.errors import Refusal
 from gateway.core.money import format_money
 from gateway.core.settings import Settings
-from gateway.events.approvals import Approval, Cleared, Correction
-from gateway.events.books_records import CorrectionRecord, Subject
+from gateway.events.approvals import Approval, ClearedBreak, Correction
+from gateway.events.books_records import CorrectionRecord, RecordSubject
 from gateway.operators.signatures import public_keys
 from gateway.storage.schema import Connection
 from gateway.storage.stores import books_database
@@ -28,14 +28,16 @@ _HEADINGS = {
 }
 
 
-def correction_actions(settings: Settings) -> dict[str, Action[Correction]]:
+def correction_actions(settings: Settings) -> dict[str, BooksAction[Correction]]:
     return {
-        kind: Action(kind, Correction, partial(describe, kind), partial(_check, settings, kind), _carry_out)
+        kind: BooksAction(
+            kind, Correction, partial(describe_correction, kind), partial(_check, settings, kind), _execute
+        )
         for kind in corrections.KINDS
     }
 
 
-def describe(kind: str, correction: Correction) -> str:
+def describe_correction(kind: str, correction: Correction) -> str:
     lines = [_HEADINGS[kind]]
     if clears := correction.clears:
         lines += [f"It clears {clears.id}, of {format_money(clears.amount, correction.currency)}:"]
@@ -43,22 +45,22 @@ def describe(kind: str, correction: Correction) -> str:
     lines.append("It posts:" if correction.lines else "It posts nothing.")
     for line in correction.lines:
         side, money = "debit " if line.amount > 0 else "credit", format_money(abs(line.amount), correction.currency)
-        lines.append(f"  {side}  {money:>18}  {full_name(line.account, line.holder)}")
+        lines.append(f"  {side}  {money:>18}  {full_account_name(line.account, line.holder)}")
     return "\n".join(lines)
 
 
-def cleared(found: register.Break) -> Cleared:
-    return Cleared(found.number, found.id, found.amount, found.cause, found.line)
+def cleared_break(found: register.Break) -> ClearedBreak:
+    return ClearedBreak(found.number, found.id, found.amount, found.cause, found.line)
 
 
-async def sweep_room(settings: Settings, currency: str) -> Room:
+async def current_sweep_limit(settings: Settings, currency: str) -> SweepLimit:
     async with books_database(settings, bulk=True) as books, open_logs(settings, bulk=True) as logs:
-        return await room_to_sweep(books, logs, public_keys(settings), currency)
+        return await read_sweep_limit(books, logs, public_keys(settings), currency)
 
 
-def require_room(room: Room, amount: int, currency: str) -> None:
-    if not 0 < amount <= room.sweepable:
-        most, accrued, spare = (format_money(each, currency) for each in (room.sweepable, room.accrued, room.spare))
+def require_within_limit(limit: SweepLimit, amount: int, currency: str) -> None:
+    if not 0 < amount <= limit.sweepable:
+        most, accrued, spare = (format_money(each, currency) for each in (limit.sweepable, limit.accrued, limit.spare))
         raise Refusal(
             None,
             f"At most {most} can be swept. Fees and tax, less costs and earlier sweeps, come to {accrued}, "
@@ -68,7 +70,7 @@ def require_room(room: Room, amount: int, currency: str) -> None:
 
 async def _check(settings: Settings, kind: str, connection: Connection, correction: Correction) -> None:
     currency = correction.currency
-    if problems := corrections.problems(kind, correction):
+    if problems := corrections.find_problems(kind, correction):
         raise Refusal(None, " ".join(problems))
     closed = "SELECT min(name) FROM accounts WHERE NOT open AND name = ANY($1::text[])"
     if account := await connection.fetchval(closed, [line.account for line in correction.lines]):
@@ -76,24 +78,28 @@ async def _check(settings: Settings, kind: str, connection: Connection, correcti
     if correction.clears:
         found = await register.hold_break(connection, correction.clears.number)
         found.require_open()
-        if (cleared(found), found.currency) != (correction.clears, currency):
+        if (cleared_break(found), found.currency) != (correction.clears, currency):
             raise Refusal(None, f"The break {found.id} is not as this proposal describes it.")
     elif kind == corrections.OPENING_BALANCE:
-        for each in await corrections_made(connection, kind):
+        for each in await executed_corrections(connection, kind):
             if each.correction.currency == currency:
                 message = f"{each.approval.proposal} gave {currency.upper()} its opening balance. Adjust it, or top up."
                 raise Refusal(None, message)
     elif kind == corrections.SWEEP:
         # No other action is under way, so every earlier sweep is committed and counts.
-        require_room(await sweep_room(settings, currency), corrections.total(correction), currency)
+        require_within_limit(
+            await current_sweep_limit(settings, currency), corrections.total_debits(correction), currency
+        )
 
 
-async def _carry_out(connection: Connection, correction: Correction, approval: Approval, now_ms: int) -> str:
+async def _execute(connection: Connection, correction: Correction, approval: Approval, now_ms: int) -> str:
     if correction.lines:
         record = CorrectionRecord(
-            subject=Subject(approval.proposal, 1, corrections.merchant_of(correction)), approval=approval, at_ms=now_ms
+            subject=RecordSubject(approval.proposal, 1, corrections.merchant_of(correction)),
+            approval=approval,
+            at_ms=now_ms,
         )
         await books_log.append(connection, [record])
     if correction.clears:
         await register.mark_resolved(connection, correction.clears.number, approval.proposal)
-    return describe(approval.kind, correction)
+    return describe_correction(approval.kind, correction)

@@ -6,18 +6,18 @@ import msgspec
 
 from gateway.books.ledger.queries.journal import transactions_for_events
 from gateway.books.ledger.rules import corrections
-from gateway.books.ledger.rules.facts import Unpostable
+from gateway.books.ledger.rules.facts import UnpostableRecord
 from gateway.books.ledger.rules.post import post
 from gateway.books.ledger.rules.rulebook import default_rulebook
 from gateway.books.ledger.transaction import Transaction
 from gateway.core.findings import Finding
 from gateway.events.approvals import Approval
 from gateway.events.books_records import CorrectionRecord
-from gateway.events.log import Entry, entry_of
+from gateway.events.log import LogEntry, decode_entry
 from gateway.operators.signatures import PublicKeys, approval_error
 from gateway.storage.database import Database
 
-_POSTED = """
+_POSTED_CORRECTIONS = """
 SELECT event_id, subject, t.position, record, coalesce(done, false) FROM transactions t
 LEFT JOIN log USING (position) LEFT JOIN approvals ON proposal = subject WHERE t.kind = $1
 """
@@ -26,7 +26,7 @@ SELECT proposal FROM approvals
 WHERE done AND kind = ANY($1::text[]) AND strpos(evidence->>'content', '"lines":[]') = 0
   AND NOT EXISTS (SELECT FROM log WHERE object_id = proposal)
 """
-_DISMISSED_ALONE = """
+_DISMISSED_WITHOUT_APPROVAL = """
 SELECT subject FROM parked LEFT JOIN approvals ON proposal = dismissed_by AND done
 WHERE dismissed_by IS NOT NULL
   AND ((evidence->>'content')::jsonb @> jsonb_build_object('log', log, 'dismisses', ARRAY[position])) IS NOT TRUE
@@ -47,29 +47,29 @@ async def approvals_are_signed(books: Database, keys: PublicKeys) -> AsyncIterat
             yield Finding("approval_signature", proposal, f"it was carried out, and its approval is no good: {flaw}")
     for (proposal,) in await books.fetch(_UNRECORDED, corrections.KINDS):
         yield Finding("correction_lost", proposal, "it was carried out, and has no record in the books' log")
-    for (subject,) in await books.fetch(_DISMISSED_ALONE):
+    for (subject,) in await books.fetch(_DISMISSED_WITHOUT_APPROVAL):
         yield Finding("dual_control", subject, "its parked record is marked dismissed, and no approval names it")
 
 
 async def corrections_are_approved(books: Database, keys: PublicKeys) -> AsyncIterator[Finding]:
-    rows = await books.fetch(_POSTED, corrections.FACT_KIND)
+    rows = await books.fetch(_POSTED_CORRECTIONS, corrections.FACT_KIND)
     posted = await transactions_for_events(books, [row["event_id"] for row in rows])
     transactions = {each.transaction.fact.event_id: each.transaction for each in posted}
     for event_id, subject, position, body, done in rows:
-        entry = entry_of(position, body or b"", subject)
-        if not (isinstance(entry, Entry) and isinstance(entry.record, CorrectionRecord)):
+        entry = decode_entry(position, body or b"", subject)
+        if not (isinstance(entry, LogEntry) and isinstance(entry.record, CorrectionRecord)):
             flaw: str | None = "it has no record"
         else:
-            flaw = _flaw(transactions[event_id], entry.record, keys) or (None if done else "it is void")
+            flaw = _find_flaw(transactions[event_id], entry.record, keys) or (None if done else "it is void")
         if flaw:
             yield Finding("correction_unapproved", subject, f"it is in the ledger without a good approval: {flaw}")
 
 
-def _flaw(stored: Transaction, record: CorrectionRecord, keys: PublicKeys) -> str | None:
+def _find_flaw(stored: Transaction, record: CorrectionRecord, keys: PublicKeys) -> str | None:
     if flaw := approval_error(record.approval, keys, record.at_ms):
         return flaw
     try:
         [signed] = post(record, default_rulebook(), stored.period)  # no rule has a say in a correction
-    except Unpostable as fault:
+    except UnpostableRecord as fault:
         return str(fault)
     return None if (signed.fact, signed.lines) == (stored.fact, stored.lines) else "its entries are not those signed"

@@ -10,11 +10,11 @@ from functools import partial
 import msgspec
 from msgspec import Struct
 
-from gateway.books.approvals.action import Action
+from gateway.books.approvals.action import BooksAction
 from gateway.books.ledger.input import books_log
-from gateway.books.ledger.input.checkpoints import told_again
+from gateway.books.ledger.input.checkpoints import match_lost_facts
 from gateway.books.ledger.poster import parked_records
-from gateway.books.ledger.poster.decisions import Basis, Draft, Refused, decide, draft
+from gateway.books.ledger.poster.decisions import Draft, PostingContext, RefusedRecord, draft_posting, screen_drafts
 from gateway.books.ledger.rules.facts import Fact
 from gateway.books.ledger.rules.rulebook import default_rulebook
 from gateway.books.settlement.reconciliation.mismatch_acceptance import falsely_accepted
@@ -23,7 +23,7 @@ from gateway.core.logs import scrub
 from gateway.core.settings import Settings
 from gateway.events.approvals import Approval
 from gateway.events.books_records import CorrectionRecord
-from gateway.events.log import entry_of
+from gateway.events.log import decode_entry
 from gateway.operators.signatures import PublicKeys, public_keys
 from gateway.storage.database import Database
 from gateway.storage.schema import Connection
@@ -42,17 +42,19 @@ UPDATE parked SET dismissed_by = $3 WHERE number IN (SELECT number FROM ({_PARKE
 """
 
 
-class Dismissal(Struct, frozen=True):
+class RecordDismissal(Struct, frozen=True):
     dismisses: tuple[int, ...]  # positions in the log
     records: tuple[str, ...]  # as the two operators saw them
     log: str = books_log.NAME
 
 
-def dismissing(settings: Settings) -> Action[Dismissal]:
-    return Action(KIND, Dismissal, _describe, partial(_check, settings), _carry_out)
+def dismissal_action(settings: Settings) -> BooksAction[RecordDismissal]:
+    return BooksAction(KIND, RecordDismissal, _describe, partial(_check, settings), _execute)
 
 
-async def dismissal_of(books: Database | Connection, positions: Sequence[int], log: str = books_log.NAME) -> Dismissal:
+async def build_dismissal(
+    books: Database | Connection, positions: Sequence[int], log: str = books_log.NAME
+) -> RecordDismissal:
     wanted = sorted(set(positions))
     if not 0 < len(wanted) <= MAX_RECORDS:
         raise Refusal(None, f"Give from 1 to {MAX_RECORDS} positions.")
@@ -65,22 +67,22 @@ async def dismissal_of(books: Database | Connection, positions: Sequence[int], l
         if position not in bodies:
             raise Refusal(None, f"Nothing is parked at {log}, position {position}. See `tillgate books parked list`.")
     shown = (scrub(bodies[each].decode(errors="replace")).encode()[:MAX_SHOWN_BYTES] for each in wanted)
-    return Dismissal(tuple(wanted), tuple(repr(each)[2:-1] for each in shown), log)
+    return RecordDismissal(tuple(wanted), tuple(repr(each)[2:-1] for each in shown), log)
 
 
-def _describe(dismissal: Dismissal) -> str:
+def _describe(dismissal: RecordDismissal) -> str:
     pairs = zip(dismissal.dismisses, dismissal.records, strict=True)
     lines = (f"  {dismissal.log}, position {at}: {text}" for at, text in pairs)
     return "\n".join(["These parked records will never be posted:", *lines])
 
 
-async def _check(settings: Settings, connection: Connection, dismissal: Dismissal) -> None:
-    if await dismissal_of(connection, dismissal.dismisses, dismissal.log) != dismissal:
+async def _check(settings: Settings, connection: Connection, dismissal: RecordDismissal) -> None:
+    if await build_dismissal(connection, dismissal.dismisses, dismissal.log) != dismissal:
         raise Refusal(None, "The parked records are not as this proposal describes them.")
     keys = public_keys(settings)
     for position, body, subject, _ in await connection.fetch(_PARKED, dismissal.log, dismissal.dismisses):
         if dismissal.log != books_log.NAME:
-            if None not in (await told_again(connection, _facts(position, body, subject))).values():
+            if None not in (await match_lost_facts(connection, _facts(position, body, subject))).values():
                 raise Refusal(
                     None,
                     f"The record at position {position} contradicts nothing that a restore lost, and a shard's record "
@@ -92,9 +94,9 @@ async def _check(settings: Settings, connection: Connection, dismissal: Dismissa
             )
 
 
-def _draft(position: int, body: bytes, subject: str, keys: PublicKeys) -> Draft | Refused:
+def _draft(position: int, body: bytes, subject: str, keys: PublicKeys) -> Draft | RefusedRecord:
     """By the default rules, which have one for every kind, so that a gap in those in force dismisses nothing."""
-    return draft(entry_of(position, body, subject), Basis(default_rulebook(), None, keys))
+    return draft_posting(decode_entry(position, body, subject), PostingContext(default_rulebook(), None, keys))
 
 
 def _facts(position: int, body: bytes, subject: str) -> list[Fact]:
@@ -111,11 +113,11 @@ async def _could_post(connection: Connection, keys: PublicKeys, position: int, b
         return bool(await connection.fetchval("SELECT done FROM approvals WHERE proposal = $1", subject))
     sql = "SELECT event_id, seq FROM transactions WHERE event_id = ANY($1::text[])"
     posted = await connection.fetch(sql, [each.fact.event_id for each in drafted.transactions])
-    accepted, _ = decide([drafted], {row[0]: row[1] for row in posted}, ())
+    accepted, _ = screen_drafts([drafted], {row[0]: row[1] for row in posted}, ())
     return bool(accepted)
 
 
-async def _carry_out(connection: Connection, dismissal: Dismissal, approval: Approval, _now_ms: int) -> str:
+async def _execute(connection: Connection, dismissal: RecordDismissal, approval: Approval, _now_ms: int) -> str:
     for (subject,) in await connection.fetch(_DISMISS, dismissal.log, dismissal.dismisses, approval.proposal):
-        await parked_records.ask_for_retry(connection, subject)  # those that waited behind it
+        await parked_records.request_retry(connection, subject)  # those that waited behind it
     return _describe(dismissal)

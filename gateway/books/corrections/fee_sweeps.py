@@ -6,9 +6,9 @@ from collections.abc import Mapping, Sequence
 from msgspec import Struct
 
 from gateway.books.breaks.register import Sums, open_sums
-from gateway.books.ledger.periods import pass_barrier
+from gateway.books.ledger.periods import wait_for_poster
 from gateway.books.ledger.queries.journal import snapshot
-from gateway.books.ledger.queries.projected_balances import foreseen_balances
+from gateway.books.ledger.queries.projected_balances import projected_balances
 from gateway.core.errors import Refusal, Unavailable
 from gateway.events.log import Log
 from gateway.operators.signatures import PublicKeys
@@ -30,7 +30,7 @@ WHERE e.currency = $1 AND e.release_at_ms IS NOT NULL AND (e.deposited IS NOT NU
 """
 
 
-class Room(Struct, frozen=True):
+class SweepLimit(Struct, frozen=True):
     accrued: int  # fees and tax, less providers' costs, bank charges and what has been swept
     spare: int  # cash in the client account on which nobody else has a claim
 
@@ -39,7 +39,9 @@ class Room(Struct, frozen=True):
         return max(0, min(self.accrued, self.spare))
 
 
-def room_of(balances: Mapping[tuple[str, str], int], deposited_and_held: int, unexplained_in: int) -> Room:
+def compute_sweep_limit(
+    balances: Mapping[tuple[str, str], int], deposited_and_held: int, unexplained_in: int
+) -> SweepLimit:
     """`balances` are one currency's, by account and holder, debits positive."""
     net: Counter[str] = Counter()
     owed: Counter[str] = Counter()  # one merchant's debt pays no other
@@ -50,20 +52,20 @@ def room_of(balances: Mapping[tuple[str, str], int], deposited_and_held: int, un
     # Some of the cash is owed back to providers, for refunds and chargebacks that they will keep from later deposits.
     to_come = net["provider_receivable"] + net["settlement_clearing"] - owed["deferred_fees"]
     spare = min(free - deposited_and_held, free + to_come - owed["merchant_pending"])
-    return Room(-sum(net[account] for account in _EARNINGS), spare)
+    return SweepLimit(-sum(net[account] for account in _EARNINGS), spare)
 
 
-async def room_to_sweep(books: Database, logs: Sequence[Log], keys: PublicKeys, currency: str) -> Room:
+async def read_sweep_limit(books: Database, logs: Sequence[Log], keys: PublicKeys, currency: str) -> SweepLimit:
     """Raises Unavailable while the ledger lacks something that has happened. `books` is opened bulk."""
     try:
-        await pass_barrier(books, logs)
+        await wait_for_poster(books, logs)
     except Refusal as behind:
         raise Unavailable(str(behind)) from None
     async with snapshot(books) as connection:
         if await connection.fetchval("SELECT true FROM parked WHERE waits"):
             raise Refusal(None, "Nothing can be swept while a record is parked. See `tillgate books parked list`.")
-        balances = await foreseen_balances(connection, keys)
+        balances = await projected_balances(connection, keys)
         held = int(await connection.fetchval(_DEPOSITED_AND_HELD, currency))
         unexplained = (await open_sums(connection)).get(currency, Sums()).came_in  # which may be anyone's
     ours = {(account, holder): balance for (account, holder, its), balance in balances.items() if its == currency}
-    return room_of(ours, held, unexplained)
+    return compute_sweep_limit(ours, held, unexplained)

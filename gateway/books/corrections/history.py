@@ -10,12 +10,12 @@ from gateway.operators.signatures import PublicKeys, approval_error
 from gateway.storage.database import Database
 from gateway.storage.schema import Connection
 
-_MADE = """
+_EXECUTED = """
 SELECT proposal, kind, evidence, at_ms FROM approvals WHERE done AND kind = ANY($1::text[]) ORDER BY at_ms, proposal
 """
 
 
-class Made(Struct, frozen=True):
+class ExecutedCorrection(Struct, frozen=True):
     approval: Approval
     correction: Correction
     at_ms: int
@@ -31,28 +31,28 @@ class CashMove(Struct, frozen=True):
     at_ms: int
 
 
-async def corrections_made(books: Database | Connection, *kinds: str) -> list[Made]:
+async def executed_corrections(books: Database | Connection, *kinds: str) -> list[ExecutedCorrection]:
     """Oldest first, of the given kinds or else of all."""
     made = []
-    for proposal, kind, evidence, at_ms in await books.fetch(_MADE, kinds or corrections.KINDS):
+    for proposal, kind, evidence, at_ms in await books.fetch(_EXECUTED, kinds or corrections.KINDS):
         try:
             approval = msgspec.json.decode(evidence, type=Approval)
             correction = msgspec.json.decode(approval.content, type=Correction)
         except msgspec.DecodeError:
             continue  # forged, which `audit` reports
-        if (approval.proposal, approval.kind) == (proposal, kind) and not corrections.problems(kind, correction):
-            made.append(Made(approval, correction, at_ms))
+        if (approval.proposal, approval.kind) == (proposal, kind) and not corrections.find_problems(kind, correction):
+            made.append(ExecutedCorrection(approval, correction, at_ms))
     return made
 
 
 async def cash_moves(books: Database | Connection) -> list[CashMove]:
     """Every opening balance, top-up and sweep, to match with statements. These are not verified, so send none."""
-    return [_cash_move(each) for each in await corrections_made(books, *corrections.CASH_KINDS)]
+    return [_cash_move(each) for each in await executed_corrections(books, *corrections.CASH_KINDS)]
 
 
 async def sweeps_to_send(books: Database | Connection, keys: PublicKeys) -> list[CashMove]:
     """Every sweep whose signature is good and which the poster has posted. The sender knows which it has sent."""
-    made = {each.approval.proposal: each for each in await corrections_made(books, corrections.SWEEP)}
+    made = {each.approval.proposal: each for each in await executed_corrections(books, corrections.SWEEP)}
     sql = "SELECT subject FROM transactions WHERE event_id = ANY($1::text[]) ORDER BY number + 0"
     sweeps = []
     for (proposal,) in await books.fetch(sql, [f"{proposal}:1" for proposal in made]):
@@ -64,6 +64,6 @@ async def sweeps_to_send(books: Database | Connection, keys: PublicKeys) -> list
     return sweeps
 
 
-def _cash_move(made: Made) -> CashMove:
+def _cash_move(made: ExecutedCorrection) -> CashMove:
     amount = sum(line.amount for line in made.correction.lines if line.account == "client_bank")
     return CashMove(made.approval.proposal, made.approval.kind, made.correction.currency, amount, made.at_ms)

@@ -9,13 +9,13 @@ from gateway.events.approvals import CorrectionLine
 _DECIMAL = re.compile(r"([0-9]{1,18})(?:\.([0-9]{1,18}))?")
 
 
-def read_currency(given: str) -> str:
+def parse_currency(given: str) -> str:
     if (currency := given.strip().lower()) not in EXPONENTS:
         raise Mistyped(f"{given!r} is not a currency. Give its ISO 4217 code, as usd.")
     return currency
 
 
-def read_amount(given: str, currency: str) -> int:
+def parse_amount(given: str, currency: str) -> int:
     if not (parts := _DECIMAL.fullmatch(given.strip())):
         raise Mistyped(f"{given!r} is not an amount. Write it as 1250.50, with no sign, symbol or comma.")
     exponent, decimals = EXPONENTS[currency], parts[2] or ""
@@ -24,17 +24,17 @@ def read_amount(given: str, currency: str) -> int:
     return int(parts[1] + decimals.ljust(exponent, "0"))
 
 
-def read_account(given: str) -> tuple[str, str]:
+def parse_account(given: str) -> tuple[str, str]:
     account, _, holder = given.partition(":")
     return account.strip().lower(), holder.strip()
 
 
-def read_lines(debits: list[str] | None, credited: list[str] | None, currency: str) -> tuple[CorrectionLine, ...]:
+def parse_lines(debits: list[str] | None, credited: list[str] | None, currency: str) -> tuple[CorrectionLine, ...]:
     lines = []
     for sign, texts in ((1, debits), (-1, credited)):
         for text in texts or ():
             name, equals, amount = text.partition("=")
             if not equals:
                 raise Mistyped(f"{text!r} has no amount. Write ACCOUNT=AMOUNT, as fee_revenue=12.50.")
-            lines.append(CorrectionLine(*read_account(name), sign * read_amount(amount, currency)))
+            lines.append(CorrectionLine(*parse_account(name), sign * parse_amount(amount, currency)))
     return tuple(lines)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from gateway.books.approvals.executor import ApprovalExecutor
 from gateway.books.breaks.register import Break
-from gateway.books.corrections.actions import cleared, correction_actions
+from gateway.books.corrections.actions import cleared_break, correction_actions
 from gateway.books.ledger.chart_of_accounts import CHART
 from gateway.books.ledger.rules import corrections
 from gateway.core.errors import Refusal, no_such
@@ -21,7 +21,7 @@ def cash_correction(kind: str, currency: str, amount: int) -> Correction:
     return Correction(currency, (CorrectionLine(debited, "", amount), CorrectionLine(credited, "", -amount)))
 
 
-def resolution(
+def break_resolution(
     found: Break, lines: Sequence[CorrectionLine] = (), rest_to: tuple[str, str] | None = None
 ) -> Correction:
     """Takes the break's amount out of the break account. `rest_to` is the account and holder that make it balance."""
@@ -31,7 +31,7 @@ def resolution(
         if not (rest := sum(line.amount for line in entries)):
             raise Refusal(None, f"Nothing is left over to go to {rest_to[0]}. Leave that account out.")
         entries.append(CorrectionLine(*rest_to, -rest))
-    return Correction(found.currency, tuple(sorted(entries, key=lambda line: line.amount < 0)), cleared(found))
+    return Correction(found.currency, tuple(sorted(entries, key=lambda line: line.amount < 0)), cleared_break(found))
 
 
 def require_reason(reason: str) -> None:
@@ -40,22 +40,22 @@ def require_reason(reason: str) -> None:
 
 
 async def propose_correction(
-    settings: Settings, desk: ApprovalExecutor, proposer: Operator, kind: str, correction: Correction, reason: str
+    settings: Settings, executor: ApprovalExecutor, proposer: Operator, kind: str, correction: Correction, reason: str
 ) -> Proposal:
     require_reason(reason)
     holders: dict[str, list[str]] = {"merchant": [], "provider": [], "platform": []}
     for line in correction.lines:
         if line.account in CHART and line.holder:
             holders[CHART[line.account].kept_for].append(line.holder)
-    if unknown := await desk.control.value(_UNKNOWN_MERCHANT, holders["merchant"]):
+    if unknown := await executor.control.value(_UNKNOWN_MERCHANT, holders["merchant"]):
         raise no_such("merchant", unknown)
     for provider in sorted(set(holders["provider"]) - settings.providers.keys()):
         # One that has left the settings may still have a balance to write off.
-        if not await desk.books.value("SELECT true FROM settlement_items WHERE provider = $1 LIMIT 1", provider):
+        if not await executor.books.value("SELECT true FROM settlement_items WHERE provider = $1 LIMIT 1", provider):
             raise no_such("provider", provider)
     if kind in corrections.CASH_KINDS and (bank := settings.bank):
         if correction.currency not in bank.client_accounts:
             raise Refusal(None, f"[bank] has no client account for {correction.currency}. Add it first.")
         if kind == corrections.SWEEP and bank.operating_account is None:
             raise Refusal(None, "[bank] has no operating_account to sweep to. Add it first.")
-    return await desk.propose(proposer, correction_actions(settings)[kind], correction, reason)
+    return await executor.propose(proposer, correction_actions(settings)[kind], correction, reason)

@@ -1,11 +1,11 @@
 """The poster's hook that keeps out an approval which is well signed, but void."""
 
 from gateway.books.ledger.rules.corrections import FACT_KIND
-from gateway.books.ledger.transaction import Batch
+from gateway.books.ledger.transaction import PostedBatch
 from gateway.storage.schema import Connection
 
 
-async def require_carried_out(connection: Connection, batch: Batch) -> None:
+async def require_executed_approval(connection: Connection, batch: PostedBatch) -> None:
     """Otherwise a sweep that was over its cap could be copied into the log by hand. The store's refusal parks it."""
     for each in batch.transactions:
         if each.fact.kind == FACT_KIND:

@@ -9,32 +9,32 @@ AccountClass = Literal["asset", "liability", "equity", "revenue", "expense"]
 HolderKind = Literal["merchant", "provider", "platform"]
 
 
-class Account(Struct, frozen=True):
+class ChartAccount(Struct, frozen=True):
     account_class: AccountClass
     kept_for: HolderKind = "platform"  # there is one such account for each of these, in each currency
 
 
-CHART: Mapping[str, Account] = {
-    "provider_receivable": Account("asset", "provider"),
-    "settlement_clearing": Account("asset", "provider"),
-    "merchant_receivable": Account("asset", "merchant"),
-    "client_bank": Account("asset"),
-    "operating_bank": Account("asset"),
-    "break": Account("asset"),
-    "merchant_pending": Account("liability", "merchant"),
-    "merchant_available": Account("liability", "merchant"),
-    "dispute_reserve": Account("liability", "merchant"),
-    "payouts_in_transit": Account("liability", "merchant"),
-    "deferred_fees": Account("liability"),
-    "tax_withheld": Account("liability"),
-    "equity": Account("equity"),
-    "fee_revenue": Account("revenue"),
-    "provider_cost": Account("expense", "provider"),
-    "bank_charges": Account("expense"),
+CHART: Mapping[str, ChartAccount] = {
+    "provider_receivable": ChartAccount("asset", "provider"),
+    "settlement_clearing": ChartAccount("asset", "provider"),
+    "merchant_receivable": ChartAccount("asset", "merchant"),
+    "client_bank": ChartAccount("asset"),
+    "operating_bank": ChartAccount("asset"),
+    "break": ChartAccount("asset"),
+    "merchant_pending": ChartAccount("liability", "merchant"),
+    "merchant_available": ChartAccount("liability", "merchant"),
+    "dispute_reserve": ChartAccount("liability", "merchant"),
+    "payouts_in_transit": ChartAccount("liability", "merchant"),
+    "deferred_fees": ChartAccount("liability"),
+    "tax_withheld": ChartAccount("liability"),
+    "equity": ChartAccount("equity"),
+    "fee_revenue": ChartAccount("revenue"),
+    "provider_cost": ChartAccount("expense", "provider"),
+    "bank_charges": ChartAccount("expense"),
 }
 
 
-def presented(account: str, balance: int) -> str:
+def reporting_account(account: str, balance: int) -> str:
     """The account under which a balance, debits positive, is reported.
 
     A merchant whose available account is in debit owes us that sum. Leaving the entries where they are keeps each
@@ -43,5 +43,5 @@ def presented(account: str, balance: int) -> str:
     return "merchant_receivable" if account == "merchant_available" and balance > 0 else account
 
 
-def full_name(account: str, holder: str) -> str:
+def full_account_name(account: str, holder: str) -> str:
     return f"{account}:{holder}" if holder else account

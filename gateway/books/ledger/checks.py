@@ -2,16 +2,16 @@
 
 from collections.abc import AsyncIterator, Sequence
 
-from gateway.books.ledger.input.checkpoints import gone_back, moves_the_same, told_again
+from gateway.books.ledger.input.checkpoints import lost_checkpoints, match_lost_facts, moves_same_money
 from gateway.books.ledger.poster import parked_records
 from gateway.books.ledger.queries.journal import last_number, log_positions, snapshot, transactions_for_events
 from gateway.books.ledger.rules import versions
-from gateway.books.ledger.rules.facts import Fact, Unpostable, facts_of
+from gateway.books.ledger.rules.facts import Fact, UnpostableRecord, facts_of
 from gateway.books.ledger.rules.post import post
 from gateway.core.errors import Refusal
 from gateway.core.findings import Finding
 from gateway.events.books_records import AnyRecord
-from gateway.events.log import Entry, Log, Unreadable, pages_through, subject_of
+from gateway.events.log import Log, LogEntry, UnreadableEntry, read_pages, subject_of
 from gateway.storage.database import Database
 
 PAGE_RECORDS = 2_000
@@ -50,7 +50,7 @@ async def entries_balance(books: Database) -> AsyncIterator[Finding]:
 
 
 async def nothing_is_parked(books: Database) -> AsyncIterator[Finding]:
-    for each in await parked_records.waiting(books):
+    for each in await parked_records.list_waiting(books):
         yield Finding("record_parked", each.subject, f"{each.log}, position {each.position}: {each.cause}")
 
 
@@ -58,13 +58,13 @@ async def ledger_follows_the_logs(books: Database, logs: Sequence[Log]) -> Async
     """Each money fact that the poster has passed has the transaction that its rules give, and there is no other."""
     async with snapshot(books) as connection:
         positions = await log_positions(connection)
-        parked = await parked_records.passed_over(connection)
+        parked = await parked_records.unposted_keys(connection)
         last = await last_number(connection)
-    for name in await gone_back(books, logs):
+    for name in await lost_checkpoints(books, logs):
         yield Finding("log_went_back", name, "it lacks the last record that was posted from it, so posting has stopped")
-    comparison = _Comparison(books, last)
+    comparison = _LogComparison(books, last)
     for source in logs:
-        async for page in pages_through(source, 0, positions.get(source.name, 0), PAGE_RECORDS):
+        async for page in read_pages(source, 0, positions.get(source.name, 0), PAGE_RECORDS):
             passed = [each for each in page if (source.name, each.position, subject_of(each)) not in parked]
             async for finding in comparison.compare(passed):
                 yield finding
@@ -76,19 +76,19 @@ async def ledger_follows_the_logs(books: Database, logs: Sequence[Log]) -> Async
             yield Finding("transaction_removed", f"transaction {number}", "later ones exist, and this one does not")
 
 
-class _Comparison:
+class _LogComparison:
     def __init__(self, books: Database, last: int) -> None:
         self.explained = bytearray(last + 1)  # by number
         self._books = books
-        self._rulebooks = versions.Rulebooks(books)
+        self._rulebooks = versions.RulebookCache(books)
 
-    async def compare(self, page: Sequence[Entry | Unreadable]) -> AsyncIterator[Finding]:
+    async def compare(self, page: Sequence[LogEntry | UnreadableEntry]) -> AsyncIterator[Finding]:
         wanted: dict[str, AnyRecord] = {}
         for entry in page:
-            if isinstance(entry, Entry):  # the log's own checks report a record that cannot be read
+            if isinstance(entry, LogEntry):  # the log's own checks report a record that cannot be read
                 try:
                     wanted |= {fact.event_id: entry.record for fact in facts_of(entry.record)}
-                except Unpostable as fault:
+                except UnpostableRecord as fault:
                     yield Finding("record_unposted", entry.record.subject.id, f"it is not parked, though {fault}")
         retold: list[Fact] = []  # the same money at another time or `seq`, as only a restored shard may give it
         for posted in await transactions_for_events(self._books, list(wanted)):
@@ -98,14 +98,14 @@ class _Comparison:
                 self.explained[posted.number] = 1
             try:
                 made = post(record, await self._rulebooks.load(stored.rules), stored.period)
-            except (Refusal, Unpostable) as fault:
+            except (Refusal, UnpostableRecord) as fault:
                 yield _about("transaction_differs", event_id, str(fault))
                 continue
             if stored not in made:
-                retold += (alike := [each.fact for each in made if moves_the_same(stored, each)])
+                retold += (alike := [each.fact for each in made if moves_same_money(stored, each)])
                 if not alike:
                     yield _about("transaction_differs", event_id, f"it is not what {stored.rules} makes of its record")
-        lost = await told_again(self._books, retold) if retold else {}
+        lost = await match_lost_facts(self._books, retold) if retold else {}
         for fact in retold:
             if fact.event_id not in lost:
                 yield _about("transaction_differs", fact.event_id, "its record has another time or number than it has")

@@ -9,7 +9,7 @@ from typing import Literal
 import asyncpg
 from msgspec import Struct
 
-from gateway.books.ledger.input.checkpoints import gone_back
+from gateway.books.ledger.input.checkpoints import lost_checkpoints
 from gateway.books.ledger.queries.journal import log_positions
 from gateway.books.ledger.rules.post import day_of
 from gateway.core.errors import Refusal
@@ -28,13 +28,13 @@ FROM periods ORDER BY period
 _UNTOTALLED = "SELECT period FROM periods WHERE period <= $1 EXCEPT SELECT period FROM totalled_periods ORDER BY 1"
 
 
-class Period(Struct, frozen=True):
+class LedgerPeriod(Struct, frozen=True):
     day: date
     state: Literal["open", "closed", "archived"]
 
 
-async def list_periods(books: Database) -> list[Period]:
-    return [Period(*row) for row in await books.fetch(_PERIODS)]
+async def list_periods(books: Database) -> list[LedgerPeriod]:
+    return [LedgerPeriod(*row) for row in await books.fetch(_PERIODS)]
 
 
 async def close_periods(
@@ -45,8 +45,8 @@ async def close_periods(
     through = through or today - timedelta(1)
     if through >= today:
         raise Refusal(None, f"{through} is not over yet: it is {today} in UTC. Name an earlier day.")
-    await pass_barrier(books, logs, wait_s)
-    await _locking(books, "SELECT close_through($1)", through)
+    await wait_for_poster(books, logs, wait_s)
+    await _run_with_lock_retries(books, "SELECT close_through($1)", through)
     closed: date = await books.value("SELECT max(through) FROM closings")
     for (day,) in await books.fetch(_UNTOTALLED, closed):
         await books.fetch("SELECT total_period($1)", day)
@@ -60,15 +60,15 @@ async def archive_periods(books: Database, through: date, tablespace: str | None
     days = [each.day for each in await list_periods(books) if each.state == "closed" and each.day <= through]
     try:
         for day in days:
-            await _locking(books, "SELECT archive_period($1, $2)", day, tablespace)
+            await _run_with_lock_retries(books, "SELECT archive_period($1, $2)", day, tablespace)
     except (asyncpg.UndefinedObjectError, asyncpg.InsufficientPrivilegeError) as error:
         raise Refusal(None, f"Cannot archive: {error}. The books' owner needs CREATE on the tablespace.") from None
     return days
 
 
-async def pass_barrier(books: Database, logs: Sequence[Log], wait_s: float = BARRIER_WAIT_S) -> None:
+async def wait_for_poster(books: Database, logs: Sequence[Log], wait_s: float = BARRIER_WAIT_S) -> None:
     """Waits until the poster has dealt with all that each log holds now."""
-    if lost := await gone_back(books, logs):
+    if lost := await lost_checkpoints(books, logs):
         raise Refusal(None, f"The log of {', '.join(lost)} has lost records. See `tillgate restores status`.")
     positions, deadline = await log_positions(books), time.monotonic() + wait_s
     ends = {each.name: (await each.backlog(positions.get(each.name, 0))).end for each in logs}
@@ -79,7 +79,7 @@ async def pass_barrier(books: Database, logs: Sequence[Log], wait_s: float = BAR
         positions = await log_positions(books)
 
 
-async def _locking(books: Database, sql: str, *arguments: object) -> None:
+async def _run_with_lock_retries(books: Database, sql: str, *arguments: object) -> None:
     for _ in range(LOCK_TRIES):
         try:
             await books.fetch(sql, *arguments)

@@ -9,7 +9,7 @@ from gateway.books.ledger.rules.facts import Fact
 from gateway.operators.signatures import PublicKeys
 
 
-class Line(Struct, frozen=True, gc=False):
+class LedgerEntry(Struct, frozen=True, gc=False):
     """One entry."""
 
     account: str
@@ -22,10 +22,10 @@ class Transaction(Struct, frozen=True, gc=False):
     fact: Fact
     period: date
     rules: str  # the version
-    lines: tuple[Line, ...]
+    lines: tuple[LedgerEntry, ...]
 
 
-class Batch(Struct, frozen=True):
+class PostedBatch(Struct, frozen=True):
     """Transactions that were just written, numbered from `first` without a gap. None was posted before."""
 
     first: int
@@ -37,7 +37,7 @@ class Batch(Struct, frozen=True):
         return self.first + len(self.transactions) - 1
 
 
-def canonical(transaction: Transaction) -> bytes:
+def canonical_bytes(transaction: Transaction) -> bytes:
     """Without the rule version, so that two versions which treat a fact alike give the same bytes."""
     return msgspec.json.encode(
         {"fact": transaction.fact, "period": transaction.period, "lines": transaction.lines}, order="sorted"

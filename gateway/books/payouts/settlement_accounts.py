@@ -7,7 +7,7 @@ from functools import cache
 
 from msgspec import Struct
 
-from gateway.books.approvals.action import Action
+from gateway.books.approvals.action import BooksAction
 from gateway.books.approvals.signed_approvals import signed_content
 from gateway.books.payouts import store
 from gateway.books.payouts.bank_account import BankAccount, sandbox_account
@@ -102,4 +102,4 @@ async def _execute(connection: Connection, change: AccountChange, approval: Appr
     return f"{change.merchant} is now paid to {_account_id(approval.proposal)}."
 
 
-SET_ACCOUNT = Action("settlement_account.set", AccountChange, _describe, _check, _execute)
+SET_ACCOUNT = BooksAction("settlement_account.set", AccountChange, _describe, _check, _execute)

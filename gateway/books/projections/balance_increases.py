@@ -1,9 +1,9 @@
 """Notes each rise in a merchant's available balance, for its `balance.available` event."""
 
-from gateway.books.ledger.transaction import Batch
+from gateway.books.ledger.transaction import PostedBatch
 from gateway.storage.schema import Connection
 
-_NOTE = """
+_RECORD_INCREASES = """
 INSERT INTO balance_increases (position, at_ms, merchant, funds)
 SELECT place + greatest(
            (extract(epoch FROM now()) * 1000000)::bigint, (SELECT max(position) FROM balance_increases)),
@@ -14,7 +14,7 @@ FROM unnest($1::text[], $2::bigint[]) WITH ORDINALITY AS risen (merchant, at_ms,
 """
 
 
-async def note_increases(connection: Connection, batch: Batch) -> None:
+async def record_balance_increases(connection: Connection, batch: PostedBatch) -> None:
     """The poster's hook, after the one that brings the balances up to date."""
     risen = {
         line.holder: each.fact.at_ms
@@ -23,4 +23,4 @@ async def note_increases(connection: Connection, batch: Batch) -> None:
         if line.account == "merchant_available" and line.amount < 0
     }
     if risen:
-        await connection.execute(_NOTE, list(risen), list(risen.values()))
+        await connection.execute(_RECORD_INCREASES, list(risen), list(risen.values()))

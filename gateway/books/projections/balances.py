@@ -6,21 +6,21 @@ from collections.abc import AsyncIterator, Sequence
 from msgspec import Struct
 
 from gateway.books.ledger.queries.journal import snapshot
-from gateway.books.ledger.transaction import Batch
+from gateway.books.ledger.transaction import PostedBatch
 from gateway.storage.database import Database
 from gateway.storage.schema import Connection
 
 _SELECT = "SELECT merchant, currency, pending, available FROM merchant_balances"
 
 
-class Balance(Struct, frozen=True, gc=False):
+class MerchantBalance(Struct, frozen=True, gc=False):
     merchant: str
     currency: str
     pending: int
     available: int  # negative while the merchant owes us
 
 
-async def keep_up(connection: Connection, _batch: Batch) -> None:
+async def update_projections(connection: Connection, _batch: PostedBatch) -> None:
     """The store reads the batch from the ledger, so no row passes through Python."""
     await connection.execute("SELECT keep_projections()")
 
@@ -33,17 +33,18 @@ async def snapshot_with_projections(books: Database) -> AsyncIterator[Connection
         yield connection
 
 
-async def balances_of(books: Database | Connection, merchants: Sequence[str]) -> list[Balance]:
+async def balances_of(books: Database | Connection, merchants: Sequence[str]) -> list[MerchantBalance]:
     """In a duty, they hold until its records are posted."""
     return await _read(books, "WHERE merchant = ANY($1::text[])", merchants)
 
 
-async def all_balances(books: Database | Connection) -> list[Balance]:
+async def all_balances(books: Database | Connection) -> list[MerchantBalance]:
     return await _read(books, "")
 
 
-async def _read(books: Database | Connection, condition: str, *arguments: object) -> list[Balance]:
+async def _read(books: Database | Connection, condition: str, *arguments: object) -> list[MerchantBalance]:
     rows = await books.fetch(f"{_SELECT} {condition} ORDER BY merchant, currency", *arguments)
     return [
-        Balance(merchant, currency, int(pending), int(available)) for merchant, currency, pending, available in rows
+        MerchantBalance(merchant, currency, int(pending), int(available))
+        for merchant, currency, pending, available in rows
     ]

@@ -6,7 +6,7 @@ from functools import cache
 from typing import TextIO
 
 from gateway.books.ledger.chart_of_accounts import CHART
-from gateway.books.ledger.queries.journal import Posted, snapshot, transactions_between
+from gateway.books.ledger.queries.journal import PostedTransaction, snapshot, transactions_between
 from gateway.books.ledger.queries.trial_balance import account_balances
 from gateway.core.money import decimal_text
 from gateway.storage.database import Database
@@ -42,16 +42,16 @@ def account_name(account: str, holder: str) -> str:
     """As `Liabilities:MerchantPending:Merchant-acct-1a`. No two holders get one name."""
     kept = CHART[account]
     name = f"{_ROOTS[kept.account_class]}:{account.title().replace('_', '')}"
-    spelt = re.sub("[^A-Za-z0-9]", _spelt, holder)
+    spelt = re.sub("[^A-Za-z0-9]", _escape_character, holder)
     return f"{name}:{kept.kept_for.title()}-{spelt}" if holder else name
 
 
-def _spelt(found: re.Match[str]) -> str:
+def _escape_character(found: re.Match[str]) -> str:
     is_between_words = found[0] == "_" and re.match("[A-Za-z0-9]", found.string[found.end() :])
     return "-" if is_between_words else f"--{ord(found[0]):06X}"
 
 
-def transaction_text(posted: Posted) -> str:
+def transaction_text(posted: PostedTransaction) -> str:
     transaction = posted.transaction
     fact = transaction.fact
     narration = _quoted(f"{fact.kind} {fact.source}".strip())

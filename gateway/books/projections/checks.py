@@ -29,6 +29,6 @@ async def projections_follow_the_ledger(books: Database) -> AsyncIterator[Findin
             yield Finding(_RULE, merchant, f"its {currency} pending and available are shown as {seen}, and are {true}")
         if (total := stated.get(account, 0)) != sum(true):
             yield Finding(_RULE, merchant, f"its {currency} statement sums to {total}, and it is owed {sum(true)}")
-    if (latest := await latest_comparison(books)) and latest.standing:
+    if (latest := await latest_comparison(books)) and latest.open_differences:
         for each in latest.examples:
             yield Finding(_RULE, each.merchant, f"one of {latest.differences} found at {iso(latest.at_ms)}: {each}")

@@ -3,21 +3,21 @@
 import msgspec
 from msgspec import Struct
 
-from gateway.books.projections.rebuild import TURN_WAIT_S, fresh_build
+from gateway.books.projections.rebuild import BUILD_LOCK_WAIT_S, fresh_build
 from gateway.core.logs import log
 from gateway.storage.database import Database
 
 MAX_EXAMPLES = 20  # enough to find the cause by; the count covers the rest
 
 _VIEWS = {"balances": "merchant_balances", "lines": "merchant_lines", "payout_marks": "merchant_payout_marks"}
-_DIFFERENT = """
+_DIFFERING_ROWS = """
 SELECT count(*) OVER (), merchant, in_live, row_to_json(found)::text FROM (
     SELECT true AS in_live, * FROM (TABLE {view} EXCEPT ALL TABLE {rebuilt}) AS extra
     UNION ALL
     SELECT false, * FROM (TABLE {rebuilt} EXCEPT ALL TABLE {view}) AS lacking
 ) AS found ORDER BY merchant, in_live LIMIT $1
 """
-_KEEP = """
+_STORE_RESULT = """
 INSERT INTO projection_comparisons (at_ms, version, through, differences, examples) VALUES ($1, $2, $3, $4, $5)
 """
 _LATEST = """
@@ -27,7 +27,7 @@ SELECT row_to_json(latest) FROM (
 """
 
 
-class Difference(Struct, frozen=True):
+class RowDifference(Struct, frozen=True):
     table: str
     merchant: str
     only_in: str  # "live" or "rebuilt". A row that was altered is in both, once as each has it
@@ -38,20 +38,20 @@ class Difference(Struct, frozen=True):
         return f"only the {self.only_in} {self.table} have {shown}"
 
 
-class Comparison(Struct, frozen=True):
+class ProjectionComparison(Struct, frozen=True):
     at_ms: int
     version: int
     through: int  # the last transaction
     differences: int  # rows that one side has and the other lacks
-    examples: list[Difference]
+    examples: list[RowDifference]
     replaced: bool = False  # the version that it looked at is no longer the live one
 
     @property
-    def standing(self) -> int:
+    def open_differences(self) -> int:
         return 0 if self.replaced else self.differences
 
 
-async def compare(books: Database, now_ms: int, wait_s: float = TURN_WAIT_S) -> Comparison:
+async def compare_with_rebuild(books: Database, now_ms: int, wait_s: float = BUILD_LOCK_WAIT_S) -> ProjectionComparison:
     count, examples = 0, []
     async with fresh_build(books, wait_s) as build:
         connection = build.connection
@@ -60,20 +60,20 @@ async def compare(books: Database, now_ms: int, wait_s: float = TURN_WAIT_S) -> 
             await build.extend()
             await connection.execute("SET LOCAL enable_seqscan = on")
             for table, view in _VIEWS.items():
-                sql = _DIFFERENT.format(view=view, rebuilt=f"{build.schema}.{table}")
+                sql = _DIFFERING_ROWS.format(view=view, rebuilt=f"{build.schema}.{table}")
                 rows = await connection.fetch(sql, MAX_EXAMPLES)
                 count += rows[0][0] if rows else 0
                 for _, merchant, in_live, body in rows:
                     # Not orjson, since a sum of amounts may pass 64 bits.
                     row = {name: value for name, value in msgspec.json.decode(body).items() if name != "in_live"}
-                    examples.append(Difference(table, merchant, "live" if in_live else "rebuilt", row))
-        found = Comparison(now_ms, build.version - 1, build.through, count, examples[:MAX_EXAMPLES])
-        await connection.execute(_KEEP, now_ms, found.version, found.through, count, found.examples)
+                    examples.append(RowDifference(table, merchant, "live" if in_live else "rebuilt", row))
+        found = ProjectionComparison(now_ms, build.version - 1, build.through, count, examples[:MAX_EXAMPLES])
+        await connection.execute(_STORE_RESULT, now_ms, found.version, found.through, count, found.examples)
     if count:
         log.error("the projections differ from a rebuild", differences=count, first=str(examples[0]))
     return found
 
 
-async def latest_comparison(books: Database) -> Comparison | None:
+async def latest_comparison(books: Database) -> ProjectionComparison | None:
     body = await books.value(_LATEST)
-    return msgspec.json.decode(body, type=Comparison) if body else None
+    return msgspec.json.decode(body, type=ProjectionComparison) if body else None

@@ -9,7 +9,7 @@ from typing import TextIO
 from msgspec.structs import replace
 
 from gateway.books.projections.balances import snapshot_with_projections
-from gateway.books.projections.statements import Found, Selection, page, totals_before
+from gateway.books.projections.statements import StatementFilter, StatementRow, list_lines, totals_before
 from gateway.core.clock import iso
 from gateway.core.money import decimal_text
 from gateway.storage.database import Database
@@ -21,7 +21,7 @@ COLUMNS = (
 )
 
 
-async def write_statement(books: Database, wanted: Selection, out: TextIO) -> int:
+async def write_statement(books: Database, wanted: StatementFilter, out: TextIO) -> int:
     """As of one instant. A payout's balance starts from 0, so it ends at what was paid. Returns the count of lines."""
     writer, count = csv.writer(out), 0
     writer.writerow(COLUMNS)
@@ -33,29 +33,33 @@ async def write_statement(books: Database, wanted: Selection, out: TextIO) -> in
     return count
 
 
-async def _pages(books: Database, wanted: Selection) -> AsyncGenerator[list[list[str]]]:
+async def _pages(books: Database, wanted: StatementFilter) -> AsyncGenerator[list[list[str]]]:
     async with snapshot_with_projections(books) as connection:
         await connection.execute(
             "SET LOCAL enable_seqscan = off; SET LOCAL enable_bitmapscan = off; SET LOCAL jit = off"
         )
         balances = Counter({} if wanted.payout else await totals_before(connection, wanted.merchant, wanted.above[0]))
-        while lines := await page(connection, wanted, PAGE_LINES, from_oldest=True):
+        while lines := await list_lines(connection, wanted, PAGE_LINES, from_oldest=True):
             rows = []
             for found in lines:
                 balances[found.line.currency] += found.line.net
-                rows.append(cells(found, balances[found.line.currency]))
+                rows.append(csv_cells(found, balances[found.line.currency]))
             yield rows
             wanted = replace(wanted, above=lines[-1].position)
 
 
-def cells(found: Found, balance: int) -> list[str]:
+def csv_cells(found: StatementRow, balance: int) -> list[str]:
     line = found.line
     status = "pending" if line.pending else "available"
     texts = (line.id, iso(line.at_ms), iso(line.available_ms), status, line.kind, line.source, found.payout or "")
     amounts = (line.amount, line.amount - line.net - line.tax, line.tax, line.net, balance)
-    return [*map(_as_text, texts), line.currency.upper(), *(decimal_text(each, line.currency) for each in amounts)]
+    return [
+        *map(_escape_formula, texts),
+        line.currency.upper(),
+        *(decimal_text(each, line.currency) for each in amounts),
+    ]
 
 
-def _as_text(cell: str) -> str:
+def _escape_formula(cell: str) -> str:
     """A spreadsheet would run a cell that starts like a formula."""
     return cell if not cell or cell[0].isalnum() else f"'{cell}"

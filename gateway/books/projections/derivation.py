@@ -6,18 +6,18 @@ from collections.abc import Iterable, Iterator
 
 from msgspec import Struct
 
-from gateway.books.ledger.queries.journal import Posted
+from gateway.books.ledger.queries.journal import PostedTransaction
 from gateway.core.clock import DAY_MS
 from gateway.events.statement_line import PREFIX, line_id
 
-Account = tuple[str, str]  # a merchant and a currency
+BalanceKey = tuple[str, str]  # a merchant and a currency
 
-_TAKING = frozenset({"refund_created", "dispute_opened", "payout_instructed"})
-_UNDOING = frozenset({"refund_failed", "dispute_won", "payout_failed", "payout_returned"})
-_NAMED = _TAKING | _UNDOING | {"payment_captured"}
+_DEBITS = frozenset({"refund_created", "dispute_opened", "payout_instructed"})
+_REVERSALS = frozenset({"refund_failed", "dispute_won", "payout_failed", "payout_returned"})
+_KINDS_WITH_A_LINE = _DEBITS | _REVERSALS | {"payment_captured"}
 
 
-class Row(Struct, frozen=True, gc=False):
+class LineRow(Struct, frozen=True, gc=False):
     """Of the table `lines`."""
 
     at_ms: int
@@ -35,7 +35,7 @@ class Row(Struct, frozen=True, gc=False):
     source: str
 
 
-class Release(Struct, frozen=True):
+class LineRelease(Struct, frozen=True):
     number: int
     at_ms: int
     cycle: int
@@ -44,13 +44,13 @@ class Release(Struct, frozen=True):
     lines: list[str]
 
 
-class Changes(Struct, frozen=True):
-    lines: list[Row]
+class ProjectionChanges(Struct, frozen=True):
+    lines: list[LineRow]
     payouts: list[tuple[str, str, int, str]]  # rows of `payout_marks`
-    releases: list[Release]
+    releases: list[LineRelease]
 
 
-class Money(Struct, gc=False):
+class BalanceParts(Struct, gc=False):
     pending: int = 0
     available: int = 0
     place: int = 0  # the first of the entries that moved it
@@ -60,24 +60,26 @@ class Derivation:
     """Give it every transaction, in order. It keeps a few numbers for each merchant and currency."""
 
     def __init__(self) -> None:
-        self.balances: dict[Account, Money] = defaultdict(Money)
-        self._last_payout: dict[Account, int] = {}
+        self.balances: dict[BalanceKey, BalanceParts] = defaultdict(BalanceParts)
+        self._last_payout: dict[BalanceKey, int] = {}
 
-    def add(self, some: Iterable[Posted]) -> Changes:
-        changes = Changes([], [], [])
+    def add(self, some: Iterable[PostedTransaction]) -> ProjectionChanges:
+        changes = ProjectionChanges([], [], [])
         for posted in some:
-            fact, moved = posted.transaction.fact, _moved(posted)
+            fact, moved = posted.transaction.fact, _balance_changes(posted)
             account = (fact.merchant, fact.currency)
-            if fact.kind in _NAMED:
-                changes.lines.append(self._named(posted, moved.setdefault(account, Money())))
+            if fact.kind in _KINDS_WITH_A_LINE:
+                changes.lines.append(self._named(posted, moved.setdefault(account, BalanceParts())))
             elif fact.kind == "funds_released":
                 covered = [line_id(charge) for charge in fact.covers.split()]
-                changes.releases.append(Release(posted.number, fact.at_ms, self._cycle(account), *account, covered))
+                changes.releases.append(LineRelease(posted.number, fact.at_ms, self._cycle(account), *account, covered))
             else:
                 changes.lines.extend(adjustments := list(self._adjustments(posted, moved)))
                 if fact.kind == "capture_reversed":  # no release will come for the charge, and the two cancel out
                     both = [line_id(fact.source), *(each.id for each in adjustments)]
-                    changes.releases.append(Release(posted.number, fact.at_ms, self._cycle(account), *account, both))
+                    changes.releases.append(
+                        LineRelease(posted.number, fact.at_ms, self._cycle(account), *account, both)
+                    )
             if fact.kind == "payout_instructed":
                 changes.payouts.append((*account, posted.number, fact.source))
                 self._last_payout[account] = posted.number
@@ -86,13 +88,13 @@ class Derivation:
                 self.balances[each].available += money.available
         return changes
 
-    def _cycle(self, account: Account) -> int:
+    def _cycle(self, account: BalanceKey) -> int:
         return self._last_payout.get(account, 0)
 
-    def _named(self, posted: Posted, money: Money) -> Row:
+    def _named(self, posted: PostedTransaction, money: BalanceParts) -> LineRow:
         fact = posted.transaction.fact
-        account, sign = (fact.merchant, fact.currency), -1 if fact.kind in _TAKING else 1
-        return Row(
+        account, sign = (fact.merchant, fact.currency), -1 if fact.kind in _DEBITS else 1
+        return LineRow(
             fact.at_ms,
             posted.number,
             sign * fact.amount,
@@ -101,13 +103,13 @@ class Derivation:
             fact.at_ms + (fact.hold_days * DAY_MS if money.pending else 0),
             None if money.pending else self._cycle(account),
             money.place,
-            line_id(fact.source, undoing=fact.kind in _UNDOING),
+            line_id(fact.source, reversal=fact.kind in _REVERSALS),
             *account,
             fact.kind,
             fact.source,
         )
 
-    def _adjustments(self, posted: Posted, moved: dict[Account, Money]) -> Iterator[Row]:
+    def _adjustments(self, posted: PostedTransaction, moved: dict[BalanceKey, BalanceParts]) -> Iterator[LineRow]:
         fact = posted.transaction.fact
         for account, money in moved.items():
             for side, net, cycle, place in (
@@ -117,14 +119,14 @@ class Derivation:
                 if net:
                     digits = hashlib.sha256(" ".join((fact.event_id, *account, side)).encode()).hexdigest()[:24]
                     named = (PREFIX + digits, *account, "adjustment", "")
-                    yield Row(fact.at_ms, posted.number, net, net, 0, fact.at_ms, cycle, place, *named)
+                    yield LineRow(fact.at_ms, posted.number, net, net, 0, fact.at_ms, cycle, place, *named)
 
 
-def _moved(posted: Posted) -> dict[Account, Money]:
-    moved: dict[Account, Money] = {}
+def _balance_changes(posted: PostedTransaction) -> dict[BalanceKey, BalanceParts]:
+    moved: dict[BalanceKey, BalanceParts] = {}
     for place, entry in enumerate(posted.transaction.lines, 1):
         if entry.account in ("merchant_pending", "merchant_available"):
-            money = moved.setdefault((entry.holder, entry.currency), Money(place=place))
+            money = moved.setdefault((entry.holder, entry.currency), BalanceParts(place=place))
             if entry.account == "merchant_pending":
                 money.pending -= entry.amount
             else:

@@ -6,8 +6,8 @@ import contextlib
 import asyncpg
 from prometheus_client import Gauge
 
-from gateway.books.projections.comparison import compare, latest_comparison
-from gateway.books.projections.rebuild import Busy
+from gateway.books.projections.comparison import compare_with_rebuild, latest_comparison
+from gateway.books.projections.rebuild import BuildInProgress
 from gateway.core.clock import DAY_MS, Clock
 from gateway.core.logs import log
 from gateway.core.periodic import repeat
@@ -26,11 +26,11 @@ AGE = Gauge("tillgate_projection_comparison_age_seconds", "Since the projections
 async def compare_if_due(books: Database, now_ms: int) -> None:
     latest = await latest_comparison(books)
     if latest is not None:
-        DIFFERENCES.set(latest.standing)
+        DIFFERENCES.set(latest.open_differences)
         AGE.set(max(0, now_ms - latest.at_ms) / 1_000)
     if latest is None or now_ms - latest.at_ms >= EVERY_MS:
-        with contextlib.suppress(Busy):
-            DIFFERENCES.set((await compare(books, now_ms, wait_s=0)).differences)
+        with contextlib.suppress(BuildInProgress):
+            DIFFERENCES.set((await compare_with_rebuild(books, now_ms, wait_s=0)).differences)
             AGE.set(0)
 
 

@@ -10,15 +10,15 @@ from msgspec import Struct
 from msgspec.structs import astuple
 
 from gateway.books.ledger.queries.journal import last_number, transactions_between
-from gateway.books.projections.derivation import Changes, Derivation, Row
+from gateway.books.projections.derivation import Derivation, LineRow, ProjectionChanges
 from gateway.core.errors import Refusal
 from gateway.storage.database import Database
 from gateway.storage.schema import Connection
 
 PAGE_TRANSACTIONS = 2_000  # about 50 ms of work, for which the scheduler's other jobs wait
 CATCH_UP_ROUNDS = 10  # each reads what was posted during the one before
-TURN_WAIT_S = 30  # for another build to end, which on a small ledger it soon does
-TURN_POLL_S = 0.2
+BUILD_LOCK_WAIT_S = 30  # for another build to end, which on a small ledger it soon does
+BUILD_LOCK_POLL_S = 0.2
 SWAP_TRIES = 20  # each gives up within half a second of meeting a reader
 SWAP_PAUSE_S = 0.5  # the poster's turn
 
@@ -32,17 +32,17 @@ ON CONFLICT (merchant, currency) DO UPDATE SET pending = excluded.pending, avail
 """
 
 
-class Busy(Refusal):
+class BuildInProgress(Refusal):
     def __init__(self) -> None:
         super().__init__(None, "The projections are being rebuilt or compared already. Try again when that has ended.")
 
 
-class Rebuilt(Struct, frozen=True):
+class RebuildResult(Struct, frozen=True):
     version: int
     transactions: int
 
 
-class Build:
+class ProjectionBuild:
     """The ledger never changes what it holds, so a build reads it in pages and keeps no snapshot open."""
 
     def __init__(self, connection: Connection, version: int) -> None:
@@ -64,9 +64,11 @@ class Build:
         await connection.execute(f"UPDATE {self.schema}.progress SET through = $1", last)
         return last - began_at
 
-    async def _store(self, changes: Changes) -> None:
+    async def _store(self, changes: ProjectionChanges) -> None:
         copy = self.connection.copy_records_to_table
-        await copy("lines", schema_name=self.schema, records=map(astuple, changes.lines), columns=Row.__struct_fields__)
+        await copy(
+            "lines", schema_name=self.schema, records=map(astuple, changes.lines), columns=LineRow.__struct_fields__
+        )
         if changes.payouts:
             columns = "merchant", "currency", "number", "payout"
             await copy("payout_marks", schema_name=self.schema, records=changes.payouts, columns=columns)
@@ -75,11 +77,11 @@ class Build:
 
 
 @contextlib.asynccontextmanager
-async def fresh_build(books: Database, wait_s: float = 0) -> AsyncIterator[Build]:
+async def fresh_build(books: Database, wait_s: float = 0) -> AsyncIterator[ProjectionBuild]:
     """Nearly up to date. One that is cut short is left in its schema, which the next build drops."""
     async with books.connection() as connection:
         try:
-            build = Build(connection, await _begin(connection, wait_s))
+            build = ProjectionBuild(connection, await _begin_build(connection, wait_s))
             await connection.execute("SET enable_seqscan = off; SET jit = off")  # the tables outgrow any plan
             for _ in range(CATCH_UP_ROUNDS):
                 if await build.extend() < PAGE_TRANSACTIONS:
@@ -90,22 +92,22 @@ async def fresh_build(books: Database, wait_s: float = 0) -> AsyncIterator[Build
             connection.terminate()  # its lock and settings are the build's
 
 
-async def _begin(connection: Connection, wait_s: float) -> int:
+async def _begin_build(connection: Connection, wait_s: float) -> int:
     deadline = time.monotonic() + wait_s
     while True:
         try:
             return int(await connection.fetchval("SELECT begin_projection_build()"))
         except asyncpg.ObjectInUseError:
             if time.monotonic() >= deadline:
-                raise Busy from None
-        await asyncio.sleep(TURN_POLL_S)
+                raise BuildInProgress from None
+        await asyncio.sleep(BUILD_LOCK_POLL_S)
 
 
-async def rebuild(books: Database, wait_s: float = TURN_WAIT_S) -> Rebuilt:
+async def rebuild_and_swap(books: Database, wait_s: float = BUILD_LOCK_WAIT_S) -> RebuildResult:
     async with fresh_build(books, wait_s) as build:
         for _ in range(SWAP_TRIES):
             try:
-                return Rebuilt(build.version, await build.connection.fetchval("SELECT swap_projections()"))
+                return RebuildResult(build.version, await build.connection.fetchval("SELECT swap_projections()"))
             except (asyncpg.LockNotAvailableError, asyncpg.DeadlockDetectedError):
                 await asyncio.sleep(SWAP_PAUSE_S)
                 await build.extend()

@@ -11,7 +11,7 @@ from gateway.storage.schema import Connection
 
 END_MS = 2**62
 
-Position = tuple[int, int, int]  # a line's time, its transaction's number, and its place in that
+LinePosition = tuple[int, int, int]  # a line's time, its transaction's number, and its place in that
 
 _COLUMNS = "at_ms, number, place, id, kind, source, currency, amount, net, tax, available_ms, cycle"
 # The payout that took a line is the first one after its cycle began.
@@ -48,23 +48,23 @@ SELECT balance.currency, sum(net) FROM merchant_balances AS balance, unnest($3::
 """
 
 
-class Found(Struct, frozen=True, gc=False):
+class StatementRow(Struct, frozen=True, gc=False):
     line: StatementLine
-    position: Position
+    position: LinePosition
     cycle: int | None  # shared by the lines of one payout, and by that payout's own
     payout: str | None  # the one that took it
 
 
-class Selection(Struct, frozen=True):
+class StatementFilter(Struct, frozen=True):
     merchant: str
     currency: str | None = None
     kinds: Sequence[str] = KINDS
-    above: Position = (0, 0, 0)  # both ends are left out
-    below: Position = (END_MS, 0, 0)
+    above: LinePosition = (0, 0, 0)  # both ends are left out
+    below: LinePosition = (END_MS, 0, 0)
     source: str | None = None
     payout: str | None = None
 
-    def admits(self, found: Found) -> bool:
+    def matches(self, found: StatementRow) -> bool:
         return (
             self.currency in (None, found.line.currency)
             and self.source in (None, found.line.source)
@@ -74,15 +74,17 @@ class Selection(Struct, frozen=True):
         )
 
 
-async def find(books: Database | Connection, merchant: str, ids: Sequence[str]) -> list[Found]:
-    return [_found(row) for row in await books.fetch(_BY_IDS, merchant, ids)]
+async def find_lines(books: Database | Connection, merchant: str, ids: Sequence[str]) -> list[StatementRow]:
+    return [_statement_row(row) for row in await books.fetch(_BY_IDS, merchant, ids)]
 
 
-async def page(books: Database | Connection, wanted: Selection, limit: int, *, from_oldest: bool) -> list[Found]:
+async def list_lines(
+    books: Database | Connection, wanted: StatementFilter, limit: int, *, from_oldest: bool
+) -> list[StatementRow]:
     """The lines nearest to one end of the selection, that end's first."""
     if wanted.source is not None:
-        both = await find(books, wanted.merchant, [line_id(wanted.source), line_id(wanted.source, undoing=True)])
-        return sorted(filter(wanted.admits, both), key=lambda each: each.position, reverse=not from_oldest)[:limit]
+        both = await find_lines(books, wanted.merchant, [line_id(wanted.source), line_id(wanted.source, reversal=True)])
+        return sorted(filter(wanted.matches, both), key=lambda each: each.position, reverse=not from_oldest)[:limit]
     currency, kinds, cycle = wanted.currency, wanted.kinds, []
     if wanted.payout is not None:
         own = await payout_line(books, wanted.merchant, wanted.payout)
@@ -91,7 +93,7 @@ async def page(books: Database | Connection, wanted: Selection, limit: int, *, f
         currency, kinds, cycle = own.line.currency, [each for each in kinds if each != own.line.kind], [own.cycle]
     sql = page_query(by_payout=bool(cycle), from_oldest=from_oldest)
     rows = await books.fetch(sql, wanted.merchant, currency, kinds, limit, *wanted.above, *wanted.below, *cycle)
-    return [_found(row) for row in rows]
+    return [_statement_row(row) for row in rows]
 
 
 async def totals_before(books: Database | Connection, merchant: str, at_ms: int) -> dict[str, int]:
@@ -99,8 +101,8 @@ async def totals_before(books: Database | Connection, merchant: str, at_ms: int)
     return {currency: int(net) for currency, net in await books.fetch(_BEFORE, merchant, at_ms, KINDS)}
 
 
-async def payout_line(books: Database | Connection, merchant: str, payout: str) -> Found | None:
-    found = await find(books, merchant, [line_id(payout)])
+async def payout_line(books: Database | Connection, merchant: str, payout: str) -> StatementRow | None:
+    found = await find_lines(books, merchant, [line_id(payout)])
     return next((each for each in found if (each.line.kind, each.line.source) == ("payout_instructed", payout)), None)
 
 
@@ -109,7 +111,7 @@ def page_query(*, by_payout: bool, from_oldest: bool) -> str:
     return _PAGE.format(scope=_OF_PAYOUT if by_payout else _OF_MERCHANT, order=order)
 
 
-def _found(row: asyncpg.Record) -> Found:
+def _statement_row(row: asyncpg.Record) -> StatementRow:
     at_ms, number, place, id, kind, source, currency, amount, net, tax, available_ms, cycle, payout = row
     line = StatementLine(id, kind, source, currency, at_ms, amount, net, tax, available_ms, cycle is None)
-    return Found(line, (at_ms, number, place), cycle, payout)
+    return StatementRow(line, (at_ms, number, place), cycle, payout)

@@ -6,7 +6,7 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
-from gateway.books.approvals.action import Action
+from gateway.books.approvals.action import BooksAction
 from gateway.books.approvals.executor import ApprovalExecutor, record_void
 from gateway.books.approvals.signed_approvals import signed_content
 from gateway.books.breaks import open_breaks
@@ -33,7 +33,7 @@ class Waiver(Struct, frozen=True):
 
 
 async def execute_again(
-    desk: ApprovalExecutor, lost: Sequence[ApprovalReceipt], actions: Iterable[Action[Any]], keys: PublicKeys
+    executor: ApprovalExecutor, lost: Sequence[ApprovalReceipt], actions: Iterable[BooksAction[Any]], keys: PublicKeys
 ) -> list[Waiver]:
     """In their order, each under its own check. Gives those that are left, which can be tried again."""
     by_name, left = {each.name: each for each in actions}, []
@@ -42,14 +42,14 @@ async def execute_again(
         if action is None:
             left.append(Waiver(approval, approval.kind, "This version does not know its kind."))
             continue
-        content = msgspec.json.decode(approval.content, type=action.shape)
+        content = msgspec.json.decode(approval.content, type=action.content_type)
         if not each.done:
-            await desk.void(approval, "It was void before the books were restored.")
-        elif not action.outlives_restore or await _is_superseded(desk.books, approval, action, content, keys):
-            await desk.void(approval, "A restore lost it, and it has been overtaken since.")
+            await executor.void(approval, "It was void before the books were restored.")
+        elif not action.outlives_restore or await _is_superseded(executor.books, approval, action, content, keys):
+            await executor.void(approval, "A restore lost it, and it has been overtaken since.")
         else:
             try:
-                await desk.redo(approval, action)
+                await executor.redo(approval, action)
             except Refusal as refusal:
                 left.append(Waiver(approval, action.describe(content), str(refusal)))
     return left
@@ -79,7 +79,7 @@ def affected_payees(approval: Approval) -> list[str]:
 
 
 async def _is_superseded(
-    books: Database, approval: Approval, action: Action[Any], content: Struct, keys: PublicKeys
+    books: Database, approval: Approval, action: BooksAction[Any], content: Struct, keys: PublicKeys
 ) -> bool:
     """By a later approval of the same content, or of another account for the same merchant."""
     sql = "SELECT evidence FROM approvals WHERE done AND kind = $1 AND at_ms > $2"

@@ -11,7 +11,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from gateway.books.approvals.action import Action
+from gateway.books.approvals.action import BooksAction
 from gateway.books.approvals.executor import ApprovalExecutor
 from gateway.books.bank import line_matching, outstanding_items, store
 from gateway.books.payouts.screening import review_queue
@@ -89,25 +89,25 @@ async def describe_hold(connection: Connection, restore: BooksRestore, currencie
     )
 
 
-async def build_no_loss_claim(desk: ApprovalExecutor, settings: Settings, now_ms: int) -> NoLossClaim:
-    await restore_hold.detect_books_restore(desk.books, settings, now_ms, at_the_bank=True)
-    *earlier, latest = await _require_closed(desk, settings)
+async def build_no_loss_claim(executor: ApprovalExecutor, settings: Settings, now_ms: int) -> NoLossClaim:
+    await restore_hold.detect_books_restore(executor.books, settings, now_ms, at_the_bank=True)
+    *earlier, latest = await _require_closed(executor, settings)
     return NoLossClaim(latest.number, latest.id, latest.noticed_ms, tuple(earlier))
 
 
 async def recover_from_receipts(
-    desk: ApprovalExecutor, settings: Settings, actions: Iterable[Action[Any]], now_ms: int
+    executor: ApprovalExecutor, settings: Settings, actions: Iterable[BooksAction[Any]], now_ms: int
 ) -> RecoveryResult:
     """Puts back all that the receipts show. It can be run any number of times."""
-    books, control = desk.books, desk.control
+    books, control = executor.books, executor.control
     await sync_with_bank_folder(settings, control, books)
     await restore_hold.detect_books_restore(books, settings, now_ms)
-    closed = await _require_closed(desk, settings)
+    closed = await _require_closed(executor, settings)
     lost = await ReceiptStore(settings, control, books).missing()
     await books.fetch(_COUNT_AS_SENT)
     for file in lost.files:
         await instructions.reinstate(books, file, now_ms)
-    waivers = await approvals.execute_again(desk, lost.approvals, actions, public_keys(settings))
+    waivers = await approvals.execute_again(executor, lost.approvals, actions, public_keys(settings))
     async with store.turn(books) as connection:
         await line_matching.match_late_corrections(connection, now_ms)
         await line_matching.match_late_instructions(connection, now_ms)
@@ -116,26 +116,30 @@ async def recover_from_receipts(
     return RecoveryResult(closed[-1], lost, await instructions.recovered_since(books, closed[0].number), waivers)
 
 
-async def build_recovery_claim(desk: ApprovalExecutor, settings: Settings, found: RecoveryResult) -> RecoveryClaim:
+async def build_recovery_claim(executor: ApprovalExecutor, settings: Settings, found: RecoveryResult) -> RecoveryClaim:
     files = [
         f"{each.id}, with {len(each.instructions)} transfers of "
         + format_money(sum(one.amount for one in each.instructions), each.currency)
         for each in found.files
     ]
-    kept_ms = min((each.kept_ms for each in await open_losses(desk.books)), default=0)
+    kept_ms = min((each.kept_ms for each in await open_losses(executor.books)), default=0)
     currencies = sorted(required(settings.bank, "bank").client_accounts)
-    is_doubted = await desk.control.value(_WENT_BACK, kept_ms)
+    is_doubted = await executor.control.value(_WENT_BACK, kept_ms)
     return RecoveryClaim(found.restore, currencies, tuple(files), tuple(found.waivers), is_doubted)
 
 
-def nothing_lost_action(settings: Settings) -> Action[NoLossClaim]:
+def nothing_lost_action(settings: Settings) -> BooksAction[NoLossClaim]:
     check = partial(_check_no_loss, settings)
-    return Action(restore_hold.NOTHING_LOST, NoLossClaim, _describe_no_loss, check, _reopen, outlives_restore=False)
+    return BooksAction(
+        restore_hold.NOTHING_LOST, NoLossClaim, _describe_no_loss, check, _reopen, outlives_restore=False
+    )
 
 
-def resume_action(settings: Settings) -> Action[RecoveryClaim]:
+def resume_action(settings: Settings) -> BooksAction[RecoveryClaim]:
     check = partial(_check_recovery, settings)
-    return Action(restore_hold.RESUMPTION, RecoveryClaim, _describe_recovery, check, _resume, outlives_restore=False)
+    return BooksAction(
+        restore_hold.RESUMPTION, RecoveryClaim, _describe_recovery, check, _resume, outlives_restore=False
+    )
 
 
 def describe_progress(recovery: RecoveryClaim) -> list[str]:
@@ -148,8 +152,8 @@ def _describe_waiver(waiver: Waiver) -> str:
     return f"{words}\n  Without it, a break holds the payouts of: {held}." if held else words
 
 
-async def _require_closed(desk: ApprovalExecutor, settings: Settings) -> list[BooksRestore]:
-    if not (closed := await restore_hold.unresolved_restores(desk.books, settings)):
+async def _require_closed(executor: ApprovalExecutor, settings: Settings) -> list[BooksRestore]:
+    if not (closed := await restore_hold.unresolved_restores(executor.books, settings)):
         raise Refusal(None, "No restore or promotion is holding the payouts.")
     return closed
 

@@ -10,7 +10,7 @@ from uuid import uuid4
 
 from msgspec import Struct
 
-from gateway.books.approvals.signed_approvals import signed_contents
+from gateway.books.approvals.signed_approvals import executed_contents_of_kind
 from gateway.books.ledger.rules.post import day_of
 from gateway.books.payouts import lifecycle
 from gateway.books.recovery.receipt_store import ReceiptStore, sync_with_bank_folder
@@ -105,8 +105,10 @@ async def unresolved_restores(books: Database | Connection, settings: Settings) 
     if not (rows := await books.fetch(_RESTORES)):
         return []
     keys = public_keys(settings)
-    harmless = [one for each in await signed_contents(books, NOTHING_LOST, NoLossClaim, keys) for one in each.restores]
-    resumed = [each.restore for each in await signed_contents(books, RESUMPTION, Resumption, keys)]
+    harmless = [
+        one for each in await executed_contents_of_kind(books, NOTHING_LOST, NoLossClaim, keys) for one in each.restores
+    ]
+    resumed = [each.restore for each in await executed_contents_of_kind(books, RESUMPTION, Resumption, keys)]
     restores = [(BooksRestore(*facts), is_open) for *facts, is_open in rows]
     ended = max((each.number for each, _ in restores if each in resumed), default=0)
     return [each for each, is_open in restores if is_open or not (each.number <= ended or each in harmless)]

@@ -7,13 +7,13 @@ from functools import partial
 
 from msgspec import Struct
 
-from gateway.books.approvals.action import Action
+from gateway.books.approvals.action import BooksAction
 from gateway.books.approvals.executor import ApprovalExecutor
-from gateway.books.ledger.poster.fencing import hold_poster
+from gateway.books.ledger.poster.fencing import pause_poster
 from gateway.books.ledger.rules import versions
 from gateway.books.ledger.rules.rulebook import Leg, Rulebook, require_complete
 from gateway.books.replay.journal_replay import PAGE_RECORDS
-from gateway.books.replay.shadow import Report, changed_kinds, rules_in_force, shadowing
+from gateway.books.replay.shadow import ShadowReport, changed_kinds, open_shadow, rules_in_force
 from gateway.core.clock import DAY_MS
 from gateway.core.errors import Refusal
 from gateway.core.findings import Finding
@@ -25,15 +25,15 @@ from gateway.operators.signatures import PublicKeys
 from gateway.storage.database import Database
 from gateway.storage.schema import Connection
 
-GATE_MS = DAY_MS
+REPLAY_WINDOW_MS = DAY_MS
 CATCH_UP_ROUNDS = 10  # each replays what was posted during the one before
-MAX_HOLD_S = 10  # of the poster, for the last round, which takes a fraction of a second
+MAX_PAUSE_S = 10  # of the poster, for the last round, which takes a fraction of a second
 
 # The books with no time limit, and every log.
-Opening = Callable[[], AbstractAsyncContextManager[tuple[Database, Sequence[Log]]]]
+OpenBooksAndLogs = Callable[[], AbstractAsyncContextManager[tuple[Database, Sequence[Log]]]]
 
 
-class Change(Struct, frozen=True):
+class RuleChange(Struct, frozen=True):
     kind: str
     before: str
     after: str
@@ -42,12 +42,12 @@ class Change(Struct, frozen=True):
 class Promotion(Struct, frozen=True):
     version: str
     replaces: str
-    changes: list[Change]
+    changes: list[RuleChange]
 
 
 def promotion_of(in_force: Rulebook, candidate: Rulebook) -> Promotion:
     changes = [
-        Change(kind, *(rule_text(each.rules.get(kind, ())) for each in (in_force, candidate)))
+        RuleChange(kind, *(rule_text(each.rules.get(kind, ())) for each in (in_force, candidate)))
         for kind in changed_kinds(in_force, candidate)
     ]
     return Promotion(candidate.version, in_force.version, changes)
@@ -71,38 +71,49 @@ def describe(promotion: Promotion) -> str:
     return "\n".join(lines if promotion.changes else [*lines, "No rule changes."])
 
 
-def promoting(opening: Opening, keys: PublicKeys) -> Action[Promotion]:
-    async def carry_out(connection: Connection, promotion: Promotion, approval: Approval, now_ms: int) -> str:
+def promotion_action(open_stores: OpenBooksAndLogs, keys: PublicKeys) -> BooksAction[Promotion]:
+    async def execute(connection: Connection, promotion: Promotion, approval: Approval, now_ms: int) -> str:
         candidate = await versions.load(connection, promotion.version)
-        async with opening() as (books, logs), shadowing(books, logs, keys, candidate, now_ms - GATE_MS) as shadow:
+        async with (
+            open_stores() as (books, logs),
+            open_shadow(books, logs, keys, candidate, now_ms - REPLAY_WINDOW_MS) as shadow,
+        ):
             for _ in range(CATCH_UP_ROUNDS):
                 if await shadow.catch_up() < PAGE_RECORDS:
                     break
             _require_pass(shadow.report())
             # Nothing is posted from here to the commit, so the replay covers all that the old version ever posted.
-            async with asyncio.timeout(MAX_HOLD_S):
-                await hold_poster(connection, MAX_HOLD_S)
+            async with asyncio.timeout(MAX_PAUSE_S):
+                await pause_poster(connection, MAX_PAUSE_S)
                 await shadow.catch_up()
             count = _require_pass(shadow.report())
         await versions.activate(connection, promotion.version, approval.proposal)
         return f"The posting rules {promotion.version} are in force. Transactions replayed: {count}."
 
-    return Action(versions.PROMOTION, Promotion, describe, partial(_check, keys), carry_out, OperatorRole.FINANCE)
+    return BooksAction(versions.PROMOTION, Promotion, describe, partial(_check, keys), execute, OperatorRole.FINANCE)
 
 
 async def propose(
-    desk: ApprovalExecutor, opening: Opening, keys: PublicKeys, proposer: Operator, candidate: Rulebook, reason: str
-) -> tuple[Proposal, Report]:
+    executor: ApprovalExecutor,
+    open_stores: OpenBooksAndLogs,
+    keys: PublicKeys,
+    proposer: Operator,
+    candidate: Rulebook,
+    reason: str,
+) -> tuple[Proposal, ShadowReport]:
     """Passes the replay now as well, so that nobody is asked to approve what would fail it."""
     proposer.require(OperatorRole.FINANCE)
     require_complete(candidate)
-    now_ms = await desk.control.value("SELECT business_now_ms()")
-    async with opening() as (books, logs), shadowing(books, logs, keys, candidate, now_ms - GATE_MS) as shadow:
+    now_ms = await executor.control.value("SELECT business_now_ms()")
+    async with (
+        open_stores() as (books, logs),
+        open_shadow(books, logs, keys, candidate, now_ms - REPLAY_WINDOW_MS) as shadow,
+    ):
         await shadow.catch_up()
     _require_pass(report := shadow.report())
-    await versions.register(desk.books, candidate)
-    content = promotion_of(await versions.load(desk.books, report.in_force), candidate)
-    return await desk.propose(proposer, promoting(opening, keys), content, reason), report
+    await versions.register(executor.books, candidate)
+    content = promotion_of(await versions.load(executor.books, report.in_force), candidate)
+    return await executor.propose(proposer, promotion_action(open_stores, keys), content, reason), report
 
 
 async def _check(keys: PublicKeys, connection: Connection, promotion: Promotion) -> None:
@@ -114,7 +125,7 @@ async def _check(keys: PublicKeys, connection: Connection, promotion: Promotion)
     require_complete(candidate)
 
 
-def _require_pass(report: Report) -> int:
+def _require_pass(report: ShadowReport) -> int:
     if report.faults:
         see = "See `tillgate books rules shadow`"
         raise Refusal(None, f"The replay of the last 24 hours has faults: {report.faults}. {see}. {report.examples[0]}")
@@ -122,7 +133,7 @@ def _require_pass(report: Report) -> int:
 
 
 async def promotions_were_approved(books: Database, keys: PublicKeys) -> AsyncIterator[Finding]:
-    for each in await versions.activations(books, keys):
+    for each in await versions.list_activations(books, keys):
         if not each.is_approved:
             detail = f"activation {each.number} of the posting rules has no true approval"
             yield Finding("dual_control", each.version, detail)

@@ -8,10 +8,10 @@ from collections.abc import Collection, Iterator, Sequence
 
 from gateway.books.ledger.rules.rulebook import Leg, Rulebook, default_rulebook
 
-OUR_OWN = ("deferred_fees", "fee_revenue", "tax_withheld", "provider_cost", "bank_charges", "equity")
+PLATFORM_ACCOUNTS = ("deferred_fees", "fee_revenue", "tax_withheld", "provider_cost", "bank_charges", "equity")
 
 
-def misfits(candidate: Rulebook, closed: Collection[str] = ()) -> Iterator[tuple[str, str]]:
+def unmet_requirements(candidate: Rulebook, closed: Collection[str] = ()) -> Iterator[tuple[str, str]]:
     """Each is a kind of fact, with what is wrong with its rule. `closed` is the accounts that take no more entries."""
     for kind, packaged in default_rulebook().rules.items():
         legs = candidate.rules.get(kind, packaged)
@@ -19,15 +19,15 @@ def misfits(candidate: Rulebook, closed: Collection[str] = ()) -> Iterator[tuple
             yield (
                 kind,
                 f"the rest of the books rely on what the packaged rule posts to {account}. "
-                f"A rule may differ from it only in {', '.join(OUR_OWN)}",
+                f"A rule may differ from it only in {', '.join(PLATFORM_ACCOUNTS)}",
             )
         has_provider = any(leg.kept_for == "provider" for leg in packaged)
         for leg in legs:
             if leg.account in closed:
                 yield kind, f"{leg.account} is closed"
-            elif leg.account in OUR_OWN and leg.kept_for == "provider" and not has_provider:
+            elif leg.account in PLATFORM_ACCOUNTS and leg.kept_for == "provider" and not has_provider:
                 yield kind, f"{leg.account} is kept for each provider, and this kind of fact need not name one"
 
 
 def _relied_on(legs: Sequence[Leg]) -> set[Leg]:
-    return {leg for leg in legs if leg.account not in OUR_OWN}
+    return {leg for leg in legs if leg.account not in PLATFORM_ACCOUNTS}

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from itertools import groupby
 
 
-class Scratch:
+class ReplayScratch:
     def __init__(self) -> None:
         self._file = sqlite3.connect("")
         self._file.executescript(

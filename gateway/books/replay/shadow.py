@@ -8,13 +8,13 @@ from msgspec import Struct
 
 from gateway.books.ledger.queries.journal import last_run
 from gateway.books.ledger.rules import versions
-from gateway.books.ledger.rules.facts import REVERSALS, Unpostable
+from gateway.books.ledger.rules.facts import REVERSALS, UnpostableRecord
 from gateway.books.ledger.rules.post import post
 from gateway.books.ledger.rules.rulebook import Rulebook
-from gateway.books.ledger.transaction import Transaction, canonical
-from gateway.books.replay.journal_replay import Difference, Follower, Rebuilt, entries_text
-from gateway.books.replay.rule_requirements import misfits
-from gateway.books.replay.scratch import Scratch
+from gateway.books.ledger.transaction import Transaction, canonical_bytes
+from gateway.books.replay.journal_replay import JournalReplayer, ReplayDifference, ReplayedTransaction, entries_text
+from gateway.books.replay.rule_requirements import unmet_requirements
+from gateway.books.replay.scratch import ReplayScratch
 from gateway.core.errors import Refusal
 from gateway.events.log import Log
 from gateway.operators.signatures import PublicKeys
@@ -33,10 +33,10 @@ class KindReport(Struct):
     declared: bool
     transactions: int = 0
     changed: int = 0
-    example: Difference | None = None
+    example: ReplayDifference | None = None
 
 
-class Shift(Struct, frozen=True):
+class BalanceShift(Struct, frozen=True):
     """How much more the candidate would have debited to an account, all its holders taken together."""
 
     account: str
@@ -44,13 +44,13 @@ class Shift(Struct, frozen=True):
     amount: int
 
 
-class Report(Struct, frozen=True):
+class ShadowReport(Struct, frozen=True):
     candidate: str
     in_force: str
     kinds: dict[str, KindReport]
-    shifts: list[Shift]
+    shifts: list[BalanceShift]
     faults: int  # each of which bars a promotion
-    examples: list[Difference]
+    examples: list[ReplayDifference]
 
 
 async def rules_in_force(books: Database | Connection, keys: PublicKeys) -> Rulebook:
@@ -67,48 +67,53 @@ class Shadow:
     """The replay must give what was booked. Then the candidate must give what the version in force gives."""
 
     def __init__(
-        self, books: Database, follower: Follower, in_force: Rulebook, candidate: Rulebook, closed: Collection[str]
+        self,
+        books: Database,
+        replayer: JournalReplayer,
+        in_force: Rulebook,
+        candidate: Rulebook,
+        closed: Collection[str],
     ) -> None:
         self._books = books
-        self._follower = follower
+        self._replayer = replayer
         self._in_force = in_force
         self._candidate = candidate
-        self._faults = follower.differences
+        self._faults = replayer.differences
         self._kinds = {kind: KindReport(True) for kind in candidate.changes}
         self._shifts: Counter[tuple[str, str]] = Counter()
         for kind in changed_kinds(in_force, candidate):  # a rare kind may have no record to show it by
             if kind not in candidate.changes:
                 self._faults.add(kind, "its rule is not the one in force, and `changes` does not name it")
-        for kind, cause in misfits(candidate, closed):
+        for kind, cause in unmet_requirements(candidate, closed):
             self._faults.add(kind, cause)
 
     async def catch_up(self) -> int:
         """Takes in all that has been posted, and returns how many records that was."""
-        before = self._follower.records
-        async for page in self._follower.through(await last_run(self._books)):
+        before = self._replayer.records
+        async for page in self._replayer.through(await last_run(self._books)):
             for each in page:
                 self._try(each)
-        return self._follower.records - before
+        return self._replayer.records - before
 
-    def report(self) -> Report:
-        shifts = [Shift(*key, amount) for key, amount in sorted(self._shifts.items()) if amount]
+    def report(self) -> ShadowReport:
+        shifts = [BalanceShift(*key, amount) for key, amount in sorted(self._shifts.items()) if amount]
         versions, kinds = (self._candidate.version, self._in_force.version), dict(sorted(self._kinds.items()))
-        return Report(*versions, kinds, shifts, self._faults.count, self._faults.examples)
+        return ShadowReport(*versions, kinds, shifts, self._faults.count, self._faults.examples)
 
-    def _try(self, rebuilt: Rebuilt) -> None:
+    def _try(self, rebuilt: ReplayedTransaction) -> None:
         fact = rebuilt.transaction.fact
         kind = self._kinds.setdefault(REVERSALS.get(fact.kind, fact.kind), KindReport(False))
         kind.transactions += 1
         try:
-            live, new = _under(self._in_force, rebuilt), _under(self._candidate, rebuilt)
-        except Unpostable as fault:
+            live, new = _post_under(self._in_force, rebuilt), _post_under(self._candidate, rebuilt)
+        except UnpostableRecord as fault:
             return self._faults.add(fact.event_id, str(fault))
-        if canonical(live) == canonical(new):
+        if canonical_bytes(live) == canonical_bytes(new):
             return None
         lost, gained = (
             entries_text(each for each in a.lines if each not in b.lines) for a, b in ((live, new), (new, live))
         )
-        change = Difference(fact.event_id, f"{lost} would be {gained}")
+        change = ReplayDifference(fact.event_id, f"{lost} would be {gained}")
         kind.changed += 1
         kind.example = kind.example or change
         for sign, transaction in ((-1, live), (1, new)):
@@ -121,7 +126,7 @@ class Shadow:
         return None
 
 
-def _under(rulebook: Rulebook, rebuilt: Rebuilt) -> Transaction:
+def _post_under(rulebook: Rulebook, rebuilt: ReplayedTransaction) -> Transaction:
     own = rebuilt.transaction
     if own.rules == rulebook.version:
         return own
@@ -129,12 +134,12 @@ def _under(rulebook: Rulebook, rebuilt: Rebuilt) -> Transaction:
 
 
 @contextlib.asynccontextmanager
-async def shadowing(
+async def open_shadow(
     books: Database, logs: Sequence[Log], keys: PublicKeys, candidate: Rulebook, since_ms: int
 ) -> AsyncIterator[Shadow]:
     """It starts with what was posted at `since_ms`."""
     in_force = await rules_in_force(books, keys)
     after, number = next(iter(await books.fetch(_RUN_BEFORE, since_ms)), (0, 0))
     closed = {row[0] for row in await books.fetch("SELECT name FROM accounts WHERE NOT open")}
-    with contextlib.closing(Scratch()) as scratch:
-        yield Shadow(books, Follower(books, logs, scratch, after, number), in_force, candidate, closed)
+    with contextlib.closing(ReplayScratch()) as scratch:
+        yield Shadow(books, JournalReplayer(books, logs, scratch, after, number), in_force, candidate, closed)

@@ -6,11 +6,11 @@ import typer
 from msgspec.structs import asdict
 
 from gateway.backoffice import operator_actions
-from gateway.books.approvals.executor import open_desk
+from gateway.books.approvals.executor import open_executor
 from gateway.books.breaks import register
 from gateway.books.breaks.register import Break
-from gateway.books.corrections.parsing import read_account, read_lines
-from gateway.books.corrections.proposals import require_reason, resolution
+from gateway.books.corrections.parsing import parse_account, parse_lines
+from gateway.books.corrections.proposals import break_resolution, require_reason
 from gateway.books.ledger.rules.corrections import RESOLUTION
 from gateway.books.settlement.reconciliation.mismatch_acceptance import ACCEPT, acceptance_of
 from gateway.cli import identity, times
@@ -123,10 +123,10 @@ async def resolve(
     """Propose the correcting transaction that clears a break. The break account's own entry is added for you."""
     async with books_database(settings) as books:
         (found := await register.find_break(books, break_id)).require_open()
-    lines = read_lines(debits, credited, found.currency)
+    lines = parse_lines(debits, credited, found.currency)
     if found.amount and not (to or lines):
         fail("Say where the amount belongs, as in --to provider_cost:PROVIDER or --to bank_charges.", UNUSABLE)
-    correction = resolution(found, lines, read_account(to) if to else None)
+    correction = break_resolution(found, lines, parse_account(to) if to else None)
     await corrections.propose(settings, RESOLUTION, correction, reason, actor, as_json)
 
 
@@ -134,9 +134,9 @@ async def resolve(
 async def accept(settings: Settings, break_id: BreakId, reason: Why, actor: As = None, as_json: AsJson = False) -> None:
     """Propose that a line for another amount settles its item after all. The difference goes to the provider's cost."""
     require_reason(reason)
-    async with open_desk(settings) as desk:
-        proposer = await identity.operator(desk.control, actor)
-        async with desk.books.connection() as connection:
+    async with open_executor(settings) as executor:
+        proposer = await identity.operator(executor.control, actor)
+        async with executor.books.connection() as connection:
             terms = await acceptance_of(connection, break_id)
-        proposal = await desk.propose(proposer, ACCEPT, terms, reason)
+        proposal = await executor.propose(proposer, ACCEPT, terms, reason)
     identity.report_proposal(proposal.id, as_json, ACCEPT.describe(terms), content=terms)

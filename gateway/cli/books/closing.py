@@ -3,7 +3,7 @@
 import msgspec
 
 from gateway.backoffice.books_actions import books_actions
-from gateway.books.approvals.executor import open_desk
+from gateway.books.approvals.executor import open_executor
 from gateway.books.closing.cash_position import CashPosition
 from gateway.books.closing.daily_close import DailyClose, closing_balances, recent_closes, run_daily_close
 from gateway.books.ledger.input.logs import open_logs
@@ -70,25 +70,25 @@ async def declare_restore(settings: Settings, actor: As = None, as_json: AsJson 
 @audited_read(app, "nothing-lost", FINANCE, needs_case=True)
 async def nothing_lost(settings: Settings, reason: Reason = "", actor: As = None, as_json: AsJson = False) -> None:
     """After a synchronous standby was promoted, propose that payouts go on. A second finance operator must approve."""
-    async with open_desk(settings) as desk:
-        proposer, action = await identity.operator(desk.control, actor), reopening.nothing_lost_action(settings)
-        claim = await reopening.build_no_loss_claim(desk, settings, await times.now_ms(settings))
-        proposal = await desk.propose(proposer, action, claim, reason)
+    async with open_executor(settings) as executor:
+        proposer, action = await identity.operator(executor.control, actor), reopening.nothing_lost_action(settings)
+        claim = await reopening.build_no_loss_claim(executor, settings, await times.now_ms(settings))
+        proposal = await executor.propose(proposer, action, claim, reason)
     identity.report_proposal(proposal.id, as_json, action.describe(claim))
 
 
 @audited_read(app, "resume", FINANCE, needs_case=True)
 async def resume(settings: Settings, reason: Reason = "", actor: As = None, as_json: AsJson = False) -> None:
     """Put back what restored books have lost, and propose that payouts go on. A second operator must approve."""
-    async with open_desk(settings) as desk:
-        proposer, action = await identity.operator(desk.control, actor), reopening.resume_action(settings)
+    async with open_executor(settings) as executor:
+        proposer, action = await identity.operator(executor.control, actor), reopening.resume_action(settings)
         await identity.record_action(settings, actor, OperatorRole.FINANCE, "store.recover", "books", {})
         found = await reopening.recover_from_receipts(
-            desk, settings, books_actions(settings), await times.now_ms(settings)
+            executor, settings, books_actions(settings), await times.now_ms(settings)
         )
-        recovery = await reopening.build_recovery_claim(desk, settings, found)
+        recovery = await reopening.build_recovery_claim(executor, settings, found)
         try:
-            proposal = await desk.propose(proposer, action, recovery, reason)
+            proposal = await executor.propose(proposer, action, recovery, reason)
         except Refusal as refusal:
             fail("\n".join([str(refusal), *reopening.describe_progress(recovery)]))
     identity.report_proposal(proposal.id, as_json, action.describe(recovery))

@@ -4,10 +4,10 @@ from typing import Annotated
 
 import typer
 
-from gateway.books.approvals.executor import open_desk
-from gateway.books.corrections.actions import describe, require_room, sweep_room
-from gateway.books.corrections.history import corrections_made
-from gateway.books.corrections.parsing import read_amount, read_currency, read_lines
+from gateway.books.approvals.executor import open_executor
+from gateway.books.corrections.actions import current_sweep_limit, describe_correction, require_within_limit
+from gateway.books.corrections.history import executed_corrections
+from gateway.books.corrections.parsing import parse_amount, parse_currency, parse_lines
 from gateway.books.corrections.proposals import cash_correction, propose_correction
 from gateway.books.ledger.rules import corrections
 from gateway.cli import identity
@@ -36,10 +36,10 @@ Why = Annotated[str, typer.Option("--reason", metavar="TEXT", help="Why, for the
 
 
 async def propose(settings: Settings, kind: str, correction: Correction, reason: str, actor: As, as_json: bool) -> None:
-    async with open_desk(settings) as desk:
-        proposer = await identity.operator(desk.control, actor)
-        proposal = await propose_correction(settings, desk, proposer, kind, correction, reason)
-    identity.report_proposal(proposal.id, as_json, describe(kind, correction), content=correction)
+    async with open_executor(settings) as executor:
+        proposer = await identity.operator(executor.control, actor)
+        proposal = await propose_correction(settings, executor, proposer, kind, correction, reason)
+    identity.report_proposal(proposal.id, as_json, describe_correction(kind, correction), content=correction)
 
 
 @audited_read(commands, "adjust", FINANCE, needs_case=True)
@@ -53,8 +53,8 @@ async def adjust(
     as_json: AsJson = False,
 ) -> None:
     """Propose any balanced entries, but for the break account's and a sweep's."""
-    currency = read_currency(currency)
-    correction = Correction(currency, read_lines(debits, credited, currency))
+    currency = parse_currency(currency)
+    correction = Correction(currency, parse_lines(debits, credited, currency))
     await propose(settings, corrections.ADJUSTMENT, correction, reason, actor, as_json)
 
 
@@ -63,8 +63,8 @@ async def opening_balance(
     settings: Settings, amount: Amount, currency: Currency, reason: Why, actor: As = None, as_json: AsJson = False
 ) -> None:
     """Propose what a client account held before these books began. Once for each currency."""
-    currency = read_currency(currency)
-    correction = cash_correction(corrections.OPENING_BALANCE, currency, read_amount(amount, currency))
+    currency = parse_currency(currency)
+    correction = cash_correction(corrections.OPENING_BALANCE, currency, parse_amount(amount, currency))
     await propose(settings, corrections.OPENING_BALANCE, correction, reason, actor, as_json)
 
 
@@ -73,8 +73,8 @@ async def top_up(
     settings: Settings, amount: Amount, currency: Currency, reason: Why, actor: As = None, as_json: AsJson = False
 ) -> None:
     """Propose to record our own money that is paid into a client account."""
-    currency = read_currency(currency)
-    correction = cash_correction(corrections.TOP_UP, currency, read_amount(amount, currency))
+    currency = parse_currency(currency)
+    correction = cash_correction(corrections.TOP_UP, currency, parse_amount(amount, currency))
     await propose(settings, corrections.TOP_UP, correction, reason, actor, as_json)
 
 
@@ -88,12 +88,12 @@ async def sweep(
     as_json: AsJson = False,
 ) -> None:
     """Propose to move accrued fees and tax from a client account to the operating account."""
-    currency = read_currency(currency)
+    currency = parse_currency(currency)
     if amount is None:
-        room = await sweep_room(settings, currency)
-        require_room(room, minor_units := room.sweepable, currency)
+        limit = await current_sweep_limit(settings, currency)
+        require_within_limit(limit, minor_units := limit.sweepable, currency)
     else:
-        minor_units = read_amount(amount, currency)
+        minor_units = parse_amount(amount, currency)
     correction = cash_correction(corrections.SWEEP, currency, minor_units)
     await propose(settings, corrections.SWEEP, correction, reason, actor, as_json)
 
@@ -101,9 +101,9 @@ async def sweep(
 @audited_read(commands, "sweepable", FINANCE)
 async def sweepable(settings: Settings, currency: Currency, as_json: AsJson = False) -> None:
     """Show what has accrued, what cash is spare, and so how much a sweep may take."""
-    currency = read_currency(currency)
-    room = await sweep_room(settings, currency)
-    figures = {"accrued": room.accrued, "spare": room.spare, "sweepable": room.sweepable}
+    currency = parse_currency(currency)
+    limit = await current_sweep_limit(settings, currency)
+    figures = {"accrued": limit.accrued, "spare": limit.spare, "sweepable": limit.sweepable}
     text = "\n".join(f"{name:<10} {format_money(amount, currency):>20}" for name, amount in figures.items())
     report({"currency": currency, **figures}, as_json, text)
 
@@ -112,10 +112,10 @@ async def sweepable(settings: Settings, currency: Currency, as_json: AsJson = Fa
 async def list_corrections(settings: Settings, as_json: AsJson = False) -> None:
     """List those that have been carried out, oldest first."""
     async with books_database(settings, bulk=True) as books:
-        made = await corrections_made(books)
+        made = await executed_corrections(books)
     lines = [
         f"{iso(each.at_ms)}  {each.approval.proposal}  {each.approval.kind}  "
-        f"{format_money(corrections.total(each.correction), each.correction.currency)}  "
+        f"{format_money(corrections.total_debits(each.correction), each.correction.currency)}  "
         f"{each.approval.proposer} and {each.approval.approver}: {each.approval.reason}"
         for each in made
     ]

@@ -6,11 +6,11 @@ from typing import Annotated
 
 import typer
 
-from gateway.books.approvals.executor import open_desk
-from gateway.books.corrections.dismissal import dismissal_of, dismissing
+from gateway.books.approvals.executor import open_executor
+from gateway.books.corrections.dismissal import build_dismissal, dismissal_action
 from gateway.books.corrections.proposals import require_reason
 from gateway.books.ledger.input import books_log
-from gateway.books.ledger.input.checkpoints import rewind
+from gateway.books.ledger.input.checkpoints import rewind_checkpoints
 from gateway.books.ledger.input.logs import open_logs
 from gateway.books.ledger.periods import archive_periods, close_periods, list_periods
 from gateway.books.ledger.poster import parked_records
@@ -54,7 +54,7 @@ async def rewind_logs(settings: Settings, actor: As = None, as_json: AsJson = Fa
     """
     await identity.record_action(settings, actor, OperatorRole.FINANCE, "books.rewind", "logs", {})
     async with books_database(settings, bulk=True) as books, open_logs(settings, bulk=True) as logs:
-        moved = await rewind(books, logs)
+        moved = await rewind_checkpoints(books, logs)
     lines = [f"{name} will be read again after position {position}." for name, position in moved.items()]
     report({"rewound": moved}, as_json, "\n".join(lines) or "No log has gone back.")
 
@@ -63,7 +63,7 @@ async def rewind_logs(settings: Settings, actor: As = None, as_json: AsJson = Fa
 async def parked_list(settings: Settings, as_json: AsJson = False) -> None:
     """List the parked records, oldest first, each with its cause."""
     async with books_database(settings, bulk=True) as books:
-        parked = await parked_records.waiting(books)
+        parked = await parked_records.list_waiting(books)
     lines = [
         f"{iso(each.since_ms)}  {each.subject}  {each.log}, position {each.position}: {each.cause}" for each in parked
     ]
@@ -80,10 +80,10 @@ async def parked_retry(
     """Have the poster try parked records again, in order."""
     subject = subject and subject.strip()
     async with books_database(settings, bulk=True) as books:
-        if subject is not None and not await parked_records.waiting(books, subject):
+        if subject is not None and not await parked_records.list_waiting(books, subject):
             fail(f"No record of {subject} is parked. `tillgate books parked list` shows those that are.")
         await identity.record_action(settings, actor, OperatorRole.FINANCE, "books.retry", subject or "all", {})
-        count = await parked_records.ask_for_retry(books, subject)
+        count = await parked_records.request_retry(books, subject)
     report({"retrying": count}, as_json, f"Records that the poster will try again: {count}.")
 
 
@@ -98,11 +98,11 @@ async def parked_dismiss(
 ) -> None:
     """Propose that records which can never be posted, such as forged ones, stop holding anything up."""
     require_reason(reason)
-    action = dismissing(settings)
-    async with open_desk(settings) as desk:
-        proposer = await identity.operator(desk.control, actor)
-        dismissal = await dismissal_of(desk.books, positions, log)
-        proposal = await desk.propose(proposer, action, dismissal, reason)
+    action = dismissal_action(settings)
+    async with open_executor(settings) as executor:
+        proposer = await identity.operator(executor.control, actor)
+        dismissal = await build_dismissal(executor.books, positions, log)
+        proposal = await executor.propose(proposer, action, dismissal, reason)
     identity.report_proposal(proposal.id, as_json, action.describe(dismissal), content=dismissal)
 
 

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from gateway.backoffice import operator_actions
-from gateway.books.approvals.executor import open_desk
+from gateway.books.approvals.executor import open_executor
 from gateway.books.payouts import operator_queries
 from gateway.books.payouts.operator_queries import PayoutSummary, SummaryStatus
 from gateway.books.payouts.screening import review_queue as review
@@ -168,10 +168,10 @@ async def release(
     as_json: AsJson = False,
 ) -> None:
     """Propose that a held payout be sent. A second finance operator must approve."""
-    async with open_desk(settings) as desk:
-        proposer = await identity.operator(desk.control, actor)
-        content = await review.build_release(desk.books, payout, lasting=lasting)
-        proposal = await desk.propose(proposer, review.RELEASE, content, reason)
+    async with open_executor(settings) as executor:
+        proposer = await identity.operator(executor.control, actor)
+        content = await review.build_release(executor.books, payout, lasting=lasting)
+        proposal = await executor.propose(proposer, review.RELEASE, content, reason)
     identity.report_proposal(proposal.id, as_json, review.RELEASE.describe(content))
 
 
@@ -196,10 +196,10 @@ async def recall_file(
     as_json: AsJson = False,
 ) -> None:
     """Propose to fail the payouts of a file that the bank will never act on. A second finance operator must approve."""
-    async with open_desk(settings) as desk:
-        proposer = await identity.operator(desk.control, actor)
-        content = await recall.build_recall(desk.books, required(settings.bank, "bank"), file)
-        proposal = await desk.propose(proposer, recall.RECALL, content, reason)
+    async with open_executor(settings) as executor:
+        proposer = await identity.operator(executor.control, actor)
+        content = await recall.build_recall(executor.books, required(settings.bank, "bank"), file)
+        proposal = await executor.propose(proposer, recall.RECALL, content, reason)
     identity.report_proposal(proposal.id, as_json, recall.RECALL.describe(content))
 
 

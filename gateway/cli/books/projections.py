@@ -12,9 +12,9 @@ import typer
 from gateway.books.projections import statements
 from gateway.books.projections.balances import all_balances, balances_of
 from gateway.books.projections.beancount_export import write_beancount
-from gateway.books.projections.comparison import compare
+from gateway.books.projections.comparison import compare_with_rebuild
 from gateway.books.projections.csv_export import write_statement
-from gateway.books.projections.rebuild import rebuild
+from gateway.books.projections.rebuild import rebuild_and_swap
 from gateway.cli import identity, times
 from gateway.cli.arguments import MerchantId
 from gateway.cli.audited_reads import FINANCE, audited_read
@@ -41,7 +41,9 @@ async def show_balances(
 ) -> None:
     """Show what merchants are owed, pending and available."""
     async with books_database(settings, bulk=True) as books:
-        found = await (balances_of(books, [await _known(settings, merchant)]) if merchant else all_balances(books))
+        found = await (
+            balances_of(books, [await _merchant_id(settings, merchant)]) if merchant else all_balances(books)
+        )
     lines = [
         f"{each.merchant}  pending {format_money(each.pending, each.currency):>18}"
         f"  available {format_money(each.available, each.currency):>18}"
@@ -72,11 +74,13 @@ async def export_statement(
         fail("--to is before --from.", UNUSABLE)
     above = (times.utc_ms(first) if first else 0, 0, 0)
     below = (times.utc_ms(last) + DAY_MS if last else statements.END_MS, 0, 0)
-    wanted = statements.Selection(await _known(settings, merchant), currency, above=above, below=below, payout=payout)
+    wanted = statements.StatementFilter(
+        await _merchant_id(settings, merchant), currency, above=above, below=below, payout=payout
+    )
     async with books_database(settings, bulk=True) as books:
         if payout is not None and not await statements.payout_line(books, wanted.merchant, payout):
             fail(f"{wanted.merchant} has no payout {payout}.")
-        with _writing(out) as stream:
+        with _open_output(out) as stream:
             count = await write_statement(books, wanted, stream)
     if out:
         print(f"Lines written to {out}: {count}.")
@@ -86,7 +90,7 @@ async def export_statement(
 async def export_ledger(settings: Settings, out: Out = None) -> None:
     """Write the whole ledger in Beancount's format, with an assertion of every balance."""
     async with books_database(settings, bulk=True) as books:
-        with _writing(out) as stream:
+        with _open_output(out) as stream:
             count = await write_beancount(books, stream)
     if out:
         print(f"Transactions written to {out}: {count}.")
@@ -96,7 +100,7 @@ async def export_ledger(settings: Settings, out: Out = None) -> None:
 async def compare_projections(settings: Settings, as_json: AsJson = False) -> None:
     """Compare them with a full rebuild, as the scheduler does weekly. Exits with 1 on any difference."""
     async with books_database(settings, bulk=True) as books:
-        found = await compare(books, await times.now_ms(settings))
+        found = await compare_with_rebuild(books, await times.now_ms(settings))
     summary = f"Transactions: {found.through}. Rows that differ from a rebuild: {found.differences}."
     report(found, as_json, "\n".join([*map(str, found.examples), summary]))
     if found.differences:
@@ -108,17 +112,17 @@ async def rebuild_projections(settings: Settings, actor: As = None, as_json: AsJ
     """Build them afresh from the ledger, and swap them in. The poster and the api can go on running."""
     await identity.record_action(settings, actor, OperatorRole.FINANCE, "books.rebuild", "projections", {})
     async with books_database(settings, bulk=True) as books:
-        done = await rebuild(books)
+        done = await rebuild_and_swap(books)
     report(done, as_json, f"Version {done.version} is live. Transactions: {done.transactions}.")
 
 
-async def _known(settings: Settings, merchant: str) -> str:
+async def _merchant_id(settings: Settings, merchant: str) -> str:
     async with control_database(settings) as control:
         return (await find_merchant(control, merchant.strip())).id
 
 
 @contextlib.contextmanager
-def _writing(out: Path | None) -> Iterator[TextIO]:
+def _open_output(out: Path | None) -> Iterator[TextIO]:
     """A file gets its name only when it is whole, so an export that is cut short cannot pass for a short one."""
     if out is None:
         yield sys.stdout

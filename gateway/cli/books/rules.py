@@ -11,15 +11,15 @@ from typing import Annotated
 import msgspec
 import typer
 
-from gateway.books.approvals.executor import open_desk
-from gateway.books.ledger.input.logs import open_whole
+from gateway.books.approvals.executor import open_executor
+from gateway.books.ledger.input.logs import open_books_and_logs
 from gateway.books.ledger.rules import versions
 from gateway.books.ledger.rules.rulebook import MAX_FILE_CHARS, Rulebook, parse_rulebook, require_complete
 from gateway.books.replay import promotion
 from gateway.books.replay.full_replay import replay
-from gateway.books.replay.journal_replay import Difference
-from gateway.books.replay.rule_requirements import misfits
-from gateway.books.replay.shadow import Report, rules_in_force, shadowing
+from gateway.books.replay.journal_replay import ReplayDifference
+from gateway.books.replay.rule_requirements import unmet_requirements
+from gateway.books.replay.shadow import ShadowReport, open_shadow, rules_in_force
 from gateway.cli import identity, times
 from gateway.cli.audited_reads import FINANCE, PLAIN, audited_read
 from gateway.cli.books.progress import progress_bar
@@ -45,14 +45,16 @@ Candidate = Annotated[str, typer.Argument(metavar="RULES", help="A file of posti
 @audited_read(app, "replay", FINANCE)
 async def replay_ledger(settings: Settings, as_json: AsJson = False) -> None:
     """Rebuild the whole ledger from the logs in scratch space, and compare. Exits with 1 on any difference."""
-    async with open_whole(settings) as (books, logs):
+    async with open_books_and_logs(settings) as (books, logs):
         with progress_bar("Replaying") as progress:
             found = await replay(books, logs, partial(progress, "Replaying"))
     counts = f"Records: {found.records}. Transactions: {found.transactions}. Parked: {found.parked}."
     report(
         found,
         as_json,
-        "\n".join([*_listed(found.examples, found.differences), f"{counts} Differences: {found.differences}."]),
+        "\n".join(
+            [*_difference_lines(found.examples, found.differences), f"{counts} Differences: {found.differences}."]
+        ),
     )
     if found.differences:
         raise typer.Exit(REFUSED)
@@ -61,8 +63,8 @@ async def replay_ledger(settings: Settings, as_json: AsJson = False) -> None:
 @command(rules_app, "check")
 def check(file: File, as_json: AsJson = False) -> None:
     """Check that a file has a rule for every kind of fact, each balanced and fit to use. It needs no database."""
-    rulebook = _read(file)
-    if found := [f"{kind}: {cause}." for kind, cause in misfits(rulebook)]:
+    rulebook = _read_rule_file(file)
+    if found := [f"{kind}: {cause}." for kind, cause in unmet_requirements(rulebook)]:
         fail("\n".join([f"{file} cannot be put in force.", *found]))
     report({"version": rulebook.version, "changes": rulebook.changes}, as_json, f"{file} balances: {rulebook.version}.")
 
@@ -70,7 +72,7 @@ def check(file: File, as_json: AsJson = False) -> None:
 @audited_change(rules_app, "register")
 async def register(settings: Settings, file: File, actor: As = None, as_json: AsJson = False) -> None:
     """Store a file as a version, without putting it in force."""
-    rulebook = _read(file)
+    rulebook = _read_rule_file(file)
     await identity.record_action(settings, actor, OperatorRole.FINANCE, "rules.register", rulebook.version, {})
     async with books_database(settings) as books:
         await versions.register(books, rulebook)
@@ -81,7 +83,7 @@ async def register(settings: Settings, file: File, actor: As = None, as_json: As
 async def list_versions(settings: Settings, as_json: AsJson = False) -> None:
     """List the stored versions, oldest first."""
     async with books_database(settings, bulk=True) as books:
-        found = await versions.versions(books, public_keys(settings))
+        found = await versions.list_versions(books, public_keys(settings))
     lines = [f"{each.version}  stored {iso(each.stored_ms)}  {each.state}  {each.proposal or ''}" for each in found]
     report({"versions": found}, as_json, "\n".join(map(str.rstrip, lines)) or "None yet: the poster has not started.")
 
@@ -111,8 +113,11 @@ async def shadow_rules(
 ) -> None:
     """Report how live records would post under a candidate, booking nothing. Exits with 1 if it bars a promotion."""
     since_ms, until = await times.since_ms(settings, since), time.monotonic() + parse_duration_ms(follow) / 1_000
-    candidate, keys = await _candidate(settings, rules), public_keys(settings)
-    async with open_whole(settings) as (books, logs), shadowing(books, logs, keys, candidate, since_ms) as shadow:
+    candidate, keys = await _load_candidate(settings, rules), public_keys(settings)
+    async with (
+        open_books_and_logs(settings) as (books, logs),
+        open_shadow(books, logs, keys, candidate, since_ms) as shadow,
+    ):
         await shadow.catch_up()
         stopped = asyncio.Event()
         asyncio.get_running_loop().add_signal_handler(signal.SIGINT, stopped.set)
@@ -130,16 +135,16 @@ async def propose(
     settings: Settings, rules: Candidate, reason: Reason = "", actor: As = None, as_json: AsJson = False
 ) -> None:
     """Replay the last 24 hours under a candidate and, if it passes, propose that it be put in force."""
-    candidate = await _candidate(settings, rules)
-    async with open_desk(settings) as desk:
-        proposer = await identity.operator(desk.control, actor)
-        opening, keys = partial(open_whole, settings), public_keys(settings)
-        proposal, found = await promotion.propose(desk, opening, keys, proposer, candidate, reason)
+    candidate = await _load_candidate(settings, rules)
+    async with open_executor(settings) as executor:
+        proposer = await identity.operator(executor.control, actor)
+        open_stores, keys = partial(open_books_and_logs, settings), public_keys(settings)
+        proposal, found = await promotion.propose(executor, open_stores, keys, proposer, candidate, reason)
     text = f"{_shadow_text(found)}\n{identity.how_to_approve(proposal.id)}"
     report({"version": candidate.version, "proposal": proposal.id, "shadow": found}, as_json, text)
 
 
-def _read(file: Path) -> Rulebook:
+def _read_rule_file(file: Path) -> Rulebook:
     try:
         with file.open(encoding="utf-8") as stream:
             rulebook = parse_rulebook(stream.read(MAX_FILE_CHARS + 1))
@@ -151,21 +156,23 @@ def _read(file: Path) -> Rulebook:
     return rulebook
 
 
-async def _candidate(settings: Settings, given: str) -> Rulebook:
+async def _load_candidate(settings: Settings, given: str) -> Rulebook:
     if not (given.strip().startswith("pr_") and given.strip()[3:].isalnum()):
-        return _read(Path(given))
+        return _read_rule_file(Path(given))
     async with books_database(settings) as books:
         return await versions.load(books, given.strip())
 
 
-def _listed(examples: list[Difference], count: int) -> list[str]:
+def _difference_lines(examples: list[ReplayDifference], count: int) -> list[str]:
     return [*map(str, examples), *([f"… and {count - len(examples)} more"] if count > len(examples) else [])]
 
 
-def _shadow_text(found: Report) -> str:
+def _shadow_text(found: ShadowReport) -> str:
     lines = [f"{found.candidate} beside {found.in_force}, which is in force"]
     for name, kind in found.kinds.items():
         lines.append(f"  {name:<22} {kind.changed:>9} of {kind.transactions:<9} differ{' (declared)' * kind.declared}")
         lines += [f"    {kind.example}"] if kind.example else []
     lines += [f"  {each.account} would move by {format_money(each.amount, each.currency)}" for each in found.shifts]
-    return "\n".join([*lines, *_listed(found.examples, found.faults), f"Faults that bar a promotion: {found.faults}."])
+    return "\n".join(
+        [*lines, *_difference_lines(found.examples, found.faults), f"Faults that bar a promotion: {found.faults}."]
+    )

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from gateway.books.approvals.executor import open_desk
+from gateway.books.approvals.executor import open_executor
 from gateway.books.payouts.screening import lists, ofac
 from gateway.books.payouts.screening.holds import HoldGrounds, describe_grounds
 from gateway.books.payouts.screening.names import NameScreener
@@ -54,10 +54,10 @@ async def import_list(
 @audited_read(sanctions, "adopt", FINANCE, needs_case=True)
 async def adopt_list(settings: Settings, reason: Reason = "", actor: As = None, as_json: AsJson = False) -> None:
     """Propose the latest list as the one to rely on. A second finance operator must approve."""
-    async with open_desk(settings) as desk:
-        proposer = await identity.operator(desk.control, actor)
-        adoption = await lists.build_adoption(desk.books, public_keys(settings), settings.mode)
-        proposal = await desk.propose(proposer, lists.ADOPT, adoption, reason)
+    async with open_executor(settings) as executor:
+        proposer = await identity.operator(executor.control, actor)
+        adoption = await lists.build_adoption(executor.books, public_keys(settings), settings.mode)
+        proposal = await executor.propose(proposer, lists.ADOPT, adoption, reason)
     identity.report_proposal(proposal.id, as_json, lists.ADOPT.describe(adoption))
 
 

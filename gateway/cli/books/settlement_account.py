@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 from msgspec.structs import asdict
 
-from gateway.books.approvals.executor import open_desk
+from gateway.books.approvals.executor import open_executor
 from gateway.books.payouts import settlement_accounts
 from gateway.books.payouts.bank_account import parse_account
 from gateway.cli import identity
@@ -39,12 +39,12 @@ async def set_account(
     """Propose a merchant's account. A second finance operator must approve."""
     with usage():
         given = parse_account(holder, iban=iban, number=number, bic=bic, clearing=clearing, not_a_card=not_a_card)
-    async with open_desk(settings) as desk:
-        proposer = await identity.operator(desk.control, actor)
+    async with open_executor(settings) as executor:
+        proposer = await identity.operator(executor.control, actor)
         change = await settlement_accounts.build_account_change(
-            desk.books, await find_merchant(desk.control, merchant), given
+            executor.books, await find_merchant(executor.control, merchant), given
         )
-        proposal = await desk.propose(proposer, settlement_accounts.SET_ACCOUNT, change, reason)
+        proposal = await executor.propose(proposer, settlement_accounts.SET_ACCOUNT, change, reason)
     identity.report_proposal(proposal.id, as_json, settlement_accounts.SET_ACCOUNT.describe(change))
 
 

@@ -13,7 +13,7 @@ from gateway.collections.convergence.log_consumer import arrivals_of
 from gateway.collections.convergence.permission import Account, may_act, may_signal_inactivity, period_of
 from gateway.collections.convergence.queries import Answer, Sight, Tracked
 from gateway.core.findings import Finding
-from gateway.events.log import Entry, Unreadable, entry_of
+from gateway.events.log import LogEntry, UnreadableEntry, decode_entry
 from gateway.storage.database import Database
 
 PAGE_ACCOUNTS = 500
@@ -107,12 +107,12 @@ async def signals_follow_the_log(store: Database, shard: Database) -> AsyncItera
     """Records that the service has yet to read break nothing, unless it cannot read them."""
     after, through = 0, (await queries.checkpoint(store, shard.name)).position
     for row in await shard.fetch(_MARKED, through, LOG_END, PAGE_RECORDS):
-        if isinstance(ahead := entry_of(*row), Unreadable):
+        if isinstance(ahead := decode_entry(*row), UnreadableEntry):
             detail = f"{shard.name}, position {ahead.position}, cannot be read, so nobody may be chased: {ahead.cause}"
             yield Finding("log_stalled", ahead.object_id, detail)
     while rows := await shard.fetch(_MARKED, after, through, PAGE_RECORDS):
         after = rows[-1][0]
-        entries = [entry for row in rows if isinstance(entry := entry_of(*row), Entry)]
+        entries = [entry for row in rows if isinstance(entry := decode_entry(*row), LogEntry)]
         arrivals = [each for entry in entries for each in arrivals_of(entry.record)]
         expected = dict.fromkeys((each.attempt_id, each.signal.event, each.signal.result) for each in arrivals)
         found = await queries.attempts_by_id(store, [name for name, _, _ in expected])

@@ -16,13 +16,21 @@ from gateway.core.ids import created_ms
 from gateway.core.logs import log
 from gateway.events.checkpoints import START, Checkpoint
 from gateway.events.compression import is_packed, unpack
-from gateway.events.consumer import Consumer, OnLoss, OnUnreadable, Page, Policy, Reader
-from gateway.events.log import PAGE_RECORDS, Entry, ShardLog, TolerantLog, Unreadable, checkpoint_at, entry_of
+from gateway.events.consumer import Consumer, LogPage, LogReader, OnLoss, OnUnreadable, ReaderPolicy
+from gateway.events.log import (
+    PAGE_RECORDS,
+    LogEntry,
+    ShardLog,
+    TolerantLog,
+    UnreadableEntry,
+    checkpoint_at,
+    decode_entry,
+)
 from gateway.events.objects import State, Status
 from gateway.events.records import PaymentRecord
 from gateway.storage.database import Database
 
-POLICY = Policy(
+POLICY = ReaderPolicy(
     "collections service",
     OnLoss.CLOSE_AND_WAIT,  # the shard may have forgotten that somebody has paid
     OnUnreadable.STALL,  # it may be anybody's payment of an instalment, so nobody may be chased
@@ -71,13 +79,13 @@ class _InstalmentLog(TolerantLog):
         super().__init__(shard)
         self._relayed = relayed
 
-    async def read(self, after: int, limit: int = PAGE_RECORDS) -> list[Entry | Unreadable]:
-        rows = await (self._relayed.rows(after, limit) if self._relayed else self._log.sift(after))
+    async def read(self, after: int, limit: int = PAGE_RECORDS) -> list[LogEntry | UnreadableEntry]:
+        rows = await (self._relayed.rows(after, limit) if self._relayed else self._log.instalment_rows(after))
         marked = [row for row in rows[:-1] if _MARK in (text := unpack(row[1])) or is_packed(text)]
-        return [entry_of(*row) for row in (*marked, *rows[-1:])]
+        return [decode_entry(*row) for row in (*marked, *rows[-1:])]
 
 
-class LogFollower(Reader):
+class LogFollower(LogReader):
     """A signal that is heard twice has no effect. So any number of processes may follow a log, or read it again."""
 
     def __init__(self, shard: Database, store: ConvergenceStore, relayed: ShardLog | None = None) -> None:
@@ -101,9 +109,9 @@ class LogFollower(Reader):
     async def checkpoint(self) -> Checkpoint:
         return await queries.checkpoint(self._store.database, self._shard.name)
 
-    async def take(self, after: Checkpoint, page: Page) -> None:
+    async def apply_page(self, after: Checkpoint, page: LogPage) -> None:
         last = checkpoint_at(page[-1])
-        if arrivals := [each for entry in page if isinstance(entry, Entry) for each in arrivals_of(entry.record)]:
+        if arrivals := [each for entry in page if isinstance(entry, LogEntry) for each in arrivals_of(entry.record)]:
             await self._store.hear(arrivals, {self._shard.name: last})
         else:
             await self._store.pass_over(self._shard.name, last)
@@ -112,7 +120,7 @@ class LogFollower(Reader):
     async def rewind(self) -> None:
         await self._store.pass_over(self._shard.name, START)
 
-    async def depends_on(self, record: Unreadable) -> bool:
+    async def depends_on(self, record: UnreadableEntry) -> bool:
         return await self._shard.value(_IS_INSTALMENT, record.position) is not False
 
     async def _in_turn(self, read: Callable[[int], Awaitable[bool]]) -> bool:

@@ -10,7 +10,7 @@ from gateway.collections.convergence.queries import policy_of
 from gateway.collections.convergence.routes import ConvergenceRoutes
 from gateway.collections.convergence.store import ConvergenceStore
 from gateway.core.logs import log
-from gateway.events.log_source import follow
+from gateway.events.log_source import open_shard_log
 from gateway.storage.stores import shard_databases
 
 LOG_POLL_S = 0.25  # a request to act does not wait for this: it has the log read at once
@@ -28,7 +28,9 @@ async def serve_convergence(context: ServiceContext) -> AsyncIterator[Convergenc
             context.role.watch(shard.name, shard.ping)
             followers.append(polling := LogFollower(shard, store))
             if context.settings.kafka:  # a request to act reads the shard itself, and never waits behind this one
-                polling = LogFollower(shard, store, await stack.enter_async_context(follow(context.settings, shard)))
+                polling = LogFollower(
+                    shard, store, await stack.enter_async_context(open_shard_log(context.settings, shard))
+                )
             await stack.enter_async_context(context.role.repeating(polling.step, LOG_POLL_S))
         if not followers:
             log.warning("the settings name no shards, so payment signals come only over HTTP")

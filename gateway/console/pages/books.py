@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 
 from gateway.books.closing.daily_close import recent_closes
 from gateway.books.ledger.chart_of_accounts import CHART
-from gateway.books.ledger.queries.trial_balance import Balance, trial_balance
+from gateway.books.ledger.queries.trial_balance import AccountBalance, trial_balance
 from gateway.console.request_context import FINANCE, PAGE_ROWS, ConsoleRoute, PageView, RequestContext, read_panel
 from gateway.inspection import backlogs
 from gateway.inspection.search import merchant_names
@@ -12,7 +12,7 @@ from gateway.inspection.search import merchant_names
 SHOWN_CLOSES = 14
 
 
-async def _balances(visit: RequestContext) -> list[Balance]:
+async def _balances(visit: RequestContext) -> list[AccountBalance]:
     backend = visit.backend
     found = await backend.recent.get("trial balance", lambda: trial_balance(backend.whole_books_replica, []))
     return [each for each in found.accounts if each.balance]

@@ -2,8 +2,8 @@
 
 from gateway.backoffice import operator_actions
 from gateway.books.breaks import register
-from gateway.books.corrections.parsing import read_account
-from gateway.books.corrections.proposals import propose_correction, require_reason, resolution
+from gateway.books.corrections.parsing import parse_account
+from gateway.books.corrections.proposals import break_resolution, propose_correction, require_reason
 from gateway.books.ledger.rules.corrections import RESOLUTION
 from gateway.books.settlement.reconciliation.mismatch_acceptance import ACCEPT, Acceptance, acceptance_of
 from gateway.books.settlement.reconciliation.rules import line_name
@@ -67,7 +67,7 @@ async def _acceptance(visit: RequestContext) -> Acceptance:
 async def accept(visit: RequestContext) -> Redirection:
     require_reason(reason := visit.field("why"))
     return redirect_to_proposal(
-        visit, await visit.backend.desk.propose(visit.operator, ACCEPT, await _acceptance(visit), reason)
+        visit, await visit.backend.executor.propose(visit.operator, ACCEPT, await _acceptance(visit), reason)
     )
 
 
@@ -80,11 +80,11 @@ async def assign(visit: RequestContext) -> Redirection:
 async def resolve(visit: RequestContext) -> Redirection:
     backend, rest_to = visit.backend, visit.field("to")
     found = await register.find_break(backend.books, visit.subject)
-    correction = resolution(
-        found, correction_form.typed_lines(visit, found.currency), read_account(rest_to) if rest_to else None
+    correction = break_resolution(
+        found, correction_form.typed_lines(visit, found.currency), parse_account(rest_to) if rest_to else None
     )
     made = propose_correction(
-        backend.settings, backend.desk, visit.operator, RESOLUTION, correction, visit.field("reason")
+        backend.settings, backend.executor, visit.operator, RESOLUTION, correction, visit.field("reason")
     )
     return redirect_to_proposal(visit, await made)
 

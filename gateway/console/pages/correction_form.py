@@ -1,6 +1,6 @@
 """The rows of a form in which an operator enters a correction."""
 
-from gateway.books.corrections.parsing import read_lines
+from gateway.books.corrections.parsing import parse_lines
 from gateway.books.ledger.chart_of_accounts import CHART
 from gateway.console.request_context import RequestContext
 from gateway.events.approvals import CorrectionLine
@@ -23,4 +23,4 @@ def typed_lines(visit: RequestContext, currency: str) -> tuple[CorrectionLine, .
             sides["debit"].append(account)  # which is refused for having no amount
         for side, amount in amounts.items():
             sides[side] += [f"{account}={amount}"] if amount else []
-    return read_lines(sides["debit"], sides["credit"], currency)
+    return parse_lines(sides["debit"], sides["credit"], currency)

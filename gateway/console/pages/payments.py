@@ -3,7 +3,7 @@
 from datetime import UTC, date, datetime, time
 from typing import Any
 
-from gateway.books.corrections.parsing import read_amount, read_currency
+from gateway.books.corrections.parsing import parse_amount, parse_currency
 from gateway.console.request_context import PAGE_ROWS, ConsoleRoute, PageView, RequestContext, search_redirect
 from gateway.core.clock import iso
 from gateway.core.errors import Mistyped
@@ -37,7 +37,7 @@ def _parse_filter(visit: RequestContext) -> Wanted:
         number, _, code = typed.rpartition(" ")
         if not number:
             raise Mistyped("Give the amount with its currency after it.")
-        amount = read_amount(number, currency := read_currency(code)), currency
+        amount = parse_amount(number, currency := parse_currency(code)), currency
     if typed := query.get("until"):
         try:
             day = min(max(date.fromisoformat(typed), _FIRST_DAY), _LAST_DAY)

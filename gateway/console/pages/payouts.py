@@ -66,17 +66,17 @@ async def assign(visit: RequestContext) -> Redirection:
 
 
 async def release(visit: RequestContext) -> Redirection:
-    desk = visit.backend.desk
-    content = await review_queue.build_release(desk.books, visit.subject, lasting=bool(visit.field("lasting")))
+    executor = visit.backend.executor
+    content = await review_queue.build_release(executor.books, visit.subject, lasting=bool(visit.field("lasting")))
     return redirect_to_proposal(
-        visit, await desk.propose(visit.operator, review_queue.RELEASE, content, visit.field("reason"))
+        visit, await executor.propose(visit.operator, review_queue.RELEASE, content, visit.field("reason"))
     )
 
 
 async def cancel(visit: RequestContext) -> Redirection:
-    desk = visit.backend.desk
+    executor = visit.backend.executor
     await operator_actions.cancel_payout(
-        desk.control, desk.books, visit.operator, visit.subject, visit.field("why"), visit.now_ms
+        executor.control, executor.books, visit.operator, visit.subject, visit.field("why"), visit.now_ms
     )
     return Redirection("Canceled. Its amount goes back to the merchant's balance.")
 

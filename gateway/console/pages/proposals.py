@@ -4,7 +4,7 @@ import msgspec
 
 from gateway.backoffice import operator_actions
 from gateway.backoffice.proposal_kinds import proposal_kinds
-from gateway.books.corrections.parsing import read_amount, read_currency
+from gateway.books.corrections.parsing import parse_amount, parse_currency
 from gateway.books.corrections.proposals import cash_correction, propose_correction
 from gateway.books.ledger.rules import corrections
 from gateway.books.payouts import settlement_accounts
@@ -89,17 +89,19 @@ async def show_form(visit: RequestContext) -> PageView:
 
 
 async def submit_correction(visit: RequestContext) -> Redirection:
-    backend, kind, currency = visit.backend, visit.field("kind"), read_currency(visit.field("currency"))
+    backend, kind, currency = visit.backend, visit.field("kind"), parse_currency(visit.field("currency"))
     if kind in corrections.CASH_KINDS:
-        correction = cash_correction(kind, currency, read_amount(visit.field("amount"), currency))
+        correction = cash_correction(kind, currency, parse_amount(visit.field("amount"), currency))
     else:
         kind, correction = corrections.ADJUSTMENT, Correction(currency, correction_form.typed_lines(visit, currency))
-    made = propose_correction(backend.settings, backend.desk, visit.operator, kind, correction, visit.field("reason"))
+    made = propose_correction(
+        backend.settings, backend.executor, visit.operator, kind, correction, visit.field("reason")
+    )
     return redirect_to_proposal(visit, await made)
 
 
 async def submit_account(visit: RequestContext) -> Redirection:
-    desk, field = visit.backend.desk, visit.field
+    executor, field = visit.backend.executor, visit.field
     try:
         given = parse_account(
             field("holder"),
@@ -112,10 +114,10 @@ async def submit_account(visit: RequestContext) -> Redirection:
     except ValueError as error:
         raise Mistyped(str(error)) from None
     change = await settlement_accounts.build_account_change(
-        desk.books, await find_merchant(desk.control, field("merchant")), given
+        executor.books, await find_merchant(executor.control, field("merchant")), given
     )
     return redirect_to_proposal(
-        visit, await desk.propose(visit.operator, settlement_accounts.SET_ACCOUNT, change, field("reason"))
+        visit, await executor.propose(visit.operator, settlement_accounts.SET_ACCOUNT, change, field("reason"))
     )
 
 

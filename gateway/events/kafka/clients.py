@@ -11,8 +11,8 @@ from typing import Any, Self, TypeVar
 
 from gateway.core.errors import Unavailable
 from gateway.core.settings import Kafka, SettingsError
-from gateway.events.kafka.receipts import Receipt, Span
-from gateway.events.log import Row
+from gateway.events.kafka.receipts import OffsetSpan, RelayReceipt
+from gateway.events.log import LogRow
 
 try:
     from confluent_kafka import Consumer, KafkaError, KafkaException, Message, Producer, TopicPartition
@@ -41,7 +41,7 @@ _CONSUMER = {"enable.auto.commit": False, "auto.offset.reset": "error", "check.c
 _DEFAULTS = {"client.id": "tillgate", "message.max.bytes": MAX_MESSAGE_BYTES, "log_level": 3}
 
 
-class Dropped(Exception):
+class RecordsDropped(Exception):
     """Kafka no longer has records that it acknowledged."""
 
 
@@ -85,11 +85,11 @@ class TopicWriter(_Client):
     def _new_producer(self) -> Producer:
         return self._connect(Producer, {"compression.type": "lz4"}, _PRODUCER)
 
-    async def publish(self, page: Sequence[Row]) -> list[Span]:
+    async def publish(self, page: Sequence[LogRow]) -> list[OffsetSpan]:
         """Returns once every in-sync replica has the whole page."""
         return await self._in_turn(self._publish, page)
 
-    def _publish(self, page: Sequence[Row]) -> list[Span]:
+    def _publish(self, page: Sequence[LogRow]) -> list[OffsetSpan]:
         if self._producer is None:
             self._producer = self._new_producer()
         offsets: dict[int, list[int]] = {}
@@ -115,7 +115,7 @@ class TopicWriter(_Client):
         if faults:
             self._close()  # some errors are fatal to an idempotent producer
             raise self._unavailable(faults[0])
-        return [Span(partition, min(each), max(each)) for partition, each in offsets.items()]
+        return [OffsetSpan(partition, min(each), max(each)) for partition, each in offsets.items()]
 
     def _close(self) -> None:
         if self._producer is not None:
@@ -124,7 +124,7 @@ class TopicWriter(_Client):
             self._producer = None
 
 
-class _Stream:
+class _PartitionBuffer:
     """One partition's messages from `start`, as far as they have been fetched."""
 
     def __init__(self, start: int) -> None:
@@ -143,23 +143,23 @@ class TopicReader(_Client):
             "queued.max.messages.kbytes": MAX_FETCHED_KB,
         }
         self._consumer = self._connect(Consumer, defaults, _CONSUMER)
-        self._streams: dict[int, _Stream] = {}
+        self._streams: dict[int, _PartitionBuffer] = {}
         self._complaint = ""  # the last error that was left to librdkafka to retry
 
-    async def collect(self, receipts: Sequence[Receipt]) -> list[Row]:
+    async def collect(self, receipts: Sequence[RelayReceipt]) -> list[LogRow]:
         """All the records of some consecutive receipts, in the shard's order."""
         return await self._in_turn(self._collect, receipts)
 
-    def _collect(self, receipts: Sequence[Receipt]) -> list[Row]:
+    def _collect(self, receipts: Sequence[RelayReceipt]) -> list[LogRow]:
         try:
             return [row for receipt in receipts for row in self._rows(receipt)]
         except KafkaException as error:
             self._forget(*self._streams)
             raise self._unavailable(error.args[0].str()) from error
 
-    def _rows(self, receipt: Receipt) -> list[Row]:
+    def _rows(self, receipt: RelayReceipt) -> list[LogRow]:
         self._fetch(receipt.spans)
-        found: dict[int, Row] = {}
+        found: dict[int, LogRow] = {}
         for span in receipt.spans:
             stream = self._streams[span.partition]
             stream.start = span.last + 1
@@ -170,10 +170,12 @@ class TopicReader(_Client):
                     found[row[0]] = row
         if len(found) != receipt.records:
             self._forget(*self._streams)
-            raise Dropped(f"it has {len(found)} of the {receipt.records} records; it may be compacted, or made afresh")
+            raise RecordsDropped(
+                f"it has {len(found)} of the {receipt.records} records; it may be compacted, or made afresh"
+            )
         return [found[position] for position in sorted(found)]
 
-    def _fetch(self, spans: Sequence[Span]) -> None:
+    def _fetch(self, spans: Sequence[OffsetSpan]) -> None:
         if any(span.partition not in self._streams for span in spans):
             self._require_partitions(spans)
         for span in spans:
@@ -217,7 +219,7 @@ class TopicReader(_Client):
                 out_of_range.add(partition)
         return out_of_range
 
-    def _pause_leaders(self, awaited: Sequence[Span]) -> None:
+    def _pause_leaders(self, awaited: Sequence[OffsetSpan]) -> None:
         """A partition that is far ahead of the others waits until a receipt needs more of it."""
         needed = {span.partition for span in awaited}
         for partition, stream in self._streams.items():
@@ -226,24 +228,28 @@ class TopicReader(_Client):
                 stream.paused = pause
                 (self._consumer.pause if pause else self._consumer.resume)([TopicPartition(self.topic, partition)])
 
-    def _require_partitions(self, spans: Sequence[Span]) -> None:
+    def _require_partitions(self, spans: Sequence[OffsetSpan]) -> None:
         """Left to itself, librdkafka waits for ever for a partition that has gone, and can be slow to see a new one."""
         topic = self._consumer.list_topics(self.topic, SILENCE_S).topics[self.topic]
         if topic.error is not None and topic.error.code() != KafkaError.UNKNOWN_TOPIC_OR_PART:
             raise KafkaException(topic.error)
         if gone := {span.partition for span in spans} - topic.partitions.keys():
-            raise Dropped(f"it has no partition {min(gone)}; it may have been deleted, or made afresh with fewer")
+            raise RecordsDropped(
+                f"it has no partition {min(gone)}; it may have been deleted, or made afresh with fewer"
+            )
 
-    def _require_kept(self, span: Span) -> None:
+    def _require_kept(self, span: OffsetSpan) -> None:
         kept = self._consumer.get_watermark_offsets(TopicPartition(self.topic, span.partition), SILENCE_S)
         if kept is not None and not kept[0] <= span.first <= span.last < kept[1]:
             self._forget(*self._streams)
-            raise Dropped(f"partition {span.partition} has offsets {kept[0]} to {kept[1] - 1}, and not {span.first}")
+            raise RecordsDropped(
+                f"partition {span.partition} has offsets {kept[0]} to {kept[1] - 1}, and not {span.first}"
+            )
 
-    def _seek(self, span: Span) -> None:
+    def _seek(self, span: OffsetSpan) -> None:
         self._forget(span.partition)
         self._consumer.incremental_assign([TopicPartition(self.topic, span.partition, span.first)])
-        self._streams[span.partition] = _Stream(span.first)
+        self._streams[span.partition] = _PartitionBuffer(span.first)
 
     def _forget(self, *partitions: int) -> None:
         for partition in partitions:
@@ -256,7 +262,7 @@ class TopicReader(_Client):
         self._consumer.close()
 
 
-def _row_of(message: Message) -> Row | None:
+def _row_of(message: Message) -> LogRow | None:
     position, record, key = dict(message.headers() or ()).get(POSITION_HEADER), message.value(), message.key()
     if isinstance(position, bytes) and position.isdigit() and record and key:
         return int(position), record, key.decode(errors="replace")

@@ -10,9 +10,9 @@ from prometheus_client import Counter, Gauge
 from gateway.core.errors import Unavailable
 from gateway.core.logs import log
 from gateway.events.kafka import receipts
-from gateway.events.kafka.clients import Dropped, TopicReader
-from gateway.events.kafka.receipts import Receipt
-from gateway.events.log import Row, ShardLog
+from gateway.events.kafka.clients import RecordsDropped, TopicReader
+from gateway.events.kafka.receipts import RelayReceipt
+from gateway.events.log import LogRow, ShardLog
 from gateway.storage.database import Database
 
 STALLED_S = 30  # of waiting, after which the log says so
@@ -31,15 +31,15 @@ class KafkaLog(ShardLog):
         super().__init__(database)
         self._reader = reader
         self._furthest = 0
-        self._last: tuple[Receipt, list[Row]] | None = None  # a read can end in the middle of a receipt
+        self._last: tuple[RelayReceipt, list[LogRow]] | None = None  # a read can end in the middle of a receipt
         self._waiting_since: float | None = None
         self._reported = False
         _DROPPED.labels(self.name)
 
-    def held_up_s(self) -> float:
+    def delay_s(self) -> float:
         return 0 if self._waiting_since is None else time.monotonic() - self._waiting_since
 
-    async def rows(self, after: int, limit: int) -> Sequence[Row]:
+    async def rows(self, after: int, limit: int) -> Sequence[LogRow]:
         if after < self._furthest:  # a look back, such as for a parked record, may be older than Kafka's retention
             return await super().rows(after, limit)
         self._furthest = after
@@ -51,13 +51,13 @@ class KafkaLog(ShardLog):
         self._note_wait(not rows and await self._database.value("SELECT max(position) > $1 FROM log", after))
         return rows
 
-    async def _relayed(self, after: int, limit: int) -> Sequence[Row]:
-        due = await receipts.beyond(self._database, after)
+    async def _relayed(self, after: int, limit: int) -> Sequence[LogRow]:
+        due = await receipts.list_after(self._database, after)
         if due and not due[0].records:  # from before the relay first ran
             return await super().rows(after, limit)
-        rows: list[Row] = []
+        rows: list[LogRow] = []
         if due and self._last and self._last[0] == due[0]:
-            rows, due = _past(self._last[1], after), due[1:]
+            rows, due = _rows_after(self._last[1], after), due[1:]
         wanted, count = [], len(rows)
         for receipt in due:
             if count >= limit:
@@ -67,13 +67,13 @@ class KafkaLog(ShardLog):
         if wanted:
             try:
                 collected = await self._reader.collect(wanted)
-            except Dropped as cause:
+            except RecordsDropped as cause:
                 _DROPPED.labels(self.name).inc()
                 event = "Kafka has dropped unread records, so they are being read from the shard"
                 log.error(event, topic=self._reader.topic, after=after, cause=cause)
                 return await super().rows(after, limit)
             self._last = wanted[-1], collected[-wanted[-1].records :]
-            rows += _past(collected, after)
+            rows += _rows_after(collected, after)
         return rows[:limit]
 
     def _note_wait(self, waiting: bool) -> None:
@@ -81,11 +81,11 @@ class KafkaLog(ShardLog):
             self._waiting_since, self._reported = None, False
         elif self._waiting_since is None:
             self._waiting_since = time.monotonic()
-        elif self.held_up_s() > STALLED_S and not self._reported:
+        elif self.delay_s() > STALLED_S and not self._reported:
             self._reported = True
             log.error("records are not coming through Kafka; check the relay and the brokers", log=self.name)
-        _WAITING.labels(self.name).set(self.held_up_s())
+        _WAITING.labels(self.name).set(self.delay_s())
 
 
-def _past(rows: list[Row], position: int) -> list[Row]:
+def _rows_after(rows: list[LogRow], position: int) -> list[LogRow]:
     return rows[bisect_right(rows, position, key=itemgetter(0)) :]

@@ -6,7 +6,7 @@ import msgspec
 from msgspec import Struct
 
 from gateway.core.settings import Kafka
-from gateway.events.log import Row
+from gateway.events.log import LogRow
 from gateway.storage.database import Database
 
 MAX_RECEIPTS = 500  # for one read. A trickle of payments makes a receipt for each record
@@ -24,20 +24,20 @@ ON CONFLICT DO NOTHING
 _AFTER = "SELECT after, through, records, spans FROM relay_receipts WHERE through > $1 ORDER BY through LIMIT $2"
 
 
-class Span(Struct, frozen=True, array_like=True, gc=False):
+class OffsetSpan(Struct, frozen=True, array_like=True, gc=False):
     partition: int
     first: int  # offset
     last: int
 
 
-class Receipt(Struct, frozen=True):
+class RelayReceipt(Struct, frozen=True):
     after: int
     through: int
     records: int
-    spans: tuple[Span, ...]
+    spans: tuple[OffsetSpan, ...]
 
 
-_decode_spans = msgspec.json.Decoder(tuple[Span, ...]).decode
+_decode_spans = msgspec.json.Decoder(tuple[OffsetSpan, ...]).decode
 
 
 def topic_of(kafka: Kafka, shard: Database) -> str:
@@ -51,11 +51,11 @@ async def published_through(shard: Database) -> int:
     return int(through)
 
 
-async def add(shard: Database, after: int, page: Sequence[Row], spans: Sequence[Span]) -> None:
+async def add(shard: Database, after: int, page: Sequence[LogRow], spans: Sequence[OffsetSpan]) -> None:
     through, record, _ = page[-1]
     await shard.fetch(_ADD, after, through, len(page), spans, record)
 
 
-async def beyond(shard: Database, position: int) -> list[Receipt]:
+async def list_after(shard: Database, position: int) -> list[RelayReceipt]:
     rows = await shard.fetch(_AFTER, position, MAX_RECEIPTS)
-    return [Receipt(after, through, records, _decode_spans(spans)) for after, through, records, spans in rows]
+    return [RelayReceipt(after, through, records, _decode_spans(spans)) for after, through, records, spans in rows]

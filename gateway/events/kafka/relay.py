@@ -13,7 +13,7 @@ from gateway.core.runner import Role
 from gateway.core.settings import Settings, required
 from gateway.core.throttle import give_way
 from gateway.events.compression import unpack
-from gateway.events.consumer import Pager
+from gateway.events.consumer import PageSizer
 from gateway.events.kafka import receipts
 from gateway.events.kafka.clients import TopicWriter
 from gateway.events.log import ShardLog
@@ -31,7 +31,7 @@ class Relay:
         self._shard = shard
         self._writer = writer
         self._log = ShardLog(shard)
-        self._pager = Pager(PAGE_RECORDS)
+        self._pager = PageSizer(PAGE_RECORDS)
         self._fault: Unavailable | None = None
 
     async def check(self) -> None:

@@ -2,15 +2,15 @@
 
 from gateway.books.bank.payment_trace import deposits_for
 from gateway.books.breaks.register import breaks_about
-from gateway.books.ledger.chart_of_accounts import full_name
+from gateway.books.ledger.chart_of_accounts import full_account_name
 from gateway.books.ledger.poster import parked_records
 from gateway.books.ledger.queries.journal import transactions_of
-from gateway.books.ledger.rules.facts import Unpostable, facts_of
+from gateway.books.ledger.rules.facts import UnpostableRecord, facts_of
 from gateway.books.payouts.operator_queries import payouts_of_lines
 from gateway.books.settlement.payment_trace import TracedLine, trace
 from gateway.core.money import format_money
 from gateway.events.objects import Dispute, Operation
-from gateway.events.statement_line import foreseen
+from gateway.events.statement_line import expected_lines
 from gateway.inspection.explain.case import Case, Section
 
 _NO_BOOKS = Section(None, ["Not read, because the settings do not name the books."])
@@ -21,7 +21,7 @@ async def ledger(case: Case) -> Section:
     if books is None:
         return _NO_BOOKS
     transactions = [posted.transaction for posted in await transactions_of(books, intent_id)]
-    parked = await parked_records.waiting(books, intent_id)
+    parked = await parked_records.list_waiting(books, intent_id)
     posted_ids = {each.fact.event_id for each in transactions}
     unposted = [event_id for event_id in _event_ids(case) if event_id not in posted_ids]
     lines = []
@@ -29,7 +29,7 @@ async def ledger(case: Case) -> Section:
         lines.append(f"{each.fact.kind} of {each.fact.source}, in {each.period} by the rules {each.rules}")
         for line in sorted(each.lines, key=lambda line: line.amount < 0):
             side, money = "debit " if line.amount > 0 else "credit", format_money(abs(line.amount), line.currency)
-            lines.append(f"  {side}  {money:>14}  {full_name(line.account, line.holder)}")
+            lines.append(f"  {side}  {money:>14}  {full_account_name(line.account, line.holder)}")
     lines += [f"not posted yet: {event_id}" for event_id in unposted]
     lines += [f"parked at position {each.position} of {each.log}: {each.cause}" for each in parked]
     return Section({"transactions": transactions, "unposted": unposted, "parked": parked}, lines)
@@ -40,7 +40,7 @@ def _event_ids(case: Case) -> list[str]:
     for record in case.records:
         try:
             ids += [fact.event_id for fact in facts_of(record)]
-        except Unpostable:
+        except UnpostableRecord:
             ids.append(f"{record.intent.id}, record {record.intent.seq}")
     return ids
 
@@ -92,7 +92,7 @@ async def payout(case: Case) -> Section:
         return _NO_BOOKS
     currency = payment.intent.currency
     parts: list[Operation | Dispute] = [*payment.operations, *payment.disputes]
-    ids = [line.id for part in parts for line in foreseen(part, currency)]
+    ids = [line.id for part in parts for line in expected_lines(part, currency)]
     found, lines = await payouts_of_lines(books, payment.intent.merchant, ids), []
     for each in found:
         what, carrier = f"{format_money(each.net, currency)} of {each.source}", each.payout

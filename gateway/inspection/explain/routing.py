@@ -1,26 +1,26 @@
 """The section of `explain` that says why each attempt went where it did."""
 
-from gateway.events.objects import Basis, Candidate, Operation, Routing, Standing
+from gateway.events.objects import Availability, Candidate, Operation, Routing, RoutingBasis
 from gateway.inspection.explain.case import Case, Section
 from gateway.payments.routing.decision import DRAW_BITS
 from gateway.payments.routing.policy import Rule
 from gateway.payments.routing.replay import Replayer
 
 _BASES = {
-    Basis.WEIGHT: "by weight",
-    Basis.FALLBACK: "as the first fallback that could take it",
-    Basis.PREFERENCE: "as the merchant prefers it",
-    Basis.APPROVAL: "as no other's approval rate was close to its own",
-    Basis.COST: "as the cheapest of those whose approval rates were close",
-    Basis.NONE: "but was not sent, as no provider was available",
+    RoutingBasis.WEIGHT: "by weight",
+    RoutingBasis.FALLBACK: "as the first fallback that could take it",
+    RoutingBasis.PREFERENCE: "as the merchant prefers it",
+    RoutingBasis.APPROVAL: "as no other's approval rate was close to its own",
+    RoutingBasis.COST: "as the cheapest of those whose approval rates were close",
+    RoutingBasis.NONE: "but was not sent, as no provider was available",
 }
 _STANDINGS = {
-    Standing.OK: "available",
-    Standing.PROBE: "breaker half open",
-    Standing.OPEN: "breaker open",
-    Standing.DRAINED: "drained",
-    Standing.BARRED: "barred by the merchant's constraints",
-    Standing.TRIED: "had just declined through its own fault",
+    Availability.OK: "available",
+    Availability.PROBE: "breaker half open",
+    Availability.OPEN: "breaker open",
+    Availability.DRAINED: "drained",
+    Availability.BARRED: "barred by the merchant's constraints",
+    Availability.TRIED: "had just declined through its own fault",
 }
 
 

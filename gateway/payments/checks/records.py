@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from adapters.vocabulary import Step
 from gateway.core.findings import Finding
 from gateway.events.objects import OPEN_STATES, Operation, State, Status
-from gateway.events.records import Payment, PaymentRecord, Signal, versions
+from gateway.events.records import Payment, PaymentRecord, Signal, payment_versions
 from gateway.payments.lifecycle import TRANSITIONS
 
 _DECIDING = (Step.AUTHORIZE, Step.CAPTURE, Step.VOID)  # the operations on which a status waits
@@ -17,7 +17,7 @@ _REOPENINGS = frozenset({Signal.CAPTURE_REOPENED, Signal.REFUND_REOPENED})
 
 
 def latest(records: Sequence[PaymentRecord]) -> Payment:
-    for payment in versions(records):  # noqa: B007 - only the last is wanted, and the others must not pile up
+    for payment in payment_versions(records):  # noqa: B007 - only the last is wanted, and the others must not pile up
         pass
     return payment
 

@@ -7,7 +7,7 @@ from msgspec import Struct
 from msgspec.structs import asdict, replace
 
 from adapters.vocabulary import Notice, Outcome, Reason, Step
-from gateway.events.objects import Debt
+from gateway.events.objects import InstalmentRef
 from gateway.payments.idempotency_records import IdempotencyRecord
 from gateway.payments.store.tables import KeyRow
 
@@ -50,7 +50,7 @@ class Trace(Struct, frozen=True, omit_defaults=True):
     captured: int | None = None
     hold_days: int | None = None
     order_reference: str | None = None
-    collections: Debt | None = None
+    collections: InstalmentRef | None = None
 
 
 def kind_of(step: Step) -> TraceKind | None:

@@ -8,7 +8,7 @@ from adapters.vocabulary import DisputeNews, Notice, Outcome, Result
 from gateway.core.errors import Refusal, Unavailable
 from gateway.events.objects import OPEN_STATES, Operation, State, Status
 from gateway.events.records import Payment, Source
-from gateway.events.settlement_evidence import ChargedBack, Settled, Transition, Verdict
+from gateway.events.settlement_evidence import ChargebackEvidence, SettledEvidence, Transition, TransitionVerdict
 from gateway.payments.engine import PaymentEngine
 from gateway.payments.lifecycle import Cause
 from gateway.payments.rules import disputes, outcomes
@@ -33,9 +33,9 @@ async def open_operation_ids(engine: PaymentEngine) -> list[str]:
     return ids
 
 
-async def apply_transition(engine: PaymentEngine, line: Transition) -> Verdict:
+async def apply_transition(engine: PaymentEngine, line: Transition) -> TransitionVerdict:
     """Only `applied` changes anything, so running a file again leaves no trace."""
-    verdict: Verdict = "unmatched"
+    verdict: TransitionVerdict = "unmatched"
 
     def decide(payment: Payment, cause: Cause) -> Payment:
         nonlocal verdict
@@ -52,17 +52,19 @@ async def apply_transition(engine: PaymentEngine, line: Transition) -> Verdict:
     return verdict
 
 
-def _evaluate(engine: PaymentEngine, payment: Payment, line: Transition, cause: Cause) -> tuple[Verdict, Payment]:
+def _evaluate(
+    engine: PaymentEngine, payment: Payment, line: Transition, cause: Cause
+) -> tuple[TransitionVerdict, Payment]:
     if not any(each.id == line.reference and each.provider == line.provider for each in payment.operations):
         return "unmatched", payment
     operation = payment.operation(line.reference)
-    if isinstance(line, ChargedBack):
+    if isinstance(line, ChargebackEvidence):
         return _evaluate_chargeback(payment, operation, line, cause)
     if not takes_or_returns_money(payment.intent, operation):
         return "proves_nothing", payment  # it moves no money, so files have nothing to say of it
     if outcomes.is_in_flight(operation, cause.real_ms):
         return "try_again", payment
-    if isinstance(line, Settled):
+    if isinstance(line, SettledEvidence):
         result = Result(Outcome.APPROVED, provider_ref=line.provider_ref)
         notice = Notice(line.evidence, result=result, amount=line.amount, currency=line.currency)
         updated = outcomes.apply_notice(payment, operation.id, notice, cause, engine.limits)
@@ -79,8 +81,8 @@ def _evaluate(engine: PaymentEngine, payment: Payment, line: Transition, cause: 
 
 
 def _evaluate_chargeback(
-    payment: Payment, attempt: Operation, line: ChargedBack, cause: Cause
-) -> tuple[Verdict, Payment]:
+    payment: Payment, attempt: Operation, line: ChargebackEvidence, cause: Cause
+) -> tuple[TransitionVerdict, Payment]:
     dispute = disputes.find_by_provider_ref(payment, line.dispute_ref)
     if dispute is None:
         if line.reversed or not attempt.captured or payment.intent.status is not Status.SUCCEEDED:

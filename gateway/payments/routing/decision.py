@@ -9,12 +9,12 @@ from itertools import accumulate, compress
 
 from msgspec import Struct
 
-from gateway.events.objects import Basis, Candidate, Operation, Routing, Standing
+from gateway.events.objects import Availability, Candidate, Operation, Routing, RoutingBasis
 from gateway.payments.routing.policy import Cost, HealthLimits, RoutingPolicy, Rule, When
 
 DRAW_BITS = 16  # a share is exact to one part in 65,536
 
-_USABLE = frozenset({Standing.OK, Standing.PROBE})
+_USABLE = frozenset({Availability.OK, Availability.PROBE})
 
 
 class Inputs(Struct, frozen=True, gc=False):
@@ -32,7 +32,7 @@ class Inputs(Struct, frozen=True, gc=False):
 class Choice(Struct, frozen=True, gc=False):
     provider: str  # with the basis NONE, the one that the attempt is not sent to
     rule: int
-    basis: Basis
+    basis: RoutingBasis
     has_reserve: bool  # another provider could have taken it
 
 
@@ -138,26 +138,26 @@ def _shortlist(
 ) -> Shortlist | None:
     """None if the rule names no provider that may take the payment."""
     rule = policy.rules[number]
-    allowed = {each.provider: each for each in candidates if each.standing is not Standing.BARRED}
+    allowed = {each.provider: each for each in candidates if each.standing is not Availability.BARRED}
     weighted = [name for name, weight in rule.providers.items() if weight]
     named = [allowed[name] for name in (*weighted, *rule.fallback) if name in allowed]
     if not named:
         return None
     usable = [each for each in named if each.standing in _USABLE]
     if not usable:
-        all_drained = all(each.standing is Standing.DRAINED for each in named)
-        return Shortlist((Choice(named[0].provider, number, Basis.NONE, False),), all_drained=all_drained)
+        all_drained = all(each.standing is Availability.DRAINED for each in named)
+        return Shortlist((Choice(named[0].provider, number, RoutingBasis.NONE, False),), all_drained=all_drained)
     names, basis = _finalists(policy, rule, usable, preferred)
     choices = tuple([Choice(name, number, basis, len(usable) > 1) for name in names])
     if len(choices) == 1:
         return Shortlist(choices)
-    costs = tuple(policy.costs[name] for name in names) if basis is Basis.COST else ()
+    costs = tuple(policy.costs[name] for name in names) if basis is RoutingBasis.COST else ()
     return Shortlist(choices, tuple([rule.providers[name] for name in names]), costs)
 
 
 def _finalists(
     policy: RoutingPolicy, rule: Rule, usable: list[Candidate], preferred: tuple[str, ...]
-) -> tuple[list[str], Basis]:
+) -> tuple[list[str], RoutingBasis]:
     limits = policy.health
     if limits.min_approval_bps or limits.max_latency_ms:
         # A provider that is doing badly is still better than none.
@@ -165,13 +165,13 @@ def _finalists(
     if rule.merchant_preference:
         for name in preferred:
             if any(each.provider == name for each in usable):
-                return [name], Basis.PREFERENCE
+                return [name], RoutingBasis.PREFERENCE
     weights = rule.providers
     if usable[0].provider not in weights:
-        return [usable[0].provider], Basis.FALLBACK
+        return [usable[0].provider], RoutingBasis.FALLBACK
     if len(usable) == 1 or usable[1].provider not in weights:
-        return [usable[0].provider], Basis.WEIGHT
-    pool, basis = [each for each in usable if each.provider in weights], Basis.WEIGHT
+        return [usable[0].provider], RoutingBasis.WEIGHT
+    pool, basis = [each for each in usable if each.provider in weights], RoutingBasis.WEIGHT
     if rule.choose == "cost":
         pool, basis = _best_approved(limits, pool)
     return [each.provider for each in pool], basis
@@ -184,13 +184,13 @@ def _is_within(limits: HealthLimits, candidate: Candidate) -> bool:
     )
 
 
-def _best_approved(limits: HealthLimits, pool: list[Candidate]) -> tuple[list[Candidate], Basis]:
+def _best_approved(limits: HealthLimits, pool: list[Candidate]) -> tuple[list[Candidate], RoutingBasis]:
     """Cost counts only among rates that are known to be close. Until then the weights do, which measures them."""
     floor = max(each.approval_bps or 0 for each in pool) - limits.close_approval_bps
     close = [each for each in pool if each.approval_bps is None or each.approval_bps >= floor]
     if len(close) == 1:
-        return close, Basis.APPROVAL
-    return close, Basis.WEIGHT if any(each.approval_bps is None for each in close) else Basis.COST
+        return close, RoutingBasis.APPROVAL
+    return close, RoutingBasis.WEIGHT if any(each.approval_bps is None for each in close) else RoutingBasis.COST
 
 
 def _pick(shortlist: Shortlist, amount: int, currency: str, draw: int) -> Choice:

@@ -12,7 +12,7 @@ from enum import Enum
 from msgspec import Struct
 
 from adapters.vocabulary import Outcome, Reason, Result
-from gateway.events.objects import Candidate, Standing
+from gateway.events.objects import Availability, Candidate
 from gateway.payments.routing.breaker import STALE_AFTER_S, FailureStreak, OpenBreaker
 from gateway.payments.routing.rolling_window import HealthSummary, RollingWindow
 
@@ -75,7 +75,7 @@ class ProviderHealth:
     def as_seen_by(self, merchant: str, now_s: float) -> Candidate:
         seen = self._own.get(merchant, self._common)
         if self.breakers and (breaker := self._breaker(merchant)):
-            standing = Standing.PROBE if now_s >= breaker.probe_at_s else Standing.OPEN
+            standing = Availability.PROBE if now_s >= breaker.probe_at_s else Availability.OPEN
             return Candidate(self.provider, standing, seen.approval_bps, seen.latency_ms)
         return seen
 
@@ -170,9 +170,9 @@ class ProviderHealth:
     def _summarise(self, now_s: float) -> None:
         self._summarised_s = now_s
         self.summary = summary = self._window.summarise(now_s)
-        self._common = Candidate(self.provider, Standing.OK, summary.common.approval_bps, summary.common.latency_ms)
+        self._common = Candidate(self.provider, Availability.OK, summary.common.approval_bps, summary.common.latency_ms)
         self._own = {
-            merchant: Candidate(self.provider, Standing.OK, figures.approval_bps, figures.latency_ms)
+            merchant: Candidate(self.provider, Availability.OK, figures.approval_bps, figures.latency_ms)
             for merchant, figures in summary.own.items()
         }
         self._streaks = {scope: each for scope, each in self._streaks.items() if not each.is_stale(now_s)}

@@ -10,7 +10,7 @@ from msgspec import Struct, field
 from adapters.interface import Capabilities
 from adapters.registry import Connected
 from adapters.vocabulary import Step
-from gateway.events.objects import Stored
+from gateway.events.objects import StoredStruct
 from gateway.payments.rules.intents import NO_CURRENCY
 from hotpath import canonical_json
 
@@ -18,14 +18,14 @@ ID_HEX_DIGITS = 24  # every attempt carries the id, and the store refuses a seco
 BIN_DIGITS = 6  # all that the gateway knows of a card's start
 
 
-class Band(Stored, frozen=True):
+class Band(StoredStruct, frozen=True):
     """In minor units. Both ends are inside it."""
 
     min: int = 0
     max: int | None = None
 
 
-class When(Stored, frozen=True):
+class When(StoredStruct, frozen=True):
     """Every condition that is given must hold, and any one of a condition's values will do."""
 
     method: frozenset[str] | None = None
@@ -37,7 +37,7 @@ class When(Stored, frozen=True):
     merchant: frozenset[str] | None = None
 
 
-class Rule(Stored, frozen=True):
+class Rule(StoredStruct, frozen=True):
     name: str
     providers: dict[str, int]  # weights, in the order of the names
     fallback: tuple[str, ...] = ()
@@ -46,12 +46,12 @@ class Rule(Stored, frozen=True):
     merchant_preference: bool = True
 
 
-class Cost(Stored, frozen=True):
+class Cost(StoredStruct, frozen=True):
     bps: int = 0
     fixed: dict[str, int] = field(default_factory=dict)  # minor units, by currency
 
 
-class HealthLimits(Stored, frozen=True):
+class HealthLimits(StoredStruct, frozen=True):
     min_approval_bps: int = 0
     max_latency_ms: int | None = None
     close_approval_bps: int = 100
@@ -60,7 +60,7 @@ class HealthLimits(Stored, frozen=True):
 DEFAULT_HEALTH = HealthLimits()
 
 
-class RoutingPolicy(Stored, frozen=True):
+class RoutingPolicy(StoredStruct, frozen=True):
     rules: tuple[Rule, ...]
     description: str = ""
     issuers: dict[str, frozenset[str]] = field(default_factory=dict)  # each one's BINs

@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from gateway.core.errors import Refusal
 from gateway.core.ids import first_id_at
-from gateway.events.objects import Basis, Operation, Standing
+from gateway.events.objects import Availability, Operation, RoutingBasis
 from gateway.events.records import Payment
 from gateway.payments.routing import registry
 from gateway.payments.routing.decision import EVALUATORS, Choice, cost_of, decide, stored_inputs
@@ -128,12 +128,12 @@ async def simulate(version: PolicyVersion, shards: Sequence[Database], since_ms:
     async for past in past_attempts(shards, since_ms):
         if (attempt := past.attempt) is None or (routing := attempt.routing) is None:
             continue
-        if any(each.standing is Standing.TRIED for each in routing.candidates):
+        if any(each.standing is Availability.TRIED for each in routing.candidates):
             continue
         choice = decide(policy, stored_inputs(past.merchant, attempt, routing))
         if choice is not None:
             rules[policy.rules[choice.rule].name] += 1
-        key = attempt.currency, NOBODY if routing.basis is Basis.NONE else attempt.provider, _destination(choice)
+        key = attempt.currency, NOBODY if routing.basis is RoutingBasis.NONE else attempt.provider, _destination(choice)
         counts[key] += 1
         amounts[key] += attempt.amount
     flows = sorted(Flow(*key, count, amounts[key]) for key, count in counts.items())
@@ -143,7 +143,7 @@ async def simulate(version: PolicyVersion, shards: Sequence[Database], since_ms:
 
 
 def _destination(choice: Choice | None) -> str:
-    return NOBODY if choice is None or choice.basis is Basis.NONE else choice.provider
+    return NOBODY if choice is None or choice.basis is RoutingBasis.NONE else choice.provider
 
 
 def _costs(policy: RoutingPolicy, flows: list[Flow]) -> tuple[dict[str, int], dict[str, int]]:
@@ -157,5 +157,5 @@ def _costs(policy: RoutingPolicy, flows: list[Flow]) -> tuple[dict[str, int], di
     return {key: sum_ // 10_000 for key, sum_ in before.items()}, {key: sum_ // 10_000 for key, sum_ in after.items()}
 
 
-def _describe(provider: str, rule: int, basis: Basis) -> str:
+def _describe(provider: str, rule: int, basis: RoutingBasis) -> str:
     return f"{provider} by rule {rule + 1} ({basis})"

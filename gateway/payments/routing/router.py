@@ -12,7 +12,7 @@ from adapters.vocabulary import Call, Outcome, Result, Step
 from gateway.core.errors import Refusal, Unavailable
 from gateway.core.logs import log
 from gateway.core.settings import Mode
-from gateway.events.objects import Basis, Candidate, Intent, PaymentMethod, Routing, Standing
+from gateway.events.objects import Availability, Candidate, Intent, PaymentMethod, Routing, RoutingBasis
 from gateway.merchants.merchant import Merchant, ProviderTerms
 from gateway.payments.routing import metrics, registry
 from gateway.payments.routing.decision import DRAW_BITS, EVALUATOR, RoutingPlan
@@ -78,14 +78,14 @@ class Router:
                 f"this {method.type} setup" if intent.is_setup else f"this {method.type} payment in {intent.currency}"
             )
             raise Refusal("payment_method_not_available", f"No provider is set up to take {what}.", param="currency")
-        if not route.has_reserve and route.routing.basis is Basis.NONE:
+        if not route.has_reserve and route.routing.basis is RoutingBasis.NONE:
             metrics.UNROUTED.labels(method.type).inc()
         return route
 
     def fail_over(self, merchant: Merchant, intent: Intent, method: PaymentMethod, tried: str) -> Route | None:
         """A decision of its own, from the inputs as they are now."""
         route = self._route(merchant, intent, method, tried)
-        if route is None or route.routing.basis is Basis.NONE:
+        if route is None or route.routing.basis is RoutingBasis.NONE:
             return None
         metrics.FAILOVERS.labels(tried, method.type).inc()
         return route
@@ -134,7 +134,7 @@ class Router:
         choice = plan.choose(merchant.id, intent.amount, card.brand if card else "", card.bin if card else "", draw)
         if choice is None:
             return None
-        if self._health[choice.provider].breakers and choice.basis is not Basis.NONE:
+        if self._health[choice.provider].breakers and choice.basis is not RoutingBasis.NONE:
             self._health[choice.provider].take_probe(merchant.id, monotonic())
         policy = self.active.version.id
         routing = Routing(
@@ -148,15 +148,15 @@ class Router:
         for health in self._able(method, currency, manual_capture):
             name = health.provider
             if not terms.allows(name):
-                seen.append(Candidate(name, Standing.BARRED))
+                seen.append(Candidate(name, Availability.BARRED))
             elif name == tried:
-                seen.append(Candidate(name, Standing.TRIED))
+                seen.append(Candidate(name, Availability.TRIED))
             elif name in active.drained:
-                seen.append(Candidate(name, Standing.DRAINED))
+                seen.append(Candidate(name, Availability.DRAINED))
             else:
                 seen.append(health.as_seen_by(viewer, now_s))
                 # Only a review opens a breaker, but an open one changes with the time and with each probe.
-                lasts = lasts and seen[-1].standing is Standing.OK
+                lasts = lasts and seen[-1].standing is Availability.OK
         if len(self._plans) >= MAX_PLANS or len(self._plans_by_view) >= MAX_PLANS:
             self._clear_plans()
         view = method, currency, tuple(seen), terms.prefer

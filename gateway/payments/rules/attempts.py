@@ -9,7 +9,7 @@ from adapters.vocabulary import DEADLINE_MS, Action, Outcome, Reason, Result, St
 from gateway.core.settings import Payments as Limits
 from gateway.events.fees import FEE_UNITS
 from gateway.events.objects import (
-    Failure,
+    AttemptFailure,
     FeeTerms,
     Intent,
     NextAction,
@@ -142,7 +142,9 @@ def declined(payment: Payment, attempt: Operation, result: Result, cause: Cause,
         return replaced(payment, with_result(attempt, attempt.state, result), void, cause)
     failed = with_result(attempt, State.FAILED, result)
     soft = result.outcome is Outcome.SOFT_DECLINE
-    failure = Failure(attempt.id, result.reason or Reason.GENERIC_DECLINE, soft, attempt.method or "", attempt.card)
+    failure = AttemptFailure(
+        attempt.id, result.reason or Reason.GENERIC_DECLINE, soft, attempt.method or "", attempt.card
+    )
     changes: dict[str, object] = {"failure": failure, "payment_method": None, "action": None, "expires_ms": None}
     voids = [replace(void, state=State.SUCCEEDED) for void in open_operations(payment, Step.VOID)]
     if attempt.doubted or voids:
@@ -170,7 +172,7 @@ def replaced(payment: Payment, attempt: Operation, void: Operation, cause: Cause
         cause,
         replace(attempt, state=State.FAILED, outcome=Outcome.HARD_DECLINE, reason=reason),
         replace(void, state=State.SUCCEEDED),
-        failure=Failure(attempt.id, reason, False, attempt.method or "", attempt.card),
+        failure=AttemptFailure(attempt.id, reason, False, attempt.method or "", attempt.card),
         failed_confirms=payment.intent.failed_confirms + 1,
         payment_method=None,
         action=None,

@@ -6,7 +6,7 @@ from msgspec import UNSET
 
 from gateway.core.errors import Refusal
 from gateway.core.params import invalid, missing
-from gateway.events.objects import Debt, Intent, PaymentMethod, Status
+from gateway.events.objects import InstalmentRef, Intent, PaymentMethod, Status
 from gateway.events.records import Payment, Signal
 from gateway.payments.lifecycle import Cause, move, require
 from gateway.payments.rules.customers import why_retired
@@ -91,7 +91,7 @@ def _money(intent: Intent, params: wire.IntentFields) -> dict[str, Any]:
 def _debt(params: wire.IntentFields) -> dict[str, Any]:
     if not isinstance(params, wire.PaymentFields) or (named := params.collections) is UNSET:
         return {}
-    return {"collections": named and Debt(named.account, named.period)}
+    return {"collections": named and InstalmentRef(named.account, named.period)}
 
 
 def _method_types(params: wire.IntentFields) -> dict[str, Any]:

@@ -11,14 +11,14 @@ import pytest
 from msgspec.structs import replace
 
 from gateway.backoffice.books_actions import books_actions
-from gateway.books.approvals.action import Action
+from gateway.books.approvals.action import BooksAction
 from gateway.books.bank.checks import statements_are_accounted_for
 from gateway.books.bank.importer import import_file
 from gateway.books.breaks.register import find_break
 from gateway.books.closing.daily_close import run_daily_close
 from gateway.books.corrections.actions import correction_actions
 from gateway.books.corrections.checks import approvals_are_signed, corrections_are_approved
-from gateway.books.corrections.proposals import cash_correction, resolution
+from gateway.books.corrections.proposals import break_resolution, cash_correction
 from gateway.books.ledger.poster import loop
 from gateway.books.ledger.rules import corrections
 from gateway.books.ledger.rules.post import day_of
@@ -52,7 +52,7 @@ FRIDAY_MS = 1_925_164_800_000  # 2031-01-03
 
 @pytest.fixture
 async def office(postgres, tmp_path, monkeypatch):
-    monkeypatch.setattr(loop, "ROUNDS_S", 0.1)
+    monkeypatch.setattr(loop, "HOUSEKEEPING_S", 0.1)
     async with open_office(postgres, tmp_path) as office:
         yield office
 
@@ -89,18 +89,18 @@ def open_restore(office):
 
 async def recover(office):
     return await reopening.recover_from_receipts(
-        office.desk, office.settings, books_actions(office.settings), office.clock.now_ms()
+        office.executor, office.settings, books_actions(office.settings), office.clock.now_ms()
     )
 
 
 async def resume(office):
-    recovery = await reopening.build_recovery_claim(office.desk, office.settings, await recover(office))
+    recovery = await reopening.build_recovery_claim(office.executor, office.settings, await recover(office))
     await office.approved(action := reopening.resume_action(office.settings), recovery)
     return action.describe(recovery)
 
 
 async def claim_no_loss(office):
-    claim = await reopening.build_no_loss_claim(office.desk, office.settings, office.clock.now_ms())
+    claim = await reopening.build_no_loss_claim(office.executor, office.settings, office.clock.now_ms())
     await office.approved(reopening.nothing_lost_action(office.settings), claim)
 
 
@@ -158,7 +158,7 @@ async def merchant_with_money(office):
 async def resolve(office, name, *lines, rest_to=None):
     found = await find_break(office.books, await office.books.value("SELECT id FROM breaks WHERE id ~ $1", name))
     action = correction_actions(office.settings)[corrections.RESOLUTION]
-    await office.approved(action, resolution(found, lines, rest_to))
+    await office.approved(action, break_resolution(found, lines, rest_to))
 
 
 def pay(office):
@@ -463,7 +463,9 @@ async def test_a_restore_that_the_first_release_left_open_still_holds_payouts_an
     async def nothing(*_):
         return ""
 
-    await office.approved(Action(restore_hold.NOTHING_LOST, restore_hold.BooksRestore, str, nothing, nothing), ended)
+    await office.approved(
+        BooksAction(restore_hold.NOTHING_LOST, restore_hold.BooksRestore, str, nothing, nothing), ended
+    )
     migration = BOOKS.migrations()["0002_losses.sql"]
     await owner.execute(migration.partition("CREATE OR REPLACE")[0])
     await owner.close()

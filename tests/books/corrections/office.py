@@ -6,7 +6,7 @@ import secrets
 
 import pytest
 
-from gateway.books.approvals.executor import open_desk
+from gateway.books.approvals.executor import open_executor
 from gateway.books.breaks import NewBreak, open_breaks, withdraw_breaks
 from gateway.books.breaks.checks import breaks_equal_their_account
 from gateway.books.breaks.register import find_break
@@ -15,10 +15,10 @@ from gateway.books.corrections.checks import approvals_are_signed, corrections_a
 from gateway.books.corrections.proposals import cash_correction
 from gateway.books.ledger.checks import ledger_follows_the_logs
 from gateway.books.ledger.input import books_log
-from gateway.books.ledger.periods import pass_barrier
+from gateway.books.ledger.periods import wait_for_poster
 from gateway.books.ledger.queries.trial_balance import trial_balance
 from gateway.core.settings import Settings
-from gateway.events.books_records import MovementRecord, Subject
+from gateway.events.books_records import MovementRecord, RecordSubject
 from gateway.operators.notary import ApprovalSigner
 from gateway.operators.signatures import public_keys
 from gateway.storage.stores import control_database, control_schema
@@ -44,30 +44,30 @@ def installation(postgres, folder):
 
 @contextlib.asynccontextmanager
 async def open_office(settings):
-    async with Ledger(settings.books, settings.shards[0]) as ledger, open_desk(settings) as desk:
+    async with Ledger(settings.books, settings.shards[0]) as ledger, open_executor(settings) as executor:
         ledger.keys = public_keys(settings)
         await ledger.start_poster()
-        yield Office(settings, ledger, desk)
+        yield Office(settings, ledger, executor)
 
 
 class Office:
     """Tests that share stores keep apart by each using a currency of its own."""
 
-    def __init__(self, settings, ledger, desk):
-        self.settings, self.ledger, self.desk = settings, ledger, desk
-        self.books, self.control, self.actions = ledger.books, desk.control, correction_actions(settings)
+    def __init__(self, settings, ledger, executor):
+        self.settings, self.ledger, self.executor = settings, ledger, executor
+        self.books, self.control, self.actions = ledger.books, executor.control, correction_actions(settings)
 
     async def propose(self, kind, correction):
-        return await self.desk.propose(ONE, self.actions[kind], correction, "a test")
+        return await self.executor.propose(ONE, self.actions[kind], correction, "a test")
 
     async def propose_cash(self, kind, currency, amount):
         return await self.propose(kind, cash_correction(kind, currency, amount))
 
     async def approve(self, proposal, approver=TWO):
-        return (await self.desk.approve(approver, proposal.id, self.actions[proposal.kind]))[1]
+        return (await self.executor.approve(approver, proposal.id, self.actions[proposal.kind]))[1]
 
     def movement(self, kind, currency, amount, name=None, seq=1, **more):
-        subject = Subject(name or f"line_{secrets.token_urlsafe(6)}", seq)
+        subject = RecordSubject(name or f"line_{secrets.token_urlsafe(6)}", seq)
         at_ms = self.ledger.clock.now_ms()
         return MovementRecord(subject=subject, kind=kind, currency=currency, amount=amount, at_ms=at_ms, **more)
 
@@ -84,7 +84,7 @@ class Office:
         await books_log.append(connection, [reversal])
 
     async def balances(self, currency):
-        await pass_barrier(self.books, self.ledger.logs)
+        await wait_for_poster(self.books, self.ledger.logs)
         accounts = (await trial_balance(self.books, self.ledger.logs)).accounts
         return {each.name: each.balance for each in accounts if each.currency == currency and each.balance}
 

@@ -9,12 +9,12 @@ from msgspec.structs import replace
 from prometheus_client import REGISTRY
 from structlog.testing import capture_logs
 
-from gateway.books.approvals.executor import kind_of, outcome_of
+from gateway.books.approvals.executor import execution_result, proposal_kind_of
 from gateway.books.breaks import register
 from gateway.books.breaks.jobs import BreakWatch
-from gateway.books.corrections.actions import sweep_room
+from gateway.books.corrections.actions import current_sweep_limit
 from gateway.books.corrections.history import cash_moves, sweeps_to_send
-from gateway.books.corrections.proposals import propose_correction, resolution
+from gateway.books.corrections.proposals import break_resolution, propose_correction
 from gateway.books.ledger.rules.corrections import ADJUSTMENT, OPENING_BALANCE, RESOLUTION, SWEEP, TOP_UP
 from gateway.books.settlement.funding.balance_release import release_due
 from gateway.books.settlement.funding.deposits import BankLine, record_deposit
@@ -41,13 +41,13 @@ def goodwill(currency, holder="acct_a"):
 
 
 async def approve_and_crash(office, proposal):
-    kind = kind_of(office.actions[proposal.kind], ApprovalSigner(office.settings))
+    kind = proposal_kind_of(office.actions[proposal.kind], ApprovalSigner(office.settings))
     await proposals.approve(office.control, TWO, proposal.id, [kind])
 
 
 async def test_an_adjustment_posts_what_was_shown_once_and_only_after_a_second_operator_approves(office):
     proposal = await office.propose(ADJUSTMENT, goodwill("usd"))
-    shown = kind_of(office.actions[ADJUSTMENT], ApprovalSigner(office.settings)).describe(proposal)
+    shown = proposal_kind_of(office.actions[ADJUSTMENT], ApprovalSigner(office.settings)).describe(proposal)
     assert " ".join(shown.split()).endswith("debit 5.00 USD equity credit 5.00 USD merchant_available:acct_a")
     with pytest.raises(Refusal, match="different operator"):
         await office.approve(proposal, ONE)
@@ -62,16 +62,16 @@ async def test_a_mistyped_merchant_or_provider_is_refused_at_the_proposal(office
     cost = Correction("usd", (CorrectionLine("provider_cost", "nobody", 1), CorrectionLine("equity", "", -1)))
     for correction, why in ((goodwill("usd", "acct_typo"), "No such merchant"), (cost, "No such provider")):
         with pytest.raises(Refusal, match=why):
-            await propose_correction(office.settings, office.desk, ONE, ADJUSTMENT, correction, "why")
+            await propose_correction(office.settings, office.executor, ONE, ADJUSTMENT, correction, "why")
 
 
 async def test_an_approval_left_by_a_crash_is_carried_out_once_by_any_number_of_schedulers(office):
     proposal = await office.propose_cash(TOP_UP, "eur", 700)
     await approve_and_crash(office, proposal)
     assert await office.balances("eur") == {}
-    await asyncio.gather(*(office.desk.catch_up(office.actions.values()) for _ in range(3)))
+    await asyncio.gather(*(office.executor.execute_pending(office.actions.values()) for _ in range(3)))
     await office.control.fetch("INSERT INTO awaiting_effect VALUES ($1)", proposal.id)  # died after the books' commit
-    assert await office.desk.catch_up(office.actions.values()) == 0
+    assert await office.executor.execute_pending(office.actions.values()) == 0
     assert await proposals.list_awaiting_effect(office.control) == []
     assert await office.balances("eur") == {"client_bank": 700, "equity": -700}
 
@@ -79,9 +79,9 @@ async def test_an_approval_left_by_a_crash_is_carried_out_once_by_any_number_of_
 async def test_an_approval_that_reaches_the_books_too_late_is_void(office):
     await approve_and_crash(office, proposal := await office.propose_cash(TOP_UP, "gbp", 700))
     await office.control.fetch("UPDATE business_clock SET offset_ms = $1", proposals.APPROVAL_LIFETIME_MS)
-    await office.desk.catch_up(office.actions.values())
+    await office.executor.execute_pending(office.actions.values())
     await office.control.fetch("UPDATE business_clock SET offset_ms = 0")
-    assert "expired" in (await outcome_of(office.books, proposal.id)).message
+    assert "expired" in (await execution_result(office.books, proposal.id)).message
     assert await office.balances("gbp") == {}
 
 
@@ -97,30 +97,35 @@ async def test_a_currency_has_one_opening_balance(office):
 
 async def test_of_two_resolutions_approved_at_once_one_clears_the_break(office):
     found = await office.open_break("twice", "chf", -300)
-    both = [await office.propose(RESOLUTION, resolution(found, rest_to=CHARGES)) for _ in range(2)]
+    both = [await office.propose(RESOLUTION, break_resolution(found, rest_to=CHARGES)) for _ in range(2)]
     for proposal in both:
         await approve_and_crash(office, proposal)
-    await asyncio.gather(*(office.desk.catch_up(office.actions.values()) for _ in both))
-    assert sorted([(await outcome_of(office.books, each.id)).done for each in both]) == [False, True]
+    await asyncio.gather(*(office.executor.execute_pending(office.actions.values()) for _ in both))
+    assert sorted([(await execution_result(office.books, each.id)).done for each in both]) == [False, True]
     assert await office.balances("chf") == {"bank_charges": 300, "client_bank": -300}
     assert await office.audit() == set()
 
 
 async def test_a_resolution_that_meets_a_restatement_under_way_is_void(office):
     found = await office.open_break("restated", "sek", 300)
-    await approve_and_crash(office, proposal := await office.propose(RESOLUTION, resolution(found, rest_to=CHARGES)))
+    await approve_and_crash(
+        office, proposal := await office.propose(RESOLUTION, break_resolution(found, rest_to=CHARGES))
+    )
     async with office.books.transaction() as importer:
         await office.withdraw(importer, found)
-        resolving = asyncio.create_task(office.desk.catch_up(office.actions.values()))
+        resolving = asyncio.create_task(office.executor.execute_pending(office.actions.values()))
         await until(lambda: office.books.value(_WAITING))
     await resolving
-    assert "withdrawn" in (await outcome_of(office.books, proposal.id)).message
+    assert "withdrawn" in (await execution_result(office.books, proposal.id)).message
     assert await office.balances("sek") == {}
 
 
 async def test_a_restatement_that_meets_a_resolution_under_way_leaves_a_break_for_the_correction(office):
     found = await office.open_break("overtaken", "nok", 300)
-    proposal, action = await office.propose(RESOLUTION, resolution(found, rest_to=CHARGES)), office.actions[RESOLUTION]
+    proposal, action = (
+        await office.propose(RESOLUTION, break_resolution(found, rest_to=CHARGES)),
+        office.actions[RESOLUTION],
+    )
     restating = []
 
     async def restate():
@@ -130,20 +135,20 @@ async def test_a_restatement_that_meets_a_resolution_under_way_leaves_a_break_fo
     async def slowly(*arguments):
         restating.append(asyncio.create_task(restate()))
         await until(lambda: office.books.value(_WAITING))
-        return await action.carry_out(*arguments)
+        return await action.execute(*arguments)
 
-    await office.desk.approve(TWO, proposal.id, replace(action, carry_out=slowly))
+    await office.executor.approve(TWO, proposal.id, replace(action, execute=slowly))
     await restating[0]
     [left] = [each for each in await register.list_breaks(office.books) if each.currency == "nok"]
     assert left.amount == -300 and proposal.id in left.cause
     assert await office.audit() == set()
-    await office.approve(await office.propose(RESOLUTION, resolution(left, rest_to=CHARGES)))
+    await office.approve(await office.propose(RESOLUTION, break_resolution(left, rest_to=CHARGES)))
     assert await office.balances("nok") == {}
 
 
 async def test_a_resolution_does_not_clear_a_later_break_with_the_same_id(office):
     found = await office.open_break("again", "dkk", 300)
-    proposal = await office.propose(RESOLUTION, resolution(found, rest_to=CHARGES))
+    proposal = await office.propose(RESOLUTION, break_resolution(found, rest_to=CHARGES))
     async with office.books.transaction() as importer:
         await office.withdraw(importer, found)
     assert (await office.open_break("again", "dkk", 300, seq=3)).state == "open"
@@ -152,7 +157,7 @@ async def test_a_resolution_does_not_clear_a_later_break_with_the_same_id(office
 
 
 async def test_a_break_with_no_amount_still_takes_two_operators(office):
-    proposal = await office.propose(RESOLUTION, resolution(await office.open_break("nothing", "pln", 0)))
+    proposal = await office.propose(RESOLUTION, break_resolution(await office.open_break("nothing", "pln", 0)))
     assert "posts nothing" in (await office.approve(proposal)).message
     assert (await register.find_break(office.books, "nothing")).resolved_by == proposal.id
     assert await office.audit() == set()
@@ -162,7 +167,7 @@ async def test_breaks_equal_their_account_while_the_poster_is_down(office):
     await office.ledger.stop_posters()
     await office.open_break("unposted", "czk", 300)
     await office.approve(
-        await office.propose(RESOLUTION, resolution(await office.open_break("gone", "czk", 5), rest_to=CHARGES))
+        await office.propose(RESOLUTION, break_resolution(await office.open_break("gone", "czk", 5), rest_to=CHARGES))
     )
     assert await office.audit() == set()
 
@@ -224,12 +229,12 @@ async def test_only_fees_that_have_reached_the_bank_can_be_swept_whatever_is_in_
     await office.balances("aud")
     with matcher_beside(office.ledger) as matcher:
         await load(matcher, [line_for(each, batch=batch) for batch, each in payments.items()])
-    rooms = [await sweep_room(office.settings, "aud")]
+    rooms = [await current_sweep_limit(office.settings, "aud")]
     async with office.books.transaction() as connection:
         await record_deposit(connection, BankLine("bank_1", "aud", 9_880, "batch-000001"), office.ledger.clock.now_ms())
-    rooms.append(await sweep_room(office.settings, "aud"))
+    rooms.append(await current_sweep_limit(office.settings, "aud"))
     assert await release_due(office.books, office.ledger.clock.now_ms() + 3 * DAY_MS) == 1
-    rooms.append(await sweep_room(office.settings, "aud"))
+    rooms.append(await current_sweep_limit(office.settings, "aud"))
     assert [(each.accrued, each.sweepable) for each in rooms] == [(232, 0), (232, 116), (232, 116)]
 
 

@@ -6,9 +6,9 @@ import pytest
 from msgspec.structs import replace
 
 from gateway.books.breaks.register import list_breaks
-from gateway.books.corrections.dismissal import dismissal_of, dismissing
-from gateway.books.corrections.proposals import resolution
-from gateway.books.ledger.periods import pass_barrier
+from gateway.books.corrections.dismissal import build_dismissal, dismissal_action
+from gateway.books.corrections.proposals import break_resolution
+from gateway.books.ledger.periods import wait_for_poster
 from gateway.books.ledger.poster import parked_records
 from gateway.books.ledger.rules.corrections import RESOLUTION
 from gateway.books.settlement.checks import settlement_adds_up
@@ -54,7 +54,7 @@ async def released(office):
 async def propose_acceptance(office, break_id):
     async with office.books.connection() as connection:
         terms = await acceptance_of(connection, break_id)
-    return await office.desk.propose(ONE, ACCEPT, terms, "a test")
+    return await office.executor.propose(ONE, ACCEPT, terms, "a test")
 
 
 async def test_an_accepted_line_settles_its_payment_once_and_leaves_no_residue(office, matcher):
@@ -63,9 +63,9 @@ async def test_an_accepted_line_settles_its_payment_once_and_leaves_no_residue(o
     first, second = [await propose_acceptance(office, found.id) for _ in range(2)]
     with pytest.raises(asyncpg.CheckViolationError):
         await office.books.fetch("UPDATE settlement_lines SET gross = gross + 100, cost = cost + 100")
-    assert (await office.desk.approve(TWO, first.id, ACCEPT))[1].done
+    assert (await office.executor.approve(TWO, first.id, ACCEPT))[1].done
     with pytest.raises(Refusal, match="not a settlement line that has a break"):
-        await office.desk.approve(TWO, second.id, ACCEPT)
+        await office.executor.approve(TWO, second.id, ACCEPT)
     assert (counts(await load(matcher, [short])), await released(office)) == ((1, 0, 0), 1)
     assert await office.balances("usd") == {
         "client_bank": 9_780,
@@ -90,20 +90,20 @@ async def test_the_poster_parks_what_a_forged_acceptance_leads_to(postgres, tmp_
             forged = Approval("prop_1", ACCEPT.name, msgspec.json.encode(terms).decode(), "", "one", "two", 0, 2**62)
             sql = "INSERT INTO approvals VALUES ('prop_1', $1, $2, true, '', 0)"
             await connection.execute(sql, ACCEPT.name, forged)
-            await ACCEPT.carry_out(connection, terms, forged, office.clock.now_ms())
+            await ACCEPT.execute(connection, terms, forged, office.clock.now_ms())
         await finance.settle(short)
         assert await books.value("SELECT state FROM settlement_lines") == "matched"
-        await pass_barrier(books, office.ledger.logs)
+        await wait_for_poster(books, office.ledger.logs)
         assert await office.ledger.balances(unposted=2) == before
-        parked = await parked_records.waiting(books)
+        parked = await parked_records.list_waiting(books)
         assert f"accepts {found.id} is no good" in parked[0].cause
         positions = [each.position for each in parked]
-        await office.approved(dismissing(office.settings), await dismissal_of(books, positions))
+        await office.approved(dismissal_action(office.settings), await build_dismissal(books, positions))
 
 
 async def test_a_merchant_paid_by_a_resolution_is_not_paid_again_by_a_restatement(office, matcher):
     async def resolve():
-        entries = resolution(await lines_break(office, "eur"), rest_to=("merchant_available", "acct_a"))
+        entries = break_resolution(await lines_break(office, "eur"), rest_to=("merchant_available", "acct_a"))
         await office.approve(await office.propose(RESOLUTION, entries))
 
     short = await deposited_short(office, matcher, "eur")

@@ -5,16 +5,16 @@ import msgspec
 import pytest
 from msgspec.structs import replace
 
-from gateway.books.approvals.executor import kind_of
-from gateway.books.corrections.actions import sweep_room
-from gateway.books.corrections.dismissal import dismissal_of, dismissing
-from gateway.books.corrections.proposals import resolution
+from gateway.books.approvals.executor import proposal_kind_of
+from gateway.books.corrections.actions import current_sweep_limit
+from gateway.books.corrections.dismissal import build_dismissal, dismissal_action
+from gateway.books.corrections.proposals import break_resolution
 from gateway.books.ledger.poster import parked_records
 from gateway.books.ledger.rules.corrections import OPENING_BALANCE, RESOLUTION, TOP_UP
 from gateway.books.replay.full_replay import replay
 from gateway.core.errors import Refusal
 from gateway.core.settings import Settings
-from gateway.events.books_records import CorrectionRecord, Subject
+from gateway.events.books_records import CorrectionRecord, RecordSubject
 from gateway.operators import proposals
 from gateway.operators.notary import ApprovalSigner
 from gateway.operators.signatures import approval_statement
@@ -28,13 +28,14 @@ DONE = "INSERT INTO approvals VALUES ($1, $2, $3, true, '', $4)"
 async def signed(office, kind, currency):
     """A real approval that has not reached the books."""
     proposal = await office.propose_cash(kind, currency, 700)
-    kinds = [kind_of(office.actions[kind], ApprovalSigner(office.settings))]
+    kinds = [proposal_kind_of(office.actions[kind], ApprovalSigner(office.settings))]
     return (await proposals.approve(office.control, TWO, proposal.id, kinds))[0].approval
 
 
 def record_of(approval, **changes):
     return replace(
-        CorrectionRecord(subject=Subject(approval.proposal), approval=approval, at_ms=approval.approved_ms), **changes
+        CorrectionRecord(subject=RecordSubject(approval.proposal), approval=approval, at_ms=approval.approved_ms),
+        **changes,
     )
 
 
@@ -44,7 +45,7 @@ def resigned(approval, signer):
 
 async def test_a_forged_record_is_parked_with_its_cause_and_posts_nothing(office, tmp_path):
     real = await signed(office, TOP_UP, "usd")
-    await office.desk.catch_up(office.actions.values())
+    await office.executor.execute_pending(office.actions.values())
     stranger = ApprovalSigner(Settings("sandbox", approvals=approvals_section(tmp_path)))
     selfish = resigned(replace(real, proposal="prop_self", approver="one"), ApprovalSigner(office.settings))
     forgeries = {
@@ -54,8 +55,8 @@ async def test_a_forged_record_is_parked_with_its_cause_and_posts_nothing(office
         "prop_key": (record_of(resigned(replace(real, proposal="prop_key"), stranger)), "not in the public_keys"),
         "prop_self": (record_of(selfish), "its own proposer"),
         "late": (record_of(real, at_ms=real.expires_ms), "expired"),
-        "renamed": (record_of(real, subject=Subject("prop_other")), "another proposal's"),
-        "next": (record_of(real, subject=Subject(real.proposal, 2)), "another proposal's"),
+        "renamed": (record_of(real, subject=RecordSubject("prop_other")), "another proposal's"),
+        "next": (record_of(real, subject=RecordSubject(real.proposal, 2)), "another proposal's"),
         "misfiled": (record_of(real), "names another object"),
         "movement": (office.movement("correction", "usd", 700), "not a kind of movement"),
     }
@@ -65,44 +66,47 @@ async def test_a_forged_record_is_parked_with_its_cause_and_posts_nothing(office
         await office.books.fetch(LOG, "elsewhere" if name == "misfiled" else record.subject.id, seq, record)
     await office.books.fetch(LOG, real.proposal, 99, record_of(real))  # the very record again
     assert await office.balances("usd") == {"client_bank": 700, "equity": -700}
-    for parked, (_, why) in zip(await parked_records.waiting(office.books), forgeries.values(), strict=True):
+    for parked, (_, why) in zip(await parked_records.list_waiting(office.books), forgeries.values(), strict=True):
         assert why in parked.cause
     assert await office.audit() >= {("approval_signature", name) for name in forgeries if name.startswith("prop_")}
 
 
 async def test_a_well_signed_approval_that_is_void_cannot_be_put_in_the_log_by_hand(office):
     _, void = [await signed(office, OPENING_BALANCE, "eur") for _ in range(2)]
-    await office.desk.catch_up(office.actions.values())
+    await office.executor.execute_pending(office.actions.values())
     with pytest.raises(asyncpg.UniqueViolationError):
         await office.books.fetch(DONE, void.proposal, void.kind, void, void.approved_ms)
     with pytest.raises(asyncpg.InsufficientPrivilegeError):
         await office.books.fetch("UPDATE approvals SET done = true")
     await office.books.fetch(LOG, void.proposal, 1, record_of(void))
     assert (await office.balances("eur"))["client_bank"] == 700
-    assert "is void" in (await parked_records.waiting(office.books, void.proposal))[0].cause
+    assert "is void" in (await parked_records.list_waiting(office.books, void.proposal))[0].cause
 
 
 async def test_two_operators_dismiss_what_can_never_be_posted_and_nothing_else(office):
     forged, sound = (office.movement(kind, "nok", 5, "both", seq) for seq, kind in ((1, "gift"), (2, "bank_charged")))
     await office.ledger.append_own(forged, sound)
     await office.balances("nok")
-    *positions, behind = [each.position for each in await parked_records.waiting(office.books)]
-    action, before = dismissing(office.settings), await office.audit()
+    *positions, behind = [each.position for each in await parked_records.list_waiting(office.books)]
+    action, before = dismissal_action(office.settings), await office.audit()
     with pytest.raises(Refusal, match="while a record is parked"):
-        await sweep_room(office.settings, "nok")
+        await current_sweep_limit(office.settings, "nok")
     with pytest.raises(Refusal, match="is sound"):
-        await office.desk.propose(ONE, action, await dismissal_of(office.books, [behind]), "a test")
-    proposal = await office.desk.propose(ONE, action, await dismissal_of(office.books, positions), "a test")
+        await office.executor.propose(ONE, action, await build_dismissal(office.books, [behind]), "a test")
+    proposal = await office.executor.propose(ONE, action, await build_dismissal(office.books, positions), "a test")
     alone = "UPDATE parked SET dismissed_by = $1 WHERE position = $2"
     with pytest.raises(asyncpg.CheckViolationError):
         await office.books.fetch(alone, proposal.id, positions[-1])
     await office.ledger.stop_posters()
-    assert '"gift"' in (await office.desk.approve(TWO, proposal.id, action))[1].message
+    assert '"gift"' in (await office.executor.approve(TWO, proposal.id, action))[1].message
     with pytest.raises(asyncpg.CheckViolationError):
         await office.books.fetch(alone, proposal.id, behind)
     await office.ledger.start_poster()
     await until(lambda: office.balances("nok"))
-    assert (await parked_records.waiting(office.books), (await sweep_room(office.settings, "nok")).accrued) == ([], -5)
+    assert (
+        await parked_records.list_waiting(office.books),
+        (await current_sweep_limit(office.settings, "nok")).accrued,
+    ) == ([], -5)
     assert await office.audit() == before
     assert (await replay(office.books, office.ledger.logs)).differences == 0
 
@@ -113,13 +117,13 @@ async def test_a_forged_verdict_is_never_carried_out(office):
         "INSERT INTO verdicts (proposal, proposer, operator, approved) VALUES ($1, 'one', 'two', true)", proposal.id
     )
     await office.control.fetch("INSERT INTO awaiting_effect VALUES ($1)", proposal.id)
-    assert await office.desk.catch_up(office.actions.values()) == 1
+    assert await office.executor.execute_pending(office.actions.values()) == 1
     assert await office.balances("gbp") == {}
 
 
 async def test_a_break_is_cleared_by_no_statement_that_audit_would_not_report(office):
     kept, other = [await office.open_break(name, "chf", 300) for name in ("kept", "other")]
-    await office.approve(proposal := await office.propose(RESOLUTION, resolution(other, rest_to=("equity", ""))))
+    await office.approve(proposal := await office.propose(RESOLUTION, break_resolution(other, rest_to=("equity", ""))))
     for change in (
         f"resolved_by = '{proposal.id}' WHERE id = 'kept'",
         "resolved_by = 'prop_x' WHERE id = 'kept'",
@@ -137,7 +141,7 @@ async def test_a_break_is_cleared_by_no_statement_that_audit_would_not_report(of
 
 async def test_audit_reports_a_correction_that_the_owner_rewrote_in_both_the_log_and_the_ledger(office):
     real = await signed(office, TOP_UP, "sek")
-    await office.desk.catch_up(office.actions.values())
+    await office.executor.execute_pending(office.actions.values())
     await office.balances("sek")
     edited = record_of(replace(real, content=real.content.replace("700", "900")))
     owner = await asyncpg.connect(office.settings.books.owner_url)

@@ -4,13 +4,13 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from gateway.books.corrections.fee_sweeps import room_of
-from gateway.books.corrections.parsing import read_account, read_amount
-from gateway.books.ledger.rules.corrections import ADJUSTMENT, RESOLUTION, SWEEP, TOP_UP, problems
+from gateway.books.corrections.fee_sweeps import compute_sweep_limit
+from gateway.books.corrections.parsing import parse_account, parse_amount
+from gateway.books.ledger.rules.corrections import ADJUSTMENT, RESOLUTION, SWEEP, TOP_UP, find_problems
 from gateway.core.errors import Mistyped
-from gateway.events.approvals import Cleared, Correction, CorrectionLine
+from gateway.events.approvals import ClearedBreak, Correction, CorrectionLine
 
-BREAK = Cleared(1, "line_1", 5, "", "")
+BREAK = ClearedBreak(1, "line_1", 5, "", "")
 # A payment of 100.00 with a fee of 2.00, tax of 0.36 and a cost of 1.20.
 EARNED = {"fee_revenue": -200, "tax_withheld": -36, "provider_cost:p": 120}
 
@@ -38,8 +38,8 @@ EARNED = {"fee_revenue": -200, "tax_withheld": -36, "provider_cost:p": 120}
     ],
 )
 def test_a_correction_that_breaks_a_rule_is_refused_by_that_rule(kind, lines, clears, why):
-    entries = tuple(CorrectionLine(*read_account(name), amount) for name, amount in lines.items())
-    [problem] = problems(kind, Correction("usd", entries, clears))
+    entries = tuple(CorrectionLine(*parse_account(name), amount) for name, amount in lines.items())
+    [problem] = find_problems(kind, Correction("usd", entries, clears))
     assert why in problem
 
 
@@ -58,8 +58,8 @@ def test_a_correction_that_breaks_a_rule_is_refused_by_that_rule(kind, lines, cl
 )
 def test_a_sweep_leaves_all_that_is_held_for_others(balances, held, unexplained, sweepable):
     assert sum((balances | EARNED).values()) == 0
-    named = {read_account(name): balance for name, balance in (balances | EARNED).items()}
-    assert room_of(named, held, unexplained).sweepable == sweepable
+    named = {parse_account(name): balance for name, balance in (balances | EARNED).items()}
+    assert compute_sweep_limit(named, held, unexplained).sweepable == sweepable
 
 
 @settings(derandomize=True, max_examples=100, deadline=None)
@@ -79,14 +79,14 @@ def test_in_any_mix_of_payments_a_sweep_takes_just_what_the_deposited_ones_earne
     }
     balances = {}
     for name, amount in (each for stage in stages for each in entries[stage].items()):
-        balances[read_account(name)] = balances.get(read_account(name), 0) + amount
+        balances[parse_account(name)] = balances.get(parse_account(name), 0) + amount
     deposited = sum(stage in ("held", "released", "paid") for stage in stages)
-    assert room_of(balances, 9_764 * stages.count("held"), 0).sweepable == 116 * deposited
+    assert compute_sweep_limit(balances, 9_764 * stages.count("held"), 0).sweepable == 116 * deposited
 
 
 def test_an_amount_is_in_whole_units_and_is_never_guessed_at():
     typed = [(" 12.5 ", "usd"), ("12", "usd"), ("1200", "jpy"), ("1.005", "kwd")]
-    assert [read_amount(*each) for each in typed] == [1_250, 1_200, 1_200, 1_005]
+    assert [parse_amount(*each) for each in typed] == [1_250, 1_200, 1_200, 1_005]
     for text in ("1,000", "12,50", "1.000", "-5", "1e3", "", "$5", "9" * 5_000):
         with pytest.raises(Mistyped):
-            read_amount(text, "usd")
+            parse_amount(text, "usd")

@@ -11,14 +11,13 @@ from msgspec.structs import replace
 from prometheus_client import REGISTRY
 
 from gateway.books.ledger import checks
-from gateway.books.ledger.input import log_reader
-from gateway.books.ledger.input.checkpoints import rewind
+from gateway.books.ledger.input.checkpoints import rewind_checkpoints
 from gateway.books.ledger.periods import archive_periods, close_periods, list_periods
-from gateway.books.ledger.poster import fencing, loop, parked_records
-from gateway.books.ledger.poster.fencing import Replaced
-from gateway.books.ledger.poster.pages import fitting
-from gateway.books.ledger.poster.writer import Writer
-from gateway.books.ledger.queries.journal import journal, transactions_of
+from gateway.books.ledger.poster import fencing, log_reader, loop, parked_records
+from gateway.books.ledger.poster.fencing import StaleEpoch
+from gateway.books.ledger.poster.pages import count_that_fit
+from gateway.books.ledger.poster.writer import PageWriter
+from gateway.books.ledger.queries.journal import read_journal, transactions_of
 from gateway.books.ledger.rules.post import day_of
 from gateway.books.ledger.rules.rulebook import default_rulebook, parse_rulebook
 from gateway.books.service import HOOKS
@@ -26,7 +25,7 @@ from gateway.core.clock import DAY_MS
 from gateway.core.errors import Refusal, Unavailable
 from gateway.events import consumer
 from gateway.events.books_records import Payout, PayoutRecord
-from gateway.events.log import Entry, TolerantLog
+from gateway.events.log import LogEntry, TolerantLog
 from tests.support.books import payment, refund, until
 from tests.support.stalling import stalled_copy, stalled_prepare
 from tests.support.story import movement
@@ -60,9 +59,9 @@ async def test_a_record_that_comes_again_posts_once_and_a_rival_claim_to_its_fac
     assert (await ledger.balances())[OWED] == 120
     await ledger.shard.fetch(insert, first[1].intent.id, 9, first[1])
     await ledger.append(replace(second[1], intent=replace(second[1].intent, seq=3)))
-    await until(lambda: parked_records.waiting(ledger.books))
+    await until(lambda: parked_records.list_waiting(ledger.books))
     assert (await ledger.balances(unposted=1))[OWED] == 120
-    assert [position async for run in journal(ledger.books) for position in run.positions] == [1, 2, 3, 4, 5, 6]
+    assert [position async for run in read_journal(ledger.books) for position in run.positions] == [1, 2, 3, 4, 5, 6]
     assert await findings(ledger) == {("record_parked", second[1].intent.id)}
 
 
@@ -82,8 +81,8 @@ async def test_a_poster_paused_inside_its_transaction_neither_writes_nor_blocks_
     await ledger.append(*payment(20))
     assert (await ledger.balances())[OWED] == 120
     async with ledger.poster_database() as books, books.connection() as connection:
-        old = Writer(connection, 1, ledger.clock, HOOKS)  # as if paused between two batches
-        with pytest.raises(Replaced):
+        old = PageWriter(connection, 1, ledger.clock, HOOKS)  # as if paused between two batches
+        with pytest.raises(StaleEpoch):
             await old.write(old.page("shard 0", await ledger.logs[0].read(0)))
     assert await ledger.books.value("SELECT array_agg(DISTINCT term) FROM journal") == [2]
     # The first has been standing by.
@@ -99,7 +98,7 @@ async def test_a_standby_takes_over_from_a_poster_that_froze_without_seeming_idl
     await ledger.append(*payment(1))
     await ledger.balances()
     frozen = await asyncpg.connect(ledger.store.url)
-    its_term = await fencing.begin_term(frozen)
+    its_term = await fencing.begin_epoch(frozen)
     await frozen.execute(f"BEGIN; SELECT hold_term({its_term})")
     async with stalled(frozen, "transactions"):
         await ledger.append(*(later := payment(20)))
@@ -113,7 +112,7 @@ async def test_text_that_the_store_refuses_early_in_a_long_copy_is_parked_alone(
     await ledger.append(*refused, *kept, *(payment(1_000)[1] for _ in range(3_000)))
     await ledger.start_poster()
     assert (await ledger.balances(unposted=1))[OWED] == 3_000_005
-    assert [each.subject for each in await parked_records.waiting(ledger.books)] == [refused[0].intent.id]
+    assert [each.subject for each in await parked_records.list_waiting(ledger.books)] == [refused[0].intent.id]
     [posted] = await transactions_of(ledger.books, kept[0].intent.id)
     assert posted.transaction.fact.merchant == odd
     assert odd in {line.holder for line in posted.transaction.lines}
@@ -149,7 +148,7 @@ async def test_a_page_that_ends_with_an_impossible_time_is_parked_and_passed(led
     await ledger.append(sent, replace(approved, at_ms=at_ms))
     await ledger.start_poster()
     await ledger.balances(unposted=1)
-    [parked] = await until(lambda: parked_records.waiting(ledger.books))
+    [parked] = await until(lambda: parked_records.list_waiting(ledger.books))
     assert "its time is out of range" in parked.cause
     await ledger.append(*payment(30))
     assert (await ledger.balances(unposted=1))[OWED] == 30
@@ -166,7 +165,7 @@ async def test_a_parked_record_holds_up_only_its_own_object_until_it_is_retried(
     await ledger.start_poster()
     await until(lambda: transactions_of(ledger.books, sound[0].intent.id))
     assert (await ledger.balances(unposted=3))[OWED] == 230
-    causes = [each.cause for each in await parked_records.waiting(ledger.books)]
+    causes = [each.cause for each in await parked_records.list_waiting(ledger.books)]
     assert [each.split(":")[0].split(" for")[0] for each in causes] == [
         "it cannot be read",
         "it waits",
@@ -174,11 +173,11 @@ async def test_a_parked_record_holds_up_only_its_own_object_until_it_is_retried(
     ]
 
     await execute(ledger.store.owner_url, revise, 3, True)
-    assert await parked_records.ask_for_retry(ledger.books) == 3
+    assert await parked_records.request_retry(ledger.books) == 3
     assert (await ledger.balances(unposted=2))[OWED] == 228
     restore = "UPDATE log SET record = $1 WHERE position = 2"
     await execute(ledger.shard_store.owner_url, restore, msgspec.json.encode(unreadable[1]).decode())
-    assert await parked_records.ask_for_retry(ledger.books, unreadable[0].intent.id) == 2
+    assert await parked_records.request_retry(ledger.books, unreadable[0].intent.id) == 2
     assert (await ledger.balances())[OWED] == 1_221
     posted = await transactions_of(ledger.books, unreadable[0].intent.id)
     assert [each.transaction.fact.kind for each in posted] == ["payment_captured", "refund_created"]
@@ -269,7 +268,7 @@ async def test_a_log_restored_from_an_older_copy_stops_the_poster_and_the_close_
         await close_periods(ledger.books, ledger.logs, ledger.clock.now_ms())
     assert ("log_went_back", "shard 0") in await findings(ledger)
     assert (await ledger.balances(unposted=2))[OWED] == 120
-    assert await rewind(ledger.books, ledger.logs) == {"shard 0": 2}
+    assert await rewind_checkpoints(ledger.books, ledger.logs) == {"shard 0": 2}
     assert (await ledger.balances())[OWED] == 4_123
     assert await findings(ledger) == {("transaction_without_record", lost[0].intent.id)}
     assert not await alarmed()
@@ -282,7 +281,7 @@ async def test_a_restore_is_noticed_when_the_same_payment_takes_the_lost_positio
     await ledger.balances()
     await ledger.restore(3)
     await ledger.append(replace(paid, at_ms=paid.at_ms + 1))
-    assert await rewind(ledger.books, ledger.logs) == {"shard 0": 2}
+    assert await rewind_checkpoints(ledger.books, ledger.logs) == {"shard 0": 2}
     await ledger.start_poster()
     assert ((await ledger.balances())[OWED], await findings(ledger)) == (120, set())
 
@@ -304,8 +303,8 @@ async def test_a_log_that_comes_back_whole_is_followed_again_unasked(ledger, mon
     answers = [True, False, False]
 
     class Stale(TolerantLog):
-        async def still_holds(self, checkpoint):
-            return answers.pop() if answers else await super().still_holds(checkpoint)
+        async def contains_checkpoint(self, checkpoint):
+            return answers.pop() if answers else await super().contains_checkpoint(checkpoint)
 
     await ledger.append(*payment(100))
     await ledger.start_poster(logs=[Stale(ledger.shard)])
@@ -323,19 +322,19 @@ async def test_a_capture_that_a_restored_shard_learns_again_is_no_rival_unless_i
     await ledger.restore(0)
     same, other = (replace(r, intent=replace(r.intent, seq=seq), at_ms=r.at_ms + 9) for _, r in (same, other))
     await ledger.append(same, refund(same, 7), replace(other, operations=(replace(other.operations[0], captured=19),)))
-    assert await rewind(ledger.books, ledger.logs) == {"shard 0": 0}
+    assert await rewind_checkpoints(ledger.books, ledger.logs) == {"shard 0": 0}
     await ledger.start_poster()
     assert (await ledger.balances(unposted=1))[OWED] == 113
-    assert [each.subject for each in await parked_records.waiting(ledger.books)] == [other.intent.id]
+    assert [each.subject for each in await parked_records.list_waiting(ledger.books)] == [other.intent.id]
 
 
 def test_a_page_holds_no_more_charges_to_release_than_it_would_records():
-    plain, release = Entry(1, payment()[0]), Entry(2, movement("funds_released", 5, covers=("ch_1",) * 9))
-    assert [fitting([release, plain, release], work) for work in (1, 10, 11, 20, 21)] == [1, 1, 2, 2, 3]
+    plain, release = LogEntry(1, payment()[0]), LogEntry(2, movement("funds_released", 5, covers=("ch_1",) * 9))
+    assert [count_that_fit([release, plain, release], work) for work in (1, 10, 11, 20, 21)] == [1, 1, 2, 2, 3]
 
 
 def test_a_burst_is_read_at_once_and_a_long_stream_or_silence_twice_a_second():
-    pace, now_s = log_reader.Pace(0), 0
+    pace, now_s = log_reader.PollInterval(0), 0
 
     def reads_in(span_s, found):
         nonlocal now_s
@@ -350,7 +349,7 @@ def test_a_burst_is_read_at_once_and_a_long_stream_or_silence_twice_a_second():
 
 
 async def test_neither_a_page_nor_a_duty_that_always_times_out_stops_the_posting(ledger, monkeypatch):
-    monkeypatch.setattr(loop, "ROUNDS_S", 0.05)
+    monkeypatch.setattr(loop, "HOUSEKEEPING_S", 0.05)
 
     async def slow_for_many(_connection, batch):
         if len(batch.transactions) > 1:
@@ -365,7 +364,7 @@ async def test_neither_a_page_nor_a_duty_that_always_times_out_stops_the_posting
     faults = REGISTRY.get_sample_value("tillgate_poster_duty_faults_total")
     await ledger.append(*payment(100), *payment(20), *payment(3, merchant=secrets.token_hex(4_000)))
     await ledger.start_poster([*HOOKS, slow_for_many], ledger.logs[:1], [broken, endless])
-    await until(lambda: parked_records.waiting(ledger.books))  # the last is too long for an index
+    await until(lambda: parked_records.list_waiting(ledger.books))  # the last is too long for an index
     assert (await ledger.balances(unposted=1))[OWED] == 120
     assert REGISTRY.get_sample_value("tillgate_poster_duty_faults_total") > faults
 
@@ -376,7 +375,7 @@ async def test_a_record_parked_behind_one_that_is_then_posted_follows_it_unasked
     await ledger.shard.fetch("INSERT INTO log (object_id, seq, record) VALUES ($1, 2, '[]')", records[0].intent.id)
     await ledger.append(refund(records[1], 7))
     await ledger.start_poster()
-    await until(lambda: parked_records.waiting(ledger.books))
+    await until(lambda: parked_records.list_waiting(ledger.books))
     for forged in ("UPDATE parked SET posted = true", "UPDATE log_positions SET position = 9"):
         with pytest.raises(asyncpg.CheckViolationError):
             await ledger.books.fetch(forged)
@@ -390,14 +389,14 @@ async def test_a_duty_is_posted_with_its_own_rows_once_or_leaves_nothing(ledger)
     await execute(ledger.store.owner_url, "CREATE TABLE done (currency text); GRANT ALL ON done TO PUBLIC")
     currencies = ["usd", "none"]
 
-    async def duty(connection):
+    async def task(connection):
         if not currencies:
             return []
         await connection.execute("INSERT INTO done VALUES ($1)", currency := currencies.pop())
         payout = Payout("po_1", "acct_a", 1, 70, currency)
         return [PayoutRecord(change="created", subject=payout, at_ms=ledger.clock.now_ms())]
 
-    await ledger.start_poster(duties=[duty])
+    await ledger.start_poster(tasks=[task])
     await until(lambda: transactions_of(ledger.books, "po_1"))
     assert await ledger.balances() == {"merchant_receivable:acct_a": 70, "payouts_in_transit:acct_a": -70}
     assert await ledger.books.value("SELECT array_agg(currency) FROM done") == ["usd"]

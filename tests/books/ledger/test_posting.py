@@ -8,10 +8,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
-from gateway.books.ledger.rules.facts import Unpostable
+from gateway.books.ledger.rules.facts import UnpostableRecord
 from gateway.books.ledger.rules.post import period_for, post
 from gateway.books.ledger.rules.rulebook import default_rulebook, parse_rulebook, require_complete
-from gateway.books.ledger.transaction import canonical
+from gateway.books.ledger.transaction import canonical_bytes
 from gateway.core.clock import DAY_MS
 from gateway.core.errors import Refusal
 from gateway.core.money import EXPONENTS
@@ -105,7 +105,7 @@ def test_one_record_can_hold_a_payment_and_the_disputes_that_came_before_it():
     alike = replace(disputes[1], amount=300)
     twins = replace(record, disputes=(disputes[0], replace(alike, ordinal=2)))
     assert len({each.fact.event_id for each in post(twins, RULES, DAY)}) == 4
-    with pytest.raises(Unpostable, match="one amount and ordinal"):
+    with pytest.raises(UnpostableRecord, match="one amount and ordinal"):
         post(replace(record, disputes=(disputes[0], alike)), RULES, DAY)
 
 
@@ -118,7 +118,7 @@ def test_a_record_that_lacks_what_it_reports_is_not_guessed_at():
         payment(currency="zzz")[1],
         refund(paid, -5),
     ):
-        with pytest.raises(Unpostable):
+        with pytest.raises(UnpostableRecord):
             post(damaged, RULES, DAY)
 
 
@@ -133,8 +133,8 @@ def test_a_version_names_the_meaning_and_not_the_layout():
     changed = parse_rulebook(RULES.text.replace("credit.dispute_reserve", "credit.break"))
     assert changed.version != RULES.version
     paid = payment()[1]
-    assert canonical(*post(paid, changed, DAY)) == canonical(*post(paid, RULES, DAY))
-    assert canonical(*post(paid, RULES, date(2031, 3, 2))) != canonical(*post(paid, RULES, DAY))
+    assert canonical_bytes(*post(paid, changed, DAY)) == canonical_bytes(*post(paid, RULES, DAY))
+    assert canonical_bytes(*post(paid, RULES, date(2031, 3, 2))) != canonical_bytes(*post(paid, RULES, DAY))
 
 
 @pytest.mark.parametrize(

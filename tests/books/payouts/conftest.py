@@ -7,7 +7,7 @@ from tests.support.payouts import open_office
 @pytest.fixture
 async def unlisted_office(postgres, tmp_path, monkeypatch):
     """With no sanctions list."""
-    monkeypatch.setattr(loop, "ROUNDS_S", 0.1)
+    monkeypatch.setattr(loop, "HOUSEKEEPING_S", 0.1)
     async with open_office(postgres, tmp_path) as office:
         yield office
 

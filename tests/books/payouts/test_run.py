@@ -107,7 +107,7 @@ async def test_schedules_are_kept_and_a_parked_record_holds_its_own_merchant_unt
     assert (await jobs.figures(office.books, office.clock.now_ms())).payouts_skipped == 1
 
     await set_open(office, "dispute_reserve", 3, True)
-    await parked_records.ask_for_retry(office.books)
+    await parked_records.request_retry(office.books)
     await office.ledger.balances()
     await office.earn(on_time)
     assert paid(await office.run(days_later=1)) == [(parked, 9_664, "usd", "pending")]
@@ -118,7 +118,7 @@ async def test_the_orders_of_a_run_that_gave_up_are_never_carried_out(office, mo
     shop = await office.merchant()
     await office.earn(shop)
     await office.ledger.stop_posters()
-    await office.ledger.start_poster(duties=())
+    await office.ledger.start_poster(tasks=())
     monkeypatch.setattr(run, "POSTER_WAIT_S", 0)
     with pytest.raises(Refusal, match="The poster has not made 1 of the payouts"):
         await office.run()

@@ -190,9 +190,9 @@ async def test_an_account_takes_two_operators_and_a_payout_that_waits_follows_th
     stale = await settlement_accounts.build_account_change(
         office.books, merchant, parse_account("A thief", iban=OTHER_IBAN)
     )
-    proposal = await office.desk.propose(ONE, settlement_accounts.SET_ACCOUNT, stale, "asked for")
+    proposal = await office.executor.propose(ONE, settlement_accounts.SET_ACCOUNT, stale, "asked for")
     with pytest.raises(Refusal, match="a different operator"):
-        await office.desk.approve(ONE, proposal.id, settlement_accounts.SET_ACCOUNT)
+        await office.executor.approve(ONE, proposal.id, settlement_accounts.SET_ACCOUNT)
 
     await office.earn(shop)
     with bank_unreachable(office):
@@ -200,7 +200,7 @@ async def test_an_account_takes_two_operators_and_a_payout_that_waits_follows_th
     assert (await jobs.figures(office.books, office.clock.now_ms() + DAY_MS)).payouts_unsent == 1
     await office.set_account(shop)
     with pytest.raises(Refusal, match="has changed since this was proposed"):
-        await office.desk.approve(TWO, proposal.id, settlement_accounts.SET_ACCOUNT)
+        await office.executor.approve(TWO, proposal.id, settlement_accounts.SET_ACCOUNT)
     [payout] = (await office.run()).payouts
     assert office.collect() == [(payout.key, "97.64", IBAN)]
     assert await office.books.value("SELECT record ->> 'change' FROM log ORDER BY position DESC LIMIT 1") == "updated"

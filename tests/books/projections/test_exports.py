@@ -17,7 +17,7 @@ from gateway.books.ledger.rules.post import day_of
 from gateway.books.projections import csv_export
 from gateway.books.projections.balances import balances_of
 from gateway.books.projections.beancount_export import account_name, write_beancount
-from gateway.books.projections.statements import Found, Selection
+from gateway.books.projections.statements import StatementFilter, StatementRow
 from gateway.core.clock import DAY_MS
 from gateway.core.money import decimal_text
 from gateway.events.statement_line import StatementLine
@@ -39,24 +39,24 @@ async def test_a_statement_runs_to_the_balance_from_any_start_and_a_payouts_to_i
     await ledger.append_own(*records)
     await ledger.start_poster()
     await ledger.balances()
-    rows = await statement(ledger, Selection("acct_a"))
+    rows = await statement(ledger, StatementFilter("acct_a"))
     assert {row["currency"]: row["balance"] for row in rows} == {
         each.currency.upper(): decimal_text(each.pending + each.available, each.currency)
         for each in await balances_of(ledger.books, ["acct_a"])
     }
     for row in rows:
         assert Decimal(row["amount"]) - Decimal(row["fee"]) - Decimal(row["tax"]) == Decimal(row["net"])
-    later = await statement(ledger, Selection("acct_a", above=(records[len(records) // 2].at_ms, 0, 0)))
+    later = await statement(ledger, StatementFilter("acct_a", above=(records[len(records) // 2].at_ms, 0, 0)))
     assert 0 < len(later) < len(rows)
     assert later == rows[-len(later) :]
     own = [row for row in rows if row["kind"] == "payout_instructed"][-1]
-    assert (await statement(ledger, Selection("acct_a", payout=own["source"])))[-1]["balance"] == own["net"][1:]
+    assert (await statement(ledger, StatementFilter("acct_a", payout=own["source"])))[-1]["balance"] == own["net"][1:]
 
 
 def test_no_cell_of_text_can_be_a_formula():
     line = StatementLine("txn_1", "refund_created", "", "usd", 0, -1_050, -1_050, 0, 0, False)
     for text in ("=1+1", "+1", "-1", "@A1", "\t=1", " =1"):
-        cells = csv_export.cells(Found(replace(line, source=text), (0, 0, 0), 0, text), 5)
+        cells = csv_export.csv_cells(StatementRow(replace(line, source=text), (0, 0, 0), 0, text), 5)
         assert cells[5:] == [f"'{text}", f"'{text}", "USD", "-10.50", "0.00", "0.00", "-10.50", "0.05"]
 
 

@@ -9,9 +9,9 @@ from structlog.testing import capture_logs
 from gateway.books.projections import rebuild as rebuilding
 from gateway.books.projections.balances import all_balances
 from gateway.books.projections.checks import projections_follow_the_ledger
-from gateway.books.projections.comparison import compare, latest_comparison
+from gateway.books.projections.comparison import compare_with_rebuild, latest_comparison
 from gateway.books.projections.jobs import EVERY_MS, compare_if_due
-from gateway.books.projections.rebuild import Busy, fresh_build, rebuild
+from gateway.books.projections.rebuild import BuildInProgress, fresh_build, rebuild_and_swap
 from gateway.core.errors import Refusal
 from gateway.core.settings import Store
 from gateway.storage.database import Database
@@ -50,11 +50,11 @@ async def schemas(ledger):
 async def test_each_planted_difference_is_found_and_a_rebuild_removes_it(ledger, owner):
     for sql, rows in PLANTED.items():
         await owner.fetch(sql)
-        assert (await compare(ledger.books, 0)).differences == rows, sql
+        assert (await compare_with_rebuild(ledger.books, 0)).differences == rows, sql
         assert {each.rule for each in await findings(ledger)} == {"projection_differs"}
-        await rebuild(ledger.books)
+        await rebuild_and_swap(ledger.books)
         assert await findings(ledger) == []
-    assert (await compare(ledger.books, 0)).differences == 0
+    assert (await compare_with_rebuild(ledger.books, 0)).differences == 0
     assert await schemas(ledger) == [f"projections_{1 + len(PLANTED)}"]
 
 
@@ -72,7 +72,7 @@ async def test_the_scheduler_compares_once_a_week_and_the_alarm_stands_until_a_r
     assert [(each["log_level"], each["differences"]) for each in logged] == [("error", 2)]
     assert {each.only_in for each in (await latest_comparison(ledger.books)).examples} == {"live", "rebuilt"}
     assert await alarm_at(EVERY_MS + 1) == 2
-    await rebuild(ledger.books)
+    await rebuild_and_swap(ledger.books)
     assert await alarm_at(EVERY_MS + 2) == 0
 
 
@@ -98,10 +98,10 @@ async def test_swaps_and_comparisons_beside_a_live_poster_lose_nothing_and_fail_
     feeding = asyncio.create_task(feed())
     reading = asyncio.create_task(read())
     while not feeding.done():
-        await rebuild(ledger.books)
-        assert (await compare(ledger.books, 0)).differences == 0
+        await rebuild_and_swap(ledger.books)
+        assert (await compare_with_rebuild(ledger.books, 0)).differences == 0
     await asyncio.gather(feeding, reading, ledger.balances())
-    assert (await compare(ledger.books, 0)).differences == 0
+    assert (await compare_with_rebuild(ledger.books, 0)).differences == 0
     assert await findings(ledger) == []
 
 
@@ -110,21 +110,21 @@ async def test_a_swap_takes_in_what_was_posted_after_the_build(ledger, owner):
         await ledger.append_own(*history(40, seed=2))
         await ledger.balances()
         assert await build.connection.fetchval("SELECT swap_projections()") > build.through
-    assert (await compare(ledger.books, 0)).differences == 0
+    assert (await compare_with_rebuild(ledger.books, 0)).differences == 0
 
 
 async def test_there_is_one_build_at_a_time_and_one_that_cannot_swap_changes_nothing(ledger, owner, monkeypatch):
     before = await all_balances(ledger.books)
     async with fresh_build(ledger.books):
-        with pytest.raises(Busy):
-            await rebuild(ledger.books, wait_s=0)
-        waiting = asyncio.create_task(compare(ledger.books, 0))
+        with pytest.raises(BuildInProgress):
+            await rebuild_and_swap(ledger.books, wait_s=0)
+        waiting = asyncio.create_task(compare_with_rebuild(ledger.books, 0))
         await asyncio.sleep(0.05)
     assert (await waiting).differences == 0
     monkeypatch.setattr(rebuilding, "SWAP_TRIES", 1)
     async with ledger.books.transaction() as reading:
         await all_balances(reading)
         with pytest.raises(Refusal, match="long query"):
-            await rebuild(ledger.books)
+            await rebuild_and_swap(ledger.books)
     assert await all_balances(ledger.books) == before
     assert await ledger.books.value("SELECT live FROM projection_version") == 1

@@ -8,17 +8,17 @@ import pytest
 from msgspec.structs import replace
 
 from gateway.books.projections import statements
-from gateway.books.projections.balances import Balance, balances_of
-from gateway.books.projections.comparison import compare
-from gateway.books.projections.statements import Selection, find, page
+from gateway.books.projections.balances import MerchantBalance, balances_of
+from gateway.books.projections.comparison import compare_with_rebuild
+from gateway.books.projections.statements import StatementFilter, find_lines, list_lines
 from gateway.core.settings import Store
-from gateway.events.statement_line import KINDS, foreseen, line_id
+from gateway.events.statement_line import KINDS, expected_lines, line_id
 from gateway.storage.database import Database
 from tests.payments.test_late_outcome_rules import Scenario
 from tests.support.books import BOOKS, TERMS, payment, refund
 from tests.support.story import dispute, failed_refund, history, movement, payout, release, rules_with
 
-A = Selection("acct_a")
+A = StatementFilter("acct_a")
 
 
 async def post(ledger, *records):
@@ -27,24 +27,24 @@ async def post(ledger, *records):
 
 
 async def lines(books, wanted=A):
-    return await page(books, wanted, 10_000, from_oldest=True)
+    return await list_lines(books, wanted, 10_000, from_oldest=True)
 
 
 async def test_money_is_pending_until_it_is_released_and_a_shortfall_is_a_negative_available_balance(ledger):
     await ledger.start_poster()
     started, paid = payment(10_000)
     await post(ledger, started, paid, refund(paid, 3_000))
-    assert await balances_of(ledger.books, ["acct_a", "acct_z"]) == [Balance("acct_a", "usd", 9_764, -3_000)]
+    assert await balances_of(ledger.books, ["acct_a", "acct_z"]) == [MerchantBalance("acct_a", "usd", 9_764, -3_000)]
     charge, back = (each.line for each in await lines(ledger.books))
     assert (charge.amount, charge.tax, charge.net, charge.pending) == (10_000, 36, 9_764, True)
     assert charge.available_ms == paid.at_ms + 2 * 86_400_000
     assert (back.amount, back.net, back.pending) == (-3_000, -3_000, False)
 
     await post(ledger, released := release(paid, at_ms=paid.at_ms + 5))
-    assert await balances_of(ledger.books, ["acct_a"]) == [Balance("acct_a", "usd", 0, 6_764)]
-    [found] = await find(ledger.books, "acct_a", [charge.id])
+    assert await balances_of(ledger.books, ["acct_a"]) == [MerchantBalance("acct_a", "usd", 0, 6_764)]
+    [found] = await find_lines(ledger.books, "acct_a", [charge.id])
     assert found.line == replace(charge, pending=False, available_ms=released.at_ms)
-    assert await find(ledger.books, "acct_b", [charge.id]) == []
+    assert await find_lines(ledger.books, "acct_b", [charge.id]) == []
 
 
 async def test_a_payment_foresees_the_lines_that_are_then_posted(ledger):
@@ -59,7 +59,7 @@ async def test_a_payment_foresees_the_lines_that_are_then_posted(ledger):
     parts = (*failed.operations, *won.disputes, *free.operations)
     posted = [each.line for each in await lines(ledger.books)]
     assert len(posted) == 6
-    assert set(posted) == {line for part in parts for line in foreseen(part, "usd")}
+    assert set(posted) == {line for part in parts for line in expected_lines(part, "usd")}
 
 
 async def test_a_payout_lists_what_became_available_since_the_one_before(ledger):
@@ -75,7 +75,7 @@ async def test_a_payout_lists_what_became_available_since_the_one_before(ledger)
 
     assert await taken(failed) == [("payment_captured", 9_764)]
     assert await taken(paid) == [("payment_captured", 9_764), ("payout_failed", 9_764), ("refund_created", -500)]
-    assert await lines(ledger.books, Selection("acct_b", payout=paid[0].subject.id)) == []
+    assert await lines(ledger.books, StatementFilter("acct_b", payout=paid[0].subject.id)) == []
 
 
 async def test_over_any_history_the_lines_agree_with_the_ledger_each_payout_and_a_rebuild(ledger):
@@ -94,7 +94,7 @@ async def test_over_any_history_the_lines_agree_with_the_ledger_each_payout_and_
         taken = await lines(ledger.books, replace(A, payout=own.line.source))
         assert sum(each.line.net for each in taken) == -own.line.net
         assert taken == [each for each in everything if each.payout == own.line.source]
-    assert (await compare(ledger.books, 0)).differences == 0
+    assert (await compare_with_rebuild(ledger.books, 0)).differences == 0
 
     middle, source = everything[len(everything) // 2].position, everything[9].line.source
     for currency, kinds, ends, only in itertools.product(
@@ -103,10 +103,10 @@ async def test_over_any_history_the_lines_agree_with_the_ledger_each_payout_and_
         ({}, {"above": middle}, {"below": middle}),
         ({}, {"source": source}, {"payout": everything[9].payout}),
     ):
-        wanted = Selection("acct_a", currency, kinds, **ends, **only)
-        expected = [each for each in everything if wanted.admits(each)]
-        assert await page(ledger.books, wanted, 7, from_oldest=True) == expected[:7]
-        assert await page(ledger.books, wanted, 7, from_oldest=False) == expected[::-1][:7]
+        wanted = StatementFilter("acct_a", currency, kinds, **ends, **only)
+        expected = [each for each in everything if wanted.matches(each)]
+        assert await list_lines(ledger.books, wanted, 7, from_oldest=True) == expected[:7]
+        assert await list_lines(ledger.books, wanted, 7, from_oldest=False) == expected[::-1][:7]
 
 
 async def test_any_other_fact_that_moves_a_merchants_money_is_an_adjustment_on_each_side(ledger):
@@ -118,8 +118,8 @@ async def test_any_other_fact_that_moves_a_merchants_money_is_an_adjustment_on_e
     await post(ledger, movement("provider_charged", 250, "acct_a", provider="card_a"))
     found = [each.line for each in await lines(ledger.books, replace(A, kinds=["adjustment"]))]
     assert [(each.net, each.pending, each.source) for each in found] == [(250, True, ""), (-250, False, "")]
-    assert [each.line for each in await find(ledger.books, "acct_a", [found[0].id])] == found[:1]
-    assert (await compare(ledger.books, 0)).differences == 0
+    assert [each.line for each in await find_lines(ledger.books, "acct_a", [found[0].id])] == found[:1]
+    assert (await compare_with_rebuild(ledger.books, 0)).differences == 0
 
 
 async def test_neither_the_poster_nor_the_api_can_write_to_the_projections(ledger):
@@ -199,6 +199,6 @@ async def test_a_reversed_capture_leaves_no_line_pending(ledger):
     story.adyen_says("CAPTURE_FAILED")
     story.adyen_is_silent(days=16)
     await post(ledger, *story.records)
-    found = await lines(ledger.books, Selection(story.payment.intent.merchant))
+    found = await lines(ledger.books, StatementFilter(story.payment.intent.merchant))
     assert [(each.line.net, each.line.pending) for each in found] == [(1_073, False), (-1_073, False)]
-    assert (await compare(ledger.books, 0)).differences == 0
+    assert (await compare_with_rebuild(ledger.books, 0)).differences == 0

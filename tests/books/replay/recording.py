@@ -17,11 +17,11 @@ from pathlib import Path
 import msgspec
 from msgspec import Raw, Struct
 
-from gateway.books.ledger.input.logs import open_whole
+from gateway.books.ledger.input.logs import open_books_and_logs
 from gateway.books.ledger.rules import versions
-from gateway.books.ledger.transaction import canonical
-from gateway.books.replay.journal_replay import Follower
-from gateway.books.replay.scratch import Scratch
+from gateway.books.ledger.transaction import canonical_bytes
+from gateway.books.replay.journal_replay import JournalReplayer
+from gateway.books.replay.scratch import ReplayScratch
 from gateway.core.settings_file import load_settings
 
 FOLDER = Path(__file__).with_name("recorded")
@@ -51,20 +51,20 @@ async def extend(settings):
     if settings.mode != "sandbox":
         sys.exit("Record from a sandbox only: the records go into the repository.")
     shapes, new = {shape_of(each.transactions) for each in recorded()}, []
-    async with open_whole(settings) as (books, logs):
-        with contextlib.closing(Scratch()) as scratch:
-            follower = Follower(books, logs, scratch)
-            async for page in follower.through(await books.value("SELECT coalesce(max(run), 0) FROM journal")):
+    async with open_books_and_logs(settings) as (books, logs):
+        with contextlib.closing(ReplayScratch()) as scratch:
+            replayer = JournalReplayer(books, logs, scratch)
+            async for page in replayer.through(await books.value("SELECT coalesce(max(run), 0) FROM journal")):
                 for record, rebuilt in groupby(page, lambda each: each.record):
                     posted = [each.transaction for each in rebuilt]
-                    bodies = [Raw(canonical(each)) for each in posted]
+                    bodies = [Raw(canonical_bytes(each)) for each in posted]
                     if shape_of(bodies) not in shapes:
                         shapes.add(shape_of(bodies))
                         new.append(
                             Recorded(posted[0].rules, posted[0].period, Raw(msgspec.json.encode(record)), bodies)
                         )
-        if follower.differences.count:
-            sys.exit(f"That ledger does not replay: {follower.differences.examples[0]}")
+        if replayer.differences.count:
+            sys.exit(f"That ledger does not replay: {replayer.differences.examples[0]}")
         for version in {each.rules for each in new}:
             (FOLDER / f"{version}.toml").write_text((await versions.load(books, version)).text, "utf-8")
     with LOG.open("ab") as log:

@@ -8,15 +8,15 @@ from msgspec.structs import replace
 
 from gateway.books.approvals.executor import ApprovalExecutor
 from gateway.books.ledger.input import books_log
-from gateway.books.ledger.input.checkpoints import rewind
+from gateway.books.ledger.input.checkpoints import rewind_checkpoints
 from gateway.books.ledger.queries.journal import snapshot
-from gateway.books.ledger.queries.projected_balances import foreseen_balances
+from gateway.books.ledger.queries.projected_balances import projected_balances
 from gateway.books.ledger.rules import versions
 from gateway.books.ledger.rules.rulebook import default_rulebook
 from gateway.books.replay import promotion
 from gateway.books.replay.full_replay import replay
-from gateway.books.replay.rule_requirements import misfits
-from gateway.books.replay.shadow import Shadow, Shift, shadowing
+from gateway.books.replay.rule_requirements import unmet_requirements
+from gateway.books.replay.shadow import BalanceShift, Shadow, open_shadow
 from gateway.cli.books import rules
 from gateway.core.clock import DAY_MS
 from gateway.core.errors import Refusal
@@ -41,7 +41,7 @@ async def paid(ledger, *records):
 
 
 async def shadow_of(ledger, candidate, since_ms=0):
-    async with shadowing(ledger.books, ledger.logs, ledger.keys, candidate, since_ms) as shadow:
+    async with open_shadow(ledger.books, ledger.logs, ledger.keys, candidate, since_ms) as shadow:
         await shadow.catch_up()
     return shadow.report()
 
@@ -49,14 +49,17 @@ async def shadow_of(ledger, candidate, since_ms=0):
 async def test_a_shadow_follows_live_records_reports_what_would_differ_and_books_nothing(ledger):
     await ledger.start_poster()
     await paid(ledger, *payment(), movement("bank_charged", 5))
-    async with shadowing(ledger.books, ledger.logs, ledger.keys, DECLARED, 0) as shadow:
+    async with open_shadow(ledger.books, ledger.logs, ledger.keys, DECLARED, 0) as shadow:
         await shadow.catch_up()
         await paid(ledger)
         assert await shadow.catch_up() == 2
     found = shadow.report()
     counts = {name: (each.changed, each.transactions) for name, each in found.kinds.items()}
     assert counts == {"bank_charged": (0, 1), "payment_captured": (2, 2)}
-    assert (found.shifts, found.faults) == ([Shift("deferred_fees", "usd", -72), Shift("tax_withheld", "usd", 72)], 0)
+    assert (found.shifts, found.faults) == (
+        [BalanceShift("deferred_fees", "usd", -72), BalanceShift("tax_withheld", "usd", 72)],
+        0,
+    )
     assert (await ledger.balances())["tax_withheld"] == -72
 
     undeclared = await shadow_of(ledger, rules_with([], payment_captured=TAX_TO_US))
@@ -80,8 +83,8 @@ async def test_a_shadow_follows_live_records_reports_what_would_differ_and_books
 )
 def test_a_rule_that_the_rest_of_the_books_cannot_honour_is_unfit_though_declared(kind, debit, credit, cause):
     candidate = rules_with([kind], **{kind: {"debit": {debit: "amount"}, "credit": {credit: "amount"}}})
-    assert any(its == kind and cause in why for its, why in misfits(candidate, closed={"equity"}))
-    assert list(misfits(DECLARED, closed={"equity"})) == []
+    assert any(its == kind and cause in why for its, why in unmet_requirements(candidate, closed={"equity"}))
+    assert list(unmet_requirements(DECLARED, closed={"equity"})) == []
 
 
 async def test_a_shadow_starts_at_its_time_and_a_record_that_first_came_earlier_is_no_fault(ledger, postgres):
@@ -104,30 +107,36 @@ async def test_a_record_lost_in_a_restore_bars_a_promotion_only_while_it_is_rece
     await ledger.balances()
     await ledger.restore(0)
     await ledger.append(*payment())
-    await rewind(ledger.books, ledger.logs)
+    await rewind_checkpoints(ledger.books, ledger.logs)
     ledger.clock.offset_ms = 2 * DAY_MS
     await ledger.start_poster()
     await ledger.balances()
     [fault] = (await shadow_of(ledger, DECLARED)).examples
     assert "lost when the log was restored" in fault.detail
-    later = await shadow_of(ledger, DECLARED, ledger.clock.now_ms() - promotion.GATE_MS)
+    later = await shadow_of(ledger, DECLARED, ledger.clock.now_ms() - promotion.REPLAY_WINDOW_MS)
     assert (later.kinds["payment_captured"].transactions, later.faults) == (1, 0)
 
 
 class Finance:
-    def __init__(self, ledger, desk):
-        self.ledger, self.desk = ledger, desk
+    def __init__(self, ledger, executor):
+        self.ledger, self.executor = ledger, executor
 
-    def opening(self):
+    def open_stores(self):
         return contextlib.nullcontext((self.ledger.books, self.ledger.logs))
 
     async def propose(self, candidate, proposer=ONE):
         return (
-            await promotion.propose(self.desk, self.opening, self.ledger.keys, proposer, candidate, "The tax is ours")
+            await promotion.propose(
+                self.executor, self.open_stores, self.ledger.keys, proposer, candidate, "The tax is ours"
+            )
         )[0]
 
     async def approve(self, proposal, approver=TWO):
-        return (await self.desk.approve(approver, proposal.id, promotion.promoting(self.opening, self.ledger.keys)))[1]
+        return (
+            await self.executor.approve(
+                approver, proposal.id, promotion.promotion_action(self.open_stores, self.ledger.keys)
+            )
+        )[1]
 
     async def in_force(self):
         return await versions.last_activated(self.ledger.books)
@@ -166,7 +175,7 @@ async def test_a_promotion_takes_two_finance_operators_and_changes_only_what_is_
     await paid(ledger)
     used = [row[0] for row in await ledger.books.fetch("SELECT rules FROM transactions ORDER BY number")]
     assert used == [default_rulebook().version, DECLARED.version]
-    assert [each.state for each in await versions.versions(ledger.books, ledger.keys)] == [
+    assert [each.state for each in await versions.list_versions(ledger.books, ledger.keys)] == [
         "replaced",
         "in force",
         "unused",
@@ -196,7 +205,7 @@ async def test_the_poster_uses_no_rules_that_two_operators_did_not_sign_for(ledg
         await paid(ledger)
     used = [row[0] for row in await ledger.books.fetch("SELECT rules FROM transactions ORDER BY number")]
     assert used == [default_rulebook().version, *[DECLARED.version] * 3]
-    states = [each.state for each in await versions.versions(ledger.books, ledger.keys)]
+    states = [each.state for each in await versions.list_versions(ledger.books, ledger.keys)]
     assert states == ["replaced", "in force", "unapproved"]
     # Or an approver would be shown only what differs from the forged version.
     assert (await shadow_of(ledger, theirs)).in_force == DECLARED.version
@@ -212,7 +221,7 @@ async def test_balances_are_not_foreseen_by_rules_that_nobody_approved(ledger):
     async with ledger.books.transaction() as connection:
         await books_log.append(connection, [movement("bank_charged", 5)])
     async with snapshot(ledger.books) as connection:
-        foreseen = await foreseen_balances(connection, ledger.keys)
+        foreseen = await projected_balances(connection, ledger.keys)
     assert {account: balance for (account, _, _), balance in foreseen.items()} == {"bank_charges": 5, "client_bank": -5}
 
 

@@ -8,7 +8,7 @@ from gateway.books.ledger.rules.corrections import FACT_KIND
 from gateway.books.ledger.rules.facts import AMOUNTS
 from gateway.books.ledger.rules.post import post
 from gateway.books.ledger.rules.rulebook import default_rulebook, parse_rulebook
-from gateway.books.ledger.transaction import canonical
+from gateway.books.ledger.transaction import canonical_bytes
 from gateway.events.books_records import decode_any_record
 from tests.books.replay.recording import FOLDER, recorded, shape_of
 from tests.support.story import TAX_TO_US, rules_with
@@ -26,7 +26,7 @@ def differing(lines, rulebook_for):
     kinds = set()
     for line in lines:
         now = [
-            canonical(each)
+            canonical_bytes(each)
             for each in post(decode_any_record(bytes(line.record)), rulebook_for(line.rules), line.period)
         ]
         if now != (then := [bytes(each) for each in line.transactions]):

@@ -5,7 +5,7 @@ import pytest
 from msgspec.structs import replace
 
 from gateway.books.ledger.checks import ledger_follows_the_logs
-from gateway.books.ledger.input.checkpoints import rewind
+from gateway.books.ledger.input.checkpoints import rewind_checkpoints
 from gateway.books.ledger.periods import archive_periods, close_periods
 from gateway.books.ledger.poster import parked_records
 from gateway.books.replay import journal_replay
@@ -21,7 +21,7 @@ def small_pages(monkeypatch):
 
 
 async def test_a_ledger_with_every_irregularity_that_is_allowed_replays_without_a_difference(ledger):
-    async def duty(_connection):
+    async def task(_connection):
         return [own.pop()] if own else []
 
     now_ms, own = ledger.clock.now_ms(), [payment()[1]]  # a duty's record is journalled twice
@@ -30,13 +30,13 @@ async def test_a_ledger_with_every_irregularity_that_is_allowed_replays_without_
     await ledger.append_own(*history(60), paid[1])  # and this one comes in two logs
     with pytest.raises(asyncpg.UniqueViolationError):  # which leaves a position unused
         await ledger.append(paid[0])
-    await ledger.start_poster(duties=[duty])
+    await ledger.start_poster(tasks=[task])
     await ledger.balances()
     await archive_periods(ledger.books, await close_periods(ledger.books, ledger.logs, now_ms))
     changed = rules_with(["payment_captured"], payment_captured=TAX_TO_US)
     await ledger.promote(changed)
     await ledger.append(*payment(at_ms=now_ms - 2 * DAY_MS), payment(currency="zzz")[1], *payment())
-    await until(lambda: parked_records.waiting(ledger.books))
+    await until(lambda: parked_records.list_waiting(ledger.books))
     await ledger.balances(unposted=1)
     found = await replay(ledger.books, ledger.logs)
     assert (found.examples, found.differences, found.parked) == ([], 0, 1)
@@ -93,7 +93,7 @@ async def test_a_record_that_was_parked_replays_from_where_it_was_posted(ledger,
     await ledger.balances(unposted=1)
     await unguarded(postgres, ledger.shard_store, "DELETE FROM log WHERE position = 2")
     await ledger.shard.fetch("INSERT INTO log OVERRIDING SYSTEM VALUE VALUES (2, 2, $1, $2)", paid.intent.id, paid)
-    await parked_records.ask_for_retry(ledger.books)
+    await parked_records.request_retry(ledger.books)
     await ledger.balances()
     found = await replay(ledger.books, ledger.logs)
     assert (found.transactions, found.differences, found.parked) == (2, 0, 0)
@@ -107,7 +107,7 @@ async def test_a_lost_transaction_is_rebuilt_from_the_record_that_tells_it_again
     await ledger.balances()
     await ledger.restore(0)
     await ledger.append(*payment(888) * others_before, *(replace(each, at_ms=each.at_ms + 9) for each in lost))
-    await rewind(ledger.books, ledger.logs)
+    await rewind_checkpoints(ledger.books, ledger.logs)
     await ledger.start_poster()
     await ledger.balances()
     found = await replay(ledger.books, ledger.logs)
@@ -123,7 +123,7 @@ async def test_after_a_restore_only_the_lost_records_transactions_are_difference
         await ledger.balances()
     await ledger.restore(2)
     await ledger.append(*payment(888), *payment(999))
-    await rewind(ledger.books, ledger.logs)
+    await rewind_checkpoints(ledger.books, ledger.logs)
     await ledger.start_poster()
     await until(lambda: ledger.books.value("SELECT count(*) = 4 FROM transactions"))
     found = await replay(ledger.books, ledger.logs)

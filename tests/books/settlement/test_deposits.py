@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from gateway.books.breaks import NewBreak, open_breaks
 from gateway.books.ledger.input import books_log
-from gateway.books.ledger.input.checkpoints import rewind
+from gateway.books.ledger.input.checkpoints import rewind_checkpoints
 from gateway.books.settlement.checks import settlement_adds_up
 from gateway.books.settlement.funding import balance_release
 from gateway.books.settlement.funding.balance_release import release_due
@@ -18,7 +18,7 @@ from gateway.books.settlement.funding.deposits import (
     record_deposit,
 )
 from gateway.core.clock import DAY_MS
-from gateway.events.books_records import MovementRecord, Subject
+from gateway.events.books_records import MovementRecord, RecordSubject
 from tests.support.books import payment
 from tests.support.settlement import line, line_for, load, matcher_beside
 from tests.support.story import unguarded
@@ -30,7 +30,7 @@ async def deposit(ledger, name, amount, batch="batch-000001"):
         found = await record_deposit(connection, BankLine(name, "usd", amount, f"Settlement {batch}"), 1)
         if found is None:
             fields = {"kind": "bank_line_unexplained", "currency": "usd", "amount": amount, "at_ms": 1}
-            await books_log.append(connection, [MovementRecord(subject=Subject(name), **fields)])
+            await books_log.append(connection, [MovementRecord(subject=RecordSubject(name), **fields)])
             await open_breaks(connection, [NewBreak(name, "bank", "", "usd", amount, "unknown", "a line")], 1)
     return found
 
@@ -75,7 +75,7 @@ async def test_a_second_charge_that_a_restored_shard_allowed_does_not_release_th
     with matcher_beside(ledger) as matcher:
         await load(matcher, await posted(ledger, [sent, paid]))
         await ledger.restore(1)
-        await rewind(ledger.books, ledger.logs)
+        await rewind_checkpoints(ledger.books, ledger.logs)
         await ledger.append(again)
         await load(matcher, [line_for([again], batch="batch-000002")])
     await ledger.start_poster()
@@ -180,6 +180,6 @@ async def test_audit_finds_each_kind_of_damage(ledger):
             assert {each.rule async for each in settlement_adds_up(connection)} == rules
             await connection.execute("ROLLBACK")
     fields = {"kind": "funds_released", "currency": "usd", "amount": 5, "at_ms": ledger.clock.now_ms()}
-    await ledger.append_own(MovementRecord(subject=Subject("elsewhere", 1, "acct_a"), **fields))
+    await ledger.append_own(MovementRecord(subject=RecordSubject("elsewhere", 1, "acct_a"), **fields))
     await ledger.balances()
     assert [each.rule async for each in settlement_adds_up(ledger.books)] == ["stray_movement"]

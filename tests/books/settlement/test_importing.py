@@ -15,7 +15,7 @@ from gateway.books.settlement.lock import holding
 from gateway.books.settlement.reconciliation import operation_index, unsettled
 from gateway.core.clock import DAY_MS
 from gateway.core.errors import Refusal
-from gateway.events.log import Backlog, Entry
+from gateway.events.log import Backlog, LogEntry
 from gateway.events.objects import State
 from gateway.events.records import Signal
 from tests.support.books import payment, refund
@@ -183,7 +183,7 @@ async def test_records_that_come_again_do_not_take_the_index_back(ledger, matche
     sent, approved = payment()
 
     class Repeating:
-        name, entries = "broker", [Entry(*each) for each in enumerate([sent, approved, sent, sent], 1)]
+        name, entries = "broker", [LogEntry(*each) for each in enumerate([sent, approved, sent, sent], 1)]
 
         async def read(self, after, _limit):
             return self.entries[after : after + 3]
@@ -191,7 +191,7 @@ async def test_records_that_come_again_do_not_take_the_index_back(ledger, matche
         async def backlog(self, after):
             return Backlog(4 - after, 4)
 
-        async def still_holds(self, _checkpoint):
+        async def contains_checkpoint(self, _checkpoint):
             return True
 
     assert counts(await load(replace(matcher, logs=[Repeating()]), [line_for([approved])])) == (1, 0, 0)

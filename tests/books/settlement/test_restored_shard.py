@@ -7,7 +7,7 @@ import pytest
 import requests
 from msgspec.structs import replace
 
-from gateway.books.ledger.input.checkpoints import rewind
+from gateway.books.ledger.input.checkpoints import rewind_checkpoints
 from gateway.books.settlement.checks import settlement_adds_up
 from gateway.books.settlement.jobs import Upkeep
 from gateway.books.settlement.lock import holding
@@ -54,7 +54,7 @@ async def test_a_settled_payment_that_is_in_doubt_again_is_not_absent_and_keeps_
     await load(matcher, [line_for([approved])])
     assert (await ledger.balances())["fee_revenue"] != 0
     await ledger.restore(1)
-    await rewind(ledger.books, ledger.logs)
+    await rewind_checkpoints(ledger.books, ledger.logs)
     doubted = replace(sent.operations[0], state=State.UNKNOWN)
     intent = replace(sent.intent, seq=3)
     await ledger.append(

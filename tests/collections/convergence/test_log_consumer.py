@@ -15,14 +15,14 @@ from gateway.core.settings import Store
 from gateway.dev.ports import HOST, free_block
 from gateway.events import consumer, log
 from gateway.events.log import PAGE_RECORDS
-from gateway.events.objects import Debt, State, Status
+from gateway.events.objects import InstalmentRef, State, Status
 from gateway.storage.database import Database
 from loadtests.harness.servers import fresh_store
 from tests.support.books import BOOKS, SHARD, payment, reopen, until
 from tests.support.collections import SCHEMA, collections_service, update
 from tests.support.convergence import POLICY
 
-DEBT = Debt("AB12345678", "2031-12")
+DEBT = InstalmentRef("AB12345678", "2031-12")
 
 
 def instalment(debt=DEBT):
@@ -76,9 +76,9 @@ class _Shard:
 
 async def test_a_payment_committed_just_before_a_request_is_seen(postgres, shard, lender_at, monkeypatch):
     monkeypatch.setattr(log_consumer, "CATCH_UP_S", 60)
-    monkeypatch.setattr(log, "SIFT_RECORDS", 400)
-    decoded, heard, entry_of = set(), [], log_consumer.entry_of
-    monkeypatch.setattr(log_consumer, "entry_of", lambda *row: decoded.add(row[0]) or entry_of(*row))
+    monkeypatch.setattr(log, "INSTALMENT_SCAN_RECORDS", 400)
+    decoded, heard, entry_of = set(), [], log_consumer.decode_entry
+    monkeypatch.setattr(log_consumer, "decode_entry", lambda *row: decoded.add(row[0]) or entry_of(*row))
     monkeypatch.setattr(log_consumer, "arrivals_of", lambda record: heard.append(record) or arrivals_of(record))
     sent, paid = instalment()
     async with collections_service(postgres, settings=shard.settings) as service:
@@ -202,7 +202,7 @@ async def test_nothing_is_permitted_while_a_payment_could_be_unseen(postgres, sh
         with monkeypatch.context() as hurried:
             hurried.setattr(log_consumer, "CATCH_UP_S", 0)
             async with shard.database.connection() as slow, slow.transaction():
-                await shard.append(instalment(Debt("ZZ00000000", "1"))[0], connection=slow)
+                await shard.append(instalment(InstalmentRef("ZZ00000000", "1"))[0], connection=slow)
                 await shard.append(*payment())
                 assert await lender.ask("ArrearsMessaging") == "NotCaughtUp"
         assert (await service.get("/v1/accounts/ZZ00000000/periods/1"))["state"] == "Attempted"

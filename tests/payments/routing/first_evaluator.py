@@ -1,22 +1,22 @@
 """Evaluator 1 as a model that works out everything afresh for each payment. Stored attempts hold us to it."""
 
-from gateway.events.objects import Basis, Standing
+from gateway.events.objects import Availability, RoutingBasis
 from gateway.payments.routing.decision import Choice
 
 
 def decide(policy, inputs):
-    allowed = {each.provider: each for each in inputs.candidates if each.standing is not Standing.BARRED}
+    allowed = {each.provider: each for each in inputs.candidates if each.standing is not Availability.BARRED}
     drained = []
     for number, rule in enumerate(policy.rules):
         names = [name for name, weight in rule.providers.items() if weight] + list(rule.fallback)
         named = [allowed[name] for name in names if name in allowed]
         if not named or (rule.when and not matches(rule.when, policy, inputs)):
             continue
-        if usable := [each for each in named if each.standing in (Standing.OK, Standing.PROBE)]:
+        if usable := [each for each in named if each.standing in (Availability.OK, Availability.PROBE)]:
             provider, basis = choose(policy, rule, usable, inputs)
             return Choice(provider, number, basis, len(usable) > 1)
-        nobody = Choice(named[0].provider, number, Basis.NONE, False)
-        if {each.standing for each in named} != {Standing.DRAINED}:
+        nobody = Choice(named[0].provider, number, RoutingBasis.NONE, False)
+        if {each.standing for each in named} != {Availability.DRAINED}:
             return nobody
         drained.append(nobody)
     return drained[0] if drained else None
@@ -45,18 +45,18 @@ def choose(policy, rule, usable, inputs):
     ]
     rates = {each.provider: each.approval_bps for each in well or usable}
     if rule.merchant_preference and (wanted := [name for name in inputs.preferred if name in rates]):
-        return wanted[0], Basis.PREFERENCE
-    pool, basis = [name for name in rates if name in weights], Basis.WEIGHT
+        return wanted[0], RoutingBasis.PREFERENCE
+    pool, basis = [name for name in rates if name in weights], RoutingBasis.WEIGHT
     if not pool:
-        return next(iter(rates)), Basis.FALLBACK
+        return next(iter(rates)), RoutingBasis.FALLBACK
     if rule.choose == "cost" and len(pool) > 1:
         floor = max(rates[name] or 0 for name in pool) - limits.close_approval_bps
         pool = [name for name in pool if rates[name] is None or rates[name] >= floor]
         if len(pool) == 1:
-            basis = Basis.APPROVAL
+            basis = RoutingBasis.APPROVAL
         elif all(rates[name] is not None for name in pool):
             prices = {name: price(policy.costs[name], inputs) for name in pool}
-            pool, basis = [name for name in pool if prices[name] == min(prices.values())], Basis.COST
+            pool, basis = [name for name in pool if prices[name] == min(prices.values())], RoutingBasis.COST
     tickets = [name for name in pool for _ in range(weights[name])]
     return tickets[inputs.draw * len(tickets) // 65_536], basis
 

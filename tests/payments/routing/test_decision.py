@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from adapters.link import CardFacts
 from gateway.core.errors import Refusal
-from gateway.events.objects import Basis, Candidate, Intent, PaymentMethod, Standing, Status
+from gateway.events.objects import Availability, Candidate, Intent, PaymentMethod, RoutingBasis, Status
 from gateway.merchants.merchant import Merchant, Terms
 from gateway.payments.routing.decision import DRAW_BITS, EVALUATORS, Inputs, decide
 from gateway.payments.routing.policy import built_in, can_take
@@ -63,37 +63,43 @@ def test_weights_share_out_the_draws_exactly():
 
 def test_the_built_in_policy_follows_the_order_of_the_settings():
     policy = built_in(PROVIDERS).policy
-    assert chosen(policy) == ("card_a", Basis.WEIGHT)
-    assert chosen(policy, replace(A, standing=Standing.TRIED), B, C) == ("card_b", Basis.FALLBACK)
-    assert chosen(policy, C) == ("no", Basis.FALLBACK)
+    assert chosen(policy) == ("card_a", RoutingBasis.WEIGHT)
+    assert chosen(policy, replace(A, standing=Availability.TRIED), B, C) == ("card_b", RoutingBasis.FALLBACK)
+    assert chosen(policy, C) == ("no", RoutingBasis.FALLBACK)
 
 
 def test_cost_only_breaks_ties_among_rates_known_to_be_close():
-    assert chosen(BY_COST, rated(A, 9_400), rated(B, 9_500), amount=1_000) == ("card_a", Basis.COST)
-    assert chosen(BY_COST, rated(A, 9_500), rated(B, 9_400), amount=5_000) == ("card_b", Basis.COST)
-    assert chosen(BY_COST, rated(A, 9_500), rated(B, 9_399), amount=5_000) == ("card_a", Basis.APPROVAL)
-    assert chosen(BY_COST, rated(A, 9_500), B, amount=5_000) == ("card_a", Basis.WEIGHT)
+    assert chosen(BY_COST, rated(A, 9_400), rated(B, 9_500), amount=1_000) == ("card_a", RoutingBasis.COST)
+    assert chosen(BY_COST, rated(A, 9_500), rated(B, 9_400), amount=5_000) == ("card_b", RoutingBasis.COST)
+    assert chosen(BY_COST, rated(A, 9_500), rated(B, 9_399), amount=5_000) == ("card_a", RoutingBasis.APPROVAL)
+    assert chosen(BY_COST, rated(A, 9_500), B, amount=5_000) == ("card_a", RoutingBasis.WEIGHT)
 
 
 def test_a_preference_beats_cost_and_gives_way_to_ill_health():
-    assert chosen(BY_COST, rated(A, 9_500), rated(B, 9_500), preferred=("card_b",)) == ("card_b", Basis.PREFERENCE)
-    for ill in (rated(B, 4_999), rated(B, 9_500, 1_001), replace(B, standing=Standing.OPEN)):
+    assert chosen(BY_COST, rated(A, 9_500), rated(B, 9_500), preferred=("card_b",)) == (
+        "card_b",
+        RoutingBasis.PREFERENCE,
+    )
+    for ill in (rated(B, 4_999), rated(B, 9_500, 1_001), replace(B, standing=Availability.OPEN)):
         assert chosen(BY_COST, A, ill, preferred=("card_b",))[0] == "card_a"
     deaf = version("rules: [{providers: card_a, fallback: card_b, merchant_preference: no}]").policy
     assert chosen(deaf, preferred=("card_b",))[0] == "card_a"
 
 
 def test_a_provider_doing_badly_is_used_only_when_no_other_is_doing_well():
-    assert chosen(BY_COST, rated(A, 10), C) == ("no", Basis.FALLBACK)
-    assert chosen(BY_COST, rated(A, 10), rated(C, 10)) == ("card_a", Basis.WEIGHT)
+    assert chosen(BY_COST, rated(A, 10), C) == ("no", RoutingBasis.FALLBACK)
+    assert chosen(BY_COST, rated(A, 10), rated(C, 10)) == ("card_a", RoutingBasis.WEIGHT)
 
 
 def test_a_rule_hands_its_payments_to_the_next_when_drained_but_not_when_a_breaker_opens():
     policy = version("rules: [{providers: card_a}, {providers: card_b}]").policy
-    assert chosen(policy, replace(A, standing=Standing.OPEN), B) == ("card_a", Basis.NONE)
-    assert chosen(policy, replace(A, standing=Standing.DRAINED), B) == ("card_b", Basis.WEIGHT)
-    assert chosen(policy, *(replace(each, standing=Standing.DRAINED) for each in (A, B))) == ("card_a", Basis.NONE)
-    assert chosen(policy, replace(A, standing=Standing.BARRED), B) == ("card_b", Basis.WEIGHT)
+    assert chosen(policy, replace(A, standing=Availability.OPEN), B) == ("card_a", RoutingBasis.NONE)
+    assert chosen(policy, replace(A, standing=Availability.DRAINED), B) == ("card_b", RoutingBasis.WEIGHT)
+    assert chosen(policy, *(replace(each, standing=Availability.DRAINED) for each in (A, B))) == (
+        "card_a",
+        RoutingBasis.NONE,
+    )
+    assert chosen(policy, replace(A, standing=Availability.BARRED), B) == ("card_b", RoutingBasis.WEIGHT)
 
 
 def test_a_provider_is_able_only_within_its_capabilities():
@@ -111,7 +117,7 @@ def seeded_inputs():
         seen = tuple(
             Candidate(
                 name,
-                draw.choice([Standing.OK] * 6 + sorted(Standing)),
+                draw.choice([Availability.OK] * 6 + sorted(Availability)),
                 draw.choice([None, 4_000, 9_400, 9_500, 9_900]),
                 draw.choice([None, 200, 200, 2_000]),
             )
@@ -124,19 +130,19 @@ def seeded_inputs():
 
 def test_nothing_overrides_a_constraint_a_drain_or_an_open_breaker():
     for inputs in seeded_inputs():
-        usable = [each.provider for each in inputs.candidates if each.standing in (Standing.OK, Standing.PROBE)]
+        usable = [each.provider for each in inputs.candidates if each.standing in (Availability.OK, Availability.PROBE)]
         choice = decide(BY_COST, inputs)
         if usable:
-            assert choice.provider in usable and choice.basis is not Basis.NONE
+            assert choice.provider in usable and choice.basis is not RoutingBasis.NONE
             assert choice.has_reserve == (len(usable) > 1)
         else:
-            assert choice is None or choice.basis is Basis.NONE
+            assert choice is None or choice.basis is RoutingBasis.NONE
 
 
 def test_the_first_evaluator_decides_for_ever_as_it_did():
     choices = [EVALUATORS[1](BY_COST, inputs) for inputs in seeded_inputs()]
     told = " ".join(f"{each.provider}/{each.basis}" if each else "-" for each in choices)
-    assert {each.basis for each in choices if each} == set(Basis)
+    assert {each.basis for each in choices if each} == set(RoutingBasis)
     assert hashlib.sha256(told.encode()).hexdigest()[:16] == "f207aceacac33be1"
 
 

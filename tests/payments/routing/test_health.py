@@ -7,7 +7,7 @@ import random
 import pytest
 
 from adapters.vocabulary import Outcome, Reason, Result, not_sent, unknown
-from gateway.events.objects import Standing
+from gateway.events.objects import Availability
 from gateway.payments.routing.health import EVERYBODY, ProviderHealth
 
 APPROVE = 0.05, Result(Outcome.APPROVED)
@@ -37,7 +37,7 @@ class Worker:
                 self.health.end(tracked, result, ended_s)
             self.opened += self.health.review(self.now_s)
             merchant = merchants[(number := next(self._count)) % len(merchants)]
-            if self.seen(merchant).standing is not Standing.OPEN:
+            if self.seen(merchant).standing is not Availability.OPEN:
                 self.health.take_probe(merchant, self.now_s)
                 took_s, result = fate(merchant) if callable(fate) else fate
                 tracked = self.health.begin(merchant, str(number % cards), self.now_s)
@@ -72,7 +72,7 @@ def test_a_quiet_installation_needs_only_five_cards_in_a_row():
 def test_quick_faults_at_many_merchants_open_the_breaker_for_all(fate):
     worker = Worker()
     worker.run(2, fate)
-    assert worker.seen("a newcomer").standing is Standing.OPEN
+    assert worker.seen("a newcomer").standing is Availability.OPEN
 
 
 @pytest.mark.parametrize("fate", [DECLINE, BLAME, HANG])
@@ -80,7 +80,7 @@ def test_one_merchant_with_most_of_the_traffic_changes_nothing_for_the_others(fa
     worker = Worker()
     worker.run(30, lambda merchant: fate if merchant == "bad" else APPROVE, ["bad"] * 17 + MANY[:3])
     seen = worker.seen(MANY[0])
-    assert (seen.standing, seen.approval_bps) == (Standing.OK, 10_000) and seen.latency_ms <= 50
+    assert (seen.standing, seen.approval_bps) == (Availability.OK, 10_000) and seen.latency_ms <= 50
     assert worker.opened == (["bad"] if fate is HANG else [])
     assert worker.seen("bad").approval_bps < 7_000
 

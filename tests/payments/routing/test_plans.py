@@ -6,7 +6,7 @@ import pytest
 
 from adapters.link import CardFacts
 from adapters.vocabulary import Outcome, Result
-from gateway.events.objects import Basis, Candidate, Intent, PaymentMethod, Standing, Status
+from gateway.events.objects import Availability, Candidate, Intent, PaymentMethod, RoutingBasis, Status
 from gateway.merchants.merchant import Merchant, ProviderTerms, Terms
 from gateway.payments.routing import router as routers
 from gateway.payments.routing.decision import DRAW_BITS, Inputs, RoutingPlan, decide
@@ -50,7 +50,7 @@ def any_policy(rng):
 
 def any_payments(rng):
     """All of one case."""
-    standings = [Standing.OK] * 8 + [Standing.DRAINED] * 2 + sorted(Standing)
+    standings = [Availability.OK] * 8 + [Availability.DRAINED] * 2 + sorted(Availability)
     rates, latencies = [None, 4_000, 9_400, 9_500, 9_500, 9_900], [None, 200, 2_000]
     seen = tuple(Candidate(name, *map(rng.choice, (standings, rates, latencies))) for name in some(rng, NAMES, 1))
     method, currency = rng.choice(VALUES["method"]), rng.choice(VALUES["currency"])
@@ -73,7 +73,7 @@ def test_a_plan_decides_as_the_first_evaluator_however_often_it_is_used():
             choice = plan.choose(each.merchant, each.amount, each.brand, each.bin, each.draw)
             assert choice == decide(policy, each) == first_evaluator.decide(policy, each), (policy, each)
             bases.add(choice and choice.basis)
-    assert bases == {None, *Basis}
+    assert bases == {None, *RoutingBasis}
 
 
 class Traffic:
@@ -117,7 +117,7 @@ async def test_a_breaker_acts_on_the_very_next_payment_with_no_review_between(tr
     traffic.now_s += 1
     assert [traffic.route("m1").provider for _ in range(2)] == ["card_a", "card_b"]  # one probe
     traffic.call("m1", Outcome.APPROVED, 2)
-    assert traffic.route("m1").routing.candidates[0].standing is Standing.OK
+    assert traffic.route("m1").routing.candidates[0].standing is Availability.OK
 
 
 async def test_a_merchant_keeps_its_own_figures_and_constraints(traffic):

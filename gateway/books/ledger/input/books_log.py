@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import msgspec
 
 from gateway.events.books_records import AnyRecord
-from gateway.events.log import Entry
+from gateway.events.log import LogEntry
 from gateway.storage.schema import Connection
 
 NAME = "books"
@@ -23,7 +23,7 @@ async def append(connection: Connection, records: Sequence[AnyRecord]) -> None:
         await connection.copy_records_to_table("log", records=rows, columns=("object_id", "seq", "record"))
 
 
-async def append_placed(connection: Connection, records: Sequence[AnyRecord]) -> list[Entry]:
+async def append_with_positions(connection: Connection, records: Sequence[AnyRecord]) -> list[LogEntry]:
     """For the poster, which journals each record's position."""
     rows = await connection.fetch(
         _APPEND,
@@ -31,4 +31,4 @@ async def append_placed(connection: Connection, records: Sequence[AnyRecord]) ->
         [each.subject.seq for each in records],
         [msgspec.json.encode(each).decode() for each in records],
     )
-    return [Entry(position, record) for (position,), record in zip(rows, records, strict=True)]
+    return [LogEntry(position, record) for (position,), record in zip(rows, records, strict=True)]

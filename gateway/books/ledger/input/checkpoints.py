@@ -35,30 +35,34 @@ WHERE log = $1 AND (position, subject, at_ms) IS NOT DISTINCT FROM ($5::bigint, 
 """
 
 
-async def checkpoints(books: Database | Connection) -> dict[str, Checkpoint]:
+async def load_checkpoints(books: Database | Connection) -> dict[str, Checkpoint]:
     rows = await books.fetch("SELECT log, position, subject, at_ms FROM log_positions")
     return {name: Checkpoint(*fields) for name, *fields in rows}
 
 
-async def gone_back(books: Database, logs: Sequence[Log]) -> dict[str, Checkpoint]:
+async def lost_checkpoints(books: Database, logs: Sequence[Log]) -> dict[str, Checkpoint]:
     """Each log that lacks the poster's checkpoint, with that checkpoint."""
-    stored = await checkpoints(books)
-    return {each.name: stored[each.name] for each in logs if not await each.still_holds(stored.get(each.name, START))}
+    stored = await load_checkpoints(books)
+    return {
+        each.name: stored[each.name]
+        for each in logs
+        if not await each.contains_checkpoint(stored.get(each.name, START))
+    }
 
 
-async def rewind(books: Database, logs: Sequence[Log]) -> dict[str, int]:
+async def rewind_checkpoints(books: Database, logs: Sequence[Log]) -> dict[str, int]:
     """Moves each log that has gone back to the latest posted record that it still holds. Returns those positions."""
-    lost, moved = await gone_back(books, logs), {}
+    lost, moved = await lost_checkpoints(books, logs), {}
     for source in logs:
         if source.name in lost:
             async with books.connection() as connection:  # with no time limit, since a long journal is searched
-                shared = await _last_shared(connection, source)
+                shared = await _last_surviving_checkpoint(connection, source)
                 await connection.execute(_REWIND, source.name, *astuple(shared), *astuple(lost[source.name]))
             moved[source.name] = shared.position
     return moved
 
 
-async def told_again(connection: Database | Connection, facts: Sequence[Fact]) -> dict[str, int | None]:
+async def match_lost_facts(connection: Database | Connection, facts: Sequence[Fact]) -> dict[str, int | None]:
     """Of those that were posted from a record which a restore lost: each one's `seq`, or None if its money differs.
 
     A restored shard learns again from the provider that a payment was paid or disputed, and says so in a new record.
@@ -73,7 +77,7 @@ async def told_again(connection: Database | Connection, facts: Sequence[Fact]) -
     }
 
 
-def moves_the_same(lost: Transaction, told: Transaction) -> bool:
+def moves_same_money(lost: Transaction, told: Transaction) -> bool:
     """For a transaction whose record a restore lost, and what a later record of that fact gives under its rules."""
     return lost.lines == told.lines and _however_told(lost.fact) == _however_told(told.fact)
 
@@ -82,9 +86,9 @@ def _however_told(fact: Fact) -> Fact:
     return replace(fact, seq=0, at_ms=0, source="" if fact.kind.startswith("dispute_") else fact.source)
 
 
-async def _last_shared(connection: Connection, source: Log) -> Checkpoint:
+async def _last_surviving_checkpoint(connection: Connection, source: Log) -> Checkpoint:
     async with connection.transaction():
         async for row in connection.cursor(_RUN_ENDS, source.name):
-            if await source.still_holds(checkpoint := Checkpoint(*row)):
+            if await source.contains_checkpoint(checkpoint := Checkpoint(*row)):
                 return checkpoint
     return START

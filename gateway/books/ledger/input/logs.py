@@ -5,7 +5,7 @@ from collections.abc import AsyncIterator
 
 from gateway.core.settings import Settings
 from gateway.events.log import Log, TolerantLog
-from gateway.events.log_source import follow
+from gateway.events.log_source import open_shard_log
 from gateway.storage.database import Database
 from gateway.storage.stores import books_database, shard_databases
 
@@ -25,12 +25,12 @@ async def follow_logs(settings: Settings) -> AsyncIterator[list[TolerantLog]]:
         logs = []
         for shard in shard_databases(settings):
             await stack.enter_async_context(shard)
-            logs.append(TolerantLog(shard, await stack.enter_async_context(follow(settings, shard))))
+            logs.append(TolerantLog(shard, await stack.enter_async_context(open_shard_log(settings, shard))))
         yield [*logs, TolerantLog(await stack.enter_async_context(books_database(settings)))]
 
 
 @contextlib.asynccontextmanager
-async def open_whole(settings: Settings) -> AsyncIterator[tuple[Database, list[Log]]]:
+async def open_books_and_logs(settings: Settings) -> AsyncIterator[tuple[Database, list[Log]]]:
     """The books and their logs, for reading at any length."""
     async with books_database(settings, bulk=True) as books, open_logs(settings, bulk=True) as logs:
         yield books, logs

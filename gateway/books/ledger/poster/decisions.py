@@ -5,18 +5,18 @@ from datetime import date
 
 from msgspec import Struct
 
-from gateway.books.ledger.rules.facts import Unpostable
+from gateway.books.ledger.rules.facts import UnpostableRecord
 from gateway.books.ledger.rules.post import period_for, post
 from gateway.books.ledger.rules.rulebook import Rulebook
 from gateway.books.ledger.transaction import Transaction
 from gateway.events.books_records import CorrectionRecord
-from gateway.events.log import Entry, Unreadable, subject_of
+from gateway.events.log import LogEntry, UnreadableEntry, subject_of
 from gateway.operators.signatures import PublicKeys, approval_error
 
 UNREADABLE = "it cannot be read"
 
 
-class Basis(Struct, frozen=True):
+class PostingContext(Struct, frozen=True):
     """All that a posting depends on, apart from its record."""
 
     rulebook: Rulebook
@@ -25,13 +25,13 @@ class Basis(Struct, frozen=True):
 
 
 class Draft(Struct, frozen=True, gc=False):
-    entry: Entry
+    entry: LogEntry
     period: date
     transactions: list[Transaction]
 
 
-class Refused(Struct, frozen=True):
-    entry: Entry | Unreadable
+class RefusedRecord(Struct, frozen=True):
+    entry: LogEntry | UnreadableEntry
     cause: str
 
     @property
@@ -39,22 +39,22 @@ class Refused(Struct, frozen=True):
         return subject_of(self.entry)
 
 
-def draft(entry: Entry | Unreadable, basis: Basis) -> Draft | Refused:
-    if isinstance(entry, Unreadable):
-        return Refused(entry, f"{UNREADABLE}: {entry.cause}")
+def draft_posting(entry: LogEntry | UnreadableEntry, context: PostingContext) -> Draft | RefusedRecord:
+    if isinstance(entry, UnreadableEntry):
+        return RefusedRecord(entry, f"{UNREADABLE}: {entry.cause}")
     record = entry.record
-    if isinstance(record, CorrectionRecord) and (flaw := approval_error(record.approval, basis.keys, record.at_ms)):
-        return Refused(entry, f"its approval is no good: {flaw}")
+    if isinstance(record, CorrectionRecord) and (flaw := approval_error(record.approval, context.keys, record.at_ms)):
+        return RefusedRecord(entry, f"its approval is no good: {flaw}")
     try:
-        period = period_for(entry.record.at_ms, basis.closed_through)
-        return Draft(entry, period, post(entry.record, basis.rulebook, period))
-    except Unpostable as fault:
-        return Refused(entry, str(fault))
+        period = period_for(entry.record.at_ms, context.closed_through)
+        return Draft(entry, period, post(entry.record, context.rulebook, period))
+    except UnpostableRecord as fault:
+        return RefusedRecord(entry, str(fault))
 
 
-def decide(
-    drafts: Sequence[Draft | Refused], posted: Mapping[str, int | None], held: Iterable[str]
-) -> tuple[list[Draft], list[Refused]]:
+def screen_drafts(
+    drafts: Sequence[Draft | RefusedRecord], posted: Mapping[str, int | None], held: Iterable[str]
+) -> tuple[list[Draft], list[RefusedRecord]]:
     """`posted` has the `seq` of the record that posted each event id, or None if a lost record posted it otherwise.
 
     `held` is the objects with a parked record.
@@ -72,18 +72,18 @@ def decide(
     return accepted, refused
 
 
-def _screen(each: Draft, posted: dict[str, int | None], held: set[str]) -> Draft | Refused:
+def _screen(each: Draft, posted: dict[str, int | None], held: set[str]) -> Draft | RefusedRecord:
     new = []
     for transaction in each.transactions:
         fact = transaction.fact
         if fact.event_id not in posted:
             new.append(transaction)
         elif posted[fact.event_id] is None:
-            return Refused(each.entry, f"a record that a restore lost has posted {fact.event_id} otherwise")
+            return RefusedRecord(each.entry, f"a record that a restore lost has posted {fact.event_id} otherwise")
         elif posted[fact.event_id] != fact.seq:
-            return Refused(each.entry, f"record {posted[fact.event_id]} has already posted {fact.event_id}")
+            return RefusedRecord(each.entry, f"record {posted[fact.event_id]} has already posted {fact.event_id}")
     if new and fact.subject in held:
-        return Refused(each.entry, "it waits for an earlier record of the same object")
+        return RefusedRecord(each.entry, "it waits for an earlier record of the same object")
     for transaction in new:
         posted[transaction.fact.event_id] = fact.seq
     return each if len(new) == len(each.transactions) else Draft(each.entry, each.period, new)

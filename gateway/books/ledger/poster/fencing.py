@@ -13,7 +13,7 @@ from gateway.storage.stalls import end_stalled_holders
 SILENT_AFTER_S = 15  # PostgreSQL then ends a poster's session, which frees its locks and its place
 FINISH_BATCH_MS = 1_000  # how long the poster before is given to commit what it is writing
 
-Replaced = asyncpg.ObjectNotInPrerequisiteStateError  # what hold_term raises
+StaleEpoch = asyncpg.ObjectNotInPrerequisiteStateError  # what hold_term raises
 
 _FENCE, _PRESENCE = 7_411_020, 7_411_021
 _HERE = (
@@ -29,12 +29,12 @@ FROM (SELECT coalesce(max(term), 0) AS term FROM poster_terms) AS latest
 """
 
 
-async def may_resume(books: Database, last_term: int) -> bool:
+async def may_take_over(books: Database, last_epoch: int) -> bool:
     await end_stalled_holders(books, f"{_HERE} AND classid = {_PRESENCE}", SILENT_AFTER_S)
-    return bool(await books.value(_VACANT, last_term))
+    return bool(await books.value(_VACANT, last_epoch))
 
 
-async def begin_term(connection: Connection) -> int:
+async def begin_epoch(connection: Connection) -> int:
     """When this returns, all that earlier posters wrote is committed or gone, and they can write no more."""
     await connection.execute(
         f"SET idle_session_timeout = '{SILENT_AFTER_S}s'; SET idle_in_transaction_session_timeout = '{SILENT_AFTER_S}s'"
@@ -43,14 +43,14 @@ async def begin_term(connection: Connection) -> int:
         try:
             async with connection.transaction():
                 await connection.execute(f"SET LOCAL lock_timeout = {FINISH_BATCH_MS}")
-                term: int = await connection.fetchval("SELECT begin_term()")
-                await connection.execute("SELECT pg_advisory_lock($1, $2)", _PRESENCE, term)
-            return term
+                epoch: int = await connection.fetchval("SELECT begin_term()")
+                await connection.execute("SELECT pg_advisory_lock($1, $2)", _PRESENCE, epoch)
+            return epoch
         except asyncpg.LockNotAvailableError:
             await connection.execute(_END_WRITERS)
 
 
-async def hold_poster(connection: Connection, limit_s: int) -> None:
+async def pause_poster(connection: Connection, limit_s: int) -> None:
     """Nothing is posted until the caller's transaction ends, which the store sees to if the caller falls silent."""
     await connection.execute(
         f"SET LOCAL idle_in_transaction_session_timeout = '{limit_s}s'; SELECT pg_advisory_xact_lock({_FENCE}, 2)"

@@ -8,12 +8,12 @@ from datetime import timedelta
 
 import asyncpg
 
-from gateway.books.ledger.input.checkpoints import checkpoints
-from gateway.books.ledger.input.log_reader import Feed, Offer
+from gateway.books.ledger.input.checkpoints import load_checkpoints
 from gateway.books.ledger.poster import metrics, parked_records
-from gateway.books.ledger.poster.fencing import Replaced, begin_term, may_resume
-from gateway.books.ledger.poster.pages import Page
-from gateway.books.ledger.poster.writer import WRITE_TIMEOUT_S, Duty, Hook, Writer
+from gateway.books.ledger.poster.fencing import StaleEpoch, begin_epoch, may_take_over
+from gateway.books.ledger.poster.log_reader import PosterLogReader, QueuedPage
+from gateway.books.ledger.poster.pages import PostingPage
+from gateway.books.ledger.poster.writer import WRITE_TIMEOUT_S, PageWriter, PosterTask, PostingHook
 from gateway.books.ledger.rules import versions
 from gateway.books.ledger.rules.post import day_of
 from gateway.books.ledger.rules.rulebook import default_rulebook
@@ -22,19 +22,21 @@ from gateway.core.errors import Unavailable
 from gateway.core.logs import log
 from gateway.core.periodic import repeat
 from gateway.events.checkpoints import START, Checkpoint
-from gateway.events.log import Entry, Log, Unreadable, entry_of, subject_of
+from gateway.events.log import Log, LogEntry, UnreadableEntry, decode_entry, subject_of
 from gateway.operators.signatures import PublicKeys
 from gateway.storage.database import Database
 from gateway.storage.schema import Connection
 
 FREE_AFTER_S = 0.006  # from handing the store a page, by when the next has been asked for and this process is idle
-ROUNDS_S = 0.5  # between looks at the term, the parked records and the calendar
+HOUSEKEEPING_S = 0.5  # between looks at the term, the parked records and the calendar
 RETRIES_PER_ROUND = 50  # each is a transaction of its own, and new records wait meanwhile
 REST_AFTER_SLOW_ROUND_S = WRITE_TIMEOUT_S  # retries and duties that time out leave new records half the time
 
 _OUTAGES = (Unavailable, asyncpg.DeadlockDetectedError)
-_LOOK_ROUND = "SELECT count(*), min(since_ms), bool_or(retry), hold_term($1) FROM parked WHERE waits"
-_DUE = "SELECT number, log, position, subject, record FROM parked WHERE retry AND waits ORDER BY number LIMIT $1"
+_CHECK_EPOCH_AND_PARKED = "SELECT count(*), min(since_ms), bool_or(retry), hold_term($1) FROM parked WHERE waits"
+_RETRIES_DUE = (
+    "SELECT number, log, position, subject, record FROM parked WHERE retry AND waits ORDER BY number LIMIT $1"
+)
 
 
 class Poster:
@@ -43,19 +45,21 @@ class Poster:
         books: Database,
         logs: Sequence[Log],
         clock: Clock,
-        hooks: Sequence[Hook] = (),
-        duties: Sequence[Duty] = (),
+        hooks: Sequence[PostingHook] = (),
+        tasks: Sequence[PosterTask] = (),
         keys: PublicKeys | None = None,
     ) -> None:
         self._books = books
-        self._feeds = {each.name: Feed(each, books, clock) for each in logs}
+        self._feeds = {each.name: PosterLogReader(each, books, clock) for each in logs}
         self._clock = clock
         self._hooks = hooks
-        self._duties = duties
+        self._duties = tasks
         self._keys = keys
-        self._term: int | None = None
+        self._epoch: int | None = None
         self._has_retried = False
-        self._spent: list[Page] = []  # freeing a page takes a tenth of its time, for which the store should not wait
+        self._spent: list[
+            PostingPage
+        ] = []  # freeing a page takes a tenth of its time, for which the store should not wait
         self._resting_until = 0.0
         self._parked_ms: int | None = None
 
@@ -65,22 +69,22 @@ class Poster:
 
     async def run(self) -> None:
         """Until it is cancelled, which is safe at any point."""
-        await repeat(self._take_turn, ROUNDS_S, outages=_OUTAGES)
+        await repeat(self._take_turn, HOUSEKEEPING_S, outages=_OUTAGES)
 
     async def _take_turn(self) -> None:
-        last_term = self._term
+        last_epoch = self._epoch
         try:
-            if last_term is None or await may_resume(self._books, last_term):
+            if last_epoch is None or await may_take_over(self._books, last_epoch):
                 async with self._books.connection() as connection:
                     await self._serve_term(connection)
             else:
                 self._stand_by()
-        except Replaced:
+        except StaleEpoch:
             log.warning("the poster's term has ended: another has taken over, or a log was rewound")
         except _OUTAGES as fault:
             for feed in self._feeds.values():
                 await feed.watch()
-            if self._term == last_term:
+            if self._epoch == last_epoch:
                 raise
             log.warning("a fault ended the poster's term", cause=fault)
 
@@ -94,30 +98,32 @@ class Poster:
     async def _serve_term(self, connection: Connection) -> None:
         try:
             async with asyncio.timeout(WRITE_TIMEOUT_S):
-                self._term = await begin_term(connection)
+                self._epoch = await begin_epoch(connection)
                 if await versions.last_activated(connection) is None:
                     await versions.register(connection, default_rulebook())
                     await versions.activate(connection, default_rulebook().version, None)
                 if not self._has_retried:  # this may be the version that can post them
-                    await parked_records.ask_for_retry(connection)
+                    await parked_records.request_retry(connection)
                     self._has_retried = True
-                posted = await checkpoints(connection)
+                posted = await load_checkpoints(connection)
             metrics.POSTING.set(1)
-            await self._post(connection, Writer(connection, self._term, self._clock, self._hooks, self._keys), posted)
+            await self._post(
+                connection, PageWriter(connection, self._epoch, self._clock, self._hooks, self._keys), posted
+            )
         finally:
             metrics.POSTING.set(0)
             connection.terminate()  # its locks and settings are the term's
 
-    async def _post(self, connection: Connection, writer: Writer, posted: dict[str, Checkpoint]) -> None:
-        offers: asyncio.Queue[Offer] = asyncio.Queue()
+    async def _post(self, connection: Connection, writer: PageWriter, posted: dict[str, Checkpoint]) -> None:
+        offers: asyncio.Queue[QueuedPage] = asyncio.Queue()
         feeding = [
             asyncio.create_task(feed.run(posted.get(name, START), writer, offers)) for name, feed in self._feeds.items()
         ]
         try:
             while True:
                 await self._make_rounds(connection, writer)
-                until = time.monotonic() + ROUNDS_S
-                while offer := await _next(offers, until):
+                until = time.monotonic() + HOUSEKEEPING_S
+                while offer := await _next_page(offers, until):
                     await self._write(writer, offer)
                 for task in feeding:
                     if task.done():
@@ -126,7 +132,7 @@ class Poster:
             for task in feeding:
                 task.cancel()
 
-    async def _write(self, writer: Writer, offer: Offer) -> None:
+    async def _write(self, writer: PageWriter, offer: QueuedPage) -> None:
         def go_on() -> None:
             offer.under_way.set()
             asyncio.get_running_loop().call_later(FREE_AFTER_S, self._spent.clear)
@@ -141,14 +147,14 @@ class Poster:
         offer.feed.note_posted(offer.page, time.monotonic() - began)
         self._spent[:] = [offer.page]
 
-    async def _make_rounds(self, connection: Connection, writer: Writer) -> None:
+    async def _make_rounds(self, connection: Connection, writer: PageWriter) -> None:
         async with asyncio.timeout(WRITE_TIMEOUT_S):
-            [(parked, self._parked_ms, any_due, _)] = await connection.fetch(_LOOK_ROUND, self._term)
+            [(parked, self._parked_ms, any_due, _)] = await connection.fetch(_CHECK_EPOCH_AND_PARKED, self._epoch)
             metrics.PARKED.set(parked)
             today = day_of(self._clock.now_ms())
             for day in (today, today + timedelta(1)):
                 await writer.open_period(day)
-            due = await connection.fetch(_DUE, RETRIES_PER_ROUND) if any_due else ()
+            due = await connection.fetch(_RETRIES_DUE, RETRIES_PER_ROUND) if any_due else ()
         if time.monotonic() >= self._resting_until:
             try:
                 await self._retry(due, writer)
@@ -158,20 +164,20 @@ class Poster:
                 self._resting_until = time.monotonic() + REST_AFTER_SLOW_ROUND_S
                 raise
 
-    async def _retry(self, due: Sequence[asyncpg.Record], writer: Writer) -> None:
+    async def _retry(self, due: Sequence[asyncpg.Record], writer: PageWriter) -> None:
         down: set[str] = set()
         for number, name, position, subject, body in due:
-            found: Sequence[Entry | Unreadable] = ()
+            found: Sequence[LogEntry | UnreadableEntry] = ()
             if name in self._feeds and name not in down:
                 try:  # the log's copy comes first, since it may have been restored
                     found = await self._feeds[name].source.read(position - 1, 1)
                     found = [each for each in found if (each.position, subject_of(each)) == (position, subject)]
                 except Unavailable:
                     down.add(name)
-            await writer.write(writer.page(name, found or [entry_of(position, body, subject)], number))
+            await writer.write(writer.page(name, found or [decode_entry(position, body, subject)], number))
 
 
-async def _next(offers: asyncio.Queue[Offer], until: float) -> Offer | None:
+async def _next_page(offers: asyncio.Queue[QueuedPage], until: float) -> QueuedPage | None:
     if (left_s := until - time.monotonic()) > 0:
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(left_s):

@@ -39,11 +39,11 @@ class PackedRun(Struct, frozen=True):
     entries: dict[str, list[int | str]]  # by the account's class
 
 
-def packed_runs(accepted: Sequence[Draft]) -> list[PackedRun]:
-    return [_packed_run(period, list(some)) for period, some in groupby(accepted, attrgetter("period"))]
+def pack_runs(accepted: Sequence[Draft]) -> list[PackedRun]:
+    return [_pack_run(period, list(some)) for period, some in groupby(accepted, attrgetter("period"))]
 
 
-def _packed_run(period: date, drafts: list[Draft]) -> PackedRun:
+def _pack_run(period: date, drafts: list[Draft]) -> PackedRun:
     day = period.isoformat()
     transactions: list[Transaction] = []
     headers: list[int | str] = []
@@ -70,12 +70,12 @@ def _packed_run(period: date, drafts: list[Draft]) -> PackedRun:
 
 
 async def write_run(
-    connection: Connection, run: PackedRun, *, number: int, term: int, log: str, rules: str, now_ms: int, first: int
+    connection: Connection, run: PackedRun, *, number: int, epoch: int, log: str, rules: str, now_ms: int, first: int
 ) -> None:
     """The store checks the entries later: when it is asked to, or else at the commit."""
     count = len(run.transactions)
     prefix = await connection.fetchval(
-        _JOURNAL, number, term, log, run.period, rules, now_ms, first, count, run.positions
+        _JOURNAL, number, epoch, log, run.period, rules, now_ms, first, count, run.positions
     )
     if not count:
         return

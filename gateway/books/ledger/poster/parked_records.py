@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import msgspec
 from msgspec import Struct
 
-from gateway.books.ledger.poster.decisions import UNREADABLE, Refused
-from gateway.events.log import Entry
+from gateway.books.ledger.poster.decisions import UNREADABLE, RefusedRecord
+from gateway.events.log import LogEntry
 from gateway.events.parked_objects import ParkedObject, storable_cause
 from gateway.storage.database import Database
 from gateway.storage.schema import Connection
@@ -24,7 +24,7 @@ WHERE waits AND number >= $1 AND subject = (SELECT subject FROM parked WHERE num
 """
 
 
-class Parked(Struct, frozen=True):
+class ParkedRecord(Struct, frozen=True):
     log: str
     position: int
     subject: str
@@ -34,11 +34,11 @@ class Parked(Struct, frozen=True):
     retry: bool  # asked for, and not yet made
 
 
-async def park(connection: Connection, log: str, refused: Sequence[Refused], now_ms: int) -> None:
+async def park(connection: Connection, log: str, refused: Sequence[RefusedRecord], now_ms: int) -> None:
     rows = []
     for each in refused:
         entry, cause = each.entry, storable_cause(each.cause)
-        if isinstance(entry, Entry):
+        if isinstance(entry, LogEntry):
             merchant, body = entry.record.subject.merchant, msgspec.json.encode(entry.record)
             rows.append(
                 (log, entry.position, each.subject, None if "\0" in merchant else merchant, body, cause, now_ms)
@@ -53,24 +53,24 @@ async def release(connection: Connection, number: int) -> None:
     await connection.execute(_RELEASE, number)
 
 
-async def waiting(books: Database | Connection, subject: str | None = None) -> list[Parked]:
-    sql = f"SELECT {', '.join(Parked.__struct_fields__)} FROM parked WHERE waits"
+async def list_waiting(books: Database | Connection, subject: str | None = None) -> list[ParkedRecord]:
+    sql = f"SELECT {', '.join(ParkedRecord.__struct_fields__)} FROM parked WHERE waits"
     if subject is None:
-        return [Parked(*row) for row in await books.fetch(f"{sql} ORDER BY number")]
-    return [Parked(*row) for row in await books.fetch(f"{sql} AND subject = $1 ORDER BY number", subject)]
+        return [ParkedRecord(*row) for row in await books.fetch(f"{sql} ORDER BY number")]
+    return [ParkedRecord(*row) for row in await books.fetch(f"{sql} AND subject = $1 ORDER BY number", subject)]
 
 
-async def unreadable(books: Database, log: str) -> list[ParkedObject]:
+async def list_unreadable(books: Database, log: str) -> list[ParkedObject]:
     return [ParkedObject(*row) for row in await books.fetch(_UNREADABLE, log, UNREADABLE)]
 
 
-async def passed_over(connection: Connection) -> set[tuple[str, int, str]]:
+async def unposted_keys(connection: Connection) -> set[tuple[str, int, str]]:
     """The log, position and subject of each record that the poster has passed and not posted: waiting, or dismissed."""
     rows = await connection.fetch("SELECT log, position, subject FROM parked WHERE NOT posted")
     return {(log, position, subject) for log, position, subject in rows}
 
 
-async def ask_for_retry(books: Database | Connection, subject: str | None = None) -> int:
+async def request_retry(books: Database | Connection, subject: str | None = None) -> int:
     """Has the poster try one object's records again, or every object's. Returns how many."""
     sql = "UPDATE parked SET retry = true WHERE waits AND subject = coalesce($1, subject) RETURNING true"
     return len(await books.fetch(sql, subject))

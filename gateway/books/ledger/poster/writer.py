@@ -8,38 +8,38 @@ import asyncpg
 from msgspec.structs import astuple
 
 from gateway.books.ledger.input import books_log
-from gateway.books.ledger.input.checkpoints import told_again
+from gateway.books.ledger.input.checkpoints import match_lost_facts
 from gateway.books.ledger.poster import metrics, parked_records
 from gateway.books.ledger.poster.columns import unnested
-from gateway.books.ledger.poster.decisions import Basis, Draft, Refused, decide, draft
-from gateway.books.ledger.poster.packed_runs import packed_runs, write_run
-from gateway.books.ledger.poster.pages import Page, page_of
+from gateway.books.ledger.poster.decisions import Draft, PostingContext, RefusedRecord, draft_posting, screen_drafts
+from gateway.books.ledger.poster.packed_runs import pack_runs, write_run
+from gateway.books.ledger.poster.pages import PostingPage, prepare_page
 from gateway.books.ledger.rules import versions
 from gateway.books.ledger.rules.rulebook import default_rulebook
-from gateway.books.ledger.transaction import Batch
+from gateway.books.ledger.transaction import PostedBatch
 from gateway.core.clock import Clock
 from gateway.core.logs import log
 from gateway.events.books_records import AnyRecord
-from gateway.events.log import Entry, Unreadable, checkpoint_at
+from gateway.events.log import LogEntry, UnreadableEntry, checkpoint_at
 from gateway.operators.signatures import PublicKeys
 from gateway.storage.schema import Connection
 
 WRITE_TIMEOUT_S = 30  # a full page takes well under a second; beyond this the books are taken to be down
 SUMMARIZE_EVERY_TRANSACTIONS = 1_000  # until then their entries are outside the index, and each page's checks read them
 
-Hook = Callable[[Connection, Batch], Awaitable[None]]
+PostingHook = Callable[[Connection, PostedBatch], Awaitable[None]]
 # Runs in the poster's transaction, so what it reads of the ledger holds until its records are posted.
-Duty = Callable[[Connection], Awaitable[Sequence[AnyRecord]]]
+PosterTask = Callable[[Connection], Awaitable[Sequence[AnyRecord]]]
 
 _RECORD_FAULTS = (asyncpg.IntegrityConstraintViolationError, asyncpg.DataError, asyncpg.ProgramLimitExceededError)
-_STANDING = """
+_LEDGER_STATE = """
 SELECT (SELECT max(number) FROM rule_activations), (SELECT max(through) FROM closings),
        (SELECT coalesce(max(run), 0) FROM journal), (SELECT coalesce(max(number), 0) FROM transactions),
        EXISTS (SELECT FROM parked WHERE waits)
 """
-_HELD = "SELECT ARRAY(SELECT subject FROM parked WHERE waits AND subject = ANY($1::text[]) AND number < $2)"
+_PARKED_SUBJECTS = "SELECT ARRAY(SELECT subject FROM parked WHERE waits AND subject = ANY($1::text[]) AND number < $2)"
 _POSTED = f"SELECT event_id, seq FROM transactions WHERE event_id = ANY(ARRAY(SELECT {unnested([str], 1)}))"
-_MOVE = """
+_SAVE_CHECKPOINT = """
 INSERT INTO log_positions VALUES ($1, $2, $3, $4)
 ON CONFLICT (log) DO UPDATE SET position = $2, subject = $3, at_ms = $4
 """
@@ -47,24 +47,33 @@ _CHECK_ENTRIES = "SET CONSTRAINTS entries_checked IMMEDIATE"  # not at the commi
 _EVERY_PARKED = 2**63 - 1
 
 
-class Writer:
+class PageWriter:
     """Good for one term, on one connection. All that it decides from is read afresh in each transaction."""
 
     def __init__(
-        self, connection: Connection, term: int, clock: Clock, hooks: Sequence[Hook], keys: PublicKeys | None = None
+        self,
+        connection: Connection,
+        epoch: int,
+        clock: Clock,
+        hooks: Sequence[PostingHook],
+        keys: PublicKeys | None = None,
     ) -> None:
         self._connection = connection
-        self._term = term
+        self._epoch = epoch
         self._clock = clock
         self._hooks = hooks
-        self._basis = Basis(default_rulebook(), None, {} if keys is None else keys)
+        self._context = PostingContext(default_rulebook(), None, {} if keys is None else keys)
         self._rules = 0, ""  # the last activation that was seen, and the approved version as of then
         self._opened: set[date] = set()
 
-    def page(self, log_name: str, entries: Sequence[Entry | Unreadable], parked_as: int | None = None) -> Page:
-        return page_of(log_name, self._basis, [draft(entry, self._basis) for entry in entries], parked_as)
+    def page(
+        self, log_name: str, entries: Sequence[LogEntry | UnreadableEntry], parked_as: int | None = None
+    ) -> PostingPage:
+        return prepare_page(
+            log_name, self._context, [draft_posting(entry, self._context) for entry in entries], parked_as
+        )
 
-    async def write(self, page: Page, under_way: Callable[[], object] = lambda: None) -> None:
+    async def write(self, page: PostingPage, under_way: Callable[[], object] = lambda: None) -> None:
         """A record that the store refuses is found by halving the page, and parked.
 
         `under_way` is called once the store has the work, which leaves this process free to prepare more.
@@ -77,23 +86,23 @@ class Writer:
                 await self._connection.execute("ROLLBACK")
             if middle := len(page.drafts) // 2:
                 for half in (page.drafts[:middle], page.drafts[middle:]):
-                    await self.write(page_of(page.log, page.basis, half))
-            elif isinstance(page.drafts[0], Draft) or page.basis is not self._basis:
-                refused = Refused(page.drafts[0].entry, f"the books refused it: {fault.args[0]}")
-                await self.write(page_of(page.log, self._basis, [refused], page.parked_as))
+                    await self.write(prepare_page(page.log, page.context, half))
+            elif isinstance(page.drafts[0], Draft) or page.context is not self._context:
+                refused = RefusedRecord(page.drafts[0].entry, f"the books refused it: {fault.args[0]}")
+                await self.write(prepare_page(page.log, self._context, [refused], page.parked_as))
             else:
                 raise
 
-    async def perform(self, duty: Duty) -> None:
+    async def perform(self, task: PosterTask) -> None:
         """Appends the duty's records to the books' log and posts them, or else leaves nothing of its work."""
         async with asyncio.timeout(WRITE_TIMEOUT_S):
             await self._begin()
             try:
-                records = await duty(self._connection)
+                records = await task(self._connection)
                 if not records:
                     await self._connection.execute("COMMIT")
                     return
-                page = self.page(books_log.NAME, await books_log.append_placed(self._connection, records))
+                page = self.page(books_log.NAME, await books_log.append_with_positions(self._connection, records))
                 batch, refused = await self._post(page)
                 cause = refused[0].cause if refused else None
             except asyncpg.PostgresError as fault:  # none may stop the posting. A lost connection fails the rollback
@@ -112,9 +121,9 @@ class Writer:
                 self._opened.add(period)
 
     async def _begin(self) -> None:
-        await self._connection.execute(f"BEGIN ISOLATION LEVEL READ COMMITTED; SELECT hold_term({self._term})")
+        await self._connection.execute(f"BEGIN ISOLATION LEVEL READ COMMITTED; SELECT hold_term({self._epoch})")
 
-    async def _write(self, page: Page, under_way: Callable[[], object]) -> None:
+    async def _write(self, page: PostingPage, under_way: Callable[[], object]) -> None:
         await self._begin()
         batch, refused = await self._post(page, under_way)
         if refused:
@@ -122,26 +131,32 @@ class Writer:
         elif page.parked_as is not None:
             await parked_records.release(self._connection, page.parked_as)
         if page.parked_as is None:
-            await self._connection.execute(_MOVE, page.log, *astuple(checkpoint_at(page.drafts[-1].entry)))
+            await self._connection.execute(_SAVE_CHECKPOINT, page.log, *astuple(checkpoint_at(page.drafts[-1].entry)))
         await self._commit(page.log, batch, refused)
 
-    async def _post(self, page: Page, under_way: Callable[[], object] = lambda: None) -> tuple[Batch, list[Refused]]:
+    async def _post(
+        self, page: PostingPage, under_way: Callable[[], object] = lambda: None
+    ) -> tuple[PostedBatch, list[RefusedRecord]]:
         connection = self._connection
-        [(activation, closed_through, last_run, number, any_parked)] = await connection.fetch(_STANDING)
+        [(activation, closed_through, last_run, number, any_parked)] = await connection.fetch(_LEDGER_STATE)
         if activation != self._rules[0]:
-            self._rules = activation, await versions.approved_version(connection, self._basis.keys)
+            self._rules = activation, await versions.approved_version(connection, self._context.keys)
         version = self._rules[1]
-        if (version, closed_through) != (self._basis.rulebook.version, self._basis.closed_through):
-            self._basis = Basis(await versions.load(connection, version), closed_through, self._basis.keys)
-        if page.basis is not self._basis:
+        if (version, closed_through) != (self._context.rulebook.version, self._context.closed_through):
+            self._context = PostingContext(await versions.load(connection, version), closed_through, self._context.keys)
+        if page.context is not self._context:
             again = self.page(page.log, [each.entry for each in page.drafts], page.parked_as)
             return await self._post(again, under_way)
         runs, refused = page.runs, page.refused
-        held = await connection.fetchval(_HELD, page.subjects, page.parked_as or _EVERY_PARKED) if any_parked else ()
+        held = (
+            await connection.fetchval(_PARKED_SUBJECTS, page.subjects, page.parked_as or _EVERY_PARKED)
+            if any_parked
+            else ()
+        )
         if (posted := await self._already_posted(page)) or held:
-            accepted, refused = decide(page.drafts, posted, held)
-            runs = packed_runs(accepted)
-        batch = Batch(number + 1, [], self._basis.keys)
+            accepted, refused = screen_drafts(page.drafts, posted, held)
+            runs = pack_runs(accepted)
+        batch = PostedBatch(number + 1, [], self._context.keys)
         for run, each in enumerate(runs, last_run + 1):
             await self.open_period(each.period)
             before, now_ms = batch.last, self._clock.now_ms()
@@ -149,7 +164,7 @@ class Writer:
                 connection,
                 each,
                 number=run,
-                term=self._term,
+                epoch=self._epoch,
                 log=page.log,
                 rules=version,
                 now_ms=now_ms,
@@ -166,14 +181,14 @@ class Writer:
                 await hook(connection, batch)
         return batch, refused
 
-    async def _already_posted(self, page: Page) -> dict[str, int | None]:
+    async def _already_posted(self, page: PostingPage) -> dict[str, int | None]:
         rows = await self._connection.fetch(_POSTED, page.event_ids) if page.subjects else ()
         if not (posted := {row[0]: row[1] for row in rows}):
             return {}
         facts = (new.fact for each in page.drafts if isinstance(each, Draft) for new in each.transactions)
-        return posted | await told_again(self._connection, [fact for fact in facts if fact.event_id in posted])
+        return posted | await match_lost_facts(self._connection, [fact for fact in facts if fact.event_id in posted])
 
-    async def _commit(self, log_name: str, batch: Batch, refused: list[Refused]) -> None:
+    async def _commit(self, log_name: str, batch: PostedBatch, refused: list[RefusedRecord]) -> None:
         await self._connection.execute("COMMIT")
         if batch.transactions:
             self._opened.add(batch.transactions[-1].period)

@@ -9,9 +9,9 @@ from itertools import pairwise
 import asyncpg
 from msgspec import Struct
 
-from gateway.books.ledger.input.checkpoints import checkpoints
+from gateway.books.ledger.input.checkpoints import load_checkpoints
 from gateway.books.ledger.rules.facts import Fact
-from gateway.books.ledger.transaction import Line, Transaction
+from gateway.books.ledger.transaction import LedgerEntry, Transaction
 from gateway.storage.database import Database
 from gateway.storage.schema import Connection
 
@@ -26,7 +26,7 @@ ORDER BY number, line
 """
 
 
-class Run(Struct, frozen=True):
+class JournalRun(Struct, frozen=True):
     """Records of one log that were posted one after another, in one period, under one version of the rules."""
 
     run: int
@@ -39,7 +39,7 @@ class Run(Struct, frozen=True):
     transactions: int  # how many
 
 
-class Posted(Struct, frozen=True, gc=False):
+class PostedTransaction(Struct, frozen=True, gc=False):
     number: int
     run: int
     position: int  # of its record, in the run's log
@@ -62,31 +62,31 @@ async def last_run(books: Database | Connection) -> int:
     return int((await books.fetch("SELECT coalesce(max(run), 0) FROM journal"))[0][0])
 
 
-async def journal(books: Database | Connection, after: int = 0) -> AsyncIterator[Run]:
-    sql = f"SELECT {', '.join(Run.__struct_fields__)} FROM journal WHERE run > $1 ORDER BY run LIMIT $2"
+async def read_journal(books: Database | Connection, after: int = 0) -> AsyncIterator[JournalRun]:
+    sql = f"SELECT {', '.join(JournalRun.__struct_fields__)} FROM journal WHERE run > $1 ORDER BY run LIMIT $2"
     while rows := await books.fetch(sql, after, PAGE_RUNS):
         after = rows[-1][0]
         for row in rows:
-            yield Run(*row)
+            yield JournalRun(*row)
 
 
 async def log_positions(books: Database | Connection) -> dict[str, int]:
     """Every record up to these has been posted or parked."""
-    return {name: each.position for name, each in (await checkpoints(books)).items()}
+    return {name: each.position for name, each in (await load_checkpoints(books)).items()}
 
 
-async def transactions_between(books: Database | Connection, first: int, last: int) -> list[Posted]:
+async def transactions_between(books: Database | Connection, first: int, last: int) -> list[PostedTransaction]:
     headers = await books.fetch(f"{_HEADERS} WHERE number BETWEEN $1 AND $2 ORDER BY number", first, last)
     return await _with_lines(books, headers)
 
 
-async def transactions_of(books: Database | Connection, subject: str) -> list[Posted]:
+async def transactions_of(books: Database | Connection, subject: str) -> list[PostedTransaction]:
     sql = f"{_HEADERS} WHERE event_id > $1 AND event_id < $2 ORDER BY number + 0"
     headers = await books.fetch(sql, f"{subject}:", f"{subject};")
     return await _with_lines(books, headers)
 
 
-async def transactions_for_events(books: Database | Connection, event_ids: list[str]) -> list[Posted]:
+async def transactions_for_events(books: Database | Connection, event_ids: list[str]) -> list[PostedTransaction]:
     headers = await books.fetch(f"{_HEADERS} WHERE event_id = ANY($1::text[]) ORDER BY number + 0", event_ids)
     return await _with_lines(books, headers)
 
@@ -97,12 +97,12 @@ def spans_of(numbers: Sequence[int]) -> tuple[list[int], list[int]]:
     return [*numbers[:1], *(high for _, high in gaps)], [*(low for low, _ in gaps), *numbers[-1:]]
 
 
-async def _with_lines(books: Database | Connection, headers: list[asyncpg.Record]) -> list[Posted]:
-    lines: dict[int, list[Line]] = defaultdict(list)
+async def _with_lines(books: Database | Connection, headers: list[asyncpg.Record]) -> list[PostedTransaction]:
+    lines: dict[int, list[LedgerEntry]] = defaultdict(list)
     periods = list({row["period"] for row in headers})
     for number, *line in await books.fetch(_LINES, periods, *spans_of([row["number"] for row in headers])):
-        lines[number].append(Line(*line))
+        lines[number].append(LedgerEntry(*line))
     return [
-        Posted(number, run, position, Transaction(Fact(*fact), period, rules, tuple(lines[number])))
+        PostedTransaction(number, run, position, Transaction(Fact(*fact), period, rules, tuple(lines[number])))
         for number, run, position, period, rules, *fact in headers
     ]

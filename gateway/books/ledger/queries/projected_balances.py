@@ -10,12 +10,12 @@ from gateway.books.ledger.input import books_log
 from gateway.books.ledger.queries.journal import log_positions
 from gateway.books.ledger.queries.trial_balance import account_balances
 from gateway.books.ledger.rules import versions
-from gateway.books.ledger.rules.facts import Unpostable
+from gateway.books.ledger.rules.facts import UnpostableRecord
 from gateway.books.ledger.rules.post import EPOCH, post
 from gateway.books.ledger.rules.rulebook import default_rulebook
 from gateway.books.ledger.transaction import Transaction
 from gateway.events.books_records import CorrectionRecord
-from gateway.events.log import Entry, entry_of
+from gateway.events.log import LogEntry, decode_entry
 from gateway.operators.signatures import PublicKeys
 from gateway.storage.schema import Connection
 
@@ -26,10 +26,10 @@ SELECT position, record, object_id FROM log
 WHERE position > $1 OR position = ANY (ARRAY(SELECT position FROM parked WHERE log = $2 AND waits))
 """
 _POSTED = "SELECT ARRAY(SELECT event_id FROM transactions WHERE event_id = ANY($1::text[]))"
-_DONE = "SELECT true FROM approvals WHERE proposal = $1 AND done"
+_IS_EXECUTED = "SELECT true FROM approvals WHERE proposal = $1 AND done"
 
 
-async def foreseen_balances(connection: Connection, keys: PublicKeys) -> Counter[tuple[str, str, str]]:
+async def projected_balances(connection: Connection, keys: PublicKeys) -> Counter[tuple[str, str, str]]:
     """By account, holder and currency, debits positive. Call it in a `reading.snapshot`."""
     balances: Counter[tuple[str, str, str]] = Counter()
     for account, holder, currency, balance in await account_balances(connection):
@@ -42,9 +42,9 @@ async def foreseen_balances(connection: Connection, keys: PublicKeys) -> Counter
     )
     while rows := await cursor.fetch(PAGE_RECORDS):
         due: dict[str, Transaction] = {}
-        for record in [entry.record for row in rows if isinstance(entry := entry_of(*row), Entry)]:
-            if not isinstance(record, CorrectionRecord) or await connection.fetchval(_DONE, record.subject.id):
-                with contextlib.suppress(Unpostable):  # it will be parked, and move nothing
+        for record in [entry.record for row in rows if isinstance(entry := decode_entry(*row), LogEntry)]:
+            if not isinstance(record, CorrectionRecord) or await connection.fetchval(_IS_EXECUTED, record.subject.id):
+                with contextlib.suppress(UnpostableRecord):  # it will be parked, and move nothing
                     due |= {each.fact.event_id: each for each in post(record, rulebook, EPOCH)}
         for event_id in due.keys() - await connection.fetchval(_POSTED, list(due)):
             for line in due[event_id].lines:

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 
 from msgspec import Struct
 
-from gateway.books.ledger.chart_of_accounts import full_name, presented
+from gateway.books.ledger.chart_of_accounts import full_account_name, reporting_account
 from gateway.books.ledger.queries.journal import log_positions, snapshot
 from gateway.events.log import Log
 from gateway.storage.database import Database
@@ -21,14 +21,14 @@ SELECT account, holder, currency, sum(amount) FROM (
 """
 
 
-class Balance(Struct, frozen=True):
+class AccountBalance(Struct, frozen=True):
     name: str
     currency: str
     balance: int  # debits positive
 
 
 class TrialBalance(Struct, frozen=True):
-    accounts: list[Balance]
+    accounts: list[AccountBalance]
     unposted: int  # records that are parked or not yet read, whether or not they move money
 
 
@@ -40,7 +40,7 @@ async def trial_balance(books: Database, logs: Sequence[Log]) -> TrialBalance:
     # Counted afterwards, so that 0 means that these balances hold all that was committed before the call.
     for each in logs:
         unposted += (await each.backlog(positions.get(each.name, 0))).records
-    return TrialBalance(presented_balances(rows), unposted)
+    return TrialBalance(reporting_balances(rows), unposted)
 
 
 async def account_balances(connection: Connection) -> list[tuple[str, str, str, int]]:
@@ -49,8 +49,8 @@ async def account_balances(connection: Connection) -> list[tuple[str, str, str, 
     return [(account, holder, currency, int(balance)) for account, holder, currency, balance in rows]
 
 
-def presented_balances(rows: Iterable[tuple[str, str, str, int]]) -> list[Balance]:
+def reporting_balances(rows: Iterable[tuple[str, str, str, int]]) -> list[AccountBalance]:
     balances: Counter[tuple[str, str]] = Counter()
     for account, holder, currency, balance in rows:
-        balances[currency, full_name(presented(account, balance), holder)] += balance
-    return [Balance(name, currency, balance) for (currency, name), balance in sorted(balances.items())]
+        balances[currency, full_account_name(reporting_account(account, balance), holder)] += balance
+    return [AccountBalance(name, currency, balance) for (currency, name), balance in sorted(balances.items())]

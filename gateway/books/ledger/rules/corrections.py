@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from gateway.books.ledger.chart_of_accounts import CHART, full_name
+from gateway.books.ledger.chart_of_accounts import CHART, full_account_name
 from gateway.core.money import EXPONENTS, format_money
 from gateway.events.approvals import Correction
 
@@ -25,7 +25,7 @@ MAX_LINES = 1_000  # more than an approver can really check
 MAX_AMOUNT = 10**15  # minor units: far above any payment, and far enough below 2**63 for any rule's sums
 
 
-def total(correction: Correction) -> int:
+def total_debits(correction: Correction) -> int:
     return sum(line.amount for line in correction.lines if line.amount > 0)
 
 
@@ -35,7 +35,7 @@ def merchant_of(correction: Correction) -> str:
     return merchants.pop() if len(merchants) == 1 else ""
 
 
-def problems(kind: str, correction: Correction) -> list[str]:
+def find_problems(kind: str, correction: Correction) -> list[str]:
     if kind not in KINDS:
         return [f"{kind} is not a kind of correction."]
     if correction.currency not in EXPONENTS:
@@ -48,7 +48,7 @@ def problems(kind: str, correction: Correction) -> list[str]:
 def _line_problems(correction: Correction) -> Iterator[str]:
     seen = set()
     for line in correction.lines:
-        name, account = full_name(line.account, line.holder), CHART.get(line.account)
+        name, account = full_account_name(line.account, line.holder), CHART.get(line.account)
         if account is None:
             yield f"{line.account} is not an account. The accounts are {', '.join(CHART)}."
         elif line.account == "merchant_receivable":
@@ -75,7 +75,7 @@ def _kind_problems(kind: str, correction: Correction) -> Iterator[str]:
         yield "A break's resolution names its break, and no other correction names one."
     elif cleared != (correction.clears.amount if correction.clears else 0):
         yield "The break account changes only by a break's whole amount, in its resolution. See `breaks resolve`."
-    if total(correction) > MAX_AMOUNT:
+    if total_debits(correction) > MAX_AMOUNT:
         yield f"A correction moves at most {MAX_AMOUNT} minor units."
     if not correction.lines and kind != RESOLUTION:
         yield "It needs a debit and a credit."

@@ -63,7 +63,7 @@ _AFTER_CAPTURE = frozenset({Signal.CAPTURE_REVERSED, Signal.REFUND_STARTED, *_RE
 _MONEY = _CAPTURES | _AFTER_CAPTURE
 
 
-class Unpostable(Exception):
+class UnpostableRecord(Exception):
     """The record says that money moved, and cannot be turned into transactions. The message says why."""
 
 
@@ -103,24 +103,24 @@ def facts_of(record: AnyRecord) -> list[Fact]:
     for fact in facts:
         _require_currency(fact.source, fact.currency)
         if not (0 < fact.amount <= MAX_AMOUNT and 0 <= fact.fee <= MAX_AMOUNT and 0 <= fact.tax <= MAX_AMOUNT):
-            raise Unpostable(f"{fact.source} has an amount, fee or tax that is out of range")
+            raise UnpostableRecord(f"{fact.source} has an amount, fee or tax that is out of range")
     return facts
 
 
 def _require_currency(source: str, currency: str) -> None:
     if currency not in EXPONENTS:
-        raise Unpostable(f"{source} is in {currency!r}, which is not a currency")
+        raise UnpostableRecord(f"{source} is in {currency!r}, which is not a currency")
 
 
 def _movement(record: MovementRecord) -> Fact:
     subject, allowed = record.subject, MOVEMENTS.get(record.kind)
     if allowed is None:
-        raise Unpostable(f"{record.kind!r} is not a kind of movement")
+        raise UnpostableRecord(f"{record.kind!r} is not a kind of movement")
     _require_currency(subject.id, record.currency)
     if max(abs(record.amount), abs(record.fee), abs(record.cost)) > MAX_AMOUNT:
-        raise Unpostable(f"{subject.id} has an amount, fee or cost that is out of range")
+        raise UnpostableRecord(f"{subject.id} has an amount, fee or cost that is out of range")
     if (record.fee and "fee" not in allowed) or (record.cost and "cost" not in allowed):
-        raise Unpostable(f"{subject.id} has a fee or cost, which {record.kind} would leave unposted")
+        raise UnpostableRecord(f"{subject.id} has a fee or cost, which {record.kind} would leave unposted")
     return Fact(
         f"{subject.id}:{subject.seq}",
         record.kind,
@@ -142,13 +142,13 @@ def correction_of(record: CorrectionRecord) -> Correction:
     """What its approval says. The signature is checked where the public keys are: in `drafting`, and by `audit`."""
     approval = record.approval
     if (record.subject.id, record.subject.seq) != (approval.proposal, 1):  # so one approval has one event id
-        raise Unpostable("its approval is another proposal's")
+        raise UnpostableRecord("its approval is another proposal's")
     try:
         correction = msgspec.json.decode(approval.content, type=Correction)
     except (msgspec.DecodeError, RecursionError):
-        raise Unpostable("what was approved is not a correction") from None
-    if problems := corrections.problems(approval.kind, correction):
-        raise Unpostable(" ".join(problems))
+        raise UnpostableRecord("what was approved is not a correction") from None
+    if problems := corrections.find_problems(approval.kind, correction):
+        raise UnpostableRecord(" ".join(problems))
     return correction
 
 
@@ -164,7 +164,7 @@ def _correction(record: CorrectionRecord) -> Fact:
         corrections.merchant_of(correction),
         "",
         correction.currency,
-        corrections.total(correction),
+        corrections.total_debits(correction),
     )
 
 
@@ -202,7 +202,7 @@ def _capture(record: PaymentRecord) -> Fact:
                 *fee_and_tax(attempt.captured, attempt.terms, attempt.fee_unit),
                 attempt.terms.hold_days,
             )
-    raise Unpostable("it reports a capture, and lacks the attempt or its fee terms")
+    raise UnpostableRecord("it reports a capture, and lacks the attempt or its fee terms")
 
 
 def _capture_reversals(record: PaymentRecord) -> list[Fact]:
@@ -211,7 +211,7 @@ def _capture_reversals(record: PaymentRecord) -> list[Fact]:
     intent = record.intent
     rejected = [each for each in record.operations if each.resubmitting and each.kind is not Step.REFUND]
     if len(rejected) != 1:
-        raise Unpostable("it reverses a capture, and does not show which")
+        raise UnpostableRecord("it reverses a capture, and does not show which")
     # The attempt no longer says what was captured, so the capture's fact is made again with that put back.
     undone = [replace(each, captured=rejected[0].amount) for each in record.operations]
     capture = _capture(replace(record, operations=tuple(undone)))
@@ -225,7 +225,7 @@ def _refunds(record: PaymentRecord) -> list[Fact]:
     new = refunds if started else []
     undone = [each for each in refunds if failed and each.state is State.FAILED]
     if (len(new), len(undone)) != (started, failed):
-        raise Unpostable("its refunds do not match its signals")
+        raise UnpostableRecord("its refunds do not match its signals")
     return [
         _part_fact(record, kind, refund, refund.fee_returned, refund.tax_returned)
         for kind, some in (("refund_created", new), ("refund_failed", undone))
@@ -235,13 +235,13 @@ def _refunds(record: PaymentRecord) -> list[Fact]:
 
 def _disputes(record: PaymentRecord) -> list[Fact]:
     if len({(each.amount, each.ordinal) for each in record.disputes}) < len(record.disputes):
-        raise Unpostable("two of its disputes have one amount and ordinal")
+        raise UnpostableRecord("two of its disputes have one amount and ordinal")
     facts = []
     for signal, status in _DISPUTES.items():
         if count := record.signals.count(signal):
             disputes = [each for each in record.disputes if status in (None, each.status)]
             if len(disputes) != count:
-                raise Unpostable("its disputes do not match its signals")
+                raise UnpostableRecord("its disputes do not match its signals")
             facts += [_part_fact(record, signal.value, dispute) for dispute in disputes]
     return facts
 

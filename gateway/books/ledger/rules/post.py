@@ -5,9 +5,9 @@ from datetime import date, timedelta
 
 from msgspec.structs import replace
 
-from gateway.books.ledger.rules.facts import REVERSALS, Fact, Unpostable, correction_of, facts_of
+from gateway.books.ledger.rules.facts import REVERSALS, Fact, UnpostableRecord, correction_of, facts_of
 from gateway.books.ledger.rules.rulebook import Rulebook
-from gateway.books.ledger.transaction import Line, Transaction
+from gateway.books.ledger.transaction import LedgerEntry, Transaction
 from gateway.core.clock import DAY_MS
 from gateway.events.books_records import AnyRecord, CorrectionRecord
 
@@ -30,22 +30,22 @@ def post(record: AnyRecord, rulebook: Rulebook, period: date) -> list[Transactio
     """One transaction for each money fact in the record, which is usually none. Raises Unpostable."""
     if isinstance(record, CorrectionRecord):
         given = correction_of(record)
-        lines = tuple(Line(each.account, each.holder, given.currency, each.amount) for each in given.lines)
+        lines = tuple(LedgerEntry(each.account, each.holder, given.currency, each.amount) for each in given.lines)
         return [Transaction(fact, period, rulebook.version, lines) for fact in facts_of(record)]
     return [Transaction(fact, period, rulebook.version, _lines(fact, rulebook)) for fact in facts_of(record)]
 
 
-def _lines(fact: Fact, rulebook: Rulebook) -> tuple[Line, ...]:
+def _lines(fact: Fact, rulebook: Rulebook) -> tuple[LedgerEntry, ...]:
     legs = rulebook.rules.get(fact.kind)
     if legs is None:
         if fact.kind in REVERSALS:
             undone = _lines(replace(fact, kind=REVERSALS[fact.kind]), rulebook)
             return tuple([replace(line, amount=-line.amount) for line in undone])
-        raise Unpostable(f"the posting rules {rulebook.version} have no rule for {fact.kind}")
+        raise UnpostableRecord(f"the posting rules {rulebook.version} have no rule for {fact.kind}")
     holders = {"merchant": fact.merchant, "provider": fact.provider, "platform": ""}
     return tuple(
         [
-            Line(leg.account, holders[leg.kept_for], fact.currency, amount)
+            LedgerEntry(leg.account, holders[leg.kept_for], fact.currency, amount)
             for leg in legs
             if (amount := leg.amount * fact.amount + leg.fee * fact.fee + leg.tax * fact.tax + leg.cost * fact.cost)
         ]
@@ -55,5 +55,5 @@ def _lines(fact: Fact, rulebook: Rulebook) -> tuple[Line, ...]:
 @functools.lru_cache(maxsize=64)
 def _day(number: int) -> date:
     if not 0 <= number <= LAST_DAY:
-        raise Unpostable("its time is out of range")
+        raise UnpostableRecord("its time is out of range")
     return EPOCH + timedelta(number)

@@ -23,13 +23,13 @@ _SUM = re.compile(rf"[a-z_]+(?:[+-][a-z_]+){{0,{MAX_TERMS - 1}}}")
 _TERM = re.compile(r"([+-]?)([a-z_]+)")
 
 
-class _WrittenRule(Struct, forbid_unknown_fields=True):
+class _RuleText(Struct, forbid_unknown_fields=True):
     debit: dict[str, str]
     credit: dict[str, str]
 
 
-class _File(Struct, forbid_unknown_fields=True):
-    rules: dict[str, _WrittenRule]
+class _RuleFile(Struct, forbid_unknown_fields=True):
+    rules: dict[str, _RuleText]
     changes: list[str] = []
 
 
@@ -60,7 +60,7 @@ def parse_rulebook(text: str) -> Rulebook:
             raise Refusal(None, f"Line {number} of the posting rules has over {MAX_LINE_CHARS} characters. Split it.")
     text = text.removeprefix("\ufeff")
     try:
-        file = msgspec.toml.decode(text, type=_File)
+        file = msgspec.toml.decode(text, type=_RuleFile)
     except (msgspec.DecodeError, RecursionError) as error:
         raise Refusal(None, f"The posting rules cannot be read: {error}") from None
     if problems := list(_problems(file)):
@@ -85,7 +85,7 @@ def require_complete(rulebook: Rulebook) -> None:
         raise Refusal(None, f"The posting rules have no rule for {', '.join(sorted(missing))}. Add one for each.")
 
 
-def _problems(file: _File) -> Iterator[str]:
+def _problems(file: _RuleFile) -> Iterator[str]:
     for kind in sorted({*file.rules, *file.changes} - AMOUNTS.keys()):
         yield f"{kind} is not a kind of fact. The kinds are {', '.join(AMOUNTS)}."
     for kind, rule in file.rules.items():
@@ -93,7 +93,7 @@ def _problems(file: _File) -> Iterator[str]:
             yield from list(_line_problems(kind, rule)) or _balance_problems(kind, _legs(rule))
 
 
-def _line_problems(kind: str, rule: _WrittenRule) -> Iterator[str]:
+def _line_problems(kind: str, rule: _RuleText) -> Iterator[str]:
     for account, written in (*rule.debit.items(), *rule.credit.items()):
         if account not in CHART:
             yield f"{kind}: {account} is not in the chart of accounts."
@@ -111,7 +111,7 @@ def _balance_problems(kind: str, legs: tuple[Leg, ...]) -> Iterator[str]:
             yield f"{kind} does not balance: it {more} {name} more often than it {less} it."
 
 
-def _legs(rule: _WrittenRule) -> tuple[Leg, ...]:
+def _legs(rule: _RuleText) -> tuple[Leg, ...]:
     times = {account: dict.fromkeys(_NAMES, 0) for account in sorted({*rule.debit, *rule.credit})}
     for side, lines in ((1, rule.debit), (-1, rule.credit)):
         for account, written in lines.items():

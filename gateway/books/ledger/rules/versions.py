@@ -4,7 +4,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-from gateway.books.approvals.signed_approvals import signed_as
+from gateway.books.approvals.signed_approvals import signed_content_of_kind
 from gateway.books.ledger.rules.rulebook import Rulebook, parse_rulebook, require_complete
 from gateway.core.errors import Refusal
 from gateway.core.logs import log
@@ -29,24 +29,24 @@ ORDER BY stored_at, version
 """
 
 
-class Version(Struct, frozen=True):
+class RulesVersion(Struct, frozen=True):
     version: str
     stored_ms: int
     state: Literal["unused", "in force", "replaced", "unapproved"]
     proposal: str | None  # that last put it in force
 
 
-class Activation(Struct, frozen=True):
+class RulesActivation(Struct, frozen=True):
     number: int
     version: str
     is_approved: bool
 
 
-class _Promoted(Struct, frozen=True):
+class _PromotedVersion(Struct, frozen=True):
     version: str
 
 
-class Rulebooks:
+class RulebookCache:
     """Loads each version once."""
 
     def __init__(self, books: Database) -> None:
@@ -59,9 +59,9 @@ class Rulebooks:
         return self._loaded[version]
 
 
-async def versions(books: Database, keys: PublicKeys) -> list[Version]:
-    approved = [each.number for each in await activations(books, keys) if each.is_approved]
-    return [Version(*row) for row in await books.fetch(_VERSIONS, approved)]
+async def list_versions(books: Database, keys: PublicKeys) -> list[RulesVersion]:
+    approved = [each.number for each in await list_activations(books, keys) if each.is_approved]
+    return [RulesVersion(*row) for row in await books.fetch(_VERSIONS, approved)]
 
 
 async def register(books: Database | Connection, rulebook: Rulebook) -> None:
@@ -90,18 +90,18 @@ async def last_activated(books: Database | Connection) -> str | None:
     return rows[0][0] if rows else None
 
 
-async def activations(books: Database | Connection, keys: PublicKeys) -> list[Activation]:
+async def list_activations(books: Database | Connection, keys: PublicKeys) -> list[RulesActivation]:
     """Latest first. The books' password can add a row, so each but the original needs two operators' signature."""
     found = []
     for number, version, proposal, evidence in await books.fetch(_ACTIVATIONS):
-        signed = evidence and signed_as(evidence, PROMOTION, _Promoted, keys)
-        found.append(Activation(number, version, number == 1 or signed == (proposal, _Promoted(version))))
+        signed = evidence and signed_content_of_kind(evidence, PROMOTION, _PromotedVersion, keys)
+        found.append(RulesActivation(number, version, number == 1 or signed == (proposal, _PromotedVersion(version))))
     return found
 
 
 async def approved_version(books: Database | Connection, keys: PublicKeys) -> str:
     """The one that the poster uses."""
-    found = await activations(books, keys)
+    found = await list_activations(books, keys)
     if not found[0].is_approved:
         log.error("posting rules not used, because their approval is no good", version=found[0].version)
     return next(each.version for each in found if each.is_approved)

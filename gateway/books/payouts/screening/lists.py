@@ -10,8 +10,8 @@ from collections.abc import Sequence
 import msgspec
 from msgspec import Struct
 
-from gateway.books.approvals.action import Action
-from gateway.books.approvals.signed_approvals import carried_out
+from gateway.books.approvals.action import BooksAction
+from gateway.books.approvals.signed_approvals import executed_contents
 from gateway.books.payouts.screening.parties import SanctionedParty
 from gateway.core.clock import iso
 from gateway.core.errors import Refusal
@@ -75,7 +75,7 @@ async def import_list(
 
 async def adopted_list(books: Database, keys: PublicKeys, mode: Mode) -> SanctionsList | None:
     """As it was signed for."""
-    if signed := [each.adopts for each in await carried_out(books, ADOPT, keys)]:
+    if signed := [each.adopts for each in await executed_contents(books, ADOPT, keys)]:
         return max(signed, key=lambda each: each.number)
     rows = await books.fetch(f"{_LISTS} WHERE made_up") if mode == "sandbox" else ()
     return SanctionsList(*rows[0]) if rows else None
@@ -128,4 +128,4 @@ async def _execute(_connection: Connection, _adoption: ListAdoption, _approval: 
     return "The list is adopted. Payouts that were held for want of one are screened by the next run."
 
 
-ADOPT = Action("sanctions.adoption", ListAdoption, _describe, _check, _execute)
+ADOPT = BooksAction("sanctions.adoption", ListAdoption, _describe, _check, _execute)

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 import msgspec
 from msgspec import Struct
 
-from gateway.books.approvals.action import Action
+from gateway.books.approvals.action import BooksAction
 from gateway.books.approvals.signed_approvals import signed_content
 from gateway.books.payouts import lifecycle, store
 from gateway.books.payouts.screening.holds import HoldGrounds, HoldRelease, describe_grounds
@@ -196,4 +196,4 @@ async def _execute(connection: Connection, release: HoldRelease, approval: Appro
     return f"{release.payout} is released, and leaves with the next payout run."
 
 
-RELEASE = Action("payout.release", HoldRelease, _describe, _check, _execute)
+RELEASE = BooksAction("payout.release", HoldRelease, _describe, _check, _execute)

@@ -2,7 +2,7 @@
 
 from msgspec import Struct
 
-from gateway.books.approvals.action import Action
+from gateway.books.approvals.action import BooksAction
 from gateway.books.bank import outstanding_items
 from gateway.books.bank.formats.model import Rejection, StatusReport
 from gateway.books.bank.rejections import hear_report
@@ -76,4 +76,4 @@ async def _execute(connection: Connection, recall: Recall, _approval: Approval, 
     return f"Payouts failed, with their balances restored: {payouts}. Sweeps, each with a break to resolve: {sweeps}."
 
 
-RECALL = Action("payout.recall", Recall, _describe, _check, _execute)
+RECALL = BooksAction("payout.recall", Recall, _describe, _check, _execute)

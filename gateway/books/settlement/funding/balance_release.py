@@ -7,7 +7,7 @@ import asyncpg
 from gateway.books.ledger.input import books_log
 from gateway.books.settlement.lock import holding, pages
 from gateway.core.ids import id_at
-from gateway.events.books_records import MAX_COVERS, MovementRecord, Subject
+from gateway.events.books_records import MAX_COVERS, MovementRecord, RecordSubject
 from gateway.storage.database import Database
 from gateway.storage.schema import Connection
 
@@ -85,7 +85,7 @@ async def _record(
         rows = list(group)
         records += [
             MovementRecord(
-                subject=Subject(id_at("rel_", now_ms * 1_000, 0), 1, merchant),
+                subject=RecordSubject(id_at("rel_", now_ms * 1_000, 0), 1, merchant),
                 kind="funds_released",
                 currency=currency,
                 amount=sum(row["net"] for row in some),

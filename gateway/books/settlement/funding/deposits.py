@@ -10,7 +10,7 @@ from gateway.books.breaks import NewBreak, open_breaks, withdraw_breaks
 from gateway.books.ledger.input import books_log
 from gateway.core.logs import scrub
 from gateway.core.money import format_money
-from gateway.events.books_records import MovementRecord, Subject
+from gateway.events.books_records import MovementRecord, RecordSubject
 from gateway.storage.database import Database
 from gateway.storage.schema import Connection
 
@@ -159,7 +159,7 @@ async def _credit(
     moves.append(("deposit_seen", line.amount, to.provider, to.batch))
     records = [
         MovementRecord(
-            subject=Subject(f"{line.id}_deposit", seq),
+            subject=RecordSubject(f"{line.id}_deposit", seq),
             kind=kind,
             currency=line.currency,
             amount=amount,
@@ -180,7 +180,7 @@ async def _square(connection: Connection, batches: Sequence[int], now_ms: int) -
         name, new = difference_id(expected), paid - owed
         records = [
             MovementRecord(
-                subject=Subject(name, number),
+                subject=RecordSubject(name, number),
                 kind="line_unexplained",
                 currency=currency,
                 amount=change,

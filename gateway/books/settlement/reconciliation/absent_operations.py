@@ -3,7 +3,7 @@
 from gateway.books.settlement.reconciliation.matcher import Matcher
 from gateway.core.clock import iso
 from gateway.core.ids import created_ms
-from gateway.events.settlement_evidence import MAX_TRANSITIONS, Absent
+from gateway.events.settlement_evidence import MAX_TRANSITIONS, AbsenceEvidence
 from gateway.storage.schema import Connection
 
 _COVERED = """
@@ -48,6 +48,8 @@ async def report_absences(matcher: Matcher, connection: Connection, provider: st
         evidence = f"the files from {iso(from_ms)} to {iso(through_ms)}"
         for start in range(0, len(ids), MAX_TRANSITIONS):
             some = ids[start : start + MAX_TRANSITIONS]
-            verdicts = await matcher.tell_api([Absent(provider, name, evidence, through_ms // 1_000) for name in some])
+            verdicts = await matcher.tell_api(
+                [AbsenceEvidence(provider, name, evidence, through_ms // 1_000) for name in some]
+            )
             told = [name for name, verdict in zip(some, verdicts, strict=True) if verdict != "try_again"]
             await connection.execute(_ASKED, told, through_ms)

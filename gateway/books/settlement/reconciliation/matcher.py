@@ -15,7 +15,7 @@ from gateway.core.clock import Clock
 from gateway.core.errors import Unavailable
 from gateway.core.settings import Link, Settings, required
 from gateway.events.log import Log
-from gateway.events.settlement_evidence import OPEN_OPERATIONS_PATH, TRANSITIONS_PATH, Transition, Verdict
+from gateway.events.settlement_evidence import OPEN_OPERATIONS_PATH, TRANSITIONS_PATH, Transition, TransitionVerdict
 from gateway.storage.database import Database
 from gateway.storage.stores import books_database
 
@@ -23,7 +23,7 @@ T = TypeVar("T")
 
 API_TIMEOUT_S = 30  # for a full batch of transitions on a busy api
 
-Lifecycle = Callable[[Sequence[Transition]], Awaitable[list[Verdict]]]
+Lifecycle = Callable[[Sequence[Transition]], Awaitable[list[TransitionVerdict]]]
 
 
 class Matcher(Struct, frozen=True):
@@ -35,7 +35,7 @@ class Matcher(Struct, frozen=True):
 
 
 class _Verdicts(Struct, frozen=True):
-    verdicts: list[Verdict]
+    verdicts: list[TransitionVerdict]
 
 
 class _Open(Struct, frozen=True):
@@ -54,7 +54,7 @@ async def open_matcher(
         yield Matcher(books, shards, clock, connected_providers(settings), partial(tell_api, link))
 
 
-async def tell_api(link: Link, words: Sequence[Transition]) -> list[Verdict]:
+async def tell_api(link: Link, words: Sequence[Transition]) -> list[TransitionVerdict]:
     return (await _call_api(link, "POST", TRANSITIONS_PATH, _Verdicts, {"transitions": words})).verdicts
 
 

@@ -10,9 +10,9 @@ import asyncpg
 from msgspec import Struct
 from msgspec.structs import replace
 
-from gateway.books.approvals.action import Action
+from gateway.books.approvals.action import BooksAction
 from gateway.books.approvals.signed_approvals import signed_content
-from gateway.books.ledger.transaction import Batch
+from gateway.books.ledger.transaction import PostedBatch
 from gateway.books.settlement.lock import hold_until_commit
 from gateway.books.settlement.reconciliation import operation_index
 from gateway.books.settlement.reconciliation.results import BROKEN, Changes
@@ -82,7 +82,7 @@ async def _carry_out(connection: Connection, terms: Acceptance, _approval: Appro
     return f"{_describe(terms)}\nThe scheduler now matches it."
 
 
-ACCEPT = Action("settlement.acceptance", Acceptance, _describe, _check, _carry_out)
+ACCEPT = BooksAction("settlement.acceptance", Acceptance, _describe, _check, _carry_out)
 
 
 async def falsely_accepted(connection: Connection, subjects: Sequence[str], keys: PublicKeys) -> list[str]:
@@ -95,7 +95,7 @@ async def falsely_accepted(connection: Connection, subjects: Sequence[str], keys
     return forged
 
 
-async def require_accepted(connection: Connection, batch: Batch) -> None:
+async def require_accepted(connection: Connection, batch: PostedBatch) -> None:
     """The poster's hook. What it raises parks the record, as the store's own refusal would."""
     lines = [each.fact.subject for each in batch.transactions if each.fact.kind in _OF_LINES]
     if lines and (forged := await falsely_accepted(connection, lines, batch.keys)):

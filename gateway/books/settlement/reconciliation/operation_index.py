@@ -9,16 +9,16 @@ from gateway.books.breaks import NewBreak, open_breaks
 from gateway.books.settlement.reconciliation.rules import NAMES, FiledLine, Item, ItemState, Kind, Known
 from gateway.core.money import format_money
 from gateway.events.checkpoints import START, Checkpoint
-from gateway.events.consumer import Consumer, OnLoss, OnUnreadable, Page, Policy, Reader
+from gateway.events.consumer import Consumer, LogPage, LogReader, OnLoss, OnUnreadable, ReaderPolicy
 from gateway.events.fees import fee_and_tax
-from gateway.events.key_digests import digest_of
-from gateway.events.log import Entry, Log, Unreadable, checkpoint_at
+from gateway.events.key_digests import idempotency_key_digest
+from gateway.events.log import Log, LogEntry, UnreadableEntry, checkpoint_at
 from gateway.events.objects import Operation, State
-from gateway.events.parked_objects import ParkedObject, Parking
+from gateway.events.parked_objects import ParkedObject, ParkedObjectStore
 from gateway.events.records import PaymentRecord, Signal
 from gateway.storage.schema import Connection
 
-POLICY = Policy(
+POLICY = ReaderPolicy(
     "settlement index",
     OnLoss.CLOSE_AND_WAIT,  # a line for a payment that is still to be recovered would become a break
     OnUnreadable.PARK,  # only that payment's line is then a break, and the rest of its file is matched
@@ -106,7 +106,7 @@ def items_of(record: PaymentRecord) -> Iterator[Item]:
 
 def for_recovery(item: Item, record: PaymentRecord, key: str | None) -> tuple[int, bytes, str]:
     """The columns that only a shard's recovery reads."""
-    intent, digest = record.intent, digest_of(item.merchant, "", key) if key else b""
+    intent, digest = record.intent, idempotency_key_digest(item.merchant, "", key) if key else b""
     if item.kind != "charge":
         return 0, digest, ""
     return intent.amount if intent.capture_method == "manual" else 0, digest, intent.order_reference or ""
@@ -180,47 +180,47 @@ async def look_up(connection: Connection, lines: Sequence[FiledLine]) -> Known:
     return Known(found.values(), {(item, kind): line for item, kind, line in settled})
 
 
-class _Indexer(Reader):
+class _Indexer(LogReader):
     """For one log, on the connection that holds the matcher's lock."""
 
     def __init__(self, connection: Connection, source: Log, now_ms: int) -> None:
         self._connection = connection
         self._source = source
         self._now_ms = now_ms
-        self._parking = Parking(POLICY.reader, source.name)
+        self._parking = ParkedObjectStore(POLICY.reader, source.name)
 
     async def checkpoint(self) -> Checkpoint:
         row = await self._connection.fetchrow(_CHECKPOINT, self._source.name)
         return Checkpoint(*row) if row else START
 
-    async def take(self, after: Checkpoint, page: Page) -> None:
+    async def apply_page(self, after: Checkpoint, page: LogPage) -> None:
         """A record says all that the index needs, so later ones of a parked payment need not wait."""
-        unread = [ParkedObject(e.object_id, e.position, e.cause) for e in page if isinstance(e, Unreadable)]
+        unread = [ParkedObject(e.object_id, e.position, e.cause) for e in page if isinstance(e, UnreadableEntry)]
         async with self._connection.transaction():
             await _index(self._connection, page, self._now_ms)
             await self._parking.park(self._connection, unread)
             await self._connection.execute(_MOVE_ON, self._source.name, *astuple(checkpoint_at(page[-1])))
 
     async def rewind(self) -> None:
-        while not await self._source.still_holds(checkpoint := await self.checkpoint()):
+        while not await self._source.contains_checkpoint(checkpoint := await self.checkpoint()):
             await self._connection.execute(_FORGET, self._source.name, checkpoint.position)
 
-    async def parked(self) -> list[ParkedObject]:
-        return await self._parking.parked(self._connection)
+    async def list_parked(self) -> list[ParkedObject]:
+        return await self._parking.list_parked(self._connection)
 
-    async def take_up(self, parked: ParkedObject, records: Sequence[Entry], through: Checkpoint) -> bool:
+    async def retry_parked(self, parked: ParkedObject, records: Sequence[LogEntry], through: Checkpoint) -> bool:
         async with self._connection.transaction():
             await _index(self._connection, records, self._now_ms)
             await self._parking.release(self._connection, parked.object_id)
         return True
 
 
-async def _index(connection: Connection, page: Page, now_ms: int) -> None:
+async def _index(connection: Connection, page: LogPage, now_ms: int) -> None:
     latest: dict[str, tuple[Item, PaymentRecord]] = {}
     contradicted: set[str] = set()
     keys: dict[str, str] = {}  # by operation
     for entry in page:
-        if isinstance(entry, Entry) and isinstance(record := entry.record, PaymentRecord):
+        if isinstance(entry, LogEntry) and isinstance(record := entry.record, PaymentRecord):
             contradicted.update(record.intent.doubly_answered)
             if record.idempotency_key:
                 for each in record.operations:

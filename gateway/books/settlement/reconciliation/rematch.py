@@ -8,12 +8,12 @@ from gateway.books.settlement.reconciliation.matcher import Matcher
 from gateway.books.settlement.reconciliation.results import BROKEN, Changes
 from gateway.books.settlement.reconciliation.rules import LINE_COLUMNS, FiledLine, Finding, Known, judge
 from gateway.core.errors import Unavailable
-from gateway.events.settlement_evidence import MAX_TRANSITIONS, Verdict
+from gateway.events.settlement_evidence import MAX_TRANSITIONS, TransitionVerdict
 from gateway.storage.schema import Connection
 
 MAX_ROUNDS = 10  # one line can wait on another: a payment, then its chargeback, then that one's reversal
 
-_REFUSALS: Collection[Verdict] = ("contradicted", "proves_nothing", "unmatched")
+_REFUSALS: Collection[TransitionVerdict] = ("contradicted", "proves_nothing", "unmatched")
 # A line whose break has been resolved is left alone, because a correction has accounted for its money.
 _UNSETTLED_LINES = f"""
 SELECT {LINE_COLUMNS} FROM settlement_lines line WHERE state IN ('waiting', 'unmatched', 'disputed') AND id > $1

@@ -9,7 +9,7 @@ from gateway.books.ledger.input import books_log
 from gateway.books.settlement.reconciliation import operation_index
 from gateway.books.settlement.reconciliation.rules import LINE_COLUMNS, FiledLine, Finding, Item, unreturned
 from gateway.core.money import format_money
-from gateway.events.books_records import MovementRecord, Subject
+from gateway.events.books_records import MovementRecord, RecordSubject
 from gateway.storage.schema import Connection
 
 BROKEN = ("unmatched", "disputed")
@@ -107,7 +107,7 @@ class Changes:
             line.seq += 1
             name = line.name
             record = MovementRecord(
-                subject=Subject(name, line.seq, item.merchant if item else ""),
+                subject=RecordSubject(name, line.seq, item.merchant if item else ""),
                 kind=kind,
                 currency=line.currency,
                 amount=sign * amount,

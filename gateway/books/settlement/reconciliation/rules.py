@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from adapters.settlement import LineType
 from gateway.core.money import format_money
-from gateway.events.settlement_evidence import MAX_TEXT_CHARS, ChargedBack, Settled, Transition
+from gateway.events.settlement_evidence import MAX_TEXT_CHARS, ChargebackEvidence, SettledEvidence, Transition
 
 Kind = Literal["charge", "capture", "refund", "dispute"]
 # `held` is authorized and not captured. A dispute is `contested`, then `done` if lost and `undone` if won.
@@ -135,7 +135,9 @@ def judge(line: FiledLine, known: Known) -> Finding:
     if (other := known.settled.get((subject.id, line.type))) is not None:
         return Finding("disputed", subject, f"{subject.id} has had its {line.type} line already: {line_name(other)}.")
     if item.state in _OPEN and line.type != "refund_reversal":
-        word = Settled(line.provider, item.id, line.name, item.amount, item.currency, sayable(line.provider_ref))
+        word = SettledEvidence(
+            line.provider, item.id, line.name, item.amount, item.currency, sayable(line.provider_ref)
+        )
         return Finding("disputed", subject, f"{item.id} is pending, and a file cannot close it.", word)
     return _by_state(line, subject, known)
 
@@ -152,7 +154,9 @@ def _by_state(line: FiledLine, item: Item, known: Known) -> Finding:
             return unreturned(item)
         case "chargeback_reversal", "contested":
             ref = sayable(item.provider_ref) or line.name
-            word = ChargedBack(line.provider, item.charge, line.name, item.amount, item.currency, ref, reversed=True)
+            word = ChargebackEvidence(
+                line.provider, item.charge, line.name, item.amount, item.currency, ref, reversed=True
+            )
             return Finding("disputed", item, f"The money has come back, but {item.id} is still open.", word)
         case "chargeback_reversal", _:
             return Finding("disputed", item, f"The money has come back, but {item.id} was lost.")
@@ -225,7 +229,7 @@ def _unknown(line: FiledLine, amount: int, known: Known) -> Finding:
         if line.currency != charge.currency or amount < 1 or awaits_its_line:
             return Finding("disputed", charge, cause)
         ref, is_reversal = sayable(line.provider_ref) or line.name, line.type == "chargeback_reversal"
-        word = ChargedBack(line.provider, charge.id, line.name, amount, line.currency, ref, is_reversal)
+        word = ChargebackEvidence(line.provider, charge.id, line.name, amount, line.currency, ref, is_reversal)
         return Finding("disputed", charge, cause, word)
     ours = known.by_id.get(line.reference)
     for each in (*known.by_ref.get(line.provider_ref, ()), ours):

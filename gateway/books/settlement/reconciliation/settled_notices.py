@@ -8,7 +8,7 @@ from collections.abc import Awaitable, Callable
 from gateway.books.settlement.reconciliation.matcher import Matcher
 from gateway.books.settlement.reconciliation.rules import line_name, sayable
 from gateway.core.clock import DAY_MS
-from gateway.events.settlement_evidence import MAX_TRANSITIONS, Settled
+from gateway.events.settlement_evidence import MAX_TRANSITIONS, SettledEvidence
 
 EVERY_S = 2  # between looks at the clock
 EVERY_MS = 300_000  # of business time. There is seldom work here, so this need not be quick
@@ -45,7 +45,7 @@ class Reminder:
         for start in range(0, len(ids), MAX_TRANSITIONS):
             rows = await matcher.books.fetch(_SETTLED, ids[start : start + MAX_TRANSITIONS], now_ms - REVERSAL_WAIT_MS)
             words = [
-                Settled(provider, operation, line_name(line), amount, currency, sayable(ref))
+                SettledEvidence(provider, operation, line_name(line), amount, currency, sayable(ref))
                 for operation, line, provider, amount, currency, ref in rows
             ]
             if words:

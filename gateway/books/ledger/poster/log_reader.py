@@ -10,18 +10,18 @@ from msgspec import Struct
 
 from gateway.books.ledger.input import checkpoints
 from gateway.books.ledger.poster import parked_records
-from gateway.books.ledger.poster.pages import Page, fitting, work_of
-from gateway.books.ledger.poster.writer import WRITE_TIMEOUT_S, Writer
+from gateway.books.ledger.poster.pages import PostingPage, count_that_fit, posting_cost
+from gateway.books.ledger.poster.writer import WRITE_TIMEOUT_S, PageWriter
 from gateway.core.clock import Clock
 from gateway.core.errors import Unavailable
 from gateway.core.periodic import repeat
 from gateway.events.checkpoints import START, Checkpoint
-from gateway.events.consumer import Consumer, OnLoss, OnUnreadable, Policy, Reader
-from gateway.events.log import Entry, Log, Unreadable, checkpoint_at
+from gateway.events.consumer import Consumer, LogReader, OnLoss, OnUnreadable, ReaderPolicy
+from gateway.events.log import Log, LogEntry, UnreadableEntry, checkpoint_at
 from gateway.events.parked_objects import ParkedObject
 from gateway.storage.database import Database
 
-POLICY = Policy(
+POLICY = ReaderPolicy(
     "poster",
     OnLoss.CLOSE_AND_WAIT,  # a rewind is written in the books for good, and this may merely be the wrong copy
     OnUnreadable.PARK,  # one payment must not keep everybody's out of the ledger
@@ -33,7 +33,7 @@ STEADY_POLL_S = 0.5  # the same, in a long stream or silence. Any page costs as 
 STEADY_AFTER_S = 10  # a burst, such as a command's steps, is given this long's worth of steady reads at once
 
 
-class Pace:
+class PollInterval:
     """How long to wait after reading to a log's end."""
 
     def __init__(self, now_s: float) -> None:
@@ -48,22 +48,22 @@ class Pace:
         return STEADY_POLL_S if now_s > self._heard_s + STEADY_AFTER_S else POLL_S
 
 
-class Offer(Struct, frozen=True):
-    feed: "Feed"
-    page: Page
+class QueuedPage(Struct, frozen=True):
+    feed: "PosterLogReader"
+    page: PostingPage
     under_way: asyncio.Event  # the feed waits for this before it makes another
 
 
-class Feed(Reader):
-    _writer: Writer  # the term's, as is the queue
-    _offers: asyncio.Queue[Offer]
+class PosterLogReader(LogReader):
+    _writer: PageWriter  # the term's, as is the queue
+    _offers: asyncio.Queue[QueuedPage]
 
     def __init__(self, source: Log, books: Database, clock: Clock) -> None:
         self.source = source
         self._books = books
         self._clock = clock
         self._consumer = Consumer(source, POLICY, PAGE_RECORDS)
-        self._pace = Pace(time.monotonic())
+        self._pace = PollInterval(time.monotonic())
         self._work = PAGE_RECORDS  # of a page
         self._offered = START
         self._posted: Checkpoint | None = None  # unknown unless this poster has the term, or had it until a fault
@@ -72,22 +72,22 @@ class Feed(Reader):
     def oldest_unposted_ms(self) -> int | None:
         return self._unposted_ms[0] if self._unposted_ms else None
 
-    async def run(self, posted: Checkpoint, writer: Writer, offers: asyncio.Queue[Offer]) -> None:
+    async def run(self, posted: Checkpoint, writer: PageWriter, offers: asyncio.Queue[QueuedPage]) -> None:
         """For one term, until it is cancelled."""
         self._offered = self._posted = posted
         self._writer, self._offers = writer, offers
         self._unposted_ms.clear()
         await repeat(self._step, POLL_S)
 
-    def note_posted(self, page: Page, took_s: float) -> None:
+    def note_posted(self, page: PostingPage, took_s: float) -> None:
         self._posted = checkpoint_at(page.drafts[-1].entry)
         self._unposted_ms.popleft()
         self._consumer.charge(took_s)
         if took_s < QUICK_PAGE_S:
             self._work = min(self._work * 2, PAGE_RECORDS)
 
-    def note_too_large(self, page: Page) -> None:
-        self._work = max(sum(work_of(each.entry) for each in page.drafts) // 4, 1)
+    def note_too_large(self, page: PostingPage) -> None:
+        self._work = max(sum(posting_cost(each.entry) for each in page.drafts) // 4, 1)
 
     def stand_by(self) -> None:
         self._consumer.stand_by()
@@ -104,27 +104,27 @@ class Feed(Reader):
         """What has been offered is committed, or else the term ends."""
         return self._offered
 
-    async def take(self, after: Checkpoint, page: Sequence[Entry | Unreadable]) -> None:
+    async def apply_page(self, after: Checkpoint, page: Sequence[LogEntry | UnreadableEntry]) -> None:
         while page:
-            count, under_way = fitting(page, self._work), asyncio.Event()
+            count, under_way = count_that_fit(page, self._work), asyncio.Event()
             self._offered = checkpoint_at(page[count - 1])
             self._unposted_ms.append(self._time_of(page[0]))
-            self._offers.put_nowait(Offer(self, self._writer.page(self.source.name, page[:count]), under_way))
+            self._offers.put_nowait(QueuedPage(self, self._writer.page(self.source.name, page[:count]), under_way))
             page = page[count:]
             await under_way.wait()
 
     async def rewind(self) -> None:
         """That ends the term, and the next one starts from the stored checkpoint."""
-        await checkpoints.rewind(self._books, [self.source])
+        await checkpoints.rewind_checkpoints(self._books, [self.source])
         raise Unavailable(f"{self.source.name} has been rewound, and is read on in the poster's next term")
 
-    async def parked(self) -> list[ParkedObject]:
-        return await parked_records.unreadable(self._books, self.source.name)
+    async def list_parked(self) -> list[ParkedObject]:
+        return await parked_records.list_unreadable(self._books, self.source.name)
 
-    async def take_up(self, parked: ParkedObject, records: Sequence[Entry], through: Checkpoint) -> bool:
+    async def retry_parked(self, parked: ParkedObject, records: Sequence[LogEntry], through: Checkpoint) -> bool:
         """The poster's next round posts it. One that a restore has lost stays parked."""
         is_there = any(each.position == parked.position for each in records)
-        return is_there and bool(await parked_records.ask_for_retry(self._books, parked.object_id))
+        return is_there and bool(await parked_records.request_retry(self._books, parked.object_id))
 
     async def _step(self) -> bool:
         progress = await self._consumer.step(self)
@@ -133,5 +133,5 @@ class Feed(Reader):
             await asyncio.sleep(self._pace.pause_s(progress.records > 0, time.monotonic()))
         return True
 
-    def _time_of(self, entry: Entry | Unreadable) -> int:
-        return entry.record.at_ms if isinstance(entry, Entry) else self._clock.now_ms()
+    def _time_of(self, entry: LogEntry | UnreadableEntry) -> int:
+        return entry.record.at_ms if isinstance(entry, LogEntry) else self._clock.now_ms()
