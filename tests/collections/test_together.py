@@ -12,7 +12,6 @@ from tests.support.examples import Reader, blocks
 from tests.support.settlement import file_of, line
 from tests.support.shop import Shop, refused
 
-PAGE = "docs/collections/convergence.md"
 ACCOUNT = "AB12345678"
 CHASING = ("ArrearsMessaging", "Escalation", "CountFailure")
 
@@ -59,7 +58,8 @@ def test_a_lost_approval_is_never_chased_gets_the_neutral_notice_and_is_settled_
     stack, reader, scheduler = shop.stack, Reader(shop, tmp_path), Scheduler(shop.stack, ACCOUNT)
     reader.env |= {"API": shop.api, "SANDBOX": shop.sandbox, "COLLECTIONS": stack.info["collections"]}
     reader.env |= {"KEY": stack.info["collections_key"], "SECRET": shop.merchant["secret_key"]}
-    reader.shell(*blocks(PAGE, "sh"))
+    _, lose_an_outcome = blocks("docs/collections/README.md", "sh")
+    reader.shell(lose_an_outcome)
     [intent] = shop.intents.list().data
     assert intent.status == "processing"
     assert [(each["attemptId"], each["state"]) for each in scheduler.period()["attempts"]] == [
@@ -129,6 +129,6 @@ def test_publishing_and_activating_a_rule_version_over_http_are_in_the_audit_tra
 
 
 def test_the_manuals_library_example_holds():
-    [code] = blocks(PAGE, "python")
+    _, code = blocks("docs/collections/api.md", "python")
     exec(code, names := {})
     assert names["period"].permitted == ("NeutralNotification",)

@@ -24,7 +24,7 @@ class Guide(Reader):
         with socket.create_server(("127.0.0.1", 0)) as free:
             self.env["PORT"] = str(free.getsockname()[1])
         self.url = f"http://127.0.0.1:{self.env['PORT']}"
-        self.write(files("docs/merchants/integration.md"))
+        self.write(files("docs/merchants/take-a-payment.md"))
 
     def recorded(self, intent_id):
         with contextlib.closing(sqlite3.connect(self.directory / "shop.db")) as db:

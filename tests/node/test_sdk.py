@@ -32,7 +32,7 @@ def project(stack, tmp_path_factory):
 
 
 def test_a_whole_integration_runs_on_the_client_that_the_guide_shows(project):
-    (guide,) = blocks("docs/merchants/integration.md", "js")
+    (guide,) = blocks("docs/merchants/take-a-payment.md", "js")
     project.write({"client.js": CLIENT.format(guide=guide)})
     report = project.run("node", "--test-reporter=tap", "integration.js")
     assert "# pass 7\n# fail 0\n" in report
