@@ -20,10 +20,11 @@ from gateway.payments.store.current import read_current
 from gateway.payments.store.shard import EventSeen, KeyTaken, Shard, StaleVersion
 from gateway.payments.store.tables import Commit, KeyRow
 from gateway.storage.database import Database
+from gateway.storage.restores.losses import StoreClosed, open_losses
 from gateway.storage.schema import Schema
 from loadtests.harness.servers import fresh_store
 
-SCHEMA = Schema("shard 0", "sandbox", ("gateway.events", "gateway.payments"))
+SCHEMA = Schema("shard 0", "sandbox", ("gateway.storage.restores", "gateway.events", "gateway.payments"))
 
 
 class Cutter:
@@ -87,6 +88,20 @@ async def test_a_retry_does_not_take_anothers_commit_for_its_own(cut_shard):
     cutter.when = "after"
     with pytest.raises(StaleVersion):
         await shard.commit(commit_of("cut here", first.records[0].subject.id))
+
+
+async def test_a_version_whose_predecessor_was_lost_is_refused_and_closes_the_shard(cut_shard):
+    def version(seq):
+        return Commit((replace(record, subject=replace(record.subject, seq=seq)),))
+
+    _, shard = cut_shard
+    [record] = commit_of("first").records
+    await shard.commit(version(1))
+    await shard.commit(version(2))
+    assert await open_losses(shard.database) == []
+    with pytest.raises(StoreClosed):
+        await shard.commit(version(4))
+    assert (await shard.database.value("SELECT max(seq) FROM log"), len(await open_losses(shard.database))) == (2, 1)
 
 
 async def test_in_a_batch_that_was_in_doubt_each_commit_learns_its_own_fate(cut_shard):

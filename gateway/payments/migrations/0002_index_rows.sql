@@ -51,7 +51,9 @@ BEGIN
 END $$;
 
 DROP TYPE log_row, intents_row, operations_row, disputes_row, customers_row, payment_methods_row;
-CREATE TYPE log_row AS (object_id text, seq integer, packed bytea, parts_in integer[], collections boolean);
+CREATE TYPE log_row AS (
+    object_id text, seq integer, packed bytea, parts_in integer[], collections boolean, follows_stored boolean
+);
 CREATE TYPE calls_in_flight_row AS (due_real_ms bigint, intents text, seqs text);
 CREATE TYPE intents_row AS (
     merchant text, id text, status text, customer text, order_key text,

@@ -5,6 +5,7 @@ import contextlib
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable
 from typing import TypeVar
+from uuid import uuid4
 from weakref import WeakValueDictionary
 
 import asyncpg
@@ -20,6 +21,7 @@ from gateway.payments.store.current import CurrentObject, StoredRecords, decode_
 from gateway.payments.store.restore_blocks import RestoreBlocks
 from gateway.payments.store.tables import Commit, KeyRow, statement_for
 from gateway.storage.database import ITEM_FAULTS, Database
+from gateway.storage.restores.losses import StoreClosed, close_and_disconnect
 
 T = TypeVar("T")
 
@@ -180,6 +182,11 @@ class Shard:
         try:
             sql, rows = statement_for(commits, self._first_inquiry_ms)
             await self.database.fetch(sql, *rows)
+        except asyncpg.NotNullViolationError as error:
+            if (error.table_name, error.column_name) != ("log", "seq"):
+                raise
+            await close_and_disconnect(self.database, uuid4(), "it lacks a record that a request had just read")
+            raise StoreClosed(self.database.name) from None
         except asyncpg.UniqueViolationError as error:
             if error.constraint_name not in _CONFLICTS:
                 raise

@@ -66,8 +66,17 @@ UPDATE idempotency_keys AS kept SET created_ms = late.ended_ms FROM unnest($n::l
 WHERE kept.created_ms = ANY(ARRAY(SELECT created_ms FROM unnest($n::late_outcomes_row[])))
   AND kept.request = late.request
 """
+# If a restore has taken the version that a record follows, its `seq` becomes null, which the table refuses.
+_APPEND = """
+INSERT INTO log (object_id, seq, packed, parts_in, collections)
+SELECT object_id,
+       CASE WHEN NOT follows_stored OR (SELECT true FROM log WHERE object_id = new.object_id AND seq = new.seq - 1)
+            THEN seq END,
+       packed, parts_in, collections
+FROM unnest($n::log_row[]) AS new
+"""
 _WRITES = {
-    "log": _insert("log", "object_id, seq, packed, parts_in, collections"),
+    "log": _APPEND,
     "keys": _insert("idempotency_keys", "digest, fingerprint, object_id, request, created_ms, seq"),
     "late outcomes": _RENEW_KEYS,
     "callback events": _insert("callback_events", "event_key, intent"),
@@ -135,7 +144,7 @@ class _Batch:
     def _add_payment(self, record: PaymentRecord, before: Payment, after: Payment) -> None:
         rows, intent = self._rows, record.intent
         parts_in = sorted({seq for _, seq in after.earlier_parts}) if after.earlier_parts else None
-        rows["log"].append((intent.id, intent.seq, pack(record), parts_in, intent.collections and True))
+        rows["log"].append((intent.id, intent.seq, pack(record), parts_in, intent.collections and True, intent.seq > 1))
 
         row = self._intent_row(after)
         inquire_at_ms, expire_at_ms = row[-2], row[-1]
@@ -193,8 +202,9 @@ class _Batch:
         return intent.merchant, intent.id, status, intent.customer, order_key, since_ms, inquire_at_ms, expire_at_ms
 
     def _add_other(self, record: CustomerRecord | MethodRecord) -> None:
-        subject = record.subject
-        self._rows["log"].append((subject.id, subject.seq, pack(record), None, None))
+        subject, log = record.subject, self._rows["log"]
+        follows_stored = subject.seq > 1 and not (log and log[-1][0] == subject.id)
+        log.append((subject.id, subject.seq, pack(record), None, None, follows_stored))
         if isinstance(record, CustomerRecord):
             customer = record.subject
             listed = (None, None) if customer.deleted else (subject.merchant, scoped(subject.merchant, customer.email))
