@@ -24,24 +24,24 @@ class Capabilities(Struct, frozen=True):
     rolls_forward: bool = False  # it may finish, at any later time, any call of which we got no clear answer
 
 
-class Secretive(Struct, frozen=True, gc=False):
+class RedactedStruct(Struct, frozen=True, gc=False):
     def __repr__(self) -> str:
         return f"<{type(self).__name__}>"
 
 
-class Card(Secretive, frozen=True):
+class Card(RedactedStruct, frozen=True):
     number: str
     exp_month: int
     exp_year: int
     cvc: str | None = None
 
 
-class Account(Secretive, frozen=True):
+class Account(RedactedStruct, frozen=True):
     credentials: Mapping[str, str]
     options: Mapping[str, str]
 
 
-class HttpRequest(Secretive, frozen=True):
+class HttpRequest(RedactedStruct, frozen=True):
     """It has no host: the CDE sends it to the provider's configured base URL and nowhere else."""
 
     method: Literal["GET", "POST"]
@@ -50,7 +50,7 @@ class HttpRequest(Secretive, frozen=True):
     body: bytes = b""
 
 
-class HttpReply(Secretive, frozen=True):
+class HttpReply(RedactedStruct, frozen=True):
     status: int
     body: bytes
 

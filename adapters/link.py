@@ -73,7 +73,7 @@ class ReopenVault(Message, frozen=True):
 
 REPORT_DEADLINE_MS = 10_000  # for a page, and within the CDE's drain
 
-Question = (
+CdeRequest = (
     Operate | Inquire | VerifyCallback | DescribeTestCards | FetchReport | EraseCards | DescribeVault | ReopenVault
 )
 
@@ -123,7 +123,7 @@ class CannotAnswer(Message, frozen=True):
     cause: str
 
 
-Answer = (
+CdeReply = (
     Operated
     | GenuineCallback
     | RefusedCallback

@@ -20,7 +20,7 @@ ADAPTERS: Mapping[str, Adapter] = {
 }
 
 
-class Connected(Struct, frozen=True):
+class ConnectedProvider(Struct, frozen=True):
     """A provider from the settings, with its adapter's capabilities narrowed to this account's."""
 
     name: str
@@ -29,11 +29,11 @@ class Connected(Struct, frozen=True):
     settings: Provider
 
 
-def connected_providers(settings: Settings) -> dict[str, Connected]:
+def connected_providers(settings: Settings) -> dict[str, ConnectedProvider]:
     return {name: _connect(name, provider, settings) for name, provider in settings.providers.items()}
 
 
-def _connect(name: str, provider: Provider, settings: Settings) -> Connected:
+def _connect(name: str, provider: Provider, settings: Settings) -> ConnectedProvider:
     place = f"[providers.{name}]"
     if provider.adapter not in ADAPTERS:
         raise SettingsError(f"{place}: no adapter is called {provider.adapter}. Use one of {', '.join(ADAPTERS)}.")
@@ -65,4 +65,4 @@ def _connect(name: str, provider: Provider, settings: Settings) -> Connected:
         inquiry=declared.inquiry and provider.inquiry,
         finality_s=provider.finality_s or declared.finality_s,
     )
-    return Connected(name, adapter, capabilities, provider)
+    return ConnectedProvider(name, adapter, capabilities, provider)

@@ -90,7 +90,7 @@ class UnreadableFile(Exception):
         self.line = line
 
 
-class _Tally(Struct):
+class _BatchTotals(Struct):
     net: int = 0
     paid: int | None = None
     reference: str = ""
@@ -105,36 +105,36 @@ class Report:
         self._must_balance = must_balance
 
     def __iter__(self) -> Iterator[Line]:
-        tallies: dict[str, dict[str, _Tally]] = {}
+        totals_by_key: dict[str, dict[str, _BatchTotals]] = {}
         notes: dict[str, BatchNote] = {}
         payout = LineType.PAYOUT  # looking a member up costs as much as making a line
         for entry in self._entries:
-            if (by_currency := tallies.get(entry.batch)) is None:
-                if len(tallies) == MAX_BATCHES:
+            if (by_currency := totals_by_key.get(entry.batch)) is None:
+                if len(totals_by_key) == MAX_BATCHES:
                     raise UnreadableFile(f"The file has more than {MAX_BATCHES:,} batches. Export a shorter period.")
-                by_currency = tallies[entry.batch] = {}
+                by_currency = totals_by_key[entry.batch] = {}
             if isinstance(entry, BatchNote):
                 notes[entry.batch] = entry
                 continue
-            if (tally := by_currency.get(entry.currency)) is None:
-                tally = by_currency[entry.currency] = _Tally()
+            if (totals := by_currency.get(entry.currency)) is None:
+                totals = by_currency[entry.currency] = _BatchTotals()
             if entry.type is payout:
-                tally.paid = (tally.paid or 0) - entry.net
-                tally.reference = tally.reference or entry.provider_ref
+                totals.paid = (totals.paid or 0) - entry.net
+                totals.reference = totals.reference or entry.provider_ref
             else:
-                tally.net += entry.net
+                totals.net += entry.net
             yield entry
-        self.batches = [self._batch(notes.get(name, BatchNote(name)), tallies[name]) for name in tallies]
+        self.batches = [self._batch(notes.get(name, BatchNote(name)), totals_by_key[name]) for name in totals_by_key]
 
-    def _batch(self, note: BatchNote, tallies: dict[str, _Tally]) -> Batch:
+    def _batch(self, note: BatchNote, totals_by_key: dict[str, _BatchTotals]) -> Batch:
         deposits = []
-        for currency, tally in sorted(tallies.items()):
-            amount = (0 if self._must_balance else tally.net) if tally.paid is None else tally.paid
-            if self._must_balance and amount != tally.net:
+        for currency, totals in sorted(totals_by_key.items()):
+            amount = (0 if self._must_balance else totals.net) if totals.paid is None else totals.paid
+            if self._must_balance and amount != totals.net:
                 raise UnreadableFile(
-                    f"The lines of batch {note.batch} come to {format_money(tally.net, currency)}, but it pays out "
+                    f"The lines of batch {note.batch} come to {format_money(totals.net, currency)}, but it pays out "
                     f"{format_money(amount, currency)}. The file was cut short or edited. Download it again."
                 )
-            reference = note.deposit_reference or tally.reference or note.batch
-            deposits.append(Deposit(currency, amount, reference, amount - tally.net))
+            reference = note.deposit_reference or totals.reference or note.batch
+            deposits.append(Deposit(currency, amount, reference, amount - totals.net))
         return Batch(note.batch, tuple(deposits), note.covers)

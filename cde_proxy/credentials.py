@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import msgspec
 
 from adapters.interface import Account
-from adapters.registry import Connected, connected_providers
+from adapters.registry import ConnectedProvider, connected_providers
 from cde_proxy import key_labels
 from cde_proxy.key_generation import follow_generation
 from gateway.core.errors import Unavailable
@@ -47,7 +47,7 @@ async def set_credentials(settings: Settings, provider: str, credentials: Mappin
 class ProviderAccounts:
     """Held in memory, so that a capture or a refund outlives an outage of the vault."""
 
-    def __init__(self, providers: Mapping[str, Connected], database: Database, keyring: Keyring) -> None:
+    def __init__(self, providers: Mapping[str, ConnectedProvider], database: Database, keyring: Keyring) -> None:
         self._providers = providers
         self._database = database
         self._keyring = keyring

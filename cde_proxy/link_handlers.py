@@ -5,9 +5,10 @@ from collections.abc import Coroutine
 
 from adapters.interface import Forged, Unreadable
 from adapters.link import (
-    Answer,
     CannotAnswer,
     CardsErased,
+    CdeReply,
+    CdeRequest,
     DescribedTestCards,
     DescribeVault,
     EraseCards,
@@ -15,7 +16,6 @@ from adapters.link import (
     GenuineCallback,
     Inquire,
     Operate,
-    Question,
     RefusedCallback,
     ReopenVault,
     VerifyCallback,
@@ -39,7 +39,7 @@ class LinkHandlers:
         self._mode = mode
         self._working: set[asyncio.Task[None]] = set()
 
-    def answer(self, question: Question, reply: Reply) -> None:
+    def answer(self, question: CdeRequest, reply: Reply) -> None:
         if isinstance(question, Operate):
             self._calls.start(question.call, reply, inquiry=False)
         elif isinstance(question, Inquire):
@@ -59,7 +59,7 @@ class LinkHandlers:
         else:
             reply(CannotAnswer("live mode has no test cards"))
 
-    def _answer_later(self, work: Coroutine[None, None, Answer], reply: Reply) -> None:
+    def _answer_later(self, work: Coroutine[None, None, CdeReply], reply: Reply) -> None:
         async def answer() -> None:
             try:
                 reply(await work)
@@ -69,7 +69,7 @@ class LinkHandlers:
         self._working.add(task := asyncio.create_task(answer()))
         task.add_done_callback(self._working.discard)
 
-    def _verify(self, callback: VerifyCallback) -> Answer:
+    def _verify(self, callback: VerifyCallback) -> CdeReply:
         provider = self._calls.providers.get(callback.provider)
         if provider is None:
             return RefusedCallback("no such provider")
@@ -88,9 +88,9 @@ class LinkHandlers:
         )
         return GenuineCallback(mask_body(callback.body, reference_fields(provider.adapter)), nonce, event_id)
 
-    async def _erase(self, tokens: list[str]) -> Answer:
+    async def _erase(self, tokens: list[str]) -> CdeReply:
         await self._calls.vault.erase(tokens)
         return CardsErased()
 
-    async def _describe_test_cards(self) -> Answer:
+    async def _describe_test_cards(self) -> CdeReply:
         return DescribedTestCards(await self._calls.vault.seed(TEST_CARDS))

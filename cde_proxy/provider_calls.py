@@ -11,7 +11,7 @@ from prometheus_client import Counter, Gauge
 
 from adapters.interface import Account, HttpReply, Unsupported
 from adapters.link import Operated
-from adapters.registry import Connected
+from adapters.registry import ConnectedProvider
 from adapters.vocabulary import Call, Outcome, Reason, Result, Step, not_sent, unknown
 from cde_proxy.credentials import ProviderAccounts
 from cde_proxy.egress import HttpFailure, Pool
@@ -53,7 +53,7 @@ class ProviderCalls:
 
     def __init__(
         self,
-        providers: Mapping[str, Connected],
+        providers: Mapping[str, ConnectedProvider],
         pools: Mapping[str, Pool],
         accounts: ProviderAccounts,
         vault: Vault,
@@ -115,7 +115,7 @@ class ProviderCalls:
 class _CallInFlight:
     __slots__ = ("_account", "_ended", "_inquiry", "_number", "_provider", "_reply", "_shared", "call", "card_token")
 
-    _provider: Connected
+    _provider: ConnectedProvider
     _account: Account
 
     def __init__(self, shared: ProviderCalls, call: Call, reply: Reply, inquiry: bool) -> None:

@@ -4,7 +4,7 @@ import contextlib
 from collections.abc import AsyncIterator
 from functools import partial
 
-from adapters.link import Question
+from adapters.link import CdeRequest
 from adapters.registry import connected_providers
 from cde_proxy import orphan_cards, restores
 from cde_proxy.api_client import ApiClient
@@ -101,6 +101,6 @@ async def serve(settings: Settings, role: Role) -> AsyncIterator[None]:
         await stack.enter_async_context(role.repeating(calls.publish_metrics, PUBLISH_METRICS_S))
         handlers = LinkHandlers(calls, guard, settings.mode)
         await stack.enter_async_context(
-            serve_link(cde.link_listen, link.secret, Question, handlers.answer, tls=cde.link_tls)
+            serve_link(cde.link_listen, link.secret, CdeRequest, handlers.answer, tls=cde.link_tls)
         )
         yield

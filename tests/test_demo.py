@@ -22,8 +22,8 @@ def test_the_demo_tells_its_week_with_the_right_figures_and_leaves_nothing_behin
 
 
 def test_a_claim_that_does_not_come_true_is_a_refusal_that_names_it(monkeypatch):
-    monkeypatch.setattr(driver, "PATIENCE_S", 0)
-    with pytest.raises(driver.NotAsTold, match="the payout is paid, but it found: pending"):
-        driver.once("the payout is paid", lambda: "pending", lambda status: status == "paid")
-    with pytest.raises(driver.NotAsTold, match="one charge, but it found: 2"):
+    monkeypatch.setattr(driver, "TIMEOUT_S", 0)
+    with pytest.raises(driver.ExpectationFailed, match="the payout is paid, but it found: pending"):
+        driver.wait_for("the payout is paid", lambda: "pending", lambda status: status == "paid")
+    with pytest.raises(driver.ExpectationFailed, match="one charge, but it found: 2"):
         driver.expect("there is one charge", 2, 1)

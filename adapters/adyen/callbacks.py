@@ -5,7 +5,7 @@ import hmac
 from collections.abc import Mapping
 from typing import Literal
 
-from adapters.adyen.objects import Batch, Item, split_reference
+from adapters.adyen.objects import Batch, NotificationItem, split_reference
 from adapters.conventions import decoded_callback, hard_decline, unclear, unplaced
 from adapters.interface import Account, Forged, Verified
 from adapters.vocabulary import DisputeNews, Notice, Outcome, Reason, Result, Step, Submission
@@ -63,7 +63,7 @@ def verify_callback(headers: Mapping[str, str], body: bytes, account: Account, n
     return Verified()
 
 
-def _signed_text(item: Item) -> bytes:
+def _signed_text(item: NotificationItem) -> bytes:
     before = item.psp_reference, item.original_reference or "", item.merchant_account_code
     after = str(item.amount.value), item.amount.currency, item.event_code, item.success
     # Nothing is escaped. With colons in one field only, no text can move between fields under the same signature.
@@ -77,7 +77,7 @@ def read_callback(body: bytes, event_id: str | None) -> list[Notice]:
     return [notice for notice in notices if notice is not None]
 
 
-def _read_item(item: Item) -> Notice | None:
+def _read_item(item: NotificationItem) -> Notice | None:
     code, psp, money = item.event_code, item.psp_reference, item.amount.ours
     event_id = f"{psp}:{code}:{item.success}"
     reference, step = split_reference(item.merchant_reference or "")
@@ -103,7 +103,7 @@ def _read_item(item: Item) -> Notice | None:
     return unplaced(event_id) if moves_money else None
 
 
-def _outcome(item: Item) -> Result:
+def _outcome(item: NotificationItem) -> Result:
     if item.success == "true":
         return Result(Outcome.APPROVED, provider_ref=item.psp_reference)
     if item.success == "false":

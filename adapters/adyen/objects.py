@@ -89,7 +89,7 @@ class ServiceError(Message, frozen=True):
     error_code: str
 
 
-class Item(Message, frozen=True):
+class NotificationItem(Message, frozen=True):
     """The signature covers all of these but the date, which therefore only puts signed events in order."""
 
     psp_reference: str
@@ -112,9 +112,9 @@ class Item(Message, frozen=True):
         return int(date.replace(tzinfo=date.tzinfo or UTC).timestamp() * 1_000)
 
 
-class Wrapper(Struct, frozen=True):
-    item: Item = field(name="NotificationRequestItem")
+class NotificationWrapper(Struct, frozen=True):
+    item: NotificationItem = field(name="NotificationRequestItem")
 
 
 class Batch(Message, frozen=True):
-    notification_items: list[Wrapper]
+    notification_items: list[NotificationWrapper]

@@ -1,7 +1,7 @@
 """UPI through Razorpay. An order is made first, because creating a payment has no idempotency key."""
 
 from adapters.interface import Capabilities
-from adapters.razorpay import callbacks, pages, replies, requests
+from adapters.razorpay import callbacks, replies, report_pages, requests
 from adapters.razorpay.objects import CAPABILITIES
 
 
@@ -15,4 +15,4 @@ class Razorpay:
     verify_callback = staticmethod(callbacks.verify_callback)
     read_callback = staticmethod(callbacks.read_callback)
     report_request = staticmethod(requests.report_request)
-    read_report_page = staticmethod(pages.read_report_page)
+    read_report_page = staticmethod(report_pages.read_report_page)

@@ -61,5 +61,5 @@ def _of_dispute(event_id: str, order: str | None, dispute: Dispute) -> list[Noti
     if status is None or dispute.money is None:
         return [unplaced(event_id)]
     stage = _STAGES.get(dispute.phase or "", 1)
-    news = DisputeNews(dispute.id, status, *dispute.money, due_by_s=dispute.respond_by, stage=stage)
-    return [Notice(event_id, prepared=order, dispute=news)]
+    notice = DisputeNews(dispute.id, status, *dispute.money, due_by_s=dispute.respond_by, stage=stage)
+    return [Notice(event_id, prepared=order, dispute=notice)]

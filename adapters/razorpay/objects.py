@@ -90,7 +90,7 @@ class Collection(Struct, Generic[T], frozen=True):
     items: list[T]
 
 
-class Started(Struct, frozen=True):
+class CreatedPayment(Struct, frozen=True):
     razorpay_payment_id: str
     link: str
 
@@ -109,14 +109,14 @@ class ErrorReply(Struct, frozen=True):
     error: Error
 
 
-class Wrapped(Struct, Generic[T], frozen=True):
+class EntityWrapper(Struct, Generic[T], frozen=True):
     entity: T
 
 
 class Payload(Struct, frozen=True):
-    payment: Wrapped[Payment] | None = None
-    refund: Wrapped[Refund] | None = None
-    dispute: Wrapped[Dispute] | None = None
+    payment: EntityWrapper[Payment] | None = None
+    refund: EntityWrapper[Refund] | None = None
+    dispute: EntityWrapper[Dispute] | None = None
 
 
 class Event(Struct, frozen=True):

@@ -7,13 +7,13 @@ from adapters.interface import HttpReply
 from adapters.razorpay.objects import (
     PAGE_REFUNDS,
     Collection,
+    CreatedPayment,
     Dispute,
     ErrorReply,
     ErrorSubject,
     Order,
     Payment,
     Refund,
-    Started,
 )
 from adapters.vocabulary import Call, Outcome, Reason, Result, Step
 
@@ -43,7 +43,7 @@ def read_reply(call: Call, reply: HttpReply) -> Result:
         if order and (order.receipt, order.status, order.money) == (call.reference, "created", _money(call)):
             return Result(Outcome.APPROVED, provider_ref=order.id)
     elif call.step is Step.AUTHORIZE:
-        started = decoded(reply.body, Started)
+        started = decoded(reply.body, CreatedPayment)
         if started and (action := upi_link(started.link)):
             return Result(Outcome.PENDING, provider_ref=started.razorpay_payment_id, action=action)
     elif (result := _read_entity(call, reply)) is not NOT_FOUND:

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from typing import BinaryIO
 
 from adapters.razorpay.objects import PAGE_ITEMS, UNITS
-from adapters.razorpay.pages import Item, read_page
+from adapters.razorpay.report_pages import ReportItem, read_page
 from adapters.settlement import BatchNote, Line, LineType, Report, UnreadableFile
 from adapters.sheets import BadCell
 from adapters.sheets.cells import batch_id, currency_code, our_reference, shown, their_reference, word
@@ -63,7 +63,7 @@ def _entries(file: BinaryIO) -> Iterator[Line | BatchNote]:
         raise UnreadableFile("The last page is full, so more may follow. Add the next page, even if it is empty.")
 
 
-def _line(number: int, item: Item) -> Line:
+def _line(number: int, item: ReportItem) -> Line:
     batch, currency = batch_id(item.settlement_id or ""), currency_code(item.currency)
     if currency not in UNITS.currencies:
         raise BadCell(f"It is in {currency.upper()}, and the adapter takes only INR.")

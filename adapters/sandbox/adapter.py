@@ -126,8 +126,8 @@ class _Sandbox:
         event = decoded_callback(body, Event)
         if dispute := event.dispute:
             money = dispute.amount, event.currency
-            news = DisputeNews(dispute.id, dispute.status, *money, dispute.reason, dispute.due_by_s, dispute.stage)
-            return [Notice(event.id, event.reference, event.order, dispute=news)]
+            notice = DisputeNews(dispute.id, dispute.status, *money, dispute.reason, dispute.due_by_s, dispute.stage)
+            return [Notice(event.id, event.reference, event.order, dispute=notice)]
         if event.answer or event.submission:
             result, money = _result(event.answer) if event.answer else None, (event.amount, event.currency)
             return [Notice(event.id, event.reference, event.order, result, *money, submission=event.submission)]

@@ -11,7 +11,7 @@ from typing import Annotated, Literal
 from msgspec import Meta, Struct
 
 from adapters.conventions import UnixTime
-from adapters.interface import Secretive
+from adapters.interface import RedactedStruct
 from adapters.vocabulary import Submission
 
 MAX_AMOUNT_MINOR = 10**15  # far above any payment, and far below what a 64-bit column holds
@@ -49,7 +49,7 @@ class Code(StrEnum):
     BAD_REQUEST = "bad_request"
 
 
-class Instruction(Secretive, frozen=True, omit_defaults=True):
+class Instruction(RedactedStruct, frozen=True, omit_defaults=True):
     reference: Id
     payment_intent: Id
     amount: Amount

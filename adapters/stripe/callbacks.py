@@ -8,7 +8,7 @@ from typing import Literal
 from adapters.conventions import decoded_callback, unplaced
 from adapters.interface import FRESHNESS_S, Account, Forged, Verified
 from adapters.stripe import results
-from adapters.stripe.objects import CAPTURE_REFERENCE, UNITS, Dispute, Event, Intent, Refund, noted
+from adapters.stripe.objects import CAPTURE_REFERENCE, UNITS, Dispute, Event, Intent, Refund, our_metadata
 from adapters.vocabulary import DisputeNews, Notice, Outcome
 
 _TIME = re.compile(r"(?:^|,)t=([0-9]{1,12})(?=,|$)")
@@ -49,11 +49,11 @@ def read_callback(body: bytes, event_id: str | None) -> list[Notice]:
 
 
 def _of_intent(event_id: str, intent: Intent) -> list[Notice]:
-    reference, manual = noted(intent), intent.capture_method == "manual"
+    reference, manual = our_metadata(intent), intent.capture_method == "manual"
     if reference is None:  # another program's, in the same account
         return []
     if manual and intent.status == "succeeded":
-        capture, money = noted(intent, CAPTURE_REFERENCE), UNITS.ours(intent.amount_received, intent.currency)
+        capture, money = our_metadata(intent, CAPTURE_REFERENCE), UNITS.ours(intent.amount_received, intent.currency)
         if capture is None or money is None:
             return [unplaced(event_id)]
         return [Notice(event_id, capture, None, results.of_capture(intent), *money)]
@@ -71,7 +71,7 @@ def _of_intent(event_id: str, intent: Intent) -> list[Notice]:
 
 
 def _of_refund(event_id: str, refund: Refund) -> Notice:
-    reference, money = noted(refund), UNITS.ours(refund.amount, refund.currency)
+    reference, money = our_metadata(refund), UNITS.ours(refund.amount, refund.currency)
     if reference is None or money is None:
         return unplaced(event_id)
     return Notice(event_id, reference, None, results.of_refund(refund), *money)
@@ -83,5 +83,5 @@ def _of_dispute(event_id: str, dispute: Dispute) -> list[Notice]:
     status, money = _DISPUTE_STATUSES.get(dispute.status), UNITS.ours(dispute.amount, dispute.currency)
     if status is None or money is None:
         return [unplaced(event_id)]
-    news = DisputeNews(dispute.id, status, *money, dispute.reason, dispute.evidence_details.due_by or None)
-    return [Notice(event_id, prepared=dispute.payment_intent, dispute=news)]
+    notice = DisputeNews(dispute.id, status, *money, dispute.reason, dispute.evidence_details.due_by or None)
+    return [Notice(event_id, prepared=dispute.payment_intent, dispute=notice)]

@@ -140,5 +140,5 @@ class Event(Struct, frozen=True):
     data: EventData
 
 
-def noted(thing: Intent | Refund, key: str = REFERENCE) -> str | None:
+def our_metadata(thing: Intent | Refund, key: str = REFERENCE) -> str | None:
     return (thing.metadata or {}).get(key)

@@ -3,7 +3,7 @@
 from adapters.conventions import NOT_FOUND, decoded, refused, unclear, unreadable
 from adapters.interface import HttpReply
 from adapters.stripe import results
-from adapters.stripe.objects import UNITS, Dispute, ErrorReply, Intent, Refund, Refunds, noted
+from adapters.stripe.objects import UNITS, Dispute, ErrorReply, Intent, Refund, Refunds, our_metadata
 from adapters.vocabulary import Call, Outcome, Result, Step
 
 _DID_NOTHING = (400, 401, 403, 404, 429)
@@ -26,7 +26,7 @@ def read_inquiry(call: Call, reply: HttpReply) -> Result:
     if refunds is None:
         return unreadable(reply)
     for refund in refunds.data:
-        if noted(refund) == call.reference:
+        if our_metadata(refund) == call.reference:
             return _read_refund(call, refund)
     return unclear("too_many_refunds") if refunds.has_more else NOT_FOUND
 
@@ -45,7 +45,7 @@ def _read_object(call: Call, reply: HttpReply) -> Result:
 
 
 def _read_refund(call: Call, refund: Refund) -> Result:
-    if noted(refund) != call.reference:
+    if our_metadata(refund) != call.reference:
         return unclear("other_refund")
     if UNITS.ours(refund.amount, refund.currency) != (call.amount, call.currency):
         return unclear("other_amount")
@@ -53,7 +53,7 @@ def _read_refund(call: Call, refund: Refund) -> Result:
 
 
 def _read_intent(call: Call, intent: Intent) -> Result:
-    is_ours = noted(intent) == call.reference if call.step is Step.PREPARE else intent.id == call.prepared
+    is_ours = our_metadata(intent) == call.reference if call.step is Step.PREPARE else intent.id == call.prepared
     if not is_ours or intent.is_setup != (call.amount == 0):
         return unclear("other_intent")
     if call.step is Step.VOID:

@@ -53,7 +53,7 @@ async def assign_break(control: Database, books: Database, actor: Operator | Non
         raise Refusal(None, f"A break's owner is an active operator with the finance role. Those are: {those}.")
     (found := await register.find_break(books, break_id)).require_open()
     await _record_action(control, actor, OperatorRole.FINANCE, "break.assign", found.id, owner=owner)
-    await register.assign(books, found.number, owner)
+    await register.assign_owner(books, found.number, owner)
 
 
 async def assign_payout(control: Database, books: Database, actor: Operator | None, payout: str, owner: str) -> None:

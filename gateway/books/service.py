@@ -11,7 +11,7 @@ from gateway.books.ledger.poster.writer import PosterTask, PostingHook
 from gateway.books.payouts.orders import create_ordered_payouts
 from gateway.books.projections.balance_increases import record_balance_increases
 from gateway.books.projections.balances import update_projections
-from gateway.books.settlement.reconciliation.mismatch_acceptance import require_accepted
+from gateway.books.settlement.reconciliation.mismatch_acceptance import verify_acceptances
 from gateway.core.runner import Role
 from gateway.core.settings import Settings
 from gateway.core.throttle import give_way
@@ -21,7 +21,7 @@ from gateway.storage.stores import books_database, control_database
 
 HOOKS: Sequence[PostingHook] = (
     require_executed_approval,
-    require_accepted,
+    verify_acceptances,
     update_projections,
     record_balance_increases,
 )

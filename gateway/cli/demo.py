@@ -10,7 +10,7 @@ app = group()
 @command(app, "demo")
 def demo() -> None:
     """Play a week of payments and bookkeeping on a stack of its own, and tell the story. Leaves nothing behind."""
-    from gateway.demo.driver import fresh_stage
+    from gateway.demo.driver import start_demo_stack
     from gateway.demo.output import heading, say
     from gateway.demo.scenario import Week
 
@@ -21,7 +21,7 @@ def demo() -> None:
     )
     server_programs()  # here, where a first download can be watched
     try:
-        with fresh_stage() as stage:
+        with start_demo_stack() as stage:
             Week(stage).play()
     except Interrupted:
         fail("The demo was stopped, and its stack removed.")

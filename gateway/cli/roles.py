@@ -41,7 +41,7 @@ ROLES = {
     "collections": RoleEntry("gateway.collections.service", 0, restores="publishes"),
     "console": RoleEntry("gateway.console.service", 0, restores=None),
     "cde": RoleEntry("cde_proxy.service", 1, batched=True, restores=None),
-    "sandbox": RoleEntry("gateway.sandbox.providers.service", 2, batched=True, restores=None),
+    "sandbox": RoleEntry("gateway.sandbox.service", 2, batched=True, restores=None),
 }
 
 

@@ -23,7 +23,7 @@ from gateway.core.supervisor import Interrupted, Program, Supervisor
 from gateway.dev.files import write_private
 from gateway.dev.folder import SETTINGS_FILE, STACK_FILE
 
-PATIENCE_S = 90  # for anything that takes a second or two on an idle machine
+TIMEOUT_S = 90  # for anything that takes a second or two on an idle machine
 POLL_S = 0.2
 
 T = TypeVar("T")
@@ -31,18 +31,18 @@ T = TypeVar("T")
 _DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
 
-class NotAsTold(Refusal):
+class ExpectationFailed(Refusal):
     def __init__(self, claim: str, found: object) -> None:
         super().__init__(None, f"The demo went wrong. It should be so that {claim}, but it found: {found}")
 
 
-class Answer(Struct, frozen=True):
+class DemoReply(Struct, frozen=True):
     status: int  # HTTP's, or a command's exit status
     body: Any  # its JSON
     error: str = ""
 
 
-class Stage:
+class DemoStack:
     def __init__(self, supervisor: Supervisor, folder: Path) -> None:
         self.folder = folder
         self._supervisor = supervisor
@@ -53,45 +53,45 @@ class Stage:
         dev = self._argv("dev", "--port", "0", "--workers", "1")
         supervisor.start(Program("dev", dev, self._env, folder / "dev.log", folder, abort_signal=signal.SIGTERM))
         supervisor.wait_until((folder / STACK_FILE).exists, "The demo's stack")
-        self.stack: dict[str, Any] = orjson.loads((folder / STACK_FILE).read_bytes())
+        self.info: dict[str, Any] = orjson.loads((folder / STACK_FILE).read_bytes())
 
     def _argv(self, *words: str) -> tuple[str, ...]:
         return sys.executable, "-m", "gateway.cli", *words, "--config", str(self.folder / SETTINGS_FILE)
 
-    def attempt(self, *words: str) -> Answer:
+    def try_run(self, *words: str) -> DemoReply:
         """Runs a command that may be refused. Files are named from the stack's folder."""
         argv = self._argv(*words, "--json")
         done = subprocess.run(argv, cwd=self.folder, env=self._env, input="", capture_output=True, text=True)
         if self._supervisor.stop_requests:
             raise Interrupted
         error = done.stderr.removeprefix("tillgate: ").strip()
-        return Answer(done.returncode, orjson.loads(done.stdout or "null"), error)
+        return DemoReply(done.returncode, orjson.loads(done.stdout or "null"), error)
 
     def run(self, *words: str) -> Any:
-        if (answer := self.attempt(*words)).status:
-            raise NotAsTold(f"`tillgate {' '.join(words)}` succeeds", answer.error or answer.body)
+        if (answer := self.try_run(*words)).status:
+            raise ExpectationFailed(f"`tillgate {' '.join(words)}` succeeds", answer.error or answer.body)
         return answer.body
 
     def ask(
         self, service: str, method: str, path: str, body: object = None, headers: Mapping[str, str] | None = None
-    ) -> Answer:
+    ) -> DemoReply:
         """Makes a request that may be refused. `service` is `api`, `collections` or `sandbox`."""
-        key = self.stack["collections_key"] if service == "collections" else self.stack["merchant"]["secret_key"]
+        key = self.info["collections_key"] if service == "collections" else self.info["merchant"]["secret_key"]
         headers = {"Authorization": f"Bearer {key}", "Content-Type": "application/json", **(headers or {})}
         data = None if body is None else orjson.dumps(body)
-        request = urllib.request.Request(self.stack[service] + path, data, headers, method=method)
+        request = urllib.request.Request(self.info[service] + path, data, headers, method=method)
         try:
-            with _DIRECT.open(request, timeout=PATIENCE_S) as response:
-                return Answer(response.status, orjson.loads(response.read()))
+            with _DIRECT.open(request, timeout=TIMEOUT_S) as response:
+                return DemoReply(response.status, orjson.loads(response.read()))
         except urllib.error.HTTPError as refused:
             with refused:
-                return Answer(refused.code, orjson.loads(refused.read()))
+                return DemoReply(refused.code, orjson.loads(refused.read()))
         except OSError as error:
             raise Unavailable(f"The demo's {service} did not answer {method} {path}: {error}") from None
 
     def call(self, service: str, method: str, path: str, body: object = None) -> Any:
         if (answer := self.ask(service, method, path, body)).status >= 300:
-            raise NotAsTold(f"{method} {path} succeeds", answer.body)
+            raise ExpectationFailed(f"{method} {path} succeeds", answer.body)
         return answer.body
 
     def get(self, path: str) -> Any:
@@ -99,22 +99,22 @@ class Stage:
 
 
 @contextlib.contextmanager
-def fresh_stage() -> Iterator[Stage]:
+def start_demo_stack() -> Iterator[DemoStack]:
     with tempfile.TemporaryDirectory(prefix="tillgate-demo-") as folder, Supervisor() as supervisor:
         supervisor.stop_on_signals()
-        yield Stage(supervisor, Path(folder).resolve())
+        yield DemoStack(supervisor, Path(folder).resolve())
 
 
 def expect(claim: str, found: object, wanted: object) -> None:
     if found != wanted:
-        raise NotAsTold(claim, found)
+        raise ExpectationFailed(claim, found)
 
 
-def once(claim: str, read: Callable[[], T], holds: Callable[[T], object]) -> T:
+def wait_for(claim: str, read: Callable[[], T], holds: Callable[[T], object]) -> T:
     """Waits for what another process is about to do."""
-    deadline = time.monotonic() + PATIENCE_S
+    deadline = time.monotonic() + TIMEOUT_S
     while not holds(found := read()):
         if time.monotonic() > deadline:
-            raise NotAsTold(claim, found)
+            raise ExpectationFailed(claim, found)
         time.sleep(POLL_S)
     return found

@@ -4,25 +4,25 @@ import itertools
 from datetime import datetime
 from typing import Any
 
-from gateway.demo.driver import Stage, expect, once
+from gateway.demo.driver import DemoStack, expect, wait_for
 
 ACCOUNT = "AB12345678"
 CHASING = ("ArrearsMessaging", "Escalation", "CountFailure")
 
 
 class Instalment:
-    def __init__(self, stage: Stage, amount: int, due: datetime) -> None:
+    def __init__(self, stack: DemoStack, amount: int, due: datetime) -> None:
         self.debt = {"account": ACCOUNT, "period": f"{due:%Y-%m}"}
-        self._stage = stage
+        self._stack = stack
         self._path = f"/v1/accounts/{ACCOUNT}/periods/{self.debt['period']}"
         self._requests = itertools.count()
-        stage.call("sandbox", "PUT", f"/host/accounts/{ACCOUNT}", {"pursuableMinor": amount, "monthsInArrears": 1})
-        stage.call("collections", "PUT", self._path, {"dueAt": due.isoformat(), "grace": "P3D"})
+        stack.call("sandbox", "PUT", f"/host/accounts/{ACCOUNT}", {"pursuableMinor": amount, "monthsInArrears": 1})
+        stack.call("collections", "PUT", self._path, {"dueAt": due.isoformat(), "grace": "P3D"})
 
     def becomes(self, state: str) -> Any:
-        return once(
+        return wait_for(
             f"the instalment is {state}",
-            lambda: self._stage.call("collections", "GET", self._path),
+            lambda: self._stack.call("collections", "GET", self._path),
             lambda period: period["state"] == state,
         )
 
@@ -31,9 +31,11 @@ class Instalment:
 
         def decide() -> Any:
             request = {"id": f"request-{next(self._requests)}", "action": action}
-            return self._stage.ask("collections", "POST", f"{self._path}/actions", request).body
+            return self._stack.ask("collections", "POST", f"{self._path}/actions", request).body
 
-        return once("collections has read the log", decide, lambda decision: decision.get("reason") != "NotCaughtUp")
+        return wait_for(
+            "collections has read the log", decide, lambda decision: decision.get("reason") != "NotCaughtUp"
+        )
 
     def refuse_chasing(self, reason: str) -> str:
         """Asks for every way of chasing, and gives the words in which the first was refused."""

@@ -4,7 +4,7 @@ from collections import Counter
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
-from gateway.demo.driver import Answer, Stage, expect, once
+from gateway.demo.driver import DemoReply, DemoStack, expect, wait_for
 from gateway.demo.instalment import Instalment
 from gateway.demo.output import CURRENCY, dollars, figures, heading, quote, say, typed
 
@@ -13,58 +13,58 @@ PROPOSER, APPROVER = "keys/operator1.credential", "keys/operator2.credential"
 
 
 class Week:
-    def __init__(self, stage: Stage) -> None:
-        self.stage = stage
+    def __init__(self, stack: DemoStack) -> None:
+        self.stack = stack
         self.now = datetime.now(UTC)
         self.monday = self.now.replace(hour=0, minute=0, second=0, microsecond=0) + timedelta(7 - self.now.weekday())
         self.offset = timedelta()
 
     def play(self) -> None:
-        self._turn_to(MONDAY, 9, "the shop opens")
+        self._advance_to(MONDAY, 9, "the shop opens")
         sale, contested = self._sell()
         timed_out = self._time_out()
         instalment = self._lose_an_instalment()
-        self._turn_to(TUESDAY, 10, "a refund, a dispute, and still no word")
+        self._advance_to(TUESDAY, 10, "a refund, a dispute, and still no word")
         self._refund(sale)
         self._lose_a_dispute(contested)
         self._send_the_notice(instalment)
-        self._turn_to(TUESDAY, 18, "the settlement files")
+        self._advance_to(TUESDAY, 18, "the settlement files")
         provider, deposited = self._settle(timed_out, instalment)
-        self._turn_to(FRIDAY, 3, "the bank's statement")  # before the scheduler's own payout run
+        self._advance_to(FRIDAY, 3, "the bank's statement")  # before the scheduler's own payout run
         self._refuse_to_pay()
         rebate = self._clear_a_break(provider, deposited)
-        self._turn_to(FRIDAY, 4, "the close and the payout")
+        self._advance_to(FRIDAY, 4, "the close and the payout")
         self._pay_out(self._close(deposited + rebate))
         self._audit()
 
-    def _turn_to(self, day: int, hour: int, title: str) -> None:
+    def _advance_to(self, day: int, hour: int, title: str) -> None:
         wanted = self.monday + timedelta(day, hours=hour, seconds=1)
         seconds = int((wanted - datetime.now(UTC) - self.offset).total_seconds())
-        moved = self.stage.run("sandbox", "advance", f"{seconds}s")
+        moved = self.stack.run("sandbox", "advance", f"{seconds}s")
         self.now, self.offset = datetime.fromisoformat(moved["now"]), timedelta(seconds=moved["offset_s"])
         heading(f"{self.now:%A %H:%M}: {title}")
 
-    def _pay(self, amount: int, card: str, key: str = "", **more: object) -> Answer:
+    def _pay(self, amount: int, card: str, key: str = "", **more: object) -> DemoReply:
         params = {"amount": amount, "currency": CURRENCY, "payment_method": card, "confirm": True, **more}
-        return self.stage.ask("api", "POST", "/v1/payment_intents", params, {"Idempotency-Key": key} if key else None)
+        return self.stack.ask("api", "POST", "/v1/payment_intents", params, {"Idempotency-Key": key} if key else None)
 
     def _charges(self, intent: Any = None) -> list[Any]:
         """What the providers themselves say that they took."""
-        journal = self.stage.call("sandbox", "GET", f"/journal?payment_intent={intent['id']}" if intent else "/journal")
+        journal = self.stack.call("sandbox", "GET", f"/journal?payment_intent={intent['id']}" if intent else "/journal")
         return [entry for entry in journal["data"] if entry["operation"] == "authorize" and entry["live"]]
 
     def _becomes(self, path: str, status: str) -> Any:
-        return once(f"{path} is {status}", lambda: self.stage.get(path), lambda found: found["status"] == status)
+        return wait_for(f"{path} is {status}", lambda: self.stack.get(path), lambda found: found["status"] == status)
 
     def _balance(self, wanted_lines: int) -> tuple[int, int]:
         """The merchant's pending and available money, once the poster has posted that many lines."""
         path = "/v1/balance_transactions?limit=100"
-        once(
+        wait_for(
             f"{wanted_lines} lines are posted",
-            lambda: self.stage.get(path)["data"],
+            lambda: self.stack.get(path)["data"],
             lambda lines: len(lines) == wanted_lines,
         )
-        balance = self.stage.get("/v1/balance")
+        balance = self.stack.get("/v1/balance")
         pending, available = (sum(each["amount"] for each in balance[part]) for part in ("pending", "available"))
         return pending, available
 
@@ -85,7 +85,7 @@ class Week:
         expect("a repeat is the same payment", (again.get("id"), len(self._charges())), (sales[0]["id"], 3))
         say("The shop's server sends the first request again. It gets the same payment, and nobody is charged twice.")
         pending, _ = self._balance(3)
-        [line] = self.stage.get(f"/v1/balance_transactions?source={sales[0]['latest_charge']}")["data"]
+        [line] = self.stack.get(f"/v1/balance_transactions?source={sales[0]['latest_charge']}")["data"]
         say(
             f"Of that {first}, the gateway's fee and its tax take {dollars(line['fee'])}, and {dollars(line['net'])} is"
             f" the shop's. In all it has {dollars(pending)}, which is pending until the money is at the bank."
@@ -94,15 +94,15 @@ class Week:
 
     def _time_out(self) -> Any:
         order = {"order_reference": "order-1042"}
-        intent = self.stage.call("api", "POST", "/v1/payment_intents", {"amount": 7_500, "currency": CURRENCY, **order})
+        intent = self.stack.call("api", "POST", "/v1/payment_intents", {"amount": 7_500, "currency": CURRENCY, **order})
         for behaviour in (
             {"operation": "authorize", "decision": "approve", "reply": "hang", "callbacks": "none"},
             {"operation": "inquiry", "reply": "unavailable", "times": 1_000},
         ):
-            self.stage.call("sandbox", "POST", "/scripts", {"payment_intent": intent["id"], **behaviour})
+            self.stack.call("sandbox", "POST", "/scripts", {"payment_intent": intent["id"], **behaviour})
         say(f"The next buyer pays {dollars(intent['amount'])}, and the provider goes silent. The gateway waits...")
         path = f"/v1/payment_intents/{intent['id']}/confirm"
-        intent = self.stage.call("api", "POST", path, {"payment_method": "pm_card_visa"})
+        intent = self.stack.call("api", "POST", path, {"payment_method": "pm_card_visa"})
         expect("a time-out is processing", intent["status"], "processing")
         say("...and at its deadline it neither guesses nor retries. The payment is `processing`:")
         quote(intent["processing"]["message"])
@@ -116,7 +116,7 @@ class Week:
         return intent
 
     def _lose_an_instalment(self) -> Instalment:
-        instalment = Instalment(self.stage, 15_000, due=self.monday - timedelta(30))
+        instalment = Instalment(self.stack, 15_000, due=self.monday - timedelta(30))
         intent = self._pay(15_000, "pm_card_resetApproved", collections=instalment.debt).body
         expect("a lost answer is processing", intent.get("status"), "processing")
         instalment.becomes("Attempted")
@@ -129,14 +129,14 @@ class Week:
         return instalment
 
     def _refund(self, sale: Any) -> None:
-        refund = self.stage.call("api", "POST", "/v1/refunds", {"payment_intent": sale["id"], "amount": 2_000})
+        refund = self.stack.call("api", "POST", "/v1/refunds", {"payment_intent": sale["id"], "amount": 2_000})
         self._becomes(f"/v1/refunds/{refund['id']}", "succeeded")
         say(f"The first buyer returns an item, and is refunded {dollars(refund['amount'])}.")
 
     def _lose_a_dispute(self, sale: Any) -> None:
-        self.stage.call("sandbox", "POST", "/disputes", {"payment_intent": sale["id"], "status": "open"})
-        [dispute] = once("a dispute opens", lambda: self.stage.get("/v1/disputes")["data"], bool)
-        self.stage.call("api", "POST", f"/v1/disputes/{dispute['id']}/close", {})
+        self.stack.call("sandbox", "POST", "/disputes", {"payment_intent": sale["id"], "status": "open"})
+        [dispute] = wait_for("a dispute opens", lambda: self.stack.get("/v1/disputes")["data"], bool)
+        self.stack.call("api", "POST", f"/v1/disputes/{dispute['id']}/close", {})
         self._becomes(f"/v1/disputes/{dispute['id']}", "lost")
         _, available = self._balance(5)
         expect("the refund and the dispute are owed", available, -2_000 - dispute["amount"])
@@ -156,8 +156,8 @@ class Week:
 
     def _settle(self, timed_out: Any, instalment: Instalment) -> tuple[str, int]:
         path = f"/v1/payment_intents/{timed_out['id']}"
-        expect("only the file resolves the time-out", self.stage.get(path)["status"], "processing")
-        files = [each for each in self.stage.run("sandbox", "settle", "--out", ".")["files"] if each["lines"]]
+        expect("only the file resolves the time-out", self.stack.get(path)["status"], "processing")
+        files = [each for each in self.stack.run("sandbox", "settle", "--out", ".")["files"] if each["lines"]]
         imports = [
             ("settlement", "import", f"{each['provider']}.csv", "--provider", each["provider"]) for each in files
         ]
@@ -165,7 +165,7 @@ class Week:
         typed(*imports)
         counts = Counter[str]()
         for words in imports:
-            imported = self.stage.run(*words)
+            imported = self.stack.run(*words)
             counts.update({name: imported[name] for name in ("matched", "unmatched", "disputed")})
         expect(
             "every line matches", +counts, Counter(matched=sum(each["lines"] + len(each["deposits"]) for each in files))
@@ -189,22 +189,22 @@ class Week:
         return charged["provider"], deposited
 
     def _refuse_to_pay(self) -> None:
-        refused = self.stage.attempt("payouts", "run")
-        expect("nothing is paid on unproved books", (refused.status, self.stage.get("/v1/payouts")["data"]), (1, []))
+        refused = self.stack.try_run("payouts", "run")
+        expect("nothing is paid on unproved books", (refused.status, self.stack.get("/v1/payouts")["data"]), (1, []))
         say("The two-day hold on the shop's money is over. But a provider's promise is not cash, so no payout can run:")
         typed(("payouts", "run"))
         quote(refused.error)
 
     def _import_statement(self) -> Any:
-        self.stage.run("sandbox", "statement", "--out", "statement.xml")
-        return self.stage.run("bank", "import", "statement.xml")
+        self.stack.run("sandbox", "statement", "--out", "statement.xml")
+        return self.stack.run("bank", "import", "statement.xml")
 
     def _clear_a_break(self, provider: str, deposited: int) -> int:
         line = {"kind": "credit", "amount": 1_250, "currency": CURRENCY, "text": "VOLUME REBATE"}
-        self.stage.call("sandbox", "POST", "/bank/lines", line)
+        self.stack.call("sandbox", "POST", "/bank/lines", line)
         imported = self._import_statement()
         expect("the statement has the deposit and one break", (imported["deposits"] > 0, imported["breaks"]), (True, 1))
-        [found] = self.stage.run("breaks", "list")["breaks"]
+        [found] = self.stack.run("breaks", "list")["breaks"]
         say("Then the statement comes.")
         typed(("bank", "import", "statement.xml"))
         say(
@@ -213,14 +213,14 @@ class Week:
             " and proposes the correction."
         )
         resolve = ("breaks", "resolve", found["id"], "--to", f"provider_cost:{provider}", "--reason", "Rebate")
-        approve = ("proposals", "approve", self.stage.run(*resolve, "--as", PROPOSER)["proposal"], "--as")
+        approve = ("proposals", "approve", self.stack.run(*resolve, "--as", PROPOSER)["proposal"], "--as")
         typed(resolve)
-        alone = self.stage.attempt(*approve, PROPOSER)
+        alone = self.stack.try_run(*approve, PROPOSER)
         expect("one operator cannot do both", alone.status, 1)
         say("The same operator tries to approve it:")
         quote(alone.error)
-        approved = self.stage.run(*approve, APPROVER)
-        expect("the break is cleared", self.stage.run("breaks", "list")["breaks"], [])
+        approved = self.stack.run(*approve, APPROVER)
+        expect("the break is cleared", self.stack.run("breaks", "list")["breaks"], [])
         say(
             f"So {approved['decided_by']} approves what {approved['proposer']} proposed. The approval is signed, the"
             " correction is posted, and the break is gone."
@@ -228,7 +228,7 @@ class Week:
         return int(found["amount"])
 
     def _close(self, paid_in: int) -> int:
-        closed = self.stage.run("books", "close")
+        closed = self.stack.run("books", "close")
         [cash] = closed["cash"]
         expect("the books equal the bank", (closed["proved"], cash["ledger"], cash["bank"]), (True, paid_in, paid_in))
         say("The close proves the books against the bank.")
@@ -238,13 +238,13 @@ class Week:
         return int(cash["available"])
 
     def _pay_out(self, owed: int) -> None:
-        [payout] = self.stage.run("payouts", "run")["payouts"]
+        [payout] = self.stack.run("payouts", "run")["payouts"]
         expect("the payout is all that is owed", (payout["amount"], payout["status"]), (owed, "pending"))
         say(
             "Now money may leave. The shop is screened against the sanctions list, and an instruction goes to the bank."
         )
         typed(("payouts", "run"))
-        lines = self.stage.get(f"/v1/balance_transactions?payout={payout['id']}&limit=100")["data"]
+        lines = self.stack.get(f"/v1/balance_transactions?payout={payout['id']}&limit=100")["data"]
         total = Counter[str]()
         for line in lines:
             total.update({line["reporting_category"]: line["amount"], "fees": -line["fee"]})
@@ -261,12 +261,14 @@ class Week:
 
     def _audit(self) -> None:
         heading("What is left")
-        books = once("all is posted", lambda: self.stage.run("books", "trial-balance"), lambda now: not now["unposted"])
+        books = wait_for(
+            "all is posted", lambda: self.stack.run("books", "trial-balance"), lambda now: not now["unposted"]
+        )
         rows = [(each["name"], each["balance"]) for each in books["accounts"] if each["balance"]]
         expect("the books balance", sum(amount for _, amount in rows), 0)
         say("The cash that remains is the gateway's own earnings, and the tax on them. Debits are positive.")
         typed(("books", "trial-balance"))
         figures(rows)
-        expect("the audit finds nothing", self.stage.attempt("audit").body, {"violations": []})
+        expect("the audit finds nothing", self.stack.try_run("audit").body, {"violations": []})
         typed(("audit",))
         say("The audit checks the stores against each other and against the providers' record. It finds nothing wrong.")

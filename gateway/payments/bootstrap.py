@@ -28,7 +28,7 @@ async def _stores(settings: Settings, bulk: bool) -> AsyncIterator[tuple[Databas
 
 @contextlib.asynccontextmanager
 async def open_engine(settings: Settings, role: Role) -> AsyncIterator[PaymentEngine]:
-    client: LinkClient[link.Answer] = LinkClient(required(settings.link, "link"), link.Answer)
+    client: LinkClient[link.CdeReply] = LinkClient(required(settings.link, "link"), link.CdeReply)
     async with _stores(settings, bulk=False) as (control, shards), role.background(client.run()):
         role.watch("control", control.ping)
         role.watch("cde", client.ping)
@@ -41,6 +41,6 @@ async def open_engine(settings: Settings, role: Role) -> AsyncIterator[PaymentEn
 @contextlib.asynccontextmanager
 async def command_engine(settings: Settings) -> AsyncIterator[PaymentEngine]:
     """Its link is never connected, so a command cannot reach a provider."""
-    client: LinkClient[link.Answer] = LinkClient(required(settings.link, "link"), link.Answer)
+    client: LinkClient[link.CdeReply] = LinkClient(required(settings.link, "link"), link.CdeReply)
     async with _stores(settings, bulk=True) as (control, shards):
         yield PaymentEngine(settings, await read_clock(control), control, shards, CdeClient(client))

@@ -61,7 +61,7 @@ def _currency_for_card_check(capabilities: Capabilities) -> str:
 
 
 class CdeClient:
-    def __init__(self, client: LinkClient[link.Answer]) -> None:
+    def __init__(self, client: LinkClient[link.CdeReply]) -> None:
         self._client = client
         self._test_cards: dict[str, link.CardFacts] = {}
 
@@ -122,5 +122,5 @@ def _timeout_s(call: Call) -> float:
     return max(call.deadline_ms - real_ms(), 0) / 1_000 + LINK_MARGIN_S
 
 
-def _result(answer: link.Answer) -> Result:
+def _result(answer: link.CdeReply) -> Result:
     return answer.result if isinstance(answer, link.Operated) else unknown(Reason.UNCLEAR_REPLY)

@@ -136,7 +136,7 @@ async def cde(postgres, redis_url, tmp_path_factory):
         cache = await stack.enter_async_context(Cache(redis_url))
         database = await stack.enter_async_context(vault_database(settings))
         vault = Vault(database, SecurityCodes(cache), open_keyring(keys, "sandbox"))
-        client, role = LinkClient(settings.link, link.Answer), Role("cde")
+        client, role = LinkClient(settings.link, link.CdeReply), Role("cde")
         await stack.enter_async_context(serve(settings, role))
         await stack.enter_async_context(role.background(client.run()))
         await client.wait_connected()

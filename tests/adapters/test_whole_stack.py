@@ -14,8 +14,8 @@ import requests
 
 from adapters import link
 from gateway.books.settlement.reconciliation.matcher import open_matcher
-from gateway.books.settlement.sources.api_fetcher import Fetcher
-from gateway.books.settlement.sources.received_files import Arrivals
+from gateway.books.settlement.sources.api_fetcher import ReportFetcher
+from gateway.books.settlement.sources.received_files import ReceivedFiles
 from gateway.core.clock import Clock
 from gateway.core.errors import Unavailable
 from gateway.core.link import LinkClient
@@ -299,19 +299,21 @@ async def test_razorpays_report_is_fetched_page_by_page_through_the_cde(world):
     item = {"entity_id": "pay_0", "type": "payment", "debit": 0, "credit": 100, "amount": 100, "currency": "INR"}
     item |= {"created_at": 0, "settlement_id": None, "settled": False, "notes": "a buyer's name"}
     last = item | {"settlement_id": "setl_1", "settled": True, "order_receipt": VISA}
-    client = LinkClient(settings.link, link.Answer)
+    client = LinkClient(settings.link, link.CdeReply)
     linking = asyncio.create_task(client.run())
     await client.wait_connected()
     async with open_matcher(settings, clock, bulk=True) as matcher:
-        fetcher = Fetcher(Arrivals(matcher, "razorpay", "api"), "razorpay", day, CdeClient(client).report_page, clock)
+        fetcher = ReportFetcher(
+            ReceivedFiles(matcher, "razorpay", "api"), "razorpay", day, CdeClient(client).report_page, clock
+        )
         for each in (day, day + timedelta(1), day + timedelta(2)):
             RECON_PAGES[f"{each:year=%Y&month=%m&day=%d}&count=1000&skip=0"] = [item] * 1_000 * (each == day)
         with pytest.raises(Unavailable, match="razorpay answered with HTTP 504"):
-            await fetcher.look()
+            await fetcher.poll()
         assert not await matcher.books.value("SELECT true FROM settlement_batches WHERE name = 'setl_1'")
         RECON_PAGES[f"{day:year=%Y&month=%m&day=%d}&count=1000&skip=1000"] = [last]
-        await fetcher.look()
-        await fetcher.look()
+        await fetcher.poll()
+        await fetcher.poll()
     page = await CdeClient(client).report_page(link.FetchReport("razorpay", day, 1))
     linking.cancel()
     assert (VISA.encode() in page.body, b"buyer" in page.body, page.is_last) == (False, False, True)

@@ -1,7 +1,7 @@
 import pytest
 from msgspec.structs import replace
 
-from gateway.books.file_transfer.transport import open_place
+from gateway.books.file_transfer.transport import open_folder
 from gateway.books.payouts.sending.staging import open_staging
 from gateway.core.errors import Unavailable
 from gateway.core.settings import Bank, Folder, SettingsError
@@ -29,7 +29,7 @@ async def test_only_plain_visible_files_are_listed_and_each_comes_whole(place, r
     (root / "a.csv").write_bytes(content := bytes(range(256)) * 1_000)
     (root / ".b.csv.part").write_text("half")
     (root / "archive").mkdir()
-    async with open_place(place) as files:
+    async with open_folder(place) as files:
         assert [(each.name, each.size) for each in await files.list()] == [("a.csv", len(content))]
         await files.fetch("a.csv", tmp_path / "copy")
         with pytest.raises(Unavailable, match="Cannot fetch gone from"):
@@ -79,9 +79,9 @@ async def test_an_outbox_with_nothing_beside_it_is_staged_in_only_where_the_sett
 async def test_a_server_is_trusted_only_with_one_of_the_named_host_keys(sftp):
     other = public(new_key())
     with pytest.raises(Unavailable, match="did not show a host key that is in host_keys"):
-        async with open_place(replace(sftp, host_keys=(other,))):
+        async with open_folder(replace(sftp, host_keys=(other,))):
             pass
-    async with open_place(replace(sftp, host_keys=(other, *sftp.host_keys))) as files:
+    async with open_folder(replace(sftp, host_keys=(other, *sftp.host_keys))) as files:
         assert await files.list() == []
 
 
@@ -94,5 +94,5 @@ async def test_a_wrong_login_or_setting_is_named(sftp, tmp_path):
         ({"path": "/none"}, Unavailable, "Cannot list sftp://127.0.0.1:[0-9]+/none"),
     ):
         with pytest.raises(fault, match=message):
-            async with open_place(replace(sftp, **change)) as files:
+            async with open_folder(replace(sftp, **change)) as files:
                 await files.list()

@@ -98,7 +98,7 @@ async def cde(vault_store, redis_url, keys, monkeypatch):
         database = await stack.enter_async_context(vault_database(settings))
         vault = Vault(database, SecurityCodes(cache), open_keyring(keys, "sandbox"))
         token = (await vault.store(CARD, "acct_1")).token
-        client, role = LinkClient(settings.link, link.Answer), Role("cde")
+        client, role = LinkClient(settings.link, link.CdeReply), Role("cde")
         await stack.enter_async_context(role.background(client.run()))
         running = await stack.enter_async_context(contextlib.AsyncExitStack())
 

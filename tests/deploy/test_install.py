@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from gateway.books.settlement.reconciliation.matcher import tell_api
+from gateway.books.settlement.reconciliation.matcher import send_evidence
 from gateway.core.errors import Unavailable
 from gateway.core.settings import Link
 from gateway.dev.ports import HOST
@@ -33,9 +33,11 @@ def test_the_guides_lead_to_a_first_payment_and_to_another_after_all_is_lost_and
     # The CDE reached the api's internal listener to register that card. The matcher is its other client.
     secret, api = (shell.folder / "secrets/link").read_text().strip(), f"https://{HOST}:{shell.port + 10}"
     word = [SettledEvidence(provider="stripe", reference="ch_unknown", evidence="a line", amount=1, currency="eur")]
-    assert asyncio.run(tell_api(Link(secret, cde_ca=f"{shell.folder}/secrets/ca.crt", api=api), word)) == ["unmatched"]
+    assert asyncio.run(send_evidence(Link(secret, cde_ca=f"{shell.folder}/secrets/ca.crt", api=api), word)) == [
+        "unmatched"
+    ]
     with pytest.raises(Unavailable, match="certificate verify failed"):
-        asyncio.run(tell_api(Link(secret, cde_ca=f"{shell.folder.parent}/server.crt", api=api), word))
+        asyncio.run(send_evidence(Link(secret, cde_ca=f"{shell.folder.parent}/server.crt", api=api), word))
 
     shell.run(BACK_UP)
     with_the_stored_card = """

@@ -154,11 +154,11 @@ async def test_records_that_stay_unreadable_keep_no_other_from_being_taken_up(le
     monkeypatch.setattr(consumer, "RETRY_PARKED_S", 0)
     stays, mended = sorted([payment(100), payment(100)], key=lambda records: records[0].intent.id)
     await ledger.append(*stays, *mended)
-    consumers = operation_index.consumers_of(ledger.logs[:1])
+    consumers = operation_index.log_consumers(ledger.logs[:1])
     async with damaged(ledger.shard_store, SHARD, stays[1]), holding(ledger.books) as connection:
         async with damaged(ledger.shard_store, SHARD, mended[1]):
-            await operation_index.follow(connection, consumers, 0)
-        await operation_index.follow(connection, consumers, 0)
+            await operation_index.index_next_page(connection, consumers, 0)
+        await operation_index.index_next_page(connection, consumers, 0)
         assert [each.subject async for each in no_object_is_parked(ledger.books)] == [stays[0].intent.id]
 
 

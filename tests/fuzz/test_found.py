@@ -7,7 +7,7 @@ import pytest
 from adapters.registry import ADAPTERS
 from adapters.vocabulary import Notice, Outcome, Result
 from cde_proxy.masking import mask_body, mask_result
-from gateway.books.bank.formats.detection import read_file
+from gateway.books.bank.formats.detection import read_bank_file
 from gateway.core.logs import scrub
 from tests.adapters import canned
 from tests.fuzz.target import VISA
@@ -76,7 +76,7 @@ def test_a_text_of_many_beginnings_of_a_password_is_read_once():
 
 
 def test_a_colon_alone_on_a_line_of_a_description_starts_no_entry():
-    [found] = read_file(MT940.replace(b":86:Payout", b":86:Payout\n:\n61:310304D0,NCHG"))
+    [found] = read_bank_file(MT940.replace(b":86:Payout", b":86:Payout\n:\n61:310304D0,NCHG"))
     assert [each.amount for each in found.entries] == [-9764, -150, 4000, 0]
 
 

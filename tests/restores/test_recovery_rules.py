@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from adapters.vocabulary import DisputeNews, Notice, Outcome, Result, Step
 from gateway.backoffice.recovery.booked_traces import _of_fact, _of_item
 from gateway.books.ledger.rules.facts import facts_of
-from gateway.books.settlement.reconciliation.operation_index import for_recovery, items_of
+from gateway.books.settlement.reconciliation.operation_index import items_of, recovery_columns
 from gateway.core.ids import id_at
 from gateway.events.fees import fee_and_tax
 from gateway.events.objects import Dispute, FeeTerms, State
@@ -37,7 +37,7 @@ def index(lost):
     for record, _ in lost:
         for item in items_of(record):
             if item.id not in rows or rows[item.id][0].state != "undone":
-                rows[item.id] = item, record.intent.id, record.at_ms, *for_recovery(item, record, None)
+                rows[item.id] = item, record.intent.id, record.at_ms, *recovery_columns(item, record, None)
     return [_of_item(*row) for row in rows.values()]
 
 

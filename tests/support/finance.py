@@ -5,8 +5,8 @@ from datetime import timedelta
 
 from msgspec.structs import replace
 
-from gateway.books.bank.checks import statements_are_accounted_for
-from gateway.books.bank.importer import import_file
+from gateway.books.bank.checks import check_bank_statements
+from gateway.books.bank.importer import import_bank_file
 from gateway.books.closing.daily_close import run_daily_close
 from gateway.books.corrections.actions import correction_actions
 from gateway.books.corrections.proposals import cash_correction
@@ -41,7 +41,7 @@ class Finance:
         return camt(statement(opening, closing, self.day(days_ago), *entries, **options))
 
     async def take(self, content, **options):
-        return await import_file(self.books, self.bank, "a file", content, self.clock.now_ms(), **options)
+        return await import_bank_file(self.books, self.bank, "a file", content, self.clock.now_ms(), **options)
 
     async def state(self, *arguments, **options):
         return await self.take(self.file(*arguments, **options))
@@ -85,7 +85,7 @@ class Finance:
         ]
 
     async def findings(self):
-        return [each.rule async for each in statements_are_accounted_for(self.books)]
+        return [each.rule async for each in check_bank_statements(self.books)]
 
 
 @contextlib.asynccontextmanager

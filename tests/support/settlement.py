@@ -8,8 +8,8 @@ from functools import partial
 from adapters.registry import connected_providers
 from adapters.sandbox.settlement import write_settlement
 from adapters.settlement import Line, LineType, Window
-from gateway.books.settlement.imports.importer import import_file
-from gateway.books.settlement.reconciliation.matcher import Matcher, tell_api
+from gateway.books.settlement.imports.importer import import_settlement_file
+from gateway.books.settlement.reconciliation.matcher import Matcher, send_evidence
 from gateway.core.settings import Link, Provider, Settings
 
 PROVIDERS = {name: Provider("sandbox_card", "http://127.0.0.1") for name in ("card_a", "card_b")}
@@ -34,11 +34,11 @@ def file_of(lines, window=(0, 1), batch="batch-000001"):
 async def load(matcher, lines, provider="card_a", **options):
     """Imports lines, or a file's bytes."""
     content = lines if isinstance(lines, bytes) else file_of(lines)
-    return await import_file(matcher, provider, io.BytesIO(content), f"{provider}.csv", **options)
+    return await import_settlement_file(matcher, provider, io.BytesIO(content), f"{provider}.csv", **options)
 
 
 def counts(imported):
-    return imported.standing.matched, imported.standing.unmatched, imported.standing.disputed
+    return imported.summary.matched, imported.summary.unmatched, imported.summary.disputed
 
 
 @contextlib.contextmanager
@@ -47,4 +47,4 @@ def matcher_beside(ledger):
         unheard.bind(("127.0.0.1", 0))
         link = Link("s" * 32, api=f"http://127.0.0.1:{unheard.getsockname()[1]}")
         providers = connected_providers(Settings("sandbox", providers=PROVIDERS))
-        yield Matcher(ledger.books, ledger.logs[:1], ledger.clock, providers, partial(tell_api, link))
+        yield Matcher(ledger.books, ledger.logs[:1], ledger.clock, providers, partial(send_evidence, link))

@@ -5,7 +5,7 @@ from collections.abc import AsyncIterator, Collection, Mapping
 from msgspec.structs import replace
 
 from gateway.books.ledger.rules.facts import Fact
-from gateway.books.settlement.reconciliation.rules import Item
+from gateway.books.settlement.reconciliation.rules import SettlementItem
 from gateway.core.ids import shard_of
 from gateway.payments.recovery.traces import Ending, Trace, TraceKind
 from gateway.storage.database import Database
@@ -17,7 +17,7 @@ SELECT {", ".join(Fact.__struct_fields__)} FROM transactions
 WHERE number >= (SELECT min(first + 0) FROM journal WHERE posted_ms >= $1) AND starts_with(subject, 'pi_')
 """
 _INDEXED = f"""
-SELECT intent, at_ms, hold_amount, key_digest, order_reference, {", ".join(Item.__struct_fields__)}
+SELECT intent, at_ms, hold_amount, key_digest, order_reference, {", ".join(SettlementItem.__struct_fields__)}
 FROM settlement_items
 WHERE provider = ANY($2::text[]) AND at_ms >= $1
 """
@@ -56,7 +56,7 @@ async def booked_traces(books: Database, shard: int, providers: Collection[str],
         async for row in connection.cursor(_INDEXED, since_ms, list(providers), prefetch=PAGE_ROWS):
             intent, at_ms, hold_amount, digest, order, *item = row
             if shard_of(intent) == shard:
-                yield _of_item(Item(*item), intent, at_ms, hold_amount, digest, order)
+                yield _of_item(SettlementItem(*item), intent, at_ms, hold_amount, digest, order)
 
 
 def _of_fact(fact: Fact) -> Trace:
@@ -70,7 +70,7 @@ def _of_fact(fact: Fact) -> Trace:
     return replace(trace, amount=fact.amount)
 
 
-def _of_item(item: Item, intent: str, at_ms: int, hold_amount: int, digest: bytes, order: str) -> Trace:
+def _of_item(item: SettlementItem, intent: str, at_ms: int, hold_amount: int, digest: bytes, order: str) -> Trace:
     kind = _KINDS[item.kind]
     ending = (_DISPUTE_ENDINGS if kind == "dispute" else _ENDINGS).get(item.state)
     trace = Trace(item.id, kind, intent, item.merchant, item.provider, item.currency, item.amount, ending)

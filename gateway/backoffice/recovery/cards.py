@@ -117,7 +117,7 @@ def _decode_losses(state: link.VaultState) -> list[StoreLoss]:
 async def _connect_to_cde(settings: Settings) -> AsyncIterator[CdeClient]:
     if settings.link is None:
         raise Refusal(None, "The vault is reached through the CDE. Do this by command, on a host that has [link].")
-    client: LinkClient[link.Answer] = LinkClient(settings.link, link.Answer)
+    client: LinkClient[link.CdeReply] = LinkClient(settings.link, link.CdeReply)
     running = asyncio.create_task(client.run())
     try:
         try:

@@ -41,7 +41,7 @@ _CHECKS = {
 }
 
 
-async def statements_are_accounted_for(books: Database) -> AsyncIterator[Finding]:
+async def check_bank_statements(books: Database) -> AsyncIterator[Finding]:
     for rule, sql in _CHECKS.items():
         for subject, detail in await books.fetch(sql):
             yield Finding(rule, subject, detail)

@@ -5,9 +5,9 @@ import tempfile
 from pathlib import Path
 
 from gateway.books.bank.formats.detection import check_size
-from gateway.books.bank.formats.model import UnreadableFile
-from gateway.books.bank.importer import import_file
-from gateway.books.file_transfer.transport import Files, Listed, open_place
+from gateway.books.bank.formats.model import UnreadableBankFile
+from gateway.books.bank.importer import import_bank_file
+from gateway.books.file_transfer.transport import FileInfo, TransferFolder, open_folder
 from gateway.core.clock import Clock
 from gateway.core.errors import Refusal, Unavailable
 from gateway.core.logs import log
@@ -17,25 +17,25 @@ from gateway.storage.database import Database
 _WAS_READ = "SELECT true FROM bank_inbox WHERE (name, size, modified_ms) = ($1, $2, $3)"
 
 
-class Inbox:
+class BankInbox:
     def __init__(self, books: Database, bank: Bank, place: Place, clock: Clock) -> None:
         self._books, self._bank, self._place, self._clock = books, bank, place, clock
-        self._last_look: set[Listed] = set()
-        self._done: set[Listed] = set()
-        self._unfetched: set[Listed] = set()
+        self._last_listing: set[FileInfo] = set()
+        self._done: set[FileInfo] = set()
+        self._unfetched: set[FileInfo] = set()
 
-    async def look(self) -> None:
+    async def poll(self) -> None:
         """A file is read once two looks have found it the same, so that one still being written is left alone."""
-        async with open_place(self._place) as files:
+        async with open_folder(self._place) as files:
             listed = set(await files.list())
-            steady, self._last_look = listed & self._last_look, listed
+            steady, self._last_listing = listed & self._last_listing, listed
             self._done &= listed
             for each in sorted(steady - self._done, key=lambda each: (each.modified_ms, each.name)):
                 key = each.name.encode(errors="surrogateescape"), each.size, each.modified_ms
                 if not await self._books.value(_WAS_READ, *key):
                     try:
                         content = await _fetch(files, each)
-                    except (Unavailable, UnreadableFile) as fault:  # one such file must not keep the others waiting
+                    except (Unavailable, UnreadableBankFile) as fault:  # one such file must not keep the others waiting
                         if each not in self._unfetched:
                             log.error("bank file refused", file=each.name, cause=fault)
                         self._unfetched.add(each)
@@ -49,10 +49,10 @@ class Inbox:
     def unfetched(self) -> int:
         return len(self._unfetched)
 
-    async def _import(self, listed: Listed, content: bytes) -> None:
+    async def _import(self, listed: FileInfo, content: bytes) -> None:
         try:
-            done = await import_file(self._books, self._bank, listed.name, content, self._clock.now_ms())
-        except (UnreadableFile, Refusal) as error:
+            done = await import_bank_file(self._books, self._bank, listed.name, content, self._clock.now_ms())
+        except (UnreadableBankFile, Refusal) as error:
             log.error("bank file refused", file=listed.name, cause=error)
             return
         log.info("bank file imported", file=listed.name, sha256=done.sha256, breaks=done.breaks)
@@ -61,7 +61,7 @@ class Inbox:
                 log.error("bank statement not taken", file=listed.name, cause=each.note)
 
 
-async def _fetch(files: Files, listed: Listed) -> bytes:
+async def _fetch(files: TransferFolder, listed: FileInfo) -> bytes:
     check_size(listed.size)
     with tempfile.TemporaryDirectory() as folder:
         await files.fetch(listed.name, copy := Path(folder, "file"))

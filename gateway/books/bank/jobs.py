@@ -8,7 +8,7 @@ from pathlib import Path
 
 from prometheus_client import Gauge
 
-from gateway.books.bank.inbox import Inbox
+from gateway.books.bank.inbox import BankInbox
 from gateway.core.clock import DAY_MS, Clock
 from gateway.core.errors import Unavailable
 from gateway.core.periodic import repeat
@@ -41,10 +41,10 @@ async def watching_bank(settings: Settings, role: Role, clock: Clock) -> AsyncIt
         if place := bank.inbox:
             if settings.mode == "sandbox" and isinstance(place, Folder):
                 await asyncio.to_thread(Path(place.path).mkdir, parents=True, exist_ok=True)
-            inbox = Inbox(books, bank, place, clock)
+            inbox = BankInbox(books, bank, place, clock)
             _UNFETCHED.set_function(lambda: inbox.unfetched)
             pause_s = FOLDER_EVERY_S if isinstance(place, Folder) else SFTP_EVERY_S
-            looking = repeat(inbox.look, pause_s, outages=(Unavailable, SettingsError))
+            looking = repeat(inbox.poll, pause_s, outages=(Unavailable, SettingsError))
             await jobs.enter_async_context(role.background(looking))
         yield
 

@@ -9,12 +9,12 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from gateway.books.bank import outstanding_items
-from gateway.books.bank.formats.model import Line
+from gateway.books.bank.formats.model import StatementLine
 from gateway.books.breaks import NewBreak, open_breaks, withdraw_breaks
 from gateway.books.ledger.input import books_log
 from gateway.books.payouts import bank_status
 from gateway.books.payouts.lifecycle import BankDebit, BankReturn, BankUpdate
-from gateway.books.settlement.funding.deposits import BankLine, hold_deposits, record_deposit
+from gateway.books.settlement.funding.deposits import BankLine, lock_deposits, record_deposit
 from gateway.core.money import format_money
 from gateway.events.books_records import MovementRecord, RecordSubject
 from gateway.storage.schema import Connection
@@ -32,21 +32,21 @@ WHERE state = 'open' AND meaning = 'break' ORDER BY number FOR UPDATE OF breaks
 """
 
 
-class Found(Struct, frozen=True, gc=False):
-    line: Line
-    place: int  # its entry's in the statement
+class LocatedLine(Struct, frozen=True, gc=False):
+    line: StatementLine
+    position: int  # its entry's in the statement
     where: str  # for the person who must explain it
 
 
-def is_charge(line: Line, own_codes: Sequence[str]) -> bool:
+def is_charge(line: StatementLine, own_codes: Sequence[str]) -> bool:
     return line.code.rpartition("/")[2] in _CHARGE_CODES or line.code in own_codes
 
 
-def words_of(line: Line) -> str:
+def description_of(line: StatementLine) -> str:
     return " ".join(filter(None, (line.party, line.end_to_end, line.text)))
 
 
-def payout_news(line: Line, currency: str) -> BankUpdate:
+def _payout_update(line: StatementLine, currency: str) -> BankUpdate:
     key = line.end_to_end.upper()
     if line.amount < 0:
         return BankDebit(key, -line.amount, currency)
@@ -58,46 +58,51 @@ async def post_lines(
     charge_codes: Sequence[str],
     statement: int,
     currency: str,
-    found: Sequence[Found],
+    found: Sequence[LocatedLine],
     now_ms: int,
     parts_of: str = "",
 ) -> Counter[str]:
     """Counts them by meaning."""
-    corrections = await outstanding_items.unseen(connection, currency)
+    corrections = await outstanding_items.list_outstanding(connection, currency)
     found = [
-        part for each in found if each.line.amount for part in await _unbatched(connection, each, currency, corrections)
+        part
+        for each in found
+        if each.line.amount
+        for part in await _split_batched_debit(connection, each, currency, corrections)
     ]
     ids = [f"{parts_of or f'bank_{statement}'}_{number}" for number in range(1, len(found) + 1)]
     charges = {index for index, each in enumerate(found) if is_charge(each.line, charge_codes)}
     named = [index for index, each in enumerate(found) if each.line.end_to_end and index not in charges]
-    heard = await bank_status.apply_bank_updates(
-        connection, [payout_news(found[index].line, currency) for index in named], now_ms
+    applied = await bank_status.apply_bank_updates(
+        connection, [_payout_update(found[index].line, currency) for index in named], now_ms
     )
-    payouts = {index for index, recognised in zip(named, heard, strict=True) if recognised}
+    payouts = {index for index, recognised in zip(named, applied, strict=True) if recognised}
     rows, records, breaks = [], [], []
     for index, (line_id, each) in enumerate(zip(ids, found, strict=True)):
         line, about, kind = each.line, "", None
-        as_deposit = BankLine(line_id, currency, line.amount, words_of(line))
+        as_deposit = BankLine(line_id, currency, line.amount, description_of(line))
         if index in charges:
             meaning, kind = "charge", "bank_charged"
         elif index in payouts:
             meaning, about = "payout" if line.amount < 0 else "return", line.end_to_end.upper()
-        elif about := outstanding_items.claim(
-            corrections, currency, line.amount, words_of(line), by_amount=line.code == OPENING
+        elif about := outstanding_items.claim_item(
+            corrections, currency, line.amount, description_of(line), by_amount=line.code == OPENING
         ):
             meaning = "correction"
         elif line.code != WITHDRAWN and (batch := await record_deposit(connection, as_deposit, now_ms)):
             meaning, about = "deposit", batch.batch
-        elif about := outstanding_items.claim(corrections, currency, line.amount, "", by_amount=line.code != WITHDRAWN):
+        elif about := outstanding_items.claim_item(
+            corrections, currency, line.amount, "", by_amount=line.code != WITHDRAWN
+        ):
             meaning = "correction"
         else:
             meaning, kind = "break", "bank_line_unexplained"
-            said = f"{each.where}: {format_money(line.amount, currency)} {words_of(line)}".strip()
-            breaks.append(NewBreak(line_id, "bank", "", currency, line.amount, _cause(line), said))
+            said = f"{each.where}: {format_money(line.amount, currency)} {description_of(line)}".strip()
+            breaks.append(NewBreak(line_id, "bank", "", currency, line.amount, _break_cause(line), said))
         if kind:
             amount = -line.amount if meaning == "charge" else line.amount
             records.append(_record(line_id, 1, kind, currency, amount, now_ms))
-        rows.append((line_id, statement, each.place, currency, line.amount, meaning, about, int(bool(kind)), line))
+        rows.append((line_id, statement, each.position, currency, line.amount, meaning, about, int(bool(kind)), line))
     await connection.copy_records_to_table("bank_lines", records=rows, columns=_COLUMNS)
     await books_log.append(connection, records)
     await open_breaks(connection, breaks, now_ms)
@@ -106,18 +111,18 @@ async def post_lines(
 
 async def match_late_corrections(connection: Connection, now_ms: int) -> int:
     """For money that the bank showed before its correction was approved. It was posted twice, so the break goes."""
-    if not (corrections := await outstanding_items.unseen(connection)):
+    if not (corrections := await outstanding_items.list_outstanding(connection)):
         return 0
     matched = 0
-    rows = await hold_unexplained(connection)
+    rows = await lock_unexplained_lines(connection)
     for loosely in (False, True):
         for row in list(rows):
-            line = msgspec.json.decode(row["body"], type=Line)
+            line = msgspec.json.decode(row["body"], type=StatementLine)
             by_amount = loosely and line.code != WITHDRAWN
-            if about := outstanding_items.claim(
-                corrections, row["currency"], line.amount, words_of(line), by_amount=by_amount
+            if about := outstanding_items.claim_item(
+                corrections, row["currency"], line.amount, description_of(line), by_amount=by_amount
             ):
-                await _undo_break(connection, row["id"], row["currency"], line.amount, "correction", about, now_ms)
+                await _withdraw_break(connection, row["id"], row["currency"], line.amount, "correction", about, now_ms)
                 rows.remove(row)
                 matched += 1
     return matched
@@ -125,48 +130,50 @@ async def match_late_corrections(connection: Connection, now_ms: int) -> int:
 
 async def match_late_instructions(connection: Connection, now_ms: int) -> None:
     """For lines that the bank showed before the books knew of their instruction, as after a restore."""
-    for row in await hold_unexplained(connection):
-        line, currency = msgspec.json.decode(row["body"], type=Line), row["currency"]
+    for row in await lock_unexplained_lines(connection):
+        line, currency = msgspec.json.decode(row["body"], type=StatementLine), row["currency"]
         if line.group and not line.end_to_end:
-            whole = Found(line, row["place"], row["id"])
-            if await _unbatched(connection, whole, currency, await outstanding_items.unseen(connection, currency)) != [
-                whole
-            ]:
-                await _undo_break(connection, row["id"], currency, line.amount, "withdrawn", "", now_ms)
+            whole = LocatedLine(line, row["place"], row["id"])
+            if await _split_batched_debit(
+                connection, whole, currency, await outstanding_items.list_outstanding(connection, currency)
+            ) != [whole]:
+                await _withdraw_break(connection, row["id"], currency, line.amount, "withdrawn", "", now_ms)
                 await post_lines(connection, (), row["statement"], currency, [whole], now_ms, parts_of=row["id"])
-    rows = await hold_unexplained(connection)
-    named = [(row, line) for row in rows if (line := msgspec.json.decode(row["body"], type=Line)).end_to_end]
-    heard = await bank_status.apply_bank_updates(
-        connection, [payout_news(line, row["currency"]) for row, line in named], now_ms
+    rows = await lock_unexplained_lines(connection)
+    named = [(row, line) for row in rows if (line := msgspec.json.decode(row["body"], type=StatementLine)).end_to_end]
+    applied = await bank_status.apply_bank_updates(
+        connection, [_payout_update(line, row["currency"]) for row, line in named], now_ms
     )
-    for (row, line), recognised in zip(named, heard, strict=True):
+    for (row, line), recognised in zip(named, applied, strict=True):
         if recognised:
             meaning, key = "payout" if line.amount < 0 else "return", line.end_to_end.upper()
-            await _undo_break(connection, row["id"], row["currency"], line.amount, meaning, key, now_ms)
+            await _withdraw_break(connection, row["id"], row["currency"], line.amount, meaning, key, now_ms)
 
 
-async def withdraw_lines(connection: Connection, statement: int, place: int, now_ms: int) -> list[Line]:
+async def withdraw_lines(connection: Connection, statement: int, position: int, now_ms: int) -> list[StatementLine]:
     """Of an entry that the bank takes back. An open break goes with its line. Returns lines that undo the others."""
-    still_open = {row["id"] for row in await hold_unexplained(connection)}
+    still_open = {row["id"] for row in await lock_unexplained_lines(connection)}
     sql = "SELECT id, currency, meaning, body FROM bank_lines WHERE statement = $1 AND place = $2"
-    undoing = []
-    for line_id, currency, meaning, body in await connection.fetch(sql, statement, place):
-        line = msgspec.json.decode(body, type=Line)
+    reversals = []
+    for line_id, currency, meaning, body in await connection.fetch(sql, statement, position):
+        line = msgspec.json.decode(body, type=StatementLine)
         if line_id in still_open:
-            await _undo_break(connection, line_id, currency, line.amount, "withdrawn", "", now_ms)
+            await _withdraw_break(connection, line_id, currency, line.amount, "withdrawn", "", now_ms)
         elif meaning != "withdrawn":  # otherwise its parts have taken its place
-            undoing.append(
-                Line(-line.amount, text=words_of(line), code=line.code if meaning == "charge" else WITHDRAWN)
+            reversals.append(
+                StatementLine(
+                    -line.amount, text=description_of(line), code=line.code if meaning == "charge" else WITHDRAWN
+                )
             )
-    return undoing
+    return reversals
 
 
-async def hold_unexplained(connection: Connection) -> list[asyncpg.Record]:
-    await hold_deposits(connection)
+async def lock_unexplained_lines(connection: Connection) -> list[asyncpg.Record]:
+    await lock_deposits(connection)
     return await connection.fetch(_UNEXPLAINED)
 
 
-async def _undo_break(
+async def _withdraw_break(
     connection: Connection, line_id: str, currency: str, amount: int, meaning: str, about: str, now_ms: int
 ) -> None:
     sql = "UPDATE bank_lines SET meaning = $2, about = $3, seq = seq + 1 WHERE id = $1 RETURNING seq"
@@ -175,9 +182,9 @@ async def _undo_break(
     await books_log.append(connection, [_record(line_id, seq, "bank_line_unexplained", currency, -amount, now_ms)])
 
 
-async def _unbatched(
-    connection: Connection, found: Found, currency: str, corrections: Sequence[outstanding_items.Awaited]
-) -> list[Found]:
+async def _split_batched_debit(
+    connection: Connection, found: LocatedLine, currency: str, corrections: Sequence[outstanding_items.OutstandingItem]
+) -> list[LocatedLine]:
     """A bank may book a whole instruction file as one debit, with no details, and with or without what it rejected."""
     line = found.line
     if line.group and not line.end_to_end and line.amount < 0:
@@ -193,7 +200,7 @@ async def _unbatched(
     return [found]
 
 
-def _cause(line: Line) -> str:
+def _break_cause(line: StatementLine) -> str:
     if line.code == WITHDRAWN:
         return "The bank's corrected statement no longer has this line, which the books had acted on."
     if line.reverses:

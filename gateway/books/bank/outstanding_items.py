@@ -11,7 +11,7 @@ from gateway.storage.schema import Connection
 
 SWEEP_WAIT_MS = 4 * DAY_MS  # from its instruction. A bank may be shut for a weekend and a holiday
 
-_UNSEEN = """
+_OUTSTANDING = """
 SELECT move, file, made_ms, EXISTS (SELECT FROM transactions WHERE event_id = move || ':1'),
        EXISTS (SELECT FROM breaks WHERE about = moves.key AND about <> '' AND amount = 0)
 FROM unnest($1::text[], $2::text[]) AS moves (move, key) LEFT JOIN instructions ON subject = move
@@ -24,7 +24,7 @@ _CANCELED = (
 )
 
 
-class Awaited(Struct, frozen=True):
+class OutstandingItem(Struct, frozen=True):
     id: str  # the proposal's
     currency: str
     amount: int  # into the client account
@@ -39,7 +39,7 @@ class Awaited(Struct, frozen=True):
         """A sweep's end-to-end id."""
         return derive_key(self.id)
 
-    def is_under_way(self, statement_ms: int) -> bool:
+    def is_in_transit(self, statement_ms: int) -> bool:
         """Whether a statement that ends then could not be expected to show it."""
         if self.amount > 0:
             return self.at_ms > statement_ms
@@ -47,20 +47,22 @@ class Awaited(Struct, frozen=True):
         return not self.stopped and (self.sent_ms is None or self.sent_ms + SWEEP_WAIT_MS > statement_ms)
 
 
-async def unseen(connection: Connection, currency: str | None = None) -> list[Awaited]:
+async def list_outstanding(connection: Connection, currency: str | None = None) -> list[OutstandingItem]:
     """Oldest first."""
     moves = [each for each in await cash_moves(connection) if each.amount and currency in (None, each.currency)]
     ids = [each.id for each in moves]
-    facts = {move: rest for move, *rest in await connection.fetch(_UNSEEN, ids, [*map(derive_key, ids)])}
+    facts = {move: rest for move, *rest in await connection.fetch(_OUTSTANDING, ids, [*map(derive_key, ids)])}
     return [
-        Awaited(each.id, each.currency, each.amount, each.at_ms, *facts[each.id]) for each in moves if each.id in facts
+        OutstandingItem(each.id, each.currency, each.amount, each.at_ms, *facts[each.id])
+        for each in moves
+        if each.id in facts
     ]
 
 
 async def cancel_sweeps(connection: Connection, now_ms: int) -> int:
     """Those that have not been instructed. The ledger has posted each, and only two operators can undo that."""
     breaks = []
-    for each in await unseen(connection):
+    for each in await list_outstanding(connection):
         if each.amount < 0 and each.file is None and not each.stopped:
             line = f"the sweep {each.id}, of {format_money(-each.amount, each.currency)}"
             breaks.append(NewBreak(f"canceled_{each.id}", "bank", "", each.currency, 0, _CANCELED, line, each.key))
@@ -68,15 +70,17 @@ async def cancel_sweeps(connection: Connection, now_ms: int) -> int:
     return len(breaks)
 
 
-def claim(awaited: list[Awaited], currency: str, amount: int, words: str, *, by_amount: bool = False) -> str:
+def claim_item(
+    outstanding: list[OutstandingItem], currency: str, amount: int, words: str, *, by_amount: bool = False
+) -> str:
     """Takes out of the list the one that a line shows, and gives its id, or "" if there is none.
 
     A top-up is sent by hand, perhaps before its proposal has an id, so its amount can be enough. A sweep's never is.
     """
     spelt = words.replace(" ", "").lower()
-    for each in awaited:
+    for each in outstanding:
         named = any(name.lower() in spelt for name in (each.id, each.key))
         if (each.currency, each.amount) == (currency, amount) and (named or (by_amount and amount > 0)):
-            awaited.remove(each)
+            outstanding.remove(each)
             return each.id
     return ""

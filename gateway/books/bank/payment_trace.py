@@ -17,7 +17,7 @@ ORDER BY statement, place, line.id
 """
 
 
-class Deposited(Struct, frozen=True):
+class TracedDeposit(Struct, frozen=True):
     line: str
     batch: str
     amount: int  # for the whole batch, and negative where the provider collected
@@ -28,6 +28,6 @@ class Deposited(Struct, frozen=True):
     statement: str
 
 
-async def deposits_for(books: Database, ids: Sequence[str]) -> list[Deposited]:
+async def trace_deposits(books: Database, ids: Sequence[str]) -> list[TracedDeposit]:
     """`ids` are those of the payment's operations and disputes."""
-    return [Deposited(*row) for row in await books.fetch(_DEPOSITS, ids)]
+    return [TracedDeposit(*row) for row in await books.fetch(_DEPOSITS, ids)]

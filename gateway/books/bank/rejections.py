@@ -23,15 +23,15 @@ _DUPLICATE = (
 )
 
 
-class Sorted(Struct, frozen=True):
+class ClassifiedRejections(Struct, frozen=True):
     """Each by end-to-end id."""
 
-    sure: Mapping[str, Rejection]
+    definite: Mapping[str, Rejection]
     duplicates: Mapping[str, Rejection]
-    strangers: Mapping[str, Rejection]
+    not_in_file: Mapping[str, Rejection]
 
 
-def sort_rejections(report: StatusReport, keys: Collection[str]) -> Sorted:
+def classify_rejections(report: StatusReport, keys: Collection[str]) -> ClassifiedRejections:
     """`keys` are those of the file that it answers."""
     rejected: dict[str, Rejection] = {}
     duplicates: dict[str, Rejection] = {}
@@ -39,32 +39,34 @@ def sort_rejections(report: StatusReport, keys: Collection[str]) -> Sorted:
         is_whole = not each.end_to_end and each.message == report.message
         for key in keys if is_whole else [each.end_to_end.upper() or each.message]:
             (duplicates if each.code.upper() in _DUPLICATE_CODES else rejected).setdefault(key, each)
-    sure = {key: why for key, why in rejected.items() if key in keys and key not in duplicates}
-    return Sorted(sure, duplicates, {key: why for key, why in rejected.items() if key not in keys})
+    definite = {key: why for key, why in rejected.items() if key in keys and key not in duplicates}
+    return ClassifiedRejections(definite, duplicates, {key: why for key, why in rejected.items() if key not in keys})
 
 
-async def hear_report(connection: Connection, report: StatusReport, now_ms: int) -> tuple[int, int]:
+async def apply_status_report(connection: Connection, report: StatusReport, now_ms: int) -> tuple[int, int]:
     """How many payouts failed by it, and how many breaks it opened."""
     message = report.message
     keys = dict.fromkeys(await bank_status.keys_in_file(connection, message))
     if report.rejections and not keys:
         raise Refusal("report_not_ours", f"It answers {message}, which is no instruction that we have sent.")
-    found = sort_rejections(report, keys)
+    found = classify_rejections(report, keys)
     waiting = {each.key for each in await bank_status.debits_in_file(connection, message, pending_only=True)}
-    said = [BankRejection(key, why.code, why.reason) for key, why in found.sure.items()]
-    heard = await bank_status.apply_bank_updates(connection, said, now_ms)
-    doubts = [(key, why, _NOT_IN_FILE, "") for key, why in found.strangers.items()]
-    doubts += [(key, why, _NO_PAYOUT, key) for (key, why), ok in zip(found.sure.items(), heard, strict=True) if not ok]
+    updates = [BankRejection(key, why.code, why.reason) for key, why in found.definite.items()]
+    applied = await bank_status.apply_bank_updates(connection, updates, now_ms)
+    unexplained = [(key, why, _NOT_IN_FILE, "") for key, why in found.not_in_file.items()]
+    unexplained += [
+        (key, why, _NO_PAYOUT, key) for (key, why), ok in zip(found.definite.items(), applied, strict=True) if not ok
+    ]
     if found.duplicates:  # one break will do for a whole file
         (key, why), *others = found.duplicates.items()
-        doubts.append((f"{key} and {len(others)} more" if others else key, why, _DUPLICATE, ""))
+        unexplained.append((f"{key} and {len(others)} more" if others else key, why, _DUPLICATE, ""))
     currency = await connection.fetchval("SELECT currency FROM instruction_files WHERE id = $1", message)
     breaks = {}
-    for what, why, cause, about in doubts:
+    for what, why, cause, about in unexplained:
         name = f"rejected_{hashlib.sha256(f'{message} {what} {cause}'.encode()).hexdigest()[:16]}"
         line = f"{message}, {what}: {why.code} {why.reason}"
         breaks[name] = NewBreak(name, "bank", "", currency, 0, cause, line, about=about)
     for (known,) in await connection.fetch("SELECT id FROM breaks WHERE id = ANY($1::text[])", list(breaks)):
         breaks.pop(known, None)
     await open_breaks(connection, list(breaks.values()), now_ms)
-    return len(waiting & found.sure.keys()), len(breaks)
+    return len(waiting & found.definite.keys()), len(breaks)

@@ -7,9 +7,9 @@ from typing import Literal
 from msgspec import Struct
 
 from gateway.books.bank import line_matching, outstanding_items, statement_sequence, store
-from gateway.books.bank.formats.model import Line, Statement
-from gateway.books.bank.line_matching import Found
-from gateway.books.bank.statement_sequence import Adds, Contradiction, Gap, History
+from gateway.books.bank.formats.model import Statement, StatementLine
+from gateway.books.bank.line_matching import LocatedLine
+from gateway.books.bank.statement_sequence import AccountHistory, Addition, Contradiction, Gap
 from gateway.core.clock import DAY_MS, iso
 from gateway.core.errors import Refusal
 from gateway.core.settings import Bank
@@ -17,63 +17,63 @@ from gateway.storage.schema import Connection
 
 MAX_AHEAD_MS = 2 * DAY_MS  # a statement dated by the day ends at midnight, in a zone that may be ahead of ours
 
-State = Literal["taken", "repeated", "waiting", "set_aside", "operating"]
+StatementState = Literal["taken", "repeated", "waiting", "set_aside", "operating"]
 
 
-class Outcome(Struct, frozen=True):
+class StatementResult(Struct, frozen=True):
     account: str
     currency: str
     name: str
     closing: int
-    state: State
+    state: StatementState
     entries: int = 0  # that were new
     note: str = ""
 
 
-class Intake:
+class StatementImporter:
     def __init__(self, connection: Connection, bank: Bank, now_ms: int) -> None:
-        self.outcomes: list[Outcome] = []
+        self.results: list[StatementResult] = []
         self.counts: Counter[str] = Counter()  # of lines, by meaning
         self._connection, self._bank, self._now_ms = connection, bank, now_ms
 
-    async def take(self, file: str, statements: Sequence[Statement], *, replacing: bool = False) -> None:
+    async def import_statements(self, file: str, statements: Sequence[Statement], *, replacing: bool = False) -> None:
         """Raises Refusal for a statement that is not ours or cannot be true, and the caller rolls all of it back."""
         for statement in statements:
             self._check(statement)
         for statement in sorted(statements, key=lambda each: each.until_ms):
             if statement.account == self._bank.operating_account:
-                self._note(statement, "operating")
-            elif await store.is_taken(self._connection, statement):
-                self._note(statement, "repeated")
-            elif isinstance(verdict := await self._try(file, statement, replacing), Gap):
-                await store.keep_waiting(self._connection, file, statement, verdict.cause)
+                self._add_result(statement, "operating")
+            elif await store.is_imported(self._connection, statement):
+                self._add_result(statement, "repeated")
+            elif isinstance(verdict := await self._try_import(file, statement, replacing), Gap):
+                await store.save_waiting(self._connection, file, statement, verdict.cause)
             elif isinstance(verdict, Contradiction):
                 hint = "" if replacing else " If it is the bank's correction of its latest statement, add --replace."
                 raise Refusal("statement_contradicts", verdict.cause + hint)
-        await self.take_waiting({each.fingerprint for each in statements})
+        await self.import_waiting({each.fingerprint for each in statements})
 
-    async def take_waiting(self, to_report: set[bytes] | None = None) -> None:
+    async def import_waiting(self, to_report: set[bytes] | None = None) -> None:
         """Those that now follow on, or that an opening balance now explains."""
         await line_matching.match_late_corrections(self._connection, self._now_ms)
         await line_matching.match_late_instructions(self._connection, self._now_ms)
-        left = await store.waiting(self._connection)
+        left = await store.list_waiting(self._connection)
         gaps: list[tuple[str, Statement, str]] = []
         while left:
             gaps = []
             for file, statement in left:
-                taken = await store.is_taken(self._connection, statement)
-                verdict = None if taken else await self._try(file, statement, replacing=False)
+                taken = await store.is_imported(self._connection, statement)
+                verdict = None if taken else await self._try_import(file, statement, replacing=False)
                 if isinstance(verdict, Gap):
                     gaps.append((file, statement, verdict.cause))
                     continue
-                await store.stop_waiting(self._connection, statement)
+                await store.delete_waiting(self._connection, statement)
                 if isinstance(verdict, Contradiction):
-                    self._note(statement, "set_aside", note=verdict.cause)
+                    self._add_result(statement, "set_aside", note=verdict.cause)
             left = [(file, statement) for file, statement, _ in gaps] if len(gaps) < len(left) else []
         for file, statement, cause in gaps:
-            await store.keep_waiting(self._connection, file, statement, cause)
+            await store.save_waiting(self._connection, file, statement, cause)
             if statement.fingerprint in (to_report or ()):
-                self._note(statement, "waiting", note=cause)
+                self._add_result(statement, "waiting", note=cause)
 
     def _check(self, statement: Statement) -> None:
         account, currency = statement.account, statement.currency
@@ -87,44 +87,50 @@ class Intake:
             ends, now = iso(statement.until_ms)[:10], iso(self._now_ms)[:10]
             raise Refusal("statement_ahead", f"Statement {statement.name} ends on {ends}, and today is only {now}.")
 
-    async def _try(self, file: str, statement: Statement, replacing: bool) -> Adds | Gap | Contradiction:
+    async def _try_import(self, file: str, statement: Statement, replacing: bool) -> Addition | Gap | Contradiction:
         connection = self._connection
-        history = await store.history(connection, statement)
-        if history.head is None and statement.opening > 0:
-            history = History(
-                openings=[each.amount for each in await outstanding_items.unseen(connection, statement.currency)]
+        history = await store.account_history(connection, statement)
+        if history.latest is None and statement.opening > 0:
+            history = AccountHistory(
+                openings=[
+                    each.amount for each in await outstanding_items.list_outstanding(connection, statement.currency)
+                ]
             )
-        verdict = statement_sequence.place(statement, history)
+        verdict = statement_sequence.check_continuity(statement, history)
         if replacing and isinstance(verdict, Contradiction):
-            verdict = statement_sequence.correct(statement, history)
-        if not isinstance(verdict, Adds):
+            verdict = statement_sequence.check_replacement(statement, history)
+        if not isinstance(verdict, Addition):
             return verdict
         found = [
-            Found(line, place, f"{statement.account}, statement {statement.name}, {entry.day}")
-            for place, entry in enumerate(verdict.entries, 1)
+            LocatedLine(line, position, f"{statement.account}, statement {statement.name}, {entry.day}")
+            for position, entry in enumerate(verdict.entries, 1)
             for line in entry.lines
         ]
-        if history.head is None:
-            found.insert(0, Found(Line(statement.opening, code=line_matching.OPENING), 0, statement.name))
-        for place, gone in enumerate(verdict.withdrawn, len(verdict.entries) + 1):
-            undoing = await line_matching.withdraw_lines(connection, gone.statement, gone.place, self._now_ms)
-            found += [Found(line, place, f"{statement.account}, {gone.day}") for line in undoing]
-        number = await store.add(connection, file, statement, verdict, self._now_ms)
+        if history.latest is None:
+            found.insert(
+                0, LocatedLine(StatementLine(statement.opening, code=line_matching.OPENING), 0, statement.name)
+            )
+        for position, gone in enumerate(verdict.withdrawn, len(verdict.entries) + 1):
+            reversals = await line_matching.withdraw_lines(connection, gone.statement, gone.position, self._now_ms)
+            found += [LocatedLine(line, position, f"{statement.account}, {gone.day}") for line in reversals]
+        number = await store.insert_statement(connection, file, statement, verdict, self._now_ms)
         if any(each.line.amount for each in found):
             self.counts += await line_matching.post_lines(
                 connection, self._bank.charge_codes, number, statement.currency, found, self._now_ms
             )
         note = ""
-        if history.head and statement_sequence.skipped(statement, history.head):
+        if history.latest and statement_sequence.skips_numbers(statement, history.latest):
             note = (
-                f"The statements of {statement.account} between {history.head.name} and {statement.name} are missing, "
+                f"The statements of {statement.account} between {history.latest.name} and {statement.name} are missing, "
                 "though they left the balance as it was."
             )
         entries = len(verdict.entries) + len(verdict.withdrawn)
-        self._note(statement, "taken" if entries or verdict.leads else "repeated", entries, note)
+        self._add_result(statement, "taken" if entries or verdict.is_latest else "repeated", entries, note)
         return verdict
 
-    def _note(self, statement: Statement, state: State, entries: int = 0, note: str = "") -> None:
-        self.outcomes.append(
-            Outcome(statement.account, statement.currency, statement.name, statement.closing, state, entries, note)
+    def _add_result(self, statement: Statement, state: StatementState, entries: int = 0, note: str = "") -> None:
+        self.results.append(
+            StatementResult(
+                statement.account, statement.currency, statement.name, statement.closing, state, entries, note
+            )
         )

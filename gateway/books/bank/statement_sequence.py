@@ -7,12 +7,12 @@ from itertools import accumulate
 
 from msgspec import Struct
 
-from gateway.books.bank.formats.model import Entry, Statement, ending
+from gateway.books.bank.formats.model import Statement, StatementEntry, balance_cutoff
 from gateway.books.ledger.rules.post import day_of
 from gateway.core.money import format_money
 
 
-class Taken(Struct, frozen=True):
+class ImportedStatement(Struct, frozen=True):
     """A statement that is in the books."""
 
     number: int
@@ -24,29 +24,29 @@ class Taken(Struct, frozen=True):
     through: date
 
 
-class Known(Struct, frozen=True, gc=False):
+class ImportedEntry(Struct, frozen=True, gc=False):
     day: date
     amount: int
     reference: str
     format: str
     statement: int
-    place: int
+    position: int
 
 
-class History(Struct, frozen=True):
+class AccountHistory(Struct, frozen=True):
     """What the books have of one account."""
 
-    head: Taken | None = None
-    known: Sequence[Known] = ()  # in order, from the statement's first day to the head
-    twins: Sequence[Taken] = ()  # statements that end at the same moment as this one
+    latest: ImportedStatement | None = None
+    imported: Sequence[ImportedEntry] = ()  # in order, from the statement's first day to the head
+    same_cutoff: Sequence[ImportedStatement] = ()  # statements that end at the same moment as this one
     opening: int | None = None  # of the first statement, if that ends later than this one
     openings: Sequence[int] = ()  # with no head: the approved sums that could be an opening balance
 
 
-class Adds(Struct, frozen=True):
-    entries: Sequence[Entry]
-    leads: bool  # its closing balance is now the latest
-    withdrawn: Sequence[Known] = ()
+class Addition(Struct, frozen=True):
+    entries: Sequence[StatementEntry]
+    is_latest: bool  # its closing balance is now the latest
+    withdrawn: Sequence[ImportedEntry] = ()
 
 
 class Gap(Struct, frozen=True):
@@ -57,80 +57,92 @@ class Contradiction(Struct, frozen=True):
     cause: str
 
 
-def place(statement: Statement, history: History) -> Adds | Gap | Contradiction:
+def check_continuity(statement: Statement, history: AccountHistory) -> Addition | Gap | Contradiction:
     """For a statement whose fingerprint is new."""
 
     def money(amount: int) -> str:
         return format_money(amount, statement.currency)
 
-    head, this = history.head, f"Statement {statement.name} of {statement.account}"
-    if head is None:
+    latest, this = history.latest, f"Statement {statement.name} of {statement.account}"
+    if latest is None:
         if statement.opening == 0 or statement.opening in history.openings:
-            return Adds(statement.entries, leads=True)
+            return Addition(statement.entries, is_latest=True)
         return Gap(
             f"{this} opens at {money(statement.opening)}, and the books have no statement before it. "
             "Import the earlier ones, or have that sum approved as an opening balance."
         )
-    twins = [each for each in history.twins if (each.name, each.sequence) == (statement.name, statement.sequence)]
+    same_cutoff = [
+        each for each in history.same_cutoff if (each.name, each.sequence) == (statement.name, statement.sequence)
+    ]
     # Some banks give all their statements one name, so one that goes on from its namesake is another statement.
-    if twins and not twins[-1].opening != twins[-1].closing == statement.opening:
+    if same_cutoff and not same_cutoff[-1].opening != same_cutoff[-1].closing == statement.opening:
         return Contradiction(f"{this} was imported before, with other entries or balances.")
-    fresh, _ = _compare(statement, history.known)
+    fresh, _ = _compare(statement, history.imported)
     moved, overlaps = sum(each.amount for each in fresh), len(fresh) < len(statement.entries)
-    is_later = statement.until_ms >= head.until_ms or (
-        _may_end_before(head.until_ms, statement.until_ms) and bool(fresh) and statement.opening == head.closing
+    is_later = statement.until_ms >= latest.until_ms or (
+        _may_end_before(latest.until_ms, statement.until_ms) and bool(fresh) and statement.opening == latest.closing
     )
-    if is_later and head.closing + moved == statement.closing:
-        return Adds(fresh, leads=True)
-    if is_later and statement.opening == head.closing and not _shares_a_reference(statement, history.known):
-        return Adds(statement.entries, leads=True)  # the same amounts again on one day, with nothing to tell them by
+    if is_later and latest.closing + moved == statement.closing:
+        return Addition(fresh, is_latest=True)
+    if is_later and statement.opening == latest.closing and not _shares_a_reference(statement, history.imported):
+        return Addition(
+            statement.entries, is_latest=True
+        )  # the same amounts again on one day, with nothing to tell them by
     if not is_later and history.opening and not overlaps:
-        return Adds((), leads=False)  # from before the books began, so the opening balance stands for it
+        return Addition((), is_latest=False)  # from before the books began, so the opening balance stands for it
     # One day's statements may end at the same moment, and then only their numbers tell which is the later.
-    ours, latest = (statement.until_ms, statement.sequence or 0), (head.until_ms, head.sequence or 0)
-    is_earlier = ours <= latest or (_may_end_before(statement.until_ms, head.until_ms) and overlaps and not fresh)
-    if is_earlier and moved == 0 and statement.closing in _balances(history.known, head.closing):
-        return Adds(fresh, leads=False)
-    if ours >= latest and statement.opening != head.closing and not _shares_a_reference(statement, history.known):
+    ours, head_order = (statement.until_ms, statement.sequence or 0), (latest.until_ms, latest.sequence or 0)
+    is_earlier = ours <= head_order or (_may_end_before(statement.until_ms, latest.until_ms) and overlaps and not fresh)
+    if is_earlier and moved == 0 and statement.closing in _balances(history.imported, latest.closing):
+        return Addition(fresh, is_latest=False)
+    if (
+        ours >= head_order
+        and statement.opening != latest.closing
+        and not _shares_a_reference(statement, history.imported)
+    ):
         return Gap(
-            f"A statement of {statement.account} is missing: {head.name} closed at {money(head.closing)}, "
+            f"A statement of {statement.account} is missing: {latest.name} closed at {money(latest.closing)}, "
             f"and {statement.name} opens at {money(statement.opening)}. Import what lies between them."
         )
     return Contradiction(
         f"{this} contradicts those already imported: with its entries the account would hold "
-        f"{money(head.closing + moved)} after {head.name}, and it closes at {money(statement.closing)}."
+        f"{money(latest.closing + moved)} after {latest.name}, and it closes at {money(statement.closing)}."
     )
 
 
-def skipped(statement: Statement, head: Taken | None) -> bool:
+def skips_numbers(statement: Statement, latest: ImportedStatement | None) -> bool:
     """Whether the bank numbered statements between the two, though the balances follow on."""
-    if head is None or head.sequence is None or statement.sequence is None:
+    if latest is None or latest.sequence is None or statement.sequence is None:
         return False
-    return statement.opening == head.closing and statement.sequence > head.sequence + 1
+    return statement.opening == latest.closing and statement.sequence > latest.sequence + 1
 
 
-def correct(statement: Statement, history: History) -> Adds | Contradiction:
+def check_replacement(statement: Statement, history: AccountHistory) -> Addition | Contradiction:
     """For the bank's new version of the account's latest statement."""
-    head = history.head
-    if head and (head.opening, head.until_ms) == (statement.opening, statement.until_ms):
-        versions = {each.number for each in history.twins if each.opening == head.opening and each.name == head.name}
-        fresh, gone = _compare(statement, [each for each in history.known if each.statement in versions])
+    latest = history.latest
+    if latest and (latest.opening, latest.until_ms) == (statement.opening, statement.until_ms):
+        versions = {
+            each.number for each in history.same_cutoff if each.opening == latest.opening and each.name == latest.name
+        }
+        fresh, gone = _compare(statement, [each for each in history.imported if each.statement in versions])
         moved = sum(each.amount for each in fresh) - sum(each.amount for each in gone)
-        if head.closing + moved == statement.closing:
-            return Adds(fresh, leads=True, withdrawn=gone)
+        if latest.closing + moved == statement.closing:
+            return Addition(fresh, is_latest=True, withdrawn=gone)
     return Contradiction(
         f"Statement {statement.name} of {statement.account} cannot replace the latest one, "
         "which it must match in its opening balance and in when it ends."
     )
 
 
-def _compare(statement: Statement, known: Sequence[Known]) -> tuple[list[Entry], list[Known]]:
+def _compare(
+    statement: Statement, imported: Sequence[ImportedEntry]
+) -> tuple[list[StatementEntry], list[ImportedEntry]]:
     """What only the statement has, and what only the books have.
 
     Entries are the same if their days and amounts are, unless references in one format tell them apart.
     """
-    left: defaultdict[tuple[date, int, str], list[Known]] = defaultdict(list)
-    for each in known:
+    left: defaultdict[tuple[date, int, str], list[ImportedEntry]] = defaultdict(list)
+    for each in imported:
         left[each.day, each.amount, each.reference if each.format == statement.format else ""].append(each)
     unmatched = []
     for entry in statement.entries:
@@ -138,7 +150,7 @@ def _compare(statement: Statement, known: Sequence[Known]) -> tuple[list[Entry],
             same.pop()
         else:
             unmatched.append(entry)
-    spare: defaultdict[tuple[date, int, bool], list[Known]] = defaultdict(list)
+    spare: defaultdict[tuple[date, int, bool], list[ImportedEntry]] = defaultdict(list)
     for (day, amount, reference), entries in left.items():
         spare[day, amount, bool(reference)] += entries
     fresh = []
@@ -152,14 +164,14 @@ def _compare(statement: Statement, known: Sequence[Known]) -> tuple[list[Entry],
 
 def _may_end_before(until_ms: int, other_ms: int) -> bool:
     """A balance that is dated by the day, as MT940's are, may have been struck at any time in that day."""
-    return until_ms == ending(day_of(other_ms))[0] > other_ms
+    return until_ms == balance_cutoff(day_of(other_ms))[0] > other_ms
 
 
-def _shares_a_reference(statement: Statement, known: Sequence[Known]) -> bool:
-    references = {(each.day, each.reference) for each in known if each.reference and each.format == statement.format}
+def _shares_a_reference(statement: Statement, imported: Sequence[ImportedEntry]) -> bool:
+    references = {(each.day, each.reference) for each in imported if each.reference and each.format == statement.format}
     return any((each.day, each.reference) in references for each in statement.entries)
 
 
-def _balances(known: Sequence[Known], latest: int) -> set[int]:
+def _balances(imported: Sequence[ImportedEntry], head_order: int) -> set[int]:
     """What the account held at each step, working back from the head as far as the statement reaches."""
-    return set(accumulate((-each.amount for each in reversed(known)), initial=latest))
+    return set(accumulate((-each.amount for each in reversed(imported)), initial=head_order))

@@ -15,7 +15,7 @@ WHERE resolved_by IS NOT NULL AND ((evidence->>'content')::json->'clears'->>'num
 """
 
 
-async def breaks_equal_their_account(books: Database, keys: PublicKeys) -> AsyncIterator[Finding]:
+async def check_breaks(books: Database, keys: PublicKeys) -> AsyncIterator[Finding]:
     async with snapshot(books) as connection:
         balances = await projected_balances(connection, keys)
         listed = {currency: sums.net for currency, sums in (await open_sums(connection)).items()}

@@ -2,7 +2,7 @@
 
 from prometheus_client import Gauge
 
-from gateway.books.breaks.register import overdue_until_ms, totals
+from gateway.books.breaks.register import open_totals, overdue_until_ms
 from gateway.core.clock import Clock
 from gateway.core.logs import log
 from gateway.core.settings import Breaks
@@ -34,7 +34,7 @@ class BreakWatch:
 
     async def look(self) -> None:
         now_ms = self._clock.now_ms()
-        found = {each.currency: each for each in await totals(self._books, now_ms, self._limits)}
+        found = {each.currency: each for each in await open_totals(self._books, now_ms, self._limits)}
         self._currencies |= found.keys()
         for currency in self._currencies:
             OPEN.labels(currency).set(found[currency].count if currency in found else 0)

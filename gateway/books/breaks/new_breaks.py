@@ -38,7 +38,15 @@ class NewBreak(Struct, frozen=True, gc=False):
 async def open_breaks(connection: Connection, breaks: Sequence[NewBreak], now_ms: int) -> None:
     """An id that is open or resolved already is a UniqueViolation."""
     rows = [
-        (new.id, new.origin, new.provider, new.currency, new.amount, *map(_kept, (new.cause, new.line)), new.about)
+        (
+            new.id,
+            new.origin,
+            new.provider,
+            new.currency,
+            new.amount,
+            *map(_clean_text, (new.cause, new.line)),
+            new.about,
+        )
         for new in breaks
     ]
     if rows:
@@ -49,7 +57,7 @@ async def redescribe_breaks(connection: Connection, breaks: Sequence[NewBreak]) 
     """For open breaks whose cause is now better known. Each keeps its amount, its owner and its age."""
     sql = "UPDATE breaks SET cause = $2, about = $3 WHERE id = $1 AND withdrawn_ms IS NULL"
     if breaks:
-        await connection.executemany(sql, [(each.id, _kept(each.cause), each.about) for each in breaks])
+        await connection.executemany(sql, [(each.id, _clean_text(each.cause), each.about) for each in breaks])
 
 
 async def withdraw_breaks(connection: Connection, ids: Sequence[str], now_ms: int) -> None:
@@ -62,7 +70,7 @@ async def withdraw_breaks(connection: Connection, ids: Sequence[str], now_ms: in
         await connection.execute(_WITHDRAW, ids, now_ms)
 
 
-def _kept(text: str) -> str:
+def _clean_text(text: str) -> str:
     """A file's text is shown on terminals, and could hold a card number."""
     if not text.isprintable():
         text = "".join(each if each.isprintable() else " " for each in text)

@@ -42,7 +42,7 @@ class Break(Struct, frozen=True):
             raise Refusal(None, f"The break {self.id} was withdrawn: a later file took its cause away.")
 
 
-class Totals(Struct, frozen=True):
+class BreakTotals(Struct, frozen=True):
     """Of the open breaks in one currency."""
 
     currency: str
@@ -53,7 +53,7 @@ class Totals(Struct, frozen=True):
     oldest_ms: int
 
 
-class Sums(Struct, frozen=True):
+class BreakSums(Struct, frozen=True):
     net: int = 0
     came_in: int = 0  # the positive amounts alone
 
@@ -94,7 +94,7 @@ async def find_break(books: Database | Connection, break_id: str) -> Break:
     return Break(*rows[0])
 
 
-async def hold_break(connection: Connection, number: int) -> Break:
+async def lock_break(connection: Connection, number: int) -> Break:
     """Waits for an import that is withdrawing it, and keeps any other off until the transaction ends."""
     row = await connection.fetchrow(f"{_BREAKS} WHERE number = $1 FOR UPDATE", number)
     if row is None:
@@ -102,19 +102,19 @@ async def hold_break(connection: Connection, number: int) -> Break:
     return Break(*row)
 
 
-async def totals(books: Database | Connection, now_ms: int, limits: Breaks) -> list[Totals]:
+async def open_totals(books: Database | Connection, now_ms: int, limits: Breaks) -> list[BreakTotals]:
     rows = await books.fetch(_TOTALS, overdue_until_ms(now_ms, limits))
-    return [Totals(currency, *map(int, figures)) for currency, *figures in rows]
+    return [BreakTotals(currency, *map(int, figures)) for currency, *figures in rows]
 
 
-async def open_sums(books: Connection) -> dict[str, Sums]:
+async def open_sums(books: Connection) -> dict[str, BreakSums]:
     """By currency."""
-    return {currency: Sums(int(net), int(came_in)) for currency, net, came_in in await books.fetch(_SUMS)}
+    return {currency: BreakSums(int(net), int(came_in)) for currency, net, came_in in await books.fetch(_SUMS)}
 
 
-async def assign(books: Database, number: int, owner: str) -> None:
+async def assign_owner(books: Database, number: int, owner: str) -> None:
     async with books.transaction() as connection:
-        (await hold_break(connection, number)).require_open()
+        (await lock_break(connection, number)).require_open()
         await connection.execute("UPDATE breaks SET owner = $2 WHERE number = $1", number, owner)
 
 

@@ -24,14 +24,14 @@ async def prove_books(books: Database, logs: Sequence[Log], settings: Settings, 
         return Proof(False, None, [restore_hold.describe_closed_sources(closed_stores)], [])
     await wait_for_poster(books, logs)  # the long wait, if there is one, holds up no import
     # No statement is taken meanwhile, so the ledger that is read holds every line of those that are compared with it.
-    async with store.turn(books):
+    async with store.lock_statements(books):
         await wait_for_poster(books, logs)
         async with books.transaction() as connection:
             await connection.execute("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ READ ONLY")
             closed = await connection.fetchval("SELECT max(through) FROM closings")
             positions = await _read_positions(connection, bank)
             found = evaluate_proof(
-                positions, bank.client_accounts, closed, day_of(now_ms), await store.last_taken(connection)
+                positions, bank.client_accounts, closed, day_of(now_ms), await store.last_statement_number(connection)
             )
             if restore := await restore_hold.latest_unresolved_restore(connection, settings):
                 why = await reopening.describe_hold(connection, restore, [*bank.client_accounts])
@@ -49,11 +49,11 @@ async def _read_positions(connection: Connection, bank: Bank) -> list[CashPositi
             sums[currency]["available"] += max(0, -balance)
         elif account == "payouts_in_transit":
             sums[currency]["in_transit"] -= balance
-    heads = await store.heads(connection, bank.client_accounts)
-    for each in await outstanding_items.unseen(connection):
-        if each.posted and each.is_under_way(heads[each.currency].until_ms if each.currency in heads else 0):
+    heads = await store.latest_statements(connection, bank.client_accounts)
+    for each in await outstanding_items.list_outstanding(connection):
+        if each.posted and each.is_in_transit(heads[each.currency].until_ms if each.currency in heads else 0):
             sums[each.currency]["arriving" if each.amount > 0 else "leaving"] += abs(each.amount)
-    waiting = await store.why_waiting(connection, bank.client_accounts)
+    waiting = await store.waiting_causes(connection, bank.client_accounts)
     return [
         CashPosition(
             currency=currency,

@@ -7,13 +7,13 @@ import msgspec
 from msgspec import Struct
 
 from gateway.books.bank import store
-from gateway.books.bank.statement_import import Intake
+from gateway.books.bank.statement_import import StatementImporter
 from gateway.books.closing.bank_reconciliation import prove_books
 from gateway.books.closing.cash_position import Proof
 from gateway.books.ledger.periods import close_periods
 from gateway.books.ledger.queries.trial_balance import AccountBalance, reporting_balances
 from gateway.books.recovery.restore_hold import require_sources_open
-from gateway.books.settlement.funding.balance_release import release_due
+from gateway.books.settlement.funding.balance_release import release_due_funds
 from gateway.core.logs import log
 from gateway.core.settings import Settings, required
 from gateway.events.log import Log
@@ -41,12 +41,12 @@ async def run_daily_close(
     bank = required(settings.bank, "bank")
     await require_sources_open(settings)
     through = await close_periods(books, logs, now_ms)
-    async with store.turn(books) as connection:
-        await (intake := Intake(connection, bank, now_ms)).take_waiting()
-    for each in intake.outcomes:
+    async with store.lock_statements(books) as connection:
+        await (intake := StatementImporter(connection, bank, now_ms)).import_waiting()
+    for each in intake.results:
         if each.state == "set_aside":
             log.error("bank statement not taken", cause=each.note)
-    await release_due(books, now_ms)  # so that the cash is held against all that a payout run could take
+    await release_due_funds(books, now_ms)  # so that the cash is held against all that a payout run could take
     found = await prove_books(books, logs, settings, now_ms)
     number = await books.value(_INSERT_CLOSE, through, found.proved, scheduled, now_ms, found)
     return DailyClose(number, through, scheduled, now_ms, found)

@@ -87,7 +87,7 @@ class Timetable:
             log.error("books not proved", through=done.through, cause=" ".join(done.proof.reasons))
 
     async def _pay(self) -> None:
-        today, statement = day_of(self._clock.now_ms()), await store.last_taken(self._books)
+        today, statement = day_of(self._clock.now_ms()), await store.last_statement_number(self._books)
         try:
             run = await run_payouts(self._settings, scheduled=True, clock=self._clock)
         except BooksNotProved:  # something has changed since the close

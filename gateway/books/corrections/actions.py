@@ -76,7 +76,7 @@ async def _check(settings: Settings, kind: str, connection: Connection, correcti
     if account := await connection.fetchval(closed, [line.account for line in correction.lines]):
         raise Refusal(None, f"The account {account} is closed.")
     if correction.clears:
-        found = await register.hold_break(connection, correction.clears.number)
+        found = await register.lock_break(connection, correction.clears.number)
         found.require_open()
         if (cleared_break(found), found.currency) != (correction.clears, currency):
             raise Refusal(None, f"The break {found.id} is not as this proposal describes it.")

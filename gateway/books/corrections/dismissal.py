@@ -17,7 +17,7 @@ from gateway.books.ledger.poster import parked_records
 from gateway.books.ledger.poster.decisions import Draft, PostingContext, RefusedRecord, draft_posting, screen_drafts
 from gateway.books.ledger.rules.facts import Fact
 from gateway.books.ledger.rules.rulebook import default_rulebook
-from gateway.books.settlement.reconciliation.mismatch_acceptance import falsely_accepted
+from gateway.books.settlement.reconciliation.mismatch_acceptance import find_forged_acceptances
 from gateway.core.errors import Refusal
 from gateway.core.logs import scrub
 from gateway.core.settings import Settings
@@ -107,7 +107,7 @@ def _facts(position: int, body: bytes, subject: str) -> list[Fact]:
 
 async def _could_post(connection: Connection, keys: PublicKeys, position: int, body: bytes, subject: str) -> bool:
     drafted = _draft(position, body, subject, keys)
-    if not isinstance(drafted, Draft) or await falsely_accepted(connection, [subject], keys):
+    if not isinstance(drafted, Draft) or await find_forged_acceptances(connection, [subject], keys):
         return False
     if isinstance(drafted.entry.record, CorrectionRecord):
         return bool(await connection.fetchval("SELECT done FROM approvals WHERE proposal = $1", subject))

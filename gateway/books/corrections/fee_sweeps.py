@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 
 from msgspec import Struct
 
-from gateway.books.breaks.register import Sums, open_sums
+from gateway.books.breaks.register import BreakSums, open_sums
 from gateway.books.ledger.periods import wait_for_poster
 from gateway.books.ledger.queries.journal import snapshot
 from gateway.books.ledger.queries.projected_balances import projected_balances
@@ -66,6 +66,6 @@ async def read_sweep_limit(books: Database, logs: Sequence[Log], keys: PublicKey
             raise Refusal(None, "Nothing can be swept while a record is parked. See `tillgate books parked list`.")
         balances = await projected_balances(connection, keys)
         held = int(await connection.fetchval(_DEPOSITED_AND_HELD, currency))
-        unexplained = (await open_sums(connection)).get(currency, Sums()).came_in  # which may be anyone's
+        unexplained = (await open_sums(connection)).get(currency, BreakSums()).came_in  # which may be anyone's
     ours = {(account, holder): balance for (account, holder, its), balance in balances.items() if its == currency}
     return compute_sweep_limit(ours, held, unexplained)

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import asyncssh
 
-from gateway.books.file_transfer.transport import Files, Listed, describe
+from gateway.books.file_transfer.transport import FileInfo, TransferFolder, describe
 from gateway.core.errors import Unavailable
 from gateway.core.settings import SettingsError, Sftp
 
@@ -40,7 +40,7 @@ def _keys(place: Sftp) -> tuple[list[asyncssh.SSHKey], list[asyncssh.SSHKey]]:
 
 
 @contextlib.asynccontextmanager
-async def open_sftp(place: Sftp) -> AsyncIterator[Files]:
+async def open_sftp(place: Sftp) -> AsyncIterator[TransferFolder]:
     trusted, ours = _keys(place)
     async with contextlib.AsyncExitStack() as stack:
         with _trying("log in to", place):
@@ -61,10 +61,10 @@ async def open_sftp(place: Sftp) -> AsyncIterator[Files]:
                 )
             )
             client = await stack.enter_async_context(connection.start_sftp_client(path_errors="replace"))
-        yield _RemoteFiles(client, place)
+        yield _SftpFolder(client, place)
 
 
-class _RemoteFiles:
+class _SftpFolder:
     def __init__(self, client: asyncssh.SFTPClient, place: Sftp) -> None:
         self._client = client
         self._place = place
@@ -72,11 +72,11 @@ class _RemoteFiles:
     def _path(self, name: str) -> str:
         return posixpath.join(self._place.path, name)
 
-    async def list(self) -> list[Listed]:
+    async def list(self) -> list[FileInfo]:
         with _trying("list", self._place):
             entries = await self._client.readdir(self._place.path)
         return [
-            Listed(name, entry.attrs.size or 0, (entry.attrs.mtime or 0) * 1_000)
+            FileInfo(name, entry.attrs.size or 0, (entry.attrs.mtime or 0) * 1_000)
             for entry in sorted(entries, key=lambda each: each.filename)
             if stat.S_ISREG(entry.attrs.permissions or 0) and not (name := str(entry.filename)).startswith(".")
         ]

@@ -17,14 +17,14 @@ from gateway.core.errors import Unavailable
 from gateway.core.settings import Folder, Place, SettingsError
 
 
-class Listed(Struct, frozen=True):
+class FileInfo(Struct, frozen=True):
     name: str
     size: int
     modified_ms: int
 
 
-class Files(Protocol):
-    async def list(self) -> list[Listed]:
+class TransferFolder(Protocol):
+    async def list(self) -> list[FileInfo]:
         """The plain files, by name, without those that are hidden."""
 
     async def fetch(self, name: str, into: Path) -> None: ...
@@ -52,9 +52,9 @@ def describe(place: Place) -> str:
 
 
 @contextlib.asynccontextmanager
-async def open_place(place: Place) -> AsyncIterator[Files]:
+async def open_folder(place: Place) -> AsyncIterator[TransferFolder]:
     if isinstance(place, Folder):
-        yield LocalFiles(Path(place.path))
+        yield LocalFolder(Path(place.path))
         return
     try:
         from gateway.books.file_transfer.sftp import open_sftp
@@ -64,7 +64,7 @@ async def open_place(place: Place) -> AsyncIterator[Files]:
         yield files
 
 
-class LocalFiles:
+class LocalFolder:
     def __init__(self, folder: Path, *, private: bool = False) -> None:
         self._folder = folder
         self._mode = 0o770 if private else 0o777  # of the folders that it makes
@@ -76,7 +76,7 @@ class LocalFiles:
         except OSError as error:
             raise Unavailable(f"Cannot {verb} {self._folder}: {error.strerror}.") from error
 
-    async def list(self) -> list[Listed]:
+    async def list(self) -> list[FileInfo]:
         async with self._trying("list"):
             return await asyncio.to_thread(_list_folder, self._folder)
 
@@ -116,13 +116,13 @@ class LocalFiles:
             return await asyncio.to_thread(_remove, self._folder / path)
 
 
-def _list_folder(folder: Path) -> list[Listed]:
+def _list_folder(folder: Path) -> list[FileInfo]:
     listed = []
     for path in sorted(folder.iterdir()):
         with contextlib.suppress(FileNotFoundError):  # renamed since the folder was read
             if not path.name.startswith(".") and path.is_file():
                 status = path.stat()
-                listed.append(Listed(path.name, status.st_size, status.st_mtime_ns // 1_000_000))
+                listed.append(FileInfo(path.name, status.st_size, status.st_mtime_ns // 1_000_000))
     return listed
 
 

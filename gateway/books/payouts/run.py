@@ -22,7 +22,7 @@ from gateway.books.payouts.settlement_accounts import PayeeResolver
 from gateway.books.projections.balances import all_balances
 from gateway.books.recovery import holding_breaks
 from gateway.books.recovery.receipt_store import sync_with_bank_folder
-from gateway.books.settlement.funding.balance_release import release_due
+from gateway.books.settlement.funding.balance_release import release_due_funds
 from gateway.core.clock import Clock
 from gateway.core.errors import Refusal, Unavailable
 from gateway.core.ids import created_ms
@@ -95,7 +95,7 @@ async def run_payouts(settings: Settings, *, scheduled: bool = False, clock: Clo
         with contextlib.suppress(Unavailable):  # the sender asks again, and sends nothing until it has an answer
             await sync_with_bank_folder(settings, control, books)
         allowance = await _proved_cash(books, logs, settings, clock)
-        if await release_due(books, clock.now_ms()):  # the proof must cover this money too
+        if await release_due_funds(books, clock.now_ms()):  # the proof must cover this money too
             allowance = await _proved_cash(books, logs, settings, clock)
         merchants = {each.id: each for each in await list_merchants(control)}
         payees, today = PayeeResolver(books, public_keys(settings), settings.mode), day_of(clock.now_ms())

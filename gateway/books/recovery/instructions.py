@@ -48,8 +48,8 @@ _CLASH_CAUSE = (
 
 async def reinstate(books: Database, file: FileReceipt, now_ms: int) -> None:
     """`books` is opened bulk."""
-    async with bank_store.turn(books) as connection:
-        await line_matching.hold_unexplained(connection)
+    async with bank_store.lock_statements(books) as connection:
+        await line_matching.lock_unexplained_lines(connection)
         await store.lock_payouts(connection)
         if not await connection.fetchval(_RECORD_RECOVERED, file.id, file):
             return

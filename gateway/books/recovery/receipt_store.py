@@ -14,7 +14,7 @@ from pathlib import Path
 import msgspec
 from msgspec import Struct
 
-from gateway.books.file_transfer.transport import Files, LocalFiles
+from gateway.books.file_transfer.transport import LocalFolder, TransferFolder
 from gateway.books.payouts.sending.staging import StagingFolder, open_staging
 from gateway.books.payouts.settlement_accounts import SET_ACCOUNT
 from gateway.books.recovery import receipts
@@ -50,7 +50,7 @@ class MissingRecords(Struct, frozen=True):
 
 
 class _ReceiptFolder(Struct, frozen=True):
-    files: Files
+    files: TransferFolder
     path: str
 
     async def ids(self) -> set[str]:
@@ -150,7 +150,7 @@ class ReceiptStore:
         """None where this login may not read it, as when the roles run under another."""
         if not self._settings.watermarks_file:
             return None
-        files, name = LocalFiles(Path(self._settings.watermarks_file).parent, private=True), await self._folder_name()
+        files, name = LocalFolder(Path(self._settings.watermarks_file).parent, private=True), await self._folder_name()
         is_shut = await files.is_folder(name) and not os.access(Path(await files.real_path(), name), os.R_OK | os.X_OK)
         return None if is_shut else _ReceiptFolder(files, name)
 

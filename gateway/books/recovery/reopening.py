@@ -108,7 +108,7 @@ async def recover_from_receipts(
     for file in lost.files:
         await instructions.reinstate(books, file, now_ms)
     waivers = await approvals.execute_again(executor, lost.approvals, actions, public_keys(settings))
-    async with store.turn(books) as connection:
+    async with store.lock_statements(books) as connection:
         await line_matching.match_late_corrections(connection, now_ms)
         await line_matching.match_late_instructions(connection, now_ms)
     async with open_staging(required(settings.bank, "bank")) as staging:

@@ -116,7 +116,7 @@ _RULES: Mapping[str, str] = {
 }
 
 
-async def settlement_adds_up(books: Database) -> AsyncIterator[Finding]:
+async def check_settlement(books: Database) -> AsyncIterator[Finding]:
     for rule, sql in _RULES.items():
         for subject, detail in await books.fetch(sql):
             yield Finding(rule, subject, detail)

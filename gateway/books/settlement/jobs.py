@@ -9,14 +9,14 @@ from functools import partial
 import asyncpg
 from prometheus_client import Gauge
 
-from gateway.books.settlement.funding.balance_release import release
-from gateway.books.settlement.funding.deposits import expected_deposits
+from gateway.books.settlement.funding.balance_release import release_under_lock
+from gateway.books.settlement.funding.deposits import list_awaited_deposits
 from gateway.books.settlement.imports import interrupted
 from gateway.books.settlement.lock import Busy, holding
 from gateway.books.settlement.reconciliation import operation_index, settled_notices, unsettled
 from gateway.books.settlement.reconciliation.absent_operations import report_absences
-from gateway.books.settlement.reconciliation.matcher import Matcher, open_matcher, open_operations
-from gateway.books.settlement.reconciliation.rematch import review_page
+from gateway.books.settlement.reconciliation.matcher import Matcher, fetch_open_operations, open_matcher
+from gateway.books.settlement.reconciliation.rematch import rematch_page
 from gateway.core.clock import DAY_MS, Clock
 from gateway.core.errors import Unavailable
 from gateway.core.logs import log
@@ -46,7 +46,7 @@ _WAITING = "SELECT provider, count(*) FROM settlement_lines WHERE state = 'waiti
 class Upkeep:
     def __init__(self, matcher: Matcher) -> None:
         self._matcher = matcher
-        self._consumers = operation_index.consumers_of(matcher.logs)
+        self._consumers = operation_index.log_consumers(matcher.logs)
         self._reviewed = 0  # the line from which the next review goes on
         self._looked_ms = 0
         self._alarms: dict[tuple[str, str], int] = {}
@@ -63,13 +63,13 @@ class Upkeep:
         with contextlib.suppress(Busy):
             async with asyncio.timeout(STEP_TIMEOUT_S), holding(matcher.books, wait=False) as connection:
                 now_ms = matcher.clock.now_ms()
-                await release(connection, now_ms, RELEASE_SPACING_MS)
-                if not await operation_index.follow(connection, self._consumers, now_ms):
+                await release_under_lock(connection, now_ms, RELEASE_SPACING_MS)
+                if not await operation_index.index_next_page(connection, self._consumers, now_ms):
                     return True  # a review would index the whole backlog at once
                 if looks_over := now_ms >= self._looked_ms + LOOK_OVER_EVERY_MS:
                     self._looked_ms = now_ms
                     await self._raise_alarms(connection, now_ms)
-                self._reviewed = await review_page(matcher, connection, [*matcher.providers], self._reviewed) or 0
+                self._reviewed = await rematch_page(matcher, connection, [*matcher.providers], self._reviewed) or 0
                 for provider in matcher.providers if looks_over else ():
                     await report_absences(matcher, connection, provider)
         return False
@@ -77,11 +77,11 @@ class Upkeep:
     async def _raise_alarms(self, connection: Connection, now_ms: int) -> None:
         providers = self._matcher.providers
         before_ms = {name: now_ms - each.settings.settles_within_days * DAY_MS for name, each in providers.items()}
-        if new := await unsettled.notice(connection, before_ms):
+        if new := await unsettled.flag_overdue(connection, before_ms):
             log.error("no settlement file has mentioned these in time", count=len(new), first=new[:NAMED_IN_LOG])
         for name, count in (dict.fromkeys(providers, 0) | await unsettled.count_by_provider(connection)).items():
             UNSETTLED.labels(name).set(count)
-        expected = await expected_deposits(connection)
+        expected = await list_awaited_deposits(connection)
         late = Counter(each.provider for each in expected if each.since_ms < before_ms.get(each.provider, 0))
         self._alarm(UNDEPOSITED, "deposits are overdue", late)
         for gauge, event, sql in (
@@ -101,14 +101,18 @@ class Upkeep:
 @contextlib.asynccontextmanager
 async def keeping_up(settings: Settings, role: Role, clock: Clock) -> AsyncIterator[None]:
     """Each job can be cut short at any point, so none holds up a shutdown."""
-    ask_api = partial(open_operations, required(settings.link, "link"))
+    ask_api = partial(fetch_open_operations, required(settings.link, "link"))
     async with (
         open_matcher(settings, clock, follows=True) as following,
         open_matcher(settings, clock, bulk=True) as importing,
         role.background(repeat(Upkeep(following).step, EVERY_S, outages=_OUTAGES)),
-        role.background(repeat(interrupted.Resumer(importing).step, interrupted.EVERY_S, outages=_OUTAGES)),
+        role.background(repeat(interrupted.ImportResumer(importing).step, interrupted.EVERY_S, outages=_OUTAGES)),
         role.background(
-            repeat(settled_notices.Reminder(following, ask_api).step, settled_notices.EVERY_S, outages=_OUTAGES)
+            repeat(
+                settled_notices.SettledOperationReporter(following, ask_api).step,
+                settled_notices.EVERY_S,
+                outages=_OUTAGES,
+            )
         ),
     ):
         yield

@@ -30,14 +30,14 @@ class TracedLine(Struct, frozen=True):
     deposited: int | None
 
 
-class Trace(Struct, frozen=True):
+class SettlementTrace(Struct, frozen=True):
     lines: list[TracedLine]
     release: str | None
 
 
-async def trace(books: Database, ids: Sequence[str]) -> Trace:
+async def trace_settlement(books: Database, ids: Sequence[str]) -> SettlementTrace:
     """`ids` are those of the payment's operations and disputes."""
-    return Trace(
+    return SettlementTrace(
         [TracedLine(line_name(line_id), *rest) for line_id, *rest in await books.fetch(_LINES, ids)],
         await books.value("SELECT release FROM released_charges WHERE charge = ANY($1::text[])", ids),
     )

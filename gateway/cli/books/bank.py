@@ -5,8 +5,8 @@ from typing import Annotated
 
 import typer
 
-from gateway.books.bank.formats.model import MAX_FILE_BYTES, UnreadableFile, plain
-from gateway.books.bank.importer import Imported, import_file
+from gateway.books.bank.formats.model import MAX_FILE_BYTES, UnreadableBankFile, clean_text
+from gateway.books.bank.importer import BankImportResult, import_bank_file
 from gateway.cli import identity, times
 from gateway.cli.audited_reads import FINANCE, audited_read
 from gateway.cli.books.unproved import sandbox_advice
@@ -25,7 +25,7 @@ _STATES = {"repeated": "nothing new", "waiting": "waiting", "set_aside": "set as
 
 
 @audited_read(bank_app, "import", FINANCE)
-async def import_bank_file(
+async def import_(
     settings: Settings,
     file: Annotated[Path, typer.Argument(metavar="FILE", help="camt.053, MT940 or pain.002.")],
     replace: Annotated[bool, typer.Option("--replace", help="It corrects the bank's latest statement.")] = False,
@@ -37,13 +37,13 @@ async def import_bank_file(
     with file.open("rb") as stream:
         content = stream.read(MAX_FILE_BYTES + 1)
     await identity.record_action(
-        settings, actor, OperatorRole.FINANCE, "bank.import", plain(file.name), {"replace": replace}
+        settings, actor, OperatorRole.FINANCE, "bank.import", clean_text(file.name), {"replace": replace}
     )
     now_ms = await times.now_ms(settings)
     async with books_database(settings, bulk=True) as books:
         try:
-            done = await import_file(books, bank, file.name, content, now_ms, replacing=replace)
-        except UnreadableFile as error:
+            done = await import_bank_file(books, bank, file.name, content, now_ms, replacing=replace)
+        except UnreadableBankFile as error:
             fail(f"Nothing was imported from {file}. {error}", UNUSABLE)
         except Refusal as refusal:
             fail(f"Nothing was imported from {file}. {refusal}")
@@ -51,7 +51,7 @@ async def import_bank_file(
     report(done, as_json, "\n".join([_text(done), *advice]))
 
 
-def _text(done: Imported) -> str:
+def _text(done: BankImportResult) -> str:
     shown = [
         each for each in done.statements if each.entries or each.closing or each.state not in ("taken", "repeated")
     ]

@@ -12,7 +12,7 @@ from gateway.books.breaks.register import Break
 from gateway.books.corrections.parsing import parse_account, parse_lines
 from gateway.books.corrections.proposals import break_resolution, require_reason
 from gateway.books.ledger.rules.corrections import RESOLUTION
-from gateway.books.settlement.reconciliation.mismatch_acceptance import ACCEPT, acceptance_of
+from gateway.books.settlement.reconciliation.mismatch_acceptance import ACCEPT, prepare_acceptance
 from gateway.cli import identity, times
 from gateway.cli.arguments import Limit
 from gateway.cli.audited_reads import FINANCE, audited_read
@@ -35,7 +35,7 @@ def _described(found: Break, now_ms: int, limits: Breaks) -> dict[str, object]:
     return asdict(found) | {"age_ms": found.age_ms(now_ms), "overdue": found.is_overdue(now_ms, limits)}
 
 
-def _standing(found: Break, now_ms: int, limits: Breaks) -> str:
+def _status_text(found: Break, now_ms: int, limits: Breaks) -> str:
     if (age_ms := found.age_ms(now_ms)) is None:
         return found.state
     return f"{'OVERDUE' if found.is_overdue(now_ms, limits) else 'open'} {age_ms // 3_600_000}h"
@@ -54,12 +54,12 @@ async def list_breaks(
     now_ms, owner = await times.now_ms(settings), owner and owner.strip().lower()
     async with books_database(settings, bulk=True) as books:
         found = await register.list_breaks(books, open_only=not everything, owner=owner, after=after, limit=limit + 1)
-        totals = await register.totals(books, now_ms, settings.breaks)
+        totals = await register.open_totals(books, now_ms, settings.breaks)
     page, more = found[:limit], found[limit - 1].number if len(found) > limit else None
     width = max((len(each.id) for each in page), default=0)
     lines = [
         f"{each.id:<{width}}  {format_money(each.amount, each.currency):>16}  "
-        f"{_standing(each, now_ms, settings.breaks):<12}  {each.owner:<10}  "
+        f"{_status_text(each, now_ms, settings.breaks):<12}  {each.owner:<10}  "
         f"{each.provider or each.origin}: {each.cause}"
         for each in page
     ] or ["None."]
@@ -81,7 +81,7 @@ async def show(settings: Settings, break_id: BreakId, as_json: AsJson = False) -
     direction = "none" if not found.amount else "in" if found.amount > 0 else "out"
     fields = {
         "id": found.id,
-        "state": _standing(found, now_ms, settings.breaks),
+        "state": _status_text(found, now_ms, settings.breaks),
         "amount": f"{format_money(found.amount, found.currency)} (money moved: {direction})",
         **{name: getattr(found, name) for name in ("owner", "origin", "provider", "about", "cause", "line")},
         "opened": iso(found.opened_ms),
@@ -137,6 +137,6 @@ async def accept(settings: Settings, break_id: BreakId, reason: Why, actor: As =
     async with open_executor(settings) as executor:
         proposer = await identity.operator(executor.control, actor)
         async with executor.books.connection() as connection:
-            terms = await acceptance_of(connection, break_id)
+            terms = await prepare_acceptance(connection, break_id)
         proposal = await executor.propose(proposer, ACCEPT, terms, reason)
     identity.report_proposal(proposal.id, as_json, ACCEPT.describe(terms), content=terms)

@@ -11,7 +11,7 @@ import typer
 from adapters.settlement import UnreadableFile, Window
 from gateway.books.settlement.funding import deposits as batches
 from gateway.books.settlement.imports import file_archive, runs
-from gateway.books.settlement.imports.importer import import_file
+from gateway.books.settlement.imports.importer import import_settlement_file
 from gateway.books.settlement.reconciliation import unsettled
 from gateway.books.settlement.reconciliation.matcher import open_matcher
 from gateway.cli import identity, times
@@ -65,16 +65,16 @@ async def import_(
         clock = await times.clock(settings)
         try:
             async with open_matcher(settings, clock, bulk=True) as matcher:
-                done = await import_file(
+                done = await import_settlement_file(
                     matcher, provider, stream, file.name, revert=revert, covers=window, progress=progress
                 )
         except UnreadableFile as error:
             fail(f"{file}: {error} Nothing was imported.", UNUSABLE)
-    news = (
+    changes = (
         f"Lines added: {done.added:,}. Removed: {done.removed:,}." if done.added or done.removed else "Nothing is new."
     )
-    value = msgspec.structs.asdict(done.standing) | {"added": done.added, "removed": done.removed}
-    report(value, as_json, "\n".join([*_standing_text(done.standing), news]))
+    value = msgspec.structs.asdict(done.summary) | {"added": done.added, "removed": done.removed}
+    report(value, as_json, "\n".join([*_summary_text(done.summary), changes]))
     if done.delay:
         print(
             f"tillgate: The scheduler will close the pending payments when it can. Now: {done.delay}", file=sys.stderr
@@ -109,27 +109,27 @@ async def show(
 ) -> None:
     """Show a run's batches and deposits as they stand now, and the lines that are not matched."""
     async with books_database(settings, bulk=True) as books:
-        standing = await runs.standing_of(books, run.strip())
-        odd = await runs.oddities(books, standing.batches, limit)
+        summary = await runs.summarize_run(books, run.strip())
+        exceptions = await runs.list_exceptions(books, summary.batches, limit)
         if save:
             require_unmasked()
             with save.open("xb") as stream:
-                async for part in file_archive.kept(books, standing.run.sha256):
+                async for part in file_archive.read_archived_file(books, summary.run.sha256):
                     stream.write(part)
     lines = [
         f"  {each.id}  line {each.number}  {each.state}{' (resolved)' * each.resolved}  {each.type}  "
         f"{format_money(each.net, each.currency)}: {each.cause}"
-        for each in odd
+        for each in exceptions
     ]
-    text = "\n".join([*_standing_text(standing), *lines, f"SHA-256: {standing.run.sha256}"])
-    report(msgspec.structs.asdict(standing) | {"lines": odd}, as_json, text)
+    text = "\n".join([*_summary_text(summary), *lines, f"SHA-256: {summary.run.sha256}"])
+    report(msgspec.structs.asdict(summary) | {"lines": exceptions}, as_json, text)
 
 
 @audited_read(settlement_app, "awaited", FINANCE)
 async def awaited(settings: Settings, limit: Limit = 100, as_json: AsJson = False) -> None:
     """List the deposits that the bank has yet to show, and what no file has mentioned in time."""
     async with books_database(settings, bulk=True) as books:
-        deposits, items = await batches.expected_deposits(books), await unsettled.overdue(books, limit)
+        deposits, items = await batches.list_awaited_deposits(books), await unsettled.list_overdue(books, limit)
     lines = [f"{each.provider}  {_deposit_text(each)}" for each in deposits]
     lines += [
         f"{each.provider}  {each.id}  {format_money(each.amount, each.currency)}  in no file since {iso(each.since_ms)}"
@@ -138,14 +138,14 @@ async def awaited(settings: Settings, limit: Limit = 100, as_json: AsJson = Fals
     report({"deposits": deposits, "unsettled": items}, as_json, "\n".join(lines) or "Nothing is awaited.")
 
 
-def _standing_text(standing: runs.Standing) -> list[str]:
-    run = standing.run
-    counts = f"Matched: {standing.matched:,}. Unmatched: {standing.unmatched:,}. Disputed: {standing.disputed:,}."
+def _summary_text(summary: runs.ImportSummary) -> list[str]:
+    run = summary.run
+    counts = f"Matched: {summary.matched:,}. Unmatched: {summary.unmatched:,}. Disputed: {summary.disputed:,}."
     return [
         f"{run.id} ({run.state}): {run.file!r} from {run.provider}",
-        *(f"  batch {each.name}, revision {each.revision}, {_coverage_text(each)}" for each in standing.batches),
-        *(f"  {_deposit_text(each)}" for each in standing.deposits),
-        counts + (f" Waiting: {standing.waiting:,}." if standing.waiting else ""),
+        *(f"  batch {each.name}, revision {each.revision}, {_coverage_text(each)}" for each in summary.batches),
+        *(f"  {_deposit_text(each)}" for each in summary.deposits),
+        counts + (f" Waiting: {summary.waiting:,}." if summary.waiting else ""),
     ]
 
 

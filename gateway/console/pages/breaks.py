@@ -5,7 +5,7 @@ from gateway.books.breaks import register
 from gateway.books.corrections.parsing import parse_account
 from gateway.books.corrections.proposals import break_resolution, propose_correction, require_reason
 from gateway.books.ledger.rules.corrections import RESOLUTION
-from gateway.books.settlement.reconciliation.mismatch_acceptance import ACCEPT, Acceptance, acceptance_of
+from gateway.books.settlement.reconciliation.mismatch_acceptance import ACCEPT, MismatchAcceptance, prepare_acceptance
 from gateway.books.settlement.reconciliation.rules import line_name
 from gateway.console.pages import correction_form
 from gateway.console.pages.proposals import redirect_to_proposal
@@ -26,7 +26,7 @@ async def list_breaks(visit: RequestContext) -> PageView:
         limit=PAGE_ROWS + 1,
     )
     rows, more = visit.paged(found, "/breaks", lambda each: each.number)
-    totals = await register.totals(books, visit.now_ms, visit.backend.settings.breaks)
+    totals = await register.open_totals(books, visit.now_ms, visit.backend.settings.breaks)
     return PageView("breaks.html", {"rows": rows, "more": more, "totals": totals, "which": which})
 
 
@@ -54,14 +54,14 @@ async def show_break(visit: RequestContext) -> PageView:
 
 def _clears(proposal: Proposal, found: register.Break) -> bool:
     if proposal.kind == ACCEPT.name:
-        return line_name(proposal.read(Acceptance).accepts) == found.id
+        return line_name(proposal.read(MismatchAcceptance).accepts) == found.id
     clears = proposal.read(Correction).clears if proposal.kind == RESOLUTION else None
     return clears is not None and clears.number == found.number
 
 
-async def _acceptance(visit: RequestContext) -> Acceptance:
+async def _acceptance(visit: RequestContext) -> MismatchAcceptance:
     async with visit.backend.books.transaction() as connection:
-        return await acceptance_of(connection, visit.subject)
+        return await prepare_acceptance(connection, visit.subject)
 
 
 async def accept(visit: RequestContext) -> Redirection:

@@ -56,7 +56,7 @@ async def _breaks(visit: RequestContext) -> dict[str, Any]:
     """The bars are counts, since their heights would give masked amounts away."""
     books = visit.backend.books_replica
     bands = await backlogs.breaks_by_age(books, visit.now_ms)
-    totals = await register.totals(books, visit.now_ms, visit.backend.settings.breaks)
+    totals = await register.open_totals(books, visit.now_ms, visit.backend.settings.breaks)
     chart = charts.bars({"Breaks": [each.count for each in bands.values()]}, list(bands))
     return {"bands": bands, "totals": totals, "chart": chart}
 

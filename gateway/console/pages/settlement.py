@@ -13,7 +13,7 @@ async def list_runs(visit: RequestContext) -> PageView:
     books = visit.backend.books_replica
     found = await runs.list_runs(books, None, visit.query.get("from"), PAGE_ROWS + 1)
     rows, more = visit.paged(found, "/settlement", lambda each: each.id)
-    deposits, overdue = await batches.expected_deposits(books), await unsettled.overdue(books, PAGE_ROWS)
+    deposits, overdue = await batches.list_awaited_deposits(books), await unsettled.list_overdue(books, PAGE_ROWS)
     return PageView(
         "settlement.html", {"rows": rows, "more": more, "deposits": deposits, "overdue": overdue, "most": PAGE_ROWS}
     )
@@ -22,8 +22,8 @@ async def list_runs(visit: RequestContext) -> PageView:
 async def show_run(visit: RequestContext) -> PageView:
     books = visit.backend.whole_books_replica
     async with time_limit():
-        standing = await runs.standing_of(books, visit.subject)  # which counts every line of the file
-        odd = await runs.oddities(books, standing.batches, MAX_ODD_LINES)
+        standing = await runs.summarize_run(books, visit.subject)  # which counts every line of the file
+        odd = await runs.list_exceptions(books, standing.batches, MAX_ODD_LINES)
     return PageView("run.html", {"standing": standing, "odd": odd})
 
 

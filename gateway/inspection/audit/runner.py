@@ -5,15 +5,15 @@ from collections.abc import AsyncIterator, Iterable, Iterator
 import asyncpg
 from msgspec import Struct
 
-from gateway.books.bank.checks import statements_are_accounted_for
-from gateway.books.breaks.checks import breaks_equal_their_account
+from gateway.books.bank.checks import check_bank_statements
+from gateway.books.breaks.checks import check_breaks
 from gateway.books.corrections.checks import approvals_are_signed, corrections_are_approved
 from gateway.books.ledger import checks as ledger
 from gateway.books.payouts import checks as payouts
 from gateway.books.projections.checks import projections_follow_the_ledger
 from gateway.books.recovery.checks import nothing_is_lost
 from gateway.books.replay.promotion import promotions_were_approved
-from gateway.books.settlement.checks import settlement_adds_up
+from gateway.books.settlement.checks import check_settlement
 from gateway.collections.convergence import checks as convergence
 from gateway.collections.segmentation import checks as segmentation
 from gateway.core.errors import Unavailable
@@ -77,13 +77,13 @@ def checks(stores: Stores) -> Iterator[Check]:
         yield Check("parked objects", books.name, no_object_is_parked(books))
         postings = ledger.ledger_follows_the_logs(books, [*map(TolerantLog, (*stores.shards, books))])
         yield Check("postings", books.name, _unless_dismissed(postings, stores))
-        yield Check("breaks", books.name, breaks_equal_their_account(books, keys))
+        yield Check("breaks", books.name, check_breaks(books, keys))
         yield Check("approvals", books.name, approvals_are_signed(books, keys))
         yield Check("corrections", books.name, corrections_are_approved(books, keys))
         yield Check("posting rules", books.name, promotions_were_approved(books, keys))
-        yield Check("bank statements", books.name, statements_are_accounted_for(books))
+        yield Check("bank statements", books.name, check_bank_statements(books))
         yield Check("projections", books.name, projections_follow_the_ledger(books))
-        yield Check("settlement", books.name, settlement_adds_up(books))
+        yield Check("settlement", books.name, check_settlement(books))
         yield Check("payouts", books.name, payouts.payouts_follow_the_ledger(books))
         yield Check("receipts", books.name, nothing_is_lost(stores.settings, control, books))
         yield Check("payees", books.name, payouts.payees_were_approved(books, stores.settings))

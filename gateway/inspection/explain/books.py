@@ -1,13 +1,13 @@
 """The sections of `explain` that come from the books: from the ledger, through settlement, to the payout."""
 
-from gateway.books.bank.payment_trace import deposits_for
+from gateway.books.bank.payment_trace import trace_deposits
 from gateway.books.breaks.register import breaks_about
 from gateway.books.ledger.chart_of_accounts import full_account_name
 from gateway.books.ledger.poster import parked_records
 from gateway.books.ledger.queries.journal import transactions_of
 from gateway.books.ledger.rules.facts import UnpostableRecord, facts_of
 from gateway.books.payouts.operator_queries import payouts_of_lines
-from gateway.books.settlement.payment_trace import TracedLine, trace
+from gateway.books.settlement.payment_trace import TracedLine, trace_settlement
 from gateway.core.money import format_money
 from gateway.events.objects import Dispute, Operation
 from gateway.events.statement_line import expected_lines
@@ -49,7 +49,7 @@ async def settlement(case: Case) -> Section:
     books, payment = case.stores.books, case.payment
     if books is None:
         return Section(None, [])
-    found = await trace(books, case.part_ids)
+    found = await trace_settlement(books, case.part_ids)
     lines = [text for line in found.lines for text in _line_text(line)]
     if payment.intent.amount_received:
         lines += [] if found.lines else ["in no file yet"]
@@ -69,7 +69,7 @@ def _line_text(line: TracedLine) -> list[str]:
 async def bank(case: Case) -> Section:
     if case.stores.books is None:
         return Section(None, [])
-    found = await deposits_for(case.stores.books, case.part_ids)
+    found = await trace_deposits(case.stores.books, case.part_ids)
     lines = [
         f"{each.line}: {format_money(each.amount, each.currency)} for batch {each.batch}, booked on {each.day} "
         f"in statement {each.statement} of {each.account}"

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 
-from adapters.registry import Connected
+from adapters.registry import ConnectedProvider
 from gateway.core.errors import Refusal
 from gateway.core.money import format_money
 from gateway.merchants.merchant import Merchant, ProviderTerms
@@ -12,7 +12,9 @@ from gateway.payments.rules.intents import NO_CURRENCY
 _ALWAYS = When()
 
 
-def require_coverage(policy: RoutingPolicy, providers: Mapping[str, Connected], merchants: Iterable[Merchant]) -> None:
+def require_coverage(
+    policy: RoutingPolicy, providers: Mapping[str, ConnectedProvider], merchants: Iterable[Merchant]
+) -> None:
     """For any merchant to come, and for each present one whose constraints narrow its choice."""
     if payment := _unroutable_payment(policy, providers, ProviderTerms(), ""):
         raise Refusal(None, f"The policy gives no provider to {payment}. End `rules` with one that takes the rest.")
@@ -26,7 +28,9 @@ def require_coverage(policy: RoutingPolicy, providers: Mapping[str, Connected], 
         checked.add(case)
 
 
-def require_merchant_coverage(policy: RoutingPolicy, providers: Mapping[str, Connected], merchant: Merchant) -> None:
+def require_merchant_coverage(
+    policy: RoutingPolicy, providers: Mapping[str, ConnectedProvider], merchant: Merchant
+) -> None:
     terms = merchant.terms.providers
     if not any(map(terms.allows, providers)):
         raise Refusal(None, f"The constraints of {merchant.id} allow none of the providers in the settings.")
@@ -36,7 +40,7 @@ def require_merchant_coverage(policy: RoutingPolicy, providers: Mapping[str, Con
 
 
 def _unroutable_payment(
-    policy: RoutingPolicy, providers: Mapping[str, Connected], terms: ProviderTerms, merchant: str
+    policy: RoutingPolicy, providers: Mapping[str, ConnectedProvider], terms: ProviderTerms, merchant: str
 ) -> str | None:
     allowed = {name: each.capabilities for name, each in providers.items() if terms.allows(name)}
     kinds = {(each.rail, currency) for each in allowed.values() for currency in each.currencies}

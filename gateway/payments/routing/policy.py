@@ -8,7 +8,7 @@ import msgspec
 from msgspec import Struct, field
 
 from adapters.interface import Capabilities
-from adapters.registry import Connected
+from adapters.registry import ConnectedProvider
 from adapters.vocabulary import Step
 from gateway.events.objects import StoredStruct
 from gateway.payments.rules.intents import NO_CURRENCY
@@ -86,7 +86,7 @@ class PolicyVersion(Struct, frozen=True):
         return cls(f"pol_{digest[:ID_HEX_DIGITS]}", body, msgspec.json.decode(body, type=RoutingPolicy))
 
 
-def built_in(providers: Mapping[str, Connected]) -> PolicyVersion:
+def built_in(providers: Mapping[str, ConnectedProvider]) -> PolicyVersion:
     """The first provider in the settings that can take a payment gets it, and the others stand by in order."""
     rules = []
     for rail in sorted({each.capabilities.rail for each in providers.values()}):

@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Mapping
 from typing import get_args
 
-from adapters.registry import Connected
+from adapters.registry import ConnectedProvider
 from adapters.vocabulary import DEADLINE_MS, Rail
 from gateway.core.ids import shard_of
 from gateway.core.money import EXPONENTS
@@ -36,7 +36,7 @@ _BPS = "a rate in basis points (250 for 2.5%)"
 _PROVIDER = "a provider in the settings"
 
 
-def read_policy(data: bytes, providers: Mapping[str, Connected]) -> PolicyVersion:
+def read_policy(data: bytes, providers: Mapping[str, ConnectedProvider]) -> PolicyVersion:
     """Raises PolicyError. Whether every payment has a provider is a separate question."""
     root = read_tree(data)
     top = root.mapping(RoutingPolicy.__struct_fields__)
@@ -67,7 +67,7 @@ def read_policy(data: bytes, providers: Mapping[str, Connected]) -> PolicyVersio
 
 
 def _rule(
-    node: Node, unnamed: str, providers: Mapping[str, Connected], issuers: list[str], costs: Mapping[str, Cost]
+    node: Node, unnamed: str, providers: Mapping[str, ConnectedProvider], issuers: list[str], costs: Mapping[str, Cost]
 ) -> Rule:
     fields = node.mapping(Rule.__struct_fields__)
     if "providers" not in fields:

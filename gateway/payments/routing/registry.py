@@ -6,7 +6,7 @@ from functools import partial
 import msgspec
 from msgspec import Struct
 
-from adapters.registry import Connected
+from adapters.registry import ConnectedProvider
 from gateway.core.errors import Refusal, no_such
 from gateway.merchants.merchant import Merchant
 from gateway.operators import audit_trail, proposals
@@ -17,7 +17,7 @@ from gateway.payments.routing.policy import PolicyVersion, built_in
 from gateway.storage.database import Database
 from gateway.storage.schema import Connection
 
-Providers = Mapping[str, Connected]
+Providers = Mapping[str, ConnectedProvider]
 
 _ACTIVE = """
 SELECT (SELECT policy FROM routing_activations ORDER BY position DESC LIMIT 1),

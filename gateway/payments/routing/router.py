@@ -6,7 +6,7 @@ from functools import cache
 from random import getrandbits
 from time import monotonic
 
-from adapters.registry import Connected
+from adapters.registry import ConnectedProvider
 from adapters.sandbox import TEST_CARDS
 from adapters.vocabulary import Call, Outcome, Result, Step
 from gateway.core.errors import Refusal, Unavailable
@@ -37,7 +37,11 @@ _FAULT_CARDS = frozenset(number[:6] + number[-4:] for number in TEST_CARDS.value
 
 class Router:
     def __init__(
-        self, providers: Mapping[str, Connected], mode: Mode, control: Database, cde_is_stalled: Callable[[], bool]
+        self,
+        providers: Mapping[str, ConnectedProvider],
+        mode: Mode,
+        control: Database,
+        cde_is_stalled: Callable[[], bool],
     ) -> None:
         self.active: registry.ActiveRouting | None = None
         self._providers = providers

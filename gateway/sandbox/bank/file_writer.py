@@ -9,7 +9,7 @@ from stdnum import iban
 
 from gateway.core.clock import iso
 from gateway.core.money import decimal_text
-from gateway.sandbox.bank.store import Booking, Period
+from gateway.sandbox.bank.store import Booking, StatementPeriod
 
 MAX_TEXT_CHARS = 140  # the schema's, for a name and for one line of remittance text
 
@@ -17,14 +17,14 @@ Element = etree._Element
 Account = tuple[str, str]  # its number and currency
 
 
-class Refused(Struct, frozen=True):
+class RejectedTransfer(Struct, frozen=True):
     group: str
     end_to_end: str
     code: str
     reason: str
 
 
-def statement_xml(period: Period, accounts: Iterable[Account], holder: str) -> bytes:
+def statement_xml(period: StatementPeriod, accounts: Iterable[Account], holder: str) -> bytes:
     openings: Counter[Account] = Counter()
     for each in period.earlier:
         openings[each.account, each.currency] += each.amount
@@ -40,7 +40,7 @@ def statement_xml(period: Period, accounts: Iterable[Account], holder: str) -> b
     return _bytes(message)
 
 
-def status_xml(name: str, answers: str, refused: Sequence[Refused], *, whole: bool, now_ms: int) -> bytes:
+def status_xml(name: str, answers: str, refused: Sequence[RejectedTransfer], *, whole: bool, now_ms: int) -> bytes:
     message = _message("pain.002.001.03", "CstmrPmtStsRpt", name, now_ms)
     status = "RJCT" if whole else "PART"
     _add(message, "OrgnlGrpInfAndSts", OrgnlMsgId=answers, OrgnlMsgNmId="pain.001", GrpSts=status)
@@ -55,7 +55,7 @@ def status_xml(name: str, answers: str, refused: Sequence[Refused], *, whole: bo
 
 
 def _statement(
-    parent: Element, period: Period, account: Account, holder: str, opening: int, bookings: dict[int, Booking]
+    parent: Element, period: StatementPeriod, account: Account, holder: str, opening: int, bookings: dict[int, Booking]
 ) -> None:
     number, currency = account
     since, until = iso(period.since_ms), iso(period.until_ms)

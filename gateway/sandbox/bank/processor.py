@@ -12,11 +12,11 @@ from gateway.core.errors import Refusal
 from gateway.core.money import EXPONENTS
 from gateway.core.settings import Bank, Folder, Settings, required
 from gateway.sandbox.bank.accounts import REJECTING, RETURNING
-from gateway.sandbox.bank.file_writer import Element, Refused, statement_xml, status_xml
-from gateway.sandbox.bank.store import CREDIT_TRANSFER, DEBIT_TRANSFER, Booking, Record, bank_folder, open_record
+from gateway.sandbox.bank.file_writer import Element, RejectedTransfer, statement_xml, status_xml
+from gateway.sandbox.bank.store import CREDIT_TRANSFER, DEBIT_TRANSFER, BankStore, Booking, bank_folder, open_bank_store
 
 
-class Written(Struct, frozen=True):
+class StatementSummary(Struct, frozen=True):
     file: str
     entries: int
     paid: int  # instructions
@@ -31,33 +31,33 @@ class _Transfer(Struct, frozen=True):
     debit: Booking
 
 
-def write_statement(settings: Settings, out: Path, now_ms: int, *, from_opening: bool = False) -> Written:
+def write_statement(settings: Settings, out: Path, now_ms: int, *, from_opening: bool = False) -> StatementSummary:
     """For every account, from the last statement to now. If the file cannot be written, the bank has done nothing."""
     bank, received = required(settings.bank, "bank"), bank_folder(settings) / "received"
     paid, rejected, reports, unreadable = 0, 0, {}, []
-    with open_record(settings) as record:
+    with open_bank_store(settings) as store:
         _collect(bank, received)
         for path in sorted(received.iterdir()):
-            if not record.note_file(path.name):
+            if not store.mark_file_read(path.name):
                 continue
             try:
                 message, transfers = _read(path, now_ms)
             except (etree.XMLSyntaxError, InvalidOperation, KeyError, ValueError):
                 unreadable.append(str(path))
                 continue
-            refused = [refusal for each in transfers if (refusal := _carry_out(record, bank, each))]
+            refused = [refusal for each in transfers if (refusal := _execute(store, bank, each))]
             paid, rejected = paid + len(transfers) - len(refused), rejected + len(refused)
             if refused:
                 name, whole = f"STATUS-{path.stem[-8:]}", len(refused) == len(transfers)
                 report = status_xml(name, message, refused, whole=whole, now_ms=now_ms)
                 folder = Path(bank.inbox.path) if isinstance(bank.inbox, Folder) else out.parent
                 reports[folder / f"{name}.xml"] = report
-        period = record.cut(now_ms, from_opening=from_opening)
+        period = store.close_period(now_ms, from_opening=from_opening)
         accounts = [(number, currency) for currency, number in bank.client_accounts.items()]
         for path, content in ({out: statement_xml(period, accounts, bank.name)} | reports).items():
             path.parent.mkdir(parents=True, exist_ok=True)
             path.write_bytes(content)
-    return Written(str(out), len(period.bookings), paid, rejected, [*map(str, reports)], unreadable)
+    return StatementSummary(str(out), len(period.bookings), paid, rejected, [*map(str, reports)], unreadable)
 
 
 def _collect(bank: Bank, received: Path) -> None:
@@ -96,17 +96,19 @@ def _read(path: Path, now_ms: int) -> tuple[str, list[_Transfer]]:
     return text(document, "CstmrCdtTrfInitn/GrpHdr/MsgId"), transfers
 
 
-def _carry_out(record: Record, bank: Bank, transfer: _Transfer) -> Refused | None:
+def _execute(store: BankStore, bank: Bank, transfer: _Transfer) -> RejectedTransfer | None:
     debit = transfer.debit
     if bank.client_accounts.get(debit.currency) != debit.account:
-        return Refused(transfer.group, debit.end_to_end, "AC02", "The payer has no such account in that currency")
+        return RejectedTransfer(
+            transfer.group, debit.end_to_end, "AC02", "The payer has no such account in that currency"
+        )
     if transfer.payee in REJECTING:
-        return Refused(transfer.group, debit.end_to_end, *REJECTING[transfer.payee])
-    record.book(debit)
+        return RejectedTransfer(transfer.group, debit.end_to_end, *REJECTING[transfer.payee])
+    store.book(debit)
     credit = replace(debit, amount=-debit.amount)
     if transfer.payee in RETURNING:
         code, reason = RETURNING[transfer.payee]
-        record.book(replace(credit, code="PMNT/ICDT/RRTN", text=reason, return_code=code), statements_later=1)
+        store.book(replace(credit, code="PMNT/ICDT/RRTN", text=reason, return_code=code), statements_later=1)
     elif transfer.payee == bank.operating_account:
-        record.book(replace(credit, account=transfer.payee, code=CREDIT_TRANSFER, party=bank.name))
+        store.book(replace(credit, account=transfer.payee, code=CREDIT_TRANSFER, party=bank.name))
     return None

@@ -11,7 +11,7 @@ from gateway.core.clock import Clock
 from gateway.core.http import Request, Response, json_response
 from gateway.core.logs import scrub
 from gateway.core.settings import Settings
-from gateway.sandbox.bank.store import CREDIT_TRANSFER, DEBIT_TRANSFER, Booking, client_account, open_record
+from gateway.sandbox.bank.store import CREDIT_TRANSFER, DEBIT_TRANSFER, Booking, client_account, open_bank_store
 from gateway.sandbox.providers.control_routes import read_json
 
 _KINDS = {
@@ -34,8 +34,8 @@ def book_line(settings: Settings, line: NewLine, now_ms: int) -> Booking:
     (sign, code), currency = _KINDS[line.kind], line.currency.lower()
     account = client_account(settings, currency)
     booking = Booking(account, currency, sign * line.amount, now_ms, code, text=scrub(line.text))
-    with open_record(settings) as record:
-        record.book(booking)
+    with open_bank_store(settings) as store:
+        store.book(booking)
     return booking
 
 

@@ -42,7 +42,7 @@ class Booking(Struct, frozen=True):
     return_code: str = ""
 
 
-class Period(Struct, frozen=True):
+class StatementPeriod(Struct, frozen=True):
     """What one statement covers."""
 
     number: int
@@ -52,7 +52,7 @@ class Period(Struct, frozen=True):
     bookings: dict[int, Booking]  # by number
 
 
-class Record:
+class BankStore:
     def __init__(self, db: sqlite3.Connection) -> None:
         self._db = db
 
@@ -62,11 +62,11 @@ class Record:
             (token, statements_later, msgspec.json.encode(booking)),
         )
 
-    def note_file(self, name: str) -> bool:
+    def mark_file_read(self, name: str) -> bool:
         """False if it has been read before."""
         return bool(self._db.execute("INSERT OR IGNORE INTO files_read VALUES (?)", (name,)).rowcount)
 
-    def cut(self, now_ms: int, *, from_opening: bool) -> Period:
+    def close_period(self, now_ms: int, *, from_opening: bool) -> StatementPeriod:
         """Ends a statement's period, and puts in it all that is due."""
         ends = [until_ms for (until_ms,) in self._db.execute("SELECT until_ms FROM statements ORDER BY number")]
         number, until_ms = len(ends) + 1, max([now_ms, *(end + 1 for end in ends[-1:])])
@@ -83,7 +83,7 @@ class Record:
             began_ms = ends[statement - 2] if statement > 1 else 0
             bookings[key] = msgspec.structs.replace(booking, at_ms=max(booking.at_ms, began_ms))
         first_ms = min([until_ms, *ends[:1], *(each.at_ms for each in bookings.values())])
-        return Period(number, ends[-1] if ends and not from_opening else first_ms, until_ms, earlier, bookings)
+        return StatementPeriod(number, ends[-1] if ends and not from_opening else first_ms, until_ms, earlier, bookings)
 
 
 def bank_folder(settings: Settings) -> Path:
@@ -93,14 +93,14 @@ def bank_folder(settings: Settings) -> Path:
 
 
 @contextlib.contextmanager
-def open_record(settings: Settings) -> Iterator[Record]:
+def open_bank_store(settings: Settings) -> Iterator[BankStore]:
     path = bank_folder(settings) / FILE_NAME
     path.parent.mkdir(parents=True, exist_ok=True)
     try:
         with contextlib.closing(sqlite3.connect(path, timeout=LOCK_WAIT_S, isolation_level=None)) as db:
             db.executescript(f"BEGIN IMMEDIATE; {_SCHEMA}")
             with db:
-                yield Record(db)
+                yield BankStore(db)
     except sqlite3.DatabaseError as error:
         raise Unavailable(f"Cannot use the simulated bank's record in {path}: {error}.") from error
 
@@ -116,5 +116,5 @@ def pay_in(settings: Settings, payer: str, reference: str, amount: int, currency
     if amount:
         code = CREDIT_TRANSFER if amount > 0 else "PMNT/RDDT/PMDD"
         booking = Booking(client_account(settings, currency), currency, amount, at_ms, code, "", reference, payer)
-        with open_record(settings) as record:
-            record.book(booking, f"{payer} {currency} {reference}")
+        with open_bank_store(settings) as store:
+            store.book(booking, f"{payer} {currency} {reference}")

@@ -19,7 +19,7 @@ CREATE TABLE IF NOT EXISTS feed (singleton INTEGER PRIMARY KEY, cursor TEXT NOT 
 """
 
 
-class Account(Struct, frozen=True, rename="camel", forbid_unknown_fields=True):
+class HostAccount(Struct, frozen=True, rename="camel", forbid_unknown_fields=True):
     pursuable_minor: Annotated[int, Meta(ge=0, le=100_000_000_000)]
     months_in_arrears: Annotated[int, Meta(ge=0, le=600)]
     status: Literal["Active", "Complaint", "Fraud", "Dispute"] = "Active"
@@ -29,7 +29,7 @@ class Account(Struct, frozen=True, rename="camel", forbid_unknown_fields=True):
     confirms: bool = True  # whether it confirms that it has applied a payment's outcome
 
 
-def following(before: Account | None, given: Account) -> Account:
+def with_host_seq(before: HostAccount | None, given: HostAccount) -> HostAccount:
     """One hostSeq stands for one state, so the number rises just when the state changes."""
     if given.host_seq is not None:
         return given
@@ -37,17 +37,17 @@ def following(before: Account | None, given: Account) -> Account:
     return msgspec.structs.replace(given, host_seq=seq)
 
 
-def snapshot(account_id: str, account: Account, now_ms: int, request_id: str | None = None) -> dict[str, object]:
+def snapshot(account_id: str, account: HostAccount, now_ms: int, request_id: str | None = None) -> dict[str, object]:
     head = {"schemaVersion": "2.0", "accountId": account_id, "hostSeq": account.host_seq, "observedAt": iso(now_ms)}
     return {**head, **_state(account), "reconciliationRequestId": request_id}
 
 
-def _state(account: Account) -> dict[str, object]:
+def _state(account: HostAccount) -> dict[str, object]:
     figures = {"pursuableMinor": account.pursuable_minor, "monthsInArrears": account.months_in_arrears}
     return {"currency": "GBP", **figures, "status": account.status}
 
 
-class Accounts:
+class HostAccountStore:
     def __init__(self, directory: Path) -> None:
         directory.mkdir(0o700, parents=True, exist_ok=True)
         self._database = sqlite3.connect(directory / FILE_NAME, isolation_level=None)
@@ -56,11 +56,11 @@ class Accounts:
     def close(self) -> None:
         self._database.close()
 
-    def get(self, account_id: str | None) -> Account | None:
+    def get(self, account_id: str | None) -> HostAccount | None:
         row = self._database.execute("SELECT account FROM accounts WHERE id = ?", (account_id,)).fetchone()
-        return None if row is None else msgspec.json.decode(row[0], type=Account)
+        return None if row is None else msgspec.json.decode(row[0], type=HostAccount)
 
-    def put(self, account_id: str, account: Account) -> None:
+    def put(self, account_id: str, account: HostAccount) -> None:
         self._database.execute("REPLACE INTO accounts VALUES (?, ?)", (account_id, msgspec.json.encode(account)))
 
     def is_empty(self) -> bool:

@@ -17,13 +17,13 @@ from gateway.core.errors import Refusal, Unavailable, no_such
 from gateway.core.http import Request, Response, json_response
 from gateway.core.runner import Role
 from gateway.core.settings import Collections, Settings, required
-from gateway.sandbox.host.accounts import Account, Accounts, following, snapshot
+from gateway.sandbox.host.accounts import HostAccount, HostAccountStore, snapshot, with_host_seq
 
 Route = tuple[str, str, Callable[[Request, str], Awaitable[Response]]]
 
 POLL_S = 0.25  # how late a confirmation, or an answer that was promised, can be
 TIMEOUT_S = 10
-MAX_PROMISED_ANSWERS = 10_000  # an older one is dropped, and its pull is repeated
+MAX_DEFERRED_ANSWERS = 10_000  # an older one is dropped, and its pull is repeated
 
 
 class _Pull(Struct, frozen=True, rename="camel"):
@@ -36,21 +36,26 @@ async def open_host(settings: Settings, role: Role, clock: Clock) -> AsyncIterat
     if settings.collections is None:
         yield []
         return
-    with contextlib.closing(Accounts(Path(required(settings.sandbox, "sandbox").directory))) as accounts:
+    with contextlib.closing(HostAccountStore(Path(required(settings.sandbox, "sandbox").directory))) as accounts:
         timeout = aiohttp.ClientTimeout(total=TIMEOUT_S)
         async with aiohttp.ClientSession(timeout=timeout, json_serialize_bytes=orjson.dumps) as session:
             host = Host(accounts, session, settings.collections, clock)
-            async with role.repeating(host.keep_promises, POLL_S), role.repeating(host.confirm_payments, POLL_S):
+            async with (
+                role.repeating(host.send_deferred_answers, POLL_S),
+                role.repeating(host.confirm_payments, POLL_S),
+            ):
                 yield host.table()
 
 
 class Host:
-    def __init__(self, accounts: Accounts, session: aiohttp.ClientSession, peer: Collections, clock: Clock) -> None:
+    def __init__(
+        self, accounts: HostAccountStore, session: aiohttp.ClientSession, peer: Collections, clock: Clock
+    ) -> None:
         self._accounts = accounts
         self._session = session
         self._peer = peer
         self._clock = clock
-        self._promised: deque[dict[str, object]] = deque(maxlen=MAX_PROMISED_ANSWERS)
+        self._deferred: deque[dict[str, object]] = deque(maxlen=MAX_DEFERRED_ANSWERS)
 
     def table(self) -> list[Route]:
         return [
@@ -62,36 +67,36 @@ class Host:
     async def _put(self, request: Request, account_id: str) -> Response:
         if not ACCOUNT_ID.match(account_id):
             raise Refusal("parameter_invalid", "An account's id is ten capital letters or digits.", param="id")
-        given = await read_json(request, Account)
-        self._accounts.put(account_id, account := following(self._accounts.get(account_id), given))
+        given = await read_json(request, HostAccount)
+        self._accounts.put(account_id, account := with_host_seq(self._accounts.get(account_id), given))
         update = snapshot(account_id, account, self._clock.now_ms())
         result = await self._call("POST", "/v1/account-updates", update) if account.publishes else None
         return json_response({"account": account, "result": result})
 
     async def _get(self, _request: Request, account_id: str) -> Response:
-        return json_response({"account": self._own(account_id)})
+        return json_response({"account": self._require_account(account_id)})
 
     async def _answer(self, request: Request, _id: str) -> Response:
         pull = await read_json(request, _Pull)
-        account = self._own(pull.account_id)
+        account = self._require_account(pull.account_id)
         update = snapshot(pull.account_id, account, self._clock.now_ms(), pull.reconciliation_request_id)
         if account.answers == "at_once":
             return json_response(update)
         if account.answers == "invalid":
             return json_response(update | {"status": account.status.lower()})
         if account.answers == "later":
-            self._promised.append(update)
+            self._deferred.append(update)
         return json_response({}, 202)
 
-    def _own(self, account_id: str) -> Account:
+    def _require_account(self, account_id: str) -> HostAccount:
         if (account := self._accounts.get(account_id)) is None:
             raise no_such("account at this host", account_id)
         return account
 
-    async def keep_promises(self) -> bool:
-        if self._promised:
-            await self._call("POST", "/v1/account-updates", self._promised.popleft())
-        return bool(self._promised)
+    async def send_deferred_answers(self) -> bool:
+        if self._deferred:
+            await self._call("POST", "/v1/account-updates", self._deferred.popleft())
+        return bool(self._deferred)
 
     async def confirm_payments(self) -> bool:
         """A real host learns of an outcome from its payment provider. This one reads it in the collections feed."""

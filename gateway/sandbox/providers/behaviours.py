@@ -59,7 +59,7 @@ class Script(Behaviour, frozen=True, kw_only=True):
             raise ValueError("only an inquiry can reply `not_found`. For a lost request, use the decision `ignore`")
 
 
-class Standing(Struct, frozen=True, forbid_unknown_fields=True):
+class ProviderBehaviour(Struct, frozen=True, forbid_unknown_fields=True):
     latency_ms: DelayMs = 0
     callbacks: CallbackMode = "prompt"
     fault: Behaviour | None = None
@@ -75,16 +75,16 @@ class Behaviours:
     """The scripts and standing behaviours in force. They last until the process ends."""
 
     def __init__(self) -> None:
-        self.standing = dict.fromkeys(PROVIDERS, Standing())
-        self.struck = dict.fromkeys(PROVIDERS, 0)
-        self._dice = {provider: Random() for provider in PROVIDERS}
+        self.by_provider = dict.fromkeys(PROVIDERS, ProviderBehaviour())
+        self.faults_injected = dict.fromkeys(PROVIDERS, 0)
+        self._random = {provider: Random() for provider in PROVIDERS}
         self._scripts: dict[tuple[str, str], list[tuple[Script, int]]] = {}  # each with the uses that it has left
         self._waiting = 0
 
-    def stand(self, provider: str, standing: Standing) -> None:
-        self.standing[provider] = standing
-        self.struck[provider] = 0
-        self._dice[provider].seed(standing.seed)
+    def set_for_provider(self, provider: str, setting: ProviderBehaviour) -> None:
+        self.by_provider[provider] = setting
+        self.faults_injected[provider] = 0
+        self._random[provider].seed(setting.seed)
 
     def queue(self, script: Script) -> None:
         if self._waiting >= MAX_SCRIPTS:
@@ -92,7 +92,7 @@ class Behaviours:
         self._scripts.setdefault((script.payment_intent, script.operation), []).append((script, script.times))
         self._waiting += 1
 
-    def take(self, provider: str, kind: str, payment_intent: str) -> Behaviour:
+    def next_behaviour(self, provider: str, kind: str, payment_intent: str) -> Behaviour:
         """The behaviour for one request: its intent's next script, or else the provider's fault if it strikes."""
         if scripts := self._scripts.get((payment_intent, kind)):
             script, uses = scripts[0]
@@ -104,12 +104,12 @@ class Behaviours:
                 if not scripts:
                     del self._scripts[payment_intent, kind]
             return script
-        standing = self.standing[provider]
+        setting = self.by_provider[provider]
         if (
-            standing.fault
-            and (standing.operations is None or kind in standing.operations)
-            and self._dice[provider].random() < standing.probability
+            setting.fault
+            and (setting.operations is None or kind in setting.operations)
+            and self._random[provider].random() < setting.probability
         ):
-            self.struck[provider] += 1
-            return standing.fault
+            self.faults_injected[provider] += 1
+            return setting.fault
         return ORDINARY

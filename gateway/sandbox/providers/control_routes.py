@@ -11,11 +11,11 @@ from adapters.sandbox import PROVIDERS
 from adapters.sandbox.protocol import MAX_AMOUNT_MINOR, DisputeStatus, Id, Stage
 from gateway.core.errors import Refusal
 from gateway.core.http import Request, Response, json_response, read_body, read_fields
-from gateway.sandbox.providers.behaviours import Behaviours, Script, Standing
+from gateway.sandbox.providers.behaviours import Behaviours, ProviderBehaviour, Script
 from gateway.sandbox.providers.callback_sender import CallbackSender
 from gateway.sandbox.providers.operations import JOURNALLED, CallbackMode, journal_entry
 from gateway.sandbox.providers.simulator import Simulator
-from gateway.sandbox.providers.store import Store
+from gateway.sandbox.providers.store import JournalStore
 
 T = TypeVar("T")
 
@@ -43,11 +43,13 @@ class _DisputeOrder(Struct, frozen=True, forbid_unknown_fields=True):
 
 
 class ControlRoutes:
-    def __init__(self, simulator: Simulator, behaviours: Behaviours, store: Store, courier: CallbackSender) -> None:
+    def __init__(
+        self, simulator: Simulator, behaviours: Behaviours, store: JournalStore, sender: CallbackSender
+    ) -> None:
         self._simulator = simulator
         self._behaviours = behaviours
         self._store = store
-        self._courier = courier
+        self._sender = sender
 
     def table(self) -> list[tuple[str, str, Callable[[Request, str], Awaitable[Response]]]]:
         return [
@@ -86,9 +88,9 @@ class ControlRoutes:
         if provider not in PROVIDERS:
             raise Refusal(None, f"No simulator is called {provider}. Use one of {', '.join(PROVIDERS)}.", status=404)
         if request.method == "PUT":
-            self._behaviours.stand(provider, await read_json(request, Standing))
-        standing, struck = self._behaviours.standing[provider], self._behaviours.struck[provider]
-        return json_response({"behaviour": standing, "struck": struck})
+            self._behaviours.set_for_provider(provider, await read_json(request, ProviderBehaviour))
+        setting, faults_injected = self._behaviours.by_provider[provider], self._behaviours.faults_injected[provider]
+        return json_response({"behaviour": setting, "struck": faults_injected})
 
     async def _script(self, request: Request, _id: str) -> Response:
         script = await read_json(request, Script)
@@ -98,7 +100,7 @@ class ControlRoutes:
     async def _release(self, request: Request, _id: str) -> Response:
         release = await read_json(request, _Release)
         reverse = release.order == "reversed"
-        deliveries = await self._courier.release(release.payment_intent, reverse=reverse, times=release.times)
+        deliveries = await self._sender.release(release.payment_intent, reverse=reverse, times=release.times)
         return json_response({"deliveries": deliveries})
 
     async def _dispute(self, request: Request, _id: str) -> Response:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from adapters.sandbox import PROVIDERS
 from adapters.settlement import Line, LineType
 from adapters.vocabulary import Step
-from gateway.sandbox.providers.operations import Operation
+from gateway.sandbox.providers.operations import SimulatedOperation
 from gateway.sandbox.providers.rules import EVIDENCE_WINDOW_S
 
 # In hundredths of a percent, rounded down. Together they stay under a sandbox merchant's fee.
@@ -13,8 +13,8 @@ PAYMENT_COSTS = {"sandbox_card": 120, "sandbox_upi": 30}
 CHARGEBACK_COST = 50
 
 
-def movements(
-    operation: Operation, batch: str, now_ms: int, was_settled: Callable[[LineType, str], bool]
+def _settlement_lines(
+    operation: SimulatedOperation, batch: str, now_ms: int, was_settled: Callable[[LineType, str], bool]
 ) -> Iterator[Line]:
     """All that it has ever moved. Only a dispute's stages give lines of the same type and reference."""
 

@@ -12,7 +12,7 @@ from gateway.core.money import format_money
 Status = Literal["approved", "pending", "declined"]
 CallbackMode = Literal["prompt", "early", "late", "twice", "reversed", "held", "none", "never"]
 Quirk = Literal["disputed", "slow_refunds", "failing_refunds", "secret"]
-Fate = Literal["approve", "decline", "dispute", "reject"]
+ScheduledOutcome = Literal["approve", "decline", "dispute", "reject"]
 
 # An enum's member takes as long to look up as a function does to call, and the rules name a dozen for each request.
 PREPARE, AUTHORIZE, RESUME, CAPTURE = Step.PREPARE, Step.AUTHORIZE, Step.RESUME, Step.CAPTURE
@@ -29,11 +29,11 @@ class Moment(Struct, frozen=True, gc=False):
 class Resubmission(Struct, frozen=True, array_like=True, gc=False):
     """What comes of sending again what the card scheme has rejected, and how long after the rejection."""
 
-    fate: Fate
+    fate: ScheduledOutcome
     after_ms: int
 
 
-class Operation(Struct, frozen=True, array_like=True, omit_defaults=True, gc=False):
+class SimulatedOperation(Struct, frozen=True, array_like=True, omit_defaults=True, gc=False):
     """One request as it stands now. An authorization is also called an attempt.
 
     It is stored by position, without the defaults at its end. So the usual fields come first, and new ones go last.
@@ -53,7 +53,7 @@ class Operation(Struct, frozen=True, array_like=True, omit_defaults=True, gc=Fal
     capture: bool = True  # whether an attempt takes the money at once
     code: Code | None = None
     callbacks: CallbackMode | None = None  # a script's, which outranks the provider's for the rest of its life
-    fate: Fate | None = None  # what happens by itself at `due_ms`, or else at `expires_ms`
+    fate: ScheduledOutcome | None = None  # what happens by itself at `due_ms`, or else at `expires_ms`
     due_ms: int | None = None  # real time
     verdict: DisputeStatus | None = None  # what evidence or a concession does to the dispute
     # An attempt's:
@@ -75,7 +75,7 @@ class Operation(Struct, frozen=True, array_like=True, omit_defaults=True, gc=Fal
         return self.step is AUTHORIZE and self.status == "approved" and self.amount > 0 and not self.voided
 
 
-def upi_link(attempt: Operation) -> str:
+def upi_link(attempt: SimulatedOperation) -> str:
     # `tr` comes first, so that the link still names its payment when pasted unescaped into another URL.
     fields = {
         "tr": attempt.id,
@@ -87,7 +87,7 @@ def upi_link(attempt: Operation) -> str:
     return f"upi://pay?{urlencode(fields, safe='@', quote_via=quote)}"
 
 
-def answer(operation: Operation, public_url: str) -> Answer:
+def answer_for(operation: SimulatedOperation, public_url: str) -> Answer:
     reference, operation_id = operation.reference, operation.id
     if operation.voided:
         return Answer("declined", reference, operation_id, Code.VOIDED)
@@ -100,7 +100,7 @@ def answer(operation: Operation, public_url: str) -> Answer:
     return Answer(operation.status, reference, operation_id, operation.code)
 
 
-def news(before: Operation | None, after: Operation, public_url: str) -> list[Event]:
+def callback_events(before: SimulatedOperation | None, after: SimulatedOperation, public_url: str) -> list[Event]:
     """The callbacks that a change is worth. Each id names one fact, so it is the same whenever that fact is told."""
     if after.step not in JOURNALLED or after.hidden:
         return []
@@ -109,19 +109,19 @@ def news(before: Operation | None, after: Operation, public_url: str) -> list[Ev
     if after.status != (before.status if before else "pending") and not after.voided:  # a void speaks for itself
         event_id, rejected_ms = f"evt_{after.id}_{after.status}", after.rejected_ms
         if rejected_ms is None:
-            events.append(Event(event_id, *about, answer=answer(after, public_url)))
+            events.append(Event(event_id, *about, answer=answer_for(after, public_url)))
         elif after.status == "pending":
             events.append(Event(event_id, *about, submission=Submission(True, rejected_ms)))
         elif after.status == "approved":  # under the first approval's id. Of giving up it says nothing, as Adyen does
             again = Submission(False, rejected_ms + 1)
-            events.append(Event(event_id, *about, answer=answer(after, public_url), submission=again))
+            events.append(Event(event_id, *about, answer=answer_for(after, public_url), submission=again))
     if after.dispute and after.dispute != (before and before.dispute):
         dispute = after.dispute
         events.append(Event(f"evt_{dispute.id}_{dispute.status}_{dispute.stage}", *about, dispute=dispute))
     return events
 
 
-def journal_entry(operation: Operation) -> dict[str, object]:
+def journal_entry(operation: SimulatedOperation) -> dict[str, object]:
     entry: dict[str, object] = {
         "provider": operation.provider,
         "operation": operation.step,

@@ -9,9 +9,9 @@ import jinja2
 from adapters.sandbox.protocol import Code
 from gateway.core.http import Request, Response, read_fields
 from gateway.core.money import format_money
-from gateway.sandbox.providers.operations import Operation, upi_link
+from gateway.sandbox.providers.operations import SimulatedOperation, upi_link
 from gateway.sandbox.providers.simulator import Simulator
-from gateway.sandbox.providers.store import Store
+from gateway.sandbox.providers.store import JournalStore
 
 MAX_LISTED_LINKS = 100  # the newest, which is the one that a person has come to pay
 
@@ -19,8 +19,8 @@ _HEADERS = {"Content-Security-Policy": "default-src 'none'; style-src 'unsafe-in
 _URL_PUNCTUATION = "%/:?#[]@!$&'()*+,;="
 
 
-class Pages:
-    def __init__(self, simulator: Simulator, store: Store) -> None:
+class BuyerPages:
+    def __init__(self, simulator: Simulator, store: JournalStore) -> None:
         self._simulator = simulator
         self._store = store
         self._templates = jinja2.Environment(
@@ -38,7 +38,7 @@ class Pages:
         ]
 
     async def _challenge(self, request: Request, attempt_id: str) -> Response:
-        attempt = self._store.visited(attempt_id)
+        attempt = self._store.find_buyer_attempt(attempt_id)
         if attempt is None or attempt.visit != "challenge":
             return self._page("notice.html", 404, text="No challenge has this address. Start the payment again.")
         return await self._visit(request, attempt, await read_fields(request))
@@ -46,7 +46,7 @@ class Pages:
     async def _pay(self, request: Request, _id: str) -> Response:
         fields = await read_fields(request)
         [attempt_id, *_] = parse_qs(str(fields.get("link")).strip().partition("?")[2]).get("tr", [""])
-        attempt = self._store.visited(attempt_id)
+        attempt = self._store.find_buyer_attempt(attempt_id)
         if attempt is None or attempt.visit != "upi":
             text = "No payment has this link. Give the whole upi://pay link as the parameter “link”."
             return self._page("notice.html", 404, text=text)
@@ -56,7 +56,7 @@ class Pages:
         attempts = self._store.unpaid_links(self._simulator.now(), MAX_LISTED_LINKS)
         return self._page("unpaid.html", 200, attempts=attempts)
 
-    async def _visit(self, request: Request, attempt: Operation, fields: dict[str, Any]) -> Response:
+    async def _visit(self, request: Request, attempt: SimulatedOperation, fields: dict[str, Any]) -> Response:
         if request.method == "GET":
             history = await self._simulator.history(attempt.payment_intent)
             return self._page("attempt.html", 200, attempt=history[attempt.id])
@@ -74,5 +74,5 @@ class Pages:
         return Response(text=html, status=status, content_type="text/html", headers=_HEADERS)
 
 
-def _money(attempt: Operation) -> str:
+def _money(attempt: SimulatedOperation) -> str:
     return format_money(attempt.amount, attempt.currency)

@@ -18,10 +18,10 @@ from adapters.vocabulary import Step
 from gateway.core.http import Request, Response, json_response, read_body, read_fields
 from gateway.sandbox.providers import rules
 from gateway.sandbox.providers.behaviours import Behaviour, Behaviours
-from gateway.sandbox.providers.issuer import habits_of
-from gateway.sandbox.providers.operations import RESUME, Operation, answer
+from gateway.sandbox.providers.card_behaviours import card_behaviour
+from gateway.sandbox.providers.operations import RESUME, SimulatedOperation, answer_for
 from gateway.sandbox.providers.simulator import Simulator
-from gateway.sandbox.providers.timers import Alarms
+from gateway.sandbox.providers.timers import SharedTimers
 
 HANG_MS = 30_000  # well past the gateway's deadline
 WATCH_S = 0.25  # how soon a waiting reply notices that its peer has gone, or that the process is stopping
@@ -45,7 +45,7 @@ class ProviderRoutes:
         self._behaviours = behaviours
         self._authorization = f"Bearer {secret}".encode()
         self._stopping = stopping
-        self._alarms = Alarms()
+        self._timers = SharedTimers()
 
     def table(self) -> Iterator[tuple[str, str, Callable[[Request, str], Awaitable[Response]]]]:
         for provider, adapter in PROVIDERS.items():
@@ -64,17 +64,17 @@ class ProviderRoutes:
             instruction = _decode(await read_body(request, MAX_INSTRUCTION_BYTES))
         except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
             return json_response(Answer("refused", code=Code.BAD_REQUEST), 400)
-        behaviour = self._behaviours.take(provider, step, instruction.payment_intent)
-        behaviour = habits_of(instruction.card_number).under(behaviour)
+        behaviour = self._behaviours.next_behaviour(provider, step, instruction.payment_intent)
+        behaviour = card_behaviour(instruction.card_number).fill_in(behaviour)
         if step is RESUME:
             history = await self._simulator.history(instruction.payment_intent)
-            told = self._tell(rules.named_attempt(history, provider, instruction), instruction.reference)
+            answer = self._inquiry_answer(rules.find_attempt(history, provider, instruction), instruction.reference)
         elif behaviour.decision == "ignore":
-            told = None
+            answer = None
         else:
             operation = await self._simulator.operate(provider, step, instruction, behaviour)
-            told = None if operation.hidden else answer(operation, self._simulator.public_url)
-        return await self._reply(request, provider, behaviour, told)
+            answer = None if operation.hidden else answer_for(operation, self._simulator.public_url)
+        return await self._reply(request, provider, behaviour, answer)
 
     async def _inquire(self, provider: str, request: Request, _id: str) -> Response:
         if not self._has_key(request):
@@ -83,22 +83,22 @@ class ProviderRoutes:
             inquiry = msgspec.convert(await read_fields(request), _Inquiry)
         except msgspec.ValidationError:
             return json_response(Answer("refused", code=Code.BAD_REQUEST), 400)
-        behaviour = self._behaviours.take(provider, "inquiry", inquiry.payment_intent)
+        behaviour = self._behaviours.next_behaviour(provider, "inquiry", inquiry.payment_intent)
         history = await self._simulator.history(inquiry.payment_intent)
-        found = rules.latest(history, provider, inquiry.step, inquiry.reference)
-        told = self._tell(None if behaviour.reply == "not_found" else found, inquiry.reference)
-        return await self._reply(request, provider, behaviour, told)
+        found = rules.latest_operation(history, provider, inquiry.step, inquiry.reference)
+        answer = self._inquiry_answer(None if behaviour.reply == "not_found" else found, inquiry.reference)
+        return await self._reply(request, provider, behaviour, answer)
 
-    def _tell(self, operation: Operation | None, reference: str) -> Answer | None:
+    def _inquiry_answer(self, operation: SimulatedOperation | None, reference: str) -> Answer | None:
         if operation is None or operation.hidden:
             return Answer("not_found", reference)
         if operation.quirk == "secret":
             return None
-        return msgspec.structs.replace(answer(operation, self._simulator.public_url), reference=reference)
+        return msgspec.structs.replace(answer_for(operation, self._simulator.public_url), reference=reference)
 
-    async def _reply(self, request: Request, provider: str, behaviour: Behaviour, told: Answer | None) -> Response:
+    async def _reply(self, request: Request, provider: str, behaviour: Behaviour, answer: Answer | None) -> Response:
         """`told` is None where the provider has nothing that it will say."""
-        wait_ms = self._behaviours.standing[provider].latency_ms + (behaviour.delay_ms or 0)
+        wait_ms = self._behaviours.by_provider[provider].latency_ms + (behaviour.delay_ms or 0)
         if behaviour.reply == "hang":
             wait_ms = HANG_MS
         if wait_ms:
@@ -112,18 +112,18 @@ class ProviderRoutes:
             case "server_error":
                 return json_response({"message": "Something went wrong."}, 500)
             case "truncated":
-                body = msgspec.json.encode(told or Answer("pending"))
+                body = msgspec.json.encode(answer or Answer("pending"))
                 return json_response(body[: len(body) // 2])
             case "unknown_code":
-                return json_response(Answer("declined", told.reference if told else None, code="Z9"))
-        if told is None or behaviour.reply == "unavailable":
+                return json_response(Answer("declined", answer.reference if answer else None, code="Z9"))
+        if answer is None or behaviour.reply == "unavailable":
             return json_response({"message": "The service is unavailable."}, 503)
-        return json_response(told, 404 if told.status == "not_found" else 200)
+        return json_response(answer, 404 if answer.status == "not_found" else 200)
 
     async def _wait(self, request: Request, wait_ms: int) -> None:
         until = time.monotonic() + wait_ms / 1_000
         while request.transport and not self._stopping.is_set() and (now := time.monotonic()) < until:
-            await self._alarms.at(min(until, now + WATCH_S))
+            await self._timers.at(min(until, now + WATCH_S))
 
 
 def _reset(request: Request) -> None:

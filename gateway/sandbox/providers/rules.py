@@ -12,7 +12,7 @@ from adapters.sandbox import PROVIDERS
 from adapters.sandbox.protocol import Code, Dispute, DisputeStatus, Instruction
 from adapters.vocabulary import Step
 from gateway.sandbox.providers.behaviours import PENDING_MS, Behaviour
-from gateway.sandbox.providers.issuer import habits_of
+from gateway.sandbox.providers.card_behaviours import card_behaviour
 from gateway.sandbox.providers.operations import (
     AUTHORIZE,
     CAPTURE,
@@ -22,37 +22,39 @@ from gateway.sandbox.providers.operations import (
     REFUND,
     VOID,
     Moment,
-    Operation,
     Resubmission,
+    SimulatedOperation,
 )
 
 UPI_LIFETIME_MS = 30 * 60_000  # inside the finality window that the adapter declares
 DISPUTE_AFTER_MS = 500  # after the gateway has stored the payment, and before a test tires of waiting
 EVIDENCE_WINDOW_S = 7 * 86_400  # the short end of what card schemes allow
 
-History = Mapping[str, Operation]
+History = Mapping[str, SimulatedOperation]
 
 
-def latest(history: History, provider: str, step: Step, reference: str | None = None) -> Operation | None:
+def latest_operation(
+    history: History, provider: str, step: Step, reference: str | None = None
+) -> SimulatedOperation | None:
     for operation in reversed(list(history.values())):
         if operation.provider == provider and operation.step is step and reference in (None, operation.reference):
             return operation
     return None
 
 
-def named_attempt(history: History, provider: str, instruction: Instruction) -> Operation | None:
+def find_attempt(history: History, provider: str, instruction: Instruction) -> SimulatedOperation | None:
     if instruction.payment:
         attempt = history.get(instruction.payment)
     elif instruction.dispute:
         attempt = next((a for a in history.values() if a.dispute and a.dispute.id == instruction.dispute), None)
     else:
-        attempt = latest(history, provider, AUTHORIZE)
+        attempt = latest_operation(history, provider, AUTHORIZE)
     return attempt if attempt and attempt.provider == provider and attempt.step is AUTHORIZE else None
 
 
 def needs_history(provider: str, step: Step, instruction: Instruction) -> bool:
     """Whether earlier operations can bear on this one. They seldom do on a card's authorization."""
-    return step is not AUTHORIZE or _is_upi(provider) or habits_of(instruction.card_number).declines_once
+    return step is not AUTHORIZE or _is_upi(provider) or card_behaviour(instruction.card_number).declines_once
 
 
 def receive(
@@ -63,14 +65,14 @@ def receive(
     instruction: Instruction,
     behaviour: Behaviour,
     now: Moment,
-) -> list[Operation]:
+) -> list[SimulatedOperation]:
     """The new operation comes first. No behaviour can get an approval for what the provider must refuse."""
     if step in (PREPARE, AUTHORIZE):
         parent = instruction.order
     else:
-        attempt = named_attempt(history, provider, instruction)
+        attempt = find_attempt(history, provider, instruction)
         parent = attempt.id if attempt else None
-    operation = Operation(
+    operation = SimulatedOperation(
         operation_id,
         provider,
         step,
@@ -83,10 +85,10 @@ def receive(
         callbacks=behaviour.callbacks,
         verdict=_verdict(step, instruction.evidence),
         capture=instruction.capture,
-        quirk=habits_of(instruction.card_number).quirk,
+        quirk=card_behaviour(instruction.card_number).quirk,
     )
-    if objection := _objection(history, operation):
-        return [_decline(operation, objection)]
+    if code := _decline_code(history, operation):
+        return [_decline(operation, code)]
     match behaviour.decision:
         case "approve":
             return _approve(history, operation, now)
@@ -132,18 +134,18 @@ def _is_upi(provider: str) -> bool:
     return PROVIDERS[provider] == "sandbox_upi"
 
 
-def _goes_to_the_scheme(operation: Operation) -> bool:
+def _goes_to_the_scheme(operation: SimulatedOperation) -> bool:
     if operation.step is AUTHORIZE:
         return operation.capture and operation.amount > 0 and not _is_upi(operation.provider)
     return operation.step in (CAPTURE, REFUND)
 
 
-def is_cleared(history: History, attempt: Operation) -> bool:
+def is_cleared(history: History, attempt: SimulatedOperation) -> bool:
     """Whether its money has been taken, and the card scheme is not about to reject that."""
     return attempt.captured > 0 and not any(each.resubmission and each.step is not REFUND for each in history.values())
 
 
-def _objection(history: History, operation: Operation) -> Code | None:
+def _decline_code(history: History, operation: SimulatedOperation) -> Code | None:
     step = operation.step
     if step is PREPARE or (step is AUTHORIZE and not _is_upi(operation.provider)):
         return None
@@ -170,10 +172,12 @@ def _objection(history: History, operation: Operation) -> Code | None:
     return None if fits and operation.currency == parent.currency else Code.WRONG_AMOUNT
 
 
-def _authorize(history: History, attempt: Operation, instruction: Instruction, now: Moment) -> list[Operation]:
+def _authorize(
+    history: History, attempt: SimulatedOperation, instruction: Instruction, now: Moment
+) -> list[SimulatedOperation]:
     if _is_upi(attempt.provider):
         return [replace(attempt, visit="upi", expires_ms=now.business_ms + UPI_LIFETIME_MS)]
-    card = habits_of(instruction.card_number)
+    card = card_behaviour(instruction.card_number)
     if card.decline and not (card.declines_once and any(past.step is AUTHORIZE for past in history.values())):
         return [_decline(attempt, card.decline)]
     if card.challenge and not instruction.off_session:
@@ -183,7 +187,7 @@ def _authorize(history: History, attempt: Operation, instruction: Instruction, n
     return _approve(history, attempt, now)
 
 
-def _refund(history: History, refund: Operation, now: Moment) -> list[Operation]:
+def _refund(history: History, refund: SimulatedOperation, now: Moment) -> list[SimulatedOperation]:
     quirk = history[refund.parent or ""].quirk
     if quirk == "slow_refunds":
         return [replace(refund, fate="approve", due_ms=now.real_ms + PENDING_MS)]
@@ -192,11 +196,13 @@ def _refund(history: History, refund: Operation, now: Moment) -> list[Operation]
     return _approve(history, refund, now)
 
 
-def _decline(operation: Operation, code: Code) -> Operation:
+def _decline(operation: SimulatedOperation, code: Code) -> SimulatedOperation:
     return replace(operation, status="declined", code=code, fate=None, due_ms=None, expires_ms=None)
 
 
-def _reject(history: History, operation: Operation, then: Resubmission, now: Moment) -> list[Operation]:
+def _reject(
+    history: History, operation: SimulatedOperation, then: Resubmission, now: Moment
+) -> list[SimulatedOperation]:
     at_ms = now.business_ms
     waiting = replace(operation, status="pending", fate=then.fate, due_ms=None, expires_ms=at_ms + then.after_ms)
     rejected = replace(waiting, rejected_ms=at_ms, captured=0)
@@ -205,7 +211,7 @@ def _reject(history: History, operation: Operation, then: Resubmission, now: Mom
     return [rejected]
 
 
-def _approve(history: History, operation: Operation, now: Moment) -> list[Operation]:
+def _approve(history: History, operation: SimulatedOperation, now: Moment) -> list[SimulatedOperation]:
     approved = replace(operation, status="approved", fate=None, due_ms=None, expires_ms=None)
     if approved.step is AUTHORIZE:
         return [_take_money(approved, approved.amount, now) if approved.capture else approved]
@@ -217,18 +223,18 @@ def _approve(history: History, operation: Operation, now: Moment) -> list[Operat
     if approved.step is VOID and attempt.status != "declined":
         ended = _decline(attempt, Code.VOIDED) if attempt.status == "pending" else attempt
         return [approved, replace(ended, voided=True, hidden=False)]
-    return [approved, dispute(attempt, approved.verdict, None, now)] if approved.verdict else [approved]
+    return [approved, apply_dispute(attempt, approved.verdict, None, now)] if approved.verdict else [approved]
 
 
-def _take_money(attempt: Operation, amount: int, now: Moment) -> Operation:
+def _take_money(attempt: SimulatedOperation, amount: int, now: Moment) -> SimulatedOperation:
     if attempt.quirk == "disputed" and amount:
         return replace(attempt, captured=amount, fate="dispute", due_ms=now.real_ms + DISPUTE_AFTER_MS)
     return replace(attempt, captured=amount)
 
 
-def dispute(
-    attempt: Operation, status: DisputeStatus, amount: int | None, now: Moment, stage: int | None = None
-) -> Operation:
+def apply_dispute(
+    attempt: SimulatedOperation, status: DisputeStatus, amount: int | None, now: Moment, stage: int | None = None
+) -> SimulatedOperation:
     """Opens a paid attempt's one dispute or ends it, or both at once. A later `stage` brings back one that was won."""
     due_by_s = now.business_ms // 1_000 + EVIDENCE_WINDOW_S
     opened = attempt.dispute or Dispute(f"dsp_{attempt.id}", "open", amount or attempt.captured, "fraudulent", due_by_s)
@@ -237,7 +243,9 @@ def dispute(
     return replace(attempt, dispute=replace(opened, status=status), fate=None, due_ms=None)
 
 
-def buyer_decides(history: History, attempt: Operation, completes: bool, now: Moment) -> list[Operation]:
+def buyer_decides(
+    history: History, attempt: SimulatedOperation, completes: bool, now: Moment
+) -> list[SimulatedOperation]:
     if attempt.status != "pending":
         return []
     if completes:
@@ -245,25 +253,25 @@ def buyer_decides(history: History, attempt: Operation, completes: bool, now: Mo
     return [_decline(attempt, Code.CHALLENGE_FAILED if attempt.visit == "challenge" else Code.DECLINED)]
 
 
-def pass_time(history: History, operation: Operation, now: Moment) -> list[Operation]:
+def pass_time(history: History, operation: SimulatedOperation, now: Moment) -> list[SimulatedOperation]:
     if operation.expires_ms is not None and operation.expires_ms <= now.business_ms:
-        return meet_fate(history, operation, now) or [_decline(operation, Code.EXPIRED)]
+        return apply_scheduled_outcome(history, operation, now) or [_decline(operation, Code.EXPIRED)]
     if operation.due_ms is not None and operation.due_ms <= now.real_ms:
-        return meet_fate(history, operation, now)
+        return apply_scheduled_outcome(history, operation, now)
     return []
 
 
-def meet_fate(history: History, operation: Operation, now: Moment) -> list[Operation]:
+def apply_scheduled_outcome(history: History, operation: SimulatedOperation, now: Moment) -> list[SimulatedOperation]:
     if operation.fate == "reject" and operation.resubmission:
         return _reject(history, operation, operation.resubmission, now)
     if operation.fate and (operation.resubmission or operation.hidden):
         operation = replace(operation, resubmission=None, hidden=False)
     match operation.fate:
         case "dispute":
-            return [dispute(operation, "open", None, now)]
+            return [apply_dispute(operation, "open", None, now)]
         case "decline":
             return [_decline(operation, Code.DECLINED)]
         case "approve":
-            objection = _objection(history, operation)  # its attempt may have moved on while it waited
-            return [_decline(operation, objection)] if objection else _approve(history, operation, now)
+            code = _decline_code(history, operation)  # its attempt may have moved on while it waited
+            return [_decline(operation, code)] if code else _approve(history, operation, now)
     return []

@@ -22,7 +22,7 @@ from gateway.core.clock import Clock, iso
 from gateway.core.errors import Refusal, Unavailable
 from gateway.core.settings import Settings, required
 from gateway.sandbox.bank.store import pay_in
-from gateway.sandbox.providers.movements import movements
+from gateway.sandbox.providers.movements import _settlement_lines
 from gateway.sandbox.providers.store import read_operations
 
 FILE_NAME = "settlements.sqlite"
@@ -49,7 +49,7 @@ _encode = msgspec.json.Encoder().encode
 _decode = msgspec.json.Decoder(Line).decode
 
 
-class Written(Struct, frozen=True):
+class SettlementFile(Struct, frozen=True):
     provider: str
     file: str
     batches: list[str]
@@ -57,13 +57,13 @@ class Written(Struct, frozen=True):
     deposits: list[Deposit]
 
 
-def settle(settings: Settings, clock: Clock, out: Path, *, again: bool = False) -> list[Written]:
+def settle(settings: Settings, clock: Clock, out: Path, *, again: bool = False) -> list[SettlementFile]:
     """With `again`, each file also repeats all of its provider's earlier batches."""
     if settings.mode != "sandbox":
         raise Refusal(None, "The simulated providers exist only in sandbox mode.")
     directory = Path(required(settings.sandbox, "sandbox").directory)
     out.mkdir(parents=True, exist_ok=True)
-    with _alone(directory) as db:
+    with _open_locked(directory) as db:
         with db:
             _close_batches(db, directory, clock.now_ms())
         written = [_deliver(db, settings, provider, out, again) for provider in PROVIDERS]
@@ -73,7 +73,7 @@ def settle(settings: Settings, clock: Clock, out: Path, *, again: bool = False) 
 
 
 @contextlib.contextmanager
-def _alone(directory: Path) -> Iterator[sqlite3.Connection]:
+def _open_locked(directory: Path) -> Iterator[sqlite3.Connection]:
     directory.mkdir(parents=True, exist_ok=True)
     with (directory / "settlements.lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
@@ -103,7 +103,7 @@ def _close_batches(db: sqlite3.Connection, directory: Path, now_ms: int) -> None
     owed = Counter[tuple[str, str]]()
     for operation in read_operations(directory):
         types: list[LineType] = []
-        for line in movements(operation, batches[operation.provider], now_ms, was_settled):
+        for line in _settlement_lines(operation, batches[operation.provider], now_ms, was_settled):
             if add(line, types.count(line.type)):
                 owed[line.batch, line.currency] += line.net
             types.append(line.type)
@@ -112,7 +112,7 @@ def _close_batches(db: sqlite3.Connection, directory: Path, now_ms: int) -> None
         add(Line(0, batch, LineType.PAYOUT, reference, "", currency, -amount, 0, -amount, now_ms))
 
 
-def _deliver(db: sqlite3.Connection, settings: Settings, provider: str, out: Path, again: bool) -> Written:
+def _deliver(db: sqlite3.Connection, settings: Settings, provider: str, out: Path, again: bool) -> SettlementFile:
     sql = "SELECT id, from_ms, through_ms FROM batches WHERE provider = ? AND (? OR NOT delivered) ORDER BY rowid"
     windows = {batch: Window(from_ms, through_ms) for batch, from_ms, through_ms in db.execute(sql, (provider, again))}
     deposits, count = list[Deposit](), 0
@@ -131,7 +131,7 @@ def _deliver(db: sqlite3.Connection, settings: Settings, provider: str, out: Pat
 
     path = out / f"{provider}.csv"
     _replace(path, write_settlement(windows, lines()))
-    return Written(provider, str(path), list(windows), count, deposits)
+    return SettlementFile(provider, str(path), list(windows), count, deposits)
 
 
 def _replace(path: Path, rows: Iterable[str]) -> None:

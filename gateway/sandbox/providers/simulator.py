@@ -12,9 +12,9 @@ from gateway.core.errors import Refusal
 from gateway.core.ids import new_id
 from gateway.sandbox.providers import rules
 from gateway.sandbox.providers.behaviours import Behaviour, Behaviours
-from gateway.sandbox.providers.callback_sender import CallbackSender, Delivery
-from gateway.sandbox.providers.operations import CallbackMode, Moment, Operation, news
-from gateway.sandbox.providers.store import Callback, Store
+from gateway.sandbox.providers.callback_sender import CallbackDelivery, CallbackSender
+from gateway.sandbox.providers.operations import CallbackMode, Moment, SimulatedOperation, callback_events
+from gateway.sandbox.providers.store import JournalStore, QueuedCallback
 
 MAX_SWEEP_INTENTS = 200  # at a time, so that a jump of the clock does not stall the requests
 
@@ -28,18 +28,18 @@ _PREFIXES = {
     Step.CONCEDE: "con_",
 }
 
-History = dict[str, Operation]
+History = dict[str, SimulatedOperation]
 
 
 class Simulator:
     """All four providers. They share a store, so that the journal can tell one intent's whole story."""
 
     def __init__(
-        self, store: Store, courier: CallbackSender, behaviours: Behaviours, clock: Clock, public_url: str
+        self, store: JournalStore, sender: CallbackSender, behaviours: Behaviours, clock: Clock, public_url: str
     ) -> None:
         self.public_url = public_url
         self._store = store
-        self._courier = courier
+        self._sender = sender
         self._behaviours = behaviours
         self._clock = clock
 
@@ -47,35 +47,37 @@ class Simulator:
         now_ms = real_ms()
         return Moment(now_ms, now_ms + self._clock.offset_ms)
 
-    async def operate(self, provider: str, step: Step, instruction: Instruction, behaviour: Behaviour) -> Operation:
+    async def operate(
+        self, provider: str, step: Step, instruction: Instruction, behaviour: Behaviour
+    ) -> SimulatedOperation:
         """The operation as its reply is to tell it, which an early callback may already have overtaken."""
         operation, early = await self._store.commit(partial(self._receive, provider, step, instruction, behaviour))
         if early:
-            await self._courier.deliver(early)
+            await self._sender.deliver(early)
         return operation
 
     def _receive(
         self, provider: str, step: Step, instruction: Instruction, behaviour: Behaviour
-    ) -> tuple[Operation, list[Callback]]:
+    ) -> tuple[SimulatedOperation, list[QueuedCallback]]:
         now = self.now()
         is_needed = rules.needs_history(provider, step, instruction)
         history = self._catch_up(instruction.payment_intent, now) if is_needed else {}
         operation_id = new_id(_PREFIXES[step], self._clock)
         operation, *others = rules.receive(history, operation_id, provider, step, instruction, behaviour, now)
-        mode = behaviour.callbacks or self._standing_mode(operation)
+        mode = behaviour.callbacks or self._provider_callback_mode(operation)
         reply_settles = behaviour.reply in (None, "normal") and behaviour.callbacks is None
         early = self._record(history, [operation], "none" if reply_settles else mode)
         if others:
             early += self._record(history, others, mode)
         if behaviour.callbacks == "early":
-            early += self._record(history, rules.meet_fate(history, operation, now), mode)
+            early += self._record(history, rules.apply_scheduled_outcome(history, operation, now), mode)
         return operation, early
 
     async def history(self, payment_intent: str) -> History:
         return await self._store.commit(lambda: self._catch_up(payment_intent, self.now()))
 
-    async def buyer_decides(self, attempt: Operation, completes: bool) -> Operation:
-        def decide(history: History, now: Moment) -> list[Operation]:
+    async def buyer_decides(self, attempt: SimulatedOperation, completes: bool) -> SimulatedOperation:
+        def decide(history: History, now: Moment) -> list[SimulatedOperation]:
             return rules.buyer_decides(history, history[attempt.id], completes, now)
 
         history, _ = await self._intervene(attempt, decide, attempt.callbacks)
@@ -89,14 +91,14 @@ class Simulator:
         mode: CallbackMode | None,
         stage: int | None = None,
         deducts_when_lost: bool = False,
-    ) -> tuple[Operation, list[Delivery]]:
+    ) -> tuple[SimulatedOperation, list[CallbackDelivery]]:
         known = await self.history(payment_intent)
         paid = [attempt for attempt in known.values() if rules.is_cleared(known, attempt)]
         if not paid:
             raise Refusal(None, f"No provider has taken money for {payment_intent}. Pay or capture it first.")
         attempt = paid[-1]
 
-        def decide(history: History, now: Moment) -> list[Operation]:
+        def decide(history: History, now: Moment) -> list[SimulatedOperation]:
             present = history[attempt.id].dispute
             comes_back = present and present.status == "won" and stage == present.stage + 1
             if not comes_back and stage not in (None, present.stage if present else 1):
@@ -105,7 +107,7 @@ class Simulator:
                 raise Refusal(None, f"The dispute on {payment_intent} is already {present.status}.")
             if present and amount not in (None, present.amount):
                 raise Refusal(None, f"The dispute was opened for {present.amount}. Leave amount out.", param="amount")
-            disputed = rules.dispute(history[attempt.id], status, amount, now, stage)
+            disputed = rules.apply_dispute(history[attempt.id], status, amount, now, stage)
             return [disputed if present else replace(disputed, deducts_when_lost=deducts_when_lost)]
 
         history, deliveries = await self._intervene(attempt, decide, mode)
@@ -113,24 +115,27 @@ class Simulator:
 
     async def sweep(self) -> bool:
         """Lets time pass for intents that nobody is asking about."""
-        ripe = self._store.ripe_intents(self.now(), MAX_SWEEP_INTENTS)
-        if ripe:
-            await self._store.commit(partial(self._catch_up_all, ripe))
-        return bool(ripe)
+        due = self._store.due_intents(self.now(), MAX_SWEEP_INTENTS)
+        if due:
+            await self._store.commit(partial(self._catch_up_all, due))
+        return bool(due)
 
     async def _intervene(
-        self, attempt: Operation, decide: Callable[[History, Moment], list[Operation]], mode: CallbackMode | None
-    ) -> tuple[History, list[Delivery]]:
+        self,
+        attempt: SimulatedOperation,
+        decide: Callable[[History, Moment], list[SimulatedOperation]],
+        mode: CallbackMode | None,
+    ) -> tuple[History, list[CallbackDelivery]]:
         """A person's doing. Its prompt callbacks are tried before they are answered, so a test need not wait."""
-        mode = mode or self._standing_mode(attempt)
+        mode = mode or self._provider_callback_mode(attempt)
 
-        def work() -> tuple[History, list[Callback]]:
+        def work() -> tuple[History, list[QueuedCallback]]:
             now = self.now()
             history = self._catch_up(attempt.payment_intent, now)
             return history, self._record(history, decide(history, now), "early" if mode == "prompt" else mode)
 
         history, early = await self._store.commit(work)
-        return history, await self._courier.deliver(early)
+        return history, await self._sender.deliver(early)
 
     def _catch_up_all(self, payment_intents: list[str]) -> None:
         for payment_intent in payment_intents:
@@ -141,19 +146,19 @@ class Simulator:
         for operation_id in history:
             operation = history[operation_id]
             if changed := rules.pass_time(history, operation, now):
-                mode = operation.callbacks or self._standing_mode(operation)
+                mode = operation.callbacks or self._provider_callback_mode(operation)
                 self._record(history, changed, "prompt" if mode == "early" else mode)  # there is no reply to precede
         return history
 
-    def _standing_mode(self, operation: Operation) -> CallbackMode:
-        return self._behaviours.standing[operation.provider].callbacks
+    def _provider_callback_mode(self, operation: SimulatedOperation) -> CallbackMode:
+        return self._behaviours.by_provider[operation.provider].callbacks
 
-    def _record(self, history: History, changed: list[Operation], mode: CallbackMode) -> list[Callback]:
+    def _record(self, history: History, changed: list[SimulatedOperation], mode: CallbackMode) -> list[QueuedCallback]:
         early = []
         for operation in changed:
             self._store.save(operation)
             if mode != "none":
-                for event in news(history.get(operation.id), operation, self.public_url):
-                    early += self._courier.owe(operation, event, mode)
+                for event in callback_events(history.get(operation.id), operation, self.public_url):
+                    early += self._sender.enqueue(operation, event, mode)
             history[operation.id] = operation
         return early

@@ -24,7 +24,7 @@ from msgspec import Struct, structs
 from gateway.core.batcher import Batcher
 from gateway.core.errors import Refusal, Unavailable
 from gateway.core.settings import SettingsError
-from gateway.sandbox.providers.operations import JOURNALLED, Moment, Operation
+from gateway.sandbox.providers.operations import JOURNALLED, Moment, SimulatedOperation
 
 T = TypeVar("T")
 
@@ -66,7 +66,7 @@ _ADD = "INSERT INTO entries VALUES (?, ?, ?, ?, ?, ?, ?)"
 _SAVE = f"""{_ADD}
 ON CONFLICT (seq) DO UPDATE SET record = excluded.record, due_ms = excluded.due_ms, expires_ms = excluded.expires_ms
 """
-_RIPE = """
+_DUE_INTENTS = """
 SELECT payment_intent FROM records WHERE due_ms > 0 AND due_ms <= ?
 UNION ALL SELECT payment_intent FROM records WHERE expires_ms > 0 AND expires_ms <= ? LIMIT ?
 """
@@ -77,20 +77,24 @@ _CALLBACK = "seq, payment_intent, provider, body, reversed, tries"
 _JSON_OBJECT = ord("{")
 
 
-class _JsonOperation(Operation, frozen=True, array_like=False):
+class _JsonOperation(SimulatedOperation, frozen=True, array_like=False):
     pass
 
 
 _encode = msgspec.msgpack.Encoder().encode
-_decode_array = msgspec.msgpack.Decoder(Operation).decode
+_decode_array = msgspec.msgpack.Decoder(SimulatedOperation).decode
 _decode_json = msgspec.json.Decoder(_JsonOperation).decode
 
 
-def _decode(record: bytes) -> Operation:
-    return Operation(*structs.astuple(_decode_json(record))) if record[0] == _JSON_OBJECT else _decode_array(record)
+def _decode(record: bytes) -> SimulatedOperation:
+    return (
+        SimulatedOperation(*structs.astuple(_decode_json(record)))
+        if record[0] == _JSON_OBJECT
+        else _decode_array(record)
+    )
 
 
-class Callback(Struct, frozen=True):
+class QueuedCallback(Struct, frozen=True):
     seq: int
     payment_intent: str
     provider: str
@@ -99,7 +103,7 @@ class Callback(Struct, frozen=True):
     tries: int
 
 
-class Total(Struct, frozen=True):
+class JournalTotal(Struct, frozen=True):
     provider: str
     operation: str
     currency: str
@@ -108,18 +112,18 @@ class Total(Struct, frozen=True):
     amount: int
 
 
-class Summary(Struct, frozen=True):
-    data: list[Total]
+class JournalSummary(Struct, frozen=True):
+    data: list[JournalTotal]
     double_charged_intents: int
 
 
-def read_operations(directory: Path) -> Iterator[Operation]:
+def read_operations(directory: Path) -> Iterator[SimulatedOperation]:
     """All of them as of one moment, oldest first, for another process. The simulators do not wait for it."""
     if (path := directory / FILE_NAME).exists():
         yield from _scan(path, "seq")
 
 
-def _scan(path: Path, order: str) -> Iterator[Operation]:
+def _scan(path: Path, order: str) -> Iterator[SimulatedOperation]:
     with contextlib.closing(sqlite3.connect(path, isolation_level=None)) as db:
         _prepare(db)
         for record, _ in db.execute(f"SELECT record, {order} FROM records ORDER BY 2"):
@@ -134,7 +138,7 @@ def _prepare(db: sqlite3.Connection) -> list[str]:
     return tables
 
 
-class Store:
+class JournalStore:
     """Read at any time, and write only within `commit`. It runs on the event loop: a thread would cost more."""
 
     def __init__(self, directory: Path) -> None:
@@ -182,7 +186,7 @@ class Store:
         finally:
             self._seqs.clear()
 
-    def history(self, payment_intent: str) -> dict[str, Operation]:
+    def history(self, payment_intent: str) -> dict[str, SimulatedOperation]:
         """Call it within `commit`, and before saving a change to any of these."""
         history = {}
         rows = self._execute("SELECT seq, record FROM records WHERE payment_intent = ?", (payment_intent,))
@@ -191,7 +195,7 @@ class Store:
             history[operation.id], self._seqs[operation.id] = operation, seq
         return history
 
-    def save(self, operation: Operation) -> None:
+    def save(self, operation: SimulatedOperation) -> None:
         sql, seq = _SAVE, self._seqs.get(operation.id)
         if seq is None:
             sql = _ADD
@@ -204,17 +208,17 @@ class Store:
         due_ms, expires_ms = operation.due_ms or 0, operation.expires_ms or 0
         self._execute(sql, (seq, operation.payment_intent, record, visited, visited_id, due_ms, expires_ms))
 
-    def visited(self, attempt_id: str) -> Operation | None:
+    def find_buyer_attempt(self, attempt_id: str) -> SimulatedOperation | None:
         rows = self._execute("SELECT record FROM records WHERE visited AND id = ?", (attempt_id,)).fetchall()
         return _decode(rows[0][0]) if rows else None
 
-    def unpaid_links(self, now: Moment, limit: int) -> list[Operation]:
+    def unpaid_links(self, now: Moment, limit: int) -> list[SimulatedOperation]:
         return [_decode(record) for record, _ in self._execute(_UNPAID, (now.business_ms, limit))]
 
-    def ripe_intents(self, now: Moment, limit: int) -> list[str]:
-        return [intent for (intent,) in self._execute(_RIPE, (now.real_ms, now.business_ms, limit))]
+    def due_intents(self, now: Moment, limit: int) -> list[str]:
+        return [intent for (intent,) in self._execute(_DUE_INTENTS, (now.real_ms, now.business_ms, limit))]
 
-    def journal(self, page_size: int) -> Iterator[list[Operation]]:
+    def journal(self, page_size: int) -> Iterator[list[SimulatedOperation]]:
         """The entries that exist now, oldest first, a page at a time."""
         last, sql = self._last_seq, "SELECT record, seq FROM records WHERE seq > ? AND seq <= ? ORDER BY seq"
         for after in range(0, last, page_size):
@@ -222,7 +226,7 @@ class Store:
             if page := [operation for operation in operations if operation.step in JOURNALLED]:
                 yield page
 
-    def summary(self) -> Summary:
+    def summary(self) -> JournalSummary:
         """Reads every row, on a connection of its own so that a thread can call it."""
         counts, amounts = Counter[tuple[str, str, str, bool]](), Counter[tuple[str, str, str, bool]]()
         doubled = 0
@@ -235,28 +239,30 @@ class Store:
                     amounts[kind] += operation.amount
                     live += operation.live
             doubled += live > 1
-        return Summary([Total(*kind, counts[kind], amounts[kind]) for kind in sorted(counts)], doubled)
+        return JournalSummary([JournalTotal(*kind, counts[kind], amounts[kind]) for kind in sorted(counts)], doubled)
 
-    def owe(self, operation: Operation, body: bytes, due_ms: int | None, *, reverse: bool) -> Callback:
+    def enqueue(
+        self, operation: SimulatedOperation, body: bytes, due_ms: int | None, *, reverse: bool
+    ) -> QueuedCallback:
         intent = operation.payment_intent
         if reverse:  # those that it is to overtake wait for it
             self._db.execute("UPDATE callbacks SET due_ms = ? WHERE payment_intent = ? AND reversed", (due_ms, intent))
         sql = f"INSERT INTO callbacks VALUES (NULL, ?, ?, ?, ?, 0, ?) RETURNING {_CALLBACK}"
         [row] = self._db.execute(sql, (intent, operation.provider, body, reverse, due_ms))
-        callback = Callback(*row)
+        callback = QueuedCallback(*row)
         self._db.execute("DELETE FROM callbacks WHERE seq <= ?", (callback.seq - MAX_CALLBACKS,))
         return callback
 
-    def due_callbacks(self, real_ms: int, limit: int) -> list[Callback]:
+    def due_callbacks(self, real_ms: int, limit: int) -> list[QueuedCallback]:
         sql = f"SELECT {_CALLBACK} FROM callbacks WHERE due_ms <= ? ORDER BY due_ms LIMIT ?"
-        return [Callback(*row) for row in self._db.execute(sql, (real_ms, limit))]
+        return [QueuedCallback(*row) for row in self._db.execute(sql, (real_ms, limit))]
 
-    def unhold(self, payment_intent: str, due_ms: int) -> list[Callback]:
+    def release_held(self, payment_intent: str, due_ms: int) -> list[QueuedCallback]:
         sql = f"UPDATE callbacks SET due_ms = ? WHERE payment_intent = ? AND due_ms IS NULL RETURNING {_CALLBACK}"
-        return [Callback(*row) for row in sorted(self._db.execute(sql, (due_ms, payment_intent)))]
+        return [QueuedCallback(*row) for row in sorted(self._db.execute(sql, (due_ms, payment_intent)))]
 
-    def postpone(self, callback: Callback, due_ms: int) -> None:
+    def postpone(self, callback: QueuedCallback, due_ms: int) -> None:
         self._db.execute("UPDATE callbacks SET due_ms = ?, tries = tries + 1 WHERE seq = ?", (due_ms, callback.seq))
 
-    def forget(self, callback: Callback) -> None:
+    def delete_callback(self, callback: QueuedCallback) -> None:
         self._db.execute("DELETE FROM callbacks WHERE seq = ?", (callback.seq,))

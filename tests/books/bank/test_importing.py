@@ -6,9 +6,9 @@ import hashlib
 import asyncpg
 import pytest
 
-from gateway.books.bank.formats.model import MAX_FILE_BYTES, UnreadableFile
-from gateway.books.bank.inbox import Inbox
-from gateway.books.bank.payment_trace import deposits_for
+from gateway.books.bank.formats.model import MAX_FILE_BYTES, UnreadableBankFile
+from gateway.books.bank.inbox import BankInbox
+from gateway.books.bank.payment_trace import trace_deposits
 from gateway.books.ledger.rules.corrections import OPENING_BALANCE, SWEEP, TOP_UP
 from gateway.books.payouts.run import run_payouts
 from gateway.core.errors import Refusal
@@ -57,7 +57,7 @@ async def test_a_deposit_is_matched_before_or_after_its_file_and_a_wrong_one_lea
     [position] = (await finance.close()).positions
     assert (position.ledger, position.bank, position.available) == (49_340, 49_340, 3 * 9_764)
     charges = [item for (item,) in await finance.books.fetch("SELECT item FROM settlement_lines ORDER BY item")]
-    traced = [[(each.batch, each.amount) for each in await deposits_for(finance.books, [item])] for item in charges]
+    traced = [[(each.batch, each.amount) for each in await trace_deposits(finance.books, [item])] for item in charges]
     assert sorted(traced) == [
         *([("batch-000001", 9_880)], [("batch-000002", 9_800)], [("batch-000003", 9_900)]),
         [("batch-000004", 9_880)] * 2,
@@ -77,7 +77,7 @@ async def test_a_file_that_is_refused_is_kept_and_changes_nothing(finance):
         "no instruction that we have sent": pain002("OTHER", "RJCT"),
     }
     for cause, content in refused.items():
-        with pytest.raises((Refusal, UnreadableFile), match=cause):
+        with pytest.raises((Refusal, UnreadableBankFile), match=cause):
             await finance.take(content)
     assert await finance.books.value("SELECT count(*) FROM bank_files WHERE refused IS NOT NULL") == len(refused)
     operating = await finance.state("7", "9", finance.line("2"), account=finance.bank.operating_account)
@@ -230,11 +230,11 @@ async def test_the_inbox_reads_each_file_once_when_it_has_stopped_growing(financ
         sparse.truncate(MAX_FILE_BYTES + 1)
     content = finance.file("0", "0")
     async with sftp_server(folder, tmp_path / "key") as place:
-        inbox = Inbox(finance.books, finance.bank, place, finance.clock)
+        inbox = BankInbox(finance.books, finance.bank, place, finance.clock)
         for part in (content[:200], content):
             (folder / "statement.xml").write_bytes(part)
-            await inbox.look()
-        await inbox.look()
+            await inbox.poll()
+        await inbox.poll()
     files = await finance.books.fetch("SELECT name, imported FROM bank_files ORDER BY name")
     assert [tuple(each) for each in files] == [("notes.txt", False), ("statement.xml", True)]
     assert inbox.unfetched == 1

@@ -8,8 +8,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from lxml import etree
 
-from gateway.books.bank.formats.detection import read_file
-from gateway.books.bank.formats.model import Line, UnreadableFile, minor_units
+from gateway.books.bank.formats.detection import read_bank_file
+from gateway.books.bank.formats.model import StatementLine, UnreadableBankFile, parse_amount
 from gateway.core.money import format_money
 from tests.support.bank import CLIENT, camt, detail, entry, pain002, statement
 from tests.support.samples import sample_path
@@ -35,12 +35,12 @@ MT940 = """{1:F01BANKDEFFAXXX0000000000}{2:O940}{4:
 
 
 def lines_of(content):
-    return [line for each in read_file(content) for booked in each.entries for line in booked.lines]
+    return [line for each in read_bank_file(content) for booked in each.entries for line in booked.lines]
 
 
 def refusal(content):
-    with pytest.raises(UnreadableFile) as caught:
-        read_file(content)
+    with pytest.raises(UnreadableBankFile) as caught:
+        read_bank_file(content)
     return str(caught.value)
 
 
@@ -49,7 +49,7 @@ def test_the_hand_written_statement_is_valid():
 
 
 def test_a_file_may_hold_several_statements():
-    found = read_file(sample_path("iso20022/camt053.v2.multi.statement.xml").read_bytes())
+    found = read_bank_file(sample_path("iso20022/camt053.v2.multi.statement.xml").read_bytes())
     assert [(each.opening, each.entries[0].amount, each.closing) for each in found] == [
         (1815, 885, 2700),
         (2700, -700, 2000),
@@ -63,7 +63,7 @@ def test_a_file_may_hold_several_statements():
 def test_each_version_is_read_once_its_sample_closes_in_its_own_currency(name):
     content = sample_path(f"iso20022/camt053.{name}.xml").read_bytes()
     assert "the closing balance is in SEK, and the account is in EUR" in refusal(content)
-    [found] = read_file(re.sub(rb'SEK(">27.00</Amt>\s*<CdtDbtInd>)DBIT', rb"EUR\1CRDT", content))
+    [found] = read_bank_file(re.sub(rb'SEK(">27.00</Amt>\s*<CdtDbtInd>)DBIT', rb"EUR\1CRDT", content))
     [line] = found.entries[0].lines
     assert (found.opening, line.amount, found.closing, found.entries[0].day) == (1815, 885, 2700, date(2014, 12, 31))
     assert "4654654654654654" in line.text
@@ -91,7 +91,7 @@ def test_reversals_and_returns_move_money_as_marked_and_pending_entries_do_not()
         (500, True, ""),
         (700, True, "AC04"),
     ]
-    assert read_file(content)[0].pending == 1
+    assert read_bank_file(content)[0].pending == 1
 
 
 @pytest.mark.parametrize(
@@ -99,13 +99,13 @@ def test_reversals_and_returns_move_money_as_marked_and_pending_entries_do_not()
     [("<DtTm>2031-03-04T18:00:00Z</DtTm>", 3), ("<DtTm>2031-03-04T23:59:59+05:30</DtTm>", 4), (f"<Dt>{DAY}</Dt>", 4)],
 )
 def test_a_statement_covers_a_day_only_if_it_runs_to_the_end_of_it(struck, through):
-    [found] = read_file(PLAIN.replace(f"<Dt><Dt>{DAY}</Dt></Dt>".encode(), f"<Dt>{struck}</Dt>".encode()))
+    [found] = read_bank_file(PLAIN.replace(f"<Dt><Dt>{DAY}</Dt></Dt>".encode(), f"<Dt>{struck}</Dt>".encode()))
     assert found.through == date(2031, 3, through)
 
 
 def test_a_page_that_is_not_the_last_does_not_cover_its_day():
-    assert read_file(PLAIN.replace(b"CLBD", b"ITBD"))[0].through == date(2031, 3, 3)
-    assert read_file(MT940.replace(":62F:", ":62M:").encode())[0].through == date(2031, 3, 3)
+    assert read_bank_file(PLAIN.replace(b"CLBD", b"ITBD"))[0].through == date(2031, 3, 3)
+    assert read_bank_file(MT940.replace(":62F:", ":62M:").encode())[0].through == date(2031, 3, 3)
 
 
 RESAVED = {
@@ -120,7 +120,7 @@ RESAVED = {
 
 @pytest.mark.parametrize("how", RESAVED)
 def test_a_resaved_statement_is_the_same_statement(how):
-    assert read_file(RESAVED[how]) == read_file(PLAIN)
+    assert read_bank_file(RESAVED[how]) == read_bank_file(PLAIN)
 
 
 @pytest.mark.parametrize(
@@ -159,7 +159,7 @@ def test_a_card_number_in_a_description_is_masked():
 @given(st.integers(0, 10**15), st.sampled_from(["jpy", "usd", "kwd", "clf"]))
 def test_amounts_are_exact_in_every_exponent(amount, currency):
     digits = format_money(amount // 10, currency).split()[0]
-    assert minor_units(digits, currency, "") == amount // 10
+    assert parse_amount(digits, currency, "") == amount // 10
 
 
 @settings(derandomize=True, max_examples=400, database=None, deadline=None)
@@ -168,27 +168,27 @@ def test_a_damaged_file_is_refused_or_still_balances(content, data):
     start = data.draw(st.integers(0, len(content)))
     put = data.draw(st.text("0123456789,.:-<>/CDR \n\0é", max_size=3)).encode()
     try:
-        found = read_file(content[:start] + put + content[start + data.draw(st.integers(0, 4)) :])
-    except UnreadableFile:
+        found = read_bank_file(content[:start] + put + content[start + data.draw(st.integers(0, 4)) :])
+    except UnreadableBankFile:
         return
     for each in found if isinstance(found, list) else ():
         assert each.opening + sum(line.amount for booked in each.entries for line in booked.lines) == each.closing
 
 
 def test_mt940_gives_amounts_references_reversals_returns_and_charges():
-    [found] = read_file(MT940.encode())
+    [found] = read_bank_file(MT940.encode())
     assert (found.account, found.sequence, found.opening, found.closing) == (CLIENT, 17, 10_000, 4_061)
     assert [each.reference for each in found.entries] == ["B1", "B2", "", ""]
     paid, reversed_credit, returned, fee = lines_of(MT940.encode())
-    assert paid == Line(-9_764, "KEYKEYKEYKEYKEY2", text="Payout", code="NTRF")
+    assert paid == StatementLine(-9_764, "KEYKEYKEYKEYKEY2", text="Payout", code="NTRF")
     assert (reversed_credit.amount, reversed_credit.reverses) == (-150, True)
     assert (returned.end_to_end, returned.return_code, returned.reverses) == ("ABCDEFGHIJKLMNOP", "AC04", True)
-    assert fee == Line(-25, text="Fee", code="NCHG")
+    assert fee == StatementLine(-25, text="Fee", code="NCHG")
 
 
 @pytest.mark.parametrize("ending", ["\r\n", "\r", " \n\n"])
 def test_mt940_is_the_same_with_any_line_ending(ending):
-    assert read_file(MT940.replace("\n", ending).encode("utf-8-sig")) == read_file(MT940.encode())
+    assert read_bank_file(MT940.replace("\n", ending).encode("utf-8-sig")) == read_bank_file(MT940.encode())
 
 
 @pytest.mark.parametrize(
@@ -206,7 +206,7 @@ def test_a_faulty_mt940_is_refused_with_its_cause(old, new, cause):
 
 
 def test_banks_own_mt940_samples_are_read_unless_they_do_not_add_up():
-    found = read_file(sample_path("mt940/rabobank-iban.sta").read_bytes())
+    found = read_bank_file(sample_path("mt940/rabobank-iban.sta").read_bytes())
     assert [(each.opening, len(each.entries), each.closing) for each in found] == [
         (100000, 2, 96500),
         (96500, 2, 93000),
@@ -218,7 +218,7 @@ def test_banks_own_mt940_samples_are_read_unless_they_do_not_add_up():
 
 
 def rejections(content):
-    return [(each.message, each.end_to_end, each.code) for each in read_file(content).rejections]
+    return [(each.message, each.end_to_end, each.code) for each in read_bank_file(content).rejections]
 
 
 def test_a_report_rejects_a_file_a_group_or_single_payments():

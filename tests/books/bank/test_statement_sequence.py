@@ -6,8 +6,17 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
-from gateway.books.bank.formats.model import Entry, Statement, ending
-from gateway.books.bank.statement_sequence import Adds, Contradiction, Gap, History, Known, Taken, place, skipped
+from gateway.books.bank.formats.model import Statement, StatementEntry, balance_cutoff
+from gateway.books.bank.statement_sequence import (
+    AccountHistory,
+    Addition,
+    Contradiction,
+    Gap,
+    ImportedEntry,
+    ImportedStatement,
+    check_continuity,
+    skips_numbers,
+)
 
 
 def day(number):
@@ -16,25 +25,31 @@ def day(number):
 
 def statement(name, opening, *entries, until=0, format="camt.053", sequence=None):
     """Each entry is its day, amount and reference."""
-    until_ms, through = ending(day(until))
+    until_ms, through = balance_cutoff(day(until))
     closing = opening + sum(amount for _, amount, _ in entries)
-    booked = tuple(Entry(day(number), amount, reference, ()) for number, amount, reference in entries)
+    booked = tuple(StatementEntry(day(number), amount, reference, ()) for number, amount, reference in entries)
     said = {"opening": opening, "closing": closing, "until_ms": until_ms, "through": through, "entries": booked}
     return Statement(format=format, account="A", currency="usd", name=name, sequence=sequence, **said)
 
 
 class Account:
     def __init__(self, *statements):
-        self.head, self.known, self.taken = None, [], []
+        self.latest, self.imported, self.taken = None, [], []
         for each in statements:
-            assert isinstance(self.offer(each), Adds)
+            assert isinstance(self.offer(each), Addition)
 
     def offer(self, new):
-        verdict = place(new, History(self.head, self.known, [t for t in self.taken if t.until_ms == new.until_ms]))
-        if isinstance(verdict, Adds):
-            self.taken.append(Taken(0, new.name, new.sequence, new.opening, new.closing, new.until_ms, new.through))
-            self.head = self.taken[-1] if verdict.leads else self.head
-            self.known += [Known(each.day, each.amount, each.reference, new.format, 0, 0) for each in verdict.entries]
+        verdict = check_continuity(
+            new, AccountHistory(self.latest, self.imported, [t for t in self.taken if t.until_ms == new.until_ms])
+        )
+        if isinstance(verdict, Addition):
+            self.taken.append(
+                ImportedStatement(0, new.name, new.sequence, new.opening, new.closing, new.until_ms, new.through)
+            )
+            self.latest = self.taken[-1] if verdict.is_latest else self.latest
+            self.imported += [
+                ImportedEntry(each.day, each.amount, each.reference, new.format, 0, 0) for each in verdict.entries
+            ]
         return verdict
 
 
@@ -65,10 +80,10 @@ def test_any_overlapping_statements_in_any_order_give_each_entry_once(days, data
         assert not [each for each in verdicts if isinstance(each, Contradiction)]
         left = [each for each, verdict in zip(left, verdicts, strict=True) if isinstance(verdict, Gap)]
     assert not left
-    assert sorted((each.day, each.amount) for each in account.known) == sorted(
+    assert sorted((each.day, each.amount) for each in account.imported) == sorted(
         (day(number), amount) for number, amounts in enumerate(days) for amount in amounts
     )
-    assert (account.head.closing, account.head.through) == (sum(map(sum, days)), day(len(days) - 1))
+    assert (account.latest.closing, account.latest.through) == (sum(map(sum, days)), day(len(days) - 1))
 
 
 def test_the_same_amount_twice_in_a_day_is_two_entries_when_the_balances_say_so():
@@ -89,10 +104,10 @@ def test_a_later_statement_that_is_back_at_an_earlier_balance_is_still_a_gap():
 
 def test_a_missing_statement_that_left_the_balance_alone_is_named_and_taken_when_it_comes():
     account, third = Account(FIRST), statement("3", 70, until=2, sequence=3)
-    assert skipped(third, account.head)
+    assert skips_numbers(third, account.latest)
     account.offer(third)
     late = account.offer(statement("2", 70, (1, 9, "c"), (1, -9, "d"), until=1, sequence=2))
-    assert (len(late.entries), late.leads) == (2, False)
+    assert (len(late.entries), late.is_latest) == (2, False)
 
 
 def test_an_edited_statement_contradicts_its_original_under_any_name():
@@ -109,8 +124,8 @@ def test_an_edited_statement_contradicts_its_original_under_any_name():
 
 def test_a_first_statement_opens_at_zero_or_at_an_approved_balance():
     first = statement("1", 500)
-    assert "opening balance" in place(first, History(openings=[499])).cause
-    assert place(first, History(openings=[500])) == Adds((), leads=True)
+    assert "opening balance" in check_continuity(first, AccountHistory(openings=[499])).cause
+    assert check_continuity(first, AccountHistory(openings=[500])) == Addition((), is_latest=True)
 
 
 def test_a_statement_dated_by_the_day_may_come_before_a_timed_one_of_that_day():
@@ -121,4 +136,4 @@ def test_a_statement_dated_by_the_day_may_come_before_a_timed_one_of_that_day():
     morning, noon = at(9, statement("1", 0, (0, 100, "a"))), at(12, statement("2", 100, (0, -30, "b")))
     for order in ((as_mt940, noon, morning), (morning, as_mt940, noon), (morning, noon, as_mt940)):
         account = Account(*order)
-        assert ([each.amount for each in account.known], account.head.closing) == ([100, -30], 70)
+        assert ([each.amount for each in account.imported], account.latest.closing) == ([100, -30], 70)

@@ -12,8 +12,8 @@ from msgspec.structs import replace
 
 from gateway.backoffice.books_actions import books_actions
 from gateway.books.approvals.action import BooksAction
-from gateway.books.bank.checks import statements_are_accounted_for
-from gateway.books.bank.importer import import_file
+from gateway.books.bank.checks import check_bank_statements
+from gateway.books.bank.importer import import_bank_file
 from gateway.books.breaks.register import find_break
 from gateway.books.closing.daily_close import run_daily_close
 from gateway.books.corrections.actions import correction_actions
@@ -79,7 +79,7 @@ async def state(office, day, opening, closing, *entries):
     bank, now_ms = office.settings.bank, office.clock.now_ms()
     dollars = statement(opening, closing, day, *entries, account=bank.client_accounts["usd"])
     yen = statement("0", "0", day, account=bank.client_accounts["jpy"], currency="JPY")
-    await import_file(office.books, bank, "statement.xml", camt(dollars, yen), now_ms)
+    await import_bank_file(office.books, bank, "statement.xml", camt(dollars, yen), now_ms)
     await run_daily_close(office.books, office.ledger.logs, office.settings, now_ms)
 
 
@@ -136,7 +136,7 @@ async def findings(office):
     books, keys = office.books, office.ledger.keys
     await office.ledger.balances()
     checks = (
-        statements_are_accounted_for(books),
+        check_bank_statements(books),
         approvals_are_signed(books, keys),
         corrections_are_approved(books, keys),
     )

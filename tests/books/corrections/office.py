@@ -8,7 +8,7 @@ import pytest
 
 from gateway.books.approvals.executor import open_executor
 from gateway.books.breaks import NewBreak, open_breaks, withdraw_breaks
-from gateway.books.breaks.checks import breaks_equal_their_account
+from gateway.books.breaks.checks import check_breaks
 from gateway.books.breaks.register import find_break
 from gateway.books.corrections.actions import correction_actions
 from gateway.books.corrections.checks import approvals_are_signed, corrections_are_approved
@@ -91,7 +91,7 @@ class Office:
     async def audit(self, keys=None):
         books, keys = self.books, self.ledger.keys if keys is None else keys
         checks = (
-            breaks_equal_their_account(books, keys),
+            check_breaks(books, keys),
             approvals_are_signed(books, keys),
             corrections_are_approved(books, keys),
             ledger_follows_the_logs(books, self.ledger.logs),

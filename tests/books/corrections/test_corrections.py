@@ -16,7 +16,7 @@ from gateway.books.corrections.actions import current_sweep_limit
 from gateway.books.corrections.history import cash_moves, sweeps_to_send
 from gateway.books.corrections.proposals import break_resolution, propose_correction
 from gateway.books.ledger.rules.corrections import ADJUSTMENT, OPENING_BALANCE, RESOLUTION, SWEEP, TOP_UP
-from gateway.books.settlement.funding.balance_release import release_due
+from gateway.books.settlement.funding.balance_release import release_due_funds
 from gateway.books.settlement.funding.deposits import BankLine, record_deposit
 from gateway.cli.setup import create_role_keys
 from gateway.core.clock import DAY_MS, Clock
@@ -175,7 +175,7 @@ async def test_breaks_equal_their_account_while_the_poster_is_down(office):
 async def test_a_break_alarms_once_when_it_is_overdue_and_opposite_breaks_do_not_hide_each_other(office):
     found = await office.open_break("old", "huf", 300)
     await office.open_break("opposite", "huf", -300)
-    await register.assign(office.books, found.number, "two")
+    await register.assign_owner(office.books, found.number, "two")
     alarms = []
     for hours, limits in ((47, Breaks()), (48, Breaks(49)), (48, Breaks()), (49, Breaks())):
         with capture_logs() as logs:
@@ -233,7 +233,7 @@ async def test_only_fees_that_have_reached_the_bank_can_be_swept_whatever_is_in_
     async with office.books.transaction() as connection:
         await record_deposit(connection, BankLine("bank_1", "aud", 9_880, "batch-000001"), office.ledger.clock.now_ms())
     rooms.append(await current_sweep_limit(office.settings, "aud"))
-    assert await release_due(office.books, office.ledger.clock.now_ms() + 3 * DAY_MS) == 1
+    assert await release_due_funds(office.books, office.ledger.clock.now_ms() + 3 * DAY_MS) == 1
     rooms.append(await current_sweep_limit(office.settings, "aud"))
     assert [(each.accrued, each.sweepable) for each in rooms] == [(232, 0), (232, 116), (232, 116)]
 

@@ -11,10 +11,10 @@ from gateway.books.corrections.proposals import break_resolution
 from gateway.books.ledger.periods import wait_for_poster
 from gateway.books.ledger.poster import parked_records
 from gateway.books.ledger.rules.corrections import RESOLUTION
-from gateway.books.settlement.checks import settlement_adds_up
-from gateway.books.settlement.funding.balance_release import release_due
+from gateway.books.settlement.checks import check_settlement
+from gateway.books.settlement.funding.balance_release import release_due_funds
 from gateway.books.settlement.funding.deposits import BankLine, record_deposit
-from gateway.books.settlement.reconciliation.mismatch_acceptance import ACCEPT, acceptance_of
+from gateway.books.settlement.reconciliation.mismatch_acceptance import ACCEPT, prepare_acceptance
 from gateway.core.clock import DAY_MS
 from gateway.core.errors import Refusal
 from gateway.events.approvals import Approval
@@ -28,7 +28,7 @@ from tests.support.settlement import counts, line_for, load, matcher_beside
 async def matcher(office):
     with matcher_beside(office.ledger) as made:
         yield made
-    assert ([each async for each in settlement_adds_up(office.books)], await office.audit()) == ([], set())
+    assert ([each async for each in check_settlement(office.books)], await office.audit()) == ([], set())
 
 
 async def deposited_short(office, matcher, currency):
@@ -48,12 +48,12 @@ async def lines_break(office, currency):
 
 async def released(office):
     await office.ledger.balances()
-    return await release_due(office.books, office.ledger.clock.now_ms() + 3 * DAY_MS)
+    return await release_due_funds(office.books, office.ledger.clock.now_ms() + 3 * DAY_MS)
 
 
 async def propose_acceptance(office, break_id):
     async with office.books.connection() as connection:
-        terms = await acceptance_of(connection, break_id)
+        terms = await prepare_acceptance(connection, break_id)
     return await office.executor.propose(ONE, ACCEPT, terms, "a test")
 
 
@@ -86,7 +86,7 @@ async def test_the_poster_parks_what_a_forged_acceptance_leads_to(postgres, tmp_
         before = await office.ledger.balances()
         [found] = await list_breaks(books)
         async with books.transaction() as connection:
-            terms = await acceptance_of(connection, found.id)
+            terms = await prepare_acceptance(connection, found.id)
             forged = Approval("prop_1", ACCEPT.name, msgspec.json.encode(terms).decode(), "", "one", "two", 0, 2**62)
             sql = "INSERT INTO approvals VALUES ('prop_1', $1, $2, true, '', 0)"
             await connection.execute(sql, ACCEPT.name, forged)

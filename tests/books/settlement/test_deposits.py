@@ -7,14 +7,14 @@ from msgspec.structs import replace
 from gateway.books.breaks import NewBreak, open_breaks
 from gateway.books.ledger.input import books_log
 from gateway.books.ledger.input.checkpoints import rewind_checkpoints
-from gateway.books.settlement.checks import settlement_adds_up
+from gateway.books.settlement.checks import check_settlement
 from gateway.books.settlement.funding import balance_release
-from gateway.books.settlement.funding.balance_release import release_due
+from gateway.books.settlement.funding.balance_release import release_due_funds
 from gateway.books.settlement.funding.deposits import (
     BankLine,
     ExpectedDeposit,
-    choose,
-    expected_deposits,
+    list_awaited_deposits,
+    match_deposit,
     record_deposit,
 )
 from gateway.core.clock import DAY_MS
@@ -43,7 +43,7 @@ async def posted(ledger, *payments):
 
 
 async def released(ledger, days=3):
-    return await release_due(ledger.books, ledger.clock.now_ms() + days * DAY_MS)
+    return await release_due_funds(ledger.books, ledger.clock.now_ms() + days * DAY_MS)
 
 
 async def open_amounts(ledger):
@@ -55,7 +55,7 @@ async def test_money_is_released_once_when_deposited_and_past_its_hold(ledger, m
     late = payment(merchant="acct_b", at_ms=ledger.clock.now_ms() + 2 * DAY_MS)
     lines = await posted(ledger, *(payment() for _ in range(5)), *(payment(merchant="acct_b") for _ in range(3)), late)
     await load(matcher, lines)
-    [expected] = await expected_deposits(ledger.books)
+    [expected] = await list_awaited_deposits(ledger.books)
     assert (expected.amount, await released(ledger)) == (9 * 9_880, 0)
     assert await deposit(ledger, "bank_1", expected.amount) == expected
     assert [await released(ledger, days) for days in (1, 3, 3, 5)] == [0, 8, 0, 1]
@@ -85,7 +85,7 @@ async def test_a_second_charge_that_a_restored_shard_allowed_does_not_release_th
     found = await ledger.balances(unposted=1)
     assert (found["merchant_available:acct_a"], found.get("merchant_pending:acct_a", 0)) == (-9_764, 0)
     await unguarded(postgres, ledger.store, "UPDATE parked SET dismissed_by = 'a proposal'")
-    assert [each.rule async for each in settlement_adds_up(ledger.books)] == ["line_match", "line_unbooked"]
+    assert [each.rule async for each in check_settlement(ledger.books)] == ["line_match", "line_unbooked"]
 
 
 async def test_a_short_deposit_is_a_break_and_releases_nothing_until_the_rest_comes(ledger, matcher):
@@ -108,7 +108,7 @@ async def test_a_resolved_shortfall_releases_and_a_resolved_line_is_not_posted_a
     await owner.execute("ALTER TABLE breaks DISABLE TRIGGER resolved; UPDATE breaks SET resolved_by = 'a proposal'")
     await owner.close()
     await ledger.append(*unknown)
-    assert (await load(matcher, lines)).standing.unmatched == 1
+    assert (await load(matcher, lines)).summary.unmatched == 1
     assert await released(ledger) == 1
 
 
@@ -117,7 +117,7 @@ async def test_a_deposit_before_its_file_is_matched_when_the_file_comes(ledger, 
     await ledger.append(*records)
     assert await deposit(ledger, "bank_1", 9_880) is None
     await load(matcher, [line_for(records)])
-    assert (await open_amounts(ledger), await expected_deposits(ledger.books)) == ([], [])
+    assert (await open_amounts(ledger), await list_awaited_deposits(ledger.books)) == ([], [])
     assert await released(ledger) == 0  # the capture is not posted yet
     await ledger.start_poster()
     found = await ledger.balances()
@@ -155,7 +155,7 @@ def test_a_deposit_is_known_by_its_reference_or_by_two_weaker_signs(text, amount
         ExpectedDeposit(1, "card_a", "b", "usd", 900, "CARDA-20310101-0001-USD", None, 0),
         ExpectedDeposit(2, "adyen", "17", "usd", 500, "17", None, 0),
     ]
-    found = choose(BankLine("bank_1", "usd", amount, text), candidates)
+    found = match_deposit(BankLine("bank_1", "usd", amount, text), candidates)
     assert (found and found.id) == chosen
 
 
@@ -177,9 +177,9 @@ async def test_audit_finds_each_kind_of_damage(ledger):
     async with ledger.books.connection() as connection:
         for damage, rules in plantings.items():
             await connection.execute(f"BEGIN; {damage}")
-            assert {each.rule async for each in settlement_adds_up(connection)} == rules
+            assert {each.rule async for each in check_settlement(connection)} == rules
             await connection.execute("ROLLBACK")
     fields = {"kind": "funds_released", "currency": "usd", "amount": 5, "at_ms": ledger.clock.now_ms()}
     await ledger.append_own(MovementRecord(subject=RecordSubject("elsewhere", 1, "acct_a"), **fields))
     await ledger.balances()
-    assert [each.rule async for each in settlement_adds_up(ledger.books)] == ["stray_movement"]
+    assert [each.rule async for each in check_settlement(ledger.books)] == ["stray_movement"]

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from adapters.settlement import UnreadableFile
 from gateway.books.settlement.imports import file_archive, importer, runs
 from gateway.books.settlement.imports.importer import OlderRevision
-from gateway.books.settlement.imports.interrupted import Resumer
+from gateway.books.settlement.imports.interrupted import ImportResumer
 from gateway.books.settlement.jobs import UNFINISHED, UNSETTLED, Upkeep
 from gateway.books.settlement.lock import holding
 from gateway.books.settlement.reconciliation import operation_index, unsettled
@@ -57,14 +57,14 @@ async def test_importing_again_changes_nothing_however_the_file_was_saved(ledger
     lines += [lines[0], line(ref="nobody"), line("fee", 0, 5), line("fee", 0, 5)]
     first, again = await asyncio.gather(load(matcher, lines), load(matcher, lines))
     assert counts(first) == counts(again) == (5, 1, 1)
-    assert first.standing.run.id == again.standing.run.id
+    assert first.summary.run.id == again.summary.run.id
     assert sorted((first.added, again.added)) == [0, 7]
     saved = b"\xef\xbb\xbf" + file_of(lines[::-1]).replace(b"\n", b"\r\n")
     resaved = await load(matcher, saved)
     assert (counts(resaved), resaved.added, resaved.removed, await records(ledger)) == ((5, 1, 1), 0, 0, 7)
-    assert [each.revision for each in resaved.standing.batches] == [1]
-    assert resaved.standing.run.sha256 == hashlib.sha256(saved).hexdigest()
-    assert [part async for part in file_archive.kept(ledger.books, resaved.standing.run.sha256)] == [saved]
+    assert [each.revision for each in resaved.summary.batches] == [1]
+    assert resaved.summary.run.sha256 == hashlib.sha256(saved).hexdigest()
+    assert [part async for part in file_archive.read_archived_file(ledger.books, resaved.summary.run.sha256)] == [saved]
 
 
 async def test_a_file_that_is_unreadable_or_another_providers_imports_nothing(ledger, matcher):
@@ -90,7 +90,7 @@ async def test_a_restatement_posts_only_its_differences_and_going_back_takes_a_f
     assert "break" not in found
     with pytest.raises(OlderRevision, match="revision 1 of batch batch-000001, which is now at revision 2"):
         await load(matcher, original)
-    assert (await load(matcher, original, revert=True)).standing.batches[0].revision == 3
+    assert (await load(matcher, original, revert=True)).summary.batches[0].revision == 3
     assert await balances(ledger) == before
 
 
@@ -100,7 +100,7 @@ async def test_a_payment_in_two_batches_is_a_break_until_one_gives_it_up(ledger,
     second = await load(matcher, [replace(twice, batch="batch-000002")])
     assert (counts(second), await open_breaks(ledger)) == ((0, 0, 1), [988])
     await load(matcher, [])
-    assert (await runs.standing_of(ledger.books, second.standing.run.id)).matched == 1
+    assert (await runs.summarize_run(ledger.books, second.summary.run.id)).matched == 1
     assert await open_breaks(ledger) == []
 
 
@@ -123,15 +123,15 @@ async def test_the_scheduler_finishes_a_run_but_no_batch_that_a_later_one_took_o
     lines[7] = replace(lines[7], batch="batch-000002")
     run = await cut_short(matcher, lines, monkeypatch)
     await load(matcher, [line("fee", 0, 5, batch="batch-000002")])
-    await Resumer(matcher).step()
-    standing = await runs.standing_of(ledger.books, run.id)
-    assert (standing.run.state, standing.run.added, await records(ledger)) == ("finished", 7, 8)
-    assert [each.amount for each in standing.deposits] == [-5, sum(each.net for each in lines[:7])]
+    await ImportResumer(matcher).step()
+    summary = await runs.summarize_run(ledger.books, run.id)
+    assert (summary.run.state, summary.run.added, await records(ledger)) == ("finished", 7, 8)
+    assert [each.amount for each in summary.deposits] == [-5, sum(each.net for each in lines[:7])]
 
 
 async def test_a_kept_file_that_masking_has_changed_finishes_no_run(ledger, matcher, monkeypatch):
     run = await cut_short(matcher, [line(ref="4242424242424242")] * 5, monkeypatch)
-    await Resumer(matcher).step()
+    await ImportResumer(matcher).step()
     assert await runs.list_runs(ledger.books) == [run]
 
 
@@ -142,7 +142,7 @@ async def test_a_run_that_is_cut_short_raises_the_alarm_and_resumes(ledger, matc
     await Upkeep(matcher).step()
     assert UNFINISHED.labels("card_a")._value.get() == 1
     resumed = await load(matcher, lines)
-    assert (resumed.standing.run.id, resumed.standing.run.state, resumed.added) == (run.id, "finished", 3)
+    assert (resumed.summary.run.id, resumed.summary.run.state, resumed.added) == (run.id, "finished", 3)
     assert (counts(resumed), await records(ledger)) == ((7, 0, 0), 7)
 
 
@@ -150,11 +150,11 @@ async def test_with_the_api_down_a_pending_payments_line_waits_and_is_no_break(l
     sent, approved = payment()
     await ledger.append(sent)
     done = await load(matcher, [line_for([approved])])
-    assert (counts(done), done.standing.waiting, await records(ledger)) == ((0, 0, 0), 1, 0)
+    assert (counts(done), done.summary.waiting, await records(ledger)) == ((0, 0, 0), 1, 0)
     assert "the api" in done.delay
     await ledger.append(approved)
     await Upkeep(matcher).step()
-    assert (await runs.standing_of(ledger.books, done.standing.run.id)).matched == 1
+    assert (await runs.summarize_run(ledger.books, done.summary.run.id)).matched == 1
 
 
 async def test_a_pending_payment_is_not_absent_while_any_line_could_be_about_it(ledger, matcher):
@@ -163,7 +163,7 @@ async def test_a_pending_payment_is_not_absent_while_any_line_could_be_about_it(
     await ledger.append(*sent)
     ids, told = [each.intent.attempt for each in sent], []
 
-    async def tell_api(words):
+    async def send_evidence(words):
         told.extend(each.reference for each in words)
         return ["applied"] * len(words)
 
@@ -175,7 +175,7 @@ async def test_a_pending_payment_is_not_absent_while_any_line_could_be_about_it(
         line("unknown", 104),
     ]
     ledger.clock.offset_ms += 2 * DAY_MS
-    await load(replace(matcher, tell_api=tell_api), file_of(lines, (0, ledger.clock.now_ms())))
+    await load(replace(matcher, send_evidence=send_evidence), file_of(lines, (0, ledger.clock.now_ms())))
     assert told == ids[5:]
 
 
@@ -234,7 +234,7 @@ async def test_a_payment_that_no_file_mentions_raises_the_alarm_until_one_does(l
     async def overdue_after(days):
         ledger.clock.offset_ms += days * DAY_MS
         await upkeep.step()
-        found = [each.id for each in await unsettled.overdue(ledger.books, 10)]
+        found = [each.id for each in await unsettled.list_overdue(ledger.books, 10)]
         assert UNSETTLED.labels("card_a")._value.get() == len(found)
         return found
 
@@ -246,8 +246,8 @@ async def test_a_payment_that_no_file_mentions_raises_the_alarm_until_one_does(l
 async def test_a_card_number_in_a_file_is_not_kept(ledger, matcher, monkeypatch):
     content = file_of([line(ref="4242424242424242")])
     monkeypatch.setattr(file_archive, "PART_BYTES", content.index(b"42424242") + 8)
-    run = (await load(matcher, content)).standing.run
-    kept = b"".join([part async for part in file_archive.kept(ledger.books, run.sha256)])
+    run = (await load(matcher, content)).summary.run
+    kept = b"".join([part async for part in file_archive.read_archived_file(ledger.books, run.sha256)])
     assert kept == content.replace(b"4242424242424242", b"************4242")
     assert "42424242" not in await ledger.books.value("SELECT l::text FROM settlement_lines l")
 

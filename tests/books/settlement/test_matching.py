@@ -6,11 +6,17 @@ from hypothesis import strategies as st
 from msgspec.structs import replace
 
 from gateway.books.settlement.reconciliation.operation_index import items_of
-from gateway.books.settlement.reconciliation.rematch import classify
-from gateway.books.settlement.reconciliation.rules import NAMES, FiledLine, Item, Known, judge
+from gateway.books.settlement.reconciliation.rematch import match_lines
+from gateway.books.settlement.reconciliation.rules import (
+    ITEM_LINE_TYPES,
+    MatchCandidates,
+    SettlementItem,
+    SettlementLine,
+    match_line,
+)
 from tests.support.books import payment
 
-CHARGE = Item("ch_1", "charge", "done", "ch_1", "acct_a", "card_a", "P1", "usd", 100, 2)
+CHARGE = SettlementItem("ch_1", "charge", "done", "ch_1", "acct_a", "card_a", "P1", "usd", 100, 2)
 CAPTURE = replace(CHARGE, id="op_1", kind="capture", state="pending", provider_ref="", amount=60)
 REFUND = replace(CHARGE, id="re_1", kind="refund", provider_ref="R1", amount=40)
 DISPUTE = replace(CHARGE, id="du_1", kind="dispute", state="contested", provider_ref="D1")
@@ -18,13 +24,17 @@ WON, AGAIN = replace(DISPUTE, state="undone", ordinal=1), replace(DISPUTE, id="d
 
 
 def line(kind="payment", gross=100, ref="P1", ours="", of="", currency="usd", number=1):
-    return FiledLine(None, gross, 0, 0, number, 1, number, 0, kind, ref, ours, of, "", currency, "card_a", "", "", None)
+    return SettlementLine(
+        None, gross, 0, 0, number, 1, number, 0, kind, ref, ours, of, "", currency, "card_a", "", "", None
+    )
 
 
 def outcome(filed, *items, settled=None):
-    found = judge(filed, Known(items, settled or {}))
+    found = match_line(filed, MatchCandidates(items, settled or {}))
     return (
-        f"ask of {found.ask.reference}" if found.ask else f"{found.state} {found.item.id if found.item else ''}".strip()
+        f"ask of {found.evidence.reference}"
+        if found.evidence
+        else f"{found.state} {found.item.id if found.item else ''}".strip()
     )
 
 
@@ -112,7 +122,7 @@ def test_a_debit_for_what_was_undone_matches_with_its_reversal_and_only_once(kin
         line(kind, -item.amount, item.provider_ref),
         line(f"{kind}_reversal", item.amount, item.provider_ref),
     )
-    findings = classify([*[debit, credit][::order], debit], Known([item], {}))
+    findings = match_lines([*[debit, credit][::order], debit], MatchCandidates([item], {}))
     assert sorted(each.state for each in findings) == ["disputed", "matched", "matched"]
 
 
@@ -124,7 +134,7 @@ def test_a_payment_that_timed_out_is_known_by_its_handle():
 
 states = st.sampled_from(["pending", "resubmitting", "held", "contested", "done", "undone", "failed"])
 said = st.tuples(
-    st.sampled_from(list(NAMES)),
+    st.sampled_from(list(ITEM_LINE_TYPES)),
     st.sampled_from([100, -100, 40, -40, 60]),
     st.sampled_from(["P1", "R1", "D1", "X", ""]),
     st.sampled_from(["ch_1", "re_1", "op_1", ""]),
@@ -136,13 +146,15 @@ said = st.tuples(
 @given(st.lists(said, max_size=12), states, states, states)
 def test_nothing_is_settled_twice_or_for_another_amount(rows, charge, refund, dispute):
     lines = [line(*row, number=number) for number, row in enumerate(rows + rows)]
-    known = Known([at(CHARGE, charge), CAPTURE, at(REFUND, refund), at(DISPUTE, dispute)], {})
+    known = MatchCandidates([at(CHARGE, charge), CAPTURE, at(REFUND, refund), at(DISPUTE, dispute)], {})
     matched = [
         (each, found.item)
-        for each, found in zip(lines, classify(lines, known), strict=True)
+        for each, found in zip(lines, match_lines(lines, known), strict=True)
         if found.state == "matched"
     ]
     assert len({(each.type, item.id) for each, item in matched}) == len(matched)
-    assert all(each.gross == NAMES[each.type][1] * item.amount and item.state != "pending" for each, item in matched)
+    assert all(
+        each.gross == ITEM_LINE_TYPES[each.type][1] * item.amount and item.state != "pending" for each, item in matched
+    )
     debits = {item.id for each, item in matched if each.gross < 0 and item.state in ("undone", "failed")}
     assert debits <= {item.id for each, item in matched if each.gross > 0}

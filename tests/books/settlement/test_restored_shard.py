@@ -8,7 +8,7 @@ import requests
 from msgspec.structs import replace
 
 from gateway.books.ledger.input.checkpoints import rewind_checkpoints
-from gateway.books.settlement.checks import settlement_adds_up
+from gateway.books.settlement.checks import check_settlement
 from gateway.books.settlement.jobs import Upkeep
 from gateway.books.settlement.lock import holding
 from gateway.books.settlement.reconciliation import operation_index, unsettled
@@ -33,7 +33,7 @@ async def restore_and_catch_up(ledger, matcher, position):
 
 
 async def broken_rules(ledger):
-    return [each.rule async for each in settlement_adds_up(ledger.books)]
+    return [each.rule async for each in check_settlement(ledger.books)]
 
 
 @pytest.mark.parametrize("lost", [State.UNKNOWN, State.FAILED])
@@ -63,11 +63,11 @@ async def test_a_settled_payment_that_is_in_doubt_again_is_not_absent_and_keeps_
     await ledger.start_poster()
     told = []
 
-    async def tell_api(words):
+    async def send_evidence(words):
         told.extend(type(each).__name__ for each in words)
         return ["try_again"] * len(words)
 
-    matcher = replace(matcher, tell_api=tell_api)
+    matcher = replace(matcher, send_evidence=send_evidence)
     ledger.clock.offset_ms += 2 * DAY_MS
     await load(matcher, file_of([], (0, ledger.clock.now_ms()), "later"))
     assert told == []
@@ -111,7 +111,7 @@ async def test_a_dispute_that_is_opened_again_awaits_one_line_and_not_two(ledger
     async def overdue():
         ledger.clock.offset_ms += 30 * DAY_MS
         await Upkeep(matcher).step()
-        return [each.kind for each in await unsettled.overdue(ledger.books, 10)]
+        return [each.kind for each in await unsettled.list_overdue(ledger.books, 10)]
 
     sent, paid = payment()
     await ledger.append(sent, paid, *dispute(paid, 300, "lost"))

@@ -30,12 +30,14 @@ async def test_a_rejected_refund_stands_if_its_money_stays_away(
     async with holding(ledger.books) as connection:
         await operation_index.catch_up(connection, matcher.logs, 0)
 
-    async def tell_api(words):
+    async def send_evidence(words):
         told.extend(word.reference for word in words)
 
     async def open_operations():
         return [refund]
 
     monkeypatch.setattr(settled_notices, "EVERY_MS", 0)
-    await settled_notices.Reminder(replace(matcher, tell_api=tell_api), open_operations).step()
+    await settled_notices.SettledOperationReporter(
+        replace(matcher, send_evidence=send_evidence), open_operations
+    ).step()
     assert told == [refund] * stands

@@ -11,9 +11,9 @@ from structlog.testing import capture_logs
 from gateway.books.settlement.lock import holding
 from gateway.books.settlement.reconciliation import operation_index
 from gateway.books.settlement.sources.api_fetcher import days_due
-from gateway.books.settlement.sources.folder_watcher import Watcher
+from gateway.books.settlement.sources.folder_watcher import FolderWatcher
 from gateway.books.settlement.sources.jobs import Alarms
-from gateway.books.settlement.sources.received_files import Arrivals, refused_files
+from gateway.books.settlement.sources.received_files import ReceivedFiles, refused_files
 from gateway.core.clock import DAY_MS
 from gateway.core.settings import Folder, SettlementSource
 from tests.support.books import payment
@@ -28,7 +28,9 @@ def folder(tmp_path):
 
 
 def watcher(matcher, place, **settings):
-    return Watcher(Arrivals(matcher, "card_a", "place"), place, SettlementSource(place, **{"quiet_s": 0} | settings))
+    return FolderWatcher(
+        ReceivedFiles(matcher, "card_a", "place"), place, SettlementSource(place, **{"quiet_s": 0} | settings)
+    )
 
 
 def fee_file(batch, cost=100):
@@ -48,8 +50,8 @@ async def test_a_file_on_an_sftp_server_is_matched_once_by_any_number_of_schedul
     (folder / "day.csv").write_bytes(file_of([line_for(records)]))
     async with sftp_server(folder, tmp_path / "key") as place:
         with capture_logs() as logs:
-            await asyncio.gather(watcher(matcher, place).look(), watcher(matcher, place).look())
-            await watcher(matcher, place).look()
+            await asyncio.gather(watcher(matcher, place).poll(), watcher(matcher, place).poll())
+            await watcher(matcher, place).poll()
     assert events(logs, "settlement file imported") == ["day.csv"]
     assert await matcher.books.value("SELECT state FROM settlement_lines") == "matched"
 
@@ -61,10 +63,10 @@ async def test_a_file_is_left_alone_while_it_is_being_written(matcher, folder):
     with (folder / "DAY.CSV").open("wb", buffering=0) as file:
         for start in range(0, len(content), 100):
             file.write(content[start : start + 100])
-            await watching.look()
+            await watching.poll()
             await asyncio.sleep(0.05)
     assert (await runs(matcher), await refused_files(matcher.books)) == ([], [])
-    await watching.look()
+    await watching.poll()
     assert await runs(matcher) == ["DAY.CSV"]
 
 
@@ -74,7 +76,7 @@ async def test_a_bad_file_is_reported_once_blocks_nothing_and_is_taken_when_it_i
     (folder / "b.csv").write_bytes(fee_file("b2"))
     with capture_logs() as logs:
         for _ in range(2):
-            await watcher(matcher, place).look()
+            await watcher(matcher, place).poll()
     assert events(logs, "settlement file refused") == ["a?.csv"]
     assert await runs(matcher) == ["b.csv"]
     await Alarms(matcher.books, PROVIDERS, matcher.clock).update()
@@ -82,10 +84,10 @@ async def test_a_bad_file_is_reported_once_blocks_nothing_and_is_taken_when_it_i
 
     bad.write_bytes(fee_file("b1"))
     (folder / "junk.csv").write_text("junk")
-    await watcher(matcher, place).look()
+    await watcher(matcher, place).poll()
     assert [each.name for each in await refused_files(matcher.books)] == ["junk.csv"]
     (folder / "junk.csv").unlink()
-    await watcher(matcher, place).look()
+    await watcher(matcher, place).poll()
     assert (await runs(matcher), await refused_files(matcher.books)) == (["b.csv", "a?.csv"], [])
 
 
@@ -93,7 +95,7 @@ async def test_a_restatement_that_arrives_with_its_original_is_imported_after_it
     for name, cost, modified_s in (("z.csv", 100, 1_000), ("a.csv", 250, 2_000)):
         (folder / name).write_bytes(fee_file("b1", cost))
         os.utime(folder / name, (modified_s, modified_s))
-    await watcher(matcher, Folder(str(folder))).look()
+    await watcher(matcher, Folder(str(folder))).poll()
     assert await runs(matcher) == ["z.csv", "a.csv"]
 
 

@@ -7,8 +7,8 @@ from fractions import Fraction
 from pathlib import Path
 from xml.etree import ElementTree
 
-from gateway.books.bank.formats.detection import read_file
-from gateway.books.bank.formats.model import StatusReport, UnreadableFile
+from gateway.books.bank.formats.detection import read_bank_file
+from gateway.books.bank.formats.model import StatusReport, UnreadableBankFile
 from gateway.books.payouts.screening.ofac import UnreadableList, read_list
 from gateway.core.money import EXPONENTS
 from tests.fuzz.target import Target, assert_showable, text_of
@@ -99,7 +99,9 @@ def check_sanctions(data, parties):
 
 def bank_files(source, *samples):
     sources = f"gateway/books/bank/{source}"
-    return Target(read=read_file, samples=[*samples], sources=sources, refusals=(UnreadableFile,), check=check_document)
+    return Target(
+        read=read_bank_file, samples=[*samples], sources=sources, refusals=(UnreadableBankFile,), check=check_document
+    )
 
 
 _ENTRIES = (

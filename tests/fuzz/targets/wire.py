@@ -68,7 +68,7 @@ class Socket(asyncio.Transport):
 
 class Listener(Peer):
     def __init__(self):
-        super().__init__(link.Question)
+        super().__init__(link.CdeRequest)
         self.batches = []
 
     def handshake_received(self, payload):

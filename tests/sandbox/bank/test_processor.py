@@ -6,7 +6,7 @@ import msgspec
 import pytest
 from lxml import etree
 
-from gateway.books.bank.formats.detection import read_file
+from gateway.books.bank.formats.detection import read_bank_file
 from gateway.books.payouts.bank_account import BankAccount
 from gateway.books.payouts.sending.pain001 import Transfer, render
 from gateway.core.money import EXPONENTS
@@ -35,7 +35,7 @@ class Branch:
     def statement(self, **options):
         """The client account's in dollars."""
         self.written = write_statement(self.settings, self.out, NOW_MS, **options)
-        self.all = read_file(self.out.read_bytes())
+        self.all = read_bank_file(self.out.read_bytes())
         return next(each for each in self.all if each.account == self.bank.client_accounts["usd"])
 
 
@@ -75,7 +75,7 @@ def test_the_made_up_accounts_get_a_rejection_now_and_a_return_later(branch):
     branch.instruct(*REJECTING, *RETURNING)
     assert moves(branch.statement()) == [(-700, "KEY1", "")]
     [report] = branch.written.reports
-    [rejection] = read_file(Path(report).read_bytes()).rejections
+    [rejection] = read_bank_file(Path(report).read_bytes()).rejections
     assert (rejection.message, rejection.end_to_end, rejection.code) == ("F1", "KEY0", "AC04")
     assert moves(branch.statement()) == [(700, "KEY1", "AC01")]
 

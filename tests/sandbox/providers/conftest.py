@@ -2,7 +2,7 @@ import pytest
 
 from gateway.core.clock import Clock
 from gateway.core.runner import Role
-from gateway.sandbox.providers.service import simulate
+from gateway.sandbox.service import simulate
 from tests.sandbox.providers.rig import gateway_side
 
 

@@ -112,8 +112,8 @@ def test_the_oldest_scripts_are_forgotten():
     behaviours = Behaviours()
     for number in range(MAX_SCRIPTS + 1):
         behaviours.queue(Script(payment_intent=f"pi_{number}", operation="void", decision="decline"))
-    assert behaviours.take("card_a", "void", "pi_0") is ORDINARY
-    assert behaviours.take("card_a", "void", "pi_1").decision == "decline"
+    assert behaviours.next_behaviour("card_a", "void", "pi_0") is ORDINARY
+    assert behaviours.next_behaviour("card_a", "void", "pi_1").decision == "decline"
 
 
 async def test_a_seeded_fault_strikes_its_share_of_one_providers_requests_until_reset(rig):

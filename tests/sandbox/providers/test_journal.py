@@ -11,7 +11,7 @@ from adapters.vocabulary import Outcome, Reason, Step
 from gateway.core.runner import Role
 from gateway.core.settings import SettingsError
 from gateway.sandbox.providers import control_routes
-from gateway.sandbox.providers.service import serve
+from gateway.sandbox.service import serve
 from gateway.storage.business_time import advance
 from gateway.storage.stores import control_database, control_schema
 from loadtests.harness.servers import fresh_store

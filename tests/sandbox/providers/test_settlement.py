@@ -7,7 +7,7 @@ from adapters.sandbox.settlement import read_settlement
 from adapters.settlement import LineType
 from adapters.vocabulary import Outcome, Step
 from gateway.core.settings import Bank, Folder
-from gateway.sandbox.bank.store import open_record
+from gateway.sandbox.bank.store import open_bank_store
 from gateway.sandbox.providers import settlement
 
 ACCOUNTS = {"usd": "ACCOUNTUSD", "jpy": "ACCOUNTJPY", "inr": "ACCOUNTINR"}
@@ -27,8 +27,8 @@ class Finance:
         return [(line.type, line.gross, line.cost) for line in self.lines]
 
     def banked(self):
-        with open_record(self.settings) as record:
-            bookings = record.cut(self.clock.now_ms(), from_opening=True).bookings.values()
+        with open_bank_store(self.settings) as record:
+            bookings = record.close_period(self.clock.now_ms(), from_opening=True).bookings.values()
         return [(booking.currency, booking.amount, booking.text) for booking in bookings]
 
 

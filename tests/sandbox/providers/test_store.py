@@ -10,9 +10,9 @@ import pytest
 from adapters.vocabulary import Outcome, Step
 from gateway.core.clock import real_ms
 from gateway.core.runner import Role
-from gateway.sandbox.providers.operations import Moment, Operation
-from gateway.sandbox.providers.service import simulate
-from gateway.sandbox.providers.store import FILE_NAME, Store, read_operations
+from gateway.sandbox.providers.operations import Moment, SimulatedOperation
+from gateway.sandbox.providers.store import FILE_NAME, JournalStore, read_operations
+from gateway.sandbox.service import simulate
 from tests.sandbox.providers.rig import gateway_side
 
 JSON_SCHEMA = """
@@ -80,22 +80,26 @@ async def test_operations_stored_as_json_go_on_as_they_stood(tmp_path, clock):
 async def test_no_look_up_walks_the_journal(tmp_path, json_rows):
     if json_rows:
         write_json_journal(tmp_path, *[{"status": "approved"}] * json_rows)
-    store, steps, now = Store(tmp_path), [], Moment(real_ms(), real_ms())
-    added = [Operation(f"new_{n}", "card_a", Step.AUTHORIZE, "op", f"pi_{n}", 1, "usd", 0) for n in range(2_000)]
+    store, steps, now = JournalStore(tmp_path), [], Moment(real_ms(), real_ms())
+    added = [
+        SimulatedOperation(f"new_{n}", "card_a", Step.AUTHORIZE, "op", f"pi_{n}", 1, "usd", 0) for n in range(2_000)
+    ]
     await store.commit(lambda: list(map(store.save, added)))
     store._db.set_progress_handler(lambda: steps.append(1), 1)
     assert len(await store.commit(lambda: store.history("pi_7"))) == 1 + bool(json_rows)
-    assert (store.visited("pay_7"), store.unpaid_links(now, 9), store.ripe_intents(now, 9)) == (None, [], [])
+    assert (store.find_buyer_attempt("pay_7"), store.unpaid_links(now, 9), store.due_intents(now, 9)) == (None, [], [])
     assert len(next(store.journal(10))) == 10
     assert len(steps) < 2_000
     await store.close()
 
 
 async def test_the_file_is_flushed_only_after_a_change(tmp_path, monkeypatch):
-    store, flushed = Store(tmp_path), []
+    store, flushed = JournalStore(tmp_path), []
     monkeypatch.setattr(os, "fsync", lambda file: flushed.append(os.fstat(file).st_ino))
     await store.flush()
-    await store.commit(lambda: store.save(Operation("pay_1", "card_a", Step.AUTHORIZE, "op", "pi_1", 1, "usd", 0)))
+    await store.commit(
+        lambda: store.save(SimulatedOperation("pay_1", "card_a", Step.AUTHORIZE, "op", "pi_1", 1, "usd", 0))
+    )
     await store.flush()
     await store.flush()
     assert flushed == [(tmp_path / FILE_NAME).stat().st_ino]

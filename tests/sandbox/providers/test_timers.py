@@ -2,11 +2,11 @@ import asyncio
 import random
 import time
 
-from gateway.sandbox.providers.timers import Alarms
+from gateway.sandbox.providers.timers import SharedTimers
 
 
 async def test_no_alarm_rings_early_and_one_that_is_given_up_spoils_no_other():
-    alarms, draw, start = Alarms(), random.Random(0), time.monotonic()
+    alarms, draw, start = SharedTimers(), random.Random(0), time.monotonic()
 
     async def lateness(due):
         await alarms.at(due)

@@ -1,8 +1,8 @@
 """Tells which of the bank's formats a file is in, from its content."""
 
 from gateway.books.bank.formats.camt053 import read_camt
-from gateway.books.bank.formats.iso20022 import message_of
-from gateway.books.bank.formats.model import MAX_FILE_BYTES, Statement, StatusReport, UnreadableFile
+from gateway.books.bank.formats.iso20022 import message_type
+from gateway.books.bank.formats.model import MAX_FILE_BYTES, Statement, StatusReport, UnreadableBankFile
 from gateway.books.bank.formats.mt940 import read_mt940
 from gateway.books.bank.formats.pain002 import read_pain002
 
@@ -14,21 +14,23 @@ _OTHER_MESSAGES = {
 }
 
 
-def read_file(content: bytes) -> list[Statement] | StatusReport:
+def read_bank_file(content: bytes) -> list[Statement] | StatusReport:
     check_size(len(content))
     if not content.strip():
-        raise UnreadableFile("It is empty.")
+        raise UnreadableBankFile("It is empty.")
     if not content.lstrip(_BEFORE_XML).startswith(b"<"):
         return read_mt940(content)
-    message = message_of(content)
+    message = message_type(content)
     if message == "BkToCstmrStmt":
         return read_camt(content)
     if message == "CstmrPmtStsRpt":
         return read_pain002(content)
     kind = _OTHER_MESSAGES.get(message, "XML of another kind")
-    raise UnreadableFile(f"It is {kind}. Give a camt.053 or MT940 statement, or a pain.002 status report.")
+    raise UnreadableBankFile(f"It is {kind}. Give a camt.053 or MT940 statement, or a pain.002 status report.")
 
 
 def check_size(size_bytes: int) -> None:
     if size_bytes > MAX_FILE_BYTES:
-        raise UnreadableFile(f"It is larger than {MAX_FILE_BYTES >> 20} MB. Have the bank send its statement in pages.")
+        raise UnreadableBankFile(
+            f"It is larger than {MAX_FILE_BYTES >> 20} MB. Have the bank send its statement in pages."
+        )

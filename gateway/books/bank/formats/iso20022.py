@@ -6,14 +6,14 @@ from datetime import date, datetime
 
 from lxml import etree
 
-from gateway.books.bank.formats.model import UnreadableFile, plain
+from gateway.books.bank.formats.model import UnreadableBankFile, clean_text
 
 MIN_YEAR, MAX_YEAR = 1970, 2999
 
 Element = etree._Element
 
 
-class Fields:
+class XmlFields:
     """An element's leaves by path, as in `Acct/Id/IBAN`, whatever the namespace. It leaves out those named `apart`."""
 
     def __init__(self, element: Element, *apart: str) -> None:
@@ -32,16 +32,16 @@ class Fields:
             else:
                 self._leaves.setdefault(path, []).append(child)
 
-    def every(self, *paths: str) -> list[str]:
+    def texts(self, *paths: str) -> list[str]:
         return [text for path in paths for leaf in self._leaves.get(path, ()) if (text := (leaf.text or "").strip())]
 
     def text(self, *paths: str) -> str:
         """The first of these that there is."""
-        return next(iter(self.every(*paths)), "")
+        return next(iter(self.texts(*paths)), "")
 
-    def need(self, *paths: str) -> str:
-        if len(found := self.every(*paths)) != 1:
-            raise UnreadableFile(f"{self.where}: it must have one {' or '.join(paths)}, and has {len(found)}.")
+    def require(self, *paths: str) -> str:
+        if len(found := self.texts(*paths)) != 1:
+            raise UnreadableBankFile(f"{self.where}: it must have one {' or '.join(paths)}, and has {len(found)}.")
         return found[0]
 
     def currency(self, path: str) -> str:
@@ -57,8 +57,8 @@ class Fields:
         except ValueError:
             moment = date.min
         if not MIN_YEAR <= moment.year <= MAX_YEAR:
-            shown = plain(day or time)[:40]
-            raise UnreadableFile(
+            shown = clean_text(day or time)[:40]
+            raise UnreadableBankFile(
                 f"{self.where}: {shown!r} is not a date as 2031-12-31, or a time as 2031-12-31T18:00:00Z."
             )
         return moment
@@ -82,13 +82,15 @@ def elements(content: bytes, *names: str) -> Iterator[Element]:
     try:
         for number, (_, element) in enumerate(parser):
             if number == 0 and element.getroottree().docinfo.doctype:
-                raise UnreadableFile("It declares a document type, which no bank's file does. Remove the DOCTYPE.")
+                raise UnreadableBankFile("It declares a document type, which no bank's file does. Remove the DOCTYPE.")
             yield element
     except etree.XMLSyntaxError as error:
-        raise UnreadableFile(f"It is not well-formed XML: {plain(error.msg)}. Get it again from the bank.") from None
+        raise UnreadableBankFile(
+            f"It is not well-formed XML: {clean_text(error.msg)}. Get it again from the bank."
+        ) from None
 
 
-def message_of(content: bytes) -> str:
+def message_type(content: bytes) -> str:
     """The name of the element that holds the first group header, which says what kind of message this is."""
     for header in elements(content, "GrpHdr"):
         return "" if (parent := header.getparent()) is None else name_of(parent)

@@ -19,11 +19,11 @@ _AMOUNT = re.compile(rf"\+?0*([0-9]{{0,{MAX_AMOUNT_DIGITS}}})(?:\.([0-9]*))?")
 _LAST_SECOND = time(23, 59, 59)
 
 
-class UnreadableFile(Exception):
+class UnreadableBankFile(Exception):
     """Names the place in the file and the cause. Nothing of such a file is imported."""
 
 
-class Line(Struct, frozen=True, omit_defaults=True, gc=False):
+class StatementLine(Struct, frozen=True, omit_defaults=True, gc=False):
     amount: int
     end_to_end: str = ""
     group: str = ""  # the id of the instruction file that it carries out, where it stands for all of one
@@ -34,11 +34,11 @@ class Line(Struct, frozen=True, omit_defaults=True, gc=False):
     return_code: str = ""
 
 
-class Entry(Struct, frozen=True, gc=False):
+class StatementEntry(Struct, frozen=True, gc=False):
     day: date
     amount: int
     reference: str  # the bank's own, if it gives one
-    lines: tuple[Line, ...]  # which sum to the amount
+    lines: tuple[StatementLine, ...]  # which sum to the amount
 
 
 class Statement(Struct, frozen=True, kw_only=True):
@@ -51,7 +51,7 @@ class Statement(Struct, frozen=True, kw_only=True):
     closing: int
     until_ms: int
     through: date  # the last day that it covers whole
-    entries: tuple[Entry, ...]
+    entries: tuple[StatementEntry, ...]
     pending: int = 0  # entries that are not booked yet, and so are left out
 
     @property
@@ -76,21 +76,23 @@ class StatusReport(Struct, frozen=True):
     rejections: tuple[Rejection, ...]
 
 
-def minor_units(text: str, currency: str, where: str) -> int:
+def parse_amount(text: str, currency: str, where: str) -> int:
     if currency not in EXPONENTS:
-        raise UnreadableFile(f"{where}: {plain(currency.upper())!r} is not a currency.")
+        raise UnreadableBankFile(f"{where}: {clean_text(currency.upper())!r} is not a currency.")
     parts = _AMOUNT.fullmatch(text)
     if parts is None or not text.strip("+."):
-        raise UnreadableFile(f"{where}: {plain(text)[:40]!r} is not an amount, which is written as 1234.56.")
+        raise UnreadableBankFile(f"{where}: {clean_text(text)[:40]!r} is not an amount, which is written as 1234.56.")
     exponent, fraction = EXPONENTS[currency], (parts[2] or "").rstrip("0")
     if len(fraction) > exponent:
-        raise UnreadableFile(f"{where}: {text[:40]} has more decimals than {currency.upper()}, which has {exponent}.")
+        raise UnreadableBankFile(
+            f"{where}: {text[:40]} has more decimals than {currency.upper()}, which has {exponent}."
+        )
     if (amount := int(f"0{parts[1]}{fraction:0<{exponent}}")) > MAX_MINOR:
-        raise UnreadableFile(f"{where}: {text[:40]} is larger than any account can hold.")
+        raise UnreadableBankFile(f"{where}: {text[:40]} is larger than any account can hold.")
     return amount
 
 
-def ending(moment: date | datetime) -> tuple[int, date]:
+def balance_cutoff(moment: date | datetime) -> tuple[int, date]:
     """When a balance was struck, and the last day that it covers whole, by the bank's own calendar."""
     if not isinstance(moment, datetime):
         moment = datetime.combine(moment, _LAST_SECOND)
@@ -99,24 +101,24 @@ def ending(moment: date | datetime) -> tuple[int, date]:
     return since_epoch // timedelta(milliseconds=1), through
 
 
-def balanced(statement: Statement, where: str) -> Statement:
+def require_balanced(statement: Statement, where: str) -> Statement:
     moved = sum(each.amount for each in statement.entries)
     if statement.opening + moved != statement.closing:
         opening, entries, closing = (
             format_money(each, statement.currency) for each in (statement.opening, moved, statement.closing)
         )
-        raise UnreadableFile(
+        raise UnreadableBankFile(
             f"{where}: it opens at {opening} and its entries come to {entries}, but it closes at {closing}. "
             "Get the file again from the bank."
         )
     return statement
 
 
-def account_number(text: str) -> str:
+def normalize_account(text: str) -> str:
     return "".join(each for each in text.upper() if each.isascii() and each.isalnum())
 
 
-def plain(text: str) -> str:
+def clean_text(text: str) -> str:
     """One line that is safe to store and to show. A bank's description can hold a card number."""
     words = " ".join(text.split())
     if not words.isprintable():

@@ -8,15 +8,15 @@ from typing import Any
 import mt940
 
 from gateway.books.bank.formats.model import (
-    Entry,
-    Line,
     Statement,
-    UnreadableFile,
-    account_number,
-    balanced,
-    ending,
-    minor_units,
-    plain,
+    StatementEntry,
+    StatementLine,
+    UnreadableBankFile,
+    balance_cutoff,
+    clean_text,
+    normalize_account,
+    parse_amount,
+    require_balanced,
 )
 
 logging.getLogger("mt940").setLevel(logging.CRITICAL)  # it would log a faulty line whole, account numbers and all
@@ -49,7 +49,7 @@ def read_mt940(content: bytes) -> list[Statement]:
     text = "\n".join(content.decode("utf-8-sig", "replace").splitlines()).replace("{4::20:", "{4:\n:20:")
     before, *blocks = _START.split(_LONE_COLON.sub(" :", text))
     if not blocks or _TAG.search(before):
-        raise UnreadableFile(
+        raise UnreadableBankFile(
             "It is neither XML nor MT940, whose statements each begin with a :20: line. "
             "Give the file as the bank sent it, unzipped and in UTF-8."
         )
@@ -69,19 +69,23 @@ def _statement(block: str, number: int) -> Statement:
     try:
         parsed.parse(block[: tags[-1].end()])  # what follows describes the statement, and not its last entry
     except (RuntimeError, ValueError, ArithmeticError) as error:
-        cause = plain(str(error.args[0]))[:100]
-        raise UnreadableFile(f"{where}: this statement has a tag that cannot be read ({cause}).") from None
+        cause = clean_text(str(error.args[0]))[:100]
+        raise UnreadableBankFile(f"{where}: this statement has a tag that cannot be read ({cause}).") from None
     opening, closing = (
         next(value for key, value in parsed.data.items() if key.endswith(f"{end}_balance"))
         for end in ("opening", "closing")
     )
     currency = opening.amount.currency.lower()
     if closing.amount.currency.lower() != currency:
-        raise UnreadableFile(f"{where}: it opens in {opening.amount.currency} and closes in {closing.amount.currency}.")
-    until_ms, through = ending(closing.date)
+        raise UnreadableBankFile(
+            f"{where}: it opens in {opening.amount.currency} and closes in {closing.amount.currency}."
+        )
+    until_ms, through = balance_cutoff(closing.date)
     sequence, page = parsed.data.get("statement_number"), int(parsed.data.get("sequence_number") or 1)
-    name = f"{plain(parsed.data['transaction_reference'])} {sequence or ''}".strip() + (f"/{page}" if page > 1 else "")
-    account = account_number(_BIC_BEFORE.sub("", tags[0][2].strip()))
+    name = f"{clean_text(parsed.data['transaction_reference'])} {sequence or ''}".strip() + (
+        f"/{page}" if page > 1 else ""
+    )
+    account = normalize_account(_BIC_BEFORE.sub("", tags[0][2].strip()))
     statement = Statement(
         format="MT940",
         account=account.removesuffix(currency.upper()),
@@ -94,7 +98,7 @@ def _statement(block: str, number: int) -> Statement:
         through=through - timedelta(0 if "intermediate_closing_balance" not in parsed.data else 1),
         entries=tuple(_entry(each.data, currency, where) for each in parsed),
     )
-    return balanced(statement, f"{where}, statement {name}")
+    return require_balanced(statement, f"{where}, statement {name}")
 
 
 def _checked_tags(block: str, number: int) -> list[re.Match[str]]:
@@ -104,40 +108,41 @@ def _checked_tags(block: str, number: int) -> list[re.Match[str]]:
         shape, wanted = _SHAPES[tag[1]]
         if not shape.fullmatch(tag[2].lstrip()):
             line = number + block.count("\n", 0, tag.start())
-            raise UnreadableFile(f"Line {line}: {plain(tag[0])[:60]!r} is not {wanted}.")
+            raise UnreadableBankFile(f"Line {line}: {clean_text(tag[0])[:60]!r} is not {wanted}.")
     if not re.fullmatch(r"25(28)?60(61)*62", "".join(tag[1] for tag in tags)):
-        raise UnreadableFile(
+        raise UnreadableBankFile(
             f"Line {number}: a statement needs :25:, then :60F:, its :61: entries and :62F:. This one may be cut short."
         )
     return tags
 
 
-def _entry(data: dict[str, Any], currency: str, where: str) -> Entry:
+def _entry(data: dict[str, Any], currency: str, where: str) -> StatementEntry:
     amount = _minor(data["amount"], currency, where)
     # Banks break a description at a fixed width, in the middle of a word as soon as not.
     details = data.get("transaction_details") or ""
     joined = _SUBFIELD.sub("", details.replace("\n", ""))
     reference = (data.get("customer_reference") or "").strip()
     returned = _RETURN.search(joined)
-    line = Line(
+    line = StatementLine(
         amount,
-        end_to_end=_found(_END_TO_END, joined) or ("" if reference in _NO_REFERENCE else plain(reference)),
-        group=_found(_GROUP, joined),
-        text=plain(f"{_SUBFIELD.sub(' ', details)} {data.get('extra_details') or ''}"),
+        end_to_end=_find_reference(_END_TO_END, joined)
+        or ("" if reference in _NO_REFERENCE else clean_text(reference)),
+        group=_find_reference(_GROUP, joined),
+        text=clean_text(f"{_SUBFIELD.sub(' ', details)} {data.get('extra_details') or ''}"),
         code=data["id"].strip(),
         reverses=data["status"].startswith("R") or data["id"] == "NRTI" or returned is not None,
         return_code=returned[1] if returned else "",
     )
     day, bank_reference = data.get("entry_date") or data["date"], (data.get("bank_reference") or "").strip()
-    own_reference = "" if bank_reference in _NO_REFERENCE else plain(bank_reference)
-    return Entry(ending(day)[1], amount, own_reference, (line,))
+    own_reference = "" if bank_reference in _NO_REFERENCE else clean_text(bank_reference)
+    return StatementEntry(balance_cutoff(day)[1], amount, own_reference, (line,))
 
 
-def _found(pattern: re.Pattern[str], text: str) -> str:
+def _find_reference(pattern: re.Pattern[str], text: str) -> str:
     match = pattern.search(text)
-    found = plain(match[1] or match[2]) if match else ""
+    found = clean_text(match[1] or match[2]) if match else ""
     return "" if found in _NO_REFERENCE else found
 
 
 def _minor(amount: mt940.models.Amount, currency: str, where: str) -> int:
-    return (-1 if amount.amount < 0 else 1) * minor_units(f"{abs(amount.amount):f}", currency, where)
+    return (-1 if amount.amount < 0 else 1) * parse_amount(f"{abs(amount.amount):f}", currency, where)

@@ -165,6 +165,8 @@ class Outbox:
 async def _unsent_subjects(connection: Connection, keys: Sequence[str]) -> dict[str, str]:
     """The payouts and sweeps, by key."""
     sweeps = {
-        each.key: each.id for each in await outstanding_items.unseen(connection) if each.key in keys and not each.file
+        each.key: each.id
+        for each in await outstanding_items.list_outstanding(connection)
+        if each.key in keys and not each.file
     }
     return sweeps | {row["key"]: row["id"] for row in await connection.fetch(_UNSENT_PAYOUTS, keys)}

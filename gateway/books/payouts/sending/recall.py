@@ -5,8 +5,8 @@ from msgspec import Struct
 from gateway.books.approvals.action import BooksAction
 from gateway.books.bank import outstanding_items
 from gateway.books.bank.formats.model import Rejection, StatusReport
-from gateway.books.bank.rejections import hear_report
-from gateway.books.file_transfer.transport import open_place
+from gateway.books.bank.rejections import apply_status_report
+from gateway.books.file_transfer.transport import open_folder
 from gateway.books.payouts import bank_status, store
 from gateway.books.payouts.sending import outbox
 from gateway.core.errors import Refusal, no_such
@@ -31,7 +31,7 @@ async def build_recall(books: Database, bank: Bank, name: str) -> Recall:
     """A bank that has not collected a file will truly say that it has none, and may then collect it."""
     async with books.connection() as connection:
         recall = await _pending_transfers(connection, name)
-    async with open_place(bank.outbox) as files:
+    async with open_folder(bank.outbox) as files:
         if outbox.file_name(recall.file) in await files.names("."):
             advice = "Remove it, and then ask the bank whether it has read it."
             raise Refusal(None, f"{recall.file} is still in the outbox, where the bank may yet collect it. {advice}")
@@ -50,7 +50,11 @@ async def _pending_transfers(connection: Connection, name: str) -> Recall:
     amounts = {
         each.key: each.amount for each in await bank_status.debits_in_file(connection, file_id, pending_only=True)
     }
-    sweeps = [each for each in await outstanding_items.unseen(connection) if each.file == file_id and not each.stopped]
+    sweeps = [
+        each
+        for each in await outstanding_items.list_outstanding(connection)
+        if each.file == file_id and not each.stopped
+    ]
     amounts |= {each.key: -each.amount for each in sweeps}
     if not amounts:
         raise Refusal(None, f"Nothing in {file_id} is waiting for the bank.")
@@ -72,7 +76,7 @@ async def _check(connection: Connection, recall: Recall) -> None:
 
 async def _execute(connection: Connection, recall: Recall, _approval: Approval, now_ms: int) -> str:
     rejections = tuple(Rejection(recall.file, key, "", _REASON) for key in recall.keys)
-    payouts, sweeps = await hear_report(connection, StatusReport(recall.file, rejections), now_ms)
+    payouts, sweeps = await apply_status_report(connection, StatusReport(recall.file, rejections), now_ms)
     return f"Payouts failed, with their balances restored: {payouts}. Sweeps, each with a break to resolve: {sweeps}."
 
 

@@ -5,7 +5,7 @@ import posixpath
 import re
 from collections.abc import AsyncIterator
 
-from gateway.books.file_transfer.transport import Files, open_place
+from gateway.books.file_transfer.transport import TransferFolder, open_folder
 from gateway.core.errors import Unavailable
 from gateway.core.settings import Bank
 
@@ -16,7 +16,7 @@ _ADVICE = "Set `staging` in [bank] to a folder on the outbox's file system that 
 class StagingFolder:
     """`outbox` and `folder` are absolute. A hidden file is also looked for in the outbox, where 0.1.0 put it."""
 
-    def __init__(self, files: Files, outbox: str, folder: str) -> None:
+    def __init__(self, files: TransferFolder, outbox: str, folder: str) -> None:
         self.files = files
         self.folder = folder
         self.is_in_outbox = posixpath.commonpath((outbox, folder)) == outbox  # where a bank might look after all
@@ -50,7 +50,7 @@ class StagingFolder:
 
 @contextlib.asynccontextmanager
 async def open_staging(bank: Bank, *, read_only: bool = False) -> AsyncIterator[StagingFolder]:
-    async with open_place(bank.outbox) as files:
+    async with open_folder(bank.outbox) as files:
         if not read_only:
             await files.make_folder(".")
         outbox = await files.real_path()
@@ -61,7 +61,7 @@ async def open_staging(bank: Bank, *, read_only: bool = False) -> AsyncIterator[
         yield StagingFolder(files, outbox, folder)
 
 
-async def _default_folder(files: Files, outbox: str, read_only: bool) -> str:
+async def _default_folder(files: TransferFolder, outbox: str, read_only: bool) -> str:
     """Beside the outbox and never in it, since only the bank can say what it leaves alone there."""
     parent, name = posixpath.split(outbox)
     beside = posixpath.join(parent, f".{name}.staging")

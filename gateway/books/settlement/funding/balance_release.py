@@ -44,17 +44,17 @@ ORDER BY merchant, item
 """
 
 
-async def release_due(books: Database, now_ms: int) -> int:
+async def release_due_funds(books: Database, now_ms: int) -> int:
     """Returns how many charges it released. It waits for an import that is under way.
 
     It appends to the books' log, and passes over a charge whose capture is not posted yet. So a caller that needs
     the balances passes the poster's barrier before it and after it.
     """
     async with holding(books) as connection:
-        return await release(connection, now_ms)
+        return await release_under_lock(connection, now_ms)
 
 
-async def release(connection: Connection, now_ms: int, spacing_ms: int = 0) -> int:
+async def release_under_lock(connection: Connection, now_ms: int, spacing_ms: int = 0) -> int:
     """For the holder of the lock. A batch whose holds end one after another is visited once in `spacing_ms`."""
     count = 0
     for expected, batch, name, provider, currency in await connection.fetch(_DUE, now_ms, now_ms - spacing_ms):
@@ -69,15 +69,15 @@ async def release(connection: Connection, now_ms: int, spacing_ms: int = 0) -> i
                     next_ms = min(free_ms, next_ms or free_ms)
             # The last merchant's charges may go on in the next page.
             whole = sum(row["merchant"] != due[-1]["merchant"] for row in due) or len(due) // MAX_COVERS * MAX_COVERS
-            count += await _record(connection, due[:whole], name, provider, currency, now_ms)
+            count += await _record_releases(connection, due[:whole], name, provider, currency, now_ms)
             del due[:whole]
-        count += await _record(connection, due, name, provider, currency, now_ms)
+        count += await _record_releases(connection, due, name, provider, currency, now_ms)
         sql = "UPDATE expected_deposits SET release_at_ms = $2, released_ms = $3 WHERE id = $1"
         await connection.execute(sql, expected, next_ms, now_ms)
     return count
 
 
-async def _record(
+async def _record_releases(
     connection: Connection, due: list[asyncpg.Record], batch: str, provider: str, currency: str, now_ms: int
 ) -> int:
     records = []

@@ -22,18 +22,18 @@ SELECT e.id, provider, name, currency, amount, reference, deposited, since_ms
 FROM expected_deposits e JOIN settlement_batches b ON b.id = e.batch
 """
 _CANDIDATES = f"{_EXPECTED} WHERE currency = $1 AND (strpos($2, spelling) > 0 OR (deposited IS NULL AND amount = $3))"
-_EXPECT = """
+_SET_EXPECTED = """
 INSERT INTO expected_deposits (batch, currency, amount, owed, carried, reference, spelling, since_ms)
 VALUES ($1, $2, $3, $3::bigint - $4, $5, $6, $7, $8)
 ON CONFLICT (batch, currency)
 DO UPDATE SET amount = $3, owed = excluded.owed, carried = $5, reference = $6, spelling = $7, release_at_ms = 0
 """
-_UNPLACED = """
+_UNMATCHED_BANK_LINES = """
 SELECT d.id, d.currency, d.amount, text FROM breaks JOIN deposits d USING (id)
 WHERE state = 'open' AND withdrawn_ms IS NULL AND expected IS NULL ORDER BY number FOR UPDATE OF breaks
 """
 # Where a batch's lines and its payout disagree, the bank decides between them, unless no deposit is to come.
-_UNSQUARED = """
+_CHANGED_DIFFERENCES = """
 SELECT e.id, provider, name, currency, owed, paid, difference, seq
 FROM expected_deposits e JOIN settlement_batches b ON b.id = e.batch,
      LATERAL (SELECT coalesce(deposited, CASE amount WHEN 0 THEN 0 ELSE owed END) AS paid) AS so_far
@@ -59,18 +59,18 @@ class BankLine(Struct, frozen=True):
     text: str  # all that the statement says of it: references, remittance text and the other party's name
 
 
-async def expected_deposits(books: Database | Connection) -> list[ExpectedDeposit]:
+async def list_awaited_deposits(books: Database | Connection) -> list[ExpectedDeposit]:
     """Those of which the bank has shown nothing yet, oldest first."""
     rows = await books.fetch(f"{_EXPECTED} WHERE deposited IS NULL AND amount <> 0 ORDER BY since_ms, e.id")
     return [ExpectedDeposit(*row) for row in rows]
 
 
-async def deposits_of(books: Database | Connection, batches: Sequence[int]) -> list[ExpectedDeposit]:
+async def deposits_of_batches(books: Database | Connection, batches: Sequence[int]) -> list[ExpectedDeposit]:
     rows = await books.fetch(f"{_EXPECTED} WHERE batch = ANY($1::bigint[]) ORDER BY e.id", batches)
     return [ExpectedDeposit(*row) for row in rows]
 
 
-async def hold_deposits(connection: Connection) -> None:
+async def lock_deposits(connection: Connection) -> None:
     """Until commit. Take it before locking any of the bank's breaks, which is the order that an import keeps."""
     await connection.execute(_LOCK)
 
@@ -82,17 +82,19 @@ async def record_deposit(connection: Connection, line: BankLine, now_ms: int) ->
     If not, the caller posts `bank_line_unexplained` for its whole amount and opens a break with the line's id.
     Should a file explain it while that break is open, the break is withdrawn and its amount reversed.
     """
-    await hold_deposits(connection)
+    await lock_deposits(connection)
     sql = "INSERT INTO deposits (id, currency, amount, text) VALUES ($1, $2, $3, $4)"
     await connection.execute(sql, line.id, line.currency, line.amount, scrub(line.text))
-    if found := await _batch_of(connection, line):
-        await _credit(connection, line, found, now_ms)
+    if found := await _find_expected_deposit(connection, line):
+        await _post_deposit(connection, line, found, now_ms)
     return found
 
 
-async def expect(connection: Connection, promised: Mapping[int, Sequence[tuple[Deposit, int]]], now_ms: int) -> None:
+async def set_expected_deposits(
+    connection: Connection, promised: Mapping[int, Sequence[tuple[Deposit, int]]], now_ms: int
+) -> None:
     """Sets the deposits of batches that have just been imported, each with the sum of its carry lines."""
-    await hold_deposits(connection)
+    await lock_deposits(connection)
     sql = "UPDATE expected_deposits SET amount = 0, owed = 0, carried = 0 WHERE batch = ANY($1::bigint[])"
     await connection.execute(sql, list(promised))
     rows = [
@@ -103,27 +105,27 @@ async def expect(connection: Connection, promised: Mapping[int, Sequence[tuple[D
             each.unexplained,
             carried,
             each.reference,
-            _spelling(each.reference),
+            _normalize(each.reference),
             now_ms,
         )
         for batch, deposits in promised.items()
         for each, carried in deposits
     ]
-    await connection.executemany(_EXPECT, rows)
-    await _square(connection, list(promised), now_ms)
-    for row in await connection.fetch(_UNPLACED):
-        if found := await _batch_of(connection, line := BankLine(*row)):
+    await connection.executemany(_SET_EXPECTED, rows)
+    await _post_differences(connection, list(promised), now_ms)
+    for row in await connection.fetch(_UNMATCHED_BANK_LINES):
+        if found := await _find_expected_deposit(connection, line := BankLine(*row)):
             await withdraw_breaks(connection, [line.id], now_ms)
-            await _credit(connection, line, found, now_ms, was_unexplained=True)
+            await _post_deposit(connection, line, found, now_ms, was_unexplained=True)
 
 
-def choose(line: BankLine, candidates: Sequence[ExpectedDeposit]) -> ExpectedDeposit | None:
+def match_deposit(line: BankLine, candidates: Sequence[ExpectedDeposit]) -> ExpectedDeposit | None:
     """A reference is enough. A short one needs the amount or the provider's name too; with none, it takes both."""
 
     def evidence(each: ExpectedDeposit) -> tuple[bool, bool, bool, bool, int]:
         referred, named = _mentions(line.text, each.reference), _mentions(line.text, each.provider)
         exact = line.amount == each.amount - (each.deposited or 0)
-        telling = referred and len(_spelling(each.reference)) >= MIN_REFERENCE_CHARS
+        telling = referred and len(_normalize(each.reference)) >= MIN_REFERENCE_CHARS
         return telling or referred + named + exact >= 2, referred, exact, named, -each.id
 
     best = max(candidates, key=evidence, default=None)
@@ -134,22 +136,22 @@ def difference_id(expected: int) -> str:
     return f"deposit_{expected}"
 
 
-def _spelling(text: str) -> str:
+def _normalize(text: str) -> str:
     return re.sub(r"[\W_]", "", text).lower()
 
 
 def _mentions(text: str, words: str) -> bool:
     """Banks change the case of a reference, drop its punctuation and break it over lines."""
-    pattern = r"[\W_]*".join(map(re.escape, _spelling(words)))
+    pattern = r"[\W_]*".join(map(re.escape, _normalize(words)))
     return bool(pattern and re.search(rf"(?<![^\W_]){pattern}(?![^\W_])", text, re.IGNORECASE))
 
 
-async def _batch_of(connection: Connection, line: BankLine) -> ExpectedDeposit | None:
-    rows = await connection.fetch(_CANDIDATES, line.currency, _spelling(line.text), line.amount)
-    return choose(line, [ExpectedDeposit(*row) for row in rows])
+async def _find_expected_deposit(connection: Connection, line: BankLine) -> ExpectedDeposit | None:
+    rows = await connection.fetch(_CANDIDATES, line.currency, _normalize(line.text), line.amount)
+    return match_deposit(line, [ExpectedDeposit(*row) for row in rows])
 
 
-async def _credit(
+async def _post_deposit(
     connection: Connection, line: BankLine, to: ExpectedDeposit, now_ms: int, *, was_unexplained: bool = False
 ) -> None:
     await connection.execute("UPDATE deposits SET expected = $2 WHERE id = $1", line.id, to.id)
@@ -171,12 +173,14 @@ async def _credit(
         if amount
     ]
     await books_log.append(connection, records)
-    await _square(connection, [batch], now_ms)
+    await _post_differences(connection, [batch], now_ms)
 
 
-async def _square(connection: Connection, batches: Sequence[int], now_ms: int) -> None:
+async def _post_differences(connection: Connection, batches: Sequence[int], now_ms: int) -> None:
     """Keeps what was deposited beyond or short of each batch's lines in the break account, as one break."""
-    for expected, provider, batch, currency, owed, paid, old, seq in await connection.fetch(_UNSQUARED, batches):
+    for expected, provider, batch, currency, owed, paid, old, seq in await connection.fetch(
+        _CHANGED_DIFFERENCES, batches
+    ):
         name, new = difference_id(expected), paid - owed
         records = [
             MovementRecord(

@@ -14,7 +14,7 @@ PART_BYTES = 1 << 20
 _IN_NUMBERS = b"0123456789 -."
 
 
-async def keep(connection: Connection, sha256: str, file: BinaryIO) -> None:
+async def archive_file(connection: Connection, sha256: str, file: BinaryIO) -> None:
     """Call it in a transaction."""
     if await connection.fetchval("SELECT true FROM settlement_files WHERE sha256 = $1 AND part = 0", sha256):
         return
@@ -25,7 +25,7 @@ async def keep(connection: Connection, sha256: str, file: BinaryIO) -> None:
         await connection.execute("INSERT INTO settlement_files VALUES ($1, $2, $3)", sha256, part, content)
 
 
-async def kept(books: Database | Connection, sha256: str) -> AsyncIterator[bytes]:
+async def read_archived_file(books: Database | Connection, sha256: str) -> AsyncIterator[bytes]:
     for part in count():
         rows = await books.fetch("SELECT content FROM settlement_files WHERE sha256 = $1 AND part = $2", sha256, part)
         if not rows:

@@ -16,13 +16,13 @@ from adapters.readers import READERS
 from adapters.settlement import Batch, UnreadableFile, Window
 from gateway.books.settlement.funding import deposits
 from gateway.books.settlement.imports import file_archive
-from gateway.books.settlement.imports.runs import Standing, standing_of
-from gateway.books.settlement.imports.staging import CHUNK_LINES, Staged, stage, unstage
+from gateway.books.settlement.imports.runs import ImportSummary, summarize_run
+from gateway.books.settlement.imports.staging import CHUNK_LINES, StagedFile, _clear_staged_lines, stage_file
 from gateway.books.settlement.lock import holding, pages
 from gateway.books.settlement.reconciliation import operation_index, results
 from gateway.books.settlement.reconciliation.matcher import Matcher
-from gateway.books.settlement.reconciliation.rematch import classify, review
-from gateway.books.settlement.reconciliation.rules import LINE_COLUMNS, FiledLine, Finding
+from gateway.books.settlement.reconciliation.rematch import match_lines, rematch_all
+from gateway.books.settlement.reconciliation.rules import LINE_COLUMNS, MatchResult, SettlementLine
 from gateway.core.errors import Refusal
 from gateway.core.ids import new_id
 from gateway.core.logs import scrub
@@ -32,14 +32,14 @@ SAMPLE_LINES = 200  # enough to tell whose file it is
 
 Progress = Callable[[str, int, int], None]  # what is being done, how much of it is, and of how much
 
-_OWNERS = f"""
+_SAMPLE_PROVIDERS = f"""
 SELECT provider, count(DISTINCT id)
 FROM (SELECT * FROM settlement_staged WHERE type = 'payment' LIMIT {SAMPLE_LINES}) s,
 LATERAL (SELECT id, provider FROM settlement_items WHERE provider_ref = nullif(s.provider_ref, '')
          UNION ALL SELECT id, provider FROM settlement_items WHERE id = s.reference) AS named
 GROUP BY 1 ORDER BY 2 DESC
 """
-_HISTORY = """
+_BATCH_REVISIONS = """
 SELECT name, b.id, importing, array_agg(digest ORDER BY revision)
 FROM settlement_batches b JOIN settlement_revisions ON batch = b.id
 WHERE provider = $1 AND name = ANY($2::text[]) GROUP BY b.id
@@ -74,14 +74,14 @@ LEFT JOIN (SELECT key, count(*) {_LIVE} GROUP BY 1) AS live USING (key)
 WHERE occurrence > coalesce(count, 0) ORDER BY number
 """
 _RESTATED = "SELECT DISTINCT batch FROM settlement_revisions WHERE batch = ANY($1::bigint[]) AND revision > 1"
-_COVER = """
+_FINISH_BATCH = """
 UPDATE settlement_batches SET importing = NULL, covers = CASE WHEN $3::bigint IS NOT NULL THEN int8range($3, $4) END
 WHERE provider = $1 AND name = $2 AND (importing IS NOT NULL OR covers IS NULL)
 """
 
 
-class Imported(Struct, frozen=True):
-    standing: Standing
+class SettlementImportResult(Struct, frozen=True):
+    summary: ImportSummary
     added: int  # by this call, so 0 for a file that was imported before
     removed: int
     delay: str | None  # why some pending payments could not be closed yet
@@ -91,13 +91,13 @@ class OlderRevision(Refusal):
     """The file has a batch as it was before a restatement."""
 
 
-class _History(Struct, frozen=True):
+class _BatchRevisions(Struct, frozen=True):
     id: int
     importing: str | None
     digests: list[bytes]
 
 
-async def import_file(
+async def import_settlement_file(
     matcher: Matcher,
     provider: str,
     file: BinaryIO,
@@ -106,7 +106,7 @@ async def import_file(
     revert: bool = False,
     covers: Window | None = None,
     progress: Progress = lambda *_: None,
-) -> Imported:
+) -> SettlementImportResult:
     """`file` must be able to seek. With UnreadableFile or a Refusal, nothing was imported.
 
     `revert` allows an older revision. `covers` is an operator's word for batches that do not say what they cover.
@@ -114,35 +114,37 @@ async def import_file(
     read, size = READERS[matcher.providers[provider].settings.adapter], file.seek(0, os.SEEK_END)
     async with holding(matcher.books) as connection:
         sha256 = await asyncio.to_thread(_hash, file)
-        staged = await stage(connection, read(file), lambda: progress("Reading", file.tell(), size))
+        staged = await stage_file(connection, read(file), lambda: progress("Reading", file.tell(), size))
         await operation_index.catch_up(
             connection, matcher.logs, matcher.clock.now_ms(), lambda *at: progress("Indexing", *at)
         )
-        await _check_owner(connection, provider)
+        await _check_provider(connection, provider)
         async with connection.transaction():
-            await file_archive.keep(connection, sha256, file)
+            await file_archive.archive_file(connection, sha256, file)
             if await asyncio.to_thread(_hash, file) != sha256:
                 raise UnreadableFile("The file changed while it was being read. Import it once it is whole.")
-            run, changed = await _begin(connection, matcher, provider, staged, scrub(name), sha256, revert)
-        added, removed = await bring_up(connection, matcher, provider, run, changed, staged, covers, progress)
-        delay = await review(matcher, connection, provider)
-        return Imported(await standing_of(connection, run), added, removed, delay)
+            run, changed = await _begin_run(connection, matcher, provider, staged, scrub(name), sha256, revert)
+        added, removed = await apply_batches(connection, matcher, provider, run, changed, staged, covers, progress)
+        delay = await rematch_all(matcher, connection, provider)
+        return SettlementImportResult(await summarize_run(connection, run), added, removed, delay)
 
 
-async def bring_up(
+async def apply_batches(
     connection: Connection,
     matcher: Matcher,
     provider: str,
     run: str,
     changed: Mapping[str, int],
-    staged: Staged,
+    staged: StagedFile,
     covers: Window | None = None,
     progress: Progress = lambda *_: None,
 ) -> tuple[int, int]:
     """Makes the `changed` batches, by name and id, as the staged file has them. Returns the lines added and removed."""
-    removed = await _remove(connection, matcher, run, changed)
-    added = await _add(connection, matcher, provider, run, changed, lambda at: progress("Matching", at, staged.lines))
-    await _finish(connection, matcher, provider, run, changed, staged, covers)
+    removed = await _remove_lines(connection, matcher, run, changed)
+    added = await _add_lines(
+        connection, matcher, provider, run, changed, lambda at: progress("Matching", at, staged.lines)
+    )
+    await _finish_run(connection, matcher, provider, run, changed, staged, covers)
     return added, removed
 
 
@@ -155,25 +157,28 @@ def _hash(file: BinaryIO) -> str:
     return digest.hexdigest()
 
 
-async def _check_owner(connection: Connection, provider: str) -> None:
+async def _check_provider(connection: Connection, provider: str) -> None:
     """Taken for another's, a file would make a break of every line, and vouch for absences that it knows nothing of."""
-    owners = [owner for owner, _ in await connection.fetch(_OWNERS)]
+    owners = [owner for owner, _ in await connection.fetch(_SAMPLE_PROVIDERS)]
     if owners and provider not in owners:
         raise Refusal(None, f"This file's payments went through {owners[0]}, not {provider}. Nothing was imported.")
 
 
-async def _histories(connection: Connection, provider: str, staged: Staged) -> dict[str, _History]:
-    return {name: _History(*rest) for name, *rest in await connection.fetch(_HISTORY, provider, list(staged.digests))}
+async def _batch_revisions(connection: Connection, provider: str, staged: StagedFile) -> dict[str, _BatchRevisions]:
+    return {
+        name: _BatchRevisions(*rest)
+        for name, *rest in await connection.fetch(_BATCH_REVISIONS, provider, list(staged.digests))
+    }
 
 
-async def _begin(
-    connection: Connection, matcher: Matcher, provider: str, staged: Staged, name: str, sha256: str, revert: bool
+async def _begin_run(
+    connection: Connection, matcher: Matcher, provider: str, staged: StagedFile, name: str, sha256: str, revert: bool
 ) -> tuple[str, dict[str, int]]:
     """Returns the run, and the ids of the batches that are not yet as the file has them."""
-    histories = await _histories(connection, provider, staged)
+    histories = await _batch_revisions(connection, provider, staged)
     revisions: dict[str, int | None] = {}  # None goes on with a revision that was cut short
     for batch, digest in staged.digests.items():
-        history = histories.get(batch, _History(0, None, []))
+        history = histories.get(batch, _BatchRevisions(0, None, []))
         if history.digests[-1:] != [digest]:
             if digest in history.digests and not revert:
                 raise OlderRevision(
@@ -189,19 +194,19 @@ async def _begin(
     run = new_id("run_", matcher.clock) if earlier is None or is_new else earlier["id"]
     begun = [(provider, batch, run, revision, staged.digests[batch]) for batch, revision in revisions.items()]
     await connection.executemany(_BEGIN_BATCH, begun)
-    ids = {batch: history.id for batch, history in (await _histories(connection, provider, staged)).items()}
+    ids = {batch: history.id for batch, history in (await _batch_revisions(connection, provider, staged)).items()}
     if is_new:
         now_ms = matcher.clock.now_ms()
         await connection.execute(_NEW_RUN, run, provider, name, sha256, staged.lines, now_ms, list(ids.values()))
     return run, {batch: ids[batch] for batch in revisions}
 
 
-async def _remove(connection: Connection, matcher: Matcher, run: str, changed: Mapping[str, int]) -> int:
+async def _remove_lines(connection: Connection, matcher: Matcher, run: str, changed: Mapping[str, int]) -> int:
     count, ids = 0, list(changed.values())
     if await connection.fetchval(f"SELECT true {_LIVE} LIMIT 1", ids):
         async for rows in pages(connection, CHUNK_LINES, _REMOVED, ids):
             async with connection.transaction():
-                await results.remove(connection, [FiledLine(*row) for row in rows], matcher.clock.now_ms())
+                await results.reverse_lines(connection, [SettlementLine(*row) for row in rows], matcher.clock.now_ms())
                 await connection.execute(
                     "UPDATE settlement_runs SET removed = removed + $2 WHERE id = $1", run, len(rows)
                 )
@@ -209,7 +214,7 @@ async def _remove(connection: Connection, matcher: Matcher, run: str, changed: M
     return count
 
 
-async def _add(
+async def _add_lines(
     connection: Connection,
     matcher: Matcher,
     provider: str,
@@ -221,7 +226,7 @@ async def _add(
         return 0
     count, last = 0, await connection.fetchval("SELECT coalesce(max(id), 0) FROM settlement_lines")
     async for rows in pages(connection, CHUNK_LINES, _ADDED, list(changed.values()), list(changed), provider, run):
-        lines = [FiledLine(*row) for row in rows]
+        lines = [SettlementLine(*row) for row in rows]
         for line_id, line in enumerate(lines, last + count + 1):
             line.id = line_id
         await _match(connection, matcher, run, lines)
@@ -230,22 +235,24 @@ async def _add(
     return count
 
 
-async def _match(connection: Connection, matcher: Matcher, run: str, lines: Sequence[FiledLine]) -> None:
-    changes = results.Changes(matcher.clock.now_ms())
-    for line, found in zip(lines, classify(lines, await operation_index.look_up(connection, lines)), strict=True):
-        changes.move(line, Finding("waiting", found.item) if found.ask else found)
+async def _match(connection: Connection, matcher: Matcher, run: str, lines: Sequence[SettlementLine]) -> None:
+    changes = results.LineChanges(matcher.clock.now_ms())
+    for line, found in zip(
+        lines, match_lines(lines, await operation_index.find_candidates(connection, lines)), strict=True
+    ):
+        changes.move(line, MatchResult("waiting", found.item) if found.evidence else found)
     async with connection.transaction():
         await changes.insert(connection)
         await connection.execute("UPDATE settlement_runs SET added = added + $2 WHERE id = $1", run, len(lines))
 
 
-async def _finish(
+async def _finish_run(
     connection: Connection,
     matcher: Matcher,
     provider: str,
     run: str,
     changed: Mapping[str, int],
-    staged: Staged,
+    staged: StagedFile,
     covers: Window | None,
 ) -> None:
     now_ms = matcher.clock.now_ms()
@@ -254,19 +261,19 @@ async def _finish(
         for batch in staged.batches
         if batch.id in changed
     }
-    windows = [(provider, batch.id, *_vouched_for(batch, covers, now_ms)) for batch in staged.batches]
+    windows = [(provider, batch.id, *_covered_period(batch, covers, now_ms)) for batch in staged.batches]
     async with connection.transaction():
         if promised:
-            await deposits.expect(connection, promised, now_ms)
+            await deposits.set_expected_deposits(connection, promised, now_ms)
         if restated := [each for (each,) in await connection.fetch(_RESTATED, list(changed.values()))]:
-            await results.dispute_unreturned(connection, restated, now_ms)
-        await connection.executemany(_COVER, windows)
+            await results.dispute_unreversed_debits(connection, restated, now_ms)
+        await connection.executemany(_FINISH_BATCH, windows)
         sql = "UPDATE settlement_runs SET finished_ms = $2 WHERE id = $1 AND finished_ms IS NULL"
         await connection.execute(sql, run, now_ms)
-    await unstage(connection)
+    await _clear_staged_lines(connection)
 
 
-def _vouched_for(batch: Batch, covers: Window | None, now_ms: int) -> tuple[int | None, int | None]:
+def _covered_period(batch: Batch, covers: Window | None, now_ms: int) -> tuple[int | None, int | None]:
     """No file speaks for a time yet to come. One whose lines do not come to its payout may have lost some."""
     window = batch.covers or covers
     if window is None or window.from_ms >= min(window.through_ms, now_ms) or any(d.unexplained for d in batch.deposits):

@@ -8,8 +8,8 @@ from msgspec.structs import replace
 from adapters.readers import READERS
 from adapters.settlement import UnreadableFile
 from gateway.books.settlement.imports import file_archive
-from gateway.books.settlement.imports.importer import bring_up
-from gateway.books.settlement.imports.staging import stage
+from gateway.books.settlement.imports.importer import apply_batches
+from gateway.books.settlement.imports.staging import stage_file
 from gateway.books.settlement.lock import Busy, holding
 from gateway.books.settlement.reconciliation import operation_index
 from gateway.books.settlement.reconciliation.matcher import Matcher
@@ -28,7 +28,7 @@ FROM settlement_batches WHERE importing = $1
 """
 
 
-class Resumer:
+class ImportResumer:
     def __init__(self, matcher: Matcher) -> None:
         self._matcher = matcher
         self._given_up: list[str] = []
@@ -49,16 +49,16 @@ class Resumer:
     async def _finish(self, connection: Connection, run: str, provider: str, sha256: str) -> None:
         matcher = self._matcher
         with tempfile.TemporaryFile() as file:
-            async for part in file_archive.kept(connection, sha256):
+            async for part in file_archive.read_archived_file(connection, sha256):
                 file.write(part)
             file.seek(0)
             read = READERS[matcher.providers[provider].settings.adapter]
-            staged = await stage(connection, read(file), lambda: None)
+            staged = await stage_file(connection, read(file), lambda: None)
         left = await connection.fetch(_BATCHES, run)  # a later run may have taken some over
         if any(staged.digests.get(name) != digest for name, _, digest in left):
             raise UnreadableFile("Masking a card number has changed what it says.")
         changed = {name: batch for name, batch, _ in left}
         staged = replace(staged, batches=[each for each in staged.batches if each.id in changed])
         await operation_index.catch_up(connection, matcher.logs, matcher.clock.now_ms())
-        added, removed = await bring_up(connection, matcher, provider, run, changed, staged)
+        added, removed = await apply_batches(connection, matcher, provider, run, changed, staged)
         log.info("an import that was cut short is finished", run=run, added=added, removed=removed)

@@ -6,8 +6,8 @@ from typing import Literal
 
 from msgspec import Struct
 
-from gateway.books.settlement.funding.deposits import ExpectedDeposit, deposits_of
-from gateway.books.settlement.reconciliation.rules import LINE_COLUMNS, FiledLine
+from gateway.books.settlement.funding.deposits import ExpectedDeposit, deposits_of_batches
+from gateway.books.settlement.reconciliation.rules import LINE_COLUMNS, SettlementLine
 from gateway.core.errors import Refusal
 from gateway.storage.database import Database
 from gateway.storage.schema import Connection
@@ -33,7 +33,7 @@ WHERE state IN ('waiting', 'unmatched', 'disputed') AND batch = ANY($1::bigint[]
 _CAUSES = "SELECT id, cause, state FROM breaks WHERE id = ANY($1::text[]) AND withdrawn_ms IS NULL"
 
 
-class Run(Struct, frozen=True):
+class ImportRun(Struct, frozen=True):
     id: str
     provider: str
     file: str
@@ -54,10 +54,10 @@ class BatchState(Struct, frozen=True):
     covers_through_ms: int | None
 
 
-class Standing(Struct, frozen=True):
+class ImportSummary(Struct, frozen=True):
     """The counts are of the lines that the run's batches have now."""
 
-    run: Run
+    run: ImportRun
     matched: int
     unmatched: int
     disputed: int
@@ -66,7 +66,7 @@ class Standing(Struct, frozen=True):
     deposits: list[ExpectedDeposit]
 
 
-class Oddity(Struct, frozen=True):
+class ExceptionLine(Struct, frozen=True):
     """A line that is not matched."""
 
     id: str  # its break's too
@@ -83,30 +83,30 @@ class Oddity(Struct, frozen=True):
 
 async def list_runs(
     books: Database, provider: str | None = None, before: str | None = None, limit: int = 50
-) -> list[Run]:
+) -> list[ImportRun]:
     """Newest first."""
     sql = f"{_RUNS} WHERE provider = coalesce($1, provider) AND id < coalesce($2, '~') ORDER BY id DESC LIMIT $3"
-    return [Run(*row) for row in await books.fetch(sql, provider, before, limit)]
+    return [ImportRun(*row) for row in await books.fetch(sql, provider, before, limit)]
 
 
-async def standing_of(books: Database | Connection, run_id: str) -> Standing:
+async def summarize_run(books: Database | Connection, run_id: str) -> ImportSummary:
     if not (rows := await books.fetch(f"{_RUNS} WHERE id = $1", run_id)):
         raise Refusal(None, f"No run is called {run_id}. `tillgate settlement runs` lists them.")
     batches = [BatchState(*row) for row in await books.fetch(_BATCHES, run_id)]
     ids = [each.id for each in batches]
     counts = Counter({row[0]: row[1] for row in await books.fetch(_COUNTS, ids)})
     by_state = counts["matched"], counts["unmatched"], counts["disputed"], counts["waiting"]
-    return Standing(Run(*rows[0]), *by_state, batches, await deposits_of(books, ids))
+    return ImportSummary(ImportRun(*rows[0]), *by_state, batches, await deposits_of_batches(books, ids))
 
 
-async def oddities(books: Database, batches: Sequence[BatchState], limit: int) -> list[Oddity]:
-    lines = [FiledLine(*row) for row in await books.fetch(_EXCEPTIONS, [each.id for each in batches], limit)]
+async def list_exceptions(books: Database, batches: Sequence[BatchState], limit: int) -> list[ExceptionLine]:
+    lines = [SettlementLine(*row) for row in await books.fetch(_EXCEPTIONS, [each.id for each in batches], limit)]
     breaks = {
         name: (cause, state != "open")
         for name, cause, state in await books.fetch(_CAUSES, [each.name for each in lines])
     }
     return [
-        Oddity(
+        ExceptionLine(
             *(line.name, line.state, line.number, line.type, line.provider_ref, line.reference, line.currency),
             line.gross - line.cost,
             *breaks.get(line.name, ("It waits for the api to close what is pending.", False)),

@@ -22,14 +22,14 @@ _KEY_BYTES = 16
 _pack = msgspec.msgpack.Encoder().encode
 
 
-class Staged(Struct, frozen=True):
+class StagedFile(Struct, frozen=True):
     lines: int
     batches: list[Batch]
     digests: dict[str, bytes]  # the sum of a batch's lines' keys, which no order or way of saving changes
     carried: Counter[tuple[str, str]]  # by batch and currency
 
 
-async def stage(connection: Connection, report: Report, tell: Callable[[], None]) -> Staged:
+async def stage_file(connection: Connection, report: Report, tell: Callable[[], None]) -> StagedFile:
     sums: dict[str, int] = {}
     carried: Counter[tuple[str, str]] = Counter()
     lines, count = iter(report), 0
@@ -48,14 +48,14 @@ async def stage(connection: Connection, report: Report, tell: Callable[[], None]
             )
         return rows
 
-    await unstage(connection)
+    await _clear_staged_lines(connection)
     while rows := await asyncio.to_thread(read_chunk):
         await connection.copy_records_to_table("settlement_staged", records=rows, columns=_COLUMNS)
         count += len(rows)
         tell()
     digests = {each.id: (sums.get(each.id, 0) % 256**_KEY_BYTES).to_bytes(_KEY_BYTES) for each in report.batches}
-    return Staged(count, report.batches, digests, carried)
+    return StagedFile(count, report.batches, digests, carried)
 
 
-async def unstage(connection: Connection) -> None:
+async def _clear_staged_lines(connection: Connection) -> None:
     await connection.execute("DELETE FROM settlement_staged")  # TRUNCATE would wait for a backup to end

@@ -48,7 +48,7 @@ async def report_absences(matcher: Matcher, connection: Connection, provider: st
         evidence = f"the files from {iso(from_ms)} to {iso(through_ms)}"
         for start in range(0, len(ids), MAX_TRANSITIONS):
             some = ids[start : start + MAX_TRANSITIONS]
-            verdicts = await matcher.tell_api(
+            verdicts = await matcher.send_evidence(
                 [AbsenceEvidence(provider, name, evidence, through_ms // 1_000) for name in some]
             )
             told = [name for name, verdict in zip(some, verdicts, strict=True) if verdict != "try_again"]

@@ -8,7 +8,7 @@ from typing import TypeVar
 import msgspec
 from msgspec import Struct
 
-from adapters.registry import Connected, connected_providers
+from adapters.registry import ConnectedProvider, connected_providers
 from gateway.books.ledger.input import books_log
 from gateway.books.ledger.input.logs import follow_logs, open_logs
 from gateway.core.clock import Clock
@@ -30,8 +30,8 @@ class Matcher(Struct, frozen=True):
     books: Database
     logs: Sequence[Log]
     clock: Clock
-    providers: Mapping[str, Connected]
-    tell_api: Lifecycle  # raises Unavailable
+    providers: Mapping[str, ConnectedProvider]
+    send_evidence: Lifecycle  # raises Unavailable
 
 
 class _Verdicts(Struct, frozen=True):
@@ -51,14 +51,14 @@ async def open_matcher(
     opening = follow_logs(settings) if follows else open_logs(settings, bulk=bulk)
     async with books_database(settings, bulk=bulk) as books, opening as logs:
         shards = [each for each in logs if each.name != books_log.NAME]
-        yield Matcher(books, shards, clock, connected_providers(settings), partial(tell_api, link))
+        yield Matcher(books, shards, clock, connected_providers(settings), partial(send_evidence, link))
 
 
-async def tell_api(link: Link, words: Sequence[Transition]) -> list[TransitionVerdict]:
+async def send_evidence(link: Link, words: Sequence[Transition]) -> list[TransitionVerdict]:
     return (await _call_api(link, "POST", TRANSITIONS_PATH, _Verdicts, {"transitions": words})).verdicts
 
 
-async def open_operations(link: Link) -> list[str]:
+async def fetch_open_operations(link: Link) -> list[str]:
     return (await _call_api(link, "GET", OPEN_OPERATIONS_PATH, _Open)).operations
 
 

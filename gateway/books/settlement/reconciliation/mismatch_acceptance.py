@@ -15,22 +15,28 @@ from gateway.books.approvals.signed_approvals import signed_content
 from gateway.books.ledger.transaction import PostedBatch
 from gateway.books.settlement.lock import hold_until_commit
 from gateway.books.settlement.reconciliation import operation_index
-from gateway.books.settlement.reconciliation.results import BROKEN, Changes
-from gateway.books.settlement.reconciliation.rules import LINE_COLUMNS, FiledLine, Finding, judge, line_name
+from gateway.books.settlement.reconciliation.results import BREAK_STATES, LineChanges
+from gateway.books.settlement.reconciliation.rules import (
+    LINE_COLUMNS,
+    MatchResult,
+    SettlementLine,
+    line_name,
+    match_line,
+)
 from gateway.core.errors import Refusal
 from gateway.core.money import format_money
 from gateway.events.approvals import Approval
 from gateway.operators.signatures import PublicKeys
 from gateway.storage.schema import Connection
 
-_OF_LINES = frozenset({"payment_settled", "refund_settled", "dispute_settled", "line_unexplained"})
+_LINE_POSTINGS = frozenset({"payment_settled", "refund_settled", "dispute_settled", "line_unexplained"})
 _LINE = f"SELECT {LINE_COLUMNS} FROM settlement_lines WHERE id = $1"
 _ACCEPTED = """
 SELECT line, gross, proposal, evidence FROM accepted_lines JOIN approvals USING (proposal) WHERE line = ANY($1::text[])
 """
 
 
-class Acceptance(Struct, frozen=True):
+class MismatchAcceptance(Struct, frozen=True):
     accepts: int  # the line
     provider: str
     item: str
@@ -39,22 +45,24 @@ class Acceptance(Struct, frozen=True):
     gross: int  # its item's amount, with the line's sign
 
 
-async def acceptance_of(connection: Connection, break_id: str) -> Acceptance:
+async def prepare_acceptance(connection: Connection, break_id: str) -> MismatchAcceptance:
     digits = break_id.removeprefix("line_")
     is_line = digits.isdecimal() and len(break_id) == len(line_name(0))
     row = await connection.fetchrow(_LINE, int(digits)) if is_line else None
-    if row is None or (line := FiledLine(*row)).state not in BROKEN:
+    if row is None or (line := SettlementLine(*row)).state not in BREAK_STATES:
         raise Refusal(None, f"{break_id} is not a settlement line that has a break. See `tillgate breaks list`.")
-    known = await operation_index.look_up(connection, [line])
-    found = judge(line, known)
-    if found.item is None or not found.due:
+    candidates = await operation_index.find_candidates(connection, [line])
+    found = match_line(line, candidates)
+    if found.item is None or not found.expected_gross:
         raise Refusal(None, f"Only a line that differs in its amount alone can be accepted. {found.cause}".strip())
-    if (then := judge(replace(line, gross=found.due), known)).state != "matched" and not then.ask:
+    if (
+        then := match_line(replace(line, gross=found.expected_gross), candidates)
+    ).state != "matched" and not then.evidence:
         raise Refusal(None, f"It would not match with the right amount either. {then.cause}")
-    return Acceptance(line.id, line.provider, found.item.id, line.currency, line.gross, found.due)
+    return MismatchAcceptance(line.id, line.provider, found.item.id, line.currency, line.gross, found.expected_gross)
 
 
-def _describe(terms: Acceptance) -> str:
+def _describe(terms: MismatchAcceptance) -> str:
     difference = terms.gross - terms.filed
     filed, gross, size = (format_money(each, terms.currency) for each in (terms.filed, terms.gross, abs(difference)))
     return (
@@ -64,17 +72,18 @@ def _describe(terms: Acceptance) -> str:
     )
 
 
-async def _check(connection: Connection, terms: Acceptance) -> None:
+async def _check(connection: Connection, terms: MismatchAcceptance) -> None:
     await hold_until_commit(connection)
-    if await acceptance_of(connection, line_name(terms.accepts)) != terms:
+    if await prepare_acceptance(connection, line_name(terms.accepts)) != terms:
         raise Refusal(None, f"{line_name(terms.accepts)} is not as this proposal describes it.")
 
 
-async def _carry_out(connection: Connection, terms: Acceptance, _approval: Approval, now_ms: int) -> str:
+async def _execute(connection: Connection, terms: MismatchAcceptance, _approval: Approval, now_ms: int) -> str:
     [row] = await connection.fetch(_LINE, terms.accepts)
-    changes = Changes(now_ms)
+    changes = LineChanges(now_ms)
     changes.move(
-        FiledLine(*row), Finding("waiting", (await operation_index.items(connection, [terms.item]))[terms.item])
+        SettlementLine(*row),
+        MatchResult("waiting", (await operation_index.items_by_id(connection, [terms.item]))[terms.item]),
     )
     await changes.update(connection)
     sql = "UPDATE settlement_lines SET gross = $2, cost = cost + $2 - gross WHERE id = $1"
@@ -82,10 +91,10 @@ async def _carry_out(connection: Connection, terms: Acceptance, _approval: Appro
     return f"{_describe(terms)}\nThe scheduler now matches it."
 
 
-ACCEPT = BooksAction("settlement.acceptance", Acceptance, _describe, _check, _carry_out)
+ACCEPT = BooksAction("settlement.acceptance", MismatchAcceptance, _describe, _check, _execute)
 
 
-async def falsely_accepted(connection: Connection, subjects: Sequence[str], keys: PublicKeys) -> list[str]:
+async def find_forged_acceptances(connection: Connection, subjects: Sequence[str], keys: PublicKeys) -> list[str]:
     """Those that are lines whose gross was changed, and not by an approval that two operators signed."""
     forged = []
     for line, gross, proposal, evidence in await connection.fetch(_ACCEPTED, subjects):
@@ -95,8 +104,8 @@ async def falsely_accepted(connection: Connection, subjects: Sequence[str], keys
     return forged
 
 
-async def require_accepted(connection: Connection, batch: PostedBatch) -> None:
+async def verify_acceptances(connection: Connection, batch: PostedBatch) -> None:
     """The poster's hook. What it raises parks the record, as the store's own refusal would."""
-    lines = [each.fact.subject for each in batch.transactions if each.fact.kind in _OF_LINES]
-    if lines and (forged := await falsely_accepted(connection, lines, batch.keys)):
+    lines = [each.fact.subject for each in batch.transactions if each.fact.kind in _LINE_POSTINGS]
+    if lines and (forged := await find_forged_acceptances(connection, lines, batch.keys)):
         raise asyncpg.CheckViolationError(f"the approval that accepts {forged[0]} is no good")

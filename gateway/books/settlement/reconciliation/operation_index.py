@@ -6,7 +6,14 @@ from msgspec.structs import astuple
 
 from adapters.vocabulary import Step
 from gateway.books.breaks import NewBreak, open_breaks
-from gateway.books.settlement.reconciliation.rules import NAMES, FiledLine, Item, ItemState, Kind, Known
+from gateway.books.settlement.reconciliation.rules import (
+    ITEM_LINE_TYPES,
+    ItemKind,
+    ItemState,
+    MatchCandidates,
+    SettlementItem,
+    SettlementLine,
+)
 from gateway.core.money import format_money
 from gateway.events.checkpoints import START, Checkpoint
 from gateway.events.consumer import Consumer, LogPage, LogReader, OnLoss, OnUnreadable, ReaderPolicy
@@ -26,12 +33,12 @@ POLICY = ReaderPolicy(
 PAGE_RECORDS = 4_000  # a few MB, and most payments' two records fall in one page and are written once
 STRETCH_RECORDS = 1_000_000  # a restored shard costs at most this much more indexing than it lost: under a minute
 
-_KINDS: Mapping[Step, Kind] = {Step.AUTHORIZE: "charge", Step.CAPTURE: "capture", Step.REFUND: "refund"}
+_KINDS: Mapping[Step, ItemKind] = {Step.AUTHORIZE: "charge", Step.CAPTURE: "capture", Step.REFUND: "refund"}
 _DISPUTES: Mapping[str, ItemState] = {"lost": "done", "won": "undone"}
 
-_FIELDS = ", ".join(Item.__struct_fields__)
+_FIELDS = ", ".join(SettlementItem.__struct_fields__)
 _ITEMS = f"SELECT {_FIELDS} FROM settlement_items"
-_COLUMNS = (*Item.__struct_fields__, "intent", "seq", "at_ms", "hold_amount", "key_digest", "order_reference")
+_COLUMNS = (*SettlementItem.__struct_fields__, "intent", "seq", "at_ms", "hold_amount", "key_digest", "order_reference")
 _INDEXED = "SELECT id FROM settlement_items WHERE id = ANY($1::text[])"
 # With ANY, even a plan that was made while the table was empty reads only these rows. A restored shard uses a `seq`
 # again, so a step that is never taken back counts whatever its number. It can also have a settled charge unpaid again,
@@ -51,7 +58,7 @@ WHERE old.id = ANY($1) AND old.id = later.id
 # A restored shard opens a lost dispute again under a new id, which takes the old one's place and lines. Failing the
 # provider's reference, which a file and a callback can give differently, the old one is known as the ledger knows it.
 # So is a later stage, since it has the reference of the dispute that was won.
-_TAKE_OVER = """
+_REPLACE_LOST_DISPUTE = """
 WITH old AS (
     DELETE FROM settlement_items WHERE id = (
         SELECT id FROM settlement_items
@@ -66,8 +73,8 @@ WITH old AS (
 UPDATE settlement_lines SET item = $1 FROM old WHERE item = old.id AND state <> 'matched'
 """
 _CHECKPOINT = "SELECT position, subject, at_ms FROM settlement_positions WHERE log = $1 ORDER BY stretch DESC LIMIT 1"
-_FORGET = "DELETE FROM settlement_positions WHERE log = $1 AND position = $2"
-_MOVE_ON = f"""
+_DELETE_CHECKPOINT = "DELETE FROM settlement_positions WHERE log = $1 AND position = $2"
+_SAVE_CHECKPOINT = f"""
 INSERT INTO settlement_positions VALUES ($1, $2::bigint / {STRETCH_RECORDS}, $2, $3, $4)
 ON CONFLICT (log, stretch) DO UPDATE SET position = $2, subject = $3, at_ms = $4
 """
@@ -81,7 +88,7 @@ WHERE NOT EXISTS (SELECT FROM settlement_lines WHERE item IN (item.id, item.char
 _SETTLED = "SELECT item, type, id FROM settlement_lines WHERE item = ANY($1::text[]) AND state = 'matched'"
 
 
-def items_of(record: PaymentRecord) -> Iterator[Item]:
+def items_of(record: PaymentRecord) -> Iterator[SettlementItem]:
     intent = record.intent
     if intent.is_setup:
         return
@@ -93,18 +100,18 @@ def items_of(record: PaymentRecord) -> Iterator[Item]:
             # After a time-out there may be only the handle, by which some providers' files know the payment.
             ref = each.provider_ref or (each.state is not State.SUCCEEDED and each.prepared) or ""
             named = each.provider, ref, each.currency
-            yield Item(
-                each.id, kind, _state(each, record), each.attempt or each.id, intent.merchant, *named, amount, fee
+            yield SettlementItem(
+                each.id, kind, _item_state(each, record), each.attempt or each.id, intent.merchant, *named, amount, fee
             )
     for dispute in record.disputes:
         state = _DISPUTES.get(dispute.status, "contested")
         named = dispute.provider, dispute.provider_ref, intent.currency
-        yield Item(
+        yield SettlementItem(
             dispute.id, "dispute", state, dispute.attempt, intent.merchant, *named, dispute.amount, 0, dispute.ordinal
         )
 
 
-def for_recovery(item: Item, record: PaymentRecord, key: str | None) -> tuple[int, bytes, str]:
+def recovery_columns(item: SettlementItem, record: PaymentRecord, key: str | None) -> tuple[int, bytes, str]:
     """The columns that only a shard's recovery reads."""
     intent, digest = record.intent, idempotency_key_digest(item.merchant, "", key) if key else b""
     if item.kind != "charge":
@@ -112,7 +119,7 @@ def for_recovery(item: Item, record: PaymentRecord, key: str | None) -> tuple[in
     return intent.amount if intent.capture_method == "manual" else 0, digest, intent.order_reference or ""
 
 
-def _state(operation: Operation, record: PaymentRecord) -> ItemState:
+def _item_state(operation: Operation, record: PaymentRecord) -> ItemState:
     if Signal.CAPTURE_REVERSED in record.signals:
         return "undone"
     if operation.state is State.SUCCEEDED:
@@ -126,7 +133,7 @@ def contradiction_id(operation: str) -> str:
     return f"contradiction_{operation}"
 
 
-def consumers_of(logs: Sequence[Log]) -> list[Consumer]:
+def log_consumers(logs: Sequence[Log]) -> list[Consumer]:
     return [Consumer(each, POLICY, PAGE_RECORDS) for each in logs]
 
 
@@ -135,7 +142,7 @@ async def catch_up(
 ) -> None:
     """Indexes all that the logs hold now. `tell` is given how many records are done, and of how many."""
     work, done = [], 0
-    for consumer in consumers_of(logs):
+    for consumer in log_consumers(logs):
         indexer = _Indexer(connection, consumer.source, now_ms)
         start = await consumer.intact_checkpoint(indexer)
         work.append((consumer, indexer, await consumer.source.backlog(start.position)))
@@ -150,24 +157,24 @@ async def catch_up(
         await consumer.catch_up(indexer, backlog.end, tell=count)
 
 
-async def follow(connection: Connection, consumers: Sequence[Consumer], now_ms: int) -> bool:
+async def index_next_page(connection: Connection, consumers: Sequence[Consumer], now_ms: int) -> bool:
     """Indexes one page of each log, and says whether that was about all."""
     steps = [await each.step(_Indexer(connection, each.source, now_ms)) for each in consumers]
     return not any(each.more for each in steps)
 
 
-async def items(connection: Connection, ids: Sequence[str]) -> dict[str, Item]:
-    return {row[0]: Item(*row) for row in await connection.fetch(f"{_ITEMS} WHERE id = ANY($1::text[])", ids)}
+async def items_by_id(connection: Connection, ids: Sequence[str]) -> dict[str, SettlementItem]:
+    return {row[0]: SettlementItem(*row) for row in await connection.fetch(f"{_ITEMS} WHERE id = ANY($1::text[])", ids)}
 
 
-async def look_up(connection: Connection, lines: Sequence[FiledLine]) -> Known:
-    lines = [line for line in lines if line.type in NAMES]
-    found: dict[str, Item] = {}
+async def find_candidates(connection: Connection, lines: Sequence[SettlementLine]) -> MatchCandidates:
+    lines = [line for line in lines if line.type in ITEM_LINE_TYPES]
+    found: dict[str, SettlementItem] = {}
 
     async def add(condition: str, values: set[str]) -> None:
         if values := values - {""}:
             for row in await connection.fetch(f"{_ITEMS} WHERE {condition}", list(values)):
-                found[row[0]] = Item(*row)
+                found[row[0]] = SettlementItem(*row)
 
     await add(
         "provider_ref = ANY($1::text[])", {ref for line in lines for ref in (line.provider_ref, line.payment_ref)}
@@ -177,7 +184,7 @@ async def look_up(connection: Connection, lines: Sequence[FiledLine]) -> Known:
     await add("id = ANY($1::text[])", charges - found.keys())
     await add("charge = ANY($1::text[]) AND kind <> 'charge'", charges)
     settled = await connection.fetch(_SETTLED, list(found))
-    return Known(found.values(), {(item, kind): line for item, kind, line in settled})
+    return MatchCandidates(found.values(), {(item, kind): line for item, kind, line in settled})
 
 
 class _Indexer(LogReader):
@@ -199,11 +206,11 @@ class _Indexer(LogReader):
         async with self._connection.transaction():
             await _index(self._connection, page, self._now_ms)
             await self._parking.park(self._connection, unread)
-            await self._connection.execute(_MOVE_ON, self._source.name, *astuple(checkpoint_at(page[-1])))
+            await self._connection.execute(_SAVE_CHECKPOINT, self._source.name, *astuple(checkpoint_at(page[-1])))
 
     async def rewind(self) -> None:
         while not await self._source.contains_checkpoint(checkpoint := await self.checkpoint()):
-            await self._connection.execute(_FORGET, self._source.name, checkpoint.position)
+            await self._connection.execute(_DELETE_CHECKPOINT, self._source.name, checkpoint.position)
 
     async def list_parked(self) -> list[ParkedObject]:
         return await self._parking.list_parked(self._connection)
@@ -216,7 +223,7 @@ class _Indexer(LogReader):
 
 
 async def _index(connection: Connection, page: LogPage, now_ms: int) -> None:
-    latest: dict[str, tuple[Item, PaymentRecord]] = {}
+    latest: dict[str, tuple[SettlementItem, PaymentRecord]] = {}
     contradicted: set[str] = set()
     keys: dict[str, str] = {}  # by operation
     for entry in page:
@@ -234,11 +241,11 @@ async def _index(connection: Connection, page: LogPage, now_ms: int) -> None:
     await _write(connection, latest, keys)
     if contradicted:
         found = await connection.fetch(_CONTRADICTED, list(contradicted))
-        await open_breaks(connection, [_contradiction(Item(*row)) for row in found], now_ms)
+        await open_breaks(connection, [_contradiction_break(SettlementItem(*row)) for row in found], now_ms)
 
 
 async def _write(
-    connection: Connection, latest: Mapping[str, tuple[Item, PaymentRecord]], keys: Mapping[str, str]
+    connection: Connection, latest: Mapping[str, tuple[SettlementItem, PaymentRecord]], keys: Mapping[str, str]
 ) -> None:
     """Most are new, and COPY writes those for far less than an upsert. The matcher's lock keeps other writers off."""
     indexed = {name for (name,) in await connection.fetch(_INDEXED, list(latest))}
@@ -248,7 +255,7 @@ async def _write(
         if item.id in indexed:
             changed.append((item.id, item.state, item.provider_ref, item.amount, item.fee, *when))
         else:
-            new.append((*astuple(item), record.intent.id, *when, *for_recovery(item, record, keys.get(item.id))))
+            new.append((*astuple(item), record.intent.id, *when, *recovery_columns(item, record, keys.get(item.id))))
             if item.kind == "dispute":
                 is_first = all(each.stage == 1 for each in record.disputes if each.id == item.id)
                 ref = item.provider_ref if is_first else None
@@ -256,12 +263,12 @@ async def _write(
     if changed:
         await connection.execute(_UPDATE, *zip(*changed, strict=True))
     if opened:
-        await connection.executemany(_TAKE_OVER, opened)
+        await connection.executemany(_REPLACE_LOST_DISPUTE, opened)
     if new:
         await connection.copy_records_to_table("settlement_items", records=new, columns=_COLUMNS)
 
 
-def _contradiction(item: Item) -> NewBreak:
+def _contradiction_break(item: SettlementItem) -> NewBreak:
     first, then = ("failed", "approved") if item.state in ("failed", "undone") else ("succeeded", "declined")
     cause = f"{item.id} had {first}, and then the provider {then} it. Ask the provider whether money moved."
     line = f"{item.kind} {item.id} of {format_money(item.amount, item.currency)}, in no file"

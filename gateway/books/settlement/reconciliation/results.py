@@ -7,12 +7,18 @@ from msgspec.structs import astuple
 from gateway.books.breaks import NewBreak, open_breaks, redescribe_breaks, withdraw_breaks
 from gateway.books.ledger.input import books_log
 from gateway.books.settlement.reconciliation import operation_index
-from gateway.books.settlement.reconciliation.rules import LINE_COLUMNS, FiledLine, Finding, Item, unreturned
+from gateway.books.settlement.reconciliation.rules import (
+    LINE_COLUMNS,
+    MatchResult,
+    SettlementItem,
+    SettlementLine,
+    missing_reversal,
+)
 from gateway.core.money import format_money
 from gateway.events.books_records import MovementRecord, RecordSubject
 from gateway.storage.schema import Connection
 
-BROKEN = ("unmatched", "disputed")
+BREAK_STATES = ("unmatched", "disputed")
 
 _SETTLES: Mapping[str, tuple[str, int]] = {
     # type of line: the movement, and the sign that makes its amount of the line's gross
@@ -37,32 +43,32 @@ WHERE state = 'matched' AND type IN ('refund', 'chargeback') AND item = ANY(ARRA
 _OPEN_CONTRADICTIONS = "SELECT id FROM breaks WHERE id = ANY($1::text[]) AND withdrawn_ms IS NULL AND state = 'open'"
 
 
-class Changes:
+class LineChanges:
     """What moving some lines from one state to another does to the books."""
 
     def __init__(self, now_ms: int) -> None:
         self._now_ms = now_ms
-        self._lines: list[FiledLine] = []
+        self._lines: list[SettlementLine] = []
         self._records: list[MovementRecord] = []
         self._opened: list[NewBreak] = []
         self._redescribed: list[NewBreak] = []
         self._withdrawn: list[str] = []
         self._disputed: list[str] = []
 
-    def move(self, line: FiledLine, to: Finding, settled: Item | None = None) -> None:
+    def move(self, line: SettlementLine, to: MatchResult, settled: SettlementItem | None = None) -> None:
         """`settled` is the item of a line that was matched."""
         self._lines.append(line)
-        stays_broken = line.state in BROKEN and to.state in BROKEN  # its break keeps its owner and its age
+        stays_broken = line.state in BREAK_STATES and to.state in BREAK_STATES  # its break keeps its owner and its age
         if line.state != "waiting" and not stays_broken:
             self._post(line, settled, -1)
-            if line.state in BROKEN:
+            if line.state in BREAK_STATES:
                 self._withdrawn.append(line.name)
         line.state = to.state
         if to.state != "removed":
             line.item = to.item.id if to.item else None
         if to.state == "matched":
             self._post(line, to.item, 1)
-        elif to.state in BROKEN:
+        elif to.state in BREAK_STATES:
             if not stays_broken:
                 self._post(line, None, 1)
             (self._redescribed if stays_broken else self._opened).append(_break_for(line, to))
@@ -71,7 +77,9 @@ class Changes:
 
     async def insert(self, connection: Connection) -> None:
         rows = map(astuple, self._lines)
-        await connection.copy_records_to_table("settlement_lines", records=rows, columns=FiledLine.__struct_fields__)
+        await connection.copy_records_to_table(
+            "settlement_lines", records=rows, columns=SettlementLine.__struct_fields__
+        )
         await self._write(connection)
 
     async def update(self, connection: Connection) -> None:
@@ -91,13 +99,13 @@ class Changes:
         await redescribe_breaks(connection, self._redescribed)
         await books_log.append(connection, self._records)
 
-    def _post(self, line: FiledLine, item: Item | None, sign: int) -> None:
+    def _post(self, line: SettlementLine, item: SettlementItem | None, sign: int) -> None:
         fee = cost = 0
         if item is not None:
             kind, direction = _SETTLES[line.type]
             amount, cost = direction * line.gross, line.cost
             fee = item.fee if amount > 0 else -item.fee
-        elif line.state in BROKEN:
+        elif line.state in BREAK_STATES:
             kind, amount = "line_unexplained", line.gross - line.cost
         elif line.type == "fee":
             kind, amount = "provider_charged", line.cost - line.gross
@@ -120,7 +128,7 @@ class Changes:
             self._records.append(record)
 
 
-def _break_for(line: FiledLine, found: Finding) -> NewBreak:
+def _break_for(line: SettlementLine, found: MatchResult) -> NewBreak:
     gross, cost = format_money(line.gross, line.currency), format_money(line.cost, line.currency)
     refs = ", ".join(filter(None, (line.provider_ref, line.reference, line.payment_ref))) or "no reference"
     text = f"{line.run}, line {line.number}: {line.label or line.type} of {gross}, costing {cost} ({refs})"
@@ -128,23 +136,23 @@ def _break_for(line: FiledLine, found: Finding) -> NewBreak:
     return NewBreak(line.name, "settlement", line.provider, line.currency, net, found.cause, text, about)
 
 
-async def dispute_unreturned(connection: Connection, batches: Sequence[int], now_ms: int) -> None:
+async def dispute_unreversed_debits(connection: Connection, batches: Sequence[int], now_ms: int) -> None:
     """Makes a break of each debit for what was undone, if a restatement of these batches took its reversal away."""
-    lines = [FiledLine(*row) for row in await connection.fetch(_UNRETURNED, batches)]
-    items = await operation_index.items(connection, [line.item for line in lines if line.item])
-    changes = Changes(now_ms)
+    lines = [SettlementLine(*row) for row in await connection.fetch(_UNRETURNED, batches)]
+    items = await operation_index.items_by_id(connection, [line.item for line in lines if line.item])
+    changes = LineChanges(now_ms)
     for line in lines:
         item = items[line.item or ""]
-        changes.move(line, unreturned(item), item)
+        changes.move(line, missing_reversal(item), item)
     await changes.update(connection)
 
 
-async def remove(connection: Connection, lines: Sequence[FiledLine], now_ms: int) -> None:
+async def reverse_lines(connection: Connection, lines: Sequence[SettlementLine], now_ms: int) -> None:
     """Reverses lines that a restatement no longer has. What they had settled is awaited again."""
     ids = [line.item for line in lines if line.item and line.state == "matched"]
-    items = await operation_index.items(connection, ids)
-    changes = Changes(now_ms)
+    items = await operation_index.items_by_id(connection, ids)
+    changes = LineChanges(now_ms)
     for line in lines:
-        changes.move(line, Finding("removed"), items[line.item] if line.item and line.state == "matched" else None)
+        changes.move(line, MatchResult("removed"), items[line.item] if line.item and line.state == "matched" else None)
     await changes.update(connection)
     await connection.execute("INSERT INTO unsettled_items SELECT unnest($1::text[]) ON CONFLICT DO NOTHING", ids)

@@ -6,7 +6,7 @@ The index keeps that outcome, so the line matches without a word to the api, and
 from collections.abc import Awaitable, Callable
 
 from gateway.books.settlement.reconciliation.matcher import Matcher
-from gateway.books.settlement.reconciliation.rules import line_name, sayable
+from gateway.books.settlement.reconciliation.rules import line_name, reportable_ref
 from gateway.core.clock import DAY_MS
 from gateway.events.settlement_evidence import MAX_TRANSITIONS, SettledEvidence
 
@@ -29,7 +29,7 @@ WHERE its.id = ANY($1::text[])
 """
 
 
-class Reminder:
+class SettledOperationReporter:
     def __init__(self, matcher: Matcher, open_operations: Callable[[], Awaitable[list[str]]]) -> None:
         self._matcher = matcher
         self._open_operations = open_operations
@@ -45,8 +45,8 @@ class Reminder:
         for start in range(0, len(ids), MAX_TRANSITIONS):
             rows = await matcher.books.fetch(_SETTLED, ids[start : start + MAX_TRANSITIONS], now_ms - REVERSAL_WAIT_MS)
             words = [
-                SettledEvidence(provider, operation, line_name(line), amount, currency, sayable(ref))
+                SettledEvidence(provider, operation, line_name(line), amount, currency, reportable_ref(ref))
                 for operation, line, provider, amount, currency, ref in rows
             ]
             if words:
-                await matcher.tell_api(words)
+                await matcher.send_evidence(words)

@@ -2,7 +2,7 @@
 
 from msgspec import Struct
 
-from gateway.books.settlement.reconciliation.rules import Kind
+from gateway.books.settlement.reconciliation.rules import ItemKind
 from gateway.storage.database import Database
 from gateway.storage.schema import Connection
 
@@ -36,16 +36,16 @@ RETURNING item
 _OVERDUE = "FROM unsettled_items JOIN settlement_items its ON id = item WHERE alarmed"
 
 
-class Unsettled(Struct, frozen=True):
+class UnsettledItem(Struct, frozen=True):
     id: str
-    kind: Kind
+    kind: ItemKind
     provider: str
     currency: str
     amount: int
     since_ms: int
 
 
-async def notice(connection: Connection, overdue_before_ms: dict[str, int]) -> list[str]:
+async def flag_overdue(connection: Connection, overdue_before_ms: dict[str, int]) -> list[str]:
     """Looks through the items that have aged since last time, by provider. Returns those that are newly overdue."""
     await connection.executemany(_NOTICE, overdue_before_ms.items())
     await connection.execute(_FORGET)
@@ -56,7 +56,7 @@ async def count_by_provider(connection: Connection) -> dict[str, int]:
     return {row[0]: row[1] for row in await connection.fetch(f"SELECT provider, count(*) {_OVERDUE} GROUP BY 1")}
 
 
-async def overdue(books: Database, limit: int) -> list[Unsettled]:
+async def list_overdue(books: Database, limit: int) -> list[UnsettledItem]:
     """Oldest first, as the scheduler last found them."""
     sql = f"SELECT id, kind, provider, currency, amount, at_ms {_OVERDUE} AND {_LACKS_A_LINE} ORDER BY at_ms LIMIT $1"
-    return [Unsettled(*row) for row in await books.fetch(sql, limit)]
+    return [UnsettledItem(*row) for row in await books.fetch(sql, limit)]

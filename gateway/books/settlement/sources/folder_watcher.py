@@ -6,8 +6,8 @@ import time
 from fnmatch import fnmatchcase
 from pathlib import Path
 
-from gateway.books.file_transfer.transport import Files, Listed, open_place
-from gateway.books.settlement.sources.received_files import Arrivals
+from gateway.books.file_transfer.transport import FileInfo, TransferFolder, open_folder
+from gateway.books.settlement.sources.received_files import ReceivedFiles
 from gateway.core.errors import Unavailable
 from gateway.core.settings import Place, SettlementSource
 
@@ -15,30 +15,30 @@ MAX_FILE_BYTES = 4 << 30  # over ten million lines. Each file is copied to the t
 UNFINISHED_ENDINGS = (".part", ".partial", ".filepart", ".tmp", ".crdownload", "~")  # as uploaders name them
 
 
-class Watcher:
-    def __init__(self, arrivals: Arrivals, place: Place, source: SettlementSource) -> None:
-        self._arrivals = arrivals
+class FolderWatcher:
+    def __init__(self, received: ReceivedFiles, place: Place, source: SettlementSource) -> None:
+        self._received = received
         self._place = place
         self._source = source
-        self._seen_since: dict[Listed, float] = {}  # by our own clock, since a server's may be wrong
+        self._seen_since: dict[FileInfo, float] = {}  # by our own clock, since a server's may be wrong
 
-    async def look(self) -> None:
+    async def poll(self) -> None:
         """Takes each new file that has not changed for `quiet_s`, oldest first."""
-        async with self._arrivals.claim() as ours:
+        async with self._received.claim() as ours:
             if ours:
-                async with open_place(self._place) as files:
-                    await self._look(files)
+                async with open_folder(self._place) as files:
+                    await self._import_new_files(files)
 
-    async def _look(self, files: Files) -> None:
-        listed, known = await self._list(files), await self._arrivals.known()
-        await self._arrivals.forget({each.name for each in known} - {each.name for each in listed})
+    async def _import_new_files(self, files: TransferFolder) -> None:
+        listed, known = await self._list(files), await self._received.list_processed()
+        await self._received.delete({each.name for each in known} - {each.name for each in listed})
         now = time.monotonic()
         self._seen_since = {each: self._seen_since.get(each, now) for each in listed - known}
         quiet = [each for each, since in self._seen_since.items() if now - since >= self._source.quiet_s]
         faults = []
         for each in sorted(quiet, key=lambda each: (each.modified_ms, each.name)):
             if each.size > MAX_FILE_BYTES:
-                await self._arrivals.refuse(each, f"It is over {MAX_FILE_BYTES >> 30} GB. Export a shorter period.")
+                await self._received.refuse(each, f"It is over {MAX_FILE_BYTES >> 30} GB. Export a shorter period.")
                 continue
             with tempfile.TemporaryDirectory(prefix="tillgate-") as folder:
                 try:
@@ -48,11 +48,11 @@ class Watcher:
                     continue
                 if each in await self._list(files):  # or else its writer had only paused
                     with await asyncio.to_thread(copy.open, "rb") as file:
-                        await self._arrivals.take(each, file)
+                        await self._received.import_file(each, file)
         if faults:
             raise faults[0]
 
-    async def _list(self, files: Files) -> set[Listed]:
+    async def _list(self, files: TransferFolder) -> set[FileInfo]:
         return {each for each in await files.list() if self._is_wanted(each.name.lower())}
 
     def _is_wanted(self, name: str) -> bool:

@@ -7,10 +7,10 @@ from collections.abc import AsyncIterator, Mapping
 from prometheus_client import Gauge
 
 from gateway.books.settlement.reconciliation.matcher import open_matcher
-from gateway.books.settlement.sources.api_fetcher import Ask, Fetcher
-from gateway.books.settlement.sources.folder_watcher import Watcher
+from gateway.books.settlement.sources.api_fetcher import FetchPage, ReportFetcher
+from gateway.books.settlement.sources.folder_watcher import FolderWatcher
 from gateway.books.settlement.sources.overdue_files import overdue_files
-from gateway.books.settlement.sources.received_files import Arrivals, refused_files
+from gateway.books.settlement.sources.received_files import ReceivedFiles, refused_files
 from gateway.core.clock import Clock, iso
 from gateway.core.errors import Unavailable
 from gateway.core.logs import log
@@ -29,7 +29,7 @@ _OVERDUE = Gauge("tillgate_settlement_file_overdue", "1 while a provider's next 
 
 
 @contextlib.asynccontextmanager
-async def receiving_files(settings: Settings, role: Role, clock: Clock, ask: Ask) -> AsyncIterator[None]:
+async def receiving_files(settings: Settings, role: Role, clock: Clock, ask: FetchPage) -> AsyncIterator[None]:
     """An import is cut short when the scheduler stops, and is taken up again."""
     async with books_database(settings) as books, contextlib.AsyncExitStack() as jobs:
         for name, provider in settings.providers.items():
@@ -37,9 +37,11 @@ async def receiving_files(settings: Settings, role: Role, clock: Clock, ask: Ask
             matcher = await jobs.enter_async_context(open_matcher(settings, clock, bulk=True))
             source, looks = provider.settlement, {}
             if source.place:
-                looks["place"] = Watcher(Arrivals(matcher, name, "place"), source.place, source).look
+                looks["place"] = FolderWatcher(ReceivedFiles(matcher, name, "place"), source.place, source).poll
             if source.fetch_since:
-                looks["api"] = Fetcher(Arrivals(matcher, name, "api"), name, source.fetch_since, ask, clock).look
+                looks["api"] = ReportFetcher(
+                    ReceivedFiles(matcher, name, "api"), name, source.fetch_since, ask, clock
+                ).poll
             for kind, look in looks.items():
                 pause_s = max(source.quiet_s, MIN_LOOK_S)
                 await jobs.enter_async_context(role.background(repeat(_reporting(name, kind, look), pause_s)))

@@ -10,8 +10,8 @@ from msgspec import Struct
 
 from adapters.settlement import UnreadableFile
 from adapters.sheets.cells import shown
-from gateway.books.file_transfer.transport import Listed
-from gateway.books.settlement.imports.importer import import_file
+from gateway.books.file_transfer.transport import FileInfo
+from gateway.books.settlement.imports.importer import import_settlement_file
 from gateway.books.settlement.reconciliation.matcher import Matcher
 from gateway.core.errors import Refusal
 from gateway.core.logs import log, scrub
@@ -39,7 +39,7 @@ async def refused_files(books: Database) -> list[RefusedFile]:
     return [RefusedFile(row[0], shown(os.fsdecode(row[1])), row[2]) for row in await books.fetch(_REFUSED)]
 
 
-class Arrivals:
+class ReceivedFiles:
     def __init__(self, matcher: Matcher, provider: str, source: Source) -> None:
         self._matcher = matcher
         self._provider = provider
@@ -57,28 +57,28 @@ class Arrivals:
                 connection.terminate()  # and the lock with it
                 raise
 
-    async def known(self) -> set[Listed]:
+    async def list_processed(self) -> set[FileInfo]:
         rows = await self._matcher.books.fetch(f"SELECT name, size, modified_ms {_OF_SOURCE}", *self._key)
-        return {Listed(os.fsdecode(name), size, modified_ms) for name, size, modified_ms in rows}
+        return {FileInfo(os.fsdecode(name), size, modified_ms) for name, size, modified_ms in rows}
 
-    async def forget(self, names: Iterable[str]) -> None:
+    async def delete(self, names: Iterable[str]) -> None:
         if encoded := [os.fsencode(name) for name in names]:
             await self._matcher.books.fetch(f"DELETE {_OF_SOURCE} AND name = ANY($3::bytea[])", *self._key, encoded)
 
-    async def take(self, listed: Listed, file: BinaryIO) -> None:
+    async def import_file(self, listed: FileInfo, file: BinaryIO) -> None:
         """It is noted last, so an import that is cut short is taken up again."""
         try:
-            imported = await import_file(self._matcher, self._provider, file, shown(listed.name))
+            imported = await import_settlement_file(self._matcher, self._provider, file, shown(listed.name))
         except (UnreadableFile, Refusal, asyncpg.DataError) as error:
             return await self.refuse(listed, str(error))
         counts = {"added": imported.added, "removed": imported.removed}
         log.info("settlement file imported", provider=self._provider, file=shown(listed.name), **counts)
-        return await self.note(listed)
+        return await self.mark_processed(listed)
 
-    async def refuse(self, listed: Listed, problem: str) -> None:
+    async def refuse(self, listed: FileInfo, problem: str) -> None:
         log.error("settlement file refused", provider=self._provider, file=shown(listed.name), cause=problem)
-        await self.note(listed, scrub(problem))
+        await self.mark_processed(listed, scrub(problem))
 
-    async def note(self, listed: Listed, problem: str | None = None) -> None:
+    async def mark_processed(self, listed: FileInfo, problem: str | None = None) -> None:
         row = os.fsencode(listed.name), listed.size, listed.modified_ms, problem
         await self._matcher.books.fetch(_NOTE, *self._key, *row)

@@ -14,7 +14,7 @@ from hotpath import mask_card_numbers
 Paise = Annotated[int, Meta(ge=0, le=MAX_AMOUNT_MINOR)]
 
 
-class Item(Struct, frozen=True, gc=False):
+class ReportItem(Struct, frozen=True, gc=False):
     entity_id: str
     type: str
     debit: Paise
@@ -32,12 +32,12 @@ class Item(Struct, frozen=True, gc=False):
     dispute_id: str | None = None
 
 
-class Page(Struct, frozen=True):
+class ReportItems(Struct, frozen=True):
     count: int
-    items: list[Item]
+    items: list[ReportItem]
 
 
-_decode_page = msgspec.json.Decoder(Page).decode
+_decode_page = msgspec.json.Decoder(ReportItems).decode
 
 
 def read_report_page(body: bytes) -> ReportPage:
@@ -46,7 +46,7 @@ def read_report_page(body: bytes) -> ReportPage:
     return ReportPage(mask_card_numbers(msgspec.json.encode(page)), page.count, page.count < PAGE_ITEMS)
 
 
-def read_page(body: bytes, name: str) -> Page:
+def read_page(body: bytes, name: str) -> ReportItems:
     try:
         page = _decode_page(body)
     except MALFORMED as error:

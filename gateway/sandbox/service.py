@@ -16,10 +16,10 @@ from gateway.sandbox.host.service import open_host
 from gateway.sandbox.providers.behaviours import Behaviours
 from gateway.sandbox.providers.callback_sender import CallbackSender
 from gateway.sandbox.providers.control_routes import ControlRoutes
-from gateway.sandbox.providers.pages import Pages
+from gateway.sandbox.providers.pages import BuyerPages
 from gateway.sandbox.providers.provider_routes import ProviderRoutes
 from gateway.sandbox.providers.simulator import Simulator
-from gateway.sandbox.providers.store import FLUSH_S, Store
+from gateway.sandbox.providers.store import FLUSH_S, JournalStore
 from gateway.sandbox.shop.pages import serve_shop
 from gateway.storage.business_time import business_clock
 from gateway.storage.stores import control_database
@@ -47,21 +47,21 @@ async def simulate(settings: Settings, role: Role, clock: Clock) -> AsyncIterato
     """Serves the providers, their pages and the control routes, on the given business time."""
     sandbox = required(settings.sandbox, "sandbox")
     async with contextlib.AsyncExitStack() as stack:
-        store = Store(Path(sandbox.directory))
+        store = JournalStore(Path(sandbox.directory))
         stack.push_async_callback(store.close)
         session = await stack.enter_async_context(aiohttp.ClientSession(cookie_jar=aiohttp.DummyCookieJar()))
-        courier = CallbackSender(store, session, sandbox.callback_url or settings.payments.public_url, sandbox.secret)
+        sender = CallbackSender(store, session, sandbox.callback_url or settings.payments.public_url, sandbox.secret)
         behaviours = Behaviours()
-        simulator = Simulator(store, courier, behaviours, clock, sandbox.public_url)
+        simulator = Simulator(store, sender, behaviours, clock, sandbox.public_url)
         routes = [
             *ProviderRoutes(simulator, behaviours, sandbox.secret, role.stopping).table(),
-            *ControlRoutes(simulator, behaviours, store, courier).table(),
+            *ControlRoutes(simulator, behaviours, store, sender).table(),
             *bank_routes(settings, clock),
-            *Pages(simulator, store).table(),
+            *BuyerPages(simulator, store).table(),
             *await stack.enter_async_context(open_host(settings, role, clock)),
         ]
         await stack.enter_async_context(role.repeating(store.flush, FLUSH_S))
         await stack.enter_async_context(role.repeating(simulator.sweep, POLL_S))
-        await stack.enter_async_context(role.repeating(courier.make_round, POLL_S))
+        await stack.enter_async_context(role.repeating(sender.deliver_due, POLL_S))
         await stack.enter_async_context(listen(sandbox.listen, dispatch(routes), thin=True))
         yield
