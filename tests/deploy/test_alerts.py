@@ -190,7 +190,7 @@ def test_the_cases_use_only_labels_that_the_metrics_have():
 
 
 def test_the_runbook_has_an_entry_for_each_alert_and_no_other():
-    entries = re.findall(
-        r"^\| `([A-Z]\w+)` \|.+\|.+\|$", (ROOT / "docs/operators/runbook.md").read_text(), re.MULTILINE
-    )
+    runbook = (ROOT / "docs/operators/runbook.md").read_text()
+    paragraph = r"\n(?:[^#\n].*\n)+"  # an entry has two: what happened, and what to do
+    entries = re.findall(rf"^### (\w+)\n{paragraph}{paragraph}", runbook, re.MULTILINE)
     assert entries == list(ALERTS)
