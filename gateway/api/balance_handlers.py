@@ -14,10 +14,10 @@ from gateway.events.records import Payment
 from gateway.events.statement_line import PREFIX, StatementLine, expected_lines, line_id
 from gateway.payments.engine import Caller
 from gateway.payments.queries import ApiObject, ObjectPage
-from gateway.payments.store.pagination import time_range_of
 from gateway.storage.database import Database
 from gateway.wire.amounts import read_currency
 from gateway.wire.balance_shapes import NAMES, BalanceTransactionList, render_balance
+from gateway.wire.pagination import time_range_of
 from gateway.wire.shapes import PREFIXES
 
 FRESH_MS = 60_000  # no charge is settled, deposited and released so soon after its capture

@@ -41,7 +41,7 @@ class MerchantApi:
         self._times = RequestTimes()
 
     async def handle(self, endpoint: ApiEndpoint, request: Request, path_id: str) -> Response:
-        """Steps 1 and 2 of an attempt. `endpoint.run` takes the other three, in `payments/checkout.py`."""
+        """Steps 1 and 2 of an attempt. `endpoint.run` takes the other three, in `payments/authorizations.py`."""
         started, status = time.monotonic(), 500
         try:
             merchant, credential = await self._directory.authenticate(api_key(request))
@@ -83,7 +83,7 @@ class MerchantApi:
     async def _show(
         self, endpoint: ApiEndpoint, caller: Caller, url: str, path_id: str, params: wire.Expanding, plan: Expansion
     ) -> Response:
-        """For a read, and for an endpoint that keeps its own keys and renders its own answer."""
+        """Answers a read, or an endpoint that handles its own idempotency key and renders its own answer."""
         found = await endpoint.run(caller, path_id, params)
         if isinstance(found, RenderedAnswer):
             return _replaying(json_response(found.shape), found.replay_of)
@@ -94,6 +94,7 @@ class MerchantApi:
     async def _answer(
         self, kind: str, caller: Caller, answered: IdempotentResult, shown_id: str, plan: Expansion, browser: bool
     ) -> Response:
+        """Answers a change with its object, or with a 402 if the provider declined what the request asked for."""
         subject, decline = answered.subject, None
         if isinstance(subject, Payment):
             decline = self._presenter.decline(subject, answered.request, browser)

@@ -8,8 +8,8 @@ from gateway.core.ids import shard_of
 from gateway.events.books_records import Payout
 from gateway.payments.engine import Caller
 from gateway.payments.queries import ObjectPage
-from gateway.payments.store.pagination import time_range_of, window_for
 from gateway.storage.database import Database
+from gateway.wire.pagination import time_range_of, window_for
 from gateway.wire.params import Paging
 from gateway.wire.payouts import PayoutList
 from gateway.wire.shapes import PREFIXES

@@ -13,7 +13,6 @@ from gateway.core.params import invalid
 from gateway.core.settings import Mode
 from gateway.payments.engine import Caller
 from gateway.payments.idempotency import insert_key
-from gateway.payments.store.pagination import window_for
 from gateway.storage.schema import Connection
 from gateway.webhooks import endpoint_rules, endpoint_store, queries
 from gateway.webhooks.event_types import matching
@@ -22,6 +21,7 @@ from gateway.webhooks.render import WebhookRenderer
 from gateway.webhooks.signing import SigningSecrets
 from gateway.wire import shapes
 from gateway.wire import webhook_params as wire
+from gateway.wire.pagination import window_for
 from gateway.wire.params import Paging
 from gateway.wire.webhook_shapes import Event
 

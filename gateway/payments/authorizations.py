@@ -1,4 +1,8 @@
-"""The buyer's path: create or edit an intent, route it, commit the attempt, send it, and commit the outcome."""
+"""The buyer's path: create or edit an intent, route it, commit the attempt, send it, and commit the outcome.
+
+These are steps 3 to 5 of an attempt. `_start` routes and makes the first commit. `_send` calls the provider and makes
+the second.
+"""
 
 import asyncio
 from functools import partial
@@ -28,7 +32,7 @@ from gateway.wire import params as wire
 
 Confirm = wire.PaymentConfirm | wire.SetupConfirm | wire.BrowserConfirm
 
-VOID_POLL_S = 0.1  # between looks at a void that another request is sending, which takes 8 s at most
+VOID_POLL_S = 0.1  # between polls of a void that another request is sending, which takes 8 s at most
 
 _NO_PROVIDER = not_sent("no_provider_available")
 # An enum's member is slow to look up, and this is the buyer's path.
@@ -37,7 +41,7 @@ _SENDING, _PREPARE, _UNROUTED = State.SENDING, Step.PREPARE, RoutingBasis.NONE
 
 
 class CommittedPayment(Struct, frozen=True, gc=False):
-    """A committed version and, if it began an attempt, what the sender needs."""
+    """A committed version. `method` and `route` are set if it began an attempt, which must now be sent."""
 
     payment: Payment
     method: PaymentMethod | None = None
@@ -68,7 +72,7 @@ class Authorizations:
         return (await caller.shard.exclusively(intent_id, once)).payment
 
     async def confirm(self, caller: Caller, intent_id: str, params: Confirm) -> Payment:
-        """From a browser, where there is nothing to start this starts nothing. So a page learns a later outcome."""
+        """A browser's confirm with nothing to start returns the intent as it is, so a page can poll with it."""
 
         async def once() -> CommittedPayment:
             before, named, cause = await self._read(caller, intent_id, params)
@@ -106,10 +110,11 @@ class Authorizations:
         return before
 
     async def _void_open_attempt(self, caller: Caller, payment: Payment, params: Confirm) -> None:
-        """Returns once the void of the open attempt, whichever request began it, is no longer in flight.
+        """Voids an attempt that waits for the buyer, so that another payment method can replace it.
 
-        The idempotency key is committed with the new attempt, and not with the void. So after a crash in between,
-        a repeat of the request is carried out on the intent as the void left it.
+        It returns once the void, whichever request began it, is no longer in flight. The idempotency key is committed
+        with the new attempt and not with the void. So after a crash between the two, a retry runs on the intent as the
+        void left it.
         """
         engine, shard, intent = self._engine, caller.shard, payment.intent
         if intent.status is Status.REQUIRES_ACTION:
@@ -125,13 +130,13 @@ class Authorizations:
             try:
                 edited = self._edited_for_confirm(freed, params, cause) or freed
             except IntentRefusal as refusal:
-                refusal.intent = intent  # as it still stands
+                refusal.intent = intent  # the real one, on which nothing has been voided
                 raise
             method, _ = await self._method_for(caller, edited.intent, params, True)
             assert method is not None  # or no replacement would have been asked for
             intents.set_method(edited, method, cause)
             if caller.digest is not None and await shard.key(caller.digest):
-                raise KeyTaken  # a repeat that got past Redis, and would undo what came after its first run
+                raise KeyTaken  # a retry that Redis missed, which must not void a later attempt
             keyless = replace(caller, digest=None, key=None)
             payment = await engine.start_and_send(shard, intent.merchant, intent.id, start, keyless)
         while (void := attempts.replacing_void(payment)) and is_in_flight(void, real_ms()):
@@ -142,7 +147,7 @@ class Authorizations:
     async def _read(
         self, caller: Caller, intent_id: str, params: wire.ChoosingMethod
     ) -> tuple[Payment, PaymentMethod | None, Cause]:
-        """Also the stored method that the request names, if there is one, which is read in the same batch."""
+        """Reads the payment and, in the same batch, any stored payment method that the request names."""
         shard, merchant = caller.shard, caller.merchant.id
         prefetch = shard.fetch_stored(params.payment_method) if params.payment_method else None
         try:
@@ -150,7 +155,7 @@ class Authorizations:
             named = method_of(merchant, await prefetch) if prefetch else None
         finally:
             if prefetch:
-                prefetch.cancel()  # so that a failure which both share is not also logged as unheard
+                prefetch.cancel()  # or an error that both reads share would be logged as never retrieved
         return payment, named, self._engine.cause(_REQUEST, caller)
 
     async def _start(
@@ -193,7 +198,7 @@ class Authorizations:
         confirming: bool,
         named: PaymentMethod | None = None,
     ) -> tuple[PaymentMethod | None, tuple[MethodRecord, ...]]:
-        """Checks what the request names, and gives its method with any record that must be committed to make it."""
+        """Checks the request's customer and payment method. Returns the method, and its record if it is new."""
         if intent.collections and getattr(params, "collections", None) and not caller.merchant.terms.collections:
             raise invalid("collections", "left out until the operator enables this merchant for collections")
         if intent.customer and (confirming or getattr(params, "customer", None)):
@@ -208,7 +213,7 @@ class Authorizations:
         return named, ()
 
     async def _send(self, caller: Caller, started: CommittedPayment) -> Payment:
-        """One call and one commit a turn. There is another turn only after a prepare step or a failover."""
+        """Calls the provider and commits its reply. The loop repeats only after a prepare step or a failover."""
         payment, method, route = started.payment, started.method, started.route
         if method is None or route is None:
             return payment
@@ -245,7 +250,7 @@ class Authorizations:
             attempt = payment.operation(call.reference)
             if result.outcome is Outcome.APPROVED and result.provider_ref is not None and attempt.state is _SENDING:
                 return attempts.prepared(payment, attempt, result.provider_ref, cause)
-            # Preparing moves no money. So unless it gave a handle, whatever became of it, the payment was not sent.
+            # A prepare step moves no money. So any result without a handle means that the payment was not sent.
             result = not_sent(f"prepare_{result.reason or result.outcome}")
         if result.blames_provider and call.may_fail_over:
             attempt = payment.operation(call.reference)

@@ -1,4 +1,4 @@
-"""The shell around the rules: read a payment, decide, commit, and carry an operation to its provider and back."""
+"""Runs the pure rules against a shard: read a payment, apply a rule, commit the next version, call the provider."""
 
 from collections.abc import Awaitable, Callable
 from functools import partial
@@ -38,30 +38,32 @@ class NotLeased(Exception):
 
 
 class Caller(Struct, gc=False):
-    """One API request, as the plane sees it."""
+    """The context of one API request: its merchant, its shard and its idempotency key."""
 
     merchant: Merchant
     shard: Shard
     request: str
-    release_slot: Callable[[], None] = lambda: None  # to call before a wait that uses none of our own capacity
+    release_slot: Callable[[], None] = lambda: None  # frees its admission slot; call it before a long wait
     idempotency_key: str | None = None
     digest: bytes | None = None
     fingerprint: bytes = b""
-    lease: Awaitable[object] | None = None  # gives None if it is granted. The request's reads go on meanwhile
-    key: KeyRow | None = None  # once it has been claimed
+    lease: Awaitable[object] | None = None  # resolves to None if Redis grants it. Reads go on meanwhile
+    key: KeyRow | None = None  # set by `claim_key`
 
     async def claim_key(self, object_id: str) -> KeyRow | None:
-        """The key to commit with. Everything that a request does before this must be free of effects."""
+        """Waits for the lease, and returns the key's row to commit. Until then a request must have no effects."""
         if self.lease is not None and await self.lease is not None:
             raise NotLeased
         if self.digest is not None and self.key is None:
             self.key = KeyRow(self.digest, self.fingerprint, object_id, self.request)
         elif self.key is not None:
-            self.key.object_id = object_id  # a second try at creating something draws another id
+            self.key.object_id = object_id  # a retried create has a new id
         return self.key
 
 
 class PaymentEngine:
+    """What every change to a payment needs: the shards, the clock, the providers and the link to the CDE."""
+
     def __init__(
         self, settings: Settings, clock: Clock, control: Database, shards: list[Shard], cde: CdeClient
     ) -> None:
@@ -87,7 +89,7 @@ class PaymentEngine:
         return self.shards[number]
 
     def capabilities(self, payment: Payment) -> Capabilities:
-        """Of the provider that has the payment's latest attempt."""
+        """The capabilities of the provider that has the payment's latest attempt."""
         return self.capabilities_of(latest_attempt(payment).provider)
 
     def capabilities_of(self, provider: str) -> Capabilities:
@@ -96,7 +98,7 @@ class PaymentEngine:
         return self.providers[provider].capabilities
 
     async def locate(self, part_id: str) -> tuple[Shard, str, str] | None:
-        """The shard, merchant and intent of an operation, from nothing but the reference that a provider echoes."""
+        """Finds the shard, merchant and intent of an operation from its id, which is all that a provider echoes."""
         number = shard_of(part_id)
         if number is None or number >= len(self.shards):
             return None
@@ -120,7 +122,7 @@ class PaymentEngine:
         callback_event: str | None = None,
         also: tuple[Record, ...] = (),
     ) -> Payment:
-        """Commits the next version with its record, or raises Stale if `before` is no longer the latest."""
+        """Commits `after` as the next version. Raises StaleVersion if `before` is no longer the latest."""
         if before.intent.seq and cause.source is _REQUEST and len(after.operations) > len(before.operations):
             await shard.blocks.require_none(before.intent, after.operations[-1])
         operations, pending_since_ms = [], None
@@ -130,7 +132,8 @@ class PaymentEngine:
             if each.state in OPEN_STATES and (pending_since_ms is None or each.since_ms < pending_since_ms):
                 pending_since_ms = each.since_ms
         if not operations and cause.request:
-            # A callback overtook the reply. The answer is replayed from this request's records, so they must show it.
+            # A callback overtook the reply. An idempotent replay is rendered from this request's own records, so this
+            # one must hold the operation even though it has not changed.
             operations = [each for each in after.operations if each.request == cause.request]
         intent = replace(after.intent, seq=before.intent.seq + 1, pending_since_ms=pending_since_ms)
         record = PaymentRecord(
@@ -173,7 +176,7 @@ class PaymentEngine:
         caller: Caller | None = None,
         callback_event: str | None = None,
     ) -> Payment:
-        """Applies a rule to the latest version. A rule that gives no signal commits nothing."""
+        """Applies a rule to the latest version, and retries on a conflict. With no signal, nothing is committed."""
 
         async def once() -> Payment:
             before = await self.read(shard, merchant, intent_id)
@@ -186,7 +189,7 @@ class PaymentEngine:
         return await shard.exclusively(intent_id, once)
 
     async def commit_reply(self, shard: Shard, payment: Payment, cause: Cause, decide: Decide) -> Payment | None:
-        """Commits what the provider replied. None if that could not be done: the operation then stays open."""
+        """Commits a provider's reply. Returns None if it cannot, which leaves the operation open for the resolver."""
         intent = payment.intent
         try:
             try:
@@ -198,15 +201,15 @@ class PaymentEngine:
             return None
 
     def apply_reply(self, operation_id: str, result: Result, payment: Payment, cause: Cause) -> Payment:
-        heard = outcomes.apply_result(payment, operation_id, result, cause, self.limits)
-        return outcomes.record_agreement(heard, cause)
+        updated = outcomes.apply_result(payment, operation_id, result, cause, self.limits)
+        return outcomes.record_agreement(updated, cause)
 
     async def start_and_send(
         self, shard: Shard, merchant: str, intent_id: str, start: Decide, caller: Caller | None = None
     ) -> Payment:
         """Commits what `start` decides and, if that began an operation, sends it and commits the reply.
 
-        With no caller, it is time that starts it.
+        This is the path of captures, voids, refunds and answers to disputes. With no caller, the source is expiry.
         """
         begun: list[Operation] = []
 
@@ -221,9 +224,9 @@ class PaymentEngine:
             if caller is not None:
                 caller.release_slot()
             result = await self.cde.operate(call_for(payment, operation, self.capabilities_of(operation.provider)))
-            heard = self.cause(Source.RESPONSE, caller)
+            replied = self.cause(Source.RESPONSE, caller)
             payment = (
-                await self.commit_reply(shard, payment, heard, partial(self.apply_reply, operation.id, result))
+                await self.commit_reply(shard, payment, replied, partial(self.apply_reply, operation.id, result))
                 or payment
             )
         return payment

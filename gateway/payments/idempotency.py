@@ -1,9 +1,10 @@
-"""Runs a request once per idempotency key, and gives every repeat the first answer.
+"""Runs a request once per idempotency key, and gives every retry the first answer.
 
-Redis is the fast guard: it holds repeats back while the first request runs. The shard is the sure one: the key is
-unique there, in the commit that precedes any provider call. The answer itself is read back from the log, so Redis
-holds nothing that is missed when it is flushed. A key that Redis has as committed and the shard lacks was lost in a
-restore, and its request is never run again.
+There are two guards. A lease in Redis is the fast one: it makes retries wait while the first request runs. The shard is
+the reliable one: the key is unique there, and is written by the commit that precedes any provider call.
+
+A replay is rendered from the log, so flushing Redis loses no answer. If Redis has a key as committed and the shard
+lacks it, a restore has lost it, and the request is refused rather than run again.
 """
 
 import asyncio
@@ -39,7 +40,7 @@ MAX_KEY_CHARS = 255
 KEY_LIFETIME_MS = 24 * 3_600_000
 LEASE_MS = 10_000  # outlasts one provider call; if the first request runs longer, repeats wait on the shard
 MAX_WAIT_S = 25.0  # outlasts a confirm that prepares and fails over
-WAITS_S = (0.005, 0.01, 0.02, 0.05, 0.1)  # between looks at a request that is still running
+WAITS_S = (0.005, 0.01, 0.02, 0.05, 0.1)  # between polls of a request that is still running
 
 _DELETE_IF_EQUAL = b"if redis.call('GET', KEYS[1]) == ARGV[1] then redis.call('DEL', KEYS[1]) end"
 _TAKE_LEASE = command_template(b"SET", b"?", b"?", b"NX", b"GET", b"PX", LEASE_MS)
@@ -82,7 +83,7 @@ class Idempotency:
         self._leases = Batcher(self._send_leases)
 
     async def run_once(self, caller: Caller, work: Callable[[], Awaitable[ApiObject]]) -> IdempotentResult:
-        """`work` starts while the lease is being asked for, and gets no further than `Caller.claim` without it."""
+        """Runs `work` or replays its first run. `work` starts at once, and waits for the lease in `claim_key`."""
         if caller.digest is None:
             return IdempotentResult(await work(), caller.request)
         mine = caller.fingerprint + caller.request.encode()
@@ -95,7 +96,7 @@ class Idempotency:
             except (NotLeased, KeyTaken, Refusal) as error:
                 if await asked is None:
                     return await _replay_or_raise(caller, error, _Waiter(caller))
-            except Unavailable:  # a repeat is answered from the log, and needs nothing else that `work` does
+            except Unavailable:  # a replay needs only the log, so it may succeed where `work` could not
                 if await asked is None:
                     raise
             if (held := await asked) is not None:
@@ -107,12 +108,12 @@ class Idempotency:
                 ending = encode_key_record(key, caller.merchant.id, answered and answered.subject)
             else:
                 ending = _RELEASED + mine
-            self._leases.post((caller.digest, ending))  # if it is dropped, the lease runs out
+            self._leases.post((caller.digest, ending))  # if this is dropped, the lease expires
 
     async def _without_lease(
         self, caller: Caller, lease: tuple[bytes, bytes], held: bytes | None, work: Callable[[], Awaitable[ApiObject]]
     ) -> IdempotentResult:
-        """For a repeat, or while Redis is down. Whatever `work` read the first time is forgotten."""
+        """For a retry, or while Redis is down. If `work` runs again, it starts from the beginning."""
         caller.lease, waiter = None, _Waiter(caller)
         while held not in (None, lease[1]):
             if held and held.startswith(_RUNNING):
@@ -147,7 +148,10 @@ class Idempotency:
         await self._leases.drain()
 
     async def _send_leases(self, leases: list[tuple[bytes, bytes]]) -> list[bytes | None]:
-        """A value is a state byte, a fingerprint, and a request id or a mark. Taking a lease gives the one held."""
+        """Takes, commits or releases leases in one pipeline. Taking one returns the value already there, if any.
+
+        A value is a state byte and a fingerprint, followed by a request id or, once committed, an idempotency record.
+        """
         commands = []
         for key, value in leases:
             state = value[:1]
@@ -164,7 +168,7 @@ class Idempotency:
 
 
 async def insert_key(connection: Connection, caller: Caller, object_id: str, now_ms: int) -> KeyRow | None:
-    """For work that is all in the caller's transaction. A repeat waits here for the first, and gets its row."""
+    """For a request that is one database transaction. Returns None, or for a retry the first request's row."""
     if caller.digest is None:
         return None
     while not await connection.fetchval(
@@ -181,14 +185,14 @@ async def insert_key(connection: Connection, caller: Caller, object_id: str, now
 
 
 async def store_lost_keys(shard: Database, keys: list[KeyRow], now_ms: int) -> None:
-    """From then on the shard itself refuses their requests. A key that it already has stays as it is."""
+    """Stores keys that a restore lost, so that the shard refuses their retries. Existing keys are left alone."""
     rows = [(each.digest, each.fingerprint, each.object_id, each.request) for each in keys]
     if rows:
         await shard.fetch(_STORE_LOST_KEYS, *zip(*rows, strict=True), now_ms)
 
 
 async def _one_at_a_time(caller: Caller, work: Callable[[], Awaitable[ApiObject]]) -> ApiObject:
-    """Stands in for the lease within this process, since each repeat that the shard refuses fails a whole batch."""
+    """A local lock in place of the lease, since each duplicate that the shard refuses fails a whole batch."""
     assert caller.digest is not None
     lock = caller.shard.lock(caller.digest.hex())
     if not lock.locked():
@@ -202,6 +206,8 @@ async def _one_at_a_time(caller: Caller, work: Callable[[], Awaitable[ApiObject]
 
 
 class _Waiter:
+    """Polls with backoff while the first request with a key is still running, and then gives up with a 409."""
+
     __slots__ = ("_caller", "_give_up_at", "_polls")
 
     def __init__(self, caller: Caller) -> None:
@@ -232,7 +238,7 @@ def _answer_lost(key: KeyRow) -> Refusal:
 
 
 async def _replay_or_raise(caller: Caller, error: Exception, waiter: _Waiter) -> IdempotentResult:
-    """A repeat that got past Redis is usually refused by the state that its own first run left."""
+    """A retry that Redis missed is usually refused by the state that its first run left. It is then replayed."""
     assert caller.digest is not None
     if (stored := await caller.shard.key(caller.digest)) is None:
         raise error
@@ -240,6 +246,7 @@ async def _replay_or_raise(caller: Caller, error: Exception, waiter: _Waiter) ->
 
 
 async def _replay(caller: Caller, stored: KeyRow, waiter: _Waiter) -> IdempotentResult:
+    """Rebuilds the first answer from the records that the first request wrote, waiting while its call is in flight."""
     if stored.seq == LOST_SEQ:  # its fingerprint may be lost too
         raise _answer_lost(stored)
     if stored.fingerprint != caller.fingerprint:
@@ -256,8 +263,9 @@ async def _replay(caller: Caller, stored: KeyRow, waiter: _Waiter) -> Idempotent
         sending = {o.id for o in then.operations if o.request == stored.request and o.state is State.SENDING}
         if not sending:
             return IdempotentResult(then, stored.request)
-        # While it waits for its provider it is running; a failover since `now` was read shows as an id not in it.
+        # The first request is running while its call is in flight. A failover since `now` was read shows as an id that
+        # `now` lacks.
         over = {each.id for each in now.operations if not is_in_flight(each, real_ms())}
         if sending <= over:
-            return IdempotentResult(now, stored.request)  # the first never answered, so: as it stands
+            return IdempotentResult(now, stored.request)  # it died unanswered: show the present state
         await waiter.wait()

@@ -1,6 +1,7 @@
-"""What Redis keeps of a request whose idempotency key was committed.
+"""The record that Redis keeps of each request whose idempotency key was committed.
 
-It is never an answer. It shows that a shard which lacks the key has gone back, and tells its recovery what was lost.
+It is never used as an answer. It shows that a shard which lacks the key has been restored from a backup, and it tells
+that shard's recovery which operations were lost.
 """
 
 from collections.abc import AsyncIterator
@@ -29,7 +30,7 @@ class RecordedOperation(Struct, frozen=True, array_like=True, gc=False):
     amount: int
     prepared: str | None
     failure: Reason | None
-    is_own: bool  # or else it is the attempt that the request acted on
+    is_own: bool  # this request began it. Otherwise it is the attempt that the request acted on
     approved_ref: str | None = None  # the provider's reference, if it had approved by the time of the answer
 
 
@@ -86,7 +87,7 @@ def encode_key_record(key: KeyRow, merchant: str, subject: object) -> bytes:
 
 
 def decode_key_record(digest: bytes, value: bytes | None) -> tuple[KeyRow, IdempotencyRecord] | None:
-    """None for any other value, such as a lease."""
+    """Returns None for any other kind of value, such as a lease."""
     if not value or not value.startswith(COMMITTED):
         return None
     try:
@@ -97,7 +98,7 @@ def decode_key_record(digest: bytes, value: bytes | None) -> tuple[KeyRow, Idemp
 
 
 async def scan_key_records(cache: Cache) -> AsyncIterator[list[tuple[KeyRow, IdempotencyRecord]]]:
-    """Every shard's, in no order. One may come twice."""
+    """Yields pages of every shard's records, in no order. A record may come twice."""
     cursor = b"0"
     while True:
         cursor, digests = await cache.call("SCAN", cursor, "MATCH", "?" * DIGEST_BYTES, "COUNT", SCAN_KEYS)

@@ -12,9 +12,10 @@ from gateway.events.objects import Customer, Dispute, Operation, PaymentMethod
 from gateway.events.records import Payment
 from gateway.events.statement_line import StatementLine
 from gateway.payments.engine import Caller
-from gateway.payments.store.pagination import Index, PageWindow, Table, read_page, window_for
+from gateway.payments.store.pagination import Index, Table, read_page
 from gateway.payments.store.tables import scoped
 from gateway.wire import params as wire
+from gateway.wire.pagination import PageWindow, window_for
 from gateway.wire.shapes import PREFIXES
 
 ApiObject = Payment | Customer | PaymentMethod | StatementLine | Payout

@@ -4,7 +4,6 @@
 """
 
 from collections.abc import Iterable, Sequence
-from typing import Protocol
 
 import asyncpg
 import msgspec
@@ -18,6 +17,7 @@ from gateway.webhooks.event_ids import PREFIX, micros_near, micros_of, shard_num
 from gateway.webhooks.event_types import CODES, MAX_TYPES, type_in
 from gateway.webhooks.objects import DeliveryAttempt, decode_extra
 from gateway.webhooks.render import StoredEvent, WebhookRenderer, object_of
+from gateway.wire.pagination import PageWindow
 from gateway.wire.webhook_shapes import Event, WebhookAttempt
 from hotpath import pack_id
 
@@ -56,21 +56,6 @@ _NEWEST, _OLDEST = (_NEAREST.format(way=way) for way in ("DESC", "ASC"))
 decode_attempt = msgspec.json.Decoder(DeliveryAttempt).decode
 
 
-class Window(Protocol):
-    """The ids that a page may hold, both ends excluded, and the end from which it is filled."""
-
-    @property
-    def above(self) -> str: ...
-    @property
-    def below(self) -> str: ...
-    @property
-    def limit(self) -> int: ...
-    @property
-    def from_oldest(self) -> bool: ...
-    def cut(self, nearest_first: list[str]) -> tuple[list[str], bool]: ...
-    def select(self, ids: Iterable[str]) -> tuple[list[str], bool]: ...
-
-
 async def stored_event(database: Database, event_id: str) -> StoredEvent | None:
     rows = _by_id(database, await database.fetch(_EVENT, micros_of(event_id), event_id))
     return _decoded(rows, [event_id])[0] if event_id in rows else None
@@ -90,7 +75,7 @@ async def event(database: Database, renderer: WebhookRenderer, merchant: str, ev
 
 
 async def event_page(
-    database: Database, renderer: WebhookRenderer, merchant: str, types: Iterable[str], window: Window
+    database: Database, renderer: WebhookRenderer, merchant: str, types: Iterable[str], window: PageWindow
 ) -> tuple[list[Event], bool]:
     """Merges each type's nearest events, so that a rare type is found as quickly as a common one."""
     names, above, below = list(types), window.above, window.below
@@ -146,7 +131,7 @@ async def attempt_page(
     merchant: str,
     event: str | None,
     endpoint: str | None,
-    window: Window,
+    window: PageWindow,
 ) -> tuple[list[WebhookAttempt], bool]:
     """`event` and `endpoint` must be known to be the merchant's."""
     index, value = ("event", event) if event else ("endpoint", endpoint) if endpoint else ("merchant", merchant)

@@ -16,10 +16,11 @@ from gateway.core.ids import id_at
 from gateway.core.settings import Settings
 from gateway.payments.resolution import callbacks, expiry, inquiries, lost_calls
 from gateway.payments.store import tables
-from gateway.payments.store.pagination import PageWindow, read_page
+from gateway.payments.store.pagination import read_page
 from gateway.payments.store.shard import Shard
 from gateway.storage.database import Database
 from gateway.storage.stores import control_schema, shard_schema
+from gateway.wire.pagination import PageWindow
 from loadtests.harness.servers import fresh_store
 
 PAGES = {

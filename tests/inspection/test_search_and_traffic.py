@@ -13,9 +13,10 @@ from gateway.events.compression import pack
 from gateway.inspection import backlogs, search
 from gateway.inspection.stores import Stores
 from gateway.inspection.traffic import Span, traffic
-from gateway.payments.store.pagination import PageWindow, read_page
+from gateway.payments.store.pagination import read_page
 from gateway.payments.store.shard import Shard
 from gateway.storage.stores import shard_databases, shard_schema
+from gateway.wire.pagination import PageWindow
 from loadtests.harness.servers import fresh_store
 from tests.support.books import payment, refund
 

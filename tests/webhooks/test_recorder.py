@@ -17,7 +17,6 @@ from gateway.core.settings import Settings
 from gateway.events import consumer
 from gateway.events.log import TolerantLog
 from gateway.events.parked_objects import no_object_is_parked
-from gateway.payments.store.pagination import PageWindow, window_for
 from gateway.storage.database import Database
 from gateway.storage.stores import shard_schema
 from gateway.webhooks import event_store, queries, queues, recorder
@@ -27,6 +26,7 @@ from gateway.webhooks.event_rules import EventTimeline
 from gateway.webhooks.event_types import TYPES
 from gateway.webhooks.recorder import Recorder
 from gateway.webhooks.render import WebhookRenderer
+from gateway.wire.pagination import PageWindow, window_for
 from gateway.wire.params import Paging
 from hotpath import pack_id, unpack_id
 from loadtests.harness.servers import fresh_store

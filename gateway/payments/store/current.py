@@ -1,4 +1,4 @@
-"""An object as it is now: its last record and, for a payment, the earlier ones that hold its other parts."""
+"""Reads an object's current version: its last record and, for a payment, the earlier ones with its other parts."""
 
 from collections.abc import Iterable, Sequence
 from typing import cast
@@ -13,8 +13,8 @@ from gateway.storage.database import Database
 CurrentObject = Payment | Customer | PaymentMethod
 StoredRecords = tuple[bytes, Sequence[bytes] | None]
 
-# To join to rows that have an `owner`, the object's id. A record that is not packed does not say where the other
-# parts are, so its whole history is read.
+# A lateral join for rows that have the object's id in a column `owner`. An older record, stored unpacked, does not say
+# which records hold the other parts, so its whole history is read.
 CURRENT = """
 LATERAL (
     SELECT coalesce(packed, textsend(record::text)) AS record, CASE
@@ -36,7 +36,7 @@ async def read_stored(shard: Database, ids: Iterable[str]) -> dict[str, StoredRe
 
 
 async def read_current(shard: Database, ids: Iterable[str]) -> dict[str, CurrentObject]:
-    """For background work, which one damaged record must not stop. That object is left out, and `audit` reports it."""
+    """For background work, which one damaged record must not stop. That object is left out; `audit` reports it."""
     found = {}
     for owner, stored in (await read_stored(shard, ids)).items():
         try:

@@ -1,4 +1,4 @@
-"""Refuses an attempt, a capture or a refund that may repeat one which a restore lost and recovery could not place."""
+"""Refuses an attempt, a capture or a refund that might duplicate one which a restore lost and recovery did not find."""
 
 import time
 
@@ -12,7 +12,7 @@ from gateway.storage.database import Database
 FRESH_S = 1.0  # lost items are added only while the shard is closed, and reopening it takes longer than this
 
 _LATEST = "SELECT coalesce(max(at_ms), 0) FROM lost_items WHERE blocks"
-# One whose intent is not known could be that of any intent which then existed, and is known by its amount.
+# A lost item with no known intent could belong to any intent that existed then, so it is matched by its amount.
 _BLOCKING_ITEM = """
 SELECT id FROM lost_items WHERE moves_money AND blocks AND intent = $1
 UNION ALL
@@ -24,7 +24,7 @@ LIMIT 1
 
 
 class RestoreBlocks:
-    """Costs a query a second while there are none."""
+    """Caches the time of the latest blocking item, so a shard with none costs one query a second."""
 
     def __init__(self, shard: Database) -> None:
         self._shard = shard

@@ -1,4 +1,4 @@
-"""One shard: batched commits and batched reads. No transaction here outlives its one statement."""
+"""One shard's batched commits and batched reads. Each statement is a transaction of its own."""
 
 import asyncio
 import contextlib
@@ -34,6 +34,9 @@ _HELD_ORDERS = """
 SELECT order_key FROM intents
 WHERE order_key = ANY($1::text[]) AND status IN ('processing', 'requires_action', 'requires_capture', 'succeeded')
 """
+# Asking for an order keeps the planner on the primary key, however small the table once was.
+_OPERATION_OWNER = "SELECT merchant, intent FROM operations WHERE id BETWEEN $1 AND $1 ORDER BY id LIMIT 1"
+_DISPUTE_OWNER = "SELECT merchant, intent FROM disputes WHERE id BETWEEN $1 AND $1 ORDER BY id LIMIT 1"
 _FIND_CONFLICTS = """
 SELECT coalesce((SELECT 'log_pkey' FROM log WHERE object_id = wanted.id AND seq = wanted.seq),
                 (SELECT 'idempotency_keys_pkey' FROM idempotency_keys WHERE digest = wanted.digest),
@@ -44,7 +47,7 @@ ORDER BY place
 
 
 class StaleVersion(Exception):
-    """Somebody else changed the object first. Read it again and decide again."""
+    """Another writer committed this version of the object first. Read it again and decide again."""
 
 
 class KeyTaken(Exception):
@@ -52,7 +55,7 @@ class KeyTaken(Exception):
 
 
 class EventSeen(Exception):
-    """This event of the provider's has been applied before."""
+    """This provider event has already been applied."""
 
 
 class OrderHeld(Refusal):
@@ -93,8 +96,9 @@ class Shard:
     async def commit(self, commit: Commit, *, wait_out_outage: bool = False) -> None:
         """Returns only once the commit is known to be durable.
 
-        One that may or may not have happened is sent again as it was. `patient` also waits out a shard that is
-        plainly down, for a provider's word that would otherwise be lost.
+        A commit whose acknowledgement was lost is sent again unchanged, and is recognised if it had landed.
+        `wait_out_outage` also retries while the shard is down. It is for a provider's reply, which would otherwise be
+        lost.
         """
         doubt: Uncertain | None = None
         give_up_at = time.monotonic() + COMMIT_RETRY_WINDOW_S
@@ -113,7 +117,7 @@ class Shard:
             await asyncio.sleep(COMMIT_RETRY_S)
 
     async def exclusively(self, object_id: str, change: Callable[[], Awaitable[T]]) -> T:
-        """Runs a read-decide-commit until it is not stale. Changes from this process queue and so do not collide."""
+        """Runs a read, decide and commit until it meets no conflict. This process's changes to one object queue."""
         async with self.lock(object_id):
             for _ in range(MAX_CONFLICTS):
                 try:
@@ -124,16 +128,16 @@ class Shard:
         raise Refusal("lock_timeout", message, status=429, retry=True)
 
     def fetch_stored(self, object_id: str) -> asyncio.Future[StoredRecords | None]:
-        # An id with a space would be taken for many, and everyone's batch would wait while they were read.
+        # The batch's ids are joined with spaces. One that held a space would be read as many, and slow the batch.
         return self._objects.submit("" if " " in object_id else object_id)
 
     async def current(self, object_id: str) -> CurrentObject | None:
-        """Whoever it belongs to."""
+        """Reads any merchant's object."""
         stored = await self.fetch_stored(object_id)
-        return stored and decode_current(*stored)  # here, so that a damaged record fails nobody else's read
+        return stored and decode_current(*stored)  # outside the batch, so a damaged record fails only this read
 
     async def payment(self, merchant: str, intent_id: str) -> Payment | None:
-        """Another merchant's object is as good as absent."""
+        """Returns None for another merchant's payment too."""
         found = await self.current(intent_id)
         return found if isinstance(found, Payment) and found.intent.merchant == merchant else None
 
@@ -148,36 +152,35 @@ class Shard:
         return self._keys.submit(digest)
 
     async def fetch_unbatched(self, sql: str, *arguments: object) -> list[asyncpg.Record]:
-        """For reads that are not batched. However many there are, they leave connections free for commits."""
+        """Only a few such reads run at once, so that they leave connections free for commits."""
         async with self._unbatched_reads:
             return await self.database.fetch(sql, *arguments)
 
     @contextlib.asynccontextmanager
     async def claiming_order(self, order_key: str) -> AsyncIterator[None]:
-        """Refuses an order that is plainly held. The index would too, but by failing everyone's batch."""
+        """Refuses an order that already has a live payment. The unique index would too, but by failing the batch."""
         async with self.lock(order_key):
             if await self._orders.submit(order_key):
                 raise OrderHeld
             yield
 
     def lock(self, name: str) -> asyncio.Lock:
-        """Within this process only."""
+        """A lock within this process only."""
         return self._locks.setdefault(name, asyncio.Lock())
 
     async def owner_of(self, part_id: str) -> tuple[str, str] | None:
         """The merchant and intent of an operation or a dispute."""
         if shard_of(part_id) != self.number:
             return None
-        table = "disputes" if part_id.startswith("du_") else "operations"
-        # Asking for an order keeps the planner on the primary key, however small the table once was.
-        sql = f"SELECT merchant, intent FROM {table} WHERE id BETWEEN $1 AND $1 ORDER BY id LIMIT 1"
+        sql = _DISPUTE_OWNER if part_id.startswith("du_") else _OPERATION_OWNER
         rows = await self.fetch_unbatched(sql, part_id)
         return (rows[0][0], rows[0][1]) if rows else None
 
     async def _write(self, commits: list[Commit]) -> list[str | None]:
-        """Gives the constraint that refused each commit, or None where it landed.
+        """Returns the constraint that refused each commit, or None where it landed.
 
-        A callback that races a reply is common. So the losers are looked up at once, rather than found by halving.
+        A callback often races a reply. So the conflicting commits are found with one query, and not by the batcher's
+        halving.
         """
         try:
             sql, rows = statement_for(commits, self._first_inquiry_ms)
@@ -193,7 +196,7 @@ class Shard:
             if len(commits) == 1:
                 return [error.constraint_name]
             conflicts = await self._conflicts_of(commits)
-            if not any(conflicts):  # two of the batch are at odds with each other, or an order is held
+            if not any(conflicts):  # two commits of this batch conflict with each other, or an order is held
                 raise
             others = [commit for commit, conflict in zip(commits, conflicts, strict=True) if not conflict]
             of_others = iter(await self._write(others) if others else ())

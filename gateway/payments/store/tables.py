@@ -1,7 +1,11 @@
-"""Turns a batch of commits into one statement. A record and the rows that it changes cannot be written apart.
+"""Turns a batch of commits into one SQL statement, so that a record and the rows that it changes commit together.
 
 The log holds the objects. The other tables are indexes, timers and constraints, so most versions change none of them:
 an approval writes its record and nothing else.
+
+`_WRITES` has one write for each table, taking its rows as an array in `$n`. `_Batch` sorts the commits into those
+arrays. `_statement` joins only the writes that have rows, as the parts of one `WITH`, and caches the text. A single
+fixed statement would make PostgreSQL set up all twelve writes for every batch.
 """
 
 from collections import defaultdict
@@ -24,7 +28,7 @@ Row = tuple[Any, ...]
 
 CALLS_ROW_SPAN_MS = 500  # calls that fall due this close together share a row
 LATE_OUTCOME_MS = 600_000  # after this long, an operation's end renews its key. Most buyers have acted by then
-LOST_SEQ = 0  # of a key whose request was carried out, and whose records a restore has lost
+LOST_SEQ = 0  # the `seq` of a key whose request ran, and whose records a restore has lost
 
 _AUTHORIZE, _SENDING, _FAILED = Step.AUTHORIZE, State.SENDING, State.FAILED
 _first_column = itemgetter(0)
@@ -37,16 +41,16 @@ class KeyRow(Struct, gc=False):
     object_id: str
     request: str
     seq: int = 1  # as read back; a commit takes it from its last record
-    committed_ms: int = 0  # set once its commit is known to be durable. A recovered key has that of its lost one
+    committed_ms: int = 0  # set once its commit is durable. A recovered key keeps its original time
 
 
 class Commit(Struct, frozen=True, gc=False):
-    """All or nothing."""
+    """Records that are written atomically, with the idempotency key or the provider's event that caused them."""
 
     records: tuple[Record, ...]
     key: KeyRow | None = None
     callback_event: str | None = None
-    change: tuple[Payment, Payment] | None = None  # with a payment's record: the whole of it, before and after
+    change: tuple[Payment, Payment] | None = None  # the whole payment, before and after its record
 
 
 def _insert(table: str, columns: str, selected: str = "") -> str:
@@ -96,7 +100,7 @@ _WRITES = {
 
 
 def scoped(scope: str, value: str | None) -> str | None:
-    """Makes a value that is unique only within a merchant or a provider fit for an index of its own."""
+    """Prefixes a value that is unique only within a merchant or a provider, so that one column can index it."""
     return value and f"{scope} {value}"
 
 
@@ -150,7 +154,8 @@ class _Batch:
         inquire_at_ms, expire_at_ms = row[-2], row[-1]
         if intent.seq == 1:
             rows["new intents"].append(row)
-        elif inquire_at_ms or expire_at_ms or row != self._intent_row(before):  # a claim may have put a timer off
+        # the resolver may have postponed a timer
+        elif inquire_at_ms or expire_at_ms or row != self._intent_row(before):
             rows["intents"].append(row)
         if intent.pending_since_ms is not None and inquire_at_ms is None:
             deadline_ms = min([each.deadline_real_ms for each in after.operations if each.state is _SENDING])
@@ -177,9 +182,10 @@ class _Batch:
                 rows["new disputes"].append((dispute.id, intent.merchant, intent.id))
 
     def _renew_key(self, operation: Operation, payment: Payment, at_ms: int) -> None:
-        """Keys are indexed by time and not by request.
+        """Restarts the lifetime of the idempotency key of an operation that ends late.
 
-        One has the time of its request's first operation of this kind: a void that made way for an attempt has no key.
+        Keys are indexed by time and not by request. A key's time is that of its request's first operation of this kind,
+        because a void that precedes a replacement attempt is committed without the key.
         """
         if operation.request and operation.state not in OPEN_STATES:
             own = operation.request, operation.kind
@@ -188,7 +194,7 @@ class _Batch:
                 self._rows["late outcomes"].append((operation.request, first_ms, at_ms))
 
     def _intent_row(self, payment: Payment) -> Row:
-        """An operation whose call is in flight sets no timer here."""
+        """An operation in flight sets no inquiry timer. `calls_in_flight` covers it."""
         intent = payment.intent
         since_ms = inquire_at_ms = None
         if intent.pending_since_ms is not None:
