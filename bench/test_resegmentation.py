@@ -25,9 +25,9 @@ from gateway.core.clock import Clock
 from gateway.core.settings import Collections, Settings
 from gateway.dev.ports import HOST, free_block
 from gateway.storage.stores import collections_database, collections_schema
+from loadtests.harness.account_updates import update
 from loadtests.harness.servers import fresh_store, running_postgres
 from loadtests.harness.stack import ROOT, TILLGATE, wait_for
-from tests.support.collections import update
 
 ACCOUNTS = int(os.environ.get("TILLGATE_BENCH_ACCOUNTS", "1000000"))
 STEP_ACCOUNTS = 10_000

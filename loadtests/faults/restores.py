@@ -16,9 +16,9 @@ from loadtests.faults.client import TIMEOUT_S
 from loadtests.faults.pool import Pool, request
 from loadtests.faults.run import Run
 from loadtests.faults.waiting import POLL_S, RECOVERY_S, connected
+from loadtests.harness.account_updates import update
 from loadtests.harness.backups import Dump, Snapshot
 from loadtests.workload import vault_cards
-from tests.support.collections import update
 
 COPIES = {"snapshot": Snapshot, "dump": Dump}
 # With the rows whose loss counts as caught.

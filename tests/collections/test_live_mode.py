@@ -11,10 +11,11 @@ from gateway.core.settings import Settings
 from gateway.merchants.credentials import digest_of
 from gateway.operators import audit_trail
 from gateway.storage.stores import control_database, control_schema
+from loadtests.harness.account_updates import update
 from loadtests.harness.servers import fresh_store
 from loadtests.harness.stack import tillgate
 from tests.cde_proxy.peers import self_signed
-from tests.support.collections import collections_service, update
+from tests.support.collections import collections_service
 
 ACCOUNT = "AB12345678"
 

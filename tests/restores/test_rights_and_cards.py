@@ -9,9 +9,9 @@ import requests
 
 from gateway.core.settings_file import WATERMARKS_FILE
 from gateway.dev.operators import NAMES, credential_file
+from loadtests.harness.account_updates import update
 from loadtests.harness.backups import Dump, Snapshot
 from loadtests.harness.stack import Stack, tillgate, wait_for
-from tests.support.collections import update
 from tests.support.console import ConsoleClient
 from tests.support.shop import Shop, refused
 

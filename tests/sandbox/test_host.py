@@ -9,8 +9,9 @@ from gateway.core.runner import Role
 from gateway.core.settings import Sandbox
 from gateway.dev.ports import HOST, free_block
 from gateway.sandbox.host.service import open_host
+from loadtests.harness.account_updates import update
 from tests.support.books import until
-from tests.support.collections import collections_service, update
+from tests.support.collections import collections_service
 
 OWED = {"pursuableMinor": 45_000, "monthsInArrears": 2}
 

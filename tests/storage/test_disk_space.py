@@ -17,9 +17,10 @@ from gateway.dev.programs import server_programs
 from gateway.dev.servers import ADMIN_ROLE, Postgres
 from gateway.storage import disk_space
 from gateway.storage.database import Database
+from loadtests.harness.account_updates import update
 from loadtests.harness.servers import fresh_store, system_program
 from tests.support.books import until
-from tests.support.collections import SCHEMA, collections_service, update
+from tests.support.collections import SCHEMA, collections_service
 
 DISK_MB = 64
 # A user namespace lets anybody mount a tmpfs, which only these processes see and which goes with them. The second

@@ -14,8 +14,8 @@ import requests
 from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.hazmat.primitives.hashes import SHA256
 
+from loadtests.harness.account_updates import update
 from loadtests.harness.stack import wait_for
-from tests.support.collections import update
 from tests.support.shop import Shop
 
 HOSTILE = """"'><img src=x onerror=alert(1)><script>alert(2)</script>{{7*7}}Zanzibar"""

@@ -9,8 +9,8 @@ from types import SimpleNamespace
 import requests
 
 from gateway.core.ids import shard_of
+from loadtests.harness.account_updates import update
 from loadtests.harness.stack import wait_for
-from tests.support.collections import update
 from tests.upgrade.merchant import Merchant, path_of
 
 EDITS = 12

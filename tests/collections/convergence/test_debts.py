@@ -6,7 +6,7 @@ import pytest
 from gateway.cli import times
 from gateway.cli.collections import convergence
 from gateway.collections.convergence import checks
-from tests.support.collections import update
+from loadtests.harness.account_updates import update
 
 CHASING = ("ArrearsMessaging", "Escalation", "CountFailure")
 NOTHING, CURRENT = "AccountNotPursuable", "AccountUpToDate"

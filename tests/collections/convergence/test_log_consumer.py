@@ -17,9 +17,10 @@ from gateway.events import consumer, log
 from gateway.events.log import PAGE_RECORDS
 from gateway.events.objects import InstalmentRef, State, Status
 from gateway.storage.database import Database
+from loadtests.harness.account_updates import update
 from loadtests.harness.servers import fresh_store
 from tests.support.books import BOOKS, SHARD, payment, reopen, until
-from tests.support.collections import SCHEMA, collections_service, update
+from tests.support.collections import SCHEMA, collections_service
 from tests.support.convergence import POLICY
 
 DEBT = InstalmentRef("AB12345678", "2031-12")

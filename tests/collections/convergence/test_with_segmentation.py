@@ -4,8 +4,9 @@ import asyncio
 
 from gateway.collections import feed
 from gateway.collections.convergence import checks, store
+from loadtests.harness.account_updates import update
 from loadtests.harness.servers import add_a_column_to_every_table
-from tests.support.collections import collections_service, update
+from tests.support.collections import collections_service
 
 
 async def test_a_queue_entry_says_whether_it_may_be_chased_and_a_payment_never_moves_it(lender):

@@ -7,7 +7,7 @@ import pytest
 from typer.testing import CliRunner
 
 from gateway.cli.collections import accounts, conformance
-from tests.support.collections import update
+from loadtests.harness.account_updates import update
 
 A = "A000004821"
 

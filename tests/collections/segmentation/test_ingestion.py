@@ -6,7 +6,8 @@ import pytest
 from structlog.testing import capture_logs
 
 from gateway.collections.segmentation import ingestion, model, routes
-from tests.support.collections import as_bytes, collections_service, update
+from loadtests.harness.account_updates import update
+from tests.support.collections import as_bytes, collections_service
 
 A = "A000000001"
 

@@ -10,7 +10,8 @@ from msgspec.structs import replace
 
 from gateway.collections.segmentation import model
 from gateway.collections.segmentation.model import HOLD, RULES_1_0, SCHEMAS, Allocation, RuleVersion, State
-from tests.support.collections import as_bytes, update
+from loadtests.harness.account_updates import update
+from tests.support.collections import as_bytes
 
 REQUEST = "a" * 32
 quick = settings(derandomize=True, deadline=None, max_examples=150)

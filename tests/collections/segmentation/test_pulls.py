@@ -6,8 +6,9 @@ from gateway.collections.segmentation import service as segmentation
 from gateway.core.clock import Clock
 from gateway.core.http import Response, json_response, listen
 from gateway.dev.ports import HOST, free_block
+from loadtests.harness.account_updates import update
 from tests.support.books import until
-from tests.support.collections import collections_service, update
+from tests.support.collections import collections_service
 
 A = "A000000001"
 INTERVAL_S = 3_600  # so that only moving the clock can end one

@@ -1,7 +1,8 @@
 import random
 
 from gateway.collections.segmentation import model
-from tests.support.collections import as_bytes, update
+from loadtests.harness.account_updates import update
+from tests.support.collections import as_bytes
 
 
 def places(entries):

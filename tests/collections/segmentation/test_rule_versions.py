@@ -7,7 +7,8 @@ from gateway.collections.segmentation import checks, replay, rule_versions, swee
 from gateway.collections.segmentation.model import RuleVersion
 from gateway.collections.segmentation.writer import Turn, Turns
 from gateway.storage.database import Database
-from tests.support.collections import SCHEMA, collections_service, update
+from loadtests.harness.account_updates import update
+from tests.support.collections import SCHEMA, collections_service
 
 BOOK = [update(f"A{n:09}", 1, 100, n % 6) for n in range(60)] + [update("H000000001", minor=-1)]
 

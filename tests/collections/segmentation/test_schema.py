@@ -14,7 +14,8 @@ from hypothesis import strategies as st
 from gateway.collections.segmentation.model import SCHEMAS, Unreadable, read_update
 from gateway.collections.segmentation.model.exact_json import NotJson, read_exactly
 from gateway.collections.segmentation.model.schema import is_date_time
-from tests.support.collections import as_bytes, update
+from loadtests.harness.account_updates import update
+from tests.support.collections import as_bytes
 from tests.support.samples import sample_path
 
 # Python's `$` also matches before a final newline, and JSON Schema's does not.

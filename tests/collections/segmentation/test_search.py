@@ -7,8 +7,9 @@ from gateway.collections.segmentation import search
 from gateway.core.errors import Unavailable
 from gateway.core.settings import OpenSearch
 from gateway.dev.ports import HOST, free_block
+from loadtests.harness.account_updates import update
 from tests.support.books import until
-from tests.support.collections import collections_service, update
+from tests.support.collections import collections_service
 from tests.support.opensearch import running_opensearch
 
 pytestmark = pytest.mark.timeout(600)  # the first run installs OpenSearch
