@@ -83,3 +83,17 @@ def _duty_cycle() -> float:
 
 def _working_clock_s() -> float:
     return time.monotonic() - waited_for_cpu_s() if _meter else 0
+
+
+class TokenBucket:
+    """Spaces repeated work `interval_s` apart, once a burst has used up `burst_s` worth of those intervals."""
+
+    def __init__(self, interval_s: float, burst_s: float) -> None:
+        self._interval_s = interval_s
+        self._burst_s = burst_s
+        self._used_until_s = -math.inf
+
+    def take(self, now_s: float) -> float:
+        """Uses one token, and returns how long to wait for it. That is negative while the burst lasts."""
+        self._used_until_s = max(self._used_until_s, now_s - self._burst_s) + self._interval_s
+        return self._used_until_s - now_s

@@ -12,6 +12,7 @@ from gateway.core.errors import Unavailable
 from gateway.core.logs import log
 from gateway.core.runner import Role, Service
 from gateway.core.settings import Settings
+from gateway.core.throttle import TokenBucket
 from gateway.storage import database
 from gateway.storage.restores.detection import FILE, REDIS, Peers, RestoreDetector, is_refused_when_closed, open_peers
 from gateway.storage.restores.losses import StoreClosed
@@ -74,10 +75,9 @@ class RestoreGuard:
                 self._report(store)
 
     async def _publish_writes(self, peers: Peers) -> None:
-        paid_until_s = 0.0
+        commits = TokenBucket(STEADY_S, BURST_S)
         while await self._wrote.wait():
-            paid_until_s = max(paid_until_s, time.monotonic() - BURST_S) + STEADY_S
-            await asyncio.sleep(max(AFTER_WRITE_S, paid_until_s - time.monotonic()))
+            await asyncio.sleep(max(AFTER_WRITE_S, commits.take(time.monotonic())))
             self._wrote.clear()
             written, self._written = self._written, set()
             # A shard that has just come back may refuse this connection for a moment longer than the payments'.
