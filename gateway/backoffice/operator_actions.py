@@ -3,19 +3,34 @@
 An actor of None is a sandbox that is used with no credential.
 """
 
+from adapters.registry import connected_providers
 from gateway.backoffice.books_actions import books_actions
-from gateway.backoffice.proposal_kinds import proposal_kinds
-from gateway.books.approvals.executor import execution_result, open_executor
+from gateway.backoffice.recovery.lost_item_dismissal import dismissal_kind
+from gateway.backoffice.recovery.procedure import reopening_kind
+from gateway.books.approvals.executor import execution_result, open_executor, proposal_kind_of
 from gateway.books.breaks import register
 from gateway.books.payouts.screening import review_queue
 from gateway.core.errors import Refusal, no_such
 from gateway.core.settings import Settings
 from gateway.events.books_records import Payout
 from gateway.operators import audit_trail, proposals, roster
+from gateway.operators.notary import ApprovalSigner
 from gateway.operators.operator import Operator, OperatorRole
-from gateway.operators.proposals import ApprovalEffect, Proposal
+from gateway.operators.proposals import ApprovalEffect, Proposal, ProposalKind
+from gateway.payments.routing.registry import activation_kind
 from gateway.storage.database import Database
 from gateway.webhooks import endpoint_store, queries
+
+
+def proposal_kinds(settings: Settings) -> list[ProposalKind]:
+    signer = ApprovalSigner(settings)
+    return [
+        *roster.proposal_kinds(signer),
+        reopening_kind(settings),
+        dismissal_kind(settings),
+        activation_kind(connected_providers(settings)),
+        *(proposal_kind_of(action, signer) for action in books_actions(settings)),
+    ]
 
 
 async def approve(

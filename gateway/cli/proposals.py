@@ -7,7 +7,6 @@ import typer
 from rich.table import Table
 
 from gateway.backoffice import operator_actions
-from gateway.backoffice.proposal_kinds import proposal_kinds
 from gateway.cli import audited_reads, identity
 from gateway.cli.audited_reads import FINANCE, audited_read
 from gateway.cli.identity import As, Reason
@@ -63,7 +62,7 @@ async def show(settings: Settings, proposal_id: ProposalId, as_json: AsJson = Fa
     async with control_database(settings) as control, control.connection() as connection:
         proposal = await proposals.find(connection, proposal_id)
     _mask_only_money(proposal)
-    kind, described = proposals.verified_kind(proposal, proposal_kinds(settings)), _described(proposal)
+    kind, described = proposals.verified_kind(proposal, operator_actions.proposal_kinds(settings)), _described(proposal)
     if proposal.status == "approved" and kind.execute is proposals.defer_effect:
         async with books_database(settings) as books:
             described["effect"] = await operator_actions.describe_effect(books, proposal)

@@ -3,7 +3,6 @@
 import msgspec
 
 from gateway.backoffice import operator_actions
-from gateway.backoffice.proposal_kinds import proposal_kinds
 from gateway.books.corrections.parsing import parse_amount, parse_currency
 from gateway.books.corrections.proposals import cash_correction, propose_correction
 from gateway.books.ledger.rules import corrections
@@ -53,7 +52,7 @@ async def _find(visit: RequestContext) -> Proposal:
 async def show_proposal(visit: RequestContext) -> PageView:
     backend, proposal = visit.backend, await _find(visit)
     kind, is_money = (
-        proposals.verified_kind(proposal, proposal_kinds(backend.settings)),
+        proposals.verified_kind(proposal, operator_actions.proposal_kinds(backend.settings)),
         operator_actions.concerns_money(proposal),
     )
     has_effect = is_money and proposal.status == "approved"

@@ -310,7 +310,7 @@ async def test_a_file_that_recovery_counts_as_sent_and_that_never_left_gets_a_br
     if backup == "lacks the file":
         await snapshots.take("books")
     with monkeypatch.context() as patch, pytest.raises(Unavailable):
-        patch.setattr(StagingFolder, "reveal", cut_off)
+        patch.setattr(StagingFolder, "deliver", cut_off)
         await pay(office)
     await snapshots.put_back()
     await restore_hold.detect_books_restore(office.books, office.settings, office.clock.now_ms())

@@ -42,7 +42,7 @@ class Crashing:
         self._files, self._call, self._after = files, call, after
 
     def __getattr__(self, name):
-        if name not in ("put_hidden", "reveal"):
+        if name not in ("stage", "deliver"):
             return getattr(self._files, name)
 
         async def call(*arguments):
@@ -73,7 +73,7 @@ async def test_a_crash_at_any_step_pays_once_even_if_the_bank_has_collected_the_
         server as place,
         open_staging(replace(bank, outbox=replace(place, path="/outbox") if by_sftp else place)) as files,
     ):
-        for call, after in [(call, after) for call in ("put_hidden", "reveal") for after in (False, True)]:
+        for call, after in [(call, after) for call in ("stage", "deliver") for after in (False, True)]:
             transfers = [Transfer(f"{call[0]}{after}", f"{call} {after}", 100, "usd", to, "words")]
             with pytest.raises(Crash):
                 await Outbox(books, bank, Crashing(files, call, after), wanted).send(transfers, 0, wanted)
@@ -223,7 +223,7 @@ async def test_a_file_is_made_again_if_an_account_or_the_list_changes_while_it_i
         if changes:
             await changes.pop(0)()
 
-    monkeypatch.setattr(StagingFolder, "put_hidden", slowly)
+    monkeypatch.setattr(StagingFolder, "stage", slowly)
     done = await office.run()
     assert sorted(each[1:] for each in office.collect()) == [("48.82", IBAN), ("97.64", OTHER_IBAN)]
     assert [each.merchant for each in done.payouts if each.status == "held"] == [listed]
@@ -240,7 +240,7 @@ async def test_a_run_sends_nothing_more_once_its_books_have_been_restored_or_pro
         await owner.execute("CREATE OR REPLACE FUNCTION this_copy() RETURNS text RETURN 'a standby'")
         await owner.close()
 
-    monkeypatch.setattr(StagingFolder, "put_hidden", slowly)
+    monkeypatch.setattr(StagingFolder, "stage", slowly)
     with pytest.raises(Refusal, match="restored or promoted during this run"):
         await office.run()
     assert list(office.outbox.iterdir()) == []

@@ -10,8 +10,10 @@ from itertools import groupby
 
 from msgspec import Struct
 
+from gateway.books.corrections.history import sweeps_to_send
 from gateway.books.payouts import lifecycle, store
-from gateway.books.payouts.fee_sweeps import unsent_sweeps
+from gateway.books.payouts.bank_account import platform_account
+from gateway.books.payouts.lifecycle import derive_key
 from gateway.books.payouts.screening import lists, review_queue
 from gateway.books.payouts.screening.holds import HoldGrounds, grounds_to_hold, unreleased_matches
 from gateway.books.payouts.screening.names import NameScreener
@@ -20,16 +22,16 @@ from gateway.books.payouts.sending.outbox import Outbox
 from gateway.books.payouts.sending.pain001 import Transfer
 from gateway.books.payouts.sending.staging import open_staging
 from gateway.books.payouts.settlement_accounts import Payee, PayeeResolver, payees_are_current
-from gateway.books.recovery import restore_hold
+from gateway.books.recovery import holding_breaks, restore_hold
 from gateway.books.recovery.receipt_store import ReceiptStore
 from gateway.books.recovery.receipts import build_file_receipt
 from gateway.core.clock import Clock
 from gateway.core.errors import Refusal
 from gateway.core.logs import log
-from gateway.core.settings import Settings, required
+from gateway.core.settings import Bank, Settings, required
 from gateway.events.books_records import Payout
 from gateway.merchants.merchant import Merchant
-from gateway.operators.signatures import public_keys
+from gateway.operators.signatures import PublicKeys, public_keys
 from gateway.storage.database import Database
 from gateway.storage.schema import Connection
 
@@ -43,6 +45,12 @@ WHERE status = 'pending' AND (SELECT true FROM instructions WHERE instructions.k
 ORDER BY id
 """
 _STILL_PENDING = "SELECT count(*) FROM payouts WHERE id = ANY($1::text[]) AND status || '' = 'pending'"
+# A sweep is not sent if it has an instruction, if a statement shows that it was made by hand, or if a break stops it.
+_SWEEPS_NOT_TO_SEND = """
+SELECT key FROM instructions WHERE key = ANY($2::text[])
+UNION SELECT about FROM bank_lines WHERE about = ANY($1::text[]) AND meaning = 'correction'
+UNION SELECT about FROM breaks WHERE about = ANY($2::text[]) AND about <> '' AND amount = 0
+"""
 
 
 class SendResult(Struct, frozen=True):
@@ -104,7 +112,7 @@ class PayoutSender:
             Transfer(each.key, each.id, each.amount, each.currency, to.account, f"{self._bank.name} payout {each.key}")
             for each, to in cleared.values()
         ]
-        transfers += await unsent_sweeps(self._books, self._bank, self._keys)
+        transfers += await _unsent_sweeps(self._books, self._bank, self._keys)
         if not transfers:
             return True
         is_done = True
@@ -181,3 +189,18 @@ class PayoutSender:
         steps = [lifecycle.send(payout, payee.id, now_ms) for payout, payee in paying]
         await store.save_transitions(connection, [each for each in steps if each.records])
         return True
+
+
+async def _unsent_sweeps(books: Database, bank: Bank, keys: PublicKeys) -> list[Transfer]:
+    if holding_breaks.SWEEPS in await holding_breaks.held_payees(books):
+        return []
+    sweeps = await sweeps_to_send(books, keys)
+    ids = [each.id for each in sweeps]
+    done = {name for (name,) in await books.fetch(_SWEEPS_NOT_TO_SEND, ids, [*map(derive_key, ids)])}
+    sweeps = [each for each in sweeps if done.isdisjoint((each.id, derive_key(each.id)))]
+    if bank.operating_account is None:
+        if sweeps:
+            log.error("sweeps not sent, because [bank] has no operating_account", count=len(sweeps))
+        return []
+    to = platform_account(bank.name, bank.operating_account, bank.bic)
+    return [Transfer(derive_key(each.id), each.id, -each.amount, each.currency, to, "Fees and tax") for each in sweeps]
