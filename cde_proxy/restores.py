@@ -13,11 +13,11 @@ from cde_proxy.api_client import ApiClient
 from gateway.core.batcher import Batcher
 from gateway.core.errors import Unavailable
 from gateway.core.logs import log
+from gateway.storage.connection import Connection
 from gateway.storage.database import Database
 from gateway.storage.restores.detection import FILE, Peers, RestoreDetector
 from gateway.storage.restores.losses import StoreClosed, open_losses, read_store_run, reopen_store
 from gateway.storage.restores.witnesses import FileWitness, Lineages, Watermarks, Witness
-from gateway.storage.schema import Connection
 
 EVERY_S = 2.0  # between the times that the witnesses are told
 

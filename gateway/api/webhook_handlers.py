@@ -13,7 +13,7 @@ from gateway.core.params import invalid
 from gateway.core.settings import Mode
 from gateway.payments.engine import Caller
 from gateway.payments.idempotency import insert_key
-from gateway.storage.schema import Connection
+from gateway.storage.connection import Connection
 from gateway.webhooks import endpoint_rules, endpoint_store, queries
 from gateway.webhooks.event_types import matching
 from gateway.webhooks.objects import Endpoint

@@ -23,7 +23,7 @@ from gateway.merchants.credentials import parse_scopes
 from gateway.merchants.merchant import Merchant, RiskTier, Terms
 from gateway.operators.operator import OperatorRole
 from gateway.payments.routing import registry
-from gateway.storage.schema import Connection
+from gateway.storage.connection import Connection
 from gateway.storage.stores import control_database
 
 app = group()

@@ -16,8 +16,8 @@ from msgspec import Struct
 from gateway.events.books_records import AnyRecord, decode_any_record
 from gateway.events.checkpoints import Checkpoint
 from gateway.events.records import Record, decode_record
+from gateway.storage.connection import Connection
 from gateway.storage.database import Database
-from gateway.storage.schema import Connection
 
 PAGE_RECORDS = 1_000
 INSTALMENT_SCAN_RECORDS = 20_000  # looked through by one statement, in some tens of milliseconds

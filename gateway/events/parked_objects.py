@@ -6,8 +6,8 @@ from msgspec import Struct
 
 from gateway.core.findings import Finding
 from gateway.core.logs import log, scrub
+from gateway.storage.connection import Connection
 from gateway.storage.database import Database
-from gateway.storage.schema import Connection
 
 MAX_CAUSE_CHARS = 500  # a decoder's message can quote the record
 

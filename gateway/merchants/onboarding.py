@@ -11,8 +11,8 @@ from gateway.core.settings import Settings, required
 from gateway.merchants.credentials import Credential, KeyKind, digest_of, new_key
 from gateway.merchants.merchant import Merchant, PayoutSchedule, Terms, validate_terms
 from gateway.storage.business_time import read_clock
+from gateway.storage.connection import Connection
 from gateway.storage.database import Database
-from gateway.storage.schema import Connection
 from hotpath import holds_card_number
 
 MAX_NAME_CHARS = 200

@@ -8,9 +8,9 @@ from msgspec import Struct
 
 from gateway.core.errors import Refusal
 from gateway.operators.operator import Operator
+from gateway.storage.connection import Connection
 from gateway.storage.database import Database
 from gateway.storage.restores.losses import StoreClosed, open_losses
-from gateway.storage.schema import Connection
 from hotpath import holds_card_number
 
 MAX_REASON_CHARS = 500

@@ -14,7 +14,7 @@ from gateway.core.settings import Approvals, Keys, Pkcs11, Settings, SettingsErr
 from gateway.operators import signatures
 from gateway.operators.operator import Operator
 from gateway.operators.signatures import PublicKeys, statement
-from gateway.storage.schema import Connection
+from gateway.storage.connection import Connection
 
 if TYPE_CHECKING:
     from gateway.keys import Keyring, Purpose

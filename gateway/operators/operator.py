@@ -9,15 +9,15 @@ from msgspec import Struct
 
 from gateway.core.errors import Refusal
 from gateway.merchants.credentials import digest_of
+from gateway.storage.connection import Connection
 from gateway.storage.database import Database
-from gateway.storage.schema import Connection
+from gateway.storage.locks import Lock, lock_until_commit
 from hotpath import holds_card_number
 
 SECRET_BYTES = 24  # random enough that a fast hash will do
 
 # ASCII in one case, so that no two names look alike in the trail.
 _NAME = re.compile(r"[a-z][a-z0-9._@-]{0,63}")
-_TURN_LOCK = 7_411_010
 _HOLDER = """
 SELECT name, roles FROM operator_credentials JOIN operators ON name = operator
 WHERE digest = $1 AND NOT revoked AND NOT removed
@@ -70,4 +70,4 @@ async def authenticate(control: Database, credential: str) -> Operator:
 
 async def lock_operators(connection: Connection) -> None:
     """Operators' changes are rare, so they go one at a time, and none can race a removal or another approval."""
-    await connection.execute("SELECT pg_advisory_xact_lock($1)", _TURN_LOCK)
+    await lock_until_commit(connection, Lock.OPERATOR_CHANGES)

@@ -11,8 +11,8 @@ from gateway.operators import audit_trail
 from gateway.operators.notary import ApprovalSigner
 from gateway.operators.operator import Operator, lock_operators, new_secret
 from gateway.operators.signatures import statement
+from gateway.storage.connection import Connection
 from gateway.storage.database import Database
-from gateway.storage.schema import Connection
 
 LINK_LIFETIME_MS = 15 * 60_000  # from one's own terminal to one's own browser
 

@@ -20,8 +20,8 @@ from gateway.operators import audit_trail
 from gateway.operators.notary import ApprovalSigner
 from gateway.operators.operator import Operator, OperatorRole, lock_operators
 from gateway.operators.signatures import approval_statement, statement
+from gateway.storage.connection import Connection
 from gateway.storage.database import Database
-from gateway.storage.schema import Connection
 from hotpath import canonical_json
 
 LIFETIME_MS = 3 * 86_400_000  # outlasts a weekend, but not the proposer's memory of why

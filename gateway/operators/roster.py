@@ -17,8 +17,8 @@ from gateway.operators.notary import ApprovalSigner, credential_statement, roles
 from gateway.operators.operator import Operator, OperatorRole, lock_operators, new_secret
 from gateway.operators.proposals import ApprovalEffect, Proposal, ProposalKind
 from gateway.operators.signatures import statement
+from gateway.storage.connection import Connection
 from gateway.storage.database import Database
-from gateway.storage.schema import Connection
 
 FOUNDERS = 2  # the fewest who can approve each other's proposals
 ENROLMENT_LIFETIME_MS = 7 * 86_400_000

@@ -32,9 +32,9 @@ from gateway.payments.rules.outcomes import is_in_flight
 from gateway.payments.store.shard import KeyTaken
 from gateway.payments.store.tables import LOST_SEQ, KeyRow
 from gateway.storage.cache import Cache, command_template
+from gateway.storage.connection import Connection
 from gateway.storage.database import Database
 from gateway.storage.restores.losses import StoreClosed, close_and_disconnect, has_accepted_loss_since
-from gateway.storage.schema import Connection
 
 MAX_KEY_CHARS = 255
 KEY_LIFETIME_MS = 24 * 3_600_000

@@ -5,7 +5,7 @@ They go as text, so it is the store that refuses a value out of range, with its 
 
 from collections.abc import AsyncIterator, Sequence
 
-from gateway.storage.schema import Connection
+from gateway.storage.connection import Connection
 
 _ESCAPES = str.maketrans({"\\": "\\\\", "\t": "\\t", "\n": "\\n", "\r": "\\r"})
 

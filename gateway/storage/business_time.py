@@ -15,15 +15,16 @@ from gateway.core.clock import Clock
 from gateway.core.errors import Refusal, Unavailable
 from gateway.core.runner import Role
 from gateway.core.settings import Settings
+from gateway.storage.connection import Connection
 from gateway.storage.database import STATEMENT_TIMEOUT_S, Database
-from gateway.storage.schema import Connection
+from gateway.storage.locks import Lock
 
 POLL_S = 0.2
 RECHECK_S = 0.02  # while waiting for other processes
 ADVANCE_TIMEOUT_S = 10
 MAX_OFFSET_DAYS = 36_500  # ids hold times for about three centuries more
 
-_FOLLOWERS, _LEADERS = 7_411_002, 7_411_102  # classes of lock
+_FOLLOWERS, _LEADERS = Lock.CLOCK_FOLLOWERS.number, Lock.CLOCK_LEADERS.number
 _CATCH_UP = "UPDATE business_clock SET generation = generation + 1, offset_ms = $1 WHERE offset_ms < $1"
 _BEHIND = """
 SELECT count(*) FROM pg_locks

@@ -8,7 +8,9 @@ from urllib.parse import urlsplit
 import asyncpg
 
 if TYPE_CHECKING:
-    from gateway.storage.schema import Connection
+    Connection = asyncpg.Connection[Any]
+else:
+    Connection = asyncpg.Connection  # which is generic only in the stubs
 
 # Each end takes the other for gone after a minute of silence, and not the system's two hours. So a lost site's sessions
 # give up their locks, and a command that waits with no time limit fails.
@@ -32,7 +34,7 @@ def each_server(url: str) -> list[str]:
     return [parts._replace(netloc=login + at + server).geturl() for server in servers.split(",")]
 
 
-async def connect(url: str, **options: Any) -> "Connection":
+async def connect(url: str, **options: Any) -> Connection:
     """All are tried at once. Tried in turn, a site that has gone silent would use up the caller's whole deadline."""
     if len(urls := each_server(url)) == 1:
         return await _connect_to_one(url, options)
@@ -53,7 +55,7 @@ async def connect(url: str, **options: Any) -> "Connection":
                 each.result().terminate()
 
 
-async def _connect_to_one(url: str, options: dict[str, Any]) -> "Connection":
+async def _connect_to_one(url: str, options: dict[str, Any]) -> Connection:
     options = options | {"server_settings": _SERVER_SETTINGS | options.get("server_settings", {})}
     try:
         connection: Connection = await asyncpg.connect(url, **options)
@@ -63,7 +65,7 @@ async def _connect_to_one(url: str, options: dict[str, Any]) -> "Connection":
     return connection
 
 
-def _keep_alive(connection: "Connection") -> None:
+def _keep_alive(connection: Connection) -> None:
     """asyncpg, unlike libpq, neither does this nor has an option for it."""
     line = connection._transport.get_extra_info("socket")  # type: ignore[attr-defined]
     if line is None or line.family == socket.AF_UNIX:
@@ -74,7 +76,7 @@ def _keep_alive(connection: "Connection") -> None:
             line.setsockopt(socket.IPPROTO_TCP, getattr(socket, option), KEEPALIVE[name])
 
 
-async def _connect_if_primary(url: str, options: dict[str, Any]) -> "Connection":
+async def _connect_if_primary(url: str, options: dict[str, Any]) -> Connection:
     connection = await _connect_to_one(url, options)
     if connection.get_settings().in_hot_standby == "on":
         connection.terminate()

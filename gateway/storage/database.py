@@ -12,9 +12,9 @@ import msgspec
 
 from gateway.core.errors import Refusal, Unavailable, Uncertain
 from gateway.core.settings import SettingsError, Store
-from gateway.storage.connection import connect
+from gateway.storage.connection import Connection, connect
 from gateway.storage.disk_space import DiskSpace
-from gateway.storage.schema import Connection, Schema, check_schema
+from gateway.storage.schema import Schema, check_schema
 
 CONNECT_TIMEOUT_S = 1.5
 STATEMENT_TIMEOUT_S = 3.0  # above PostgreSQL's one-second deadlock check and a slow fsync

@@ -8,7 +8,7 @@ import time
 
 import asyncpg
 
-from gateway.storage.schema import Connection
+from gateway.storage.connection import Connection
 
 PROBE_EVERY_S = 1.0  # at most, however often readiness is asked for
 PROBE_KB = 512  # the most by which PostgreSQL extends a table at once

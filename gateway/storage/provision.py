@@ -15,14 +15,14 @@ from msgspec.structs import asdict
 
 from gateway.core.errors import Refusal, Unavailable
 from gateway.core.settings import SettingsError, Store
-from gateway.storage.connection import connect, each_server
-from gateway.storage.schema import Connection, Schema, migrate, quote_identifier
+from gateway.storage.connection import Connection, connect, each_server
+from gateway.storage.locks import Lock, lock_session
+from gateway.storage.migrate import migrate, quote_identifier
+from gateway.storage.schema import Schema
 
 CONNECT_TIMEOUT_S = 5
 MAX_NAME_BYTES = 63  # PostgreSQL silently cuts a longer one
 SCRAM_ITERATIONS = 4_096  # PostgreSQL's own default
-
-_PROVISION_LOCK = 7_411_003
 
 Stores = Sequence[tuple[Store, Schema]]
 
@@ -125,7 +125,7 @@ def _logins(store: Store, schema: Schema) -> tuple[Login, list[Login]]:
 
 
 async def _provision(admin: Connection, owner: Login, runtime: Login) -> None:
-    await admin.execute("SELECT pg_advisory_lock($1)", _PROVISION_LOCK)
+    await lock_session(admin, Lock.PROVISIONING)
     database, owner_role = quote_identifier(owner.database), quote_identifier(owner.role)
     present_owner = await admin.fetchval(
         "SELECT pg_get_userbyid(datdba) FROM pg_database WHERE datname = $1", owner.database

@@ -5,13 +5,12 @@ from collections.abc import Callable, Iterable
 import msgspec
 
 from gateway.core.errors import Refusal, no_such
+from gateway.storage.connection import Connection
 from gateway.storage.database import Database
-from gateway.storage.schema import Connection
+from gateway.storage.locks import Lock, lock_until_commit
 from gateway.webhooks.endpoint_rules import MAX_ENDPOINTS
 from gateway.webhooks.event_types import subscribed
 from gateway.webhooks.objects import Endpoint
-
-_COUNTING_LOCK = 7_411_010
 
 decode_endpoint: Callable[[bytes], Endpoint] = msgspec.json.Decoder(Endpoint).decode
 
@@ -35,7 +34,7 @@ async def find(store: Database | Connection, merchant: str, endpoint_id: str, pa
 
 
 async def add(connection: Connection, endpoint: Endpoint, request: str, now_ms: int) -> Endpoint:
-    await connection.execute("SELECT pg_advisory_xact_lock($1, hashtext($2))", _COUNTING_LOCK, endpoint.merchant)
+    await lock_until_commit(connection, Lock.WEBHOOK_ENDPOINTS, per=endpoint.merchant)
     count = await connection.fetchval("SELECT count(*) FROM webhook_endpoints WHERE merchant = $1", endpoint.merchant)
     if count >= MAX_ENDPOINTS:
         message = f"This account has {MAX_ENDPOINTS} webhook endpoints, which is the limit. Delete one first."

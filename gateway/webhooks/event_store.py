@@ -12,9 +12,9 @@ from msgspec.structs import astuple
 from gateway.core.ids import created_ms
 from gateway.events.checkpoints import Checkpoint
 from gateway.storage.bulk import copy_rows
+from gateway.storage.connection import Connection
 from gateway.storage.database import Database
-from gateway.storage.schema import Connection
-from gateway.storage.stalls import end_stalled_holders
+from gateway.storage.locks import end_stalled_holders, end_transaction_if_frozen
 from gateway.webhooks.endpoint_store import decode_endpoint
 from gateway.webhooks.event_ids import ENTROPY_BITS, PREFIX
 from gateway.webhooks.event_types import CODES, MAX_TYPES, subscribed
@@ -86,7 +86,7 @@ async def read_head(store: Database | Connection, *, lock: bool = False) -> Stre
 async def appending(shard: Database) -> AsyncIterator[Connection]:
     """A transaction that the shard ends if this process stalls, since it would keep every other from appending."""
     async with shard.transaction() as connection:
-        await connection.execute(f"SET LOCAL idle_in_transaction_session_timeout = '{STALLED_AFTER_S}s'")
+        await end_transaction_if_frozen(connection, STALLED_AFTER_S)
         yield connection
 
 

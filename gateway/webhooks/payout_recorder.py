@@ -22,8 +22,8 @@ from gateway.events.log import (
     subject_of,
 )
 from gateway.events.parked_objects import ParkedObject, ParkedObjectStore
+from gateway.storage.connection import Connection
 from gateway.storage.database import Database
-from gateway.storage.schema import Connection
 from gateway.webhooks.event_rules import previous_attributes
 from gateway.webhooks.event_store import NewEvent, append, appending, read_head
 from gateway.webhooks.event_types import PAYOUT_RECONCILED

@@ -9,6 +9,7 @@ from gateway.core.clock import Clock
 from gateway.core.ids import created_ms
 from gateway.core.logs import log
 from gateway.storage.database import Database
+from gateway.storage.locks import end_transaction_if_frozen
 from gateway.webhooks import event_store, queries
 from gateway.webhooks.endpoint_store import decode_endpoint
 from gateway.webhooks.event_types import ENDPOINT_DISABLED
@@ -135,7 +136,7 @@ class Queues:
         now_ms = self._clock.now_ms()
         async with self._database.transaction() as connection:
             # Should this process freeze, the one that takes over must not wait for these locks.
-            await connection.execute("SET LOCAL idle_in_transaction_session_timeout = '5s'")
+            await end_transaction_if_frozen(connection, event_store.STALLED_AFTER_S)
             sql = "SELECT body FROM webhook_endpoints WHERE id = $1 AND well_ms <= $2 FOR UPDATE"
             body = await connection.fetchval(sql, endpoint_id, since_ms)
             if body is None or (endpoint := decode_endpoint(body)).disabled or endpoint.deleted:

@@ -8,8 +8,8 @@ from msgspec import Struct
 
 from gateway.core.clock import real_ms
 from gateway.core.ids import created_ms
+from gateway.storage.connection import Connection
 from gateway.storage.database import Database
-from gateway.storage.schema import Connection
 
 EPOCH_S = 1_700_000_000  # counted from here, a floor fits the column until 2091
 

@@ -8,9 +8,9 @@ from msgspec.structs import replace
 
 from gateway.core.errors import Refusal
 from gateway.core.settings import SettingsError
-from gateway.storage import schema
 from gateway.storage.database import Database
-from gateway.storage.schema import Schema, migrate
+from gateway.storage.migrate import migrate
+from gateway.storage.schema import Schema
 from loadtests.harness.servers import fresh_store
 
 SCHEMA = Schema("shard 0", "sandbox", ("gateway.events",))
@@ -32,7 +32,7 @@ async def test_another_store_or_mode_is_refused(postgres, other):
 
 
 async def test_a_migration_gives_way_to_a_long_use_of_a_table(postgres, monkeypatch):
-    monkeypatch.setattr(schema, "LOCK_WAIT_MS", 1)
+    monkeypatch.setattr("gateway.storage.migrate.LOCK_WAIT_MS", 1)
     store = await fresh_store(postgres, SCHEMA)
     user = await asyncpg.connect(store.owner_url)
     await user.execute("BEGIN; LOCK migrations IN SHARE MODE")

@@ -6,7 +6,8 @@ import subprocess
 
 import asyncpg
 
-from gateway.storage.schema import _MIGRATION_LOCK, applied_migrations
+from gateway.storage.locks import Lock
+from gateway.storage.schema import applied_migrations
 from loadtests.harness.stack import ROOT, TILLGATE, WAIT_TIMEOUT_S
 from tests.upgrade.history import BULK_PAYMENTS
 
@@ -45,7 +46,7 @@ async def applied(store):
 
 async def kill_before(config, store):
     """Once the stores before this one are done, and before it is touched."""
-    await _kill_when_blocked(config, store, "SELECT pg_advisory_xact_lock($1)", _MIGRATION_LOCK)
+    await _kill_when_blocked(config, store, "SELECT pg_advisory_xact_lock($1)", Lock.MIGRATION.number)
 
 
 async def kill_inside(config, store, schema):

@@ -22,10 +22,10 @@ from gateway.operators.notary import credential_statement, roles_statement
 from gateway.operators.operator import Operator, lock_operators
 from gateway.operators.signatures import public_keys, signature_error
 from gateway.storage.changes.copies import ChangeCopies, RecordedChange, adopt_copies, copy_changes, find_copies
+from gateway.storage.connection import Connection
 from gateway.storage.database import Database
 from gateway.storage.restores.detection import detect_restores
 from gateway.storage.restores.losses import open_losses
-from gateway.storage.schema import Connection
 from gateway.storage.stores import control_database, shard_databases
 
 # Every state that ends a right, and then the latest. A clock that was set back, or a forger, can make any the latest.

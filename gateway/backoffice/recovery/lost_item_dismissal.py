@@ -12,8 +12,8 @@ from gateway.operators.notary import ApprovalSigner
 from gateway.operators.operator import Operator, OperatorRole
 from gateway.operators.proposals import ApprovalEffect, Proposal, ProposalKind
 from gateway.payments.recovery import lost_items
+from gateway.storage.connection import Connection
 from gateway.storage.database import Database
-from gateway.storage.schema import Connection
 from gateway.storage.stores import database_named
 
 MAX_ITEMS = 1_000  # in one proposal, which is kept for good and shown whole to its approver

@@ -17,10 +17,10 @@ from gateway.operators import audit_trail, proposals
 from gateway.operators.notary import ApprovalSigner
 from gateway.operators.operator import Operator, OperatorRole
 from gateway.operators.proposals import ApprovalEffect, Proposal, ProposalKind
+from gateway.storage.connection import Connection
 from gateway.storage.database import Database
 from gateway.storage.restores.detection import detect_restores
 from gateway.storage.restores.losses import Reopening, StoreLoss, open_losses, reopen_store
-from gateway.storage.schema import Connection
 from gateway.storage.stores import database_named
 
 VAULT = "vault"  # which is reached through the CDE

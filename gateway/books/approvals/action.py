@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from gateway.events.approvals import Approval
 from gateway.operators.operator import OperatorRole
-from gateway.storage.schema import Connection
+from gateway.storage.connection import Connection
 
 Content = TypeVar("Content", bound=Struct)
 

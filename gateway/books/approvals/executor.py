@@ -25,11 +25,11 @@ from gateway.operators.notary import ApprovalSigner
 from gateway.operators.operator import Operator
 from gateway.operators.proposals import Proposal, ProposalKind
 from gateway.operators.signatures import approval_error
+from gateway.storage.connection import Connection
 from gateway.storage.database import Database
-from gateway.storage.schema import Connection
+from gateway.storage.locks import Lock, lock_until_commit
 from gateway.storage.stores import books_database, control_database
 
-_TURN_LOCK = 7_411_070
 _RECORD = "INSERT INTO approvals VALUES ($1, $2, $3, $4, $5, $6)"
 
 
@@ -149,7 +149,7 @@ def _describe(action: BooksAction[Any], proposal: Proposal) -> str:
 
 
 async def _take_turn(connection: Connection) -> None:
-    await connection.execute("SELECT pg_advisory_xact_lock($1)", _TURN_LOCK)
+    await lock_until_commit(connection, Lock.APPROVALS)
 
 
 async def _execute_or_void(

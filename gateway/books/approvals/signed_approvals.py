@@ -5,8 +5,8 @@ import msgspec
 from gateway.books.approvals.action import BooksAction, Content
 from gateway.events.approvals import Approval
 from gateway.operators.signatures import PublicKeys, approval_error
+from gateway.storage.connection import Connection
 from gateway.storage.database import Database
-from gateway.storage.schema import Connection
 
 
 def signed_content(stored: bytes, action: BooksAction[Content], keys: PublicKeys) -> tuple[str, Content] | None:

@@ -17,7 +17,7 @@ from gateway.books.payouts.lifecycle import BankDebit, BankReturn, BankUpdate
 from gateway.books.settlement.funding.deposits import BankLine, lock_deposits, record_deposit
 from gateway.core.money import format_money
 from gateway.events.books_records import MovementRecord, RecordSubject
-from gateway.storage.schema import Connection
+from gateway.storage.connection import Connection
 
 OPENING = "OPENING"  # the code of the line that stands for an account's first balance
 WITHDRAWN = "WITHDRAWN"  # and of one that undoes an entry which a corrected statement no longer has

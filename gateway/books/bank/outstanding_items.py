@@ -7,7 +7,7 @@ from gateway.books.corrections.history import cash_moves
 from gateway.books.payouts.lifecycle import derive_key
 from gateway.core.clock import DAY_MS
 from gateway.core.money import format_money
-from gateway.storage.schema import Connection
+from gateway.storage.connection import Connection
 
 SWEEP_WAIT_MS = 4 * DAY_MS  # from its instruction. A bank may be shut for a weekend and a holiday
 

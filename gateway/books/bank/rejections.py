@@ -10,7 +10,7 @@ from gateway.books.breaks import NewBreak, open_breaks
 from gateway.books.payouts import bank_status
 from gateway.books.payouts.lifecycle import BankRejection
 from gateway.core.errors import Refusal
-from gateway.storage.schema import Connection
+from gateway.storage.connection import Connection
 
 # ISO 20022's reasons for refusing a second copy. The first may well be paid, so the balance must not come back.
 _DUPLICATE_CODES = {"AM05", "DUPL", "DU01", "DU02", "DU03", "DU04", "DU05", "RF01"}

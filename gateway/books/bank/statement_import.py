@@ -13,7 +13,7 @@ from gateway.books.bank.statement_sequence import AccountHistory, Addition, Cont
 from gateway.core.clock import DAY_MS, iso
 from gateway.core.errors import Refusal
 from gateway.core.settings import Bank
-from gateway.storage.schema import Connection
+from gateway.storage.connection import Connection
 
 MAX_AHEAD_MS = 2 * DAY_MS  # a statement dated by the day ends at midnight, in a zone that may be ahead of ours
 

@@ -7,11 +7,10 @@ import msgspec
 
 from gateway.books.bank.formats.model import Statement, clean_text
 from gateway.books.bank.statement_sequence import AccountHistory, Addition, ImportedEntry, ImportedStatement
+from gateway.storage.connection import Connection
 from gateway.storage.database import Database
-from gateway.storage.schema import Connection
+from gateway.storage.locks import Lock, lock_until_commit
 from hotpath import mask_card_numbers
-
-LOCK_CLASS = 7_411_060
 
 _STATEMENT_COLUMNS = "number, name, sequence, opening, closing, until_ms, through"
 _LATEST_STATEMENTS = f"""
@@ -43,7 +42,7 @@ VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12) RETURNING number
 async def lock_statements(books: Database) -> AsyncIterator[Connection]:
     """A transaction beside which no statement is imported and no proof is made. `books` is opened bulk."""
     async with books.transaction() as connection:
-        await connection.execute("SELECT pg_advisory_xact_lock($1, 1)", LOCK_CLASS)
+        await lock_until_commit(connection, Lock.BANK_STATEMENTS)
         yield connection
 
 

@@ -6,7 +6,7 @@ from typing import Literal
 from msgspec import Struct
 
 from gateway.core.logs import scrub
-from gateway.storage.schema import Connection
+from gateway.storage.connection import Connection
 
 MAX_TEXT_CHARS = 2_000  # of a cause or a line; the file itself is kept whole
 

@@ -7,8 +7,8 @@ from msgspec import Struct
 
 from gateway.core.errors import Refusal, no_such
 from gateway.core.settings import Breaks
+from gateway.storage.connection import Connection
 from gateway.storage.database import Database
-from gateway.storage.schema import Connection
 
 PAGE_BREAKS = 100  # several days' worth
 

@@ -13,8 +13,8 @@ from gateway.books.ledger.rules.post import day_of
 from gateway.books.recovery import reopening, restore_hold
 from gateway.core.settings import Bank, Settings, required
 from gateway.events.log import Log
+from gateway.storage.connection import Connection
 from gateway.storage.database import Database
-from gateway.storage.schema import Connection
 
 
 async def prove_books(books: Database, logs: Sequence[Log], settings: Settings, now_ms: int) -> Proof:

@@ -22,6 +22,7 @@ from gateway.core.runner import Role
 from gateway.core.settings import Settings, SettingsError
 from gateway.events.log import Log
 from gateway.storage.database import Database
+from gateway.storage.locks import Lock, try_lock_until_commit
 from gateway.storage.stores import control_database
 
 LOOK_EVERY_S = 2
@@ -52,7 +53,7 @@ class Timetable:
         if not await self._due():
             return
         async with self._books.transaction() as claim:
-            if await claim.fetchval("SELECT pg_try_advisory_xact_lock($1, 2)", store.LOCK_CLASS):
+            if await try_lock_until_commit(claim, Lock.DAILY_SCHEDULE):
                 while duty := await self._due():
                     await (self._close() if duty == "close" else self._pay())
 

@@ -16,7 +16,7 @@ from gateway.core.settings import Settings
 from gateway.events.approvals import Approval, ClearedBreak, Correction
 from gateway.events.books_records import CorrectionRecord, RecordSubject
 from gateway.operators.signatures import public_keys
-from gateway.storage.schema import Connection
+from gateway.storage.connection import Connection
 from gateway.storage.stores import books_database
 
 _HEADINGS = {

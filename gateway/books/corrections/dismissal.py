@@ -25,8 +25,8 @@ from gateway.events.approvals import Approval
 from gateway.events.books_records import CorrectionRecord
 from gateway.events.log import decode_entry
 from gateway.operators.signatures import PublicKeys, public_keys
+from gateway.storage.connection import Connection
 from gateway.storage.database import Database
-from gateway.storage.schema import Connection
 
 KIND = "books.dismissal"
 MAX_RECORDS = 100  # in one proposal: more than an approver can really read

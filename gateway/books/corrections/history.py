@@ -7,8 +7,8 @@ from gateway.books.ledger.rules import corrections
 from gateway.core.logs import log
 from gateway.events.approvals import Approval, Correction
 from gateway.operators.signatures import PublicKeys, approval_error
+from gateway.storage.connection import Connection
 from gateway.storage.database import Database
-from gateway.storage.schema import Connection
 
 _EXECUTED = """
 SELECT proposal, kind, evidence, at_ms FROM approvals WHERE done AND kind = ANY($1::text[]) ORDER BY at_ms, proposal

@@ -2,7 +2,7 @@
 
 from gateway.books.ledger.rules.corrections import FACT_KIND
 from gateway.books.ledger.transaction import PostedBatch
-from gateway.storage.schema import Connection
+from gateway.storage.connection import Connection
 
 
 async def require_executed_approval(connection: Connection, batch: PostedBatch) -> None:

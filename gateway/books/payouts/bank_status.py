@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from gateway.books.payouts import lifecycle, store
 from gateway.books.payouts.lifecycle import BankDebit, BankUpdate, PayoutState, PayoutTransition
-from gateway.storage.schema import Connection
+from gateway.storage.connection import Connection
 
 _SENT_PAYOUTS = """
 SELECT key, body, debited, credited, late_rejection FROM payouts JOIN instructions USING (key)

@@ -10,7 +10,7 @@ from msgspec import Struct
 from gateway.books.payouts import lifecycle, store
 from gateway.books.projections.balances import balances_of
 from gateway.events.books_records import PayoutRecord
-from gateway.storage.schema import Connection
+from gateway.storage.connection import Connection
 
 ORDERS_PER_BATCH = 4_000  # about a second, for which other postings wait
 ORDERS_EXPIRE_S = 30  # a run that has not been heard from for this long is dead, and its proof may be stale

@@ -33,12 +33,12 @@ from gateway.merchants.onboarding import list_merchants
 from gateway.operators.signatures import public_keys
 from gateway.storage.business_time import read_clock
 from gateway.storage.database import Database
+from gateway.storage.locks import Lock, lock_until_commit
 from gateway.storage.stores import books_database, control_database
 
 POSTER_WAIT_S = 60  # with no order taken in this time, the poster is not running
 POLL_S = 0.1
 
-_ONE_RUN = 2
 _LAST_SERVED = "SELECT number, day FROM payout_runs WHERE finished AND day < $1 ORDER BY number DESC LIMIT 1"
 _INSERT_RUN = """
 INSERT INTO payout_runs (day, offset_ms, scheduled, allowance, orders_lapse_at)
@@ -112,7 +112,7 @@ async def run_payouts(settings: Settings, *, scheduled: bool = False, clock: Clo
 @contextlib.asynccontextmanager
 async def _lock_payout_run(books: Database) -> AsyncIterator[None]:
     async with books.transaction() as connection:
-        await connection.execute("SELECT pg_advisory_xact_lock($1, $2)", store.LOCK_CLASS, _ONE_RUN)
+        await lock_until_commit(connection, Lock.PAYOUT_RUN)
         yield
 
 

@@ -16,8 +16,8 @@ from gateway.core.settings import Mode
 from gateway.events.approvals import Approval
 from gateway.merchants.merchant import Merchant
 from gateway.operators.signatures import PublicKeys
+from gateway.storage.connection import Connection
 from gateway.storage.database import Database
-from gateway.storage.schema import Connection
 
 
 class AccountChange(Struct, frozen=True, forbid_unknown_fields=True):

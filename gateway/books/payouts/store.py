@@ -8,10 +8,8 @@ import msgspec
 from gateway.books.ledger.input import books_log
 from gateway.books.payouts.lifecycle import PayoutTransition
 from gateway.events.books_records import Payout
-from gateway.storage.schema import Connection
-
-LOCK_CLASS = 7_411_090
-_TURN = 1
+from gateway.storage.connection import Connection
+from gateway.storage.locks import Lock, lock_until_commit, try_lock_until_commit
 
 _INSERT = """
 INSERT INTO payouts (run, id, key, merchant, currency, period, amount, arrival_s, status, body)
@@ -33,12 +31,12 @@ decode_payout = msgspec.json.Decoder(Payout).decode
 
 async def lock_payouts(connection: Connection) -> None:
     """Held until commit. The dispatcher relies on payout records committing in the order of their positions."""
-    await connection.execute("SELECT pg_advisory_xact_lock($1, $2)", LOCK_CLASS, _TURN)
+    await lock_until_commit(connection, Lock.PAYOUT_CHANGES)
 
 
 async def try_lock_payouts(connection: Connection) -> bool:
     """For the poster, which waits for nobody."""
-    return bool(await connection.fetchval("SELECT pg_try_advisory_xact_lock($1, $2)", LOCK_CLASS, _TURN))
+    return await try_lock_until_commit(connection, Lock.PAYOUT_CHANGES)
 
 
 async def insert_payouts(connection: Connection, run: int, payouts: Sequence[Payout]) -> None:

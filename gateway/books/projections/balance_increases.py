@@ -1,7 +1,7 @@
 """Notes each rise in a merchant's available balance, for its `balance.available` event."""
 
 from gateway.books.ledger.transaction import PostedBatch
-from gateway.storage.schema import Connection
+from gateway.storage.connection import Connection
 
 _RECORD_INCREASES = """
 INSERT INTO balance_increases (position, at_ms, merchant, funds)

@@ -7,8 +7,8 @@ from msgspec import Struct
 
 from gateway.books.ledger.queries.journal import snapshot
 from gateway.books.ledger.transaction import PostedBatch
+from gateway.storage.connection import Connection
 from gateway.storage.database import Database
-from gateway.storage.schema import Connection
 
 _SELECT = "SELECT merchant, currency, pending, available FROM merchant_balances"
 

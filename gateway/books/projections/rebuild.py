@@ -12,8 +12,8 @@ from msgspec.structs import astuple
 from gateway.books.ledger.queries.journal import last_number, transactions_between
 from gateway.books.projections.derivation import Derivation, LineRow, ProjectionChanges
 from gateway.core.errors import Refusal
+from gateway.storage.connection import Connection
 from gateway.storage.database import Database
-from gateway.storage.schema import Connection
 
 PAGE_TRANSACTIONS = 2_000  # about 50 ms of work, for which the scheduler's other jobs wait
 CATCH_UP_ROUNDS = 10  # each reads what was posted during the one before

@@ -6,8 +6,8 @@ import asyncpg
 from msgspec import Struct
 
 from gateway.events.statement_line import KINDS, StatementLine, line_id
+from gateway.storage.connection import Connection
 from gateway.storage.database import Database
-from gateway.storage.schema import Connection
 
 END_MS = 2**62
 

@@ -18,8 +18,8 @@ from gateway.books.recovery.receipts import ApprovalReceipt
 from gateway.core.errors import Refusal
 from gateway.events.approvals import Approval, Correction
 from gateway.operators.signatures import PublicKeys
+from gateway.storage.connection import Connection
 from gateway.storage.database import Database
-from gateway.storage.schema import Connection
 
 _LOST = "A restore lost this approval, and it could not be carried out again. Propose it again if it is still wanted."
 

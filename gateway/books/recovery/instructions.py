@@ -17,8 +17,8 @@ from gateway.books.payouts.screening import review_queue
 from gateway.books.recovery import holding_breaks
 from gateway.books.recovery.receipts import FileReceipt, SentInstruction, describe_instruction
 from gateway.events.books_records import Payout, PayoutRecord
+from gateway.storage.connection import Connection
 from gateway.storage.database import Database
-from gateway.storage.schema import Connection
 
 NO_RUN = 0  # of a payout that was put back
 

@@ -10,8 +10,8 @@ from gateway.core.clock import iso
 from gateway.core.money import format_money
 from gateway.events.approvals import Approval
 from gateway.events.books_records import Payout
+from gateway.storage.connection import Connection
 from gateway.storage.database import Database
-from gateway.storage.schema import Connection
 
 Books = Database | Connection
 

@@ -28,8 +28,8 @@ from gateway.core.money import format_money
 from gateway.core.settings import Settings, required
 from gateway.events.approvals import Approval
 from gateway.operators.signatures import public_keys
+from gateway.storage.connection import Connection
 from gateway.storage.restores.losses import open_losses, reopen_store
-from gateway.storage.schema import Connection
 from gateway.storage.stores import control_database
 
 # The causes that show only that the books are a copy. Any other is a witness's word that they lack something.

@@ -18,10 +18,10 @@ from gateway.core.errors import Refusal, Unavailable
 from gateway.core.logs import log
 from gateway.core.settings import Settings, SettingsError
 from gateway.operators.signatures import public_keys
+from gateway.storage.connection import Connection
 from gateway.storage.database import Database
 from gateway.storage.restores.detection import detect_restores
 from gateway.storage.restores.losses import close_store, open_losses
-from gateway.storage.schema import Connection
 from gateway.storage.stores import control_database
 
 NOTHING_LOST, RESUMPTION = "books.nothing_lost", "books.resumption"

@@ -22,8 +22,8 @@ from gateway.events.log import Log
 from gateway.operators.operator import Operator, OperatorRole
 from gateway.operators.proposals import Proposal
 from gateway.operators.signatures import PublicKeys
+from gateway.storage.connection import Connection
 from gateway.storage.database import Database
-from gateway.storage.schema import Connection
 
 REPLAY_WINDOW_MS = DAY_MS
 CATCH_UP_ROUNDS = 10  # each replays what was posted during the one before

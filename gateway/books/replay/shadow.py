@@ -18,8 +18,8 @@ from gateway.books.replay.scratch import ReplayScratch
 from gateway.core.errors import Refusal
 from gateway.events.log import Log
 from gateway.operators.signatures import PublicKeys
+from gateway.storage.connection import Connection
 from gateway.storage.database import Database
-from gateway.storage.schema import Connection
 
 # The one before the first that was posted since. A clock may have gone back, so a later run can have an earlier time.
 _RUN_BEFORE = """

@@ -12,7 +12,7 @@ from prometheus_client import Gauge
 from gateway.books.settlement.funding.balance_release import release_under_lock
 from gateway.books.settlement.funding.deposits import list_awaited_deposits
 from gateway.books.settlement.imports import interrupted
-from gateway.books.settlement.lock import Busy, holding
+from gateway.books.settlement.lock import holding
 from gateway.books.settlement.reconciliation import operation_index, settled_notices, unsettled
 from gateway.books.settlement.reconciliation.absent_operations import report_absences
 from gateway.books.settlement.reconciliation.matcher import Matcher, fetch_open_operations, open_matcher
@@ -23,7 +23,8 @@ from gateway.core.logs import log
 from gateway.core.periodic import repeat
 from gateway.core.runner import Role
 from gateway.core.settings import Settings, required
-from gateway.storage.schema import Connection
+from gateway.storage.connection import Connection
+from gateway.storage.locks import LockBusy
 
 EVERY_S = 2  # while the index is up to date
 RELEASE_SPACING_MS = 3_600_000  # so that holds which end one after another do not each make a transaction
@@ -60,7 +61,7 @@ class Upkeep:
     async def _take_turn(self) -> bool:
         """Does nothing while an import or another scheduler is at work. What needs the api comes last."""
         matcher = self._matcher
-        with contextlib.suppress(Busy):
+        with contextlib.suppress(LockBusy):
             async with asyncio.timeout(STEP_TIMEOUT_S), holding(matcher.books, wait=False) as connection:
                 now_ms = matcher.clock.now_ms()
                 await release_under_lock(connection, now_ms, RELEASE_SPACING_MS)

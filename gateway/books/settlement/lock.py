@@ -5,41 +5,26 @@ from collections.abc import AsyncIterator
 
 import asyncpg
 
+from gateway.storage.connection import Connection
 from gateway.storage.database import Database
-from gateway.storage.schema import Connection
+from gateway.storage.locks import Lock, lock_until_commit, locked_connection
 
 SILENT_HOLDER_S = 300  # the server then ends its connection, so a frozen process cannot hold up a close or a payout
 
-_LOCK = 7_411_071
 # These tables grow from nothing to millions of rows within one import, long before they are next analysed.
-_SETTINGS = f"""
-SET enable_seqscan = off; SET jit = off; SET plan_cache_mode = force_generic_plan; SET work_mem = '64MB';
-SET idle_session_timeout = '{SILENT_HOLDER_S}s'; SET idle_in_transaction_session_timeout = '{SILENT_HOLDER_S}s'
-"""
-
-
-class Busy(Exception):
-    """Another process holds the lock, and the caller chose not to wait."""
+_SETTINGS = "SET enable_seqscan = off; SET jit = off; SET plan_cache_mode = force_generic_plan; SET work_mem = '64MB'"
 
 
 @contextlib.asynccontextmanager
 async def holding(books: Database, *, wait: bool = True) -> AsyncIterator[Connection]:
-    async with books.connection() as connection:
-        if wait:
-            await connection.execute(f"SELECT pg_advisory_lock({_LOCK})")
-        elif not await connection.fetchval(f"SELECT pg_try_advisory_lock({_LOCK})"):
-            raise Busy
-        try:
-            await connection.execute(_SETTINGS)
-            yield connection
-            await connection.execute(f"RESET ALL; SELECT pg_advisory_unlock({_LOCK})")
-        except BaseException:
-            connection.terminate()
-            raise
+    """Raises LockBusy if another process holds the lock and `wait` is false."""
+    async with locked_connection(books, Lock.SETTLEMENT, wait=wait, frozen_after_s=SILENT_HOLDER_S) as connection:
+        await connection.execute(_SETTINGS)
+        yield connection
 
 
 async def hold_until_commit(connection: Connection) -> None:
-    await connection.execute(f"SELECT pg_advisory_xact_lock({_LOCK})")
+    await lock_until_commit(connection, Lock.SETTLEMENT)
 
 
 async def pages(connection: Connection, rows: int, sql: str, *arguments: object) -> AsyncIterator[list[asyncpg.Record]]:

@@ -22,8 +22,8 @@ from gateway.collections.convergence.permission import (
 )
 from gateway.core.settings import Collections
 from gateway.events.checkpoints import START, Checkpoint
+from gateway.storage.connection import Connection
 from gateway.storage.database import Database
-from gateway.storage.schema import Connection
 
 Reader = Database | Connection
 

@@ -23,17 +23,20 @@ from gateway.collections.convergence.permission import (
     period_of,
 )
 from gateway.collections.convergence.queries import Answer, Sight, Tracked
-from gateway.collections.locks import ATTEMPTS_LOCK, END_IF_FROZEN
 from gateway.core.clock import Clock
 from gateway.core.logs import log
 from gateway.events.checkpoints import Checkpoint
+from gateway.storage.connection import Connection
 from gateway.storage.database import Database
-from gateway.storage.schema import Connection
+from gateway.storage.locks import Lock, frozen_transaction_timeout
 
+FROZEN_AFTER_S = 10  # PostgreSQL then ends a silent lock holder's transaction
 OVERDUE_PER_TURN = 500  # so that requests to act wait only briefly behind the timer
 
-_ALONE = f"SELECT pg_advisory_xact_lock({ATTEMPTS_LOCK}), {END_IF_FROZEN}"
-_SHARED = f"SELECT pg_advisory_xact_lock_shared({ATTEMPTS_LOCK}), {END_IF_FROZEN}"
+_ALONE = f"SELECT pg_advisory_xact_lock({Lock.COLLECTIONS_ATTEMPTS.key}), {frozen_transaction_timeout(FROZEN_AFTER_S)}"
+_SHARED = f"""
+SELECT pg_advisory_xact_lock_shared({Lock.COLLECTIONS_ATTEMPTS.key}), {frozen_transaction_timeout(FROZEN_AFTER_S)}
+"""
 _FLAGS = Counter("tillgate_convergence_flags", "Attempts flagged for reconciliation", ["flag"])
 _CHANGES = Counter("tillgate_convergence_changes", "Attempts that entered each knowledge state", ["state"])
 _ANSWERS = Counter("tillgate_convergence_answers", "Requests to act, by the reason for refusal", ["reason"])

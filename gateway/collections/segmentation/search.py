@@ -18,7 +18,6 @@ import orjson
 from msgspec import Struct
 
 from gateway.collections.instants import shown
-from gateway.collections.locks import SEARCH_LOCK
 from gateway.collections.segmentation import metrics
 from gateway.collections.segmentation.model import QUEUES, decode_record
 from gateway.collections.segmentation.model.allocation import COMMERCIAL_QUEUES
@@ -27,6 +26,7 @@ from gateway.core.errors import Unavailable
 from gateway.core.logs import log
 from gateway.core.settings import OpenSearch, SettingsError
 from gateway.storage.database import Database
+from gateway.storage.locks import Lock, locked_connection
 
 PAGE_DOCUMENTS = 1_000
 CALL_TIMEOUT_S = 60  # creating an index waits up to 30 s for its shard
@@ -89,18 +89,18 @@ class Projector:
     async def catch_up(self) -> None:
         """Builds the index anew if it is missing."""
         metrics.SEARCH_LAG.set(await self._database.value(_HEAD) - self._given)
-        async with self._alone():
+        async with locked_connection(self._database, Lock.SEARCH_INDEX):
             await self._bring_to(await self._database.value(_HEAD))
 
     async def rebuild(self) -> int:
         """Returns how many decision records it read."""
-        async with self._alone():
+        async with locked_connection(self._database, Lock.SEARCH_INDEX):
             await self._build(last := await self._database.value(_HEAD))
         return int(last)
 
     async def compare(self) -> list[Comparison]:
         """Brings the index up to one instant, and sets each queue's order beside PostgreSQL's at that instant."""
-        async with self._alone():
+        async with locked_connection(self._database, Lock.SEARCH_INDEX):
             [(last, at_us)] = await self._database.fetch(_HEAD)
             await self._bring_to(last)
             await self._call("POST", f"{self._alias}/_refresh")
@@ -126,18 +126,6 @@ class Projector:
                 return Comparison(
                     queue, agreed, f"PostgreSQL has nobody, OpenSearch {rest[0]['_id']}" if rest else None
                 )
-
-    @contextlib.asynccontextmanager
-    async def _alone(self) -> AsyncIterator[None]:
-        """A connection that ends takes its lock with it, so a process that dies holds nobody up."""
-        async with self._database.connection() as connection:
-            await connection.execute("SELECT pg_advisory_lock($1)", SEARCH_LOCK)
-            try:
-                yield
-            except BaseException:
-                connection.terminate()
-                raise
-            await connection.execute("SELECT pg_advisory_unlock($1)", SEARCH_LOCK)
 
     async def _bring_to(self, last: int) -> None:
         sql = "SELECT name, position FROM search_indexes WHERE name = ANY($1::text[]) AND NOT is_ahead"

@@ -8,14 +8,16 @@ from typing import Any
 import msgspec
 from msgspec import Raw, Struct
 
-from gateway.collections.locks import END_IF_FROZEN
 from gateway.collections.segmentation.model import Record, RuleVersion, Step, broken_invariants, encode_record
 from gateway.core.clock import Clock
+from gateway.storage.connection import Connection
 from gateway.storage.database import Database
-from gateway.storage.schema import Connection
+from gateway.storage.locks import frozen_transaction_timeout
+
+FROZEN_AFTER_S = 10  # PostgreSQL then ends a silent writer's transaction
 
 _BEGIN = f"""
-SELECT activation, last_entry, last_decision, at_us, swept_through, {END_IF_FROZEN}
+SELECT activation, last_entry, last_decision, at_us, swept_through, {frozen_transaction_timeout(FROZEN_AFTER_S)}
 FROM segmentation_head FOR NO KEY UPDATE
 """
 _ACTIVATION = "SELECT body, after_decision FROM rule_activations JOIN rule_versions USING (version) WHERE number = $1"

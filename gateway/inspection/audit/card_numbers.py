@@ -8,8 +8,8 @@ from gateway.core.card_numbers import suspects_in
 from gateway.core.findings import Finding
 from gateway.events.compression import unpack
 from gateway.storage.database import Database
+from gateway.storage.migrate import quote_identifier
 from gateway.storage.scans import pages, snapshot
-from gateway.storage.schema import quote_identifier
 from hotpath import holds_card_number
 
 # From the catalogue, so that a new table is searched without anyone having to remember it.

@@ -14,8 +14,8 @@ from gateway.operators.operator import Operator, OperatorRole, lock_operators
 from gateway.operators.proposals import ApprovalEffect, Proposal, ProposalKind
 from gateway.payments.routing.coverage import require_coverage, require_merchant_coverage
 from gateway.payments.routing.policy import PolicyVersion, built_in
+from gateway.storage.connection import Connection
 from gateway.storage.database import Database
-from gateway.storage.schema import Connection
 
 Providers = Mapping[str, ConnectedProvider]
 

@@ -11,9 +11,9 @@ from msgspec import Raw, Struct
 
 from gateway.core.errors import Unavailable
 from gateway.core.settings import Settings
+from gateway.storage.connection import Connection
 from gateway.storage.database import Database
 from gateway.storage.restores.losses import StoreLoss, read_store_run
-from gateway.storage.schema import Connection
 
 EVERY_S = 2.0  # for a change whose maker could not copy it
 PAGE_CHANGES = 1_000

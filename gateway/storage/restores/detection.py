@@ -10,6 +10,7 @@ from msgspec import Struct
 from gateway.core.errors import Unavailable
 from gateway.core.settings import Settings
 from gateway.storage.cache import Cache
+from gateway.storage.connection import Connection
 from gateway.storage.database import Database
 from gateway.storage.restores.lost_records import compare_with_the_ledger
 from gateway.storage.restores.witnesses import (
@@ -20,7 +21,6 @@ from gateway.storage.restores.witnesses import (
     Witness,
     merge_watermarks,
 )
-from gateway.storage.schema import Connection
 from gateway.storage.stores import configured_stores, projections_database
 
 REDIS, FILE = "Redis", "the watermarks file"

@@ -14,9 +14,9 @@ from gateway.core.runner import Role, Service
 from gateway.core.settings import Settings
 from gateway.core.throttle import TokenBucket
 from gateway.storage import database
+from gateway.storage.connection import Connection
 from gateway.storage.restores.detection import FILE, REDIS, Peers, RestoreDetector, is_refused_when_closed, open_peers
 from gateway.storage.restores.losses import StoreClosed
-from gateway.storage.schema import Connection
 
 EVERY_S = 2.0  # between the times that every witness is told of every store
 API_EVERY_S = 10.0  # the same, by each api worker, which only stands in for the scheduler

@@ -6,8 +6,8 @@ from uuid import UUID
 from msgspec import Raw, Struct
 
 from gateway.core.errors import Unavailable
+from gateway.storage.connection import Connection
 from gateway.storage.database import Database
-from gateway.storage.schema import Connection
 
 MARGIN_MS = 120_000  # a request is timed up to half a minute before its last commit, and by another host's clock
 

@@ -6,7 +6,7 @@ import msgspec
 
 from gateway.events.books_records import AnyRecord
 from gateway.events.log import LogEntry
-from gateway.storage.schema import Connection
+from gateway.storage.connection import Connection
 
 NAME = "books"
 

@@ -11,8 +11,8 @@ from gateway.books.ledger.rules.facts import Fact
 from gateway.books.ledger.transaction import Transaction
 from gateway.events.checkpoints import START, Checkpoint
 from gateway.events.log import Log
+from gateway.storage.connection import Connection
 from gateway.storage.database import Database
-from gateway.storage.schema import Connection
 
 # Parked records are posted out of order, so a run is a safe checkpoint only if it went further than all before it.
 _RUN_ENDS = """

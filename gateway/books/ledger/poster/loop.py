@@ -24,8 +24,8 @@ from gateway.core.periodic import repeat
 from gateway.events.checkpoints import START, Checkpoint
 from gateway.events.log import Log, LogEntry, UnreadableEntry, decode_entry, subject_of
 from gateway.operators.signatures import PublicKeys
+from gateway.storage.connection import Connection
 from gateway.storage.database import Database
-from gateway.storage.schema import Connection
 
 FREE_AFTER_S = 0.006  # from handing the store a page, by when the next has been asked for and this process is idle
 HOUSEKEEPING_S = 0.5  # between looks at the term, the parked records and the calendar

@@ -15,7 +15,7 @@ from gateway.books.ledger.poster.decisions import Draft
 from gateway.books.ledger.rules.facts import Fact
 from gateway.books.ledger.transaction import Transaction
 from gateway.storage.bulk import copy_rows
-from gateway.storage.schema import Connection
+from gateway.storage.connection import Connection
 
 _CLASSES = {name: account.account_class for name, account in CHART.items()}
 _ENTRY = ("number", "period", "line", "class", "account", "holder", "currency", "amount")

@@ -8,8 +8,8 @@ from msgspec import Struct
 from gateway.books.ledger.poster.decisions import UNREADABLE, RefusedRecord
 from gateway.events.log import LogEntry
 from gateway.events.parked_objects import ParkedObject, storable_cause
+from gateway.storage.connection import Connection
 from gateway.storage.database import Database
-from gateway.storage.schema import Connection
 
 _PARK = """
 INSERT INTO parked (log, position, subject, merchant, record, cause, since_ms) VALUES ($1, $2, $3, $4, $5, $6, $7)

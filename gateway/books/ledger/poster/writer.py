@@ -22,7 +22,7 @@ from gateway.core.logs import log
 from gateway.events.books_records import AnyRecord
 from gateway.events.log import LogEntry, UnreadableEntry, checkpoint_at
 from gateway.operators.signatures import PublicKeys
-from gateway.storage.schema import Connection
+from gateway.storage.connection import Connection
 
 WRITE_TIMEOUT_S = 30  # a full page takes well under a second; beyond this the books are taken to be down
 SUMMARIZE_EVERY_TRANSACTIONS = 1_000  # until then their entries are outside the index, and each page's checks read them

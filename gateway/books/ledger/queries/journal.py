@@ -12,8 +12,8 @@ from msgspec import Struct
 from gateway.books.ledger.input.checkpoints import load_checkpoints
 from gateway.books.ledger.rules.facts import Fact
 from gateway.books.ledger.transaction import LedgerEntry, Transaction
+from gateway.storage.connection import Connection
 from gateway.storage.database import Database
-from gateway.storage.schema import Connection
 
 PAGE_RUNS = 100
 SPAN_GAP_TRANSACTIONS = 50  # reading this many for nothing costs about as much as another search of the index

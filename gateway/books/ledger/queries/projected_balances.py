@@ -17,7 +17,7 @@ from gateway.books.ledger.transaction import Transaction
 from gateway.events.books_records import CorrectionRecord
 from gateway.events.log import LogEntry, decode_entry
 from gateway.operators.signatures import PublicKeys
-from gateway.storage.schema import Connection
+from gateway.storage.connection import Connection
 
 PAGE_RECORDS = 2_000
 

@@ -8,8 +8,8 @@ from msgspec import Struct
 from gateway.books.ledger.chart_of_accounts import full_account_name, reporting_account
 from gateway.books.ledger.queries.journal import log_positions, snapshot
 from gateway.events.log import Log
+from gateway.storage.connection import Connection
 from gateway.storage.database import Database
-from gateway.storage.schema import Connection
 
 _UNTOTALLED = "SELECT ARRAY(SELECT period FROM periods EXCEPT SELECT period FROM totalled_periods)"
 _BALANCES = """

@@ -9,8 +9,8 @@ from gateway.books.ledger.rules.rulebook import Rulebook, parse_rulebook, requir
 from gateway.core.errors import Refusal
 from gateway.core.logs import log
 from gateway.operators.signatures import PublicKeys
+from gateway.storage.connection import Connection
 from gateway.storage.database import Database
-from gateway.storage.schema import Connection
 
 PROMOTION = "rules.promote"  # the kind of proposal
 

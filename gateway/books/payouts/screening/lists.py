@@ -18,8 +18,8 @@ from gateway.core.errors import Refusal
 from gateway.core.settings import Mode
 from gateway.events.approvals import Approval
 from gateway.operators.signatures import PublicKeys
+from gateway.storage.connection import Connection
 from gateway.storage.database import Database
-from gateway.storage.schema import Connection
 
 NO_LIST = "No sanctions list has been imported, so every payout will be held. Use `tillgate sanctions import`."
 

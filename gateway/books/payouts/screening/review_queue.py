@@ -17,9 +17,9 @@ from gateway.core.money import format_money
 from gateway.events.approvals import Approval
 from gateway.events.books_records import Payout
 from gateway.operators.signatures import PublicKeys
+from gateway.storage.connection import Connection
 from gateway.storage.database import Database
 from gateway.storage.restores.losses import open_losses
-from gateway.storage.schema import Connection
 
 DEFAULT_OWNER = "finance"  # the team, until somebody takes it
 OVERDUE_MS = 24 * 3_600_000  # by then the merchant has missed a day's money

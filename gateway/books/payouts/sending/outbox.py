@@ -22,8 +22,8 @@ from gateway.books.payouts.sending import pain001
 from gateway.books.payouts.sending.pain001 import Transfer
 from gateway.books.payouts.sending.staging import StagingFolder
 from gateway.core.settings import Bank
+from gateway.storage.connection import Connection
 from gateway.storage.database import Database
-from gateway.storage.schema import Connection
 
 MAX_TRANSFERS = 5_000  # in a file: about 3 MB, and within what banks take
 

@@ -13,8 +13,8 @@ from gateway.core.errors import Refusal, no_such
 from gateway.core.money import format_money
 from gateway.core.settings import Bank
 from gateway.events.approvals import Approval
+from gateway.storage.connection import Connection
 from gateway.storage.database import Database
-from gateway.storage.schema import Connection
 
 _REASON = "The instruction was withdrawn before the bank acted on it."
 _FILE = "SELECT currency, state FROM instruction_files WHERE id = $1"

@@ -32,8 +32,8 @@ from gateway.core.settings import Bank, Settings, required
 from gateway.events.books_records import Payout
 from gateway.merchants.merchant import Merchant
 from gateway.operators.signatures import PublicKeys, public_keys
+from gateway.storage.connection import Connection
 from gateway.storage.database import Database
-from gateway.storage.schema import Connection
 
 MAX_PASSES = 5  # each further one follows an operator's change in mid-run. What is left waits for the next run
 

@@ -8,8 +8,8 @@ from gateway.books.ledger.input import books_log
 from gateway.books.settlement.lock import holding, pages
 from gateway.core.ids import id_at
 from gateway.events.books_records import MAX_COVERS, MovementRecord, RecordSubject
+from gateway.storage.connection import Connection
 from gateway.storage.database import Database
-from gateway.storage.schema import Connection
 
 # A deposit is full if it is all that was promised, and covers the lines that are no break. A short one counts as full
 # once its own break is resolved. What a provider kept back must have come in later batches.

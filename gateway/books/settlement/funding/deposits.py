@@ -11,12 +11,12 @@ from gateway.books.ledger.input import books_log
 from gateway.core.logs import scrub
 from gateway.core.money import format_money
 from gateway.events.books_records import MovementRecord, RecordSubject
+from gateway.storage.connection import Connection
 from gateway.storage.database import Database
-from gateway.storage.schema import Connection
+from gateway.storage.locks import Lock, lock_until_commit
 
 MIN_REFERENCE_CHARS = 8  # a shorter one, such as a batch's number, can stand in a bank's text by chance
 
-_LOCK = "SELECT pg_advisory_xact_lock(7411072)"  # so that a deposit and its file cannot pass each other unseen
 _EXPECTED = """
 SELECT e.id, provider, name, currency, amount, reference, deposited, since_ms
 FROM expected_deposits e JOIN settlement_batches b ON b.id = e.batch
@@ -72,7 +72,7 @@ async def deposits_of_batches(books: Database | Connection, batches: Sequence[in
 
 async def lock_deposits(connection: Connection) -> None:
     """Until commit. Take it before locking any of the bank's breaks, which is the order that an import keeps."""
-    await connection.execute(_LOCK)
+    await lock_until_commit(connection, Lock.DEPOSITS)  # so that a deposit and its file cannot pass each other unseen
 
 
 async def record_deposit(connection: Connection, line: BankLine, now_ms: int) -> ExpectedDeposit | None:

@@ -6,8 +6,8 @@ from collections.abc import AsyncIterator
 from itertools import count
 from typing import BinaryIO
 
+from gateway.storage.connection import Connection
 from gateway.storage.database import Database
-from gateway.storage.schema import Connection
 from hotpath import mask_card_numbers
 
 PART_BYTES = 1 << 20

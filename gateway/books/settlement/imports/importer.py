@@ -26,7 +26,7 @@ from gateway.books.settlement.reconciliation.rules import LINE_COLUMNS, MatchRes
 from gateway.core.errors import Refusal
 from gateway.core.ids import new_id
 from gateway.core.logs import scrub
-from gateway.storage.schema import Connection
+from gateway.storage.connection import Connection
 
 SAMPLE_LINES = 200  # enough to tell whose file it is
 

@@ -10,11 +10,12 @@ from adapters.settlement import UnreadableFile
 from gateway.books.settlement.imports import file_archive
 from gateway.books.settlement.imports.importer import apply_batches
 from gateway.books.settlement.imports.staging import stage_file
-from gateway.books.settlement.lock import Busy, holding
+from gateway.books.settlement.lock import holding
 from gateway.books.settlement.reconciliation import operation_index
 from gateway.books.settlement.reconciliation.matcher import Matcher
 from gateway.core.logs import log
-from gateway.storage.schema import Connection
+from gateway.storage.connection import Connection
+from gateway.storage.locks import LockBusy
 
 EVERY_S = 10
 
@@ -37,7 +38,7 @@ class ImportResumer:
         """An import holds the lock throughout, so one that is unfinished while the lock is free has died."""
         wanted = [*self._matcher.providers], self._given_up
         if await self._matcher.books.fetch(_RUNS, *wanted):
-            with contextlib.suppress(Busy):
+            with contextlib.suppress(LockBusy):
                 async with holding(self._matcher.books, wait=False) as connection:
                     for run, provider, sha256 in await connection.fetch(_RUNS, *wanted):
                         try:

@@ -9,8 +9,8 @@ from msgspec import Struct
 from gateway.books.settlement.funding.deposits import ExpectedDeposit, deposits_of_batches
 from gateway.books.settlement.reconciliation.rules import LINE_COLUMNS, SettlementLine
 from gateway.core.errors import Refusal
+from gateway.storage.connection import Connection
 from gateway.storage.database import Database
-from gateway.storage.schema import Connection
 
 _RUNS = """
 SELECT id, provider, file, sha256, lines, started_ms, added, removed,

@@ -10,7 +10,7 @@ import msgspec
 from msgspec import Struct
 
 from adapters.settlement import Batch, LineType, Report
-from gateway.storage.schema import Connection
+from gateway.storage.connection import Connection
 
 CHUNK_LINES = 5_000  # a few MB in memory, and a transaction short enough not to hold the poster up
 

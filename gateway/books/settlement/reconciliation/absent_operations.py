@@ -4,7 +4,7 @@ from gateway.books.settlement.reconciliation.matcher import Matcher
 from gateway.core.clock import iso
 from gateway.core.ids import created_ms
 from gateway.events.settlement_evidence import MAX_TRANSITIONS, AbsenceEvidence
-from gateway.storage.schema import Connection
+from gateway.storage.connection import Connection
 
 _COVERED = """
 SELECT lower(span), upper(span)

@@ -27,7 +27,7 @@ from gateway.core.errors import Refusal
 from gateway.core.money import format_money
 from gateway.events.approvals import Approval
 from gateway.operators.signatures import PublicKeys
-from gateway.storage.schema import Connection
+from gateway.storage.connection import Connection
 
 _LINE_POSTINGS = frozenset({"payment_settled", "refund_settled", "dispute_settled", "line_unexplained"})
 _LINE = f"SELECT {LINE_COLUMNS} FROM settlement_lines WHERE id = $1"

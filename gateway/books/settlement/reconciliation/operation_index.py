@@ -23,7 +23,7 @@ from gateway.events.log import Log, LogEntry, UnreadableEntry, checkpoint_at
 from gateway.events.objects import Operation, State
 from gateway.events.parked_objects import ParkedObject, ParkedObjectStore
 from gateway.events.records import PaymentRecord, Signal
-from gateway.storage.schema import Connection
+from gateway.storage.connection import Connection
 
 POLICY = ReaderPolicy(
     "settlement index",

@@ -15,7 +15,7 @@ from gateway.books.settlement.reconciliation.rules import (
 )
 from gateway.core.errors import Unavailable
 from gateway.events.settlement_evidence import MAX_TRANSITIONS, TransitionVerdict
-from gateway.storage.schema import Connection
+from gateway.storage.connection import Connection
 
 MAX_ROUNDS = 10  # one line can wait on another: a payment, then its chargeback, then that one's reversal
 

@@ -16,7 +16,7 @@ from gateway.books.settlement.reconciliation.rules import (
 )
 from gateway.core.money import format_money
 from gateway.events.books_records import MovementRecord, RecordSubject
-from gateway.storage.schema import Connection
+from gateway.storage.connection import Connection
 
 BREAK_STATES = ("unmatched", "disputed")
 

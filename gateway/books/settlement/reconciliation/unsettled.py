@@ -3,8 +3,8 @@
 from msgspec import Struct
 
 from gateway.books.settlement.reconciliation.rules import ItemKind
+from gateway.storage.connection import Connection
 from gateway.storage.database import Database
-from gateway.storage.schema import Connection
 
 _MATCHED = "(SELECT count(*) FROM settlement_lines WHERE item = its.id AND state = 'matched')"
 # What was undone has two lines or none. A line that is disputed has a break of its own.

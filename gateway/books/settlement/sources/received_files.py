@@ -16,10 +16,10 @@ from gateway.books.settlement.reconciliation.matcher import Matcher
 from gateway.core.errors import Refusal
 from gateway.core.logs import log, scrub
 from gateway.storage.database import Database
+from gateway.storage.locks import Lock, LockBusy, locked_connection
 
 Source = Literal["place", "api"]
 
-_LOCK_CLASS = 7_411_072
 _OF_SOURCE = "FROM settlement_arrivals WHERE provider = $1 AND source = $2"
 _NOTE = """
 INSERT INTO settlement_arrivals VALUES ($1, $2, $3, $4, $5, $6) ON CONFLICT (provider, source, name)
@@ -48,14 +48,13 @@ class ReceivedFiles:
     @contextlib.asynccontextmanager
     async def claim(self) -> AsyncIterator[bool]:
         """False while another scheduler is at this source."""
-        async with self._matcher.books.connection() as connection:
-            sql = f"SELECT pg_try_advisory_lock({_LOCK_CLASS}, hashtext($1))"
-            try:
-                yield await connection.fetchval(sql, " ".join(self._key))
-                await connection.execute("SELECT pg_advisory_unlock_all()")
-            except BaseException:
-                connection.terminate()  # and the lock with it
-                raise
+        lock = locked_connection(self._matcher.books, Lock.SETTLEMENT_SOURCE, per=" ".join(self._key), wait=False)
+        async with contextlib.AsyncExitStack() as stack:
+            claimed = False
+            with contextlib.suppress(LockBusy):
+                await stack.enter_async_context(lock)
+                claimed = True
+            yield claimed
 
     async def list_processed(self) -> set[FileInfo]:
         rows = await self._matcher.books.fetch(f"SELECT name, size, modified_ms {_OF_SOURCE}", *self._key)
