@@ -15,7 +15,7 @@ from loadtests.harness.releases import first_release
 from loadtests.harness.stack import ROOT
 from loadtests.runs import measure_capacity
 from loadtests.usage import until_at_rest
-from loadtests.workload import CARDS, MERCHANTS, Market, open_market, take_over_process
+from loadtests.workload import CARDS, MERCHANTS, Workload, open_workload, take_over_process
 
 
 class Comparison(Struct, frozen=True):
@@ -27,12 +27,12 @@ class Comparison(Struct, frozen=True):
         return mean(self.ours) / mean(self.baseline)
 
 
-async def compare(ours: Market, baseline: Market, rounds: int, seconds: float) -> Comparison:
+async def compare(ours: Workload, baseline: Workload, rounds: int, seconds: float) -> Comparison:
     found = Comparison([], [])
     for _ in range(rounds):
-        for market, rates in ((baseline, found.baseline), (ours, found.ours)):
-            rates.append(await measure_capacity(market, seconds))
-            await until_at_rest(market.stack)
+        for workload, rates in ((baseline, found.baseline), (ours, found.ours)):
+            rates.append(await measure_capacity(workload, seconds))
+            await until_at_rest(workload.stack)
     return found
 
 
@@ -58,7 +58,7 @@ def main(
         markets = []
         for checkout in (ROOT, baseline or first_release()):
             stack = running.enter_context(StackOf(checkout, workers=None, giving_way=True))
-            markets.append(uvloop.run(open_market(stack, MERCHANTS, CARDS)))
+            markets.append(uvloop.run(open_workload(stack, MERCHANTS, CARDS)))
             uvloop.run(until_at_rest(stack))
         found = uvloop.run(compare(*markets, rounds, seconds))
     options.finish(found, describe(found), json_file, passed=True)

@@ -15,9 +15,9 @@ from loadtests import options
 from loadtests.faults import freeze
 from loadtests.faults.checks import KEPT
 from loadtests.faults.injection import RECOVERY_S
-from loadtests.faults.run import Run, describe, perform
-from loadtests.faults.waiting import connected, dwindle
-from loadtests.installation import Site, own_site
+from loadtests.faults.run import FaultRun, describe, run_with_faults
+from loadtests.faults.waiting import connected, wait_while_shrinking
+from loadtests.installation import Installation, own_installation
 from loadtests.workload import take_over_process
 
 FOLLOWED = "the promoted server found without a restart"
@@ -35,14 +35,14 @@ _STILL = {
 }
 
 
-async def fail_over(site: Site, run: Run, *, silently: bool = False) -> None:
+async def fail_over(site: Installation, run: FaultRun, *, silently: bool = False) -> None:
     """With `silently`, a primary's connections stay open and unanswered, as when its machine is lost."""
     for store, pair in site.pairs.items():
         url = site.settings.books.url if store == "books" else site.settings.shards[0].url
         await asyncio.sleep(WARM_UP_S)
         with contextlib.ExitStack() as afterwards:
             async with connected(pair.primary.admin_url) as admin, connected(url) as reader:
-                await dwindle(partial(_is_empty, reader, _NEWEST[store]))
+                await wait_while_shrinking(partial(_is_empty, reader, _NEWEST[store]))
                 # A standby that keeps up would lose nothing by luck, so it is cut off first, as by a failing network.
                 sender = freeze.freeze(await admin.fetchval("SELECT pid FROM pg_stat_replication"), family=False)
                 afterwards.callback(freeze.send, sender, signal.SIGKILL)
@@ -61,7 +61,7 @@ async def fail_over(site: Site, run: Run, *, silently: bool = False) -> None:
     await asyncio.to_thread(_let_payouts_go_on, site)
 
 
-def _let_payouts_go_on(site: Site) -> None:
+def _let_payouts_go_on(site: Installation) -> None:
     """Promoted books are not proved until two operators agree that nothing was lost."""
     first, second = credentials = [site.dir / f"keys/{name}.credential" for name in ("first", "second")]
     for file in credentials:
@@ -70,7 +70,7 @@ def _let_payouts_go_on(site: Site) -> None:
     site.cli("proposals", "approve", proposal["proposal"], "--as", second)
 
 
-async def _check_promoted(run: Run, store: str, reader: asyncpg.Connection, shown: asyncpg.Record) -> None:
+async def _check_promoted(run: FaultRun, store: str, reader: asyncpg.Connection, shown: asyncpg.Record) -> None:
     promoted_at, newest = time.monotonic(), await reader.fetchrow(_NEWEST[store])
     if not await reader.fetchval(_STILL[store], *shown):
         run.evidence.find(KEPT, f"the promoted standby of the {store} lacks what was shown", shown[1])
@@ -99,9 +99,9 @@ def main(
 ) -> None:
     """No process is restarted. Exits with 1 if anything acknowledged is lost, or another requirement is broken."""
     take_over_process()
-    with own_site("asynchronous" if asynchronous else "synchronous") as site:
+    with own_installation("asynchronous" if asynchronous else "synchronous") as site:
         disturb = partial(fail_over, site, silently=silently)
-        report = uvloop.run(perform(site, disturb, seed=seed, attempts=attempts, rate=rate, apis=site.apis))
+        report = uvloop.run(run_with_faults(site, disturb, seed=seed, attempts=attempts, rate=rate, apis=site.apis))
         if not report.passed and not asynchronous:
             options.keep_logs(site)
     options.finish(report, describe(report), json_file, passed=report.passed)

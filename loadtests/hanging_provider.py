@@ -15,7 +15,7 @@ from gateway.payments.routing.breaker import MAX_COOLDOWN_S
 from gateway.payments.routing.replay import Replayer, past_attempts
 from gateway.storage.stores import control_database, shard_databases
 from loadtests import options
-from loadtests.workload import Market, open_market, own_stack
+from loadtests.workload import Workload, open_workload, own_stack
 
 PROVIDER = "card_a"
 WARM_S = 3
@@ -60,10 +60,10 @@ def settled_after_s(routed: list[tuple[int, bool]], start_ms: int, end_ms: int, 
     return settled
 
 
-async def measure_hang(market: Market, rate: float, seconds: float) -> Hang:
-    stack = market.stack
+async def measure_hang(workload: Workload, rate: float, seconds: float) -> Hang:
+    stack = workload.stack
     connections = int(rate * (MAX_LOSE_S + 1))  # each payment that hangs holds one
-    async with aiohttp.ClientSession(raise_for_status=True) as http, market.client(connections) as client:
+    async with aiohttp.ClientSession(raise_for_status=True) as http, workload.client(connections) as client:
 
         async def behave(behaviour: dict[str, object]) -> int:
             async with http.put(f"{stack.sandbox}/providers/{PROVIDER}/behaviour", json=behaviour):
@@ -93,7 +93,7 @@ async def measure_hang(market: Market, rate: float, seconds: float) -> Hang:
     into_hang = [at_ms - hung_ms for at_ms, chosen in routed if chosen and hung_ms <= at_ms < well_ms]
     probes = sum(lose_s is not None and after_ms >= lose_s * 1_000 + SLICE_MS for after_ms in into_hang)
     counts = len(into_hang) - probes, probes, tally.unsent, not_reproduced, double_charged
-    return Hang(rate, len(market.sellers), len(routed), lose_s, regain_s, *counts)
+    return Hang(rate, len(workload.sellers), len(routed), lose_s, regain_s, *counts)
 
 
 def describe(found: Hang) -> str:
@@ -117,8 +117,8 @@ def main(
 ) -> None:
     """Exits with 1 unless the traffic leaves within 5 s and returns within 10, and every decision replays."""
     with own_stack(workers) as stack:
-        market = uvloop.run(open_market(stack, merchants, merchants * CARDS_EACH))
-        found = uvloop.run(measure_hang(market, rate, seconds))
+        workload = uvloop.run(open_workload(stack, merchants, merchants * CARDS_EACH))
+        found = uvloop.run(measure_hang(workload, rate, seconds))
     options.finish(found, describe(found), json_file, passed=found.holds)
 
 

@@ -48,7 +48,7 @@ class Instance(Struct):
     child: Child
 
 
-class Site(Stack):
+class Installation(Stack):
     """Answers for its stores and commands as a Stack does. Nothing restarts what dies."""
 
     def __init__(self, supervisor: Supervisor, folder: Path, port: int, replication: Replication | None) -> None:
@@ -132,14 +132,14 @@ def is_well(instance: Instance) -> bool:
 
 
 @contextlib.contextmanager
-def own_site(replication: Replication | None) -> Iterator[Site]:
+def own_installation(replication: Replication | None) -> Iterator[Installation]:
     with (
         tempfile.TemporaryDirectory(prefix="tillgate-site-") as name,
         occupy(Path(name)) as lock,
         free_block() as port,
         Supervisor(lock) as supervisor,
     ):
-        yield Site(supervisor, Path(name), port, replication)
+        yield Installation(supervisor, Path(name), port, replication)
 
 
 def _at(pair: Pair, store: Table) -> Table:

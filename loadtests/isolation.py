@@ -13,7 +13,7 @@ from loadtests.counts import payment_mismatches, verdict
 from loadtests.generator import REFUSED, SUCCEEDED
 from loadtests.runs import PROBE_S, Latency, connections_for, measure_capacity, run_at
 from loadtests.usage import largest_worker_mb
-from loadtests.workload import CARDS, MERCHANTS, Market, open_market, own_stack
+from loadtests.workload import CARDS, MERCHANTS, Workload, open_workload, own_stack
 
 EVEN_LOAD = 0.8  # of capacity
 SPIKE = 10  # times capacity
@@ -54,21 +54,24 @@ class Isolation(Struct, frozen=True):
 
 
 async def measure_isolation(
-    market: Market,
+    workload: Workload,
     *,
     seconds: float,
     capacity: float | None = None,
     connections: int = SPIKE_CONNECTIONS,
     spike: float = SPIKE,
 ) -> Isolation:
-    stack = market.stack
-    capacity = capacity or await measure_capacity(market, min(seconds, PROBE_S))
-    even = await run_at(market, EVEN_LOAD * capacity, seconds)
+    stack = workload.stack
+    capacity = capacity or await measure_capacity(workload, min(seconds, PROBE_S))
+    even = await run_at(workload, EVEN_LOAD * capacity, seconds)
     before_mb = during_mb = largest_worker_mb(stack)
 
-    loud, *quiet = market.sellers
-    quiet_rate = EVEN_LOAD * capacity * len(quiet) / len(market.sellers)  # each goes on as before
-    async with market.client(connections_for(quiet_rate), quiet) as others, market.client(connections, [loud]) as one:
+    loud, *quiet = workload.sellers
+    quiet_rate = EVEN_LOAD * capacity * len(quiet) / len(workload.sellers)  # each goes on as before
+    async with (
+        workload.client(connections_for(quiet_rate), quiet) as others,
+        workload.client(connections, [loud]) as one,
+    ):
         await others.at_rate(quiet_rate, min(seconds, PROBE_S) / 4)
         both = asyncio.gather(others.at_rate(quiet_rate, seconds), one.up_to(spike * capacity, seconds))
         while not both.done():
@@ -96,7 +99,7 @@ async def measure_isolation(
         spiker,
         before_mb,
         during_mb,
-        payment_mismatches(stack, market.outcomes),
+        payment_mismatches(stack, workload.outcomes),
     )
 
 
@@ -132,8 +135,8 @@ def main(
 ) -> None:
     """Exits with 1 if the others lose a request, their p99 more than doubles, or counts differ."""
     with own_stack(workers, shards) as stack:
-        market = uvloop.run(open_market(stack, merchants, cards))
-        found = uvloop.run(measure_isolation(market, seconds=seconds, capacity=capacity, connections=connections))
+        workload = uvloop.run(open_workload(stack, merchants, cards))
+        found = uvloop.run(measure_isolation(workload, seconds=seconds, capacity=capacity, connections=connections))
     options.finish(found, describe(found), json_file, passed=found.holds)
 
 

@@ -18,7 +18,7 @@ from msgspec import Struct
 from loadtests import options
 from loadtests.counts import mismatches, verdict
 from loadtests.generator import ANSWER_TIMEOUT_S, SUCCEEDED
-from loadtests.workload import CARDS, MERCHANTS, Market, open_market, own_stack
+from loadtests.workload import CARDS, MERCHANTS, Workload, open_workload, own_stack
 
 
 class Mix(Struct, frozen=True):
@@ -27,14 +27,14 @@ class Mix(Struct, frozen=True):
     mismatches: list[str]
 
 
-def run_mix(market: Market, users: int, seconds: float) -> Mix:
+def run_mix(workload: Workload, users: int, seconds: float) -> Mix:
     """Locust has a process of its own, because importing it patches the standard library."""
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        (folder / "sellers.json").write_bytes(msgspec.json.encode(market.sellers))
+        (folder / "sellers.json").write_bytes(msgspec.json.encode(workload.sellers))
         arguments = {
             "--locustfile": Path(__file__).with_name("locustfile.py"),
-            "--host": market.stack.api,
+            "--host": workload.stack.api,
             "--users": users,
             "--spawn-rate": users,
             "--run-time": math.ceil(seconds),
@@ -52,8 +52,8 @@ def run_mix(market: Market, users: int, seconds: float) -> Mix:
         )
         told = orjson.loads((folder / "told.json").read_text())
     failures = told.pop("failed", 0)
-    earlier = Counter({"approved authorize": market.outcomes[SUCCEEDED]})
-    return Mix(told, failures, mismatches(market.stack, earlier + Counter(told), failures))
+    earlier = Counter({"approved authorize": workload.outcomes[SUCCEEDED]})
+    return Mix(told, failures, mismatches(workload.stack, earlier + Counter(told), failures))
 
 
 def main(
@@ -67,7 +67,7 @@ def main(
 ) -> None:
     """Pay, be declined, capture, refund, retrieve and list. Exits with 1 on a failure or if counts differ."""
     with own_stack(workers, shards) as stack:
-        mix = run_mix(uvloop.run(open_market(stack, merchants, cards)), users, seconds)
+        mix = run_mix(uvloop.run(open_workload(stack, merchants, cards)), users, seconds)
     lines = [f"{count:>8,} {name}" for name, count in sorted(mix.told.items())]
     text = "\n".join([*lines, f"{mix.failures:>8,} failures", verdict(mix.mismatches)])
     options.finish(mix, text, json_file, passed=bool(mix.told) and not mix.failures and not mix.mismatches)

@@ -16,7 +16,7 @@ from loadtests.runs import (
     PROBE_S,
     SATURATING_CONNECTIONS,
     Latency,
-    Run,
+    LoadRun,
     connections_for,
     is_held,
     measure_capacity,
@@ -29,9 +29,9 @@ from loadtests.workload import (
     MERCHANTS,
     PROMPT,
     Conditions,
-    Market,
-    Seller,
-    open_market,
+    LoadMerchant,
+    Workload,
+    open_workload,
     own_stack,
     payments,
     set_providers,
@@ -42,7 +42,7 @@ CHECKS = ("audit", "books replay")
 
 
 class Trial(Struct, frozen=True):
-    run: Run
+    run: LoadRun
     held: bool
     drain_s: dict[str, float]  # of each consumer, from the end of the run
 
@@ -66,53 +66,53 @@ class Peak(Struct, frozen=True):
         return not (self.mismatches or self.audit_faults or any(each.run.errors for each in self.trials))
 
 
-async def measure_idle(market: Market, seconds: float) -> dict[str, Latency]:
+async def measure_idle(workload: Workload, seconds: float) -> dict[str, Latency]:
     latencies = {}
-    test_card = [Seller(market.sellers[0].secret_key, ["pm_card_visa"])]
-    for name, sellers in (("a vaulted card", market.sellers), ("pm_card_visa", test_card)):
-        async with market.client(1, sellers) as client:
+    test_card = [LoadMerchant(workload.sellers[0].secret_key, ["pm_card_visa"])]
+    for name, sellers in (("a vaulted card", workload.sellers), ("pm_card_visa", test_card)):
+        async with workload.client(1, sellers) as client:
             await client.flat_out(seconds / 8)
             latencies[name] = Latency.of(await client.up_to(IDLE_RATE, seconds))
     return latencies
 
 
-async def measure_closed_loop(market: Market, seconds: float, conditions: Conditions) -> float:
+async def measure_closed_loop(workload: Workload, seconds: float, conditions: Conditions) -> float:
     """Leaves the providers in those conditions. A call that waits for one takes up a connection and no CPU."""
-    await set_providers(market.stack, PROMPT)
-    prompt = await measure_capacity(market, seconds)
+    await set_providers(workload.stack, PROMPT)
+    prompt = await measure_capacity(workload, seconds)
     if conditions == PROMPT:
         return prompt
-    await lag.drain(market.stack)
-    await set_providers(market.stack, conditions)
+    await lag.drain(workload.stack)
+    await set_providers(workload.stack, conditions)
     waiting = connections_for(prompt, conditions) - connections_for(prompt)
-    return await measure_capacity(market, 2 * seconds, SATURATING_CONNECTIONS + waiting)
+    return await measure_capacity(workload, 2 * seconds, SATURATING_CONNECTIONS + waiting)
 
 
-async def measure_trial(market: Market, rate: float, seconds: float, conditions: Conditions) -> Trial:
+async def measure_trial(workload: Workload, rate: float, seconds: float, conditions: Conditions) -> Trial:
     """It ends once the consumers have caught up, so that none starts with the backlog of another."""
-    run = await run_at(market, rate, seconds, conditions)
+    run = await run_at(workload, rate, seconds, conditions)
     held = is_held(run, conditions)
     print(
         f"{'Held' if held else 'Not held'} for {seconds:g} s: {rate:,.0f}/s, {run.errors} errors, {run.latency}.",
         flush=True,
     )
-    return Trial(run, held, await lag.drain(market.stack))
+    return Trial(run, held, await lag.drain(workload.stack))
 
 
 async def search_peak(
-    market: Market, capacity: float, seconds: float, conditions: Conditions, repeats: int
+    workload: Workload, capacity: float, seconds: float, conditions: Conditions, repeats: int
 ) -> list[Trial]:
     """The whole runs at the rate that was found, or else at the last that was tried."""
     brief_s = min(TRIAL_S + (DEADLINE_MS / 1_000 if conditions.hanging else 0), seconds)  # while hung calls pile up
     trials: list[Trial] = []
 
     async def holds_briefly(rate: float) -> bool:
-        return (await measure_trial(market, rate, brief_s, conditions)).held
+        return (await measure_trial(workload, rate, brief_s, conditions)).held
 
     async def holds(rate: float) -> bool:
         trials.clear()
         while len(trials) < repeats and all(each.held for each in trials):
-            trials.append(await measure_trial(market, rate, seconds, conditions))
+            trials.append(await measure_trial(workload, rate, seconds, conditions))
         return trials[-1].held
 
     await highest_held(capacity, holds_briefly, holds)
@@ -125,7 +125,7 @@ def audit_faults(stack: Stack) -> list[str]:
 
 
 async def measure_peak(
-    market: Market,
+    workload: Workload,
     *,
     seconds: float,
     rate: float | None = None,
@@ -134,19 +134,19 @@ async def measure_peak(
     repeats: int = 1,
     audit: bool = False,
 ) -> Peak:
-    stack, capacity = market.stack, None
+    stack, capacity = workload.stack, None
     probe_s = min(seconds, PROBE_S)
     await lag.drain(stack)
-    bare = await measure_bare(payments(market.sellers), probe_s)
-    idle = await measure_idle(market, probe_s / 2)
+    bare = await measure_bare(payments(workload.sellers), probe_s)
+    idle = await measure_idle(workload, probe_s / 2)
     if rate := rate or (ratio or 0) * bare.rate:
         await set_providers(stack, conditions)
-        trials = [await measure_trial(market, rate, seconds, conditions) for _ in range(repeats)]
+        trials = [await measure_trial(workload, rate, seconds, conditions) for _ in range(repeats)]
     else:
-        capacity = await measure_closed_loop(market, probe_s, conditions)
+        capacity = await measure_closed_loop(workload, probe_s, conditions)
         await lag.drain(stack)
-        trials = await search_peak(market, capacity, seconds, conditions, repeats)
-    worker_mb, mismatches = largest_worker_mb(stack), payment_mismatches(stack, market.outcomes)
+        trials = await search_peak(workload, capacity, seconds, conditions, repeats)
+    worker_mb, mismatches = largest_worker_mb(stack), payment_mismatches(stack, workload.outcomes)
     await lag.drain(stack)  # of the payments that have been closed meanwhile
     return Peak(bare, idle, capacity, trials, worker_mb, mismatches, audit_faults(stack) if audit else None)
 
@@ -209,11 +209,11 @@ def main(
     if rate and ratio:
         raise typer.BadParameter("Give --rate or --ratio, not both.")
     with own_stack(workers, shards, pkcs11=pkcs11) as stack:
-        market = uvloop.run(open_market(stack, merchants, cards))
+        workload = uvloop.run(open_workload(stack, merchants, cards))
         conditions = Conditions(provider_latency_ms, hanging)
         peak = uvloop.run(
             measure_peak(
-                market, seconds=seconds, rate=rate, ratio=ratio, conditions=conditions, repeats=repeat, audit=audit
+                workload, seconds=seconds, rate=rate, ratio=ratio, conditions=conditions, repeats=repeat, audit=audit
             )
         )
     options.finish(peak, describe(peak), json_file, passed=peak.is_sound)

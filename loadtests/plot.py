@@ -3,14 +3,14 @@
 import math
 from collections.abc import Sequence
 
-from loadtests.runs import MAX_P99_MS, Run
+from loadtests.runs import MAX_P99_MS, LoadRun
 
 WIDTH, HEIGHT, LEFT, RIGHT, TOP, BOTTOM = 640, 320, 60, 580, 24, 270
 GRID_LINES = 5
 COLOURS = {"p50": "#1f6feb", "p99": "#bc4c00"}
 
 
-def latency_plot(runs: Sequence[Run]) -> str:
+def latency_plot(runs: Sequence[LoadRun]) -> str:
     most_rate = max(run.offered for run in runs)
     most_ms = MAX_P99_MS * math.ceil(max(1, *(run.latency.p99_ms for run in runs)) / MAX_P99_MS)
 

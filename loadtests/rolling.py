@@ -14,9 +14,9 @@ from gateway.events.records import decode_record
 from loadtests import options
 from loadtests.faults import freeze
 from loadtests.faults.injection import RECOVERY_S
-from loadtests.faults.run import Run, describe, perform
-from loadtests.faults.waiting import connected, dwindle
-from loadtests.installation import TWINNED, Instance, Site, is_well, own_site
+from loadtests.faults.run import FaultRun, describe, run_with_faults
+from loadtests.faults.waiting import connected, wait_while_shrinking
+from loadtests.installation import TWINNED, Installation, Instance, is_well, own_installation
 from loadtests.workload import take_over_process
 
 UNNOTICED = "no unknown from a restart"
@@ -28,7 +28,7 @@ _IN_FLIGHT = "SELECT intent FROM unanswered_calls"
 _RECORDS = "SELECT record FROM records"
 
 
-async def roll(site: Site, run: Run, stop: int = signal.SIGTERM) -> None:
+async def roll(site: Installation, run: FaultRun, stop: int = signal.SIGTERM) -> None:
     await run.providers.behave(PROVIDER_LATENCY_MS)
     for instance in (each for role in TWINNED for each in site.instances if each.role == role):
         count = freeze.requests_on(run.client.api) if instance.role == "api" else freeze.unread(site.sandbox)
@@ -48,7 +48,7 @@ async def roll(site: Site, run: Run, stop: int = signal.SIGTERM) -> None:
         async def count() -> int:  # those that are merely in flight end at once
             return len(await unanswered())
 
-        await dwindle(count, patience_s=MAX_CALL_S)
+        await wait_while_shrinking(count, patience_s=MAX_CALL_S)
         run.evidence.require(UNNOTICED)
         for harmed in await unanswered() | {each for row in await shard.fetch(_RECORDS) for each in _harmed(row[0])}:
             run.evidence.find(UNNOTICED, "an operation was unknown, or was not sent", harmed)
@@ -60,7 +60,7 @@ def _harmed(stored: bytes) -> list[str]:
     return [f"{each.id} {each.reason}" for each in operations if each.doubted or each.reason is Reason.NOT_SENT]
 
 
-async def _restart(site: Site, instance: Instance) -> None:
+async def _restart(site: Installation, instance: Instance) -> None:
     await asyncio.to_thread(instance.child.process.wait, RECOVERY_S)
     site.start_again(instance)
     async with asyncio.timeout(RECOVERY_S):
@@ -77,9 +77,9 @@ def main(
 ) -> None:
     """Exits with 1 if any operation became unknown or could not be sent, or another requirement is broken."""
     take_over_process()
-    with own_site(None) as site:
+    with own_installation(None) as site:
         disturb = partial(roll, site, stop=signal.SIGKILL if kill else signal.SIGTERM)
-        report = uvloop.run(perform(site, disturb, seed=seed, attempts=attempts, rate=rate, apis=site.apis))
+        report = uvloop.run(run_with_faults(site, disturb, seed=seed, attempts=attempts, rate=rate, apis=site.apis))
         if not report.passed and not kill:
             options.keep_logs(site)
     options.finish(report, describe(report), json_file, passed=report.passed)

@@ -10,9 +10,9 @@ from msgspec import Struct
 
 from loadtests import lag, options
 from loadtests.counts import payment_mismatches, verdict
-from loadtests.runs import PROBE_S, Run, is_held, measure_capacity, run_at
+from loadtests.runs import PROBE_S, LoadRun, is_held, measure_capacity, run_at
 from loadtests.usage import memory_mb
-from loadtests.workload import CARDS, MERCHANTS, Market, open_market, own_stack
+from loadtests.workload import CARDS, MERCHANTS, Workload, open_workload, own_stack
 
 PERIODS = 10
 LOOKS = 11  # at the lags, in each period. A lag saws, so a period's is their median
@@ -32,7 +32,7 @@ class Capacity(Struct, frozen=True):
 
 
 class Soak(Struct, frozen=True):
-    run: Run
+    run: LoadRun
     periods: list[Period]
     first: Capacity
     last: Capacity
@@ -51,9 +51,9 @@ class Soak(Struct, frozen=True):
         return is_held(self.run) and keeps_up and largest_mb < MAX_WORKER_MB and not self.mismatches
 
 
-async def measure_soak(market: Market, rate: float, seconds: float, periods: int = PERIODS) -> Soak:
+async def measure_soak(workload: Workload, rate: float, seconds: float, periods: int = PERIODS) -> Soak:
     """The load is one run, since a consumer would catch up in the gaps between several."""
-    stack = market.stack
+    stack = workload.stack
 
     async def period() -> Period:
         looks = []
@@ -64,14 +64,14 @@ async def measure_soak(market: Market, rate: float, seconds: float, periods: int
         return Period({name: median(it[name] for it in looks) / records_per_s for name in found}, memory_mb(stack))
 
     async def capacity() -> Capacity:
-        found = Capacity(market.outcomes.total(), await measure_capacity(market, min(seconds / 4, 3 * PROBE_S)))
+        found = Capacity(workload.outcomes.total(), await measure_capacity(workload, min(seconds / 4, 3 * PROBE_S)))
         await lag.drain(stack)
         return found
 
     first = await capacity()
-    running = asyncio.create_task(run_at(market, rate, seconds))
+    running = asyncio.create_task(run_at(workload, rate, seconds))
     watched = [await period() for _ in range(periods)]
-    return Soak(await running, watched, first, await capacity(), payment_mismatches(stack, market.outcomes))
+    return Soak(await running, watched, first, await capacity(), payment_mismatches(stack, workload.outcomes))
 
 
 def describe(soak: Soak) -> str:
@@ -101,7 +101,7 @@ def main(
 ) -> None:
     """Exits with 1 if the rate is not held, a lag grows, a worker reaches 300 MB or the closed loop slows by 15%."""
     with own_stack() as stack:
-        soak = uvloop.run(measure_soak(uvloop.run(open_market(stack, MERCHANTS, cards)), share * peak, seconds))
+        soak = uvloop.run(measure_soak(uvloop.run(open_workload(stack, MERCHANTS, cards)), share * peak, seconds))
     options.finish(soak, describe(soak), json_file, passed=soak.holds)
 
 

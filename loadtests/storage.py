@@ -9,7 +9,7 @@ import typer
 from gateway.webhooks.event_types import CODES, MAX_TYPES
 from loadtests.generator import SUCCEEDED
 from loadtests.harness.stack import Stack, wait_for
-from loadtests.workload import open_market, own_stack
+from loadtests.workload import open_workload, own_stack
 
 STORES = {"shard": 0, "books": "books", "control": "control", "vault": "vault"}
 MERCHANTS = 10
@@ -30,19 +30,19 @@ def sizes(stack: Stack) -> Counter[str]:
 
 async def measure(stack: Stack, payments: int) -> dict[str, float]:
     empty = sizes(stack)
-    market = await open_market(stack, MERCHANTS, payments // 4)
+    workload = await open_workload(stack, MERCHANTS, payments // 4)
     carded = sizes(stack)
-    async with market.client(connections=32) as client:
-        while market.outcomes[SUCCEEDED] < payments:
+    async with workload.client(connections=32) as client:
+        while workload.outcomes[SUCCEEDED] < payments:
             await client.flat_out(1)
-    paid = market.outcomes[SUCCEEDED]
+    paid = workload.outcomes[SUCCEEDED]
     wait_for(lambda: stack.sql(0, _ANNOUNCED, paid)[0][0] and stack.sql("books", _POSTED, paid)[0][0])
     stack.advance("3d")
     stack.cli("sandbox", "settle", "--out", stack.dir / "files")
     for file in (stack.dir / "files").glob("card_*"):
         stack.cli("settlement", "import", file, "--provider", file.name[: len("card_a")])
     wait_for(lambda: stack.sql("books", _POSTED, 2 * paid)[0][0])
-    cards = sum(len(seller.cards) for seller in market.sellers)
+    cards = sum(len(seller.cards) for seller in workload.sellers)
     return {f"a payment, in the {name}": size / paid for name, size in (sizes(stack) - carded).items()} | {
         f"a card, in the {name}": (carded - empty)[name] / cards for name in ("shard", "vault")
     }

@@ -35,7 +35,7 @@ MAX_SECONDS = 900  # of one measurement: the longest that anyone wants is ten mi
 MAX_RUN_S = 3_600  # whatever has gone wrong, a load test ends by then
 
 
-class Seller(Struct, frozen=True):
+class LoadMerchant(Struct, frozen=True):
     secret_key: str
     cards: list[str]  # payment method ids
     merchant: str = ""
@@ -51,19 +51,19 @@ class Conditions(Struct, frozen=True):
 PROMPT = Conditions()
 
 
-class Market:
-    def __init__(self, stack: Stack, sellers: list[Seller]) -> None:
+class Workload:
+    def __init__(self, stack: Stack, sellers: list[LoadMerchant]) -> None:
         self.stack = stack
         self.sellers = sellers
         self.outcomes: Counter[str] = Counter()  # of every payment sent, warm-up included
 
     def client(
-        self, connections: int, sellers: Sequence[Seller] = ()
+        self, connections: int, sellers: Sequence[LoadMerchant] = ()
     ) -> contextlib.AbstractAsyncContextManager[Client]:
         return connected(self.stack.api, payments(sellers or self.sellers), connections, self.outcomes)
 
 
-def payments(sellers: Sequence[Seller]) -> Iterator[bytes]:
+def payments(sellers: Sequence[LoadMerchant]) -> Iterator[bytes]:
     """Endless create-and-confirms, over the cards in a shuffled order, each with a fresh idempotency key."""
     draw = random.Random(0)
     halves = []
@@ -101,15 +101,15 @@ def take_over_process(max_run_s: int = MAX_RUN_S) -> None:
     resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, 65_536)), hard))
 
 
-async def open_market(stack: Stack, merchants: int, cards: int) -> Market:
-    return Market(stack, await vault_cards(stack, await open_accounts(stack, merchants), cards))
+async def open_workload(stack: Stack, merchants: int, cards: int) -> Workload:
+    return Workload(stack, await vault_cards(stack, await open_accounts(stack, merchants), cards))
 
 
 async def open_accounts(stack: Stack, merchants: int) -> list[NewMerchant]:
     return msgspec.convert(stack.new_merchants(merchants), list[NewMerchant])
 
 
-async def vault_cards(stack: Stack, accounts: Sequence[NewMerchant], cards: int) -> list[Seller]:
+async def vault_cards(stack: Stack, accounts: Sequence[NewMerchant], cards: int) -> list[LoadMerchant]:
     """Enters each card at the CDE as a buyer's browser would."""
     each = max(cards // len(accounts), 1)
     async with _session() as session:
@@ -129,7 +129,7 @@ async def set_providers(stack: Stack, conditions: Conditions) -> None:
 
 async def _enter_cards(
     session: aiohttp.ClientSession, stack: Stack, account: NewMerchant, first: int, count: int
-) -> Seller:
+) -> LoadMerchant:
     api, cde, cards = stack.api, stack.cde, []
     for place in range(count):
         if place % MAX_ENTRIES == 0:
@@ -140,7 +140,7 @@ async def _enter_cards(
         form = {"type": "card", "client_secret": intent["client_secret"]} | {f"card[{k}]": v for k, v in card.items()}
         method = await _call(session, "POST", f"{cde}/v1/payment_methods", account.publishable_key, data=form)
         cards.append(method["id"])
-    return Seller(account.secret_key, cards, account.id)
+    return LoadMerchant(account.secret_key, cards, account.id)
 
 
 @contextlib.asynccontextmanager

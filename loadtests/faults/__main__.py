@@ -8,8 +8,8 @@ import uvloop
 
 from loadtests import options
 from loadtests.faults.guards import GUARDS, stack_without
-from loadtests.faults.injection import MEAN_REST_S, STRIKES, strike_in_rounds
-from loadtests.faults.run import describe, perform
+from loadtests.faults.injection import MEAN_REST_S, STRIKES, inject_faults
+from loadtests.faults.run import describe, run_with_faults
 from loadtests.workload import MAX_RUN_S, take_over_process
 
 ROUND_S = 40  # about what the first round of faults takes without its restores
@@ -35,8 +35,8 @@ def main(
     take_over_process(MAX_RUN_S + int(attempts / min(SLOWEST_RATE, (rate or MAX_RATE) / 2)))
     rate = rate or min(max(attempts / ROUND_S, MIN_RATE), MAX_RATE)
     with stack_without(without, shards, workers) as stack:
-        disturb = partial(strike_in_rounds, names=strike or STRIKES, rest_s=rest)
-        report = uvloop.run(perform(stack, disturb, seed=seed, attempts=attempts, rate=rate, unruly=True))
+        disturb = partial(inject_faults, names=strike or STRIKES, rest_s=rest)
+        report = uvloop.run(run_with_faults(stack, disturb, seed=seed, attempts=attempts, rate=rate, unruly=True))
         if not report.passed and not without:
             options.keep_logs(stack)
     options.finish(report, describe(report), json_file, passed=report.passed)

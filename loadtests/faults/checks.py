@@ -111,7 +111,7 @@ RULES = {
 }
 
 
-def judge(evidence: Evidence, requirements: Iterable[str] = RULES) -> None:
+def check_requirements(evidence: Evidence, requirements: Iterable[str] = RULES) -> None:
     for requirement in requirements:
         for rule, sql in RULES[requirement].items():
             for row in evidence.db.execute(sql):

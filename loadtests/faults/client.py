@@ -16,7 +16,7 @@ from gateway.core.ids import shard_of
 from loadtests.faults.checks import ANSWERED
 from loadtests.faults.evidence import Evidence
 from loadtests.faults.pool import Pool, request
-from loadtests.workload import Seller
+from loadtests.workload import LoadMerchant
 
 FIRST_AMOUNT = 1_000  # an order's amount is this plus its number
 TIMEOUT_S = 30  # above the api's slowest answer
@@ -33,7 +33,7 @@ _AFTER_A_RESTORE = ("idempotency_answer_lost", "resource_missing")  # fair only 
 _INTENT = re.compile(r"pi_\w+")
 
 
-class Shown(Struct, gc=False):
+class ApiObject(Struct, gc=False):
     """An intent, a refund or an error."""
 
     id: str = ""
@@ -50,16 +50,16 @@ class Error(Struct, gc=False):
     decline_code: str | None = None
     message: str = ""
     charge: str | None = None
-    payment_intent: Shown | None = None
+    payment_intent: ApiObject | None = None
 
 
-_decode = msgspec.json.Decoder(Shown).decode
+_decode = msgspec.json.Decoder(ApiObject).decode
 
 
 class Order:
     """All that it does follows from the run's seed, its number and the answers that it gets."""
 
-    def __init__(self, seed: int, number: int, sellers: Sequence[Seller]) -> None:
+    def __init__(self, seed: int, number: int, sellers: Sequence[LoadMerchant]) -> None:
         self.number = number
         self.amount = FIRST_AMOUNT + number
         self.seller = seller_of(self.amount, sellers)
@@ -70,7 +70,7 @@ class Order:
 Sent = tuple[Order, bytes, bool, str]  # with the request, whether it confirms, and the id in its answer
 
 
-def seller_of(amount: int, sellers: Sequence[Seller]) -> Seller:
+def seller_of(amount: int, sellers: Sequence[LoadMerchant]) -> LoadMerchant:
     return sellers[amount % len(sellers)]
 
 
@@ -84,7 +84,7 @@ class Client:
         self._latest: deque[Sent] = deque(maxlen=REDELIVERED)
         self._remembered: list[Sent] | None = None
 
-    async def post(self, order: Order, path: str, form: str = "") -> Shown:
+    async def post(self, order: Order, path: str, form: str = "") -> ApiObject:
         """For a refusal, the answer has an `error` and is otherwise the intent, if the refusal shows one."""
         confirms = path.endswith("/confirm") or "confirm=true" in form
         self.attempts += confirms
@@ -127,11 +127,11 @@ class Client:
         self.repeats += len(answered)
         await asyncio.gather(*(again(place, *each) for place, each in enumerate(answered)))
 
-    def _compare(self, first_id: str, shown: Shown) -> None:
+    def _compare(self, first_id: str, shown: ApiObject) -> None:
         if first_id and shown.id and first_id != shown.id:
             self._evidence.find(ANSWERED, "one key was answered with two objects", f"{first_id} {shown.id}")
 
-    async def _insist(self, order: Order, message: bytes, confirms: bool, *, hasty: bool = False) -> Shown:
+    async def _insist(self, order: Order, message: bytes, confirms: bool, *, hasty: bool = False) -> ApiObject:
         give_up_at, tries, shard = time.monotonic() + GIVE_UP_AFTER_S, 0, shard_of(order.seller.merchant)
         while True:
             reply = await self.api.exchange(message, HASTY_TIMEOUT_S if hasty and not tries else TIMEOUT_S, shard)
@@ -141,12 +141,12 @@ class Client:
                 return self._note(reply.status, _decode(reply.body), confirms)
             if time.monotonic() > give_up_at:
                 self._evidence.find(ANSWERED, "a request never had an answer", f"order {order.number}")
-                return Shown(error=Error("unanswered"))
+                return ApiObject(error=Error("unanswered"))
             await asyncio.sleep(RETRY_PAUSES_S[min(tries, len(RETRY_PAUSES_S) - 1)])
             tries += 1
             self.repeats += 1
 
-    def _note(self, status: int, shown: Shown, confirms: bool) -> Shown:
+    def _note(self, status: int, shown: ApiObject, confirms: bool) -> ApiObject:
         if (error := shown.error) is not None:
             if error.code in _AFTER_A_RESTORE and (intent := _INTENT.search(error.message)):
                 self._evidence.add("refused", intent[0], error.code)
@@ -160,11 +160,11 @@ class Client:
         return shown
 
 
-def money_of(shown: Shown) -> int:
+def money_of(shown: ApiObject) -> int:
     return shown.amount if shown.amount_received is None else shown.amount_received
 
 
-def _outcome(shown: Shown) -> str:
+def _outcome(shown: ApiObject) -> str:
     if shown.error is not None:
         return "not_sent" if shown.error.decline_code == "not_sent" else shown.error.code or "refused"
     return f"refund {shown.status}" if shown.id.startswith("re_") else shown.status

@@ -48,7 +48,7 @@ CREATE INDEX listed_id ON listed (id);
 """
 
 
-class Broken(Struct):
+class Violation(Struct):
     rule: str
     count: int = 0
     examples: list[str] = []
@@ -58,7 +58,7 @@ class Evidence:
     def __init__(self, path: Path | str) -> None:
         self.db = sqlite3.connect(path, isolation_level=None)
         self.db.executescript(_SCHEMA)
-        self.broken: dict[str, dict[str, Broken]] = defaultdict(dict)  # by requirement, and then by rule
+        self.broken: dict[str, dict[str, Violation]] = defaultdict(dict)  # by requirement, and then by rule
         self._waiting: dict[str, list[tuple[object, ...]]] = defaultdict(list)
 
     def add(self, table: str, *row: object) -> None:
@@ -84,7 +84,7 @@ class Evidence:
             self.broken.setdefault(requirement, {})
 
     def find(self, requirement: str, rule: str, example: object) -> None:
-        broken = self.broken[requirement].setdefault(rule, Broken(rule))
+        broken = self.broken[requirement].setdefault(rule, Violation(rule))
         broken.count += 1
         if broken.count == 1:  # at once, since the report of a long run may be an hour away
             print(f"Broken: {rule}: {example}", file=sys.stderr)

@@ -10,7 +10,7 @@ from random import Random
 
 from loadtests.faults import freeze
 from loadtests.faults.restores import RESTORES, Restorer
-from loadtests.faults.run import Run
+from loadtests.faults.run import FaultRun
 from loadtests.faults.waiting import RECOVERY_S
 
 TARGETS = ("api", "cde", "poster", "dispatcher", "redis", "postgres")
@@ -25,7 +25,7 @@ PAID_MERCHANTS = 2  # whose money is paid out during the traffic, to be lost wit
 FIRST_TRIES = 3  # a short run has only its first round, and on a busy machine a fault can miss
 
 
-async def strike_in_rounds(run: Run, names: Sequence[str] = STRIKES, rest_s: float = MEAN_REST_S) -> None:
+async def inject_faults(run: FaultRun, names: Sequence[str] = STRIKES, rest_s: float = MEAN_REST_S) -> None:
     """Each quickly, until it has struck once. Then round after round, until the traffic has made its attempts."""
     dice, restorer = Random(f"strikes {run.seed}"), Restorer(run)
     if any(name.startswith("restore books") for name in names):
@@ -49,7 +49,7 @@ async def strike_in_rounds(run: Run, names: Sequence[str] = STRIKES, rest_s: flo
                     break
 
 
-async def _strike(run: Run, restorer: Restorer, name: str, place: int, pause_s: float, next_in_s: float) -> bool:
+async def _strike(run: FaultRun, restorer: Restorer, name: str, place: int, pause_s: float, next_in_s: float) -> bool:
     """True if it caught work in flight."""
     verb, target = name.split()
     async with _aim(run, target, place) as victim:
@@ -68,7 +68,7 @@ async def _strike(run: Run, restorer: Restorer, name: str, place: int, pause_s: 
     return victim.caught > 0
 
 
-def _aim(run: Run, target: str, place: int) -> AbstractAsyncContextManager[freeze.Frozen]:
+def _aim(run: FaultRun, target: str, place: int) -> AbstractAsyncContextManager[freeze.Frozen]:
     info = run.stack.info
     count = {
         "api": freeze.requests_on(run.client.api),
@@ -81,7 +81,7 @@ def _aim(run: Run, target: str, place: int) -> AbstractAsyncContextManager[freez
     return freeze.frozen(lambda: run.stack.info["pids"][target][place], count, family=target == "postgres")
 
 
-async def _recovery(run: Run, target: str, place: int, killed: int) -> None:
+async def _recovery(run: FaultRun, target: str, place: int, killed: int) -> None:
     give_up_at = time.monotonic() + RECOVERY_S
     while run.stack.info["pids"][target][place] == killed and time.monotonic() < give_up_at:  # noqa: ASYNC110
         await asyncio.sleep(0.05)

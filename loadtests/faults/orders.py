@@ -3,7 +3,7 @@
 import asyncio
 from urllib.parse import urlencode, urlsplit
 
-from loadtests.faults.client import Client, Order, Shown
+from loadtests.faults.client import ApiObject, Client, Order
 from loadtests.faults.providers import Providers
 
 INTENTS = "/v1/payment_intents"
@@ -62,7 +62,7 @@ class Buyers:
         [card] = order.dice.choices(list(cards), list(cards.values()))
         return f"payment_method={card or order.dice.choice(order.seller.cards)}&return_url=http://127.0.0.1/back"
 
-    async def _act(self, intent: Shown, result: str) -> None:
+    async def _act(self, intent: ApiObject, result: str) -> None:
         assert intent.next_action is not None
         action = intent.next_action[intent.next_action["type"]]
         if "link" in action:
@@ -70,14 +70,14 @@ class Buyers:
         else:
             await self._providers.call("POST", urlsplit(action["url"]).path, f"result={result}")
 
-    async def _end_hold(self, order: Order, intent: Shown) -> Shown:
+    async def _end_hold(self, order: Order, intent: ApiObject) -> ApiObject:
         draw = order.dice.random()
         if draw < 0.7:
             part = f"amount_to_capture={order.amount * 3 // 4}" if draw < 0.3 else ""
             return await self._client.post(order, f"{INTENTS}/{intent.id}/capture", part)
         return await self._client.post(order, f"{INTENTS}/{intent.id}/cancel") if draw < 0.9 else intent
 
-    async def _aftermath(self, order: Order, intent: Shown, *, may_dispute: bool) -> None:
+    async def _aftermath(self, order: Order, intent: ApiObject, *, may_dispute: bool) -> None:
         draw, paid = order.dice.random(), intent.amount_received or 0
 
         async def refund(amount: int) -> None:

@@ -12,10 +12,10 @@ import orjson
 from adapters.sandbox import PROVIDERS
 from adapters.sandbox.protocol import Answer, Code, Event, signed_headers
 from loadtests.faults.checks import ANSWERED
-from loadtests.faults.client import TIMEOUT_S, Order, Shown
+from loadtests.faults.client import TIMEOUT_S, ApiObject, Order
 from loadtests.faults.evidence import Evidence
+from loadtests.faults.fault_counts import FaultCounts
 from loadtests.faults.pool import Pool, Reply, request
-from loadtests.faults.tally import Tallies
 
 LATENCY_MS = 40  # so that there are always calls to be caught in flight
 SPELL_S = 0.7  # of one fault, or until it has struck
@@ -47,7 +47,7 @@ LIES = (*_OF_OPEN_PAYMENTS, *_OF_ENDED_PAYMENTS)
 
 
 class Providers:
-    def __init__(self, sandbox: Pool, api: Pool, secret: str, evidence: Evidence, tallies: Tallies) -> None:
+    def __init__(self, sandbox: Pool, api: Pool, secret: str, evidence: Evidence, tallies: FaultCounts) -> None:
         self.unruly = False
         self.each_has_struck = asyncio.Event()
         self._share = 0.0
@@ -92,7 +92,7 @@ class Providers:
         self.unruly = False
         await self.behave()
 
-    async def lie_about(self, order: Order, intent: Shown, currency: str) -> None:
+    async def lie_about(self, order: Order, intent: ApiObject, currency: str) -> None:
         is_open = intent.status in ("processing", "requires_action")
         if order.dice.random() > (1 if intent.status == "processing" else self._share) or not (
             self.unruly and intent.latest_charge

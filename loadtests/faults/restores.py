@@ -14,7 +14,7 @@ from gateway.storage.stores import configured_stores
 from loadtests.faults.checks import FOUND, KEPT, PAID_ONCE
 from loadtests.faults.client import TIMEOUT_S
 from loadtests.faults.pool import Pool, request
-from loadtests.faults.run import Run
+from loadtests.faults.run import FaultRun
 from loadtests.faults.waiting import POLL_S, RECOVERY_S, connected
 from loadtests.harness.account_updates import update
 from loadtests.harness.backups import Dump, Snapshot
@@ -34,7 +34,7 @@ _LOSSES = "SELECT run FROM lost_runs WHERE approval IS NULL"
 
 
 class Restorer:
-    def __init__(self, run: Run) -> None:
+    def __init__(self, run: FaultRun) -> None:
         self._run = run
         self._operators = run.operators
         self._evidence = run.evidence

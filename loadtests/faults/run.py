@@ -18,15 +18,15 @@ from gateway.merchants.onboarding import NewMerchant
 from loadtests.faults.checks import ANSWERED, ONCE, REQUIREMENTS
 from loadtests.faults.client import REDELIVERY_GAP_S, TIMEOUT_S, Client, Order, Sent
 from loadtests.faults.endpoint import Endpoint
-from loadtests.faults.evidence import Broken, Evidence
+from loadtests.faults.evidence import Evidence, Violation
+from loadtests.faults.fault_counts import FaultCount, FaultCounts
 from loadtests.faults.operators import Operators
 from loadtests.faults.orders import Buyers
 from loadtests.faults.pool import Pool, request
 from loadtests.faults.providers import Providers
-from loadtests.faults.tally import Tallies, Tally
-from loadtests.faults.verification import Reckoning
+from loadtests.faults.verification import Verification
 from loadtests.harness.stack import Stack
-from loadtests.workload import Seller, open_accounts, vault_cards
+from loadtests.workload import LoadMerchant, open_accounts, vault_cards
 
 ATTEMPTS_PER_MERCHANT, MIN_MERCHANTS, MAX_MERCHANTS = 1_000, 4, 100
 CARDS_PER_MERCHANT = 5
@@ -44,10 +44,10 @@ class Report(Struct, frozen=True):
     orders: int
     repeats: int
     answers: dict[str, int]
-    faults: dict[str, Tally]
+    faults: dict[str, FaultCount]
     figures: dict[str, float]  # the disturbance's own
     compared: dict[str, int]
-    broken: dict[str, list[Broken]]  # for every requirement
+    broken: dict[str, list[Violation]]  # for every requirement
     traffic_s: float
     reckoning_s: float
     own_cpu_s: float
@@ -58,12 +58,12 @@ class Report(Struct, frozen=True):
         return not any(self.broken.values())
 
 
-class Run:
+class FaultRun:
     def __init__(self, stack: Stack, apis: Sequence[str], seed: int, attempts: int) -> None:
         self.stack, self.seed = stack, seed
         self.accounts: list[NewMerchant] = []
-        self.sellers: list[Seller] = []
-        self.tallies = Tallies()
+        self.sellers: list[LoadMerchant] = []
+        self.tallies = FaultCounts()
         self.figures: dict[str, float] = {}
         self.evidence = Evidence(Path(stack.dir, "evidence.sqlite"))
         self.client = Client(Pool(apis), self.evidence)
@@ -125,7 +125,7 @@ class Run:
             enough.set()
         self.endpoint.refusing = 0
         if unruly:
-            self.tallies["endpoint refuses a post"] = Tally(*[self.endpoint.refused] * 3)
+            self.tallies["endpoint refuses a post"] = FaultCount(*[self.endpoint.refused] * 3)
 
     async def _place_orders(self, rate: float, enough: asyncio.Event) -> None:
         buyers, open_orders = Buyers(self.client, self.providers), set[asyncio.Task[None]]()
@@ -146,8 +146,8 @@ class Run:
 
 
 @contextlib.asynccontextmanager
-async def _opened(stack: Stack, apis: Sequence[str], seed: int, attempts: int) -> AsyncIterator[Run]:
-    run = Run(stack, apis or [stack.api], seed, attempts)
+async def _opened(stack: Stack, apis: Sequence[str], seed: int, attempts: int) -> AsyncIterator[FaultRun]:
+    run = FaultRun(stack, apis or [stack.api], seed, attempts)
     with contextlib.ExitStack() as held:
         for each in (run.evidence.db, run.client.api, run.sandbox, await run.endpoint.listen()):
             held.callback(each.close)
@@ -155,7 +155,7 @@ async def _opened(stack: Stack, apis: Sequence[str], seed: int, attempts: int) -
         yield run
 
 
-async def perform(
+async def run_with_faults(
     stack: Stack,
     disturb: Disturbance,
     *,
@@ -173,7 +173,7 @@ async def perform(
         started = time.monotonic()
         await run.trade(rate, disturb, unruly=unruly)
         traded = time.monotonic()
-        reckoning = Reckoning(stack, run.sellers, run.client.api, run.evidence, run.operators)
+        reckoning = Verification(stack, run.sellers, run.client.api, run.evidence, run.operators)
         compared = reckoning.glance() if brief else await reckoning.make()
     return Report(
         seed,

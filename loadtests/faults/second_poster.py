@@ -17,7 +17,7 @@ from gateway.dev.ports import HOST
 from gateway.dev.servers import ADMIN_ROLE
 from gateway.storage.provision import initialise, read_login
 from gateway.storage.stores import books_schema
-from loadtests.faults.waiting import connected, dwindle
+from loadtests.faults.waiting import connected, wait_while_shrinking
 from loadtests.harness.stack import ROOT, TILLGATE, Stack
 
 _PLACES = "SELECT coalesce(sum(position), 0)::bigint FROM log_positions WHERE log LIKE 'shard %'"
@@ -52,7 +52,7 @@ async def compare_with_a_second_poster(stack: Stack, recovered: Sequence[str]) -
         with Supervisor() as supervisor:
             argv = (*TILLGATE, "serve", "poster", "--config", str(config))
             supervisor.start(Program("poster", argv, dict(os.environ), folder / "logs/second_poster.log", ROOT))
-            await dwindle(left)
+            await wait_while_shrinking(left)
         dumps = folder / "first.ledger", folder / "second.ledger"
         await first.copy_from_query(_LEDGER, recovered, output=dumps[0])
         await second.copy_from_query(_LEDGER, recovered, output=dumps[1])

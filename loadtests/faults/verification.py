@@ -23,15 +23,15 @@ from gateway.sandbox.providers.store import FILE_NAME
 from hotpath import pack_id
 from loadtests.faults import checks
 from loadtests.faults.checks import AUDITED, BOOKED, REPLAYED
-from loadtests.faults.client import TIMEOUT_S, Shown, money_of, seller_of
+from loadtests.faults.client import TIMEOUT_S, ApiObject, money_of, seller_of
 from loadtests.faults.evidence import BATCH_ROWS, Evidence
 from loadtests.faults.ledger import expected_balances
 from loadtests.faults.operators import Operators
 from loadtests.faults.pool import Pool, request
 from loadtests.faults.second_poster import compare_with_a_second_poster
-from loadtests.faults.waiting import PATIENCE_S, connected, dwindle
+from loadtests.faults.waiting import PATIENCE_S, connected, wait_while_shrinking
 from loadtests.harness.stack import Stack
-from loadtests.workload import Seller
+from loadtests.workload import LoadMerchant
 
 HOUR_S, DAY_S = 3_600, 86_400
 SHORT_PATIENCE_S = 2
@@ -58,7 +58,7 @@ GROUP BY subject HAVING sum(entry.amount) <> 0
 
 
 class _Page(Struct):
-    data: list[Shown]
+    data: list[ApiObject]
     has_more: bool
 
 
@@ -68,13 +68,13 @@ async def _timed(name: str, step: Awaitable[None]) -> None:
     print(f"{name} took {time.monotonic() - started:,.0f} s.", file=sys.stderr)
 
 
-class Reckoning:
+class Verification:
     _control: asyncpg.Connection
     _books: asyncpg.Connection
     _shards: list[asyncpg.Connection]
 
     def __init__(
-        self, stack: Stack, sellers: list[Seller], api: Pool, evidence: Evidence, operators: Operators
+        self, stack: Stack, sellers: list[LoadMerchant], api: Pool, evidence: Evidence, operators: Operators
     ) -> None:
         self._stack = stack
         self._operators = operators
@@ -107,13 +107,13 @@ class Reckoning:
         """Only what the journal already shows, which no later step could mend."""
         self._read_journal()
         self._evidence.complete()
-        checks.judge(self._evidence, [checks.ONCE])
+        checks.check_requirements(self._evidence, [checks.ONCE])
         return {}
 
     async def _wait_out(
         self, left: Callable[[], Awaitable[int]], nudge: Callable[[], Awaitable[None]] | None = None
     ) -> None:
-        if not await dwindle(left, nudge, self._patience_s):
+        if not await wait_while_shrinking(left, nudge, self._patience_s):
             self._evidence.find(AUDITED, "work was left undone", f"{left.__name__.strip('_')}: {await left()}")
             self._patience_s = SHORT_PATIENCE_S  # the run has failed, and what is stuck will stay so
 
@@ -132,12 +132,12 @@ class Reckoning:
         await self._wait_out(self._callbacks_owed)
         for _ in range(2):  # the end of a buyer's time to act, and then the providers' finality
             await self._advance(HOUR_S + 60)
-            await dwindle(self._open, patience_s=SHORT_PATIENCE_S)  # some will wait for the file
+            await wait_while_shrinking(self._open, patience_s=SHORT_PATIENCE_S)  # some will wait for the file
         await self._wait_out(self._callbacks_owed)  # of what was rolled forward or resubmitted meanwhile
         await self._settle()
         await self._wait_out(self._undelivered, an_hour)  # before their three days run out
         await self._advance(8 * DAY_S)
-        if not await dwindle(self._open, patience_s=SHORT_PATIENCE_S):
+        if not await wait_while_shrinking(self._open, patience_s=SHORT_PATIENCE_S):
             await self._settle()  # only a week of files shows that what was answered with a 500 was rolled back
         await self._wait_out(self._open, an_hour)
         await self._wait_out(self._undelivered, an_hour)
@@ -188,7 +188,7 @@ class Reckoning:
 
     async def _compare(self) -> None:
         await self._gather()
-        checks.judge(self._evidence)
+        checks.check_requirements(self._evidence)
         await self._compare_balances()
 
     async def _gather(self) -> None:
@@ -236,7 +236,7 @@ class Reckoning:
                 self._evidence.add("transfers", key, amount.get("Ccy").lower(), minor)
                 self._compared["transfers"] += 1
 
-    async def _read_list(self, turns: asyncio.Semaphore, seller: Seller, path: str) -> None:
+    async def _read_list(self, turns: asyncio.Semaphore, seller: LoadMerchant, path: str) -> None:
         after, key = "", f"Authorization: Bearer {seller.secret_key}\r\n"
         async with turns:
             while True:

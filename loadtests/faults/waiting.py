@@ -17,7 +17,7 @@ NUDGE_EVERY_S = 3
 POLL_S = 0.2
 
 
-async def dwindle(
+async def wait_while_shrinking(
     left: Callable[[], Awaitable[int]],
     nudge: Callable[[], Awaitable[None]] | None = None,
     patience_s: float = PATIENCE_S,

@@ -91,7 +91,7 @@ class ClusterSnapshot:
         self._stack.start()
 
 
-def agreed(stack, *command):
+def propose_and_approve(stack, *command):
     """One of the stack's operators proposes with this command, and the other approves."""
     first, second = (credential_file(stack.dir, name) for name in NAMES)
     proposal = stack.cli_json(*command, "--as", first)["proposal"]

@@ -2,7 +2,7 @@
 
 import pytest
 
-from loadtests.faults.checks import RULES, judge
+from loadtests.faults.checks import RULES, check_requirements
 from loadtests.faults.evidence import Evidence
 from loadtests.faults.ledger import expected_balances
 from loadtests.faults.second_poster import first_difference
@@ -63,7 +63,7 @@ def evidence_with(change=""):
 
 
 def broken_rules(change=""):
-    judge(evidence := evidence_with(change))
+    check_requirements(evidence := evidence_with(change))
     return {rule for rules in evidence.broken.values() for rule in rules}
 
 

@@ -8,11 +8,11 @@ import uvloop
 from loadtests.failover import fail_over
 from loadtests.faults.checks import ONCE
 from loadtests.faults.guards import GUARDS, Edit, edited, stack_without
-from loadtests.faults.injection import SIGNALS, strike_in_rounds
+from loadtests.faults.injection import SIGNALS, inject_faults
 from loadtests.faults.providers import FAULTS, LIES
-from loadtests.faults.run import describe, perform
+from loadtests.faults.run import describe, run_with_faults
 from loadtests.harness.stack import ROOT
-from loadtests.installation import own_site
+from loadtests.installation import own_installation
 from loadtests.rolling import UNNOTICED, roll
 
 pytestmark = pytest.mark.timeout(600)
@@ -26,8 +26,8 @@ def struck(report):
 
 def test_every_fault_strikes_and_every_requirement_holds():
     with stack_without(None, shards=1, workers=1) as stack:
-        disturb = partial(strike_in_rounds, names=STRIKES)
-        report = uvloop.run(perform(stack, disturb, seed=1, attempts=200, rate=10, unruly=True))
+        disturb = partial(inject_faults, names=STRIKES)
+        report = uvloop.run(run_with_faults(stack, disturb, seed=1, attempts=200, rate=10, unruly=True))
     assert report.passed, describe(report)
     wanted = {*STRIKES, *(f"provider {name}" for name in FAULTS), *(f"callback {name}" for name in LIES)}
     assert wanted - struck(report) == set(), describe(report)
@@ -39,9 +39,9 @@ def test_without_the_shards_unique_key_the_loss_of_redis_is_seen_to_charge_twice
 
         async def lose_redis(run):
             await run.make_attempts()
-            await strike_in_rounds(run, ["kill redis"])
+            await inject_faults(run, ["kill redis"])
 
-        report = uvloop.run(perform(stack, lose_redis, seed=1, attempts=40, rate=20, brief=True))
+        report = uvloop.run(run_with_faults(stack, lose_redis, seed=1, attempts=40, rate=20, brief=True))
     assert not report.passed
     assert "an order has two live charges" in {each.rule for each in report.broken[ONCE]}, describe(report)
 
@@ -58,7 +58,7 @@ def test_a_rolling_restart_leaves_no_unknown_and_a_failover_loses_nothing():
         await roll(site, run)
         await fail_over(site, run)
 
-    with own_site("synchronous") as site:
-        report = uvloop.run(perform(site, partial(disturb, site), seed=1, attempts=1, rate=10, apis=site.apis))
+    with own_installation("synchronous") as site:
+        report = uvloop.run(run_with_faults(site, partial(disturb, site), seed=1, attempts=1, rate=10, apis=site.apis))
     assert report.passed and UNNOTICED in report.broken, describe(report)
     assert struck(report) == {*report.faults} and len(report.faults) == 4, describe(report)

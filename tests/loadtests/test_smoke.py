@@ -20,28 +20,28 @@ from loadtests.peak import describe, measure_peak
 from loadtests.plot import latency_plot
 from loadtests.search import LOWEST_SHARE, RESOLUTION, highest_held
 from loadtests.usage import postgres_used
-from loadtests.workload import open_market
+from loadtests.workload import open_workload
 
 REQUEST = b"GET / HTTP/1.1\r\n\r\n"
 
 
 @pytest.fixture(scope="module")
-def market():
+def workload():
     with Stack(settings={"api": {"merchant_concurrency": 60}}) as stack:
-        yield asyncio.run(open_market(stack, merchants=3, cards=12))
+        yield asyncio.run(open_workload(stack, merchants=3, cards=12))
 
 
-async def test_the_peak_test_counts_every_attempt_that_it_offered(market):
-    peak = await measure_peak(market, seconds=0.5, rate=40, repeats=2, audit=True)
+async def test_the_peak_test_counts_every_attempt_that_it_offered(workload):
+    peak = await measure_peak(workload, seconds=0.5, rate=40, repeats=2, audit=True)
     assert [each.run.outcomes for each in peak.trials] == [{SUCCEEDED: 20}] * 2
     assert (peak.mismatches, peak.audit_faults, peak.is_sound) == ([], [], True)
     assert {"api", "cde", "sandbox", "postgres", "redis", "cde_redis", "generator"} <= peak.trials[0].run.cpu_us.keys()
     assert "agree" in describe(peak)
 
 
-async def test_each_consumer_is_charged_for_its_own_backends(market):
-    with postgres_used(market.stack) as backends:
-        await lag.drain(market.stack)
+async def test_each_consumer_is_charged_for_its_own_backends(workload):
+    with postgres_used(workload.stack) as backends:
+        await lag.drain(workload.stack)
     assert {"api", *lag.CONSUMER_ROLES.values()} <= backends.keys()
 
 
@@ -66,32 +66,32 @@ async def test_the_search_ends_on_a_rate_that_a_whole_run_held(seed):
         assert whole < brief or (len(tried), found >= whole - 1_000 * RESOLUTION) == (1, True)
 
 
-async def test_the_curve_and_the_soak_account_for_what_they_offered(market):
-    curve = await curves.measure_curve(market, peak=80, seconds=0.2, bisections=0)
+async def test_the_curve_and_the_soak_account_for_what_they_offered(workload):
+    curve = await curves.measure_curve(workload, peak=80, seconds=0.2, bisections=0)
     assert ([each.run.outcomes for each in curve.points], curve.mismatches) == (
         [{SUCCEEDED: n} for n in (4, 8, 12, 16)],
         [],
     )
     drawn = ElementTree.fromstring(latency_plot([each.run for each in curve.points]))
     assert len(drawn.findall("{*}circle")) == 8
-    soak = await soaks.measure_soak(market, rate=40, seconds=0.4, periods=2)
+    soak = await soaks.measure_soak(workload, rate=40, seconds=0.4, periods=2)
     assert (soak.mismatches, soak.last.stored > soak.first.stored) == ([], True)
     assert "agree" in curves.describe(curve) and "cde" in soaks.describe(soak)
 
 
-async def test_a_spike_is_refused_and_leaves_nothing_behind(market):
-    found = await measure_isolation(market, seconds=0.5, capacity=40, connections=200, spike=500)
+async def test_a_spike_is_refused_and_leaves_nothing_behind(workload):
+    found = await measure_isolation(workload, seconds=0.5, capacity=40, connections=200, spike=500)
     assert (found.others_sent, found.others_lost, found.spiker.other_answers, found.mismatches) == (11, 0, 0, [])
-    assert market.outcomes[REFUSED] > 0
+    assert workload.outcomes[REFUSED] > 0
     assert "agree" in describe_isolation(found)
 
 
-def test_the_locust_mix_agrees_with_the_journal_and_a_wrong_count_would_not(market):
-    mix = run_mix(market, users=10, seconds=2)
+def test_the_locust_mix_agrees_with_the_journal_and_a_wrong_count_would_not(workload):
+    mix = run_mix(workload, users=10, seconds=2)
     assert (mix.failures, mix.mismatches) == (0, [])
     assert mix.told["approved authorize"] > 0
-    one_too_many = Counter({"approved authorize": market.outcomes[SUCCEEDED], "approved refund": 1})
-    [complaint] = mismatches(market.stack, Counter(mix.told) + one_too_many)
+    one_too_many = Counter({"approved authorize": workload.outcomes[SUCCEEDED], "approved refund": 1})
+    [complaint] = mismatches(workload.stack, Counter(mix.told) + one_too_many)
     assert complaint.startswith("approved refund: the journal has")
 
 

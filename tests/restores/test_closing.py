@@ -6,7 +6,7 @@ import pytest
 import requests
 
 from gateway.dev.operators import NAMES, credential_file
-from loadtests.harness.backups import ClusterSnapshot, Dump, Snapshot, agreed
+from loadtests.harness.backups import ClusterSnapshot, Dump, Snapshot, propose_and_approve
 from loadtests.harness.stack import Stack, wait_for
 from tests.support.shop import Shop
 
@@ -66,7 +66,7 @@ def test_a_declared_restore_stops_the_roles_that_are_already_connected(own):
     own.cli("restores", "declare", "shard_0")
     assert pay(own, "declared").status_code == 503
     own.cli("restores", "recover", "shard0")
-    agreed(own, "restores", "reopen", "Shard 0")
+    propose_and_approve(own, "restores", "reopen", "Shard 0")
     wait_for(lambda: pay(own, "declared").status_code == 200)
 
 
@@ -89,7 +89,7 @@ def test_a_snapshot_is_followed_again_by_every_reader_with_no_command_and_is_clo
     copy.put_back()
     assert closed_stores(own) == ["shard 0"]
     own.cli("restores", "recover", "shard-0", "--as", credential_file(own.dir, NAMES[0]), check=False)
-    agreed(own, "restores", "reopen", "shard-0")
+    propose_and_approve(own, "restores", "reopen", "shard-0")
     losses = own.sql(0, "SELECT count(*) FROM lost_runs")
     wait_for(lambda: Shop(own).post("/v1/customers", {}).status_code == 200)
     wait_for(caught_up)
@@ -107,7 +107,7 @@ def test_a_reader_that_misses_its_checkpoint_stops_the_api_though_no_watermark_s
     wait_for(lambda: not is_open())
     assert own.sql(0, "SELECT true FROM lost_runs WHERE approval IS NULL AND cause LIKE 'it lacks a record%'")
     own.cli("restores", "recover", "shard-0", "--as", credential_file(own.dir, NAMES[0]), check=False)
-    agreed(own, "restores", "reopen", "shard-0")
+    propose_and_approve(own, "restores", "reopen", "shard-0")
     wait_for(is_open)
 
 

@@ -22,7 +22,7 @@ from gateway.payments.idempotency_records import COMMITTED
 from gateway.payments.recovery.recovery import ShardRecovery
 from gateway.payments.rules import attempts, intents
 from gateway.payments.rules.attempts import ConfirmOptions, Route
-from loadtests.harness.backups import Snapshot, agreed
+from loadtests.harness.backups import Snapshot, propose_and_approve
 from loadtests.harness.stack import Stack, wait_for
 from tests.support.shop import Shop, refused
 
@@ -67,7 +67,7 @@ def recover(stack):
 
 
 def reopen(shop):
-    agreed(shop.stack, "restores", "reopen", "shard-0")
+    propose_and_approve(shop.stack, "restores", "reopen", "shard-0")
     wait_for(lambda: shop.request("GET", "/v1/refunds").ok)
 
 
@@ -281,7 +281,9 @@ async def test_what_only_redis_or_a_callback_remembers_comes_back_as_it_was_told
     posted(own)
     assert {subject for rule, subject in violations(own) if rule == "unrecovered"} == {charge, refund}
 
-    agreed(own, "restores", "dismiss", "shard-0", charge, refund, "--reason", "both were paid back by hand")
+    propose_and_approve(
+        own, "restores", "dismiss", "shard-0", charge, refund, "--reason", "both were paid back by hand"
+    )
     assert violations(own) == []
     assert shop.v1.refunds.create({"payment_intent": paid.id}).object == "refund"
 

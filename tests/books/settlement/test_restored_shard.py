@@ -16,7 +16,7 @@ from gateway.core.clock import DAY_MS
 from gateway.core.ids import shard_of
 from gateway.events.objects import State
 from gateway.events.records import Signal
-from loadtests.harness.backups import agreed
+from loadtests.harness.backups import propose_and_approve
 from loadtests.harness.stack import Stack, wait_for
 from tests.support.books import payment
 from tests.support.settlement import counts, file_of, line, line_for, load, matcher_beside
@@ -182,7 +182,7 @@ def test_what_files_and_callbacks_had_told_is_heard_again_and_posted_once(tmp_pa
         v1 = copy(tmp_path / "backup", stack.dir / "postgres/1")
         assert len(stack.sql(1, "SELECT FROM intents WHERE inquire_at_ms IS NOT NULL")) == 3
         stack.cli("restores", "recover", "shard-1")
-        agreed(stack, "restores", "reopen", "shard-1")
+        propose_and_approve(stack, "restores", "reopen", "shard-1")
         wait_for(lambda: requests.get(f"{stack.api}/v1/refunds", auth=(shop.merchant["secret_key"], ""), timeout=30).ok)
         assert sorted(each.status for each in v1.disputes.list().data) == ["needs_response", "won"]
         assert statuses(v1) == {"succeeded"}
