@@ -14,7 +14,7 @@ from loadtests.workload import MAX_RUN_S, take_over_process
 
 ROUND_S = 40  # about what the first round of faults takes without its restores
 MIN_RATE, MAX_RATE = 10, 400  # orders a second. Two cores can carry the second, and post and deliver it too
-SLOWEST_RATE = 30  # attempts a second, reckoning included, below which a run is taken to have hung
+SLOWEST_RATE = 30  # attempts a second, verification included, below which a run is taken to have hung
 
 
 def main(

@@ -71,7 +71,7 @@ class Restorer:
             await self._reopen_unexpected()
 
     async def _reopen_unexpected(self) -> None:
-        """So that the run can go on to its reckoning, in which nothing that these lost is excused."""
+        """So that the run can go on to its verification, in which nothing that these lost is excused."""
         give_up_at = time.monotonic() + RECOVERY_S
         while (status := await self._operators.status())["silent"] and time.monotonic() < give_up_at:  # noqa: ASYNC110
             await asyncio.sleep(1)

@@ -1,4 +1,4 @@
-"""One run: merchants, their traffic for as long as something disturbs it, and then the reckoning."""
+"""One run: merchants, their traffic for as long as something disturbs it, and then the verification."""
 
 import asyncio
 import contextlib
@@ -35,7 +35,7 @@ TICK_S = 0.02
 REFUSED_POSTS = 0.02  # the share that the webhook endpoint turns away
 PROGRESS_EVERY_S = 60
 
-Disturbance = Callable[["Run"], Awaitable[None]]
+Disturbance = Callable[["FaultRun"], Awaitable[None]]
 
 
 class Report(Struct, frozen=True):
@@ -49,7 +49,7 @@ class Report(Struct, frozen=True):
     compared: dict[str, int]
     broken: dict[str, list[Violation]]  # for every requirement
     traffic_s: float
-    reckoning_s: float
+    verification_s: float
     own_cpu_s: float
     own_peak_mb: int
 
@@ -173,8 +173,8 @@ async def run_with_faults(
         started = time.monotonic()
         await run.trade(rate, disturb, unruly=unruly)
         traded = time.monotonic()
-        reckoning = Verification(stack, run.sellers, run.client.api, run.evidence, run.operators)
-        compared = reckoning.glance() if brief else await reckoning.make()
+        verification = Verification(stack, run.sellers, run.client.api, run.evidence, run.operators)
+        compared = verification.run_brief() if brief else await verification.run()
     return Report(
         seed,
         run.client.attempts,
@@ -205,7 +205,7 @@ def describe(report: Report) -> str:
         *(f"{name:<52}{it.tried:>9,}{it.struck:>9,}{it.caught:>9,}" for name, it in report.faults.items()),
         "",
         *(f"{name.capitalize()}: {figure}." for name, figure in report.figures.items()),
-        f"Compared in {report.reckoning_s:,.0f} s: {listed(report.compared)}.",
+        f"Compared in {report.verification_s:,.0f} s: {listed(report.compared)}.",
         f"The run itself used {report.own_cpu_s:,.0f} s of CPU and {report.own_peak_mb} MB.",
         "",
     ]

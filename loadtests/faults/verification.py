@@ -86,7 +86,7 @@ class Verification:
         self._compared: Counter[str] = Counter()
         self._patience_s = PATIENCE_S
 
-    async def make(self) -> dict[str, int]:
+    async def run(self) -> dict[str, int]:
         """Leaves what it finds in the evidence, and gives how much of each kind it compared."""
         await asyncio.to_thread(self._stack.wait_ready)
         async with contextlib.AsyncExitStack() as held:
@@ -103,7 +103,7 @@ class Verification:
             )
         return dict(self._compared)
 
-    def glance(self) -> dict[str, int]:
+    def run_brief(self) -> dict[str, int]:
         """Only what the journal already shows, which no later step could mend."""
         self._read_journal()
         self._evidence.complete()
