@@ -7,9 +7,11 @@ from pathlib import Path
 
 import pytest
 
+from gateway.core.money import format_money
 from gateway.sandbox.bank.accounts import RETURNING
 from loadtests.harness.backups import Snapshot
 from loadtests.harness.stack import Stack, get, wait_for
+from tests.support.examples import blocks
 from tests.support.payouts import IBAN
 from tests.support.shop import Shop
 from tests.webhooks.receiver import Receiver
@@ -115,6 +117,18 @@ def test_a_payment_is_settled_proved_paid_out_and_its_fee_swept_to_the_minor_uni
     assert [(each.source, each.amount, each.fee, each.net) for each in lines] == [
         (intent.latest_charge, 10_000, 236, 9_764)
     ]
+
+
+def test_the_manuals_walkthrough_shows_the_entries_that_this_payment_posted(days):
+    posted = {}
+    for number, kind, account, amount, currency in days.stack.sql(
+        "books",
+        "SELECT number, kind, account, e.amount, e.currency FROM transactions JOIN entries e USING (number) "
+        "WHERE kind <> 'correction' ORDER BY number, e.amount < 0, account",  # the page stops before the sweep
+    ):
+        entry = f"  {'debit' if amount > 0 else 'credit':<6}{format_money(abs(amount), currency):>12}  {account}\n"
+        posted[number] = posted.get(number, f"{kind}\n") + entry
+    assert blocks("docs/payment-walkthrough.md", "text") == list(posted.values())
 
 
 def test_a_late_statement_has_the_scheduler_prove_and_pay_and_a_return_restores_the_balance(days):

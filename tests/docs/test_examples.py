@@ -7,7 +7,7 @@ from tests.support.examples import Reader, blocks
 from tests.support.shop import Shop
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/merchants/api.md"])
+@pytest.mark.parametrize("page", ["README.md", "docs/merchants/api.md", "docs/payment-walkthrough.md"])
 def test_a_pages_examples_each_make_a_payment(page, stack, tmp_path):
     system_program("curl", "curl")
     shop = Shop(stack, fresh=True)
