@@ -4,6 +4,7 @@ from collections.abc import AsyncIterator, Collection, Mapping
 
 from msgspec.structs import replace
 
+from gateway.books.ledger import event_ids
 from gateway.books.ledger.rules.facts import Fact
 from gateway.books.settlement.reconciliation.rules import SettlementItem
 from gateway.core.ids import shard_of
@@ -65,8 +66,8 @@ def _of_fact(fact: Fact) -> Trace:
     trace = replace(trace, ending=ending, ended_ms=ending and fact.at_ms, fee=fact.fee, tax=fact.tax)
     if kind == "authorize":
         return replace(trace, captured=fact.amount, hold_days=fact.hold_days if ending == "succeeded" else None)
-    if kind == "dispute":  # as in `pi_…:dispute_1099_1:opened`
-        trace = replace(trace, ordinal=int(fact.event_id.split(":")[1].rpartition("_")[2]))
+    if kind == "dispute":
+        trace = replace(trace, ordinal=event_ids.dispute_ordinal(fact.event_id))
     return replace(trace, amount=fact.amount)
 
 

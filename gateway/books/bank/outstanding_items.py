@@ -4,6 +4,7 @@ from msgspec import Struct
 
 from gateway.books.breaks import NewBreak, open_breaks
 from gateway.books.corrections.history import cash_moves
+from gateway.books.ledger import event_ids
 from gateway.books.payouts.lifecycle import derive_key
 from gateway.core.clock import DAY_MS
 from gateway.core.money import format_money
@@ -11,8 +12,8 @@ from gateway.storage.connection import Connection
 
 SWEEP_WAIT_MS = 4 * DAY_MS  # from its instruction. A bank may be shut for a weekend and a holiday
 
-_OUTSTANDING = """
-SELECT move, file, made_ms, EXISTS (SELECT FROM transactions WHERE event_id = move || ':1'),
+_OUTSTANDING = f"""
+SELECT move, file, made_ms, EXISTS (SELECT FROM transactions WHERE event_id = move || '{event_ids.CORRECTION}'),
        EXISTS (SELECT FROM breaks WHERE about = moves.key AND about <> '' AND amount = 0)
 FROM unnest($1::text[], $2::text[]) AS moves (move, key) LEFT JOIN instructions ON subject = move
 LEFT JOIN instruction_files ON id = file

@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from msgspec import Struct
 
 from gateway.books.breaks.register import BreakSums, open_sums
+from gateway.books.ledger import event_ids
 from gateway.books.ledger.periods import wait_for_poster
 from gateway.books.ledger.queries.journal import snapshot
 from gateway.books.ledger.queries.projected_balances import projected_balances
@@ -18,12 +19,12 @@ _EARNINGS = ("fee_revenue", "tax_withheld", "provider_cost", "bank_charges", "op
 _PAYABLE = ("merchant_available", "payouts_in_transit", "dispute_reserve")
 
 # What merchants are owed for charges whose batch has reached the bank, and whose hold is not over.
-_DEPOSITED_AND_HELD = """
+_DEPOSITED_AND_HELD = f"""
 SELECT coalesce(sum(greatest(t.amount - t.fee - t.tax, 0)), 0)
 FROM expected_deposits e
 JOIN settlement_lines line USING (batch, currency)
 JOIN settlement_items item ON item.id = line.item
-JOIN transactions t ON t.event_id = item.intent || ':captured' AND t.source = item.id
+JOIN transactions t ON t.event_id = item.intent || '{event_ids.CAPTURED}' AND t.source = item.id
 WHERE e.currency = $1 AND e.release_at_ms IS NOT NULL AND (e.deposited IS NOT NULL OR e.amount <= 0)
   AND line.state = 'matched' AND line.type = 'payment'
   AND NOT EXISTS (SELECT FROM released_charges WHERE charge = line.item)

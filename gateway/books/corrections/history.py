@@ -3,6 +3,7 @@
 import msgspec
 from msgspec import Struct
 
+from gateway.books.ledger import event_ids
 from gateway.books.ledger.rules import corrections
 from gateway.core.logs import log
 from gateway.events.approvals import Approval, Correction
@@ -55,7 +56,7 @@ async def sweeps_to_send(books: Database | Connection, keys: PublicKeys) -> list
     made = {each.approval.proposal: each for each in await executed_corrections(books, corrections.SWEEP)}
     sql = "SELECT subject FROM transactions WHERE event_id = ANY($1::text[]) ORDER BY number + 0"
     sweeps = []
-    for (proposal,) in await books.fetch(sql, [f"{proposal}:1" for proposal in made]):
+    for (proposal,) in await books.fetch(sql, [proposal + event_ids.CORRECTION for proposal in made]):
         each = made[proposal]
         if flaw := approval_error(each.approval, keys, each.at_ms):
             log.error("sweep not sent", id=proposal, cause=flaw)

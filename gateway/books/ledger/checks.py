@@ -2,6 +2,7 @@
 
 from collections.abc import AsyncIterator, Sequence
 
+from gateway.books.ledger import event_ids
 from gateway.books.ledger.input.checkpoints import lost_checkpoints, match_lost_facts, moves_same_money
 from gateway.books.ledger.poster import parked_records
 from gateway.books.ledger.queries.journal import last_number, log_positions, snapshot, transactions_for_events
@@ -32,7 +33,7 @@ WHERE (sum, count) IS DISTINCT FROM (amount, entries)
 
 def _about(rule: str, event_id: str, detail: str) -> Finding:
     """The subject is the payment, which `explain` takes."""
-    subject, _, fact = event_id.partition(":")
+    subject, fact = event_ids.split_subject(event_id)
     return Finding(rule, subject, f"{fact}: {detail}" if fact else detail)
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import AsyncIterator, Mapping
 
+from gateway.books.ledger import event_ids
 from gateway.books.ledger.input import books_log
 from gateway.core.findings import Finding
 from gateway.storage.database import Database
@@ -38,7 +39,7 @@ WHERE owed <> put
 _LINE_MATCH = f"""
 SELECT {_NAME}, format('it is matched to %s, whose provider, amount or state is another', coalesce(item, 'nothing'))
 FROM settlement_lines line LEFT JOIN settlement_items its ON its.id = item
-     LEFT JOIN transactions captured ON type = 'payment' AND event_id = intent || ':captured'
+     LEFT JOIN transactions captured ON type = 'payment' AND event_id = intent || '{event_ids.CAPTURED}'
 WHERE line.state = 'matched' AND type NOT IN ('fee', 'payout', 'carry')
   AND ((its.provider, its.currency, its.amount) IS DISTINCT FROM (line.provider, line.currency, abs(gross))
        OR its.state IN ('pending', 'held') OR (type = 'payment' AND its.state NOT IN ('done', 'resubmitting'))
@@ -51,7 +52,7 @@ SELECT {_NAME}, format('it settles %s, of which the ledger has no posting', item
 FROM settlement_lines line JOIN settlement_items its ON its.id = item
 WHERE line.state = 'matched' AND intent NOT IN (SELECT subject FROM parked WHERE waits)
   AND NOT EXISTS (SELECT FROM transactions t WHERE subject = intent
-                  AND (source = item OR event_id = format('%s:dispute_%s_%s:opened', intent, its.amount, ordinal)))
+                  AND (source = item OR event_id = format('{event_ids.DISPUTE_OPENED}', intent, its.amount, ordinal)))
   AND its.at_ms + 3600000 < ALL (
       SELECT coalesce(posted.at_ms, 0) FROM settlement_positions indexed LEFT JOIN log_positions posted USING (log)
       WHERE indexed.position > coalesce(posted.position, 0))
@@ -82,7 +83,7 @@ FROM {_RECORDS}
      CROSS JOIN json_to_record(record) AS released (kind text, amount bigint, at_ms bigint, covers text[], subject json)
      LEFT JOIN unnest(released.covers) AS covered (id) ON true
      LEFT JOIN settlement_items its USING (id)
-     LEFT JOIN transactions captured ON event_id = intent || ':captured' AND source = its.id
+     LEFT JOIN transactions captured ON event_id = intent || '{event_ids.CAPTURED}' AND source = its.id
      LEFT JOIN released_charges once ON once.charge = covered.id
 WHERE starts_with(object_id, 'rel_') AND released.kind = 'funds_released'
 GROUP BY object_id, released.amount

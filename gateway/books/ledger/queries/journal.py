@@ -9,6 +9,7 @@ from itertools import pairwise
 import asyncpg
 from msgspec import Struct
 
+from gateway.books.ledger.event_ids import subject_bounds
 from gateway.books.ledger.input.checkpoints import load_checkpoints
 from gateway.books.ledger.rules.facts import Fact
 from gateway.books.ledger.transaction import LedgerEntry, Transaction
@@ -82,7 +83,7 @@ async def transactions_between(books: Database | Connection, first: int, last: i
 
 async def transactions_of(books: Database | Connection, subject: str) -> list[PostedTransaction]:
     sql = f"{_HEADERS} WHERE event_id > $1 AND event_id < $2 ORDER BY number + 0"
-    headers = await books.fetch(sql, f"{subject}:", f"{subject};")
+    headers = await books.fetch(sql, *subject_bounds(subject))
     return await _with_lines(books, headers)
 
 

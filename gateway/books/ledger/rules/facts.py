@@ -7,6 +7,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from adapters.vocabulary import Step
+from gateway.books.ledger import event_ids
 from gateway.books.ledger.rules import corrections
 from gateway.books.ledger.rules.corrections import MAX_AMOUNT
 from gateway.core.money import EXPONENTS
@@ -47,13 +48,13 @@ AMOUNTS: Mapping[str, tuple[str, ...]] = {
 # Kinds that have no rule of their own. Each is posted by another's, with the sides changed.
 REVERSALS: Mapping[str, str] = {"capture_reversed": "payment_captured"}
 
-# A payout's changes that move money, each with its kind and the end of its event id. It is paid or fails, never both.
+# A payout's changes that move money, each with its kind and its event id's suffix.
 _PAYOUTS = {
-    "created": ("payout_instructed", "instructed"),
-    "paid": ("payout_paid", "ended"),
-    "failed": ("payout_failed", "ended"),
-    "canceled": ("payout_failed", "ended"),
-    "returned": ("payout_returned", "returned"),
+    "created": ("payout_instructed", event_ids.PAYOUT_INSTRUCTED),
+    "paid": ("payout_paid", event_ids.PAYOUT_ENDED),
+    "failed": ("payout_failed", event_ids.PAYOUT_ENDED),
+    "canceled": ("payout_failed", event_ids.PAYOUT_ENDED),
+    "returned": ("payout_returned", event_ids.PAYOUT_RETURNED),
 }
 
 _CAPTURES = frozenset({Signal.PAID, Signal.CAPTURED})
@@ -68,7 +69,7 @@ class UnpostableRecord(Exception):
 
 
 class Fact(Struct, frozen=True, gc=False):
-    event_id: str  # names the fact and not the record, so no two records can post one fact. It starts `subject:`
+    event_id: str  # unique in the ledger; see `event_ids`
     kind: str
     at_ms: int
     subject: str  # the object whose record this is
@@ -122,7 +123,7 @@ def _movement(record: MovementRecord) -> Fact:
     if (record.fee and "fee" not in allowed) or (record.cost and "cost" not in allowed):
         raise UnpostableRecord(f"{subject.id} has a fee or cost, which {record.kind} would leave unposted")
     return Fact(
-        f"{subject.id}:{subject.seq}",
+        event_ids.for_movement(subject.id, subject.seq),
         record.kind,
         record.at_ms,
         subject.id,
@@ -155,7 +156,7 @@ def correction_of(record: CorrectionRecord) -> Correction:
 def _correction(record: CorrectionRecord) -> Fact:
     correction, proposal = correction_of(record), record.subject.id
     return Fact(
-        f"{proposal}:1",
+        proposal + event_ids.CORRECTION,
         corrections.FACT_KIND,
         record.at_ms,
         proposal,
@@ -169,9 +170,9 @@ def _correction(record: CorrectionRecord) -> Fact:
 
 
 def _payout(record: PayoutRecord) -> Fact:
-    payout, (kind, happening) = record.subject, _PAYOUTS[record.change]
+    payout, (kind, suffix) = record.subject, _PAYOUTS[record.change]
     return Fact(
-        f"{payout.id}:{happening}",
+        payout.id + suffix,
         kind,
         record.at_ms,
         payout.id,
@@ -189,7 +190,7 @@ def _capture(record: PaymentRecord) -> Fact:
     for attempt in record.operations:
         if attempt.id == intent.attempt and attempt.terms is not None:
             return Fact(
-                f"{intent.id}:captured",
+                intent.id + event_ids.CAPTURED,
                 "payment_captured",
                 record.at_ms,
                 intent.id,
@@ -215,7 +216,7 @@ def _capture_reversals(record: PaymentRecord) -> list[Fact]:
     # The attempt no longer says what was captured, so the capture's fact is made again with that put back.
     undone = [replace(each, captured=rejected[0].amount) for each in record.operations]
     capture = _capture(replace(record, operations=tuple(undone)))
-    return [replace(capture, event_id=f"{intent.id}:capture_reversed", kind="capture_reversed", hold_days=0)]
+    return [replace(capture, event_id=intent.id + event_ids.CAPTURE_REVERSED, kind="capture_reversed", hold_days=0)]
 
 
 def _refunds(record: PaymentRecord) -> list[Fact]:
@@ -248,12 +249,14 @@ def _disputes(record: PaymentRecord) -> list[Fact]:
 
 def _part_fact(record: PaymentRecord, kind: str, part: Operation | Dispute, fee: int = 0, tax: int = 0) -> Fact:
     intent = record.intent
-    # A dispute ends once, so its two endings share an id.
-    happening = "ended" if kind in ("dispute_won", "dispute_lost") else kind.partition("_")[2]
-    # A restored shard gives a lost dispute a new id when it hears of it again, so that cannot name the fact.
-    name = f"dispute_{part.amount}_{part.ordinal}" if isinstance(part, Dispute) else part.id
+    if isinstance(part, Dispute):
+        template = event_ids.DISPUTE_OPENED if kind == "dispute_opened" else event_ids.DISPUTE_ENDED
+        event_id = template % (intent.id, part.amount, part.ordinal)
+    else:
+        template = event_ids.REFUND_CREATED if kind == "refund_created" else event_ids.REFUND_FAILED
+        event_id = template % (intent.id, part.id)
     return Fact(
-        f"{intent.id}:{name}:{happening}",
+        event_id,
         kind,
         record.at_ms,
         intent.id,

@@ -11,6 +11,7 @@ from itertools import groupby
 from msgspec import Struct
 
 from gateway.books.corrections.history import sweeps_to_send
+from gateway.books.ledger import event_ids
 from gateway.books.payouts import lifecycle, store
 from gateway.books.payouts.bank_account import platform_account
 from gateway.books.payouts.lifecycle import derive_key
@@ -37,9 +38,10 @@ from gateway.storage.database import Database
 
 MAX_PASSES = 5  # each further one follows an operator's change in mid-run. What is left waits for the next run
 
-_UNSENT = """
+_UNSENT = f"""
 SELECT body, id, key, debit.merchant, debit.amount, debit.currency FROM payouts
-LEFT JOIN LATERAL (SELECT * FROM transactions WHERE event_id = id || ':instructed' OFFSET 0) AS debit ON true
+LEFT JOIN LATERAL (SELECT * FROM transactions WHERE event_id = id || '{event_ids.PAYOUT_INSTRUCTED}' OFFSET 0)
+     AS debit ON true
 WHERE status = 'pending' AND (SELECT true FROM instructions WHERE instructions.key = payouts.key) IS NULL
   AND (SELECT true FROM log WHERE object_id = id AND record ->> 'change' NOT IN ('created', 'updated') LIMIT 1) IS NULL
 ORDER BY id

@@ -4,6 +4,7 @@ from itertools import groupby
 
 import asyncpg
 
+from gateway.books.ledger import event_ids
 from gateway.books.ledger.input import books_log
 from gateway.books.settlement.lock import holding, pages
 from gateway.core.ids import id_at
@@ -29,11 +30,12 @@ ORDER BY e.id
 # From the ledger's own transaction, so that no release is posted before the capture that it releases. A correction
 # that a restatement has left over may have paid the merchant already, so its charge waits until that is undone.
 # After a shard's restore an intent can have two settled charges, and only one of them is posted.
-_UNRELEASED = """
+_UNRELEASED = f"""
 SELECT captured.*, item FROM settlement_lines line LEFT JOIN LATERAL (
     SELECT t.merchant, t.amount - t.fee - t.tax AS net, t.at_ms + t.hold_days * 86400000::bigint AS free_ms
     FROM transactions t
-    WHERE event_id = (SELECT intent FROM settlement_items WHERE id = line.item AND state <> 'undone') || ':captured'
+    WHERE event_id = (SELECT intent FROM settlement_items WHERE id = line.item AND state <> 'undone')
+                     || '{event_ids.CAPTURED}'
       AND t.source = line.item
       AND line.item NOT IN (SELECT about FROM breaks WHERE state = 'open' AND about <> '' AND strpos(id, '_undo') > 0)
     OFFSET 0
