@@ -1,65 +1,56 @@
-"""The scheduler role: every plane's timed jobs. Each claims its work in its own store, so several can run at once."""
+"""The scheduler role: runs every package's periodic jobs.
+
+A package with periodic work has a `jobs.py`, whose `run_jobs(role, ...)` is a context manager: it opens the connections
+that the jobs need, and runs them until the block ends. Each job claims its work in its own store, so several
+schedulers can run at once.
+"""
 
 import contextlib
-from collections.abc import AsyncIterator
-from functools import partial
+from collections.abc import AsyncIterator, Iterator
+from contextlib import AbstractAsyncContextManager
 
 from gateway.backoffice.books_actions import books_actions
-from gateway.backoffice.recovery import cards
-from gateway.books.approvals.jobs import carrying_out
-from gateway.books.bank.jobs import watching_bank
-from gateway.books.breaks import jobs as break_alarm
-from gateway.books.closing.jobs import daily_jobs
-from gateway.books.payouts.jobs import watching_payouts
-from gateway.books.projections.jobs import compare_weekly
-from gateway.books.settlement.jobs import keeping_up
-from gateway.books.settlement.sources.jobs import receiving_files
+from gateway.backoffice.recovery import jobs as recovery
+from gateway.books.approvals import jobs as approvals
+from gateway.books.bank import jobs as bank
+from gateway.books.breaks import jobs as breaks
+from gateway.books.closing import jobs as closing
+from gateway.books.payouts import jobs as payouts
+from gateway.books.projections import jobs as projections
+from gateway.books.settlement import jobs as settlement
+from gateway.books.settlement.sources import jobs as settlement_sources
 from gateway.core.runner import Role
 from gateway.core.settings import Settings
 from gateway.core.throttle import give_way
-from gateway.operators import jobs as operators_watch
+from gateway.operators import jobs as operators
+from gateway.payments import jobs as payments
 from gateway.payments.bootstrap import open_engine
-from gateway.payments.erasure import eraser
-from gateway.payments.resolution.callbacks import Callbacks
-from gateway.payments.resolution.due_work import sweeping
-from gateway.payments.resolution.expiry import Expiry
-from gateway.storage.changes import copies
-from gateway.storage.stores import books_database
+from gateway.payments.engine import PaymentEngine
+from gateway.storage.changes import jobs as changes
 
-TIDY_EVERY_S = 10
+
+def _job_table(role: Role, settings: Settings, engine: PaymentEngine) -> Iterator[AbstractAsyncContextManager[None]]:
+    yield payments.run_jobs(role, engine)
+    yield operators.run_jobs(role, engine.control)
+    yield changes.run_jobs(role, settings, engine.control, [shard.database for shard in engine.shards])
+    yield recovery.run_jobs(role, engine)
+    if settings.books and settings.bank:
+        yield closing.run_jobs(role, settings, engine.clock)
+        yield bank.run_jobs(role, settings, engine.clock)
+    if settings.books:
+        yield payouts.run_jobs(role, settings, engine.clock)
+        yield projections.run_jobs(role, settings, engine.clock)
+        yield settlement.run_jobs(role, settings, engine.clock)
+        yield settlement_sources.run_jobs(role, settings, engine.clock, engine.cde.report_page)
+        yield breaks.run_jobs(role, settings, engine.clock)
+    if settings.books and settings.approvals:
+        yield approvals.run_jobs(role, settings, books_actions(settings))
 
 
 @contextlib.asynccontextmanager
 async def serve(settings: Settings, role: Role) -> AsyncIterator[None]:
-    async with open_engine(settings, role) as engine, contextlib.AsyncExitStack() as jobs:
-        await jobs.enter_async_context(role.repeating(Callbacks(engine).purge_nonces, TIDY_EVERY_S))
-        counting = partial(operators_watch.count_elevations, engine.control)
-        await jobs.enter_async_context(role.repeating(counting, operators_watch.EVERY_S))
-        copying = partial(copies.copy_changes, settings, engine.control, [each.database for each in engine.shards])
-        await jobs.enter_async_context(role.repeating(copying, copies.EVERY_S))
-        await jobs.enter_async_context(role.repeating(partial(cards.watch_vault, engine), cards.WATCH_EVERY_S))
-        for shard in engine.shards:
-            copying = partial(copies.copy_changes, settings, shard.database, [engine.control])
-            await jobs.enter_async_context(role.repeating(copying, copies.EVERY_S))
-            expiry = Expiry(engine, shard)
-            await jobs.enter_async_context(sweeping(role, expiry.claim_due, expiry.expire))
-            await jobs.enter_async_context(role.repeating(expiry.purge_keys, TIDY_EVERY_S))
-            erasing = eraser.Eraser(shard.database, engine.clock, engine.cde.erase_cards)
-            await jobs.enter_async_context(role.repeating(erasing.step, eraser.EVERY_S))
-        if settings.books and settings.bank:
-            await jobs.enter_async_context(daily_jobs(settings, role, engine.clock))
-            await jobs.enter_async_context(watching_bank(settings, role, engine.clock))
-        if settings.books:
-            await jobs.enter_async_context(watching_payouts(settings, role, engine.clock))
-            whole_books = await jobs.enter_async_context(books_database(settings, bulk=True))
-            await jobs.enter_async_context(role.background(compare_weekly(whole_books, engine.clock)))
-            await jobs.enter_async_context(keeping_up(settings, role, engine.clock))
-            await jobs.enter_async_context(receiving_files(settings, role, engine.clock, engine.cde.report_page))
-            books = await jobs.enter_async_context(books_database(settings))
-            role.watch("books", books.ping)  # holds expire and cards are erased without them
-            watch = break_alarm.BreakWatch(books, engine.clock, settings.breaks)
-            await jobs.enter_async_context(role.repeating(watch.look, break_alarm.EVERY_S))
-            if settings.approvals:
-                await jobs.enter_async_context(carrying_out(settings, role, books_actions(settings)))
+    async with open_engine(settings, role) as engine, contextlib.AsyncExitStack() as stack:
+        for jobs in _job_table(role, settings, engine):
+            await stack.enter_async_context(jobs)
         give_way(settings.scheduler.nice)
         yield

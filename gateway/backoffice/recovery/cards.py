@@ -24,7 +24,6 @@ from gateway.storage.database import Database
 from gateway.storage.restores.losses import StoreLoss, open_losses
 from gateway.storage.stores import database_named
 
-WATCH_EVERY_S = 5
 CONNECT_TIMEOUT_S = 2.0  # an approval's transaction has three
 
 
@@ -38,7 +37,7 @@ async def reopen_vault(settings: Settings, losses: Sequence[StoreLoss], approval
         await cde.ask_about_vault(link.ReopenVault([UUID(each.id) for each in losses], msgspec.json.encode(approval)))
 
 
-async def watch_vault(engine: PaymentEngine) -> None:
+async def erase_in_restored_vault(engine: PaymentEngine) -> None:
     """The scheduler's job, so that erased cards do not stay in a restored vault until somebody comes to reopen it."""
     with contextlib.suppress(Unavailable):  # readiness reports the CDE and the shards
         if losses := _decode_losses(await engine.cde.ask_about_vault(link.DescribeVault())):

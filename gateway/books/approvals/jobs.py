@@ -1,4 +1,4 @@
-"""The scheduler's job of carrying out approvals whose approver's command did not get that far."""
+"""The periodic job that executes approved actions, where the approver's own command stopped before it had done so."""
 
 import contextlib
 from collections.abc import AsyncIterator, Sequence
@@ -17,11 +17,11 @@ STUCK = Gauge("tillgate_stuck_approvals", "Approvals that the scheduler cannot v
 
 
 @contextlib.asynccontextmanager
-async def carrying_out(settings: Settings, role: Role, actions: Sequence[BooksAction[Any]]) -> AsyncIterator[None]:
+async def run_jobs(role: Role, settings: Settings, actions: Sequence[BooksAction[Any]]) -> AsyncIterator[None]:
     async with open_executor(settings) as executor:
 
-        async def catch_up() -> None:
+        async def execute_pending() -> None:
             STUCK.set(await executor.execute_pending(actions))
 
-        async with role.repeating(catch_up, EVERY_S):
+        async with role.repeating(execute_pending, EVERY_S):
             yield

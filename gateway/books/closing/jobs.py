@@ -1,4 +1,4 @@
-"""The scheduler's part: it closes and pays out by the timetable, and shows how the books stand."""
+"""The daily jobs: close the books and run payouts when they are due, and check whether the books were restored."""
 
 import contextlib
 from collections.abc import AsyncIterator, Sequence
@@ -25,9 +25,9 @@ from gateway.storage.database import Database
 from gateway.storage.locks import Lock, try_lock_until_commit
 from gateway.storage.stores import control_database
 
-LOOK_EVERY_S = 2
-AFTER_FAULT_S = 15  # a close or a run that fails is costly to try again
-RESTORES_EVERY_S = 15  # for the alarm and this host's receipts. Each proof looks for itself
+CHECK_EVERY_S = 2
+PAUSE_AFTER_FAULT_S = 15  # a close or a run that fails is costly to try again
+RESTORES_EVERY_S = 15  # for the metric and this host's receipts. Each proof makes its own check
 
 PROVED = Gauge("tillgate_books_proved", "0 while the latest close is not proved")
 CLOSED = Gauge("tillgate_books_closed_until_seconds", "The end of the last day that a close has ended, as a Unix time")
@@ -36,41 +36,42 @@ SHORTFALL = Gauge("tillgate_cash_shortfall_minor", "What client cash lacks to co
 RESTORED = Gauge("tillgate_books_restored", "1 while payouts wait because the books were restored or promoted")
 PROVED.set(1)
 
-_STANDING = """
+_SCHEDULE_STATE = """
 SELECT (SELECT period FROM transactions ORDER BY number LIMIT 1), coalesce(number, 0), coalesce(taken_ms, 0),
        (SELECT max(day) FROM payout_days), (SELECT coalesce(max(statement), 0) FROM payout_days)
 FROM (SELECT) AS one LEFT JOIN (SELECT number, taken_ms FROM bank_statements ORDER BY 1 DESC LIMIT 1) AS last ON true
 """
 
 
-class Timetable:
+class DailySchedule:
     def __init__(self, settings: Settings, books: Database, logs: Sequence[Log], clock: Clock) -> None:
         self._settings, self._books, self._logs, self._clock = settings, books, logs, clock
-        self._at_the_bank: set[str] = set()  # changes of account
+        self._synced_account_changes: set[str] = set()  # those last copied to the bank's folder
 
-    async def keep(self) -> None:
+    async def run_due(self) -> None:
         """Does all that is due, unless another scheduler is doing it."""
-        if not await self._due():
+        if not await self._next_due():
             return
         async with self._books.transaction() as claim:
             if await try_lock_until_commit(claim, Lock.DAILY_SCHEDULE):
-                while duty := await self._due():
-                    await (self._close() if duty == "close" else self._pay())
+                while task := await self._next_due():
+                    await (self._close() if task == "close" else self._run_payouts())
 
-    async def watch_for_restore(self) -> None:
+    async def check_for_restore(self) -> None:
         RESTORED.set(await restore_hold.payouts_are_held(self._books, self._settings, self._clock.now_ms()))
         async with control_database(self._settings, bulk=True) as control:
-            copies = ReceiptStore(self._settings, control, self._books)
-            await restore_hold.close_if_records_missing(self._books, copies, self._clock.now_ms())
-            if (changes := await copies.account_changes()) != self._at_the_bank:
+            receipts = ReceiptStore(self._settings, control, self._books)
+            await restore_hold.close_if_records_missing(self._books, receipts, self._clock.now_ms())
+            if (changes := await receipts.account_changes()) != self._synced_account_changes:
                 await sync_with_bank_folder(self._settings, control, self._books)
-                self._at_the_bank = changes
+                self._synced_account_changes = changes
 
-    async def _due(self) -> str | None:
+    async def _next_due(self) -> str | None:
+        """Also updates the metrics of the latest close."""
         now_ms = self._clock.now_ms()
-        [(first_day, *news)] = await self._books.fetch(_STANDING)
-        standing = ScheduleState(first_day, next(iter(await recent_closes(self._books, 1)), None), *news)
-        if last := standing.last:
+        [(first_day, *progress)] = await self._books.fetch(_SCHEDULE_STATE)
+        state = ScheduleState(first_day, next(iter(await recent_closes(self._books, 1)), None), *progress)
+        if last := state.last:
             PROVED.set(last.proof.proved)
             CLOSED.set(datetime.combine(last.through, time(), UTC).timestamp() + DAY_MS // 1_000)
             DIFFERENCE.clear()
@@ -78,16 +79,16 @@ class Timetable:
             for each in last.proof.positions:
                 DIFFERENCE.labels(each.currency).set(each.difference)
                 SHORTFALL.labels(each.currency).set(max(0, each.available + each.in_transit - each.cash))
-        return next_due(standing, now_ms)
+        return next_due(state, now_ms)
 
     async def _close(self) -> None:
-        done = await run_daily_close(self._books, self._logs, self._settings, self._clock.now_ms(), scheduled=True)
-        if done.proof.proved:
-            log.info("books proved", through=done.through)
+        close = await run_daily_close(self._books, self._logs, self._settings, self._clock.now_ms(), scheduled=True)
+        if close.proof.proved:
+            log.info("books proved", through=close.through)
         else:
-            log.error("books not proved", through=done.through, cause=" ".join(done.proof.reasons))
+            log.error("books not proved", through=close.through, cause=" ".join(close.proof.reasons))
 
-    async def _pay(self) -> None:
+    async def _run_payouts(self) -> None:
         today, statement = day_of(self._clock.now_ms()), await store.last_statement_number(self._books)
         try:
             run = await run_payouts(self._settings, scheduled=True, clock=self._clock)
@@ -99,12 +100,14 @@ class Timetable:
 
 
 @contextlib.asynccontextmanager
-async def daily_jobs(settings: Settings, role: Role, clock: Clock) -> AsyncIterator[None]:
-    """Each can be cut short at any point, so none holds up a shutdown."""
+async def run_jobs(role: Role, settings: Settings, clock: Clock) -> AsyncIterator[None]:
+    """Each job can be interrupted at any point, so none holds up a shutdown."""
     async with open_books_and_logs(settings) as (books, logs):
-        timetable, outages = Timetable(settings, books, logs, clock), (Unavailable, Refusal, SettingsError)
+        schedule, outages = DailySchedule(settings, books, logs, clock), (Unavailable, Refusal, SettingsError)
         async with (
-            role.background(repeat(timetable.keep, LOOK_EVERY_S, outages=outages, outage_pause_s=AFTER_FAULT_S)),
-            role.background(repeat(timetable.watch_for_restore, RESTORES_EVERY_S, outages=outages)),
+            role.background(
+                repeat(schedule.run_due, CHECK_EVERY_S, outages=outages, outage_pause_s=PAUSE_AFTER_FAULT_S)
+            ),
+            role.background(repeat(schedule.check_for_restore, RESTORES_EVERY_S, outages=outages)),
         ):
             yield

@@ -1,4 +1,4 @@
-"""The scheduler's job of measuring what waits for a person, and raising the alarm over what has waited too long."""
+"""The periodic job that monitors payouts: what is held, unsent or unconfirmed, with an alert when it waits too long."""
 
 import contextlib
 from collections.abc import AsyncIterator
@@ -20,7 +20,7 @@ EVERY_S = 15
 UNSENT_AFTER_S = 3_600  # a run takes minutes
 UNCONFIRMED_AFTER_MS = 5 * DAY_MS  # longer than a weekend with a holiday on each side
 
-_FIGURES = """
+_METRICS = """
 SELECT (SELECT count(*) FROM payout_holds WHERE outcome IS NULL),
        (SELECT ($1 - coalesce(min(since_ms), $1)) / 1000 FROM payout_holds WHERE outcome IS NULL),
        (SELECT count(*) FROM payout_holds WHERE outcome IS NULL AND since_ms <= $1 - $2),
@@ -43,13 +43,13 @@ _GAUGES = {
         "payouts_unsent": "Payouts that nothing holds, and that have not reached the bank in time",
         "payouts_unconfirmed": "Payouts of which the bank has said nothing for five days",
         "payouts_rejected_after_payment": "Payouts that the bank paid, then rejected, and has not given back",
-        "payouts_skipped": "Balances that the last run found due and could not pay",
+        "payouts_skipped": "Balances that the last run metrics due and could not pay",
         "sanctions_list_age_seconds": "Since the latest list was imported, or infinity while none is adopted",
     }.items()
 }
 
 
-class Figures(Struct, frozen=True):
+class PayoutMetrics(Struct, frozen=True):
     payouts_held: int
     oldest_payout_hold_age_seconds: int
     payout_holds_overdue: int
@@ -60,7 +60,7 @@ class Figures(Struct, frozen=True):
     sanctions_list_age_seconds: int | None
 
     @property
-    def alarms(self) -> dict[str, int]:
+    def alerts(self) -> dict[str, int]:
         counts = {
             "held payouts are overdue for review": self.payout_holds_overdue,
             "payouts have not reached the bank": self.payouts_unsent,
@@ -68,26 +68,26 @@ class Figures(Struct, frozen=True):
             "the bank rejected payouts that it had paid": self.payouts_rejected_after_payment,
             "the last payout run passed over balances": self.payouts_skipped,
         }
-        return {alarm: count for alarm, count in counts.items() if count}
+        return {alert: count for alert, count in counts.items() if count}
 
 
-async def figures(books: Database, now_ms: int) -> Figures:
+async def read_metrics(books: Database, now_ms: int) -> PayoutMetrics:
     made_before = first_id_at("po_", now_ms // 1_000 - UNSENT_AFTER_S)
-    return Figures(*(await books.fetch(_FIGURES, now_ms, OVERDUE_MS, made_before, UNCONFIRMED_AFTER_MS))[0])
+    return PayoutMetrics(*(await books.fetch(_METRICS, now_ms, OVERDUE_MS, made_before, UNCONFIRMED_AFTER_MS))[0])
 
 
 @contextlib.asynccontextmanager
-async def watching_payouts(settings: Settings, role: Role, clock: Clock) -> AsyncIterator[None]:
+async def run_jobs(role: Role, settings: Settings, clock: Clock) -> AsyncIterator[None]:
     raised: dict[str, int] = {}
 
-    async def look() -> None:
+    async def check() -> None:
         nonlocal raised
-        found = await figures(books, clock.now_ms())
-        for name, value in asdict(found).items():
+        metrics = await read_metrics(books, clock.now_ms())
+        for name, value in asdict(metrics).items():
             _GAUGES[name].set(float("inf") if value is None else value)
-        for alarm, count in found.alarms.items() - raised.items():
-            log.error(alarm, count=count)
-        raised = found.alarms
+        for alert, count in metrics.alerts.items() - raised.items():
+            log.error(alert, count=count)
+        raised = metrics.alerts
 
-    async with books_database(settings) as books, role.repeating(look, EVERY_S):
+    async with books_database(settings) as books, role.repeating(check, EVERY_S):
         yield

@@ -1,7 +1,8 @@
-"""The scheduler's job: compares the projections with a rebuild once a week, and reports what was last found."""
+"""The periodic job that compares the projections with a rebuild once a week, and reports the latest result."""
 
 import asyncio
 import contextlib
+from collections.abc import AsyncIterator
 
 import asyncpg
 from prometheus_client import Gauge
@@ -11,11 +12,14 @@ from gateway.books.projections.rebuild import BuildInProgress
 from gateway.core.clock import DAY_MS, Clock
 from gateway.core.logs import log
 from gateway.core.periodic import repeat
+from gateway.core.runner import Role
+from gateway.core.settings import Settings
 from gateway.storage.database import Database
+from gateway.storage.stores import books_database
 
 EVERY_MS = 7 * DAY_MS
-LOOK_S = 5  # one small query
-REST_AFTER_FAULT_S = 600  # a rebuild that fails near its end is too much work to repeat at once
+CHECK_EVERY_S = 5  # one small query
+PAUSE_AFTER_FAULT_S = 600  # a rebuild that fails near its end is too much work to repeat at once
 
 DIFFERENCES = Gauge(
     "tillgate_projection_differences", "Rows in which the live projections last differed from a rebuild"
@@ -34,14 +38,16 @@ async def compare_if_due(books: Database, now_ms: int) -> None:
             AGE.set(0)
 
 
-async def compare_weekly(books: Database, clock: Clock) -> None:
-    """Until it is cancelled, which is safe at any point. `books` must have no time limit."""
+@contextlib.asynccontextmanager
+async def run_jobs(role: Role, settings: Settings, clock: Clock) -> AsyncIterator[None]:
+    """A comparison can be interrupted at any point, so it does not hold up a shutdown."""
 
-    async def look() -> None:
+    async def check() -> None:
         try:
             await compare_if_due(books, clock.now_ms())
         except asyncpg.PostgresError as fault:  # which must not stop the payments' jobs in this process
             log.error("the projections could not be compared", cause=fault)
-            await asyncio.sleep(REST_AFTER_FAULT_S)
+            await asyncio.sleep(PAUSE_AFTER_FAULT_S)
 
-    await repeat(look, LOOK_S)
+    async with books_database(settings, bulk=True) as books, role.background(repeat(check, CHECK_EVERY_S)):
+        yield

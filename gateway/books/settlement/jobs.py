@@ -1,4 +1,7 @@
-"""The scheduler's share of settlement: the index, lines that wait, releases, unfinished imports and the alarms."""
+"""Settlement's periodic jobs: background reconciliation, resuming interrupted imports, and reporting to the api.
+
+Background reconciliation releases balances, indexes new operations, matches waiting lines again and raises alerts.
+"""
 
 import asyncio
 import contextlib
@@ -28,9 +31,9 @@ from gateway.storage.locks import LockBusy
 
 EVERY_S = 2  # while the index is up to date
 RELEASE_SPACING_MS = 3_600_000  # so that holds which end one after another do not each make a transaction
-LOOK_OVER_EVERY_MS = 20_000  # of business time: for absences and the alarms
+CHECK_EVERY_MS = 20_000  # of business time: for absent operations and the alerts
 STEP_TIMEOUT_S = 900  # ample for releasing a batch of millions, and an end to a connection that has gone silent
-NAMED_IN_LOG = 10
+MAX_IDS_IN_LOG = 10
 
 UNSETTLED = Gauge(
     "tillgate_unsettled_items", "Payments, refunds and disputes that no file mentioned in time", ["provider"]
@@ -40,25 +43,25 @@ UNFINISHED = Gauge("tillgate_unfinished_batches", "Batches whose import was cut 
 WAITING = Gauge("tillgate_waiting_settlement_lines", "Lines that wait for the api to close a payment", ["provider"])
 
 _OUTAGES = (Unavailable, OSError, asyncpg.DeadlockDetectedError)  # an OSError is a time-out or a full temporary folder
-_UNFINISHED = "SELECT provider, count(*) FROM settlement_batches WHERE importing IS NOT NULL GROUP BY 1"
-_WAITING = "SELECT provider, count(*) FROM settlement_lines WHERE state = 'waiting' GROUP BY 1"
+_COUNT_UNFINISHED = "SELECT provider, count(*) FROM settlement_batches WHERE importing IS NOT NULL GROUP BY 1"
+_COUNT_WAITING = "SELECT provider, count(*) FROM settlement_lines WHERE state = 'waiting' GROUP BY 1"
 
 
-class Upkeep:
+class BackgroundReconciler:
     def __init__(self, matcher: Matcher) -> None:
         self._matcher = matcher
         self._consumers = operation_index.log_consumers(matcher.logs)
-        self._reviewed = 0  # the line from which the next review goes on
-        self._looked_ms = 0
-        self._alarms: dict[tuple[str, str], int] = {}
+        self._rematch_from = 0  # the line at which the next page of rematching starts
+        self._checked_ms = 0
+        self._last_counts: dict[tuple[str, str], int] = {}
 
     async def step(self) -> bool:
         """True if the index is behind."""
-        if behind := await self._take_turn():
+        if behind := await self._reconcile():
             await asyncio.gather(*(each.pause() for each in self._consumers))
         return behind
 
-    async def _take_turn(self) -> bool:
+    async def _reconcile(self) -> bool:
         """Does nothing while an import or another scheduler is at work. What needs the api comes last."""
         matcher = self._matcher
         with contextlib.suppress(LockBusy):
@@ -66,54 +69,55 @@ class Upkeep:
                 now_ms = matcher.clock.now_ms()
                 await release_under_lock(connection, now_ms, RELEASE_SPACING_MS)
                 if not await operation_index.index_next_page(connection, self._consumers, now_ms):
-                    return True  # a review would index the whole backlog at once
-                if looks_over := now_ms >= self._looked_ms + LOOK_OVER_EVERY_MS:
-                    self._looked_ms = now_ms
-                    await self._raise_alarms(connection, now_ms)
-                self._reviewed = await rematch_page(matcher, connection, [*matcher.providers], self._reviewed) or 0
-                for provider in matcher.providers if looks_over else ():
+                    return True  # rematching would index the whole backlog at once
+                if check_is_due := now_ms >= self._checked_ms + CHECK_EVERY_MS:
+                    self._checked_ms = now_ms
+                    await self._raise_alerts(connection, now_ms)
+                self._rematch_from = (
+                    await rematch_page(matcher, connection, [*matcher.providers], self._rematch_from) or 0
+                )
+                for provider in matcher.providers if check_is_due else ():
                     await report_absences(matcher, connection, provider)
         return False
 
-    async def _raise_alarms(self, connection: Connection, now_ms: int) -> None:
+    async def _raise_alerts(self, connection: Connection, now_ms: int) -> None:
         providers = self._matcher.providers
         before_ms = {name: now_ms - each.settings.settles_within_days * DAY_MS for name, each in providers.items()}
         if new := await unsettled.flag_overdue(connection, before_ms):
-            log.error("no settlement file has mentioned these in time", count=len(new), first=new[:NAMED_IN_LOG])
+            log.error("no settlement file has mentioned these in time", count=len(new), first=new[:MAX_IDS_IN_LOG])
         for name, count in (dict.fromkeys(providers, 0) | await unsettled.count_by_provider(connection)).items():
             UNSETTLED.labels(name).set(count)
         expected = await list_awaited_deposits(connection)
         late = Counter(each.provider for each in expected if each.since_ms < before_ms.get(each.provider, 0))
-        self._alarm(UNDEPOSITED, "deposits are overdue", late)
+        self._alert_on_increase(UNDEPOSITED, "deposits are overdue", late)
         for gauge, event, sql in (
-            (UNFINISHED, "an import was cut short", _UNFINISHED),
-            (WAITING, "settlement lines are waiting for the api", _WAITING),
+            (UNFINISHED, "an import was cut short", _COUNT_UNFINISHED),
+            (WAITING, "settlement lines are waiting for the api", _COUNT_WAITING),
         ):
-            self._alarm(gauge, event, {row[0]: row[1] for row in await connection.fetch(sql)})
+            self._alert_on_increase(gauge, event, {row[0]: row[1] for row in await connection.fetch(sql)})
 
-    def _alarm(self, gauge: Gauge, event: str, counts: Mapping[str, int]) -> None:
+    def _alert_on_increase(self, gauge: Gauge, event: str, counts: Mapping[str, int]) -> None:
         for provider in self._matcher.providers:
             gauge.labels(provider).set(count := counts.get(provider, 0))
-            if count > self._alarms.get((event, provider), 0):
+            if count > self._last_counts.get((event, provider), 0):
                 log.error(event, provider=provider, count=count)
-            self._alarms[event, provider] = count
+            self._last_counts[event, provider] = count
 
 
 @contextlib.asynccontextmanager
-async def keeping_up(settings: Settings, role: Role, clock: Clock) -> AsyncIterator[None]:
-    """Each job can be cut short at any point, so none holds up a shutdown."""
+async def run_jobs(role: Role, settings: Settings, clock: Clock) -> AsyncIterator[None]:
+    """Each job can be interrupted at any point, so none holds up a shutdown."""
     ask_api = partial(fetch_open_operations, required(settings.link, "link"))
     async with (
         open_matcher(settings, clock, follows=True) as following,
         open_matcher(settings, clock, bulk=True) as importing,
-        role.background(repeat(Upkeep(following).step, EVERY_S, outages=_OUTAGES)),
-        role.background(repeat(interrupted.ImportResumer(importing).step, interrupted.EVERY_S, outages=_OUTAGES)),
-        role.background(
-            repeat(
-                settled_notices.SettledOperationReporter(following, ask_api).step,
-                settled_notices.EVERY_S,
-                outages=_OUTAGES,
-            )
-        ),
     ):
-        yield
+        reconciler = BackgroundReconciler(following)
+        resumer = interrupted.ImportResumer(importing)
+        reporter = settled_notices.SettledOperationReporter(following, ask_api)
+        async with (
+            role.background(repeat(reconciler.step, EVERY_S, outages=_OUTAGES)),
+            role.background(repeat(resumer.step, interrupted.EVERY_S, outages=_OUTAGES)),
+            role.background(repeat(reporter.step, settled_notices.EVERY_S, outages=_OUTAGES)),
+        ):
+            yield

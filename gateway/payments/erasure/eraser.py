@@ -12,7 +12,6 @@ from gateway.payments.rules.customers import UNSAVED_CARD_DAYS
 from gateway.payments.store.current import read_current
 from gateway.storage.database import Database
 
-EVERY_S = 2
 PAGE_METHODS = 500
 GRACE_DAYS = 1  # after a card is first refused, so that no request which took it can still be running
 

@@ -15,7 +15,6 @@ from gateway.storage.connection import Connection
 from gateway.storage.database import Database
 from gateway.storage.restores.losses import StoreLoss, read_store_run
 
-EVERY_S = 2.0  # for a change whose maker could not copy it
 PAGE_CHANGES = 1_000
 CHANGE_MARGIN_MS = 3_600_000  # a change is timed before its commit, and by a clock that may have been set since
 

@@ -5,16 +5,16 @@ import asyncio
 from prometheus_client import REGISTRY
 
 from gateway.books.closing.daily_close import closing_balances, recent_closes
-from gateway.books.closing.jobs import Timetable
+from gateway.books.closing.jobs import DailySchedule
 
 
 async def test_a_late_statement_is_followed_by_one_more_proof_and_one_payout_run(finance):
     ledger = finance.office.ledger
-    schedulers = [Timetable(finance.settings, finance.books, ledger.logs, finance.clock) for _ in range(2)]
+    schedulers = [DailySchedule(finance.settings, finance.books, ledger.logs, finance.clock) for _ in range(2)]
 
     async def at(time, days_later=0):
         finance.move_to(time, days_later)
-        await asyncio.gather(*(each.keep() for each in schedulers))
+        await asyncio.gather(*(each.run_due() for each in schedulers))
         verdicts = [each.proof.proved for each in reversed(await recent_closes(finance.books, 10))]
         return verdicts, await finance.books.value("SELECT count(*) FROM payout_runs")
 

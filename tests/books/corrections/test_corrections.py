@@ -11,7 +11,7 @@ from structlog.testing import capture_logs
 
 from gateway.books.approvals.executor import execution_result, proposal_kind_of
 from gateway.books.breaks import register
-from gateway.books.breaks.jobs import BreakWatch
+from gateway.books.breaks.jobs import BreakMonitor
 from gateway.books.corrections.actions import current_sweep_limit
 from gateway.books.corrections.history import cash_moves, sweeps_to_send
 from gateway.books.corrections.proposals import break_resolution, propose_correction
@@ -179,7 +179,7 @@ async def test_a_break_alarms_once_when_it_is_overdue_and_opposite_breaks_do_not
     alarms = []
     for hours, limits in ((47, Breaks()), (48, Breaks(49)), (48, Breaks()), (49, Breaks())):
         with capture_logs() as logs:
-            await BreakWatch(office.books, Clock(hours * 3_600_000), limits).look()
+            await BreakMonitor(office.books, Clock(hours * 3_600_000), limits).check()
         alarms.append([each["owner"] for each in logs if each.get("currency") == "huf"])
         assert (REGISTRY.get_sample_value("tillgate_overdue_breaks") >= 2) == (hours >= limits.overdue_hours)
     assert [sorted(each) for each in alarms] == [[], [], ["finance", "two"], []]

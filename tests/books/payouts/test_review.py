@@ -50,10 +50,10 @@ async def test_with_no_adopted_list_every_payout_is_held_until_it_is_released_or
     assert [key for key, _, _ in office.collect()] == [patient.key]
     [hold] = await review_queue.list_open_holds(office.books)
     assert (hold.grounds.cause, hold.owner, hold.since_ms) == ("match", "two", before.since_ms)
-    figures = await jobs.figures(office.books, before.since_ms + DAY_MS)
+    figures = await jobs.read_metrics(office.books, before.since_ms + DAY_MS)
     assert (figures.payouts_held, figures.oldest_payout_hold_age_seconds) == (1, 86_400)
-    assert figures.alarms == {"held payouts are overdue for review": 1}
-    assert (await jobs.figures(office.books, before.since_ms + DAY_MS - 1)).alarms == {}
+    assert figures.alerts == {"held payouts are overdue for review": 1}
+    assert (await jobs.read_metrics(office.books, before.since_ms + DAY_MS - 1)).alerts == {}
     assert await office.findings() == []
 
 

@@ -74,7 +74,7 @@ async def test_a_debt_is_netted_first_and_a_failed_payout_goes_out_again_in_a_la
     [second] = (await office.run(days_later=1)).payouts
     debit, credit = BankDebit(second.key, first.amount, "usd"), BankReturn(second.key, first.amount, "usd", "AC06")
     assert await office.apply_bank_updates(debit, BankRejection(second.key, "AC06")) == [True, True]
-    assert (await jobs.figures(office.books, office.clock.now_ms())).alarms == {
+    assert (await jobs.read_metrics(office.books, office.clock.now_ms())).alerts == {
         "the bank rejected payouts that it had paid": 1
     }
     assert await office.apply_bank_updates(credit, credit, debit) == [True, False, False]
@@ -86,7 +86,7 @@ async def test_a_debt_is_netted_first_and_a_failed_payout_goes_out_again_in_a_la
     [third] = (await office.run(days_later=1)).payouts
     assert len({key for key, _, _ in office.collect()}) == 3
     assert await operator_queries.list_payouts(office.books, 5, shop, "pending") == [third]
-    assert (await jobs.figures(office.books, office.clock.now_ms() + 5 * DAY_MS)).payouts_unconfirmed == 1
+    assert (await jobs.read_metrics(office.books, office.clock.now_ms() + 5 * DAY_MS)).payouts_unconfirmed == 1
     assert await office.findings() == []
 
 
@@ -104,7 +104,7 @@ async def test_schedules_are_kept_and_a_parked_record_holds_its_own_merchant_unt
     late = await office.run(days_later=2)  # nothing ran on the payday itself
     assert [each.merchant for each in late.payouts] == [on_time]
     assert late.skipped == [SkippedBalance(parked, "usd", "parked_record")]
-    assert (await jobs.figures(office.books, office.clock.now_ms())).payouts_skipped == 1
+    assert (await jobs.read_metrics(office.books, office.clock.now_ms())).payouts_skipped == 1
 
     await set_open(office, "dispute_reserve", 3, True)
     await parked_records.request_retry(office.books)

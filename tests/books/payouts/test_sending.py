@@ -197,7 +197,7 @@ async def test_an_account_takes_two_operators_and_a_payout_that_waits_follows_th
     await office.earn(shop)
     with bank_unreachable(office):
         await office.run()
-    assert (await jobs.figures(office.books, office.clock.now_ms() + DAY_MS)).payouts_unsent == 1
+    assert (await jobs.read_metrics(office.books, office.clock.now_ms() + DAY_MS)).payouts_unsent == 1
     await office.set_account(shop)
     with pytest.raises(Refusal, match="has changed since this was proposed"):
         await office.executor.approve(TWO, proposal.id, settlement_accounts.SET_ACCOUNT)

@@ -10,7 +10,7 @@ from adapters.settlement import UnreadableFile
 from gateway.books.settlement.imports import file_archive, importer, runs
 from gateway.books.settlement.imports.importer import OlderRevision
 from gateway.books.settlement.imports.interrupted import ImportResumer
-from gateway.books.settlement.jobs import UNFINISHED, UNSETTLED, Upkeep
+from gateway.books.settlement.jobs import UNFINISHED, UNSETTLED, BackgroundReconciler
 from gateway.books.settlement.lock import holding
 from gateway.books.settlement.reconciliation import operation_index, unsettled
 from gateway.core.clock import DAY_MS
@@ -139,7 +139,7 @@ async def test_a_run_that_is_cut_short_raises_the_alarm_and_resumes(ledger, matc
     lines = await paid(ledger, *range(100, 107))
     run = await cut_short(matcher, lines, monkeypatch)
     assert (run.state, run.added, await records(ledger)) == ("unfinished", 4, 4)
-    await Upkeep(matcher).step()
+    await BackgroundReconciler(matcher).step()
     assert UNFINISHED.labels("card_a")._value.get() == 1
     resumed = await load(matcher, lines)
     assert (resumed.summary.run.id, resumed.summary.run.state, resumed.added) == (run.id, "finished", 3)
@@ -153,7 +153,7 @@ async def test_with_the_api_down_a_pending_payments_line_waits_and_is_no_break(l
     assert (counts(done), done.summary.waiting, await records(ledger)) == ((0, 0, 0), 1, 0)
     assert "the api" in done.delay
     await ledger.append(approved)
-    await Upkeep(matcher).step()
+    await BackgroundReconciler(matcher).step()
     assert (await runs.summarize_run(ledger.books, done.summary.run.id)).matched == 1
 
 
@@ -220,7 +220,7 @@ async def test_a_break_comes_to_name_the_charge_that_its_line_turns_out_to_contr
     attempt = replace(sent.operations[0], state=State.FAILED, provider_ref="psp_1")
     intent = replace(approved.intent, doubly_answered=(attempt.id,))
     await ledger.append(replace(approved, signals=(Signal.DECLINED,), intent=intent, operations=(attempt,)))
-    await Upkeep(matcher).step()
+    await BackgroundReconciler(matcher).step()
     doubted = await ledger.books.fetch("SELECT charge, number, opened_ms FROM doubted_charges")
     assert [*map(tuple, doubted)] == [(attempt.id, number, opened_ms)]
     assert "had ended as failed" in await ledger.books.value("SELECT cause FROM breaks WHERE number = $1", number)
@@ -229,11 +229,11 @@ async def test_a_break_comes_to_name_the_charge_that_its_line_turns_out_to_contr
 async def test_a_payment_that_no_file_mentions_raises_the_alarm_until_one_does(ledger, matcher):
     mentioned, forgotten = await paid(ledger, 100, 200)
     await load(matcher, [mentioned])
-    upkeep = Upkeep(matcher)
+    reconciler = BackgroundReconciler(matcher)
 
     async def overdue_after(days):
         ledger.clock.offset_ms += days * DAY_MS
-        await upkeep.step()
+        await reconciler.step()
         found = [each.id for each in await unsettled.list_overdue(ledger.books, 10)]
         assert UNSETTLED.labels("card_a")._value.get() == len(found)
         return found

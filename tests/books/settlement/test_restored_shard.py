@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from gateway.books.ledger.input.checkpoints import rewind_checkpoints
 from gateway.books.settlement.checks import check_settlement
-from gateway.books.settlement.jobs import Upkeep
+from gateway.books.settlement.jobs import BackgroundReconciler
 from gateway.books.settlement.lock import holding
 from gateway.books.settlement.reconciliation import operation_index, unsettled
 from gateway.core.clock import DAY_MS
@@ -110,7 +110,7 @@ async def test_a_dispute_that_is_opened_again_takes_over_the_lost_ones_lines(led
 async def test_a_dispute_that_is_opened_again_awaits_one_line_and_not_two(ledger, matcher, is_filed_first):
     async def overdue():
         ledger.clock.offset_ms += 30 * DAY_MS
-        await Upkeep(matcher).step()
+        await BackgroundReconciler(matcher).step()
         return [each.kind for each in await unsettled.list_overdue(ledger.books, 10)]
 
     sent, paid = payment()

@@ -12,7 +12,7 @@ from gateway.books.settlement.lock import holding
 from gateway.books.settlement.reconciliation import operation_index
 from gateway.books.settlement.sources.api_fetcher import days_due
 from gateway.books.settlement.sources.folder_watcher import FolderWatcher
-from gateway.books.settlement.sources.jobs import Alarms
+from gateway.books.settlement.sources.jobs import FileMonitor
 from gateway.books.settlement.sources.received_files import ReceivedFiles, refused_files
 from gateway.core.clock import DAY_MS
 from gateway.core.settings import Folder, SettlementSource
@@ -79,7 +79,7 @@ async def test_a_bad_file_is_reported_once_blocks_nothing_and_is_taken_when_it_i
             await watcher(matcher, place).poll()
     assert events(logs, "settlement file refused") == ["a?.csv"]
     assert await runs(matcher) == ["b.csv"]
-    await Alarms(matcher.books, PROVIDERS, matcher.clock).update()
+    await FileMonitor(matcher.books, PROVIDERS, matcher.clock).check()
     assert REGISTRY.get_sample_value("tillgate_refused_settlement_files", {"provider": "card_a"}) == 1
 
     bad.write_bytes(fee_file("b1"))
@@ -100,11 +100,11 @@ async def test_a_restatement_that_arrives_with_its_original_is_imported_after_it
 
 
 async def test_a_file_is_overdue_only_from_a_provider_that_has_moved_money_since_its_last_batch(ledger, matcher):
-    alarms = Alarms(matcher.books, PROVIDERS, matcher.clock)
+    monitor = FileMonitor(matcher.books, PROVIDERS, matcher.clock)
 
     async def overdue_after(days):
         matcher.clock.offset_ms += days * DAY_MS
-        await alarms.update()
+        await monitor.check()
         return [each for each in PROVIDERS if REGISTRY.get_sample_value(gauge, {"provider": each})]
 
     gauge = "tillgate_settlement_file_overdue"
