@@ -15,6 +15,7 @@ from gateway.books.ledger.poster.writer import WRITE_TIMEOUT_S, PageWriter
 from gateway.core.clock import Clock
 from gateway.core.errors import Unavailable
 from gateway.core.periodic import repeat
+from gateway.core.throttle import TokenBucket
 from gateway.events.checkpoints import START, Checkpoint
 from gateway.events.consumer import Consumer, LogReader, OnLoss, OnUnreadable, ReaderPolicy
 from gateway.events.log import Log, LogEntry, UnreadableEntry, checkpoint_at
@@ -38,13 +39,12 @@ class PollInterval:
 
     def __init__(self, now_s: float) -> None:
         self._heard_s = now_s
-        self._paid_until_s = now_s - STEADY_AFTER_S  # each page uses up STEADY_POLL_S
+        self._reads = TokenBucket(STEADY_POLL_S, STEADY_AFTER_S)
 
     def pause_s(self, found: bool, now_s: float) -> float:
         if found:
             self._heard_s = now_s
-            self._paid_until_s = max(self._paid_until_s, now_s - STEADY_AFTER_S) + STEADY_POLL_S
-            return max(POLL_S, self._paid_until_s - now_s)
+            return max(POLL_S, self._reads.take(now_s))
         return STEADY_POLL_S if now_s > self._heard_s + STEADY_AFTER_S else POLL_S
 
 
