@@ -21,7 +21,7 @@ from gateway.payments.engine import PaymentEngine
 from gateway.payments.erasure.restores import cards_since, erase_again, is_erased_again, retire_again
 from gateway.payments.store.shard import Shard
 from gateway.storage.database import Database
-from gateway.storage.restores.losses import StoreLoss, open_losses
+from gateway.storage.restores.losses import StoreLoss, intact_until_ms, open_losses
 from gateway.storage.stores import database_named
 
 CONNECT_TIMEOUT_S = 2.0  # an approval's transaction has three
@@ -73,7 +73,7 @@ async def retire_cards_again(engine: PaymentEngine, shard: Shard, losses: Sequen
         lines.append(
             f"Cards that were detached may be chargeable again, because {' and '.join(retired.doubts)}. Have the "
             f"merchants of {shard.database.name} detach again the cards, and delete again the customers, that they "
-            f"removed after {iso(min(each.kept_ms for each in losses))}."
+            f"removed after {iso(intact_until_ms(losses))}."
         )
     return lines
 
@@ -91,7 +91,7 @@ async def _describe_rolled_back_secrets(
     engine: PaymentEngine, vault: link.VaultState, losses: Sequence[StoreLoss]
 ) -> list[str]:
     """The audit trail has each change. It may have gone back too, so what the vault has is listed in any case."""
-    kept_ms, noticed_ms = min(each.kept_ms for each in losses), max(each.noticed_ms for each in losses)
+    kept_ms, noticed_ms = intact_until_ms(losses), max(each.noticed_ms for each in losses)
     changed = {
         each.subject
         async for each in audit_trail.read_entries(engine.control, since_ms=kept_ms, action="provider.cred")

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from gateway.core.clock import iso
 from gateway.core.settings import Settings
-from gateway.storage.restores.losses import StoreLoss
+from gateway.storage.restores.losses import StoreLoss, intact_until_ms
 from gateway.storage.stores import collections_database
 
 _ACTIVE_RULES = "SELECT version FROM rule_activations ORDER BY number DESC LIMIT 1"
@@ -12,7 +12,7 @@ _ACTIVE_RULES = "SELECT version FROM rule_activations ORDER BY number DESC LIMIT
 
 async def recover_collections(settings: Settings, _name: str, losses: Sequence[StoreLoss]) -> list[str]:
     """Payments made through Tillgate are not listed, since the role reads them from the log again by itself."""
-    kept_ms = min(each.kept_ms for each in losses)
+    kept_ms = intact_until_ms(losses)
     since = iso(kept_ms) if kept_ms else "the backup"
     async with collections_database(settings) as store:
         version = await store.value(_ACTIVE_RULES)

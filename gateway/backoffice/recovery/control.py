@@ -8,7 +8,7 @@ from gateway.core.settings import Settings
 from gateway.operators import roster
 from gateway.storage.changes.copies import CHANGE_MARGIN_MS
 from gateway.storage.database import Database
-from gateway.storage.restores.losses import StoreLoss
+from gateway.storage.restores.losses import StoreLoss, intact_until_ms
 from gateway.storage.stores import books_database, control_database
 
 _LOST_KEYS = """
@@ -43,7 +43,7 @@ _APPROVED = "SELECT proposal FROM verdicts WHERE proposal = ANY($1::text[])"
 async def recover_control(settings: Settings, _name: str, losses: Sequence[StoreLoss]) -> list[str]:
     if (reapplied := await reapply_if_closed(settings)) is None:
         return []
-    since_ms = min(each.kept_ms for each in losses) - CHANGE_MARGIN_MS
+    since_ms = intact_until_ms(losses) - CHANGE_MARGIN_MS
     lines = list(reapplied.done)
     async with control_database(settings, bulk=True) as control:
         for key, merchant in await control.fetch(_LOST_KEYS, since_ms * 1_000):

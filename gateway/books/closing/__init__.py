@@ -1,6 +1,6 @@
-"""The daily close, the proof of the books against the bank, and the timetable on which payouts follow them.
+"""The daily close, and the reconciliation of the books with the bank that is called the proof.
 
-`proving.proof` is what the payouts' gate asks, by the rules in `position`. `closes.close` closes the finished days and
-stores their proof. `restores` keeps restored books unproved, until a `resumption`.
-`job` does what `timetable` says is due.
+`daily_close` closes the finished days and stores their proof. `bank_reconciliation` reads the figures for a proof, and
+`cash_position` evaluates them. No payout runs unless the books are proved. `schedule` says when the scheduler closes
+and pays out, and `jobs` does so.
 """

@@ -1,4 +1,4 @@
-"""Gathers the books' side and the bank's at one instant, and has them judged."""
+"""Reads the ledger's cash and the bank's at one instant, and proves the books against the bank."""
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
@@ -18,25 +18,25 @@ from gateway.storage.database import Database
 
 
 async def prove_books(books: Database, logs: Sequence[Log], settings: Settings, now_ms: int) -> Proof:
-    """Whether the books are proved now, once the poster has caught up. `books` is opened bulk."""
+    """Waits for the poster to catch up, and evaluates the proof. Open `books` with `bulk=True`."""
     bank = required(settings.bank, "bank")
     if closed_stores := await restore_hold.detect_books_restore(books, settings, now_ms):
         return Proof(False, None, [restore_hold.describe_closed_sources(closed_stores)], [])
-    await wait_for_poster(books, logs)  # the long wait, if there is one, holds up no import
-    # No statement is taken meanwhile, so the ledger that is read holds every line of those that are compared with it.
+    await wait_for_poster(books, logs)  # before taking the lock, so that a long wait does not block imports
+    # The lock keeps new statements out, so the ledger has every line of the statements that it is compared with.
     async with store.lock_statements(books):
         await wait_for_poster(books, logs)
         async with books.transaction() as connection:
             await connection.execute("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ READ ONLY")
             closed = await connection.fetchval("SELECT max(through) FROM closings")
             positions = await _read_positions(connection, bank)
-            found = evaluate_proof(
+            proof = evaluate_proof(
                 positions, bank.client_accounts, closed, day_of(now_ms), await store.last_statement_number(connection)
             )
             if restore := await restore_hold.latest_unresolved_restore(connection, settings):
                 why = await reopening.describe_hold(connection, restore, [*bank.client_accounts])
-                return replace(found, proved=False, reasons=[why, *found.reasons])
-            return found
+                return replace(proof, proved=False, reasons=[why, *proof.reasons])
+            return proof
 
 
 async def _read_positions(connection: Connection, bank: Bank) -> list[CashPosition]:
@@ -49,16 +49,16 @@ async def _read_positions(connection: Connection, bank: Bank) -> list[CashPositi
             sums[currency]["available"] += max(0, -balance)
         elif account == "payouts_in_transit":
             sums[currency]["in_transit"] -= balance
-    heads = await store.latest_statements(connection, bank.client_accounts)
+    latest = await store.latest_statements(connection, bank.client_accounts)
     for each in await outstanding_items.list_outstanding(connection):
-        if each.posted and each.is_in_transit(heads[each.currency].until_ms if each.currency in heads else 0):
+        if each.posted and each.is_in_transit(latest[each.currency].until_ms if each.currency in latest else 0):
             sums[each.currency]["arriving" if each.amount > 0 else "leaving"] += abs(each.amount)
     waiting = await store.waiting_causes(connection, bank.client_accounts)
     return [
         CashPosition(
             currency=currency,
-            bank=heads[currency].closing if currency in heads else None,
-            through=heads[currency].through if currency in heads else None,
+            bank=latest[currency].closing if currency in latest else None,
+            through=latest[currency].through if currency in latest else None,
             tolerance=bank.tolerance.get(currency, 0),
             waiting=waiting.get(currency, ""),
             **sums[currency],

@@ -1,4 +1,8 @@
-"""The cash position in each currency, and whether it proves the books."""
+"""The cash position in each currency, and the rules of the proof, as pure functions.
+
+The books are proved if yesterday is closed, the trial balance sums to zero, and in each currency the ledger's cash
+agrees with a statement that covers the closed day and is enough to pay what merchants are owed.
+"""
 
 from collections.abc import Mapping, Sequence
 from datetime import date, timedelta
@@ -17,13 +21,13 @@ class CashPosition(Struct, frozen=True, kw_only=True):
     ledger: int = 0  # client cash, by the books
     bank: int | None = None  # and by the bank's latest statement
     through: date | None = None  # the last day that this statement covers whole
-    leaving: int = 0  # approved and posted, and not yet due on a statement
-    arriving: int = 0
-    available: int = 0  # owed to merchants now. One's debt does not pay for another's balance
-    in_transit: int = 0
+    leaving: int = 0  # approved outflows that are posted, and not yet due on a statement
+    arriving: int = 0  # the same, for inflows
+    available: int = 0  # owed to merchants now. Negative balances are not netted against the others
+    in_transit: int = 0  # payouts that the bank has not yet debited
     tolerance: int = 0
-    unbalanced: int = 0  # the sum of every account
-    waiting: str = ""  # why a later statement could not be taken
+    unbalanced: int = 0  # the sum of every account, which should be zero
+    waiting: str = ""  # why a later statement could not be imported
 
     @property
     def difference(self) -> int:
@@ -32,7 +36,7 @@ class CashPosition(Struct, frozen=True, kw_only=True):
 
     @property
     def cash(self) -> int:
-        """The client cash that both sides vouch for, without what is on its way out or has yet to come in."""
+        """The client cash that both the ledger and the bank show, less what is leaving or has yet to arrive."""
         return min(self.ledger - self.arriving, (self.bank or 0) - self.leaving)
 
     @property
@@ -50,7 +54,7 @@ class Proof(Struct, frozen=True):
     closed_through: date | None
     reasons: list[str]  # why not, in plain words
     positions: list[CashPosition]  # of the currencies that hold or owe anything
-    statement: int = 0  # the number of the last statement that had been taken
+    statement: int = 0  # the number of the last statement that had been imported
 
     @property
     def payable(self) -> dict[str, int]:

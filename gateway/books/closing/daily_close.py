@@ -1,4 +1,4 @@
-"""The close: ends the finished days, proves the books, and keeps the result."""
+"""The daily close: closes the finished days, proves the books against the bank, and stores the result."""
 
 from collections.abc import Sequence
 from datetime import date
@@ -37,7 +37,7 @@ class DailyClose(Struct, frozen=True):
 async def run_daily_close(
     books: Database, logs: Sequence[Log], settings: Settings, now_ms: int, *, scheduled: bool = False
 ) -> DailyClose:
-    """It can be run any number of times, and proves afresh each time. `books` is opened bulk."""
+    """Safe to repeat, and evaluates the proof again each time. Open `books` with `bulk=True`."""
     bank = required(settings.bank, "bank")
     await require_sources_open(settings)
     through = await close_periods(books, logs, now_ms)
@@ -46,18 +46,18 @@ async def run_daily_close(
     for each in intake.results:
         if each.state == "set_aside":
             log.error("bank statement not taken", cause=each.note)
-    await release_due_funds(books, now_ms)  # so that the cash is held against all that a payout run could take
-    found = await prove_books(books, logs, settings, now_ms)
-    number = await books.value(_INSERT_CLOSE, through, found.proved, scheduled, now_ms, found)
-    return DailyClose(number, through, scheduled, now_ms, found)
+    await release_due_funds(books, now_ms)  # so that the proof covers all that a payout run could pay
+    proof = await prove_books(books, logs, settings, now_ms)
+    number = await books.value(_INSERT_CLOSE, through, proof.proved, scheduled, now_ms, proof)
+    return DailyClose(number, through, scheduled, now_ms, proof)
 
 
 async def recent_closes(books: Database, limit: int) -> list[DailyClose]:
     """Latest first."""
     rows = await books.fetch(_RECENT, limit)
     return [
-        DailyClose(number, through, scheduled, at_ms, msgspec.json.decode(found, type=Proof))
-        for number, through, scheduled, at_ms, found in rows
+        DailyClose(number, through, scheduled, at_ms, msgspec.json.decode(proof, type=Proof))
+        for number, through, scheduled, at_ms, proof in rows
     ]
 
 

@@ -1,6 +1,10 @@
-"""Payouts: a merchant's whole available balance, from proved books to its approved bank account.
+"""Payouts: each merchant's whole available balance goes to its approved bank account, once the books are proved.
 
-`run.run_payouts` is the place to start reading. It gates on the proof, has the poster create each payout (`orders`),
-and calls `sender`, which verifies the account (`accounts`), screens the payee (`screening`, `holds`) and hands a
-pain.001 file to the bank (`outbox`). The bank's answers come back through `news`. `lifecycle` has the rules.
+A payout passes through these modules. Start reading at `run.run_payouts`.
+
+1. `run` checks the proof, and orders a payout of each balance that `schedule` says is due.
+2. `orders` runs in the poster, which creates each payout and debits the merchant in one transaction.
+3. `settlement_accounts` finds the payee, and `screening` holds the payout if the payee is on a sanctions list.
+4. `sending` writes a pain.001 instruction file and delivers it to the bank.
+5. `bank_status` applies the bank's debits, rejections and returns, by the rules in `lifecycle`.
 """

@@ -1,4 +1,4 @@
-"""A bank account as people type it, checked as far as its own digits allow."""
+"""Parses and validates a bank account: an IBAN, or a domestic number with its bank's BIC or clearing code."""
 
 import hashlib
 import re
@@ -11,9 +11,9 @@ from stdnum.us import rtn
 
 from hotpath import holds_card_number
 
-MAX_HOLDER_CHARS = 140  # all that an instruction can carry
+MAX_HOLDER_CHARS = 140  # pain.001's limit
 
-_DOMESTIC = "BBAN"  # stored before the digits, so that no search for card numbers takes an account for one
+_DOMESTIC = "BBAN"  # prefixes a stored number, so that the scan for card numbers does not mistake it for one
 _SPACING = re.compile(r"[\s.-]")
 _NUMBER = re.compile(r"[A-Z0-9]{4,34}")
 # ISO 20022's codes for clearing systems, with the form of a member's id where we know it.
@@ -53,7 +53,7 @@ def parse_account(
 
 
 def platform_account(holder: str, number: str, bic: str | None) -> BankAccount:
-    """One that the settings name."""
+    """One of our own accounts, as [bank] in the settings gives it."""
     if ibans.is_valid(number, check_country=False):
         return BankAccount(holder, ibans.compact(number), bic or "")
     return BankAccount(holder, _DOMESTIC + number, bic or "")

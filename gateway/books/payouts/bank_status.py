@@ -1,4 +1,4 @@
-"""What the bank says of payouts, recorded in the transaction that imports its statement or status report."""
+"""Applies the bank's debits, rejections and returns to payouts, in the transaction that imports the bank's file."""
 
 from collections.abc import Sequence
 
@@ -17,40 +17,41 @@ SELECT EXISTS (SELECT FROM instructions JOIN bank_lines ON about IN (key, subjec
 """
 
 
-async def apply_bank_updates(connection: Connection, news: Sequence[BankUpdate], now_ms: int) -> list[bool]:
-    """Says of each item whether a payout explains it. One that is not explained changed nothing, and is a break.
+async def apply_bank_updates(connection: Connection, updates: Sequence[BankUpdate], now_ms: int) -> list[bool]:
+    """Returns, for each update, whether it matched a payout. One that did not changes nothing, and becomes a break.
 
-    A rejection may be given any number of times. Give each statement line once: a second one is a second movement.
+    A rejection may be repeated. Pass each statement line only once, because a repeat counts as a second movement of
+    cash.
     """
-    if not news:
+    if not updates:
         return []
     await store.lock_payouts(connection)
-    rows = await connection.fetch(_SENT_PAYOUTS, [each.key for each in news])
-    states = {key: PayoutState(store.decode_payout(body), *said) for key, body, *said in rows}
-    steps: list[PayoutTransition] = []
-    recognised = []
-    for each in news:
-        step = lifecycle.apply_bank_update(states[each.key], each, now_ms) if each.key in states else None
-        recognised.append(step is not None)
-        if step is not None:
-            states[each.key] = step.state
-            steps.append(step)
-    await store.save_transitions(connection, steps)
-    return recognised
+    rows = await connection.fetch(_SENT_PAYOUTS, [update.key for update in updates])
+    states = {key: PayoutState(store.decode_payout(body), *bank_flags) for key, body, *bank_flags in rows}
+    transitions: list[PayoutTransition] = []
+    matched = []
+    for update in updates:
+        transition = lifecycle.apply_bank_update(states[update.key], update, now_ms) if update.key in states else None
+        matched.append(transition is not None)
+        if transition is not None:
+            states[update.key] = transition.state
+            transitions.append(transition)
+    await store.save_transitions(connection, transitions)
+    return matched
 
 
 async def keys_in_file(connection: Connection, message_id: str) -> list[str]:
-    """For a report that rejects a file as a whole. A file has one payment group, whose id is the message's."""
+    """The end-to-end ids in an instruction file, for a status report that rejects the whole file."""
     return [key for (key,) in await connection.fetch("SELECT key FROM instructions WHERE file = $1", message_id)]
 
 
 async def is_on_a_statement(connection: Connection, message_id: str) -> bool:
-    """Whether any line names the file or a transfer of it, even with an amount that made the line a break."""
+    """Whether a statement line names this file or one of its transfers, even if the line became a break."""
     return bool(await connection.fetchval(_ON_A_STATEMENT, message_id))
 
 
 async def debits_in_file(connection: Connection, message_id: str, *, pending_only: bool) -> list[BankDebit]:
-    """The debits that a statement's one line for the whole file would stand for."""
+    """One debit for each of the file's payouts, for a bank that books the whole file as a single line."""
     sql = """SELECT key, amount, currency FROM instructions JOIN payouts USING (key)
              WHERE file = $1 AND (status = 'pending' OR NOT $2) ORDER BY key"""
     return [BankDebit(*row) for row in await connection.fetch(sql, message_id, pending_only)]

@@ -11,7 +11,7 @@ from gateway.core.settings import Settings
 from gateway.operators.signatures import public_keys
 from gateway.storage.database import Database
 
-# A rule, a query for the payouts that break it, and what is then wrong.
+# Each has the rule's name, a query for the payouts that violate it, and the finding's text.
 _QUERIES = (
     (
         "payout_differs_from_ledger",
@@ -32,7 +32,7 @@ _QUERIES = (
     ),
     (
         "payout_lines_differ",
-        # One that a restore lost is put back whatever the balance then is, and the next takes up the difference.
+        # A payout that was reinstated after a restore need not equal the balance. The next one absorbs the difference.
         """SELECT payout FROM (
                SELECT payout, sum, sum(sum) OVER (PARTITION BY merchant, currency ORDER BY number) AS left_over FROM (
                    SELECT *, lag(number, 1, 0::bigint) OVER (PARTITION BY merchant, currency ORDER BY number) AS cycle

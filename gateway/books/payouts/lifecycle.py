@@ -1,4 +1,9 @@
-"""A payout's life, as pure rules. It is pending until the bank confirms, and its balance is restored at most once."""
+"""A payout's state transitions, as pure functions.
+
+A payout is pending until a statement shows its debit, and is then paid. It fails if the bank rejects it while it is
+pending, or returns the money. It can be canceled only before it is sent. The bank's updates may come in any order and
+may repeat, and the merchant's balance is credited back at most once.
+"""
 
 import base64
 import hashlib
@@ -20,7 +25,7 @@ _SATURDAY = 5
 
 
 class BankDebit(Struct, frozen=True):
-    """A statement's debit. `key` is the end-to-end id, and the amount is positive."""
+    """A statement line that shows the payout leaving. `key` is the end-to-end id, and the amount is positive."""
 
     key: str
     amount: int
@@ -28,7 +33,7 @@ class BankDebit(Struct, frozen=True):
 
 
 class BankRejection(Struct, frozen=True):
-    """A status report's refusal. `code` is ISO 20022's, such as AC04."""
+    """A rejection in a payment status report. `code` is ISO 20022's, such as AC04."""
 
     key: str
     code: str = ""
@@ -36,7 +41,7 @@ class BankRejection(Struct, frozen=True):
 
 
 class BankReturn(Struct, frozen=True):
-    """A statement's credit, which brings the money back."""
+    """A statement line that shows the money coming back."""
 
     key: str
     amount: int
@@ -49,15 +54,17 @@ BankUpdate = BankDebit | BankRejection | BankReturn
 
 
 class PayoutState(Struct, frozen=True, gc=False):
-    """A payout, and what the bank has said of it."""
+    """A payout, with what the bank has reported about it."""
 
     payout: Payout
-    debited: bool = False
-    credited: bool = False
-    late_rejection: str | None = None
+    debited: bool = False  # a statement has shown the money leave
+    credited: bool = False  # a statement has shown it come back
+    late_rejection: str | None = None  # the reason, if it was rejected after it was paid and is not yet returned
 
 
 class PayoutTransition(Struct, frozen=True, gc=False):
+    """The new state, and the records to append to the books' log."""
+
     state: PayoutState
     records: tuple[PayoutRecord, ...] = ()
 
@@ -67,11 +74,12 @@ def payout_key(merchant: str, currency: str, period: date, amount: int) -> str:
 
 
 def derive_key(facts: str) -> str:
+    """An end-to-end id. It is a hash, so the same payout or sweep always has the same one."""
     return base64.b32encode(hashlib.sha256(facts.encode()).digest()).decode()[:KEY_CHARS]
 
 
 def expected_arrival_s(sent_ms: int) -> int:
-    """The start of the next weekday. Banks' holidays are not known."""
+    """The start of the next weekday. Bank holidays are not taken into account."""
     day = day_of(sent_ms) + timedelta(1)
     while day.weekday() >= _SATURDAY:
         day += timedelta(1)
@@ -94,7 +102,7 @@ def create(merchant: str, currency: str, period: date, amount: int, destination:
 
 
 def send(payout: Payout, destination: str, now_ms: int) -> PayoutTransition:
-    """One that had to wait arrives later than was said, and goes to the account that is in force now."""
+    """Updates the destination and the arrival date, which may have changed while the payout was held."""
     sent = replace(payout, destination=destination, arrival_s=expected_arrival_s(now_ms))
     if sent == payout:
         return PayoutTransition(PayoutState(payout))
@@ -107,38 +115,38 @@ def cancel(payout: Payout, now_ms: int) -> PayoutTransition:
     return PayoutTransition(PayoutState(record.subject), (record,))
 
 
-def apply_bank_update(state: PayoutState, news: BankUpdate, now_ms: int) -> PayoutTransition | None:
-    """None for cash that this payout does not explain: another amount, a second debit or a second credit."""
+def apply_bank_update(state: PayoutState, update: BankUpdate, now_ms: int) -> PayoutTransition | None:
+    """None if the update does not match this payout: another amount, a second debit or a second return."""
     payout = state.payout
-    if isinstance(news, BankRejection):
+    if isinstance(update, BankRejection):
         if payout.status == "pending":
-            return _transition(state, _next_record("failed", _mark_failed(payout, news), now_ms))
-        if payout.status == "paid":  # the cash has left, so the balance waits until it is back
-            return PayoutTransition(replace(state, late_rejection=_sanitize(f"{news.code} {news.reason}")))
+            return _transition(state, _next_record("failed", _mark_failed(payout, update), now_ms))
+        if payout.status == "paid":  # the cash has left, so the merchant is not credited until it is returned
+            return PayoutTransition(replace(state, late_rejection=_sanitize(f"{update.code} {update.reason}")))
         return PayoutTransition(state)
-    if (news.amount, news.currency) != (payout.amount, payout.currency):
+    if (update.amount, update.currency) != (payout.amount, payout.currency):
         return None
-    if isinstance(news, BankDebit):
+    if isinstance(update, BankDebit):
         if state.debited or not (payout.status == "pending" or state.credited):
             return None
         paid = [_next_record("paid", replace(payout, status="paid"), now_ms)] if payout.status == "pending" else []
         return _transition(replace(state, debited=True), *paid)
     if payout.status not in ("pending", "paid"):
         return None
-    # Money that comes back must have left, even if that line has not been read yet.
+    # A return implies a debit, even if the debit's statement line has not been imported yet.
     paid = [_next_record("paid", replace(payout, status="paid"), now_ms)] if payout.status == "pending" else []
-    returned = _next_record("returned", _mark_failed(paid[0].subject if paid else payout, news), now_ms)
+    returned = _next_record("returned", _mark_failed(paid[0].subject if paid else payout, update), now_ms)
     return _transition(replace(state, credited=True, late_rejection=None), *paid, returned)
 
 
-def _mark_failed(payout: Payout, news: BankRejection | BankReturn) -> Payout:
+def _mark_failed(payout: Payout, update: BankRejection | BankReturn) -> Payout:
     return replace(
-        payout, status="failed", failure_code=_sanitize(news.code).upper(), failure_reason=_sanitize(news.reason)
+        payout, status="failed", failure_code=_sanitize(update.code).upper(), failure_reason=_sanitize(update.reason)
     )
 
 
 def _sanitize(text: str) -> str:
-    """The bank's words reach the merchant."""
+    """Makes the bank's text safe to show to the merchant: one short printable line, with no card number."""
     words = "".join(each if each.isprintable() else " " for each in text).split()
     return mask_card_numbers(" ".join(words).encode()).decode()[:MAX_REASON_CHARS]
 

@@ -1,4 +1,4 @@
-"""A merchant's own payouts, from the columns that the api's read-only role may see."""
+"""Reads a merchant's payouts for the api, whose read-only role may see only some of the columns."""
 
 import msgspec
 from msgspec import Struct
@@ -6,6 +6,14 @@ from msgspec.structs import astuple
 
 from gateway.events.books_records import Payout
 from gateway.storage.database import Database
+
+_FILTERED = """
+SELECT body FROM payouts
+WHERE (merchant, id) > ($1, $2) AND (merchant, id) < ($1, $3) AND arrival_s >= $4 AND arrival_s < $5
+  AND coalesce(status = $6, true) AND coalesce(body ->> 'destination' = $7, true)
+"""
+_OLDEST_FIRST = f"{_FILTERED} ORDER BY merchant, id LIMIT $8"
+_NEWEST_FIRST = f"{_FILTERED} ORDER BY merchant DESC, id DESC LIMIT $8"
 
 _decode = msgspec.json.Decoder(Payout).decode
 
@@ -25,15 +33,7 @@ async def find_payout(books: Database, merchant: str, payout_id: str) -> Payout 
     return None if body is None else _decode(body)
 
 
-async def list_payouts(books: Database, wanted: PayoutFilter, limit: int, from_oldest: bool) -> list[Payout]:
-    """One walk of the merchant's own payouts, of which there is at most one a day in each currency."""
-    way = "ASC" if from_oldest else "DESC"
-    rows = await books.fetch(
-        f"""SELECT body FROM payouts
-            WHERE (merchant, id) > ($1, $2) AND (merchant, id) < ($1, $3) AND arrival_s >= $4 AND arrival_s < $5
-              AND coalesce(status = $6, true) AND coalesce(body ->> 'destination' = $7, true)
-            ORDER BY merchant {way}, id {way} LIMIT $8""",
-        *astuple(wanted),
-        limit,
-    )
+async def list_payouts(books: Database, filters: PayoutFilter, limit: int, from_oldest: bool) -> list[Payout]:
+    """It may scan all of the merchant's payouts, but there is at most one a day in each currency."""
+    rows = await books.fetch(_OLDEST_FIRST if from_oldest else _NEWEST_FIRST, *astuple(filters), limit)
     return [_decode(body) for (body,) in rows]

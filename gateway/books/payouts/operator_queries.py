@@ -1,4 +1,4 @@
-"""Payouts as operators see them. Unlike a merchant, an operator is told that one is held."""
+"""Reads payouts for the commands and the console. Operators see the status `held`, where merchants see `pending`."""
 
 from collections.abc import Sequence
 from typing import Literal
@@ -24,6 +24,16 @@ SELECT * FROM (
     FROM payouts
 ) AS summaries
 """
+# One statement for each set of filters, so that each has its own plan. Of the two statuses, `stored` is indexed.
+_LIST = f"{_SUMMARIES} WHERE id < $1 ORDER BY id DESC LIMIT $2"
+_LIST_BY_MERCHANT = f"{_SUMMARIES} WHERE merchant = $3 AND id < $1 ORDER BY id DESC LIMIT $2"
+_LIST_BY_STATUS = f"{_SUMMARIES} WHERE status = $3 AND stored = $4 AND id < $1 ORDER BY id DESC LIMIT $2"
+_LIST_BY_BOTH = f"""
+{_SUMMARIES} WHERE merchant = $3 AND status = $4 AND stored = $5 AND id < $1 ORDER BY id DESC LIMIT $2
+"""
+_BY_RUNS = f"{_SUMMARIES} WHERE run = ANY($1::bigint[]) ORDER BY merchant, currency"
+_BY_IDS = f"{_SUMMARIES} WHERE id = ANY($1::text[]) ORDER BY id"
+_BY_ID_OR_KEY = f"{_SUMMARIES} WHERE id = $1 OR key = upper($1)"
 _LINES = """
 SELECT id, source, net, cycle IS NOT NULL, (
     SELECT payout FROM merchant_payout_marks AS mark
@@ -58,6 +68,8 @@ class PayoutHistory(Struct, frozen=True):
 
 
 class LineWithPayout(Struct, frozen=True):
+    """One of a merchant's balance transactions, with the payout that included it, if any has."""
+
     line: str
     source: str
     net: int
@@ -73,18 +85,21 @@ async def list_payouts(
     before: str | None = None,
 ) -> list[PayoutSummary]:
     """Newest first."""
-    # The stored status is the one that has an index.
-    filters = {"merchant": merchant, "status": status, "stored": "pending" if status == "held" else status}
-    given = {name: value for name, value in filters.items() if value is not None}
-    condition = "".join(f"{name} = ${number} AND " for number, name in enumerate(given, 3))
-    sql = f"{condition}id < $1 ORDER BY id DESC LIMIT $2"
-    return await _summaries(books, sql, before or "~", limit, *given.values())
+    page, statuses = (before or "~", limit), (status, "pending" if status == "held" else status)
+    if merchant is None and status is None:
+        return await _summaries(books, _LIST, *page)
+    if status is None:
+        return await _summaries(books, _LIST_BY_MERCHANT, *page, merchant)
+    if merchant is None:
+        return await _summaries(books, _LIST_BY_STATUS, *page, *statuses)
+    return await _summaries(books, _LIST_BY_BOTH, *page, merchant, *statuses)
 
 
 async def payouts_of_runs(books: Database, runs: Sequence[int], others: Sequence[str]) -> list[PayoutSummary]:
-    made = await _summaries(books, "run = ANY($1::bigint[]) ORDER BY merchant, currency", runs)
-    earlier = sorted(set(others) - {each.id for each in made})
-    return await _summaries(books, "id = ANY($1::text[]) ORDER BY id", earlier) + made
+    """The payouts that these runs created, after any of `others` that an earlier run created."""
+    created = await _summaries(books, _BY_RUNS, runs)
+    earlier = sorted(set(others) - {each.id for each in created})
+    return await _summaries(books, _BY_IDS, earlier) + created
 
 
 async def skips_of_run(books: Database, run: int) -> list[SkippedBalance]:
@@ -93,25 +108,23 @@ async def skips_of_run(books: Database, run: int) -> list[SkippedBalance]:
 
 
 async def payout_history(books: Database, id_or_key: str) -> PayoutHistory:
-    """A bank names a payout by its key."""
-    if not (found := await _summaries(books, "id = $1 OR key = upper($1)", id_or_key)):
+    """Takes the key too, since that is how the bank refers to a payout."""
+    if not (found := await _summaries(books, _BY_ID_OR_KEY, id_or_key)):
         raise no_such("payout", id_or_key)
     summary = found[0]
     [(body, late_rejection)] = await books.fetch("SELECT body, late_rejection FROM payouts WHERE id = $1", summary.id)
     rows = await books.fetch("SELECT record FROM log WHERE object_id = $1 ORDER BY seq", summary.id)
     records = [msgspec.json.decode(record, type=PayoutRecord) for (record,) in rows]
-    changes, holds = (
-        [PayoutHistoryEntry(each.change, each.at_ms) for each in records],
-        await review_queue.holds_of_payout(books, summary.id),
-    )
+    changes = [PayoutHistoryEntry(each.change, each.at_ms) for each in records]
+    holds = await review_queue.holds_of_payout(books, summary.id)
     return PayoutHistory(summary, msgspec.json.decode(body, type=Payout), changes, holds, late_rejection)
 
 
 async def payouts_of_lines(books: Database, merchant: str, line_ids: Sequence[str]) -> list[LineWithPayout]:
     rows = await books.fetch(_LINES, merchant, line_ids)
-    payouts = {each.id: each for each in await _summaries(books, "id = ANY($1::text[])", [row[4] for row in rows])}
+    payouts = {each.id: each for each in await _summaries(books, _BY_IDS, [row[4] for row in rows])}
     return [LineWithPayout(row[0], row[1], row[2], row[3], payouts.get(row[4])) for row in rows]
 
 
-async def _summaries(books: Database, condition: str, *arguments: object) -> list[PayoutSummary]:
-    return [PayoutSummary(*row[:-2]) for row in await books.fetch(f"{_SUMMARIES} WHERE {condition}", *arguments)]
+async def _summaries(books: Database, sql: str, *arguments: object) -> list[PayoutSummary]:
+    return [PayoutSummary(*row[:-2]) for row in await books.fetch(sql, *arguments)]

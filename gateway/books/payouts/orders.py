@@ -1,4 +1,7 @@
-"""The poster's duty: turns a run's orders into payouts, each created and debited in the one transaction."""
+"""Creates the payouts that a run has ordered.
+
+This runs inside the poster's transaction, so a payout is for the balance as it then is, and commits with its debit.
+"""
 
 from collections.abc import Collection, Mapping, Sequence
 from datetime import date
@@ -12,8 +15,8 @@ from gateway.books.projections.balances import balances_of
 from gateway.events.books_records import PayoutRecord
 from gateway.storage.connection import Connection
 
-ORDERS_PER_BATCH = 4_000  # about a second, for which other postings wait
-ORDERS_EXPIRE_S = 30  # a run that has not been heard from for this long is dead, and its proof may be stale
+ORDERS_PER_BATCH = 4_000  # about a second's work, during which other postings wait
+ORDERS_EXPIRE_S = 30  # a run that has not renewed its orders for this long has died, and its proof may be stale
 
 SkipCause = Literal["parked_record", "no_account", "untrusted_account", "unexplained_debit", "restore", "cash"]
 
@@ -51,7 +54,7 @@ class SkippedBalance(Struct, frozen=True, gc=False):
 class PayoutBatch(Struct, frozen=True):
     records: list[PayoutRecord]
     skips: list[SkippedBalance]
-    allowance: dict[str, int]  # what is left of it
+    allowance: dict[str, int]  # by currency, the proved cash that the run may still pay out
 
 
 def decide_payouts(
@@ -61,22 +64,20 @@ def decide_payouts(
     allowance: Mapping[str, int],
     now_us: int,
 ) -> PayoutBatch:
-    """The whole balance or nothing. A parked record whose merchant is unknown (None) could be anyone's."""
-    decision = PayoutBatch([], [], dict(allowance))
+    """Pays each whole balance or none of it. A parked record with no known merchant (None) holds everybody's."""
+    batch = PayoutBatch([], [], dict(allowance))
     for order in orders:
         merchant, currency = order.merchant, order.currency
         if (amount := available.get((merchant, currency), 0)) <= 0:
             continue
         if merchant in parked or None in parked:
-            decision.skips.append(SkippedBalance(merchant, currency, "parked_record"))
-        elif amount > decision.allowance.get(currency, 0):
-            decision.skips.append(SkippedBalance(merchant, currency, "cash"))
+            batch.skips.append(SkippedBalance(merchant, currency, "parked_record"))
+        elif amount > batch.allowance.get(currency, 0):
+            batch.skips.append(SkippedBalance(merchant, currency, "cash"))
         else:
-            decision.allowance[currency] -= amount
-            decision.records.append(
-                lifecycle.create(merchant, currency, order.period, amount, order.destination, now_us)
-            )
-    return decision
+            batch.allowance[currency] -= amount
+            batch.records.append(lifecycle.create(merchant, currency, order.period, amount, order.destination, now_us))
+    return batch
 
 
 async def create_ordered_payouts(connection: Connection) -> Sequence[PayoutRecord]:
@@ -85,17 +86,17 @@ async def create_ordered_payouts(connection: Connection) -> Sequence[PayoutRecor
     [(run, allowance, now_ms)] = runs
     orders = [PayoutOrder(*row) for row in await connection.fetch(_CLAIM_ORDERS, run, ORDERS_PER_BATCH)]
     balances = await balances_of(connection, list({each.merchant for each in orders}))
-    decision = decide_payouts(
+    batch = decide_payouts(
         orders,
         {(each.merchant, each.currency): each.available for each in balances},
         {merchant for (merchant,) in await connection.fetch("SELECT DISTINCT merchant FROM parked WHERE waits")},
         msgspec.json.decode(allowance, type=dict[str, int]),
         now_ms * 1_000,
     )
-    await store.insert_payouts(connection, run, [each.subject for each in decision.records])
-    await record_skips(connection, run, decision.skips)
-    await connection.execute("UPDATE payout_runs SET allowance = $2 WHERE number = $1", run, decision.allowance)
-    return decision.records
+    await store.insert_payouts(connection, run, [each.subject for each in batch.records])
+    await record_skips(connection, run, batch.skips)
+    await connection.execute("UPDATE payout_runs SET allowance = $2 WHERE number = $1", run, batch.allowance)
+    return batch.records
 
 
 async def record_skips(connection: Connection, run: int, skips: Sequence[SkippedBalance]) -> None:

@@ -1,4 +1,7 @@
-"""The payout run. Every step can be repeated, so a run that was cut short is finished by the next."""
+"""The payout run: proves the books, orders the payouts that are due, waits for the poster, and sends them.
+
+Every step is idempotent, so the next run finishes one that was interrupted.
+"""
 
 import asyncio
 import contextlib
@@ -36,7 +39,7 @@ from gateway.storage.database import Database
 from gateway.storage.locks import Lock, lock_until_commit
 from gateway.storage.stores import books_database, control_database
 
-POSTER_WAIT_S = 60  # with no order taken in this time, the poster is not running
+POSTER_WAIT_S = 60  # if the poster takes no order in this time, it is not running
 POLL_S = 0.1
 
 _LAST_SERVED = "SELECT number, day FROM payout_runs WHERE finished AND day < $1 ORDER BY number DESC LIMIT 1"
@@ -48,7 +51,7 @@ _EXTEND_ORDERS = """
 UPDATE payout_runs SET orders_lapse_at = clock_timestamp() + $2::interval WHERE number = $1
 RETURNING (SELECT count(*) FROM payout_orders)
 """
-# The bank has paid under a payout's key what the books did not expect, as after rejecting it, and kept the money.
+# Merchants with an unexplained debit under a payout's key, as when the bank rejects a payout and then pays it anyway.
 _OVERPAID = """
 SELECT merchant, payouts.currency FROM breaks JOIN bank_lines line USING (id)
 JOIN payouts ON key = upper(line.body ->> 'end_to_end')
@@ -61,9 +64,9 @@ SELECT number FROM payout_runs WHERE day = $2 AND number <= $1
 
 
 class BooksNotProved(Refusal):
-    def __init__(self, found: Proof) -> None:
-        super().__init__("books_unproved", f"The books are not proved, so nothing was paid. {' '.join(found.reasons)}")
-        self.reasons = found.reasons
+    def __init__(self, proof: Proof) -> None:
+        super().__init__("books_unproved", f"The books are not proved, so nothing was paid. {' '.join(proof.reasons)}")
+        self.reasons = proof.reasons
 
 
 class PayoutRun(Struct, frozen=True):
@@ -81,9 +84,10 @@ class _RunParameters(Struct, frozen=True):
 
 
 async def run_payouts(settings: Settings, *, scheduled: bool = False, clock: Clock | None = None) -> PayoutRun:
-    """Raises Unproved, having done nothing, unless the books are proved. Of two runs at once, one waits.
+    """Raises BooksNotProved, and pays nothing, unless the books are proved. A second run waits for the first.
 
-    A run by hand also lists what the scheduler has paid today since the last one, since it may have got there first.
+    A manual run also reports what the scheduler has paid today since the last manual run, as it may have got there
+    first.
     """
     async with (
         control_database(settings, bulk=True) as control,
@@ -92,15 +96,17 @@ async def run_payouts(settings: Settings, *, scheduled: bool = False, clock: Clo
         _lock_payout_run(books),
     ):
         clock = clock or await read_clock(control)
-        with contextlib.suppress(Unavailable):  # the sender asks again, and sends nothing until it has an answer
+        with contextlib.suppress(Unavailable):  # the sender tries again, and sends nothing until this succeeds
             await sync_with_bank_folder(settings, control, books)
         allowance = await _proved_cash(books, logs, settings, clock)
         if await release_due_funds(books, clock.now_ms()):  # the proof must cover this money too
             allowance = await _proved_cash(books, logs, settings, clock)
         merchants = {each.id: each for each in await list_merchants(control)}
         payees, today = PayeeResolver(books, public_keys(settings), settings.mode), day_of(clock.now_ms())
-        wanted, skips = await _plan_orders(books, merchants, payees, today)
-        number = await _place_orders(books, _RunParameters(today, clock.offset_ms, scheduled, allowance), wanted, skips)
+        new_orders, skips = await _plan_orders(books, merchants, payees, today)
+        number = await _place_orders(
+            books, _RunParameters(today, clock.offset_ms, scheduled, allowance), new_orders, skips
+        )
         await _wait_for_poster(books, number)
         sent = await PayoutSender(control, books, settings, payees, clock).send(merchants)
         runs = [number] if scheduled else [each for (each,) in await books.fetch(_RUNS_TO_REPORT, number, today)]
@@ -117,11 +123,11 @@ async def _lock_payout_run(books: Database) -> AsyncIterator[None]:
 
 
 async def _proved_cash(books: Database, logs: Sequence[Log], settings: Settings, clock: Clock) -> dict[str, int]:
-    """The proof passes the poster's barrier, so the balances that are read after it are up to date."""
-    found = await prove_books(books, logs, settings, clock.now_ms())
-    if not found.proved:
-        raise BooksNotProved(found)
-    return found.payable
+    """The cash that may be paid out, by currency. It waits for the poster, so balances read next are current."""
+    proof = await prove_books(books, logs, settings, clock.now_ms())
+    if not proof.proved:
+        raise BooksNotProved(proof)
+    return proof.payable
 
 
 async def _plan_orders(
@@ -129,40 +135,42 @@ async def _plan_orders(
 ) -> tuple[list[PayoutOrder], list[SkippedBalance]]:
     rows = await books.fetch(_LAST_SERVED, today)
     last_run, last_day = rows[0] if rows else (0, date.min)
-    passed_over = {(each.merchant, each.currency) for each in await operator_queries.skips_of_run(books, last_run)}
+    skipped_last_run = {(each.merchant, each.currency) for each in await operator_queries.skips_of_run(books, last_run)}
     due = {}
     for balance in await all_balances(books):
         if balance.available > 0 and (merchant := merchants.get(balance.merchant)):
-            served = date.min if (merchant.id, balance.currency) in passed_over else last_day
+            served = date.min if (merchant.id, balance.currency) in skipped_last_run else last_day
             served = max(served, day_of(created_ms(merchant.id)) - timedelta(1))
             if period := due_period(merchant.terms.payouts, today, served):
                 due[merchant.id, balance.currency] = period
     accounts = await payees.resolve([merchants[each] for each in {merchant_id for merchant_id, _ in due}])
     overpaid = {tuple(row) for row in await books.fetch(_OVERPAID)}
     held = await holding_breaks.held_payees(books)
-    wanted, skips = [], []
+    new_orders, skips = [], []
     for (merchant_id, currency), period in due.items():
         if (merchant_id, currency) in overpaid:
             skips.append(SkippedBalance(merchant_id, currency, "unexplained_debit"))
         elif merchant_id in held:
             skips.append(SkippedBalance(merchant_id, currency, "restore"))
         elif payee := accounts.get(merchant_id):
-            wanted.append(PayoutOrder(merchant_id, currency, period, payee.id))
+            new_orders.append(PayoutOrder(merchant_id, currency, period, payee.id))
         else:
             skips.append(
                 SkippedBalance(merchant_id, currency, "untrusted_account" if merchant_id in accounts else "no_account")
             )
-    return wanted, skips
+    return new_orders, skips
 
 
 async def _place_orders(
-    books: Database, terms: _RunParameters, wanted: list[PayoutOrder], skips: list[SkippedBalance]
+    books: Database, parameters: _RunParameters, new_orders: list[PayoutOrder], skips: list[SkippedBalance]
 ) -> int:
     async with books.transaction() as connection:
         await store.lock_payouts(connection)
-        await connection.execute("DELETE FROM payout_orders")  # a dead run's
-        number: int = await connection.fetchval(_INSERT_RUN, *astuple(terms), timedelta(seconds=orders.ORDERS_EXPIRE_S))
-        rows = [(number, *astuple(each)) for each in wanted]
+        await connection.execute("DELETE FROM payout_orders")  # left by a run that died
+        number: int = await connection.fetchval(
+            _INSERT_RUN, *astuple(parameters), timedelta(seconds=orders.ORDERS_EXPIRE_S)
+        )
+        rows = [(number, *astuple(each)) for each in new_orders]
         await connection.copy_records_to_table(
             "payout_orders", records=rows, columns=("run", *PayoutOrder.__struct_fields__)
         )
@@ -171,6 +179,7 @@ async def _place_orders(
 
 
 async def _wait_for_poster(books: Database, number: int) -> None:
+    """Renews the run's orders until the poster has taken them all, and expires them if it stops doing so."""
     before, deadline = None, 0.0
     while left := await books.value(_EXTEND_ORDERS, number, timedelta(seconds=orders.ORDERS_EXPIRE_S)):
         if left != before:

@@ -1,4 +1,4 @@
-"""When a merchant is paid. Days are UTC, and a period is named by the day on which it begins."""
+"""Payout schedules: daily, weekly, monthly or paused. Days are UTC, and a period is named by its first day."""
 
 import calendar
 from datetime import date, timedelta

@@ -1,4 +1,7 @@
-"""Merchants' settlement accounts. The signed approval is the account: no row is believed without it."""
+"""The bank account that each merchant is paid to, and the dual-control action that changes it.
+
+An account is read from its signed approval, so a row that was written straight into the table redirects no money.
+"""
 
 import asyncio
 from collections import defaultdict
@@ -23,7 +26,7 @@ from gateway.storage.database import Database
 class AccountChange(Struct, frozen=True, forbid_unknown_fields=True):
     merchant: str
     merchant_name: str  # for the approver
-    revision: int  # how many accounts the merchant has had with this one, so that an old approval cannot come back
+    revision: int  # 1 for the merchant's first account, then 2 and so on, so an old approval cannot be replayed
     account: BankAccount
 
 
@@ -36,7 +39,7 @@ class Payee(Struct, frozen=True, gc=False):
 
 
 class PayeeResolver:
-    """Finds the account in force. Each signature is checked once in the life of this object."""
+    """Finds each merchant's current account. It caches signature checks for as long as it lives."""
 
     def __init__(self, books: Database, keys: PublicKeys, mode: Mode) -> None:
         self._books = books
@@ -44,18 +47,18 @@ class PayeeResolver:
         self._signed = cache(lambda stored: signed_content(stored, SET_ACCOUNT, keys))
 
     async def resolve(self, merchants: Collection[Merchant]) -> Mapping[str, Payee | None]:
-        """None where there is a row that cannot be trusted. A merchant who has no account is left out."""
+        """By merchant. One with no account is left out, and one whose account cannot be verified maps to None."""
         stored: defaultdict[str, list[bytes]] = defaultdict(list)
         sql = "SELECT merchant, approval FROM settlement_accounts WHERE merchant = ANY($1::text[])"
         for merchant, approval in await self._books.fetch(sql, [each.id for each in merchants]):
             stored[merchant].append(approval)
-        having = [each for each in merchants if each.id in stored or self._mode == "sandbox"]
-        return await asyncio.to_thread(lambda: {each.id: self._payee(each, stored[each.id]) for each in having})
+        with_account = [each for each in merchants if each.id in stored or self._mode == "sandbox"]
+        return await asyncio.to_thread(lambda: {each.id: self._payee(each, stored[each.id]) for each in with_account})
 
     def _payee(self, merchant: Merchant, stored: Sequence[bytes]) -> Payee | None:
         if not stored:
             return Payee(_account_id(merchant.id), merchant.name, sandbox_account(merchant.id, merchant.name))
-        # With a forged row among them, no true approval has the last revision, so nothing is paid to any account.
+        # A forged row raises the count of rows, so no real approval has the last revision and nothing is paid.
         for proposal, change in filter(None, map(self._signed, reversed(stored))):
             if (change.merchant, change.revision) == (merchant.id, len(stored)):
                 return Payee(_account_id(proposal), merchant.name, change.account, proposal, change.revision)
@@ -67,10 +70,10 @@ async def build_account_change(books: Database, merchant: Merchant, account: Ban
 
 
 async def payees_are_current(connection: Connection, payees: Mapping[str, Payee]) -> bool:
-    """By merchant. For the holder of the payouts' turn, whom no change of account can pass."""
+    """True if none of these merchants has changed its account. Call it under `store.lock_payouts`."""
     sql = "SELECT count(*) FROM settlement_accounts WHERE merchant = ANY($1::text[])"
     revisions: int = await connection.fetchval(sql, list(payees))
-    return revisions == sum(each.revision for each in payees.values())  # a merchant's rows are only ever added to
+    return revisions == sum(each.revision for each in payees.values())  # the table is append-only
 
 
 def describe_account(account: BankAccount) -> str:

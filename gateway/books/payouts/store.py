@@ -1,4 +1,4 @@
-"""The payouts' rows. Whoever changes one takes the turn first, and appends its record in the same transaction."""
+"""Writes payouts' rows. A writer calls `lock_payouts` first, and appends its log records in the same transaction."""
 
 from collections.abc import Mapping, Sequence
 from datetime import date
@@ -35,7 +35,7 @@ async def lock_payouts(connection: Connection) -> None:
 
 
 async def try_lock_payouts(connection: Connection) -> bool:
-    """For the poster, which waits for nobody."""
+    """For the poster, which must never wait for a lock."""
     return await try_lock_until_commit(connection, Lock.PAYOUT_CHANGES)
 
 
@@ -52,13 +52,13 @@ async def insert_payouts(connection: Connection, run: int, payouts: Sequence[Pay
 
 
 async def claim_keys(connection: Connection, file_id: str, subjects: Mapping[str, str]) -> None:
-    """`subjects` are payouts and sweeps, by key. One that another file has is a UniqueViolation."""
+    """Assigns payouts and sweeps, by key, to a file. Raises UniqueViolationError if another file has one."""
     await connection.execute(_CLAIM_KEYS, file_id, list(subjects), list(subjects.values()))
 
 
-async def save_transitions(connection: Connection, steps: Sequence[PayoutTransition]) -> None:
-    """Where a payout has several steps, its last one stands."""
-    latest = {each.state.payout.id: each.state for each in steps}
+async def save_transitions(connection: Connection, transitions: Sequence[PayoutTransition]) -> None:
+    """Appends every record to the log, and stores each payout's last state."""
+    latest = {each.state.payout.id: each.state for each in transitions}
     rows = [
         (
             *(payout_id, each.payout.status, each.payout.arrival_s),
@@ -68,7 +68,7 @@ async def save_transitions(connection: Connection, steps: Sequence[PayoutTransit
     ]
     if rows:
         await connection.execute(_UPDATE, *zip(*rows, strict=True))
-        await books_log.append(connection, [record for each in steps for record in each.records])
+        await books_log.append(connection, [record for each in transitions for record in each.records])
 
 
 def _text(payout: Payout) -> str:

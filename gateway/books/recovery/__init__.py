@@ -1,6 +1,8 @@
-"""What restored books have lost that no log can give back: instructions to the bank, approvals and sanctions lists.
+"""Recovers what restored books have lost and no log can replay: instruction files, approvals and sanctions lists.
 
-Each leaves a *receipt* outside the books (`receipts`), in the control store and in folders (`copies`). Books that lack
-what a receipt shows have gone back. `instructions` and `approvals` put it back, and `closing.resumption` reopens them.
-The migrations here are the control store's.
+Each of those leaves a *receipt* (`receipts`), which is stored outside the books (`receipt_store`). Books that lack what
+a receipt shows have been restored, and `restore_hold` stops their payouts. `instructions` and `approvals` put the lost
+records back, and `reopening` lets two operators resume payouts.
+
+The migration here belongs to the control store.
 """

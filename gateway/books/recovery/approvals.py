@@ -1,4 +1,7 @@
-"""Carries out again the approvals that a restore lost. One that cannot be holds the payouts that it bears on."""
+"""Executes again the approvals that a restore lost.
+
+One that can no longer be executed is waived, and a break then holds the payouts that it would have affected.
+"""
 
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -25,22 +28,22 @@ _LOST = "A restore lost this approval, and it could not be carried out again. Pr
 
 
 class Waiver(Struct, frozen=True):
-    """A lost approval that the books are to do without."""
+    """A lost approval that cannot be executed again. The operators who resume payouts agree to do without it."""
 
     approval: Approval
     words: str  # what it did
-    why: str  # it cannot be carried out again
+    why: str  # it cannot be executed
 
 
 async def execute_again(
     executor: ApprovalExecutor, lost: Sequence[ApprovalReceipt], actions: Iterable[BooksAction[Any]], keys: PublicKeys
 ) -> list[Waiver]:
-    """In their order, each under its own check. Gives those that are left, which can be tried again."""
-    by_name, left = {each.name: each for each in actions}, []
+    """Executes them in order, each after its own check. Returns waivers for the rest, which may be retried."""
+    by_name, waivers = {each.name: each for each in actions}, []
     for each in lost:
         approval, action = each.approval, by_name.get(each.approval.kind)
         if action is None:
-            left.append(Waiver(approval, approval.kind, "This version does not know its kind."))
+            waivers.append(Waiver(approval, approval.kind, "This version does not know its kind."))
             continue
         content = msgspec.json.decode(approval.content, type=action.content_type)
         if not each.done:
@@ -51,24 +54,24 @@ async def execute_again(
             try:
                 await executor.redo(approval, action)
             except Refusal as refusal:
-                left.append(Waiver(approval, action.describe(content), str(refusal)))
-    return left
+                waivers.append(Waiver(approval, action.describe(content), str(refusal)))
+    return waivers
 
 
 async def waive(connection: Connection, waivers: Sequence[Waiver], currency: str, now_ms: int) -> None:
-    """`currency` is for the break of an approval that has none."""
+    """Makes each approval void, and opens its holding breaks in `currency`."""
     for each in waivers:
         await record_void(connection, each.approval, f"A restore lost it. {each.why}", now_ms)
         line = f"{each.approval.proposal}: {each.words}"
         breaks = [
-            holding_breaks.new_holding_break(each.approval.proposal, whose, currency, _LOST, line)
-            for whose in affected_payees(each.approval)
+            holding_breaks.new_holding_break(each.approval.proposal, payee, currency, _LOST, line)
+            for payee in affected_payees(each.approval)
         ]
         await open_breaks(connection, breaks, now_ms)
 
 
 def affected_payees(approval: Approval) -> list[str]:
-    """Whose money could leave wrongly without it. Without any other kind, money only waits for longer."""
+    """The merchants, or SWEEPS, that could be paid wrongly without this approval. Other kinds only delay money."""
     if approval.kind == SET_ACCOUNT.name:
         return [msgspec.json.decode(approval.content, type=AccountChange).merchant]
     if approval.kind not in corrections.KINDS:
@@ -81,7 +84,7 @@ def affected_payees(approval: Approval) -> list[str]:
 async def _is_superseded(
     books: Database, approval: Approval, action: BooksAction[Any], content: Struct, keys: PublicKeys
 ) -> bool:
-    """By a later approval of the same content, or of another account for the same merchant."""
+    """Whether a later approval has the same content, or sets another account for the same merchant."""
     sql = "SELECT evidence FROM approvals WHERE done AND kind = $1 AND at_ms > $2"
     rows = await books.fetch(sql, approval.kind, approval.approved_ms)
     later = [signed[1] for (stored,) in rows if (signed := signed_content(stored, action, keys))]

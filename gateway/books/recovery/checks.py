@@ -1,4 +1,4 @@
-"""For `audit`: the books have all that their receipts show."""
+"""For `audit`: reports each instruction, approval or sanctions list that has a receipt and is not in the books."""
 
 from collections.abc import AsyncIterator, Iterator
 
@@ -10,14 +10,14 @@ from gateway.core.settings import Settings
 from gateway.storage.database import Database
 
 
-def findings_of(lost: MissingRecords) -> Iterator[Finding]:
-    for file in lost.files:
+def findings_of(missing: MissingRecords) -> Iterator[Finding]:
+    for file in missing.files:
         for each in file.instructions:
             yield Finding("instruction_lost", each.subject, f"the books lack {describe_instruction(file, each)}")
-    for approval in (each.approval for each in lost.approvals):
+    for approval in (each.approval for each in missing.approvals):
         what = f"this {approval.kind}, approved at {iso(approval.approved_ms)}"
         yield Finding("approval_lost", approval.proposal, f"the books lack {what}")
-    for one in lost.lists:
+    for one in missing.lists:
         yield Finding("list_lost", one.digest, f"the books lack the sanctions list imported at {iso(one.imported_ms)}")
 
 

@@ -1,6 +1,7 @@
-"""Puts a lost instruction file back in the books, as sent. Its payouts are then debited, and wait for the bank's word.
+"""Reinstates an instruction file that a restore lost, as already sent.
 
-So none is paid again, however long the bank takes over the file.
+Its payouts are debited again and stay pending until the bank reports on them. So none is paid twice, however long the
+bank takes.
 """
 
 from datetime import date
@@ -20,7 +21,7 @@ from gateway.events.books_records import Payout, PayoutRecord
 from gateway.storage.connection import Connection
 from gateway.storage.database import Database
 
-NO_RUN = 0  # of a payout that was put back
+NO_RUN = 0  # the run number of a reinstated payout
 
 _RECORD_RECOVERED = """
 INSERT INTO recovered_files SELECT $1, max(number), $2 FROM restores ON CONFLICT DO NOTHING RETURNING true
@@ -47,7 +48,7 @@ _CLASH_CAUSE = (
 
 
 async def reinstate(books: Database, file: FileReceipt, now_ms: int) -> None:
-    """`books` is opened bulk."""
+    """Safe to repeat. Open `books` with `bulk=True`."""
     async with bank_store.lock_statements(books) as connection:
         await line_matching.lock_unexplained_lines(connection)
         await store.lock_payouts(connection)
@@ -56,8 +57,8 @@ async def reinstate(books: Database, file: FileReceipt, now_ms: int) -> None:
         await connection.execute(_UPSERT_SENT_FILE, file.id, file.made_ms, file.currency)
         # Where two operators have booked the bank's debit by hand, the books have that money already.
         booked = {each for (each,) in await connection.fetch(_RESOLVED_DEBITS)}
-        wanted = [each for each in file.instructions if booked.isdisjoint((each.key, file.id))]
-        await _reinstate(connection, file, wanted, now_ms)
+        to_reinstate = [each for each in file.instructions if booked.isdisjoint((each.key, file.id))]
+        await _reinstate(connection, file, to_reinstate, now_ms)
         await line_matching.match_late_instructions(connection, now_ms)
 
 
@@ -67,39 +68,41 @@ async def recovered_since(books: Database | Connection, restore: int) -> list[Fi
 
 
 async def statuses_by_key(books: Database, file: FileReceipt) -> dict[str, str]:
-    """By key, of those that the books have in this file. A sweep is "sent"."""
+    """The status of each of this file's instructions that the books have. A sweep's is "sent"."""
     return {row["key"]: row["status"] for row in await books.fetch(_STATUSES, file.id)}
 
 
-async def _reinstate(connection: Connection, file: FileReceipt, wanted: list[SentInstruction], now_ms: int) -> None:
+async def _reinstate(
+    connection: Connection, file: FileReceipt, to_reinstate: list[SentInstruction], now_ms: int
+) -> None:
     sql = "SELECT key FROM instructions WHERE key = ANY($1::text[])"
-    taken = {key for (key,) in await connection.fetch(sql, [each.key for each in wanted])}
-    lost = [each.payout for each in wanted if each.payout]
+    claimed = {key for (key,) in await connection.fetch(sql, [each.key for each in to_reinstate])}
+    lost = [each.payout for each in to_reinstate if each.payout]
     periods = [each.merchant for each in lost], [date.fromisoformat(each.period) for each in lost]
     found = [store.decode_payout(body) for (body,) in await connection.fetch(_IN_THE_BOOKS, file.currency, *periods)]
-    known = {(each.merchant, each.period): each for each in found}
-    subjects, created, steps, clashes = {}, [], [], []
-    for each in wanted:
+    in_books = {(each.merchant, each.period): each for each in found}
+    subjects, created, transitions, clashes = {}, [], [], []
+    for each in to_reinstate:
         if (sent := each.payout) is None:
-            if each.key not in taken:
+            if each.key not in claimed:
                 subjects[each.key] = each.subject
-        elif (ours := known.get((sent.merchant, sent.period))) is None:
+        elif (existing := in_books.get((sent.merchant, sent.period))) is None:
             subjects[each.key] = sent.id
             created.append(_as_created(sent))
-        elif (ours.key, ours.status) == (each.key, "pending") and each.key not in taken:
-            subjects[each.key] = ours.id
-            steps.append(lifecycle.send(ours, sent.destination, file.made_ms))
+        elif (existing.key, existing.status) == (each.key, "pending") and each.key not in claimed:
+            subjects[each.key] = existing.id
+            transitions.append(lifecycle.send(existing, sent.destination, file.made_ms))
         else:
             line = describe_instruction(file, each)
             clashes.append(holding_breaks.new_holding_break(file.id, sent.merchant, file.currency, _CLASH_CAUSE, line))
     await store.insert_payouts(connection, NO_RUN, created)
     await books_log.append(connection, [PayoutRecord(change="created", subject=each, at_ms=now_ms) for each in created])
-    await store.save_transitions(connection, [each for each in steps if each.records])
+    await store.save_transitions(connection, [each for each in transitions if each.records])
     await store.claim_keys(connection, file.id, subjects)
     await review_queue.lift_holds(connection, [*subjects.values()], now_ms)
     await open_breaks(connection, [*{each.id: each for each in clashes}.values()], now_ms)
 
 
 def _as_created(payout: Payout) -> Payout:
-    """What the bank has said of it is read again from the bank's own files."""
+    """Drops the bank's updates, which are applied again from the bank's own files."""
     return replace(payout, seq=1, status="pending", failure_code="", failure_reason="")

@@ -1,7 +1,12 @@
-"""Where receipts are kept: always in the control store, and also in folders, for when both stores share a backup.
+"""Stores receipts outside the books, and finds the records that the books lack.
 
-One folder is beside this host's watermarks file. The other is the staging folder at the bank's end, which outlives a
-whole machine's restore. It gets only instructions and changes of account, which the bank is told of anyway.
+Receipts always go to the control store. They also go to two folders, in case both stores are restored from one backup.
+One is beside this host's watermarks file. The other is in the staging folder at the bank, which survives the restore of
+a whole machine, and gets only instruction files and changes of account, which the bank sees anyway.
+
+`gateway.storage.changes` also stores copies outside a store, but makes them after the fact from a trigger's rows, and
+only for the control store and the shards. A file's receipt must be saved *before* the file is sent, and receipts are
+compared with the books all the time, because a missing record is itself how a restore is detected.
 """
 
 import contextlib
@@ -39,7 +44,7 @@ _INSERT_RECEIPT = "INSERT INTO books_receipts VALUES ($1, $2) ON CONFLICT DO NOT
 
 
 class MissingRecords(Struct, frozen=True):
-    """What the books lack, oldest first."""
+    """The receipts of what the books lack, oldest first."""
 
     files: list[FileReceipt]
     approvals: list[ApprovalReceipt]
@@ -70,7 +75,7 @@ class _ReceiptFolder(Struct, frozen=True):
 
 
 class ReceiptStore:
-    """With no `staging`, the bank's end is left out."""
+    """Without `staging`, the folder at the bank is not used."""
 
     def __init__(
         self, settings: Settings, control: Database, books: Books, staging: StagingFolder | None = None
@@ -81,40 +86,43 @@ class ReceiptStore:
         self._staging = staging
 
     async def save(self, receipt: Receipt) -> None:
-        """Call it once the books have committed what it shows."""
+        """Call it after the books have committed the record."""
         await self._control.fetch(_INSERT_RECEIPT, receipt.id, receipt)
-        if isinstance(receipt, FileReceipt) and (at_the_bank := await self._at_the_bank()):
-            await at_the_bank.write(receipt)
-        if local := await self._local():
+        if isinstance(receipt, FileReceipt) and (bank_folder := await self._bank_folder()):
+            await bank_folder.write(receipt)
+        if local := await self._local_folder():
             with contextlib.suppress(Unavailable):  # the settings' folder may be read-only
                 await local.write(receipt)
 
     async def sync(self) -> None:
-        """Gives the control store all that the books and the folders have, and then each folder what it lacks."""
-        kept = await self._kept()
+        """Copies to the control store all that the books and the folders have, then fills each folder's gaps."""
+        stored = await self._stored_ids()
         for folder in await self._folders():
-            for receipt in await folder.read(await folder.ids() - kept):
+            for receipt in await folder.read(await folder.ids() - stored):
                 await self._control.fetch(_INSERT_RECEIPT, receipt.id, receipt)
-        for receipt_id in await receipts.receipt_ids_in(self._books) - kept:
-            if made := await receipts.build_receipt(self._books, receipt_id):
-                await self._control.fetch(_INSERT_RECEIPT, made.id, made)
-        if local := await self._local():
+        for receipt_id in await receipts.receipt_ids_in(self._books) - stored:
+            if built := await receipts.build_receipt(self._books, receipt_id):
+                await self._control.fetch(_INSERT_RECEIPT, built.id, built)
+        if local := await self._local_folder():
             with contextlib.suppress(Unavailable):
-                await self._fill(local, await self._kept())
-        if at_the_bank := await self._at_the_bank():
-            await self._fill(at_the_bank, await self.account_changes())
+                await self._fill(local, await self._stored_ids())
+        if bank_folder := await self._bank_folder():
+            await self._fill(bank_folder, await self.account_changes())
 
     async def account_changes(self) -> set[str]:
-        """The loss of a merchant's first account sends nothing astray, unless a sandbox has made one up before it."""
+        """The ids of the receipts for changes of settlement account, which also go to the bank's folder.
+
+        A merchant's first account is left out, since losing it misdirects no money, unless it replaced a sandbox's own.
+        """
         rows = await self._control.fetch(_ACCOUNT_CHANGES, self._settings.mode == "sandbox")
         return {each for (each,) in rows}
 
-    async def missing(self) -> MissingRecords:
-        """It changes nothing. The books are read last, since a receipt follows their commit."""
-        kept, folders = await self._kept(), [(each, await each.ids()) for each in await self._folders()]
-        held = await receipts.receipt_ids_in(self._books)
-        found = {each.id: each for folder, ids in folders for each in await folder.read(ids - kept - held)}
-        found |= {each.id: each for each in await self._read([*(kept - held)])}
+    async def find_missing(self) -> MissingRecords:
+        """Changes nothing. The books are read last, because a receipt is saved after their commit."""
+        stored, folders = await self._stored_ids(), [(each, await each.ids()) for each in await self._folders()]
+        in_books = await receipts.receipt_ids_in(self._books)
+        found = {each.id: each for folder, ids in folders for each in await folder.read(ids - stored - in_books)}
+        found |= {each.id: each for each in await self._read([*(stored - in_books)])}
         files = [each for each in found.values() if isinstance(each, FileReceipt) and receipts.is_consistent(each)]
         approvals = [each for each in found.values() if isinstance(each, ApprovalReceipt) and self._is_signed(each)]
         if any(each.migrated for each in approvals):
@@ -132,11 +140,11 @@ class ReceiptStore:
             for receipt in await self._read([receipt_id]):
                 await folder.write(receipt)
 
-    def _is_signed(self, decided: ApprovalReceipt) -> bool:
-        approval, keys = decided.approval, public_keys(self._settings)
-        return approval.proposal == decided.id and not approval_error(approval, keys, approval.approved_ms)
+    def _is_signed(self, receipt: ApprovalReceipt) -> bool:
+        approval, keys = receipt.approval, public_keys(self._settings)
+        return approval.proposal == receipt.id and not approval_error(approval, keys, approval.approved_ms)
 
-    async def _kept(self) -> set[str]:
+    async def _stored_ids(self) -> set[str]:
         return {each for (each,) in await self._control.fetch("SELECT id FROM books_receipts")}
 
     async def _read(self, ids: Sequence[str]) -> list[Receipt]:
@@ -144,17 +152,19 @@ class ReceiptStore:
         return [receipt for (body,) in rows if (receipt := receipts.decode_receipt(body))]
 
     async def _folders(self) -> list[_ReceiptFolder]:
-        return [each for each in (await self._local(), await self._at_the_bank()) if each]
+        return [each for each in (await self._local_folder(), await self._bank_folder()) if each]
 
-    async def _local(self) -> _ReceiptFolder | None:
-        """None where this login may not read it, as when the roles run under another."""
+    async def _local_folder(self) -> _ReceiptFolder | None:
+        """None if there is none, or if this Unix user may not read it, as when the roles run as another."""
         if not self._settings.watermarks_file:
             return None
         files, name = LocalFolder(Path(self._settings.watermarks_file).parent, private=True), await self._folder_name()
-        is_shut = await files.is_folder(name) and not os.access(Path(await files.real_path(), name), os.R_OK | os.X_OK)
-        return None if is_shut else _ReceiptFolder(files, name)
+        is_unreadable = await files.is_folder(name) and not os.access(
+            Path(await files.real_path(), name), os.R_OK | os.X_OK
+        )
+        return None if is_unreadable else _ReceiptFolder(files, name)
 
-    async def _at_the_bank(self) -> _ReceiptFolder | None:
+    async def _bank_folder(self) -> _ReceiptFolder | None:
         if self._staging is None or self._staging.is_in_outbox:
             return None
         return _ReceiptFolder(self._staging.files, posixpath.join(self._staging.folder, await self._folder_name()))
@@ -164,12 +174,12 @@ class ReceiptStore:
         return f"receipts-{(await self._books.fetch(_INSTALLATION))[0][0]}"
 
 
-def _was_left_to_operators(lost: ApprovalReceipt, ended_ms: int) -> bool:
-    """After a restore under 0.1.0 they proposed again what it had lost, so to redo that now could book it twice.
+def _was_left_to_operators(receipt: ApprovalReceipt, ended_ms: int) -> bool:
+    """After a restore under 0.1.0, operators proposed lost approvals again, so executing one now could book it twice.
 
-    A change of account that they overlooked must still come to light, and a later one replaces it.
+    A change of account is still reported, in case they overlooked it. A later change supersedes it.
     """
-    return lost.migrated and lost.approval.approved_ms < ended_ms and lost.approval.kind != SET_ACCOUNT.name
+    return receipt.migrated and receipt.approval.approved_ms < ended_ms and receipt.approval.kind != SET_ACCOUNT.name
 
 
 async def sync_with_bank_folder(settings: Settings, control: Database, books: Books) -> None:
@@ -178,9 +188,9 @@ async def sync_with_bank_folder(settings: Settings, control: Database, books: Bo
 
 
 async def find_missing_records(settings: Settings, control: Database, books: Books) -> MissingRecords:
-    """For a report, on a host that may have no way to the bank."""
+    """For a report. It uses the bank's folder only if this host can reach it."""
     if settings.bank:
         with contextlib.suppress(Unavailable, SettingsError):
             async with open_staging(settings.bank, read_only=True) as staging:
-                return await ReceiptStore(settings, control, books, staging).missing()
-    return await ReceiptStore(settings, control, books).missing()
+                return await ReceiptStore(settings, control, books, staging).find_missing()
+    return await ReceiptStore(settings, control, books).find_missing()

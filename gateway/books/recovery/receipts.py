@@ -1,4 +1,4 @@
-"""The receipts, and how each is made from the books' own rows."""
+"""The three kinds of receipt (instruction file, approval and sanctions list), and how each is built from the books."""
 
 from datetime import date
 
@@ -24,6 +24,7 @@ SELECT format('list_%s_%s', imported_ms, left(digest, 16)) AS id, digest, import
 WHERE NOT made_up
 """
 _IDS = f"{_FILES} UNION ALL SELECT proposal FROM approvals UNION ALL SELECT id FROM ({_LISTS}) AS lists"
+_LIST_BY_ID = f"SELECT * FROM ({_LISTS}) AS lists WHERE id = $1"
 _FILE = """
 SELECT made_ms, file.currency, key, subject, payouts.body FROM instruction_files file
 JOIN instructions ON instructions.file = file.id LEFT JOIN payouts USING (key) WHERE file.id = $1 ORDER BY key
@@ -63,7 +64,7 @@ _decoder: msgspec.json.Decoder[Receipt] = msgspec.json.Decoder(Receipt)
 
 
 def decode_receipt(stored: bytes) -> Receipt | None:
-    """None for one that a crash cut short."""
+    """None for a receipt that a crash left half written."""
     try:
         return _decoder.decode(stored)
     except msgspec.DecodeError:
@@ -75,7 +76,7 @@ async def receipt_ids_in(books: Books) -> set[str]:
 
 
 async def build_receipt(books: Books, receipt_id: str) -> Receipt | None:
-    """None if the books have no such thing, or only a forged row."""
+    """None if the books have no such record, or only a forged row."""
     if rows := await books.fetch("SELECT evidence, done FROM approvals WHERE proposal = $1", receipt_id):
         try:
             return ApprovalReceipt(receipt_id, msgspec.json.decode(rows[0][0], type=Approval), rows[0][1])
@@ -83,7 +84,7 @@ async def build_receipt(books: Books, receipt_id: str) -> Receipt | None:
             return None
     if rows := await books.fetch("SELECT receipt FROM recovered_files WHERE file = $1", receipt_id):
         return decode_receipt(rows[0][0])
-    if rows := await books.fetch(f"SELECT * FROM ({_LISTS}) AS lists WHERE id = $1", receipt_id):
+    if rows := await books.fetch(_LIST_BY_ID, receipt_id):
         return ListReceipt(*rows[0])
     return await build_file_receipt(books, receipt_id)
 
@@ -101,12 +102,12 @@ async def build_file_receipt(books: Books, file_id: str) -> FileReceipt | None:
 
 
 async def is_replaced(books: Books, lost: ListReceipt) -> bool:
-    """Payees are screened against every list since the adopted one, so the same list or a later one makes it good."""
+    """Whether the books have this list or a later one. Either makes up for its loss."""
     return bool(await books.fetch(_IS_REPLACED, lost.digest, lost.imported_ms))
 
 
 def is_consistent(file: FileReceipt) -> bool:
-    """A true one is. A forged one could otherwise put back a payout as unsent, or one that approvers are not shown."""
+    """Rejects a forged receipt that would reinstate a payout as unsent, or other than approvers are shown it."""
     for each in file.instructions:
         if (payout := each.payout) is None:
             continue
@@ -114,8 +115,8 @@ def is_consistent(file: FileReceipt) -> bool:
             date.fromisoformat(payout.period)
         except ValueError:
             return False
-        told = each.key, each.subject, each.amount, file.currency
-        if each.amount <= 0 or told != (payout.key, payout.id, payout.amount, payout.currency):
+        instructed = each.key, each.subject, each.amount, file.currency
+        if each.amount <= 0 or instructed != (payout.key, payout.id, payout.amount, payout.currency):
             return False
     return True
 

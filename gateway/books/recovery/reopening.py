@@ -1,7 +1,8 @@
-"""The two ways to reopen the books: two operators sign that nothing was lost, or that all of it has been put back.
+"""The two dual-control actions that reopen restored books: `books nothing-lost` and `books resume`.
 
-A receipt can be lost too, with the machine that held it. So to resume, the bank must also have had time to pay, have
-stated that day, and show no debit that is unexplained.
+The first claims that nothing was lost, and the second that all of it has been put back. Receipts can be lost too, with
+the machine that held them. So to resume, the bank must also have had time to pay, its statements must cover that day,
+and they must show no unexplained debit.
 """
 
 from collections.abc import Iterable, Sequence
@@ -29,17 +30,17 @@ from gateway.core.settings import Settings, required
 from gateway.events.approvals import Approval
 from gateway.operators.signatures import public_keys
 from gateway.storage.connection import Connection
-from gateway.storage.restores.losses import open_losses, reopen_store
+from gateway.storage.restores.losses import has_loss_since, intact_until_ms, open_losses, reopen_store
 from gateway.storage.stores import control_database
 
-# The causes that show only that the books are a copy. Any other is a witness's word that they lack something.
+# These causes show only that the books are a copy. Any other means that a witness has seen something that they lack.
 _COPY_CAUSES = (
     "it was restored, or a standby was promoted",
     "it was restored from a dump",
     "an operator declared it restored",
 )
 
-# A statement that is dated ahead says nothing of a day that had not begun when it came.
+# A post-dated statement counts only up to the day on which it was imported.
 _STATED_THROUGH = """
 SELECT least(through, (to_timestamp(taken_ms / 1000) AT TIME ZONE 'UTC')::date)
 FROM unnest($1::text[]) AS currency LEFT JOIN (
@@ -49,25 +50,26 @@ FROM unnest($1::text[]) AS currency LEFT JOIN (
 _UNEXPLAINED_DEBITS = "SELECT count(*) FROM breaks WHERE state = 'open' AND origin = 'bank' AND amount < 0"
 # The staging folder may have come back with the books, and hold a copy of a file that has left since.
 _COUNT_AS_SENT = "UPDATE instruction_files SET state = 'sent' WHERE state = 'committed'"
-_WENT_BACK = "SELECT EXISTS (SELECT FROM lost_runs WHERE noticed_ms >= $1)"
 
 
 class RecoveryResult(Struct, frozen=True):
     restore: BooksRestore
-    missing: MissingRecords  # until now
+    missing: MissingRecords  # before this recovery
     files: list[FileReceipt]  # that have been put back since the books were closed
     waivers: list[Waiver]
 
 
 class RecoveryClaim(Resumption, frozen=True):
+    """The content of a proposal to resume payouts."""
+
     currencies: list[str]  # those that have a client account
     files: tuple[str, ...] = ()  # that were put back, in words
     waivers: tuple[Waiver, ...] = ()
-    receipts_doubted: bool = False  # the control store went back too
+    receipts_doubted: bool = False  # the control store was restored too
 
 
 def reason_to_wait(restore: BooksRestore, stated_through: Sequence[date | None], unexplained_debits: int) -> str | None:
-    """Why the books may still lack something that was paid. There is a day for each client account."""
+    """Why the books may still lack something that was paid. `stated_through` has a day for each client account."""
     if any(each is None or each < restore.paid_by for each in stated_through):
         return f"Every client account needs a statement that covers {restore.paid_by}."
     if unexplained_debits:
@@ -98,34 +100,34 @@ async def build_no_loss_claim(executor: ApprovalExecutor, settings: Settings, no
 async def recover_from_receipts(
     executor: ApprovalExecutor, settings: Settings, actions: Iterable[BooksAction[Any]], now_ms: int
 ) -> RecoveryResult:
-    """Puts back all that the receipts show. It can be run any number of times."""
+    """Puts back every missing file and approval that has a receipt. Safe to repeat."""
     books, control = executor.books, executor.control
     await sync_with_bank_folder(settings, control, books)
     await restore_hold.detect_books_restore(books, settings, now_ms)
     closed = await _require_closed(executor, settings)
-    lost = await ReceiptStore(settings, control, books).missing()
+    missing = await ReceiptStore(settings, control, books).find_missing()
     await books.fetch(_COUNT_AS_SENT)
-    for file in lost.files:
+    for file in missing.files:
         await instructions.reinstate(books, file, now_ms)
-    waivers = await approvals.execute_again(executor, lost.approvals, actions, public_keys(settings))
+    waivers = await approvals.execute_again(executor, missing.approvals, actions, public_keys(settings))
     async with store.lock_statements(books) as connection:
         await line_matching.match_late_corrections(connection, now_ms)
         await line_matching.match_late_instructions(connection, now_ms)
     async with open_staging(required(settings.bank, "bank")) as staging:
         await outbox.report_still_staged(books, staging)
-    return RecoveryResult(closed[-1], lost, await instructions.recovered_since(books, closed[0].number), waivers)
+    return RecoveryResult(closed[-1], missing, await instructions.recovered_since(books, closed[0].number), waivers)
 
 
-async def build_recovery_claim(executor: ApprovalExecutor, settings: Settings, found: RecoveryResult) -> RecoveryClaim:
+async def build_recovery_claim(executor: ApprovalExecutor, settings: Settings, result: RecoveryResult) -> RecoveryClaim:
     files = [
         f"{each.id}, with {len(each.instructions)} transfers of "
         + format_money(sum(one.amount for one in each.instructions), each.currency)
-        for each in found.files
+        for each in result.files
     ]
-    kept_ms = min((each.kept_ms for each in await open_losses(executor.books)), default=0)
+    kept_ms = intact_until_ms(await open_losses(executor.books))
     currencies = sorted(required(settings.bank, "bank").client_accounts)
-    is_doubted = await executor.control.value(_WENT_BACK, kept_ms)
-    return RecoveryClaim(found.restore, currencies, tuple(files), tuple(found.waivers), is_doubted)
+    is_doubted = await has_loss_since(executor.control, kept_ms)
+    return RecoveryClaim(result.restore, currencies, tuple(files), tuple(result.waivers), is_doubted)
 
 
 def nothing_lost_action(settings: Settings) -> BooksAction[NoLossClaim]:
@@ -185,27 +187,27 @@ def _describe_recovery(recovery: RecoveryClaim) -> str:
 
 
 async def _still_missing(settings: Settings, connection: Connection, restore: BooksRestore) -> MissingRecords:
-    """Refuses unless this is the latest loss."""
+    """Refuses unless `restore` is the latest."""
     latest = await restore_hold.latest_unresolved_restore(connection, settings)
     if latest != restore or await connection.fetchval("SELECT run FROM lost_runs EXCEPT SELECT id FROM restores"):
         raise Refusal(None, "That is no longer the restore which holds the payouts.")
     async with control_database(settings, bulk=True) as control:
-        return await ReceiptStore(settings, control, connection).missing()
+        return await ReceiptStore(settings, control, connection).find_missing()
 
 
 async def _check_no_loss(settings: Settings, connection: Connection, claim: NoLossClaim) -> None:
-    lost = await _still_missing(settings, connection, claim.restores[-1])
-    if lost or any(each.cause not in _COPY_CAUSES for each in await open_losses(connection)):
+    missing = await _still_missing(settings, connection, claim.restores[-1])
+    if missing or any(each.cause not in _COPY_CAUSES for each in await open_losses(connection)):
         raise Refusal(None, "A witness shows that the books did lose something. Use `tillgate books resume`.")
     if claim.restores != await restore_hold.unresolved_restores(connection, settings):
         raise Refusal(None, "An earlier restore holds the payouts too. Propose it again.")
 
 
 async def _check_recovery(settings: Settings, connection: Connection, recovery: RecoveryClaim) -> None:
-    lost = await _still_missing(settings, connection, recovery.restore)
-    if lost.files or [each.approval for each in lost.approvals] != [each.approval for each in recovery.waivers]:
+    missing = await _still_missing(settings, connection, recovery.restore)
+    if missing.files or [each.approval for each in missing.approvals] != [each.approval for each in recovery.waivers]:
         why: str | None = "What the books lack is not as this proposal describes it. Run `tillgate books resume`."
-    elif lost.lists:
+    elif missing.lists:
         why = "The books have lost a sanctions list. Import it again, or a later one, with `tillgate sanctions import`."
     else:
         why = await _read_reason_to_wait(connection, recovery.restore, recovery.currencies)
@@ -220,7 +222,7 @@ async def _reopen(connection: Connection, latest: BooksRestore, approval: Approv
 
 
 async def _resume(connection: Connection, recovery: RecoveryClaim, approval: Approval, now_ms: int) -> str:
-    """What the books show as unsent may have left with no receipt. Its debit has then been resolved as a break."""
+    """Cancels all that is unsent. It may have been sent with no receipt, and its debit resolved as a break."""
     payouts, sweeps = (
         await review_queue.cancel_unsent(connection, now_ms),
         await outstanding_items.cancel_sweeps(connection, now_ms),

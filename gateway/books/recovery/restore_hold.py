@@ -1,7 +1,7 @@
-"""Books that were restored may have forgotten what the bank was told to pay, and would pay it again.
+"""Detects that the books were restored, and holds all payouts until two operators reopen them.
 
-They are closed as any store is, and also when they lack what a receipt shows. Closed books are not proved. Only two
-operators' signature reopens them, and `resumption` has the two kinds.
+Restored books may have forgotten what the bank was told to pay, and would pay it again. They are closed by the same
+watermarks as any store, and also when they lack a record that a receipt shows. Closed books are never proved.
 """
 
 import contextlib
@@ -34,19 +34,21 @@ FROM restores LEFT JOIN lost_runs ON run = id WHERE number > 1 ORDER BY number
 
 
 class BooksRestore(Struct, frozen=True):
-    """One loss of the books."""
+    """One restore of the books, or one promotion of a standby."""
 
     number: int
-    id: str  # with the time, it makes an approval no good for another restore of the same backup
+    id: str  # with the time, this stops an approval being reused for another restore of the same backup
     noticed_ms: int  # business time
 
     @property
     def paid_by(self) -> date:
-        """The day by whose end the bank has usually made whatever it was sent before the restore."""
+        """The day by whose end the bank has usually paid whatever it was sent before the restore."""
         return day_of(lifecycle.expected_arrival_s(self.noticed_ms) * 1_000)
 
 
 class NoLossClaim(BooksRestore, frozen=True):
+    """The content of a proposal that says that this restore, and the `earlier` ones, lost nothing."""
+
     earlier: tuple[BooksRestore, ...] = ()
 
     @property
@@ -55,20 +57,22 @@ class NoLossClaim(BooksRestore, frozen=True):
 
 
 class Resumption(Struct, frozen=True):
+    """The part of an approved `reopening.RecoveryClaim` that says which restores it resolves."""
+
     restore: BooksRestore  # and all before it
 
 
 async def record_restores(books: Database | Connection, now_ms: int, *, declared: bool = False) -> None:
-    """Closes books that are a new copy or `declared` restored, and dates every loss that has been found."""
+    """Closes the books if they are a new copy or are `declared` restored, and dates each new loss."""
     if (await books.fetch("SELECT note_restore($1, $2)", now_ms, declared))[0][0]:
         log.error("the books were restored or promoted, so payouts wait")
 
 
-async def close_if_records_missing(books: Database, copies: ReceiptStore, now_ms: int) -> None:
+async def close_if_records_missing(books: Database, receipts: ReceiptStore, now_ms: int) -> None:
     await record_restores(books, now_ms)
-    await copies.sync()
-    # In this order, or books that were reopened between the two questions would be closed again.
-    if all(each.cause != _MISSING_RECORDS_CAUSE for each in await open_losses(books)) and await copies.missing():
+    await receipts.sync()
+    # In this order, or books that were reopened between the two checks would be closed again.
+    if all(each.cause != _MISSING_RECORDS_CAUSE for each in await open_losses(books)) and await receipts.find_missing():
         await close_store(books, uuid4(), _MISSING_RECORDS_CAUSE)
         await record_restores(books, now_ms)
 
@@ -76,7 +80,7 @@ async def close_if_records_missing(books: Database, copies: ReceiptStore, now_ms
 async def detect_books_restore(
     books: Database, settings: Settings, now_ms: int, *, at_the_bank: bool = False
 ) -> list[str]:
-    """Asks every witness about the books. Gives the closed stores that they rest on."""
+    """Checks the books against every witness and receipt. Returns `closed_source_stores`."""
     closed = await closed_source_stores(settings)
     async with control_database(settings, bulk=True) as control:
         if at_the_bank and settings.bank:
@@ -87,7 +91,7 @@ async def detect_books_restore(
 
 
 async def closed_source_stores(settings: Settings) -> list[str]:
-    """Of the control store and the shards. This also raises every watermark, and tells the witnesses."""
+    """Which of the control store and the shards are closed. It also raises and publishes every watermark."""
     return sorted(each for each in (await detect_restores(settings)).closed if each.startswith(("control", "shard")))
 
 
@@ -101,7 +105,7 @@ async def require_sources_open(settings: Settings) -> None:
 
 
 async def unresolved_restores(books: Database | Connection, settings: Settings) -> list[BooksRestore]:
-    """Oldest first. The books' password can mark a loss as reopened, so that counts only with a true approval."""
+    """Oldest first. Anybody with the books' password can mark one reopened, so only a signed approval counts."""
     if not (rows := await books.fetch(_RESTORES)):
         return []
     keys = public_keys(settings)
@@ -110,8 +114,8 @@ async def unresolved_restores(books: Database | Connection, settings: Settings) 
     ]
     resumed = [each.restore for each in await executed_contents_of_kind(books, RESUMPTION, Resumption, keys)]
     restores = [(BooksRestore(*facts), is_open) for *facts, is_open in rows]
-    ended = max((each.number for each, _ in restores if each in resumed), default=0)
-    return [each for each, is_open in restores if is_open or not (each.number <= ended or each in harmless)]
+    resumed_through = max((each.number for each, _ in restores if each in resumed), default=0)
+    return [each for each, is_open in restores if is_open or not (each.number <= resumed_through or each in harmless)]
 
 
 async def latest_unresolved_restore(books: Database | Connection, settings: Settings) -> BooksRestore | None:
@@ -120,6 +124,6 @@ async def latest_unresolved_restore(books: Database | Connection, settings: Sett
 
 
 async def payouts_are_held(books: Database | Connection, settings: Settings, now_ms: int) -> bool:
-    """By what has been found so far."""
+    """Goes by the restores that are already known, and asks no witness."""
     await record_restores(books, now_ms)
     return await latest_unresolved_restore(books, settings) is not None

@@ -13,7 +13,7 @@ from gateway.core.errors import Unavailable
 from gateway.core.settings import Settings
 from gateway.storage.connection import Connection
 from gateway.storage.database import Database
-from gateway.storage.restores.losses import StoreLoss, read_store_run
+from gateway.storage.restores.losses import StoreLoss, has_loss_since, intact_until_ms, read_store_run
 
 PAGE_CHANGES = 1_000
 CHANGE_MARGIN_MS = 3_600_000  # a change is timed before its commit, and by a clock that may have been set since
@@ -29,7 +29,6 @@ SELECT (given->>'id')::uuid, $1, (given->>'at_us')::bigint, given->>'kind', give
 FROM json_array_elements($2) AS given ORDER BY 1 ON CONFLICT DO NOTHING
 """
 _COPIES_SINCE = "SELECT id::text, at_us, kind, subject, state FROM changes WHERE store = $1 AND at_us >= $2"
-_WENT_BACK = "SELECT EXISTS (SELECT FROM lost_runs WHERE noticed_ms >= $1)"
 
 
 class RecordedChange(Struct, frozen=True):
@@ -74,7 +73,7 @@ async def find_copies(
     settings: Settings, origin: Database, holders: Sequence[Database], losses: Sequence[StoreLoss]
 ) -> ChangeCopies:
     """Of the changes that may have been lost. The store itself still has the earliest of them."""
-    kept_ms = min(each.kept_ms for each in losses)
+    kept_ms = intact_until_ms(losses)
     since_us = (kept_ms - CHANGE_MARGIN_MS) * 1_000
     found: list[RecordedChange] = []
     doubts = [] if holders else ["these settings name no store that keeps copies"]
@@ -83,7 +82,7 @@ async def find_copies(
     for holder in holders:
         try:
             found += [_change(*row) for row in await holder.fetch(_COPIES_SINCE, origin.name, since_us)]
-            if await holder.value(_WENT_BACK, kept_ms):
+            if await has_loss_since(holder, kept_ms):
                 doubts.append(f"{holder.name}, which keeps the copies, has gone back too")
         except Unavailable:
             doubts.append(f"{holder.name}, which keeps the copies, does not answer")

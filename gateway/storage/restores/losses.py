@@ -1,6 +1,7 @@
 """What one store is known to lack, and closing and reopening it."""
 
 import contextlib
+from collections.abc import Iterable
 from uuid import UUID
 
 from msgspec import Raw, Struct
@@ -14,6 +15,7 @@ MARGIN_MS = 120_000  # a request is timed up to half a minute before its last co
 _LOSSES = """
 SELECT run::text, cause, kept_ms, seen_ms, noticed_ms FROM lost_runs WHERE approval IS NULL ORDER BY noticed_ms, run
 """
+_NOTICED_SINCE = "SELECT EXISTS (SELECT FROM lost_runs WHERE noticed_ms >= $1)"
 _ACCEPTED_SINCE = "SELECT EXISTS (SELECT FROM lost_runs WHERE noticed_ms >= $1 AND approval IS NOT NULL)"
 _ACCEPTED = "SELECT kept_ms, noticed_ms FROM lost_runs WHERE approval IS NOT NULL"
 _RUN = "SELECT lineage, present, closed_ms FROM check_runs('{}', '{}')"
@@ -60,6 +62,11 @@ async def open_losses(store: Database | Connection) -> list[StoreLoss]:
     return [StoreLoss(*row) for row in await store.fetch(_LOSSES)]
 
 
+def intact_until_ms(losses: Iterable[StoreLoss]) -> int:
+    """A store with these losses has all that was committed before this real time. It is 0 if that is not known."""
+    return min((each.kept_ms for each in losses), default=0)
+
+
 async def close_store(store: Database | Connection, loss: UUID, cause: str) -> None:
     """For a loss that the watermarks have not shown. One that has been reopened does not close the store again."""
     await store.fetch("SELECT close_store($1, $2)", loss, cause)
@@ -75,6 +82,11 @@ async def close_and_disconnect(store: Database, loss: UUID, cause: str) -> None:
                     await store.guard.admit(store.name, connection)
         finally:
             connection.terminate()
+
+
+async def has_loss_since(store: Database, real_ms: int) -> bool:
+    """Whether the store has been closed since then, reopened or not. If so, copies that it held may be lost."""
+    return bool(await store.value(_NOTICED_SINCE, real_ms))
 
 
 async def has_accepted_loss_since(store: Database, real_ms: int) -> bool:

@@ -1,4 +1,7 @@
-"""When a payout is held. The sender decides this afresh each time, so no row of the review queue can let one go."""
+"""Decides whether a payout must be held, as pure functions.
+
+The sender decides again on every run, from the lists and signed releases. So editing the review queue releases nothing.
+"""
 
 from collections.abc import Iterable, Sequence
 from typing import Literal
@@ -8,7 +11,7 @@ from msgspec import Struct
 from gateway.books.payouts.screening.parties import SanctionsMatch
 from gateway.events.books_records import Payout
 
-HoldCause = Literal["match", "no_list", "account"]
+HoldCause = Literal["match", "no_list", "account"]  # a sanctions match, no adopted list, or an unverifiable account
 
 
 class HoldGrounds(Struct, frozen=True):
@@ -18,14 +21,14 @@ class HoldGrounds(Struct, frozen=True):
 
 
 class HoldRelease(Struct, frozen=True, forbid_unknown_fields=True):
-    """What two operators agree to."""
+    """The content of a proposal to send a held payout."""
 
     payout: str
     merchant: str
     amount: int
     currency: str
     grounds: HoldGrounds
-    lasting: bool  # these matches are false, and need not hold later payouts to this account
+    lasting: bool  # the matches are false positives, and must not hold later payouts to this account
 
 
 def grounds_to_hold(
@@ -35,10 +38,10 @@ def grounds_to_hold(
     matches: Iterable[SanctionsMatch],
     releases: Sequence[HoldRelease],
 ) -> HoldGrounds | None:
-    """`destination` is None if no account can be trusted. `releases` must have been verified."""
+    """None if the payout may be sent. `destination` is None for an unverifiable account. Pass verified releases."""
     if destination is None:
         return HoldGrounds("account", "")
-    applying = [
+    applicable = [
         each.grounds
         for each in releases
         if (each.merchant, each.grounds.destination) == (payout.merchant, destination)
@@ -47,17 +50,21 @@ def grounds_to_hold(
             or (each.lasting and each.grounds.cause == "match")
         )
     ]
-    cleared = {(match.screened, match.party) for each in applying for match in each.matches}
-    left = {key: match for match in matches if (key := (match.screened, match.party)) not in cleared}
-    if left:
-        return HoldGrounds("match", destination, tuple(left[key] for key in sorted(left)))
-    if not has_list and not any(each.cause == "no_list" for each in applying):
+    cleared = {(match.screened, match.party) for each in applicable for match in each.matches}
+    remaining = {key: match for match in matches if (key := (match.screened, match.party)) not in cleared}
+    if remaining:
+        return HoldGrounds("match", destination, tuple(remaining[key] for key in sorted(remaining)))
+    if not has_list and not any(each.cause == "no_list" for each in applicable):
         return HoldGrounds("no_list", destination)
     return None
 
 
 def unreleased_matches(past: Iterable[SanctionsMatch], releases: Sequence[HoldRelease]) -> list[SanctionsMatch]:
-    """A merchant's match outlives the list that made it, since one operator can import a list but cannot release."""
+    """A merchant's earlier matches that no release has covered.
+
+    They go on holding payouts after the list changes. Otherwise one operator could lift a hold by importing another
+    list.
+    """
     reviewed = {(match.screened, match.party) for each in releases for match in each.grounds.matches}
     return [each for each in past if (each.screened, each.party) not in reviewed]
 

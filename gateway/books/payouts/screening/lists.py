@@ -1,7 +1,7 @@
-"""The sanctions lists. One operator imports a list, and two adopt it.
+"""Stores sanctions lists. One operator can import a list, and two must adopt it.
 
-Payees are screened against the last that was adopted together with all that were imported since. So an import
-holds payouts at once, and never lets one go.
+Payees are screened against the last adopted list and every list imported since. So an import can hold more payouts at
+once, but cannot remove a party from screening.
 """
 
 import hashlib
@@ -24,7 +24,10 @@ from gateway.storage.database import Database
 NO_LIST = "No sanctions list has been imported, so every payout will be held. Use `tillgate sanctions import`."
 
 _LISTS = "SELECT number, digest, imported_ms, parties, names FROM sanctions_lists"
-_ADD = """
+_LATEST = f"{_LISTS} ORDER BY number DESC LIMIT 1"
+_SANDBOX_LIST = f"{_LISTS} WHERE made_up"
+_IMPORTED_AFTER = f"{_LISTS} WHERE number > $1 ORDER BY number"
+_INSERT = """
 INSERT INTO sanctions_lists (digest, imported_ms, parties, names, made_up, body) VALUES ($1, $2, $3, $4, $5, $6)
 RETURNING number
 """
@@ -40,12 +43,12 @@ class SanctionsList(Struct, frozen=True):
 
 class ListAdoption(Struct, frozen=True, forbid_unknown_fields=True):
     adopts: SanctionsList
-    dropped: int  # how many of the parties in force it lacks
+    dropped: int  # how many parties are screened now and are not on this list
 
 
 class ActiveLists(Struct, frozen=True):
     parties: list[SanctionedParty]
-    is_adopted: bool  # whether any list is
+    is_adopted: bool  # whether any list has been adopted
 
 
 def digest_of(parties: Sequence[SanctionedParty]) -> str:
@@ -53,7 +56,7 @@ def digest_of(parties: Sequence[SanctionedParty]) -> str:
 
 
 async def latest_list(books: Database | Connection) -> SanctionsList | None:
-    rows = await books.fetch(f"{_LISTS} ORDER BY number DESC LIMIT 1")
+    rows = await books.fetch(_LATEST)
     return SanctionsList(*rows[0]) if rows else None
 
 
@@ -70,22 +73,22 @@ async def import_list(
     if before is not None and before.digest == digest:
         return before
     facts = digest, now_ms, len(parties), sum(1 + len(each.aliases) + len(each.weak_aliases) for each in parties)
-    return SanctionsList(await books.value(_ADD, *facts, made_up, parties), *facts)
+    return SanctionsList(await books.value(_INSERT, *facts, made_up, parties), *facts)
 
 
 async def adopted_list(books: Database, keys: PublicKeys, mode: Mode) -> SanctionsList | None:
-    """As it was signed for."""
+    """Read from the signed approval and not from the table, so that it cannot be forged."""
     if signed := [each.adopts for each in await executed_contents(books, ADOPT, keys)]:
         return max(signed, key=lambda each: each.number)
-    rows = await books.fetch(f"{_LISTS} WHERE made_up") if mode == "sandbox" else ()
+    rows = await books.fetch(_SANDBOX_LIST) if mode == "sandbox" else ()
     return SanctionsList(*rows[0]) if rows else None
 
 
 async def active_lists(books: Database, keys: PublicKeys, mode: Mode) -> ActiveLists:
-    agreed = await adopted_list(books, keys, mode)
-    parties = dict.fromkeys(await _read_parties(books, agreed))
+    adopted = await adopted_list(books, keys, mode)
+    parties = dict.fromkeys(await _read_parties(books, adopted))
     is_adopted = bool(parties)
-    for row in await books.fetch(f"{_LISTS} WHERE number > $1 ORDER BY number", agreed.number if agreed else 0):
+    for row in await books.fetch(_IMPORTED_AFTER, adopted.number if adopted else 0):
         parties |= dict.fromkeys(await _read_parties(books, SanctionsList(*row)))
     return ActiveLists([*parties], is_adopted)
 
@@ -99,23 +102,24 @@ async def build_adoption(books: Database, keys: PublicKeys, mode: Mode) -> ListA
     return ListAdoption(last, len(screened - {each.uid for each in await _read_parties(books, last)}))
 
 
-async def _read_parties(books: Database, which: SanctionsList | None) -> list[SanctionedParty]:
-    """None at all, unless the row holds what the digest stands for."""
-    if which is None:
+async def _read_parties(books: Database, listed: SanctionsList | None) -> list[SanctionedParty]:
+    """Empty if the stored list no longer matches its digest."""
+    if listed is None:
         return []
-    body = await books.value("SELECT body FROM sanctions_lists WHERE number = $1", which.number) or b""
+    body = await books.value("SELECT body FROM sanctions_lists WHERE number = $1", listed.number) or b""
     return (
         msgspec.json.decode(body, type=list[SanctionedParty])
-        if hashlib.sha256(body).hexdigest() == which.digest
+        if hashlib.sha256(body).hexdigest() == listed.digest
         else []
     )
 
 
 def _describe(adoption: ListAdoption) -> str:
-    it = adoption.adopts
+    listed = adoption.adopts
     return (
-        f"Adopt the sanctions list imported at {iso(it.imported_ms)}, which has {it.parties} parties, {it.names} names "
-        f"and the digest {it.digest}. Parties in force that it lacks, and that stop being screened: {adoption.dropped}."
+        f"Adopt the sanctions list imported at {iso(listed.imported_ms)}, which has {listed.parties} parties, "
+        f"{listed.names} names and the digest {listed.digest}. "
+        f"Parties in force that it lacks, and that stop being screened: {adoption.dropped}."
     )
 
 

@@ -1,7 +1,8 @@
-"""Finds the listed names that a payee's name resembles.
+"""Fuzzy matching of a payee's name against the names on sanctions lists.
 
-A name is reduced to its telling words, each spelled as it sounds. It matches a listed name if the two are nearly the
-same when written without spaces, if it holds all of the listed words, or if it is the telling part of them.
+A name is stripped of titles, particles and legal forms, and each word is spelled phonetically. It then matches a listed
+name if the two are nearly the same without their spaces, if it contains all of the listed words, or if it is the
+distinctive part of them.
 """
 
 import re
@@ -18,11 +19,11 @@ from rapidfuzz.distance import OSA
 
 from gateway.books.payouts.screening.parties import SanctionedParty, SanctionsMatch
 
-# The lengths from which one slip is allowed, and two. Shorter words that differ by a letter are other words.
+# The lengths from which one typo is allowed, and two. Shorter words that differ by a letter are different words.
 WORD_TYPO_LENGTHS = (5, 12)
 NAME_TYPO_LENGTHS = (7,)
-MIN_BRAND_LETTERS = 7  # a shorter word is too like others to be taken alone, or with a slip, for a firm
-COMMON_FROM_NAMES = 50  # a word that is in so many listed names, as Trading is, tells little
+MIN_BRAND_LETTERS = 7  # a shorter word does not identify a firm by itself, or with a typo
+COMMON_FROM_NAMES = 50  # a word that is in this many listed names, such as Trading, is not distinctive
 
 _FILLERS = frozenset(
     {"the", "of", "and", "de", "del", "la", "y", "al", "el", "bin", "ben", "ibn", "van", "von", "mr", "mrs", "ms", "dr"}
@@ -42,7 +43,7 @@ _DOUBLED = re.compile(r"([a-z])\1+")
 
 
 def _readings(name: str) -> set[str]:
-    """In plain letters. Al-Rashid is read both as Rashid and as Alrashid."""
+    """The name in lower-case ASCII. Al-Rashid is read both as Rashid and as Alrashid."""
     plain = _UNSPOKEN.sub("", _LEGAL_PHRASES.sub(" ", anyascii(name).lower()))
     return {plain, _PARTICLE.sub(r"\1", plain)}
 
@@ -62,7 +63,7 @@ def _run_together(sounds: Sequence[str]) -> set[str]:
 
 
 class _SpellingIndex:
-    """Looks up near spellings. A slip leaves one end of a text as it was, so each is filed under both its ends."""
+    """Finds near spellings. A typo leaves one end of a text unchanged, so each is indexed by both of its ends."""
 
     def __init__(self, texts: Iterable[str], typo_lengths: tuple[int, ...]) -> None:
         self._typo_lengths = typo_lengths
@@ -163,7 +164,7 @@ class NameScreener:
             return False
         if listed.given:  # people leave out middle names, patronymics and second surnames
             return listed.given[0] in shared and not shared.isdisjoint(listed.surname)
-        # One firm's name lies within the other. If a single word is all that tells, it must have no slip too.
+        # One firm's name lies within the other. If only one of its words is distinctive, that must have no typo.
         distinctive = {word for word in theirs if len(self._by_word[word]) < COMMON_FROM_NAMES}
         if 3 * len(shared) < 2 * len(theirs):
             return False

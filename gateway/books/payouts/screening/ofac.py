@@ -25,7 +25,7 @@ _WEAK_ALIAS = re.compile(r"\b[afn]\.k\.a\. '([^;]+)'")  # the CSV has these in t
 
 
 class UnreadableList(ValueError):
-    """The message names the file, the place and the cure."""
+    """The message names the file and the line, and says how to fix it."""
 
 
 def is_xml(path: Path) -> bool:
@@ -75,7 +75,7 @@ def _csv_parties(path: Path) -> Iterator[tuple[int, SanctionedParty]]:
 
 
 def _rows(path: Path, columns: int, expected: str) -> Iterator[tuple[int, list[str]]]:
-    """OFAC's files have no header. One that somebody has added is passed over."""
+    """OFAC's files have no header row. One that somebody has added is skipped."""
     try:
         text = path.read_text("utf-8-sig").replace(_END_OF_FILE, "")
     except UnicodeDecodeError as error:
@@ -102,7 +102,7 @@ def _rows(path: Path, columns: int, expected: str) -> Iterator[tuple[int, list[s
 
 
 def _xml_parties(path: Path) -> Iterator[tuple[int, SanctionedParty]]:
-    """OFAC has changed the namespace before, so any is taken."""
+    """OFAC has changed its XML namespace before, so any is accepted."""
     declared, found = "", 0
     with path.open("rb") as stream:
         try:

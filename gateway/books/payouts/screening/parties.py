@@ -1,4 +1,4 @@
-"""A listed party, and a name that resembles one."""
+"""A party on a sanctions list, and a match between a payee's name and one of its names."""
 
 from msgspec import Struct
 
@@ -13,7 +13,7 @@ class SanctionedParty(Struct, frozen=True, gc=False, omit_defaults=True):
 
 
 class SanctionsMatch(Struct, frozen=True):
-    screened: str
+    screened: str  # the payee's name
     party: int
     listed: str  # the name or alias that it resembles
     programs: tuple[str, ...]

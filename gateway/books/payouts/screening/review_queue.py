@@ -1,4 +1,4 @@
-"""The review queue of held payouts: who owns each and since when, its release under dual control, and cancelling."""
+"""The queue of held payouts. One operator can assign or cancel a held payout, and two can release it."""
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -21,7 +21,7 @@ from gateway.storage.connection import Connection
 from gateway.storage.database import Database
 from gateway.storage.restores.losses import open_losses
 
-DEFAULT_OWNER = "finance"  # the team, until somebody takes it
+DEFAULT_OWNER = "finance"  # the whole team, until the hold is assigned
 OVERDUE_MS = 24 * 3_600_000  # by then the merchant has missed a day's money
 
 _HOLDS = """
@@ -30,6 +30,13 @@ SELECT json_build_object('payout', body, 'owner', owner, 'since_ms', since_ms, '
                          'grounds', json_build_object('cause', cause, 'destination', destination, 'matches', matches))
 FROM payout_holds JOIN payouts ON id = payout
 """
+_OPEN_HOLDS_PAGE = f"""
+{_HOLDS} WHERE number = ANY(ARRAY(
+    SELECT number FROM payout_holds WHERE outcome IS NULL ORDER BY since_ms, number LIMIT $1 OFFSET $2))
+ORDER BY since_ms, number
+"""
+_HOLDS_OF_PAYOUT = f"{_HOLDS} WHERE payout = $1 ORDER BY number"
+_OPEN_HOLD_OF_PAYOUT = f"{_HOLDS} WHERE payout = $1 AND outcome IS NULL"
 _PAST_MATCHES = """
 SELECT DISTINCT merchant, matches::text FROM payout_holds JOIN payouts ON id = payout
 WHERE cause = 'match' ORDER BY 1, 2
@@ -39,7 +46,7 @@ SELECT body FROM payouts WHERE status = 'pending' AND id = coalesce($1, id)
   AND NOT EXISTS (SELECT FROM instructions WHERE instructions.key = payouts.key) ORDER BY id
 """
 _CLOSE_HOLDS = "UPDATE payout_holds SET outcome = $2, closed_ms = $3 WHERE payout = ANY($1::text[]) AND outcome IS NULL"
-_OPEN_HOLDS = """
+_INSERT_HOLDS = """
 INSERT INTO payout_holds (payout, cause, destination, matches, owner, since_ms)
 SELECT new.* FROM unnest($1::text[], $2::text[], $3::text[], $4::text[]::json[], $5::text[], $6::bigint[]) AS new (id)
 JOIN payouts USING (id) WHERE status = 'pending'
@@ -58,9 +65,8 @@ class PayoutHold(Struct, frozen=True):
 async def list_open_holds(
     books: Database | Connection, *, limit: int | None = None, offset: int = 0
 ) -> list[PayoutHold]:
-    """Oldest first. The sender needs them all, and with no sanctions list that is one for each merchant."""
-    page = "SELECT number FROM payout_holds WHERE outcome IS NULL ORDER BY since_ms, number LIMIT $1 OFFSET $2"
-    return await _holds(books, f"number = ANY(ARRAY({page})) ORDER BY since_ms, number", limit, offset)
+    """Oldest first. With no sanctions list, there may be one for every merchant."""
+    return await _holds(books, _OPEN_HOLDS_PAGE, limit, offset)
 
 
 async def count_open_holds(books: Database) -> int:
@@ -68,11 +74,11 @@ async def count_open_holds(books: Database) -> int:
 
 
 async def holds_of_payout(books: Database | Connection, payout_id: str) -> list[PayoutHold]:
-    return await _holds(books, "payout = $1 ORDER BY number", payout_id)
+    return await _holds(books, _HOLDS_OF_PAYOUT, payout_id)
 
 
 async def require_open_hold(books: Database | Connection, payout_id: str) -> PayoutHold:
-    if found := await _holds(books, "payout = $1 AND outcome IS NULL", payout_id):
+    if found := await _holds(books, _OPEN_HOLD_OF_PAYOUT, payout_id):
         return found[0]
     if not (rows := await books.fetch("SELECT status FROM payouts WHERE id = $1", payout_id)):
         raise no_such("payout", payout_id)
@@ -85,7 +91,7 @@ async def assign(books: Database, payout_id: str, owner: str) -> PayoutHold:
 
 
 async def cancel(books: Database, payout_id: str, now_ms: int) -> Payout:
-    """The balance comes back, and is paid out in a later period if the payee passes screening then."""
+    """Credits the merchant's balance, which is paid out in a later period if the payee passes screening then."""
     async with books.transaction() as connection:
         await store.lock_payouts(connection)
         await require_open_hold(connection, payout_id)
@@ -97,7 +103,7 @@ async def cancel(books: Database, payout_id: str, now_ms: int) -> Payout:
 
 
 async def cancel_unsent(connection: Connection, now_ms: int) -> int:
-    """Every payout that no instruction names, held or not. A match that held one will hold its successor too."""
+    """Cancels every payout that is in no instruction file, held or not, and returns how many there were."""
     await store.lock_payouts(connection)
     return len(await _cancel(connection, None, now_ms))
 
@@ -121,7 +127,7 @@ async def verified_releases(
 
 
 async def past_matches(books: Database) -> Mapping[str, list[SanctionsMatch]]:
-    """By merchant, all that have ever held a payout."""
+    """By merchant, every sanctions match that has ever held one of its payouts."""
     found: defaultdict[str, list[SanctionsMatch]] = defaultdict(list)
     for merchant, matches in await books.fetch(_PAST_MATCHES):
         found[merchant] += msgspec.json.decode(matches, type=list[SanctionsMatch])
@@ -129,7 +135,7 @@ async def past_matches(books: Database) -> Mapping[str, list[SanctionsMatch]]:
 
 
 async def update_holds(books: Database, verdicts: Mapping[str, HoldGrounds | None], now_ms: int) -> None:
-    """Brings the queue into line with the sender's verdicts. A hold whose grounds change keeps its owner and age."""
+    """Opens and lifts holds to match `verdicts`, by payout. A hold whose grounds change keeps its owner and age."""
     async with books.transaction() as connection:
         await store.lock_payouts(connection)
         before = {each.payout.id: each for each in await list_open_holds(connection)}
@@ -148,7 +154,7 @@ async def update_holds(books: Database, verdicts: Mapping[str, HoldGrounds | Non
             if grounds is not None
         ]
         if rows:
-            await connection.execute(_OPEN_HOLDS, *zip(*rows, strict=True))
+            await connection.execute(_INSERT_HOLDS, *zip(*rows, strict=True))
     if rows:
         log.warning("payouts held for review", count=len(rows), first=rows[0][0], cause=rows[0][1])
 
@@ -159,15 +165,15 @@ async def lift_holds(connection: Connection, payout_ids: Sequence[str], now_ms: 
 
 async def _cancel(connection: Connection, payout_id: str | None, now_ms: int) -> list[Payout]:
     rows = await connection.fetch(_UNSENT, payout_id)
-    steps = [lifecycle.cancel(store.decode_payout(body), now_ms) for (body,) in rows]
-    await store.save_transitions(connection, steps)
-    canceled = [each.state.payout for each in steps]
+    transitions = [lifecycle.cancel(store.decode_payout(body), now_ms) for (body,) in rows]
+    await store.save_transitions(connection, transitions)
+    canceled = [each.state.payout for each in transitions]
     await connection.execute(_CLOSE_HOLDS, [each.id for each in canceled], "canceled", now_ms)
     return canceled
 
 
-async def _holds(books: Database | Connection, condition: str, *arguments: object) -> list[PayoutHold]:
-    rows = await books.fetch(f"{_HOLDS} WHERE {condition}", *arguments)
+async def _holds(books: Database | Connection, sql: str, *arguments: object) -> list[PayoutHold]:
+    rows = await books.fetch(sql, *arguments)
     return [msgspec.json.decode(body, type=PayoutHold) for (body,) in rows]
 
 

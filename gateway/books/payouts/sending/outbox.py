@@ -1,9 +1,12 @@
-"""Hands each instruction to the bank exactly once, though the bank may collect and remove a file at any moment.
+"""Delivers each instruction to the bank exactly once, though the bank may collect and remove a file at any moment.
 
-A file is stored, and copied to the staging folder. Then one transaction commits to it, taking each instruction's unique
-key, and it is recorded outside the books. Only then is the copy renamed into the outbox, and a rename can succeed only
-once. So after a crash, a file that was not committed is thrown away, and one that was is renamed if its copy is still
-there. No file is ever copied twice, and no stored bytes are ever read back and sent.
+1. The file is stored in the books, and uploaded to the staging folder.
+2. One transaction marks it committed and claims each instruction's unique key.
+3. Its receipt is saved outside the books.
+4. The staged copy is renamed into the outbox. A rename can succeed only once.
+
+After a crash, an uncommitted file is deleted, and a committed one is renamed if its staged copy is still there. No file
+is uploaded twice, and stored bytes are never read back and sent.
 """
 
 import base64
@@ -27,9 +30,9 @@ from gateway.storage.database import Database
 
 MAX_TRANSFERS = 5_000  # in a file: about 3 MB, and within what banks take
 
-# Called in the committing transaction. False means that the file is no longer wanted.
+# Called in the transaction that commits a file. It returns False if the file is out of date.
 CommitCheck = Callable[[Connection], Awaitable[bool]]
-# Called with a committed file's id. It raises if the file must not leave yet, and is False if it must never.
+# Called with a committed file's id. It raises if the file must not be sent yet, and returns False if it never must.
 ReceiptWriter = Callable[[str], Awaitable[bool]]
 
 _INSERT_FILE = "INSERT INTO instruction_files (id, made_ms, currency, body, in_outbox) VALUES ($1, $2, $3, $4, $5)"
@@ -71,7 +74,7 @@ async def has_unfinished(books: Database) -> bool:
 
 
 async def report_still_staged(books: Database, staging: StagingFolder) -> None:
-    """Opens a break for each file that counts as sent and may not have left. To send it might be to send it twice."""
+    """Opens a break for each file that is marked sent but is still staged. Sending it could pay twice."""
     if not (names := await staging.staged_names()):
         return
     async with books.transaction() as connection:
@@ -80,64 +83,70 @@ async def report_still_staged(books: Database, staging: StagingFolder) -> None:
         names = await staging.staged_names()  # without those that a sender has renamed meanwhile
         for file_id, currency, made_ms in rows:
             if file_name(file_id) in names and not await bank_status.is_on_a_statement(connection, file_id):
-                doubt = NewBreak(f"staged_{file_id}", "bank", "", currency, 0, _STILL_STAGED_CAUSE, file_name(file_id))
-                await open_breaks(connection, [doubt], made_ms)
+                new_break = NewBreak(
+                    f"staged_{file_id}", "bank", "", currency, 0, _STILL_STAGED_CAUSE, file_name(file_id)
+                )
+                await open_breaks(connection, [new_break], made_ms)
 
 
 class Outbox:
-    def __init__(self, books: Database, bank: Bank, staging: StagingFolder, record: ReceiptWriter) -> None:
+    def __init__(self, books: Database, bank: Bank, staging: StagingFolder, write_receipt: ReceiptWriter) -> None:
         self._books = books
         self._bank = bank
         self._staging = staging
-        self._record = record
+        self._write_receipt = write_receipt
 
     async def finish_interrupted(self) -> None:
-        """Clears up after an earlier sender."""
+        """Delivers the files that an interrupted sender had committed, and abandons the others."""
         await report_still_staged(self._books, self._staging)
-        strays = await self._staging.staged_names()
+        orphans = await self._staging.staged_names()
         for file_id, state in await self._books.fetch(_UNFINISHED):
             await (self._deliver if state == "committed" else self._abandon)(file_id)
-            strays.discard(file_name(file_id))
-        for name in strays:
+            orphans.discard(file_name(file_id))
+        for name in orphans:
             await self._staging.discard(name)
 
-    async def send(self, transfers: Sequence[Transfer], now_ms: int, confirm: CommitCheck) -> str | None:
-        """Gives the file's id, or None if nothing was sent. The transfers are in one currency."""
+    async def send(self, transfers: Sequence[Transfer], now_ms: int, check: CommitCheck) -> str | None:
+        """Returns the file's id, or None if nothing was sent. The transfers must be in one currency."""
         bank, staging, currency = self._bank, self._staging, transfers[0].currency
         file_id = f"TG{day_of(now_ms):%Y%m%d}-{base64.b32encode(os.urandom(10)).decode()}"
         debtor = platform_account(bank.name, bank.client_accounts[currency], bank.bic)
         body = pain001.render(bank.instruction_format, file_id, now_ms, debtor, transfers)
-        if staging.is_in_outbox:  # so that a stored file which is not there must have been taken
+        if staging.is_in_outbox:  # so that a stored file with no copy there must have been collected
             await staging.stage(file_name(file_id), b"")
         await self._books.fetch(_INSERT_FILE, file_id, now_ms, currency, body, staging.is_in_outbox)
         await staging.stage(file_name(file_id), body)
-        if not await self._commit(file_id, transfers, confirm):
+        if not await self._commit(file_id, transfers, check):
             if not await self._abandon(file_id):
                 await staging.discard(file_name(file_id))
             return None
         await self._deliver(file_id)
         return file_id
 
-    async def _commit(self, file_id: str, transfers: Sequence[Transfer], confirm: CommitCheck) -> bool:
+    async def _commit(self, file_id: str, transfers: Sequence[Transfer], check: CommitCheck) -> bool:
         async with self._books.connection() as connection:
             await connection.execute("BEGIN")
             await store.lock_payouts(connection)
             try:
-                if is_wanted := bool(await connection.fetchval(_MARK_COMMITTED, file_id)):
+                if is_valid := bool(await connection.fetchval(_MARK_COMMITTED, file_id)):
                     await store.claim_keys(connection, file_id, {each.key: each.subject for each in transfers})
-                    is_wanted = await confirm(connection)
+                    is_valid = await check(connection)
             except asyncpg.UniqueViolationError:  # another sender has sent one of them
-                is_wanted = False
-            await connection.execute("COMMIT" if is_wanted else "ROLLBACK")
-        return is_wanted
+                is_valid = False
+            await connection.execute("COMMIT" if is_valid else "ROLLBACK")
+        return is_valid
 
     async def _deliver(self, file_id: str) -> None:
-        if await self._record(file_id):
+        if await self._write_receipt(file_id):
             await self._staging.deliver(file_name(file_id))
         await self._books.fetch(_MARK_SENT, file_id)
 
     async def _abandon(self, file_id: str) -> bool:
-        """False if it is not a stored file. Its row is held, since its sender must not commit to a removed copy."""
+        """Deletes an uncommitted file, or marks it sent and opens a break if the bank may have collected it.
+
+        Returns False if the file is not in the state `stored`. Its row is locked, so that its sender cannot commit it
+        meanwhile.
+        """
         async with self._books.transaction() as connection:
             await store.lock_payouts(connection)
             # A row that does not say where its copy was put is from 0.1.0, whose default was the outbox.
@@ -154,16 +163,16 @@ class Outbox:
             await connection.execute(_MARK_COMMITTED, file_id)
             await store.claim_keys(connection, file_id, unsent)
             await review_queue.lift_holds(connection, [*unsent.values()], made_ms)
-            doubt = NewBreak(
+            new_break = NewBreak(
                 f"collected_{file_id}", "bank", "", currency, 0, _MAYBE_COLLECTED_CAUSE, file_name(file_id)
             )
-            await open_breaks(connection, [doubt], made_ms)
-        await self._deliver(file_id)  # there is nothing to rename, but it is recorded as any other
+            await open_breaks(connection, [new_break], made_ms)
+        await self._deliver(file_id)  # there is nothing to rename, but it needs its receipt
         return True
 
 
 async def _unsent_subjects(connection: Connection, keys: Sequence[str]) -> dict[str, str]:
-    """The payouts and sweeps, by key."""
+    """The ids of the unsent payouts and sweeps that have these keys, by key."""
     sweeps = {
         each.key: each.id
         for each in await outstanding_items.list_outstanding(connection)

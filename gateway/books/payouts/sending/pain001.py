@@ -1,4 +1,4 @@
-"""Writes ISO 20022's customer credit transfer initiation: one file, of one payment group in one currency."""
+"""Writes a pain.001 file (ISO 20022's customer credit transfer initiation), with one payment group in one currency."""
 
 import re
 from collections.abc import Sequence
@@ -88,7 +88,7 @@ def render(file_format: str, message_id: str, now_ms: int, debtor: BankAccount, 
 
 
 def keys_in(body: bytes) -> list[str]:
-    """Of a file that `render` wrote."""
+    """The end-to-end ids in a file that `render` wrote."""
     return [each.decode() for each in _KEY.findall(body)]
 
 

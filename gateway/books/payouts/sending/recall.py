@@ -1,4 +1,7 @@
-"""Two operators' word that the bank will never act on a file, which then counts as rejected."""
+"""Recalls an instruction file that the bank will never act on, under dual control.
+
+Its transfers then count as rejected, so the merchants get their balances back.
+"""
 
 from msgspec import Struct
 
@@ -28,7 +31,7 @@ class Recall(Struct, frozen=True, forbid_unknown_fields=True):
 
 
 async def build_recall(books: Database, bank: Bank, name: str) -> Recall:
-    """A bank that has not collected a file will truly say that it has none, and may then collect it."""
+    """Refuses while the file is in the outbox: the bank could say that it has none, and then collect it."""
     async with books.connection() as connection:
         recall = await _pending_transfers(connection, name)
     async with open_folder(bank.outbox) as files:

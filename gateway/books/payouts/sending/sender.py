@@ -1,5 +1,7 @@
-"""Sends every payout that waits, unless it must be held. What is paid comes from the ledger, and to whom from a
-signed approval, so a forged row neither makes a payment nor redirects one.
+"""Screens every unsent payout, holds those that fail, and sends the rest to the bank together with approved sweeps.
+
+The amount comes from the ledger and the account from a signed approval, so a forged row can neither make a payment nor
+redirect one.
 """
 
 import asyncio
@@ -36,7 +38,7 @@ from gateway.operators.signatures import PublicKeys, public_keys
 from gateway.storage.connection import Connection
 from gateway.storage.database import Database
 
-MAX_PASSES = 5  # each further one follows an operator's change in mid-run. What is left waits for the next run
+MAX_PASSES = 5  # a pass is repeated if an operator changes something meanwhile. What is left waits for the next run
 
 _UNSENT = f"""
 SELECT body, id, key, debit.merchant, debit.amount, debit.currency FROM payouts
@@ -78,26 +80,26 @@ class PayoutSender:
             async with self._open_outbox():
                 pass
         for _ in range(MAX_PASSES):
-            if await self._pass(merchants, sent):
+            if await self._send_once(merchants, sent):
                 break
             await self._require_open()
         return sent
 
     @contextlib.asynccontextmanager
     async def _open_outbox(self) -> AsyncIterator[Outbox]:
-        """Once the books are seen to have all that was sent, and what an earlier sender left is cleared up."""
+        """First checks that the books lack no file that was sent, and finishes any interrupted delivery."""
         async with open_staging(self._bank) as staging:
-            copies = ReceiptStore(self._settings, self._control, self._books, staging)
-            await restore_hold.close_if_records_missing(self._books, copies, self._clock.now_ms())
+            receipts = ReceiptStore(self._settings, self._control, self._books, staging)
+            await restore_hold.close_if_records_missing(self._books, receipts, self._clock.now_ms())
             await self._require_open()
-            box = Outbox(self._books, self._bank, staging, partial(self._record, copies))
-            await box.finish_interrupted()
-            yield box
+            bank_outbox = Outbox(self._books, self._bank, staging, partial(self._save_receipt, receipts))
+            await bank_outbox.finish_interrupted()
+            yield bank_outbox
 
-    async def _record(self, copies: ReceiptStore, file_id: str) -> bool:
-        """After this, no copy of the books that lacks the file can pass for the latest."""
+    async def _save_receipt(self, receipts: ReceiptStore, file_id: str) -> bool:
+        """Records the file outside the books, so that a restore to before this point will be detected."""
         if receipt := await build_file_receipt(self._books, file_id):
-            await copies.save(receipt)
+            await receipts.save(receipt)
         await restore_hold.require_sources_open(self._settings)
         await self._require_open()
         return receipt is not None
@@ -106,10 +108,10 @@ class PayoutSender:
         if await restore_hold.payouts_are_held(self._books, self._settings, self._clock.now_ms()):
             raise Refusal(None, "The books were restored or promoted during this run, so it has sent no more.")
 
-    async def _pass(self, merchants: Mapping[str, Merchant], sent: SendResult) -> bool:
-        """False if a file was given up, because what it was made from changed before it could be committed."""
-        screened_by = await lists.latest_list_number(self._books)
-        cleared = await self._clear(await self._unsent(), merchants)
+    async def _send_once(self, merchants: Mapping[str, Merchant], sent: SendResult) -> bool:
+        """False if a file was abandoned, because a payout, an account or a list changed before it was committed."""
+        list_number = await lists.latest_list_number(self._books)
+        cleared = await self._screen(await self._unsent_payouts(), merchants)
         transfers = [
             Transfer(each.key, each.id, each.amount, each.currency, to.account, f"{self._bank.name} payout {each.key}")
             for each, to in cleared.values()
@@ -118,17 +120,19 @@ class PayoutSender:
         if not transfers:
             return True
         is_done = True
-        async with self._open_outbox() as box:
+        async with self._open_outbox() as bank_outbox:
             for batch in self._batches(transfers):
                 now_ms, paying = self._clock.now_ms(), [cleared[t.subject] for t in batch if t.subject in cleared]
-                if file_id := await box.send(batch, now_ms, partial(self._confirm, paying, screened_by, now_ms)):
+                if file_id := await bank_outbox.send(
+                    batch, now_ms, partial(self._revalidate, paying, list_number, now_ms)
+                ):
                     sent.files.append(outbox.file_name(file_id))
                     sent.subjects.extend(each.subject for each in batch)
                 else:
                     is_done = False
         return is_done
 
-    async def _unsent(self) -> list[Payout]:
+    async def _unsent_payouts(self) -> list[Payout]:
         unsent = []
         for body, *in_the_ledger in await self._books.fetch(_UNSENT):
             payout = store.decode_payout(body)
@@ -138,18 +142,18 @@ class PayoutSender:
                 log.error("payout not sent, because the ledger did not debit it", id=in_the_ledger[0])
         return unsent
 
-    async def _clear(self, unsent: list[Payout], merchants: Mapping[str, Merchant]) -> dict[str, tuple[Payout, Payee]]:
-        """Those that may leave, each with its payee. The rest are put in the review queue."""
+    async def _screen(self, unsent: list[Payout], merchants: Mapping[str, Merchant]) -> dict[str, tuple[Payout, Payee]]:
+        """Returns the payouts that may be sent, by id and with their payees. The rest go to the review queue."""
         if not unsent:
             return {}
-        whose = sorted({each.merchant for each in unsent} & merchants.keys())
-        payees = await self._payees.resolve([merchants[each] for each in whose])
+        merchant_ids = sorted({each.merchant for each in unsent} & merchants.keys())
+        payees = await self._payees.resolve([merchants[each] for each in merchant_ids])
         listed = await lists.active_lists(self._books, self._keys, self._settings.mode)
-        releases = await review_queue.verified_releases(self._books, self._keys, whose)
+        releases = await review_queue.verified_releases(self._books, self._keys, merchant_ids)
         past = await review_queue.past_matches(self._books)
         held = {each.payout.id: each.grounds.matches for each in await review_queue.list_open_holds(self._books)}
 
-        def judge_all() -> dict[str, HoldGrounds | None]:
+        def screen_all() -> dict[str, HoldGrounds | None]:
             matches_of, verdicts = cache(NameScreener(listed.parties).matches), {}
             for payout in unsent:
                 payee, merchant = payees.get(payout.merchant), payout.merchant
@@ -161,7 +165,7 @@ class PayoutSender:
                 verdicts[payout.id] = grounds_to_hold(payout, destination, listed.is_adopted, matches, released)
             return verdicts
 
-        verdicts = await asyncio.to_thread(judge_all)  # the scheduler's other jobs go on meanwhile
+        verdicts = await asyncio.to_thread(screen_all)  # the scheduler's other jobs go on meanwhile
         await review_queue.update_holds(self._books, verdicts, self._clock.now_ms())
         return {each.id: (each, payee) for each in unsent if not verdicts[each.id] and (payee := payees[each.merchant])}
 
@@ -170,26 +174,27 @@ class PayoutSender:
             if currency not in self._bank.client_accounts:
                 log.error("nothing sent in a currency that has no client account in [bank]", currency=currency)
                 continue
-            some = list(group)
-            for start in range(0, len(some), outbox.MAX_TRANSFERS):
-                yield some[start : start + outbox.MAX_TRANSFERS]
+            in_currency = list(group)
+            for start in range(0, len(in_currency), outbox.MAX_TRANSFERS):
+                yield in_currency[start : start + outbox.MAX_TRANSFERS]
 
-    async def _confirm(
-        self, paying: Sequence[tuple[Payout, Payee]], screened_by: int, now_ms: int, connection: Connection
+    async def _revalidate(
+        self, paying: Sequence[tuple[Payout, Payee]], list_number: int, now_ms: int, connection: Connection
     ) -> bool:
-        """Since they were cleared, a payout may have been canceled, an account changed or another list imported.
+        """Runs in the transaction that commits a file, and returns False if the file is out of date.
 
-        A standby may also have been promoted that lacks this run's earlier files, and so shows their payouts as unsent.
+        Since screening, a payout may have been canceled, an account changed or a list imported. A standby may also have
+        been promoted that lacks this run's earlier files, and so shows their payouts as unsent.
         """
         if (
             await restore_hold.payouts_are_held(connection, self._settings, now_ms)
             or await connection.fetchval(_STILL_PENDING, [payout.id for payout, _ in paying]) != len(paying)
             or not await payees_are_current(connection, {payout.merchant: payee for payout, payee in paying})
-            or await lists.latest_list_number(connection) != screened_by
+            or await lists.latest_list_number(connection) != list_number
         ):
             return False
-        steps = [lifecycle.send(payout, payee.id, now_ms) for payout, payee in paying]
-        await store.save_transitions(connection, [each for each in steps if each.records])
+        transitions = [lifecycle.send(payout, payee.id, now_ms) for payout, payee in paying]
+        await store.save_transitions(connection, [each for each in transitions if each.records])
         return True
 
 

@@ -1,4 +1,4 @@
-"""The folder in which a file waits, out of the bank's sight, until one rename puts it in the outbox."""
+"""The staging folder, where a file waits under a hidden name until one atomic rename puts it in the bank's outbox."""
 
 import contextlib
 import posixpath
@@ -14,17 +14,17 @@ _ADVICE = "Set `staging` in [bank] to a folder on the outbox's file system that 
 
 
 class StagingFolder:
-    """`outbox` and `folder` are absolute. A hidden file is also looked for in the outbox, where 0.1.0 put it."""
+    """`outbox` and `folder` are absolute. Staged files are also looked for in the outbox, where 0.1.0 put them."""
 
     def __init__(self, files: TransferFolder, outbox: str, folder: str) -> None:
         self.files = files
         self.folder = folder
-        self.is_in_outbox = posixpath.commonpath((outbox, folder)) == outbox  # where a bank might look after all
+        self.is_in_outbox = posixpath.commonpath((outbox, folder)) == outbox  # then the bank may collect staged files
         self._outbox = outbox
         self._folders = [*dict.fromkeys((folder, outbox))]
 
     async def stage(self, name: str, content: bytes) -> None:
-        """The first half of a delivery that must never be repeated, even once the file has been collected."""
+        """Uploads the file under its hidden name. Never stage a file twice, even if it has since gone."""
         try:
             await self.files.make_folder(self.folder)
         except Unavailable as fault:
@@ -32,7 +32,7 @@ class StagingFolder:
         await self.files.write(_staged_path(self.folder, name), content)
 
     async def deliver(self, name: str) -> None:
-        """Renames the hidden file. If it is gone from folders that are still there, this has been done before."""
+        """Renames the staged file into the outbox. If the folders exist and it is in neither, that was already done."""
         for folder in self._folders:
             if await self.files.rename(_staged_path(folder, name), posixpath.join(self._outbox, name)):
                 return
@@ -40,7 +40,7 @@ class StagingFolder:
                 raise Unavailable(f"Cannot rename {name}, because the folder {folder} is missing.")
 
     async def discard(self, name: str) -> bool:
-        """Says whether it was there."""
+        """Removes the staged file, and returns whether it was there."""
         return any([await self.files.remove(_staged_path(folder, name)) for folder in self._folders])
 
     async def staged_names(self) -> set[str]:
@@ -62,7 +62,7 @@ async def open_staging(bank: Bank, *, read_only: bool = False) -> AsyncIterator[
 
 
 async def _default_folder(files: TransferFolder, outbox: str, read_only: bool) -> str:
-    """Beside the outbox and never in it, since only the bank can say what it leaves alone there."""
+    """Beside the outbox and never inside it, since the bank may collect anything that is inside."""
     parent, name = posixpath.split(outbox)
     beside = posixpath.join(parent, f".{name}.staging")
     if read_only:
