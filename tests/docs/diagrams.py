@@ -1,7 +1,7 @@
 """Draws the manual's lifecycle diagrams from the code. `python -m tests.docs.diagrams` draws them again in place.
 
 An intent and a collections attempt each have a table. The others move with the intent's signals, or with the bank's
-news, so their edges are found by giving the rules everything that can happen in every state that can be reached.
+updates, so their edges are found by giving the rules everything that can happen in every state that can be reached.
 """
 
 import contextlib
@@ -145,15 +145,15 @@ def _payout_edges():
     created = payouts.create("acct_1", "usd", date(2030, 1, 1), 100, "ba_1", _NOW_MS * 1_000)
     key = created.subject.key
 
-    def steps_from(standing):
-        news = (payouts.BankDebit(key, 100, "usd"), payouts.BankRejection(key), payouts.BankReturn(key, 100, "usd"))
-        steps = [payouts.apply_bank_update(standing, each, _NOW_MS) for each in news]
-        if standing.payout.status == "pending":
-            steps.append(payouts.cancel(standing.payout, _NOW_MS))
-        return [(step.standing, step.records) for step in steps if step]
+    def steps_from(state):
+        updates = (payouts.BankDebit(key, 100, "usd"), payouts.BankRejection(key), payouts.BankReturn(key, 100, "usd"))
+        steps = [payouts.apply_bank_update(state, each, _NOW_MS) for each in updates]
+        if state.payout.status == "pending":
+            steps.append(payouts.cancel(state.payout, _NOW_MS))
+        return [(step.state, step.records) for step in steps if step]
 
     yield START, created.subject.status, created.change
-    for before, _, records in _explore(payouts.PayoutState(created.subject), steps_from, lambda standing: standing):
+    for before, _, records in _explore(payouts.PayoutState(created.subject), steps_from, lambda state: state):
         status = before.payout.status
         for record in records:
             yield status, (status := record.subject.status), record.change
