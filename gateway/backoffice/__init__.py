@@ -1,1 +1,1 @@
-"""What an operator does that spans planes or stores. The commands and the console both call it."""
+"""Operators' actions that span planes or stores. The commands and the console both call them."""

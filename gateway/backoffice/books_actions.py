@@ -1,4 +1,7 @@
-"""The table of the proposals whose effect is in the books."""
+"""The registry of dual-control actions whose effect is in the books.
+
+Approving a proposal, the scheduler's retries and the recovery of restored books all look actions up here.
+"""
 
 from functools import partial
 from typing import Any

@@ -1,6 +1,7 @@
-"""Operators' changes that involve two stores. The trail's entry comes first, so that none is missing.
+"""Approving any kind of proposal, and the single-operator actions that change a store other than the control store.
 
-An actor of None is a sandbox that is used with no credential.
+Such an action cannot commit together with its audit trail entry, so the entry is written first and none is ever
+missing. `actor` is None in a sandbox that is used with no credential.
 """
 
 from adapters.registry import connected_providers
@@ -23,6 +24,7 @@ from gateway.webhooks import endpoint_store, queries
 
 
 def proposal_kinds(settings: Settings) -> list[ProposalKind]:
+    """Every kind of proposal that this version can approve."""
     signer = ApprovalSigner(settings)
     return [
         *roster.proposal_kinds(signer),
@@ -63,8 +65,8 @@ async def finance_team(control: Database) -> list[str]:
 
 
 async def assign_break(control: Database, books: Database, actor: Operator | None, break_id: str, owner: str) -> None:
-    if owner not in (able := await finance_team(control)):
-        those = ", ".join(able) or "none"
+    if owner not in (eligible := await finance_team(control)):
+        those = ", ".join(eligible) or "none"
         raise Refusal(None, f"A break's owner is an active operator with the finance role. Those are: {those}.")
     (found := await register.find_break(books, break_id)).require_open()
     await _record_action(control, actor, OperatorRole.FINANCE, "break.assign", found.id, owner=owner)
@@ -72,8 +74,8 @@ async def assign_break(control: Database, books: Database, actor: Operator | Non
 
 
 async def assign_payout(control: Database, books: Database, actor: Operator | None, payout: str, owner: str) -> None:
-    if owner not in (able := [review_queue.DEFAULT_OWNER, *await finance_team(control)]):
-        raise Refusal(None, f"{owner!r} is not a finance operator. Give one of: {', '.join(able)}.")
+    if owner not in (eligible := [review_queue.DEFAULT_OWNER, *await finance_team(control)]):
+        raise Refusal(None, f"{owner!r} is not a finance operator. Give one of: {', '.join(eligible)}.")
     await review_queue.require_open_hold(books, payout)
     await _record_action(control, actor, OperatorRole.FINANCE, "payout.assign", payout, owner=owner)
     await review_queue.assign(books, payout, owner)

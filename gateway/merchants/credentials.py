@@ -1,4 +1,4 @@
-"""API keys: their form, their scopes, and when one stops working. Only a key's hash is ever stored."""
+"""Merchants' API keys: their format, scopes and expiry. Only a key's hash is ever stored."""
 
 import hashlib
 import secrets

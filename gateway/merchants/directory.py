@@ -1,4 +1,4 @@
-"""Each process's copy of the merchants and their keys, so that payments outlive an outage of the control store."""
+"""Each process's cache of the merchants and their keys, so that payments survive an outage of the control store."""
 
 import msgspec
 
@@ -30,7 +30,7 @@ class Directory:
         self._merchants: dict[str, Merchant] = {}
         self._credentials: dict[str, Credential] = {}
         self._revision = 0
-        self._run: str | None = None  # of the control store, once all of it has been read
+        self._run: str | None = None  # the control store's run that was cached, or None until all of it has been read
         self._closed = False
         self._refreshes = Batcher(self._catch_up)  # a flood of unknown keys shares one query at a time
 
@@ -69,21 +69,21 @@ class Directory:
         if guard := self._control.guard:  # which may know a second before the next refresh
             guard.require_open(self._control.name)
 
-    async def _catch_up(self, askers: list[None]) -> list[None]:
+    async def _catch_up(self, requests: list[None]) -> list[None]:
         run = await read_store_run(self._control)
         if run.closed_ms is not None:
             self._closed, self._run = True, None
         elif run.id == self._run:
             self._revision = await self._read(self._revision, self._merchants, self._credentials)
-        else:  # a store that was restored uses its revisions again. The old copy serves until the new one is whole
+        else:  # a restored store reuses revision numbers, so read it all. The old cache serves until that is done
             merchants: dict[str, Merchant] = {}
             credentials: dict[str, Credential] = {}
             self._revision = await self._read(0, merchants, credentials)
             self._merchants, self._credentials, self._run, self._closed = merchants, credentials, run.id, False
-        return askers
+        return requests
 
     async def _read(self, after: int, merchants: dict[str, Merchant], credentials: dict[str, Credential]) -> int:
-        """Adds what has changed since a revision, and gives the latest."""
+        """Adds what has changed since a revision, and returns the latest revision."""
         while True:
             rows = await self._control.fetch(_CHANGES, after, PAGE_ROWS)
             for revision, is_merchant, body in rows:

@@ -1,4 +1,4 @@
-"""A merchant and its terms."""
+"""A merchant and its terms: fees, hold period, providers and payout schedule."""
 
 from typing import Annotated, Literal
 
@@ -15,7 +15,7 @@ HOLD_DAYS_BY_TIER: dict[RiskTier, int] = {"low": 1, "standard": 2, "high": 14}
 
 
 class ProviderTerms(Struct, frozen=True, omit_defaults=True):
-    """A preference gives way to a provider's ill health. `only` and `never` give way to nothing."""
+    """Routing overrides `prefer` when a provider is unhealthy. It never overrides `only` or `never`."""
 
     prefer: tuple[str, ...] = ()  # best first
     only: tuple[str, ...] = ()  # empty allows all

@@ -23,7 +23,7 @@ ORDER BY (SELECT count(*) FROM merchants WHERE shard = number), number LIMIT 1
 """
 
 
-# Told of each change inside its transaction: the action, its subject and its details. It may refuse by raising.
+# Called inside each change's transaction, with the action, its subject and its details. It may refuse by raising.
 AuditHook = Callable[[Connection, str, str, Mapping[str, object]], Awaitable[None]]
 
 
@@ -53,7 +53,7 @@ async def create_merchant(
     terms: Terms | None = None,
     lost_id: str | None = None,
 ) -> NewMerchant:
-    """`lost_id` is that of one which a restore has lost. Its terms are not known, so its payouts start paused."""
+    """`lost_id` recreates a merchant that a restore lost. Its terms are unknown, so its payouts start paused."""
     name = name.strip()
     if not name.isprintable() or not 0 < len(name) <= MAX_NAME_CHARS or holds_card_number(name):
         raise Refusal(None, f"A merchant's name is 1 to {MAX_NAME_CHARS} printable characters, with no card number.")
@@ -120,7 +120,7 @@ async def issue_key(
 async def rotate_key(
     control: Database, settings: Settings, key_id: str, overlap_ms: int, audit: AuditHook
 ) -> IssuedKey:
-    """Issues a key like this one, which itself goes on working for the overlap."""
+    """Issues a key of the same kind and scopes. The old one goes on working for the overlap."""
     clock = await read_clock(control)
     async with control.transaction() as connection:
         await _lock_directory(connection)
@@ -168,7 +168,7 @@ async def _read_merchant(connection: Connection, merchant_id: str) -> Merchant:
 
 
 async def _read_credential(connection: Connection, id_or_key: str) -> Credential:
-    """A leaked key is usually found as the key itself, so that names it too."""
+    """Takes the key itself too, since that is usually all that is known of a leaked one."""
     body = await connection.fetchval(
         "SELECT row_to_json(c) FROM credentials c WHERE id = $1 OR digest = $2",
         id_or_key if id_or_key.startswith("key_") else "",

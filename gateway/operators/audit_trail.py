@@ -17,17 +17,26 @@ MAX_REASON_CHARS = 500
 PAGE_ENTRIES = 1_000
 REOPENING = "store.reopening"  # the kind of proposal
 
-# How the actions begin that a closed control store allows: looking, recovering, and taking a right away.
+# Prefixes of the actions that a closed control store allows: reading, recovering, and revoking a right.
 _ALLOWED_WHILE_CLOSED = (
     *("read.", "session.", "elevation.", "console.refused", "store.", "books.restored"),
     *("key.revoke", "operator.revoke", "operator.remove", "passkey.revoke", "proposal.reject"),
 )
 
-_PAGE = """
+_OLDEST_FIRST = """
 SELECT row_to_json(t) FROM audit_trail t
 WHERE position > $1 AND at_ms >= $2 AND coalesce(operator, '') = coalesce($3, operator, '')
   AND subject = coalesce($4, subject) AND starts_with(action, $5)
 ORDER BY position LIMIT $6
+"""
+# With a plain `=`, the planner may scan the whole trail by position. `= ANY` makes it use the first filter's index.
+_BEFORE = "SELECT row_to_json(t) FROM audit_trail t WHERE position < $1"
+_NEWEST = f"{_BEFORE} ORDER BY position DESC LIMIT $2"
+_NEWEST_BY_SUBJECT = f"{_BEFORE} AND subject = ANY(ARRAY[$3::text]) ORDER BY subject DESC, position DESC LIMIT $2"
+_NEWEST_BY_OPERATOR = f"{_BEFORE} AND operator = ANY(ARRAY[$3::text]) ORDER BY operator DESC, position DESC LIMIT $2"
+_NEWEST_BY_BOTH = f"""
+{_BEFORE} AND subject = ANY(ARRAY[$3::text]) AND operator = ANY(ARRAY[$4::text])
+ORDER BY subject DESC, position DESC LIMIT $2
 """
 
 
@@ -41,7 +50,7 @@ class AuditEntry(Struct, frozen=True):
 
 
 def clean_reason(reason: str) -> str:
-    """Nothing can be taken out of the trail again, so free text is checked on its way in."""
+    """The trail is append-only, so free text is checked for card numbers and secrets before it is written."""
     reason = " ".join(reason.split())
     if len(reason) > MAX_REASON_CHARS or not reason.isprintable() or holds_card_number(reason) or "_secret_" in reason:
         message = f"A reason is up to {MAX_REASON_CHARS} printable characters, with no card number or secret."
@@ -52,7 +61,7 @@ def clean_reason(reason: str) -> str:
 async def record(
     operator: Operator | None, connection: Connection, action: str, subject: str, detail: Mapping[str, object]
 ) -> None:
-    """No change is made without its entry, so this is where a closed control store refuses one."""
+    """Every change writes an entry, so this is also where a closed control store refuses changes."""
     if (
         not action.startswith(_ALLOWED_WHILE_CLOSED)
         and detail.get("kind") != REOPENING
@@ -73,7 +82,7 @@ async def read_entries(
 ) -> AsyncIterator[AuditEntry]:
     """Oldest first. `action` may be just the start of one, such as `routing`."""
     after = 0
-    while rows := await control.fetch(_PAGE, after, since_ms, operator, subject, action, PAGE_ENTRIES):
+    while rows := await control.fetch(_OLDEST_FIRST, after, since_ms, operator, subject, action, PAGE_ENTRIES):
         for (body,) in rows:
             entry = msgspec.json.decode(body, type=AuditEntry)
             after = entry.position
@@ -83,11 +92,13 @@ async def read_entries(
 async def page_of_entries(
     control: Database, before: int, limit: int, operator: str = "", subject: str = ""
 ) -> list[AuditEntry]:
-    """A page of those before a position."""
-    given = {name: value for name, value in (("subject", subject), ("operator", operator)) if value}
-    # With `=`, the planner may walk the whole trail by position. This way only the first filter's index has the order.
-    filters = "".join(f" AND {name} = ANY(ARRAY[${number}::text])" for number, name in enumerate(given, 3))
-    order = f"{next(iter(given))} DESC, position DESC" if given else "position DESC"
-    sql = f"SELECT row_to_json(t) FROM audit_trail t WHERE position < $1{filters} ORDER BY {order} LIMIT $2"
-    rows = await control.fetch(sql, before, limit, *given.values())
+    """Newest first, from just before the position `before`."""
+    if subject and operator:
+        rows = await control.fetch(_NEWEST_BY_BOTH, before, limit, subject, operator)
+    elif subject:
+        rows = await control.fetch(_NEWEST_BY_SUBJECT, before, limit, subject)
+    elif operator:
+        rows = await control.fetch(_NEWEST_BY_OPERATOR, before, limit, operator)
+    else:
+        rows = await control.fetch(_NEWEST, before, limit)
     return [msgspec.json.decode(body, type=AuditEntry) for (body,) in rows]

@@ -15,18 +15,18 @@ _SIGNED_ROLES = (OperatorRole.ADMIN, OperatorRole.FINANCE)  # every proposal tha
 
 async def rows_are_signed(control: Database, keys: PublicKeys) -> AsyncIterator[Finding]:
     for name, roles, signature in await control.fetch("SELECT name, roles, signature FROM operators WHERE NOT removed"):
-        if found := signature_error(signature, roles_statement(name, roles), keys):
-            yield Finding("forged_row", name, f"this operator's list of roles: {found}")
+        if error := signature_error(signature, roles_statement(name, roles), keys):
+            yield Finding("forged_row", name, f"this operator's list of roles: {error}")
     credentials = "SELECT operator, digest, signature FROM operator_credentials WHERE NOT revoked"
     for name, digest, signature in await control.fetch(credentials):
-        if found := signature_error(signature, credential_statement(name, digest), keys):
-            yield Finding("forged_row", name, f"a credential of this operator: {found}")
+        if error := signature_error(signature, credential_statement(name, digest), keys):
+            yield Finding("forged_row", name, f"a credential of this operator: {error}")
     for passkey in await passkeys.list_passkeys(control):
-        if found := signature_error(passkey.signature, passkey.statement, keys):
-            yield Finding("forged_row", passkey.operator, f"a passkey of this operator: {found}")
+        if error := signature_error(passkey.signature, passkey.statement, keys):
+            yield Finding("forged_row", passkey.operator, f"a passkey of this operator: {error}")
     for each in await list_proposals(control, pending_only=False):
         if each.status in ("pending", "approved") and (each.signature or each.role in _SIGNED_ROLES):
-            if found := signature_error(each.signature, each.statement, keys):
-                yield Finding("forged_row", each.id, f"this proposal: {found}")
-            elif each.status == "approved" and (found := approval_error(each.approval, keys, each.signed_ms)):
-                yield Finding("forged_row", each.id, f"this proposal's approval: {found}")
+            if error := signature_error(each.signature, each.statement, keys):
+                yield Finding("forged_row", each.id, f"this proposal: {error}")
+            elif each.status == "approved" and (error := approval_error(each.approval, keys, each.signed_ms)):
+                yield Finding("forged_row", each.id, f"this proposal's approval: {error}")

@@ -1,4 +1,4 @@
-"""Elevation: seeing payment data unmasked, for a named case and a limited time. Also the trail's record of a read."""
+"""Elevation lets an operator see payment data unmasked, for a named case and a limited time. Each read is audited."""
 
 from collections.abc import Mapping
 
@@ -60,12 +60,17 @@ async def end(control: Database, operator: Operator, holder: str) -> None:
 
 
 async def record_read(
-    control: Database, operator: Operator | None, what: str, subject: str, case: str | None, asked: Mapping[str, str]
+    control: Database,
+    operator: Operator | None,
+    report: str,
+    subject: str,
+    case: str | None,
+    arguments: Mapping[str, str],
 ) -> None:
-    """Call it before anything is shown. A read with no case was masked."""
-    detail = {"case": case, **{name: _scrub_and_trim(text) for name, text in asked.items() if text}}
+    """Call it before showing anything. `case` is None for a masked read."""
+    detail = {"case": case, **{name: _scrub_and_trim(text) for name, text in arguments.items() if text}}
     async with control.transaction() as connection:
-        await audit_trail.record(operator, connection, f"read.{what}", _scrub_and_trim(subject), detail)
+        await audit_trail.record(operator, connection, f"read.{report}", _scrub_and_trim(subject), detail)
 
 
 def _scrub_and_trim(text: str) -> str:

@@ -1,4 +1,4 @@
-"""What an operator sees in place of amounts, identifiers and other people's text, until they elevate."""
+"""Masks amounts, identifiers and third parties' text in what an operator sees, until they elevate."""
 
 import re
 from collections.abc import Container, Iterable
@@ -21,7 +21,7 @@ _LEDGER_ACCOUNT = re.compile(r"[a-z_]+")
 _SMALL = re.compile(r"\d{1,3}(?:\.\d\d?(?=%)|h|\b(?![.,/@+-]\w))")
 _COUNT = re.compile(r"(?<=: )\d{1,3}(?:,?\d{3})*(?=[.,]?(?:\s|$))")
 
-# Fields by name. One that is in none of these is masked, so a new field is safe until somebody says otherwise.
+# A field that is in none of these sets is masked, so a new field is safe by default.
 _UNMASKED_FIELDS = frozenset(
     """action age_s at attempted attemptedAt attempts basis batches breaks charges classification closed_through code
     convergedAt corrections count created currency decided decidedAt decided_by decisions deposits different differences
@@ -37,7 +37,7 @@ _FREE_FORM_FIELDS = frozenset({"metadata"})
 
 
 def mask_identifier(text: str) -> str:
-    """Ours keep their kind and their last four characters, so that two can be told apart."""
+    """One of our ids keeps its prefix and its last four characters, so that two can be told apart."""
     if text.startswith(("prop_", "pol_")):  # they name a decision, not a payment
         return text
     found = _OUR_ID.fullmatch(text)
@@ -49,9 +49,9 @@ def mask_ids(text: str) -> str:
 
 
 def mask_sentence(text: str, *, counts: bool = False, but: Container[str] = ()) -> str:
-    """Hides quotations, addresses and whatever has a digit in it, but for dates.
+    """Hides quotations, URLs and anything with a digit in it, except dates.
 
-    `counts` is for our own wording, where money always has its currency and so a bare number is a count,
+    Pass `counts` for our own wording, where money always has its currency. A bare number is then shown as a count,
     unless it is in `but`.
     """
 
@@ -75,10 +75,10 @@ def mask_sentence(text: str, *, counts: bool = False, but: Container[str] = ()) 
 
 
 class Masker:
-    """Masks a report's data, and then its text, from which it also takes every string that it hid in the data."""
+    """Masks a report's data and then its text. Every string that it hid in the data is hidden in the text too."""
 
     def __init__(self, unmasked: Iterable[str] = ()) -> None:
-        """`ours` are fields that are open in this report alone."""
+        """`unmasked` names further fields to show in this report."""
         self._unmasked = _UNMASKED_FIELDS.union(unmasked)
         self._hidden: set[str] = set()
         self._shown: set[str] = set()

@@ -1,7 +1,7 @@
-"""The holder of the approvals key. It believes no row that it did not sign itself.
+"""Signs rows with the approvals key, and refuses any row that it did not sign.
 
-It signs an operator's roles, credential and enrolment when dual control makes them, and a proposal once it has
-checked those of the proposer. So a row that was written straight into the database leads to no approval.
+It signs an operator's roles, credential and enrolment when dual control creates them, and a proposal once it has
+verified the proposer's. So a row that was written straight into the database cannot lead to an approval.
 """
 
 from functools import cached_property
@@ -36,7 +36,7 @@ def credential_statement(name: str, digest: str) -> bytes:
 
 
 class ApprovalSigner:
-    """Opens nothing until it is used. Checking needs only the public keys, and signing needs `keys` too."""
+    """Opens no key until it is used. Verifying needs only the public keys, and signing needs `keys` too."""
 
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
@@ -52,11 +52,11 @@ class ApprovalSigner:
         return signatures.encode_signature(key, self._keyring.sign(self._label, signed))
 
     def require_signature(self, what: str, signature: str, signed: bytes) -> None:
-        if flaw := signatures.signature_error(signature, signed, self.public_keys):
-            raise Refusal(None, f"{what} cannot be trusted: {flaw}. Run `tillgate audit`.", status=403)
+        if error := signatures.signature_error(signature, signed, self.public_keys):
+            raise Refusal(None, f"{what} cannot be trusted: {error}. Run `tillgate audit`.", status=403)
 
     async def verify_credential(self, connection: Connection, operator: Operator) -> None:
-        """The credential that this operator presented must be one that was signed for them."""
+        """Refuses unless the credential that this operator presented was signed for them."""
         signature = await connection.fetchval(_CREDENTIAL, operator.credential, operator.name)
         if signature is None:
             raise Refusal(None, "This operator credential has just been revoked.", status=401)
@@ -73,11 +73,11 @@ class ApprovalSigner:
         """Live business time is real time, whatever has been written to the store's clock."""
         return real_ms() if self.settings.mode == "live" else stores_time_ms
 
-    def mark_founder_created(self, place: int) -> None:
-        """Marks it in the HSM, so that emptying the table of operators does not open the founding again."""
+    def mark_founder_created(self, number: int) -> None:
+        """Records it in the HSM, so that emptying the table of operators does not allow new founders."""
         from gateway.keys import create_keys
 
-        label = f"founder-{place}"
+        label = f"founder-{number}"
         if isinstance(self._keys, Pkcs11) and not create_keys(self._keys, self.settings.mode, {label: "mac"}):
             raise Refusal(None, f"The HSM token has the mark {label}, so that operator has been made once already.")
 

@@ -18,7 +18,7 @@ SECRET_BYTES = 24  # random enough that a fast hash will do
 
 # ASCII in one case, so that no two names look alike in the trail.
 _NAME = re.compile(r"[a-z][a-z0-9._@-]{0,63}")
-_HOLDER = """
+_OPERATOR_OF_CREDENTIAL = """
 SELECT name, roles FROM operator_credentials JOIN operators ON name = operator
 WHERE digest = $1 AND NOT revoked AND NOT removed
   AND NOT EXISTS (SELECT FROM lost_runs WHERE approval IS NULL AND run NOT IN (SELECT run FROM recovered_losses))
@@ -36,7 +36,7 @@ class OperatorRole(StrEnum):
 class Operator(Struct, frozen=True):
     name: str
     roles: tuple[str, ...]
-    credential: str = ""  # the digest of the one that they presented
+    credential: str = ""  # the digest of the credential that they presented
 
     def require(self, role: str) -> None:
         if role not in self.roles:
@@ -62,7 +62,7 @@ def new_secret(purpose: str) -> str:
 
 
 async def authenticate(control: Database, credential: str) -> Operator:
-    rows = await control.fetch(_HOLDER, digest_of(credential))
+    rows = await control.fetch(_OPERATOR_OF_CREDENTIAL, digest_of(credential))
     if not rows:
         raise Refusal(None, "This operator credential is unknown here, or was revoked.", status=401)
     return Operator(rows[0]["name"], tuple(rows[0]["roles"]), digest_of(credential))

@@ -1,6 +1,6 @@
 """Operators' passkeys, and the one-time links that enrol them.
 
-Only an operator's own credential gets a link, so nobody can come by a passkey in another's name.
+A link is issued only against an operator's own credential, so nobody can enrol a passkey in another's name.
 """
 
 from msgspec import Struct
@@ -16,21 +16,22 @@ from gateway.storage.database import Database
 
 LINK_LIFETIME_MS = 15 * 60_000  # from one's own terminal to one's own browser
 
-_HOLDER = """
+_JOIN_OPERATOR = """
 JOIN operator_credentials c ON c.digest = credential AND NOT c.revoked
 JOIN operators o ON o.name = c.operator AND NOT o.removed
 """
-_LINK = f"SELECT name, credential, expires_ms, l.signature FROM passkey_links l {_HOLDER} WHERE l.digest = $1"
-_PASSKEYS = f"""
-SELECT id, name, credential, public_key, sign_count, made_ms, used_ms, p.signature FROM passkeys p {_HOLDER}
-WHERE NOT p.revoked
+_COLUMNS = "id, name, credential, public_key, sign_count, made_ms, used_ms, p.signature"
+_LINK = f"SELECT name, credential, expires_ms, l.signature FROM passkey_links l {_JOIN_OPERATOR} WHERE l.digest = $1"
+_BY_ID = f"SELECT {_COLUMNS} FROM passkeys p {_JOIN_OPERATOR} WHERE NOT p.revoked AND id = $1"
+_BY_OPERATOR = f"""
+SELECT {_COLUMNS} FROM passkeys p {_JOIN_OPERATOR} WHERE NOT p.revoked AND name = coalesce($1, name) ORDER BY made_ms
 """
 _NEW_LINK = """
 INSERT INTO passkey_links VALUES ($1, $2, $3, $4)
 ON CONFLICT (credential) DO UPDATE SET digest = $2, expires_ms = $3, signature = $4
 """
 _ADD = "INSERT INTO passkeys VALUES ($1, $2, $3, $4, $5, $6) ON CONFLICT DO NOTHING RETURNING true"
-_SPENT = "This link is used or expired. Get another with `tillgate operators link`."
+_LINK_UNUSABLE = "This link is used or expired. Get another with `tillgate operators link`."
 
 
 class Passkey(Struct, frozen=True):
@@ -51,7 +52,7 @@ class Passkey(Struct, frozen=True):
 async def issue_link(
     control: Database, signer: ApprovalSigner, operator: Operator, public_url: str, expires_ms: int
 ) -> str:
-    """It takes the place of any earlier one. Its secret is in the fragment, which reaches no proxy's log."""
+    """Replaces any earlier link. The secret is in the URL's fragment, so it reaches no proxy's log."""
     secret = new_secret("link")
     row = (operator.credential, digest_of(secret), expires_ms)
     async with control.transaction() as connection:
@@ -62,10 +63,10 @@ async def issue_link(
 
 
 async def operator_of_link(connection: Connection, signer: ApprovalSigner, secret: str, now_ms: int) -> Operator:
-    """Whose link this is."""
+    """Refuses a link that is used, expired or forged."""
     row = await connection.fetchrow(_LINK, digest := digest_of(secret))
     if row is None or now_ms >= row["expires_ms"]:
-        raise Refusal(None, _SPENT, status=403)
+        raise Refusal(None, _LINK_UNUSABLE, status=403)
     name, credential, expires_ms, signature = row
     signer.require_signature("This link", signature, statement("passkey link", name, credential, digest, expires_ms))
     return Operator(name, (), credential)
@@ -80,13 +81,13 @@ async def enrol(
         signature = signer.sign(_passkey_statement(operator.name, operator.credential, passkey_id, public_key))
         row = (passkey_id, operator.credential, public_key, digest_of(secret), signature, now_ms)
         if not await connection.fetchval(_ADD, *row):
-            raise Refusal(None, _SPENT, status=403)
+            raise Refusal(None, _LINK_UNUSABLE, status=403)
         await connection.execute("DELETE FROM passkey_links WHERE credential = $1", operator.credential)
         await audit_trail.record(operator, connection, "passkey.enrol", operator.name, {"passkey": passkey_id})
 
 
 async def verified_passkey(control: Database, signer: ApprovalSigner, passkey_id: str) -> Passkey:
-    if not (rows := await control.fetch(f"{_PASSKEYS} AND id = $1", passkey_id)):
+    if not (rows := await control.fetch(_BY_ID, passkey_id)):
         raise Refusal(None, "This passkey is unknown here, or it or its operator's credential was revoked.", status=403)
     passkey = Passkey(*rows[0])
     signer.require_signature("This passkey", passkey.signature, passkey.statement)
@@ -94,12 +95,13 @@ async def verified_passkey(control: Database, signer: ApprovalSigner, passkey_id
 
 
 async def list_passkeys(control: Database, name: str | None = None) -> list[Passkey]:
-    rows = await control.fetch(f"{_PASSKEYS} AND name = coalesce($1, name) ORDER BY made_ms", name)
+    """The passkeys that still work, of one operator or of all."""
+    rows = await control.fetch(_BY_OPERATOR, name)
     return [Passkey(*row) for row in rows]
 
 
 async def revoke(control: Database, operator: Operator, passkey_id: str) -> None:
-    """One's own. Its sessions end with it."""
+    """Revokes one of the operator's own passkeys, which ends its sessions."""
     sql = "UPDATE passkeys SET revoked = true WHERE id = $1 AND credential = $2 AND NOT revoked RETURNING true"
     async with control.transaction() as connection:
         if not await connection.fetchval(sql, passkey_id, operator.credential):

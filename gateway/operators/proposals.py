@@ -1,7 +1,7 @@
-"""Dual control. One operator proposes exact content, and a different one approves it, once, before it expires.
+"""Dual control, or maker-checker: one operator proposes exact content, and another approves it before it expires.
 
-The tables enforce the same rules. The checks here come first in order to say what went wrong. A kind that has a
-notary does not rest on the tables at all: its proposal and its approval are signed.
+The tables' constraints enforce the same rules, and the checks here come first to give a clear message. A kind that has
+a signer does not rely on the tables at all, because its proposal and its approval are signed.
 """
 
 import hashlib
@@ -24,24 +24,32 @@ from gateway.storage.connection import Connection
 from gateway.storage.database import Database
 from hotpath import canonical_json
 
-LIFETIME_MS = 3 * 86_400_000  # outlasts a weekend, but not the proposer's memory of why
-APPROVAL_LIFETIME_MS = 86_400_000  # for its effect to reach another store: outlasts an outage, but is never a surprise
+LIFETIME_MS = 3 * 86_400_000  # longer than a weekend
+APPROVAL_LIFETIME_MS = 86_400_000  # for its effect to reach another store. Longer than an outage, but not stale
 
 Content = TypeVar("Content", bound=Struct)
 
+# The columns are in the order of `Proposal`'s fields.
 _PROPOSALS = """
-SELECT row_to_json(found) FROM (
-    SELECT id, kind, role, content, reason, p.proposer, expires_ms, operator AS decided_by, at_ms AS decided_ms,
-           p.signature, coalesce(v.signature, '') AS approval_signature,
-           coalesce(signed_ms, 0) AS signed_ms, coalesce(lapses_ms, 0) AS lapses_ms,
-           CASE WHEN approved THEN 'approved' WHEN NOT approved THEN 'rejected'
-                WHEN business_now_ms() >= expires_ms THEN 'expired' ELSE 'pending' END AS status
-    FROM proposals p LEFT JOIN verdicts v ON proposal = id WHERE {}
-) found
+SELECT id, kind, role, content, reason, p.proposer, expires_ms,
+       CASE WHEN approved THEN 'approved' WHEN NOT approved THEN 'rejected'
+            WHEN business_now_ms() >= expires_ms THEN 'expired' ELSE 'pending' END,
+       operator, at_ms, p.signature, coalesce(v.signature, ''), coalesce(signed_ms, 0), coalesce(lapses_ms, 0)
+FROM proposals p LEFT JOIN verdicts v ON proposal = id
 """
-_UNEXPIRED = "expires_ms > (SELECT business_now_ms())"
-_PENDING = f"approved IS NULL AND id = ANY(ARRAY(SELECT id FROM proposals WHERE {_UNEXPIRED}))"
-_OVER = f"NOT (approved IS NULL AND {_UNEXPIRED})"
+_IS_PENDING = """
+approved IS NULL AND id = ANY(ARRAY(SELECT id FROM proposals WHERE expires_ms > (SELECT business_now_ms())))
+"""
+_BY_ID = f"{_PROPOSALS} WHERE id = $1"
+_ALL = f"{_PROPOSALS} ORDER BY id"
+_PENDING = f"{_PROPOSALS} WHERE {_IS_PENDING} ORDER BY id"
+_PENDING_OF_PROPOSER = f"{_PROPOSALS} WHERE {_IS_PENDING} AND p.proposer = $1"
+_PENDING_PAGE = f"{_PROPOSALS} WHERE {_IS_PENDING} AND role = ANY($1::text[]) AND id < $2 ORDER BY id DESC LIMIT $3"
+_CLOSED_PAGE = f"""
+{_PROPOSALS} WHERE NOT (approved IS NULL AND expires_ms > (SELECT business_now_ms()))
+  AND role = ANY($1::text[]) AND id < $2 ORDER BY id DESC LIMIT $3
+"""
+_AWAITING_EFFECT = f"{_PROPOSALS} WHERE approved AND id = ANY(ARRAY(TABLE awaiting_effect)) ORDER BY id"
 
 
 class Proposal(Struct, frozen=True):
@@ -67,7 +75,7 @@ class Proposal(Struct, frozen=True):
 
     @property
     def approval(self) -> Approval:
-        """What the rows say, which is worth nothing until `signatures.verify` accepts it."""
+        """As the rows have it. Do not trust it until `signatures.approval_error` has found nothing wrong."""
         parts = (self.id, self.kind, self.content, self.reason, self.proposer, self.decided_by or "")
         return Approval(*parts, self.signed_ms, self.lapses_ms, self.approval_signature)
 
@@ -80,14 +88,14 @@ class Proposal(Struct, frozen=True):
 
 
 class ApprovalEffect(Struct, frozen=True):
-    """What the approver is told. It is stored nowhere, so it may hold a secret."""
+    """What the approver is shown. It is never stored, so it may hold a secret."""
 
     message: str
     values: Mapping[str, str] = {}
 
 
 class ProposalKind(Struct, frozen=True):
-    """`carry_out` runs in the approval's transaction. If it raises, the proposal stays pending."""
+    """`execute` runs in the approval's transaction. If it raises, the proposal stays pending."""
 
     name: str
     role: OperatorRole  # which both operators need
@@ -165,13 +173,13 @@ async def approve(
 
 
 async def defer_effect(connection: Connection, proposal: Proposal) -> ApprovalEffect:
-    """The `carry_out` of a kind whose effect is in another store, and so must follow the approval's commit."""
+    """The `execute` of a kind whose effect is in another store, and so must wait for the approval to commit."""
     await connection.execute("INSERT INTO awaiting_effect VALUES ($1)", proposal.id)
     return ApprovalEffect("The scheduler will carry it out.")
 
 
 async def list_awaiting_effect(control: Database) -> list[Proposal]:
-    return await _select(control, "approved AND id = ANY(ARRAY(TABLE awaiting_effect)) ORDER BY id")
+    return await _select(control, _AWAITING_EFFECT)
 
 
 async def mark_effect_done(control: Database, proposal_id: str) -> None:
@@ -179,7 +187,7 @@ async def mark_effect_done(control: Database, proposal_id: str) -> None:
 
 
 async def reject(control: Database, operator: Operator, proposal_id: str, reason: str) -> Proposal:
-    """Its own proposer may, too."""
+    """By any operator who has the proposal's role, or by its proposer."""
     async with control.transaction() as connection:
         proposal = await _lock_pending(connection, proposal_id)
         if operator.name != proposal.proposer:
@@ -188,31 +196,29 @@ async def reject(control: Database, operator: Operator, proposal_id: str, reason
 
 
 async def reject_all_of(connection: Connection, operator: Operator, proposer: str, reason: str) -> None:
-    for proposal in await _select(connection, f"{_PENDING} AND p.proposer = $1", proposer):
+    for proposal in await _select(connection, _PENDING_OF_PROPOSER, proposer):
         await record_verdict(connection, operator, proposal, reason, approved=False)
 
 
 async def find(connection: Connection, proposal_id: str) -> Proposal:
-    if not (found := await _select(connection, "id = $1", proposal_id)):
+    if not (found := await _select(connection, _BY_ID, proposal_id)):
         raise no_such("proposal", proposal_id)
     return found[0]
 
 
 async def list_proposals(control: Database, *, pending_only: bool) -> list[Proposal]:
-    return await _select(control, f"{_PENDING if pending_only else 'true'} ORDER BY id")
+    return await _select(control, _PENDING if pending_only else _ALL)
 
 
 async def page_of_proposals(
     control: Database, roles: Iterable[str], pending: bool, before: str, limit: int
 ) -> list[Proposal]:
-    """A page of those that need one of these roles: either the pending ones, or the rest."""
-    page = f"{_PENDING if pending else _OVER} AND role = ANY($1::text[]) AND id < $2 ORDER BY id DESC LIMIT $3"
-    return await _select(control, page, list(roles), before, limit)
+    """Newest first, of the proposals that need one of these roles: either the pending ones, or all the others."""
+    return await _select(control, _PENDING_PAGE if pending else _CLOSED_PAGE, list(roles), before, limit)
 
 
-async def _select(control: Database | Connection, condition: str, *arguments: object) -> list[Proposal]:
-    rows = await control.fetch(_PROPOSALS.format(condition), *arguments)
-    return [msgspec.json.decode(body, type=Proposal) for (body,) in rows]
+async def _select(control: Database | Connection, sql: str, *arguments: object) -> list[Proposal]:
+    return [Proposal(*row) for row in await control.fetch(sql, *arguments)]
 
 
 async def _now_ms(connection: Connection, kind: ProposalKind) -> int:

@@ -1,7 +1,7 @@
-"""Who the operators are. Taking access away needs one admin, and giving it needs two.
+"""Adds, enrols and removes operators. Revoking access takes one admin, and granting it takes two.
 
-Whoever is given access gets one code from the proposer and another from the approver, and trades the pair for a
-credential. So neither of those two ever holds enough to act as a second person.
+A new operator gets one code from the proposer and another from the approver, and exchanges the pair for a credential.
+So neither admin ever holds enough to act as a second person.
 """
 
 from collections.abc import Awaitable, Callable, Sequence
@@ -67,20 +67,20 @@ async def add_founder(control: Database, signer: ApprovalSigner, name: str, cred
     """Adds one of the first two operators. Both have every role, since any proposal needs two who hold one."""
     async with control.transaction() as connection:
         await lock_operators(connection)
-        if not (wanted := await founders_missing(connection)):
+        if not (missing := await founders_missing(connection)):
             raise Refusal(None, "The first two operators have been made. Propose another with `operators add`.")
         await _require_unused(connection, name)
-        held, place = sorted(role.value for role in OperatorRole), FOUNDERS + 1 - wanted
-        await connection.execute(_INSERT, name, held, place, None, signer.sign(roles_statement(name, held)))
+        roles, number = sorted(role.value for role in OperatorRole), FOUNDERS + 1 - missing
+        await connection.execute(_INSERT, name, roles, number, None, signer.sign(roles_statement(name, roles)))
         await _give_credential(connection, signer, name, credential)
-        await audit_trail.record(None, connection, "operator.found", name, {"roles": held})
-        signer.mark_founder_created(place)
+        await audit_trail.record(None, connection, "operator.found", name, {"roles": roles})
+        signer.mark_founder_created(number)
 
 
 async def propose_adding(
     control: Database, signer: ApprovalSigner, proposer: Operator, name: str, roles: tuple[str, ...], reason: str
 ) -> tuple[Proposal, str]:
-    """Also gives the proposer's code."""
+    """Returns the proposal and the proposer's enrolment code."""
     code = new_secret("enrolment")
     async with control.transaction() as connection:
         await _require_unused(connection, name)

@@ -1,4 +1,4 @@
-"""Console sessions. Each is signed, and is checked against its operator's standing at every request."""
+"""Console sessions. Each is signed, and every request checks that its passkey and its operator are still valid."""
 
 from msgspec import Struct
 
@@ -12,7 +12,7 @@ from gateway.operators.signatures import signature_error, statement
 from gateway.storage.database import Database
 
 LIFETIME_MS = 8 * 3_600_000  # a shift
-IDLE_MS = 30 * 60_000  # a desk that has been left
+IDLE_MS = 30 * 60_000  # an unattended browser
 
 _OPEN = "INSERT INTO sessions VALUES ($1, $2, $3, $4, $5, $6) ON CONFLICT DO NOTHING RETURNING true"
 _USED = "UPDATE passkeys SET used_ms = $2, sign_count = greatest(sign_count, $3) WHERE id = $1 AND NOT revoked"
@@ -33,7 +33,7 @@ class Session(Struct, frozen=True):
 async def begin(
     control: Database, signer: ApprovalSigner, passkey: Passkey, challenge: str, sign_count: int, now_ms: int
 ) -> str:
-    """For a trusted passkey that has just answered `challenge`. Returns the session's secret."""
+    """For a verified passkey that has just answered `challenge`. Returns the session's secret."""
     secret, expires_ms = new_secret("session"), now_ms + LIFETIME_MS
     digest, operator = digest_of(secret), Operator(passkey.operator, (), passkey.credential)
     async with control.transaction() as connection:

@@ -1,7 +1,7 @@
-"""What the approvals key signs, and how anyone who has its public half checks that. ECDSA on P-256 with SHA-256.
+"""The statements that the approvals key signs, and their verification. The scheme is ECDSA on P-256 with SHA-256.
 
-A signature is the key's fingerprint, a colon, and r and s in base64. Each statement starts with what it is, so that
-a signature on one sort is never good for another.
+A signature is the key's fingerprint, a colon, and r and s in base64. Each statement starts with its type, so that a
+signature on one type is never valid for another.
 """
 
 import base64
@@ -27,8 +27,8 @@ _SIGNATURE = re.compile(r"([a-z2-7]{16}):([A-Za-z0-9+/]{86}==)")
 _PEM = re.compile(rb"-----BEGIN PUBLIC KEY-----[^-]*-----END PUBLIC KEY-----")
 
 
-def statement(sort: str, *parts: object) -> bytes:
-    return canonical_json([f"tillgate {sort}", *map(str, parts)])
+def statement(kind: str, *parts: object) -> bytes:
+    return canonical_json([f"tillgate {kind}", *map(str, parts)])
 
 
 def approval_statement(approval: Approval) -> bytes:
@@ -45,7 +45,7 @@ def encode_signature(key: ec.EllipticCurvePublicKey, r_and_s: bytes) -> str:
 
 
 def signature_error(signature: str, signed: bytes, keys: PublicKeys) -> str | None:
-    """Why the signature is no good, or None if it is."""
+    """Why the signature is invalid, or None if it is valid."""
     if not (parts := _SIGNATURE.fullmatch(signature)):
         return "it is not signed"
     if parts[1] not in keys:
@@ -60,16 +60,16 @@ def signature_error(signature: str, signed: bytes, keys: PublicKeys) -> str | No
 
 
 def approval_error(approval: Approval, keys: PublicKeys, at_ms: int) -> str | None:
-    """Why this is no authority for something done at that time, or None if it is."""
-    if found := signature_error(approval.signature, approval_statement(approval), keys):
-        return found
+    """Why this approval does not authorise something done at that time, or None if it does."""
+    if error := signature_error(approval.signature, approval_statement(approval), keys):
+        return error
     if approval.proposer == approval.approver:
         return "its own proposer approved it"
     return "it had expired" if at_ms >= approval.expires_ms else None
 
 
 def public_keys(settings: Settings) -> PublicKeys:
-    """From a file and never from a store, whose writers could put their own there. With no [approvals], none."""
+    """Read from a file and never from a store, whose writers could add their own. Empty with no [approvals]."""
     return {} if settings.approvals is None else read_public_keys(Path(settings.approvals.public_keys))
 
 

@@ -1,4 +1,4 @@
-"""`restores recover books`: puts back what the receipts show, and tells of each thing."""
+"""`restores recover books`: puts back what the receipts show, and reports each payout, approval and list."""
 
 from collections.abc import AsyncIterator
 
@@ -13,34 +13,36 @@ from gateway.core.settings import Settings
 from gateway.storage.business_time import read_clock
 from gateway.storage.database import Database
 
-_SENT = "Import the bank's statements and reports since then."
+_IMPORT_STATEMENTS = "Import the bank's statements and reports since then."
 
 
 async def recover_books(settings: Settings, books: Database) -> AsyncIterator[ReportLine]:
     async with open_executor(settings) as executor:
         now_ms = (await read_clock(executor.control)).now_ms()
-        found = await reopening.recover_from_receipts(executor, settings, books_actions(settings), now_ms)
-    items = []
-    for file in found.files:
+        result = await reopening.recover_from_receipts(executor, settings, books_actions(settings), now_ms)
+    lines = []
+    for file in result.files:
         statuses = await instructions.statuses_by_key(books, file)
         for each in file.instructions:
             merchant, kind = (each.payout.merchant, "payout") if each.payout else (None, "sweep")
             sent = f"It was sent in {file.id} at {iso(file.made_ms)}, with the key {each.key}."
             if status := statuses.get(each.key):
-                item = ReportLine(merchant, each.subject, kind, "recovered", sent, _SENT if status == "pending" else "")
+                line = ReportLine(
+                    merchant, each.subject, kind, "recovered", sent, _IMPORT_STATEMENTS if status == "pending" else ""
+                )
             else:
-                item = ReportLine(merchant, each.subject, kind, "unrecovered", sent, "See `tillgate breaks list`.")
-            items.append(replace(item, amount=each.amount, currency=file.currency))
-    left = {each.approval.proposal: each for each in found.waivers}
-    for approval in (each.approval for each in found.missing.approvals if each.done):
-        if waiver := left.get(approval.proposal):
+                line = ReportLine(merchant, each.subject, kind, "unrecovered", sent, "See `tillgate breaks list`.")
+            lines.append(replace(line, amount=each.amount, currency=file.currency))
+    waivers = {each.approval.proposal: each for each in result.waivers}
+    for approval in (each.approval for each in result.missing.approvals if each.done):
+        if waiver := waivers.get(approval.proposal):
             held = ", ".join(approvals.affected_payees(approval))
             to_do = f"Mend that and run this again, or resume without it{held and f', which holds {held}'}."
-            items.append(ReportLine(None, approval.proposal, approval.kind, "unrecovered", waiver.why, to_do))
+            lines.append(ReportLine(None, approval.proposal, approval.kind, "unrecovered", waiver.why, to_do))
         elif outcome := await execution_result(books, approval.proposal):
-            items.append(ReportLine(None, approval.proposal, approval.kind, "recovered", outcome.message))
-    for one in found.missing.lists:
+            lines.append(ReportLine(None, approval.proposal, approval.kind, "recovered", outcome.message))
+    for one in result.missing.lists:
         imported, to_do = f"It was imported at {iso(one.imported_ms)}.", "Import it again, or a later one."
-        items.append(ReportLine(None, one.digest, "sanctions list", "unrecovered", imported, to_do))
-    for item in sorted(items, key=lambda each: each.merchant or ""):
-        yield item
+        lines.append(ReportLine(None, one.digest, "sanctions list", "unrecovered", imported, to_do))
+    for line in sorted(lines, key=lambda each: each.merchant or ""):
+        yield line

@@ -1,4 +1,7 @@
-"""Cards after a restore of the vault or of a shard. The vault is reached over the link, as only the CDE may open it."""
+"""Erases again the cards that a restore of the vault or of a shard brought back, and lists those that it lost.
+
+Only the CDE may open the vault, so it is reached over the link.
+"""
 
 import asyncio
 import contextlib
@@ -24,7 +27,7 @@ from gateway.storage.database import Database
 from gateway.storage.restores.losses import StoreLoss, intact_until_ms, open_losses
 from gateway.storage.stores import database_named
 
-CONNECT_TIMEOUT_S = 2.0  # an approval's transaction has three
+CONNECT_TIMEOUT_S = 2.0  # within the three seconds that an approval's transaction has
 
 
 async def vault_losses(settings: Settings) -> list[StoreLoss]:
@@ -79,7 +82,7 @@ async def retire_cards_again(engine: PaymentEngine, shard: Shard, losses: Sequen
 
 
 async def _describe_lost_cards(shard: Database, losses: Sequence[StoreLoss], cde: CdeClient) -> list[str]:
-    """A line for each merchant, who must be told."""
+    """One line for each merchant, who must be notified."""
     lost: dict[str, list[str]] = defaultdict(list)
     async for methods in cards_since(shard, losses):
         for token in (await cde.ask_about_vault(link.DescribeVault(tuple(methods)))).lacking:
@@ -90,7 +93,7 @@ async def _describe_lost_cards(shard: Database, losses: Sequence[StoreLoss], cde
 async def _describe_rolled_back_secrets(
     engine: PaymentEngine, vault: link.VaultState, losses: Sequence[StoreLoss]
 ) -> list[str]:
-    """The audit trail has each change. It may have gone back too, so what the vault has is listed in any case."""
+    """Finds changes in the audit trail. That may have been restored too, so the vault's state is always listed."""
     kept_ms, noticed_ms = intact_until_ms(losses), max(each.noticed_ms for each in losses)
     changed = {
         each.subject

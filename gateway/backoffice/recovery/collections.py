@@ -1,4 +1,4 @@
-"""What two operators are told before they reopen the collections store."""
+"""The notes that two operators read before they reopen the collections store."""
 
 from collections.abc import Sequence
 

@@ -1,4 +1,4 @@
-"""What two operators are told before they reopen the control store: what was put right, and what is still lost."""
+"""The notes that two operators read before they reopen the control store: what was repaired, and what is lost."""
 
 from collections.abc import AsyncIterator, Sequence
 
@@ -26,7 +26,7 @@ _KEYS_IN_FORCE = """
 SELECT id, merchant, kind, last4 FROM credentials
 WHERE NOT revoked AND coalesce(expires_ms > business_now_ms(), true) ORDER BY merchant, id
 """
-# One step down the index for each merchant, however many payments it has.
+# One index look-up for each merchant, however many payments it has.
 _SHARDS_MERCHANTS = """
 WITH RECURSIVE found (merchant) AS (
     SELECT min(merchant) FROM intents

@@ -1,7 +1,8 @@
-"""Keeps the control store's changes copied, and applies again those that a restore has undone.
+"""Copies the control store's changes to the shards, and applies again those that a restore has undone.
 
-Whoever can write to a shard can write a copy. So one gives an operator nothing unless the approvals key signed it, and
-none gives a merchant a key. None undoes a revocation, whatever its time. The rest is shown to those who reopen.
+Anybody who can write to a shard can forge a copy. So a copy grants an operator nothing unless the approvals key signed
+it, never gives a merchant a key, and never undoes a revocation, whatever its time. Its other effects are shown to the
+operators who reopen the store.
 """
 
 import contextlib
@@ -28,7 +29,7 @@ from gateway.storage.restores.detection import detect_restores
 from gateway.storage.restores.losses import open_losses
 from gateway.storage.stores import control_database, shard_databases
 
-# Every state that ends a right, and then the latest. A clock that was set back, or a forger, can make any the latest.
+# Every state that revokes a right, and then the latest. The latest alone will not do, because its time can be forged.
 _STATES_TO_APPLY = """
 SELECT subject, state FROM (
     SELECT subject, state, at_us, at_us = max(at_us) OVER (PARTITION BY subject) AS is_latest,
@@ -72,7 +73,7 @@ _ADVANCE = "UPDATE business_clock SET generation = generation + 1, offset_ms = $
 _MARK_RECOVERED = (
     "INSERT INTO recovered_losses (run) SELECT unnest($1::text[]::uuid[]) ON CONFLICT DO NOTHING RETURNING true"
 )
-# Each works once or for a short time, and may have been used or ended since.
+# Sessions, links, elevations and enrolment codes may have been used or ended after the backup.
 _END_SIGN_INS = """
 WITH ended AS (UPDATE sessions SET ended = true WHERE NOT ended), links AS (DELETE FROM passkey_links),
      elevated AS (DELETE FROM elevations)
@@ -84,7 +85,7 @@ _DONE = "SELECT unnest(done) FROM recovered_losses WHERE run = ANY($1::text[]::u
 
 class ReapplyResult(Struct, frozen=True):
     copies: ChangeCopies
-    done: list[str]  # since the store was closed
+    done: list[str]  # a line for each change that has been applied again since the store was closed
 
 
 class _OperatorState(Struct, frozen=True):
@@ -120,7 +121,7 @@ async def open_shards(settings: Settings) -> AsyncIterator[list[Database]]:
 
 
 async def copy_now(settings: Settings) -> None:
-    """After a change. It raises the watermark too, so that a restore to just before the change is found."""
+    """Call it after a change. It also raises the watermark, so that a restore to just before is detected."""
     try:
         async with control_database(settings) as control, open_shards(settings) as shards:
             while await copy_changes(settings, control, shards):
@@ -130,7 +131,7 @@ async def copy_now(settings: Settings) -> None:
 
 
 async def reapply_if_closed(settings: Settings) -> ReapplyResult | None:
-    """Call it before an operator is authenticated. It is safe to repeat, and then hears any shard that was down."""
+    """Call it before authenticating an operator. Safe to repeat, and a repeat reads any shard that was down."""
     async with control_database(settings, bulk=True) as control, open_shards(settings) as shards:
         if not (losses := await open_losses(control)):
             return None
@@ -155,7 +156,7 @@ def _differences(before: Terms, after: Terms) -> str:
 
 
 class _Reapplier:
-    """Each kind's method brings one subject to its latest state, and says what that changed, if anything."""
+    """Has a method for each kind of change, which applies one state and returns a line if that changed anything."""
 
     def __init__(self, connection: Connection, settings: Settings) -> None:
         self._connection = connection

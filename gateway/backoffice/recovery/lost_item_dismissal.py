@@ -1,4 +1,4 @@
-"""Putting to rest what a shard's recovery could not bring back, which takes two finance operators."""
+"""Dismisses items that a shard's recovery could not bring back, which lifts their blocks. It takes two operators."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -16,7 +16,7 @@ from gateway.storage.connection import Connection
 from gateway.storage.database import Database
 from gateway.storage.stores import database_named
 
-MAX_ITEMS = 1_000  # in one proposal, which is kept for good and shown whole to its approver
+MAX_ITEMS = 1_000  # in one proposal, which is stored permanently and shown whole to its approver
 
 
 class LostItemDismissal(Struct, frozen=True):

@@ -1,4 +1,4 @@
-"""Recovering a store that has gone back, and reopening it, which takes two finance operators."""
+"""The procedure for a restored store: list it as closed, recover it, and have two finance operators reopen it."""
 
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from functools import partial
@@ -29,11 +29,11 @@ VAULT = "vault"  # which is reached through the CDE
 class RecoverySteps(Struct, frozen=True):
     """What one kind of store needs between being closed and being reopened."""
 
-    # Brings back what other stores remember, and gives what was lost, by merchant. It is safe to repeat and to kill.
+    # Rebuilds what other stores remember, and yields the report, by merchant. It is safe to repeat and to kill.
     recover: Callable[[Settings, Database], AsyncIterator[ReportLine]] | None = None
-    # Raises a Refusal that says what is still to be done. It is asked at the proposal, and again at the approval.
+    # Raises a Refusal that says what is still to be done. It runs at the proposal, and again at the approval.
     require_ready: Callable[[Settings, Database], Awaitable[None]] | None = None
-    # Takes away again what the restore brought back, and gives notes for both operators. Every proposal runs it.
+    # Repeats the removals that the restore undid, and returns notes for both operators. Every proposal runs it.
     prepare: Callable[[Settings, str, Sequence[StoreLoss]], Awaitable[list[str]]] | None = None
 
 
@@ -59,7 +59,7 @@ def steps_for(store: str) -> RecoverySteps:
 
 
 async def closed_stores(settings: Settings) -> tuple[dict[str, list[StoreLoss]], list[str]]:
-    """Also gives those that do not answer. A host that has the vault's address needs no CDE for this."""
+    """The closed stores with their losses, and the unreachable ones. With [vault] set, this needs no CDE."""
     found = await detect_restores(settings, without=())
     closed, unreachable = {}, found.unreachable
     for name in sorted(found.closed):
@@ -133,7 +133,7 @@ async def _losses_if_ready(settings: Settings, name: str) -> list[StoreLoss]:
 
 
 async def _execute(settings: Settings, _control: Connection, proposal: Proposal) -> ApprovalEffect:
-    """The store keeps the signed approval, so its evidence is there even if the control store's commit then fails."""
+    """The reopened store holds the signed approval, so it survives if the control store's commit fails."""
     reopening = proposal.read(Reopening)
     name, losses = reopening.store, reopening.losses
     if await _losses_if_ready(settings, name) != losses:

@@ -1,14 +1,17 @@
-"""One line of what `tillgate restores recover` reports."""
+"""One line of what `tillgate restores recover` prints, whichever store it recovered.
+
+A line is only a report. What blocks money is stored by the plane: a shard's `lost_items`, or breaks in the books.
+"""
 
 from typing import Literal
 
 from msgspec import Struct
 
 RecoveryOutcome = Literal[
-    "recovered",  # it is back
-    "pending",  # it is back, and its provider will be asked how it ended
-    "lost",  # it is not back, and no money depends on it
-    "unrecovered",  # it is not back, and `audit` names it until operators dismiss it
+    "recovered",  # it has been rebuilt
+    "pending",  # it has been rebuilt, and its provider will be asked for its outcome
+    "lost",  # it is gone, and no money depends on it
+    "unrecovered",  # it is gone, and `audit` reports it until operators dismiss it
     "dismissed",
 ]
 

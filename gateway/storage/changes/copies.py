@@ -1,4 +1,4 @@
-"""Copies a store's changes to other stores and to a file, and finds those that it has lost."""
+"""Copies a store's recorded changes to other stores and to a file, and reads the copies back after a restore."""
 
 import asyncio
 import contextlib
@@ -41,11 +41,11 @@ class RecordedChange(Struct, frozen=True):
 
 class ChangeCopies(Struct, frozen=True):
     changes: list[RecordedChange]  # oldest first
-    doubts: list[str]  # why there may have been others
+    doubts: list[str]  # reasons why some changes may be missing
 
 
 async def copy_changes(settings: Settings, origin: Database, holders: Sequence[Database]) -> bool:
-    """Says whether more may be waiting. Changes that no holder takes go on waiting."""
+    """Copies a page to `holders`, and returns whether more may be waiting. Raises Unavailable if none takes it."""
     if not (rows := await origin.fetch(_UNCOPIED, PAGE_CHANGES)):
         return False
     changes = [_change(*row[:-1]) for row in rows]
@@ -54,14 +54,14 @@ async def copy_changes(settings: Settings, origin: Database, holders: Sequence[D
         with contextlib.suppress(OSError):  # the settings' folder may be read-only
             await asyncio.to_thread(_append, path, unfiled)
 
-    async def takes(holder: Database) -> bool:
+    async def copy_to(holder: Database) -> bool:
         try:
             await holder.fetch(_INSERT_COPIES, origin.name, changes)
         except Unavailable:
             return False
         return True
 
-    copied = any(await asyncio.gather(*map(takes, holders)))
+    copied = any(await asyncio.gather(*map(copy_to, holders)))
     if copied or unfiled:
         await origin.fetch(_MARK_COPIED, [each.id for each in changes], copied)
     if not copied:
@@ -72,7 +72,7 @@ async def copy_changes(settings: Settings, origin: Database, holders: Sequence[D
 async def find_copies(
     settings: Settings, origin: Database, holders: Sequence[Database], losses: Sequence[StoreLoss]
 ) -> ChangeCopies:
-    """Of the changes that may have been lost. The store itself still has the earliest of them."""
+    """The copies of every change that `origin` may have lost. It may still have the earliest of them."""
     kept_ms = intact_until_ms(losses)
     since_us = (kept_ms - CHANGE_MARGIN_MS) * 1_000
     found: list[RecordedChange] = []
@@ -93,7 +93,7 @@ async def find_copies(
 
 
 async def adopt_copies(origin: Database | Connection, changes: Sequence[RecordedChange]) -> None:
-    """Makes them the store's own again, for whoever then applies them."""
+    """Records these copies as the store's own changes again. It does not apply them."""
     await origin.fetch(_INSERT_COPIES, "", changes)
 
 
@@ -109,7 +109,7 @@ async def _file_of(settings: Settings, origin: Database) -> Path | None:
 
 
 def _append(path: Path, changes: Sequence[RecordedChange]) -> None:
-    """In one write, which needs no lock for a frozen process to hold."""
+    """Uses one write and no lock, so that a frozen process cannot block the others."""
     with os.fdopen(os.open(path, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o660), "ab") as file:
         file.write(b"".join(b"\n" + msgspec.json.encode(each) for each in changes))  # so a torn line spoils no other
         file.flush()

@@ -1,12 +1,14 @@
-"""Finds a store that has gone back, and keeps it closed until two operators reopen it.
+"""Detects that a store has been restored from an earlier copy, and keeps it closed until two operators reopen it.
 
-A store's life is a series of *runs*. A new one begins whenever its server restarts or its data is copied, and each has
-a *watermark*: a time that only rises, and is written by an ordinary commit. A copy that has a watermark therefore has
+A store's life is a series of *runs*. A new one begins whenever its server restarts or its data is copied. Each run has
+a *watermark*: a time that only rises, and is written by an ordinary commit. So a copy that has a watermark also has
 everything that was committed before it.
 
-Every other store, Redis and a local file are *witnesses*. They keep the highest watermark that they have heard of for
-each run, so they can be told in any order, any number of times. However a copy was made, its last run stays where the
-copy caught it. If any witness has seen that run get further, or knows a run that the copy lacks, the copy is behind.
+Every other store, Redis and a local file are *witnesses*. A witness remembers the highest watermark that it has seen
+for each run, so it can be updated in any order and any number of times. However a copy was made, its last run's
+watermark stays where the copy caught it. If any witness has seen a higher one, or knows a run that the copy lacks, the
+copy has lost data.
 
-No connection outlives a restore. So a role looks each time that it connects, and asks the witnesses once for each run.
+No connection survives a restore. So a role checks a store each time that it connects, and asks the witnesses once for
+each new run.
 """

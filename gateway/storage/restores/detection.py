@@ -1,4 +1,4 @@
-"""Compares each store that the settings name with what its witnesses have seen, and tells them how far it has got."""
+"""Compares each configured store with its witnesses, closes any that is behind, and publishes the new watermarks."""
 
 import asyncio
 import contextlib
@@ -27,7 +27,7 @@ REDIS, FILE = "Redis", "the watermarks file"
 
 _CHECK = "SELECT lineage, present, closed_ms FROM check_runs($1::text[]::uuid[], $2)"
 _RAISE = "SELECT raise_watermark($1::text::uuid)"
-# A role that was let in before the loss was known must connect again, and is then refused.
+# A role that connected before the loss was known must connect again, and is then refused.
 _DISCONNECT = """
 SELECT pg_terminate_backend(pid) FROM pg_stat_activity
 WHERE datname = current_database() AND usename = current_user AND application_name LIKE 'tillgate %'
@@ -41,13 +41,13 @@ class Peers(Struct, frozen=True):
 
 
 def is_refused_when_closed(store: str) -> bool:
-    """The others stay in use for their own recovery, and what depends on them asks whether they are closed."""
+    """Roles cannot connect to these while closed. The others stay in use, and their users check for themselves."""
     return store.startswith(("shard", "collections"))
 
 
 @contextlib.asynccontextmanager
 async def open_peers(settings: Settings, *, without: Collection[str] = ("vault",)) -> AsyncIterator[Peers]:
-    """Each connects when it is first used."""
+    """Every configured store and witness. Each connects when it is first used."""
     stores = {
         schema.store: Database(store, schema, guarded=False)
         for store, schema in configured_stores(settings)
@@ -67,7 +67,7 @@ async def open_peers(settings: Settings, *, without: Collection[str] = ("vault",
 
 
 class RestoreDetector:
-    """What one process has heard makes it a witness too. A peer that does not answer is passed over."""
+    """Remembers the watermarks that it has seen, so the process is a witness too. Unreachable peers are skipped."""
 
     def __init__(self) -> None:
         self.closed: set[str] = set()
@@ -76,7 +76,7 @@ class RestoreDetector:
         self._lineages: dict[str, str] = {}
 
     async def detect(self, peers: Peers) -> set[str]:
-        """Hears the witnesses before it raises any watermark. Gives the stores that did not answer."""
+        """Reads the witnesses before it raises any watermark. Returns the stores that were unreachable."""
         unreachable = await _failures({name: self.check(name, each) for name, each in peers.stores.items()})
         unreachable |= await self._exchange(peers, peers.witnesses.keys() - unreachable)
         if "books" in peers.stores.keys() - unreachable:
@@ -90,12 +90,12 @@ class RestoreDetector:
         return unreachable & peers.stores.keys()
 
     async def publish(self, peers: Peers, stores: Iterable[str], witnesses: Collection[str]) -> set[str]:
-        """Raises these stores' watermarks and tells these witnesses. Gives those that did not answer."""
+        """Raises these stores' watermarks and sends them to these witnesses. Returns those that were unreachable."""
         unreachable = await _failures({name: self._raise(peers.stores[name]) for name in stores})
         return unreachable | await self._exchange(peers, set(witnesses) - unreachable)
 
     async def check(self, name: str, store: Database | Connection) -> str:
-        """Closes the store if it is behind what has been heard. Gives its present run."""
+        """Closes the store if it is behind the known watermarks. Returns the id of its current run."""
         runs = self._known.get(name, {})
         [(self._lineages[name], run, closed_ms)] = await store.fetch(_CHECK, list(runs), list(runs.values()))
         if closed_ms is None:
@@ -107,21 +107,21 @@ class RestoreDetector:
         return str(run)
 
     async def _compare(self, shard: Database, books: Database) -> None:
-        await self.check(shard.name, shard)  # the watermarks come first, since they tell how much was kept
+        await self.check(shard.name, shard)  # the watermarks come first, since they show how much was kept
         await compare_with_the_ledger(shard, books)
 
     async def _raise(self, store: Database) -> None:
         run = await self.check(store.name, store)
-        # Only an acknowledged commit's watermark is passed on, since a synchronous standby is then sure to have it.
+        # Only an acknowledged commit's watermark is published, since a synchronous standby is then sure to have it.
         if reached_ms := await store.value(_RAISE, run):
             merge_watermarks(self._known, {store.name: {run: reached_ms}})
 
     async def _exchange(self, peers: Peers, names: Iterable[str]) -> set[str]:
-        async def hear(name: str) -> None:
+        async def exchange_with(name: str) -> None:
             merge_watermarks(self._known, await peers.witnesses[name].exchange(self._known, dict(self._lineages)))
             self.witnesses_reached.add(name)
 
-        return await _failures({name: hear(name) for name in names})
+        return await _failures({name: exchange_with(name) for name in names})
 
 
 async def _failures(calls: dict[str, Awaitable[object]]) -> set[str]:
@@ -140,7 +140,7 @@ class DetectionResult(Struct, frozen=True):
 
 
 async def detect_restores(settings: Settings, *, without: Collection[str] = ("vault",)) -> DetectionResult:
-    """For a command: before it relies on the stores, or after a change that a restore must not undo unnoticed."""
+    """For a command. Call it before relying on the stores, or after a change whose loss must be detectable."""
     detector = RestoreDetector()
     async with open_peers(settings, without=without) as peers:
         unreachable = await detector.detect(peers)

@@ -1,4 +1,4 @@
-"""Keeps a role from using a store that has gone back, from its first statement on."""
+"""Checks each new connection that a role makes, so that it runs no statement on a store that has been restored."""
 
 import asyncio
 import contextlib
@@ -18,11 +18,11 @@ from gateway.storage.connection import Connection
 from gateway.storage.restores.detection import FILE, REDIS, Peers, RestoreDetector, is_refused_when_closed, open_peers
 from gateway.storage.restores.losses import StoreClosed
 
-EVERY_S = 2.0  # between the times that every witness is told of every store
-API_EVERY_S = 10.0  # the same, by each api worker, which only stands in for the scheduler
-AFTER_WRITE_S = 0.1  # Redis is told this soon after a payment's commit. It costs one more commit
+EVERY_S = 2.0  # how often every store's watermark is published to every witness
+API_EVERY_S = 10.0  # the same, by each api worker, in case the scheduler is down
+AFTER_WRITE_S = 0.1  # Redis gets a new watermark this soon after a payment's commit. That costs one more commit
 STEADY_S = 1.0  # between such commits in a long stream of payments. Ten a second would cost the peak 3%
-BURST_S = 10.0  # this long's worth of those may be made at once
+BURST_S = 10.0  # this many seconds' worth of them may be made in a burst
 
 _CLOSED = Gauge(
     "tillgate_store_closed", "1 while a restored store waits to be reopened", ["store"], multiprocess_mode="livemax"
@@ -36,13 +36,13 @@ class RestoreGuard:
         self._every_s = API_EVERY_S if role == "api" else EVERY_S
         self._detector = RestoreDetector()
         self._detections = Batcher(self._detect)
-        self._verified: frozenset[str] = frozenset()  # runs
+        self._verified: frozenset[str] = frozenset()  # the runs that have been compared with their witnesses
         self._reported: set[str] = set()
         self._written: set[str] = set()
         self._wrote = asyncio.Event()
 
     async def admit(self, store: str, connection: Connection) -> None:
-        verified = self._verified  # those whose witnesses were heard before this check
+        verified = self._verified  # read first, since only witnesses that answered before the check count
         if (run := await self._detector.check(store, connection)) not in verified:
             if not await self._detections.submit((store, run)):
                 raise Unavailable(f"{store} may have gone back, and none of its witnesses answers")
@@ -85,7 +85,7 @@ class RestoreGuard:
                 self.note_write(store)
 
     async def _detect(self, runs: list[tuple[str, str]]) -> list[bool]:
-        """It counts even if the asker has given up, as a readiness check does while a witness is hung."""
+        """The result is kept even if the caller has given up, as a readiness check does while a witness is hung."""
         async with open_peers(self._settings, without=self._without) as peers:
             await self._detector.detect(peers)
         for store, run in runs:
@@ -103,7 +103,7 @@ class RestoreGuard:
 
 
 def guarded(service: Service, *, publishes: bool) -> Service:
-    """A role that `publishes` also keeps the watermarks rising, and the witnesses told."""
+    """Wraps a role's service in a `RestoreGuard`. One that `publishes` also raises and publishes the watermarks."""
 
     @contextlib.asynccontextmanager
     async def serve(settings: Settings, role: Role) -> AsyncIterator[None]:

@@ -1,4 +1,4 @@
-"""What one store is known to lack, and closing and reopening it."""
+"""A store's known losses. The store is closed while any is open, and an approval reopens it."""
 
 import contextlib
 from collections.abc import Iterable
@@ -28,7 +28,7 @@ class StoreClosed(Unavailable):
 
 
 class StoreLoss(Struct, frozen=True):
-    """Its times are real ones."""
+    """A span of commits that a restore has lost. Its times are real time, not business time."""
 
     id: str
     cause: str
@@ -38,10 +38,10 @@ class StoreLoss(Struct, frozen=True):
 
 
 class Reopening(Struct, frozen=True):
-    """The content of a proposal."""
+    """The content of a proposal to reopen a store."""
 
     store: str
-    losses: list[StoreLoss]  # with their times, so an approval is no good for another restore
+    losses: list[StoreLoss]  # with their times, so that an approval cannot be reused for another restore
     notes: list[str] = []
 
 
@@ -52,7 +52,7 @@ class StoreRun(Struct, frozen=True):
 
 
 async def read_store_run(store: Database | Connection) -> StoreRun:
-    """What was cached under another may be newer than what the store now holds."""
+    """When the run changes, drop whatever was cached from the store: it may be newer than the store now is."""
     [row] = await store.fetch(_RUN)
     return StoreRun(*row)
 
@@ -68,12 +68,12 @@ def intact_until_ms(losses: Iterable[StoreLoss]) -> int:
 
 
 async def close_store(store: Database | Connection, loss: UUID, cause: str) -> None:
-    """For a loss that the watermarks have not shown. One that has been reopened does not close the store again."""
+    """For a loss that the watermarks have not shown. Passing the same `loss` again does nothing."""
     await store.fetch("SELECT close_store($1, $2)", loss, cause)
 
 
 async def close_and_disconnect(store: Database, loss: UUID, cause: str) -> None:
-    """For a role, whose connections are otherwise ended only at the next survey."""
+    """For a role, whose connections would otherwise stay open until the next check."""
     async with store.connection() as connection:
         await close_store(connection, loss, cause)
         try:
@@ -90,12 +90,12 @@ async def has_loss_since(store: Database, real_ms: int) -> bool:
 
 
 async def has_accepted_loss_since(store: Database, real_ms: int) -> bool:
-    """And has been reopened, so that operators have accepted the loss of what it lacks from before then."""
+    """Whether the store has been closed since then and reopened, so that operators have accepted the loss."""
     return bool(await store.value(_ACCEPTED_SINCE, real_ms))
 
 
 async def accepted_gaps(store: Database, offset_ms: int) -> list[range]:
-    """The business times from which operators have agreed to do without what it lacks.
+    """The spans of business time whose loss operators have accepted.
 
     `offset_ms` is how far business time is ahead now, which is at least as far as it was then.
     """

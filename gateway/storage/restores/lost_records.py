@@ -1,12 +1,12 @@
-"""A reader's checkpoint is a witness too: a log that lacks a record which was read from it has gone back."""
+"""Uses a consumer's checkpoint as a witness: a log that lacks a record which was read from it has been restored."""
 
 from uuid import NAMESPACE_OID, uuid5
 
 from gateway.storage.database import Database
 from gateway.storage.restores.losses import close_and_disconnect
 
-# A copy that holds a reopening holds all that outlived the restore before it. So a record that is older than that
-# reopening, and is missing, was lost in a restore that operators have dealt with. Both times are business time.
+# Whether the store is closed, and whether this loss is already accepted. A missing record that is older than a
+# reopening was lost in the restore before that reopening. Both times are business time.
 _CLOSURE_STATUS = """
 SELECT bool_or(approval IS NULL), bool_or(run = $1 OR (approval ->> 'approved_ms')::bigint >= coalesce($2::bigint, 0))
 FROM lost_runs
@@ -27,7 +27,7 @@ async def report_lost_record(
 
 
 async def compare_with_the_ledger(shard: Database, books: Database) -> None:
-    """The poster's checkpoint can be later than any watermark. Its time is left for the poster, which can decode."""
+    """Closes the shard if it lacks the record at the poster's checkpoint, which can be later than any watermark."""
     for position, object_id, at_ms in await books.fetch(_POSTER_CHECKPOINT, shard.name):
         if not await shard.value(_HAS_RECORD, position, object_id):
             await report_lost_record(shard, "poster", position, object_id, at_ms)

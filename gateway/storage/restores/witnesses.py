@@ -1,4 +1,4 @@
-"""The three places that remember watermarks: another store, Redis and a file."""
+"""The three kinds of witness, which remember stores' watermarks: another store, Redis and a local file."""
 
 import asyncio
 import contextlib
@@ -30,11 +30,11 @@ return redis.call('ZRANGE', KEYS[1], 0, -1, 'WITHSCORES')
 
 class Witness(Protocol):
     async def exchange(self, known: Watermarks, lineages: Lineages) -> Watermarks:
-        """Takes in what is known, and gives all that it remembers."""
+        """Stores the `known` watermarks, and returns all that it remembers."""
 
 
-def merge_watermarks(into: Watermarks, heard: Watermarks) -> None:
-    for store, runs in heard.items():
+def merge_watermarks(into: Watermarks, seen: Watermarks) -> None:
+    for store, runs in seen.items():
         known = into.setdefault(store, {})
         for run, reached_ms in runs.items():
             known[run] = max(reached_ms, known.get(run, 0))
@@ -48,12 +48,12 @@ class StoreWitness:
         rows = [
             (store, *each) for store, runs in known.items() if store != self._database.name for each in runs.items()
         ]
-        heard: Watermarks = {}
+        seen: Watermarks = {}
         for store, run, reached_ms in await self._database.fetch(
             _EXCHANGE, *([row[n] for row in rows] for n in range(3))
         ):
-            heard.setdefault(store, {})[run] = reached_ms
-        return heard
+            seen.setdefault(store, {})[run] = reached_ms
+        return seen
 
 
 class RedisWitness:
@@ -61,12 +61,12 @@ class RedisWitness:
         self._cache = cache
 
     async def exchange(self, known: Watermarks, lineages: Lineages) -> Watermarks:
-        heard: Watermarks = {}
+        seen: Watermarks = {}
         for store, lineage in lineages.items():
-            words = [word for each in known.get(store, {}).items() for word in each]
-            reply = await self._cache.call("EVAL", _EXCHANGE_IN_REDIS, 1, f"watermarks:{lineage}", *words)
-            heard[store] = {run.decode(): int(ms) for run, ms in zip(reply[::2], reply[1::2], strict=True)}
-        return heard
+            arguments = [word for each in known.get(store, {}).items() for word in each]
+            reply = await self._cache.call("EVAL", _EXCHANGE_IN_REDIS, 1, f"watermarks:{lineage}", *arguments)
+            seen[store] = {run.decode(): int(ms) for run, ms in zip(reply[::2], reply[1::2], strict=True)}
+        return seen
 
 
 class FileWitness:
@@ -76,29 +76,29 @@ class FileWitness:
         self._path = path
 
     async def exchange(self, known: Watermarks, lineages: Lineages) -> Watermarks:
-        told = {lineage: dict(known.get(store, {})) for store, lineage in lineages.items()}
+        incoming = {lineage: dict(known.get(store, {})) for store, lineage in lineages.items()}
         try:
             async with asyncio.timeout(FILE_TIMEOUT_S):
-                kept = await self._merge_in_turn(told)
+                stored = await self._merge_when_unlocked(incoming)
         except OSError as error:
             raise Unavailable(f"{self._path}: {error.strerror or 'no answer in time'}") from error
-        return {store: kept[lineage] for store, lineage in lineages.items()}
+        return {store: stored[lineage] for store, lineage in lineages.items()}
 
-    async def _merge_in_turn(self, told: Watermarks) -> Watermarks:
+    async def _merge_when_unlocked(self, incoming: Watermarks) -> Watermarks:
         while True:
             with contextlib.suppress(BlockingIOError):
-                return await asyncio.to_thread(self._merge, told)
+                return await asyncio.to_thread(self._merge, incoming)
             await asyncio.sleep(LOCK_RETRY_S)
 
-    def _merge(self, told: Watermarks) -> Watermarks:
+    def _merge(self, incoming: Watermarks) -> Watermarks:
         """Rewrites it in place, which a file system does without a flush. The text never gets shorter."""
         with os.fdopen(os.open(self._path, os.O_RDWR | os.O_CREAT, 0o660), "r+b") as file:
             fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            kept: Watermarks = {}
+            stored: Watermarks = {}
             with contextlib.suppress(msgspec.DecodeError):  # new, or torn by a power cut
-                kept = msgspec.json.decode(file.read(), type=Watermarks)
-            merge_watermarks(kept, told)
+                stored = msgspec.json.decode(file.read(), type=Watermarks)
+            merge_watermarks(stored, incoming)
             file.seek(0)
-            file.write(msgspec.json.encode(kept))
+            file.write(msgspec.json.encode(stored))
             file.truncate()
-        return kept
+        return stored
