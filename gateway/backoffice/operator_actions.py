@@ -15,7 +15,7 @@ from gateway.core.errors import Refusal, no_such
 from gateway.core.settings import Settings
 from gateway.events.books_records import Payout
 from gateway.operators import audit_trail, proposals, roster
-from gateway.operators.notary import ApprovalSigner
+from gateway.operators.notary import Notary
 from gateway.operators.operator import Operator, OperatorRole
 from gateway.operators.proposals import ApprovalEffect, Proposal, ProposalKind
 from gateway.payments.routing.registry import activation_kind
@@ -25,7 +25,7 @@ from gateway.webhooks import endpoint_store, queries
 
 def proposal_kinds(settings: Settings) -> list[ProposalKind]:
     """Every kind of proposal that this version can approve."""
-    signer = ApprovalSigner(settings)
+    signer = Notary(settings)
     return [
         *roster.proposal_kinds(signer),
         reopening_kind(settings),

@@ -19,7 +19,7 @@ from gateway.core.clock import iso, real_ms
 from gateway.core.errors import Refusal, Unavailable, Uncertain
 from gateway.core.settings import Settings, SettingsError, required
 from gateway.operators import passkeys, roster
-from gateway.operators.notary import ApprovalSigner
+from gateway.operators.notary import Notary
 from gateway.operators.operator import OperatorRole, new_secret, parse_name, parse_roles
 from gateway.operators.proposals import Proposal
 from gateway.storage.stores import control_database
@@ -80,7 +80,7 @@ async def init(settings: Settings, name: Name, out: Out, as_json: AsJson = False
     name = _name(name)
     async with control_database(settings) as control:
         with _new_credential(out) as credential:
-            await roster.add_founder(control, ApprovalSigner(settings), name, credential)
+            await roster.add_founder(control, Notary(settings), name, credential)
     _report_credential(name, out, as_json)
 
 
@@ -92,7 +92,7 @@ async def add(
     name, held = _name(name), _roles(roles)
     async with control_database(settings) as control:
         proposal, code = await roster.propose_adding(
-            control, ApprovalSigner(settings), await identity.operator(control, actor), name, held, reason
+            control, Notary(settings), await identity.operator(control, actor), name, held, reason
         )
     _report_proposal(proposal, name, code, as_json)
 
@@ -103,7 +103,7 @@ async def reset(settings: Settings, name: Name, reason: Reason = "", actor: As =
     name = _name(name)
     async with control_database(settings) as control:
         proposal, code = await roster.propose_reset(
-            control, ApprovalSigner(settings), await identity.operator(control, actor), name, reason
+            control, Notary(settings), await identity.operator(control, actor), name, reason
         )
     _report_proposal(proposal, name, code, as_json)
 
@@ -116,7 +116,7 @@ async def set_roles(
     name, held = _name(name), _roles(roles)
     async with control_database(settings) as control:
         proposal = await roster.propose_roles(
-            control, ApprovalSigner(settings), await identity.operator(control, actor), name, held, reason
+            control, Notary(settings), await identity.operator(control, actor), name, held, reason
         )
     report({"proposal": proposal.id}, as_json, identity.how_to_approve(proposal.id))
 
@@ -135,7 +135,7 @@ async def enrol(settings: Settings, out: Out, as_json: AsJson = False) -> None:
         fail("Standard input must hold two codes, the proposer's and the approver's.", UNUSABLE)
     async with control_database(settings) as control:
         with _new_credential(out) as credential:
-            name = await roster.enrol(control, ApprovalSigner(settings), codes, credential)
+            name = await roster.enrol(control, Notary(settings), codes, credential)
     _report_credential(name, out, as_json)
 
 
@@ -146,7 +146,7 @@ async def rotate(settings: Settings, out: Out, actor: As = None, as_json: AsJson
     async with control_database(settings) as control:
         operator = await identity.operator(control, actor)
         with _new_credential(out) as credential:
-            await roster.rotate(control, ApprovalSigner(settings), operator, credential)
+            await roster.rotate(control, Notary(settings), operator, credential)
     _report_credential(operator.name, out, as_json)
 
 
@@ -199,6 +199,6 @@ async def link(settings: Settings, actor: As = None, as_json: AsJson = False) ->
     public_url, expires_ms = required(settings.console, "console").public_url, real_ms() + passkeys.LINK_LIFETIME_MS
     async with control_database(settings) as control:
         operator = await identity.operator(control, actor)
-        url = await passkeys.issue_link(control, ApprovalSigner(settings), operator, public_url, expires_ms)
+        url = await passkeys.issue_link(control, Notary(settings), operator, public_url, expires_ms)
     text = f"Open this yourself. Whoever opens it first can sign in as {operator.name}.\n{url}"
     report({"name": operator.name, "link": url, "expires": iso(expires_ms)}, as_json, text)

@@ -12,7 +12,7 @@ from gateway.cli.roles import role_keys
 from gateway.cli.shell import REFUSED, AsJson, command, config_path, group, report
 from gateway.core.settings import Settings, SettingsError
 from gateway.keys import create_keys
-from gateway.operators.notary import ApprovalSigner
+from gateway.operators.notary import Notary
 from gateway.operators.operator import OperatorRole
 from gateway.storage.provision import Stores, initialise, migrate_all
 from gateway.storage.stores import configured_stores
@@ -87,7 +87,7 @@ def create_role_keys(settings: Settings) -> dict[str, list[str]]:
     """Makes each role's missing keys, and returns the labels of those made."""
     made = {role: create_keys(keys, settings.mode, labels) for role, keys, labels in role_keys(settings)}
     if "approvals" in made:
-        ApprovalSigner(settings).publish()
+        Notary(settings).publish()
     return made
 
 

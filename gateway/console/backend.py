@@ -12,7 +12,7 @@ from gateway.core.errors import no_such
 from gateway.core.ids import shard_of
 from gateway.core.settings import Settings, Store, required
 from gateway.inspection.stores import Stores
-from gateway.operators.notary import ApprovalSigner
+from gateway.operators.notary import Notary
 from gateway.storage.database import Database
 from gateway.storage.stores import books_database, collections_database, shard_databases
 
@@ -32,7 +32,7 @@ class Backend:
             )
 
         self.settings, self.section, self.control = settings, required(settings.console, "console"), control
-        self.signer, self.seals = ApprovalSigner(settings), Sealer(self.section.secret)
+        self.signer, self.seals = Notary(settings), Sealer(self.section.secret)
         self.providers = connected_providers(settings)
         self.stores, self.replicas = stores(settings), stores(reading := _on_replicas(settings))
         self.books, self.books_replica = required(self.stores.books, "books"), required(self.replicas.books, "books")

@@ -8,7 +8,7 @@ from gateway.core.errors import Refusal
 from gateway.core.settings import Settings, required
 from gateway.dev.files import write_private
 from gateway.operators import passkeys, roster
-from gateway.operators.notary import ApprovalSigner
+from gateway.operators.notary import Notary
 from gateway.operators.operator import authenticate, new_secret
 from gateway.storage.database import Database
 
@@ -26,7 +26,7 @@ async def found_operators(control: Database, settings: Settings, folder: Path) -
     for name in NAMES[len(NAMES) - wanted :]:
         credential = new_secret("operator")
         write_private(credential_file(folder, name), f"{credential}\n".encode())
-        await roster.add_founder(control, ApprovalSigner(settings), name, credential)
+        await roster.add_founder(control, Notary(settings), name, credential)
 
 
 async def enrolment_links(control: Database, settings: Settings, folder: Path) -> dict[str, str]:
@@ -36,5 +36,5 @@ async def enrolment_links(control: Database, settings: Settings, folder: Path) -
         with contextlib.suppress(Refusal, FileNotFoundError):
             operator = await authenticate(control, credential_file(folder, name).read_text().strip())
             expires_ms = real_ms() + LINK_LIFETIME_MS
-            links[name] = await passkeys.issue_link(control, ApprovalSigner(settings), operator, public_url, expires_ms)
+            links[name] = await passkeys.issue_link(control, Notary(settings), operator, public_url, expires_ms)
     return links

@@ -35,7 +35,7 @@ def credential_statement(name: str, digest: str) -> bytes:
     return statement("credential", name, digest)
 
 
-class ApprovalSigner:
+class Notary:
     """Opens no key until it is used. Verifying needs only the public keys, and signing needs `keys` too."""
 
     def __init__(self, settings: Settings) -> None:

@@ -8,7 +8,7 @@ from msgspec import Struct
 from gateway.core.errors import Refusal, no_such
 from gateway.merchants.credentials import digest_of
 from gateway.operators import audit_trail
-from gateway.operators.notary import ApprovalSigner
+from gateway.operators.notary import Notary
 from gateway.operators.operator import Operator, lock_operators, new_secret
 from gateway.operators.signatures import statement
 from gateway.storage.connection import Connection
@@ -49,9 +49,7 @@ class Passkey(Struct, frozen=True):
         return _passkey_statement(self.operator, self.credential, self.id, self.public_key)
 
 
-async def issue_link(
-    control: Database, signer: ApprovalSigner, operator: Operator, public_url: str, expires_ms: int
-) -> str:
+async def issue_link(control: Database, signer: Notary, operator: Operator, public_url: str, expires_ms: int) -> str:
     """Replaces any earlier link. The secret is in the URL's fragment, so it reaches no proxy's log."""
     secret = new_secret("link")
     row = (operator.credential, digest_of(secret), expires_ms)
@@ -62,7 +60,7 @@ async def issue_link(
     return f"{public_url}/enrol#{secret}"
 
 
-async def operator_of_link(connection: Connection, signer: ApprovalSigner, secret: str, now_ms: int) -> Operator:
+async def operator_of_link(connection: Connection, signer: Notary, secret: str, now_ms: int) -> Operator:
     """Refuses a link that is used, expired or forged."""
     row = await connection.fetchrow(_LINK, digest := digest_of(secret))
     if row is None or now_ms >= row["expires_ms"]:
@@ -73,7 +71,7 @@ async def operator_of_link(connection: Connection, signer: ApprovalSigner, secre
 
 
 async def enrol(
-    control: Database, signer: ApprovalSigner, secret: str, passkey_id: str, public_key: bytes, now_ms: int
+    control: Database, signer: Notary, secret: str, passkey_id: str, public_key: bytes, now_ms: int
 ) -> None:
     async with control.transaction() as connection:
         await lock_operators(connection)
@@ -86,7 +84,7 @@ async def enrol(
         await audit_trail.record(operator, connection, "passkey.enrol", operator.name, {"passkey": passkey_id})
 
 
-async def verified_passkey(control: Database, signer: ApprovalSigner, passkey_id: str) -> Passkey:
+async def verified_passkey(control: Database, signer: Notary, passkey_id: str) -> Passkey:
     if not (rows := await control.fetch(_BY_ID, passkey_id)):
         raise Refusal(None, "This passkey is unknown here, or it or its operator's credential was revoked.", status=403)
     passkey = Passkey(*rows[0])

@@ -17,7 +17,7 @@ from gateway.core.errors import Refusal, no_such
 from gateway.core.ids import id_at
 from gateway.events.approvals import Approval
 from gateway.operators import audit_trail
-from gateway.operators.notary import ApprovalSigner
+from gateway.operators.notary import Notary
 from gateway.operators.operator import Operator, OperatorRole, lock_operators
 from gateway.operators.signatures import approval_statement, statement
 from gateway.storage.connection import Connection
@@ -100,7 +100,7 @@ class ProposalKind(Struct, frozen=True):
     name: str
     role: OperatorRole  # which both operators need
     execute: Callable[[Connection, Proposal], Awaitable[ApprovalEffect]]
-    signer: ApprovalSigner | None = None
+    signer: Notary | None = None
     describe: Callable[[Proposal], str] | None = None  # the content in words, for the approver
 
 

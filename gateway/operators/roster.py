@@ -13,7 +13,7 @@ from msgspec import Struct
 from gateway.core.errors import Refusal, no_such
 from gateway.merchants.credentials import digest_of
 from gateway.operators import audit_trail, proposals
-from gateway.operators.notary import ApprovalSigner, credential_statement, roles_statement
+from gateway.operators.notary import Notary, credential_statement, roles_statement
 from gateway.operators.operator import Operator, OperatorRole, lock_operators, new_secret
 from gateway.operators.proposals import ApprovalEffect, Proposal, ProposalKind
 from gateway.operators.signatures import statement
@@ -63,7 +63,7 @@ async def founders_missing(connection: Connection) -> int:
     return FOUNDERS - int(await connection.fetchval("SELECT count(founder) FROM operators"))
 
 
-async def add_founder(control: Database, signer: ApprovalSigner, name: str, credential: str) -> None:
+async def add_founder(control: Database, signer: Notary, name: str, credential: str) -> None:
     """Adds one of the first two operators. Both have every role, since any proposal needs two who hold one."""
     async with control.transaction() as connection:
         await lock_operators(connection)
@@ -78,7 +78,7 @@ async def add_founder(control: Database, signer: ApprovalSigner, name: str, cred
 
 
 async def propose_adding(
-    control: Database, signer: ApprovalSigner, proposer: Operator, name: str, roles: tuple[str, ...], reason: str
+    control: Database, signer: Notary, proposer: Operator, name: str, roles: tuple[str, ...], reason: str
 ) -> tuple[Proposal, str]:
     """Returns the proposal and the proposer's enrolment code."""
     code = new_secret("enrolment")
@@ -89,7 +89,7 @@ async def propose_adding(
 
 
 async def propose_reset(
-    control: Database, signer: ApprovalSigner, proposer: Operator, name: str, reason: str
+    control: Database, signer: Notary, proposer: Operator, name: str, reason: str
 ) -> tuple[Proposal, str]:
     code = new_secret("enrolment")
     async with control.transaction() as connection:
@@ -99,7 +99,7 @@ async def propose_reset(
 
 
 async def propose_roles(
-    control: Database, signer: ApprovalSigner, proposer: Operator, name: str, roles: tuple[str, ...], reason: str
+    control: Database, signer: Notary, proposer: Operator, name: str, roles: tuple[str, ...], reason: str
 ) -> Proposal:
     async with control.transaction() as connection:
         await _member(connection, name)
@@ -108,7 +108,7 @@ async def propose_roles(
         )
 
 
-async def enrol(control: Database, signer: ApprovalSigner, codes: Sequence[str], credential: str) -> str:
+async def enrol(control: Database, signer: Notary, codes: Sequence[str], credential: str) -> str:
     """Uses up the two codes, given in either order, and returns whose they were."""
     async with control.transaction() as connection:
         await lock_operators(connection)
@@ -122,7 +122,7 @@ async def enrol(control: Database, signer: ApprovalSigner, codes: Sequence[str],
         return name
 
 
-async def rotate(control: Database, signer: ApprovalSigner, operator: Operator, new: str) -> None:
+async def rotate(control: Database, signer: Notary, operator: Operator, new: str) -> None:
     async with control.transaction() as connection:
         await lock_operators(connection)
         await signer.verify_credential(connection, operator)
@@ -158,7 +158,7 @@ async def remove(control: Database, actor: Operator, name: str, reason: str) -> 
         )
 
 
-async def _add(signer: ApprovalSigner, connection: Connection, proposal: Proposal) -> ApprovalEffect:
+async def _add(signer: Notary, connection: Connection, proposal: Proposal) -> ApprovalEffect:
     access = proposal.read(AccessRequest)
     await _require_unused(connection, access.name)
     signature = signer.sign(roles_statement(access.name, access.roles))
@@ -166,14 +166,14 @@ async def _add(signer: ApprovalSigner, connection: Connection, proposal: Proposa
     return await _open_enrolment(connection, signer, proposal, access)
 
 
-async def _reset(signer: ApprovalSigner, connection: Connection, proposal: Proposal) -> ApprovalEffect:
+async def _reset(signer: Notary, connection: Connection, proposal: Proposal) -> ApprovalEffect:
     access = proposal.read(AccessRequest)
     await _member(connection, access.name)
     await _lock_out(connection, Operator(proposal.decided_by or "", ()), access.name)
     return await _open_enrolment(connection, signer, proposal, access)
 
 
-async def _set_roles(signer: ApprovalSigner, connection: Connection, proposal: Proposal) -> ApprovalEffect:
+async def _set_roles(signer: Notary, connection: Connection, proposal: Proposal) -> ApprovalEffect:
     access = proposal.read(AccessRequest)
     member = await _member(connection, access.name)
     if OperatorRole.ADMIN not in access.roles:
@@ -185,23 +185,23 @@ async def _set_roles(signer: ApprovalSigner, connection: Connection, proposal: P
     return ApprovalEffect(f"{access.name} now has these roles: {', '.join(access.roles)}.")
 
 
-_EFFECTS: dict[str, Callable[[ApprovalSigner, Connection, Proposal], Awaitable[ApprovalEffect]]] = {
+_EFFECTS: dict[str, Callable[[Notary, Connection, Proposal], Awaitable[ApprovalEffect]]] = {
     ADD: _add,
     RESET: _reset,
     SET_ROLES: _set_roles,
 }
 
 
-def proposal_kinds(signer: ApprovalSigner) -> list[ProposalKind]:
+def proposal_kinds(signer: Notary) -> list[ProposalKind]:
     return [_kind(name, signer) for name in _EFFECTS]
 
 
-def _kind(name: str, signer: ApprovalSigner) -> ProposalKind:
+def _kind(name: str, signer: Notary) -> ProposalKind:
     return ProposalKind(name, OperatorRole.ADMIN, partial(_EFFECTS[name], signer), signer=signer)
 
 
 async def _open_enrolment(
-    connection: Connection, signer: ApprovalSigner, proposal: Proposal, access: AccessRequest
+    connection: Connection, signer: Notary, proposal: Proposal, access: AccessRequest
 ) -> ApprovalEffect:
     code = new_secret("enrolment")
     row = (access.name, access.code_digest, digest_of(code), proposal.signed_ms + ENROLMENT_LIFETIME_MS)
@@ -212,7 +212,7 @@ async def _open_enrolment(
     )
 
 
-async def _give_credential(connection: Connection, signer: ApprovalSigner, name: str, credential: str) -> None:
+async def _give_credential(connection: Connection, signer: Notary, name: str, credential: str) -> None:
     digest = digest_of(credential)
     signature = signer.sign(credential_statement(name, digest))
     await connection.execute("INSERT INTO operator_credentials VALUES ($1, $2, false, $3)", digest, name, signature)

@@ -5,7 +5,7 @@ from msgspec import Struct
 from gateway.core.errors import Refusal
 from gateway.merchants.credentials import digest_of
 from gateway.operators import audit_trail
-from gateway.operators.notary import ApprovalSigner, roles_statement
+from gateway.operators.notary import Notary, roles_statement
 from gateway.operators.operator import Operator, new_secret
 from gateway.operators.passkeys import Passkey
 from gateway.operators.signatures import signature_error, statement
@@ -31,7 +31,7 @@ class Session(Struct, frozen=True):
 
 
 async def begin(
-    control: Database, signer: ApprovalSigner, passkey: Passkey, challenge: str, sign_count: int, now_ms: int
+    control: Database, signer: Notary, passkey: Passkey, challenge: str, sign_count: int, now_ms: int
 ) -> str:
     """For a verified passkey that has just answered `challenge`. Returns the session's secret."""
     secret, expires_ms = new_secret("session"), now_ms + LIFETIME_MS
@@ -46,7 +46,7 @@ async def begin(
     return secret
 
 
-async def resume(control: Database, signer: ApprovalSigner, secret: str, now_ms: int) -> Session | None:
+async def resume(control: Database, signer: Notary, secret: str, now_ms: int) -> Session | None:
     digest = digest_of(secret)
     if not (rows := await control.fetch(_RESUME, digest, now_ms, now_ms - IDLE_MS)):
         return None

@@ -8,7 +8,7 @@ import pytest
 from gateway.core.errors import Refusal
 from gateway.core.settings import Settings
 from gateway.operators import audit_trail, proposals, roster
-from gateway.operators.notary import ApprovalSigner
+from gateway.operators.notary import Notary
 from gateway.operators.operator import OperatorRole, authenticate
 from gateway.operators.proposals import ApprovalEffect, ProposalKind
 from gateway.storage.database import Database
@@ -27,7 +27,7 @@ async def store(postgres):
 
 @pytest.fixture
 def signer(tmp_path):
-    return ApprovalSigner(Settings("sandbox", approvals=approvals_section(tmp_path)))
+    return Notary(Settings("sandbox", approvals=approvals_section(tmp_path)))
 
 
 @pytest.fixture

@@ -12,7 +12,7 @@ from gateway.core.settings import Settings, SettingsError
 from gateway.merchants.credentials import digest_of
 from gateway.operators import proposals, roster
 from gateway.operators.checks import rows_are_signed
-from gateway.operators.notary import ApprovalSigner
+from gateway.operators.notary import Notary
 from gateway.operators.operator import authenticate
 from gateway.storage.stores import control_database, control_schema
 from loadtests.harness.servers import fresh_store
@@ -27,7 +27,7 @@ def settings(postgres, tmp_path_factory):
     async def install(approvals):
         made = Settings("live", await fresh_store(postgres, control_schema(Settings("live"))), approvals=approvals)
         async with control_database(made, bulk=True) as control:
-            await add_founders(control, ApprovalSigner(made))
+            await add_founders(control, Notary(made))
         return made
 
     folder = tmp_path_factory.mktemp("hsm")
@@ -37,7 +37,7 @@ def settings(postgres, tmp_path_factory):
 
 class Scene:
     def __init__(self, settings, control, owner):
-        self.control, self.owner, self.signer = control, owner, ApprovalSigner(settings)
+        self.control, self.owner, self.signer = control, owner, Notary(settings)
 
     async def propose(self, name, proposer=ONE, role="admin"):
         return await roster.propose_adding(self.control, self.signer, proposer, name, (role,), "")
@@ -163,11 +163,11 @@ async def test_freeing_a_founders_place_in_the_table_does_not_reopen_the_foundin
 
 def test_the_key_cannot_leave_the_token_and_a_verifier_cannot_sign(settings):
     token = settings.approvals.keys
-    ApprovalSigner(settings).sign(b"logs this process in")
+    Notary(settings).sign(b"logs this process in")
     with pkcs11.lib(token.module).get_token(token_label=token.token).open() as session:
         key = session.get_key(pkcs11.ObjectClass.PRIVATE_KEY)
         assert key[pkcs11.Attribute.NEVER_EXTRACTABLE]
         with pytest.raises(pkcs11.AttributeSensitive):
             key[pkcs11.Attribute.VALUE]
     with pytest.raises(SettingsError, match="host that signs"):
-        ApprovalSigner(replace(settings, approvals=replace(settings.approvals, keys=None))).sign(b"")
+        Notary(replace(settings, approvals=replace(settings.approvals, keys=None))).sign(b"")

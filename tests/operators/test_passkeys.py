@@ -10,7 +10,7 @@ from gateway.core.settings import Settings, Store
 from gateway.merchants.credentials import digest_of
 from gateway.operators import passkeys, roster, sessions
 from gateway.operators.checks import rows_are_signed
-from gateway.operators.notary import ApprovalSigner
+from gateway.operators.notary import Notary
 from gateway.operators.operator import new_secret
 from gateway.storage.stores import control_database, control_schema
 from loadtests.harness.servers import fresh_store
@@ -45,7 +45,7 @@ def settings(postgres, tmp_path_factory):
         store = await fresh_store(postgres, control_schema(Settings("sandbox")))
         made = Settings("sandbox", store, approvals=approvals_section(tmp_path_factory.mktemp("keys")))
         async with control_database(made, bulk=True) as control:
-            await add_founders(control, ApprovalSigner(made))
+            await add_founders(control, Notary(made))
         return made
 
     return asyncio.run(install())
@@ -55,7 +55,7 @@ def settings(postgres, tmp_path_factory):
 async def scene(settings):
     as_owner = replace(settings, control=Store(settings.control.owner_url))
     async with control_database(settings, bulk=True) as control, control_database(as_owner, bulk=True) as owner:
-        yield Scene(control, owner, ApprovalSigner(settings))
+        yield Scene(control, owner, Notary(settings))
 
 
 async def test_nobody_gets_a_link_in_anothers_name(scene):

@@ -21,7 +21,7 @@ from gateway.merchants.directory import Directory
 from gateway.merchants.merchant import PayoutSchedule
 from gateway.operators import passkeys, proposals, roster
 from gateway.operators.checks import rows_are_signed
-from gateway.operators.notary import ApprovalSigner
+from gateway.operators.notary import Notary
 from gateway.operators.operator import authenticate
 from gateway.payments.routing import registry
 from gateway.payments.routing.policy import built_in
@@ -68,7 +68,7 @@ async def site(postgres, tmp_path):
         return "\n".join(await recover_control(settings, "control", await open_losses(control)))
 
     async with control_database(settings) as control, shard_databases(settings)[0] as shard:
-        await add_founders(control, signer := ApprovalSigner(settings))
+        await add_founders(control, signer := Notary(settings))
         yield SimpleNamespace(
             settings=settings,
             control=control,

@@ -17,7 +17,7 @@ from gateway.core.clock import DAY_MS
 from gateway.core.settings import Bank, Folder, Settings
 from gateway.dev.sanctions import PARTIES
 from gateway.merchants.onboarding import change_terms, create_merchant, find_merchant
-from gateway.operators.notary import ApprovalSigner
+from gateway.operators.notary import Notary
 from gateway.operators.signatures import public_keys
 from gateway.sandbox.bank.accounts import made_up_iban
 from gateway.storage.stores import control_database, control_schema
@@ -61,7 +61,7 @@ class PayoutOffice:
         self.use(settings)
 
     def use(self, settings):
-        self.settings, self.executor = settings, ApprovalExecutor(self.control, self.books, ApprovalSigner(settings))
+        self.settings, self.executor = settings, ApprovalExecutor(self.control, self.books, Notary(settings))
 
     async def merchant(self, name="A shop", **terms):
         merchant = (await create_merchant(self.control, self.settings, name)).id
@@ -136,7 +136,7 @@ async def open_office(postgres, folder):
     stores = {"control": control_store, "shards": (shard_store,), "books": books_store}
     settings = Settings("sandbox", bank=bank, approvals=approvals_section(folder), **stores)
     async with Ledger(books_store, shard_store) as ledger, control_database(settings) as control:
-        await add_founders(control, ApprovalSigner(settings))
+        await add_founders(control, Notary(settings))
         ledger.keys = public_keys(settings)
         await ledger.start_poster()
         yield PayoutOffice(ledger, control, settings, folder / "outbox")

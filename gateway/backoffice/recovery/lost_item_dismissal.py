@@ -8,7 +8,7 @@ from msgspec import Struct
 from gateway.core.errors import Mistyped, Refusal
 from gateway.core.settings import Settings
 from gateway.operators import proposals
-from gateway.operators.notary import ApprovalSigner
+from gateway.operators.notary import Notary
 from gateway.operators.operator import Operator, OperatorRole
 from gateway.operators.proposals import ApprovalEffect, Proposal, ProposalKind
 from gateway.payments.recovery import lost_items
@@ -26,7 +26,7 @@ class LostItemDismissal(Struct, frozen=True):
 
 def dismissal_kind(settings: Settings) -> ProposalKind:
     return ProposalKind(
-        "store.dismissal", OperatorRole.FINANCE, partial(_execute, settings), ApprovalSigner(settings), _describe
+        "store.dismissal", OperatorRole.FINANCE, partial(_execute, settings), Notary(settings), _describe
     )
 
 

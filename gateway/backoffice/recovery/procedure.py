@@ -14,7 +14,7 @@ from gateway.core.clock import iso
 from gateway.core.errors import Refusal, Unavailable
 from gateway.core.settings import Settings
 from gateway.operators import audit_trail, proposals
-from gateway.operators.notary import ApprovalSigner
+from gateway.operators.notary import Notary
 from gateway.operators.operator import Operator, OperatorRole
 from gateway.operators.proposals import ApprovalEffect, Proposal, ProposalKind
 from gateway.storage.connection import Connection
@@ -85,7 +85,7 @@ async def recover(settings: Settings, name: str) -> AsyncIterator[ReportLine]:
 
 def reopening_kind(settings: Settings) -> ProposalKind:
     return ProposalKind(
-        audit_trail.REOPENING, OperatorRole.FINANCE, partial(_execute, settings), ApprovalSigner(settings), _describe
+        audit_trail.REOPENING, OperatorRole.FINANCE, partial(_execute, settings), Notary(settings), _describe
     )
 
 

@@ -21,7 +21,7 @@ from gateway.core.logs import log
 from gateway.core.settings import Settings
 from gateway.events.approvals import Approval
 from gateway.operators import proposals
-from gateway.operators.notary import ApprovalSigner
+from gateway.operators.notary import Notary
 from gateway.operators.operator import Operator
 from gateway.operators.proposals import Proposal, ProposalKind
 from gateway.operators.signatures import approval_error
@@ -39,7 +39,7 @@ class ExecutionResult(Struct, frozen=True):
 
 
 class ApprovalExecutor:
-    def __init__(self, control: Database, books: Database, signer: ApprovalSigner) -> None:
+    def __init__(self, control: Database, books: Database, signer: Notary) -> None:
         self.control = control
         self.books = books
         self._signer = signer
@@ -126,10 +126,10 @@ class ApprovalExecutor:
 async def open_executor(settings: Settings) -> AsyncIterator[ApprovalExecutor]:
     # A check may sum the ledger or wait behind an import, so it has no time limit.
     async with control_database(settings) as control, books_database(settings, bulk=True) as books:
-        yield ApprovalExecutor(control, books, ApprovalSigner(settings))
+        yield ApprovalExecutor(control, books, Notary(settings))
 
 
-def proposal_kind_of(action: BooksAction[Any], signer: ApprovalSigner) -> ProposalKind:
+def proposal_kind_of(action: BooksAction[Any], signer: Notary) -> ProposalKind:
     return ProposalKind(
         action.name, action.role, proposals.defer_effect, signer=signer, describe=partial(_describe, action)
     )

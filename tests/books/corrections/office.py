@@ -19,7 +19,7 @@ from gateway.books.ledger.periods import wait_for_poster
 from gateway.books.ledger.queries.trial_balance import trial_balance
 from gateway.core.settings import Settings
 from gateway.events.books_records import MovementRecord, RecordSubject
-from gateway.operators.notary import ApprovalSigner
+from gateway.operators.notary import Notary
 from gateway.operators.signatures import public_keys
 from gateway.storage.stores import control_database, control_schema
 from loadtests.harness.servers import fresh_store
@@ -35,7 +35,7 @@ def installation(postgres, folder):
         control = await fresh_store(postgres, control_schema(Settings("sandbox")))
         settings = Settings("sandbox", control, (shard,), books=books, approvals=approvals)
         async with control_database(settings, bulk=True) as database:
-            await add_founders(database, ApprovalSigner(settings))
+            await add_founders(database, Notary(settings))
         return settings
 
     with pytest.MonkeyPatch.context() as patch:

@@ -25,7 +25,7 @@ from gateway.core.settings import Breaks
 from gateway.events.approvals import Correction, CorrectionLine
 from gateway.operators import proposals
 from gateway.operators.checks import rows_are_signed
-from gateway.operators.notary import ApprovalSigner
+from gateway.operators.notary import Notary
 from loadtests.harness.stack import tillgate
 from tests.books.corrections.office import open_office
 from tests.support.approvals import ONE, TWO
@@ -41,13 +41,13 @@ def goodwill(currency, holder="acct_a"):
 
 
 async def approve_and_crash(office, proposal):
-    kind = proposal_kind_of(office.actions[proposal.kind], ApprovalSigner(office.settings))
+    kind = proposal_kind_of(office.actions[proposal.kind], Notary(office.settings))
     await proposals.approve(office.control, TWO, proposal.id, [kind])
 
 
 async def test_an_adjustment_posts_what_was_shown_once_and_only_after_a_second_operator_approves(office):
     proposal = await office.propose(ADJUSTMENT, goodwill("usd"))
-    shown = proposal_kind_of(office.actions[ADJUSTMENT], ApprovalSigner(office.settings)).describe(proposal)
+    shown = proposal_kind_of(office.actions[ADJUSTMENT], Notary(office.settings)).describe(proposal)
     assert " ".join(shown.split()).endswith("debit 5.00 USD equity credit 5.00 USD merchant_available:acct_a")
     with pytest.raises(Refusal, match="different operator"):
         await office.approve(proposal, ONE)

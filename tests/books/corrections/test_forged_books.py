@@ -16,7 +16,7 @@ from gateway.core.errors import Refusal
 from gateway.core.settings import Settings
 from gateway.events.books_records import CorrectionRecord, RecordSubject
 from gateway.operators import proposals
-from gateway.operators.notary import ApprovalSigner
+from gateway.operators.notary import Notary
 from gateway.operators.signatures import approval_statement
 from tests.support.approvals import ONE, TWO, approvals_section
 from tests.support.books import until
@@ -28,7 +28,7 @@ DONE = "INSERT INTO approvals VALUES ($1, $2, $3, true, '', $4)"
 async def signed(office, kind, currency):
     """A real approval that has not reached the books."""
     proposal = await office.propose_cash(kind, currency, 700)
-    kinds = [proposal_kind_of(office.actions[kind], ApprovalSigner(office.settings))]
+    kinds = [proposal_kind_of(office.actions[kind], Notary(office.settings))]
     return (await proposals.approve(office.control, TWO, proposal.id, kinds))[0].approval
 
 
@@ -46,8 +46,8 @@ def resigned(approval, signer):
 async def test_a_forged_record_is_parked_with_its_cause_and_posts_nothing(office, tmp_path):
     real = await signed(office, TOP_UP, "usd")
     await office.executor.execute_pending(office.actions.values())
-    stranger = ApprovalSigner(Settings("sandbox", approvals=approvals_section(tmp_path)))
-    selfish = resigned(replace(real, proposal="prop_self", approver="one"), ApprovalSigner(office.settings))
+    stranger = Notary(Settings("sandbox", approvals=approvals_section(tmp_path)))
+    selfish = resigned(replace(real, proposal="prop_self", approver="one"), Notary(office.settings))
     forgeries = {
         "prop_bare": (record_of(replace(real, proposal="prop_bare", signature="")), "not signed"),
         "prop_new": (record_of(replace(real, proposal="prop_new")), "not what was signed"),

@@ -21,7 +21,7 @@ from gateway.cli.books import rules
 from gateway.core.clock import DAY_MS
 from gateway.core.errors import Refusal
 from gateway.core.settings import Settings
-from gateway.operators.notary import ApprovalSigner
+from gateway.operators.notary import Notary
 from gateway.storage.database import Database
 from gateway.storage.stores import control_schema
 from loadtests.harness.servers import fresh_store
@@ -145,7 +145,7 @@ class Finance:
 @pytest.fixture
 async def finance(ledger, postgres, tmp_path):
     settings = Settings("sandbox", approvals=approvals_section(tmp_path))
-    schema, signer = control_schema(settings), ApprovalSigner(settings)
+    schema, signer = control_schema(settings), Notary(settings)
     async with Database(await fresh_store(postgres, schema), schema) as control:
         await add_founders(control, signer)
         ledger.keys = signer.public_keys
