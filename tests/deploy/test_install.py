@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from gateway.books.settlement.reconciliation.matcher import send_evidence
+from gateway.books.settlement.reconciliation.evidence import send_evidence
 from gateway.core.errors import Unavailable
 from gateway.core.settings import Link
 from gateway.dev.ports import HOST

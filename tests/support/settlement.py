@@ -9,7 +9,8 @@ from adapters.registry import connected_providers
 from adapters.sandbox.settlement import write_settlement
 from adapters.settlement import Line, LineType, Window
 from gateway.books.settlement.imports.importer import import_settlement_file
-from gateway.books.settlement.reconciliation.matcher import Matcher, send_evidence
+from gateway.books.settlement.reconciliation.evidence import send_evidence
+from gateway.books.settlement.reconciliation.matcher import Matcher
 from gateway.core.settings import Link, Provider, Settings
 
 PROVIDERS = {name: Provider("sandbox_card", "http://127.0.0.1") for name in ("card_a", "card_b")}

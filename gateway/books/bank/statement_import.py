@@ -121,8 +121,8 @@ class StatementImporter:
         note = ""
         if history.latest and statement_sequence.skips_numbers(statement, history.latest):
             note = (
-                f"The statements of {statement.account} between {history.latest.name} and {statement.name} are missing, "
-                "though they left the balance as it was."
+                f"The statements of {statement.account} between {history.latest.name} and {statement.name} "
+                "are missing, though they left the balance as it was."
             )
         entries = len(verdict.entries) + len(verdict.withdrawn)
         self._add_result(statement, "taken" if entries or verdict.is_latest else "repeated", entries, note)

@@ -1,4 +1,4 @@
-"""Settlement's invariants, for `audit`. Each is one statement, so an import that is under way breaks none of them."""
+"""Settlement's invariants, for `audit`. Each is one statement, so an import that is running cannot trip it."""
 
 from collections.abc import AsyncIterator, Mapping
 
@@ -7,9 +7,7 @@ from gateway.books.ledger.input import books_log
 from gateway.core.findings import Finding
 from gateway.storage.database import Database
 
-_NAME = "'line_' || lpad(line.id::text, 12, '0')"
-_DISMISSED = f"SELECT position FROM parked WHERE parked.log = '{books_log.NAME}' AND dismissed_by IS NOT NULL"
-_RECORDS = f"(SELECT * FROM log WHERE position NOT IN ({_DISMISSED})) log"
+_LINE_NAME = "'line_' || lpad(line.id::text, 12, '0')"
 
 _LINE_POSTING = f"""
 WITH posted AS (
@@ -18,10 +16,12 @@ WITH posted AS (
                - coalesce(cost, 0)) AS cleared,
            sum(CASE kind WHEN 'line_unexplained' THEN amount ELSE 0 END) AS broken,
            sum(CASE kind WHEN 'refund_settled' THEN -fee ELSE fee END) AS earned
-    FROM {_RECORDS}, json_to_record(record) AS fields (kind text, amount bigint, cost bigint, fee bigint)
+    FROM (SELECT * FROM log WHERE position NOT IN (
+        SELECT position FROM parked WHERE parked.log = '{books_log.NAME}' AND dismissed_by IS NOT NULL)) log,
+         json_to_record(record) AS fields (kind text, amount bigint, cost bigint, fee bigint)
     WHERE starts_with(object_id, 'line_') GROUP BY 1
 ), due AS (
-    SELECT {_NAME} AS name,
+    SELECT {_LINE_NAME} AS name,
            CASE WHEN state IN ('waiting', 'removed') OR (state = 'matched' AND type IN ('payout', 'carry')) THEN 0
                 ELSE gross - cost END AS cleared,
            CASE WHEN state IN ('unmatched', 'disputed') THEN gross - cost ELSE 0 END AS broken,
@@ -37,7 +37,8 @@ FROM due FULL JOIN posted USING (name), LATERAL (
 WHERE owed <> put
 """
 _LINE_MATCH = f"""
-SELECT {_NAME}, format('it is matched to %s, whose provider, amount or state is another', coalesce(item, 'nothing'))
+SELECT {_LINE_NAME}, format('it is matched to %s, whose provider, amount or state is another',
+                            coalesce(item, 'nothing'))
 FROM settlement_lines line LEFT JOIN settlement_items its ON its.id = item
      LEFT JOIN transactions captured ON type = 'payment' AND event_id = intent || '{event_ids.CAPTURED}'
 WHERE line.state = 'matched' AND type NOT IN ('fee', 'payout', 'carry')
@@ -45,10 +46,10 @@ WHERE line.state = 'matched' AND type NOT IN ('fee', 'payout', 'carry')
        OR its.state IN ('pending', 'held') OR (type = 'payment' AND its.state NOT IN ('done', 'resubmitting'))
        OR (captured.source, captured.amount, captured.fee) <> (its.id, its.amount, its.fee))
 """
-# The index may have read a record that a restore then lost before it was posted. A poster that is behind the index
-# excuses what it has not passed by an hour. A dispute that was heard of again may be posted under its other id.
+# The index may have read a record that a restore then lost before it was posted. While the poster is behind the index,
+# only items an hour older than its checkpoint are checked. A dispute opened again may be posted under its other id.
 _LINE_UNBOOKED = f"""
-SELECT {_NAME}, format('it settles %s, of which the ledger has no posting', item)
+SELECT {_LINE_NAME}, format('it settles %s, of which the ledger has no posting', item)
 FROM settlement_lines line JOIN settlement_items its ON its.id = item
 WHERE line.state = 'matched' AND intent NOT IN (SELECT subject FROM parked WHERE waits)
   AND NOT EXISTS (SELECT FROM transactions t WHERE subject = intent
@@ -60,7 +61,7 @@ WHERE line.state = 'matched' AND intent NOT IN (SELECT subject FROM parked WHERE
 _LINE_BREAK = f"""
 SELECT name, CASE WHEN net IS NULL THEN 'it has a break, and is neither unmatched nor disputed'
                   ELSE format('it should have a break of %s', net) END
-FROM (SELECT {_NAME} AS name, gross - cost AS net FROM settlement_lines line
+FROM (SELECT {_LINE_NAME} AS name, gross - cost AS net FROM settlement_lines line
       WHERE state IN ('unmatched', 'disputed')) AS broken
 FULL JOIN (SELECT id AS name, amount FROM breaks WHERE withdrawn_ms IS NULL AND id ~ '^line_[0-9]+$') AS b USING (name)
 WHERE net IS DISTINCT FROM amount
@@ -79,7 +80,8 @@ WHERE importing IS NULL AND (coalesce(net, 0) <> coalesce(owed, 0) OR seen IS DI
 _RELEASE = f"""
 SELECT object_id, format('it releases %s, and is not the sum of that merchant''s settled charges, each once and past '
                          'its hold', released.amount)
-FROM {_RECORDS}
+FROM (SELECT * FROM log WHERE position NOT IN (
+          SELECT position FROM parked WHERE parked.log = '{books_log.NAME}' AND dismissed_by IS NOT NULL)) log
      CROSS JOIN json_to_record(record) AS released (kind text, amount bigint, at_ms bigint, covers text[], subject json)
      LEFT JOIN unnest(released.covers) AS covered (id) ON true
      LEFT JOIN settlement_items its USING (id)
@@ -93,14 +95,14 @@ HAVING released.amount IS DISTINCT FROM sum(captured.amount - captured.fee - cap
     AND (EXISTS (SELECT FROM settlement_lines WHERE item = its.id AND state = 'matched')
          OR EXISTS (SELECT FROM settlement_lines WHERE item = its.id AND state = 'removed')), false))
 """
-# The checks above go by a record's name, so one under another name would escape them.
-_STRAY = """
+# The checks above select records by the prefix of their subject, so one with another prefix would escape them.
+_STRAY_MOVEMENT = """
 SELECT subject, format('it posted %s, and is no record that settlement writes', kind) FROM transactions
 WHERE CASE WHEN kind = 'funds_released' THEN NOT starts_with(subject, 'rel_')
            WHEN kind IN ('payment_settled', 'refund_settled', 'dispute_settled', 'provider_charged')
            THEN NOT starts_with(subject, 'line_') END
 """
-_FILE_KEPT = """
+_FILE_MISSING = """
 SELECT id, format('its file, with the hash %s, is not kept', sha256) FROM settlement_runs run
 WHERE NOT EXISTS (SELECT FROM settlement_files WHERE sha256 = run.sha256)
 """
@@ -112,8 +114,8 @@ _RULES: Mapping[str, str] = {
     "line_break": _LINE_BREAK,
     "batch_total": _BATCH_TOTAL,
     "release": _RELEASE,
-    "stray_movement": _STRAY,
-    "file_missing": _FILE_KEPT,
+    "stray_movement": _STRAY_MOVEMENT,
+    "file_missing": _FILE_MISSING,
 }
 
 

@@ -16,10 +16,8 @@ from gateway.books.settlement.funding.balance_release import release_under_lock
 from gateway.books.settlement.funding.deposits import list_awaited_deposits
 from gateway.books.settlement.imports import interrupted
 from gateway.books.settlement.lock import holding
-from gateway.books.settlement.reconciliation import operation_index, settled_notices, unsettled
-from gateway.books.settlement.reconciliation.absent_operations import report_absences
-from gateway.books.settlement.reconciliation.matcher import Matcher, fetch_open_operations, open_matcher
-from gateway.books.settlement.reconciliation.rematch import rematch_page
+from gateway.books.settlement.reconciliation import evidence, operation_index, unsettled
+from gateway.books.settlement.reconciliation.matcher import Matcher, open_matcher, rematch_page
 from gateway.core.clock import DAY_MS, Clock
 from gateway.core.errors import Unavailable
 from gateway.core.logs import log
@@ -77,7 +75,7 @@ class BackgroundReconciler:
                     await rematch_page(matcher, connection, [*matcher.providers], self._rematch_from) or 0
                 )
                 for provider in matcher.providers if check_is_due else ():
-                    await report_absences(matcher, connection, provider)
+                    await evidence.report_absences(connection, matcher.providers[provider], matcher.send_evidence)
         return False
 
     async def _raise_alerts(self, connection: Connection, now_ms: int) -> None:
@@ -107,17 +105,19 @@ class BackgroundReconciler:
 @contextlib.asynccontextmanager
 async def run_jobs(role: Role, settings: Settings, clock: Clock) -> AsyncIterator[None]:
     """Each job can be interrupted at any point, so none holds up a shutdown."""
-    ask_api = partial(fetch_open_operations, required(settings.link, "link"))
+    fetch_open = partial(evidence.fetch_open_operations, required(settings.link, "link"))
     async with (
         open_matcher(settings, clock, follows=True) as following,
         open_matcher(settings, clock, bulk=True) as importing,
     ):
         reconciler = BackgroundReconciler(following)
         resumer = interrupted.ImportResumer(importing)
-        reporter = settled_notices.SettledOperationReporter(following, ask_api)
+        reporter = evidence.SettledOperationReporter(
+            following.books, following.clock, following.send_evidence, fetch_open
+        )
         async with (
             role.background(repeat(reconciler.step, EVERY_S, outages=_OUTAGES)),
             role.background(repeat(resumer.step, interrupted.EVERY_S, outages=_OUTAGES)),
-            role.background(repeat(reporter.step, settled_notices.EVERY_S, outages=_OUTAGES)),
+            role.background(repeat(reporter.step, evidence.REPORT_POLL_S, outages=_OUTAGES)),
         ):
             yield

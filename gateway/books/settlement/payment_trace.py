@@ -1,4 +1,4 @@
-"""What providers' files and the bank have said of one payment."""
+"""Traces one payment through settlement, for `explain`: its lines, their batches' deposits, and its release."""
 
 from collections.abc import Sequence
 

@@ -6,13 +6,13 @@ from hypothesis import strategies as st
 from msgspec.structs import replace
 
 from gateway.books.settlement.reconciliation.operation_index import items_of
-from gateway.books.settlement.reconciliation.rematch import match_lines
 from gateway.books.settlement.reconciliation.rules import (
     ITEM_LINE_TYPES,
     MatchCandidates,
     SettlementItem,
     SettlementLine,
     match_line,
+    match_lines,
 )
 from tests.support.books import payment
 

@@ -1,4 +1,4 @@
-"""Makes a charge's money available to its merchant, once its batch is deposited in full and its hold is over."""
+"""Releases a charge's money from pending to available, once its batch is deposited in full and its hold is over."""
 
 from itertools import groupby
 
@@ -12,8 +12,9 @@ from gateway.events.books_records import MAX_COVERS, MovementRecord, RecordSubje
 from gateway.storage.connection import Connection
 from gateway.storage.database import Database
 
-# A deposit is full if it is all that was promised, and covers the lines that are no break. A short one counts as full
-# once its own break is resolved. What a provider kept back must have come in later batches.
+# A batch is deposited in full if the bank shows all that it announced, and enough to cover its lines that are not
+# breaks. A short deposit counts as full once its break is resolved. Whatever the provider carried forward from this
+# batch or an earlier one must have been deposited since.
 _DUE = """
 SELECT e.id, e.batch, name, provider, currency FROM expected_deposits e JOIN settlement_batches b ON b.id = e.batch
 WHERE release_at_ms <= $1 AND (release_at_ms = 0 OR released_ms <= $2) AND importing IS NULL
@@ -27,12 +28,12 @@ WHERE release_at_ms <= $1 AND (release_at_ms = 0 OR released_ms <= $2) AND impor
        WHERE its.provider = b.provider AND other.currency = e.currency)
 ORDER BY e.id
 """
-# From the ledger's own transaction, so that no release is posted before the capture that it releases. A correction
-# that a restatement has left over may have paid the merchant already, so its charge waits until that is undone.
-# After a shard's restore an intent can have two settled charges, and only one of them is posted.
+# The amount comes from the ledger's own transaction, so no release is posted before its capture. If a restatement has
+# removed a line whose break was resolved, the correction may have paid the merchant already, so that charge waits until
+# the correction is reversed. After a shard's restore an intent can have two settled charges, and only one is posted.
 _UNRELEASED = f"""
 SELECT captured.*, item FROM settlement_lines line LEFT JOIN LATERAL (
-    SELECT t.merchant, t.amount - t.fee - t.tax AS net, t.at_ms + t.hold_days * 86400000::bigint AS free_ms
+    SELECT t.merchant, t.amount - t.fee - t.tax AS net, t.at_ms + t.hold_days * 86400000::bigint AS hold_ends_ms
     FROM transactions t
     WHERE event_id = (SELECT intent FROM settlement_items WHERE id = line.item AND state <> 'undone')
                      || '{event_ids.CAPTURED}'
@@ -47,29 +48,31 @@ ORDER BY merchant, item
 
 
 async def release_due_funds(books: Database, now_ms: int) -> int:
-    """Returns how many charges it released. It waits for an import that is under way.
+    """Returns how many charges it released. It waits for any import that is running.
 
-    It appends to the books' log, and passes over a charge whose capture is not posted yet. So a caller that needs
-    the balances passes the poster's barrier before it and after it.
+    It appends to the books' log, and skips a charge whose capture is not posted yet. So a caller that needs the
+    balances must wait for the poster both before and after it.
     """
     async with holding(books) as connection:
         return await release_under_lock(connection, now_ms)
 
 
 async def release_under_lock(connection: Connection, now_ms: int, spacing_ms: int = 0) -> int:
-    """For the holder of the lock. A batch whose holds end one after another is visited once in `spacing_ms`."""
+    """The caller holds the lock. A batch whose holds end one after another is visited once in `spacing_ms`."""
     count = 0
     for expected, batch, name, provider, currency in await connection.fetch(_DUE, now_ms, now_ms - spacing_ms):
         next_ms: int | None = None
         due: list[asyncpg.Record] = []
         async for page in pages(connection, MAX_COVERS // 2, _UNRELEASED, batch, currency):
             for row in page:
-                if row["free_ms"] is not None and row["free_ms"] <= now_ms:
+                if row["hold_ends_ms"] is not None and row["hold_ends_ms"] <= now_ms:
                     due.append(row)
                 else:
-                    free_ms = row["free_ms"] or 1  # not posted yet, or held: either may end at any moment
-                    next_ms = min(free_ms, next_ms or free_ms)
-            # The last merchant's charges may go on in the next page.
+                    hold_ends_ms = (
+                        row["hold_ends_ms"] or 1
+                    )  # not posted yet, or blocked by a correction: check next time
+                    next_ms = min(hold_ends_ms, next_ms or hold_ends_ms)
+            # The last merchant's charges may continue on the next page, so they wait unless they fill a record.
             whole = sum(row["merchant"] != due[-1]["merchant"] for row in due) or len(due) // MAX_COVERS * MAX_COVERS
             count += await _record_releases(connection, due[:whole], name, provider, currency, now_ms)
             del due[:whole]

@@ -1,4 +1,7 @@
-"""The deposits that providers' batches promise, and the bank's lines that keep those promises."""
+"""Matches the bank's deposits with the settlement batches that announced them, whichever arrives first.
+
+A deposit that differs from its batch's lines leaves the difference in the break account, as one break.
+"""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -17,11 +20,19 @@ from gateway.storage.locks import Lock, lock_until_commit
 
 MIN_REFERENCE_CHARS = 8  # a shorter one, such as a batch's number, can stand in a bank's text by chance
 
-_EXPECTED = """
-SELECT e.id, provider, name, currency, amount, reference, deposited, since_ms
-FROM expected_deposits e JOIN settlement_batches b ON b.id = e.batch
+_EXPECTED_COLUMNS = "e.id, provider, name, currency, amount, reference, deposited, since_ms"
+_AWAITED = f"""
+SELECT {_EXPECTED_COLUMNS} FROM expected_deposits e JOIN settlement_batches b ON b.id = e.batch
+WHERE deposited IS NULL AND amount <> 0 ORDER BY since_ms, e.id
 """
-_CANDIDATES = f"{_EXPECTED} WHERE currency = $1 AND (strpos($2, spelling) > 0 OR (deposited IS NULL AND amount = $3))"
+_OF_BATCHES = f"""
+SELECT {_EXPECTED_COLUMNS} FROM expected_deposits e JOIN settlement_batches b ON b.id = e.batch
+WHERE batch = ANY($1::bigint[]) ORDER BY e.id
+"""
+_CANDIDATES = f"""
+SELECT {_EXPECTED_COLUMNS} FROM expected_deposits e JOIN settlement_batches b ON b.id = e.batch
+WHERE currency = $1 AND (strpos($2, spelling) > 0 OR (deposited IS NULL AND amount = $3))
+"""
 _SET_EXPECTED = """
 INSERT INTO expected_deposits (batch, currency, amount, owed, carried, reference, spelling, since_ms)
 VALUES ($1, $2, $3, $3::bigint - $4, $5, $6, $7, $8)
@@ -60,25 +71,25 @@ class BankLine(Struct, frozen=True):
 
 
 async def list_awaited_deposits(books: Database | Connection) -> list[ExpectedDeposit]:
-    """Those of which the bank has shown nothing yet, oldest first."""
-    rows = await books.fetch(f"{_EXPECTED} WHERE deposited IS NULL AND amount <> 0 ORDER BY since_ms, e.id")
+    """The expected deposits of which the bank has shown nothing yet, oldest first."""
+    rows = await books.fetch(_AWAITED)
     return [ExpectedDeposit(*row) for row in rows]
 
 
 async def deposits_of_batches(books: Database | Connection, batches: Sequence[int]) -> list[ExpectedDeposit]:
-    rows = await books.fetch(f"{_EXPECTED} WHERE batch = ANY($1::bigint[]) ORDER BY e.id", batches)
+    rows = await books.fetch(_OF_BATCHES, batches)
     return [ExpectedDeposit(*row) for row in rows]
 
 
 async def lock_deposits(connection: Connection) -> None:
-    """Until commit. Take it before locking any of the bank's breaks, which is the order that an import keeps."""
+    """Until commit. Take it before locking any of the bank's breaks, as an import does, or they can deadlock."""
     await lock_until_commit(connection, Lock.DEPOSITS)  # so that a deposit and its file cannot pass each other unseen
 
 
 async def record_deposit(connection: Connection, line: BankLine, now_ms: int) -> ExpectedDeposit | None:
     """Call it once, in the statement's transaction, for a line that nothing else explains.
 
-    If the line is a batch's, it is posted here, and any difference from what the batch promised is a break.
+    If the line is a batch's, it is posted here, and any difference from what the batch announced is a break.
     If not, the caller posts `bank_line_unexplained` for its whole amount and opens a break with the line's id.
     Should a file explain it while that break is open, the break is withdrawn and its amount reversed.
     """
@@ -91,12 +102,15 @@ async def record_deposit(connection: Connection, line: BankLine, now_ms: int) ->
 
 
 async def set_expected_deposits(
-    connection: Connection, promised: Mapping[int, Sequence[tuple[Deposit, int]]], now_ms: int
+    connection: Connection, by_batch: Mapping[int, Sequence[tuple[Deposit, int]]], now_ms: int
 ) -> None:
-    """Sets the deposits of batches that have just been imported, each with the sum of its carry lines."""
+    """For batches that were just imported. Each deposit comes with the sum of its carry lines.
+
+    A bank line that arrived before its file is matched now, and its break is withdrawn.
+    """
     await lock_deposits(connection)
     sql = "UPDATE expected_deposits SET amount = 0, owed = 0, carried = 0 WHERE batch = ANY($1::bigint[])"
-    await connection.execute(sql, list(promised))
+    await connection.execute(sql, list(by_batch))
     rows = [
         (
             batch,
@@ -108,11 +122,11 @@ async def set_expected_deposits(
             _normalize(each.reference),
             now_ms,
         )
-        for batch, deposits in promised.items()
+        for batch, deposits in by_batch.items()
         for each, carried in deposits
     ]
     await connection.executemany(_SET_EXPECTED, rows)
-    await _post_differences(connection, list(promised), now_ms)
+    await _post_differences(connection, list(by_batch), now_ms)
     for row in await connection.fetch(_UNMATCHED_BANK_LINES):
         if found := await _find_expected_deposit(connection, line := BankLine(*row)):
             await withdraw_breaks(connection, [line.id], now_ms)
@@ -120,16 +134,22 @@ async def set_expected_deposits(
 
 
 def match_deposit(line: BankLine, candidates: Sequence[ExpectedDeposit]) -> ExpectedDeposit | None:
-    """A reference is enough. A short one needs the amount or the provider's name too; with none, it takes both."""
+    """A long reference is enough. Otherwise it takes two of these: the reference, the amount, the provider's name."""
 
-    def evidence(each: ExpectedDeposit) -> tuple[bool, bool, bool, bool, int]:
-        referred, named = _mentions(line.text, each.reference), _mentions(line.text, each.provider)
-        exact = line.amount == each.amount - (each.deposited or 0)
-        telling = referred and len(_normalize(each.reference)) >= MIN_REFERENCE_CHARS
-        return telling or referred + named + exact >= 2, referred, exact, named, -each.id
+    def score(each: ExpectedDeposit) -> tuple[bool, bool, bool, bool, int]:
+        has_reference, names_provider = _mentions(line.text, each.reference), _mentions(line.text, each.provider)
+        has_amount = line.amount == each.amount - (each.deposited or 0)
+        is_conclusive = has_reference and len(_normalize(each.reference)) >= MIN_REFERENCE_CHARS
+        return (
+            is_conclusive or has_reference + names_provider + has_amount >= 2,
+            has_reference,
+            has_amount,
+            names_provider,
+            -each.id,
+        )
 
-    best = max(candidates, key=evidence, default=None)
-    return best if best and evidence(best)[0] else None
+    best = max(candidates, key=score, default=None)
+    return best if best and score(best)[0] else None
 
 
 def difference_id(expected: int) -> str:
@@ -152,13 +172,13 @@ async def _find_expected_deposit(connection: Connection, line: BankLine) -> Expe
 
 
 async def _post_deposit(
-    connection: Connection, line: BankLine, to: ExpectedDeposit, now_ms: int, *, was_unexplained: bool = False
+    connection: Connection, line: BankLine, expected: ExpectedDeposit, now_ms: int, *, was_unexplained: bool = False
 ) -> None:
-    await connection.execute("UPDATE deposits SET expected = $2 WHERE id = $1", line.id, to.id)
+    await connection.execute("UPDATE deposits SET expected = $2 WHERE id = $1", line.id, expected.id)
     sql = "UPDATE expected_deposits SET deposited = coalesce(deposited, 0) + $2 WHERE id = $1 RETURNING batch"
-    batch = await connection.fetchval(sql, to.id, line.amount)
-    moves = [("bank_line_unexplained", -line.amount, "", line.id)] if was_unexplained else []
-    moves.append(("deposit_seen", line.amount, to.provider, to.batch))
+    batch = await connection.fetchval(sql, expected.id, line.amount)
+    postings = [("bank_line_unexplained", -line.amount, "", line.id)] if was_unexplained else []
+    postings.append(("deposit_seen", line.amount, expected.provider, expected.batch))
     records = [
         MovementRecord(
             subject=RecordSubject(f"{line.id}_deposit", seq),
@@ -169,7 +189,7 @@ async def _post_deposit(
             about=about,
             at_ms=now_ms,
         )
-        for seq, (kind, amount, provider, about) in enumerate(moves, 1)
+        for seq, (kind, amount, provider, about) in enumerate(postings, 1)
         if amount
     ]
     await books_log.append(connection, records)
@@ -177,7 +197,7 @@ async def _post_deposit(
 
 
 async def _post_differences(connection: Connection, batches: Sequence[int], now_ms: int) -> None:
-    """Keeps what was deposited beyond or short of each batch's lines in the break account, as one break."""
+    """Keeps the difference between each batch's deposits and its lines in the break account, as one break."""
     for expected, provider, batch, currency, owed, paid, old, seq in await connection.fetch(
         _CHANGED_DIFFERENCES, batches
     ):

@@ -1,4 +1,4 @@
-"""Keeps each imported file in the books' store, compressed. Anything in it that is a card number is masked."""
+"""Archives each imported settlement file in the books' database, compressed, with any card number masked."""
 
 import asyncio
 import zlib

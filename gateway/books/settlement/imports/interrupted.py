@@ -1,4 +1,4 @@
-"""The scheduler finishes an import that was cut short, from the file that was kept."""
+"""Finishes an import that was interrupted, from the archived copy of its file. The scheduler runs it."""
 
 import contextlib
 import tempfile
@@ -8,8 +8,7 @@ from msgspec.structs import replace
 from adapters.readers import READERS
 from adapters.settlement import UnreadableFile
 from gateway.books.settlement.imports import file_archive
-from gateway.books.settlement.imports.importer import apply_batches
-from gateway.books.settlement.imports.staging import stage_file
+from gateway.books.settlement.imports.importer import apply_batches, stage_file
 from gateway.books.settlement.lock import holding
 from gateway.books.settlement.reconciliation import operation_index
 from gateway.books.settlement.reconciliation.matcher import Matcher
@@ -19,11 +18,11 @@ from gateway.storage.locks import LockBusy
 
 EVERY_S = 10
 
-_RUNS = """
+_INTERRUPTED_RUNS = """
 SELECT DISTINCT importing, b.provider, sha256 FROM settlement_batches b JOIN settlement_runs run ON run.id = importing
 WHERE b.provider = ANY($1::text[]) AND importing <> ALL($2::text[]) ORDER BY 1
 """
-_BATCHES = """
+_UNFINISHED_BATCHES = """
 SELECT name, id, (SELECT digest FROM settlement_revisions WHERE batch = id ORDER BY revision DESC LIMIT 1)
 FROM settlement_batches WHERE importing = $1
 """
@@ -35,12 +34,12 @@ class ImportResumer:
         self._given_up: list[str] = []
 
     async def step(self) -> None:
-        """An import holds the lock throughout, so one that is unfinished while the lock is free has died."""
-        wanted = [*self._matcher.providers], self._given_up
-        if await self._matcher.books.fetch(_RUNS, *wanted):
+        """An import holds the lock throughout, so one that is unfinished while the lock is free was interrupted."""
+        arguments = [*self._matcher.providers], self._given_up
+        if await self._matcher.books.fetch(_INTERRUPTED_RUNS, *arguments):
             with contextlib.suppress(LockBusy):
                 async with holding(self._matcher.books, wait=False) as connection:
-                    for run, provider, sha256 in await connection.fetch(_RUNS, *wanted):
+                    for run, provider, sha256 in await connection.fetch(_INTERRUPTED_RUNS, *arguments):
                         try:
                             await self._finish(connection, run, provider, sha256)
                         except UnreadableFile as fault:
@@ -55,7 +54,7 @@ class ImportResumer:
             file.seek(0)
             read = READERS[matcher.providers[provider].settings.adapter]
             staged = await stage_file(connection, read(file), lambda: None)
-        left = await connection.fetch(_BATCHES, run)  # a later run may have taken some over
+        left = await connection.fetch(_UNFINISHED_BATCHES, run)  # a later run may have taken some over
         if any(staged.digests.get(name) != digest for name, _, digest in left):
             raise UnreadableFile("Masking a card number has changed what it says.")
         changed = {name: batch for name, batch, _ in left}

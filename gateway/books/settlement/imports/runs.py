@@ -1,4 +1,4 @@
-"""What has been imported: each run, and how the lines of its batches stand now."""
+"""Reports on imports: the runs, their batches and deposits, and the lines that reconciliation has not matched."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -12,12 +12,16 @@ from gateway.core.errors import Refusal
 from gateway.storage.connection import Connection
 from gateway.storage.database import Database
 
-_RUNS = """
-SELECT id, provider, file, sha256, lines, started_ms, added, removed,
-       CASE WHEN finished_ms IS NOT NULL THEN 'finished'
-            WHEN EXISTS (SELECT FROM settlement_batches WHERE importing = run.id) THEN 'unfinished'
-            ELSE 'superseded' END
-FROM settlement_runs run
+_RUN_COLUMNS = """
+id, provider, file, sha256, lines, started_ms, added, removed,
+CASE WHEN finished_ms IS NOT NULL THEN 'finished'
+     WHEN EXISTS (SELECT FROM settlement_batches WHERE importing = run.id) THEN 'unfinished'
+     ELSE 'superseded' END
+"""
+_RUN = f"SELECT {_RUN_COLUMNS} FROM settlement_runs run WHERE id = $1"
+_RUNS = f"""
+SELECT {_RUN_COLUMNS} FROM settlement_runs run
+WHERE provider = coalesce($1, provider) AND id < coalesce($2, '~') ORDER BY id DESC LIMIT $3
 """
 _BATCHES = """
 SELECT b.id, name, revision, r.run, lower(covers), upper(covers)
@@ -42,14 +46,14 @@ class ImportRun(Struct, frozen=True):
     started_ms: int
     added: int
     removed: int
-    state: Literal["finished", "unfinished", "superseded"]  # the last was cut short, and a later run did its work
+    state: Literal["finished", "unfinished", "superseded"]  # superseded: interrupted, and a later run did its work
 
 
 class BatchState(Struct, frozen=True):
     id: int
     name: str
     revision: int  # the current one
-    run: str  # that brought it
+    run: str  # that imported this revision
     covers_from_ms: int | None
     covers_through_ms: int | None
 
@@ -69,7 +73,7 @@ class ImportSummary(Struct, frozen=True):
 class ExceptionLine(Struct, frozen=True):
     """A line that is not matched."""
 
-    id: str  # its break's too
+    id: str  # also the id of its break
     state: str
     number: int
     type: str
@@ -85,12 +89,11 @@ async def list_runs(
     books: Database, provider: str | None = None, before: str | None = None, limit: int = 50
 ) -> list[ImportRun]:
     """Newest first."""
-    sql = f"{_RUNS} WHERE provider = coalesce($1, provider) AND id < coalesce($2, '~') ORDER BY id DESC LIMIT $3"
-    return [ImportRun(*row) for row in await books.fetch(sql, provider, before, limit)]
+    return [ImportRun(*row) for row in await books.fetch(_RUNS, provider, before, limit)]
 
 
 async def summarize_run(books: Database | Connection, run_id: str) -> ImportSummary:
-    if not (rows := await books.fetch(f"{_RUNS} WHERE id = $1", run_id)):
+    if not (rows := await books.fetch(_RUN, run_id)):
         raise Refusal(None, f"No run is called {run_id}. `tillgate settlement runs` lists them.")
     batches = [BatchState(*row) for row in await books.fetch(_BATCHES, run_id)]
     ids = [each.id for each in batches]

@@ -1,7 +1,7 @@
-"""Two operators accept a line that is for another amount than its payment, refund or dispute.
+"""Lets two operators accept a settlement line whose amount differs from that of its payment, refund or dispute.
 
-The line's net stays. What its gross differs by becomes part of the provider's cost, and it is then matched as any
-other is. So a pending payment succeeds, the fee is earned, the merchant is paid, and a restatement undoes it all.
+The line's net stays the same. The difference in its gross becomes part of the provider's cost, and the line is then
+matched like any other: a pending payment succeeds, the fee is earned, and a restatement can still reverse it all.
 """
 
 from collections.abc import Sequence
@@ -15,8 +15,9 @@ from gateway.books.approvals.signed_approvals import signed_content
 from gateway.books.ledger.transaction import PostedBatch
 from gateway.books.settlement.lock import hold_until_commit
 from gateway.books.settlement.reconciliation import operation_index
-from gateway.books.settlement.reconciliation.results import BREAK_STATES, LineChanges
+from gateway.books.settlement.reconciliation.matcher import LineChanges
 from gateway.books.settlement.reconciliation.rules import (
+    BREAK_STATES,
     LINE_COLUMNS,
     MatchResult,
     SettlementLine,
@@ -31,13 +32,14 @@ from gateway.storage.connection import Connection
 
 _LINE_POSTINGS = frozenset({"payment_settled", "refund_settled", "dispute_settled", "line_unexplained"})
 _LINE = f"SELECT {LINE_COLUMNS} FROM settlement_lines WHERE id = $1"
+_SET_GROSS = "UPDATE settlement_lines SET gross = $2, cost = cost + $2 - gross WHERE id = $1"
 _ACCEPTED = """
 SELECT line, gross, proposal, evidence FROM accepted_lines JOIN approvals USING (proposal) WHERE line = ANY($1::text[])
 """
 
 
 class MismatchAcceptance(Struct, frozen=True):
-    accepts: int  # the line
+    accepts: int  # the line's id
     provider: str
     item: str
     currency: str
@@ -46,20 +48,20 @@ class MismatchAcceptance(Struct, frozen=True):
 
 
 async def prepare_acceptance(connection: Connection, break_id: str) -> MismatchAcceptance:
+    """The terms on which a line could be accepted. Refuses one that differs in more than its amount."""
     digits = break_id.removeprefix("line_")
     is_line = digits.isdecimal() and len(break_id) == len(line_name(0))
     row = await connection.fetchrow(_LINE, int(digits)) if is_line else None
     if row is None or (line := SettlementLine(*row)).state not in BREAK_STATES:
         raise Refusal(None, f"{break_id} is not a settlement line that has a break. See `tillgate breaks list`.")
     candidates = await operation_index.find_candidates(connection, [line])
-    found = match_line(line, candidates)
-    if found.item is None or not found.expected_gross:
-        raise Refusal(None, f"Only a line that differs in its amount alone can be accepted. {found.cause}".strip())
-    if (
-        then := match_line(replace(line, gross=found.expected_gross), candidates)
-    ).state != "matched" and not then.evidence:
-        raise Refusal(None, f"It would not match with the right amount either. {then.cause}")
-    return MismatchAcceptance(line.id, line.provider, found.item.id, line.currency, line.gross, found.expected_gross)
+    result = match_line(line, candidates)
+    if result.item is None or not result.expected_gross:
+        raise Refusal(None, f"Only a line that differs in its amount alone can be accepted. {result.cause}".strip())
+    corrected = match_line(replace(line, gross=result.expected_gross), candidates)
+    if corrected.state != "matched" and not corrected.evidence:
+        raise Refusal(None, f"It would not match with the right amount either. {corrected.cause}")
+    return MismatchAcceptance(line.id, line.provider, result.item.id, line.currency, line.gross, result.expected_gross)
 
 
 def _describe(terms: MismatchAcceptance) -> str:
@@ -81,13 +83,12 @@ async def _check(connection: Connection, terms: MismatchAcceptance) -> None:
 async def _execute(connection: Connection, terms: MismatchAcceptance, _approval: Approval, now_ms: int) -> str:
     [row] = await connection.fetch(_LINE, terms.accepts)
     changes = LineChanges(now_ms)
-    changes.move(
+    changes.apply(
         SettlementLine(*row),
         MatchResult("waiting", (await operation_index.items_by_id(connection, [terms.item]))[terms.item]),
     )
     await changes.update(connection)
-    sql = "UPDATE settlement_lines SET gross = $2, cost = cost + $2 - gross WHERE id = $1"
-    await connection.execute(sql, terms.accepts, terms.gross)
+    await connection.execute(_SET_GROSS, terms.accepts, terms.gross)
     return f"{_describe(terms)}\nThe scheduler now matches it."
 
 
@@ -95,7 +96,7 @@ ACCEPT = BooksAction("settlement.acceptance", MismatchAcceptance, _describe, _ch
 
 
 async def find_forged_acceptances(connection: Connection, subjects: Sequence[str], keys: PublicKeys) -> list[str]:
-    """Those that are lines whose gross was changed, and not by an approval that two operators signed."""
+    """The lines among `subjects` whose gross was changed without an approval that two operators signed."""
     forged = []
     for line, gross, proposal, evidence in await connection.fetch(_ACCEPTED, subjects):
         signed = signed_content(evidence, ACCEPT, keys)
@@ -105,7 +106,7 @@ async def find_forged_acceptances(connection: Connection, subjects: Sequence[str
 
 
 async def verify_acceptances(connection: Connection, batch: PostedBatch) -> None:
-    """The poster's hook. What it raises parks the record, as the store's own refusal would."""
+    """The poster's hook. Raising parks the record, as a constraint's violation would."""
     lines = [each.fact.subject for each in batch.transactions if each.fact.kind in _LINE_POSTINGS]
     if lines and (forged := await find_forged_acceptances(connection, lines, batch.keys)):
         raise asyncpg.CheckViolationError(f"the approval that accepts {forged[0]} is no good")

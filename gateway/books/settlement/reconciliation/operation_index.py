@@ -1,4 +1,7 @@
-"""The matcher's own index of operations and disputes. Built from the shards' logs, it never waits for the poster."""
+"""The index of operations and disputes that settlement lines are matched against, in the table settlement_items.
+
+It is built from the payment shards' logs and not from the ledger, so reconciliation never waits for the poster.
+"""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
@@ -31,19 +34,30 @@ POLICY = ReaderPolicy(
     OnUnreadable.PARK,  # only that payment's line is then a break, and the rest of its file is matched
 )
 PAGE_RECORDS = 4_000  # a few MB, and most payments' two records fall in one page and are written once
-STRETCH_RECORDS = 1_000_000  # a restored shard costs at most this much more indexing than it lost: under a minute
+# One checkpoint is kept for each stretch of a log. After a restore, going back to one costs under a minute.
+STRETCH_RECORDS = 1_000_000
 
 _KINDS: Mapping[Step, ItemKind] = {Step.AUTHORIZE: "charge", Step.CAPTURE: "capture", Step.REFUND: "refund"}
-_DISPUTES: Mapping[str, ItemState] = {"lost": "done", "won": "undone"}
+_DISPUTE_STATES: Mapping[str, ItemState] = {"lost": "done", "won": "undone"}
 
-_FIELDS = ", ".join(SettlementItem.__struct_fields__)
-_ITEMS = f"SELECT {_FIELDS} FROM settlement_items"
-_COLUMNS = (*SettlementItem.__struct_fields__, "intent", "seq", "at_ms", "hold_amount", "key_digest", "order_reference")
+_ITEM_COLUMNS = ", ".join(SettlementItem.__struct_fields__)
+_ITEMS_BY_ID = f"SELECT {_ITEM_COLUMNS} FROM settlement_items WHERE id = ANY($1::text[])"
+_ITEMS_BY_PROVIDER_REF = f"SELECT {_ITEM_COLUMNS} FROM settlement_items WHERE provider_ref = ANY($1::text[])"
+_ITEMS_OF_CHARGES = f"SELECT {_ITEM_COLUMNS} FROM settlement_items WHERE charge = ANY($1::text[]) AND kind <> 'charge'"
+_COPY_COLUMNS = (
+    *SettlementItem.__struct_fields__,
+    "intent",
+    "seq",
+    "at_ms",
+    "hold_amount",
+    "key_digest",
+    "order_reference",
+)
 _INDEXED = "SELECT id FROM settlement_items WHERE id = ANY($1::text[])"
-# With ANY, even a plan that was made while the table was empty reads only these rows. A restored shard uses a `seq`
-# again, so a step that is never taken back counts whatever its number. It can also have a settled charge unpaid again,
-# and the fee must outlast that, for a restatement to reverse.
-_UPDATE = """
+# `id = ANY` keeps the read to these rows, even under a plan that was made while the table was empty. A restored shard
+# reuses `seq` numbers, so a change of state that is final applies whatever its number. It can also show a settled
+# charge as unpaid again. The fee is then kept, because a restatement may have to reverse it.
+_UPDATE_ITEMS = """
 UPDATE settlement_items AS old
 SET state = CASE WHEN old.state = 'undone' THEN old.state ELSE later.state END, provider_ref = later.provider_ref,
     amount = later.amount, fee = CASE later.state WHEN 'done' THEN later.fee ELSE greatest(old.fee, later.fee) END,
@@ -55,9 +69,9 @@ WHERE old.id = ANY($1) AND old.id = later.id
        OR (old.state IN ('held', 'contested', 'failed') AND later.state = 'done'))
   AND (old.state = 'pending' OR (old.state, old.provider_ref) <> (later.state, later.provider_ref))
 """
-# A restored shard opens a lost dispute again under a new id, which takes the old one's place and lines. Failing the
-# provider's reference, which a file and a callback can give differently, the old one is known as the ledger knows it.
-# So is a later stage, since it has the reference of the dispute that was won.
+# A dispute that a restore lost is opened again under a new id, which takes over the old item's lines. The old item is
+# found by the provider's reference or else, as in the ledger, by amount and ordinal: a file and a callback can give
+# different references. A later stage is found only that second way, since it shares the first stage's reference.
 _REPLACE_LOST_DISPUTE = """
 WITH old AS (
     DELETE FROM settlement_items WHERE id = (
@@ -65,7 +79,7 @@ WITH old AS (
         WHERE charge = $2 AND kind = 'dispute' AND (provider_ref = $3 OR (amount = $4 AND ordinal = $5))
         ORDER BY provider_ref <> $3, ordinal <> $5 LIMIT 1
     ) RETURNING id
-), forgotten AS (
+), unflagged AS (
     DELETE FROM unsettled_items USING old WHERE item = old.id
 ), matched AS (
     UPDATE settlement_lines SET item = $1 FROM old WHERE item = old.id AND state = 'matched'
@@ -78,14 +92,14 @@ _SAVE_CHECKPOINT = f"""
 INSERT INTO settlement_positions VALUES ($1, $2::bigint / {STRETCH_RECORDS}, $2, $3, $4)
 ON CONFLICT (log, stretch) DO UPDATE SET position = $2, subject = $3, at_ms = $4
 """
-_CONTRADICTED = f"""
+_NEW_CONTRADICTIONS = f"""
 WITH new AS (
     INSERT INTO settlement_contradictions SELECT unnest($1::text[]) ON CONFLICT DO NOTHING RETURNING operation
 )
-{_ITEMS} item JOIN new ON id = operation
+SELECT {_ITEM_COLUMNS} FROM settlement_items item JOIN new ON id = operation
 WHERE NOT EXISTS (SELECT FROM settlement_lines WHERE item IN (item.id, item.charge) AND state = 'disputed')
 """
-_SETTLED = "SELECT item, type, id FROM settlement_lines WHERE item = ANY($1::text[]) AND state = 'matched'"
+_MATCHED_LINES = "SELECT item, type, id FROM settlement_lines WHERE item = ANY($1::text[]) AND state = 'matched'"
 
 
 def items_of(record: PaymentRecord) -> Iterator[SettlementItem]:
@@ -104,7 +118,7 @@ def items_of(record: PaymentRecord) -> Iterator[SettlementItem]:
                 each.id, kind, _item_state(each, record), each.attempt or each.id, intent.merchant, *named, amount, fee
             )
     for dispute in record.disputes:
-        state = _DISPUTES.get(dispute.status, "contested")
+        state = _DISPUTE_STATES.get(dispute.status, "contested")
         named = dispute.provider, dispute.provider_ref, intent.currency
         yield SettlementItem(
             dispute.id, "dispute", state, dispute.attempt, intent.merchant, *named, dispute.amount, 0, dispute.ordinal
@@ -130,6 +144,7 @@ def _item_state(operation: Operation, record: PaymentRecord) -> ItemState:
 
 
 def contradiction_id(operation: str) -> str:
+    """Of the break that is opened when a provider gives two contrary outcomes for one operation."""
     return f"contradiction_{operation}"
 
 
@@ -138,9 +153,9 @@ def log_consumers(logs: Sequence[Log]) -> list[Consumer]:
 
 
 async def catch_up(
-    connection: Connection, logs: Sequence[Log], now_ms: int, tell: Callable[[int, int], None] = lambda *_: None
+    connection: Connection, logs: Sequence[Log], now_ms: int, progress: Callable[[int, int], None] = lambda *_: None
 ) -> None:
-    """Indexes all that the logs hold now. `tell` is given how many records are done, and of how many."""
+    """Indexes all that the logs hold now. `progress` is given the records done and their total."""
     work, done = [], 0
     for consumer in log_consumers(logs):
         indexer = _Indexer(connection, consumer.source, now_ms)
@@ -151,44 +166,42 @@ async def catch_up(
     def count(records: int) -> None:
         nonlocal done
         if records and total:
-            tell(min(done := done + records, total), total)
+            progress(min(done := done + records, total), total)
 
     for consumer, indexer, backlog in work:
         await consumer.catch_up(indexer, backlog.end, tell=count)
 
 
 async def index_next_page(connection: Connection, consumers: Sequence[Consumer], now_ms: int) -> bool:
-    """Indexes one page of each log, and says whether that was about all."""
+    """Indexes one page of each log. True if the index has then caught up."""
     steps = [await each.step(_Indexer(connection, each.source, now_ms)) for each in consumers]
     return not any(each.more for each in steps)
 
 
 async def items_by_id(connection: Connection, ids: Sequence[str]) -> dict[str, SettlementItem]:
-    return {row[0]: SettlementItem(*row) for row in await connection.fetch(f"{_ITEMS} WHERE id = ANY($1::text[])", ids)}
+    return {row[0]: SettlementItem(*row) for row in await connection.fetch(_ITEMS_BY_ID, ids)}
 
 
 async def find_candidates(connection: Connection, lines: Sequence[SettlementLine]) -> MatchCandidates:
     lines = [line for line in lines if line.type in ITEM_LINE_TYPES]
     found: dict[str, SettlementItem] = {}
 
-    async def add(condition: str, values: set[str]) -> None:
+    async def add(sql: str, values: set[str]) -> None:
         if values := values - {""}:
-            for row in await connection.fetch(f"{_ITEMS} WHERE {condition}", list(values)):
+            for row in await connection.fetch(sql, list(values)):
                 found[row[0]] = SettlementItem(*row)
 
-    await add(
-        "provider_ref = ANY($1::text[])", {ref for line in lines for ref in (line.provider_ref, line.payment_ref)}
-    )
-    await add("id = ANY($1::text[])", {line.reference for line in lines} - found.keys())
+    await add(_ITEMS_BY_PROVIDER_REF, {ref for line in lines for ref in (line.provider_ref, line.payment_ref)})
+    await add(_ITEMS_BY_ID, {line.reference for line in lines} - found.keys())
     charges = {item.charge for item in found.values()}
-    await add("id = ANY($1::text[])", charges - found.keys())
-    await add("charge = ANY($1::text[]) AND kind <> 'charge'", charges)
-    settled = await connection.fetch(_SETTLED, list(found))
+    await add(_ITEMS_BY_ID, charges - found.keys())
+    await add(_ITEMS_OF_CHARGES, charges)
+    settled = await connection.fetch(_MATCHED_LINES, list(found))
     return MatchCandidates(found.values(), {(item, kind): line for item, kind, line in settled})
 
 
 class _Indexer(LogReader):
-    """For one log, on the connection that holds the matcher's lock."""
+    """Reads one shard's log, on the connection that holds the settlement lock."""
 
     def __init__(self, connection: Connection, source: Log, now_ms: int) -> None:
         self._connection = connection
@@ -204,7 +217,7 @@ class _Indexer(LogReader):
         """A record says all that the index needs, so later ones of a parked payment need not wait."""
         unread = [ParkedObject(e.object_id, e.position, e.cause) for e in page if isinstance(e, UnreadableEntry)]
         async with self._connection.transaction():
-            await _index(self._connection, page, self._now_ms)
+            await _index_page(self._connection, page, self._now_ms)
             await self._parking.park(self._connection, unread)
             await self._connection.execute(_SAVE_CHECKPOINT, self._source.name, *astuple(checkpoint_at(page[-1])))
 
@@ -217,12 +230,12 @@ class _Indexer(LogReader):
 
     async def retry_parked(self, parked: ParkedObject, records: Sequence[LogEntry], through: Checkpoint) -> bool:
         async with self._connection.transaction():
-            await _index(self._connection, records, self._now_ms)
+            await _index_page(self._connection, records, self._now_ms)
             await self._parking.release(self._connection, parked.object_id)
         return True
 
 
-async def _index(connection: Connection, page: LogPage, now_ms: int) -> None:
+async def _index_page(connection: Connection, page: LogPage, now_ms: int) -> None:
     latest: dict[str, tuple[SettlementItem, PaymentRecord]] = {}
     contradicted: set[str] = set()
     keys: dict[str, str] = {}  # by operation
@@ -235,19 +248,19 @@ async def _index(connection: Connection, page: LogPage, now_ms: int) -> None:
                         keys[each.id] = record.idempotency_key
             for item in items_of(record):
                 old = latest.get(item.id)
-                takes_back = old and old[0].state == "undone" and item.state != "undone"
-                if old is None or (old[1].intent.seq < record.intent.seq and not takes_back):
+                reopens_reversal = old and old[0].state == "undone" and item.state != "undone"
+                if old is None or (old[1].intent.seq < record.intent.seq and not reopens_reversal):
                     latest[item.id] = item, record
-    await _write(connection, latest, keys)
+    await _write_items(connection, latest, keys)
     if contradicted:
-        found = await connection.fetch(_CONTRADICTED, list(contradicted))
+        found = await connection.fetch(_NEW_CONTRADICTIONS, list(contradicted))
         await open_breaks(connection, [_contradiction_break(SettlementItem(*row)) for row in found], now_ms)
 
 
-async def _write(
+async def _write_items(
     connection: Connection, latest: Mapping[str, tuple[SettlementItem, PaymentRecord]], keys: Mapping[str, str]
 ) -> None:
-    """Most are new, and COPY writes those for far less than an upsert. The matcher's lock keeps other writers off."""
+    """Most are new, and COPY writes those for far less than an upsert. The settlement lock keeps other writers off."""
     indexed = {name for (name,) in await connection.fetch(_INDEXED, list(latest))}
     new, changed, opened = [], [], []
     for item, record in latest.values():
@@ -261,11 +274,11 @@ async def _write(
                 ref = item.provider_ref if is_first else None
                 opened.append((item.id, item.charge, ref, item.amount, item.ordinal))
     if changed:
-        await connection.execute(_UPDATE, *zip(*changed, strict=True))
+        await connection.execute(_UPDATE_ITEMS, *zip(*changed, strict=True))
     if opened:
         await connection.executemany(_REPLACE_LOST_DISPUTE, opened)
     if new:
-        await connection.copy_records_to_table("settlement_items", records=new, columns=_COLUMNS)
+        await connection.copy_records_to_table("settlement_items", records=new, columns=_COPY_COLUMNS)
 
 
 def _contradiction_break(item: SettlementItem) -> NewBreak:

@@ -1,6 +1,10 @@
-"""The rule that classes one line of a provider's file, given what the gateway knows of the things that it names."""
+"""The reconciliation rules: which payment, refund or dispute a settlement line is for, and whether it agrees with it.
 
-from collections.abc import Iterable, Mapping
+They are pure functions. A line is `matched` if it agrees, `disputed` if it names an item and differs from it, and
+`unmatched` if it names none. `disputed` is about the line: a buyer's dispute appears in a file as a chargeback.
+"""
+
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Literal
 from uuid import UUID
 
@@ -11,10 +15,13 @@ from gateway.core.money import format_money
 from gateway.events.settlement_evidence import MAX_TEXT_CHARS, ChargebackEvidence, SettledEvidence, Transition
 
 ItemKind = Literal["charge", "capture", "refund", "dispute"]
-# `held` is authorized and not captured. A dispute is `contested`, then `done` if lost and `undone` if won.
-# `resubmitting` is booked, but rejected by the card scheme: it may yet be `done`.
+# `held` is authorized and not captured. `undone` is reversed. `resubmitting` is posted, but rejected by the card
+# scheme, and may yet be `done`. A dispute is `contested`, and then `done` if it was lost or `undone` if it was won.
 ItemState = Literal["pending", "resubmitting", "held", "contested", "done", "undone", "failed"]
+# `waiting` needs the api's verdict on a pending operation. `removed` was taken out of its batch by a restatement.
 LineState = Literal["waiting", "matched", "unmatched", "disputed", "removed"]
+
+BREAK_STATES = ("unmatched", "disputed")
 
 # For each type of line that is about an item: the kinds that it may name, and the direction of its money.
 ITEM_LINE_TYPES: Mapping[str, tuple[tuple[ItemKind, ...], int]] = {
@@ -29,11 +36,11 @@ _REVERSAL_TYPES: Mapping[str, str] = {
     LineType.REFUND: LineType.REFUND_REVERSAL,
     LineType.CHARGEBACK: LineType.CHARGEBACK_REVERSAL,
 }
-_OPEN = ("pending", "resubmitting")
+_OPEN_STATES = ("pending", "resubmitting")
 
 
 class SettlementItem(Struct, frozen=True, gc=False):
-    """An operation or a dispute."""
+    """What a line can settle: a charge, a capture, a refund or a dispute. A row of settlement_items."""
 
     id: str
     kind: ItemKind
@@ -82,33 +89,45 @@ class MatchResult(Struct, frozen=True, gc=False):
     state: LineState
     item: SettlementItem | None = None
     cause: str = ""
-    evidence: Transition | None = None  # the lifecycle may make it a match; the state stands only if it will not
-    expected_gross: int = (
-        0  # the gross that its item calls for, where the line has another in that currency and direction
-    )
+    evidence: Transition | None = None  # for the api, which may turn this into a match. `state` applies if it refuses
+    expected_gross: int = 0  # set if the line has the item's currency and direction, and another amount
 
 
 class MatchCandidates:
-    """The items that some lines name, their payments' other parts, and the lines that have settled any of them."""
+    """The items that some lines name, the other items of the same payments, and the lines matched to any of them."""
 
-    def __init__(self, items: Iterable[SettlementItem], settled: dict[tuple[str, str], int]) -> None:
-        self.settled = settled  # the line, by item and type of line
+    def __init__(self, items: Iterable[SettlementItem], matched_lines: dict[tuple[str, str], int]) -> None:
+        self.matched_lines = matched_lines  # each line's id, by item and type of line
         self.by_id = {item.id: item for item in items}
         self.by_ref: dict[str, list[SettlementItem]] = {}
-        self.parts: dict[str, list[SettlementItem]] = {}
+        self.by_charge: dict[str, list[SettlementItem]] = {}
         for item in self.by_id.values():
             if item.provider_ref:
                 self.by_ref.setdefault(item.provider_ref, []).append(item)
             if item.kind != "charge":
-                self.parts.setdefault(item.charge, []).append(item)
+                self.by_charge.setdefault(item.charge, []).append(item)
 
     def parts_of(self, charge: str, kind: ItemKind) -> list[SettlementItem]:
-        return [each for each in self.parts.get(charge, ()) if each.kind == kind]
+        return [each for each in self.by_charge.get(charge, ()) if each.kind == kind]
 
 
 def line_name(line_id: int) -> str:
-    """In the ledger and among the breaks. Padded, so that new names fall at the end of each index."""
+    """A line's id in the ledger and among the breaks. Padded, so that new ids fall at the end of each index."""
     return f"line_{line_id:012}"
+
+
+def match_lines(lines: Sequence[SettlementLine], candidates: MatchCandidates) -> list[MatchResult]:
+    """In order, so that of two lines for one item the first settles it. Adds each match to `candidates`."""
+
+    def settle(line: SettlementLine) -> MatchResult:
+        result = match_line(line, candidates)
+        if result.state == "matched" and result.item:
+            candidates.matched_lines[result.item.id, line.type] = line.id
+        return result
+
+    first_pass = [settle(line) for line in lines]
+    # The debit for a failed refund or a won chargeback matches only with its reversal, which may be further down.
+    return [settle(line) if each.state == "disputed" else each for line, each in zip(lines, first_pass, strict=True)]
 
 
 def match_line(line: SettlementLine, candidates: MatchCandidates) -> MatchResult:
@@ -131,7 +150,7 @@ def match_line(line: SettlementLine, candidates: MatchCandidates) -> MatchResult
     subject = item
     if line.type == "payment":
         subject = item = candidates.by_id.get(item.charge, item)
-        if item.state in ("held", "done") and item.id in candidates.parts:
+        if item.state in ("held", "done") and item.id in candidates.by_charge:
             awaited = "pending" if item.state == "held" else "resubmitting"
             item = next((each for each in candidates.parts_of(item.id, "capture") if each.state == awaited), item)
     if line.currency != item.currency or line.gross != sign * item.amount:
@@ -143,11 +162,11 @@ def match_line(line: SettlementLine, candidates: MatchCandidates) -> MatchResult
             f"The line is for {theirs}, but {subject.id} is for {expected}.",
             expected_gross=expected_gross,
         )
-    if (other := candidates.settled.get((subject.id, line.type))) is not None:
+    if (other := candidates.matched_lines.get((subject.id, line.type))) is not None:
         return MatchResult(
             "disputed", subject, f"{subject.id} has had its {line.type} line already: {line_name(other)}."
         )
-    if item.state in _OPEN and line.type != "refund_reversal":
+    if item.state in _OPEN_STATES and line.type != "refund_reversal":
         evidence = SettledEvidence(
             line.provider, item.id, line.name, item.amount, item.currency, reportable_ref(line.provider_ref)
         )
@@ -187,17 +206,17 @@ def missing_reversal(item: SettlementItem) -> MatchResult:
 
 
 def _has_its_reversal(line: SettlementLine, item: SettlementItem, candidates: MatchCandidates) -> bool:
-    return (item.id, _REVERSAL_TYPES.get(line.type)) in candidates.settled
+    return (item.id, _REVERSAL_TYPES.get(line.type)) in candidates.matched_lines
 
 
 def _rank_dispute(
     line: SettlementLine, dispute: SettlementItem, candidates: MatchCandidates
 ) -> tuple[bool, bool, bool, int]:
-    """Ranks the stages of a dispute, which lines do not tell apart. A reversal goes to one that was won if it can."""
+    """Ranks a dispute's stages, which lines do not tell apart. A reversal prefers a stage that was won."""
     is_won = dispute.state == "undone"
     explains = (not is_won or _has_its_reversal(line, dispute, candidates)) if line.type == "chargeback" else is_won
     return (
-        (dispute.id, line.type) not in candidates.settled,
+        (dispute.id, line.type) not in candidates.matched_lines,
         dispute.amount == abs(line.gross),
         explains,
         -dispute.ordinal,
@@ -207,7 +226,7 @@ def _rank_dispute(
 def _find_by_reference(
     line: SettlementLine, ref: str, kinds: tuple[ItemKind, ...], candidates: MatchCandidates
 ) -> SettlementItem | None:
-    """By the provider's reference. Our own stands in where we never learned that one, as after a time-out."""
+    """By the provider's reference, or by ours if we never learned the provider's, as after a time-out."""
     found = [each for each in candidates.by_ref.get(ref, ()) if each.provider == line.provider and each.kind in kinds]
     if len(found) == 1:
         return found[0]
@@ -235,13 +254,13 @@ def _find_charge(line: SettlementLine, candidates: MatchCandidates) -> Settlemen
 def _find_by_amount(
     line: SettlementLine, kind: ItemKind, amount: int, candidates: MatchCandidates
 ) -> SettlementItem | None:
-    """A part of the payment that the line names, of the same amount, that no other line has settled."""
+    """A refund or dispute of the payment that the line names, of the same amount, that no line has settled."""
     charge = _find_charge(line, candidates)
     alike = [
         each
         for each in (candidates.parts_of(charge.id, kind) if charge else ())
         if each.amount == amount
-        and (each.id, line.type) not in candidates.settled
+        and (each.id, line.type) not in candidates.matched_lines
         and (kind == "dispute" or not (each.provider_ref and line.provider_ref))
     ]
     if kind == "dispute":
@@ -250,11 +269,12 @@ def _find_by_amount(
 
 
 def _match_without_item(line: SettlementLine, amount: int, candidates: MatchCandidates) -> MatchResult:
+    """Unmatched, unless it is a chargeback on a payment of ours: that is evidence of a dispute."""
     if line.type.startswith("chargeback") and (charge := _find_charge(line, candidates)):
         cause = f"{charge.id} has no such dispute, and this line cannot open one."
-        # It could be that dispute under another name and amount, and the merchant must not pay for it twice.
+        # The line could be such a dispute under another reference and amount, and the merchant must not pay twice.
         awaits_its_line = any(
-            (d.id, "chargeback") not in candidates.settled for d in candidates.parts_of(charge.id, "dispute")
+            (d.id, "chargeback") not in candidates.matched_lines for d in candidates.parts_of(charge.id, "dispute")
         )
         if line.currency != charge.currency or amount < 1 or awaits_its_line:
             return MatchResult("disputed", charge, cause)
@@ -271,4 +291,5 @@ def _match_without_item(line: SettlementLine, amount: int, candidates: MatchCand
 
 
 def reportable_ref(ref: str) -> str | None:
+    """The reference, if the api would accept it in evidence."""
     return ref if 0 < len(ref) <= MAX_TEXT_CHARS and ref.isascii() and ref.isprintable() else None

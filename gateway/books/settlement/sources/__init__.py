@@ -1,1 +1,1 @@
-"""How settlement files arrive by themselves: from a watched folder or SFTP server, or from a provider's API."""
+"""Stage 1: collects settlement files from a watched folder, an SFTP server or a provider's API."""

@@ -10,7 +10,7 @@ from gateway.books.settlement.sources.received_files import ReceivedFiles
 from gateway.core.clock import DAY_MS, Clock
 
 MAX_PAGES = 10_000  # of one day: ten million lines
-# After the end of a day in UTC, by when it is over in India too. The second look finds what was added late.
+# After the end of a day in UTC, by when it is over in India too. The second fetch finds what was added late.
 FETCH_AFTER_MS = (3_600_000, 3 * DAY_MS)
 
 FetchPage = Callable[[FetchReport], Awaitable[ReportPage]]  # raises Unavailable
@@ -35,13 +35,13 @@ class ReportFetcher:
         self._clock = clock
 
     async def poll(self) -> None:
-        async with self._received.claim() as ours:
+        async with self._received.claim() as is_locked:
             fetched_ms = {each.name: each.modified_ms for each in await self._received.list_processed()}
-            for day in days_due(self._since, fetched_ms, self._clock.now_ms()) if ours else ():
+            for day in days_due(self._since, fetched_ms, self._clock.now_ms()) if is_locked else ():
                 await self._fetch(day)
 
     async def _fetch(self, day: date) -> None:
-        listed, items = FileInfo(day.isoformat(), 0, self._clock.now_ms()), 0
+        info, items = FileInfo(day.isoformat(), 0, self._clock.now_ms()), 0
         with tempfile.TemporaryFile() as file:
             for number in range(MAX_PAGES):
                 page = await self._fetch_page(FetchReport(self._provider, day, number))
@@ -49,6 +49,6 @@ class ReportFetcher:
                 items += page.items
                 if page.is_last:
                     return await (
-                        self._received.import_file(listed, file) if items else self._received.mark_processed(listed)
+                        self._received.import_file(info, file) if items else self._received.mark_processed(info)
                     )
-        return await self._received.refuse(listed, f"The provider sent more than {MAX_PAGES:,} pages for this day.")
+        return await self._received.refuse(info, f"The provider sent more than {MAX_PAGES:,} pages for this day.")

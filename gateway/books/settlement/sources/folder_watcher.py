@@ -1,4 +1,4 @@
-"""Watches one provider's folder or SFTP place. Files are left there, and one that changes is imported again."""
+"""Polls a provider's folder, local or on SFTP, for settlement files. They stay there, and are imported when changed."""
 
 import asyncio
 import tempfile
@@ -23,17 +23,17 @@ class FolderWatcher:
         self._seen_since: dict[FileInfo, float] = {}  # by our own clock, since a server's may be wrong
 
     async def poll(self) -> None:
-        """Takes each new file that has not changed for `quiet_s`, oldest first."""
-        async with self._received.claim() as ours:
-            if ours:
+        """Imports each new file that has not changed for `quiet_s`, oldest first."""
+        async with self._received.claim() as is_locked:
+            if is_locked:
                 async with open_folder(self._place) as files:
                     await self._import_new_files(files)
 
     async def _import_new_files(self, files: TransferFolder) -> None:
-        listed, known = await self._list(files), await self._received.list_processed()
-        await self._received.delete({each.name for each in known} - {each.name for each in listed})
+        listed, processed = await self._list(files), await self._received.list_processed()
+        await self._received.delete({each.name for each in processed} - {each.name for each in listed})
         now = time.monotonic()
-        self._seen_since = {each: self._seen_since.get(each, now) for each in listed - known}
+        self._seen_since = {each: self._seen_since.get(each, now) for each in listed - processed}
         quiet = [each for each, since in self._seen_since.items() if now - since >= self._source.quiet_s]
         faults = []
         for each in sorted(quiet, key=lambda each: (each.modified_ms, each.name)):
@@ -43,10 +43,10 @@ class FolderWatcher:
             with tempfile.TemporaryDirectory(prefix="tillgate-") as folder:
                 try:
                     await files.fetch(each.name, copy := Path(folder, "file"))
-                except Unavailable as fault:  # it may be this file alone, so the others still get their turn
+                except Unavailable as fault:  # it may be this file alone, so the others are still tried
                     faults.append(fault)
                     continue
-                if each in await self._list(files):  # or else its writer had only paused
+                if each in await self._list(files):  # otherwise it changed during the copy
                     with await asyncio.to_thread(copy.open, "rb") as file:
                         await self._received.import_file(each, file)
         if faults:

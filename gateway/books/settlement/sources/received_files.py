@@ -1,4 +1,4 @@
-"""Imports what a source brings, and remembers it, so that each file is read once and each bad one reported once."""
+"""Imports each file that a source delivers, and records it, so that it is imported once and a bad one reported once."""
 
 import contextlib
 import os
@@ -20,8 +20,9 @@ from gateway.storage.locks import Lock, LockBusy, locked_connection
 
 Source = Literal["place", "api"]
 
-_OF_SOURCE = "FROM settlement_arrivals WHERE provider = $1 AND source = $2"
-_NOTE = """
+_PROCESSED = "SELECT name, size, modified_ms FROM settlement_arrivals WHERE provider = $1 AND source = $2"
+_DELETE = "DELETE FROM settlement_arrivals WHERE provider = $1 AND source = $2 AND name = ANY($3::bytea[])"
+_MARK_PROCESSED = """
 INSERT INTO settlement_arrivals VALUES ($1, $2, $3, $4, $5, $6) ON CONFLICT (provider, source, name)
 DO UPDATE SET size = $4, modified_ms = $5, problem = $6
 """
@@ -35,11 +36,13 @@ class RefusedFile(Struct, frozen=True):
 
 
 async def refused_files(books: Database) -> list[RefusedFile]:
-    """Those that are still there, as they were."""
+    """Those that are still at their source, unchanged."""
     return [RefusedFile(row[0], shown(os.fsdecode(row[1])), row[2]) for row in await books.fetch(_REFUSED)]
 
 
 class ReceivedFiles:
+    """The files of one provider's folder or API that have been imported or refused."""
+
     def __init__(self, matcher: Matcher, provider: str, source: Source) -> None:
         self._matcher = matcher
         self._provider = provider
@@ -57,27 +60,27 @@ class ReceivedFiles:
             yield claimed
 
     async def list_processed(self) -> set[FileInfo]:
-        rows = await self._matcher.books.fetch(f"SELECT name, size, modified_ms {_OF_SOURCE}", *self._key)
+        rows = await self._matcher.books.fetch(_PROCESSED, *self._key)
         return {FileInfo(os.fsdecode(name), size, modified_ms) for name, size, modified_ms in rows}
 
     async def delete(self, names: Iterable[str]) -> None:
         if encoded := [os.fsencode(name) for name in names]:
-            await self._matcher.books.fetch(f"DELETE {_OF_SOURCE} AND name = ANY($3::bytea[])", *self._key, encoded)
+            await self._matcher.books.fetch(_DELETE, *self._key, encoded)
 
-    async def import_file(self, listed: FileInfo, file: BinaryIO) -> None:
-        """It is noted last, so an import that is cut short is taken up again."""
+    async def import_file(self, info: FileInfo, file: BinaryIO) -> None:
+        """The file is marked as processed last, so an interrupted import is tried again."""
         try:
-            imported = await import_settlement_file(self._matcher, self._provider, file, shown(listed.name))
+            imported = await import_settlement_file(self._matcher, self._provider, file, shown(info.name))
         except (UnreadableFile, Refusal, asyncpg.DataError) as error:
-            return await self.refuse(listed, str(error))
+            return await self.refuse(info, str(error))
         counts = {"added": imported.added, "removed": imported.removed}
-        log.info("settlement file imported", provider=self._provider, file=shown(listed.name), **counts)
-        return await self.mark_processed(listed)
+        log.info("settlement file imported", provider=self._provider, file=shown(info.name), **counts)
+        return await self.mark_processed(info)
 
-    async def refuse(self, listed: FileInfo, problem: str) -> None:
-        log.error("settlement file refused", provider=self._provider, file=shown(listed.name), cause=problem)
-        await self.mark_processed(listed, scrub(problem))
+    async def refuse(self, info: FileInfo, problem: str) -> None:
+        log.error("settlement file refused", provider=self._provider, file=shown(info.name), cause=problem)
+        await self.mark_processed(info, scrub(problem))
 
-    async def mark_processed(self, listed: FileInfo, problem: str | None = None) -> None:
-        row = os.fsencode(listed.name), listed.size, listed.modified_ms, problem
-        await self._matcher.books.fetch(_NOTE, *self._key, *row)
+    async def mark_processed(self, info: FileInfo, problem: str | None = None) -> None:
+        row = os.fsencode(info.name), info.size, info.modified_ms, problem
+        await self._matcher.books.fetch(_MARK_PROCESSED, *self._key, *row)

@@ -1,10 +1,9 @@
 """A line that was matched before the card scheme's rejection was told."""
 
 import pytest
-from msgspec.structs import replace
 
 from gateway.books.settlement.lock import holding
-from gateway.books.settlement.reconciliation import operation_index, settled_notices
+from gateway.books.settlement.reconciliation import evidence, operation_index
 from gateway.core.clock import DAY_MS
 from tests.payments.test_late_outcome_rules import Scenario
 from tests.support.settlement import counts, line, load
@@ -36,8 +35,6 @@ async def test_a_rejected_refund_stands_if_its_money_stays_away(
     async def open_operations():
         return [refund]
 
-    monkeypatch.setattr(settled_notices, "EVERY_MS", 0)
-    await settled_notices.SettledOperationReporter(
-        replace(matcher, send_evidence=send_evidence), open_operations
-    ).step()
+    monkeypatch.setattr(evidence, "REPORT_EVERY_MS", 0)
+    await evidence.SettledOperationReporter(matcher.books, matcher.clock, send_evidence, open_operations).step()
     assert told == [refund] * stands
