@@ -9,9 +9,8 @@ from prometheus_client import Gauge
 from gateway.books.settlement.reconciliation.matcher import open_matcher
 from gateway.books.settlement.sources.api_fetcher import FetchPage, ReportFetcher
 from gateway.books.settlement.sources.folder_watcher import FolderWatcher
-from gateway.books.settlement.sources.overdue_files import overdue_files
 from gateway.books.settlement.sources.received_files import ReceivedFiles, refused_files
-from gateway.core.clock import Clock, iso
+from gateway.core.clock import DAY_MS, Clock, iso
 from gateway.core.errors import Unavailable
 from gateway.core.logs import log
 from gateway.core.periodic import Step, repeat
@@ -26,6 +25,16 @@ MONITOR_EVERY_S = 10
 _DOWN = Gauge("tillgate_settlement_source_down", "1 while files cannot be got from it", ["provider", "source"])
 _REFUSED = Gauge("tillgate_refused_settlement_files", "Files that arrived and could not be imported", ["provider"])
 _OVERDUE = Gauge("tillgate_settlement_file_overdue", "1 while a provider's next file is overdue", ["provider"])
+
+# When the provider first moved money after its last new batch. A file that only repeats or restates batches does not
+# count, and a provider that has moved no money since owes no file.
+_OWED_SINCE = """
+SELECT min(at_ms) FROM settlement_items
+WHERE provider = $1 AND state = 'done' AND at_ms <= $2 AND at_ms > (
+    SELECT coalesce(max(started_ms), 0) FROM settlement_batches b
+    JOIN settlement_revisions ON batch = b.id AND revision = 1 JOIN settlement_runs r ON r.id = run
+    WHERE b.provider = $1)
+"""
 
 
 @contextlib.asynccontextmanager
@@ -75,11 +84,20 @@ class FileMonitor:
 
     async def check(self) -> None:
         refused = Counter(each.provider for each in await refused_files(self._books))
-        overdue = await overdue_files(self._books, self._providers, self._clock.now_ms())
-        for each in overdue:
-            if each.provider not in self._overdue:
-                log.error("a settlement file is overdue", provider=each.provider, owed_since=iso(each.since_ms))
-        self._overdue = {each.provider: each.since_ms for each in overdue}
+        overdue = await self._find_overdue()
+        for name, since_ms in overdue.items():
+            if name not in self._overdue:
+                log.error("a settlement file is overdue", provider=name, owed_since=iso(since_ms))
+        self._overdue = overdue
         for name in self._providers:
             _REFUSED.labels(name).set(refused[name])
             _OVERDUE.labels(name).set(name in self._overdue)
+
+    async def _find_overdue(self) -> dict[str, int]:
+        """The time since which each late provider has owed a file."""
+        now_ms, overdue = self._clock.now_ms(), {}
+        for name, provider in self._providers.items():
+            before_ms = now_ms - provider.settlement.overdue_days * DAY_MS
+            if since_ms := await self._books.value(_OWED_SINCE, name, before_ms):
+                overdue[name] = since_ms
+        return overdue
