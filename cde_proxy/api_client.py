@@ -1,4 +1,4 @@
-"""The CDE's questions to the api's internal listener."""
+"""The CDE's client of the api's internal listener."""
 
 import msgspec
 from msgspec import Struct

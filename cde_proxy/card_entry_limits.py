@@ -1,4 +1,4 @@
-"""Limits on the cards entered for one intent, so that its client secret cannot be used to try out a list of them."""
+"""Limits on the cards entered for one intent, so that its client secret cannot be used for card testing."""
 
 from msgspec import Struct
 

@@ -1,4 +1,4 @@
-"""The vault says which generation of keys seals new values, so that every CDE changes over without a restart."""
+"""Reads from the vault which generation of keys seals new values, so that a rotation needs no restart of a CDE."""
 
 from gateway.keys import Keyring
 from gateway.storage.database import Database

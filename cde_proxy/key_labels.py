@@ -1,4 +1,4 @@
-"""The CDE's keys. No other role has them."""
+"""The labels and purposes of the CDE's keys. No other role has these keys."""
 
 from collections.abc import Mapping
 

@@ -19,8 +19,26 @@ from gateway.storage.stores import vault_database
 PAGE_ROWS = 1_000  # under a second of HSM calls, and no lock is held meanwhile
 PROPAGATION_S = 2 * REFRESH_S  # by when every CDE that can reach the vault seals with the new keys
 
-# Each table, with the column that a value is bound to, and the label of its key.
-_SEALED = (("provider_credentials", "provider", key_labels.CREDENTIALS), ("cards", "token", key_labels.CARDS))
+_OLD_CREDENTIALS = f"""
+SELECT provider, sealed FROM provider_credentials WHERE provider > $1 AND position($2 IN sealed) <> 1
+ORDER BY provider LIMIT {PAGE_ROWS}
+"""
+_OLD_CARDS = f"""
+SELECT token, sealed FROM cards WHERE token > $1 AND position($2 IN sealed) <> 1 ORDER BY token LIMIT {PAGE_ROWS}
+"""
+# A value that was replaced since it was read is left as it is now.
+_RESEAL_CREDENTIALS = """
+UPDATE provider_credentials SET sealed = new FROM unnest($1::text[], $2::bytea[], $3::bytea[]) AS given (name, old, new)
+WHERE provider = name AND sealed = old
+"""
+_RESEAL_CARDS = """
+UPDATE cards SET sealed = new FROM unnest($1::text[], $2::bytea[], $3::bytea[]) AS given (name, old, new)
+WHERE token = name AND sealed = old
+"""
+_SEALED = (
+    (key_labels.CREDENTIALS, _OLD_CREDENTIALS, _RESEAL_CREDENTIALS),
+    (key_labels.CARDS, _OLD_CARDS, _RESEAL_CARDS),
+)
 _SEALING = {label: purpose for label, purpose in key_labels.KEY_LABELS.items() if purpose == "seal"}
 
 
@@ -47,13 +65,11 @@ async def rotate(settings: Settings, progress: Callable[[int], None]) -> Rotatio
         await vault.fetch("INSERT INTO key_generations (generation) VALUES ($1) ON CONFLICT DO NOTHING", generation)
         await follow_generation(vault, keyring)
         await asyncio.sleep(PROPAGATION_S)
-        for table, column, label in _SEALED:
+        for label, select, update in _SEALED:
             after, prefix = "", keyring.prefix(label)
-            select = f"""SELECT {column}, sealed FROM {table} WHERE {column} > $1 AND position($2 IN sealed) <> 1
-                         ORDER BY {column} LIMIT {PAGE_ROWS}"""
             while rows := await vault.fetch(select, after, prefix):
                 after = rows[-1][0]
-                broken = await _reseal(vault, keyring, table, column, label, {row[0]: row[1] for row in rows})
+                broken = await _reseal(vault, keyring, label, update, {row[0]: row[1] for row in rows})
                 unreadable += broken
                 resealed += len(rows) - len(broken)
                 progress(resealed)
@@ -61,21 +77,12 @@ async def rotate(settings: Settings, progress: Callable[[int], None]) -> Rotatio
     return Rotation(generation, resealed, tuple(unreadable))
 
 
-async def _reseal(
-    vault: Database, keyring: Keyring, table: str, column: str, label: str, sealed: dict[str, bytes]
-) -> list[str]:
+async def _reseal(vault: Database, keyring: Keyring, label: str, update: str, sealed: dict[str, bytes]) -> list[str]:
     resealed = {}
     for name, old in sealed.items():
         try:
             resealed[name] = keyring.seal(label, keyring.unseal(label, old, name.encode()), name.encode())
         except BrokenSeal:
             continue
-    # A value that was replaced in the meantime is left as it is now.
-    await vault.fetch(
-        f"""UPDATE {table} SET sealed = new FROM unnest($1::text[], $2::bytea[], $3::bytea[]) AS given (name, old, new)
-            WHERE {column} = name AND sealed = old""",
-        list(resealed),
-        [sealed[name] for name in resealed],
-        list(resealed.values()),
-    )
+    await vault.fetch(update, list(resealed), [sealed[name] for name in resealed], list(resealed.values()))
     return [name for name in sealed if name not in resealed]

@@ -1,10 +1,11 @@
-"""Answers the questions that come over the link."""
+"""Handles the gateway's requests over the link: provider calls, callback signatures, reports and the vault."""
 
 import asyncio
 from collections.abc import Coroutine
 
-from adapters.interface import Forged, Unreadable
+from adapters.interface import Forged, ReportsByApi, Unreadable
 from adapters.link import (
+    REPORT_DEADLINE_MS,
     CannotAnswer,
     CardsErased,
     CdeReply,
@@ -18,14 +19,16 @@ from adapters.link import (
     Operate,
     RefusedCallback,
     ReopenVault,
+    ReportPage,
     VerifyCallback,
 )
 from adapters.sandbox import TEST_CARDS
+from adapters.settlement import UnreadableFile
+from cde_proxy.egress import HttpFailure
 from cde_proxy.masking import MAX_CODE_CHARS, MAX_REFERENCE_CHARS, mask_body, mask_text, reference_fields
 from cde_proxy.provider_calls import ProviderCalls
 from cde_proxy.restores import VaultGuard
 from cde_proxy.safe_logging import log_bug
-from cde_proxy.settlement_reports import fetch_report
 from gateway.core.clock import real_ms
 from gateway.core.errors import Unavailable
 from gateway.core.link_server import Reply
@@ -47,7 +50,7 @@ class LinkHandlers:
         elif isinstance(question, VerifyCallback):
             reply(self._verify(question))
         elif isinstance(question, FetchReport):
-            self._answer_later(fetch_report(self._calls, question), reply)
+            self._answer_later(self._fetch_settlement_report(question), reply)
         elif isinstance(question, EraseCards):
             self._answer_later(self._erase(question.tokens), reply)
         elif isinstance(question, DescribeVault):
@@ -87,6 +90,25 @@ class LinkHandlers:
             text and mask_text(text)[:MAX_REFERENCE_CHARS] for text in (verified.nonce, verified.event_id)
         )
         return GenuineCallback(mask_body(callback.body, reference_fields(provider.adapter)), nonce, event_id)
+
+    async def _fetch_settlement_report(self, question: FetchReport) -> ReportPage | CannotAnswer:
+        """One page of it. The CDE fetches it because only the CDE holds the credentials."""
+        name = question.provider
+        provider, account = self._calls.providers.get(name), self._calls.accounts.of(name)
+        if provider is None or not isinstance(adapter := provider.adapter, ReportsByApi):
+            return CannotAnswer("the CDE's settings have no such provider that offers reports")
+        if account is None:
+            return CannotAnswer(f"{name} has no credentials in the vault")
+        request = adapter.report_request(question.day, question.page, account)
+        reply = await self._calls.pools[name].fetch(request, real_ms() + REPORT_DEADLINE_MS)
+        if isinstance(reply, HttpFailure):
+            return CannotAnswer(f"the call to {name} failed: {reply.cause}")
+        if reply.status != 200:
+            return CannotAnswer(f"{name} answered with HTTP {reply.status}")
+        try:
+            return adapter.read_report_page(reply.body)
+        except UnreadableFile as error:
+            return CannotAnswer(str(error))
 
     async def _erase(self, tokens: list[str]) -> CdeReply:
         await self._calls.vault.erase(tokens)

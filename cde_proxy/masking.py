@@ -1,7 +1,7 @@
-"""Takes card numbers out of what a provider says, before it leaves the CDE. A provider may echo one anywhere.
+"""Masks card numbers in a provider's replies and callbacks before they leave the CDE. It may echo one anywhere.
 
-Some providers' own references are all digits, and one in ten of those passes for a card number. Their adapters
-have a `reference_fields` attribute: the JSON names under which such references come. Those are left whole.
+Some providers' own references are all digits, and one in ten of those passes for a card number. Their adapters have a
+`reference_fields` attribute: the JSON names under which such references come. Those are not masked.
 """
 
 import json

@@ -49,7 +49,7 @@ def keeps_code(call: Call, result: Result) -> bool:
 
 
 class ProviderCalls:
-    """What every call shares."""
+    """Starts calls, and holds what they share: connection pools, credentials, the vault and the counters."""
 
     def __init__(
         self,
@@ -65,7 +65,7 @@ class ProviderCalls:
         self.vault = vault
         self.codes = codes
         self._card_reads = Batcher(self._send_with_cards)
-        self._awaiting_cards = 0  # counted here, because the batcher would drop one too many without a word
+        self._awaiting_cards = 0  # counted here, because a full batcher drops an item silently
         self.in_flight = 0
         self.ended = defaultdict[tuple[str, str, str], int](int)  # by CALLS' labels, since it was last published
 
@@ -125,11 +125,11 @@ class _CallInFlight:
         self._inquiry = inquiry
         self._ended = False
         self._number: str | None = None
-        # Until the card is known to have no security code that could be left behind.
+        # Cleared once the card is known to have no security code that must be deleted afterwards.
         self.card_token = call.token if not inquiry and call.step in _CARD_STEPS else None
 
     def is_possible(self) -> bool:
-        """If not, the call has been answered."""
+        """If it returns False, the call has already been answered."""
         call, shared = self.call, self._shared
         if (provider := shared.providers.get(call.provider)) is None:
             self.end_unsent("unknown_provider")
@@ -177,7 +177,7 @@ class _CallInFlight:
         return self._finish(result)
 
     def _asks_about_earlier_call(self) -> bool:
-        """Then failing to ask says nothing of the payment, which may have been made."""
+        """If so, a failure to send is no decline, because the earlier call may have moved money."""
         return self._inquiry or self.call.step is Step.RESUME
 
     def end_unsent(self, cause: str) -> None:

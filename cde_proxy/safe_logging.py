@@ -1,4 +1,4 @@
-"""Logs a bug in code that held a card or a credential."""
+"""Logs an exception from code that held a card or a credential, without leaking either."""
 
 import traceback
 

@@ -1,4 +1,4 @@
-"""Sealed security codes, which live in the CDE's own Redis and nowhere else."""
+"""Sealed card security codes (CVC, CVV), which are kept in the CDE's own Redis and nowhere else."""
 
 import contextlib
 
@@ -31,14 +31,14 @@ class SecurityCodes:
     def __init__(self, cache: Cache) -> None:
         self._cache = cache
         self._deletions = Batcher(self._delete_batch)
-        self._deleting: set[str] = set()  # but not yet deleted, so that a read could overtake the deletion
+        self._deleting: set[str] = set()  # queued for deletion. A read must not return these meanwhile
 
     async def store(self, sealed: dict[str, bytes]) -> None:
         if sealed:
             await self._cache.call("EVAL", _STORE, len(sealed), *map(_key, sealed), CODE_LIFETIME_MS, *sealed.values())
 
     async def read(self, tokens: list[str]) -> dict[str, bytes | None]:
-        """Gives none while Redis is down, since a card can pay without its code."""
+        """Returns no codes while Redis is down, since a card can pay without its code."""
         if tokens:
             deleting = dict.fromkeys(self._deleting.intersection(tokens))
             with contextlib.suppress(Unavailable):
@@ -46,7 +46,7 @@ class SecurityCodes:
         return {}
 
     def delete(self, token: str) -> None:
-        if token not in self._deleting and len(self._deleting) < MAX_WAITING_ITEMS:  # or else its lifetime ends it
+        if token not in self._deleting and len(self._deleting) < MAX_WAITING_ITEMS:  # otherwise it expires
             self._deleting.add(token)
             self._deletions.post(token)
 

@@ -1,4 +1,4 @@
-"""Reads a card as a buyer types it, and refuses it in Stripe's terms. No refusal quotes what was typed."""
+"""Validates a card as a buyer typed it, with Stripe's error codes. No error quotes what was typed."""
 
 import re
 import unicodedata

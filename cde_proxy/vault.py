@@ -1,4 +1,4 @@
-"""Cards by token: sealed on the way in, and unsealed for one provider call at a time."""
+"""The card vault: tokenises and seals each card on entry, and unseals it for one provider call at a time."""
 
 import base64
 from collections.abc import Awaitable, Callable, Mapping

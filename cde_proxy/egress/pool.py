@@ -1,4 +1,4 @@
-"""The connections to one base URL. One coarse sweep keeps every deadline, in place of a timer for each request."""
+"""The connection pool for one base URL. One periodic sweep enforces all deadlines, in place of a timer each."""
 
 import asyncio
 import math
@@ -48,7 +48,7 @@ class Pool:
         if len(self._waiting) >= MAX_WAITING_REQUESTS:
             on_done(HttpFailure(False, "too_many_calls"))
             return
-        if not self._will_dispatch:  # A write wakes the peer, which may take this core, so a turn's go out together.
+        if not self._will_dispatch:  # A write wakes the peer, which may take this core, so writes are batched.
             self._will_dispatch = True
             self._loop.call_soon(self._dispatch)
         self._waiting.append(Exchange(encoded, deadline_ms - LAST_SEND_MS, deadline_ms, on_done))

@@ -1,9 +1,8 @@
-"""Shares one worker among merchants, and turns overload into a quick 429 before anything is written.
+"""Admission control: shares one worker fairly among merchants, and answers overload with a 429 before any write.
 
-A request needs two things. It has a *place* from its first byte to its answer, which bounds memory. And it has a
-*slot* at its shard's gate while it is using this process or that shard, which bounds delay: it gives the slot up
-before it waits for a provider. A gate's queue is served in turns, one request per merchant, and a hung shard fills
-only its own gate.
+A request needs two things. It holds a *place* from its first byte to its answer, which bounds memory. It holds a *slot*
+at its shard's *gate* while it uses this process or that shard, which bounds latency. It releases the slot before it
+waits for a provider. A gate's queue is served round-robin by merchant, and a hung shard fills only its own gate.
 """
 
 import asyncio
@@ -20,8 +19,8 @@ GATE_SLOTS = 192  # enough to fill the batches that make peak speed; more would 
 # gets only a few more slots than the others have on average. Equal merchants can still fill it between them.
 CROWDED_SLOTS = 32  # about as many as are in use when a worker is nearly full and nothing waits long
 LEAD_SLOTS = 2
-BURST_SLOTS = 8  # the lead of one with nothing queued, since ordinary traffic bunches by chance
-SHARED_FOR_S = 1.0  # after the last sight of another merchant
+BURST_SLOTS = 8  # the lead of a merchant with nothing queued, since ordinary traffic bunches by chance
+SHARED_FOR_S = 1.0  # a worker counts as shared for this long after it last saw another merchant
 
 MAX_QUEUED_REQUESTS = 4_000  # divided among the gates, so that hung shards cannot use up the places
 MAX_QUEUE_WAIT_S = 1.0  # rides out a slow disk
@@ -32,8 +31,8 @@ BACKLOG_S = 0.25
 PLACES = 10_000  # peak traffic with a provider that takes two seconds
 PLACE_BYTES = 16 * 1024  # a larger body takes several places
 
-# A refusal costs about as much as any HTTP request, and a client in a hot loop would spend the worker on them.
-# So each is held back, for longer the more that are being held.
+# A refusal costs about as much as any HTTP request, and a client in a retry loop would use up the worker on them. So
+# each refusal is delayed, and for longer when many are being delayed.
 REFUSALS_PER_S = 150
 MIN_HOLD_S = 0.02
 MAX_HOLD_S = 1.0
@@ -44,7 +43,7 @@ _SlotRequest = asyncio.Future[bool]  # true if it was given a slot
 
 
 class _Share:
-    """What one merchant has of this worker."""
+    """What one merchant is using of this worker."""
 
     __slots__ = ("gate", "places", "queue", "requests", "slots")
 
@@ -64,7 +63,7 @@ class _Gate:
         self._loop = asyncio.get_running_loop()
         self._taken = 0
         self._holders = 0  # the merchants that have a slot
-        self._queueing: dict[_Share, None] = {}  # in the order of their turns
+        self._queueing: dict[_Share, None] = {}  # in round-robin order
         self._queued = 0
 
     def try_enter(self, share: _Share, lead_slots: int) -> bool:
@@ -150,9 +149,10 @@ class Admission:
         self._shared_until = 0.0
 
     async def admit(self, merchant: Merchant, body_bytes: int = 0, *, public: bool = False) -> "Ticket":
-        """Gives a place for a body of at most this size. The ticket must be used in a `with` block.
+        """Takes the places for a body of at most this size. The ticket must be used in a `with` block.
 
-        Anyone can get a publishable key, so `public` requests are counted apart and cannot shut the server's out.
+        Anyone can get a publishable key, so `public` requests are counted apart and cannot crowd out the merchant's
+        own.
         """
         name, places = f"{merchant.id} public" if public else merchant.id, 1 + body_bytes // PLACE_BYTES
         share = self._shares.get(name) or self._add_share(name, merchant.shard)
@@ -208,11 +208,10 @@ class Ticket(Struct):
         self.admission.free_places += self.places
 
     async def acquire_slot(self, check_shard: Callable[[], None] = lambda: None) -> None:
-        """A queue also stands still behind a hung shard. `check_shard` raises then, since that is no overload."""
+        """A queue also stalls behind a hung shard. `check_shard` raises then, so that the answer is not a 429."""
         share = self.share
-        self.has_slot = (share.queue is None and share.gate.try_enter(share, BURST_SLOTS)) or await share.gate.wait(
-            share
-        )
+        gate = share.gate
+        self.has_slot = (share.queue is None and gate.try_enter(share, BURST_SLOTS)) or await gate.wait(share)
         if not self.has_slot:
             check_shard()
             raise overloaded(_TOO_FAST)

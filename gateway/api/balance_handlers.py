@@ -1,4 +1,4 @@
-"""The calls about a balance and its transactions. They read the projections, through a pool that nothing else uses."""
+"""The routes for a balance and its transactions. They read the books' projections, through a pool of their own."""
 
 import contextlib
 
@@ -38,7 +38,7 @@ class BalanceHandlers:
         )
 
     async def line(self, caller: Caller, wanted: str, _params: object = None) -> StatementLine:
-        """A payment gives out its line's id a moment before the poster has written the line, so that is found too."""
+        """A payment shows its transaction's id before the poster has written it, so this falls back to the shard."""
         if found := await self._posted(caller, wanted):
             return found.line
         stem = wanted.removeprefix(PREFIX)
@@ -102,7 +102,7 @@ class BalanceHandlers:
     def books_for(self, caller: Caller) -> Database:
         if self._books is None:
             raise Unavailable("the api's settings have neither api.books_url nor books.reader_url")
-        caller.release_slot()  # books that hang must not use up the turns that payments need
+        caller.release_slot()  # books that hang must not use up the slots that payments need
         return self._books
 
 

@@ -1,4 +1,4 @@
-"""Where a buyer's browser comes by itself: the return from a challenge, and a UPI payment's QR code."""
+"""The pages that a buyer's browser visits: the return from 3-D Secure, and a UPI payment's QR code."""
 
 import asyncio
 import io
@@ -45,7 +45,7 @@ class BuyerPages:
         )
 
     async def upi(self, _request: Request, attempt_id: str) -> Response:
-        """Needs no secret, since all that it offers is to pay. So it does not lead on to the merchant's page."""
+        """It needs no secret, since it only offers a way to pay. So it must not redirect to the merchant's page."""
         _, payment, attempt = await self._attempt(attempt_id)
         link = _unpaid_link(payment, attempt)
         if link is None:

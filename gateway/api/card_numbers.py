@@ -1,4 +1,4 @@
-"""Keeps card numbers out of the api, and lets in the references that only look like one."""
+"""Refuses card numbers in the api's parameters, but accepts order references that only look like one."""
 
 from collections.abc import Iterable
 from typing import Any
@@ -32,7 +32,7 @@ def refuse_card_numbers(fields: dict[str, Any]) -> Lookalikes:
 
 
 async def refuse_own_cards(caller: Caller, path_id: str, params: object, lookalikes: Lookalikes) -> None:
-    """Compares them with the cards of every object that the request names."""
+    """Refuses a lookalike that matches the card of any object that the request names."""
     for object_id in (path_id, *(getattr(params, name, None) for name in _NAMING)):
         if object_id and isinstance(object_id, str):
             for card in await _cards_of(caller, object_id):

@@ -1,4 +1,4 @@
-"""Lets any site's page confirm an intent with a publishable key, and read the answer. Nothing else is opened."""
+"""CORS for the two confirm routes, so that a page on any site can call them with a publishable key."""
 
 from collections.abc import Awaitable, Callable, Iterable, Iterator
 from functools import partial

@@ -1,4 +1,4 @@
-"""The table of the merchant API: each route's parameters, the object that it answers with, and what it calls."""
+"""The merchant API's routing table: each route's parameters, the kind of object that it returns, and its handler."""
 
 from collections.abc import Awaitable, Callable
 from typing import Any
@@ -30,7 +30,7 @@ class ApiEndpoint(Struct, frozen=True):
     run: Handler
     summary: str  # for the OpenAPI document
     browser: Handler | None = None  # what a publishable key gets, with wire.BrowserConfirm
-    shape: type[Struct] | None = None  # set where `run` renders this itself, or a list of it, and gives a Shown
+    shape: type[Struct] | None = None  # set if `run` renders this itself, and returns a RenderedAnswer
     offered: bool = True  # otherwise it is there only to explain its refusal, and is left out of the document
 
     @property

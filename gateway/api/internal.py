@@ -1,4 +1,4 @@
-"""The listener that merchants cannot reach: for the CDE's card entry, and for the settlement matcher."""
+"""The internal listener, which merchants cannot reach. The CDE and settlement reconciliation call it."""
 
 import asyncio
 import hmac
@@ -96,7 +96,7 @@ class InternalApi:
         return json_response(self._presenter.shape("payment_method", method))
 
     async def _missing_methods(self, request: Request, _id: str) -> Response:
-        """The CDE erases their cards. So a shard that is down, closed or not in the settings fails the request."""
+        """The CDE erases the cards of these. So a shard that cannot be read fails the whole request."""
         by_shard = defaultdict(list)
         for method_id in (await _read(request, link.MethodIds)).ids:
             if (number := shard_of(method_id)) is not None:

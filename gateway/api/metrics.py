@@ -1,4 +1,4 @@
-"""The histogram of merchants' requests. Each observation takes a lock and two system calls, so they go in bulk."""
+"""The histogram of request latency. An observation costs a lock and two system calls, so they are made in bulk."""
 
 import asyncio
 from bisect import bisect_right

@@ -1,4 +1,4 @@
-"""The calls about payouts. They only read, through the same pool on the books as a balance."""
+"""The routes for payouts. They only read, through the same pool on the books as the balance routes."""
 
 from collections.abc import Callable
 

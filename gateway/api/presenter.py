@@ -1,4 +1,4 @@
-"""Turns what the plane returned into an answer: the object, its expansions, or the decline that it amounts to."""
+"""Renders a handler's result as the answer: the object with its `expand` fields, or a decline's 402."""
 
 import asyncio
 from collections.abc import Mapping
@@ -59,7 +59,7 @@ _FIELDS = EXPANDABLE | {"source": {name: to for kind in SOURCES for name, to in 
 
 
 def plan_expansion(kind: str, paths: tuple[str, ...], is_list: bool, credential: Credential) -> Expansion:
-    """Checked before the request is carried out, so that no payment is followed by a 400."""
+    """Validates `expand` before the request runs, so that no payment is followed by a 400."""
     plan: Expansion = {}
     for path in paths:
         if is_list and not path.startswith("data."):
@@ -187,7 +187,7 @@ class Presenter:
         if operation.kind is Step.VOID and intent.status is Status.SUCCEEDED:
             return self.with_intent(IntentRefusal(intent, "The buyer paid before it could be canceled."), for_browser)
         error: Mapping[str, Any] | None
-        # A request that died unanswered is shown the payment as it stands, which may have had later attempts.
+        # The retry of a request that died unanswered sees the present payment, which may have had later attempts.
         if intent.failure is not None and intent.failure.attempt == operation.id:
             error = describe_failure(intent.failure, intent.kind) if for_browser else self._render.last_error(intent)
         else:

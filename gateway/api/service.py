@@ -1,4 +1,4 @@
-"""The api role: puts the payments plane behind its public and its internal listener."""
+"""The api role: builds its parts, and opens its public and its internal listener."""
 
 import asyncio
 import contextlib
@@ -99,7 +99,7 @@ async def _warm_up(engine: PaymentEngine, role: Role) -> None:
     with contextlib.suppress(TimeoutError):
         await asyncio.wait_for(engine.cde.wait_connected(), WAIT_FOR_CDE_S)
     if engine.settings.mode == "sandbox":
-        # Known ahead of need, a test card fails as any card does while the CDE is down.
+        # Fetched now, so that while the CDE is down a test card is declined as any other card is.
         role.watch("test cards", engine.cde.test_cards)
         with contextlib.suppress(Unavailable):
             await engine.cde.test_cards()

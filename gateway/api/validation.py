@@ -1,4 +1,4 @@
-"""What a merchant request must pass before anything is done: its key's rights, and its parameters."""
+"""Checks a merchant's request before it runs: its API key's rights, and its parameters."""
 
 from typing import Any
 
@@ -60,7 +60,7 @@ def check_browser(params: wire.BrowserConfirm, intent_id: str, secrets: ClientSe
 
 
 def _refuse_blank(param: str, value: object) -> None:
-    """A filter whose value a shop's bug has lost must not list every buyer's objects."""
+    """An empty filter is probably a shop's bug, and must not list every buyer's objects."""
     if value in (None, [], {}) or (isinstance(value, str) and not value.strip()):
         message = f"{param} is empty. Give it a value, or leave it out to list without this filter."
         raise Refusal("parameter_invalid_empty", message, param=param)

@@ -1,4 +1,4 @@
-"""The calls about events, webhook endpoints and delivery attempts. Each answers with a finished shape."""
+"""The routes for events, webhook endpoints and delivery attempts. Each renders its own answer."""
 
 from collections.abc import Awaitable, Callable
 from typing import Any

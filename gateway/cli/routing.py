@@ -20,8 +20,7 @@ from gateway.cli.times import Since
 from gateway.core.clock import iso
 from gateway.core.money import format_money
 from gateway.core.settings import Settings
-from gateway.payments.routing import registry
-from gateway.payments.routing import replay as history
+from gateway.payments.routing import registry, replay
 from gateway.payments.routing.policy import PolicyVersion
 from gateway.payments.routing.policy_file import read_policy
 from gateway.payments.routing.replay import RoutingDifference, Simulation
@@ -153,12 +152,12 @@ async def _set_drained(
 
 
 @audited_read(routing, "replay", ROUTING)
-async def replay(settings: Settings, since: Since = None, as_json: AsJson = False) -> None:
+async def replay_decisions(settings: Settings, since: Since = None, as_json: AsJson = False) -> None:
     """Make every stored decision again from its stored inputs. Exits with 1 on any difference."""
     attempts = different = 0
     listed: list[RoutingDifference] = []
     async with _past(settings, since) as (control, shards, since_ms):
-        async for difference in history.Replayer(control).replay(shards, since_ms):
+        async for difference in replay.Replayer(control).replay(shards, since_ms):
             attempts += 1
             if difference is not None and (different := different + 1) <= MAX_LISTED_DIFFERENCES:
                 listed.append(difference)
@@ -183,7 +182,7 @@ async def simulate(
                 version = await registry.find(connection, policy)
         else:
             version = _read(settings, Path(policy))
-        result = await history.simulate(version, shards, since_ms)
+        result = await replay.simulate(version, shards, since_ms)
     report(result, as_json, _simulation_text(result))
 
 

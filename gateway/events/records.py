@@ -46,7 +46,7 @@ class Signal(StrEnum):
     PAID = "paid"
     DECLINED = "declined"
     UNPAID = "unpaid"
-    EXPIRED = "lapsed"
+    EXPIRED = "lapsed"  # time ran out on an authorization or a challenge, with no void confirmed
     CAPTURE_STARTED = "capture_started"
     CAPTURED = "captured"
     CAPTURE_FAILED = "capture_failed"
@@ -56,8 +56,8 @@ class Signal(StrEnum):
     VOID_STARTED = "void_started"
     VOIDED = "voided"
     VOID_FAILED = "void_failed"
-    VOIDED_FOR_REPLACEMENT = "called_off"
-    ATTEMPT_VOID_FAILED = "call_off_failed"
+    VOIDED_FOR_REPLACEMENT = "called_off"  # the attempt was voided, so another method may be tried
+    ATTEMPT_VOID_FAILED = "call_off_failed"  # the attempt still waits for the buyer
     VOID_FAILED_UNDECIDED = "void_failed_undecided"
     REFUND_STARTED = "refund_started"
     REFUND_DESCRIBED = "refund_described"

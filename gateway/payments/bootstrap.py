@@ -1,4 +1,4 @@
-"""Opens the plane's stores and its link, for a role or for one command."""
+"""Builds a PaymentEngine on open stores, for a long-running role or for one command."""
 
 import contextlib
 from collections.abc import AsyncIterator
@@ -40,7 +40,7 @@ async def open_engine(settings: Settings, role: Role) -> AsyncIterator[PaymentEn
 
 @contextlib.asynccontextmanager
 async def command_engine(settings: Settings) -> AsyncIterator[PaymentEngine]:
-    """Its link is never connected, so a command cannot reach a provider."""
+    """Its link to the CDE is never connected, so a command cannot reach a provider."""
     client: LinkClient[link.CdeReply] = LinkClient(required(settings.link, "link"), link.CdeReply)
     async with _stores(settings, bulk=True) as (control, shards):
         yield PaymentEngine(settings, await read_clock(control), control, shards, CdeClient(client))

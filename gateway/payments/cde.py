@@ -1,4 +1,4 @@
-"""Calls providers, by way of the CDE. Whatever goes wrong on the way becomes a result, and nothing is sent twice."""
+"""The client of the CDE, through which providers are called. A failure becomes a result, and nothing is sent twice."""
 
 from adapters import link
 from adapters.interface import Capabilities
@@ -10,12 +10,12 @@ from gateway.events.objects import Operation, PaymentMethod
 from gateway.events.records import Payment
 from gateway.payments.rules.operations import CDE_SILENT
 
-PREPARE_DEADLINE_MS = 3_000  # it moves no money, so giving up early is safe and leaves time for another provider
+PREPARE_DEADLINE_MS = 3_000  # it moves no money, so giving up early is safe and leaves time to fail over
 LINK_MARGIN_S = 0.3  # for the CDE's own report of a time-out to arrive
 QUESTION_TIMEOUT_S = 3.0
 VAULT_TIMEOUT_S = 10.0  # the CDE first asks the api, which may wait for a store that is hung
 
-# Not the provider's fault: every other provider is behind the same link.
+# It does not blame the provider, so there is no failover: every provider is behind the same link.
 _CDE_DOWN = Result(Outcome.SOFT_DECLINE, Reason.NOT_SENT, raw_code="cde_unavailable")
 
 
@@ -27,7 +27,7 @@ def call_for(
     may_fail_over: bool = False,
     return_url: str | None = None,
 ) -> Call:
-    """Describes an operation well enough to ask about it, or to make it. Making an attempt needs its method."""
+    """Builds the call that sends an operation, or inquires about it. Sending an attempt needs its `method`."""
     intent = payment.intent
     attempt = payment.operation(operation.attempt) if operation.attempt else operation
     dispute = payment.dispute(operation.dispute) if operation.dispute else None
@@ -56,7 +56,7 @@ def call_for(
 
 
 def _currency_for_card_check(capabilities: Capabilities) -> str:
-    """A setup intent has no currency, but providers want one even for an amount of nothing."""
+    """A setup intent has no currency, but providers need one even for a zero-amount authorization."""
     return "usd" if "usd" in capabilities.currencies else min(capabilities.currencies)
 
 

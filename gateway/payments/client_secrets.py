@@ -18,10 +18,10 @@ class ClientSecrets:
         return f"{object_id}_secret_{hexlify(mac.digest()).translate(_LETTERS).decode()}"
 
     def owner_of(self, secret: str) -> str | None:
-        """The id to which this is the secret, if it is one."""
+        """Returns the id that this secret belongs to, or None if the secret is not genuine."""
         object_id = secret.partition("_secret_")[0]
         return object_id if secret.isascii() and hmac.compare_digest(secret, self.secret_for(object_id)) else None
 
     def return_url(self, attempt_id: str) -> str:
-        """Where the provider sends the buyer after a challenge. It leads on to the client secret, so it is signed."""
+        """Where the provider sends the buyer after a challenge. It is signed, since it reveals the client secret."""
         return f"{self._public_url}/return/{self.secret_for(attempt_id)}"

@@ -1,4 +1,4 @@
-"""Reads and changes customers and payment methods."""
+"""The API's requests about customers and payment methods: read, apply a rule from `rules/customers.py`, commit."""
 
 import contextlib
 
@@ -33,7 +33,7 @@ class Customers:
     async def method(
         self, caller: Caller, method_id: str, param: str | None = None
     ) -> tuple[PaymentMethod, tuple[MethodRecord, ...]]:
-        """Also gives the records that must be committed with any use of it: a test card's id makes a new method."""
+        """Returns the method, and any record to commit along with its use: a test card's id creates a new method."""
         if method_id.startswith(_TEST_CARD_PREFIX) and self._engine.settings.mode == "sandbox":
             if card := (await self._engine.cde.test_cards()).get(method_id):
                 record = self._new_method(caller, card, wire.MethodUpdate())
@@ -112,7 +112,10 @@ class Customers:
         return await caller.shard.exclusively(customer_id, once)
 
     async def _copy_retirement(self, caller: Caller) -> None:
-        """Before the answer, so that no restore of the shard undoes it. After an outage, the scheduler copies it."""
+        """Copies the removal to the control store before answering, so that no restore of the shard can undo it.
+
+        If that store is down, the scheduler copies it later.
+        """
         with contextlib.suppress(Unavailable):
             await copy_changes(self._engine.settings, caller.shard.database, [self._engine.control])
 

@@ -1,8 +1,44 @@
-"""The lifecycle: one table, through which every change to a payment passes.
+"""The payment lifecycle: one transition table, through which every change to a payment passes.
 
-A row says that a signal, from one of these sources, takes an intent from one status to another. What has no row
-does not happen. Above all, no request leads out of `processing`: word from the provider
-does, and time does only where no money can have been taken.
+A *payment* is an intent with its operations and disputes. An *operation* is one thing asked of a provider: an attempt
+(an authorization), a capture, a void, a refund or an answer to a chargeback. The intent has one of seven statuses:
+
+    NEW          requires_payment_method   no attempt is live; a decline comes back here
+    READY        requires_confirmation     it has a payment method, and may be confirmed
+    PROCESSING   processing                the outcome of an attempt, a capture or a void is not known yet
+    ACTION       requires_action           the buyer must pass 3-D Secure, or approve in a UPI app
+    HELD         requires_capture          authorized, and waiting for a capture or a void
+    SUCCEEDED    succeeded                 captured; it reopens only if the card scheme rejects the capture
+    CANCELED     canceled                  ended unpaid, for good
+
+A *signal* is what happened, such as `confirmed`, `paid` or `voided`. A *source* is who says so: a request, the
+provider (in a response, a callback, the answer to an inquiry, or a settlement file), or the expiry of a timer. A row
+of the table lets one signal, from certain sources, take an intent from one status to another. What has no row cannot
+happen. The source matters as much as the signal: a merchant may ask for a capture, but only the provider may say that
+it was made. After a restore, the source `recovery` may repeat whatever another source could have said.
+
+The functions in `rules/` choose the signal, and call `move` to apply it. A request with no row is refused by `require`.
+A provider's result that contradicts the payment is recorded by `ignore`, and leaves the status alone. Any other
+missing row is a bug, and raises IllegalTransition.
+
+No request leads out of `processing`. A call that timed out looks the same whether it never arrived or charged the
+card and lost its reply. If the merchant could cancel then, it might sell the goods again though they were paid for.
+If it could confirm again, the buyer might pay twice. So only the provider ends the wait. A timer may end it too, but
+only as `canceled`, and only where no money can have been taken, as with an authorization that was never captured.
+Even when an unknown attempt proves to be unpaid, the rules cancel the intent, since the merchant was told not to retry.
+
+The table alone cannot prevent a second charge, because two workers may both read READY and both find the row for
+`confirmed`. The log supplies the other half:
+
+1. A rule turns version n of a payment into version n + 1, and the log's primary key is the object and its version.
+   So only one of the two workers can commit.
+2. That commit comes before the call to the provider, and only the request that made it sends the call. After a crash
+   the payment is still `processing`, and the resolver asks about the attempt. Nothing ever sends it again.
+3. The other worker reads again and finds `processing`, where `confirmed` has no row. Its request is refused.
+
+So the key puts all changes in one order, and the table allows another attempt in that order only once the last one is
+known not to have charged the buyer. That protects one intent. A retried request that would create a second intent is
+stopped by `idempotency.py`, and a second live intent for one order by a unique index.
 """
 
 from collections.abc import Iterable, Mapping
@@ -33,7 +69,7 @@ _AFTERWARDS = (Source.CALLBACK, Source.RECONCILIATION)
 _PROVIDER = (Source.RESPONSE, Source.INQUIRY, *_AFTERWARDS)
 
 _ROWS: Iterable[tuple[Signal, tuple[Status, ...], Status | None, tuple[Source, ...]]] = (
-    # signal, from, to, who may say so
+    # signal, from these statuses, to this status, allowed sources
     (Signal.CREATED, (NEW,), SAME, _REQUEST),
     (Signal.DESCRIBED, _ANY, SAME, _REQUEST),
     (Signal.REVISED, (NEW, READY), SAME, _REQUEST),
@@ -77,7 +113,8 @@ _ROWS: Iterable[tuple[Signal, tuple[Status, ...], Status | None, tuple[Source, .
     (Signal.REFUND_FAILED, _ONCE_PAID, SAME, _PROVIDER),
     (Signal.REFUND_REVERSED, _ONCE_PAID, SAME, (Source.CALLBACK,)),
     (Signal.REFUND_REOPENED, _ONCE_PAID, SAME, (Source.CALLBACK,)),
-    # Disputes. Parked news is applied with whatever word brings the money, so it can have any provider's source.
+    # Disputes (chargebacks). A parked update is applied along with the result that makes the payment succeed, so it can
+    # have any of the provider's sources.
     (Signal.PARKED, (PROCESSING, ACTION, HELD), SAME, _AFTERWARDS),
     (Signal.DISPUTE_OPENED, (SUCCEEDED,), SAME, _PROVIDER),
     (Signal.DISPUTE_DESCRIBED, (SUCCEEDED,), SAME, _REQUEST),
@@ -86,7 +123,7 @@ _ROWS: Iterable[tuple[Signal, tuple[Status, ...], Status | None, tuple[Source, .
     (Signal.DISPUTE_ANSWER_FAILED, (SUCCEEDED,), SAME, _PROVIDER),
     (Signal.DISPUTE_WON, (SUCCEEDED,), SAME, _PROVIDER),
     (Signal.DISPUTE_LOST, (SUCCEEDED,), SAME, _PROVIDER),
-    # Word that changes nothing, and is kept
+    # Results that change nothing, and are still recorded
     (Signal.AGREED, _ANY, SAME, _PROVIDER),
     (Signal.IGNORED_TRANSITION, _ANY, SAME, (*_PROVIDER, Source.EXPIRY)),
 )
@@ -95,7 +132,7 @@ TRANSITIONS: Mapping[tuple[Status, Signal, Source], Status] = {
     (start, signal, source): end or start
     for signal, starts, end, sources in _ROWS
     for start in starts
-    for source in (*sources, Source.RECOVERY)  # which says again what one of them had said
+    for source in (*sources, Source.RECOVERY)  # recovery repeats what any source had said
 }
 
 
@@ -104,7 +141,7 @@ class IllegalTransition(Exception):
 
 
 class IntentRefusal(Refusal):
-    """A refusal that shows the caller the intent as it stands."""
+    """A refusal whose error body includes the intent."""
 
     def __init__(self, intent: Intent, message: str, code: str | None = None) -> None:
         super().__init__(code or f"{intent.kind}_unexpected_state", message)
@@ -136,7 +173,7 @@ def require(payment: Payment, signal: Signal, verb: str) -> None:
 
 
 def move(payment: Payment, signal: Signal, cause: Cause, *parts: Operation | Dispute, **changes: Any) -> Payment:
-    """The payment after `signal`, with these new versions of its parts and these changes to the intent."""
+    """Applies one transition. `parts` are new versions of operations or disputes, and `changes` go to the intent."""
     intent, operations, disputes = payment.intent, payment.operations, payment.disputes
     status = TRANSITIONS.get((intent.status, signal, cause.source))
     if status is None:
@@ -154,4 +191,5 @@ def move(payment: Payment, signal: Signal, cause: Cause, *parts: Operation | Dis
 
 
 def ignore(payment: Payment, cause: Cause, note: str, **changes: Any) -> Payment:
+    """Records a result that contradicts the payment, with a note of why, and leaves its status alone."""
     return replace(move(payment, Signal.IGNORED_TRANSITION, cause, **changes), note=note)

@@ -1,4 +1,4 @@
-"""What a merchant does with a payment once it has been tried: capture, cancel, refund, and answer a dispute."""
+"""A merchant's requests after an attempt: capture, cancel or void, refund, and answer a dispute (a chargeback)."""
 
 from msgspec import UNSET
 
@@ -8,7 +8,7 @@ from gateway.events.records import Payment
 from gateway.payments.engine import Caller, Decide, PaymentEngine
 from gateway.payments.lifecycle import Cause
 from gateway.payments.queries import intent_of
-from gateway.payments.rules import captures, disputes, refunds
+from gateway.payments.rules import captures, disputes, refunds, voids
 from gateway.wire import params as wire
 
 
@@ -25,9 +25,9 @@ class Modifications:
 
     async def cancel(self, caller: Caller, intent_id: str, params: wire.Cancel) -> Payment:
         def start(payment: Payment, cause: Cause) -> Payment:
-            if captures.needs_void(payment):
-                return captures.void(payment, params.cancellation_reason, self._engine.capabilities(payment), cause)
-            return captures.cancel(payment, params.cancellation_reason, cause)
+            if voids.needs_void(payment):
+                return voids.void(payment, params.cancellation_reason, self._engine.capabilities(payment), cause)
+            return voids.cancel(payment, params.cancellation_reason, cause)
 
         return await self._run(caller, intent_id, start)
 

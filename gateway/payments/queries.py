@@ -46,7 +46,7 @@ async def find(caller: Caller, kind: str, object_id: str) -> ApiObject:
 
 
 async def intent_of(caller: Caller, kind: str, part_id: str, param: str | None = None) -> str:
-    """The intent to which one of this merchant's charges, refunds or disputes belongs."""
+    """Returns the id of the intent that owns one of this merchant's charges, refunds or disputes."""
     owner = await caller.shard.owner_of(part_id) if part_id.startswith(PREFIXES[kind]) else None
     if owner is None or owner[0] != caller.merchant.id:
         raise no_such(kind, part_id, param)

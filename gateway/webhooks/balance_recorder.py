@@ -1,4 +1,4 @@
-"""Records `balance.available` for each rise in a balance that the poster has noted, on its merchant's shard."""
+"""Records a `balance.available` event, on the merchant's shard, for each rise in a balance that the poster noted."""
 
 from collections.abc import Callable
 
@@ -26,7 +26,7 @@ _decode_funds = msgspec.json.Decoder(list[tuple[str, int, int]]).decode
 
 
 class BalanceRecorder:
-    """A balance has no id, so its events count under its merchant's."""
+    """A balance has no id, so its events take their `object_id` and `seq` from its merchant."""
 
     def __init__(
         self, shard: int, database: Database, books: Database, clock: Clock, livemode: bool, on_duty: Callable[[], bool]

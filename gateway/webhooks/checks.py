@@ -1,4 +1,4 @@
-"""This plane's invariants, for `audit`. Records that the dispatcher has yet to read break none of them."""
+"""The webhook checks of `audit`. A dispatcher that is merely behind the log causes no finding."""
 
 from collections.abc import AsyncIterator, Iterator
 from itertools import pairwise

@@ -1,4 +1,4 @@
-"""Which addresses a live installation will connect to: only those of the public internet."""
+"""The guard against server-side request forgery: in live mode, webhooks go only to public internet addresses."""
 
 import socket
 from ipaddress import IPv4Address, ip_address, ip_network

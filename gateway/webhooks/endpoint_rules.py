@@ -1,4 +1,4 @@
-"""Creating and changing a webhook endpoint."""
+"""Validates and applies a merchant's changes to a webhook endpoint, including the rotation of its secret."""
 
 from msgspec import UNSET
 from msgspec.structs import replace
@@ -43,7 +43,7 @@ def update(endpoint: Endpoint, params: EndpointUpdate, mode: Mode) -> Endpoint:
 
 
 def rotate(endpoint: Endpoint, overlap_s: int, key_id: str, now_ms: int) -> Endpoint:
-    """No older secret outlasts this overlap, so that an overlap of nothing ends every leaked one."""
+    """Every older secret expires by the end of this overlap, so an overlap of 0 revokes all leaked ones."""
     until_ms = now_ms + overlap_s * 1_000
     older = (OldSecret(endpoint.generation, until_ms), *endpoint.old_secrets)
     kept = tuple(OldSecret(old.generation, end) for old in older if (end := min(old.until_ms, until_ms)) > now_ms)

@@ -1,4 +1,4 @@
-"""An event's id, and the two numbers as which `log_events` holds it."""
+"""Converts between an event's id and the two numbers that `log_events` stores: its microsecond and its entropy."""
 
 from string import ascii_lowercase, ascii_uppercase, digits
 
@@ -24,7 +24,7 @@ def micros_of(event_id: str) -> int | None:
 
 
 def micros_near(bound: str) -> int:
-    """Ids of an earlier microsecond sort before this end of a page's window, and those of a later one after it."""
+    """The microsecond of a page's bound. Ids of earlier ones sort before the bound, and of later ones after it."""
     start = bound[len(PREFIX) : len(PREFIX) + _MICROS_DIGITS]
     if "_" in start:  # which sorts between Z and a
         start = start.partition("_")[0] + "a"

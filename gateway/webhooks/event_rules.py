@@ -1,8 +1,8 @@
-"""Decides which events a log record amounts to.
+"""Derives the webhook events of each log record.
 
-A record's signals name the events that have a type of their own. Any other object that no longer looks as it did
-in its last event gets an `.updated`, so an object's highest `seq` shows its final state. An object with an ordinary
-call in flight is left alone until that call has ended or turned into a real wait.
+A record's signals give the events that have a type of their own. Any other object that has changed since its last event
+gets an `.updated`, so the event with the highest `seq` shows an object's final state. An object with a call in flight
+gets no event until that call has ended, or has become unknown or pending.
 """
 
 from collections.abc import Iterable, Iterator, Mapping
@@ -23,7 +23,8 @@ _WAIT = ("charge.pending", "refund.created", "intent.processing")
 _OLDER_REFUND_UPDATE = "charge.refund.updated"  # which Stripe sent before it had `refund.` events, and still does
 _REFUND_LOST = ("refund.created", "refund.failed")
 
-# In the order of announcing. A name applies only to those objects that it is true of. `intent` is either kind.
+# In the order of emitting. A type is emitted only for the objects that it is true of. `intent` is either kind of
+# intent.
 EVENTS_BY_SIGNAL: Mapping[Signal, tuple[str, ...]] = {
     Signal.CREATED: ("intent.created",),
     Signal.CANCELED: ("intent.canceled",),
@@ -58,7 +59,7 @@ EVENTS_BY_SIGNAL: Mapping[Signal, tuple[str, ...]] = {
     # Calls in flight
     **dict.fromkeys((Signal.CONFIRMED, Signal.PREPARED, Signal.CAPTURE_STARTED, Signal.VOID_STARTED), ()),
     **dict.fromkeys((Signal.REFUND_STARTED, Signal.DISPUTE_ANSWER_STARTED), ()),
-    # Word that changes nothing that a merchant sees
+    # Results that change nothing that a merchant sees
     **dict.fromkeys((Signal.PARKED, Signal.AGREED, Signal.IGNORED_TRANSITION), ()),
     **dict.fromkeys((Signal.AUTHORIZED_DURING_VOID, Signal.VOID_FAILED_UNDECIDED), ()),
 }
@@ -75,9 +76,9 @@ _CHARGE_STATES = {
     "charge.succeeded": (State.SUCCEEDED,),
     "charge.failed": (State.FAILED,),
 }
-# News only after a change
+# Emitted again only if the intent has changed
 _RECURRING = frozenset({"intent.processing", "intent.requires_action", "intent.amount_capturable_updated"})
-# Never said after `intent.succeeded`, since a shop ships on it. What the card scheme does later is an `.updated`.
+# Never emitted after `intent.succeeded`, since a shop ships on that. A later rejection is only an `.updated`.
 _UNTIL_PAID = frozenset({"intent.processing", "intent.succeeded", "charge.pending", "charge.succeeded"})
 # Looking up an enum's member costs several times as much as a global.
 _SENDING, _PROCESSING, _AUTHORIZE, _REFUND = State.SENDING, Status.PROCESSING, Step.AUTHORIZE, Step.REFUND
@@ -93,7 +94,7 @@ class DerivedEvent(Struct, frozen=True, gc=False):
 
 
 class EventTimeline:
-    """One payment, customer or payment method, as its records have told it so far. Give it every one, in order."""
+    """What has been emitted so far for one payment, customer or payment method. Apply every record, in order."""
 
     __slots__ = ("_disputes", "_events", "_floor", "_operations", "_paid", "_refunded", "_seqs", "_shown", "in_flight")
 
@@ -105,11 +106,11 @@ class EventTimeline:
         self._seqs: dict[str, int] = {}  # and that event's `seq`
         self._events: list[DerivedEvent] = []
         self._floor: SeqFloor | None = None
-        self._paid = False  # `intent.succeeded` has been said
-        self._refunded: tuple[str, ...] = ()  # the refunds for which `charge.refunded` has been
+        self._paid = False  # `intent.succeeded` has been emitted
+        self._refunded: tuple[str, ...] = ()  # the refunds that have had their `charge.refunded`
 
     def resume(self, records: Iterable[Record], recorded: Iterable[tuple[str, int]]) -> None:
-        """Each object counts on from its recorded events' `seq`, whatever today's rules make of those records."""
+        """Rebuilds the state. Each `seq` continues from the stored events, which older rules may have derived."""
         for record in records:
             self.apply(record)
         self._seqs = dict(sorted(recorded))
@@ -171,7 +172,7 @@ class EventTimeline:
                     self._emit(name, attempt.id, ObjectView(record, attempt))
 
     def _emit_for_part(self, name: str, object_id: str, view: ObjectView) -> None:
-        """With the events that Stripe sends beside it. A dispute's money moves when it opens and when it is won."""
+        """Also emits Stripe's companion events. A chargeback's money moves when it opens and when it is won."""
         shown = self._shown.get(object_id)
         if name == "charge.dispute.closed" and isinstance(view.part, Dispute) and view.part.status == "won":
             self._emit("charge.dispute.funds_reinstated", object_id, view)

@@ -28,6 +28,8 @@ SELECT wanted.id, (SELECT number FROM event_merchants WHERE merchant = wanted.id
        ARRAY(SELECT body FROM webhook_endpoints WHERE merchant = wanted.id)
 FROM unnest($1::text[]) AS wanted (id)
 """
+_HEAD = "SELECT version, last_us, positions FROM event_stream WHERE singleton"
+_LOCK_HEAD = "SELECT version, last_us, positions FROM event_stream WHERE singleton FOR UPDATE"
 _APPEND = """
 WITH moved AS (
     UPDATE event_stream SET version = version + 1, last_us = $2, positions = $3 WHERE version = $1 RETURNING true
@@ -49,7 +51,7 @@ _LOG_EVENT_COLUMNS = ("micros", "entropy", "position", "list", "seq", "ordinal",
 
 
 class StreamHead(Struct, frozen=True):
-    """Where a shard's events end."""
+    """The end of a shard's event stream. Each append raises `version`, so that of two concurrent ones one fails."""
 
     version: int
     last_us: int
@@ -77,8 +79,7 @@ class NewEvent(Struct, frozen=True, gc=False):
 
 
 async def read_head(store: Database | Connection, *, lock: bool = False) -> StreamHead:
-    sql = "SELECT version, last_us, positions FROM event_stream WHERE singleton" + (" FOR UPDATE" if lock else "")
-    [(version, last_us, positions)] = await store.fetch(sql)
+    [(version, last_us, positions)] = await store.fetch(_LOCK_HEAD if lock else _HEAD)
     return StreamHead(version, last_us, msgspec.json.decode(positions, type=dict[str, Any]))
 
 
@@ -111,7 +112,7 @@ async def append(
     for event in events:
         merchant, at_us = event.merchant, event.at_ms * 1_000
         micros = at_us if at_us > micros else micros + 1
-        entropy, takers = getrandbits(ENTROPY_BITS), 0  # knowing an id opens nothing, so it may be guessed
+        entropy, takers = getrandbits(ENTROPY_BITS), 0  # an event's id is no secret
         if merchant in listening:
             event_id = pack_id(PREFIX, micros, shard, entropy)
             for endpoint_id, made_ms, types in listening[merchant]:

@@ -15,7 +15,7 @@ BALANCE_AVAILABLE = "balance.available"
 
 # Stripe has no event for an edited intent or a disabled endpoint.
 BEYOND_STRIPE = ("payment_intent.updated", "setup_intent.updated", ENDPOINT_DISABLED)
-# A type's place here is its code in the shards, so a new one goes at the end and none is ever removed.
+# A type's index here is its stored code, so a new one goes at the end and none is ever removed.
 TYPES = (
     *_family("payment_intent", "created processing requires_action amount_capturable_updated"),
     *_family("payment_intent", "succeeded payment_failed canceled"),

@@ -1,4 +1,4 @@
-"""Reads a payment's, a customer's or a payment method's records together with the events that they gave."""
+"""Reads the log records of a payment, a customer or a payment method, together with the events derived from them."""
 
 from collections.abc import Iterable
 from itertools import groupby

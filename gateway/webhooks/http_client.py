@@ -1,4 +1,4 @@
-"""Posts one event to one URL, and says how that ended. Nothing that an endpoint does is an error of ours."""
+"""Posts one event to one URL. Whatever the endpoint does is returned as a reply, and never raised."""
 
 import asyncio
 import ssl

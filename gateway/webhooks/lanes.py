@@ -1,4 +1,8 @@
-"""An endpoint's lane, and the two things that lanes share fairly: turns at reading the queues, and sockets. No I/O."""
+"""Keeps a slow endpoint from delaying the others. It does no I/O.
+
+A *lane* is one endpoint's deliveries in memory, with its limit on concurrent posts. Lanes share two things: the reads
+of the queues, which ReadScheduler hands out in rounds, and the process's sockets.
+"""
 
 from collections import OrderedDict, deque
 from typing import Literal
@@ -11,8 +15,8 @@ MIN_WINDOW = 2
 MAX_WINDOW = 32
 WINDOWS_AHEAD = 4  # how much is read at once for an endpoint that is answering
 LaneState = Literal["answering", "new", "silent"]
-# Deliveries read in one turn, for all the lanes of each standing. Opening a connection costs CPU, so a crowd of
-# silent endpoints gets little of each turn, and never stands in the same line as the others.
+# Deliveries read in one round, for all the lanes in each state. Opening a connection costs CPU, so silent endpoints get
+# a small part of each round, and wait in a queue of their own.
 READS_PER_ROUND: dict[LaneState, int] = {"answering": 256, "new": 12, "silent": 8}
 REMEMBERED_ENDPOINTS = 20_000  # whose last post succeeded; one that is forgotten is new again
 
@@ -23,14 +27,14 @@ class Lane:
     def __init__(self, endpoint_id: str) -> None:
         self.id = endpoint_id
         self.ready: deque[tuple[Endpoint, Delivery, bytes]] = deque()
-        self.held: set[int] = set()  # deliveries that are ready, being posted, or waiting to be settled
+        self.held: set[int] = set()  # deliveries that are ready, being posted, or whose attempt is not stored yet
         self.posting = 0
         self.window = MIN_WINDOW
         self.due_ms: int | None = None  # of the first delivery that is not held
-        self.failed = False  # its last post did
-        self.awaiting_read = False  # it is in line for a turn
+        self.failed = False  # its last post failed
+        self.awaiting_read = False  # it is queued in the ReadScheduler
         self.reading = False
-        self.changed = False  # its endpoint has, since the reading began
+        self.changed = False  # its endpoint has changed since the read began
 
     def drop_ready(self) -> None:
         self.held.difference_update(delivery.id for _, delivery, _ in self.ready)
@@ -38,7 +42,7 @@ class Lane:
 
 
 class Sockets:
-    """The process's posts in flight. Half are kept for endpoints that have none, whatever the others hold."""
+    """Counts the process's posts in flight. Half of the limit is reserved for endpoints that have none."""
 
     def __init__(self, limit: int) -> None:
         self.limit = limit
@@ -49,7 +53,7 @@ class Sockets:
 
 
 class ReadScheduler:
-    """The lanes that are waiting to be read for, in a line for each standing."""
+    """The lanes that need more deliveries read, in one queue for each state."""
 
     def __init__(self) -> None:
         self._queues: dict[LaneState, deque[Lane]] = {state: deque() for state in READS_PER_ROUND}
@@ -63,7 +67,7 @@ class ReadScheduler:
         return bool(self._queues["new"] or self._queues["silent"])
 
     def take(self, only_answering: bool) -> dict[str, int]:
-        """How many deliveries to read for each lane whose turn it is."""
+        """Starts a round. Returns how many deliveries to read for each lane in it."""
         wanted = {}
         for state, queue in self._queues.items():
             left = 0 if only_answering and state != "answering" else READS_PER_ROUND[state]
@@ -76,7 +80,7 @@ class ReadScheduler:
         return wanted
 
     def record_result(self, lane: Lane, failed: bool) -> None:
-        """After each post."""
+        """Adjusts the lane's window and its state after a post."""
         lane.failed = failed
         lane.window = max(lane.window // 2, MIN_WINDOW) if failed else min(lane.window + 1, MAX_WINDOW)
         self._answering.pop(lane.id, None)

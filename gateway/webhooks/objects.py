@@ -1,4 +1,4 @@
-"""What this plane stores. As with the log's objects, a field is only ever added, with a default."""
+"""The stored formats of endpoints, events and delivery attempts. A field is only ever added, with a default."""
 
 from typing import Any
 

@@ -1,4 +1,4 @@
-"""Endpoints and their deliveries across merchants, for operators. Each page is a bounded walk of an index."""
+"""Lists endpoints and their deliveries across merchants, for the console. Each page is one bounded index scan."""
 
 from collections.abc import Sequence
 
@@ -12,12 +12,30 @@ from gateway.webhooks.queries import decode_attempt, stored_events
 
 MAX_COUNTED = 1_000  # deliveries waiting for one endpoint. With that many it is plainly down
 
-_STANDING = f"""
+# Joined to an endpoint `e`, this gives its latest attempt.
+_LAST_ATTEMPT = """
+LATERAL (
+    SELECT id, body AS tried FROM delivery_attempts WHERE endpoint = ANY(ARRAY[e.id])
+    ORDER BY endpoint DESC, id DESC LIMIT 1) AS last
+"""
+_ONE_ENDPOINT = f"""
 SELECT body, (SELECT count(*) FROM (SELECT FROM deliveries WHERE endpoint = e.id LIMIT {MAX_COUNTED}) AS waiting),
        last.id, last.tried
-FROM (SELECT id, body FROM webhook_endpoints WHERE {{}}) AS e LEFT JOIN LATERAL (
-    SELECT id, body AS tried FROM delivery_attempts WHERE endpoint = ANY(ARRAY[e.id])
-    ORDER BY endpoint DESC, id DESC LIMIT 1) AS last ON true
+FROM (SELECT id, body FROM webhook_endpoints WHERE id = $1) AS e
+LEFT JOIN {_LAST_ATTEMPT} ON true
+"""
+_ALL_ENDPOINTS = f"""
+SELECT body, (SELECT count(*) FROM (SELECT FROM deliveries WHERE endpoint = e.id LIMIT {MAX_COUNTED}) AS waiting),
+       last.id, last.tried
+FROM (SELECT id, body FROM webhook_endpoints WHERE id < $1 AND merchant IS NOT NULL ORDER BY id DESC LIMIT $2) AS e
+LEFT JOIN {_LAST_ATTEMPT} ON true
+"""
+_MERCHANTS_ENDPOINTS = f"""
+SELECT body, (SELECT count(*) FROM (SELECT FROM deliveries WHERE endpoint = e.id LIMIT {MAX_COUNTED}) AS waiting),
+       last.id, last.tried
+FROM (SELECT id, body FROM webhook_endpoints WHERE id < $1 AND merchant = ANY($3::text[])
+      ORDER BY id DESC LIMIT $2) AS e
+LEFT JOIN {_LAST_ATTEMPT} ON true
 """
 _ATTEMPTS = """
 SELECT id, event, body FROM delivery_attempts
@@ -36,20 +54,19 @@ class DeliveryRow(Struct, frozen=True):
     id: str
     event: str
     type: str
-    owner: str  # the payment or other object whose change the event tells of
+    owner: str  # the payment or other object whose record the event came from
     attempt: DeliveryAttempt
 
 
 async def endpoints(shard: Database, merchants: Sequence[str] | None, before: str, limit: int) -> list[EndpointStatus]:
     """Newest first, without those that are deleted."""
-    whose, arguments = (
-        ("merchant IS NOT NULL", []) if merchants is None else ("merchant = ANY($3::text[])", [merchants])
-    )
-    return await _standings(shard, f"id < $1 AND {whose} ORDER BY id DESC LIMIT $2", before, limit, *arguments)
+    if merchants is None:
+        return await _statuses(shard, _ALL_ENDPOINTS, before, limit)
+    return await _statuses(shard, _MERCHANTS_ENDPOINTS, before, limit, merchants)
 
 
 async def endpoint(shard: Database, endpoint_id: str) -> EndpointStatus:
-    if not (found := await _standings(shard, "id = $1", endpoint_id)):
+    if not (found := await _statuses(shard, _ONE_ENDPOINT, endpoint_id)):
         raise no_such("webhook_endpoint", endpoint_id)
     return found[0]
 
@@ -63,8 +80,8 @@ async def deliveries(shard: Database, endpoint_id: str, before: str, limit: int)
     return [DeliveryRow(name, event, *about[event], decode_attempt(body)) for name, event, body in rows]
 
 
-async def _standings(shard: Database, condition: str, *arguments: object) -> list[EndpointStatus]:
+async def _statuses(shard: Database, sql: str, *arguments: object) -> list[EndpointStatus]:
     return [
         EndpointStatus(decode_endpoint(body), waiting, last_id, last and decode_attempt(last))
-        for body, waiting, last_id, last in await shard.fetch(_STANDING.format(condition), *arguments)
+        for body, waiting, last_id, last in await shard.fetch(sql, *arguments)
     ]

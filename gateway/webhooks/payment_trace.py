@@ -1,4 +1,4 @@
-"""What became of a payment's events: every attempt at each, and what is still waiting."""
+"""The delivery history of a payment's events, for `explain`: every attempt, and what is still queued."""
 
 from msgspec import Struct
 

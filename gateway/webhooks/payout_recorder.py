@@ -43,12 +43,12 @@ SELECT position, record, object_id FROM payout_log WHERE position > $1 AND posit
 """
 _RECORDS_OF = "SELECT position, record, object_id FROM payout_log WHERE object_id = $1 AND position + 0 <= $2"
 _RECORDED_EVENTS = "SELECT object_id, type, extra FROM events WHERE object_id = ANY($1::text[])"
-# What an event says of a payout. The rest of its shape may differ between releases, which is no news.
+# The fields by which two events of a payout are compared. The rest of its shape may differ between releases.
 _COMPARED_FIELDS = ("status", "amount", "arrival_date", "destination", "failure_code")
 
 
 class _PayoutLog(TolerantLog):
-    """The part of the books' log that the dispatcher may read. Its writers take turns, so no gap is ever filled."""
+    """The part of the books' log that the dispatcher may read. Its writers hold a lock, so every gap is final."""
 
     async def read(self, after: int, limit: int = BATCH_RECORDS) -> list[LogEntry | UnreadableEntry]:
         return [decode_entry(*row) for row in await self.database.fetch(_PAGE, after, _LOG_END, limit)]
@@ -76,7 +76,7 @@ def _content_of(event_type: str, extra: EventExtra | None) -> list[object]:
 
 
 async def _renumbered(shard: Connection, events: Sequence[NewEvent]) -> list[NewEvent]:
-    """Restored books use a payout's `seq` again. What its merchant has been told is dropped, and the rest counts on."""
+    """Restored books reuse a payout's `seq`. So this drops events already recorded, and numbers the rest anew."""
     recorded: dict[str, list[list[object]]] = defaultdict(list)
     for payout, kind, extra in await shard.fetch(_RECORDED_EVENTS, [each.object_id for each in events]):
         recorded[payout].append(_content_of(kind, decode_extra(extra)))
@@ -121,7 +121,7 @@ class PayoutRecorder(LogReader):
         await self._record(after, ours, checkpoint_at(page[-1]))
 
     async def rewind(self) -> None:
-        """To the start, since nothing but what each merchant has been told can show which records are new."""
+        """Goes back to the start, since only the recorded events can show which records are new."""
         await self._record(await self.checkpoint(), (), START)
 
     async def list_parked(self) -> list[ParkedObject]:

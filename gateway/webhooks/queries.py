@@ -1,6 +1,7 @@
-"""Finds and lists events and delivery attempts. Each page is a bounded walk of an index, however deep it lies.
+"""Finds and lists events and delivery attempts. Each page is a bounded index scan, however deep it lies.
 
-`= ANY(ARRAY[...])` keeps a column in the sort order, so that only the index that is meant can give that order.
+An event is in `log_events` if it is rendered from the log in order, and otherwise in `events`. `= ANY(ARRAY[...])`
+keeps a column in the sort order, so that only the intended index can give that order.
 """
 
 from collections.abc import Iterable, Sequence
@@ -29,30 +30,57 @@ _OF_EVENTS = """
 id, seq, endpoints, extra, (SELECT record FROM records WHERE object_id = found.owner AND seq = found.owner_seq),
 (merchant, type, object_id)
 """
-_NAMED = f"""
-SELECT {_OF_LOG_EVENTS} FROM log_events AS found WHERE micros = {{}}
+_EVENT = f"""
+SELECT {_OF_LOG_EVENTS} FROM log_events AS found WHERE micros = $1
 UNION ALL
-SELECT {_OF_EVENTS} FROM events AS found WHERE id = {{}}
+SELECT {_OF_EVENTS} FROM events AS found WHERE id = $2
 """
-_EVENT, _EVENTS = _NAMED.format("$1", "$2"), _NAMED.format("ANY($1::bigint[])", "ANY($2::text[])")
-_NEAREST = f"""
+_EVENTS = f"""
+SELECT {_OF_LOG_EVENTS} FROM log_events AS found WHERE micros = ANY($1::bigint[])
+UNION ALL
+SELECT {_OF_EVENTS} FROM events AS found WHERE id = ANY($2::text[])
+"""
+# These two differ only in their sort order.
+_NEWEST = f"""
 SELECT {_OF_LOG_EVENTS} FROM (
     SELECT nearest.* FROM unnest($3::integer[]) AS wanted (code), LATERAL (
         SELECT * FROM log_events
         WHERE list = ANY(ARRAY[(SELECT number * {MAX_TYPES} FROM event_merchants WHERE merchant = $1) + wanted.code])
           AND micros >= $4 AND micros <= $5 AND seq > 0
-        ORDER BY list {{way}}, micros {{way}} LIMIT $2) AS nearest
-    ORDER BY micros {{way}} LIMIT $2) AS found
+        ORDER BY list DESC, micros DESC LIMIT $2) AS nearest
+    ORDER BY micros DESC LIMIT $2) AS found
 UNION ALL
 SELECT {_OF_EVENTS} FROM (
     SELECT nearest.* FROM unnest($6::text[]) AS wanted (type), LATERAL (
         SELECT * FROM events
         WHERE merchant = $1 AND type = ANY(ARRAY[wanted.type]) AND id > $7 AND id < $8 AND seq > 0
-        ORDER BY type {{way}}, id {{way}} LIMIT $2) AS nearest
+        ORDER BY type DESC, id DESC LIMIT $2) AS nearest
     WHERE (SELECT true FROM events WHERE merchant = $1 AND seq > 0 ORDER BY type, id LIMIT 1)
-    ORDER BY id {{way}} LIMIT $2) AS found
+    ORDER BY id DESC LIMIT $2) AS found
 """
-_NEWEST, _OLDEST = (_NEAREST.format(way=way) for way in ("DESC", "ASC"))
+_OLDEST = f"""
+SELECT {_OF_LOG_EVENTS} FROM (
+    SELECT nearest.* FROM unnest($3::integer[]) AS wanted (code), LATERAL (
+        SELECT * FROM log_events
+        WHERE list = ANY(ARRAY[(SELECT number * {MAX_TYPES} FROM event_merchants WHERE merchant = $1) + wanted.code])
+          AND micros >= $4 AND micros <= $5 AND seq > 0
+        ORDER BY list, micros LIMIT $2) AS nearest
+    ORDER BY micros LIMIT $2) AS found
+UNION ALL
+SELECT {_OF_EVENTS} FROM (
+    SELECT nearest.* FROM unnest($6::text[]) AS wanted (type), LATERAL (
+        SELECT * FROM events
+        WHERE merchant = $1 AND type = ANY(ARRAY[wanted.type]) AND id > $7 AND id < $8 AND seq > 0
+        ORDER BY type, id LIMIT $2) AS nearest
+    WHERE (SELECT true FROM events WHERE merchant = $1 AND seq > 0 ORDER BY type, id LIMIT 1)
+    ORDER BY id LIMIT $2) AS found
+"""
+# Only names are filled in: the indexed column to filter by, and the direction.
+_ATTEMPT_PAGE = """
+SELECT id, endpoint, event, body FROM delivery_attempts
+WHERE {index} = ANY(ARRAY[$1::text]) AND id > $2 AND id < $3 AND coalesce(endpoint = $5, true)
+ORDER BY {index} {direction}, id {direction} LIMIT $4
+"""
 decode_attempt = msgspec.json.Decoder(DeliveryAttempt).decode
 
 
@@ -69,7 +97,7 @@ async def stored_events(database: Database, ids: Iterable[str]) -> list[StoredEv
 
 
 async def event(database: Database, renderer: WebhookRenderer, merchant: str, event_id: str) -> Event | None:
-    """Another merchant's is as good as absent."""
+    """Returns None for another merchant's event too."""
     found = await stored_event(database, event_id)
     return renderer.event(found) if found and found.merchant == merchant else None
 
@@ -103,7 +131,7 @@ def _decode_if_sound(stored: bytes) -> Record | None:
 
 
 def _decoded(rows: dict[str, asyncpg.Record], ids: list[str], *, with_damaged: bool = False) -> list[StoredEvent]:
-    """A page that left a damaged event out would lose it for a shop that polls, so it fails and names the id."""
+    """Fails and names the id of a damaged event. Leaving it out would lose it for a shop that polls."""
     records: dict[bytes, Record | None] = {}  # several events may show one
     found = []
     for event_id in ids:
@@ -135,13 +163,8 @@ async def attempt_page(
 ) -> tuple[list[WebhookAttempt], bool]:
     """`event` and `endpoint` must be known to be the merchant's."""
     index, value = ("event", event) if event else ("endpoint", endpoint) if endpoint else ("merchant", merchant)
-    way = "ASC" if window.from_oldest else "DESC"
-    rows = await database.fetch(
-        f"""SELECT id, endpoint, event, body FROM delivery_attempts
-            WHERE {index} = ANY(ARRAY[$1::text]) AND id > $2 AND id < $3 AND coalesce(endpoint = $5, true)
-            ORDER BY {index} {way}, id {way} LIMIT $4""",
-        *(value, window.above, window.below, window.limit + 1, endpoint),
-    )
+    sql = _ATTEMPT_PAGE.format(index=index, direction=window.direction)
+    rows = await database.fetch(sql, value, window.above, window.below, window.limit + 1, endpoint)
     found = {row[0]: renderer.attempt(row[0], row[1], row[2], decode_attempt(row[3])) for row in rows}
     ids, has_more = window.cut(list(found))
     return [found[each] for each in ids], has_more

@@ -1,4 +1,4 @@
-"""One shard's delivery queues: what is waiting for each endpoint, and what became of each try."""
+"""One shard's delivery queues in PostgreSQL: reads what waits for each endpoint, and stores each attempt's result."""
 
 import msgspec
 from msgspec import Struct
@@ -99,7 +99,7 @@ class Queues:
         return found
 
     async def peek(self, counts: dict[str, int]) -> list[tuple[Endpoint, list[Delivery]]]:
-        """The first so many of each endpoint's deliveries, due or not."""
+        """Reads so many deliveries from the front of each endpoint's queue, whether or not they are due."""
         rows = await self._database.fetch(_PEEK, list(counts), list(counts.values()))
         return [(decode_endpoint(body), [_decode_delivery(each) for each in front]) for body, front in rows if body]
 
@@ -109,7 +109,7 @@ class Queues:
         return {e.id: msgspec.json.encode(self._renderer.event(e)) for e in events if e.record or e.extra.shown}
 
     async def hold(self, endpoint_id: str, delivery: Delivery, until_ms: int) -> None:
-        """It counts as no attempt, so the delivery is never given up for this."""
+        """Postpones a delivery. That counts as no attempt, so it never causes the delivery to be given up."""
         await self._database.fetch(_HOLD, endpoint_id, delivery.due_ms, delivery.id, until_ms)
         _HELD.inc()
         log.error("delivery held: its event's record cannot be read", endpoint=endpoint_id, id=delivery.event)
@@ -132,7 +132,7 @@ class Queues:
         await self._database.fetch(_STORE_ATTEMPTS, *zip(*rows, strict=True))
 
     async def _disable_if_failing(self, endpoint_id: str, since_ms: int) -> None:
-        """If nothing has reached it in all the time that one delivery was tried for."""
+        """Disables an endpoint that has accepted nothing in all the time for which one delivery was retried."""
         now_ms = self._clock.now_ms()
         async with self._database.transaction() as connection:
             # Should this process freeze, the one that takes over must not wait for these locks.

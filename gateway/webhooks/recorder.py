@@ -27,16 +27,16 @@ BATCH_RECORDS = 2_000  # no delivery starts while a batch is being worked on, wh
 # Each batch costs a commit and a few queries whatever its size. So after one of this many records, more are awaited.
 BUSY_RECORDS = 40
 GATHER_S = 0.1
-# Of each shard, at about 3 kB each. A story that has been forgotten is read again from the log.
+# Timelines cached for each shard, at about 3 kB each. One that was evicted is rebuilt from the log.
 CACHED_TIMELINES = 5_000  # a second at peak, or many more of a buyer's steps at an ordinary rate
-CACHED_IN_FLIGHT = 40_000  # those with a call in flight, which are sure to go on: the providers' deadline at peak
+CACHED_IN_FLIGHT = 40_000  # those with a call in flight, which will get another record: one deadline's worth at peak
 
 _EVENTS = Counter("tillgate_events", "Events recorded", ["shard"])
 _LAG = Gauge("tillgate_event_lag_seconds", "The age of the last log record read, or 0 if there was none", ["shard"])
 
 
 class _Inconsistent(Exception):
-    """An object's records are not enough to tell its events."""
+    """An object's events cannot be derived, because one of its records is missing or damaged."""
 
 
 class Recorder(LogReader):
@@ -47,10 +47,10 @@ class Recorder(LogReader):
         self._clock = clock
         self._consumer = Consumer(source, POLICY, BATCH_RECORDS)
         self._parking = ParkedObjectStore(POLICY.reader, source.name)
-        self._head: StreamHead | None = None  # while it is known, the stories and what is parked agree with it
+        self._head: StreamHead | None = None  # while it is set, the caches and `_parked` agree with it
         self._parked: dict[str, ParkedObject] = {}
         self._floor: SeqFloor | None = None
-        self._at_rest: OrderedDict[str, EventTimeline] = OrderedDict()  # in each, the longest unheard of comes first
+        self._at_rest: OrderedDict[str, EventTimeline] = OrderedDict()  # both caches are least recently used first
         self._in_flight: OrderedDict[str, EventTimeline] = OrderedDict()
 
     async def step(self) -> bool:
@@ -147,9 +147,9 @@ class Recorder(LogReader):
     async def _timelines(
         self, page: LogPage, read_through: int
     ) -> tuple[dict[str, EventTimeline], dict[str, ParkedObject]]:
-        """Takes out each object's story as it stood at that position, or else says why the object must be parked.
+        """Takes each object's timeline, as of `read_through`, from the cache or the log. Also returns what to park.
 
-        A new or a recent one needs no query. One that is already parked has neither.
+        A new or a cached object needs no query. One that is already parked is in neither result.
         """
         timelines, uncached, parking = {}, [], {}
         for entry in page:

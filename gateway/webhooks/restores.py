@@ -1,4 +1,4 @@
-"""Stops the endpoints that a restored shard has as they were before their merchant changed them."""
+"""After a shard's restore, disables or deletes the webhook endpoints whose later changes it has lost."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -28,7 +28,10 @@ class _EndpointChange(Struct, frozen=True):
 async def stop_changed_endpoints(
     shard: Database, changes: Sequence[RecordedChange], kept_ms: int, now_ms: int
 ) -> list[str]:
-    """One that was deleted is so again. Any other is disabled, and gets its latest secret. Gives a line for each."""
+    """Deletes again each endpoint that was deleted, and disables any other, giving it its latest secret.
+
+    Returns a line about each, for the operator.
+    """
     lines = {}
     for change in (each for each in changes if each.kind == "endpoint"):
         changed = msgspec.json.decode(change.state, type=_EndpointChange)

@@ -1,4 +1,4 @@
-"""When a failed delivery is tried again, in business time."""
+"""The retry schedule of a failed delivery: exponential backoff with jitter for 72 hours, in business time."""
 
 FIRST_WAIT_MS = 2_000
 LONGEST_WAIT_MS = 4 * 3_600_000

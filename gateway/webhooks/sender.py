@@ -25,11 +25,11 @@ from gateway.webhooks.retries import next_try_ms
 from gateway.webhooks.signing import SigningSecrets
 from gateway.wire.shapes import PREFIXES
 
-# After a turn, new and silent lanes sit out for this many times its length, so on a busy machine they give way.
+# After a round, new and silent lanes pause for this many times its length, which throttles them on a busy machine.
 PAUSE_ROUNDS = 3
 MAX_PAUSE_S = 0.25
 ATTEMPTS_PER_STORE = 1_000
-TICK_S = 0.1  # business time can jump, so timers are looked at and not slept on
+TICK_S = 0.1  # business time can jump, so timers are polled
 WRONG_KEY_WAIT_MS = 60_000
 UNREADABLE_WAIT_MS = 60_000  # each try is a line in the log
 DRAIN_S = 2.0  # a post that is cut off after this is sent again by the next dispatcher
@@ -80,7 +80,7 @@ class WebhookSender:
                     await asyncio.sleep(0.02)
 
     def start_afresh(self) -> None:
-        """For when announcements may have been missed."""
+        """Rescans the queues, for when PostgreSQL's notifications may have been missed."""
         for endpoint_id in list(self._lanes):
             self.endpoint_changed(endpoint_id)
         self._must_scan = True
@@ -101,7 +101,7 @@ class WebhookSender:
         self._advance(lane)
 
     def _advance(self, lane: Lane) -> None:
-        """Starts what the lane has room for, and asks for more or lets the lane go."""
+        """Starts the posts that the lane has room for. Then it asks for more deliveries, or drops an idle lane."""
         if lane.reading:
             return
         working = self._is_on_duty() and not self._draining
@@ -144,7 +144,7 @@ class WebhookSender:
             await self._read(wanted)
             self._to_read.set()
         if pause_after:
-            await asyncio.sleep(0)  # starting the posts is part of the turn
+            await asyncio.sleep(0)  # starting the posts is part of the round
             self._paused = True
             pause_s = min(PAUSE_ROUNDS * (time.monotonic() - started), MAX_PAUSE_S)
             asyncio.get_running_loop().call_later(pause_s, self._end_pause)
@@ -193,7 +193,7 @@ class WebhookSender:
 
     async def _fill(self, wanted: dict[str, int]) -> dict[str, int]:
         """Returns when each lane that has more waiting is next due."""
-        # As they are before the query, because one that is settled while it runs may still be in its answer.
+        # Copied before the query, because a delivery whose attempt is stored meanwhile may still be in its result.
         held = {each: frozenset(self._lanes[each].held) for each in wanted}
         fronts = await self._queues.peek({each: wanted[each] + len(held[each]) + 1 for each in wanted})
         now_ms = self._clock.now_ms()

@@ -1,7 +1,8 @@
-"""Keeps a restored shard from giving an object's `seq` again, since a shop that has seen it would ignore the event.
+"""Keeps a restored shard from reusing an event's `seq`, since a shop that has seen that `seq` would ignore the event.
 
-The shard cannot know how far its lost events had counted, nor what floors it has lost. So a floor is a real time in
-seconds, which is above every earlier floor by more than an object has events in between.
+After a restore, each existing object's events continue from a *floor*. The shard cannot know how far its lost events
+had counted, nor which floors it has lost. So a floor is the real time in seconds, which rises faster than any object
+gets events.
 """
 
 from msgspec import Struct

@@ -1,1 +1,1 @@
-"""Stripe's dialect: the parameters that requests bring and the objects that answers and events show."""
+"""Stripe's wire format: the parameters of requests, and the objects in answers and events."""

@@ -1,4 +1,4 @@
-"""A balance and a balance transaction as Stripe's SDKs expect them, and what a list of the latter may ask for."""
+"""A balance and a balance transaction as Stripe's SDKs expect them, and the filters for listing transactions."""
 
 from collections.abc import Mapping, Sequence
 from typing import Literal

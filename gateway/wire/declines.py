@@ -1,4 +1,4 @@
-"""A decline in Stripe's terms, with words that a buyer may be shown."""
+"""Maps a decline's reason to Stripe's error code, and to a message that a buyer may be shown."""
 
 from adapters.vocabulary import Reason
 from gateway.events.objects import AttemptFailure

@@ -1,4 +1,4 @@
-"""What each request may carry. UNSET is a parameter that was not sent; None is one that was sent empty."""
+"""The parameters of each request. UNSET is a parameter that was not sent, and None is one that was sent empty."""
 
 from typing import Annotated, Any, Literal
 

@@ -1,4 +1,4 @@
-"""What a request about events, webhook endpoints and delivery attempts may carry."""
+"""The parameters of requests about events, webhook endpoints and delivery attempts."""
 
 from typing import Annotated
 

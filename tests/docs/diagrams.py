@@ -22,7 +22,7 @@ from gateway.core.settings import Payments
 from gateway.events.objects import FeeTerms, PaymentMethod, State, Status
 from gateway.events.records import Signal, Source
 from gateway.payments.lifecycle import TRANSITIONS, Cause
-from gateway.payments.rules import attempts, captures, disputes, expiry, intents, outcomes, refunds
+from gateway.payments.rules import attempts, disputes, expiry, intents, outcomes, refunds, voids
 from gateway.payments.rules.operations import latest_attempt
 from gateway.wire import params as wire
 
@@ -86,8 +86,8 @@ def _what_can_happen(payment):
     if attempts.may_fail_over(attempt, _SOFT):
         yield partial(attempts.fail_over, payment, attempt, _SOFT, _ROUTE, _cause(Source.RESPONSE))
     yield partial(expiry.on_no_answer, payment, attempt.id, _ABLE, late, _LIMITS)
-    if captures.needs_void(payment):
-        yield partial(captures.void, payment, None, _ABLE, asked)
+    if voids.needs_void(payment):
+        yield partial(voids.void, payment, None, _ABLE, asked)
     if payment.intent.status is Status.SUCCEEDED:
         yield partial(refunds.start, payment, wire.RefundCreate(), _ABLE, asked)
         yield partial(

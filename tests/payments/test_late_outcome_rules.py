@@ -19,7 +19,7 @@ from gateway.events.records import PaymentRecord, Source
 from gateway.payments.checks.journal import SimulatorEntry, agrees_with_journal
 from gateway.payments.checks.records import check_payment
 from gateway.payments.lifecycle import Cause
-from gateway.payments.rules import attempts, captures, expiry, intents, outcomes, refunds
+from gateway.payments.rules import attempts, captures, expiry, intents, outcomes, refunds, voids
 from gateway.payments.rules.operations import CDE_SILENT, RECOVERED, SENDER_LOST
 from gateway.webhooks import event_rules
 from gateway.wire import params as wire
@@ -229,7 +229,7 @@ def test_a_refund_that_may_be_rolled_forward_is_ended_only_by_a_week_of_files(ad
 def test_only_a_void_that_time_ended_may_differ_from_the_journal():
     def findings(void_result, void_approved, voided):
         scenario = Scenario(capture_method="manual")
-        scenario.do(Source.REQUEST, lambda now, cause: captures.void(now, None, STRIPE.capabilities, cause))
+        scenario.do(Source.REQUEST, lambda now, cause: voids.void(now, None, STRIPE.capabilities, cause))
         scenario.reply(void_result)
         scenario.now_ms += 8 * DAY_MS
         scenario.do(

@@ -16,7 +16,7 @@ from gateway.events.objects import OPEN_STATES, FeeTerms, Intent, PaymentMethod,
 from gateway.events.records import Payment, Signal, Source
 from gateway.payments.checks.records import status_agrees, sums_agree
 from gateway.payments.lifecycle import TRANSITIONS, Cause, IllegalTransition, move
-from gateway.payments.rules import attempts, captures, disputes, expiry, intents, outcomes, refunds, replacements
+from gateway.payments.rules import attempts, captures, disputes, expiry, intents, outcomes, refunds, replacements, voids
 from gateway.wire import params as wire
 
 LIMITS, CAPABILITIES = Payments(), SandboxCard.capabilities
@@ -85,9 +85,9 @@ def request(draw, payment, cause):
         )
     if kind == "cancel":
         return (
-            captures.void(payment, None, CAPABILITIES, cause)
-            if captures.needs_void(payment)
-            else captures.cancel(payment, None, cause)
+            voids.void(payment, None, CAPABILITIES, cause)
+            if voids.needs_void(payment)
+            else voids.cancel(payment, None, cause)
         )
     if kind == "refund":
         refunds.check_refundable(payment)
@@ -167,9 +167,7 @@ def challenged_and_canceled():
     payment = intents.create(id_at("pi_", 10**15, 0), "acct_1", wire.PaymentCreate(amount=100, currency="usd"), asking)
     payment = confirmed(payment, attempts.ConfirmOptions(), asking)
     attempt = payment.intent.attempt
-    payment = captures.void(
-        outcomes.apply_result(payment, attempt, RESULTS[-1], told, LIMITS), None, CAPABILITIES, asking
-    )
+    payment = voids.void(outcomes.apply_result(payment, attempt, RESULTS[-1], told, LIMITS), None, CAPABILITIES, asking)
     void = payment.operations[-1].id
     for operation, outcome in ((void, Outcome.PENDING), (attempt, Outcome.APPROVED)):
         payment = outcomes.apply_result(payment, operation, Result(outcome), told, LIMITS)

@@ -13,7 +13,7 @@ from gateway.core.settings import Payments as Limits
 from gateway.events.objects import FeeTerms, PaymentMethod, State
 from gateway.events.records import Payment, PaymentRecord, Source
 from gateway.payments.lifecycle import Cause
-from gateway.payments.rules import attempts, captures, disputes, expiry, intents, outcomes, refunds, replacements
+from gateway.payments.rules import attempts, captures, disputes, expiry, intents, outcomes, refunds, replacements, voids
 from gateway.payments.rules.operations import latest_attempt, open_operations
 from gateway.wire import params as wire
 
@@ -45,7 +45,7 @@ def _moves(payment, rng):
     yield Source.REQUEST, lambda c: intents.edit(payment, edit, c)
     yield Source.REQUEST, lambda c: _confirm(payment, c)
     if payment.intent.attempt is None:
-        yield Source.REQUEST, lambda c: captures.cancel(payment, None, c)
+        yield Source.REQUEST, lambda c: voids.cancel(payment, None, c)
         return
     attempt, result = latest_attempt(payment), rng.choice(RESULTS)
     for each in open_operations(payment) * 3:
@@ -55,8 +55,8 @@ def _moves(payment, rng):
     late = rng.choice(payment.operations)
     yield Source.CALLBACK, lambda c: outcomes.apply_result(payment, late.id, result, c, LIMITS)
     yield Source.EXPIRY, lambda c: expiry.expire(payment, rng.choice([ABLE, UNABLE]), replace(c, at_ms=2 * START_MS))
-    if captures.needs_void(payment):
-        yield Source.REQUEST, lambda c: captures.void(payment, None, ABLE, c)
+    if voids.needs_void(payment):
+        yield Source.REQUEST, lambda c: voids.void(payment, None, ABLE, c)
     if payment.intent.status == "requires_action":
         yield Source.REQUEST, lambda c: replacements.start_void(payment, ABLE, False, c)
     if payment.intent.is_setup:

@@ -1,1 +1,1 @@
-"""The plane's invariants, for `audit`: pure checks of records, rows and the journal, and `stored`, which feeds them."""
+"""The payment checks of `audit`. `stored.py` reads the tables, and the other modules are pure."""

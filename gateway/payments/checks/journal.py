@@ -1,4 +1,4 @@
-"""A payment against the simulated providers' own record of it. Pure. An open operation may be anything there."""
+"""Compares a payment with the simulated providers' journal. An open operation may have any outcome there."""
 
 from collections.abc import Iterator, Mapping, Sequence, Set
 
@@ -9,7 +9,7 @@ from gateway.core.findings import Finding
 from gateway.events.objects import OPEN_STATES, Operation, State, Status
 from gateway.events.records import Payment
 
-# The ways in which a provider may rightly be ahead of a closed operation, until its callback arrives.
+# Reversals that the provider knows of first. They are no fault while its callback is still on the way.
 REFUND_REVERSED, CAPTURE_REJECTED = AWAITING_CALLBACK = ("refund_reversed", "capture_rejected")
 
 
@@ -57,7 +57,7 @@ def agrees_with_journal(
 def _compare(
     payment: Payment, operation: Operation, entry: SimulatorEntry | None, simulator: str, released: Set[str]
 ) -> Iterator[Finding]:
-    """`released` has the voids that the providers carried out."""
+    """`released` has the ids of the voids that the providers approved."""
     intent_id, named = payment.intent.id, f"{operation.kind} {operation.id}"
     if entry is not None:
         # Saving a card has no currency here, though a provider must be given one.
@@ -66,7 +66,7 @@ def _compare(
         if theirs != (operation.kind, operation.amount, currency, simulator):
             detail = f"{named} is in the journal as {entry.operation} of {entry.amount} {entry.currency}"
             yield Finding("journal_differs", intent_id, f"{detail} at {entry.provider}")
-    # A void is judged by what became of its attempt, since a decline ends one whether or not it ever arrived.
+    # A void is checked through its attempt, since a decline ends the void whether or not the void ever arrived.
     if operation.state in OPEN_STATES or operation.kind not in (Step.AUTHORIZE, Step.CAPTURE, Step.REFUND):
         return
     if operation.state is State.FAILED:
@@ -91,7 +91,7 @@ def _captures_and_voids(payment: Payment, attempt: Operation) -> list[Operation]
 
 
 def _was_left_to_expire(payment: Payment, attempt: Operation) -> bool:
-    """Time ended an authorization that the provider neither declined nor voided. Its hold runs out at the issuer."""
+    """Whether a timer ended an authorization that was neither declined nor voided. It expires at the issuer."""
     intent = payment.intent
     is_hold = attempt.id == intent.attempt and intent.capture_method == "manual" and intent.status is Status.CANCELED
     voided = any(
@@ -101,7 +101,7 @@ def _was_left_to_expire(payment: Payment, attempt: Operation) -> bool:
 
 
 def _was_executed(void: Operation, released: Set[str]) -> bool:
-    """Of a void that time ended with no answer, the gateway claims nothing. So the journal's word on it stands."""
+    """The gateway claims nothing about a void that expired unanswered, so the journal is believed on that one."""
     unanswered = void.outcome in (Outcome.UNKNOWN, Outcome.PENDING)
     return void.state is State.SUCCEEDED or (unanswered and void.id in released)
 

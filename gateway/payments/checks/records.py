@@ -1,6 +1,6 @@
-"""A payment's invariants, as pure functions of its records. Each reports everything that it finds wrong.
+"""A payment's invariants, as pure functions of its records. Each yields all of its findings.
 
-They restate the rules and do not call them, so that a fault in a rule cannot hide itself.
+They restate the rules and do not call them, so that a bug in a rule cannot hide itself.
 """
 
 from collections.abc import Iterator, Sequence
@@ -141,4 +141,4 @@ def _possible_statuses(payment: Payment, live: list[Operation]) -> tuple[Status,
     own = [each for each in payment.operations if each.attempt == live[0].id]
     if any(each.kind is Step.VOID and each.state is State.SUCCEEDED for each in own):
         return (Status.CANCELED,)
-    return Status.REQUIRES_CAPTURE, Status.CANCELED  # a hold that cannot be voided is left to lapse
+    return Status.REQUIRES_CAPTURE, Status.CANCELED  # a hold that cannot be voided is left to expire

@@ -1,4 +1,4 @@
-"""Whether an object's rows are what its records make them. Pure: the caller reads both in one snapshot."""
+"""Checks that an object's index rows and timers agree with its records. The caller reads both in one snapshot."""
 
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -27,7 +27,7 @@ class ObjectHistory(Struct):
     seqs: list[int]
     records: list[Record | None]  # None where one cannot be read
     rows: Rows
-    parts_in: list[int] | None = None  # as its last record has it, if that says
+    parts_in: list[int] | None = None  # the earlier records that its last one names, if it names any
     is_in_flight: bool = False  # `calls_in_flight` has its last version
 
     def payment_records(self) -> list[PaymentRecord]:

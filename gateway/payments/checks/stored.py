@@ -1,7 +1,7 @@
-"""Reads the plane's tables for its checks, a page at a time, while payments go on.
+"""Reads the shards for the payment checks of `audit`, a page at a time, while payments go on.
 
-What is compared within a store is read in one snapshot. What a shard points at elsewhere (a merchant, a card, a
-callback) was committed before the pointer was, and is looked up after it, so it is never missing by a race.
+What is compared within a store is read in one snapshot. Whatever a shard refers to in another store (a merchant, a
+card, a callback) was committed before the reference and is looked up after it, so no race can make it seem missing.
 """
 
 from collections.abc import AsyncIterator, Iterable
@@ -32,14 +32,35 @@ SELECT found.* FROM unnest($1::text[], $2::text[]) AS wanted (merchant, id), LAT
     FROM intents WHERE merchant = wanted.merchant AND id = wanted.id LIMIT 1) AS found
 """
 _IN_FLIGHT = "SELECT intent FROM unanswered_calls WHERE intent = ANY($1::text[])"
-_OWNERS = {"operations": "intent", "disputes": "intent", "customers": "id", "payment_methods": "id"}
-_COLUMNS = {
-    "operations": "merchant, intent, kind, state = 'failed' AS failed, amount, captured, live_attempt, attempt, "
-    "customer, prepared",
-    "disputes": "merchant, intent",
-    "customers": "merchant, email_key",
-    "payment_methods": "merchant, customer",
+# By table. The first column is the id under which the log holds the row's object.
+_ROWS_OF_OBJECTS = {
+    "operations": """
+        SELECT intent, id, merchant, kind, state = 'failed' AS failed, amount, captured, live_attempt, attempt,
+               customer, prepared
+        FROM operations WHERE intent = ANY($1::text[])
+    """,
+    "disputes": "SELECT intent, id, merchant FROM disputes WHERE intent = ANY($1::text[])",
+    "customers": "SELECT id, merchant, email_key FROM customers WHERE id = ANY($1::text[])",
+    "payment_methods": "SELECT id, merchant, customer FROM payment_methods WHERE id = ANY($1::text[])",
 }
+_ROWS_WITHOUT_RECORDS = {
+    "intents": "SELECT id FROM intents t WHERE NOT EXISTS (SELECT FROM log WHERE object_id = t.id)",
+    "callback_events": """
+        SELECT intent FROM callback_events t WHERE NOT EXISTS (SELECT FROM log WHERE object_id = t.intent)
+    """,
+    "operations": "SELECT intent FROM operations t WHERE NOT EXISTS (SELECT FROM log WHERE object_id = t.intent)",
+    "disputes": "SELECT intent FROM disputes t WHERE NOT EXISTS (SELECT FROM log WHERE object_id = t.intent)",
+    "customers": "SELECT id FROM customers t WHERE NOT EXISTS (SELECT FROM log WHERE object_id = t.id)",
+    "payment_methods": "SELECT id FROM payment_methods t WHERE NOT EXISTS (SELECT FROM log WHERE object_id = t.id)",
+}
+# Requests about webhook endpoints and events use the same table of keys, but keep their answers outside the log.
+_KEYS = f"""
+SELECT object_id, request FROM idempotency_keys WHERE object_id !~ '^(we|evt)_' AND seq <> {LOST_SEQ} ORDER BY object_id
+"""
+_METHODS = f"SELECT owner, record FROM (SELECT id AS owner FROM payment_methods) AS method, {CURRENT}"
+_VAULTED_CARDS = "SELECT token FROM cards WHERE token = ANY($1::text[])"
+_RETIRED_METHODS = "SELECT id FROM retired_methods WHERE id = ANY($1::text[])"
+_STORED_CALLBACKS = "SELECT hash FROM callbacks WHERE hash = ANY($1::text[])"
 _ORDERS_PAID_TWICE = """
 SELECT array_agg(id ORDER BY id) FROM intents
 WHERE order_key IS NOT NULL AND status IN ('processing', 'requires_action', 'requires_capture', 'succeeded')
@@ -58,7 +79,7 @@ async def log_end(shard: Database) -> int:
 
 
 async def histories(shard: Database, end: int) -> AsyncIterator[list[ObjectHistory]]:
-    """Every object that had a record by position `end`, as it is now. Without an end, traffic could outrun this."""
+    """Yields every object that existed at position `end`. Without that bound, traffic could outrun the scan."""
     after = ""
     while True:
         async with snapshot(shard) as fetch:
@@ -80,11 +101,9 @@ async def read_histories(shard: Database, ids: Iterable[str]) -> list[ObjectHist
         merchants = {each.id: last.subject.merchant for each in found.values() if (last := each.records[-1])}
         for row in await fetch(_INTENTS, list(merchants.values()), list(merchants)):
             found[row["id"]].rows["intents", row["id"]] = dict(row)
-        for table, owner in _OWNERS.items():
-            for row in await fetch(
-                f"SELECT id, {_COLUMNS[table]} FROM {table} WHERE {owner} = ANY($1::text[])", list(found)
-            ):
-                found[row[owner]].rows[table, row["id"]] = dict(row)
+        for table, sql in _ROWS_OF_OBJECTS.items():
+            for row in await fetch(sql, list(found)):
+                found[row[0]].rows[table, row["id"]] = dict(row)
         if pending := [each.id for each in found.values() if _is_pending(each.records[-1])]:
             for (intent_id,) in await fetch(_IN_FLIGHT, pending):
                 found[intent_id].is_in_flight = True
@@ -103,8 +122,7 @@ async def objects_follow_their_records(shard: Database, number: int) -> AsyncIte
 
 
 async def rows_have_records(shard: Database) -> AsyncIterator[Finding]:
-    for table, owner in ({"intents": "id", "callback_events": "intent"} | _OWNERS).items():
-        sql = f"SELECT {owner} FROM {table} WHERE NOT EXISTS (SELECT FROM log WHERE object_id = {table}.{owner})"
+    for table, sql in _ROWS_WITHOUT_RECORDS.items():
         async for rows in pages(shard, sql):
             for (object_id,) in rows:
                 yield Finding("row_without_records", object_id, f"{table} has a row for it, and the log has nothing")
@@ -120,12 +138,7 @@ async def orders_are_paid_once(shard: Database) -> AsyncIterator[Finding]:
 
 
 async def keys_have_answers(shard: Database) -> AsyncIterator[Finding]:
-    # Calls about webhook endpoints and events share the keys, and keep their answers outside the log.
-    sql = (
-        "SELECT object_id, request FROM idempotency_keys "
-        f"WHERE object_id !~ '^(we|evt)_' AND seq <> {LOST_SEQ} ORDER BY object_id"
-    )
-    async for keys in pages(shard, sql):
+    async for keys in pages(shard, _KEYS):
         async with snapshot(shard) as fetch:
             rows = await fetch(_RECORDS, list({object_id for object_id, _ in keys}))
         answered = {(object_id, record.request) for object_id, _, stored in rows if (record := readable(stored))}
@@ -148,13 +161,11 @@ async def merchants_are_on_their_shard(shard: Database, number: int, control: Da
 
 async def cards_are_in_the_vault(shard: Database, vault: Database, control: Database) -> AsyncIterator[Finding]:
     gaps = await accepted_gaps(vault, (await read_clock(control)).offset_ms)
-    async for rows in pages(
-        shard, f"SELECT owner, record FROM (SELECT id AS owner FROM payment_methods) AS method, {CURRENT}"
-    ):
+    async for rows in pages(shard, _METHODS):
         tokens = {method_id: token for method_id, stored in rows if (token := _token(readable(stored)))}
-        absent = await _lacking(vault, "cards", "token", tokens)
+        absent = await _lacking(vault, _VAULTED_CARDS, tokens)
         # A method is retired before its card is erased, so this is looked up second.
-        for method_id in await _lacking(shard, "retired_methods", "id", {each: each for each in absent}):
+        for method_id in await _lacking(shard, _RETIRED_METHODS, {each: each for each in absent}):
             if not any(created_ms(method_id) in gap for gap in gaps):
                 yield Finding("card_not_in_vault", method_id, "the vault has no card for its token")
 
@@ -175,7 +186,7 @@ async def evidence_is_stored(shard: Database, control: Database) -> AsyncIterato
             and record.source is Source.CALLBACK
             and not any(record.at_ms in gap for gap in gaps)
         }
-        for place in await _lacking(control, "callbacks", "hash", cited):
+        for place in await _lacking(control, _STORED_CALLBACKS, cited):
             intent_id, _, seq = place.rpartition(" ")
             yield Finding("evidence_missing", intent_id, f"record {seq} came from a callback that is not stored")
 
@@ -186,9 +197,9 @@ async def callbacks_match_their_hashes(control: Database) -> AsyncIterator[Findi
             yield Finding("callback_altered", body_hash, f"the body stored for {provider} does not have this hash")
 
 
-async def _lacking(store: Database, table: str, column: str, needs: dict[str, str]) -> list[str]:
-    """The keys of `needs` whose values are not in the column."""
+async def _lacking(store: Database, sql: str, needs: dict[str, str]) -> list[str]:
+    """Returns the keys of `needs` whose values `sql` does not find."""
     async with snapshot(store) as fetch:
-        rows = await fetch(f"SELECT {column} FROM {table} WHERE {column} = ANY($1::text[])", list(set(needs.values())))
+        rows = await fetch(sql, list(set(needs.values())))
     present = {row[0] for row in rows}
     return [needer for needer, needed in needs.items() if needed not in present]

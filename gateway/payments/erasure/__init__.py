@@ -1,1 +1,1 @@
-"""Takes out of the vault each card that can never be used again."""
+"""Erases from the vault each card that can never be used again."""

@@ -1,6 +1,6 @@
-"""One shard's job of erasing cards. Each step is safe to repeat, so any number of schedulers may run it.
+"""Erases the cards of one shard's retired payment methods. Each step is idempotent, so schedulers may overlap.
 
-The commit that detaches a method, or deletes its customer, also retires it. One that was never saved is retired here.
+A method is retired by the commit that detaches it or deletes its customer. One that was never saved is retired here.
 """
 
 from collections.abc import Awaitable, Callable
@@ -13,9 +13,9 @@ from gateway.payments.store.current import read_current
 from gateway.storage.database import Database
 
 PAGE_METHODS = 500
-GRACE_DAYS = 1  # after a card is first refused, so that no request which took it can still be running
+GRACE_DAYS = 1  # after an unsaved card stops being accepted, so that no request is still using it
 
-# It also finds a card that was saved just as its customer was being deleted.
+# Retires old methods that have no customer, or were saved just as their customer was being deleted.
 _REVIEW = """
 WITH page AS MATERIALIZED (
     SELECT id, customer FROM payment_methods
@@ -40,7 +40,7 @@ class Eraser:
         self._after = ""  # a method whose record is damaged stays waiting, and must not hide those behind it
 
     async def step(self) -> bool:
-        """Says whether more may be waiting."""
+        """Erases one page. Returns True if more may be waiting."""
         now_ms = self._clock.now_ms()
         too_old = first_id_at("pm_", (now_ms - (UNSAVED_CARD_DAYS + GRACE_DAYS) * DAY_MS) // 1_000)
         reviewed = await self._shard.fetch(_REVIEW, too_old, PAGE_METHODS)

@@ -1,4 +1,4 @@
-"""Takes away again the cards that a restore of a shard or of the vault has brought back, and finds those it lost."""
+"""After a restore of a shard or the vault: removes again the cards that it brought back, and finds those it lost."""
 
 from collections import Counter
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
@@ -11,7 +11,7 @@ from gateway.events.objects import Customer, PaymentMethod
 from gateway.events.records import CustomerRecord, MethodRecord, Source
 from gateway.payments.engine import PaymentEngine
 from gateway.payments.erasure.eraser import Eraser
-from gateway.payments.rules import customers as wallet
+from gateway.payments.rules import customers
 from gateway.payments.store.current import read_current
 from gateway.payments.store.shard import Shard
 from gateway.payments.store.tables import Commit
@@ -28,7 +28,7 @@ _NOTE_ERASED = "INSERT INTO vault_losses (id) SELECT unnest($1::text[]) ON CONFL
 
 
 class RetirementCounts(Struct, frozen=True):
-    """How many were removed after the backup."""
+    """How many methods and customers had been removed after the backup was taken."""
 
     methods: int
     customers: int
@@ -38,17 +38,17 @@ class RetirementCounts(Struct, frozen=True):
 async def retire_again(engine: PaymentEngine, shard: Shard, losses: Sequence[StoreLoss]) -> RetirementCounts:
     """Deletes the customers and detaches the cards whose deletion or detachment this closed shard has lost."""
     copies = await find_copies(engine.settings, shard.database, [engine.control], losses)
-    customers = [each for each in copies.changes if each.kind == "deletion"]
+    deletions = [each for each in copies.changes if each.kind == "deletion"]
     methods = {each.subject for each in copies.changes if each.kind == "detachment"}
-    owned = {method: each.subject for each in customers for method in msgspec.json.decode(each.state, type=list[str])}
+    owned = {method: each.subject for each in deletions for method in msgspec.json.decode(each.state, type=list[str])}
     for method in (await read_current(shard.database, methods | owned.keys())).values():
-        # One that is still its deleted customer's goes with that customer.
+        # A method that still belongs to a deleted customer is retired with that customer, below.
         if isinstance(method, PaymentMethod) and not method.detached and method.customer != owned.get(method.id, ""):
             await shard.database.fetch(_RETIRE, method.id)
             await shard.commit(Commit(await _detachment(engine, shard, method)))
-    for customer in (await read_current(shard.database, {each.subject for each in customers})).values():
+    for customer in (await read_current(shard.database, {each.subject for each in deletions})).values():
         if isinstance(customer, Customer) and not customer.deleted:
-            await shard.commit(Commit((wallet.delete_customer(customer, engine.cause(Source.REQUEST)),)))
+            await shard.commit(Commit((customers.delete_customer(customer, engine.cause(Source.REQUEST)),)))
     kept_us = min(each.kept_ms for each in losses) * 1_000
     lost = Counter({each.subject: each.kind for each in copies.changes if each.at_us >= kept_us}.values())
     return RetirementCounts(lost["detachment"], lost["deletion"], copies.doubts)
@@ -59,8 +59,8 @@ async def _detachment(
 ) -> tuple[CustomerRecord | MethodRecord, ...]:
     cause = engine.cause(Source.REQUEST)
     if customer := await shard.customer(method.merchant, method.customer or ""):
-        return wallet.detach(method, customer, cause)
-    return (wallet.retire(method, cause),)  # it was saved after the backup, too
+        return customers.detach(method, customer, cause)
+    return (customers.retire(method, cause),)  # it was saved after the backup, too
 
 
 async def cards_since(shard: Database, losses: Sequence[StoreLoss]) -> AsyncIterator[dict[str, PaymentMethod]]:

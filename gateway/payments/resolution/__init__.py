@@ -1,1 +1,1 @@
-"""Closes what is pending: callbacks, inquiries, the buyer's return, settlement lines and expiry."""
+"""Resolves open operations: from callbacks, inquiries, the buyer's return, settlement lines and expiry."""

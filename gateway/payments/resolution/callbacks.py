@@ -1,4 +1,4 @@
-"""Providers' callbacks: verified, stored as they came, and only then read and applied."""
+"""Providers' callbacks (their webhooks to us): verified, stored raw, and only then parsed and applied."""
 
 import asyncio
 import hashlib
@@ -25,7 +25,7 @@ from gateway.storage.database import ITEM_FAULTS
 
 Handling = Literal["received", "applied", "unmatched", "unreadable"]
 
-FIRST_RETRY_MS = 3_000  # of one that was stored, but whose shard was down or whose process died
+FIRST_RETRY_MS = 3_000  # for a callback that was stored but not applied, as when its shard was down
 MAX_RETRY_MS = 300_000
 PAGE_CALLBACKS = 100
 
@@ -71,7 +71,7 @@ class Callbacks:
         self._marks = Batcher(self._mark, item_faults=ITEM_FAULTS)
 
     async def receive(self, provider: str, headers: Mapping[str, str], body: bytes) -> None:
-        """Returns once the callback is durable. From then on, applying it is our business and not the provider's."""
+        """Returns once the callback is durable. If applying it fails, the resolver retries, and not the provider."""
         if provider not in self._engine.providers:
             raise no_such("provider", provider)
         verdict = await self._engine.cde.verify_callback(link.VerifyCallback(provider, dict(headers), body))
@@ -90,7 +90,7 @@ class Callbacks:
             log.warning("callback stored, to be applied later", hash=callback.hash, cause=fault)
 
     async def process(self, callback: StoredCallback) -> Handling:
-        """Safe to repeat: an event is applied in the same commit as the row that says it was."""
+        """Idempotent: a provider's event is applied in the same commit as the row that deduplicates it."""
         provider = self._engine.providers.get(callback.provider)
         handling: Handling = "applied"
         try:
@@ -123,7 +123,7 @@ class Callbacks:
                 yield callback
 
     async def purge_nonces(self) -> None:
-        """A signed time is refused as stale long before its nonce is forgotten."""
+        """A replay's signed time is refused as stale long before its nonce is purged."""
         sql = "DELETE FROM callback_nonces WHERE seen_at < now() - $1::integer * interval '1 second'"
         await self._engine.control.fetch(sql, 3 * FRESHNESS_S)
 
@@ -151,7 +151,7 @@ class Callbacks:
         return True
 
     async def find(self, provider: str, notice: Notice) -> tuple[Shard, str, str, str] | None:
-        """A provider is heard only on its own operations."""
+        """Returns the shard, merchant, intent and operation of a notice. A provider can name only its own."""
         if notice.reference and (found := await self._engine.locate(notice.reference)):
             payment = await self._engine.read(*found)
             if any(each.id == notice.reference and each.provider == provider for each in payment.operations):

@@ -1,4 +1,4 @@
-"""Works through things that fall due, many at a time, so that one slow provider holds up nothing else."""
+"""Claims and handles due items concurrently, so that one slow provider holds up nothing else."""
 
 import asyncio
 import contextlib
@@ -19,7 +19,7 @@ MAX_IN_FLIGHT = 500  # at eight seconds each, sixty a second against a provider 
 async def sweeping(
     role: Role, claim: Callable[[int], Awaitable[Sequence[Due]]], handle: Callable[[Due], Awaitable[object]]
 ) -> AsyncIterator[None]:
-    """`claim` must put off what it returns. Then a failure is tried again later, and processes share the work."""
+    """`claim` must postpone the items that it returns. Then a failure is retried, and processes share the work."""
     running: dict[Due, asyncio.Task[None]] = {}
 
     async def run(due: Due) -> None:

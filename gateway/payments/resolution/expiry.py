@@ -1,4 +1,4 @@
-"""Timed work on a shard: ending stale authorizations and abandoned challenges, and forgetting old keys."""
+"""A shard's timers: expires stale authorizations and abandoned challenges, and purges old idempotency keys."""
 
 from gateway.events.records import Payment
 from gateway.payments.engine import PaymentEngine
@@ -43,6 +43,6 @@ class Expiry:
         await self._engine.start_and_send(self._shard, *due, start)
 
     async def purge_keys(self) -> bool:
-        """Keys are kept for twice as long as promised, so that no retry meets the edge. True if more are due."""
+        """Keys are kept twice as long as promised, as a margin for late retries. Returns True if more are due."""
         before_ms = self._engine.clock.now_ms() - 2 * KEY_LIFETIME_MS
         return len(await self._shard.database.fetch(_PURGE_KEYS, before_ms, KEYS_PER_STATEMENT)) == KEYS_PER_STATEMENT

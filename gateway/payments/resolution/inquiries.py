@@ -1,4 +1,4 @@
-"""Asks providers about what is pending: on a timer with backoff, and when a buyer comes back from a challenge."""
+"""Status inquiries about open operations: on a timer with backoff, and when a buyer returns from a challenge."""
 
 import asyncio
 
@@ -17,7 +17,7 @@ from gateway.payments.store.shard import Shard
 
 MAX_BACKOFF_MS = 3_600_000
 
-# The wait grows with the age of the question, so no count of tries has to be kept.
+# The backoff grows with the age of the open operation, so no count of tries has to be stored.
 _CLAIM = f"""
 UPDATE intents SET inquire_at_ms = $1::bigint + least(greatest(($1 - pending_since_ms) / 2, $2), {MAX_BACKOFF_MS})
 WHERE ctid = ANY(ARRAY(
@@ -42,14 +42,14 @@ class Inquiries:
         await asyncio.gather(*(self._inquire(payment, operation) for operation in pending))
 
     async def buyer_returned(self, payment: Payment, attempt: Operation, fields: dict[str, str]) -> Payment:
-        """Nothing that the browser brings is believed: it is handed to the provider, whose answer is."""
+        """The browser's `fields` are not trusted. They go to the provider, and only its answer counts."""
         asking = self._shard.lock(attempt.id)
         if asking.locked():  # reloading the page must not flood the provider
             return payment
         async with asking:
             if attempt.state is State.SUCCEEDED and attempt.usage is Usage.SAVING and attempt.network_ref is None:
-                return await self._inquire(payment, attempt)  # a callback came first, and they lack the scheme's id
-            # Resuming can complete the payment, which must not be done to one that is being called off.
+                return await self._inquire(payment, attempt)  # a callback came first, without the card scheme's id
+            # Resuming can complete the payment, so it must not be done while the attempt is being voided.
             if attempt.state in (State.WAITING, State.UNKNOWN) and not open_operations(payment, Step.VOID):
                 return await self._resume(payment, attempt, fields)
         return payment

@@ -1,6 +1,6 @@
-"""Finds the calls to providers whose sender never committed an outcome, and records each as `unknown`.
+"""Finds the calls whose sender never committed an outcome, as after a crash, and records each as `unknown`.
 
-That version sets the payment's inquiry timer. Until it is committed, the call stays in `calls_in_flight`.
+That record sets the payment's inquiry timer. Until it is committed, the call stays in `calls_in_flight`.
 """
 
 from gateway.core.clock import real_ms
@@ -10,7 +10,7 @@ from gateway.payments.lifecycle import Cause
 from gateway.payments.rules import outcomes
 from gateway.payments.store.shard import Shard
 
-CLAIM_MS = 5_000  # if the claimer dies or cannot commit, the call is looked at again after this long
+CLAIM_MS = 5_000  # if the claimer dies or cannot commit, the call is claimed again after this long
 ROWS_PER_CLAIM = 2_000  # at four claims a second, enough for the batches of sixty workers
 CALLS_PER_CLAIM = 30_000  # about a tenth of a second's work, however long the resolver has been away
 

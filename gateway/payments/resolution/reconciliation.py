@@ -1,4 +1,7 @@
-"""The settlement matcher's door into the lifecycle. It can close what is pending, and can reopen nothing."""
+"""Applies what settlement reconciliation found: an operation settled, is absent from the files, or was charged back.
+
+A settlement file can end an open operation, and open or reverse a chargeback. It can never reopen an operation.
+"""
 
 import contextlib
 
@@ -15,7 +18,7 @@ from gateway.payments.rules import disputes, outcomes
 from gateway.payments.rules.operations import NOT_IN_FILES, open_operations, takes_or_returns_money
 from gateway.payments.store.current import read_payments
 
-MAX_LISTED_INTENTS = 5_000  # of each shard. Those next to be asked about come first, so in a backlog they take turns
+MAX_LISTED_INTENTS = 5_000  # per shard, ordered by next inquiry, so that a backlog rotates through the list
 
 _PENDING = f"SELECT id FROM intents WHERE inquire_at_ms IS NOT NULL ORDER BY inquire_at_ms LIMIT {MAX_LISTED_INTENTS}"
 _VERDICTS = Counter(
@@ -24,7 +27,7 @@ _VERDICTS = Counter(
 
 
 async def open_operation_ids(engine: PaymentEngine) -> list[str]:
-    """Of the shards that answer."""
+    """The operations that wait for an outcome. A shard that is down is skipped."""
     ids: list[str] = []
     for shard in engine.shards:
         with contextlib.suppress(Unavailable):
@@ -34,7 +37,7 @@ async def open_operation_ids(engine: PaymentEngine) -> list[str]:
 
 
 async def apply_transition(engine: PaymentEngine, line: Transition) -> TransitionVerdict:
-    """Only `applied` changes anything, so running a file again leaves no trace."""
+    """Only the verdict `applied` commits anything, so importing a file again changes nothing."""
     verdict: TransitionVerdict = "unmatched"
 
     def decide(payment: Payment, cause: Cause) -> Payment:

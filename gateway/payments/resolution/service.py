@@ -1,4 +1,4 @@
-"""The resolver role: polls providers about what is pending, and finishes callbacks that were left half done."""
+"""The resolver role: finds lost calls, inquires about open operations, and retries callbacks that were not applied."""
 
 import contextlib
 from collections.abc import AsyncIterator

@@ -1,1 +1,1 @@
-"""Chooses the provider for each attempt, and keeps all that is needed to make the same choice again."""
+"""Routing: chooses the provider for each attempt, and stores the inputs so that the choice can be replayed."""

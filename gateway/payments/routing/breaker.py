@@ -1,15 +1,15 @@
-"""The two halves of a circuit breaker: the evidence that opens one, and the probes that close it again."""
+"""A circuit breaker's two halves: the streak of failures that opens it, and the probes that close it again."""
 
 from collections import Counter, deque
 
 MIN_LEAD = 5  # how far faults must outnumber answers
 CONFIRM_S = 1.5  # a stall of our own, such as the vault's three-second time-out, shows itself within this
-MIN_CARDS = 5  # faults on fewer may be those cards' own, unless they come as a burst:
+MIN_CARDS = 5  # faults on fewer cards may be due to those cards, unless they come as a burst:
 BURST_CALLS = 20
 BURST_S = 10.0
 STALE_AFTER_S = 300.0
 FIRST_COOLDOWN_S = 2.0
-MAX_COOLDOWN_S = 8.0  # each probe risks a real payment, and each rest delays the provider's return
+MAX_COOLDOWN_S = 8.0  # each probe risks a real payment, and each cooldown delays the provider's return
 PROBES_TO_CLOSE = 2
 
 
@@ -43,7 +43,7 @@ class FailureStreak:
 
 
 class OpenBreaker:
-    """Lets one payment through after each rest. A probe is taken to have failed until it is answered."""
+    """Lets one payment through as a probe after each cooldown. A probe counts as failed until it is answered."""
 
     def __init__(self, now_s: float) -> None:
         self.probe_at_s = now_s + FIRST_COOLDOWN_S
@@ -55,7 +55,7 @@ class OpenBreaker:
         self.probe_at_s = now_s + self._cooldown_s
 
     def record_probe(self, answered: bool, now_s: float) -> bool:
-        """True if that closes it."""
+        """Returns True if the breaker should now close."""
         self._passed = self._passed + 1 if answered else 0
         if answered:
             self.probe_at_s = now_s

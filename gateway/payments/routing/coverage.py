@@ -1,4 +1,4 @@
-"""Finds a payment that some provider could take and that a policy would give to none."""
+"""Checks that a routing policy gives a provider to every payment that some provider could take."""
 
 from collections.abc import Iterable, Mapping
 
@@ -15,7 +15,7 @@ _ALWAYS = When()
 def require_coverage(
     policy: RoutingPolicy, providers: Mapping[str, ConnectedProvider], merchants: Iterable[Merchant]
 ) -> None:
-    """For any merchant to come, and for each present one whose constraints narrow its choice."""
+    """Checks for an unconstrained merchant, and for each existing one whose constraints narrow its choice."""
     if payment := _unroutable_payment(policy, providers, ProviderTerms(), ""):
         raise Refusal(None, f"The policy gives no provider to {payment}. End `rules` with one that takes the rest.")
     named = {merchant for rule in policy.rules for merchant in (rule.when or _ALWAYS).merchant or ()}
@@ -57,7 +57,7 @@ def _unroutable_payment(
 
 
 def _band(rule: Rule, able: set[str], method: str, currency: str, merchant: str) -> Band | None:
-    """The amounts that the rule takes whatever the card. One about certain cards always leaves others out."""
+    """The amounts that the rule takes for every card. None for a rule that matches only certain cards."""
     when = rule.when or _ALWAYS
     conditions = ((method, when.method), (currency, when.currency), (merchant, when.merchant))
     if when.brand or when.bin or when.issuer or any(given and value not in given for value, given in conditions):

@@ -30,23 +30,23 @@ class Inputs(Struct, frozen=True, gc=False):
 
 
 class Choice(Struct, frozen=True, gc=False):
-    provider: str  # with the basis NONE, the one that the attempt is not sent to
+    provider: str  # with the basis NONE, it is recorded on the attempt but never called
     rule: int
     basis: RoutingBasis
     has_reserve: bool  # another provider could have taken it
 
 
 class Shortlist(Struct, frozen=True, gc=False):
-    """What one rule can come to. A payment's cost and then its draw pick among the choices."""
+    """The providers that one rule can choose. A payment's cost, and then its random draw, pick among them."""
 
     choices: tuple[Choice, ...]
     weights: tuple[int, ...] = ()
-    costs: tuple[Cost, ...] = ()  # if they count
+    costs: tuple[Cost, ...] = ()  # only when choosing by cost
     all_drained: bool = False
 
 
 class RoutingPlan:
-    """The part of a decision that is the same for many payments. Each rule is worked out when one first reaches it."""
+    """The part of a decision that many payments share. A rule's shortlist is computed on its first use."""
 
     def __init__(
         self,
@@ -185,7 +185,7 @@ def _is_within(limits: HealthLimits, candidate: Candidate) -> bool:
 
 
 def _best_approved(limits: HealthLimits, pool: list[Candidate]) -> tuple[list[Candidate], RoutingBasis]:
-    """Cost counts only among rates that are known to be close. Until then the weights do, which measures them."""
+    """Cost decides only between approval rates known to be close. Until they are measured, the weights decide."""
     floor = max(each.approval_bps or 0 for each in pool) - limits.close_approval_bps
     close = [each for each in pool if each.approval_bps is None or each.approval_bps >= floor]
     if len(close) == 1:

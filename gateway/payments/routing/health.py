@@ -1,9 +1,9 @@
-"""One worker's view of one provider: its figures, and the breakers that keep payments from it.
+"""One worker's view of one provider's health: its approval rate and latency, and its circuit breakers.
 
-Calls are judged in the order in which they began, each when it has ended or has been out unusually long. So a hang
-shows long before any deadline, and quick answers get no more say than slow ones.
+Calls are reviewed in the order in which they began, each once it has ended or is overdue. So a hang shows long before
+any deadline, and quick answers weigh no more than slow ones.
 
-Evidence from one merchant opens a breaker for that merchant alone. It takes three to open the one for everybody.
+Failures at one merchant open a breaker for that merchant alone. It takes three merchants to open the shared one.
 """
 
 from collections import deque
@@ -15,6 +15,7 @@ from adapters.vocabulary import Outcome, Reason, Result
 from gateway.events.objects import Availability, Candidate
 from gateway.payments.routing.breaker import STALE_AFTER_S, FailureStreak, OpenBreaker
 from gateway.payments.routing.rolling_window import HealthSummary, RollingWindow
+from gateway.payments.rules.operations import CDE_SILENT
 
 MIN_OVERDUE_S = 2.0  # above an ordinary authorization
 MAX_OVERDUE_S = 6.0
@@ -24,22 +25,22 @@ SUMMARY_S = 1.0
 EVERYBODY = "*"
 
 _UNREACHABLE = frozenset({"connection_refused", "connect_timeout", "connect_failed", "tls_failed"})
-_OUR_UNKNOWNS = frozenset({"cde_silent", "adapter_failed"})
+_OUR_UNKNOWNS = frozenset({CDE_SILENT, "adapter_failed"})
 _ACCEPTED = frozenset({Outcome.APPROVED, Outcome.PENDING})
 
 
 class CallVerdict(Enum):
-    ANSWERED = "answered"  # whatever it made of the card
-    BLAMED = "blamed"  # it declined through its own fault. Failover covers that, so one merchant's prove nothing
+    ANSWERED = "answered"  # with an approval, or a decline of the card
+    BLAMED = "blamed"  # its own fault. Failover covers that, so it counts only towards the shared breaker
     SILENT = "silent"  # it could not be reached, or gave no clear answer
-    OURS = "ours"  # says nothing about the provider
+    OURS = "ours"  # a fault inside Tillgate, which says nothing about the provider
 
 
 _ANSWERED, _OURS = CallVerdict.ANSWERED, CallVerdict.OURS
 
 
 class TrackedCall(Struct, gc=False):
-    """One call."""
+    """One call to the provider, from its start until it has been reviewed."""
 
     merchant: str
     card: str
@@ -121,7 +122,7 @@ class ProviderHealth:
         self._streaks.clear()
 
     def review(self, now_s: float) -> list[str]:
-        """Judges the calls that are due, and returns for whom that opened a breaker."""
+        """Reviews the calls that have ended or are overdue. Returns the scopes whose breaker that opened."""
         unreviewed = self._unreviewed
         overdue_if_before = now_s - min(max(self._usual_s * OVERDUE_FACTOR, MIN_OVERDUE_S), MAX_OVERDUE_S)
         while unreviewed:
@@ -176,7 +177,7 @@ class ProviderHealth:
             for merchant, figures in summary.own.items()
         }
         self._streaks = {scope: each for scope, each in self._streaks.items() if not each.is_stale(now_s)}
-        # A breaker that nobody comes to probe would otherwise stay open, and alarm, for ever.
+        # A breaker that no payment comes to probe would otherwise stay open, and keep its alert firing, for ever.
         self.breakers = {
             scope: each for scope, each in self.breakers.items() if now_s < each.probe_at_s + STALE_AFTER_S
         }

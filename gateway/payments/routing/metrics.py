@@ -1,4 +1,4 @@
-"""What each worker publishes about routing and about its view of the providers."""
+"""The Prometheus metrics of routing and of providers' health, as each worker sees them."""
 
 import math
 

@@ -69,7 +69,7 @@ class RoutingPolicy(StoredStruct, frozen=True):
 
 
 class PolicyVersion(Struct, frozen=True):
-    """A policy under its content address."""
+    """A policy with its canonical JSON, and an id that is the hash of that JSON."""
 
     id: str
     body: str
@@ -87,7 +87,7 @@ class PolicyVersion(Struct, frozen=True):
 
 
 def built_in(providers: Mapping[str, ConnectedProvider]) -> PolicyVersion:
-    """The first provider in the settings that can take a payment gets it, and the others stand by in order."""
+    """The default policy: the first provider in the settings gets the payment, and the others are its fallbacks."""
     rules = []
     for rail in sorted({each.capabilities.rail for each in providers.values()}):
         first, *others = (name for name, each in providers.items() if each.capabilities.rail == rail)

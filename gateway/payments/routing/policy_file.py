@@ -1,4 +1,4 @@
-"""Reads a policy file. Two files that mean the same give the same policy, and so the same id."""
+"""Parses a routing policy's YAML. Two files with the same meaning give the same policy, and so the same id."""
 
 import re
 from collections.abc import Callable, Mapping
@@ -37,7 +37,7 @@ _PROVIDER = "a provider in the settings"
 
 
 def read_policy(data: bytes, providers: Mapping[str, ConnectedProvider]) -> PolicyVersion:
-    """Raises PolicyError. Whether every payment has a provider is a separate question."""
+    """Raises PolicyError. `coverage.py` checks separately that every payment gets a provider."""
     root = read_tree(data)
     top = root.mapping(RoutingPolicy.__struct_fields__)
     if "rules" not in top:
@@ -167,7 +167,7 @@ def _health(node: Node) -> HealthLimits:
     if limits.get("max_latency_ms") == 0:
         node.refuse("no provider answers within a max_latency_ms of 0. For no limit, leave it out.")
     health = HealthLimits(**limits)
-    return DEFAULT_HEALTH if health == DEFAULT_HEALTH else health  # only the very default is left out of the body
+    return DEFAULT_HEALTH if health == DEFAULT_HEALTH else health  # the body omits only the default object itself
 
 
 def _label(node: Node) -> str:

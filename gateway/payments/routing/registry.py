@@ -1,4 +1,4 @@
-"""The stored policies, which of them is active, and which providers are drained."""
+"""Routing in the control store: the stored policies, which one is active, and which providers are drained."""
 
 from collections.abc import Mapping
 from functools import partial
@@ -28,6 +28,9 @@ SELECT id, body::json->>'description', stored_ms, (SELECT max(at_ms) FROM routin
 FROM routing_policies ORDER BY stored_ms, id
 """
 _CONSTRAINED = "SELECT row_to_json(m) FROM merchants m WHERE terms::jsonb->'providers' ?| ARRAY['only', 'never']"
+_IF_CONSTRAINED = """
+SELECT row_to_json(m) FROM merchants m WHERE terms::jsonb->'providers' ?| ARRAY['only', 'never'] AND id = $1
+"""
 
 
 class ActiveRouting(Struct, frozen=True):
@@ -52,7 +55,7 @@ class PolicyListing(Struct, frozen=True):
 async def read_active(
     connection: Connection, providers: Providers, known: PolicyVersion | None = None
 ) -> ActiveRouting:
-    """What is in force. The built-in policy is stored before it is given out, since attempts will name it."""
+    """The active policy and the drains. The built-in policy is stored first, since attempts will cite its id."""
     [(active, drained, is_stored)] = await connection.fetch(_ACTIVE, known and known.id)
     if active is None:
         version = built_in(providers)
@@ -80,9 +83,9 @@ async def check(connection: Connection, version: PolicyVersion, providers: Provi
 
 
 async def check_merchant(connection: Connection, merchant_id: str, providers: Providers) -> None:
-    """For the transaction that has changed a merchant's constraints."""
+    """Checks the active policy's coverage, in the transaction that has changed a merchant's constraints."""
     await lock_operators(connection)
-    if body := await connection.fetchval(f"{_CONSTRAINED} AND id = $1", merchant_id):
+    if body := await connection.fetchval(_IF_CONSTRAINED, merchant_id):
         active = (await read_active(connection, providers)).version
         require_merchant_coverage(active.policy, providers, msgspec.json.decode(body, type=Merchant))
 
@@ -105,7 +108,7 @@ def activation_kind(providers: Providers) -> ProposalKind:
 
 
 async def set_drained(control: Database, operator: Operator, provider: str, reason: str, *, drained: bool) -> bool:
-    """False if it was so already."""
+    """Returns False if nothing changed."""
     operator.require(OperatorRole.ROUTING)
     detail = {"reason": audit_trail.clean_reason(reason)}
     if drained:

@@ -1,4 +1,4 @@
-"""Decides stored attempts again: under their own policies to prove them, or under a candidate to try it."""
+"""Replays stored routing decisions: under their own policies to verify them, or under another to simulate it."""
 
 from collections import Counter
 from collections.abc import AsyncIterator, Sequence
@@ -120,7 +120,7 @@ class Replayer:
 
 
 async def simulate(version: PolicyVersion, shards: Sequence[Database], since_ms: int = 0) -> Simulation:
-    """With each attempt's own health figures, drains and draw. Failovers are left out: they might not have happened."""
+    """Uses each attempt's stored health figures, drains and draw. It skips failovers, which might not recur."""
     policy = version.policy
     counts: Counter[tuple[str, str, str]] = Counter()
     amounts: Counter[tuple[str, str, str]] = Counter()

@@ -1,4 +1,4 @@
-"""A provider's approval rate and latency over the last minutes, such that no one merchant can spoil them."""
+"""A provider's approval rate and latency over the last five minutes, measured so that no one merchant skews them."""
 
 from collections import deque
 

@@ -1,4 +1,4 @@
-"""The shell around the decision: gathers an attempt's inputs, and watches the call that follows."""
+"""Routes live attempts: gathers the inputs for `decision.py`, and reports each call's result to `health.py`."""
 
 import asyncio
 from collections.abc import Callable, Mapping
@@ -31,7 +31,7 @@ PlanInputs = tuple[str, str, tuple[Candidate, ...], tuple[str, ...]]  # what a p
 
 _PREPARE = Step.PREPARE  # an enum's member is slow to look up, and this is the buyer's path
 _TEST_CARDS = frozenset(number[:6] + number[-4:] for number in TEST_CARDS.values())
-# These ask a simulator to stall or fail, so what becomes of them says nothing of its health.
+# These cards make a simulator stall or fail on purpose, so their results say nothing of its health.
 _FAULT_CARDS = frozenset(number[:6] + number[-4:] for number in TEST_CARDS.values() if number.startswith("40000099"))
 
 
@@ -50,8 +50,8 @@ class Router:
         self._refused_cards = _TEST_CARDS if mode == "live" else frozenset()
         self._health = {name: ProviderHealth(name) for name in providers}
         self._able = cache(self._find_able)
-        self._plans: dict[RoutingCase, RoutingPlan] = {}  # until the next review or change of steering
-        self._plans_by_view: dict[PlanInputs, RoutingPlan] = {}  # likewise, and good behind an open breaker too
+        self._plans: dict[RoutingCase, RoutingPlan] = {}  # until the next review, or change of policy or drains
+        self._plans_by_view: dict[PlanInputs, RoutingPlan] = {}  # likewise, but also valid while a breaker is open
         self._with_own_view: set[str] = set()
         self._refreshing = asyncio.Lock()  # so that an older reading never lands after a newer
 
@@ -87,7 +87,7 @@ class Router:
         return route
 
     def fail_over(self, merchant: Merchant, intent: Intent, method: PaymentMethod, tried: str) -> Route | None:
-        """A decision of its own, from the inputs as they are now."""
+        """Makes a new decision from the present inputs, without the provider that was tried."""
         route = self._route(merchant, intent, method, tried)
         if route is None or route.routing.basis is RoutingBasis.NONE:
             return None
@@ -95,7 +95,7 @@ class Router:
         return route
 
     def begin(self, call: Call, merchant: str, method: PaymentMethod) -> TrackedCall | None:
-        """For each call of an attempt, with `end` when its result comes."""
+        """Starts tracking one call of an attempt. Call `end` with its result."""
         card = method.card.bin + method.card.last4 if method.card else ""
         return None if card in _FAULT_CARDS else self._health[call.provider].begin(merchant, card, monotonic())
 

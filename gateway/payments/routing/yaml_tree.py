@@ -1,6 +1,6 @@
-"""Reads YAML into a tree in which every value is still text and knows its place.
+"""Reads YAML into a tree in which every value is still text, and has its line and path for error messages.
 
-What a value means is left to whoever expects it there. So `NO` is never false, and `012345` is never a number.
+The caller decides each value's type. So `NO` is never false, and `012345` is never a number.
 """
 
 import difflib
@@ -20,7 +20,7 @@ _SURROGATE = re.compile("[\ud800-\udfff]")
 
 
 class PolicyError(ValueError):
-    """The message starts with the place."""
+    """Its message starts with the line and the path."""
 
 
 class Node(Struct, frozen=True):

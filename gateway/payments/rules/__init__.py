@@ -1,1 +1,1 @@
-"""What each request and each word from a provider does to a payment: pure functions over its lifecycle."""
+"""What each request, provider result and timer does to a payment. These are pure functions over `lifecycle.py`."""

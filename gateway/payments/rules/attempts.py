@@ -1,4 +1,4 @@
-"""Attempts: starting one, preparing it, failing over, and what its outcome does to the intent."""
+"""Attempts (authorizations): starting one, preparing it, failing over, and what its outcome does to the intent."""
 
 from collections.abc import Sequence
 
@@ -29,7 +29,7 @@ _CONFIRMED, _PAID = Signal.CONFIRMED, Signal.PAID
 
 
 class ConfirmOptions(Struct, frozen=True, gc=False):
-    """How one confirm asks to be carried out."""
+    """The options of one confirm request."""
 
     return_url: str | None = None
     off_session: bool = False
@@ -130,7 +130,7 @@ def _expiring(expires_ms: int) -> dict[str, int | None]:
 
 
 def mark_unknown(payment: Payment, attempt: Operation, result: Result, cause: Cause) -> Payment:
-    """The buyer may have taken the action, and the provider does not say what came of it."""
+    """The buyer may have completed the action, and the provider does not say what came of it."""
     if payment.intent.status is not Status.REQUIRES_ACTION or attempt.state is not State.WAITING:
         return payment
     doubted = with_result(attempt, State.UNKNOWN, result, doubted=True, since_ms=cause.at_ms)
@@ -156,18 +156,20 @@ def declined(payment: Payment, attempt: Operation, result: Result, cause: Cause,
 
 
 def replacing_void(payment: Payment) -> Operation | None:
+    """The open void, if any, that is ending an attempt so that another payment method can be tried."""
     return next((void for void in open_operations(payment, Step.VOID) if void.replaces), None)
 
 
 def replaced(payment: Payment, attempt: Operation, void: Operation, cause: Cause) -> Payment:
-    """The provider has ended an attempt that was being called off to make way for another.
+    """Ends an attempt that was being voided to make way for another, now that the provider has ended it.
 
-    It counts as a decline towards the intent's limit, since a challenge tells a card tester as much as one does.
+    It counts towards the intent's limit of declines, since a challenge tells a card tester as much as a decline does.
     """
     reason = Reason.ATTEMPT_REPLACED
     return move(
         payment,
-        # A merchant who has been told of a wait must be told that it has failed. Otherwise the next attempt follows.
+        # If the void outlived its request, the merchant saw `processing` and must now see a failure. Otherwise the same
+        # request goes straight on to the next attempt.
         Signal.VOIDED_FOR_REPLACEMENT if void.state is State.SENDING else Signal.DECLINED,
         cause,
         replace(attempt, state=State.FAILED, outcome=Outcome.HARD_DECLINE, reason=reason),

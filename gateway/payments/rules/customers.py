@@ -1,4 +1,4 @@
-"""Customers and their payment methods. Each rule gives the record of its change."""
+"""Creating, editing and removing customers and their payment methods. Each rule returns the record to commit."""
 
 from typing import Any, Literal
 
@@ -115,7 +115,7 @@ def has_new_card_approval(before: Payment, after: Payment) -> bool:
 
 
 def save_card(method: PaymentMethod, attempt: Operation, cause: Cause) -> tuple[MethodRecord, ...]:
-    """What an approved attempt with `setup_future_usage` does to its card, unless that was taken meanwhile."""
+    """Saves the card of an approved attempt with `setup_future_usage`, unless it is retired or another's by now."""
     if why_retired(method, cause.at_ms) or method.customer not in (None, attempt.customer):
         return ()
     change: Literal["attached", "updated"] = "updated" if method.customer == attempt.customer else "attached"

@@ -1,4 +1,4 @@
-"""Disputes: the provider's news of them, and the merchant's answer."""
+"""Disputes (chargebacks): the provider's updates on them, and the merchant's evidence or concession."""
 
 from msgspec.structs import replace
 
@@ -21,6 +21,7 @@ _ANSWERS = (Step.EVIDENCE, Step.CONCEDE)
 def apply_dispute_update(
     payment: Payment, attempt: Operation, update: DisputeNews, cause: Cause, *, from_file: bool = False
 ) -> Payment:
+    """Opens, advances or ends a dispute. An update that arrives before the payment has succeeded is parked."""
     intent = payment.intent
     about = f"dispute {update.provider_ref} ({update.status})"
     if update.currency != attempt.currency or update.amount < 1:
@@ -77,12 +78,12 @@ def find_by_provider_ref(payment: Payment, provider_ref: str) -> Dispute | None:
 
 
 def _is_second_chargeback(dispute: Dispute, update: DisputeNews) -> bool:
-    """The merchant has had the money back, so what challenges the win must take it again, as a dispute of its own."""
+    """A win gave the merchant the money back. A later stage takes it again, so it is a dispute of its own."""
     return dispute.status == "won" and update.stage > dispute.stage and update.status != "won"
 
 
 def apply_parked_updates(payment: Payment, cause: Cause) -> Payment:
-    """Applies news that came early, as soon as the payment has settled one way or the other."""
+    """Applies the dispute updates that came early, once the payment has succeeded or failed."""
     parked, status = payment.intent.parked, payment.intent.status
     if not parked or status in (Status.PROCESSING, Status.REQUIRES_ACTION, Status.REQUIRES_CAPTURE):
         return payment

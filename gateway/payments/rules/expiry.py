@@ -1,4 +1,4 @@
-"""What time alone may end. It never ends, on silence, an operation that could have taken money."""
+"""What a timer may end: stale holds and abandoned challenges. It never ends an operation that may have taken money."""
 
 from msgspec.structs import replace
 
@@ -9,10 +9,10 @@ from gateway.events.objects import Intent, Operation, State, Status
 from gateway.events.records import Payment, Signal
 from gateway.payments.lifecycle import Cause
 from gateway.payments.rules.attempts import mark_unknown
-from gateway.payments.rules.captures import end_unpaid, void
 from gateway.payments.rules.operations import final_at_ms, may_roll_forward, open_operations, takes_money_at_once
+from gateway.payments.rules.voids import end_unpaid, void
 
-MAX_REFUSED_VOIDS = 3  # after these, an authorization is left to lapse at the issuer; it has moved no money
+MAX_REFUSED_VOIDS = 3  # after these, an authorization is left to expire at the issuer; it has moved no money
 
 
 def expiry_due_ms(intent: Intent) -> int | None:
@@ -33,7 +33,7 @@ def expire(payment: Payment, capabilities: Capabilities, cause: Cause) -> Paymen
 
 
 def on_still_pending(payment: Payment, capabilities: Capabilities, asked_ms: int, cause: Cause) -> Payment:
-    """The provider says that the buyer has not acted. That ends it if it was asked too late for the buyer to."""
+    """The provider says that the buyer has not acted. That is final if the buyer's time was up when we asked."""
     if _is_too_late_to_act(payment.intent, capabilities, asked_ms):
         return end_unpaid(payment, Signal.EXPIRED, "abandoned", cause)
     return payment
@@ -42,10 +42,10 @@ def on_still_pending(payment: Payment, capabilities: Capabilities, asked_ms: int
 def on_no_answer(
     payment: Payment, operation_id: str, capabilities: Capabilities, cause: Cause, limits: Limits
 ) -> Payment:
-    """The provider cannot be asked about this operation, or gave no answer.
+    """The provider takes no inquiries, or did not answer one about this operation.
 
-    What takes money will be in a settlement file or missing from them all, so it is left open. An authorization,
-    a card check or a void is in no file, and has to end here.
+    An operation that moves money stays open, because the settlement files will decide it. An uncaptured authorization,
+    a card check or a void is in no file, so it has to end here.
     """
     intent, operation = payment.intent, payment.operation(operation_id)
     if _is_too_late_to_act(intent, capabilities, cause.at_ms):
@@ -60,7 +60,7 @@ def on_no_answer(
 
 
 def on_not_found(payment: Payment, operation_id: str, capabilities: Capabilities, cause: Cause) -> Payment:
-    """The provider has no record of an operation that it may yet roll forward. An attempt it can be told to drop."""
+    """The provider has no record of an operation, but may yet complete it. If it is an attempt, it is voided."""
     operation = payment.operation(operation_id)
     return (
         _void_or_expire(payment, operation, capabilities, cause)

@@ -48,7 +48,7 @@ def create(intent_id: str, merchant: str, params: wire.PaymentCreate | wire.Setu
 
 
 def edit(payment: Payment, params: wire.IntentFields, cause: Cause) -> Payment:
-    """Always gives a signal, so that even an edit of nothing has a version to be answered with."""
+    """Always emits a signal, so that even an empty edit commits a version for an idempotent replay to show."""
     intent = payment.intent
     terms = wire.given(params, _TERMS) | _method_types(params) | _money(intent, params) | _debt(params)
     if changed := {name: value for name, value in terms.items() if getattr(intent, name) != value}:

@@ -1,4 +1,4 @@
-"""What every kind of operation shares: how one begins, and how a result is written on it."""
+"""What attempts, captures, voids and refunds share: how one begins, takes a result, and becomes final."""
 
 from typing import Any
 
@@ -12,7 +12,8 @@ from gateway.events.records import Payment, Source
 from gateway.payments.lifecycle import Cause, IntentRefusal
 
 MAX_OPERATIONS = 500  # a payment is read and changed as a whole, so it must stay small
-# Providers set no limit on rolling a call forward. They do it while clearing up after an incident, which takes days.
+# A provider *rolls a call forward* when it completes it later, after an error. Providers state no limit for that. They
+# do it while clearing up after an incident, which takes days.
 ROLL_FORWARD_S = 7 * 86_400
 
 MOVE_MONEY = (Step.AUTHORIZE, Step.CAPTURE, Step.REFUND)
@@ -47,7 +48,7 @@ def begin(payment: Payment, kind: Step, amount: int, provider: str, cause: Cause
 def begin_modification(
     payment: Payment, kind: Step, amount: int, capabilities: Capabilities, cause: Cause, **fields: Any
 ) -> Operation:
-    """An operation on the intent's latest attempt, at the provider that has it."""
+    """Begins a capture, void, refund or dispute answer on the latest attempt, at that attempt's provider."""
     attempt = latest_attempt(payment)
     if kind not in capabilities.steps:
         message = f"The provider of this payment cannot {kind} it."

@@ -1,7 +1,8 @@
-"""Turns a provider's word on an operation into a change, whichever channel brought it.
+"""Applies a provider's result to an operation, whether it came by reply, callback, inquiry or settlement file.
 
-Only an open operation takes an outcome, and an intent has one live attempt at most. So late word of an old
-attempt, or word that comes twice or out of order, cannot move the intent.
+Only an open operation takes an outcome, and an intent has at most one live attempt. So a result that is late,
+duplicated or out of order cannot move the intent. The exceptions are reversals: a refund that fails after it had
+succeeded, and a capture or refund that the card scheme rejects (`resubmissions.py`).
 """
 
 from collections.abc import Callable, Mapping
@@ -14,7 +15,7 @@ from gateway.core.settings import Payments as Limits
 from gateway.events.objects import OPEN_STATES, Operation, State
 from gateway.events.records import Payment, Signal, Source, with_part
 from gateway.payments.lifecycle import Cause, allows, ignore, move
-from gateway.payments.rules import attempts, captures, disputes, expiry, refunds, resubmissions
+from gateway.payments.rules import attempts, captures, disputes, expiry, refunds, resubmissions, voids
 from gateway.payments.rules.operations import (
     MOVE_MONEY,
     NOT_FOUND,
@@ -30,14 +31,14 @@ from gateway.payments.rules.operations import (
 
 OutcomeRule = Callable[[Payment, Operation, Result, Cause, Limits], Payment]
 
-# Past its deadline, the sender has this long to commit what it heard before anyone takes it for dead.
+# Past its deadline, the sender has this long to commit the reply before the call counts as lost.
 SENDER_GRACE_MS = 1_500
 
 _ENDINGS: Mapping[Step, tuple[OutcomeRule, OutcomeRule]] = {
     # kind: when approved, when declined
     Step.AUTHORIZE: (attempts.approved, attempts.declined),
     Step.CAPTURE: (captures.captured, captures.capture_failed),
-    Step.VOID: (captures.voided, captures.void_failed),
+    Step.VOID: (voids.voided, voids.void_failed),
     Step.REFUND: (refunds.refunded, refunds.failed),
     Step.EVIDENCE: (disputes.answered, disputes.answer_failed),
     Step.CONCEDE: (disputes.answered, disputes.answer_failed),
@@ -59,7 +60,7 @@ def is_in_flight(operation: Operation, real_ms: int) -> bool:
 
 
 def apply_result(payment: Payment, operation_id: str, result: Result, cause: Cause, limits: Limits) -> Payment:
-    """Gives back `payment` itself where there is nothing new in `result`."""
+    """Returns `payment` itself if `result` says nothing new."""
     operation = payment.operation(operation_id)
     decided = _DECIDED.get(result.outcome)
     if operation.state not in OPEN_STATES:
@@ -111,6 +112,7 @@ def _end_resubmission(payment: Payment, operation: Operation, result: Result, ca
 def _apply_late_result(
     payment: Payment, operation: Operation, decided: State | None, result: Result, cause: Cause, limits: Limits
 ) -> Payment:
+    """For an operation that has ended: the result agrees, reverses a refund, or is a contradiction."""
     if decided is None or decided is operation.state:
         return _record_references(payment, operation, result, cause)
     reversed_refund = operation.kind is Step.REFUND and decided is State.FAILED
@@ -131,7 +133,7 @@ def _record_contradiction(payment: Payment, operation: Operation, reported: str,
 
 
 def apply_notice(payment: Payment, operation_id: str, notice: Notice, cause: Cause, limits: Limits) -> Payment:
-    """For word that we did not ask for, which must first be shown to be about this money."""
+    """Applies a callback's notice. An approval or a rejection counts only if its amount and currency match."""
     operation = payment.operation(operation_id)
     approves = notice.result is not None and notice.result.outcome is Outcome.APPROVED
     differs = notice.amount not in (None, operation.amount) or notice.currency not in (None, operation.currency)
@@ -157,10 +159,10 @@ def apply_notice(payment: Payment, operation_id: str, notice: Notice, cause: Cau
 def apply_duplicate_notice(
     payment: Payment, operation_id: str, notice: Notice, cause: Cause, limits: Limits
 ) -> Payment:
-    """For an event whose id has been seen. A resubmission has the id of the first try, and only its time is new.
+    """For an event whose id has been seen before. A resubmission reuses the id, and only its time is new.
 
-    That time may be unsigned, so a replay could have any. It can therefore leave money where it is booked, but cannot
-    start to take it back: a second rejection is left to a person.
+    That time may be unsigned, so a replayed callback could carry any time. It may therefore confirm money that is
+    booked, but never start a reversal: a second rejection is recorded as a contradiction, for an operator.
     """
     operation, submission = payment.operation(operation_id), notice.submission
     if submission is None or operation.event_ms is None:
@@ -205,7 +207,7 @@ def _apply_rejection(payment: Payment, operation: Operation, at_ms: int, cause: 
 
 
 def apply_resume_result(payment: Payment, attempt_id: str, result: Result, cause: Cause, limits: Limits) -> Payment:
-    """The answer to a buyer's return. It tells of the authorization, and not of what the card scheme did later."""
+    """Applies the result of a buyer's return. It covers the authorization, and not a later rejection."""
     attempt = payment.operation(attempt_id)
     if attempt.resubmitting:
         return payment
@@ -222,7 +224,7 @@ def record_agreement(payment: Payment, cause: Cause) -> Payment:
 def apply_lost_call(
     payment: Payment, operation_id: str, capabilities: Capabilities | None, cause: Cause, limits: Limits
 ) -> Payment:
-    """Without its provider's capabilities, the call must be taken to have been made."""
+    """Handles a call whose sender never committed a reply. With no `capabilities`, it is taken as sent."""
     operation = payment.operation(operation_id)
     if operation.state is not State.SENDING or is_in_flight(operation, cause.real_ms):
         return payment
@@ -242,7 +244,7 @@ def apply_inquiry_result(
     cause: Cause,
     limits: Limits,
 ) -> Payment:
-    """That nothing was found, or nothing paid, is final only if the question was asked after finality."""
+    """ "Not found" and "not paid" are final only if we asked after the provider's finality window."""
     operation = payment.operation(operation_id)
     if operation.resubmitting and asked_ms <= operation.since_ms:
         return payment  # the answer may be from before the rejection
@@ -257,7 +259,7 @@ def apply_inquiry_result(
 def expire_resubmission(
     payment: Payment, operation_id: str, capabilities: Capabilities, cause: Cause, limits: Limits
 ) -> Payment:
-    """The provider's last word was a rejection. That stands once its time for sending the operation again is over."""
+    """The provider's last notice was a rejection. It becomes final once the time for resubmitting is over."""
     if not payment.operation(operation_id).resubmitting:
         return payment
     return apply_absence(payment, operation_id, NOT_RESUBMITTED, capabilities, cause.at_ms, cause, limits)
@@ -272,7 +274,7 @@ def apply_absence(
     cause: Cause,
     limits: Limits,
 ) -> Payment:
-    """The provider had no record of the operation as of a time, which means nothing until finality."""
+    """The provider had no record of the operation at `as_of_ms`. That fails it only after the finality window."""
     operation = payment.operation(operation_id)
     if operation.state not in (State.UNKNOWN, State.WAITING) or as_of_ms < final_at_ms(operation, capabilities):
         return payment

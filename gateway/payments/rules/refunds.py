@@ -1,4 +1,4 @@
-"""Refunds. One counts against the captured amount from its start until it is known to have failed."""
+"""Refunds and their reversals. A refund counts against the captured amount until it is known to have failed."""
 
 from msgspec import UNSET
 from msgspec.structs import replace
@@ -44,7 +44,7 @@ def start(payment: Payment, params: wire.RefundCreate, capabilities: Capabilitie
 
 
 def _paid_after_all(payment: Payment) -> int:
-    """By refunds that we had given up on. Each is a break, and the buyer must not be sent that money again."""
+    """The sum of refunds that we presumed failed and the provider then approved. It must not be refunded again."""
     contradicted = map(payment.operation, payment.intent.doubly_answered)
     return sum(each.amount for each in contradicted if each.kind is Step.REFUND and each.raw_code in PRESUMED)
 
@@ -60,6 +60,7 @@ def refunded(payment: Payment, refund: Operation, result: Result, cause: Cause, 
 
 
 def failed(payment: Payment, refund: Operation, result: Result, cause: Cause, _limits: Limits) -> Payment:
+    """Frees the refund's amount. If the refund had succeeded, this is a refund reversal."""
     attempt = latest_attempt(payment)
     return move(
         payment,

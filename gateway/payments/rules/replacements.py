@@ -1,7 +1,7 @@
-"""Another payment method, offered while an attempt waits for the buyer.
+"""Replacing an attempt that waits for the buyer with one on another payment method.
 
-The open attempt is voided first, so that its bank page or UPI link can no longer pay. Only when the provider has said
-so is the intent free for the new attempt. In every other case the new method is left unused, and the refusal says why.
+The open attempt is voided first, so that its bank page or UPI link can no longer pay. The new attempt starts only when
+the provider has confirmed the void. Otherwise the new method is left unused, and the refusal says why.
 """
 
 from msgspec.structs import replace
@@ -22,7 +22,7 @@ _UNUSED = "so the new payment method was not used"
 
 
 def waits_for_buyer(payment: Payment) -> bool:
-    """Also true while that attempt is being called off."""
+    """Also true while that attempt is being voided for a replacement."""
     return payment.intent.status is Status.REQUIRES_ACTION or attempts.replacing_void(payment) is not None
 
 
@@ -45,7 +45,10 @@ def check_takes_cards(payment: Payment, limits: Limits) -> None:
 
 
 def check_offer_was_used(payment: Payment, offered: PaymentMethod | None) -> None:
-    """For a browser's confirm that starts nothing, whose buyer would take the answer to be about what they offered."""
+    """Refuses a browser's confirm that started nothing, if it offered another method than the one in use.
+
+    The buyer would otherwise take the answer to be about the method that they had just offered.
+    """
     if offered and payment.intent.status is not Status.CANCELED:
         used = latest_attempt(payment).card
         if (offered.card and offered.card.fingerprint) != (used and used.fingerprint):
@@ -69,13 +72,13 @@ def start_void(payment: Payment, capabilities: Capabilities, from_browser: bool,
 
 
 def as_if_voided(voiding: Payment, cause: Cause) -> Payment:
-    """The payment as it will be if the provider agrees, on which the new confirm can be checked beforehand."""
+    """The payment as it will be if the void succeeds, so that the new confirm can be validated beforehand."""
     by_provider = replace(cause, source=Source.RESPONSE)
     return attempts.replaced(voiding, latest_attempt(voiding), voiding.operations[-1], by_provider)
 
 
 def refusal(payment: Payment) -> IntentRefusal:
-    """For a method that is offered to an intent which is past taking one. A buyer may be shown its words."""
+    """The error for a method that is offered when the intent cannot take one. A buyer may be shown its message."""
     intent = payment.intent
     if intent.status is Status.CANCELED:
         return IntentRefusal(intent, f"This has been canceled, {_UNUSED}. Nothing was charged.")

@@ -1,7 +1,8 @@
-"""Captures and refunds that the card scheme rejects after the provider has approved them.
+"""Captures and refunds that the card scheme rejects after the provider approved them, and capture reversals.
 
-The provider may send such an operation again, for days. So it is reopened, and its money stays booked until it ends:
-a refund goes on counting against its charge, and a payment holds its order and cannot be refunded.
+The provider may resubmit such an operation for days. So it is reopened, and its money stays booked until it ends: a
+refund still counts against its charge, and a payment holds its order and cannot be refunded. A capture that is never
+resubmitted is reversed, which cancels the intent.
 """
 
 from msgspec.structs import replace

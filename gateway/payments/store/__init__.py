@@ -1,1 +1,1 @@
-"""The payment shards: how records become rows, how they are committed, and how they are read back."""
+"""The payment shards: committing records with their index rows, and reading objects back."""
