@@ -1,4 +1,4 @@
-"""Commands that read a store. In live mode each run is in the audit trail, and is masked unless it has a case."""
+"""Registers commands that read a store. In live mode each run is audited, and is masked unless it has a case."""
 
 import functools
 import inspect
@@ -36,16 +36,17 @@ _NOT_RECORDED = ("settings", "as_json", "actor", "limit", "reason")
 def audited_read(
     app: typer.Typer, name: str, roles: Roles, *, unmasked: str = "", needs_case: bool = False
 ) -> Callable[[Body], Body]:
-    """In place of `command`. `ours` names the report's further fields that are not masked, with spaces between.
+    """Use it in place of `command`. `unmasked` names further fields of the report to show, separated by spaces.
 
-    `needs_case` is for raw data, which cannot be masked, and for acting on money, which nobody does unseen.
+    `needs_case` is for raw data, which cannot be masked, and for acting on money, which nobody may do while it is
+    masked.
     """
 
     def register(body: Body) -> Body:
         own = inspect.signature(body).parameters
 
         @functools.wraps(body)
-        async def viewed(context: typer.Context, case: str | None = None, **arguments: Any) -> None:
+        async def audited(context: typer.Context, case: str | None = None, **arguments: Any) -> None:
             actor = arguments["actor"] if "actor" in own else arguments.pop("actor")
             asked = {key: str(value).strip() for key, value in arguments.items() if value and key not in _NOT_RECORDED}
             what = ".".join(context.command_path.split()[1:])
@@ -64,8 +65,8 @@ def audited_read(
             for key, shape in options.items()
             if key not in own
         ]
-        viewed.__dict__["__signature__"] = inspect.Signature([*own.values(), *added])
-        identity.audited_change(app, name)(viewed)
+        audited.__dict__["__signature__"] = inspect.Signature([*own.values(), *added])
+        identity.audited_change(app, name)(audited)
         return body
 
     return register
@@ -77,8 +78,8 @@ async def _begin(
     case: str | None,
     roles: Roles,
     masker: Masker,
-    what: str,
-    asked: Mapping[str, str],
+    report: str,
+    arguments: Mapping[str, str],
 ) -> None:
     """Records the read, and has `report` mask what follows unless the operator is elevated."""
     if settings.mode != "live":
@@ -94,10 +95,10 @@ async def _begin(
         elif (
             operator
             and may_unmask
-            and (standing := await elevation.current_elevation(control, operator.credential, real_ms()))
+            and (elevated := await elevation.current_elevation(control, operator.credential, real_ms()))
         ):
-            case = standing.case
-        await elevation.record_read(control, operator, what, next(iter(asked.values()), what), case, asked)
+            case = elevated.case
+        await elevation.record_read(control, operator, report, next(iter(arguments.values()), report), case, arguments)
     if roles and case is None:
         shell.active_masker.set(masker)
 

@@ -1,4 +1,4 @@
-"""Who is running a command, and the entry that its change leaves in the audit trail."""
+"""Authenticates the operator who runs a command, and writes the command's entry in the audit trail."""
 
 import functools
 import os
@@ -35,9 +35,9 @@ _checked: ContextVar[bool] = ContextVar("checked", default=False)  # for a resto
 
 
 def audited_change(app: typer.Typer, name: str) -> Callable[[Body], Body]:
-    """In place of `command`, for a change that writes its own entry and prints only what was given or newly made.
+    """Use it in place of `command`, for a change that writes its own entry and prints only what was given or created.
 
-    One that prints anything else from a store takes `viewing.showing`.
+    A command that prints anything else from a store takes `audited_reads.audited_read`.
     """
 
     def register(body: Body) -> Body:
@@ -48,7 +48,7 @@ def audited_change(app: typer.Typer, name: str) -> Callable[[Body], Body]:
 
 
 def copies_changes(body: Body) -> Body:
-    """For a command whose change to the control store a restore must not undo."""
+    """For a command whose change to the control store a restore must not undo. It is copied at once."""
 
     @functools.wraps(body)
     async def copying(**arguments: Any) -> None:
@@ -63,7 +63,7 @@ def copies_changes(body: Body) -> Body:
 
 
 async def check_for_restore() -> None:
-    """Closes the control store if it has gone back, and takes away again the rights that this brought back."""
+    """Closes the control store if it was restored, and revokes again the rights that this brought back."""
     if not _checked.get():
         _checked.set(True)
         if "control" in (await detect_restores(settings := load_settings(config_path()))).closed:
@@ -97,7 +97,7 @@ async def operator(control: Database, file: Path | None) -> Operator:
 
 
 async def optional_operator(settings: Settings, control: Database, file: Path | None) -> Operator | None:
-    """For a change that a sandbox allows with no credential. One that is given must still be good."""
+    """For a change that a sandbox allows with no credential. One that is given must still be valid."""
     credential = given_credential(file) if settings.mode == "sandbox" else required_credential(file)
     await check_for_restore()
     return None if credential is None else await authenticate(control, credential)
@@ -117,9 +117,9 @@ async def record_action(
     if settings.control is None and settings.mode == "sandbox":  # as on a host that runs only collections
         return
     async with control_database(settings) as control:
-        note = await audit_hook(settings, control, file, role)
+        audit = await audit_hook(settings, control, file, role)
         async with control.connection() as connection:
-            await note(connection, action, subject, detail)
+            await audit(connection, action, subject, detail)
 
 
 def report_proposal(proposal_id: str, as_json: bool, description: str, **more: object) -> None:

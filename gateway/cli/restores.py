@@ -1,4 +1,4 @@
-"""`tillgate restores`: stores that have gone back."""
+"""`tillgate restores`: listing, recovering and reopening stores that have been restored from a backup."""
 
 import contextlib
 import sys
@@ -95,8 +95,8 @@ async def _print_table(items: AsyncIterator[ReportLine]) -> None:
             console.print(_ROW.format("id", "kind", "amount", "outcome", "what became of it, and what to do"))
         amount = format_money(item.amount, item.currency) if item.amount and item.currency else ""
         of = f"Of {item.payment_intent}." if item.payment_intent not in (None, item.id) else ""
-        told = " ".join(filter(None, (of, item.detail, item.to_do)))
-        console.print(spelt_out(_ROW.format(item.id, item.kind, amount, item.outcome, told)))
+        text = " ".join(filter(None, (of, item.detail, item.to_do)))
+        console.print(spelt_out(_ROW.format(item.id, item.kind, amount, item.outcome, text)))
         counts[item.outcome] += 1
     summary = ", ".join(f"{count} {outcome}" for outcome, count in sorted(counts.items()))
     console.print(f"{summary}." if counts else "No other store remembers anything that it lacks.")

@@ -37,7 +37,9 @@ Body = TypeVar("Body", bound=Callable[..., Any])
 # Users' text is printed as it is: no markup, emoji codes or line breaks are read into it.
 console = Console(markup=False, emoji=False, highlight=False, soft_wrap=True)
 config_option: ContextVar[Path | None] = ContextVar("config_option", default=None)
-active_masker: ContextVar["Masker | None"] = ContextVar("veil", default=None)  # set while payment data is to be masked
+active_masker: ContextVar["Masker | None"] = ContextVar(
+    "active_masker", default=None
+)  # set while payment data is to be masked
 
 _CONFIG_HELP = f"The settings file. Otherwise ${CONFIG_VARIABLE}, or {DEFAULT_CONFIG}."
 Config = Annotated[Path | None, typer.Option("--config", metavar="FILE", help=_CONFIG_HELP)]
@@ -70,7 +72,7 @@ def group(summary: str | None = None, *, under: typer.Typer | None = None, name:
 def command(app: typer.Typer, name: str) -> Callable[[Body], Body]:
     """Registers a function, async or not. If it has a parameter called `settings`, it is given the loaded file.
 
-    One that touches business data takes `viewing.showing` or `acting.recorded` instead.
+    One that touches business data takes `audited_reads.audited_read` or `identity.audited_change` instead.
     """
 
     def register(body: Body) -> Body:
@@ -119,15 +121,15 @@ def report(value: object, as_json: bool, text: object) -> None:
 
 
 def mask_data(value: object) -> Any:
-    masking = active_masker.get()
+    masker = active_masker.get()
     # Not orjson, since a sum of amounts may pass 64 bits.
-    return masking.mask_data(msgspec.json.decode(msgspec.json.encode(value))) if masking else value
+    return masker.mask_data(msgspec.json.decode(msgspec.json.encode(value))) if masker else value
 
 
 def mask_text(text: str) -> str:
     """Call `mask_data` first, so that other people's words can be told from ours."""
-    masking = active_masker.get()
-    return masking.mask_text(text) if masking else text
+    masker = active_masker.get()
+    return masker.mask_text(text) if masker else text
 
 
 def spelt_out(line: str) -> str:

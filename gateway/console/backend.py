@@ -1,4 +1,4 @@
-"""What the pages read from and act on: the stores and their replicas."""
+"""The stores, replicas and keys that the console's pages use."""
 
 import contextlib
 
@@ -18,28 +18,33 @@ from gateway.storage.stores import books_database, collections_database, shard_d
 
 
 class Backend:
-    """`stores` and `books` are for acting, and for the page on which one acts. The replicas are for the rest."""
+    """Actions, and the pages that offer them, use `stores` and `books`. Other pages read from the replicas."""
 
     def __init__(self, settings: Settings, control: Database, stack: contextlib.AsyncExitStack) -> None:
-        def kept(database: Database) -> Database:
+        def closed_at_exit(database: Database) -> Database:
             stack.push_async_exit(database)
             return database
 
-        def stores(its: Settings) -> Stores:
-            collections = kept(collections_database(its)) if its.collections else None
+        def stores(given: Settings) -> Stores:
+            collections = closed_at_exit(collections_database(given)) if given.collections else None
             return Stores(
-                its, control, [*map(kept, shard_databases(its))], None, kept(books_database(its)), collections
+                given,
+                control,
+                [*map(closed_at_exit, shard_databases(given))],
+                None,
+                closed_at_exit(books_database(given)),
+                collections,
             )
 
         self.settings, self.section, self.control = settings, required(settings.console, "console"), control
-        self.signer, self.seals = Notary(settings), Sealer(self.section.secret)
+        self.signer, self.sealer = Notary(settings), Sealer(self.section.secret)
         self.providers = connected_providers(settings)
-        self.stores, self.replicas = stores(settings), stores(reading := _on_replicas(settings))
+        self.stores, self.replicas = stores(settings), stores(replica_settings := _on_replicas(settings))
         self.books, self.books_replica = required(self.stores.books, "books"), required(self.replicas.books, "books")
-        # For what may read many rows. It has no time limit but the one in `costly`.
-        self.whole_books_replica = kept(books_database(reading, bulk=True))
-        self.executor = ApprovalExecutor(control, kept(books_database(settings, bulk=True)), self.signer)
-        self.recent = ReportCache()
+        # For reports that may read many rows. Its only time limit is `report_cache.time_limit`.
+        self.bulk_books_replica = closed_at_exit(books_database(replica_settings, bulk=True))
+        self.executor = ApprovalExecutor(control, closed_at_exit(books_database(settings, bulk=True)), self.signer)
+        self.report_cache = ReportCache()
 
 
 def shard_for(stores: Stores, object_id: str) -> Database:

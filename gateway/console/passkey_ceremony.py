@@ -28,16 +28,16 @@ class PasskeyMessage(Struct, frozen=True):
 
 
 class PasskeyCeremony:
-    """A challenge is sealed and not stored, so a stranger can make the console write nothing."""
+    """A challenge is sealed and not stored, so an unauthenticated request cannot make the console write."""
 
     def __init__(self, backend: Backend) -> None:
-        self._control, self._signer, self._seals = backend.control, backend.signer, backend.seals
+        self._control, self._signer, self._sealer = backend.control, backend.signer, backend.sealer
         self._origin = backend.section.public_url
         self._host = urlsplit(self._origin).hostname or ""
 
     async def offer(self, message: PasskeyMessage) -> object:
         """The options for enrolling if there is a link, and otherwise for signing in."""
-        challenge = self._seals.seal("challenge", [real_ms() + CHALLENGE_LIFETIME_MS, secrets.token_hex(16)])
+        challenge = self._sealer.seal("challenge", [real_ms() + CHALLENGE_LIFETIME_MS, secrets.token_hex(16)])
         verified = UserVerificationRequirement.REQUIRED
         if message.link:
             async with self._control.connection() as connection:
@@ -64,7 +64,7 @@ class PasskeyCeremony:
 
     async def finish(self, message: PasskeyMessage) -> str:
         """The new session's secret."""
-        expires_ms, nonce = self._seals.unseal("challenge", message.challenge, tuple[int, str])
+        expires_ms, nonce = self._sealer.unseal("challenge", message.challenge, tuple[int, str])
         if (now_ms := real_ms()) >= expires_ms:
             raise Refusal(None, "That took too long. Try again.", status=403)
         expected: dict[str, Any] = {
@@ -73,19 +73,21 @@ class PasskeyCeremony:
             "expected_origin": self._origin,
             "require_user_verification": True,
         }
-        passkey, sign_count = await (self._enrol if message.link else self._recognise)(message, expected)
+        passkey, sign_count = await (self._enrol if message.link else self._authenticate)(message, expected)
         return await sessions.begin(self._control, self._signer, passkey, nonce, sign_count, now_ms)
 
     async def _enrol(self, message: PasskeyMessage, expected: dict[str, Any]) -> tuple[passkeys.Passkey, int]:
         try:
-            made = webauthn.verify_registration_response(credential=message.answer, **expected)
+            registration = webauthn.verify_registration_response(credential=message.answer, **expected)
         except _MALFORMED as error:
             raise _rejected(error) from None
-        name = bytes_to_base64url(made.credential_id)
-        await passkeys.enrol(self._control, self._signer, message.link, name, made.credential_public_key, real_ms())
-        return await passkeys.verified_passkey(self._control, self._signer, name), made.sign_count
+        passkey_id = bytes_to_base64url(registration.credential_id)
+        await passkeys.enrol(
+            self._control, self._signer, message.link, passkey_id, registration.credential_public_key, real_ms()
+        )
+        return await passkeys.verified_passkey(self._control, self._signer, passkey_id), registration.sign_count
 
-    async def _recognise(self, message: PasskeyMessage, expected: dict[str, Any]) -> tuple[passkeys.Passkey, int]:
+    async def _authenticate(self, message: PasskeyMessage, expected: dict[str, Any]) -> tuple[passkeys.Passkey, int]:
         try:
             answer = parse_authentication_credential_json(message.answer)
             passkey = await passkeys.verified_passkey(self._control, self._signer, bytes_to_base64url(answer.raw_id))

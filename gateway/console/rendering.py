@@ -1,4 +1,4 @@
-"""The templates, and the filters through which every amount, identifier and piece of free text reaches a page."""
+"""Renders the templates. Every amount, identifier and piece of free text reaches a page through a masking filter."""
 
 import re
 from collections.abc import Callable
@@ -20,15 +20,15 @@ _UNITS_MS = (("d", 86_400_000), ("h", 3_600_000), ("min", 60_000), ("s", 1_000))
 _HIDDEN = Markup('<span class="hidden" title="Masked">{}</span>')
 
 
-def render(template: str, visit: RequestContext | None, **values: Any) -> str:
-    return _TEMPLATES.get_template(template).render({"notice": "", "problem": "", "visit": visit} | values)
+def render(template: str, ctx: RequestContext | None, **values: Any) -> str:
+    return _TEMPLATES.get_template(template).render({"notice": "", "problem": "", "ctx": ctx} | values)
 
 
 def _is_elevated(context: Context) -> bool:
-    return bool(context["visit"] and context["visit"].elevation)
+    return bool(context["ctx"] and context["ctx"].elevation)
 
 
-def _spelt_out(text: object) -> str:
+def _escape_unprintable(text: object) -> str:
     """Characters that are invisible, or turn the text around, could make one name pass for another."""
     return "".join(c if c.isprintable() or c == "\n" else c.encode("unicode_escape").decode() for c in str(text))
 
@@ -38,7 +38,9 @@ def _masked_by(mask: Callable[[str], str], shown: str) -> Callable[[Context, obj
     def show(context: Context, value: object) -> str:
         if value is None or value == "":
             return ""
-        return Markup(shown).format(_spelt_out(value) if _is_elevated(context) else mask(_spelt_out(value)))
+        return Markup(shown).format(
+            _escape_unprintable(value) if _is_elevated(context) else mask(_escape_unprintable(value))
+        )
 
     return show
 
@@ -48,7 +50,9 @@ def _theirs(context: Context, value: object) -> str:
     if value is None or value == "":
         return ""
     return (
-        Markup("<bdi>{}</bdi>").format(_spelt_out(value)) if _is_elevated(context) else _HIDDEN.format(masking.HIDDEN)
+        Markup("<bdi>{}</bdi>").format(_escape_unprintable(value))
+        if _is_elevated(context)
+        else _HIDDEN.format(masking.HIDDEN)
     )
 
 
@@ -93,7 +97,7 @@ _TEMPLATES.filters |= {
     "case": _masked_by(masking.mask_ids, "<bdi>{}</bdi>"),
     "theirs": _theirs,  # a merchant's, a buyer's or a bank's
     "money": _money,
-    "plain": _spelt_out,
+    "plain": _escape_unprintable,
     "when": _when,
     "span": _span,
     "created": created_ms,

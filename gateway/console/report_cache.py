@@ -1,4 +1,4 @@
-"""Reports that may read many rows: their time limit, and a short memory of those that everyone looks at."""
+"""A time limit for reports that may read many rows, and a short-lived cache of the most viewed ones."""
 
 import asyncio
 import contextlib
@@ -8,8 +8,8 @@ from typing import Any, TypeVar
 
 from gateway.core.errors import Unavailable
 
-FRESH_S = 10  # however many operators are looking, a costly figure is worked out no oftener
-KEPT_PER_SECOND_SPENT_S = 20  # what is cheap is hardly kept, so that a quiet installation shows a change at once
+MAX_AGE_S = 10  # the longest that a report is cached
+AGE_PER_SECOND_SPENT_S = 20  # a cheap report is hardly cached, so a quiet installation shows changes at once
 SLOW_REPORT_S = 45  # under a proxy's minute
 
 T = TypeVar("T")
@@ -25,17 +25,17 @@ async def time_limit() -> AsyncIterator[None]:
 
 
 class ReportCache:
-    """No name is ever forgotten, so each comes from the code."""
+    """Entries are never evicted, so names must come from the code and not from a request."""
 
     def __init__(self) -> None:
-        self._kept: dict[str, tuple[float, Any]] = {}  # with when each goes stale
-        self._turns: dict[str, asyncio.Lock] = {}
+        self._cached: dict[str, tuple[float, Any]] = {}  # with when each goes stale
+        self._locks: dict[str, asyncio.Lock] = {}
 
     async def get(self, name: str, work: Callable[[], Awaitable[T]]) -> T:
-        async with time_limit(), self._turns.setdefault(name, asyncio.Lock()):
+        async with time_limit(), self._locks.setdefault(name, asyncio.Lock()):
             began = time.monotonic()
-            if name not in self._kept or self._kept[name][0] < began:
+            if name not in self._cached or self._cached[name][0] < began:
                 value, ended = await work(), time.monotonic()
-                self._kept[name] = ended + min(FRESH_S, KEPT_PER_SECOND_SPENT_S * (ended - began)), value
-        kept: T = self._kept[name][1]
-        return kept
+                self._cached[name] = ended + min(MAX_AGE_S, AGE_PER_SECOND_SPENT_S * (ended - began)), value
+        cached: T = self._cached[name][1]
+        return cached

@@ -1,4 +1,4 @@
-"""One request by a signed-in operator, and what a page or an action answers with."""
+"""What a page's handler is given (`RequestContext`, always called `ctx`) and what it may return."""
 
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from typing import Any, TypeVar
@@ -40,12 +40,12 @@ class RequestContext(Struct, frozen=True):
         return self.form.get(name, "").strip()
 
     def url(self, pattern: str, subject: str = "", **query: object) -> str:
-        seals, asked = self.backend.seals, {name: str(value) for name, value in query.items() if value}
-        path = pattern.replace("{id}", seals.seal(pattern, subject)) if subject else pattern
-        return f"{path}?v={seals.seal(f'{pattern}?', asked)}" if asked else path
+        sealer, asked = self.backend.sealer, {name: str(value) for name, value in query.items() if value}
+        path = pattern.replace("{id}", sealer.seal(pattern, subject)) if subject else pattern
+        return f"{path}?v={sealer.seal(f'{pattern}?', asked)}" if asked else path
 
     def paged(self, rows: Sequence[T], pattern: str, cursor: Callable[[T], object]) -> tuple[Sequence[T], str | None]:
-        """Given up to one row more than a page holds: the page, and the address of the next."""
+        """Takes up to one row more than a page holds. Returns the page, and the URL of the next if there is one."""
         if len(rows) <= PAGE_ROWS:
             return rows, None
         return rows[:PAGE_ROWS], self.url(pattern, self.subject, **{**self.query, "from": cursor(rows[PAGE_ROWS - 1])})
@@ -69,11 +69,11 @@ class ConsoleRoute(Struct, frozen=True):
     name: str
     roles: tuple[OperatorRole, ...]  # any one will do
     handler: Callable[[RequestContext], Awaitable[PageView | Redirection]]
-    elevated: bool = False  # nobody acts on money that they have not seen
+    elevated: bool = False  # requires elevation, so that nobody acts on amounts that are masked
 
 
 class StoreDown(Struct, frozen=True):
-    """Stands in for a panel's figures."""
+    """Shown in place of a panel whose store is not answering."""
 
     store: str
 
@@ -87,9 +87,9 @@ async def read_panel(store: str, reading: Awaitable[T]) -> T | StoreDown:
 
 
 def search_redirect(path: str, *names: str) -> Callable[[RequestContext], Awaitable[Redirection]]:
-    """A search form is posted, so that what was typed reaches the address only sealed."""
+    """The handler for a search form. It is posted, so that the terms appear in the URL only sealed."""
 
-    async def redirect(visit: RequestContext) -> Redirection:
-        return Redirection(location=visit.url(path, **{name: visit.field(name)[:MAX_TERM_CHARS] for name in names}))
+    async def redirect(ctx: RequestContext) -> Redirection:
+        return Redirection(location=ctx.url(path, **{name: ctx.field(name)[:MAX_TERM_CHARS] for name in names}))
 
     return redirect

@@ -1,4 +1,4 @@
-"""The console role."""
+"""The console role: checks its settings and its login to the books, and serves the site."""
 
 import asyncio
 import contextlib
@@ -51,7 +51,7 @@ async def serve(settings: Settings, role: Role) -> AsyncIterator[None]:
 
 
 def as_console(settings: Settings) -> Settings:
-    """Whatever the console calls then reaches the books by the console's own login, and the vault not at all."""
+    """Settings in which the books are reached by the console's own login, and the vault not at all."""
     books = required(settings.books, "books")
     return replace(settings, books=Store(books.console_url or books.url), vault=None)
 

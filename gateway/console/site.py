@@ -1,4 +1,4 @@
-"""Every request's way in: the session, the role, the form's token and the trail, and then the page or the action."""
+"""The console's request handler: checks the session, the role and the form's token, audits reads, and dispatches."""
 
 import contextlib
 import hmac
@@ -45,7 +45,7 @@ class Site:
     def __init__(self, settings: Settings, control: Database, stack: contextlib.AsyncExitStack) -> None:
         self._backend = Backend(settings, control, stack)
         self._ceremony = PasskeyCeremony(self._backend)
-        self._surveyed_run = ""  # of the control store
+        self._checked_run = ""  # of the control store
         self._origin = self._backend.section.public_url
         self._is_secure = self._origin.startswith("https:")
         # Browsers share cookies between a host's ports, where several stacks may be.
@@ -59,7 +59,7 @@ class Site:
             if request.path.startswith("/passkey/"):
                 response = json_response({"message": message}, status)
             else:
-                response = _html(render("door.html", None, problem=message), status)
+                response = _html(render("signed_out.html", None, problem=message), status)
         response.headers.update(_HEADERS)
         if self._is_secure:
             response.headers["Strict-Transport-Security"] = "max-age=31536000"
@@ -76,7 +76,7 @@ class Site:
             body = (resources.files(__package__) / "static" / path[1:]).read_bytes()
             return Response(body=body, content_type=_STATIC[path], charset="utf-8")
         elif request.host.startswith("127.0.0.1") and self._origin.startswith("http://localhost"):
-            return _redirect(self._origin + request.raw_path)  # no passkey works at an address
+            return _redirect(self._origin + request.raw_path)  # passkeys need a host name, not an IP address
         elif path in _SIGNED_OUT_PAGES:
             return _html(render(_SIGNED_OUT_PAGES[path], None))
         elif path == "/favicon.ico":
@@ -87,27 +87,29 @@ class Site:
             secret and secret.isascii() and await sessions.resume(backend.control, backend.signer, secret, real_ms())
         )
         if not session:
-            if request.method == "GET":  # in its place, so that a colleague's link opens after signing in
+            if request.method == "GET":  # at the same URL, so that a colleague's link opens after signing in
                 return _html(render("sign_in.html", None), 401)
             raise Refusal(None, "Your session has ended, so nothing was done. Sign in again.", status=401)
         now_ms = backend.signer.now_ms(await backend.control.value("SELECT business_now_ms()"))
-        visit = RequestContext(
+        ctx = RequestContext(
             backend, session, await elevation.current_elevation(backend.control, session.digest, real_ms()), now_ms
         )
         try:
             if request.method == "GET":
-                return await self._read(request, visit)
-            return await self._act(request, visit)
+                return await self._read(request, ctx)
+            return await self._act(request, ctx)
         except (Refusal, *OUTAGES) as error:
             status, message = _describe_error(error, request)
-            return _html(render("problem.html", visit, problem=message), status)
+            return _html(render("problem.html", ctx, problem=message), status)
 
     async def _check_for_restore(self) -> None:
-        """Before anybody is recognised, so that no right which a restore has brought back is used."""
+        """Runs before authentication, so that nobody uses a right that a restore has brought back."""
         backend = self._backend
-        if (run := await read_store_run(backend.control)).id != self._surveyed_run:
-            await detect_restores(backend.settings, without=("vault", "books"))  # its login to the books is no witness
-            self._surveyed_run, run = run.id, await read_store_run(backend.control)
+        if (run := await read_store_run(backend.control)).id != self._checked_run:
+            await detect_restores(
+                backend.settings, without=("vault", "books")
+            )  # the console's login to the books may not write watermarks
+            self._checked_run, run = run.id, await read_store_run(backend.control)
         if run.closed_ms is not None:
             await lost_changes.reapply_if_closed(backend.settings)
 
@@ -123,68 +125,68 @@ class Site:
         self._set_cookie(response, self._cookie, await self._ceremony.finish(message), sessions.LIFETIME_MS // 1_000)
         return response
 
-    async def _read(self, request: Request, visit: RequestContext) -> Response:
+    async def _read(self, request: Request, ctx: RequestContext) -> Response:
         notice, name = "", f"{self._cookie}-notice"
         with contextlib.suppress(Refusal):
-            notice = self._backend.seals.unseal("notice", request.cookies.get(name, ""), str)
-        response = _html(await self._page(visit, request.raw_path, notice=notice))
+            notice = self._backend.sealer.unseal("notice", request.cookies.get(name, ""), str)
+        response = _html(await self._page(ctx, request.raw_path, notice=notice))
         if notice:
             self._set_cookie(response, name, "", 0)
         return response
 
-    async def _page(self, visit: RequestContext, address: str, **said: str) -> str:
-        route, visit = await self._admit(visit, "GET", address)
-        case = visit.elevation.case if visit.elevation else None
-        subject = visit.subject or visit.query.get("term") or route.name
-        await elevation.record_read(self._backend.control, visit.operator, route.name, subject, case, visit.query)
-        view = await route.handler(visit)
+    async def _page(self, ctx: RequestContext, address: str, **messages: str) -> str:
+        route, ctx = await self._authorize(ctx, "GET", address)
+        case = ctx.elevation.case if ctx.elevation else None
+        subject = ctx.subject or ctx.query.get("term") or route.name
+        await elevation.record_read(self._backend.control, ctx.operator, route.name, subject, case, ctx.query)
+        view = await route.handler(ctx)
         assert isinstance(view, PageView)
-        return render(view.template, visit, **view.values, **said)
+        return render(view.template, ctx, **view.values, **messages)
 
-    async def _act(self, request: Request, visit: RequestContext) -> Response:
+    async def _act(self, request: Request, ctx: RequestContext) -> Response:
         form = await read_fields(request)
         if not all(isinstance(value, str) and "\0" not in value for value in form.values()):
             raise Refusal(None, "That is not what the form sends.")
-        token = self._backend.seals.seal("form", visit.session.digest)
+        token = self._backend.sealer.seal("form", ctx.session.digest)
         if not hmac.compare_digest(form.get("token", "").encode(), token.encode()):
             raise Refusal(None, "This form is from another session, so nothing was done. Open it again.", status=403)
-        back = self._backend.seals.unseal("back", form["back"], str) if "back" in form else "/"
-        route, visit = await self._admit(replace(visit, form=form), request.method, request.raw_path)
+        back = self._backend.sealer.unseal("back", form["back"], str) if "back" in form else "/"
+        route, ctx = await self._authorize(replace(ctx, form=form), request.method, request.raw_path)
         try:
-            if route.elevated and visit.elevation is None:
+            if route.elevated and ctx.elevation is None:
                 raise Refusal(None, "Elevate first, so that you can see what you are acting on.", status=403)
-            result = await route.handler(visit)
+            result = await route.handler(ctx)
         except (Refusal, *OUTAGES) as error:
             status, message = _describe_error(error, request)
             try:  # with the form as it was filled in
-                return _html(await self._page(visit, back, problem=message), status)
+                return _html(await self._page(ctx, back, problem=message), status)
             except (Refusal, *OUTAGES):
-                return _html(render("problem.html", replace(visit, path=back), problem=message), status)
+                return _html(render("problem.html", replace(ctx, path=back), problem=message), status)
         with contextlib.suppress(Unavailable):  # the scheduler then copies it
             await copy_changes(self._backend.settings, self._backend.control, self._backend.stores.shards)
         if isinstance(result, PageView):
-            return _html(render(result.template, replace(visit, path=back), **result.values))
-        return self._conclude(result, back)
+            return _html(render(result.template, replace(ctx, path=back), **result.values))
+        return self._redirect_after(result, back)
 
-    def _conclude(self, done: Redirection, back: str) -> Response:
-        response = _redirect(done.location or back)
-        if done.notice:
-            sealed = self._backend.seals.seal("notice", done.notice)
+    def _redirect_after(self, redirection: Redirection, back: str) -> Response:
+        response = _redirect(redirection.location or back)
+        if redirection.notice:
+            sealed = self._backend.sealer.seal("notice", redirection.notice)
             self._set_cookie(response, f"{self._cookie}-notice", sealed, NOTICE_LIFETIME_S)
         return response
 
-    async def _admit(self, visit: RequestContext, method: str, address: str) -> tuple[ConsoleRoute, RequestContext]:
-        (path, _, query), seals, operator = address.partition("?"), self._backend.seals, visit.operator
+    async def _authorize(self, ctx: RequestContext, method: str, address: str) -> tuple[ConsoleRoute, RequestContext]:
+        (path, _, query), sealer, operator = address.partition("?"), self._backend.sealer, ctx.operator
         route, sealed = _ROUTES.resolve(method, path)
         if not set(route.roles) & set(operator.roles):
             async with self._backend.control.transaction() as connection:
                 await audit_trail.record(operator, connection, "console.refused", route.name, {})
             message = f"This needs the {' or '.join(route.roles)} role, which {operator.name} lacks."
             raise Refusal("permission_denied", message, status=403)
-        subject = seals.unseal(route.path, sealed, str) if "{id}" in route.path else ""
-        asked = seals.unseal(f"{route.path}?", query[2:], dict[str, str]) if query.startswith("v=") else {}
-        own = visit.url(route.path, subject, **asked)  # not as it came, with whatever else somebody put in it
-        return route, replace(visit, path=own, subject=subject, query=asked)
+        subject = sealer.unseal(route.path, sealed, str) if "{id}" in route.path else ""
+        asked = sealer.unseal(f"{route.path}?", query[2:], dict[str, str]) if query.startswith("v=") else {}
+        own = ctx.url(route.path, subject, **asked)  # not as it came, with whatever else somebody put in it
+        return route, replace(ctx, path=own, subject=subject, query=asked)
 
     def _set_cookie(self, response: Response, name: str, value: str, lifetime_s: int) -> None:
         response.set_cookie(name, value, max_age=lifetime_s, secure=self._is_secure, httponly=True, samesite="Lax")

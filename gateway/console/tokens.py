@@ -1,4 +1,4 @@
-"""Keeps identifiers and search terms out of addresses, and makes the tokens that forms and passkeys need."""
+"""Seals (encrypts and authenticates) the identifiers and search terms in URLs, and forms' and passkeys' tokens."""
 
 import base64
 import hmac
@@ -14,7 +14,7 @@ T = TypeVar("T")
 
 
 class Sealer:
-    """AES-SIV gives one value one seal, so an address can be bookmarked, or passed to a colleague."""
+    """AES-SIV is deterministic, so a URL can be bookmarked or passed to a colleague."""
 
     def __init__(self, secret: str) -> None:
         self._cipher = AESSIV(hmac.digest(secret.encode(), b"seals", "sha512"))

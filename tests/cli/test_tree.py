@@ -28,7 +28,7 @@ TREE = {words: function for module in COMMANDS for words, function in commands(i
 
 def test_every_command_that_touches_business_data_leaves_an_entry_in_the_audit_trail():
     unrecorded = {words for words, each in TREE.items() if (each.__module__, each.__name__) not in AUDITED_COMMANDS}
-    assert unrecorded == UNRECORDED, "register it with `viewing.showing` or `acting.recorded`"
+    assert unrecorded == UNRECORDED, "register it with `audited_read` or `audited_change`"
 
 
 def test_every_command_and_parameter_has_help_and_every_report_can_be_json():

@@ -30,16 +30,16 @@ async def close_books(settings: Settings, actor: As = None, as_json: AsJson = Fa
     await identity.record_action(settings, actor, OperatorRole.FINANCE, "books.close", "yesterday", {})
     now_ms = await times.now_ms(settings)
     async with books_database(settings, bulk=True) as books, open_logs(settings, bulk=True) as logs:
-        done = await run_daily_close(books, logs, settings, now_ms)
-        balances = await closing_balances(books, done.through)
-    lines = [f"Trial balance at the end of {done.through}" + ("" if balances else ": empty")]
+        daily_close = await run_daily_close(books, logs, settings, now_ms)
+        balances = await closing_balances(books, daily_close.through)
+    lines = [f"Trial balance at the end of {daily_close.through}" + ("" if balances else ": empty")]
     lines += _columns([(each.name, each.balance, each.currency) for each in balances if each.balance])
-    for position in done.proof.positions:
+    for position in daily_close.proof.positions:
         lines += ["", f"Cash position in {position.currency.upper()}", *_columns(_figures(position))]
-    lines += ["", f"Closed through {done.through}, {'and' if done.proof.proved else 'but not'} proved."]
-    report(_as_json(done) | {"trial_balance": balances}, as_json, "\n".join(lines))
-    if not done.proof.proved:
-        fail_unproved(settings, "no payout will run", done.proof.reasons)
+    lines += ["", f"Closed through {daily_close.through}, {'and' if daily_close.proof.proved else 'but not'} proved."]
+    report(_as_json(daily_close) | {"trial_balance": balances}, as_json, "\n".join(lines))
+    if not daily_close.proof.proved:
+        fail_unproved(settings, "no payout will run", daily_close.proof.reasons)
 
 
 @audited_read(app, "closes", FINANCE)
@@ -94,10 +94,14 @@ async def resume(settings: Settings, reason: Reason = "", actor: As = None, as_j
     identity.report_proposal(proposal.id, as_json, action.describe(recovery))
 
 
-def _as_json(done: DailyClose) -> dict[str, object]:
-    positions = [msgspec.structs.asdict(each) | {"difference": each.difference} for each in done.proof.positions]
-    verdict = {"closed_through": done.through, "proved": done.proof.proved, "reasons": done.proof.reasons}
-    return verdict | {"at": iso(done.at_ms), "scheduled": done.scheduled, "cash": positions}
+def _as_json(daily_close: DailyClose) -> dict[str, object]:
+    positions = [msgspec.structs.asdict(each) | {"difference": each.difference} for each in daily_close.proof.positions]
+    verdict = {
+        "closed_through": daily_close.through,
+        "proved": daily_close.proof.proved,
+        "reasons": daily_close.proof.reasons,
+    }
+    return verdict | {"at": iso(daily_close.at_ms), "scheduled": daily_close.scheduled, "cash": positions}
 
 
 def _figures(position: CashPosition) -> list[tuple[str, int, str]]:

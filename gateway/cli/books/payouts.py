@@ -1,4 +1,4 @@
-"""`tillgate payouts`: the run, looking at them, and reviewing those that are held."""
+"""`tillgate payouts`: running, listing and recalling payouts, and reviewing those that are held."""
 
 from collections.abc import Sequence
 from typing import Annotated
@@ -49,22 +49,22 @@ async def run(settings: Settings, actor: As = None, as_json: AsJson = False) -> 
 
     await identity.record_action(settings, actor, OperatorRole.FINANCE, "payouts.run", "payouts", {})
     try:
-        done = await run_payouts(settings)
+        result = await run_payouts(settings)
     except BooksNotProved as refusal:
         if as_json:
             report({"payouts": [], "reasons": refusal.reasons}, as_json, "")
         fail_unproved(settings, "nothing was paid", refusal.reasons)
-    held = sum(each.status == "held" for each in done.payouts)
+    held = sum(each.status == "held" for each in result.payouts)
     lines = [
-        *(_rows(done.payouts[:MAX_SHOWN]) or [_NONE_DUE]),
-        *([f"and {len(done.payouts) - MAX_SHOWN} more"] if len(done.payouts) > MAX_SHOWN else []),
-        *(f"Swept {each}." for each in done.sweeps),
-        *(f"Sent {each} to the bank." for each in done.files),
+        *(_rows(result.payouts[:MAX_SHOWN]) or [_NONE_DUE]),
+        *([f"and {len(result.payouts) - MAX_SHOWN} more"] if len(result.payouts) > MAX_SHOWN else []),
+        *(f"Swept {each}." for each in result.sweeps),
+        *(f"Sent {each} to the bank." for each in result.files),
         *([f"Held for review: {held}. See `tillgate payouts review`."] if held else []),
-        *(f"Not paid in {s.currency.upper()}: {s.merchant}, as {_SKIPS[s.cause]}." for s in done.skipped[:MAX_SHOWN]),
-        *([f"and {len(done.skipped) - MAX_SHOWN} more"] if len(done.skipped) > MAX_SHOWN else []),
+        *(f"Not paid in {s.currency.upper()}: {s.merchant}, as {_SKIPS[s.cause]}." for s in result.skipped[:MAX_SHOWN]),
+        *([f"and {len(result.skipped) - MAX_SHOWN} more"] if len(result.skipped) > MAX_SHOWN else []),
     ]
-    report(done, as_json, "\n".join(lines))
+    report(result, as_json, "\n".join(lines))
 
 
 @audited_read(commands, "list", FINANCE)
@@ -92,8 +92,8 @@ async def show(
 ) -> None:
     """Show one payout, and all that has happened to it."""
     async with books_database(settings, bulk=True) as books:
-        story = await operator_queries.payout_history(books, payout.strip())
-    it, summary = story.payout, story.summary
+        history = await operator_queries.payout_history(books, payout.strip())
+    it, summary = history.payout, history.summary
     facts = {
         "id": it.id,
         "merchant": it.merchant,
@@ -104,15 +104,15 @@ async def show(
         "key": it.key,
         "file": summary.file and outbox.file_name(summary.file),
         "reason": f"{it.failure_code} {it.failure_reason}".strip(),
-        "rejected": None if story.late_rejection is None else f"after it was paid. {story.late_rejection}",
+        "rejected": None if history.late_rejection is None else f"after it was paid. {history.late_rejection}",
     }
-    events = [(each.at_ms, each.change) for each in story.changes]
-    for hold in story.holds:
+    events = [(each.at_ms, each.change) for each in history.changes]
+    for hold in history.holds:
         events.append((hold.since_ms, f"held (owner {hold.owner}): {describe_grounds(hold.grounds)}"))
         events += [(hold.closed_ms, f"hold {hold.outcome}")] if hold.closed_ms else []
     lines = [f"{name:<9} {value}" for name, value in facts.items() if value]
     timeline = [f"{iso(at_ms)}  {what}" for at_ms, what in sorted(events, key=lambda each: each[0])]
-    report(story, as_json, "\n".join([*lines, "", *timeline]))
+    report(history, as_json, "\n".join([*lines, "", *timeline]))
 
 
 @audited_read(commands, "review", FINANCE, unmasked="unlisted")

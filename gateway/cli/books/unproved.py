@@ -1,4 +1,4 @@
-"""What the commands say when the books are not proved."""
+"""What the commands print when the books are not proved, and their advice for a sandbox."""
 
 from collections.abc import Sequence
 from typing import NoReturn

@@ -1,4 +1,4 @@
-"""Every page and action, and the menu."""
+"""The console's routes and its menu. Each module here has the handlers for one group of pages."""
 
 from gateway.console.pages import (
     account,

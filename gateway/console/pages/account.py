@@ -5,31 +5,29 @@ from gateway.core.clock import parse_duration_ms, real_ms
 from gateway.operators import elevation, passkeys, sessions
 
 
-async def show_account(visit: RequestContext) -> PageView:
-    return PageView(
-        "account.html", {"passkeys": await passkeys.list_passkeys(visit.backend.control, visit.operator.name)}
-    )
+async def show_account(ctx: RequestContext) -> PageView:
+    return PageView("account.html", {"passkeys": await passkeys.list_passkeys(ctx.backend.control, ctx.operator.name)})
 
 
-async def revoke(visit: RequestContext) -> Redirection:
-    await passkeys.revoke(visit.backend.control, visit.operator, visit.subject)
+async def revoke(ctx: RequestContext) -> Redirection:
+    await passkeys.revoke(ctx.backend.control, ctx.operator, ctx.subject)
     return Redirection("That passkey no longer works.")
 
 
-async def elevate(visit: RequestContext) -> Redirection:
-    span_ms = parse_duration_ms(visit.field("for")) if visit.field("for") else elevation.DEFAULT_MS
-    holder = visit.session.digest
-    await elevation.elevate(visit.backend.control, visit.operator, holder, visit.field("case"), span_ms, real_ms())
+async def elevate(ctx: RequestContext) -> Redirection:
+    span_ms = parse_duration_ms(ctx.field("for")) if ctx.field("for") else elevation.DEFAULT_MS
+    holder = ctx.session.digest
+    await elevation.elevate(ctx.backend.control, ctx.operator, holder, ctx.field("case"), span_ms, real_ms())
     return Redirection()
 
 
-async def mask(visit: RequestContext) -> Redirection:
-    await elevation.end(visit.backend.control, visit.operator, visit.session.digest)
+async def mask(ctx: RequestContext) -> Redirection:
+    await elevation.end(ctx.backend.control, ctx.operator, ctx.session.digest)
     return Redirection()
 
 
-async def sign_out(visit: RequestContext) -> Redirection:
-    await sessions.end(visit.backend.control, visit.session)
+async def sign_out(ctx: RequestContext) -> Redirection:
+    await sessions.end(ctx.backend.control, ctx.session)
     return Redirection(location="/sign-in")
 
 

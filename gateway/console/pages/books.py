@@ -12,39 +12,39 @@ from gateway.inspection.search import merchant_names
 SHOWN_CLOSES = 14
 
 
-async def _balances(visit: RequestContext) -> list[AccountBalance]:
-    backend = visit.backend
-    found = await backend.recent.get("trial balance", lambda: trial_balance(backend.whole_books_replica, []))
+async def _balances(ctx: RequestContext) -> list[AccountBalance]:
+    backend = ctx.backend
+    found = await backend.report_cache.get("trial balance", lambda: trial_balance(backend.bulk_books_replica, []))
     return [each for each in found.accounts if each.balance]
 
 
-async def show_trial_balance(visit: RequestContext) -> PageView:
+async def show_trial_balance(ctx: RequestContext) -> PageView:
     debits: defaultdict[str, Counter[str]] = defaultdict(Counter)
     credited: defaultdict[str, Counter[str]] = defaultdict(Counter)
-    for each in await _balances(visit):
+    for each in await _balances(ctx):
         (debits if each.balance > 0 else credited)[each.currency][each.name.partition(":")[0]] += abs(each.balance)
-    backend = visit.backend
+    backend = ctx.backend
     unposted = await read_panel("a payment shard", backlogs.unposted(backend.books_replica, backend.replicas.shards))
     values = {"currencies": sorted(debits.keys() | credited.keys()), "debits": debits, "credits": credited}
     return PageView("trial_balance.html", values | {"chart": CHART, "unposted": unposted})
 
 
-async def list_holders(visit: RequestContext) -> PageView:
-    account, currency = visit.subject, visit.query.get("currency", "")
-    after = f"{account}:{visit.query.get('from', '')}"
+async def list_holders(ctx: RequestContext) -> PageView:
+    account, currency = ctx.subject, ctx.query.get("currency", "")
+    after = f"{account}:{ctx.query.get('from', '')}"
     found = [
         (each.name.partition(":")[2], each.balance)
-        for each in await _balances(visit)
+        for each in await _balances(ctx)
         if each.currency == currency and each.name.startswith(f"{account}:") and each.name > after
     ]
-    rows, more = visit.paged(found[: PAGE_ROWS + 1], "/trial-balance/{id}", lambda each: each[0])
-    names = await merchant_names(visit.backend.control, [holder for holder, _ in rows])
+    rows, more = ctx.paged(found[: PAGE_ROWS + 1], "/trial-balance/{id}", lambda each: each[0])
+    names = await merchant_names(ctx.backend.control, [holder for holder, _ in rows])
     values = {"account": account, "currency": currency, "kept_for": CHART[account].kept_for}
     return PageView("holders.html", values | {"rows": rows, "more": more, "names": names})
 
 
-async def show_cash_position(visit: RequestContext) -> PageView:
-    return PageView("cash.html", {"closes": await recent_closes(visit.backend.books_replica, SHOWN_CLOSES)})
+async def show_cash_position(ctx: RequestContext) -> PageView:
+    return PageView("cash.html", {"closes": await recent_closes(ctx.backend.books_replica, SHOWN_CLOSES)})
 
 
 ROUTES = [

@@ -16,29 +16,29 @@ from gateway.operators import proposals
 from gateway.operators.proposals import Proposal
 
 
-async def list_breaks(visit: RequestContext) -> PageView:
-    books, which = visit.backend.books_replica, visit.query.get("which", "open")
+async def list_breaks(ctx: RequestContext) -> PageView:
+    books, which = ctx.backend.books_replica, ctx.query.get("which", "open")
     found = await register.list_breaks(
         books,
         open_only=which != "all",
-        owner=visit.operator.name if which == "mine" else None,
-        after=int(visit.query.get("from", 0)),
+        owner=ctx.operator.name if which == "mine" else None,
+        after=int(ctx.query.get("from", 0)),
         limit=PAGE_ROWS + 1,
     )
-    rows, more = visit.paged(found, "/breaks", lambda each: each.number)
-    totals = await register.open_totals(books, visit.now_ms, visit.backend.settings.breaks)
+    rows, more = ctx.paged(found, "/breaks", lambda each: each.number)
+    totals = await register.open_totals(books, ctx.now_ms, ctx.backend.settings.breaks)
     return PageView("breaks.html", {"rows": rows, "more": more, "totals": totals, "which": which})
 
 
-async def show_break(visit: RequestContext) -> PageView:
-    control, found = visit.backend.control, await register.find_break(visit.backend.books, visit.subject)
+async def show_break(ctx: RequestContext) -> PageView:
+    control, found = ctx.backend.control, await register.find_break(ctx.backend.books, ctx.subject)
     pending = [
         each
         for each in await proposals.page_of_proposals(control, FINANCE, True, "~", 10 * PAGE_ROWS)
         if _clears(each, found)
     ]
     try:
-        acceptance = await _acceptance(visit)
+        acceptance = await _acceptance(ctx)
     except Refusal:
         acceptance = None
     values = {
@@ -48,7 +48,7 @@ async def show_break(visit: RequestContext) -> PageView:
         "team": await operator_actions.finance_team(control),
     }
     return PageView(
-        "break.html", values | {"accounts": correction_form.account_choices(visit), "rows": correction_form.ROWS}
+        "break.html", values | {"accounts": correction_form.account_choices(ctx), "rows": correction_form.ROWS}
     )
 
 
@@ -59,34 +59,34 @@ def _clears(proposal: Proposal, found: register.Break) -> bool:
     return clears is not None and clears.number == found.number
 
 
-async def _acceptance(visit: RequestContext) -> MismatchAcceptance:
-    async with visit.backend.books.transaction() as connection:
-        return await prepare_acceptance(connection, visit.subject)
+async def _acceptance(ctx: RequestContext) -> MismatchAcceptance:
+    async with ctx.backend.books.transaction() as connection:
+        return await prepare_acceptance(connection, ctx.subject)
 
 
-async def accept(visit: RequestContext) -> Redirection:
-    require_reason(reason := visit.field("why"))
+async def accept(ctx: RequestContext) -> Redirection:
+    require_reason(reason := ctx.field("why"))
     return redirect_to_proposal(
-        visit, await visit.backend.executor.propose(visit.operator, ACCEPT, await _acceptance(visit), reason)
+        ctx, await ctx.backend.executor.propose(ctx.operator, ACCEPT, await _acceptance(ctx), reason)
     )
 
 
-async def assign(visit: RequestContext) -> Redirection:
-    backend, owner = visit.backend, visit.field("owner")
-    await operator_actions.assign_break(backend.control, backend.books, visit.operator, visit.subject, owner)
+async def assign(ctx: RequestContext) -> Redirection:
+    backend, owner = ctx.backend, ctx.field("owner")
+    await operator_actions.assign_break(backend.control, backend.books, ctx.operator, ctx.subject, owner)
     return Redirection(f"This break is now {owner}'s.")
 
 
-async def resolve(visit: RequestContext) -> Redirection:
-    backend, rest_to = visit.backend, visit.field("to")
-    found = await register.find_break(backend.books, visit.subject)
+async def resolve(ctx: RequestContext) -> Redirection:
+    backend, rest_to = ctx.backend, ctx.field("to")
+    found = await register.find_break(backend.books, ctx.subject)
     correction = break_resolution(
-        found, correction_form.typed_lines(visit, found.currency), parse_account(rest_to) if rest_to else None
+        found, correction_form.typed_lines(ctx, found.currency), parse_account(rest_to) if rest_to else None
     )
     made = propose_correction(
-        backend.settings, backend.executor, visit.operator, RESOLUTION, correction, visit.field("reason")
+        backend.settings, backend.executor, ctx.operator, RESOLUTION, correction, ctx.field("reason")
     )
-    return redirect_to_proposal(visit, await made)
+    return redirect_to_proposal(ctx, await made)
 
 
 ROUTES = [

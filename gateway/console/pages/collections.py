@@ -1,4 +1,4 @@
-"""Collections queues, and why an account is where it is."""
+"""Collections queues, and one account's history of decisions."""
 
 from gateway.collections.convergence import breaks, queries, views
 from gateway.collections.segmentation import explanation, history, queues
@@ -13,40 +13,41 @@ from gateway.storage.database import Database
 _ROLES = (OperatorRole.SUPPORT,)
 
 
-def _store(visit: RequestContext) -> Database:
-    if (store := visit.backend.replicas.collections) is None:
+def _store(ctx: RequestContext) -> Database:
+    if (store := ctx.backend.replicas.collections) is None:
         raise Refusal(None, "The console's settings have no [collections] section.", status=404)
     return store
 
 
-async def show_queue(visit: RequestContext) -> PageView:
-    store, name = _store(visit), visit.query.get("queue", QUEUES[0])
-    page = await queues.queue_page(store, name, PAGE_ROWS, visit.query.get("from"))
+async def show_queue(ctx: RequestContext) -> PageView:
+    store, name = _store(ctx), ctx.query.get("queue", QUEUES[0])
+    page = await queues.queue_page(store, name, PAGE_ROWS, ctx.query.get("from"))
     accounts = [each.account_id for each in page.data]
-    sight = await breaks.sight_of(store, visit.backend.books_replica, accounts)
-    chase = await views.chase_views(store, accounts, visit.now_ms, sight)
-    more = page.next and visit.url("/collections", queue=name, **{"from": page.next})
+    sight = await breaks.sight_of(store, ctx.backend.books_replica, accounts)
+    chase = await views.chase_views(store, accounts, ctx.now_ms, sight)
+    more = page.next and ctx.url("/collections", queue=name, **{"from": page.next})
     return PageView("queue.html", {"queues": QUEUES, "name": name, "page": page, "chase": chase, "more": more})
 
 
-async def look_up(visit: RequestContext) -> Redirection:
-    await history.record_of(_store(visit), account := visit.field("account").upper())
-    return Redirection(location=visit.url("/collections/{id}", account))
+async def look_up(ctx: RequestContext) -> Redirection:
+    await history.record_of(_store(ctx), account := ctx.field("account").upper())
+    return Redirection(location=ctx.url("/collections/{id}", account))
 
 
-async def show_account(visit: RequestContext) -> PageView:
-    store, name = _store(visit), visit.subject
-    policy = queries.policy_of(required(visit.backend.settings.collections, "collections"))
-    story = await explanation.explain(store, name)
-    sight = await breaks.sight_of(store, visit.backend.books_replica, [name])
-    periods = await views.period_views(store, policy, Clock(visit.now_ms - real_ms()), sight, name)
-    chase = (await views.chase_views(store, [name], visit.now_ms, sight))[name]
-    deciding = {each.entry for each in story.decisions}
-    moments = [(each.decided_at, each.seq, each, None) for each in story.decisions]
-    idle = [(each.received_at, each.entry, None, each) for each in story.updates if each.entry not in deciding]
+async def show_account(ctx: RequestContext) -> PageView:
+    store, name = _store(ctx), ctx.subject
+    policy = queries.policy_of(required(ctx.backend.settings.collections, "collections"))
+    explained = await explanation.explain(store, name)
+    sight = await breaks.sight_of(store, ctx.backend.books_replica, [name])
+    periods = await views.period_views(store, policy, Clock(ctx.now_ms - real_ms()), sight, name)
+    chase = (await views.chase_views(store, [name], ctx.now_ms, sight))[name]
+    deciding = {each.entry for each in explained.decisions}
+    moments = [(each.decided_at, each.seq, each, None) for each in explained.decisions]
+    idle = [(each.received_at, each.entry, None, each) for each in explained.updates if each.entry not in deciding]
     latest = sorted([*moments, *idle], key=lambda each: each[:2], reverse=True)
     return PageView(
-        "debtor.html", {"story": story, "periods": periods, "chase": chase, "moments": latest, "most": 4 * PAGE_ROWS}
+        "debtor.html",
+        {"explanation": explained, "periods": periods, "chase": chase, "moments": latest, "most": 4 * PAGE_ROWS},
     )
 
 

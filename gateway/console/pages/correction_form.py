@@ -1,4 +1,4 @@
-"""The rows of a form in which an operator enters a correction."""
+"""The debit and credit rows of the form in which an operator enters a correction."""
 
 from gateway.books.corrections.parsing import parse_lines
 from gateway.books.ledger.chart_of_accounts import CHART
@@ -8,17 +8,17 @@ from gateway.events.approvals import CorrectionLine
 ROWS = 6  # a longer correction is made with the command
 
 
-def account_choices(visit: RequestContext) -> list[str]:
+def account_choices(ctx: RequestContext) -> list[str]:
     """A merchant's accounts end in a colon, after which its id is typed."""
-    endings = {"platform": [""], "merchant": [":"], "provider": [f":{name}" for name in visit.backend.providers]}
+    endings = {"platform": [""], "merchant": [":"], "provider": [f":{name}" for name in ctx.backend.providers]}
     usable = (name for name in CHART if name not in ("break", "merchant_receivable"))
     return [name + ending for name in usable for ending in endings[CHART[name].kept_for]]
 
 
-def typed_lines(visit: RequestContext, currency: str) -> tuple[CorrectionLine, ...]:
+def typed_lines(ctx: RequestContext, currency: str) -> tuple[CorrectionLine, ...]:
     sides: dict[str, list[str]] = {"debit": [], "credit": []}
     for row in range(ROWS):
-        account, amounts = visit.field(f"account{row}"), {side: visit.field(f"{side}{row}") for side in sides}
+        account, amounts = ctx.field(f"account{row}"), {side: ctx.field(f"{side}{row}") for side in sides}
         if account and not any(amounts.values()):
             sides["debit"].append(account)  # which is refused for having no amount
         for side, amount in amounts.items():

@@ -1,4 +1,4 @@
-"""The overview."""
+"""The overview: attempts, approval rates, latency, posting lag and open breaks."""
 
 import asyncio
 from typing import Any
@@ -13,24 +13,24 @@ from gateway.operators.operator import OperatorRole
 WINDOWS = {"hour": (120_000, 30), "day": (3_600_000, 24), "week": (6 * 3_600_000, 28)}  # a step, and how many
 
 
-async def show_overview(visit: RequestContext) -> PageView:
-    window, backend = visit.query.get("window", "hour"), visit.backend
-    span, books, shards = Span.ending(visit.now_ms, *WINDOWS[window]), backend.books_replica, backend.replicas.shards
+async def show_overview(ctx: RequestContext) -> PageView:
+    window, backend = ctx.query.get("window", "hour"), ctx.backend
+    span, books, shards = Span.ending(ctx.now_ms, *WINDOWS[window]), backend.books_replica, backend.replicas.shards
     readings = {
-        "traffic": read_panel("a payment shard", _traffic(visit, window, span)),
-        "processing": read_panel("a payment shard", _processing(visit)),
+        "traffic": read_panel("a payment shard", _traffic(ctx, window, span)),
+        "processing": read_panel("a payment shard", _processing(ctx)),
         "unposted": read_panel("the books' store, or a payment shard,", backlogs.unposted(books, shards)),
-        "lag": read_panel("the books' store", _lag(visit, span)),
-        "breaks": read_panel("the books' store", _breaks(visit)),
+        "lag": read_panel("the books' store", _lag(ctx, span)),
+        "breaks": read_panel("the books' store", _breaks(ctx)),
     }
     found = dict(zip(readings, await asyncio.gather(*readings.values()), strict=True))
     return PageView(
-        "overview.html", found | {"window": window, "in_finance": OperatorRole.FINANCE in visit.operator.roles}
+        "overview.html", found | {"window": window, "in_finance": OperatorRole.FINANCE in ctx.operator.roles}
     )
 
 
-async def _traffic(visit: RequestContext, window: str, span: Span) -> dict[str, Any]:
-    found = await visit.backend.recent.get(window, lambda: traffic(visit.backend.replicas.shards, span))
+async def _traffic(ctx: RequestContext, window: str, span: Span) -> dict[str, Any]:
+    found = await ctx.backend.report_cache.get(window, lambda: traffic(ctx.backend.replicas.shards, span))
     times, steps = charts.times(found.span), found.steps
     approvals = {name: [each.approval_percent for each in its] for name, its in steps.items()}
     latencies = {name: [each.latency_ms(95) for each in its] for name, its in steps.items()}
@@ -42,21 +42,21 @@ async def _traffic(visit: RequestContext, window: str, span: Span) -> dict[str, 
     }
 
 
-async def _processing(visit: RequestContext) -> dict[str, Any]:
-    found = await backlogs.processing(visit.backend.replicas.shards, visit.now_ms)
+async def _processing(ctx: RequestContext) -> dict[str, Any]:
+    found = await backlogs.processing(ctx.backend.replicas.shards, ctx.now_ms)
     return {"found": found, "chart": charts.bars({"Payments": list(found.by_age.values())}, list(found.by_age))}
 
 
-async def _lag(visit: RequestContext, span: Span) -> charts.Chart:
-    worst = await backlogs.posting_lag(visit.backend.books_replica, span)
+async def _lag(ctx: RequestContext, span: Span) -> charts.Chart:
+    worst = await backlogs.posting_lag(ctx.backend.books_replica, span)
     return charts.lines({"Longest wait": worst}, charts.times(span), charts.duration)
 
 
-async def _breaks(visit: RequestContext) -> dict[str, Any]:
+async def _breaks(ctx: RequestContext) -> dict[str, Any]:
     """The bars are counts, since their heights would give masked amounts away."""
-    books = visit.backend.books_replica
-    bands = await backlogs.breaks_by_age(books, visit.now_ms)
-    totals = await register.open_totals(books, visit.now_ms, visit.backend.settings.breaks)
+    books = ctx.backend.books_replica
+    bands = await backlogs.breaks_by_age(books, ctx.now_ms)
+    totals = await register.open_totals(books, ctx.now_ms, ctx.backend.settings.breaks)
     chart = charts.bars({"Breaks": [each.count for each in bands.values()]}, list(bands))
     return {"bands": bands, "totals": totals, "chart": chart}
 

@@ -1,4 +1,4 @@
-"""Payment search, and one payment's story."""
+"""Payment search, and one payment's timeline."""
 
 from datetime import UTC, date, datetime, time
 from typing import Any
@@ -18,21 +18,21 @@ _ROLES = (OperatorRole.SUPPORT, OperatorRole.FINANCE)
 _FIRST_DAY, _LAST_DAY = date(2000, 1, 1), date(2300, 1, 1)  # ids hold no later time
 
 
-async def search_payments(visit: RequestContext) -> PageView:
-    query, values = visit.query, {}
+async def search_payments(ctx: RequestContext) -> PageView:
+    query, values = ctx.query, {}
     try:
-        found = await search(visit.backend.replicas, _parse_filter(visit), query.get("from"), PAGE_ROWS)
+        found = await search(ctx.backend.replicas, _parse_filter(ctx), query.get("from"), PAGE_ROWS)
     except Mistyped as refusal:
         found, values = Found([], None, []), {"problem": str(refusal)}
-    names = await merchant_names(visit.backend.control, [each.intent.merchant for each in found.rows])
-    more = found.next and visit.url("/payments", **{**query, "from": found.next})
+    names = await merchant_names(ctx.backend.control, [each.intent.merchant for each in found.rows])
+    more = found.next and ctx.url("/payments", **{**query, "from": found.next})
     return PageView("payments.html", values | {"found": found, "names": names, "more": more, "statuses": list(Status)})
 
 
-def _parse_filter(visit: RequestContext) -> Wanted:
-    query, amount, until_s = visit.query, None, None
+def _parse_filter(ctx: RequestContext) -> Wanted:
+    query, amount, until_s = ctx.query, None, None
     if typed := query.get("amount"):
-        if visit.elevation is None:
+        if ctx.elevation is None:
             raise Mistyped("A search by amount shows what a payment's amount is. Elevate first.")
         number, _, code = typed.rpartition(" ")
         if not number:
@@ -47,10 +47,10 @@ def _parse_filter(visit: RequestContext) -> Wanted:
     return Wanted(query.get("term", ""), query.get("status", ""), amount, until_s)
 
 
-async def show_payment(visit: RequestContext) -> PageView:
-    case = await open_case(visit.backend.replicas, visit.subject)
-    story = await tell(case)
-    data: dict[str, Any] = {name: section.data for name, section in story.sections.items()}
+async def show_payment(ctx: RequestContext) -> PageView:
+    case = await open_case(ctx.backend.replicas, ctx.subject)
+    explanation = await tell(case)
+    data: dict[str, Any] = {name: section.data for name, section in explanation.sections.items()}
     moments: list[tuple[str, str, object]] = [(iso(record.at_ms), "record", record) for record in case.records]
     moments += [(each["received"], "callback", each) for each in data["callbacks"] or () if each["received"]]
     moments += [(iso(each.fact.at_ms), "posting", each) for each in (data["ledger"] or {}).get("transactions", ())]
@@ -58,12 +58,17 @@ async def show_payment(visit: RequestContext) -> PageView:
     moments += [(iso(each.opened_ms), "break", each) for each in data["breaks"] or ()]
     if settled := data["settlement"]:
         moments += [(iso(created_ms(line.run)), "line", line) for line in settled.lines]
-    carriers = {each.payout.id: each.payout for each in data["payout"] or () if each.payout}
-    moments += [(iso(created_ms(name)), "payout", each) for name, each in carriers.items()]
+    payouts = {each.payout.id: each.payout for each in data["payout"] or () if each.payout}
+    moments += [(iso(created_ms(name)), "payout", each) for name, each in payouts.items()]
     merchant = case.payment.intent.merchant
-    values = {"payment": case.payment, "story": story, "data": data, "moments": sorted(moments, key=lambda m: m[0])}
+    values = {
+        "payment": case.payment,
+        "explanation": explanation,
+        "data": data,
+        "moments": sorted(moments, key=lambda m: m[0]),
+    }
     return PageView(
-        "payment.html", values | {"merchant": (await merchant_names(visit.backend.control, [merchant])).get(merchant)}
+        "payment.html", values | {"merchant": (await merchant_names(ctx.backend.control, [merchant])).get(merchant)}
     )
 
 

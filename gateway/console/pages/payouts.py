@@ -19,14 +19,14 @@ from gateway.console.request_context import (
 from gateway.inspection.search import merchant_names, merchants_called
 
 
-async def list_payouts(visit: RequestContext) -> PageView:
-    control, query = visit.backend.control, visit.query
+async def list_payouts(ctx: RequestContext) -> PageView:
+    control, query = ctx.backend.control, ctx.query
     merchant = (term := query.get("term")) and next(iter(await merchants_called(control, term)), term)
     status = cast(operator_queries.SummaryStatus | None, query.get("status"))
-    books = visit.backend.whole_books_replica  # which plans for these very filters, and so uses a merchant's index
+    books = ctx.backend.bulk_books_replica  # which plans for these very filters, and so uses a merchant's index
     async with time_limit():
         found = await operator_queries.list_payouts(books, PAGE_ROWS + 1, merchant, status, query.get("from"))
-    rows, more = visit.paged(found, "/payouts", lambda each: each.id)
+    rows, more = ctx.paged(found, "/payouts", lambda each: each.id)
     names = await merchant_names(control, [each.merchant for each in rows])
     return PageView(
         "payouts.html",
@@ -34,49 +34,49 @@ async def list_payouts(visit: RequestContext) -> PageView:
     )
 
 
-async def list_holds(visit: RequestContext) -> PageView:
-    books, offset = visit.backend.books_replica, int(visit.query.get("from", 0))
+async def list_holds(ctx: RequestContext) -> PageView:
+    books, offset = ctx.backend.books_replica, int(ctx.query.get("from", 0))
     holds, held = (
         await review_queue.list_open_holds(books, limit=PAGE_ROWS + 1, offset=offset),
         await review_queue.count_open_holds(books),
     )
-    rows, more = visit.paged(holds, "/screening", lambda _: offset + PAGE_ROWS)
-    names = await merchant_names(visit.backend.control, [each.payout.merchant for each in rows])
+    rows, more = ctx.paged(holds, "/screening", lambda _: offset + PAGE_ROWS)
+    names = await merchant_names(ctx.backend.control, [each.payout.merchant for each in rows])
     values = {"rows": rows, "more": more, "names": names, "held": held, "overdue_ms": review_queue.OVERDUE_MS}
     return PageView("screening.html", values | {"sanctions": await lists.latest_list(books)})
 
 
-async def show_payout(visit: RequestContext) -> PageView:
-    control, story = visit.backend.control, await operator_queries.payout_history(visit.backend.books, visit.subject)
-    names = await merchant_names(control, [story.payout.merchant])
+async def show_payout(ctx: RequestContext) -> PageView:
+    control, history = ctx.backend.control, await operator_queries.payout_history(ctx.backend.books, ctx.subject)
+    names = await merchant_names(control, [history.payout.merchant])
     return PageView(
         "payout.html",
         {
-            "story": story,
+            "history": history,
             "names": names,
             "team": [review_queue.DEFAULT_OWNER, *await operator_actions.finance_team(control)],
         },
     )
 
 
-async def assign(visit: RequestContext) -> Redirection:
-    backend, owner = visit.backend, visit.field("owner")
-    await operator_actions.assign_payout(backend.control, backend.books, visit.operator, visit.subject, owner)
+async def assign(ctx: RequestContext) -> Redirection:
+    backend, owner = ctx.backend, ctx.field("owner")
+    await operator_actions.assign_payout(backend.control, backend.books, ctx.operator, ctx.subject, owner)
     return Redirection(f"This payout is now with {owner}.")
 
 
-async def release(visit: RequestContext) -> Redirection:
-    executor = visit.backend.executor
-    content = await review_queue.build_release(executor.books, visit.subject, lasting=bool(visit.field("lasting")))
+async def release(ctx: RequestContext) -> Redirection:
+    executor = ctx.backend.executor
+    content = await review_queue.build_release(executor.books, ctx.subject, lasting=bool(ctx.field("lasting")))
     return redirect_to_proposal(
-        visit, await executor.propose(visit.operator, review_queue.RELEASE, content, visit.field("reason"))
+        ctx, await executor.propose(ctx.operator, review_queue.RELEASE, content, ctx.field("reason"))
     )
 
 
-async def cancel(visit: RequestContext) -> Redirection:
-    executor = visit.backend.executor
+async def cancel(ctx: RequestContext) -> Redirection:
+    executor = ctx.backend.executor
     await operator_actions.cancel_payout(
-        executor.control, executor.books, visit.operator, visit.subject, visit.field("why"), visit.now_ms
+        executor.control, executor.books, ctx.operator, ctx.subject, ctx.field("why"), ctx.now_ms
     )
     return Redirection("Canceled. Its amount goes back to the merchant's balance.")
 

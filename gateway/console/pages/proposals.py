@@ -1,4 +1,4 @@
-"""Proposals: those that wait, making one, and deciding one."""
+"""Proposals: listing, making, approving and rejecting them."""
 
 import msgspec
 
@@ -27,30 +27,28 @@ from gateway.operators.proposals import Proposal
 from gateway.payments.routing.registry import PolicyActivation, activation_kind
 
 
-def redirect_to_proposal(visit: RequestContext, proposal: Proposal) -> Redirection:
+def redirect_to_proposal(ctx: RequestContext, proposal: Proposal) -> Redirection:
     return Redirection(
-        "Proposed. Send this page's address to whoever will approve it.", visit.url("/proposals/{id}", proposal.id)
+        "Proposed. Send this page's address to whoever will approve it.", ctx.url("/proposals/{id}", proposal.id)
     )
 
 
-async def list_proposals(visit: RequestContext) -> PageView:
-    pending, before = "decided" not in visit.query, visit.query.get("from", "~")
-    found = await proposals.page_of_proposals(
-        visit.backend.control, visit.operator.roles, pending, before, PAGE_ROWS + 1
-    )
-    rows, more = visit.paged(found, "/proposals", lambda each: each.id)
+async def list_proposals(ctx: RequestContext) -> PageView:
+    pending, before = "decided" not in ctx.query, ctx.query.get("from", "~")
+    found = await proposals.page_of_proposals(ctx.backend.control, ctx.operator.roles, pending, before, PAGE_ROWS + 1)
+    rows, more = ctx.paged(found, "/proposals", lambda each: each.id)
     return PageView("proposals.html", {"rows": rows, "more": more, "pending": pending})
 
 
-async def _find(visit: RequestContext) -> Proposal:
-    async with visit.backend.control.connection() as connection:
-        proposal = await proposals.find(connection, visit.subject)
-    visit.operator.require(proposal.role)
+async def _find(ctx: RequestContext) -> Proposal:
+    async with ctx.backend.control.connection() as connection:
+        proposal = await proposals.find(connection, ctx.subject)
+    ctx.operator.require(proposal.role)
     return proposal
 
 
-async def show_proposal(visit: RequestContext) -> PageView:
-    backend, proposal = visit.backend, await _find(visit)
+async def show_proposal(ctx: RequestContext) -> PageView:
+    backend, proposal = ctx.backend, await _find(ctx)
     kind, is_money = (
         proposals.verified_kind(proposal, operator_actions.proposal_kinds(backend.settings)),
         operator_actions.concerns_money(proposal),
@@ -58,7 +56,7 @@ async def show_proposal(visit: RequestContext) -> PageView:
     has_effect = is_money and proposal.status == "approved"
     values = {
         "it": proposal,
-        "readable": not is_money or visit.elevation is not None,
+        "readable": not is_money or ctx.elevation is not None,
         "words": kind.describe(proposal) if kind.describe else msgspec.json.format(proposal.content),
         "effect": await read_panel("the books' store", operator_actions.describe_effect(backend.books, proposal))
         if has_effect
@@ -68,39 +66,37 @@ async def show_proposal(visit: RequestContext) -> PageView:
     return PageView("proposal.html", values)
 
 
-async def approve(visit: RequestContext) -> PageView | Redirection:
-    if operator_actions.concerns_money(proposal := await _find(visit)) and visit.elevation is None:
+async def approve(ctx: RequestContext) -> PageView | Redirection:
+    if operator_actions.concerns_money(proposal := await _find(ctx)) and ctx.elevation is None:
         raise Refusal(None, "Elevate first, so that you can read what you are approving.", status=403)
-    _, effect = await operator_actions.approve(visit.backend.settings, visit.backend.control, visit.operator, proposal)
+    _, effect = await operator_actions.approve(ctx.backend.settings, ctx.backend.control, ctx.operator, proposal)
     return PageView("approved.html", {"effect": effect}) if effect.values else Redirection("Approved, and carried out.")
 
 
-async def reject(visit: RequestContext) -> Redirection:
-    await proposals.reject(visit.backend.control, visit.operator, visit.subject, visit.field("reason"))
+async def reject(ctx: RequestContext) -> Redirection:
+    await proposals.reject(ctx.backend.control, ctx.operator, ctx.subject, ctx.field("reason"))
     return Redirection("Rejected.")
 
 
-async def show_form(visit: RequestContext) -> PageView:
-    values = {"which": visit.query.get("which", "adjustment"), "cash_kinds": corrections.CASH_KINDS}
+async def show_form(ctx: RequestContext) -> PageView:
+    values = {"which": ctx.query.get("which", "adjustment"), "cash_kinds": corrections.CASH_KINDS}
     return PageView(
-        "propose.html", values | {"accounts": correction_form.account_choices(visit), "rows": correction_form.ROWS}
+        "propose.html", values | {"accounts": correction_form.account_choices(ctx), "rows": correction_form.ROWS}
     )
 
 
-async def submit_correction(visit: RequestContext) -> Redirection:
-    backend, kind, currency = visit.backend, visit.field("kind"), parse_currency(visit.field("currency"))
+async def submit_correction(ctx: RequestContext) -> Redirection:
+    backend, kind, currency = ctx.backend, ctx.field("kind"), parse_currency(ctx.field("currency"))
     if kind in corrections.CASH_KINDS:
-        correction = cash_correction(kind, currency, parse_amount(visit.field("amount"), currency))
+        correction = cash_correction(kind, currency, parse_amount(ctx.field("amount"), currency))
     else:
-        kind, correction = corrections.ADJUSTMENT, Correction(currency, correction_form.typed_lines(visit, currency))
-    made = propose_correction(
-        backend.settings, backend.executor, visit.operator, kind, correction, visit.field("reason")
-    )
-    return redirect_to_proposal(visit, await made)
+        kind, correction = corrections.ADJUSTMENT, Correction(currency, correction_form.typed_lines(ctx, currency))
+    made = propose_correction(backend.settings, backend.executor, ctx.operator, kind, correction, ctx.field("reason"))
+    return redirect_to_proposal(ctx, await made)
 
 
-async def submit_account(visit: RequestContext) -> Redirection:
-    executor, field = visit.backend.executor, visit.field
+async def submit_account(ctx: RequestContext) -> Redirection:
+    executor, field = ctx.backend.executor, ctx.field
     try:
         given = parse_account(
             field("holder"),
@@ -116,7 +112,7 @@ async def submit_account(visit: RequestContext) -> Redirection:
         executor.books, await find_merchant(executor.control, field("merchant")), given
     )
     return redirect_to_proposal(
-        visit, await executor.propose(visit.operator, settlement_accounts.SET_ACCOUNT, change, field("reason"))
+        ctx, await executor.propose(ctx.operator, settlement_accounts.SET_ACCOUNT, change, field("reason"))
     )
 
 

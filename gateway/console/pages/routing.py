@@ -22,9 +22,9 @@ def _text(version: PolicyVersion) -> str:
     return msgspec.yaml.encode(orjson.loads(version.body)).decode()
 
 
-async def show_routing(visit: RequestContext) -> PageView:
-    providers = visit.backend.providers
-    async with visit.backend.control.transaction() as connection:
+async def show_routing(ctx: RequestContext) -> PageView:
+    providers = ctx.backend.providers
+    async with ctx.backend.control.transaction() as connection:
         now, stored = await registry.read_active(connection, providers), await registry.list_policies(connection)
     rails = {name: each.capabilities.rail for name, each in providers.items()} | dict.fromkeys(
         now.drained - providers.keys(), ""
@@ -32,30 +32,30 @@ async def show_routing(visit: RequestContext) -> PageView:
     return PageView("routing.html", {"now": now, "rails": rails, "stored": stored[::-1][:PAGE_ROWS]})
 
 
-async def show_policy(visit: RequestContext) -> PageView:
-    async with visit.backend.control.transaction() as connection:
-        active = (await registry.read_active(connection, visit.backend.providers)).version
-        version = await registry.find(connection, visit.subject)
+async def show_policy(ctx: RequestContext) -> PageView:
+    async with ctx.backend.control.transaction() as connection:
+        active = (await registry.read_active(connection, ctx.backend.providers)).version
+        version = await registry.find(connection, ctx.subject)
     changes = list(difflib.unified_diff(_text(active).splitlines(), _text(version).splitlines(), lineterm=""))[2:]
     # Weights and prices are settings. Only a policy that names merchants holds anything to mask.
-    readable = visit.elevation is not None or not any("acct_" in each.body for each in (active, version))
+    readable = ctx.elevation is not None or not any("acct_" in each.body for each in (active, version))
     values = {"version": version, "is_active": version.id == active.id, "readable": readable}
     return PageView("policy.html", values | {"text": _text(version), "changes": changes})
 
 
-async def propose(visit: RequestContext) -> Redirection:
-    backend = visit.backend
+async def propose(ctx: RequestContext) -> Redirection:
+    backend = ctx.backend
     try:
-        version = read_policy(visit.form.get("policy", "").encode(), backend.providers)
+        version = read_policy(ctx.form.get("policy", "").encode(), backend.providers)
     except PolicyError as error:
         raise Mistyped(str(error)) from None
-    made = registry.propose(backend.control, visit.operator, version, backend.providers, visit.field("reason"))
-    return redirect_to_proposal(visit, await made)
+    made = registry.propose(backend.control, ctx.operator, version, backend.providers, ctx.field("reason"))
+    return redirect_to_proposal(ctx, await made)
 
 
-async def set_drained(visit: RequestContext, *, drained: bool) -> Redirection:
-    backend, provider = visit.backend, visit.subject
-    await registry.set_drained(backend.control, visit.operator, provider, visit.field("reason"), drained=drained)
+async def set_drained(ctx: RequestContext, *, drained: bool) -> Redirection:
+    backend, provider = ctx.backend, ctx.subject
+    await registry.set_drained(backend.control, ctx.operator, provider, ctx.field("reason"), drained=drained)
     return Redirection(f"{provider} is {'drained' if drained else 'in service'}, on every worker within five seconds.")
 
 

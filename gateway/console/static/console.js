@@ -1,4 +1,4 @@
-// Passkeys, and the little that a page cannot do by itself. Every page but the two doors works without this.
+// Passkeys, and the little that a page cannot do by itself. Every page but sign-in and enrolment works without this.
 "use strict";
 
 const bytes = (text) => Uint8Array.from(atob(text.replaceAll("-", "+").replaceAll("_", "/")), (c) => c.charCodeAt(0));
@@ -22,11 +22,11 @@ async function usePasskey(link) {
   await send("/passkey/finish", { link, challenge, answer: { id: made.id, rawId: made.id, type: made.type, response } });
 }
 
-const door = document.querySelector("[data-passkey]");
-door?.addEventListener("click", async () => {
+const passkeyButton = document.querySelector("[data-passkey]");
+passkeyButton?.addEventListener("click", async () => {
   const problem = document.querySelector("#problem");
-  const enrolling = door.dataset.passkey === "enrol";
-  door.disabled = problem.hidden = true;
+  const enrolling = passkeyButton.dataset.passkey === "enrol";
+  passkeyButton.disabled = problem.hidden = true;
   try {
     if (!window.PublicKeyCredential) throw new Error("This browser offers no passkeys at this address.");
     if (enrolling && !location.hash.slice(1)) throw new Error("This link is cut short. Copy all of it, past the #.");
@@ -35,7 +35,7 @@ door?.addEventListener("click", async () => {
     else location.reload();
   } catch (error) {
     problem.textContent = error.name === "NotAllowedError" ? "No passkey was used. Try again." : error.message;
-    door.disabled = problem.hidden = false;
+    passkeyButton.disabled = problem.hidden = false;
   }
 });
 
