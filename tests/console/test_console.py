@@ -93,19 +93,19 @@ def test_a_printed_link_works_once_and_the_address_leads_to_the_host_name(own, p
 
 
 def test_a_passkeys_answer_must_be_verified_fresh_and_for_this_origin(own, passkeys):
-    seat = ConsoleClient(own.info["console"], passkeys[0])
-    good, stranger = seat.message(), ConsoleClient(seat.origin).message()
+    client = ConsoleClient(own.info["console"], passkeys[0])
+    good, stranger = client.message(), ConsoleClient(client.origin).message()
     stranger["answer"] |= {name: good["answer"][name] for name in ("id", "rawId")}
-    for message in (seat.message(verified=False), seat.message(origin="http://localhost:1"), stranger):
-        assert seat.finish(message).status_code == 403
-    assert seat.finish(good | {"answer": {"id": 5}}).status_code == 403
-    assert seat.get("/").status == 401
-    assert [seat.finish(good).status_code for _ in range(2)] == [200, 403]
+    for message in (client.message(verified=False), client.message(origin="http://localhost:1"), stranger):
+        assert client.finish(message).status_code == 403
+    assert client.finish(good | {"answer": {"id": 5}}).status_code == 403
+    assert client.get("/").status == 401
+    assert [client.finish(good).status_code for _ in range(2)] == [200, 403]
 
 
-def test_a_masked_page_holds_no_amount_identifier_or_merchants_word(own, business, one):
-    story = one.get("/payments").submit("Search", term=business.paid.id).follow("/payments/")
-    pages = [*one.crawl().values(), story, one.get("/payments").submit("Search", term=HOSTILE)]
+def test_a_masked_page_holds_no_amount_identifier_or_merchants_text(own, business, one):
+    timeline = one.get("/payments").submit("Search", term=business.paid.id).follow("/payments/")
+    pages = [*one.crawl().values(), timeline, one.get("/payments").submit("Search", term=HOSTILE)]
     assert {page.status for page in pages} == {200}
     read = {action for (action,) in own.sql("control", "SELECT action FROM audit_trail")}
     assert {f"read.{each.name}" for each in ROUTES if each.method == "GET"} - read == {"read.proposal"}
@@ -113,13 +113,13 @@ def test_a_masked_page_holds_no_amount_identifier_or_merchants_word(own, busines
         assert not WHOLE_ID.search(page.source + page.url) and not AMOUNT.search(page.text), page.text
         for secret in ("Zanzibar", "Blocked Trading", "873.13", "48.71", "926.53", DEBTOR, "GB17", "127.0.0.1"):
             assert secret.lower() not in page.source.lower(), (secret, page.text)
-    assert f"pi_••••{business.paid.id[-4:]}" in story.text
+    assert f"pi_••••{business.paid.id[-4:]}" in timeline.text
 
 
 def test_elevation_unmasks_one_session_for_its_time_and_each_read_names_the_case(own, business, one, passkeys):
     assert "A case reference is" in one.get("/").submit("Elevate", case=" ").text
     assert "up to 60 minutes" in one.get("/").submit("Elevate", case="CASE-7", **{"for": "2h"}).text
-    story = (
+    timeline = (
         one.elevated("CASE-7").get("/payments").submit("Search", term=business.paid.latest_charge).follow("/payments/")
     )
     for said in (
@@ -131,11 +131,11 @@ def test_elevation_unmasks_one_session_for_its_time_and_each_read_names_the_case
         "1,496.93 USD booked on",
         "In a payout",
     ):
-        assert said in story.text
+        assert said in timeline.text
     assert ("operator1", business.paid.id, {"case": "CASE-7"}) in trail(own, "read.payment")
-    assert "873.13" not in ConsoleClient(one.origin, passkeys[0]).enter().get(story.url).source
+    assert "873.13" not in ConsoleClient(one.origin, passkeys[0]).enter().get(timeline.url).source
     own.sql("control", "UPDATE elevations SET expires_ms = expires_ms - 15 * 60000")
-    assert "873.13" not in one.get(story.url).source
+    assert "873.13" not in one.get(timeline.url).source
     assert trail(own, "read.payment")[-1] == ("operator1", business.paid.id, {"case": None})
 
 
@@ -215,14 +215,14 @@ def test_two_operators_clear_a_break_in_chromium(own, business, files, chromium)
 
 
 def test_hostile_text_stays_text_on_every_page_in_chromium(own, business, files, one, chromium):
-    story = one.elevated().get("/payments").submit("Search", term=business.paid.id).follow("/payments/")
-    pages = {story.url: story} | {page.url: page for page in one.crawl(each_kind=2).values()}
+    timeline = one.elevated().get("/payments").submit("Search", term=business.paid.id).follow("/payments/")
+    pages = {timeline.url: timeline} | {page.url: page for page in one.crawl(each_kind=2).values()}
     assert not any(page.tree.xpath("//img | //body//script | //*[@style or @onerror]") for page in pages.values())
     telling = {page.tree.findtext(".//title"): url for url, page in pages.items() if "Zanzibar" in page.text}
     assert len(telling) >= 9
     with enrolled(chromium, new_link(own, files[0])) as (tab, noticed):
         elevate(tab)
-        for url in (story.url, *telling.values()):
+        for url in (timeline.url, *telling.values()):
             tab.goto(url)
             assert "<script>alert(2)</script>" in tab.locator("main").text_content() or "Payments" in tab.title()
         assert noticed == []
@@ -236,8 +236,8 @@ def test_money_needs_two_elevated_operators_whatever_is_posted(own, business, on
     made = form.submit("Propose", kind="books.top_up", currency="USD", amount="12.50", reason="a float")
     approval = two.elevated().get(made.url).tree.xpath("//form[contains(@action, '/approve')]/@action")[0]
     masked = two.get("/").submit("Mask again")
-    for seat, page, refusal in ((one, made, "a different operator must approve"), (two, masked, "Elevate first")):
-        assert refusal in seat.post(approval, {"token": page.tree.xpath("//*[@name='token']/@value")[0]}).text
+    for client, page, refusal in ((one, made, "a different operator must approve"), (two, masked, "Elevate first")):
+        assert refusal in client.post(approval, {"token": page.tree.xpath("//*[@name='token']/@value")[0]}).text
     assert "12.50" not in two.get(made.url).source
     assert "Rejected" in two.get(made.url).submit("Reject", reason="not yet").text
 
@@ -310,7 +310,7 @@ def _address(stack, route):
 
 
 def test_every_action_needs_this_sessions_token_and_this_origin(own, one, two):
-    ours, theirs = (seat.get("/account").tree.xpath("//*[@name='token']/@value")[0] for seat in (one, two))
+    ours, theirs = (client.get("/account").tree.xpath("//*[@name='token']/@value")[0] for client in (one, two))
     [(before,)] = own.sql("control", "SELECT count(*) FROM audit_trail")
     for route in (each for each in ROUTES if each.method == "POST"):
         path = _address(own, route)
@@ -332,20 +332,20 @@ def test_every_route_checks_the_role_and_a_removed_operator_is_out_at_once(own, 
         .tree.findtext(".//pre")
     )
     own.cli("operators", "enrol", "--out", tmp_path / "new", input=f"{proposed['code']} {code}")
-    seat = ConsoleClient(two.origin).enter(new_link(own, tmp_path / "new")).elevated()
-    token = {"token": seat.get("/").tree.xpath("//*[@name='token']/@value")[0]}
-    assert {re.sub(r"\?.*", "", path) for path in seat.crawl()} == {"/", "/account", "/proposals"}
+    client = ConsoleClient(two.origin).enter(new_link(own, tmp_path / "new")).elevated()
+    token = {"token": client.get("/").tree.xpath("//*[@name='token']/@value")[0]}
+    assert {re.sub(r"\?.*", "", path) for path in client.crawl()} == {"/", "/account", "/proposals"}
     guarded = [each for each in ROUTES if "merchants" not in each.roles]
     assert {each.path.split("/")[1] for each in ROUTES if each not in guarded} == {
         *("", "account", "elevate", "mask", "sign-out", "proposals")
     }
     for route in guarded:
-        answer = seat.get(_address(own, route)) if route.method == "GET" else seat.post(_address(own, route), token)
+        answer = client.get(_address(own, route)) if route.method == "GET" else client.post(_address(own, route), token)
         assert answer.status == 403 and "which newcomer lacks" in answer.text
     assert len(trail(own, "console.refused")) == len(guarded)
-    assert seat.get(two.get("/proposals").follow("/proposals?", "Decided").follow("/proposals/").url).status == 403
+    assert client.get(two.get("/proposals").follow("/proposals?", "Decided").follow("/proposals/").url).status == 403
     own.cli("operators", "remove", "newcomer", "--as", files[0])
-    assert (seat.get("/").status, seat.finish(seat.message()).status_code) == (401, 403)
+    assert (client.get("/").status, client.finish(client.message()).status_code) == (401, 403)
 
 
 async def test_the_consoles_own_login_can_write_no_projection_and_no_entry(own, business):
@@ -371,7 +371,7 @@ async def test_the_consoles_own_login_can_write_no_projection_and_no_entry(own, 
         await connection.close()
 
 
-def test_it_will_not_start_with_a_login_that_could(own, tmp_path):
+def test_the_console_refuses_to_start_with_a_login_that_could_write_a_projection(own, tmp_path):
     table = msgspec.toml.decode(own.config.read_bytes())
     del table["books"]["console_url"]
     table["console"] |= {"listen": "127.0.0.1:0", "ops_listen": "127.0.0.1:0"}
@@ -391,12 +391,12 @@ def test_reports_read_the_replicas_and_one_that_is_down_fails_only_its_own_panel
     def missing(url):
         return f"{url}_gone"
 
-    story = one.get("/payments").submit("Search", term=business.paid.id).follow("/payments/").url
+    timeline = one.get("/payments").submit("Search", term=business.paid.id).follow("/payments/").url
     a_break = one.get(one.get("/breaks").links("/breaks?")[-1]).links("/breaks/")[0]
     restart_with(books=missing(own.settings.books.console_url))
     overview = one.get("/")
     assert overview.text.count("because the books' store is not answering") == 2 and "Attempts" in overview.text
-    assert "these parts are missing: ledger" in one.get(story).text and "Timeline" in one.get(story).text
+    assert "these parts are missing: ledger" in one.get(timeline).text and "Timeline" in one.get(timeline).text
     assert (one.get("/trial-balance").status, "is not answering" in one.get("/trial-balance").text) == (503, True)
     assert one.get(a_break).status == one.get("/routing").status == 200  # one acts on the store itself
 
@@ -410,6 +410,6 @@ def test_reports_read_the_replicas_and_one_that_is_down_fails_only_its_own_panel
     assert "a payment shard is not answering" in one.get("/").text and "Total" in one.get("/trial-balance").text
 
 
-def test_all_of_that_passes_the_audit(own):
+def test_everything_done_in_the_console_passes_the_audit(own):
     assert own.cli_json("audit")["violations"] == []
     assert "request failed" not in (own.dir / "logs/console.log").read_text()

@@ -1,3 +1,5 @@
+"""The console role checks its login to the books, even if the books are down when it starts."""
+
 import asyncio
 from urllib.parse import urlsplit
 

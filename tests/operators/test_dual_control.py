@@ -133,7 +133,7 @@ async def test_neither_proposer_nor_approver_alone_gets_the_new_credential(contr
         await roster.enrol(control, signer, [ours, theirs], "second")
 
 
-async def test_removing_operators_never_reopens_the_founding(control, signer):
+async def test_removing_operators_never_allows_new_founders(control, signer):
     with pytest.raises(Refusal, match="fewer than two admins"):
         await roster.remove(control, ONE, "two", "")
     await add(control, signer, "three", "admin")
@@ -172,6 +172,6 @@ async def test_even_the_owner_cannot_rewrite_the_record(control, signer, store):
 
 
 @pytest.mark.parametrize("reason", ["card 4242 4242 4242 4242", "operator_secret_abc", "\x1b[2J", "x" * 501])
-def test_what_could_never_be_taken_out_again_is_kept_out_of_the_trail(reason):
+def test_a_reason_with_a_card_number_a_secret_or_an_escape_is_kept_out_of_the_trail(reason):
     with pytest.raises(Refusal, match="A reason is"):
         audit_trail.clean_reason(reason)

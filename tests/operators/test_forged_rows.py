@@ -155,7 +155,7 @@ async def test_turning_back_the_stores_clock_revives_no_live_proposal(scene, mon
         await scene.approve(TWO, proposal.id)
 
 
-async def test_freeing_a_founders_place_in_the_table_does_not_reopen_the_founding(scene):
+async def test_freeing_a_founders_place_in_the_table_does_not_allow_a_new_founder(scene):
     await scene.edit("operators", "UPDATE operators SET founder = NULL, proposal = 'prop_0' WHERE founder = 2")
     with pytest.raises(Refusal, match="has been made once already"):
         await roster.add_founder(scene.control, scene.signer, "second-self", "credential")

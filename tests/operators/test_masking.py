@@ -41,7 +41,7 @@ def test_no_digit_of_an_amount_is_left_in_a_sentence(amount, currency, wording):
         ("'Ann Lee' isn't at https://a.example/x?y", "•••• isn't at ••••"),
     ],
 )
-def test_a_sentence_keeps_its_sense_and_loses_its_particulars(said, shown):
+def test_a_sentence_loses_its_ids_amounts_quotations_and_addresses(said, shown):
     assert mask_sentence(said.replace("CHARGE", CHARGE)) == shown.replace("MASKED", f"ch_••••{CHARGE[-4:]}")
 
 

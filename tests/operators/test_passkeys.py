@@ -99,7 +99,7 @@ async def test_a_session_cannot_be_copied_moved_or_lengthened(scene):
     assert [await scene.who(each) for each in (secret, theirs)] == [None, None]
 
 
-async def test_a_session_ends_when_it_is_left_and_after_a_shift_however_busy(scene):
+async def test_a_session_ends_when_it_is_idle_and_after_a_shift_however_busy(scene):
     left, busy = [await scene.sign_in(await scene.enrol()) for _ in range(2)]
     assert await scene.who(left, NOW + sessions.IDLE_MS) is None
     for now_ms in range(NOW, NOW + sessions.LIFETIME_MS, sessions.IDLE_MS - 1):

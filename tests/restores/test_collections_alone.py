@@ -7,7 +7,7 @@ from loadtests.harness.servers import fresh_store
 from tests.support.collections import SCHEMA
 
 
-async def test_a_store_that_is_behind_the_file_is_closed_and_its_search_index_is_given_up(postgres, tmp_path):
+async def test_a_store_that_is_behind_the_file_is_closed_and_its_search_index_is_discarded(postgres, tmp_path):
     store = await fresh_store(postgres, SCHEMA)
     settings = Settings("sandbox", collections=Collections(store, "k" * 32), watermarks_file=str(tmp_path / "marks"))
     owner = await connect(store.owner_url)

@@ -1,4 +1,4 @@
-"""A witness that is hung stops no healthy store, and a restore is neither hidden nor acted on late."""
+"""A hung witness blocks no healthy store, and a restore is neither hidden nor acted on late."""
 
 import asyncio
 import contextlib
@@ -49,7 +49,7 @@ async def test_a_frozen_process_that_holds_the_file_stops_no_command(settings, f
     assert (found.closed, found.unreachable) == (set(), set())
 
 
-async def test_a_shard_is_admitted_though_every_asker_gives_up_before_a_hung_witness(settings, frozen_file):
+async def test_a_shard_is_admitted_though_every_caller_times_out_before_a_hung_witness(settings, frozen_file):
     async def is_ready():
         with contextlib.suppress(Unavailable, TimeoutError):
             return await asyncio.wait_for(shard.value("SELECT true"), witnesses.FILE_TIMEOUT_S / 2)

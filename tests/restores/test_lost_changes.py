@@ -1,4 +1,4 @@
-"""What is applied again to a control store that has lost changes, and what a copy cannot do."""
+"""Changes that a restore of the control store lost are applied again from their copies, and a forged copy is not."""
 
 from types import SimpleNamespace
 from uuid import uuid4
@@ -116,7 +116,7 @@ async def test_the_operators_are_as_they_last_were_before_anybody_is_authenticat
     assert [each async for each in rows_are_signed(control, signer.public_keys)] == []
 
 
-async def test_a_merchants_terms_and_a_rotated_keys_end_outlive_a_restore(site):
+async def test_a_merchants_terms_and_a_rotated_keys_expiry_survive_a_restore(site):
     control, settings = site.control, site.settings
     merchant = await onboarding.create_merchant(control, settings, "A shop")
     await site.back_up()
@@ -198,7 +198,7 @@ async def test_those_who_reopen_are_shown_each_term_that_a_copy_changed(site):
     assert "backed-up terms changed in fee_bps from 200 to 0, hold_days from null to 0." in await site.notes()
 
 
-async def test_a_revoked_passkey_and_a_lost_policy_are_put_right(site):
+async def test_a_revoked_passkey_and_a_lost_policy_are_applied_again(site):
     control, version = site.control, built_in({})
     operator = await authenticate(control, "credential of one")
     link = await passkeys.issue_link(control, site.signer, operator, "", 2)
@@ -217,7 +217,7 @@ async def test_a_revoked_passkey_and_a_lost_policy_are_put_right(site):
 
 
 async def test_audit_accepts_only_the_approval_that_was_given_for_this_very_loss(site):
-    async def flaws():
+    async def errors():
         return [each.detail async for each in reopenings_were_approved(site.control, site.signer.public_keys)]
 
     await site.back_up()
@@ -225,7 +225,7 @@ async def test_audit_accepts_only_the_approval_that_was_given_for_this_very_loss
     await reapply_if_closed(site.settings)
     proposal, _ = await propose_reopening(site.settings, site.control, ONE, "control", "")
     proposal, _ = await proposals.approve(site.control, TWO, proposal.id, [reopening_kind(site.settings)])
-    assert await flaws() == []
+    assert await errors() == []
 
     await close_store(site.control, loss := uuid4(), "it went back again")
     for forged, why in [
@@ -234,11 +234,11 @@ async def test_audit_accepts_only_the_approval_that_was_given_for_this_very_loss
         ({}, "cannot be read"),
     ]:
         await site.control.fetch("UPDATE lost_runs SET approval = $2 WHERE run = $1", loss, forged)
-        [flaw] = await flaws()
-        assert why in flaw
+        [error] = await errors()
+        assert why in error
 
 
-async def test_a_revocation_made_while_the_shard_is_down_is_copied_later_and_its_silence_is_told(site):
+async def test_a_revocation_made_while_the_shard_is_down_is_copied_later_and_the_outage_is_reported(site):
     await site.back_up()
     await roster.revoke(site.control, ONE, "two", "")
     with refusing_port() as port:
@@ -252,7 +252,7 @@ async def test_a_revocation_made_while_the_shard_is_down_is_copied_later_and_its
     assert "A credential of two is revoked again" in await site.notes()
 
 
-async def test_if_the_shard_went_back_too_the_file_remembers_and_all_that_is_in_force_is_listed(site):
+async def test_if_the_shard_was_restored_too_the_file_is_used_and_every_active_credential_is_listed(site):
     merchant = await onboarding.create_merchant(site.control, site.settings, "A shop")
     await site.back_up()
     leaked = await onboarding.revoke_key(site.control, merchant.secret_key, no_audit)
@@ -267,7 +267,7 @@ async def test_if_the_shard_went_back_too_the_file_remembers_and_all_that_is_in_
     assert "the operator two, with" in in_force and f"ends in {merchant.publishable_key[-4:]}" in in_force
 
 
-async def test_a_merchant_that_only_a_shard_knows_is_named_and_can_be_made_again_under_its_id(site):
+async def test_a_merchant_that_only_a_shard_knows_is_reported_and_can_be_recreated_under_its_id(site):
     lost = new_id("acct_", Clock())
     await site.shard.fetch("INSERT INTO intents (merchant, id) VALUES ($1, 'pi_1')", lost)
     await close_store(site.control, uuid4(), "a test says so")

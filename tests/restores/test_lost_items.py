@@ -1,4 +1,4 @@
-"""Word that a lost operation may have moved money blocks its repeat, whatever other word there is of it."""
+"""A callback that says that a lost operation may have moved money blocks its repeat, whatever other callbacks say."""
 
 from itertools import permutations
 
@@ -18,17 +18,17 @@ DECLINED, APPROVED = (Result(Outcome.HARD_DECLINE, Reason.GENERIC_DECLINE),), (R
 
 
 async def test_an_approval_outweighs_a_decline_in_either_order_and_across_runs(postgres):
-    def heard(charge, word):
-        return _unmatched_item(StoredNotice(Notice("event", charge, None, *word), "card_a", "hash", 1, True))
+    def lost_item(charge, result):
+        return _unmatched_item(StoredNotice(Notice("event", charge, None, *result), "card_a", "hash", 1, True))
 
     async with Database(await fresh_store(postgres, SCHEMA), SCHEMA) as shard:
         number, paid = await runs.begin(shard, []), []
-        await lost_items.store(shard, number, [heard(new_id("ch_", Clock()), DECLINED)])
-        for words in permutations([DECLINED, APPROVED]):
+        await lost_items.store(shard, number, [lost_item(new_id("ch_", Clock()), DECLINED)])
+        for results in permutations([DECLINED, APPROVED]):
             together, apart = new_id("ch_", Clock()), new_id("ch_", Clock())
-            await lost_items.store(shard, number, [heard(together, word) for word in words])
-            for word in words:
-                await lost_items.store(shard, number, [heard(apart, word)])
+            await lost_items.store(shard, number, [lost_item(together, result) for result in results])
+            for result in results:
+                await lost_items.store(shard, number, [lost_item(apart, result)])
             paid += together, apart
         blocking = {each.id: each.amount async for each in lost_items.lost_in(shard, number) if each.moves_money}
     assert blocking == dict.fromkeys(paid, 700)

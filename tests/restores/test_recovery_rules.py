@@ -1,4 +1,4 @@
-"""Any history of a payment, cut at any record, is brought back to what the books have, by lawful records."""
+"""Any history of a payment, cut at any record, is rebuilt to agree with the books, by valid transitions."""
 
 import random
 
@@ -71,7 +71,7 @@ def money(records):
 
 
 @pytest.mark.parametrize("sources", [(ledger,), (ledger, index), (ledger, index, marks), (index,), (marks,)])
-def test_recovery_writes_lawful_records_and_tells_just_the_facts_that_were_posted(sources):
+def test_recovery_writes_valid_records_with_exactly_the_facts_that_were_posted(sources):
     tried = 0
     for seed in (each for each in range(1, 500) if each % 8):
         whole = list(history(seed))

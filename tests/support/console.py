@@ -50,8 +50,8 @@ class SoftPasskey:
 
 
 class HtmlPage:
-    def __init__(self, seat, response):
-        self.seat, self.status, self.source, self.url = seat, response.status_code, response.text, response.url
+    def __init__(self, client, response):
+        self.client, self.status, self.source, self.url = client, response.status_code, response.text, response.url
         self.headers, self.tree = response.headers, lxml.html.fromstring(response.text or "<p></p>")
         self.text = " ".join(self.tree.text_content().split())
 
@@ -62,12 +62,12 @@ class HtmlPage:
         """The first link that starts so, in a row that holds that text."""
         links = self.tree.xpath("//main//a[starts-with(@href, $s)][contains(../.., $h)]/@href", s=start, h=holding)
         assert links, self.text
-        return self.seat.get(links[0])
+        return self.client.get(links[0])
 
     def submit(self, button, **fields):
         forms = self.tree.xpath("//form[.//button[normalize-space() = $b]]", b=button)
         assert forms, self.text
-        return self.seat.post(forms[0].get("action"), dict(forms[0].form_values()) | fields)
+        return self.client.post(forms[0].get("action"), dict(forms[0].form_values()) | fields)
 
     def rows(self):
         return [

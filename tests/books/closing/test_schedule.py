@@ -17,9 +17,9 @@ def march(day):
     return date(2031, 3, day)
 
 
-def after(through, proved=True, made="02:00", scheduled=True, **news):
+def after(through, proved=True, made="02:00", scheduled=True, **fields):
     proof = Proof(proved, march(through), [], [], statement=7)
-    return ScheduleState(march(1), DailyClose(1, march(through), scheduled, at(through + 1, made), proof), **news)
+    return ScheduleState(march(1), DailyClose(1, march(through), scheduled, at(through + 1, made), proof), **fields)
 
 
 CASES = {
@@ -47,6 +47,6 @@ CASES = {
 
 
 @pytest.mark.parametrize("case", CASES)
-def test_what_is_due(case):
-    standing, now_ms, duty = CASES[case]
-    assert next_due(standing, now_ms) == duty
+def test_the_close_and_the_payout_run_are_due_at_their_times(case):
+    state, now_ms, expected = CASES[case]
+    assert next_due(state, now_ms) == expected

@@ -1,4 +1,4 @@
-"""A payout's rules, under any order and repetition of the bank's news."""
+"""A payout's transitions, under any order and repetition of the bank's updates."""
 
 from datetime import UTC, date, datetime
 from itertools import product
@@ -21,14 +21,14 @@ PAID, REJECTED, RETURNED = (
 )
 
 
-def told(*news):
-    state, records, recognised = PayoutState(CREATED.subject), [CREATED], []
-    for each in news:
+def applied(*updates):
+    state, records, matched = PayoutState(CREATED.subject), [CREATED], []
+    for each in updates:
         if step := lifecycle.apply_bank_update(state, each, NOW_MS):
             state = step.state
             records += step.records
-            recognised.append(each)
-    return state, records, recognised
+            matched.append(each)
+    return state, records, matched
 
 
 def balance(records, account):
@@ -37,40 +37,40 @@ def balance(records, account):
     return sum(line.amount for each in posted for line in each.lines if line.account == account)
 
 
-def test_in_any_order_and_repetition_of_the_news_the_balance_is_restored_at_most_once_and_cash_follows_the_bank():
-    for news in (each for count in range(6) for each in product((PAID, REJECTED, RETURNED), repeat=count)):
-        state, records, recognised = told(*news)
+def test_in_any_order_of_bank_updates_the_balance_is_restored_at_most_once_and_cash_follows_the_bank():
+    for updates in (each for count in range(6) for each in product((PAID, REJECTED, RETURNED), repeat=count)):
+        state, records, matched = applied(*updates)
         status = state.payout.status
         assert [each.subject.seq for each in records] == list(range(1, len(records) + 1))
-        assert balance(records, "merchant_available") == (0 if status == "failed" else 500), news
-        assert balance(records, "payouts_in_transit") == (-500 if status == "pending" else 0), news
-        assert recognised.count(PAID) <= 1 and recognised.count(RETURNED) <= 1
-        has_left = PAID in recognised and RETURNED not in recognised
-        assert balance(records, "client_bank") == (-500 if has_left else 0), news
-        assert status == "failed" or RETURNED not in news
+        assert balance(records, "merchant_available") == (0 if status == "failed" else 500), updates
+        assert balance(records, "payouts_in_transit") == (-500 if status == "pending" else 0), updates
+        assert matched.count(PAID) <= 1 and matched.count(RETURNED) <= 1
+        has_left = PAID in matched and RETURNED not in matched
+        assert balance(records, "client_bank") == (-500 if has_left else 0), updates
+        assert status == "failed" or RETURNED not in updates
 
 
 def test_a_return_that_is_read_before_its_debit_ends_as_one_read_after_it():
-    assert told(RETURNED, PAID)[:2] == told(PAID, RETURNED)[:2]
-    assert told(RETURNED, PAID)[2] == [RETURNED, PAID]
+    assert applied(RETURNED, PAID)[:2] == applied(PAID, RETURNED)[:2]
+    assert applied(RETURNED, PAID)[2] == [RETURNED, PAID]
 
 
 def test_a_rejection_after_payment_restores_nothing_until_the_money_is_back():
-    state, _, _ = told(PAID, REJECTED)
+    state, _, _ = applied(PAID, REJECTED)
     assert (state.payout.status, state.late_rejection) == ("paid", "AC01")
-    state, _, _ = told(PAID, REJECTED, RETURNED)
+    state, _, _ = applied(PAID, REJECTED, RETURNED)
     assert (state.payout.status, state.payout.failure_code, state.late_rejection) == ("failed", "AC04", None)
 
 
 @pytest.mark.parametrize(
-    "news", [BankDebit(KEY, 499, "usd"), BankDebit(KEY, 500, "eur"), BankReturn(KEY, 480, "usd")], ids=str
+    "update", [BankDebit(KEY, 499, "usd"), BankDebit(KEY, 500, "eur"), BankReturn(KEY, 480, "usd")], ids=str
 )
-def test_another_amount_or_currency_is_not_this_payout(news):
-    assert told(news)[2] == []
+def test_another_amount_or_currency_does_not_match_the_payout(update):
+    assert applied(update)[2] == []
 
 
-def test_the_banks_words_are_kept_as_one_line_with_no_card_number():
-    state, _, _ = told(BankRejection(KEY, "ms03", "No\x00 such\naccount 4242424242424242"))
+def test_the_banks_reason_is_stored_as_one_line_with_no_card_number():
+    state, _, _ = applied(BankRejection(KEY, "ms03", "No\x00 such\naccount 4242424242424242"))
     assert state.payout.failure_code == "MS03"
     assert state.payout.failure_reason.startswith("No such account ")
     assert "4242424242424242" not in state.payout.failure_reason

@@ -1,4 +1,4 @@
-"""What a merchant is told of a payout: its events, the api's answers and its balance transactions agree."""
+"""What a merchant sees of a payout: its events, the api's answers and its balance transactions all agree."""
 
 import asyncio
 from types import SimpleNamespace
@@ -39,12 +39,12 @@ def caller(merchant):
     return SimpleNamespace(merchant=SimpleNamespace(id=merchant), step_aside=lambda: None)
 
 
-async def told(office, payout):
+async def event_types(office, payout):
     rows = await office.ledger.shard.fetch("SELECT seq, type FROM events WHERE object_id = $1", payout.id)
     return sorted(map(tuple, rows))
 
 
-async def test_a_damaged_record_holds_back_only_its_own_payouts_events_until_it_is_mended(office, monkeypatch):
+async def test_a_damaged_record_holds_back_only_its_own_payouts_events_until_it_is_repaired(office, monkeypatch):
     monkeypatch.setattr(consumer, "RETRY_PARKED_S", 0)
     for _ in range(2):
         await office.earn(await office.merchant())
@@ -56,10 +56,10 @@ async def test_a_damaged_record_holds_back_only_its_own_payouts_events_until_it_
 
     async with damaged(office.ledger.store, BOOKS, decode_any_record(first)):
         await recorder.step()
-        assert (await told(office, one), await told(office, two)) == ([], both)
+        assert (await event_types(office, one), await event_types(office, two)) == ([], both)
         assert [each.subject async for each in no_object_is_parked(office.ledger.shard)] == [one.id]
     await recorder.step()
-    assert (await told(office, one), await told(office, two)) == (both, both)
+    assert (await event_types(office, one), await event_types(office, two)) == (both, both)
     assert [each async for each in no_object_is_parked(office.ledger.shard)] == []
 
 
@@ -74,7 +74,7 @@ async def test_restored_books_announce_what_is_new_and_nothing_twice(office, mon
     await recorder.step()
     await office.ledger.stop_posters()
 
-    # Both payments are lost. One is heard of again, and the other payout ends otherwise.
+    # Both payments are lost. One is reported again, and the other payout is canceled instead.
     async with Database(replace(office.ledger.store, url=office.ledger.store.owner_url), BOOKS) as owner:
         lost = await owner.fetch("SELECT position, record FROM payout_log ORDER BY position DESC LIMIT 2")
         await owner.fetch("ALTER TABLE log DISABLE TRIGGER USER")
@@ -88,8 +88,8 @@ async def test_restored_books_announce_what_is_new_and_nothing_twice(office, mon
         await recorder.step()
 
     assert len(await open_losses(office.books)) == 1
-    assert await told(office, one) == PAID
-    assert await told(office, two) == [*PAID, (4, "payout.canceled")]
+    assert await event_types(office, one) == PAID
+    assert await event_types(office, two) == [*PAID, (4, "payout.canceled")]
 
 
 async def test_a_payout_that_an_earlier_release_announced_counts_on_and_is_not_reconciled_late(office):
@@ -102,7 +102,7 @@ async def test_a_payout_that_an_earlier_release_announced_counts_on_and_is_not_r
     await office.apply_bank_updates(BankDebit(payout.key, payout.amount, "usd"))
     await recorder.rewind()
     await PayoutRecorder(0, office.ledger.shard, office.books, office.clock, False, lambda: True).step()
-    assert await told(office, payout) == [(1, "payout.created"), (2, "payout.paid")]
+    assert await event_types(office, payout) == [(1, "payout.created"), (2, "payout.paid")]
 
 
 async def test_each_rise_in_an_available_balance_is_announced_once_as_it_then_was(office):
@@ -169,7 +169,7 @@ async def test_events_objects_and_lines_agree_to_the_minor_unit(unlisted_office)
             *(*made, ("paid", 3)),
         ]
         assert list(events[5]["data"]["previous_attributes"]) == ["arrival_date"]
-        last_told = {each["object_id"]: each["data"]["object"] for each in events}
+        last_event_objects = {each["object_id"]: each["data"]["object"] for each in events}
 
         balances = BalanceHandlers(books, office.clock, False)
         calls = PayoutHandlers(balances.books_for)
@@ -180,7 +180,7 @@ async def test_events_objects_and_lines_agree_to_the_minor_unit(unlisted_office)
             return msgspec.to_builtins(await presenter.listed(caller(shop), "payout", page, "", {}))["data"]
 
         payouts = await listed()
-        assert payouts == list(last_told.values())[::-1]
+        assert payouts == list(last_event_objects.values())[::-1]
         assert payouts[0].keys() == stripe.Payout.__annotations__.keys() - {"OBJECT_NAME"}
         assert [(each["status"], each["failure_code"]) for each in payouts] == [
             *(("paid", None), ("failed", "could_not_process"), ("failed", "account_closed"), ("canceled", None))

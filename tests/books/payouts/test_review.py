@@ -65,7 +65,7 @@ async def test_importing_an_older_list_again_drops_nobody_whom_a_later_one_added
     assert (await lists.build_adoption(office.books, office.ledger.keys, "live")).dropped == 1
 
 
-async def test_one_operator_cannot_get_a_match_paid(office):
+async def test_one_operator_cannot_get_a_sanctions_match_paid(office):
     await office.import_list(PARTIES[:1], adopted=False)  # without this party
     assert (await lists.build_adoption(office.books, office.ledger.keys, "live")).dropped == 2
     shop = await office.merchant()

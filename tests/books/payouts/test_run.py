@@ -48,7 +48,7 @@ async def test_only_proved_books_pay_and_each_balance_leaves_once_in_a_period(of
     await office.earn(shop, 1_000)
     assert (paid(await office.run()), office.collect()) == ([], [])
     assert paid(await office.run(days_later=1, scheduled=True)) == [(shop, 976, "usd", "pending")]
-    assert paid(await office.run()) == [(shop, 976, "usd", "pending")]  # the scheduler's, told once
+    assert paid(await office.run()) == [(shop, 976, "usd", "pending")]  # the scheduler's, reported once
     assert (paid(await office.run()), len(office.collect())) == ([], 1)
     assert await office.findings() == []
 
@@ -80,9 +80,9 @@ async def test_a_debt_is_netted_first_and_a_failed_payout_goes_out_again_in_a_la
     assert await office.apply_bank_updates(credit, credit, debit) == [True, False, False]
     assert await office.available(shop) == first.amount
 
-    story = await operator_queries.payout_history(office.books, second.key.lower())
-    assert [each.change for each in story.changes] == ["created", "paid", "returned"]
-    assert (story.payout.failure_code, (await office.ledger.balances())["client_bank"]) == ("AC06", 30_000)
+    history = await operator_queries.payout_history(office.books, second.key.lower())
+    assert [each.change for each in history.changes] == ["created", "paid", "returned"]
+    assert (history.payout.failure_code, (await office.ledger.balances())["client_bank"]) == ("AC06", 30_000)
     [third] = (await office.run(days_later=1)).payouts
     assert len({key for key, _, _ in office.collect()}) == 3
     assert await operator_queries.list_payouts(office.books, 5, shop, "pending") == [third]
@@ -90,7 +90,7 @@ async def test_a_debt_is_netted_first_and_a_failed_payout_goes_out_again_in_a_la
     assert await office.findings() == []
 
 
-async def test_schedules_are_kept_and_a_parked_record_holds_its_own_merchant_until_it_is_posted(office):
+async def test_schedules_are_followed_and_a_parked_record_holds_its_own_merchant_until_it_is_posted(office):
     tomorrow = day_of(office.clock.now_ms() + DAY_MS).isoweekday()
     weekly = PayoutSchedule("weekly", tomorrow)
     daily, paused = await office.merchant(), await office.merchant(payouts=PayoutSchedule("paused"))
@@ -114,7 +114,7 @@ async def test_schedules_are_kept_and_a_parked_record_holds_its_own_merchant_unt
     assert [each.merchant for each in (await office.run(days_later=5)).payouts] == [on_time]
 
 
-async def test_the_orders_of_a_run_that_gave_up_are_never_carried_out(office, monkeypatch):
+async def test_the_orders_of_a_run_that_gave_up_never_become_payouts(office, monkeypatch):
     shop = await office.merchant()
     await office.earn(shop)
     await office.ledger.stop_posters()

@@ -1,4 +1,4 @@
-"""Reading OFAC's files, and telling which names resemble those in them. Every name here is made up."""
+"""Reading OFAC's files, and matching names against them. Every name here is made up."""
 
 from collections import Counter
 

@@ -2,13 +2,14 @@
 
 import asyncio
 import contextlib
-from datetime import date
+from datetime import date, timedelta
 
 import asyncpg
 import msgspec
 import pytest
 from msgspec.structs import replace
 
+from gateway.books.ledger.rules.post import day_of
 from gateway.books.payouts import jobs, lifecycle, operator_queries, settlement_accounts, store
 from gateway.books.payouts.bank_account import parse_account
 from gateway.books.payouts.orders import SkippedBalance
@@ -26,8 +27,10 @@ from gateway.merchants.onboarding import find_merchant
 from gateway.storage.database import Database
 from loadtests.harness.servers import fresh_store
 from tests.support.approvals import ONE, TWO
+from tests.support.bank import detail, entry
 from tests.support.books import BOOKS
 from tests.support.payouts import IBAN, OTHER_IBAN, collect
+from tests.support.restored_books import close_day, merchant_with_money, pay
 from tests.support.sftp import sftp_server
 
 
@@ -54,7 +57,7 @@ class Crashing:
         return call
 
 
-async def wanted(_):
+async def allow(_):
     return True
 
 
@@ -71,23 +74,23 @@ async def test_a_crash_at_any_step_pays_once_even_if_the_bank_has_collected_the_
     server = sftp_server(tmp_path, tmp_path / "key") if by_sftp else contextlib.nullcontext(bank.outbox)
     async with (
         server as place,
-        open_staging(replace(bank, outbox=replace(place, path="/outbox") if by_sftp else place)) as files,
+        open_staging(replace(bank, outbox=replace(place, path="/outbox") if by_sftp else place)) as staging,
     ):
         for call, after in [(call, after) for call in ("stage", "deliver") for after in (False, True)]:
             transfers = [Transfer(f"{call[0]}{after}", f"{call} {after}", 100, "usd", to, "words")]
             with pytest.raises(Crash):
-                await Outbox(books, bank, Crashing(files, call, after), wanted).send(transfers, 0, wanted)
+                await Outbox(books, bank, Crashing(staging, call, after), allow).send(transfers, 0, allow)
             collected = collect(outbox)
             for _ in range(2):
-                await (box := Outbox(books, bank, files, wanted)).finish_interrupted()
-                await box.send(transfers, 0, wanted)
+                await (sender := Outbox(books, bank, staging, allow)).finish_interrupted()
+                await sender.send(transfers, 0, allow)
                 collected += collect(outbox)
             assert collected == [(transfers[0].key, "1.00", IBAN)], (call, after)
             assert list(outbox.iterdir()) == []
 
         async def clear_up_and_send(transfers):
-            await box.finish_interrupted()
-            await box.send(transfers, 0, wanted)
+            await sender.finish_interrupted()
+            await sender.send(transfers, 0, allow)
 
         for number in range(5):
             await asyncio.gather(
@@ -167,6 +170,18 @@ async def test_two_operators_can_recall_a_file_that_the_bank_never_had(office, m
         await recall.build_recall(office.books, office.settings.bank, payout.file)
     await office.run(days_later=1)
     assert ([amount for _, amount, _ in office.collect()], await office.findings()) == (["97.64"], [])
+
+
+async def test_a_file_cannot_be_recalled_while_it_is_in_the_outbox_or_once_a_statement_shows_it(office):
+    await merchant_with_money(office)
+    [payout] = (await pay(office)).payouts
+    with pytest.raises(Refusal, match="still in the outbox"):
+        await recall.build_recall(office.books, office.settings.bank, payout.file)
+    office.collect()
+    day = day_of(office.clock.now_ms()) + timedelta(1)
+    await close_day(office, day, "100.00", "2.00", entry("-98.00", day, detail(payout.key), code="PMNT/ICDT/DMCT"))
+    with pytest.raises(Refusal, match="the bank has acted"):
+        await recall.build_recall(office.books, office.settings.bank, payout.file)
 
 
 async def test_no_file_leaves_until_it_is_on_record_outside_the_books(office):

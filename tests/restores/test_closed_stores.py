@@ -1,4 +1,4 @@
-"""A store that has gone back is found by its witnesses, and stays closed until two operators agree."""
+"""A restored store is detected by its witnesses, and stays closed until two operators reopen it."""
 
 import json
 
@@ -118,7 +118,7 @@ def test_a_store_that_is_open_or_unknown_cannot_be_reopened(own):
     assert (unknown.returncode, "shard-0" in unknown.stderr) == (2, True)
 
 
-def test_a_snapshot_of_every_store_at_once_is_found_with_redis_emptied():
+def test_a_snapshot_of_every_store_at_once_is_detected_with_redis_emptied():
     with Stack() as stack:
         copy = ClusterSnapshot(stack)
         assert pay(stack, "lost").status_code == 200
