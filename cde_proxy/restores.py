@@ -1,6 +1,6 @@
-"""Keeps the CDE from using the cards of a vault that has gone back.
+"""Keeps the CDE from using the cards of a vault that has been restored from a backup.
 
-The CDE reaches no other store, so the api is its witness, and keeps the vault's watermarks in the gateway's stores.
+The CDE reaches no other store. So the api is its witness, and keeps the vault's watermarks in the gateway's stores.
 """
 
 from pathlib import Path
@@ -19,7 +19,7 @@ from gateway.storage.restores.detection import FILE, Peers, RestoreDetector
 from gateway.storage.restores.losses import StoreClosed, open_losses, read_store_run, reopen_store
 from gateway.storage.restores.witnesses import FileWitness, Lineages, Watermarks, Witness
 
-EVERY_S = 2.0  # between the times that the witnesses are told
+EVERY_S = 2.0  # between reports to the witnesses
 
 _API = "the api"
 _CREDENTIALS = "SELECT provider, (extract(epoch FROM set_at) * 1000)::bigint FROM provider_credentials"

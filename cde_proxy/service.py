@@ -61,7 +61,8 @@ async def serve(settings: Settings, role: Role) -> AsyncIterator[None]:
         stack.push_async_callback(guard.drain)
         await database.verify()
         await stack.enter_async_context(role.repeating(guard.detect, restores.EVERY_S))
-        role.watch("vault open", guard.check_not_closed)  # no need: refunds go on, and it is reopened over the link
+        # Not needed for readiness: refunds go on, and the vault is reopened over the link.
+        role.watch("vault open", guard.check_not_closed)
         cache = await stack.enter_async_context(Cache(cde.redis))
         role.watch("keys", check_keys, need="keys")
         role.watch("redis", cache.ping)  # saved cards pay without it

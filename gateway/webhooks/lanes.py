@@ -18,7 +18,7 @@ LaneState = Literal["answering", "new", "silent"]
 # Deliveries read in one round, for all the lanes in each state. Opening a connection costs CPU, so silent endpoints get
 # a small part of each round, and wait in a queue of their own.
 READS_PER_ROUND: dict[LaneState, int] = {"answering": 256, "new": 12, "silent": 8}
-REMEMBERED_ENDPOINTS = 20_000  # whose last post succeeded; one that is forgotten is new again
+REMEMBERED_ENDPOINTS = 20_000  # whose last post succeeded; one that is evicted counts as new again
 
 
 class Lane:

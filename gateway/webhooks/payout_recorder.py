@@ -32,7 +32,7 @@ from gateway.wire.payouts import render_payout
 
 POLICY = ReaderPolicy(
     "dispatcher",
-    OnLoss.CLOSE_AND_REWIND,  # the books have forgotten a payout. While closed they still cancel and settle others
+    OnLoss.CLOSE_AND_REWIND,  # restored books have lost a payout. While closed, they still update others
     OnUnreadable.PARK,  # a payout's events are in order, so its own wait, and nobody else's
 )
 BATCH_RECORDS = 500  # the shard's other events wait while a batch is written

@@ -90,7 +90,7 @@ def test_a_browser_needs_this_intents_secret_and_cannot_change_what_the_server_f
     assert shop.confirm_in_browser(fixed).json()["status"] == "succeeded"
 
 
-def test_a_browser_is_told_only_the_outcome_and_can_ask_for_it_again(shop):
+def test_a_browser_sees_only_the_outcome_and_can_poll_for_it(shop):
     intent = shop.create(description="private")
     shown = {"id": intent.id, "object": "payment_intent", "next_action": None, "last_payment_error": None}
     assert shop.confirm_in_browser(intent).json() == shown | {"status": "requires_payment_method"}

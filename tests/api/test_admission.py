@@ -167,7 +167,7 @@ def test_hung_shards_fill_only_their_own_gates(worker):
     assert states(worker.send("well", CROWDED_SLOTS - 1)) == {"working": CROWDED_SLOTS - 1}
 
 
-def test_a_full_queue_turns_away_the_merchant_with_most_in_it(worker):
+def test_a_full_queue_refuses_the_merchant_with_the_most_queued(worker):
     loud = worker.send("a", GATE_SLOTS + limits.MAX_QUEUED_REQUESTS)
     assert states(worker.send("b", 3)) == {"queued": 3}
     assert states(loud)["refused"] == 3
@@ -188,7 +188,7 @@ def test_a_merchant_with_a_backlog_is_refused_without_queueing_and_others_are_no
     assert [each.state for each in more] == ["refused", "queued"]
 
 
-def test_refusals_are_held_for_longer_the_more_there_are_but_not_for_long(worker):
+def test_the_delay_of_a_refusal_grows_with_their_number_up_to_a_limit(worker):
     sent = worker.send("a", 1_001, concurrency=1)
     assert states(sent) == {"working": 1, "new": 1_000}
     worker.wait(0.1005)

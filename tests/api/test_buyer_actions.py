@@ -37,7 +37,7 @@ def test_the_buyer_returns_from_a_challenge_with_stripes_parameters(
     assert (after.status, after.next_action) == (status, None)
 
 
-def test_the_return_settles_a_challenge_whose_callback_never_comes(shop):
+def test_the_return_resolves_a_challenge_whose_callback_never_comes(shop):
     intent = shop.scripted(CARD, callbacks="never")
     shop.script(intent.id, "inquiry", reply="unavailable", times=100)
     assert "You can close this page" in shop.answer_challenge(intent).text
@@ -50,7 +50,7 @@ def test_the_return_address_cannot_be_made_from_a_charge_id(shop):
         assert requests.get(f"{shop.api}/return/{token}", allow_redirects=False, timeout=30).status_code == 404
 
 
-def test_a_challenge_holds_its_intent_until_the_provider_calls_it_off(shop):
+def test_a_challenge_holds_its_intent_until_the_provider_voids_it(shop):
     intent = shop.pay(CARD)
     for params in ({}, {"payment_method": intent.payment_method}):
         assert refused(shop.intents.confirm, intent.id, params).code == "payment_intent_unexpected_state"
@@ -61,7 +61,7 @@ def test_a_challenge_holds_its_intent_until_the_provider_calls_it_off(shop):
     assert (late.status_code, shop.journal(intent.id, "authorize")[0]["approved"]) == (409, False)
 
 
-def test_a_return_is_not_handed_to_the_provider_while_the_payment_is_being_called_off(shop):
+def test_a_return_is_not_sent_to_the_provider_while_the_attempt_is_being_voided(shop):
     intent = shop.scripted(CARD)
     shop.script(intent.id, "inquiry", reply="unavailable", times=100)
     shop.script(intent.id, "void", decision="ignore", reply="reset")
@@ -89,7 +89,7 @@ def test_a_return_url_must_be_one_that_is_safe_to_redirect_to(shop, url):
     assert refused(shop.pay, CARD, return_url=url).param == "return_url"
 
 
-def test_upi_shows_a_link_and_its_qr_code_and_is_settled_by_callback(shop):
+def test_upi_shows_a_link_and_its_qr_code_and_is_resolved_by_callback(shop):
     intent = shop.pay_by_upi()
     action = intent.next_action.upi_handle_redirect_or_display_qr_code
     assert (intent.status, action.link[:10]) == ("requires_action", "upi://pay?")

@@ -12,7 +12,7 @@ from tests.support.books import payment
 
 
 @pytest.mark.parametrize("later_was_declined", [False, True])
-def test_a_repeat_of_a_request_that_died_is_not_told_that_a_later_charge_failed(later_was_declined):
+def test_a_retry_of_a_request_that_died_gets_its_own_decline_and_not_a_later_one(later_was_declined):
     _, paid = payment()
     [later] = paid.operations
     first = replace(later, id="ch_first", state=State.FAILED, reason=Reason.EXPIRED_CARD, request="req_died")

@@ -1,4 +1,4 @@
-"""Disputes: opened by the provider, answered by the merchant, won or lost."""
+"""Disputes (chargebacks): opened by the provider, answered by the merchant, and won or lost."""
 
 import pytest
 
@@ -38,7 +38,7 @@ def test_closing_a_dispute_loses_it(shop, dispute):
     assert shop.v1.disputes.close(dispute.id).status == "lost"
 
 
-def test_evidence_that_the_provider_turns_down_can_be_sent_again(shop, dispute):
+def test_evidence_that_the_provider_rejects_can_be_sent_again(shop, dispute):
     shop.script(dispute.payment_intent, "evidence", decision="decline")
     refused(shop.v1.disputes.update, dispute.id, {"evidence": {"customer_name": "A buyer"}}, status=402)
     assert shop.v1.disputes.update(dispute.id, {"submit": True}).status == "under_review"

@@ -62,7 +62,7 @@ def test_a_pending_refund_counts_against_the_sum_and_then_succeeds(shop):
     shop.announce(pending, "succeeded")
 
 
-def test_a_refund_that_fails_after_succeeding_frees_its_amount(shop):
+def test_a_refund_reversal_frees_its_amount(shop):
     intent = shop.pay("pm_card_refundFail")
     first = shop.refund_unannounced(intent)
     assert first.status == "succeeded"

@@ -82,7 +82,7 @@ def test_setup_future_usage_saves_a_card_only_if_it_is_approved(shop, customer):
     assert [shop.pay(shop.card(), **saving).payment_method] == saved(shop, customer)
 
 
-def test_a_setup_intent_checks_a_card_for_nothing_and_saves_it(shop, customer):
+def test_a_setup_intent_checks_a_card_with_a_zero_amount_and_saves_it(shop, customer):
     setup = shop.v1.setup_intents.create({"customer": customer.id})
     assert (setup.status, setup.usage) == ("requires_payment_method", "off_session")
     error = refused(shop.v1.setup_intents.confirm, setup.id, {"payment_method": "pm_card_chargeDeclined"}, status=402)

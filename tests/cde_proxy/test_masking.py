@@ -1,4 +1,4 @@
-"""What is left of a card number in a provider's words."""
+"""Card numbers are masked in providers' replies and callbacks."""
 
 import pytest
 

@@ -1,3 +1,5 @@
+"""Security codes are deleted on request, and never reach a disk."""
+
 import pytest
 from msgspec.structs import replace
 
@@ -10,7 +12,7 @@ from gateway.storage.cache import Cache
 from loadtests.harness.servers import running_redis
 
 
-async def test_a_forgotten_code_is_not_read_though_its_deletion_is_still_to_come(redis_url):
+async def test_a_code_that_is_queued_for_deletion_is_not_read(redis_url):
     async with Cache(redis_url) as cache:
         codes = SecurityCodes(cache)
         await codes.store({"tok_1": b"one", "tok_2": b"two"})

@@ -1,4 +1,4 @@
-"""A stack that tests may harm, and whose clock they may move."""
+"""A stack whose processes the tests may kill, and whose clock they may move."""
 
 import pytest
 

@@ -115,7 +115,7 @@ def test_no_history_charges_twice_refunds_too_much_or_stays_pending(own):
 
     for intent in intents:
         own.control("/callbacks/release", payment_intent=intent.id)
-    # The settlement file tells of all that was paid, which is the only word that some payments ever get.
+    # The settlement file lists all that was paid, and for some payments it is the only result that ever comes.
     paid = {entry["reference"] for entry in own.stack.journal() if entry["approved"] and not entry.get("voided")}
     for row in still_pending(own, intents):
         if row["id"] in paid:

@@ -1,3 +1,5 @@
+"""The pure rules of disputes (chargebacks)."""
+
 from msgspec.structs import replace
 
 from adapters.vocabulary import DisputeNews

@@ -129,7 +129,7 @@ each_step = pytest.mark.parametrize("step", [Step.AUTHORIZE, Step.CAPTURE, Step.
 
 @each_step
 @pytest.mark.parametrize("order", list(itertools.permutations(range(3))))
-def test_adyens_resubmission_counts_in_whatever_order_and_however_often_it_is_told(step, order):
+def test_adyens_resubmission_counts_once_whatever_the_order_and_number_of_its_callbacks(step, order):
     (scenario, code), (plain, _) = begun(step), begun(step)
     events = [(code, 1), (f"{code}_FAILED", 2), (code, 3)]
     for place in order * 2:
@@ -174,7 +174,7 @@ def test_a_refund_runs_its_course_when_its_capture_is_reversed():
 
 
 @pytest.mark.parametrize("order", list(itertools.permutations(range(4))))
-def test_razorpays_pre_arbitration_is_paid_for_once_in_whatever_order_it_is_told(order):
+def test_razorpays_pre_arbitration_is_debited_once_whatever_the_order_of_its_callbacks(order):
     scenario = Scenario("inr")
     news = [("chargeback", "open"), ("chargeback", "won"), ("pre_arbitration", "open"), ("pre_arbitration", "lost")]
     for phase, status in (news[place] for place in order):
@@ -226,7 +226,7 @@ def test_a_refund_that_may_be_rolled_forward_is_ended_only_by_a_week_of_files(ad
     assert absent("not_in_files", 8) is State.FAILED
 
 
-def test_only_a_void_that_time_ended_may_differ_from_the_journal():
+def test_only_a_void_that_expired_may_differ_from_the_journal():
     def findings(void_result, void_approved, voided):
         scenario = Scenario(capture_method="manual")
         scenario.do(Source.REQUEST, lambda now, cause: voids.void(now, None, STRIPE.capabilities, cause))
@@ -248,7 +248,7 @@ def test_only_a_void_that_time_ended_may_differ_from_the_journal():
         assert findings(*case) == ["journal_differs"]
 
 
-def test_a_payment_that_stripe_shows_no_trace_of_ends_only_once_stripe_has_canceled_it():
+def test_a_payment_that_stripe_cannot_find_ends_only_once_stripe_has_voided_it():
     def finds_nothing(hours):
         scenario.now_ms += hours * 3_600_000
         scenario.do(Source.EXPIRY, lambda now, cause: expiry.on_not_found(now, attempt.id, STRIPE.capabilities, cause))
@@ -291,7 +291,7 @@ def test_a_buyer_who_reloads_the_return_page_does_not_end_a_rejected_capture(ans
 
 @each_step
 @pytest.mark.parametrize("order", list(itertools.permutations(range(3))))
-def test_a_resubmission_tells_a_shop_of_no_success_twice(step, order):
+def test_a_resubmission_emits_no_second_success_event(step, order):
     (scenario, code), timeline = begun(step), event_rules.EventTimeline()
     events = [(code, 1), (f"{code}_FAILED", 2), (code, 3)]
     for place in order:

@@ -1,4 +1,4 @@
-"""What a provider may yet resubmit, roll forward or take back stays open, and the books follow whichever end comes."""
+"""What a provider may yet resubmit, roll forward or reverse stays open, and the books follow however it ends."""
 
 import json
 
@@ -126,7 +126,7 @@ def test_after_a_500_finding_nothing_is_never_final_by_time_alone(shop, tmp_path
     comes_to(shop, "merchant_available", -1_099)
 
 
-def test_a_dispute_that_comes_back_after_a_win_takes_the_money_again(shop, tmp_path):
+def test_a_second_chargeback_after_a_win_takes_the_money_again(shop, tmp_path):
     def dispute(intent, status, **more):
         shop.control("/disputes", payment_intent=intent.id, status=status, **more)
 
@@ -143,7 +143,7 @@ def test_a_dispute_that_comes_back_after_a_win_takes_the_money_again(shop, tmp_p
     wait_for(lambda: not shop.stack.sql("books", "SELECT FROM settlement_lines WHERE state <> 'matched'"))
 
 
-def test_the_audit_accepts_what_time_ended_and_reports_money_that_came_after_the_end(shop, tmp_path):
+def test_the_audit_accepts_what_expired_and_reports_money_that_came_afterwards(shop, tmp_path):
     voided, unsent, unknown = (
         shop.pay(card, capture_method="manual") for card in ["pm_card_visa"] * 2 + ["pm_card_resetApproved"]
     )

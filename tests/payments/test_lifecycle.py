@@ -1,4 +1,4 @@
-"""The lifecycle table, and the pure rules under any order of requests and of providers' words."""
+"""The lifecycle table, and the pure rules under any order of requests and of providers' results."""
 
 import contextlib
 import itertools
@@ -38,7 +38,7 @@ def ends_from(status, sources=tuple(Source)):
     return {end for (start, _, source), end in TRANSITIONS.items() if start is status and source in sources}
 
 
-def test_an_end_never_reopens_unless_the_provider_says_that_the_scheme_rejected_the_capture():
+def test_a_final_status_reopens_only_when_the_scheme_rejects_the_capture():
     ends = (Status.SUCCEEDED, Status.CANCELED)
     ways_out = {way for way, end in TRANSITIONS.items() if way[0] in ends and end is not way[0]}
     assert ways_out == {(Status.SUCCEEDED, Signal.CAPTURE_REOPENED, by) for by in (Source.CALLBACK, Source.RECOVERY)}
@@ -206,7 +206,7 @@ def test_an_approval_gives_an_attempt_the_handle_that_it_lacks(outcome, kept):
     assert heard.operations[0].prepared == kept
 
 
-def test_no_order_of_requests_and_words_breaks_a_payment():
+def test_no_order_of_requests_and_provider_results_breaks_a_payment():
     seen = set()
     for seed in range(1_500):
         draw, now_ms = random.Random(seed), 10**12

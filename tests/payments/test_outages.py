@@ -150,7 +150,7 @@ def test_a_dead_shard_fails_only_its_own_merchants(own):
             assert [each.status_code for each in answers] == [200, 503] * 10
             assert len(own.stack.journal()) == before + 10
             assert requests.get(f"{own.api}/readyz", timeout=30).json()["ready"]
-            # Its approval cannot be made durable, so it is not told.
+            # Its approval cannot be made durable, so the answer does not report it.
             assert confirming.result().status == "processing"
     own.stack.wait_ready()
     shops[1].becomes(slow, "succeeded")
@@ -211,7 +211,7 @@ def forget_leases(shop):
         cache.flushall()
 
 
-def test_a_repeat_that_redis_has_forgotten_calls_off_no_later_attempt(own):
+def test_a_retry_after_a_redis_flush_voids_no_later_attempt(own):
     intent, keys = own.create(), [uuid.uuid4().hex for _ in range(2)]
     first = [offer(own, intent, CHALLENGED, idempotency_key=key).json() for key in keys]
     forget_leases(own)

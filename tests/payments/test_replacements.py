@@ -57,7 +57,7 @@ def test_the_new_card_is_used_and_the_old_bank_page_cannot_pay(shop, key, kind):
     assert not [each for each in events_of(shop, intent) if each["type"].endswith(("_failed", "canceled"))]
 
 
-def test_upi_replaces_a_card_and_a_card_is_told_that_upi_is_open(shop):
+def test_upi_replaces_a_card_and_a_card_is_refused_while_upi_is_open(shop):
     intent = challenged(shop, currency="inr")
     shown = offer(shop, intent, UPI, "publishable").json()
     assert offer(shop, intent, UPI, "publishable").json() == shown
@@ -119,7 +119,7 @@ def test_a_buyer_who_has_paid_meanwhile_is_not_charged_again(shop):
     assert [each for each in calls(shop, intent) if each[0] == "authorize"] == [("authorize", True)]
 
 
-def test_a_browser_that_offers_upi_while_a_card_is_being_paid_is_told_of_the_card(shop):
+def test_a_browser_that_offers_upi_while_a_card_is_being_paid_gets_an_error_that_names_the_card(shop):
     shop.script((intent := shop.create(currency="inr")).id, "authorize", reply="reset", callbacks="held")
     shop.script(intent.id, "inquiry", reply="unavailable", times=1_000)
     assert offer(shop, intent, MASTERCARD, "publishable").json()["status"] == "processing"

@@ -75,7 +75,7 @@ async def test_a_claim_that_comes_to_nothing_is_made_again_until_there_is_an_out
 
 
 async def test_a_lost_call_gets_its_timer_even_if_its_provider_has_left_the_settings(shard):
-    """Only a payment with a timer is counted as pending, and can raise an alarm."""
+    """Only a payment with a timer is counted as pending, and can fire an alert."""
     engine = PaymentEngine(SETTINGS, Clock(), None, [shard], None)
     payment = await sending(shard, 1, provider="removed")
     await LostCalls(engine, shard).record(payment.intent.id)

@@ -12,7 +12,7 @@ def attempt_of(shop, intent):
     return {"reason": None, "raw_code": None} | stored.attempt(shop.stack, intent)
 
 
-def test_a_provider_that_never_answers_leaves_it_processing_until_an_inquiry_tells(shop):
+def test_a_timeout_leaves_a_payment_processing_until_an_inquiry_resolves_it(shop):
     cards = ["pm_card_timeoutApproved", "pm_card_timeoutDeclined"]
     approved, declined = at_once(2, lambda place: shop.pay(cards[place]))
     assert (approved.status, declined.status) == ("processing", "processing")

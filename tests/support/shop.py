@@ -120,7 +120,7 @@ class Shop:
         )
 
     def refund_unannounced(self, intent, **params):
-        """Its callbacks wait for `announce`, so that none can overtake the provider's reply."""
+        """Its callbacks wait for `release_refund_callbacks`, so that none can overtake the provider's reply."""
         self.script(intent.id, "refund", callbacks="held")
         return self.v1.refunds.create({"payment_intent": intent.id} | params)
 

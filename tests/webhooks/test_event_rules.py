@@ -106,7 +106,7 @@ def test_stripes_companion_events_come_just_when_their_occasions_do(timelines):
             assert objects("charge.dispute.funds_reinstated") == objects("charge.dispute.closed", status="won")
 
 
-def test_a_story_that_an_earlier_release_began_counts_on_from_its_events(timelines):
+def test_seq_continues_from_the_events_that_an_earlier_release_recorded(timelines):
     later_types, resumed = event_types.TYPES[39:], 0
     for timeline in timelines:
         past, rest = timeline[: len(timeline) // 2], timeline[len(timeline) // 2 :]

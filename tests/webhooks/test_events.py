@@ -36,7 +36,7 @@ def told(shop, intent):
     return [event["type"] for event in events]
 
 
-def test_an_ordinary_payment_is_never_announced_as_processing(shop):
+def test_an_ordinary_payment_has_no_processing_event(shop):
     intent = shop.pay()
     assert told(shop, intent) == PAID
     created = events_of(shop, intent)[0]
@@ -46,7 +46,7 @@ def test_an_ordinary_payment_is_never_announced_as_processing(shop):
     assert created["request"]["idempotency_key"]
 
 
-def test_a_decline_and_then_another_card(shop):
+def test_a_decline_and_the_next_card_each_have_their_events(shop):
     intent = refused(shop.pay, "pm_card_chargeDeclined", status=402).payment_intent
     shop.intents.confirm(intent.id, {"payment_method": "pm_card_visa"})
     assert told(shop, intent) == [CREATED, "charge.failed", "payment_intent.payment_failed", *PAID[1:]]
@@ -56,12 +56,12 @@ def test_a_failover_fails_a_charge_but_not_the_payment(shop):
     assert told(shop, shop.pay("pm_card_softDeclineOnce")) == [CREATED, "charge.failed", *PAID[1:]]
 
 
-def test_an_unknown_outcome_is_announced_as_processing(shop):
+def test_an_unknown_outcome_has_a_processing_event(shop):
     intent = shop.pay("pm_card_resetApproved")
     assert told(shop, intent) == WAITED
 
 
-def test_a_challenge_is_announced_and_then_its_outcome(shop):
+def test_a_challenge_has_its_events_and_then_those_of_its_outcome(shop):
     passed, dropped = (shop.pay("pm_card_authenticationRequired") for _ in range(2))
     shop.answer_challenge(passed)
     shop.becomes(passed, "succeeded")
@@ -70,7 +70,7 @@ def test_a_challenge_is_announced_and_then_its_outcome(shop):
     assert told(shop, dropped) == [*CHALLENGED, "charge.failed", "payment_intent.canceled"]
 
 
-def test_a_capture_and_a_void(shop):
+def test_a_capture_ends_with_succeeded_and_a_void_with_canceled(shop):
     captured, voided = (shop.pay(capture_method="manual") for _ in range(2))
     shop.intents.capture(captured.id, {"amount_to_capture": 500, "metadata": {"parcel": "1"}})
     shop.intents.cancel(voided.id)
@@ -78,7 +78,7 @@ def test_a_capture_and_a_void(shop):
     assert told(shop, voided) == [*HELD, "payment_intent.canceled"]
 
 
-def test_an_ordinary_refund_is_never_announced_as_pending(shop):
+def test_an_ordinary_refund_has_no_event_that_shows_it_pending(shop):
     intent = shop.pay()
     refund = shop.v1.refunds.create({"payment_intent": intent.id, "amount": 99})
     shop.v1.refunds.update(refund.id, {"metadata": {"ticket": "7"}})
@@ -87,7 +87,7 @@ def test_an_ordinary_refund_is_never_announced_as_pending(shop):
     assert (created["status"], created["metadata"], refunded["amount_refunded"]) == ("succeeded", {}, 99)
 
 
-def test_a_refund_that_waits_and_one_that_is_reversed(shop):
+def test_a_pending_refund_and_a_refund_reversal_each_send_an_update(shop):
     waiting, reversed_ = shop.pay("pm_card_pendingRefund"), shop.pay("pm_card_refundFail")
     first, second = map(shop.refund_unannounced, (waiting, reversed_))
     shop.announce(first, "succeeded")
@@ -99,7 +99,7 @@ def test_a_refund_that_waits_and_one_that_is_reversed(shop):
     assert update["previous_attributes"]["status"] == "succeeded"
 
 
-def test_a_dispute_from_opening_to_close(shop):
+def test_a_chargeback_that_is_won_withdraws_and_then_reinstates_its_funds(shop):
     intent = shop.pay("pm_card_createDispute")
     [dispute] = wait_for(lambda: shop.v1.disputes.list({"payment_intent": intent.id}).data)
     shop.v1.disputes.update(dispute.id, {"evidence": {"uncategorized_text": "winning_evidence"}})
@@ -119,7 +119,7 @@ def test_an_edit_says_what_it_changed_and_an_edit_of_nothing_is_no_event(shop):
     assert succeeded["data"]["object"]["metadata"] == {"kept": "1", "step": "a"}
 
 
-def test_saving_a_card_and_its_customer(shop):
+def test_a_setup_intent_its_card_and_its_customer_each_count_their_own_events(shop):
     customer = shop.v1.customers.create({"name": "A"})
     setup = shop.v1.setup_intents.create({"customer": customer.id})
     refused(shop.v1.setup_intents.confirm, setup.id, {"payment_method": "pm_card_chargeDeclined"}, status=402)

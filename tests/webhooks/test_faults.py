@@ -87,7 +87,7 @@ def test_every_event_arrives_unaided_after_a_death_in_mid_delivery(stack, shop, 
         attempts(shop, len(receiver.posts), webhook_endpoint=endpoint.id)
 
 
-def test_a_record_damaged_while_its_event_waits_stops_no_other_delivery_and_is_sent_once_mended(stack, shop):
+def test_a_record_damaged_while_its_event_waits_stops_no_other_delivery_and_is_sent_once_repaired(stack, shop):
     def store(packed):
         stack.sql(0, "UPDATE log SET packed = $2 WHERE object_id = $1", hurt, packed, owner=True)
 

@@ -138,7 +138,7 @@ async def test_a_recorder_that_restarts_after_each_batch_goes_on_where_it_was(sh
     await assert_recorded_once(shard, records)
 
 
-async def test_recorders_that_run_at_once_and_forget_record_each_event_once(shard, records, monkeypatch):
+async def test_concurrent_recorders_with_small_caches_record_each_event_once(shard, records, monkeypatch):
     monkeypatch.setattr(recorder, "CACHED_TIMELINES", 10)
     monkeypatch.setattr(recorder, "CACHED_IN_FLIGHT", 3)
     await asyncio.gather(*(drain(Recorder(0, TolerantLog(shard), Clock())) for _ in range(3)))
@@ -185,7 +185,7 @@ async def test_a_page_that_a_restore_took_away_shows_nobody_another_merchants_re
     await assert_recorded_once(shard, others)
 
 
-async def test_a_recorder_that_lives_through_a_restore_goes_back_with_the_shard(store, shard, records, monkeypatch):
+async def test_a_recorder_that_lives_through_a_restore_rewinds_with_the_shard(store, shard, records, monkeypatch):
     monkeypatch.setattr(consumer, "CHECK_S", 0)
     await drain(reader := Recorder(0, TolerantLog(shard), Clock()))
     await as_owner(store, "TRUNCATE log, log_events, event_merchants RESTART IDENTITY")
@@ -196,10 +196,10 @@ async def test_a_recorder_that_lives_through_a_restore_goes_back_with_the_shard(
 
 
 @pytest.mark.parametrize("seed", range(3))
-async def test_a_damaged_record_holds_back_only_its_own_objects_events_until_it_is_mended(
+async def test_a_damaged_record_holds_back_only_its_own_objects_events_until_it_is_repaired(
     store, shard, records, monkeypatch, seed
 ):
-    """It is damaged before or after it was announced, and the recorder goes on, restarts, or has a rival."""
+    """It is damaged before or after its events were recorded, and the recorder goes on, restarts, or has a rival."""
     rng = random.Random(seed)
     monkeypatch.setattr(consumer, "RETRY_PARKED_S", 0)
     readers = [Recorder(0, TolerantLog(shard), Clock()) for _ in range(2)]

@@ -101,7 +101,7 @@ def test_a_card_is_good_through_its_month(form):
     assert by_rule(form, call, list(expected)) == list(expected.values())
 
 
-def test_an_unfinished_field_is_an_error_only_once_it_is_left_and_until_it_is_mended(form):
+def test_an_unfinished_field_is_an_error_only_once_it_is_left_and_until_it_is_fixed(form):
     form.number.press_sequentially("4242")
     assert form.number.get_attribute("aria-invalid") == "false"
     form.number.press("Tab")

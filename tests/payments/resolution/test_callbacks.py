@@ -58,13 +58,13 @@ def test_a_signed_delivery_cannot_be_replayed(shop, unknown):
     assert [deliver(shop, body, nonce=nonce), deliver(shop, body, nonce=nonce)] == [200, 400]
 
 
-def test_word_that_contradicts_an_end_is_recorded_and_ignored(shop):
+def test_a_callback_that_contradicts_a_final_outcome_is_recorded_and_ignored(shop):
     paid = shop.pay()
     assert deliver(shop, event(paid, "declined")) == 200
     assert (shop.intents.retrieve(paid.id).status, by_callback(shop, paid)) == ("succeeded", [["ignored_transition"]])
 
 
-def test_late_word_of_an_old_attempt_cannot_move_the_intent(shop):
+def test_a_late_callback_about_an_old_attempt_cannot_move_the_intent(shop):
     intent = shop.create()
     shop.post(f"/v1/payment_intents/{intent.id}/confirm", {"payment_method": "pm_card_chargeDeclined"})
     old = shop.intents.retrieve(intent.id)
@@ -92,7 +92,7 @@ def test_a_saved_card_gets_the_schemes_id_even_if_a_callback_without_one_came_fi
 
 
 @pytest.mark.parametrize("difference", [{"amount": 1}, {"currency": "eur"}])
-def test_an_approval_of_other_money_is_not_believed(shop, unknown, difference):
+def test_an_approval_of_another_amount_or_currency_is_ignored(shop, unknown, difference):
     deliver(shop, event(unknown, **difference))
     assert (shop.intents.retrieve(unknown.id).status, by_callback(shop, unknown)) == (
         "processing",
@@ -100,7 +100,7 @@ def test_an_approval_of_other_money_is_not_believed(shop, unknown, difference):
     )
 
 
-def test_a_provider_is_heard_only_on_its_own_payments(shop, unknown):
+def test_a_providers_callback_applies_only_to_its_own_payments(shop, unknown):
     body = event(unknown)
     assert (deliver(shop, body, provider="card_b"), kept(shop, body)) == (200, [(body, "unmatched")])
     assert shop.intents.retrieve(unknown.id).status == "processing"
@@ -127,7 +127,7 @@ def test_a_stored_body_can_be_reprocessed_and_still_applies_once(shop, unknown):
     assert (shop.intents.retrieve(unknown.id).status, by_callback(shop, unknown)) == ("succeeded", [["paid"]])
 
 
-def test_one_that_was_stored_by_a_process_that_died_is_applied_unaided(shop, unknown):
+def test_the_resolver_applies_a_callback_that_was_stored_by_a_process_that_died(shop, unknown):
     plant(shop, event(unknown), "received", 1)
     shop.becomes(unknown, "succeeded")
 

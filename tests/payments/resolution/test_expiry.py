@@ -1,4 +1,4 @@
-"""Business time ends what nobody finished, however many schedulers and pollers are running."""
+"""Stale authorizations and abandoned challenges expire once, however many schedulers and resolvers are running."""
 
 import contextlib
 import signal
@@ -69,7 +69,7 @@ def test_each_stale_authorization_is_voided_once_by_two_schedulers(own, tmp_path
     assert [len(own.journal(each.id, "void")) for each in held] == [1] * len(held)
 
 
-def test_an_authorization_whose_void_is_always_refused_lapses(own):
+def test_an_authorization_whose_void_is_always_refused_expires(own):
     held = own.pay(capture_method="manual")
     own.script(held.id, "void", decision="decline", times=10)
     for count, wait in enumerate(("8d", "61m", "121m"), 1):
@@ -129,7 +129,7 @@ def test_a_challenge_that_may_have_been_paid_is_not_canceled_on_silence(own):
         assert own.intents.retrieve(each.id).status == "succeeded"
 
 
-def test_an_abandoned_challenge_is_called_off_at_the_provider_and_frees_its_order(own):
+def test_an_abandoned_challenge_is_voided_at_the_provider_and_frees_its_order(own):
     order = {"order_reference": f"order of {own.create().id}"}
     intent = own.pay("pm_card_authenticationRequired", **order)
     assert refused(own.pay, **order).code == "order_already_has_payment"
@@ -153,7 +153,7 @@ def test_a_payment_made_without_a_callback_is_found_and_not_expired(own):
     own.becomes_in_time(challenged, "succeeded")
 
 
-def test_a_key_lasts_a_day_at_least_and_is_then_forgotten(own):
+def test_a_key_lasts_a_day_at_least_and_is_then_purged(own):
     def create():
         return own.post("/v1/customers", idempotency_key="the daily customer").json()["id"]
 

@@ -1,4 +1,4 @@
-"""The matcher's transitions close what is pending through the lifecycle, and reopen nothing."""
+"""Settlement reconciliation ends open operations through the lifecycle, and reopens nothing."""
 
 from tests.support import stored
 
@@ -29,7 +29,7 @@ def test_a_line_closes_an_unknown_and_a_second_run_changes_nothing(shop):
     assert sources(shop, paid) == ["request", "response", "reconciliation"]
 
 
-def test_a_line_cannot_reopen_an_end_or_approve_other_money(shop):
+def test_a_line_cannot_reopen_a_final_outcome_or_approve_another_amount(shop):
     paid, unknown = shop.pay(), shop.pay("pm_card_resetApproved")
     refund = shop.v1.refunds.create({"payment_intent": paid.id})
     lines = [absent(paid), absent(paid, reference=refund.id), settled(unknown, amount=1)]

@@ -75,7 +75,7 @@ def test_cost_only_breaks_ties_among_rates_known_to_be_close():
     assert chosen(BY_COST, rated(A, 9_500), B, amount=5_000) == ("card_a", RoutingBasis.WEIGHT)
 
 
-def test_a_preference_beats_cost_and_gives_way_to_ill_health():
+def test_a_preference_beats_cost_but_not_bad_health():
     assert chosen(BY_COST, rated(A, 9_500), rated(B, 9_500), preferred=("card_b",)) == (
         "card_b",
         RoutingBasis.PREFERENCE,

@@ -108,7 +108,7 @@ def test_our_own_outages_slowness_and_declines_open_no_breaker(fate):
     assert worker.opened == []
 
 
-def test_calls_behind_a_stalled_cde_are_excused():
+def test_calls_behind_a_stalled_cde_do_not_count_against_the_provider():
     worker = Worker()
     for _ in range(12):
         worker.run(1, HANG)

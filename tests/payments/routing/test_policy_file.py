@@ -134,7 +134,7 @@ def test_any_damage_gives_a_policy_that_reads_back_or_a_message(at, cut, typed):
         ),
     ],
 )
-def test_a_policy_that_strands_a_payment_is_refused_with_an_example(rules, stranded):
+def test_a_policy_that_leaves_a_payment_unroutable_is_refused_with_an_example(rules, stranded):
     with pytest.raises(Refusal, match=stranded):
         require_coverage(version(f"rules: [{rules}]").policy, PROVIDERS, [])
 

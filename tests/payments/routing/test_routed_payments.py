@@ -40,7 +40,7 @@ def run(shop, operator, *words):
 
 
 def went_to(shop, method="pm_card_visa", **params):
-    """The providers that heard of a payment, whether it was approved or not."""
+    """The providers that received a payment, whether it was approved or not."""
     intent = shop.create(**params)
     shop.post(f"/v1/payment_intents/{intent.id}/confirm", {"payment_method": method})
     return [entry["provider"] for entry in shop.journal(intent.id)]
