@@ -29,18 +29,24 @@ class BalanceRecorder:
     """A balance has no id, so its events take their `object_id` and `seq` from its merchant."""
 
     def __init__(
-        self, shard: int, database: Database, books: Database, clock: Clock, livemode: bool, on_duty: Callable[[], bool]
+        self,
+        shard: int,
+        database: Database,
+        books: Database,
+        clock: Clock,
+        livemode: bool,
+        is_leader: Callable[[], bool],
     ) -> None:
         self._shard = shard
         self._database = database
         self._books = books
         self._clock = clock
         self._livemode = livemode
-        self._on_duty = on_duty
+        self._is_leader = is_leader
 
     async def step(self) -> bool:
         """Records one batch, and says whether more may be waiting."""
-        if not self._on_duty():
+        if not self._is_leader():
             return False
         after = (await read_head(self._database)).checkpoint(SOURCE)
         if not (rows := await self._books.fetch(_PAGE, after.position, BATCH_ROWS)):

@@ -90,7 +90,7 @@ def _findings_in(history: EventHistory, floors: set[int]) -> Iterator[Finding]:
         steps = pairwise([0, *sorted(own)])
         if not all(seq == last + 1 or (seq > last and seq - 1 in floors) for last, seq in steps):
             yield _gap(object_id, len(own), max(own))
-    for object_id, record_seq in _last_announced(history.records).items():
+    for object_id, record_seq in _last_records_with_events(history.records).items():
         if latest.get(object_id, 0) < record_seq:
             yield Finding("event_missing", object_id, f"no event shows its change in record {record_seq}")
 
@@ -99,7 +99,7 @@ def _gap(object_id: str, count: int, highest: int) -> Finding:
     return Finding("event_seq_gap", object_id, f"its highest seq is {highest}, but it has {count} events")
 
 
-def _last_announced(records: list[Record]) -> dict[str, int]:
+def _last_records_with_events(records: list[Record]) -> dict[str, int]:
     """Nothing for a history that has lost a record, which the checks of the log also report."""
     timeline = EventTimeline()
     try:

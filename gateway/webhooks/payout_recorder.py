@@ -93,7 +93,13 @@ async def _renumbered(shard: Connection, events: Sequence[NewEvent]) -> list[New
 
 class PayoutRecorder(LogReader):
     def __init__(
-        self, shard: int, database: Database, books: Database, clock: Clock, livemode: bool, on_duty: Callable[[], bool]
+        self,
+        shard: int,
+        database: Database,
+        books: Database,
+        clock: Clock,
+        livemode: bool,
+        is_leader: Callable[[], bool],
     ) -> None:
         self._shard = shard
         self._database = database
@@ -102,11 +108,11 @@ class PayoutRecorder(LogReader):
         self._parking = ParkedObjectStore(POLICY.reader, books.name)
         self._clock = clock
         self._livemode = livemode
-        self._on_duty = on_duty
+        self._is_leader = is_leader
 
     async def step(self) -> bool:
         """Records one batch, and says whether more may be waiting."""
-        if not self._on_duty():
+        if not self._is_leader():
             self._consumer.stand_by()
             return False
         progress = await self._consumer.step(self)

@@ -46,14 +46,14 @@ class WebhookSender:
         sockets: Sockets,
         secrets: SigningSecrets,
         clock: Clock,
-        is_on_duty: Callable[[], bool],
+        is_leader: Callable[[], bool],
     ) -> None:
         self._queues = queues
         self._client = client
         self._sockets = sockets
         self._secrets = secrets
         self._clock = clock
-        self._is_on_duty = is_on_duty
+        self._is_leader = is_leader
         self._lanes: dict[str, Lane] = {}
         self._timers: list[tuple[int, str]] = []
         self._scheduler = ReadScheduler()
@@ -104,7 +104,7 @@ class WebhookSender:
         """Starts the posts that the lane has room for. Then it asks for more deliveries, or drops an idle lane."""
         if lane.reading:
             return
-        working = self._is_on_duty() and not self._draining
+        working = self._is_leader() and not self._draining
         while working and lane.ready and lane.posting < lane.window:
             if not self._sockets.has_room_for(lane):
                 self._short_of_sockets[lane.id] = None
@@ -130,7 +130,7 @@ class WebhookSender:
                     await self._to_read.wait()
             self._to_read.clear()
             _LANES.labels(self._queues.shard).set(len(self._lanes))
-            if not self._is_on_duty():
+            if not self._is_leader():
                 continue
             self._fire_timers()
             if self._must_scan:

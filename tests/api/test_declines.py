@@ -17,6 +17,6 @@ def test_a_retry_of_a_request_that_died_gets_its_own_decline_and_not_a_later_one
     [later] = paid.operations
     first = replace(later, id="ch_first", state=State.FAILED, reason=Reason.EXPIRED_CARD, request="req_died")
     failure = AttemptFailure(later.id, Reason.LOST_CARD, False, later.method) if later_was_declined else None
-    as_it_stands = Payment(replace(paid.intent, failure=failure), (first, later))
-    error = Presenter(Renderer(False), None, None, None, None).decline(as_it_stands, "req_died", True).details
+    current = Payment(replace(paid.intent, failure=failure), (first, later))
+    error = Presenter(Renderer(False), None, None, None, None).decline(current, "req_died", True).details
     assert (error["charge"], error["decline_code"]) == (first.id, "expired_card")

@@ -56,17 +56,17 @@ def test_concurrent_refunds_take_exactly_what_there_is(shop, amount, tries, expe
 
 def test_a_pending_refund_counts_against_the_sum_and_then_succeeds(shop):
     intent = shop.pay("pm_card_pendingRefund")
-    pending = shop.refund_unannounced(intent)
+    pending = shop.refund_with_held_callbacks(intent)
     assert pending.status == "pending"
     assert refused(refund, shop, intent, amount=1).code == "charge_already_refunded"
-    shop.announce(pending, "succeeded")
+    shop.release_refund_callbacks(pending, "succeeded")
 
 
 def test_a_refund_reversal_frees_its_amount(shop):
     intent = shop.pay("pm_card_refundFail")
-    first = shop.refund_unannounced(intent)
+    first = shop.refund_with_held_callbacks(intent)
     assert first.status == "succeeded"
-    assert shop.announce(first, "failed").failure_reason == "declined"
+    assert shop.release_refund_callbacks(first, "failed").failure_reason == "declined"
     assert shop.v1.charges.retrieve(intent.latest_charge).amount_refunded == 0
     assert refund(shop, intent).amount == 1099
 

@@ -176,8 +176,8 @@ def test_a_refund_runs_its_course_when_its_capture_is_reversed():
 @pytest.mark.parametrize("order", list(itertools.permutations(range(4))))
 def test_razorpays_pre_arbitration_is_debited_once_whatever_the_order_of_its_callbacks(order):
     scenario = Scenario("inr")
-    news = [("chargeback", "open"), ("chargeback", "won"), ("pre_arbitration", "open"), ("pre_arbitration", "lost")]
-    for phase, status in (news[place] for place in order):
+    updates = [("chargeback", "open"), ("chargeback", "won"), ("pre_arbitration", "open"), ("pre_arbitration", "lost")]
+    for phase, status in (updates[place] for place in order):
         dispute = canned.razorpay_entity("disp_1", status, phase=phase)
         scenario.call_back(RAZORPAY, canned.razorpay_event(f"payment.dispute.{status}", dispute=dispute))
     balances = scenario.balances()
@@ -296,10 +296,10 @@ def test_a_resubmission_emits_no_second_success_event(step, order):
     events = [(code, 1), (f"{code}_FAILED", 2), (code, 3)]
     for place in order:
         scenario.adyen_says(*events[place])
-    news = [each for record in scenario.records for each in timeline.apply(record)]
-    types = [each.type for each in news]
+    updates = [each for record in scenario.records for each in timeline.apply(record)]
+    types = [each.type for each in updates]
     assert (types.count("charge.succeeded"), types.count("charge.refunded")) == (1, step is Step.REFUND)
     after = types[types.index("payment_intent.succeeded") + 1 :]
     assert {"payment_intent.succeeded", "payment_intent.processing"}.isdisjoint(after)
-    *_, last = (each for each in news if each.object_id == scenario.payment.intent.id)
+    *_, last = (each for each in updates if each.object_id == scenario.payment.intent.id)
     assert last.view.record.intent.status is Status.SUCCEEDED

@@ -57,7 +57,7 @@ def one_of_each(shop, order, **behaviour):
     return paid, captured, shop.v1.refunds.create({"payment_intent": other.id})
 
 
-def hears(shop, things, wanted):
+def release_callbacks_until(shop, things, wanted):
     def released():
         for each in things:
             shop.control("/callbacks/release", payment_intent=intent_of(each))
@@ -72,7 +72,7 @@ def rejected(shop, order, decision, later_days=3):
     assert [each.status for each in things] == ["succeeded"] * 3
     for each in things:
         shop.script(intent_of(each), "inquiry", reply="unavailable", times=10_000)
-    hears(shop, things, ["processing", "processing", "pending"])
+    release_callbacks_until(shop, things, ["processing", "processing", "pending"])
     return things
 
 
@@ -82,15 +82,15 @@ def cannot_be_doubled(shop, order, refund):
 
 
 def test_what_the_scheme_rejects_is_open_until_it_is_resubmitted_or_given_up(shop, tmp_path):
-    again, unheard = (rejected(shop, order, "reject_then_approve") for order in ("again", "unheard"))
+    again, no_callback = (rejected(shop, order, "reject_then_approve") for order in ("again", "unheard"))
     lost = rejected(shop, "lost", "reject_then_decline")
     cannot_be_doubled(shop, "lost", lost[2])
     assert refused(shop.v1.refunds.create, {"payment_intent": lost[0].id}).code == "payment_intent_unexpected_state"
 
     shop.stack.advance("4d")
-    hears(shop, again, ["succeeded"] * 3)
+    release_callbacks_until(shop, again, ["succeeded"] * 3)
     assert settle(shop, tmp_path) == 0
-    assert statuses(shop, unheard + lost) == ["succeeded"] * 3 + ["processing", "processing", "pending"]
+    assert statuses(shop, no_callback + lost) == ["succeeded"] * 3 + ["processing", "processing", "pending"]
 
     shop.stack.advance("7d")
     for each, end in zip(lost, ("canceled", "canceled", "failed"), strict=True):
@@ -159,7 +159,7 @@ def test_the_audit_accepts_what_expired_and_reports_money_that_came_afterwards(s
 
     shop.stack.advance("60d")
     wait_for(lambda: all(shop.journal(intent_of(each))[-1]["approved"] for each in late))
-    hears(shop, late, ["canceled", "canceled", "failed"])
+    release_callbacks_until(shop, late, ["canceled", "canceled", "failed"])
     assert refused(shop.v1.refunds.create, {"payment_intent": intent_of(late[2])}).code == "charge_already_refunded"
     assert settle(shop, tmp_path) == 3
     assert violations(shop) == {("money_after_the_end", intent_of(each)) for each in late} | {

@@ -115,8 +115,8 @@ def provider_result(draw, payment, cause):
         notice = Notice("evt", submission=Submission(draw.random() < 0.7, draw.randrange(3)))
         return outcomes.apply_notice(payment, operation.id, notice, cause, LIMITS)
     status = draw.choice(["open", "open", "won", "lost"])
-    news = DisputeNews(draw.choice("ab"), status, 100, "usd", stage=draw.choice([1, 1, 2]))
-    notice = Notice("evt", dispute=news) if draw.random() < 0.25 else Notice("evt", result=result)
+    update = DisputeNews(draw.choice("ab"), status, 100, "usd", stage=draw.choice([1, 1, 2]))
+    notice = Notice("evt", dispute=update) if draw.random() < 0.25 else Notice("evt", result=result)
     return outcomes.apply_notice(payment, operation.id, notice, cause, LIMITS)
 
 
@@ -163,15 +163,17 @@ def check_step(before, after):
 def challenged_and_canceled():
     """A challenge whose cancel the provider has accepted, and then an approval that crossed it."""
     asking = Cause(Source.REQUEST, 10**15, 10**12, 10**12, "req_1")
-    told = replace(asking, source=Source.CALLBACK)
+    by_callback = replace(asking, source=Source.CALLBACK)
     payment = intents.create(id_at("pi_", 10**15, 0), "acct_1", wire.PaymentCreate(amount=100, currency="usd"), asking)
     payment = confirmed(payment, attempts.ConfirmOptions(), asking)
     attempt = payment.intent.attempt
-    payment = voids.void(outcomes.apply_result(payment, attempt, RESULTS[-1], told, LIMITS), None, CAPABILITIES, asking)
+    payment = voids.void(
+        outcomes.apply_result(payment, attempt, RESULTS[-1], by_callback, LIMITS), None, CAPABILITIES, asking
+    )
     void = payment.operations[-1].id
     for operation, outcome in ((void, Outcome.PENDING), (attempt, Outcome.APPROVED)):
-        payment = outcomes.apply_result(payment, operation, Result(outcome), told, LIMITS)
-    return payment, void, told
+        payment = outcomes.apply_result(payment, operation, Result(outcome), by_callback, LIMITS)
+    return payment, void, by_callback
 
 
 @pytest.mark.parametrize(
@@ -179,15 +181,15 @@ def challenged_and_canceled():
     [(Outcome.APPROVED, Status.CANCELED, 0), (Outcome.HARD_DECLINE, Status.SUCCEEDED, 100)],
 )
 def test_an_approval_that_crosses_a_void_waits_for_it(outcome, status, received):
-    payment, void, told = challenged_and_canceled()
+    payment, void, by_callback = challenged_and_canceled()
     assert (payment.intent.status, payment.intent.amount_received) == (Status.PROCESSING, 0)
-    intent = outcomes.apply_result(payment, void, Result(outcome), told, LIMITS).intent
+    intent = outcomes.apply_result(payment, void, Result(outcome), by_callback, LIMITS).intent
     assert (intent.status, intent.amount_received) == (status, received)
 
 
 def test_a_settlement_line_does_not_wait_for_a_void():
-    payment, _, told = challenged_and_canceled()
-    settled = replace(told, source=Source.RECONCILIATION)
+    payment, _, by_callback = challenged_and_canceled()
+    settled = replace(by_callback, source=Source.RECONCILIATION)
     assert (
         outcomes.apply_result(
             payment, payment.intent.attempt, Result(Outcome.APPROVED), settled, LIMITS
@@ -202,8 +204,8 @@ def test_an_approval_gives_an_attempt_the_handle_that_it_lacks(outcome, kept):
     payment = intents.create(id_at("pi_", 10**15, 0), "acct_1", wire.PaymentCreate(amount=100, currency="usd"), cause)
     payment = confirmed(payment, attempts.ConfirmOptions(), cause)
     notice = Notice("evt", payment.intent.attempt, "handle", Result(outcome))
-    heard = outcomes.apply_notice(payment, notice.reference, notice, replace(cause, source=Source.CALLBACK), LIMITS)
-    assert heard.operations[0].prepared == kept
+    updated = outcomes.apply_notice(payment, notice.reference, notice, replace(cause, source=Source.CALLBACK), LIMITS)
+    assert updated.operations[0].prepared == kept
 
 
 def test_no_order_of_requests_and_provider_results_breaks_a_payment():

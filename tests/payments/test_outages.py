@@ -206,7 +206,7 @@ def test_a_refused_connection_is_definite_and_fails_over():
             assert (unsent.outcome.network_status, len(shop.journal(intent.id))) == ("not_sent_to_network", 1)
 
 
-def forget_leases(shop):
+def flush_redis(shop):
     with redis.Redis.from_url(shop.stack.info["redis"]) as cache:
         cache.flushall()
 
@@ -214,7 +214,7 @@ def forget_leases(shop):
 def test_a_retry_after_a_redis_flush_voids_no_later_attempt(own):
     intent, keys = own.create(), [uuid.uuid4().hex for _ in range(2)]
     first = [offer(own, intent, CHALLENGED, idempotency_key=key).json() for key in keys]
-    forget_leases(own)
+    flush_redis(own)
     assert [offer(own, intent, CHALLENGED, idempotency_key=key).json() for key in keys] == first
     assert [operation for operation, _ in calls(own, intent)] == ["authorize", "void", "authorize"]
 
@@ -232,7 +232,7 @@ def test_after_a_crash_between_a_void_and_its_replacement_a_repeat_pays_once(own
     own.control("/callbacks/release", payment_intent=intent.id)
     own.becomes(intent, "requires_payment_method")
     assert calls(own, intent) == REPLACED[:2]
-    forget_leases(own)  # or the repeat would wait for the dead request's to run out
+    flush_redis(own)  # or the repeat would wait for the dead request's to run out
     assert offer(own, intent, MASTERCARD, idempotency_key=key).json()["status"] == "succeeded"
     assert calls(own, intent) == REPLACED
     assert refused(own.intents.confirm, intent.id, MASTERCARD).code == "payment_intent_unexpected_state"

@@ -28,7 +28,7 @@ def calls(shop, intent):
     return [(entry["operation"], entry["approved"]) for entry in shop.journal(intent.id)]
 
 
-def told(answer):
+def earlier_payment_in(answer):
     error = answer.json()["error"]
     assert (answer.status_code, error["code"]) == (400, "payment_intent_unexpected_state")
     assert error["earlier_payment"] in error["message"]
@@ -62,7 +62,7 @@ def test_upi_replaces_a_card_and_a_card_is_refused_while_upi_is_open(shop):
     shown = offer(shop, intent, UPI, "publishable").json()
     assert offer(shop, intent, UPI, "publishable").json() == shown
     for key in ("secret", "publishable"):
-        assert told(offer(shop, intent, MASTERCARD, key)) == ("UPI", "requires_action")
+        assert earlier_payment_in(offer(shop, intent, MASTERCARD, key)) == ("UPI", "requires_action")
     shop.answer_upi(shop.intents.retrieve(intent.id))
     shop.becomes(intent, "succeeded")
     assert calls(shop, intent) == REPLACED
@@ -87,7 +87,10 @@ def test_a_browser_cannot_replace_the_method_that_the_server_chose(shop):
     fixed = shop.create(**CHALLENGED)
     shop.confirm_in_browser(fixed)
     for intent in (fixed, shop.pay(CHALLENGED["payment_method"])):
-        assert told(offer(shop, intent, MASTERCARD, "publishable")) == ("Visa ending 3184", "requires_action")
+        assert earlier_payment_in(offer(shop, intent, MASTERCARD, "publishable")) == (
+            "Visa ending 3184",
+            "requires_action",
+        )
         assert calls(shop, intent) == [("authorize", False)]
 
 
@@ -106,14 +109,14 @@ def test_a_void_that_is_refused_uses_no_card_and_is_not_asked_for_without_end(sh
     intent = challenged(shop)
     shop.script(intent.id, "void", decision="decline", times=10)
     for _ in range(5):
-        assert told(offer(shop, intent, MASTERCARD)) == ("Visa ending 3184", "requires_action")
+        assert earlier_payment_in(offer(shop, intent, MASTERCARD)) == ("Visa ending 3184", "requires_action")
     assert calls(shop, intent) == [("authorize", False), *[("void", False)] * 3]
 
 
 def test_a_buyer_who_has_paid_meanwhile_is_not_charged_again(shop):
     intent = shop.scripted(CHALLENGED["payment_method"], callbacks="held")
     shop.press(intent)
-    assert told(offer(shop, intent, MASTERCARD))[0] == "Visa ending 3184"
+    assert earlier_payment_in(offer(shop, intent, MASTERCARD))[0] == "Visa ending 3184"
     shop.becomes(intent, "succeeded")
     assert shop.enter_card(intent).json()["error"]["earlier_payment"] == "Visa ending 3184"
     assert [each for each in calls(shop, intent) if each[0] == "authorize"] == [("authorize", True)]
@@ -123,10 +126,10 @@ def test_a_browser_that_offers_upi_while_a_card_is_being_paid_gets_an_error_that
     shop.script((intent := shop.create(currency="inr")).id, "authorize", reply="reset", callbacks="held")
     shop.script(intent.id, "inquiry", reply="unavailable", times=1_000)
     assert offer(shop, intent, MASTERCARD, "publishable").json()["status"] == "processing"
-    assert told(offer(shop, intent, UPI, "publishable")) == ("Mastercard ending 4444", "processing")
+    assert earlier_payment_in(offer(shop, intent, UPI, "publishable")) == ("Mastercard ending 4444", "processing")
     shop.control("/callbacks/release", payment_intent=intent.id)
     shop.becomes(intent, "succeeded")
-    assert told(offer(shop, intent, UPI, "publishable")) == ("Mastercard ending 4444", "succeeded")
+    assert earlier_payment_in(offer(shop, intent, UPI, "publishable")) == ("Mastercard ending 4444", "succeeded")
     assert offer(shop, intent, MASTERCARD, "publishable").json()["status"] == "succeeded"
     assert calls(shop, intent) == [("authorize", True)]
 
@@ -136,7 +139,10 @@ def test_an_unknown_void_starts_nothing_until_the_same_request_comes_again(shop)
     shop.script(intent.id, "inquiry", reply="unavailable", times=1_000)
     shop.script(intent.id, "void", reply="reset", callbacks="held")
     for _ in range(2):
-        assert told(offer(shop, intent, MASTERCARD, idempotency_key=key)) == ("Visa ending 3184", "processing")
+        assert earlier_payment_in(offer(shop, intent, MASTERCARD, idempotency_key=key)) == (
+            "Visa ending 3184",
+            "processing",
+        )
     shop.control("/callbacks/release", payment_intent=intent.id)
     assert shop.becomes(intent, "requires_payment_method").last_payment_error.code == "payment_attempt_replaced"
     assert calls(shop, intent) == REPLACED[:2]

@@ -36,8 +36,8 @@ def test_no_request_causes_another_attempt_while_it_is_processing(shop):
         error = refused(call, intent.id, params)
         assert (error.code, error.payment_intent.status) == ("payment_intent_unexpected_state", "processing")
     assert shop.confirm_in_browser(intent, payment_method="pm_card_resetApproved").json()["status"] == "processing"
-    told = shop.confirm_in_browser(intent, payment_method="pm_card_visa").json()["error"]
-    assert (told["payment_intent"]["status"], "has no outcome yet" in told["message"]) == ("processing", True)
+    error = shop.confirm_in_browser(intent, payment_method="pm_card_visa").json()["error"]
+    assert (error["payment_intent"]["status"], "has no outcome yet" in error["message"]) == ("processing", True)
     assert refused(shop.pay, order_reference=order).code == "order_already_has_payment"
     assert len(shop.journal(intent.id)) == 1
 

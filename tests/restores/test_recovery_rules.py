@@ -21,7 +21,7 @@ from gateway.payments.recovery.inference import fee_unit_for, terms_for
 from gateway.payments.recovery.traces import Trace, merge, traces_of_key_record, with_notices
 from gateway.payments.store.tables import KeyRow
 from gateway.webhooks.event_rules import EventTimeline
-from tests.webhooks.histories import LIMITS, MERCHANT, START_MS, history
+from tests.webhooks.histories import LIMITS, MERCHANT, START_MS, random_history
 
 NOW = Cause(Source.RECOVERY, (START_MS + 10**6) * 1_000, START_MS + 10**6, START_MS + 10**6)
 CHANGED_TERMS = FeeTerms(250, 30, 1_800, True, 7)
@@ -74,7 +74,7 @@ def money(records):
 def test_recovery_writes_valid_records_with_exactly_the_facts_that_were_posted(sources):
     tried = 0
     for seed in (each for each in range(1, 500) if each % 8):
-        whole = list(history(seed))
+        whole = list(random_history(seed))
         cut = random.Random(seed).choice([0, *range(len(whole))])
         traces = [trace for source in sources for trace in source(whole[cut:])]
         if not any(each.kind != "cancellation" for each in traces):
@@ -97,7 +97,7 @@ def test_recovery_writes_valid_records_with_exactly_the_facts_that_were_posted(s
 
 @pytest.mark.parametrize("status", ["requires_capture", "succeeded"])
 def test_an_approval_that_only_redis_remembers_comes_back_with_its_reference(status):
-    stories = (payment for seed in range(1, 100) for _, payment in history(seed))
+    stories = (payment for seed in range(1, 100) for _, payment in random_history(seed))
     told = next(each for each in stories if each.intent.status == status and len(each.operations) == 1)
     told = replace(told, operations=(replace(told.operations[0], provider_ref="theirs", request="req_1"),))
     key = KeyRow(b"digest", b"f" * 16, told.intent.id, "req_1", committed_ms=START_MS)
@@ -117,7 +117,7 @@ def test_an_approvals_reference_replaces_the_handle_that_a_lagging_index_had():
 
 @pytest.mark.parametrize(("closed_ms", "status"), [(30, "won"), (15, "open")])
 def test_a_challenge_is_taken_for_an_earlier_stage_only_of_a_win_from_before_the_restore(closed_ms, status):
-    paid = next(each for seed in range(1, 8) for _, each in history(seed) if each.intent.amount_received)
+    paid = next(each for seed in range(1, 8) for _, each in random_history(seed) if each.intent.amount_received)
     won = Dispute("du_1", paid.intent.attempt, "dp_1", "won", 1, "general", won_ms=20)
     challenge = Notice("evt_1", dispute=DisputeNews("dp_1", "open", 1, "usd", stage=2))
     heard = rules.applicable_notice(replace(paid, disputes=(won,)), paid.intent.attempt, challenge, 10, closed_ms)
@@ -125,7 +125,9 @@ def test_a_challenge_is_taken_for_an_earlier_stage_only_of_a_win_from_before_the
 
 
 def test_a_charge_that_the_shard_has_since_replaced_is_named_and_changes_nothing():
-    kept = next(each for each in (list(history(seed)) for seed in range(1, 8)) if each[-1][1].intent.amount_received)
+    kept = next(
+        each for each in (list(random_history(seed)) for seed in range(1, 8)) if each[-1][1].intent.amount_received
+    )
     intent = kept[-1][1].intent
     for at_ms in (START_MS - 1, NOW.at_ms):
         other = Trace(id_at("ch_", at_ms * 1_000, 0), "authorize", intent.id, MERCHANT, "card_a", "usd", 1_000)

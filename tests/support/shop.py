@@ -119,12 +119,12 @@ class Shop:
             lambda: now if (now := service.retrieve(thing.id)).status == status else self.stack.advance("2h")
         )
 
-    def refund_unannounced(self, intent, **params):
+    def refund_with_held_callbacks(self, intent, **params):
         """Its callbacks wait for `release_refund_callbacks`, so that none can overtake the provider's reply."""
         self.script(intent.id, "refund", callbacks="held")
         return self.v1.refunds.create({"payment_intent": intent.id} | params)
 
-    def announce(self, refund, status):
+    def release_refund_callbacks(self, refund, status):
         def released():
             self.control("/callbacks/release", payment_intent=refund.payment_intent)
             return (now := self.v1.refunds.retrieve(refund.id)).status == status and now

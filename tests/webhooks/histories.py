@@ -61,8 +61,8 @@ def _moves(payment, rng):
         yield Source.REQUEST, lambda c: replacements.start_void(payment, ABLE, False, c)
     if payment.intent.is_setup:
         return
-    news = DisputeNews(rng.choice("xy"), rng.choice(["open", "open", "won", "lost"]), 100, "usd")
-    yield Source.CALLBACK, lambda c: disputes.apply_dispute_update(payment, attempt, news, c)
+    update = DisputeNews(rng.choice("xy"), rng.choice(["open", "open", "won", "lost"]), 100, "usd")
+    yield Source.CALLBACK, lambda c: disputes.apply_dispute_update(payment, attempt, update, c)
     if payment.intent.status == "requires_capture":
         yield Source.REQUEST, lambda c: captures.capture(payment, wire.Capture(metadata=metadata), ABLE, c)
     if payment.intent.status == "succeeded":
@@ -78,7 +78,7 @@ def _moves(payment, rng):
         yield Source.REQUEST, lambda c, each=each: disputes.concede(payment, each.id, ABLE, c)
 
 
-def history(seed, steps=25):
+def random_history(seed, steps=25):
     """Each record, with the whole payment as it then was."""
     rng = random.Random(seed)
 

@@ -99,8 +99,8 @@ def test_an_endpoint_gets_the_later_events_that_it_asked_for_signed_and_as_liste
     assert sorted((post.event for post in receiver.posts), key=lambda event: event["id"]) == wanted
     assert all(post.verifies_with(endpoint.secret) and not post.verifies_with("whsec_x") for post in receiver.posts)
     assert {(each["event"], each["status"]) for each in kept} == {(each["id"], "succeeded") for each in wanted}
-    story = shop.stack.cli_json("explain", intent.id)["webhooks"]
-    assert [[each["url"] for each in event["attempts"]] for event in story] == [[], [receiver.url], [receiver.url]]
+    explained = shop.stack.cli_json("explain", intent.id)["webhooks"]
+    assert [[each["url"] for each in event["attempts"]] for event in explained] == [[], [receiver.url], [receiver.url]]
 
 
 def test_changes_delivered_reversed_and_doubled_give_the_final_state_by_seq(shop, receiver):

@@ -15,18 +15,18 @@ from gateway.webhooks.event_rules import EVENTS_BY_SIGNAL, EventTimeline
 from gateway.webhooks.objects import EventExtra
 from gateway.webhooks.render import object_of, view_of
 from gateway.wire.render import Renderer
-from tests.webhooks.histories import history, is_at_rest
+from tests.webhooks.histories import is_at_rest, random_history
 
 RENDER = Renderer(livemode=False)
 
 
 @pytest.fixture(scope="module")
 def timelines():
-    told = [(EventTimeline(), list(history(seed))) for seed in range(600)]
-    return [[(record, payment, timeline.apply(record)) for record, payment in steps] for timeline, steps in told]
+    emitted = [(EventTimeline(), list(random_history(seed))) for seed in range(600)]
+    return [[(record, payment, timeline.apply(record)) for record, payment in steps] for timeline, steps in emitted]
 
 
-def announced(timelines):
+def all_events(timelines):
     return [
         (record, payment, each) for timeline in timelines for record, payment, derived in timeline for each in derived
     ]
@@ -61,7 +61,7 @@ def test_a_type_keeps_the_code_under_which_it_is_stored():
 
 def test_the_catalogue_has_just_the_types_that_payments_give(timelines):
     others = event_types.matching(["customer.*", "payment_method.*", "payout.*", "balance.*", "webhook_endpoint.*"])
-    assert {each.type for _, _, each in announced(timelines)} == set(event_types.TYPES) - others
+    assert {each.type for _, _, each in all_events(timelines)} == set(event_types.TYPES) - others
 
 
 def test_whenever_no_call_is_in_flight_each_objects_last_event_shows_it_as_it_is(timelines):
@@ -74,7 +74,7 @@ def test_whenever_no_call_is_in_flight_each_objects_last_event_shows_it_as_it_is
 
 
 def test_no_event_shows_a_call_in_flight_as_a_wait(timelines):
-    for _, payment, each in announced(timelines):
+    for _, payment, each in all_events(timelines):
         status = each.view.shape(RENDER).status
         assert status != "processing" or is_at_rest(payment)
         assert status != "pending" or payment.operation(each.object_id).state is not State.SENDING
@@ -84,7 +84,7 @@ def test_a_type_is_true_of_its_object_and_a_milestone_comes_once(timelines):
     statuses = {"payment_failed": "requires_payment_method", "amount_capturable_updated": "requires_capture"}
     statuses |= {name: name for name in ("processing", "requires_action", "succeeded", "canceled", "pending", "failed")}
     milestones = Counter()
-    for _, _, each in announced(timelines):
+    for _, _, each in all_events(timelines):
         name, status = each.type.rpartition(".")[2], each.view.shape(RENDER).status
         assert status == statuses.get(name, status)
         if name in ("created", "succeeded", "canceled", "pending", "failed", "captured", "closed", "expired"):
@@ -110,19 +110,19 @@ def test_seq_continues_from_the_events_that_an_earlier_release_recorded(timeline
     later_types, resumed = event_types.TYPES[39:], 0
     for timeline in timelines:
         past, rest = timeline[: len(timeline) // 2], timeline[len(timeline) // 2 :]
-        told = [each.object_id for _, _, derived in past for each in derived]
+        emitted = [each.object_id for _, _, derived in past for each in derived]
         seqs = Counter(each.object_id for _, _, derived in past for each in derived if each.type not in later_types)
         (upgraded := EventTimeline()).resume([record for record, _, _ in past], seqs.items())
         for record, _, _ in rest:
             for each in upgraded.apply(record):
-                resumed += seqs[each.object_id] < told.count(each.object_id)
+                resumed += seqs[each.object_id] < emitted.count(each.object_id)
                 seqs[each.object_id] += 1
                 assert each.seq == seqs[each.object_id]
     assert resumed
 
 
 def test_an_event_is_rebuilt_from_its_record_and_an_ordinary_one_from_that_alone(timelines):
-    for record, _, each in announced(timelines):
+    for record, _, each in all_events(timelines):
         extra = each.view.extra(each.type, each.previous)
         stored = msgspec.json.decode(msgspec.json.encode(extra or EventExtra()), type=EventExtra)
         assert object_of(record, each.type, stored) == each.object_id

@@ -22,7 +22,7 @@ def shop(stack):
     return Shop(stack, fresh=True)
 
 
-def told(shop, intent):
+def event_types(shop, intent):
     """The types, once it is shown that each object's events count from 1 and end with it as it now is."""
     events, by_object = events_of(shop, intent), {}
     for event in events:
@@ -38,7 +38,7 @@ def told(shop, intent):
 
 def test_an_ordinary_payment_has_no_processing_event(shop):
     intent = shop.pay()
-    assert told(shop, intent) == PAID
+    assert event_types(shop, intent) == PAID
     created = events_of(shop, intent)[0]
     shown = created["data"]["object"]
     assert (shown["status"], shown["latest_charge"], shown["processing"]) == ("requires_confirmation", None, None)
@@ -49,16 +49,16 @@ def test_an_ordinary_payment_has_no_processing_event(shop):
 def test_a_decline_and_the_next_card_each_have_their_events(shop):
     intent = refused(shop.pay, "pm_card_chargeDeclined", status=402).payment_intent
     shop.intents.confirm(intent.id, {"payment_method": "pm_card_visa"})
-    assert told(shop, intent) == [CREATED, "charge.failed", "payment_intent.payment_failed", *PAID[1:]]
+    assert event_types(shop, intent) == [CREATED, "charge.failed", "payment_intent.payment_failed", *PAID[1:]]
 
 
 def test_a_failover_fails_a_charge_but_not_the_payment(shop):
-    assert told(shop, shop.pay("pm_card_softDeclineOnce")) == [CREATED, "charge.failed", *PAID[1:]]
+    assert event_types(shop, shop.pay("pm_card_softDeclineOnce")) == [CREATED, "charge.failed", *PAID[1:]]
 
 
 def test_an_unknown_outcome_has_a_processing_event(shop):
     intent = shop.pay("pm_card_resetApproved")
-    assert told(shop, intent) == WAITED
+    assert event_types(shop, intent) == WAITED
 
 
 def test_a_challenge_has_its_events_and_then_those_of_its_outcome(shop):
@@ -66,34 +66,34 @@ def test_a_challenge_has_its_events_and_then_those_of_its_outcome(shop):
     shop.answer_challenge(passed)
     shop.becomes(passed, "succeeded")
     shop.intents.cancel(dropped.id)
-    assert told(shop, passed) == CHALLENGED + PAID[1:]
-    assert told(shop, dropped) == [*CHALLENGED, "charge.failed", "payment_intent.canceled"]
+    assert event_types(shop, passed) == CHALLENGED + PAID[1:]
+    assert event_types(shop, dropped) == [*CHALLENGED, "charge.failed", "payment_intent.canceled"]
 
 
 def test_a_capture_ends_with_succeeded_and_a_void_with_canceled(shop):
     captured, voided = (shop.pay(capture_method="manual") for _ in range(2))
     shop.intents.capture(captured.id, {"amount_to_capture": 500, "metadata": {"parcel": "1"}})
     shop.intents.cancel(voided.id)
-    assert told(shop, captured) == [*HELD, "charge.captured", SUCCEEDED]
-    assert told(shop, voided) == [*HELD, "payment_intent.canceled"]
+    assert event_types(shop, captured) == [*HELD, "charge.captured", SUCCEEDED]
+    assert event_types(shop, voided) == [*HELD, "payment_intent.canceled"]
 
 
 def test_an_ordinary_refund_has_no_event_that_shows_it_pending(shop):
     intent = shop.pay()
     refund = shop.v1.refunds.create({"payment_intent": intent.id, "amount": 99})
     shop.v1.refunds.update(refund.id, {"metadata": {"ticket": "7"}})
-    assert told(shop, intent) == [*PAID, "refund.created", "charge.refunded", *REFUND_UPDATED]
+    assert event_types(shop, intent) == [*PAID, "refund.created", "charge.refunded", *REFUND_UPDATED]
     created, refunded, *_ = (event["data"]["object"] for event in events_of(shop, intent)[3:])
     assert (created["status"], created["metadata"], refunded["amount_refunded"]) == ("succeeded", {}, 99)
 
 
 def test_a_pending_refund_and_a_refund_reversal_each_send_an_update(shop):
     waiting, reversed_ = shop.pay("pm_card_pendingRefund"), shop.pay("pm_card_refundFail")
-    first, second = map(shop.refund_unannounced, (waiting, reversed_))
-    shop.announce(first, "succeeded")
-    shop.announce(second, "failed")
-    assert told(shop, waiting)[3:] == ["refund.created", "charge.updated", "charge.refunded", *REFUND_UPDATED]
-    assert told(shop, reversed_)[3:] == ["refund.created", "charge.refunded", *REFUND_FAILED, "charge.updated"]
+    first, second = map(shop.refund_with_held_callbacks, (waiting, reversed_))
+    shop.release_refund_callbacks(first, "succeeded")
+    shop.release_refund_callbacks(second, "failed")
+    assert event_types(shop, waiting)[3:] == ["refund.created", "charge.updated", "charge.refunded", *REFUND_UPDATED]
+    assert event_types(shop, reversed_)[3:] == ["refund.created", "charge.refunded", *REFUND_FAILED, "charge.updated"]
     update = events_of(shop, reversed_)[-2]["data"]
     assert (update["object"]["id"], update["object"]["status"]) == (second.id, "failed")
     assert update["previous_attributes"]["status"] == "succeeded"
@@ -104,7 +104,7 @@ def test_a_chargeback_that_is_won_withdraws_and_then_reinstates_its_funds(shop):
     [dispute] = wait_for(lambda: shop.v1.disputes.list({"payment_intent": intent.id}).data)
     shop.v1.disputes.update(dispute.id, {"evidence": {"uncategorized_text": "winning_evidence"}})
     shop.becomes(dispute, "won")
-    types = [each for each in told(shop, intent) if "dispute" in each]
+    types = [each for each in event_types(shop, intent) if "dispute" in each]
     names = [each.removeprefix("charge.dispute.") for each in types[:2] + types[-2:]]
     assert names == ["created", "funds_withdrawn", "funds_reinstated", "closed"]
 
@@ -113,7 +113,7 @@ def test_an_edit_says_what_it_changed_and_an_edit_of_nothing_is_no_event(shop):
     intent = shop.pay(metadata={"kept": "1", "step": "a"})
     for step in ("b", "b"):
         shop.intents.update(intent.id, {"metadata": {"step": step, "new": "x"}})
-    assert told(shop, intent) == [*PAID, "charge.updated", "payment_intent.updated"]
+    assert event_types(shop, intent) == [*PAID, "charge.updated", "payment_intent.updated"]
     succeeded, _, updated = events_of(shop, intent)[2:]
     assert updated["data"]["previous_attributes"] == {"metadata": {"step": "a", "new": None}}
     assert succeeded["data"]["object"]["metadata"] == {"kept": "1", "step": "a"}
@@ -128,7 +128,7 @@ def test_a_setup_intent_its_card_and_its_customer_each_count_their_own_events(sh
     shop.v1.payment_methods.detach(card)
     shop.v1.customers.update(customer.id, {"name": "B"})
     shop.v1.customers.delete(customer.id)
-    assert told(shop, setup) == ["setup_intent.created", "setup_intent.setup_failed", "setup_intent.succeeded"]
+    assert event_types(shop, setup) == ["setup_intent.created", "setup_intent.setup_failed", "setup_intent.succeeded"]
     for thing, names in ((card, "attached updated detached"), (customer.id, "created updated deleted")):
         own = [(each["seq"], each["type"].split(".")[1]) for each in listed(shop) if each["object_id"] == thing]
         assert own == list(enumerate(names.split(), 1))

@@ -79,8 +79,8 @@ def test_every_event_arrives_unaided_after_a_death_in_mid_delivery(stack, shop, 
         receiver.status = 200
         receiver.released.set()
         wait_for(lambda: len(receiver.accepted()) == 20)
-    told = {(post.event["object_id"], post.event["seq"]) for post in receiver.posts if post.status == 200}
-    assert told == {(intent, seq) for intent in intents for seq in (1, 2)}
+    emitted = {(post.event["object_id"], post.event["seq"]) for post in receiver.posts if post.status == 200}
+    assert emitted == {(intent, seq) for intent in intents for seq in (1, 2)}
     assert all(post.verifies_with(endpoint.secret) for post in receiver.posts)
     if victim == "postgres":  # attempts that ended while it was down are kept too
         stack.wait_ready()

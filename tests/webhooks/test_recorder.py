@@ -33,7 +33,7 @@ from loadtests.harness.servers import fresh_store
 from tests.support.books import until
 from tests.support.damage import damaged
 from tests.support.stalling import stalled_copy, stalled_prepare
-from tests.webhooks.histories import MERCHANT, history
+from tests.webhooks.histories import MERCHANT, random_history
 
 SCHEMA = shard_schema(Settings("sandbox"), 0)
 
@@ -53,7 +53,7 @@ async def shard(store):
 async def records(shard, monkeypatch):
     """Forty payments, interleaved, in the shard's log."""
     monkeypatch.setattr(recorder, "BATCH_RECORDS", 23)
-    mixed = sorted((record for seed in range(40) for record, _ in history(seed)), key=lambda each: each.at_ms)
+    mixed = sorted((record for seed in range(40) for record, _ in random_history(seed)), key=lambda each: each.at_ms)
     await write(shard, mixed)
     return mixed
 
@@ -160,8 +160,8 @@ async def test_a_log_that_repeats_records_gives_no_event_twice(shard, records):
 
 @pytest.mark.parametrize("refilled_at_once", [False, True])
 async def test_a_page_that_a_restore_took_away_shows_nobody_another_merchants_records(store, shard, refilled_at_once):
-    lost = [record for record, _ in history(1, steps=2)]
-    others = [replace(record, intent=replace(record.intent, merchant="acct_other")) for record, _ in history(2)]
+    lost = [record for record, _ in random_history(1, steps=2)]
+    others = [replace(record, intent=replace(record.intent, merchant="acct_other")) for record, _ in random_history(2)]
     await write(shard, lost)
 
     class RestoredAfterReading(TolerantLog):
@@ -190,7 +190,7 @@ async def test_a_recorder_that_lives_through_a_restore_rewinds_with_the_shard(st
     await drain(reader := Recorder(0, TolerantLog(shard), Clock()))
     await as_owner(store, "TRUNCATE log, log_events, event_merchants RESTART IDENTITY")
     await as_owner(store, "UPDATE event_stream SET version = 0, positions = '{}'")
-    await write(shard, since := [record for record, _ in history(50)])
+    await write(shard, since := [record for record, _ in random_history(50)])
     await drain(reader)
     await assert_recorded_once(shard, since)
 
@@ -229,7 +229,7 @@ async def test_a_damaged_record_holds_back_only_its_own_objects_events_until_it_
 
 
 async def test_an_object_whose_first_record_is_missing_is_parked(shard):
-    orphan, sound = ([record for record, _ in history(seed)] for seed in (1, 2))
+    orphan, sound = ([record for record, _ in random_history(seed)] for seed in (1, 2))
     await write(shard, orphan[1:] + sound)
     await drain(Recorder(0, TolerantLog(shard), Clock()))
     assert set(events_due(sound)) <= set(await recorded(shard))

@@ -70,8 +70,8 @@ def _compare(
     if operation.state in OPEN_STATES or operation.kind not in (Step.AUTHORIZE, Step.CAPTURE, Step.REFUND):
         return
     if operation.state is State.FAILED:
-        stands = entry and (entry.live if operation.kind is Step.AUTHORIZE else entry.approved)
-        if entry and stands and (entry.captured or not _was_left_to_expire(payment, operation)):
+        has_money = entry and (entry.live if operation.kind is Step.AUTHORIZE else entry.approved)
+        if entry and has_money and (entry.captured or not _was_left_to_expire(payment, operation)):
             detail = f"{named} failed, yet {entry.provider} approved it for {entry.amount} {entry.currency}"
             yield Finding("money_after_the_end", intent_id, detail)
     elif entry is None or not entry.approved:

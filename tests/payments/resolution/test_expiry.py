@@ -108,16 +108,19 @@ def test_an_unknown_that_no_file_will_mention_is_voided_or_ended(own):
 
 
 def test_a_challenge_that_may_have_been_paid_is_not_canceled_on_silence(own):
-    unheard, returned = (own.scripted("pm_card_authenticationRequired") for _ in range(2))
-    for each in (unheard, returned):
+    no_callback, returned = (own.scripted("pm_card_authenticationRequired") for _ in range(2))
+    for each in (no_callback, returned):
         own.script(each.id, "inquiry", reply="unavailable", times=10_000)
     own.script(returned.id, "resume", reply="reset")
-    own.press(unheard)
+    own.press(no_callback)
     assert "Do not pay again" in own.answer_challenge(returned).text
     assert own.intents.retrieve(returned.id).status == "processing"
-    in_time(own, lambda: own.intents.retrieve(unheard.id).status == "processing" and len(own.journal(unheard.id)) == 4)
+    in_time(
+        own,
+        lambda: own.intents.retrieve(no_callback.id).status == "processing" and len(own.journal(no_callback.id)) == 4,
+    )
     own.stack.advance("30d")
-    for each in (unheard, returned):
+    for each in (no_callback, returned):
         line = {
             "type": "settled",
             "provider": "card_a",

@@ -141,9 +141,9 @@ def test_nothing_overrides_a_constraint_a_drain_or_an_open_breaker():
 
 def test_the_first_evaluator_decides_for_ever_as_it_did():
     choices = [EVALUATORS[1](BY_COST, inputs) for inputs in seeded_inputs()]
-    told = " ".join(f"{each.provider}/{each.basis}" if each else "-" for each in choices)
+    decided = " ".join(f"{each.provider}/{each.basis}" if each else "-" for each in choices)
     assert {each.basis for each in choices if each} == set(RoutingBasis)
-    assert hashlib.sha256(told.encode()).hexdigest()[:16] == "f207aceacac33be1"
+    assert hashlib.sha256(decided.encode()).hexdigest()[:16] == "f207aceacac33be1"
 
 
 def test_live_mode_refuses_a_test_card():

@@ -137,10 +137,10 @@ def test_drains_outlive_a_control_outage_and_with_none_left_nothing_is_sent(shop
 def test_only_a_real_hang_moves_traffic_and_only_until_it_ends(shop):
     numbers = [f"41111100000000{number}" for number in range(6)]
     cards = [shop.card(number + luhn.calc_check_digit(number)) for number in numbers]
-    heard = len(shop.stack.journal())
+    before = len(shop.stack.journal())
     with ThreadPoolExecutor(40) as threads:
         stalling = [threads.submit(went_to, shop, "pm_card_timeoutApproved") for _ in range(25)]
-        wait_for(lambda: len(shop.stack.journal()) == heard + 25)
+        wait_for(lambda: len(shop.stack.journal()) == before + 25)
         shop.stack.kill("cde", signal.SIGSTOP)
         try:
             behind_the_cde = [threads.submit(went_to, shop, card) for card in cards]
