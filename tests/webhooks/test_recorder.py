@@ -19,8 +19,7 @@ from gateway.events.log import TolerantLog
 from gateway.events.parked_objects import no_object_is_parked
 from gateway.storage.database import Database
 from gateway.storage.stores import shard_schema
-from gateway.webhooks import event_store, queries, queues, recorder
-from gateway.webhooks import history as past
+from gateway.webhooks import event_store, history, queries, queues, recorder
 from gateway.webhooks.checks import deliveries_are_accounted_for, events_follow_the_log
 from gateway.webhooks.event_rules import EventTimeline
 from gateway.webhooks.event_types import TYPES
@@ -369,7 +368,7 @@ async def test_a_plan_made_on_empty_tables_walks_none_of_them(store, shard, anal
     queued, endpoint = "deliveries_pkey", "webhook_endpoints_pkey"
     statements = [queues._WAITING, queues._PEEK, queues._STORE_ATTEMPTS, queues._DISCARD]
     indexes = [{queued}, {queued, endpoint}, {queued, endpoint}, {queued}]
-    statements += [past._RECORDS, past._OLDER_EVENTS, event_store._MERCHANTS]
+    statements += [history._RECORDS, history._OLDER_EVENTS, event_store._MERCHANTS]
     indexes += [
         {"log_pkey", "log_events_once", "log_events_pkey"},
         {"events_once"},

@@ -41,7 +41,7 @@ def test_refunds_return_the_fee_only_on_those_terms_and_a_failed_one_is_undone(s
     stack.cli("merchants", "set", merchant, "--refund-returns-fee")
     returned = wait_for(lambda: stored.attempt(stack, new := shop.pay())["terms"][3] and new)
     reversed_later = shop.pay("pm_card_refundFail")
-    shop.announce(shop.refund_with_held_callbacks(reversed_later, amount=700), "failed")
+    shop.release_refund_callbacks(shop.refund_with_held_callbacks(reversed_later, amount=700), "failed")
     shop.v1.refunds.create({"payment_intent": returned.id, "amount": 333})
     shop.script(returned.id, "refund", decision="decline")
     shop.post("/v1/refunds", {"payment_intent": returned.id, "amount": 500})

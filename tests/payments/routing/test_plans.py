@@ -8,7 +8,7 @@ from adapters.link import CardFacts
 from adapters.vocabulary import Outcome, Result
 from gateway.events.objects import Availability, Candidate, Intent, PaymentMethod, RoutingBasis, Status
 from gateway.merchants.merchant import Merchant, ProviderTerms, Terms
-from gateway.payments.routing import router as routers
+from gateway.payments.routing import router as router_module
 from gateway.payments.routing.decision import DRAW_BITS, Inputs, RoutingPlan, decide
 from gateway.payments.routing.policy import Band, Cost, HealthLimits, RoutingPolicy, Rule, When
 from gateway.payments.routing.registry import ActiveRouting
@@ -81,7 +81,7 @@ class Traffic:
 
     def __init__(self):
         self.now_s = 1_000.0
-        self.router = routers.Router(PROVIDERS, "sandbox", None, bool)
+        self.router = router_module.Router(PROVIDERS, "sandbox", None, bool)
         self.router.active = ActiveRouting(version("rules: [{providers: {card_a: 1}, fallback: card_b}]"), frozenset())
 
     def route(self, merchant, **terms):
@@ -103,7 +103,7 @@ class Traffic:
 @pytest.fixture
 def traffic(monkeypatch):
     made = Traffic()
-    monkeypatch.setattr(routers, "monotonic", lambda: made.now_s)
+    monkeypatch.setattr(router_module, "monotonic", lambda: made.now_s)
     return made
 
 
@@ -131,9 +131,9 @@ async def test_a_merchant_keeps_its_own_figures_and_constraints(traffic):
 
 
 def test_merchants_share_a_plan_and_the_plans_are_bounded(traffic):
-    for number in range(routers.MAX_PLANS * 2):
+    for number in range(router_module.MAX_PLANS * 2):
         traffic.route(f"m{number}")
     assert len(traffic.router._plans) == 1
-    for number in range(routers.MAX_PLANS * 2):
+    for number in range(router_module.MAX_PLANS * 2):
         assert traffic.route("m1", never=(f"gone_{number}",)).provider == "card_a"
-        assert len(traffic.router._plans) <= routers.MAX_PLANS
+        assert len(traffic.router._plans) <= router_module.MAX_PLANS
