@@ -58,7 +58,7 @@ async def singly(ledger):
         began = time.perf_counter()
         entries = await ledger.logs[0].read(after, 2 * SINGLY_PAYMENTS)
         for place in range(0, len(entries), 2):
-            await writer.write(writer.page(ledger.shard.name, entries[place : place + 2]))
+            await writer.write(writer.prepare(ledger.shard.name, entries[place : place + 2]))
         return SINGLY_PAYMENTS / (time.perf_counter() - began)
 
 

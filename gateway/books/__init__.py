@@ -1,1 +1,1 @@
-"""The books: the double-entry ledger, and all that is derived from it or settled against it."""
+"""The books: the double-entry ledger, and everything that is derived from it or reconciled against it."""

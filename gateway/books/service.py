@@ -1,16 +1,16 @@
-"""The poster role: the ledger's one writer, with what the rest of the books have it do in its transactions."""
+"""The `poster` role: runs the poster, with the hooks and tasks that the rest of the books add to its transactions."""
 
 import contextlib
 from collections.abc import AsyncIterator, Sequence
 
-from gateway.books.corrections.void_approvals import require_executed_approval
+from prometheus_client import Gauge
+
+from gateway.books.corrections.actions import require_executed_approval
 from gateway.books.ledger.input.logs import follow_logs
-from gateway.books.ledger.poster import metrics
 from gateway.books.ledger.poster.loop import Poster
 from gateway.books.ledger.poster.writer import PosterTask, PostingHook
 from gateway.books.payouts.orders import create_ordered_payouts
-from gateway.books.projections.balance_increases import record_balance_increases
-from gateway.books.projections.balances import update_projections
+from gateway.books.projections.balances import record_balance_increases, update_projections
 from gateway.books.settlement.reconciliation.mismatch_acceptance import verify_acceptances
 from gateway.core.runner import Role
 from gateway.core.settings import Settings
@@ -19,6 +19,7 @@ from gateway.operators.signatures import public_keys
 from gateway.storage.business_time import business_clock
 from gateway.storage.stores import books_database, control_database
 
+# They run in this order: the two that can reject a record, and then the projections.
 HOOKS: Sequence[PostingHook] = (
     require_executed_approval,
     verify_acceptances,
@@ -26,6 +27,8 @@ HOOKS: Sequence[PostingHook] = (
     record_balance_increases,
 )
 TASKS: Sequence[PosterTask] = (create_ordered_payouts,)
+
+_OLDEST = Gauge("tillgate_oldest_unposted_age_seconds", "The age of the oldest record not yet posted, parked or not")
 
 
 @contextlib.asynccontextmanager
@@ -36,7 +39,7 @@ async def serve(settings: Settings, role: Role) -> AsyncIterator[None]:
         role.watch("books", books.ping, need="the books")
         async with business_clock(settings, role, control) as clock:
             poster = Poster(books, logs, clock, HOOKS, TASKS, keys=public_keys(settings))
-            metrics.OLDEST.set_function(lambda: max(poster.oldest_unposted_s(), *(each.delay_s() for each in logs)))
+            _OLDEST.set_function(lambda: max(poster.oldest_unposted_s(), *(each.delay_s() for each in logs)))
             async with role.background(poster.run()):
                 give_way(settings.poster.nice)
                 yield

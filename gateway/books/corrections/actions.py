@@ -10,6 +10,7 @@ from gateway.books.ledger.chart_of_accounts import full_account_name
 from gateway.books.ledger.input import books_log
 from gateway.books.ledger.input.logs import open_logs
 from gateway.books.ledger.rules import corrections
+from gateway.books.ledger.transaction import PostedBatch
 from gateway.core.errors import Refusal
 from gateway.core.money import format_money
 from gateway.core.settings import Settings
@@ -66,6 +67,16 @@ def require_within_limit(limit: SweepLimit, amount: int, currency: str) -> None:
             f"At most {most} can be swept. Fees and tax, less costs and earlier sweeps, come to {accrued}, "
             f"and the client account has {spare} beyond what it holds for others.",
         )
+
+
+async def require_executed_approval(connection: Connection, batch: PostedBatch) -> None:
+    """The poster's hook that parks a correction whose approval is correctly signed, but void.
+
+    Without it, a sweep that was voided for exceeding its limit could be copied into the log by hand and posted.
+    """
+    for each in batch.transactions:
+        if each.fact.kind == corrections.FACT_KIND:
+            await connection.execute("SELECT carried_out_content($1)", each.fact.subject)
 
 
 async def _check(settings: Settings, kind: str, connection: Connection, correction: Correction) -> None:

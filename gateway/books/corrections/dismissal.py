@@ -12,9 +12,9 @@ from msgspec import Struct
 
 from gateway.books.approvals.action import BooksAction
 from gateway.books.ledger.input import books_log
-from gateway.books.ledger.input.checkpoints import match_lost_facts
 from gateway.books.ledger.poster import parked_records
 from gateway.books.ledger.poster.decisions import Draft, PostingContext, RefusedRecord, draft_posting, screen_drafts
+from gateway.books.ledger.queries.lost_facts import match_lost_facts
 from gateway.books.ledger.rules.facts import Fact
 from gateway.books.ledger.rules.rulebook import default_rulebook
 from gateway.books.settlement.reconciliation.mismatch_acceptance import find_forged_acceptances

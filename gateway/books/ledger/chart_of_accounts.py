@@ -1,4 +1,4 @@
-"""The chart of accounts. The store's `accounts` table holds the same chart, with its history."""
+"""The chart of accounts. The `accounts` view in the database has the same chart, with titles and a history."""
 
 from collections.abc import Mapping
 from typing import Literal
@@ -11,7 +11,7 @@ HolderKind = Literal["merchant", "provider", "platform"]
 
 class ChartAccount(Struct, frozen=True):
     account_class: AccountClass
-    kept_for: HolderKind = "platform"  # there is one such account for each of these, in each currency
+    kept_for: HolderKind = "platform"  # each holder of this kind has its own account in each currency
 
 
 CHART: Mapping[str, ChartAccount] = {
@@ -37,8 +37,8 @@ CHART: Mapping[str, ChartAccount] = {
 def reporting_account(account: str, balance: int) -> str:
     """The account under which a balance, debits positive, is reported.
 
-    A merchant whose available account is in debit owes us that sum. Leaving the entries where they are keeps each
-    posting a function of its record alone, and nets the debt against the next money that becomes available.
+    A merchant whose available account is in debit owes us that sum, which is reported as a receivable. The entries are
+    not moved. That keeps each posting a function of its record alone, and nets the debt against the next release.
     """
     return "merchant_receivable" if account == "merchant_available" and balance > 0 else account
 

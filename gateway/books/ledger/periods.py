@@ -1,4 +1,7 @@
-"""Closing and archiving days. Each step can be repeated, so one that was cut short is finished by the next."""
+"""Closes and archives the ledger's periods, which are UTC days.
+
+Each step is idempotent, so running an interrupted close or archive again finishes it.
+"""
 
 import asyncio
 import time
@@ -18,7 +21,7 @@ from gateway.storage.database import Database
 
 BARRIER_WAIT_S = 60  # a poster that is running gets through several hundred thousand payments in this time
 BARRIER_POLL_S = 0.05
-LOCK_TRIES = 5  # each gives up within seconds, so that the poster never queues for long behind one
+LOCK_TRIES = 5  # each try times out within seconds, so that the poster never queues long behind it
 
 _PERIODS = """
 SELECT period, CASE WHEN period IN (SELECT period FROM archived_periods) THEN 'archived'
@@ -40,7 +43,10 @@ async def list_periods(books: Database) -> list[LedgerPeriod]:
 async def close_periods(
     books: Database, logs: Sequence[Log], now_ms: int, through: date | None = None, wait_s: float = BARRIER_WAIT_S
 ) -> date:
-    """Closes every day up to `through`, or else yesterday, and returns the last closed day. `books` is opened bulk."""
+    """Closes every day up to `through` (by default yesterday), and returns the last closed day.
+
+    Open `books` with `bulk=True`, because totalling a day reads all of its entries.
+    """
     today = day_of(now_ms)
     through = through or today - timedelta(1)
     if through >= today:
@@ -67,7 +73,7 @@ async def archive_periods(books: Database, through: date, tablespace: str | None
 
 
 async def wait_for_poster(books: Database, logs: Sequence[Log], wait_s: float = BARRIER_WAIT_S) -> None:
-    """Waits until the poster has dealt with all that each log holds now."""
+    """A barrier: waits until the poster has posted or parked every record that the logs hold now."""
     if lost := await lost_checkpoints(books, logs):
         raise Refusal(None, f"The log of {', '.join(lost)} has lost records. See `tillgate restores status`.")
     positions, deadline = await log_positions(books), time.monotonic() + wait_s

@@ -1,4 +1,4 @@
-"""A ledger transaction, and its one byte form."""
+"""A ledger transaction with its entries, and the canonical bytes by which a replay compares it."""
 
 from datetime import date
 
@@ -10,7 +10,7 @@ from gateway.operators.signatures import PublicKeys
 
 
 class LedgerEntry(Struct, frozen=True, gc=False):
-    """One entry."""
+    """A debit or credit to one account."""
 
     account: str
     holder: str  # the merchant or provider, or "" for the platform's own account
@@ -19,14 +19,16 @@ class LedgerEntry(Struct, frozen=True, gc=False):
 
 
 class Transaction(Struct, frozen=True, gc=False):
+    """The entries for one money fact. They sum to zero."""
+
     fact: Fact
     period: date
-    rules: str  # the version
+    rules: str  # the version of the posting rules
     lines: tuple[LedgerEntry, ...]
 
 
 class PostedBatch(Struct, frozen=True):
-    """Transactions that were just written, numbered from `first` without a gap. None was posted before."""
+    """The new transactions of one commit, as the poster's hooks get them. They are numbered on from `first`."""
 
     first: int
     transactions: list[Transaction]
@@ -38,7 +40,7 @@ class PostedBatch(Struct, frozen=True):
 
 
 def canonical_bytes(transaction: Transaction) -> bytes:
-    """Without the rule version, so that two versions which treat a fact alike give the same bytes."""
+    """Leaves out the rule version, so that two versions which treat a fact alike give the same bytes."""
     return msgspec.json.encode(
         {"fact": transaction.fact, "period": transaction.period, "lines": transaction.lines}, order="sorted"
     )

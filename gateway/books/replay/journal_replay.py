@@ -8,7 +8,6 @@ from datetime import date, timedelta
 from msgspec import Struct
 
 from gateway.books.ledger.chart_of_accounts import full_account_name
-from gateway.books.ledger.input.checkpoints import moves_same_money
 from gateway.books.ledger.queries.journal import (
     JournalRun,
     PostedTransaction,
@@ -16,6 +15,7 @@ from gateway.books.ledger.queries.journal import (
     transactions_between,
     transactions_for_events,
 )
+from gateway.books.ledger.queries.lost_facts import moves_same_money
 from gateway.books.ledger.rules import versions
 from gateway.books.ledger.rules.facts import UnpostableRecord
 from gateway.books.ledger.rules.post import day_of, post

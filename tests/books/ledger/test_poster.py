@@ -15,7 +15,7 @@ from gateway.books.ledger.input.checkpoints import rewind_checkpoints
 from gateway.books.ledger.periods import archive_periods, close_periods, list_periods
 from gateway.books.ledger.poster import fencing, log_reader, loop, parked_records
 from gateway.books.ledger.poster.fencing import StaleEpoch
-from gateway.books.ledger.poster.pages import count_that_fit
+from gateway.books.ledger.poster.log_reader import count_that_fit
 from gateway.books.ledger.poster.writer import PageWriter
 from gateway.books.ledger.queries.journal import read_journal, transactions_of
 from gateway.books.ledger.rules.post import day_of
@@ -83,7 +83,7 @@ async def test_a_poster_paused_inside_its_transaction_neither_writes_nor_blocks_
     async with ledger.poster_database() as books, books.connection() as connection:
         old = PageWriter(connection, 1, ledger.clock, HOOKS)  # as if paused between two batches
         with pytest.raises(StaleEpoch):
-            await old.write(old.page("shard 0", await ledger.logs[0].read(0)))
+            await old.write(old.prepare("shard 0", await ledger.logs[0].read(0)))
     assert await ledger.books.value("SELECT array_agg(DISTINCT term) FROM journal") == [2]
     # The first has been standing by.
     await ledger.stop_posters(keep=1)

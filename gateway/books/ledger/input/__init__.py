@@ -1,1 +1,1 @@
-"""Stage 1: reads the shards' logs and the books' own, from the poster's checkpoints."""
+"""Stage 1: the logs that feed the ledger, and the poster's checkpoint in each."""

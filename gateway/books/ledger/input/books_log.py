@@ -1,4 +1,4 @@
-"""The books' own log, by which settlement, the bank, payouts and corrections reach the poster."""
+"""Appends to the books' own log, through which settlement, the bank, payouts and corrections reach the poster."""
 
 from collections.abc import Sequence
 
@@ -24,7 +24,7 @@ async def append(connection: Connection, records: Sequence[AnyRecord]) -> None:
 
 
 async def append_with_positions(connection: Connection, records: Sequence[AnyRecord]) -> list[LogEntry]:
-    """For the poster, which journals each record's position."""
+    """Like `append`, for the poster's own records, whose positions it must write in the journal."""
     rows = await connection.fetch(
         _APPEND,
         [each.subject.id for each in records],

@@ -1,20 +1,19 @@
-"""Where the poster stands in each log, and the way on when a log has been restored from an older copy.
+"""The poster's checkpoint in each log, and how it is rewound after the log is restored from a backup.
 
-Such a log gives its old positions to new records, which a reader that went only by position would never see.
+A restored log reuses its lost positions for new records. Without a rewind the poster would never read those.
 """
 
 from collections.abc import Sequence
 
-from msgspec.structs import astuple, replace
+from msgspec.structs import astuple
 
-from gateway.books.ledger.rules.facts import Fact
-from gateway.books.ledger.transaction import Transaction
 from gateway.events.checkpoints import START, Checkpoint
 from gateway.events.log import Log
 from gateway.storage.connection import Connection
 from gateway.storage.database import Database
 
-# Parked records are posted out of order, so a run is a safe checkpoint only if it went further than all before it.
+# The record of each run's last transaction, latest first. Parked records are posted out of order, so a run is a safe
+# checkpoint only if it lies beyond every earlier run.
 _RUN_ENDS = """
 SELECT position, subject, at_ms FROM (
     SELECT run, first + transactions - 1 AS number, transactions, positions[1] > coalesce(
@@ -22,11 +21,6 @@ SELECT position, subject, at_ms FROM (
     ) AS onward
     FROM journal WHERE log = $1
 ) AS runs JOIN transactions USING (number) WHERE onward AND runs.transactions > 0 ORDER BY number DESC
-"""
-_LOST = f"""
-SELECT {", ".join(Fact.__struct_fields__)} FROM transactions AS posted WHERE event_id = ANY($1::text[]) AND EXISTS (
-    SELECT FROM journal JOIN rewinds USING (log)
-    WHERE journal.run = posted.run AND posted.run <= last_run AND posted.position > rewinds.position)
 """
 # The poster and a command may both be rewinding. Whichever comes second finds the checkpoint moved, and does nothing.
 _REWIND = """
@@ -41,7 +35,7 @@ async def load_checkpoints(books: Database | Connection) -> dict[str, Checkpoint
 
 
 async def lost_checkpoints(books: Database, logs: Sequence[Log]) -> dict[str, Checkpoint]:
-    """Each log that lacks the poster's checkpoint, with that checkpoint."""
+    """The checkpoints whose records are no longer in their logs, by the log's name."""
     stored = await load_checkpoints(books)
     return {
         each.name: stored[each.name]
@@ -51,39 +45,15 @@ async def lost_checkpoints(books: Database, logs: Sequence[Log]) -> dict[str, Ch
 
 
 async def rewind_checkpoints(books: Database, logs: Sequence[Log]) -> dict[str, int]:
-    """Moves each log that has gone back to the latest posted record that it still holds. Returns those positions."""
+    """Moves each lost checkpoint back to the latest posted record that its log still has. Returns the new positions."""
     lost, moved = await lost_checkpoints(books, logs), {}
     for source in logs:
         if source.name in lost:
             async with books.connection() as connection:  # with no time limit, since a long journal is searched
-                shared = await _last_surviving_checkpoint(connection, source)
-                await connection.execute(_REWIND, source.name, *astuple(shared), *astuple(lost[source.name]))
-            moved[source.name] = shared.position
+                surviving = await _last_surviving_checkpoint(connection, source)
+                await connection.execute(_REWIND, source.name, *astuple(surviving), *astuple(lost[source.name]))
+            moved[source.name] = surviving.position
     return moved
-
-
-async def match_lost_facts(connection: Database | Connection, facts: Sequence[Fact]) -> dict[str, int | None]:
-    """Of those that were posted from a record which a restore lost: each one's `seq`, or None if its money differs.
-
-    A restored shard learns again from the provider that a payment was paid or disputed, and says so in a new record.
-    That may have the lost one's `seq` or another, so only what it says can show whether the two agree.
-    """
-    rows = await connection.fetch(_LOST, [each.event_id for each in facts])
-    lost = {fact.event_id: _however_told(fact) for fact in (Fact(*row) for row in rows)}
-    return {
-        each.event_id: each.seq if _however_told(each) == lost[each.event_id] else None
-        for each in facts
-        if each.event_id in lost
-    }
-
-
-def moves_same_money(lost: Transaction, told: Transaction) -> bool:
-    """For a transaction whose record a restore lost, and what a later record of that fact gives under its rules."""
-    return lost.lines == told.lines and _however_told(lost.fact) == _however_told(told.fact)
-
-
-def _however_told(fact: Fact) -> Fact:
-    return replace(fact, seq=0, at_ms=0, source="" if fact.kind.startswith("dispute_") else fact.source)
 
 
 async def _last_surviving_checkpoint(connection: Connection, source: Log) -> Checkpoint:

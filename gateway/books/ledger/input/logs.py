@@ -1,4 +1,4 @@
-"""The logs from which the books are made: each shard's, then their own."""
+"""Opens the logs that feed the ledger: each shard's, and then the books' own."""
 
 import contextlib
 from collections.abc import AsyncIterator
@@ -12,7 +12,7 @@ from gateway.storage.stores import books_database, shard_databases
 
 @contextlib.asynccontextmanager
 async def open_logs(settings: Settings, *, bulk: bool = False) -> AsyncIterator[list[Log]]:
-    """Straight from the stores, for whoever counts, checks or replays."""
+    """Reads directly from the databases, for code that counts, audits or replays."""
     async with contextlib.AsyncExitStack() as stack:
         databases = (*shard_databases(settings, bulk=bulk), books_database(settings, bulk=bulk))
         yield [TolerantLog(await stack.enter_async_context(each)) for each in databases]
@@ -20,7 +20,7 @@ async def open_logs(settings: Settings, *, bulk: bool = False) -> AsyncIterator[
 
 @contextlib.asynccontextmanager
 async def follow_logs(settings: Settings) -> AsyncIterator[list[TolerantLog]]:
-    """For a role that keeps up with them. The shards' come through Kafka, if the settings have it."""
+    """For a role that consumes the logs continuously. The shards' logs come through Kafka if it is configured."""
     async with contextlib.AsyncExitStack() as stack:
         logs = []
         for shard in shard_databases(settings):
@@ -31,6 +31,6 @@ async def follow_logs(settings: Settings) -> AsyncIterator[list[TolerantLog]]:
 
 @contextlib.asynccontextmanager
 async def open_books_and_logs(settings: Settings) -> AsyncIterator[tuple[Database, list[Log]]]:
-    """The books and their logs, for reading at any length."""
+    """The books and all the logs, with no time limit on statements."""
     async with books_database(settings, bulk=True) as books, open_logs(settings, bulk=True) as logs:
         yield books, logs

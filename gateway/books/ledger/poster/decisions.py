@@ -1,4 +1,4 @@
-"""Decides, without I/O, what becomes of each record in a page: posted, already posted, or parked."""
+"""Decides, without I/O, what happens to each record of a page: it is posted, skipped as a duplicate, or parked."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from datetime import date
@@ -17,7 +17,7 @@ UNREADABLE = "it cannot be read"
 
 
 class PostingContext(Struct, frozen=True):
-    """All that a posting depends on, apart from its record."""
+    """Everything that a posting depends on, apart from its record."""
 
     rulebook: Rulebook
     closed_through: date | None
@@ -25,12 +25,16 @@ class PostingContext(Struct, frozen=True):
 
 
 class Draft(Struct, frozen=True, gc=False):
+    """A record with the transactions that it would post."""
+
     entry: LogEntry
     period: date
     transactions: list[Transaction]
 
 
 class RefusedRecord(Struct, frozen=True):
+    """A record that must be parked."""
+
     entry: LogEntry | UnreadableEntry
     cause: str
 
@@ -53,37 +57,38 @@ def draft_posting(entry: LogEntry | UnreadableEntry, context: PostingContext) ->
 
 
 def screen_drafts(
-    drafts: Sequence[Draft | RefusedRecord], posted: Mapping[str, int | None], held: Iterable[str]
+    drafts: Sequence[Draft | RefusedRecord], posted: Mapping[str, int | None], blocked: Iterable[str]
 ) -> tuple[list[Draft], list[RefusedRecord]]:
-    """`posted` has the `seq` of the record that posted each event id, or None if a lost record posted it otherwise.
+    """Drops the transactions that are already posted, and refuses the records that conflict or must wait.
 
-    `held` is the objects with a parked record.
+    `posted` maps an event id to the `seq` of the record that posted it, or to None if a record that a restore lost
+    posted different money under it. `blocked` has the objects with a parked record.
     """
-    posted, held = dict(posted), set(held)
+    posted, blocked = dict(posted), set(blocked)
     accepted, refused = [], []
     for each in drafts:
         if isinstance(each, Draft) and each.transactions:
-            each = _screen(each, posted, held)
+            each = _screen_draft(each, posted, blocked)
         if isinstance(each, Draft):
             accepted.append(each)
         else:
             refused.append(each)
-            held.add(each.subject)
+            blocked.add(each.subject)
     return accepted, refused
 
 
-def _screen(each: Draft, posted: dict[str, int | None], held: set[str]) -> Draft | RefusedRecord:
+def _screen_draft(draft: Draft, posted: dict[str, int | None], blocked: set[str]) -> Draft | RefusedRecord:
     new = []
-    for transaction in each.transactions:
+    for transaction in draft.transactions:
         fact = transaction.fact
         if fact.event_id not in posted:
             new.append(transaction)
         elif posted[fact.event_id] is None:
-            return RefusedRecord(each.entry, f"a record that a restore lost has posted {fact.event_id} otherwise")
+            return RefusedRecord(draft.entry, f"a record that a restore lost has posted {fact.event_id} otherwise")
         elif posted[fact.event_id] != fact.seq:
-            return RefusedRecord(each.entry, f"record {posted[fact.event_id]} has already posted {fact.event_id}")
-    if new and fact.subject in held:
-        return RefusedRecord(each.entry, "it waits for an earlier record of the same object")
+            return RefusedRecord(draft.entry, f"record {posted[fact.event_id]} has already posted {fact.event_id}")
+    if new and fact.subject in blocked:
+        return RefusedRecord(draft.entry, "it waits for an earlier record of the same object")
     for transaction in new:
         posted[transaction.fact.event_id] = fact.seq
-    return each if len(new) == len(each.transactions) else Draft(each.entry, each.period, new)
+    return draft if len(new) == len(draft.transactions) else Draft(draft.entry, draft.period, new)

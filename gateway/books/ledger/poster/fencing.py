@@ -1,7 +1,7 @@
-"""A poster's term. The store takes writes only from the latest, so there is one writer however many are running.
+"""Fencing: the database accepts writes only from the poster with the latest epoch, however many are running.
 
 A poster that starts takes over at once. One that has been replaced stands by, and takes over again only when the
-latest has gone or fallen silent, so two that are both alive do not fight.
+leader has exited or frozen, so two live posters do not keep replacing each other. The schema calls an epoch a `term`.
 """
 
 import asyncpg
@@ -10,33 +10,35 @@ from gateway.storage.connection import Connection
 from gateway.storage.database import Database
 from gateway.storage.locks import Lock, end_session_if_frozen, end_stalled_holders, frozen_transaction_timeout
 
-SILENT_AFTER_S = 15  # PostgreSQL then ends a poster's session, which frees its locks and its place
-FINISH_BATCH_MS = 1_000  # how long the poster before is given to commit what it is writing
+SILENT_AFTER_S = 15  # PostgreSQL then ends the leader's session, which frees its locks for a standby
+FINISH_BATCH_MS = 1_000  # how long the previous leader gets to commit before its session is ended
 
-StaleEpoch = asyncpg.ObjectNotInPrerequisiteStateError  # what hold_term raises
+StaleEpoch = asyncpg.ObjectNotInPrerequisiteStateError  # what the database's `hold_term` raises to a fenced poster
 
+# Each write shares the fence, which a new epoch waits for. A leader holds its presence lock until its session ends.
 _FENCE, _PRESENCE = Lock.POSTER_FENCE, Lock.POSTER_PRESENCE
-_HERE = (
+_GRANTED_HERE = (
     "locktype = 'advisory' AND granted AND database = (SELECT oid FROM pg_database WHERE datname = current_database())"
 )
 _END_WRITERS = f"""
 SELECT pg_terminate_backend(pid) FROM pg_locks JOIN pg_stat_activity USING (pid)
-WHERE {_HERE} AND classid = {_FENCE.number} AND objid = {_FENCE.part} AND usename = session_user
+WHERE {_GRANTED_HERE} AND classid = {_FENCE.number} AND objid = {_FENCE.part} AND usename = session_user
 """
-_VACANT = f"""
+_MAY_TAKE_OVER = f"""
 SELECT term = $1 OR NOT EXISTS (
-    SELECT FROM pg_locks WHERE {_HERE} AND classid = {_PRESENCE.number} AND objid::bigint = term)
+    SELECT FROM pg_locks WHERE {_GRANTED_HERE} AND classid = {_PRESENCE.number} AND objid::bigint = term)
 FROM (SELECT coalesce(max(term), 0) AS term FROM poster_terms) AS latest
 """
 
 
 async def may_take_over(books: Database, last_epoch: int) -> bool:
-    await end_stalled_holders(books, f"{_HERE} AND classid = {_PRESENCE.number}", SILENT_AFTER_S)
-    return bool(await books.value(_VACANT, last_epoch))
+    """True if `last_epoch` is still the latest, or the leader has gone. A frozen leader's session is ended first."""
+    await end_stalled_holders(books, f"{_GRANTED_HERE} AND classid = {_PRESENCE.number}", SILENT_AFTER_S)
+    return bool(await books.value(_MAY_TAKE_OVER, last_epoch))
 
 
 async def begin_epoch(connection: Connection) -> int:
-    """When this returns, all that earlier posters wrote is committed or gone, and they can write no more."""
+    """Takes the next epoch. On return, earlier posters' writes have committed or rolled back, and they are fenced."""
     await end_session_if_frozen(connection, SILENT_AFTER_S)
     while True:
         try:
@@ -50,5 +52,5 @@ async def begin_epoch(connection: Connection) -> int:
 
 
 async def pause_poster(connection: Connection, limit_s: int) -> None:
-    """Nothing is posted until the caller's transaction ends, which the store sees to if the caller falls silent."""
+    """Blocks posting until the caller's transaction ends. PostgreSQL ends it if it is idle for `limit_s`."""
     await connection.execute(f"SELECT {frozen_transaction_timeout(limit_s)}, pg_advisory_xact_lock({Lock.POSTING.key})")

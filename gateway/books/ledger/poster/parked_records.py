@@ -1,4 +1,4 @@
-"""Records that could not be posted. Each is kept, and the later ones of its object wait behind it."""
+"""The poster's dead-letter table: records that could not be posted, and later ones of their objects that wait."""
 
 from collections.abc import Sequence
 
@@ -18,6 +18,9 @@ ON CONFLICT (log, position, subject) WHERE waits DO UPDATE SET cause = excluded.
 _UNREADABLE = """
 SELECT subject, position, cause FROM parked WHERE waits AND NOT retry AND log = $1 AND starts_with(cause, $2)
 """
+_COLUMNS = "log, position, subject, merchant, cause, since_ms, retry"
+_WAITING = f"SELECT {_COLUMNS} FROM parked WHERE waits ORDER BY number"
+_WAITING_OF_SUBJECT = f"SELECT {_COLUMNS} FROM parked WHERE waits AND subject = $1 ORDER BY number"
 _RELEASE = """
 UPDATE parked SET posted = number = $1, retry = number <> $1
 WHERE waits AND number >= $1 AND subject = (SELECT subject FROM parked WHERE number = $1)
@@ -31,7 +34,7 @@ class ParkedRecord(Struct, frozen=True):
     merchant: str | None
     cause: str
     since_ms: int
-    retry: bool  # asked for, and not yet made
+    retry: bool  # a retry has been requested
 
 
 async def park(connection: Connection, log: str, refused: Sequence[RefusedRecord], now_ms: int) -> None:
@@ -49,15 +52,15 @@ async def park(connection: Connection, log: str, refused: Sequence[RefusedRecord
 
 
 async def release(connection: Connection, number: int) -> None:
-    """Those that waited behind it are tried next."""
+    """Marks a parked record as posted, and requests a retry of those that waited behind it."""
     await connection.execute(_RELEASE, number)
 
 
 async def list_waiting(books: Database | Connection, subject: str | None = None) -> list[ParkedRecord]:
-    sql = f"SELECT {', '.join(ParkedRecord.__struct_fields__)} FROM parked WHERE waits"
+    """The records that are still parked, oldest first: all of them, or one object's."""
     if subject is None:
-        return [ParkedRecord(*row) for row in await books.fetch(f"{sql} ORDER BY number")]
-    return [ParkedRecord(*row) for row in await books.fetch(f"{sql} AND subject = $1 ORDER BY number", subject)]
+        return [ParkedRecord(*row) for row in await books.fetch(_WAITING)]
+    return [ParkedRecord(*row) for row in await books.fetch(_WAITING_OF_SUBJECT, subject)]
 
 
 async def list_unreadable(books: Database, log: str) -> list[ParkedObject]:
@@ -65,12 +68,12 @@ async def list_unreadable(books: Database, log: str) -> list[ParkedObject]:
 
 
 async def unposted_keys(connection: Connection) -> set[tuple[str, int, str]]:
-    """The log, position and subject of each record that the poster has passed and not posted: waiting, or dismissed."""
+    """The log, position and subject of each record that was parked and never posted, including dismissed ones."""
     rows = await connection.fetch("SELECT log, position, subject FROM parked WHERE NOT posted")
     return {(log, position, subject) for log, position, subject in rows}
 
 
 async def request_retry(books: Database | Connection, subject: str | None = None) -> int:
-    """Has the poster try one object's records again, or every object's. Returns how many."""
+    """Asks the poster to try one object's parked records again, or all of them. Returns how many."""
     sql = "UPDATE parked SET retry = true WHERE waits AND subject = coalesce($1, subject) RETURNING true"
     return len(await books.fetch(sql, subject))

@@ -1,1 +1,1 @@
-"""Stage 4: reads back what was posted."""
+"""Stage 4: reads back the journal, the posted transactions and the accounts' balances."""

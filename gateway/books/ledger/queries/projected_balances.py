@@ -1,6 +1,7 @@
-"""Balances as they will be once the poster has caught up with the books' own log.
+"""The accounts' balances as they will be once the poster has caught up with the books' own log.
 
-Whoever writes to that log commits their own rows with it. So in one snapshot these balances agree with those rows.
+Code that appends to that log commits its own rows with the record. So in one snapshot these balances agree with those
+rows, however far behind the poster is.
 """
 
 import contextlib
@@ -30,7 +31,7 @@ _IS_EXECUTED = "SELECT true FROM approvals WHERE proposal = $1 AND done"
 
 
 async def projected_balances(connection: Connection, keys: PublicKeys) -> Counter[tuple[str, str, str]]:
-    """By account, holder and currency, debits positive. Call it in a `reading.snapshot`."""
+    """By account, holder and currency, debits positive. Call it in a `journal.snapshot`."""
     balances: Counter[tuple[str, str, str]] = Counter()
     for account, holder, currency, balance in await account_balances(connection):
         balances[account, holder, currency] += balance

@@ -1,4 +1,4 @@
-"""Every account's balance at one instant, and how many records are not in it yet."""
+"""The trial balance: every account's balance at one instant, and how many records are not posted yet."""
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -37,14 +37,14 @@ async def trial_balance(books: Database, logs: Sequence[Log]) -> TrialBalance:
         positions = await log_positions(connection)
         unposted = await connection.fetchval("SELECT count(*) FROM parked WHERE waits")
         rows = await account_balances(connection)
-    # Counted afterwards, so that 0 means that these balances hold all that was committed before the call.
+    # Counted afterwards, so 0 means that the balances include everything committed before this call.
     for each in logs:
         unposted += (await each.backlog(positions.get(each.name, 0))).records
     return TrialBalance(reporting_balances(rows), unposted)
 
 
 async def account_balances(connection: Connection) -> list[tuple[str, str, str, int]]:
-    """Each account, holder, currency and balance. Call it in a `reading.snapshot`."""
+    """Rows of account, holder, currency and balance. Call it in a `journal.snapshot`."""
     rows = await connection.fetch(_BALANCES, await connection.fetchval(_UNTOTALLED))
     return [(account, holder, currency, int(balance)) for account, holder, currency, balance in rows]
 

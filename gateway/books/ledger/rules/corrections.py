@@ -1,4 +1,4 @@
-"""What a correction may be. It names its own entries, so these rules stand in for a posting rule."""
+"""Validates a manual correction. It lists its own entries, so these checks take the place of a posting rule."""
 
 from collections.abc import Iterator
 
@@ -30,12 +30,13 @@ def total_debits(correction: Correction) -> int:
 
 
 def merchant_of(correction: Correction) -> str:
-    """Empty unless it concerns just one."""
+    """The merchant whose accounts it touches, or an empty string if there are none or several."""
     merchants = {line.holder for line in correction.lines if CHART[line.account].kept_for == "merchant"}
     return merchants.pop() if len(merchants) == 1 else ""
 
 
 def find_problems(kind: str, correction: Correction) -> list[str]:
+    """A message for each rule that the correction breaks."""
     if kind not in KINDS:
         return [f"{kind} is not a kind of correction."]
     if correction.currency not in EXPONENTS:

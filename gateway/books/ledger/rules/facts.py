@@ -1,4 +1,7 @@
-"""What money moved, according to one log record. Which accounts it moved between is the posting rules' business."""
+"""Extracts the money facts from a log record: captures, refunds, disputes (chargebacks), settlements and payouts.
+
+A fact says what money moved. The posting rules say which accounts it moved between.
+"""
 
 from collections.abc import Mapping
 
@@ -45,7 +48,7 @@ AMOUNTS: Mapping[str, tuple[str, ...]] = {
     "payout_returned": ("amount",),
 }
 
-# Kinds that have no rule of their own. Each is posted by another's, with the sides changed.
+# Kinds with no rule of their own. Each uses the rule of the kind that it reverses, with debits and credits swapped.
 REVERSALS: Mapping[str, str] = {"capture_reversed": "payment_captured"}
 
 # A payout's changes that move money, each with its kind and its event id's suffix.
@@ -61,11 +64,11 @@ _CAPTURES = frozenset({Signal.PAID, Signal.CAPTURED})
 _REFUND_FAILURES = frozenset({Signal.REFUND_FAILED, Signal.REFUND_REVERSED})
 _DISPUTES = {Signal.DISPUTE_OPENED: None, Signal.DISPUTE_WON: "won", Signal.DISPUTE_LOST: "lost"}
 _AFTER_CAPTURE = frozenset({Signal.CAPTURE_REVERSED, Signal.REFUND_STARTED, *_REFUND_FAILURES, *_DISPUTES})
-_MONEY = _CAPTURES | _AFTER_CAPTURE
+_MONEY_SIGNALS = _CAPTURES | _AFTER_CAPTURE
 
 
 class UnpostableRecord(Exception):
-    """The record says that money moved, and cannot be turned into transactions. The message says why."""
+    """The record reports that money moved, but cannot be turned into transactions. The message says why."""
 
 
 class Fact(Struct, frozen=True, gc=False):
@@ -87,8 +90,9 @@ class Fact(Struct, frozen=True, gc=False):
 
 
 def facts_of(record: AnyRecord) -> list[Fact]:
+    """Most records have none. Raises UnpostableRecord if the record is incomplete or out of range."""
     if isinstance(record, PaymentRecord):
-        if _MONEY.isdisjoint(record.signals) or record.intent.is_setup:
+        if _MONEY_SIGNALS.isdisjoint(record.signals) or record.intent.is_setup:
             return []
         facts = [] if _CAPTURES.isdisjoint(record.signals) else [_capture(record)]
         if not _AFTER_CAPTURE.isdisjoint(record.signals):
@@ -140,7 +144,7 @@ def _movement(record: MovementRecord) -> Fact:
 
 
 def correction_of(record: CorrectionRecord) -> Correction:
-    """What its approval says. The signature is checked where the public keys are: in `drafting`, and by `audit`."""
+    """The correction in the record's approval. The poster and `audit` verify the signature, and this does not."""
     approval = record.approval
     if (record.subject.id, record.subject.seq) != (approval.proposal, 1):  # so one approval has one event id
         raise UnpostableRecord("its approval is another proposal's")
@@ -213,9 +217,9 @@ def _capture_reversals(record: PaymentRecord) -> list[Fact]:
     rejected = [each for each in record.operations if each.resubmitting and each.kind is not Step.REFUND]
     if len(rejected) != 1:
         raise UnpostableRecord("it reverses a capture, and does not show which")
-    # The attempt no longer says what was captured, so the capture's fact is made again with that put back.
-    undone = [replace(each, captured=rejected[0].amount) for each in record.operations]
-    capture = _capture(replace(record, operations=tuple(undone)))
+    # The attempt no longer says what was captured, so put the amount back to rebuild the capture's fact.
+    as_captured = [replace(each, captured=rejected[0].amount) for each in record.operations]
+    capture = _capture(replace(record, operations=tuple(as_captured)))
     return [replace(capture, event_id=intent.id + event_ids.CAPTURE_REVERSED, kind="capture_reversed", hold_days=0)]
 
 
@@ -224,12 +228,12 @@ def _refunds(record: PaymentRecord) -> list[Fact]:
     failed = sum(signal in _REFUND_FAILURES for signal in record.signals)
     refunds = [each for each in record.operations if each.kind is Step.REFUND]
     new = refunds if started else []
-    undone = [each for each in refunds if failed and each.state is State.FAILED]
-    if (len(new), len(undone)) != (started, failed):
+    failures = [each for each in refunds if failed and each.state is State.FAILED]
+    if (len(new), len(failures)) != (started, failed):
         raise UnpostableRecord("its refunds do not match its signals")
     return [
-        _part_fact(record, kind, refund, refund.fee_returned, refund.tax_returned)
-        for kind, some in (("refund_created", new), ("refund_failed", undone))
+        _refund_or_dispute_fact(record, kind, refund, refund.fee_returned, refund.tax_returned)
+        for kind, some in (("refund_created", new), ("refund_failed", failures))
         for refund in some
     ]
 
@@ -243,11 +247,13 @@ def _disputes(record: PaymentRecord) -> list[Fact]:
             disputes = [each for each in record.disputes if status in (None, each.status)]
             if len(disputes) != count:
                 raise UnpostableRecord("its disputes do not match its signals")
-            facts += [_part_fact(record, signal.value, dispute) for dispute in disputes]
+            facts += [_refund_or_dispute_fact(record, signal.value, dispute) for dispute in disputes]
     return facts
 
 
-def _part_fact(record: PaymentRecord, kind: str, part: Operation | Dispute, fee: int = 0, tax: int = 0) -> Fact:
+def _refund_or_dispute_fact(
+    record: PaymentRecord, kind: str, part: Operation | Dispute, fee: int = 0, tax: int = 0
+) -> Fact:
     intent = record.intent
     if isinstance(part, Dispute):
         template = event_ids.DISPUTE_OPENED if kind == "dispute_opened" else event_ids.DISPUTE_ENDED

@@ -1,4 +1,4 @@
-"""The posting function. What it gives depends on its three arguments and on nothing else."""
+"""The posting function: a record, a rulebook and a period give transactions. It is pure, so a replay gives the same."""
 
 import functools
 from datetime import date, timedelta
@@ -21,26 +21,28 @@ def day_of(at_ms: int) -> date:
 
 
 def period_for(at_ms: int, closed_through: date | None) -> date:
-    """A record's own day or, if that is closed, the first one that is open."""
+    """The record's own day or, if that is closed, the first open day."""
     day = _day(at_ms // DAY_MS)
     return day if closed_through is None or day > closed_through else closed_through + timedelta(1)
 
 
 def post(record: AnyRecord, rulebook: Rulebook, period: date) -> list[Transaction]:
-    """One transaction for each money fact in the record, which is usually none. Raises Unpostable."""
+    """One transaction for each money fact in the record. Raises UnpostableRecord."""
     if isinstance(record, CorrectionRecord):
-        given = correction_of(record)
-        lines = tuple(LedgerEntry(each.account, each.holder, given.currency, each.amount) for each in given.lines)
+        correction = correction_of(record)
+        lines = tuple(
+            LedgerEntry(each.account, each.holder, correction.currency, each.amount) for each in correction.lines
+        )
         return [Transaction(fact, period, rulebook.version, lines) for fact in facts_of(record)]
-    return [Transaction(fact, period, rulebook.version, _lines(fact, rulebook)) for fact in facts_of(record)]
+    return [Transaction(fact, period, rulebook.version, _entries(fact, rulebook)) for fact in facts_of(record)]
 
 
-def _lines(fact: Fact, rulebook: Rulebook) -> tuple[LedgerEntry, ...]:
+def _entries(fact: Fact, rulebook: Rulebook) -> tuple[LedgerEntry, ...]:
     legs = rulebook.rules.get(fact.kind)
     if legs is None:
         if fact.kind in REVERSALS:
-            undone = _lines(replace(fact, kind=REVERSALS[fact.kind]), rulebook)
-            return tuple([replace(line, amount=-line.amount) for line in undone])
+            original = _entries(replace(fact, kind=REVERSALS[fact.kind]), rulebook)
+            return tuple([replace(line, amount=-line.amount) for line in original])
         raise UnpostableRecord(f"the posting rules {rulebook.version} have no rule for {fact.kind}")
     holders = {"merchant": fact.merchant, "provider": fact.provider, "platform": ""}
     return tuple(

@@ -1,4 +1,7 @@
-"""A file of posting rules. Its amounts are sums, so it can be shown to balance for all values before it is used."""
+"""Parses and validates a rulebook, which is a TOML file of posting rules.
+
+A rule's amounts are only sums and differences of a fact's amounts, so the parser can prove that it always balances.
+"""
 
 import base64
 import functools
@@ -18,7 +21,7 @@ MAX_FILE_CHARS = 100_000  # the packaged rules are about 3,000
 MAX_LINE_CHARS = 1_000  # the TOML reader takes quadratic time and memory on a long dotted key
 MAX_TERMS = 9  # in one sum; a fact has four amounts
 
-_NAMES = ("amount", "fee", "tax", "cost")
+_AMOUNT_NAMES = ("amount", "fee", "tax", "cost")
 _SUM = re.compile(rf"[a-z_]+(?:[+-][a-z_]+){{0,{MAX_TERMS - 1}}}")
 _TERM = re.compile(r"([+-]?)([a-z_]+)")
 
@@ -34,7 +37,7 @@ class _RuleFile(Struct, forbid_unknown_fields=True):
 
 
 class Leg(Struct, frozen=True, gc=False):
-    """An account, and how many times each of a fact's amounts is debited to it."""
+    """One account of a rule, with the coefficient of each of the fact's amounts. Debits are positive."""
 
     account: str
     kept_for: HolderKind
@@ -45,9 +48,9 @@ class Leg(Struct, frozen=True, gc=False):
 
 
 class Rulebook(Struct, frozen=True):
-    version: str  # a hash of the meaning: comments, layout and order are no part of it
+    version: str  # a hash of the parsed rules, so comments, layout and order do not change it
     rules: Mapping[str, tuple[Leg, ...]]
-    changes: tuple[str, ...]  # the kinds of fact that it declares it treats differently from the version before
+    changes: tuple[str, ...]  # the kinds of fact whose rules it declares to differ from the previous version's
     text: str
 
 
@@ -80,7 +83,7 @@ def default_rulebook() -> Rulebook:
 
 
 def require_complete(rulebook: Rulebook) -> None:
-    """For a new version. An old one may be from before some kind of fact existed."""
+    """For a new version only. A stored one may be older than some kinds of fact."""
     if missing := AMOUNTS.keys() - rulebook.rules.keys():
         raise Refusal(None, f"The posting rules have no rule for {', '.join(sorted(missing))}. Add one for each.")
 
@@ -105,16 +108,16 @@ def _line_problems(kind: str, rule: _RuleText) -> Iterator[str]:
 def _balance_problems(kind: str, legs: tuple[Leg, ...]) -> Iterator[str]:
     if not any(leg.amount for leg in legs):
         yield f"{kind} does not move the amount. Give it a debit and a credit."
-    for name in _NAMES:
+    for name in _AMOUNT_NAMES:
         if excess := sum(getattr(leg, name) for leg in legs):
             more, less = ("debits", "credits") if excess > 0 else ("credits", "debits")
             yield f"{kind} does not balance: it {more} {name} more often than it {less} it."
 
 
 def _legs(rule: _RuleText) -> tuple[Leg, ...]:
-    times = {account: dict.fromkeys(_NAMES, 0) for account in sorted({*rule.debit, *rule.credit})}
+    coefficients = {account: dict.fromkeys(_AMOUNT_NAMES, 0) for account in sorted({*rule.debit, *rule.credit})}
     for side, lines in ((1, rule.debit), (-1, rule.credit)):
         for account, written in lines.items():
             for sign, name in _TERM.findall("".join(written.split())):
-                times[account][name] += -side if sign == "-" else side
-    return tuple(Leg(account, CHART[account].kept_for, **counts) for account, counts in times.items())
+                coefficients[account][name] += -side if sign == "-" else side
+    return tuple(Leg(account, CHART[account].kept_for, **counts) for account, counts in coefficients.items())

@@ -1,4 +1,4 @@
-"""The stored versions of the posting rules, and which of them is in force. Neither is ever changed or removed."""
+"""Stores the versions of the posting rules, and the activations that put them in force. Both are append-only."""
 
 from typing import Literal
 
@@ -33,7 +33,7 @@ class RulesVersion(Struct, frozen=True):
     version: str
     stored_ms: int
     state: Literal["unused", "in force", "replaced", "unapproved"]
-    proposal: str | None  # that last put it in force
+    proposal: str | None  # the one that last put it in force
 
 
 class RulesActivation(Struct, frozen=True):
@@ -85,13 +85,16 @@ async def load(books: Database | Connection, version: str) -> Rulebook:
 
 
 async def last_activated(books: Database | Connection) -> str | None:
-    """With or without an approval. None until the first poster has started."""
+    """The latest activation's version, approved or not. None until the first poster has started."""
     rows = await books.fetch("SELECT version FROM rule_activations ORDER BY number DESC LIMIT 1")
     return rows[0][0] if rows else None
 
 
 async def list_activations(books: Database | Connection, keys: PublicKeys) -> list[RulesActivation]:
-    """Latest first. The books' password can add a row, so each but the original needs two operators' signature."""
+    """Latest first, each with whether it is approved.
+
+    Anyone with the books' password can insert a row, so every activation but the first needs a signed approval.
+    """
     found = []
     for number, version, proposal, evidence in await books.fetch(_ACTIVATIONS):
         signed = evidence and signed_content_of_kind(evidence, PROMOTION, _PromotedVersion, keys)
@@ -100,7 +103,7 @@ async def list_activations(books: Database | Connection, keys: PublicKeys) -> li
 
 
 async def approved_version(books: Database | Connection, keys: PublicKeys) -> str:
-    """The one that the poster uses."""
+    """The version in force, which the poster uses: that of the latest approved activation."""
     found = await list_activations(books, keys)
     if not found[0].is_approved:
         log.error("posting rules not used, because their approval is no good", version=found[0].version)
@@ -108,7 +111,7 @@ async def approved_version(books: Database | Connection, keys: PublicKeys) -> st
 
 
 async def activate(books: Database | Connection, version: str, proposal: str | None) -> None:
-    """The poster uses it from its next batch. The caller has checked the proposal; only the first has none."""
+    """Takes effect from the poster's next page. The caller has verified the proposal, which only the first lacks."""
     await books.fetch(
         """INSERT INTO rule_activations (number, version, proposal)
            SELECT coalesce(max(number), 0) + 1, $1, $2 FROM rule_activations""",
