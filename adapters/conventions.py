@@ -1,4 +1,4 @@
-"""What the adapters do alike: guard a request, decode a body, and word the common results."""
+"""What all adapters share: checks on a request, decoding of a body, and the common results."""
 
 import re
 from http import HTTPStatus
@@ -62,7 +62,7 @@ def unclear(code: str | None) -> Result:
 
 
 def unreadable(reply: HttpReply, code: str | None = None) -> Result:
-    """A 500 is the provider's own. The other 5xx come from what stands in front of it."""
+    """An unknown outcome. A 500 comes from the provider itself, and any other 5xx from a proxy in front of it."""
     reason = Reason.SERVER_ERROR if reply.status == HTTPStatus.INTERNAL_SERVER_ERROR else Reason.UNCLEAR_REPLY
     return unknown(reason, code or f"http_{reply.status}")
 
@@ -86,5 +86,5 @@ def upi_link(url: str | None) -> Action | None:
 
 
 def unplaced(event_id: str) -> Notice:
-    """Money moved, and no operation of ours accounts for it. This leaves the callback listed as unmatched."""
+    """For an event that moved money and names no operation of ours. The callback is then listed as unmatched."""
     return Notice(event_id)

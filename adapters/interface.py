@@ -25,6 +25,8 @@ class Capabilities(Struct, frozen=True):
 
 
 class RedactedStruct(Struct, frozen=True, gc=False):
+    """Its repr shows no field, so that a secret or a card number cannot reach a log."""
+
     def __repr__(self) -> str:
         return f"<{type(self).__name__}>"
 
@@ -75,7 +77,7 @@ class Unsupported(Exception):
 
 
 class Adapter(Protocol):
-    """`read_reply` and `read_inquiry` never raise: what they cannot make out is an unknown outcome."""
+    """`read_reply` and `read_inquiry` never raise: a reply that they cannot read is an unknown outcome."""
 
     capabilities: Capabilities
 

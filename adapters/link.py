@@ -55,7 +55,7 @@ class FetchReport(Message, frozen=True):
 
 
 class EraseCards(Message, frozen=True):
-    """For good. A token that the vault does not have, or a test card's, is passed over."""
+    """Permanently. A token that the vault does not have, or a test card's, is skipped."""
 
     tokens: list[str]
 

@@ -34,29 +34,29 @@ def connected_providers(settings: Settings) -> dict[str, ConnectedProvider]:
 
 
 def _connect(name: str, provider: Provider, settings: Settings) -> ConnectedProvider:
-    place = f"[providers.{name}]"
+    section = f"[providers.{name}]"
     if provider.adapter not in ADAPTERS:
-        raise SettingsError(f"{place}: no adapter is called {provider.adapter}. Use one of {', '.join(ADAPTERS)}.")
+        raise SettingsError(f"{section}: no adapter is called {provider.adapter}. Use one of {', '.join(ADAPTERS)}.")
     if settings.mode == "live" and provider.adapter.startswith("sandbox_"):
-        raise SettingsError(f"{place}: a simulated provider cannot be used in live mode.")
+        raise SettingsError(f"{section}: a simulated provider cannot be used in live mode.")
     if settings.mode == "live" and not provider.base_url.startswith("https://"):
-        raise SettingsError(f"{place}: base_url must be https in live mode.")
+        raise SettingsError(f"{section}: base_url must be https in live mode.")
     adapter = ADAPTERS[provider.adapter]
     if provider.settlement.fetch_since and not isinstance(adapter, ReportsByApi):
-        raise SettingsError(f"{place}: the {provider.adapter} adapter fetches no reports. Give its files a place.")
+        raise SettingsError(f"{section}: the {provider.adapter} adapter fetches no reports. Give its files a place.")
     declared = adapter.capabilities
     currencies = declared.currencies
     if provider.currencies is not None:
         currencies = frozenset(currency.lower() for currency in provider.currencies)
     if beyond := currencies - declared.currencies:
-        raise SettingsError(f"{place}: the {provider.adapter} adapter does not take {', '.join(sorted(beyond))}.")
+        raise SettingsError(f"{section}: the {provider.adapter} adapter does not take {', '.join(sorted(beyond))}.")
     if lacking := set(declared.options) - provider.options.keys():
-        raise SettingsError(f"{place}: options needs {', '.join(sorted(lacking))}.")
+        raise SettingsError(f"{section}: options needs {', '.join(sorted(lacking))}.")
     if settings.mode == "live" and (provider.finality_s or declared.finality_s) < declared.finality_s:
-        raise SettingsError(f"{place}: finality_s must be at least {declared.finality_s}, or a late payment is lost.")
+        raise SettingsError(f"{section}: finality_s must be at least {declared.finality_s}, or a late payment is lost.")
     if settings.mode == "live" and not provider.currencies:
         raise SettingsError(
-            f"{place}: live mode needs currencies, the list of those that this account settles unconverted. "
+            f"{section}: live mode needs currencies, the list of those that this account settles unconverted. "
             "A payment in any other would be settled in a currency that the books do not expect."
         )
     capabilities = structs.replace(

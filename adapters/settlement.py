@@ -1,4 +1,4 @@
-"""A settlement file, in words that belong to no provider.
+"""The lines and batches of a settlement file, in a form that is the same for every provider.
 
     report = READERS[provider.adapter](file)  # a binary file that can seek
     for line in report: ...
@@ -22,9 +22,9 @@ MAX_BATCHES = 10_000  # in one file: a payout every day for 27 years
 class LineType(StrEnum):
     PAYMENT = "payment"
     REFUND = "refund"
-    REFUND_REVERSAL = "refund_reversal"  # a refund that came back
-    CHARGEBACK = "chargeback"
-    CHARGEBACK_REVERSAL = "chargeback_reversal"
+    REFUND_REVERSAL = "refund_reversal"  # a refund failed, and its money came back
+    CHARGEBACK = "chargeback"  # the debit for a dispute
+    CHARGEBACK_REVERSAL = "chargeback_reversal"  # the credit for a dispute that was won
     FEE = "fee"  # belongs to no payment. Its gross is 0
     PAYOUT = "payout"  # the batch's deposit, negated
     CARRY = "carry"  # kept back for a later batch, or brought forward: it changes the deposit, and costs nothing
@@ -105,14 +105,14 @@ class Report:
         self._must_balance = must_balance
 
     def __iter__(self) -> Iterator[Line]:
-        totals_by_key: dict[str, dict[str, _BatchTotals]] = {}
+        by_batch: dict[str, dict[str, _BatchTotals]] = {}
         notes: dict[str, BatchNote] = {}
         payout = LineType.PAYOUT  # looking a member up costs as much as making a line
         for entry in self._entries:
-            if (by_currency := totals_by_key.get(entry.batch)) is None:
-                if len(totals_by_key) == MAX_BATCHES:
+            if (by_currency := by_batch.get(entry.batch)) is None:
+                if len(by_batch) == MAX_BATCHES:
                     raise UnreadableFile(f"The file has more than {MAX_BATCHES:,} batches. Export a shorter period.")
-                by_currency = totals_by_key[entry.batch] = {}
+                by_currency = by_batch[entry.batch] = {}
             if isinstance(entry, BatchNote):
                 notes[entry.batch] = entry
                 continue
@@ -124,11 +124,11 @@ class Report:
             else:
                 totals.net += entry.net
             yield entry
-        self.batches = [self._batch(notes.get(name, BatchNote(name)), totals_by_key[name]) for name in totals_by_key]
+        self.batches = [self._batch(notes.get(name, BatchNote(name)), by_batch[name]) for name in by_batch]
 
-    def _batch(self, note: BatchNote, totals_by_key: dict[str, _BatchTotals]) -> Batch:
+    def _batch(self, note: BatchNote, by_currency: dict[str, _BatchTotals]) -> Batch:
         deposits = []
-        for currency, totals in sorted(totals_by_key.items()):
+        for currency, totals in sorted(by_currency.items()):
             amount = (0 if self._must_balance else totals.net) if totals.paid is None else totals.paid
             if self._must_balance and amount != totals.net:
                 raise UnreadableFile(

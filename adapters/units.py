@@ -16,6 +16,7 @@ class Units:
         self.currencies = frozenset(exponents)
 
     def theirs(self, amount: int, currency: str) -> int:
+        """From ISO 4217's minor units to the provider's."""
         if currency not in self._exponents:
             raise Unsupported(f"the provider does not take {currency}")
         try:
@@ -24,7 +25,7 @@ class Units:
             raise Unsupported(f"the provider has too few decimals for {format_money(amount, currency)}") from None
 
     def ours(self, amount: int | None, currency: str | None) -> tuple[int, str] | None:
-        """None where the provider names no money, or money that we cannot hold."""
+        """To ISO 4217's minor units. None if the provider gives no amount, or one that we cannot represent."""
         code = (currency or "").lower()
         if amount is None or code not in self._exponents:
             return None

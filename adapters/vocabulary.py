@@ -1,4 +1,4 @@
-"""What the gateway asks of any provider and what it can be told, in words that belong to none of them."""
+"""The calls that the gateway makes to a provider, and the results and notices it gets back, in neutral terms."""
 
 from enum import StrEnum
 from typing import Literal
@@ -15,7 +15,7 @@ class Step(StrEnum):
     AUTHORIZE = "authorize"  # with an amount of 0, checks a card that is being saved
     RESUME = "resume"  # hands over what the buyer's browser brought back from a challenge
     CAPTURE = "capture"
-    VOID = "void"  # releases an authorization, or calls off an attempt that waits for the buyer
+    VOID = "void"  # releases an authorization, or cancels an attempt that waits for the buyer
     REFUND = "refund"
     EVIDENCE = "evidence"
     CONCEDE = "concede"  # accepts a dispute
@@ -46,7 +46,7 @@ class Reason(StrEnum):
     AUTHENTICATION_REQUIRED = "authentication_required"
     AUTHENTICATION_FAILED = "authentication_failed"
     ATTEMPT_EXPIRED = "payment_attempt_expired"
-    ATTEMPT_REPLACED = "payment_attempt_replaced"  # ours: called off, because another method was offered
+    ATTEMPT_REPLACED = "payment_attempt_replaced"  # ours: canceled, because another method was offered
     PROCESSING_ERROR = "processing_error"
     ISSUER_NOT_AVAILABLE = "issuer_not_available"
     TRY_AGAIN_LATER = "try_again_later"
@@ -123,7 +123,7 @@ def unknown(reason: Reason, raw_code: str | None = None) -> Result:
 
 
 class DisputeNews(Struct, frozen=True, omit_defaults=True):
-    """Each piece of news is complete, so that a dispute's end can arrive before its start."""
+    """An update on a dispute (a chargeback). Each is complete, so a dispute's end can arrive before its start."""
 
     provider_ref: str
     status: Literal["open", "won", "lost"]
@@ -145,7 +145,7 @@ class Submission(Struct, frozen=True, gc=False):
 
 
 class Notice(Struct, frozen=True, omit_defaults=True):
-    """One event of a callback: a result for an operation, or news of a dispute on an attempt.
+    """One event of a callback: a result for an operation, or an update on a dispute on an attempt.
 
     It names its operation by our `reference` or, for an attempt, by the `prepared` handle.
     """

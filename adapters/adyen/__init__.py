@@ -1,4 +1,4 @@
-"""Cards through Adyen's Checkout API. It has no inquiry, and only callbacks tell how a modification ended."""
+"""Cards through Adyen's Checkout API. It has no inquiry, and only callbacks report how a modification ended."""
 
 from adapters.adyen import callbacks, replies, requests
 from adapters.adyen.objects import CAPABILITIES

@@ -18,7 +18,7 @@ _OUTCOMES = {
     "TECHNICAL_CANCEL": Step.VOID,
     "REFUND": Step.REFUND,
 }
-# Events that, with `success` true, say that one of these steps has failed for good.
+# Events that, with `success` true, say that one of these steps has finally failed.
 _FAILURES = {"OFFER_CLOSED": Step.AUTHORIZE, "REFUNDED_REVERSED": Step.REFUND}
 # Events that say that one of these steps has gone to the card scheme, or has been rejected there. Adyen sends it again
 # if the cause was technical, and the cause is not signed. An automatic capture has the payment's reference.
@@ -41,7 +41,7 @@ _DISPUTES: Mapping[str, Literal["open", "won", "lost"]] = {
     "PREARBITRATION_LOST": "lost",
     "SCHEME_ARBITRATION_LOST": "lost",
 }
-# One loss can be told by several of these, so they are all one stage.
+# One loss can be reported by several of these, so they are all one stage.
 _SECOND_STAGE = ("SECOND_CHARGEBACK", "PREARBITRATION_", "SCHEME_ARBITRATION_")
 # For an operator to look at. We ask for neither of the first two, and the fields that are signed do not say whether
 # the third ends its dispute.

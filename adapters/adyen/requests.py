@@ -59,7 +59,7 @@ def _payment(call: Call, card: Card | None) -> Fields:
         shopperStatement=statement_text(call.descriptor),
     )
     if model:
-        # Adyen wants one name for all payments with a kept card. The card itself stays in our vault.
+        # Adyen wants one name for all payments with a saved card. The card itself stays in our vault.
         shopper = _digest(call.token or call.intent)
         payment |= {"recurringProcessingModel": model, "shopperReference": shopper, "storePaymentMethod": False}
     if call.amount:  # said either way, so that the account's own capture delay never decides

@@ -19,8 +19,8 @@ _DISPUTE_STATUSES: Mapping[str, Literal["open", "won", "lost"]] = {
     "won": "won",
     "lost": "lost",
 }
-_QUESTIONS = ("fraud", "retrieval")  # phases in which a bank only asks, and takes no money
-_STAGES = {"pre_arbitration": 2, "arbitration": 3}  # phases in which a chargeback that was won comes back
+_INQUIRY_PHASES = ("fraud", "retrieval")  # phases in which a bank only asks, and takes no money
+_STAGES = {"pre_arbitration": 2, "arbitration": 3}  # phases in which a chargeback that was won is reopened
 
 
 def verify_callback(headers: Mapping[str, str], body: bytes, account: Account, now_s: int) -> Verified:
@@ -55,7 +55,7 @@ def read_callback(body: bytes, event_id: str | None) -> list[Notice]:
 
 
 def _of_dispute(event_id: str, order: str | None, dispute: Dispute) -> list[Notice]:
-    if dispute.phase in _QUESTIONS and dispute.status != "lost":
+    if dispute.phase in _INQUIRY_PHASES and dispute.status != "lost":
         return []
     status = _DISPUTE_STATUSES.get(dispute.status)
     if status is None or dispute.money is None:

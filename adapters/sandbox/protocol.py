@@ -86,7 +86,7 @@ class Dispute(Struct, frozen=True, omit_defaults=True, gc=False):
 
 
 class Event(Struct, frozen=True, omit_defaults=True):
-    """An operation's answer or its fate at the card scheme, or a dispute on an attempt. `amount` is the operation's."""
+    """An operation's answer, its status at the card scheme, or a dispute on an attempt. `amount` is the operation's."""
 
     id: Id
     reference: Id

@@ -11,9 +11,15 @@ from typing import BinaryIO, TypeVar
 from msgspec import Struct
 
 from adapters.settlement import MAX_AMOUNT_MINOR, UnreadableFile
-from adapters.sheets.amounts import decimal_mark_in, minor_units
-from adapters.sheets.cells import MAX_REMEMBERED, BadCell, word
-from adapters.sheets.times import moment_ms, order_in
+from adapters.sheets.cells import (
+    MAX_REMEMBERED,
+    BadCell,
+    date_order_in,
+    decimal_mark_in,
+    parse_amount,
+    parse_time_ms,
+    word,
+)
 from gateway.core.money import EXPONENTS
 
 T = TypeVar("T")
@@ -42,8 +48,8 @@ class Sheet:
         self._layout = layout
         self._separator = ","
         self._decimal_mark = cache(self._find_decimal_mark)
-        date_order = cache(lambda: self._first(order_in, (layout.time,)))
-        self.time_ms = lru_cache(MAX_REMEMBERED)(partial(moment_ms, order=date_order))  # neighbours often share one
+        date_order = cache(lambda: self._scan_for(date_order_in, (layout.time,)))
+        self.time_ms = lru_cache(MAX_REMEMBERED)(partial(parse_time_ms, order=date_order))  # neighbours often share one
 
     def read(self, read_row: Callable[..., T]) -> Iterator[T]:
         """Calls `read_row` with each row's line number and cells."""
@@ -58,22 +64,22 @@ class Sheet:
         if not text:
             return 0
         whole, _, fraction = text.partition("," if "," in text else ".")
-        if (places := len(fraction)) < 3 and places <= len(zeros := _ZEROS[currency]):  # nearly every amount
-            digits = whole + fraction + zeros[places:]
+        if (decimals := len(fraction)) < 3 and decimals <= len(zeros := _ZEROS[currency]):  # nearly every amount
+            digits = whole + fraction + zeros[decimals:]
             if whole and digits.isdecimal() and len(digits) <= _SURELY_SMALL_DIGITS:
                 return int(digits)
-        return minor_units(text, currency, self._decimal_mark)
+        return parse_amount(text, currency, self._decimal_mark)
 
     def _find_decimal_mark(self) -> str | None:
-        return self._first(decimal_mark_in, self._layout.amounts) or ("." if self._separator == "," else None)
+        return self._scan_for(decimal_mark_in, self._layout.amounts) or ("." if self._separator == "," else None)
 
-    def _first(self, evidence_in: Callable[[str], T | None], columns: Sequence[str]) -> T | None:
-        """Looks through the whole file for a cell that settles a doubt, then goes back to where it was."""
+    def _scan_for(self, evidence_in: Callable[[str], T | None], columns: Sequence[str]) -> T | None:
+        """Searches the whole file for a cell that resolves an ambiguity, then returns to where it was."""
         names = self._layout.required + self._layout.optional
-        places = [names.index(column) for column in columns]
+        indexes = [names.index(column) for column in columns]
         position = self._file.tell()
         try:
-            found = (evidence_in(cells[place].strip()) for _, cells in self._rows() for place in places)
+            found = (evidence_in(cells[index].strip()) for _, cells in self._rows() for index in indexes)
             return next(filter(None, found), None)
         finally:
             self._file.seek(position)
@@ -81,12 +87,12 @@ class Sheet:
     def _rows(self) -> Iterator[tuple[int, tuple[str, ...]]]:
         with contextlib.closing(_Lines(self._file)) as lines:
             stream = iter(lines)
-            places, width = self._header(stream)
-            pick = itemgetter(*places)
+            indexes, width = self._header(stream)
+            pick = itemgetter(*indexes)
             try:
                 for row in csv.reader(stream, delimiter=self._separator, skipinitialspace=True, strict=True):
                     if len(row) != width:
-                        row = _fitted(row, width, lines)
+                        row = _fit_to_header(row, width, lines)
                     if row[0].strip() or "".join(row).strip():
                         row.append("")  # stands for the optional columns that the file lacks
                         yield lines.number, pick(row)
@@ -101,13 +107,13 @@ class Sheet:
             for separator in _SEPARATORS:
                 [cells] = csv.reader([line], delimiter=separator, skipinitialspace=True)
                 names = [word(name) for name in cells]
-                places = [_place(column, names) for column in layout.required + layout.optional]
-                missing = [column for column, place in zip(layout.required, places, strict=False) if place < 0]
+                indexes = [_column_index(column, names) for column in layout.required + layout.optional]
+                missing = [column for column, index in zip(layout.required, indexes, strict=False) if index < 0]
                 if not missing:
-                    if twice := [names[place] for place in places if place >= 0 and names.count(names[place]) > 1]:
+                    if twice := [names[index] for index in indexes if index >= 0 and names.count(names[index]) > 1]:
                         raise UnreadableFile(f"Two columns are called {twice[0]}. Remove one.", number)
                     self._separator = separator
-                    return places, len(names)
+                    return indexes, len(names)
                 if len(missing) < len(nearest[1]):
                     nearest = number, missing
         lacking = ", ".join(column.replace("|", " or ") for column in nearest[1])
@@ -118,7 +124,7 @@ class Sheet:
         )
 
 
-def _place(column: str, names: list[str]) -> int:
+def _column_index(column: str, names: list[str]) -> int:
     return next((names.index(name) for name in map(word, column.split("|")) if name in names), -1)
 
 
@@ -145,7 +151,7 @@ class _Lines:
             self._text.detach()  # the file is the caller's
 
 
-def _fitted(row: list[str], width: int, lines: _Lines) -> list[str]:
+def _fit_to_header(row: list[str], width: int, lines: _Lines) -> list[str]:
     """Spreadsheets add and drop empty cells at the end of a row."""
     if "".join(row[width:]).strip():
         cause = f"It has {len(row)} cells, and the header has {width}. Quote any cell that holds the separator."

@@ -78,7 +78,7 @@ def _of_refund(event_id: str, refund: Refund) -> Notice:
 
 
 def _of_dispute(event_id: str, dispute: Dispute) -> list[Notice]:
-    if dispute.status.startswith("warning_"):  # the bank's question, which takes no money
+    if dispute.status.startswith("warning_"):  # an inquiry from the buyer's bank, which takes no money
         return []
     status, money = _DISPUTE_STATUSES.get(dispute.status), UNITS.ours(dispute.amount, dispute.currency)
     if status is None or money is None:

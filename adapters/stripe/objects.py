@@ -9,7 +9,7 @@ from adapters.vocabulary import Step
 from gateway.core.money import EXPONENTS
 
 API_VERSION = "2026-12-16.endive"
-FINALITY_S = 3_600  # Stripe gives up on a request within minutes, so an intent untouched for this long is called off
+FINALITY_S = 3_600  # Stripe gives up on a request within minutes, so an intent untouched for this long is canceled
 
 # Keys of the metadata in which Stripe echoes our references.
 REFERENCE = "tillgate_reference"

@@ -1,4 +1,4 @@
-"""What each of Stripe's objects says of an operation. Replies, inquiries and callbacks are judged alike.
+"""Turns each of Stripe's objects into an operation's result, in the same way for replies, inquiries and callbacks.
 
 NOT_FOUND here means that the object shows no clear trace of the operation, which may still be on its way.
 """

@@ -1,7 +1,9 @@
-"""What the bank says of our accounts: its statements and status reports, and what each line means for the books.
+"""Imports the bank's statements and payment status reports, and reconciles each statement line with the books.
 
-`importing.import_file` is the place to start reading. `files` picks a reader (`camt`, `mt940_file`, `pain002`), each of
-which gives the structs in `documents`. `chain` decides what a statement adds to those before it, and `lines` says what
-each new line is. `reports` acts on rejections. `inbox` imports the files that the bank leaves in a folder.
-`awaited` has the top-ups and sweeps that no statement has shown yet.
+1. `inbox.py` collects a file from the bank's folder, or an operator gives it to `bank import`.
+2. `importer.py` archives it, and parses it with one of the readers in `formats/`.
+3. `statement_import.py` imports its statements in order. `statement_sequence.py` finds gaps, overlaps and repeats.
+4. `line_matching.py` posts each new line as a deposit, payout, return, charge, top-up or sweep, or opens a break.
+
+A status report goes to `rejections.py` instead. The daily comparison of balances is `closing/bank_reconciliation.py`.
 """

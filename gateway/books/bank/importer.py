@@ -1,4 +1,4 @@
-"""Imports one of the bank's files, whole or not at all. The file is kept either way."""
+"""Imports one of the bank's files, whole or not at all. The file is archived either way."""
 
 import asyncio
 import hashlib
@@ -35,7 +35,7 @@ class BankImportResult(Struct, frozen=True, kw_only=True):
 async def import_bank_file(
     books: Database, bank: Bank, name: str, content: bytes, now_ms: int, *, replacing: bool = False
 ) -> BankImportResult:
-    """Raises UnreadableFile or Refusal, having changed nothing. `books` is opened bulk."""
+    """Raises UnreadableBankFile or Refusal, having posted nothing. Open `books` with `bulk`."""
     check_size(len(content))
     sha256 = hashlib.sha256(content).hexdigest()
     await store.archive_file(books, sha256, name, content, now_ms)

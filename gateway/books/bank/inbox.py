@@ -1,4 +1,4 @@
-"""Imports what the bank leaves in its folder or on its SFTP server. The files stay there, and each is read once."""
+"""Polls the bank's folder, local or on SFTP, for files to import. They stay there, and each is imported once."""
 
 import asyncio
 import tempfile
@@ -7,7 +7,8 @@ from pathlib import Path
 from gateway.books.bank.formats.detection import check_size
 from gateway.books.bank.formats.model import UnreadableBankFile
 from gateway.books.bank.importer import import_bank_file
-from gateway.books.file_transfer.transport import FileInfo, TransferFolder, open_folder
+from gateway.books.file_transfer.interface import FileInfo, TransferFolder
+from gateway.books.file_transfer.transport import open_folder
 from gateway.core.clock import Clock
 from gateway.core.errors import Refusal, Unavailable
 from gateway.core.logs import log
@@ -25,12 +26,12 @@ class BankInbox:
         self._unfetched: set[FileInfo] = set()
 
     async def poll(self) -> None:
-        """A file is read once two looks have found it the same, so that one still being written is left alone."""
+        """A file is read once two polls have found it unchanged, so that one still being written is left alone."""
         async with open_folder(self._place) as files:
             listed = set(await files.list())
-            steady, self._last_listing = listed & self._last_listing, listed
+            unchanged, self._last_listing = listed & self._last_listing, listed
             self._done &= listed
-            for each in sorted(steady - self._done, key=lambda each: (each.modified_ms, each.name)):
+            for each in sorted(unchanged - self._done, key=lambda each: (each.modified_ms, each.name)):
                 key = each.name.encode(errors="surrogateescape"), each.size, each.modified_ms
                 if not await self._books.value(_WAS_READ, *key):
                     try:

@@ -1,4 +1,8 @@
-"""What each new line of a client account's statement is, and the record that posts it. Any other is a break."""
+"""Reconciles each new line of a client account's statement with the books, and posts it.
+
+A line is a bank charge, a payout or its return, a provider's deposit, or an approved top-up or sweep (a `correction`).
+Any other line is a break, which is withdrawn if what explains it turns up later.
+"""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -10,7 +14,7 @@ from msgspec.structs import replace
 
 from gateway.books.bank import outstanding_items
 from gateway.books.bank.formats.model import StatementLine
-from gateway.books.breaks import NewBreak, open_breaks, withdraw_breaks
+from gateway.books.breaks.register import NewBreak, open_breaks, withdraw_breaks
 from gateway.books.ledger.input import books_log
 from gateway.books.payouts import bank_status
 from gateway.books.payouts.lifecycle import BankDebit, BankReturn, BankUpdate
@@ -20,13 +24,13 @@ from gateway.events.books_records import MovementRecord, RecordSubject
 from gateway.storage.connection import Connection
 
 OPENING = "OPENING"  # the code of the line that stands for an account's first balance
-WITHDRAWN = "WITHDRAWN"  # and of one that undoes an entry which a corrected statement no longer has
+WITHDRAWN = "WITHDRAWN"  # and of one that reverses an entry which a corrected statement no longer has
 
 # ISO 20022's sub-families for charges, fees, commission and interest, and SWIFT's codes for the same.
 _CHARGE_CODES = {"CHRG", "FEES", "COMM", "COME", "COMT", "INTR", "NCHG", "FCHG", "NCOM", "FCOM", "NINT", "FINT"}
 _COLUMNS = ("id", "statement", "place", "currency", "amount", "meaning", "about", "seq", "body")
 # The row's lock decides a race with a resolution, or with a provider's file that explains the same line.
-_UNEXPLAINED = """
+_LOCK_UNEXPLAINED = """
 SELECT line.id, line.currency, body, seq, statement, place FROM breaks JOIN bank_lines line USING (id)
 WHERE state = 'open' AND meaning = 'break' ORDER BY number FOR UPDATE OF breaks
 """
@@ -34,7 +38,7 @@ WHERE state = 'open' AND meaning = 'break' ORDER BY number FOR UPDATE OF breaks
 
 class LocatedLine(Struct, frozen=True, gc=False):
     line: StatementLine
-    position: int  # its entry's in the statement
+    position: int  # of its entry in the statement
     where: str  # for the person who must explain it
 
 
@@ -58,27 +62,27 @@ async def post_lines(
     charge_codes: Sequence[str],
     statement: int,
     currency: str,
-    found: Sequence[LocatedLine],
+    located: Sequence[LocatedLine],
     now_ms: int,
     parts_of: str = "",
 ) -> Counter[str]:
-    """Counts them by meaning."""
-    corrections = await outstanding_items.list_outstanding(connection, currency)
-    found = [
+    """Returns how many lines had each meaning. `parts_of` is the id of a batched line that these replace."""
+    outstanding = await outstanding_items.list_outstanding(connection, currency)
+    located = [
         part
-        for each in found
+        for each in located
         if each.line.amount
-        for part in await _split_batched_debit(connection, each, currency, corrections)
+        for part in await _split_batched_debit(connection, each, currency, outstanding)
     ]
-    ids = [f"{parts_of or f'bank_{statement}'}_{number}" for number in range(1, len(found) + 1)]
-    charges = {index for index, each in enumerate(found) if is_charge(each.line, charge_codes)}
-    named = [index for index, each in enumerate(found) if each.line.end_to_end and index not in charges]
+    ids = [f"{parts_of or f'bank_{statement}'}_{number}" for number in range(1, len(located) + 1)]
+    charges = {index for index, each in enumerate(located) if is_charge(each.line, charge_codes)}
+    named = [index for index, each in enumerate(located) if each.line.end_to_end and index not in charges]
     applied = await bank_status.apply_bank_updates(
-        connection, [_payout_update(found[index].line, currency) for index in named], now_ms
+        connection, [_payout_update(located[index].line, currency) for index in named], now_ms
     )
     payouts = {index for index, recognised in zip(named, applied, strict=True) if recognised}
     rows, records, breaks = [], [], []
-    for index, (line_id, each) in enumerate(zip(ids, found, strict=True)):
+    for index, (line_id, each) in enumerate(zip(ids, located, strict=True)):
         line, about, kind = each.line, "", None
         as_deposit = BankLine(line_id, currency, line.amount, description_of(line))
         if index in charges:
@@ -86,22 +90,22 @@ async def post_lines(
         elif index in payouts:
             meaning, about = "payout" if line.amount < 0 else "return", line.end_to_end.upper()
         elif about := outstanding_items.claim_item(
-            corrections, currency, line.amount, description_of(line), by_amount=line.code == OPENING
+            outstanding, currency, line.amount, description_of(line), by_amount=line.code == OPENING
         ):
             meaning = "correction"
         elif line.code != WITHDRAWN and (batch := await record_deposit(connection, as_deposit, now_ms)):
             meaning, about = "deposit", batch.batch
         elif about := outstanding_items.claim_item(
-            corrections, currency, line.amount, "", by_amount=line.code != WITHDRAWN
+            outstanding, currency, line.amount, "", by_amount=line.code != WITHDRAWN
         ):
             meaning = "correction"
         else:
             meaning, kind = "break", "bank_line_unexplained"
-            said = f"{each.where}: {format_money(line.amount, currency)} {description_of(line)}".strip()
-            breaks.append(NewBreak(line_id, "bank", "", currency, line.amount, _break_cause(line), said))
+            text = f"{each.where}: {format_money(line.amount, currency)} {description_of(line)}".strip()
+            breaks.append(NewBreak(line_id, "bank", "", currency, line.amount, _break_cause(line), text))
         if kind:
             amount = -line.amount if meaning == "charge" else line.amount
-            records.append(_record(line_id, 1, kind, currency, amount, now_ms))
+            records.append(_movement(line_id, 1, kind, currency, amount, now_ms))
         rows.append((line_id, statement, each.position, currency, line.amount, meaning, about, int(bool(kind)), line))
     await connection.copy_records_to_table("bank_lines", records=rows, columns=_COLUMNS)
     await books_log.append(connection, records)
@@ -110,17 +114,17 @@ async def post_lines(
 
 
 async def match_late_corrections(connection: Connection, now_ms: int) -> int:
-    """For money that the bank showed before its correction was approved. It was posted twice, so the break goes."""
-    if not (corrections := await outstanding_items.list_outstanding(connection)):
+    """Withdraws the break of a line that came before its correction was approved, since both have posted it."""
+    if not (outstanding := await outstanding_items.list_outstanding(connection)):
         return 0
     matched = 0
     rows = await lock_unexplained_lines(connection)
-    for loosely in (False, True):
+    for allow_amount_alone in (False, True):
         for row in list(rows):
             line = msgspec.json.decode(row["body"], type=StatementLine)
-            by_amount = loosely and line.code != WITHDRAWN
+            by_amount = allow_amount_alone and line.code != WITHDRAWN
             if about := outstanding_items.claim_item(
-                corrections, row["currency"], line.amount, description_of(line), by_amount=by_amount
+                outstanding, row["currency"], line.amount, description_of(line), by_amount=by_amount
             ):
                 await _withdraw_break(connection, row["id"], row["currency"], line.amount, "correction", about, now_ms)
                 rows.remove(row)
@@ -129,14 +133,13 @@ async def match_late_corrections(connection: Connection, now_ms: int) -> int:
 
 
 async def match_late_instructions(connection: Connection, now_ms: int) -> None:
-    """For lines that the bank showed before the books knew of their instruction, as after a restore."""
+    """Matches lines that the bank showed before the books knew of their payout or sweep, as after a restore."""
     for row in await lock_unexplained_lines(connection):
         line, currency = msgspec.json.decode(row["body"], type=StatementLine), row["currency"]
         if line.group and not line.end_to_end:
             whole = LocatedLine(line, row["place"], row["id"])
-            if await _split_batched_debit(
-                connection, whole, currency, await outstanding_items.list_outstanding(connection, currency)
-            ) != [whole]:
+            outstanding = await outstanding_items.list_outstanding(connection, currency)
+            if await _split_batched_debit(connection, whole, currency, outstanding) != [whole]:
                 await _withdraw_break(connection, row["id"], currency, line.amount, "withdrawn", "", now_ms)
                 await post_lines(connection, (), row["statement"], currency, [whole], now_ms, parts_of=row["id"])
     rows = await lock_unexplained_lines(connection)
@@ -151,7 +154,7 @@ async def match_late_instructions(connection: Connection, now_ms: int) -> None:
 
 
 async def withdraw_lines(connection: Connection, statement: int, position: int, now_ms: int) -> list[StatementLine]:
-    """Of an entry that the bank takes back. An open break goes with its line. Returns lines that undo the others."""
+    """For an entry that the bank has taken back. Withdraws its open breaks, and returns reversals of the rest."""
     still_open = {row["id"] for row in await lock_unexplained_lines(connection)}
     sql = "SELECT id, currency, meaning, body FROM bank_lines WHERE statement = $1 AND place = $2"
     reversals = []
@@ -159,7 +162,7 @@ async def withdraw_lines(connection: Connection, statement: int, position: int, 
         line = msgspec.json.decode(body, type=StatementLine)
         if line_id in still_open:
             await _withdraw_break(connection, line_id, currency, line.amount, "withdrawn", "", now_ms)
-        elif meaning != "withdrawn":  # otherwise its parts have taken its place
+        elif meaning != "withdrawn":  # otherwise its parts have replaced it
             reversals.append(
                 StatementLine(
                     -line.amount, text=description_of(line), code=line.code if meaning == "charge" else WITHDRAWN
@@ -170,7 +173,7 @@ async def withdraw_lines(connection: Connection, statement: int, position: int, 
 
 async def lock_unexplained_lines(connection: Connection) -> list[asyncpg.Record]:
     await lock_deposits(connection)
-    return await connection.fetch(_UNEXPLAINED)
+    return await connection.fetch(_LOCK_UNEXPLAINED)
 
 
 async def _withdraw_break(
@@ -179,25 +182,28 @@ async def _withdraw_break(
     sql = "UPDATE bank_lines SET meaning = $2, about = $3, seq = seq + 1 WHERE id = $1 RETURNING seq"
     seq = await connection.fetchval(sql, line_id, meaning, about)
     await withdraw_breaks(connection, [line_id], now_ms)
-    await books_log.append(connection, [_record(line_id, seq, "bank_line_unexplained", currency, -amount, now_ms)])
+    await books_log.append(connection, [_movement(line_id, seq, "bank_line_unexplained", currency, -amount, now_ms)])
 
 
 async def _split_batched_debit(
-    connection: Connection, found: LocatedLine, currency: str, corrections: Sequence[outstanding_items.OutstandingItem]
+    connection: Connection,
+    located: LocatedLine,
+    currency: str,
+    outstanding: Sequence[outstanding_items.OutstandingItem],
 ) -> list[LocatedLine]:
     """A bank may book a whole instruction file as one debit, with no details, and with or without what it rejected."""
-    line = found.line
+    line = located.line
     if line.group and not line.end_to_end and line.amount < 0:
         for pending_only in (True, False):
             paid = await bank_status.debits_in_file(connection, line.group, pending_only=pending_only)
             paid += [
                 BankDebit(each.key, -each.amount, each.currency)
-                for each in corrections
+                for each in outstanding
                 if each.file == line.group and not (pending_only and each.stopped)
             ]
             if sum(each.amount for each in paid if each.currency == currency) == -line.amount:
-                return [replace(found, line=replace(line, amount=-each.amount, end_to_end=each.key)) for each in paid]
-    return [found]
+                return [replace(located, line=replace(line, amount=-each.amount, end_to_end=each.key)) for each in paid]
+    return [located]
 
 
 def _break_cause(line: StatementLine) -> str:
@@ -210,6 +216,6 @@ def _break_cause(line: StatementLine) -> str:
     return "Money came into the client account, and no batch, payout or top-up explains it."
 
 
-def _record(line_id: str, seq: int, kind: str, currency: str, amount: int, now_ms: int) -> MovementRecord:
+def _movement(line_id: str, seq: int, kind: str, currency: str, amount: int, now_ms: int) -> MovementRecord:
     subject = RecordSubject(line_id, seq)
     return MovementRecord(subject=subject, kind=kind, currency=currency, amount=amount, about=line_id, at_ms=now_ms)

@@ -1,8 +1,8 @@
-"""Opening balances, top-ups and sweeps that the ledger has and that no statement has shown yet."""
+"""Outstanding items: the opening balances, top-ups and sweeps that the ledger has and no statement has shown yet."""
 
 from msgspec import Struct
 
-from gateway.books.breaks import NewBreak, open_breaks
+from gateway.books.breaks.register import NewBreak, open_breaks
 from gateway.books.corrections.history import cash_moves
 from gateway.books.ledger import event_ids
 from gateway.books.payouts.lifecycle import derive_key
@@ -33,7 +33,7 @@ class OutstandingItem(Struct, frozen=True):
     file: str | None  # that carries a sweep, once it has been instructed
     sent_ms: int | None
     posted: bool
-    stopped: bool  # rejected or canceled, which a break of no amount about its key records
+    stopped: bool  # rejected or canceled, as recorded by a break of no amount about its key
 
     @property
     def key(self) -> str:
@@ -41,10 +41,10 @@ class OutstandingItem(Struct, frozen=True):
         return derive_key(self.id)
 
     def is_in_transit(self, statement_ms: int) -> bool:
-        """Whether a statement that ends then could not be expected to show it."""
+        """Whether it is too early for a statement that ends at this time to show it."""
         if self.amount > 0:
             return self.at_ms > statement_ms
-        # Only proved books send a sweep, so one that has not been sent must not fail the proof.
+        # A sweep is sent only once the books are proved, so an unsent one must not fail the proof.
         return not self.stopped and (self.sent_ms is None or self.sent_ms + SWEEP_WAIT_MS > statement_ms)
 
 
@@ -61,7 +61,7 @@ async def list_outstanding(connection: Connection, currency: str | None = None) 
 
 
 async def cancel_sweeps(connection: Connection, now_ms: int) -> int:
-    """Those that have not been instructed. The ledger has posted each, and only two operators can undo that."""
+    """Opens a break for each that has not been sent. It is posted already, so two operators must reverse it."""
     breaks = []
     for each in await list_outstanding(connection):
         if each.amount < 0 and each.file is None and not each.stopped:
@@ -72,15 +72,15 @@ async def cancel_sweeps(connection: Connection, now_ms: int) -> int:
 
 
 def claim_item(
-    outstanding: list[OutstandingItem], currency: str, amount: int, words: str, *, by_amount: bool = False
+    outstanding: list[OutstandingItem], currency: str, amount: int, description: str, *, by_amount: bool = False
 ) -> str:
-    """Takes out of the list the one that a line shows, and gives its id, or "" if there is none.
+    """Removes from the list the item that a line shows, and returns its id, or "" if there is none.
 
     A top-up is sent by hand, perhaps before its proposal has an id, so its amount can be enough. A sweep's never is.
     """
-    spelt = words.replace(" ", "").lower()
+    normalized = description.replace(" ", "").lower()
     for each in outstanding:
-        named = any(name.lower() in spelt for name in (each.id, each.key))
+        named = any(name.lower() in normalized for name in (each.id, each.key))
         if (each.currency, each.amount) == (currency, amount) and (named or (by_amount and amount > 0)):
             outstanding.remove(each)
             return each.id

@@ -1,4 +1,4 @@
-"""The bank's lines that brought in a payment's batches."""
+"""Traces one payment to the bank, for `explain`: the statement lines that deposited its settlement batches."""
 
 from collections.abc import Sequence
 from datetime import date

@@ -1,4 +1,4 @@
-"""What a status report's rejections mean for the books. Only a sure one restores a balance. The rest are breaks."""
+"""Applies a payment status report. A definite rejection fails its payout. Any other opens a break."""
 
 import hashlib
 from collections.abc import Collection, Mapping
@@ -6,13 +6,13 @@ from collections.abc import Collection, Mapping
 from msgspec import Struct
 
 from gateway.books.bank.formats.model import Rejection, StatusReport
-from gateway.books.breaks import NewBreak, open_breaks
+from gateway.books.breaks.register import NewBreak, open_breaks
 from gateway.books.payouts import bank_status
 from gateway.books.payouts.lifecycle import BankRejection
 from gateway.core.errors import Refusal
 from gateway.storage.connection import Connection
 
-# ISO 20022's reasons for refusing a second copy. The first may well be paid, so the balance must not come back.
+# ISO 20022's reasons for refusing a second copy. The first may well be paid, so the payout must not fail.
 _DUPLICATE_CODES = {"AM05", "DUPL", "DU01", "DU02", "DU03", "DU04", "DU05", "RF01"}
 
 _NO_PAYOUT = "The bank rejected an instruction that is no payout. If it was a sweep, undo that with an adjustment."
@@ -32,7 +32,7 @@ class ClassifiedRejections(Struct, frozen=True):
 
 
 def classify_rejections(report: StatusReport, keys: Collection[str]) -> ClassifiedRejections:
-    """`keys` are those of the file that it answers."""
+    """`keys` are the end-to-end ids in the instruction file that the report answers."""
     rejected: dict[str, Rejection] = {}
     duplicates: dict[str, Rejection] = {}
     for each in report.rejections:
@@ -44,7 +44,7 @@ def classify_rejections(report: StatusReport, keys: Collection[str]) -> Classifi
 
 
 async def apply_status_report(connection: Connection, report: StatusReport, now_ms: int) -> tuple[int, int]:
-    """How many payouts failed by it, and how many breaks it opened."""
+    """Returns how many payouts it failed, and how many breaks it opened."""
     message = report.message
     keys = dict.fromkeys(await bank_status.keys_in_file(connection, message))
     if report.rejections and not keys:

@@ -1,4 +1,4 @@
-"""Takes statements into their accounts' chains, in order. The caller holds the turn."""
+"""Imports each account's statements in order. One that follows a gap waits for it. The caller holds the lock."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -17,6 +17,8 @@ from gateway.storage.connection import Connection
 
 MAX_AHEAD_MS = 2 * DAY_MS  # a statement dated by the day ends at midnight, in a zone that may be ahead of ours
 
+# `taken` is imported. `set_aside` had waited, and then contradicted the statements before it. `operating` is of the
+# operating account, whose statements are archived and not posted.
 StatementState = Literal["taken", "repeated", "waiting", "set_aside", "operating"]
 
 
@@ -53,7 +55,7 @@ class StatementImporter:
         await self.import_waiting({each.fingerprint for each in statements})
 
     async def import_waiting(self, to_report: set[bytes] | None = None) -> None:
-        """Those that now follow on, or that an opening balance now explains."""
+        """Imports the waiting statements that now follow on, or that an opening balance now explains."""
         await line_matching.match_late_corrections(self._connection, self._now_ms)
         await line_matching.match_late_instructions(self._connection, self._now_ms)
         left = await store.list_waiting(self._connection)
@@ -101,22 +103,24 @@ class StatementImporter:
             verdict = statement_sequence.check_replacement(statement, history)
         if not isinstance(verdict, Addition):
             return verdict
-        found = [
+        located = [
             LocatedLine(line, position, f"{statement.account}, statement {statement.name}, {entry.day}")
             for position, entry in enumerate(verdict.entries, 1)
             for line in entry.lines
         ]
         if history.latest is None:
-            found.insert(
+            located.insert(
                 0, LocatedLine(StatementLine(statement.opening, code=line_matching.OPENING), 0, statement.name)
             )
-        for position, gone in enumerate(verdict.withdrawn, len(verdict.entries) + 1):
-            reversals = await line_matching.withdraw_lines(connection, gone.statement, gone.position, self._now_ms)
-            found += [LocatedLine(line, position, f"{statement.account}, {gone.day}") for line in reversals]
+        for position, withdrawn in enumerate(verdict.withdrawn, len(verdict.entries) + 1):
+            reversals = await line_matching.withdraw_lines(
+                connection, withdrawn.statement, withdrawn.position, self._now_ms
+            )
+            located += [LocatedLine(line, position, f"{statement.account}, {withdrawn.day}") for line in reversals]
         number = await store.insert_statement(connection, file, statement, verdict, self._now_ms)
-        if any(each.line.amount for each in found):
+        if any(each.line.amount for each in located):
             self.counts += await line_matching.post_lines(
-                connection, self._bank.charge_codes, number, statement.currency, found, self._now_ms
+                connection, self._bank.charge_codes, number, statement.currency, located, self._now_ms
             )
         note = ""
         if history.latest and statement_sequence.skips_numbers(statement, history.latest):

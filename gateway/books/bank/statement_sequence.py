@@ -1,4 +1,7 @@
-"""What a statement adds to the chain of those before it: new entries, nothing, a gap or a contradiction."""
+"""Decides what a statement adds to those already imported: new entries, nothing, a gap or a contradiction.
+
+Statements can come twice, out of order, overlapping or in two formats. Each entry must still be imported exactly once.
+"""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -37,10 +40,10 @@ class AccountHistory(Struct, frozen=True):
     """What the books have of one account."""
 
     latest: ImportedStatement | None = None
-    imported: Sequence[ImportedEntry] = ()  # in order, from the statement's first day to the head
+    imported: Sequence[ImportedEntry] = ()  # in order, from the statement's first day to the latest
     same_cutoff: Sequence[ImportedStatement] = ()  # statements that end at the same moment as this one
     opening: int | None = None  # of the first statement, if that ends later than this one
-    openings: Sequence[int] = ()  # with no head: the approved sums that could be an opening balance
+    openings: Sequence[int] = ()  # with no statement yet: the approved sums that could be an opening balance
 
 
 class Addition(Struct, frozen=True):
@@ -71,32 +74,36 @@ def check_continuity(statement: Statement, history: AccountHistory) -> Addition 
             f"{this} opens at {money(statement.opening)}, and the books have no statement before it. "
             "Import the earlier ones, or have that sum approved as an opening balance."
         )
-    same_cutoff = [
+    namesakes = [
         each for each in history.same_cutoff if (each.name, each.sequence) == (statement.name, statement.sequence)
     ]
-    # Some banks give all their statements one name, so one that goes on from its namesake is another statement.
-    if same_cutoff and not same_cutoff[-1].opening != same_cutoff[-1].closing == statement.opening:
+    # Some banks give all their statements one name, so one that continues from its namesake is a new statement.
+    if namesakes and not namesakes[-1].opening != namesakes[-1].closing == statement.opening:
         return Contradiction(f"{this} was imported before, with other entries or balances.")
-    fresh, _ = _compare(statement, history.imported)
-    moved, overlaps = sum(each.amount for each in fresh), len(fresh) < len(statement.entries)
+    new_entries, _ = _compare(statement, history.imported)
+    moved, overlaps = sum(each.amount for each in new_entries), len(new_entries) < len(statement.entries)
     is_later = statement.until_ms >= latest.until_ms or (
-        _may_end_before(latest.until_ms, statement.until_ms) and bool(fresh) and statement.opening == latest.closing
+        _may_end_before(latest.until_ms, statement.until_ms)
+        and bool(new_entries)
+        and statement.opening == latest.closing
     )
     if is_later and latest.closing + moved == statement.closing:
-        return Addition(fresh, is_latest=True)
+        return Addition(new_entries, is_latest=True)
     if is_later and statement.opening == latest.closing and not _shares_a_reference(statement, history.imported):
         return Addition(
             statement.entries, is_latest=True
-        )  # the same amounts again on one day, with nothing to tell them by
+        )  # the same amounts again on one day, with no references to compare
     if not is_later and history.opening and not overlaps:
         return Addition((), is_latest=False)  # from before the books began, so the opening balance stands for it
     # One day's statements may end at the same moment, and then only their numbers tell which is the later.
-    ours, head_order = (statement.until_ms, statement.sequence or 0), (latest.until_ms, latest.sequence or 0)
-    is_earlier = ours <= head_order or (_may_end_before(statement.until_ms, latest.until_ms) and overlaps and not fresh)
+    order, latest_order = (statement.until_ms, statement.sequence or 0), (latest.until_ms, latest.sequence or 0)
+    is_earlier = order <= latest_order or (
+        _may_end_before(statement.until_ms, latest.until_ms) and overlaps and not new_entries
+    )
     if is_earlier and moved == 0 and statement.closing in _balances(history.imported, latest.closing):
-        return Addition(fresh, is_latest=False)
+        return Addition(new_entries, is_latest=False)
     if (
-        ours >= head_order
+        order >= latest_order
         and statement.opening != latest.closing
         and not _shares_a_reference(statement, history.imported)
     ):
@@ -118,16 +125,16 @@ def skips_numbers(statement: Statement, latest: ImportedStatement | None) -> boo
 
 
 def check_replacement(statement: Statement, history: AccountHistory) -> Addition | Contradiction:
-    """For the bank's new version of the account's latest statement."""
+    """For the bank's corrected version of the account's latest statement."""
     latest = history.latest
     if latest and (latest.opening, latest.until_ms) == (statement.opening, statement.until_ms):
         versions = {
             each.number for each in history.same_cutoff if each.opening == latest.opening and each.name == latest.name
         }
-        fresh, gone = _compare(statement, [each for each in history.imported if each.statement in versions])
-        moved = sum(each.amount for each in fresh) - sum(each.amount for each in gone)
+        new_entries, withdrawn = _compare(statement, [each for each in history.imported if each.statement in versions])
+        moved = sum(each.amount for each in new_entries) - sum(each.amount for each in withdrawn)
         if latest.closing + moved == statement.closing:
-            return Addition(fresh, is_latest=True, withdrawn=gone)
+            return Addition(new_entries, is_latest=True, withdrawn=withdrawn)
     return Contradiction(
         f"Statement {statement.name} of {statement.account} cannot replace the latest one, "
         "which it must match in its opening balance and in when it ends."
@@ -137,7 +144,7 @@ def check_replacement(statement: Statement, history: AccountHistory) -> Addition
 def _compare(
     statement: Statement, imported: Sequence[ImportedEntry]
 ) -> tuple[list[StatementEntry], list[ImportedEntry]]:
-    """What only the statement has, and what only the books have.
+    """Returns the entries that only the statement has, and those that only the books have.
 
     Entries are the same if their days and amounts are, unless references in one format tell them apart.
     """
@@ -153,13 +160,13 @@ def _compare(
     spare: defaultdict[tuple[date, int, bool], list[ImportedEntry]] = defaultdict(list)
     for (day, amount, reference), entries in left.items():
         spare[day, amount, bool(reference)] += entries
-    fresh = []
+    new_entries = []
     for entry in unmatched:
         if alike := spare.get((entry.day, entry.amount, not entry.reference)):
             alike.pop()
         else:
-            fresh.append(entry)
-    return fresh, [each for entries in spare.values() for each in entries]
+            new_entries.append(entry)
+    return new_entries, [each for entries in spare.values() for each in entries]
 
 
 def _may_end_before(until_ms: int, other_ms: int) -> bool:
@@ -172,6 +179,6 @@ def _shares_a_reference(statement: Statement, imported: Sequence[ImportedEntry])
     return any((each.day, each.reference) in references for each in statement.entries)
 
 
-def _balances(imported: Sequence[ImportedEntry], head_order: int) -> set[int]:
-    """What the account held at each step, working back from the head as far as the statement reaches."""
-    return set(accumulate((-each.amount for each in reversed(imported)), initial=head_order))
+def _balances(imported: Sequence[ImportedEntry], latest_order: int) -> set[int]:
+    """What the account held at each step, working back from the latest as far as the statement reaches."""
+    return set(accumulate((-each.amount for each in reversed(imported)), initial=latest_order))

@@ -1,4 +1,4 @@
-"""The rows of the bank's files and statements. Whoever changes them takes the turn first."""
+"""Stores the bank's files, statements and entries. Whoever changes them calls `lock_statements` first."""
 
 import contextlib
 from collections.abc import AsyncIterator, Mapping
@@ -20,16 +20,18 @@ SELECT ours.currency, head.* FROM unnest($1::text[], $2::text[]) AS ours (curren
 ) AS head
 """
 _ENTRY_COLUMNS = ("statement", "place", "account", "currency", "day", "amount", "reference", "format", "undoes")
-_OURS = "(account, currency) = ($1, $2)"
-_IMPORTED_ENTRIES = f"""
+_IMPORTED_ENTRIES = """
 SELECT day, amount, reference, format, statement, place FROM bank_entries entry
-WHERE {_OURS} AND (day >= $3 OR statement = $4) AND undoes IS NULL
+WHERE (account, currency) = ($1, $2) AND (day >= $3 OR statement = $4) AND undoes IS NULL
   AND NOT EXISTS (SELECT FROM bank_entries WHERE undoes = ARRAY[entry.statement, entry.place])
 ORDER BY statement, place
 """
-_SAME_CUTOFF = f"SELECT {_STATEMENT_COLUMNS} FROM bank_statements WHERE {_OURS} AND until_ms = $3 ORDER BY number"
-_FIRST_OPENING = f"""
-SELECT CASE WHEN until_ms > $3 THEN opening END FROM bank_statements WHERE {_OURS} ORDER BY number LIMIT 1
+_SAME_CUTOFF = f"""
+SELECT {_STATEMENT_COLUMNS} FROM bank_statements WHERE (account, currency) = ($1, $2) AND until_ms = $3 ORDER BY number
+"""
+_FIRST_OPENING = """
+SELECT CASE WHEN until_ms > $3 THEN opening END FROM bank_statements WHERE (account, currency) = ($1, $2)
+ORDER BY number LIMIT 1
 """
 _INSERT_STATEMENT = """
 INSERT INTO bank_statements
@@ -40,7 +42,7 @@ VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12) RETURNING number
 
 @contextlib.asynccontextmanager
 async def lock_statements(books: Database) -> AsyncIterator[Connection]:
-    """A transaction beside which no statement is imported and no proof is made. `books` is opened bulk."""
+    """A transaction during which nobody else imports a statement or proves the books. Open `books` with `bulk`."""
     async with books.transaction() as connection:
         await lock_until_commit(connection, Lock.BANK_STATEMENTS)
         yield connection
@@ -75,7 +77,7 @@ async def is_imported(connection: Connection, statement: Statement) -> bool:
 
 
 async def account_history(connection: Connection, statement: Statement) -> AccountHistory:
-    ours = statement.account, statement.currency
+    key = statement.account, statement.currency
     latest = (await latest_statements(connection, {statement.currency: statement.account})).get(statement.currency)
     if latest is None:
         return AccountHistory()
@@ -83,28 +85,28 @@ async def account_history(connection: Connection, statement: Statement) -> Accou
     is_later = statement.until_ms > latest.until_ms
     imported = [
         ImportedEntry(*row)
-        for row in await connection.fetch(_IMPORTED_ENTRIES, *ours, since, None if is_later else latest.number)
+        for row in await connection.fetch(_IMPORTED_ENTRIES, *key, since, None if is_later else latest.number)
     ]
     if is_later:
         return AccountHistory(latest, imported)
-    same_cutoff = [ImportedStatement(*row) for row in await connection.fetch(_SAME_CUTOFF, *ours, statement.until_ms)]
+    same_cutoff = [ImportedStatement(*row) for row in await connection.fetch(_SAME_CUTOFF, *key, statement.until_ms)]
     return AccountHistory(
-        latest, imported, same_cutoff, await connection.fetchval(_FIRST_OPENING, *ours, statement.until_ms)
+        latest, imported, same_cutoff, await connection.fetchval(_FIRST_OPENING, *key, statement.until_ms)
     )
 
 
 async def insert_statement(
     connection: Connection, file: str, statement: Statement, addition: Addition, now_ms: int
 ) -> int:
-    """The new entries take the first places, and those that undo withdrawn ones the rest."""
-    ours = statement.account, statement.currency
-    said = (statement.name, statement.sequence, statement.opening, statement.closing)
+    """Its new entries come first, and then the reversals of any that it withdraws."""
+    key = statement.account, statement.currency
+    header = (statement.name, statement.sequence, statement.opening, statement.closing)
     number: int = await connection.fetchval(
         _INSERT_STATEMENT,
         file,
-        *ours,
+        *key,
         statement.fingerprint,
-        *said,
+        *header,
         statement.until_ms,
         statement.through,
         addition.is_latest,
@@ -117,7 +119,7 @@ async def insert_statement(
             for each in addition.withdrawn
         ),
     ]
-    if rows := [(number, position, *ours, *entry) for position, entry in enumerate(entries, 1)]:
+    if rows := [(number, position, *key, *entry) for position, entry in enumerate(entries, 1)]:
         await connection.copy_records_to_table("bank_entries", records=rows, columns=_ENTRY_COLUMNS)
     return number
 
@@ -125,8 +127,8 @@ async def insert_statement(
 async def save_waiting(connection: Connection, file: str, statement: Statement, cause: str) -> None:
     sql = """INSERT INTO waiting_statements VALUES ($1, $2, $3, $4, $5, $6, $7)
              ON CONFLICT (fingerprint) DO UPDATE SET cause = $6"""
-    ours = statement.account, statement.currency
-    await connection.execute(sql, statement.fingerprint, file, *ours, statement.until_ms, cause, statement)
+    key = statement.account, statement.currency
+    await connection.execute(sql, statement.fingerprint, file, *key, statement.until_ms, cause, statement)
 
 
 async def list_waiting(connection: Connection) -> list[tuple[str, Statement]]:

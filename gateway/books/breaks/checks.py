@@ -21,7 +21,8 @@ async def check_breaks(books: Database, keys: PublicKeys) -> AsyncIterator[Findi
         listed = {currency: sums.net for currency, sums in (await open_sums(connection)).items()}
     posted = {currency: -balance for (account, _, currency), balance in balances.items() if account == "break"}
     for currency in sorted(listed.keys() | posted.keys()):
-        if (ours := listed.get(currency, 0)) != (ledgers := posted.get(currency, 0)):
-            yield Finding("break_account", currency, f"the open breaks sum to {ours}, and their account to {ledgers}")
+        if (in_register := listed.get(currency, 0)) != (in_ledger := posted.get(currency, 0)):
+            detail = f"the open breaks sum to {in_register}, and their account to {in_ledger}"
+            yield Finding("break_account", currency, detail)
     for (break_id,) in await books.fetch(_UNAPPROVED):
         yield Finding("dual_control", break_id, "this break is marked resolved, and no approval names it")

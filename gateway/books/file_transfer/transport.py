@@ -1,7 +1,4 @@
-"""Where files are exchanged with providers and banks: a local folder, or one on an SFTP server.
-
-A name that starts with a dot is a file still being written. Every failure is Unavailable, and names the place.
-"""
+"""Opens the folder that the settings name. A local one is implemented here, and one on a server in `sftp.py`."""
 
 import asyncio
 import contextlib
@@ -9,46 +6,10 @@ import os
 import shutil
 from collections.abc import AsyncIterator, Sequence
 from pathlib import Path
-from typing import Protocol
 
-from msgspec import Struct
-
+from gateway.books.file_transfer.interface import FileInfo, TransferFolder
 from gateway.core.errors import Unavailable
 from gateway.core.settings import Folder, Place, SettingsError
-
-
-class FileInfo(Struct, frozen=True):
-    name: str
-    size: int
-    modified_ms: int
-
-
-class TransferFolder(Protocol):
-    async def list(self) -> list[FileInfo]:
-        """The plain files, by name, without those that are hidden."""
-
-    async def fetch(self, name: str, into: Path) -> None: ...
-
-    async def real_path(self) -> str:
-        """Of the place's own folder. The paths below are from that folder, unless they are absolute."""
-
-    async def names(self, folder: str) -> Sequence[str]:
-        """All that it holds, which is nothing if it is missing."""
-
-    async def is_folder(self, path: str) -> bool: ...
-    async def make_folder(self, path: str) -> None: ...
-    async def read(self, path: str) -> bytes: ...
-    async def write(self, path: str, content: bytes) -> None: ...
-
-    async def rename(self, source: str, target: str) -> bool:
-        """False if there is no such source."""
-
-    async def remove(self, path: str) -> bool:
-        """False if there is no such file."""
-
-
-def describe(place: Place) -> str:
-    return place.path if isinstance(place, Folder) else f"sftp://{place.host}:{place.port}/{place.path.lstrip('/')}"
 
 
 @contextlib.asynccontextmanager
@@ -57,7 +18,7 @@ async def open_folder(place: Place) -> AsyncIterator[TransferFolder]:
         yield LocalFolder(Path(place.path))
         return
     try:
-        from gateway.books.file_transfer.sftp import open_sftp
+        from gateway.books.file_transfer.sftp import open_sftp  # asyncssh is optional
     except ModuleNotFoundError:
         raise SettingsError("SFTP needs asyncssh. Install it with: pip install asyncssh") from None
     async with open_sftp(place) as files:
@@ -70,49 +31,49 @@ class LocalFolder:
         self._mode = 0o770 if private else 0o777  # of the folders that it makes
 
     @contextlib.asynccontextmanager
-    async def _trying(self, verb: str) -> AsyncIterator[None]:
+    async def _translate_errors(self, verb: str) -> AsyncIterator[None]:
         try:
             yield
         except OSError as error:
             raise Unavailable(f"Cannot {verb} {self._folder}: {error.strerror}.") from error
 
     async def list(self) -> list[FileInfo]:
-        async with self._trying("list"):
+        async with self._translate_errors("list"):
             return await asyncio.to_thread(_list_folder, self._folder)
 
     async def fetch(self, name: str, into: Path) -> None:
-        async with self._trying(f"fetch {name} from"):
+        async with self._translate_errors(f"fetch {name} from"):
             await asyncio.to_thread(shutil.copyfile, self._folder / name, into)
 
     async def real_path(self) -> str:
         return await asyncio.to_thread(os.path.realpath, self._folder)
 
     async def names(self, folder: str) -> Sequence[str]:
-        async with self._trying(f"list {folder} from"):
+        async with self._translate_errors(f"list {folder} from"):
             return await asyncio.to_thread(os.listdir, self._folder / folder) if await self.is_folder(folder) else ()
 
     async def is_folder(self, path: str) -> bool:
-        async with self._trying(f"look for {path} from"):
+        async with self._translate_errors(f"look for {path} from"):
             return await asyncio.to_thread((self._folder / path).is_dir)
 
     async def make_folder(self, path: str) -> None:
-        async with self._trying("put a folder in"):
+        async with self._translate_errors("put a folder in"):
             await asyncio.to_thread(_make_folder, self._folder / path, self._mode)
 
     async def read(self, path: str) -> bytes:
-        async with self._trying(f"read {path} from"):
+        async with self._translate_errors(f"read {path} from"):
             return await asyncio.to_thread((self._folder / path).read_bytes)
 
     async def write(self, path: str, content: bytes) -> None:
-        async with self._trying(f"put {path} in"):
+        async with self._translate_errors(f"put {path} in"):
             await asyncio.to_thread(_write, self._folder / path, content)
 
     async def rename(self, source: str, target: str) -> bool:
-        async with self._trying(f"rename {source} into"):
+        async with self._translate_errors(f"rename {source} into"):
             return await asyncio.to_thread(_rename, self._folder / source, self._folder / target)
 
     async def remove(self, path: str) -> bool:
-        async with self._trying(f"remove {path} from"):
+        async with self._translate_errors(f"remove {path} from"):
             return await asyncio.to_thread(_remove, self._folder / path)
 
 

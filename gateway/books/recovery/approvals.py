@@ -12,7 +12,7 @@ from msgspec import Struct
 from gateway.books.approvals.action import BooksAction
 from gateway.books.approvals.executor import ApprovalExecutor, record_void
 from gateway.books.approvals.signed_approvals import signed_content
-from gateway.books.breaks import open_breaks
+from gateway.books.breaks.register import open_breaks
 from gateway.books.ledger.chart_of_accounts import CHART
 from gateway.books.ledger.rules import corrections
 from gateway.books.payouts.settlement_accounts import SET_ACCOUNT, AccountChange

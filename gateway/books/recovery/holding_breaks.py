@@ -1,6 +1,6 @@
 """Breaks of no amount that hold a merchant's payouts, or all sweeps, until operators deal with what a restore lost."""
 
-from gateway.books.breaks import NewBreak
+from gateway.books.breaks.register import NewBreak
 from gateway.storage.database import Database
 
 SWEEPS = "sweeps"  # in place of a merchant

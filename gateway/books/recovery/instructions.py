@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from gateway.books.bank import line_matching
 from gateway.books.bank import store as bank_store
-from gateway.books.breaks import open_breaks
+from gateway.books.breaks.register import open_breaks
 from gateway.books.ledger.input import books_log
 from gateway.books.payouts import lifecycle, store
 from gateway.books.payouts.screening import review_queue

@@ -19,7 +19,8 @@ from pathlib import Path
 import msgspec
 from msgspec import Struct
 
-from gateway.books.file_transfer.transport import LocalFolder, TransferFolder
+from gateway.books.file_transfer.interface import TransferFolder
+from gateway.books.file_transfer.transport import LocalFolder
 from gateway.books.payouts.sending.staging import StagingFolder, open_staging
 from gateway.books.payouts.settlement_accounts import SET_ACCOUNT
 from gateway.books.recovery import receipts

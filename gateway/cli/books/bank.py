@@ -67,6 +67,6 @@ def _text(done: BankImportResult) -> str:
     lines.append(f"Recorded: {counts}." if counts else "No money moved in the books.")
     if done.pending:
         lines.append(f"Entries left out until the bank books them: {done.pending}.")
-    # A missing file leaves the same gap in every empty account, and one of those says it all.
+    # A missing file leaves the same gap in every empty account, so one such note is enough.
     notes = [each.note for each in shown if each.note] or [each.note for each in done.statements if each.note][:1]
     return "\n".join([*lines, *notes])

@@ -1,4 +1,4 @@
-"""`tillgate breaks`: what is unexplained, whose it is to explain, and the proposal that clears one."""
+"""`tillgate breaks`: listing what reconciliation could not explain, assigning it, and proposing its resolution."""
 
 from typing import Annotated
 
@@ -31,7 +31,7 @@ commands = group("Amounts that a provider or the bank reports, and the books can
 BreakId = Annotated[str, typer.Argument(metavar="BREAK", parser=str.strip, help="An id from the list.")]
 
 
-def _described(found: Break, now_ms: int, limits: Breaks) -> dict[str, object]:
+def _as_json(found: Break, now_ms: int, limits: Breaks) -> dict[str, object]:
     return asdict(found) | {"age_ms": found.age_ms(now_ms), "overdue": found.is_overdue(now_ms, limits)}
 
 
@@ -68,7 +68,7 @@ async def list_breaks(
         f"Open in all: {each.count}, worth {format_money(each.value, each.currency)}. Overdue: {each.overdue}."
         for each in totals
     ]
-    described = [_described(each, now_ms, settings.breaks) for each in page]
+    described = [_as_json(each, now_ms, settings.breaks) for each in page]
     report({"breaks": described, "next": more, "totals": totals}, as_json, "\n".join(lines))
 
 
@@ -89,7 +89,7 @@ async def show(settings: Settings, break_id: BreakId, as_json: AsJson = False) -
         "withdrawn": found.withdrawn_ms and iso(found.withdrawn_ms),
     }
     text = "\n".join(f"{name:<12} {value}" for name, value in fields.items() if value)
-    report(_described(found, now_ms, settings.breaks), as_json, text)
+    report(_as_json(found, now_ms, settings.breaks), as_json, text)
 
 
 @audited_change(commands, "assign")

@@ -1,4 +1,4 @@
-"""`tillgate settlement`: importing providers' files, and what came of them."""
+"""`tillgate settlement`: importing providers' files, and the results of their reconciliation."""
 
 import sys
 from datetime import datetime
@@ -9,7 +9,7 @@ import msgspec
 import typer
 
 from adapters.settlement import UnreadableFile, Window
-from gateway.books.settlement.funding import deposits as batches
+from gateway.books.settlement.funding import deposits
 from gateway.books.settlement.imports import file_archive, runs
 from gateway.books.settlement.imports.importer import import_settlement_file
 from gateway.books.settlement.reconciliation import unsettled
@@ -129,13 +129,13 @@ async def show(
 async def awaited(settings: Settings, limit: Limit = 100, as_json: AsJson = False) -> None:
     """List the deposits that the bank has yet to show, and what no file has mentioned in time."""
     async with books_database(settings, bulk=True) as books:
-        deposits, items = await batches.list_awaited_deposits(books), await unsettled.list_overdue(books, limit)
-    lines = [f"{each.provider}  {_deposit_text(each)}" for each in deposits]
+        expected, items = await deposits.list_awaited_deposits(books), await unsettled.list_overdue(books, limit)
+    lines = [f"{each.provider}  {_deposit_text(each)}" for each in expected]
     lines += [
         f"{each.provider}  {each.id}  {format_money(each.amount, each.currency)}  in no file since {iso(each.since_ms)}"
         for each in items
     ]
-    report({"deposits": deposits, "unsettled": items}, as_json, "\n".join(lines) or "Nothing is awaited.")
+    report({"deposits": expected, "unsettled": items}, as_json, "\n".join(lines) or "Nothing is awaited.")
 
 
 def _summary_text(summary: runs.ImportSummary) -> list[str]:
@@ -155,6 +155,6 @@ def _coverage_text(batch: runs.BatchState) -> str:
     return f"covering {iso(batch.covers_from_ms)} to {iso(batch.covers_through_ms)}"
 
 
-def _deposit_text(deposit: batches.ExpectedDeposit) -> str:
+def _deposit_text(deposit: deposits.ExpectedDeposit) -> str:
     seen = "nothing yet" if deposit.deposited is None else format_money(deposit.deposited, deposit.currency)
     return f"deposit {deposit.reference}: {format_money(deposit.amount, deposit.currency)} expected, {seen} at the bank"

@@ -14,8 +14,7 @@ from msgspec.structs import replace
 from adapters.readers import READERS
 from adapters.settlement import MAX_AMOUNT_MINOR, UnreadableFile
 from adapters.sheets import BadCell
-from adapters.sheets.amounts import minor_units
-from adapters.sheets.times import moment_ms
+from adapters.sheets.cells import parse_amount, parse_time_ms
 from gateway.core.money import format_money
 
 FILES = Path(__file__).with_name("files")
@@ -96,32 +95,32 @@ def test_an_amount_is_read_exactly_in_any_locale(amount, currency, marks):
     mark, group = marks
     whole, _, fraction = format_money(abs(amount), currency).split()[0].partition(".")
     text = "-" * (amount < 0) + f"{int(whole):,}".replace(",", group) + (mark + fraction).rstrip("0").rstrip(mark)
-    assert minor_units(text, currency, lambda: mark) == amount
+    assert parse_amount(text, currency, lambda: mark) == amount
 
 
 @pytest.mark.parametrize(("text", "amount"), [("12,34,567.50", 123_456_750), ("1.25050E+03", 125_050), (".5", 50)])
 def test_other_exact_spellings_of_an_amount_are_read(text, amount):
-    assert minor_units(text, "inr", lambda: None) == amount
+    assert parse_amount(text, "inr", lambda: None) == amount
 
 
 @pytest.mark.parametrize("text", ["1.25E+03", "1,2,3", "1.2.3", "--5", "-", "1_0", "10.9901", "1" * 14, "NaN"])
 def test_an_amount_is_never_rounded_or_guessed(text):
     with pytest.raises(BadCell):
-        minor_units(text, "usd", lambda: ".")
+        parse_amount(text, "usd", lambda: ".")
 
 
 @pytest.mark.parametrize(
     "text", ["2027-01-12T15:45:00+05:30", "Jan 12, 2027 10:15 AM", "2027/1/12 10:15", "46399.4270833333"]
 )
 def test_other_spellings_of_a_time_are_read(text):
-    assert moment_ms(text, lambda: None) == 1_799_748_900_000
+    assert parse_time_ms(text, lambda: None) == 1_799_748_900_000
 
 
 @pytest.mark.parametrize("text", ["31/31/2027", "2027-02-30", "9999-01-01", "Foo 12 2027", "1/2/jan", "#####"])
 def test_a_time_that_is_none_is_refused(text):
     with pytest.raises(BadCell):
-        moment_ms(text, lambda: "day first")
+        parse_time_ms(text, lambda: "day first")
 
 
 def test_the_first_batchs_opening_keeps_its_century():
-    assert moment_ms("1/1/70 0:00", lambda: None) == 0
+    assert parse_time_ms("1/1/70 0:00", lambda: None) == 0

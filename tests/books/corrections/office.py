@@ -7,9 +7,8 @@ import secrets
 import pytest
 
 from gateway.books.approvals.executor import open_executor
-from gateway.books.breaks import NewBreak, open_breaks, withdraw_breaks
 from gateway.books.breaks.checks import check_breaks
-from gateway.books.breaks.register import find_break
+from gateway.books.breaks.register import NewBreak, find_break, open_breaks, withdraw_breaks
 from gateway.books.corrections.actions import correction_actions
 from gateway.books.corrections.checks import approvals_are_signed, corrections_are_approved
 from gateway.books.corrections.proposals import cash_correction

@@ -4,7 +4,7 @@ import asyncpg
 import pytest
 from msgspec.structs import replace
 
-from gateway.books.breaks import NewBreak, open_breaks
+from gateway.books.breaks.register import NewBreak, open_breaks
 from gateway.books.ledger.input import books_log
 from gateway.books.ledger.input.checkpoints import rewind_checkpoints
 from gateway.books.settlement.checks import check_settlement

@@ -6,7 +6,7 @@ import msgspec
 import pytest
 from msgspec.structs import replace
 
-from gateway.books.breaks import NewBreak, open_breaks
+from gateway.books.breaks.register import NewBreak, open_breaks
 from gateway.collections.convergence import checks, log_consumer
 from gateway.collections.convergence.log_consumer import arrivals_of
 from gateway.collections.convergence.store import ConvergenceStore

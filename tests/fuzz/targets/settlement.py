@@ -11,8 +11,7 @@ from functools import partial
 from adapters.readers import READERS
 from adapters.settlement import UnreadableFile
 from adapters.sheets import BadCell
-from adapters.sheets.amounts import minor_units
-from adapters.sheets.times import moment_ms
+from adapters.sheets.cells import parse_amount, parse_time_ms
 from gateway.core.money import EXPONENTS
 from tests.fuzz.target import ROOT, Target, assert_showable, text_of
 
@@ -84,14 +83,14 @@ TARGETS = {
     "razorpay-settlement": files("razorpay", "razorpay.json"),
     "sandbox-settlement": files("sandbox_card", "sandbox.csv"),
     "sheets-amount": Target(
-        read=lambda data: minor_units(text_of(data), "usd", lambda: "."),
+        read=lambda data: parse_amount(text_of(data), "usd", lambda: "."),
         samples=[b"-1250.50", b"1,234", b"(1.234.567,8)", b"$ 12,34,567.00", b"1.23456E+03", b"5-"],
         sources="adapters/sheets/amounts.py",
         refusals=(BadCell,),
         check=check_amount,
     ),
     "sheets-time": Target(
-        read=lambda data: moment_ms(text_of(data), lambda: "day first"),
+        read=lambda data: parse_time_ms(text_of(data), lambda: "day first"),
         samples=[
             b"2027-01-12 10:15:00",
             b"2027-01-12T10:15:00+05:30",

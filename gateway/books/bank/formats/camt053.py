@@ -68,8 +68,12 @@ def _statement(fields: XmlFields, booked: list[_BookedEntry], pending: int, page
     balances = [found for each in fields.parts["Bal"] if (found := _balance(XmlFields(each)))]
     # A statement in pages has interim balances where one page meets the next.
     interim = [each for each in balances if each.kind == "ITBD"]
-    opening = _only(balances, "OPBD", where) or _only(balances, "PRCD", where) or (interim.pop(0) if interim else None)
-    closing = _only(balances, "CLBD", where) or (interim[-1] if interim else None)
+    opening = (
+        _only_balance(balances, "OPBD", where)
+        or _only_balance(balances, "PRCD", where)
+        or (interim.pop(0) if interim else None)
+    )
+    closing = _only_balance(balances, "CLBD", where) or (interim[-1] if interim else None)
     if opening is None or closing is None:
         raise UnreadableBankFile(f"{where}: it needs an opening (OPBD or PRCD) and a closing (CLBD) booked balance.")
     currency = fields.text("Acct/Ccy").lower() or opening.currency
@@ -110,7 +114,7 @@ def _balance(fields: XmlFields) -> _Balance | None:
     return _Balance(kind, _sign(fields) * _amount(fields, "Amt"), fields.currency("Amt"), moment, interim)
 
 
-def _only(balances: list[_Balance], kind: str, where: str) -> _Balance | None:
+def _only_balance(balances: list[_Balance], kind: str, where: str) -> _Balance | None:
     if len(found := {each for each in balances if each.kind == kind}) > 1:
         raise UnreadableBankFile(f"{where}: it has {len(found)} different {kind} balances.")
     return next(iter(found), None)
@@ -148,7 +152,7 @@ def _lines(whole: StatementLine, details: list[XmlFields], currency: str) -> tup
     lines = []
     for each in details:
         path = next((path for path in ("Amt", "AmtDtls/TxAmt/Amt") if each.currency(path) == currency), None)
-        if path is None:  # so what part of the entry is whose cannot be told
+        if path is None:  # so the entry cannot be split between its payments
             return (whole,)
         sign = _sign(each) if each.text("CdtDbtInd") else -1 if whole.amount < 0 else 1
         lines.append(_line(replace(whole, group=""), each, sign * _amount(each, path)))
@@ -163,7 +167,7 @@ def _line(whole: StatementLine, detail: XmlFields, amount: int) -> StatementLine
     end_to_end, code = detail.text("Refs/EndToEndId"), _code(detail) or whole.code
     return_code = detail.text("RtrInf/Rsn/Cd", "RtrInf/Rsn/Prtry")
     reverses = whole.reverses or bool(return_code) or code.endswith(_RETURN_CODES)
-    # A return keeps the parties of the payment that it undoes.
+    # A return keeps the parties of the payment that it reverses.
     side = "Dbtr" if (amount > 0) != reverses else "Cdtr"
     return StatementLine(
         amount,

@@ -1,4 +1,4 @@
-"""Tells which of the bank's formats a file is in, from its content."""
+"""Detects a bank file's format from its content, and calls the reader for it."""
 
 from gateway.books.bank.formats.camt053 import read_camt
 from gateway.books.bank.formats.iso20022 import message_type

@@ -14,7 +14,7 @@ Element = etree._Element
 
 
 class XmlFields:
-    """An element's leaves by path, as in `Acct/Id/IBAN`, whatever the namespace. It leaves out those named `apart`."""
+    """An element's leaves by path, as in `Acct/Id/IBAN`, in any namespace. Those named `apart` go in `parts`."""
 
     def __init__(self, element: Element, *apart: str) -> None:
         self.where = f"Line {element.sourceline}"
@@ -36,7 +36,7 @@ class XmlFields:
         return [text for path in paths for leaf in self._leaves.get(path, ()) if (text := (leaf.text or "").strip())]
 
     def text(self, *paths: str) -> str:
-        """The first of these that there is."""
+        """Of the first of these paths that has any."""
         return next(iter(self.texts(*paths)), "")
 
     def require(self, *paths: str) -> str:
@@ -48,7 +48,7 @@ class XmlFields:
         return next((leaf.get("Ccy", "").strip().lower() for leaf in self._leaves.get(path, ())), "")
 
     def moment(self, path: str) -> date | datetime | None:
-        """Of a choice between a date and a time."""
+        """Reads ISO 20022's choice between a date (Dt) and a time (DtTm)."""
         day, time = self.text(f"{path}/Dt"), self.text(f"{path}/DtTm")
         if not (day or time):
             return None

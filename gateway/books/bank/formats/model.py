@@ -1,4 +1,4 @@
-"""What the bank's files say, whatever their format. Money in is positive, and in minor units."""
+"""Statements and status reports in a form that is the same for every format. Money in is positive, in minor units."""
 
 import hashlib
 import re
@@ -11,7 +11,7 @@ from gateway.core.logs import scrub
 from gateway.core.money import EXPONENTS, format_money
 
 MAX_FILE_BYTES = 256 * 2**20  # a day with a quarter of a million payouts, each with its details
-MAX_TEXT_CHARS = 1_000  # of a line's description. The formats allow about 500, and the file itself is kept whole
+MAX_TEXT_CHARS = 1_000  # of a line's description. The formats allow about 500, and the file itself is archived whole
 MAX_AMOUNT_DIGITS = 15  # before the point, so that any amount fits 64 bits in minor units
 MAX_MINOR = 2**62
 
@@ -26,7 +26,7 @@ class UnreadableBankFile(Exception):
 class StatementLine(Struct, frozen=True, omit_defaults=True, gc=False):
     amount: int
     end_to_end: str = ""
-    group: str = ""  # the id of the instruction file that it carries out, where it stands for all of one
+    group: str = ""  # the id of an instruction file, where the bank books that whole file as this one line
     text: str = ""
     party: str = ""
     code: str = ""  # the transaction code: ISO 20022's as PMNT/RCDT/DMCT, SWIFT's as NCHG, or the bank's own
@@ -35,6 +35,8 @@ class StatementLine(Struct, frozen=True, omit_defaults=True, gc=False):
 
 
 class StatementEntry(Struct, frozen=True, gc=False):
+    """One booking on the account. A batched entry has a line for each payment in it."""
+
     day: date
     amount: int
     reference: str  # the bank's own, if it gives one
@@ -63,7 +65,7 @@ class Statement(Struct, frozen=True, kw_only=True):
 
 
 class Rejection(Struct, frozen=True):
-    """Of one payment if it has an end-to-end id, and otherwise of all that the instruction file held."""
+    """Of one payment if it has an end-to-end id, and otherwise of every payment in the instruction file."""
 
     message: str
     end_to_end: str
@@ -93,7 +95,7 @@ def parse_amount(text: str, currency: str, where: str) -> int:
 
 
 def balance_cutoff(moment: date | datetime) -> tuple[int, date]:
-    """When a balance was struck, and the last day that it covers whole, by the bank's own calendar."""
+    """The time of a balance, and the last day that it covers in full, by the bank's own calendar."""
     if not isinstance(moment, datetime):
         moment = datetime.combine(moment, _LAST_SECOND)
     through = moment.date() if moment.time() >= _LAST_SECOND else moment.date() - timedelta(1)

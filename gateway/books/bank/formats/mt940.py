@@ -1,4 +1,4 @@
-"""Reads MT940 statements. The mt-940 package parses the tags, and this refuses what it would pass over in silence."""
+"""Reads MT940 statements. The mt-940 package parses the tags, and this refuses what it would skip in silence."""
 
 import logging
 import re
@@ -118,7 +118,7 @@ def _checked_tags(block: str, number: int) -> list[re.Match[str]]:
 
 def _entry(data: dict[str, Any], currency: str, where: str) -> StatementEntry:
     amount = _minor(data["amount"], currency, where)
-    # Banks break a description at a fixed width, in the middle of a word as soon as not.
+    # Banks break a description at a fixed width, even in the middle of a word.
     details = data.get("transaction_details") or ""
     joined = _SUBFIELD.sub("", details.replace("\n", ""))
     reference = (data.get("customer_reference") or "").strip()

@@ -1,4 +1,4 @@
-"""Reads pain.002 status reports for what they reject. That a payment was made is believed only from a statement."""
+"""Reads the rejections in pain.002 status reports. Only a statement counts as evidence that a payment was made."""
 
 from gateway.books.bank.formats.iso20022 import XmlFields, elements, name_of
 from gateway.books.bank.formats.model import Rejection, StatusReport, UnreadableBankFile, clean_text
@@ -11,7 +11,7 @@ def read_pain002(content: bytes) -> StatusReport:
     """Single payments come before their groups, so that each is given its own reason."""
     message = ""
     payments: list[Rejection] = []
-    wholes: list[Rejection] = []
+    of_groups: list[Rejection] = []
     rejected: set[str] = set()  # the files and groups in `wholes`
     accepted = ""  # where the report says that something went ahead
     for element in elements(content, "OrgnlGrpInfAndSts", "TxInfAndSts", "OrgnlPmtInfAndSts"):
@@ -34,8 +34,8 @@ def read_pain002(content: bytes) -> StatusReport:
                 raise UnreadableBankFile(
                     f"{accepted}: a payment is accepted in a group that is rejected. Ask the bank."
                 )
-            wholes.append(Rejection(clean_text(fields.text("OrgnlPmtInfId")) or message, "", code, reason))
-            rejected.add(wholes[-1].message)
+            of_groups.append(Rejection(clean_text(fields.text("OrgnlPmtInfId")) or message, "", code, reason))
+            rejected.add(of_groups[-1].message)
         elif status.startswith("AC") and level == "TxInfAndSts":
             accepted = fields.where
             if message in rejected:
@@ -45,4 +45,4 @@ def read_pain002(content: bytes) -> StatusReport:
         element.clear()
     if not message:
         raise UnreadableBankFile("It has no OrgnlGrpInfAndSts, so it does not say which instructions it answers.")
-    return StatusReport(message, (*payments, *reversed(wholes)))
+    return StatusReport(message, (*payments, *reversed(of_groups)))

@@ -16,7 +16,7 @@ from collections.abc import Awaitable, Callable, Sequence
 import asyncpg
 
 from gateway.books.bank import outstanding_items
-from gateway.books.breaks import NewBreak, open_breaks
+from gateway.books.breaks.register import NewBreak, open_breaks
 from gateway.books.ledger.rules.post import day_of
 from gateway.books.payouts import bank_status, store
 from gateway.books.payouts.bank_account import platform_account

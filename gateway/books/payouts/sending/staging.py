@@ -5,7 +5,8 @@ import posixpath
 import re
 from collections.abc import AsyncIterator
 
-from gateway.books.file_transfer.transport import TransferFolder, open_folder
+from gateway.books.file_transfer.interface import TransferFolder
+from gateway.books.file_transfer.transport import open_folder
 from gateway.core.errors import Unavailable
 from gateway.core.settings import Bank
 

@@ -9,7 +9,7 @@ from collections.abc import Mapping, Sequence
 from msgspec import Struct
 
 from adapters.settlement import Deposit
-from gateway.books.breaks import NewBreak, open_breaks, withdraw_breaks
+from gateway.books.breaks.register import NewBreak, open_breaks, withdraw_breaks
 from gateway.books.ledger.input import books_log
 from gateway.core.logs import scrub
 from gateway.core.money import format_money

@@ -12,7 +12,7 @@ from msgspec import Struct
 from msgspec.structs import astuple
 
 from adapters.registry import ConnectedProvider, connected_providers
-from gateway.books.breaks import NewBreak, open_breaks, redescribe_breaks, withdraw_breaks
+from gateway.books.breaks.register import NewBreak, open_breaks, redescribe_breaks, withdraw_breaks
 from gateway.books.ledger.input import books_log
 from gateway.books.ledger.input.logs import follow_logs, open_logs
 from gateway.books.settlement.reconciliation import operation_index

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from msgspec.structs import astuple
 
 from adapters.vocabulary import Step
-from gateway.books.breaks import NewBreak, open_breaks
+from gateway.books.breaks.register import NewBreak, open_breaks
 from gateway.books.settlement.reconciliation.rules import (
     ITEM_LINE_TYPES,
     ItemKind,

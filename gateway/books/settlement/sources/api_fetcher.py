@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable, Iterator, Mapping
 from datetime import date, timedelta
 
 from adapters.link import FetchReport, ReportPage
-from gateway.books.file_transfer.transport import FileInfo
+from gateway.books.file_transfer.interface import FileInfo
 from gateway.books.settlement.sources.received_files import ReceivedFiles
 from gateway.core.clock import DAY_MS, Clock
 

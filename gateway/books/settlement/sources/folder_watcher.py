@@ -6,7 +6,8 @@ import time
 from fnmatch import fnmatchcase
 from pathlib import Path
 
-from gateway.books.file_transfer.transport import FileInfo, TransferFolder, open_folder
+from gateway.books.file_transfer.interface import FileInfo, TransferFolder
+from gateway.books.file_transfer.transport import open_folder
 from gateway.books.settlement.sources.received_files import ReceivedFiles
 from gateway.core.errors import Unavailable
 from gateway.core.settings import Place, SettlementSource

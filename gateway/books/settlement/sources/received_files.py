@@ -10,7 +10,7 @@ from msgspec import Struct
 
 from adapters.settlement import UnreadableFile
 from adapters.sheets.cells import shown
-from gateway.books.file_transfer.transport import FileInfo
+from gateway.books.file_transfer.interface import FileInfo
 from gateway.books.settlement.imports.importer import import_settlement_file
 from gateway.books.settlement.reconciliation.matcher import Matcher
 from gateway.core.errors import Refusal
