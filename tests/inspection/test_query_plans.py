@@ -112,7 +112,7 @@ async def test_a_shards_statements_use_their_indexes(postgres, age):
             "object": (shard.current(""), "log_pkey"),
             "key": (shard._read_keys([b""]), "idempotency_keys_pkey"),
             "lost calls": (database.fetch(lost_calls._CLAIM), "calls_in_flight_due log_pkey"),
-            "uncertain commit": (shard._has(commit), "log_pkey"),
+            "uncertain commit": (shard._is_stored(commit), "log_pkey"),
             "replay": (shard.log.records_by_request("", "", 1), "log_pkey"),
             "log": (shard.log.read(0), "log_position"),
             "prepared": (finder.find("upi_a", Notice("evt_1", prepared="1")), "operations_prepared"),
