@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from adapters.interface import Unsupported
-from gateway.core.money import EXPONENTS, Inexact, format_money, rescale
+from gateway.core.money import EXPONENTS, InexactAmount, format_money, rescale
 
 MAX_STATED_MINOR = 10**15  # far above any payment, and within what every store and record holds
 
@@ -21,7 +21,7 @@ class Units:
             raise Unsupported(f"the provider does not take {currency}")
         try:
             return rescale(amount, EXPONENTS[currency], self._exponents[currency])
-        except Inexact:
+        except InexactAmount:
             raise Unsupported(f"the provider has too few decimals for {format_money(amount, currency)}") from None
 
     def ours(self, amount: int | None, currency: str | None) -> tuple[int, str] | None:
@@ -31,6 +31,6 @@ class Units:
             return None
         try:
             amount = rescale(amount, self._exponents[code], EXPONENTS[code])
-        except Inexact:
+        except InexactAmount:
             return None
         return (amount, code) if 0 <= amount <= MAX_STATED_MINOR else None

@@ -12,10 +12,10 @@ import pytest
 from gateway.collections.convergence import queries
 from gateway.collections.convergence.delay import CANDIDATE_HOURS
 from gateway.collections.convergence.knowledge import Event, Place, Signal
-from gateway.collections.convergence.log_consumer import Barrier, LogFollower
+from gateway.collections.convergence.log_consumer import CatchUpBarrier, LogFollower
 from gateway.collections.convergence.permission import Action, Instalment
 from gateway.collections.convergence.routes import ConvergenceRoutes
-from gateway.collections.convergence.store import Arrival, ConvergenceStore
+from gateway.collections.convergence.store import ConvergenceStore, IncomingSignal
 from gateway.core.clock import Clock
 from gateway.core.settings import Settings
 from gateway.storage.database import Database
@@ -50,9 +50,9 @@ class Meter:
 def year_of(account):
     for month in range(1, PERIODS + 1):
         name, place = f"{account}-{month}", Place(account, f"2031-{month:02}")
-        yield Arrival(name, Signal(Event.NOTIFIED, 0, place))
-        yield Arrival(name, Signal(Event.OUTCOME, 0, result="failure" if month == PERIODS else "success"))
-        yield Arrival(name, Signal(Event.CONFIRMED, 0))
+        yield IncomingSignal(name, Signal(Event.NOTIFIED, 0, place))
+        yield IncomingSignal(name, Signal(Event.OUTCOME, 0, result="failure" if month == PERIODS else "success"))
+        yield IncomingSignal(name, Signal(Event.CONFIRMED, 0))
 
 
 async def test_following_a_log_of_payments_that_name_no_account(cluster):
@@ -77,20 +77,25 @@ async def test_signals_permissions_queue_pages_and_the_report(cluster):
     async with Database(await fresh_store(cluster, SCHEMA), SCHEMA) as database:
         store = ConvergenceStore(database, Clock(), POLICY)
         routes, page = (
-            ConvergenceRoutes(Settings("sandbox"), store, Barrier([]), None),
+            ConvergenceRoutes(Settings("sandbox"), store, CatchUpBarrier([]), None),
             accounts[:: max(1, ACCOUNTS // 100)][:100],
         )
         with Meter("a signal, in batches", ACCOUNTS * PERIODS * 3):
             for first in range(0, ACCOUNTS, 10):
-                await store.hear([each for account in accounts[first : first + 10] for each in year_of(account)])
+                await store.apply_signals(
+                    [each for account in accounts[first : first + 10] for each in year_of(account)]
+                )
         for account in page:
             places = (Place(account, f"2031-{month:02}") for month in range(1, PERIODS + 1))
             await asyncio.gather(*(store.set_instalment(place, Instalment(0, 72 * HOUR)) for place in places))
         with Meter("a permission", len(page)):
-            answers = [await store.ask(Place(each, "2031-12"), "1", Action.ARREARS, queries.Sight()) for each in page]
+            answers = [
+                await store.answer_request(Place(each, "2031-12"), "1", Action.ARREARS, queries.GatewayEvidence())
+                for each in page
+            ]
         with Meter(f"the verdicts on a page of {len(page)} accounts", 20):
             for _ in range(20):
-                verdicts = await routes.standing(page)
+                verdicts = await routes.chase_fields(page)
         with Meter("an attempt in the delay report", ACCOUNTS * PERIODS):
             report = await queries.delay_report(database, [h * HOUR for h in CANDIDATE_HOURS], Clock().now_ms())
     assert not any(each.refused for each in answers)

@@ -20,7 +20,7 @@ import uvloop
 
 from gateway.collections.segmentation import rule_versions
 from gateway.collections.segmentation.model import RULES_1_0, process, read_update
-from gateway.collections.segmentation.writer import Turns
+from gateway.collections.segmentation.writer import SegmentationWriter
 from gateway.core.clock import Clock
 from gateway.core.settings import Collections, Settings
 from gateway.dev.ports import HOST, free_block
@@ -84,7 +84,7 @@ class Server:
     async def activate(self, version):
         """As an operator's command does, since a live service's key cannot."""
         async with collections_database(self.settings) as database:
-            await rule_versions.activate(Turns(database, Clock()), version)
+            await rule_versions.activate(SegmentationWriter(database, Clock()), version)
 
     def is_up(self):
         with contextlib.suppress(requests.ConnectionError):

@@ -21,11 +21,11 @@ from cde_proxy.vault import Vault
 from gateway.core.errors import Unavailable
 from gateway.core.http import listen
 from gateway.core.link_server import serve_link
-from gateway.core.link_tls import client_tls
 from gateway.core.logs import log
 from gateway.core.routes import dispatch
 from gateway.core.runner import Role
 from gateway.core.settings import Settings, SettingsError, required
+from gateway.core.tls import client_tls
 from gateway.keys import open_keyring
 from gateway.storage.cache import Cache
 from gateway.storage.stores import vault_database

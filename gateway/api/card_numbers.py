@@ -4,14 +4,14 @@ from collections.abc import Iterable
 from typing import Any
 
 from adapters.link import CardFacts
-from gateway.core.card_numbers import Suspect, suspects_in
+from gateway.core.card_numbers import SuspectNumber, find_suspect_numbers
 from gateway.core.errors import Refusal
 from gateway.events.objects import Customer, PaymentMethod
 from gateway.events.records import Payment
 from gateway.payments.engine import Caller
 from gateway.wire.shapes import PREFIXES
 
-Lookalikes = tuple[tuple[str, Suspect], ...]  # references that read as card numbers, each with its parameter
+Lookalikes = tuple[tuple[str, SuspectNumber], ...]  # references that read as card numbers, each with its parameter
 
 _NAMING = ("payment_method", "payment_intent", "charge")
 _PARTS = tuple(PREFIXES[kind] for kind in ("charge", "refund", "dispute"))
@@ -20,7 +20,7 @@ _PARTS = tuple(PREFIXES[kind] for kind in ("charge", "refund", "dispute"))
 def refuse_card_numbers(fields: dict[str, Any]) -> Lookalikes:
     lookalikes = []
     for name, value in fields.items():
-        for suspect in suspects_in(name, value):
+        for suspect in find_suspect_numbers(name, value):
             if suspect.is_card:
                 message = (
                     f"{name} holds what looks like a card number, which cannot be stored here. If it is an id of "

@@ -12,7 +12,15 @@ from gateway.api.validation import authorize, check_browser, read_params
 from gateway.api.webhook_handlers import RenderedAnswer
 from gateway.core import logs
 from gateway.core.errors import Refusal, Unavailable
-from gateway.core.http import Request, Response, api_key, json_response, most_body_bytes, read_body, refusal_response
+from gateway.core.http import (
+    Request,
+    Response,
+    api_key,
+    body_bytes_upper_bound,
+    json_response,
+    read_body,
+    refusal_response,
+)
 from gateway.events.records import Payment
 from gateway.merchants.directory import Directory
 from gateway.payments.client_secrets import ClientSecrets
@@ -47,7 +55,7 @@ class MerchantApi:
             merchant, credential = await self._directory.authenticate(api_key(request))
             browser = credential.kind == "publishable"
             authorize(endpoint, request, credential)
-            with await self._admission.admit(merchant, most_body_bytes(request), public=browser) as ticket:
+            with await self._admission.admit(merchant, body_bytes_upper_bound(request), public=browser) as ticket:
                 body = await read_body(request)
                 shard = self._engine.shard(merchant.shard)
                 await ticket.acquire_slot(shard.database.raise_if_failing)

@@ -14,7 +14,7 @@ from gateway.books.projections.balances import record_balance_increases, update_
 from gateway.books.settlement.reconciliation.mismatch_acceptance import verify_acceptances
 from gateway.core.runner import Role
 from gateway.core.settings import Settings
-from gateway.core.throttle import give_way
+from gateway.core.throttle import lower_priority
 from gateway.operators.signatures import public_keys
 from gateway.storage.business_time import business_clock
 from gateway.storage.stores import books_database, control_database
@@ -41,5 +41,5 @@ async def serve(settings: Settings, role: Role) -> AsyncIterator[None]:
             poster = Poster(books, logs, clock, HOOKS, TASKS, keys=public_keys(settings))
             _OLDEST.set_function(lambda: max(poster.oldest_unposted_s(), *(each.delay_s() for each in logs)))
             async with role.background(poster.run()):
-                give_way(settings.poster.nice)
+                lower_priority(settings.poster.nice)
                 yield

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from gateway.core.errors import Mistyped
+from gateway.core.errors import UsageError
 
 MAX_LIMIT = 100_000  # rows in one answer, which is held in memory
 
@@ -15,9 +15,9 @@ MerchantId = Annotated[str, typer.Argument(metavar="MERCHANT", parser=str.strip,
 
 
 @contextlib.contextmanager
-def usage() -> Iterator[None]:
+def as_usage_error() -> Iterator[None]:
     """Round a parser of what was typed, so that its ValueError is bad usage."""
     try:
         yield
     except ValueError as error:
-        raise Mistyped(str(error)) from None
+        raise UsageError(str(error)) from None

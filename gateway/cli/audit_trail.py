@@ -6,10 +6,10 @@ import msgspec
 import typer
 
 from gateway.cli import identity, times
-from gateway.cli.arguments import usage
+from gateway.cli.arguments import as_usage_error
 from gateway.cli.audited_reads import ADMIN, audited_read
 from gateway.cli.identity import As, audited_change
-from gateway.cli.shell import AsJson, active_masker, group, mask_data, report, spelt_out
+from gateway.cli.shell import AsJson, active_masker, escape_unprintable, group, mask_data, report
 from gateway.cli.times import Since
 from gateway.core.clock import iso, parse_duration_ms, real_ms
 from gateway.core.settings import Settings
@@ -33,7 +33,7 @@ async def elevate(
     """Have your commands show amounts and identifiers for a while. Live mode masks them otherwise."""
     span_ms = parse_duration_ms(span)
     async with control_database(settings) as control:
-        operator = await identity.operator(control, actor)
+        operator = await identity.authenticate_operator(control, actor)
         granted = await elevation.elevate(control, operator, operator.credential, case, span_ms, real_ms())
     until = iso(granted.expires_ms)
     report({"case": granted.case, "expires": until}, as_json, f"Unmasked for the case {granted.case}, until {until}.")
@@ -43,7 +43,7 @@ async def elevate(
 async def mask(settings: Settings, actor: As = None, as_json: AsJson = False) -> None:
     """End your elevation now."""
     async with control_database(settings) as control:
-        operator = await identity.operator(control, actor)
+        operator = await identity.authenticate_operator(control, actor)
         await elevation.end(control, operator, operator.credential)
     report({"masked": True}, as_json, "Your commands are masked again.")
 
@@ -59,7 +59,7 @@ async def show_trail(
 ) -> None:
     """List the audit trail, oldest first."""
     since_ms = await times.since_ms(settings, since)
-    with usage():
+    with as_usage_error():
         operator = operator and parse_name(operator)
     async with control_database(settings, bulk=True) as control:
         found = audit_trail.read_entries(
@@ -81,6 +81,8 @@ async def show_trail(
                 detail = {name: value for name, value in entry.detail.items() if value not in ("", None)}
                 said = msgspec.json.encode(detail).decode() if detail else ""
                 print(
-                    spelt_out("  ".join([iso(entry.at_ms), entry.operator or "-", entry.action, entry.subject, said]))
+                    escape_unprintable(
+                        "  ".join([iso(entry.at_ms), entry.operator or "-", entry.action, entry.subject, said])
+                    )
                 )
         print("]}\n" if as_json else "", end="")

@@ -27,7 +27,7 @@ ROUTING, SUPPORT, PAYMENTS = (
     (OperatorRole.SUPPORT,),
     (OperatorRole.SUPPORT, OperatorRole.FINANCE),
 )
-PLAIN: Roles = ()  # it has only counts, times, states and our own settings, so there is nothing to mask
+NOTHING_MASKED: Roles = ()  # it has only counts, times, states and our own settings, so there is nothing to mask
 
 Case = Annotated[str | None, typer.Option("--case", metavar="CASE", help="In live mode, unmask this run for a case.")]
 _NOT_RECORDED = ("settings", "as_json", "actor", "limit", "reason")
@@ -50,7 +50,7 @@ def audited_read(
             actor = arguments["actor"] if "actor" in own else arguments.pop("actor")
             asked = {key: str(value).strip() for key, value in arguments.items() if value and key not in _NOT_RECORDED}
             what = ".".join(context.command_path.split()[1:])
-            await _begin(arguments["settings"], actor, case, roles, Masker(unmasked.split()), what, asked)
+            await _record_read(arguments["settings"], actor, case, roles, Masker(unmasked.split()), what, asked)
             if needs_case:
                 require_unmasked()
             try:
@@ -72,7 +72,7 @@ def audited_read(
     return register
 
 
-async def _begin(
+async def _record_read(
     settings: Settings,
     file: Path | None,
     case: str | None,
@@ -86,7 +86,7 @@ async def _begin(
         return
     credential = identity.given_credential(file) if case is None else identity.required_credential(file)
     async with control_database(settings) as control:
-        operator = None if credential is None else await identity.operator(control, file)
+        operator = None if credential is None else await identity.authenticate_operator(control, file)
         may_unmask = operator is not None and bool(set(roles) & set(operator.roles))
         if case is not None and not may_unmask:
             fail(f"To see this unmasked takes the {' or '.join(roles)} role.")

@@ -68,12 +68,12 @@ def _address_problems(settings: Settings) -> list[str]:
         for name, address in listeners(settings, role).items()
     }
     # Roles on different hosts may have the same address, so only a clash within one role is certain.
-    uses = Counter((place.split()[0], address) for place, address in addresses.items())
+    uses = Counter((setting.split()[0], address) for setting, address in addresses.items())
     return [
         *(f"{section} listens twice on {address}." for (section, address), count in uses.items() if count > 1),
         *(
-            f"{place}: a port is from 1 to {MAX_PORT}."
-            for place, address in addresses.items()
+            f"{setting}: a port is from 1 to {MAX_PORT}."
+            for setting, address in addresses.items()
             if not 0 < host_and_port(address)[1] <= MAX_PORT
         ),
     ]
@@ -92,8 +92,8 @@ def _file_problems(settings: Settings) -> list[str]:
             if isinstance(tls, Tls):
                 files |= {f"[{role}] {name}.certificate": tls.certificate, f"[{role}] {name}.key": tls.key}
     return [
-        f"{place}: cannot read the file {path}."
-        for place, path in files.items()
+        f"{setting}: cannot read the file {path}."
+        for setting, path in files.items()
         if path and not (os.access(path, os.R_OK) and Path(path).is_file())
     ]
 

@@ -90,7 +90,7 @@ def required_credential(file: Path | None) -> str:
     return credential
 
 
-async def operator(control: Database, file: Path | None) -> Operator:
+async def authenticate_operator(control: Database, file: Path | None) -> Operator:
     credential = required_credential(file)
     await check_for_restore()
     return await authenticate(control, credential)

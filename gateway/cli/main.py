@@ -9,7 +9,7 @@ from typing import Annotated
 
 import typer
 
-from gateway.cli.shell import Config, group, note_config
+from gateway.cli.shell import Config, group, remember_config
 from gateway.core.logs import log_to_stderr
 
 # Each module has an `app`, made by shell.group(), that holds the first words listed beside it.
@@ -50,7 +50,7 @@ _Version = Annotated[bool, typer.Option("--version", callback=_print_version, is
 
 
 def _root(config: Config = None, version: _Version = False) -> None:
-    note_config(config)
+    remember_config(config)
 
 
 def main() -> None:

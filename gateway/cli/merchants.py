@@ -11,7 +11,7 @@ from rich.text import Text
 from adapters.registry import connected_providers
 from gateway.books.payouts.schedule import describe_schedule, parse_schedule
 from gateway.cli import identity, times
-from gateway.cli.arguments import MerchantId, usage
+from gateway.cli.arguments import MerchantId, as_usage_error
 from gateway.cli.audited_reads import MERCHANTS, audited_read
 from gateway.cli.identity import As, audited_change
 from gateway.cli.shell import UNUSABLE, AsJson, fail, group, report
@@ -99,7 +99,7 @@ async def set_terms(
     as_json: AsJson = False,
 ) -> None:
     """Change a merchant's terms. They govern attempts and payouts made from then on."""
-    with usage():
+    with as_usage_error():
         schedule = None if payouts is None else parse_schedule(payouts)
     given: dict[str, Any] = {
         "fee_bps": fee_bps,

@@ -11,8 +11,8 @@ import typer
 from rich.table import Table
 
 from gateway.cli import audit_trail, identity
-from gateway.cli.arguments import usage
-from gateway.cli.audited_reads import PLAIN, audited_read
+from gateway.cli.arguments import as_usage_error
+from gateway.cli.audited_reads import NOTHING_MASKED, audited_read
 from gateway.cli.identity import As, Reason, audited_change
 from gateway.cli.shell import UNUSABLE, AsJson, command, fail, group, report
 from gateway.core.clock import iso, real_ms
@@ -36,12 +36,12 @@ Out = Annotated[Path, typer.Option("--out", metavar="FILE", help="A new file for
 
 
 def _name(given: str) -> str:
-    with usage():
+    with as_usage_error():
         return parse_name(given)
 
 
 def _roles(given: list[str]) -> tuple[str, ...]:
-    with usage():
+    with as_usage_error():
         return parse_roles(given)
 
 
@@ -92,7 +92,7 @@ async def add(
     name, held = _name(name), _roles(roles)
     async with control_database(settings) as control:
         proposal, code = await roster.propose_adding(
-            control, Notary(settings), await identity.operator(control, actor), name, held, reason
+            control, Notary(settings), await identity.authenticate_operator(control, actor), name, held, reason
         )
     _report_proposal(proposal, name, code, as_json)
 
@@ -103,7 +103,7 @@ async def reset(settings: Settings, name: Name, reason: Reason = "", actor: As =
     name = _name(name)
     async with control_database(settings) as control:
         proposal, code = await roster.propose_reset(
-            control, Notary(settings), await identity.operator(control, actor), name, reason
+            control, Notary(settings), await identity.authenticate_operator(control, actor), name, reason
         )
     _report_proposal(proposal, name, code, as_json)
 
@@ -116,7 +116,7 @@ async def set_roles(
     name, held = _name(name), _roles(roles)
     async with control_database(settings) as control:
         proposal = await roster.propose_roles(
-            control, Notary(settings), await identity.operator(control, actor), name, held, reason
+            control, Notary(settings), await identity.authenticate_operator(control, actor), name, held, reason
         )
     report({"proposal": proposal.id}, as_json, identity.how_to_approve(proposal.id))
 
@@ -144,7 +144,7 @@ async def enrol(settings: Settings, out: Out, as_json: AsJson = False) -> None:
 async def rotate(settings: Settings, out: Out, actor: As = None, as_json: AsJson = False) -> None:
     """Replace your own credential. The old one stops working at once."""
     async with control_database(settings) as control:
-        operator = await identity.operator(control, actor)
+        operator = await identity.authenticate_operator(control, actor)
         with _new_credential(out) as credential:
             await roster.rotate(control, Notary(settings), operator, credential)
     _report_credential(operator.name, out, as_json)
@@ -158,7 +158,7 @@ async def revoke(
     """Stop an operator's credential at once, and reject their pending proposals. Giving another takes two admins."""
     name = _name(name)
     async with control_database(settings) as control:
-        await roster.revoke(control, await identity.operator(control, actor), name, reason)
+        await roster.revoke(control, await identity.authenticate_operator(control, actor), name, reason)
     report({"name": name, "status": "locked"}, as_json, f"{name} has no credential now. See `operators reset`.")
 
 
@@ -170,11 +170,11 @@ async def remove(
     """Remove an operator for good."""
     name = _name(name)
     async with control_database(settings) as control:
-        await roster.remove(control, await identity.operator(control, actor), name, reason)
+        await roster.remove(control, await identity.authenticate_operator(control, actor), name, reason)
     report({"name": name, "status": "removed"}, as_json, f"Removed {name}.")
 
 
-@audited_read(operators, "list", PLAIN)
+@audited_read(operators, "list", NOTHING_MASKED)
 async def list_operators(settings: Settings, as_json: AsJson = False) -> None:
     """List the operators, past and present."""
     async with control_database(settings) as control, control.connection() as connection:
@@ -189,7 +189,7 @@ async def list_operators(settings: Settings, as_json: AsJson = False) -> None:
 async def whoami(settings: Settings, actor: As = None, as_json: AsJson = False) -> None:
     """Say whose credential this is."""
     async with control_database(settings) as control:
-        operator = await identity.operator(control, actor)
+        operator = await identity.authenticate_operator(control, actor)
     report({"name": operator.name, "roles": operator.roles}, as_json, f"{operator.name}: {', '.join(operator.roles)}")
 
 
@@ -198,7 +198,7 @@ async def link(settings: Settings, actor: As = None, as_json: AsJson = False) ->
     """Print a link that enrols one passkey for the console, in your own name. It lasts 15 minutes."""
     public_url, expires_ms = required(settings.console, "console").public_url, real_ms() + passkeys.LINK_LIFETIME_MS
     async with control_database(settings) as control:
-        operator = await identity.operator(control, actor)
+        operator = await identity.authenticate_operator(control, actor)
         url = await passkeys.issue_link(control, Notary(settings), operator, public_url, expires_ms)
     text = f"Open this yourself. Whoever opens it first can sign in as {operator.name}.\n{url}"
     report({"name": operator.name, "link": url, "expires": iso(expires_ms)}, as_json, text)

@@ -76,7 +76,7 @@ async def show(settings: Settings, proposal_id: ProposalId, as_json: AsJson = Fa
 async def approve(settings: Settings, proposal_id: ProposalId, actor: As = None, as_json: AsJson = False) -> None:
     """Approve another operator's proposal, which carries it out."""
     async with control_database(settings) as control:
-        approver = await identity.operator(control, actor)
+        approver = await identity.authenticate_operator(control, actor)
         async with control.connection() as connection:
             proposal = await proposals.find(connection, proposal_id)
         _mask_only_money(proposal)
@@ -93,6 +93,8 @@ async def reject(
 ) -> None:
     """Reject a proposal, or withdraw your own."""
     async with control_database(settings) as control:
-        proposal = await proposals.reject(control, await identity.operator(control, actor), proposal_id, reason)
+        proposal = await proposals.reject(
+            control, await identity.authenticate_operator(control, actor), proposal_id, reason
+        )
     _mask_only_money(proposal)
     report(_described(proposal), as_json, f"Rejected {proposal.id}.")

@@ -15,9 +15,9 @@ from gateway.backoffice.recovery.lost_item_dismissal import propose_dismissal
 from gateway.backoffice.recovery.report_line import ReportLine
 from gateway.books.recovery.restore_hold import detect_books_restore
 from gateway.cli import identity, times
-from gateway.cli.audited_reads import FINANCE, PLAIN, audited_read
+from gateway.cli.audited_reads import FINANCE, NOTHING_MASKED, audited_read
 from gateway.cli.identity import As, Reason, audited_change
-from gateway.cli.shell import REFUSED, AsJson, console, group, report, spelt_out
+from gateway.cli.shell import REFUSED, AsJson, console, escape_unprintable, group, report
 from gateway.core.errors import Unavailable
 from gateway.core.money import format_money
 from gateway.core.settings import Settings
@@ -35,7 +35,7 @@ ItemIds = Annotated[list[str], typer.Argument(metavar="ID...", help="As `audit` 
 _ROW = "  {:<30} {:<14} {:>18}  {:<12} {}"  # fixed widths, since rows are printed as they come
 
 
-@audited_read(commands, "status", PLAIN)
+@audited_read(commands, "status", NOTHING_MASKED)
 async def status(settings: Settings, as_json: AsJson = False) -> None:
     """Compare every store with its witnesses. Exits with 1 if any is closed or does not answer."""
     if settings.books and settings.control:  # a new timeline or a receipt closes the books too
@@ -73,7 +73,7 @@ async def recover(settings: Settings, name: StoreName, actor: As = None, as_json
             print(f"tillgate: {store} is not closed, so that is its last recovery's list. {advice}", file=sys.stderr)
     else:
         notes = (await procedure.prepare_reopening(settings, store)).notes
-        report({"notes": notes}, as_json, "\n".join(map(spelt_out, notes)))
+        report({"notes": notes}, as_json, "\n".join(map(escape_unprintable, notes)))
 
 
 async def _print_json(items: AsyncIterator[ReportLine]) -> None:
@@ -96,7 +96,7 @@ async def _print_table(items: AsyncIterator[ReportLine]) -> None:
         amount = format_money(item.amount, item.currency) if item.amount and item.currency else ""
         of = f"Of {item.payment_intent}." if item.payment_intent not in (None, item.id) else ""
         text = " ".join(filter(None, (of, item.detail, item.to_do)))
-        console.print(spelt_out(_ROW.format(item.id, item.kind, amount, item.outcome, text)))
+        console.print(escape_unprintable(_ROW.format(item.id, item.kind, amount, item.outcome, text)))
         counts[item.outcome] += 1
     summary = ", ".join(f"{count} {outcome}" for outcome, count in sorted(counts.items()))
     console.print(f"{summary}." if counts else "No other store remembers anything that it lacks.")
@@ -108,7 +108,7 @@ async def dismiss(
 ) -> None:
     """Propose to do without items that a shard's recovery could not bring back, and to lift their blocks."""
     async with control_database(settings) as control:
-        proposer = await identity.operator(control, actor)
+        proposer = await identity.authenticate_operator(control, actor)
         proposal, description = await propose_dismissal(settings, control, proposer, name, ids, reason)
     identity.report_proposal(proposal.id, as_json, description)
 
@@ -119,6 +119,6 @@ async def reopen(
 ) -> None:
     """Propose that a closed store is used again. A second finance operator must approve."""
     async with control_database(settings) as control:
-        proposer = await identity.operator(control, actor)
+        proposer = await identity.authenticate_operator(control, actor)
         proposal, description = await procedure.propose_reopening(settings, control, proposer, name, reason)
     identity.report_proposal(proposal.id, as_json, description)

@@ -71,7 +71,7 @@ async def propose(
     """Store a policy, and propose that it become the active one."""
     version = _read(settings, file)
     async with control_database(settings) as control:
-        proposer = await identity.operator(control, actor)
+        proposer = await identity.authenticate_operator(control, actor)
         proposal = await registry.propose(control, proposer, version, connected_providers(settings), reason)
     text = f"Stored {version.id}.\n{identity.how_to_approve(proposal.id)}"
     report({"policy": version.id, "proposal": proposal.id}, as_json, text)
@@ -142,7 +142,7 @@ async def _set_drained(
             before = (await registry.read_active(connection, providers)).drained
         if provider not in providers and provider not in before:
             fail(not_one_of(provider, list(providers), "a provider in the settings"), UNUSABLE)
-        operator = await identity.operator(control, actor)
+        operator = await identity.authenticate_operator(control, actor)
         changed = await registry.set_drained(control, operator, provider, reason, drained=drained)
     text = f"{provider} {'is now' if changed else 'was already'} {'drained' if drained else 'in service'}."
     left = {each.capabilities.rail for name, each in providers.items() if name != provider and name not in before}

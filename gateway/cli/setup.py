@@ -14,7 +14,7 @@ from gateway.core.settings import Settings, SettingsError
 from gateway.keys import create_keys
 from gateway.operators.notary import Notary
 from gateway.operators.operator import OperatorRole
-from gateway.storage.provision import Stores, initialise, migrate_all
+from gateway.storage.provision import StoreSchemas, initialise, migrate_all
 from gateway.storage.stores import configured_stores
 
 app = group()
@@ -91,7 +91,7 @@ def create_role_keys(settings: Settings) -> dict[str, list[str]]:
     return made
 
 
-def _stores(settings: Settings) -> Stores:
+def _stores(settings: Settings) -> StoreSchemas:
     if not (stores := configured_stores(settings)):
         raise SettingsError("The settings file names no store. Add [control], [[shards]], [vault] or [books].")
     return stores

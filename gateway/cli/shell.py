@@ -16,7 +16,7 @@ import msgspec
 import typer
 from rich.console import Console
 
-from gateway.core.errors import Mistyped, Refusal, Unavailable
+from gateway.core.errors import Refusal, Unavailable, UsageError
 from gateway.core.logs import scrub
 from gateway.core.settings import SettingsError
 from gateway.core.settings_file import load_settings
@@ -28,7 +28,7 @@ CONFIG_VARIABLE = "TILLGATE_CONFIG"
 DEFAULT_CONFIG = Path(".tillgate/tillgate.toml")
 REFUSED = 1
 UNUSABLE = 2
-MASKED = "Amounts and identifiers are masked. Give --case, or run `tillgate operators elevate`."
+MASKED_NOTICE = "Amounts and identifiers are masked. Give --case, or run `tillgate operators elevate`."
 _UNWRAPPED_COLUMNS = 10_000  # an amount that was broken over two lines would not be recognised
 
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON alone on standard output.")]
@@ -45,7 +45,7 @@ _CONFIG_HELP = f"The settings file. Otherwise ${CONFIG_VARIABLE}, or {DEFAULT_CO
 Config = Annotated[Path | None, typer.Option("--config", metavar="FILE", help=_CONFIG_HELP)]
 
 
-def note_config(config: Config = None) -> None:
+def remember_config(config: Config = None) -> None:
     if config is not None:
         config_option.set(config)
 
@@ -63,7 +63,7 @@ def group(summary: str | None = None, *, under: typer.Typer | None = None, name:
     """`group()` is a module's `app`. `group("Summary.", under=app, name="keys")` is a word with commands below it."""
     app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
     if summary is not None:
-        app.callback(help=summary, short_help=_first_sentence(summary))(note_config)
+        app.callback(help=summary, short_help=_first_sentence(summary))(remember_config)
     if under is not None:
         under.add_typer(app, name=name)
     return app
@@ -82,13 +82,13 @@ def command(app: typer.Typer, name: str) -> Callable[[Body], Body]:
 
         @functools.wraps(body, assigned=("__module__", "__name__", "__doc__"))
         def invoke(config: Path | None = None, **arguments: Any) -> None:
-            note_config(config)
+            remember_config(config)
             try:
                 if takes_settings:
                     arguments["settings"] = load_settings(config_path())
                 if inspect.iscoroutine(result := body(**arguments)):
                     asyncio.run(result)
-            except (Mistyped, SettingsError) as error:
+            except (UsageError, SettingsError) as error:
                 fail(str(error), UNUSABLE)
             except (Refusal, Unavailable) as error:
                 # A database that is another store's, or behind, surfaces when a connection is first made.
@@ -113,7 +113,7 @@ def report(value: object, as_json: bool, text: object) -> None:
         value = mask_data(value)
         drawn = io.StringIO()
         Console(file=drawn, width=_UNWRAPPED_COLUMNS, markup=False, emoji=False, color_system=None).print(text)
-        text = f"{mask_text(drawn.getvalue()).rstrip()}\n{MASKED}"
+        text = f"{mask_text(drawn.getvalue()).rstrip()}\n{MASKED_NOTICE}"
     if as_json:
         sys.stdout.buffer.write(msgspec.json.encode(value) + b"\n")
     else:
@@ -132,7 +132,7 @@ def mask_text(text: str) -> str:
     return masker.mask_text(text) if masker else text
 
 
-def spelt_out(line: str) -> str:
+def escape_unprintable(line: str) -> str:
     """Spells out whatever a terminal would act on: escapes, line breaks and changes of direction."""
     return "".join(each if each.isprintable() else each.encode("unicode_escape").decode() for each in line)
 

@@ -10,7 +10,7 @@ from gateway.core.settings import Settings
 from gateway.storage.business_time import read_clock
 from gateway.storage.stores import control_database
 
-DAY = ["%Y-%m-%d"]
+DAY_FORMATS = ["%Y-%m-%d"]
 
 Since = Annotated[str | None, typer.Option(metavar="DURATION", help="Only those of the last 90m, 49h or 3d.")]
 

@@ -24,7 +24,7 @@ DEFAULT_PAGE_ITEMS = 100
 MAX_PAGE_ITEMS = 1_000
 
 
-class App:
+class CollectionsApp:
     def __init__(self, key: str, routes: Iterable[Route], store: Database) -> None:
         self._store = store
         self._key = key.encode()

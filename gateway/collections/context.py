@@ -13,7 +13,7 @@ from gateway.storage.database import Database
 from gateway.storage.stores import control_database
 
 # Given the account ids of a queue's page, the further fields of each one's entry: whether it may be chased now.
-Standing = Callable[[list[str]], Awaitable[Mapping[str, Mapping[str, object]]]]
+ChaseLookup = Callable[[list[str]], Awaitable[Mapping[str, Mapping[str, object]]]]
 
 
 class ServiceContext(Struct, frozen=True):
@@ -31,7 +31,7 @@ def refuse_if_live(settings: Settings, change: str, command: str) -> None:
         raise Refusal("permission_denied", message, status=403)
 
 
-async def announce(settings: Settings, action: str, subject: str, detail: Mapping[str, object]) -> None:
+async def record_in_audit_trail(settings: Settings, action: str, subject: str, detail: Mapping[str, object]) -> None:
     """The audit trail's entry cannot commit with a change to this store. It comes first, so that none is missing."""
     if settings.control:
         async with control_database(settings) as control, control.transaction() as connection:

@@ -12,7 +12,7 @@ import msgspec
 import orjson
 from msgspec import Raw, Struct
 
-from gateway.collections.instants import shown
+from gateway.collections.instants import format_instant
 from gateway.core.params import invalid
 from gateway.storage.database import Database
 
@@ -29,7 +29,7 @@ FROM decisions d WHERE position > $1 AND position <= $2 AND moved ORDER BY posit
 """
 
 
-class Cursor(Struct, frozen=True):
+class FeedCursor(Struct, frozen=True):
     allocation: int = 0
     knowledge: int = 0
 
@@ -45,7 +45,7 @@ class Cursor(Struct, frozen=True):
         raise invalid("after", "the `next` of a page, or a change's `cursor`")
 
 
-class Page(Struct, frozen=True, rename="camel"):
+class ChangePage(Struct, frozen=True, rename="camel"):
     data: list[dict[str, Any]]
     next: str  # where to go on from, now or later
     has_more: bool
@@ -58,7 +58,7 @@ class _Record(Struct, frozen=True):
 _Numbered = tuple[int, int, dict[str, Any]]  # time, position, change
 
 
-async def read_changes(database: Database, after: Cursor, limit: int) -> Page:
+async def read_changes(database: Database, after: FeedCursor, limit: int) -> ChangePage:
     [(last_decision, last_change)] = await database.fetch(_ENDS)
     if after.allocation > last_decision or after.knowledge > last_change:
         raise invalid("after", "from this feed, but it is past the end")
@@ -74,15 +74,15 @@ async def read_changes(database: Database, after: Cursor, limit: int) -> Page:
     reached, data = {"allocation": after.allocation, "knowledge": after.knowledge}, []
     for _, position, change in itertools.islice(heapq.merge(allocations, knowledge, key=lambda each: each[0]), limit):
         reached[change["type"]] = position
-        data.append(change | {"cursor": str(Cursor(**reached))})
+        data.append(change | {"cursor": str(FeedCursor(**reached))})
     if not allocations or reached["allocation"] == allocations[-1][1]:
         reached["allocation"] = last_decision  # the rest moved nobody, and need not be looked through again
-    return Page(data, str(Cursor(**reached)), len(allocations) + len(knowledge) > limit)
+    return ChangePage(data, str(FeedCursor(**reached)), len(allocations) + len(knowledge) > limit)
 
 
 def _allocation(
     position: int, at_us: int, account: str, seq: int, rule_version: str, record: bytes, earlier: bytes | None
 ) -> _Numbered:
     before, after = (each and msgspec.json.decode(each, type=_Record).A for each in (earlier, record))
-    change = {"type": "allocation", "accountId": account, "from": before, "to": after, "at": shown(at_us)}
+    change = {"type": "allocation", "accountId": account, "from": before, "to": after, "at": format_instant(at_us)}
     return at_us // 1_000, position, change | {"decision": seq, "ruleVersion": rule_version}

@@ -12,7 +12,7 @@ _MICROSECOND = timedelta(microseconds=1)
 _INSTANT = re.compile(r"(\d{4}-\d\d-\d\d[T ]\d\d:\d\d(?::\d\d(?:\.\d+)?)?)(Z|[-+ ]\d\d(?::?[0-5]\d)?)", re.ASCII)
 
 
-def shown(at_us: int) -> str:
+def format_instant(at_us: int) -> str:
     return (_EPOCH + at_us * _MICROSECOND).isoformat(timespec="microseconds").replace("+00:00", "Z")
 
 

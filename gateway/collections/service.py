@@ -3,7 +3,7 @@
 import contextlib
 from collections.abc import AsyncIterator
 
-from gateway.collections.app import App
+from gateway.collections.app import CollectionsApp
 from gateway.collections.context import ServiceContext
 from gateway.collections.convergence.service import serve_convergence
 from gateway.collections.segmentation.service import open_segmentation
@@ -23,12 +23,12 @@ async def serve(settings: Settings, role: Role) -> AsyncIterator[None]:
             control = await stack.enter_async_context(control_database(settings))
             await control.verify()
             clock = await stack.enter_async_context(business_clock(settings, role, control))
-        await stack.enter_async_context(serve_on(settings, role, clock))
+        await stack.enter_async_context(serve_with_clock(settings, role, clock))
         yield
 
 
 @contextlib.asynccontextmanager
-async def serve_on(settings: Settings, role: Role, clock: Clock) -> AsyncIterator[ServiceContext]:
+async def serve_with_clock(settings: Settings, role: Role, clock: Clock) -> AsyncIterator[ServiceContext]:
     """Serves both models on the given business time."""
     section = required(settings.collections, "collections")
     async with contextlib.AsyncExitStack() as stack:
@@ -37,7 +37,9 @@ async def serve_on(settings: Settings, role: Role, clock: Clock) -> AsyncIterato
         role.watch("collections", database.ping, need="its store")
         context = ServiceContext(settings, section, role, database, clock)
         convergence = await stack.enter_async_context(serve_convergence(context))
-        routes = convergence.table() + await stack.enter_async_context(open_segmentation(context, convergence.standing))
-        app = App(section.key, routes, database)
+        routes = convergence.table() + await stack.enter_async_context(
+            open_segmentation(context, convergence.chase_fields)
+        )
+        app = CollectionsApp(section.key, routes, database)
         await stack.enter_async_context(listen(section.listen, app, shared=role.shares_ports, tls=section.tls))
         yield context

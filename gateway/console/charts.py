@@ -7,7 +7,7 @@ from itertools import groupby
 from msgspec import Struct
 
 from gateway.core.clock import iso
-from gateway.inspection.traffic import Span
+from gateway.inspection.traffic import TimeBuckets
 
 WIDTH, HEIGHT = 350, 160
 LEFT, RIGHT, TOP, BOTTOM = 46, 346, 8, 138
@@ -36,7 +36,7 @@ class Chart(Struct, frozen=True):
 Series = Mapping[str, Sequence[float | None]]
 
 
-def times(span: Span) -> list[str]:
+def times(span: TimeBuckets) -> list[str]:
     shown = slice(11, 16) if span.step_ms * span.steps <= 86_400_000 else slice(5, 16)
     return [iso(span.start_ms + step * span.step_ms)[shown].replace("T", " ") for step in range(span.steps)]
 

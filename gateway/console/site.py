@@ -18,7 +18,7 @@ from gateway.core.clock import real_ms
 from gateway.core.errors import Refusal, Unavailable, Uncertain
 from gateway.core.http import Request, Response, json_response, read_body, read_fields
 from gateway.core.logs import log
-from gateway.core.routes import Routes
+from gateway.core.routes import RouteTable
 from gateway.core.settings import Settings
 from gateway.operators import audit_trail, elevation, sessions
 from gateway.storage.changes.copies import copy_changes
@@ -38,7 +38,7 @@ _HEADERS = {
     "Referrer-Policy": "same-origin",
     "X-Content-Type-Options": "nosniff",
 }
-_ROUTES = Routes((each.method, each.path, each) for each in ROUTES)
+_ROUTES = RouteTable((each.method, each.path, each) for each in ROUTES)
 
 
 class Site:

@@ -81,15 +81,15 @@ class Batcher(Generic[Item, Answer]):
             await asyncio.shield(self._worker)
 
     async def _work(self) -> None:
-        items, futures, most = self._items, self._futures, self._max_batch
+        items, futures, max_batch = self._items, self._futures, self._max_batch
         try:
             while items:
                 if self._items_per_s > BUSY_ITEMS_PER_S:
                     await self._let_batch_fill()
-                batch, waiters = items[:most], futures[:most]
-                del items[:most], futures[:most]
-                self._count(len(batch))
-                await self._settle(batch, waiters)
+                batch, waiters = items[:max_batch], futures[:max_batch]
+                del items[:max_batch], futures[:max_batch]
+                self._update_rate(len(batch))
+                await self._run_batch(batch, waiters)
         finally:
             self._worker = None
 
@@ -102,13 +102,13 @@ class Batcher(Generic[Item, Answer]):
             await asyncio.sleep(min(pause_s, GROWTH_CHECK_S) if is_heavy else pause_s)
             growing = len(self._items) > waiting
 
-    def _count(self, items: int) -> None:
+    def _update_rate(self, items: int) -> None:
         now = monotonic()
-        remembered = math.exp((self._last_batch_at - now) / RATE_MEMORY_S)
-        self._items_per_s = self._items_per_s * remembered + items / RATE_MEMORY_S
+        decay = math.exp((self._last_batch_at - now) / RATE_MEMORY_S)
+        self._items_per_s = self._items_per_s * decay + items / RATE_MEMORY_S
         self._last_batch_at = now
 
-    async def _settle(self, batch: list[Item], futures: list[asyncio.Future[Answer] | None]) -> None:
+    async def _run_batch(self, batch: list[Item], futures: list[asyncio.Future[Answer] | None]) -> None:
         try:
             for future, answer in zip(futures, await self._run(batch), strict=True):
                 if future is not None and not future.done():
@@ -116,8 +116,8 @@ class Batcher(Generic[Item, Answer]):
         except Exception as error:  # noqa: BLE001 - raised again in each caller
             if len(batch) > 1 and isinstance(error, self._item_faults):
                 middle = len(batch) // 2
-                await self._settle(batch[:middle], futures[:middle])
-                await self._settle(batch[middle:], futures[middle:])
+                await self._run_batch(batch[:middle], futures[:middle])
+                await self._run_batch(batch[middle:], futures[middle:])
                 return
             if not isinstance(error, Unavailable) and not any(futures):
                 log.exception("a batch failed that nobody was waiting for")

@@ -41,7 +41,7 @@ _CARD_WORD = re.compile(
 )
 
 
-class Suspect(Struct, frozen=True, gc=False):
+class SuspectNumber(Struct, frozen=True, gc=False):
     """Digits that read as a card number."""
 
     digits: str
@@ -55,29 +55,29 @@ class Suspect(Struct, frozen=True, gc=False):
         return self.digits.startswith(first_six) and self.digits.endswith(last_four)
 
 
-def suspects_in(
+def find_suspect_numbers(
     name: str, value: object, references: Collection[str] = REFERENCE_FIELDS, within: bool = False, depth: int = 0
-) -> Iterator[Suspect]:
+) -> Iterator[SuspectNumber]:
     """In a field's name and value. It is slow, so ask `holds_card_number` first."""
     within = within or name in references
     for start, end in find_card_numbers(name):
-        yield Suspect(name[start:end], is_card=True)
+        yield SuspectNumber(name[start:end], is_card=True)
     if depth > MAX_DEPTH:
-        yield Suspect("", is_card=True)  # what cannot be searched must not pass as clean
+        yield SuspectNumber("", is_card=True)  # what cannot be searched must not pass as clean
     elif isinstance(value, dict):
         for key, item in value.items():
-            yield from suspects_in(str(key), item, references, within, depth + 1)
+            yield from find_suspect_numbers(str(key), item, references, within, depth + 1)
     elif isinstance(value, list | tuple):
         for item in value:
-            yield from suspects_in(name[:NEARBY_CHARS], item, references, within, depth + 1)
+            yield from find_suspect_numbers(name[:NEARBY_CHARS], item, references, within, depth + 1)
     elif isinstance(value, str) or (isinstance(value, int) and value.bit_length() <= 64):
         text = str(value)
         for start, end in find_card_numbers(text):
-            yield Suspect(text[start:end], not within or _has_evidence(name, text, start, end))
+            yield SuspectNumber(text[start:end], not within or _has_evidence(name, text, start, end))
 
 
 def holds_card(name: str, value: object, references: Collection[str] = REFERENCE_FIELDS) -> bool:
-    return any(each.is_card for each in suspects_in(name, value, references))
+    return any(each.is_card for each in find_suspect_numbers(name, value, references))
 
 
 def _has_evidence(name: str, text: str, start: int, end: int) -> bool:

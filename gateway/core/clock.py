@@ -8,7 +8,7 @@ import re
 from datetime import UTC, datetime
 from time import time_ns
 
-from gateway.core.errors import Mistyped
+from gateway.core.errors import UsageError
 
 DAY_MS = 86_400_000
 _UNIT_MS = {"s": 1_000, "m": 60_000, "h": 3_600_000, "d": DAY_MS, "w": 7 * DAY_MS}
@@ -34,7 +34,7 @@ def parse_duration_ms(text: str) -> int:
     """Reads `90m`, `49h`, `3d` or `1d 12h`."""
     lowered = text.strip().lower()
     if not lowered or _PART.sub("", lowered):
-        raise Mistyped(f"{text!r} is not a duration. Give a whole number and s, m, h, d or w, as in 90m.")
+        raise UsageError(f"{text!r} is not a duration. Give a whole number and s, m, h, d or w, as in 90m.")
     return sum(int(count) * _UNIT_MS[unit] for count, unit in _PART.findall(lowered))
 
 

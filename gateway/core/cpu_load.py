@@ -20,14 +20,14 @@ PROC = Path("/proc")
 CGROUP = Path("/sys/fs/cgroup")  # a container sees its own here
 
 
-class Usage(Struct, frozen=True):
+class CpuUsage(Struct, frozen=True):
     """Counters that only grow, in any one unit."""
 
     capacity: float
     busy: float
     background: float  # the part of `busy` that had a lowered priority
 
-    def foreground_since(self, earlier: "Usage") -> float:
+    def foreground_since(self, earlier: "CpuUsage") -> float:
         used = self.busy - earlier.busy - (self.background - earlier.background)
         return min(max(used / (self.capacity - earlier.capacity), 0), 1) if self.capacity > earlier.capacity else 0
 
@@ -47,12 +47,12 @@ class LoadMeter:
         """From 0 to 1, over about the last second."""
         if (passed_s := time.monotonic() - self._sampled_s) >= SAMPLE_EVERY_S:
             usages = self._read()
-            latest = max(map(Usage.foreground_since, usages, self._usages))
+            latest = max(map(CpuUsage.foreground_since, usages, self._usages))
             self._load = latest + (self._load - latest) * math.exp(-passed_s / SMOOTHING_S)
             self._sampled_s, self._usages = self._sampled_s + passed_s, usages
         return self._load
 
-    def _read(self) -> list[Usage]:
+    def _read(self) -> list[CpuUsage]:
         return [_cores_usage(self._core_names), *([_quota_usage(self._quota_cores)] if self._quota_cores else [])]
 
 
@@ -61,13 +61,13 @@ def waited_for_cpu_s() -> float:
     return int((PROC / "self/schedstat").read_bytes().split()[1]) / 1e9
 
 
-def _cores_usage(names: set[str]) -> Usage:
+def _cores_usage(names: set[str]) -> CpuUsage:
     """Time that the hypervisor took is no part of the capacity."""
     every = [line.split() for line in (PROC / "stat").read_text().splitlines() if line.startswith("cpu")]
     ours = [row for row in every if row[0] in names] or every[:1]  # some containers number their cores afresh
-    user, nice, system, idle, iowait, irq, softirq = (sum(int(row[place]) for row in ours) for place in range(1, 8))
+    user, nice, system, idle, iowait, irq, softirq = (sum(int(row[column]) for row in ours) for column in range(1, 8))
     busy = user + nice + system + irq + softirq
-    return Usage(busy + idle + iowait, busy, nice)
+    return CpuUsage(busy + idle + iowait, busy, nice)
 
 
 def _quota_cores() -> float | None:
@@ -78,8 +78,8 @@ def _quota_cores() -> float | None:
     return None if quota_us == "max" else int(quota_us) / int(period_us)
 
 
-def _quota_usage(cores: float) -> Usage:
+def _quota_usage(cores: float) -> CpuUsage:
     """An older kernel does not count a container's low-priority time, and then only this process's own is known."""
     counters = dict(line.split() for line in (CGROUP / "cpu.stat").read_text().splitlines())
     background_s = int(counters["nice_usec"]) / 1e6 if "nice_usec" in counters else time.process_time()
-    return Usage(time.monotonic() * cores, int(counters["usage_usec"]) / 1e6, background_s)
+    return CpuUsage(time.monotonic() * cores, int(counters["usage_usec"]) / 1e6, background_s)

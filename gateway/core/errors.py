@@ -35,7 +35,7 @@ class Refusal(Exception):
         return msgspec.json.encode({"error": error | self.details})
 
 
-class Mistyped(Refusal):
+class UsageError(Refusal):
     """What an operator typed cannot be read. To a command, it is bad usage."""
 
     def __init__(self, message: str) -> None:

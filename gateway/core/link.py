@@ -19,14 +19,14 @@ from gateway.core.link_frames import (
     HANDSHAKE_TIMEOUT_S,
     MAX_CALLS_IN_FLIGHT,
     NONCE_BYTES,
-    Kind,
+    FrameKind,
     LinkFault,
-    Peer,
-    proof,
+    LinkPeer,
+    handshake_proof,
 )
-from gateway.core.link_tls import client_tls
 from gateway.core.logs import log
 from gateway.core.settings import Link, SettingsError, host_and_port
+from gateway.core.tls import client_tls
 
 Answer = TypeVar("Answer")
 
@@ -49,7 +49,7 @@ async def addresses_of(name: str, port: int) -> set[str]:
     return {str(address[0]) for *_, address in found}
 
 
-class _Connection(Peer):
+class _ClientConnection(LinkPeer):
     def __init__(self, secret: str, answer_type: Any) -> None:
         super().__init__(answer_type)
         self.opened = asyncio.Event()  # the handshake has ended, well or not
@@ -89,22 +89,22 @@ class _Connection(Peer):
             self.fault = "it has gone silent"
             self.transport.abort()
         elif self._silent_sweeps % HEARTBEAT_SWEEPS == 0:
-            self.write(Kind.HEARTBEAT)
+            self.write(FrameKind.HEARTBEAT)
 
     def handshake_received(self, payload: bytes) -> None:
         if not self._challenges:
             ours = os.urandom(NONCE_BYTES)
             self._challenges = payload + ours
-            self.write(Kind.HANDSHAKE, ours + proof(self._secret, "client", self._challenges))
-        elif hmac.compare_digest(payload, proof(self._secret, "server", self._challenges)):
-            self.trusted = True
+            self.write(FrameKind.HANDSHAKE, ours + handshake_proof(self._secret, "client", self._challenges))
+        elif hmac.compare_digest(payload, handshake_proof(self._secret, "server", self._challenges)):
+            self.authenticated = True
             self.opened.set()
         else:
             raise LinkFault("it does not know link.secret")
 
     def frame_received(self, kind: int, payload: bytearray) -> None:
         self._silent_sweeps = 0
-        if kind == Kind.BATCH:
+        if kind == FrameKind.BATCH:
             answers, unreadable = self.read_batch(payload)
             for call_id, answer in answers:
                 call = self.calls.pop(call_id, None)
@@ -112,13 +112,13 @@ class _Connection(Peer):
                     call[0].set_result(answer)
             for call_id in unreadable:
                 self._fail(call_id, Uncertain("the CDE's answer cannot be read"))
-        elif kind == Kind.REFUSED:
+        elif kind == FrameKind.REFUSED:
             for call_id in msgspec.msgpack.decode(payload, type=list[int]):
                 self._fail(call_id, Unavailable("the CDE is full, or does not know the question"))
-        elif kind == Kind.DRAINING:
+        elif kind == FrameKind.DRAINING:
             self.retired.set()
             self.flush()
-            self.write(Kind.DRAINING)
+            self.write(FrameKind.DRAINING)
 
     def connection_lost(self, exc: Exception | None) -> None:
         self.opened.set()
@@ -142,7 +142,7 @@ class LinkClient(Generic[Answer]):
         self._link = link
         self._answer_type = answer_type
         self._tls: ssl.SSLContext | None = client_tls(link.cde_ca) if link.cde_ca else None
-        self._connections: list[_Connection] = []
+        self._connections: list[_ClientConnection] = []
 
     def ask(self, question: object, timeout_s: float) -> asyncio.Future[Answer]:
         """Raises Unavailable, at once or when awaited, if no CDE acted on the question. Uncertain if one may have."""
@@ -164,14 +164,14 @@ class LinkClient(Generic[Answer]):
             async with asyncio.TaskGroup() as tasks:
                 for address in self._link.cde:
                     host, port = host_and_port(address)
-                    keeping = self._discover(host, port) if self._link.discover else self._keep_connected(host, port)
-                    tasks.create_task(keeping)
+                    connecting = self._discover(host, port) if self._link.discover else self._keep_connected(host, port)
+                    tasks.create_task(connecting)
                 await self._sweep()
         finally:
             for connection in self._connections:
                 connection.transport.abort()
 
-    def _choose(self) -> _Connection:
+    def _choose(self) -> _ClientConnection:
         chosen, fewest = None, MAX_CALLS_IN_FLIGHT
         for connection in self._connections:
             if len(connection.calls) < fewest and connection.usable():
@@ -192,7 +192,7 @@ class LinkClient(Generic[Answer]):
 
     async def _discover(self, name: str, port: int) -> None:
         """A connection outlives its address's place in the DNS, so the calls on it are answered."""
-        keepers: dict[str, asyncio.Task[None]] = {}
+        connectors: dict[str, asyncio.Task[None]] = {}
         listed: set[str] = set()
         reported = False
         async with asyncio.TaskGroup() as tasks:
@@ -205,18 +205,18 @@ class LinkClient(Generic[Answer]):
                     reported = True
                 else:
                     listed, reported = found, False
-                keepers = {at: task for at, task in keepers.items() if not task.done()}
-                for at in listed - keepers.keys():
-                    keepers[at] = tasks.create_task(self._keep_connected(name, port, at, lambda at: at in listed))  # noqa: B023
+                connectors = {ip: task for ip, task in connectors.items() if not task.done()}
+                for ip in listed - connectors.keys():
+                    connectors[ip] = tasks.create_task(self._keep_connected(name, port, ip, lambda ip: ip in listed))  # noqa: B023
                 await asyncio.sleep(DISCOVER_EVERY_S)
 
     async def _keep_connected(
-        self, name: str, port: int, at: str = "", is_listed: Callable[[str], bool] = lambda _: True
+        self, name: str, port: int, ip: str = "", is_listed: Callable[[str], bool] = lambda _: True
     ) -> None:
-        reported, address = None, f"{at or name}:{port}"
-        while is_listed(at):
+        reported, address = None, f"{ip or name}:{port}"
+        while is_listed(ip):
             try:
-                connection = await self._connect(name, port, at or name)
+                connection = await self._connect(name, port, ip or name)
             except (OSError, LinkFault) as error:
                 if (cause := str(error) or "no answer in time") != reported:
                     log.warning("cannot reach the CDE", address=address, cause=cause)
@@ -228,19 +228,19 @@ class LinkClient(Generic[Answer]):
                 log.info("a CDE has left", address=address, cause=connection.fault)
             await asyncio.sleep(RECONNECT_PAUSE_S)
 
-    async def _connect(self, name: str, port: int, at: str) -> _Connection:
+    async def _connect(self, name: str, port: int, ip: str) -> _ClientConnection:
         with contextlib.ExitStack() as on_failure:
             async with asyncio.timeout(HANDSHAKE_TIMEOUT_S):
                 transport, connection = await asyncio.get_running_loop().create_connection(
-                    lambda: _Connection(self._link.secret, self._answer_type),
-                    at,
+                    lambda: _ClientConnection(self._link.secret, self._answer_type),
+                    ip,
                     port,
                     ssl=self._tls,
                     server_hostname=name if self._tls else None,
                 )
                 on_failure.callback(transport.abort)
                 await connection.opened.wait()
-            if not connection.trusted:
+            if not connection.authenticated:
                 raise LinkFault(connection.fault or "it hung up in the handshake; is link.secret the same on both?")
             on_failure.pop_all()
         return connection

@@ -26,7 +26,7 @@ _encode = msgspec.msgpack.Encoder().encode
 _decode_loosely = msgspec.msgpack.Decoder(list[tuple[int, msgspec.Raw]]).decode
 
 
-class Kind(IntEnum):
+class FrameKind(IntEnum):
     HANDSHAKE = 1
     BATCH = 2
     HEARTBEAT = 3  # the client's, which the server echoes
@@ -38,18 +38,18 @@ class LinkFault(Exception):
     """The peer broke the protocol, or does not know the secret."""
 
 
-def proof(secret: str, side: Literal["client", "server"], challenges: bytes) -> bytes:
+def handshake_proof(secret: str, side: Literal["client", "server"], challenges: bytes) -> bytes:
     return hmac.digest(secret.encode(), f"tillgate link 1 {side}".encode() + challenges, "sha256")
 
 
-class Peer(asyncio.Protocol):
+class LinkPeer(asyncio.Protocol):
     """What the two ends of a connection have in common."""
 
     transport: asyncio.Transport
 
     def __init__(self, incoming_type: Any) -> None:
         self.loop = asyncio.get_running_loop()
-        self.trusted = False
+        self.authenticated = False
         self.fault: str | None = None
         self.written_id = 0  # of the last message that was handed to the socket
         self._queued_id = 0
@@ -74,16 +74,16 @@ class Peer(asyncio.Protocol):
         try:
             while len(inbox) >= _HEADER.size:
                 length, kind = _HEADER.unpack_from(inbox)
-                if length > (MAX_FRAME_BYTES if self.trusted else _MAX_HANDSHAKE_FRAME_BYTES):
+                if length > (MAX_FRAME_BYTES if self.authenticated else _MAX_HANDSHAKE_FRAME_BYTES):
                     raise LinkFault("a frame is too long; is TLS set on one side only?")
                 end = _HEADER.size + length
                 if len(inbox) < end:
                     return
                 payload = inbox[_HEADER.size : end]
                 del inbox[:end]
-                if self.trusted:
+                if self.authenticated:
                     self.frame_received(kind, payload)
-                elif kind == Kind.HANDSHAKE:
+                elif kind == FrameKind.HANDSHAKE:
                     self.handshake_received(bytes(payload))
                 else:
                     raise LinkFault("the peer skipped the handshake")
@@ -122,8 +122,8 @@ class Peer(asyncio.Protocol):
         batch, self._outbox, self._outbox_bytes = self._outbox, [], 0
         if batch and not self.transport.is_closing():
             self.written_id = self._queued_id
-            self.write(Kind.BATCH, _ARRAY.pack(0xDD, len(batch)) + b"".join(batch))
+            self.write(FrameKind.BATCH, _ARRAY.pack(0xDD, len(batch)) + b"".join(batch))
 
-    def write(self, kind: Kind, payload: bytes = b"") -> None:
+    def write(self, kind: FrameKind, payload: bytes = b"") -> None:
         if not self.transport.is_closing():
             self.transport.write(_HEADER.pack(len(payload), kind) + payload)

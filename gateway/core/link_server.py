@@ -15,15 +15,15 @@ from gateway.core.link_frames import (
     HANDSHAKE_TIMEOUT_S,
     MAX_CALLS_IN_FLIGHT,
     NONCE_BYTES,
-    Kind,
+    FrameKind,
     LinkFault,
-    Peer,
-    proof,
+    LinkPeer,
+    handshake_proof,
 )
-from gateway.core.link_tls import server_tls
 from gateway.core.listeners import open_listener
 from gateway.core.logs import log
 from gateway.core.settings import Tls
+from gateway.core.tls import server_tls
 
 Reply = Callable[[Any], None]
 Handler = Callable[[Any, Reply], None]  # calls `reply` exactly once, then or later, and so needs no task
@@ -36,18 +36,18 @@ class _Server:
         self.secret = secret
         self.question_type = question_type
         self.handler = handler
-        self.connections: set[_Connection] = set()
+        self.connections: set[_ServerConnection] = set()
         self.in_flight = 0  # with the calls of clients that have gone, which still run to their end
         self.draining = False
 
 
-class _Connection(Peer):
+class _ServerConnection(LinkPeer):
     def __init__(self, server: _Server) -> None:
         super().__init__(server.question_type)
         self._server = server
         self._challenge = os.urandom(NONCE_BYTES)
         self._in_flight = 0
-        self._asked_its_last = False
+        self._drain_acknowledged = False
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         super().connection_made(transport)
@@ -56,8 +56,8 @@ class _Connection(Peer):
             return
         self._server.connections.add(self)
         transport.get_extra_info("socket").setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
-        self.loop.call_later(HANDSHAKE_TIMEOUT_S, self._drop_if_untrusted)
-        self.write(Kind.HANDSHAKE, self._challenge)
+        self.loop.call_later(HANDSHAKE_TIMEOUT_S, self._drop_if_unauthenticated)
+        self.write(FrameKind.HANDSHAKE, self._challenge)
 
     def connection_lost(self, exc: Exception | None) -> None:
         self._server.connections.discard(self)
@@ -66,13 +66,13 @@ class _Connection(Peer):
 
     def handshake_received(self, payload: bytes) -> None:
         challenges = self._challenge + payload[:NONCE_BYTES]
-        if not hmac.compare_digest(payload[NONCE_BYTES:], proof(self._server.secret, "client", challenges)):
+        if not hmac.compare_digest(payload[NONCE_BYTES:], handshake_proof(self._server.secret, "client", challenges)):
             raise LinkFault("the client does not know link.secret")
-        self.trusted = True
-        self.write(Kind.HANDSHAKE, proof(self._server.secret, "server", challenges))
+        self.authenticated = True
+        self.write(FrameKind.HANDSHAKE, handshake_proof(self._server.secret, "server", challenges))
 
     def frame_received(self, kind: int, payload: bytearray) -> None:
-        if kind == Kind.BATCH:
+        if kind == FrameKind.BATCH:
             questions, refused = self.read_batch(payload)
             for call_id, question in questions:
                 if self._in_flight >= MAX_CALLS_IN_FLIGHT:
@@ -82,19 +82,19 @@ class _Connection(Peer):
                 self._server.in_flight += 1
                 self._server.handler(question, partial(self._reply, call_id))
             if refused:
-                self.write(Kind.REFUSED, msgspec.msgpack.encode(refused))
-        elif kind == Kind.HEARTBEAT:
-            self.write(Kind.HEARTBEAT)
-        elif kind == Kind.DRAINING:
-            self._asked_its_last = True
+                self.write(FrameKind.REFUSED, msgspec.msgpack.encode(refused))
+        elif kind == FrameKind.HEARTBEAT:
+            self.write(FrameKind.HEARTBEAT)
+        elif kind == FrameKind.DRAINING:
+            self._drain_acknowledged = True
 
     def announce_drain(self) -> None:
-        self._drop_if_untrusted()
-        self.write(Kind.DRAINING)
+        self._drop_if_unauthenticated()
+        self.write(FrameKind.DRAINING)
 
     def close_if_finished(self) -> None:
         # Until the client has acknowledged, a question of its may still be on the way.
-        if self._asked_its_last and not self._in_flight and not self.transport.is_closing():
+        if self._drain_acknowledged and not self._in_flight and not self.transport.is_closing():
             self.flush()
             self.transport.close()
 
@@ -107,8 +107,8 @@ class _Connection(Peer):
             log.error("an answer cannot be sent", cause=type(error).__name__)
             self.queue(call_id, None)  # which the client cannot read, so it stops waiting
 
-    def _drop_if_untrusted(self) -> None:
-        if not self.trusted:
+    def _drop_if_unauthenticated(self) -> None:
+        if not self.authenticated:
             self.transport.abort()
 
 
@@ -118,7 +118,7 @@ async def serve_link(
 ) -> AsyncIterator[None]:
     """Serves until the block ends, then tells the clients to go elsewhere and answers all that they have asked."""
     server = _Server(secret, question_type, handler)
-    listener = await open_listener(address, lambda: _Connection(server), ssl=server_tls(tls) if tls else None)
+    listener = await open_listener(address, lambda: _ServerConnection(server), ssl=server_tls(tls) if tls else None)
     try:
         yield
     finally:

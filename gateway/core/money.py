@@ -9,7 +9,7 @@ EXPONENTS: Mapping[str, int] = {
 }
 
 
-class Inexact(ValueError):
+class InexactAmount(ValueError):
     """The amount has digits that the other side's unit cannot hold. Money is never rounded to fit."""
 
 
@@ -19,7 +19,7 @@ def rescale(amount: int, from_exponent: int, to_exponent: int) -> int:
         return amount * int(10**shift)
     whole, rest = divmod(amount, int(10**-shift))
     if rest:
-        raise Inexact(f"{amount} is not a multiple of {10**-shift}")
+        raise InexactAmount(f"{amount} is not a multiple of {10**-shift}")
     return whole
 
 

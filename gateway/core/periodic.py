@@ -7,11 +7,11 @@ from collections.abc import Awaitable, Callable
 from gateway.core.errors import Unavailable
 from gateway.core.logs import log
 
-Step = Callable[[], Awaitable[object]]
+JobStep = Callable[[], Awaitable[object]]
 
 
 async def repeat(
-    step: Step,
+    step: JobStep,
     pause_s: float,
     *,
     outages: tuple[type[Exception], ...] = (Unavailable,),
@@ -22,14 +22,14 @@ async def repeat(
 
     Of a run of calls that end in one of `outages`, the first is logged. Any other exception ends the loop.
     """
-    until, well = until or asyncio.Event(), True
+    until, healthy = until or asyncio.Event(), True
     while not until.is_set():
         try:
-            more, well = await step(), True
+            more, healthy = await step(), True
         except outages as fault:
-            if well:
+            if healthy:
                 log.warning("unavailable", cause=fault)
-            more, well = None, False
+            more, healthy = None, False
         with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(0 if more else pause_s if well else max(pause_s, outage_pause_s)):
+            async with asyncio.timeout(0 if more else pause_s if healthy else max(pause_s, outage_pause_s)):
                 await until.wait()

@@ -13,7 +13,7 @@ MAX_PATH_SEGMENTS = 6
 _ID = "{id}"
 
 
-class Routes(Generic[Target]):
+class RouteTable(Generic[Target]):
     def __init__(self, table: Iterable[tuple[str, str, Target]]) -> None:
         self._by_path: dict[str, dict[str, Target]] = {}
         self._by_segments: dict[tuple[str, ...], dict[str, Target]] = {}  # the paths that hold an id
@@ -22,7 +22,7 @@ class Routes(Generic[Target]):
                 self._by_segments.setdefault(tuple(path.split("/")), {})[method] = target
             else:
                 self._by_path.setdefault(path, {})[method] = target
-        self._id_places = sorted({segments.index(_ID) for segments in self._by_segments})
+        self._id_indexes = sorted({segments.index(_ID) for segments in self._by_segments})
 
     def resolve(self, method: str, path: str) -> tuple[Target, str]:
         """The target, and the text that stood for `{id}`."""
@@ -34,20 +34,20 @@ class Routes(Generic[Target]):
 
     def _match(self, path: str) -> tuple[dict[str, Target], str]:
         segments = path.split("/", MAX_PATH_SEGMENTS)
-        for place in self._id_places:
-            if place >= len(segments):
+        for index in self._id_indexes:
+            if index >= len(segments):
                 break
-            segment, segments[place] = segments[place], _ID
+            segment, segments[index] = segments[index], _ID
             methods = self._by_segments.get(tuple(segments))
             if methods and segment and segment.isprintable():
                 return methods, segment
-            segments[place] = segment
+            segments[index] = segment
         raise Refusal(None, f"Unrecognized request URL: {path}", status=404)
 
 
 def dispatch(table: Iterable[tuple[str, str, Callable[[Request, str], Awaitable[Response]]]]) -> Handler:
     """A handler that calls each target with the request and its path's id."""
-    routes = Routes(table)
+    routes = RouteTable(table)
 
     def handle(request: Request) -> Awaitable[Response]:
         target, path_id = routes.resolve(request.method, request.path)

@@ -18,7 +18,7 @@ from prometheus_client.multiprocess import MultiProcessCollector
 from gateway.core.errors import Unavailable
 from gateway.core.http import Request, Response, json_response, listen
 from gateway.core.logs import log, start_logging
-from gateway.core.periodic import Step, repeat
+from gateway.core.periodic import JobStep, repeat
 from gateway.core.routes import dispatch
 from gateway.core.settings import METRICS_DIRECTORY_VARIABLE, Settings
 from hotpath.scheduling import use_batch_scheduling
@@ -32,7 +32,7 @@ _PASSING = prometheus_client.Gauge(
     "tillgate_check_passing", "0 while one of /readyz's checks fails", ["check"], multiprocess_mode="livemostrecent"
 )
 
-Check = Callable[[], Awaitable[object]]
+HealthCheck = Callable[[], Awaitable[object]]
 
 
 class Role:
@@ -44,16 +44,16 @@ class Role:
         self.started = False
         self.stopping = asyncio.Event()
         self.failed = False
-        self._checks: dict[str, tuple[Check, str | None]] = {}
+        self._checks: dict[str, tuple[HealthCheck, str | None]] = {}
 
-    def watch(self, name: str, check: Check, *, need: str | None = None) -> None:
+    def watch(self, name: str, check: HealthCheck, *, need: str | None = None) -> None:
         """`check` raises Unavailable when unwell. Of the checks that share a `need`, one must pass to be ready."""
         self._checks[name] = check, need
 
     @contextlib.asynccontextmanager
     async def background(self, work: Coroutine[Any, Any, object]) -> AsyncIterator[None]:
         """Runs `work` until the block ends. If it crashes, the process drains and exits to be restarted."""
-        task = asyncio.create_task(self._guard(work))
+        task = asyncio.create_task(self._stop_on_crash(work))
         try:
             yield
         finally:
@@ -61,17 +61,17 @@ class Role:
             await asyncio.wait([task])
 
     @contextlib.asynccontextmanager
-    async def repeating(self, step: Step, pause_s: float) -> AsyncIterator[None]:
+    async def repeating(self, step: JobStep, pause_s: float) -> AsyncIterator[None]:
         """Repeats `step` until the block ends, and lets the last call finish. `background` would cut it short."""
         ended = asyncio.Event()
-        task = asyncio.create_task(self._guard(repeat(step, pause_s, until=ended)))
+        task = asyncio.create_task(self._stop_on_crash(repeat(step, pause_s, until=ended)))
         try:
             yield
         finally:
             ended.set()
             await task
 
-    async def _guard(self, work: Coroutine[Any, Any, object]) -> None:
+    async def _stop_on_crash(self, work: Coroutine[Any, Any, object]) -> None:
         try:
             await work
         except Exception:  # noqa: BLE001 - a bug: it is logged and ends the process
@@ -97,7 +97,7 @@ class Role:
 Service = Callable[[Settings, Role], AbstractAsyncContextManager[object]]
 
 
-async def _passes(check: Check) -> bool:
+async def _passes(check: HealthCheck) -> bool:
     try:
         await asyncio.wait_for(check(), CHECK_TIMEOUT_S)
     except (Unavailable, TimeoutError):

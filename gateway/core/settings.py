@@ -89,13 +89,13 @@ class Sftp(Section, frozen=True, tag="sftp", tag_field="type"):
     password: str | None = None
 
 
-Place = Folder | Sftp  # where files are exchanged with a provider or a bank
+FileLocation = Folder | Sftp  # where files are exchanged with a provider or a bank
 
 
 class SettlementSource(Section, frozen=True):
     """How a provider's settlement files arrive by themselves."""
 
-    place: Place | None = None  # watched
+    place: FileLocation | None = None  # watched
     pattern: str = "*"  # of the names to take from it, in any letter case
     quiet_s: Annotated[float, Meta(ge=0)] = 60  # between looks, and for which a file must not have changed
     fetch_since: date | None = None  # the first day whose report is fetched from the provider's API
@@ -120,9 +120,9 @@ class Bank(Section, frozen=True):
 
     name: Annotated[str, Meta(min_length=1, max_length=70)]  # the accounts' holder
     client_accounts: dict[str, AccountNumber]  # by currency. Merchants' money, and nothing else
-    outbox: Place  # where instructions go
+    outbox: FileLocation  # where instructions go
     staging: str = ""  # a folder that the bank never reads, where files wait. Otherwise one is made beside the outbox
-    inbox: Place | None = None  # watched for statements and status reports
+    inbox: FileLocation | None = None  # watched for statements and status reports
     operating_account: AccountNumber | None = None  # where fees and tax are swept to
     bic: Annotated[str, Meta(pattern=r"^[A-Z]{6}[A-Z2-9][A-NP-Z0-9]([A-Z0-9]{3})?$")] | None = None
     tolerance: dict[str, Annotated[int, Meta(ge=0)]] = {}  # by currency, in minor units. Otherwise 0

@@ -14,7 +14,7 @@ from pathlib import Path
 
 from gateway.core.cpu_load import LoadMeter, waited_for_cpu_s
 
-ROOMY_LOAD = 0.70  # up to this foreground load, a consumer works without a pause
+THROTTLE_FROM_LOAD = 0.70  # up to this foreground load, a consumer works without a pause
 FULL_LOAD = 0.78  # from this one on, it has only MIN_SHARE. Queues grow quickly on a machine that is any busier
 MIN_SHARE = 0.005  # of the machine, for each process. Five of them and their idle work stay under 5%
 MIN_PAGE_RECORDS = 200  # some 10 ms of PostgreSQL's time. A reader that finds fewer is up to date, and never pauses
@@ -25,7 +25,7 @@ _meter: LoadMeter | None = None  # if this process gives way
 _pausing: set["Throttle"] = set()  # they divide the process's share
 
 
-def give_way(nice: int) -> None:
+def lower_priority(nice: int) -> None:
     """With 0, the process neither lowers its priority nor is throttled."""
     global _meter
     _meter = LoadMeter.if_supported() if nice else None
@@ -38,7 +38,7 @@ def give_way(nice: int) -> None:
 
 def duty_cycle(load: float, cores: float) -> float:
     """The share of its time for which a consumer may work."""
-    fullness = min(max((load - ROOMY_LOAD) / (FULL_LOAD - ROOMY_LOAD), 0), 1)
+    fullness = min(max((load - THROTTLE_FROM_LOAD) / (FULL_LOAD - THROTTLE_FROM_LOAD), 0), 1)
     return math.pow(min(MIN_SHARE * cores, 1), fullness)
 
 

@@ -1,4 +1,4 @@
-"""What is waiting, and for how long: payments in `processing`, records not yet posted, and open breaks."""
+"""What is waiting, and for how long: payments in `processing_backlog`, records not yet posted, and open breaks."""
 
 from bisect import bisect_right
 from collections.abc import Sequence
@@ -9,7 +9,7 @@ from msgspec import Struct
 from gateway.books.ledger.queries.journal import log_positions
 from gateway.core.clock import real_ms
 from gateway.events.objects import Status
-from gateway.inspection.traffic import Span, first_since, record_time, sample
+from gateway.inspection.traffic import TimeBuckets, first_since, record_time, sample
 from gateway.payments.store.current import read_payments
 from gateway.storage.database import Database
 
@@ -50,13 +50,13 @@ FROM breaks WHERE state = 'open' GROUP BY 1, 2 ORDER BY 1, 2
 """
 
 
-class Processing(Struct, frozen=True):
+class ProcessingBacklog(Struct, frozen=True):
     by_age: dict[str, int]
     oldest_ms: int | None
     capped: bool
 
 
-class Unposted(Struct, frozen=True):
+class PostingBacklog(Struct, frozen=True):
     records: int
     parked: int
     oldest_ms: int | None
@@ -68,7 +68,7 @@ class BreakBand(Struct, frozen=True):
     value: dict[str, int]  # by currency, whatever the breaks' signs
 
 
-async def processing(shards: Sequence[Database], now_ms: int) -> Processing:
+async def processing_backlog(shards: Sequence[Database], now_ms: int) -> ProcessingBacklog:
     names, by_age, since, capped = list(PROCESSING_BANDS), dict.fromkeys(PROCESSING_BANDS, 0), [], False
     for shard in shards:
         rows = await shard.fetch(_PROCESSING, now_ms, list(PROCESSING_BANDS.values()))
@@ -82,27 +82,27 @@ async def processing(shards: Sequence[Database], now_ms: int) -> Processing:
             if payment.intent.status is Status.PROCESSING and (since_ms := payment.intent.pending_since_ms):
                 by_age[names[bisect_right(list(PROCESSING_BANDS.values()), max(now_ms - since_ms, 0)) - 1]] += 1
                 since.append(since_ms)
-    return Processing(by_age, min(since, default=None), capped)
+    return ProcessingBacklog(by_age, min(since, default=None), capped)
 
 
-async def unposted(books: Database, shards: Sequence[Database]) -> Unposted:
+async def posting_backlog(books: Database, shards: Sequence[Database]) -> PostingBacklog:
     positions = await log_positions(books)
     [(parked, parked_ms)] = await books.fetch("SELECT count(*), min(since_ms) FROM parked WHERE waits")
     counts, since = [], [parked_ms]
     for log in (*shards, books):
         counts.append(count := await log.value(_UNREAD, position := positions.get(log.name, 0)))
         since.append(count and await record_time(log, position + 1))
-    return Unposted(sum(counts), parked, min(filter(None, since), default=None), MAX_COUNTED in counts)
+    return PostingBacklog(sum(counts), parked, min(filter(None, since), default=None), MAX_COUNTED in counts)
 
 
-async def posting_lag(books: Database, span: Span) -> list[int | None]:
+async def posting_lag(books: Database, buckets: TimeBuckets) -> list[int | None]:
     """For each step, the longest that a sampled batch's first record waited for the poster, in milliseconds."""
     last = await books.value("SELECT coalesce(max(run), 0) FROM journal")
     posted_at = partial(books.value, "SELECT posted_ms FROM journal WHERE run >= $1 ORDER BY run LIMIT 1")
-    runs = range(await first_since(span.start_ms, last, posted_at), last + 1)
-    worst: list[int | None] = [None] * span.steps
+    runs = range(await first_since(buckets.start_ms, last, posted_at), last + 1)
+    worst: list[int | None] = [None] * buckets.steps
     for posted_ms, lag_ms in await books.fetch(_LAGS, sample(runs, max(1, -(-len(runs) // BUDGET_BATCHES)))):
-        if (step := span.step_of(posted_ms)) is not None:
+        if (step := buckets.step_of(posted_ms)) is not None:
             worst[step] = max(worst[step] or 0, lag_ms)
     return worst
 

@@ -24,7 +24,7 @@ _PAGE = "id > 'pi_' AND id < $1"
 # Each gives the ids of up to $2 candidates below $1.
 _EVERY = """SELECT object_id FROM log WHERE object_id > 'pi_' AND object_id < $1 AND seq = 1
             ORDER BY object_id DESC LIMIT $2"""
-# A payment has no timer while its call is in flight. Some of those calls are refunds, which `Wanted.fits` drops.
+# A payment has no timer while its call is in flight. Some of those calls are refunds, which `PaymentFilter.fits` drops.
 _PROCESSING = f"""WITH open AS MATERIALIZED (SELECT id, status FROM intents WHERE inquire_at_ms IS NOT NULL)
                   SELECT id FROM (SELECT id FROM open WHERE status = 'processing'
                                   UNION SELECT intent FROM unanswered_calls) AS waiting
@@ -37,35 +37,35 @@ _GIVEN = "SELECT id FROM unnest($3::text[]) AS id WHERE id < $1"
 _NAMED = f"SELECT id FROM merchants WHERE id = $1 OR lower(name) = lower($1) LIMIT {MAX_NAMED_MERCHANTS}"
 
 
-class Wanted(Struct, frozen=True):
+class PaymentFilter(Struct, frozen=True):
     term: str = ""  # any id of a payment, a customer, a merchant or its name, an order's or a provider's reference
     status: str = ""
     amount: tuple[int, str] | None = None  # with its currency
     until_s: int | None = None
 
-    def fits(self, intent: Intent) -> bool:
+    def matches(self, intent: Intent) -> bool:
         return self.status in ("", intent.status) and self.amount in (None, (intent.amount, intent.currency))
 
 
-class Row(Struct, frozen=True):
+class PaymentRow(Struct, frozen=True):
     intent: Intent
     attempt: Operation | None
 
 
-class Found(Struct, frozen=True):
-    rows: list[Row]
+class SearchResult(Struct, frozen=True):
+    rows: list[PaymentRow]
     next: str | None  # the id below which to go on
     unavailable: list[str]  # the stores that could not be searched
     damaged: list[str] = []  # payments that may belong on this page, and whose records cannot be read
 
 
-async def search(stores: Stores, wanted: Wanted, before: str | None, limit: int) -> Found:
+async def find_payments(stores: Stores, wanted: PaymentFilter, before: str | None, limit: int) -> SearchResult:
     below = min(before or "pi_~", "pi_~" if wanted.until_s is None else first_id_at("pi_", wanted.until_s))
     sql, arguments, unavailable = await _candidates(stores, wanted)
     is_indexed = not wanted.amount and (not wanted.status or sql == _PROCESSING)
     scan = limit + 1 if is_indexed else max(SCAN_PAYMENTS, limit + 1)
 
-    async def read(shard: Database) -> dict[str, Row | None]:
+    async def read(shard: Database) -> dict[str, PaymentRow | None]:
         found = f"SELECT id AS owner FROM ({sql}) AS each (id) ORDER BY id DESC LIMIT $2"
         try:
             rows = await shard.fetch(
@@ -80,23 +80,25 @@ async def search(stores: Stores, wanted: Wanted, before: str | None, limit: int)
     # Below the highest place where a shard's run was cut off, that shard may have payments that were not read.
     floor = max((min(run) for run in runs if len(run) == scan), default=None)
     seen = {intent_id: row for run in runs for intent_id, row in run.items() if intent_id >= (floor or "")}
-    fitting = [each for each in seen.values() if each and wanted.fits(each.intent)]
+    fitting = [each for each in seen.values() if each and wanted.matches(each.intent)]
     page = sorted(fitting, key=lambda each: each.intent.id, reverse=True)[:limit]
     end = page[-1].intent.id if len(fitting) > limit else floor
-    return Found(page, end, unavailable, [each for each, row in seen.items() if row is None and each >= (end or "")])
+    return SearchResult(
+        page, end, unavailable, [each for each, row in seen.items() if row is None and each >= (end or "")]
+    )
 
 
-def _row(record: bytes, earlier: Sequence[bytes] | None) -> Row | None:
+def _row(record: bytes, earlier: Sequence[bytes] | None) -> PaymentRow | None:
     try:
         payment = decode_current(record, earlier)
     except DecodeError:
         return None
     if not isinstance(payment, Payment):
         return None
-    return Row(payment.intent, payment.operation(payment.intent.attempt) if payment.intent.attempt else None)
+    return PaymentRow(payment.intent, payment.operation(payment.intent.attempt) if payment.intent.attempt else None)
 
 
-async def merchants_called(control: Database, id_or_name: str) -> list[str]:
+async def find_merchants(control: Database, id_or_name: str) -> list[str]:
     return [merchant for (merchant,) in await control.fetch(_NAMED, id_or_name)]
 
 
@@ -106,11 +108,11 @@ async def merchant_names(control: Database, ids: Sequence[str]) -> dict[str, str
     }
 
 
-async def _candidates(stores: Stores, wanted: Wanted) -> tuple[str, list[list[str]], list[str]]:
+async def _candidates(stores: Stores, wanted: PaymentFilter) -> tuple[str, list[list[str]], list[str]]:
     term = wanted.term
     if not term:
         return _PROCESSING if wanted.status == Status.PROCESSING else _EVERY, [], []
-    if merchants := await merchants_called(stores.control, term):
+    if merchants := await find_merchants(stores.control, term):
         return _OF_EACH.format("merchant"), [merchants], []
     if term.startswith("cus_") and shard_of(term) is not None:
         return _OF_EACH.format("customer"), [[term]], []

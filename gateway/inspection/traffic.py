@@ -29,7 +29,7 @@ _DECLINED = frozenset({Signal.DECLINED, Signal.FAILED_OVER, Signal.UNPAID})
 _ANSWERED = _APPROVED | _DECLINED | {Signal.ACCEPTED, Signal.ACTION_REQUIRED, Signal.UNKNOWN}
 
 
-class Span(Struct, frozen=True):
+class TimeBuckets(Struct, frozen=True):
     """Equal steps of time."""
 
     start_ms: int
@@ -37,7 +37,7 @@ class Span(Struct, frozen=True):
     steps: int
 
     @classmethod
-    def ending(cls, now_ms: int, step_ms: int, steps: int) -> "Span":
+    def ending(cls, now_ms: int, step_ms: int, steps: int) -> "TimeBuckets":
         return cls((now_ms // step_ms + 1 - steps) * step_ms, step_ms, steps)
 
     def step_of(self, at_ms: int) -> int | None:
@@ -45,7 +45,7 @@ class Span(Struct, frozen=True):
         return step if 0 <= step < self.steps else None
 
 
-class Tally(Struct):
+class AttemptCounts(Struct):
     attempts: int = 0
     approved: int = 0
     declined: int = 0
@@ -61,10 +61,10 @@ class Tally(Struct):
 
 
 class Traffic(Struct, frozen=True):
-    span: Span
+    span: TimeBuckets
     one_in: int  # 1 if every record was read
-    steps: dict[str, list[Tally]]  # by provider
-    totals: dict[str, Tally]
+    steps: dict[str, list[AttemptCounts]]  # by provider
+    totals: dict[str, AttemptCounts]
 
 
 def percentile(values: Sequence[int], percent: int) -> int | None:
@@ -83,8 +83,8 @@ async def first_since(since_ms: int, last: int, time_at: Callable[[int], Awaitab
 
 def sample(numbers: range, one_in: int) -> list[int]:
     """One by chance from each run of `one_in`, since a fixed stride could fall in step with the batches."""
-    chance = random.Random(numbers.start)
-    return [start + chance.randrange(one_in) for start in numbers[::one_in]]
+    generator = random.Random(numbers.start)
+    return [start + generator.randrange(one_in) for start in numbers[::one_in]]
 
 
 async def record_time(log: Database, position: int) -> int:
@@ -93,15 +93,17 @@ async def record_time(log: Database, position: int) -> int:
     return entries[0].record.at_ms if entries and isinstance(entries[0], LogEntry) else 0
 
 
-async def traffic(shards: Sequence[Database], span: Span, budget: int = BUDGET_RECORDS) -> Traffic:
+async def read_traffic(shards: Sequence[Database], span: TimeBuckets, budget: int = BUDGET_RECORDS) -> Traffic:
     positions = []
     for shard in shards:
         last = await shard.value("SELECT coalesce(max(position), 0) FROM log")
         positions.append(range(await first_since(span.start_ms, last, partial(record_time, shard)), last + 1))
     one_in = max(1, -(-sum(map(len, positions)) // budget))
-    found = Traffic(span, one_in, defaultdict(lambda: [Tally() for _ in range(span.steps)]), defaultdict(Tally))
-    for shard, its in zip(shards, positions, strict=True):
-        chosen = sample(its, one_in)
+    found = Traffic(
+        span, one_in, defaultdict(lambda: [AttemptCounts() for _ in range(span.steps)]), defaultdict(AttemptCounts)
+    )
+    for shard, shard_positions in zip(shards, positions, strict=True):
+        chosen = sample(shard_positions, one_in)
         for start in range(0, len(chosen), CHUNK_RECORDS):
             entries = (decode_entry(*row) for row in await shard.fetch(_AT, chosen[start : start + CHUNK_RECORDS]))
             _count(
@@ -119,10 +121,10 @@ def _count(found: Traffic, records: Iterable[PaymentRecord]) -> None:
             if attempt.kind is not Step.AUTHORIZE:
                 continue
             state, is_reply = attempt.state, record.source is Source.RESPONSE
-            for tally in (found.steps[attempt.provider][step], found.totals[attempt.provider]):
-                tally.attempts += weight * bool(signals & _BEGUN and attempt.id == record.intent.attempt)
-                tally.approved += weight * bool(signals & _APPROVED and state is State.SUCCEEDED)
-                tally.declined += weight * bool(signals & _DECLINED and state is State.FAILED)
-                tally.unknown += weight * (Signal.UNKNOWN in signals and state is State.UNKNOWN)
+            for counts in (found.steps[attempt.provider][step], found.totals[attempt.provider]):
+                counts.attempts += weight * bool(signals & _BEGUN and attempt.id == record.intent.attempt)
+                counts.approved += weight * bool(signals & _APPROVED and state is State.SUCCEEDED)
+                counts.declined += weight * bool(signals & _DECLINED and state is State.FAILED)
+                counts.unknown += weight * (Signal.UNKNOWN in signals and state is State.UNKNOWN)
                 if is_reply and signals & _ANSWERED and state is not State.SENDING:
-                    tally.latencies_ms.append(max(0, record.at_ms - created_ms(attempt.id)))
+                    counts.latencies_ms.append(max(0, record.at_ms - created_ms(attempt.id)))

@@ -1,6 +1,6 @@
 """Keys that seal and sign, in an HSM through PKCS#11 or, in sandbox mode, in a file. Each role has its own."""
 
-from gateway.keys.holder import BrokenSeal, Purpose
+from gateway.keys.backend import BrokenSeal, Purpose
 from gateway.keys.keyring import Keyring, create_keys, open_keyring
 
 __all__ = ["BrokenSeal", "Keyring", "Purpose", "create_keys", "open_keyring"]

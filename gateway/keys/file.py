@@ -17,7 +17,7 @@ from cryptography.hazmat.primitives.hmac import HMAC
 from msgspec import Meta, Struct
 
 from gateway.core.settings import SettingsError
-from gateway.keys.holder import KEY_BITS, BrokenSeal, Purpose, missing_key
+from gateway.keys.backend import KEY_BITS, BrokenSeal, Purpose, missing_key
 
 
 class _Key(Struct, frozen=True):
@@ -25,7 +25,7 @@ class _Key(Struct, frozen=True):
     secret: Annotated[bytes, Meta(min_length=KEY_BITS // 8, max_length=KEY_BITS // 8)]
 
 
-class FileHolder:
+class FileBackend:
     def __init__(self, path: Path) -> None:
         self._path = path
         self._keys = self._read()
@@ -39,17 +39,17 @@ class FileHolder:
             try:
                 fcntl.flock(folder, fcntl.LOCK_EX)  # or the second of two writers would drop the first one's keys
                 keys = self._read()
-                made = {
+                created = {
                     name: _Key(use, os.urandom(KEY_BITS // 8)) for name, use in purposes.items() if name not in keys
                 }
-                if made:
-                    self._replace(keys | made)
+                if created:
+                    self._replace(keys | created)
                     os.fsync(folder)
             finally:
                 os.close(folder)
         except OSError as error:
             raise SettingsError(f"Cannot write the key file {self._path}: {error.strerror}.") from None
-        return list(made)
+        return list(created)
 
     def encrypt(self, name: str, nonce: bytes, plaintext: bytes, context: bytes) -> bytes:
         return self._cipher(name).encrypt(nonce, plaintext, context)

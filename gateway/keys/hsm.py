@@ -18,24 +18,24 @@ from pkcs11 import Attribute, GCMParams, KeyType, Mechanism, MechanismFlag, Obje
 
 from gateway.core.errors import Unavailable
 from gateway.core.settings import Pkcs11, SettingsError
-from gateway.keys.holder import KEY_BITS, NONCE_BYTES, BrokenSeal, Purpose, missing_key
+from gateway.keys.backend import KEY_BITS, NONCE_BYTES, BrokenSeal, Purpose, missing_key
 
 T = TypeVar("T")
 
 LABEL_PREFIX = "tillgate."  # a token may hold other programs' keys too
-REST_AFTER_FAULT_S = 1.0  # logging in again is slow, and it blocks the process
+BACKOFF_AFTER_FAULT_S = 1.0  # logging in again is slow, and it blocks the process
 RECHECK_KEY_S = 1.0  # how long a session's copy of a key can outlast the stored key, or its right to be used so
 
 _KEY_TYPES = {"seal": KeyType.AES, "mac": KeyType.GENERIC_SECRET, "sign": KeyType.EC}
-_ABILITIES = {"seal": MechanismFlag.ENCRYPT | MechanismFlag.DECRYPT, "mac": MechanismFlag.SIGN}
+_CAPABILITIES = {"seal": MechanismFlag.ENCRYPT | MechanismFlag.DECRYPT, "mac": MechanismFlag.SIGN}
 _GENERATORS = {"seal": Mechanism.AES_KEY_GEN, "mac": Mechanism.GENERIC_SECRET_KEY_GEN}
-_KEPT_INSIDE = {Attribute.PRIVATE: True, Attribute.SENSITIVE: True, Attribute.EXTRACTABLE: False}
+_NON_EXTRACTABLE = {Attribute.PRIVATE: True, Attribute.SENSITIVE: True, Attribute.EXTRACTABLE: False}
 _P256 = bytes.fromhex("06082a8648ce3d030107")  # the curve's identifier, in DER
 _POINT_BYTES = 65  # some tokens wrap the point in DER, and some do not
 _PIN_FAULTS = (pkcs11.PinIncorrect, pkcs11.PinInvalid, pkcs11.PinLenRange, pkcs11.PinExpired, pkcs11.PinLocked)
 
 
-class _Module:
+class _Pkcs11Library:
     """A vendor's library. Its logins and handles belong to the whole process, so every holder shares them."""
 
     def __init__(self, path: str) -> None:
@@ -61,13 +61,13 @@ class _Module:
                 return self.session(settings)
         return self._sessions[settings.token]
 
-    def start_again(self) -> None:
+    def reset(self) -> None:
         self._sessions.clear()
         self._stale = True
         self.epoch += 1
 
 
-_module = cache(_Module)
+_shared_library = cache(_Pkcs11Library)
 
 
 def _generate(session: Any, label: str, purpose: Purpose) -> None:
@@ -78,7 +78,7 @@ def _generate(session: Any, label: str, purpose: Purpose) -> None:
             store=True,
             capabilities=MechanismFlag.SIGN | MechanismFlag.VERIFY,
             public_template={Attribute.EC_PARAMS: _P256, Attribute.PRIVATE: True},  # replacing it takes the PIN
-            private_template=_KEPT_INSIDE,
+            private_template=_NON_EXTRACTABLE,
         )
     else:
         session.generate_key(
@@ -86,44 +86,44 @@ def _generate(session: Any, label: str, purpose: Purpose) -> None:
             KEY_BITS,
             label=label,
             store=True,
-            capabilities=_ABILITIES[purpose],
+            capabilities=_CAPABILITIES[purpose],
             mechanism=_GENERATORS[purpose],
-            template=_KEPT_INSIDE,
+            template=_NON_EXTRACTABLE,
         )
 
 
-class HsmHolder:
+class HsmBackend:
     def __init__(self, settings: Pkcs11, *, refuse_extractable: bool) -> None:
         self._settings = settings
         self._refuse_extractable = refuse_extractable
-        self._module = _module(settings.module)
+        self._library = _shared_library(settings.module)
         self._keys: dict[tuple[str, KeyType], Any] = {}
         self._copies: dict[tuple[str, Purpose], Any] = {}
-        self._proven_until: dict[tuple[str, str, Purpose], float] = {}
+        self._verified_until: dict[tuple[str, str, Purpose], float] = {}
         self._epoch = -1
-        self._resting_until = 0.0
+        self._backoff_until = 0.0
         try:
-            self._persist(self._find_keys)
+            self._with_retry(self._find_keys)
         except Unavailable as fault:
             if isinstance(fault.__cause__, pkcs11.NoSuchToken) or type(fault.__cause__) is PKCS11Error:
                 raise SettingsError(f"Cannot open {fault}. Check `module` and `token`.") from None
             raise
 
     def create(self, purposes: Mapping[str, Purpose]) -> list[str]:
-        made = []
+        created = []
 
         def generate() -> None:
             self._find_keys()
             for name, purpose in purposes.items():
                 if (name, _KEY_TYPES[purpose]) not in self._keys:
-                    _generate(self._module.session(self._settings), LABEL_PREFIX + name, purpose)
-                    made.append(name)
+                    _generate(self._library.session(self._settings), LABEL_PREFIX + name, purpose)
+                    created.append(name)
 
-        self._persist(generate)
-        return made
+        self._with_retry(generate)
+        return created
 
     def encrypt(self, name: str, nonce: bytes, plaintext: bytes, context: bytes) -> bytes:
-        return self._persist(lambda: self._gcm("encrypt", name, nonce, plaintext, context))
+        return self._with_retry(lambda: self._gcm("encrypt", name, nonce, plaintext, context))
 
     def decrypt(self, name: str, nonce: bytes, ciphertext: bytes, context: bytes) -> bytes:
         def attempt() -> bytes:
@@ -136,54 +136,60 @@ class HsmHolder:
                     self._gcm("encrypt", name, os.urandom(NONCE_BYTES), b"check", b"check")
             raise BrokenSeal(f"{name} does not open the value")
 
-        return self._persist(attempt)
+        return self._with_retry(attempt)
 
     def mac(self, name: str, data: bytes) -> bytes:
-        return self._persist(lambda: self._use("sign", name, "mac", data, Mechanism.SHA256_HMAC))
+        return self._with_retry(lambda: self._run_with_key("sign", name, "mac", data, Mechanism.SHA256_HMAC))
 
     def sign(self, name: str, data: bytes) -> bytes:
         digest = hashlib.sha256(data).digest()
-        return self._persist(lambda: bytes(self._able("sign", name, "sign")(digest, mechanism=Mechanism.ECDSA)))
+        return self._with_retry(
+            lambda: bytes(self._key_method("sign", name, "sign")(digest, mechanism=Mechanism.ECDSA))
+        )
 
     def public_key(self, name: str) -> EllipticCurvePublicKey:
         def read_point() -> bytes:
             label = self._key(name, "sign").label
-            public = self._module.session(self._settings).get_key(ObjectClass.PUBLIC_KEY, label=label)
+            public = self._library.session(self._settings).get_key(ObjectClass.PUBLIC_KEY, label=label)
             return bytes(public[Attribute.EC_POINT][-_POINT_BYTES:])
 
-        return EllipticCurvePublicKey.from_encoded_point(SECP256R1(), self._persist(read_point))
+        return EllipticCurvePublicKey.from_encoded_point(SECP256R1(), self._with_retry(read_point))
 
-    def _persist(self, work: Callable[[], T]) -> T:
+    def _with_retry(self, work: Callable[[], T]) -> T:
         """Tries a second time on a new session, since an HSM that has restarted has forgotten the old one."""
-        if time.monotonic() < self._resting_until:
+        if time.monotonic() < self._backoff_until:
             raise Unavailable("the HSM failed a moment ago")
         try:
             return work()
         except PKCS11Error:
-            self._module.start_again()
+            self._library.reset()
         try:
             return work()
         except PKCS11Error as error:
-            self._module.start_again()
-            self._resting_until = time.monotonic() + REST_AFTER_FAULT_S
+            self._library.reset()
+            self._backoff_until = time.monotonic() + BACKOFF_AFTER_FAULT_S
             raise Unavailable(f"the HSM token {self._settings.token}: {error!r}") from error
 
     def _gcm(self, action: str, name: str, nonce: bytes, data: bytes, context: bytes) -> bytes:
-        return self._use(action, name, "seal", data, Mechanism.AES_GCM, GCMParams(nonce, context))
+        return self._run_with_key(action, name, "seal", data, Mechanism.AES_GCM, GCMParams(nonce, context))
 
-    def _use(
+    def _run_with_key(
         self, action: str, name: str, purpose: Purpose, data: bytes, mechanism: Mechanism, parameter: object = None
     ) -> bytes:
         """Uses the stored key, and then for a while its copy, which a token need not fetch from storage each time."""
         use, now = (action, name, purpose), time.monotonic()
-        is_proven = now < self._proven_until.get(use, 0) and self._epoch == self._module.epoch
-        run = getattr(self._copy(name, purpose), action) if is_proven else self._able(action, name, purpose)
+        is_verified = now < self._verified_until.get(use, 0) and self._epoch == self._library.epoch
+        run = (
+            getattr(self._session_copy(name, purpose), action)
+            if is_verified
+            else self._key_method(action, name, purpose)
+        )
         result = bytes(run(data, mechanism=mechanism, mechanism_param=parameter))
-        if not is_proven:
-            self._proven_until[use] = now + RECHECK_KEY_S
+        if not is_verified:
+            self._verified_until[use] = now + RECHECK_KEY_S
         return result
 
-    def _copy(self, name: str, purpose: Purpose) -> Any:
+    def _session_copy(self, name: str, purpose: Purpose) -> Any:
         """It is made inside the HSM, can no more be extracted than the key, and ends with the session."""
         if (copy := self._copies.get((name, purpose))) is None:
             copy = key = self._key(name, purpose)
@@ -192,7 +198,7 @@ class HsmHolder:
             self._copies[name, purpose] = copy
         return copy
 
-    def _able(self, action: str, name: str, purpose: Purpose) -> Any:
+    def _key_method(self, action: str, name: str, purpose: Purpose) -> Any:
         """python-pkcs11 gives a key only the methods that its attributes allow."""
         if (method := getattr(self._key(name, purpose), action, None)) is None:
             raise SettingsError(f"The HSM does not let the key {LABEL_PREFIX}{name} {action}. Allow it, and restart.")
@@ -200,14 +206,14 @@ class HsmHolder:
 
     def _key(self, name: str, purpose: Purpose) -> Any:
         wanted = name, _KEY_TYPES[purpose]
-        if self._epoch != self._module.epoch or wanted not in self._keys:
+        if self._epoch != self._library.epoch or wanted not in self._keys:
             self._find_keys()
             if wanted not in self._keys:
                 raise missing_key(name, purpose, f"the HSM token {self._settings.token}")
         return self._keys[wanted]
 
     def _find_keys(self) -> None:
-        session = self._module.session(self._settings)
+        session = self._library.session(self._settings)
         found = {}
         classes = (ObjectClass.SECRET_KEY, ObjectClass.PRIVATE_KEY)
         for key in [key for each in classes for key in session.get_objects({Attribute.CLASS: each})]:
@@ -222,7 +228,7 @@ class HsmHolder:
             if identity in found:  # two processes could each pick a different one
                 raise SettingsError(f"The HSM has two keys labelled {key.label}. Remove the one that is not in use.")
             found[identity] = key
-        if self._epoch != self._module.epoch or any(found.get(name) != key for name, key in self._keys.items()):
+        if self._epoch != self._library.epoch or any(found.get(name) != key for name, key in self._keys.items()):
             self._copies.clear()  # one may be of a key that has been replaced
-            self._proven_until.clear()
-        self._keys, self._epoch = found, self._module.epoch
+            self._verified_until.clear()
+        self._keys, self._epoch = found, self._library.epoch

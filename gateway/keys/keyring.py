@@ -12,9 +12,9 @@ from pathlib import Path
 from cryptography.hazmat.primitives.asymmetric.ec import EllipticCurvePublicKey
 
 from gateway.core.settings import KeyFile, Keys, Mode, SettingsError
-from gateway.keys.file import FileHolder
-from gateway.keys.holder import NONCE_BYTES, TAG_BYTES, BrokenSeal, KeyHolder, Purpose
-from gateway.keys.hsm import HsmHolder
+from gateway.keys.backend import NONCE_BYTES, TAG_BYTES, BrokenSeal, KeyBackend, Purpose
+from gateway.keys.file import FileBackend
+from gateway.keys.hsm import HsmBackend
 
 GENERATION = 1  # the first, and the only one of a MAC key, whose results are stored and compared
 
@@ -22,8 +22,8 @@ GENERATION = 1  # the first, and the only one of a MAC key, whose results are st
 class Keyring:
     """A missing key raises SettingsError, and an HSM that cannot be used raises Unavailable."""
 
-    def __init__(self, holder: KeyHolder) -> None:
-        self._holder = holder
+    def __init__(self, backend: KeyBackend) -> None:
+        self._backend = backend
         self.sealing_generation = GENERATION
 
     def prefix(self, label: str) -> bytes:
@@ -33,23 +33,23 @@ class Keyring:
     def seal(self, label: str, plaintext: bytes, context: bytes) -> bytes:
         """`context` says what the value is for. It is not stored, and unsealing needs the same."""
         name, nonce = f"{label}.{self.sealing_generation}", os.urandom(NONCE_BYTES)
-        return b"%b:%b%b" % (name.encode(), nonce, self._holder.encrypt(name, nonce, plaintext, context))
+        return b"%b:%b%b" % (name.encode(), nonce, self._backend.encrypt(name, nonce, plaintext, context))
 
     def unseal(self, label: str, sealed: bytes, context: bytes) -> bytes:
         written_name, _, rest = sealed.partition(b":")
         name = _key_name(label, written_name)
         if name is None or len(rest) < NONCE_BYTES + TAG_BYTES:
             raise BrokenSeal(f"the value was not sealed under {label}")
-        return self._holder.decrypt(name, rest[:NONCE_BYTES], rest[NONCE_BYTES:], context)
+        return self._backend.decrypt(name, rest[:NONCE_BYTES], rest[NONCE_BYTES:], context)
 
     def mac(self, label: str, data: bytes) -> bytes:
-        return self._holder.mac(f"{label}.{GENERATION}", data)
+        return self._backend.mac(f"{label}.{GENERATION}", data)
 
     def sign(self, label: str, data: bytes) -> bytes:
-        return self._holder.sign(f"{label}.{GENERATION}", data)
+        return self._backend.sign(f"{label}.{GENERATION}", data)
 
     def public_key(self, label: str) -> EllipticCurvePublicKey:
-        return self._holder.public_key(f"{label}.{GENERATION}")
+        return self._backend.public_key(f"{label}.{GENERATION}")
 
     def check(self, labels: Mapping[str, Purpose]) -> None:
         """Uses each key once, for start-up and readiness."""
@@ -74,18 +74,18 @@ def _key_name(label: str, written: bytes) -> str | None:
 
 
 def open_keyring(keys: Keys, mode: Mode) -> Keyring:
-    return Keyring(_holder(keys, mode))
+    return Keyring(_open_backend(keys, mode))
 
 
 def create_keys(keys: Keys, mode: Mode, labels: Mapping[str, Purpose], generation: int = GENERATION) -> list[str]:
     """Makes the keys that are missing and returns their labels. It never replaces one."""
-    made = _holder(keys, mode).create({f"{label}.{generation}": purpose for label, purpose in labels.items()})
-    return [name.rpartition(".")[0] for name in made]
+    created = _open_backend(keys, mode).create({f"{label}.{generation}": purpose for label, purpose in labels.items()})
+    return [name.rpartition(".")[0] for name in created]
 
 
-def _holder(keys: Keys, mode: Mode) -> KeyHolder:
+def _open_backend(keys: Keys, mode: Mode) -> KeyBackend:
     if not isinstance(keys, KeyFile):
-        return HsmHolder(keys, refuse_extractable=mode == "live")
+        return HsmBackend(keys, refuse_extractable=mode == "live")
     if mode == "live":
         raise SettingsError('Live mode refuses a key file. Keep the keys in an HSM, with type = "pkcs11".')
-    return FileHolder(Path(keys.path))
+    return FileBackend(Path(keys.path))

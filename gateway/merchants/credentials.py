@@ -8,7 +8,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-from gateway.core.errors import Mistyped, Refusal
+from gateway.core.errors import Refusal, UsageError
 from gateway.core.settings import Mode
 
 KeyKind = Literal["secret", "publishable"]
@@ -71,7 +71,7 @@ def parse_scopes(given: Iterable[str]) -> list[str]:
     for scope in scopes:
         resource, _, access = scope.partition(":")
         if resource not in RESOURCES or access not in ("read", "write"):
-            raise Mistyped(
+            raise UsageError(
                 f"{scope!r} is not a scope. Give RESOURCE:read or RESOURCE:write, "
                 f"where RESOURCE is one of {', '.join(RESOURCES)}."
             )

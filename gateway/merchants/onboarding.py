@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable, Mapping
 import msgspec
 from msgspec import Struct
 
-from gateway.core.errors import Mistyped, Refusal, no_such
+from gateway.core.errors import Refusal, UsageError, no_such
 from gateway.core.ids import new_id, shard_of
 from gateway.core.settings import Settings, required
 from gateway.merchants.credentials import Credential, KeyKind, digest_of, new_key
@@ -150,7 +150,7 @@ async def revoke_key(control: Database, key_id: str, audit: AuditHook) -> Creden
 async def _shard_of_lost(connection: Connection, merchant_id: str, shards: int) -> int:
     shard = shard_of(merchant_id) if merchant_id.startswith("acct_") else None
     if shard is None or shard >= shards:
-        raise Mistyped("That is not the id of a merchant on one of these shards. Copy it from `restores recover`.")
+        raise UsageError("That is not the id of a merchant on one of these shards. Copy it from `restores recover`.")
     if await connection.fetchval("SELECT true FROM merchants WHERE id = $1", merchant_id):
         raise Refusal(None, f"{merchant_id} is not lost. To give it a key, run `merchants keys issue`.")
     return shard

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from msgspec import Struct
 
-from gateway.core.errors import Mistyped
+from gateway.core.errors import UsageError
 from gateway.core.logs import scrub
 from gateway.operators import audit_trail
 from gateway.operators.operator import Operator
@@ -28,7 +28,7 @@ class Elevation(Struct, frozen=True):
 
 def clean_case(case: str) -> str:
     if not MIN_CASE_CHARS <= len(case := audit_trail.clean_reason(case)) <= MAX_CASE_CHARS:
-        raise Mistyped(f"A case reference is {MIN_CASE_CHARS} to {MAX_CASE_CHARS} characters, such as a ticket's.")
+        raise UsageError(f"A case reference is {MIN_CASE_CHARS} to {MAX_CASE_CHARS} characters, such as a ticket's.")
     return case
 
 
@@ -37,7 +37,7 @@ async def elevate(
 ) -> Elevation:
     """`holder` is what is elevated: one session, or the commands that are run with one credential."""
     if not 0 < span_ms <= MAX_MS:
-        raise Mistyped(f"An elevation lasts up to {MAX_MS // 60_000} minutes.")
+        raise UsageError(f"An elevation lasts up to {MAX_MS // 60_000} minutes.")
     granted = Elevation(clean_case(case), now_ms + span_ms)
     async with control.transaction() as connection:
         await connection.execute(_ELEVATE, holder, granted.case, granted.expires_ms)

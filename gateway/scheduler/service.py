@@ -21,7 +21,7 @@ from gateway.books.settlement import jobs as settlement
 from gateway.books.settlement.sources import jobs as settlement_sources
 from gateway.core.runner import Role
 from gateway.core.settings import Settings
-from gateway.core.throttle import give_way
+from gateway.core.throttle import lower_priority
 from gateway.operators import jobs as operators
 from gateway.payments import jobs as payments
 from gateway.payments.bootstrap import open_engine
@@ -52,5 +52,5 @@ async def serve(settings: Settings, role: Role) -> AsyncIterator[None]:
     async with open_engine(settings, role) as engine, contextlib.AsyncExitStack() as stack:
         for jobs in _job_table(role, settings, engine):
             await stack.enter_async_context(jobs)
-        give_way(settings.scheduler.nice)
+        lower_priority(settings.scheduler.nice)
         yield

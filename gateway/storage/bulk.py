@@ -19,9 +19,11 @@ async def copy_rows(
     if "\\" in text or "\r" in text or text.count("\t") + text.count("\n") != len(cells):
         text = template * rows % tuple(str(cell).translate(_ESCAPES) for cell in cells)
     schema, _, name = table.rpartition(".")
-    await connection.copy_to_table(name, schema_name=schema or None, columns=columns, source=_whole(text), null=null)
+    await connection.copy_to_table(
+        name, schema_name=schema or None, columns=columns, source=_one_chunk(text), null=null
+    )
 
 
-async def _whole(text: str) -> AsyncIterator[bytes]:
+async def _one_chunk(text: str) -> AsyncIterator[bytes]:
     """asyncpg would take plain bytes for a file's name, and would read a file object in another thread."""
     yield text.encode()

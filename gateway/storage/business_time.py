@@ -26,7 +26,7 @@ MAX_OFFSET_DAYS = 36_500  # ids hold times for about three centuries more
 
 _FOLLOWERS, _LEADERS = Lock.CLOCK_FOLLOWERS.number, Lock.CLOCK_LEADERS.number
 _CATCH_UP = "UPDATE business_clock SET generation = generation + 1, offset_ms = $1 WHERE offset_ms < $1"
-_BEHIND = """
+_COUNT_BEHIND = """
 SELECT count(*) FROM pg_locks
 WHERE locktype = 'advisory' AND classid::bigint = ANY($2::bigint[]) AND objid::bigint < $1
   AND database = (SELECT oid FROM pg_database WHERE datname = current_database())
@@ -71,7 +71,7 @@ async def _follow(connection: Connection, clock: Clock, has_time: asyncio.Event,
                 await connection.execute(_CATCH_UP, clock.offset_ms)
                 continue
             may_wait = lock_class == _FOLLOWERS and has_time.is_set() and generation != held
-            waits = may_wait and await connection.fetchval(_BEHIND, generation, [_LEADERS])
+            waits = may_wait and await connection.fetchval(_COUNT_BEHIND, generation, [_LEADERS])
             if not waits:
                 clock.offset_ms = offset_ms
                 has_time.set()
@@ -96,7 +96,7 @@ async def advance(settings: Settings, control: Database, duration_ms: int) -> Cl
         raise Refusal(None, f"Business time can be at most {MAX_OFFSET_DAYS} days ahead of real time.")
     generation, offset_ms = rows[0]
     for _ in range(int(ADVANCE_TIMEOUT_S / RECHECK_S)):
-        if not (behind := await control.value(_BEHIND, generation, [_LEADERS, _FOLLOWERS])):
+        if not (behind := await control.value(_COUNT_BEHIND, generation, [_LEADERS, _FOLLOWERS])):
             return Clock(offset_ms)
         await asyncio.sleep(RECHECK_S)
     raise Refusal(None, f"The clock has moved, but {behind} processes are stuck and have not taken it up.")

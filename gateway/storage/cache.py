@@ -14,7 +14,7 @@ from redis.exceptions import RedisError
 from gateway.core.errors import Unavailable
 
 TIMEOUT_S = 1.0  # for a whole call, with any connecting
-REST_AFTER_FAULT_S = 1.0  # a hung Redis then delays some batches, not every one
+BACKOFF_AFTER_FAULT_S = 1.0  # a hung Redis then delays some batches, not every one
 
 # Whatever the address asks for. In RESP2 the server sends nothing but replies, and the callers expect bytes.
 _FIXED_OPTIONS = {"protocol": 2, "decode_responses": False, "socket_timeout": None}
@@ -34,7 +34,7 @@ class Cache:
         options: dict[str, Any] = {**parse_url(url), **_FIXED_OPTIONS}
         self._new_connection = ConnectionPool(**options).make_connection
         self._idle: list[AbstractConnection] = []  # each connects, or connects again, when it is next used
-        self._resting_until = 0.0
+        self._backoff_until = 0.0
 
     async def __aenter__(self) -> "Cache":
         return self
@@ -49,7 +49,7 @@ class Cache:
 
     async def pipeline(self, commands: Sequence[bytes]) -> list[Any]:
         """Runs packed commands in order, in one round trip. It is not a transaction: a fault may leave some run."""
-        if time.monotonic() < self._resting_until:
+        if time.monotonic() < self._backoff_until:
             raise Unavailable("Redis failed a moment ago")
         connection = self._idle.pop() if self._idle else self._new_connection()  # type: ignore[no-untyped-call]
         try:
@@ -59,7 +59,7 @@ class Cache:
                 except ConnectionLost:  # a restart has closed it
                     return await _exchange(connection, commands)
         except (RedisError, OSError) as error:
-            self._resting_until = time.monotonic() + REST_AFTER_FAULT_S
+            self._backoff_until = time.monotonic() + BACKOFF_AFTER_FAULT_S
             raise Unavailable(f"Redis: {str(error) or 'no answer in time'}") from error
         finally:
             self._idle.append(connection)

@@ -25,7 +25,7 @@ _SERVER_SETTINGS = {
 }
 
 
-def each_server(url: str) -> list[str]:
+def split_by_server(url: str) -> list[str]:
     """`postgresql://me@one,two:5433/db` as an address for each of its servers."""
     parts = urlsplit(url)
     login, at, servers = parts.netloc.rpartition("@")
@@ -36,12 +36,12 @@ def each_server(url: str) -> list[str]:
 
 async def connect(url: str, **options: Any) -> Connection:
     """All are tried at once. Tried in turn, a site that has gone silent would use up the caller's whole deadline."""
-    if len(urls := each_server(url)) == 1:
+    if len(urls := split_by_server(url)) == 1:
         return await _connect_to_one(url, options)
-    tries = [asyncio.create_task(_connect_if_primary(each, options)) for each in urls]
+    attempts = [asyncio.create_task(_connect_if_primary(each, options)) for each in urls]
     chosen, causes = None, []
     try:
-        for ended in asyncio.as_completed(tries):
+        for ended in asyncio.as_completed(attempts):
             try:
                 chosen = await ended
             except (OSError, asyncpg.PostgresError) as error:
@@ -50,7 +50,7 @@ async def connect(url: str, **options: Any) -> Connection:
                 return chosen
         raise ConnectionError(f"none of its servers is a primary that answers: {'; '.join(causes)}")
     finally:
-        for each in tries:
+        for each in attempts:
             if not each.cancel() and not each.cancelled() and not each.exception() and each.result() is not chosen:
                 each.result().terminate()
 
@@ -67,13 +67,13 @@ async def _connect_to_one(url: str, options: dict[str, Any]) -> Connection:
 
 def _keep_alive(connection: Connection) -> None:
     """asyncpg, unlike libpq, neither does this nor has an option for it."""
-    line = connection._transport.get_extra_info("socket")  # type: ignore[attr-defined]
-    if line is None or line.family == socket.AF_UNIX:
+    sock = connection._transport.get_extra_info("socket")  # type: ignore[attr-defined]
+    if sock is None or sock.family == socket.AF_UNIX:
         return
-    line.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+    sock.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
     for option, name in (("TCP_KEEPIDLE", "idle"), ("TCP_KEEPINTVL", "interval"), ("TCP_KEEPCNT", "count")):
         if hasattr(socket, option):  # macOS lacks the first
-            line.setsockopt(socket.IPPROTO_TCP, getattr(socket, option), KEEPALIVE[name])
+            sock.setsockopt(socket.IPPROTO_TCP, getattr(socket, option), KEEPALIVE[name])
 
 
 async def _connect_if_primary(url: str, options: dict[str, Any]) -> Connection:

@@ -18,8 +18,8 @@ from gateway.storage.schema import Schema, check_schema
 
 CONNECT_TIMEOUT_S = 1.5
 STATEMENT_TIMEOUT_S = 3.0  # above PostgreSQL's one-second deadlock check and a slow fsync
-REST_AFTER_FAULT_S = 0.25  # those queued behind a failure fail at once, and do not each wait for their own
-REST_AFTER_REFUSAL_S = 1.0  # a closed store stays so for long, and each try costs a new connection
+BACKOFF_AFTER_FAULT_S = 0.25  # those queued behind a failure fail at once, and do not each wait for their own
+BACKOFF_AFTER_REFUSAL_S = 1.0  # a closed store stays so for long, and each try costs a new connection
 GUARD_TIMEOUT_S = 10.0  # the guard may have to wait for a witness that is hung
 MAX_CONNECTIONS = 10
 MAX_IDLE_S = 300  # a firewall may have forgotten a connection that has been silent for longer
@@ -41,7 +41,7 @@ _OUTAGES = (
 _INDEXED_PLANS = {"enable_seqscan": "off", "jit": "off", "plan_cache_mode": "force_generic_plan"}
 
 
-class Guard(Protocol):
+class ConnectionGuard(Protocol):
     """Stands between a role and a store that has gone back."""
 
     async def admit(self, store: str, connection: Connection) -> None:
@@ -52,10 +52,10 @@ class Guard(Protocol):
 
 
 _application_name = "tillgate"
-_guard: Guard | None = None
+_guard: ConnectionGuard | None = None
 
 
-def guard_connections(guard: Guard) -> None:
+def guard_connections(guard: ConnectionGuard) -> None:
     """For the rest of this process. A command has no guard, so it can read and mend a closed store."""
     global _guard
     _guard = guard
@@ -80,35 +80,35 @@ class Database:
         self.guard = _guard if guarded else None
         self._schema = schema
         self._timeout_s = None if bulk else STATEMENT_TIMEOUT_S
-        self._resting_until = 0.0
+        self._backoff_until = 0.0
         self._failing = False  # since its last fault, no statement has ended well
         self._disk = DiskSpace()
         self._url = store.url
         self._server_settings = {"application_name": _application_name} | ({} if bulk else _INDEXED_PLANS)
         # asyncpg's own pool starts two tasks for each statement, which cost more than the statement.
-        self._room = asyncio.Semaphore(MAX_CONNECTIONS)
+        self._slots = asyncio.Semaphore(MAX_CONNECTIONS)
         self._idle: list[tuple[Connection, float]] = []  # with when each became so, oldest first
-        self._lent: set[Connection] = set()
+        self._in_use: set[Connection] = set()
 
     async def __aenter__(self) -> "Database":
         return self
 
     async def __aexit__(self, *_: object) -> None:
-        self._resting_until = math.inf
-        for connection in (*self._lent, *(each for each, _ in self._idle)):
+        self._backoff_until = math.inf
+        for connection in (*self._in_use, *(each for each, _ in self._idle)):
             connection.terminate()
 
     async def fetch(self, sql: str, *arguments: object) -> list[asyncpg.Record]:
         """Runs one statement, which commits by itself."""
-        connection = await self._borrow()
+        connection = await self._acquire()
         try:
             async with asyncio.timeout(self._timeout_s):
                 return await connection.fetch(sql, *arguments)
         except BaseException as error:
-            self._judge(connection, error)
+            self._discard_if_in_doubt(connection, error)
             raise
         finally:
-            self._give_back(connection)
+            self._release(connection)
 
     async def value(self, sql: str, *arguments: object) -> Any:
         rows = await self.fetch(sql, *arguments)
@@ -153,30 +153,30 @@ class Database:
     @contextlib.asynccontextmanager
     async def connection(self) -> AsyncIterator[Connection]:
         """A connection with no time limit. A transaction left open on it is rolled back."""
-        connection = await self._borrow()
+        connection = await self._acquire()
         try:
             yield connection
         except BaseException as error:
-            self._judge(connection, error)
+            self._discard_if_in_doubt(connection, error)
             raise
         finally:
-            self._give_back(connection)
+            self._release(connection)
 
-    async def _borrow(self) -> Connection:
-        if time.monotonic() < self._resting_until:
+    async def _acquire(self) -> Connection:
+        if time.monotonic() < self._backoff_until:
             raise Unavailable(f"{self.name} failed a moment ago")
-        if not self._room.locked() and (connection := self._take_idle()):
-            await self._room.acquire()
+        if not self._slots.locked() and (connection := self._take_idle()):
+            await self._slots.acquire()
         else:
             try:
                 async with asyncio.timeout(CONNECT_TIMEOUT_S) as deadline:
                     connection = await self._wait_for_connection(deadline)
             except Unavailable as refusal:
-                self._rest(refusal, REST_AFTER_REFUSAL_S)
+                self._back_off(refusal, BACKOFF_AFTER_REFUSAL_S)
                 raise
             except (*_OUTAGES, asyncpg.PostgresError, asyncpg.InterfaceError, SettingsError) as error:
-                raise Unavailable(self._rest(error)) from error
-        self._lent.add(connection)
+                raise Unavailable(self._back_off(error)) from error
+        self._in_use.add(connection)
         return connection
 
     def _take_idle(self) -> Connection | None:
@@ -190,9 +190,9 @@ class Database:
         return None
 
     async def _wait_for_connection(self, deadline: asyncio.Timeout) -> Connection:
-        await self._room.acquire()
+        await self._slots.acquire()
         with contextlib.ExitStack() as on_failure:
-            on_failure.callback(self._room.release)
+            on_failure.callback(self._slots.release)
             connection = self._take_idle()
             if connection is None:
                 connection = await connect(self._url, server_settings=self._server_settings)
@@ -207,25 +207,25 @@ class Database:
             on_failure.pop_all()
         return connection
 
-    def _judge(self, connection: Connection, error: BaseException) -> None:
+    def _discard_if_in_doubt(self, connection: Connection, error: BaseException) -> None:
         """Drops a connection that the error has left in doubt. Closing politely would wait for a hung server."""
         lost = isinstance(error, asyncpg.InterfaceError) and connection.is_closed()
         if isinstance(error, asyncio.CancelledError):
             connection.terminate()
         elif lost or isinstance(error, _OUTAGES):
             connection.terminate()
-            raise Uncertain(self._rest(error)) from error
+            raise Uncertain(self._back_off(error)) from error
 
-    def _give_back(self, connection: Connection) -> None:
-        self._lent.remove(connection)
-        self._room.release()
+    def _release(self, connection: Connection) -> None:
+        self._in_use.remove(connection)
+        self._slots.release()
         if connection.is_closed() or connection.is_in_transaction():
             connection.terminate()
         else:
             self._failing = False
             self._idle.append((connection, time.monotonic()))
 
-    def _rest(self, error: BaseException, rest_s: float = REST_AFTER_FAULT_S) -> str:
+    def _back_off(self, error: BaseException, backoff_s: float = BACKOFF_AFTER_FAULT_S) -> str:
         self._failing = True
-        self._resting_until = max(self._resting_until, time.monotonic() + rest_s)
+        self._backoff_until = max(self._backoff_until, time.monotonic() + backoff_s)
         return f"{self.name}: {str(error) or 'no answer in time'}"

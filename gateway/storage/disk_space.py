@@ -29,7 +29,7 @@ class DiskSpace:
     def __init__(self) -> None:
         self.fault: str | None = None  # PostgreSQL's words, while the disk counts as full
         self._next_probe_at = 0.0
-        self._room_since: float | None = None
+        self._free_since: float | None = None
 
     def is_probe_due(self) -> bool:
         return time.monotonic() >= self._next_probe_at
@@ -40,10 +40,10 @@ class DiskSpace:
         try:
             await connection.fetchval(_SPILL, RECOVERY_PROBE_KB if self.fault else PROBE_KB)
         except _CANNOT_WRITE as error:
-            self.fault, self._room_since = str(error), None
+            self.fault, self._free_since = str(error), None
             return
         except asyncpg.ConfigurationLimitExceededError:
             pass  # a small temp_file_limit, which says nothing against the disk
-        self._room_since = self._room_since or now
-        if now - self._room_since >= RECOVERY_S:
+        self._free_since = self._free_since or now
+        if now - self._free_since >= RECOVERY_S:
             self.fault = None

@@ -15,7 +15,7 @@ from msgspec.structs import asdict
 
 from gateway.core.errors import Refusal, Unavailable
 from gateway.core.settings import SettingsError, Store
-from gateway.storage.connection import Connection, connect, each_server
+from gateway.storage.connection import Connection, connect, split_by_server
 from gateway.storage.locks import Lock, lock_session
 from gateway.storage.migrate import migrate, quote_identifier
 from gateway.storage.schema import Schema
@@ -24,7 +24,7 @@ CONNECT_TIMEOUT_S = 5
 MAX_NAME_BYTES = 63  # PostgreSQL silently cuts a longer one
 SCRAM_ITERATIONS = 4_096  # PostgreSQL's own default
 
-Stores = Sequence[tuple[Store, Schema]]
+StoreSchemas = Sequence[tuple[Store, Schema]]
 
 
 class Login(Struct, frozen=True):
@@ -37,17 +37,19 @@ class Login(Struct, frozen=True):
         return f"<{self.role} at {self.server}/{self.database}>"
 
 
-def read_login(url: str, place: str) -> Login:
+def read_login(url: str, setting: str) -> Login:
     try:
         parts = urlsplit(url)
-        server = ",".join(f"{each.hostname or ''}:{each.port or 5432}" for each in map(urlsplit, each_server(url)))
+        server = ",".join(f"{each.hostname or ''}:{each.port or 5432}" for each in map(urlsplit, split_by_server(url)))
     except ValueError:
-        raise SettingsError(f"{place} is not a valid address. Percent-encode any / ? # or [ in its password.") from None
+        raise SettingsError(
+            f"{setting} is not a valid address. Percent-encode any / ? # or [ in its password."
+        ) from None
     password = unquote(parts.password) if parts.password else None
     return Login(server, unquote(parts.path[1:]), unquote(parts.username or ""), password)
 
 
-def store_problems(stores: Stores) -> list[str]:
+def store_problems(stores: StoreSchemas) -> list[str]:
     """What would stop the stores from being kept apart, found without connecting to any."""
     problems = []
     claimed: dict[tuple[str, str, str], str] = {}
@@ -55,23 +57,23 @@ def store_problems(stores: Stores) -> list[str]:
         for key, url in asdict(store).items():
             if url is None:
                 continue
-            place = f"The {key} of {schema.store}"
+            setting = f"The {key} of {schema.store}"
             try:
-                login = read_login(url, place)
+                login = read_login(url, setting)
             except SettingsError as error:
                 problems.append(str(error))
                 continue
             for kind, name in (("role", login.role), ("database", login.database)):
                 if not 0 < len(name.encode()) <= MAX_NAME_BYTES:
-                    problems.append(f"{place} must name a {kind}, in at most {MAX_NAME_BYTES} bytes.")
+                    problems.append(f"{setting} must name a {kind}, in at most {MAX_NAME_BYTES} bytes.")
                     continue
                 user = f"the {key} of {schema.store}" if kind == "role" else schema.store
                 if (first := claimed.setdefault((login.server, kind, name), user)) != user:
-                    problems.append(f"{place} names the same {kind} as {first}. Give each its own.")
+                    problems.append(f"{setting} names the same {kind} as {first}. Give each its own.")
     return list(dict.fromkeys(problems))
 
 
-async def initialise(stores: Stores, admin_urls: Sequence[str]) -> dict[str, list[str]]:
+async def initialise(stores: StoreSchemas, admin_urls: Sequence[str]) -> dict[str, list[str]]:
     """Provisions and migrates each store, and returns the migrations applied to each."""
     if problems := store_problems(stores):
         raise SettingsError(" ".join(problems))
@@ -83,7 +85,7 @@ async def initialise(stores: Stores, admin_urls: Sequence[str]) -> dict[str, lis
     if lacking := servers - admins.keys():
         raise SettingsError(f"Give an admin URL for the PostgreSQL server at {' and at '.join(sorted(lacking))}.")
     for name, owner, runtimes in logins:
-        with _translated(f"Cannot set up {name} at {owner.server}"):
+        with _translate_errors(f"Cannot set up {name} at {owner.server}"):
             admin = await connect(admins[owner.server], timeout=CONNECT_TIMEOUT_S)
             try:
                 for runtime in runtimes:
@@ -93,18 +95,18 @@ async def initialise(stores: Stores, admin_urls: Sequence[str]) -> dict[str, lis
     return await migrate_all(stores)
 
 
-async def migrate_all(stores: Stores) -> dict[str, list[str]]:
+async def migrate_all(stores: StoreSchemas) -> dict[str, list[str]]:
     if problems := store_problems(stores):
         raise SettingsError(" ".join(problems))
     applied = {}
     for store, schema in stores:
-        with _translated(f"Cannot migrate {schema.store}"):
+        with _translate_errors(f"Cannot migrate {schema.store}"):
             applied[schema.store] = await migrate(store, schema)
     return applied
 
 
 @contextlib.contextmanager
-def _translated(failure: str) -> Iterator[None]:
+def _translate_errors(failure: str) -> Iterator[None]:
     try:
         yield
     except asyncpg.ClientConfigurationError as error:

@@ -17,7 +17,7 @@ _BEGIN = "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY; SET LOCAL jit = off;"
 
 
 @contextlib.asynccontextmanager
-async def snapshot(store: Database) -> AsyncIterator[Fetch]:
+async def read_snapshot(store: Database) -> AsyncIterator[Fetch]:
     """For look-ups by index that must all see the same instant."""
     async with store.connection() as connection, asyncio.timeout(STEP_TIMEOUT_S):
         # On a table with no statistics the planner would answer each page of look-ups by reading all of it.
@@ -26,7 +26,7 @@ async def snapshot(store: Database) -> AsyncIterator[Fetch]:
         await connection.execute("COMMIT")
 
 
-async def pages(store: Database, sql: str) -> AsyncIterator[list[asyncpg.Record]]:
+async def scan_pages(store: Database, sql: str) -> AsyncIterator[list[asyncpg.Record]]:
     """The rows of one statement, which sees one instant, without holding them all."""
     async with store.connection() as connection:
         # The planner expects a cursor to be read only in part, unless it is told otherwise.

@@ -2,7 +2,7 @@
 
 import re
 
-from gateway.core.errors import Mistyped
+from gateway.core.errors import UsageError
 from gateway.core.settings import Settings, Store, required
 from gateway.storage.database import Database
 from gateway.storage.schema import Schema
@@ -85,7 +85,7 @@ def database_named(settings: Settings, name: str, *, bulk: bool = False) -> Data
         if schema.store == wanted:
             return Database(store, schema, bulk=bulk)
     names = ", ".join(schema.store.replace(" ", "-") for _, schema in stores)
-    raise Mistyped(f"The settings have no store called {name!r}. They have: {names}.")
+    raise UsageError(f"The settings have no store called {name!r}. They have: {names}.")
 
 
 def control_database(settings: Settings, *, bulk: bool = False) -> Database:

@@ -11,7 +11,7 @@ from collections.abc import AsyncIterator
 from gateway.core.logs import log
 from gateway.core.runner import Role
 from gateway.core.settings import Settings, SettingsError
-from gateway.core.throttle import give_way
+from gateway.core.throttle import lower_priority
 from gateway.events.log import TolerantLog
 from gateway.events.log_source import open_shard_log
 from gateway.keys import open_keyring
@@ -69,7 +69,7 @@ async def serve(settings: Settings, role: Role) -> AsyncIterator[None]:
                 for kind in (PayoutRecorder, BalanceRecorder):
                     of_books = kind(number, database, books, clock, settings.mode == "live", leader.is_held)
                     await stack.enter_async_context(role.repeating(of_books.step, BOOKS_POLL_S))
-        give_way(settings.dispatcher.nice)
+        lower_priority(settings.dispatcher.nice)
         yield
 
 

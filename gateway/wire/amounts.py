@@ -1,7 +1,7 @@
 """Converts between Stripe's units and ISO 4217's, which differ for three currencies."""
 
 from gateway.core.errors import Refusal
-from gateway.core.money import EXPONENTS, Inexact, rescale
+from gateway.core.money import EXPONENTS, InexactAmount, rescale
 
 MAX_AMOUNT = 99_999_999  # Stripe's eight digits, which also catches a misplaced timestamp or id
 MAX_SMALL_UNIT_AMOUNT = 999_999_999_999  # for currencies in which eight digits buy little
@@ -31,7 +31,7 @@ def read_amount(amount: int, currency: str, param: str = "amount") -> int:
         return amount
     try:
         return rescale(amount, _STRIPE_EXPONENTS[currency], EXPONENTS[currency])
-    except Inexact:
+    except InexactAmount:
         message = f"{currency} is written with two decimals but has none, so {param} must end in 00."
         raise Refusal("parameter_invalid_integer", message, param=param) from None
 

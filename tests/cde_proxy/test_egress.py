@@ -11,8 +11,8 @@ from cde_proxy.egress import HttpFailure, Pool
 from cde_proxy.egress import pool as pool_module
 from cde_proxy.egress.connection import MAX_REPLY_BYTES
 from gateway.core.clock import real_ms
-from gateway.core.link_tls import client_tls, server_tls
 from gateway.core.settings import SettingsError
+from gateway.core.tls import client_tls, server_tls
 from tests.cde_proxy.peers import Scripted, always, http, refusing_port, self_signed, until
 
 POST = HttpRequest("POST", "/pay", {"X-Key": "k"}, b"body")

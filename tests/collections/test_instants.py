@@ -1,12 +1,12 @@
 import pytest
 
-from gateway.collections.instants import parse_instant_us, shown
+from gateway.collections.instants import format_instant, parse_instant_us
 from gateway.core.errors import Refusal
 
 
 def test_an_instant_is_read_however_its_zone_is_written():
     zones = ("09:14:00Z", "09:14z ", "10:14+01:00", "10:14:00 01:00", "10:14:00.0000009+0100", "08:14:00-01")
-    read = {shown(parse_instant_us(f"2026-03-03{between}{each}")) for each in zones for between in "T "}
+    read = {format_instant(parse_instant_us(f"2026-03-03{between}{each}")) for each in zones for between in "T "}
     assert read == {"2026-03-03T09:14:00.000000Z"}
 
 

@@ -133,6 +133,6 @@ async def test_connections_leave_nothing_for_the_garbage_collector(site):
         site.started.clear()
         site.finished.clear()
         await asyncio.sleep(0)
-        assert not [each for each in gc.get_objects() if type(each) is thin_server.Connection]
+        assert not [each for each in gc.get_objects() if type(each) is thin_server.ThinConnection]
     finally:
         gc.enable()

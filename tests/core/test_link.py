@@ -13,7 +13,7 @@ import pytest
 from gateway.core import link, link_server
 from gateway.core.errors import Unavailable, Uncertain
 from gateway.core.link import LinkClient
-from gateway.core.link_frames import MAX_MESSAGE_BYTES, Kind
+from gateway.core.link_frames import MAX_MESSAGE_BYTES, FrameKind
 from gateway.core.link_server import serve_link
 from gateway.core.settings import Link, host_and_port
 from gateway.dev.ports import free_block
@@ -138,13 +138,17 @@ async def test_a_client_with_another_secret_gets_no_connection(address):
 
 @pytest.mark.parametrize(
     "opening",
-    [frame(Kind.BATCH, msgspec.msgpack.encode([(1, "x")])), frame(Kind.HANDSHAKE, bytes(64)), b"GET / HTTP/1.1\r\n"],
+    [
+        frame(FrameKind.BATCH, msgspec.msgpack.encode([(1, "x")])),
+        frame(FrameKind.HANDSHAKE, bytes(64)),
+        b"GET / HTTP/1.1\r\n",
+    ],
 )
 async def test_the_server_reads_no_question_before_the_proof(address, opening):
     async with serve_link(address, SECRET, str, echo := Echo()):
         reader, writer = await asyncio.open_connection(*host_and_port(address))
         await reader.readexactly(37)
-        writer.write(opening + frame(Kind.BATCH, msgspec.msgpack.encode([(2, "x")])))
+        writer.write(opening + frame(FrameKind.BATCH, msgspec.msgpack.encode([(2, "x")])))
         with contextlib.suppress(ConnectionResetError):
             assert await reader.read() == b""
         writer.close()
@@ -153,9 +157,9 @@ async def test_the_server_reads_no_question_before_the_proof(address, opening):
 
 async def test_a_server_that_echoes_the_clients_proof_is_not_trusted(address):
     async def echo_proof(reader, writer):
-        writer.write(frame(Kind.HANDSHAKE, bytes(32)))
+        writer.write(frame(FrameKind.HANDSHAKE, bytes(32)))
         with contextlib.suppress(asyncio.IncompleteReadError, OSError), contextlib.closing(writer):
-            writer.write(frame(Kind.HANDSHAKE, (await reader.readexactly(69))[-32:]))
+            writer.write(frame(FrameKind.HANDSHAKE, (await reader.readexactly(69))[-32:]))
             await reader.read()
 
     async with (

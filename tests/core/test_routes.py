@@ -6,10 +6,10 @@ import re
 import pytest
 
 from gateway.core.errors import Refusal
-from gateway.core.routes import Routes
+from gateway.core.routes import RouteTable
 
 PATHS = ["/a", "/a/b", "/{id}/b", "/a/{id}", "/a/{id}/b", "/a/b/{id}"]  # in order of precedence
-ROUTES = Routes(("GET", path, path) for path in PATHS)
+ROUTES = RouteTable(("GET", path, path) for path in PATHS)
 
 
 def test_every_short_path_is_routed_as_a_search_of_patterns_routes_it():

@@ -7,10 +7,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from gateway.core.clock import parse_duration_ms
-from gateway.core.errors import Mistyped
+from gateway.core.errors import UsageError
 from gateway.core.ids import child_id, created_ms, first_id_at, id_at, shard_of
 from gateway.core.logs import scrub
-from gateway.core.money import EXPONENTS, Inexact, format_money, rescale
+from gateway.core.money import EXPONENTS, InexactAmount, format_money, rescale
 from gateway.wire.amounts import read_amount, render_amount
 
 seeded = settings(derandomize=True, database=None, deadline=None)
@@ -24,7 +24,7 @@ def test_an_amount_comes_back_on_the_wire_as_it_was_sent(hundreds, currency):
 
 def test_money_is_never_rounded_to_fit():
     assert (rescale(1_000, 0, 2), rescale(100_000, 2, 0)) == (100_000, 1_000)
-    with pytest.raises(Inexact):
+    with pytest.raises(InexactAmount):
         rescale(100_001, 2, 0)
 
 
@@ -42,7 +42,7 @@ def test_durations_are_read_as_people_type_them(text, minutes):
 
 @pytest.mark.parametrize("text", ["", "90", "-1h", "1.5h", "3 months", "5ms", "9999999999d"])
 def test_an_unclear_duration_is_refused(text):
-    with pytest.raises(Mistyped, match="not a duration"):
+    with pytest.raises(UsageError, match="not a duration"):
         parse_duration_ms(text)
 
 

@@ -12,7 +12,7 @@ from gateway.core import link_server, logs, routes
 
 OURS = ("adapters", "cde_proxy", "gateway", "hotpath")
 scope = set()
-make_routes, make_link = routes.Routes.__init__, link_server._Server.__init__
+make_routes, make_link = routes.RouteTable.__init__, link_server._Server.__init__
 
 
 def note_routes(self, table):
@@ -50,6 +50,6 @@ def note_modules(event, **_):
     os.kill(os.getpid(), signal.SIGTERM)
 
 
-routes.Routes.__init__, link_server._Server.__init__, logs.log.info = note_routes, note_questions, note_modules
+routes.RouteTable.__init__, link_server._Server.__init__, logs.log.info = note_routes, note_questions, note_modules
 sys.argv[1:1] = ["serve", "cde"]
 import_module("gateway.cli.main").main()

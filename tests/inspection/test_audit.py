@@ -161,7 +161,7 @@ async def test_a_reversed_refund_is_a_violation_only_if_its_callback_does_not_co
         shop.script(intent.id, "refund", callbacks="held")
         assert shop.v1.refunds.create({"payment_intent": intent.id}).status == "succeeded"
     wait_for(lambda: not any(shop.journal(each.id, "refund")[0]["approved"] for each in (told, untold)))
-    look_again = provider_journal.Journal._look_again
+    look_again = provider_journal.JournalComparison._recheck
 
     async def look_and_then_deliver(self, intent_id):
         found = await look_again(self, intent_id)
@@ -169,10 +169,10 @@ async def test_a_reversed_refund_is_a_violation_only_if_its_callback_does_not_co
             shop.control("/callbacks/release", payment_intent=told.id)
         return found
 
-    monkeypatch.setattr(provider_journal.Journal, "_look_again", look_and_then_deliver)
+    monkeypatch.setattr(provider_journal.JournalComparison, "_look_again", look_and_then_deliver)
     monkeypatch.setattr(provider_journal, "CALLBACK_WAITS_S", (0.01,))
     async with open_stores(shop.stack.settings, bulk=True) as stores:
-        [sandbox] = provider_journal.journals(stores)
+        [sandbox] = provider_journal.journal_comparisons(stores)
         found = [(each.subject, each.rule) async for each in sandbox.compare() if each.subject in (told.id, untold.id)]
     assert found == [(untold.id, "refund_reversed")]
 
@@ -191,6 +191,6 @@ async def test_what_happens_after_the_journal_was_copied_is_no_violation(shop, m
     monkeypatch.setattr(provider_journal, "histories", trade_first)
     monkeypatch.setattr(provider_journal, "CALLBACK_WAITS_S", ())
     async with open_stores(shop.stack.settings, bulk=True) as stores:
-        [sandbox] = provider_journal.journals(stores)
+        [sandbox] = provider_journal.journal_comparisons(stores)
         blamed = {each.subject async for each in sandbox.compare()}
     assert blamed.isdisjoint({held.id, unpaid.id, new[0].id})

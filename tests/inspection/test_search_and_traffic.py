@@ -12,7 +12,7 @@ from gateway.core.settings import Settings
 from gateway.events.compression import pack
 from gateway.inspection import backlogs, search
 from gateway.inspection.stores import Stores
-from gateway.inspection.traffic import Span, traffic
+from gateway.inspection.traffic import TimeBuckets, read_traffic
 from gateway.payments.store.pagination import read_page
 from gateway.payments.store.shard import Shard
 from gateway.storage.stores import shard_databases, shard_schema
@@ -56,15 +56,15 @@ async def stores(installed):
 async def test_the_pages_of_a_search_skip_and_repeat_nothing(installed, stores, monkeypatch, amount, limit):
     monkeypatch.setattr(search, "SCAN_PAYMENTS", 150)
     seen, before = [], None
-    while (found := await search.search(stores, search.Wanted(amount=amount), before, limit)).next:
+    while (found := await search.find_payments(stores, search.PaymentFilter(amount=amount), before, limit)).next:
         seen, before = seen + found.rows, found.next
     wanted = [each.id for each in installed[1] if not amount or each.amount == 777]
     assert [each.intent.id for each in seen + found.rows] == wanted and before
 
 
 async def test_traffic_is_exact_within_its_budget_and_close_beyond_it(stores):
-    span = Span(START_MS + 300_000, 300_000, 3)
-    exact, sampled = await traffic(stores.shards, span), await traffic(stores.shards, span, budget=400)
+    span = TimeBuckets(START_MS + 300_000, 300_000, 3)
+    exact, sampled = await read_traffic(stores.shards, span), await read_traffic(stores.shards, span, budget=400)
     assert (exact.one_in, [each.attempts for each in exact.steps["card_a"]]) == (1, [300] * 3)
     assert (exact.totals["card_a"].approved, exact.totals["card_a"].approval_percent) == (900, 100)
     assert sampled.one_in == 5 and sampled.totals["card_a"].attempts == pytest.approx(900, rel=0.15)
@@ -100,9 +100,11 @@ async def test_a_call_with_no_outcome_is_found_at_once_and_counted_from_its_dead
         return intent_id
 
     in_flight, lost, _, _ = [await call(*each) for each in ((-600_000, 1), (120_000, 1), (130_000, 2), (140_000, 3))]
-    found = await search.search(Stores(None, None, [shard], None), search.Wanted(status="processing"), None, 10)
+    found = await search.find_payments(
+        Stores(None, None, [shard], None), search.PaymentFilter(status="processing"), None, 10
+    )
     assert [each.intent.id for each in found.rows] == [in_flight, lost]
-    counted = await backlogs.processing([shard], now_ms)
+    counted = await backlogs.processing_backlog([shard], now_ms)
     assert {band: count for band, count in counted.by_age.items() if count} == {"1-10 min": 1}
 
 
@@ -111,7 +113,7 @@ async def test_a_damaged_payment_is_named_and_hides_no_other(shard):
     for limit in (1, 2, 10):
         rows, named, before = [], [], "pi_~"
         while before:
-            found = await search.search(Stores(None, None, [shard], None), search.Wanted(), before, limit)
+            found = await search.find_payments(Stores(None, None, [shard], None), search.PaymentFilter(), before, limit)
             rows, named, before = rows + found.rows, named + found.damaged, found.next
         assert ([each.intent.id for each in rows], named) == ([new, old], [damaged])
 

@@ -16,7 +16,7 @@ from pkcs11 import Attribute, KeyType, ObjectClass
 from gateway.core.errors import Unavailable
 from gateway.core.settings import KeyFile, SettingsError
 from gateway.keys import BrokenSeal, Keyring, create_keys, hsm, open_keyring
-from gateway.keys.file import FileHolder
+from gateway.keys.file import FileBackend
 from loadtests.harness.softhsm import softhsm_token
 
 LABELS = {"cards": "seal", "codes": "seal", "prints": "mac"}
@@ -157,7 +157,7 @@ def test_wrong_hsm_settings_name_the_cause(token, change, cause):
 
 
 def test_an_hsm_restart_goes_unnoticed_and_an_outage_is_unavailable_until_it_ends(token, tmp_path, monkeypatch):
-    monkeypatch.setattr(hsm, "REST_AFTER_FAULT_S", 0.05)
+    monkeypatch.setattr(hsm, "BACKOFF_AFTER_FAULT_S", 0.05)
     keyring = ready(token)
     sealed = keyring.seal("cards", b"secret", b"")
     pkcs11.lib(token.module).reinitialize()
@@ -179,7 +179,7 @@ def test_a_key_that_cannot_open_what_it_seals_fails_the_check(token):
 
 
 def test_a_holder_that_seals_with_a_nonce_of_its_own_fails_the_check(key_file):
-    class OwnNonce(FileHolder):
+    class OwnNonce(FileBackend):
         def encrypt(self, name, nonce, plaintext, context):
             return super().encrypt(name, bytes(len(nonce)), plaintext, context)
 
@@ -189,7 +189,7 @@ def test_a_holder_that_seals_with_a_nonce_of_its_own_fails_the_check(key_file):
 
 
 def secret_keys(token):
-    session = hsm._module(token.module).session(token)
+    session = hsm._shared_library(token.module).session(token)
     return {key.label: key for key in session.get_objects({Attribute.CLASS: ObjectClass.SECRET_KEY})}
 
 

@@ -33,7 +33,7 @@ async def test_replies_come_in_order_however_many_reads_they_take(redis_url):
 
 @pytest.mark.parametrize("place", range(3))
 async def test_a_refused_command_fails_its_pipeline_and_leaves_no_reply_behind(redis_url, monkeypatch, place):
-    monkeypatch.setattr(cache_module, "REST_AFTER_FAULT_S", 0)
+    monkeypatch.setattr(cache_module, "BACKOFF_AFTER_FAULT_S", 0)
     commands = [swap(b"refused", b"1"), swap(b"refused", b"2")]
     commands.insert(place, hiredis.pack_command((b"GET",)))
     async with Cache(redis_url) as cache:

@@ -9,7 +9,7 @@ import pytest
 from gateway.core.errors import Unavailable
 from gateway.core.settings import Settings, Store
 from gateway.storage import connection
-from gateway.storage.connection import KEEPALIVE, connect, each_server
+from gateway.storage.connection import KEEPALIVE, connect, split_by_server
 from gateway.storage.database import Database
 from gateway.storage.provision import initialise
 from gateway.storage.stores import vault_schema
@@ -19,7 +19,7 @@ VAULT = vault_schema(Settings("sandbox"))
 
 
 def test_each_server_gets_the_login_the_database_and_the_options():
-    assert each_server("postgresql://me:a,b@one,[::1]:5433/db?sslmode=require") == [
+    assert split_by_server("postgresql://me:a,b@one,[::1]:5433/db?sslmode=require") == [
         "postgresql://me:a,b@one/db?sslmode=require",
         "postgresql://me:a,b@[::1]:5433/db?sslmode=require",
     ]

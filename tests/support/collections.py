@@ -6,7 +6,7 @@ import secrets
 
 import aiohttp
 
-from gateway.collections.service import serve_on
+from gateway.collections.service import serve_with_clock
 from gateway.core.clock import Clock
 from gateway.core.runner import Role
 from gateway.core.settings import Collections, Settings
@@ -79,7 +79,7 @@ async def collections_service(postgres, *, store=None, clock=None, settings=None
     with free_block() as port:
         own = Collections(store, **{"key": secrets.token_hex(24), "listen": f"{HOST}:{port}"} | section)
         async with (
-            serve_on(Settings(mode, collections=own, **settings or {}), role, clock or Clock()) as context,
+            serve_with_clock(Settings(mode, collections=own, **settings or {}), role, clock or Clock()) as context,
             aiohttp.ClientSession(headers={"Authorization": f"Bearer {own.key}"}) as session,
         ):
             yield Service(context, session)

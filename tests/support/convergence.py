@@ -35,6 +35,6 @@ def ended(result, at_ms=HOUR, **names):
 
 
 times = st.builds(lambda hours, ms: max(0, hours * 12 * HOUR + ms), st.integers(0, 12), st.integers(-1, 1))
-stories = st.lists(st.tuples(st.sampled_from(list(KINDS)), times, st.none() | times), min_size=1, max_size=6).map(
-    lambda signals: sorted(signals, key=lambda each: each[1])
-)
+signal_histories = st.lists(
+    st.tuples(st.sampled_from(list(KINDS)), times, st.none() | times), min_size=1, max_size=6
+).map(lambda signals: sorted(signals, key=lambda each: each[1]))

@@ -5,7 +5,7 @@ from functools import partial
 
 from msgspec import Struct
 
-from gateway.core.errors import Mistyped, Refusal
+from gateway.core.errors import Refusal, UsageError
 from gateway.core.settings import Settings
 from gateway.operators import proposals
 from gateway.operators.notary import Notary
@@ -35,11 +35,11 @@ async def propose_dismissal(
 ) -> tuple[Proposal, str]:
     async with database_named(settings, name) as store:
         if not store.name.startswith("shard"):
-            raise Mistyped("Only a shard has unrecovered items.")
+            raise UsageError("Only a shard has unrecovered items.")
         if len(ids) > MAX_ITEMS:
-            raise Mistyped(f"Give at most {MAX_ITEMS} ids in one proposal.")
+            raise UsageError(f"Give at most {MAX_ITEMS} ids in one proposal.")
         if not reason.strip():
-            raise Mistyped("Give --reason, with what the provider said became of them.")
+            raise UsageError("Give --reason, with what the provider said became of them.")
         dismissal = LostItemDismissal(store.name, sorted(set(ids)))
         await _check(store, dismissal)
     async with control.transaction() as connection:

@@ -12,14 +12,14 @@ from gateway.books.file_transfer.transport import open_folder
 from gateway.core.clock import Clock
 from gateway.core.errors import Refusal, Unavailable
 from gateway.core.logs import log
-from gateway.core.settings import Bank, Place
+from gateway.core.settings import Bank, FileLocation
 from gateway.storage.database import Database
 
 _WAS_READ = "SELECT true FROM bank_inbox WHERE (name, size, modified_ms) = ($1, $2, $3)"
 
 
 class BankInbox:
-    def __init__(self, books: Database, bank: Bank, place: Place, clock: Clock) -> None:
+    def __init__(self, books: Database, bank: Bank, place: FileLocation, clock: Clock) -> None:
         self._books, self._bank, self._place, self._clock = books, bank, place, clock
         self._last_listing: set[FileInfo] = set()
         self._done: set[FileInfo] = set()

@@ -2,7 +2,7 @@
 
 import re
 
-from gateway.core.errors import Mistyped
+from gateway.core.errors import UsageError
 from gateway.core.money import EXPONENTS
 from gateway.events.approvals import CorrectionLine
 
@@ -11,16 +11,16 @@ _DECIMAL = re.compile(r"([0-9]{1,18})(?:\.([0-9]{1,18}))?")
 
 def parse_currency(given: str) -> str:
     if (currency := given.strip().lower()) not in EXPONENTS:
-        raise Mistyped(f"{given!r} is not a currency. Give its ISO 4217 code, as usd.")
+        raise UsageError(f"{given!r} is not a currency. Give its ISO 4217 code, as usd.")
     return currency
 
 
 def parse_amount(given: str, currency: str) -> int:
     if not (parts := _DECIMAL.fullmatch(given.strip())):
-        raise Mistyped(f"{given!r} is not an amount. Write it as 1250.50, with no sign, symbol or comma.")
+        raise UsageError(f"{given!r} is not an amount. Write it as 1250.50, with no sign, symbol or comma.")
     exponent, decimals = EXPONENTS[currency], parts[2] or ""
     if len(decimals) > exponent:  # even zeros, since to some 1.000 is a thousand
-        raise Mistyped(f"{currency.upper()} has {exponent} decimal places, and {given.strip()} has more.")
+        raise UsageError(f"{currency.upper()} has {exponent} decimal places, and {given.strip()} has more.")
     return int(parts[1] + decimals.ljust(exponent, "0"))
 
 
@@ -35,6 +35,6 @@ def parse_lines(debits: list[str] | None, credited: list[str] | None, currency: 
         for text in texts or ():
             name, equals, amount = text.partition("=")
             if not equals:
-                raise Mistyped(f"{text!r} has no amount. Write ACCOUNT=AMOUNT, as fee_revenue=12.50.")
+                raise UsageError(f"{text!r} has no amount. Write ACCOUNT=AMOUNT, as fee_revenue=12.50.")
             lines.append(CorrectionLine(*parse_account(name), sign * parse_amount(amount, currency)))
     return tuple(lines)

@@ -9,11 +9,11 @@ from pathlib import Path
 
 from gateway.books.file_transfer.interface import FileInfo, TransferFolder
 from gateway.core.errors import Unavailable
-from gateway.core.settings import Folder, Place, SettingsError
+from gateway.core.settings import FileLocation, Folder, SettingsError
 
 
 @contextlib.asynccontextmanager
-async def open_folder(place: Place) -> AsyncIterator[TransferFolder]:
+async def open_folder(place: FileLocation) -> AsyncIterator[TransferFolder]:
     if isinstance(place, Folder):
         yield LocalFolder(Path(place.path))
         return

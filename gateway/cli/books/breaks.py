@@ -135,7 +135,7 @@ async def accept(settings: Settings, break_id: BreakId, reason: Why, actor: As =
     """Propose that a line for another amount settles its item after all. The difference goes to the provider's cost."""
     require_reason(reason)
     async with open_executor(settings) as executor:
-        proposer = await identity.operator(executor.control, actor)
+        proposer = await identity.authenticate_operator(executor.control, actor)
         async with executor.books.connection() as connection:
             terms = await prepare_acceptance(connection, break_id)
         proposal = await executor.propose(proposer, ACCEPT, terms, reason)

@@ -71,7 +71,10 @@ async def declare_restore(settings: Settings, actor: As = None, as_json: AsJson 
 async def nothing_lost(settings: Settings, reason: Reason = "", actor: As = None, as_json: AsJson = False) -> None:
     """After a synchronous standby was promoted, propose that payouts go on. A second finance operator must approve."""
     async with open_executor(settings) as executor:
-        proposer, action = await identity.operator(executor.control, actor), reopening.nothing_lost_action(settings)
+        proposer, action = (
+            await identity.authenticate_operator(executor.control, actor),
+            reopening.nothing_lost_action(settings),
+        )
         claim = await reopening.build_no_loss_claim(executor, settings, await times.now_ms(settings))
         proposal = await executor.propose(proposer, action, claim, reason)
     identity.report_proposal(proposal.id, as_json, action.describe(claim))
@@ -81,7 +84,10 @@ async def nothing_lost(settings: Settings, reason: Reason = "", actor: As = None
 async def resume(settings: Settings, reason: Reason = "", actor: As = None, as_json: AsJson = False) -> None:
     """Put back what restored books have lost, and propose that payouts go on. A second operator must approve."""
     async with open_executor(settings) as executor:
-        proposer, action = await identity.operator(executor.control, actor), reopening.resume_action(settings)
+        proposer, action = (
+            await identity.authenticate_operator(executor.control, actor),
+            reopening.resume_action(settings),
+        )
         await identity.record_action(settings, actor, OperatorRole.FINANCE, "store.recover", "books", {})
         found = await reopening.recover_from_receipts(
             executor, settings, books_actions(settings), await times.now_ms(settings)

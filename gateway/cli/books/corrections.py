@@ -37,7 +37,7 @@ Why = Annotated[str, typer.Option("--reason", metavar="TEXT", help="Why, for the
 
 async def propose(settings: Settings, kind: str, correction: Correction, reason: str, actor: As, as_json: bool) -> None:
     async with open_executor(settings) as executor:
-        proposer = await identity.operator(executor.control, actor)
+        proposer = await identity.authenticate_operator(executor.control, actor)
         proposal = await propose_correction(settings, executor, proposer, kind, correction, reason)
     identity.report_proposal(proposal.id, as_json, describe_correction(kind, correction), content=correction)
 

@@ -17,7 +17,7 @@ from gateway.books.ledger.poster import parked_records
 from gateway.books.ledger.queries.trial_balance import TrialBalance, trial_balance
 from gateway.books.recovery.restore_hold import require_sources_open
 from gateway.cli import identity, times
-from gateway.cli.audited_reads import FINANCE, PLAIN, audited_read
+from gateway.cli.audited_reads import FINANCE, NOTHING_MASKED, audited_read
 from gateway.cli.books import closing, projections, rules
 from gateway.cli.books.corrections import Why
 from gateway.cli.identity import As, audited_change
@@ -100,13 +100,13 @@ async def parked_dismiss(
     require_reason(reason)
     action = dismissal_action(settings)
     async with open_executor(settings) as executor:
-        proposer = await identity.operator(executor.control, actor)
+        proposer = await identity.authenticate_operator(executor.control, actor)
         dismissal = await build_dismissal(executor.books, positions, log)
         proposal = await executor.propose(proposer, action, dismissal, reason)
     identity.report_proposal(proposal.id, as_json, action.describe(dismissal), content=dismissal)
 
 
-@audited_read(periods_app, "list", PLAIN)
+@audited_read(periods_app, "list", NOTHING_MASKED)
 async def periods_list(settings: Settings, as_json: AsJson = False) -> None:
     """List the days that have partitions, and whether each is open, closed or archived."""
     async with books_database(settings, bulk=True) as books:
@@ -118,7 +118,7 @@ async def periods_list(settings: Settings, as_json: AsJson = False) -> None:
 async def periods_close(
     settings: Settings,
     day: Annotated[
-        datetime | None, typer.Argument(formats=times.DAY, metavar="[DAY]", help="Otherwise yesterday.")
+        datetime | None, typer.Argument(formats=times.DAY_FORMATS, metavar="[DAY]", help="Otherwise yesterday.")
     ] = None,
     actor: As = None,
     as_json: AsJson = False,
@@ -136,7 +136,9 @@ async def periods_close(
 @audited_change(periods_app, "archive")
 async def periods_archive(
     settings: Settings,
-    day: Annotated[datetime, typer.Argument(formats=times.DAY, metavar="DAY", help="A closed day, as 2031-12-31.")],
+    day: Annotated[
+        datetime, typer.Argument(formats=times.DAY_FORMATS, metavar="DAY", help="A closed day, as 2031-12-31.")
+    ],
     tablespace: Annotated[str | None, typer.Option(metavar="NAME", help="Where to move their files.")] = None,
     actor: As = None,
     as_json: AsJson = False,

@@ -169,7 +169,7 @@ async def release(
 ) -> None:
     """Propose that a held payout be sent. A second finance operator must approve."""
     async with open_executor(settings) as executor:
-        proposer = await identity.operator(executor.control, actor)
+        proposer = await identity.authenticate_operator(executor.control, actor)
         content = await review.build_release(executor.books, payout, lasting=lasting)
         proposal = await executor.propose(proposer, review.RELEASE, content, reason)
     identity.report_proposal(proposal.id, as_json, review.RELEASE.describe(content))
@@ -197,7 +197,7 @@ async def recall_file(
 ) -> None:
     """Propose to fail the payouts of a file that the bank will never act on. A second finance operator must approve."""
     async with open_executor(settings) as executor:
-        proposer = await identity.operator(executor.control, actor)
+        proposer = await identity.authenticate_operator(executor.control, actor)
         content = await recall.build_recall(executor.books, required(settings.bank, "bank"), file)
         proposal = await executor.propose(proposer, recall.RECALL, content, reason)
     identity.report_proposal(proposal.id, as_json, recall.RECALL.describe(content))

@@ -57,10 +57,10 @@ async def export_statement(
     settings: Settings,
     merchant: MerchantId,
     first: Annotated[
-        datetime | None, typer.Option("--from", formats=times.DAY, metavar="DAY", help="As 2031-12-01.")
+        datetime | None, typer.Option("--from", formats=times.DAY_FORMATS, metavar="DAY", help="As 2031-12-01.")
     ] = None,
     last: Annotated[
-        datetime | None, typer.Option("--to", formats=times.DAY, metavar="DAY", help="The last UTC day.")
+        datetime | None, typer.Option("--to", formats=times.DAY_FORMATS, metavar="DAY", help="The last UTC day.")
     ] = None,
     currency: Annotated[str | None, typer.Option(metavar="CODE", help="Only this currency.")] = None,
     payout: Annotated[str | None, typer.Option(metavar="ID", help="Only what this payout paid.")] = None,

@@ -21,7 +21,7 @@ from gateway.books.replay.journal_replay import ReplayDifference
 from gateway.books.replay.rule_requirements import unmet_requirements
 from gateway.books.replay.shadow import ShadowReport, open_shadow, rules_in_force
 from gateway.cli import identity, times
-from gateway.cli.audited_reads import FINANCE, PLAIN, audited_read
+from gateway.cli.audited_reads import FINANCE, NOTHING_MASKED, audited_read
 from gateway.cli.books.progress import progress_bar
 from gateway.cli.identity import As, Reason, audited_change
 from gateway.cli.shell import REFUSED, UNUSABLE, AsJson, command, fail, group, report
@@ -79,7 +79,7 @@ async def register(settings: Settings, file: File, actor: As = None, as_json: As
     report({"version": rulebook.version}, as_json, f"Stored {rulebook.version}.")
 
 
-@audited_read(rules_app, "list", PLAIN)
+@audited_read(rules_app, "list", NOTHING_MASKED)
 async def list_versions(settings: Settings, as_json: AsJson = False) -> None:
     """List the stored versions, oldest first."""
     async with books_database(settings, bulk=True) as books:
@@ -88,7 +88,7 @@ async def list_versions(settings: Settings, as_json: AsJson = False) -> None:
     report({"versions": found}, as_json, "\n".join(map(str.rstrip, lines)) or "None yet: the poster has not started.")
 
 
-@audited_read(rules_app, "show", PLAIN)
+@audited_read(rules_app, "show", NOTHING_MASKED)
 async def show(
     settings: Settings,
     version: Annotated[str | None, typer.Argument(metavar="[VERSION]", help="Otherwise the one in force.")] = None,
@@ -137,7 +137,7 @@ async def propose(
     """Replay the last 24 hours under a candidate and, if it passes, propose that it be put in force."""
     candidate = await _load_candidate(settings, rules)
     async with open_executor(settings) as executor:
-        proposer = await identity.operator(executor.control, actor)
+        proposer = await identity.authenticate_operator(executor.control, actor)
         open_stores, keys = partial(open_books_and_logs, settings), public_keys(settings)
         proposal, found = await promotion.propose(executor, open_stores, keys, proposer, candidate, reason)
     text = f"{_shadow_text(found)}\n{identity.how_to_approve(proposal.id)}"

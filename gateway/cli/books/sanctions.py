@@ -11,7 +11,7 @@ from gateway.books.payouts.screening.holds import HoldGrounds, describe_grounds
 from gateway.books.payouts.screening.names import NameScreener
 from gateway.books.recovery.receipt_store import ReceiptStore
 from gateway.cli import identity, times
-from gateway.cli.audited_reads import FINANCE, PLAIN, audited_read
+from gateway.cli.audited_reads import FINANCE, NOTHING_MASKED, audited_read
 from gateway.cli.identity import As, Reason, audited_change
 from gateway.cli.shell import REFUSED, UNUSABLE, AsJson, fail, group, report
 from gateway.core.clock import iso
@@ -55,13 +55,13 @@ async def import_list(
 async def adopt_list(settings: Settings, reason: Reason = "", actor: As = None, as_json: AsJson = False) -> None:
     """Propose the latest list as the one to rely on. A second finance operator must approve."""
     async with open_executor(settings) as executor:
-        proposer = await identity.operator(executor.control, actor)
+        proposer = await identity.authenticate_operator(executor.control, actor)
         adoption = await lists.build_adoption(executor.books, public_keys(settings), settings.mode)
         proposal = await executor.propose(proposer, lists.ADOPT, adoption, reason)
     identity.report_proposal(proposal.id, as_json, lists.ADOPT.describe(adoption))
 
 
-@audited_read(sanctions, "show", PLAIN)
+@audited_read(sanctions, "show", NOTHING_MASKED)
 async def show_list(settings: Settings, as_json: AsJson = False) -> None:
     """Show the latest list, and the one that two operators adopted."""
     async with books_database(settings) as books:

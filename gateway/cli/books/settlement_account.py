@@ -9,7 +9,7 @@ from gateway.books.approvals.executor import open_executor
 from gateway.books.payouts import settlement_accounts
 from gateway.books.payouts.bank_account import parse_account
 from gateway.cli import identity
-from gateway.cli.arguments import MerchantId, usage
+from gateway.cli.arguments import MerchantId, as_usage_error
 from gateway.cli.audited_reads import FINANCE, audited_read
 from gateway.cli.identity import As, Reason
 from gateway.cli.shell import AsJson, fail, group, report
@@ -37,10 +37,10 @@ async def set_account(
     as_json: AsJson = False,
 ) -> None:
     """Propose a merchant's account. A second finance operator must approve."""
-    with usage():
+    with as_usage_error():
         given = parse_account(holder, iban=iban, number=number, bic=bic, clearing=clearing, not_a_card=not_a_card)
     async with open_executor(settings) as executor:
-        proposer = await identity.operator(executor.control, actor)
+        proposer = await identity.authenticate_operator(executor.control, actor)
         change = await settlement_accounts.build_account_change(
             executor.books, await find_merchant(executor.control, merchant), given
         )

@@ -37,8 +37,8 @@ for part in (intake, rule_versions, convergence, search, conformance):
 async def explain(settings: Settings, account: Account, as_json: AsJson = False) -> None:
     """Show where an account is, and each update, version and row that put it there."""
     async with collections_database(settings, bulk=True) as database:
-        story = await explanation.explain(database, account_id(account))
-    report_record(story, as_json, explanation.tell(story))
+        found = await explanation.explain(database, account_id(account))
+    report_record(found, as_json, explanation.render(found))
 
 
 @audited_read(collections_app, "queue", SUPPORT)

@@ -7,7 +7,7 @@ import typer
 
 from gateway.cli.collections.formatting import report_record
 from gateway.cli.shell import REFUSED, UNUSABLE, AsJson, command, config_path, fail, group
-from gateway.collections.segmentation.conformance import fixtures, subjects
+from gateway.collections.segmentation.conformance import fixtures, implementations
 from gateway.core.settings import required
 from gateway.core.settings_file import load_settings
 
@@ -31,10 +31,10 @@ async def conformance(
     if library and url:
         fail("Give --library or --url, not both.", UNUSABLE)
     if library:
-        verdicts = await fixtures.run(subjects.Library())
+        verdicts = await fixtures.run(implementations.LibraryImplementation())
     else:
-        async with subjects.remote(*_target(url)) as subject:
-            verdicts = await fixtures.run(subject)
+        async with implementations.open_remote(*_target(url)) as target:
+            verdicts = await fixtures.run(target)
     passed = sum(each.passed for each in verdicts)
     lines = [f"{each.fixture:<4} {'passed' if each.passed else f'FAILED: {each.detail}'}" for each in verdicts]
     result = {"passed": passed, "failed": len(verdicts) - passed, "fixtures": verdicts}

@@ -9,12 +9,12 @@ from rich.console import Group
 from rich.table import Column, Table
 
 from gateway.cli import identity, times
-from gateway.cli.audited_reads import PLAIN, SUPPORT, audited_read
+from gateway.cli.audited_reads import NOTHING_MASKED, SUPPORT, audited_read
 from gateway.cli.collections.formatting import Account, account_id
 from gateway.cli.shell import AsJson, group, report
 from gateway.collections.convergence import breaks, clearances, queries, views
-from gateway.collections.convergence.bodies import checked
-from gateway.collections.convergence.delay import CANDIDATE_HOURS, DelayReport, Spread
+from gateway.collections.convergence.bodies import validate_text
+from gateway.collections.convergence.delay import CANDIDATE_HOURS, DelayReport, Percentiles
 from gateway.collections.convergence.knowledge import Flag
 from gateway.collections.convergence.store import ConvergenceStore
 from gateway.core.clock import parse_duration_ms
@@ -34,9 +34,9 @@ async def periods(settings: Settings, account: Account, as_json: AsJson = False)
     account = account_id(account)
     policy, clock = queries.policy_of(required(settings.collections, "collections")), await times.clock(settings)
     async with collections_database(settings, bulk=True) as database, breaks.open_books(settings) as books:
-        sight = await breaks.sight_of(database, books, [account])
-        found = await views.period_views(database, policy, clock, sight, account)
-        chase = (await views.chase_views(database, [account], clock.now_ms(), sight))[account]
+        evidence = await breaks.read_evidence(database, books, [account])
+        found = await views.period_views(database, policy, clock, evidence, account)
+        chase = (await views.chase_views(database, [account], clock.now_ms(), evidence))[account]
     text = "\n\n".join(map(_period_text, found)) or f"{account} has no due date and no payment attempt."
     verdict = "yes" if chase.permitted else f"no. {chase.message}"
     report({"periods": found}, as_json, f"{text}\n\nMay be chased: {verdict}")
@@ -55,14 +55,14 @@ async def clear(
     as_json: AsJson = False,
 ) -> None:
     """Record that a failed attempt is unpaid in spite of later word of its money, so that it may be chased."""
-    attempt, reason = checked("attemptId", attempt), checked("reason", audit_trail.clean_reason(reason))
+    attempt, reason = validate_text("attemptId", attempt), validate_text("reason", audit_trail.clean_reason(reason))
     policy, clock = queries.policy_of(required(settings.collections, "collections")), await times.clock(settings)
     async with (
         control_database(settings) as control,
         collections_database(settings) as database,
         breaks.open_books(settings) as books,
     ):
-        operator = await identity.operator(control, actor)
+        operator = await identity.authenticate_operator(control, actor)
         operator.require(OperatorRole.SUPPORT)
         is_new = await clearances.clear(
             ConvergenceStore(database, clock, policy),
@@ -70,7 +70,7 @@ async def clear(
             set(doubt or ()),
             operator.name,
             reason,
-            partial(breaks.sight_of, database, books),
+            partial(breaks.read_evidence, database, books),
             partial(identity.record_action, settings, actor, OperatorRole.SUPPORT, clearances.TRAIL_ACTION, attempt),
         )
         shown = views.attempt_view(await clearances.read_attempt(database, attempt), clock.now_ms())
@@ -94,14 +94,15 @@ async def flagged(
     report({"attempts": found}, as_json, "\n".join(lines) or "No attempt is flagged.")
 
 
-@audited_read(app, "delay", PLAIN)
+@audited_read(app, "delay", NOTHING_MASKED)
 async def delay(
     settings: Settings,
     candidate: Annotated[
         list[str] | None, typer.Option(metavar="DURATION,...", help="Values of D to try, as in 90m,12h,2d.")
     ] = None,
     since: Annotated[
-        datetime | None, typer.Option(formats=times.DAY, metavar="DAY", help="Only attempts from this UTC day on.")
+        datetime | None,
+        typer.Option(formats=times.DAY_FORMATS, metavar="DAY", help="Only attempts from this UTC day on."),
     ] = None,
     as_json: AsJson = False,
 ) -> None:
@@ -156,7 +157,7 @@ def _table(first: str, *figures: str) -> Table:
     return Table(first, *(Column(each, justify="right") for each in figures), box=None, pad_edge=False)
 
 
-def _cells(spread: Spread) -> list[str]:
+def _cells(spread: Percentiles) -> list[str]:
     return [str(spread.count), *map(_span, (spread.p50_ms, spread.p90_ms, spread.p95_ms, spread.p99_ms, spread.max_ms))]
 
 

@@ -5,14 +5,14 @@ from typing import Annotated
 import typer
 
 from gateway.cli import identity, times
-from gateway.cli.audited_reads import PLAIN, audited_read
+from gateway.cli.audited_reads import NOTHING_MASKED, audited_read
 from gateway.cli.identity import As, audited_change
 from gateway.cli.shell import UNUSABLE, AsJson, fail, group, report
 from gateway.collections.segmentation import rule_versions, sweep
 from gateway.collections.segmentation.model import SCHEMAS, RuleVersion
-from gateway.collections.segmentation.rule_versions import Published
-from gateway.collections.segmentation.sweep import Move
-from gateway.collections.segmentation.writer import Turns
+from gateway.collections.segmentation.rule_versions import PublishedVersion
+from gateway.collections.segmentation.sweep import SegmentMove
+from gateway.collections.segmentation.writer import SegmentationWriter
 from gateway.core.settings import Settings
 from gateway.operators.operator import OperatorRole
 from gateway.storage.stores import collections_database
@@ -24,20 +24,20 @@ Version = Annotated[str, typer.Argument(metavar="VERSION", help="Its number, as 
 _LATE_HELP = "L: the months in arrears from which an account is LATE."
 
 
-def move_lines(moves: list[Move]) -> list[str]:
+def move_lines(moves: list[SegmentMove]) -> list[str]:
     return [f"  {move.source} -> {move.target}: {move.count}" for move in moves]
 
 
-def _line(each: Published) -> str:
+def _line(each: PublishedVersion) -> str:
     state = f"active, sweep {each.sweep}" if each.active else "retired" if each.sweep else "never activated"
     return f"{each.version}  L = {each.late_months}  schemas {', '.join(each.accepted_schema_versions)}  {state}"
 
 
-@audited_read(rules_app, "list", PLAIN)
+@audited_read(rules_app, "list", NOTHING_MASKED)
 async def list_versions(settings: Settings, as_json: AsJson = False) -> None:
     """List the rule versions, and say which is active."""
     async with collections_database(settings) as database:
-        found = await rule_versions.published(database)
+        found = await rule_versions.list_published(database)
     report({"versions": found}, as_json, "\n".join(map(_line, found)))
 
 
@@ -61,7 +61,7 @@ async def publish(
     report(found, as_json, _line(found))
 
 
-@audited_read(rules_app, "dry-run", PLAIN)
+@audited_read(rules_app, "dry-run", NOTHING_MASKED)
 async def dry_run(
     settings: Settings,
     version: Annotated[str | None, typer.Argument(metavar="[VERSION]", help="A published one.")] = None,
@@ -90,6 +90,6 @@ async def activate(settings: Settings, version: Version, actor: As = None, as_js
         await identity.record_action(
             settings, actor, OperatorRole.ADMIN, "collections.rules", version, {"L": rules.late_months}
         )
-        await rule_versions.activate(Turns(database, clock), version)
+        await rule_versions.activate(SegmentationWriter(database, clock), version)
         found = await rule_versions.describe(database, version)
     report(found, as_json, _line(found))

@@ -7,7 +7,7 @@ from gateway.cli.audited_reads import SUPPORT, audited_read
 from gateway.cli.collections.formatting import report_record
 from gateway.cli.identity import As, audited_change
 from gateway.cli.shell import REFUSED, AsJson, group, report
-from gateway.collections.segmentation.search import open_projector
+from gateway.collections.segmentation.search import open_indexer
 from gateway.core.settings import OpenSearch, Settings, required
 from gateway.operators.operator import OperatorRole
 from gateway.storage.stores import collections_database
@@ -26,7 +26,7 @@ async def rebuild(settings: Settings, actor: As = None, as_json: AsJson = False)
     await identity.record_action(settings, actor, OperatorRole.ADMIN, "collections.rebuild", "search", {})
     async with (
         collections_database(settings, bulk=True) as store,
-        open_projector(_opensearch(settings), store) as search,
+        open_indexer(_opensearch(settings), store) as search,
     ):
         count = await search.rebuild()
     report({"decisions": count}, as_json, f"Rebuilt the index from {count} decision records.")
@@ -37,7 +37,7 @@ async def check(settings: Settings, as_json: AsJson = False) -> None:
     """Compare each queue's order in OpenSearch with PostgreSQL's. Exits with 1 on any difference."""
     async with (
         collections_database(settings, bulk=True) as store,
-        open_projector(_opensearch(settings), store) as search,
+        open_indexer(_opensearch(settings), store) as search,
     ):
         found = await search.compare()
     lines = [

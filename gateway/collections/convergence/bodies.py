@@ -82,7 +82,7 @@ class ClearanceBody(_Body, frozen=True):
     doubts: frozenset[str] = frozenset()  # those that the person looked into
 
 
-def checked(field: str, text: str) -> str:
+def validate_text(field: str, text: str) -> str:
     pattern, expected = _TEXTS[field]
     if not re.fullmatch(pattern, text):
         raise invalid(field, expected)
@@ -91,8 +91,8 @@ def checked(field: str, text: str) -> str:
     return text
 
 
-def place_of(account: str, period: str) -> Place:
-    return Place(checked("accountId", account), checked("period", period))
+def parse_place(account: str, period: str) -> Place:
+    return Place(validate_text("accountId", account), validate_text("period", period))
 
 
 def _ms(field: str, at: datetime) -> int:

@@ -7,7 +7,7 @@ import contextlib
 from collections import defaultdict
 from collections.abc import AsyncIterator, Sequence
 
-from gateway.collections.convergence.queries import Sight
+from gateway.collections.convergence.queries import GatewayEvidence
 from gateway.core.clock import iso
 from gateway.core.errors import Unavailable
 from gateway.core.logs import log
@@ -29,15 +29,17 @@ async def open_books(settings: Settings) -> AsyncIterator[Database | None]:
         yield books
 
 
-async def sight_of(store: Database, books: Database | None, accounts: Sequence[str], caught_up: bool = True) -> Sight:
+async def read_evidence(
+    store: Database, books: Database | None, accounts: Sequence[str], caught_up: bool = True
+) -> GatewayEvidence:
     if books is None or not (charges := [name for (name,) in await store.fetch(_UNPAID_CHARGES, accounts)]):
-        return Sight(caught_up)
+        return GatewayEvidence(caught_up)
     try:
         rows = await books.fetch(_IN_BREAKS, charges)
     except Unavailable as fault:
         log.warning("the books cannot be read, so an account with an unpaid charge is not acted on", cause=fault)
-        return Sight(caught_up=False)
+        return GatewayEvidence(caught_up=False)
     breaks = defaultdict(list)
     for charge, name, opened_ms in rows:  # a break's id comes again if its cause does, and that is a new doubt
         breaks[charge].append(f"break {name}, opened {iso(opened_ms)}")
-    return Sight(caught_up, dict(breaks))
+    return GatewayEvidence(caught_up, dict(breaks))

@@ -7,11 +7,11 @@ from msgspec import UNSET
 from msgspec.structs import replace
 
 from gateway.collections.convergence import invariants, queries
-from gateway.collections.convergence.invariants import Broken
+from gateway.collections.convergence.invariants import BrokenInvariant
 from gateway.collections.convergence.knowledge import Attempt, due_ms, know
-from gateway.collections.convergence.log_consumer import arrivals_of
+from gateway.collections.convergence.log_consumer import signals_of
 from gateway.collections.convergence.permission import Account, may_act, may_signal_inactivity, period_of
-from gateway.collections.convergence.queries import Answer, Sight, Tracked
+from gateway.collections.convergence.queries import ActionAnswer, GatewayEvidence, StoredAttempt
 from gateway.core.findings import Finding
 from gateway.events.log import LogEntry, UnreadableEntry, decode_entry
 from gateway.storage.database import Database
@@ -45,42 +45,42 @@ async def attempts_follow_their_signals(store: Database) -> AsyncIterator[Findin
         yield Finding("change_missing", "the feed", f"it has {count} changes of state, and the last is number {last}")
 
 
-def _check_attempt(tracked: Tracked, announced: list[tuple[int, str]]) -> Iterator[Broken]:
-    attempt = tracked.attempt
-    known, place = know(attempt, tracked.as_of_ms), attempt.place
-    yield from invariants.of_attempt(known)
-    stored = tracked.state, list(tracked.flags), tracked.due_ms, tracked.account, tracked.period
+def _check_attempt(stored: StoredAttempt, announced: list[tuple[int, str]]) -> Iterator[BrokenInvariant]:
+    attempt = stored.attempt
+    known, place = know(attempt, stored.as_of_ms), attempt.place
+    yield from invariants.check_attempt(known)
+    in_row = stored.state, list(stored.flags), stored.due_ms, stored.account, stored.period
     derived = known.state, list(known.flags), due_ms(attempt, known), place and place.account, place and place.period
-    if stored != derived:
-        detail = f"its row ({tracked.state}) differs from what its signals give ({known.state})"
+    if in_row != derived:
+        detail = f"its row ({stored.state}) differs from what its signals give ({known.state})"
         yield "one_state_per_attempt", detail
-    elif tracked.converged_ms != known.converged_ms:
+    elif stored.converged_ms != known.converged_ms:
         yield (
             "convergence_timestamped",
-            f"it converged at {known.converged_ms}, but its row says {tracked.converged_ms}",
+            f"it converged at {known.converged_ms}, but its row says {stored.converged_ms}",
         )
     # The feed was read after the row, and may have grown since.
     steps = list(enumerate(step.state for step in known.history)) if place else []
-    if announced[: len(steps)] != steps or tracked.announced != len(steps):
+    if announced[: len(steps)] != steps or stored.announced != len(steps):
         yield "change_missing", "the feed does not show each of its changes of state once, in order"
 
 
-async def permissions_were_due(store: Database) -> AsyncIterator[Finding]:
+async def permissions_were_justified(store: Database) -> AsyncIterator[Finding]:
     after = ""
     while names := [name for (name,) in await store.fetch(_ACTED_ON, after, PAGE_ACCOUNTS)]:
         after = names[-1]
         answers = await queries.permitted_answers(store, names)
-        accounts = await queries.accounts_by_id(store, names, Sight())
+        accounts = await queries.accounts_by_id(store, names, GatewayEvidence())
         for answer in answers:
             place = answer.place
             for rule, detail in _check_answer(answer, accounts[place.account].attempts):
                 yield Finding(rule, f"{place.account} {place.period} {answer.id}", detail)
 
 
-def _check_answer(answer: Answer, attempts: tuple[Attempt, ...]) -> Iterator[Broken]:
+def _check_answer(answer: ActionAnswer, attempts: tuple[Attempt, ...]) -> Iterator[BrokenInvariant]:
     if answer.seen.keys() - {each.id for each in attempts}:
         return  # the log has since shown that an attempt was another account's
-    then = [_as_it_stood(each, answer) for each in attempts]
+    then = [_attempt_when_answered(each, answer) for each in attempts]
     name, at_ms = answer.place.period, answer.at_ms
     account = Account(
         tuple(each for each in then if each.place and each.place.account == answer.place.account),
@@ -92,12 +92,12 @@ def _check_answer(answer: Answer, attempts: tuple[Attempt, ...]) -> Iterator[Bro
     elif answer.segment in ("NOT_PURSUABLE", "UP_TO_DATE"):  # an answer is judged by the rules of its time
         account = replace(account, segment=None)
     period, action = period_of(account, name, answer.policy, at_ms), answer.action
-    broken = list(invariants.of_permission(account, period, answer.policy, at_ms, action is None))
+    broken = list(invariants.check_permission(account, period, answer.policy, at_ms, action is None))
     refused = may_act(account, period, action, at_ms) if action else may_signal_inactivity(account, period, at_ms)
     yield from broken or ([("action_not_permitted", refused.message)] if refused else [])
 
 
-def _as_it_stood(attempt: Attempt, answer: Answer) -> Attempt:
+def _attempt_when_answered(attempt: Attempt, answer: ActionAnswer) -> Attempt:
     """With the signals that the answer saw, and any that it should have."""
     earlier = sum(each.received_ms < answer.at_ms - CLOCK_SKEW_MS for each in attempt.signals)
     return replace(attempt, signals=attempt.signals[: max(earlier, answer.seen.get(attempt.id, 0))])
@@ -113,12 +113,14 @@ async def signals_follow_the_log(store: Database, shard: Database) -> AsyncItera
     while rows := await shard.fetch(_MARKED, after, through, PAGE_RECORDS):
         after = rows[-1][0]
         entries = [entry for row in rows if isinstance(entry := decode_entry(*row), LogEntry)]
-        arrivals = [each for entry in entries for each in arrivals_of(entry.record)]
-        expected = dict.fromkeys((each.attempt_id, each.signal.event, each.signal.result) for each in arrivals)
+        incoming = [each for entry in entries for each in signals_of(entry.record)]
+        expected = dict.fromkeys((each.attempt_id, each.signal.event, each.signal.result) for each in incoming)
         found = await queries.attempts_by_id(store, [name for name, _, _ in expected])
-        heard = {(name, signal.event, signal.result) for name, each in found.items() for signal in each.attempt.signals}
+        received = {
+            (name, signal.event, signal.result) for name, each in found.items() for signal in each.attempt.signals
+        }
         for name, event, result in expected:
-            if (name, event, result) not in heard:
+            if (name, event, result) not in received:
                 yield Finding(
                     "signal_missing", name, f"the log of {shard.name} gives it an {event}, which is not stored"
                 )

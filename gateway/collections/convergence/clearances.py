@@ -4,8 +4,8 @@ from collections.abc import Awaitable, Callable, Mapping, Set
 
 from gateway.collections.convergence import queries
 from gateway.collections.convergence.knowledge import Attempt, Clearance, State, know
-from gateway.collections.convergence.permission import Reason, doubts_of
-from gateway.collections.convergence.queries import Sight
+from gateway.collections.convergence.permission import DenialReason, doubts_of
+from gateway.collections.convergence.queries import GatewayEvidence
 from gateway.collections.convergence.store import ConvergenceStore
 from gateway.core.errors import Refusal, no_such
 from gateway.storage.database import Database
@@ -32,24 +32,24 @@ async def clear(
     named: Set[str],
     by: str,
     reason: str,
-    sight_of: Callable[[list[str]], Awaitable[Sight]],
-    announce: Callable[[Mapping[str, object]], Awaitable[None]],
+    read_evidence: Callable[[list[str]], Awaitable[GatewayEvidence]],
+    record_audit_entry: Callable[[Mapping[str, object]], Awaitable[None]],
 ) -> bool:
     """False if every doubt was cleared already. `announce` writes the audit trail's entry, which comes first."""
     place = (await read_attempt(store.database, attempt_id)).place
-    sight = await sight_of([place.account] if place else [])
-    if not sight.caught_up:
+    evidence = await read_evidence([place.account] if place else [])
+    if not evidence.caught_up:
         message = "Tillgate's log or books could not be read, so a doubt may be unseen. Try again later."
-        raise Refusal(Reason.NOT_CAUGHT_UP, message, status=409)
+        raise Refusal(DenialReason.NOT_CAUGHT_UP, message, status=409)
     attempt = await read_attempt(store.database, attempt_id)
     known = know(attempt, now_ms := queries.present_ms([attempt], store.clock.now_ms()))
-    doubts = doubts_of(attempt, known, sight.breaks, now_ms)
+    doubts = doubts_of(attempt, known, evidence.breaks, now_ms)
     if known.state is not State.FAILED or not (doubts or attempt.clearances):
         message = f"Only a Failed attempt that is contradicted can be cleared. {attempt_id} is no such one."
         raise Refusal("NothingToClear", message, status=409)
     if not named >= set(doubts):  # one may have come since the person looked, or before a retry
         raise DoubtsUnnamed(doubts)
     if doubts:
-        await announce({"doubts": doubts})
+        await record_audit_entry({"doubts": doubts})
         await store.clear(attempt_id, Clearance(now_ms, doubts, by, reason))
     return bool(doubts)

@@ -12,7 +12,7 @@ from gateway.collections.convergence.permission import Instalment
 CANDIDATE_HOURS = (1, 2, 4, 8, 12, 24, 36, 48, 72)
 
 
-class Spread(Struct, frozen=True):
+class Percentiles(Struct, frozen=True):
     """Percentiles by nearest rank, so each is a value that occurred. None where there is nothing to measure."""
 
     count: int
@@ -23,29 +23,31 @@ class Spread(Struct, frozen=True):
     max_ms: int | None = None
 
 
-class Candidate(Struct, frozen=True):
+class DeadlineCandidate(Struct, frozen=True):
     deadline_ms: int
     indeterminate: int
     undecided: int  # still unconverged and younger than this D, so left out of the share
     indeterminate_share: float | None
-    grace_lost: Spread
+    grace_lost: Percentiles
 
 
 class DelayReport(Struct, frozen=True):
     attempts: int
     states: dict[str, int]
-    delay: Spread  # t_converged - t_event, of converged attempts. After a correction, the later t_converged
-    full_delay: Spread  # until both the outcome and the entity update had come, whatever D was
-    grace_lost: Spread
+    delay: Percentiles  # t_converged - t_event, of converged attempts. After a correction, the later t_converged
+    full_delay: Percentiles  # until both the outcome and the entity update had come, whatever D was
+    grace_lost: Percentiles
     grace_wholly_lost: int
-    candidates: list[Candidate]
+    candidates: list[DeadlineCandidate]
 
 
-def spread(values: Iterable[int]) -> Spread:
+def percentiles(values: Iterable[int]) -> Percentiles:
     ordered = sorted(values)
     if not ordered:
-        return Spread(0)
-    return Spread(len(ordered), *(ordered[(len(ordered) * percent - 1) // 100] for percent in (50, 90, 95, 99, 100)))
+        return Percentiles(0)
+    return Percentiles(
+        len(ordered), *(ordered[(len(ordered) * percent - 1) // 100] for percent in (50, 90, 95, 99, 100))
+    )
 
 
 def grace_lost_ms(known: Knowledge, instalment: Instalment | None) -> int | None:
@@ -55,7 +57,7 @@ def grace_lost_ms(known: Knowledge, instalment: Instalment | None) -> int | None
     return max(0, min(known.converged_ms, instalment.grace_end_ms) - max(known.event_ms, instalment.due_ms))
 
 
-class _Trial:
+class _DeadlineTrial:
     """The attempts so far, replayed under one candidate D."""
 
     def __init__(self, deadline_ms: int) -> None:
@@ -72,18 +74,18 @@ class _Trial:
         if (lost_ms := grace_lost_ms(first, instalment)) is not None:
             self.lost.append(lost_ms)
 
-    def result(self, attempts: int) -> Candidate:
+    def result(self, attempts: int) -> DeadlineCandidate:
         decided = attempts - self.undecided
         share = self.indeterminate / decided if decided else None
-        return Candidate(self.deadline_ms, self.indeterminate, self.undecided, share, spread(self.lost))
+        return DeadlineCandidate(self.deadline_ms, self.indeterminate, self.undecided, share, percentiles(self.lost))
 
 
-class DelayTally:
+class DelayAccumulator:
     """Takes attempts one at a time, and keeps only a few numbers of each."""
 
     def __init__(self, candidates_ms: Sequence[int], now_ms: int) -> None:
         self._now_ms = now_ms
-        self._trials = [_Trial(each) for each in sorted(set(candidates_ms))]
+        self._trials = [_DeadlineTrial(each) for each in sorted(set(candidates_ms))]
         self._states = {state.value: 0 for state in State if state is not State.NO_ATTEMPT}
         self._delays, self._full_delays, self._lost = array("q"), array("q"), array("q")
         self._wholly_lost = 0
@@ -107,6 +109,6 @@ class DelayTally:
 
     def report(self) -> DelayReport:
         attempts = sum(self._states.values())
-        spreads = spread(self._delays), spread(self._full_delays), spread(self._lost)
+        spreads = percentiles(self._delays), percentiles(self._full_delays), percentiles(self._lost)
         candidates = [trial.result(attempts) for trial in self._trials]
         return DelayReport(attempts, dict(self._states), *spreads, self._wholly_lost, candidates)

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from gateway.collections.convergence.knowledge import CONVERGED, UNCONVERGED, Knowledge, State, know
 from gateway.collections.convergence.permission import Account, Period, Policy
 
-Broken = tuple[str, str]  # the invariant, and how
+BrokenInvariant = tuple[str, str]  # the invariant, and how
 
 TRANSITIONS = {
     State.NO_ATTEMPT: {State.ATTEMPTED, State.RESOLVING},
@@ -20,11 +20,11 @@ TRANSITIONS = {
 }
 
 
-class InvariantBroken(Exception):
+class InvariantError(Exception):
     """A bug in a rule. Nothing is written."""
 
 
-def of_attempt(known: Knowledge) -> Iterator[Broken]:
+def check_attempt(known: Knowledge) -> Iterator[BrokenInvariant]:
     before = State.NO_ATTEMPT
     for step in known.history:
         if step.state not in TRANSITIONS[before]:
@@ -34,7 +34,9 @@ def of_attempt(known: Knowledge) -> Iterator[Broken]:
         yield "convergence_timestamped", f"it is {known.state} with no time of convergence"
 
 
-def of_permission(account: Account, period: Period, policy: Policy, now_ms: int, inactivity: bool) -> Iterator[Broken]:
+def check_permission(
+    account: Account, period: Period, policy: Policy, now_ms: int, inactivity: bool
+) -> Iterator[BrokenInvariant]:
     """Given that an action, or else an inactivity signal, was permitted at this instant."""
     for attempt in account.attempts:
         known = know(attempt, now_ms)
@@ -48,6 +50,6 @@ def of_permission(account: Account, period: Period, policy: Policy, now_ms: int,
             yield "inactivity_too_soon", f"{attempt.id} had converged within the notification interval"
 
 
-def require(broken: Iterator[Broken]) -> None:
+def require(broken: Iterator[BrokenInvariant]) -> None:
     if found := list(broken):
-        raise InvariantBroken(found)
+        raise InvariantError(found)

@@ -91,7 +91,7 @@ class Attempt(Struct, frozen=True, gc=False):
         return min(naming, key=lambda each: each.source != "log").place if naming else None
 
 
-class Step(Struct, frozen=True, gc=False):
+class StateChange(Struct, frozen=True, gc=False):
     """Entering a state. For a converged state, the time is t_converged."""
 
     state: State
@@ -99,7 +99,7 @@ class Step(Struct, frozen=True, gc=False):
 
 
 class Knowledge(Struct, frozen=True, gc=False):
-    history: tuple[Step, ...] = ()
+    history: tuple[StateChange, ...] = ()
     event_ms: int | None = None  # t_event
     outcome: Result | None = None  # the first received, even if too late to be applied
     flags: tuple[Flag, ...] = ()
@@ -117,7 +117,7 @@ class Knowledge(Struct, frozen=True, gc=False):
         return self.history[-1].at_ms if self.actionable else None
 
     @property
-    def correction(self) -> Step | None:
+    def correction(self) -> StateChange | None:
         """The step out of Indeterminate. The earlier t_converged stays in the history."""
         return self.history[-1] if len(self.history) > 1 and self.history[-2].state is State.INDETERMINATE else None
 
@@ -125,16 +125,16 @@ class Knowledge(Struct, frozen=True, gc=False):
 def know(attempt: Attempt, now_ms: int) -> Knowledge:
     """What was known at `now_ms`. Signals received after it play no part."""
     known, stated_ms = Knowledge(), None
-    heard: set[Event] = set()
+    received: set[Event] = set()
     for signal in attempt.signals:
         if signal.received_ms > now_ms:
             break
-        known = _hear(_clock(known, attempt, signal.received_ms), attempt, signal, heard)
-        heard.add(signal.event)
+        known = _apply_signal(_apply_deadline(known, attempt, signal.received_ms), attempt, signal, received)
+        received.add(signal.event)
         if stated_ms is None:
             stated_ms = signal.attempted_ms
             known = replace(known, event_ms=attempt.signals[0].received_ms if stated_ms is None else stated_ms)
-    return _clock(known, attempt, now_ms)
+    return _apply_deadline(known, attempt, now_ms)
 
 
 def receive(attempt: Attempt, signal: Signal) -> Attempt:
@@ -142,13 +142,13 @@ def receive(attempt: Attempt, signal: Signal) -> Attempt:
     earlier = attempt.signals
     if earlier and signal.received_ms < earlier[-1].received_ms:
         raise ValueError("Signals must be given in order of receipt.")
-    fuller = replace(attempt, signals=(*earlier, signal))
-    is_news = (
+    updated = replace(attempt, signals=(*earlier, signal))
+    adds_information = (
         all((each.event, each.result) != (signal.event, signal.result) for each in earlier)
         or (signal.attempted_ms is not None and all(each.attempted_ms is None for each in earlier))
-        or fuller.place != attempt.place
+        or updated.place != attempt.place
     )
-    return fuller if is_news else attempt
+    return updated if adds_information else attempt
 
 
 def due_ms(attempt: Attempt, known: Knowledge) -> int | None:
@@ -158,7 +158,7 @@ def due_ms(attempt: Attempt, known: Knowledge) -> int | None:
     return known.event_ms + attempt.deadline_ms
 
 
-def _clock(known: Knowledge, attempt: Attempt, at_ms: int) -> Knowledge:
+def _apply_deadline(known: Knowledge, attempt: Attempt, at_ms: int) -> Knowledge:
     """Attempted or Resolving, and t - t_event > D: Indeterminate."""
     last_ms = due_ms(attempt, known)
     if last_ms is None or at_ms <= last_ms:
@@ -166,17 +166,17 @@ def _clock(known: Knowledge, attempt: Attempt, at_ms: int) -> Knowledge:
     return _enter(known, State.INDETERMINATE, max(last_ms, attempt.signals[0].received_ms))
 
 
-def _hear(known: Knowledge, attempt: Attempt, signal: Signal, heard: set[Event]) -> Knowledge:
+def _apply_signal(known: Knowledge, attempt: Attempt, signal: Signal, received: set[Event]) -> Knowledge:
     """Every transition but the clock's. `heard` is what came before this signal."""
     event, at_ms = signal.event, signal.received_ms
     if event is Event.NOTIFIED:
         return _enter(known, State.ATTEMPTED, at_ms) if known.state is State.NO_ATTEMPT else known
-    if event in heard:
+    if event in received:
         contrary = event is Event.OUTCOME and signal.result != known.outcome
         return _flag(known, Flag.CONTRADICTORY_OUTCOME) if contrary else known
     if event is Event.OUTCOME:
         known = replace(known, outcome=signal.result)
-        if Event.NOTIFIED not in heard:
+        if Event.NOTIFIED not in received:
             known = _flag(known, Flag.MISSING_NOTIFICATION)
 
     if known.state is State.INDETERMINATE and at_ms > known.history[-1].at_ms + attempt.window_ms:
@@ -190,7 +190,7 @@ def _hear(known: Knowledge, attempt: Attempt, signal: Signal, heard: set[Event])
 
 
 def _enter(known: Knowledge, state: State, at_ms: int) -> Knowledge:
-    return replace(known, history=(*known.history, Step(state, at_ms)))
+    return replace(known, history=(*known.history, StateChange(state, at_ms)))
 
 
 def _flag(known: Knowledge, flag: Flag) -> Knowledge:

@@ -9,7 +9,7 @@ from prometheus_client import Gauge
 from adapters.vocabulary import Step
 from gateway.collections.convergence import queries
 from gateway.collections.convergence.knowledge import Event, Place, Result, Signal
-from gateway.collections.convergence.store import Arrival, ConvergenceStore
+from gateway.collections.convergence.store import ConvergenceStore, IncomingSignal
 from gateway.core.batcher import Batcher
 from gateway.core.errors import Unavailable
 from gateway.core.ids import created_ms
@@ -37,7 +37,7 @@ POLICY = ReaderPolicy(
 )
 CATCH_UP_S = 3.0  # how long a request waits for the log to be read, before it is refused
 BUSY_RECORDS = 50  # of others' payments, passed over in one read
-BUSY_REST_S = 2.0  # before the next such read, since a read costs about the same whatever its length
+BUSY_PAUSE_S = 2.0  # before the next such read, since a read costs about the same whatever its length
 
 _MARK = b'"collections"'  # few records hold this word, and the others are not decoded
 
@@ -48,7 +48,7 @@ _STALLED = Gauge(
 )
 
 
-def arrivals_of(record: object) -> Iterator[Arrival]:
+def signals_of(record: object) -> Iterator[IncomingSignal]:
     """All that a record says of its charges. Much of it repeats earlier records, and is dropped as duplicate.
 
     Only captured money is success. An `unknown` is no outcome, and nor is an authorization that is still held.
@@ -57,19 +57,19 @@ def arrivals_of(record: object) -> Iterator[Arrival]:
         return
     intent, place = record.intent, Place(debt.account, debt.period)
 
-    def arrival(charge: str, result: Result | None) -> Arrival:
+    def signal_for(charge: str, result: Result | None) -> IncomingSignal:
         event = Event.OUTCOME if result else Event.NOTIFIED
-        return Arrival(charge, Signal(event, record.at_ms, place, created_ms(charge), result, source="log"))
+        return IncomingSignal(charge, Signal(event, record.at_ms, place, created_ms(charge), result, source="log"))
 
     for operation in record.operations:
         if operation.kind is Step.AUTHORIZE:
-            yield arrival(operation.id, None)
+            yield signal_for(operation.id, None)
             if operation.captured or operation.state is State.FAILED:
-                yield arrival(operation.id, "success" if operation.captured else "failure")
+                yield signal_for(operation.id, "success" if operation.captured else "failure")
     if intent.status is Status.CANCELED and intent.attempt:
-        yield arrival(intent.attempt, "failure")
+        yield signal_for(intent.attempt, "failure")
     if intent.contradicted:
-        yield arrival(intent.contradicted, "success")
+        yield signal_for(intent.contradicted, "success")
 
 
 class _InstalmentLog(TolerantLog):
@@ -92,40 +92,40 @@ class LogFollower(LogReader):
         self._shard, self._store = shard, store
         self._name = f"{shard.name} through Kafka" if relayed else shard.name
         self._consumer = Consumer(_InstalmentLog(shard, relayed), POLICY, PAGE_RECORDS)
-        self._turn = asyncio.Lock()
+        self._lock = asyncio.Lock()
         self._stalled = False
         self._through: int | None = None  # the position that the last step got to
-        self._passed_over = 0  # how far the last page went, if it held no signal
-        self._resting_until = 0.0
+        self._skipped = 0  # how far the last page went, if it held no signal
+        self._paused_until = 0.0
 
     async def step(self) -> bool:
         """Reads one page, and says whether a whole one more is waiting. No answer depends on this."""
-        return time.monotonic() >= self._resting_until and await self._in_turn(self._read_if_grown)
+        return time.monotonic() >= self._paused_until and await self._read_under_lock(self._read_if_grown)
 
     async def catch_up(self) -> bool:
         """Whether every record that was committed before this call has been dealt with."""
-        return await self._in_turn(lambda end: self._consumer.catch_up(self, end, CATCH_UP_S))
+        return await self._read_under_lock(lambda end: self._consumer.catch_up(self, end, CATCH_UP_S))
 
     async def checkpoint(self) -> Checkpoint:
         return await queries.checkpoint(self._store.database, self._shard.name)
 
     async def apply_page(self, after: Checkpoint, page: LogPage) -> None:
         last = checkpoint_at(page[-1])
-        if arrivals := [each for entry in page if isinstance(entry, LogEntry) for each in arrivals_of(entry.record)]:
-            await self._store.hear(arrivals, {self._shard.name: last})
+        if incoming := [each for entry in page if isinstance(entry, LogEntry) for each in signals_of(entry.record)]:
+            await self._store.apply_signals(incoming, {self._shard.name: last})
         else:
-            await self._store.pass_over(self._shard.name, last)
-            self._passed_over = last.position - after.position
+            await self._store.save_checkpoint(self._shard.name, last)
+            self._skipped = last.position - after.position
 
     async def rewind(self) -> None:
-        await self._store.pass_over(self._shard.name, START)
+        await self._store.save_checkpoint(self._shard.name, START)
 
     async def depends_on(self, record: UnreadableEntry) -> bool:
         return await self._shard.value(_IS_INSTALMENT, record.position) is not False
 
-    async def _in_turn(self, read: Callable[[int], Awaitable[bool]]) -> bool:
+    async def _read_under_lock(self, read: Callable[[int], Awaitable[bool]]) -> bool:
         """`read` is given where the log ends. False if the log cannot be followed."""
-        async with self._turn:
+        async with self._lock:
             try:
                 result, self._stalled = await read(await self._shard.value(_END)), False
             except Unavailable as fault:
@@ -138,15 +138,15 @@ class LogFollower(LogReader):
     async def _read_if_grown(self, end: int) -> bool:
         if end == self._through and not self._consumer.is_check_due:
             return False
-        self._passed_over = 0
+        self._skipped = 0
         self._through = (await self._consumer.step(self)).checkpoint.position
         more = end - self._through >= PAGE_RECORDS
-        if not more and self._passed_over >= BUSY_RECORDS:
-            self._resting_until = time.monotonic() + BUSY_REST_S
+        if not more and self._skipped >= BUSY_RECORDS:
+            self._paused_until = time.monotonic() + BUSY_PAUSE_S
         return more
 
 
-class Barrier:
+class CatchUpBarrier:
     """Requests that wait together share one catching up, which starts after the last of them came."""
 
     def __init__(self, followers: Sequence[LogFollower]) -> None:

@@ -36,7 +36,7 @@ NOT_REPUBLISHED = "NOT_REPUBLISHED"  # in place of a segment that a restore may 
 STATED_TIME_PRECISION_MS = 1_000  # many senders cut `attemptedAt` down to a whole second
 
 
-class Reason(StrEnum):
+class DenialReason(StrEnum):
     NOT_CAUGHT_UP = "NotCaughtUp"
     NOT_REPUBLISHED = "AccountNotRepublished"
     HOLD = "AccountInHold"
@@ -51,8 +51,8 @@ class Reason(StrEnum):
     TOO_SOON = "WithinNotificationInterval"
 
 
-class Refused(Struct, frozen=True):
-    reason: Reason
+class Denial(Struct, frozen=True):
+    reason: DenialReason
     message: str
 
 
@@ -103,7 +103,7 @@ class Account(Struct, frozen=True):
         return sorted({place.period for each in self.attempts if (place := each.place)} | set(self.instalments))
 
 
-class Glance(Struct, frozen=True, gc=False):
+class AttemptSnapshot(Struct, frozen=True, gc=False):
     """An attempt at one instant."""
 
     id: str
@@ -113,19 +113,19 @@ class Glance(Struct, frozen=True, gc=False):
     made_ms: int = 0  # needed only for a failed attempt of an account that has `cured_ms`
 
 
-class Outline(Struct, frozen=True):
+class AccountSnapshot(Struct, frozen=True):
     """An account at one instant, without its signals: enough to judge a whole queue page quickly."""
 
-    attempts: Sequence[Glance]
+    attempts: Sequence[AttemptSnapshot]
     instalments: Mapping[str, Instalment]
     segment: str | None
     caught_up: bool
     cured_ms: int | None = None
 
 
-class Chase(Struct, frozen=True):
+class ChaseVerdict(Struct, frozen=True):
     periods: tuple[str, ...]  # those about which arrears messaging would be permitted
-    refused: Refused | None
+    refused: Denial | None
 
 
 def effective_grace_ms(instalment: Instalment, converged_ms: int, policy: Policy) -> int:
@@ -143,19 +143,19 @@ def doubts_of(attempt: Attempt, known: Knowledge, breaks: Breaks, now_ms: int) -
     return tuple(doubt for doubt in (*flagged, *breaks.get(attempt.id, ())) if doubt not in cleared)
 
 
-def glance_at(attempt: Attempt, period: str, known: Knowledge, breaks: Breaks, now_ms: int) -> Glance:
+def snapshot_attempt(attempt: Attempt, period: str, known: Knowledge, breaks: Breaks, now_ms: int) -> AttemptSnapshot:
     """An attempt counts from when it was made, since the debt may be paid another way before its signals come."""
     made_ms = min(attempt.signals[0].received_ms, (known.event_ms or 0) + STATED_TIME_PRECISION_MS)
-    return Glance(attempt.id, period, known.state, doubts_of(attempt, known, breaks, now_ms), made_ms)
+    return AttemptSnapshot(attempt.id, period, known.state, doubts_of(attempt, known, breaks, now_ms), made_ms)
 
 
-def outline_of(account: Account, now_ms: int) -> Outline:
+def snapshot_account(account: Account, now_ms: int) -> AccountSnapshot:
     attempts = [
-        glance_at(each, place.period, known, account.breaks, now_ms)
+        snapshot_attempt(each, place.period, known, account.breaks, now_ms)
         for each in account.attempts
         if (place := each.place) and (known := know(each, now_ms)).history
     ]
-    return Outline(attempts, account.instalments, account.segment, account.caught_up, account.cured_ms)
+    return AccountSnapshot(attempts, account.instalments, account.segment, account.caught_up, account.cured_ms)
 
 
 def period_of(account: Account, name: str, policy: Policy, now_ms: int) -> Period:
@@ -178,28 +178,28 @@ def period_of(account: Account, name: str, policy: Policy, now_ms: int) -> Perio
     return Period(name, state, MATRIX[state], converged_ms, grace_end_ms, inactive_from_ms, attempts)
 
 
-def may_act(account: Account, period: Period, action: Action, now_ms: int) -> Refused | None:
+def may_act(account: Account, period: Period, action: Action, now_ms: int) -> Denial | None:
     """None is permission."""
-    outline = outline_of(account, now_ms)
-    refused = _account_refusal(outline) or _chasing_refusal(outline, period.name, period.state, action)
+    snapshot = snapshot_account(account, now_ms)
+    refused = _account_refusal(snapshot) or _chasing_refusal(snapshot, period.name, period.state, action)
     return refused or _period_refusal(period.name, period.state, period.grace_end_ms, action, now_ms)
 
 
-def may_signal_inactivity(account: Account, period: Period, now_ms: int) -> Refused | None:
+def may_signal_inactivity(account: Account, period: Period, now_ms: int) -> Denial | None:
     """Whether the customer may be recorded as unresponsive."""
     if refused := may_act(account, period, Action.NEUTRAL, now_ms):
         return refused
     if period.inactive_from_ms is None:
-        return Refused(Reason.NOT_PERMITTED, f"Period {period.name} is {period.state}, so no response is awaited.")
+        return Denial(DenialReason.NOT_PERMITTED, f"Period {period.name} is {period.state}, so no response is awaited.")
     if now_ms < period.inactive_from_ms:
-        return Refused(Reason.TOO_SOON, f"The customer has until {iso(period.inactive_from_ms)} to respond.")
+        return Denial(DenialReason.TOO_SOON, f"The customer has until {iso(period.inactive_from_ms)} to respond.")
     return None
 
 
-def may_chase(account: Outline, now_ms: int) -> Chase:
+def may_chase(account: AccountSnapshot, now_ms: int) -> ChaseVerdict:
     """Whether arrears messaging would be permitted for any period. If for none, the most telling reason."""
     if refused := _account_refusal(account):
-        return Chase((), refused)
+        return ChaseVerdict((), refused)
     attempted = defaultdict(list)
     for attempt in account.attempts:
         attempted[attempt.period].append(attempt.state)
@@ -211,77 +211,83 @@ def may_chase(account: Outline, now_ms: int) -> Chase:
     no_debt = _debt_refusal(account, None, Action.ARREARS)
     chased += [name for name, end_ms in grace_ends_ms.items() if now_ms >= end_ms and not no_debt]
     if chased:
-        return Chase(tuple(sorted(chased)), None)
+        return ChaseVerdict(tuple(sorted(chased)), None)
     if barred:
-        return Chase((), barred[max(barred)])
+        return ChaseVerdict((), barred[max(barred)])
     if no_debt or not (states or grace_ends_ms):
-        return Chase((), no_debt)
+        return ChaseVerdict((), no_debt)
     if states:
         name = max(states, key=lambda each: (states[each] is State.INDETERMINATE, each))
-        return Chase((), _period_refusal(name, states[name], None, Action.ARREARS, now_ms))
+        return ChaseVerdict((), _period_refusal(name, states[name], None, Action.ARREARS, now_ms))
     name = min(grace_ends_ms, key=grace_ends_ms.__getitem__)
-    return Chase((), _period_refusal(name, State.NO_ATTEMPT, grace_ends_ms[name], Action.ARREARS, now_ms))
+    return ChaseVerdict((), _period_refusal(name, State.NO_ATTEMPT, grace_ends_ms[name], Action.ARREARS, now_ms))
 
 
-def _account_refusal(account: Outline) -> Refused | None:
+def _account_refusal(account: AccountSnapshot) -> Denial | None:
     if account.segment == NOT_REPUBLISHED:
         message = "The store was restored, so the customer may have paid. Have the host publish the account again."
-        return Refused(Reason.NOT_REPUBLISHED, message)
+        return Denial(DenialReason.NOT_REPUBLISHED, message)
     if account.segment == "HOLD":
-        return Refused(Reason.HOLD, "The account is in HOLD until the host sends a valid update.")
+        return Denial(DenialReason.HOLD, "The account is in HOLD until the host sends a valid update.")
     if account.segment == "EXCEPTION":
-        return Refused(Reason.EXCEPTION, "The account is in EXCEPTION: it has a complaint, fraud or dispute.")
+        return Denial(DenialReason.EXCEPTION, "The account is in EXCEPTION: it has a complaint, fraud or dispute.")
     for each in account.attempts:
         if each.state in UNCONVERGED:
             message = f"Attempt {each.id}, for period {each.period}, is {each.state}. The customer may have paid."
-            return Refused(Reason.UNCONVERGED, message)
+            return Denial(DenialReason.UNCONVERGED, message)
     if not account.caught_up:
-        return Refused(Reason.NOT_CAUGHT_UP, "Tillgate's log or books could not be read, so a payment may be unseen.")
+        return Denial(
+            DenialReason.NOT_CAUGHT_UP, "Tillgate's log or books could not be read, so a payment may be unseen."
+        )
     return None
 
 
-def _chasing_refusal(account: Outline, name: str, state: State, action: Action) -> Refused | None:
+def _chasing_refusal(account: AccountSnapshot, name: str, state: State, action: Action) -> Denial | None:
     """What bars an action that assumes a debt, where the period's state alone would not."""
     if action not in CHASING or state not in (State.FAILED, State.NO_ATTEMPT):
         return None
     failures = [each for each in account.attempts if each.period == name]
     failed_ms = max((each.made_ms for each in failures), default=None)
-    return _debt_refusal(account, failed_ms, action) or _doubt(failures)
+    return _debt_refusal(account, failed_ms, action) or _doubt_refusal(failures)
 
 
-def _debt_refusal(account: Outline, failed_ms: int | None, action: Action) -> Refused | None:
+def _debt_refusal(account: AccountSnapshot, failed_ms: int | None, action: Action) -> Denial | None:
     """Nobody is chased who owes nothing. `failed_ms` is when the period's latest failed attempt was made."""
     if account.segment == "NOT_PURSUABLE":
-        return Refused(Reason.NOT_PURSUABLE, "The host says that the account has nothing to collect.")
+        return Denial(DenialReason.NOT_PURSUABLE, "The host says that the account has nothing to collect.")
     if account.segment != "UP_TO_DATE":
         return None
     if action is Action.ESCALATION:
-        return Refused(Reason.UP_TO_DATE, "The account is up to date, so there is nothing to escalate.")
+        return Denial(DenialReason.UP_TO_DATE, "The account is up to date, so there is nothing to escalate.")
     if failed_ms is None:
-        return Refused(Reason.UP_TO_DATE, "The account is up to date, so it is chased only for a failed payment.")
+        return Denial(DenialReason.UP_TO_DATE, "The account is up to date, so it is chased only for a failed payment.")
     if account.cured_ms is not None and account.cured_ms >= failed_ms:
         message = f"The account came out of arrears at {iso(account.cured_ms)}, after its payment had failed."
-        return Refused(Reason.UP_TO_DATE, message)
+        return Denial(DenialReason.UP_TO_DATE, message)
     return None
 
 
-def _doubt(failures: Sequence[Glance]) -> Refused | None:
+def _doubt_refusal(failures: Sequence[AttemptSnapshot]) -> Denial | None:
     """A contradicted failure keeps its state, but until it is cleared permits only what Indeterminate does."""
     for each in failures:
         if each.doubts:
             word = f"Attempt {each.id} failed, but there is later word of its money: {'; '.join(each.doubts)}."
-            return Refused(Reason.CONTRADICTED, f"{word} If you find it unpaid, record a clearance of the attempt.")
+            return Denial(
+                DenialReason.CONTRADICTED, f"{word} If you find it unpaid, record a clearance of the attempt."
+            )
     return None
 
 
-def _period_refusal(name: str, state: State, grace_end_ms: int | None, action: Action, now_ms: int) -> Refused | None:
+def _period_refusal(name: str, state: State, grace_end_ms: int | None, action: Action, now_ms: int) -> Denial | None:
     if state is not State.NO_ATTEMPT:
         if action not in MATRIX[state]:
-            return Refused(Reason.NOT_PERMITTED, f"Period {name} is {state}, which permits {', '.join(MATRIX[state])}.")
+            return Denial(
+                DenialReason.NOT_PERMITTED, f"Period {name} is {state}, which permits {', '.join(MATRIX[state])}."
+            )
         if action is not Action.ESCALATION:
             return None
     if grace_end_ms is None:
-        return Refused(Reason.NO_DUE_DATE, f"Period {name} has no due date and grace. Set them first.")
+        return Denial(DenialReason.NO_DUE_DATE, f"Period {name} has no due date and grace. Set them first.")
     if now_ms < grace_end_ms:
-        return Refused(Reason.GRACE_RUNNING, f"Period {name} has grace until {iso(grace_end_ms)}.")
+        return Denial(DenialReason.GRACE_RUNNING, f"Period {name} has grace until {iso(grace_end_ms)}.")
     return None

@@ -6,26 +6,26 @@ from collections.abc import AsyncIterator, Sequence
 import msgspec
 from msgspec import UNSET, Struct, UnsetType
 
-from gateway.collections.convergence.delay import DelayReport, DelayTally
+from gateway.collections.convergence.delay import DelayAccumulator, DelayReport
 from gateway.collections.convergence.knowledge import Attempt, Clearance, Flag, Place, Signal, State, know
 from gateway.collections.convergence.permission import (
     NOT_REPUBLISHED,
     Account,
+    AccountSnapshot,
     Action,
+    AttemptSnapshot,
     Breaks,
-    Glance,
+    Denial,
     Instalment,
-    Outline,
     Policy,
-    Refused,
-    glance_at,
+    snapshot_attempt,
 )
 from gateway.core.settings import Collections
 from gateway.events.checkpoints import START, Checkpoint
 from gateway.storage.connection import Connection
 from gateway.storage.database import Database
 
-Reader = Database | Connection
+Queryable = Database | Connection
 
 PAGE_ATTEMPTS = 2_000
 
@@ -65,7 +65,7 @@ _decode_signals = msgspec.json.Decoder(tuple[Signal, ...]).decode
 _decode_clearances = msgspec.json.Decoder(tuple[Clearance, ...]).decode
 
 
-class Tracked(Struct, frozen=True, gc=False):
+class StoredAttempt(Struct, frozen=True, gc=False):
     """An attempt, and the rest of its row."""
 
     attempt: Attempt
@@ -79,7 +79,7 @@ class Tracked(Struct, frozen=True, gc=False):
     announced: int = 0
 
 
-class Answer(Struct, frozen=True):
+class ActionAnswer(Struct, frozen=True):
     """A request to act, as it was answered, with all that is needed to answer it again."""
 
     id: str
@@ -87,7 +87,7 @@ class Answer(Struct, frozen=True):
     action: Action | None  # None asks to signal inactivity
     at_ms: int
     state: State  # the period's
-    refused: Refused | None
+    refused: Denial | None
     segment: str | None
     instalment: Instalment | None
     policy: Policy
@@ -96,14 +96,14 @@ class Answer(Struct, frozen=True):
     cured_ms: int | UnsetType | None = UNSET  # unset by the first release, which did not ask what an account owed
 
 
-class Sight(Struct, frozen=True):
+class GatewayEvidence(Struct, frozen=True):
     """What the rest of Tillgate had to say of some accounts, just before they were read."""
 
     caught_up: bool = True
     breaks: Breaks = {}
 
 
-decode_answer = msgspec.json.Decoder(Answer).decode
+decode_answer = msgspec.json.Decoder(ActionAnswer).decode
 
 
 def policy_of(section: Collections) -> Policy:
@@ -112,34 +112,36 @@ def policy_of(section: Collections) -> Policy:
     return Policy(*(round(each * 1_000) for each in spans_s))
 
 
-async def _tracked(reader: Reader, which: str, *arguments: object) -> list[Tracked]:
+async def _read_attempts(reader: Queryable, which: str, *arguments: object) -> list[StoredAttempt]:
     return [
-        Tracked(Attempt(name, deadline_ms, window_ms, _decode_signals(signals), _decode_clearances(cleared)), *rest)
+        StoredAttempt(
+            Attempt(name, deadline_ms, window_ms, _decode_signals(signals), _decode_clearances(cleared)), *rest
+        )
         for name, deadline_ms, window_ms, signals, cleared, *rest in await reader.fetch(_ATTEMPTS + which, *arguments)
     ]
 
 
-async def attempts_by_id(reader: Reader, ids: Sequence[str]) -> dict[str, Tracked]:
-    return {each.attempt.id: each for each in await _tracked(reader, "WHERE id = ANY($1::text[])", ids)}
+async def attempts_by_id(reader: Queryable, ids: Sequence[str]) -> dict[str, StoredAttempt]:
+    return {each.attempt.id: each for each in await _read_attempts(reader, "WHERE id = ANY($1::text[])", ids)}
 
 
-async def overdue_attempts(reader: Reader, now_ms: int, limit: int) -> list[Tracked]:
-    return await _tracked(reader, "WHERE due_ms < $1 ORDER BY due_ms LIMIT $2", now_ms, limit)
+async def overdue_attempts(reader: Queryable, now_ms: int, limit: int) -> list[StoredAttempt]:
+    return await _read_attempts(reader, "WHERE due_ms < $1 ORDER BY due_ms LIMIT $2", now_ms, limit)
 
 
-async def flagged_attempts(reader: Reader, flag: Flag | None, after: str, limit: int) -> list[Tracked]:
+async def flagged_attempts(reader: Queryable, flag: Flag | None, after: str, limit: int) -> list[StoredAttempt]:
     condition = "WHERE flags <> '{}' AND flags @> $1::text[] AND id > $2 ORDER BY id LIMIT $3"
-    return await _tracked(reader, condition, [flag] if flag else [], after, limit)
+    return await _read_attempts(reader, condition, [flag] if flag else [], after, limit)
 
 
-async def all_attempts(reader: Reader) -> AsyncIterator[list[Tracked]]:
+async def all_attempts(reader: Queryable) -> AsyncIterator[list[StoredAttempt]]:
     after = ""
-    while page := await _tracked(reader, "WHERE id > $1 ORDER BY id LIMIT $2", after, PAGE_ATTEMPTS):
+    while page := await _read_attempts(reader, "WHERE id > $1 ORDER BY id LIMIT $2", after, PAGE_ATTEMPTS):
         after = page[-1].attempt.id
         yield page
 
 
-async def instalments_of(reader: Reader, accounts: Sequence[str | None]) -> dict[str, dict[str, Instalment]]:
+async def instalments_of(reader: Queryable, accounts: Sequence[str | None]) -> dict[str, dict[str, Instalment]]:
     found: dict[str, dict[str, Instalment]] = defaultdict(dict)
     sql = "SELECT account_id, period, due_ms, grace_ms FROM instalments WHERE account_id = ANY($1::text[])"
     for account, period, due_ms, grace_ms in await reader.fetch(sql, accounts):
@@ -147,9 +149,9 @@ async def instalments_of(reader: Reader, accounts: Sequence[str | None]) -> dict
     return found
 
 
-async def accounts_by_id(reader: Reader, ids: Sequence[str], sight: Sight) -> dict[str, Account]:
+async def accounts_by_id(reader: Queryable, ids: Sequence[str], evidence: GatewayEvidence) -> dict[str, Account]:
     attempts = defaultdict(list)
-    for each in await _tracked(reader, "WHERE account_id = ANY($1::text[])", ids):
+    for each in await _read_attempts(reader, "WHERE account_id = ANY($1::text[])", ids):
         attempts[each.account].append(each.attempt)
     instalments, (segments, cured_ms) = await instalments_of(reader, ids), await _segments(reader, ids)
     return {
@@ -157,36 +159,40 @@ async def accounts_by_id(reader: Reader, ids: Sequence[str], sight: Sight) -> di
             tuple(sorted(attempts[each], key=_age)),
             instalments[each],
             segments.get(each),
-            sight.caught_up,
-            sight.breaks,
+            evidence.caught_up,
+            evidence.breaks,
             cured_ms.get(each),
         )
         for each in ids
     }
 
 
-async def outlines_by_id(reader: Reader, ids: Sequence[str], now_ms: int, sight: Sight) -> dict[str, Outline]:
+async def account_snapshots(
+    reader: Queryable, ids: Sequence[str], now_ms: int, evidence: GatewayEvidence
+) -> dict[str, AccountSnapshot]:
     """From the attempts' rows. Between two signals, all that time can do is to pass `due_ms`."""
     rows = await reader.fetch(_STATES, ids, now_ms, Flag.CONTRADICTORY_OUTCOME)
     instalments, (segments, cured_ms) = await instalments_of(reader, ids), await _segments(reader, ids)
     needing_signals = [
-        name for account, name, _, _, flagged in rows if flagged or name in sight.breaks or account in cured_ms
+        name for account, name, _, _, flagged in rows if flagged or name in evidence.breaks or account in cured_ms
     ]
     whole = await attempts_by_id(reader, needing_signals) if needing_signals else {}
     attempts = defaultdict(list)
     for account, name, period, state, _ in rows:
-        if tracked := whole.get(name):
-            known = know(tracked.attempt, max(now_ms, tracked.as_of_ms))
-            attempts[account].append(glance_at(tracked.attempt, period, known, sight.breaks, now_ms))
+        if stored := whole.get(name):
+            known = know(stored.attempt, max(now_ms, stored.as_of_ms))
+            attempts[account].append(snapshot_attempt(stored.attempt, period, known, evidence.breaks, now_ms))
         else:
-            attempts[account].append(Glance(name, period, _STATE_NAMED[state]))
+            attempts[account].append(AttemptSnapshot(name, period, _STATE_NAMED[state]))
     return {
-        each: Outline(attempts[each], instalments[each], segments.get(each), sight.caught_up, cured_ms.get(each))
+        each: AccountSnapshot(
+            attempts[each], instalments[each], segments.get(each), evidence.caught_up, cured_ms.get(each)
+        )
         for each in ids
     }
 
 
-async def _segments(reader: Reader, ids: Sequence[str]) -> tuple[dict[str, str], dict[str, int]]:
+async def _segments(reader: Queryable, ids: Sequence[str]) -> tuple[dict[str, str], dict[str, int]]:
     """Each account's segment, and when those that are UP_TO_DATE came out of arrears."""
     rows = await reader.fetch(_SEGMENTS, ids)
     outdated = {row[0]: NOT_REPUBLISHED for row in await reader.fetch(_NOT_REPUBLISHED, ids)}
@@ -202,22 +208,22 @@ def present_ms(attempts: Sequence[Attempt], clock_ms: int) -> int:
     return max([clock_ms, *(signal.received_ms for each in attempts for signal in each.signals)])
 
 
-async def permitted_answers(reader: Reader, accounts: Sequence[str]) -> list[Answer]:
+async def permitted_answers(reader: Queryable, accounts: Sequence[str]) -> list[ActionAnswer]:
     rows = await reader.fetch("SELECT body FROM answers WHERE account_id = ANY($1::text[]) AND permitted", accounts)
     return sorted((decode_answer(body) for (body,) in rows), key=lambda each: (each.at_ms, each.id))
 
 
-async def checkpoint(reader: Reader, log: str) -> Checkpoint:
+async def checkpoint(reader: Queryable, log: str) -> Checkpoint:
     rows = await reader.fetch("SELECT position, object_id, at_ms FROM followed_logs WHERE log = $1", log)
     return Checkpoint(*rows[0]) if rows else START
 
 
-async def delay_report(reader: Reader, candidates_ms: Sequence[int], now_ms: int, since_ms: int = 0) -> DelayReport:
+async def delay_report(reader: Queryable, candidates_ms: Sequence[int], now_ms: int, since_ms: int = 0) -> DelayReport:
     """Over the attempts made at or after `since_ms`."""
-    tally = DelayTally(candidates_ms, now_ms)
+    accumulator = DelayAccumulator(candidates_ms, now_ms)
     async for page in all_attempts(reader):
         instalments = await instalments_of(reader, [each.account for each in page])
         for each in page:
             if (know(each.attempt, now_ms).event_ms or 0) >= since_ms:
-                tally.add(each.attempt, instalments[each.account or ""].get(each.period or ""))
-    return tally.report()
+                accumulator.add(each.attempt, instalments[each.account or ""].get(each.period or ""))
+    return accumulator.report()

@@ -5,7 +5,7 @@ from collections.abc import AsyncIterator
 
 from gateway.collections.context import ServiceContext
 from gateway.collections.convergence.breaks import open_books
-from gateway.collections.convergence.log_consumer import Barrier, LogFollower
+from gateway.collections.convergence.log_consumer import CatchUpBarrier, LogFollower
 from gateway.collections.convergence.queries import policy_of
 from gateway.collections.convergence.routes import ConvergenceRoutes
 from gateway.collections.convergence.store import ConvergenceStore
@@ -39,7 +39,7 @@ async def serve_convergence(context: ServiceContext) -> AsyncIterator[Convergenc
         elif followers:
             log.warning("the settings name no books, so a failed charge that a provider has settled may be chased")
         await stack.enter_async_context(context.role.repeating(store.announce_overdue, OVERDUE_POLL_S))
-        barrier = Barrier(followers)
+        barrier = CatchUpBarrier(followers)
         routes = ConvergenceRoutes(context.settings, store, barrier, books)
         stack.push_async_callback(barrier.batcher.drain)
         stack.push_async_callback(routes.signals.drain)

@@ -22,7 +22,7 @@ from gateway.collections.convergence.permission import (
     may_signal_inactivity,
     period_of,
 )
-from gateway.collections.convergence.queries import Answer, Sight, Tracked
+from gateway.collections.convergence.queries import ActionAnswer, GatewayEvidence, StoredAttempt
 from gateway.core.clock import Clock
 from gateway.core.logs import log
 from gateway.events.checkpoints import Checkpoint
@@ -31,10 +31,12 @@ from gateway.storage.database import Database
 from gateway.storage.locks import Lock, frozen_transaction_timeout
 
 FROZEN_AFTER_S = 10  # PostgreSQL then ends a silent lock holder's transaction
-OVERDUE_PER_TURN = 500  # so that requests to act wait only briefly behind the timer
+OVERDUE_PER_COMMIT = 500  # so that requests to act wait only briefly behind the timer
 
-_ALONE = f"SELECT pg_advisory_xact_lock({Lock.COLLECTIONS_ATTEMPTS.key}), {frozen_transaction_timeout(FROZEN_AFTER_S)}"
-_SHARED = f"""
+_LOCK_EXCLUSIVE = (
+    f"SELECT pg_advisory_xact_lock({Lock.COLLECTIONS_ATTEMPTS.key}), {frozen_transaction_timeout(FROZEN_AFTER_S)}"
+)
+_LOCK_SHARED = f"""
 SELECT pg_advisory_xact_lock_shared({Lock.COLLECTIONS_ATTEMPTS.key}), {frozen_transaction_timeout(FROZEN_AFTER_S)}
 """
 _FLAGS = Counter("tillgate_convergence_flags", "Attempts flagged for reconciliation", ["flag"])
@@ -66,14 +68,14 @@ _FIND_ANSWER = "SELECT body FROM answers WHERE (account_id, period, inactivity, 
 _SAVE_ANSWER = "INSERT INTO answers VALUES ($1, $2, $3, $4, $5, $6) ON CONFLICT DO NOTHING"
 
 
-class Arrival(Struct, frozen=True, gc=False):
+class IncomingSignal(Struct, frozen=True, gc=False):
     """A signal on its way in. The store stamps its time of receipt."""
 
     attempt_id: str
     signal: Signal
 
 
-class Misplaced(Struct, frozen=True):
+class InstalmentMismatch(Struct, frozen=True):
     """The signal named an account or period other than its attempt's, and was not taken."""
 
     place: Place
@@ -83,34 +85,34 @@ class ConvergenceStore:
     def __init__(self, database: Database, clock: Clock, policy: Policy) -> None:
         self.database, self.clock, self.policy = database, clock, policy
 
-    async def hear(
-        self, arrivals: Sequence[Arrival], checkpoints: Mapping[str, Checkpoint] = {}
-    ) -> list[Attempt | Misplaced]:
+    async def apply_signals(
+        self, incoming: Sequence[IncomingSignal], checkpoints: Mapping[str, Checkpoint] = {}
+    ) -> list[Attempt | InstalmentMismatch]:
         """Gives each attempt as it stood after its signal. A log's checkpoint commits with its signals."""
-        results: list[Attempt | Misplaced] = []
+        results: list[Attempt | InstalmentMismatch] = []
         async with self.database.transaction() as connection:
-            await connection.execute(_ALONE)
-            before = await queries.attempts_by_id(connection, [each.attempt_id for each in arrivals])
+            await connection.execute(_LOCK_EXCLUSIVE)
+            before = await queries.attempts_by_id(connection, [each.attempt_id for each in incoming])
             now_ms = max([self.clock.now_ms(), *(each.as_of_ms for each in before.values())])
             after: dict[str, Attempt] = {}
-            for arrival in arrivals:
-                name, signal = arrival.attempt_id, arrival.signal
+            for item in incoming:
+                name, signal = item.attempt_id, item.signal
                 if name not in before:
-                    before[name] = Tracked(Attempt(name, self.policy.deadline_ms, self.policy.window_ms))
+                    before[name] = StoredAttempt(Attempt(name, self.policy.deadline_ms, self.policy.window_ms))
                 attempt = after.get(name, before[name].attempt)
                 if signal.source == "http" and attempt.place and signal.place not in (None, attempt.place):
-                    results.append(Misplaced(attempt.place))
+                    results.append(InstalmentMismatch(attempt.place))
                     continue
-                if (fuller := receive(attempt, replace(signal, received_ms=now_ms))) is not attempt:
-                    after[name] = fuller
-                results.append(fuller)
+                if (updated := receive(attempt, replace(signal, received_ms=now_ms))) is not attempt:
+                    after[name] = updated
+                results.append(updated)
             written = await _write(connection, [(before[name], each) for name, each in after.items()], now_ms)
             for name, checkpoint in checkpoints.items():
                 await connection.execute(_SAVE_CHECKPOINT, name, *astuple(checkpoint))
-        written.tell()
+        written.report()
         return results
 
-    async def pass_over(self, log_name: str, checkpoint: Checkpoint) -> None:
+    async def save_checkpoint(self, log_name: str, checkpoint: Checkpoint) -> None:
         """For records that held no signal. If a crash loses this they are only passed again, so it needs no flush."""
         await self.database.fetch(
             _SAVE_CHECKPOINT + "RETURNING set_config('synchronous_commit', 'off', true)", log_name, *astuple(checkpoint)
@@ -121,12 +123,12 @@ class ConvergenceStore:
         if not await queries.overdue_attempts(self.database, self.clock.now_ms(), 1):
             return False
         async with self.database.transaction() as connection:
-            await connection.execute(_ALONE)
+            await connection.execute(_LOCK_EXCLUSIVE)
             now_ms = self.clock.now_ms()
-            overdue = await queries.overdue_attempts(connection, now_ms, OVERDUE_PER_TURN)
+            overdue = await queries.overdue_attempts(connection, now_ms, OVERDUE_PER_COMMIT)
             written = await _write(connection, [(each, each.attempt) for each in overdue], now_ms)
-        written.tell()
-        return len(overdue) == OVERDUE_PER_TURN
+        written.report()
+        return len(overdue) == OVERDUE_PER_COMMIT
 
     async def set_instalment(self, place: Place, instalment: Instalment) -> None:
         await self.database.fetch(_SAVE_INSTALMENT, place.account, place.period, instalment.due_ms, instalment.grace_ms)
@@ -135,28 +137,30 @@ class ConvergenceStore:
         """It needs no lock, since it can make no permission wrong."""
         await self.database.fetch("INSERT INTO clearances (attempt_id, body) VALUES ($1, $2)", attempt_id, clearance)
 
-    async def ask(self, place: Place, request_id: str, action: Action | None, sight: Sight) -> Answer:
+    async def answer_request(
+        self, place: Place, request_id: str, action: Action | None, evidence: GatewayEvidence
+    ) -> ActionAnswer:
         """Decides and records in one transaction. An id that has been answered gets that answer."""
         key = place.account, place.period, action is None, request_id
         async with self.database.transaction() as connection:
-            await connection.execute(_SHARED)
+            await connection.execute(_LOCK_SHARED)
             await connection.execute("SELECT FROM accounts WHERE account_id = $1 FOR SHARE", place.account)
-            answer = await self._decide(connection, place, request_id, action, sight)
+            answer = await self._decide(connection, place, request_id, action, evidence)
             if await connection.execute(_SAVE_ANSWER, *key, answer.refused is None, answer) == "INSERT 0 0":
                 answer = queries.decode_answer(await connection.fetchval(_FIND_ANSWER, *key))
         _ANSWERS.labels(answer.refused.reason if answer.refused else "none").inc()
         return answer
 
     async def _decide(
-        self, connection: Connection, place: Place, request_id: str, action: Action | None, sight: Sight
-    ) -> Answer:
-        account = (await queries.accounts_by_id(connection, [place.account], sight))[place.account]
+        self, connection: Connection, place: Place, request_id: str, action: Action | None, evidence: GatewayEvidence
+    ) -> ActionAnswer:
+        account = (await queries.accounts_by_id(connection, [place.account], evidence))[place.account]
         now_ms = queries.present_ms(account.attempts, self.clock.now_ms())
         period = period_of(account, place.period, self.policy, now_ms)
         refused = may_act(account, period, action, now_ms) if action else may_signal_inactivity(account, period, now_ms)
         if refused is None:
-            invariants.require(invariants.of_permission(account, period, self.policy, now_ms, action is None))
-        return Answer(
+            invariants.require(invariants.check_permission(account, period, self.policy, now_ms, action is None))
+        return ActionAnswer(
             request_id,
             place,
             action,
@@ -172,14 +176,14 @@ class ConvergenceStore:
         )
 
 
-class _Written(Struct):
+class _WriteSummary(Struct):
     """What to count and log once the transaction has committed."""
 
     changes: list[views.KnowledgeChange] = []
     flags: list[tuple[str, str]] = []
     delays_ms: list[int] = []
 
-    def tell(self) -> None:
+    def report(self) -> None:
         for change in self.changes:
             _CHANGES.labels(change.to).inc()
         for delay_ms in self.delays_ms:
@@ -189,8 +193,8 @@ class _Written(Struct):
             log.warning("attempt flagged", attempt=attempt_id, flag=flag)
 
 
-async def _write(connection: Connection, versions: list[tuple[Tracked, Attempt]], clock_ms: int) -> _Written:
-    written = _Written()
+async def _write(connection: Connection, versions: list[tuple[StoredAttempt, Attempt]], clock_ms: int) -> _WriteSummary:
+    written = _WriteSummary()
     if not versions:
         return written
     answers = defaultdict(list)
@@ -202,7 +206,7 @@ async def _write(connection: Connection, versions: list[tuple[Tracked, Attempt]]
     for before, attempt in versions:
         now_ms, place = max(clock_ms, before.as_of_ms), attempt.place
         known = know(attempt, now_ms)
-        invariants.require(invariants.of_attempt(known))
+        invariants.require(invariants.check_attempt(known))
         old_signals = len(before.attempt.signals)
         signals += [(attempt.id, seq, each) for seq, each in enumerate(attempt.signals[old_signals:], old_signals + 1)]
         written.flags += [(attempt.id, flag.value) for flag in known.flags if flag not in before.flags]
@@ -231,5 +235,5 @@ async def _write(connection: Connection, versions: list[tuple[Tracked, Attempt]]
     return written
 
 
-def _may_be_corrected(tracked: Tracked, now_ms: int) -> bool:
-    return know(tracked.attempt, max(now_ms, tracked.as_of_ms)).state is State.INDETERMINATE
+def _may_be_corrected(stored: StoredAttempt, now_ms: int) -> bool:
+    return know(stored.attempt, max(now_ms, stored.as_of_ms)).state is State.INDETERMINATE

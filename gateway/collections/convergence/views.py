@@ -19,16 +19,16 @@ from gateway.collections.convergence.knowledge import (
 )
 from gateway.collections.convergence.permission import (
     Account,
+    AccountSnapshot,
     Action,
-    Outline,
+    Denial,
+    DenialReason,
     Policy,
-    Reason,
-    Refused,
     may_act,
     may_chase,
     period_of,
 )
-from gateway.collections.convergence.queries import Answer, Reader, Sight
+from gateway.collections.convergence.queries import ActionAnswer, GatewayEvidence, Queryable
 from gateway.core.clock import Clock, iso
 
 
@@ -36,7 +36,7 @@ class View(Struct, frozen=True, rename="camel"):
     pass
 
 
-class StepView(View, frozen=True):
+class StateChangeView(View, frozen=True):
     state: State
     at: str
 
@@ -58,24 +58,24 @@ class AttemptView(View, frozen=True):
     converged_at: str | None
     outcome: Result | None
     flags: tuple[Flag, ...]
-    history: list[StepView]
+    history: list[StateChangeView]
     clearances: list[ClearanceView]
 
 
-class Correction(View, frozen=True):
+class CorrectionView(View, frozen=True):
     attempt_id: str
     state: State
     at: str
 
 
-class Taken(View, frozen=True):
+class ActionView(View, frozen=True):
     """An action or an inactivity signal that was permitted, and what has been learned since."""
 
     id: str
     action: Action | None
     at: str
     state: State
-    corrections: list[Correction]
+    corrections: list[CorrectionView]
 
 
 class PeriodView(View, frozen=True):
@@ -84,21 +84,21 @@ class PeriodView(View, frozen=True):
     state: State
     actionable: bool
     permitted_actions: tuple[Action, ...]
-    refusals: dict[Action, Refused]  # what a request to act would be told now
+    refusals: dict[Action, Denial]  # what a request to act would be told now
     due_at: str | None
     contractual_grace_expires_at: str | None
     grace_expires_at: str | None
     converged_at: str | None
     inactivity_from: str | None
     attempts: list[AttemptView]
-    actions: list[Taken]
-    inactivity_signals: list[Taken]
+    actions: list[ActionView]
+    inactivity_signals: list[ActionView]
 
 
 class ChaseView(View, frozen=True):
     permitted: bool
     periods: tuple[str, ...]
-    reason: Reason | None
+    reason: DenialReason | None
     message: str | None
 
 
@@ -120,7 +120,7 @@ class AnswerView(View, frozen=True):
     account_id: str
     period: str
     permitted: bool
-    reason: Reason | None
+    reason: DenialReason | None
     message: str | None
     state: State
     at: str
@@ -138,12 +138,12 @@ def attempt_view(attempt: Attempt, clock_ms: int) -> AttemptView:
         _time(known.converged_ms),
         known.outcome,
         known.flags,
-        [StepView(step.state, iso(step.at_ms)) for step in known.history],
+        [StateChangeView(step.state, iso(step.at_ms)) for step in known.history],
         [ClearanceView(iso(each.at_ms), each.doubts, each.by, each.reason) for each in attempt.clearances],
     )
 
 
-def knowledge_change(attempt: Attempt, known: Knowledge, step: int, answers: Sequence[Answer]) -> KnowledgeChange:
+def knowledge_change(attempt: Attempt, known: Knowledge, step: int, answers: Sequence[ActionAnswer]) -> KnowledgeChange:
     before, entered = known.history[step - 1].state if step else State.NO_ATTEMPT, known.history[step]
     corrected = [each.id for each in answers if each.action and attempt.id in each.indeterminate]
     place = attempt.place
@@ -160,7 +160,7 @@ def knowledge_change(attempt: Attempt, known: Knowledge, step: int, answers: Seq
     )
 
 
-def answer_view(answer: Answer) -> AnswerView:
+def answer_view(answer: ActionAnswer) -> AnswerView:
     place, refused = answer.place, answer.refused
     reason, message = (refused.reason, refused.message) if refused else (None, None)
     action: Action | Literal["InactivitySignal"] = answer.action or "InactivitySignal"
@@ -168,32 +168,36 @@ def answer_view(answer: Answer) -> AnswerView:
     return AnswerView(answer.id, action, place.account, place.period, not refused, reason, message, answer.state, at)
 
 
-def _chase_view(account: Outline, now_ms: int) -> ChaseView:
+def _chase_view(account: AccountSnapshot, now_ms: int) -> ChaseView:
     chase = may_chase(account, now_ms)
     if chase.refused:
         return ChaseView(False, (), chase.refused.reason, chase.refused.message)
     return ChaseView(True, chase.periods, None, None)
 
 
-async def chase_views(reader: Reader, accounts: Sequence[str], now_ms: int, sight: Sight) -> dict[str, ChaseView]:
-    outlines = await queries.outlines_by_id(reader, accounts, now_ms, sight)
-    return {account: _chase_view(outline, now_ms) for account, outline in outlines.items()}
+async def chase_views(
+    reader: Queryable, accounts: Sequence[str], now_ms: int, evidence: GatewayEvidence
+) -> dict[str, ChaseView]:
+    snapshots = await queries.account_snapshots(reader, accounts, now_ms, evidence)
+    return {account: _chase_view(snapshot, now_ms) for account, snapshot in snapshots.items()}
 
 
 async def period_views(
-    reader: Reader, policy: Policy, clock: Clock, sight: Sight, account_id: str, name: str | None = None
+    reader: Queryable, policy: Policy, clock: Clock, evidence: GatewayEvidence, account_id: str, name: str | None = None
 ) -> list[PeriodView]:
     """The named period or, with no name, each that the account has."""
-    account = (await queries.accounts_by_id(reader, [account_id], sight))[account_id]
+    account = (await queries.accounts_by_id(reader, [account_id], evidence))[account_id]
     answers = await queries.permitted_answers(reader, [account_id])
     now_ms = queries.present_ms(account.attempts, clock.now_ms())
     names = [name] if name else account.periods
     return [_period_view(account, Place(account_id, each), answers, policy, now_ms) for each in names]
 
 
-def _period_view(account: Account, place: Place, answers: list[Answer], policy: Policy, now_ms: int) -> PeriodView:
+def _period_view(
+    account: Account, place: Place, answers: list[ActionAnswer], policy: Policy, now_ms: int
+) -> PeriodView:
     period, instalment = period_of(account, place.period, policy, now_ms), account.instalments.get(place.period)
-    taken = [_taken(each, period.attempts) for each in answers if each.place == place]
+    taken = [_action_view(each, period.attempts) for each in answers if each.place == place]
     return PeriodView(
         place.account,
         place.period,
@@ -212,13 +216,13 @@ def _period_view(account: Account, place: Place, answers: list[Answer], policy: 
     )
 
 
-def _taken(answer: Answer, attempts: dict[str, Knowledge]) -> Taken:
+def _action_view(answer: ActionAnswer, attempts: dict[str, Knowledge]) -> ActionView:
     corrections = [
-        Correction(name, step.state, iso(step.at_ms))
+        CorrectionView(name, step.state, iso(step.at_ms))
         for name, known in attempts.items()
         if name in answer.indeterminate and (step := known.correction)
     ]
-    return Taken(answer.id, answer.action, iso(answer.at_ms), answer.state, corrections)
+    return ActionView(answer.id, answer.action, iso(answer.at_ms), answer.state, corrections)
 
 
 def _time(at_ms: int | None) -> str | None:

@@ -6,24 +6,24 @@ import msgspec
 
 from gateway.collections.segmentation import model
 from gateway.collections.segmentation.model import SCHEMAS, Record, broken_invariants, decode_record
-from gateway.collections.segmentation.replay import Reproduction, Versions, differences, snapshot
-from gateway.collections.segmentation.writer import FILING
+from gateway.collections.segmentation.replay import Reproduction, RuleVersionCache, find_differences, stream_rows
+from gateway.collections.segmentation.writer import CURRENT_COLUMNS
 from gateway.core.findings import Finding
 from gateway.storage.database import Database
 
 _HISTORIES = """
 SELECT account_id, seq, segment, queue, rank_minor, rank_months, moved, record FROM decisions ORDER BY account_id, seq
 """
-_ASTRAY = f"""
+_STALE_ACCOUNTS = f"""
 SELECT account_id
-FROM (SELECT account_id, row({FILING})::text AS current FROM accounts) a
+FROM (SELECT account_id, row({CURRENT_COLUMNS})::text AS current FROM accounts) a
 FULL JOIN (
-    SELECT DISTINCT ON (account_id) account_id, row({FILING})::text AS latest FROM decisions
+    SELECT DISTINCT ON (account_id) account_id, row({CURRENT_COLUMNS})::text AS latest FROM decisions
     ORDER BY account_id DESC, seq DESC
 ) d USING (account_id)
 WHERE current IS DISTINCT FROM latest
 """
-_PULLS_ASTRAY = """
+_MISMATCHED_PULLS = """
 SELECT account_id FROM (SELECT account_id, record FROM account_records WHERE segment = 'HOLD') held
 FULL JOIN pulls USING (account_id)
 WHERE request_id IS NULL OR request_id IS DISTINCT FROM record -> 'openRequests' ->> 0
@@ -35,7 +35,7 @@ WHERE NOT EXISTS (
     SELECT FROM pg_trigger WHERE tgrelid = name::regclass AND tgname = 'append_only' AND tgenabled IN ('O', 'A')
 )
 """
-_OUT_OF_TERM = """
+_UNDER_INACTIVE_VERSION = """
 SELECT account_id, seq, rule_version, version
 FROM (SELECT *, lead(after_decision) OVER (ORDER BY number) AS through FROM rule_activations) term
 JOIN decisions ON position > after_decision AND position <= coalesce(through, 9223372036854775807)
@@ -53,7 +53,7 @@ async def records_keep_the_invariants(store: Database) -> AsyncIterator[Finding]
     """I1 to I7, after every step that was ever taken."""
     account, count = "", 0
     before: Record | None = None
-    async for account_id, seq, segment, queue, minor, months, moved, stored in snapshot(store, _HISTORIES):
+    async for account_id, seq, segment, queue, minor, months, moved, stored in stream_rows(store, _HISTORIES):
         if account_id != account:
             account, count, before = account_id, 0, None
         subject = f"{account_id} decision {seq}"
@@ -74,14 +74,14 @@ async def records_keep_the_invariants(store: Database) -> AsyncIterator[Finding]
 
 
 async def accounts_are_their_latest_decisions(store: Database) -> AsyncIterator[Finding]:
-    async for (account_id,) in snapshot(store, _ASTRAY):
+    async for (account_id,) in stream_rows(store, _STALE_ACCOUNTS):
         yield Finding("I1", account_id, "its current record and allocation are not those of its latest decision")
-    async for (account_id,) in snapshot(store, _PULLS_ASTRAY):
+    async for (account_id,) in stream_rows(store, _MISMATCHED_PULLS):
         yield Finding("I3", account_id, "it must have a pull, for its open request, exactly when it is in HOLD")
 
 
 async def versions_are_kept(store: Database) -> AsyncIterator[Finding]:
-    versions = Versions(store)
+    versions = RuleVersionCache(store)
     for rule_version, schema_version in await store.fetch(_VERSIONS_USED):
         if await versions.get(rule_version) is None:
             yield Finding("I8", f"rule version {rule_version}", "decisions name it, but it is missing or damaged")
@@ -91,11 +91,11 @@ async def versions_are_kept(store: Database) -> AsyncIterator[Finding]:
         yield Finding("I8", table, "the trigger that keeps it from being changed is missing or disabled")
 
 
-async def the_active_version_rules(store: Database) -> AsyncIterator[Finding]:
-    async for account_id, seq, used, active in snapshot(store, _OUT_OF_TERM):
+async def decisions_use_the_active_version(store: Database) -> AsyncIterator[Finding]:
+    async for account_id, seq, used, active in stream_rows(store, _UNDER_INACTIVE_VERSION):
         yield Finding("P5", f"{account_id} decision {seq}", f"it was made under {used} while {active} was active")
-    versions = Versions(store)
-    async for account_id, used, stored, active in snapshot(store, _SWEPT):
+    versions = RuleVersionCache(store)
+    async for account_id, used, stored, active in stream_rows(store, _SWEPT):
         rules = await versions.get(active)
         try:
             record = decode_record(stored or b"")
@@ -108,7 +108,7 @@ async def the_active_version_rules(store: Database) -> AsyncIterator[Finding]:
 
 
 async def decisions_are_reproduced(store: Database) -> AsyncIterator[Finding]:
-    async for difference in differences(store, Reproduction(), None):
+    async for difference in find_differences(store, Reproduction(), None):
         yield Finding("reproduction", difference.subject, difference.detail)
 
 
@@ -116,6 +116,6 @@ CHECKS = {
     "account records": records_keep_the_invariants,
     "current allocations": accounts_are_their_latest_decisions,
     "versions": versions_are_kept,
-    "rule activations": the_active_version_rules,
+    "rule activations": decisions_use_the_active_version,
     "allocation decisions": decisions_are_reproduced,
 }

@@ -15,7 +15,7 @@ class Explanation(Struct, frozen=True, rename="camel"):
     position: int | None
     pull: pulls.Pull | None
     decisions: list[history.Decision]
-    updates: list[history.Entry]  # every one that came, whether or not it changed anything
+    updates: list[history.IngestionEntry]  # every one that came, whether or not it changed anything
 
 
 async def explain(database: Database, account_id: str) -> Explanation:
@@ -25,22 +25,27 @@ async def explain(database: Database, account_id: str) -> Explanation:
         record,
         await queues.position_of(database, record),
         await pulls.pull_of(database, account_id),
-        [each async for each in history.every(functools.partial(history.decisions_of, database, account_id))],
-        [each async for each in history.every(functools.partial(history.entries_of, database, account_id))],
+        [each async for each in history.read_all(functools.partial(history.decisions_of, database, account_id))],
+        [each async for each in history.read_all(functools.partial(history.entries_of, database, account_id))],
     )
 
 
-def tell(story: Explanation) -> list[str]:
-    allocation, pull = story.record.A, story.pull
-    place = (
-        f"number {story.position} in {allocation.queue}" if story.position else f"in {allocation.queue or 'no queue'}"
+def render(explanation: Explanation) -> list[str]:
+    allocation, pull = explanation.record.A, explanation.pull
+    where = (
+        f"number {explanation.position} in {allocation.queue}"
+        if explanation.position
+        else f"in {allocation.queue or 'no queue'}"
     )
-    lines = [f"{story.account_id} is {allocation.segment}, {place}.", f"Its record: {_summary(story.record)}."]
+    lines = [
+        f"{explanation.account_id} is {allocation.segment}, {where}.",
+        f"Its record: {_summary(explanation.record)}.",
+    ]
     if pull is not None:
         end = f"The host has been in breach of its contract since {pull.breached_at}." if pull.breached_at else ""
         lines.append(f"Pull {pull.reconciliation_request_id} is open. Failed attempts: {pull.attempts}. {end}".strip())
-    told, was = [], "Uninitialised"
-    for decision in story.decisions:
+    events, was = [], "Uninitialised"
+    for decision in explanation.decisions:
         cause = "rule activation" if decision.entry is None else f"update {decision.entry}, {decision.classification}"
         row = f", row {decision.matched_row}" if decision.matched_row else ""
         basis = f"schema {decision.schema_version or 'unknown'}, rules {decision.rule_version}{row}"
@@ -49,20 +54,20 @@ def tell(story: Explanation) -> list[str]:
             _summary(decision.record),
             decision.reason,
         ]
-        told.append((decision.decided_at, decision.entry or 0, [line for line in text if line]))
+        events.append((decision.decided_at, decision.entry or 0, [line for line in text if line]))
         was = decision.allocation.segment
-    deciding = {decision.entry for decision in story.decisions}
-    told += [
+    deciding = {decision.entry for decision in explanation.decisions}
+    events += [
         (
             each.received_at,
             each.entry,
             [f"update {each.entry}, {each.classification}: hostSeq {each.host_seq}, no change"],
         )
-        for each in story.updates
+        for each in explanation.updates
         if each.entry not in deciding
     ]
     lines.append("")
-    for at, _, (first, *rest) in sorted(told):
+    for at, _, (first, *rest) in sorted(events):
         lines += [f"{at}  {first}", *(f"{' ' * len(at)}    {line}" for line in rest)]
     return lines
 

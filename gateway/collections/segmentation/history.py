@@ -5,7 +5,7 @@ from typing import Literal, TypeVar
 
 from msgspec import Struct
 
-from gateway.collections.instants import shown
+from gateway.collections.instants import format_instant
 from gateway.collections.segmentation.model import Allocation, Record, decode_record
 from gateway.collections.segmentation.model.schema import ACCOUNT_ID
 from gateway.core.errors import no_such
@@ -50,7 +50,7 @@ class Decision(Struct, frozen=True, rename="camel"):
     allocation: Allocation
 
 
-class Entry(Struct, frozen=True, rename="camel"):
+class IngestionEntry(Struct, frozen=True, rename="camel"):
     entry: int
     received_at: str
     classification: str
@@ -61,7 +61,7 @@ class Entry(Struct, frozen=True, rename="camel"):
     raw: str
 
 
-Item = TypeVar("Item", Decision, Entry)
+Item = TypeVar("Item", Decision, IngestionEntry)
 
 
 async def record_of(database: Database, account_id: str) -> Record:
@@ -75,7 +75,7 @@ async def decisions_of(database: Database, account_id: str, after: int, limit: i
     return [
         Decision(
             seq,
-            shown(at_us),
+            format_instant(at_us),
             "RuleActivation" if entry is None else "HostUpdate",
             classification,
             reason,
@@ -94,14 +94,14 @@ async def decisions_of(database: Database, account_id: str, after: int, limit: i
     ]
 
 
-async def entries_of(database: Database, account_id: str | None, after: int, limit: int) -> list[Entry]:
+async def entries_of(database: Database, account_id: str | None, after: int, limit: int) -> list[IngestionEntry]:
     """Those of no account are the dead letters."""
     if account_id is None:
         rows = await database.fetch(_DEAD_LETTERS, after, limit)
     else:
         rows = await database.fetch(_ACCOUNT_ENTRIES, after, limit, account_id)
     return [
-        Entry(position, shown(at_us), classification, host_seq, rules, reason, size, _text(raw))
+        IngestionEntry(position, format_instant(at_us), classification, host_seq, rules, reason, size, _text(raw))
         for position, at_us, classification, host_seq, rules, reason, size, raw in rows
     ]
 
@@ -113,11 +113,11 @@ async def raw_update(database: Database, entry: int) -> bytes:
     return raw
 
 
-def cursor_of(item: Decision | Entry) -> int:
+def cursor_of(item: Decision | IngestionEntry) -> int:
     return item.seq if isinstance(item, Decision) else item.entry
 
 
-async def every(page: Callable[[int, int], Awaitable[Sequence[Item]]], after: int = 0) -> AsyncIterator[Item]:
+async def read_all(page: Callable[[int, int], Awaitable[Sequence[Item]]], after: int = 0) -> AsyncIterator[Item]:
     while items := await page(after, PAGE_ITEMS):
         for item in items:
             yield item

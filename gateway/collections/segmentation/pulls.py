@@ -15,7 +15,7 @@ from gateway.collections.context import ServiceContext
 from gateway.collections.segmentation import metrics
 from gateway.collections.segmentation.model import Step
 from gateway.collections.segmentation.model.exact_json import MAX_BYTES
-from gateway.collections.segmentation.writer import Turn
+from gateway.collections.segmentation.writer import WriteBatch
 from gateway.core.clock import iso
 from gateway.core.logs import log
 from gateway.storage.database import Database
@@ -56,7 +56,7 @@ class Pull(Struct, frozen=True, rename="camel"):
     breached_at: str | None
 
 
-class Notes:
+class PullChanges:
     """What one turn's steps mean for the pulls, so that both commit together."""
 
     def __init__(self) -> None:
@@ -74,9 +74,9 @@ class Notes:
             self._opened.pop(account_id, None)
             self._failed.pop(account_id, None)
 
-    async def store(self, turn: Turn, max_attempts: int) -> list[asyncpg.Record]:
+    async def store(self, batch: WriteBatch, max_attempts: int) -> list[asyncpg.Record]:
         """Returns the pulls that failed an attempt."""
-        connection, now_ms = turn.connection, turn.at_us // 1_000
+        connection, now_ms = batch.connection, batch.at_us // 1_000
         if self._closed:
             await connection.execute(_CLOSE, list(self._closed))
         if self._opened:
@@ -86,7 +86,7 @@ class Notes:
         return await connection.fetch(_FAIL, list(self._failed), list(self._failed.values()), max_attempts, now_ms)
 
 
-def raise_alarms(rows: Iterable[asyncpg.Record]) -> None:
+def report_breaches(rows: Iterable[asyncpg.Record]) -> None:
     for account_id, _, attempts, breached_at_ms in rows:
         if breached_at_ms is not None:
             metrics.BREACHES.inc()
@@ -101,11 +101,11 @@ class Puller:
         self._session = session
         self._admit = admit
 
-    async def make_round(self) -> bool:
+    async def send_due(self) -> bool:
         context, section = self._context, self._context.section
         interval_ms = round(section.pull_interval_s * 1_000)
         due = await context.database.fetch(_CLAIM, context.clock.now_ms(), interval_ms, section.pull_attempts)
-        raise_alarms(due)
+        report_breaches(due)
         await asyncio.gather(*(self._ask(row[0], row[1]) for row in due if row["breached_at_ms"] is None))
         return len(due) == ROUND_PULLS
 

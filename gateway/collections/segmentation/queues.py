@@ -9,7 +9,7 @@ import re
 import asyncpg
 from msgspec import Struct
 
-from gateway.collections.instants import shown
+from gateway.collections.instants import format_instant
 from gateway.collections.segmentation.model import QUEUES, Record, decode_record
 from gateway.core.errors import Refusal
 from gateway.core.params import invalid
@@ -35,7 +35,7 @@ _CURSOR = re.compile(r"(\w+)\.(\d{1,17})\.(\d{1,18})\.(\d{1,18})\.(\d{1,3})\.([A
 _BEFORE_ALL = (-(2**63), 0, "")
 
 
-class Entry(Struct, frozen=True, rename="camel"):
+class QueueEntry(Struct, frozen=True, rename="camel"):
     account_id: str
     position: int
     segment: str
@@ -47,15 +47,15 @@ class Entry(Struct, frozen=True, rename="camel"):
     rule_version: str
 
 
-class Page(Struct, frozen=True, rename="camel"):
-    data: list[Entry]
+class QueuePage(Struct, frozen=True, rename="camel"):
+    data: list[QueueEntry]
     next: str | None
     as_of: str | None
 
 
 async def queue_page(
     database: Database, queue: str, limit: int, after: str | None = None, as_of_us: int | None = None
-) -> Page:
+) -> QueuePage:
     """The queues that have no priority key are listed by account id."""
     if queue not in QUEUES:
         raise Refusal("resource_missing", f"There is no queue {queue}. Use one of {', '.join(QUEUES)}.", status=404)
@@ -64,11 +64,11 @@ async def queue_page(
         if not (cursor := _CURSOR.fullmatch(after)) or cursor[1] != queue:
             raise invalid("after", f"the `next` of a page of {queue}")
         at_us, passed = int(cursor[2]), int(cursor[3])
-        rows = await _then(database, queue, limit + 1, at_us, (-int(cursor[4]), -int(cursor[5]), cursor[6]))
+        rows = await _rows_as_of(database, queue, limit + 1, at_us, (-int(cursor[4]), -int(cursor[5]), cursor[6]))
     elif as_of_us is not None:
         # This waits for a turn in progress, which may be dated before the instant.
         at_us = max(0, min(as_of_us, await database.value("SELECT at_us FROM segmentation_head FOR SHARE")))
-        rows = await _then(database, queue, limit + 1, at_us, _BEFORE_ALL)
+        rows = await _rows_as_of(database, queue, limit + 1, at_us, _BEFORE_ALL)
     else:
         rows = await database.fetch(_NOW.format(queue), limit + 1)
         at_us = rows[0]["at_us"] if rows else 0
@@ -77,20 +77,20 @@ async def queue_page(
     if len(rows) > limit:
         minor, months, account_id = rows[limit - 1][:3]
         following = f"{queue}.{at_us}.{passed + limit}.{-minor}.{-months}.{account_id}"
-    return Page(entries, following, shown(at_us) if rows else None)
+    return QueuePage(entries, following, format_instant(at_us) if rows else None)
 
 
-async def _then(
+async def _rows_as_of(
     database: Database, queue: str, limit: int, at_us: int, key: tuple[int, int, str]
 ) -> list[asyncpg.Record]:
     async with database.connection() as connection:
         return await connection.fetch(_THEN.format(queue), limit, at_us, *key, timeout=HISTORY_TIMEOUT_S)
 
 
-def _entry(row: asyncpg.Record, position: int) -> Entry:
+def _entry(row: asyncpg.Record, position: int) -> QueueEntry:
     r = decode_record(row["record"])
     minor, months, status = (r.S.pursuable_minor, r.S.months_in_arrears, r.S.status) if r.S else (None, None, None)
-    return Entry(
+    return QueueEntry(
         row["account_id"], position, r.A.segment, r.A.priority_key, minor, months, status, r.last, row["rule_version"]
     )
 

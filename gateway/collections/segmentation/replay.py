@@ -14,7 +14,7 @@ from msgspec import Struct
 
 from gateway.collections.segmentation import model
 from gateway.collections.segmentation.model import RuleVersion, Step, Update, decode_record, encode_record
-from gateway.collections.segmentation.sweep import Move, as_moves
+from gateway.collections.segmentation.sweep import SegmentMove, as_moves
 from gateway.collections.segmentation.writer import decode_rules
 from gateway.storage.database import Database
 
@@ -39,7 +39,7 @@ WHERE {} AND NOT EXISTS (
 _UNISSUED = "0" * 32  # for a step that opens a request where the stored one did not
 
 
-class Difference(Struct, frozen=True, rename="camel"):
+class DecisionDifference(Struct, frozen=True, rename="camel"):
     subject: str
     detail: str
 
@@ -49,7 +49,7 @@ class Reproduction(Struct, rename="camel"):
     decisions: int = 0
     other_entries: int = 0  # updates that changed nothing, and must again
     different: int = 0
-    differences: list[Difference] = []
+    differences: list[DecisionDifference] = []
 
 
 class ReEvaluation(Struct, rename="camel"):
@@ -57,11 +57,11 @@ class ReEvaluation(Struct, rename="camel"):
     kind: Literal["re-evaluation"] = "re-evaluation"
     decisions: int = 0
     different: int = 0
-    moves: list[Move] = []
-    differences: list[Difference] = []
+    moves: list[SegmentMove] = []
+    differences: list[DecisionDifference] = []
 
 
-async def snapshot(database: Database, sql: str, *arguments: object) -> AsyncIterator[asyncpg.Record]:
+async def stream_rows(database: Database, sql: str, *arguments: object) -> AsyncIterator[asyncpg.Record]:
     """Streams a statement's rows as they stood when it began."""
     async with database.connection() as connection:
         await connection.execute("BEGIN READ ONLY")
@@ -73,11 +73,11 @@ async def snapshot(database: Database, sql: str, *arguments: object) -> AsyncIte
 def _rows(database: Database, sql: str, account_id: str | None, indexed: str = "true") -> AsyncIterator[asyncpg.Record]:
     """`indexed` is the condition of the index by which one account's rows are found."""
     if account_id is None:
-        return snapshot(database, sql.format("true"))
-    return snapshot(database, sql.format(f"d.account_id = $1 AND {indexed}"), account_id)
+        return stream_rows(database, sql.format("true"))
+    return stream_rows(database, sql.format(f"d.account_id = $1 AND {indexed}"), account_id)
 
 
-class Versions:
+class RuleVersionCache:
     """Reads each when it is first met, since one can be published while a replay runs."""
 
     def __init__(self, database: Database) -> None:
@@ -97,21 +97,23 @@ class Versions:
         return self._known[version]
 
 
-async def differences(database: Database, tally: Reproduction, account_id: str | None) -> AsyncIterator[Difference]:
-    versions = Versions(database)
+async def find_differences(
+    database: Database, counts: Reproduction, account_id: str | None
+) -> AsyncIterator[DecisionDifference]:
+    versions = RuleVersionCache(database)
     async for row in _rows(database, _DECISIONS, account_id):
-        tally.decisions += 1
+        counts.decisions += 1
         if detail := _differs(row, await versions.get(row["rule_version"]), is_decision=True):
-            yield Difference(_subject(row), detail)
+            yield DecisionDifference(_subject(row), detail)
     async for row in _rows(database, _OTHER_ENTRIES, account_id, "NOT decided"):
-        tally.other_entries += 1
+        counts.other_entries += 1
         if detail := _differs(row, await versions.get(row["rule_version"]), is_decision=False):
-            yield Difference(f"{row['account_id'] or 'dead letter'} entry {row['position']}", detail)
+            yield DecisionDifference(f"{row['account_id'] or 'dead letter'} entry {row['position']}", detail)
 
 
 async def reproduce(database: Database, account_id: str | None = None) -> Reproduction:
     found = Reproduction()
-    async for difference in differences(database, found, account_id):
+    async for difference in find_differences(database, found, account_id):
         found.different += 1
         if found.different <= MAX_LISTED:
             found.differences.append(difference)
@@ -123,18 +125,18 @@ async def re_evaluate(database: Database, rules: RuleVersion, account_id: str | 
     found, moves = ReEvaluation(rules.version), Counter[tuple[str, str]]()
     async for row in _rows(database, _DECISIONS, account_id):
         found.decisions += 1
-        step, _ = _again(row, rules)
+        step, _ = _replay_step(row, rules)
         if step.record and (was := row["segment"]) != (would_be := step.record.A.segment):
             found.different += 1
             moves[was, would_be] += 1
             if found.different <= MAX_LISTED:
                 detail = f"{was} under {row['rule_version']}, and would be {would_be} under {rules.version}"
-                found.differences.append(Difference(_subject(row), detail))
+                found.differences.append(DecisionDifference(_subject(row), detail))
     found.moves = as_moves(moves)
     return found
 
 
-def _again(row: asyncpg.Record, rules: RuleVersion) -> tuple[Step, Update | None]:
+def _replay_step(row: asyncpg.Record, rules: RuleVersion) -> tuple[Step, Update | None]:
     before = None if row["before"] is None else decode_record(row["before"])
     if row["raw"] is None:
         return model.activate(before, row["account_id"], rules) if before else Step("RuleActivation", None), None
@@ -147,7 +149,7 @@ def _differs(row: asyncpg.Record, rules: RuleVersion | None, *, is_decision: boo
     if rules is None:
         return f"its rule version, {row['rule_version']}, cannot be retrieved"
     try:
-        step, update = _again(row, rules)
+        step, update = _replay_step(row, rules)
         stored = decode_record(row["record"]) if is_decision else None
     except ValueError as error:  # msgspec's errors are among these, as is a state that no row matches
         return f"its records cannot be used: {error}"

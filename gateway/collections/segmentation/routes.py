@@ -9,13 +9,13 @@ import orjson
 from msgspec import Meta, Struct, field
 
 from gateway.collections.app import MAX_PAGE_ITEMS, Route, page_limit, page_of, read_json, read_query, whole_number
-from gateway.collections.context import ServiceContext, Standing, announce, refuse_if_live
+from gateway.collections.context import ChaseLookup, ServiceContext, record_in_audit_trail, refuse_if_live
 from gateway.collections.instants import parse_instant_us
 from gateway.collections.segmentation import history, pulls, rule_versions, sweep
 from gateway.collections.segmentation.ingestion import Ingestion
 from gateway.collections.segmentation.model import SCHEMAS, RuleVersion, encode_record
 from gateway.collections.segmentation.queues import queue_page
-from gateway.collections.segmentation.writer import Turns
+from gateway.collections.segmentation.writer import SegmentationWriter
 from gateway.core.errors import Refusal, no_such, overloaded
 from gateway.core.http import Request, Response, json_response, read_body
 from gateway.core.params import invalid
@@ -28,24 +28,26 @@ MAX_BYTES_IN_FLIGHT = 4 * MAX_BODY_BYTES  # writers take turns, so more would on
 _LINE = re.compile(rb"[^\n]+")
 
 
-class _Proposal(Struct, frozen=True, rename="camel", forbid_unknown_fields=True):
+class _RuleVersionBody(Struct, frozen=True, rename="camel", forbid_unknown_fields=True):
     version: str
     accepted_schema_versions: Annotated[tuple[str, ...], Meta(max_length=100)]
     late_months: Any = field(name="L", default=None)  # whatever is wrong with it is for P3 to say
 
 
-class Routes:
-    def __init__(self, context: ServiceContext, turns: Turns, ingestion: Ingestion, standing: Standing) -> None:
+class SegmentationRoutes:
+    def __init__(
+        self, context: ServiceContext, writer: SegmentationWriter, ingestion: Ingestion, chase_fields: ChaseLookup
+    ) -> None:
         self._context = context
         self._database = context.database
-        self._turns = turns
+        self._writer = writer
         self._ingestion = ingestion
-        self._standing = standing
+        self._chase_fields = chase_fields
         self._bytes_in_flight = 0
 
     def table(self) -> list[Route]:
         return [
-            ("POST", "/v1/account-updates", self._take_updates),
+            ("POST", "/v1/account-updates", self._ingest_updates),
             ("GET", "/v1/account-updates/{entry}", self._raw_update),
             ("GET", "/v1/accounts/{id}", self._account),
             ("GET", "/v1/accounts/{id}/decisions", self._decisions),
@@ -62,7 +64,7 @@ class Routes:
             ("GET", "/v1/schema-versions/{version}", self._schema),
         ]
 
-    async def _take_updates(self, request: Request) -> Response:
+    async def _ingest_updates(self, request: Request) -> Response:
         if request.headers.get("Content-Encoding", "identity").lower() != "identity":
             raise Refusal(None, "Send the body uncompressed.", status=415)
         size = min(MAX_BODY_BYTES if request.content_length is None else request.content_length, MAX_BODY_BYTES)
@@ -77,8 +79,8 @@ class Routes:
                 request.writer.output_size = 0
             body = await read_body(request, MAX_BODY_BYTES)
             if request.content_type != NDJSON:
-                return json_response(await self._ingestion.one(body))
-            results = await self._ingestion.many(_lines(body))
+                return json_response(await self._ingestion.ingest(body))
+            results = await self._ingestion.ingest_many(_lines(body))
             return Response(body=msgspec.json.Encoder().encode_lines(results), content_type=NDJSON)
         finally:
             self._bytes_in_flight -= size
@@ -122,23 +124,27 @@ class Routes:
         page = await queue_page(self._database, queue, page_limit(query), query.get("after"), as_of_us)
         body = orjson.loads(encode_record(page))
         if page.data:
-            standing = await self._standing([entry.account_id for entry in page.data])
+            chase_fields = await self._chase_fields([entry.account_id for entry in page.data])
             for entry in body["data"]:
-                entry.update(standing[entry["accountId"]])
+                entry.update(chase_fields[entry["accountId"]])
         return json_response(body)
 
     async def _versions(self, _request: Request) -> Response:
-        return _answer({"data": await rule_versions.published(self._database), "mode": self._context.settings.mode})
+        return _answer(
+            {"data": await rule_versions.list_published(self._database), "mode": self._context.settings.mode}
+        )
 
     async def _publish(self, request: Request) -> Response:
-        given = await read_json(request, _Proposal)
+        given = await read_json(request, _RuleVersionBody)
         late: Any = given.late_months
         if isinstance(late, float) and late.is_integer():
             late = int(late)
         rules = RuleVersion(given.version, late, tuple(sorted(set(given.accepted_schema_versions))))
         rule_versions.require_publishable(rules)
-        if not await rule_versions.published(self._database, rules.version):
-            await announce(self._context.settings, "collections.publish", rules.version, {"L": rules.late_months})
+        if not await rule_versions.list_published(self._database, rules.version):
+            await record_in_audit_trail(
+                self._context.settings, "collections.publish", rules.version, {"L": rules.late_months}
+            )
         is_new = await rule_versions.publish(self._database, rules)
         return json_response(await rule_versions.describe(self._database, rules.version), 201 if is_new else 200)
 
@@ -157,8 +163,8 @@ class Routes:
         found = await rule_versions.describe(self._database, version)
         if found.active:
             return json_response(found)
-        await announce(self._context.settings, "collections.rules", version, {"L": found.late_months})
-        await rule_versions.activate(self._turns, version)
+        await record_in_audit_trail(self._context.settings, "collections.rules", version, {"L": found.late_months})
+        await rule_versions.activate(self._writer, version)
         return await self._version(request, version)
 
     async def _schema(self, _request: Request, version: str) -> Response:

@@ -6,9 +6,9 @@ from typing import Literal
 
 from msgspec import Struct, field
 
-from gateway.collections.instants import shown
+from gateway.collections.instants import format_instant
 from gateway.collections.segmentation.model import RuleVersion, failed_preconditions
-from gateway.collections.segmentation.writer import Turns, decode_rules
+from gateway.collections.segmentation.writer import SegmentationWriter, decode_rules
 from gateway.core.errors import Refusal, no_such
 from gateway.core.logs import log
 from gateway.storage.database import Database
@@ -32,7 +32,7 @@ UPDATE segmentation_head SET activation = $1, at_us = $4, swept_through = ''
 """
 
 
-class Published(Struct, frozen=True, rename="camel"):
+class PublishedVersion(Struct, frozen=True, rename="camel"):
     version: str
     late_months: int = field(name="L")
     accepted_schema_versions: tuple[str, ...]
@@ -41,7 +41,7 @@ class Published(Struct, frozen=True, rename="camel"):
     sweep: Literal["running", "complete", "superseded"] | None  # that of its latest activation
 
 
-def require_sound(rules: RuleVersion, also_active: Iterable[str] = ()) -> None:
+def require_preconditions(rules: RuleVersion, also_active: Iterable[str] = ()) -> None:
     if failed := failed_preconditions(rules, also_active=set(also_active)):
         causes = "; ".join(f"{each.rule}: {each.detail}" for each in failed)
         refusal = Refusal("precondition_failed", f"Rule version {rules.version} is refused. {causes}.")
@@ -54,7 +54,7 @@ def require_publishable(rules: RuleVersion) -> None:
     if not _NAME.fullmatch(rules.version):
         message = "A version is up to 40 letters, digits and . _ -, such as 1.1."
         raise Refusal("parameter_invalid", message, param="version")
-    require_sound(rules)
+    require_preconditions(rules)
 
 
 async def publish(database: Database, rules: RuleVersion) -> bool:
@@ -75,30 +75,30 @@ async def read_rules(database: Database, version: str) -> RuleVersion:
     return RuleVersion(found.version, found.late_months, found.accepted_schema_versions)
 
 
-async def describe(database: Database, version: str) -> Published:
-    if not (_NAME.fullmatch(version) and (found := await published(database, version))):
+async def describe(database: Database, version: str) -> PublishedVersion:
+    if not (_NAME.fullmatch(version) and (found := await list_published(database, version))):
         raise no_such("rule version", version)
     return found[0]
 
 
-async def published(database: Database, version: str | None = None) -> list[Published]:
+async def list_published(database: Database, version: str | None = None) -> list[PublishedVersion]:
     found = []
     for body, active, at_us, sweep in await database.fetch(_LIST, version):
-        r, at = decode_rules(body), shown(at_us) if at_us else None
-        found.append(Published(r.version, r.late_months, r.accepted_schema_versions, bool(active), at, sweep))
+        r, at = decode_rules(body), format_instant(at_us) if at_us else None
+        found.append(PublishedVersion(r.version, r.late_months, r.accepted_schema_versions, bool(active), at, sweep))
     return found
 
 
-async def activate(turns: Turns, version: str) -> None:
+async def activate(writer: SegmentationWriter, version: str) -> None:
     """Every decision after this commit is under `version`. Activating the active one does nothing."""
-    rules = await read_rules(turns.database, version)
-    async with turns.take() as turn:
-        number = turn.active.number
+    rules = await read_rules(writer.database, version)
+    async with writer.begin() as batch:
+        number = batch.active.number
         # The switch retires the head's activation alone, so it would leave any later one standing.
-        later = await turn.connection.fetch("SELECT version FROM rule_activations WHERE number > $1", number)
-        require_sound(rules, (name for (name,) in later))
-        if turn.active.rules.version == version:
+        later = await batch.connection.fetch("SELECT version FROM rule_activations WHERE number > $1", number)
+        require_preconditions(rules, (name for (name,) in later))
+        if batch.active.rules.version == version:
             return
-        cut_short = turn.swept_through is not None
-        await turn.connection.execute(_SWITCH, number + 1, version, turn.last_decision, turn.at_us, cut_short)
+        cut_short = batch.swept_through is not None
+        await batch.connection.execute(_SWITCH, number + 1, version, batch.last_decision, batch.at_us, cut_short)
     log.info("rule version activated", rule_version=version)

@@ -17,7 +17,7 @@ import msgspec
 import orjson
 from msgspec import Struct
 
-from gateway.collections.instants import shown
+from gateway.collections.instants import format_instant
 from gateway.collections.segmentation import metrics
 from gateway.collections.segmentation.model import QUEUES, decode_record
 from gateway.collections.segmentation.model.allocation import COMMERCIAL_QUEUES
@@ -53,29 +53,29 @@ WHERE position > $1 AND position <= $2 ORDER BY position LIMIT $3
 _HEAD = "SELECT last_decision, at_us FROM segmentation_head"
 
 
-class Comparison(Struct, frozen=True, rename="camel"):
+class QueueComparison(Struct, frozen=True, rename="camel"):
     queue: str
     agreed: int  # how many positions, from the top, hold the same account
     difference: str | None
 
 
 @contextlib.asynccontextmanager
-async def open_projector(section: OpenSearch, database: Database) -> AsyncIterator["Projector"]:
+async def open_indexer(section: OpenSearch, database: Database) -> AsyncIterator["SearchIndexer"]:
     try:
         trust = ssl.create_default_context(cafile=section.ca) if section.ca else True
     except OSError as error:
         raise SettingsError(f"[collections.opensearch] ca: cannot use {section.ca}: {error.strerror}.") from None
     timeout = aiohttp.ClientTimeout(total=CALL_TIMEOUT_S)
     async with aiohttp.ClientSession(connector=aiohttp.TCPConnector(ssl=trust), timeout=timeout) as session:
-        yield Projector(section, database, session)
+        yield SearchIndexer(section, database, session)
 
 
-class Projector:
+class SearchIndexer:
     def __init__(self, section: OpenSearch, database: Database, session: aiohttp.ClientSession) -> None:
         self._url, self._alias = section.url, section.index
         self._database = database
         self._session = session
-        self._given = 0  # the last decision that the index is known to have
+        self._indexed_through = 0  # the last decision that the index is known to have
 
     async def run(self) -> None:
         while True:
@@ -88,9 +88,9 @@ class Projector:
 
     async def catch_up(self) -> None:
         """Builds the index anew if it is missing."""
-        metrics.SEARCH_LAG.set(await self._database.value(_HEAD) - self._given)
+        metrics.SEARCH_LAG.set(await self._database.value(_HEAD) - self._indexed_through)
         async with locked_connection(self._database, Lock.SEARCH_INDEX):
-            await self._bring_to(await self._database.value(_HEAD))
+            await self._index_through(await self._database.value(_HEAD))
 
     async def rebuild(self) -> int:
         """Returns how many decision records it read."""
@@ -98,15 +98,15 @@ class Projector:
             await self._build(last := await self._database.value(_HEAD))
         return int(last)
 
-    async def compare(self) -> list[Comparison]:
+    async def compare(self) -> list[QueueComparison]:
         """Brings the index up to one instant, and sets each queue's order beside PostgreSQL's at that instant."""
         async with locked_connection(self._database, Lock.SEARCH_INDEX):
             [(last, at_us)] = await self._database.fetch(_HEAD)
-            await self._bring_to(last)
+            await self._index_through(last)
             await self._call("POST", f"{self._alias}/_refresh")
             return [await self._compare(queue, at_us) for queue in QUEUES]
 
-    async def _compare(self, queue: str, at_us: int) -> Comparison:
+    async def _compare(self, queue: str, at_us: int) -> QueueComparison:
         order = BY_PRIORITY if queue in COMMERCIAL_QUEUES else BY_PRIORITY[-1:]
         search = {"query": {"term": {"queue": queue}}, "sort": order, "size": PAGE_DOCUMENTS, "_source": False}
         agreed, after = 0, None
@@ -115,7 +115,7 @@ class Projector:
             hits = (await self._call("POST", f"{self._alias}/_search", search))["hits"]["hits"]
             for ours, theirs in itertools.zip_longest([e.account_id for e in page.data], [hit["_id"] for hit in hits]):
                 if ours != theirs:
-                    return Comparison(
+                    return QueueComparison(
                         queue, agreed, f"PostgreSQL has {ours or 'nobody'}, OpenSearch {theirs or 'nobody'}"
                     )
                 agreed += 1
@@ -123,16 +123,16 @@ class Projector:
                 search["search_after"] = hits[-1]["sort"]
             if (after := page.next) is None:
                 rest = (await self._call("POST", f"{self._alias}/_search", search))["hits"]["hits"]
-                return Comparison(
+                return QueueComparison(
                     queue, agreed, f"PostgreSQL has nobody, OpenSearch {rest[0]['_id']}" if rest else None
                 )
 
-    async def _bring_to(self, last: int) -> None:
+    async def _index_through(self, last: int) -> None:
         sql = "SELECT name, position FROM search_indexes WHERE name = ANY($1::text[]) AND NOT is_ahead"
         if rows := await self._database.fetch(sql, await self._aliased()):
-            name, self._given = rows[0]
+            name, self._indexed_through = rows[0]
             # Through the alias, since a write to an index that has just been deleted would make one with no mapping.
-            await self._fill(name, f"{self._alias}/_bulk?require_alias=true", self._given, last)
+            await self._fill(name, f"{self._alias}/_bulk?require_alias=true", self._indexed_through, last)
         else:
             await self._build(last)
 
@@ -166,7 +166,7 @@ class Projector:
             for item in answer["items"] if answer["errors"] else ():
                 if "error" in item["index"] and item["index"]["status"] != 409:  # that is one it has already
                     raise Unavailable(f"OpenSearch refused {item['index']['_id']}: {item['index']['error']}")
-            after = self._given = rows[-1]["position"]
+            after = self._indexed_through = rows[-1]["position"]
             await self._database.fetch("UPDATE search_indexes SET position = $2 WHERE name = $1", name, after)
             metrics.SEARCH_LAG.set(last - after)
         metrics.SEARCH_LAG.set(0)
@@ -193,7 +193,7 @@ def _action(row: asyncpg.Record) -> tuple[object, object]:
     position, account_id, stored, schema_version, rule_version, at_us = row
     r = decode_record(stored)
     document = {"accountId": account_id, "segment": r.A.segment, "queue": r.A.queue, "hostSeq": r.last}
-    document |= {"schemaVersion": schema_version, "ruleVersion": rule_version, "decidedAt": shown(at_us)}
+    document |= {"schemaVersion": schema_version, "ruleVersion": rule_version, "decidedAt": format_instant(at_us)}
     if r.S is not None:
         document |= {"pursuableMinor": r.S.pursuable_minor, "monthsInArrears": r.S.months_in_arrears}
         document["status"] = r.S.status

@@ -6,8 +6,8 @@ from msgspec import Struct, field
 
 from gateway.collections.segmentation import model
 from gateway.collections.segmentation.model import RuleVersion, decode_record
-from gateway.collections.segmentation.rule_versions import require_sound
-from gateway.collections.segmentation.writer import Account, Turns
+from gateway.collections.segmentation.rule_versions import require_preconditions
+from gateway.collections.segmentation.writer import SegmentationWriter, WorkingAccount
 from gateway.core.logs import log
 from gateway.storage.database import Database
 
@@ -20,7 +20,7 @@ FROM account_records WHERE account_id > $1 ORDER BY account_id LIMIT $2
 """
 
 
-class Move(Struct, frozen=True):
+class SegmentMove(Struct, frozen=True):
     source: str = field(name="from")
     target: str = field(name="to")
     count: int
@@ -31,25 +31,25 @@ class DryRun(Struct, frozen=True):
     accounts: int
     held: int
     moved: int
-    moves: list[Move]
+    moves: list[SegmentMove]
 
 
-async def sweep(turns: Turns) -> bool:
+async def sweep_batch(writer: SegmentationWriter) -> bool:
     """Takes the sweep one turn further, and says whether it has further to go. Any process can take the next."""
-    if await turns.database.value("SELECT swept_through FROM segmentation_head") is None:
+    if await writer.database.value("SELECT swept_through FROM segmentation_head") is None:
         return False
-    async with turns.take() as turn:
-        if turn.swept_through is None:
+    async with writer.begin() as batch:
+        if batch.swept_through is None:
             return False
-        rules, after_decision = turn.active.rules, turn.active.after_decision
-        rows = await turn.connection.fetch(_PAGE, turn.swept_through, SWEEP_ACCOUNTS)
+        rules, after_decision = batch.active.rules, batch.active.after_decision
+        rows = await batch.connection.fetch(_PAGE, batch.swept_through, SWEEP_ACCOUNTS)
         for account_id, seq, position, schema_version, stored in rows:
             if position <= after_decision:
                 record = decode_record(stored)
                 if (step := model.activate(record, account_id, rules)).decided:
-                    turn.decide(Account(account_id, seq, record), step, schema_version)
+                    batch.add_decision(WorkingAccount(account_id, seq, record), step, schema_version)
         through = rows[-1]["account_id"] if len(rows) == SWEEP_ACCOUNTS else None
-        await turn.connection.execute("UPDATE segmentation_head SET swept_through = $1", through)
+        await batch.connection.execute("UPDATE segmentation_head SET swept_through = $1", through)
     if through is None:
         log.info("sweep complete", rule_version=rules.version)
     return through is not None
@@ -57,7 +57,7 @@ async def sweep(turns: Turns) -> bool:
 
 async def dry_run(database: Database, rules: RuleVersion) -> DryRun:
     """What the sweep would do to the accounts as they stand. Nothing is written."""
-    require_sound(rules)
+    require_preconditions(rules)
     moves: Counter[tuple[str, str]] = Counter()
     accounts, held, after = 0, 0, ""
     while rows := await database.fetch(_PAGE, after, DRY_RUN_PAGE_ACCOUNTS):
@@ -71,5 +71,5 @@ async def dry_run(database: Database, rules: RuleVersion) -> DryRun:
     return DryRun(rules.version, accounts, held, moves.total(), as_moves(moves))
 
 
-def as_moves(counts: Counter[tuple[str, str]]) -> list[Move]:
-    return [Move(source, target, count) for (source, target), count in counts.most_common()]
+def as_moves(counts: Counter[tuple[str, str]]) -> list[SegmentMove]:
+    return [SegmentMove(source, target, count) for (source, target), count in counts.most_common()]

@@ -29,21 +29,23 @@ _DECISION_COLUMNS = (
     *("position", "account_id", "seq", "segment", "queue", "rank_minor", "rank_months", "moved", "record"),
     *("decided_at_us", "entry", "classification", "schema_version", "rule_version", "matched_row", "request_id"),
 )
-FILING = "position, seq, segment, queue, rank_minor, rank_months, schema_version, rule_version"  # copied to `accounts`
+CURRENT_COLUMNS = (
+    "position, seq, segment, queue, rank_minor, rank_months, schema_version, rule_version"  # copied to `accounts`
+)
 # The inner query stands alone (OFFSET 0), or a plan made for a small table might walk the whole index of accounts.
 _FINISH = f"""
 WITH head AS (UPDATE segmentation_head SET at_us = $1, last_entry = $2, last_decision = $3)
-INSERT INTO accounts (account_id, {FILING})
-SELECT DISTINCT ON (account_id) account_id, {FILING}
-FROM (SELECT account_id, {FILING} FROM decisions WHERE position > $4 AND position <= $3 OFFSET 0) fresh
+INSERT INTO accounts (account_id, {CURRENT_COLUMNS})
+SELECT DISTINCT ON (account_id) account_id, {CURRENT_COLUMNS}
+FROM (SELECT account_id, {CURRENT_COLUMNS} FROM decisions WHERE position > $4 AND position <= $3 OFFSET 0) fresh
 ORDER BY account_id, seq DESC
-ON CONFLICT (account_id) DO UPDATE SET ({FILING}) = (excluded.{FILING.replace(", ", ", excluded.")})
+ON CONFLICT (account_id) DO UPDATE SET ({CURRENT_COLUMNS}) = (excluded.{CURRENT_COLUMNS.replace(", ", ", excluded.")})
 """
 
 decode_rules = msgspec.json.Decoder(RuleVersion).decode
 
 
-class Account(Struct, gc=False):
+class WorkingAccount(Struct, gc=False):
     """An account as a turn has it."""
 
     id: str
@@ -58,7 +60,7 @@ class Activation(Struct, frozen=True):
     after_decision: int
 
 
-class Turn:
+class WriteBatch:
     def __init__(self, connection: Connection, head: Sequence[Any], active: Activation, now_us: int) -> None:
         self.connection = connection
         self.active = active
@@ -67,15 +69,17 @@ class Turn:
         self._entries: list[tuple[object, ...]] = []
         self._decisions: list[tuple[object, ...]] = []
 
-    def enter(self, raw: bytes, account: Account | None, host_seq: int | None, step: Step) -> int:
+    def add_entry(self, raw: bytes, account: WorkingAccount | None, host_seq: int | None, step: Step) -> int:
         """Adds an ingestion entry, and returns its position."""
         self._last_entry += 1
         account_id, seq = (account.id, account.seq) if account else (None, None)
-        place = self._last_entry, self.at_us, self.active.rules.version, account_id, seq, host_seq
-        self._entries.append((*place, step.decided, step.classification, step.reason, raw))
+        identity = self._last_entry, self.at_us, self.active.rules.version, account_id, seq, host_seq
+        self._entries.append((*identity, step.decided, step.classification, step.reason, raw))
         return int(self._last_entry)
 
-    def decide(self, account: Account, step: Step, schema_version: str | None, entry: int | None = None) -> None:
+    def add_decision(
+        self, account: WorkingAccount, step: Step, schema_version: str | None, entry: int | None = None
+    ) -> None:
         """Adds a decision record, and brings `account` up to it."""
         before, after = account.record, step.record
         assert after is not None
@@ -99,7 +103,7 @@ class Turn:
             await self.connection.execute(_FINISH, self.at_us, self._last_entry, self.last_decision, earlier)
 
 
-class Turns:
+class SegmentationWriter:
     def __init__(self, database: Database, clock: Clock) -> None:
         self.database = database
         self._clock = clock
@@ -107,12 +111,12 @@ class Turns:
         self._active: Activation | None = None
 
     @contextlib.asynccontextmanager
-    async def take(self) -> AsyncIterator[Turn]:
+    async def begin(self) -> AsyncIterator[WriteBatch]:
         async with self._queue, self.database.transaction() as connection:
             [head] = await connection.fetch(_BEGIN)
             if self._active is None or self._active.number != head["activation"]:
                 [(body, after_decision)] = await connection.fetch(_ACTIVATION, head["activation"])
                 self._active = Activation(head["activation"], decode_rules(body), after_decision)
-            turn = Turn(connection, tuple(head), self._active, self._clock.now_us())
-            yield turn
-            await turn.store()
+            batch = WriteBatch(connection, tuple(head), self._active, self._clock.now_us())
+            yield batch
+            await batch.store()

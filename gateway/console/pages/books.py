@@ -24,7 +24,9 @@ async def show_trial_balance(ctx: RequestContext) -> PageView:
     for each in await _balances(ctx):
         (debits if each.balance > 0 else credited)[each.currency][each.name.partition(":")[0]] += abs(each.balance)
     backend = ctx.backend
-    unposted = await read_panel("a payment shard", backlogs.unposted(backend.books_replica, backend.replicas.shards))
+    unposted = await read_panel(
+        "a payment shard", backlogs.posting_backlog(backend.books_replica, backend.replicas.shards)
+    )
     values = {"currencies": sorted(debits.keys() | credited.keys()), "debits": debits, "credits": credited}
     return PageView("trial_balance.html", values | {"chart": CHART, "unposted": unposted})
 

@@ -23,8 +23,8 @@ async def show_queue(ctx: RequestContext) -> PageView:
     store, name = _store(ctx), ctx.query.get("queue", QUEUES[0])
     page = await queues.queue_page(store, name, PAGE_ROWS, ctx.query.get("from"))
     accounts = [each.account_id for each in page.data]
-    sight = await breaks.sight_of(store, ctx.backend.books_replica, accounts)
-    chase = await views.chase_views(store, accounts, ctx.now_ms, sight)
+    evidence = await breaks.read_evidence(store, ctx.backend.books_replica, accounts)
+    chase = await views.chase_views(store, accounts, ctx.now_ms, evidence)
     more = page.next and ctx.url("/collections", queue=name, **{"from": page.next})
     return PageView("queue.html", {"queues": QUEUES, "name": name, "page": page, "chase": chase, "more": more})
 
@@ -38,9 +38,9 @@ async def show_account(ctx: RequestContext) -> PageView:
     store, name = _store(ctx), ctx.subject
     policy = queries.policy_of(required(ctx.backend.settings.collections, "collections"))
     explained = await explanation.explain(store, name)
-    sight = await breaks.sight_of(store, ctx.backend.books_replica, [name])
-    periods = await views.period_views(store, policy, Clock(ctx.now_ms - real_ms()), sight, name)
-    chase = (await views.chase_views(store, [name], ctx.now_ms, sight))[name]
+    evidence = await breaks.read_evidence(store, ctx.backend.books_replica, [name])
+    periods = await views.period_views(store, policy, Clock(ctx.now_ms - real_ms()), evidence, name)
+    chase = (await views.chase_views(store, [name], ctx.now_ms, evidence))[name]
     deciding = {each.entry for each in explained.decisions}
     moments = [(each.decided_at, each.seq, each, None) for each in explained.decisions]
     idle = [(each.received_at, each.entry, None, each) for each in explained.updates if each.entry not in deciding]

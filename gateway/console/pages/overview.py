@@ -7,7 +7,7 @@ from gateway.books.breaks import register
 from gateway.console import charts
 from gateway.console.request_context import ANYONE, ConsoleRoute, PageView, RequestContext, read_panel
 from gateway.inspection import backlogs
-from gateway.inspection.traffic import Span, traffic
+from gateway.inspection.traffic import TimeBuckets, read_traffic
 from gateway.operators.operator import OperatorRole
 
 WINDOWS = {"hour": (120_000, 30), "day": (3_600_000, 24), "week": (6 * 3_600_000, 28)}  # a step, and how many
@@ -15,11 +15,15 @@ WINDOWS = {"hour": (120_000, 30), "day": (3_600_000, 24), "week": (6 * 3_600_000
 
 async def show_overview(ctx: RequestContext) -> PageView:
     window, backend = ctx.query.get("window", "hour"), ctx.backend
-    span, books, shards = Span.ending(ctx.now_ms, *WINDOWS[window]), backend.books_replica, backend.replicas.shards
+    span, books, shards = (
+        TimeBuckets.ending(ctx.now_ms, *WINDOWS[window]),
+        backend.books_replica,
+        backend.replicas.shards,
+    )
     readings = {
         "traffic": read_panel("a payment shard", _traffic(ctx, window, span)),
         "processing": read_panel("a payment shard", _processing(ctx)),
-        "unposted": read_panel("the books' store, or a payment shard,", backlogs.unposted(books, shards)),
+        "unposted": read_panel("the books' store, or a payment shard,", backlogs.posting_backlog(books, shards)),
         "lag": read_panel("the books' store", _lag(ctx, span)),
         "breaks": read_panel("the books' store", _breaks(ctx)),
     }
@@ -29,8 +33,8 @@ async def show_overview(ctx: RequestContext) -> PageView:
     )
 
 
-async def _traffic(ctx: RequestContext, window: str, span: Span) -> dict[str, Any]:
-    found = await ctx.backend.report_cache.get(window, lambda: traffic(ctx.backend.replicas.shards, span))
+async def _traffic(ctx: RequestContext, window: str, span: TimeBuckets) -> dict[str, Any]:
+    found = await ctx.backend.report_cache.get(window, lambda: read_traffic(ctx.backend.replicas.shards, span))
     times, steps = charts.times(found.span), found.steps
     approvals = {name: [each.approval_percent for each in its] for name, its in steps.items()}
     latencies = {name: [each.latency_ms(95) for each in its] for name, its in steps.items()}
@@ -43,11 +47,11 @@ async def _traffic(ctx: RequestContext, window: str, span: Span) -> dict[str, An
 
 
 async def _processing(ctx: RequestContext) -> dict[str, Any]:
-    found = await backlogs.processing(ctx.backend.replicas.shards, ctx.now_ms)
+    found = await backlogs.processing_backlog(ctx.backend.replicas.shards, ctx.now_ms)
     return {"found": found, "chart": charts.bars({"Payments": list(found.by_age.values())}, list(found.by_age))}
 
 
-async def _lag(ctx: RequestContext, span: Span) -> charts.Chart:
+async def _lag(ctx: RequestContext, span: TimeBuckets) -> charts.Chart:
     worst = await backlogs.posting_lag(ctx.backend.books_replica, span)
     return charts.lines({"Longest wait": worst}, charts.times(span), charts.duration)
 

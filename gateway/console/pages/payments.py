@@ -6,12 +6,12 @@ from typing import Any
 from gateway.books.corrections.parsing import parse_amount, parse_currency
 from gateway.console.request_context import PAGE_ROWS, ConsoleRoute, PageView, RequestContext, search_redirect
 from gateway.core.clock import iso
-from gateway.core.errors import Mistyped
+from gateway.core.errors import UsageError
 from gateway.core.ids import created_ms
 from gateway.events.objects import Status
-from gateway.inspection.explain.case import open_case
-from gateway.inspection.explain.report import tell
-from gateway.inspection.search import Found, Wanted, merchant_names, search
+from gateway.inspection.explain.context import load_payment
+from gateway.inspection.explain.report import build_report
+from gateway.inspection.search import PaymentFilter, SearchResult, find_payments, merchant_names
 from gateway.operators.operator import OperatorRole
 
 _ROLES = (OperatorRole.SUPPORT, OperatorRole.FINANCE)
@@ -21,35 +21,35 @@ _FIRST_DAY, _LAST_DAY = date(2000, 1, 1), date(2300, 1, 1)  # ids hold no later 
 async def search_payments(ctx: RequestContext) -> PageView:
     query, values = ctx.query, {}
     try:
-        found = await search(ctx.backend.replicas, _parse_filter(ctx), query.get("from"), PAGE_ROWS)
-    except Mistyped as refusal:
-        found, values = Found([], None, []), {"problem": str(refusal)}
+        found = await find_payments(ctx.backend.replicas, _parse_filter(ctx), query.get("from"), PAGE_ROWS)
+    except UsageError as refusal:
+        found, values = SearchResult([], None, []), {"problem": str(refusal)}
     names = await merchant_names(ctx.backend.control, [each.intent.merchant for each in found.rows])
     more = found.next and ctx.url("/payments", **{**query, "from": found.next})
     return PageView("payments.html", values | {"found": found, "names": names, "more": more, "statuses": list(Status)})
 
 
-def _parse_filter(ctx: RequestContext) -> Wanted:
+def _parse_filter(ctx: RequestContext) -> PaymentFilter:
     query, amount, until_s = ctx.query, None, None
     if typed := query.get("amount"):
         if ctx.elevation is None:
-            raise Mistyped("A search by amount shows what a payment's amount is. Elevate first.")
+            raise UsageError("A search by amount shows what a payment's amount is. Elevate first.")
         number, _, code = typed.rpartition(" ")
         if not number:
-            raise Mistyped("Give the amount with its currency after it.")
+            raise UsageError("Give the amount with its currency after it.")
         amount = parse_amount(number, currency := parse_currency(code)), currency
     if typed := query.get("until"):
         try:
             day = min(max(date.fromisoformat(typed), _FIRST_DAY), _LAST_DAY)
         except ValueError:
-            raise Mistyped("Write the day as 2031-12-31.") from None
+            raise UsageError("Write the day as 2031-12-31.") from None
         until_s = int(datetime.combine(day, time(), UTC).timestamp()) + 86_400
-    return Wanted(query.get("term", ""), query.get("status", ""), amount, until_s)
+    return PaymentFilter(query.get("term", ""), query.get("status", ""), amount, until_s)
 
 
 async def show_payment(ctx: RequestContext) -> PageView:
-    case = await open_case(ctx.backend.replicas, ctx.subject)
-    explanation = await tell(case)
+    case = await load_payment(ctx.backend.replicas, ctx.subject)
+    explanation = await build_report(case)
     data: dict[str, Any] = {name: section.data for name, section in explanation.sections.items()}
     moments: list[tuple[str, str, object]] = [(iso(record.at_ms), "record", record) for record in case.records]
     moments += [(each["received"], "callback", each) for each in data["callbacks"] or () if each["received"]]

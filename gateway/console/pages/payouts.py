@@ -16,12 +16,12 @@ from gateway.console.request_context import (
     RequestContext,
     search_redirect,
 )
-from gateway.inspection.search import merchant_names, merchants_called
+from gateway.inspection.search import find_merchants, merchant_names
 
 
 async def list_payouts(ctx: RequestContext) -> PageView:
     control, query = ctx.backend.control, ctx.query
-    merchant = (term := query.get("term")) and next(iter(await merchants_called(control, term)), term)
+    merchant = (term := query.get("term")) and next(iter(await find_merchants(control, term)), term)
     status = cast(operator_queries.SummaryStatus | None, query.get("status"))
     books = ctx.backend.bulk_books_replica  # which plans for these very filters, and so uses a merchant's index
     async with time_limit():

@@ -19,7 +19,7 @@ from gateway.console.request_context import (
     RequestContext,
     read_panel,
 )
-from gateway.core.errors import Mistyped, Refusal
+from gateway.core.errors import Refusal, UsageError
 from gateway.events.approvals import Correction
 from gateway.merchants.onboarding import find_merchant
 from gateway.operators import proposals
@@ -107,7 +107,7 @@ async def submit_account(ctx: RequestContext) -> Redirection:
             not_a_card=bool(field("not_a_card")),
         )
     except ValueError as error:
-        raise Mistyped(str(error)) from None
+        raise UsageError(str(error)) from None
     change = await settlement_accounts.build_account_change(
         executor.books, await find_merchant(executor.control, field("merchant")), given
     )

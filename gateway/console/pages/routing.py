@@ -8,7 +8,7 @@ import orjson
 
 from gateway.console.pages.proposals import redirect_to_proposal
 from gateway.console.request_context import PAGE_ROWS, ConsoleRoute, PageView, Redirection, RequestContext
-from gateway.core.errors import Mistyped
+from gateway.core.errors import UsageError
 from gateway.operators.operator import OperatorRole
 from gateway.payments.routing import registry
 from gateway.payments.routing.policy import PolicyVersion
@@ -48,7 +48,7 @@ async def propose(ctx: RequestContext) -> Redirection:
     try:
         version = read_policy(ctx.form.get("policy", "").encode(), backend.providers)
     except PolicyError as error:
-        raise Mistyped(str(error)) from None
+        raise UsageError(str(error)) from None
     made = registry.propose(backend.control, ctx.operator, version, backend.providers, ctx.field("reason"))
     return redirect_to_proposal(ctx, await made)
 

@@ -14,7 +14,7 @@ from gateway.console.request_context import (
     read_panel,
     search_redirect,
 )
-from gateway.inspection.search import merchant_names, merchants_called
+from gateway.inspection.search import find_merchants, merchant_names
 from gateway.operators.operator import OperatorRole
 from gateway.webhooks import operator_queries
 
@@ -23,7 +23,7 @@ _ROLES = (OperatorRole.SUPPORT,)
 
 async def list_endpoints(ctx: RequestContext) -> PageView:
     control, term, before = ctx.backend.control, ctx.query.get("term"), ctx.query.get("from", "~")
-    merchants = await merchants_called(control, term) if term else None
+    merchants = await find_merchants(control, term) if term else None
     shards = ctx.backend.replicas.shards
     parts = await asyncio.gather(
         *(read_panel(s.name, operator_queries.endpoints(s, merchants, before, PAGE_ROWS + 1)) for s in shards)

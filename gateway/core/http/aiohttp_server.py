@@ -5,12 +5,12 @@ import asyncio
 from aiohttp import web
 
 from gateway.core.http import limits
-from gateway.core.http.boundary import NOT_HTTP, Boundary, closing_refusal
+from gateway.core.http.boundary import NOT_HTTP, RequestBoundary, closing_refusal
 from gateway.core.http.requests import Request
 from gateway.core.http.responses import Response
 
 
-class _Connection(web.RequestHandler):
+class _AiohttpConnection(web.RequestHandler):
     __slots__ = ()
 
     def handle_error(
@@ -25,11 +25,11 @@ class _Connection(web.RequestHandler):
 
 
 class AiohttpServer:
-    def __init__(self, boundary: Boundary) -> None:
+    def __init__(self, boundary: RequestBoundary) -> None:
         self._server = web.Server(boundary.answer)
 
     def __call__(self) -> asyncio.Protocol:
-        return _Connection(
+        return _AiohttpConnection(
             self._server,
             loop=asyncio.get_running_loop(),
             access_log=None,  # type: ignore[arg-type]

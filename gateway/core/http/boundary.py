@@ -22,7 +22,7 @@ NOT_HTTP = (
 _REAL_TIME = Clock()
 
 
-class Boundary:
+class RequestBoundary:
     def __init__(self, handler: Handler) -> None:
         self._handler = handler
         self._in_flight = 0  # counted here because a request outlives the connection of a client that hangs up

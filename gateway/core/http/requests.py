@@ -40,7 +40,7 @@ def _basic_user(encoded: str) -> str:
         return ""
 
 
-def most_body_bytes(request: Request) -> int:
+def body_bytes_upper_bound(request: Request) -> int:
     """How much `read_body` may come to hold, known before any of it is read."""
     if request.content.is_eof():
         return request.content.total_bytes

@@ -19,7 +19,7 @@ JSON_HEADS = {
 }
 
 
-def response_head(response: Response, own: dict[str, str]) -> bytes:
+def response_head(response: Response, server_headers: dict[str, str]) -> bytes:
     """`own` has the server's headers. Raises ValueError for a header that could be read as two."""
     headers = [(name, value) for name, value in response.headers.items() if name.lower() not in _FRAMING]
     is_json = isinstance(response, JsonResponse)
@@ -30,5 +30,5 @@ def response_head(response: Response, own: dict[str, str]) -> bytes:
     if not all(_NAME.fullmatch(name) and not _CONTROL.search(value) for name, value in headers):
         raise ValueError("A response's header has a character that HTTP forbids there.")
     status_line = _STATUS_LINES.get(response.status) or f"HTTP/1.1 {response.status:d} \r\n"
-    lines = "".join([f"{name}: {value}\r\n" for name, value in (*headers, *own.items())])
+    lines = "".join([f"{name}: {value}\r\n" for name, value in (*headers, *server_headers.items())])
     return f"{status_line}{lines}\r\n".encode(errors="replace")

@@ -4,12 +4,12 @@ import contextlib
 from collections.abc import AsyncIterator
 
 from gateway.core.http.aiohttp_server import AiohttpServer
-from gateway.core.http.boundary import Boundary, Handler
+from gateway.core.http.boundary import Handler, RequestBoundary
 from gateway.core.http.limits import BACKLOG_CONNECTIONS
 from gateway.core.http.thin_server import ThinServer
-from gateway.core.link_tls import server_tls
 from gateway.core.listeners import open_listener
 from gateway.core.settings import Tls
+from gateway.core.tls import server_tls
 
 
 @contextlib.asynccontextmanager
@@ -20,7 +20,7 @@ async def listen(
 
     `thin` is for a busy listener. Its handlers get only the part of a request that `hotpath.ParsedRequest` has.
     """
-    boundary = Boundary(handler)
+    boundary = RequestBoundary(handler)
     context = server_tls(tls) if tls else None
     async with contextlib.AsyncExitStack() as stack:
         server = ThinServer(boundary) if thin else AiohttpServer(boundary)

@@ -15,7 +15,7 @@ from aiohttp import Payload
 from aiohttp.tcp_helpers import tcp_keepalive
 
 from gateway.core.http import limits
-from gateway.core.http.boundary import NOT_HTTP, Boundary, closing_refusal
+from gateway.core.http.boundary import NOT_HTTP, RequestBoundary, closing_refusal
 from gateway.core.http.requests import CONTINUE, Request, awaits_continue
 from gateway.core.http.response_heads import BODILESS_STATUSES, JSON_HEADS, response_head
 from gateway.core.http.responses import JsonResponse, Response, failure_response
@@ -26,15 +26,15 @@ SWEEP_S = 0.5  # how late a time-out can be, and how old the Date header
 
 
 class ThinServer:
-    def __init__(self, boundary: Boundary) -> None:
+    def __init__(self, boundary: RequestBoundary) -> None:
         self.answer: Callable[[Any], Awaitable[Response]] = boundary.answer
-        self.connections: dict[Connection, asyncio.Task[None]] = {}
+        self.connections: dict[ThinConnection, asyncio.Task[None]] = {}
         self.closed = False
         self.swept_s = 0.0  # counted in sweeps, so that a stall of this process is not held against its clients
         self._sweep()
 
     def __call__(self) -> asyncio.Protocol:
-        return Connection(self)
+        return ThinConnection(self)
 
     def _sweep(self) -> None:
         self._timer = asyncio.get_running_loop().call_later(SWEEP_S, self._sweep)
@@ -55,7 +55,7 @@ class ThinServer:
             await asyncio.wait(overdue, timeout=limits.CLOSE_TIMEOUT_S)
 
 
-class Connection(asyncio.Protocol):
+class ThinConnection(asyncio.Protocol):
     __slots__ = (
         "_at_eof",
         "_body_allowance",
@@ -142,7 +142,7 @@ class Connection(asyncio.Protocol):
             while not body.is_eof() and body.total_bytes <= max_bytes:
                 if self._at_eof or self._reader.failed:
                     raise ConnectionResetError
-                await self._input()
+                await self._wait_for_input()
         finally:
             self._body_allowance = limits.MAX_UNASKED_BYTES
         return body.read_nowait()
@@ -168,7 +168,7 @@ class Connection(asyncio.Protocol):
         while True:
             if reader.request is None and not (self._at_eof or reader.failed or reader.in_head):
                 self.deadline_s = server.swept_s + limits.IDLE_TIMEOUT_S
-                await self._input()
+                await self._wait_for_input()
             request = reader.request or await self._rest_of_head()
             if request is None:
                 return
@@ -195,7 +195,7 @@ class Connection(asyncio.Protocol):
                 return
             request = response = body = None  # type: ignore[assignment]  # an idle connection holds no card number
             if self._writing_paused:
-                await self._output()
+                await self._wait_for_drain()
             reader.next_request()
             if reader.request is not None:
                 await asyncio.sleep(0)  # so that a pipeline takes turns with other connections
@@ -206,11 +206,11 @@ class Connection(asyncio.Protocol):
         """None if no request is to come."""
         reader = self._reader
         while not (reader.in_head or reader.request or reader.failed or self._at_eof):
-            await self._input()
+            await self._wait_for_input()
         self.deadline_s = self._server.swept_s + limits.HEAD_TIMEOUT_S
         try:
             while reader.in_head and not self._at_eof:
-                await self._input()
+                await self._wait_for_input()
         except TimeoutError:
             self._refuse(f"The request's headers did not arrive within {limits.HEAD_TIMEOUT_S} s.", 408)
             return None
@@ -226,18 +226,18 @@ class Connection(asyncio.Protocol):
 
     async def _respond(self, request: ParsedRequest, response: Response) -> bool:
         """Sends any kind of response. Returns whether the connection stays open."""
-        body, is_modern = response.body or b"", request.version == (1, 1)
+        body, is_http11 = response.body or b"", request.version == (1, 1)
         stays_open = request.keep_alive and response.keep_alive is not False and not self._reader.failed
         own = {"Date": self._server.date}
         if response.status in BODILESS_STATUSES:
             body = b""
         elif not isinstance(body, Payload):
             own["Content-Length"] = str(len(body))
-        elif is_modern:
+        elif is_http11:
             own["Transfer-Encoding"] = "chunked"
         else:
             stays_open = False  # which is all that can mark the end
-        if not (stays_open and is_modern):
+        if not (stays_open and is_http11):
             own["Connection"] = "keep-alive" if stays_open else "close"
         try:
             head = response_head(response, own)
@@ -250,8 +250,8 @@ class Connection(asyncio.Protocol):
             self._send(head)
         elif isinstance(body, Payload):
             self._send(head)
-            await body.write(cast(Any, _BodyWriter(self._stream, chunked=is_modern)))
-            self._send(b"0\r\n\r\n" if is_modern else b"")
+            await body.write(cast(Any, _BodyWriter(self._stream, chunked=is_http11)))
+            self._send(b"0\r\n\r\n" if is_http11 else b"")
         else:
             self._send(head + body)
         return stays_open
@@ -262,7 +262,7 @@ class Connection(asyncio.Protocol):
         self.deadline_s = self._server.swept_s + limits.LINGER_TIMEOUT_S
         while not (body.is_eof() or self._at_eof or self._reader.failed):
             body.read_nowait()
-            await self._input()
+            await self._wait_for_input()
         return body.is_eof()
 
     async def _close(self) -> None:
@@ -276,11 +276,11 @@ class Connection(asyncio.Protocol):
                 if transport.can_write_eof():
                     transport.write_eof()
                 while not self._at_eof:
-                    await self._input()
+                    await self._wait_for_input()
         transport.close()
         self.deadline_s = self._server.swept_s + limits.IDLE_TIMEOUT_S
         while not self._lost:
-            await self._event()
+            await self._wait_for_event()
 
     def _send(self, data: bytes) -> None:
         if not self._transport.is_closing():
@@ -288,23 +288,23 @@ class Connection(asyncio.Protocol):
 
     async def _stream(self, data: bytes) -> None:
         self._send(data)
-        await self._output()
+        await self._wait_for_drain()
 
-    async def _output(self) -> None:
+    async def _wait_for_drain(self) -> None:
         """Waits until the client has taken enough of what was written."""
         self.deadline_s = self._server.swept_s + limits.IDLE_TIMEOUT_S
         while self._writing_paused and not self._lost:
-            await self._event()
+            await self._wait_for_event()
         if self._transport.is_closing():
             raise ConnectionResetError
 
-    def _input(self) -> asyncio.Future[None]:
+    def _wait_for_input(self) -> asyncio.Future[None]:
         if self._reading_paused and not self._transport.is_closing():
             self._reading_paused = False
             self._transport.resume_reading()
-        return self._event()
+        return self._wait_for_event()
 
-    def _event(self) -> asyncio.Future[None]:
+    def _wait_for_event(self) -> asyncio.Future[None]:
         """Ends at the transport's next callback, or with TimeoutError at the deadline."""
         self._waiter = waiter = self._new_future()
         return waiter

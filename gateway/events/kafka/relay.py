@@ -11,7 +11,7 @@ from prometheus_client import Counter
 from gateway.core.errors import Unavailable
 from gateway.core.runner import Role
 from gateway.core.settings import Settings, required
-from gateway.core.throttle import give_way
+from gateway.core.throttle import lower_priority
 from gateway.events.compression import unpack
 from gateway.events.consumer import PageSizer
 from gateway.events.kafka import receipts
@@ -66,5 +66,5 @@ async def serve(settings: Settings, role: Role) -> AsyncIterator[None]:
             relay = Relay(shard, await stack.enter_async_context(TopicWriter(kafka, receipts.topic_of(kafka, shard))))
             role.watch(shard.name, relay.check, need="a shard")
             await stack.enter_async_context(role.repeating(relay.step, POLL_S))
-        give_way(settings.relay.nice)
+        lower_priority(settings.relay.nice)
         yield

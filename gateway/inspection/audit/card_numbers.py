@@ -4,12 +4,12 @@ from collections.abc import AsyncIterator, Iterator
 
 import msgspec
 
-from gateway.core.card_numbers import suspects_in
+from gateway.core.card_numbers import find_suspect_numbers
 from gateway.core.findings import Finding
 from gateway.events.compression import unpack
 from gateway.storage.database import Database
 from gateway.storage.migrate import quote_identifier
-from gateway.storage.scans import pages, snapshot
+from gateway.storage.scans import read_snapshot, scan_pages
 from hotpath import holds_card_number
 
 # From the catalogue, so that a new table is searched without anyone having to remember it.
@@ -26,12 +26,12 @@ _NAMING = ("id", "object_id", "hash")
 
 
 async def no_card_numbers(store: Database) -> AsyncIterator[Finding]:
-    async with snapshot(store) as fetch:
+    async with read_snapshot(store) as fetch:
         tables = await fetch(_TABLES)
     for table, columns in tables:
         name = next((column for column in _NAMING if column in columns), "ctid")
         selected = ", ".join([f"{name}::text", *map(quote_identifier, columns)])
-        async for rows in pages(store, f"SELECT {selected} FROM {table}"):
+        async for rows in scan_pages(store, f"SELECT {selected} FROM {table}"):
             for subject, *values in rows:
                 for column, value in zip(columns, values, strict=True):
                     content = _content(value) if isinstance(value, bytes) else value
@@ -42,7 +42,7 @@ async def no_card_numbers(store: Database) -> AsyncIterator[Finding]:
 def _holds_card(column: str, content: object) -> bool:
     if column == "order_key":  # a merchant's id, and then its reference
         column, content = "order_reference", str(content).partition(" ")[2]
-    suspects = list(suspects_in(column, content))
+    suspects = list(find_suspect_numbers(column, content))
     if any(each.is_card for each in suspects):
         return True
     return any(each.matches(*card) for card in _cards_in(content) for each in suspects)

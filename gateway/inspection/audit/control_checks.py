@@ -5,7 +5,7 @@ from collections.abc import AsyncIterator
 from gateway.core.findings import Finding
 from gateway.payments.routing.replay import Replayer
 from gateway.storage.database import Database
-from gateway.storage.scans import pages
+from gateway.storage.scans import scan_pages
 
 # The tables refuse each of these, so a row that is found was written with their guards taken off.
 _UNAPPROVED = """
@@ -36,6 +36,6 @@ async def decisions_are_reproduced(shard: Database, control: Database) -> AsyncI
 
 
 async def changes_had_two_operators(control: Database) -> AsyncIterator[Finding]:
-    async for rows in pages(control, _UNAPPROVED):
+    async for rows in scan_pages(control, _UNAPPROVED):
         for subject, detail in rows:
             yield Finding("dual_control", subject, detail)

@@ -36,17 +36,17 @@ CREATE TABLE suspects (intent TEXT PRIMARY KEY);
 _decode = msgspec.json.Decoder(SimulatorEntry).decode
 
 
-def journals(stores: Stores) -> list["Journal"]:
+def journal_comparisons(stores: Stores) -> list["JournalComparison"]:
     """One for each sandbox that has a provider in the settings. Live mode can have none."""
     found: dict[str, dict[str, str]] = {}
     for name, provider in stores.settings.providers.items():
         if stores.settings.mode == "sandbox" and provider.adapter.startswith("sandbox_"):
             sandbox, _, simulator = provider.base_url.rpartition("/providers/")
             found.setdefault(sandbox, {})[name] = simulator
-    return [Journal(f"{sandbox}/journal", simulators, stores.shards) for sandbox, simulators in found.items()]
+    return [JournalComparison(f"{sandbox}/journal", simulators, stores.shards) for sandbox, simulators in found.items()]
 
 
-class Journal:
+class JournalComparison:
     def __init__(self, url: str, simulators: dict[str, str], shards: list[Database]) -> None:
         self._url = url
         self._simulators = simulators
@@ -59,7 +59,7 @@ class Journal:
                 try:
                     self._written_off = await written_off(self._shards)
                     await self._find_suspects()
-                    async for finding in self._strangers():
+                    async for finding in self._unrecorded_payments():
                         yield finding
                     async for finding in self._confirm_suspects():
                         yield finding
@@ -89,7 +89,7 @@ class Journal:
                     if self._findings([history], [_decode(entry) for (entry,) in rows]):
                         self._scratch.execute("INSERT OR IGNORE INTO suspects VALUES (?)", (history.id,))
 
-    async def _strangers(self) -> AsyncIterator[Finding]:
+    async def _unrecorded_payments(self) -> AsyncIterator[Finding]:
         """A payment is committed before a provider hears of it, so one that is merely new is in the log by now."""
         for ids in self._pages_of("entries"):
             known = {history.id for shard in self._shards for history in await read_histories(shard, ids)}
@@ -101,7 +101,7 @@ class Journal:
             waiting = False
             for ids in self._pages_of("suspects"):
                 for intent_id in ids:
-                    findings = await self._look_again(intent_id)
+                    findings = await self._recheck(intent_id)
                     if wait_s and any(finding.rule in AWAITING_CALLBACK for finding in findings):
                         waiting = True
                         continue
@@ -112,7 +112,7 @@ class Journal:
                 return
             await asyncio.sleep(wait_s)
 
-    async def _look_again(self, intent_id: str) -> list[Finding]:
+    async def _recheck(self, intent_id: str) -> list[Finding]:
         """What is wrong by the payment as it was both before and after the journal was read is no race."""
         number = shard_of(intent_id)
         if number is None or number >= len(self._shards):

@@ -23,7 +23,7 @@ from gateway.events.log import TolerantLog
 from gateway.events.parked_objects import no_object_is_parked
 from gateway.inspection.audit.card_numbers import no_card_numbers
 from gateway.inspection.audit.control_checks import changes_had_two_operators, decisions_are_reproduced
-from gateway.inspection.audit.provider_journal import journals
+from gateway.inspection.audit.provider_journal import journal_comparisons
 from gateway.inspection.audit.reopenings import reopenings_were_approved
 from gateway.inspection.stores import Stores
 from gateway.operators.checks import rows_are_signed
@@ -33,7 +33,7 @@ from gateway.payments.recovery import lost_items
 from gateway.webhooks import checks as webhooks
 
 
-class Check(Struct, frozen=True):
+class AuditCheck(Struct, frozen=True):
     name: str
     store: str
     findings: AsyncIterator[Finding]  # does nothing until it is read
@@ -46,56 +46,58 @@ class Violation(Struct, frozen=True):
     detail: str
 
 
-def checks(stores: Stores) -> Iterator[Check]:
+def list_checks(stores: Stores) -> Iterator[AuditCheck]:
     control, keys = stores.control, public_keys(stores.settings)
-    yield Check("callbacks", control.name, payments.callbacks_match_their_hashes(control))
-    yield Check("card numbers", control.name, no_card_numbers(control))
-    yield Check("dual control", control.name, changes_had_two_operators(control))
+    yield AuditCheck("callbacks", control.name, payments.callbacks_match_their_hashes(control))
+    yield AuditCheck("card numbers", control.name, no_card_numbers(control))
+    yield AuditCheck("dual control", control.name, changes_had_two_operators(control))
     if keys:
-        yield Check("signatures", control.name, rows_are_signed(control, keys))
+        yield AuditCheck("signatures", control.name, rows_are_signed(control, keys))
         # The books are left out, because they stay closed without a true approval.
         for store in filter(None, (control, *stores.shards, stores.vault, stores.collections)):
-            yield Check("reopenings", store.name, reopenings_were_approved(store, keys))
+            yield AuditCheck("reopenings", store.name, reopenings_were_approved(store, keys))
     for number, shard in enumerate(stores.shards):
-        yield Check("objects", shard.name, payments.objects_follow_their_records(shard, number))
-        yield Check("stray rows", shard.name, payments.rows_have_records(shard))
-        yield Check("orders", shard.name, payments.orders_are_paid_once(shard))
-        yield Check("idempotency keys", shard.name, payments.keys_have_answers(shard))
-        yield Check("lost items", shard.name, lost_items.nothing_is_unrecovered(shard))
-        yield Check("shard map", shard.name, payments.merchants_are_on_their_shard(shard, number, control))
-        yield Check("evidence", shard.name, payments.evidence_is_stored(shard, control))
-        yield Check("routing", shard.name, decisions_are_reproduced(shard, control))
-        yield Check("events", shard.name, webhooks.events_follow_the_log(shard))
-        yield Check("parked objects", shard.name, no_object_is_parked(shard))
-        yield Check("deliveries", shard.name, webhooks.deliveries_are_accounted_for(shard))
-        yield Check("card numbers", shard.name, no_card_numbers(shard))
+        yield AuditCheck("objects", shard.name, payments.objects_follow_their_records(shard, number))
+        yield AuditCheck("stray rows", shard.name, payments.rows_have_records(shard))
+        yield AuditCheck("orders", shard.name, payments.orders_are_paid_once(shard))
+        yield AuditCheck("idempotency keys", shard.name, payments.keys_have_answers(shard))
+        yield AuditCheck("lost items", shard.name, lost_items.nothing_is_unrecovered(shard))
+        yield AuditCheck("shard map", shard.name, payments.merchants_are_on_their_shard(shard, number, control))
+        yield AuditCheck("evidence", shard.name, payments.evidence_is_stored(shard, control))
+        yield AuditCheck("routing", shard.name, decisions_are_reproduced(shard, control))
+        yield AuditCheck("events", shard.name, webhooks.events_follow_the_log(shard))
+        yield AuditCheck("parked objects", shard.name, no_object_is_parked(shard))
+        yield AuditCheck("deliveries", shard.name, webhooks.deliveries_are_accounted_for(shard))
+        yield AuditCheck("card numbers", shard.name, no_card_numbers(shard))
         if stores.vault:
-            yield Check("tokens", shard.name, payments.cards_are_in_the_vault(shard, stores.vault, control))
+            yield AuditCheck("tokens", shard.name, payments.cards_are_in_the_vault(shard, stores.vault, control))
     if books := stores.books:
-        yield Check("entries", books.name, ledger.entries_balance(books))
-        yield Check("parked records", books.name, ledger.nothing_is_parked(books))
-        yield Check("parked objects", books.name, no_object_is_parked(books))
+        yield AuditCheck("entries", books.name, ledger.entries_balance(books))
+        yield AuditCheck("parked records", books.name, ledger.nothing_is_parked(books))
+        yield AuditCheck("parked objects", books.name, no_object_is_parked(books))
         postings = ledger.ledger_follows_the_logs(books, [*map(TolerantLog, (*stores.shards, books))])
-        yield Check("postings", books.name, _unless_dismissed(postings, stores))
-        yield Check("breaks", books.name, check_breaks(books, keys))
-        yield Check("approvals", books.name, approvals_are_signed(books, keys))
-        yield Check("corrections", books.name, corrections_are_approved(books, keys))
-        yield Check("posting rules", books.name, promotions_were_approved(books, keys))
-        yield Check("bank statements", books.name, check_bank_statements(books))
-        yield Check("projections", books.name, projections_follow_the_ledger(books))
-        yield Check("settlement", books.name, check_settlement(books))
-        yield Check("payouts", books.name, payouts.payouts_follow_the_ledger(books))
-        yield Check("receipts", books.name, nothing_is_lost(stores.settings, control, books))
-        yield Check("payees", books.name, payouts.payees_were_approved(books, stores.settings))
+        yield AuditCheck("postings", books.name, _unless_dismissed(postings, stores))
+        yield AuditCheck("breaks", books.name, check_breaks(books, keys))
+        yield AuditCheck("approvals", books.name, approvals_are_signed(books, keys))
+        yield AuditCheck("corrections", books.name, corrections_are_approved(books, keys))
+        yield AuditCheck("posting rules", books.name, promotions_were_approved(books, keys))
+        yield AuditCheck("bank statements", books.name, check_bank_statements(books))
+        yield AuditCheck("projections", books.name, projections_follow_the_ledger(books))
+        yield AuditCheck("settlement", books.name, check_settlement(books))
+        yield AuditCheck("payouts", books.name, payouts.payouts_follow_the_ledger(books))
+        yield AuditCheck("receipts", books.name, nothing_is_lost(stores.settings, control, books))
+        yield AuditCheck("payees", books.name, payouts.payees_were_approved(books, stores.settings))
     if collections := stores.collections:
         for name, check in segmentation.CHECKS.items():
-            yield Check(name, collections.name, check(collections))
-        yield Check("attempts", collections.name, convergence.attempts_follow_their_signals(collections))
-        yield Check("permissions", collections.name, convergence.permissions_were_due(collections))
+            yield AuditCheck(name, collections.name, check(collections))
+        yield AuditCheck("attempts", collections.name, convergence.attempts_follow_their_signals(collections))
+        yield AuditCheck("permissions", collections.name, convergence.permissions_were_justified(collections))
         for shard in stores.shards:
-            yield Check("payment signals", collections.name, convergence.signals_follow_the_log(collections, shard))
-    for journal in journals(stores):
-        yield Check("journal", "sandbox", journal.compare())
+            yield AuditCheck(
+                "payment signals", collections.name, convergence.signals_follow_the_log(collections, shard)
+            )
+    for journal in journal_comparisons(stores):
+        yield AuditCheck("journal", "sandbox", journal.compare())
 
 
 async def _unless_dismissed(findings: AsyncIterator[Finding], stores: Stores) -> AsyncIterator[Finding]:
@@ -107,7 +109,7 @@ async def _unless_dismissed(findings: AsyncIterator[Finding], stores: Stores) ->
             yield found
 
 
-def omissions(stores: Stores) -> list[str]:
+def skipped_checks(stores: Stores) -> list[str]:
     """What these settings give no way to check."""
     needs = (
         ("Cards' tokens were", "vault", stores.vault),
@@ -118,8 +120,8 @@ def omissions(stores: Stores) -> list[str]:
     return [f"{what} not checked, because the settings do not name the {name}." for what, name, has in needs if not has]
 
 
-async def violations(wanted: Iterable[Check]) -> AsyncIterator[Violation]:
-    for check in wanted:
+async def run_checks(checks: Iterable[AuditCheck]) -> AsyncIterator[Violation]:
+    for check in checks:
         try:
             async for found in check.findings:
                 # What is wrong in a store may be that it holds a card number.

@@ -5,7 +5,7 @@ from gateway.core.ids import created_ms
 from gateway.core.money import format_money
 from gateway.events.objects import OPEN_STATES, Dispute, Operation
 from gateway.events.records import PaymentRecord, Source
-from gateway.inspection.explain.case import Case, Section
+from gateway.inspection.explain.context import PaymentContext, ReportSection
 
 _CALLBACKS = """
 SELECT hash, provider, received_ms, state FROM callbacks WHERE hash = ANY($1::text[]) ORDER BY received_ms
@@ -13,9 +13,9 @@ SELECT hash, provider, received_ms, state FROM callbacks WHERE hash = ANY($1::te
 _SHOWN = ("customer", "payment_method", "order_reference", "description", "cancellation_reason")
 
 
-async def summary(case: Case) -> Section:
-    intent = case.payment.intent
-    facts = {"merchant": intent.merchant, "store": case.shard.name, "created": iso(created_ms(intent.id))}
+async def summary_section(context: PaymentContext) -> ReportSection:
+    intent = context.payment.intent
+    facts = {"merchant": intent.merchant, "store": context.shard.name, "created": iso(created_ms(intent.id))}
     facts |= {name: getattr(intent, name) for name in _SHOWN}
     if debt := intent.collections:
         facts["collections"] = f"account {debt.account}, period {debt.period}"
@@ -26,11 +26,11 @@ async def summary(case: Case) -> Section:
     data = {"id": intent.id, "object": intent.kind, "status": intent.status, "amount": intent.amount}
     data |= {"amount_received": intent.amount_received, "currency": intent.currency, "metadata": intent.metadata}
     lines = [f"{name.replace('_', ' ')}: {value}" for name, value in facts.items() if value]
-    return Section(data | facts, [headline, *lines, *(f"metadata[{k}]: {v}" for k, v in intent.metadata.items())])
+    return ReportSection(data | facts, [headline, *lines, *(f"metadata[{k}]: {v}" for k, v in intent.metadata.items())])
 
 
-async def operations(case: Case) -> Section:
-    ordered = sorted(case.payment.operations, key=lambda each: created_ms(each.id))
+async def operations_section(context: PaymentContext) -> ReportSection:
+    ordered = sorted(context.payment.operations, key=lambda each: created_ms(each.id))
     lines = []
     for each in ordered:
         card = each.card and f"{each.card.brand} ending {each.card.last4}"
@@ -38,19 +38,19 @@ async def operations(case: Case) -> Section:
         reference = each.provider_ref and f"the provider's {each.provider_ref}"
         remarks = (card, reference, refunded, each.doubted and "has been unknown", each.motive)
         lines.append(_operation_line(each))
-        if said := "; ".join(remark for remark in remarks if remark):
-            lines.append(f"    {said}")
-    return Section([_operation_data(each) for each in ordered], lines)
+        if remarks_text := "; ".join(remark for remark in remarks if remark):
+            lines.append(f"    {remarks_text}")
+    return ReportSection([_operation_data(each) for each in ordered], lines)
 
 
-async def disputes(case: Case) -> Section:
-    found, currency = case.payment.disputes, case.payment.intent.currency
-    return Section(found, [_dispute_line(each, currency) for each in found])
+async def disputes_section(context: PaymentContext) -> ReportSection:
+    found, currency = context.payment.disputes, context.payment.intent.currency
+    return ReportSection(found, [_dispute_line(each, currency) for each in found])
 
 
-async def timeline(case: Case) -> Section:
+async def timeline_section(context: PaymentContext) -> ReportSection:
     lines = []
-    for record in case.records:
+    for record in context.records:
         intent = record.intent
         lines.append(f"{iso(record.at_ms)}  {record.source}: {', '.join(record.signals)} -> {intent.status}")
         details = [
@@ -61,26 +61,26 @@ async def timeline(case: Case) -> Section:
             record.source is Source.REQUEST and _request_line(record),
         ]
         lines += [f"    {detail}" for detail in details if detail]
-    return Section([_record_data(record) for record in case.records], lines)
+    return ReportSection([_record_data(record) for record in context.records], lines)
 
 
-async def callbacks(case: Case) -> Section:
-    hashes = [record.evidence for record in case.records if record.source is Source.CALLBACK]
-    rows = await case.stores.control.fetch(_CALLBACKS, hashes) if hashes else []
+async def callbacks_section(context: PaymentContext) -> ReportSection:
+    hashes = [record.evidence for record in context.records if record.source is Source.CALLBACK]
+    rows = await context.stores.control.fetch(_CALLBACKS, hashes) if hashes else []
     data = [{"hash": row[0], "provider": row[1], "received": iso(row[2]), "state": row[3]} for row in rows]
     lines = ["{received}  {provider}  {state}  {hash}".format_map(each) for each in data]
     lost = sorted({str(each) for each in hashes} - {row[0] for row in rows})
     data += [{"hash": each, "provider": None, "received": None, "state": "missing"} for each in lost]
-    return Section(data, lines + [f"missing from the store: {each}" for each in lost])
+    return ReportSection(data, lines + [f"missing from the store: {each}" for each in lost])
 
 
-async def pending(case: Case) -> Section:
-    intent, providers = case.payment.intent, case.stores.settings.providers
-    waiting = [each for each in case.payment.operations if each.state in OPEN_STATES]
+async def pending_section(context: PaymentContext) -> ReportSection:
+    intent, providers = context.payment.intent, context.stores.settings.providers
+    waiting = [each for each in context.payment.operations if each.state in OPEN_STATES]
     # The timer also runs for a provider that takes no inquiries, but then it asks nothing.
     asked = [each for each in waiting if each.provider in providers and providers[each.provider].inquiry]
-    next_inquiry = iso(case.inquire_at_ms) if asked and case.inquire_at_ms else None
-    expires = iso(intent.expires_ms) if case.expire_at_ms and intent.expires_ms else None
+    next_inquiry = iso(context.inquire_at_ms) if asked and context.inquire_at_ms else None
+    expires = iso(intent.expires_ms) if context.expire_at_ms and intent.expires_ms else None
     lines = []
     for each in waiting:
         plan = "it waits for a callback or a settlement file, as its provider cannot be asked"
@@ -91,15 +91,17 @@ async def pending(case: Case) -> Section:
         lines.append(
             f"{'The action asked of the buyer' if intent.action else 'The authorization'} expires at {expires}"
         )
-    lines += [f"News of dispute {news.provider_ref} ({news.status}) waits for the money" for news in intent.parked]
+    lines += [
+        f"News of dispute {notice.provider_ref} ({notice.status}) waits for the money" for notice in intent.parked
+    ]
     data = {"operations": [each.id for each in waiting], "next_inquiry": next_inquiry, "expires": expires}
-    return Section(data | {"parked": intent.parked}, lines or ["Nothing."])
+    return ReportSection(data | {"parked": intent.parked}, lines or ["Nothing."])
 
 
 def _operation_line(operation: Operation) -> str:
     amount = f" of {format_money(operation.amount, operation.currency)}" if operation.amount else ""
-    said = (operation.outcome, operation.reason, operation.raw_code and f"raw code {operation.raw_code}")
-    result = ", ".join(filter(None, said))
+    remarks_text = (operation.outcome, operation.reason, operation.raw_code and f"raw code {operation.raw_code}")
+    result = ", ".join(filter(None, remarks_text))
     line = f"{operation.id}  {operation.kind}{amount} at {operation.provider}: {operation.state}"
     return f"{line} ({result})" if result else line
 

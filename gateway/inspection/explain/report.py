@@ -6,37 +6,37 @@ from msgspec import Struct
 
 from gateway.core.errors import Unavailable
 from gateway.inspection.explain import books, payment, routing, webhooks
-from gateway.inspection.explain.case import Case, Section
+from gateway.inspection.explain.context import PaymentContext, ReportSection
 
 # Each name is a heading, and a key in the JSON.
-SECTIONS: Mapping[str, Callable[[Case], Awaitable[Section]]] = {
-    "payment": payment.summary,
-    "operations": payment.operations,
-    "routing": routing.decisions,
-    "disputes": payment.disputes,
-    "timeline": payment.timeline,
-    "callbacks": payment.callbacks,
-    "webhooks": webhooks.webhooks,
-    "ledger": books.ledger,
-    "settlement": books.settlement,
-    "bank": books.bank,
-    "breaks": books.breaks,
-    "payout": books.payout,
-    "pending": payment.pending,
+SECTIONS: Mapping[str, Callable[[PaymentContext], Awaitable[ReportSection]]] = {
+    "payment": payment.summary_section,
+    "operations": payment.operations_section,
+    "routing": routing.routing_section,
+    "disputes": payment.disputes_section,
+    "timeline": payment.timeline_section,
+    "callbacks": payment.callbacks_section,
+    "webhooks": webhooks.webhooks_section,
+    "ledger": books.ledger_section,
+    "settlement": books.settlement_section,
+    "bank": books.bank_section,
+    "breaks": books.breaks_section,
+    "payout": books.payout_section,
+    "pending": payment.pending_section,
 }
 
 
-class Story(Struct, frozen=True):
-    sections: dict[str, Section]
+class PaymentReport(Struct, frozen=True):
+    sections: dict[str, ReportSection]
     unavailable: dict[str, str]  # why, for each section that could not be told
 
 
-async def tell(case: Case) -> Story:
-    story = Story({}, {})
+async def build_report(context: PaymentContext) -> PaymentReport:
+    report = PaymentReport({}, {})
     for name, section in SECTIONS.items():
         try:
-            story.sections[name] = await section(case)
+            report.sections[name] = await section(context)
         except Unavailable as fault:
-            story.sections[name] = Section(None, [f"Unavailable: {fault}"])
-            story.unavailable[name] = str(fault)
-    return story
+            report.sections[name] = ReportSection(None, [f"Unavailable: {fault}"])
+            report.unavailable[name] = str(fault)
+    return report

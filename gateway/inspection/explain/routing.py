@@ -1,7 +1,7 @@
 """The section of `explain` that says why each attempt went where it did."""
 
 from gateway.events.objects import Availability, Candidate, Operation, Routing, RoutingBasis
-from gateway.inspection.explain.case import Case, Section
+from gateway.inspection.explain.context import PaymentContext, ReportSection
 from gateway.payments.routing.decision import DRAW_BITS
 from gateway.payments.routing.policy import Rule
 from gateway.payments.routing.replay import Replayer
@@ -14,7 +14,7 @@ _BASES = {
     RoutingBasis.COST: "as the cheapest of those whose approval rates were close",
     RoutingBasis.NONE: "but was not sent, as no provider was available",
 }
-_STANDINGS = {
+_AVAILABILITY = {
     Availability.OK: "available",
     Availability.PROBE: "breaker half open",
     Availability.OPEN: "breaker open",
@@ -24,15 +24,15 @@ _STANDINGS = {
 }
 
 
-async def decisions(case: Case) -> Section:
-    replayer = Replayer(case.stores.control)
+async def routing_section(context: PaymentContext) -> ReportSection:
+    replayer = Replayer(context.stores.control)
     data, lines = [], []
-    for attempt in case.payment.operations:
+    for attempt in context.payment.operations:
         if (routing := attempt.routing) is None:
             continue
         version = await replayer.version(routing.policy)
         rule = version.policy.rules[routing.rule] if version and routing.rule < len(version.policy.rules) else None
-        problem = await replayer.problem(case.payment.intent.merchant, attempt)
+        problem = await replayer.problem(context.payment.intent.merchant, attempt)
         data.append(_data(attempt, routing, rule) | {"reproduced": problem is None})
         lines += [
             f"{attempt.id}  went to {attempt.provider} {_BASES[routing.basis]}",
@@ -41,7 +41,7 @@ async def decisions(case: Case) -> Section:
             f"    draw {routing.draw} of {1 << DRAW_BITS}; "
             + (f"NOT REPRODUCED: {problem}" if problem else "reproduced"),
         ]
-    return Section(data, lines)
+    return ReportSection(data, lines)
 
 
 def _data(attempt: Operation, routing: Routing, rule: Rule | None) -> dict[str, object]:
@@ -56,15 +56,15 @@ def _data(attempt: Operation, routing: Routing, rule: Rule | None) -> dict[str, 
 
 def _candidate_line(candidate: Candidate, rule: Rule | None, routing: Routing) -> str:
     name, bps = candidate.provider, candidate.approval_bps
-    said = [_STANDINGS[candidate.standing]]
+    remarks = [_AVAILABILITY[candidate.standing]]
     if rule and name in rule.providers:
-        said.append(f"weight {rule.providers[name]}")
+        remarks.append(f"weight {rule.providers[name]}")
     elif rule:
-        said.append("fallback" if name in rule.fallback else "not in the rule")
+        remarks.append("fallback" if name in rule.fallback else "not in the rule")
     if name in routing.preferred:
-        said.append("preferred")
+        remarks.append("preferred")
     if bps is not None:
-        said.append(f"approving {bps // 100}.{bps % 100:02}%")
+        remarks.append(f"approving {bps // 100}.{bps % 100:02}%")
     if candidate.latency_ms is not None:
-        said.append(f"taking {candidate.latency_ms} ms")
-    return f"{name}: {', '.join(said)}"
+        remarks.append(f"taking {candidate.latency_ms} ms")
+    return f"{name}: {', '.join(remarks)}"

@@ -1,12 +1,12 @@
 """What the merchant was told about a payment, and when."""
 
-from gateway.inspection.explain.case import Case, Section
+from gateway.inspection.explain.context import PaymentContext, ReportSection
 from gateway.webhooks.payment_trace import trace
 
 
-async def webhooks(case: Case) -> Section:
-    intent = case.payment.intent
-    events = await trace(case.shard, intent.merchant, intent.id)
+async def webhooks_section(context: PaymentContext) -> ReportSection:
+    intent = context.payment.intent
+    events = await trace(context.shard, intent.merchant, intent.id)
     lines = []
     for event in events:
         lines.append(f"{event.id}  {event.type}, seq {event.seq} of {event.object_id}")
@@ -17,4 +17,4 @@ async def webhooks(case: Case) -> Section:
         for waiting in event.waiting:
             when = "until it is enabled" if waiting.endpoint_disabled else f"and due at {waiting.due_at}"
             lines.append(f"  waiting for {waiting.endpoint} {when}")
-    return Section(events, lines)
+    return ReportSection(events, lines)

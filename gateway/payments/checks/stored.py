@@ -16,7 +16,7 @@ from gateway.payments.store.tables import LOST_SEQ
 from gateway.storage.business_time import read_clock
 from gateway.storage.database import Database
 from gateway.storage.restores.losses import accepted_gaps
-from gateway.storage.scans import PAGE_ROWS, pages, snapshot
+from gateway.storage.scans import PAGE_ROWS, read_snapshot, scan_pages
 
 # `+ 0` keeps the planner off the index of positions, which would sort the whole log for each page.
 _OBJECTS = "SELECT object_id FROM log WHERE object_id > $1 AND position + 0 <= $2 ORDER BY object_id LIMIT $3"
@@ -74,7 +74,7 @@ _MISHASHED = "SELECT hash, provider FROM callbacks WHERE hash <> encode(sha256(b
 
 
 async def log_end(shard: Database) -> int:
-    async with snapshot(shard) as fetch:
+    async with read_snapshot(shard) as fetch:
         return int((await fetch("SELECT coalesce(max(position), 0) FROM log"))[0][0])
 
 
@@ -82,7 +82,7 @@ async def histories(shard: Database, end: int) -> AsyncIterator[list[ObjectHisto
     """Yields every object that existed at position `end`. Without that bound, traffic could outrun the scan."""
     after = ""
     while True:
-        async with snapshot(shard) as fetch:
+        async with read_snapshot(shard) as fetch:
             ids = [row[0] for row in await fetch(_OBJECTS, after, end, PAGE_ROWS)]
         if not ids:
             return
@@ -92,7 +92,7 @@ async def histories(shard: Database, end: int) -> AsyncIterator[list[ObjectHisto
 
 async def read_histories(shard: Database, ids: Iterable[str]) -> list[ObjectHistory]:
     found: dict[str, ObjectHistory] = {}
-    async with snapshot(shard) as fetch:
+    async with read_snapshot(shard) as fetch:
         for object_id, seq, record, parts_in in await fetch(_HISTORIES, list(set(ids))):
             history = found.get(object_id) or found.setdefault(object_id, ObjectHistory(object_id, [], [], {}))
             history.seqs.append(seq)
@@ -123,23 +123,23 @@ async def objects_follow_their_records(shard: Database, number: int) -> AsyncIte
 
 async def rows_have_records(shard: Database) -> AsyncIterator[Finding]:
     for table, sql in _ROWS_WITHOUT_RECORDS.items():
-        async for rows in pages(shard, sql):
+        async for rows in scan_pages(shard, sql):
             for (object_id,) in rows:
                 yield Finding("row_without_records", object_id, f"{table} has a row for it, and the log has nothing")
-    async for rows in pages(shard, "SELECT id FROM intents GROUP BY id HAVING count(*) > 1"):
+    async for rows in scan_pages(shard, "SELECT id FROM intents GROUP BY id HAVING count(*) > 1"):
         for (object_id,) in rows:
             yield Finding("row_without_records", object_id, "intents holds it for more than one merchant")
 
 
 async def orders_are_paid_once(shard: Database) -> AsyncIterator[Finding]:
-    async for rows in pages(shard, _ORDERS_PAID_TWICE):
+    async for rows in scan_pages(shard, _ORDERS_PAID_TWICE):
         for ((first, *others),) in rows:
             yield Finding("order_paid_twice", first, f"its order is also paid, or may yet be, by {', '.join(others)}")
 
 
 async def keys_have_answers(shard: Database) -> AsyncIterator[Finding]:
-    async for keys in pages(shard, _KEYS):
-        async with snapshot(shard) as fetch:
+    async for keys in scan_pages(shard, _KEYS):
+        async with read_snapshot(shard) as fetch:
             rows = await fetch(_RECORDS, list({object_id for object_id, _ in keys}))
         answered = {(object_id, record.request) for object_id, _, stored in rows if (record := readable(stored))}
         for object_id, request in keys:
@@ -148,9 +148,9 @@ async def keys_have_answers(shard: Database) -> AsyncIterator[Finding]:
 
 
 async def merchants_are_on_their_shard(shard: Database, number: int, control: Database) -> AsyncIterator[Finding]:
-    async for rows in pages(shard, _MERCHANTS):
+    async for rows in scan_pages(shard, _MERCHANTS):
         merchants = [row[0] for row in rows]
-        async with snapshot(control) as fetch:
+        async with read_snapshot(control) as fetch:
             mapped = await fetch("SELECT id, shard FROM merchants WHERE id = ANY($1::text[])", merchants)
         homes = {merchant: home for merchant, home in mapped}  # noqa: C416 - a row is not typed as a pair
         for merchant in merchants:
@@ -161,7 +161,7 @@ async def merchants_are_on_their_shard(shard: Database, number: int, control: Da
 
 async def cards_are_in_the_vault(shard: Database, vault: Database, control: Database) -> AsyncIterator[Finding]:
     gaps = await accepted_gaps(vault, (await read_clock(control)).offset_ms)
-    async for rows in pages(shard, _METHODS):
+    async for rows in scan_pages(shard, _METHODS):
         tokens = {method_id: token for method_id, stored in rows if (token := _token(readable(stored)))}
         absent = await _lacking(vault, _VAULTED_CARDS, tokens)
         # A method is retired before its card is erased, so this is looked up second.
@@ -177,7 +177,7 @@ def _token(record: Record | None) -> str | None:
 
 async def evidence_is_stored(shard: Database, control: Database) -> AsyncIterator[Finding]:
     gaps = await accepted_gaps(control, (await read_clock(control)).offset_ms)
-    async for rows in pages(shard, "SELECT record FROM records"):
+    async for rows in scan_pages(shard, "SELECT record FROM records"):
         records = [readable(text) for (stored,) in rows if b'"callback"' in (text := unpack(stored))]
         cited = {
             f"{record.intent.id} {record.intent.seq}": record.evidence or ""
@@ -192,14 +192,14 @@ async def evidence_is_stored(shard: Database, control: Database) -> AsyncIterato
 
 
 async def callbacks_match_their_hashes(control: Database) -> AsyncIterator[Finding]:
-    async for rows in pages(control, _MISHASHED):
+    async for rows in scan_pages(control, _MISHASHED):
         for body_hash, provider in rows:
             yield Finding("callback_altered", body_hash, f"the body stored for {provider} does not have this hash")
 
 
 async def _lacking(store: Database, sql: str, needs: dict[str, str]) -> list[str]:
     """Returns the keys of `needs` whose values `sql` does not find."""
-    async with snapshot(store) as fetch:
+    async with read_snapshot(store) as fetch:
         rows = await fetch(sql, list(set(needs.values())))
     present = {row[0] for row in rows}
     return [needer for needer, needed in needs.items() if needed not in present]

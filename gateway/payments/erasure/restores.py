@@ -18,7 +18,7 @@ from gateway.payments.store.tables import Commit
 from gateway.storage.changes.copies import CHANGE_MARGIN_MS, find_copies
 from gateway.storage.database import Database
 from gateway.storage.restores.losses import StoreLoss
-from gateway.storage.scans import pages
+from gateway.storage.scans import scan_pages
 
 _RETIRE = "INSERT INTO retired_methods (id) VALUES ($1) ON CONFLICT DO NOTHING"
 _ERASE_AGAIN = "UPDATE retired_methods SET erased_ms = NULL WHERE erased_ms >= $1"
@@ -66,7 +66,7 @@ async def _detachment(
 async def cards_since(shard: Database, losses: Sequence[StoreLoss]) -> AsyncIterator[dict[str, PaymentMethod]]:
     """Pages, by token, of the cards in use that a vault with these losses may lack."""
     since_ms = min(each.kept_ms for each in losses) - CHANGE_MARGIN_MS
-    async for rows in pages(shard, _IN_USE):
+    async for rows in scan_pages(shard, _IN_USE):
         if ids := {method_id for (method_id,) in rows if created_ms(method_id) >= since_ms}:
             methods = (await read_current(shard, ids)).values()
             yield {each.card.token: each for each in methods if isinstance(each, PaymentMethod) and each.card}

@@ -23,7 +23,7 @@ from gateway.payments.recovery.traces import Trace, kind_of, merge, traces_of_ke
 from gateway.payments.resolution.callbacks import Callbacks, StoredCallback
 from gateway.payments.store.shard import OrderHeld, Shard
 from gateway.storage.cache import Cache
-from gateway.storage.scans import pages
+from gateway.storage.scans import scan_pages
 from gateway.wire.shapes import PREFIXES
 
 _DECLINES = (Outcome.SOFT_DECLINE, Outcome.HARD_DECLINE)
@@ -65,7 +65,7 @@ class ShardRecovery:
                     scratch.add_key_record(key, key_record)
                     for trace in traces_of_key_record(key, key_record):
                         scratch.add_trace(trace)
-        async for rows in pages(self._shard.database, "SELECT intent FROM unanswered_calls"):
+        async for rows in scan_pages(self._shard.database, "SELECT intent FROM unanswered_calls"):
             for (intent_id,) in rows:
                 scratch.add_payment(intent_id)
         async for callback in self._callbacks.stored(["received", "applied", "unmatched"], since_ms):

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from gateway.books.corrections.fee_sweeps import compute_sweep_limit
 from gateway.books.corrections.parsing import parse_account, parse_amount
 from gateway.books.ledger.rules.corrections import ADJUSTMENT, RESOLUTION, SWEEP, TOP_UP, find_problems
-from gateway.core.errors import Mistyped
+from gateway.core.errors import UsageError
 from gateway.events.approvals import ClearedBreak, Correction, CorrectionLine
 
 BREAK = ClearedBreak(1, "line_1", 5, "", "")
@@ -88,5 +88,5 @@ def test_an_amount_is_in_whole_units_and_is_never_guessed_at():
     typed = [(" 12.5 ", "usd"), ("12", "usd"), ("1200", "jpy"), ("1.005", "kwd")]
     assert [parse_amount(*each) for each in typed] == [1_250, 1_200, 1_200, 1_005]
     for text in ("1,000", "12,50", "1.000", "-5", "1e3", "", "$5", "9" * 5_000):
-        with pytest.raises(Mistyped):
+        with pytest.raises(UsageError):
             parse_amount(text, "usd")

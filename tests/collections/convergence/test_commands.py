@@ -5,7 +5,7 @@ import pytest
 
 from gateway.cli import times
 from gateway.cli.collections import convergence
-from gateway.core.errors import Mistyped
+from gateway.core.errors import UsageError
 
 
 @pytest.fixture
@@ -45,5 +45,5 @@ async def test_the_commands_show_periods_flags_and_delay(lender, settings, capsy
     assert "1h 30m 2 66.67% 1" in text and "1d (in force) 2 66.67% 1" in text and "2d 0 0.00% 2" in text
     since = datetime.fromisoformat(lender.at(36)[:10])
     assert json.loads(await printed(convergence.delay, since=since, as_json=True))["attempts"] == 1
-    with pytest.raises(Mistyped, match="not a duration"):
+    with pytest.raises(UsageError, match="not a duration"):
         await convergence.delay(settings, ["soon"])

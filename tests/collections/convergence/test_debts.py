@@ -40,7 +40,7 @@ async def refusals(debtor):
     [entry] = await debtor.service.queue("EarlyQueue", as_of=debtor.at(0))
     assert (entry["chase"]["permitted"], entry["chase"]["reason"]) == (found[0] is None, found[0])
     assert await debtor.ask("NeutralNotification") is None
-    assert [each async for each in checks.permissions_were_due(debtor.service.database)] == []
+    assert [each async for each in checks.permissions_were_justified(debtor.service.database)] == []
     return found
 
 
@@ -101,6 +101,6 @@ async def test_audit_finds_a_chase_with_no_debt_unless_the_first_release_permitt
             ("- 'cured_ms'", []),
         ):
             await owner.execute(f"UPDATE answers SET body = (body::jsonb {edit})::json")
-            assert [each.rule async for each in checks.permissions_were_due(debtor.service.database)] == rules
+            assert [each.rule async for each in checks.permissions_were_justified(debtor.service.database)] == rules
     finally:
         await owner.close()

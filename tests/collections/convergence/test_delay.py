@@ -1,18 +1,18 @@
-from gateway.collections.convergence.delay import DelayTally, Spread, spread
+from gateway.collections.convergence.delay import DelayAccumulator, Percentiles, percentiles
 from gateway.collections.convergence.permission import Instalment
 from tests.support.convergence import HOUR, D, attempt, ended
 
 
 def report(attempts, candidate_hours, now_ms=10 * D, instalment=None):
-    tally = DelayTally([hours * HOUR for hours in candidate_hours], now_ms)
+    accumulator = DelayAccumulator([hours * HOUR for hours in candidate_hours], now_ms)
     for each in attempts:
-        tally.add(each, instalment)
-    return tally.report()
+        accumulator.add(each, instalment)
+    return accumulator.report()
 
 
 def test_percentiles_are_by_nearest_rank():
-    assert spread(range(200, 0, -1)) == Spread(200, 100, 180, 190, 198, 200)
-    assert spread([7]) == Spread(1, 7, 7, 7, 7, 7)
+    assert percentiles(range(200, 0, -1)) == Percentiles(200, 100, 180, 190, 198, 200)
+    assert percentiles([7]) == Percentiles(1, 7, 7, 7, 7, 7)
     assert report([], [1]).candidates[0].indeterminate_share is None
 
 

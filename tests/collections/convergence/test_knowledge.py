@@ -7,8 +7,8 @@ from hypothesis import given, settings
 from msgspec.structs import replace
 
 from gateway.collections.convergence import invariants
-from gateway.collections.convergence.knowledge import Attempt, Event, Place, Signal, Step, know, receive
-from tests.support.convergence import HOUR, KINDS, D, W, attempt, ended, signal, stories, times
+from gateway.collections.convergence.knowledge import Attempt, Event, Place, Signal, StateChange, know, receive
+from tests.support.convergence import HOUR, KINDS, D, W, attempt, ended, signal, signal_histories, times
 
 quick = settings(max_examples=100, derandomize=True, deadline=None, database=None)
 NOTIFIED = ("notified", 0, 0)
@@ -69,8 +69,8 @@ def test_transitions_and_edge_cases(name):
 
 def test_a_correction_keeps_both_times_of_convergence():
     known = know(attempt(NOTIFIED, ("success", D + HOUR)), 9 * D)
-    assert known.history[1:] == (Step("Indeterminate", D), Step("Settled", D + HOUR))
-    assert known.correction == Step("Settled", D + HOUR)
+    assert known.history[1:] == (StateChange("Indeterminate", D), StateChange("Settled", D + HOUR))
+    assert known.correction == StateChange("Settled", D + HOUR)
     assert know(ended("success"), 9 * D).correction is None
 
 
@@ -106,19 +106,19 @@ def test_every_order_and_timing_of_up_to_four_signals_agrees_with_a_closed_form(
 
 
 @quick
-@given(stories, times, times)
+@given(signal_histories, times, times)
 def test_history_only_grows_and_walks_the_table(signals, one_ms, other_ms):
     built = attempt(*signals)
     earlier, later = know(built, min(one_ms, other_ms)), know(built, max(one_ms, other_ms))
     assert later.history[: len(earlier.history)] == earlier.history
     assert later.flags[: len(earlier.flags)] == earlier.flags
-    assert not list(invariants.of_attempt(later))
+    assert not list(invariants.check_attempt(later))
     assert later.actionable == (later.converged_ms is not None)
     assert (later.converged_ms or 0) <= max(one_ms, other_ms)
 
 
 @quick
-@given(stories)
+@given(signal_histories)
 def test_no_attempt_stays_unconverged_and_repeats_change_nothing(signals):
     built, end_ms = attempt(*signals), 20 * D
     assert know(built, end_ms).actionable

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from gateway.books.breaks.register import NewBreak, open_breaks
 from gateway.collections.convergence import checks, log_consumer
-from gateway.collections.convergence.log_consumer import arrivals_of
+from gateway.collections.convergence.log_consumer import signals_of
 from gateway.collections.convergence.store import ConvergenceStore
 from gateway.core.clock import Clock, iso
 from gateway.core.settings import Store
@@ -51,7 +51,7 @@ def test_only_captured_money_is_success_and_unknown_is_no_outcome():
         (version(paid, {"kind": "refund", "state": State.FAILED}), []),
         (payment()[1], []),
     ):
-        assert [(each.attempt_id, each.signal.result) for each in arrivals_of(record)] == [(charge, r) for r in said]
+        assert [(each.attempt_id, each.signal.result) for each in signals_of(record)] == [(charge, r) for r in said]
 
 
 @pytest.fixture
@@ -80,7 +80,7 @@ async def test_a_payment_committed_just_before_a_request_is_seen(postgres, shard
     monkeypatch.setattr(log, "INSTALMENT_SCAN_RECORDS", 400)
     decoded, heard, entry_of = set(), [], log_consumer.decode_entry
     monkeypatch.setattr(log_consumer, "decode_entry", lambda *row: decoded.add(row[0]) or entry_of(*row))
-    monkeypatch.setattr(log_consumer, "arrivals_of", lambda record: heard.append(record) or arrivals_of(record))
+    monkeypatch.setattr(log_consumer, "signals_of", lambda record: heard.append(record) or signals_of(record))
     sent, paid = instalment()
     async with collections_service(postgres, settings=shard.settings) as service:
         lender = lender_at(service)
@@ -108,7 +108,7 @@ async def test_a_payment_committed_just_before_a_request_is_seen(postgres, shard
 async def test_unasked_a_follower_takes_what_is_new_and_rests_after_many_payments_of_others(
     postgres, shard, monkeypatch
 ):
-    monkeypatch.setattr(log_consumer, "BUSY_REST_S", 3_600)
+    monkeypatch.setattr(log_consumer, "BUSY_PAUSE_S", 3_600)
     monkeypatch.setattr(consumer, "CHECK_S", 0)
     monkeypatch.setattr(consumer, "HELD_UP_S", 0)
     async with Database(await fresh_store(postgres, SCHEMA), SCHEMA) as database:

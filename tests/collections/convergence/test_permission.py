@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from msgspec.structs import replace
 
 from gateway.collections.convergence import invariants
-from gateway.collections.convergence.knowledge import Clearance, Knowledge, State, Step
+from gateway.collections.convergence.knowledge import Clearance, Knowledge, State, StateChange
 from gateway.collections.convergence.permission import (
     Account,
     Action,
@@ -15,10 +15,10 @@ from gateway.collections.convergence.permission import (
     may_act,
     may_chase,
     may_signal_inactivity,
-    outline_of,
     period_of,
+    snapshot_account,
 )
-from tests.support.convergence import HOUR, PERIOD, POLICY, D, attempt, ended, stories, times
+from tests.support.convergence import HOUR, PERIOD, POLICY, D, attempt, ended, signal_histories, times
 
 DUE = {PERIOD: Instalment(0, 72 * HOUR)}
 NOW = 10 * D
@@ -41,7 +41,7 @@ def reasons(account, now_ms=NOW):
 
 
 def chase(account, now_ms):
-    return may_chase(outline_of(account, now_ms), now_ms)
+    return may_chase(snapshot_account(account, now_ms), now_ms)
 
 
 NO, WAIT = "NotPermittedInState", "AttemptUnconverged"
@@ -169,7 +169,7 @@ def test_an_account_may_be_chased_about_the_periods_that_permit_arrears_messagin
 
 @settings(max_examples=300, derandomize=True, deadline=None, database=None)
 @given(
-    st.lists(st.tuples(stories, st.sampled_from([PERIOD, PERIOD, "other"])), max_size=3),
+    st.lists(st.tuples(signal_histories, st.sampled_from([PERIOD, PERIOD, "other"])), max_size=3),
     times,
     times,
     st.sampled_from([None, "EARLY", "UP_TO_DATE", "NOT_PURSUABLE"]),
@@ -182,7 +182,7 @@ def test_whatever_is_permitted_keeps_the_invariants(attempts, due_ms, now_ms, se
         period = period_of(account, PERIOD, POLICY, at_ms)
         for action in Action:
             if may_act(account, period, action, at_ms) is None:
-                assert not list(invariants.of_permission(account, period, POLICY, at_ms, False))
+                assert not list(invariants.check_permission(account, period, POLICY, at_ms, False))
                 if action not in (Action.NEUTRAL, Action.NO_CONTACT):
                     assert all((each.state, each.outcome) == ("Failed", "failure") for each in period.attempts.values())
                     assert segment != "NOT_PURSUABLE"
@@ -191,14 +191,16 @@ def test_whatever_is_permitted_keeps_the_invariants(attempts, due_ms, now_ms, se
                     assert not any(s.result == "success" and s.received_ms <= at_ms for s in heard)
         assert (PERIOD in chase(account, at_ms).periods) == (may_act(account, period, Action.ARREARS, at_ms) is None)
         if may_signal_inactivity(account, period, at_ms) is None:
-            assert not list(invariants.of_permission(account, period, POLICY, at_ms, True))
+            assert not list(invariants.check_permission(account, period, POLICY, at_ms, True))
 
 
 def test_the_invariants_notice_when_they_are_broken():
     account = Account((attempt(("notified", NOW - 1, 0)), in_state("Attempted", id="b", period="other")), DUE)
     short = replace(period_of(account, PERIOD, POLICY, NOW), grace_end_ms=NOW)
-    found = [rule for rule, _ in invariants.of_permission(account, short, POLICY, NOW, True)]
+    found = [rule for rule, _ in invariants.check_permission(account, short, POLICY, NOW, True)]
     assert found == ["grace_consumed", "inactivity_too_soon", "action_on_unconverged"]
-    reopened = Knowledge((Step(State.RESOLVING, 0), Step(State.SETTLED, 1), Step(State.RESOLVING, 2)))
-    with pytest.raises(invariants.InvariantBroken, match="from Settled to Resolving"):
-        invariants.require(invariants.of_attempt(reopened))
+    reopened = Knowledge(
+        (StateChange(State.RESOLVING, 0), StateChange(State.SETTLED, 1), StateChange(State.RESOLVING, 2))
+    )
+    with pytest.raises(invariants.InvariantError, match="from Settled to Resolving"):
+        invariants.require(invariants.check_attempt(reopened))

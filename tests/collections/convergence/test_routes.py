@@ -12,7 +12,10 @@ SIGNALS = "/v1/payment-signals"
 
 
 async def breaches(service):
-    found = (checks.attempts_follow_their_signals(service.database), checks.permissions_were_due(service.database))
+    found = (
+        checks.attempts_follow_their_signals(service.database),
+        checks.permissions_were_justified(service.database),
+    )
     return {each.rule for check in found async for each in check}
 
 
@@ -170,7 +173,7 @@ async def test_no_signal_can_come_between_a_decision_and_its_record(lender):
 
 async def test_a_process_that_freezes_in_its_turn_does_not_hold_up_the_rest_for_ever(lender):
     database = lender.service.database
-    for turn in (store._ALONE, store._SHARED):
+    for turn in (store._LOCK_EXCLUSIVE, store._LOCK_SHARED):
         async with database.transaction() as connection:
             await connection.execute(turn)
             assert await connection.fetchval("SHOW idle_in_transaction_session_timeout") == "10s"
@@ -201,7 +204,7 @@ async def test_audit_finds_each_kind_of_damage(lender):
             (forge('{"seen": {"a": 2}}', False), {"action_on_unconverged"}),
         ):
             await owner.execute(f"BEGIN; {damage}")
-            found = (checks.attempts_follow_their_signals(owner), checks.permissions_were_due(owner))
+            found = (checks.attempts_follow_their_signals(owner), checks.permissions_were_justified(owner))
             assert {each.rule for check in found async for each in check} == rules, damage
             await owner.execute("ROLLBACK")
     finally:

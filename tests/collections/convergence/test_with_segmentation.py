@@ -35,7 +35,7 @@ async def test_a_queue_entry_says_whether_it_may_be_chased_and_a_payment_never_m
     [cleared] = (await service.get("/v1/flagged-attempts"))["data"]
     assert (cleared["state"], cleared["flags"]) == ("Failed", ["ContradictoryOutcome"])
     assert cleared["clearances"] == [{"at": lender.at(25), "doubts": cleared["flags"]} | lender.FINDING]
-    assert [each async for each in checks.permissions_were_due(service.database)] == []
+    assert [each async for each in checks.permissions_were_justified(service.database)] == []
     assert len((await service.get(f"/v1/accounts/{lender.account}/decisions"))["data"]) == 1
     await service.send(update(lender.account, 2, status="Complaint"))
     assert await chase("ExceptionQueue") == await lender.ask("NeutralNotification") == "AccountInException"
@@ -87,7 +87,7 @@ async def test_a_reader_of_the_feed_misses_nothing_while_two_processes_write(pos
 
 
 async def test_the_feed_has_more_while_overdue_attempts_are_yet_to_be_announced(lender, monkeypatch):
-    monkeypatch.setattr(store, "OVERDUE_PER_TURN", 1)
+    monkeypatch.setattr(store, "OVERDUE_PER_COMMIT", 1)
     await asyncio.gather(*map(lender.notify, "abcdef"))
     lender.wait_until(25)
     seen, page = [], {"next": "", "hasMore": True}

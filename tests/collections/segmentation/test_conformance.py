@@ -2,7 +2,7 @@ import pytest
 from msgspec.structs import replace
 
 from gateway.collections.segmentation import service as segmentation
-from gateway.collections.segmentation.conformance import fixtures, subjects
+from gateway.collections.segmentation.conformance import fixtures, implementations
 from gateway.collections.segmentation.model import admission, allocation
 from gateway.core.errors import Refusal
 from gateway.core.http import json_response, listen
@@ -19,32 +19,34 @@ async def failures(subject):
 
 
 async def test_the_library_passes():
-    assert await failures(subjects.Library()) == {}
+    assert await failures(implementations.LibraryImplementation()) == {}
 
 
 async def test_the_service_passes_and_gets_its_own_rule_version_back(postgres, monkeypatch):
     monkeypatch.setattr(segmentation, "POLL_S", 0.05)
     async with collections_service(postgres) as service:
         await service.activate("1.1", 9)
-        async with subjects.remote(service.url, service.key) as subject:
+        async with implementations.open_remote(service.url, service.key) as subject:
             assert await failures(subject) == {}
         assert (await service.get("/v1/rule-versions/1.1"))["active"]
         with pytest.raises(Refusal, match="refused the key"):
-            await subjects.remote(service.url, "wrong").__aenter__()
+            await implementations.open_remote(service.url, "wrong").__aenter__()
 
 
 async def test_a_threshold_that_is_out_by_one_fails(monkeypatch):
     monkeypatch.setattr(admission, "table", lambda late: allocation.table(late + 1))
-    assert await failures(subjects.Library()) == {"F13": "A.segment is 'EARLY', and should be 'LATE'"}
+    assert await failures(implementations.LibraryImplementation()) == {
+        "F13": "A.segment is 'EARLY', and should be 'LATE'"
+    }
 
 
 async def test_a_hash_of_other_bytes_fails(monkeypatch):
     monkeypatch.setattr(admission, "hash_of", repr)
-    assert list(await failures(subjects.Library())) == ["F1"]
+    assert list(await failures(implementations.LibraryImplementation())) == ["F1"]
 
 
 async def test_an_implementation_without_the_sequence_rule_or_the_tie_breaker_fails(monkeypatch):
-    class Careless(subjects.Library):
+    class Careless(implementations.LibraryImplementation):
         async def send(self, update):
             self._records = {name: replace(r, last=min(r.last, 100)) for name, r in self._records.items()}
             return await super().send(update)
@@ -64,9 +66,9 @@ async def test_answers_of_the_wrong_shape_fail_and_a_live_service_is_left_alone(
 
     with free_block() as port:
         async with listen(f"{HOST}:{port}", handler):
-            async with subjects.remote(f"http://{HOST}:{port}/", "key") as subject:
+            async with implementations.open_remote(f"http://{HOST}:{port}/", "key") as subject:
                 assert list(await failures(subject)) == NAMES
             answer["mode"], methods[:] = "live", []
             with pytest.raises(Refusal, match="is live"):
-                await subjects.remote(f"http://{HOST}:{port}", "key").__aenter__()
+                await implementations.open_remote(f"http://{HOST}:{port}", "key").__aenter__()
     assert methods == ["GET"]

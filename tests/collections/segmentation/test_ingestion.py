@@ -94,7 +94,7 @@ async def test_a_body_beyond_the_limits_is_refused_whole(service, monkeypatch):
 
 
 async def test_updates_through_two_services_at_once_take_turns(service, postgres, monkeypatch):
-    monkeypatch.setattr(ingestion, "TURN_UPDATES", 7)
+    monkeypatch.setattr(ingestion, "BATCH_UPDATES", 7)
     sent = [update(f"A00000000{n % 3}", seq, 100 * seq) for n in range(6) for seq in range(1, 31)]
     random.Random(1).shuffle(sent)
     async with collections_service(postgres, store=service.store) as other:

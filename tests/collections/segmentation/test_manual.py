@@ -5,7 +5,7 @@ import tomllib
 
 import msgspec
 
-from gateway.collections.segmentation.routes import Routes
+from gateway.collections.segmentation.routes import SegmentationRoutes
 from gateway.core.settings import Collections
 from loadtests.harness.servers import system_program
 from loadtests.harness.stack import ROOT
@@ -26,7 +26,7 @@ def test_the_first_run_queues_an_account_that_the_command_explains(shop, tmp_pat
 async def test_the_page_has_every_route_and_its_code_and_settings_work(service):
     section, _ = (ROOT / API_PAGE).read_text().split("## Convergence routes")
     listed = set(re.findall(r"^\| `(GET|POST) (\S+)` \|", section, re.MULTILINE))
-    assert listed == {route[:2] for route in Routes(service.context, None, None, None).table()}
+    assert listed == {route[:2] for route in SegmentationRoutes(service.context, None, None, None).table()}
     exec(blocks(API_PAGE, "python")[0], {})
     [settings] = blocks("docs/collections/run-the-service.md", "toml")
     msgspec.convert(tomllib.loads(settings)["collections"], Collections)

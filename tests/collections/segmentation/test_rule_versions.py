@@ -5,7 +5,7 @@ import pytest
 
 from gateway.collections.segmentation import checks, replay, rule_versions, sweep
 from gateway.collections.segmentation.model import RuleVersion
-from gateway.collections.segmentation.writer import Turn, Turns
+from gateway.collections.segmentation.writer import SegmentationWriter, WriteBatch
 from gateway.storage.database import Database
 from loadtests.harness.account_updates import update
 from tests.support.collections import SCHEMA, collections_service
@@ -65,15 +65,19 @@ async def test_a_sweep_resumes_after_a_crash_and_is_safe_beside_updates(postgres
     async with collections_service(postgres) as service:
         await service.send_many(BOOK)
     async with Database(service.store, SCHEMA) as database:
-        turns = Turns(database, service.clock)
+        writer = SegmentationWriter(database, service.clock)
         for version, late in (("1.1", 2), ("1.2", 5)):
             await rule_versions.publish(database, RuleVersion(version, late, ("2.0",)))
-            await rule_versions.activate(turns, version)
-            assert await sweep.sweep(turns)
+            await rule_versions.activate(writer, version)
+            assert await sweep.sweep_batch(writer)
         with monkeypatch.context() as patch, pytest.raises(asyncpg.DivisionByZeroError):
-            patch.setattr(Turn, "store", lambda turn: turn.connection.execute("SELECT 1 / 0"))
-            await sweep.sweep(turns)
-        assert [each.sweep for each in await rule_versions.published(database)] == ["complete", "superseded", "running"]
+            patch.setattr(WriteBatch, "store", lambda batch: batch.connection.execute("SELECT 1 / 0"))
+            await sweep.sweep_batch(writer)
+        assert [each.sweep for each in await rule_versions.list_published(database)] == [
+            "complete",
+            "superseded",
+            "running",
+        ]
         assert await violations(database) == []
 
     async with (

@@ -78,24 +78,24 @@ async def test_the_service_keeps_an_index_in_the_queues_order_and_makes_it_again
 async def test_a_check_finds_a_difference_and_a_rebuild_mends_it(service, opensearch, call, monkeypatch):
     monkeypatch.setattr(search, "PAGE_DOCUMENTS", 4)
     await service.send_many(book(1) + book(2))
-    async with search.open_projector(OpenSearch(opensearch, "checked"), service.database) as projector:
+    async with search.open_indexer(OpenSearch(opensearch, "checked"), service.database) as indexer:
 
         async def differing():
-            return [each.queue for each in await projector.compare() if each.difference]
+            return [each.queue for each in await indexer.compare() if each.difference]
 
-        assert [(each.agreed, each.difference) for each in await projector.compare()] == [
+        assert [(each.agreed, each.difference) for each in await indexer.compare()] == [
             (len(await service.queue(name)), None) for name in search.QUEUES
         ]
         # As after a crash between a write and its note: older decisions come again, and must not win.
         await service.database.fetch("UPDATE search_indexes SET position = 0")
-        await projector._bring_to(30)
+        await indexer._bring_to(30)
         await service.database.fetch("UPDATE search_indexes SET position = (SELECT max(position) FROM decisions)")
         assert await differing() == []
 
         await call("DELETE", f"checked/_doc/{(await service.queue('LateQueue'))[-1]['accountId']}")
         await call("PUT", "checked/_doc/ZZZZZZZZZZ", {"accountId": "ZZZZZZZZZZ", "queue": "HoldQueue"})
         assert await differing() == ["LateQueue", "HoldQueue"]
-        await projector.rebuild()
+        await indexer.rebuild()
         assert await differing() == []
     assert len(await call("GET", "checked-*")) == 1
 
@@ -106,9 +106,9 @@ async def test_queues_and_signals_are_served_while_opensearch_is_down(postgres):
         async with collections_service(postgres, opensearch=section) as service:
             await service.send(update())
             assert len(await service.queue("EarlyQueue")) == 1
-            async with search.open_projector(section, service.database) as projector:
+            async with search.open_indexer(section, service.database) as indexer:
                 with pytest.raises(Unavailable, match="OpenSearch: Cannot connect") as raised:
-                    await projector.rebuild()
-                async with projector._alone():  # as while OpenSearch hangs
+                    await indexer.rebuild()
+                async with indexer._alone():  # as while OpenSearch hangs
                     await service.post("/v1/payment-signals", {"type": "EntityUpdateConfirmed", "attemptId": "a"})
     assert "password" not in str(raised.value)

@@ -14,7 +14,7 @@ from adapters import link
 from adapters.interface import HttpReply
 from cde_proxy.egress.connection import Exchange, HttpConnection
 from gateway.core.errors import Refusal
-from gateway.core.link_frames import Kind, Peer
+from gateway.core.link_frames import FrameKind, LinkPeer
 from gateway.core.params import parse_params
 from gateway.wire.params import DisputeUpdate, Paging, PaymentCreate
 from hotpath import FormError, decode_form
@@ -66,7 +66,7 @@ class Socket(asyncio.Transport):
         return 0
 
 
-class Listener(Peer):
+class Listener(LinkPeer):
     def __init__(self):
         super().__init__(link.CdeRequest)
         self.batches = []
@@ -75,7 +75,7 @@ class Listener(Peer):
         self.trusted = True
 
     def frame_received(self, kind, payload):
-        if kind == Kind.BATCH:
+        if kind == FrameKind.BATCH:
             self.batches.append((bytes(payload), *self.read_batch(payload)))
 
 
@@ -138,7 +138,7 @@ _QUESTIONS = [
     (4, link.FetchReport("razorpay", date(2027, 1, 1), 0)),
 ]
 _BATCH = msgspec.msgpack.encode(_QUESTIONS)
-_OPENING = frame(Kind.HANDSHAKE, bytes(64))
+_OPENING = frame(FrameKind.HANDSHAKE, bytes(64))
 
 TARGETS = {
     "params": Target(
@@ -158,15 +158,20 @@ TARGETS = {
     ),
     "link-frames": Target(
         read=frames,
-        samples=[_OPENING + frame(Kind.BATCH, _BATCH) + frame(Kind.HEARTBEAT, b"") + frame(Kind.BATCH, b"\x90")],
+        samples=[
+            _OPENING
+            + frame(FrameKind.BATCH, _BATCH)
+            + frame(FrameKind.HEARTBEAT, b"")
+            + frame(FrameKind.BATCH, b"\x90")
+        ],
         sources="gateway/core/link_frames.py",
         check=check_frames,
     ),
     "link-batch": Target(  # framed afterwards, so that a change of length reaches the decoder
-        read=lambda data: frames(_OPENING + frame(Kind.BATCH, data), 4_096),
+        read=lambda data: frames(_OPENING + frame(FrameKind.BATCH, data), 4_096),
         samples=[_BATCH],
         sources="adapters/vocabulary.py",
-        check=lambda data, heard: check_frames(_OPENING + frame(Kind.BATCH, data), heard),
+        check=lambda data, heard: check_frames(_OPENING + frame(FrameKind.BATCH, data), heard),
     ),
     "egress-response": Target(
         read=response,

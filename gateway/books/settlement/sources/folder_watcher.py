@@ -10,14 +10,14 @@ from gateway.books.file_transfer.interface import FileInfo, TransferFolder
 from gateway.books.file_transfer.transport import open_folder
 from gateway.books.settlement.sources.received_files import ReceivedFiles
 from gateway.core.errors import Unavailable
-from gateway.core.settings import Place, SettlementSource
+from gateway.core.settings import FileLocation, SettlementSource
 
 MAX_FILE_BYTES = 4 << 30  # over ten million lines. Each file is copied to the temporary folder
 UNFINISHED_ENDINGS = (".part", ".partial", ".filepart", ".tmp", ".crdownload", "~")  # as uploaders name them
 
 
 class FolderWatcher:
-    def __init__(self, received: ReceivedFiles, place: Place, source: SettlementSource) -> None:
+    def __init__(self, received: ReceivedFiles, place: FileLocation, source: SettlementSource) -> None:
         self._received = received
         self._place = place
         self._source = source

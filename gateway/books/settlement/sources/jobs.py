@@ -13,7 +13,7 @@ from gateway.books.settlement.sources.received_files import ReceivedFiles, refus
 from gateway.core.clock import DAY_MS, Clock, iso
 from gateway.core.errors import Unavailable
 from gateway.core.logs import log
-from gateway.core.periodic import Step, repeat
+from gateway.core.periodic import JobStep, repeat
 from gateway.core.runner import Role
 from gateway.core.settings import Provider, Settings, SettingsError
 from gateway.storage.database import Database
@@ -57,7 +57,7 @@ async def run_jobs(role: Role, settings: Settings, clock: Clock, fetch_page: Fet
             yield
 
 
-def _with_fault_reports(provider: str, source: str, poll: Step) -> Step:
+def _with_fault_reports(provider: str, source: str, poll: JobStep) -> JobStep:
     """Each new cause of failure is logged, since somebody has to fix it: a changed host key, say."""
     reported = None
 

@@ -9,7 +9,12 @@ from typing import Any
 
 from msgspec import Struct
 
-from gateway.collections.segmentation.conformance.subjects import MISSHAPEN, Json, Mismatch, Subject
+from gateway.collections.segmentation.conformance.implementations import (
+    SHAPE_ERRORS,
+    FixtureMismatch,
+    Implementation,
+    Json,
+)
 from gateway.collections.segmentation.model import RULES_1_0, RuleVersion
 
 L_IS_4 = RuleVersion("1.9004", 4, ("2.0",))  # not 1.1, which the service's owner may want for something else
@@ -77,58 +82,58 @@ FIXTURES = [
 ]
 
 
-class Verdict(Struct, frozen=True):
+class FixtureResult(Struct, frozen=True):
     fixture: str
     passed: bool
     detail: str | None
 
 
-async def run(subject: Subject) -> list[Verdict]:
+async def run(target: Implementation) -> list[FixtureResult]:
     """Rule version 1.0 must be active. Each run makes accounts of its own, so it can be repeated."""
     prefix = "Z" + "".join(secrets.choice(string.ascii_uppercase + string.digits) for _ in range(6))
     failures: dict[str, str | None] = {}
     for number, fixture in enumerate(FIXTURES):
-        failure = await _failure(functools.partial(_try, subject, fixture, f"{prefix}F{number:02}"))
+        failure = await _failure(functools.partial(_run_fixture, target, fixture, f"{prefix}F{number:02}"))
         failures[fixture.name] = failures.get(fixture.name) or failure
-    failures["tie"] = await _failure(functools.partial(_tie, subject, prefix))
-    return [Verdict(name, failure is None, failure) for name, failure in failures.items()]
+    failures["tie"] = await _failure(functools.partial(_run_tie, target, prefix))
+    return [FixtureResult(name, failure is None, failure) for name, failure in failures.items()]
 
 
 async def _failure(attempt: Callable[[], Awaitable[None]]) -> str | None:
     try:
         await attempt()
-    except Mismatch as mismatch:
+    except FixtureMismatch as mismatch:
         return str(mismatch)
-    except MISSHAPEN as error:
+    except SHAPE_ERRORS as error:
         return f"an answer does not have the shape that it should: {error!r}"
     return None
 
 
-async def _send(subject: Subject, account_id: str, fields: Json) -> Json:
+async def _send(target: Implementation, account_id: str, fields: Json) -> Json:
     update = {"schemaVersion": "2.0", "accountId": account_id, "observedAt": "2026-03-03T09:14:00Z", "currency": "GBP"}
     whole = update | {"reconciliationRequestId": None} | fields
     if whole["reconciliationRequestId"] == OPEN_REQUEST:
-        whole["reconciliationRequestId"] = _field(await subject.record(account_id), "openRequests")[0]
-    return await subject.send({name: value for name, value in whole.items() if value is not ...})
+        whole["reconciliationRequestId"] = _field(await target.record(account_id), "openRequests")[0]
+    return await target.send({name: value for name, value in whole.items() if value is not ...})
 
 
-async def _try(subject: Subject, fixture: Fixture, account_id: str) -> None:
+async def _run_fixture(target: Implementation, fixture: Fixture, account_id: str) -> None:
     for fields in fixture.before:
-        await _send(subject, account_id, fields)
-    before, decided = await subject.record(account_id), len(await subject.decisions(account_id))
-    attempts = await subject.attempts(account_id) if fixture.counts_an_attempt else None
+        await _send(target, account_id, fields)
+    before, decided = await target.record(account_id), len(await target.decisions(account_id))
+    attempts = await target.attempts(account_id) if fixture.counts_an_attempt else None
     if not isinstance(fixture.event, RuleVersion):
-        result = await _send(subject, account_id, fixture.event)
+        result = await _send(target, account_id, fixture.event)
         _expect("the classification", result["classification"], fixture.classification)
-        after, decisions = await subject.record(account_id), await subject.decisions(account_id)
+        after, decisions = await target.record(account_id), await target.decisions(account_id)
         if fixture.classification != "DeadLetter":
             _expect("the record in the answer", result["record"], after)
     else:
-        await subject.activate(fixture.event)
+        await target.activate(fixture.event)
         try:
-            after, decisions = await subject.record(account_id), await subject.decisions(account_id)
+            after, decisions = await target.record(account_id), await target.decisions(account_id)
         finally:
-            await subject.activate(RULES_1_0)
+            await target.activate(RULES_1_0)
         if fixture.after is not UNCHANGED:
             made = sorted((each["trigger"], each["ruleVersion"]) for each in decisions)
             _expect("the decisions", made, [("HostUpdate", "1.0"), ("RuleActivation", fixture.event.version)])
@@ -138,16 +143,16 @@ async def _try(subject: Subject, fixture: Fixture, account_id: str) -> None:
     if fixture.after is UNCHANGED:
         _expect("the record", after, before)
     _expect("the number of new decisions", len(decisions) - decided, int(fixture.after is not UNCHANGED))
-    if attempts is not None and (await subject.attempts(account_id) or 0) <= attempts:
-        raise Mismatch("the attempt was not counted")
+    if attempts is not None and (await target.attempts(account_id) or 0) <= attempts:
+        raise FixtureMismatch("the attempt was not counted")
 
 
-async def _tie(subject: Subject, prefix: str) -> None:
+async def _run_tie(target: Implementation, prefix: str) -> None:
     """Ranked by amount, then months, then id. They are sent in neither that order nor the order of their ids."""
     ranked = {"T13": (40_001, 1), "T10": (40_000, 2), "T11": (40_000, 2), "T09": (40_000, 1)}
     for name, (minor, months) in reversed(ranked.items()):
-        await _send(subject, prefix + name, snapshot(1, minor, months))
-    positions = await subject.positions("EarlyQueue")
+        await _send(target, prefix + name, snapshot(1, minor, months))
+    positions = await target.positions("EarlyQueue")
     _expect("the order", sorted(ranked, key=lambda name: positions[prefix + name]), list(ranked))
     _expect("the second's distance below the first", positions[prefix + "T11"] - positions[prefix + "T10"], 1)
 
@@ -160,4 +165,4 @@ def _field(record: Any, path: str) -> Any:
 
 def _expect(what: str, found: object, wanted: object) -> None:
     if found != wanted:
-        raise Mismatch(f"{what} is {found!r}, and should be {wanted!r}")
+        raise FixtureMismatch(f"{what} is {found!r}, and should be {wanted!r}")

@@ -48,7 +48,7 @@ class RuleVersion(Struct, frozen=True, rename="camel"):
 RULES_1_0 = RuleVersion("1.0", 3, ("2.0",))
 
 
-class Row(Struct, frozen=True):
+class RuleRow(Struct, frozen=True):
     name: str
     statuses: frozenset[str]
     pursuable_minor: range
@@ -59,19 +59,19 @@ class Row(Struct, frozen=True):
 
 
 @functools.lru_cache
-def table(late_months: int) -> tuple[Row, ...]:
+def table(late_months: int) -> tuple[RuleRow, ...]:
     """Precedence is in the conditions, so the order of the rows means nothing."""
     anything, zero, positive = range(_NO_END), range(1), range(1, _NO_END)
     return (
-        Row("D1", PROTECTED, anything, anything, "EXCEPTION", "ExceptionQueue", False),
-        Row("D2", COMMERCIAL, zero, anything, "NOT_PURSUABLE", None, False),
-        Row("D3", COMMERCIAL, positive, zero, "UP_TO_DATE", None, False),
-        Row("D4", COMMERCIAL, positive, range(1, late_months), "EARLY", "EarlyQueue", True),
-        Row("D5", COMMERCIAL, positive, range(late_months, _NO_END), "LATE", "LateQueue", True),
+        RuleRow("D1", PROTECTED, anything, anything, "EXCEPTION", "ExceptionQueue", False),
+        RuleRow("D2", COMMERCIAL, zero, anything, "NOT_PURSUABLE", None, False),
+        RuleRow("D3", COMMERCIAL, positive, zero, "UP_TO_DATE", None, False),
+        RuleRow("D4", COMMERCIAL, positive, range(1, late_months), "EARLY", "EarlyQueue", True),
+        RuleRow("D5", COMMERCIAL, positive, range(late_months, _NO_END), "LATE", "LateQueue", True),
     )
 
 
-def matching(rows: Sequence[Row], state: State) -> list[Row]:
+def matching(rows: Sequence[RuleRow], state: State) -> list[RuleRow]:
     status, minor, months = state.status, state.pursuable_minor, state.months_in_arrears
     return [
         row
@@ -80,7 +80,7 @@ def matching(rows: Sequence[Row], state: State) -> list[Row]:
     ]
 
 
-def evaluate(rows: Sequence[Row], account_id: str, state: State) -> tuple[str, Allocation]:
+def evaluate(rows: Sequence[RuleRow], account_id: str, state: State) -> tuple[str, Allocation]:
     """The one row that matches, and the allocation that it gives."""
     [row] = matching(rows, state)
     key = PriorityKey(state.pursuable_minor, state.months_in_arrears, account_id) if row.eligible else None

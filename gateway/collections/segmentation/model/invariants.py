@@ -15,12 +15,12 @@ from gateway.collections.segmentation.model.allocation import (
     PROTECTED,
     QUEUES,
     SEGMENTS,
-    Row,
+    RuleRow,
     RuleVersion,
     matching,
     table,
 )
-from gateway.collections.segmentation.model.schema import MAX_MONTHS, SCHEMAS, Schema, State
+from gateway.collections.segmentation.model.schema import MAX_MONTHS, SCHEMAS, State, UpdateSchema
 
 WRITTEN_AGAINST = SCHEMAS["2.0"]  # the meanings that rows D1 to D5 assume
 FIELDS_READ = ("pursuableMinor", "monthsInArrears", "status")
@@ -53,8 +53,8 @@ def broken_invariants(r: Record, before: Record | None = None) -> list[Broken]:
 def failed_preconditions(
     rules: RuleVersion,
     *,
-    schemas: Mapping[str, Schema] = SCHEMAS,
-    rows: Sequence[Row] | None = None,
+    schemas: Mapping[str, UpdateSchema] = SCHEMAS,
+    rows: Sequence[RuleRow] | None = None,
     also_active: Collection[str] = (),
 ) -> list[Broken]:
     """`rows` stands in for the version's own table. `also_active` is whatever the switch would leave active too."""
@@ -80,7 +80,7 @@ def failed_preconditions(
     return failed
 
 
-def _ambiguous_cell(rows: Sequence[Row], late: int) -> str | None:
+def _ambiguous_cell(rows: Sequence[RuleRow], late: int) -> str | None:
     """The conditions compare only with 0, 1 and L, so these points reach every region."""
     months = sorted(each for each in {0, 1, late - 1, late, MAX_MONTHS} if 0 <= each <= MAX_MONTHS)
     for status, minor, month in product(("Active", "Complaint", "Fraud", "Dispute"), (0, 1), months):

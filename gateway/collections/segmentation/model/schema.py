@@ -28,15 +28,15 @@ _DATE_TIME = re.compile(
 Status = Literal["Active", "Complaint", "Fraud", "Dispute"]
 
 
-class Schema(Struct, frozen=True):
+class UpdateSchema(Struct, frozen=True):
     """A published version. Neither its shape nor a meaning may ever change: publish another."""
 
     document: Mapping[str, Any]  # JSON Schema 2020-12, with formats asserted
     meanings: Mapping[str, str]
 
 
-SCHEMAS: Mapping[str, Schema] = {
-    "2.0": Schema(
+SCHEMAS: Mapping[str, UpdateSchema] = {
+    "2.0": UpdateSchema(
         orjson.loads((resources.files(__package__) / "schemas/2.0.json").read_bytes()),
         {
             "accountId": "The host's name for the account.",

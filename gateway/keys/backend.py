@@ -18,7 +18,7 @@ class BrokenSeal(Exception):
     """A ciphertext was altered, or was sealed under another key or for another context."""
 
 
-class KeyHolder(Protocol):
+class KeyBackend(Protocol):
     def create(self, purposes: Mapping[str, Purpose]) -> list[str]:
         """Makes those of the named keys that do not exist, and returns their names."""
 
@@ -34,5 +34,5 @@ class KeyHolder(Protocol):
     def public_key(self, name: str) -> EllipticCurvePublicKey: ...
 
 
-def missing_key(name: str, purpose: Purpose, place: str) -> SettingsError:
-    return SettingsError(f"There is no {purpose} key {name} in {place}. Run `tillgate keys init`.")
+def missing_key(name: str, purpose: Purpose, location: str) -> SettingsError:
+    return SettingsError(f"There is no {purpose} key {name} in {location}. Run `tillgate keys init`.")

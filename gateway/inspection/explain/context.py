@@ -12,7 +12,7 @@ from gateway.payments.store.shard import Shard
 from gateway.storage.database import Database
 
 
-class Case(Struct, frozen=True):
+class PaymentContext(Struct, frozen=True):
     stores: Stores
     shard: Database
     payment: Payment
@@ -25,14 +25,14 @@ class Case(Struct, frozen=True):
         return [each.id for each in self.payment.operations] + [each.id for each in self.payment.disputes]
 
 
-class Section(Struct, frozen=True):
+class ReportSection(Struct, frozen=True):
     """`data` is for JSON and `lines` for people. Lines may hold users' text as it is: the command escapes them."""
 
     data: object
     lines: list[str]
 
 
-async def open_case(stores: Stores, any_id: str) -> Case:
+async def load_payment(stores: Stores, any_id: str) -> PaymentContext:
     number = shard_of(any_id)
     if number is None or number >= len(stores.shards):
         raise no_such("payment", any_id)
@@ -51,4 +51,4 @@ async def open_case(stores: Stores, any_id: str) -> Case:
     if inquire_at_ms is None and history.is_in_flight and (since_ms := payment.intent.pending_since_ms):
         # The resolver sets this timer if the call turns out to be lost.
         inquire_at_ms = since_ms + int(stores.settings.payments.first_inquiry_s * 1_000)
-    return Case(stores, shard, payment, records, inquire_at_ms, row.get("expire_at_ms"))
+    return PaymentContext(stores, shard, payment, records, inquire_at_ms, row.get("expire_at_ms"))

@@ -21,14 +21,14 @@ SWEEP_TIMEOUT_S = 300  # a sweep of two million accounts
 POLL_S = 0.1
 
 Json = dict[str, Any]
-MISSHAPEN = (LookupError, TypeError, ValueError, AttributeError)  # another implementation may answer with anything
+SHAPE_ERRORS = (LookupError, TypeError, ValueError, AttributeError)  # another implementation may answer with anything
 
 
-class Mismatch(Exception):
+class FixtureMismatch(Exception):
     """The subject did not do what a fixture says."""
 
 
-class Subject(Protocol):
+class Implementation(Protocol):
     async def send(self, update: Json) -> Json: ...
     async def record(self, account_id: str) -> Json | None: ...
     async def decisions(self, account_id: str) -> list[Json]: ...
@@ -38,7 +38,7 @@ class Subject(Protocol):
         """How many attempts of its pull have failed, or None if the subject has no way to say."""
 
 
-class Library:
+class LibraryImplementation:
     def __init__(self) -> None:
         self._rules = model.RULES_1_0
         self._records: dict[str, Record] = {}
@@ -49,10 +49,10 @@ class Library:
         read = model.read_update(msgspec.json.encode(update))
         account_id = read.account_id if isinstance(read, model.Update) else ""
         step = model.process(self._records.get(account_id), read, self._rules, secrets.token_hex(16))
-        self._keep(account_id, step, "HostUpdate")
+        self._record_step(account_id, step, "HostUpdate")
         return {"classification": step.classification, "record": await self.record(account_id)}
 
-    def _keep(self, account_id: str, step: model.Step, trigger: str) -> None:
+    def _record_step(self, account_id: str, step: model.Step, trigger: str) -> None:
         self._attempts[account_id] += step.failed_pull
         if step.decided and step.record:
             self._records[account_id] = step.record
@@ -71,13 +71,13 @@ class Library:
     async def activate(self, rules: RuleVersion) -> None:
         self._rules = rules
         for account_id, record in list(self._records.items()):
-            self._keep(account_id, model.activate(record, account_id, rules), "RuleActivation")
+            self._record_step(account_id, model.activate(record, account_id, rules), "RuleActivation")
 
     async def attempts(self, account_id: str) -> int | None:
         return self._attempts[account_id]
 
 
-class Remote:
+class RemoteImplementation:
     def __init__(self, session: aiohttp.ClientSession, url: str) -> None:
         self._session = session
         self._url = url.rstrip("/")
@@ -94,11 +94,11 @@ class Remote:
         if response.status in tolerated:
             return None
         if not 200 <= response.status < 300:
-            raise Mismatch(f"{method} {path} was answered with {response.status}: {answer[:200]!r}")
+            raise FixtureMismatch(f"{method} {path} was answered with {response.status}: {answer[:200]!r}")
         try:
             return msgspec.json.decode(answer or b"null")  # orjson would round a wrong, huge amount
         except (msgspec.DecodeError, UnicodeDecodeError):
-            raise Mismatch(f"{method} {path} was not answered with JSON: {answer[:200]!r}") from None
+            raise FixtureMismatch(f"{method} {path} was not answered with JSON: {answer[:200]!r}") from None
 
     async def send(self, update: Json) -> Json:
         return dict(await self.call("POST", "/v1/account-updates", update))
@@ -131,7 +131,7 @@ class Remote:
                 break
             await asyncio.sleep(POLL_S)
         if sweep != "complete":
-            raise Mismatch(f"the sweep of rule version {rules.version} is {sweep}, not complete")
+            raise FixtureMismatch(f"the sweep of rule version {rules.version} is {sweep}, not complete")
 
     async def attempts(self, account_id: str) -> int | None:
         pull = await self.call("GET", f"/v1/accounts/{account_id}/pull", tolerated=(404, 405))
@@ -139,22 +139,22 @@ class Remote:
 
 
 @contextlib.asynccontextmanager
-async def remote(url: str, key: str) -> AsyncIterator[Remote]:
+async def open_remote(url: str, key: str) -> AsyncIterator[RemoteImplementation]:
     """Puts back the rule version that was active, if the service can list its versions, and otherwise leaves 1.0."""
     headers, timeout = {"Authorization": f"Bearer {key}"}, aiohttp.ClientTimeout(total=CALL_TIMEOUT_S)
     async with aiohttp.ClientSession(headers=headers, timeout=timeout) as session:
-        subject = Remote(session, url)
+        target = RemoteImplementation(session, url)
         try:
-            listing = await subject.call("GET", "/v1/rule-versions", tolerated=(404, 405))
+            listing = await target.call("GET", "/v1/rule-versions", tolerated=(404, 405))
             listing = listing if isinstance(listing, dict) else {}
             if listing.get("mode") == "live":
                 raise Refusal(None, f"{url} is live. The suite adds accounts and changes the rules, so use a sandbox.")
             active = [msgspec.convert(each, RuleVersion) for each in listing.get("data", ()) if each.get("active")]
-            await subject.activate(model.RULES_1_0)
+            await target.activate(model.RULES_1_0)
             try:
-                yield subject
+                yield target
             finally:
                 for rules in active:
-                    await subject.activate(rules)
-        except (Mismatch, *MISSHAPEN) as mismatch:
+                    await target.activate(rules)
+        except (FixtureMismatch, *SHAPE_ERRORS) as mismatch:
             raise Refusal(None, f"{url} does not serve rule versions as the suite needs: {mismatch}") from None
