@@ -1,4 +1,4 @@
-"""`tillgate log`: the logs' records, as JSON."""
+"""`tillgate log`: prints the event logs' records as JSON."""
 
 import json
 from typing import Annotated
@@ -58,7 +58,7 @@ async def show(
     if as_json:
         report({"records": records}, as_json, "")
     else:
-        for each in records:  # in ASCII, so that nobody's text acts on a terminal
+        for each in records:  # in ASCII, so that text from a buyer or merchant cannot control the terminal
             print(json.dumps(json.loads(msgspec.json.encode(each)), separators=(",", ":")))
 
 

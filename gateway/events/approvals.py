@@ -1,9 +1,11 @@
-"""The signed evidence that two operators agreed, and what it says when it corrects the ledger. A stored format."""
+"""The stored formats of a signed dual-control approval, and of the ledger correction that one may contain."""
 
 from gateway.events.objects import StoredStruct
 
 
 class Approval(StoredStruct, frozen=True):
+    """Signed evidence that one operator proposed `content` and another approved it."""
+
     proposal: str
     kind: str
     content: str  # canonical JSON
@@ -11,7 +13,7 @@ class Approval(StoredStruct, frozen=True):
     proposer: str
     approver: str
     approved_ms: int
-    expires_ms: int  # it is void unless it is carried out before this
+    expires_ms: int  # it is void unless it is executed before this
     signature: str = ""  # over all of the above
 
 
@@ -22,7 +24,7 @@ class CorrectionLine(StoredStruct, frozen=True):
 
 
 class ClearedBreak(StoredStruct, frozen=True):
-    """A break as the two operators saw it."""
+    """The break that a correction resolves, as the two operators saw it."""
 
     number: int
     id: str
@@ -32,7 +34,7 @@ class ClearedBreak(StoredStruct, frozen=True):
 
 
 class Correction(StoredStruct, frozen=True):
-    """The content of a proposal to correct the ledger: the very entries that will be posted."""
+    """The content of a proposal to correct the ledger: exactly the entries that will be posted."""
 
     currency: str
     lines: tuple[CorrectionLine, ...]

@@ -1,4 +1,4 @@
-"""The records of the books' own log. Like the shards' records, each carries all that its posting needs."""
+"""The records of the books' own log. Like a shard's records, each carries everything that its posting needs."""
 
 from typing import Literal
 
@@ -16,13 +16,15 @@ PayoutChange = Literal["created", "updated", "paid", "failed", "returned", "canc
 
 
 class RecordSubject(StoredStruct, frozen=True):
+    """The object that a record is about, such as a settlement line or a proposal."""
+
     id: str  # without a colon
     seq: int = 1
     merchant: str = ""
 
 
 class MovementRecord(BaseRecord, frozen=True, kw_only=True, tag="movement"):
-    """Money that a provider's file, the bank or a release moved. A reversal is the next `seq`, with amounts negated."""
+    """Money moved by a settlement file, the bank or a release. A reversal has the next `seq` and negated amounts."""
 
     subject: RecordSubject
     kind: str

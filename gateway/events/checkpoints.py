@@ -1,20 +1,21 @@
-"""Where a reader stands in a log."""
+"""A consumer's checkpoint: the last record of a log that it has processed."""
 
 from msgspec import Struct
 
 
 class Checkpoint(Struct, frozen=True):
-    """The last record that a reader has dealt with.
+    """Identifies a record by its position, object and time.
 
-    A restored log gives old positions to new records. It may even give a lost record's position and `seq` to another
-    of the same object, but not its time. So all three are kept.
+    A restored log reuses positions. It may even give a lost record's position and `seq` to another record of the same
+    object, but never its time.
     """
 
     position: int
     object_id: str | None = None  # earlier releases' dispatcher did not store it
-    at_ms: int | None = None  # unless the record could not be read
+    at_ms: int | None = None  # None if the record could not be decoded
 
     def is_same_record(self, other: "Checkpoint") -> bool:
+        """A field that either side lacks is not compared."""
         pairs = (self.position, other.position), (self.object_id, other.object_id), (self.at_ms, other.at_ms)
         return all(ours == theirs or None in (ours, theirs) for ours, theirs in pairs)
 

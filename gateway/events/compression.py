@@ -1,4 +1,4 @@
-"""How a shard stores a record: its JSON as one Zstandard frame with a checksum, which takes a quarter of the room.
+"""Compresses a shard's records: the JSON becomes one Zstandard frame with a checksum, about a quarter of the size.
 
 The dictionary holds the field names and usual values. Stored records cannot be read without it, so it never changes.
 A better one would be added beside it under another id, which each frame names.
@@ -20,7 +20,7 @@ _encode = msgspec.json.Encoder().encode
 
 
 class _Codec(threading.local):
-    """A context serves one thread at a time."""
+    """One for each thread, since Zstandard's contexts are not thread-safe."""
 
     def __init__(self) -> None:
         dictionary = zstandard.ZstdCompressionDict(DICTIONARY)
@@ -49,7 +49,7 @@ def is_packed(stored: bytes) -> bool:
 
 
 def unpack(stored: bytes) -> bytes:
-    """The JSON of a record, packed or not. A damaged one comes back as it is, for the JSON's reader to refuse."""
+    """The JSON of a record, compressed or not. A damaged frame is returned unchanged, and then fails to decode."""
     if not stored.startswith(zstandard.FRAME_HEADER):
         return stored
     try:

@@ -1,4 +1,4 @@
-"""How an idempotency key is stored: in a shard, in Redis, and in the settlement index."""
+"""The digest under which an idempotency key is stored: in a shard, in Redis, and in the settlement index."""
 
 from hashlib import blake2b
 

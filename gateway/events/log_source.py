@@ -1,4 +1,4 @@
-"""How a role that follows a shard's log opens it: through Kafka if the settings have it, or else directly."""
+"""Opens a shard's log for a role that consumes it: through Kafka if that is configured, and otherwise directly."""
 
 import contextlib
 from collections.abc import AsyncIterator

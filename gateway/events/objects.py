@@ -1,4 +1,4 @@
-"""One version of each object, as the shard stores it and the log carries it.
+"""The payment objects (intents, operations, disputes, customers and methods), as a shard's log stores them.
 
 These are a stored format: a field is only ever added, with a default. Amounts are ISO 4217 minor units, times are
 business time unless they say otherwise, and an object's time of creation is in its id.
@@ -14,10 +14,12 @@ from adapters.vocabulary import DisputeNews, Outcome, Rail, Reason, Step, Usage
 
 
 class StoredStruct(Struct, frozen=True, omit_defaults=True, gc=False):
-    pass
+    """The base of every stored format. A field that has its default value is left out."""
 
 
 class Status(StrEnum):
+    """An intent's status, as the API shows it."""
+
     REQUIRES_PAYMENT_METHOD = "requires_payment_method"
     REQUIRES_CONFIRMATION = "requires_confirmation"
     PROCESSING = "processing"
@@ -28,7 +30,7 @@ class Status(StrEnum):
 
 
 class State(StrEnum):
-    """An operation's. The first three are open."""
+    """An operation's state. The first three are open."""
 
     SENDING = "sending"  # committed, and the request that made it is calling the provider
     UNKNOWN = "unknown"
@@ -51,18 +53,18 @@ class FeeTerms(StoredStruct, frozen=True, array_like=True):
 
 
 class Availability(StrEnum):
-    """Whether a provider could be given an attempt. The first two can."""
+    """Whether routing could give a provider the attempt. Only the first two allow it."""
 
     OK = "ok"
-    PROBE = "probe"  # its breaker is half open
-    OPEN = "open"  # its breaker is
+    PROBE = "probe"  # its circuit breaker is half open
+    OPEN = "open"  # its circuit breaker is open
     DRAINED = "drained"
     BARRED = "barred"  # by the merchant's constraints
     TRIED = "tried"  # this attempt is the failover from it
 
 
 class RoutingBasis(StrEnum):
-    """What settled the choice among a rule's providers."""
+    """What decided the choice among a routing rule's providers."""
 
     WEIGHT = "weight"
     FALLBACK = "fallback"
@@ -73,7 +75,7 @@ class RoutingBasis(StrEnum):
 
 
 class Candidate(StoredStruct, frozen=True, array_like=True):
-    """A provider that is able to take the payment, as the worker saw it. A figure of None was not yet measured."""
+    """A provider that supports the payment, as routing saw it. None means that a figure was not measured yet."""
 
     provider: str
     standing: Availability = Availability.OK
@@ -95,7 +97,7 @@ class Routing(StoredStruct, frozen=True, array_like=True):
 
 
 class Operation(StoredStruct, frozen=True):
-    """One thing asked of a provider. An `authorize` operation is an attempt, and the others belong to one."""
+    """One request to a provider. An `authorize` is an attempt, and a capture, void or refund belongs to one."""
 
     id: str
     kind: Step
@@ -104,21 +106,21 @@ class Operation(StoredStruct, frozen=True):
     currency: str
     provider: str
     deadline_real_ms: int  # the CDE sends nothing after it
-    since_ms: int  # when it became, or will become, worth asking the provider about
+    since_ms: int  # the time from which inquiries to the provider are scheduled
     request: str | None = None  # the API request that made it, and alone may send it
     outcome: Outcome | None = None
     reason: Reason | None = None
     raw_code: str | None = None
     provider_ref: str | None = None
-    doubted: bool = False  # it has been unknown
+    doubted: bool = False  # its outcome was in doubt at some time
     moved_ms: int | None = None  # when an attempt was captured, or a refund failed
-    # An attempt's:
+    # Only on an attempt:
     method: str | None = None
     customer: str | None = None
     card: CardFacts | None = None
     billing_details: dict[str, Any] | None = None
     usage: Usage = Usage.ONCE
-    unattended: bool = False  # nobody is there to take an action
+    unattended: bool = False  # off session: the buyer is not there to authenticate
     buyers_choice: bool = False  # the browser chose its method, and so may choose another
     terms: FeeTerms | None = None
     fee_unit: int = 1  # the minor units to which its fee and tax are rounded
@@ -128,7 +130,7 @@ class Operation(StoredStruct, frozen=True):
     captured: int = 0
     refunded: int = 0  # pending refunds count
     disputed: bool = False
-    # A later operation's:
+    # Only on an operation that belongs to an attempt:
     attempt: str | None = None
     dispute: str | None = None
     motive: str | None = None  # the reason given for a refund or a cancellation
@@ -136,7 +138,7 @@ class Operation(StoredStruct, frozen=True):
     metadata: dict[str, str] = {}
     fee_returned: int = 0  # to the merchant, by a refund
     tax_returned: int = 0
-    # Of one that moves money:
+    # Only on an operation that moves money:
     resubmitting: bool = False  # it had succeeded, was rejected by the card scheme, and has not succeeded since
     event_ms: int | None = None  # the provider's own time of its latest submission or rejection
     recovered: bool = False  # a restore lost it, and with it an attempt's card and routing decision
@@ -149,6 +151,8 @@ class NextAction(StoredStruct, frozen=True):
 
 
 class AttemptFailure(StoredStruct, frozen=True):
+    """Why the intent's last attempt failed."""
+
     attempt: str
     reason: Reason
     soft: bool
@@ -196,11 +200,11 @@ class Intent(StoredStruct, frozen=True):
     cancellation_reason: str | None = None
     pending_since_ms: int | None = None  # the earliest `since_ms` among its open operations
     expires_ms: int | None = None  # of the action or the authorization
-    refused_voids: int = 0  # of those that expiry began
-    next_void_ms: int | None = None  # before which expiry begins no other
+    refused_voids: int = 0  # how many of the voids that expiry started were refused
+    next_void_ms: int | None = None  # expiry starts no other void before this
     contradicted: str | None = None  # an attempt that the provider approved after it had said it was unpaid
     doubly_answered: tuple[str, ...] = ()  # the operations that the provider has both approved and declined
-    parked: tuple[DisputeNews, ...] = ()  # news that came before the money did
+    parked: tuple[DisputeNews, ...] = ()  # dispute notices that arrived before the payment was captured
 
     @property
     def is_setup(self) -> bool:
@@ -212,6 +216,8 @@ class Intent(StoredStruct, frozen=True):
 
 
 class Dispute(StoredStruct, frozen=True):
+    """A dispute (chargeback) of one attempt."""
+
     id: str
     attempt: str
     provider_ref: str
@@ -226,7 +232,7 @@ class Dispute(StoredStruct, frozen=True):
     won_ms: int | None = None
     from_file: bool = False  # opened by a settlement line, and no callback has described it yet
     ordinal: int = 1  # among its payment's disputes of the same amount
-    stage: int = 1  # the latest that the provider has told of. One that comes back after a win is a new dispute
+    stage: int = 1  # the latest that the provider has reported. A further stage after a win is a new dispute
 
     def is_past_due(self, now_ms: int) -> bool:
         return self.due_by_s is not None and now_ms > self.due_by_s * 1_000

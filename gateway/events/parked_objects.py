@@ -1,4 +1,4 @@
-"""Objects that a reader has put aside, beside its checkpoint, because it cannot read a record of theirs."""
+"""Objects that a reader has parked because one of their records cannot be decoded. The poster has its own table."""
 
 from collections.abc import AsyncIterator, Iterable
 
@@ -19,16 +19,17 @@ _ALL_PARKED = "SELECT reader, log, object_id, position, cause FROM parked_object
 
 class ParkedObject(Struct, frozen=True):
     object_id: str
-    position: int  # of its first record that has not been dealt with
+    position: int  # of its first record that has not been applied
     cause: str
 
 
 def storable_cause(cause: str) -> str:
+    """The cause, scrubbed and shortened, with no NUL for PostgreSQL to refuse."""
     return scrub(cause)[:MAX_CAUSE_CHARS].replace("\0", " ")
 
 
 class ParkedObjectStore(Struct, frozen=True):
-    """One reader's, for one log. Park and release in the transaction that has the reader's own rows."""
+    """One reader's parked objects in one log. Park and release in the transaction that writes the reader's own rows."""
 
     reader: str
     log: str

@@ -1,6 +1,6 @@
-"""The log's records. Each says what happened and why, and holds the new version of all that it changed.
+"""The records of a shard's log. Each says what happened and why, and has the new version of all that it changed.
 
-So a consumer needs no earlier record and no look-up, and an object's records alone rebuild its every version.
+So a consumer needs no earlier record and no look-up, and an object's records alone rebuild each of its versions.
 """
 
 from collections.abc import Iterable, Iterator
@@ -15,7 +15,7 @@ from gateway.events.objects import Customer, Dispute, Intent, Operation, Payment
 
 
 class Source(StrEnum):
-    """Who said so."""
+    """Where the information in a record came from."""
 
     REQUEST = "request"  # the merchant, or the buyer's browser
     RESPONSE = "response"  # the provider's reply to our call, or the lack of one
@@ -23,11 +23,11 @@ class Source(StrEnum):
     INQUIRY = "inquiry"
     RECONCILIATION = "reconciliation"
     EXPIRY = "expiry"
-    RECOVERY = "recovery"  # another store's memory of what a restored shard had lost
+    RECOVERY = "recovery"  # rebuilt from other stores, after the shard lost it in a restore
 
 
 class Signal(StrEnum):
-    """What happened to a payment. The lifecycle table says when each may."""
+    """What happened to a payment. The lifecycle table says in which states each signal is allowed."""
 
     CREATED = "created"
     DESCRIBED = "described"
@@ -78,6 +78,8 @@ class Signal(StrEnum):
 
 
 class BaseRecord(StoredStruct, frozen=True, kw_only=True, tag_field="type"):
+    """The fields of every record: when it was written, and what caused it."""
+
     source: Source
     at_ms: int
     request: str | None = None
@@ -119,14 +121,15 @@ Part = TypeVar("Part", bound=Operation | Dispute)
 
 
 class Payment(Struct, frozen=True, gc=False):
-    """An intent with all that belongs to it. It changes as a whole, under the intent's `seq`."""
+    """An intent with its operations and disputes. It changes as a whole, under the intent's `seq`."""
 
     intent: Intent
     operations: tuple[Operation, ...] = ()
     disputes: tuple[Dispute, ...] = ()
     signals: tuple[Signal, ...] = ()  # those not committed yet
     note: str | None = None
-    earlier_parts: tuple[tuple[str, int], ...] = ()  # those not in its last record, with the `seq` of one that has each
+    # The operations and disputes that are not in its last record, each with the `seq` of a record that has it.
+    earlier_parts: tuple[tuple[str, int], ...] = ()
 
     def operation(self, operation_id: str | None) -> Operation:
         for operation in self.operations:

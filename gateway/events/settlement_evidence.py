@@ -1,4 +1,4 @@
-"""What the settlement matcher may ask of and tell the payments' lifecycle, through the api's internal listener."""
+"""The messages by which reconciliation reports to the payment lifecycle, through the api's internal listener."""
 
 from typing import Annotated, Literal
 
@@ -20,6 +20,8 @@ class SettlementEvidence(Struct, frozen=True, forbid_unknown_fields=True, tag_fi
 
 
 class SettledEvidence(SettlementEvidence, frozen=True, tag="settled"):
+    """A settlement line shows that the operation succeeded."""
+
     amount: int
     currency: Text
     provider_ref: Text | None = None
@@ -32,7 +34,7 @@ class AbsenceEvidence(SettlementEvidence, frozen=True, tag="absent"):
 
 
 class ChargebackEvidence(SettlementEvidence, frozen=True, tag="charged_back"):
-    """The provider has taken an attempt's money back or, with `reversed`, has returned it."""
+    """A settlement line shows a chargeback of an attempt or, with `reversed`, its reversal."""
 
     amount: int
     currency: Text

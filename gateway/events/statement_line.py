@@ -1,4 +1,7 @@
-"""A line of a merchant's statement. Its id follows from its source's, so a payment can name it without the books."""
+"""A line of a merchant's statement, which the API shows as a balance transaction.
+
+Its id is derived from its source's id, so the payments plane can name it without asking the books.
+"""
 
 from msgspec import Struct
 
@@ -29,19 +32,19 @@ class StatementLine(Struct, frozen=True, gc=False):
 
 
 def line_id(source: str, *, reversal: bool = False) -> str:
-    """`undoing` is for the line that gives the money back: a failed refund or payout, or a dispute that is won."""
+    """`reversal` is for the line that gives the money back: a failed refund or payout, or a dispute that is won."""
     return PREFIX + source.rpartition("_")[2] + ("r" if reversal else "")
 
 
 def expected_lines(part: Operation | Dispute, currency: str) -> list[StatementLine]:
-    """The lines of a charge, refund or dispute, as the packaged posting rules first post them."""
+    """The lines that a charge, refund or dispute will get when it is posted under the packaged rules."""
     began_ms = created_ms(part.id)
     if isinstance(part, Dispute):
-        kinds, undone_ms = ("dispute_opened", "dispute_won"), part.won_ms
-        net, tax, undone = part.amount, 0, part.status == "won"
+        kinds, reversed_ms = ("dispute_opened", "dispute_won"), part.won_ms
+        net, tax, is_reversed = part.amount, 0, part.status == "won"
     elif part.attempt is not None:
-        kinds, undone_ms = ("refund_created", "refund_failed"), part.moved_ms
-        tax, undone = part.tax_returned, part.state is State.FAILED
+        kinds, reversed_ms = ("refund_created", "refund_failed"), part.moved_ms
+        tax, is_reversed = part.tax_returned, part.state is State.FAILED
         net = part.amount - part.fee_returned - tax
     elif part.captured and part.terms is not None:
         fee, tax = fee_and_tax(part.captured, part.terms, part.fee_unit)
@@ -58,4 +61,4 @@ def expected_lines(part: Operation | Dispute, currency: str) -> list[StatementLi
         money = (sign * part.amount, sign * net, sign * tax)
         return StatementLine(line_id(part.id, reversal=sign > 0), kind, part.id, currency, at_ms, *money, at_ms, False)
 
-    return [line(kinds[0], -1, began_ms), *([line(kinds[1], 1, undone_ms or began_ms)] if undone else [])]
+    return [line(kinds[0], -1, began_ms), *([line(kinds[1], 1, reversed_ms or began_ms)] if is_reversed else [])]

@@ -1,4 +1,4 @@
-"""A kind of proposal whose effect is in the books."""
+"""The definition of one kind of proposal that changes the books."""
 
 from collections.abc import Awaitable, Callable
 from typing import Generic, TypeVar
@@ -13,13 +13,13 @@ Content = TypeVar("Content", bound=Struct)
 
 
 class BooksAction(Struct, Generic[Content], frozen=True):
-    """Both functions get a transaction on the books, in which no other action is under way.
+    """`check` and `execute` each get a transaction on the books, which holds the lock that all actions share.
 
-    `check` changes nothing, and raises Refusal if the content cannot be carried out now. It runs at the proposal,
-    again before the approval, which it leaves pending, and last just before `carry_out`. A Refusal from either at
-    that point undoes their work and makes the approval void for good.
+    `check` changes nothing, and raises Refusal if the content cannot be executed now. It runs three times: at the
+    proposal, before the approval (which stays pending if it refuses), and just before `execute`. At that last point a
+    Refusal from either function rolls back their work, and makes the approval void for good.
 
-    `carry_out` gets the verified approval and the time, and says what it did. It commits once for an approval.
+    `execute` gets the verified approval and the time, and returns a description of what it did.
     """
 
     name: str
@@ -28,4 +28,4 @@ class BooksAction(Struct, Generic[Content], frozen=True):
     check: Callable[[Connection, Content], Awaitable[None]]
     execute: Callable[[Connection, Content, Approval, int], Awaitable[str]]
     role: OperatorRole = OperatorRole.FINANCE
-    outlives_restore: bool = True  # it is carried out again if the books lose it
+    outlives_restore: bool = True  # it is executed again if a restore of the books loses it

@@ -1,7 +1,8 @@
-"""Takes an action from its proposal to its effect, across two stores.
+"""Takes an action from its proposal to its execution, exactly once, across the control store and the books.
 
-The signed approval commits in the control store first, and waits there until the books have a row for it. The
-approver's own command carries it over. If that dies, the scheduler does. The books' row commits with the effect.
+The signed approval commits in the control store first, marked as awaiting its effect. The approver's command then
+executes it, or the scheduler does if that command dies. A row in the books' `approvals` table commits with the effect,
+and its primary key prevents a second execution.
 """
 
 import contextlib
@@ -30,7 +31,7 @@ from gateway.storage.database import Database
 from gateway.storage.locks import Lock, lock_until_commit
 from gateway.storage.stores import books_database, control_database
 
-_RECORD = "INSERT INTO approvals VALUES ($1, $2, $3, $4, $5, $6)"
+_INSERT_APPROVAL = "INSERT INTO approvals VALUES ($1, $2, $3, $4, $5, $6)"
 
 
 class ExecutionResult(Struct, frozen=True):
@@ -43,7 +44,7 @@ class ApprovalExecutor:
         self.control = control
         self.books = books
         self._signer = signer
-        self._copies = ReceiptStore(signer.settings, control, books)
+        self._receipts = ReceiptStore(signer.settings, control, books)
         self._stuck: set[str] = set()
 
     async def propose(
@@ -51,10 +52,9 @@ class ApprovalExecutor:
     ) -> Proposal:
         proposer.require(action.role)
         await self._check(action, content)
+        kind = proposal_kind_of(action, self._signer)
         async with self.control.transaction() as connection:
-            return await proposals.propose(
-                connection, proposer, proposal_kind_of(action, self._signer), content, reason
-            )
+            return await proposals.propose(connection, proposer, kind, content, reason)
 
     async def approve(
         self, approver: Operator, proposal_id: str, action: BooksAction[Any]
@@ -65,61 +65,60 @@ class ApprovalExecutor:
         await self._check(action, proposal.read(action.content_type))
         proposal, _ = await proposals.approve(self.control, approver, proposal_id, [kind])
         try:
-            return proposal, await self._carry_over(proposal, action)
+            return proposal, await self._execute_once(proposal, action)
         except Unavailable as fault:
             raise Unavailable(f"{proposal.id} is approved, and the scheduler will carry it out. {fault}") from fault
 
     async def execute_pending(self, actions: Iterable[BooksAction[Any]]) -> int:
-        """Carries out what was approved and then left. Returns how many approvals still wait."""
-        by_name, left = {action.name: action for action in actions}, set()
+        """Executes the approvals that still await their effect. Returns how many it could not."""
+        by_name, stuck = {action.name: action for action in actions}, set()
         for proposal in await proposals.list_awaiting_effect(self.control):
             try:
                 if proposal.kind not in by_name:
                     raise Refusal(None, f"This version cannot carry out a proposal of the kind {proposal.kind}.")
-                if not (outcome := await self._carry_over(proposal, by_name[proposal.kind])).done:
-                    log.error("approval void", id=proposal.id, cause=outcome.message)
+                if not (result := await self._execute_once(proposal, by_name[proposal.kind])).done:
+                    log.error("approval void", id=proposal.id, cause=result.message)
             except Refusal as refusal:
-                left.add(proposal.id)
+                stuck.add(proposal.id)
                 if proposal.id not in self._stuck:
                     log.error("approval not carried out", id=proposal.id, cause=str(refusal))
-        self._stuck = left
-        return len(left)
+        self._stuck = stuck
+        return len(stuck)
 
     async def redo(self, approval: Approval, action: BooksAction[Any]) -> None:
-        """For a verified approval that a restore has lost, as of its own time. A Refusal leaves nothing of it."""
+        """Executes again, as of its own time, a verified approval that a restore lost. A Refusal stores nothing."""
         async with self.books.transaction() as connection:
-            await _take_turn(connection)
+            await lock_until_commit(connection, Lock.APPROVALS)
             if await execution_result(connection, approval.proposal):
                 return
-            if not (outcome := await _execute_or_void(connection, action, approval, approval.approved_ms)).done:
-                raise Refusal(None, outcome.message)
+            if not (result := await _execute_or_void(connection, action, approval, approval.approved_ms)).done:
+                raise Refusal(None, result.message)
 
     async def void(self, approval: Approval, why: str) -> None:
-        """For one that a restore has lost, and that must stay without effect."""
+        """Marks as void an approval that a restore lost, and that must not take effect."""
         async with self.books.transaction() as connection:
-            await _take_turn(connection)
+            await lock_until_commit(connection, Lock.APPROVALS)
             if await execution_result(connection, approval.proposal) is None:
                 await record_void(connection, approval, why, approval.approved_ms)
 
     async def _check(self, action: BooksAction[Content], content: Content) -> None:
         async with self.books.transaction() as connection:
-            await _take_turn(connection)
+            await lock_until_commit(connection, Lock.APPROVALS)
             await action.check(connection, content)
 
-    async def _carry_over(self, proposal: Proposal, action: BooksAction[Any]) -> ExecutionResult:
+    async def _execute_once(self, proposal: Proposal, action: BooksAction[Any]) -> ExecutionResult:
         approval = proposal.approval
-        # One that cannot be verified is left waiting and not made void: this host may lack a new public key.
+        # An approval that cannot be verified stays pending and is not voided, since this host may lack a new key.
         if flaw := approval_error(approval, self._signer.public_keys, approval.approved_ms):
             raise Refusal(None, f"The approval of {proposal.id} cannot be trusted: {flaw}.")
         now_ms = self._signer.now_ms(await self.control.value("SELECT business_now_ms()"))
         async with self.books.transaction() as connection:
-            await _take_turn(connection)
-            outcome = await execution_result(connection, proposal.id) or await _execute_or_void(
-                connection, action, approval, now_ms
-            )
-        await self._copies.save(ApprovalReceipt(proposal.id, approval, outcome.done))
+            await lock_until_commit(connection, Lock.APPROVALS)
+            earlier = await execution_result(connection, proposal.id)
+            result = earlier or await _execute_or_void(connection, action, approval, now_ms)
+        await self._receipts.save(ApprovalReceipt(proposal.id, approval, result.done))
         await proposals.mark_effect_done(self.control, proposal.id)
-        return outcome
+        return result
 
 
 @contextlib.asynccontextmanager
@@ -141,15 +140,11 @@ async def execution_result(books: Database | Connection, proposal_id: str) -> Ex
 
 
 async def record_void(connection: Connection, approval: Approval, why: str, now_ms: int) -> None:
-    await connection.execute(_RECORD, approval.proposal, approval.kind, approval, False, why, now_ms)
+    await connection.execute(_INSERT_APPROVAL, approval.proposal, approval.kind, approval, False, why, now_ms)
 
 
 def _describe(action: BooksAction[Any], proposal: Proposal) -> str:
     return action.describe(proposal.read(action.content_type))
-
-
-async def _take_turn(connection: Connection) -> None:
-    await lock_until_commit(connection, Lock.APPROVALS)
 
 
 async def _execute_or_void(
@@ -161,7 +156,7 @@ async def _execute_or_void(
         if now_ms >= approval.expires_ms:
             raise Refusal(None, "The approval expired before it reached the books.")
         await action.check(connection, content)
-        await connection.execute(_RECORD, approval.proposal, approval.kind, approval, True, "", now_ms)
+        await connection.execute(_INSERT_APPROVAL, approval.proposal, approval.kind, approval, True, "", now_ms)
         return ExecutionResult(True, await action.execute(connection, content, approval, now_ms))
     except (Refusal, asyncpg.IntegrityConstraintViolationError) as refusal:
         why = str(refusal.args[0])

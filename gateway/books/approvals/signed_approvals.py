@@ -1,4 +1,7 @@
-"""What two operators really approved. Anyone with the books' password can write a row, so only a signature counts."""
+"""Reads approvals from the books, and trusts only those whose signatures verify.
+
+Anyone with the books' password can insert a row, so a row alone proves nothing.
+"""
 
 import msgspec
 
@@ -10,7 +13,7 @@ from gateway.storage.database import Database
 
 
 def signed_content(stored: bytes, action: BooksAction[Content], keys: PublicKeys) -> tuple[str, Content] | None:
-    """The proposal's id and content, if this is a true approval of that action."""
+    """The proposal's id and content, if `stored` is a correctly signed approval of this action."""
     return signed_content_of_kind(stored, action.name, action.content_type, keys)
 
 
@@ -29,7 +32,7 @@ def signed_content_of_kind(
 async def executed_contents(
     books: Database | Connection, action: BooksAction[Content], keys: PublicKeys
 ) -> list[Content]:
-    """In no order, and without those that cannot be verified, which `audit` reports."""
+    """The content of each executed approval of the action, in no order. Skips forged ones, which `audit` reports."""
     return await executed_contents_of_kind(books, action.name, action.content_type, keys)
 
 

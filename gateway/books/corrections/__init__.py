@@ -1,6 +1,6 @@
-"""The one way for people to change the ledger: entries that one operator proposed, another approved, and a key signed.
+"""Manual corrections, which are the only way for people to change the ledger. Each needs two operators and a signature.
 
-`actions` has the kinds, `proposing` makes a proposal of each, `sweeping` works out what a sweep may take, and
-`history` lists what was done, with `cash_moves` for those who deal with the bank. `dismissing` sets aside
-a parked record that can never be posted.
+`parsing` reads what an operator types, `proposals` turns it into exact entries, and `actions` checks and executes
+them. `fee_sweeps` limits what a sweep may take, `history` lists what was executed, and `checks` audits it.
+`dismissal` is the related proposal to give up on a parked record.
 """

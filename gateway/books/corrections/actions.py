@@ -1,4 +1,4 @@
-"""The five kinds of correction: what the approver is shown, what must hold, and the record that each appends."""
+"""The actions for the five kinds of correction: what the approver sees, what is checked, and what is appended."""
 
 from functools import partial
 
@@ -97,7 +97,7 @@ async def _check(settings: Settings, kind: str, connection: Connection, correcti
                 message = f"{each.approval.proposal} gave {currency.upper()} its opening balance. Adjust it, or top up."
                 raise Refusal(None, message)
     elif kind == corrections.SWEEP:
-        # No other action is under way, so every earlier sweep is committed and counts.
+        # The approvals' lock is held, so every earlier sweep is committed and counts.
         require_within_limit(
             await current_sweep_limit(settings, currency), corrections.total_debits(correction), currency
         )

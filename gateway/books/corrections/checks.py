@@ -1,4 +1,4 @@
-"""`audit` verifies every approval that reached the books, and every correction in the ledger, with the public keys."""
+"""The audit's checks that every executed approval, and every correction in the ledger, is correctly signed."""
 
 from collections.abc import AsyncIterator
 

@@ -1,7 +1,7 @@
-"""Dismissing parked records that can never be posted. They stay in their log.
+"""The proposal to dismiss parked records that can never be posted, so that they stop blocking. They stay in their log.
 
-In the books' own log, these are such as forged ones. A shard's record is of money that moved, so it can be dismissed
-only if it contradicts what was posted from a record that the shard lost in a restore.
+A record of the books' own log may be dismissed if it is invalid, such as a forged one. A shard's record reports money
+that really moved, so it may be dismissed only if it contradicts a posting whose record the shard lost in a restore.
 """
 
 from collections.abc import Sequence
@@ -32,7 +32,7 @@ KIND = "books.dismissal"
 MAX_RECORDS = 100  # in one proposal: more than an approver can really read
 MAX_SHOWN_BYTES = 4_000  # of a record; a correction of forty lines fits
 
-# Of two at one position, the earlier is a record that its shard has lost.
+# If two share a position, the earlier one is a record that its shard lost in a restore.
 _PARKED = """
 SELECT DISTINCT ON (position) position, record, subject, number FROM parked
 WHERE log = $1 AND position = ANY($2::bigint[]) AND waits ORDER BY position, number DESC
@@ -58,7 +58,7 @@ async def build_dismissal(
     wanted = sorted(set(positions))
     if not 0 < len(wanted) <= MAX_RECORDS:
         raise Refusal(None, f"Give from 1 to {MAX_RECORDS} positions.")
-    # A shard's record tells of its buyer, and a proposal is kept for good, so that gets only what it would post.
+    # A shard's record has the buyer's details, and a proposal is kept for ever. So it shows only the record's facts.
     bodies = {
         position: body if log == books_log.NAME else msgspec.json.encode(_facts(position, body, subject))
         for position, body, subject, _ in await books.fetch(_PARKED, log, wanted)
@@ -95,12 +95,12 @@ async def _check(settings: Settings, connection: Connection, dismissal: RecordDi
 
 
 def _draft(position: int, body: bytes, subject: str, keys: PublicKeys) -> Draft | RefusedRecord:
-    """By the default rules, which have one for every kind, so that a gap in those in force dismisses nothing."""
+    """Uses the packaged rules, which cover every kind, so that a missing rule is never grounds for a dismissal."""
     return draft_posting(decode_entry(position, body, subject), PostingContext(default_rulebook(), None, keys))
 
 
 def _facts(position: int, body: bytes, subject: str) -> list[Fact]:
-    """What a shard's record would post."""
+    """The facts that a shard's record would post."""
     drafted = _draft(position, body, subject, {})
     return [each.fact for each in drafted.transactions] if isinstance(drafted, Draft) else []
 

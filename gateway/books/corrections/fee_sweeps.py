@@ -1,4 +1,4 @@
-"""How much of the client account is ours to take."""
+"""Computes how much of the client bank account is the platform's own, and may be swept to the operating account."""
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -45,7 +45,7 @@ def compute_sweep_limit(
 ) -> SweepLimit:
     """`balances` are one currency's, by account and holder, debits positive."""
     net: Counter[str] = Counter()
-    owed: Counter[str] = Counter()  # one merchant's debt pays no other
+    owed: Counter[str] = Counter()  # credit balances only, since one merchant's debt does not offset another's funds
     for (account, _), balance in balances.items():
         net[account] += balance
         owed[account] += max(0, -balance)
@@ -57,7 +57,7 @@ def compute_sweep_limit(
 
 
 async def read_sweep_limit(books: Database, logs: Sequence[Log], keys: PublicKeys, currency: str) -> SweepLimit:
-    """Raises Unavailable while the ledger lacks something that has happened. `books` is opened bulk."""
+    """Waits for the poster, and raises Unavailable if it stays behind. Open `books` with `bulk=True`."""
     try:
         await wait_for_poster(books, logs)
     except Refusal as behind:
@@ -67,6 +67,6 @@ async def read_sweep_limit(books: Database, logs: Sequence[Log], keys: PublicKey
             raise Refusal(None, "Nothing can be swept while a record is parked. See `tillgate books parked list`.")
         balances = await projected_balances(connection, keys)
         held = int(await connection.fetchval(_DEPOSITED_AND_HELD, currency))
-        unexplained = (await open_sums(connection)).get(currency, BreakSums()).came_in  # which may be anyone's
+        unexplained = (await open_sums(connection)).get(currency, BreakSums()).came_in  # it may be a merchant's
     ours = {(account, holder): balance for (account, holder, its), balance in balances.items() if its == currency}
     return compute_sweep_limit(ours, held, unexplained)

@@ -1,4 +1,4 @@
-"""The corrections that have been carried out."""
+"""Lists the corrections that have been executed, and the cash that they move at the bank."""
 
 import msgspec
 from msgspec import Struct
@@ -23,10 +23,10 @@ class ExecutedCorrection(Struct, frozen=True):
 
 
 class CashMove(Struct, frozen=True):
-    """The ledger has it from `at_ms`, which may be before the bank does or after."""
+    """An opening balance, top-up or sweep. The bank may book it before or after the ledger's `at_ms`."""
 
     id: str  # the proposal's
-    kind: str  # one of `correcting.CASH_KINDS`
+    kind: str  # one of `corrections.CASH_KINDS`
     currency: str
     amount: int  # into the client account, so a sweep's is negative
     at_ms: int
@@ -34,7 +34,7 @@ class CashMove(Struct, frozen=True):
 
 async def executed_corrections(books: Database | Connection, *kinds: str) -> list[ExecutedCorrection]:
     """Oldest first, of the given kinds or else of all."""
-    made = []
+    executed = []
     for proposal, kind, evidence, at_ms in await books.fetch(_EXECUTED, kinds or corrections.KINDS):
         try:
             approval = msgspec.json.decode(evidence, type=Approval)
@@ -42,22 +42,22 @@ async def executed_corrections(books: Database | Connection, *kinds: str) -> lis
         except msgspec.DecodeError:
             continue  # forged, which `audit` reports
         if (approval.proposal, approval.kind) == (proposal, kind) and not corrections.find_problems(kind, correction):
-            made.append(ExecutedCorrection(approval, correction, at_ms))
-    return made
+            executed.append(ExecutedCorrection(approval, correction, at_ms))
+    return executed
 
 
 async def cash_moves(books: Database | Connection) -> list[CashMove]:
-    """Every opening balance, top-up and sweep, to match with statements. These are not verified, so send none."""
+    """All of them, for matching with bank statements. Their signatures are not verified, so never pay from this."""
     return [_cash_move(each) for each in await executed_corrections(books, *corrections.CASH_KINDS)]
 
 
 async def sweeps_to_send(books: Database | Connection, keys: PublicKeys) -> list[CashMove]:
-    """Every sweep whose signature is good and which the poster has posted. The sender knows which it has sent."""
-    made = {each.approval.proposal: each for each in await executed_corrections(books, corrections.SWEEP)}
+    """Every correctly signed sweep that has been posted, including those that were sent already."""
+    executed = {each.approval.proposal: each for each in await executed_corrections(books, corrections.SWEEP)}
     sql = "SELECT subject FROM transactions WHERE event_id = ANY($1::text[]) ORDER BY number + 0"
     sweeps = []
-    for (proposal,) in await books.fetch(sql, [proposal + event_ids.CORRECTION for proposal in made]):
-        each = made[proposal]
+    for (proposal,) in await books.fetch(sql, [proposal + event_ids.CORRECTION for proposal in executed]):
+        each = executed[proposal]
         if flaw := approval_error(each.approval, keys, each.at_ms):
             log.error("sweep not sent", id=proposal, cause=flaw)
         else:
@@ -65,6 +65,8 @@ async def sweeps_to_send(books: Database | Connection, keys: PublicKeys) -> list
     return sweeps
 
 
-def _cash_move(made: ExecutedCorrection) -> CashMove:
-    amount = sum(line.amount for line in made.correction.lines if line.account == "client_bank")
-    return CashMove(made.approval.proposal, made.approval.kind, made.correction.currency, amount, made.at_ms)
+def _cash_move(executed: ExecutedCorrection) -> CashMove:
+    amount = sum(line.amount for line in executed.correction.lines if line.account == "client_bank")
+    return CashMove(
+        executed.approval.proposal, executed.approval.kind, executed.correction.currency, amount, executed.at_ms
+    )

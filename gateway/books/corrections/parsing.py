@@ -1,4 +1,4 @@
-"""Reads a correction's parts as an operator types them."""
+"""Parses the currencies, amounts and accounts that an operator types for a correction."""
 
 import re
 

@@ -1,8 +1,7 @@
-"""Merchants' balances and statement lines. They hold nothing that the ledger does not, and can be thrown away.
+"""Read models of the ledger: merchants' balances and statement lines. They can be dropped and rebuilt at any time.
 
-- `balances.keep_up` is the poster's hook, and `balances` and `statements` read what it keeps.
-- `increases` is a second hook. It keeps a copy of each balance that has risen, for the dispatcher to announce.
-- `rebuilding` makes a new version by other code (`derivation`, which is pure) and swaps it in.
-- `comparing` makes one too, only to compare it with the live one. `weekly` has the scheduler do that.
-- `csv_export` and `beancount_export` write a statement and the whole ledger as files.
+- The poster updates them in SQL, in the transaction that posts (`balances`). `balances` and `statements` read them.
+- `derivation` computes the same rows independently, in Python. `rebuild` builds a new version from it and swaps it in.
+- `comparison` builds one only to compare it with the live version, which `jobs` does weekly. `checks` is for `audit`.
+- `csv_export` writes a merchant's statement, and `beancount_export` the whole ledger.
 """

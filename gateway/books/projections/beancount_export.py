@@ -1,4 +1,4 @@
-"""The whole ledger in Beancount's language, with an assertion of every account's balance at its end."""
+"""Exports the whole ledger in Beancount's format, ending with an assertion of every account's balance."""
 
 import re
 from datetime import date, timedelta
@@ -20,7 +20,7 @@ _EXTENT = "SELECT (SELECT coalesce(max(number), 0) FROM transactions), min(perio
 
 
 async def write_beancount(books: Database, out: TextIO) -> int:
-    """Returns how many transactions. The assertions are the trial balance's sums, and not those of what is written."""
+    """Returns the number of transactions. The assertions come from the trial balance, so they check the export."""
     async with snapshot(books) as connection:
         [(last, first_day, last_day)] = await connection.fetch(_EXTENT)
         sums = sorted(await account_balances(connection))
@@ -39,11 +39,11 @@ async def write_beancount(books: Database, out: TextIO) -> int:
 
 @cache
 def account_name(account: str, holder: str) -> str:
-    """As `Liabilities:MerchantPending:Merchant-acct-1a`. No two holders get one name."""
+    """Such as `Liabilities:MerchantPending:Merchant-acct-1a`. Different holders always get different names."""
     kept = CHART[account]
     name = f"{_ROOTS[kept.account_class]}:{account.title().replace('_', '')}"
-    spelt = re.sub("[^A-Za-z0-9]", _escape_character, holder)
-    return f"{name}:{kept.kept_for.title()}-{spelt}" if holder else name
+    escaped = re.sub("[^A-Za-z0-9]", _escape_character, holder)
+    return f"{name}:{kept.kept_for.title()}-{escaped}" if holder else name
 
 
 def _escape_character(found: re.Match[str]) -> str:

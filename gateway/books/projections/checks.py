@@ -1,4 +1,4 @@
-"""The projections' invariants, for `audit`."""
+"""The audit's check that the projections agree with the ledger."""
 
 from collections.abc import AsyncIterator
 
@@ -14,7 +14,7 @@ _LINES = "SELECT merchant, currency, sum(net) FROM merchant_lines GROUP BY 1, 2"
 
 
 async def projections_follow_the_ledger(books: Database) -> AsyncIterator[Finding]:
-    """Checks the sums as they are now. Single lines are left to the latest comparison with a rebuild."""
+    """Checks the totals as they are now. For individual lines, it reports the latest comparison with a rebuild."""
     async with snapshot_with_projections(books) as connection:
         owed = {row[:3]: -row[3] for row in await account_balances(connection)}
         shown = {

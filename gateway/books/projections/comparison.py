@@ -1,4 +1,4 @@
-"""Compares the live projections with a full rebuild, row by row, and keeps what it found."""
+"""Compares the live projections with a full rebuild, row by row, and stores the result."""
 
 import msgspec
 from msgspec import Struct
@@ -30,7 +30,7 @@ SELECT row_to_json(latest) FROM (
 class RowDifference(Struct, frozen=True):
     table: str
     merchant: str
-    only_in: str  # "live" or "rebuilt". A row that was altered is in both, once as each has it
+    only_in: str  # "live" or "rebuilt". An altered row is reported twice, once from each side
     row: dict[str, object]
 
     def __str__(self) -> str:
@@ -44,10 +44,11 @@ class ProjectionComparison(Struct, frozen=True):
     through: int  # the last transaction
     differences: int  # rows that one side has and the other lacks
     examples: list[RowDifference]
-    replaced: bool = False  # the version that it looked at is no longer the live one
+    replaced: bool = False  # the compared version is no longer the live one
 
     @property
     def open_differences(self) -> int:
+        """The differences that still exist, which is none once a rebuild has replaced the version."""
         return 0 if self.replaced else self.differences
 
 

@@ -22,10 +22,10 @@ COLUMNS = (
 
 
 async def write_statement(books: Database, wanted: StatementFilter, out: TextIO) -> int:
-    """As of one instant. A payout's balance starts from 0, so it ends at what was paid. Returns the count of lines."""
+    """Reads one snapshot, and returns the number of lines. For one payout, the balance runs from 0 to its amount."""
     writer, count = csv.writer(out), 0
     writer.writerow(COLUMNS)
-    # Written outside the transaction, which would take a full disk or a closed pipe for an outage of the books.
+    # Write outside the transaction's block, which would report a full disk or a closed pipe as an outage of the books.
     async with contextlib.aclosing(_pages(books, wanted)) as pages:
         async for rows in pages:
             writer.writerows(rows)

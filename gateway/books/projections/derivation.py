@@ -1,4 +1,7 @@
-"""Derives the projections from transactions, one at a time. It shares no code with the SQL that the poster runs."""
+"""Derives the projections from the ledger's transactions, without I/O.
+
+It deliberately shares no code with the SQL that the poster runs, so that each checks the other.
+"""
 
 import hashlib
 from collections import defaultdict
@@ -18,7 +21,7 @@ _KINDS_WITH_A_LINE = _DEBITS | _REVERSALS | {"payment_captured"}
 
 
 class LineRow(Struct, frozen=True, gc=False):
-    """Of the table `lines`."""
+    """A row of the table `lines`."""
 
     at_ms: int
     number: int
@@ -36,6 +39,8 @@ class LineRow(Struct, frozen=True, gc=False):
 
 
 class LineRelease(Struct, frozen=True):
+    """Makes pending lines available."""
+
     number: int
     at_ms: int
     cycle: int
@@ -53,28 +58,28 @@ class ProjectionChanges(Struct, frozen=True):
 class BalanceParts(Struct, gc=False):
     pending: int = 0
     available: int = 0
-    place: int = 0  # the first of the entries that moved it
+    place: int = 0  # the first of the entries that changed it
 
 
 class Derivation:
-    """Give it every transaction, in order. It keeps a few numbers for each merchant and currency."""
+    """Must be given every transaction, in order. It keeps only a few numbers for each merchant and currency."""
 
     def __init__(self) -> None:
         self.balances: dict[BalanceKey, BalanceParts] = defaultdict(BalanceParts)
         self._last_payout: dict[BalanceKey, int] = {}
 
-    def add(self, some: Iterable[PostedTransaction]) -> ProjectionChanges:
+    def add(self, transactions: Iterable[PostedTransaction]) -> ProjectionChanges:
         changes = ProjectionChanges([], [], [])
-        for posted in some:
-            fact, moved = posted.transaction.fact, _balance_changes(posted)
+        for posted in transactions:
+            fact, changed = posted.transaction.fact, _balance_changes(posted)
             account = (fact.merchant, fact.currency)
             if fact.kind in _KINDS_WITH_A_LINE:
-                changes.lines.append(self._named(posted, moved.setdefault(account, BalanceParts())))
+                changes.lines.append(self._line(posted, changed.setdefault(account, BalanceParts())))
             elif fact.kind == "funds_released":
                 covered = [line_id(charge) for charge in fact.covers.split()]
                 changes.releases.append(LineRelease(posted.number, fact.at_ms, self._cycle(account), *account, covered))
             else:
-                changes.lines.extend(adjustments := list(self._adjustments(posted, moved)))
+                changes.lines.extend(adjustments := list(self._adjustments(posted, changed)))
                 if fact.kind == "capture_reversed":  # no release will come for the charge, and the two cancel out
                     both = [line_id(fact.source), *(each.id for each in adjustments)]
                     changes.releases.append(
@@ -83,7 +88,7 @@ class Derivation:
             if fact.kind == "payout_instructed":
                 changes.payouts.append((*account, posted.number, fact.source))
                 self._last_payout[account] = posted.number
-            for each, money in moved.items():
+            for each, money in changed.items():
                 self.balances[each].pending += money.pending
                 self.balances[each].available += money.available
         return changes
@@ -91,7 +96,7 @@ class Derivation:
     def _cycle(self, account: BalanceKey) -> int:
         return self._last_payout.get(account, 0)
 
-    def _named(self, posted: PostedTransaction, money: BalanceParts) -> LineRow:
+    def _line(self, posted: PostedTransaction, money: BalanceParts) -> LineRow:
         fact = posted.transaction.fact
         account, sign = (fact.merchant, fact.currency), -1 if fact.kind in _DEBITS else 1
         return LineRow(
@@ -109,9 +114,9 @@ class Derivation:
             fact.source,
         )
 
-    def _adjustments(self, posted: PostedTransaction, moved: dict[BalanceKey, BalanceParts]) -> Iterator[LineRow]:
+    def _adjustments(self, posted: PostedTransaction, changed: dict[BalanceKey, BalanceParts]) -> Iterator[LineRow]:
         fact = posted.transaction.fact
-        for account, money in moved.items():
+        for account, money in changed.items():
             for side, net, cycle, place in (
                 ("t", money.pending, None, -money.place),
                 ("f", money.available, self._cycle(account), money.place),
@@ -123,12 +128,12 @@ class Derivation:
 
 
 def _balance_changes(posted: PostedTransaction) -> dict[BalanceKey, BalanceParts]:
-    moved: dict[BalanceKey, BalanceParts] = {}
+    changed: dict[BalanceKey, BalanceParts] = {}
     for place, entry in enumerate(posted.transaction.lines, 1):
         if entry.account in ("merchant_pending", "merchant_available"):
-            money = moved.setdefault((entry.holder, entry.currency), BalanceParts(place=place))
+            money = changed.setdefault((entry.holder, entry.currency), BalanceParts(place=place))
             if entry.account == "merchant_pending":
                 money.pending -= entry.amount
             else:
                 money.available -= entry.amount
-    return moved
+    return changed

@@ -1,4 +1,4 @@
-"""Builds the projections afresh in a schema of their own, beside the poster, which waits only for the swap."""
+"""Rebuilds the projections in a new schema and swaps it in. The poster goes on, and waits only during the swap."""
 
 import asyncio
 import contextlib
@@ -20,7 +20,7 @@ CATCH_UP_ROUNDS = 10  # each reads what was posted during the one before
 BUILD_LOCK_WAIT_S = 30  # for another build to end, which on a small ledger it soon does
 BUILD_LOCK_POLL_S = 0.2
 SWAP_TRIES = 20  # each gives up within half a second of meeting a reader
-SWAP_PAUSE_S = 0.5  # the poster's turn
+SWAP_PAUSE_S = 0.5  # lets the poster work between tries
 
 _RELEASE = """
 UPDATE {schema}.lines SET cycle = $3, available_ms = $2
@@ -43,7 +43,7 @@ class RebuildResult(Struct, frozen=True):
 
 
 class ProjectionBuild:
-    """The ledger never changes what it holds, so a build reads it in pages and keeps no snapshot open."""
+    """A version that is being built. The ledger is append-only, so it is read in pages with no long snapshot."""
 
     def __init__(self, connection: Connection, version: int) -> None:
         self.connection = connection
@@ -53,7 +53,7 @@ class ProjectionBuild:
         self._derivation = Derivation()
 
     async def extend(self) -> int:
-        """Takes in all that the ledger holds now, and returns how many transactions that was."""
+        """Adds the transactions that were posted since the last call, and returns how many."""
         connection, began_at = self.connection, self.through
         last = await last_number(connection)
         while self.through < last:
@@ -78,18 +78,20 @@ class ProjectionBuild:
 
 @contextlib.asynccontextmanager
 async def fresh_build(books: Database, wait_s: float = 0) -> AsyncIterator[ProjectionBuild]:
-    """Nearly up to date. One that is cut short is left in its schema, which the next build drops."""
+    """Yields a build that has nearly caught up. An interrupted one leaves its schema, which the next build drops."""
     async with books.connection() as connection:
         try:
             build = ProjectionBuild(connection, await _begin_build(connection, wait_s))
-            await connection.execute("SET enable_seqscan = off; SET jit = off")  # the tables outgrow any plan
+            await connection.execute(
+                "SET enable_seqscan = off; SET jit = off"
+            )  # or a plan made for empty tables is kept
             for _ in range(CATCH_UP_ROUNDS):
                 if await build.extend() < PAGE_TRANSACTIONS:
                     break
             yield build
             await connection.execute("SELECT drop_projection_build(); SELECT pg_advisory_unlock_all()")
         finally:
-            connection.terminate()  # its lock and settings are the build's
+            connection.terminate()  # which drops the build's lock and session settings
 
 
 async def _begin_build(connection: Connection, wait_s: float) -> int:

@@ -1,4 +1,7 @@
-"""Reads a merchant's statement lines. A page costs the same however long the history is, and however deep it lies."""
+"""Reads a merchant's statement lines. A page costs the same however long the history is, and however far back it lies.
+
+A line's *cycle* is the transaction number of the last payout before it became available, or 0. The next payout pays it.
+"""
 
 from collections.abc import Sequence
 
@@ -13,53 +16,92 @@ END_MS = 2**62
 
 LinePosition = tuple[int, int, int]  # a line's time, its transaction's number, and its place in that
 
-_COLUMNS = "at_ms, number, place, id, kind, source, currency, amount, net, tax, available_ms, cycle"
-# The payout that took a line is the first one after its cycle began.
-_SHOWN = f"""
-SELECT {_COLUMNS}, (
+# The last column is the payout that paid the line, which is the first one after the line's cycle began.
+_COLUMNS = """at_ms, number, place, id, kind, source, currency, amount, net, tax, available_ms, cycle, (
     SELECT payout FROM merchant_payout_marks AS mark
     WHERE mark.merchant = $1 AND mark.currency = found.currency AND mark.number > found.cycle
       AND found.kind <> 'payout_instructed'
-    ORDER BY mark.number LIMIT 1)
+    ORDER BY mark.number LIMIT 1)"""
+_OLDEST_FIRST = "at_ms, number, place"
+_NEWEST_FIRST = "at_ms DESC, number DESC, place DESC"
+# The keys of the two indexes. Each is a hash, so it selects one merchant's lines of one currency and kind.
+_BY_TIME_INDEX = """hashtextextended(merchant || currency || kind, -1)
+    = hashtextextended($1 || balance.currency || wanted.kind, -1)"""
+_BY_PAYOUT_INDEX = """hashtextextended(merchant || currency || kind, cycle)
+    = hashtextextended($1 || balance.currency || wanted.kind, $11) AND cycle IS NOT NULL"""
+# Hashes can collide. This check comes after the inner limit, where it cannot mislead the planner.
+_NO_COLLISION = "(line.merchant, line.currency, line.kind) IS NOT DISTINCT FROM ($1, balance.currency, wanted.kind)"
+
+# No index can serve IS NOT DISTINCT FROM, which leaves the planner only the index on `id`.
+_LINES_BY_ID = f"""
+SELECT {_COLUMNS} FROM merchant_lines AS found WHERE id = ANY($2::text[]) AND merchant IS NOT DISTINCT FROM $1
 """
-# No index can serve a comparison in this form, which leaves the planner only the one that is meant.
-_BY_IDS = f"{_SHOWN} FROM merchant_lines AS found WHERE id = ANY($2::text[]) AND merchant IS NOT DISTINCT FROM $1"
-_STREAM = """hashtextextended(merchant || currency || kind, {})
-           = hashtextextended($1 || balance.currency || wanted.kind, {})"""
-_OF_MERCHANT = _STREAM.format(-1, -1)
-_OF_PAYOUT = _STREAM.format("cycle", "$11") + " AND cycle IS NOT NULL"
-# Hashes could collide, so what is found is checked. That comes after the limit, where it cannot mislead the planner.
-_CHECKED = "(line.merchant, line.currency, line.kind) IS NOT DISTINCT FROM ($1, balance.currency, wanted.kind)"
-_PAGE = f"""
-{_SHOWN} FROM (
-    SELECT line.* FROM merchant_balances AS balance, unnest($3::text[]) AS wanted (kind), LATERAL (
-        SELECT * FROM merchant_lines
-        WHERE {{scope}} AND (at_ms, number, place) > ($5, $6, $7) AND (at_ms, number, place) < ($8, $9, $10)
-        ORDER BY {{order}} LIMIT $4
-    ) AS line
-    WHERE balance.merchant = $1 AND balance.currency = coalesce($2, balance.currency) AND {_CHECKED}
-    ORDER BY {{order}} LIMIT $4
-) AS found ORDER BY {{order}}
-"""
-_BEFORE = f"""
+_TOTALS_BEFORE = f"""
 SELECT balance.currency, sum(net) FROM merchant_balances AS balance, unnest($3::text[]) AS wanted (kind), LATERAL (
-    SELECT * FROM merchant_lines WHERE {_OF_MERCHANT} AND at_ms < $2 OFFSET 0
-) AS line WHERE balance.merchant = $1 AND {_CHECKED} GROUP BY 1
+    SELECT * FROM merchant_lines WHERE {_BY_TIME_INDEX} AND at_ms < $2 OFFSET 0
+) AS line WHERE balance.merchant = $1 AND {_NO_COLLISION} GROUP BY 1
+"""
+
+# A page merges one short index scan for each currency and kind. The parameters are the merchant ($1), a currency or
+# NULL ($2), the kinds ($3), the limit ($4), the positions to stay between ($5 to $10), and a payout's cycle ($11).
+_OLDEST_LINES = f"""
+SELECT {_COLUMNS} FROM (
+    SELECT line.* FROM merchant_balances AS balance, unnest($3::text[]) AS wanted (kind), LATERAL (
+        SELECT * FROM merchant_lines WHERE {_BY_TIME_INDEX}
+          AND (at_ms, number, place) > ($5, $6, $7) AND (at_ms, number, place) < ($8, $9, $10)
+        ORDER BY {_OLDEST_FIRST} LIMIT $4
+    ) AS line
+    WHERE balance.merchant = $1 AND balance.currency = coalesce($2, balance.currency) AND {_NO_COLLISION}
+    ORDER BY {_OLDEST_FIRST} LIMIT $4
+) AS found ORDER BY {_OLDEST_FIRST}
+"""
+_NEWEST_LINES = f"""
+SELECT {_COLUMNS} FROM (
+    SELECT line.* FROM merchant_balances AS balance, unnest($3::text[]) AS wanted (kind), LATERAL (
+        SELECT * FROM merchant_lines WHERE {_BY_TIME_INDEX}
+          AND (at_ms, number, place) > ($5, $6, $7) AND (at_ms, number, place) < ($8, $9, $10)
+        ORDER BY {_NEWEST_FIRST} LIMIT $4
+    ) AS line
+    WHERE balance.merchant = $1 AND balance.currency = coalesce($2, balance.currency) AND {_NO_COLLISION}
+    ORDER BY {_NEWEST_FIRST} LIMIT $4
+) AS found ORDER BY {_NEWEST_FIRST}
+"""
+_OLDEST_LINES_OF_PAYOUT = f"""
+SELECT {_COLUMNS} FROM (
+    SELECT line.* FROM merchant_balances AS balance, unnest($3::text[]) AS wanted (kind), LATERAL (
+        SELECT * FROM merchant_lines WHERE {_BY_PAYOUT_INDEX}
+          AND (at_ms, number, place) > ($5, $6, $7) AND (at_ms, number, place) < ($8, $9, $10)
+        ORDER BY {_OLDEST_FIRST} LIMIT $4
+    ) AS line
+    WHERE balance.merchant = $1 AND balance.currency = coalesce($2, balance.currency) AND {_NO_COLLISION}
+    ORDER BY {_OLDEST_FIRST} LIMIT $4
+) AS found ORDER BY {_OLDEST_FIRST}
+"""
+_NEWEST_LINES_OF_PAYOUT = f"""
+SELECT {_COLUMNS} FROM (
+    SELECT line.* FROM merchant_balances AS balance, unnest($3::text[]) AS wanted (kind), LATERAL (
+        SELECT * FROM merchant_lines WHERE {_BY_PAYOUT_INDEX}
+          AND (at_ms, number, place) > ($5, $6, $7) AND (at_ms, number, place) < ($8, $9, $10)
+        ORDER BY {_NEWEST_FIRST} LIMIT $4
+    ) AS line
+    WHERE balance.merchant = $1 AND balance.currency = coalesce($2, balance.currency) AND {_NO_COLLISION}
+    ORDER BY {_NEWEST_FIRST} LIMIT $4
+) AS found ORDER BY {_NEWEST_FIRST}
 """
 
 
 class StatementRow(Struct, frozen=True, gc=False):
     line: StatementLine
     position: LinePosition
-    cycle: int | None  # shared by the lines of one payout, and by that payout's own
-    payout: str | None  # the one that took it
+    cycle: int | None  # None while it is pending. A payout's line has the cycle of the lines that it paid
+    payout: str | None  # the payout that paid it
 
 
 class StatementFilter(Struct, frozen=True):
     merchant: str
     currency: str | None = None
     kinds: Sequence[str] = KINDS
-    above: LinePosition = (0, 0, 0)  # both ends are left out
+    above: LinePosition = (0, 0, 0)  # both bounds are exclusive
     below: LinePosition = (END_MS, 0, 0)
     source: str | None = None
     payout: str | None = None
@@ -75,40 +117,39 @@ class StatementFilter(Struct, frozen=True):
 
 
 async def find_lines(books: Database | Connection, merchant: str, ids: Sequence[str]) -> list[StatementRow]:
-    return [_statement_row(row) for row in await books.fetch(_BY_IDS, merchant, ids)]
+    return [_statement_row(row) for row in await books.fetch(_LINES_BY_ID, merchant, ids)]
 
 
 async def list_lines(
     books: Database | Connection, wanted: StatementFilter, limit: int, *, from_oldest: bool
 ) -> list[StatementRow]:
-    """The lines nearest to one end of the selection, that end's first."""
+    """Up to `limit` matching lines, starting from the oldest or from the newest."""
     if wanted.source is not None:
         both = await find_lines(books, wanted.merchant, [line_id(wanted.source), line_id(wanted.source, reversal=True)])
         return sorted(filter(wanted.matches, both), key=lambda each: each.position, reverse=not from_oldest)[:limit]
-    currency, kinds, cycle = wanted.currency, wanted.kinds, []
-    if wanted.payout is not None:
-        own = await payout_line(books, wanted.merchant, wanted.payout)
-        if own is None or currency not in (None, own.line.currency):
+    bounds = (*wanted.above, *wanted.below)
+    if wanted.payout is None:
+        sql = _OLDEST_LINES if from_oldest else _NEWEST_LINES
+        rows = await books.fetch(sql, wanted.merchant, wanted.currency, wanted.kinds, limit, *bounds)
+    else:
+        payout = await payout_line(books, wanted.merchant, wanted.payout)
+        if payout is None or wanted.currency not in (None, payout.line.currency):
             return []
-        currency, kinds, cycle = own.line.currency, [each for each in kinds if each != own.line.kind], [own.cycle]
-    sql = page_query(by_payout=bool(cycle), from_oldest=from_oldest)
-    rows = await books.fetch(sql, wanted.merchant, currency, kinds, limit, *wanted.above, *wanted.below, *cycle)
+        kinds = [each for each in wanted.kinds if each != payout.line.kind]
+        sql = _OLDEST_LINES_OF_PAYOUT if from_oldest else _NEWEST_LINES_OF_PAYOUT
+        rows = await books.fetch(sql, wanted.merchant, payout.line.currency, kinds, limit, *bounds, payout.cycle)
     return [_statement_row(row) for row in rows]
 
 
 async def totals_before(books: Database | Connection, merchant: str, at_ms: int) -> dict[str, int]:
-    """In each currency. Unlike the rest, this reads all the merchant's earlier lines."""
-    return {currency: int(net) for currency, net in await books.fetch(_BEFORE, merchant, at_ms, KINDS)}
+    """The balance in each currency before `at_ms`. Unlike a page, this reads all the merchant's earlier lines."""
+    return {currency: int(net) for currency, net in await books.fetch(_TOTALS_BEFORE, merchant, at_ms, KINDS)}
 
 
 async def payout_line(books: Database | Connection, merchant: str, payout: str) -> StatementRow | None:
+    """The line that debits the payout itself, if the merchant has that payout."""
     found = await find_lines(books, merchant, [line_id(payout)])
     return next((each for each in found if (each.line.kind, each.line.source) == ("payout_instructed", payout)), None)
-
-
-def page_query(*, by_payout: bool, from_oldest: bool) -> str:
-    order = "at_ms, number, place" if from_oldest else "at_ms DESC, number DESC, place DESC"
-    return _PAGE.format(scope=_OF_PAYOUT if by_payout else _OF_MERCHANT, order=order)
 
 
 def _statement_row(row: asyncpg.Record) -> StatementRow:

@@ -1,8 +1,7 @@
-"""Posts the logs' records again, in the order and periods that the poster's journal gives, and books nothing.
+"""Replays the logs' records in the order and periods that the poster's journal gives. It never writes to the ledger.
 
-- `following` does that for any stretch of the journal, and compares the result with the ledger.
-- `whole.replay` does it for all of it, and checks the journal against the logs.
-- `shadow.Shadow` also posts each record under a candidate version of the rules.
-- `fitness` says what no version may change.
-- `promotion` is the proposal that puts a version in force, if its shadow passes.
+- `journal_replay` replays any part of the journal and compares it with the ledger, remembering event ids in `scratch`.
+- `full_replay` is `books replay`. It covers the whole journal, and also checks that the poster skipped no record.
+- `shadow` also posts each record under a candidate version of the rules, which must meet `rule_requirements`.
+- `promotion` is the proposal that puts a candidate in force, if its shadow run passes.
 """

@@ -1,4 +1,4 @@
-"""Rebuilds the whole ledger from the logs and compares. What is posted after it begins is left to the next replay."""
+"""Replays the whole ledger from the logs, and reports each difference. It ignores what is posted after it starts."""
 
 import contextlib
 from collections import Counter
@@ -19,7 +19,7 @@ from gateway.storage.database import Database
 class ReplayReport(Struct, frozen=True):
     records: int
     transactions: int
-    parked: int  # records that are in no transaction yet, and are no difference
+    parked: int  # these are not posted yet, and do not count as differences
     differences: int
     examples: list[ReplayDifference]
 

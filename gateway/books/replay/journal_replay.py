@@ -1,4 +1,4 @@
-"""Follows the journal a page at a time: reads each record from its log, posts it again, and compares."""
+"""Walks the journal a page at a time: reads each record from its log, posts it again in memory, and compares."""
 
 from bisect import bisect_left
 from collections import defaultdict
@@ -27,7 +27,7 @@ from gateway.events.books_records import AnyRecord
 from gateway.events.log import Log, LogEntry, UnreadableEntry, read_pages
 from gateway.storage.database import Database
 
-PAGE_RECORDS = 2_000  # about 5 MB; a page ends with a run, which may have twice as many
+PAGE_RECORDS = 2_000  # about 5 MB. A page always ends with a whole run, which may have twice as many
 MAX_EXAMPLES = 50  # differences that are shown; all are counted
 
 _POSTED_BEFORE = "SELECT event_id FROM transactions WHERE event_id = ANY($1::text[]) AND number + 0 < $2"
@@ -42,6 +42,8 @@ class ReplayDifference(Struct, frozen=True):
 
 
 class DifferenceList(Struct):
+    """Counts every difference, and keeps the first few."""
+
     count: int = 0
     examples: list[ReplayDifference] = []
 
@@ -58,7 +60,7 @@ class ReplayedTransaction(Struct, frozen=True, gc=False):
 
 
 class JournalReplayer:
-    """Starts after the run `after`, which ended with the transaction `number`."""
+    """Starts after the journal's run `after`, whose last transaction was `number`."""
 
     def __init__(
         self, books: Database, logs: Sequence[Log], scratch: ReplayScratch, after: int = 0, number: int = 0
@@ -72,9 +74,10 @@ class JournalReplayer:
         self._rulebooks = versions.RulebookCache(books)
         self._closings: set[date] = set()
         self._rewinds: list[tuple[str, int, int]] = []
-        self._retold: dict[str, tuple[AnyRecord, int]] = {}  # in this page: the records that give lost ones' facts
+        self._re_reported: dict[str, tuple[AnyRecord, int]] = {}  # this page's, by event id
 
     async def through(self, last_run: int) -> AsyncIterator[list[ReplayedTransaction]]:
+        """Replays up to that run, and yields each page's transactions. It can be called again to go further."""
         self._closings = {row[0] for row in await self._books.fetch("SELECT through FROM closings")}
         rewinds = await self._books.fetch("SELECT log, position, last_run FROM rewinds")
         self._rewinds = [(row[0], row[1], row[2]) for row in rewinds]
@@ -84,49 +87,51 @@ class JournalReplayer:
                 break
             runs.append(run)
             if (size := size + len(run.positions)) >= PAGE_RECORDS:
-                yield await self._page(runs)
+                yield await self._replay_page(runs)
                 runs, size = [], 0
         if runs:
-            yield await self._page(runs)
+            yield await self._replay_page(runs)
         for event_id in self._scratch.take_all_lost():
             self.differences.add(event_id, "it is in the ledger, and its record was lost when the log was restored")
 
-    async def _page(self, runs: list[JournalRun]) -> list[ReplayedTransaction]:
+    async def _replay_page(self, runs: list[JournalRun]) -> list[ReplayedTransaction]:
         wanted: dict[str, set[int]] = defaultdict(set)
         for run in runs:
             wanted[run.log].update(run.positions)
         entries = {name: await self._read(name, sorted(positions)) for name, positions in wanted.items()}
         stored: dict[int, list[PostedTransaction]] = defaultdict(list)
-        for posted in await transactions_between(
-            self._books, self.number + 1, runs[-1].first + runs[-1].transactions - 1
-        ):
+        last_number = runs[-1].first + runs[-1].transactions - 1
+        for posted in await transactions_between(self._books, self.number + 1, last_number):
             stored[posted.run].append(posted)
         page = []
         for run in runs:
-            own = stored.pop(run.run, [])
-            self._check_numbers(run, own)
-            rebuilt = await self._without_earlier(await self._rebuild(run, entries[run.log], own), own)
-            self._compare(run, rebuilt, own)
-            page += rebuilt
+            booked = stored.pop(run.run, [])
+            self._check_numbers(run, booked)
+            replayed = await self._without_earlier(await self._replay_run(run, entries[run.log], booked), booked)
+            self._compare(run, replayed, booked)
+            page += replayed
         for posted in (each for strays in stored.values() for each in strays):
             self.differences.add(posted.transaction.fact.event_id, f"its number is not one of run {posted.run}'s")
-        return page + await self._rebuild_retold()
+        return page + await self._replay_re_reported()
 
-    async def _rebuild_retold(self) -> list[ReplayedTransaction]:
-        """The poster passed over each of these, so it must give the lost one's entries, by that one's rules."""
-        retold, self._retold, rebuilt = self._retold, {}, []
-        for posted in await transactions_for_events(self._books, list(retold)) if retold else ():
-            old, (record, position) = posted.transaction, retold[posted.transaction.fact.event_id]
+    async def _replay_re_reported(self) -> list[ReplayedTransaction]:
+        """Replays the facts whose first record a restore lost, from the later record that reports them again.
+
+        The poster skipped each as a duplicate, so it must give the same entries under the original's rules.
+        """
+        re_reported, self._re_reported, replayed = self._re_reported, {}, []
+        for posted in await transactions_for_events(self._books, list(re_reported)) if re_reported else ():
+            old, (record, position) = posted.transaction, re_reported[posted.transaction.fact.event_id]
             try:
-                made = post(record, await self._rulebooks.load(old.rules), old.period)
+                expected = post(record, await self._rulebooks.load(old.rules), old.period)
             except (UnpostableRecord, Refusal) as fault:
                 self.differences.add(old.fact.event_id, f"a restored log gives it again, but {fault}")
                 continue
-            new = next(each for each in made if each.fact.event_id == old.fact.event_id)
-            rebuilt.append(ReplayedTransaction(record, position, new))
+            new = next(each for each in expected if each.fact.event_id == old.fact.event_id)
+            replayed.append(ReplayedTransaction(record, position, new))
             if not moves_same_money(old, new):
                 self.differences.add(old.fact.event_id, "; ".join(describe_differences(old, new)))
-        return rebuilt
+        return replayed
 
     async def _read(self, name: str, positions: list[int]) -> dict[int, LogEntry | UnreadableEntry]:
         if name not in self._logs:
@@ -140,26 +145,28 @@ class JournalReplayer:
             start = end
         return found
 
-    def _check_numbers(self, run: JournalRun, own: list[PostedTransaction]) -> None:
+    def _check_numbers(self, run: JournalRun, booked: list[PostedTransaction]) -> None:
         if (run.run, run.first) != (self.run + 1, self.number + 1):
             self.differences.add(f"run {run.run}", f"it does not follow on from run {self.run}, the one before it")
-        if [each.number for each in own] != list(range(run.first, run.first + run.transactions)):
-            self.differences.add(f"run {run.run}", f"it wrote {run.transactions} transactions, and has {len(own)}")
+        if [each.number for each in booked] != list(range(run.first, run.first + run.transactions)):
+            self.differences.add(f"run {run.run}", f"it wrote {run.transactions} transactions, and has {len(booked)}")
         self.run, self.number = run.run, run.first + run.transactions - 1
         self.records += len(run.positions)
 
-    async def _rebuild(
-        self, run: JournalRun, entries: dict[int, LogEntry | UnreadableEntry], own: list[PostedTransaction]
+    async def _replay_run(
+        self, run: JournalRun, entries: dict[int, LogEntry | UnreadableEntry], booked: list[PostedTransaction]
     ) -> list[ReplayedTransaction]:
-        sure = self._sure_through(run)
-        self._scratch.note(run.log, (each for each in run.positions if each <= sure))
-        makers = {(each.position, (fact := each.transaction.fact).subject, fact.seq, fact.at_ms) for each in own}
-        rebuilt = []
+        intact = self._intact_through(run)
+        self._scratch.note_journalled(run.log, (each for each in run.positions if each <= intact))
+        posting_records = {
+            (each.position, (fact := each.transaction.fact).subject, fact.seq, fact.at_ms) for each in booked
+        }
+        replayed = []
         for position in run.positions:
             entry = entries.get(position)
             record = entry.record if isinstance(entry, LogEntry) else None
-            named = record and (position, record.subject.id, record.subject.seq, record.at_ms)
-            if position > sure and named not in makers:
+            identity = record and (position, record.subject.id, record.subject.seq, record.at_ms)
+            if position > intact and identity not in posting_records:
                 continue
             try:
                 if record is None:
@@ -170,14 +177,14 @@ class JournalReplayer:
                 self.differences.add(f"{run.log}, position {position}", f"it is in the journal, but {fault}")
             else:
                 for new in posted:
-                    if self._scratch.is_new(new.fact.event_id):
-                        rebuilt.append(ReplayedTransaction(record, position, new))
+                    if self._scratch.add_event(new.fact.event_id):
+                        replayed.append(ReplayedTransaction(record, position, new))
                     elif self._scratch.take_lost(new.fact.event_id):
-                        self._retold[new.fact.event_id] = record, position
-        return rebuilt
+                        self._re_reported[new.fact.event_id] = record, position
+        return replayed
 
-    def _sure_through(self, run: JournalRun) -> int:
-        """Above this the log has since been restored, and a position may hold another record than the one posted."""
+    def _intact_through(self, run: JournalRun) -> int:
+        """The last position that no later restore affected. Above it, the log may now have a different record."""
         return min((at for log, at, last in self._rewinds if log == run.log and run.run <= last), default=2**63)
 
     def _check_period(self, run: JournalRun, record: AnyRecord) -> None:
@@ -186,23 +193,23 @@ class JournalReplayer:
             self.differences.add(record.subject.id, f"its record of {day} was given the period {run.period}")
 
     async def _without_earlier(
-        self, rebuilt: list[ReplayedTransaction], own: list[PostedTransaction]
+        self, replayed: list[ReplayedTransaction], booked: list[PostedTransaction]
     ) -> list[ReplayedTransaction]:
-        """A record may have come for the first time before the stretch that is being followed."""
+        """Drops the duplicates of facts that were posted before the point where this replay started."""
         if self._first_number == 1:
-            return rebuilt
-        extra = {each.transaction.fact.event_id for each in rebuilt} - {each.transaction.fact.event_id for each in own}
-        earlier = (
-            {row[0] for row in await self._books.fetch(_POSTED_BEFORE, extra, self._first_number)} if extra else ()
-        )
-        return [each for each in rebuilt if each.transaction.fact.event_id not in earlier]
+            return replayed
+        extra = {each.transaction.fact.event_id for each in replayed}
+        extra -= {each.transaction.fact.event_id for each in booked}
+        rows = await self._books.fetch(_POSTED_BEFORE, extra, self._first_number) if extra else ()
+        earlier = {row[0] for row in rows}
+        return [each for each in replayed if each.transaction.fact.event_id not in earlier]
 
-    def _compare(self, run: JournalRun, rebuilt: list[ReplayedTransaction], own: list[PostedTransaction]) -> None:
-        left, before, number = {each.transaction.fact.event_id: each for each in own}, self.differences.count, 0
-        in_order = True
-        for new in rebuilt:
+    def _compare(self, run: JournalRun, replayed: list[ReplayedTransaction], booked: list[PostedTransaction]) -> None:
+        unmatched = {each.transaction.fact.event_id: each for each in booked}
+        differences_before, number, in_order = self.differences.count, 0, True
+        for new in replayed:
             event_id = new.transaction.fact.event_id
-            if (old := left.pop(event_id, None)) is None:
+            if (old := unmatched.pop(event_id, None)) is None:
                 self.differences.add(event_id, f"the ledger lacks it: {entries_text(new.transaction.lines)}")
             elif (
                 canonical_bytes(old.transaction) != canonical_bytes(new.transaction)
@@ -212,13 +219,13 @@ class JournalReplayer:
             else:
                 in_order &= old.number > number and old.position == new.position
                 number = old.number
-        for event_id, old in left.items():
-            self._scratch.is_new(event_id)  # the poster passed over any later coming, so that is no second difference
-            if old.position > self._sure_through(run):
+        for event_id, old in unmatched.items():
+            self._scratch.add_event(event_id)  # so that a later duplicate is not reported as well
+            if old.position > self._intact_through(run):
                 self._scratch.note_lost(event_id)
             else:
                 self.differences.add(event_id, "it is in the ledger, and no record of its run gives it")
-        if not in_order and self.differences.count == before:
+        if not in_order and self.differences.count == differences_before:
             self.differences.add(f"run {run.run}", "its transactions are not in the order of its records")
 
 

@@ -1,4 +1,4 @@
-"""The proposal that puts a version of the posting rules in force, and the replay that it must pass."""
+"""The proposal that puts a version of the posting rules in force, once it has passed a replay of the last 24 hours."""
 
 import asyncio
 from collections.abc import AsyncIterator, Callable, Sequence
@@ -27,9 +27,9 @@ from gateway.storage.database import Database
 
 REPLAY_WINDOW_MS = DAY_MS
 CATCH_UP_ROUNDS = 10  # each replays what was posted during the one before
-MAX_PAUSE_S = 10  # of the poster, for the last round, which takes a fraction of a second
+MAX_PAUSE_S = 10  # the limit on pausing the poster for the last round, which takes a fraction of a second
 
-# The books with no time limit, and every log.
+# Opens the books, with no time limit, and every log.
 OpenBooksAndLogs = Callable[[], AbstractAsyncContextManager[tuple[Database, Sequence[Log]]]]
 
 
@@ -101,7 +101,7 @@ async def propose(
     candidate: Rulebook,
     reason: str,
 ) -> tuple[Proposal, ShadowReport]:
-    """Passes the replay now as well, so that nobody is asked to approve what would fail it."""
+    """Runs the replay now as well as at the approval, so that nobody is asked to approve what would fail it."""
     proposer.require(OperatorRole.FINANCE)
     require_complete(candidate)
     now_ms = await executor.control.value("SELECT business_now_ms()")

@@ -1,7 +1,7 @@
-"""What the rest of the books need of any version of the posting rules, whatever it declares.
+"""What every version of the posting rules must keep, whatever changes it declares.
 
-Releases, payouts, statements, breaks, sweeps and the proof each work out for themselves what the packaged rules leave
-in some account. So a version may move money differently only among the accounts that hold our own.
+Releases, payouts, statements, breaks, sweeps and the proof each assume what the packaged rules post to some account.
+So a version may differ from them only in the accounts that hold the platform's own money.
 """
 
 from collections.abc import Collection, Iterator, Sequence
@@ -12,7 +12,7 @@ PLATFORM_ACCOUNTS = ("deferred_fees", "fee_revenue", "tax_withheld", "provider_c
 
 
 def unmet_requirements(candidate: Rulebook, closed: Collection[str] = ()) -> Iterator[tuple[str, str]]:
-    """Each is a kind of fact, with what is wrong with its rule. `closed` is the accounts that take no more entries."""
+    """Yields a kind of fact, with what is wrong with its rule. `closed` has the accounts that are closed."""
     for kind, packaged in default_rulebook().rules.items():
         legs = candidate.rules.get(kind, packaged)
         for account in sorted({leg.account for leg in _relied_on(legs) ^ _relied_on(packaged)}):

@@ -1,4 +1,4 @@
-"""What a replay must remember of the whole ledger, in a temporary file that goes when the process does."""
+"""A replay's memory of the whole ledger, in a temporary SQLite file, since it may be too large for RAM."""
 
 import sqlite3
 from collections.abc import Iterable, Iterator
@@ -19,12 +19,12 @@ class ReplayScratch:
     def close(self) -> None:
         self._file.close()
 
-    def is_new(self, event_id: str) -> bool:
-        """True only the first time."""
+    def add_event(self, event_id: str) -> bool:
+        """Remembers the event id. Returns True only the first time."""
         return self._file.execute("INSERT OR IGNORE INTO events VALUES (?)", (event_id,)).rowcount == 1
 
     def note_lost(self, event_id: str) -> None:
-        """Its record was lost in a restore, and a later one may yet give it."""
+        """Remembers a posted fact whose record a restore lost. A later record may report it again."""
         self._file.execute("INSERT OR IGNORE INTO lost VALUES (?)", (event_id,))
 
     def take_lost(self, event_id: str) -> bool:
@@ -34,13 +34,13 @@ class ReplayScratch:
         yield from (event_id for (event_id,) in self._file.execute("SELECT id FROM lost ORDER BY id"))
         self._file.execute("DELETE FROM lost")
 
-    def note(self, log: str, positions: Iterable[int]) -> None:
+    def note_journalled(self, log: str, positions: Iterable[int]) -> None:
         for _, unbroken in groupby(enumerate(sorted(positions)), lambda pair: pair[1] - pair[0]):
             span = [position for _, position in unbroken]
             self._file.execute("INSERT OR IGNORE INTO journalled VALUES (?, ?, ?)", (log, span[0], span[-1]))
 
     def gaps(self, log: str, end: int) -> Iterator[tuple[int, int]]:
-        """The first and last of each stretch of positions, up to `end`, that was never noted."""
+        """The first and last position of each range, up to `end`, that no run of the journal includes."""
         reached = 0
         sql = "SELECT first, last FROM journalled WHERE log = ? AND first <= ? ORDER BY first"
         for first, last in self._file.execute(sql, (log, end)):

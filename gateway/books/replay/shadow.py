@@ -1,4 +1,4 @@
-"""Posts live records under a candidate version of the rules beside the version in force, and books nothing."""
+"""A shadow run: posts live records in memory under a candidate version of the rules, and reports what would change."""
 
 import contextlib
 from collections import Counter
@@ -21,7 +21,7 @@ from gateway.operators.signatures import PublicKeys
 from gateway.storage.connection import Connection
 from gateway.storage.database import Database
 
-# The one before the first that was posted since. A clock may have gone back, so a later run can have an earlier time.
+# The run just before the first one posted at or after $1. A clock can be set back, so times need not be in order.
 _RUN_BEFORE = """
 SELECT run, first + transactions - 1 FROM journal
 WHERE run < coalesce((SELECT min(run + 0) FROM journal WHERE posted_ms >= $1), (SELECT max(run) + 1 FROM journal))
@@ -49,7 +49,7 @@ class ShadowReport(Struct, frozen=True):
     in_force: str
     kinds: dict[str, KindReport]
     shifts: list[BalanceShift]
-    faults: int  # each of which bars a promotion
+    faults: int  # any fault prevents a promotion
     examples: list[ReplayDifference]
 
 
@@ -64,7 +64,7 @@ def changed_kinds(old: Rulebook, new: Rulebook) -> list[str]:
 
 
 class Shadow:
-    """The replay must give what was booked. Then the candidate must give what the version in force gives."""
+    """Checks that the replay matches the ledger, and that the candidate changes only the kinds that it declares."""
 
     def __init__(
         self,
@@ -81,18 +81,18 @@ class Shadow:
         self._faults = replayer.differences
         self._kinds = {kind: KindReport(True) for kind in candidate.changes}
         self._shifts: Counter[tuple[str, str]] = Counter()
-        for kind in changed_kinds(in_force, candidate):  # a rare kind may have no record to show it by
+        for kind in changed_kinds(in_force, candidate):  # a rare kind may have no recent record
             if kind not in candidate.changes:
                 self._faults.add(kind, "its rule is not the one in force, and `changes` does not name it")
         for kind, cause in unmet_requirements(candidate, closed):
             self._faults.add(kind, cause)
 
     async def catch_up(self) -> int:
-        """Takes in all that has been posted, and returns how many records that was."""
+        """Replays what has been posted since the last call, and returns how many records that was."""
         before = self._replayer.records
         async for page in self._replayer.through(await last_run(self._books)):
             for each in page:
-                self._try(each)
+                self._compare_rules(each)
         return self._replayer.records - before
 
     def report(self) -> ShadowReport:
@@ -100,12 +100,12 @@ class Shadow:
         versions, kinds = (self._candidate.version, self._in_force.version), dict(sorted(self._kinds.items()))
         return ShadowReport(*versions, kinds, shifts, self._faults.count, self._faults.examples)
 
-    def _try(self, rebuilt: ReplayedTransaction) -> None:
-        fact = rebuilt.transaction.fact
+    def _compare_rules(self, replayed: ReplayedTransaction) -> None:
+        fact = replayed.transaction.fact
         kind = self._kinds.setdefault(REVERSALS.get(fact.kind, fact.kind), KindReport(False))
         kind.transactions += 1
         try:
-            live, new = _post_under(self._in_force, rebuilt), _post_under(self._candidate, rebuilt)
+            live, new = _post_under(self._in_force, replayed), _post_under(self._candidate, replayed)
         except UnpostableRecord as fault:
             return self._faults.add(fact.event_id, str(fault))
         if canonical_bytes(live) == canonical_bytes(new):
@@ -126,18 +126,18 @@ class Shadow:
         return None
 
 
-def _post_under(rulebook: Rulebook, rebuilt: ReplayedTransaction) -> Transaction:
-    own = rebuilt.transaction
+def _post_under(rulebook: Rulebook, replayed: ReplayedTransaction) -> Transaction:
+    own = replayed.transaction
     if own.rules == rulebook.version:
         return own
-    return next(each for each in post(rebuilt.record, rulebook, own.period) if each.fact.event_id == own.fact.event_id)
+    return next(each for each in post(replayed.record, rulebook, own.period) if each.fact.event_id == own.fact.event_id)
 
 
 @contextlib.asynccontextmanager
 async def open_shadow(
     books: Database, logs: Sequence[Log], keys: PublicKeys, candidate: Rulebook, since_ms: int
 ) -> AsyncIterator[Shadow]:
-    """It starts with what was posted at `since_ms`."""
+    """A shadow run that starts with the first record posted at or after `since_ms`."""
     in_force = await rules_in_force(books, keys)
     after, number = next(iter(await books.fetch(_RUN_BEFORE, since_ms)), (0, 0))
     closed = {row[0] for row in await books.fetch("SELECT name FROM accounts WHERE NOT open")}

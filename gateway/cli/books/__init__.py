@@ -1,1 +1,1 @@
-"""The finance team's commands. Each module is imported only when one of its words is typed."""
+"""The finance team's commands. Each module is imported only when one of its commands is run."""

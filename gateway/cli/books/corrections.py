@@ -1,4 +1,4 @@
-"""`tillgate corrections`: proposals to change the ledger by hand."""
+"""`tillgate corrections`: proposes manual corrections to the ledger, and lists those that were executed."""
 
 from typing import Annotated
 
@@ -112,11 +112,11 @@ async def sweepable(settings: Settings, currency: Currency, as_json: AsJson = Fa
 async def list_corrections(settings: Settings, as_json: AsJson = False) -> None:
     """List those that have been carried out, oldest first."""
     async with books_database(settings, bulk=True) as books:
-        made = await executed_corrections(books)
+        executed = await executed_corrections(books)
     lines = [
         f"{iso(each.at_ms)}  {each.approval.proposal}  {each.approval.kind}  "
         f"{format_money(corrections.total_debits(each.correction), each.correction.currency)}  "
         f"{each.approval.proposer} and {each.approval.approver}: {each.approval.reason}"
-        for each in made
+        for each in executed
     ]
-    report({"corrections": made}, as_json, "\n".join(lines) or "None.")
+    report({"corrections": executed}, as_json, "\n".join(lines) or "None.")

@@ -1,4 +1,4 @@
-"""`tillgate books`: the trial balance, parked records and periods, and the other modules' commands of that word."""
+"""`tillgate books`: the trial balance, parked records and periods. It also mounts the other `books` commands."""
 
 from collections import Counter
 from datetime import date, datetime

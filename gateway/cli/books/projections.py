@@ -1,4 +1,4 @@
-"""`tillgate books`: merchants' balances and statements, their upkeep, and the ledger's export."""
+"""`tillgate books`: merchants' balances and statements, rebuilding those projections, and the ledger's export."""
 
 import contextlib
 import sys
@@ -123,7 +123,7 @@ async def _merchant_id(settings: Settings, merchant: str) -> str:
 
 @contextlib.contextmanager
 def _open_output(out: Path | None) -> Iterator[TextIO]:
-    """A file gets its name only when it is whole, so an export that is cut short cannot pass for a short one."""
+    """Renames the file into place only when it is complete, so an interrupted export never looks finished."""
     if out is None:
         yield sys.stdout
         return

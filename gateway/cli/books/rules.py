@@ -1,4 +1,4 @@
-"""`tillgate books rules` and `books replay`: versions of the posting rules, and posting the logs again."""
+"""`tillgate books rules` and `books replay`: versions of the posting rules, and replaying the ledger."""
 
 import asyncio
 import contextlib

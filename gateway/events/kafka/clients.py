@@ -1,4 +1,4 @@
-"""Writes and reads one topic. Each client blocks, so it has a thread of its own, which also keeps its calls in turn."""
+"""The Kafka producer and consumer for one topic. Their calls block, so each runs them in order on its own thread."""
 
 import asyncio
 import logging
@@ -22,7 +22,7 @@ except ModuleNotFoundError:
 T = TypeVar("T")
 
 DELIVERY_TIMEOUT_S = 20  # outlasts a broker's election, and ends within a drain
-SILENCE_S = 5  # for which a reader waits for an acknowledged record before it asks why
+SILENCE_S = 5  # how long a reader waits for an acknowledged record before it checks retention
 POLL_S = 0.05  # how soon a waiting thread notices that it is to stop
 MAX_MESSAGE_BYTES = 4 << 20  # a record with a dispute's longest evidence is under 1 MB
 MAX_AHEAD_MESSAGES = 5_000  # taken from a quick partition while a slow one is awaited: about 7 MB
@@ -34,8 +34,8 @@ _PRODUCER = {
     "acks": "all",
     "partitioner": "murmur2_random",  # as Java's clients place a key
     "message.timeout.ms": DELIVERY_TIMEOUT_S * 1_000,
-    "topic.metadata.propagation.max.ms": 10_000,  # under that, or a missing topic would show only as a time-out
-    "delivery.report.only.error": False,  # a receipt is made of the reports
+    "topic.metadata.propagation.max.ms": 10_000,  # less than that, or a missing topic would only time out
+    "delivery.report.only.error": False,  # a receipt needs each record's offset
 }
 _CONSUMER = {"enable.auto.commit": False, "auto.offset.reset": "error", "check.crcs": True}
 _DEFAULTS = {"client.id": "tillgate", "message.max.bytes": MAX_MESSAGE_BYTES, "log_level": 3}
@@ -57,13 +57,13 @@ class _Client:
 
     async def __aexit__(self, *_: object) -> None:
         self._closing.set()
-        await self._in_turn(self._close)
+        await self._run_in_thread(self._close)
         self._thread.shutdown()
 
     def _close(self) -> None:
         raise NotImplementedError
 
-    def _in_turn(self, work: Callable[..., T], *arguments: object) -> asyncio.Future[T]:
+    def _run_in_thread(self, work: Callable[..., T], *arguments: object) -> asyncio.Future[T]:
         return asyncio.get_running_loop().run_in_executor(self._thread, work, *arguments)
 
     def _connect(self, kind: Callable[[dict[str, Any]], T], defaults: dict[str, Any], fixed: dict[str, Any]) -> T:
@@ -87,7 +87,7 @@ class TopicWriter(_Client):
 
     async def publish(self, page: Sequence[LogRow]) -> list[OffsetSpan]:
         """Returns once every in-sync replica has the whole page."""
-        return await self._in_turn(self._publish, page)
+        return await self._run_in_thread(self._publish, page)
 
     def _publish(self, page: Sequence[LogRow]) -> list[OffsetSpan]:
         if self._producer is None:
@@ -143,93 +143,93 @@ class TopicReader(_Client):
             "queued.max.messages.kbytes": MAX_FETCHED_KB,
         }
         self._consumer = self._connect(Consumer, defaults, _CONSUMER)
-        self._streams: dict[int, _PartitionBuffer] = {}
-        self._complaint = ""  # the last error that was left to librdkafka to retry
+        self._buffers: dict[int, _PartitionBuffer] = {}
+        self._last_error = ""  # librdkafka retries it, so it is reported only after a silence
 
     async def collect(self, receipts: Sequence[RelayReceipt]) -> list[LogRow]:
         """All the records of some consecutive receipts, in the shard's order."""
-        return await self._in_turn(self._collect, receipts)
+        return await self._run_in_thread(self._collect, receipts)
 
     def _collect(self, receipts: Sequence[RelayReceipt]) -> list[LogRow]:
         try:
             return [row for receipt in receipts for row in self._rows(receipt)]
         except KafkaException as error:
-            self._forget(*self._streams)
+            self._unassign(*self._buffers)
             raise self._unavailable(error.args[0].str()) from error
 
     def _rows(self, receipt: RelayReceipt) -> list[LogRow]:
         self._fetch(receipt.spans)
         found: dict[int, LogRow] = {}
         for span in receipt.spans:
-            stream = self._streams[span.partition]
-            stream.start = span.last + 1
-            while stream.messages and stream.messages[0][0] <= span.last:
-                offset, message = stream.messages.popleft()
+            buffer = self._buffers[span.partition]
+            buffer.start = span.last + 1
+            while buffer.messages and buffer.messages[0][0] <= span.last:
+                offset, message = buffer.messages.popleft()
                 # Another relay's copies of other pages can lie in between.
                 if offset >= span.first and (row := _row_of(message)) and receipt.after < row[0] <= receipt.through:
                     found[row[0]] = row
         if len(found) != receipt.records:
-            self._forget(*self._streams)
+            self._unassign(*self._buffers)
             raise RecordsDropped(
                 f"it has {len(found)} of the {receipt.records} records; it may be compacted, or made afresh"
             )
         return [found[position] for position in sorted(found)]
 
     def _fetch(self, spans: Sequence[OffsetSpan]) -> None:
-        if any(span.partition not in self._streams for span in spans):
+        if any(span.partition not in self._buffers for span in spans):
             self._require_partitions(spans)
         for span in spans:
-            stream = self._streams.get(span.partition)
-            if stream is None or not stream.start <= span.first <= stream.end + MAX_AHEAD_MESSAGES:
+            buffer = self._buffers.get(span.partition)
+            if buffer is None or not buffer.start <= span.first <= buffer.end + MAX_AHEAD_MESSAGES:
                 self._seek(span)
-        heard_at, self._complaint = time.monotonic(), ""
-        while awaited := [span for span in spans if self._streams[span.partition].end <= span.last]:
+        progressed_at, self._last_error = time.monotonic(), ""
+        while awaited := [span for span in spans if self._buffers[span.partition].end <= span.last]:
             if self._closing.is_set():
                 raise self._unavailable("the consumer is stopping")
-            self._pause_leaders(awaited)
-            ends = [self._streams[span.partition].end for span in awaited]
+            self._pause_partitions_ahead(awaited)
+            ends = [self._buffers[span.partition].end for span in awaited]
             wanted = sum(span.last + 1 - end for span, end in zip(awaited, ends, strict=True))
-            out_of_range = self._take(self._consumer.consume(min(wanted, MAX_AHEAD_MESSAGES), POLL_S))
-            if ends != [self._streams[span.partition].end for span in awaited]:
-                heard_at = time.monotonic()
+            out_of_range = self._buffer(self._consumer.consume(min(wanted, MAX_AHEAD_MESSAGES), POLL_S))
+            if ends != [self._buffers[span.partition].end for span in awaited]:
+                progressed_at = time.monotonic()
             for span in spans:
                 if span.partition in out_of_range:
-                    self._require_kept(span)
+                    self._require_retained(span)
                     self._seek(span)  # what was dropped lay before it
-            self._forget(*out_of_range - {span.partition for span in spans})
-            if time.monotonic() > heard_at + SILENCE_S:
+            self._unassign(*out_of_range - {span.partition for span in spans})
+            if time.monotonic() > progressed_at + SILENCE_S:
                 for span in awaited:
-                    self._require_kept(span)
-                self._forget(*self._streams)
-                raise self._unavailable(f"no record came for {SILENCE_S} s. {self._complaint}".strip())
+                    self._require_retained(span)
+                self._unassign(*self._buffers)
+                raise self._unavailable(f"no record came for {SILENCE_S} s. {self._last_error}".strip())
 
-    def _take(self, messages: list[Message]) -> set[int]:
-        """Returns the partitions that have stopped, because they lack the next offset. Other errors are retried."""
+    def _buffer(self, messages: list[Message]) -> set[int]:
+        """Buffers the messages. Returns the partitions whose next offset is out of range; other errors are retried."""
         out_of_range = set()
         for message in messages:
             partition, offset, error = message.partition(), message.offset(), message.error()
             if error is not None:
-                self._complaint = error.str()
-            if partition is None or (stream := self._streams.get(partition)) is None:
+                self._last_error = error.str()
+            if partition is None or (buffer := self._buffers.get(partition)) is None:
                 continue
-            if error is None and offset is not None and offset >= stream.end:
-                stream.messages.append((offset, message))
-                stream.end = offset + 1
+            if error is None and offset is not None and offset >= buffer.end:
+                buffer.messages.append((offset, message))
+                buffer.end = offset + 1
             elif error is not None and error.code() == KafkaError._AUTO_OFFSET_RESET:
                 out_of_range.add(partition)
         return out_of_range
 
-    def _pause_leaders(self, awaited: Sequence[OffsetSpan]) -> None:
-        """A partition that is far ahead of the others waits until a receipt needs more of it."""
+    def _pause_partitions_ahead(self, awaited: Sequence[OffsetSpan]) -> None:
+        """Pauses each partition that is far ahead of the others, until a receipt needs more of it."""
         needed = {span.partition for span in awaited}
-        for partition, stream in self._streams.items():
-            pause = partition not in needed and (stream.paused or len(stream.messages) > MAX_AHEAD_MESSAGES)
-            if pause != stream.paused:
-                stream.paused = pause
+        for partition, buffer in self._buffers.items():
+            pause = partition not in needed and (buffer.paused or len(buffer.messages) > MAX_AHEAD_MESSAGES)
+            if pause != buffer.paused:
+                buffer.paused = pause
                 (self._consumer.pause if pause else self._consumer.resume)([TopicPartition(self.topic, partition)])
 
     def _require_partitions(self, spans: Sequence[OffsetSpan]) -> None:
-        """Left to itself, librdkafka waits for ever for a partition that has gone, and can be slow to see a new one."""
+        """librdkafka would wait for ever for a partition that has gone, and can be slow to see a new one."""
         topic = self._consumer.list_topics(self.topic, SILENCE_S).topics[self.topic]
         if topic.error is not None and topic.error.code() != KafkaError.UNKNOWN_TOPIC_OR_PART:
             raise KafkaException(topic.error)
@@ -238,23 +238,24 @@ class TopicReader(_Client):
                 f"it has no partition {min(gone)}; it may have been deleted, or made afresh with fewer"
             )
 
-    def _require_kept(self, span: OffsetSpan) -> None:
-        kept = self._consumer.get_watermark_offsets(TopicPartition(self.topic, span.partition), SILENCE_S)
-        if kept is not None and not kept[0] <= span.first <= span.last < kept[1]:
-            self._forget(*self._streams)
+    def _require_retained(self, span: OffsetSpan) -> None:
+        """Raises RecordsDropped if the broker no longer retains the span's offsets."""
+        retained = self._consumer.get_watermark_offsets(TopicPartition(self.topic, span.partition), SILENCE_S)
+        if retained is not None and not retained[0] <= span.first <= span.last < retained[1]:
+            self._unassign(*self._buffers)
             raise RecordsDropped(
-                f"partition {span.partition} has offsets {kept[0]} to {kept[1] - 1}, and not {span.first}"
+                f"partition {span.partition} has offsets {retained[0]} to {retained[1] - 1}, and not {span.first}"
             )
 
     def _seek(self, span: OffsetSpan) -> None:
-        self._forget(span.partition)
+        self._unassign(span.partition)
         self._consumer.incremental_assign([TopicPartition(self.topic, span.partition, span.first)])
-        self._streams[span.partition] = _PartitionBuffer(span.first)
+        self._buffers[span.partition] = _PartitionBuffer(span.first)
 
-    def _forget(self, *partitions: int) -> None:
+    def _unassign(self, *partitions: int) -> None:
         for partition in partitions:
-            if stream := self._streams.pop(partition, None):
-                if stream.paused:  # which would outlast the assignment
+            if buffer := self._buffers.pop(partition, None):
+                if buffer.paused:  # a pause would outlast the assignment
                     self._consumer.resume([TopicPartition(self.topic, partition)])
                 self._consumer.incremental_unassign([TopicPartition(self.topic, partition)])
 

@@ -1,4 +1,4 @@
-"""A shard's log as a consumer reads it from Kafka. The shard still answers for all that Kafka cannot."""
+"""Reads a shard's log from Kafka, and falls back to the shard for any record that Kafka does not have."""
 
 import time
 from bisect import bisect_right
@@ -15,7 +15,7 @@ from gateway.events.kafka.receipts import RelayReceipt
 from gateway.events.log import LogRow, ShardLog
 from gateway.storage.database import Database
 
-STALLED_S = 30  # of waiting, after which the log says so
+STALLED_S = 30  # a longer wait is logged as an error
 
 _DROPPED = Counter("tillgate_kafka_dropped_pages", "Pages that Kafka dropped before this consumer read them", ["log"])
 _WAITING = Gauge(
@@ -40,7 +40,7 @@ class KafkaLog(ShardLog):
         return 0 if self._waiting_since is None else time.monotonic() - self._waiting_since
 
     async def rows(self, after: int, limit: int) -> Sequence[LogRow]:
-        if after < self._furthest:  # a look back, such as for a parked record, may be older than Kafka's retention
+        if after < self._furthest:  # an earlier record, such as a parked one, may be past Kafka's retention
             return await super().rows(after, limit)
         self._furthest = after
         try:

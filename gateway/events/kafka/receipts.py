@@ -1,4 +1,4 @@
-"""The relay's record of what it has published. It is in the shard, so a restore takes both back together."""
+"""The relay's receipts for what it has published. They are in the shard, so a restore rolls them back with its log."""
 
 from collections.abc import Sequence
 
@@ -31,6 +31,8 @@ class OffsetSpan(Struct, frozen=True, array_like=True, gc=False):
 
 
 class RelayReceipt(Struct, frozen=True):
+    """Says that the log's positions above `after`, up to `through`, are in Kafka at these offsets."""
+
     after: int
     through: int
     records: int
@@ -45,7 +47,7 @@ def topic_of(kafka: Kafka, shard: Database) -> str:
 
 
 async def published_through(shard: Database) -> int:
-    """The relay starts from where the log stands when it first runs. Consumers read what is older from the shard."""
+    """The last position relayed. A new relay starts at the log's end, and older records are read from the shard."""
     while (through := await shard.value("SELECT max(through) FROM relay_receipts")) is None:
         await shard.fetch(_BEGIN)
     return int(through)

@@ -1,6 +1,6 @@
-"""The relay role: publishes each shard's log. After any fault it starts again from its last receipt.
+"""The `relay` role: publishes each shard's log to Kafka. After any fault it resumes from its last receipt.
 
-It needs no policy as other readers do. It decodes nothing, and its receipts are in the shard, and go back with it.
+Unlike other readers it needs no `ReaderPolicy`. It decodes nothing, and its receipts are restored with the shard.
 """
 
 import contextlib
@@ -31,7 +31,7 @@ class Relay:
         self._shard = shard
         self._writer = writer
         self._log = ShardLog(shard)
-        self._pager = PageSizer(PAGE_RECORDS)
+        self._page_sizer = PageSizer(PAGE_RECORDS)
         self._fault: Unavailable | None = None
 
     async def check(self) -> None:
@@ -42,7 +42,7 @@ class Relay:
     async def step(self) -> bool:
         """Publishes one page, and says whether more may be waiting."""
         try:
-            with self._pager.page() as limit:
+            with self._page_sizer.page() as limit:
                 after = await receipts.published_through(self._shard)
                 if page := await self._log.rows(after, limit):
                     as_json = [(position, unpack(record), object_id) for position, record, object_id in page]
@@ -52,7 +52,7 @@ class Relay:
             raise
         self._fault = None
         _PUBLISHED.labels(self._shard.name).inc(len(page))
-        await self._pager.throttle.after_page(len(page))
+        await self._page_sizer.throttle.after_page(len(page))
         return len(page) > limit // 4
 
 

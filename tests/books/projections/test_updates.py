@@ -149,10 +149,10 @@ def walk(plan):
 async def test_no_read_grows_with_history_even_by_a_plan_made_while_there_was_none(ledger):
     async with Database(Store(ledger.store.reader_url), BOOKS) as reader, reader.connection() as connection:
         queries = {
-            "newest": statements.page_query(by_payout=False, from_oldest=False),
-            "oldest": statements.page_query(by_payout=False, from_oldest=True),
-            "paid": statements.page_query(by_payout=True, from_oldest=False),
-            "by_id": statements._BY_IDS,
+            "newest": statements._NEWEST_LINES,
+            "oldest": statements._OLDEST_LINES,
+            "paid": statements._NEWEST_LINES_OF_PAYOUT,
+            "by_id": statements._LINES_BY_ID,
         }
         for name, sql in queries.items():
             await connection.execute(f"PREPARE {name} AS {sql}")

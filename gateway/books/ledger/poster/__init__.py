@@ -12,8 +12,8 @@ fact of a posted record has exactly one transaction. Four mechanisms keep this t
    checkpoints, and read on. A trigger refuses to move a checkpoint to a record that is neither journalled nor parked.
 
 2. Event ids. A transaction's primary key names its fact, such as `pi_1:captured`, and not the record that reported it.
-   A record that is read again gives the same ids, and posts nothing. A different record that claims a posted fact is
-   parked, unless it reports the same money in place of a record that a restore lost.
+   A record that is read again gives the same ids, and posts nothing. One with another `seq` that claims a posted fact
+   is parked, unless it reports the same money in place of a record that a restore lost.
 
 3. Fencing. A lease would not be enough, since a process can pause after checking it and write after it has expired.
    So a poster starts by taking the next *epoch* (the schema calls it a `term`), and the database checks that fencing

@@ -169,7 +169,7 @@ async def catch_up(
             progress(min(done := done + records, total), total)
 
     for consumer, indexer, backlog in work:
-        await consumer.catch_up(indexer, backlog.end, tell=count)
+        await consumer.catch_up(indexer, backlog.end, on_page=count)
 
 
 async def index_next_page(connection: Connection, consumers: Sequence[Consumer], now_ms: int) -> bool:
