@@ -127,7 +127,7 @@ def mask_data(value: object) -> Any:
 
 
 def mask_text(text: str) -> str:
-    """Call `mask_data` first, so that other people's words can be told from ours."""
+    """Call `mask_data` first, so that the masker knows which strings came from third parties."""
     masker = active_masker.get()
     return masker.mask_text(text) if masker else text
 

@@ -1,4 +1,4 @@
-"""Lists what a shard's recovery brought back and what it could not, by merchant, with what is left to do."""
+"""The report of a shard's recovery: what it rebuilt and what it could not, by merchant, with what is left to do."""
 
 import contextlib
 import sqlite3
@@ -17,26 +17,28 @@ from gateway.payments.recovery.runs import RecoveryRun
 from gateway.payments.store.current import read_payments
 from gateway.payments.store.shard import Shard
 
-_ITEMS = "PRAGMA journal_mode = OFF; CREATE TABLE items (id TEXT PRIMARY KEY, merchant TEXT, body BLOB)"
-_NAMES = {"authorize": "charge"}  # as merchants know it
+_CREATE_SCRATCH = "PRAGMA journal_mode = OFF; CREATE TABLE items (id TEXT PRIMARY KEY, merchant TEXT, body BLOB)"
+_PUBLIC_KINDS = {"authorize": "charge"}  # as merchants know it
 
 _DETAILS_LOST = "Tell the merchant that its card, customer and metadata are lost."
 _HANDLE_LOST = "Its provider's handle for it is lost, so look it up, capture it or refund it at the provider."
-_ASK = "Ask the provider what became of it, correct the books if money moved, and then run `tillgate restores dismiss`."
-_TELL = "Tell the merchant, who may have to make the request again with a new key."
+_ASK_PROVIDER = (
+    "Ask the provider what became of it, correct the books if money moved, and then run `tillgate restores dismiss`."
+)
+_NOTIFY_MERCHANT = "Tell the merchant, who may have to make the request again with a new key."
 
 
 async def build_report(engine: PaymentEngine, shard: Shard, run: RecoveryRun) -> AsyncIterator[ReportLine]:
     with contextlib.closing(sqlite3.connect("")) as scratch:  # a temporary file, in which they are sorted
-        scratch.executescript(_ITEMS)
+        scratch.executescript(_CREATE_SCRATCH)
 
-        def add(item: ReportLine) -> None:
-            row = item.id, item.merchant, msgspec.json.encode(item)
+        def add(line: ReportLine) -> None:
+            row = line.id, line.merchant, msgspec.json.encode(line)
             scratch.execute("INSERT OR REPLACE INTO items VALUES (?, ?, ?)", row)
 
         async for lost in lost_in(shard.database, run.number):
             if not lost.moves_money:
-                add(_of_lost(lost))
+                add(_line_for_lost_item(lost))
         log = TolerantLog(shard.database)
         async for page in read_pages(log, run.after_position, run.through_position, PAGE_RECORDS):
             records = [each.record for each in page if isinstance(each, LogEntry)]
@@ -45,8 +47,8 @@ async def build_report(engine: PaymentEngine, shard: Shard, run: RecoveryRun) ->
             }
             for record in records:
                 if isinstance(record, PaymentRecord):
-                    for item in _of_record(engine, record, payments[record.intent.id]):
-                        add(item)
+                    for line in _lines_for_record(engine, record, payments[record.intent.id]):
+                        add(line)
                 elif isinstance(record, CustomerRecord | MethodRecord) and record.change in ("deleted", "detached"):
                     kind = str(record.__struct_config__.tag)
                     add(
@@ -55,14 +57,14 @@ async def build_report(engine: PaymentEngine, shard: Shard, run: RecoveryRun) ->
                         )
                     )
         async for lost in lost_in(shard.database, run.number):
-            if lost.moves_money:  # which outweighs anything else that is known of it
-                add(_of_lost(lost))
+            if lost.moves_money:  # last, so that it replaces any other line with its id
+                add(_line_for_lost_item(lost))
         for (body,) in scratch.execute("SELECT body FROM items ORDER BY merchant IS NULL, merchant, id"):
             yield msgspec.json.decode(body, type=ReportLine)
 
 
-def _of_record(engine: PaymentEngine, record: PaymentRecord, payment: Payment) -> Iterator[ReportLine]:
-    """Each as it now stands."""
+def _lines_for_record(engine: PaymentEngine, record: PaymentRecord, payment: Payment) -> Iterator[ReportLine]:
+    """Describes each operation and dispute in its current state, not as this record has it."""
     intent = payment.intent
     if record.signals == (Signal.AGREED,):
         return
@@ -71,12 +73,12 @@ def _of_record(engine: PaymentEngine, record: PaymentRecord, payment: Payment) -
     # An attempt is written again with each of its refunds, captures and disputes.
     later = [each for each in record.operations if each.kind is not Step.AUTHORIZE]
     for operation in later if later or record.disputes else record.operations:
-        yield _of_operation(engine, payment, payment.operation(operation.id))
+        yield _line_for_operation(engine, payment, payment.operation(operation.id))
     for dispute in record.disputes:
-        yield _of_dispute(payment, payment.dispute(dispute.id))
+        yield _line_for_dispute(payment, payment.dispute(dispute.id))
 
 
-def _of_operation(engine: PaymentEngine, payment: Payment, operation: Operation) -> ReportLine:
+def _line_for_operation(engine: PaymentEngine, payment: Payment, operation: Operation) -> ReportLine:
     intent, is_open, to_do = payment.intent, operation.state in OPEN_STATES, []
     detail = "Its outcome will come from its provider." if is_open else f"It {operation.state}."
     if operation.kind is Step.AUTHORIZE:
@@ -86,28 +88,28 @@ def _of_operation(engine: PaymentEngine, payment: Payment, operation: Operation)
         if operation.recovered:
             to_do.append(_DETAILS_LOST)
     outcome: RecoveryOutcome = "pending" if is_open else "recovered"
-    named = intent.merchant, operation.id, _NAMES.get(operation.kind, operation.kind)
+    named = intent.merchant, operation.id, _PUBLIC_KINDS.get(operation.kind, operation.kind)
     return ReportLine(*named, outcome, detail, " ".join(to_do), intent.id, operation.amount, operation.currency)
 
 
-def _of_dispute(payment: Payment, dispute: Dispute) -> ReportLine:
+def _line_for_dispute(payment: Payment, dispute: Dispute) -> ReportLine:
     intent = payment.intent
     to_do = "Tell the merchant that any answer to it is lost here." if dispute.status == "needs_response" else ""
-    told = f"Its status is {dispute.status}.", to_do
+    notes = f"Its status is {dispute.status}.", to_do
     return ReportLine(
-        intent.merchant, dispute.id, "dispute", "recovered", *told, intent.id, dispute.amount, intent.currency
+        intent.merchant, dispute.id, "dispute", "recovered", *notes, intent.id, dispute.amount, intent.currency
     )
 
 
-def _of_lost(lost: LostItem) -> ReportLine:
+def _line_for_lost_item(lost: LostItem) -> ReportLine:
     detail = f"{lost.cause[0].upper()}{lost.cause[1:]}."
     outcome: RecoveryOutcome
     if lost.is_dismissed:
         outcome, to_do = "dismissed", ""
     elif lost.moves_money:
-        outcome, to_do = "unrecovered", _ASK
+        outcome, to_do = "unrecovered", _ASK_PROVIDER
         detail += f" {lost.intent} is blocked." if lost.intent else " Older intents are blocked from repeating it."
     else:
-        outcome, to_do = "lost", _TELL if lost.merchant else ""
-    named = lost.merchant, lost.id, _NAMES.get(lost.kind, lost.kind)
+        outcome, to_do = "lost", _NOTIFY_MERCHANT if lost.merchant else ""
+    named = lost.merchant, lost.id, _PUBLIC_KINDS.get(lost.kind, lost.kind)
     return ReportLine(*named, outcome, detail, to_do, lost.intent, lost.amount, lost.currency)

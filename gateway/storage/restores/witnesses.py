@@ -63,7 +63,7 @@ class RedisWitness:
     async def exchange(self, known: Watermarks, lineages: Lineages) -> Watermarks:
         seen: Watermarks = {}
         for store, lineage in lineages.items():
-            arguments = [word for each in known.get(store, {}).items() for word in each]
+            arguments = [part for each in known.get(store, {}).items() for part in each]
             reply = await self._cache.call("EVAL", _EXCHANGE_IN_REDIS, 1, f"watermarks:{lineage}", *arguments)
             seen[store] = {run.decode(): int(ms) for run, ms in zip(reply[::2], reply[1::2], strict=True)}
         return seen

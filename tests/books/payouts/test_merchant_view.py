@@ -36,7 +36,7 @@ PAID = [(1, "payout.created"), (2, "payout.reconciliation_completed"), (3, "payo
 
 
 def caller(merchant):
-    return SimpleNamespace(merchant=SimpleNamespace(id=merchant), step_aside=lambda: None)
+    return SimpleNamespace(merchant=SimpleNamespace(id=merchant), release_slot=lambda: None)
 
 
 async def event_types(office, payout):

@@ -70,11 +70,11 @@ class _SpellingIndex:
         self._by_length: dict[int, tuple[int, defaultdict[str, list[str]], defaultdict[str, list[str]]]] = {}
         for text in texts:
             if (letters := len(text)) not in self._by_length:
-                kept = (letters - 1) // (1 + max(1, bisect(typo_lengths, letters)))
-                self._by_length[letters] = kept, defaultdict(list), defaultdict(list)
-            kept, starts, ends = self._by_length[letters]
-            starts[text[:kept]].append(text)
-            ends[text[letters - kept :]].append(text)
+                end_size = (letters - 1) // (1 + max(1, bisect(typo_lengths, letters)))
+                self._by_length[letters] = end_size, defaultdict(list), defaultdict(list)
+            end_size, starts, ends = self._by_length[letters]
+            starts[text[:end_size]].append(text)
+            ends[text[letters - end_size :]].append(text)
 
     def near(self, text: str) -> set[str]:
         found: set[str] = set()
@@ -82,8 +82,8 @@ class _SpellingIndex:
         for letters in range(size - reach, size + reach + 1):
             most = bisect(self._typo_lengths, max(letters, size))
             if letters in self._by_length and abs(letters - size) <= most:
-                kept, starts, ends = self._by_length[letters]
-                for each in (*starts.get(text[:kept], ()), *ends.get(text[size - kept :], ())):
+                end_size, starts, ends = self._by_length[letters]
+                for each in (*starts.get(text[:end_size], ()), *ends.get(text[size - end_size :], ())):
                     if OSA.distance(text, each, score_cutoff=most) <= most:
                         found.add(each)
         return found

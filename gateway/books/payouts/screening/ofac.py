@@ -34,7 +34,7 @@ def is_xml(path: Path) -> bool:
 
 
 def read_list(main: Path, aliases: Path | None = None) -> list[SanctionedParty]:
-    """In the order of their numbers, so that one list gives one result in whichever form it came."""
+    """Sorted by uid, so that the CSV and the XML of one list give the same result."""
     for path in filter(None, (main, aliases)):
         if path.stat().st_size > MAX_FILE_BYTES:
             raise UnreadableList(f"{path} is larger than {MAX_FILE_BYTES >> 20} MB, so it is not OFAC's list.")
