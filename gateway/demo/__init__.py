@@ -1,1 +1,1 @@
-"""A week at a small gateway, played on a stack of its own and told with the figures that the product gives."""
+"""`tillgate demo`: plays a week at a small gateway on a temporary stack, and narrates it with the real figures."""

@@ -48,7 +48,7 @@ class DemoStack:
         self._supervisor = supervisor
         # The reader's own settings and operator credential belong to another installation.
         self._env = {key: value for key, value in os.environ.items() if not key.startswith("TILLGATE_")}
-        # The story waits for the log's consumers, so on a busy machine it would crawl if they gave way.
+        # The demo waits for the log's consumers, so on a busy machine it would crawl if they were throttled.
         write_private(folder / SETTINGS_FILE, msgspec.toml.encode({role: {"nice": 0} for role in CONSUMERS}))
         dev = self._argv("dev", "--port", "0", "--workers", "1")
         supervisor.start(Program("dev", dev, self._env, folder / "dev.log", folder, abort_signal=signal.SIGTERM))
@@ -72,7 +72,7 @@ class DemoStack:
             raise ExpectationFailed(f"`tillgate {' '.join(words)}` succeeds", answer.error or answer.body)
         return answer.body
 
-    def ask(
+    def try_call(
         self, service: str, method: str, path: str, body: object = None, headers: Mapping[str, str] | None = None
     ) -> DemoReply:
         """Makes a request that may be refused. `service` is `api`, `collections` or `sandbox`."""
@@ -90,7 +90,7 @@ class DemoStack:
             raise Unavailable(f"The demo's {service} did not answer {method} {path}: {error}") from None
 
     def call(self, service: str, method: str, path: str, body: object = None) -> Any:
-        if (answer := self.ask(service, method, path, body)).status >= 300:
+        if (answer := self.try_call(service, method, path, body)).status >= 300:
             raise ExpectationFailed(f"{method} {path} succeeds", answer.body)
         return answer.body
 
@@ -105,13 +105,13 @@ def start_demo_stack() -> Iterator[DemoStack]:
         yield DemoStack(supervisor, Path(folder).resolve())
 
 
-def expect(claim: str, found: object, wanted: object) -> None:
-    if found != wanted:
+def expect(claim: str, found: object, expected: object) -> None:
+    if found != expected:
         raise ExpectationFailed(claim, found)
 
 
 def wait_for(claim: str, read: Callable[[], T], holds: Callable[[T], object]) -> T:
-    """Waits for what another process is about to do."""
+    """Polls `read` until its result `holds`, and returns that result."""
     deadline = time.monotonic() + TIMEOUT_S
     while not holds(found := read()):
         if time.monotonic() > deadline:

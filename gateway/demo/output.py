@@ -1,4 +1,4 @@
-"""How the story looks in a terminal."""
+"""Prints the demo's narration to the terminal."""
 
 import shutil
 import textwrap
@@ -32,6 +32,7 @@ def quote(text: str) -> None:
 
 
 def typed(*commands: Iterable[str]) -> None:
+    """Shows commands as a user would type them."""
     _console.print("".join(f"\n      $ tillgate {' '.join(words)}" for words in commands), style="cyan")
 
 

@@ -1,15 +1,54 @@
-"""The story. Each scene does something, checks what came of it, and only then tells it."""
+"""The demo's week. Each scene does something, checks the result, and only then narrates it."""
 
+import itertools
 from collections import Counter
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
 from gateway.demo.driver import DemoReply, DemoStack, expect, wait_for
-from gateway.demo.instalment import Instalment
 from gateway.demo.output import CURRENCY, dollars, figures, heading, quote, say, typed
 
 MONDAY, TUESDAY, FRIDAY = 0, 1, 4
 PROPOSER, APPROVER = "keys/operator1.credential", "keys/operator2.credential"
+
+ACCOUNT = "AB12345678"
+CHASING = ("ArrearsMessaging", "Escalation", "CountFailure")
+
+
+class Instalment:
+    """A borrower's instalment, as the lender's collections team sees it."""
+
+    def __init__(self, stack: DemoStack, amount: int, due: datetime) -> None:
+        self.debt = {"account": ACCOUNT, "period": f"{due:%Y-%m}"}
+        self._stack = stack
+        self._path = f"/v1/accounts/{ACCOUNT}/periods/{self.debt['period']}"
+        self._requests = itertools.count()
+        stack.call("sandbox", "PUT", f"/host/accounts/{ACCOUNT}", {"pursuableMinor": amount, "monthsInArrears": 1})
+        stack.call("collections", "PUT", self._path, {"dueAt": due.isoformat(), "grace": "P3D"})
+
+    def wait_for_state(self, state: str) -> Any:
+        return wait_for(
+            f"the instalment is {state}",
+            lambda: self._stack.call("collections", "GET", self._path),
+            lambda period: period["state"] == state,
+        )
+
+    def request_action(self, action: str) -> Any:
+        """The decision, whose `reason` is null if the action was permitted."""
+
+        def decide() -> Any:
+            request = {"id": f"request-{next(self._requests)}", "action": action}
+            return self._stack.try_call("collections", "POST", f"{self._path}/actions", request).body
+
+        return wait_for(
+            "collections has read the log", decide, lambda decision: decision.get("reason") != "NotCaughtUp"
+        )
+
+    def expect_chasing_refused(self, reason: str) -> str:
+        """Requests every chasing action, and returns the message with which the first was refused."""
+        decisions = [self.request_action(action) for action in CHASING]
+        expect(f"all chasing is refused as {reason}", {each.get("reason") for each in decisions}, {reason})
+        return str(decisions[0]["message"])
 
 
 class Week:
@@ -46,14 +85,16 @@ class Week:
 
     def _pay(self, amount: int, card: str, key: str = "", **more: object) -> DemoReply:
         params = {"amount": amount, "currency": CURRENCY, "payment_method": card, "confirm": True, **more}
-        return self.stack.ask("api", "POST", "/v1/payment_intents", params, {"Idempotency-Key": key} if key else None)
+        return self.stack.try_call(
+            "api", "POST", "/v1/payment_intents", params, {"Idempotency-Key": key} if key else None
+        )
 
     def _charges(self, intent: Any = None) -> list[Any]:
         """What the providers themselves say that they took."""
         journal = self.stack.call("sandbox", "GET", f"/journal?payment_intent={intent['id']}" if intent else "/journal")
         return [entry for entry in journal["data"] if entry["operation"] == "authorize" and entry["live"]]
 
-    def _becomes(self, path: str, status: str) -> Any:
+    def _wait_for_status(self, path: str, status: str) -> Any:
         return wait_for(f"{path} is {status}", lambda: self.stack.get(path), lambda found: found["status"] == status)
 
     def _balance(self, wanted_lines: int) -> tuple[int, int]:
@@ -119,25 +160,25 @@ class Week:
         instalment = Instalment(self.stack, 15_000, due=self.monday - timedelta(30))
         intent = self._pay(15_000, "pm_card_resetApproved", collections=instalment.debt).body
         expect("a lost answer is processing", intent.get("status"), "processing")
-        instalment.becomes("Attempted")
+        instalment.wait_for_state("Attempted")
         say(
             f"The shop also sells on credit. A customer who is a month behind pays an instalment of"
             f" {dollars(intent['amount'])}, and the connection drops before the provider's answer. The account is still"
             " in arrears, so the collections team asks whether it may chase. It may not:"
         )
-        quote(instalment.refuse_chasing("AttemptUnconverged"))
+        quote(instalment.expect_chasing_refused("AttemptUnconverged"))
         return instalment
 
     def _refund(self, sale: Any) -> None:
         refund = self.stack.call("api", "POST", "/v1/refunds", {"payment_intent": sale["id"], "amount": 2_000})
-        self._becomes(f"/v1/refunds/{refund['id']}", "succeeded")
+        self._wait_for_status(f"/v1/refunds/{refund['id']}", "succeeded")
         say(f"The first buyer returns an item, and is refunded {dollars(refund['amount'])}.")
 
     def _lose_a_dispute(self, sale: Any) -> None:
         self.stack.call("sandbox", "POST", "/disputes", {"payment_intent": sale["id"], "status": "open"})
         [dispute] = wait_for("a dispute opens", lambda: self.stack.get("/v1/disputes")["data"], bool)
         self.stack.call("api", "POST", f"/v1/disputes/{dispute['id']}/close", {})
-        self._becomes(f"/v1/disputes/{dispute['id']}", "lost")
+        self._wait_for_status(f"/v1/disputes/{dispute['id']}", "lost")
         _, available = self._balance(5)
         expect("the refund and the dispute are owed", available, -2_000 - dispute["amount"])
         say(
@@ -146,13 +187,17 @@ class Week:
         )
 
     def _send_the_notice(self, instalment: Instalment) -> None:
-        instalment.becomes("Indeterminate")
-        expect("a neutral notice is permitted", instalment.ask("NeutralNotification").get("reason", "none given"), None)
+        instalment.wait_for_state("Indeterminate")
+        expect(
+            "a neutral notice is permitted",
+            instalment.request_action("NeutralNotification").get("reason", "none given"),
+            None,
+        )
         say(
             "A day has passed with no word of the instalment, so it is Indeterminate. The customer may now be sent a"
             " neutral notice, and is. Chasing is still refused:"
         )
-        quote(instalment.refuse_chasing("NotPermittedInState"))
+        quote(instalment.expect_chasing_refused("NotPermittedInState"))
 
     def _settle(self, timed_out: Any, instalment: Instalment) -> tuple[str, int]:
         path = f"/v1/payment_intents/{timed_out['id']}"
@@ -171,17 +216,17 @@ class Week:
             "every line matches", +counts, Counter(matched=sum(each["lines"] + len(each["deposits"]) for each in files))
         )
         deposited = sum(deposit["amount"] for each in files for deposit in each["deposits"])
-        resolved = self._becomes(path, "succeeded")
+        resolved = self._wait_for_status(path, "succeeded")
         [charged] = self._charges(resolved)
         say(
             f"All {counts['matched']} lines match, and promise a deposit of {dollars(deposited)}. One of them is"
             f" Monday's time-out, so that payment of {dollars(resolved['amount_received'])} has now succeeded, with one"
             " charge on the buyer's card."
         )
-        [notice] = instalment.becomes("Settled")["actions"]
+        [notice] = instalment.wait_for_state("Settled")["actions"]
         expect("the notice is the only contact", notice["action"], "NeutralNotification")
         expect("the notice is corrected", [each["state"] for each in notice["corrections"]], ["Settled"])
-        instalment.refuse_chasing("NotPermittedInState")
+        instalment.expect_chasing_refused("NotPermittedInState")
         say(
             "Another is the instalment, which is now Settled. The customer had paid all along, and was never chased."
             " The correction is recorded beside the one notice that was sent."
@@ -255,7 +300,7 @@ class Week:
         expect("its lines sum to it", sum(amount for _, amount in rows), owed)
         figures([*rows, ("Payout", payout["amount"])])
         expect("the bank pays it once", self._import_statement()["payouts"], 1)
-        self._becomes(f"/v1/payouts/{payout['id']}", "paid")
+        self._wait_for_status(f"/v1/payouts/{payout['id']}", "paid")
         expect("the shop is owed nothing", self._balance(len(lines) + 1), (0, 0))
         say("The bank's next statement shows it, so it is `paid`, and the shop's balance is back at zero.")
 

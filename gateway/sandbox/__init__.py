@@ -1,1 +1,1 @@
-"""Stand-ins for the outside world, and the embedded stack that runs them."""
+"""The sandbox: simulated providers, a simulated bank and lender's host, and a demo shop. `service.py` serves them all."""

@@ -1,4 +1,4 @@
-"""The `sandbox` role."""
+"""The `sandbox` role, which serves the simulated providers, bank and lender's host, and the demo shop."""
 
 import contextlib
 from collections.abc import AsyncIterator
@@ -44,7 +44,7 @@ async def serve(settings: Settings, role: Role) -> AsyncIterator[None]:
 
 @contextlib.asynccontextmanager
 async def simulate(settings: Settings, role: Role, clock: Clock) -> AsyncIterator[None]:
-    """Serves the providers, their pages and the control routes, on the given business time."""
+    """Serves everything but the shop, on the given business time."""
     sandbox = required(settings.sandbox, "sandbox")
     async with contextlib.AsyncExitStack() as stack:
         store = JournalStore(Path(sandbox.directory))

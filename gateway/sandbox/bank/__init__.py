@@ -1,4 +1,4 @@
 """The simulated bank. It knows nothing of the ledger: only what is paid in, and the instructions that it is sent.
 
-It is a file that the sandbox role and the commands share. A simulated provider pays it with `record.pay_in`.
+Its state is a file that the sandbox role and the commands share. A simulated provider pays it with `store.pay_in`.
 """

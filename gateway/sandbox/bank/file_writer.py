@@ -40,13 +40,15 @@ def statement_xml(period: StatementPeriod, accounts: Iterable[Account], holder: 
     return _bytes(message)
 
 
-def status_xml(name: str, answers: str, refused: Sequence[RejectedTransfer], *, whole: bool, now_ms: int) -> bytes:
+def status_xml(
+    name: str, original_message: str, rejections: Sequence[RejectedTransfer], *, whole: bool, now_ms: int
+) -> bytes:
     message = _message("pain.002.001.03", "CstmrPmtStsRpt", name, now_ms)
     status = "RJCT" if whole else "PART"
-    _add(message, "OrgnlGrpInfAndSts", OrgnlMsgId=answers, OrgnlMsgNmId="pain.001", GrpSts=status)
-    for group_id in dict.fromkeys(each.group for each in refused):
+    _add(message, "OrgnlGrpInfAndSts", OrgnlMsgId=original_message, OrgnlMsgNmId="pain.001", GrpSts=status)
+    for group_id in dict.fromkeys(each.group for each in rejections):
         group = _add(message, "OrgnlPmtInfAndSts", OrgnlPmtInfId=group_id)
-        for each in refused:
+        for each in rejections:
             if each.group == group_id:
                 why = _add(_add(group, "TxInfAndSts", OrgnlEndToEndId=each.end_to_end, TxSts="RJCT"), "StsRsnInf")
                 _add(why, "Rsn", Cd=each.code)

@@ -1,4 +1,4 @@
-"""Carries out the instructions in the outbox, and writes statements. An instruction sent twice is paid twice."""
+"""Executes the payment instructions in the outbox, and writes statements. An instruction sent twice is paid twice."""
 
 import os
 from decimal import Decimal, InvalidOperation
@@ -45,11 +45,11 @@ def write_statement(settings: Settings, out: Path, now_ms: int, *, from_opening:
             except (etree.XMLSyntaxError, InvalidOperation, KeyError, ValueError):
                 unreadable.append(str(path))
                 continue
-            refused = [refusal for each in transfers if (refusal := _execute(store, bank, each))]
-            paid, rejected = paid + len(transfers) - len(refused), rejected + len(refused)
-            if refused:
-                name, whole = f"STATUS-{path.stem[-8:]}", len(refused) == len(transfers)
-                report = status_xml(name, message, refused, whole=whole, now_ms=now_ms)
+            rejections = [rejection for each in transfers if (rejection := _execute(store, bank, each))]
+            paid, rejected = paid + len(transfers) - len(rejections), rejected + len(rejections)
+            if rejections:
+                name, whole = f"STATUS-{path.stem[-8:]}", len(rejections) == len(transfers)
+                report = status_xml(name, message, rejections, whole=whole, now_ms=now_ms)
                 folder = Path(bank.inbox.path) if isinstance(bank.inbox, Folder) else out.parent
                 reports[folder / f"{name}.xml"] = report
         period = store.close_period(now_ms, from_opening=from_opening)

@@ -1,4 +1,4 @@
-"""How a test or a person has the simulated bank book a charge, interest or any other line."""
+"""The route by which a test or a person makes the simulated bank book a charge, interest or any other line."""
 
 import asyncio
 from collections.abc import Awaitable, Callable

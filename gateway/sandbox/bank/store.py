@@ -1,4 +1,4 @@
-"""The simulated bank's own record, in SQLite. Whoever opens it has it alone, for one transaction."""
+"""The simulated bank's own books, in SQLite. Opening them takes an exclusive lock, for one transaction."""
 
 import contextlib
 import sqlite3

@@ -1,4 +1,4 @@
-"""The host's own accounts, and how far it has read the collections feed, in SQLite."""
+"""The simulated host's accounts, and its checkpoint in the collections feed, in SQLite."""
 
 import sqlite3
 from pathlib import Path

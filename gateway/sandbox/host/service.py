@@ -1,4 +1,4 @@
-"""The host: it publishes its accounts' snapshots, answers pulls for them, and confirms that it has applied payments."""
+"""The simulated host's routes and jobs: it publishes account snapshots, answers pulls, and confirms payments."""
 
 import contextlib
 from collections import deque
@@ -21,7 +21,7 @@ from gateway.sandbox.host.accounts import HostAccount, HostAccountStore, snapsho
 
 Route = tuple[str, str, Callable[[Request, str], Awaitable[Response]]]
 
-POLL_S = 0.25  # how late a confirmation, or an answer that was promised, can be
+POLL_S = 0.25  # how late a confirmation, or a deferred answer, can be
 TIMEOUT_S = 10
 MAX_DEFERRED_ANSWERS = 10_000  # an older one is dropped, and its pull is repeated
 
@@ -104,7 +104,7 @@ class Host:
             return False
         page = await self._call("GET", f"/v1/changes?limit=1000&after={(cursor := self._accounts.cursor())}")
         for change in page["data"]:
-            if _brings_outcome(change) and (account := self._accounts.get(change["accountId"])) and account.confirms:
+            if _has_outcome(change) and (account := self._accounts.get(change["accountId"])) and account.confirms:
                 # It names no account: the log may since have moved the attempt, and a refusal would stop the feed here.
                 signal = {"type": "EntityUpdateConfirmed", "attemptId": change["attemptId"]}
                 await self._call("POST", "/v1/payment-signals", signal | {"appliedAt": iso(self._clock.now_ms())})
@@ -121,5 +121,5 @@ class Host:
             raise Unavailable(f"collections: {str(error) or 'no answer in time'}") from None
 
 
-def _brings_outcome(change: dict[str, Any]) -> bool:
+def _has_outcome(change: dict[str, Any]) -> bool:
     return bool(change.get("outcome")) and (change["to"] == "Resolving" or change["from"] == "Indeterminate")

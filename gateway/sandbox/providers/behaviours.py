@@ -1,4 +1,4 @@
-"""How a simulator can be told to behave: by a one-off script, or by a provider's standing behaviour."""
+"""How a test steers a simulator: by a script for one payment, or by a behaviour for all of a provider's requests."""
 
 from random import Random
 from typing import Annotated, Literal
@@ -11,8 +11,8 @@ from gateway.sandbox.providers.operations import CallbackMode
 
 MAX_DELAY_MS = 30_000  # well past the gateway's deadline
 MAX_PENDING_MS = 86_400_000  # a day outlasts any test
-MAX_SCRIPT_TIMES = 1_000_000  # as good as for ever
-MAX_SCRIPTS = 10_000  # waiting at once; the oldest are forgotten, since a test may never use what it queued
+MAX_SCRIPT_TIMES = 1_000_000  # in effect, unlimited
+MAX_SCRIPTS = 10_000  # waiting at once; the oldest are dropped, since a test may never use what it queued
 PENDING_MS = 1_000  # long enough for the gateway to have stored the reply
 LATER_S = 5_400  # beyond the finality window that the adapter declares
 MAX_LATER_S = 365 * 86_400  # long after the gateway has given up
@@ -37,7 +37,7 @@ DelayMs = Annotated[int, Meta(ge=0, le=MAX_DELAY_MS)]
 
 
 class Behaviour(Struct, frozen=True, forbid_unknown_fields=True, kw_only=True):
-    """What the provider does, how it replies and how it calls back. What is left out goes as it would have."""
+    """What the provider does, how it replies and how it calls back. What is left out stays as normal."""
 
     decision: Decision | None = None
     pending_ms: Annotated[int, Meta(ge=0, le=MAX_PENDING_MS)] = PENDING_MS
@@ -60,11 +60,13 @@ class Script(Behaviour, frozen=True, kw_only=True):
 
 
 class ProviderBehaviour(Struct, frozen=True, forbid_unknown_fields=True):
+    """Applies to all of one provider's requests, until it is replaced."""
+
     latency_ms: DelayMs = 0
     callbacks: CallbackMode = "prompt"
     fault: Behaviour | None = None
     probability: Annotated[float, Meta(ge=0, le=1)] = 1.0
-    operations: frozenset[RequestKind] | None = None  # those that the fault strikes; None is all
+    operations: frozenset[RequestKind] | None = None  # those that the fault applies to; None is all
     seed: int | None = None
 
 
@@ -72,7 +74,7 @@ ORDINARY = Behaviour()
 
 
 class Behaviours:
-    """The scripts and standing behaviours in force. They last until the process ends."""
+    """The scripts and providers' behaviours in force. They last until the process ends."""
 
     def __init__(self) -> None:
         self.by_provider = dict.fromkeys(PROVIDERS, ProviderBehaviour())
@@ -93,7 +95,7 @@ class Behaviours:
         self._waiting += 1
 
     def next_behaviour(self, provider: str, kind: str, payment_intent: str) -> Behaviour:
-        """The behaviour for one request: its intent's next script, or else the provider's fault if it strikes."""
+        """For one request: its intent's next script or else, with its probability, the provider's fault."""
         if scripts := self._scripts.get((payment_intent, kind)):
             script, uses = scripts[0]
             if uses > 1:

@@ -16,14 +16,14 @@ from gateway.sandbox.providers.store import JournalStore, QueuedCallback
 
 TIMEOUT_S = 5  # what real providers allow a callback
 FIRST_RETRY_MS = 250
-MAX_RETRY_MS = 8_000  # a gateway that has come back soon hears what it missed
+MAX_RETRY_MS = 8_000  # a gateway that has come back soon gets what it missed
 MAX_TRIES = 450  # about an hour
 MAX_ROUND_CALLBACKS = 100  # sent at once; it is also the client's limit of connections
 LATE_MS = 5_000  # after the first inquiry that `tillgate dev` makes
-REVERSAL_MS = 2_000  # longer than anything stays pending by itself, so that there is something to overtake
-RESERVED_MS = 15_000  # how long the rounds leave a callback to the request that is sending it
+REORDER_MS = 2_000  # longer than anything stays pending by itself, so that there is something to overtake
+RESERVED_MS = 15_000  # how long `deliver_due` leaves a callback to the request that is sending it
 
-_WAITS_MS = {"prompt": 0, "twice": 0, "early": RESERVED_MS, "late": LATE_MS, "reversed": REVERSAL_MS}
+_WAITS_MS = {"prompt": 0, "twice": 0, "early": RESERVED_MS, "late": LATE_MS, "reversed": REORDER_MS}
 
 
 class CallbackDelivery(Struct, frozen=True):
@@ -50,7 +50,7 @@ class CallbackSender:
         return queued if mode == "early" else []
 
     async def deliver_due(self) -> bool:
-        """Delivers what is due: each intent's in turn, and different intents' side by side."""
+        """Each intent's callbacks go in order, and different intents' go concurrently."""
         due = self._store.due_callbacks(real_ms(), MAX_ROUND_CALLBACKS)
         by_intent: dict[str, list[QueuedCallback]] = {}
         for callback in sorted(due, key=lambda callback: -callback.seq if callback.reversed else callback.seq):

@@ -1,4 +1,4 @@
-"""What each test card does. Any other number is approved."""
+"""What the simulated issuer does for each test card. Any other number is approved."""
 
 from collections.abc import Mapping
 from typing import Literal

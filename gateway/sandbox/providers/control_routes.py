@@ -1,4 +1,4 @@
-"""The routes by which a test or a person reads the journal and tells the simulators what to do."""
+"""The routes by which a test or a person reads the journal and steers the simulators."""
 
 import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable
@@ -27,13 +27,13 @@ class _JournalQuery(Struct, frozen=True, forbid_unknown_fields=True):
     payment_intent: Id | None = None
 
 
-class _Release(Struct, frozen=True, forbid_unknown_fields=True):
+class _ReleaseRequest(Struct, frozen=True, forbid_unknown_fields=True):
     payment_intent: Id
     order: Literal["forward", "reversed"] = "forward"
     times: Annotated[int, Meta(ge=1, le=MAX_RELEASE_TIMES)] = 1
 
 
-class _DisputeOrder(Struct, frozen=True, forbid_unknown_fields=True):
+class _DisputeRequest(Struct, frozen=True, forbid_unknown_fields=True):
     payment_intent: Id
     status: DisputeStatus = "open"
     amount: Annotated[int, Meta(ge=1, le=MAX_AMOUNT_MINOR)] | None = None
@@ -98,13 +98,13 @@ class ControlRoutes:
         return json_response(script)
 
     async def _release(self, request: Request, _id: str) -> Response:
-        release = await read_json(request, _Release)
+        release = await read_json(request, _ReleaseRequest)
         reverse = release.order == "reversed"
         deliveries = await self._sender.release(release.payment_intent, reverse=reverse, times=release.times)
         return json_response({"deliveries": deliveries})
 
     async def _dispute(self, request: Request, _id: str) -> Response:
-        order = await read_json(request, _DisputeOrder)
+        order = await read_json(request, _DisputeRequest)
         attempt, deliveries = await self._simulator.dispute(
             order.payment_intent,
             order.status,

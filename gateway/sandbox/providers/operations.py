@@ -1,4 +1,4 @@
-"""What a simulator remembers of a request, and how it tells it: as an answer, as news, and in the journal."""
+"""A simulator's record of one request, and how it is rendered: as an answer, as callbacks, and in the journal."""
 
 from typing import Literal
 from urllib.parse import quote, urlencode
@@ -11,6 +11,7 @@ from gateway.core.money import format_money
 
 Status = Literal["approved", "pending", "declined"]
 CallbackMode = Literal["prompt", "early", "late", "twice", "reversed", "held", "none", "never"]
+# A test card's special behaviour. With `secret`, no inquiry is answered, so only the settlement file shows the payment.
 Quirk = Literal["disputed", "slow_refunds", "failing_refunds", "secret"]
 ScheduledOutcome = Literal["approve", "decline", "dispute", "reject"]
 
@@ -22,6 +23,8 @@ JOURNALLED = frozenset({AUTHORIZE, CAPTURE, VOID, REFUND})
 
 
 class Moment(Struct, frozen=True, gc=False):
+    """One instant on both clocks. The sandbox can move business time ahead of real time."""
+
     real_ms: int
     business_ms: int
 
@@ -34,7 +37,7 @@ class Resubmission(Struct, frozen=True, array_like=True, gc=False):
 
 
 class SimulatedOperation(Struct, frozen=True, array_like=True, omit_defaults=True, gc=False):
-    """One request as it stands now. An authorization is also called an attempt.
+    """The current state of one request. An authorization is also called an attempt.
 
     It is stored by position, without the defaults at its end. So the usual fields come first, and new ones go last.
     """
@@ -101,18 +104,18 @@ def answer_for(operation: SimulatedOperation, public_url: str) -> Answer:
 
 
 def callback_events(before: SimulatedOperation | None, after: SimulatedOperation, public_url: str) -> list[Event]:
-    """The callbacks that a change is worth. Each id names one fact, so it is the same whenever that fact is told."""
+    """The events that a change causes. Each id names one fact, so it is the same however often that is sent."""
     if after.step not in JOURNALLED or after.hidden:
         return []
     about = after.reference, after.amount, after.currency, after.parent if after.step is AUTHORIZE else None
     events = []
-    if after.status != (before.status if before else "pending") and not after.voided:  # a void speaks for itself
+    if after.status != (before.status if before else "pending") and not after.voided:  # a void has its own event
         event_id, rejected_ms = f"evt_{after.id}_{after.status}", after.rejected_ms
         if rejected_ms is None:
             events.append(Event(event_id, *about, answer=answer_for(after, public_url)))
         elif after.status == "pending":
             events.append(Event(event_id, *about, submission=Submission(True, rejected_ms)))
-        elif after.status == "approved":  # under the first approval's id. Of giving up it says nothing, as Adyen does
+        elif after.status == "approved":  # reuses the first approval's id. Like Adyen, it reports no final failure
             again = Submission(False, rejected_ms + 1)
             events.append(Event(event_id, *about, answer=answer_for(after, public_url), submission=again))
     if after.dispute and after.dispute != (before and before.dispute):

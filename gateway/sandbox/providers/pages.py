@@ -1,4 +1,4 @@
-"""The pages that stand for a buyer's bank: the 3-D Secure challenge and the UPI app."""
+"""The pages that simulate a buyer's bank: the 3-D Secure challenge and the UPI app."""
 
 from collections.abc import Awaitable, Callable
 from typing import Any

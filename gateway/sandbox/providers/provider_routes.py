@@ -21,10 +21,10 @@ from gateway.sandbox.providers.behaviours import Behaviour, Behaviours
 from gateway.sandbox.providers.card_behaviours import card_behaviour
 from gateway.sandbox.providers.operations import RESUME, SimulatedOperation, answer_for
 from gateway.sandbox.providers.simulator import Simulator
-from gateway.sandbox.providers.timers import SharedTimers
 
 HANG_MS = 30_000  # well past the gateway's deadline
-WATCH_S = 0.25  # how soon a waiting reply notices that its peer has gone, or that the process is stopping
+DISCONNECT_CHECK_S = 0.25  # how soon a waiting reply notices that its peer has gone, or that the process is stopping
+TICK_S = 0.004  # how late a delayed reply can be
 MAX_INSTRUCTION_BYTES = 1024 * 1024  # 150,000 characters of evidence, escaped
 
 _BAD_GATEWAY = b"<html><head><title>502 Bad Gateway</title></head><body><h1>502 Bad Gateway</h1></body></html>"
@@ -32,11 +32,30 @@ _NO_LINGER = struct.pack("ii", 1, 0)  # makes a close send RST
 
 _decode = msgspec.json.Decoder(Instruction).decode
 
+_ROUNDING_S = 0.001  # the event loop's timers can be this early
+
 
 class _Inquiry(Struct, frozen=True):
     step: Step
     reference: Id
     payment_intent: Id
+
+
+class SharedTimers:
+    """Coarse timers for delayed replies. Those that fall due together share one turn of the event loop."""
+
+    def __init__(self) -> None:
+        self._by_tick: dict[int, asyncio.Event] = {}
+
+    def at(self, monotonic_s: float) -> Awaitable[object]:
+        tick = int(monotonic_s / TICK_S) + 1
+        if (timer := self._by_tick.get(tick)) is None:
+            timer = self._by_tick[tick] = asyncio.Event()
+            asyncio.get_running_loop().call_later(tick * TICK_S + _ROUNDING_S - time.monotonic(), self._fire, tick)
+        return timer.wait()
+
+    def _fire(self, tick: int) -> None:
+        self._by_tick.pop(tick).set()
 
 
 class ProviderRoutes:
@@ -97,7 +116,7 @@ class ProviderRoutes:
         return msgspec.structs.replace(answer_for(operation, self._simulator.public_url), reference=reference)
 
     async def _reply(self, request: Request, provider: str, behaviour: Behaviour, answer: Answer | None) -> Response:
-        """`told` is None where the provider has nothing that it will say."""
+        """`answer` is None if the provider withholds the outcome."""
         wait_ms = self._behaviours.by_provider[provider].latency_ms + (behaviour.delay_ms or 0)
         if behaviour.reply == "hang":
             wait_ms = HANG_MS
@@ -123,7 +142,7 @@ class ProviderRoutes:
     async def _wait(self, request: Request, wait_ms: int) -> None:
         until = time.monotonic() + wait_ms / 1_000
         while request.transport and not self._stopping.is_set() and (now := time.monotonic()) < until:
-            await self._timers.at(min(until, now + WATCH_S))
+            await self._timers.at(min(until, now + DISCONNECT_CHECK_S))
 
 
 def _reset(request: Request) -> None:

@@ -27,7 +27,7 @@ from gateway.sandbox.providers.operations import (
 )
 
 UPI_LIFETIME_MS = 30 * 60_000  # inside the finality window that the adapter declares
-DISPUTE_AFTER_MS = 500  # after the gateway has stored the payment, and before a test tires of waiting
+DISPUTE_AFTER_MS = 500  # after the gateway has stored the payment, and before a test times out
 EVIDENCE_WINDOW_S = 7 * 86_400  # the short end of what card schemes allow
 
 History = Mapping[str, SimulatedOperation]
@@ -146,13 +146,14 @@ def is_cleared(history: History, attempt: SimulatedOperation) -> bool:
 
 
 def _decline_code(history: History, operation: SimulatedOperation) -> Code | None:
+    """Why the provider must decline the operation, whatever its script says, or None."""
     step = operation.step
     if step is PREPARE or (step is AUTHORIZE and not _is_upi(operation.provider)):
         return None
     parent = history.get(operation.parent or "")
     if parent is None or parent.provider != operation.provider:
         return Code.NO_SUCH_OBJECT
-    # What the scheme has rejected is still the provider's to send again, and nobody else's to capture or void.
+    # The provider may still resubmit what the card scheme has rejected, so it can be neither captured nor voided.
     is_taken = parent.captured or any(each.resubmission and each.id != operation.id for each in history.values())
     if step is VOID:
         return Code.WRONG_STATE if is_taken else None
@@ -235,7 +236,7 @@ def _take_money(attempt: SimulatedOperation, amount: int, now: Moment) -> Simula
 def apply_dispute(
     attempt: SimulatedOperation, status: DisputeStatus, amount: int | None, now: Moment, stage: int | None = None
 ) -> SimulatedOperation:
-    """Opens a paid attempt's one dispute or ends it, or both at once. A later `stage` brings back one that was won."""
+    """Opens a paid attempt's one dispute or ends it, or both at once. A later `stage` reopens one that was won."""
     due_by_s = now.business_ms // 1_000 + EVIDENCE_WINDOW_S
     opened = attempt.dispute or Dispute(f"dsp_{attempt.id}", "open", amount or attempt.captured, "fraudulent", due_by_s)
     if stage is not None and stage != opened.stage:

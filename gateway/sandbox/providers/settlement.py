@@ -1,4 +1,4 @@
-"""The simulated providers close a batch each, pay the simulated bank, and write their files.
+"""Settles at the simulated providers: each closes a batch, pays the simulated bank, and writes its settlement file.
 
 A batch is committed first, and marked as delivered last. Paying and writing can be repeated, so after a crash the
 next run does both again, and its file holds that batch as well as the new one.
@@ -9,7 +9,7 @@ import fcntl
 import os
 import sqlite3
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
 import msgspec
@@ -18,14 +18,19 @@ from msgspec import Struct
 from adapters.sandbox import PROVIDERS
 from adapters.sandbox.settlement import write_settlement
 from adapters.settlement import Deposit, Line, LineType, Window
+from adapters.vocabulary import Step
 from gateway.core.clock import Clock, iso
 from gateway.core.errors import Refusal, Unavailable
 from gateway.core.settings import Settings, required
 from gateway.sandbox.bank.store import pay_in
-from gateway.sandbox.providers.movements import _settlement_lines
+from gateway.sandbox.providers.operations import SimulatedOperation
+from gateway.sandbox.providers.rules import EVIDENCE_WINDOW_S
 from gateway.sandbox.providers.store import read_operations
 
 FILE_NAME = "settlements.sqlite"
+# In hundredths of a percent, rounded down. Together they stay under a sandbox merchant's fee.
+PAYMENT_COSTS = {"sandbox_card": 120, "sandbox_upi": 30}
+CHARGEBACK_COST = 50
 
 _SCHEMA = """
 CREATE TABLE IF NOT EXISTS batches (
@@ -130,14 +135,45 @@ def _deliver(db: sqlite3.Connection, settings: Settings, provider: str, out: Pat
                 yield line
 
     path = out / f"{provider}.csv"
-    _replace(path, write_settlement(windows, lines()))
+    _write_atomically(path, write_settlement(windows, lines()))
     return SettlementFile(provider, str(path), list(windows), count, deposits)
 
 
-def _replace(path: Path, rows: Iterable[str]) -> None:
+def _write_atomically(path: Path, rows: Iterable[str]) -> None:
     unfinished = path.with_name(f".{path.name}.part")
     with unfinished.open("w", encoding="utf-8", newline="") as file:
         file.writelines(rows)
         file.flush()
         os.fsync(file.fileno())
     unfinished.replace(path)
+
+
+def _settlement_lines(
+    operation: SimulatedOperation, batch: str, now_ms: int, was_settled: Callable[[LineType, str], bool]
+) -> Iterator[Line]:
+    """Every movement of money that the operation has caused. Only a dispute's stages repeat a type and reference."""
+
+    def line(kind: LineType, ref: str, gross: int, at_ms: int, rate: int = 0, of: str = "") -> Line:
+        cost = abs(gross) * rate // 10_000
+        return Line(0, batch, kind, ref, operation.reference, operation.currency, gross, cost, gross - cost, at_ms, of)
+
+    rate, attempt = PAYMENT_COSTS[PROVIDERS[operation.provider]], operation.parent or ""
+    if operation.resubmission:
+        return
+    if operation.step is Step.AUTHORIZE:
+        if operation.capture and operation.captured:
+            yield line(LineType.PAYMENT, operation.id, operation.captured, operation.created_ms, rate)
+        if dispute := operation.dispute:
+            opened_ms = (dispute.due_by_s - EVIDENCE_WINDOW_S) * 1_000
+            debit = line(LineType.CHARGEBACK, dispute.id, -dispute.amount, opened_ms, CHARGEBACK_COST, operation.id)
+            for status in (*["won"] * (dispute.stage - 1), dispute.status):
+                if status == "lost" or not operation.deducts_when_lost:
+                    yield debit
+                    if status == "won":
+                        yield line(LineType.CHARGEBACK_REVERSAL, dispute.id, dispute.amount, now_ms, of=operation.id)
+    elif operation.step is Step.CAPTURE and operation.status == "approved":
+        yield line(LineType.PAYMENT, attempt, operation.amount, operation.created_ms, rate)
+    elif operation.step is Step.REFUND and operation.status == "approved":
+        yield line(LineType.REFUND, operation.id, -operation.amount, operation.created_ms, of=attempt)
+    elif operation.step is Step.REFUND and was_settled(LineType.REFUND, operation.id):
+        yield line(LineType.REFUND_REVERSAL, operation.id, operation.amount, now_ms, of=attempt)

@@ -1,4 +1,4 @@
-"""Joins the rules to the store and the courier. A change and the callbacks that it owes commit together."""
+"""Applies the rules to each request and stores the result. A change commits together with its callbacks."""
 
 from collections.abc import Callable
 from functools import partial
@@ -32,7 +32,7 @@ History = dict[str, SimulatedOperation]
 
 
 class Simulator:
-    """All four providers. They share a store, so that the journal can tell one intent's whole story."""
+    """All four providers. They share a store, so that the journal has one intent's whole history."""
 
     def __init__(
         self, store: JournalStore, sender: CallbackSender, behaviours: Behaviours, clock: Clock, public_url: str
@@ -50,7 +50,7 @@ class Simulator:
     async def operate(
         self, provider: str, step: Step, instruction: Instruction, behaviour: Behaviour
     ) -> SimulatedOperation:
-        """The operation as its reply is to tell it, which an early callback may already have overtaken."""
+        """Returns the operation as the reply must show it. An early callback may already have reported a later state."""
         operation, early = await self._store.commit(partial(self._receive, provider, step, instruction, behaviour))
         if early:
             await self._sender.deliver(early)
@@ -61,7 +61,7 @@ class Simulator:
     ) -> tuple[SimulatedOperation, list[QueuedCallback]]:
         now = self.now()
         is_needed = rules.needs_history(provider, step, instruction)
-        history = self._catch_up(instruction.payment_intent, now) if is_needed else {}
+        history = self._advance(instruction.payment_intent, now) if is_needed else {}
         operation_id = new_id(_PREFIXES[step], self._clock)
         operation, *others = rules.receive(history, operation_id, provider, step, instruction, behaviour, now)
         mode = behaviour.callbacks or self._provider_callback_mode(operation)
@@ -74,7 +74,7 @@ class Simulator:
         return operation, early
 
     async def history(self, payment_intent: str) -> History:
-        return await self._store.commit(lambda: self._catch_up(payment_intent, self.now()))
+        return await self._store.commit(lambda: self._advance(payment_intent, self.now()))
 
     async def buyer_decides(self, attempt: SimulatedOperation, completes: bool) -> SimulatedOperation:
         def decide(history: History, now: Moment) -> list[SimulatedOperation]:
@@ -92,23 +92,23 @@ class Simulator:
         stage: int | None = None,
         deducts_when_lost: bool = False,
     ) -> tuple[SimulatedOperation, list[CallbackDelivery]]:
-        known = await self.history(payment_intent)
-        paid = [attempt for attempt in known.values() if rules.is_cleared(known, attempt)]
+        current = await self.history(payment_intent)
+        paid = [attempt for attempt in current.values() if rules.is_cleared(current, attempt)]
         if not paid:
             raise Refusal(None, f"No provider has taken money for {payment_intent}. Pay or capture it first.")
         attempt = paid[-1]
 
         def decide(history: History, now: Moment) -> list[SimulatedOperation]:
-            present = history[attempt.id].dispute
-            comes_back = present and present.status == "won" and stage == present.stage + 1
-            if not comes_back and stage not in (None, present.stage if present else 1):
+            existing = history[attempt.id].dispute
+            reopens = existing and existing.status == "won" and stage == existing.stage + 1
+            if not reopens and stage not in (None, existing.stage if existing else 1):
                 raise Refusal(None, "Only a dispute that was won goes on, and to the next stage.", param="stage")
-            if present and not comes_back and (present.status != "open" or status == "open"):
-                raise Refusal(None, f"The dispute on {payment_intent} is already {present.status}.")
-            if present and amount not in (None, present.amount):
-                raise Refusal(None, f"The dispute was opened for {present.amount}. Leave amount out.", param="amount")
+            if existing and not reopens and (existing.status != "open" or status == "open"):
+                raise Refusal(None, f"The dispute on {payment_intent} is already {existing.status}.")
+            if existing and amount not in (None, existing.amount):
+                raise Refusal(None, f"The dispute was opened for {existing.amount}. Leave amount out.", param="amount")
             disputed = rules.apply_dispute(history[attempt.id], status, amount, now, stage)
-            return [disputed if present else replace(disputed, deducts_when_lost=deducts_when_lost)]
+            return [disputed if existing else replace(disputed, deducts_when_lost=deducts_when_lost)]
 
         history, deliveries = await self._intervene(attempt, decide, mode)
         return history[attempt.id], deliveries
@@ -117,7 +117,7 @@ class Simulator:
         """Lets time pass for intents that nobody is asking about."""
         due = self._store.due_intents(self.now(), MAX_SWEEP_INTENTS)
         if due:
-            await self._store.commit(partial(self._catch_up_all, due))
+            await self._store.commit(partial(self._advance_all, due))
         return bool(due)
 
     async def _intervene(
@@ -126,22 +126,23 @@ class Simulator:
         decide: Callable[[History, Moment], list[SimulatedOperation]],
         mode: CallbackMode | None,
     ) -> tuple[History, list[CallbackDelivery]]:
-        """A person's doing. Its prompt callbacks are tried before they are answered, so a test need not wait."""
+        """Applies a person's action. Prompt callbacks are sent before it returns, so a test need not wait for them."""
         mode = mode or self._provider_callback_mode(attempt)
 
         def work() -> tuple[History, list[QueuedCallback]]:
             now = self.now()
-            history = self._catch_up(attempt.payment_intent, now)
+            history = self._advance(attempt.payment_intent, now)
             return history, self._record(history, decide(history, now), "early" if mode == "prompt" else mode)
 
         history, early = await self._store.commit(work)
         return history, await self._sender.deliver(early)
 
-    def _catch_up_all(self, payment_intents: list[str]) -> None:
+    def _advance_all(self, payment_intents: list[str]) -> None:
         for payment_intent in payment_intents:
-            self._catch_up(payment_intent, self.now())
+            self._advance(payment_intent, self.now())
 
-    def _catch_up(self, payment_intent: str, now: Moment) -> History:
+    def _advance(self, payment_intent: str, now: Moment) -> History:
+        """Applies whatever has fallen due for one intent, and returns its history."""
         history = self._store.history(payment_intent)
         for operation_id in history:
             operation = history[operation_id]

@@ -1,4 +1,4 @@
-"""The simulators' record, in SQLite: operations, and the callbacks that are still owed.
+"""The simulators' journal, in SQLite: operations, and the callbacks that are still to be delivered.
 
 A commit reaches the operating system before anyone is answered, so it outlives `kill -9`. No reply waits for the
 disk, since a checkpoint that did would stall every provider's replies under load.

@@ -2,7 +2,7 @@ import asyncio
 import random
 import time
 
-from gateway.sandbox.providers.timers import SharedTimers
+from gateway.sandbox.providers.provider_routes import SharedTimers
 
 
 async def test_no_alarm_rings_early_and_one_that_is_given_up_spoils_no_other():
