@@ -8,16 +8,16 @@ from loadtests.harness.stack import ROOT, TILLGATE
 
 
 @pytest.mark.timeout(400)
-def test_the_demo_tells_its_week_with_the_right_figures_and_leaves_nothing_behind(tmp_path):
+def test_the_demo_narrates_its_week_with_the_right_figures_and_leaves_nothing_behind(tmp_path):
     elsewhere = {"TILLGATE_CONFIG": "/no/such/file", "TILLGATE_OPERATOR": "of another installation"}
     env = os.environ | elsewhere | {"TMPDIR": str(tmp_path), "PYTHONPATH": str(ROOT)}
     done = subprocess.run([*TILLGATE, "demo"], cwd=tmp_path, env=env, capture_output=True, text=True, timeout=380)
     assert (done.returncode, done.stderr) == (0, ""), done.stdout
-    story = " ".join(done.stdout.split())
+    narration = " ".join(done.stdout.split())
     # 625.00 was paid. The shop bears 2.36% of that, the provider keeps 1.2%, and a chargeback costs 0.5%.
-    for told in ("Fees and tax -$14.75", "Payout $540.25", "a deposit of $547.25", "Cash at the bank $559.75"):
-        assert told in story
-    assert "was never chased" in story and "It finds nothing wrong" in story
+    for expected in ("Fees and tax -$14.75", "Payout $540.25", "a deposit of $547.25", "Cash at the bank $559.75"):
+        assert expected in narration
+    assert "was never chased" in narration and "It finds nothing wrong" in narration
     assert list(tmp_path.iterdir()) == []
 
 

@@ -13,7 +13,7 @@ from aiohttp import web
 from localstripe import resources, server
 
 FOLDER = Path(sys.argv[1])
-LOST_REPLY_CENTS = "502"  # a confirm, capture or refund of an amount that ends so is carried out, and answered 502
+LOST_REPLY_CENTS = "502"  # a confirm, capture or refund of an amount that ends so is executed, and answered 502
 
 read_form = server.get_post_data
 

@@ -87,7 +87,7 @@ def test_each_request_fits_adyens_schema(asked):
     assert len(ADAPTER.request(call(asked.step, reference="r" * 40), CARD, ADYEN).headers["Idempotency-Key"]) <= 64
 
 
-def test_a_kept_card_is_flagged_as_one():
+def test_a_saved_card_has_the_stored_credential_flags():
     def flags(body):
         scheme_id = body["paymentMethod"].get("networkPaymentReference")
         return body["shopperInteraction"], body.get("recurringProcessingModel"), scheme_id

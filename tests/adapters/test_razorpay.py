@@ -168,13 +168,13 @@ def test_events_with_no_id_are_told_apart_by_their_bodies():
     assert len({ADAPTER.read_callback(body, None)[0].event_id for body in bodies}) == 2
 
 
-def test_a_refunds_callback_can_never_fall_on_its_attempt():
+def test_a_refunds_callback_is_never_applied_to_its_attempt():
     [notice] = notices("refund.failed", refund=refund("failed"), payment=payment())
     assert (notice.reference, notice.prepared, notice.result.outcome) == (REFERENCE, None, HARD)
     assert notices("refund.processed", refund=refund(receipt=None), payment=payment()) == [Notice("evt_1")]
 
 
-def test_a_dispute_is_news_only_once_it_takes_money():
+def test_a_dispute_gives_a_notice_only_once_it_takes_money():
     def heard(status, phase):
         dispute = entity("disp_1", status, phase=phase, respond_by=9)
         return notices("payment.dispute.created", dispute=dispute, payment=payment())

@@ -69,7 +69,7 @@ def test_each_request_has_only_parameters_that_the_sdk_of_its_version_knows(aske
     assert {name.partition("[")[0] for name in form(asked)} <= known.keys()
 
 
-def test_a_kept_card_is_flagged_as_one():
+def test_a_saved_card_has_the_stored_credential_flags():
     scheme_id = "payment_method_options[card][mit_exemption][network_transaction_id]"
     flags = {"off_session", "setup_future_usage", scheme_id}
     sent = {
@@ -148,7 +148,7 @@ def test_an_object_decides_only_the_call_and_the_money_that_it_is_about(asked, f
     assert ADAPTER.read_reply(asked, reply(found)).outcome is (UNKNOWN if outcome is NOT_FOUND else outcome)
 
 
-def test_a_challenge_gives_its_page():
+def test_a_challenge_gives_its_redirect_url():
     found = intent("requires_action", next_action={"redirect_to_url": {"url": canned.CHALLENGE_URL}})
     assert ADAPTER.read_reply(call(), reply(found)).action == Action("redirect", canned.CHALLENGE_URL)
 
@@ -252,13 +252,13 @@ def test_a_cancellation_declines_only_an_attempt_that_was_never_authorized():
     assert (notice.reference, notice.result.reason) == (REFERENCE, Reason.ATTEMPT_EXPIRED)
 
 
-def test_a_refunds_callback_can_never_fall_on_its_attempt():
+def test_a_refunds_callback_is_never_applied_to_its_attempt():
     [notice] = notices("refund.failed", refund("failed") | {"payment_intent": "pi_1"})
     assert (notice.reference, notice.prepared, notice.result.outcome) == (REFERENCE, None, HARD)
     assert notices("refund.created", refund(reference=None)) == [Notice("evt_1")]
 
 
-def test_a_dispute_is_news_only_once_it_takes_money():
+def test_a_dispute_gives_a_notice_only_once_it_takes_money():
     assert notices("charge.dispute.created", dispute("warning_needs_response")) == []
     assert notices("charge.dispute.closed", dispute("prevented")) == [Notice("evt_1")]
     for theirs, ours in (("needs_response", "open"), ("under_review", "open"), ("won", "won"), ("lost", "lost")):

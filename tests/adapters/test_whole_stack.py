@@ -168,7 +168,7 @@ def test_stripe_checks_a_card_that_is_being_saved(world):
     assert refused(save, "4000000000000002", status=402).code == "card_declined"
 
 
-def test_adyen_takes_a_challenge_and_tells_the_rest_by_signed_batches(world):
+def test_adyen_takes_a_challenge_and_reports_the_rest_in_signed_batches(world):
     shop = world.shop
 
     def tell(*events):
@@ -246,7 +246,7 @@ def test_razorpay_can_capture_a_payment_that_it_called_failed_and_its_report_mat
     posted = [request.path for request in world.razorpay.requests if request.method == "POST"]
     assert posted == ["/v1/orders", "/v1/payments/create/upi", "/v1/payments/pay_1/refund"]
 
-    unheard = shop.v1.refunds.create({"payment_intent": intent.id, "amount": 200})  # of which only the report tells
+    unanswered = shop.v1.refunds.create({"payment_intent": intent.id, "amount": 200})  # which only the report shows
     item = {"currency": "INR", "created_at": 0, "settlement_id": "setl_0", "order_receipt": intent.latest_charge}
     out = item | {"type": "refund", "credit": 0, "payment_id": "pay_1"}
     items = [
@@ -257,7 +257,7 @@ def test_razorpay_can_capture_a_payment_that_it_called_failed_and_its_report_mat
     ]
     (file := tmp_path / "report.json").write_text(json.dumps({"count": 4, "items": items}))
     assert world.stack.cli_json("settlement", "import", file, "--provider", "razorpay")["matched"] == 4
-    assert shop.v1.refunds.retrieve(unheard.id).status == "succeeded"
+    assert shop.v1.refunds.retrieve(unanswered.id).status == "succeeded"
 
 
 def settled(world, batch):
@@ -281,7 +281,7 @@ def test_stripes_report_matches_by_its_own_references_alone(world, tmp_path):
     assert settled(world, "po_1") == [("payment", "matched"), ("refund", "matched")]
 
 
-def test_adyens_report_is_taken_from_its_folder_and_matches_though_its_reference_looks_like_a_card(world):
+def test_adyens_report_is_imported_from_its_folder_and_matches_though_its_reference_looks_like_a_card(world):
     intent = world.shop.pay(currency="clp")
     requests.get(intent.next_action.redirect_to_url.url, timeout=30).raise_for_status()
     world.shop.becomes(intent, "succeeded")

@@ -1,4 +1,4 @@
-"""An office whose cash comes only as it does in use: from providers' files and the bank's statements."""
+"""Books whose cash arrives only as it does in use: by providers' settlement files and the bank's statements."""
 
 import contextlib
 from datetime import timedelta
@@ -40,11 +40,11 @@ class Finance:
     def file(self, opening, closing, *entries, days_ago=1, **options):
         return camt(statement(opening, closing, self.day(days_ago), *entries, **options))
 
-    async def take(self, content, **options):
+    async def import_file(self, content, **options):
         return await import_bank_file(self.books, self.bank, "a file", content, self.clock.now_ms(), **options)
 
-    async def state(self, *arguments, **options):
-        return await self.take(self.file(*arguments, **options))
+    async def import_statement(self, *arguments, **options):
+        return await self.import_file(self.file(*arguments, **options))
 
     async def sell(self, batch="batch-000001"):
         """A new merchant's sale of 100.00 three days ago, and the line that settles it for 98.80."""
@@ -60,7 +60,7 @@ class Finance:
         await self.office.import_list()
         await self.settle(*[await self.sell() for _ in range(sales)])
         total = f"{9_880 * sales // 100}.{9_880 * sales % 100:02}"
-        await self.state("0", total, self.line(total, "batch-000001"))
+        await self.import_statement("0", total, self.line(total, "batch-000001"))
         assert (await self.close()).proved
 
     async def pay(self):

@@ -44,8 +44,8 @@ def counts(imported):
 
 @contextlib.contextmanager
 def matcher_beside(ledger):
-    with socket.socket() as unheard:
-        unheard.bind(("127.0.0.1", 0))
-        link = Link("s" * 32, api=f"http://127.0.0.1:{unheard.getsockname()[1]}")
+    with socket.socket() as closed_port:
+        closed_port.bind(("127.0.0.1", 0))
+        link = Link("s" * 32, api=f"http://127.0.0.1:{closed_port.getsockname()[1]}")
         providers = connected_providers(Settings("sandbox", providers=PROVIDERS))
         yield Matcher(ledger.books, ledger.logs[:1], ledger.clock, providers, partial(send_evidence, link))

@@ -50,7 +50,7 @@ class Simulator:
     async def operate(
         self, provider: str, step: Step, instruction: Instruction, behaviour: Behaviour
     ) -> SimulatedOperation:
-        """Returns the operation as the reply must show it. An early callback may already have reported a later state."""
+        """Returns the operation as the reply must show it. An early callback may have reported a later state."""
         operation, early = await self._store.commit(partial(self._receive, provider, step, instruction, behaviour))
         if early:
             await self._sender.deliver(early)

@@ -22,7 +22,7 @@ def read(name, text=None):
     return list(report), report.batches
 
 
-def said(lines):
+def fields_of(lines):
     return [(*astuple(line)[2:5], line.gross, line.cost, line.payment_ref or line.label) for line in lines]
 
 
@@ -49,7 +49,7 @@ def test_an_edited_sandbox_file_says_by_how_much_its_payout_disagrees():
 
 def test_stripes_lines_name_the_intent_and_a_partial_capture_is_one_payment():
     lines, batches = read("stripe")
-    assert said(lines) == [
+    assert fields_of(lines) == [
         ("payment", "pi_s1", "ch_1", 125_050, 3_656, ""),
         ("payment", "pi_s2", "cap_2", 6_000, 204, ""),
         ("refund", "re_s1", "re_1", -2_000, 0, "pi_s1"),
@@ -74,7 +74,7 @@ def test_stripes_reversal_of_a_charge_in_another_payout_is_kept():
 def test_adyens_lines_name_our_operation_only_where_it_was_ours():
     lines, batches = read("adyen")
     payment = "8815000000000011"
-    assert said(lines) == [
+    assert fields_of(lines) == [
         ("payment", payment, "ch_1", 125_050, 1_250, ""),
         ("payment", "QFQTPCQ8HXSKGK82", "cap_2", 6_000, 60, ""),
         ("refund", "8815000000000013", "re_1", -2_000, 0, payment),
@@ -93,7 +93,7 @@ def test_adyens_lines_name_our_operation_only_where_it_was_ours():
 
 def test_razorpays_items_are_in_paise_and_one_on_hold_waits_for_its_settlement():
     lines, batches = read("razorpay")
-    assert said(lines) == [
+    assert fields_of(lines) == [
         ("payment", "pay_r1", "ch_1", 100_000, 2_360, ""),
         ("refund", "rfnd_r1", "", -2_000, 0, "pay_r1"),
         ("refund_reversal", "rfnd_r1", "", 2_000, 0, "pay_r1"),
@@ -167,6 +167,6 @@ def test_a_card_number_in_any_cell_comes_out_in_no_line_and_no_error(name, numbe
         assert "42424242" not in repr(out).replace(" ", "")
 
 
-def test_an_adyen_reference_that_passes_for_a_card_number_gives_way_to_ours():
+def test_an_adyen_reference_that_looks_like_a_card_number_is_dropped_for_ours():
     lines, _ = read("adyen", edited("adyen", "8815000000000011", CARD))
     assert (lines[0].provider_ref, lines[0].reference) == ("", "ch_1")

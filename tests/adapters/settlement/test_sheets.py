@@ -69,14 +69,14 @@ def payments(*rows):
     return read("sandbox", text.encode())[0]
 
 
-def test_a_date_that_could_be_two_days_is_settled_by_a_later_one_or_refused():
+def test_an_ambiguous_date_is_resolved_by_a_later_one_or_refused():
     first, _ = payments(("01/02/2027", "USD;1"), ("02/13/2027", "USD;1"))
     assert first.at_ms == datetime(2027, 1, 2, tzinfo=UTC).timestamp() * 1_000
     with pytest.raises(UnreadableFile, match="Line 2: The date 01/02/2027 could have its day or its month first"):
         payments(("01/02/2027", "USD;1"), ("02/03/2027", "USD;1"))
 
 
-def test_an_amount_that_could_be_two_is_settled_by_a_later_one_or_refused():
+def test_an_ambiguous_amount_is_resolved_by_a_later_one_or_refused():
     day = "2027-01-02"
     assert payments((day, "KWD;1,234"), (day, "KWD;0,5"))[0].gross == 1_234
     assert payments((day, "KWD;1,234"), (day, "KWD;0.5"))[0].gross == 1_234_000
@@ -117,7 +117,7 @@ def test_other_spellings_of_a_time_are_read(text):
 
 
 @pytest.mark.parametrize("text", ["31/31/2027", "2027-02-30", "9999-01-01", "Foo 12 2027", "1/2/jan", "#####"])
-def test_a_time_that_is_none_is_refused(text):
+def test_an_invalid_time_is_refused(text):
     with pytest.raises(BadCell):
         parse_time_ms(text, lambda: "day first")
 

@@ -1,4 +1,4 @@
-"""However statements are cut, repeated or reordered, each entry is taken once."""
+"""However statements are cut, repeated or reordered, each entry is imported once."""
 
 from datetime import date, timedelta
 
@@ -102,7 +102,7 @@ def test_a_later_statement_that_is_back_at_an_earlier_balance_is_still_a_gap():
     assert isinstance(Account(FIRST).offer(statement("3", 0, sequence=3)), Gap)
 
 
-def test_a_missing_statement_that_left_the_balance_alone_is_named_and_taken_when_it_comes():
+def test_a_missing_statement_that_left_the_balance_alone_is_named_and_imported_when_it_comes():
     account, third = Account(FIRST), statement("3", 70, until=2, sequence=3)
     assert skips_numbers(third, account.latest)
     account.offer(third)

@@ -23,7 +23,7 @@ async def test_a_late_statement_is_followed_by_one_more_proof_and_one_payout_run
     await ledger.balances()
     assert await at("06:00", days_later=2) == ([False], 0)
     assert REGISTRY.get_sample_value("tillgate_books_proved") == 0
-    await finance.state("0", "98.80", finance.line("98.80", "batch-000001"))
+    await finance.import_statement("0", "98.80", finance.line("98.80", "batch-000001"))
     assert await at("06:05") == ([False, True], 1)
     assert await at("23:00") == ([False, True], 1)
     assert [amount for _, amount, _ in finance.office.collect()] == ["97.64"]
@@ -32,11 +32,11 @@ async def test_a_late_statement_is_followed_by_one_more_proof_and_one_payout_run
     assert (closed["settlement_clearing:card_a"], sum(closed.values()), "client_bank" in closed) == (9_880, 0, False)
 
     assert await at("01:59", days_later=1) == ([False, True], 1)
-    await finance.state("98.80", "98.80")
+    await finance.import_statement("98.80", "98.80")
     assert await at("02:00") == ([False, True, True], 1)
     assert await at("06:00") == ([False, True, True], 2)
 
     await finance.settle(await finance.sell("batch-000002"))
-    await finance.state("98.80", "197.60", finance.line("98.80", "batch-000002", days_ago=0), days_ago=0)
+    await finance.import_statement("98.80", "197.60", finance.line("98.80", "batch-000002", days_ago=0), days_ago=0)
     assert await at("09:00") == await at("10:00") == ([False, True, True, True], 3)
     assert [amount for _, amount, _ in finance.office.collect()] == ["97.64"]

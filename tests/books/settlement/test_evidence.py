@@ -1,4 +1,4 @@
-"""A line that was matched before the card scheme's rejection was told."""
+"""What the api is sent about a line that was matched before the card scheme's rejection arrived."""
 
 import pytest
 
@@ -13,10 +13,10 @@ from tests.support.settlement import counts, line, load
     ("days", "later_lines", "stands"),
     [(6, (), False), (8, (), True), (8, ("refund_reversal",), False), (8, ("refund_reversal", "refund"), True)],
 )
-async def test_a_rejected_refund_stands_if_its_money_stays_away(
-    ledger, matcher, monkeypatch, days, later_lines, stands
+async def test_a_rejected_refund_is_reported_as_settled_unless_a_reversal_returns_its_money(
+    ledger, matcher, monkeypatch, days, later_lines, is_reported
 ):
-    story, told = Scenario(provider="card_a", now_ms=ledger.clock.now_ms() - days * DAY_MS), []
+    story, reported = Scenario(provider="card_a", now_ms=ledger.clock.now_ms() - days * DAY_MS), []
     story.refund()
     story.adyen_says("REFUND")
     refund = story.last.id
@@ -29,12 +29,12 @@ async def test_a_rejected_refund_stands_if_its_money_stays_away(
     async with holding(ledger.books) as connection:
         await operation_index.catch_up(connection, matcher.logs, 0)
 
-    async def send_evidence(words):
-        told.extend(word.reference for word in words)
+    async def send_evidence(transitions):
+        reported.extend(each.reference for each in transitions)
 
     async def open_operations():
         return [refund]
 
     monkeypatch.setattr(evidence, "REPORT_EVERY_MS", 0)
     await evidence.SettledOperationReporter(matcher.books, matcher.clock, send_evidence, open_operations).step()
-    assert told == [refund] * stands
+    assert reported == [refund] * is_reported

@@ -61,19 +61,19 @@ async def test_a_settled_payment_that_is_in_doubt_again_is_not_absent_and_keeps_
         replace(sent, signals=(Signal.UNKNOWN,), intent=intent, operations=(doubted,), at_ms=sent.at_ms + 1)
     )
     await ledger.start_poster()
-    told = []
+    reported = []
 
-    async def send_evidence(words):
-        told.extend(type(each).__name__ for each in words)
-        return ["try_again"] * len(words)
+    async def send_evidence(evidence):
+        reported.extend(type(each).__name__ for each in evidence)
+        return ["try_again"] * len(evidence)
 
     matcher = replace(matcher, send_evidence=send_evidence)
     ledger.clock.offset_ms += 2 * DAY_MS
     await load(matcher, file_of([], (0, ledger.clock.now_ms()), "later"))
-    assert told == []
+    assert reported == []
     await load(matcher, [line("fee", -1)])  # restates the first batch
     assert (await ledger.balances())["fee_revenue"] == 0
-    assert told == ["Absent"]
+    assert reported == ["Absent"]
 
 
 async def test_audit_finds_a_line_whose_payment_was_indexed_and_lost_before_it_was_posted(ledger):
@@ -149,7 +149,7 @@ async def test_audit_finds_the_line_of_a_lost_dispute_that_has_the_amount_of_a_p
     assert await broken_rules(ledger) == ["line_unbooked"]
 
 
-def test_what_files_and_callbacks_had_told_is_heard_again_and_posted_once(tmp_path):
+def test_what_files_and_callbacks_had_reported_is_applied_again_and_posted_once(tmp_path):
     with Stack(shards=2, settings={"payments": {"first_inquiry_s": 30 * 86_400}}) as stack:  # so only files close it
         shop = wait_for(lambda: shard_of((each := Shop(stack, fresh=True)).create().id) == 1 and each)
         unknown, refunded, held = shop.pay("pm_card_resetApproved"), shop.pay(), shop.pay(capture_method="manual")

@@ -1,4 +1,4 @@
-"""Files that arrive by themselves."""
+"""Settlement files that the scheduler collects from a folder, an SFTP server or an API."""
 
 import asyncio
 import os
@@ -70,7 +70,7 @@ async def test_a_file_is_left_alone_while_it_is_being_written(matcher, folder):
     assert await runs(matcher) == ["DAY.CSV"]
 
 
-async def test_a_bad_file_is_reported_once_blocks_nothing_and_is_taken_when_it_is_mended(matcher, folder):
+async def test_a_bad_file_is_reported_once_blocks_nothing_and_is_imported_when_it_is_fixed(matcher, folder):
     place, bad = Folder(str(folder)), folder / os.fsdecode(b"a\xff.csv")
     bad.write_bytes(fee_file("b1")[:-30])
     (folder / "b.csv").write_bytes(fee_file("b2"))

@@ -46,14 +46,14 @@ class Rig:
         self.notices += adapter.read_callback(body, verified.event_id)
         return Response(status=self.first_statuses.pop(0) if self.first_statuses else self.callback_status)
 
-    async def heard(self, count):
+    async def wait_for_notices(self, count):
         async with asyncio.timeout(WAIT_S):
             while len(self.notices) < count:  # noqa: ASYNC110
                 await asyncio.sleep(0.01)
         return self.notices
 
-    async def heard_nothing(self):
-        await asyncio.sleep(0.2)  # four of the courier's rounds
+    async def gets_no_notices(self):
+        await asyncio.sleep(0.2)  # four of the callback sender's polls
         return not self.notices
 
     def call(self, step=Step.AUTHORIZE, amount=1099, currency="usd", provider="card_a", **fields):
@@ -122,8 +122,8 @@ class Rig:
     async def script(self, operation, **behaviour):
         await self.post("/scripts", operation=operation, **behaviour)
 
-    async def stand(self, provider="card_a", **standing):
-        await self.control("PUT", f"/providers/{provider}/behaviour", standing)
+    async def set_behaviour(self, provider="card_a", **behaviour):
+        await self.control("PUT", f"/providers/{provider}/behaviour", behaviour)
 
     async def journal(self):
         return (await self.control("GET", f"/journal?payment_intent={self.intent}"))["data"]

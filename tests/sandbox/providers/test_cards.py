@@ -46,7 +46,7 @@ def test_the_manual_lists_every_test_card_with_its_number():
 
 async def test_an_outcome_that_the_reply_settled_has_no_callback(rig):
     await rig.pay()
-    assert await rig.heard_nothing()
+    assert await rig.gets_no_notices()
 
 
 async def test_soft_decline_once_counts_authorizations_at_every_simulator(rig):
@@ -66,20 +66,20 @@ async def test_the_slow_card_is_in_the_journal_while_its_reply_is_awaited(rig):
 
 
 @pytest.mark.parametrize(("card", "truth"), [("pm_card_timeoutApproved", APPROVED), ("pm_card_timeoutDeclined", HARD)])
-async def test_a_timeout_card_tells_only_an_inquiry(rig, card, truth):
+async def test_a_timeout_card_reveals_its_outcome_only_to_an_inquiry(rig, card, truth):
     call = rig.call()
     assert (await rig.send(call, card, timeout_s=0.5)).reason is Reason.TIMEOUT
     assert (await rig.inquire(call)).outcome is truth
-    assert await rig.heard_nothing()
+    assert await rig.gets_no_notices()
 
 
-async def test_the_reset_card_takes_the_money_and_tells_nobody(rig):
+async def test_the_reset_card_takes_the_money_with_no_reply_callback_or_inquiry_result(rig):
     call, result = await rig.pay("pm_card_resetApproved")
     assert result.reason is Reason.CONNECTION_LOST
     inquiry = await rig.inquire(call)
     assert (inquiry.outcome, inquiry.raw_code) == (Outcome.UNKNOWN, "http_503")
     assert await rig.approvals() == [("authorize", True)]
-    assert await rig.heard_nothing()
+    assert await rig.gets_no_notices()
 
 
 async def test_a_wrong_key_does_nothing_and_an_inquiry_with_it_is_no_decline(rig):
@@ -180,7 +180,7 @@ async def test_a_refund_can_change_after_its_reply(rig, card, first, last):
     attempt, _ = await rig.pay(card)
     refund = rig.after(attempt, Step.REFUND, 500)
     result = await rig.send(refund)
-    [notice] = await rig.heard(1)
+    [notice] = await rig.wait_for_notices(1)
     assert (result.outcome, notice.result.outcome) == (first, last)
     assert (notice.reference, notice.result.provider_ref) == (refund.reference, result.provider_ref)
     assert await rig.inquire(refund) == notice.result
@@ -198,12 +198,12 @@ async def test_a_refund_can_change_after_its_reply(rig, card, first, last):
 async def test_the_dispute_card_is_disputed_for_what_was_captured_and_evidence_decides(rig, step, text, status):
     attempt, _ = await rig.pay("pm_card_createDispute", capture=False)
     await rig.then(attempt, Step.CAPTURE, 700)
-    [opened] = await rig.heard(1)
+    [opened] = await rig.wait_for_notices(1)
     assert (opened.reference, opened.dispute.status, opened.dispute.amount) == (attempt.reference, "open", 700)
     about = {"dispute_ref": opened.dispute.provider_ref}
     assert (await rig.then(attempt, Step.EVIDENCE, fields={"receipt": "attached"}, **about)).outcome is APPROVED
     deciding = rig.call(step, fields={"receipt": "attached", "uncategorized_text": text}, **about)
     assert (await rig.send(deciding)).outcome is (await rig.inquire(deciding)).outcome is APPROVED
-    assert (await rig.heard(2))[1].dispute == replace(opened.dispute, status=status)
+    assert (await rig.wait_for_notices(2))[1].dispute == replace(opened.dispute, status=status)
     assert (await rig.then(attempt, Step.CONCEDE, **about)).outcome is HARD
     assert await rig.approvals() == [("authorize", True), ("capture", True)]

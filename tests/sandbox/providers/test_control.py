@@ -22,7 +22,7 @@ async def test_a_broken_reply_is_unknown_whatever_the_provider_did(rig, reply, d
     if decision == "ignore":
         assert await rig.journal() == []
     else:
-        assert (await rig.heard(1))[0].result.outcome is truth
+        assert (await rig.wait_for_notices(1))[0].result.outcome is truth
 
 
 async def test_scripts_are_used_in_order_and_only_by_their_intent_and_operation(rig):
@@ -38,7 +38,7 @@ async def test_a_script_cannot_capture_what_was_voided_while_it_was_pending(rig)
     await rig.script("capture", decision="pending_then_approve", pending_ms=4_000)
     assert (await rig.then(attempt, Step.CAPTURE)).outcome is Outcome.PENDING
     await rig.then(attempt, Step.VOID)
-    assert (await rig.heard(1))[0].result.outcome is HARD
+    assert (await rig.wait_for_notices(1))[0].result.outcome is HARD
     await rig.script("capture", decision="approve")
     assert (await rig.then(attempt, Step.CAPTURE)).outcome is HARD
 
@@ -53,7 +53,7 @@ async def test_an_early_callback_overtakes_a_pending_reply(rig, decision, end):
 async def test_a_doubled_callback_has_one_event_id_and_two_nonces(rig):
     await rig.script("authorize", callbacks="twice")
     await rig.pay()
-    first, second = await rig.heard(2)
+    first, second = await rig.wait_for_notices(2)
     assert first == second
     assert len(set(rig.nonces)) == 2
 
@@ -62,7 +62,7 @@ async def test_a_late_callback_waits(rig):
     await rig.script("authorize", callbacks="late")
     started = time.monotonic()
     await rig.pay()
-    await rig.heard(1)
+    await rig.wait_for_notices(1)
     assert time.monotonic() - started >= 4.9
 
 
@@ -70,29 +70,29 @@ async def test_held_callbacks_go_only_on_release_in_the_order_asked(rig):
     await rig.pay()
     await rig.post("/disputes", status="open", amount=300, callbacks="held")
     await rig.post("/disputes", status="won", callbacks="held")
-    assert await rig.heard_nothing()
+    assert await rig.gets_no_notices()
     released = await rig.post("/callbacks/release", order="reversed", times=2)
     assert [(n.dispute.status, n.dispute.amount) for n in rig.notices] == [("won", 300), ("open", 300)] * 2
     assert released["deliveries"] == [{"event": notice.event_id, "status": 200} for notice in rig.notices]
     assert await rig.post("/callbacks/release") == {"deliveries": []}
 
 
-async def test_a_provider_can_stand_to_reverse_its_callbacks_or_send_none(rig):
-    await rig.stand(callbacks="never")
+async def test_a_provider_can_be_set_to_send_its_callbacks_in_reverse_order_or_never(rig):
+    await rig.set_behaviour(callbacks="never")
     await rig.script("authorize", reply="reset")
     await rig.pay()
-    assert await rig.heard_nothing()
-    await rig.stand(callbacks="reversed")
+    assert await rig.gets_no_notices()
+    await rig.set_behaviour(callbacks="reversed")
     await rig.post("/disputes", status="open")
     await rig.post("/disputes", status="lost")
-    assert [notice.dispute.status for notice in await rig.heard(2)] == ["lost", "open"]
+    assert [notice.dispute.status for notice in await rig.wait_for_notices(2)] == ["lost", "open"]
 
 
 async def test_a_callback_is_tried_again_until_it_is_accepted(rig):
     rig.first_statuses = [503]
     await rig.pay()
     assert (await rig.post("/disputes"))["deliveries"][0]["status"] == 503
-    first, second = await rig.heard(2)
+    first, second = await rig.wait_for_notices(2)
     await asyncio.sleep(0.7)  # past the next retry
     assert rig.notices == [first, first] == [second, second]
 
@@ -108,7 +108,7 @@ async def test_callbacks_are_bounded_in_tries_and_in_number(rig, monkeypatch):
     assert [notice.reference for notice in rig.notices] == references[1:]
 
 
-def test_the_oldest_scripts_are_forgotten():
+def test_the_oldest_scripts_are_dropped():
     behaviours = Behaviours()
     for number in range(MAX_SCRIPTS + 1):
         behaviours.queue(Script(payment_intent=f"pi_{number}", operation="void", decision="decline"))
@@ -116,23 +116,23 @@ def test_the_oldest_scripts_are_forgotten():
     assert behaviours.next_behaviour("card_a", "void", "pi_1").decision == "decline"
 
 
-async def test_a_seeded_fault_strikes_its_share_of_one_providers_requests_until_reset(rig):
+async def test_a_seeded_fault_affects_its_share_of_one_providers_requests_until_reset(rig):
     async def blamed(provider):
         return [(await rig.pay(provider=provider))[1].blames_provider for _ in range(20)]
 
     runs = []
     for _ in range(2):
-        await rig.stand(fault={"decision": "soft_decline"}, probability=0.5, seed=1, operations=["authorize"])
+        await rig.set_behaviour(fault={"decision": "soft_decline"}, probability=0.5, seed=1, operations=["authorize"])
         runs.append(await blamed("card_a"))
     assert runs[0] == runs[1]
     assert 0 < sum(runs[0]) == (await rig.control("GET", "/providers/card_a/behaviour"))["struck"] < 20
     assert not any(await blamed("card_b"))
-    await rig.stand()
+    await rig.set_behaviour()
     assert not any(await blamed("card_a"))
 
 
 async def test_latency_delays_the_reply(rig):
-    await rig.stand(latency_ms=5_000)
+    await rig.set_behaviour(latency_ms=5_000)
     assert (await rig.send(rig.call(), timeout_s=0.3)).reason is Reason.TIMEOUT
 
 
@@ -158,5 +158,5 @@ async def test_a_dispute_needs_captured_money_and_stays_ended(rig):
         ("GET", "/journal?payment_intent=", None, 400, "payment_intent"),
     ],
 )
-async def test_a_mistaken_control_request_is_told_its_mistake(rig, method, path, body, status, named):
+async def test_an_invalid_control_request_is_refused_with_its_mistake(rig, method, path, body, status, named):
     assert named in (await rig.control(method, path, body, status))["error"]["message"]

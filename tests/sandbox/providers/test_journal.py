@@ -87,7 +87,7 @@ async def sandbox_process(rig):
         await process.wait()
 
 
-async def test_the_journal_and_owed_callbacks_outlive_kill_9(served):
+async def test_the_journal_and_queued_callbacks_survive_kill_9(served):
     rig = served
     rig.callback_status = 503
     async with sandbox_process(rig):
@@ -97,7 +97,7 @@ async def test_the_journal_and_owed_callbacks_outlive_kill_9(served):
     rig.callback_status = 200
     rig.notices.clear()
     async with sandbox_process(rig):
-        assert {notice.dispute is None for notice in await rig.heard(2)} == {True, False}
+        assert {notice.dispute is None for notice in await rig.wait_for_notices(2)} == {True, False}
         assert await rig.inquire(attempt) == result
         assert await rig.approvals() == [("authorize", True), ("refund", True)]
 

@@ -27,8 +27,8 @@ class Finance:
         return [(line.type, line.gross, line.cost) for line in self.lines]
 
     def banked(self):
-        with open_bank_store(self.settings) as record:
-            bookings = record.close_period(self.clock.now_ms(), from_opening=True).bookings.values()
+        with open_bank_store(self.settings) as store:
+            bookings = store.close_period(self.clock.now_ms(), from_opening=True).bookings.values()
         return [(booking.currency, booking.amount, booking.text) for booking in bookings]
 
 
@@ -72,7 +72,7 @@ async def test_a_separate_capture_is_settled_for_what_it_took(rig, finance):
     assert (finance.lines[0].provider_ref, finance.lines[0].reference) == (attempt.provider_ref, capture.reference)
 
 
-async def test_a_payment_that_nobody_was_told_of_is_in_the_file(rig, finance):
+async def test_a_payment_whose_outcome_was_never_reported_is_in_the_file(rig, finance):
     call, result = await rig.pay("pm_card_resetApproved")
     assert result.outcome is Outcome.UNKNOWN
     finance.settle()

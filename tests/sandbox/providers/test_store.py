@@ -42,7 +42,7 @@ def write_json_journal(directory, *attempts):
             db.execute(sql, (*row, it.get("due_ms", 0), it.get("expires_ms", 0)))
 
 
-async def test_operations_stored_as_json_go_on_as_they_stood(tmp_path, clock):
+async def test_operations_stored_as_json_are_read_and_continue_from_their_state(tmp_path, clock):
     write_json_journal(
         tmp_path,
         {"status": "approved", "capture": False},
@@ -54,7 +54,7 @@ async def test_operations_stored_as_json_go_on_as_they_stood(tmp_path, clock):
     assert [each.captured for each in read_operations(tmp_path)] == [0, 1099, 0, 0, 0]
     async with gateway_side(tmp_path) as rig:
         async with simulate(rig.settings, Role("sandbox"), clock):
-            assert [notice.reference for notice in await rig.heard(1)] == ["op_3"]
+            assert [notice.reference for notice in await rig.wait_for_notices(1)] == ["op_3"]
             assert (await rig.send(rig.call(Step.CAPTURE, attempt_ref="pay_1"))).outcome is Outcome.APPROVED
             rig.intent = "pi_2"
             await rig.pay()
@@ -77,7 +77,7 @@ async def test_operations_stored_as_json_go_on_as_they_stood(tmp_path, clock):
 
 
 @pytest.mark.parametrize("json_rows", [0, 2_000])
-async def test_no_look_up_walks_the_journal(tmp_path, json_rows):
+async def test_no_look_up_scans_the_journal(tmp_path, json_rows):
     if json_rows:
         write_json_journal(tmp_path, *[{"status": "approved"}] * json_rows)
     store, steps, now = JournalStore(tmp_path), [], Moment(real_ms(), real_ms())

@@ -5,11 +5,11 @@ import time
 from gateway.sandbox.providers.provider_routes import SharedTimers
 
 
-async def test_no_alarm_rings_early_and_one_that_is_given_up_spoils_no_other():
-    alarms, draw, start = SharedTimers(), random.Random(0), time.monotonic()
+async def test_no_timer_fires_early_and_canceling_one_affects_no_other():
+    timers, draw, start = SharedTimers(), random.Random(0), time.monotonic()
 
     async def lateness(due):
-        await alarms.at(due)
+        await timers.at(due)
         return time.monotonic() - due
 
     waits = [asyncio.create_task(lateness(start + draw.uniform(-0.01, 0.05))) for _ in range(500)]

@@ -47,8 +47,8 @@ async def test_an_unpaid_link_expires_for_good_after_thirty_minutes_of_business_
     assert (await rig.inquire(call)).reason is Reason.ATTEMPT_EXPIRED
 
 
-async def test_expiry_is_told_though_nobody_asks(rig, clock):
+async def test_expiry_sends_a_callback_without_any_inquiry(rig, clock):
     await rig.pay_by_upi()
     clock.offset_ms = 30 * 60_000
-    [notice] = await rig.heard(1)
+    [notice] = await rig.wait_for_notices(1)
     assert (notice.result.outcome, notice.result.reason) == (Outcome.HARD_DECLINE, Reason.ATTEMPT_EXPIRED)

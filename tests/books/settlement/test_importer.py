@@ -41,7 +41,7 @@ async def balances(ledger):
     return {name: balance for name, balance in (await ledger.balances()).items() if balance}
 
 
-async def test_every_line_is_matched_or_named_even_with_the_poster_stopped(ledger, matcher):
+async def test_every_line_is_matched_or_a_break_even_with_the_poster_stopped(ledger, matcher):
     good, short, other = await paid(ledger, 10_000, 5_000, 700)
     lines = [good, replace(short, gross=4_000), line(gross=300, ref="nobody"), replace(other, currency="eur")]
     assert counts(await load(matcher, [*lines, line("fee", 0, 25), line("carry", -50, 1)])) == (2, 2, 2)
@@ -76,13 +76,13 @@ async def test_a_file_that_is_unreadable_or_another_providers_imports_nothing(le
     assert (await runs.list_runs(ledger.books), await records(ledger)) == ([], 0)
 
 
-async def test_a_restatement_posts_only_its_differences_and_going_back_takes_a_flag(ledger, matcher):
-    same, mended, dropped, late = await paid(ledger, 1_000, 2_000, 3_000, 4_000)
-    original = [same, replace(mended, gross=1_999), dropped, line(gross=70, ref="nobody")]
+async def test_a_restatement_posts_only_its_differences_and_reverting_takes_a_flag(ledger, matcher):
+    same, corrected, dropped, late = await paid(ledger, 1_000, 2_000, 3_000, 4_000)
+    original = [same, replace(corrected, gross=1_999), dropped, line(gross=70, ref="nobody")]
     await ledger.start_poster()
     await load(matcher, original)
     before = await balances(ledger)
-    restated = await load(matcher, [same, mended, late])
+    restated = await load(matcher, [same, corrected, late])
     assert (counts(restated), restated.added, restated.removed) == ((3, 0, 0), 2, 3)
     assert (await records(ledger), await open_breaks(ledger)) == (4 + 5, [])
     found = await balances(ledger)
@@ -94,7 +94,7 @@ async def test_a_restatement_posts_only_its_differences_and_going_back_takes_a_f
     assert await balances(ledger) == before
 
 
-async def test_a_payment_in_two_batches_is_a_break_until_one_gives_it_up(ledger, matcher):
+async def test_a_payment_in_two_batches_is_a_break_until_one_is_restated_without_it(ledger, matcher):
     [twice] = await paid(ledger, 1_000)
     await load(matcher, [twice])
     second = await load(matcher, [replace(twice, batch="batch-000002")])
@@ -104,8 +104,8 @@ async def test_a_payment_in_two_batches_is_a_break_until_one_gives_it_up(ledger,
     assert await open_breaks(ledger) == []
 
 
-async def cut_short(matcher, lines, monkeypatch):
-    """After four lines."""
+async def interrupt_import(matcher, lines, monkeypatch):
+    """Crashes the import after four lines."""
     monkeypatch.setattr(importer, "CHUNK_LINES", 2)
 
     def crash(stage, done, _total):
@@ -121,7 +121,7 @@ async def cut_short(matcher, lines, monkeypatch):
 async def test_the_scheduler_finishes_a_run_but_no_batch_that_a_later_one_took_over(ledger, matcher, monkeypatch):
     lines = await paid(ledger, *range(100, 108))
     lines[7] = replace(lines[7], batch="batch-000002")
-    run = await cut_short(matcher, lines, monkeypatch)
+    run = await interrupt_import(matcher, lines, monkeypatch)
     await load(matcher, [line("fee", 0, 5, batch="batch-000002")])
     await ImportResumer(matcher).step()
     summary = await runs.summarize_run(ledger.books, run.id)
@@ -129,15 +129,15 @@ async def test_the_scheduler_finishes_a_run_but_no_batch_that_a_later_one_took_o
     assert [each.amount for each in summary.deposits] == [-5, sum(each.net for each in lines[:7])]
 
 
-async def test_a_kept_file_that_masking_has_changed_finishes_no_run(ledger, matcher, monkeypatch):
-    run = await cut_short(matcher, [line(ref="4242424242424242")] * 5, monkeypatch)
+async def test_an_archived_file_that_masking_has_changed_finishes_no_run(ledger, matcher, monkeypatch):
+    run = await interrupt_import(matcher, [line(ref="4242424242424242")] * 5, monkeypatch)
     await ImportResumer(matcher).step()
     assert await runs.list_runs(ledger.books) == [run]
 
 
-async def test_a_run_that_is_cut_short_raises_the_alarm_and_resumes(ledger, matcher, monkeypatch):
+async def test_an_interrupted_run_raises_an_alert_and_resumes(ledger, matcher, monkeypatch):
     lines = await paid(ledger, *range(100, 107))
-    run = await cut_short(matcher, lines, monkeypatch)
+    run = await interrupt_import(matcher, lines, monkeypatch)
     assert (run.state, run.added, await records(ledger)) == ("unfinished", 4, 4)
     await BackgroundReconciler(matcher).step()
     assert UNFINISHED.labels("card_a")._value.get() == 1
@@ -161,11 +161,11 @@ async def test_a_pending_payment_is_not_absent_while_any_line_could_be_about_it(
     sent = [payment(amount)[0] for amount in range(100, 106)]
     sent[1] = replace(sent[1], operations=(replace(sent[1].operations[0], prepared="handle"),))
     await ledger.append(*sent)
-    ids, told = [each.intent.attempt for each in sent], []
+    ids, reported = [each.intent.attempt for each in sent], []
 
-    async def send_evidence(words):
-        told.extend(each.reference for each in words)
-        return ["applied"] * len(words)
+    async def send_evidence(evidence):
+        reported.extend(each.reference for each in evidence)
+        return ["applied"] * len(evidence)
 
     lines = [
         line("unknown", 1, ours=ids[0]),
@@ -176,10 +176,10 @@ async def test_a_pending_payment_is_not_absent_while_any_line_could_be_about_it(
     ]
     ledger.clock.offset_ms += 2 * DAY_MS
     await load(replace(matcher, send_evidence=send_evidence), file_of(lines, (0, ledger.clock.now_ms())))
-    assert told == ids[5:]
+    assert reported == ids[5:]
 
 
-async def test_records_that_come_again_do_not_take_the_index_back(ledger, matcher):
+async def test_redelivered_records_do_not_roll_the_index_back(ledger, matcher):
     sent, approved = payment()
 
     class Repeating:
@@ -197,7 +197,7 @@ async def test_records_that_come_again_do_not_take_the_index_back(ledger, matche
     assert counts(await load(replace(matcher, logs=[Repeating()]), [line_for([approved])])) == (1, 0, 0)
 
 
-async def test_a_contradiction_is_one_break_whose_place_the_money_takes(ledger, matcher):
+async def test_a_contradiction_is_one_break_until_its_lines_break_replaces_it(ledger, matcher):
     sent, approved = payment()
     attempt = replace(sent.operations[0], state=State.FAILED)
     declined = replace(approved, signals=(Signal.DECLINED,), operations=(attempt,))
@@ -212,7 +212,7 @@ async def test_a_contradiction_is_one_break_whose_place_the_money_takes(ledger, 
     assert await open_breaks(ledger) == [9_880]
 
 
-async def test_a_break_comes_to_name_the_charge_that_its_line_turns_out_to_contradict(ledger, matcher):
+async def test_a_break_is_updated_to_name_the_charge_that_its_line_contradicts(ledger, matcher):
     sent, approved = payment()
     await ledger.append(sent)
     assert counts(await load(matcher, [line(gross=10_000, ref="psp_1")])) == (0, 1, 0)
@@ -226,8 +226,8 @@ async def test_a_break_comes_to_name_the_charge_that_its_line_turns_out_to_contr
     assert "had ended as failed" in await ledger.books.value("SELECT cause FROM breaks WHERE number = $1", number)
 
 
-async def test_a_payment_that_no_file_mentions_raises_the_alarm_until_one_does(ledger, matcher):
-    mentioned, forgotten = await paid(ledger, 100, 200)
+async def test_a_payment_that_no_file_mentions_raises_an_alert_until_one_does(ledger, matcher):
+    mentioned, unmentioned = await paid(ledger, 100, 200)
     await load(matcher, [mentioned])
     reconciler = BackgroundReconciler(matcher)
 
@@ -238,30 +238,30 @@ async def test_a_payment_that_no_file_mentions_raises_the_alarm_until_one_does(l
         assert UNSETTLED.labels("card_a")._value.get() == len(found)
         return found
 
-    assert (await overdue_after(6), await overdue_after(2)) == ([], [forgotten.reference])
-    await load(matcher, [forgotten])
+    assert (await overdue_after(6), await overdue_after(2)) == ([], [unmentioned.reference])
+    await load(matcher, [unmentioned])
     assert await overdue_after(1) == [mentioned.reference]
 
 
-async def test_a_card_number_in_a_file_is_not_kept(ledger, matcher, monkeypatch):
+async def test_a_card_number_in_a_file_is_masked_in_the_archive(ledger, matcher, monkeypatch):
     content = file_of([line(ref="4242424242424242")])
     monkeypatch.setattr(file_archive, "PART_BYTES", content.index(b"42424242") + 8)
     run = (await load(matcher, content)).summary.run
-    kept = b"".join([part async for part in file_archive.read_archived_file(ledger.books, run.sha256)])
-    assert kept == content.replace(b"4242424242424242", b"************4242")
+    archived = b"".join([part async for part in file_archive.read_archived_file(ledger.books, run.sha256)])
+    assert archived == content.replace(b"4242424242424242", b"************4242")
     assert "42424242" not in await ledger.books.value("SELECT l::text FROM settlement_lines l")
 
 
 @pytest.mark.parametrize("kind", ["refund", "chargeback"])
-async def test_a_debit_for_what_was_undone_is_a_break_whenever_its_reversal_is_missing(ledger, matcher, kind):
+async def test_a_failed_refund_or_won_chargeback_is_a_break_while_its_reversal_is_missing(ledger, matcher, kind):
     async def open_breaks():
         rows = await ledger.books.fetch("SELECT amount FROM breaks WHERE withdrawn_ms IS NULL")
         return [amount for (amount,) in rows]
 
     sent, paid = payment()
     started = refund(paid, 300)
-    undone = [started, failed_refund(started)] if kind == "refund" else dispute(paid, 300, "won")
-    await ledger.append(sent, paid, *undone)
+    reversed_records = [started, failed_refund(started)] if kind == "refund" else dispute(paid, 300, "won")
+    await ledger.append(sent, paid, *reversed_records)
     names = {"ours": started.operations[1].id} if kind == "refund" else {"ref": "d1"}
     assert counts(await load(matcher, [line(kind, -300, **names)])) == (0, 0, 1)
     assert await open_breaks() == [-300]

@@ -1,3 +1,5 @@
+"""Exchanging files in a local folder and over SFTP, and staging them for the bank's outbox."""
+
 import pytest
 from msgspec.structs import replace
 

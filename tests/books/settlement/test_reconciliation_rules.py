@@ -1,4 +1,4 @@
-"""The rule that classes a line."""
+"""The reconciliation rules, for payments, refunds, chargebacks and their reversals."""
 
 import pytest
 from hypothesis import given, settings
@@ -32,7 +32,7 @@ def line(kind="payment", gross=100, ref="P1", ours="", of="", currency="usd", nu
 def outcome(filed, *items, settled=None):
     found = match_line(filed, MatchCandidates(items, settled or {}))
     return (
-        f"ask of {found.evidence.reference}"
+        f"evidence for {found.evidence.reference}"
         if found.evidence
         else f"{found.state} {found.item.id if found.item else ''}".strip()
     )
@@ -57,10 +57,10 @@ CASES = {
     ),
     "a refund's reference on a payment": (line(ref="R1", gross=40), [CHARGE, REFUND], "unmatched"),
     "a payment that failed": (line(), [at(CHARGE, "failed")], "disputed ch_1"),
-    "a payment that timed out": (line(ours="ch_1"), [at(CHARGE, "pending", provider_ref="")], "ask of ch_1"),
+    "a payment that timed out": (line(ours="ch_1"), [at(CHARGE, "pending", provider_ref="")], "evidence for ch_1"),
     "a pending payment for another amount": (line(gross=1), [at(CHARGE, "pending")], "disputed ch_1"),
     "an authorization": (line(), [at(CHARGE, "held")], "disputed ch_1"),
-    "a pending partial capture": (line(gross=60), [at(CHARGE, "held"), CAPTURE], "ask of op_1"),
+    "a pending partial capture": (line(gross=60), [at(CHARGE, "held"), CAPTURE], "evidence for op_1"),
     "a capture by its own reference": (
         line(ref="C1"),
         [CHARGE, at(CAPTURE, "done", provider_ref="C1")],
@@ -70,11 +70,11 @@ CASES = {
     "a refund that timed out": (
         line("refund", -40, "R1", of="P1"),
         [CHARGE, at(REFUND, "pending", provider_ref="")],
-        "ask of re_1",
+        "evidence for re_1",
     ),
     "a refund made elsewhere": (line("refund", -40, "R2", of="P1"), [CHARGE, REFUND], "unmatched"),
     "a refund that failed": (line("refund", -40, "R1"), [at(REFUND, "failed")], "disputed re_1"),
-    "a late debit for a refund that was undone": (line("refund", -40, "R1"), [at(REFUND, "undone")], "disputed re_1"),
+    "a late debit for a refund that was reversed": (line("refund", -40, "R1"), [at(REFUND, "undone")], "disputed re_1"),
     "a late debit for a dispute that was won": (line("chargeback", -100, "D1"), [WON], "disputed du_1"),
     "a debit for a dispute that came back": (line("chargeback", -100, "D1"), [WON, AGAIN], "matched du_2"),
     "the first stage's reversal never wins the second": (
@@ -82,17 +82,17 @@ CASES = {
         [WON, AGAIN],
         "matched du_1",
     ),
-    "a refund that was resubmitted": (line("refund", -40, "R1"), [at(REFUND, "resubmitting")], "ask of re_1"),
-    "a capture that was resubmitted": (line(), [CHARGE, at(CAPTURE, "resubmitting", amount=100)], "ask of op_1"),
+    "a refund that was resubmitted": (line("refund", -40, "R1"), [at(REFUND, "resubmitting")], "evidence for re_1"),
+    "a capture that was resubmitted": (line(), [CHARGE, at(CAPTURE, "resubmitting", amount=100)], "evidence for op_1"),
     "a capture that was reversed": (line(), [at(CHARGE, "undone")], "disputed ch_1"),
     "a refund's reversal": (line("refund_reversal", 40, "R1"), [at(REFUND, "undone")], "matched re_1"),
     "a reversal never reopens a refund": (line("refund_reversal", 40, "R1"), [REFUND], "disputed re_1"),
     "a chargeback while its dispute is open": (line("chargeback", -100, "D1"), [DISPUTE], "matched du_1"),
     "a chargeback under another name": (line("chargeback", -100, "D2", of="P1"), [CHARGE, DISPUTE], "matched du_1"),
     "a chargeback unlike its dispute": (line("chargeback", -30, "D2", of="P1"), [CHARGE, DISPUTE], "disputed ch_1"),
-    "a chargeback before its callback": (line("chargeback", -100, "D1", of="P1"), [CHARGE], "ask of ch_1"),
+    "a chargeback before its callback": (line("chargeback", -100, "D1", of="P1"), [CHARGE], "evidence for ch_1"),
     "a chargeback of nothing known": (line("chargeback", -100, "D1"), [CHARGE], "unmatched"),
-    "a reversal wins an open dispute": (line("chargeback_reversal", 100, "D1"), [DISPUTE], "ask of ch_1"),
+    "a reversal wins an open dispute": (line("chargeback_reversal", 100, "D1"), [DISPUTE], "evidence for ch_1"),
     "a reversal never reopens a lost dispute": (
         line("chargeback_reversal", 100, "D1"),
         [at(DISPUTE, "done")],
@@ -105,7 +105,7 @@ CASES = {
 
 
 @pytest.mark.parametrize("name", CASES)
-def test_a_line_is_classed_by_its_references_its_amount_and_the_state(name):
+def test_a_line_is_matched_by_its_references_its_amount_and_its_items_state(name):
     filed, items, expected = CASES[name]
     assert outcome(filed, *items) == expected
 
@@ -117,23 +117,25 @@ def test_a_failed_refund_matches_once_its_money_has_come_back():
 
 @pytest.mark.parametrize("order", [1, -1])
 @pytest.mark.parametrize(("kind", "item"), [("refund", at(REFUND, "undone")), ("chargeback", WON)])
-def test_a_debit_for_what_was_undone_matches_with_its_reversal_and_only_once(kind, item, order):
+def test_a_failed_refund_or_won_chargeback_matches_with_its_reversal_and_only_once(kind, item, order):
     debit, credit = (
         line(kind, -item.amount, item.provider_ref),
         line(f"{kind}_reversal", item.amount, item.provider_ref),
     )
-    findings = match_lines([*[debit, credit][::order], debit], MatchCandidates([item], {}))
-    assert sorted(each.state for each in findings) == ["disputed", "matched", "matched"]
+    results = match_lines([*[debit, credit][::order], debit], MatchCandidates([item], {}))
+    assert sorted(each.state for each in results) == ["disputed", "matched", "matched"]
 
 
 def test_a_payment_that_timed_out_is_known_by_its_handle():
     sent, _ = payment(100)
     attempt = replace(sent.operations[0], prepared="pi_theirs")
-    assert outcome(line(ref="pi_theirs"), *items_of(replace(sent, operations=(attempt,)))) == f"ask of {attempt.id}"
+    assert (
+        outcome(line(ref="pi_theirs"), *items_of(replace(sent, operations=(attempt,)))) == f"evidence for {attempt.id}"
+    )
 
 
 states = st.sampled_from(["pending", "resubmitting", "held", "contested", "done", "undone", "failed"])
-said = st.tuples(
+line_fields = st.tuples(
     st.sampled_from(list(ITEM_LINE_TYPES)),
     st.sampled_from([100, -100, 40, -40, 60]),
     st.sampled_from(["P1", "R1", "D1", "X", ""]),
@@ -143,7 +145,7 @@ said = st.tuples(
 
 
 @settings(derandomize=True, max_examples=150, deadline=None)
-@given(st.lists(said, max_size=12), states, states, states)
+@given(st.lists(line_fields, max_size=12), states, states, states)
 def test_nothing_is_settled_twice_or_for_another_amount(rows, charge, refund, dispute):
     lines = [line(*row, number=number) for number, row in enumerate(rows + rows)]
     known = MatchCandidates([at(CHARGE, charge), CAPTURE, at(REFUND, refund), at(DISPUTE, dispute)], {})

@@ -20,7 +20,7 @@ from tests.support.sftp import sftp_server
 CHARGE, INTEREST = "ACMT/MDOP/CHRG", "ACMT/MCOP/INTR"
 
 
-async def test_each_line_posts_once_by_what_it_is_however_often_it_comes(finance):
+async def test_each_kind_of_line_is_posted_once_however_often_it_is_imported(finance):
     await finance.settle(await finance.sell())
     lines = [
         finance.line("98.80", "BATCH 000001"),
@@ -29,13 +29,13 @@ async def test_each_line_posts_once_by_what_it_is_however_often_it_comes(finance
         finance.line("7.00", "card 4242424242424242"),
     ]
     content = finance.file("0", "105.55", *lines, finance.line("500", status="PDNG"))
-    both = await asyncio.gather(finance.take(content), finance.take(content))
+    both = await asyncio.gather(finance.import_file(content), finance.import_file(content))
     assert sorted((each.deposits, each.charges, each.breaks) for each in both) == [(0, 0, 0), (1, 2, 1)]
     day = f"{finance.day():%y%m%d}"
     entries = "".join(f":61:{day}{amount}NTRFNONREF\n" for amount in ("C98,8", "D0,3", "C0,05", "C7,"))
     as_mt940 = f":20:A\n:25:{CLIENT}\n:60F:C{day}USD0,\n{entries}:62F:C{day}USD105,55\n".encode()
     for again in (content.replace(b"\n", b"\r\n  "), finance.file("0", "105.55", *lines[::-1]), as_mt940):
-        assert not sum(each.entries for each in (await finance.take(again)).statements)
+        assert not sum(each.entries for each in (await finance.import_file(again)).statements)
     names = ("client_bank", "settlement_clearing", "bank_charges", "break")
     assert await finance.balances(*names) == [10_555, 0, 25, -700]
     assert (await finance.close()).proved
@@ -50,7 +50,9 @@ async def test_a_deposit_is_matched_before_or_after_its_file_and_a_wrong_one_lea
     early, short, over, doubled = [await finance.sell(f"batch-00000{number}") for number in range(1, 5)]
     await finance.settle(short, over, doubled)
     amounts = [("98.80", 1), ("98.00", 2), ("99.00", 3), ("98.80", 4), ("98.80", 4)]
-    await finance.state("0", "493.40", *(finance.line(amount, f"batch-00000{number}") for amount, number in amounts))
+    await finance.import_statement(
+        "0", "493.40", *(finance.line(amount, f"batch-00000{number}") for amount, number in amounts)
+    )
     assert await finance.open_breaks() == [-80, 20, 9_880, 9_880]
     await finance.settle(early)
     assert await finance.open_breaks() == [-80, 20, 9_880]
@@ -65,8 +67,8 @@ async def test_a_deposit_is_matched_before_or_after_its_file_and_a_wrong_one_lea
     assert await finance.findings() == []
 
 
-async def test_a_file_that_is_refused_is_kept_and_changes_nothing(finance):
-    await finance.state("0", "1", finance.line("1", days_ago=2), days_ago=2, name="ONE")
+async def test_a_file_that_is_refused_is_archived_and_changes_nothing(finance):
+    await finance.import_statement("0", "1", finance.line("1", days_ago=2), days_ago=2, name="ONE")
     good = statement("1", "3", finance.day(), finance.line("2"))
     refused = {
         "neither our client account": camt(good, statement("0", "0", finance.day(), account="NL91ABNA0417164300")),
@@ -78,20 +80,20 @@ async def test_a_file_that_is_refused_is_kept_and_changes_nothing(finance):
     }
     for cause, content in refused.items():
         with pytest.raises((Refusal, UnreadableBankFile), match=cause):
-            await finance.take(content)
+            await finance.import_file(content)
     assert await finance.books.value("SELECT count(*) FROM bank_files WHERE refused IS NOT NULL") == len(refused)
-    operating = await finance.state("7", "9", finance.line("2"), account=finance.bank.operating_account)
+    operating = await finance.import_statement("7", "9", finance.line("2"), account=finance.bank.operating_account)
     assert [each.state for each in operating.statements] == ["operating"]
     assert await finance.balances("client_bank", "operating_bank") == [100, 0]
     assert "The latest covers" in (await finance.close()).reasons[0]
 
 
 async def test_a_statement_waits_for_the_missing_one_before_it(finance):
-    await finance.state("0", "1", finance.line("1", days_ago=3), days_ago=3, name="ONE")
-    [waiting] = (await finance.state("3", "7", finance.line("4"), name="THREE")).statements
+    await finance.import_statement("0", "1", finance.line("1", days_ago=3), days_ago=3, name="ONE")
+    [waiting] = (await finance.import_statement("3", "7", finance.line("4"), name="THREE")).statements
     assert waiting.state == "waiting" and "ONE closed at 1.00 USD, and THREE opens at 3.00 USD" in waiting.note
     assert (await finance.close()).reasons == [waiting.note]
-    filled = await finance.state("1", "3", finance.line("2", days_ago=2), days_ago=2, name="TWO")
+    filled = await finance.import_statement("1", "3", finance.line("2", days_ago=2), days_ago=2, name="TWO")
     assert [(each.name, each.state) for each in filled.statements] == [("TWO", "taken"), ("THREE", "taken")]
     assert (await finance.close()).proved
     assert await finance.balances("client_bank") == [700]
@@ -101,16 +103,18 @@ async def test_the_banks_corrected_statement_replaces_its_latest(finance):
     await finance.settle(await finance.sell())
     stays = finance.line("1.00")
     goes = [finance.line("2.00"), finance.line("-0.50", code=CHARGE), finance.line("98.80", "batch-000001")]
-    await finance.take(wrong := finance.file("0", "101.30", stays, *goes, name="S"))
+    await finance.import_file(wrong := finance.file("0", "101.30", stays, *goes, name="S"))
     right = finance.file("0", "5.00", stays, finance.line("4.00"), name="S")
-    twice = await asyncio.gather(*(finance.take(right, replacing=True) for _ in range(2)))
+    twice = await asyncio.gather(*(finance.import_file(right, replacing=True) for _ in range(2)))
     assert sorted(each.statements[0].state for each in twice) == ["repeated", "taken"]
     for content, replacing in ((right + b"\n", True), (wrong, False), (wrong, True)):
-        assert (await finance.take(content, replacing=replacing)).statements[0].state == "repeated"
+        assert (await finance.import_file(content, replacing=replacing)).statements[0].state == "repeated"
     assert await finance.balances("client_bank", "bank_charges") == [500, 0]
     assert await finance.open_breaks() == [-9_880, 100, 400]
     assert "does not cover 97.64 USD" in (await finance.close()).reasons[0]
-    await finance.take(finance.file("0", "3.00", stays, goes[0], name="S"), replacing=True)  # and corrected again
+    await finance.import_file(
+        finance.file("0", "3.00", stays, goes[0], name="S"), replacing=True
+    )  # and corrected again
     assert await finance.balances("client_bank", "bank_charges") == [300, 0]
     assert await finance.open_breaks() == [-9_880, 100, 200]
     assert await finance.findings() == []
@@ -129,7 +133,7 @@ async def test_payouts_are_confirmed_rejected_and_returned_and_one_paid_twice_is
     await finance.approve(SWEEP, 100)
     file, (kept, returned, rejected, _) = await finance.pay()
     report = pain002(file, "PART", "", [(rejected, "RJCT"), (kept, "ACCP")])
-    assert [(await finance.take(report)).rejections for _ in range(2)] == [1, 0]
+    assert [(await finance.import_file(report)).rejections for _ in range(2)] == [1, 0]
     finance.move_to("12:00")
     as_one = entry("-196.28", finance.day(), f"<Btch><PmtInfId>{file}</PmtInfId></Btch>")
     lines = [
@@ -137,7 +141,7 @@ async def test_payouts_are_confirmed_rejected_and_returned_and_one_paid_twice_is
         finance.line("97.64", end_to_end=returned, returned="AC01"),
         finance.line("-97.64", end_to_end=kept),
     ]
-    done = await finance.state("296.40", "100.12", *lines)
+    done = await finance.import_statement("296.40", "100.12", *lines)
     assert (done.payouts, done.corrections, done.returns, done.breaks) == (2, 1, 1, 1)
     statuses = await finance.books.fetch("SELECT key, status, body->>'failure_code' FROM payouts")
     assert {key: (status, code or None) for key, status, code in statuses} == {
@@ -160,7 +164,7 @@ async def test_a_rejection_as_a_duplicate_or_in_another_files_report_restores_no
         pain002(file, "PART", "", [(keys[0], "RJCT")]).replace(b"AC04", b"AM05"),
         pain002(other, "PART", "", [(keys[1], "RJCT")]),
     ):
-        done = [await finance.take(report) for _ in range(2)]
+        done = [await finance.import_file(report) for _ in range(2)]
         assert [(each.rejections, each.breaks) for each in done] == [(0, 1), (0, 0)]
     assert await finance.balances("payouts_in_transit", "merchant_available") == [-19_528, 0]
 
@@ -168,20 +172,22 @@ async def test_a_rejection_as_a_duplicate_or_in_another_files_report_restores_no
 async def test_a_rejected_payout_that_the_bank_paid_after_all_is_not_paid_again_until_the_money_is_back(finance):
     await finance.funded(sales=2)
     file, (rejected, _) = await finance.pay()
-    await finance.take(pain002(file, "PART", "", [(rejected, "RJCT")]))
+    await finance.import_file(pain002(file, "PART", "", [(rejected, "RJCT")]))
     await finance.approve(TOP_UP, 10_000)  # so that the proof does not stop it
     finance.move_to("12:00")
     whole_file = entry("-195.28", finance.day(), f"<Btch><PmtInfId>{file}</PmtInfId></Btch>")
-    done = await finance.state("197.60", "102.32", whole_file, finance.line("100.00"))
+    done = await finance.import_statement("197.60", "102.32", whole_file, finance.line("100.00"))
     assert (done.payouts, done.breaks, (await finance.close()).proved) == (1, 1, True)
     run = await run_payouts(finance.settings, clock=finance.clock)
     assert (run.payouts, [each.cause for each in run.skipped]) == ([], ["unexplained_debit"])
-    await finance.state("102.32", "199.96", finance.line("97.64", end_to_end=rejected, days_ago=0), days_ago=0)
+    await finance.import_statement(
+        "102.32", "199.96", finance.line("97.64", end_to_end=rejected, days_ago=0), days_ago=0
+    )
     assert len((await finance.pay())[1]) == 1
 
 
 async def test_an_opening_balance_and_top_ups_are_matched_whichever_comes_first(finance):
-    await finance.state("50.00", "57.00", finance.line("7.00"))
+    await finance.import_statement("50.00", "57.00", finance.line("7.00"))
     assert "approved as an opening balance" in (await finance.close()).reasons[0]
     await finance.approve(OPENING_BALANCE, 5_000)
     assert (await finance.close()).proved
@@ -191,35 +197,35 @@ async def test_an_opening_balance_and_top_ups_are_matched_whichever_comes_first(
     proof = await finance.close()
     assert (proof.proved, proof.payable, await finance.open_breaks()) == (True, {"usd": 5_700}, [])
     finance.move_to("12:00")
-    await finance.state("57.00", "57.00")
+    await finance.import_statement("57.00", "57.00")
     assert "They differ by 3.00 USD" in (await finance.close()).reasons[0]
     finance.move_to("12:00")
-    assert (await finance.state("57.00", "60.00", finance.line("3.00"))).corrections == 1
+    assert (await finance.import_statement("57.00", "60.00", finance.line("3.00"))).corrections == 1
     assert (await finance.close()).payable == {"usd": 6_000}
     assert await finance.balances("client_bank", "equity", "break") == [6_000, -6_000, 0]
     assert await finance.findings() == []
 
 
-async def test_a_sweep_may_be_on_its_way_for_some_days_unless_the_bank_rejects_it(finance):
+async def test_a_sweep_may_be_in_transit_for_some_days_unless_the_bank_rejects_it(finance):
     await finance.funded()
     await finance.pay()
     await finance.approve(SWEEP, 100)
     finance.move_to("12:00", days_later=6)  # in which no run could send it
-    await finance.state("98.80", "98.80")
+    await finance.import_statement("98.80", "98.80")
     assert (await finance.close()).proved
     _, [key] = await finance.pay()
     finance.move_to("12:00")
-    await finance.state("98.80", "98.80")
+    await finance.import_statement("98.80", "98.80")
     assert (await finance.close()).payable == {"usd": 16}
     finance.move_to("12:00", days_later=4)
-    await finance.state("98.80", "98.80")
+    await finance.import_statement("98.80", "98.80")
     assert "They differ by 1.00 USD" in (await finance.close()).reasons[0]
     finance.move_to("12:00")
-    assert (await finance.state("98.80", "97.80", finance.line("-1.00", end_to_end=key))).corrections == 1
+    assert (await finance.import_statement("98.80", "97.80", finance.line("-1.00", end_to_end=key))).corrections == 1
     assert (await finance.close()).proved
     await finance.approve(SWEEP, 16)
     file, _ = await finance.pay()
-    assert [(await finance.take(pain002(file, "RJCT"))).breaks for _ in range(2)] == [1, 0]
+    assert [(await finance.import_file(pain002(file, "RJCT"))).breaks for _ in range(2)] == [1, 0]
     assert "They differ by 0.16 USD" in (await finance.close()).reasons[0]
 
 
@@ -240,8 +246,8 @@ async def test_the_inbox_reads_each_file_once_when_it_has_stopped_growing(financ
     assert inbox.unfetched == 1
 
 
-async def test_audit_finds_what_was_changed_behind_the_importers_back(finance):
-    await finance.state("0", "0.70", finance.line("1.00"), finance.line("-0.30", code=CHARGE))
+async def test_audit_finds_files_and_lines_that_were_altered_after_import(finance):
+    await finance.import_statement("0", "0.70", finance.line("1.00"), finance.line("-0.30", code=CHARGE))
     owner = await asyncpg.connect(finance.settings.books.owner_url)
     await owner.execute("UPDATE bank_files SET content = ''; UPDATE bank_lines SET amount = 2 WHERE meaning = 'break'")
     await owner.close()

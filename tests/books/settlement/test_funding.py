@@ -1,4 +1,4 @@
-"""Deposits meet their batches in either order, and only deposited money is released."""
+"""Deposits are matched with their batches in either order, and only deposited money is released."""
 
 import asyncpg
 import pytest
@@ -124,7 +124,7 @@ async def test_a_deposit_before_its_file_is_matched_when_the_file_comes(ledger, 
     assert (found["client_bank"], found.get("break", 0), await released(ledger)) == (9_880, 0, 1)
 
 
-async def test_what_a_provider_keeps_back_or_does_not_pay_is_not_released(ledger, matcher):
+async def test_what_a_provider_carries_forward_or_does_not_pay_is_not_released(ledger, matcher):
     kept, unpaid = await posted(ledger, payment(), payment())
     await load(matcher, [kept, line("carry", -1_000)])
     await deposit(ledger, "bank_1", 8_880)
@@ -150,7 +150,7 @@ async def test_what_a_provider_keeps_back_or_does_not_pay_is_not_released(ledger
         ("a top-up", 500, None),
     ],
 )
-def test_a_deposit_is_known_by_its_reference_or_by_two_weaker_signs(text, amount, chosen):
+def test_a_deposit_is_matched_by_a_long_reference_or_by_two_weaker_signs(text, amount, chosen):
     candidates = [
         ExpectedDeposit(1, "card_a", "b", "usd", 900, "CARDA-20310101-0001-USD", None, 0),
         ExpectedDeposit(2, "adyen", "17", "usd", 500, "17", None, 0),
@@ -165,7 +165,7 @@ async def test_audit_finds_each_kind_of_damage(ledger):
     await deposit(ledger, "bank_1", 9_930)
     assert await released(ledger) == 1
     bare = '{"kind": "funds_released", "amount": 5}'
-    plantings = {
+    damages = {
         "UPDATE settlement_items SET amount = 1": {"line_match"},
         "UPDATE expected_deposits SET deposited = 1": {"batch_total"},
         "UPDATE breaks SET withdrawn_ms = 1": {"line_break"},
@@ -175,7 +175,7 @@ async def test_audit_finds_each_kind_of_damage(ledger):
         "INSERT INTO settlement_runs VALUES ('run_x', 'card_a', 'f', 'ab', 0, '{}', 0)": {"file_missing"},
     }
     async with ledger.books.connection() as connection:
-        for damage, rules in plantings.items():
+        for damage, rules in damages.items():
             await connection.execute(f"BEGIN; {damage}")
             assert {each.rule async for each in check_settlement(connection)} == rules
             await connection.execute("ROLLBACK")

@@ -1,4 +1,4 @@
-"""Files meet the real api: they close what is pending, and reopen nothing."""
+"""Reconciliation against the real api: a file closes what is pending, and reopens nothing."""
 
 import asyncio
 import json
@@ -58,7 +58,7 @@ def open_causes(shop):
     return [row[0] for row in shop.stack.sql("books", "SELECT cause FROM breaks WHERE state = 'open' ORDER BY number")]
 
 
-def test_a_days_file_closes_what_no_other_word_did(shop, tmp_path):
+def test_a_days_file_closes_what_no_reply_or_callback_did(shop, tmp_path):
     unknown, refunded, held = shop.pay("pm_card_resetApproved"), shop.pay(), shop.pay(capture_method="manual")
     shop.script(refunded.id, "refund", reply="reset")
     refund = shop.v1.refunds.create({"payment_intent": refunded.id, "amount": 400})
@@ -82,11 +82,11 @@ def test_a_days_file_closes_what_no_other_word_did(shop, tmp_path):
     sql = "SELECT sum(amount) FROM entries WHERE account = 'merchant_available'"
     wait_for(lambda: shop.stack.sql("books", sql)[0][0] == 400 + 1_099 * 2)
 
-    told = shop.stack.cli("explain", unknown.id).stdout
-    assert f"matched: payment of {unknown.latest_charge} for 10.99 USD" in told
-    kept = tmp_path / "kept.csv"
-    assert "Matched: 12." in shop.stack.cli("settlement", "show", done["run"]["id"], "--save", kept).stdout
-    assert kept.read_bytes() == file.read_bytes()
+    printed = shop.stack.cli("explain", unknown.id).stdout
+    assert f"matched: payment of {unknown.latest_charge} for 10.99 USD" in printed
+    archived = tmp_path / "kept.csv"
+    assert "Matched: 12." in shop.stack.cli("settlement", "show", done["run"]["id"], "--save", archived).stdout
+    assert archived.read_bytes() == file.read_bytes()
     assert json.loads(shop.stack.cli("audit", "--json", check=False).stdout) == {"violations": []}
 
 
@@ -101,7 +101,7 @@ def test_absence_counts_only_with_no_gap_and_money_afterwards_is_a_break(shop):
         return status(shop, lost)
 
     assert covering("first", -HOUR_MS, 60_000) == covering("third", 120_000, 2 * HOUR_MS) == "processing"
-    cut = [line("payout", -500, batch="second")]  # its lines are gone, so it vouches for nothing
+    cut = [line("payout", -500, batch="second")]  # its lines are gone, so absence from it proves nothing
     imported(shop, file_of(cut, (at_ms + 60_000, at_ms + 120_000)))
     assert status(shop, lost) == "processing"
     assert covering("second", 60_000, 120_000) == "canceled"
@@ -118,8 +118,8 @@ def test_a_pending_payment_settled_for_another_amount_succeeds_once_two_operator
     one, two = (shop.stack.dir / f"keys/operator{number}.credential" for number in (1, 2))
     proposal = shop.stack.cli_json("breaks", "accept", name, "--reason", "Case 7", "--as", one)["proposal"]
     assert status(shop, short) == "processing"
-    told = shop.stack.cli("proposals", "approve", proposal, "--as", two).stdout
-    assert "0.99 USD is debited to provider_cost:card_a" in told
+    printed = shop.stack.cli("proposals", "approve", proposal, "--as", two).stdout
+    assert "0.99 USD is debited to provider_cost:card_a" in printed
     shop.becomes(short, "succeeded")
 
 

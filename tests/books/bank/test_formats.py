@@ -1,4 +1,4 @@
-"""camt.053, MT940 and pain.002 are read exactly, or refused with the place and the cause."""
+"""camt.053, MT940 and pain.002 are read exactly, or refused with the line and the cause."""
 
 import re
 from datetime import date
